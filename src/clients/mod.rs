@@ -1,0 +1,1 @@
+//! The wire formats of Proxmox, Talos and Kubernetes. Nothing here decides anything.

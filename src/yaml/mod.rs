@@ -1,0 +1,16 @@
+//! The one place that reads and writes YAML (and so JSON).
+//!
+//! Scalars keep their text and are typed as Go's YAML library types them, because sops, talosctl and Helm read the
+//! same files: `no` is a string, `0644` is 420, and `1.10` stays `1.10` where text is wanted.
+
+mod node;
+mod read;
+mod scalar;
+mod typed;
+mod write;
+
+pub use node::{Map, Node, Value};
+pub use read::{MergeKeys, documents, documents_with, single_document, text};
+pub use scalar::{Kind, Scalar};
+pub use typed::typed;
+pub use write::to_text;

@@ -1,0 +1,142 @@
+use indexmap::IndexMap;
+
+use super::{Kind, Scalar};
+
+pub type Map = IndexMap<String, Node>;
+
+/// A value and the line it stands on: its key's line inside a map, and 0 when it was generated.
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub value: Value,
+    pub line: u32,
+}
+
+/// Equality ignores lines and the order of keys.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value {
+    Scalar(Scalar),
+    List(Vec<Node>),
+    Map(Map),
+}
+
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl Node {
+    pub fn null() -> Self {
+        Scalar::new("", Kind::Null).into()
+    }
+
+    pub fn string(text: impl Into<String>) -> Self {
+        Scalar::new(text, Kind::Str).into()
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.as_scalar().is_some_and(|scalar| scalar.kind() == Kind::Null)
+    }
+
+    pub fn as_scalar(&self) -> Option<&Scalar> {
+        match &self.value {
+            Value::Scalar(scalar) => Some(scalar),
+            _ => None,
+        }
+    }
+
+    /// The text of any scalar but null.
+    pub fn as_text(&self) -> Option<&str> {
+        self.as_scalar().filter(|scalar| scalar.kind() != Kind::Null).map(Scalar::text)
+    }
+
+    pub fn as_list(&self) -> Option<&[Node]> {
+        match &self.value {
+            Value::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn as_map(&self) -> Option<&Map> {
+        match &self.value {
+            Value::Map(map) => Some(map),
+            _ => None,
+        }
+    }
+
+    pub fn as_map_mut(&mut self) -> Option<&mut Map> {
+        match &mut self.value {
+            Value::Map(map) => Some(map),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.as_map()?.get(key)
+    }
+
+    pub fn at(&self, path: &[&str]) -> Option<&Node> {
+        path.iter().try_fold(self, |node, key| node.get(key))
+    }
+
+    /// The line of `path`, or of as much of it as exists.
+    pub fn line_of(&self, path: &[&str]) -> u32 {
+        path.split_first().and_then(|(key, rest)| Some(self.get(key)?.line_of(rest))).unwrap_or(self.line)
+    }
+
+    /// What this is, in words for a message that must not show the value.
+    pub fn describe(&self) -> &'static str {
+        match &self.value {
+            Value::List(_) => "a list",
+            Value::Map(_) => "a map",
+            Value::Scalar(scalar) => match scalar.kind() {
+                Kind::Null => "nothing",
+                Kind::Bool => "a boolean",
+                Kind::Int => "a whole number",
+                Kind::Float => "a decimal number",
+                Kind::Time => "a date",
+                Kind::Str => "text",
+            },
+        }
+    }
+
+    /// Shows every value, secret or not.
+    pub fn expose_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::List(items) => items.iter().map(Node::expose_json).collect(),
+            Value::Map(map) => map.iter().map(|(key, node)| (key.clone(), node.expose_json())).collect(),
+            Value::Scalar(scalar) => match scalar.kind() {
+                Kind::Null => serde_json::Value::Null,
+                Kind::Bool => scalar.as_bool().into(),
+                Kind::Int => scalar.as_int().and_then(serde_json::Number::from_i128).into(),
+                Kind::Float => scalar.as_float().into(),
+                Kind::Time | Kind::Str => scalar.text().into(),
+            },
+        }
+    }
+}
+
+impl From<Value> for Node {
+    fn from(value: Value) -> Self {
+        Self { value, line: 0 }
+    }
+}
+
+impl From<Scalar> for Node {
+    fn from(scalar: Scalar) -> Self {
+        Value::Scalar(scalar).into()
+    }
+}
+
+impl From<serde_json::Value> for Node {
+    fn from(json: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Node::null(),
+            Json::Bool(_) | Json::Number(_) => Scalar::plain(json.to_string()).into(),
+            Json::String(text) => Node::string(text),
+            Json::Array(items) => Value::List(items.into_iter().map(Node::from).collect()).into(),
+            Json::Object(map) => Value::Map(map.into_iter().map(|(key, json)| (key, json.into())).collect()).into(),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+use std::collections::HashMap;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+use super::{Kind, Map, Node, Scalar, Value};
+use crate::problem::Problem;
+
+const MAX_DEPTH: usize = 100;
+/// What aliases may copy in one file, counting each value as its text plus `VALUE_WEIGHT` bytes.
+const MAX_ALIAS_BYTES: usize = 32 << 20;
+const VALUE_WEIGHT: usize = 64;
+
+/// What `<<` means. sops keeps it as an ordinary key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MergeKeys {
+    Merge,
+    Keep,
+}
+
+/// A file's bytes as text, without the byte order mark that some editors add.
+pub fn text(bytes: &[u8]) -> Result<&str, Problem> {
+    let text = str::from_utf8(bytes).map_err(|_| Problem::new("is not UTF-8 text").hint("save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+/// Every document that holds something. Errors give a line and never quote a value.
+pub fn documents(text: &str) -> Result<Vec<Node>, Problem> {
+    documents_with(text, MergeKeys::Merge)
+}
+
+pub fn documents_with(text: &str, merge_keys: MergeKeys) -> Result<Vec<Node>, Problem> {
+    let mut reader = Reader { parser: Parser::new_from_str(text), merge_keys, anchors: HashMap::new(), copied: 0 };
+    reader.stream().map_err(|problem| conflict_marker(text).unwrap_or(problem))
+}
+
+pub fn single_document(mut documents: Vec<Node>) -> Result<Node, Problem> {
+    match documents.get(1) {
+        Some(second) => Err(Problem::new("holds several YAML documents where one is expected").at_line(second.line)),
+        None => documents.pop().ok_or_else(|| Problem::new("is empty")),
+    }
+}
+
+fn conflict_marker(text: &str) -> Option<Problem> {
+    let (line, _) = (1..).zip(text.lines()).find(|(_, line)| line.starts_with("<<<<<<<"))?;
+    Some(Problem::new("holds Git conflict markers").at_line(line).hint("finish the merge and commit the result"))
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    merge_keys: MergeKeys,
+    anchors: HashMap<usize, Node>,
+    copied: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, u32), Problem> {
+        loop {
+            let (event, span) = self
+                .parser
+                .next_event()
+                .ok_or_else(|| Problem::new("is not valid YAML: it ends too early"))?
+                .map_err(|error| {
+                    Problem::new(format!("is not valid YAML: {}", error.info())).at_line(error.marker().line() as u32)
+                })?;
+            if !matches!(event, Event::Comment { .. } | Event::Anchor { .. }) {
+                return Ok((event, span.start.line() as u32));
+            }
+        }
+    }
+
+    fn stream(&mut self) -> Result<Vec<Node>, Problem> {
+        let mut documents = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::StreamEnd { .. }, _) => return Ok(documents),
+                (event, line) if event.is_node() => {
+                    documents.extend(Some(self.node(event, line, 0)?).filter(|node| !node.is_null()));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, line: u32, depth: usize) -> Result<Node, Problem> {
+        if depth > MAX_DEPTH {
+            return Err(Problem::new(format!("nests deeper than {MAX_DEPTH} levels")).at_line(line));
+        }
+        let anchor = event.anchor_id().filter(|id| *id > 0);
+        let value = match event {
+            Event::Scalar { value, style, tag, .. } => Value::Scalar(scalar(&value, style, tag.as_deref())),
+            Event::SequenceStart { .. } => Value::List(self.list(depth)?),
+            Event::MappingStart { .. } => Value::Map(self.map(depth)?),
+            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth).map_err(|error| error.at_line(line)),
+            _ => return Err(Problem::new("is not valid YAML: a value is missing").at_line(line)),
+        };
+        let node = Node { value, line };
+        if let Some(id) = anchor {
+            self.anchors.insert(id, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn alias(&mut self, id: usize, depth: usize) -> Result<Node, Problem> {
+        let node = self.anchors.get(&id).ok_or_else(|| Problem::new("has an alias that refers to itself"))?;
+        let (weight, height) = measure(node);
+        self.copied += weight;
+        if self.copied > MAX_ALIAS_BYTES || depth + height > MAX_DEPTH {
+            let limit = MAX_ALIAS_BYTES >> 20;
+            return Err(Problem::new(format!("has aliases that expand past {limit} MiB or {MAX_DEPTH} levels")));
+        }
+        Ok(node.clone())
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Vec<Node>, Problem> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd { .. }, _) => return Ok(items),
+                (event, line) => items.push(self.node(event, line, depth + 1)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Map, Problem> {
+        let mut map = Map::new();
+        loop {
+            let (event, line) = self.next()?;
+            if matches!(event, Event::MappingEnd { .. }) {
+                return if self.merge_keys == MergeKeys::Merge { merged(map) } else { Ok(map) };
+            }
+            let key = self.node(event, line, depth + 1)?;
+            let key = key.as_scalar().ok_or_else(|| Problem::new("has a key that is not text").at_line(line))?.text();
+            let (event, _) = self.next()?;
+            let value = Node { line, ..self.node(event, line, depth + 1)? };
+            if let Some(first) = map.insert(key.to_owned(), value) {
+                let hint = format!("keep either this one or the one on line {}", first.line);
+                return Err(Problem::new(format!("has the key `{key}` twice")).at_line(line).hint(hint));
+            }
+        }
+    }
+}
+
+/// Resolves `<<`: the map's own keys win, then the earlier of the maps merged in.
+fn merged(mut map: Map) -> Result<Map, Problem> {
+    let Some(merge) = map.shift_remove("<<") else { return Ok(map) };
+    for source in merge.as_list().unwrap_or(std::slice::from_ref(&merge)) {
+        let source = source.as_map().ok_or_else(|| Problem::new("`<<` needs a map").at_line(merge.line))?;
+        for (key, node) in source {
+            map.entry(key.clone()).or_insert_with(|| node.clone());
+        }
+    }
+    Ok(map)
+}
+
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Scalar {
+    let typed_by_text = match tag.and_then(Tag::core_suffix) {
+        Some(suffix) => suffix != "str",
+        None => style == ScalarStyle::Plain,
+    };
+    if typed_by_text { Scalar::plain(text) } else { Scalar::new(text, Kind::Str) }
+}
+
+/// A node's weight in bytes, and its height in levels.
+fn measure(node: &Node) -> (usize, usize) {
+    let sum = |(weight, height): (usize, usize), child: (usize, usize)| (weight + child.0, height.max(child.1 + 1));
+    match &node.value {
+        Value::Scalar(scalar) => (VALUE_WEIGHT + scalar.text().len(), 0),
+        Value::List(items) => items.iter().map(measure).fold((VALUE_WEIGHT, 0), sum),
+        Value::Map(map) => {
+            let keys: usize = map.keys().map(String::len).sum();
+            map.values().map(measure).fold((VALUE_WEIGHT + keys, 0), sum)
+        }
+    }
+}

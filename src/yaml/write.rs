@@ -1,0 +1,49 @@
+use serde::{Serialize, Serializer};
+use serde_saphyr::DoubleQuoted;
+use zeroize::Zeroizing;
+
+use super::scalar::resolve;
+use super::{Kind, Node, Value};
+
+/// The documents as YAML text, secrets included.
+pub fn to_text(documents: &[Node]) -> Zeroizing<String> {
+    let mut text = Zeroizing::new(String::with_capacity(16 << 10));
+    for (index, document) in documents.iter().enumerate() {
+        if index > 0 {
+            text.push_str("---\n");
+        }
+        let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, compact_list_indent: false };
+        serde_saphyr::to_fmt_writer_with_options(&mut *text, &Exposed(document), options)
+            .expect("every node has a YAML form, and a string takes any text");
+    }
+    text
+}
+
+/// `Node` itself is not `Serialize`, so that no secret is written out by accident.
+struct Exposed<'a>(&'a Node);
+
+/// Text, quoted wherever Go would read it as another type.
+struct Text<'a>(&'a str);
+
+impl Serialize for Exposed<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match &self.0.value {
+            Value::List(items) => out.collect_seq(items.iter().map(Exposed)),
+            Value::Map(map) => out.collect_map(map.iter().map(|(key, node)| (key, Exposed(node)))),
+            Value::Scalar(scalar) => match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
+                (Some(flag), ..) => out.serialize_bool(flag),
+                (_, Some(int), _) => out.serialize_i128(int),
+                (.., Some(float)) => out.serialize_f64(float),
+                _ if scalar.kind() == Kind::Null => out.serialize_unit(),
+                _ if scalar.kind() == Kind::Time => out.serialize_str(scalar.text()),
+                _ => Text(scalar.text()).serialize(out),
+            },
+        }
+    }
+}
+
+impl Serialize for Text<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if resolve(self.0) == Kind::Str { out.serialize_str(self.0) } else { DoubleQuoted(self.0).serialize(out) }
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests against real programs and upstream data. A missing one fails the test.
