@@ -155,7 +155,7 @@ fn merged(mut map: Map) -> Result<Map, Problem> {
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Scalar {
     let typed_by_text = match tag.and_then(Tag::core_suffix) {
         Some(suffix) => suffix != "str",
-        None => style == ScalarStyle::Plain,
+        None => matches!(style, ScalarStyle::Plain { .. }),
     };
     if typed_by_text { Scalar::plain(text) } else { Scalar::new(text, Kind::Str) }
 }
