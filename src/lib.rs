@@ -11,4 +11,5 @@ pub mod problem;
 pub mod sim;
 pub mod sops;
 pub mod source;
+pub mod wire;
 pub mod yaml;
