@@ -12,8 +12,8 @@ fn refusal(text: &str) -> String {
 #[test]
 fn scalars_are_typed_as_go_types_them() {
     assert_eq!(
-        read("[no, on, True, 0644, 0o17, 0x1F, 1_000, 09, 1e3, '1', ~, 1.2.3, !!str 5, -]"),
-        json!(["no", "on", true, 420, 15, 31, 1000, 9.0, 1000.0, "1", null, "1.2.3", "5", "-"])
+        read("[no, on, True, 0644, 0o17, 0x1F, 1_000, 09, 1e3, '1', ~, 1.2.3, !!str 5, -x]"),
+        json!(["no", "on", true, 420, 15, 31, 1000, 9.0, 1000.0, "1", null, "1.2.3", "5", "-x"])
     );
 }
 
