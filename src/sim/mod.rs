@@ -2,4 +2,9 @@
 //!
 //! It shares only generated wire types and plumbing with the rest of kedge.
 
+pub mod endpoint;
+pub mod guests;
 pub mod hardware;
+mod kubernetes;
+pub mod referee;
+mod talos;

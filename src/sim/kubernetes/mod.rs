@@ -1,0 +1,27 @@
+//! As much of Kubernetes as a rollout meets: an API server, the kubelets, and the controllers that move pods.
+
+mod api;
+mod budget;
+pub mod fields;
+mod kubelet;
+mod object;
+mod selector;
+pub mod store;
+pub mod types;
+mod workloads;
+
+pub use kubelet::Kubelet;
+
+use self::store::Store;
+use super::guests::timeline::Timeline;
+
+/// One pass of everything that acts on a cluster's objects by itself.
+pub fn run(store: &mut Store, kubelets: &[Kubelet], timeline: &mut Timeline) {
+    let pods = store.pods_by_node();
+    for kubelet in kubelets {
+        kubelet.run(store, pods.get(kubelet.name()).map_or(&[], Vec::as_slice), timeline);
+    }
+    kubelet::watch_nodes(store, kubelets, timeline);
+    workloads::run(store, timeline);
+    budget::publish(store);
+}

@@ -1,0 +1,143 @@
+//! A node on its own: from power to running services.
+
+use super::machine::{Ailments, Boot, EtcdService, Machine, Phase, Process};
+use crate::sim::guests::timeline::{Timeline, Wait};
+use crate::sim::guests::{Faults, GuestFault, Guests};
+use crate::sim::hardware::DiskId;
+
+impl Guests {
+    pub(in crate::sim) fn start_boot(&mut self, id: DiskId) {
+        let Some(machine) = self.machines.get_mut(&id) else { return };
+        let (name, disk) = (&machine.hardware.hostname, &mut machine.disk);
+        *self.stats.reboots.entry(name.clone()).or_default() += u64::from(machine.has_booted);
+        machine.has_booted = true;
+        machine.powered_off_by = None;
+        if let Some(previous) = disk.fallback.take()
+            && self.faults.take(&GuestFault::UpgradeReverts { node: name.clone() })
+        {
+            disk.previous = Some(std::mem::replace(&mut disk.image, previous));
+        }
+        // Defaults, such as the manifests' images, belong to the version that reads the config.
+        if let Some(config) = &mut disk.config
+            && let Ok(reread) = self.parser.parse(config.text.as_bytes(), disk.image.version.minor())
+        {
+            *config = reread;
+        }
+        machine.boot = Some(Boot {
+            serial: self.timeline.random(),
+            id: self.timeline.uuid(),
+            started: self.timeline.now(),
+            image: disk.image.clone(),
+            hostname: name.as_str().into(),
+            phase: Phase::Kernel,
+            config: None,
+            config_version: 0,
+            first_config: None,
+            trial: None,
+            sealed: false,
+            signer: None,
+            ailments: Ailments::default(),
+            outages: 0,
+            etcd: EtcdService::Waiting,
+            kubelet: None,
+            static_pods: Default::default(),
+            manifests_created: None,
+            pulled: Default::default(),
+            installing: None,
+            sequence: None,
+        });
+    }
+
+    pub(in crate::sim) fn run_machines(&mut self) {
+        let mut leaving = Vec::new();
+        for (disk, machine) in &mut self.machines {
+            machine.run(&mut self.timeline, &self.faults);
+            if machine.is_leaving() {
+                leaving.push(*disk);
+            }
+        }
+        for disk in leaving {
+            self.run_sequence(disk);
+        }
+    }
+}
+
+impl Machine {
+    fn run(&mut self, timeline: &mut Timeline, faults: &Faults) {
+        let Some(boot) = &mut self.boot else { return };
+        let mut changed = false;
+        match boot.phase {
+            Phase::Kernel if !self.disk.blank && timeline.elapsed(boot.serial, Wait::Kernel) => {
+                boot.phase = Phase::Maintenance;
+                if let Some(config) = &self.disk.config {
+                    boot.activate(config.clone(), &self.hardware);
+                    boot.phase = Phase::Mounting;
+                }
+                changed = true;
+            }
+            Phase::Configuring if timeline.elapsed(boot.serial, Wait::FirstConfig) => boot.phase = Phase::Mounting,
+            Phase::Mounting if timeline.elapsed(boot.serial, Wait::Mount) => boot.phase = Phase::Services,
+            Phase::Services if boot.services_are_healthy() => boot.phase = Phase::Running,
+            _ => {}
+        }
+        if let Some(trial) = boot.trial.take_if(|trial| timeline.timed_out(trial.serial, Wait::Deadline, trial.timeout))
+        {
+            boot.activate(trial.previous, &self.hardware);
+            changed = true;
+        }
+        if let Some(Some(image)) = boot.installing.take_if(|_| timeline.elapsed(boot.serial, Wait::Install)) {
+            self.disk.image = image;
+            self.disk.fallback = Some(boot.image.clone());
+            self.disk.previous = Some(boot.image.clone());
+        }
+        if boot.runs_services() {
+            boot.run_kubelet(timeline);
+            boot.run_static_pods(timeline);
+        }
+        if changed {
+            self.diagnose(faults);
+        }
+    }
+}
+
+impl Boot {
+    fn run_kubelet(&mut self, timeline: &mut Timeline) {
+        let Some(config) = &self.config else { return };
+        match &mut self.kubelet {
+            Some(kubelet) if kubelet.component.fingerprint == config.kubelet.fingerprint => {
+                kubelet.ready = kubelet.ready || timeline.elapsed(self.serial, Wait::KubeletStart);
+            }
+            slot => {
+                if timeline.elapsed(self.serial, Wait::KubeletStop) {
+                    let component = config.kubelet.clone();
+                    *slot = Some(Process { serial: timeline.random(), component, config_version: 0, ready: false });
+                }
+            }
+        }
+    }
+
+    fn run_static_pods(&mut self, timeline: &mut Timeline) {
+        let (kubelet, etcd) = (self.kubelet_is_healthy(), self.etcd_is_healthy());
+        let Some(config) = self.config.as_ref().filter(|_| kubelet && self.is_control_plane()) else { return };
+        for ((index, pod), wanted) in (0..).zip(&mut self.static_pods).zip(&config.control_plane) {
+            let wanted = wanted.as_ref().filter(|_| self.etcd != EtcdService::Left);
+            match (&mut pod.running, wanted) {
+                (Some(running), Some(_)) if running.config_version == pod.config_version => {
+                    running.ready = running.ready || etcd && timeline.elapsed(self.serial, Wait::StaticPodStart(index));
+                }
+                (None, None) => {}
+                (None, Some(_)) if !etcd => {}
+                (slot, wanted) => {
+                    if timeline.elapsed(self.serial, Wait::StaticPodStop(index)) {
+                        *slot = wanted.map(|component| Process {
+                            serial: timeline.random(),
+                            component: component.clone(),
+                            config_version: pod.config_version,
+                            ready: false,
+                        });
+                    }
+                }
+            }
+        }
+    }
+}
