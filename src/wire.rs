@@ -39,3 +39,10 @@ redact_debug!(
     machine::ApplyConfiguration,
     machine::ApplyConfigurationRequest
 );
+
+/// It lost its derived `Debug` with the message that it is declared in.
+impl fmt::Debug for machine::apply_configuration_request::Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str_name())
+    }
+}

@@ -112,7 +112,7 @@ impl Authority {
     pub fn mint_admin(&self, now: Time) -> Result<(String, String), Failure> {
         let mut params = params("admin", Vec::new(), ExtendedKeyUsagePurpose::ClientAuth, now)?;
         params.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let sec1 = <p256::SecretKey as p256::pkcs8::DecodePrivateKey>::from_pkcs8_der(key.serialized_der())?;
         Ok((params.signed_by(&key, &self.issuer()?)?.pem(), sec1.to_sec1_pem(Default::default())?.to_string()))
     }
@@ -122,7 +122,7 @@ impl Tls {
     pub fn server_config(&self, address: Ipv4Addr) -> Result<ServerConfig, Failure> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let key = match self {
-            Self::Kubernetes(..) => KeyPair::generate()?,
+            Self::Kubernetes(..) => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
             _ => KeyPair::generate_for(&rcgen::PKCS_ED25519)?,
         };
         // Real sockets are checked against the real time.

@@ -1,0 +1,10 @@
+//! The simulated guests, driven through their wire protocols with no socket and no hypervisor.
+
+mod configs;
+mod etcd;
+mod kubernetes;
+mod pki;
+mod referee;
+mod rig;
+mod talos_api;
+mod upgrades;
