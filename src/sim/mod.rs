@@ -2,9 +2,29 @@
 //!
 //! It shares only generated wire types and plumbing with the rest of kedge.
 
+mod claim;
+pub mod control;
 pub mod endpoint;
+mod factory;
+mod fault;
 pub mod guests;
 pub mod hardware;
 mod kubernetes;
+mod proxmox;
 pub mod referee;
+mod settings;
+mod simulator;
+mod sockets;
 mod talos;
+mod world;
+
+pub use claim::{NetworkClaim, claim_network};
+pub use endpoint::{Dropped, Refusal};
+pub use factory::EMPTY_SCHEMATIC;
+pub use fault::Fault;
+pub use guests::{GuestFault, Guests};
+pub use proxmox::{BRIDGE, Foreign, Request, SHARED_STORAGE, Section, TEMPLATE, TaskKind, VmState, VolumeState};
+pub use settings::{MAX_HOSTS, Pace, Pve, Settings};
+pub use simulator::{Session, Simulator};
+pub use sockets::{Serving, serve};
+pub use world::{Inspection, Stats};

@@ -25,6 +25,7 @@ pub enum Offence {
     IdentityChanged,
     MemberErased,
     VersionSkew,
+    ForeignWrite,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

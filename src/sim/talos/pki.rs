@@ -42,7 +42,7 @@ pub enum Tls {
 }
 
 #[expect(deprecated, reason = "ring is the provider that builds without cmake")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

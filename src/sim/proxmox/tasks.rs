@@ -1,0 +1,117 @@
+//! Reads about tasks.
+
+use serde_json::{Value, json};
+
+use super::api::{Call, Error, Reply, Rows, merged};
+use super::worker::Task;
+use super::{Proxmox, property};
+
+const RECENT: usize = 25;
+
+impl Task {
+    fn fields(&self) -> Value {
+        let (user, token) = self.caller.name().split_once('!').unzip();
+        json!({
+            "upid": self.upid, "node": self.host, "type": self.kind.name(), "id": self.vmid.to_string(),
+            "user": user.unwrap_or(self.caller.name()), "tokenid": token, "starttime": self.started.timestamp(),
+            "pid": self.pid, "pstart": self.process_start,
+        })
+    }
+
+    /// In a list, `status` is the exit status.
+    fn row(&self, running: Option<&str>) -> Value {
+        let end = self.end.as_ref().map(|(time, status)| json!({"endtime": time.timestamp(), "status": status}));
+        merged(self.fields(), end.unwrap_or_else(|| json!({"status": running})))
+    }
+
+    fn class(&self) -> &'static str {
+        match self.end.as_ref().map(|(_, status)| status.as_str()) {
+            Some("OK") => "ok",
+            None | Some("unexpected status") => "unknown",
+            Some(_) if self.has_failed() => "error",
+            Some(_) => "warning",
+        }
+    }
+}
+
+impl Proxmox {
+    pub(super) fn list_cluster_tasks(&self, call: &Call) -> Rows {
+        let tasks = self.visible_tasks(call).enumerate().filter(|(age, task)| *age < RECENT || task.end.is_none());
+        Ok(tasks.map(|(_, task)| task.row(None)).collect())
+    }
+
+    pub(super) fn list_host_tasks(&self, call: &Call) -> Rows {
+        let tasks = self.visible_tasks(call).filter(|task| {
+            let in_source = match call.get("source") {
+                Some("all") => true,
+                Some("active") => task.end.is_none(),
+                _ => task.end.is_some(),
+            };
+            in_source
+                && task.host == call.host()
+                && call.number("vmid").is_none_or(|vmid: u32| vmid == task.vmid)
+                && call.get("typefilter").is_none_or(|kind| kind == task.kind.name())
+                && call.get("userfilter").is_none_or(|user| task.caller.name().contains(user))
+                && call.get("statusfilter").is_none_or(|list| property::list(list).any(|class| class == task.class()))
+                && call.number("since").is_none_or(|since: i64| task.started.timestamp() >= since)
+                && call.number("until").is_none_or(|until: i64| task.started.timestamp() <= until)
+                && !(call.flag("errors") && task.class() == "ok")
+        });
+        Ok(tasks.map(|task| task.row(Some("RUNNING"))).collect())
+    }
+
+    pub(super) fn read_task_status(&self, call: &Call) -> Reply {
+        let task = self.task(call)?;
+        let end = task.end.as_ref().map(|(_, status)| json!({"status": "stopped", "exitstatus": status}));
+        Ok(merged(task.fields(), end.unwrap_or_else(|| json!({"status": "running"}))))
+    }
+
+    pub(super) fn list_task_log(&self, call: &Call) -> Rows {
+        let log = &self.task(call)?.log;
+        let lines = log.iter().map(String::as_str).chain(log.is_empty().then_some("no content"));
+        Ok(lines.zip(1..).map(|(text, number)| json!({"n": number, "t": text})).collect())
+    }
+
+    /// The cluster log tells who started and ended which task, newest first.
+    pub(super) fn read_cluster_log(&self, call: &Call) -> Reply {
+        let mut entries = Vec::new();
+        for task in self.tasks.iter().filter(|t| t.caller == call.caller || self.may(call.caller, "/", "Sys.Syslog")) {
+            entries.push((task.started, task, 6, format!("starting task {}", task.upid)));
+            if let Some((time, status)) = &task.end {
+                entries.push((
+                    *time,
+                    task,
+                    if task.has_failed() { 3 } else { 6 },
+                    format!("end task {} {status}", task.upid),
+                ));
+            }
+        }
+        entries.sort_by_key(|(time, ..)| *time);
+        let rows = entries.into_iter().enumerate().rev().map(|(uid, (time, task, priority, message))| {
+            json!({
+                "id": format!("{uid}:{}", task.host), "uid": uid, "time": time.timestamp(), "pri": priority,
+                "tag": "pvedaemon", "pid": task.pid, "node": task.host, "user": task.caller.name(), "msg": message,
+            })
+        });
+        Ok(rows.take(call.number("max").unwrap_or(50)).collect())
+    }
+
+    /// Newest first.
+    fn visible_tasks(&self, call: &Call) -> impl Iterator<Item = &Task> {
+        let (caller, sees_all) = (call.caller, self.may(call.caller, "/", "Sys.Audit"));
+        self.tasks.iter().rev().map(|task| &**task).filter(move |task| sees_all || task.caller == caller)
+    }
+
+    fn task(&self, call: &Call) -> Result<&Task, Error> {
+        let upid = call.text("upid");
+        if !upid.starts_with("UPID:") || upid.split(':').count() != 9 {
+            return Err(Error::field("upid", "unable to parse worker upid"));
+        }
+        let task = self.tasks.iter().rev().find(|task| task.upid == upid && task.host == call.host());
+        let task = task.ok_or_else(|| Error::field("upid", "no such task"))?;
+        if task.caller != call.caller {
+            self.require(call.caller, &format!("/nodes/{}", task.host), "Sys.Audit")?;
+        }
+        Ok(task)
+    }
+}

@@ -1,0 +1,169 @@
+//! Proxmox, its guests and the Image Factory as one plain state machine, which a test can copy at any instant.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddrV4;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::endpoint::{Body, Dropped, Peer, Refusal};
+use super::guests::{Calls, GuestFault, Guests, Summary};
+use super::hardware::FromGuest;
+use super::proxmox::{Notice, Proxmox, Section, VmState, VolumeState};
+use super::referee::{Offence, Violation};
+use super::{Fault, Settings, factory};
+use crate::clock::Time;
+use crate::problem::Problem;
+
+#[derive(Clone)]
+pub struct World {
+    pub proxmox: Proxmox,
+    pub guests: Guests,
+    pub now: Time,
+    /// Where the Image Factory answers, unless it is down.
+    pub factory: Option<SocketAddrV4>,
+    settings: Settings,
+}
+
+/// An open connection.
+#[derive(Debug, Clone)]
+pub enum Link {
+    Proxmox { host: String, epoch: u64 },
+    Factory,
+    Guest(Peer),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stats {
+    pub proxmox: Calls,
+    pub talos: Calls,
+    pub kubernetes: Calls,
+    /// By node name. A first boot does not count.
+    pub reboots: BTreeMap<String, u64>,
+    pub violations: Vec<Violation>,
+}
+
+/// The true state, with no lag and no filter.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Inspection {
+    pub vms: BTreeMap<u32, VmState>,
+    /// By vmid. `state` is always there.
+    pub ha_resources: BTreeMap<u32, Section>,
+    pub ha_rules: BTreeMap<String, Section>,
+    pub ha_groups: BTreeMap<String, Section>,
+    /// By volume id.
+    pub volumes: BTreeMap<String, VolumeState>,
+    pub guests: Summary,
+}
+
+impl Stats {
+    pub fn writes(&self) -> u64 {
+        self.proxmox.writes + self.talos.writes + self.kubernetes.writes
+    }
+}
+
+impl World {
+    pub fn new(settings: &Settings, now: Time) -> Self {
+        Self {
+            proxmox: Proxmox::new(settings, now),
+            guests: Guests::new(settings.seed, settings.pace.slowdown()),
+            now,
+            factory: Some(settings.factory_address()),
+            settings: settings.clone(),
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        self.proxmox.next_due().into_iter().chain(self.guests.next_due()).min()
+    }
+
+    /// Runs both halves up to `now` in step, since each causes events in the other.
+    pub fn advance(&mut self, now: Time) {
+        let now = now.max(self.now);
+        loop {
+            self.deliver_notices();
+            let due = self.next_due().filter(|due| *due <= now);
+            self.now = due.unwrap_or(now).max(self.now);
+            self.proxmox.advance(self.now);
+            for FromGuest::PoweredOff { vmid } in self.guests.advance(self.now) {
+                self.proxmox.guest_powered_off(vmid);
+            }
+            if due.is_none() {
+                return;
+            }
+        }
+    }
+
+    pub fn deliver_notices(&mut self) {
+        for notice in self.proxmox.take_notices() {
+            match notice {
+                Notice::Guest(message) => self.guests.handle(message, self.now),
+                Notice::Trespass(detail) => self.guests.referee_mut().record(Offence::ForeignWrite, detail),
+            }
+        }
+    }
+
+    pub fn dial(&mut self, address: SocketAddrV4, client_certificate: Option<&str>) -> Result<Link, Refusal> {
+        if address == self.settings.factory_address() {
+            return self.factory.map(|_| Link::Factory).ok_or(Refusal::Closed);
+        }
+        match self.settings.host_addresses().find(|(_, api)| *api == address) {
+            Some((host, _)) => self.proxmox.api_epoch(&host).map(|epoch| Link::Proxmox { host, epoch }),
+            None => self.guests.dial(address, client_certificate, self.now).map(Link::Guest),
+        }
+    }
+
+    pub fn is_open(&self, link: &Link) -> bool {
+        match link {
+            Link::Proxmox { host, epoch } => self.proxmox.api_epoch(host) == Ok(*epoch),
+            Link::Factory => self.factory.is_some(),
+            Link::Guest(peer) => self.guests.is_open(peer),
+        }
+    }
+
+    pub fn serve(&mut self, link: &Link, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
+        match link {
+            Link::Guest(peer) => self.guests.serve(peer, request, self.now),
+            _ if !self.is_open(link) => Err(Dropped),
+            Link::Proxmox { host, .. } => Ok(self.proxmox.serve(host, &request)),
+            Link::Factory => Ok(factory::serve(&request, &mut self.guests)),
+        }
+    }
+
+    pub fn inject(&mut self, fault: Fault) -> Result<(), Problem> {
+        self.proxmox.inject(&fault)?;
+        match fault {
+            Fault::Guest(fault) => self.guests.inject(fault, self.now),
+            Fault::FactoryUnreachable => self.factory = None,
+            Fault::Clear => {
+                self.factory = Some(self.settings.factory_address());
+                self.guests.inject(GuestFault::ClearGuests, self.now);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn stats(&self) -> Stats {
+        let guests = self.guests.stats();
+        Stats {
+            proxmox: self.proxmox.calls,
+            talos: guests.talos,
+            kubernetes: guests.kubernetes,
+            reboots: guests.reboots,
+            violations: guests.violations,
+        }
+    }
+
+    pub fn inspect(&self) -> Inspection {
+        let ha = &self.proxmox.ha;
+        Inspection {
+            vms: self.proxmox.vm_states(),
+            ha_resources: ha.resources.clone(),
+            ha_rules: ha.rules.clone().into_iter().collect(),
+            ha_groups: ha.groups.clone(),
+            volumes: self.proxmox.volume_states(),
+            guests: self.guests.summary(),
+        }
+    }
+}
