@@ -2,5 +2,6 @@
 
 mod guests;
 mod interop;
+mod sim_proxmox;
 mod support;
 mod yaml;
