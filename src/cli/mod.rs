@@ -1,6 +1,7 @@
 //! One file per command, and no logic.
 
 mod output;
+mod patch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,7 +31,10 @@ struct Global {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Merge patches into a machine config, as `talosctl machineconfig patch` does
+    Patch(patch::Arguments),
+}
 
 /// A command's exit code, or what to tell the user before exiting with 1.
 type Outcome = Result<ExitCode, Problems>;
@@ -56,5 +60,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Command, global: &Global) -> Outcome {
-    match command {}
+    match command {
+        Command::Patch(arguments) => patch::run(arguments, global),
+    }
 }

@@ -1,1 +1,28 @@
-//! Talos PKI and machine configs: generate, patch, check, compare and redact. No I/O.
+//! Talos secrets and machine configs: generate, patch, check, compare and redact. No I/O.
+//!
+//! `docs/machine-configs.md` gives the rules, and says how to teach kedge a new Talos release.
+
+pub mod compatibility;
+mod component;
+mod config;
+mod diff;
+mod document;
+mod effect;
+mod generate;
+mod patch;
+mod pki;
+mod redact;
+mod render;
+mod schema;
+mod schematic;
+mod validate;
+
+pub use component::Component;
+pub use config::Config;
+pub use diff::Difference;
+pub use effect::Effect;
+pub use generate::generate;
+pub use patch::{Patch, merge_like_talosctl};
+pub use pki::{Bundle, Credentials, ServiceAccountKey};
+pub use render::{Inputs, Rendered, render};
+pub use schematic::{Schematic, installer_image};

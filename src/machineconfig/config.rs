@@ -1,0 +1,189 @@
+//! One node's machine config.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use secrecy::SecretString;
+use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
+
+use super::document::{self, Id, LEGACY};
+use super::redact::{Redactor, Secrecy};
+use super::schema::{Decoder, Dialect};
+use crate::problem::Problem;
+use crate::yaml::{self, Node, Value};
+
+pub(super) const INSTALL_KIND: &str = "UnattendedInstallConfig";
+
+/// Cheap to clone. Two are equal if they mean the same.
+#[derive(Clone)]
+pub struct Config(Arc<Inner>);
+
+struct Inner {
+    documents: Vec<Node>,
+    secrecy: Arc<Secrecy>,
+    meaning: OnceLock<Vec<Node>>,
+}
+
+impl Config {
+    /// Takes kinds and keys that kedge does not know: a live config may hold them.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+        let documents = yaml::documents(yaml::text(bytes)?)?;
+        documents.iter().try_for_each(document::check_header)?;
+        if documents.is_empty() { Err(Problem::new("is empty")) } else { Ok(Self::from_documents(documents)) }
+    }
+
+    pub fn from_documents(documents: Vec<Node>) -> Self {
+        Self::new(documents, Arc::default())
+    }
+
+    pub(super) fn new(documents: Vec<Node>, secrecy: Arc<Secrecy>) -> Self {
+        Self(Arc::new(Inner { documents, secrecy, meaning: OnceLock::new() }))
+    }
+
+    pub(super) fn documents(&self) -> &[Node] {
+        &self.0.documents
+    }
+
+    pub(super) fn secrecy(&self) -> &Secrecy {
+        &self.0.secrecy
+    }
+
+    /// The documents as Talos would write them back, sorted.
+    pub(super) fn meaning(&self) -> &[Node] {
+        self.0.meaning.get_or_init(|| {
+            let mut decoder = Decoder::new(Dialect::NEWEST);
+            let decoded: Vec<_> = self.documents().iter().map(|document| decoder.document(document)).collect();
+            let mut documents = document::encode_all(&decoded, Dialect::NEWEST);
+            documents.sort_by_cached_key(Id::of);
+            documents
+        })
+    }
+
+    pub(super) fn edited(&self, edit: impl FnOnce(&mut [Node])) -> Self {
+        let mut documents = self.documents().to_vec();
+        edit(&mut documents);
+        Self::new(documents, self.0.secrecy.clone())
+    }
+
+    /// The value at the first of some places, such as `cluster.clusterName`, that has one.
+    pub(super) fn first(&self, places: &[&str]) -> Option<&Node> {
+        places
+            .iter()
+            .find_map(|place| document::lookup(self.documents(), place).filter(|node| node.as_text() != Some("")))
+    }
+
+    pub fn text(&self) -> SecretString {
+        yaml::to_text(self.documents()).as_str().into()
+    }
+
+    pub fn redacted(&self) -> String {
+        let redactor = Redactor(&[self.secrecy()]);
+        yaml::to_text(&self.documents().iter().map(|document| redactor.document(document)).collect::<Vec<_>>())
+            .to_string()
+    }
+
+    /// SHA-256 of the meaning, so equal for configs that have no differences.
+    pub fn digest(&self) -> String {
+        let mut hash = Sha256::new();
+        self.meaning().iter().for_each(|document| feed(&mut hash, document));
+        hex::encode(hash.finalize())
+    }
+
+    pub fn installer_image(&self) -> Option<String> {
+        self.first(&["UnattendedInstallConfig.installer.image", "machine.install.image"])?.as_text().map(str::to_owned)
+    }
+
+    pub fn with_installer_image(&self, image: &str) -> Self {
+        self.edited(|documents| set_installer_image(documents, image))
+    }
+
+    pub fn static_hostname(&self) -> Option<String> {
+        self.first(&["HostnameConfig.hostname", "machine.network.hostname"])?.as_text().map(str::to_owned)
+    }
+
+    /// What must never change on a live node, under the same keys for every contract. Empty where the config is silent.
+    pub fn identity(&self) -> BTreeMap<&'static str, String> {
+        let text = |places: &[&str]| self.first(places).map(texts).unwrap_or_default().join(", ");
+        let authority = |places: &[&str]| {
+            self.first(places).and_then(|node| texts(node).first().map(|text| pem_digest(text))).unwrap_or_default()
+        };
+        let role = text(&["machine.type"]).replace("init", "controlplane").replace("join", "worker");
+        let kubernetes =
+            ["cluster.ca.crt", "KubeAPIServerCAConfig.issuingCA.cert", "KubeAPIServerCAConfig.acceptedCAs"];
+        BTreeMap::from([
+            ("role", role),
+            ("cluster name", text(&["cluster.clusterName", "KubeClusterConfig.clusterName"])),
+            ("endpoint", text(&["cluster.controlPlane.endpoint", "KubeClusterConfig.endpoint"])),
+            ("pod subnets", text(&["cluster.network.podSubnets", "KubeNetworkConfig.podSubnets"])),
+            ("service subnets", text(&["cluster.network.serviceSubnets", "KubeNetworkConfig.serviceSubnets"])),
+            ("Talos CA", authority(&["machine.ca.crt"])),
+            ("Kubernetes CA", authority(&kubernetes)),
+            ("etcd CA", authority(&["cluster.etcd.ca.crt"])),
+            ("aggregator CA", authority(&["cluster.aggregatorCA.crt", "KubeAggregatorCAConfig.issuingCA.cert"])),
+        ])
+    }
+}
+
+pub(super) fn set_installer_image(documents: &mut [Node], image: &str) {
+    let (kind, path): (_, &[_]) = match document::find(documents, INSTALL_KIND) {
+        Some(_) => (INSTALL_KIND, &["installer", "image"]),
+        None => (LEGACY, &["machine", "install", "image"]),
+    };
+    if let Some(document) = document::find_mut(documents, kind) {
+        document::set(document, path, Node::string(image));
+    }
+}
+
+fn texts(node: &Node) -> Vec<&str> {
+    node.as_list().unwrap_or(std::slice::from_ref(node)).iter().filter_map(Node::as_text).collect()
+}
+
+/// The same for a certificate in PEM, as contract 1.14 has it, and in base64 of that.
+fn pem_digest(text: &str) -> String {
+    let pem = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_else(|_| text.into());
+    let der = pem::parse(&pem).map_or(pem, pem::Pem::into_contents);
+    format!("sha256:{}", hex::encode(&Sha256::digest(der)[..8]))
+}
+
+fn feed(hash: &mut Sha256, node: &Node) {
+    let sized = |hash: &mut Sha256, tag: &str, length: usize| hash.update(format!("{tag}{length}:"));
+    match &node.value {
+        Value::List(items) => {
+            sized(hash, "list", items.len());
+            items.iter().for_each(|item| feed(hash, item));
+        }
+        Value::Map(map) => {
+            sized(hash, "map", map.len());
+            for (key, node) in map.iter().collect::<BTreeMap<_, _>>() {
+                sized(hash, "key", key.len());
+                hash.update(key);
+                feed(hash, node);
+            }
+        }
+        Value::Scalar(scalar) => {
+            let text = Zeroizing::new(match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
+                (Some(flag), ..) => flag.to_string(),
+                (_, Some(int), _) => int.to_string(),
+                (.., Some(float)) => float.to_string(),
+                _ => node.as_text().unwrap_or_default().to_owned(),
+            });
+            sized(hash, &format!("{:?}", scalar.kind()), text.len());
+            hash.update(text.as_bytes());
+        }
+    }
+}
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.meaning() == other.meaning()
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Config({} documents)", self.documents().len())
+    }
+}

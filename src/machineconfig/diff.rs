@@ -1,0 +1,151 @@
+//! Compares two configs by meaning, field by field.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Config;
+use super::document::{HEADER, Id, LEGACY};
+use super::effect::{Effect, effect};
+use super::redact::Redactor;
+use crate::model::Minor;
+use crate::yaml::{Node, Value};
+
+/// Values are redacted, on one line, and `None` where that side has none.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    /// Such as `machine.network.interfaces[0].mtu` or `LinkConfig/eth0.mtu`.
+    pub path: String,
+    pub live: Option<String>,
+    pub wanted: Option<String>,
+    pub effect: Effect,
+}
+
+impl Config {
+    /// What applying this config would change on a node that runs Talos `running` with `live`.
+    pub fn diff(&self, live: &Config, running: Minor) -> Vec<Difference> {
+        let secrecies = [self.secrecy(), live.secrecy()];
+        let mut walk = Walk { redactor: Redactor(&secrecies), running, found: Vec::new() };
+        if self == live {
+            return walk.found;
+        }
+        let mut pairs: BTreeMap<Id, [Option<&Node>; 2]> = BTreeMap::new();
+        for (side, config) in [live, self].into_iter().enumerate() {
+            config
+                .meaning()
+                .iter()
+                .for_each(|document| pairs.entry(Id::of(document)).or_default()[side] = Some(document));
+        }
+        for (id, [live, wanted]) in pairs.into_iter().filter(|(_, [live, wanted])| live != wanted) {
+            walk.documents(&id, live, wanted);
+        }
+        walk.found
+    }
+}
+
+/// A value, and its twin that may be shown.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    real: &'a Node,
+    shown: &'a Node,
+}
+
+impl Side<'_> {
+    fn get(self, key: &str) -> Option<Self> {
+        Some(Self { real: self.real.get(key)?, shown: self.shown.get(key)? })
+    }
+
+    fn item(self, index: usize) -> Option<Self> {
+        Some(Self { real: self.real.as_list()?.get(index)?, shown: self.shown.as_list()?.get(index)? })
+    }
+
+    fn text(self) -> String {
+        match self.shown.as_text() {
+            Some(text) if !text.is_empty() && !text.contains(char::is_control) => text.to_owned(),
+            _ => self.shown.expose_json().to_string(),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Position {
+    /// For people.
+    path: String,
+    /// For `effect`.
+    place: String,
+    /// Whether the live config lacks the whole document or list item that this is part of.
+    is_new: bool,
+}
+
+struct Walk<'a> {
+    redactor: Redactor<'a>,
+    running: Minor,
+    found: Vec<Difference>,
+}
+
+impl Walk<'_> {
+    fn documents(&mut self, id: &Id, live: Option<&Node>, wanted: Option<&Node>) {
+        let place = if id.kind() == LEGACY { String::new() } else { id.kind().to_owned() };
+        let path =
+            if id.name.is_empty() { place.clone() } else { format!("{place}/{}", self.redactor.label(&id.name)) };
+        let at = Position { path, place, is_new: live.is_none() };
+        let [shown_live, shown_wanted] = [live, wanted].map(|side| side.map(|node| self.redactor.document(node)));
+        let side = |real, shown| Option::zip(real, shown).map(|(real, shown)| Side { real, shown });
+        let (live, wanted) = (side(live, shown_live.as_ref()), side(wanted, shown_wanted.as_ref()));
+        let before = self.found.len();
+        for key in keys(live, wanted) {
+            if (live.is_some() && wanted.is_some()) || !(HEADER.contains(&key) || key == "name") {
+                self.field(&at, key, live, wanted);
+            }
+        }
+        if self.found.len() == before {
+            let present = |side: Option<Side>| side.map(|_| "{}".to_owned());
+            self.report(at, present(live), present(wanted));
+        }
+    }
+
+    fn field(&mut self, at: &Position, key: &str, live: Option<Side>, wanted: Option<Side>) {
+        let join = |parent: &str, key: &str| if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") };
+        let label = key.escape_debug().to_string();
+        let at = Position { path: join(&at.path, &label), place: join(&at.place, key), ..*at };
+        self.values(at, live.and_then(|side| side.get(key)), wanted.and_then(|side| side.get(key)));
+    }
+
+    fn values(&mut self, at: Position, live: Option<Side>, wanted: Option<Side>) {
+        if live.map(|side| side.real) == wanted.map(|side| side.real) {
+            return;
+        }
+        let mut present = live.iter().chain(&wanted).map(|side| &side.real.value);
+        let keys = keys(live, wanted);
+        if !keys.is_empty() && present.clone().all(|value| matches!(value, Value::Map(_))) {
+            return keys.into_iter().for_each(|key| self.field(&at, key, live, wanted));
+        }
+        let items = || live.iter().chain(&wanted).filter_map(|side| side.real.as_list());
+        if present.all(|value| matches!(value, Value::List(_))) && items().flatten().any(|item| item.as_map().is_some())
+        {
+            for index in 0..items().map(<[Node]>::len).max().unwrap_or(0) {
+                let [live, wanted] = [live, wanted].map(|side| side.and_then(|side| side.item(index)));
+                let at =
+                    Position { path: format!("{}[{index}]", at.path), place: at.place.clone(), is_new: live.is_none() };
+                self.values(at, live, wanted);
+            }
+            return;
+        }
+        self.report(at, live.map(Side::text), wanted.map(Side::text));
+    }
+
+    fn report(&mut self, at: Position, live: Option<String>, wanted: Option<String>) {
+        let effect = effect(&at.place, at.is_new, self.running);
+        self.found.push(Difference { path: at.path, live, wanted, effect });
+    }
+}
+
+fn keys<'a>(live: Option<Side<'a>>, wanted: Option<Side<'a>>) -> indexmap::IndexSet<&'a str> {
+    wanted
+        .into_iter()
+        .chain(live)
+        .filter_map(|side| side.real.as_map())
+        .flat_map(|map| map.keys())
+        .map(String::as_str)
+        .collect()
+}

@@ -1,0 +1,169 @@
+//! Merges one decoded document into another, by the rule of each field's type.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::machineconfig::document::{self, HEADER, LEGACY};
+use crate::machineconfig::schema::{self, Dialect, Field, Format, Record, Type, is_zero};
+use crate::model::Minor;
+use crate::problem::Problem;
+use crate::yaml::{Kind, Map, Node, Value};
+
+/// From here an empty argument overwrites an earlier one.
+const ARGUMENTS_REPLACE_SINCE: Minor = Minor::v1(13);
+
+pub fn document(old: &mut Node, new: Node, dialect: Dialect) -> Result<(), Problem> {
+    let path = Some(document::kind_of(old)).filter(|kind| *kind != LEGACY).map(str::to_owned).into_iter().collect();
+    Merger { dialect, path }.value(&document::type_of(old, dialect), old, new)
+}
+
+struct Merger {
+    dialect: Dialect,
+    path: Vec<String>,
+}
+
+impl Merger {
+    fn value(&mut self, of: &Type, old: &mut Node, new: Node) -> Result<(), Problem> {
+        let Node { value, line } = new;
+        match (of.pointee(), &mut old.value, value) {
+            (Type::Object, _, value) => return self.free_form(old, Node { value, line }),
+            (Type::Record(name), Value::Map(old), Value::Map(new)) => {
+                return self.fields(schema::record(name), old, new);
+            }
+            (Type::Map(inner), Value::Map(old), Value::Map(new)) => return self.entries(inner, old, new),
+            (Type::Args, Value::Map(old), Value::Map(new)) if self.dialect.tools < ARGUMENTS_REPLACE_SINCE => {
+                return self.entries(&Type::Text, old, new);
+            }
+            (Type::Args, Value::Map(old), Value::Map(new)) => old.extend(new),
+            (Type::List(_), Value::List(old), Value::List(new)) => old.extend(new),
+            (.., value) => self.scalar(of, old, Node { value, line }),
+        }
+        Ok(())
+    }
+
+    fn scalar(&self, of: &Type, old: &mut Node, new: Node) {
+        let (old_text, new_text) = (old.as_text().unwrap_or_default(), new.as_text().unwrap_or_default());
+        match of.pointee() {
+            Type::Formatted(Format::Url) => *old = Node::string(merge_urls(old_text, new_text)),
+            // Talos keeps a size and a percentage side by side, and the size wins.
+            Type::Formatted(Format::Share)
+                if new_text.ends_with('%') && !old_text.is_empty() && !old_text.ends_with('%') => {}
+            _ if is_zero(of, &new, self.dialect) && !is_overwritten_by_zero(of) => {}
+            _ => *old = new,
+        }
+    }
+
+    fn fields(&mut self, record: &Record, old: &mut Map, mut new: Map) -> Result<(), Problem> {
+        for field in record.fields(self.dialect) {
+            let Some(node) = new.swap_remove(field.name) else {
+                self.omitted(field, old);
+                continue;
+            };
+            self.path.push(field.name.to_owned());
+            self.field(field, old, node)?;
+            self.path.pop();
+        }
+        new.retain(|key, _| !(record.is_kind && HEADER.contains(&key.as_str())));
+        self.entries(&Type::Object, old, new)
+    }
+
+    /// To Go, a field that the patch leaves out holds its zero value, and some types let that overwrite.
+    fn omitted(&self, field: &Field, old: &mut Map) {
+        match &field.of {
+            Type::Record(name) => {
+                if let Some(inner) = old.get_mut(field.name).and_then(Node::as_map_mut) {
+                    schema::record(name).fields(self.dialect).for_each(|field| self.omitted(field, inner));
+                }
+            }
+            of if is_overwritten_by_zero(of) => drop(old.swap_remove(field.name)),
+            _ => {}
+        }
+    }
+
+    fn field(&mut self, field: &Field, old: &mut Map, new: Node) -> Result<(), Problem> {
+        if let (Type::List(inner), false) = (&field.of, field.keys.is_empty()) {
+            let list = old.entry(field.name.to_owned()).or_insert_with(|| Value::List(Vec::new()).into());
+            if let (Value::List(old), Value::List(new)) = (&mut list.value, new.value) {
+                new.into_iter().try_for_each(|item| self.item(field, inner, old, item))?;
+            }
+            return Ok(());
+        }
+        match old.get_mut(field.name) {
+            Some(_) if matches!(field.of, Type::Object) && is_zero(&field.of, &new, self.dialect) => {}
+            Some(old) if !field.replace => return self.value(&field.of, old, new),
+            _ => drop(old.insert(field.name.to_owned(), new)),
+        }
+        Ok(())
+    }
+
+    fn item(&mut self, field: &Field, of: &Type, items: &mut Vec<Node>, new: Node) -> Result<(), Problem> {
+        let key_of = |item: &Node, key: &str| {
+            let Type::Record(name) = of else { return None };
+            let of = &schema::record(name).field(key, self.dialect)?.of;
+            item.get(key)
+                .filter(|node| !is_zero(of, node, self.dialect))
+                .map(|node| schema::encode(of, node, self.dialect))
+        };
+        let only_key = field.keys.first().filter(|_| field.keys.len() == 1);
+        let key = only_key.or_else(|| field.keys.iter().find(|key| key_of(&new, key).is_some()));
+        // Go compares a selector's `physical` by address, so no two selectors that set it are equal.
+        let key = key.filter(|key| new.at(&[key, "physical"]).is_none());
+        match key.and_then(|key| items.iter().position(|item| key_of(item, key) == key_of(&new, key))) {
+            Some(index) if field.replace => items[index] = new,
+            Some(index) => return self.value(of, &mut items[index], new),
+            None => items.push(new),
+        }
+        Ok(())
+    }
+
+    fn entries(&mut self, of: &Type, old: &mut Map, new: Map) -> Result<(), Problem> {
+        for (key, node) in new {
+            match old.get_mut(&key).filter(|old| !old.is_null()) {
+                Some(old) => {
+                    self.path.push(key);
+                    self.value(of, old, node)?;
+                    self.path.pop();
+                }
+                None => drop(old.insert(key, node)),
+            }
+        }
+        Ok(())
+    }
+
+    fn free_form(&mut self, old: &mut Node, new: Node) -> Result<(), Problem> {
+        let (was, is) = (old.describe(), new.describe());
+        match (&mut old.value, new.value) {
+            (Value::Map(old), Value::Map(new)) => return self.entries(&Type::Object, old, new),
+            (Value::List(old), Value::List(new)) => old.extend(new),
+            (Value::Scalar(old), Value::Scalar(new)) if old.kind() == new.kind() => {
+                let is_zero = new.as_float() == Some(0.0) || (new.kind() == Kind::Str && new.text().is_empty());
+                if !is_zero {
+                    *old = new;
+                }
+            }
+            _ => {
+                let message =
+                    format!("type mismatch: `{}` is {was}, and a patch cannot make it {is}", self.path.join("."));
+                return Err(Problem::new(message).at_line(new.line).hint("remove it first, with `$patch: delete`"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_overwritten_by_zero(of: &Type) -> bool {
+    matches!(of, Type::Bool | Type::Formatted(Format::Size | Format::Expression))
+}
+
+static URL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?s)^([A-Za-z][A-Za-z0-9+.-]*:)?(?:(//)([^/?#]*@)?([^/?#]*))?([^?#]*)(\?[^#]*)?(#.*)?$")
+        .expect("a constant pattern")
+});
+
+/// Go merges a URL part by part, so a path or query that the new one lacks stays.
+fn merge_urls(old: &str, new: &str) -> String {
+    let (Some(old_parts), Some(new_parts)) = (URL.captures(old), URL.captures(new)) else { return new.to_owned() };
+    let parts = new_parts.iter().zip(old_parts.iter()).skip(1);
+    parts.filter_map(|(new, old)| new.filter(|part| !part.is_empty()).or(old)).map(|part| part.as_str()).collect()
+}

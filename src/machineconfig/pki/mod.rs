@@ -1,0 +1,8 @@
+//! A cluster's secrets, and the client certificates that they sign.
+
+mod authority;
+mod bundle;
+mod credentials;
+
+pub use bundle::{Bundle, ServiceAccountKey};
+pub use credentials::Credentials;

@@ -1,0 +1,143 @@
+//! From a node's inputs to its finished config.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+
+use super::config::{INSTALL_KIND, set_installer_image};
+use super::document::{self, LEGACY};
+use super::generate::{self, MANY_DOCUMENTS_SINCE};
+use super::patch::{Draft, Variables};
+use super::schema::{Dialect, OLDEST_TOOLS};
+use super::{Bundle, Config, Patch, validate};
+use crate::model::{Minor, Role, Version};
+use crate::problem::{Problem, Problems};
+use crate::yaml::Node;
+
+/// The nocloud image names its links from `eth0`, and cloud-init configures the first.
+const LINK: &str = "eth0";
+const VIP_DOCUMENT_SINCE: Minor = Minor::v1(12);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Inputs {
+    pub cluster_name: String,
+    /// `https://ADDRESS:6443`
+    pub endpoint: String,
+    pub vip: Option<IpAddr>,
+    pub contract: Minor,
+    pub talos: Version,
+    pub kubernetes: Version,
+    pub installer_image: String,
+    pub install_disk: String,
+    pub role: Role,
+    pub node_name: String,
+    pub node_address: IpAddr,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rendered {
+    pub config: Config,
+    pub warnings: Vec<Problem>,
+}
+
+/// Generates a config, or takes `base`; applies the patches in order; adds the VIP and the installer; and checks it.
+///
+/// A problem that no patch caused names no file.
+pub fn render(
+    inputs: &Inputs,
+    bundle: &Bundle,
+    base: Option<&Config>,
+    patches: &[&Patch],
+    secrets: &BTreeMap<String, SecretString>,
+) -> Result<Rendered, Problems> {
+    validate::versions(inputs)?;
+    let dialect = Dialect { talos: inputs.talos.minor(), tools: inputs.contract.max(OLDEST_TOOLS) };
+    let mut draft = match base {
+        Some(base) => Draft::new(base.documents(), dialect).map_err(Problems)?,
+        None => Draft { documents: generate::decoded(inputs, bundle)?, dialect, warnings: Vec::new() },
+    };
+    let mut secrecy = base.map(|base| base.secrecy().clone()).unwrap_or_default();
+    secrets.values().for_each(|secret| secrecy.note_value(secret.expose_secret()));
+
+    let (mut applied, mut problems) = (Vec::new(), Vec::new());
+    for patch in patches {
+        let selector = document::lookup(&draft.documents, SELECTOR).cloned();
+        let outcome = patch.resolve(&Variables { inputs, secrets }, &mut secrecy);
+        match outcome.and_then(|patch| draft.apply(&patch).map(|()| patch)) {
+            Ok(patch) => applied.push(patch),
+            Err(found) => problems.extend(found.0),
+        }
+        keep_selector(&mut draft.documents, selector);
+    }
+    if !problems.is_empty() {
+        return Err(Problems(problems));
+    }
+    if let Some(vip) = inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && !declares(&draft.documents, *vip)) {
+        add(&mut draft, vip_patch(vip, inputs.contract))?;
+    }
+    if document::lookup(&draft.documents, "machine.install")
+        .or(document::find(&draft.documents, INSTALL_KIND))
+        .is_none()
+    {
+        add(&mut draft, install_patch(inputs))?;
+    }
+    set_installer_image(&mut draft.documents, &inputs.installer_image);
+
+    let documents = draft.encoded();
+    validate::config(&documents, inputs, &applied)?;
+    Ok(Rendered { config: Config::new(documents, Arc::new(secrecy)), warnings: draft.warnings })
+}
+
+const SELECTOR: &str = "UnattendedInstallConfig.provisioning.diskSelector.match";
+
+/// talosctl drops the selector when a patch to this document leaves it out, and Talos then refuses the config.
+fn keep_selector(documents: &mut [Node], selector: Option<Node>) {
+    let (kind, path) = document::split(SELECTOR);
+    if let Some((install, selector)) = document::find_mut(documents, kind).zip(selector)
+        && install.at(&path).is_none()
+    {
+        document::set(install, &path, selector);
+    }
+}
+
+fn add(draft: &mut Draft, document: serde_json::Value) -> Result<(), Problems> {
+    draft.apply(&Patch::verbatim("(added by kedge)", vec![document.into()])?)
+}
+
+/// The VIPs of the v1alpha1 document, on interfaces and their VLANs.
+pub(super) fn legacy_vips(documents: &[Node]) -> impl Iterator<Item = &Node> {
+    let legacy = document::find(documents, LEGACY).into_iter();
+    let interfaces = legacy.flat_map(|legacy| document::items_at(legacy, &["machine", "network", "interfaces"]));
+    interfaces
+        .flat_map(|link| document::items_at(link, &["vlans"]).iter().chain([link]))
+        .filter_map(|link| link.get("vip"))
+}
+
+fn declares(documents: &[Node], vip: IpAddr) -> bool {
+    let named =
+        documents.iter().filter(|node| document::kind_of(node).ends_with("VIPConfig")).map(|node| node.get("name"));
+    let mut addresses = legacy_vips(documents).map(|vip| vip.get("ip")).chain(named);
+    addresses.any(|address| address.and_then(Node::as_text).and_then(|text| text.parse().ok()) == Some(vip))
+}
+
+/// Neither form gives the link an address or DHCP, so the address from cloud-init stays as it is.
+fn vip_patch(vip: IpAddr, contract: Minor) -> serde_json::Value {
+    if contract < VIP_DOCUMENT_SINCE {
+        json!({"machine": {"network": {"interfaces": [{"interface": LINK, "vip": {"ip": vip}}]}}})
+    } else {
+        json!({"apiVersion": "v1alpha1", "kind": "Layer2VIPConfig", "name": vip, "link": LINK})
+    }
+}
+
+fn install_patch(inputs: &Inputs) -> serde_json::Value {
+    if inputs.contract < MANY_DOCUMENTS_SINCE {
+        json!({"machine": {"install": {"disk": inputs.install_disk, "wipe": false}}})
+    } else {
+        let provisioning =
+            json!({"diskSelector": {"match": generate::disk_selector(&inputs.install_disk)}, "wipe": false});
+        json!({"apiVersion": "v1alpha1", "kind": INSTALL_KIND, "provisioning": provisioning})
+    }
+}
