@@ -85,13 +85,13 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn documents(&mut self, id: &Id, live: Option<&Node>, wanted: Option<&Node>) {
-        let place = if id.kind() == LEGACY { String::new() } else { id.kind().to_owned() };
-        let path =
-            if id.name.is_empty() { place.clone() } else { format!("{place}/{}", self.redactor.label(&id.name)) };
-        let at = Position { path, place, is_new: live.is_none() };
         let [shown_live, shown_wanted] = [live, wanted].map(|side| side.map(|node| self.redactor.document(node)));
         let side = |real, shown| Option::zip(real, shown).map(|(real, shown)| Side { real, shown });
         let (live, wanted) = (side(live, shown_live.as_ref()), side(wanted, shown_wanted.as_ref()));
+        let place = if id.kind() == LEGACY { String::new() } else { id.kind().to_owned() };
+        let name = wanted.or(live).and_then(|side| side.get("name"));
+        let path = name.map_or(place.clone(), |name| format!("{place}/{}", name.text()));
+        let at = Position { path, place, is_new: live.is_none() };
         let before = self.found.len();
         for key in keys(live, wanted) {
             if (live.is_some() && wanted.is_some()) || !(HEADER.contains(&key) || key == "name") {

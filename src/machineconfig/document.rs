@@ -1,7 +1,5 @@
 //! Telling the documents of a config apart, and reaching into them.
 
-use std::fmt;
-
 use super::schema::{self, Dialect, Type};
 use crate::problem::Problem;
 use crate::yaml::{Map, Node, Value};
@@ -25,12 +23,6 @@ impl Id {
 
     pub fn kind(&self) -> &str {
         self.kind.as_deref().unwrap_or(LEGACY)
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.name.is_empty() { f.write_str(self.kind()) } else { write!(f, "{}/{}", self.kind(), self.name) }
     }
 }
 

@@ -105,14 +105,11 @@ impl Values<'_> {
 
     fn get(&self, name: &str) -> Node {
         let Inputs { endpoint, kubernetes, install_disk, .. } = self.inputs;
-        let is_ipv6 = endpoint.contains('[');
         Node::string(match (name, name.split_once('.')) {
             ("role", _) => self.inputs.role.to_string(),
             ("name", _) => self.inputs.cluster_name.clone(),
             ("endpoint", _) => endpoint.clone(),
             ("host", _) => host(endpoint),
-            ("pods", _) => if is_ipv6 { "fc00:db8:10::/56" } else { "10.244.0.0/16" }.to_owned(),
-            ("services", _) => if is_ipv6 { "fc00:db8:20::/112" } else { "10.96.0.0/12" }.to_owned(),
             ("disk", _) => install_disk.clone(),
             ("selector", _) => disk_selector(install_disk),
             ("installer", _) => self.inputs.installer_image.clone(),

@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::document::{self, HEADER, Id};
+use super::document::{self, HEADER};
 use super::schema::{self, Dialect, Type};
 use crate::yaml::{Kind, Node, Value};
 
-pub const REDACTED: &str = "(redacted)";
+const REDACTED: &str = "(redacted)";
 /// A shorter secret is hidden only where it is the whole value: `a` is in most texts.
 const SHORTEST_SOUGHT: usize = 6;
 
@@ -23,7 +23,7 @@ static TELLING_TEXT: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a constant pattern")
 });
 
-/// A document's id, then the keys down to a value. List positions are left out, so a place covers every item.
+/// A kind, then the keys down to a value. It has no name or list position: a live config may differ in either.
 pub type Place = Vec<String>;
 
 /// What is secret in one config besides the fields that always are.
@@ -79,9 +79,8 @@ fn is_header(place: &[String]) -> bool {
 pub struct Redactor<'a>(pub &'a [&'a Secrecy]);
 
 impl Redactor<'_> {
-    /// A key or a name.
-    pub fn label<'t>(&self, text: &'t str) -> &'t str {
-        if self.0.iter().any(|secrecy| secrecy.holds(text)) || TELLING_TEXT.is_match(text) { REDACTED } else { text }
+    fn hides(&self, text: &str) -> bool {
+        self.0.iter().any(|secrecy| secrecy.holds(text)) || TELLING_TEXT.is_match(text)
     }
 
     /// A document of the same shape, to be shown.
@@ -89,7 +88,7 @@ impl Redactor<'_> {
         let of = document::type_of(document, Dialect::NEWEST);
         // Nothing says which parts of an unknown kind are harmless.
         let is_unknown = matches!(of, Type::Object);
-        self.node(&of, document, &mut vec![Id::of(document).to_string()], is_unknown)
+        self.node(&of, document, &mut vec![document::kind_of(document).to_owned()], is_unknown)
     }
 
     fn node(&self, of: &Type, node: &Node, place: &mut Place, hidden: bool) -> Node {
@@ -114,7 +113,7 @@ impl Redactor<'_> {
                 Value::Map(entries.collect()).into()
             }
             Value::Scalar(scalar) if scalar.text().is_empty() => node.clone(),
-            Value::Scalar(scalar) if hidden || self.label(scalar.text()) == REDACTED => Node::string(REDACTED),
+            Value::Scalar(scalar) if hidden || self.hides(scalar.text()) => Node::string(REDACTED),
             Value::Scalar(_) => node.clone(),
         }
     }

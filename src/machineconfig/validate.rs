@@ -155,7 +155,7 @@ impl Check<'_> {
             let (field, name) = (path.join("."), kind.name);
             let is_patched = self.patches.iter().any(|patch| patch.place_of(&Id::of(self.legacy), path).is_some());
             let hint = if is_patched {
-                format!("move the setting into a `{name}` document")
+                format!("move the setting into the `{name}` document")
             } else {
                 format!("use `{field}` instead, or remove it with `$patch: delete`")
             };

@@ -97,6 +97,8 @@ impl Deletion {
         let Some((key, rest)) = path.split_first() else { return self.remove_item(of, node, dialect) };
         let map = node.as_map_mut()?;
         let (inner, is_field) = match of.pointee() {
+            // Talos reads a certificate and its key as one value.
+            Type::Record("Certificate" | "Key" | "CertificateAndKey") => return None,
             Type::Record(name) => match schema::record(name).field(key, dialect) {
                 Some(field) => (&field.of, true),
                 None => (&Type::Object, false),

@@ -86,7 +86,9 @@ impl<'a> Operation<'a> {
                 return reach(document, &self.path).map(|node| *node = given()).ok_or_else(|| missing(&self.path));
             }
             Verb::Test => {
-                let holds = reach(document, &self.path).map_or(given().is_null(), |node| *node == given());
+                let in_map =
+                    reach(document, &self.path[..self.path.len() - 1]).is_some_and(|node| node.as_map().is_some());
+                let holds = reach(document, &self.path).map_or(in_map && given().is_null(), |node| *node == given());
                 return holds
                     .then_some(())
                     .ok_or_else(|| Problem::new(format!("the test of `/{}` failed", self.path.join("/"))));

@@ -164,6 +164,10 @@ static URL: LazyLock<Regex> = LazyLock::new(|| {
 /// Go merges a URL part by part, so a path or query that the new one lacks stays.
 fn merge_urls(old: &str, new: &str) -> String {
     let (Some(old_parts), Some(new_parts)) = (URL.captures(old), URL.captures(new)) else { return new.to_owned() };
-    let parts = new_parts.iter().zip(old_parts.iter()).skip(1);
-    parts.filter_map(|(new, old)| new.filter(|part| !part.is_empty()).or(old)).map(|part| part.as_str()).collect()
+    let part = |index| {
+        new_parts.get(index).filter(|part| !part.is_empty()).or(old_parts.get(index)).map_or("", |part| part.as_str())
+    };
+    let [scheme, slashes, user, host, path, query, fragment] = [1, 2, 3, 4, 5, 6, 7].map(part);
+    let root = if host.is_empty() || path.is_empty() || path.starts_with('/') { "" } else { "/" };
+    [scheme, slashes, user, host, root, path, query, fragment].concat()
 }

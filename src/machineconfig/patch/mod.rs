@@ -84,7 +84,7 @@ impl Patch {
             }
             None => {
                 for (written, filled) in self.documents.iter().zip(&resolved.documents) {
-                    secrecy.note(&mut vec![Id::of(filled).to_string()], written, filled, &is_secret);
+                    secrecy.note(&mut vec![document::kind_of(filled).to_owned()], written, filled, &is_secret);
                 }
             }
         }
@@ -186,6 +186,9 @@ pub fn merge_like_talosctl(
     patches: &[Patch],
     release: Option<Minor>,
 ) -> Result<(Vec<Node>, Vec<Problem>), Problems> {
+    if documents.is_empty() {
+        return Err(Problem::new("is empty").in_file(base_file).into());
+    }
     let reads_base = |release: &Minor| Draft::new(&documents, Dialect::of(*release)).is_ok();
     let mut known = (OLDEST_TOOLS.minor..=NEWEST_KNOWN.minor).map(Minor::v1);
     let talos = release.or_else(|| known.find(reads_base)).unwrap_or(NEWEST_KNOWN);

@@ -29,16 +29,18 @@ pub enum Format {
     Share,
     Size,
     Socket,
+    /// A routing table.
+    Table,
     Url,
 }
 
-const FORMATS: [(&str, Format, &str); 14] = [
+const FORMATS: [(&str, Format, &str); 15] = [
     ("address", Format::Address, "an IP address"),
     ("base64", Format::Base64, "base64"),
     ("bytecount", Format::ByteCount, "a size such as 10GB"),
     ("duration", Format::Duration, "a duration such as 90s or 1h30m"),
     ("expression", Format::Expression, "an expression"),
-    ("mac", Format::Mac, "a hardware address"),
+    ("mac", Format::Mac, "hex digits in pairs, such as 2e:3c:4d:5e:6f:70"),
     ("manifest", Format::Manifest, "text"),
     ("mode", Format::Mode, "a file mode such as 0o644, without quotes"),
     ("ports", Format::Ports, "a port, or a range such as 2379-2380"),
@@ -46,6 +48,7 @@ const FORMATS: [(&str, Format, &str); 14] = [
     ("share", Format::Share, "a size such as 10GiB, or a percentage"),
     ("size", Format::Size, "a size such as 10GiB"),
     ("socket", Format::Socket, "an IP address and a port"),
+    ("table", Format::Table, "a routing table: 1 to 252, default, main or local"),
     ("url", Format::Url, "a URL"),
 ];
 
@@ -61,6 +64,7 @@ impl Format {
     pub fn zero(self) -> Node {
         match self {
             Self::Duration => Node::string("0s"),
+            Self::Table => Node::string("unspec"),
             Self::ByteCount => Node::string("0 B"),
             Self::Mode => Scalar::plain("0o0").into(),
             _ => Node::string(""),
@@ -75,6 +79,12 @@ impl Format {
             Self::Ports => return ports(scalar),
             Self::ByteCount => return bytes(text).map(byte_count),
             Self::Duration => duration_text(nanoseconds(text)?),
+            Self::Table => {
+                let is_number =
+                    text.parse().is_ok_and(|number: u8| (1..=252).contains(&number) && number.to_string() == text);
+                Some(text.to_lowercase())
+                    .filter(|name| is_number || ["unspec", "default", "main", "local"].contains(&name.as_str()))?
+            }
             _ if text.is_empty() => String::new(),
             Self::Address => text.parse::<IpAddr>().ok()?.to_string(),
             Self::Prefix => text.parse::<IpNet>().ok()?.to_string(),
@@ -84,7 +94,7 @@ impl Format {
                 BASE64_STANDARD.encode(Zeroizing::new(BASE64_STANDARD.decode(&joined).ok()?))
             }
             Self::Mac => {
-                let octets = hex::decode(text.replace([':', '-', '.'], "")).ok()?;
+                let octets = hex::decode(text.replace(':', "")).ok()?;
                 octets.iter().map(|octet| format!("{octet:02x}")).collect::<Vec<_>>().join(":")
             }
             Self::Manifest => text.trim_start_matches(['\t', '\n', '\x0b', '\x0c', '\r']).to_owned(),

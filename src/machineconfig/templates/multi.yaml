@@ -63,8 +63,8 @@ defaultRuntimeSeccompProfileEnabled: true
 ---
 kind: KubeNetworkConfig
 dnsDomain: cluster.local
-podSubnets: [$pods]
-serviceSubnets: [$services]
+podSubnets: [10.244.0.0/16]
+serviceSubnets: [10.96.0.0/12]
 ---
 when: {role: controlplane}
 kind: KubeAPIServerCAConfig

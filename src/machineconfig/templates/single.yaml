@@ -20,7 +20,7 @@ cluster:
   secret: $cluster.secret
   controlPlane: {endpoint: $endpoint}
   clusterName: $name
-  network: {dnsDomain: cluster.local, podSubnets: [$pods], serviceSubnets: [$services]}
+  network: {dnsDomain: cluster.local, podSubnets: [10.244.0.0/16], serviceSubnets: [10.96.0.0/12]}
   token: $secrets.bootstraptoken
   ca: {crt: $certs.k8s.crt}
   discovery:

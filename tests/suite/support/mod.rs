@@ -1,3 +1,4 @@
 //! What the tests share.
 
+pub mod configs;
 pub mod programs;

@@ -1,0 +1,187 @@
+//! Comparing by meaning, and what a difference may show.
+
+use std::collections::BTreeMap;
+
+use kedge::machineconfig::Effect::{Immediate, Network, Reboot};
+use kedge::machineconfig::{self, Bundle, Config, Patch, ServiceAccountKey};
+use kedge::model::Minor;
+use kedge::model::Role::{ControlPlane, Worker};
+use kedge::yaml::{Node, Value};
+
+use crate::support::configs::{CONTRACTS, config, inputs, parsed, render_with, text};
+
+fn live(text: &str) -> Config {
+    Config::parse(text.as_bytes()).unwrap()
+}
+
+fn reverse_keys(node: &mut Node) {
+    if let Value::Map(map) = &mut node.value {
+        map.reverse();
+        map.values_mut().for_each(reverse_keys);
+    }
+}
+
+#[test]
+fn r22_comments_layout_and_order_are_no_difference() {
+    for contract in CONTRACTS {
+        let wanted = config(contract, ControlPlane, &[]);
+        let mut documents = parsed(&text(&wanted));
+        documents.iter_mut().for_each(reverse_keys);
+        let rewritten: String =
+            documents.iter().rev().map(|node| format!("---\n# a comment\n{}\n", node.expose_json())).collect();
+        assert_eq!(wanted.diff(&live(&rewritten), Minor::v1(contract)), []);
+        assert_eq!(wanted.digest(), live(&rewritten).digest());
+    }
+}
+
+#[test]
+fn r22_spellings_of_one_value_are_equal_but_absent_is_not_false() {
+    let same = |a: &str, b: &str| {
+        let (a, b) = (live(&format!("machine: {a}")), live(&format!("machine: {b}")));
+        assert_eq!(a.diff(&b, Minor::v1(12)).is_empty(), a.digest() == b.digest());
+        a == b
+    };
+    assert!(same("{time: {bootTimeout: 90s, servers: []}}", "{time: {bootTimeout: 1m30s}, certSANs: []}"));
+    assert!(same(
+        "{sysctls: {a: 1}, files: [{permissions: 0o644}]}",
+        "{sysctls: {a: '1'}, files: [{permissions: 420}]}"
+    ));
+    assert!(!same("{time: {disabled: false}}", "{time: {}}"));
+    assert!(!same("{time: {}}", "{}"));
+    assert!(!same("{certSANs: [a, b]}", "{certSANs: [b, a]}"));
+    assert!(!same("{kubelet: {extraConfig: {a: 1}}}", "{kubelet: {extraConfig: {a: '1'}}}"));
+    assert!(!same("{novel: 1}", "{novel: 2}"));
+}
+
+#[test]
+fn differences_are_listed_by_field() {
+    let before = config(
+        12,
+        Worker,
+        &[
+            "machine: {nodeLabels: {zone: a}, certSANs: [x], network: {interfaces: [{interface: eth0, mtu: 1500}]}}",
+            "{apiVersion: v1alpha1, kind: DummyLinkConfig, name: old}",
+        ],
+    );
+    let after = config(
+        12,
+        Worker,
+        &[
+            "machine: {nodeLabels: {zone: b, rack: ''}, certSANs: [x, y], network: {interfaces: [{interface: eth0}]}}",
+            "machine: {files: [{path: /var/a, content: hello, op: create, permissions: 0o644}]}",
+            "{apiVersion: v1alpha1, kind: LinkConfig, name: eth1, mtu: 9000}",
+        ],
+    );
+    let lines = after.diff(&before, Minor::v1(12)).into_iter().map(|found| {
+        let side = |side: Option<String>| side.unwrap_or("-".into());
+        format!("{}: {} → {} ({:?})\n", found.path, side(found.live), side(found.wanted), found.effect)
+    });
+    insta::assert_snapshot!(lines.collect::<String>());
+}
+
+#[test]
+fn the_effect_depends_on_the_running_release() {
+    let modules = |list| format!("machine: {{kernel: {{modules: {list}}}}}");
+    let cases = [
+        ("machine: {}".into(), "machine: {nodeLabels: {a: b}}".into(), [Immediate, Immediate]),
+        ("machine: {}".into(), "machine: {features: {kubePrism: {port: 1}}}".into(), [Immediate, Immediate]),
+        ("machine: {}".into(), "machine: {sysctls: {net.ipv4.ip_forward: 0}}".into(), [Network, Network]),
+        ("machine: {}".into(), "machine: {env: {A: b}}".into(), [Reboot, Reboot]),
+        ("machine: {}".into(), "machine: {udev: {rules: [a]}}".into(), [Reboot, Immediate]),
+        ("cluster: {}".into(), "cluster: {etcd: {extraArgs: {a: b}}}".into(), [Immediate, Reboot]),
+        (modules("[{name: a}]"), modules("[{name: a}, {name: b}]"), [Immediate, Immediate]),
+        (modules("[{name: a}, {name: b}]"), modules("[{name: a}]"), [Immediate, Reboot]),
+        (modules("[{name: a}]"), modules("[{name: a, parameters: [x]}]"), [Immediate, Reboot]),
+    ];
+    for (before, after, expected) in cases {
+        let effect =
+            |running| live(&after).diff(&live(&before), Minor::v1(running)).iter().map(|found| found.effect).max();
+        assert_eq!([effect(13), effect(14)], expected.map(Some), "{after}");
+    }
+}
+
+fn scalars(node: &Node) -> Vec<String> {
+    match &node.value {
+        Value::Scalar(scalar) => vec![scalar.text().to_owned()],
+        Value::List(items) => items.iter().flat_map(scalars).collect(),
+        Value::Map(map) => map.values().flat_map(scalars).collect(),
+    }
+}
+
+#[test]
+fn r23_nothing_of_a_bundle_is_shown_on_either_side() {
+    let bundles = [(); 2].map(|()| Bundle::generate(chrono::Utc::now(), ServiceAccountKey::P256));
+    for contract in [12, 14] {
+        let [one, other] =
+            bundles.each_ref().map(|bundle| render_with(&inputs(contract, ControlPlane), bundle, &[]).unwrap().config);
+        let differences = one.diff(&live(&text(&other)), Minor::v1(contract));
+        assert!(differences.len() >= 14);
+        assert!(
+            differences
+                .iter()
+                .flat_map(|found| [&found.live, &found.wanted])
+                .all(|side| side.as_deref() == Some("(redacted)"))
+        );
+        let shown = format!("{} {one:?} {bundles:?} {:?}", one.redacted(), one.identity());
+        assert!(!shown.contains("BEGIN") && shown.contains("kube-apiserver:v1.32.5"));
+        assert!(scalars(&bundles[0].to_node()).iter().all(|secret| !shown.contains(secret)));
+    }
+}
+
+#[test]
+fn r23_secrets_in_patches_are_hidden_before_and_after_they_change() {
+    let rendered = |marker: &str, port: u32| {
+        let plain = "machine: {nodeLabels: {open: visible, a: 'x-${kedge:secret:s}'}, certSANs: ['${kedge:secret:s}']}";
+        let encrypted = format!(
+            "machine: {{nodeAnnotations: {{b: {marker}-2}}, features: {{kubePrism: {{port: {port}}}}}}}\n---\n\
+             {{apiVersion: v1alpha1, kind: RegistryMirrorConfig, name: {marker}-3, endpoints: [{{url: 'https://{marker}-4'}}]}}"
+        );
+        let operations = format!("[{{op: add, path: /machine/sysctls, value: {{c: {marker}-5}}}}]");
+        let patch = |text: &str| Patch::new("p.yaml", parsed(text)).unwrap();
+        let patches = [patch(&operations).secret(), patch(plain), patch(&encrypted).secret()];
+        let secrets = BTreeMap::from([("s".to_owned(), format!("{marker}-1").into())]);
+        let inputs = machineconfig::Inputs { talos: inputs(12, Worker).talos, ..inputs(11, Worker) };
+        machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches.each_ref(), &secrets).unwrap().config
+    };
+    let (old, new) = (rendered("MARKER-old", 41111), rendered("MARKER-new", 42222));
+    let differences = new.diff(&live(&text(&old)), Minor::v1(12));
+    let shown = format!("{differences:#?} {}", new.with_installer_image("other").redacted());
+    assert!(differences.len() >= 6 && shown.contains("visible"), "{shown}");
+    assert!(["MARKER", "41111", "42222"].iter().all(|secret| !shown.contains(secret)), "{shown}");
+}
+
+#[test]
+fn r23_what_only_the_live_config_has_is_hidden_if_it_could_be_secret() {
+    let found = live(
+        "
+machine:
+  env: {A: MARKER}
+  files: [{content: MARKER}]
+  novel: MARKER
+  kubelet: {extraArgs: {api-token: MARKER}}
+  install: {extraKernelArgs: ['siderolink.api=https://a.example?jointoken=MARKER']}
+  registries: {config: {a.example: {auth: {password: MARKER}}}, mirrors: {b: {endpoints: ['https://u:MARKER@b.example']}}}
+cluster: {inlineManifests: [{name: a, contents: MARKER}]}
+---
+{apiVersion: v1alpha1, kind: Novel, anything: [MARKER]}
+---
+{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: a, environment: [A=MARKER]}",
+    );
+    let shown = format!("{:#?} {}", config(12, Worker, &[]).diff(&found, Minor::v1(12)), found.redacted());
+    assert!(!shown.contains("MARKER") && shown.contains("Novel.anything"), "{shown}");
+}
+
+#[test]
+fn r23_errors_never_quote_a_value() {
+    let patches = [
+        "machine: {features: {kubePrism: {port: MARKER}}, ca: {crt: MARKER!}, type: MARKER}",
+        "machine: {files: [{path: MARKER, $patch: delete}]}",
+        "machine: {env: {A: '${kedge:MARKER}'}}",
+        "{apiVersion: v1alpha1, kind: UserVolumeConfig, name: MARKER}",
+        "[{op: MARKER, path: /a}]",
+    ];
+    for patch in patches {
+        let problems = render_with(&inputs(12, Worker), &Bundle::placeholder(), &[patch]).unwrap_err();
+        assert!(!problems.to_string().contains("MARKER"), "{problems}");
+    }
+}

@@ -1,0 +1,6 @@
+mod diff;
+mod mistakes;
+mod patch;
+mod pki;
+mod render;
+mod schematic;
