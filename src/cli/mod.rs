@@ -2,6 +2,7 @@
 
 mod output;
 mod sim;
+mod patch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,6 +36,8 @@ enum Command {
     /// Simulate Proxmox VE, Talos and Kubernetes on loopback
     #[command(subcommand)]
     Sim(sim::Command),
+    /// Merge patches into a machine config, as `talosctl machineconfig patch` does
+    Patch(patch::Arguments),
 }
 
 /// A command's exit code, or what to tell the user before exiting with 1.
@@ -63,5 +66,6 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command, global: &Global) -> Outcome {
     match command {
         Command::Sim(command) => sim::run(command, global).await,
+        Command::Patch(arguments) => patch::run(arguments, global),
     }
 }

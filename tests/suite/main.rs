@@ -3,5 +3,6 @@
 mod guests;
 mod interop;
 mod sim_proxmox;
+mod machineconfig;
 mod support;
 mod yaml;
