@@ -1,6 +1,7 @@
 //! One file per command, and no logic.
 
 mod output;
+mod secret;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,7 +31,11 @@ struct Global {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Read and write SOPS files
+    #[command(subcommand)]
+    Secret(secret::Command),
+}
 
 /// A command's exit code, or what to tell the user before exiting with 1.
 type Outcome = Result<ExitCode, Problems>;
@@ -56,5 +61,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Command, global: &Global) -> Outcome {
-    match command {}
+    match command {
+        Command::Secret(command) => secret::run(command, global),
+    }
 }

@@ -1,1 +1,131 @@
 //! Where the site comes from: a Git remote, a local repository or a working tree, and the age keys.
+
+mod commit;
+mod config;
+mod files;
+mod keys;
+mod known_hosts;
+mod mirror;
+mod secret_file;
+mod signature;
+mod transport;
+mod watch;
+mod working_tree;
+
+pub use commit::commit_all;
+pub use config::{AllowedSigners, SourceConfig};
+pub use keys::{find_keys, keys_from};
+pub use secret_file::SecretFile;
+pub use working_tree::working_tree;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use crate::model::Tree;
+use crate::problem::Problem;
+use mirror::Mirror;
+use watch::Watch;
+
+/// libgit2 cannot be interrupted while it waits, so a fetch that timed out keeps its thread until the socket closes.
+const MAX_UNFINISHED_FETCHES: usize = 64;
+
+/// The site at one commit.
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    pub commit: String,
+    /// The commit's subject, on one line.
+    pub summary: String,
+    pub tree: Arc<Tree>,
+}
+
+/// One branch of one repository, and its clone in the state directory.
+pub struct Source {
+    mirror: Arc<Mirror>,
+    watch: Arc<Watch>,
+    one_at_a_time: Mutex<()>,
+    threads: Arc<Semaphore>,
+}
+
+impl Source {
+    /// Checks the settings. Nothing is fetched yet.
+    pub fn new(config: SourceConfig, state_dir: &Path) -> Result<Self, Problem> {
+        let location = config.check()?;
+        Ok(Self {
+            watch: Arc::new(Watch::start(&config, &location)),
+            mirror: Arc::new(Mirror::new(config, location, state_dir)),
+            one_at_a_time: Mutex::new(()),
+            threads: Arc::new(Semaphore::new(MAX_UNFINISHED_FETCHES)),
+        })
+    }
+
+    /// The head of the branch, if the allowed signers signed it.
+    pub async fn fetch(&self) -> Result<Snapshot, Problem> {
+        let _turn = self.one_at_a_time.lock().await;
+        self.watch.restart_poll();
+        let thread = self.threads.clone().try_acquire_owned().map_err(|_| {
+            let cause = format!("{MAX_UNFINISHED_FETCHES} earlier fetches still hang");
+            self.mirror.cannot_fetch(cause).hint("mend the Git server, then restart kedge")
+        })?;
+        let abandoned = CancellationToken::new();
+        let _abandon_on_return = abandoned.clone().drop_guard();
+        let watch = self.watch.clone();
+        let fetch = self.blocking(move |mirror| {
+            let _thread = thread;
+            watch.renew();
+            mirror.fetch(&abandoned)
+        });
+        let limit = self.mirror.config.timeout;
+        tokio::time::timeout(limit, fetch).await.unwrap_or_else(|_| {
+            let problem = self.mirror.cannot_fetch(format!("timed out after {}", humantime::format_duration(limit)));
+            Err(problem.hint("check the Git server, or raise `source.timeout` for a large repository"))
+        })
+    }
+
+    /// A commit that was fetched before, read without the network.
+    pub async fn at(&self, commit: &str) -> Result<Snapshot, Problem> {
+        let commit = commit.to_owned();
+        self.blocking(move |mirror| mirror.at(&commit)).await
+    }
+
+    /// Whether `older` is `newer` or one of its ancestors. If not, history was rewritten.
+    pub async fn descends(&self, newer: &str, older: &str) -> Result<bool, Problem> {
+        let (newer, older) = (newer.to_owned(), older.to_owned());
+        self.blocking(move |mirror| mirror.descends(&newer, &older)).await
+    }
+
+    /// Returns when a fetch is worthwhile. Cancelling it neither loses a change nor delays the next poll.
+    pub async fn changed(&self) {
+        self.watch.changed().await;
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Mirror) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let mirror = self.mirror.clone();
+        let outcome = tokio::task::spawn_blocking(move || work(&mirror)).await;
+        outcome.unwrap_or_else(|error| Err(Problem::new(format!("reading Git stopped: {error}"))))
+    }
+}
+
+fn cannot(verb: &str, path: &Path, error: impl std::fmt::Display) -> Problem {
+    Problem::new(format!("cannot be {verb}: {error}")).in_file(path.display())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Problem> {
+    std::fs::read(path).map_err(|error| cannot("read", path, error))
+}
+
+/// For files that may hold a key or a token.
+fn read_text(path: &Path) -> Result<zeroize::Zeroizing<String>, Problem> {
+    let bytes = zeroize::Zeroizing::new(read(path)?);
+    Ok(crate::yaml::text(&bytes).map_err(|problem| problem.in_file(path.display()))?.to_owned().into())
+}
+
+/// Text from a repository or a server, made fit for one line of a log.
+fn one_line(text: &str) -> String {
+    text.trim().chars().take(300).map(|character| if character.is_control() { ' ' } else { character }).collect()
+}

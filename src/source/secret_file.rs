@@ -1,0 +1,132 @@
+//! A SOPS file of the working tree, for the `secret` commands. Only ciphertext is ever written.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use super::{cannot, find_keys, read};
+use crate::clock::Clock;
+use crate::problem::Problem;
+use crate::sops::{self, Creation, Draft};
+use crate::yaml::{Node, Scalar};
+
+const CONFIG: &str = ".sops.yaml";
+
+pub struct SecretFile {
+    /// As the user wrote it.
+    pub name: String,
+    path: PathBuf,
+}
+
+impl SecretFile {
+    pub fn new(site: &Path, name: &Path) -> Result<Self, Problem> {
+        let mut path = site.canonicalize().map_err(|error| cannot("read", site, error))?;
+        for part in name.components() {
+            if part == Component::ParentDir {
+                path.pop();
+            } else {
+                path.push(part);
+            }
+        }
+        Ok(Self { name: name.display().to_string(), path })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.symlink_metadata().is_ok()
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>, Problem> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(&self.path).and_then(|file| file.take(sops::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+        read.map_err(|error| cannot("read", self.name.as_ref(), error))?;
+        Ok(bytes)
+    }
+
+    /// Sets the value at `keys`, making the file if there is none. Says whether a value was replaced.
+    pub fn set(&self, keys: &[&str], value: Scalar, may_replace: bool) -> Result<bool, Problem> {
+        let _lock = self.lock()?;
+        let exists = self.exists();
+        let mut draft = if exists {
+            sops::edit(&self.name, &self.read()?, &find_keys()?)?
+        } else {
+            sops::create(&self.name, &[], &self.creation()?)?
+        };
+        let replaced = draft.set(keys, value).map_err(|problem| problem.in_file(&self.name))?;
+        if replaced && !may_replace {
+            let problem = Problem::new(format!("already has a value for `{}`", keys.join("."))).in_file(&self.name);
+            return Err(problem.hint("give --replace to overwrite it"));
+        }
+        self.write(draft, |_| false, exists)?;
+        Ok(replaced)
+    }
+
+    /// Never overwrites. `is_public` names the values that `.sops.yaml` may leave unencrypted.
+    pub fn create(&self, document: Node, is_public: fn(&str) -> bool) -> Result<(), Problem> {
+        self.write(sops::create(&self.name, &[document], &self.creation()?)?, is_public, false)
+    }
+
+    /// Two commands that change one file must take turns, or one's value would be lost.
+    fn lock(&self) -> Result<File, Problem> {
+        let lock = || {
+            fs::create_dir_all(folder(&self.path))?;
+            let folder = File::open(folder(&self.target()))?;
+            folder.lock().map(|()| folder)
+        };
+        lock().map_err(|error| cannot("written", self.name.as_ref(), error))
+    }
+
+    /// A link is written through, not replaced.
+    fn target(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+    }
+
+    /// By the nearest `.sops.yaml` above the file.
+    fn creation(&self) -> Result<Creation, Problem> {
+        let Some(base) = self.path.ancestors().skip(1).find(|folder| folder.join(CONFIG).is_file()) else {
+            return Err(Problem::new(format!("is new, and no {CONFIG} says whom to encrypt it to"))
+                .in_file(&self.name)
+                .hint(format!(
+                    "write `creation_rules: [{{age: YOUR_PUBLIC_KEY}}]` in {CONFIG} at the root of the site"
+                )));
+        };
+        let (config, relative) = (base.join(CONFIG), self.path.strip_prefix(base).unwrap_or(&self.path));
+        Creation::from_config(&read(&config)?, &relative.to_string_lossy())
+            .map_err(|error| error.in_file(config.display()))
+    }
+
+    fn write(&self, draft: Draft, is_public: fn(&str) -> bool, replace: bool) -> Result<(), Problem> {
+        let (text, clear) = draft.seal(Clock::System.now()).map_err(|problem| problem.in_file(&self.name))?;
+        if let Some(key) = clear.iter().find(|key| !is_public(key)) {
+            return Err(Problem::new(format!(
+                "is not written: its suffix or regex rule would leave `{key}` unencrypted"
+            ))
+            .in_file(&self.name)
+            .hint(format!("use a key that the rule encrypts, or a file with another rule in {CONFIG}")));
+        }
+        write_atomically(&self.target(), &text, replace).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Problem::new("exists already").in_file(&self.name),
+            _ => cannot("written", self.name.as_ref(), error),
+        })
+    }
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn write_atomically(path: &Path, text: &str, replace: bool) -> io::Result<()> {
+    fs::create_dir_all(folder(path))?;
+    let mut file = tempfile::NamedTempFile::new_in(folder(path))?;
+    file.write_all(text.as_bytes())?;
+    if replace {
+        file.as_file().set_permissions(path.metadata()?.permissions())?;
+    }
+    file.as_file().sync_all()?;
+    if replace {
+        file.persist(path)?
+    } else {
+        file.persist_noclobber(path)?
+    };
+    File::open(folder(path))?.sync_all()
+}
