@@ -74,7 +74,10 @@ impl Mirror {
             if let Err(error) = self.repack(&clone) {
                 tracing::debug!(%error, "cannot merge the clone's packs");
             }
-            self.snapshot(&self.open()?, head)
+            // Damage further back than the head must show here, where it can be mended, and not in `descends`.
+            let clone = self.open()?;
+            history(&clone, head)?.try_for_each(|id| id.map(drop))?;
+            self.snapshot(&clone, head)
         };
         let outcome = match update() {
             Err(Failure::Damage(error)) if !abandoned.is_cancelled() => self.clone_again(&error, abandoned),
@@ -136,9 +139,7 @@ impl Mirror {
         let older = commit_id(older)?;
         self.offline(newer, |clone, newer| {
             // `older` itself need not be in the clone: one made after a rewrite never had it.
-            let mut history = clone.revwalk()?;
-            history.push(newer)?;
-            Ok(history.find(|id| !matches!(id, Ok(id) if *id != older)).transpose()?.is_some())
+            Ok(history(clone, newer)?.find(|id| !matches!(id, Ok(id) if *id != older)).transpose()?.is_some())
         })
     }
 
@@ -178,6 +179,12 @@ impl Mirror {
 fn commit_id(text: &str) -> Result<Oid, Problem> {
     let id = text.parse().ok().filter(|_| text.len() == 40);
     id.ok_or_else(|| Problem::new(format!("`{}` is not a full commit id", one_line(text))))
+}
+
+fn history(clone: &Repository, head: Oid) -> Result<git2::Revwalk<'_>, git2::Error> {
+    let mut history = clone.revwalk()?;
+    history.push(head)?;
+    Ok(history)
 }
 
 fn files(clone: &Repository, root: Oid) -> Result<Tree, Failure> {

@@ -1,3 +1,4 @@
 //! What the tests share.
 
 pub mod programs;
+pub mod secrets;
