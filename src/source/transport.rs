@@ -99,9 +99,11 @@ impl Session<'_> {
             return Problem { hint: refusal.hint.clone(), ..cannot_fetch(self.config, refusal.headline()) };
         }
         let problem = cannot_fetch(self.config, one_line(error.message()));
-        match (error.code(), self.location) {
-            (ErrorCode::Certificate, Location::Ssh { .. }) => problem.hint("list its keys in `source.knownHostsFile`"),
-            (ErrorCode::Certificate, _) => problem.hint("name the server's CA in `source.caFile`"),
+        match (error.class(), error.code()) {
+            (ErrorClass::Ssh, ErrorCode::Certificate) => problem.hint("list its keys in `source.knownHostsFile`"),
+            (ErrorClass::Ssl, _) if error.message().contains("certificate") => {
+                problem.hint("if the server has a private CA, name it in `source.caFile`")
+            }
             _ => problem,
         }
     }
@@ -126,6 +128,9 @@ impl Session<'_> {
         }
         let text = read_text(file)?;
         match self.location {
+            Location::Ssh { .. } if !text.contains("PRIVATE KEY-----") => {
+                Err(Problem::new("holds no SSH private key").in_file(file.display()))
+            }
             Location::Ssh { .. } => {
                 let lines: Vec<&str> = text.trim().lines().chain([""]).collect();
                 Cred::ssh_key_from_memory(user, None, &Zeroizing::new(lines.join("\n")), None).map_err(unusable)

@@ -161,7 +161,7 @@ async fn ssh_needs_a_known_host_and_the_right_key() {
     assert_eq!(site.head(&with_key(Some("deploy-rsa"))).await, Ok(second));
 
     site.assert_refused(&with_key(Some("stranger")), "refused the SSH key").await;
-    site.assert_refused(&with_key(Some("deploy.pub")), "deploy.pub").await;
+    site.assert_refused(&with_key(Some("deploy.pub")), "deploy.pub: holds no SSH private key").await;
     site.assert_refused(&with_key(None), "source.sshKeyFile").await;
     site.assert_refused(&json!({"url": url, "sshKeyFile": "deploy"}), "source.knownHostsFile").await;
     for (known, cause) in [
