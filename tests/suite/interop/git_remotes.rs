@@ -61,7 +61,10 @@ async fn serve_https(site: &Arc<GitSite>, names: &[&str]) -> u16 {
     let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
     site.write("ca.pem", ca.pem());
     site.write("leaf.pem", leaf.pem());
-    let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![leaf.into()], key.into());
+    #[expect(deprecated, reason = "ring is the only provider that kedge builds")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let tls = tls.with_no_client_auth().with_single_cert(vec![leaf.into()], key.into());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (site, port) = (site.clone(), listener.local_addr().unwrap().port());

@@ -75,7 +75,9 @@ fn round(seed: u64) -> Result<bool, String> {
     vault.write(file, &edited);
     let reread = verdict(&vault, &["-d", file]).ok_or(format!("sops refuses:\n{edited}"))?;
     // A comment that kedge moved to another map would stay encrypted here.
-    if meaning(file, &reread) != meaning(file, &read(&edited)?) || !lossy(&reread).contains("by kedge") {
+    let sealed_parts = |plain: &[u8]| lossy(plain).matches("ENC[AES").count();
+    let whole = sealed_parts(&reread) <= sealed_parts(&theirs) && lossy(&reread).contains("by kedge");
+    if !whole || meaning(file, &reread) != meaning(file, &read(&edited)?) {
         return Err(format!("sops reads:\n{}\nfrom:\n{edited}\nwhich was:\n{sealed}", lossy(&reread)));
     }
     Ok(true)
