@@ -3,6 +3,7 @@
 mod output;
 mod sim;
 mod patch;
+mod secret;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -38,6 +39,9 @@ enum Command {
     Sim(sim::Command),
     /// Merge patches into a machine config, as `talosctl machineconfig patch` does
     Patch(patch::Arguments),
+    /// Read and write SOPS files
+    #[command(subcommand)]
+    Secret(secret::Command),
 }
 
 /// A command's exit code, or what to tell the user before exiting with 1.
@@ -67,5 +71,6 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
     match command {
         Command::Sim(command) => sim::run(command, global).await,
         Command::Patch(arguments) => patch::run(arguments, global),
+        Command::Secret(command) => secret::run(command, global),
     }
 }

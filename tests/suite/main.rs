@@ -4,5 +4,8 @@ mod guests;
 mod interop;
 mod sim_proxmox;
 mod machineconfig;
+mod secret;
+mod sops;
+mod source;
 mod support;
 mod yaml;

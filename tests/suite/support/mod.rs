@@ -2,3 +2,4 @@
 
 pub mod configs;
 pub mod programs;
+pub mod secrets;
