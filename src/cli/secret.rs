@@ -10,6 +10,8 @@ use serde_json::json;
 use zeroize::Zeroizing;
 
 use super::{Global, Outcome, output};
+use crate::clock::Clock;
+use crate::machineconfig::{Bundle, ServiceAccountKey};
 use crate::problem::Problem;
 use crate::source::{self, SecretFile};
 use crate::yaml::{Kind, Scalar};
@@ -40,6 +42,8 @@ pub enum Command {
         #[arg(long)]
         replace: bool,
     },
+    /// Make a new cluster's Talos secrets bundle, never over one that exists
+    Talos { cluster: String },
 }
 
 #[derive(Args)]
@@ -62,6 +66,7 @@ pub fn run(command: Command, global: &Global) -> Outcome {
         Command::Generate { place, length, replace } => set(&place, global, replace, || {
             Ok(Scalar::new(Alphanumeric.sample_string(&mut rand::rng(), length.into()), Kind::Str))
         })?,
+        Command::Talos { cluster } => talos(&cluster, global)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -98,6 +103,22 @@ fn set(
         output::json(&json!({ "file": file.name, "key": place.key, "replaced": replaced }));
     } else {
         output::print(format!("{} {} in {}\n", if replaced { "Replaced" } else { "Added" }, place.key, file.name));
+    }
+    Ok(())
+}
+
+fn talos(cluster: &str, global: &Global) -> Result<(), Problem> {
+    let file = SecretFile::bundle_of(&global.directory, cluster)?;
+    if file.exists() {
+        let problem = Problem::new("exists already, and a cluster cannot be reached without its bundle");
+        return Err(problem.in_file(&file.name).hint("remove the file only if no cluster was ever built from it"));
+    }
+    let bundle = || Bundle::generate(Clock::System.now(), ServiceAccountKey::Rsa4096).to_node();
+    file.create(bundle, |key| key.ends_with(".crt") || key == "cluster.id")?;
+    if global.json {
+        output::json(&json!({ "file": file.name, "cluster": cluster }));
+    } else {
+        output::print(format!("Wrote the Talos secrets of {cluster} to {}\n", file.name));
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::{cannot, find_keys, read};
 use crate::clock::Clock;
 use crate::problem::Problem;
 use crate::sops::{self, Creation, Draft};
-use crate::yaml::{Node, Scalar};
+use crate::yaml::{self, Node, Scalar};
 
 const CONFIG: &str = ".sops.yaml";
 
@@ -29,6 +29,33 @@ impl SecretFile {
             }
         }
         Ok(Self { name: name.display().to_string(), path })
+    }
+
+    /// Where the cluster's file says that its Talos bundle is, or else the usual place.
+    pub fn bundle_of(site: &Path, cluster: &str) -> Result<Self, Problem> {
+        if cluster.is_empty() || !cluster.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+            let problem = Problem::new(format!("`{}` is not a cluster's name", cluster.escape_debug()));
+            return Err(problem.hint("use the NAME of clusters/NAME.yaml: lower-case letters, digits and hyphens"));
+        }
+        let spec = Self::new(site, format!("clusters/{cluster}.yaml").as_ref())?;
+        let documents = if spec.exists() { spec.documents()? } else { Vec::new() };
+        let named = documents.first().and_then(|document| document.at(&["talos", "secrets"]));
+        let Some(named) = named.filter(|named| !named.is_null()) else {
+            return Self::new(site, format!("secrets/{cluster}.sops.yaml").as_ref());
+        };
+        let inside =
+            |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let outside =
+            || Problem::new("`talos.secrets` must be a path inside the site").in_file(&spec.name).at_line(named.line);
+        Self::new(site, named.as_text().map(Path::new).filter(inside).ok_or_else(outside)?)
+    }
+
+    fn documents(&self) -> Result<Vec<Node>, Problem> {
+        let bytes = self.read()?;
+        if sops::is_encrypted(&self.name, &bytes) {
+            return sops::documents(&self.name, &bytes, &find_keys()?);
+        }
+        yaml::text(&bytes).and_then(yaml::documents).map_err(|problem| problem.in_file(&self.name))
     }
 
     pub fn exists(&self) -> bool {
@@ -62,8 +89,9 @@ impl SecretFile {
     }
 
     /// Never overwrites. `is_public` names the values that `.sops.yaml` may leave unencrypted.
-    pub fn create(&self, document: Node, is_public: fn(&str) -> bool) -> Result<(), Problem> {
-        self.write(sops::create(&self.name, &[document], &self.creation()?)?, is_public, false)
+    pub fn create(&self, document: impl FnOnce() -> Node, is_public: fn(&str) -> bool) -> Result<(), Problem> {
+        let creation = self.creation()?;
+        self.write(sops::create(&self.name, &[document()], &creation)?, is_public, false)
     }
 
     /// Two commands that change one file must take turns, or one's value would be lost.

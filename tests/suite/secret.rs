@@ -144,3 +144,22 @@ fn a_new_file_follows_the_first_rule_that_matches() {
     fs::remove_file(vault.path(".sops.yaml")).unwrap();
     assert_refused(&vault.set("new.yaml", "a", "b"), "no .sops.yaml");
 }
+
+#[test]
+fn talos_writes_one_bundle_where_the_cluster_names_it() {
+    let vault = Vault::new();
+    let talos = |cluster| vault.secret(&["talos", cluster]).run();
+    vault.write("clusters/demo.yaml", "talos:\n  secrets: private/bundle.yaml\n");
+    assert_eq!(talos("demo").stdout, "Wrote the Talos secrets of demo to private/bundle.yaml\n");
+    let sealed = vault.read("private/bundle.yaml");
+    let documents = kedge::sops::documents("bundle.yaml", sealed.as_bytes(), &vault.keys).unwrap();
+    kedge::machineconfig::Bundle::parse(&documents[0]).unwrap();
+    assert_refused(&talos("demo"), "exists already");
+    assert_eq!(vault.read("private/bundle.yaml"), sealed);
+    assert_refused(&talos("../demo"), "not a cluster's name");
+    vault.write("clusters/demo.yaml", "talos:\n  secrets: ../bundle.yaml\n");
+    assert_refused(&talos("demo"), "clusters/demo.yaml:2: `talos.secrets` must be a path inside");
+    vault.rule("encrypted_regex: ^(data|stringData)$");
+    assert_refused(&talos("other"), "would leave `cluster.secret` unencrypted");
+    assert!(!vault.path("secrets/other.sops.yaml").exists());
+}

@@ -181,3 +181,16 @@ fn streams_are_plain_age_files() {
         .unwrap();
     assert_eq!(plain, vault.read(".sops.yaml"));
 }
+
+#[test]
+#[ignore = "interop"]
+fn talosctl_accepts_a_bundle_that_sops_decrypted() {
+    let vault = Vault::new();
+    vault.secret(&["talos", "demo"]).succeed();
+    vault.write("bundle.yaml", vault.sops(&["-d", "secrets/demo.sops.yaml"]).succeed());
+    let talosctl = |line: &str| program("talosctl", vault.root()).args(line.split(' ')).succeed();
+    talosctl("gen config demo https://127.0.0.1:6443 --with-secrets bundle.yaml");
+    talosctl("validate --mode metal --config controlplane.yaml");
+    let bundle = vault.show("secrets/demo.sops.yaml");
+    assert!(vault.read("controlplane.yaml").contains(bundle["certs"]["os"]["key"].as_str().unwrap()));
+}
