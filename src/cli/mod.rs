@@ -1,9 +1,9 @@
 //! One file per command, and no logic.
 
 mod output;
-mod sim;
 mod patch;
 mod secret;
+mod sim;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -2,9 +2,9 @@
 
 mod guests;
 mod interop;
-mod sim_proxmox;
 mod machineconfig;
 mod secret;
+mod sim_proxmox;
 mod sops;
 mod source;
 mod support;
