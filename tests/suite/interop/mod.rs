@@ -4,5 +4,8 @@ mod git_remotes;
 mod git_signatures;
 mod git_site;
 mod machineconfig;
+pub mod proxmoxer;
+pub mod pve_schema;
+mod sim_frame;
 mod sops;
 mod sops_documents;

@@ -9,5 +9,5 @@ mod outages;
 mod power;
 pub mod rig;
 mod rules;
-mod sockets;
+pub mod sockets;
 mod transport;

@@ -147,6 +147,15 @@ impl Rig {
         self.call("POST", "/cluster/ha/rules", &form).await
     }
 
+    /// Repeats root's call until Proxmox takes it.
+    pub async fn until_root_may(&self, method: &str, path: &str, form: Form<'_>) {
+        for attempt in 1.. {
+            let Err(refusal) = self.sim.as_root(method, path, form) else { return };
+            assert!(attempt < 1000, "{method} {path}: {refusal}");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
     /// A VM's row in `/cluster/resources`, or null.
     pub async fn listed(&self, vmid: u32) -> Value {
         let rows = self.get("/cluster/resources?type=vm").await;

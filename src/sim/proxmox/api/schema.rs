@@ -13,7 +13,8 @@ pub const POSITIVE: Kind = Kind::Integer(1, i64::MAX);
 pub enum Kind {
     Boolean,
     Integer(i64, i64),
-    Number,
+    /// From zero up to so much.
+    Number(f64),
     /// Up to so many characters.
     Text(usize),
     /// Words apart by spaces.
@@ -63,7 +64,10 @@ pub fn find(table: &[&'static [Parameter]], key: &str, version: Pve) -> Option<&
 }
 
 pub fn validate(route: &Route, parameters: &Section, version: Pve) -> Result<(), Error> {
-    let complaints = complaints(route.parameters, parameters, version);
+    let mut complaints = complaints(route.parameters, parameters, version);
+    if route.path.ends_with("/config") && parameters.contains_key("force") && !parameters.contains_key("delete") {
+        complaints.insert("force".to_owned(), "missing property - 'force' requires this property".to_owned());
+    }
     if complaints.is_empty() { Ok(()) } else { Err(Error::fields(complaints)) }
 }
 
@@ -84,7 +88,10 @@ fn check(kind: Kind, value: &str, version: Pve) -> Result<(), String> {
     let unlike = |name| format!("invalid format - value does not look like a valid {name}\n");
     match kind {
         Kind::Boolean if !matches!(value, "0" | "1") => Err(mistyped("boolean")),
-        Kind::Number if !value.parse().is_ok_and(f64::is_finite) => Err(mistyped("number")),
+        Kind::Number(most) => match value.parse::<f64>().map_err(|_| mistyped("number"))? {
+            number if (0.0..=most).contains(&number) => Ok(()),
+            _ => Err("value is out of range".to_owned()),
+        },
         Kind::Integer(least, most) => match value.parse::<i64>().map_err(|_| mistyped("integer"))? {
             number if number < least => Err(format!("value must have a minimum value of {least}")),
             number if number > most => Err(format!("value must have a maximum value of {most}")),

@@ -1,7 +1,7 @@
 //! The keys of a VM's config. Those that change nothing in the simulator are mostly taken as any text.
 
 use super::formats::*;
-use super::schema::Kind::{self, Boolean, Format, Integer, ListOf, Number, OneOf, Properties, Text};
+use super::schema::Kind::{Boolean, Format, Integer, ListOf, Number, OneOf, Properties, Text};
 use super::schema::{self, ANY_TEXT, NATURAL, POSITIVE, Parameter, find, new_in_9, numbered, optional, required};
 use crate::sim::Pve;
 
@@ -16,7 +16,7 @@ const NIC: &[Parameter] = &[
     optional("firewall link_down", Boolean),
     optional("mtu", Integer(1, 65520)),
     optional("queues", Integer(0, 64)),
-    optional("rate", Number),
+    optional("rate", Number(f64::MAX)),
     optional("tag", Integer(1, 4094)),
     optional("trunks", ANY_TEXT),
 ];
@@ -31,7 +31,7 @@ const DRIVE: &[Parameter] = &[
     optional("aio", OneOf("native threads io_uring")),
     optional("backup detect_zeroes replicate shared snapshot", Boolean),
     optional("bps bps_rd bps_wr iops iops_rd iops_wr iops_max iops_rd_max iops_wr_max", NATURAL),
-    optional("mbps mbps_rd mbps_wr mbps_max mbps_rd_max mbps_wr_max", Number),
+    optional("mbps mbps_rd mbps_wr mbps_max mbps_rd_max mbps_wr_max", Number(f64::MAX)),
     optional("cache", OneOf("none writethrough writeback unsafe directsync")),
     optional("discard", OneOf("ignore on")),
     optional("media", OneOf("cdrom disk")),
@@ -100,7 +100,8 @@ pub const OPTIONS: &[Parameter] = &[
     optional("balloon migrate_speed", NATURAL),
     optional("cpuunits", Integer(1, 262_144)),
     optional("shares", Integer(0, 50_000)),
-    optional("cpulimit migrate_downtime", Number),
+    optional("cpulimit", Number(128.0)),
+    optional("migrate_downtime", Number(f64::MAX)),
     optional("memory", Properties(&[&[required("current", Integer(16, i64::MAX))]], "current")),
     optional("cpu", Properties(&[CPU], "cputype")),
     optional("agent", Properties(&[AGENT], "enabled")),
@@ -118,7 +119,12 @@ pub const OPTIONS: &[Parameter] = &[
     optional("nameserver", ListOf(ADDRESS)),
     optional("sshkeys", Format(URL_ENCODED)),
     optional("cicustom cipassword ciuser searchdomain", ANY_TEXT),
-    optional("affinity amd-sev args audio0 bootdisk hookscript hotplug ivshmem keyboard rng0", ANY_TEXT),
+    optional("affinity amd-sev args audio0 bootdisk hookscript hotplug ivshmem rng0", ANY_TEXT),
+    new_in_9("intel-tdx", ANY_TEXT),
+    optional(
+        "keyboard",
+        OneOf("da de de-ch en-gb en-us es fi fr fr-be fr-ca fr-ch hu is it ja lt mk nl no pl pt pt-br sl sv tr"),
+    ),
     optional("spice_enhancements startdate vga vmgenid vmstatestorage watchdog", ANY_TEXT),
     optional("efidisk0", Properties(&[VOLUME_FIELDS, EFI], "file")),
     optional("tpmstate0", Properties(&[VOLUME_FIELDS, TPM], "file")),
@@ -143,5 +149,5 @@ pub fn is_option(key: &str) -> bool {
 
 /// These read back as JSON numbers, and all others as strings.
 pub fn is_numeric_option(key: &str) -> bool {
-    find(&[OPTIONS], key, Pve::V9).is_some_and(|option| matches!(option.kind, Kind::Boolean | Kind::Integer(..)))
+    find(&[OPTIONS], key, Pve::V9).is_some_and(|option| matches!(option.kind, Boolean | Integer(..)))
 }
