@@ -12,7 +12,7 @@ use crate::clock::Clock;
 use crate::model::Version;
 use crate::problem::Problem;
 use crate::sim::control::{self, Control};
-use crate::sim::{self, Fault, MAX_HOSTS, Pace, Pve, Settings, Simulator};
+use crate::sim::{self, Fault, Kube, MAX_HOSTS, Pace, Pve, Settings, Simulator};
 
 const CA_FILE: &str = "proxmox-ca.pem";
 const OWN_FILES: [&str; 5] = ["site", "age.key", "config.yaml", "sim.json", CA_FILE];
@@ -51,6 +51,9 @@ pub struct Up {
     /// How long boots and tasks take
     #[arg(long, default_value = "quick")]
     pace: Pace,
+    /// Which Kubernetes the clusters run
+    #[arg(long, default_value = "embedded")]
+    kube: Kube,
 }
 
 pub async fn run(command: Command, global: &Global) -> Outcome {
@@ -62,13 +65,14 @@ pub async fn run(command: Command, global: &Global) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn up(Up { dir, hosts, pve, talos, pace }: Up, global: &Global) -> Result<(), Problem> {
+async fn up(Up { dir, hosts, pve, talos, pace, kube }: Up, global: &Global) -> Result<(), Problem> {
     let listen_for = |kind| signal(kind).map_err(|error| Problem::new(format!("cannot listen for signals: {error}")));
     let (mut interrupt, mut terminate) = (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
     let dir = prepare(&dir)?;
     let control = Control::bind(&dir)?;
     let claim = sim::claim_network()?;
-    let settings = Settings { hosts: hosts.into(), pve, talos, network: claim.number(), seed: rand::random(), pace };
+    let settings =
+        Settings { hosts: hosts.into(), pve, talos, network: claim.number(), seed: rand::random(), pace, kube };
     let simulator = Simulator::new(settings, Clock::System);
     let _serving = sim::serve(simulator.clone()).await?;
     let (urls, ca) = (simulator.proxmox_urls(), dir.join(CA_FILE));

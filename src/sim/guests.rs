@@ -18,6 +18,7 @@ pub use summary::{ClusterSummary, ConfigText, MemberSummary, Mode, NodeSummary, 
 use timeline::Timeline;
 
 use super::hardware::{Cause, DiskId, FromGuest, Hardware, ToGuest};
+use super::kubernetes::real::Kube;
 use super::referee::{Disruption, Referee, Violation};
 use super::talos::cluster::{Cluster, ClusterId};
 use super::talos::config::Parser;
@@ -36,6 +37,7 @@ pub struct Guests {
     pub(super) referee: Referee,
     pub(super) stats: Stats,
     pub(super) outbox: Vec<FromGuest>,
+    pub(super) kube: Kube,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +74,13 @@ impl Guests {
             referee: Referee::default(),
             stats: Stats::default(),
             outbox: Vec::new(),
+            kube: Kube::Embedded,
         }
+    }
+
+    /// The real Kubernetes answers only while `sim::serve` runs.
+    pub fn with_kube(self, kube: Kube) -> Self {
+        Self { kube, ..self }
     }
 
     pub fn handle(&mut self, message: ToGuest, now: Time) {

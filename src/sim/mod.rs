@@ -23,6 +23,7 @@ pub use endpoint::{Dropped, Refusal};
 pub use factory::EMPTY_SCHEMATIC;
 pub use fault::Fault;
 pub use guests::{GuestFault, Guests};
+pub use kubernetes::real::Kube;
 pub use proxmox::{BRIDGE, Foreign, Request, SHARED_STORAGE, Section, TEMPLATE, TaskKind, VmState, VolumeState};
 pub use settings::{MAX_HOSTS, Pace, Pve, Settings};
 pub use simulator::{Session, Simulator};

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use chrono::TimeDelta;
 use clap::ValueEnum;
 
+use super::Kube;
 use crate::model::Version;
 
 /// Hosts take the addresses below the Image Factory's.
@@ -21,6 +22,7 @@ pub struct Settings {
     pub network: u8,
     pub seed: u64,
     pub pace: Pace,
+    pub kube: Kube,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -41,7 +43,15 @@ pub enum Pace {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { hosts: 4, pve: Pve::V9, talos: Version::new(1, 14, 3), network: 1, seed: 0, pace: Pace::Quick }
+        Self {
+            hosts: 4,
+            pve: Pve::V9,
+            talos: Version::new(1, 14, 3),
+            network: 1,
+            seed: 0,
+            pace: Pace::Quick,
+            kube: Kube::Embedded,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use super::endpoint::{Body, Dropped, Refusal};
 use super::guests::Guests;
 use super::hardware::Image;
+use super::kubernetes::real::Forward;
 use super::proxmox::{Certificates, Foreign, Request};
 use super::world::{Inspection, Link, Stats, World};
 use super::{EMPTY_SCHEMATIC, Fault, Settings};
@@ -166,6 +167,9 @@ impl Session {
 
     pub async fn call(&self, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
         let mut response = self.simulator.touch(|world| world.serve(&self.link, request))?;
+        if let Some(forward) = response.extensions_mut().remove::<Forward>() {
+            return forward.send(&self.simulator).await;
+        }
         let delay = std::mem::take(&mut response.body_mut().delay);
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;

@@ -21,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::endpoint::{Dropped, Listener};
+use super::kubernetes::real::{self, Kube};
 use super::{Session, Simulator};
 use crate::problem::Problem;
 
@@ -68,6 +69,9 @@ struct Door {
 pub async fn serve(simulator: Simulator) -> Result<Serving, Problem> {
     let stop = CancellationToken::new();
     let serving = Serving { _stop: stop.clone().drop_guard() };
+    if simulator.settings().kube == Kube::Real {
+        real::start(simulator.clone(), stop.clone()).await?;
+    }
     let mut sockets = Sockets { simulator, stop: stop.clone(), open: BTreeMap::new() };
     sockets.align().await?;
     tokio::spawn(stop.run_until_cancelled_owned(sockets.follow()));

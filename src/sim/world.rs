@@ -66,7 +66,7 @@ impl World {
     pub fn new(settings: &Settings, now: Time) -> Self {
         Self {
             proxmox: Proxmox::new(settings, now),
-            guests: Guests::new(settings.seed, settings.pace.slowdown()),
+            guests: Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube),
             now,
             factory: Some(settings.factory_address()),
             settings: settings.clone(),

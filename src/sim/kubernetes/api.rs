@@ -5,6 +5,7 @@ mod failure;
 mod objects;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -12,6 +13,7 @@ use http::{HeaderValue, Method, StatusCode};
 
 use self::failure::Failure;
 use self::objects::Target;
+use super::real::{Forward, Upstream};
 use super::store::Store;
 use crate::clock::Time;
 use crate::sim::endpoint::{Body, Dropped, Peer};
@@ -61,10 +63,17 @@ impl Guests {
         &mut self,
         disk: DiskId,
         peer: &Peer,
-        request: &http::Request<Bytes>,
+        original: &http::Request<Bytes>,
     ) -> Result<http::Response<Body>, Dropped> {
-        let request = Request::new(request, self.timeline.now());
+        let request = Request::new(original, self.timeline.now());
         self.stats.kubernetes.count(request.writes());
+        if let Some(upstream) = self.real_server(disk, peer, &request) {
+            let writes = request.writes();
+            let loses_reply = writes && Faults::strikes(&mut self.faults.lost_kubernetes_replies);
+            let mut response = http::Response::new(Body::default());
+            response.extensions_mut().insert(Forward { upstream, request: original.clone(), writes, loses_reply });
+            return Ok(response);
+        }
         let (status, text) = self.answer(disk, peer, &request).unwrap_or_else(Failure::into_answer);
         if request.writes() {
             self.settle();
@@ -79,10 +88,21 @@ impl Guests {
         Ok(response)
     }
 
+    /// The real API server, if there is one and nothing simulated stands in the request's way.
+    fn real_server(&self, disk: DiskId, peer: &Peer, request: &Request) -> Option<Arc<Upstream>> {
+        let machine = &self.machines[&disk];
+        let ring = self.ring_of(machine).filter(|ring| !(ring.has_alarm() && request.writes()))?;
+        let passes = is_administrator(peer) && machine.boot.as_ref()?.etcd_is_healthy() && request.path != ["version"];
+        ring.store.upstream.clone().filter(|_| passes)
+    }
+
     fn answer(&mut self, disk: DiskId, peer: &Peer, request: &Request) -> Answer {
         // Talos turns anonymous requests off, even for the health checks.
-        let groups = peer.roles.as_ref().ok_or_else(|| Failure::new(401, "Unauthorized", "Unauthorized"))?;
+        peer.roles.as_ref().ok_or_else(|| Failure::new(401, "Unauthorized", "Unauthorized"))?;
         let machine = &self.machines[&disk];
+        if self.ring_of(machine).is_some_and(|ring| ring.store.is_mirror() && ring.store.upstream.is_none()) {
+            return Err(Failure::new(503, "ServiceUnavailable", "the API server is starting"));
+        }
         let boot = machine.boot.as_ref().filter(|boot| boot.etcd_is_healthy());
         let place = boot.and(machine.cluster().zip(machine.disk.etcd));
         match request.path.join("/").as_str() {
@@ -93,7 +113,7 @@ impl Guests {
             }
             _ => {}
         }
-        if !groups.iter().any(|group| group == "system:masters") {
+        if !is_administrator(peer) {
             return Err(Failure::new(403, "Forbidden", "forbidden: the user is in no group that may do this"));
         }
         let ring = place.and_then(|(id, data)| Some((id, self.clusters.get_mut(&id)?.ring_by_id(data.ring)?)));
@@ -114,6 +134,10 @@ impl Guests {
         self.referee.judge_cordons(cluster, &ring.store);
         answer
     }
+}
+
+fn is_administrator(peer: &Peer) -> bool {
+    peer.roles.as_ref().is_some_and(|groups| groups.iter().any(|group| group == "system:masters"))
 }
 
 fn read(store: &Store, request: &Request) -> Answer {

@@ -10,7 +10,7 @@ pub type Owners = BTreeMap<Manager, Value>;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Manager {
     pub name: String,
-    applies: bool,
+    pub applies: bool,
 }
 
 pub struct Conflict {

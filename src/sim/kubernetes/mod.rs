@@ -4,7 +4,9 @@ mod api;
 mod budget;
 pub mod fields;
 mod kubelet;
+pub mod mirror;
 mod object;
+pub mod real;
 mod selector;
 pub mod store;
 pub mod types;
@@ -22,6 +24,11 @@ pub fn run(store: &mut Store, kubelets: &[Kubelet], timeline: &mut Timeline) {
         kubelet.run(store, pods.get(kubelet.name()).map_or(&[], Vec::as_slice), timeline);
     }
     kubelet::watch_nodes(store, kubelets, timeline);
-    workloads::run(store, timeline);
-    budget::publish(store);
+    workloads::schedule(store, timeline);
+    if store.is_mirror() {
+        workloads::grow_tenant(store, timeline);
+    } else {
+        workloads::run(store, timeline);
+        budget::publish(store);
+    }
 }

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::fields::Owners;
 use super::kubelet::Report;
+use super::mirror::Edit;
 use super::object::Object;
+use super::real::Upstream;
 use super::types::{self, ResourceType};
 use crate::clock::Time;
 use crate::sim::guests::timeline::mix;
@@ -25,11 +27,15 @@ type Shelf = BTreeMap<String, BTreeMap<String, Arc<Object>>>;
 #[derive(Clone)]
 pub struct Store {
     pub revision: u64,
-    seed: u64,
+    pub(super) seed: u64,
     types: Arc<Vec<ResourceType>>,
     objects: BTreeMap<Arc<str>, Shelf>,
     /// What each node's kubelet last said.
     pub(super) reports: BTreeMap<String, Report>,
+    /// In a mirror, the changes that the real API server has yet to be told.
+    pub(super) journal: Option<Vec<Edit>>,
+    /// That server, once it has caught up.
+    pub(super) upstream: Option<Arc<Upstream>>,
 }
 
 pub fn timestamp(time: Time) -> String {
@@ -47,8 +53,15 @@ impl Store {
     }
 
     pub fn restored(seed: u64, revision: u64, objects: Vec<Value>) -> Self {
-        let mut store =
-            Self { revision, seed, types: types::built_in(), objects: BTreeMap::new(), reports: BTreeMap::new() };
+        let mut store = Self {
+            revision,
+            seed,
+            types: types::built_in(),
+            objects: BTreeMap::new(),
+            reports: BTreeMap::new(),
+            journal: None,
+            upstream: None,
+        };
         let (definitions, others): (Vec<_>, _) =
             objects.into_iter().partition(|object| object["kind"] == "CustomResourceDefinition");
         for object in definitions.into_iter().chain(others) {
@@ -57,6 +70,10 @@ impl Store {
             }
         }
         store
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.journal.is_some()
     }
 
     pub fn types(&self) -> impl Iterator<Item = &ResourceType> {
@@ -160,6 +177,7 @@ impl Store {
 
     pub fn remove(&mut self, resource: &str, namespace: &str, name: &str) -> Option<Arc<Object>> {
         let removed = self.objects.get_mut(resource)?.get_mut(namespace)?.remove(name)?;
+        self.journal.iter_mut().for_each(|journal| journal.push(Edit::Removed(removed.clone())));
         self.revision += 1;
         if resource == "namespaces" {
             self.objects.values_mut().for_each(|shelf| drop(shelf.remove(name)));
@@ -186,7 +204,21 @@ impl Store {
     fn commit(&mut self, resource: Arc<str>, mut object: Value, owners: Owners) -> Arc<Object> {
         self.revision += 1;
         object["metadata"]["resourceVersion"] = json!(self.revision.to_string());
-        self.shelve(resource, Object::new(object, owners))
+        let object = Object::new(object, owners);
+        let old = self.get(&resource, &object.namespace, &object.name).cloned();
+        let new = self.shelve(resource, object);
+        if let Some(journal) = &mut self.journal {
+            journal.push(old.map_or_else(|| Edit::Created(new.clone()), |old| Edit::Changed(old, new.clone())));
+        }
+        new
+    }
+
+    pub(super) fn replace_all(&mut self, resource: Arc<str>, objects: Vec<Value>) {
+        self.revision += 1;
+        self.objects.remove(&resource);
+        for object in objects {
+            self.shelve(resource.clone(), Object::new(object, Owners::new()));
+        }
     }
 
     fn shelve(&mut self, resource: Arc<str>, object: Object) -> Arc<Object> {

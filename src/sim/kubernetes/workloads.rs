@@ -17,7 +17,7 @@ const TENANT_PODS_PER_NODE: usize = 2;
 const REPLICA_SET: &str = "-7c5ddbdf54";
 
 pub fn deployment_of<'a>(store: &'a Store, pod: &Object) -> Option<&'a Arc<Object>> {
-    store.get(DEPLOYMENTS, &pod.namespace, pod.facts.controller_name.strip_suffix(REPLICA_SET)?)
+    store.get(DEPLOYMENTS, &pod.namespace, pod.facts.controller_name.rsplit_once('-')?.0)
 }
 
 pub fn replicas(deployment: &Object) -> u64 {
@@ -29,17 +29,7 @@ pub fn run(store: &mut Store, timeline: &mut Timeline) {
     let (nodes, pods) = (all(store, NODES), all(store, PODS));
     let mut owned: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
     for pod in &pods {
-        let facts = &pod.facts;
-        if facts.node.is_empty() {
-            if let Some(node) = emptiest(store)
-                && timeline.elapsed(facts.serial, Wait::Controller)
-            {
-                store.amend(PODS, &pod.namespace, &pod.name, &json!({"spec": {"nodeName": node}}));
-            }
-        } else if store.node(&facts.node).is_none() && timeline.elapsed(facts.serial, Wait::Controller) {
-            store.remove(PODS, &pod.namespace, &pod.name);
-        }
-        owned.entry((pod.namespace.as_str(), facts.controller_name.as_str())).or_default().push(pod);
+        owned.entry((pod.namespace.as_str(), pod.facts.controller_name.as_str())).or_default().push(pod);
     }
     let mut pods_of = |namespace: &str, name: &str| {
         owned.extract_if(.., |owner, _| *owner == (namespace, name)).next().map(|(_, pods)| pods).unwrap_or_default()
@@ -65,11 +55,51 @@ fn takes_pods(node: &Object) -> bool {
     node.facts.ready == Some(true) && !node.facts.unschedulable
 }
 
-/// Tainted nodes come last, as if every pod tolerated them.
-fn emptiest(store: &Store) -> Option<String> {
-    let load = |node: &Object| store.all(PODS).filter(|pod| pod.facts.node == node.name).count();
+/// Gives pods a node, and forgets those whose node is gone.
+pub fn schedule(store: &mut Store, timeline: &mut Timeline) {
+    for pod in store.all(PODS).filter(|pod| store.node(&pod.facts.node).is_none()).cloned().collect::<Vec<_>>() {
+        if !pod.facts.node.is_empty() {
+            if timeline.elapsed(pod.facts.serial, Wait::Controller) {
+                store.remove(PODS, &pod.namespace, &pod.name);
+            }
+        } else if let Some(node) = node_for(store, &pod)
+            && timeline.elapsed(pod.facts.serial, Wait::Controller)
+        {
+            store.amend(PODS, &pod.namespace, &pod.name, &json!({"spec": {"nodeName": node}}));
+        }
+    }
+}
+
+/// Spreads each controller's pods, as if they tolerated every taint but a cordon.
+fn node_for(store: &Store, pod: &Object) -> Option<String> {
+    let required = &pod.json["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    if let Some(pinned) = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str() {
+        return store.node(pinned).map(|node| node.name.clone());
+    }
+    let siblings = || store.all(PODS).filter(|other| other.facts.controller_name == pod.facts.controller_name);
+    let load = |node: &Object| siblings().filter(|other| other.facts.node == node.name).count();
     let nodes = store.all(NODES).filter(|node| takes_pods(node));
-    nodes.min_by_key(|node| (node.facts.taints.len(), load(node))).map(|node| node.name.clone())
+    nodes.min_by_key(|node| (load(node), node.facts.taints.len())).map(|node| node.name.clone())
+}
+
+/// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets know its size.
+pub fn grow_tenant(store: &mut Store, timeline: &mut Timeline) {
+    let wanted = TENANT_PODS_PER_NODE * store.all(NODES).filter(|node| node.facts.ready == Some(true)).count();
+    let deployment = store.get(DEPLOYMENTS, "default", TENANT);
+    if deployment.map_or(0, |deployment| replicas(deployment)) < wanted as u64
+        && timeline.elapsed(store.seed, Wait::Controller)
+    {
+        let spec = json!({"selector": {"matchLabels": {"app": TENANT}}, "template": tenant_template()});
+        let new = || json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": TENANT}, "spec": spec});
+        let mut object = deployment.map_or_else(new, |deployment| deployment.json.clone());
+        object["spec"]["replicas"] = json!(wanted);
+        store.put_builtin(object, timeline.now());
+    }
+}
+
+fn tenant_template() -> Value {
+    let containers = json!([{"name": TENANT, "image": "registry.example/web:1"}]);
+    json!({"metadata": {"labels": {"app": TENANT}}, "spec": {"containers": containers}})
 }
 
 fn run_daemon_set(store: &mut Store, set: &Object, pods: &[&Object], nodes: &[Arc<Object>], timeline: &mut Timeline) {
@@ -123,12 +153,10 @@ fn run_tenant(store: &mut Store, pods: &[&Object], nodes: &[Arc<Object>], timeli
     for node in nodes.iter().filter(|node| takes_pods(node)) {
         let present = pods.iter().filter(|pod| pod.facts.node == node.name && !pod.facts.terminating).count();
         if present < TENANT_PODS_PER_NODE && timeline.elapsed(!node.facts.serial, Wait::Controller) {
-            let containers = json!([{"name": TENANT, "image": "registry.example/web:1"}]);
-            let template = json!({"metadata": {"labels": {"app": TENANT}}, "spec": {"containers": containers}});
             for _ in present..TENANT_PODS_PER_NODE {
                 let owner =
                     json!({"kind": "ReplicaSet", "name": TENANT, "uid": "00000000-0000-4000-a000-000000000001"});
-                create_pod(store, "default", owner, &template, Some(&node.name), timeline);
+                create_pod(store, "default", owner, &tenant_template(), Some(&node.name), timeline);
             }
         }
     }

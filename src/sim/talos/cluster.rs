@@ -9,8 +9,9 @@ use super::{manifests, snapshot};
 use crate::sim::guests::Guests;
 use crate::sim::guests::timeline::{Timeline, Wait};
 use crate::sim::hardware::DiskId;
-use crate::sim::kubernetes;
+use crate::sim::kubernetes::real::Kube;
 use crate::sim::kubernetes::store::Store;
+use crate::sim::kubernetes::{self, mirror};
 use crate::sim::referee::{Offence, Referee};
 
 /// Nodes are of one cluster when they trust one Talos CA.
@@ -52,6 +53,8 @@ impl Guests {
             cluster.count_votes(&nodes);
             for node in &mut nodes {
                 cluster.run_etcd(node, timeline, &mut self.referee);
+                let rings = cluster.rings.iter_mut().filter(|ring| self.kube == Kube::Real && !ring.store.is_mirror());
+                rings.for_each(|ring| mirror::begin(&mut ring.store));
                 cluster.create_manifests(node, timeline);
                 note_health(node, timeline);
             }

@@ -89,6 +89,8 @@ fn workload(kind: &str, name: &str, image: &str) -> Vec<Value> {
     let mut spec = json!({"selector": {"matchLabels": {"k8s-app": name}}, "template": template});
     if kind == "Deployment" {
         spec["replicas"] = json!(2);
+    } else {
+        spec["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
     }
     vec![
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::pki::Keys;
 use super::rig::{Rig, address};
+use crate::support::programs::{Run, kedge};
 
 const WEB_ON_W1: &str = "/api/v1/namespaces/default/pods?labelSelector=app%3Dweb&fieldSelector=spec.nodeName%3Dw1";
 
@@ -265,4 +266,11 @@ fn reads_can_be_stale_and_replies_lost() {
     rig.inject(GuestFault::LoseKubernetesReplies { count: 1 });
     assert!(rig.kubernetes_at("vip", "PATCH /api/v1/nodes/w1", json!({"spec": {"unschedulable": true}})).is_err());
     assert_eq!([(); 2].map(|()| rig.get("/api/v1/nodes/w1")["spec"]["unschedulable"] == true), [false, true]);
+}
+
+#[test]
+fn the_real_kubernetes_is_refused_without_its_programs() {
+    let home = tempfile::tempdir().unwrap();
+    let ran = kedge(home.path()).env("PATH", home.path()).args(["sim", "up", "sim", "--kube", "real"]).run();
+    assert!(ran.code == Some(1) && ran.stderr.contains("cannot run etcd"), "{ran:?}");
 }

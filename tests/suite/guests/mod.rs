@@ -3,8 +3,8 @@
 mod configs;
 mod etcd;
 mod kubernetes;
-mod pki;
+pub mod pki;
 mod referee;
-mod rig;
+pub mod rig;
 mod talos_api;
 mod upgrades;

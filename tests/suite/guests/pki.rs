@@ -29,6 +29,12 @@ impl Authority {
         Self { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
     }
 
+    pub fn of_talos_config(config: &str) -> Self {
+        let ca = kedge::yaml::documents(config).unwrap()[0].expose_json()["machine"]["ca"].take();
+        let pem = |part: &str| String::from_utf8(BASE64_STANDARD.decode(ca[part].as_str().unwrap()).unwrap()).unwrap();
+        Self { certificate: pem("crt"), key: pem("key") }
+    }
+
     pub fn client(&self, role: &str) -> String {
         self.client_with(role, |_| {})
     }

@@ -10,8 +10,8 @@ use super::grpc::{Answer, Call, Reply};
 use crate::sim::guests::Guests;
 use crate::sim::talos::machine::{Boot, EtcdService};
 use crate::wire::machine::{
-    FeaturesInfo, FileInfo, ListRequest, PlatformInfo, ReadRequest, ServiceHealth, ServiceInfo, ServiceList, Version,
-    VersionInfo,
+    FeaturesInfo, FileInfo, ListRequest, PlatformInfo, ReadRequest, ServiceEvent, ServiceEvents, ServiceHealth,
+    ServiceInfo, ServiceList, Version, VersionInfo,
 };
 use crate::yaml::{self, Node};
 
@@ -77,9 +77,12 @@ pub fn service_states(boot: &Boot) -> Vec<(&'static str, &'static str, Option<bo
 }
 
 pub fn services(guests: &mut Guests, call: &Call) -> Answer {
+    let ts = Some(prost_types::Timestamp { seconds: guests.boot(call.disk).started.timestamp(), nanos: 0 });
     let describe = |(id, state, healthy): (&str, &str, Option<bool>)| {
         let health = ServiceHealth { unknown: healthy.is_none(), healthy: healthy == Some(true), ..Default::default() };
-        ServiceInfo { id: id.to_owned(), state: state.to_owned(), health: Some(health) }
+        let event = ServiceEvent { msg: format!("Service is {state}"), state: state.to_owned(), ts };
+        let events = Some(ServiceEvents { events: vec![event] });
+        ServiceInfo { id: id.to_owned(), state: state.to_owned(), events, health: Some(health) }
     };
     let services = service_states(guests.boot(call.disk)).into_iter().map(describe).collect();
     Ok(Reply::unary(ServiceList { metadata: None, services }))
