@@ -1,5 +1,6 @@
 //! RFC 6902 patches, applied to YAML nodes so that values keep their lines and are wiped when dropped.
 
+use crate::machineconfig::document;
 use crate::problem::Problem;
 use crate::yaml::{Node, Value};
 
@@ -69,16 +70,20 @@ impl<'a> Operation<'a> {
     }
 
     pub fn writes(&self, path: &[&str]) -> bool {
-        let shares_start = self.path.iter().zip(path).all(|(own, key)| own == key);
-        let rest = path.get(self.path.len()..).unwrap_or_default();
-        shares_start && self.verb != Verb::Test && self.value.is_none_or(|value| value.at(rest).is_some())
+        let own: Vec<_> = self.path.iter().filter(|key| !is_index(key)).collect();
+let shares_start = own.iter().zip(path).all(|(own, key)| own == key);
+let rest = path.get(own.len()..).unwrap_or_default();
+        shares_start && self.verb != Verb::Test && self.value.is_none_or(|value| document::reach(value, rest).is_some())
     }
 
     fn apply(&self, document: &mut Node) -> Result<(), Problem> {
         let missing = |path: &[String]| Problem::new(format!("the config has nothing at `/{}`", path.join("/")));
         let given = || self.value.cloned().unwrap_or_else(Node::null);
-        let value = match self.verb {
-            Verb::Add => given(),
+        let in_map = reach(document, &self.path[..self.path.len() - 1]).is_some_and(|node| node.as_map().is_some());
+let value = match self.verb {
+Verb::Add => given(),
+// Against the RFC, talosctl replaces a key that is not there.
+Verb::Replace if in_map => given(),
             Verb::Copy => reach(document, &self.from).ok_or_else(|| missing(&self.from))?.clone(),
             Verb::Move => take(document, &self.from).ok_or_else(|| missing(&self.from))?,
             Verb::Remove => return take(document, &self.path).map(drop).ok_or_else(|| missing(&self.path)),
@@ -86,8 +91,6 @@ impl<'a> Operation<'a> {
                 return reach(document, &self.path).map(|node| *node = given()).ok_or_else(|| missing(&self.path));
             }
             Verb::Test => {
-                let in_map =
-                    reach(document, &self.path[..self.path.len() - 1]).is_some_and(|node| node.as_map().is_some());
                 let holds = reach(document, &self.path).map_or(in_map && given().is_null(), |node| *node == given());
                 return holds
                     .then_some(())

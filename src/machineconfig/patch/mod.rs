@@ -99,7 +99,7 @@ impl Patch {
                 items.iter().rfind(writes).filter(|_| id.kind() == LEGACY)?.line
             }
             None => {
-                self.documents.iter().filter(|document| Id::of(document) == *id).find_map(|node| node.at(path))?.line
+                self.documents.iter().filter(|document| Id::of(document) == *id).find_map(|node| document::reach(node, path))?.line
             }
         };
         Some((&self.file, line))

@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{Talosctl, data};
-use crate::support::configs::{CONTRACTS, ROLES, config, inputs, parsed, render_with, shown, text};
+use crate::support::configs::{CONTRACTS, ROLES, config, document, inputs, parsed, render_with, shown, text};
 use crate::support::programs::{Run, program};
 
 #[test]
@@ -41,12 +41,10 @@ fn every_contract_equals_upstreams_golden_files() {
 fn generation_equals_talosctl_with_either_tools_secrets() {
     let theirs = Talosctl::with_secrets("");
     theirs.command("gen secrets --force --output-file secrets.yaml").succeed();
-    let ancient = Talosctl::with_secrets("");
-    ancient.command("gen secrets --force --talos-version v1.2 --output-file secrets.yaml").succeed();
     let [rsa, p256] = [ServiceAccountKey::Rsa4096, ServiceAccountKey::P256]
         .map(|key| Talosctl::with_secrets(&yaml::to_text(&[Bundle::generate(Utc::now(), key).to_node()])));
-    let endpoints = ["198.51.100.10", "[2001:db8::10]", "api.example", "198.51.100.10"];
-    for (talosctl, endpoint) in [theirs, rsa, p256, ancient].iter().zip(endpoints) {
+    let endpoints = ["198.51.100.10", "[2001:db8::10]", "api.example"];
+    for (talosctl, endpoint) in [theirs, rsa, p256].iter().zip(endpoints) {
         for (contract, role) in (9..=12).flat_map(|contract| ROLES.map(|role| (contract, role))) {
             let inputs = Inputs { endpoint: format!("https://{endpoint}:6443"), ..inputs(contract, role) };
             let ours = text(&generate(&inputs, &talosctl.bundle()).unwrap());
@@ -55,6 +53,21 @@ fn generation_equals_talosctl_with_either_tools_secrets() {
         // This signs a certificate with the bundle's key.
         talosctl.command("gen config a https://a:6443 --with-secrets secrets.yaml -t talosconfig -o -").succeed();
     }
+}
+
+/// talosctl leaves this key out, and the cluster's stored secrets cannot be read without it.
+#[test]
+#[ignore = "interop"]
+fn a_bundle_from_before_talos_1_3_keeps_its_encryption_key() {
+    let talosctl = Talosctl::with_secrets("");
+    talosctl.command("gen secrets --force --talos-version v1.2 --output-file secrets.yaml").succeed();
+    let bundle = talosctl.bundle();
+    let key = bundle.to_node().expose_json()["secrets"]["aescbcencryptionsecret"].as_str().unwrap().to_owned();
+    let [old, new] = [12, 14].map(|contract| render_with(&inputs(contract, Role::ControlPlane), &bundle, &[]).unwrap().config);
+    assert_eq!(document(&old, "")["cluster"]["aescbcEncryptionSecret"], key);
+    assert_eq!(talosctl.validate(&text(&old)).code, Some(0));
+    let providers = json!([{"aescbc": {"keys": [{"name": "key1", "secret": key}]}}]);
+    assert_eq!(document(&new, "KubeEtcdEncryptionConfig")["config"]["resources"][0]["providers"], providers);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod differential;
 mod generation;
 mod patch_maker;
 mod public_patches;
+mod verdicts;
 
 use std::fs;
 use std::process::Command;

@@ -1,5 +1,7 @@
 //! The mistakes that a node would refuse and that can be found without one.
 
+mod values;
+
 use super::compatibility::{OLDEST_KNOWN, kubernetes_range};
 use super::document::{self, Id, LEGACY, text_at};
 use super::render::legacy_vips;
@@ -40,6 +42,9 @@ pub fn config(documents: &[Node], inputs: &Inputs, patches: &[Patch]) -> Result<
     for document in documents {
         check.conflicts(document);
         check.own_rules(document);
+for (place, rule) in values::broken(document) {
+check.report(Problem::new(format!("`{place}` must {}", rule.demand)), &[(document, &document::split(place).1)]);
+}
     }
     if check.problems.is_empty() { Ok(()) } else { Err(Problems(check.problems)) }
 }
@@ -103,18 +108,14 @@ impl Check<'_> {
                 "set `forwardKubeDNSToHost: false` too",
             );
         }
-        for link in document::items_at(legacy, &["machine", "network", "interfaces"]) {
-            if link.get("interface").is_some() == link.get("deviceSelector").is_some() {
-                let why = "has an item that does not name its link in exactly one way";
-                self.refuse("machine.network.interfaces", why, "give it either `interface` or `deviceSelector`");
-            }
-        }
     }
 
     fn worker(&mut self, documents: &[Node]) {
         let why = "is only allowed on control planes";
         if legacy_vips(documents).next().is_some() {
-            self.refuse("machine.network.interfaces", &format!("has a `vip`, which {why}"), FOR_CONTROL_PLANES);
+            let places = ["machine.network.interfaces.vip", "machine.network.interfaces.vlans.vip"].map(|place| document::split(place).1);
+let problem = Problem::new(format!("a `vip` {why}")).hint(FOR_CONTROL_PLANES);
+self.report(problem, &places.each_ref().map(|path| (self.legacy, path.as_slice())));
         }
         for place in ["cluster.etcd", "machine.ca.key", "cluster.ca.key"] {
             if document::lookup(documents, place).is_some_and(|node| node.as_text() != Some("")) {

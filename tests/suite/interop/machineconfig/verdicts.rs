@@ -1,0 +1,67 @@
+//! What `render` refuses, `talosctl validate` refuses too.
+
+use kedge::model::Role::{ControlPlane, Worker};
+
+use super::Talosctl;
+use crate::support::configs::{inputs, render_with, text};
+use crate::support::programs::Run;
+
+/// Patches, with `<GOOD|BAD>` where the valid one and the invalid one differ.
+const PAIRS: &[&str] = &[
+    "machine: {network: {interfaces: [{interface: eth1, <mtu: 1500|deviceSelector: {driver: a}>}]}}",
+    "machine: {network: {interfaces: [{interface: eth1, addresses: [<192.0.2.1|192.0.2/24>]}]}}",
+    "machine: {network: {interfaces: [{interface: eth1, routes: [{gateway: <192.0.2.1|192.0.2.1/24>}]}]}}",
+    "machine: {network: {interfaces: [{interface: eth1, routes: [{network: <0.0.0.0/0|default>}]}]}}",
+    "machine: {kubelet: {nodeIP: {validSubnets: [<'!192.0.2.1'|eth0>]}}}",
+    "machine: {kubelet: {extraConfig: {<maxPods|port>: 200}}}",
+    "machine: {nodeLabels: {<a.example/B_c|a/b/c>: d}}",
+    "machine: {nodeLabels: {a: <b-c|b c>}}",
+    "machine: {nodeTaints: {a: 'b:<NoSchedule|Never>'}}",
+    "machine: {install: {extraKernelArgs: [quiet], grubUseUKICmdline: <false|true>}}",
+    "machine: {install: {<image|disk>: {$patch: delete}}}",
+    "machine: {features: {hostDNS: {enabled: false, forwardKubeDNSToHost: <false|true>}}}",
+    "machine: {features: {stableHostname: <false|true>}}",
+    "machine: {systemDiskEncryption: {state: {provider: luks2, keys: [{nodeID: {}}, {tpm: {}, slot: <1|0>}]}}}",
+    "cluster: {network: {cni: {name: <none|cilium>}}}",
+    "cluster: {inlineManifests: [{name: a, contents: a}, {name: <b|a>, contents: a}]}",
+    "persist: <true|false>",
+    "{kind: VolumeConfig, name: STATE, encryption: {provider: <luks2|none>, keys: [{nodeID: {}}]}}",
+    "{kind: UserVolumeConfig, name: <a-1|a_1>, volumeType: directory}",
+    "{kind: UserVolumeConfig, name: a, provisioning: {diskSelector: {match: system_disk}, <maxSize: 1GB|grow: true>}}",
+    "{kind: SwapVolumeConfig, name: a, provisioning: {maxSize: 1GB, diskSelector: {match: <system_disk|''>}}}",
+    "{kind: NetworkRuleConfig, name: a, portSelector: {ports: [<80|>], protocol: tcp}}",
+    "{kind: ExtensionServiceConfig, name: a, configFiles: [{content: a, mountPath: </a|''>}]}",
+    "{kind: HostnameConfig, hostname: a, auto: <'off'|stable>}",
+    "{kind: Layer2VIPConfig, name: <192.0.2.1|vip>, link: eth0}",
+    "{kind: ResolverConfig, nameservers: [{address: 192.0.2.1}]}\n---\nmachine: {network: {<extraHostEntries: []|nameservers: [192.0.2.2]>}}",
+    "{kind: TimeSyncConfig, ntp: {servers: [a]}}\n---\nmachine: {time: {disabled: <false|true>}}",
+];
+
+const FOR_CONTROL_PLANES: [&str; 3] = [
+    "machine: {network: {interfaces: [{interface: eth1, vip: {ip: 192.0.2.1}}]}}",
+    "machine: {features: {kubernetesTalosAPIAccess: {enabled: true}}}",
+    "cluster: {etcd: {advertisedSubnets: [192.0.2.0/24]}}",
+];
+
+#[test]
+#[ignore = "interop"]
+fn kedge_and_talosctl_refuse_the_same_results() {
+    let talosctl = Talosctl::with_test_secrets();
+    let bundle = talosctl.bundle();
+    let choice = regex::Regex::new("<(.*)\\|(.*)>").unwrap();
+    let pairs = PAIRS.iter().flat_map(|pair| {
+        [("$1", true), ("$2", false)].map(|(side, is_valid)| (ControlPlane, choice.replace(pair, side).into_owned(), is_valid))
+    });
+    let by_role = FOR_CONTROL_PLANES.iter().flat_map(|patch| [(ControlPlane, patch.to_string(), true), (Worker, patch.to_string(), false)]);
+    for (role, patch, is_valid) in pairs.chain(by_role) {
+        let patch = patch.replace("{kind:", "{apiVersion: v1alpha1, kind:");
+        let render = |patches: &[&str]| render_with(&inputs(12, role), &bundle, patches);
+        talosctl.write("base.yaml", &text(&render(&[]).unwrap().config));
+        talosctl.write("patch.yaml", &patch);
+        let theirs = talosctl.validate(&talosctl.command("machineconfig patch base.yaml --patch @patch.yaml").succeed());
+        assert_eq!(theirs.code == Some(0), is_valid, "{patch}: {}", theirs.stderr);
+        let ours = render(&[&patch]).err().unwrap_or_default();
+        assert_eq!(ours.0.is_empty(), is_valid, "{patch}: {ours}");
+        assert!(ours.0.iter().all(|problem| problem.file.is_some() && problem.line.is_some()), "{patch}: {ours}");
+    }
+}
