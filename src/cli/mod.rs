@@ -1,16 +1,30 @@
 //! One file per command, and no logic.
 
+mod apply;
+mod credentials;
+mod demo;
+mod destroy;
+mod history;
 mod output;
 mod patch;
+mod plan;
+mod render;
+mod restore;
+mod run;
 mod secret;
 mod sim;
+mod site;
+mod status;
+mod validate;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::problem::Problems;
+use crate::daemon::{self, control::Request};
+use crate::problem::{Problem, Problems};
 
 /// Keeps Proxmox VE and Talos Kubernetes clusters equal to a Git repository.
 #[derive(Parser)]
@@ -34,14 +48,64 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Simulate Proxmox VE, Talos and Kubernetes on loopback
-    #[command(subcommand)]
-    Sim(sim::Command),
+    /// Watch a short story: a simulated cluster is built, repaired, grown and upgraded
+    Demo(demo::Arguments),
+    /// Run the daemon: follow the repository, and correct drift
+    Run(ConfigFile),
+    /// Check the site offline; without the age key, say what was skipped
+    Validate,
+    /// Show what differs from the site; exits 0 in sync, 2 if changes remain, 1 on an error
+    Plan(site::StateDir),
+    /// Make the changes once; exits as `plan` does
+    Apply(apply::Arguments),
+    /// Print a node's machine config
+    Render(render::Arguments),
+    /// Show the daemon's commit, clusters and waiting changes
+    Status(ConfigFile),
+    /// Show what the daemon has seen and done
+    History(history::Arguments),
+    /// Make the daemon fetch, and look for drift, now
+    Sync(ConfigFile),
+    /// Stop the daemon's writes; it goes on watching
+    Pause(ConfigFile),
+    /// End a pause, and let halted rollouts try again
+    Resume(ConfigFile),
+    /// Agree to one change that the daemon holds back
+    Approve {
+        /// As `kedge status` shows it
+        id: String,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+    /// Print a kubeconfig with fresh, short-lived credentials
+    Kubeconfig(credentials::Arguments),
+    /// Print a talosconfig with fresh, short-lived credentials
+    Talosconfig(credentials::Arguments),
+    /// Rebuild a cluster that lost all its control planes, from an etcd snapshot
+    Restore(restore::Arguments),
+    /// Destroy the VMs of a cluster whose file has been deleted
+    Destroy(destroy::Arguments),
     /// Merge patches into a machine config, as `talosctl machineconfig patch` does
     Patch(patch::Arguments),
     /// Read and write SOPS files
     #[command(subcommand)]
     Secret(secret::Command),
+    /// Simulate Proxmox VE, Talos and Kubernetes on loopback
+    #[command(subcommand)]
+    Sim(sim::Command),
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The daemon's config
+    #[arg(long = "config", value_name = "FILE", default_value = daemon::config::DEFAULT_PATH)]
+    path: PathBuf,
+}
+
+impl ConfigFile {
+    fn read(&self) -> Result<daemon::Config, Problem> {
+        daemon::Config::read(&self.path)
+    }
 }
 
 /// A command's exit code, or what to tell the user before exiting with 1.
@@ -56,8 +120,7 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    // Fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::report::log::start(global.json);
     let runtime = tokio::runtime::Runtime::new().expect("the system lets a process start threads");
     let outcome = runtime.block_on(dispatch(command, &global));
     runtime.shutdown_background();
@@ -69,8 +132,36 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, global: &Global) -> Outcome {
     match command {
+        Command::Demo(arguments) => demo::run(arguments, global).await,
+        Command::Run(config) => run::run(config).await,
+        Command::Validate => validate::run(global),
+        Command::Plan(state_dir) => plan::run(state_dir, global).await,
+        Command::Apply(arguments) => apply::run(arguments, global).await,
+        Command::Render(arguments) => render::run(arguments, global),
+        Command::Status(config) => status::after(Request::Status, config, global).await,
+        Command::History(arguments) => history::run(arguments, global).await,
+        Command::Sync(config) => status::after(Request::Sync, config, global).await,
+        Command::Pause(config) => status::after(Request::Pause, config, global).await,
+        Command::Resume(config) => status::after(Request::Resume, config, global).await,
+        Command::Approve { id, config } => status::after(Request::Approve { id }, config, global).await,
+        Command::Kubeconfig(arguments) => credentials::kubeconfig(arguments, global),
+        Command::Talosconfig(arguments) => credentials::talosconfig(arguments, global),
+        Command::Restore(arguments) => restore::run(arguments, global).await,
+        Command::Destroy(arguments) => destroy::run(arguments, global).await,
         Command::Sim(command) => sim::run(command, global).await,
         Command::Patch(arguments) => patch::run(arguments, global),
         Command::Secret(command) => secret::run(command, global),
     }
+}
+
+/// Ends at SIGINT or SIGTERM, which from this call on no longer kill the process.
+fn stop_signal() -> Result<impl Future<Output = ()>, Problem> {
+    let listen_for = |kind| signal(kind).map_err(|error| Problem::new(format!("cannot listen for signals: {error}")));
+    let (mut interrupt, mut terminate) = (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }

@@ -5,7 +5,9 @@ use std::io::Write;
 use console::style;
 use serde::Serialize;
 
+use crate::model::FindingKind;
 use crate::problem::{Problem, Problems};
+use crate::report::{Report, inert, text};
 
 /// Prints as is. A reader that has gone away, as `head` does, is no error.
 pub fn print(text: impl AsRef<[u8]>) {
@@ -27,9 +29,39 @@ pub fn warning(problem: &Problem) {
     explain(style("warning").yellow(), problem);
 }
 
+pub fn findings(report: &Report) {
+    for finding in &report.findings {
+        let label = if finding.kind == FindingKind::Notice { style("warning").yellow() } else { style("error").red() };
+        explain(label, &text::finding(finding));
+    }
+}
+
+/// The changes on stdout, and the findings on stderr.
+pub fn report(report: &Report, as_json: bool) {
+    if as_json {
+        return json(report);
+    }
+    print(text::plan(report));
+    findings(report);
+}
+
+/// YAML as it is, or its documents as JSON: one on its own, or with `as_list` all in a list.
+pub fn yaml(text: &str, as_json: bool, as_list: bool) -> Result<(), Problem> {
+    if !as_json {
+        print(text);
+        return Ok(());
+    }
+    let documents: Vec<_> = crate::yaml::documents(text)?.iter().map(crate::yaml::Node::expose_json).collect();
+    match &documents[..] {
+        [document] if !as_list => json(document),
+        _ => json(&documents),
+    }
+    Ok(())
+}
+
 fn explain(label: console::StyledObject<&str>, problem: &Problem) {
-    eprintln!("{}: {}", label.bold().for_stderr(), problem.headline());
+    eprintln!("{}: {}", label.bold().for_stderr(), inert(&problem.headline()));
     if let Some(hint) = &problem.hint {
-        eprintln!("  {}: {hint}", style("hint").cyan().for_stderr());
+        eprintln!("  {}: {}", style("hint").cyan().for_stderr(), inert(hint));
     }
 }

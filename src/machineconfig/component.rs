@@ -67,6 +67,10 @@ impl Config {
         })
     }
 
+    pub fn component_image(&self, component: Component) -> Option<String> {
+        self.image(component).map(|(_, image)| image.to_owned())
+    }
+
     pub fn component_version(&self, component: Component) -> Option<Version> {
         split_image(self.image(component)?.1).1.parse().ok()
     }

@@ -80,11 +80,11 @@ pub fn items_at<'a>(node: &'a Node, path: &[&str]) -> &'a [Node] {
 
 /// The first value at a path on which a list stands for any of its items.
 pub fn reach<'a>(node: &'a Node, path: &[&str]) -> Option<&'a Node> {
-match (path.split_first(), node.as_list()) {
-(None, _) => Some(node),
-(Some(_), Some(items)) => items.iter().find_map(|item| reach(item, path)),
-(Some((key, rest)), None) => reach(node.get(key)?, rest),
-}
+    match (path.split_first(), node.as_list()) {
+        (None, _) => Some(node),
+        (Some(_), Some(items)) => items.iter().find_map(|item| reach(item, path)),
+        (Some((key, rest)), None) => reach(node.get(key)?, rest),
+    }
 }
 
 /// The value at a place such as `machine.install.image` or `KubeletConfig.image`.

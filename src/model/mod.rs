@@ -1,12 +1,41 @@
 //! The values that flow from Git and the live systems to the planner, and from there to reports. No I/O.
 
+mod change;
+mod controls;
+mod desired;
+mod event;
+mod mark;
+mod observed;
+mod policy;
+mod properties;
+mod schedule;
+mod step;
 mod tree;
 mod version;
 
+pub use change::*;
+pub use controls::*;
+pub use desired::*;
+pub use event::*;
+pub use mark::*;
+pub use observed::*;
+pub use policy::*;
+pub use properties::{Properties, Settings};
+pub use schedule::{Schedule, Window};
+pub use step::*;
 pub use tree::Tree;
 pub use version::{Minor, Version};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub type VmId = u32;
+
+/// A short name for a list of parts. Marks store these, so the recipe never changes.
+pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
+    let hash = parts.into_iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0]));
+    hex::encode(&hash.finalize()[..6])
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -21,6 +21,10 @@ impl Version {
         Self(semver::Version::new(major, minor, patch))
     }
 
+    pub fn next_patch(&self) -> Self {
+        Self::new(self.0.major, self.0.minor, self.0.patch + 1)
+    }
+
     pub fn minor(&self) -> Minor {
         Minor { major: self.0.major, minor: self.0.minor }
     }

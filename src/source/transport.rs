@@ -166,8 +166,7 @@ fn check_certificate(file: &Path, leaf: &[u8], host: &str) -> Result<(), Problem
     }
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(trusted);
-    #[expect(deprecated, reason = "it only checks signatures here, and exchanges no key")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crate::crypto::provider();
     let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
     let verifier = verifier.map_err(|_| Problem::new("holds no PEM certificate").in_file(file.display()))?;
     let name = ServerName::try_from(host).map_err(|error| Problem::new(error.to_string()))?;

@@ -71,8 +71,8 @@ impl<'a> Operation<'a> {
 
     pub fn writes(&self, path: &[&str]) -> bool {
         let own: Vec<_> = self.path.iter().filter(|key| !is_index(key)).collect();
-let shares_start = own.iter().zip(path).all(|(own, key)| own == key);
-let rest = path.get(own.len()..).unwrap_or_default();
+        let shares_start = own.iter().zip(path).all(|(own, key)| own == key);
+        let rest = path.get(own.len()..).unwrap_or_default();
         shares_start && self.verb != Verb::Test && self.value.is_none_or(|value| document::reach(value, rest).is_some())
     }
 
@@ -80,10 +80,10 @@ let rest = path.get(own.len()..).unwrap_or_default();
         let missing = |path: &[String]| Problem::new(format!("the config has nothing at `/{}`", path.join("/")));
         let given = || self.value.cloned().unwrap_or_else(Node::null);
         let in_map = reach(document, &self.path[..self.path.len() - 1]).is_some_and(|node| node.as_map().is_some());
-let value = match self.verb {
-Verb::Add => given(),
-// Against the RFC, talosctl replaces a key that is not there.
-Verb::Replace if in_map => given(),
+        let value = match self.verb {
+            Verb::Add => given(),
+            // Against the RFC, talosctl replaces a key that is not there.
+            Verb::Replace if in_map => given(),
             Verb::Copy => reach(document, &self.from).ok_or_else(|| missing(&self.from))?.clone(),
             Verb::Move => take(document, &self.from).ok_or_else(|| missing(&self.from))?,
             Verb::Remove => return take(document, &self.path).map(drop).ok_or_else(|| missing(&self.path)),

@@ -99,7 +99,11 @@ impl Patch {
                 items.iter().rfind(writes).filter(|_| id.kind() == LEGACY)?.line
             }
             None => {
-                self.documents.iter().filter(|document| Id::of(document) == *id).find_map(|node| document::reach(node, path))?.line
+                self.documents
+                    .iter()
+                    .filter(|document| Id::of(document) == *id)
+                    .find_map(|node| document::reach(node, path))?
+                    .line
             }
         };
         Some((&self.file, line))

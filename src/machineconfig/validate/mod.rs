@@ -42,9 +42,12 @@ pub fn config(documents: &[Node], inputs: &Inputs, patches: &[Patch]) -> Result<
     for document in documents {
         check.conflicts(document);
         check.own_rules(document);
-for (place, rule) in values::broken(document) {
-check.report(Problem::new(format!("`{place}` must {}", rule.demand)), &[(document, &document::split(place).1)]);
-}
+        for (place, rule) in values::broken(document) {
+            check.report(
+                Problem::new(format!("`{place}` must {}", rule.demand)),
+                &[(document, &document::split(place).1)],
+            );
+        }
     }
     if check.problems.is_empty() { Ok(()) } else { Err(Problems(check.problems)) }
 }
@@ -113,9 +116,10 @@ impl Check<'_> {
     fn worker(&mut self, documents: &[Node]) {
         let why = "is only allowed on control planes";
         if legacy_vips(documents).next().is_some() {
-            let places = ["machine.network.interfaces.vip", "machine.network.interfaces.vlans.vip"].map(|place| document::split(place).1);
-let problem = Problem::new(format!("a `vip` {why}")).hint(FOR_CONTROL_PLANES);
-self.report(problem, &places.each_ref().map(|path| (self.legacy, path.as_slice())));
+            let places = ["machine.network.interfaces.vip", "machine.network.interfaces.vlans.vip"]
+                .map(|place| document::split(place).1);
+            let problem = Problem::new(format!("a `vip` {why}")).hint(FOR_CONTROL_PLANES);
+            self.report(problem, &places.each_ref().map(|path| (self.legacy, path.as_slice())));
         }
         for place in ["cluster.etcd", "machine.ca.key", "cluster.ca.key"] {
             if document::lookup(documents, place).is_some_and(|node| node.as_text() != Some("")) {

@@ -88,14 +88,17 @@ const RULES: &[Rule] = &[
                  SwapVolumeConfig.encryption.keys machine.systemDiskEncryption.state.keys \
                  machine.systemDiskEncryption.ephemeral.keys",
         holds: |keys| {
-            let has_source = |key: &Node| ["static", "nodeID", "kms", "tpm"].iter().any(|source| key.get(source).is_some());
+            let has_source =
+                |key: &Node| ["static", "nodeID", "kms", "tpm"].iter().any(|source| key.get(source).is_some());
             items(keys).next().is_some() && items(keys).all(has_source) && are_distinct(keys, "slot")
         },
         demand: "hold keys, each with a `slot` of its own and one of `static`, `nodeID`, `kms` and `tpm`",
     },
     Rule {
         places: "UserVolumeConfig.name RawVolumeConfig.name SwapVolumeConfig.name",
-        holds: |name| texts(name).all(|name| name.len() <= 34 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')),
+        holds: |name| {
+            texts(name).all(|name| name.len() <= 34 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
+        },
         demand: "be at most 34 letters, digits and hyphens",
     },
     Rule {
@@ -105,7 +108,9 @@ const RULES: &[Rule] = &[
     },
     Rule {
         places: "ExtensionServiceConfig.configFiles",
-        holds: |files| items(files).all(|file| text_at(file, &["content"]).and(text_at(file, &["mountPath"])).is_some()),
+        holds: |files| {
+            items(files).all(|file| text_at(file, &["content"]).and(text_at(file, &["mountPath"])).is_some())
+        },
         demand: "give each file a `content` and a `mountPath`",
     },
 ];
@@ -117,10 +122,12 @@ const KUBELET_RESERVED: &str = "apiVersion authentication authorization cgroupRo
 const WORD: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 static LABEL_KEY: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!("^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{WORD}$")).expect("a constant pattern"));
-static LABEL_VALUE: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("^({WORD})?$")).expect("a constant pattern"));
+static LABEL_VALUE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!("^({WORD})?$")).expect("a constant pattern"));
 
 static PLACES: LazyLock<Vec<(&str, Vec<&str>, &str, &Rule)>> = LazyLock::new(|| {
-    let places = RULES.iter().flat_map(|rule| rule.places.split(' ').map(move |place| (document::split(place), place, rule)));
+    let places =
+        RULES.iter().flat_map(|rule| rule.places.split(' ').map(move |place| (document::split(place), place, rule)));
     places.map(|((kind, path), place, rule)| (kind, path, place, rule)).collect()
 });
 

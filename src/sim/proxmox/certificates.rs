@@ -8,8 +8,8 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use sha2::{Digest, Sha256};
 
+use crate::crypto::provider;
 use crate::sim::Settings;
-use crate::sim::talos::pki::provider;
 
 pub struct Certificates {
     pub authority: Arc<str>,

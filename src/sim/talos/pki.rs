@@ -1,5 +1,6 @@
 //! A cluster's certificate authorities, as its nodes use them.
 
+use crate::crypto::provider;
 use std::collections::HashMap;
 use std::error::Error;
 use std::net::Ipv4Addr;
@@ -39,11 +40,6 @@ pub enum Tls {
     Maintenance,
     Talos(Arc<Authority>, Arc<str>),
     Kubernetes(Arc<Authority>, Arc<str>),
-}
-
-#[expect(deprecated, reason = "ring is the provider that builds without cmake")]
-pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 impl Authority {

@@ -61,8 +61,7 @@ async fn serve_https(site: &Arc<GitSite>, names: &[&str]) -> u16 {
     let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
     site.write("ca.pem", ca.pem());
     site.write("leaf.pem", leaf.pem());
-    #[expect(deprecated, reason = "ring is the only provider that kedge builds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = kedge::crypto::provider();
     let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
     let tls = tls.with_no_client_auth().with_single_cert(vec![leaf.into()], key.into());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));

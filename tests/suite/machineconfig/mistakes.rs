@@ -19,7 +19,7 @@ fn each_mistake_names_its_file_its_line_and_the_mend() {
         (12, Worker, "machine:\n  network:\n    interfaces: [{interface: eth0, vip: {ip: 192.0.2.1}}]".into()),
         (12, Worker, "cluster:\n  etcd: {advertisedSubnets: [192.0.2.0/24]}".into()),
         (12, Worker, "machine:\n  type: controlplane".into()),
-(12, Worker, "machine:\n  nodeLabels: {zone: two words}".into()),
+        (12, Worker, "machine:\n  nodeLabels: {zone: two words}".into()),
         (12, ControlPlane, "machine:\n  type: init".into()),
         (12, Worker, "machine:\n  install:\n    extraKernelArgs: [quiet]".into()),
         (12, Worker, "machine:\n  env:\n    A: ${kedge:node.nmae}\n    B: ${kedge:node.name".into()),

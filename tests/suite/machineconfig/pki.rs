@@ -14,8 +14,7 @@ use secrecy::ExposeSecret;
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn is_accepted(credentials: &Credentials, at: Time) -> bool {
-    #[allow(deprecated, reason = "ring is the provider that kedge builds with")]
-    let provider = std::sync::Arc::new(rustls::crypto::ring::default_provider());
+    let provider = kedge::crypto::provider();
     let certificate = CertificateDer::from_pem_slice(credentials.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(credentials.key.expose_secret().as_bytes()).unwrap();
     rustls::sign::CertifiedKey::from_der(vec![certificate.clone()], key, &provider).unwrap();

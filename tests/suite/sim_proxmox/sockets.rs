@@ -30,8 +30,7 @@ async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, head: &str, b
 pub async fn https_get(address: SocketAddr, ca: &str, token: &str, path: &str) -> String {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(pem::parse(ca).unwrap().into_contents().into()).unwrap();
-    #[expect(deprecated, reason = "ring is the provider that builds without cmake")]
-    let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = rustls::ClientConfig::builder_with_provider(kedge::crypto::provider());
     let config =
         config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
     let stream = TcpStream::connect(address).await.unwrap();

@@ -43,7 +43,8 @@ impl Upstream {
     ) -> Result<Self, Failure> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(certificate)?;
-        let tls = rustls::ClientConfig::builder_with_provider(pki::provider()).with_safe_default_protocol_versions()?;
+        let tls = rustls::ClientConfig::builder_with_provider(crate::crypto::provider())
+            .with_safe_default_protocol_versions()?;
         let tls = tls.with_root_certificates(roots).with_no_client_auth();
         let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build()?;
         Ok(Self { ring, address, token, client, progress: Mutex::default() })

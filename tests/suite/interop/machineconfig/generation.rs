@@ -63,7 +63,8 @@ fn a_bundle_from_before_talos_1_3_keeps_its_encryption_key() {
     talosctl.command("gen secrets --force --talos-version v1.2 --output-file secrets.yaml").succeed();
     let bundle = talosctl.bundle();
     let key = bundle.to_node().expose_json()["secrets"]["aescbcencryptionsecret"].as_str().unwrap().to_owned();
-    let [old, new] = [12, 14].map(|contract| render_with(&inputs(contract, Role::ControlPlane), &bundle, &[]).unwrap().config);
+    let [old, new] =
+        [12, 14].map(|contract| render_with(&inputs(contract, Role::ControlPlane), &bundle, &[]).unwrap().config);
     assert_eq!(document(&old, "")["cluster"]["aescbcEncryptionSecret"], key);
     assert_eq!(talosctl.validate(&text(&old)).code, Some(0));
     let providers = json!([{"aescbc": {"keys": [{"name": "key1", "secret": key}]}}]);

@@ -1,0 +1,111 @@
+//! `kedge apply`, and the asking and showing that `restore` and `destroy` share with it.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::site::{self, StateDir};
+use super::{Global, Outcome, output};
+use crate::clock::Clock;
+use crate::daemon::lease::Leases;
+use crate::model::{Orders, Scope};
+use crate::problem::Problem;
+use crate::reconcile::{self, Context, Input};
+use crate::report::{Progress, Report, text};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    attendance: Attendance,
+    /// Also consent to changes that lose data or a member
+    #[arg(long)]
+    allow_destroy: bool,
+    /// Agree to the one change with this id
+    #[arg(long, value_name = "ID")]
+    approve: Vec<String>,
+    /// Do not wait for the maintenance window
+    #[arg(long)]
+    now: bool,
+    /// Let halted rollouts try again
+    #[arg(long)]
+    resume: bool,
+}
+
+#[derive(Args)]
+pub struct Attendance {
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    pub state_dir: StateDir,
+}
+
+pub async fn run(Arguments { attendance, allow_destroy, approve, now, resume }: Arguments, global: &Global) -> Outcome {
+    let orders = Orders {
+        attended: true,
+        allow_disruptive: true,
+        allow_destructive: allow_destroy,
+        approved: approve.into_iter().collect(),
+        ignore_window: now,
+        resumed: resume.then(|| Clock::System.now()),
+        ..Orders::default()
+    };
+    let input = Input::new(site::load(global)?, orders);
+    attendance.carry_out(input.scopes(), input, |_| Ok(()), global).await
+}
+
+impl Attendance {
+    /// Shows the plan, unless `vet` refuses it; asks; applies; and shows what remains.
+    pub async fn carry_out(
+        &self,
+        scopes: Vec<Scope>,
+        input: Input,
+        vet: impl FnOnce(&Report) -> Result<(), Problem>,
+        global: &Global,
+    ) -> Outcome {
+        let lease = Leases::default().take(&input.desired);
+        let _lease = lease.map_err(|problem| problem.hint("push the change instead, or run `kedge pause` first"))?;
+        let planned =
+            Report::of_all(&reconcile::plan(&self.state_dir.preview(&input.desired), &input, scopes.clone()).await);
+        vet(&planned)?;
+        // The journal is to learn even of a site in sync, so that later drift is known for what it is.
+        let has_work = !planned.changes.is_empty();
+        if !has_work && !planned.in_sync {
+            output::report(&planned, global.json);
+            return Ok(ExitCode::from(planned.exit_code()));
+        }
+        if has_work && !global.json {
+            output::print(text::plan(&planned));
+        }
+        if has_work && !self.yes && !is_agreed(global) {
+            if global.json {
+                output::json(&planned)
+            } else {
+                output::findings(&planned)
+            }
+            return Ok(ExitCode::from(planned.exit_code()));
+        }
+        let progress = Arc::new(Progress::default());
+        let context = Context::on_disk(&self.state_dir.of(&input.desired)?, progress.clone())?;
+        let remaining = Report::of_all(&reconcile::apply(&context, &input, scopes).await);
+        progress.clear();
+        context.journal.flush();
+        if has_work && !global.json {
+            output::print(if remaining.changes.is_empty() { "\n" } else { "\nWhat remains:\n\n" });
+        }
+        output::report(&remaining, global.json);
+        Ok(ExitCode::from(remaining.exit_code()))
+    }
+}
+
+fn is_agreed(global: &Global) -> bool {
+    if global.json || !std::io::stdin().is_terminal() {
+        eprintln!("Nothing was changed. Give --yes to make these changes.");
+        return false;
+    }
+    eprint!("\nMake these changes? [y/N] ");
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+}

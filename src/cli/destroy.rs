@@ -1,0 +1,34 @@
+//! `kedge destroy`
+
+use clap::Args;
+
+use super::apply::Attendance;
+use super::{Global, Outcome, site};
+use crate::model::{Orders, Scope};
+use crate::problem::Problem;
+use crate::reconcile::Input;
+use crate::report::Report;
+
+#[derive(Args)]
+pub struct Arguments {
+    cluster: String,
+    #[command(flatten)]
+    attendance: Attendance,
+}
+
+pub async fn run(Arguments { cluster, attendance }: Arguments, global: &Global) -> Outcome {
+    let desired = site::load(global)?;
+    if desired.clusters.contains_key(&cluster) {
+        let problem = Problem::new(format!("the site still declares the cluster `{cluster}`"));
+        return Err(problem.hint(format!("delete clusters/{cluster}.yaml first")).into());
+    }
+    let scopes = desired.proxmox.keys().cloned().map(Scope::Proxmox).collect();
+    let orders =
+        Orders { attended: true, allow_destructive: true, destroy: Some(cluster.clone()), ..Orders::default() };
+    let vet = |report: &Report| match report.in_sync {
+        true => Err(Problem::new(format!("no VM carries the mark of a cluster `{cluster}`"))
+            .hint("`kedge plan` lists the orphans")),
+        false => Ok(()),
+    };
+    attendance.carry_out(scopes, Input::new(desired, orders), vet, global).await
+}

@@ -1,0 +1,59 @@
+//! `kedge restore`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::apply::Attendance;
+use super::{Global, Outcome, site};
+use crate::daemon::Config;
+use crate::journal::{SnapshotFolder, snapshots};
+use crate::model::{Action, Orders, Scope};
+use crate::problem::Problem;
+use crate::reconcile::Input;
+use crate::report::Report;
+use crate::source::find_keys;
+
+#[derive(Args)]
+pub struct Arguments {
+    cluster: String,
+    /// A snapshot of kedge's, or one from `talosctl etcd snapshot` [default: the newest that is kept]
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
+    /// A daemon's config, to look among that daemon's snapshots too
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    attendance: Attendance,
+}
+
+pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments, global: &Global) -> Outcome {
+    let desired = site::load(global)?;
+    desired.cluster(&cluster)?;
+    let daemons = config.map(|path| Config::read(&path)).transpose()?.map(|config| config.state_dir);
+    let state_dirs = [daemons, attendance.state_dir.of(&desired).ok()].into_iter().flatten();
+    let newest =
+        || state_dirs.filter_map(|dir| SnapshotFolder::new(&dir).newest_file(&cluster)).max().map(|(_, path)| path);
+    let path = snapshot.or_else(newest).ok_or_else(|| {
+        Problem::new(format!("no snapshot of `{cluster}` is kept here"))
+            .hint("give the daemon's --config, or a --snapshot")
+    })?;
+    let read = std::fs::read(&path).map_err(|error| Problem::new(format!("cannot be read: {error}")));
+    let keys = find_keys()?;
+    let plain =
+        read.and_then(|file| snapshots::open(&file, &keys)).map_err(|problem| problem.in_file(path.display()))?;
+    eprintln!("The snapshot is {}", path.display());
+    let orders = Orders { attended: true, restore: true, ..Orders::default() };
+    let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, orders) };
+    let vet = |report: &Report| match report.has_errors()
+        || report.changes.iter().any(|change| change.action == Action::Restore)
+    {
+        true => Ok(()),
+        false => Err(Problem::new(format!(
+            "`{cluster}` is not known to have lost all its etcd data, so nothing was restored"
+        ))
+        .hint("to roll a cluster back, first delete the VMs of all its control planes")),
+    };
+    attendance.carry_out(vec![Scope::Cluster(cluster.clone())], input, vet, global).await
+}

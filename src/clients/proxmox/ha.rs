@@ -1,0 +1,79 @@
+//! HA resources and rules.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use serde_json::Value;
+
+use super::{Error, Proxmox, is_set, text};
+use crate::model::{HaResource, HaRule, Notes, VmId};
+
+impl Proxmox {
+    pub async fn ha_resources(&self) -> Result<BTreeMap<VmId, HaResource>, Error> {
+        let resource = |row: &Value| {
+            let vmid = row["sid"].as_str()?.strip_prefix("vm:")?.parse().ok()?;
+            let state = match row["state"].as_str() {
+                None | Some("enabled") => "started",
+                Some(state) => state,
+            };
+            Some((vmid, HaResource { state: state.to_owned(), notes: Notes(text(&row["comment"])) }))
+        };
+        Ok(self.rows("cluster/ha/resources", &[]).await?.iter().filter_map(resource).collect())
+    }
+
+    /// None on Proxmox VE 8.
+    pub async fn ha_rules(&self) -> Result<Option<Vec<HaRule>>, Error> {
+        let rule = |row: &Value| HaRule {
+            name: text(&row["rule"]),
+            affinity: text(if row["type"] == "resource-affinity" { &row["affinity"] } else { &row["type"] }),
+            resources: text(&row["resources"]).split(',').filter(|sid| !sid.is_empty()).map(String::from).collect(),
+            disabled: is_set(&row["disable"]),
+            notes: Notes(text(&row["comment"])),
+            errors: row["errors"]
+                .as_object()
+                .map(|errors| errors.values().map(text).collect::<String>().trim().to_owned()),
+            digest: row["digest"].as_str().map(String::from),
+        };
+        match self.rows("cluster/ha/rules", &[]).await {
+            Ok(rows) => Ok(Some(rows.iter().map(rule).collect())),
+            Err(error) if error.status() == Some(501) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// How many hosts the HA manager knows, which is none until it first runs.
+    pub async fn ha_hosts(&self) -> Result<usize, Error> {
+        let status = self.get("cluster/ha/status/manager_status", &[]).await?;
+        Ok(status["manager_status"]["node_status"].as_object().map_or(0, |hosts| hosts.len()))
+    }
+
+    pub async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
+        let params = [("sid", format!("vm:{vmid}")), ("state", "started".into()), ("comment", notes.0.clone())];
+        self.perform(Method::POST, "cluster/ha/resources", &params).await
+    }
+
+    pub async fn remove_ha_resource(&self, vmid: VmId) -> Result<(), Error> {
+        self.perform(Method::DELETE, &format!("cluster/ha/resources/vm:{vmid}"), &[]).await
+    }
+
+    pub async fn create_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
+        let params = [fields(rule), vec![("rule", rule.name.clone()), ("comment", rule.notes.0.clone())]].concat();
+        self.perform(Method::POST, "cluster/ha/rules", &params).await
+    }
+
+    pub async fn update_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
+        // `disable=0` is ignored.
+        let mut params = [fields(rule), vec![("delete", "disable".into())]].concat();
+        params.extend(rule.digest.clone().map(|digest| ("digest", digest)));
+        self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
+    }
+
+    pub async fn delete_ha_rule(&self, name: &str) -> Result<(), Error> {
+        self.perform(Method::DELETE, &format!("cluster/ha/rules/{name}"), &[]).await
+    }
+}
+
+fn fields(rule: &HaRule) -> Vec<(&'static str, String)> {
+    let resources = rule.resources.iter().cloned().collect::<Vec<_>>().join(",");
+    vec![("type", "resource-affinity".into()), ("affinity", rule.affinity.clone()), ("resources", resources)]
+}

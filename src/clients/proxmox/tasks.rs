@@ -1,0 +1,53 @@
+//! Following a task to its exit status.
+
+use std::time::Duration;
+
+use http::Method;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::time::Instant;
+
+use super::{Error, Params, Proxmox, text};
+
+/// How long a task's host may stay silent before the task's fate counts as unknown.
+const SILENCE: Duration = Duration::from_secs(60);
+
+impl Proxmox {
+    /// Makes a call and, if it starts a task, waits for that to succeed.
+    pub(super) async fn perform(&self, method: Method, path: &str, params: Params<'_>) -> Result<(), Error> {
+        match self.call(method, path, params).await?.as_str().filter(|reply| reply.starts_with("UPID:")) {
+            Some(upid) => self.follow(upid).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn follow(&self, upid: &str) -> Result<(), Error> {
+        let host = upid.split(':').nth(1).unwrap_or_default();
+        let path = format!("nodes/{host}/tasks/{}/status", utf8_percent_encode(upid, NON_ALPHANUMERIC));
+        let (mut pause, mut heard) = (Duration::from_millis(50), Instant::now());
+        loop {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 3 / 2).min(Duration::from_secs(3));
+            match self.get(&path, &[]).await {
+                Ok(task) if task["status"] == "stopped" => {
+                    let status = text(&task["exitstatus"]);
+                    let succeeded = status == "OK" || status.starts_with("WARNINGS:");
+                    return if succeeded { Ok(()) } else { Err(Error::Task { upid: upid.to_owned(), status }) };
+                }
+                Ok(_) => heard = Instant::now(),
+                Err(error) if heard.elapsed() > SILENCE => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// The clone tasks that run on a host, which is their source's.
+    pub(super) async fn active_clones(&self, host: &str) -> Result<Vec<String>, Error> {
+        let filter = [("source", "active".into()), ("typefilter", "qmclone".into())];
+        let tasks = self.rows(&format!("nodes/{host}/tasks"), &filter).await?;
+        Ok(tasks.iter().filter(|task| task["endtime"].is_null()).map(|task| text(&task["upid"])).collect())
+    }
+
+    pub async fn is_cloning(&self, host: &str) -> Result<bool, Error> {
+        Ok(!self.active_clones(host).await?.is_empty())
+    }
+}

@@ -1,0 +1,113 @@
+//! The real network: reqwest for HTTP, tonic for gRPC.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
+use tower::ServiceExt;
+
+use super::transport::causes;
+use super::{Body, Connector, Fault, Protocol, Tls, Transport, tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub struct Sockets;
+
+impl Connector for Sockets {
+    fn open(&self, protocol: Protocol, tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
+        let mut config = tls::client_config(tls).map_err(|error| not_connected(&*error))?;
+        match protocol {
+            Protocol::Http => {
+                let client = reqwest::Client::builder()
+                    .tls_backend_preconfigured(config)
+                    .connect_timeout(CONNECT_TIMEOUT)
+                    // Proxmox closes a connection that has been idle for five seconds.
+                    .pool_idle_timeout(Duration::from_secs(3))
+                    .redirect(reqwest::redirect::Policy::none());
+                // A proxy is for the public Image Factory; hosts and nodes with their own authority are dialled directly.
+                let client = if tls.trust == crate::model::Trust::SystemRoots { client } else { client.no_proxy() };
+                Ok(Arc::new(Http(client.build().map_err(|error| not_connected(&error))?)))
+            }
+            Protocol::Grpc => {
+                config.alpn_protocols = vec![b"h2".to_vec()];
+                Ok(Arc::new(Grpc { tls: Arc::new(config).into(), channel: OnceCell::new() }))
+            }
+        }
+    }
+}
+
+struct Http(reqwest::Client);
+
+#[async_trait]
+impl Transport for Http {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault> {
+        let request = request.try_into().map_err(|error| not_connected(&error))?;
+        match self.0.execute(request).await {
+            Ok(response) => {
+                Ok(Response::from(response).map(|body| body.map_err(|error| no_reply(&error)).boxed_unsync()))
+            }
+            Err(error) if error.is_connect() => Err(not_connected(&error)),
+            Err(error) => Err(no_reply(&error)),
+        }
+    }
+}
+
+struct Grpc {
+    tls: TlsConnector,
+    channel: OnceCell<Channel>,
+}
+
+#[async_trait]
+impl Transport for Grpc {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault> {
+        let channel = self.channel.get_or_try_init(|| self.connect(request.uri().clone())).await?.clone();
+        let response = channel.oneshot(request.map(|body| tonic::body::Body::new(Full::new(body)))).await;
+        let response = response.map_err(|error| no_reply(&error))?;
+        Ok(response.map(|body| body.map_err(|error| no_reply(&error)).boxed_unsync()))
+    }
+}
+
+impl Grpc {
+    async fn connect(&self, uri: Uri) -> Result<Channel, Fault> {
+        let tls = self.tls.clone();
+        let dial = tower::service_fn(move |uri: Uri| {
+            let tls = tls.clone();
+            async move {
+                let host = uri.host().unwrap_or_default().to_owned();
+                let stream = TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(443))).await?;
+                stream.set_nodelay(true)?;
+                let name = ServerName::try_from(host).map_err(std::io::Error::other)?;
+                tls.connect(name, stream).await.map(TokioIo::new)
+            }
+        });
+        // The connector brings the TLS, so tonic must not add its own.
+        let plain = format!("http://{}", uri.authority().map_or("", |authority| authority.as_str()));
+        let endpoint = Endpoint::from_shared(plain).map_err(|error| not_connected(&error))?;
+        let endpoint = endpoint.origin(uri).connect_timeout(CONNECT_TIMEOUT);
+        endpoint.connect_with_connector(dial).await.map_err(|error| not_connected(&error))
+    }
+}
+
+fn not_connected(error: &(dyn std::error::Error + 'static)) -> Fault {
+    match causes(error).find_map(|cause| cause.downcast_ref()) {
+        Some(untrusted @ rustls::Error::InvalidCertificate(_)) => Fault::Untrusted(untrusted.to_string()),
+        _ => Fault::Unreachable(root_cause(error)),
+    }
+}
+
+fn no_reply(error: &(dyn std::error::Error + 'static)) -> Fault {
+    Fault::NoReply(root_cause(error))
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,131 @@
+//! Configuring, upgrading and rebooting a node.
+
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+
+use super::{Error, Kind, Node, empty_reply, only};
+use crate::machineconfig::Config;
+use crate::model::Version;
+use crate::wire::common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data};
+use crate::wire::machine::apply_configuration_request::Mode;
+use crate::wire::machine::lifecycle_service_install_progress::Response as Progress;
+use crate::wire::machine::{self as wire};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Apply {
+    /// To a node in maintenance mode.
+    First,
+    NoReboot,
+    /// For the next boot.
+    Staged,
+    /// Undone after this long, unless it is applied for good.
+    Try(Duration),
+}
+
+impl Node<'_> {
+    pub async fn boot_id(&self) -> Result<String, Error> {
+        let request = wire::ReadRequest { path: "/proc/sys/kernel/random/boot_id".into() };
+        let chunks: Vec<Data> = self.call(Kind::Read, "/machine.MachineService/Read", vec![request]).await?;
+        let bytes: Vec<u8> = chunks.into_iter().flat_map(|chunk| chunk.bytes).collect();
+        let id = String::from_utf8_lossy(&bytes).trim().to_owned();
+        if id.is_empty() { Err(empty_reply("the request for its boot id")) } else { Ok(id) }
+    }
+
+    pub async fn version(&self) -> Result<Version, Error> {
+        let reply: wire::VersionResponse = self.unary(Kind::Read, "/machine.MachineService/Version", ()).await?;
+        let tag = only(reply.messages, "Version")?.version.unwrap_or_default().tag;
+        tag.parse().map_err(|_| Error::Unexpected(format!("`{tag}` is not a version")))
+    }
+
+    /// The reply holds an unredacted diff, so it goes no further.
+    pub async fn apply(&self, config: &Config, how: Apply, dry_run: bool) -> Result<(), Error> {
+        let (mode, timeout) = match how {
+            Apply::First => (Mode::Auto, None),
+            Apply::NoReboot => (Mode::NoReboot, None),
+            Apply::Staged => (Mode::Staged, None),
+            Apply::Try(timeout) => (Mode::Try, timeout.try_into().ok()),
+        };
+        let data = config.text().expose_secret().as_bytes().to_vec();
+        let request = wire::ApplyConfigurationRequest { data, mode: mode.into(), dry_run, try_mode_timeout: timeout };
+        let reply = self.unary(Kind::Write, "/machine.MachineService/ApplyConfiguration", request).await;
+        reply.map(|_: wire::ApplyConfigurationResponse| ()).map_err(|error| match error {
+            Error::Refused { code, message } => Error::Refused { code, message: without_values(&message) },
+            other => other,
+        })
+    }
+
+    pub async fn reboot(&self) -> Result<(), Error> {
+        let reply = self.unary(Kind::Write, "/machine.MachineService/Reboot", wire::RebootRequest::default()).await;
+        reply.map(|_: wire::RebootResponse| ())
+    }
+
+    /// Into the system's image store, or else Kubernetes's.
+    pub async fn pull(&self, reference: &str, system: bool) -> Result<(), Error> {
+        let namespace = if system { ContainerdNamespace::NsSystem } else { ContainerdNamespace::NsCri };
+        let request = wire::ImagePullRequest { namespace: namespace.into(), reference: reference.into() };
+        self.unary(Kind::Transfer, "/machine.MachineService/ImagePull", request)
+            .await
+            .map(|_: wire::ImagePullResponse| ())
+    }
+
+    /// Installs and reboots.
+    pub async fn upgrade(&self, image: &str, force: bool) -> Result<(), Error> {
+        let request = wire::UpgradeRequest { image: image.into(), force, ..Default::default() };
+        self.unary(Kind::Transfer, "/machine.MachineService/Upgrade", request).await.map(|_: wire::UpgradeResponse| ())
+    }
+
+    /// Talos 1.13 and later. Gives the name under which the image is stored.
+    pub async fn pull_installer(&self, image: &str) -> Result<String, Error> {
+        let request = wire::ImageServicePullRequest { containerd: Some(system_images()), image_ref: image.into() };
+        let replies: Vec<wire::ImageServicePullResponse> =
+            self.call(Kind::Transfer, "/machine.ImageService/Pull", vec![request]).await?;
+        let name = replies.into_iter().find_map(|reply| match reply.response? {
+            wire::image_service_pull_response::Response::Name(name) => Some(name),
+            wire::image_service_pull_response::Response::PullProgress(_) => None,
+        });
+        name.ok_or_else(|| empty_reply("the pull"))
+    }
+
+    /// Talos 1.13 and later: writes a pulled image to disk, and does not reboot.
+    pub async fn install(&self, name: String) -> Result<(), Error> {
+        let source = Some(wire::InstallArtifactsSource { image_name: name });
+        let request = wire::LifecycleServiceUpgradeRequest { containerd: Some(system_images()), source };
+        let replies: Vec<wire::LifecycleServiceUpgradeResponse> =
+            self.call(Kind::Transfer, "/machine.LifecycleService/Upgrade", vec![request]).await?;
+        let mut last_words = String::new();
+        for progress in replies.into_iter().filter_map(|reply| reply.progress?.response) {
+            match progress {
+                Progress::Message(line) => last_words = line,
+                Progress::ExitCode(0) => return Ok(()),
+                // The stream itself ends with OK.
+                Progress::ExitCode(code) => {
+                    return Err(Error::Unexpected(format!("the installer exited with {code}: {}", last_words.trim())));
+                }
+            }
+        }
+        Err(Error::Unexpected("the installer ended without an exit code".into()))
+    }
+}
+
+fn system_images() -> ContainerdInstance {
+    ContainerdInstance { driver: ContainerDriver::Cri.into(), namespace: ContainerdNamespace::NsSystem.into() }
+}
+
+/// A refusal may quote values, dump unknown keys as YAML or end in a diff. Only its unquoted sentences are kept.
+fn without_values(message: &str) -> String {
+    static QUOTED: std::sync::LazyLock<regex::Regex> =
+        std::sync::LazyLock::new(|| regex::Regex::new(r#""(?:[^"\\]|\\.)*"?|`[^`]*`?"#).expect("a valid pattern"));
+    let sentences = message.lines().enumerate().filter(|(index, line)| *index == 0 || line.starts_with("\t* "));
+    let sentences: Vec<_> = sentences.map(|(_, line)| QUOTED.replace_all(line.trim(), "\"…\"")).collect();
+    sentences.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn r23_a_refusal_keeps_its_reasons_and_loses_its_values() {
+        let refusal = "2 errors occurred:\n\t* invalid token \"abc.\\\"def\"\n\t* no disk\ndiff:\n-  key: c2VjcmV0\n";
+        assert_eq!(super::without_values(refusal), "2 errors occurred: * invalid token \"…\" * no disk");
+    }
+}

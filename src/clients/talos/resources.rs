@@ -1,0 +1,88 @@
+//! A node's state, read through COSI.
+
+use prost::Message;
+use serde_json::Value;
+use tonic::Code;
+use zeroize::Zeroizing;
+
+use super::{Error, Kind, Node, empty_reply};
+use crate::clock::Time;
+use crate::model::Version;
+use crate::wire::config::MachineConfigSpec;
+use crate::wire::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Resource};
+use crate::yaml;
+
+pub struct StoredConfig {
+    pub bytes: Zeroizing<Vec<u8>>,
+    pub updated: Option<Time>,
+}
+
+impl Node<'_> {
+    /// The stage, and the names of the readiness conditions that do not hold.
+    pub async fn status(&self) -> Result<(String, Vec<String>), Error> {
+        let status = self.get("runtime", "MachineStatuses.runtime", "machine").await?;
+        let unmet = status["status"]["unmetConditions"].as_array().into_iter().flatten();
+        let unmet = unmet.filter_map(|condition| condition["name"].as_str().map(String::from)).collect();
+        Ok((status["stage"].as_str().unwrap_or("unknown").to_owned(), unmet))
+    }
+
+    pub async fn uuid(&self) -> Result<String, Error> {
+        let system = self.get("hardware", "SystemInformations.hardware", "systeminformation").await?;
+        Ok(system["uuid"].as_str().unwrap_or_default().to_lowercase())
+    }
+
+    /// Works in maintenance mode too, where the Version call may not. Talos 1.9 has no such resource.
+    pub async fn version_resource(&self) -> Result<Option<Version>, Error> {
+        match self.get("runtime", "Versions.runtime", "version").await {
+            Ok(spec) => Ok(spec["version"].as_str().and_then(|version| version.parse().ok())),
+            Err(error) if error.code() == Some(Code::PermissionDenied) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn schematic(&self) -> Result<Option<String>, Error> {
+        let extensions = self.list("runtime", "ExtensionStatuses.runtime").await?;
+        let extensions = extensions.iter().map(spec).collect::<Result<Vec<_>, _>>()?;
+        let schematic = extensions.iter().find(|extension| extension["metadata"]["name"] == "schematic");
+        Ok(schematic.and_then(|extension| extension["metadata"]["version"].as_str()).map(String::from))
+    }
+
+    /// The active config and, from Talos 1.10, the one on disk.
+    pub async fn configs(&self) -> Result<(StoredConfig, Option<StoredConfig>), Error> {
+        let resources = self.list("config", "MachineConfigs.config").await?;
+        let stored = |id: &str| {
+            let resource =
+                resources.iter().find(|resource| resource.metadata.as_ref().is_some_and(|meta| meta.id == id))?;
+            let spec = MachineConfigSpec::decode(&resource.spec.as_ref()?.proto_spec[..]).ok()?;
+            let updated = resource.metadata.as_ref()?.updated;
+            let updated = updated.and_then(|time| Time::from_timestamp(time.seconds, time.nanos.try_into().ok()?));
+            Some(StoredConfig { bytes: Zeroizing::new(spec.yaml_marshalled), updated })
+        };
+        Ok((stored("v1alpha1").ok_or_else(|| empty_reply("the request for its config"))?, stored("persistent")))
+    }
+
+    /// The Kubernetes objects that a control plane renders from its config.
+    pub async fn manifests(&self) -> Result<Vec<Value>, Error> {
+        let manifests = self.list("controlplane", "Manifests.kubernetes").await?;
+        let manifests = manifests.iter().map(spec).collect::<Result<Vec<_>, _>>()?;
+        Ok(manifests.iter().filter_map(Value::as_array).flatten().cloned().collect())
+    }
+
+    async fn get(&self, namespace: &str, kind: &str, id: &str) -> Result<Value, Error> {
+        let request = GetRequest { namespace: namespace.into(), r#type: format!("{kind}.talos.dev"), id: id.into() };
+        let reply: GetResponse = self.unary(Kind::Read, "/cosi.resource.State/Get", request).await?;
+        spec(&reply.resource.ok_or_else(|| empty_reply(kind))?)
+    }
+
+    async fn list(&self, namespace: &str, kind: &str) -> Result<Vec<Resource>, Error> {
+        let request = ListRequest { namespace: namespace.into(), r#type: format!("{kind}.talos.dev") };
+        let replies: Vec<ListResponse> = self.call(Kind::Read, "/cosi.resource.State/List", vec![request]).await?;
+        Ok(replies.into_iter().filter_map(|reply| reply.resource).collect())
+    }
+}
+
+fn spec(resource: &Resource) -> Result<Value, Error> {
+    let documents = yaml::documents(resource.spec.as_ref().map_or("", |spec| &spec.yaml_spec));
+    let documents = documents.map_err(|problem| Error::Unexpected(format!("a resource is not YAML: {problem}")))?;
+    Ok(documents.first().map(yaml::Node::expose_json).unwrap_or_default())
+}

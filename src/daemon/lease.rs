@@ -1,0 +1,51 @@
+//! The right to write to a site's Proxmox, which one process on a machine holds at a time.
+//!
+//! It is a name among the kernel's abstract sockets, so it ends with its process, however that dies.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::{Arc, Weak};
+
+use crate::model::{Desired, digest};
+use crate::problem::Problem;
+
+/// Held for as long as this value lives.
+pub struct Lease {
+    _names: Vec<Arc<UnixDatagram>>,
+}
+
+/// The names that this process may still hold, through steps that are under way.
+#[derive(Default)]
+pub struct Leases(BTreeMap<String, Weak<UnixDatagram>>);
+
+impl Leases {
+    pub fn take(&mut self, desired: &Desired) -> Result<Lease, Problem> {
+        self.0.retain(|_, held| held.strong_count() > 0);
+        let take = |name: String| {
+            let held = self.0.get(&name).and_then(Weak::upgrade);
+            let held = held
+                .map_or_else(|| UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name)?).map(Arc::new), Ok)?;
+            self.0.insert(name, Arc::downgrade(&held));
+            Ok(held)
+        };
+        let names = names(desired).into_iter().map(take).collect::<std::io::Result<_>>();
+        names.map(|names| Lease { _names: names }).map_err(|error| match error.kind() {
+            std::io::ErrorKind::AddrInUse => Problem::new(format!(
+                "another kedge on this machine, a daemon or an `apply`, manages the site `{}`",
+                desired.site
+            )),
+            _ => Problem::new(format!("cannot make sure that no other kedge manages this site: {error}")),
+        })
+    }
+
+    pub fn are_given_up(&self) -> bool {
+        self.0.values().all(|held| held.strong_count() == 0)
+    }
+}
+
+/// One for each of the site's Proxmox endpoints. Releases must agree on these, so the recipe never changes.
+pub fn names(desired: &Desired) -> BTreeSet<String> {
+    let endpoints = desired.proxmox.values().flat_map(|proxmox| &proxmox.endpoints);
+    endpoints.map(|endpoint| format!("kedge/{}", digest([desired.site.as_str(), endpoint.authority()]))).collect()
+}

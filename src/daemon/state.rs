@@ -1,0 +1,149 @@
+//! What Git and people have last told the daemon, and the brief for its workers that follows from that.
+
+use std::sync::Arc;
+
+use super::Crew;
+use super::control::Status;
+use super::lease::Leases;
+use super::tracker::Tracked;
+use crate::journal::Steering;
+use crate::model::{Event, FindingKind, Happening, Mode, Orders, Scope};
+use crate::problem::Problem;
+use crate::reconcile::{Context, Input};
+use crate::report::Report;
+
+pub struct State {
+    context: Arc<Context>,
+    crew: Arc<Crew>,
+    mode: Mode,
+    tracked: Tracked,
+    steering: Steering,
+    leases: Leases,
+    /// Why the lease could not be had. Until it is, the daemon only watches.
+    locked_out: Option<Problem>,
+}
+
+impl State {
+    pub fn new(context: Arc<Context>, crew: Arc<Crew>, mode: Mode) -> Self {
+        let steering = context.journal.steering();
+        Self { context, crew, mode, tracked: Tracked::default(), steering, leases: Leases::default(), locked_out: None }
+    }
+
+    pub fn last_good_commit(&self) -> Option<String> {
+        self.steering.last_good_commit.clone()
+    }
+
+    /// With `wake`, the workers look again even if nothing has changed.
+    pub fn adopt(&mut self, tracked: Tracked, wake: bool) {
+        let commit = |tracked: &Tracked| tracked.enforced.as_ref().map(|enforced| enforced.commit.clone());
+        let (old, new) = (commit(&self.tracked), commit(&tracked));
+        self.tracked = tracked;
+        if old != new {
+            self.steer(None, |steering| steering.last_good_commit = new);
+        } else if wake {
+            self.brief();
+        }
+    }
+
+    pub fn pause(&mut self) {
+        self.steer(Some(Happening::Paused), |steering| steering.paused = true);
+    }
+
+    pub fn resume(&mut self) {
+        let now = self.context.clock.now();
+        self.steer(Some(Happening::Resumed), |steering| (steering.paused, steering.resumed) = (false, Some(now)));
+    }
+
+    /// Only a change that is listed now can be approved, so that nobody agrees to what they have not seen.
+    pub fn approve(&mut self, id: &str) -> Result<(), Problem> {
+        let status = self.status();
+        let mut listed = status.report.changes.iter().filter(|change| change.id.as_deref() == Some(id));
+        let cluster = listed.find_map(|change| change.cluster.clone()).ok_or_else(|| {
+            Problem::new(format!("no change that waits has the id `{id}`"))
+                .hint("`kedge status` lists them; an id changes with its change")
+        })?;
+        let approve = |steering: &mut Steering| steering.approved.entry(cluster).or_default().extend([id.to_owned()]);
+        self.steer(Some(Happening::Approved { id: id.to_owned() }), approve);
+        Ok(())
+    }
+
+    /// Forgets the approvals of clusters that are in sync, and asks again for a lease that was refused.
+    pub fn tidy(&mut self) {
+        let reports = if self.steering.approved.is_empty() { Vec::new() } else { self.crew.reports() };
+        for (scope, report, is_fresh) in reports {
+            if let Scope::Cluster(name) = scope
+                && is_fresh
+                && report.is_some_and(|report| report.in_sync)
+                && self.steering.approved.contains_key(&name)
+            {
+                self.steer(None, |steering| drop(steering.approved.remove(&name)));
+            }
+        }
+        let enforced = self.tracked.enforced.as_ref().filter(|_| self.locked_out.is_some());
+        if enforced.is_some_and(|enforced| self.leases.take(&enforced.desired).is_ok()) {
+            self.brief();
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let (enforced, reports) = (self.tracked.enforced.as_ref(), self.crew.reports());
+        let checking = reports.iter().any(|(.., is_fresh)| !is_fresh);
+        let errors: Vec<_> = self.tracked.unreachable.iter().chain(&self.locked_out).cloned().collect();
+        let mut report = Report::joined(reports.into_iter().filter_map(|(_, report, _)| report));
+        report.in_sync &=
+            enforced.is_some() && !checking && self.tracked.rejected.is_none() && self.tracked.unreachable.is_none();
+        Status {
+            site: enforced.map(|enforced| enforced.desired.site.clone()),
+            commit: enforced.map(|enforced| enforced.commit.clone()),
+            summary: enforced.map(|enforced| enforced.summary.clone()),
+            mode: self.mode,
+            paused: self.steering.paused,
+            finishing: self.steering.paused && !self.leases.are_given_up(),
+            checking,
+            rejected: self.tracked.rejected.clone(),
+            errors,
+            report,
+        }
+    }
+
+    fn steer(&mut self, what: Option<Happening>, change: impl FnOnce(&mut Steering)) {
+        change(&mut self.steering);
+        self.context.journal.set_steering(&self.steering);
+        what.into_iter().for_each(|what| self.emit(what));
+        self.brief();
+    }
+
+    fn brief(&mut self) {
+        let Some(enforced) = self.tracked.enforced.clone() else { return };
+        let lease = (!self.steering.paused).then(|| self.leases.take(&enforced.desired)).transpose();
+        match (std::mem::replace(&mut self.locked_out, lease.as_ref().err().cloned()), &lease) {
+            (None, Err(problem)) => {
+                let problem = problem.clone().hint("this daemon only watches until the other one ends or is paused");
+                self.emit(Happening::Alert { kind: FindingKind::Refused, problem });
+            }
+            (Some(told), Ok(_)) => self.emit(Happening::Resolved { what: told.message }),
+            _ => {}
+        }
+        let lease = lease.ok().flatten();
+        let orders = Orders {
+            approved: self.steering.approved.values().flatten().cloned().collect(),
+            paused: lease.is_none(),
+            observe_only: self.mode == Mode::Observe,
+            resumed: self.steering.resumed,
+            ..Orders::default()
+        };
+        let permit = lease.map(|lease| Arc::new(lease) as _);
+        self.crew.brief(Input {
+            desired: enforced.desired,
+            commit: Some(enforced.commit),
+            orders,
+            recovery: None,
+            permit,
+        });
+    }
+
+    fn emit(&self, what: Happening) {
+        let commit = self.tracked.enforced.as_ref().map(|enforced| enforced.commit.clone());
+        self.context.emit(&Event { time: self.context.clock.now(), scope: None, commit, object: None, what });
+    }
+}

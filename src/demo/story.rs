@@ -1,0 +1,168 @@
+//! The real daemon against the simulator. Each step is judged by the simulator's true state, not by kedge's word.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use super::ground::write;
+use super::{Ground, Shape, node_line};
+use crate::daemon::{Config, Daemon};
+use crate::model::{Action, Event, Happening, Role, Version};
+use crate::problem::Problem;
+use crate::reconcile::Listener;
+use crate::report::{log, text};
+use crate::sim::{Inspection, Settings};
+use crate::source::{commit_all, keys_from};
+
+const RULE: &str = "kedge-home-demo-controlplane";
+const LONGEST_STEP: Duration = Duration::from_secs(120);
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Line {
+    Step(String),
+    Log(String),
+    Alert(String),
+    Done(String),
+    Command(String),
+}
+
+/// With `keep`, everything stays up after the story, until `stop`.
+pub async fn play(dir: &Path, keep: bool, say: fn(Line), stop: impl Future<Output = ()>) -> Result<(), Problem> {
+    let ground = Ground::start(dir, Settings::default(), Shape::default()).await?;
+    let (audience, key) = (Arc::new(Audience { say, drifted: Mutex::default() }), ground.dir.join("age.key"));
+    let config = Config::read(&ground.dir.join("config.yaml"))?;
+    let daemon = Daemon::open(config, Arc::new(move || keys_from(&key)), audience.clone())?;
+    let (story, is_told) = (Story { ground: &ground, daemon: &daemon, audience: &audience }, AtomicBool::new(false));
+    let tell = async {
+        story.tell().await?;
+        is_told.store(true, Ordering::Relaxed);
+        if keep {
+            story.invite();
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = tell => outcome,
+        problem = ground.answer() => Err(problem),
+        outcome = daemon.run(stop) => outcome.and(is_told.load(Ordering::Relaxed).then_some(()).ok_or(Problem::new("the demo was interrupted"))),
+    }
+}
+
+struct Audience {
+    say: fn(Line),
+    /// The objects on which drift was reported.
+    drifted: Mutex<Vec<String>>,
+}
+
+impl Listener for Audience {
+    fn happened(&self, event: &Event) {
+        if let Happening::Drift { .. } = event.what {
+            self.drifted.lock().expect("no holder panics").extend(event.object.clone());
+        }
+        match event.what {
+            _ if log::level(&event.what) <= tracing::Level::WARN => (self.say)(Line::Alert(text::event(event))),
+            Happening::Planned { .. } => {}
+            Happening::Step { action, .. } if action != Action::Roll => {}
+            _ => (self.say)(Line::Log(text::event(event))),
+        }
+    }
+}
+
+struct Story<'a> {
+    ground: &'a Ground,
+    daemon: &'a Daemon,
+    audience: &'a Audience,
+}
+
+impl Story<'_> {
+    async fn tell(&self) -> Result<(), Problem> {
+        let (simulator, say) = (&self.ground.simulator, self.audience.say);
+        let settings = simulator.settings();
+
+        say(Line::Step("1. Git declares a cluster of five nodes. The four simulated Proxmox hosts are empty.".into()));
+        let is_built = |world: &Inspection| ready(world) == 5 && world.ha_rules.len() == 2;
+        self.until("five nodes are Ready, and HA keeps each role apart", is_built).await?;
+
+        say(Line::Step("2. Someone deletes the control planes' anti-affinity rule by hand.".into()));
+        simulator.as_root("DELETE", &format!("/cluster/ha/rules/{RULE}"), &[]).map_err(Problem::new)?;
+        let is_alerted =
+            || self.audience.drifted.lock().expect("no holder panics").iter().any(|object| object.ends_with(RULE));
+        self.until("the drift was alerted on, and the rule is back", |world| {
+            world.ha_rules.contains_key(RULE) && is_alerted()
+        })
+        .await?;
+
+        say(Line::Step("3. A pushed commit adds a worker.".into()));
+        self.push("clusters/demo.yaml", "Add a worker", |old| old + &node_line(settings, 1, Role::Worker, 3))?;
+        self.until("six nodes are Ready", |world| ready(world) == 6).await?;
+
+        let next = settings.talos.next_patch();
+        say(Line::Step(format!("4. A commit changes talos/version to {next}. The nodes roll one by one.")));
+        self.push("talos/version", &format!("Update Talos to {next}"), |_| format!("{next}\n"))?;
+        let is_rolled = |world: &Inspection| {
+            ready(world) == 6 && runs(world, &next) && simulator.stats().reboots.values().eq([&1; 6])
+        };
+        self.until(&format!("every node runs {next}, after one drain and one reboot each"), is_rolled).await?;
+
+        match simulator.stats().violations.first() {
+            Some(violation) => {
+                return Err(Problem::new(format!("the simulator's referee saw a broken promise: {violation}")));
+            }
+            None => say(Line::Done("the referee saw one bootstrap, no lost quorum and never two nodes down".into())),
+        }
+        Ok(())
+    }
+
+    fn push(&self, path: &str, message: &str, edit: impl FnOnce(String) -> String) -> Result<(), Problem> {
+        let (site, file) = (self.ground.site(), self.ground.site().join(path));
+        let old =
+            std::fs::read_to_string(&file).map_err(|error| Problem::new(error.to_string()).in_file(file.display()))?;
+        write(&file, &edit(old), 0o644)?;
+        commit_all(&site, message).map(drop)
+    }
+
+    async fn until(&self, outcome: &str, holds: impl Fn(&Inspection) -> bool) -> Result<(), Problem> {
+        let start = Instant::now();
+        while !(self.daemon.status().report.in_sync && holds(&self.ground.simulator.inspect())) {
+            if start.elapsed() > LONGEST_STEP {
+                return Err(Problem::new(format!("the demo failed; it waited in vain until {outcome}")));
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        (self.audience.say)(Line::Done(format!("{outcome} ({:.1} s)", start.elapsed().as_secs_f32())));
+        Ok(())
+    }
+
+    fn invite(&self) {
+        let program = std::env::current_exe().unwrap_or_else(|_| "kedge".into());
+        (self.audience.say)(Line::Step("It all keeps running until Ctrl-C. In another terminal, try:".into()));
+        let commands = [
+            format!(
+                "cd '{}' && export SOPS_AGE_KEY_FILE=$PWD/age.key && alias kedge='{}'",
+                self.ground.dir.display(),
+                program.display()
+            ),
+            "kedge status --config config.yaml".into(),
+            "sed -i 's/memory: 4096/memory: 6144/' site/clusters/demo.yaml && kedge -C site plan".into(),
+            "git -C site commit -am 'Give the nodes more memory'".into(),
+            "kedge sim fault . host-down pve2".into(),
+            "kedge history --config config.yaml".into(),
+            "kedge sim stats .".into(),
+        ];
+        commands.into_iter().for_each(|command| (self.audience.say)(Line::Command(command)));
+    }
+}
+
+fn ready(world: &Inspection) -> usize {
+    world.guests.nodes.values().filter(|node| node.ready && !node.cordoned).count()
+}
+
+fn runs(world: &Inspection, version: &Version) -> bool {
+    world.guests.nodes.values().all(|node| node.version == *version)
+}

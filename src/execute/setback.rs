@@ -1,0 +1,61 @@
+//! Which errors mean "look again", and which mean that the step failed.
+
+use tonic::Code;
+
+use crate::clients::{kubernetes, proxmox, talos};
+use crate::model::{Setback, SetbackKind};
+use crate::problem::Problem;
+
+pub fn not_yet(reason: impl Into<String>) -> Setback {
+    Setback { kind: SetbackKind::NotYet, reason: reason.into() }
+}
+
+fn setback(look_again: bool, error: impl Into<Problem>) -> Setback {
+    Setback {
+        kind: if look_again { SetbackKind::NotYet } else { SetbackKind::Failed },
+        reason: error.into().to_string(),
+    }
+}
+
+impl From<Problem> for Setback {
+    fn from(problem: Problem) -> Self {
+        setback(false, problem)
+    }
+}
+
+impl From<proxmox::Error> for Setback {
+    fn from(error: proxmox::Error) -> Self {
+        let raced = [
+            "checksum mismatch",
+            "modified configuration",
+            "got lock request timeout",
+            "got timeout",
+            "VM is locked",
+            "already running",
+        ];
+        setback(error.is_uncertain() || raced.iter().any(|fragment| error.says(fragment)), error)
+    }
+}
+
+impl From<talos::Error> for Setback {
+    fn from(error: talos::Error) -> Self {
+        let early = matches!(error.code(), Some(Code::FailedPrecondition | Code::Unavailable));
+        setback(early || matches!(error, talos::Error::Transport(_)), error)
+    }
+}
+
+impl From<kubernetes::Error> for Setback {
+    fn from(error: kubernetes::Error) -> Self {
+        setback(error.is_uncertain(), error)
+    }
+}
+
+/// A config that a node finds invalid will not be any better next time.
+pub fn of_apply(error: talos::Error) -> Setback {
+    match error.code() {
+        Some(Code::InvalidArgument) => {
+            Setback { kind: SetbackKind::Rejected, reason: format!("the node refuses the config: {error}") }
+        }
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,103 @@
+//! What the planner needs besides Git and live state: the time, what people have said, and recent memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Blocker, Cause, ChangeKey};
+use crate::clock::Time;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Controls<'a> {
+    pub now: Time,
+    pub orders: &'a Orders,
+    pub record: &'a Record,
+    pub recent: &'a BTreeMap<ChangeKey, Recent>,
+    /// When this process last gave a running node a new config.
+    pub reconfigured: Option<Time>,
+    pub last_snapshot: Option<Time>,
+}
+
+/// What the person, or the daemon's config, allows.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Orders {
+    /// A person is at the keyboard, so there is no grace time and no scheduled work.
+    pub attended: bool,
+    pub allow_disruptive: bool,
+    pub allow_destructive: bool,
+    pub approved: BTreeSet<String>,
+    pub ignore_window: bool,
+    pub paused: bool,
+    pub observe_only: bool,
+    /// Halts from before this time are lifted.
+    pub resumed: Option<Time>,
+    /// Rebuild lost control planes and recover etcd from a snapshot.
+    pub restore: bool,
+    /// The cluster whose orphans are to be destroyed.
+    pub destroy: Option<String>,
+}
+
+/// What the journal keeps about a cluster. Losing it never makes kedge less careful than the marks do.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    /// Fingerprints of the bundles with which etcd has been bootstrapped.
+    pub bootstrapped: BTreeSet<String>,
+    /// Each object's target when it was last equal to Git, which tells drift from a commit.
+    pub settled: BTreeMap<String, String>,
+}
+
+/// What this process has seen of an open change. A restart forgets it, which only restarts the timers.
+#[derive(Debug, Clone)]
+pub struct Recent {
+    pub since: Time,
+    pub cause: Cause,
+    pub waiting: Option<(Blocker, Time)>,
+    /// When its last step ended.
+    pub stepped: Option<Time>,
+    /// When the first eviction of the present drain was sent.
+    pub draining_since: Option<Time>,
+    pub setback: Option<Setback>,
+}
+
+/// Why the last step did not go through.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Setback {
+    pub kind: SetbackKind,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SetbackKind {
+    /// A precondition no longer held, or the other side said "not yet".
+    NotYet,
+    /// A disruption budget refused an eviction.
+    Budget,
+    /// The node refused the config.
+    Rejected,
+    /// The node stopped answering under a config on trial.
+    CutOff,
+    Failed,
+}
+
+impl Controls<'_> {
+    pub fn elapsed(&self, since: Time) -> Duration {
+        (self.now - since).to_std().unwrap_or_default()
+    }
+
+    /// How long a change has been open.
+    pub fn age(&self, key: &ChangeKey) -> Duration {
+        self.recent.get(key).map(|recent| self.elapsed(recent.since)).unwrap_or_default()
+    }
+
+    /// How long a change has been waiting for this, without a break.
+    pub fn waited(&self, key: &ChangeKey, on: Blocker) -> Duration {
+        let waiting = self.recent.get(key).and_then(|recent| recent.waiting);
+        waiting.filter(|(blocker, _)| *blocker == on).map(|(_, since)| self.elapsed(since)).unwrap_or_default()
+    }
+
+    pub fn setback(&self, key: &ChangeKey) -> Option<&Setback> {
+        self.recent.get(key)?.setback.as_ref()
+    }
+}

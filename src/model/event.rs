@@ -1,0 +1,77 @@
+//! What happened, for logs and the journal. The journal stores these as JSON, so variants and fields only get added.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Blocker, Cause, Field, FindingKind, Impact, Scope};
+use crate::clock::Time;
+use crate::problem::Problem;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    #[serde(flatten)]
+    pub what: Happening,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Happening {
+    Commit {
+        summary: String,
+    },
+    /// A commit is invalid, and the last good one stays enforced.
+    Rejected {
+        problem: Problem,
+    },
+    /// One field differs from Git, and no commit is known to have caused that.
+    Drift {
+        field: String,
+        wanted: Option<String>,
+        found: Option<String>,
+        cause: Cause,
+    },
+    Planned {
+        action: Action,
+        impact: Impact,
+        fields: Vec<Field>,
+    },
+    Waiting {
+        action: Action,
+        on: Blocker,
+        reason: String,
+    },
+    Step {
+        action: Action,
+        step: String,
+    },
+    Failed {
+        action: Action,
+        error: String,
+    },
+    /// Drift has ended through kedge's doing.
+    Corrected {
+        action: Action,
+    },
+    Applied {
+        action: Action,
+    },
+    /// A difference or an alert has ended without kedge's doing.
+    Resolved {
+        what: String,
+    },
+    Alert {
+        kind: FindingKind,
+        problem: Problem,
+    },
+    Paused,
+    Resumed,
+    Approved {
+        id: String,
+    },
+}

@@ -1,0 +1,109 @@
+//! What a Proxmox cluster holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::clients::proxmox::{Error, Proxmox};
+use crate::clock::Time;
+use crate::model::{Desired, Estate, Listed, LiveVm, Seen, VmId};
+use crate::problem::Problem;
+
+const RECHECK_STRANGERS: Duration = Duration::from_secs(3600);
+
+/// Undeclared VMs that did not carry this site's mark, and when that was read.
+#[derive(Default)]
+pub struct Strangers(BTreeMap<VmId, Time>);
+
+pub async fn read(
+    proxmox: &Proxmox,
+    desired: &Desired,
+    name: &str,
+    strangers: &mut Strangers,
+    now: Time,
+) -> Result<Estate, Problem> {
+    let hosts = proxmox.hosts().await?;
+    let hosts = hosts.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
+    let (mut listed, ha_resources, ha_rules) =
+        futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
+    let declared: BTreeSet<_> =
+        desired.clusters_on(name).flat_map(|cluster| &cluster.nodes).map(|node| node.vmid).collect();
+    let is_undeclared =
+        |vmid: &VmId| listed.get(vmid).is_some_and(|guest| !guest.container) && !declared.contains(vmid);
+    strangers.0.retain(|vmid, read| is_undeclared(vmid) && now < *read + RECHECK_STRANGERS);
+    let unsorted: Vec<_> =
+        listed.keys().copied().filter(|vmid| is_undeclared(vmid) && !strangers.0.contains_key(vmid)).collect();
+    let reads = join_all(unsorted.iter().map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid))).await;
+    let mut strays = Vec::new();
+    for (vmid, vm) in unsorted.into_iter().zip(reads) {
+        match vm {
+            Ok(vm) if vm.mark.as_ref().is_some_and(|mark| mark.site == desired.site) => strays.push(vm),
+            // A clone gets its mark part-way through.
+            Ok(vm) if vm.value("lock").is_some() => {}
+            Ok(_) => drop(strangers.0.insert(vmid, now)),
+            Err(_) => drop(listed.entry(vmid).and_modify(|guest| guest.unread = true)),
+        }
+    }
+    for vm in &mut strays {
+        vm.running = proxmox.is_running(&vm.host, vm.vmid).await.unwrap_or(true);
+    }
+    Ok(Estate { hosts, listed, strays, ha_resources, ha_rules })
+}
+
+/// The VM at one id. A declared one names its template, on whose host a clone task would run.
+pub async fn vm(proxmox: &Proxmox, estate: &Estate, vmid: VmId, template: Option<VmId>) -> Seen<LiveVm> {
+    if let Some(stray) = estate.strays.iter().find(|vm| vm.vmid == vmid) {
+        return Seen::Known(stray.clone());
+    }
+    let read = async {
+        let Some(listed) = find(proxmox, estate, vmid).await? else { return Ok(None) };
+        let mut vm = config(proxmox, &estate.hosts, &listed, vmid).await?;
+        if vm.value("lock") == Some("clone") {
+            let source =
+                template.and_then(|template| estate.listed.get(&template)).map_or(&vm.host, |source| &source.host);
+            // The task may have ended between the two reads.
+            let cloning = proxmox.is_cloning(source).await?;
+            vm = if cloning { LiveVm { cloning, ..vm } } else { config(proxmox, &estate.hosts, &listed, vmid).await? };
+        }
+        vm.running = listed.running || (!vm.cloning && proxmox.is_running(&vm.host, vmid).await?);
+        Ok::<_, Problem>(Some(vm))
+    };
+    read.await.transpose().map_or(Seen::Absent, Seen::from)
+}
+
+async fn find(proxmox: &Proxmox, estate: &Estate, vmid: VmId) -> Result<Option<Listed>, Problem> {
+    let listed = match estate.listed.get(&vmid) {
+        Some(listed) => Some(listed.clone()),
+        None if proxmox.is_free(vmid).await? => return Ok(None),
+        // Made since the list was read, or hidden.
+        None => proxmox.guests().await?.remove(&vmid),
+    };
+    match listed {
+        Some(listed) if listed.container => Err(Problem::new("a container has this id").hint("choose a free `vmid`")),
+        Some(listed) => Ok(Some(listed)),
+        None => Err(Problem::new("the id is taken by a guest that the token cannot see")
+            .hint(format!("grant the token VM.Audit on /vms/{vmid}, or choose a free `vmid`"))),
+    }
+}
+
+async fn config(
+    proxmox: &Proxmox,
+    hosts: &BTreeMap<String, bool>,
+    listed: &Listed,
+    vmid: VmId,
+) -> Result<LiveVm, Problem> {
+    if hosts.get(&listed.host) == Some(&false) {
+        return Err(Problem::new(format!("its host {} is offline", listed.host)));
+    }
+    let read = async {
+        if let Some(vm) = proxmox.vm(&listed.host, vmid).await? {
+            return Ok(Some(vm));
+        }
+        match proxmox.guests().await?.get(&vmid) {
+            Some(moved) => proxmox.vm(&moved.host, vmid).await,
+            None => Ok::<_, Error>(None),
+        }
+    };
+    read.await?.ok_or_else(|| Problem::new(format!("it has just left {}", listed.host)))
+}

@@ -1,0 +1,31 @@
+//! As much of Kubernetes as a rollout needs.
+
+use std::net::Ipv4Addr;
+
+use crate::clients::kubernetes::{self, Error};
+use crate::model::{Cluster, Kubernetes, Seen};
+use crate::problem::Problem;
+
+pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster: &Cluster) -> Seen<Kubernetes> {
+    let mut seen = Seen::Unknown(Problem::new("no control plane has a healthy etcd member"));
+    for server in servers {
+        seen = read_from(client, *server, cluster).await.into();
+        if seen.known().is_some() {
+            break;
+        }
+    }
+    seen
+}
+
+async fn read_from(client: &kubernetes::Kubernetes, address: Ipv4Addr, cluster: &Cluster) -> Result<Kubernetes, Error> {
+    let server = client.at(address);
+    let (mut nodes, static_pods) = futures::try_join!(server.nodes(), server.static_pods())?;
+    for node in nodes.iter_mut().filter(|node| node.hold.is_some()) {
+        node.pods = server.pods_to_drain(&node.name).await?;
+    }
+    let mut failing_checks = Vec::new();
+    for (position, check) in cluster.policy.checks.iter().enumerate() {
+        failing_checks.extend(server.objection(check).await.map(|objection| (position, objection)));
+    }
+    Ok(Kubernetes { server: address, nodes, static_pods, failing_checks })
+}

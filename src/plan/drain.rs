@@ -1,0 +1,62 @@
+//! Cordoning, draining and uncordoning a claimed node.
+
+use super::facts::{Facts, Member};
+use crate::model::{Blocker, ChangeKey, Hold, Next, SetbackKind, Step};
+
+impl Facts<'_> {
+    /// The next move until the cluster can spare the node and nothing runs on it. None once it may go down.
+    pub fn vacate(&self, member: &Member, key: &ChangeKey, target: &str) -> Option<Next> {
+        let down = self.is_down(member);
+        let may_vote = member.is_control_plane() && (member.vote().is_some() || member.talos().is_none());
+        let objection = match down {
+            false => self.ailment(member).or_else(|| self.objection_to_losing(member)),
+            true if may_vote => self.voters_objection(member),
+            true => None,
+        };
+        if let Some(objection) = objection {
+            return Some(Blocker::Health.because(objection));
+        }
+        // No kubelet would act on an eviction from a node that is not Ready.
+        let (node, at) = member.kube.filter(|node| node.ready).zip(self.node_at(member))?;
+        let keep_cordon = node.hold.as_ref().map_or(node.cordoned, |hold| hold.keep_cordon);
+        let hold = Hold { target: target.to_owned(), boot_id: node.boot_id.clone(), keep_cordon };
+        if !node.cordoned || node.hold.as_ref() != Some(&hold) {
+            let check = self.failing_check(member, key, target).filter(|_| !down && node.hold.is_none());
+            return check.or(Some(Step::Cordon { node: at, hold }.into()));
+        }
+        let first = node.pods.first()?;
+        let timeout = self.cluster.policy.drain_timeout;
+        let started = self.controls.recent.get(key).and_then(|recent| recent.draining_since);
+        let pods: Vec<_> = node.pods.iter().filter(|pod| !pod.terminating).cloned().collect();
+        Some(if started.is_some_and(|time| self.controls.elapsed(time) > timeout) {
+            let budget = self.controls.setback(key).filter(|setback| setback.kind == SetbackKind::Budget);
+            let why = budget.map_or_else(
+                || format!("pod {}/{} does not end", first.namespace, first.name),
+                |budget| budget.reason.clone(),
+            );
+            let reason = format!(
+                "{} was not drained in {}, and was not taken down: {why}",
+                member.name(),
+                humantime::format_duration(timeout)
+            );
+            self.halt(member, target, reason)
+        } else if pods.is_empty() && started.is_some() {
+            Blocker::Progress.because(format!("pod {}/{} is ending", first.namespace, first.name))
+        } else {
+            Step::Evict { server: at.server, pods }.into()
+        })
+    }
+
+    /// Lifts kedge's own cordon, if there is one.
+    pub fn uncordon(&self, member: &Member) -> Option<Next> {
+        let node = member.kube?;
+        let keep_cordon = node.hold.as_ref()?.keep_cordon && node.cordoned;
+        Some(Step::Uncordon { node: self.node_at(member)?, keep_cordon }.into())
+    }
+
+    /// A halted node goes back into service if it is fit to.
+    pub fn while_halted(&self, member: &Member) -> Next {
+        let uncordon = self.uncordon(member).filter(|_| self.ailment(member).is_none());
+        uncordon.unwrap_or_else(|| Blocker::Person.because("the rollout is halted here"))
+    }
+}

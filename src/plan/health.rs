@@ -1,0 +1,64 @@
+//! What is wrong with one node.
+
+use super::facts::{Facts, Member};
+use crate::machineconfig::Component;
+use crate::model::{LocalEtcd, Machine, Seen};
+
+impl Facts<'_> {
+    /// As far as the node itself can tell, which needs no Kubernetes.
+    pub fn talos_ailment(&self, member: &Member) -> Option<String> {
+        let name = member.name();
+        let talos = match member.machine {
+            None => return Some(format!("the VM of {name} is stopped")),
+            Some(Machine::Silent(why)) => return Some(format!("{name} does not answer ({})", why.message)),
+            Some(Machine::Maintenance { .. }) => return Some(format!("{name} is in maintenance mode")),
+            Some(Machine::Foreign) => return Some(format!("{} answers for another cluster", member.mark.ip)),
+            Some(Machine::Configured(talos)) => talos,
+        };
+        let unmet: Vec<_> =
+            talos.unmet.iter().filter(|name| self.has_network || *name != "nodeReady").cloned().collect();
+        match &talos.etcd {
+            Seen::Known(LocalEtcd::Ailing(why)) => Some(format!("etcd on {name} is unhealthy: {why}")),
+            Seen::Known(LocalEtcd::Healthy { learner: true, .. }) => Some(format!("etcd on {name} is still a learner")),
+            _ if talos.stage != "running" => Some(format!("{name} is {}", talos.stage)),
+            Seen::Absent | Seen::Unknown(_) if member.is_control_plane() => {
+                Some(format!("etcd is not running on {name}"))
+            }
+            _ => (!unmet.is_empty()).then(|| format!("{name} is not ready (unmet: {})", unmet.join(", "))),
+        }
+    }
+
+    /// None only if both Talos and Kubernetes say that the node's present boot works.
+    pub fn ailment(&self, member: &Member) -> Option<String> {
+        let name = member.name();
+        let kubernetes = || match (&self.observed.kubernetes, member.kube) {
+            (Seen::Unknown(why), _) => Some(format!("Kubernetes does not answer ({})", why.message)),
+            (_, None) => Some(format!("{name} has not registered with Kubernetes")),
+            (_, Some(node)) if !node.ready || member.talos().is_some_and(|talos| talos.boot_id != node.boot_id) => {
+                Some(format!("{name} is not Ready"))
+            }
+            _ => (Component::ALL.into_iter().find(|component| !self.runs(member, *component)))
+                .map(|component| format!("{component} on {name} is not ready at its configured version")),
+        };
+        self.talos_ailment(member).or_else(kubernetes)
+    }
+
+    /// Whether a component runs as the node's config says.
+    pub fn runs(&self, member: &Member, component: Component) -> bool {
+        let (Some(talos), Some(node), Some(kubernetes)) = (member.talos(), member.kube, self.kubernetes()) else {
+            return false;
+        };
+        match (component, talos.config.parsed.component_version(component)) {
+            (Component::Proxy, _) | (_, None) => true,
+            (Component::Kubelet, version) => node.ready && node.kubelet == version,
+            _ if !member.is_control_plane() => true,
+            (_, version) => (kubernetes.static_pods.iter())
+                .any(|pod| pod.node == node.name && pod.component == component && pod.ready && pod.version == version),
+        }
+    }
+
+    /// Known to be out of service, as opposed to merely unconfirmed.
+    pub fn is_down(&self, member: &Member) -> bool {
+        self.talos_ailment(member).is_some() || member.kube.is_some_and(|node| !node.ready)
+    }
+}

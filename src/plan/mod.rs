@@ -1,0 +1,76 @@
+//! The only code that decides. From Git, live state and the controls it lists every change, and for each either the
+//! next step or what it waits for. It has no I/O and no clock.
+
+mod bootstrap;
+mod config;
+mod consent;
+mod drain;
+mod due;
+mod facts;
+mod gates;
+mod ha;
+mod health;
+mod identity;
+mod join;
+mod kubernetes;
+mod orphans;
+mod removal;
+mod roll;
+mod settings;
+mod survey;
+mod versions;
+mod vm;
+
+use facts::Facts;
+pub use orphans::plan as orphans;
+
+use crate::model::{Blocker, Cause, Cluster, Controls, Next, Observed, Plan};
+
+pub fn cluster(cluster: &Cluster, observed: &Observed, controls: Controls) -> Plan {
+    let mut plan = Plan::default();
+    let mut facts = Facts::new(cluster, observed, controls);
+    survey::report(&facts, &mut plan);
+    if !identity::holds(&facts, &mut plan) {
+        plan.unread.extend(plan.targets.keys().cloned());
+        return plan;
+    }
+    facts.course = versions::course(&facts, &mut plan);
+    let dues: Vec<_> = facts.declared().map(|(node, member)| due::Due::of(&facts, node, member)).collect();
+
+    vm::plan(&facts, &mut plan);
+    ha::plan(&facts, &mut plan);
+    join::plan(&facts, &mut plan);
+    bootstrap::plan(&facts, &mut plan);
+    removal::plan(&facts, &mut plan);
+    config::plan(&facts, &dues, &mut plan);
+    roll::plan(&facts, &dues, &mut plan);
+    kubernetes::plan(&facts, &mut plan);
+    survey::schedule_snapshot(&facts, &mut plan);
+
+    consent::enforce(&mut plan, Some(&cluster.policy), &controls);
+    take_turns(&mut plan);
+    name_causes(&mut plan, &controls);
+    plan
+}
+
+/// Each change in the queue has passed its gates on the assumption that it goes alone.
+fn take_turns(plan: &mut Plan) {
+    let mut ready = plan.changes.iter_mut().filter(|change| change.queued && matches!(change.next, Next::Ready(_)));
+    if let Some(first) = ready.next().map(|change| change.object.clone()) {
+        ready.for_each(|change| change.next = Blocker::Turn.because(format!("{first} goes first")));
+    }
+}
+
+/// A difference is drift if the object once equalled what Git still wants of it. An open change keeps its cause.
+fn name_causes(plan: &mut Plan, controls: &Controls) {
+    let settled = &controls.record.settled;
+    for change in &mut plan.changes {
+        change.cause = match (controls.recent.get(&change.key()), settled.get(&change.object.to_string())) {
+            (Some(recent), _) => recent.cause,
+            _ if change.cause != Cause::Unknown => change.cause,
+            (_, Some(target)) if plan.targets.get(&change.object) == Some(target) => Cause::Drift,
+            _ if settled.is_empty() => Cause::Unknown,
+            _ => Cause::Commit,
+        };
+    }
+}

@@ -1,0 +1,53 @@
+//! VMs of this site whose cluster has left Git. They are reported, and destroyed only on an explicit order.
+
+use std::collections::BTreeMap;
+
+use super::{consent, ha, removal};
+use crate::model::*;
+use crate::problem::Problem;
+
+pub fn plan(desired: &Desired, proxmox: &str, estate: &Estate, controls: Controls) -> Plan {
+    let mut plan = Plan::default();
+    let mut orphans: BTreeMap<&str, Vec<(&LiveVm, &Mark)>> = BTreeMap::new();
+    for (vm, mark) in estate.strays.iter().filter_map(|vm| Some((vm, vm.mark.as_ref()?))) {
+        if !desired.clusters_on(proxmox).any(|cluster| cluster.name == mark.cluster) {
+            orphans.entry(&mark.cluster).or_default().push((vm, mark));
+        }
+    }
+    for (cluster, mut vms) in orphans {
+        if controls.orders.destroy.as_deref() == Some(cluster) {
+            vms.sort_by_key(|(_, mark)| std::cmp::Reverse(mark.role));
+            destroy(estate, &vms, &mut plan);
+            continue;
+        }
+        let names: Vec<_> = vms.iter().map(|(vm, mark)| format!("{} ({})", mark.node, vm.vmid)).collect();
+        let problem = Problem::new(format!("it is not in Git, and its VMs are left as they are: {}", names.join(", ")));
+        let hint = format!("restore clusters/{cluster}.yaml, or run `kedge destroy {cluster}`");
+        plan.find(FindingKind::Notice, Object::Cluster(cluster.to_owned()), problem.hint(hint));
+    }
+    consent::enforce(&mut plan, None, &controls);
+    super::take_turns(&mut plan);
+    plan
+}
+
+/// Nothing is destroyed unless all of it can be.
+fn destroy(estate: &Estate, vms: &[(&LiveVm, &Mark)], plan: &mut Plan) {
+    let object = |mark: &Mark| Object::Vm { node: mark.node.clone(), vmid: mark.vmid };
+    let check = |vm: &LiveVm| match vm.value("lock").is_some() || vm.is_tagged_hold() {
+        true => Err(Problem::new(format!("VM {} is locked, or tagged kedge-hold", vm.vmid))),
+        false => removal::check_destroyable(vm),
+    };
+    let refusals = vms.iter().filter_map(|(vm, mark)| Some(plan.refuse(object(mark), check(vm).err()?)));
+    let refusal = refusals.last();
+    for (vm, mark) in vms {
+        let last = if vm.running { Step::StopVm((*vm).into()) } else { Step::DestroyVm((*vm).into()) };
+        let next = refusal.clone().unwrap_or_else(|| ha::withdraw(estate, mark).unwrap_or(last).into());
+        let change = Change::safe(
+            object(mark),
+            Action::Remove,
+            vec![Field::removed("vm", format!("{} on {}", vm.vmid, vm.host))],
+            next,
+        );
+        plan.changes.push(change.risky(Impact::Destructive, None).caused_by(Cause::Commit));
+    }
+}

@@ -1,0 +1,177 @@
+//! Taking members away: nodes that have left Git, and the stale etcd members of lost control planes.
+
+use std::net::Ipv4Addr;
+
+use super::bootstrap::Life;
+use super::facts::{Facts, Member, Standing};
+use super::gates::REMOVAL;
+use super::ha;
+use crate::model::*;
+use crate::problem::Problem;
+
+pub fn plan(facts: &Facts, plan: &mut Plan) {
+    replace_lost(facts, plan);
+    for leaver in &facts.leavers {
+        let consented = leaver.mark.leaving || leaver.mark.claim.as_ref().is_some_and(|claim| claim.target == REMOVAL);
+        let next =
+            advance(facts, leaver, consented).unwrap_or_else(|problem| plan.refuse(leaver.node_object(), problem));
+        let mut fields = vec![Field::removed("vm", format!("{} on {}", leaver.vm.vmid, leaver.vm.host))];
+        fields.extend(
+            facts.etcd_member(leaver.mark.ip).map(|member| Field::removed("etcd member", format!("{:x}", member.id))),
+        );
+        fields.extend(leaver.kube.map(|node| Field::removed("Node object", &node.name)));
+        fields.extend(leaver.ha.map(|_| Field::removed("HA entries", format!("vm:{}", leaver.vm.vmid))));
+        let gate = Gate::new([&facts.cluster.name, REMOVAL, leaver.name(), leaver.vm.uuid().unwrap_or_default()]);
+        let change = Change::safe(leaver.node_object(), Action::Remove, fields, next);
+        plan.changes
+            .push(change.risky(Impact::Destructive, Some(gate).filter(|_| !consented)).caused_by(Cause::Commit));
+    }
+}
+
+/// Destroying a VM erases every volume that it owns, also those that kedge never declared.
+pub fn check_destroyable(vm: &LiveVm) -> Result<(), Problem> {
+    let boot = vm.boot_disk().map(|(key, _)| key);
+    if let Some((key, disk)) = vm.disks().find(|(key, _)| Some(*key) != boot) {
+        let problem = Problem::new(format!(
+            "VM {} holds the undeclared disk {} ({key})",
+            vm.vmid,
+            disk.get("").unwrap_or_default()
+        ));
+        return Err(
+            problem.hint("if it is a pod's volume, drain the node by hand; else move it to another VM, or delete it")
+        );
+    }
+    match vm.value("protection") {
+        Some("1") => Err(Problem::new(format!("VM {} is protected", vm.vmid)).hint("turn its protection off")),
+        _ => Ok(()),
+    }
+}
+
+fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Problem> {
+    let key = (leaver.node_object(), Action::Remove);
+    if let Some(held) = leaver.held() {
+        return Ok(Next::Waits(held));
+    }
+    if leaver.mark.leaving {
+        return dismantle(facts, leaver);
+    }
+    if facts.halt_of(leaver).is_some() {
+        return Ok(facts.while_halted(leaver));
+    }
+    if !consented && leaver.mark.claim.is_some() && facts.ailment(leaver).is_none() {
+        let release = || leaver.remark("release the node", |mark| (mark.claim, mark.halt) = (None, None));
+        return Ok(facts.uncordon(leaver).unwrap_or_else(release));
+    }
+    check_destroyable(leaver.vm)?;
+    check_quorum(facts, leaver.mark.ip)?;
+    if leaver.mark.halt.is_some() {
+        return Ok(leaver.remark("lift the halt", |mark| mark.halt = None));
+    }
+    if consented {
+        let leave = || leaver.remark("record that it is leaving", |mark| mark.leaving = true);
+        return Ok(facts.vacate(leaver, &key, REMOVAL).unwrap_or_else(leave));
+    }
+    if let Some(wait) = obstacle(facts, leaver, &key) {
+        return Ok(wait);
+    }
+    let claim = Claim { target: REMOVAL.into(), from: None, installed: None, attempt: None };
+    let edit = Box::new(leaver.edit(|mark| mark.claim = Some(claim)));
+    Ok(Step::Claim {
+        edit,
+        node: leaver.mark.ip,
+        installer: None,
+        config: None,
+        snapshot_from: facts.snapshot_before(leaver),
+    }
+    .into())
+}
+
+fn obstacle(facts: &Facts, leaver: &Member, key: &ChangeKey) -> Option<Next> {
+    if facts.life == Life::Unborn {
+        return facts.unknown().map(|node| Blocker::Health.because(format!("the VM of {} cannot be read", node.name)));
+    }
+    if facts.kubernetes().is_none() {
+        return Some(Blocker::Health.because("Kubernetes does not answer"));
+    }
+    // Removing a node that is down takes nothing from the cluster, and may be what lets the others go on.
+    if facts.is_down(leaver) && leaver.vote().is_none() && leaver.kube.is_none_or(|node| !node.ready) {
+        let busy = facts.claimant().filter(|claimant| !claimant.is(leaver) && claimant.mark.leaving);
+        return busy.map(|claimant| Blocker::Turn.because(format!("{} goes first", claimant.name())));
+    }
+    let is_new = |standing: &Standing| !matches!(standing, Standing::Ours(member) if member.mark.joined);
+    let newcomer = facts.slots.iter().find(|(_, standing)| is_new(standing));
+    let newcomer = || newcomer.map(|(node, _)| Blocker::Turn.because(format!("{} joins first", node.name)));
+    let objection = || facts.objection_to_losing(leaver).map(|why| Blocker::Health.because(why));
+    let closed = facts.queue_closed().filter(|_| leaver.mark.claim.is_none());
+    closed.or_else(newcomer).or_else(objection).or_else(|| facts.failing_check(leaver, key, REMOVAL))
+}
+
+fn dismantle(facts: &Facts, leaver: &Member) -> Result<Next, Problem> {
+    if facts.life != Life::Unborn && facts.kubernetes().is_none() {
+        return Ok(Blocker::Health.because("Kubernetes does not answer"));
+    }
+    if facts.life != Life::Unborn && facts.life != Life::Alive {
+        return Ok(Blocker::Health.because("etcd does not answer"));
+    }
+    // Asked at every move, since a node that reboots with its config joins again.
+    if let Some(member) = facts.etcd_member(leaver.mark.ip) {
+        check_quorum(facts, leaver.mark.ip)?;
+        return Ok(match leaver.vote() {
+            Some(_) => (facts.voters_objection(leaver))
+                .map_or_else(|| Step::LeaveEtcd(facts.clearance(leaver)).into(), |why| Blocker::Health.because(why)),
+            None => remove_member(facts, member, leaver.mark.ip),
+        });
+    }
+    let stop = || leaver.vm.running.then(|| Step::StopVm(leaver.vm.into()));
+    match ha::withdraw(&facts.observed.estate, leaver.mark)
+        .or_else(stop)
+        .or_else(|| facts.node_at(leaver).map(Step::DeleteNode))
+    {
+        Some(step) => Ok(step.into()),
+        // Last, because the mark is the record of the removal.
+        None => check_destroyable(leaver.vm).map(|()| Step::DestroyVm(leaver.vm.into()).into()),
+    }
+}
+
+fn check_quorum(facts: &Facts, address: Ipv4Addr) -> Result<(), Problem> {
+    let Some((etcd, leaver)) = facts.observed.etcd.known().zip(facts.etcd_member(address)) else { return Ok(()) };
+    let staying = etcd.members.iter().filter(|member| !member.learner && member.id != leaver.id).count();
+    let healthy = facts.other_voters(address).len();
+    if healthy > staying / 2 {
+        return Ok(());
+    }
+    let problem =
+        Problem::new(format!("without it, etcd would have {healthy} healthy of {staying} members, and no quorum"));
+    Err(problem.hint("mend or add the other control planes first"))
+}
+
+fn remove_member(facts: &Facts, member: &EtcdMember, address: Ipv4Addr) -> Next {
+    let voters = facts.other_voters(address);
+    match voters.first() {
+        Some(through) => Step::RemoveEtcdMember { through: *through, id: member.id, voters }.into(),
+        None => Blocker::Health.because("etcd does not answer"),
+    }
+}
+
+/// A control plane that has lost its VM or its data cannot join while its old member is listed.
+fn replace_lost(facts: &Facts, plan: &mut Plan) {
+    for (node, standing) in facts.slots.iter().filter(|(node, _)| node.role == Role::ControlPlane) {
+        let Some(member) = facts.etcd_member(node.ip) else { continue };
+        let has_no_data = |own: &Member| match own.machine {
+            Some(Machine::Maintenance { .. }) => true,
+            Some(Machine::Configured(talos)) => {
+                own.mark.joined && !member.learner && matches!(talos.etcd, Seen::Absent)
+            }
+            _ => false,
+        };
+        if !matches!(standing, Standing::Missing) && !matches!(standing, Standing::Ours(own) if has_no_data(own)) {
+            continue;
+        }
+        let (object, id) = (Object::Node(node.name.clone()), format!("{:x}", member.id));
+        let next = check_quorum(facts, node.ip).map(|()| remove_member(facts, member, node.ip));
+        let next = next.unwrap_or_else(|problem| plan.refuse(object.clone(), problem));
+        let gate = Gate { urgent: true, ..Gate::new([&facts.cluster.name, "replace", &node.name, &id]) };
+        let change = Change::safe(object, Action::Replace, vec![Field::removed("stale etcd member", id)], next);
+        plan.changes.push(change.risky(Impact::Destructive, Some(gate)).caused_by(Cause::Drift));
+    }
+}

@@ -1,0 +1,172 @@
+//! A claimed node's next move. All progress is read from the node and its mark, so a restart carries on.
+
+use super::installer;
+use crate::model::*;
+use crate::plan::due::Due;
+use crate::plan::facts::Facts;
+use crate::plan::{config, settings};
+
+const MAX_ATTEMPTS: u32 = 3;
+
+struct Turn<'a> {
+    facts: &'a Facts<'a>,
+    due: &'a Due<'a>,
+    claim: &'a Claim,
+    key: ChangeKey,
+}
+
+/// Also gives the gate, which only a new target has to pass: a node under way is finished.
+pub fn advance(facts: &Facts, due: &Due, claim: &Claim, gate: &Gate) -> (Next, Option<Gate>) {
+    let member = &due.member;
+    let turn = Turn { facts, due, claim, key: (member.node_object(), Action::Roll) };
+    let target = facts.target(due.node);
+    if let Some(wait) = turn.in_flight().filter(|_| member.mark.halt.is_none()) {
+        return (wait, None);
+    }
+    if member.mark.halt.is_none() && claim.target == target {
+        return (turn.proceed(), None);
+    }
+    // Git has changed, or a person has resumed. A healthy node goes back into service and queues afresh.
+    if facts.ailment(member).is_none() && turn.installed().is_none() {
+        return (turn.release(), None);
+    }
+    let claim = Claim { target, from: claim.from.clone(), installed: turn.installed().cloned(), attempt: None };
+    let next = member.remark("take up the node again", |mark| {
+        (mark.claim, mark.halt, mark.cloud_init) = (Some(claim), None, due.cloud_init.clone());
+    });
+    (next, Some(Gate { urgent: true, ..gate.clone() }))
+}
+
+impl Turn<'_> {
+    /// What an install has left on disk for the next boot.
+    fn installed(&self) -> Option<&Installed> {
+        self.claim.installed.as_ref().filter(|_| !self.due.rebooted)
+    }
+
+    fn wait(&self, reason: String) -> Next {
+        self.facts.wait_or_halt(&self.due.member, &self.key, &self.claim.target, reason)
+    }
+
+    fn halt(&self, reason: String) -> Next {
+        self.due.member.remark("halt the rollout", |mark| {
+            mark.halt = Some(self.facts.halting(&self.claim.target, reason));
+            mark.claim = Some(Claim { installed: self.installed().cloned(), ..self.claim.clone() });
+        })
+    }
+
+    /// The wait while the last attempt may still be taking effect.
+    fn in_flight(&self) -> Option<Next> {
+        let (facts, member, attempt) = (self.facts, &self.due.member, self.claim.attempt.as_ref()?);
+        let is_young =
+            facts.controls.elapsed(attempt.at) < facts.patience() || facts.stepped_within(&self.key, facts.patience());
+        let is_left_off =
+            !member.vm.running && attempt.act == Act::PowerCycle && member.ha.is_none_or(|ha| ha.state != "started");
+        match member.talos() {
+            None if is_left_off && !is_young => Some(Step::StartVm(member.vm.into()).into()),
+            None => Some(self.wait(format!("{} has not come back", member.name()))),
+            Some(_) if self.due.rebooted => None,
+            Some(talos) if !["running", "booting"].contains(&&*talos.stage) => {
+                Some(self.wait(format!("{} is {}", member.name(), talos.stage)))
+            }
+            Some(_) => is_young.then(|| Blocker::Progress.because("the last call is taking effect")),
+        }
+    }
+
+    fn proceed(&self) -> Next {
+        let (facts, due, member) = (self.facts, self.due, &self.due.member);
+        if due.rebooted {
+            let expected = self.claim.attempt.as_ref().and_then(|attempt| attempt.image.as_ref());
+            if let Some((talos, expected)) = member.talos().zip(expected).filter(|_| due.image.is_some()) {
+                return self.halt(format!("{} came back on Talos {}, not {expected}", member.name(), talos.image));
+            }
+            if let Some(ailment) = self.ailment() {
+                return self.wait(ailment);
+            }
+        }
+        let setback = facts.controls.setback(&self.key);
+        let refusal = setback.filter(|setback| matches!(setback.kind, SetbackKind::Rejected | SetbackKind::CutOff));
+        match (refusal.filter(|_| due.image.is_none()), self.next_act(), &due.config) {
+            (Some(refusal), ..) => self.halt(refusal.reason.clone()),
+            (_, Some(act), _) => self.disrupt(act, refusal.is_some()),
+            (_, _, Some(config)) => config::reconfigure(member, config),
+            _ => self.ailment().map_or_else(|| self.release(), |ailment| self.wait(ailment)),
+        }
+    }
+
+    /// A node that has never joined may need others mended before it can.
+    fn ailment(&self) -> Option<String> {
+        self.facts.ailment(&self.due.member).filter(|_| self.due.member.counts() || self.due.member.talos().is_none())
+    }
+
+    fn next_act(&self) -> Option<Act> {
+        let due = self.due;
+        let install = due.wanted_image.as_ref().filter(|wanted| match self.installed() {
+            Some(Installed::Image(installed)) => !installed.satisfies(wanted),
+            Some(Installed::Uncertain) => true,
+            None => due.image.is_some(),
+        });
+        match install {
+            Some(image) if installer(self.facts, due, image).lifecycle => Some(Act::Install),
+            Some(_) => Some(Act::Upgrade),
+            None if due.needs_power_cycle() => Some(Act::PowerCycle),
+            None => due.needs_reboot().then_some(Act::Reboot),
+        }
+    }
+
+    /// With `config_waits`, the running Talos has refused the config, which is then left to the new one.
+    fn disrupt(&self, act: Act, config_waits: bool) -> Next {
+        let (facts, due, member) = (self.facts, self.due, &self.due.member);
+        let tried = self.claim.attempt.as_ref().filter(|attempt| attempt.act == act).map_or(0, |attempt| attempt.count);
+        if tried >= MAX_ATTEMPTS {
+            let outcome = match act {
+                Act::Install => "the new image was not installed on",
+                _ if due.rebooted => "rebooting did not change",
+                _ => "no reboot happened on",
+            };
+            let why =
+                facts.controls.setback(&self.key).map(|setback| format!(": {}", setback.reason)).unwrap_or_default();
+            return self.halt(format!("{outcome} {} in {tried} attempts{why}", member.name()));
+        }
+        if let Some(next) = facts.vacate(member, &self.key, &self.claim.target) {
+            return next;
+        }
+        let attempt = Attempt {
+            act,
+            count: tried + 1,
+            at: facts.controls.now,
+            boot_id: member.talos().map(|talos| talos.boot_id.clone()),
+            image: due.image.clone(),
+            cloud_init: (act == Act::PowerCycle).then(|| settings::cloud_init_text(facts.cluster, due.node)),
+        };
+        let with = |installed, attempt| {
+            let claim = Some(Claim { installed, attempt, ..self.claim.clone() });
+            Mark { claim, cloud_init: due.cloud_init.clone(), ..member.mark.clone() }
+        };
+        let installs = act == Act::Install;
+        let mut edit = Edit::mark(
+            member.vm,
+            with(if installs { Some(Installed::Uncertain) } else { self.installed().cloned() }, Some(attempt)),
+        );
+        if act == Act::PowerCycle {
+            edit.set = settings::differences(settings::immediate(facts.cluster, due.node), member.vm).set;
+            edit.set.extend(due.hardware.set.clone());
+        }
+        let image = due.wanted_image.as_ref().filter(|_| installs || act == Act::Upgrade);
+        Step::Disrupt {
+            edit: Box::new(edit),
+            act,
+            clearance: facts.clearance(member),
+            stage: due.config_for_reboot().filter(|_| !installs && !config_waits).cloned(),
+            installer: image.map(|image| installer(facts, due, image)),
+            done: image.filter(|_| installs).map(|image| Box::new(with(Some(Installed::Image(image.clone())), None))),
+        }
+        .into()
+    }
+
+    fn release(&self) -> Next {
+        let member = &self.due.member;
+        let release =
+            |mark: &mut Mark| (mark.claim, mark.halt, mark.cloud_init) = (None, None, self.due.cloud_init.clone());
+        self.facts.uncordon(member).unwrap_or_else(|| member.remark("release the node", release))
+    }
+}

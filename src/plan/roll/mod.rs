@@ -1,0 +1,135 @@
+//! The queue for whatever reboots a node. All that is due on a node shares one drain and, where it can, one reboot.
+
+mod claimed;
+
+use std::time::Duration;
+
+use super::due::Due;
+use super::facts::Facts;
+use super::versions::Course;
+use crate::machineconfig::{Schematic, compatibility};
+use crate::model::*;
+use crate::problem::Problem;
+
+/// How long an unclaimed node must have been down before it is rebooted without a drain.
+const DOWN_FOR_GOOD: Duration = Duration::from_secs(300);
+
+pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
+    let is_touched = |due: &Due| {
+        due.member.mark.claim.is_some()
+            || due.member.mark.halt.is_some()
+            || due.member.kube.is_some_and(|node| node.hold.is_some())
+    };
+    let mut queue: Vec<_> = dues.iter().filter(|due| due.needs_reboot() || is_touched(due)).collect();
+    if queue.is_empty() {
+        return;
+    }
+    // A node that is down closes the gates to all the others, so it goes first. One that has yet to join goes last.
+    queue.sort_by_key(|due| (!is_touched(due), !due.member.mark.joined, !facts.is_down(&due.member)));
+    let (gate, closed, first) = (gate(facts), facts.queue_closed(), queue[0].member);
+    for due in queue {
+        let member = &due.member;
+        let (next, gate) = if let Some(held) = member.held() {
+            (Next::Waits(held), None)
+        } else if facts.halt_of(member).is_some() {
+            (facts.while_halted(member), None)
+        } else if let Some(claim) = &member.mark.claim {
+            claimed::advance(facts, due, claim, &gate)
+        } else if is_touched(due) {
+            (tidy(facts, due), None)
+        } else {
+            let turn = || (!member.is(&first)).then(|| Blocker::Turn.because(format!("{} goes first", first.name())));
+            let next =
+                facts.course.frozen().or_else(|| closed.clone()).or_else(turn).map_or_else(|| begin(facts, due), Ok);
+            (next.unwrap_or_else(|problem| plan.refuse(member.node_object(), problem)), Some(gate.clone()))
+        };
+        let change = Change::safe(member.node_object(), Action::Roll, due.roll_fields(), next);
+        plan.changes.push(change.risky(Impact::Disruptive, gate));
+    }
+}
+
+/// One approval covers the whole rollout, and no other.
+fn gate(facts: &Facts) -> Gate {
+    let cluster = facts.cluster;
+    let is_new = |talos: &Talos| cluster.talos.minor() > talos.image.version.minor().max(compatibility::NEWEST_KNOWN);
+    let is_new = !cluster.policy.external_upgrades && facts.members().any(|member| member.talos().is_some_and(is_new));
+    let because = is_new.then(|| format!("Talos {} is newer than this kedge knows", cluster.talos.minor()));
+    let targets = cluster.nodes.iter().map(|node| facts.target(node));
+    Gate { because, ..Gate::new([cluster.name.clone(), "roll".into()].into_iter().chain(targets)) }
+}
+
+/// Clears a lifted halt, or a cordon whose claim went with a lost VM.
+fn tidy(facts: &Facts, due: &Due) -> Next {
+    let member = &due.member;
+    match facts.ailment(member) {
+        _ if member.mark.halt.is_some() => member.remark("lift the halt", |mark| mark.halt = None),
+        Some(ailment) => Blocker::Health.because(ailment),
+        None => facts.uncordon(member).unwrap_or_else(|| Blocker::Health.because("Kubernetes does not answer")),
+    }
+}
+
+fn begin(facts: &Facts, due: &Due) -> Result<Next, Problem> {
+    let member = &due.member;
+    let (key, target) = ((member.node_object(), Action::Roll), facts.target(due.node));
+    let rejected = facts.controls.setback(&key).filter(|setback| setback.kind == SetbackKind::Rejected);
+    if let Some(setback) = rejected.filter(|_| due.image.is_none()) {
+        return Err(Problem::new(&setback.reason).hint("mend the patches"));
+    }
+    if let Some(wait) = obstacle(facts, due, &key, &target) {
+        return Ok(wait);
+    }
+    let from = member.talos().map(|talos| talos.image.version.clone());
+    let claim = Claim { target, from, installed: None, attempt: None };
+    Ok(Step::Claim {
+        edit: Box::new(member.edit(|mark| mark.claim = Some(claim))),
+        node: member.mark.ip,
+        installer: due.image.as_ref().map(|image| installer(facts, due, image)),
+        config: due.config_for_reboot().filter(|_| rejected.is_none()).cloned(),
+        snapshot_from: facts.snapshot_before(member),
+    }
+    .into())
+}
+
+fn obstacle(facts: &Facts, due: &Due, key: &ChangeKey, target: &str) -> Option<Next> {
+    let member = &due.member;
+    if due.image.is_some() && facts.course == Course::KubernetesFirst {
+        return Some(
+            Blocker::Turn.because("Kubernetes is upgraded first, since the new Talos does not support its version"),
+        );
+    }
+    let voters = facts.control_planes().filter(|peer| peer.counts()).count();
+    if member.vote().is_some() && voters < 3 && !facts.cluster.policy.allow_downtime {
+        let reason = format!(
+            "with {voters} control plane(s), this reboot takes the API down; set `policy.allowDowntime: true` to consent"
+        );
+        return Some(Blocker::Person.because(reason));
+    }
+    let own = facts.ailment(member).filter(|_| !may_repair(facts, due, key));
+    let objection = own.or_else(|| facts.objection_to_losing(member).filter(|_| member.counts()));
+    let check = || facts.failing_check(member, key, target).filter(|_| !facts.is_down(member));
+    objection.map(|why| Blocker::Health.because(why)).or_else(check).or_else(|| facts.settling(member))
+}
+
+/// What is due may be what would mend a node. One that is silent may only be out of the bastion's reach.
+fn may_repair(facts: &Facts, due: &Due, key: &ChangeKey) -> bool {
+    let member = &due.member;
+    let is_surely_down =
+        facts.is_down(member) && (member.talos().is_some() || member.kube.is_some_and(|node| !node.ready));
+    let wait = if facts.controls.orders.attended && member.mark.joined { facts.patience() } else { DOWN_FOR_GOOD };
+    is_surely_down && facts.controls.waited(key, Blocker::Health) >= wait
+}
+
+fn installer(facts: &Facts, due: &Due, image: &Image) -> Installer {
+    let (cluster, member) = (facts.cluster, &due.member);
+    let schematic = due.node.schematic.clone().or_else(|| {
+        let plain = Schematic::default();
+        image.schematic.is_none().then(|| SchematicChoice { id: plain.id(), text: Some(plain.canonical()) })
+    });
+    let id = image.schematic.as_ref().or(schematic.as_ref().map(|schematic| &schematic.id));
+    Installer {
+        reference: cluster.factory.installer(id.expect("the plain schematic stands in for none"), &image.version),
+        schematic,
+        lifecycle: member.talos().is_some_and(|talos| talos.image.version.minor() >= Minor::v1(13)),
+        force: member.is_control_plane() && (member.vote().is_none() || facts.other_voters(member.mark.ip).len() == 1),
+    }
+}

@@ -1,0 +1,157 @@
+//! What is said of a cluster besides its changes: each node's state, what could not be read, and warnings.
+
+use std::time::Duration;
+
+use super::bootstrap::Life;
+use super::facts::{Facts, Member, Standing};
+use super::settings;
+use crate::model::*;
+use crate::problem::Problem;
+
+const EXPIRY_WARNING: Duration = Duration::from_secs(90 * 86_400);
+
+pub fn report(facts: &Facts, plan: &mut Plan) {
+    let cluster = facts.cluster;
+    for (node, standing) in &facts.slots {
+        let (vm, talos) = (node.vm_object(), Object::Node(node.name.clone()));
+        plan.targets
+            .extend([(vm.clone(), settings::immediate_digest(cluster, node)), (talos.clone(), facts.target(node))]);
+        let member = match standing {
+            Standing::Ours(member) => Some(member),
+            _ => None,
+        };
+        let state = match standing {
+            Standing::Unknown(why) => {
+                plan.find(FindingKind::Unreadable, vm.clone(), (*why).clone());
+                plan.unread.insert(vm);
+                "unknown"
+            }
+            Standing::Foreign(live) => {
+                plan.find(FindingKind::Refused, vm.clone(), conflict(live));
+                plan.unread.insert(vm);
+                "in conflict"
+            }
+            Standing::Missing => "missing",
+            Standing::Cloning => "cloning",
+            Standing::Leaving => continue,
+            Standing::Ours(member) => state(facts, member),
+        };
+        if member.is_none_or(|member| member.talos().is_none()) {
+            plan.unread.extend([talos, Object::Kubernetes]);
+        }
+        plan.nodes.push(summary(&node.name, node.role, node.vmid, member, state));
+    }
+    for leaver in &facts.leavers {
+        plan.nodes.push(summary(leaver.name(), leaver.mark.role, leaver.vm.vmid, Some(leaver), "not in Git"));
+    }
+    facts.members().for_each(|member| report_member(facts, &member, plan));
+    report_services(facts, plan);
+    for (name, expiry) in cluster.expiries.iter().filter(|(_, expiry)| *expiry < facts.controls.now + EXPIRY_WARNING) {
+        let problem = Problem::new(format!("the {name} CA expires on {}", expiry.format("%Y-%m-%d")));
+        let hint = "kedge does not rotate CAs: build a new cluster before that day";
+        plan.find(FindingKind::Notice, Object::Cluster(cluster.name.clone()), problem.hint(hint));
+    }
+}
+
+fn conflict(vm: &LiveVm) -> Problem {
+    let vmid = vm.vmid;
+    match vm.value("lock") {
+        Some("clone" | "create") => Problem::new("a clone was interrupted, and left this VM locked")
+            .hint(format!("as root on {}, run `qm unlock {vmid} && qm destroy {vmid}`", vm.host)),
+        _ => Problem::new(format!(
+            "the VM at this id ({}) lacks this node's mark, and is left alone",
+            vm.value("name").unwrap_or("unnamed")
+        ))
+        .hint("choose a free `vmid`, or remove that VM"),
+    }
+}
+
+fn state(facts: &Facts, member: &Member) -> &'static str {
+    match member.machine {
+        _ if facts.halt_of(member).is_some() => "halted",
+        _ if member.mark.claim.is_some() => "rolling",
+        None => "stopped",
+        Some(Machine::Maintenance { .. }) => "in maintenance mode",
+        Some(Machine::Foreign) => "in conflict",
+        Some(_) if !member.mark.joined => "joining",
+        Some(Machine::Silent(_)) => "unreachable",
+        Some(Machine::Configured(_)) if facts.ailment(member).is_some() => "not ready",
+        Some(Machine::Configured(_)) => "ready",
+    }
+}
+
+fn summary(name: &str, role: Role, vmid: VmId, member: Option<&Member>, state: &str) -> NodeSummary {
+    NodeSummary {
+        name: name.to_owned(),
+        role,
+        vmid,
+        host: member.map(|member| member.vm.host.clone()),
+        state: state.to_owned(),
+        talos: member.and_then(|member| Some(member.talos()?.image.version.clone())),
+        kubelet: member.and_then(|member| member.kube?.kubelet.clone()),
+    }
+}
+
+fn report_member<'a>(facts: &Facts<'a>, member: &Member<'a>, plan: &mut Plan) {
+    if let Some(held) = member.held().filter(|held| held.on == Blocker::Person) {
+        plan.find(FindingKind::Notice, member.vm_object(), Problem::new(format!("{}, and is left alone", held.reason)));
+    }
+    if let Some(halt) = facts.halt_of(member) {
+        let hint = "revert the commit; or mend the cause, then run `kedge resume` or `kedge apply --resume`";
+        plan.find(
+            FindingKind::Halted,
+            member.node_object(),
+            Problem::new(format!("the rollout halted: {}", halt.reason)).hint(hint),
+        );
+    }
+    let is_expected_up = member.mark.joined && member.mark.claim.is_none() && !member.mark.leaving;
+    match member.machine {
+        Some(Machine::Silent(why)) if is_expected_up => {
+            let problem = Problem::new(format!("{} does not answer", member.mark.ip)).hint(&why.message);
+            plan.find(FindingKind::Unreadable, member.node_object(), problem);
+        }
+        Some(Machine::Foreign) => {
+            let problem =
+                Problem::new(format!("the node at {} is not of this cluster, and is left alone", member.mark.ip));
+            plan.find(
+                FindingKind::Refused,
+                member.node_object(),
+                problem.hint("look for another machine with this address"),
+            );
+        }
+        _ => {}
+    }
+}
+
+fn report_services(facts: &Facts, plan: &mut Plan) {
+    let at_rest = facts.claimant().is_none() && facts.control_planes().any(|member| member.mark.joined);
+    match (&facts.observed.etcd, &facts.observed.kubernetes) {
+        (Seen::Unknown(why), _) if at_rest && facts.life == Life::Unwell => {
+            plan.find(FindingKind::Unreadable, Object::Etcd, Problem::new("it does not answer").hint(&why.message));
+        }
+        (Seen::Known(_), Seen::Unknown(why)) if at_rest => {
+            plan.find(
+                FindingKind::Unreadable,
+                Object::Kubernetes,
+                Problem::new("its API does not answer").hint(&why.message),
+            );
+        }
+        (Seen::Known(etcd), _) => (etcd.alarms.iter()).for_each(|alarm| {
+            plan.find(FindingKind::Notice, Object::Etcd, Problem::new(format!("it has the alarm {alarm}")))
+        }),
+        _ => {}
+    }
+}
+
+pub fn schedule_snapshot(facts: &Facts, plan: &mut Plan) {
+    let controls = &facts.controls;
+    let Some(schedule) = facts.cluster.policy.snapshots.schedule.as_ref().filter(|_| !controls.orders.attended) else {
+        return;
+    };
+    let is_due =
+        controls.last_snapshot.is_none_or(|last| schedule.next_after(last).is_some_and(|next| next <= controls.now));
+    if let Some(from) = facts.any_voter().filter(|_| is_due) {
+        let change = Change::safe(Object::Etcd, Action::Snapshot, Vec::new(), Step::Snapshot { from }.into());
+        plan.changes.push(change.caused_by(Cause::Commit));
+    }
+}

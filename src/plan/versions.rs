@@ -1,0 +1,132 @@
+//! Whether the way from the running versions to Git's is a supported one, and which upgrade comes first.
+
+use super::bootstrap::Life;
+use super::facts::{Facts, Member};
+use crate::machineconfig::{Component, compatibility};
+use crate::model::*;
+use crate::problem::Problem;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Course {
+    #[default]
+    TalosFirst,
+    /// The new Talos does not support the Kubernetes that runs now.
+    KubernetesFirst,
+    Refused,
+}
+
+impl Course {
+    pub fn frozen(self) -> Option<Next> {
+        (self == Self::Refused).then(|| Blocker::Person.because("Git's versions are refused"))
+    }
+}
+
+/// The version of each component in each live config, in the order of an upgrade.
+pub fn components<'a>(facts: &Facts<'a>) -> Vec<(Component, Member<'a>, Version)> {
+    let on_nodes = |component| {
+        let members = facts
+            .declared()
+            .map(|(_, member)| member)
+            .filter(move |member| member.is_control_plane() || component == Component::Kubelet);
+        members.filter_map(move |member| {
+            Some((component, member, member.talos()?.config.parsed.component_version(component)?))
+        })
+    };
+    Component::ALL.into_iter().flat_map(on_nodes).collect()
+}
+
+/// The last version that the whole cluster ran.
+pub fn settled(facts: &Facts) -> Version {
+    let recorded = facts.members().map(|member| &member.mark.kubernetes).min();
+    recorded.unwrap_or(&facts.cluster.kubernetes).clone()
+}
+
+/// A new node never runs ahead of an API server.
+pub fn for_new_node(facts: &Facts) -> Version {
+    let servers = facts
+        .control_planes()
+        .filter_map(|member| member.talos()?.config.parsed.component_version(Component::ApiServer));
+    servers
+        .min()
+        .unwrap_or_else(|| if facts.life == Life::Unborn { facts.cluster.kubernetes.clone() } else { settled(facts) })
+}
+
+pub fn wanted_image(cluster: &Cluster, node: &Node, running: &Image) -> Image {
+    if cluster.policy.external_upgrades {
+        return running.clone();
+    }
+    let schematic = node.schematic.as_ref().map(|schematic| schematic.id.clone()).or_else(|| running.schematic.clone());
+    Image { version: cluster.talos.clone(), schematic }
+}
+
+/// Why a node cannot go straight to Git's Talos version. A revert may always return a node that an upgrade left broken.
+pub fn talos_refusal(cluster: &Cluster, member: &Member) -> Option<Problem> {
+    let (runs, wanted) = (member.talos()?.image.version.minor(), cluster.talos.minor());
+    let came_from = member.mark.claim.as_ref().and_then(|claim| claim.from.as_ref()).map(Version::minor);
+    if cluster.policy.external_upgrades || came_from == Some(wanted) {
+        None
+    } else if wanted > runs.next() {
+        Some(Problem::new(format!("Talos cannot skip from {runs} to {wanted}")).hint(path(runs, wanted)))
+    } else {
+        let problem = Problem::new(format!("Talos cannot go back from {runs} to {wanted}"));
+        (wanted < runs).then(|| problem.hint(format!("keep {runs}, or replace the nodes that run it")))
+    }
+}
+
+fn path(from: Minor, to: Minor) -> String {
+    let stops =
+        std::iter::successors(Some(from.next()), |minor| Some(minor.next())).take_while(|minor| *minor < to).take(8);
+    let stops: Vec<_> = stops.map(|minor| minor.to_string()).collect();
+    format!("go one minor at a time, each at its latest patch: first {}", stops.join(", then "))
+}
+
+pub fn course(facts: &Facts, plan: &mut Plan) -> Course {
+    let cluster = facts.cluster;
+    if cluster.policy.external_upgrades {
+        return Course::default();
+    }
+    let live: Vec<_> = components(facts).into_iter().map(|(.., version)| version.minor()).collect();
+    let fits_new_talos = live.iter().all(|minor| compatibility::supports(cluster.talos.minor(), *minor) != Some(false));
+    let talos = facts.declared().find_map(|(_, member)| talos_refusal(cluster, &member));
+    let refusal = (talos.map(|problem| (Object::Cluster(cluster.name.clone()), problem)))
+        .or_else(|| Some((Object::Kubernetes, kubernetes_refusal(facts, &live, !fits_new_talos)?)));
+    match refusal {
+        Some((object, problem)) => {
+            plan.find(FindingKind::Refused, object, problem);
+            Course::Refused
+        }
+        None if fits_new_talos => Course::TalosFirst,
+        None => Course::KubernetesFirst,
+    }
+}
+
+fn kubernetes_refusal(facts: &Facts, live: &[Minor], goes_first: bool) -> Option<Problem> {
+    let (lowest, highest, wanted) = (*live.iter().min()?, *live.iter().max()?, facts.cluster.kubernetes.minor());
+    if wanted > lowest.next() {
+        return Some(
+            Problem::new(format!("Kubernetes cannot skip from {lowest} to {wanted}")).hint(path(lowest, wanted)),
+        );
+    }
+    let is_unfinished = facts
+        .members()
+        .any(|member| member.mark.upgrading_to.as_ref().is_some_and(|version| version.minor() == highest));
+    if wanted < highest && !(is_unfinished && wanted == settled(facts).minor()) {
+        return Some(
+            Problem::new(format!("Kubernetes cannot go back from {highest} to {wanted}"))
+                .hint(format!("keep {highest}")),
+        );
+    }
+    let nodes = || facts.declared().filter_map(|(node, member)| Some((node, member.talos()?)));
+    let mut running = nodes().map(|(_, talos)| talos.image.version.minor());
+    if let Some(old) = running.find(|talos| goes_first && compatibility::supports(*talos, wanted) == Some(false)) {
+        let message = format!(
+            "Talos {old} does not support Kubernetes {wanted}, nor Talos {} Kubernetes {lowest}",
+            facts.cluster.talos.minor()
+        );
+        return Some(Problem::new(message).hint("upgrade them in separate commits, through a pair that both support"));
+    }
+    let objection = nodes()
+        .filter(|_| wanted > lowest)
+        .find_map(|(node, _)| compatibility::kubernetes_objections(&node.config, wanted).pop());
+    objection.map(|objection| Problem::new(objection).hint("remove it from the patches first"))
+}

@@ -1,0 +1,61 @@
+//! What all the reconcilers of a process share.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use crate::clients::proxmox::Proxmox;
+use crate::clients::{Connector, Sockets};
+use crate::clock::Clock;
+use crate::journal::{DiskJournal, Journal, SnapshotFolder, Snapshots};
+use crate::model::{self, Event, Plan, Scope};
+use crate::problem::Problem;
+
+/// Hears of everything as it happens.
+pub trait Listener: Send + Sync {
+    fn happened(&self, _event: &Event) {}
+    fn planned(&self, _scope: &Scope, _plan: &Plan) {}
+}
+
+impl Listener for () {}
+
+pub struct Context {
+    pub connector: Arc<dyn Connector>,
+    pub clock: Clock,
+    pub journal: Arc<dyn Journal>,
+    pub snapshots: Arc<dyn Snapshots>,
+    pub listener: Arc<dyn Listener>,
+    /// One client each, so that their limits hold across clusters.
+    proxmox: Mutex<BTreeMap<String, Arc<Proxmox>>>,
+}
+
+impl Context {
+    pub fn new(
+        connector: Arc<dyn Connector>,
+        clock: Clock,
+        journal: Arc<dyn Journal>,
+        snapshots: Arc<dyn Snapshots>,
+        listener: Arc<dyn Listener>,
+    ) -> Arc<Self> {
+        Arc::new(Self { connector, clock, journal, snapshots, listener, proxmox: Mutex::default() })
+    }
+
+    /// On real sockets and the system's clock, with the journal and snapshots in a state directory.
+    pub fn on_disk(state_dir: &Path, listener: Arc<dyn Listener>) -> Result<Arc<Self>, Problem> {
+        let (journal, snapshots) = (DiskJournal::open(state_dir)?, SnapshotFolder::new(state_dir));
+        Ok(Self::new(Arc::new(Sockets), Clock::System, Arc::new(journal), Arc::new(snapshots), listener))
+    }
+
+    pub fn emit(&self, event: &Event) {
+        self.journal.append(event);
+        self.listener.happened(event);
+    }
+
+    pub(super) fn proxmox(&self, settings: &Arc<model::Proxmox>) -> Arc<Proxmox> {
+        let mut clients = self.proxmox.lock().expect("no holder panics");
+        let kept = clients.get(&settings.name).filter(|client| client.serves(settings)).cloned();
+        let client = kept.unwrap_or_else(|| Arc::new(Proxmox::new(&*self.connector, settings.clone())));
+        clients.insert(settings.name.clone(), client.clone());
+        client
+    }
+}

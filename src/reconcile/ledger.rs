@@ -1,0 +1,277 @@
+//! Remembers what has been said and tried, so that each thing is reported once when it starts and once when it ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::steps::Ended;
+use super::{Context, Input};
+use crate::clock::Time;
+use crate::model::*;
+use crate::problem::Problem;
+
+/// How long a closed gate may be taken for a passing thing.
+const DOUBT: Duration = Duration::from_secs(30);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+/// A step that is put off this often in a row is as good as failing.
+const MAX_POSTPONEMENTS: u32 = 15;
+
+pub struct Ledger {
+    scope: Scope,
+    context: Arc<Context>,
+    commit: Option<String>,
+    resumed: Option<Time>,
+    record: Record,
+    recent: BTreeMap<ChangeKey, Recent>,
+    open: BTreeMap<ChangeKey, Open>,
+    alerts: BTreeMap<(Object, FindingKind), Alert>,
+    reconfigured: Option<Time>,
+    /// When a step last went through.
+    pub progressed: Option<Time>,
+}
+
+#[derive(Default)]
+struct Open {
+    target: Option<String>,
+    told_fields: BTreeSet<String>,
+    told_wait: Option<Blocker>,
+    told_step: Option<String>,
+    told_error: Option<String>,
+    under_way: bool,
+    acted: bool,
+    setbacks: u32,
+    failures: u32,
+    retry_at: Option<Time>,
+}
+
+struct Alert {
+    since: Time,
+    told: Vec<Problem>,
+}
+
+impl Ledger {
+    pub fn new(scope: Scope, context: Arc<Context>) -> Self {
+        let record = match &scope {
+            Scope::Cluster(name) => context.journal.record(name),
+            Scope::Proxmox(_) => Record::default(),
+        };
+        let (recent, open, alerts) = Default::default();
+        Self {
+            scope,
+            context,
+            commit: None,
+            resumed: None,
+            record,
+            recent,
+            open,
+            alerts,
+            reconfigured: None,
+            progressed: None,
+        }
+    }
+
+    pub fn controls<'a>(&'a self, orders: &'a Orders) -> Controls<'a> {
+        let last_snapshot = match &self.scope {
+            Scope::Cluster(name) => self.context.snapshots.newest(name),
+            Scope::Proxmox(_) => None,
+        };
+        Controls {
+            now: self.now(),
+            orders,
+            record: &self.record,
+            recent: &self.recent,
+            reconfigured: self.reconfigured,
+            last_snapshot,
+        }
+    }
+
+    fn now(&self) -> Time {
+        self.context.clock.now()
+    }
+
+    fn emit(&self, object: &Object, what: Happening) {
+        let (scope, commit, object) = (Some(self.scope.clone()), self.commit.clone(), Some(object.to_string()));
+        self.context.emit(&Event { time: self.now(), scope, commit, object, what });
+    }
+
+    /// A new commit, or a person's `resume`, earns whatever failed a fresh try.
+    pub fn follow(&mut self, input: &Input) {
+        if (&self.commit, self.resumed) != (&input.commit, input.orders.resumed) {
+            (self.commit, self.resumed) = (input.commit.clone(), input.orders.resumed);
+            let is_lasting = |setback: &mut Setback| setback.kind == SetbackKind::Rejected;
+            self.recent.values_mut().for_each(|recent| drop(recent.setback.take_if(is_lasting)));
+            self.open.values_mut().for_each(|open| (open.setbacks, open.failures, open.retry_at) = (0, 0, None));
+        }
+    }
+
+    pub fn note(&mut self, plan: &Plan, input: &Input) {
+        self.note_findings(plan, input);
+        if plan.is_blind {
+            // What could not be watched was not seen to fail.
+            return self.recent.values_mut().for_each(|recent| recent.waiting = None);
+        }
+        plan.changes.iter().for_each(|change| self.note_change(change, plan.targets.get(&change.object)));
+        let listed: BTreeSet<_> = plan.changes.iter().map(Change::key).collect();
+        let is_over = |key: &ChangeKey, open: &mut Open| {
+            !listed.contains(key) && !open.under_way && !plan.unread.contains(&key.0)
+        };
+        for ((object, action), open) in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
+            let cause = self.recent.remove(&(object.clone(), action)).map(|recent| recent.cause);
+            self.emit(
+                &object,
+                match cause {
+                    _ if !open.acted => Happening::Resolved { what: format!("no need to {action} any more") },
+                    Some(Cause::Commit) => Happening::Applied { action },
+                    _ => Happening::Corrected { action },
+                },
+            );
+        }
+        self.recent.iter_mut().filter(|(key, _)| !listed.contains(key)).for_each(|(_, recent)| recent.waiting = None);
+        self.update_record(plan, input);
+    }
+
+    fn note_change(&mut self, change: &Change, target: Option<&String>) {
+        let (now, action) = (self.now(), change.action);
+        let fresh = || Recent {
+            since: now,
+            cause: change.cause,
+            waiting: None,
+            stepped: None,
+            draining_since: None,
+            setback: None,
+        };
+        let recent = self.recent.entry(change.key()).or_insert_with(fresh);
+        let is_new = !self.open.contains_key(&change.key());
+        let open = self.open.entry(change.key()).or_default();
+        let is_retargeted = !is_new && open.target.as_ref() != target;
+        if is_retargeted {
+            *recent = Recent { since: recent.since, stepped: recent.stepped, cause: Cause::Commit, ..fresh() };
+        }
+        open.target = target.cloned();
+        let wait = change.wait();
+        recent.waiting = wait.map(|wait| recent.waiting.filter(|(on, _)| *on == wait.on).unwrap_or((wait.on, now)));
+        let mut news = Vec::new();
+        if recent.cause != Cause::Commit {
+            let untold = change.fields.iter().filter(|field| open.told_fields.insert(field.name.clone())).cloned();
+            news.extend(untold.map(|Field { name, old, new }| Happening::Drift {
+                field: name,
+                wanted: new,
+                found: old,
+                cause: recent.cause,
+            }));
+        } else if is_new || is_retargeted {
+            news.push(Happening::Planned { action, impact: change.impact, fields: change.fields.clone() });
+        }
+        // A gate that closes for a moment is no news.
+        let is_lasting = recent.waiting.is_some_and(|(on, since)| on != Blocker::Health || now >= since + DOUBT);
+        if let Some(Wait { on, reason }) =
+            wait.filter(|wait| !matches!(wait.on, Blocker::Progress | Blocker::Turn) && is_lasting)
+            && open.told_wait.replace(*on) != Some(*on)
+        {
+            news.push(Happening::Waiting { action, on: *on, reason: reason.clone() });
+        }
+        news.into_iter().for_each(|what| self.emit(&change.object, what));
+    }
+
+    fn note_findings(&mut self, plan: &Plan, input: &Input) {
+        let now = self.now();
+        let doubt = self.scope.cluster(&input.desired).map_or(DOUBT, |cluster| cluster.policy.settle * 6);
+        // Each Proxmox's own worker reports that it cannot be read, once for all its clusters.
+        if plan.is_blind && matches!(self.scope, Scope::Cluster(_)) {
+            return;
+        }
+        for Finding { object, kind, problem } in &plan.findings {
+            let alert = self.alerts.entry((object.clone(), *kind)).or_insert(Alert { since: now, told: Vec::new() });
+            let may_pass = *kind == FindingKind::Unreadable && !plan.is_blind;
+            let is_told = alert.told.iter().any(|told| may_pass || told.message == problem.message);
+            if !is_told && !(may_pass && now < alert.since + doubt) {
+                alert.told.push(problem.clone());
+                self.emit(object, Happening::Alert { kind: *kind, problem: problem.clone() });
+            }
+        }
+        let stands = |object: &Object, kind| {
+            plan.findings.iter().any(|finding| finding.object == *object && finding.kind == kind)
+        };
+        let is_over = |(object, kind): &(Object, FindingKind), _: &mut Alert| {
+            !stands(object, *kind) && !plan.is_blind && (*kind != FindingKind::Halted || !plan.unread.contains(object))
+        };
+        for ((object, _), alert) in self.alerts.extract_if(.., is_over).collect::<Vec<_>>() {
+            alert
+                .told
+                .into_iter()
+                .for_each(|problem| self.emit(&object, Happening::Resolved { what: problem.message }));
+        }
+    }
+
+    fn update_record(&mut self, plan: &Plan, input: &Input) {
+        let Some(cluster) = self.scope.cluster(&input.desired) else { return };
+        let mut record = self.record.clone();
+        let unsettled: BTreeSet<_> = plan.changes.iter().map(|change| &change.object).chain(&plan.unread).collect();
+        let settled = |(object, target): (&Object, &String)| match unsettled.contains(object) {
+            true => self
+                .record
+                .settled
+                .get_key_value(&object.to_string())
+                .map(|(name, target)| (name.clone(), target.clone())),
+            false => Some((object.to_string(), target.clone())),
+        };
+        record.settled = plan.targets.iter().filter_map(settled).collect();
+        record.bootstrapped.extend(plan.bootstrapped.then(|| cluster.bundle_fingerprint.clone()));
+        if record != self.record {
+            self.context.journal.set_record(&cluster.name, &record);
+            self.record = record;
+        }
+    }
+
+    pub fn step_started(&mut self, change: &Change, step: &Step) {
+        let open = self.open.entry(change.key()).or_default();
+        (open.under_way, open.told_wait) = (true, None);
+        if open.told_step.replace(step.to_string()) != open.told_step {
+            self.emit(&change.object, Happening::Step { action: change.action, step: step.to_string() });
+        }
+    }
+
+    pub fn step_ended(&mut self, Ended { key, step, outcome }: Ended) {
+        let now = self.now();
+        let (Some(recent), Some(open)) = (self.recent.get_mut(&key), self.open.get_mut(&key)) else { return };
+        (open.under_way, open.acted, recent.stepped, recent.waiting) = (false, true, Some(now), None);
+        recent.draining_since = matches!(step, Step::Evict { .. }).then(|| recent.draining_since.unwrap_or(now));
+        recent.setback = outcome.clone().err();
+        if matches!(step, Step::Reconfigure { pull: None, .. }) {
+            self.reconfigured = Some(now);
+        }
+        let Err(Setback { kind, reason }) = outcome else {
+            (open.setbacks, open.failures, open.retry_at, open.told_error) = (0, 0, None, None);
+            return self.progressed = Some(now);
+        };
+        tracing::debug!(object = %key.0, %step, ?kind, reason, "setback");
+        open.setbacks += 1;
+        let has_failed =
+            kind == SetbackKind::Failed || (kind == SetbackKind::NotYet && open.setbacks > MAX_POSTPONEMENTS);
+        open.failures += u32::from(has_failed);
+        let backoff = match has_failed {
+            true => (Duration::from_secs(1) * 2u32.pow(open.failures.min(10) - 1)).min(LONGEST_BACKOFF),
+            false => (Duration::from_millis(200) * 2u32.pow(open.setbacks.min(6) - 1)).min(Duration::from_secs(5)),
+        };
+        open.retry_at =
+            matches!(kind, SetbackKind::Failed | SetbackKind::NotYet | SetbackKind::Budget).then(|| now + backoff);
+        if has_failed && open.told_error.replace(step.to_string()) != open.told_error {
+            self.emit(&key.0, Happening::Failed { action: key.1, error: format!("cannot {step}: {reason}") });
+        }
+    }
+
+    pub fn is_backing_off(&self, key: &ChangeKey) -> bool {
+        self.open.get(key).and_then(|open| open.retry_at).is_some_and(|time| self.now() < time)
+    }
+
+    /// The last error of a change that has failed at least this often in a row.
+    pub fn failure(&self, key: &ChangeKey, times: u32) -> Option<&str> {
+        let setback = self.recent.get(key)?.setback.as_ref()?;
+        (self.open.get(key)?.failures >= times).then_some(&setback.reason)
+    }
+
+    /// Something cannot be read that may well be back in a moment.
+    pub fn is_in_doubt(&self) -> bool {
+        self.alerts.values().any(|alert| alert.told.is_empty())
+    }
+}

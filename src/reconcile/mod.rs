@@ -1,0 +1,148 @@
+//! The loop that `apply` and the daemon share: observe, plan, start the steps that are ready, and observe again.
+
+mod context;
+mod ledger;
+mod once;
+mod steps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use context::{Context, Listener};
+use ledger::Ledger;
+pub use once::{apply, plan};
+use steps::Steps;
+use zeroize::Zeroizing;
+
+use crate::clients::ClusterClients;
+use crate::model::*;
+use crate::observe::Observer;
+use crate::plan;
+
+const QUICKEST: Duration = Duration::from_millis(200);
+const SLOWEST: Duration = Duration::from_secs(5);
+
+/// What a pass works from.
+#[derive(Clone)]
+pub struct Input {
+    pub desired: Arc<Desired>,
+    pub commit: Option<String>,
+    pub orders: Orders,
+    /// The snapshot that a person chose to restore from.
+    pub recovery: Option<Arc<Zeroizing<Vec<u8>>>>,
+    /// Each step holds on to this, so the right to write is given up only once the last has ended.
+    pub permit: Option<Arc<dyn Send + Sync>>,
+}
+
+impl Input {
+    pub fn new(desired: Desired, orders: Orders) -> Self {
+        Self { desired: Arc::new(desired), commit: None, orders, recovery: None, permit: None }
+    }
+
+    pub fn has(&self, scope: &Scope) -> bool {
+        match scope {
+            Scope::Proxmox(name) => self.desired.proxmox.contains_key(name),
+            Scope::Cluster(name) => self.desired.clusters.contains_key(name),
+        }
+    }
+
+    pub fn scopes(&self) -> Vec<Scope> {
+        let proxmox = self.desired.proxmox.keys().cloned().map(Scope::Proxmox);
+        proxmox.chain(self.desired.clusters.keys().cloned().map(Scope::Cluster)).collect()
+    }
+}
+
+/// Looks after one cluster, or one Proxmox's orphans.
+pub struct Reconciler {
+    scope: Scope,
+    context: Arc<Context>,
+    observer: Observer,
+    /// By the bundle's fingerprint.
+    clients: Option<(String, Arc<ClusterClients>)>,
+    ledger: Ledger,
+    steps: Steps,
+    pause: Duration,
+}
+
+impl Reconciler {
+    pub fn new(scope: Scope, context: Arc<Context>) -> Self {
+        let ledger = Ledger::new(scope.clone(), context.clone());
+        Self {
+            scope,
+            context,
+            observer: Observer::default(),
+            clients: None,
+            ledger,
+            steps: Steps::default(),
+            pause: QUICKEST,
+        }
+    }
+
+    /// Observes and plans, and reports what is new.
+    pub async fn look(&mut self, input: &Input) -> Plan {
+        // Only here: a step that ends during the observation keeps its lane until it has been observed.
+        while let Some(ended) = self.steps.reap() {
+            self.ledger.step_ended(ended);
+            self.pause = QUICKEST;
+        }
+        self.ledger.follow(input);
+        let plan = self.plan(input).await;
+        self.ledger.note(&plan, input);
+        self.context.listener.planned(&self.scope, &plan);
+        plan
+    }
+
+    async fn plan(&mut self, input: &Input) -> Plan {
+        let (desired, clock) = (&*input.desired, self.context.clock);
+        let name = self.scope.proxmox_name(desired);
+        let proxmox = self.context.proxmox(&desired.proxmox[name]);
+        let planned = match &self.scope {
+            Scope::Proxmox(_) => (self.observer.estate(&proxmox, desired, name, clock.now()).await)
+                .map(|estate| plan::orphans(desired, name, &estate, self.ledger.controls(&input.orders))),
+            Scope::Cluster(cluster) => {
+                let cluster = &desired.clusters[cluster];
+                let kept = self.clients.take().filter(|(fingerprint, _)| *fingerprint == cluster.bundle_fingerprint);
+                let fresh = || Arc::new(ClusterClients::new(&self.context.connector, clock, &cluster.bundle));
+                let (_, clients) =
+                    self.clients.insert(kept.unwrap_or_else(|| (cluster.bundle_fingerprint.clone(), fresh())));
+                (self.observer.cluster(&proxmox, clients, desired, cluster, clock.now()).await)
+                    .map(|observed| plan::cluster(cluster, &observed, self.ledger.controls(&input.orders)))
+            }
+        };
+        planned.unwrap_or_else(|problem| Plan::blind(name, problem))
+    }
+
+    /// Starts each ready step whose lane is free and that is not backing off.
+    pub fn act(&mut self, plan: &Plan, input: &Input) {
+        for change in &plan.changes {
+            if let Next::Ready(step) = &change.next
+                && self.steps.is_free(change)
+                && !self.ledger.is_backing_off(&change.key())
+            {
+                self.ledger.step_started(change, step);
+                let clients = self.clients.as_ref().map(|(_, clients)| clients.clone());
+                self.steps.start(change, step, &self.scope, &self.context, clients, input);
+            }
+        }
+    }
+
+    /// Waits until another look is worthwhile: when a step ends, soon while something moves, else after `interval`.
+    pub async fn rest(&mut self, plan: &Plan, interval: Duration) {
+        let moves =
+            |change: &Change| change.wait().is_none_or(|wait| matches!(wait.on, Blocker::Progress | Blocker::Health));
+        let pause = if plan.changes.iter().any(moves) || self.ledger.is_in_doubt() {
+            self.pause.min(interval)
+        } else {
+            interval
+        };
+        self.pause = (self.pause * 5 / 4).min(SLOWEST);
+        let _ = tokio::time::timeout(pause, self.steps.one_ends()).await;
+    }
+
+    /// Lets the steps under way end.
+    pub async fn finish(mut self) {
+        while let Some(ended) = self.steps.next().await {
+            self.ledger.step_ended(ended);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! `plan` and `apply`: the loop run once, for a person who is waiting.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::{Context, Input, Reconciler, SLOWEST};
+use crate::clock::Time;
+use crate::model::*;
+use crate::problem::Problem;
+
+/// One more than a rollout's own attempts, so that it gets to record its halt.
+const MAX_FAILURES: u32 = 4;
+
+pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
+    let plan = |scope: Scope| async { (scope.clone(), Reconciler::new(scope, context.clone()).look(input).await) };
+    join_all(scopes.into_iter().map(plan)).await
+}
+
+/// Goes on while anything can move by itself, and gives what remains.
+pub async fn apply(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
+    let apply =
+        |scope: Scope| async { (scope.clone(), converge(Reconciler::new(scope, context.clone()), input).await) };
+    join_all(scopes.into_iter().map(apply)).await
+}
+
+async fn converge(mut reconciler: Reconciler, input: &Input) -> Plan {
+    let clock = reconciler.context.clock;
+    let mut moved = clock.now();
+    loop {
+        let mut plan = reconciler.look(input).await;
+        give_up(&reconciler, &mut plan);
+        reconciler.act(&plan, input);
+        let is_ready = |change: &Change| change.wait().is_none();
+        if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
+            moved = clock.now();
+        } else if clock.now() >= deadline(&reconciler, &plan, input, moved) {
+            return plan;
+        }
+        let interval = if plan.has_errors() { reconciler.pause } else { SLOWEST };
+        reconciler.rest(&plan, interval).await;
+    }
+}
+
+fn give_up(reconciler: &Reconciler, plan: &mut Plan) {
+    for change in plan.changes.iter_mut().filter(|change| change.wait().is_none()) {
+        if let Some(error) = reconciler.ledger.failure(&change.key(), MAX_FAILURES) {
+            plan.findings.push(Finding {
+                object: change.object.clone(),
+                kind: FindingKind::Failed,
+                problem: Problem::new(error),
+            });
+            change.next = Blocker::Person.because("it keeps failing");
+        }
+    }
+}
+
+/// Until when it is worth waiting, when there is nothing to do.
+fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) -> Time {
+    let policy = reconciler.scope.cluster(&input.desired).map(|cluster| &cluster.policy);
+    let short = policy.map_or(Duration::ZERO, |policy| policy.settle * 6);
+    let has_acted = reconciler.ledger.progressed.is_some();
+    // Past the health timeout, so that a rollout gets to record its halt.
+    let long =
+        policy.map_or(Duration::ZERO, |policy| policy.health_timeout.max(policy.drain_timeout) + short + SLOWEST * 2);
+    let waits_for = |blocker| plan.changes.iter().any(|change| change.wait().is_some_and(|wait| wait.on == blocker));
+    let has = |kind| plan.findings.iter().any(|finding| finding.kind == kind);
+    let may_mend = waits_for(Blocker::Health) || has(FindingKind::Unreadable);
+    moved
+        + match () {
+            _ if plan.is_blind => short * u32::from(has_acted),
+            _ if waits_for(Blocker::Progress) => long,
+            _ if has(FindingKind::Halted) || !may_mend => Duration::ZERO,
+            _ if has_acted => long,
+            _ => short,
+        }
+}

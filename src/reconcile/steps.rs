@@ -1,0 +1,94 @@
+//! The steps under way: one for each object, and one in the cluster's queue. Dropping this abandons them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::{Context, Input};
+use crate::clients::ClusterClients;
+use crate::execute::{OnCluster, OnProxmox};
+use crate::model::{Change, ChangeKey, Scope, Setback, Step};
+
+#[derive(Default)]
+pub struct Steps {
+    running: JoinSet<Ended>,
+    unreaped: VecDeque<Ended>,
+    /// The change that each step is for, and whether it is in the queue.
+    lanes: Vec<(ChangeKey, bool)>,
+}
+
+pub struct Ended {
+    pub key: ChangeKey,
+    pub step: Step,
+    pub outcome: Result<(), Setback>,
+}
+
+impl Steps {
+    pub fn is_idle(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    pub fn is_free(&self, change: &Change) -> bool {
+        !self.lanes.iter().any(|((object, _), queued)| *object == change.object || (*queued && change.queued))
+    }
+
+    pub fn start(
+        &mut self,
+        change: &Change,
+        step: &Step,
+        scope: &Scope,
+        context: &Arc<Context>,
+        clients: Option<Arc<ClusterClients>>,
+        input: &Input,
+    ) {
+        self.lanes.push((change.key(), change.queued));
+        let (key, step, scope, context, input) =
+            (change.key(), step.clone(), scope.clone(), context.clone(), input.clone());
+        self.running.spawn(async move {
+            let proxmox = context.proxmox(&input.desired.proxmox[scope.proxmox_name(&input.desired)]);
+            let outcome = match (&scope, &clients) {
+                (Scope::Cluster(name), Some(clients)) => {
+                    let executor = OnCluster {
+                        proxmox: OnProxmox(&proxmox),
+                        cluster: &input.desired.clusters[name],
+                        clients,
+                        connector: &*context.connector,
+                        snapshots: &context.snapshots,
+                        recovery: input.recovery.as_ref().map(|snapshot| &snapshot[..]),
+                        clock: context.clock,
+                    };
+                    executor.run(&step).await
+                }
+                _ => OnProxmox(&proxmox).run(&step).await,
+            };
+            drop(input);
+            Ended { key, step, outcome }
+        });
+    }
+
+    /// Never returns while nothing is under way.
+    pub async fn one_ends(&mut self) {
+        match self.running.join_next().await {
+            Some(ended) => self.unreaped.push_back(ended.expect("a step does not panic")),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// A step that has ended, whose lane is thereby freed.
+    pub fn reap(&mut self) -> Option<Ended> {
+        let ended = self
+            .unreaped
+            .pop_front()
+            .or_else(|| Some(self.running.try_join_next()?.expect("a step does not panic")))?;
+        self.lanes.retain(|(key, _)| *key != ended.key);
+        Some(ended)
+    }
+
+    pub async fn next(&mut self) -> Option<Ended> {
+        if self.unreaped.is_empty() && !self.running.is_empty() {
+            self.one_ends().await;
+        }
+        self.reap()
+    }
+}

@@ -1,0 +1,79 @@
+//! Logs, on stderr: text, or one JSON object a line.
+
+use std::io::IsTerminal;
+
+use tracing::Level;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
+
+use super::text;
+use crate::model::{Blocker, Event, FindingKind, Happening, Scope};
+use crate::reconcile::Listener;
+
+/// `KEDGE_LOG` or `RUST_LOG` sets the level. Libraries never log, since they would quote the bodies that they carry.
+pub fn start(json: bool) {
+    let level = ["KEDGE_LOG", "RUST_LOG"].into_iter().find_map(|name| EnvFilter::try_from_env(name).ok());
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match json {
+        true => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
+        false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    };
+    let own = filter_fn(|metadata| metadata.target().split("::").next() == Some("kedge"));
+    let _ = tracing_subscriber::registry()
+        .with(own)
+        .with(level.unwrap_or_else(|| EnvFilter::new("info")))
+        .with(lines)
+        .try_init();
+}
+
+pub fn level(what: &Happening) -> Level {
+    match what {
+        Happening::Drift { .. } | Happening::Alert { kind: FindingKind::Notice, .. } => Level::WARN,
+        Happening::Waiting { on: Blocker::Health | Blocker::Approval | Blocker::Person, .. } => Level::WARN,
+        Happening::Rejected { .. } | Happening::Failed { .. } | Happening::Alert { .. } => Level::ERROR,
+        _ => Level::INFO,
+    }
+}
+
+/// Logs each event.
+pub struct Log;
+
+impl Listener for Log {
+    fn happened(&self, event: &Event) {
+        line(event);
+    }
+}
+
+fn line(event: &Event) {
+    let details = serde_json::to_value(&event.what).expect("an event has a JSON form");
+    let detail = |name: &str| details[name].as_str();
+    let cluster = match &event.scope {
+        Some(Scope::Cluster(name)) => Some(name.as_str()),
+        _ => None,
+    };
+    let message = text::event(event);
+    // tracing wants each level spelt out.
+    macro_rules! line {
+        ($level:expr) => {
+            tracing::event!(
+                $level,
+                event = detail("event"),
+                cluster,
+                object = event.object,
+                action = detail("action"),
+                field = detail("field"),
+                wanted = detail("wanted"),
+                found = detail("found"),
+                cause = detail("cause"),
+                commit = event.commit,
+                "{message}"
+            )
+        };
+    }
+    match level(&event.what) {
+        Level::ERROR => line!(Level::ERROR),
+        Level::WARN => line!(Level::WARN),
+        _ => line!(Level::INFO),
+    }
+}

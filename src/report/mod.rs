@@ -1,0 +1,20 @@
+//! Saying it to people and to scripts: plans, status, progress and logs.
+
+pub mod log;
+mod progress;
+mod summary;
+pub mod text;
+
+pub use progress::Progress;
+pub use summary::{ChangeReport, FindingReport, Report, ScopeReport};
+
+/// Text from Git or a live system, made unable to forge a line or drive the terminal.
+pub fn inert(text: &str) -> String {
+    let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// As in "1 node" and "2 nodes".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,62 @@
+//! `apply`'s progress on stderr: a line for each step and, on a terminal, a live row for each node at work.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::{inert, text};
+use crate::model::{Blocker, Change, Event, Happening, Next, Plan, Scope};
+use crate::reconcile::Listener;
+
+#[derive(Default)]
+pub struct Progress {
+    bars: MultiProgress,
+    rows: Mutex<BTreeMap<(Scope, String), ProgressBar>>,
+}
+
+impl Progress {
+    pub fn clear(&self) {
+        std::mem::take(&mut *self.rows.lock().expect("no holder panics"))
+            .values()
+            .for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+impl Listener for Progress {
+    fn happened(&self, event: &Event) {
+        let mark = match event.what {
+            Happening::Applied { .. } | Happening::Corrected { .. } => style("✓").green(),
+            Happening::Failed { .. } => style("✗").red(),
+            Happening::Step { .. } if self.bars.is_hidden() => style("·"),
+            Happening::Waiting { on: Blocker::Health, .. } => style("…"),
+            _ => return,
+        };
+        self.bars.suspend(|| eprintln!("{} {}", mark.for_stderr(), text::event(event)));
+    }
+
+    fn planned(&self, scope: &Scope, plan: &Plan) {
+        let doing = |change: &Change| match &change.next {
+            Next::Ready(step) => Some(step.to_string()),
+            Next::Waits(wait) => matches!(wait.on, Blocker::Progress | Blocker::Health).then(|| wait.reason.clone()),
+        };
+        let name = |change: &Change| change.object.node().map_or_else(|| change.object.to_string(), String::from);
+        let active: BTreeMap<_, _> =
+            plan.changes.iter().rev().filter_map(|change| Some((name(change), doing(change)?))).collect();
+        let mut rows = self.rows.lock().expect("no holder panics");
+        let is_idle = |(of, name): &(Scope, String), _: &mut ProgressBar| of == scope && !active.contains_key(name);
+        rows.extract_if(.., is_idle).for_each(|(_, row)| row.finish_and_clear());
+        for (name, doing) in active.into_iter().filter(|_| !self.bars.is_hidden()) {
+            let row = rows.entry((scope.clone(), name.clone())).or_insert_with(|| {
+                let look = ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {wide_msg} {elapsed:.dim}")
+                    .expect("a valid template");
+                let row = self.bars.add(ProgressBar::new_spinner().with_style(look).with_prefix(inert(&name)));
+                row.enable_steady_tick(Duration::from_millis(120));
+                row
+            });
+            row.set_message(inert(&doing));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A plan as it is printed with `--json`. Scripts read these fields, so they only get added to.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::*;
+use crate::problem::Problem;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub in_sync: bool,
+    pub changes: Vec<ChangeReport>,
+    pub findings: Vec<FindingReport>,
+    pub clusters: Vec<ScopeReport>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChangeReport {
+    pub cluster: Option<String>,
+    pub object: String,
+    pub node: Option<String>,
+    pub action: Action,
+    pub impact: Impact,
+    pub cause: Cause,
+    pub fields: Vec<Field>,
+    /// What `approve` takes.
+    pub id: Option<String>,
+    pub next_step: Option<String>,
+    pub waits: Option<Wait>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FindingReport {
+    pub cluster: Option<String>,
+    pub object: String,
+    pub kind: FindingKind,
+    #[serde(flatten)]
+    pub problem: Problem,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ScopeReport {
+    pub name: String,
+    pub state: String,
+    pub nodes: Vec<NodeSummary>,
+}
+
+impl Report {
+    pub fn of(scope: &Scope, plan: &Plan) -> Self {
+        let cluster = match scope {
+            Scope::Cluster(name) => Some(name.clone()),
+            Scope::Proxmox(_) => None,
+        };
+        let change = |change: &Change| ChangeReport {
+            cluster: cluster.clone(),
+            object: change.object.to_string(),
+            node: change.object.node().map(String::from),
+            action: change.action,
+            impact: change.impact,
+            cause: change.cause,
+            fields: change.fields.clone(),
+            id: change.gate.as_ref().map(|gate| gate.id.clone()),
+            next_step: match &change.next {
+                Next::Ready(step) => Some(step.to_string()),
+                Next::Waits(_) => None,
+            },
+            waits: change.wait().cloned(),
+        };
+        let finding = |Finding { object, kind, problem }: &Finding| FindingReport {
+            cluster: cluster.clone().filter(|_| !plan.is_blind),
+            object: object.to_string(),
+            kind: *kind,
+            problem: problem.clone(),
+        };
+        Self {
+            in_sync: plan.changes.is_empty() && !plan.has_errors(),
+            changes: plan.changes.iter().map(change).collect(),
+            findings: plan.findings.iter().map(finding).collect(),
+            clusters: Vec::from_iter(cluster.clone().map(|name| ScopeReport {
+                name,
+                state: state(plan).into(),
+                nodes: plan.nodes.clone(),
+            })),
+        }
+    }
+
+    pub fn of_all(plans: &[(Scope, Plan)]) -> Self {
+        Self::joined(plans.iter().map(|(scope, plan)| Self::of(scope, plan)))
+    }
+
+    pub fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut whole = Self { in_sync: true, ..Self::default() };
+        for part in parts {
+            whole.in_sync &= part.in_sync;
+            whole.changes.extend(part.changes);
+            whole.clusters.extend(part.clusters);
+            // Each cluster on a Proxmox that cannot be read finds the same, if with another endpoint first.
+            let is_told = |new: &FindingReport| {
+                whole.findings.iter().any(|told| {
+                    told == new
+                        || (new.kind == FindingKind::Unreadable && new.cluster.is_none() && told.object == new.object)
+                })
+            };
+            let untold: Vec<_> = part.findings.into_iter().filter(|finding| !is_told(finding)).collect();
+            whole.findings.extend(untold);
+        }
+        whole
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.kind != FindingKind::Notice)
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match (self.has_errors(), self.in_sync) {
+            (true, _) => 1,
+            (_, true) => 0,
+            (_, false) => 2,
+        }
+    }
+}
+
+fn state(plan: &Plan) -> &'static str {
+    let has = |kind| plan.findings.iter().any(|finding| finding.kind == kind);
+    let moves = |change: &Change| change.wait().is_none_or(|wait| wait.on == Blocker::Progress);
+    match () {
+        _ if has(FindingKind::Halted) => "halted",
+        _ if has(FindingKind::Refused) || has(FindingKind::Failed) => "blocked",
+        _ if plan.changes.iter().any(moves) => "converging",
+        _ if has(FindingKind::Unreadable) => "unreadable",
+        _ if plan.changes.is_empty() => "in sync",
+        _ => "waiting",
+    }
+}

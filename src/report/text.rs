@@ -1,0 +1,157 @@
+//! Plans, nodes and events as text. Styles show only on a terminal.
+
+use std::fmt::Write;
+
+use console::{StyledObject, style, truncate_str};
+
+use super::{ChangeReport, FindingReport, Report, inert};
+use crate::model::*;
+
+const WIDEST_VALUE: usize = 200;
+
+/// The changes, grouped by cluster, and their total.
+pub fn plan(report: &Report) -> String {
+    let mut out = String::new();
+    for group in report.changes.chunk_by(|a, b| a.cluster == b.cluster) {
+        let title = group[0].cluster.as_ref().map_or("orphans".into(), |name| format!("cluster {name}"));
+        let _ = writeln!(out, "{}", style(title).bold());
+        group.iter().for_each(|found| change(found, &mut out));
+        out.push('\n');
+    }
+    out + &total(report)
+}
+
+fn change(change: &ChangeReport, out: &mut String) {
+    let sign = match change.action {
+        Action::Create | Action::Configure | Action::Bootstrap | Action::Restore | Action::Snapshot => {
+            style("+").green()
+        }
+        Action::Remove | Action::Replace => style("-").red(),
+        Action::Update | Action::Start | Action::Upgrade | Action::Roll => style("~").yellow(),
+    };
+    let drift = if change.cause == Cause::Drift { ", drift" } else { "" };
+    let _ = writeln!(
+        out,
+        "  {sign} {} {}  [{}{drift}]",
+        change.action,
+        style(inert(&change.object)).bold(),
+        impact(change.impact)
+    );
+    for field in &change.fields {
+        let _ = writeln!(out, "      {}", self::field(field));
+    }
+    if let Some(wait) = change.waits.as_ref().filter(|wait| wait.on != Blocker::Turn) {
+        let _ = writeln!(out, "      {} {}", style("waits:").cyan(), inert(&wait.reason));
+    }
+}
+
+fn impact(impact: Impact) -> StyledObject<Impact> {
+    match impact {
+        Impact::Safe => style(impact).dim(),
+        Impact::Disruptive => style(impact).yellow(),
+        Impact::Destructive => style(impact).red().bold(),
+    }
+}
+
+fn field(Field { name, old, new }: &Field) -> String {
+    let value = |text: &String| truncate_str(&inert(text), WIDEST_VALUE, "…").into_owned();
+    match (old.as_ref().map(value), new.as_ref().map(value)) {
+        (None, new) => format!("{}: {}", inert(name), style(new.unwrap_or_default()).green()),
+        (Some(old), new) => {
+            format!("{}: {} → {}", inert(name), style(old).red(), style(new.unwrap_or("(none)".into())).green())
+        }
+    }
+}
+
+fn total(report: &Report) -> String {
+    let count = |impact| (report.changes.iter().filter(|change| change.impact == impact).count(), impact);
+    let counts = [Impact::Safe, Impact::Disruptive, Impact::Destructive].map(count);
+    let counts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, impact)| format!("{count} {impact}")).collect();
+    match report.changes.len() {
+        0 if report.in_sync => format!("{}\n", style("In sync: no changes.").green()),
+        0 => String::new(),
+        1 => format!("1 change: {}.\n", counts.join(", ")),
+        all => format!("{all} changes: {}.\n", counts.join(", ")),
+    }
+}
+
+pub fn finding(finding: &FindingReport) -> crate::problem::Problem {
+    let cluster =
+        finding.cluster.iter().filter(|_| !finding.object.starts_with("cluster ")).map(|name| format!("{name}: "));
+    let message = format!("{}{}: {}", cluster.collect::<String>(), finding.object, finding.problem.message);
+    crate::problem::Problem { message, ..finding.problem.clone() }
+}
+
+/// Each cluster's state, and a row for each of its nodes.
+pub fn clusters(report: &Report) -> String {
+    let mut out = String::new();
+    for cluster in &report.clusters {
+        let state =
+            if cluster.state == "in sync" { style(&cluster.state).green() } else { style(&cluster.state).yellow() };
+        let _ = writeln!(out, "{}: {state}", style(format!("cluster {}", cluster.name)).bold());
+        let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
+        let row = |node: &NodeSummary| {
+            let host = inert(node.host.as_deref().unwrap_or("-"));
+            [
+                inert(&node.name),
+                node.role.to_string(),
+                node.vmid.to_string(),
+                host,
+                shown(&node.talos),
+                shown(&node.kubelet),
+                node.state.clone(),
+            ]
+        };
+        let heading = ["NODE", "ROLE", "VMID", "HOST", "TALOS", "KUBELET", "STATE"].map(String::from);
+        let rows: Vec<_> =
+            [heading].into_iter().filter(|_| !cluster.nodes.is_empty()).chain(cluster.nodes.iter().map(row)).collect();
+        let widths: Vec<_> = (0..7).map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0)).collect();
+        for row in rows {
+            let cells: String = row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
+            let _ = writeln!(out, "{}", cells.trim_end());
+        }
+        out.push('\n');
+    }
+    out
+}
+
+/// One line, without the time or the object.
+pub fn happening(what: &Happening) -> String {
+    let shown =
+        |value: &Option<String>| truncate_str(value.as_deref().unwrap_or("(none)"), WIDEST_VALUE, "…").into_owned();
+    inert(&match what {
+        Happening::Commit { summary } => format!("new commit: {summary}"),
+        Happening::Rejected { problem } => format!("commit rejected: {problem}"),
+        Happening::Drift { field, wanted, found, .. } => {
+            format!("drift: {field} should be {}, found {}", shown(wanted), shown(found))
+        }
+        Happening::Planned { action, impact, fields } => {
+            let changed = fields.iter().filter(|field| field.old.is_some());
+            let changed: String = changed
+                .map(|field| format!("; {}: {} → {}", field.name, shown(&field.old), shown(&field.new)))
+                .collect();
+            format!("planned: {action} ({impact}){changed}")
+        }
+        Happening::Waiting { action, reason, .. } => format!("{action} waits: {reason}"),
+        Happening::Step { step, .. } => step.clone(),
+        Happening::Failed { error, .. } => error.clone(),
+        Happening::Corrected { action } => format!("drift corrected ({action})"),
+        Happening::Applied { action } => format!("done ({action})"),
+        Happening::Resolved { what } => format!("resolved: {what}"),
+        Happening::Alert { problem, .. } => problem.to_string(),
+        Happening::Paused => "paused".into(),
+        Happening::Resumed => "resumed".into(),
+        Happening::Approved { id } => format!("approved {id}"),
+    })
+}
+
+/// One line, without the time.
+pub fn event(event: &Event) -> String {
+    let cluster = match &event.scope {
+        Some(Scope::Cluster(name)) => format!("{name}: "),
+        _ => String::new(),
+    };
+    let object = event.object.as_ref().map(|object| format!("{}: ", inert(object))).unwrap_or_default();
+    format!("{cluster}{object}{}", happening(&event.what))
+}

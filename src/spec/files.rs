@@ -1,0 +1,133 @@
+//! The tree's files as documents or text, decrypted where they are encrypted.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use secrecy::SecretString;
+use zeroize::Zeroizing;
+
+use crate::model::Tree;
+use crate::problem::Problem;
+use crate::sops::{self, Keys};
+use crate::yaml::{self, Node};
+
+pub const SECRETS_FILE: &str = "secrets/secrets.sops.yaml";
+
+pub struct Files<'a> {
+    tree: &'a Tree,
+    /// Without keys, an encrypted file gives only its shape.
+    keys: Option<&'a Keys>,
+    parsed: RefCell<BTreeMap<String, Result<Rc<[Node]>, Problem>>>,
+    skipped: RefCell<BTreeSet<String>>,
+}
+
+/// A path from the root, as the tree spells it.
+pub fn normalize(path: &str) -> Result<String, Problem> {
+    let outside = || Problem::new(format!("`{path}` is outside the repository")).hint("give a path from its root");
+    let mut parts = Vec::new();
+    for part in path.trim().split(['/', '\\']) {
+        match part {
+            "" if parts.is_empty() => return Err(outside()),
+            "" | "." => {}
+            ".." => drop(parts.pop().ok_or_else(outside)?),
+            part => parts.push(part),
+        }
+    }
+    Ok(parts.join("/"))
+}
+
+impl<'a> Files<'a> {
+    pub fn new(tree: &'a Tree, keys: Option<&'a Keys>) -> Self {
+        Self { tree, keys, parsed: RefCell::default(), skipped: RefCell::default() }
+    }
+
+    pub fn into_skipped(self) -> Vec<String> {
+        Vec::from_iter(self.skipped.into_inner())
+    }
+
+    pub fn recipients(&self) -> Vec<String> {
+        self.keys.map(Keys::recipients).unwrap_or_default()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.tree.files.contains_key(path)
+    }
+
+    /// Each cluster's name and file.
+    pub fn cluster_files(&self) -> impl Iterator<Item = (String, String)> {
+        self.tree.files.keys().filter_map(|path| {
+            let file = path.strip_prefix("clusters/").filter(|file| !file.contains('/') && !file.starts_with('.'))?;
+            let (stem, extension) = file.rsplit_once('.')?;
+            let name = stem.strip_suffix(".sops").unwrap_or(stem);
+            ["yaml", "yml"].contains(&&*extension.to_lowercase()).then(|| (name.to_owned(), path.clone()))
+        })
+    }
+
+    pub fn is_encrypted(&self, path: &str) -> bool {
+        self.bytes(path).is_ok_and(|bytes| sops::is_encrypted(path, bytes))
+    }
+
+    /// Whether a file's values are out of reach, which is then noted as skipped.
+    pub fn is_sealed(&self, path: &str) -> bool {
+        let sealed = self.keys.is_none() && self.is_encrypted(path);
+        if sealed {
+            self.skipped.borrow_mut().insert(path.to_owned());
+        }
+        sealed
+    }
+
+    fn bytes(&self, path: &str) -> Result<&Bytes, Problem> {
+        let missing =
+            || Problem::new(format!("there is no file {path}")).suggest(path, self.tree.files.keys().map(|p| &**p));
+        self.tree.files.get(path).ok_or_else(missing)?.as_ref().map_err(|problem| problem.clone().in_file(path))
+    }
+
+    pub fn documents(&self, path: &str) -> Result<Rc<[Node]>, Problem> {
+        let bytes = self.bytes(path)?;
+        let parse = || match self.keys {
+            _ if !sops::is_encrypted(path, bytes) => yaml::text(bytes).and_then(yaml::documents),
+            Some(keys) => sops::documents(path, bytes, keys),
+            None => sops::shape(path, bytes),
+        };
+        let parse = || parse().map(Rc::from).map_err(|problem| problem.in_file(path));
+        self.parsed.borrow_mut().entry(path.to_owned()).or_insert_with(parse).clone()
+    }
+
+    pub fn document(&self, path: &str) -> Result<Node, Problem> {
+        yaml::single_document(self.documents(path)?.to_vec()).map_err(|problem| problem.in_file(path))
+    }
+
+    /// A file that must never be in Git as plain text.
+    pub fn secret_document(&self, path: &str) -> Result<Node, Problem> {
+        let document = self.document(path)?;
+        if !self.is_encrypted(path) {
+            let hint = format!("run `sops encrypt --in-place {path}`; if it was pushed like this, replace its secrets");
+            return Err(Problem::new("this secrets file is not encrypted").in_file(path).hint(hint));
+        }
+        Ok(document)
+    }
+
+    /// None if the file is sealed.
+    pub fn text(&self, path: &str) -> Result<Option<Zeroizing<String>>, Problem> {
+        let bytes = self.bytes(path)?;
+        let plain = match self.keys {
+            _ if self.is_sealed(path) => return Ok(None),
+            Some(keys) if sops::is_encrypted(path, bytes) => sops::plain_bytes(path, bytes, keys),
+            _ => Ok(Zeroizing::new(bytes.to_vec())),
+        };
+        let text = plain.and_then(|plain| Ok(Zeroizing::new(yaml::text(&plain)?.to_owned())));
+        text.map(Some).map_err(|problem| problem.in_file(path))
+    }
+
+    /// The value at a dotted path. None if it exists but is sealed.
+    pub fn secret(&self, path: &str, name: &str) -> Result<Option<SecretString>, Problem> {
+        let document = self.secret_document(path)?;
+        let value = document.get(name).or_else(|| document.at(&name.split('.').collect::<Vec<_>>()));
+        let missing = || Problem::new(format!("{path} has no secret `{name}`")).hint("add it with `kedge secret set`");
+        let text = value.ok_or_else(missing)?.as_text();
+        let text = text.ok_or_else(|| Problem::new(format!("the secret `{name}` in {path} is not a single value")))?;
+        Ok((!self.is_sealed(path)).then(|| text.into()))
+    }
+}

@@ -1,0 +1,109 @@
+//! A tree of files, validated, giving `Desired`. Every problem is reported at once, with its file, line and mend.
+
+mod checks;
+mod cluster;
+mod files;
+mod format;
+mod policy;
+mod site;
+mod source;
+mod talos;
+
+use std::collections::BTreeMap;
+
+use files::Files;
+pub use format::Span;
+use source::Source;
+
+use crate::model::{Desired, Tree};
+use crate::problem::{Problem, Problems};
+use crate::sops::{self, Keys};
+
+pub const SITE_FILE: &str = "kedge.yaml";
+
+pub fn load(tree: &Tree, keys: &Keys) -> Result<Desired, Problems> {
+    read(&Files::new(tree, Some(keys)))
+}
+
+/// What an offline check covered.
+pub struct Validated {
+    pub clusters: usize,
+    pub nodes: usize,
+    pub warnings: Vec<Problem>,
+    /// Encrypted files whose values went unchecked for want of a key.
+    pub skipped: Vec<String>,
+}
+
+pub fn validate(tree: &Tree, keys: &Keys) -> Result<Validated, Problems> {
+    // A key that no file is encrypted to, such as the user's SSH key, is as good as none.
+    let recipients = keys.recipients();
+    let is_for_us = |(path, bytes): (&String, &[u8])| {
+        sops::is_encrypted(path, bytes)
+            && recipients.iter().any(|recipient| String::from_utf8_lossy(bytes).contains(recipient))
+    };
+    let mut readable = tree.files.iter().filter_map(|(path, bytes)| Some((path, &bytes.as_ref().ok()?[..])));
+    let files = Files::new(tree, Some(keys).filter(|_| readable.any(is_for_us)));
+    let (clusters, nodes, warnings) = if files.is_sealed(&site_file(&files)?) {
+        (0, 0, Vec::new())
+    } else {
+        let desired = read(&files)?;
+        (desired.clusters.len(), desired.nodes().count(), desired.warnings)
+    };
+    Ok(Validated { clusters, nodes, warnings, skipped: files.into_skipped() })
+}
+
+fn site_file(files: &Files) -> Result<String, Problem> {
+    match [SITE_FILE, "kedge.yml"].into_iter().filter(|path| files.has(path)).collect::<Vec<_>>()[..] {
+        [path] => Ok(path.to_owned()),
+        [] => Err(Problem::new(format!("there is no {SITE_FILE} here"))
+            .hint("name the site's directory with -C, or with `source.path` in the daemon's config")),
+        _ => Err(Problem::new("both kedge.yaml and kedge.yml exist").hint("remove one")),
+    }
+}
+
+fn read(files: &Files) -> Result<Desired, Problems> {
+    let mut found = Found::default();
+    let site = site::read(&Source::open(files, &site_file(files)?)?, &mut found);
+    let mut clusters = BTreeMap::new();
+    let mut sources = BTreeMap::new();
+    for (name, path) in files.cluster_files() {
+        if let Some((other, _)) = sources.get(&name) {
+            found.add(Problem::new(format!("{other} declares the cluster `{name}` too")).in_file(&path));
+        } else if !files.is_sealed(&path)
+            && let Some(source) = found.take(Source::open(files, &path))
+        {
+            let cluster = cluster::read(&name, &source, site.as_ref(), &mut found);
+            clusters.extend(cluster.map(|cluster| (name.clone(), cluster)));
+            sources.insert(name, (path, source));
+        }
+    }
+    checks::across_clusters(clusters.values().map(|cluster| (cluster, &sources[&cluster.name].1)), &mut found);
+    let warnings = found.finish()?;
+    let site = site.expect("a site that cannot be read leaves a problem");
+    Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, warnings })
+}
+
+/// The problems and warnings so far. The same one, met again for another node, counts once.
+#[derive(Default)]
+struct Found {
+    problems: std::collections::BTreeSet<Problem>,
+    warnings: std::collections::BTreeSet<Problem>,
+}
+
+impl Found {
+    fn add(&mut self, problem: Problem) {
+        self.problems.insert(problem);
+    }
+
+    fn take<T>(&mut self, result: Result<T, impl Into<Problems>>) -> Option<T> {
+        result.map_err(|problems| self.problems.extend(problems.into().0)).ok()
+    }
+
+    fn finish(self) -> Result<Vec<Problem>, Problems> {
+        if self.problems.is_empty() {
+            Ok(Vec::from_iter(self.warnings))
+        } else {
+            Err(Problems(Vec::from_iter(self.problems)))
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! One of kedge's own files, able to say on which line a key stands and to follow what a key refers to.
+
+use std::str::FromStr;
+
+use serde::de::DeserializeOwned;
+
+use super::files::{Files, normalize};
+use crate::problem::Problem;
+use crate::yaml::{self, Node, Value};
+
+pub struct Source<'a> {
+    pub files: &'a Files<'a>,
+    pub path: String,
+    pub root: Node,
+}
+
+impl<'a> Source<'a> {
+    pub fn open(files: &'a Files<'a>, path: &str) -> Result<Self, Problem> {
+        Ok(Self { files, path: path.to_owned(), root: files.document(path)? })
+    }
+
+    pub fn typed<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        yaml::typed(&self.root).map_err(|problem| problem.in_file(&self.path))
+    }
+
+    pub fn at(&self, key: &[&str]) -> Option<&Node> {
+        self.root.at(key).filter(|node| !node.is_null())
+    }
+
+    pub fn problem(&self, key: &[&str], message: impl std::fmt::Display) -> Problem {
+        self.place(key, Problem::new(format!("{}: {message}", key.join("."))))
+    }
+
+    /// Puts a problem that has no file of its own at this key.
+    pub fn place(&self, key: &[&str], problem: Problem) -> Problem {
+        match problem.file {
+            Some(_) => problem,
+            None => problem.in_file(&self.path).at_line(self.root.line_of(key)),
+        }
+    }
+
+    /// Reads the file that a key names.
+    pub fn follow<T>(
+        &self,
+        key: &[&str],
+        path: &str,
+        read: impl FnOnce(&str) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        normalize(path).and_then(|path| read(&path)).map_err(|problem| self.place(key, problem))
+    }
+
+    /// A key that the format reserves is an error unless it is empty, so that nothing declared is ever ignored.
+    pub fn unsupported(&self, key: &[&str], what: &str) -> Result<(), Problem> {
+        match self.at(key).map(|node| &node.value) {
+            Some(Value::List(items)) if items.is_empty() => Ok(()),
+            Some(Value::Map(map)) if map.is_empty() => Ok(()),
+            Some(_) => Err(self.problem(key, format!("this kedge cannot manage {what}")).hint("remove the key")),
+            None => Ok(()),
+        }
+    }
+
+    /// A literal, or `{file: PATH}`. None if that file is sealed.
+    pub fn version<T: FromStr<Err = &'static str>>(&self, key: &[&str]) -> Result<Option<T>, Problem> {
+        let node = self.at(key).ok_or_else(|| self.problem(key, "a version is needed, and is never defaulted"))?;
+        if let Some(text) = node.as_text() {
+            return text.parse().map(Some).map_err(|expected| self.problem(key, expected));
+        }
+        let path = node.as_map().filter(|map| map.len() == 1).and_then(|map| map.get("file")?.as_text());
+        let path = path.ok_or_else(|| self.problem(key, "expected a version, or {file: PATH}"))?;
+        self.follow(key, path, |path| {
+            self.files.text(path)?.map(|text| version_in(&text).map_err(|problem| problem.in_file(path))).transpose()
+        })
+    }
+}
+
+fn version_in<T: FromStr<Err = &'static str>>(text: &str) -> Result<T, Problem> {
+    let words = (1..).zip(text.lines()).map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()));
+    match words.filter(|(_, word)| !word.is_empty()).collect::<Vec<_>>()[..] {
+        [(line, word)] => word.trim_matches(['"', '\'']).parse().map_err(|why: &str| Problem::new(why).at_line(line)),
+        [] => Err(Problem::new("the file holds no version")),
+        [_, (line, _), ..] => Err(Problem::new("a version file holds one version, on one line").at_line(line)),
+    }
+}

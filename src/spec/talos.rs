@@ -1,0 +1,219 @@
+//! A cluster's Talos settings, and each node's config rendered from them.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use secrecy::SecretString;
+
+use super::files::{SECRETS_FILE, normalize};
+use super::{Found, Source, format};
+use crate::machineconfig::{self, Bundle, Config, Inputs, Patch, Schematic, compatibility};
+use crate::model::{Factory, Minor, Network, Role, SchematicChoice, Version};
+use crate::problem::{Problem, Problems};
+use crate::yaml::{self, Node, Value};
+
+pub struct Talos<'a> {
+    cluster: &'a str,
+    source: &'a Source<'a>,
+    pub version: Version,
+    pub contract: Minor,
+    pub kubernetes: Version,
+    pub bundle: Bundle,
+    pub fingerprint: String,
+    install_disk: String,
+    schematic: Option<SchematicChoice>,
+    by_role: BTreeMap<Role, Vec<Rc<Patch>>>,
+    /// The values that the patches so far refer to.
+    secrets: BTreeMap<String, SecretString>,
+}
+
+impl<'a> Talos<'a> {
+    pub fn read(cluster: &'a str, file: &format::Talos, source: &'a Source<'a>, found: &mut Found) -> Option<Self> {
+        let version = found.take(source.version::<Version>(&["talos", "version"]));
+        let contract = found.take(source.version::<Minor>(&["talos", "contract"]));
+        let kubernetes = found.take(source.version::<Version>(&["kubernetes", "version"]));
+        let path = file.secrets.clone().unwrap_or_else(|| format!("secrets/{cluster}.sops.yaml"));
+        let bundle = found.take(source.follow(&["talos", "secrets"], &path, |path| bundle(cluster, path, source)));
+        let schematic = found.take(schematic(&["talos", "schematic"], source));
+        let mut secrets = BTreeMap::new();
+        let mut scoped = |scope| patches(&["talos", "patches", scope], source, &mut secrets, found);
+        let [all, control_plane, worker] = ["all", "controlplane", "worker"].map(&mut scoped);
+        let (version, contract, kubernetes) = (version??, contract??, kubernetes??);
+        found.take(check_versions(&version, contract, &kubernetes, source))?;
+        let ((bundle, fingerprint), all) = (bundle?, all?);
+        let by_role = [(Role::ControlPlane, control_plane?), (Role::Worker, worker?)];
+        Some(Self {
+            cluster,
+            source,
+            version,
+            contract,
+            kubernetes,
+            bundle,
+            fingerprint,
+            install_disk: file.install_disk.clone().unwrap_or_else(|| "/dev/sda".into()),
+            schematic: schematic?,
+            by_role: by_role.map(|(role, own)| (role, [all.clone(), own].concat())).into(),
+            secrets,
+        })
+    }
+
+    pub fn render(
+        &mut self,
+        name: &str,
+        node: &format::Node,
+        network: &Network,
+        factory: &Factory,
+        found: &mut Found,
+    ) -> Option<(Config, Option<SchematicChoice>)> {
+        let source = self.source;
+        let own = patches(&["nodes", name, "patches"], source, &mut self.secrets, found);
+        let schematic =
+            found.take(schematic(&["nodes", name, "schematic"], source))?.or_else(|| self.schematic.clone());
+        let base = node
+            .config
+            .as_ref()
+            .map(|path| source.follow(&["nodes", name, "config"], path, |path| ready_made(path, source)));
+        let (own, base) = (own?, found.take(base.transpose())?.flatten());
+        let id = schematic.as_ref().map_or_else(|| Schematic::default().id(), |schematic| schematic.id.clone());
+        let inputs = Inputs {
+            cluster_name: self.cluster.to_owned(),
+            endpoint: network.endpoint.clone(),
+            vip: network.vip.map(Into::into),
+            contract: self.contract,
+            talos: self.version.clone(),
+            kubernetes: self.kubernetes.clone(),
+            installer_image: factory.installer(&id, &self.version),
+            install_disk: self.install_disk.clone(),
+            role: node.role,
+            node_name: name.to_owned(),
+            node_address: node.ip.into(),
+        };
+        let patches: Vec<&Patch> = self.by_role[&node.role].iter().chain(&own).map(|patch| &**patch).collect();
+        let rendered = machineconfig::render(&inputs, &self.bundle, base.as_ref(), &patches, &self.secrets);
+        let place = |problem| source.place(&["nodes", name], problem);
+        let rendered =
+            found.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
+        found.warnings.extend(rendered.warnings.into_iter().map(place));
+        Some((rendered.config, schematic))
+    }
+}
+
+fn check_versions(talos: &Version, contract: Minor, kubernetes: &Version, source: &Source) -> Result<(), Problem> {
+    let (oldest, newest) = (compatibility::OLDEST_KNOWN, compatibility::NEWEST_KNOWN);
+    let key = ["talos", "contract"];
+    if !(oldest..=newest).contains(&contract) {
+        return Err(source.problem(&key, format!("this kedge knows the contracts {oldest} to {newest}")));
+    }
+    if contract > talos.minor() {
+        let problem = source.problem(&key, format!("Talos {talos} cannot read a config of contract {contract}"));
+        return Err(problem.hint("a contract is never newer than the version"));
+    }
+    match compatibility::kubernetes_range(talos.minor()).filter(|range| !range.contains(&kubernetes.minor())) {
+        Some(range) => Err(source
+            .problem(&["kubernetes", "version"], format!("Talos {talos} does not support Kubernetes {kubernetes}"))
+            .hint(format!("it supports {} to {}", range.start(), range.end()))),
+        None => Ok(()),
+    }
+}
+
+/// The bundle and its fingerprint. A sealed file stands for its own bundle.
+fn bundle(cluster: &str, path: &str, source: &Source) -> Result<(Bundle, String), Problem> {
+    if !source.files.has(path) {
+        let hint = format!("for a new cluster, make it with `kedge secret talos {cluster}`");
+        return Err(Problem::new(format!("there is no secrets bundle {path}")).hint(hint));
+    }
+    let document = source.files.secret_document(path)?;
+    if source.files.is_sealed(path) {
+        return Ok((Bundle::placeholder(), path.to_owned()));
+    }
+    let bundle = Bundle::parse(&document).map_err(|problem| problem.in_file(path))?;
+    let fingerprint = bundle.fingerprint();
+    Ok((bundle, fingerprint))
+}
+
+fn ready_made(path: &str, source: &Source) -> Result<Option<Config>, Problem> {
+    let documents = source.files.documents(path)?;
+    Ok((!source.files.is_sealed(path)).then(|| Config::from_documents(documents.to_vec())))
+}
+
+/// An id, a file or the schematic itself.
+fn schematic(key: &[&str], source: &Source) -> Result<Option<SchematicChoice>, Problem> {
+    let Some(node) = source.at(key) else { return Ok(None) };
+    let parse = |node: &Node, path: &str| {
+        let schematic = Schematic::parse(node).map_err(|problem| problem.in_file(path))?;
+        Ok(Some(SchematicChoice { id: schematic.id(), text: Some(schematic.canonical()) }))
+    };
+    match node.as_text() {
+        Some(id) if id.len() == 64 && hex::decode(id).is_ok() => {
+            Ok(Some(SchematicChoice { id: id.to_lowercase(), text: None }))
+        }
+        Some(path) => source.follow(key, path, |path| {
+            if source.files.is_sealed(path) { Ok(None) } else { parse(&source.files.document(path)?, path) }
+        }),
+        None => parse(node, &source.path),
+    }
+}
+
+fn patches(
+    key: &[&str],
+    source: &Source,
+    secrets: &mut BTreeMap<String, SecretString>,
+    found: &mut Found,
+) -> Option<Vec<Rc<Patch>>> {
+    let entries = match source.at(key) {
+        None => &[][..],
+        Some(Node { value: Value::List(entries), .. }) => entries,
+        Some(single) => std::slice::from_ref(single),
+    };
+    let mut read = |entry: &Node| {
+        let here = |problem: Problem| match problem.file {
+            Some(_) => problem,
+            None => problem.in_file(&source.path).at_line(entry.line),
+        };
+        let Some(patch) = patch(entry, source).map_err(|all| Problems(all.0.into_iter().map(here).collect()))? else {
+            return Ok(None);
+        };
+        let mut sealed = false;
+        for name in patch.secret_references() {
+            match source.files.secret(SECRETS_FILE, &name).map_err(here)? {
+                Some(value) => drop(secrets.insert(name, value)),
+                None => sealed = true,
+            }
+        }
+        Ok::<_, Problems>((!sealed).then(|| Rc::new(patch)))
+    };
+    let patches: Vec<_> = entries.iter().map(|entry| found.take(read(entry))).collect();
+    patches.into_iter().collect::<Option<Vec<_>>>().map(|patches| patches.into_iter().flatten().collect())
+}
+
+/// A path, a patch written in place, or a block of text holding one. None if its file is sealed.
+fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
+    let (path, documents) = match entry.as_text() {
+        None => (source.path.clone(), vec![entry.clone()]),
+        Some(text) if text.contains('\n') => {
+            let mut documents = yaml::documents(text).map_err(|problem| Problem { line: None, ..problem })?;
+            documents.iter_mut().for_each(|document| move_down(document, entry.line.saturating_sub(1)));
+            (source.path.clone(), documents)
+        }
+        Some(path) => {
+            let path = normalize(path.trim_start_matches('@'))?;
+            let documents = source.files.documents(&path)?.to_vec();
+            if source.files.is_sealed(&path) {
+                return Ok(None);
+            }
+            (path, documents)
+        }
+    };
+    let patch = Patch::new(&path, documents)?;
+    Ok(Some(if source.files.is_encrypted(&path) { patch.secret() } else { patch }))
+}
+
+/// Turns lines within a block of text into lines of the file that holds the block.
+fn move_down(node: &mut Node, lines: u32) {
+    node.line += lines;
+    match &mut node.value {
+        Value::List(items) => items.iter_mut().for_each(|item| move_down(item, lines)),
+        Value::Map(map) => map.values_mut().for_each(|item| move_down(item, lines)),
+        Value::Scalar(_) => {}
+    }
+}
