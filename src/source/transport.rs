@@ -5,7 +5,6 @@
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::path::Path;
-use std::sync::Arc;
 
 use git2::cert::Cert;
 use git2::{

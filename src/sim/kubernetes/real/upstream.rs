@@ -15,7 +15,6 @@ use super::with_store;
 use crate::sim::Simulator;
 use crate::sim::endpoint::Body;
 use crate::sim::kubernetes::mirror::{self, Write};
-use crate::sim::talos::pki;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
