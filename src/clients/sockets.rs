@@ -17,6 +17,7 @@ use tower::ServiceExt;
 
 use super::transport::causes;
 use super::{Body, Connector, Fault, Protocol, Tls, Transport, tls};
+use crate::model::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -34,12 +35,13 @@ impl Connector for Sockets {
                     .pool_idle_timeout(Duration::from_secs(3))
                     .redirect(reqwest::redirect::Policy::none());
                 // A proxy is for the public Image Factory; hosts and nodes with their own authority are dialled directly.
-                let client = if tls.trust == crate::model::Trust::SystemRoots { client } else { client.no_proxy() };
+                let client = if tls.trust == Trust::SystemRoots { client } else { client.no_proxy() };
                 Ok(Arc::new(Http(client.build().map_err(|error| not_connected(&error))?)))
             }
             Protocol::Grpc => {
                 config.alpn_protocols = vec![b"h2".to_vec()];
-                Ok(Arc::new(Grpc { tls: Arc::new(config).into(), channel: OnceCell::new() }))
+                let redials = tls.trust != Trust::Anyone;
+                Ok(Arc::new(Grpc { tls: Arc::new(config).into(), redials, channel: OnceCell::new() }))
             }
         }
     }
@@ -63,6 +65,8 @@ impl Transport for Http {
 
 struct Grpc {
     tls: TlsConnector,
+    /// Without a certificate to go by, a second connection may reach another machine.
+    redials: bool,
     channel: OnceCell<Channel>,
 }
 
@@ -78,10 +82,11 @@ impl Transport for Grpc {
 
 impl Grpc {
     async fn connect(&self, uri: Uri) -> Result<Channel, Fault> {
-        let tls = self.tls.clone();
+        let (mut kept, redials) = (Some(self.tls.clone()), self.redials);
         let dial = tower::service_fn(move |uri: Uri| {
-            let tls = tls.clone();
+            let tls = if redials { kept.clone() } else { kept.take() };
             async move {
+                let tls = tls.ok_or(std::io::ErrorKind::ConnectionReset)?;
                 let host = uri.host().unwrap_or_default().to_owned();
                 let stream = TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(443))).await?;
                 stream.set_nodelay(true)?;

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Desired, Layer, Step, VmId};
+use crate::clock::Time;
 use crate::problem::Problem;
 
 /// What one worker looks after.
@@ -29,6 +30,8 @@ pub struct Plan {
     /// The cluster has been bootstrapped, which the journal should remember.
     pub bootstrapped: bool,
     pub nodes: Vec<NodeSummary>,
+    /// When a grace time ends, a window opens or a snapshot falls due, however long the interval is.
+    pub wake: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

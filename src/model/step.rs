@@ -3,7 +3,9 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use super::{Act, HaRule, Hold, LiveVm, Mark, Notes, Pod, SchematicChoice, Settings, Version, VmId};
+use super::{
+    Act, HaRule, Hold, KubeNode, Kubernetes, LiveVm, Mark, Notes, Pod, SchematicChoice, Settings, Version, VmId,
+};
 use crate::machineconfig::{Component, Config};
 
 /// A VM as it was observed. A step fails its precondition if the VM's config has changed since.
@@ -27,6 +29,12 @@ pub struct NodeAt {
     pub server: Ipv4Addr,
     pub name: String,
     pub resource_version: String,
+}
+
+impl NodeAt {
+    pub fn of(kubernetes: &Kubernetes, node: &KubeNode) -> Self {
+        Self { server: kubernetes.server, name: node.name.clone(), resource_version: node.resource_version.clone() }
+    }
 }
 
 /// One write to a VM's config.

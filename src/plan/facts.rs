@@ -194,8 +194,7 @@ impl<'a> Facts<'a> {
     }
 
     pub fn node_at(&self, member: &Member) -> Option<NodeAt> {
-        let (server, node) = (self.kubernetes()?.server, member.kube?);
-        Some(NodeAt { server, name: node.name.clone(), resource_version: node.resource_version.clone() })
+        Some(NodeAt::of(self.kubernetes()?, member.kube?))
     }
 
     pub fn etcd_member(&self, address: Ipv4Addr) -> Option<&'a EtcdMember> {

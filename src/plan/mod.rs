@@ -14,6 +14,7 @@ mod identity;
 mod join;
 mod kubernetes;
 mod orphans;
+mod remnants;
 mod removal;
 mod roll;
 mod settings;
@@ -24,7 +25,8 @@ mod vm;
 use facts::Facts;
 pub use orphans::plan as orphans;
 
-use crate::model::{Blocker, Cause, Cluster, Controls, Next, Observed, Plan};
+use crate::clock::Time;
+use crate::model::{Blocker, Cause, Cluster, Controls, Next, Observed, Plan, Policy};
 
 pub fn cluster(cluster: &Cluster, observed: &Observed, controls: Controls) -> Plan {
     let mut plan = Plan::default();
@@ -42,6 +44,7 @@ pub fn cluster(cluster: &Cluster, observed: &Observed, controls: Controls) -> Pl
     join::plan(&facts, &mut plan);
     bootstrap::plan(&facts, &mut plan);
     removal::plan(&facts, &mut plan);
+    remnants::plan(&facts, &mut plan);
     config::plan(&facts, &dues, &mut plan);
     roll::plan(&facts, &dues, &mut plan);
     kubernetes::plan(&facts, &mut plan);
@@ -50,6 +53,7 @@ pub fn cluster(cluster: &Cluster, observed: &Observed, controls: Controls) -> Pl
     consent::enforce(&mut plan, Some(&cluster.policy), &controls);
     take_turns(&mut plan);
     name_causes(&mut plan, &controls);
+    plan.wake = wake(&plan, &cluster.policy, &controls);
     plan
 }
 
@@ -59,6 +63,16 @@ fn take_turns(plan: &mut Plan) {
     if let Some(first) = ready.next().map(|change| change.object.clone()) {
         ready.for_each(|change| change.next = Blocker::Turn.because(format!("{first} goes first")));
     }
+}
+
+/// The first moment at which the clock alone changes this plan.
+fn wake(plan: &Plan, policy: &Policy, controls: &Controls) -> Option<Time> {
+    let ends = plan.changes.iter().filter_map(|change| match change.wait()?.on {
+        Blocker::Grace => Some(controls.now + policy.grace.saturating_sub(controls.age(&change.key()))),
+        Blocker::Window => policy.window.as_ref()?.start.next_after(controls.now),
+        _ => None,
+    });
+    ends.chain(policy.snapshots.schedule.as_ref().and_then(|schedule| schedule.next_after(controls.now))).min()
 }
 
 /// A difference is drift if the object once equalled what Git still wants of it. An open change keeps its cause.

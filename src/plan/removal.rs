@@ -145,6 +145,10 @@ fn check_quorum(facts: &Facts, address: Ipv4Addr) -> Result<(), Problem> {
     Err(problem.hint("mend or add the other control planes first"))
 }
 
+pub fn remove_stale_member(facts: &Facts, member: &EtcdMember, address: Ipv4Addr) -> Result<Next, Problem> {
+    check_quorum(facts, address).map(|()| remove_member(facts, member, address))
+}
+
 fn remove_member(facts: &Facts, member: &EtcdMember, address: Ipv4Addr) -> Next {
     let voters = facts.other_voters(address);
     match voters.first() {
@@ -168,7 +172,7 @@ fn replace_lost(facts: &Facts, plan: &mut Plan) {
             continue;
         }
         let (object, id) = (Object::Node(node.name.clone()), format!("{:x}", member.id));
-        let next = check_quorum(facts, node.ip).map(|()| remove_member(facts, member, node.ip));
+        let next = remove_stale_member(facts, member, node.ip);
         let next = next.unwrap_or_else(|problem| plan.refuse(object.clone(), problem));
         let gate = Gate { urgent: true, ..Gate::new([&facts.cluster.name, "replace", &node.name, &id]) };
         let change = Change::safe(object, Action::Replace, vec![Field::removed("stale etcd member", id)], next);

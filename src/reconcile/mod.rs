@@ -135,6 +135,8 @@ impl Reconciler {
         } else {
             interval
         };
+        let wake = plan.wake.map(|time| (time - self.context.clock.now()).to_std().unwrap_or_default().max(QUICKEST));
+        let pause = wake.map_or(pause, |wake| wake.min(pause));
         self.pause = (self.pause * 5 / 4).min(SLOWEST);
         let _ = tokio::time::timeout(pause, self.steps.one_ends()).await;
     }

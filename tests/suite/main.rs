@@ -3,6 +3,8 @@
 mod guests;
 mod interop;
 mod machineconfig;
+mod process;
+mod scenario;
 mod secret;
 mod sim_proxmox;
 mod sops;

@@ -41,7 +41,7 @@ const RULES: &[Rule] = &[
     },
     Rule {
         places: "machine.network.interfaces.routes.network",
-        holds: |node| texts(node).all(|text| text.parse::<IpNet>().is_ok()),
+        holds: |node| texts(node).all(|text| text.is_empty() || text.parse::<IpNet>().is_ok()),
         demand: "be a subnet, such as 0.0.0.0/0",
     },
     Rule {

@@ -1,5 +1,6 @@
 //! Tests against real programs and upstream data. A missing one fails the test.
 
+mod end_to_end;
 mod git_remotes;
 mod git_signatures;
 mod git_site;

@@ -1,5 +1,6 @@
 //! Checks requests against Proxmox's published API schema, with none of the simulator's own tables.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use kedge::sim::{Pve, Request, Settings, Simulator};
@@ -20,11 +21,27 @@ const IPV4: &str = r"\d{1,3}(\.\d{1,3}){3}";
 /// Asking version 8 for HA rules is allowed: its 501 is how a client learns that there are none.
 #[track_caller]
 pub fn assert_valid(simulator: &Simulator) {
+    assert!(!simulator.proxmox_requests().is_empty(), "no request reached Proxmox");
+    assert_none_is_invalid(simulator);
+}
+
+/// With `KEDGE_AUDIT` set, as in CI, the tests that need no upstream data have their requests judged too.
+pub fn audit(simulator: &Simulator) {
+    if std::env::var_os("KEDGE_AUDIT").is_some() {
+        assert_none_is_invalid(simulator);
+    }
+}
+
+#[track_caller]
+fn assert_none_is_invalid(simulator: &Simulator) {
+    thread_local! {
+        static SCHEMAS: [LazyCell<Schema>; 2] =
+            const { [LazyCell::new(|| Schema::of(Pve::V8)), LazyCell::new(|| Schema::of(Pve::V9))] };
+    }
     let (pve, mut requests) = (simulator.settings().pve, simulator.proxmox_requests());
-    assert!(!requests.is_empty(), "no request reached Proxmox");
     requests.retain(|sent| !(pve == Pve::V8 && sent.method == "GET" && sent.path == "/cluster/ha/rules"));
-    let schema = Schema::of(pve);
-    let wrong = |sent: &Request| Some(format!("{} {}: {}", sent.method, sent.path, schema.check(sent).err()?));
+    let check = |sent: &Request| SCHEMAS.with(|schemas| schemas[usize::from(pve == Pve::V9)].check(sent));
+    let wrong = |sent: &Request| Some(format!("{} {}: {}", sent.method, sent.path, check(sent).err()?));
     let wrong: Vec<_> = requests.iter().filter_map(wrong).collect();
     assert!(wrong.is_empty(), "invalid by the schema:\n{}", wrong.join("\n"));
 }

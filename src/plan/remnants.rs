@@ -1,0 +1,36 @@
+//! What a node leaves in etcd and Kubernetes when its VM was gone before it left Git.
+
+use super::facts::Facts;
+use super::gates::REMOVAL;
+use super::removal;
+use crate::model::*;
+
+/// A node that Git does not declare may have been joined by hand, so it is only offered for removal while it is down.
+pub fn plan(facts: &Facts, plan: &mut Plan) {
+    let (Some(kubernetes), Some(etcd)) = (facts.kubernetes(), facts.observed.etcd.known()) else { return };
+    let declared = facts.cluster.nodes.iter().map(|node| (node.name.as_str(), node.ip));
+    let known: Vec<_> = declared.chain(facts.members().map(|member| (member.name(), member.mark.ip))).collect();
+    let is_known = |name: &str, addresses: &[_]| known.iter().any(|(own, ip)| *own == name || addresses.contains(ip));
+    let node_named = |name: &str| kubernetes.nodes.iter().find(|node| node.name == name);
+
+    let down = kubernetes.nodes.iter().filter(|node| !node.ready && !is_known(&node.name, &node.addresses));
+    let mut members: Vec<_> = etcd.members.iter().filter(|member| !is_known(&member.name, &member.addresses)).collect();
+    members.retain(|member| !member.learner);
+    let nameless = members.iter().map(|member| &member.name).filter(|name| node_named(name).is_none());
+    for name in down.map(|node| &node.name).chain(nameless) {
+        let (object, node) = (Object::Node(name.clone()), node_named(name));
+        let member = members.iter().find(|member| member.name == *name);
+        let next = match (member.and_then(|member| Some((member, *member.addresses.first()?))), node) {
+            (Some((member, address)), _) => removal::remove_stale_member(facts, member, address)
+                .unwrap_or_else(|problem| plan.refuse(object.clone(), problem)),
+            (None, Some(node)) => Step::DeleteNode(NodeAt::of(kubernetes, node)).into(),
+            (None, None) => continue,
+        };
+        let mut fields = Vec::from_iter(member.map(|member| Field::removed("etcd member", format!("{:x}", member.id))));
+        fields.extend(node.map(|node| Field::removed("Node object", &node.name)));
+        let last_boot = node.map_or("", |node| &node.boot_id);
+        let gate = Gate { urgent: true, ..Gate::new([&facts.cluster.name, REMOVAL, name, last_boot]) };
+        let change = Change::safe(object, Action::Remove, fields, next);
+        plan.changes.push(change.risky(Impact::Destructive, Some(gate)).caused_by(Cause::Commit));
+    }
+}

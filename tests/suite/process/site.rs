@@ -1,0 +1,186 @@
+//! A sample site with its simulator. Dropping it asserts that the referee saw no broken promise.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use kedge::demo::{Ground, Shape};
+use kedge::sim::guests::NodeSummary;
+use kedge::sim::{Settings, Simulator};
+use kedge::source::commit_all;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use crate::support::programs::{Run, kedge};
+
+pub const CLUSTER: &str = "clusters/demo.yaml";
+pub const SECRETS: &str = "secrets/secrets.sops.yaml";
+
+pub struct Site {
+    ground: Ground,
+    pub runtime: Runtime,
+    home: TempDir,
+}
+
+/// `kedge run --json`, killed when dropped.
+pub struct Daemon {
+    child: Child,
+    log: PathBuf,
+}
+
+/// The deadline only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(240);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never saw {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+impl Site {
+    pub fn with(settings: Settings, nodes: u8) -> Self {
+        let (runtime, home) = (Runtime::new().unwrap(), TempDir::new().unwrap());
+        let ground = runtime.block_on(Ground::start(home.path(), settings, Shape { clusters: 1, nodes })).unwrap();
+        let site = Self { ground, runtime, home };
+        let config = site.home().join("config.yaml");
+        std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("2s", "500ms")).unwrap();
+        site
+    }
+
+    pub fn of(nodes: u8) -> Self {
+        Self::with(Settings::default(), nodes)
+    }
+
+    pub fn built(self) -> Self {
+        self.kedge("apply --yes").succeed();
+        self
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn sim(&self) -> &Simulator {
+        &self.ground.simulator
+    }
+
+    pub fn node(&self, name: &str) -> NodeSummary {
+        self.sim().inspect().guests.nodes.remove(name).unwrap()
+    }
+
+    pub fn writes(&self) -> u64 {
+        self.sim().stats().writes()
+    }
+
+    /// In the order of the nodes' names.
+    pub fn reboots(&self) -> Vec<u64> {
+        self.sim().stats().reboots.into_values().collect()
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.ground.site().join(file)
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(self.path(file)).unwrap()
+    }
+
+    pub fn write(&self, file: &str, text: &str) {
+        std::fs::write(self.path(file), text).unwrap();
+    }
+
+    #[track_caller]
+    pub fn change(&self, file: &str, old: &str, new: &str) {
+        assert!(self.read(file).contains(old), "{file} lacks {old:?}");
+        self.write(file, &self.read(file).replace(old, new));
+    }
+
+    pub fn set_secret(&self, key: &str, value: &str) {
+        let typed = self.home().join("typed");
+        std::fs::write(&typed, value).unwrap();
+        self.kedge(&format!("secret set {key}")).stdin(File::open(&typed).unwrap()).succeed();
+        std::fs::remove_file(typed).unwrap();
+    }
+
+    pub fn commit(&self) -> String {
+        commit_all(&self.ground.site(), "Change the site").unwrap()
+    }
+
+    pub fn kedge(&self, line: &str) -> Command {
+        let mut command = kedge(self.home());
+        command.args(["-C", "site"]).args(line.split(' ')).env("SOPS_AGE_KEY_FILE", self.home().join("age.key"));
+        command.env("KEDGE_LOG", "trace");
+        command
+    }
+
+    /// Runs a command that speaks to the daemon.
+    pub fn steer(&self, line: &str) -> Command {
+        self.kedge(&format!("{line} --config config.yaml"))
+    }
+
+    /// Null while no daemon answers.
+    pub fn status(&self) -> Value {
+        let ran = self.steer("status --json").run();
+        if ran.code == Some(0) { serde_json::from_str(&ran.stdout).unwrap() } else { Value::Null }
+    }
+
+    #[track_caller]
+    pub fn await_sync(&self, commit: &str) {
+        eventually("the daemon in sync", || {
+            let status = self.status();
+            status["commit"] == commit && status["inSync"] == true && status["checking"] == false
+        });
+    }
+
+    /// Each daemon of a site appends to the same log.
+    pub fn daemon(&self) -> Daemon {
+        let log = self.home().join("daemon.log");
+        let file = File::options().create(true).append(true).open(&log).unwrap();
+        let child = self.steer("run --json").stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let daemon = Daemon { child, log };
+        eventually("the daemon's answer", || !self.status().is_null());
+        daemon
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.sim().stats().violations, []);
+            crate::interop::pve_schema::audit(self.sim());
+        }
+    }
+}
+
+impl Daemon {
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The log's whole lines that have this value in this field.
+    pub fn lines(&self, field: &str, value: &str) -> Vec<Value> {
+        let log = self.log();
+        let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole.map(|line| serde_json::from_str::<Value>(line).unwrap()).filter(|line| line[field] == value).collect()
+    }
+
+    /// Sends SIGTERM, and gives the exit code.
+    pub fn stop(mut self) -> Option<i32> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            println!("{}", self.log());
+        }
+    }
+}

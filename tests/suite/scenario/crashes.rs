@@ -1,0 +1,90 @@
+//! kedge is killed before and after every single write, and restarted with and without its state directory.
+
+use std::sync::{Arc, Mutex};
+
+use super::Lab;
+use super::lab::{CLUSTER, MINUTE};
+use super::outcome::{differences, outcome};
+
+/// Lets the daemon finish. A person approves whatever waits for that, since approvals are lost with the state.
+async fn finish(lab: &mut Lab) {
+    lab.start();
+    let unapproved = |lab: &Lab| {
+        let waiting = lab
+            .status()
+            .changes
+            .into_iter()
+            .filter(|change| change.waits.as_ref().is_some_and(|wait| wait.reason.contains("approve")));
+        waiting.filter_map(|change| change.id).next()
+    };
+    while !lab.status().in_sync {
+        lab.until(|lab| lab.status().in_sync || unapproved(lab).is_some()).await;
+        unapproved(lab).iter().for_each(|id| lab.approve(id));
+    }
+    lab.kill();
+    tokio::time::sleep(MINUTE * 2).await;
+}
+
+async fn survives_every_kill(mut lab: Lab) {
+    let (kills, freeze, writes) = (Arc::new(Mutex::new(Vec::new())), lab.freezer(), lab.writes());
+    let seen = kills.clone();
+    lab.tap = Some(Arc::new(move |write| seen.lock().unwrap().push((write, freeze()))));
+    finish(&mut lab).await;
+    let (calm, kills) = (outcome(&lab), std::mem::take(&mut *kills.lock().unwrap()));
+    assert_eq!(kills.len() as u64, 2 * (lab.writes() - writes), "a write went unseen");
+    assert_eq!(lab.world().guests.clusters["demo"].bootstraps, 1);
+    println!("{} writes", kills.len() / 2);
+    for (number, (write, frozen)) in kills.iter().enumerate() {
+        for keeps_state in [true, false] {
+            println!("kill {number}, {write}, {} state", if keeps_state { "with" } else { "without" });
+            let mut run = frozen.thaw();
+            if !keeps_state {
+                run.lose_state();
+            }
+            finish(&mut run).await;
+            assert_eq!(differences(&calm, &outcome(&run)), [""; 0], "{}", run.transcript());
+            let writes = run.writes();
+            assert!(run.apply(super::lab::attended()).await.in_sync && run.writes() == writes);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_build() {
+    survives_every_kill(Lab::empty()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_talos_upgrade_through_the_lifecycle_service() {
+    let mut lab = Lab::built().await;
+    lab.write("talos/version", "v1.14.4");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_talos_upgrade_through_the_machine_service() {
+    let mut lab = Lab::built_on("1.12.6").await;
+    lab.write("talos/version", "v1.12.7");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubernetes_upgrade() {
+    let mut lab = Lab::built().await;
+    lab.change(CLUSTER, "1.36.5", "1.37.1");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_memory_change() {
+    let mut lab = Lab::built().await;
+    lab.change(CLUSTER, "memory: 4096", "memory: 6144");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_control_plane_removal() {
+    let mut lab = Lab::built().await;
+    lab.remove_node("demo-cp1");
+    survives_every_kill(lab).await;
+}

@@ -1,0 +1,446 @@
+//! A site, a simulator and a kedge between them. Dropping a lab asserts that the referee saw no broken promise.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kedge::clock::{Clock, Time};
+use kedge::daemon::Crew;
+use kedge::demo::{Sample, Shape, node_line};
+use kedge::journal::{Journal, MemoryJournal};
+use kedge::model::{Action, Desired, Event, FindingKind, Happening, Orders, Role, Tree};
+use kedge::problem::Problems;
+use kedge::reconcile::{self, Context, Input};
+use kedge::report::{Report, text};
+use kedge::sim::guests::NodeSummary;
+use kedge::sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
+use kedge::sops::Keys;
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, sleep};
+
+use super::wires::{Tap, Wires};
+
+pub const CLUSTER: &str = "clusters/demo.yaml";
+pub const NODES: [&str; 5] = ["demo-cp1", "demo-cp2", "demo-cp3", "demo-w1", "demo-w2"];
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(3600);
+/// A Friday noon.
+const START: &str = "2026-12-25T12:00:00Z";
+
+pub struct Lab {
+    pub sim: Simulator,
+    pub clock: Clock,
+    pub files: BTreeMap<String, String>,
+    pub keys: Arc<Keys>,
+    pub journal: Arc<MemoryJournal>,
+    /// What people have told the daemon.
+    pub orders: Orders,
+    pub interval: Duration,
+    pub tap: Option<Tap>,
+    /// What the test did, for the transcript.
+    remarks: Vec<(Time, String)>,
+    crew: Option<Crew>,
+    loaded: Option<(BTreeMap<String, String>, Arc<Desired>)>,
+}
+
+/// A lab at one instant, with no kedge running.
+#[derive(Clone)]
+pub struct Frozen {
+    sim: Simulator,
+    time: Time,
+    files: BTreeMap<String, String>,
+    keys: Arc<Keys>,
+    journal: MemoryJournal,
+    orders: Orders,
+    loaded: Option<(BTreeMap<String, String>, Arc<Desired>)>,
+}
+
+pub fn vmid(node: &str) -> u32 {
+    let (base, index) =
+        node.strip_prefix("demo-cp").map_or_else(|| (5_001_020, &node["demo-w".len()..]), |index| (5_001_010, index));
+    base + index.parse::<u32>().unwrap()
+}
+
+pub fn on_talos(version: &str) -> Settings {
+    Settings { talos: version.parse().unwrap(), ..Settings::default() }
+}
+
+pub fn attended() -> Orders {
+    Orders { attended: true, allow_disruptive: true, ..Orders::default() }
+}
+
+pub fn destructive() -> Orders {
+    Orders { allow_destructive: true, ..attended() }
+}
+
+impl Frozen {
+    pub fn thaw(&self) -> Lab {
+        let (Self { sim, time, files, keys, journal, orders, loaded }, interval) = (self.clone(), MINUTE);
+        let clock = Clock::starting_at(time);
+        Lab {
+            sim: sim.fork(clock),
+            clock,
+            files,
+            keys,
+            journal: Arc::new(journal),
+            orders,
+            interval,
+            tap: None,
+            remarks: Vec::new(),
+            crew: None,
+            loaded,
+        }
+    }
+}
+
+impl Lab {
+    pub fn empty() -> Self {
+        Self::empty_with(Settings::default(), Shape::default())
+    }
+
+    pub fn empty_with(settings: Settings, shape: Shape) -> Self {
+        let time = START.parse().unwrap();
+        let sim = Simulator::new(Settings { pace: Pace::Real, ..settings }, Clock::starting_at(time));
+        let Sample { files, key } = Sample::new(&sim, shape, time).unwrap();
+        let (keys, journal, orders) =
+            (Arc::new(Keys::parse(key.expose_secret()).unwrap()), Default::default(), Default::default());
+        let mut lab = Frozen { sim, time, files, keys, journal, orders, loaded: None }.thaw();
+        lab.change(CLUSTER, "  settle: 1s\n", "");
+        lab
+    }
+
+    pub async fn built() -> Self {
+        Self::empty().build().await
+    }
+
+    pub async fn built_on(talos: &str) -> Self {
+        Self::empty_with(on_talos(talos), Shape::default()).build().await
+    }
+
+    /// Applies, and lets everything come to rest.
+    pub async fn build(mut self) -> Self {
+        self.converge().await;
+        sleep(MINUTE * 2).await;
+        self
+    }
+
+    /// Gives a function that copies this lab as it then is.
+    pub fn freezer(&mut self) -> impl Fn() -> Frozen + Send + Sync + use<> {
+        self.input(Orders::default());
+        let (sim, clock, journal) = (self.sim.clone(), self.clock, self.journal.clone());
+        let (files, keys, orders, loaded) =
+            (self.files.clone(), self.keys.clone(), self.orders.clone(), self.loaded.clone());
+        move || Frozen {
+            sim: sim.fork(Clock::starting_at(Time::UNIX_EPOCH)),
+            time: clock.now(),
+            files: files.clone(),
+            keys: keys.clone(),
+            journal: (*journal).clone(),
+            orders: orders.clone(),
+            loaded: loaded.clone(),
+        }
+    }
+
+    #[track_caller]
+    pub fn change(&mut self, path: &str, old: &str, new: &str) {
+        assert!(self.files[path].contains(old), "{path} lacks {old:?}");
+        self.write(path, &self.files[path].replace(old, new));
+    }
+
+    /// Also pushes, if the daemon runs.
+    pub fn write(&mut self, path: &str, text: &str) {
+        self.files.insert(path.to_owned(), text.to_owned());
+        self.brief();
+    }
+
+    pub fn policy(&mut self, line: &str) {
+        self.change(CLUSTER, "policy:\n", &format!("policy:\n  {line}\n"));
+    }
+
+    /// Adds a patch for every node, or replaces the one that an earlier call added.
+    pub fn patch_all(&mut self, text: &str) {
+        self.files.insert("talos/own.yaml".into(), text.into());
+        self.write(
+            CLUSTER,
+            &self.files[CLUSTER].replace("[talos/resolver.yaml]", "[talos/resolver.yaml, talos/own.yaml]"),
+        );
+    }
+
+    pub fn add_node(&mut self, role: Role, index: u8) {
+        self.write(CLUSTER, &(self.files[CLUSTER].clone() + &node_line(self.sim.settings(), 1, role, index)));
+    }
+
+    pub fn remove_node(&mut self, node: &str) {
+        let line = self.files[CLUSTER].lines().find(|line| line.starts_with(&format!("  {node}:"))).unwrap();
+        self.change(CLUSTER, &format!("{line}\n"), "");
+    }
+
+    pub fn load(&self) -> Result<Desired, Problems> {
+        let mut tree = Tree::default();
+        self.files.iter().for_each(|(path, text)| tree.insert(path, text.clone()));
+        kedge::spec::load(&tree, &self.keys)
+    }
+
+    pub fn input(&mut self, orders: Orders) -> Input {
+        let kept = self.loaded.take().filter(|(files, _)| *files == self.files);
+        let (_, desired) =
+            self.loaded.insert(kept.unwrap_or_else(|| (self.files.clone(), Arc::new(self.load().unwrap()))));
+        let commit = Some(kedge::model::digest(self.files.values()));
+        Input { desired: desired.clone(), commit, orders, recovery: None, permit: None }
+    }
+
+    fn context(&self, journal: &Arc<MemoryJournal>) -> Arc<Context> {
+        let wires = Wires { simulator: self.sim.clone(), tap: self.tap.clone() };
+        Context::new(Arc::new(wires), self.clock, journal.clone(), journal.clone(), Arc::new(()))
+    }
+
+    pub async fn plan(&mut self) -> Report {
+        let input = self.input(attended());
+        self.preview(&input).await
+    }
+
+    async fn preview(&self, input: &Input) -> Report {
+        let (writes, journal) = (self.writes(), Arc::new((*self.journal).clone()));
+        let report = Report::of_all(&reconcile::plan(&self.context(&journal), input, input.scopes()).await);
+        assert!(self.crew.is_some() || self.writes() == writes, "plan wrote");
+        report
+    }
+
+    pub async fn apply(&mut self, orders: Orders) -> Report {
+        let input = self.input(orders);
+        self.apply_input(input).await
+    }
+
+    /// Also asserts that what `plan` listed is what was done, or else remains.
+    pub async fn apply_input(&mut self, input: Input) -> Report {
+        let listed = |report: &Report| -> BTreeSet<_> {
+            report.changes.iter().map(|change| (change.object.clone(), change.action)).collect()
+        };
+        let (planned, before) = (listed(&self.preview(&input).await), self.events().len());
+        let remaining = self.apply_unforeseen(input).await;
+        let stepped = |event: &Event| match event.what {
+            Happening::Step { action, .. } => Some((event.object.clone()?, action)),
+            _ => None,
+        };
+        let done: BTreeSet<_> = self.events()[before..].iter().filter_map(stepped).collect();
+        assert_eq!(&done - &planned, BTreeSet::new(), "apply did what plan had not listed\n{}", self.transcript());
+        assert_eq!(
+            &(&planned - &done) - &listed(&remaining),
+            BTreeSet::new(),
+            "apply left out what plan had listed\n{}",
+            self.transcript()
+        );
+        remaining
+    }
+
+    /// For work that only shows once other work is done.
+    pub async fn apply_unforeseen(&mut self, input: Input) -> Report {
+        let context = self.context(&self.journal);
+        let apply = tokio::time::timeout(HOUR * 12, reconcile::apply(&context, &input, input.scopes())).await;
+        Report::of_all(&apply.unwrap_or_else(|_| panic!("apply does not end\n{}", self.transcript())))
+    }
+
+    /// Applies until in sync, after which another apply must write nothing.
+    pub async fn converge(&mut self) {
+        self.converge_with(attended()).await;
+    }
+
+    pub async fn converge_with(&mut self, orders: Orders) {
+        let report = self.apply(orders.clone()).await;
+        assert!(report.in_sync, "{report:#?}\n{}", self.transcript());
+        let writes = self.writes();
+        assert!(self.apply(orders).await.in_sync);
+        assert_eq!(self.writes(), writes, "a converged pass wrote");
+    }
+
+    /// Starts the daemon's workers, after killing any that run.
+    pub fn start(&mut self) {
+        self.crew = Some(Crew::new(self.context(&self.journal), self.interval));
+        self.brief();
+    }
+
+    pub fn kill(&mut self) {
+        self.crew = None;
+    }
+
+    pub fn lose_state(&mut self) {
+        self.remarks.extend(self.events().iter().map(|event| (event.time, text::event(event))));
+        (self.journal, self.orders) = Default::default();
+    }
+
+    pub fn brief(&mut self) {
+        if self.crew.is_some() {
+            let input = self.input(self.orders.clone());
+            self.crew.iter().for_each(|crew| crew.brief(input.clone()));
+        }
+    }
+
+    pub fn approve(&mut self, id: &str) {
+        self.orders.approved.insert(id.to_owned());
+        self.brief();
+    }
+
+    pub fn resume(&mut self) {
+        (self.orders.paused, self.orders.resumed) = (false, Some(self.clock.now()));
+        self.brief();
+    }
+
+    /// What the daemon last reported.
+    pub fn status(&self) -> Report {
+        let crew = self.crew.as_ref().expect("the daemon runs");
+        crew.check();
+        let reports = crew.reports();
+        let is_fresh = reports.iter().all(|(.., is_fresh)| *is_fresh);
+        if is_fresh {
+            Report::joined(reports.into_iter().filter_map(|(_, report, _)| report))
+        } else {
+            Report::default()
+        }
+    }
+
+    pub async fn wait(&self, time: Duration) -> Report {
+        sleep(time).await;
+        self.status()
+    }
+
+    pub async fn within(&self, limit: Duration, holds: impl Fn(&Self) -> bool) -> bool {
+        let start = Instant::now();
+        while !holds(self) && start.elapsed() < limit {
+            sleep(Duration::from_secs(2)).await;
+        }
+        holds(self)
+    }
+
+    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        assert!(
+            self.within(HOUR * 4, holds).await,
+            "it never came to hold\n{:#?}\n{}",
+            self.status(),
+            self.transcript()
+        );
+    }
+
+    /// Until the daemon, looking afresh, is in sync.
+    pub async fn settle(&mut self) {
+        self.brief();
+        self.until(|lab| lab.status().in_sync).await;
+    }
+
+    /// The oldest first.
+    pub fn events(&self) -> Vec<Event> {
+        self.journal.events().collect::<Vec<_>>().into_iter().rev().collect()
+    }
+
+    pub fn remark(&mut self, text: String) {
+        self.remarks.push((self.clock.now(), format!("## {text}")));
+    }
+
+    pub fn transcript(&self) -> String {
+        let mut lines = self.remarks.clone();
+        lines.extend(self.events().iter().map(|event| (event.time, text::event(event))));
+        lines.sort_by_key(|(time, _)| *time);
+        lines.iter().map(|(time, line)| format!("{} {line}\n", time.format("%a %H:%M:%S"))).collect()
+    }
+
+    /// The alerts of one kind that were raised so far.
+    pub fn alerts(&self, wanted: FindingKind) -> Vec<String> {
+        let is_wanted = |event: &Event| matches!(event.what, Happening::Alert { kind, .. } if kind == wanted);
+        self.events().into_iter().filter(is_wanted).map(|event| text::event(&event)).collect()
+    }
+
+    /// The objects for which the first step of this action was taken, in order.
+    pub fn order_of(&self, wanted: Action) -> Vec<String> {
+        let is_wanted = |event: &Event| matches!(event.what, Happening::Step { action, .. } if action == wanted);
+        let mut objects: Vec<_> =
+            self.events().into_iter().filter(is_wanted).filter_map(|event| event.object).collect();
+        objects.dedup();
+        objects
+    }
+
+    pub fn world(&self) -> Inspection {
+        self.sim.inspect()
+    }
+
+    pub fn node(&self, node: &str) -> NodeSummary {
+        self.world().guests.nodes.remove(node).unwrap()
+    }
+
+    pub fn vm(&self, node: &str) -> VmState {
+        self.world().vms.remove(&vmid(node)).unwrap()
+    }
+
+    pub fn members(&self) -> Vec<String> {
+        self.world().guests.clusters["demo"].members.iter().map(|member| member.name.clone()).collect()
+    }
+
+    pub fn writes(&self) -> u64 {
+        self.sim.stats().writes()
+    }
+
+    /// In the order of the nodes' names.
+    pub fn reboots(&self) -> Vec<u64> {
+        self.sim.stats().reboots.into_values().collect()
+    }
+
+    pub fn inject(&self, fault: impl Into<Fault>) {
+        self.sim.inject(fault).unwrap();
+    }
+
+    #[track_caller]
+    pub fn root(&self, method: &str, path: &str, parameters: &[(&str, &str)]) {
+        self.sim.as_root(method, path, parameters).unwrap();
+    }
+
+    /// A person's call below a node's VM, wherever that is.
+    #[track_caller]
+    pub fn root_on(&self, node: &str, method: &str, path: &str, parameters: &[(&str, &str)]) {
+        self.root(method, &format!("/nodes/{}/qemu/{}{path}", self.vm(node).host, vmid(node)), parameters);
+    }
+
+    #[track_caller]
+    pub fn person(&self, act: impl FnOnce(&mut Guests, Time) -> Result<(), String>) {
+        self.sim.with_guests(act).unwrap();
+    }
+
+    pub async fn delete_vm(&self, node: &str) {
+        self.root("DELETE", &format!("/cluster/ha/resources/vm:{}", vmid(node)), &[]);
+        self.root_on(node, "POST", "/status/stop", &[]);
+        assert!(self.within(MINUTE, |lab| !lab.vm(node).running).await);
+        sleep(Duration::from_secs(2)).await;
+        self.root_on(node, "DELETE", "", &[("purge", "1")]);
+        assert!(self.within(MINUTE, |lab| !lab.world().vms.contains_key(&vmid(node))).await);
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.sim.stats().violations, [], "{}", self.transcript());
+            crate::interop::pve_schema::audit(&self.sim);
+        }
+    }
+}
+
+/// Asserts that a report has a finding of this kind that says each of these things.
+#[track_caller]
+pub fn assert_finds(report: &Report, kind: FindingKind, words: &[&str]) {
+    let mut said =
+        report.findings.iter().filter(|finding| finding.kind == kind).map(|finding| text::finding(finding).to_string());
+    assert!(
+        said.any(|said| words.iter().all(|word| said.contains(word))),
+        "no {kind} finding says {words:?}: {report:#?}"
+    );
+}
+
+/// Asserts that a change waits, for a reason that says this.
+#[track_caller]
+pub fn assert_waits(report: &Report, words: &str) {
+    let mut waits = report.changes.iter().filter_map(|change| change.waits.as_ref());
+    assert!(waits.any(|wait| wait.reason.contains(words)), "nothing waits for {words:?}: {report:#?}");
+}
+
+/// The id of the first change that can be approved.
+#[track_caller]
+pub fn id_in(report: &Report) -> String {
+    report.changes.iter().find_map(|change| change.id.clone()).unwrap()
+}

@@ -1,0 +1,138 @@
+//! Seeded schedules of commits, hand edits, faults and restarts. Then the faults stop, and kedge must converge, or
+//! halt for a true reason. `KEDGE_SEEDS=0..2000` chooses other schedules.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use kedge::demo::Shape;
+use kedge::model::{Blocker, FindingKind, Role};
+use kedge::sim::{Fault, GuestFault, Settings};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use tokio::time::sleep;
+
+use super::Lab;
+use super::lab::{Frozen, HOUR, MINUTE, on_talos};
+use super::moves::{Author, Move};
+
+fn seeds() -> Range<u64> {
+    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200".into());
+    let (first, end) = text.split_once("..").expect("KEDGE_SEEDS is a range");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Stands in for a person who agrees to everything.
+fn approve_all(lab: &mut Lab) {
+    let changes = lab.status().changes.into_iter();
+    let waiting = changes.filter(|change| change.waits.as_ref().is_some_and(|wait| wait.on == Blocker::Approval));
+    waiting.filter_map(|change| change.id).for_each(|id| lab.approve(&id));
+}
+
+/// Whether one of the schedule's faults can be the cause of this halt.
+fn explains(moves: &[Move], reason: &str) -> bool {
+    moves.iter().any(|made| match made {
+        Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) => {
+            reason.contains(&format!("{node} came back on"))
+        }
+        _ => false,
+    })
+}
+
+/// Gives the number of halts.
+async fn run(start: &Frozen, seed: u64) -> usize {
+    let (mut lab, mut random) = (start.thaw(), Xoshiro256PlusPlus::seed_from_u64(seed));
+    let (mut author, mut moves) = (Author::new(&lab), Vec::new());
+    lab.remark(format!("seed {seed}"));
+    lab.start();
+    for _ in 0..random.random_range(4..12) {
+        let input = lab.input(Default::default());
+        let nodes: Vec<_> = input.desired.clusters["demo"].nodes.iter().map(|node| node.name.clone()).collect();
+        moves.push(Move::pick(&mut random, &nodes));
+        author.make(&mut lab, moves.last().unwrap());
+        let longest = if random.random_bool(0.5) { 5_000 } else { 150_000 };
+        sleep(Duration::from_millis(random.random_range(0..longest))).await;
+        approve_all(&mut lab);
+    }
+    lab.inject(Fault::Clear);
+    lab.remark("the faults end".into());
+    sleep(MINUTE * 3).await;
+
+    let (mut halts, began) = (0, lab.clock.now());
+    loop {
+        let report = lab.wait(Duration::from_secs(20)).await;
+        if report.in_sync {
+            break;
+        }
+        assert!(lab.clock.now() < began + HOUR * 2, "no end\n{report:#?}\n{}", lab.transcript());
+        approve_all(&mut lab);
+        if let Some(halt) = report.findings.iter().find(|finding| finding.kind == FindingKind::Halted) {
+            assert!(explains(&moves, &halt.problem.message), "no cause for {halt:#?}\n{}", lab.transcript());
+            halts += 1;
+            lab.resume();
+        }
+    }
+    lab.kill();
+    sleep(MINUTE * 2).await;
+    assert_equals_git(&lab, &moves);
+    halts
+}
+
+/// Judges by the simulator's own state, not by what kedge reports.
+fn assert_equals_git(lab: &Lab, moves: &[Move]) {
+    let (desired, world) = (lab.load().unwrap(), lab.world());
+    let (wanted, found) = (&desired.clusters["demo"], &world.guests.clusters["demo"]);
+    let mut failures = Vec::new();
+    let mut expect = |holds: bool, what: String| failures.extend((!holds).then_some(what));
+    let names = |role: Option<Role>| {
+        let nodes = wanted.nodes.iter().filter(|node| role.is_none_or(|role| node.role == role));
+        std::collections::BTreeSet::from_iter(nodes.map(|node| node.name.clone()))
+    };
+    expect(names(None) == found.nodes.iter().cloned().collect(), format!("Nodes {:?}", found.nodes));
+    expect(names(Some(Role::ControlPlane)) == lab.members().into_iter().collect(), format!("{:?}", found.members));
+    expect(found.bootstraps == 1 && found.quorum, format!("{found:?}"));
+    expect(world.vms.len() == wanted.nodes.len() + 1, format!("VMs {:?}", world.vms.keys()));
+    expect(world.ha_resources.len() == wanted.nodes.len(), format!("{:?}", world.ha_resources));
+    for node in &wanted.nodes {
+        let vm = &world.vms[&u32::from(node.vmid)];
+        let live = world.guests.nodes.values().find(|live| live.hardware.vmid == u32::from(node.vmid)).unwrap();
+        let was_cordoned = moves.iter().any(|made| matches!(made, Move::Cordon(name) if *name == node.name));
+        let runs_git = live.version == wanted.talos && live.kubernetes.values().all(|own| *own == wanted.kubernetes);
+        let is_well = live.healthy && live.ready && !live.needs_reboot && (was_cordoned || !live.cordoned);
+        expect(
+            runs_git && is_well && Some(live.hardware.memory_mib) == node.vm.memory_mib,
+            format!("{}: {live:?}", node.name),
+        );
+        expect(vm.pending.is_empty() && vm.config["name"] == node.name, format!("{}: {vm:?}", node.name));
+    }
+    assert_eq!(failures, [""; 0], "{}", lab.transcript());
+}
+
+/// One of `parts` equal shares of the seeds, so that they run side by side.
+async fn run_share(part: u64, parts: u64) {
+    let mut starts = Vec::new();
+    for talos in ["1.12.6", "1.14.3"] {
+        let empty = || {
+            let mut lab = Lab::empty_with(Settings { hosts: 4, ..on_talos(talos) }, Shape::default());
+            lab.policy("allowDowntime: true");
+            lab
+        };
+        let built = empty().build().await.freezer()();
+        starts.extend([empty().freezer()(), built.clone(), built.clone(), built]);
+    }
+    let (mut schedules, mut halted) = (0, 0);
+    for seed in seeds().filter(|seed| seed % parts == part) {
+        halted += usize::from(run(&starts[(seed / parts) as usize % starts.len()], seed).await > 0);
+        schedules += 1;
+    }
+    println!("{schedules} schedules converged, {halted} of them after a halt with a true reason");
+}
+
+#[tokio::test(start_paused = true)]
+async fn schedules_with_even_seeds_converge() {
+    run_share(0, 2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn schedules_with_odd_seeds_converge() {
+    run_share(1, 2).await;
+}
