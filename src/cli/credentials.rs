@@ -14,8 +14,12 @@ use crate::spec::Span;
 pub struct Arguments {
     cluster: String,
     /// How long the certificate lasts, at most a year
-    #[arg(long, default_value = "12h", value_parser = |text: &str| Span::try_from(text.to_owned()).map(|span| span.0))]
+    #[arg(long, default_value = "12h", value_parser = lifetime)]
     ttl: Duration,
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    Some(Span::try_from(text.to_owned())?.0).filter(|ttl| !ttl.is_zero()).ok_or("needs a time above zero")
 }
 
 pub fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {

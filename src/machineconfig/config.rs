@@ -9,6 +9,7 @@ use secrecy::SecretString;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
+use super::Bundle;
 use super::document::{self, Id, LEGACY};
 use super::redact::{Redactor, Secrecy};
 use super::schema::{Decoder, Dialect};
@@ -124,6 +125,16 @@ impl Config {
             ("etcd CA", authority(&["cluster.etcd.ca.crt"])),
             ("aggregator CA", authority(&["cluster.aggregatorCA.crt", "KubeAggregatorCAConfig.issuingCA.cert"])),
         ])
+    }
+
+    /// The name of a CA that kedge logs in by, if this config has another than the bundle.
+    pub fn authority_foreign_to(&self, bundle: &Bundle) -> Option<&'static str> {
+        let identity = self.identity();
+        let differs = |(name, field): &(&str, &str)| bundle.value(field).map(pem_digest).as_ref() != identity.get(name);
+        [("Talos CA", "certs.os.crt"), ("Kubernetes CA", "certs.k8s.crt")]
+            .into_iter()
+            .find(differs)
+            .map(|(name, _)| name)
     }
 }
 

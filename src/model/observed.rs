@@ -201,6 +201,8 @@ pub struct Kubernetes {
     pub static_pods: Vec<StaticPod>,
     /// The user's checks that fail, by position, with what was found.
     pub failing_checks: Vec<(usize, String)>,
+    /// The APIs that hold objects, and that Git's version no longer serves.
+    pub doomed_apis: Vec<&'static str>,
 }
 
 #[derive(Debug, Clone)]

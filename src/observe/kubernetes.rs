@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use crate::clients::kubernetes::{self, Error};
+use crate::machineconfig::compatibility;
 use crate::model::{Cluster, Kubernetes, Seen};
 use crate::problem::Problem;
 
@@ -27,5 +28,11 @@ async fn read_from(client: &kubernetes::Kubernetes, address: Ipv4Addr, cluster: 
     for (position, check) in cluster.policy.checks.iter().enumerate() {
         failing_checks.extend(server.objection(check).await.map(|objection| (position, objection)));
     }
-    Ok(Kubernetes { server: address, nodes, static_pods, failing_checks })
+    let (wanted, mut doomed_apis) = (cluster.kubernetes.minor(), Vec::new());
+    if nodes.iter().filter_map(|node| node.kubelet.as_ref()).any(|version| version.minor() < wanted) {
+        for api in compatibility::removed_apis(wanted) {
+            doomed_apis.extend(server.has_objects_of(api).await?.then_some(*api));
+        }
+    }
+    Ok(Kubernetes { server: address, nodes, static_pods, failing_checks, doomed_apis })
 }

@@ -24,7 +24,10 @@ pub fn life(facts: &Facts) -> Life {
         let recorded = matches!(member.mark.bootstrap, Some(Bootstrap::Bootstrapped | Bootstrap::Restoring { .. }));
         recorded || member.counts() || (!member.is_control_plane() && member.talos().is_some())
     };
-    if !facts.members().any(proves) && !facts.controls.record.bootstrapped.contains(&facts.cluster.bundle_fingerprint) {
+    // With every VM gone, only the journal knows, or the person who holds a snapshot.
+    let is_remembered =
+        facts.controls.orders.restore || facts.controls.record.bootstrapped.contains(&facts.cluster.bundle_fingerprint);
+    if !facts.members().any(proves) && !is_remembered {
         return Life::Unborn;
     }
     // One that was made for a restore has had no data unless it was the one asked.
@@ -109,7 +112,7 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
             let problem =
                 Problem::new("this cluster was bootstrapped before, and no control plane has its data any more");
             let hint = format!(
-                "recover it with `kedge restore {}`, or give a new cluster a new secrets bundle",
+                "pause any daemon and run `kedge restore {}`, or give a new cluster a new secrets bundle",
                 facts.cluster.name
             );
             return plan.find(FindingKind::Halted, Object::Etcd, problem.hint(hint));
@@ -119,6 +122,7 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
     };
     let action = if restoring || facts.life == Life::Lost { Action::Restore } else { Action::Bootstrap };
     let change = Change::safe(Object::Etcd, action, vec![Field::added("on", founder(facts))], next);
+    let change = if action == Action::Restore { change.risky(Impact::Destructive, None) } else { change };
     plan.changes.push(change.queued().caused_by(Cause::Commit));
 }
 

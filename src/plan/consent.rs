@@ -40,9 +40,10 @@ fn brake(change: &Change, policy: Option<&Policy>, orders: &Orders, closed: Opti
             .then(|| ("it is disruptive", "--yes".into())),
     };
     match unapproved {
-        Some((why, flag)) => {
-            Some(Blocker::Approval.because(format!("{why}: run `kedge approve {id}` or `kedge apply {flag}`")))
-        }
+        Some((why, flag)) => Some(
+            Blocker::Approval
+                .because(format!("{why}: run `kedge approve {id}`, or without a daemon `kedge apply {flag}`")),
+        ),
         None => closed.filter(|_| !urgent).map(|closed| Blocker::Window.because(closed)),
     }
 }

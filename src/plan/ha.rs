@@ -167,7 +167,7 @@ fn rule(
     let notes = Notes::default().with_mark(&owner(facts));
     let digest = live.and_then(|live| live.digest.clone());
     let written = HaRule { name, affinity: "negative".into(), resources, disabled: false, notes, errors: None, digest };
-    let is_all_there_is = fields.len() == 1 && found.as_ref() == Some(&present);
+    let is_all_there_is = fields.len() == 1 && present != wanted && found.as_ref() == Some(&present);
     let next = match live {
         _ if members.iter().any(|node| coming.contains(&node.vmid))
             || written.resources.len() < 2

@@ -33,8 +33,10 @@ pub fn plan(desired: &Desired, proxmox: &str, estate: &Estate, controls: Control
 /// Nothing is destroyed unless all of it can be.
 fn destroy(estate: &Estate, vms: &[(&LiveVm, &Mark)], plan: &mut Plan) {
     let object = |mark: &Mark| Object::Vm { node: mark.node.clone(), vmid: mark.vmid };
-    let check = |vm: &LiveVm| match vm.value("lock").is_some() || vm.is_tagged_hold() {
-        true => Err(Problem::new(format!("VM {} is locked, or tagged kedge-hold", vm.vmid))),
+    let is_set_aside =
+        |vm: &LiveVm| estate.ha_resources.get(&vm.vmid).is_some_and(|ha| ["disabled", "ignored"].contains(&&*ha.state));
+    let check = |vm: &LiveVm| match vm.value("lock").is_some() || vm.is_tagged_hold() || is_set_aside(vm) {
+        true => Err(Problem::new(format!("VM {} is locked, tagged kedge-hold, or set aside in HA", vm.vmid))),
         false => removal::check_destroyable(vm),
     };
     let refusals = vms.iter().filter_map(|(vm, mark)| Some(plan.refuse(object(mark), check(vm).err()?)));

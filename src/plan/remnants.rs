@@ -16,7 +16,11 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
     let down = kubernetes.nodes.iter().filter(|node| !node.ready && !is_known(&node.name, &node.addresses));
     let mut members: Vec<_> = etcd.members.iter().filter(|member| !is_known(&member.name, &member.addresses)).collect();
     members.retain(|member| !member.learner);
-    let nameless = members.iter().map(|member| &member.name).filter(|name| node_named(name).is_none());
+    let has_node = |member: &EtcdMember| {
+        let mut addresses = kubernetes.nodes.iter().flat_map(|node| &node.addresses);
+        node_named(&member.name).is_some() || addresses.any(|address| member.addresses.contains(address))
+    };
+    let nameless = members.iter().filter(|member| !has_node(member)).map(|member| &member.name);
     for name in down.map(|node| &node.name).chain(nameless) {
         let (object, node) = (Object::Node(name.clone()), node_named(name));
         let member = members.iter().find(|member| member.name == *name);
@@ -29,7 +33,8 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
         let mut fields = Vec::from_iter(member.map(|member| Field::removed("etcd member", format!("{:x}", member.id))));
         fields.extend(node.map(|node| Field::removed("Node object", &node.name)));
         let last_boot = node.map_or("", |node| &node.boot_id);
-        let gate = Gate { urgent: true, ..Gate::new([&facts.cluster.name, REMOVAL, name, last_boot]) };
+        let because = Some("Git does not declare it, and someone may have joined it by hand".into());
+        let gate = Gate { urgent: true, because, ..Gate::new([&facts.cluster.name, REMOVAL, name, last_boot]) };
         let change = Change::safe(object, Action::Remove, fields, next);
         plan.changes.push(change.risky(Impact::Destructive, Some(gate)).caused_by(Cause::Commit));
     }

@@ -55,14 +55,19 @@ pub fn report(facts: &Facts, plan: &mut Plan) {
 
 fn conflict(vm: &LiveVm) -> Problem {
     let vmid = vm.vmid;
-    match vm.value("lock") {
-        Some("clone" | "create") => Problem::new("a clone was interrupted, and left this VM locked")
+    match (vm.value("lock"), &vm.mark) {
+        (Some("clone" | "create"), _) => Problem::new("a clone was interrupted, and left this VM locked")
             .hint(format!("as root on {}, run `qm unlock {vmid} && qm destroy {vmid}`", vm.host)),
+        (_, Some(mark)) => Problem::new(format!(
+            "the VM at this id has the mark of cluster `{}` of site `{}`, and is left alone",
+            mark.cluster, mark.site
+        ))
+        .hint("sites and clusters cannot be renamed: put the old name back, or choose a free `vmid`"),
         _ => Problem::new(format!(
             "the VM at this id ({}) lacks this node's mark, and is left alone",
             vm.value("name").unwrap_or("unnamed")
         ))
-        .hint("choose a free `vmid`, or remove that VM"),
+        .hint("choose a free `vmid`"),
     }
 }
 

@@ -69,7 +69,8 @@ pub fn talos_refusal(cluster: &Cluster, member: &Member) -> Option<Problem> {
         Some(Problem::new(format!("Talos cannot skip from {runs} to {wanted}")).hint(path(runs, wanted)))
     } else {
         let problem = Problem::new(format!("Talos cannot go back from {runs} to {wanted}"));
-        (wanted < runs).then(|| problem.hint(format!("keep {runs}, or replace the nodes that run it")))
+        (wanted < runs)
+            .then(|| problem.hint(format!("keep {runs}; or remove the nodes that run it from Git, and add new ones")))
     }
 }
 
@@ -86,7 +87,10 @@ pub fn course(facts: &Facts, plan: &mut Plan) -> Course {
         return Course::default();
     }
     let live: Vec<_> = components(facts).into_iter().map(|(.., version)| version.minor()).collect();
-    let fits_new_talos = live.iter().all(|minor| compatibility::supports(cluster.talos.minor(), *minor) != Some(false));
+    // An upgrade is not over before its manifests are applied.
+    let leaving = facts.members().any(|member| member.mark.upgrading_to.is_some()).then(|| settled(facts).minor());
+    let fits_new_talos =
+        live.iter().chain(&leaving).all(|minor| compatibility::supports(cluster.talos.minor(), *minor) != Some(false));
     let talos = facts.declared().find_map(|(_, member)| talos_refusal(cluster, &member));
     let refusal = (talos.map(|problem| (Object::Cluster(cluster.name.clone()), problem)))
         .or_else(|| Some((Object::Kubernetes, kubernetes_refusal(facts, &live, !fits_new_talos)?)));
@@ -124,6 +128,10 @@ fn kubernetes_refusal(facts: &Facts, live: &[Minor], goes_first: bool) -> Option
             facts.cluster.talos.minor()
         );
         return Some(Problem::new(message).hint("upgrade them in separate commits, through a pair that both support"));
+    }
+    if let Some(api) = facts.kubernetes().and_then(|kubernetes| kubernetes.doomed_apis.first()) {
+        let problem = Problem::new(format!("there are objects of {api}, which Kubernetes {wanted} removed"));
+        return Some(problem.hint(format!("move or delete what `kubectl get --all-namespaces {api}` lists")));
     }
     let objection = nodes()
         .filter(|_| wanted > lowest)

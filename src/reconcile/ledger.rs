@@ -150,6 +150,8 @@ impl Ledger {
         open.target = target.cloned();
         let wait = change.wait();
         recent.waiting = wait.map(|wait| recent.waiting.filter(|(on, _)| *on == wait.on).unwrap_or((wait.on, now)));
+        // Time in which kedge may not evict does not count against the drain.
+        recent.draining_since.take_if(|_| wait.is_some_and(|wait| wait.on != Blocker::Progress));
         let mut news = Vec::new();
         if recent.cause != Cause::Commit {
             let untold = change.fields.iter().filter(|field| open.told_fields.insert(field.name.clone())).cloned();

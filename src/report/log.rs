@@ -61,6 +61,7 @@ fn line(event: &Event) {
                 event = detail("event"),
                 cluster,
                 object = event.object,
+                kind = detail("kind"),
                 action = detail("action"),
                 field = detail("field"),
                 wanted = detail("wanted"),

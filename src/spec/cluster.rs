@@ -92,20 +92,31 @@ fn vm(name: &str, node: &format::Node, defaults: &format::Vm, source: &Source) -
     if template == node.vmid {
         return Err(source.problem(&["nodes", name, "vmid"], "this is the template's id"));
     }
+    let key = |key, is_own| if is_own { vec!["nodes", name, "vm", key] } else { vec!["vm", key] };
     let memory_mib = own.memory.or(defaults.memory).map(|size| size.0);
     if let Some(memory) = memory_mib.filter(|memory| *memory < 512) {
-        let key: &[&str] = if own.memory.is_some() { &["nodes", name, "vm", "memory"] } else { &["vm", "memory"] };
-        let problem = source.problem(key, format!("Talos cannot boot in {memory} MiB"));
+        let problem =
+            source.problem(&key("memory", own.memory.is_some()), format!("Talos cannot boot in {memory} MiB"));
         return Err(problem.hint(format!("a bare number counts MiB; did you mean {memory}GiB?")));
     }
     let mut tags: Vec<_> =
         [defaults, own].iter().flat_map(|vm| vm.tags.iter().flatten()).map(|tag| tag.0.to_lowercase()).collect();
     tags.sort();
     tags.dedup();
+    if tags.iter().any(|tag| tag == "kedge-hold") {
+        let problem =
+            source.problem(&key("tags", own.tags.is_some()), "with `kedge-hold`, kedge would stop at its own VM");
+        return Err(problem.hint("set that tag in Proxmox, for as long as you work on the VM"));
+    }
+    let cpu = own.cpu.as_ref().or(defaults.cpu.as_ref()).map(|cpu| Properties::parse("cpu", cpu));
+    if let Some(model @ ("kvm64" | "qemu64")) = cpu.as_ref().and_then(|cpu| cpu.get("")) {
+        let problem = source.problem(&key("cpu", own.cpu.is_some()), format!("Talos cannot boot on {model}"));
+        return Err(problem.hint("use x86-64-v2-AES or newer, or host"));
+    }
     Ok(Vm {
         template,
         storage: storage.0.clone(),
-        cpu: own.cpu.as_ref().or(defaults.cpu.as_ref()).map(|cpu| Properties::parse("cpu", cpu)),
+        cpu,
         cores: own.cores.or(defaults.cores).map(|cores| cores.get().into()),
         memory_mib,
         disk_gib: own.disk.or(defaults.disk).map(|size| size.0),

@@ -123,9 +123,9 @@ impl<'a> Files<'a> {
 
     /// The value at a dotted path. None if it exists but is sealed.
     pub fn secret(&self, path: &str, name: &str) -> Result<Option<SecretString>, Problem> {
-        let document = self.secret_document(path)?;
-        let value = document.get(name).or_else(|| document.at(&name.split('.').collect::<Vec<_>>()));
         let missing = || Problem::new(format!("{path} has no secret `{name}`")).hint("add it with `kedge secret set`");
+        let document = if self.has(path) { self.secret_document(path)? } else { return Err(missing()) };
+        let value = document.get(name).or_else(|| document.at(&name.split('.').collect::<Vec<_>>()));
         let text = value.ok_or_else(missing)?.as_text();
         let text = text.ok_or_else(|| Problem::new(format!("the secret `{name}` in {path} is not a single value")))?;
         Ok((!self.is_sealed(path)).then(|| text.into()))

@@ -99,11 +99,18 @@ impl Found {
         result.map_err(|problems| self.problems.extend(problems.into().0)).ok()
     }
 
+    /// What is wrong with several whole files alike, as with a wrong key, is said once.
     fn finish(self) -> Result<Vec<Problem>, Problems> {
-        if self.problems.is_empty() {
-            Ok(Vec::from_iter(self.warnings))
-        } else {
-            Err(Problems(Vec::from_iter(self.problems)))
+        let mut problems = Vec::from_iter(self.problems);
+        let mut said = Vec::new();
+        while let Some(mut first) = (!problems.is_empty()).then(|| problems.remove(0)) {
+            let is_alike = |other: &mut Problem| first.line.or(other.line).is_none() && other.message == first.message;
+            let others: Vec<_> = problems.extract_if(.., is_alike).filter_map(|other| other.file).collect();
+            if !others.is_empty() {
+                first.message += &format!("; likewise {}", others.join(", "));
+            }
+            said.push(first);
         }
+        if said.is_empty() { Ok(Vec::from_iter(self.warnings)) } else { Err(Problems(said)) }
     }
 }

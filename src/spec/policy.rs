@@ -13,7 +13,10 @@ use crate::yaml;
 pub fn read(policy: &format::Policy, source: &Source, found: &mut Found) -> Option<Policy> {
     let window = policy.window.as_ref().map(|window| {
         let start = schedule(&window.start, &window.timezone, source, "window", "start")?;
-        Ok::<_, Problem>(Window { start, duration: window.duration.0 })
+        if window.duration.0.is_zero() {
+            return Err(source.problem(&["policy", "window", "duration"], "a window of no length never opens"));
+        }
+        Ok(Window { start, duration: window.duration.0 })
     });
     let window = found.take(window.transpose());
     let observed_layers = found.take(observed_layers(source));

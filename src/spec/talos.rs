@@ -15,6 +15,8 @@ use crate::yaml::{self, Node, Value};
 pub struct Talos<'a> {
     cluster: &'a str,
     source: &'a Source<'a>,
+    /// The bundle could not be decrypted, and a placeholder stands in.
+    is_sealed: bool,
     pub version: Version,
     pub contract: Minor,
     pub kubernetes: Version,
@@ -40,6 +42,13 @@ impl<'a> Talos<'a> {
         let [all, control_plane, worker] = ["all", "controlplane", "worker"].map(&mut scoped);
         let (version, contract, kubernetes) = (version??, contract??, kubernetes??);
         found.take(check_versions(&version, contract, &kubernetes, source))?;
+        if version.minor() > compatibility::NEWEST_KNOWN {
+            let message = format!(
+                "Talos {} is newer than this kedge knows, so an upgrade to it waits for approval",
+                version.minor()
+            );
+            found.warnings.insert(source.problem(&["talos", "version"], message));
+        }
         let ((bundle, fingerprint), all) = (bundle?, all?);
         let by_role = [(Role::ControlPlane, control_plane?), (Role::Worker, worker?)];
         Some(Self {
@@ -50,6 +59,7 @@ impl<'a> Talos<'a> {
             kubernetes,
             bundle,
             fingerprint,
+            is_sealed: source.files.is_sealed(&path),
             install_disk: file.install_disk.clone().unwrap_or_else(|| "/dev/sda".into()),
             schematic: schematic?,
             by_role: by_role.map(|(role, own)| (role, [all.clone(), own].concat())).into(),
@@ -94,6 +104,11 @@ impl<'a> Talos<'a> {
         let rendered =
             found.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
         found.warnings.extend(rendered.warnings.into_iter().map(place));
+        if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle).filter(|_| !self.is_sealed) {
+            let problem =
+                source.problem(&["nodes", name], format!("the {authority} in its config is not the bundle's"));
+            found.add(problem.hint("make the config from this cluster's bundle, or kedge would lock itself out"));
+        }
         Some((rendered.config, schematic))
     }
 }

@@ -41,6 +41,14 @@ impl Server {
         Ok(Collection { resource, namespaced: capabilities.scope == Scope::Namespaced })
     }
 
+    /// `api` is `resource.version.group`.
+    pub async fn has_objects_of(&self, api: &str) -> Result<bool, Error> {
+        let [resource, version, group] = api.splitn(3, '.').collect::<Vec<_>>()[..] else { return Ok(false) };
+        let request = Request::new(format!("/apis/{group}/{version}/{resource}"));
+        let objects = unless_gone(self.list(request, ListParams::default().limit(1)).await)?;
+        Ok(objects.is_some_and(|objects| !objects.is_empty()))
+    }
+
     /// Why a check fails, if it does. What cannot be read does not pass.
     pub async fn objection(&self, check: &Check) -> Option<String> {
         let objects = match self.checked_objects(check).await {

@@ -99,9 +99,7 @@ fn obstacle(facts: &Facts, due: &Due, key: &ChangeKey, target: &str) -> Option<N
     }
     let voters = facts.control_planes().filter(|peer| peer.counts()).count();
     if member.vote().is_some() && voters < 3 && !facts.cluster.policy.allow_downtime {
-        let reason = format!(
-            "with {voters} control plane(s), this reboot takes the API down; set `policy.allowDowntime: true` to consent"
-        );
+        let reason = "with under three control planes, this reboot takes the API down; set `policy.allowDowntime: true` to consent";
         return Some(Blocker::Person.because(reason));
     }
     let own = facts.ailment(member).filter(|_| !may_repair(facts, due, key));

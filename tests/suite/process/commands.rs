@@ -1,6 +1,6 @@
 //! The commands that run once.
 
-use kedge::sim::{Fault, Simulator};
+use kedge::sim::Simulator;
 use serde_json::{Value, json};
 
 use super::site::{CLUSTER, Site, eventually};
@@ -46,7 +46,8 @@ fn render_shows_secrets_only_when_asked() {
 
 #[test]
 fn a_deleted_cluster_file_deletes_nothing_until_destroy() {
-    let site = Site::of(2).built();
+    let mut site = Site::of(2).built();
+    site.is_judged = false;
     assert!(site.kedge("destroy demo --yes").run().stderr.contains("still declares"));
     std::fs::remove_file(site.path(CLUSTER)).unwrap();
     let (writes, applied) = (site.writes(), site.kedge("apply --yes --allow-destroy").run());
@@ -73,16 +74,19 @@ fn restore_rebuilds_from_the_snapshot_that_a_rollout_took() {
     assert!(site.kedge("restore demo --yes").run().stderr.contains("no snapshot"));
     site.change(CLUSTER, "policy:\n", "policy:\n  allowDowntime: true\n");
     site.write("talos/version", "v1.14.4\n");
-    site.kedge("apply --yes").succeed();
-    assert!(site.kedge("restore demo --yes").run().stderr.contains("nothing was restored"));
+    site.kedge("apply --yes --state-dir state").succeed();
+    assert!(site.steer("restore demo --yes").run().stderr.contains("nothing was restored"));
 
     let before = site.sim().inspect().guests.clusters.remove("demo").unwrap();
     delete_vm(site.sim(), 5_001_011);
-    site.sim().inject(Fault::Clear).unwrap();
     let (writes, refused) = (site.writes(), site.kedge("apply --yes --allow-destroy").run());
     assert!(refused.stderr.contains("kedge restore demo") && site.writes() == writes, "{refused:?}");
-    site.kedge("restore demo --yes").succeed();
+
+    // Now nothing but the snapshot shows that there was a cluster.
+    delete_vm(site.sim(), 5_001_021);
+    std::fs::remove_dir_all(site.home().join(".local/state")).unwrap();
+    site.steer("restore demo --yes").succeed();
     let after = site.sim().inspect().guests.clusters.remove("demo").unwrap();
-    assert_eq!((after.quorum, after.nodes, after.workloads), (true, before.nodes, before.workloads));
+    assert_eq!((after.quorum, after.nodes, after.data_marker), (true, before.nodes, before.data_marker));
     site.kedge("plan").succeed();
 }

@@ -112,9 +112,10 @@ fn sigkill_again_and_again_costs_an_upgrade_no_extra_reboot() {
     let is_done = || site.sim().inspect().guests.nodes.values().all(|node| node.version.to_string() == "v1.14.4");
     while !is_done() {
         let (writes, daemon) = (site.writes(), site.daemon());
-        eventually("a write", || site.writes() > writes || is_done());
+        eventually("a few writes", || site.writes() >= writes + 4 || is_done());
         drop(daemon);
         kills += 1;
+        assert!(kills < 40, "it gets nowhere");
         if kills % 2 == 0 {
             std::fs::remove_dir_all(site.home().join("state")).unwrap();
         }

@@ -22,8 +22,7 @@ fn assert_one_message_then_recovery(site: &Site, words: &[&str], mend: impl FnOn
         assert!(said.contains(words[0]), "{said}");
     }
     mend();
-    eventually("a cluster", || site.status()["inSync"] == true);
-    assert!(site.node("demo-cp1").ready);
+    eventually("a cluster", || site.status()["inSync"] == true && site.node("demo-cp1").ready);
     assert_eq!(daemon.stop(), Some(0));
 }
 

@@ -22,6 +22,8 @@ pub const SECRETS: &str = "secrets/secrets.sops.yaml";
 pub struct Site {
     ground: Ground,
     pub runtime: Runtime,
+    /// Off where a person orders what the referee forbids.
+    pub is_judged: bool,
     home: TempDir,
 }
 
@@ -45,7 +47,7 @@ impl Site {
     pub fn with(settings: Settings, nodes: u8) -> Self {
         let (runtime, home) = (Runtime::new().unwrap(), TempDir::new().unwrap());
         let ground = runtime.block_on(Ground::start(home.path(), settings, Shape { clusters: 1, nodes })).unwrap();
-        let site = Self { ground, runtime, home };
+        let site = Self { ground, runtime, is_judged: true, home };
         let config = site.home().join("config.yaml");
         std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("2s", "500ms")).unwrap();
         site
@@ -150,7 +152,8 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            assert_eq!(self.sim().stats().violations, []);
+            let violations = self.sim().stats().violations;
+            assert!(!self.is_judged || violations.is_empty(), "{violations:?}");
             crate::interop::pve_schema::audit(self.sim());
         }
     }

@@ -56,7 +56,7 @@ async fn each_layer_has_its_own_mode_and_apply_obeys_it() {
 #[tokio::test(start_paused = true)]
 async fn disruption_waits_for_the_window_and_the_node_under_way_finishes() {
     let mut lab = Lab::built().await;
-    lab.policy("window: {start: '0 2 * * 6', duration: 1m, timezone: Europe/Paris}");
+    lab.policy("window: {start: '0 2 * * 6', duration: 20s, timezone: Europe/Paris}");
     lab.write("talos/version", "v1.14.4");
     lab.root("DELETE", RULE, &[]);
     assert_waits(&lab.apply(attended()).await, "the window opens Sat");

@@ -109,7 +109,8 @@ async fn a_failed_task_fails_its_step_and_nothing_builds_on_it_r12() {
 async fn an_interrupted_clone_is_named_and_left_to_a_person() {
     let mut lab = Lab::empty();
     lab.inject(Fault::KillClone);
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["interrupted", "qm destroy"]);
+    let input = lab.input(attended());
+    assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Refused, &["interrupted", "qm destroy"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,6 +15,7 @@ mod random;
 mod rollouts;
 mod scaling;
 mod snapshots;
+mod spec;
 mod wires;
 
 use lab::Lab;

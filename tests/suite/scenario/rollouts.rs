@@ -182,6 +182,7 @@ async fn a_commit_that_bumps_both_takes_the_order_that_is_supported() {
 async fn an_unsupported_path_is_refused_before_any_node_is_touched_r28() {
     let mut built = Lab::empty_with(on_talos("1.12.6"), Default::default());
     built.change(CLUSTER, "contract: v1.12", "contract: v1.11");
+    built.change(CLUSTER, "[talos/resolver.yaml]", "[]");
     built.change(CLUSTER, "1.35.5", "1.33.5");
     let mut built = built.build().await;
     let frozen = built.freezer()();
@@ -202,6 +203,19 @@ async fn an_unsupported_path_is_refused_before_any_node_is_touched_r28() {
     assert!(built.load().unwrap_err().to_string().contains("does not support Kubernetes v1.36.5"));
     built.change(CLUSTER, "kubernetes:\n  version: 1.36.5", "kubernetes: {}");
     assert!(built.load().unwrap_err().to_string().contains("never defaulted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_of_an_api_that_the_new_kubernetes_removed_hold_the_upgrade() {
+    let mut lab = Lab::built().await;
+    let object = serde_json::json!({
+        "apiVersion": "scheduling.k8s.io/v1alpha2", "kind": "Workload", "metadata": {"name": "batch", "namespace": "default"},
+    });
+    lab.person(|guests, now| guests.person_puts("demo", object, now));
+    lab.change(CLUSTER, "1.36.5", "1.37.1");
+    let writes = lab.writes();
+    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["workloads.v1alpha2.scheduling.k8s.io"]);
+    assert_eq!(lab.writes(), writes);
 }
 
 #[tokio::test(start_paused = true)]

@@ -99,8 +99,9 @@ async fn a_node_whose_vm_was_deleted_first_still_leaves_etcd_and_kubernetes() {
         lab.delete_vm(node).await;
         tokio::time::sleep(MINUTE * 5).await;
         lab.remove_node(node);
-        assert_waits(&lab.apply(attended()).await, "--allow-destroy");
-        lab.converge_with(destructive()).await;
+        let report = lab.apply(destructive()).await;
+        assert_waits(&report, "joined it by hand");
+        lab.converge_with(Orders { approved: [id_in(&report)].into(), ..attended() }).await;
         assert_gone(&lab, node);
     }
 }
