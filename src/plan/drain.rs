@@ -1,13 +1,16 @@
 //! Cordoning, draining and uncordoning a claimed node.
 
 use super::facts::{Facts, Member};
+use super::gates::REMOVAL;
 use crate::model::{Blocker, ChangeKey, Hold, Next, SetbackKind, Step};
 
 impl Facts<'_> {
     /// The next move until the cluster can spare the node and nothing runs on it. None once it may go down.
     pub fn vacate(&self, member: &Member, key: &ChangeKey, target: &str) -> Option<Next> {
         let down = self.is_down(member);
-        let may_vote = member.is_control_plane() && (member.vote().is_some() || member.talos().is_none());
+        // A removal has its own check of the quorum, and a silent member keeps any newcomer from joining.
+        let is_silent = member.talos().is_none() && target != REMOVAL;
+        let may_vote = member.is_control_plane() && (member.vote().is_some() || is_silent);
         let objection = match down {
             false => self.ailment(member).or_else(|| self.objection_to_losing(member)),
             true if may_vote => self.voters_objection(member),

@@ -43,6 +43,8 @@ impl<'a> Due<'a> {
             hardware = settings::differences(settings::hardware(cluster, node), member.vm);
             let wanted = settings::cloud_init_text(cluster, node);
             hardware.fields.extend((cloud_init != wanted).then(|| Field::new("cloud-init", Some(&cloud_init), wanted)));
+            let misnamed = member.kube.filter(|_| member.is_misnamed && node.config.static_hostname().is_none());
+            hardware.fields.extend(misnamed.map(|kube| Field::new("host name", Some(&kube.name), &node.name)));
         }
         let reachable = talos.map(|talos| match versions::talos_refusal(cluster, &member) {
             Some(_) => talos.image.clone(),

@@ -43,6 +43,8 @@ pub struct Member<'a> {
     /// None while the VM is stopped.
     pub machine: Option<&'a Machine>,
     pub kube: Option<&'a KubeNode>,
+    /// It has booted while its VM had another name, and so has registered a second Node.
+    pub is_misnamed: bool,
     pub ha: Option<&'a HaResource>,
     ha_failed: bool,
 }
@@ -123,18 +125,22 @@ impl<'a> Facts<'a> {
         let by_address: BTreeMap<_, _> =
             kube_nodes().flat_map(|node| node.addresses.iter().map(move |ip| (*ip, node))).collect();
         let by_name: BTreeMap<_, _> = kube_nodes().map(|node| (node.name.as_str(), node)).collect();
+        let by_boot: BTreeMap<_, _> = kube_nodes().map(|node| (node.boot_id.as_str(), node)).collect();
         let member = |vm: &'a LiveVm| {
             let mark = vm.mark.as_ref().filter(|mark| mark.site == cluster.site && mark.cluster == cluster.name)?;
             let named = by_name.get(mark.node.as_str());
+            let (machine, expected) =
+                (observed.machines.get(&vm.vmid), named.filter(|node| node.addresses.contains(&mark.ip)));
+            let present = match machine {
+                Some(Machine::Configured(talos)) => by_boot.get(talos.boot_id.as_str()),
+                _ => None,
+            };
             Some(Member {
                 vm,
                 mark,
-                machine: observed.machines.get(&vm.vmid),
-                kube: named
-                    .filter(|node| node.addresses.contains(&mark.ip))
-                    .or(by_address.get(&mark.ip))
-                    .or(named)
-                    .copied(),
+                machine,
+                kube: present.or(expected).or(by_address.get(&mark.ip)).or(named).copied(),
+                is_misnamed: present.zip(expected).is_some_and(|(present, expected)| present.name != expected.name),
                 ha: observed.estate.ha_resources.get(&vm.vmid),
                 ha_failed: observed.estate.listed.get(&vm.vmid).is_some_and(|listed| listed.ha_failed),
             })
@@ -195,6 +201,13 @@ impl<'a> Facts<'a> {
 
     pub fn node_at(&self, member: &Member) -> Option<NodeAt> {
         Some(NodeAt::of(self.kubernetes()?, member.kube?))
+    }
+
+    /// Whether a Node is left over from when a member ran under another host name.
+    pub fn is_former_name(&self, node: &KubeNode) -> bool {
+        self.members().any(|member| {
+            node.addresses.contains(&member.mark.ip) && member.kube.is_some_and(|own| own.name != node.name)
+        })
     }
 
     pub fn etcd_member(&self, address: Ipv4Addr) -> Option<&'a EtcdMember> {

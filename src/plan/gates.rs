@@ -18,7 +18,9 @@ impl<'a> Facts<'a> {
             || self.members().filter(|peer| !peer.is(member) && peer.counts()).find_map(|peer| self.ailment(&peer));
         let others = || {
             let mut nodes = self.kubernetes()?.nodes.iter();
-            let down = nodes.find(|node| !node.ready && member.kube.is_none_or(|own| own.name != node.name))?;
+            let is_ours =
+                |node: &KubeNode| member.kube.is_some_and(|own| own.name == node.name) || self.is_former_name(node);
+            let down = nodes.find(|node| !node.ready && !is_ours(node))?;
             Some(format!("{} is not Ready", down.name))
         };
         let unknown = self.unknown().map(|node| format!("the VM of {} cannot be read", node.name));

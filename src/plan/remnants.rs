@@ -1,4 +1,4 @@
-//! What a node leaves in etcd and Kubernetes when its VM was gone before it left Git.
+//! What a node leaves in etcd and Kubernetes when its VM was gone before it left Git, or under a former name.
 
 use super::facts::Facts;
 use super::gates::REMOVAL;
@@ -13,7 +13,9 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
     let is_known = |name: &str, addresses: &[_]| known.iter().any(|(own, ip)| *own == name || addresses.contains(ip));
     let node_named = |name: &str| kubernetes.nodes.iter().find(|node| node.name == name);
 
-    let down = kubernetes.nodes.iter().filter(|node| !node.ready && !is_known(&node.name, &node.addresses));
+    let is_left_over =
+        |node: &KubeNode| !is_known(&node.name, if facts.is_former_name(node) { &[] } else { &node.addresses });
+    let down = kubernetes.nodes.iter().filter(|node| !node.ready && is_left_over(node));
     let mut members: Vec<_> = etcd.members.iter().filter(|member| !is_known(&member.name, &member.addresses)).collect();
     members.retain(|member| !member.learner);
     let has_node = |member: &EtcdMember| {

@@ -1,6 +1,6 @@
 //! A claimed node's next move. All progress is read from the node and its mark, so a restart carries on.
 
-use super::installer;
+use super::{DOWN_FOR_GOOD, installer};
 use crate::model::*;
 use crate::plan::due::Due;
 use crate::plan::facts::Facts;
@@ -29,6 +29,11 @@ pub fn advance(facts: &Facts, due: &Due, claim: &Claim, gate: &Gate) -> (Next, O
     // Git has changed, or a person has resumed. A healthy node goes back into service and queues afresh.
     if facts.ailment(member).is_none() && turn.installed().is_none() {
         return (turn.release(), None);
+    }
+    let patience = DOWN_FOR_GOOD.min(facts.cluster.policy.health_timeout);
+    let is_recent = claim.attempt.as_ref().is_some_and(|attempt| facts.controls.elapsed(attempt.at) < patience);
+    if due.rebooted && is_recent && member.mark.halt.is_none() {
+        return (Blocker::Progress.because(format!("{} may yet come up", member.name())), None);
     }
     let claim = Claim { target, from: claim.from.clone(), installed: turn.installed().cloned(), attempt: None };
     let next = member.remark("take up the node again", |mark| {

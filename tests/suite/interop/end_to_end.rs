@@ -88,7 +88,7 @@ fn a_real_disruption_budget_blocks_kedges_drain_and_then_allows_it() {
         eventually("the disruption controller's verdict", || {
             let budget: Value =
                 serde_json::from_str(&real(&site, "kubectl get pdb keep-web -o json").succeed()).unwrap();
-            budget["status"]["currentHealthy"] == 6 && budget["status"]["disruptionsAllowed"] == pods
+            budget["status"]["currentHealthy"] == 8 && budget["status"]["disruptionsAllowed"] == pods
         });
     };
     let drain_timeout = |old: &str, new: &str| site.change("clusters/demo.yaml", old, new);

@@ -36,7 +36,7 @@ pub struct Daemon {
 /// The deadline only keeps a broken test from hanging.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(240);
+    let deadline = Instant::now() + Duration::from_secs(120);
     while !holds() {
         assert!(Instant::now() < deadline, "never saw {what}");
         std::thread::sleep(Duration::from_millis(50));

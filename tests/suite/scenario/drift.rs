@@ -50,6 +50,21 @@ async fn each_hand_edit_is_alerted_on_and_put_right() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_booted_under_another_name_gets_its_own_back() {
+    let mut lab = Lab::built().await;
+    lab.root_on("demo-w1", "PUT", "/config", &[("name", "renamed")]);
+    lab.root_on("demo-w1", "POST", "/status/reboot", &[]);
+    tokio::time::sleep(MINUTE * 3).await;
+    lab.start();
+    let report = lab.wait(MINUTE * 5).await;
+    assert!(drifts(&lab).contains(&"node demo-w1: host name".to_owned()), "{}", lab.transcript());
+    assert_eq!(Vec::from_iter(report.changes.iter().map(|change| &change.object)), ["node renamed"]);
+    lab.approve(&id_in(&report));
+    lab.settle().await;
+    assert_eq!(lab.world().guests.clusters["demo"].nodes, NODES);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_vm_that_ha_has_moved_stays_where_it_is_r02() {
     let mut lab = Lab::built().await;
     lab.start();

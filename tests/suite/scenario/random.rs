@@ -1,11 +1,13 @@
 //! Seeded schedules of commits, hand edits, faults and restarts. Then the faults stop, and kedge must converge, or
-//! halt for a true reason. `KEDGE_SEEDS=0..2000` chooses other schedules.
+//! halt for a true reason. `KEDGE_SEEDS=0..2000,4711` chooses other schedules.
 
-use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use futures::FutureExt;
 use kedge::demo::Shape;
 use kedge::model::{Blocker, FindingKind, Role};
+use kedge::report::Report;
 use kedge::sim::{Fault, GuestFault, Settings};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -15,10 +17,13 @@ use super::Lab;
 use super::lab::{Frozen, HOUR, MINUTE, on_talos};
 use super::moves::{Author, Move};
 
-fn seeds() -> Range<u64> {
+fn seeds() -> Vec<u64> {
     let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200".into());
-    let (first, end) = text.split_once("..").expect("KEDGE_SEEDS is a range");
-    first.parse().unwrap()..end.parse().unwrap()
+    let part = |part: &str| match part.split_once("..") {
+        Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
+        None => part.parse().unwrap()..part.parse::<u64>().unwrap() + 1,
+    };
+    text.split(',').flat_map(part).collect()
 }
 
 /// Stands in for a person who agrees to everything.
@@ -36,6 +41,16 @@ fn explains(moves: &[Move], reason: &str) -> bool {
         }
         _ => false,
     })
+}
+
+/// Only root can clear away a clone that died with its host.
+fn is_left_with_a_stub(lab: &Lab, moves: &[Move], report: &Report) -> bool {
+    let is_named = |vmid: &u32| {
+        let mut hints = report.findings.iter().filter_map(|finding| finding.problem.hint.as_ref());
+        hints.any(|hint| hint.contains(&format!("qm unlock {vmid}")))
+    };
+    moves.iter().any(|made| matches!(made, Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost)))
+        && lab.world().vms.iter().any(|(vmid, vm)| vm.config.contains_key("lock") && is_named(vmid))
 }
 
 /// Gives the number of halts.
@@ -63,7 +78,10 @@ async fn run(start: &Frozen, seed: u64) -> usize {
         if report.in_sync {
             break;
         }
-        assert!(lab.clock.now() < began + HOUR * 2, "no end\n{report:#?}\n{}", lab.transcript());
+        if lab.clock.now() > began + MINUTE * 15 && is_left_with_a_stub(&lab, &moves, &report) {
+            return halts + 1;
+        }
+        assert!(lab.clock.now() < began + HOUR, "no end\n{report:#?}\n{}", lab.transcript());
         approve_all(&mut lab);
         if let Some(halt) = report.findings.iter().find(|finding| finding.kind == FindingKind::Halted) {
             assert!(explains(&moves, &halt.problem.message), "no cause for {halt:#?}\n{}", lab.transcript());
@@ -119,12 +137,15 @@ async fn run_share(part: u64, parts: u64) {
         let built = empty().build().await.freezer()();
         starts.extend([empty().freezer()(), built.clone(), built.clone(), built]);
     }
-    let (mut schedules, mut halted) = (0, 0);
-    for seed in seeds().filter(|seed| seed % parts == part) {
-        halted += usize::from(run(&starts[(seed / parts) as usize % starts.len()], seed).await > 0);
-        schedules += 1;
+    let (mut schedules, mut halted, mut failed) = (0, 0, Vec::new());
+    for seed in seeds().into_iter().filter(|seed| seed % parts == part) {
+        match AssertUnwindSafe(run(&starts[(seed / parts) as usize % starts.len()], seed)).catch_unwind().await {
+            Ok(halts) => (schedules, halted) = (schedules + 1, halted + usize::from(halts > 0)),
+            Err(_) => failed.push(seed),
+        }
     }
-    println!("{schedules} schedules converged, {halted} of them after a halt with a true reason");
+    println!("{schedules} schedules passed, {halted} of them with a halt for a true reason");
+    assert_eq!(failed, [0u64; 0], "these seeds failed");
 }
 
 #[tokio::test(start_paused = true)]
