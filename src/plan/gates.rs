@@ -23,12 +23,19 @@ impl<'a> Facts<'a> {
             let down = nodes.find(|node| !node.ready && !is_ours(node))?;
             Some(format!("{} is not Ready", down.name))
         };
+        // HA takes some rounds to carry out a person's stop.
+        let stopping = || {
+            let mut peers = self.members().filter(|peer| !peer.is(member) && peer.counts());
+            let peer = peers.find(|peer| peer.ha.is_some_and(|ha| ha.state == "stopped"))?;
+            Some(format!("HA is about to stop {}", peer.name()))
+        };
         let unknown = self.unknown().map(|node| format!("the VM of {} cannot be read", node.name));
         unknown
             .or_else(|| self.voters_objection(member))
             .or_else(|| self.etcd_objection(member))
             .or_else(peers)
             .or_else(others)
+            .or_else(stopping)
     }
 
     /// Every other control plane must be a healthy voter. One that is about to join would move the quorum.

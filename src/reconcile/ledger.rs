@@ -120,7 +120,9 @@ impl Ledger {
             self.emit(
                 &object,
                 match cause {
-                    _ if !open.acted => Happening::Resolved { what: format!("no need to {action} any more") },
+                    _ if !open.acted || (open.failures > 0 && !plan.targets.contains_key(&object)) => {
+                        Happening::Resolved { what: format!("no need to {action} any more") }
+                    }
                     Some(Cause::Commit) => Happening::Applied { action },
                     _ => Happening::Corrected { action },
                 },

@@ -21,6 +21,8 @@ use crate::plan;
 
 const QUICKEST: Duration = Duration::from_millis(200);
 const SLOWEST: Duration = Duration::from_secs(5);
+/// A cluster can be unwell for days, and is not helped by being asked.
+const SLOWEST_WHILE_UNWELL: Duration = Duration::from_secs(30);
 
 /// What a pass works from.
 #[derive(Clone)]
@@ -128,16 +130,17 @@ impl Reconciler {
 
     /// Waits until another look is worthwhile: when a step ends, soon while something moves, else after `interval`.
     pub async fn rest(&mut self, plan: &Plan, interval: Duration) {
-        let moves =
-            |change: &Change| change.wait().is_none_or(|wait| matches!(wait.on, Blocker::Progress | Blocker::Health));
-        let pause = if plan.changes.iter().any(moves) || self.ledger.is_in_doubt() {
+        let waits_on = |blocker| plan.changes.iter().any(|change| change.wait().map(|wait| wait.on) == blocker);
+        let pause = if waits_on(None) || waits_on(Some(Blocker::Progress)) || self.ledger.is_in_doubt() {
+            self.pause.min(SLOWEST).min(interval)
+        } else if waits_on(Some(Blocker::Health)) {
             self.pause.min(interval)
         } else {
             interval
         };
         let wake = plan.wake.map(|time| (time - self.context.clock.now()).to_std().unwrap_or_default().max(QUICKEST));
         let pause = wake.map_or(pause, |wake| wake.min(pause));
-        self.pause = (self.pause * 5 / 4).min(SLOWEST);
+        self.pause = (self.pause * 5 / 4).min(SLOWEST_WHILE_UNWELL);
         let _ = tokio::time::timeout(pause, self.steps.one_ends()).await;
     }
 

@@ -38,7 +38,7 @@ async fn converge(mut reconciler: Reconciler, input: &Input) -> Plan {
         } else if clock.now() >= deadline(&reconciler, &plan, input, moved) {
             return plan;
         }
-        let interval = if plan.has_errors() { reconciler.pause } else { SLOWEST };
+        let interval = if plan.has_errors() { reconciler.pause.min(SLOWEST) } else { SLOWEST };
         reconciler.rest(&plan, interval).await;
     }
 }

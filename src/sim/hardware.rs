@@ -39,7 +39,14 @@ pub enum Cause {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ToGuest {
     PowerOn(Hardware),
-    PowerOff { vmid: u32, cause: Cause },
+    PowerOff {
+        vmid: u32,
+        cause: Cause,
+    },
+    /// The power goes off a few seconds later.
+    ShutdownAsked {
+        vmid: u32,
+    },
     DiskErased(DiskId),
 }
 

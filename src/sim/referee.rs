@@ -124,7 +124,7 @@ impl Guests {
         let Some((ring, member)) = self.membership(machine).filter(|_| !machine.is_leaving()) else { return };
         let stays = |voter: &&Member| {
             let holder = self.machines.values().find(|other| other.member_id() == Some(voter.id));
-            holder.is_some_and(|holder| voter.active && !holder.is_leaving() || !self.is_known_down(holder))
+            holder.is_some_and(|holder| voter.active && !holder.is_leaving() || !self.is_known_down(holder, machine))
         };
         let (voters, staying) = (ring.voters().count(), ring.voters().filter(stays).count());
         if voters >= 3 && staying == voters / 2 + 1 && member.active && !member.learner {
@@ -139,7 +139,7 @@ impl Guests {
         let mut peers = self.machines.values().filter(|other| other.cluster() == machine.cluster());
         if machine.is_serving()
             && self.has_joined(machine)
-            && let Some(other) = peers.find(|other| self.is_known_down(other) && self.has_joined(other))
+            && let Some(other) = peers.find(|other| self.is_known_down(other, machine) && self.has_joined(other))
         {
             let detail = format!("{} went down while {} was down", machine.node_name(), other.node_name());
             self.referee.record(Offence::TwoNodesDown, detail);
@@ -148,8 +148,9 @@ impl Guests {
     }
 
     /// A caller cannot be blamed for a failure that came between its check and its act.
-    fn is_known_down(&self, machine: &Machine) -> bool {
-        let noticed = self.timeline.now() - self.timeline.notice();
+    fn is_known_down(&self, machine: &Machine, disrupted: &Machine) -> bool {
+        let (now, notice) = (self.timeline.now(), self.timeline.notice());
+        let noticed = disrupted.shutdown_asked.filter(|asked| *asked > now - notice * 4).unwrap_or(now) - notice;
         !machine.is_serving() && (machine.taken_down || machine.down_since.is_some_and(|since| since <= noticed))
     }
 

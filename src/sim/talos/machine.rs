@@ -28,6 +28,7 @@ pub struct Machine {
     pub down_since: Option<Time>,
     /// A caller is the reason that it does not serve.
     pub taken_down: bool,
+    pub shutdown_asked: Option<crate::clock::Time>,
 }
 
 #[derive(Clone)]
@@ -228,6 +229,7 @@ impl Machine {
             powered_off_by: None,
             down_since: None,
             taken_down: false,
+            shutdown_asked: None,
         }
     }
 

@@ -179,6 +179,16 @@ async fn a_peer_that_fails_during_the_drain_stops_the_reboot() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stop_that_ha_has_yet_to_carry_out_closes_the_gate() {
+    let mut lab = Lab::built().await;
+    lab.write("talos/version", "v1.14.4");
+    lab.root_on("demo-w2", "POST", "/status/stop", &[]);
+    assert!(lab.within(MINUTE, |lab| lab.world().ha_resources[&vmid("demo-w2")]["state"] == "stopped").await);
+    assert!(lab.vm("demo-w2").running);
+    assert_waits(&lab.plan().await, "HA is about to stop demo-w2");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failing_check_holds_the_next_node_and_in_the_end_halts_r20() {
     let mut lab = Lab::built().await;
     let ceph = |lab: &Lab, health: &str| {

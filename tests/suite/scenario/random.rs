@@ -108,7 +108,9 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
     expect(names(None) == found.nodes.iter().cloned().collect(), format!("Nodes {:?}", found.nodes));
     expect(names(Some(Role::ControlPlane)) == lab.members().into_iter().collect(), format!("{:?}", found.members));
     expect(found.bootstraps == 1 && found.quorum, format!("{found:?}"));
-    expect(world.vms.len() == wanted.nodes.len() + 1, format!("VMs {:?}", world.vms.keys()));
+    // A clone that died with its host has no mark, so nothing ties it to a node that has left Git.
+    let whole = world.vms.values().filter(|vm| !vm.config.contains_key("lock"));
+    expect(whole.count() == wanted.nodes.len() + 1, format!("VMs {:?}", world.vms.keys()));
     expect(world.ha_resources.len() == wanted.nodes.len(), format!("{:?}", world.ha_resources));
     for node in &wanted.nodes {
         let vm = &world.vms[&u32::from(node.vmid)];
