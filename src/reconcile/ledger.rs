@@ -188,7 +188,8 @@ impl Ledger {
             let alert = self.alerts.entry((object.clone(), *kind)).or_insert(Alert { since: now, told: Vec::new() });
             let may_pass = *kind == FindingKind::Unreadable && !plan.is_blind;
             let is_told = alert.told.iter().any(|told| may_pass || told.message == problem.message);
-            if !is_told && !(may_pass && now < alert.since + doubt) {
+            let is_in_doubt = may_pass && now < alert.since + doubt;
+            if !is_told && !is_in_doubt {
                 alert.told.push(problem.clone());
                 self.emit(object, Happening::Alert { kind: *kind, problem: problem.clone() });
             }

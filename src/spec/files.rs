@@ -15,11 +15,13 @@ use crate::yaml::{self, Node};
 
 pub const SECRETS_FILE: &str = "secrets/secrets.sops.yaml";
 
+type Parsed = Result<Rc<[Node]>, Problem>;
+
 pub struct Files<'a> {
     tree: &'a Tree,
     /// Without keys, an encrypted file gives only its shape.
     keys: Option<&'a Keys>,
-    parsed: RefCell<BTreeMap<String, Result<Rc<[Node]>, Problem>>>,
+    parsed: RefCell<BTreeMap<String, Parsed>>,
     skipped: RefCell<BTreeSet<String>>,
 }
 

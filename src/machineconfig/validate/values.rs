@@ -125,7 +125,10 @@ static LABEL_KEY: LazyLock<Regex> =
 static LABEL_VALUE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!("^({WORD})?$")).expect("a constant pattern"));
 
-static PLACES: LazyLock<Vec<(&str, Vec<&str>, &str, &Rule)>> = LazyLock::new(|| {
+/// A kind, the keys below it, both as the rule writes them, and the rule.
+type Place = (&'static str, Vec<&'static str>, &'static str, &'static Rule);
+
+static PLACES: LazyLock<Vec<Place>> = LazyLock::new(|| {
     let places =
         RULES.iter().flat_map(|rule| rule.places.split(' ').map(move |place| (document::split(place), place, rule)));
     places.map(|((kind, path), place, rule)| (kind, path, place, rule)).collect()

@@ -196,7 +196,8 @@ async fn a_change_of_identity_is_refused_before_any_write() {
         kedge::sops::documents("b.yaml", stranger.files["secrets/demo.sops.yaml"].as_bytes(), &stranger.keys).unwrap();
     let other_bundle = kedge::sops::encrypt_yaml(&other_bundle, &built.keys.recipients(), built.clock.now()).unwrap();
     let subnets = "apiVersion: v1alpha1\nkind: KubeNetworkConfig\npodSubnets: [10.200.0.0/16]";
-    let edits: [(&str, &dyn Fn(&mut Lab)); 9] = [
+    type Commit<'a> = &'a dyn Fn(&mut Lab);
+    let edits: [(&str, Commit); 9] = [
         ("name (demo-w1)", &|lab| lab.change(CLUSTER, "demo-w1:", "demo-w9:")),
         ("vmid (5001021)", &|lab| lab.change(CLUSTER, "5001021", "5001029")),
         ("address (127.1.1.21)", &|lab| lab.change(CLUSTER, "127.1.1.21", "127.1.1.29")),

@@ -43,6 +43,9 @@ pub struct Lab {
     loaded: Option<(BTreeMap<String, String>, Arc<Desired>)>,
 }
 
+/// Something that a person or a fault does to a lab.
+pub type Deed<'a> = &'a dyn Fn(&Lab);
+
 /// A lab at one instant, with no kedge running.
 #[derive(Clone)]
 pub struct Frozen {

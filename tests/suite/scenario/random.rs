@@ -113,8 +113,8 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
     expect(whole.count() == wanted.nodes.len() + 1, format!("VMs {:?}", world.vms.keys()));
     expect(world.ha_resources.len() == wanted.nodes.len(), format!("{:?}", world.ha_resources));
     for node in &wanted.nodes {
-        let vm = &world.vms[&u32::from(node.vmid)];
-        let live = world.guests.nodes.values().find(|live| live.hardware.vmid == u32::from(node.vmid)).unwrap();
+        let vm = &world.vms[&node.vmid];
+        let live = world.guests.nodes.values().find(|live| live.hardware.vmid == node.vmid).unwrap();
         let was_cordoned = moves.iter().any(|made| matches!(made, Move::Cordon(name) if *name == node.name));
         let runs_git = live.version == wanted.talos && live.kubernetes.values().all(|own| *own == wanted.kubernetes);
         let is_well = live.healthy && live.ready && !live.needs_reboot && (was_cordoned || !live.cordoned);

@@ -46,7 +46,7 @@ async fn each_mistake_names_its_place_and_its_cause() {
             lab.write("talos/foreign.yaml", other.nodes().last().unwrap().config.text().expose_secret());
         }
         lab.change(path, old, new);
-        said += &format!("{new:?}\n    {}\n", lab.load().err().expect(new));
+        said += &format!("{new:?}\n    {}\n", lab.load().expect_err(new));
     }
     insta::assert_snapshot!(said);
 }
