@@ -9,5 +9,6 @@ mod secret;
 mod sim_proxmox;
 mod sops;
 mod source;
+mod stored;
 mod support;
 mod yaml;

@@ -1,0 +1,43 @@
+//! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never changes.
+
+use kedge::journal::{DiskJournal, Journal};
+use kedge::model::{Mark, Notes};
+use serde_json::{Value, json};
+
+fn parsed(text: &str) -> Value {
+    serde_json::from_str(text).unwrap()
+}
+
+#[test]
+fn marks_open_whole_among_a_persons_notes() {
+    for line in include_str!("../data/stored-1/marks.txt").lines() {
+        let mark: Mark = Notes(format!("Rack 4\r\n\r\n{line}\r\nAsk before moving")).mark().expect(line);
+        assert_eq!(json!(mark), parsed(&line["kedge ".len()..]));
+    }
+}
+
+#[test]
+fn a_journal_opens_whole() {
+    let (keys, events) =
+        (parsed(include_str!("../data/stored-1/keys.json")), include_str!("../data/stored-1/events.jsonl"));
+    let dir = tempfile::tempdir().unwrap();
+    let db = sled::open(dir.path().join("journal")).unwrap();
+    for (key, value) in keys.as_object().unwrap() {
+        db.insert(key, value.to_string().as_str()).unwrap();
+    }
+    for (id, line) in (1u64..).zip(events.lines()) {
+        db.open_tree("events").unwrap().insert(id.to_be_bytes(), line).unwrap();
+    }
+    db.flush().unwrap();
+    drop(db);
+
+    // sled's own threads let go of its lock a moment later.
+    crate::process::eventually("an open journal", || {
+        let Ok(journal) = DiskJournal::open(dir.path()) else { return false };
+        let journal: &dyn Journal = &journal;
+        assert_eq!(json!(journal.steering()), keys["steering"]);
+        assert_eq!(json!(journal.record("demo")), keys["cluster/demo"]);
+        assert_eq!(json!(Vec::from_iter(journal.events())), Value::from_iter(events.lines().rev().map(parsed)));
+        true
+    });
+}
