@@ -30,7 +30,7 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Problem> {
 
 pub fn documents_with(text: &str, merge_keys: MergeKeys) -> Result<Vec<Node>, Problem> {
     let mut reader = Reader { parser: Parser::new_from_str(text), merge_keys, anchors: HashMap::new(), copied: 0 };
-    reader.stream().map_err(|problem| conflict_marker(text).unwrap_or(problem))
+    reader.stream().map_err(|problem| conflict_marker(text).or_else(|| pasted_space(text)).unwrap_or(problem))
 }
 
 pub fn single_document(mut documents: Vec<Node>) -> Result<Node, Problem> {
@@ -38,6 +38,13 @@ pub fn single_document(mut documents: Vec<Node>) -> Result<Node, Problem> {
         Some(second) => Err(Problem::new("holds several YAML documents where one is expected").at_line(second.line)),
         None => documents.pop().ok_or_else(|| Problem::new("is empty")),
     }
+}
+
+/// Text that was copied from a web page looks right, and is not.
+fn pasted_space(text: &str) -> Option<Problem> {
+    let is_pasted = |line: &str| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}');
+    let (line, _) = (1..).zip(text.lines()).find(|(_, line)| is_pasted(line))?;
+    Some(Problem::new("has a no-break space where YAML needs a plain one").at_line(line).hint("type the space again"))
 }
 
 fn conflict_marker(text: &str) -> Option<Problem> {

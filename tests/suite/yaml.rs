@@ -26,6 +26,7 @@ fn own_keys_win_over_merged_ones() {
 fn refusals_name_the_line_and_the_cause() {
     assert_eq!(refusal("a: 1\nb: 2\na: 3"), "line 3: has the key `a` twice");
     assert_eq!(refusal("a: 1\n<<<<<<< HEAD\nb: 2\n=======\nb: 3\n>>>>>>> x"), "line 2: holds Git conflict markers");
+    assert_eq!(refusal("a:\u{a0}1\nb: 2"), "line 1: has a no-break space where YAML needs a plain one");
     assert!(refusal(&format!("{}{}", "[".repeat(150), "]".repeat(150))).contains("deeper than 100 levels"));
     let bomb: String = (1..12).map(|n| format!("k{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     assert!(refusal(&format!("k0: &a0 x\n{bomb}")).contains("aliases that expand past 32 MiB"));
