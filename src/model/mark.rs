@@ -77,6 +77,9 @@ pub struct Claim {
     /// The version it ran when claimed, to which a revert may always return it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Version>,
+    /// It was out of service when claimed, so it is taken down without a drain or healthy peers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mending: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installed: Option<Installed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

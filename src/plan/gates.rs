@@ -25,8 +25,8 @@ impl<'a> Facts<'a> {
         };
         // HA takes some rounds to carry out a person's stop.
         let stopping = || {
-            let mut peers = self.members().filter(|peer| !peer.is(member) && peer.counts());
-            let peer = peers.find(|peer| peer.ha.is_some_and(|ha| ha.state == "stopped"))?;
+            let mut running = self.members().filter(|peer| peer.vm.running && peer.counts());
+            let peer = running.find(|peer| peer.ha.is_some_and(|ha| ha.state == "stopped"))?;
             Some(format!("HA is about to stop {}", peer.name()))
         };
         let unknown = self.unknown().map(|node| format!("the VM of {} cannot be read", node.name));

@@ -67,6 +67,9 @@ fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Prob
     if leaver.mark.halt.is_some() {
         return Ok(leaver.remark("lift the halt", |mark| mark.halt = None));
     }
+    if consented && facts.life != Life::Unborn && facts.kubernetes().is_none() {
+        return Ok(Blocker::Health.because("Kubernetes does not answer"));
+    }
     if consented {
         let leave = || leaver.remark("record that it is leaving", |mark| mark.leaving = true);
         return Ok(facts.vacate(leaver, &key, REMOVAL).unwrap_or_else(leave));
@@ -74,7 +77,7 @@ fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Prob
     if let Some(wait) = obstacle(facts, leaver, &key) {
         return Ok(wait);
     }
-    let claim = Claim { target: REMOVAL.into(), from: None, installed: None, attempt: None };
+    let claim = Claim { target: REMOVAL.into(), from: None, mending: false, installed: None, attempt: None };
     let edit = Box::new(leaver.edit(|mark| mark.claim = Some(claim)));
     Ok(Step::Claim {
         edit,
@@ -94,7 +97,8 @@ fn obstacle(facts: &Facts, leaver: &Member, key: &ChangeKey) -> Option<Next> {
         return Some(Blocker::Health.because("Kubernetes does not answer"));
     }
     // Removing a node that is down takes nothing from the cluster, and may be what lets the others go on.
-    if facts.is_down(leaver) && leaver.vote().is_none() && leaver.kube.is_none_or(|node| !node.ready) {
+    let is_missed = leaver.kube.is_some_and(|node| node.ready) && facts.objection_to_losing(leaver).is_some();
+    if facts.is_down(leaver) && leaver.vote().is_none() && !is_missed {
         let busy = facts.claimant().filter(|claimant| !claimant.is(leaver) && claimant.mark.leaving);
         return busy.map(|claimant| Blocker::Turn.because(format!("{} goes first", claimant.name())));
     }

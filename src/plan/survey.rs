@@ -109,6 +109,13 @@ fn report_member<'a>(facts: &Facts<'a>, member: &Member<'a>, plan: &mut Plan) {
             Problem::new(format!("the rollout halted: {}", halt.reason)).hint(hint),
         );
     }
+    let is_unnamed = member.talos().is_some_and(|talos| talos.config.parsed.static_hostname().is_none());
+    let stranger = member.kube.filter(|node| node.name.split('.').next() != Some(member.name()));
+    if let Some(node) = stranger.filter(|_| is_unnamed && !member.is_misnamed) {
+        let problem = Problem::new(format!("it runs under the host name `{}`", node.name));
+        let hint = "if its VM had that name when it started, drain it and reboot it through Proxmox";
+        plan.find(FindingKind::Notice, member.node_object(), problem.hint(hint));
+    }
     let is_expected_up = member.mark.joined && member.mark.claim.is_none() && !member.mark.leaving;
     match member.machine {
         Some(Machine::Silent(why)) if is_expected_up => {

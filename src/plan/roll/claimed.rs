@@ -1,6 +1,6 @@
 //! A claimed node's next move. All progress is read from the node and its mark, so a restart carries on.
 
-use super::{DOWN_FOR_GOOD, installer};
+use super::{DOWN_FOR_GOOD, installer, may_repair};
 use crate::model::*;
 use crate::plan::due::Due;
 use crate::plan::facts::Facts;
@@ -35,7 +35,12 @@ pub fn advance(facts: &Facts, due: &Due, claim: &Claim, gate: &Gate) -> (Next, O
     if due.rebooted && is_recent && member.mark.halt.is_none() {
         return (Blocker::Progress.because(format!("{} may yet come up", member.name())), None);
     }
-    let claim = Claim { target, from: claim.from.clone(), installed: turn.installed().cloned(), attempt: None };
+    let mending = claim.mending
+        || due.rebooted
+        || member.mark.halt.is_some()
+        || member.talos().is_none() && claim.attempt.is_some();
+    let claim =
+        Claim { target, from: claim.from.clone(), mending, installed: turn.installed().cloned(), attempt: None };
     let next = member.remark("take up the node again", |mark| {
         (mark.claim, mark.halt, mark.cloud_init) = (Some(claim), None, due.cloud_init.clone());
     });
@@ -132,6 +137,9 @@ impl Turn<'_> {
                 facts.controls.setback(&self.key).map(|setback| format!(": {}", setback.reason)).unwrap_or_default();
             return self.halt(format!("{outcome} {} in {tried} attempts{why}", member.name()));
         }
+        if let Some(objection) = self.sudden_ailment() {
+            return Blocker::Health.because(objection);
+        }
         if let Some(next) = facts.vacate(member, &self.key, &self.claim.target) {
             return next;
         }
@@ -166,6 +174,16 @@ impl Turn<'_> {
             done: image.filter(|_| installs).map(|image| Box::new(with(Some(Installed::Image(image.clone())), None))),
         }
         .into()
+    }
+
+    /// A node that was well when claimed may only seem down, as when a peer has cost etcd its quorum.
+    fn sudden_ailment(&self) -> Option<String> {
+        let (facts, member) = (self.facts, &self.due.member);
+        if self.claim.mending || !member.counts() || !facts.is_down(member) {
+            return None;
+        }
+        let own = facts.ailment(member).filter(|_| !may_repair(facts, self.due, &self.key));
+        facts.objection_to_losing(member).or(own)
     }
 
     fn release(&self) -> Next {

@@ -79,7 +79,7 @@ fn begin(facts: &Facts, due: &Due) -> Result<Next, Problem> {
         return Ok(wait);
     }
     let from = member.talos().map(|talos| talos.image.version.clone());
-    let claim = Claim { target, from, installed: None, attempt: None };
+    let claim = Claim { target, from, mending: facts.is_down(member), installed: None, attempt: None };
     Ok(Step::Claim {
         edit: Box::new(member.edit(|mark| mark.claim = Some(claim))),
         node: member.mark.ip,

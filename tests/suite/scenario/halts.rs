@@ -179,6 +179,18 @@ async fn a_peer_that_fails_during_the_drain_stops_the_reboot() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_only_lacks_its_peers_is_not_taken_for_broken() {
+    let mut lab = Lab::built().await;
+    budget(&lab, 0);
+    lab.write("talos/version", "v1.14.4");
+    lab.start();
+    lab.until(|lab| lab.node("demo-cp1").cordoned).await;
+    NODES[1..3].iter().for_each(|node| lab.inject(GuestFault::NodeUnreachable { node: node.to_string() }));
+    assert_waits(&lab.wait(MINUTE * 20).await, "demo-cp2");
+    assert_eq!(lab.reboots(), [0; 5]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stop_that_ha_has_yet_to_carry_out_closes_the_gate() {
     let mut lab = Lab::built().await;
     lab.write("talos/version", "v1.14.4");

@@ -36,7 +36,8 @@ fn approve_all(lab: &mut Lab) {
 /// Whether one of the schedule's faults can be the cause of this halt.
 fn explains(moves: &[Move], reason: &str) -> bool {
     moves.iter().any(|made| match made {
-        Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) => {
+        Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost) => reason.contains("came back on"),
+        Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) | Move::Stop(node) | Move::Reboot(node) => {
             reason.contains(&format!("{node} came back on"))
         }
         _ => false,
@@ -75,7 +76,11 @@ async fn run(start: &Frozen, seed: u64) -> usize {
     let (mut halts, began) = (0, lab.clock.now());
     loop {
         let report = lab.wait(Duration::from_secs(20)).await;
-        if report.in_sync {
+        let misnamed = report.findings.iter().find(|finding| finding.problem.message.contains("under the host name"));
+        if let Some(finding) = misnamed.filter(|_| report.in_sync) {
+            lab.root_on(finding.object.trim_start_matches("node "), "POST", "/status/reboot", &[]);
+            sleep(MINUTE * 3).await;
+        } else if report.in_sync {
             break;
         }
         if lab.clock.now() > began + MINUTE * 15 && is_left_with_a_stub(&lab, &moves, &report) {
