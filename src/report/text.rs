@@ -38,7 +38,7 @@ fn change(change: &ChangeReport, out: &mut String) {
         impact(change.impact)
     );
     for field in &change.fields {
-        let _ = writeln!(out, "      {}", self::field(field));
+        let _ = writeln!(out, "      {}", self::field(field, change.action));
     }
     if let Some(wait) = change.waits.as_ref().filter(|wait| wait.on != Blocker::Turn) {
         let _ = writeln!(out, "      {} {}", style("waits:").cyan(), inert(&wait.reason));
@@ -53,9 +53,10 @@ fn impact(impact: Impact) -> StyledObject<Impact> {
     }
 }
 
-fn field(Field { name, old, new }: &Field) -> String {
+fn field(Field { name, old, new }: &Field, action: Action) -> String {
     let value = |text: &String| truncate_str(&inert(text), WIDEST_VALUE, "…").into_owned();
-    match (old.as_ref().map(value), new.as_ref().map(value)) {
+    let absent = matches!(action, Action::Update | Action::Roll).then(|| "(none)".to_owned());
+    match (old.as_ref().map(value).or(absent), new.as_ref().map(value)) {
         (None, new) => format!("{}: {}", inert(name), style(new.unwrap_or_default()).green()),
         (Some(old), new) => {
             format!("{}: {} → {}", inert(name), style(old).red(), style(new.unwrap_or("(none)".into())).green())

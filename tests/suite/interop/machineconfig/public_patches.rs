@@ -50,8 +50,8 @@ fn each_gets_its_verdict_and_the_same_result_as_with_talosctl() {
 #[test]
 #[ignore = "interop"]
 fn a_published_patch_for_1_14_renders_once_scoped_by_role() {
-    let article = fs::read_to_string(shared("background/004_f490caa65bd9a46d.txt")).unwrap();
-    let patch = &article[article.find("apiVersion: v1alpha1\nkind: UnattendedInstallConfig").unwrap()..];
+    let page = fs::read_to_string(shared("background/004_f490caa65bd9a46d.txt")).unwrap();
+    let patch = &page[page.find("apiVersion: v1alpha1\nkind: UnattendedInstallConfig").unwrap()..];
     let patch = patch.split_once("\n\n").unwrap().0.replace("10.20.1.10", "198.51.100.10");
     let documents: Vec<_> = patch.split("---\n").collect();
     let (for_all, for_control_planes) = (documents[..2].join("---\n"), documents[2..].join("---\n"));
