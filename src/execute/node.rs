@@ -10,7 +10,7 @@ use super::{Done, OnCluster, not_yet};
 use crate::clients::factory;
 use crate::clients::proxmox::Power;
 use crate::clients::talos::Apply;
-use crate::machineconfig::{Component, Config};
+use crate::machineconfig::{Config, KubeComponent};
 use crate::model::{Act, Clearance, Edit, Installer, Mark, Pull, Setback, SetbackKind, Settings, VmAt};
 
 /// How much longer than the settle time a config stays on trial.
@@ -36,7 +36,7 @@ impl OnCluster<'_> {
     ) -> Done {
         let node = self.clients.talos.node(address);
         if let Some(pull) = pull {
-            node.pull(&pull.reference, pull.component == Component::Kubelet).await?;
+            node.pull(&pull.reference, pull.component == KubeComponent::Kubelet).await?;
         }
         if Config::parse(&node.configs().await?.0.bytes)?.digest() != replaces {
             return Err(not_yet("the node's config has changed"));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use super::{Component, Config, document};
+use super::{Config, KubeComponent, document};
 use crate::model::Minor;
 use crate::yaml::Node;
 
@@ -41,7 +41,7 @@ pub fn removed_apis(to: Minor) -> &'static [&'static str] {
 /// One sentence for each flag, feature gate and admission plugin in the config that this release removed.
 pub fn kubernetes_objections(config: &Config, to: Minor) -> Vec<String> {
     let mut objections = Vec::new();
-    for component in Component::ALL {
+    for component in KubeComponent::ALL {
         let name = component.to_string();
         let settings = |key: &str| component.places(key).into_iter().filter_map(|place| config.first(&[&place]));
         let keys = |key: &str| settings(key).filter_map(Node::as_map).flat_map(|map| map.keys().map(String::as_str));
@@ -56,7 +56,7 @@ pub fn kubernetes_objections(config: &Config, to: Minor) -> Vec<String> {
             .chain(keys("extraConfig.featureGates"))
             .chain(keys("config.featureGates"));
         let mut plugins = listed("enable-admission-plugins");
-        if component == Component::ApiServer {
+        if component == KubeComponent::ApiServer {
             let legacy =
                 config.first(&["cluster.apiServer.admissionControl"]).and_then(Node::as_list).unwrap_or_default();
             let documents =

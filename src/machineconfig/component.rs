@@ -9,7 +9,7 @@ use crate::model::Version;
 use crate::yaml::Node;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Component {
+pub enum KubeComponent {
     #[serde(rename = "kube-apiserver")]
     ApiServer,
     #[serde(rename = "kube-controller-manager")]
@@ -22,7 +22,7 @@ pub enum Component {
     Kubelet,
 }
 
-impl Component {
+impl KubeComponent {
     /// In the order of an upgrade.
     pub const ALL: [Self; 5] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Proxy, Self::Kubelet];
 
@@ -39,7 +39,7 @@ impl Component {
     }
 }
 
-impl fmt::Display for Component {
+impl fmt::Display for KubeComponent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::ApiServer => "kube-apiserver",
@@ -60,23 +60,23 @@ fn split_image(image: &str) -> (&str, &str, &str) {
 }
 
 impl Config {
-    fn image(&self, component: Component) -> Option<(String, &str)> {
+    fn image(&self, component: KubeComponent) -> Option<(String, &str)> {
         component.places("image").into_iter().find_map(|place| {
             let image = self.first(&[&place])?.as_text()?;
             Some((place, image))
         })
     }
 
-    pub fn component_image(&self, component: Component) -> Option<String> {
+    pub fn component_image(&self, component: KubeComponent) -> Option<String> {
         self.image(component).map(|(_, image)| image.to_owned())
     }
 
-    pub fn component_version(&self, component: Component) -> Option<Version> {
+    pub fn component_version(&self, component: KubeComponent) -> Option<Version> {
         split_image(self.image(component)?.1).1.parse().ok()
     }
 
     /// Keeps the image's repository and flavour. A digest pins the old version, so it goes when that changes.
-    pub fn with_component_version(&self, component: Component, version: &Version) -> Self {
+    pub fn with_component_version(&self, component: KubeComponent, version: &Version) -> Self {
         let image = self.image(component).filter(|_| self.component_version(component).as_ref() != Some(version));
         let Some((place, image)) = image else { return self.clone() };
         let ((kind, path), (repository, _, flavour)) = (document::split(&place), split_image(image));

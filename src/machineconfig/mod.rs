@@ -17,7 +17,7 @@ mod schema;
 mod schematic;
 mod validate;
 
-pub use component::Component;
+pub use component::KubeComponent;
 pub use config::Config;
 pub use diff::Difference;
 pub use effect::Effect;

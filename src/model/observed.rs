@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use super::{Image, Mark, Notes, Properties, Settings, Version, VmId};
 use crate::clock::Time;
-use crate::machineconfig::{Component, Config};
+use crate::machineconfig::{Config, KubeComponent};
 use crate::problem::Problem;
 
 #[derive(Debug, Clone)]
@@ -240,7 +240,7 @@ pub struct Pod {
 #[derive(Debug, Clone)]
 pub struct StaticPod {
     pub node: String,
-    pub component: Component,
+    pub component: KubeComponent,
     pub version: Option<Version>,
     pub ready: bool,
 }

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use super::{
     Act, HaRule, Hold, KubeNode, Kubernetes, LiveVm, Mark, Notes, Pod, SchematicChoice, Settings, Version, VmId,
 };
-use crate::machineconfig::{Component, Config};
+use crate::machineconfig::{Config, KubeComponent};
 
 /// A VM as it was observed. A step fails its precondition if the VM's config has changed since.
 #[derive(Debug, Clone)]
@@ -179,7 +179,7 @@ pub enum Step {
 /// An image to fetch before the config that names it is applied.
 #[derive(Debug, Clone)]
 pub struct Pull {
-    pub component: Component,
+    pub component: KubeComponent,
     pub version: Version,
     pub reference: String,
 }

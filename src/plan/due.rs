@@ -2,7 +2,7 @@
 
 use super::facts::{Facts, Member};
 use super::{settings, versions};
-use crate::machineconfig::{Component, Config, Effect, Schematic};
+use crate::machineconfig::{Config, Effect, KubeComponent, Schematic};
 use crate::model::*;
 
 pub struct Due<'a> {
@@ -103,7 +103,7 @@ fn config(facts: &Facts, node: &Node, talos: &Talos, is_on_course: bool) -> Opti
         return None;
     }
     let mut wanted = node.config.clone();
-    for component in Component::ALL {
+    for component in KubeComponent::ALL {
         if let Some(version) = live
             .component_version(component)
             .filter(|live| wanted.component_version(component).is_some_and(|own| own != *live))

@@ -1,7 +1,7 @@
 //! What is wrong with one node.
 
 use super::facts::{Facts, Member};
-use crate::machineconfig::Component;
+use crate::machineconfig::KubeComponent;
 use crate::model::{LocalEtcd, Machine, Seen};
 
 impl Facts<'_> {
@@ -37,20 +37,20 @@ impl Facts<'_> {
             (_, Some(node)) if !node.ready || member.talos().is_some_and(|talos| talos.boot_id != node.boot_id) => {
                 Some(format!("{name} is not Ready"))
             }
-            _ => (Component::ALL.into_iter().find(|component| !self.runs(member, *component)))
+            _ => (KubeComponent::ALL.into_iter().find(|component| !self.runs(member, *component)))
                 .map(|component| format!("{component} on {name} is not ready at its configured version")),
         };
         self.talos_ailment(member).or_else(kubernetes)
     }
 
     /// Whether a component runs as the node's config says.
-    pub fn runs(&self, member: &Member, component: Component) -> bool {
+    pub fn runs(&self, member: &Member, component: KubeComponent) -> bool {
         let (Some(talos), Some(node), Some(kubernetes)) = (member.talos(), member.kube, self.kubernetes()) else {
             return false;
         };
         match (component, talos.config.parsed.component_version(component)) {
-            (Component::Proxy, _) | (_, None) => true,
-            (Component::Kubelet, version) => node.ready && node.kubelet == version,
+            (KubeComponent::Proxy, _) | (_, None) => true,
+            (KubeComponent::Kubelet, version) => node.ready && node.kubelet == version,
             _ if !member.is_control_plane() => true,
             (_, version) => (kubernetes.static_pods.iter())
                 .any(|pod| pod.node == node.name && pod.component == component && pod.ready && pod.version == version),

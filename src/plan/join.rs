@@ -3,7 +3,7 @@
 use super::bootstrap::{self, Life};
 use super::facts::{Facts, Member, Standing};
 use super::{versions, vm};
-use crate::machineconfig::{Component, compatibility};
+use crate::machineconfig::{KubeComponent, compatibility};
 use crate::model::*;
 use crate::problem::Problem;
 
@@ -74,7 +74,7 @@ fn first_config(
     if facts.stepped_within(&key, facts.cluster.policy.settle) {
         return Ok(Blocker::Progress.because("it is taking its config"));
     }
-    let config = Component::ALL.into_iter().fold(node.config.clone(), |config, component| {
+    let config = KubeComponent::ALL.into_iter().fold(node.config.clone(), |config, component| {
         match kubernetes == facts.cluster.kubernetes {
             true => config,
             false => config.with_component_version(component, &kubernetes),

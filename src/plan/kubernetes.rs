@@ -3,10 +3,10 @@
 use super::bootstrap::Life;
 use super::facts::{Facts, Member};
 use super::versions::{self, Course};
-use crate::machineconfig::Component;
+use crate::machineconfig::KubeComponent;
 use crate::model::*;
 
-type Part<'a> = (Component, Member<'a>, Version);
+type Part<'a> = (KubeComponent, Member<'a>, Version);
 
 pub fn plan(facts: &Facts, plan: &mut Plan) {
     let (cluster, wanted) = (facts.cluster, &facts.cluster.kubernetes);
@@ -80,7 +80,7 @@ fn obstacle(facts: &Facts, key: &ChangeKey) -> Option<Next> {
     };
     let members = || facts.declared().filter(|(_, member)| member.counts());
     let is_upgraded = |member: &Member| {
-        let versions = Component::ALL.map(|component| member.talos()?.config.parsed.component_version(component));
+        let versions = KubeComponent::ALL.map(|component| member.talos()?.config.parsed.component_version(component));
         versions.iter().flatten().any(|version| *version != member.mark.kubernetes)
     };
     match members().find_map(|(node, member)| Some((node, member, facts.ailment(&member)?))) {

@@ -2,7 +2,7 @@
 
 use super::bootstrap::Life;
 use super::facts::{Facts, Member};
-use crate::machineconfig::{Component, compatibility};
+use crate::machineconfig::{KubeComponent, compatibility};
 use crate::model::*;
 use crate::problem::Problem;
 
@@ -22,17 +22,17 @@ impl Course {
 }
 
 /// The version of each component in each live config, in the order of an upgrade.
-pub fn components<'a>(facts: &Facts<'a>) -> Vec<(Component, Member<'a>, Version)> {
+pub fn components<'a>(facts: &Facts<'a>) -> Vec<(KubeComponent, Member<'a>, Version)> {
     let on_nodes = |component| {
         let members = facts
             .declared()
             .map(|(_, member)| member)
-            .filter(move |member| member.is_control_plane() || component == Component::Kubelet);
+            .filter(move |member| member.is_control_plane() || component == KubeComponent::Kubelet);
         members.filter_map(move |member| {
             Some((component, member, member.talos()?.config.parsed.component_version(component)?))
         })
     };
-    Component::ALL.into_iter().flat_map(on_nodes).collect()
+    KubeComponent::ALL.into_iter().flat_map(on_nodes).collect()
 }
 
 /// The last version that the whole cluster ran.
@@ -45,7 +45,7 @@ pub fn settled(facts: &Facts) -> Version {
 pub fn for_new_node(facts: &Facts) -> Version {
     let servers = facts
         .control_planes()
-        .filter_map(|member| member.talos()?.config.parsed.component_version(Component::ApiServer));
+        .filter_map(|member| member.talos()?.config.parsed.component_version(KubeComponent::ApiServer));
     servers
         .min()
         .unwrap_or_else(|| if facts.life == Life::Unborn { facts.cluster.kubernetes.clone() } else { settled(facts) })

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::objects::{condition_holds, items, text};
 use super::{Error, Server, unless_gone};
-use crate::machineconfig::Component;
+use crate::machineconfig::KubeComponent;
 use crate::model::{Hold, KubeNode, Pod, StaticPod};
 
 const HOLD: &str = "kedge/claim";
@@ -63,8 +63,9 @@ impl Server {
     pub async fn static_pods(&self) -> Result<Vec<StaticPod>, Error> {
         let request = Request::new("/api/v1/namespaces/kube-system/pods");
         let pod = |pod: &Value| {
-            let component =
-                Component::ALL.into_iter().find(|known| pod["metadata"]["labels"]["k8s-app"] == known.to_string())?;
+            let component = KubeComponent::ALL
+                .into_iter()
+                .find(|known| pod["metadata"]["labels"]["k8s-app"] == known.to_string())?;
             let image = text(&pod["spec"]["containers"][0]["image"]);
             let tag = image.split('@').next()?.rsplit(':').next()?;
             let (node, ready) = (text(&pod["spec"]["nodeName"]), condition_holds(pod, "Ready"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kedge::machineconfig::{self, Bundle, Component, Config, Inputs, Patch, compatibility};
+use kedge::machineconfig::{self, Bundle, Config, Inputs, KubeComponent, Patch, compatibility};
 use kedge::model::{Minor, Role, Version};
 use serde_json::json;
 
@@ -109,9 +109,10 @@ fn a_ready_made_config_takes_the_place_of_the_generated_one() {
 #[test]
 fn components_move_one_at_a_time_and_keep_their_registry() {
     let (old, new) = (Version::new(1, 32, 5), Version::new(1, 33, 1));
-    for (contract, component) in [12, 14].into_iter().flat_map(|contract| Component::ALL.map(|one| (contract, one))) {
+    for (contract, component) in [12, 14].into_iter().flat_map(|contract| KubeComponent::ALL.map(|one| (contract, one)))
+    {
         let moved = config(contract, Role::ControlPlane, &[]).with_component_version(component, &new);
-        for other in Component::ALL {
+        for other in KubeComponent::ALL {
             assert_eq!(moved.component_version(other).as_ref(), Some(if other == component { &new } else { &old }));
         }
     }
@@ -120,10 +121,10 @@ fn components_move_one_at_a_time_and_keep_their_registry() {
         Role::Worker,
         &["machine: {kubelet: {image: 'mirror.example:5000/kubelet:v1.32.5-slim@sha256:00'}}"],
     );
-    assert_eq!(worker.component_version(Component::ApiServer), None);
-    assert_eq!(worker.with_component_version(Component::ApiServer, &new), worker);
-    assert_eq!(worker.with_component_version(Component::Kubelet, &old), worker);
-    let moved = worker.with_component_version(Component::Kubelet, &new);
+    assert_eq!(worker.component_version(KubeComponent::ApiServer), None);
+    assert_eq!(worker.with_component_version(KubeComponent::ApiServer, &new), worker);
+    assert_eq!(worker.with_component_version(KubeComponent::Kubelet, &old), worker);
+    let moved = worker.with_component_version(KubeComponent::Kubelet, &new);
     assert_eq!(document(&moved, "")["machine"]["kubelet"]["image"], "mirror.example:5000/kubelet:v1.33.1-slim");
 }
 
