@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Do not wait for the maintenance window
     #[arg(long)]
     now: bool,
-    /// Let halted rollouts try again
+    /// Let halted rollouts and failed components try again
     #[arg(long)]
     resume: bool,
 }

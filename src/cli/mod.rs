@@ -9,6 +9,7 @@ mod output;
 mod patch;
 mod plan;
 mod render;
+mod renovate;
 mod restore;
 mod run;
 mod secret;
@@ -53,13 +54,15 @@ enum Command {
     /// Run the daemon: follow the repository, and correct drift
     Run(ConfigFile),
     /// Check the site offline; without the age key, say what was skipped
-    Validate,
+    Validate(validate::Arguments),
     /// Show what differs from the site; exits 0 in sync, 2 if changes remain, 1 on an error
-    Plan(site::StateDir),
+    Plan(plan::Arguments),
     /// Make the changes once; exits as `plan` does
     Apply(apply::Arguments),
     /// Print a node's machine config
     Render(render::Arguments),
+    /// Write the Renovate config that bumps the site's versions, keeping your own settings
+    Renovate(renovate::Arguments),
     /// Show the daemon's commit, clusters and waiting changes
     Status(ConfigFile),
     /// Show what the daemon has seen and done
@@ -68,7 +71,7 @@ enum Command {
     Sync(ConfigFile),
     /// Stop the daemon's writes; it goes on watching
     Pause(ConfigFile),
-    /// End a pause, and let halted rollouts try again
+    /// End a pause, and let halted rollouts and failed components try again
     Resume(ConfigFile),
     /// Agree to one change that the daemon holds back
     Approve {
@@ -134,10 +137,11 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
     match command {
         Command::Demo(arguments) => demo::run(arguments, global).await,
         Command::Run(config) => run::run(config).await,
-        Command::Validate => validate::run(global),
-        Command::Plan(state_dir) => plan::run(state_dir, global).await,
+        Command::Validate(arguments) => validate::run(arguments, global),
+        Command::Plan(arguments) => plan::run(arguments, global).await,
         Command::Apply(arguments) => apply::run(arguments, global).await,
         Command::Render(arguments) => render::run(arguments, global),
+        Command::Renovate(arguments) => renovate::run(arguments, global),
         Command::Status(config) => status::after(Request::Status, config, global).await,
         Command::History(arguments) => history::run(arguments, global).await,
         Command::Sync(config) => status::after(Request::Sync, config, global).await,

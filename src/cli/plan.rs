@@ -2,15 +2,31 @@
 
 use std::process::ExitCode;
 
+use clap::Args;
+
 use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
 use crate::model::Orders;
 use crate::reconcile::{self, Input};
-use crate::report::Report;
+use crate::report::{Report, markdown};
 
-pub async fn run(state_dir: StateDir, global: &Global) -> Outcome {
+#[derive(Args)]
+pub struct Arguments {
+    /// Print Markdown, for a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+    #[command(flatten)]
+    state_dir: StateDir,
+}
+
+pub async fn run(Arguments { markdown, state_dir }: Arguments, global: &Global) -> Outcome {
     let input = Input::new(site::load(global)?, Orders { attended: true, ..Orders::default() });
     let report = Report::of_all(&reconcile::plan(&state_dir.preview(&input.desired), &input, input.scopes()).await);
-    output::report(&report, global.json);
+    if markdown {
+        output::print(markdown::plan(&report));
+        output::findings(&report);
+    } else {
+        output::report(&report, global.json);
+    }
     Ok(ExitCode::from(report.exit_code()))
 }

@@ -2,6 +2,7 @@
 
 mod credentials;
 pub mod factory;
+pub mod helm;
 pub mod kubernetes;
 pub mod proxmox;
 mod sockets;

@@ -6,10 +6,11 @@ use secrecy::SecretString;
 
 use crate::clock::Time;
 use crate::machineconfig::{Bundle, ServiceAccountKey, compatibility};
-use crate::model::{Minor, Role};
+use crate::model::{Minor, Pin, Role, Upstream};
 use crate::problem::Problem;
-use crate::sim::{BRIDGE, SHARED_STORAGE, Settings, Simulator, TEMPLATE};
-use crate::{sops, yaml};
+use crate::sim::charts::HELLO_VERSIONS;
+use crate::sim::{BRIDGE, Kube, SHARED_STORAGE, Settings, Simulator, TEMPLATE};
+use crate::{renovate, sops, yaml};
 
 /// Three control planes, and workers from .21 to .254.
 pub const MAX_NODES: u8 = 237;
@@ -56,8 +57,38 @@ impl Sample {
             files.insert(format!("secrets/{name}.sops.yaml"), encrypt(&[bundle.to_node()])?);
             files.insert(format!("clusters/{name}.yaml"), cluster_file(settings, number, shape.nodes));
         }
+        if settings.kube == Kube::Real {
+            files.extend(hello(simulator).map(|(name, text)| (format!("k8s/hello/{name}"), text)));
+        }
+        files.insert(renovate::FILES[0].into(), renovate_config(simulator, shape));
         Ok(Self { files, key })
     }
+}
+
+fn hello(simulator: &Simulator) -> [(&'static str, String); 3] {
+    [
+        ("component.yaml", format!("chart: hello\nrepository: {}\nnamespace: hello\n", simulator.charts_url())),
+        ("version", format!("{}\n", HELLO_VERSIONS[0])),
+        ("values.yaml", "message: Hello from Git\n".into()),
+    ]
+}
+
+fn renovate_config(simulator: &Simulator, shape: Shape) -> String {
+    let pin =
+        |path: &str, key, upstream| Pin { path: path.into(), key, version: String::new(), upstream, only_for: None };
+    let cluster =
+        |number| pin(&format!("clusters/{}.yaml", cluster_name(number)), Some("kubernetes"), Upstream::Kubernetes);
+    let mut pins: Vec<_> =
+        (1..=shape.clusters).map(cluster).chain([pin("talos/version", None, Upstream::Talos)]).collect();
+    if simulator.settings().kube == Kube::Real {
+        pins.push(pin(
+            "k8s/hello/version",
+            None,
+            Upstream::Repository { url: simulator.charts_url(), chart: "hello".into() },
+        ));
+    }
+    pins.sort();
+    renovate::text(&renovate::updated(None, renovate::Versions { pins: &pins, folder: "" }))
 }
 
 fn cluster_name(number: u8) -> String {
@@ -122,12 +153,13 @@ vm:
   memory: 4096
   disk: 20
 ha: true
-policy:
+{components}policy:
   mode: enforce
   settle: 1s
 nodes:
 {nodes}",
         kubernetes = kubernetes.trim_start_matches('v'),
+        components = if settings.kube == Kube::Real { "components: [hello]\n" } else { "" },
         nodes = nodes.collect::<String>(),
     )
 }

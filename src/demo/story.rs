@@ -15,7 +15,8 @@ use crate::model::{Action, Event, Happening, Role, Version};
 use crate::problem::Problem;
 use crate::reconcile::Listener;
 use crate::report::{log, text};
-use crate::sim::{Inspection, Settings};
+use crate::sim::charts::HELLO_VERSIONS;
+use crate::sim::{Inspection, Kube, Settings};
 use crate::source::{commit_all, keys_from};
 
 const RULE: &str = "kedge-home-demo-controlplane";
@@ -33,7 +34,8 @@ pub enum Line {
 
 /// With `keep`, everything stays up after the story, until `stop`.
 pub async fn play(dir: &Path, keep: bool, say: fn(Line), stop: impl Future<Output = ()>) -> Result<(), Problem> {
-    let ground = Ground::start(dir, Settings::default(), Shape::default()).await?;
+    let kube = if missing_programs().is_empty() { Kube::Real } else { Kube::Embedded };
+    let ground = Ground::start(dir, Settings { kube, ..Settings::default() }, Shape::default()).await?;
     let (audience, key) = (Arc::new(Audience { say, drifted: Mutex::default() }), ground.dir.join("age.key"));
     let config = Config::read(&ground.dir.join("config.yaml"))?;
     let daemon = Daemon::open(config, Arc::new(move || keys_from(&key)), audience.clone())?;
@@ -68,7 +70,7 @@ impl Listener for Audience {
         match event.what {
             _ if log::level(&event.what) <= tracing::Level::WARN => (self.say)(Line::Alert(text::event(event))),
             Happening::Planned { .. } => {}
-            Happening::Step { action, .. } if action != Action::Roll => {}
+            Happening::Step { action, .. } if ![Action::Roll, Action::Upgrade].contains(&action) => {}
             _ => (self.say)(Line::Log(text::event(event))),
         }
     }
@@ -110,6 +112,11 @@ impl Story<'_> {
         };
         self.until(&format!("every node runs {next}, after one drain and one reboot each"), is_rolled).await?;
 
+        match settings.kube {
+            Kube::Real => self.bump_component().await?,
+            Kube::Embedded => self.tell_how_to_get_programs(),
+        }
+
         match simulator.stats().violations.first() {
             Some(violation) => {
                 return Err(Problem::new(format!("the simulator's referee saw a broken promise: {violation}")));
@@ -117,6 +124,28 @@ impl Story<'_> {
             None => say(Line::Done("the referee saw one bootstrap, no lost quorum and never two nodes down".into())),
         }
         Ok(())
+    }
+
+    async fn bump_component(&self) -> Result<(), Problem> {
+        let next = HELLO_VERSIONS[1];
+        (self.audience.say)(Line::Step(format!("5. A commit changes k8s/hello/version to {next}, as Renovate would.")));
+        self.push("k8s/hello/version", &format!("Update hello to {next}"), |_| format!("{next}\n"))?;
+        let is_bumped = |_: &Inspection| {
+            let pods = self.ground.simulator.with_guests(|guests, _| guests.objects("demo", "Pod"));
+            let pods = pods.iter().filter(|pod| pod["metadata"]["namespace"] == "hello");
+            let images = pods.filter_map(|pod| pod["spec"]["containers"][0]["image"].as_str());
+            images.map(|image| image.ends_with(next)).eq([true])
+        };
+        self.until(&format!("helm has upgraded the release, and its pod runs {next}"), is_bumped).await
+    }
+
+    fn tell_how_to_get_programs(&self) {
+        let (say, missing) = (self.audience.say, missing_programs().join(", "));
+        say(Line::Step(format!("5. A component's bump is left out, because PATH lacks {missing}. To get them:")));
+        say(Line::Command(
+            "micromamba create -p ~/kedge-tools -c conda-forge kubernetes-helm kubernetes-server etcd".into(),
+        ));
+        say(Line::Command("PATH=~/kedge-tools/bin:$PATH kedge demo".into()));
     }
 
     fn push(&self, path: &str, message: &str, edit: impl FnOnce(String) -> String) -> Result<(), Problem> {
@@ -157,6 +186,11 @@ impl Story<'_> {
         ];
         commands.into_iter().for_each(|command| (self.audience.say)(Line::Command(command)));
     }
+}
+
+/// Of those that a component needs.
+fn missing_programs() -> Vec<&'static str> {
+    ["helm"].into_iter().chain(Kube::REAL_PROGRAMS).filter(|name| which::which(name).is_err()).collect()
 }
 
 fn ready(world: &Inspection) -> usize {

@@ -1,5 +1,6 @@
 //! Does one step: rechecks its precondition, then acts. It chooses nothing.
 
+mod component;
 mod etcd;
 mod node;
 mod proxmox;
@@ -96,6 +97,7 @@ impl OnCluster<'_> {
                 kubernetes.at(*from).sync_manifests(objects, *prune).await?;
                 self.proxmox.edit_all(edits).await
             }
+            Step::Component(work) => self.work(work).await,
             on_proxmox => self.proxmox.run(on_proxmox).await,
         }
     }

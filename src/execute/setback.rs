@@ -2,7 +2,7 @@
 
 use tonic::Code;
 
-use crate::clients::{kubernetes, proxmox, talos};
+use crate::clients::{helm, kubernetes, proxmox, talos};
 use crate::model::{Setback, SetbackKind};
 use crate::problem::Problem;
 
@@ -47,6 +47,15 @@ impl From<talos::Error> for Setback {
 impl From<kubernetes::Error> for Setback {
     fn from(error: kubernetes::Error) -> Self {
         setback(error.is_uncertain(), error)
+    }
+}
+
+impl From<helm::Error> for Setback {
+    fn from(error: helm::Error) -> Self {
+        match error {
+            helm::Error::Refused(reason) => Setback { kind: SetbackKind::Rejected, reason },
+            helm::Error::Interrupted(reason) => Setback { kind: SetbackKind::Failed, reason },
+        }
     }
 }
 

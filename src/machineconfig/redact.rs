@@ -8,9 +8,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::document::{self, HEADER};
 use super::schema::{self, Dialect, Type};
+use crate::model::REDACTED;
 use crate::yaml::{Kind, Node, Value};
 
-const REDACTED: &str = "(redacted)";
 /// A shorter secret is hidden only where it is the whole value: `a` is in most texts.
 const SHORTEST_SOUGHT: usize = 6;
 

@@ -44,6 +44,7 @@ pub enum Object {
     Node(String),
     HaResource { node: String, vmid: VmId },
     HaRule(String),
+    Component(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,6 +62,8 @@ pub enum Action {
     Replace,
     Remove,
     Snapshot,
+    /// Puts back a component's objects that were edited or deleted.
+    Repair,
 }
 
 /// Names a change from the pass that first lists it to the one that finds it done.
@@ -278,6 +281,7 @@ impl Object {
         match self {
             Self::Cluster(_) | Self::Etcd | Self::Kubernetes | Self::Node(_) => Layer::Talos,
             Self::Proxmox(_) | Self::Vm { .. } | Self::HaResource { .. } | Self::HaRule(_) => Layer::Proxmox,
+            Self::Component(_) => Layer::Components,
         }
     }
 
@@ -300,6 +304,7 @@ impl fmt::Display for Object {
             Self::Node(name) => write!(f, "node {name}"),
             Self::HaResource { node, vmid } => write!(f, "ha-resource vm:{vmid} ({node})"),
             Self::HaRule(name) => write!(f, "ha-rule {name}"),
+            Self::Component(name) => write!(f, "component {name}"),
         }
     }
 }

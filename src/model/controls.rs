@@ -11,6 +11,8 @@ use crate::clock::Time;
 #[derive(Debug, Clone, Copy)]
 pub struct Controls<'a> {
     pub now: Time,
+    /// None for a working tree.
+    pub commit: Option<&'a str>,
     pub orders: &'a Orders,
     pub record: &'a Record,
     pub recent: &'a BTreeMap<ChangeKey, Recent>,
@@ -54,6 +56,8 @@ pub struct Recent {
     pub since: Time,
     pub cause: Cause,
     pub waiting: Option<(Blocker, Time)>,
+    /// A step of it is running.
+    pub under_way: bool,
     /// When its last step ended.
     pub stepped: Option<Time>,
     /// When the first eviction of the present drain was sent.
@@ -74,7 +78,7 @@ pub enum SetbackKind {
     NotYet,
     /// A disruption budget refused an eviction.
     Budget,
-    /// The node refused the config.
+    /// A node refused the config, or helm or Kubernetes a component.
     Rejected,
     /// The node stopped answering under a config on trial.
     CutOff,

@@ -10,16 +10,17 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Minor, Object, Policy, Properties, Role, Version, VmId};
+use super::{Component, Minor, Object, Pin, Policy, Properties, Role, Version, VmId};
 use crate::clock::Time;
 use crate::machineconfig::{Bundle, Config};
 use crate::problem::Problem;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Desired {
     pub site: String,
     pub proxmox: BTreeMap<String, Arc<Proxmox>>,
     pub clusters: BTreeMap<String, Cluster>,
+    pub pins: Vec<Pin>,
     pub warnings: Vec<Problem>,
 }
 
@@ -77,12 +78,18 @@ pub struct Cluster {
     pub ha: bool,
     /// Control planes first, then by name: the order of every rollout.
     pub nodes: Vec<Node>,
+    /// Each after those that it needs.
+    pub components: Vec<Component>,
     pub policy: Policy,
 }
 
 impl Cluster {
     pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    pub fn component(&self, name: &str) -> Option<&Component> {
+        self.components.iter().find(|component| component.name == name)
     }
 }
 

@@ -1,11 +1,13 @@
 //! The values that flow from Git and the live systems to the planner, and from there to reports. No I/O.
 
 mod change;
+mod component;
 mod controls;
 mod desired;
 mod event;
 mod mark;
 mod observed;
+mod pin;
 mod policy;
 mod properties;
 mod schedule;
@@ -14,11 +16,13 @@ mod tree;
 mod version;
 
 pub use change::*;
+pub use component::*;
 pub use controls::*;
 pub use desired::*;
 pub use event::*;
 pub use mark::*;
 pub use observed::*;
+pub use pin::{Pin, Upstream};
 pub use policy::*;
 pub use properties::{Properties, Settings};
 pub use schedule::{Schedule, Window};
@@ -30,6 +34,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub type VmId = u32;
+
+/// Stands for a value that may not be shown.
+pub const REDACTED: &str = "(redacted)";
 
 /// A short name for a list of parts. Marks store these, so the recipe never changes.
 pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {

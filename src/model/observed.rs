@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use super::{Image, Mark, Notes, Properties, Settings, Version, VmId};
+use super::{ComponentMark, Image, LiveComponent, Mark, Notes, Properties, Settings, Version, VmId};
 use crate::clock::Time;
 use crate::machineconfig::{Config, KubeComponent};
 use crate::problem::Problem;
@@ -41,6 +41,9 @@ pub struct Observed {
     pub machines: BTreeMap<VmId, Machine>,
     pub etcd: Seen<Etcd>,
     pub kubernetes: Seen<Kubernetes>,
+    /// Those in Git and those with a mark, while Kubernetes answers.
+    pub components: BTreeMap<String, Result<LiveComponent, Problem>>,
+    pub has_helm: bool,
 }
 
 /// What a quorate Proxmox cluster holds.
@@ -203,6 +206,7 @@ pub struct Kubernetes {
     pub failing_checks: Vec<(usize, String)>,
     /// The APIs that hold objects, and that Git's version no longer serves.
     pub doomed_apis: Vec<&'static str>,
+    pub marks: BTreeMap<String, Result<ComponentMark, Problem>>,
 }
 
 #[derive(Debug, Clone)]

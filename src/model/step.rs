@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 
 use super::{
-    Act, HaRule, Hold, KubeNode, Kubernetes, LiveVm, Mark, Notes, Pod, SchematicChoice, Settings, Version, VmId,
+    Act, HaRule, Hold, KubeNode, Kubernetes, LiveVm, Mark, Notes, Pod, SchematicChoice, Settings, Version, VmId, Work,
 };
 use crate::machineconfig::{Config, KubeComponent};
 
@@ -174,6 +174,7 @@ pub enum Step {
         prune: bool,
         edits: Vec<Edit>,
     },
+    Component(Box<Work>),
 }
 
 /// An image to fetch before the config that names it is applied.
@@ -202,6 +203,7 @@ impl Step {
                 | Self::LeaveEtcd(_)
                 | Self::RemoveEtcdMember { .. }
                 | Self::DeleteNode(_)
+                | Self::Component(_)
         )
     }
 }
@@ -242,6 +244,7 @@ impl fmt::Display for Step {
             Self::RemoveEtcdMember { .. } => "remove the etcd member",
             Self::DeleteNode(_) => "delete the Node object",
             Self::SyncManifests { .. } => "apply the bootstrap manifests",
+            Self::Component(work) => return work.task.fmt(f),
         })
     }
 }

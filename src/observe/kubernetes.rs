@@ -20,7 +20,7 @@ pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster
 
 async fn read_from(client: &kubernetes::Kubernetes, address: Ipv4Addr, cluster: &Cluster) -> Result<Kubernetes, Error> {
     let server = client.at(address);
-    let (mut nodes, static_pods) = futures::try_join!(server.nodes(), server.static_pods())?;
+    let (mut nodes, static_pods, marks) = futures::try_join!(server.nodes(), server.static_pods(), server.marks())?;
     for node in nodes.iter_mut().filter(|node| node.hold.is_some()) {
         node.pods = server.pods_to_drain(&node.name).await?;
     }
@@ -34,5 +34,5 @@ async fn read_from(client: &kubernetes::Kubernetes, address: Ipv4Addr, cluster: 
             doomed_apis.extend(server.has_objects_of(api).await?.then_some(*api));
         }
     }
-    Ok(Kubernetes { server: address, nodes, static_pods, failing_checks, doomed_apis })
+    Ok(Kubernetes { server: address, nodes, static_pods, failing_checks, doomed_apis, marks })
 }

@@ -1,5 +1,6 @@
 //! Reads live state. It writes nothing, and never takes a failure to read for absence.
 
+mod components;
 mod estate;
 mod kubernetes;
 mod machines;
@@ -10,10 +11,10 @@ pub use estate::Strangers;
 use futures::StreamExt;
 pub use machines::Remembered;
 
-use crate::clients::ClusterClients;
 use crate::clients::proxmox::Proxmox;
+use crate::clients::{ClusterClients, helm};
 use crate::clock::Time;
-use crate::model::{Cluster, Desired, Estate, LiveVm, Machine, Observed, Seen, VmId};
+use crate::model::{Cluster, Desired, Estate, Kubernetes, LiveVm, Machine, Observed, Seen, VmId};
 use crate::problem::Problem;
 
 const NODES_AT_ONCE: usize = 64;
@@ -23,6 +24,7 @@ const NODES_AT_ONCE: usize = 64;
 pub struct Observer {
     strangers: Strangers,
     remembered: BTreeMap<VmId, Remembered>,
+    components: BTreeMap<String, components::Remembered>,
 }
 
 impl Observer {
@@ -80,7 +82,12 @@ impl Observer {
             machines::etcd(&clients.talos, &servers),
             kubernetes::read(&clients.kubernetes, &servers, cluster)
         );
-        Ok(Observed { estate, vms, machines, etcd, kubernetes })
+        let mut components = BTreeMap::new();
+        if let Some(Kubernetes { server, marks, .. }) = kubernetes.known() {
+            components = components::read(&clients.kubernetes.at(*server), cluster, marks, &mut self.components).await;
+        }
+        let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
+        Ok(Observed { estate, vms, machines, etcd, kubernetes, components, has_helm })
     }
 }
 

@@ -114,7 +114,17 @@ impl<'a> Facts<'a> {
         let halted =
             halted.map(|member| Blocker::Person.because(format!("the rollout is halted at {}", member.name())));
         let busy = || self.members().find(|member| member.mark.claim.is_some() || member.mark.halt.is_some());
-        halted.or_else(|| busy().map(|member| Blocker::Turn.because(format!("{} goes first", member.name()))))
+        let first = || {
+            busy().map(|member| member.name().to_owned()).or_else(|| self.upgrading().next().map(|it| it.to_string()))
+        };
+        halted.or_else(|| first().map(|first| Blocker::Turn.because(format!("{first} goes first"))))
+    }
+
+    /// The components whose disruptive change is under way.
+    pub fn upgrading(&self) -> impl Iterator<Item = Object> {
+        let marks = self.kubernetes().into_iter().flat_map(|kubernetes| &kubernetes.marks);
+        let busy = marks.filter(|(_, mark)| mark.as_ref().is_ok_and(|mark| mark.closes_queue(self.controls.now)));
+        busy.map(|(name, _)| Object::Component(name.clone()))
     }
 
     /// What the executor checks once more. A node that is down already asks nothing of its peers but etcd's quorum.

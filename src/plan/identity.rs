@@ -1,7 +1,9 @@
 //! What can never change on a live node or cluster. One such edit stops every write to the cluster.
 
+use std::collections::BTreeSet;
+
 use super::facts::{Facts, Member, Standing};
-use crate::model::{FindingKind, Mark, Node, Object, Plan};
+use crate::model::{Cluster, FindingKind, Mark, Node, Object, Plan};
 use crate::problem::Problem;
 
 const NEW_NODE: &str = "restore it; to change it, add a node under a new name, then remove this one";
@@ -11,7 +13,7 @@ pub fn holds(facts: &Facts, plan: &mut Plan) -> bool {
     let cluster = facts.cluster;
     let mut refusals = Vec::new();
     let mut refuse = |object: Object, what: String, hint: &str| {
-        let refusal = (object, Problem::new(format!("{what} cannot change")).hint(hint));
+        let refusal = (object, cannot_change(&what, hint));
         if !refusals.contains(&refusal) {
             refusals.push(refusal);
         }
@@ -65,6 +67,44 @@ pub fn holds(facts: &Facts, plan: &mut Plan) -> bool {
     let holds = refusals.is_empty();
     refusals.into_iter().for_each(|(object, problem)| plan.find(FindingKind::Refused, object, problem));
     holds
+}
+
+/// The same refusals, as far as two commits tell. A new storage may follow a disk that a person has moved.
+pub fn between(old: &Cluster, new: &Cluster) -> Vec<(Object, Problem)> {
+    let mut whole = BTreeSet::new();
+    let mut refusals = Vec::new();
+    for (before, node) in old.nodes.iter().flat_map(|before| new.nodes.iter().map(move |node| (before, node))) {
+        if before.vmid != node.vmid && before.name != node.name && before.ip != node.ip {
+            continue;
+        }
+        let facets = |node: &Node| {
+            let Node { name, ip, role, vmid, .. } = node;
+            [
+                ("name", name.clone()),
+                ("address", ip.to_string()),
+                ("role", role.to_string()),
+                ("vmid", vmid.to_string()),
+            ]
+        };
+        for ((what, live), _) in facets(before).into_iter().zip(facets(node)).filter(|(a, b)| a != b) {
+            refusals.push((
+                Object::Node(node.name.clone()),
+                cannot_change(&format!("the {what} ({live}) of a live node"), NEW_NODE),
+            ));
+        }
+        let (live, wanted) = (before.config.identity(), node.config.identity());
+        let changed = live.iter().filter(|(what, value)| wanted.get(*what).is_some_and(|wanted| wanted != *value));
+        whole.extend(changed.map(|(what, _)| format!("the {what} of a live cluster")));
+    }
+    if old.network.endpoint != new.network.endpoint {
+        whole = BTreeSet::from([format!("the VIP or endpoint ({}) of a live cluster", old.network.endpoint)]);
+    }
+    refusals.extend(whole.iter().map(|what| (Object::Cluster(new.name.clone()), cannot_change(what, NEW_CLUSTER))));
+    refusals
+}
+
+fn cannot_change(what: &str, hint: &str) -> Problem {
+    Problem::new(format!("{what} cannot change")).hint(hint)
 }
 
 fn node_changes(node: &Node, member: &Member) -> impl Iterator<Item = String> {

@@ -2,6 +2,7 @@
 //! next step or what it waits for. It has no I/O and no clock.
 
 mod bootstrap;
+mod components;
 mod config;
 mod consent;
 mod drain;
@@ -14,6 +15,7 @@ mod identity;
 mod join;
 mod kubernetes;
 mod orphans;
+mod preview;
 mod remnants;
 mod removal;
 mod roll;
@@ -24,6 +26,7 @@ mod vm;
 
 use facts::Facts;
 pub use orphans::plan as orphans;
+pub use preview::preview;
 
 use crate::clock::Time;
 use crate::model::{Blocker, Cause, Cluster, Controls, Next, Observed, Plan, Policy};
@@ -48,6 +51,7 @@ pub fn cluster(cluster: &Cluster, observed: &Observed, controls: Controls) -> Pl
     config::plan(&facts, &dues, &mut plan);
     roll::plan(&facts, &dues, &mut plan);
     kubernetes::plan(&facts, &mut plan);
+    components::plan(&facts, &mut plan);
     survey::schedule_snapshot(&facts, &mut plan);
 
     consent::enforce(&mut plan, Some(&cluster.policy), &controls);

@@ -63,15 +63,44 @@ pub fn wanted_image(cluster: &Cluster, node: &Node, running: &Image) -> Image {
 pub fn talos_refusal(cluster: &Cluster, member: &Member) -> Option<Problem> {
     let (runs, wanted) = (member.talos()?.image.version.minor(), cluster.talos.minor());
     let came_from = member.mark.claim.as_ref().and_then(|claim| claim.from.as_ref()).map(Version::minor);
-    if cluster.policy.external_upgrades || came_from == Some(wanted) {
-        None
-    } else if wanted > runs.next() {
-        Some(Problem::new(format!("Talos cannot skip from {runs} to {wanted}")).hint(path(runs, wanted)))
-    } else {
-        let problem = Problem::new(format!("Talos cannot go back from {runs} to {wanted}"));
-        (wanted < runs)
-            .then(|| problem.hint(format!("keep {runs}; or remove the nodes that run it from Git, and add new ones")))
+    talos_step([runs, wanted]).filter(|_| !cluster.policy.external_upgrades && came_from != Some(wanted))
+}
+
+/// Why Talos cannot go from the first to the second.
+pub fn talos_step([from, to]: [Minor; 2]) -> Option<Problem> {
+    step("Talos", from, to, format!("keep {from}; or remove the nodes that run it from Git, and add new ones"))
+}
+
+pub fn kubernetes_step([from, to]: [Minor; 2]) -> Option<Problem> {
+    step("Kubernetes", from, to, format!("keep {from}"))
+}
+
+fn step(what: &str, from: Minor, to: Minor, no_way_back: String) -> Option<Problem> {
+    if to > from.next() {
+        return Some(Problem::new(format!("{what} cannot skip from {from} to {to}")).hint(path(from, to)));
     }
+    (to < from).then(|| Problem::new(format!("{what} cannot go back from {from} to {to}")).hint(no_way_back))
+}
+
+/// Why neither of two upgrades can go first.
+pub fn pair_step([old_talos, talos]: [Minor; 2], [old, kubernetes]: [Minor; 2]) -> Option<Problem> {
+    let unsupported = |talos, kubernetes| compatibility::supports(talos, kubernetes) == Some(false);
+    (unsupported(talos, old) && unsupported(old_talos, kubernetes)).then(|| {
+        Problem::new(format!(
+            "Talos {old_talos} does not support Kubernetes {kubernetes}, nor Talos {talos} Kubernetes {old}"
+        ))
+        .hint("upgrade them in separate commits, through a pair that both support")
+    })
+}
+
+/// A setting in the configs that Git's Kubernetes no longer takes.
+pub fn removed_setting(cluster: &Cluster) -> Option<Problem> {
+    let objection = |node: &Node| compatibility::kubernetes_objections(&node.config, cluster.kubernetes.minor()).pop();
+    cluster
+        .nodes
+        .iter()
+        .find_map(objection)
+        .map(|objection| Problem::new(objection).hint("remove it from the patches first"))
 }
 
 fn path(from: Minor, to: Minor) -> String {
@@ -93,7 +122,7 @@ pub fn course(facts: &Facts, plan: &mut Plan) -> Course {
         live.iter().chain(&leaving).all(|minor| compatibility::supports(cluster.talos.minor(), *minor) != Some(false));
     let talos = facts.declared().find_map(|(_, member)| talos_refusal(cluster, &member));
     let refusal = (talos.map(|problem| (Object::Cluster(cluster.name.clone()), problem)))
-        .or_else(|| Some((Object::Kubernetes, kubernetes_refusal(facts, &live, !fits_new_talos)?)));
+        .or_else(|| Some((Object::Kubernetes, kubernetes_refusal(facts, &live, leaving)?)));
     match refusal {
         Some((object, problem)) => {
             plan.find(FindingKind::Refused, object, problem);
@@ -104,37 +133,24 @@ pub fn course(facts: &Facts, plan: &mut Plan) -> Course {
     }
 }
 
-fn kubernetes_refusal(facts: &Facts, live: &[Minor], goes_first: bool) -> Option<Problem> {
+fn kubernetes_refusal(facts: &Facts, live: &[Minor], leaving: Option<Minor>) -> Option<Problem> {
     let (lowest, highest, wanted) = (*live.iter().min()?, *live.iter().max()?, facts.cluster.kubernetes.minor());
-    if wanted > lowest.next() {
-        return Some(
-            Problem::new(format!("Kubernetes cannot skip from {lowest} to {wanted}")).hint(path(lowest, wanted)),
-        );
-    }
     let is_unfinished = facts
         .members()
         .any(|member| member.mark.upgrading_to.as_ref().is_some_and(|version| version.minor() == highest));
-    if wanted < highest && !(is_unfinished && wanted == settled(facts).minor()) {
-        return Some(
-            Problem::new(format!("Kubernetes cannot go back from {highest} to {wanted}"))
-                .hint(format!("keep {highest}")),
-        );
-    }
-    let nodes = || facts.declared().filter_map(|(node, member)| Some((node, member.talos()?)));
-    let mut running = nodes().map(|(_, talos)| talos.image.version.minor());
-    if let Some(old) = running.find(|talos| goes_first && compatibility::supports(*talos, wanted) == Some(false)) {
-        let message = format!(
-            "Talos {old} does not support Kubernetes {wanted}, nor Talos {} Kubernetes {lowest}",
-            facts.cluster.talos.minor()
-        );
-        return Some(Problem::new(message).hint("upgrade them in separate commits, through a pair that both support"));
-    }
-    if let Some(api) = facts.kubernetes().and_then(|kubernetes| kubernetes.doomed_apis.first()) {
+    let goes_back = wanted < highest && !(is_unfinished && wanted == settled(facts).minor());
+    let skip = kubernetes_step([lowest, wanted]).filter(|_| wanted > lowest);
+    let back = || kubernetes_step([highest, wanted]).filter(|_| goes_back);
+    let pair = || {
+        let oldest = leaving.map_or(lowest, |leaving| leaving.min(lowest));
+        let mut running = facts.declared().filter_map(|(_, member)| Some(member.talos()?.image.version.minor()));
+        running.find_map(|talos| pair_step([talos, facts.cluster.talos.minor()], [oldest, wanted]))
+    };
+    let doomed = || {
+        let api = facts.kubernetes()?.doomed_apis.first()?;
         let problem = Problem::new(format!("there are objects of {api}, which Kubernetes {wanted} removed"));
-        return Some(problem.hint(format!("move or delete what `kubectl get --all-namespaces {api}` lists")));
-    }
-    let objection = nodes()
-        .filter(|_| wanted > lowest)
-        .find_map(|(node, _)| compatibility::kubernetes_objections(&node.config, wanted).pop());
-    objection.map(|objection| Problem::new(objection).hint("remove it from the patches first"))
+        Some(problem.hint(format!("move or delete what `kubectl get --all-namespaces {api}` lists")))
+    };
+    let setting = || (wanted > lowest).then(|| removed_setting(facts.cluster)).flatten();
+    skip.or_else(back).or_else(pair).or_else(doomed).or_else(setting)
 }

@@ -37,7 +37,6 @@ struct Open {
     told_wait: Option<Blocker>,
     told_step: Option<String>,
     told_error: Option<String>,
-    under_way: bool,
     acted: bool,
     setbacks: u32,
     failures: u32,
@@ -77,6 +76,7 @@ impl Ledger {
         };
         Controls {
             now: self.now(),
+            commit: self.commit.as_deref(),
             orders,
             record: &self.record,
             recent: &self.recent,
@@ -112,8 +112,8 @@ impl Ledger {
         }
         plan.changes.iter().for_each(|change| self.note_change(change, plan.targets.get(&change.object)));
         let listed: BTreeSet<_> = plan.changes.iter().map(Change::key).collect();
-        let is_over = |key: &ChangeKey, open: &mut Open| {
-            !listed.contains(key) && !open.under_way && !plan.unread.contains(&key.0)
+        let is_over = |key: &ChangeKey, _: &mut Open| {
+            !listed.contains(key) && !self.recent[key].under_way && !plan.unread.contains(&key.0)
         };
         for ((object, action), open) in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
             let cause = self.recent.remove(&(object.clone(), action)).map(|recent| recent.cause);
@@ -138,6 +138,7 @@ impl Ledger {
             since: now,
             cause: change.cause,
             waiting: None,
+            under_way: false,
             stepped: None,
             draining_since: None,
             setback: None,
@@ -147,7 +148,8 @@ impl Ledger {
         let open = self.open.entry(change.key()).or_default();
         let is_retargeted = !is_new && open.target.as_ref() != target;
         if is_retargeted {
-            *recent = Recent { since: recent.since, stepped: recent.stepped, cause: Cause::Commit, ..fresh() };
+            let Recent { since, under_way, stepped, .. } = *recent;
+            *recent = Recent { since, under_way, stepped, cause: Cause::Commit, ..fresh() };
         }
         open.target = target.cloned();
         let wait = change.wait();
@@ -229,8 +231,9 @@ impl Ledger {
     }
 
     pub fn step_started(&mut self, change: &Change, step: &Step) {
-        let open = self.open.entry(change.key()).or_default();
-        (open.under_way, open.told_wait) = (true, None);
+        let key = change.key();
+        let (Some(recent), Some(open)) = (self.recent.get_mut(&key), self.open.get_mut(&key)) else { return };
+        (recent.under_way, open.told_wait) = (true, None);
         if open.told_step.replace(step.to_string()) != open.told_step {
             self.emit(&change.object, Happening::Step { action: change.action, step: step.to_string() });
         }
@@ -239,7 +242,7 @@ impl Ledger {
     pub fn step_ended(&mut self, Ended { key, step, outcome }: Ended) {
         let now = self.now();
         let (Some(recent), Some(open)) = (self.recent.get_mut(&key), self.open.get_mut(&key)) else { return };
-        (open.under_way, open.acted, recent.stepped, recent.waiting) = (false, true, Some(now), None);
+        (recent.under_way, open.acted, recent.stepped, recent.waiting) = (false, true, Some(now), None);
         recent.draining_since = matches!(step, Step::Evict { .. }).then(|| recent.draining_since.unwrap_or(now));
         recent.setback = outcome.clone().err();
         if matches!(step, Step::Reconfigure { pull: None, .. }) {

@@ -58,12 +58,14 @@ fn give_up(reconciler: &Reconciler, plan: &mut Plan) {
 
 /// Until when it is worth waiting, when there is nothing to do.
 fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) -> Time {
-    let policy = reconciler.scope.cluster(&input.desired).map(|cluster| &cluster.policy);
+    let cluster = reconciler.scope.cluster(&input.desired);
+    let policy = cluster.map(|cluster| &cluster.policy);
     let short = policy.map_or(Duration::ZERO, |policy| policy.settle * 6);
     let has_acted = reconciler.ledger.progressed.is_some();
-    // Past the health timeout, so that a rollout gets to record its halt.
-    let long =
-        policy.map_or(Duration::ZERO, |policy| policy.health_timeout.max(policy.drain_timeout) + short + SLOWEST * 2);
+    // Past every timeout, so that a rollout gets to record its halt.
+    let components = cluster.iter().flat_map(|cluster| &cluster.components).map(|component| component.timeout);
+    let timeouts = policy.iter().flat_map(|policy| [policy.health_timeout, policy.drain_timeout]).chain(components);
+    let long = timeouts.max().map_or(Duration::ZERO, |longest| longest + short + SLOWEST * 2);
     let waits_for = |blocker| plan.changes.iter().any(|change| change.wait().is_some_and(|wait| wait.on == blocker));
     let has = |kind| plan.findings.iter().any(|finding| finding.kind == kind);
     let may_mend = waits_for(Blocker::Health) || has(FindingKind::Unreadable);

@@ -1,6 +1,7 @@
 //! Saying it to people and to scripts: plans, status, progress and logs.
 
 pub mod log;
+pub mod markdown;
 mod progress;
 mod summary;
 pub mod text;

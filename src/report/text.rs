@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use console::{StyledObject, style, truncate_str};
 
-use super::{ChangeReport, FindingReport, Report, inert};
+use super::{ChangeReport, FindingReport, Report, counted, inert};
 use crate::model::*;
 
-const WIDEST_VALUE: usize = 200;
+pub(super) const WIDEST_VALUE: usize = 200;
 
 /// The changes, grouped by cluster, and their total.
 pub fn plan(report: &Report) -> String {
@@ -27,7 +27,7 @@ fn change(change: &ChangeReport, out: &mut String) {
             style("+").green()
         }
         Action::Remove | Action::Replace => style("-").red(),
-        Action::Update | Action::Start | Action::Upgrade | Action::Roll => style("~").yellow(),
+        Action::Update | Action::Start | Action::Upgrade | Action::Roll | Action::Repair => style("~").yellow(),
     };
     let drift = if change.cause == Cause::Drift { ", drift" } else { "" };
     let _ = writeln!(
@@ -55,7 +55,8 @@ fn impact(impact: Impact) -> StyledObject<Impact> {
 
 fn field(Field { name, old, new }: &Field, action: Action) -> String {
     let value = |text: &String| truncate_str(&inert(text), WIDEST_VALUE, "…").into_owned();
-    let absent = matches!(action, Action::Update | Action::Roll).then(|| "(none)".to_owned());
+    let absent =
+        matches!(action, Action::Update | Action::Roll | Action::Upgrade | Action::Repair).then(|| "(none)".to_owned());
     match (old.as_ref().map(value).or(absent), new.as_ref().map(value)) {
         (None, new) => format!("{}: {}", inert(name), style(new.unwrap_or_default()).green()),
         (Some(old), new) => {
@@ -65,16 +66,17 @@ fn field(Field { name, old, new }: &Field, action: Action) -> String {
 }
 
 fn total(report: &Report) -> String {
+    let in_sync = || report.in_sync.then(|| format!("{}\n", style("In sync: no changes.").green()));
+    counts(report).or_else(in_sync).unwrap_or_default()
+}
+
+/// One line, unless there are no changes.
+pub(super) fn counts(report: &Report) -> Option<String> {
     let count = |impact| (report.changes.iter().filter(|change| change.impact == impact).count(), impact);
     let counts = [Impact::Safe, Impact::Disruptive, Impact::Destructive].map(count);
     let counts: Vec<_> =
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, impact)| format!("{count} {impact}")).collect();
-    match report.changes.len() {
-        0 if report.in_sync => format!("{}\n", style("In sync: no changes.").green()),
-        0 => String::new(),
-        1 => format!("1 change: {}.\n", counts.join(", ")),
-        all => format!("{all} changes: {}.\n", counts.join(", ")),
-    }
+    (!counts.is_empty()).then(|| format!("{}: {}.\n", counted(report.changes.len(), "change"), counts.join(", ")))
 }
 
 pub fn finding(finding: &FindingReport) -> crate::problem::Problem {

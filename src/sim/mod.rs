@@ -2,6 +2,7 @@
 //!
 //! It shares only generated wire types and plumbing with the rest of kedge.
 
+pub mod charts;
 mod claim;
 pub mod control;
 pub mod endpoint;

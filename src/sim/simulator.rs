@@ -82,6 +82,10 @@ impl Simulator {
         format!("http://{}", self.settings().factory_address())
     }
 
+    pub fn charts_url(&self) -> String {
+        self.factory_url() + super::charts::PATH
+    }
+
     /// Fails only for a host or privilege that does not exist.
     pub fn inject(&self, fault: impl Into<Fault>) -> Result<(), Problem> {
         self.touch(|world| world.inject(fault.into()))

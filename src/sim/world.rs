@@ -11,7 +11,7 @@ use super::guests::{Calls, GuestFault, Guests, Summary};
 use super::hardware::FromGuest;
 use super::proxmox::{Notice, Proxmox, Section, VmState, VolumeState};
 use super::referee::{Offence, Violation};
-use super::{Fault, Settings, factory};
+use super::{Fault, Settings, charts, factory};
 use crate::clock::Time;
 use crate::problem::Problem;
 
@@ -126,7 +126,10 @@ impl World {
             Link::Guest(peer) => self.guests.serve(peer, request, self.now),
             _ if !self.is_open(link) => Err(Dropped),
             Link::Proxmox { host, .. } => Ok(self.proxmox.serve(host, &request)),
-            Link::Factory => Ok(factory::serve(&request, &mut self.guests)),
+            Link::Factory => Ok(match request.uri().path().strip_prefix(charts::PATH) {
+                Some(file) => charts::serve(file),
+                None => factory::serve(&request, &mut self.guests),
+            }),
         }
     }
 

@@ -46,7 +46,7 @@ impl From<Problem> for Failure {
 }
 
 impl Failure {
-    fn explain(self, damage: impl FnOnce(String) -> Problem) -> Problem {
+    pub fn explain(self, damage: impl FnOnce(String) -> Problem) -> Problem {
         match self {
             Self::Damage(error) => damage(one_line(error.message())),
             Self::Other(problem) => problem,
@@ -187,7 +187,7 @@ fn history(clone: &Repository, head: Oid) -> Result<git2::Revwalk<'_>, git2::Err
     Ok(history)
 }
 
-fn files(clone: &Repository, root: Oid) -> Result<Tree, Failure> {
+pub fn files(clone: &Repository, root: Oid) -> Result<Tree, Failure> {
     let (objects, mut files) = (clone.odb()?, Files::default());
     let mut folders = vec![(String::new(), root)];
     while let Some((folder, id)) = folders.pop() {

@@ -1,5 +1,6 @@
 //! Where the site comes from: a Git remote, a local repository or a working tree, and the age keys.
 
+mod checkout;
 mod commit;
 mod config;
 mod files;
@@ -12,6 +13,7 @@ mod transport;
 mod watch;
 mod working_tree;
 
+pub use checkout::Checkout;
 pub use commit::commit_all;
 pub use config::{AllowedSigners, SourceConfig};
 pub use keys::{find_keys, keys_from};

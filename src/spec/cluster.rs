@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::format::{self, Label};
 use super::site::Site;
 use super::talos::Talos;
-use super::{Found, Source, checks, policy};
+use super::{Found, Source, checks, component, policy};
+use crate::machineconfig::Bundle;
 use crate::model::{Cluster, Network, Node, Properties, Proxmox, Role, Vm};
 use crate::problem::Problem;
 
@@ -23,11 +24,12 @@ pub fn read(name: &str, source: &Source, site: Option<&Site>, found: &mut Found)
         found.add(source.problem(&["nodes"], format!("a cluster has at most {MAX_NODES} nodes")));
         return None;
     }
-    found.take(source.unsupported(&["components"], "Helm components"));
     checks::within_cluster(&file, source, found);
     let policy = policy::read(&file.policy, source, found);
     let vms: Vec<_> = file.nodes.iter().map(|(name, node)| found.take(vm(name, node, &file.vm, source))).collect();
     let talos = Talos::read(name, &file.talos, source, found);
+    let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
+    let components = component::read_all(name, &file.components, source, &bundle, found);
     let proxmox = found.take(proxmox(&file, site?, source));
     let (site, mut talos, network) = (site?, talos?, network(&file)?);
     let nodes = file.nodes.iter().zip(vms).map(|((name, node), vm)| {
@@ -52,6 +54,7 @@ pub fn read(name: &str, source: &Source, site: Option<&Site>, found: &mut Found)
         network,
         ha: file.ha,
         nodes,
+        components: components?,
         policy: policy?,
     })
 }

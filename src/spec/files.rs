@@ -3,15 +3,18 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::str::FromStr;
 
 use bytes::Bytes;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use secrecy::SecretString;
 use zeroize::Zeroizing;
 
 use crate::model::Tree;
 use crate::problem::Problem;
 use crate::sops::{self, Keys};
-use crate::yaml::{self, Node};
+use crate::yaml::{self, Node, Reading};
 
 pub const SECRETS_FILE: &str = "secrets/secrets.sops.yaml";
 
@@ -21,7 +24,7 @@ pub struct Files<'a> {
     tree: &'a Tree,
     /// Without keys, an encrypted file gives only its shape.
     keys: Option<&'a Keys>,
-    parsed: RefCell<BTreeMap<String, Parsed>>,
+    parsed: RefCell<BTreeMap<(String, Reading), Parsed>>,
     skipped: RefCell<BTreeSet<String>>,
 }
 
@@ -67,6 +70,28 @@ impl<'a> Files<'a> {
         })
     }
 
+    /// The name of each folder that holds a component.
+    pub fn components(&self) -> impl Iterator<Item = &str> {
+        let files = self.within("k8s").filter_map(|(name, _)| name.split_once('/'));
+        files.filter(|(_, file)| ["component.yaml", "component.yml"].contains(file)).map(|(folder, _)| folder)
+    }
+
+    /// Each file below a folder, by its path from there and from the root.
+    pub fn within(&self, folder: &str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let prefix = format!("{folder}/");
+        self.tree.files.range(prefix.clone()..).map_while(move |(path, _)| Some((path.strip_prefix(&prefix)?, &**path)))
+    }
+
+    /// The file with this stem, and either of YAML's extensions.
+    pub fn yaml_file(&self, stem: &str) -> Result<Option<String>, Problem> {
+        let mut paths =
+            ["yaml", "yml"].into_iter().map(|ending| format!("{stem}.{ending}")).filter(|path| self.has(path));
+        match (paths.next(), paths.next()) {
+            (Some(one), Some(other)) => Err(Problem::new(format!("both {one} and {other} exist")).hint("remove one")),
+            (path, _) => Ok(path),
+        }
+    }
+
     pub fn is_encrypted(&self, path: &str) -> bool {
         self.bytes(path).is_ok_and(|bytes| sops::is_encrypted(path, bytes))
     }
@@ -80,21 +105,28 @@ impl<'a> Files<'a> {
         sealed
     }
 
-    fn bytes(&self, path: &str) -> Result<&Bytes, Problem> {
+    pub fn bytes(&self, path: &str) -> Result<&Bytes, Problem> {
         let missing =
             || Problem::new(format!("there is no file {path}")).suggest(path, self.tree.files.keys().map(|p| &**p));
         self.tree.files.get(path).ok_or_else(missing)?.as_ref().map_err(|problem| problem.clone().in_file(path))
     }
 
     pub fn documents(&self, path: &str) -> Result<Rc<[Node]>, Problem> {
+        self.documents_as(path, Reading::Usual)
+    }
+
+    /// An encrypted file's values have the types that sops gave them, whatever the reading.
+    pub fn documents_as(&self, path: &str, reading: Reading) -> Result<Rc<[Node]>, Problem> {
         let bytes = self.bytes(path)?;
         let parse = || match self.keys {
-            _ if !sops::is_encrypted(path, bytes) => yaml::text(bytes).and_then(yaml::documents),
+            _ if !sops::is_encrypted(path, bytes) => {
+                yaml::text(bytes).and_then(|text| yaml::documents_with(text, reading))
+            }
             Some(keys) => sops::documents(path, bytes, keys),
             None => sops::shape(path, bytes),
         };
         let parse = || parse().map(Rc::from).map_err(|problem| problem.in_file(path));
-        self.parsed.borrow_mut().entry(path.to_owned()).or_insert_with(parse).clone()
+        self.parsed.borrow_mut().entry((path.to_owned(), reading)).or_insert_with(parse).clone()
     }
 
     pub fn document(&self, path: &str) -> Result<Node, Problem> {
@@ -104,11 +136,15 @@ impl<'a> Files<'a> {
     /// A file that must never be in Git as plain text.
     pub fn secret_document(&self, path: &str) -> Result<Node, Problem> {
         let document = self.document(path)?;
+        self.demand_encryption(path).map(|()| document)
+    }
+
+    pub fn demand_encryption(&self, path: &str) -> Result<(), Problem> {
         if !self.is_encrypted(path) {
             let hint = format!("run `sops encrypt --in-place {path}`; if it was pushed like this, replace its secrets");
             return Err(Problem::new("this secrets file is not encrypted").in_file(path).hint(hint));
         }
-        Ok(document)
+        Ok(())
     }
 
     /// None if the file is sealed.
@@ -123,6 +159,18 @@ impl<'a> Files<'a> {
         text.map(Some).map_err(|problem| problem.in_file(path))
     }
 
+    /// None if the file is sealed.
+    pub fn version<T: FromStr<Err = &'static str>>(&self, path: &str) -> Result<Option<T>, Problem> {
+        self.text(path)?.map(|text| version_in(&text).map_err(|problem| problem.in_file(path))).transpose()
+    }
+
+    /// In PEM. None if the file is sealed.
+    pub fn certificates(&self, path: &str) -> Result<Option<String>, Problem> {
+        let Some(pem) = self.text(path)? else { return Ok(None) };
+        let parsed = CertificateDer::from_pem_slice(pem.as_bytes());
+        parsed.map(|_| Some(pem.to_string())).map_err(|_| Problem::new("expected a certificate in PEM").in_file(path))
+    }
+
     /// The value at a dotted path. None if it exists but is sealed.
     pub fn secret(&self, path: &str, name: &str) -> Result<Option<SecretString>, Problem> {
         let missing = || Problem::new(format!("{path} has no secret `{name}`")).hint("add it with `kedge secret set`");
@@ -131,5 +179,14 @@ impl<'a> Files<'a> {
         let text = value.ok_or_else(missing)?.as_text();
         let text = text.ok_or_else(|| Problem::new(format!("the secret `{name}` in {path} is not a single value")))?;
         Ok((!self.is_sealed(path)).then(|| text.into()))
+    }
+}
+
+fn version_in<T: FromStr<Err = &'static str>>(text: &str) -> Result<T, Problem> {
+    let words = (1..).zip(text.lines()).map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()));
+    match words.filter(|(_, word)| !word.is_empty()).collect::<Vec<_>>()[..] {
+        [(line, word)] => word.trim_matches(['"', '\'']).parse().map_err(|why: &str| Problem::new(why).at_line(line)),
+        [] => Err(Problem::new("the file holds no version")),
+        [_, (line, _), ..] => Err(Problem::new("a version file holds one version, on one line").at_line(line)),
     }
 }

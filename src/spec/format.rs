@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::model::{Mode, Role, VmId};
 
 /// A key that has several shapes, and is read from the document itself.
-type Shaped = Option<serde::de::IgnoredAny>;
+pub type Shaped = Option<serde::de::IgnoredAny>;
 
 macro_rules! keys {
     ($($(#[$meta:meta])* pub struct $name:ident $fields:tt)*) => {$(
@@ -20,6 +20,7 @@ macro_rules! keys {
         pub struct $name $fields
     )*};
 }
+pub(super) use keys;
 
 keys! {
     pub struct Site {
@@ -62,8 +63,8 @@ keys! {
         #[serde(default)]
         pub ha: bool,
         pub nodes: BTreeMap<String, Node>,
-        #[serde(rename = "components")]
-        pub _components: Shaped,
+        #[serde(default)]
+        pub components: Vec<String>,
         #[serde(default)]
         pub policy: Policy,
     }

@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod component;
 mod files;
 mod format;
 mod policy;
@@ -9,13 +10,13 @@ mod site;
 mod source;
 mod talos;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use files::Files;
 pub use format::Span;
 use source::Source;
 
-use crate::model::{Desired, Tree};
+use crate::model::{Desired, Pin, Tree};
 use crate::problem::{Problem, Problems};
 use crate::sops::{self, Keys};
 
@@ -26,10 +27,10 @@ pub fn load(tree: &Tree, keys: &Keys) -> Result<Desired, Problems> {
 }
 
 /// What an offline check covered.
+#[derive(Default)]
 pub struct Validated {
-    pub clusters: usize,
-    pub nodes: usize,
-    pub warnings: Vec<Problem>,
+    /// Placeholders stand for what was skipped, so this must never be applied. None if the site's own file was.
+    pub outline: Option<Desired>,
     /// Encrypted files whose values went unchecked for want of a key.
     pub skipped: Vec<String>,
 }
@@ -43,22 +44,19 @@ pub fn validate(tree: &Tree, keys: &Keys) -> Result<Validated, Problems> {
     };
     let mut readable = tree.files.iter().filter_map(|(path, bytes)| Some((path, &bytes.as_ref().ok()?[..])));
     let files = Files::new(tree, Some(keys).filter(|_| readable.any(is_for_us)));
-    let (clusters, nodes, warnings) = if files.is_sealed(&site_file(&files)?) {
-        (0, 0, Vec::new())
-    } else {
-        let desired = read(&files)?;
-        (desired.clusters.len(), desired.nodes().count(), desired.warnings)
-    };
-    Ok(Validated { clusters, nodes, warnings, skipped: files.into_skipped() })
+    let outline = (!files.is_sealed(&site_file(&files)?)).then(|| read(&files)).transpose()?;
+    Ok(Validated { outline, skipped: files.into_skipped() })
+}
+
+pub fn is_site(tree: &Tree) -> bool {
+    Files::new(tree, None).yaml_file("kedge") != Ok(None)
 }
 
 fn site_file(files: &Files) -> Result<String, Problem> {
-    match [SITE_FILE, "kedge.yml"].into_iter().filter(|path| files.has(path)).collect::<Vec<_>>()[..] {
-        [path] => Ok(path.to_owned()),
-        [] => Err(Problem::new(format!("there is no {SITE_FILE} here"))
-            .hint("name the site's directory with -C, or with `source.path` in the daemon's config")),
-        _ => Err(Problem::new("both kedge.yaml and kedge.yml exist").hint("remove one")),
-    }
+    files.yaml_file("kedge")?.ok_or_else(|| {
+        Problem::new(format!("there is no {SITE_FILE} here"))
+            .hint("name the site's directory with -C, or with `source.path` in the daemon's config")
+    })
 }
 
 fn read(files: &Files) -> Result<Desired, Problems> {
@@ -78,16 +76,18 @@ fn read(files: &Files) -> Result<Desired, Problems> {
         }
     }
     checks::across_clusters(clusters.values().map(|cluster| (cluster, &sources[&cluster.name].1)), &mut found);
+    let pins = Vec::from_iter(std::mem::take(&mut found.pins));
     let warnings = found.finish()?;
     let site = site.expect("a site that cannot be read leaves a problem");
-    Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, warnings })
+    Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, pins, warnings })
 }
 
-/// The problems and warnings so far. The same one, met again for another node, counts once.
+/// The problems, warnings and versions so far. The same one, met again for another node, counts once.
 #[derive(Default)]
 struct Found {
-    problems: std::collections::BTreeSet<Problem>,
-    warnings: std::collections::BTreeSet<Problem>,
+    problems: BTreeSet<Problem>,
+    warnings: BTreeSet<Problem>,
+    pins: BTreeSet<Pin>,
 }
 
 impl Found {

@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::files::SECRETS_FILE;
 use super::{Found, Source, format};
 use crate::model::{Factory, Proxmox, Trust};
 use crate::problem::Problem;
@@ -69,8 +66,7 @@ fn endpoint(text: &str) -> Option<Url> {
 }
 
 fn token(reference: &format::Secret, source: &Source, key: &[&str]) -> Result<SecretString, Problem> {
-    let file = reference.file.as_deref().unwrap_or(SECRETS_FILE);
-    let Some(secret) = source.follow(key, file, |file| source.files.secret(file, &reference.secret))? else {
+    let Some(secret) = source.secret(key, reference)? else {
         return Ok(SecretString::default());
     };
     let token = secret.expose_secret().trim().trim_start_matches("PVEAPIToken=");
@@ -87,11 +83,7 @@ fn trust(entry: &format::Proxmox, source: &Source, name: &str) -> Result<Trust, 
     match (&entry.ca, &entry.fingerprints[..]) {
         (None, []) => Ok(Trust::SystemRoots),
         (Some(path), []) => source.follow(&key("ca"), path, |path| {
-            let Some(pem) = source.files.text(path)? else { return Ok(Trust::SystemRoots) };
-            match CertificateDer::from_pem_slice(pem.as_bytes()) {
-                Ok(_) => Ok(Trust::Authority(pem.to_string())),
-                Err(_) => Err(Problem::new("expected a certificate in PEM").in_file(path)),
-            }
+            Ok(source.files.certificates(path)?.map_or(Trust::SystemRoots, Trust::Authority))
         }),
         (None, prints) => {
             let digests = prints.iter().map(|print| hex::decode(print.trim().replace(':', "")).ok()?.try_into().ok());

@@ -2,9 +2,12 @@
 
 use std::str::FromStr;
 
+use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 
-use super::files::{Files, normalize};
+use super::files::{Files, SECRETS_FILE, normalize};
+use super::format::Secret;
+use crate::model::{Pin, Upstream, Version};
 use crate::problem::Problem;
 use crate::yaml::{self, Node, Value};
 
@@ -67,17 +70,32 @@ impl<'a> Source<'a> {
         }
         let path = node.as_map().filter(|map| map.len() == 1).and_then(|map| map.get("file")?.as_text());
         let path = path.ok_or_else(|| self.problem(key, "expected a version, or {file: PATH}"))?;
-        self.follow(key, path, |path| {
-            self.files.text(path)?.map(|text| version_in(&text).map_err(|problem| problem.in_file(path))).transpose()
-        })
+        self.follow(key, path, |path| self.files.version(path))
     }
-}
 
-fn version_in<T: FromStr<Err = &'static str>>(text: &str) -> Result<T, Problem> {
-    let words = (1..).zip(text.lines()).map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()));
-    match words.filter(|(_, word)| !word.is_empty()).collect::<Vec<_>>()[..] {
-        [(line, word)] => word.trim_matches(['"', '\'']).parse().map_err(|why: &str| Problem::new(why).at_line(line)),
-        [] => Err(Problem::new("the file holds no version")),
-        [_, (line, _), ..] => Err(Problem::new("a version file holds one version, on one line").at_line(line)),
+    /// Where the `version` under a top-level key stands.
+    pub fn pin(&self, key: &'static str, version: &Version, upstream: Upstream) -> Option<Pin> {
+        let (path, key) = match self.at(&[key, "version", "file"]) {
+            Some(file) => (normalize(file.as_text()?).ok()?, None),
+            None => (self.path.clone(), Some(key)),
+        };
+        Some(Pin { path, key, version: version.to_string(), upstream, only_for: None })
+    }
+
+    /// None if the secret's file is sealed.
+    pub fn secret(&self, key: &[&str], reference: &Secret) -> Result<Option<SecretString>, Problem> {
+        let file = reference.file.as_deref().unwrap_or(SECRETS_FILE);
+        self.follow(key, file, |file| self.files.secret(file, &reference.secret))
+    }
+
+    /// A literal or `{secret: NAME}`, and whether it is the latter. A sealed secret is empty.
+    pub fn text_or_secret(&self, key: &[&str]) -> Result<(SecretString, bool), Problem> {
+        let expected = || self.problem(key, "expected text, or {secret: NAME}");
+        let node = self.at(key).ok_or_else(expected)?;
+        if let Some(text) = node.as_text() {
+            return Ok((text.into(), false));
+        }
+        let reference = yaml::typed(node).map_err(|_| expected())?;
+        Ok((self.secret(key, &reference)?.unwrap_or_default(), true))
     }
 }

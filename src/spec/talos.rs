@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use super::files::{SECRETS_FILE, normalize};
 use super::{Found, Source, format};
 use crate::machineconfig::{self, Bundle, Config, Inputs, Patch, Schematic, compatibility};
-use crate::model::{Factory, Minor, Network, Role, SchematicChoice, Version};
+use crate::model::{Factory, Minor, Network, Role, SchematicChoice, Upstream, Version};
 use crate::problem::{Problem, Problems};
 use crate::yaml::{self, Node, Value};
 
@@ -42,6 +42,8 @@ impl<'a> Talos<'a> {
         let [all, control_plane, worker] = ["all", "controlplane", "worker"].map(&mut scoped);
         let (version, contract, kubernetes) = (version??, contract??, kubernetes??);
         found.take(check_versions(&version, contract, &kubernetes, source))?;
+        found.pins.extend(source.pin("talos", &version, Upstream::Talos));
+        found.pins.extend(source.pin("kubernetes", &kubernetes, Upstream::Kubernetes));
         if version.minor() > compatibility::NEWEST_KNOWN {
             let message = format!(
                 "Talos {} is newer than this kedge knows, so an upgrade to it waits for approval",

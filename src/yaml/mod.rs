@@ -1,7 +1,7 @@
 //! The one place that reads and writes YAML (and so JSON).
 //!
-//! Scalars keep their text and are typed as Go's YAML library types them, because sops, talosctl and Helm read the
-//! same files: `no` is a string, `0644` is 420, and `1.10` stays `1.10` where text is wanted.
+//! Scalars keep their text and are typed as Go's YAML library types them, because sops and talosctl read the same
+//! files: `no` is a string, `0644` is 420, and `1.10` stays `1.10` where text is wanted.
 
 mod node;
 mod read;
@@ -10,7 +10,7 @@ mod typed;
 mod write;
 
 pub use node::{Map, Node, Value};
-pub use read::{MergeKeys, documents, documents_with, single_document, text};
+pub use read::{Reading, documents, documents_with, single_document, text};
 pub use scalar::{Kind, Scalar};
 pub use typed::typed;
 pub use write::to_text;

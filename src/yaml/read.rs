@@ -10,12 +10,20 @@ const MAX_DEPTH: usize = 100;
 const MAX_ALIAS_BYTES: usize = 32 << 20;
 const VALUE_WEIGHT: usize = 64;
 
-/// What `<<` means. sops keeps it as an ordinary key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MergeKeys {
-    Merge,
-    Keep,
+/// Whose reading of YAML to follow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reading {
+    Usual,
+    /// `<<` is an ordinary key.
+    Sops,
+    /// As helm and kubectl: `yes`, `no`, `on` and `off` are booleans.
+    Kubernetes,
+    /// Likewise for what a chart has rendered, where a key may repeat and the last one counts.
+    Rendered,
 }
+
+const OLD_TRUE: [&str; 8] = ["y", "Y", "yes", "Yes", "YES", "on", "On", "ON"];
+const OLD_FALSE: [&str; 8] = ["n", "N", "no", "No", "NO", "off", "Off", "OFF"];
 
 /// A file's bytes as text, without the byte order mark that some editors add.
 pub fn text(bytes: &[u8]) -> Result<&str, Problem> {
@@ -25,11 +33,11 @@ pub fn text(bytes: &[u8]) -> Result<&str, Problem> {
 
 /// Every document that holds something. Errors give a line and never quote a value.
 pub fn documents(text: &str) -> Result<Vec<Node>, Problem> {
-    documents_with(text, MergeKeys::Merge)
+    documents_with(text, Reading::Usual)
 }
 
-pub fn documents_with(text: &str, merge_keys: MergeKeys) -> Result<Vec<Node>, Problem> {
-    let mut reader = Reader { parser: Parser::new_from_str(text), merge_keys, anchors: HashMap::new(), copied: 0 };
+pub fn documents_with(text: &str, reading: Reading) -> Result<Vec<Node>, Problem> {
+    let mut reader = Reader { parser: Parser::new_from_str(text), reading, anchors: HashMap::new(), copied: 0 };
     reader.stream().map_err(|problem| conflict_marker(text).or_else(|| pasted_space(text)).unwrap_or(problem))
 }
 
@@ -54,7 +62,7 @@ fn conflict_marker(text: &str) -> Option<Problem> {
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
-    merge_keys: MergeKeys,
+    reading: Reading,
     anchors: HashMap<usize, Node>,
     copied: usize,
 }
@@ -94,7 +102,9 @@ impl<'a> Reader<'a> {
         }
         let anchor = event.anchor_id().filter(|id| *id > 0);
         let value = match event {
-            Event::Scalar { value, style, tag, .. } => Value::Scalar(scalar(&value, style, tag.as_deref())),
+            Event::Scalar { value, style, tag, .. } => {
+                Value::Scalar(scalar(&value, style, tag.as_deref(), self.reading))
+            }
             Event::SequenceStart { .. } => Value::List(self.list(depth)?),
             Event::MappingStart { .. } => Value::Map(self.map(depth)?),
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth).map_err(|error| error.at_line(line)),
@@ -133,13 +143,13 @@ impl<'a> Reader<'a> {
         loop {
             let (event, line) = self.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
-                return if self.merge_keys == MergeKeys::Merge { merged(map) } else { Ok(map) };
+                return if self.reading == Reading::Sops { Ok(map) } else { merged(map) };
             }
             let key = self.node(event, line, depth + 1)?;
             let key = key.as_scalar().ok_or_else(|| Problem::new("has a key that is not text").at_line(line))?.text();
             let (event, _) = self.next()?;
             let value = Node { line, ..self.node(event, line, depth + 1)? };
-            if let Some(first) = map.insert(key.to_owned(), value) {
+            if let Some(first) = map.insert(key.to_owned(), value).filter(|_| self.reading != Reading::Rendered) {
                 let hint = format!("keep either this one or the one on line {}", first.line);
                 return Err(Problem::new(format!("has the key `{key}` twice")).at_line(line).hint(hint));
             }
@@ -159,12 +169,17 @@ fn merged(mut map: Map) -> Result<Map, Problem> {
     Ok(map)
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Scalar {
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, reading: Reading) -> Scalar {
     let typed_by_text = match tag.and_then(Tag::core_suffix) {
         Some(suffix) => suffix != "str",
         None => matches!(style, ScalarStyle::Plain { .. }),
     };
-    if typed_by_text { Scalar::plain(text) } else { Scalar::new(text, Kind::Str) }
+    match reading {
+        _ if !typed_by_text => Scalar::new(text, Kind::Str),
+        Reading::Kubernetes | Reading::Rendered if OLD_TRUE.contains(&text) => Scalar::plain("true"),
+        Reading::Kubernetes | Reading::Rendered if OLD_FALSE.contains(&text) => Scalar::plain("false"),
+        _ => Scalar::plain(text),
+    }
 }
 
 /// A node's weight in bytes, and its height in levels.

@@ -64,7 +64,7 @@ impl Server {
         }
         let api_version = match group {
             "" => Some("v1".to_owned()),
-            _ => (self.0.list_api_groups().await?.groups.into_iter().find(|served| served.name == group))
+            _ => (self.client.list_api_groups().await?.groups.into_iter().find(|served| served.name == group))
                 .and_then(|served| Some(served.preferred_version?.group_version)),
         };
         let Some(api_version) = api_version else { return Ok(()) };

@@ -1,17 +1,24 @@
 //! The Kubernetes API, reached at a control plane's own address, since the VIP is gone whenever etcd is.
 
+mod apply;
 mod manifests;
+mod marks;
 mod nodes;
 mod objects;
+mod readiness;
+mod releases;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use apply::Manager;
 use http::{Request, Response};
 use http_body_util::Full;
 use kube::client::Body;
 pub use nodes::Eviction;
+use objects::Collections;
+pub use releases::Revision;
 
 use super::credentials::Admin;
 use super::{Connector, Fault, Protocol};
@@ -19,13 +26,19 @@ use crate::clock::Clock;
 use crate::machineconfig::Bundle;
 use crate::problem::Problem;
 
-const PORT: u16 = 6443;
+pub(super) const PORT: u16 = 6443;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub struct Kubernetes(Arc<Admin>);
+pub struct Kubernetes {
+    admin: Arc<Admin>,
+    collections: Collections,
+}
 
 /// One API server. It never retries: a refused eviction must come back at once.
-pub struct Server(kube::Client);
+pub struct Server {
+    client: kube::Client,
+    collections: Collections,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -51,6 +64,16 @@ impl Error {
     pub fn is_uncertain(&self) -> bool {
         self.code() == Some(409) || matches!(self, Self::Client(kube::Error::Service(_)))
     }
+
+    /// The object is invalid, and will be so next time too. A field that the schema lacks is answered with 500.
+    pub fn is_refusal(&self) -> bool {
+        self.status().is_some_and(|status| [400, 422].contains(&status.code) || status.message.contains("typed patch"))
+    }
+
+    /// What the object needs, such as its kind or a webhook, may be on its way.
+    pub fn is_early(&self) -> bool {
+        self.code().is_none_or(|code| [404, 409].contains(&code) || code >= 500)
+    }
 }
 
 impl From<Error> for Problem {
@@ -71,13 +94,14 @@ impl From<kube::core::request::Error> for Error {
 
 impl Kubernetes {
     pub fn new(connector: Arc<dyn Connector>, clock: Clock, bundle: Bundle) -> Self {
-        Self(Arc::new(Admin::new(connector, clock, Protocol::Http, bundle, Bundle::kubernetes_admin)))
+        let admin = Arc::new(Admin::new(connector, clock, Protocol::Http, bundle, Bundle::kubernetes_admin));
+        Self { admin, collections: Collections::default() }
     }
 
     pub fn at(&self, address: Ipv4Addr) -> Server {
-        let admin = self.0.clone();
+        let admin = self.admin.clone();
         let service = tower::service_fn(move |request| send(admin.clone(), address, request));
-        Server(kube::Client::new(service, "default"))
+        Server { client: kube::Client::new(service, "default"), collections: self.collections.clone() }
     }
 }
 

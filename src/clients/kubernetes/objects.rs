@@ -1,5 +1,8 @@
 //! Objects of any kind, and the user's checks on them.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
 use kube::api::{GetParams, ListParams};
 use kube::core::{ApiResource, DynamicObject, GroupVersion, Request, Resource};
 use kube::discovery::{self, Scope};
@@ -9,7 +12,11 @@ use super::{Error, Server, unless_gone};
 use crate::model::{Check, Test};
 use crate::problem::Problem;
 
+/// The kinds that have been looked up, by API version and name.
+pub(super) type Collections = Arc<Mutex<BTreeMap<(String, String), Collection>>>;
+
 /// Where the objects of one kind are served.
+#[derive(Clone)]
 pub(super) struct Collection {
     pub resource: ApiResource,
     pub namespaced: bool,
@@ -23,11 +30,15 @@ impl Collection {
 
 impl Server {
     pub(super) async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Value, Error> {
-        Ok(self.0.request(request).await?)
+        Ok(self.client.request(request).await?)
     }
 
     pub(super) async fn list(&self, request: Request, params: ListParams) -> Result<Vec<Value>, Error> {
-        match self.send(request.list(&params)?).await?.get_mut("items").map(Value::take) {
+        self.items(request.list(&params)?).await
+    }
+
+    pub(super) async fn items(&self, request: http::Request<Vec<u8>>) -> Result<Vec<Value>, Error> {
+        match self.send(request).await?.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => Ok(items),
             Some(Value::Null) => Ok(Vec::new()),
             _ => Err(Error::Unexpected("the reply is no list".into())),
@@ -35,10 +46,16 @@ impl Server {
     }
 
     pub(super) async fn collection(&self, api_version: &str, kind: &str) -> Result<Collection, Error> {
+        let (key, known) =
+            ((api_version.to_owned(), kind.to_owned()), || self.collections.lock().expect("no holder panics"));
+        if let Some(collection) = known().get(&key) {
+            return Ok(collection.clone());
+        }
         let version: GroupVersion =
             api_version.parse().map_err(|_| Error::Unexpected(format!("`{api_version}` is no apiVersion")))?;
-        let (resource, capabilities) = discovery::pinned_kind(&self.0, &version.with_kind(kind)).await?;
-        Ok(Collection { resource, namespaced: capabilities.scope == Scope::Namespaced })
+        let (resource, capabilities) = discovery::pinned_kind(&self.client, &version.with_kind(kind)).await?;
+        let collection = Collection { resource, namespaced: capabilities.scope == Scope::Namespaced };
+        Ok(known().entry(key).or_insert(collection).clone())
     }
 
     /// `api` is `resource.version.group`.

@@ -168,6 +168,11 @@ impl Bundle {
         }
         hex::encode(&hash.finalize()[..8])
     }
+
+    /// A digest against which nobody without the bundle can try guesses of a password.
+    pub fn salted_digest<'a>(&'a self, parts: impl IntoIterator<Item = &'a str>) -> String {
+        crate::model::digest(self.value("cluster.secret").into_iter().chain(parts))
+    }
 }
 
 fn token() -> Zeroizing<String> {

@@ -68,6 +68,18 @@ pub fn update(old: &Value, new: &Value, owners: &mut Owners, manager: &Manager) 
     }
 }
 
+/// As `metadata.managedFields`.
+pub fn managed(owners: &Owners, api_version: &Value) -> Value {
+    fn names(owned: &Value) -> Value {
+        owned.as_object().into_iter().flatten().map(|(key, inner)| (format!("f:{key}"), names(inner))).collect()
+    }
+    let entry = |(Manager { name, applies }, owned): (&Manager, &Value)| {
+        let operation = if *applies { "Apply" } else { "Update" };
+        json!({"manager": name, "operation": operation, "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": names(owned)})
+    };
+    owners.iter().filter(|(_, owned)| !leaves(owned).is_empty()).map(entry).collect()
+}
+
 fn leaves(object: &Value) -> Vec<Path> {
     fn walk(value: &Value, path: &mut Path, found: &mut Vec<Path>) {
         let Some(map) = value.as_object() else { return found.push(path.clone()) };

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use super::fields::Owners;
+use super::fields::{self, Owners};
 use crate::sim::guests::timeline::fingerprint;
 use crate::sim::talos::config::items;
 
@@ -82,7 +82,14 @@ impl Object {
 
     /// As JSON.
     pub fn text(&self) -> &str {
-        self.text.get_or_init(|| self.json.to_string())
+        self.text.get_or_init(|| {
+            if self.owners.is_empty() {
+                return self.json.to_string();
+            }
+            let mut json = self.json.clone();
+            json["metadata"]["managedFields"] = fields::managed(&self.owners, &self.json["apiVersion"]);
+            json.to_string()
+        })
     }
 
     /// Whether this is a pod that a drain must remove.

@@ -35,6 +35,10 @@ pub enum Kube {
     Real,
 }
 
+impl Kube {
+    pub const REAL_PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kube-controller-manager"];
+}
+
 /// Stands in a response's extensions for the answer that only the real API server can give.
 #[derive(Clone)]
 pub struct Forward {

@@ -78,7 +78,9 @@ fn node_for(store: &Store, pod: &Object) -> Option<String> {
     }
     let siblings = || store.all(PODS).filter(|other| other.facts.controller_name == pod.facts.controller_name);
     let load = |node: &Object| siblings().filter(|other| other.facts.node == node.name).count();
-    let nodes = store.all(NODES).filter(|node| takes_pods(node));
+    let selector = || pod.json["spec"]["nodeSelector"].as_object().into_iter().flatten();
+    let is_selected = |node: &Object| selector().all(|(key, value)| node.json["metadata"]["labels"][key] == *value);
+    let nodes = store.all(NODES).filter(|node| takes_pods(node) && is_selected(node));
     nodes.min_by_key(|node| (load(node), node.facts.taints.len())).map(|node| node.name.clone())
 }
 

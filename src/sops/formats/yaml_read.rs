@@ -6,7 +6,7 @@ use serde_saphyr::granit_parser::{Event, Parser, Placement};
 
 use crate::problem::Problem;
 use crate::sops::tree::{Document, Entry, Item};
-use crate::yaml::{self, MergeKeys, Node, Value};
+use crate::yaml::{self, Node, Reading, Value};
 
 struct Comment {
     entry: Entry,
@@ -19,7 +19,7 @@ struct Reader<'a> {
 }
 
 pub fn read(text: &str) -> Result<Vec<Document>, Problem> {
-    let nodes = yaml::documents_with(text, MergeKeys::Keep)?;
+    let nodes = yaml::documents_with(text, Reading::Sops)?;
     let (comments, starts) = comments_and_document_starts(text);
     let mut reader = Reader { lines: text.lines().collect(), comments };
     let mut documents = Vec::new();

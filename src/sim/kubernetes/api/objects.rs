@@ -168,7 +168,7 @@ impl<'a> Target<'a> {
             Some(old) => old.json.get("status").cloned(),
             None => (self.kind.kind == "Pod").then(|| json!({"phase": "Pending"})),
         };
-        let identity = json!({"apiVersion": self.kind.api_version, "kind": self.kind.kind, "metadata": {"namespace": self.namespace}});
+        let identity = json!({"apiVersion": self.kind.api_version, "kind": self.kind.kind, "metadata": {"namespace": self.namespace, "managedFields": null}});
         json_patch::merge(&mut object, &identity);
         if let Some(status) = status {
             object["status"] = status;

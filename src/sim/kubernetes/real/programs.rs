@@ -14,14 +14,13 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use super::{POLL, Upstream};
+use crate::leash::leashed;
 use crate::problem::Problem;
+use crate::sim::Kube;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
 const STARTUP: Duration = Duration::from_secs(120);
-
-/// Runs a program until its standard input closes, so that it ends even if the simulator is killed outright.
-const LEASH: &str = r#"exec 3<&0; (read -r _ <&3; kill -9 $$) & exec "$@""#;
 
 /// They end when this is dropped.
 pub struct Programs {
@@ -30,7 +29,7 @@ pub struct Programs {
 }
 
 pub async fn check() -> Result<(), Problem> {
-    for name in ["etcd", "kube-apiserver", "kube-controller-manager"] {
+    for name in Kube::REAL_PROGRAMS {
         Command::new(name).arg("--version").output().await.map_err(|error| {
             Problem::new(format!("cannot run {name}: {error}")).hint("put it on PATH, or use `--kube embedded`")
         })?;
@@ -99,10 +98,8 @@ impl Programs {
 
     fn spawn(&mut self, name: &'static str, arguments: &str) -> Result<(), Failure> {
         let log = File::create(self.directory.path().join(format!("{name}.log")))?;
-        let mut command = Command::new("sh");
-        command.args(["-c", LEASH, "sh", name]).args(arguments.split_whitespace()).current_dir(self.directory.path());
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log).kill_on_drop(true);
+        let mut command = leashed(name);
+        command.args(arguments.split_whitespace()).current_dir(self.directory.path()).stdout(Stdio::null()).stderr(log);
         self.children.push((name, command.spawn()?));
         Ok(())
     }

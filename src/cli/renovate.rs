@@ -1,0 +1,52 @@
+//! `kedge renovate`
+
+use std::process::ExitCode;
+
+use clap::Args;
+use serde_json::json;
+
+use super::{Global, Outcome, output};
+use crate::problem::Problem;
+use crate::renovate::{self, Existing, Versions};
+use crate::report::counted;
+use crate::source::{Checkout, find_keys, working_tree};
+use crate::spec;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Print the config, and write nothing
+    #[arg(long)]
+    print: bool,
+}
+
+pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
+    let (tree, checkout) = (working_tree(&global.directory)?, Checkout::around(&global.directory)?);
+    let outline = spec::validate(&tree, &find_keys()?)?.outline;
+    let pins = outline.ok_or_else(|| Problem::new("kedge.yaml is encrypted, so this needs its age key"))?.pins;
+    let (versions, existing) = (Versions { pins: &pins, folder: &checkout.folder }, checkout.renovate_config()?);
+    let old = existing.as_ref().map(Existing::parse).transpose()?;
+    let (new, path) =
+        (renovate::updated(old.clone(), versions), existing.as_ref().map_or(renovate::FILES[0], |it| it.path));
+    let (text, is_changed) = (renovate::text(&new), old.as_ref() != Some(&new));
+    if print {
+        output::print(text);
+        return Ok(ExitCode::SUCCESS);
+    }
+    if is_changed && existing.is_some_and(|existing| !existing.is_plain_json()) {
+        let problem = Problem::new("has comments or other JSON5, which rewriting it would lose").in_file(path);
+        return Err(problem.hint("copy the entries described as `kedge: …` from `kedge renovate --print`").into());
+    }
+    if is_changed {
+        checkout.replace(path, &text)?;
+    }
+    let unseen = renovate::blind_spots(Some(&Existing { path, content: text.into() }), versions, &tree);
+    let seen = pins.len().saturating_sub(unseen.len());
+    if global.json {
+        output::json(&json!({"file": path, "changed": is_changed, "versions": seen, "warnings": unseen}));
+    } else {
+        unseen.iter().for_each(output::warning);
+        let state = if is_changed { "is written" } else { "is up to date" };
+        output::print(format!("{path} {state}: Renovate sees {}.\n", counted(seen, "version")));
+    }
+    Ok(ExitCode::SUCCESS)
+}

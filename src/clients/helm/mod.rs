@@ -1,0 +1,82 @@
+//! The real `helm`, version 3 or 4. It only writes: a release's state is read through Kubernetes.
+
+mod charts;
+mod program;
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+pub use charts::Fetched;
+pub use program::{Error, is_installed};
+use program::{Program, Run};
+use secrecy::ExposeSecret;
+
+use super::kubernetes;
+use crate::clock::Time;
+use crate::machineconfig::Bundle;
+use crate::model::{Release, ReleaseMark};
+use crate::problem::Problem;
+use crate::yaml;
+
+/// Helm's timeout holds for each hook on its own, so a run may take several.
+const TIMEOUTS_IN_A_RUN: u32 = 4;
+const SHORTEST_RUN: Duration = Duration::from_secs(300);
+
+/// Helm, aimed at one release.
+pub struct Helm<'a> {
+    program: Program,
+    kubeconfig: secrecy::SecretString,
+    name: &'a str,
+    namespace: &'a str,
+    timeout: Duration,
+}
+
+impl<'a> Helm<'a> {
+    pub async fn open(
+        bundle: &Bundle,
+        server: Ipv4Addr,
+        now: Time,
+        (namespace, name): (&'a str, &'a str),
+        timeout: Duration,
+    ) -> Result<Self, Problem> {
+        let credentials = bundle.kubernetes_admin(now, longest_run(timeout) + Duration::from_secs(3600))?;
+        let kubeconfig = credentials.kubeconfig("kedge", &format!("https://{server}:{}", kubernetes::PORT));
+        Ok(Self { program: Program::find().await?, kubeconfig, name, namespace, timeout })
+    }
+
+    pub async fn fetch(&self, release: &Release) -> Result<Fetched, Problem> {
+        charts::fetch(&self.program, release).await
+    }
+
+    /// Returns once the objects are applied and the hooks have run. Readiness is the planner's to wait for.
+    pub async fn install(&self, chart: &Fetched, release: &Release, mark: &ReleaseMark) -> Result<(), Error> {
+        let labels: Vec<_> = mark.labels().map(|(key, value)| format!("{key}={value}")).collect();
+        let values = yaml::to_text(&[serde_json::Value::clone(&release.values).into()]);
+        // Without --reset-values, empty values would mean the previous ones.
+        let run = self.forcing(self.on_release("upgrade")).arg(&chart.0).args(["--install", "--reset-values"]);
+        run.args(["--labels", &labels.join(",")]).private("--values", &values).finish().await
+    }
+
+    pub async fn roll_back(&self, revision: u32) -> Result<(), Error> {
+        self.forcing(self.on_release("rollback")).arg(revision.to_string()).finish().await
+    }
+
+    pub async fn uninstall(&self) -> Result<(), Error> {
+        self.on_release("uninstall").finish().await
+    }
+
+    fn on_release(&self, verb: &str) -> Run {
+        let timeout = format!("{}s", self.timeout.as_secs().max(1));
+        let run = self.program.run(longest_run(self.timeout)).args([verb, self.name, "--namespace", self.namespace]);
+        run.args(["--timeout", &timeout]).private("--kubeconfig", self.kubeconfig.expose_secret())
+    }
+
+    /// Helm 3 overwrites a field that was edited by hand, and helm 4 has to be told to.
+    fn forcing(&self, run: Run) -> Run {
+        if self.program.major >= 4 { run.args(["--server-side=true", "--force-conflicts"]) } else { run }
+    }
+}
+
+fn longest_run(timeout: Duration) -> Duration {
+    (timeout * TIMEOUTS_IN_A_RUN).max(SHORTEST_RUN)
+}

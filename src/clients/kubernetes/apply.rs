@@ -1,0 +1,146 @@
+//! Server-side apply, and its dry-run as the judge of whether an object has drifted.
+
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams};
+use kube::core::Request;
+use kube::error::DiscoveryError;
+use serde_json::{Value, json};
+
+use super::objects::{items, text};
+use super::{Error, Server, readiness, unless_gone};
+use crate::model::{Ignore, Likeness, LiveObject, Manifest, Mismatch, ObjectId};
+use crate::problem::Problem;
+
+const OWN_PREFIX: &str = "kedge-";
+/// A controller may write an object between the read and the dry-run.
+const COMPARISONS: usize = 5;
+
+/// In whose name an object is applied.
+#[derive(Clone, Copy)]
+pub enum Manager<'a> {
+    Helm,
+    /// One name each, so that components can share a namespace.
+    Component(&'a str),
+}
+
+/// What an object's metadata tells.
+pub struct Glimpse {
+    pub resource_version: String,
+    pub is_namespaced: bool,
+    pub terminating: bool,
+    /// kedge has applied it, and no release has taken it since.
+    pub is_ours: bool,
+}
+
+impl Server {
+    /// None if the cluster does not serve its kind.
+    async fn home(&self, id: &ObjectId) -> Result<Option<(Request, bool)>, Error> {
+        match unless_gone(self.collection(&id.api_version, &id.kind).await) {
+            Err(Error::Client(kube::Error::Discovery(DiscoveryError::MissingKind(_)))) => Ok(None),
+            served => Ok(served?.map(|collection| (collection.request(Some(&id.namespace)), collection.namespaced))),
+        }
+    }
+
+    pub async fn glimpse(&self, id: &ObjectId) -> Result<Option<Glimpse>, Error> {
+        let Some((home, is_namespaced)) = self.home(id).await? else { return Ok(None) };
+        let object = unless_gone(self.send(home.get_metadata(&id.name, &GetParams::default())?).await)?;
+        Ok(object.map(|object| Glimpse {
+            resource_version: text(&object["metadata"]["resourceVersion"]),
+            is_namespaced,
+            terminating: object["metadata"]["deletionTimestamp"].is_string(),
+            is_ours: is_ours(&object),
+        }))
+    }
+
+    pub async fn apply(&self, manifest: &Manifest, manager: Manager<'_>) -> Result<(), Error> {
+        self.patch(manifest, manager, false).await.map(drop)
+    }
+
+    async fn patch(&self, manifest: &Manifest, manager: Manager<'_>, dry_run: bool) -> Result<Value, Error> {
+        let Manifest { id, body, .. } = manifest;
+        let unserved = || Error::Unexpected(format!("the cluster serves no {} in {}", id.kind, id.api_version));
+        let (home, is_namespaced) = self.home(id).await?.ok_or_else(unserved)?;
+        let mut body = Value::clone(body);
+        json_patch::merge(&mut body, &json!({"metadata": {"namespace": is_namespaced.then_some(&id.namespace)}}));
+        let manager = match manager {
+            Manager::Helm => "helm".to_owned(),
+            Manager::Component(name) => format!("{OWN_PREFIX}{name}"),
+        };
+        let params = PatchParams { dry_run, ..PatchParams::apply(&manager).force() };
+        self.send(home.patch(&id.name, &params, &Patch::Apply(body))?).await
+    }
+
+    pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
+        let Some((home, _)) = self.home(id).await? else { return Ok(()) };
+        unless_gone(self.send(home.delete(&id.name, &DeleteParams::background())?).await).map(drop)
+    }
+
+    /// Also gives the resource version that was judged. None if the object does not exist.
+    pub async fn compare(
+        &self,
+        declared: &Manifest,
+        manager: Manager<'_>,
+        ignore: &[&Ignore],
+    ) -> Result<Option<(LiveObject, String)>, Error> {
+        let id = &declared.id;
+        let Some((home, _)) = self.home(id).await? else { return Ok(None) };
+        for _ in 0..COMPARISONS {
+            let Some(live) = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)? else {
+                return Ok(None);
+            };
+            let (wanted, version) = (with_ignored(declared, &live, ignore), &live["metadata"]["resourceVersion"]);
+            let likeness = match self.patch(&wanted, manager, true).await {
+                Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
+                Ok(applied) => match Mismatch::between(&substance(live.clone()), &substance(applied)) {
+                    mismatches if mismatches.is_empty() => Likeness::Equal,
+                    mismatches => Likeness::Differs(mismatches),
+                },
+                Err(error) if error.is_refusal() => Likeness::Refused(Problem::from(error).message.into()),
+                Err(error) => return Err(error),
+            };
+            let (ailment, is_foreign) = (readiness::ailment(id, &live), !is_ours(&live));
+            return Ok(Some((LiveObject { wanted, likeness, ailment, is_foreign }, text(version))));
+        }
+        Err(Error::Unexpected("it changes faster than it can be compared".into()))
+    }
+}
+
+fn is_ours(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    items(&metadata["managedFields"]).any(|entry| text(&entry["manager"]).starts_with(OWN_PREFIX))
+        && metadata["annotations"]["meta.helm.sh/release-name"].is_null()
+}
+
+/// Without what the server keeps for itself.
+fn substance(mut object: Value) -> Value {
+    if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+        annotations.shift_remove("deprecated.daemonset.template.generation");
+    }
+    json_patch::merge(&mut object, &json!({"metadata": {"managedFields": null, "generation": null}, "status": null}));
+    object
+}
+
+/// Leaving an ignored field out of an apply would delete it, so it is applied as it is live.
+fn with_ignored(declared: &Manifest, live: &Value, ignore: &[&Ignore]) -> Manifest {
+    let mut body = Value::clone(&declared.body);
+    ignore.iter().flat_map(|rule| &rule.fields).for_each(|path| keep_live(&mut body, live, &path.0));
+    // A controller fills these in.
+    if declared.id.kind == "ClusterRole" && live["aggregationRule"].is_object() {
+        keep_live(&mut body, live, &["rules".into()]);
+    }
+    Manifest { body: body.into(), ..declared.clone() }
+}
+
+fn keep_live(wanted: &mut Value, live: &Value, path: &[String]) {
+    let Some((key, rest)) = path.split_first() else { return *wanted = live.clone() };
+    let matches = |name: &str| key == "*" || key == name;
+    match wanted {
+        Value::Object(map) => map.retain(|name, child| {
+            let live = live.get(name).filter(|_| matches(name));
+            live.inspect(|live| keep_live(child, live, rest)).is_some() || !matches(name) || !rest.is_empty()
+        }),
+        Value::Array(children) => (children.iter_mut().zip(items(live)).enumerate())
+            .filter(|(position, _)| matches(&position.to_string()))
+            .for_each(|(_, (child, live))| keep_live(child, live, rest)),
+        _ => {}
+    }
+}

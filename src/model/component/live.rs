@@ -1,0 +1,123 @@
+//! What was seen of a component.
+
+use serde_json::Value;
+
+use super::{FieldPath, INTERRUPTED, Kept, Manifest, Private, ReleaseMark};
+
+#[derive(Debug, Clone, Default)]
+pub struct LiveComponent {
+    pub release: Option<LiveRelease>,
+    /// The objects of the release's latest revision, if that is deployed.
+    pub released: Vec<LiveObject>,
+    pub early: Vec<LiveObject>,
+    pub late: Vec<LiveObject>,
+    /// Objects that kedge made, that still exist, and that Git no longer declares.
+    pub leftovers: Vec<Leftover>,
+}
+
+/// A release's latest revision.
+#[derive(Debug, Clone)]
+pub struct LiveRelease {
+    pub revision: u32,
+    /// Helm's word for it, such as `deployed` or `pending-upgrade`.
+    pub status: String,
+    pub description: String,
+    pub mark: Option<ReleaseMark>,
+    pub chart: String,
+    pub version: String,
+    pub values: Private<Value>,
+    pub manifests: Vec<Manifest>,
+    /// Every revision that helm still keeps, with its status.
+    pub history: Vec<(u32, String)>,
+}
+
+impl LiveRelease {
+    pub fn is_deployed(&self) -> bool {
+        self.status == "deployed"
+    }
+
+    /// `helm uninstall --keep-history` leaves the revisions behind.
+    pub fn is_installed(&self) -> bool {
+        self.status != "uninstalled"
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.status.starts_with("pending-") || self.status == "uninstalling"
+    }
+
+    /// A helm that is sent SIGTERM records a failure that is not the chart's.
+    pub fn has_failed(&self) -> bool {
+        self.status == "failed" && self.description != INTERRUPTED && !self.description.ends_with("context canceled")
+    }
+
+    /// The mark, if it was written for this very revision rather than copied to it.
+    pub fn own_mark(&self) -> Option<&ReleaseMark> {
+        self.mark.as_ref().filter(|mark| mark.revision == self.revision)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct LiveObject {
+    /// With the ignored fields as they are live.
+    pub wanted: Manifest,
+    pub likeness: Likeness,
+    /// Why it is not ready.
+    pub ailment: Option<String>,
+    /// It exists, and kedge has not applied it.
+    pub is_foreign: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Likeness {
+    Equal,
+    Missing,
+    Differs(Vec<Mismatch>),
+    /// The API server would not take the wanted object.
+    Refused(Private<String>),
+    Unknown(Private<String>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Leftover {
+    pub kept: Kept,
+    pub terminating: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Mismatch {
+    pub path: FieldPath,
+    pub live: Option<Private<Value>>,
+    pub wanted: Option<Private<Value>>,
+}
+
+impl Mismatch {
+    /// Leaf by leaf, where both sides have the same shape. Helm keeps every number as a float.
+    pub fn between(live: &Value, wanted: &Value) -> Vec<Self> {
+        let mut found = Vec::new();
+        Self::walk(FieldPath::default(), Some(live), Some(wanted), &mut found);
+        found
+    }
+
+    fn walk(path: FieldPath, live: Option<&Value>, wanted: Option<&Value>, found: &mut Vec<Self>) {
+        let has_keys = |side: &Value| side.as_object().is_some_and(|map| !map.is_empty());
+        match (live, wanted) {
+            _ if live == wanted => {}
+            (Some(Value::Number(a)), Some(Value::Number(b))) if a.as_f64() == b.as_f64() => {}
+            (Some(Value::Array(a)), Some(Value::Array(b))) if a.len() == b.len() => {
+                (0..a.len()).for_each(|index| Self::walk(path.join(index), a.get(index), b.get(index), found));
+            }
+            _ if live.iter().chain(&wanted).all(|side| side.is_object())
+                && live.into_iter().chain(wanted).any(has_keys) =>
+            {
+                let keys = wanted.iter().chain(&live).filter_map(|side| side.as_object()).flat_map(|map| map.keys());
+                for key in indexmap::IndexSet::<_>::from_iter(keys) {
+                    let [live, wanted] = [live, wanted].map(|side| side?.get(key));
+                    Self::walk(path.join(key), live, wanted, found);
+                }
+            }
+            _ => {
+                found.push(Self { path, live: live.cloned().map(Into::into), wanted: wanted.cloned().map(Into::into) })
+            }
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! A cluster's base components: a Helm release each, and plain objects before and after it.
+
+mod live;
+mod mark;
+mod secrets;
+mod work;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use live::*;
+pub use mark::*;
+use secrecy::SecretString;
+pub use secrets::{Private, Secrets};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+pub use work::*;
+
+#[derive(Debug, Clone)]
+pub struct Component {
+    /// Also the release's name.
+    pub name: String,
+    pub namespace: String,
+    pub release: Option<Release>,
+    /// Its namespace, its Secrets, and the manifests that the chart needs.
+    pub early: Vec<Manifest>,
+    /// The manifests that need the chart.
+    pub late: Vec<Manifest>,
+    pub after: Vec<String>,
+    pub manage: Manage,
+    pub timeout: Duration,
+    pub ignore: Vec<Ignore>,
+    pub secrets: Secrets,
+    /// A salted digest of the release, the objects and the timeout.
+    pub target: String,
+}
+
+impl Component {
+    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.early.iter().chain(&self.late)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Manage {
+    #[default]
+    Always,
+    Once,
+}
+
+#[derive(Debug, Clone)]
+pub struct Release {
+    pub chart: Chart,
+    pub version: ChartVersion,
+    pub values: Private<Value>,
+    /// The values that came from encrypted files.
+    pub hidden: BTreeSet<FieldPath>,
+    /// A salted digest of the chart, its version and the values.
+    pub inputs: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Chart {
+    pub name: String,
+    pub origin: Origin,
+}
+
+#[derive(Debug, Clone)]
+pub enum Origin {
+    Repository {
+        url: Url,
+        access: Access,
+    },
+    /// `reference` is a host and a path, which ends in the chart's name.
+    Registry {
+        reference: String,
+        plain_http: bool,
+        access: Access,
+    },
+    /// The chart's files by their paths within it.
+    Git {
+        files: Private<BTreeMap<String, Bytes>>,
+        digest: String,
+    },
+}
+
+impl Chart {
+    /// A chart in Git can change while its version stays.
+    pub fn content(&self) -> Option<&str> {
+        match &self.origin {
+            Origin::Git { digest, .. } => Some(digest),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    pub login: Option<(SecretString, SecretString)>,
+    /// Certificates in PEM, to trust in place of the system's.
+    pub ca: Option<String>,
+}
+
+/// Shown as it was written, and equal with or without `v`.
+#[derive(Debug, Clone)]
+pub struct ChartVersion(String);
+
+impl ChartVersion {
+    pub fn is(&self, other: &str) -> bool {
+        self.0.trim_start_matches('v') == other.trim_start_matches('v')
+    }
+
+    /// As written, then the other way: a registry's tag has only one of the two.
+    pub fn spellings(&self) -> [String; 2] {
+        [self.0.clone(), self.0.strip_prefix('v').map_or_else(|| format!("v{}", self.0), String::from)]
+    }
+}
+
+impl FromStr for ChartVersion {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (prefix, number) = text.strip_prefix(['v', 'V']).map_or(("", text), |number| ("v", number));
+        let exact = semver::Version::parse(number).map(|_| Self(format!("{prefix}{number}")));
+        exact.map_err(|_| "expected a chart's exact version, such as 1.18.4")
+    }
+}
+
+impl fmt::Display for ChartVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// One Kubernetes object as it is to be applied.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Manifest {
+    pub id: ObjectId,
+    pub body: Private<Value>,
+    /// None of its values may be shown.
+    pub is_secret: bool,
+}
+
+impl Manifest {
+    /// The objects of a document, which may be a list. Those without a namespace are given this one.
+    pub fn all_in(mut document: Value, namespace: &str) -> Result<Vec<Self>, &'static str> {
+        if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+            && let Some(Value::Array(items)) = document.get_mut("items").map(Value::take)
+        {
+            let lists = items.into_iter().map(|item| Self::all_in(item, namespace));
+            return Ok(lists.collect::<Result<Vec<_>, _>>()?.concat());
+        }
+        let text = |pointer| document.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(String::from);
+        let id = ObjectId {
+            api_version: text("/apiVersion").ok_or("an object needs an `apiVersion`")?,
+            kind: text("/kind").ok_or("an object needs a `kind`")?,
+            namespace: text("/metadata/namespace").unwrap_or_else(|| namespace.to_owned()),
+            name: text("/metadata/name").ok_or("an object needs a `metadata.name`")?,
+        };
+        let is_segment = |text: &str| !text.contains(['/', '%', '?', '#', ' ']) && ![".", ".."].contains(&text);
+        if !is_segment(&id.name) || !is_segment(&id.namespace) {
+            return Err("an object's name or namespace has a character that Kubernetes does not allow");
+        }
+        Ok(vec![Self { is_secret: id.kind == "Secret", id, body: document.into() }])
+    }
+}
+
+/// Only the API knows which kinds have a namespace, so every id has one.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectId {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The same object, through whichever version of its API.
+    pub fn is(&self, other: &Self, is_namespaced: bool) -> bool {
+        (self.group(), &self.kind, &self.name) == (other.group(), &other.kind, &other.name)
+            && (!is_namespaced || self.namespace == other.namespace)
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.group().is_empty() && self.kind == "Namespace"
+    }
+
+    pub fn is_workload(&self) -> bool {
+        self.group() == "apps" && ["Deployment", "DaemonSet", "StatefulSet"].contains(&&*self.kind)
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+/// What is not drift. Without fields, that is the whole object.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ignore {
+    pub kind: Option<String>,
+    pub name: Option<String>,
+    pub fields: Vec<FieldPath>,
+}
+
+impl Ignore {
+    pub fn covers(&self, id: &ObjectId) -> bool {
+        self.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(&id.kind))
+            && self.name.as_ref().is_none_or(|name| *name == id.name)
+    }
+}
+
+/// Keys and list positions, from the top of an object or of a release's values.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FieldPath(pub Vec<String>);
+
+impl FieldPath {
+    pub fn join(&self, key: impl ToString) -> Self {
+        Self(self.0.iter().cloned().chain([key.to_string()]).collect())
+    }
+
+    /// One of the two holds the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(a, b)| a == b)
+    }
+}
+
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}

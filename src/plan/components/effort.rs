@@ -1,0 +1,222 @@
+//! A component's way to its target: early objects, the release, late objects, each ready before the next.
+
+use std::collections::BTreeSet;
+
+use super::subject::Subject;
+use super::{Holds, fields};
+use crate::model::*;
+use crate::problem::Problem;
+
+/// Helm is started again after an interruption, but not without end.
+const MAX_RUNS: u32 = 5;
+
+pub struct Course<'a> {
+    pub subject: &'a Subject<'a>,
+    pub component: &'a Component,
+    /// The last effort, whatever it aimed at and however it went.
+    pub last: Option<&'a Effort>,
+    /// Git's release, if the live one is not that.
+    pub due: Option<&'a Release>,
+    pub action: Action,
+    pub impact: Impact,
+}
+
+impl<'a> Course<'a> {
+    /// None if the component has reached its target. Only its objects can have drifted since.
+    pub fn of(subject: &'a Subject<'a>, component: &'a Component) -> Option<Self> {
+        let due = component
+            .release
+            .as_ref()
+            .filter(|wanted| !subject.release().is_some_and(|live| is_met(subject, wanted, live)));
+        let last = subject.mark.and_then(|mark| mark.effort.as_ref());
+        let is_settled =
+            subject.mark.is_some_and(|mark| mark.settled.as_ref() == Some(&component.target) && !mark.let_go);
+        if due.is_none() && last.is_none() && is_settled {
+            return None;
+        }
+        let exists =
+            |object: &LiveObject| !object.wanted.id.is_namespace() && !matches!(object.likeness, Likeness::Missing);
+        let is_new = match component.release {
+            Some(_) => subject.release().is_none(),
+            None => subject.mark.is_none() && !subject.plain().any(exists),
+        };
+        let restarts_pods =
+            |object: &LiveObject| object.wanted.id.is_workload() && exists(object) && subject.is_due(object);
+        let (action, impact) = match last {
+            _ if is_new => (Action::Create, Impact::Safe),
+            Some(last) if last.action != Action::Update => (last.action, last.impact),
+            _ if due.is_some() => (Action::Upgrade, Impact::Disruptive),
+            _ if subject.plain().any(restarts_pods) => (Action::Update, Impact::Disruptive),
+            _ => (Action::Update, last.map_or(Impact::Safe, |last| last.impact)),
+        };
+        Some(Self { subject, component, last, due, action, impact })
+    }
+
+    pub fn key(&self) -> ChangeKey {
+        (self.subject.object(), self.action)
+    }
+
+    /// The effort at the present target, unless it has failed.
+    pub fn present(&self) -> Option<&'a Effort> {
+        self.last.filter(|effort| effort.target == self.component.target && effort.failure.is_none())
+    }
+
+    pub fn plan(&self, holds: &Holds, plan: &mut Plan) -> Change {
+        let change = |next| {
+            let fields = fields::due(self.subject, self.component, self.due);
+            Change { impact: self.impact, ..Change::safe(self.subject.object(), self.action, fields, next) }
+        };
+        let halt = self.standing_failure().filter(|_| !self.is_ready() || self.is_rolling_back());
+        if let Some(failure) = halt {
+            let hint =
+                "push a commit that mends it; or mend the cause, then run `kedge resume` or `kedge apply --resume`";
+            plan.find(FindingKind::Halted, self.subject.object(), Problem::new(&failure.reason).hint(hint));
+        }
+        let halted = || halt.map(|_| Blocker::Person.because("it has failed"));
+        if let Some(next) = self.pending(plan).or_else(|| self.roll_back()).or_else(halted).or_else(|| self.verdict()) {
+            return change(next);
+        }
+        // Once helm has made a revision, stopping halfway would be the greater risk.
+        let is_under_way = self.present().is_some_and(|effort| {
+            self.due.is_none() || effort.runs > 1 || (effort.runs > 0 && effort.revision == self.subject.revision())
+        });
+        if is_under_way { change(self.advance()) } else { self.begin(change(self.advance()), holds, plan) }
+    }
+
+    fn pending(&self, plan: &mut Plan) -> Option<Next> {
+        if self.subject.is_busy() {
+            return Some(Blocker::Progress.because("its step is running"));
+        }
+        let release =
+            self.subject.release().filter(|release| release.is_pending() && self.component.release.is_some())?;
+        let is_ours = match &*release.status {
+            "pending-rollback" => self.is_rolling_back() && self.last?.revision == Some(release.revision),
+            "uninstalling" => false,
+            _ => release.own_mark().is_some() && self.subject.is_marked(release),
+        };
+        if is_ours {
+            return Some(self.subject.step(None, Task::Unlock));
+        }
+        let (name, namespace, LiveRelease { status, revision, .. }) =
+            (self.subject.name, &self.component.namespace, release);
+        let problem = Problem::new(format!(
+            "revision {revision} is {status} through a helm that kedge did not start, and is left alone"
+        ));
+        let verb = if *revision == 1 || status == "uninstalling" { "uninstall" } else { "rollback" };
+        let hint = format!("if nobody is at work on it, run `helm -n {namespace} {verb} {name}`");
+        plan.find(FindingKind::Notice, self.subject.object(), problem.hint(hint));
+        Some(Blocker::Person.because("someone else's helm operation is pending"))
+    }
+
+    fn is_ready(&self) -> bool {
+        let subject = self.subject;
+        self.due.is_none()
+            && !subject.plain().any(|object| subject.is_due(object))
+            && subject.ailment(subject.objects()).is_none()
+    }
+
+    fn advance(&self) -> Next {
+        let subject = self.subject;
+        let apply = |stage: &[LiveObject]| {
+            let due: Vec<_> =
+                stage.iter().filter(|object| subject.is_due(object)).map(|object| object.wanted.clone()).collect();
+            (!due.is_empty()).then(|| subject.step(Some(self.marked(self.effort())), Task::Apply(due)))
+        };
+        let wait = |ailment: Option<String>| ailment.map(|ailment| self.wait_or_fail(ailment));
+        apply(&subject.live.early)
+            .or_else(|| wait(subject.ailment(subject.live.early.iter())))
+            .or_else(|| self.due.map(|release| self.install(release)))
+            .or_else(|| wait(subject.ailment(subject.watched())))
+            .or_else(|| apply(&subject.live.late))
+            .or_else(|| wait(subject.ailment(subject.live.late.iter())))
+            .unwrap_or_else(|| subject.step(Some(self.settled()), Task::Record("record that it is ready")))
+    }
+
+    fn install(&self, release: &Release) -> Next {
+        let (subject, effort) = (self.subject, self.effort());
+        if effort.runs >= MAX_RUNS {
+            let last =
+                subject.facts.controls.setback(&self.key()).map(|setback| format!(", last with: {}", setback.reason));
+            return self.fail(&format!("helm was interrupted {MAX_RUNS} times{}", last.unwrap_or_default()));
+        }
+        let revision = subject.revision().unwrap_or(0) + 1;
+        let history = subject.release().into_iter().flat_map(|release| &release.history);
+        let deployed = history.filter(|(_, status)| status == "deployed").map(|(number, _)| *number).next_back();
+        let back_to = effort.back_to.or(deployed).filter(|_| self.action != Action::Create);
+        let mut mark = self.marked(Effort { revision: Some(revision), runs: effort.runs + 1, back_to, ..effort });
+        mark.hidden.extend(release.hidden.iter().cloned());
+        let (site, content) = (mark.site.clone(), release.chart.content().map(String::from));
+        let labels = ReleaseMark { site, revision, inputs: release.inputs.clone(), content };
+        subject.step(Some(mark), Task::Install(Box::new(release.clone()), labels))
+    }
+
+    /// The present effort, or a new one that can still undo what an unfinished one did.
+    pub fn effort(&self) -> Effort {
+        let fresh = || Effort {
+            target: self.component.target.clone(),
+            action: self.action,
+            impact: self.impact,
+            until: self.subject.facts.controls.now,
+            revision: None,
+            runs: 0,
+            back_to: self.last.and_then(|last| last.back_to),
+            failure: None,
+        };
+        let until = self.subject.facts.controls.now + self.component.timeout * 2;
+        Effort { until, ..self.present().cloned().unwrap_or_else(fresh) }
+    }
+
+    /// The mark with this effort, listing everything that the effort may make.
+    pub fn marked(&self, effort: Effort) -> ComponentMark {
+        let (old, component) = (self.subject.mark, self.component);
+        let mut objects = self.kept();
+        let earlier =
+            old.iter().flat_map(|old| &old.objects).filter(|kept| !component.manifests().any(|it| it.id == kept.id));
+        objects.extend(earlier.cloned());
+        ComponentMark {
+            format: MARK_FORMAT,
+            site: self.subject.facts.cluster.site.clone(),
+            namespace: component.namespace.clone(),
+            has_release: component.release.is_some() || old.is_some_and(|old| old.has_release),
+            objects,
+            after: component.after.clone(),
+            hidden: old.map(|old| old.hidden.clone()).unwrap_or_default(),
+            settled: old.and_then(|old| old.settled.clone()),
+            let_go: false,
+            effort: Some(effort),
+        }
+    }
+
+    /// A namespace holds more than kedge knows of, so it is never listed for deletion.
+    fn kept(&self) -> Vec<Kept> {
+        let stages = [(&self.component.early, false), (&self.component.late, true)];
+        let all =
+            stages.into_iter().flat_map(|(stage, late)| stage.iter().map(move |it| Kept { id: it.id.clone(), late }));
+        all.filter(|kept| !kept.id.is_namespace()).collect()
+    }
+
+    fn settled(&self) -> ComponentMark {
+        let leftovers = self.subject.live.leftovers.iter().map(|leftover| leftover.kept.clone());
+        ComponentMark {
+            objects: self.kept().into_iter().chain(leftovers).collect(),
+            hidden: self.component.release.as_ref().map_or_else(BTreeSet::new, |release| release.hidden.clone()),
+            settled: Some(self.component.target.clone()),
+            let_go: self.component.manage == Manage::Once,
+            effort: None,
+            ..self.marked(self.effort())
+        }
+    }
+}
+
+/// A revision that kedge made from these very inputs is right however helm has stored them, so no difference in
+/// spelling can make upgrades repeat.
+fn is_met(subject: &Subject, wanted: &Release, live: &LiveRelease) -> bool {
+    let is_own = live.own_mark().is_some_and(|mark| mark.inputs == wanted.inputs);
+    let is_equal = || {
+        live.chart == wanted.chart.name
+            && wanted.version.is(&live.version)
+            && live.mark.as_ref().and_then(|mark| mark.content.as_deref()) == wanted.chart.content()
+            && Mismatch::between(&live.values, &wanted.values).is_empty()
+    };
+    live.is_deployed() && subject.is_marked(live) && (is_own || is_equal())
+}

@@ -1,0 +1,117 @@
+//! A component's differences as they may be shown.
+
+use serde_json::Value;
+
+use super::subject::Subject;
+use crate::model::*;
+
+/// Of one object, or of a release's values.
+const MOST_FIELDS: usize = 50;
+
+/// For a component that does not exist yet.
+pub fn first(component: &Component) -> Vec<Field> {
+    let chart = component
+        .release
+        .iter()
+        .map(|release| Field::added("chart", format!("{} {}", release.chart.name, release.version)));
+    let objects = component.manifests().filter(|manifest| !manifest.id.is_namespace());
+    let objects = objects.map(|manifest| Field::added(manifest.id.to_string(), "present"));
+    chart.chain([Field::added("namespace", &component.namespace)]).chain(objects).collect()
+}
+
+pub(super) fn due(subject: &Subject, component: &Component, release: Option<&Release>) -> Vec<Field> {
+    let mut fields = Vec::new();
+    match (release, subject.release()) {
+        (Some(wanted), Some(live)) => {
+            fields.extend((!subject.is_marked(live)).then(|| Field::added("mark", &subject.facts.cluster.site)));
+            fields.extend((!live.is_deployed()).then(|| Field::new("status", Some(&live.status), "deployed")));
+            let content = live.mark.as_ref().and_then(|mark| mark.content.as_deref());
+            fields.extend(chart((&live.chart, &live.version, content), wanted));
+            // Without a mark, nothing tells which of the live values are secret.
+            let may_show = |path: &FieldPath| {
+                subject.is_marked(live)
+                    && subject.mark.is_some_and(|mark| !mark.hidden.iter().any(|it| it.overlaps(path)))
+            };
+            fields.extend(values(&live.values, wanted, may_show));
+        }
+        (Some(wanted), None) => {
+            fields.push(Field::added("chart", format!("{} {}", wanted.chart.name, wanted.version)));
+            fields.push(Field::added("namespace", &component.namespace));
+        }
+        (None, _) => {}
+    }
+    let is_told = |live: &LiveObject| {
+        release.is_some() && live.wanted.id.is_namespace() && matches!(live.likeness, Likeness::Missing)
+    };
+    fields.extend(
+        subject.plain().filter(|live| subject.is_due(live) && !is_told(live)).flat_map(|live| object(live, false)),
+    );
+    if fields.is_empty() && subject.mark.is_none_or(|mark| mark.effort.is_none()) {
+        fields.push(Field::new("mark", subject.mark.and_then(|mark| mark.settled.as_ref()), &component.target));
+    }
+    fields
+}
+
+/// From a chart's name, its version and the digest of its files.
+pub fn chart((name, version, content): (&str, &str, Option<&str>), wanted: &Release) -> Vec<Field> {
+    let fields = [
+        (name != wanted.chart.name).then(|| Field::new("chart", Some(name), &wanted.chart.name)),
+        (!wanted.version.is(version)).then(|| Field::new("version", Some(version), &wanted.version)),
+        (content != wanted.chart.content()).then(|| Field {
+            name: "chart's files".into(),
+            old: content.map(String::from),
+            new: wanted.chart.content().map(String::from),
+        }),
+    ];
+    fields.into_iter().flatten().collect()
+}
+
+/// Text that Git does not declare was set by hand, and may be anyone's password.
+pub fn values(live: &Value, wanted: &Release, may_show_live: impl Fn(&FieldPath) -> bool) -> Vec<Field> {
+    let field = |Mismatch { path, live, wanted: new }: &Mismatch| {
+        let is_plain = !wanted.hidden.iter().any(|hidden| hidden.overlaps(path));
+        let is_harmless = |value: &Value| new.is_some() || value.is_boolean() || value.is_number();
+        Field {
+            name: format!("values.{path}"),
+            old: live.as_ref().map(|value| shown(value, is_plain && may_show_live(path) && is_harmless(value))),
+            new: new.as_ref().map(|value| shown(value, is_plain)),
+        }
+    };
+    capped("values", Mismatch::between(live, &wanted.values).iter().map(field))
+}
+
+/// A chart can put a secret value anywhere and in any form, so with `is_tainted` only counts of replicas are shown.
+pub(super) fn object(live: &LiveObject, is_tainted: bool) -> Vec<Field> {
+    let id = &live.wanted.id;
+    match &live.likeness {
+        Likeness::Equal | Likeness::Unknown(_) => Vec::new(),
+        Likeness::Missing => vec![Field::added(id.to_string(), "present")],
+        Likeness::Refused(_) => vec![Field::new(id.to_string(), Some("different"), "as in Git")],
+        Likeness::Differs(mismatches) => differences(id, mismatches, live.wanted.is_secret || is_tainted),
+    }
+}
+
+pub fn differences(id: &ObjectId, mismatches: &[Mismatch], is_secret: bool) -> Vec<Field> {
+    let field = |Mismatch { path, live, wanted }: &Mismatch| {
+        let side =
+            |value: &Option<Private<Value>>| Some(shown(value.as_ref()?, !is_secret || path.0 == ["spec", "replicas"]));
+        Field { name: format!("{id} {path}"), old: side(live), new: side(wanted) }
+    };
+    capped(&id.to_string(), mismatches.iter().map(field))
+}
+
+fn shown(value: &Value, may_show: bool) -> String {
+    match value {
+        _ if !may_show => REDACTED.into(),
+        Value::String(text) if !text.is_empty() => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn capped(name: &str, fields: impl ExactSizeIterator<Item = Field>) -> Vec<Field> {
+    let more = fields.len().saturating_sub(MOST_FIELDS);
+    fields
+        .take(MOST_FIELDS)
+        .chain((more > 0).then(|| Field::added(format!("{name} …"), format!("{more} more"))))
+        .collect()
+}

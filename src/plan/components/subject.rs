@@ -1,0 +1,110 @@
+//! One component: what Git says of it, its mark, and what was seen.
+
+use std::time::Duration;
+
+use crate::model::*;
+use crate::plan::facts::Facts;
+
+/// For the hooks of a release that is no longer in Git.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct Subject<'a> {
+    pub facts: &'a Facts<'a>,
+    pub kubernetes: &'a Kubernetes,
+    pub name: &'a str,
+    pub component: Option<&'a Component>,
+    pub mark: Option<&'a ComponentMark>,
+    pub live: &'a LiveComponent,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(facts: &'a Facts<'a>, kubernetes: &'a Kubernetes, name: &'a str, live: &'a LiveComponent) -> Self {
+        let mark = kubernetes.marks.get(name).and_then(|mark| mark.as_ref().ok());
+        Self { facts, kubernetes, name, component: facts.cluster.component(name), mark, live }
+    }
+
+    pub fn object(&self) -> Object {
+        Object::Component(self.name.to_owned())
+    }
+
+    pub fn release(&self) -> Option<&'a LiveRelease> {
+        self.live.release.as_ref().filter(|release| release.is_installed())
+    }
+
+    pub fn revision(&self) -> Option<u32> {
+        self.live.release.as_ref().map(|release| release.revision)
+    }
+
+    pub fn is_marked(&self, release: &LiveRelease) -> bool {
+        release.mark.as_ref().is_some_and(|mark| mark.site == self.facts.cluster.site)
+    }
+
+    pub fn plain(&self) -> impl Iterator<Item = &'a LiveObject> + Clone + use<'a> {
+        self.live.early.iter().chain(&self.live.late)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &'a LiveObject> + use<'a> {
+        self.plain().chain(self.watched())
+    }
+
+    /// The release's objects that have to exist. A Job may delete itself when it is done.
+    pub fn watched(&self) -> impl Iterator<Item = &'a LiveObject> + Clone + use<'a> {
+        let rules = self.component.map_or(&[][..], |component| &component.ignore);
+        self.live.released.iter().filter(move |object| !is_ignored(object, rules) && !has_expired(object))
+    }
+
+    /// Whether a plain object is to be applied. One that is ignored whole is still made.
+    pub fn is_due(&self, object: &LiveObject) -> bool {
+        match object.likeness {
+            Likeness::Equal | Likeness::Unknown(_) => false,
+            Likeness::Missing => !(has_expired(object) && self.has_listed(&object.wanted.id)),
+            _ => !self.component.is_some_and(|component| is_ignored(object, &component.ignore)),
+        }
+    }
+
+    fn has_listed(&self, id: &ObjectId) -> bool {
+        self.mark.is_some_and(|mark| mark.objects.iter().any(|kept| kept.id == *id))
+    }
+
+    /// Why the first of these that is not ready is not.
+    pub fn ailment<'b>(&self, mut objects: impl Iterator<Item = &'b LiveObject>) -> Option<String> {
+        objects.find_map(|object| match &object.likeness {
+            Likeness::Missing if !has_expired(object) => Some(format!("{} is missing", object.wanted.id)),
+            Likeness::Unknown(_) => Some(format!("{} cannot be read", object.wanted.id)),
+            _ => object.ailment.clone(),
+        })
+    }
+
+    /// A step of this process is running, so whatever was seen may be half done.
+    pub fn is_busy(&self) -> bool {
+        let object = self.object();
+        self.facts.controls.recent.iter().any(|(key, recent)| key.0 == object && recent.under_way)
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.component.map_or(text.to_owned(), |component| component.secrets.scrub(text))
+    }
+
+    pub fn step(&self, mark: Option<ComponentMark>, task: Task) -> Next {
+        let marked = self.mark.filter(|mark| mark.has_release).map(|mark| &mark.namespace);
+        let namespace = marked.or(self.component.map(|component| &component.namespace)).cloned().unwrap_or_default();
+        let work = Work {
+            server: self.kubernetes.server,
+            name: self.name.to_owned(),
+            namespace,
+            revision: self.revision(),
+            timeout: self.component.map_or(REMOVAL_TIMEOUT, |component| component.timeout),
+            mark: mark.filter(|mark| self.mark != Some(mark)),
+            task,
+        };
+        Step::Component(Box::new(work)).into()
+    }
+}
+
+fn is_ignored(object: &LiveObject, rules: &[Ignore]) -> bool {
+    rules.iter().any(|rule| rule.fields.is_empty() && rule.covers(&object.wanted.id))
+}
+
+fn has_expired(object: &LiveObject) -> bool {
+    matches!(object.likeness, Likeness::Missing) && object.wanted.body["spec"]["ttlSecondsAfterFinished"].is_number()
+}
