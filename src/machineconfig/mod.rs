@@ -13,7 +13,7 @@ mod patch;
 mod pki;
 mod redact;
 mod render;
-mod schema;
+pub mod schema;
 mod schematic;
 mod validate;
 

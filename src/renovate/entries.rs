@@ -22,6 +22,7 @@ pub fn all(Versions { pins, folder }: Versions) -> [Vec<Value>; 2] {
         "description": format!("{SIGNATURE}Talos and Kubernetes go a minor at a time"),
         "matchDatasources": ["github-releases"],
         "matchPackageNames": [TALOS, KUBERNETES],
+        "allowedVersions": "<{{major}}.{{add minor 2}}.0",
         "separateMinorPatch": true,
         "separateMultipleMinor": true,
     });

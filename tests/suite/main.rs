@@ -5,6 +5,7 @@ mod interop;
 mod machineconfig;
 mod process;
 mod scenario;
+mod schedule;
 mod secret;
 mod sim_proxmox;
 mod sops;

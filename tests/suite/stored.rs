@@ -1,7 +1,7 @@
 //! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never changes.
 
 use kedge::journal::{DiskJournal, Journal};
-use kedge::model::{Mark, Notes};
+use kedge::model::{ComponentMark, Mark, Notes, ReleaseMark};
 use serde_json::{Value, json};
 
 fn parsed(text: &str) -> Value {
@@ -14,6 +14,16 @@ fn marks_open_whole_among_a_persons_notes() {
         let mark: Mark = Notes(format!("Rack 4\r\n\r\n{line}\r\nAsk before moving")).mark().expect(line);
         assert_eq!(json!(mark), parsed(&line["kedge ".len()..]));
     }
+}
+
+#[test]
+fn marks_of_components_open_whole() {
+    for line in include_str!("../data/stored-1/component-marks.jsonl").lines() {
+        assert_eq!(json!(serde_json::from_str::<ComponentMark>(line).unwrap()), parsed(line));
+    }
+    let labels = [("kedge/site", "home"), ("kedge/revision", "7"), ("kedge/inputs", "5f0c"), ("kedge/content", "none")];
+    let mark = ReleaseMark::from_labels(&labels.map(|(key, value)| (key.into(), value.into())).into());
+    assert_eq!(mark, Some(ReleaseMark { site: "home".into(), revision: 7, inputs: "5f0c".into(), content: None }));
 }
 
 #[test]

@@ -127,13 +127,15 @@ impl Run {
         let too_long =
             |_| Error::Interrupted(format!("helm was stopped after {}", humantime::format_duration(self.limit)));
         let output = tokio::time::timeout(self.limit, child.wait_with_output()).await.map_err(too_long)??;
-        let said = String::from_utf8_lossy(&output.stderr);
+        let [printed, said] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        // `repo update` prints its cause apart from its error.
+        let cause = printed.lines().find_map(|line| line.strip_prefix('\t'));
         // Warnings come first.
         let error = said.strip_prefix("Error: ").or_else(|| Some(said.split_once("\nError: ")?.1)).map(str::trim);
         match error {
-            _ if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            _ if output.status.success() => Ok(printed.into_owned()),
             Some(error) if is_passing(error) => Err(Error::Interrupted(error.to_owned())),
-            Some(error) => Err(Error::Refused(error.to_owned())),
+            Some(error) => Err(Error::Refused(cause.map_or(error.to_owned(), |cause| format!("{error}: {cause}")))),
             None => Err(Error::Interrupted(format!("helm ended with {}", output.status))),
         }
     }

@@ -113,19 +113,10 @@ fn system_images() -> ContainerdInstance {
 }
 
 /// A refusal may quote values, dump unknown keys as YAML or end in a diff. Only its unquoted sentences are kept.
-fn without_values(message: &str) -> String {
+pub fn without_values(message: &str) -> String {
     static QUOTED: std::sync::LazyLock<regex::Regex> =
         std::sync::LazyLock::new(|| regex::Regex::new(r#""(?:[^"\\]|\\.)*"?|`[^`]*`?"#).expect("a valid pattern"));
     let sentences = message.lines().enumerate().filter(|(index, line)| *index == 0 || line.starts_with("\t* "));
     let sentences: Vec<_> = sentences.map(|(_, line)| QUOTED.replace_all(line.trim(), "\"…\"")).collect();
     sentences.join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn r23_a_refusal_keeps_its_reasons_and_loses_its_values() {
-        let refusal = "2 errors occurred:\n\t* invalid token \"abc.\\\"def\"\n\t* no disk\ndiff:\n-  key: c2VjcmV0\n";
-        assert_eq!(super::without_values(refusal), "2 errors occurred: * invalid token \"…\" * no disk");
-    }
 }

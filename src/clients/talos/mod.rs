@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::{FutureExt, TryStreamExt};
 use http::uri::PathAndQuery;
 use http_body_util::BodyExt;
-pub use machine::Apply;
+pub use machine::{Apply, without_values};
 use prost::Message;
 pub use resources::StoredConfig;
 use tonic::{Code, Status};

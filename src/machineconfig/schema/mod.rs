@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 pub use decode::Decoder;
 pub use encode::{encode, is_zero};
 pub use format::Format;
-pub use table::{kind, kinds, record};
+pub use table::{FILES, RECORDS, kind, kinds, record};
 
 use super::compatibility::NEWEST_KNOWN;
 use crate::model::Minor;

@@ -1,36 +1,21 @@
 //! A site that real talosctl and sops made, built by kedge, and then used with real clients.
 
-use std::process::Command;
-
 use kedge::sim::{Kube, Settings};
 use serde_json::{Value, json};
 
 use super::{proxmoxer, pve_schema};
 use crate::process::{Site, eventually};
-use crate::support::programs::{Run, program};
-
-fn real(site: &Site, line: &str) -> Command {
-    let (name, arguments) = line.split_once(' ').unwrap();
-    let mut command = program(name, site.home());
-    command.args(arguments.split(' ')).env("TALOSCONFIG", "talosconfig").env("KUBECONFIG", "kubeconfig");
-    command
-}
-
-fn save_credentials(site: &Site) {
-    for kind in ["talosconfig", "kubeconfig"] {
-        std::fs::write(site.home().join(kind), site.kedge(&format!("{kind} demo")).succeed()).unwrap();
-    }
-}
+use crate::support::programs::Run;
 
 fn site_of_real_tools() -> Site {
     let site = Site::with(Settings { talos: "1.12.6".parse().unwrap(), ..Settings::default() }, 5);
-    real(&site, "talosctl gen secrets --force --output-file site/secrets/demo.sops.yaml").succeed();
+    site.real("talosctl gen secrets --force --output-file site/secrets/demo.sops.yaml").succeed();
     site.write("secrets/secrets.sops.yaml", &format!("proxmox:\n  token: {}\n", site.sim().token()));
     for file in ["demo", "secrets"] {
-        real(&site, &format!("sops --config site/.sops.yaml encrypt -i site/secrets/{file}.sops.yaml")).succeed();
+        site.real(&format!("sops --config site/.sops.yaml encrypt -i site/secrets/{file}.sops.yaml")).succeed();
     }
     site.commit();
-    save_credentials(&site);
+    site.save_credentials();
     site
 }
 
@@ -46,12 +31,12 @@ fn a_site_of_real_tools_converges_and_real_clients_read_it() {
     for node in ["demo-cp1", "demo-w2"] {
         let config = site.kedge(&format!("render {node} --show-secrets")).succeed();
         std::fs::write(site.home().join("node.yaml"), config).unwrap();
-        real(&site, "talosctl validate --strict --mode cloud --config node.yaml").succeed();
+        site.real("talosctl validate --strict --mode cloud --config node.yaml").succeed();
     }
-    assert_eq!(real(&site, "talosctl version").succeed().matches("v1.12.6").count(), 2);
-    assert_eq!(real(&site, "talosctl etcd members").succeed().matches("demo-cp").count(), 3);
-    assert!(real(&site, "talosctl get machineconfig -o yaml").succeed().contains("type: controlplane"));
-    assert_eq!(real(&site, "kubectl get nodes -o name").succeed().lines().count(), 5);
+    assert_eq!(site.real("talosctl version").succeed().matches("v1.12.6").count(), 2);
+    assert_eq!(site.real("talosctl etcd members").succeed().matches("demo-cp").count(), 3);
+    assert!(site.real("talosctl get machineconfig -o yaml").succeed().contains("type: controlplane"));
+    assert_eq!(site.real("kubectl get nodes -o name").succeed().lines().count(), 5);
     site.runtime.block_on(proxmoxer::assert_proxmoxer_reads(site.sim()));
     pve_schema::assert_valid(site.sim());
 }
@@ -64,7 +49,7 @@ fn an_edit_by_real_talosctl_is_alerted_on_and_reverted_without_a_reboot() {
     eventually("a cluster", || site.status()["inSync"] == true);
     let before = site.node("demo-cp1");
     let patch = json!({"machine": {"sysctls": {"vm.swappiness": "10"}}});
-    real(&site, &format!("talosctl patch machineconfig --patch {patch}")).succeed();
+    site.real(&format!("talosctl patch machineconfig --patch {patch}")).succeed();
     eventually("the correction", || !daemon.lines("event", "corrected").is_empty());
     let [drift] = &daemon.lines("event", "drift")[..] else { panic!("not one alert") };
     assert!(drift["level"] == "WARN" && drift["field"].as_str().unwrap().contains("vm.swappiness"), "{drift}");
@@ -77,17 +62,16 @@ fn an_edit_by_real_talosctl_is_alerted_on_and_reverted_without_a_reboot() {
 #[ignore = "interop"]
 fn a_real_disruption_budget_blocks_kedges_drain_and_then_allows_it() {
     let site = Site::with(Settings { kube: Kube::Real, ..Settings::default() }, 4).built();
-    save_credentials(&site);
+    site.save_credentials();
     let allow = |pods: u32| {
         let budget = json!({
             "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep-web"},
             "spec": {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": pods},
         });
         std::fs::write(site.home().join("budget.json"), budget.to_string()).unwrap();
-        real(&site, "kubectl apply --server-side -f budget.json").succeed();
+        site.real("kubectl apply --server-side -f budget.json").succeed();
         eventually("the disruption controller's verdict", || {
-            let budget: Value =
-                serde_json::from_str(&real(&site, "kubectl get pdb keep-web -o json").succeed()).unwrap();
+            let budget: Value = serde_json::from_str(&site.real("kubectl get pdb keep-web -o json").succeed()).unwrap();
             budget["status"]["currentHealthy"] == 8 && budget["status"]["disruptionsAllowed"] == pods
         });
     };

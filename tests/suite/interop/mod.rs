@@ -1,5 +1,7 @@
 //! Tests against real programs and upstream data. A missing one fails the test.
 
+mod charts;
+mod components;
 mod end_to_end;
 mod git_remotes;
 mod git_signatures;
@@ -9,6 +11,7 @@ mod guests;
 mod machineconfig;
 pub mod proxmoxer;
 pub mod pve_schema;
+mod renovate;
 mod sim_frame;
 mod sops;
 mod sops_documents;

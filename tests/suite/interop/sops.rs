@@ -4,7 +4,7 @@ use std::io::Read;
 
 use kedge::clock::Clock;
 use kedge::sops;
-use kedge::yaml::{self, Kind, MergeKeys, Scalar};
+use kedge::yaml::{self, Kind, Reading, Scalar};
 use rand::prelude::*;
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ fn meaning(file: &str, plain: &[u8]) -> String {
         return plain.escape_ascii().to_string();
     }
     let text = lossy(plain);
-    let documents = yaml::documents_with(&text, MergeKeys::Keep).unwrap_or_else(|problem| panic!("{problem}\n{text}"));
+    let documents = yaml::documents_with(&text, Reading::Sops).unwrap_or_else(|problem| panic!("{problem}\n{text}"));
     let mut comments: Vec<_> = text.lines().flat_map(|line| line.split('#').skip(1)).map(str::trim).collect();
     comments.sort();
     format!(

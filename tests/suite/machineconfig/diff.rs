@@ -185,3 +185,9 @@ fn r23_errors_never_quote_a_value() {
         assert!(!problems.to_string().contains("MARKER"), "{problems}");
     }
 }
+
+#[test]
+fn r23_a_refusal_keeps_its_reasons_and_loses_its_values() {
+    let refusal = "2 errors occurred:\n\t* invalid token \"abc.\\\"def\"\n\t* no disk\ndiff:\n-  key: c2VjcmV0\n";
+    assert_eq!(kedge::clients::talos::without_values(refusal), "2 errors occurred: * invalid token \"…\" * no disk");
+}

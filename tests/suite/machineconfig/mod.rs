@@ -3,4 +3,5 @@ mod mistakes;
 mod patch;
 mod pki;
 mod render;
+mod schema;
 mod schematic;

@@ -14,7 +14,7 @@ const PATCH: &str = "machine:\n  env:\n    PROXY_LOGIN: user:${kedge:secret:plan
 const MARKERS: [&str; 3] = ["marker-first-Qx81LmPz4", "marker-second-Vd07HtRw9", "marker-token-Jc53NbYs2"];
 
 /// The text, and the part of its base64 that is the same at each of the three offsets in a longer text.
-fn forms(secret: &str) -> Vec<String> {
+pub fn forms(secret: &str) -> Vec<String> {
     let whole_groups = |skipped| &secret.as_bytes()[skipped..skipped + (secret.len() - skipped) / 3 * 3];
     (0..3).map(|skipped| STANDARD_NO_PAD.encode(whole_groups(skipped))).chain([secret.to_owned()]).collect()
 }
@@ -35,7 +35,7 @@ fn bundle_secrets(site: &Site) -> Vec<String> {
     secrets
 }
 
-fn files_under(dir: &Path, found: &mut Vec<(String, String)>) {
+pub fn files_under(dir: &Path, found: &mut Vec<(String, String)>) {
     for path in std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             files_under(&path, found);

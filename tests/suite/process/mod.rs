@@ -4,6 +4,8 @@ mod commands;
 mod daemon;
 mod failures;
 mod leaks;
+mod pull_requests;
 mod site;
 
-pub use site::{Site, eventually};
+pub use leaks::{files_under, forms};
+pub use site::{CLUSTER, Daemon, Site, eventually};

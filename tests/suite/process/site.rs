@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 use kedge::demo::{Ground, Shape};
 use kedge::sim::guests::NodeSummary;
 use kedge::sim::{Settings, Simulator};
+use kedge::sops::Keys;
 use kedge::source::commit_all;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::support::programs::{Run, kedge};
+use crate::support::programs::{Run, kedge, program};
+use crate::support::secrets::sealed;
 
 pub const CLUSTER: &str = "clusters/demo.yaml";
 pub const SECRETS: &str = "secrets/secrets.sops.yaml";
@@ -92,7 +94,19 @@ impl Site {
     }
 
     pub fn write(&self, file: &str, text: &str) {
+        std::fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
         std::fs::write(self.path(file), text).unwrap();
+    }
+
+    /// Writes a file as sops would encrypt it.
+    pub fn seal(&self, file: &str, text: &str) {
+        let keys = Keys::parse(&std::fs::read_to_string(self.home().join("age.key")).unwrap()).unwrap();
+        self.write(file, &sealed(text, &keys));
+    }
+
+    /// A folder that comes first on kedge's PATH.
+    pub fn bin(&self) -> PathBuf {
+        self.home().join("bin")
     }
 
     #[track_caller]
@@ -115,8 +129,23 @@ impl Site {
     pub fn kedge(&self, line: &str) -> Command {
         let mut command = kedge(self.home());
         command.args(["-C", "site"]).args(line.split(' ')).env("SOPS_AGE_KEY_FILE", self.home().join("age.key"));
-        command.env("KEDGE_LOG", "trace");
+        let path = format!("{}:{}", self.bin().display(), std::env::var("PATH").unwrap());
+        command.env("KEDGE_LOG", "trace").env("PATH", path);
         command
+    }
+
+    /// A real program and its arguments, with the credentials that `save_credentials` left.
+    pub fn real(&self, line: &str) -> Command {
+        let (name, arguments) = line.split_once(' ').unwrap();
+        let mut command = program(name, self.home());
+        command.args(arguments.split(' ')).env("TALOSCONFIG", "talosconfig").env("KUBECONFIG", "kubeconfig");
+        command
+    }
+
+    pub fn save_credentials(&self) {
+        for kind in ["talosconfig", "kubeconfig"] {
+            std::fs::write(self.home().join(kind), self.kedge(&format!("{kind} demo")).succeed()).unwrap();
+        }
     }
 
     /// Runs a command that speaks to the daemon.

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::Lab;
 use super::lab::{CLUSTER, MINUTE};
 use super::outcome::{differences, outcome};
+use super::{Lab, components};
 
 /// Lets the daemon finish. A person approves whatever waits for that, since approvals are lost with the state.
 async fn finish(lab: &mut Lab) {
@@ -79,6 +79,16 @@ async fn a_kubernetes_upgrade() {
 async fn a_memory_change() {
     let mut lab = Lab::built().await;
     lab.change(CLUSTER, "memory: 4096", "memory: 6144");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_components() {
+    let mut lab = Lab::empty();
+    components::declare(&mut lab);
+    let mut lab = lab.build().await;
+    lab.change("k8s/store/store.yaml", "store:1", "store:2");
+    lab.change(CLUSTER, "[shop, store]", "[store]");
     survives_every_kill(lab).await;
 }
 

@@ -156,6 +156,11 @@ impl Lab {
         self.brief();
     }
 
+    /// Writes a file as sops would encrypt it.
+    pub fn seal(&mut self, path: &str, text: &str) {
+        self.write(path, &crate::support::secrets::sealed(text, &self.keys));
+    }
+
     pub fn policy(&mut self, line: &str) {
         self.change(CLUSTER, "policy:\n", &format!("policy:\n  {line}\n"));
     }

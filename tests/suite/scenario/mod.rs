@@ -4,6 +4,8 @@
 
 mod brakes;
 mod build;
+mod component_files;
+mod components;
 mod configs;
 mod crashes;
 mod drift;

@@ -28,6 +28,12 @@ pub fn outcome(lab: &Lab) -> BTreeMap<String, String> {
         let state =
             (members, cluster.quorum, cluster.bootstraps, &cluster.nodes, &cluster.workloads, &cluster.inventory);
         facts.insert(format!("cluster {name}"), format!("{state:?}"));
+        for map in lab.sim.with_guests(|guests, _| guests.objects(name, "ConfigMap")) {
+            let metadata = &map["metadata"];
+            if metadata["namespace"] != "kube-system" || metadata["labels"]["kedge/component"].is_string() {
+                facts.insert(format!("ConfigMap {}", metadata["name"]), map["data"].to_string());
+            }
+        }
     }
     facts.insert("ha".into(), format!("{:?}", (&world.ha_resources, &world.ha_rules)));
     facts.insert("volumes".into(), format!("{:?}", world.volumes));

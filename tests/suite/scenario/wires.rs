@@ -62,7 +62,10 @@ impl Wire {
 
     fn is_write(&self, request: &Request<Bytes>) -> bool {
         match self.protocol {
-            Protocol::Http => request.method() != Method::GET && request.uri().path() != "/schematics",
+            Protocol::Http => {
+                let is_dry = request.uri().query().is_some_and(|query| query.contains("dryRun"));
+                request.method() != Method::GET && request.uri().path() != "/schematics" && !is_dry
+            }
             Protocol::Grpc => !TALOS_READS.contains(&request.uri().path().rsplit('/').next().unwrap()),
         }
     }

@@ -99,3 +99,9 @@ pub fn assert_refused(ran: &Ran, cause: &str) {
     assert!(ran.code == Some(1) && ran.stderr.contains(cause), "expected `{cause}`: {ran:#?}");
     assert_eq!(ran.stdout, "");
 }
+
+/// YAML, encrypted to these keys.
+pub fn sealed(text: &str, keys: &kedge::sops::Keys) -> String {
+    let documents = kedge::yaml::documents(text).unwrap();
+    kedge::sops::encrypt_yaml(&documents, &keys.recipients(), kedge::clock::Clock::System.now()).unwrap()
+}

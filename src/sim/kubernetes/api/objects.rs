@@ -176,7 +176,14 @@ impl<'a> Target<'a> {
         if self.kind.kind == "Node" && object["spec"]["unschedulable"] == false {
             json_patch::merge(&mut object, &json!({"spec": {"unschedulable": null}}));
         }
-        let saved = store.put_owned(&self.kind, object, owners, request.now);
+        let mut saved = store.put_owned(&self.kind, object, owners, request.now);
+        // Only etcd gives out resource versions, and a dry-run never reaches it.
+        if !request.writes() {
+            let version = old.as_ref().map(|old| &old.json["metadata"]["resourceVersion"]);
+            let mut unsaved = saved.json.clone();
+            json_patch::merge(&mut unsaved, &json!({"metadata": {"resourceVersion": version}}));
+            saved = Arc::new(Object::new(unsaved, saved.owners.clone()));
+        }
         Ok((if old.is_some() { StatusCode::OK } else { StatusCode::CREATED }, saved.text().to_owned()))
     }
 

@@ -1,0 +1,1 @@
+operator: {replicas: 1}
