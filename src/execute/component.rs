@@ -21,7 +21,13 @@ impl OnCluster<'_> {
         match task {
             Task::Record(_) => begin(&server, work).await,
             Task::Forget => Ok(server.delete_mark(name).await?),
-            Task::Apply(manifests) => apply(&server, work, manifests, Manager::Component(name)).await,
+            Task::Apply(manifests) => {
+                apply(&server, work, manifests, Manager::Component(name)).await?;
+                match &work.receipt {
+                    Some(mark) => Ok(server.set_mark(name, mark).await?),
+                    None => Ok(()),
+                }
+            }
             Task::Restore(manifests) => apply(&server, work, manifests, Manager::Helm).await,
             Task::Delete(objects) => {
                 for id in objects {

@@ -138,9 +138,20 @@ impl Preview {
     fn component(&mut self, old: Option<&Component>, new: &Component) {
         let object = Object::Component(new.name.clone());
         let Some(old) = old else { return self.change(object, Action::Create, Impact::Safe, fields::first(new)) };
+        let mut notice = |words: String| self.0.find(FindingKind::Notice, object.clone(), Problem::new(words));
         if new.manage == Manage::Once {
-            return;
+            if old.target != new.target {
+                notice("with `manage: once`, this change reaches only a cluster that has yet to install it".into());
+            }
+            let fields = changed("manage", old.manage, new.manage);
+            return self.change(object, Action::Update, Impact::Safe, fields);
         }
+        let address = |component: &Component| component.release.as_ref()?.chart.origin.address().map(String::from);
+        if let Some((before, after)) = address(old).zip(address(new)).filter(|(before, after)| before != after) {
+            notice(format!("from its next upgrade on, its chart comes from {after} and not {before}"));
+        }
+        let fields = changed("manage", old.manage, new.manage);
+        self.change(object.clone(), Action::Update, Impact::Disruptive, fields);
         if old.release.is_some() && old.namespace != new.namespace {
             return self.0.find(FindingKind::Refused, object, super::components::cannot_move(&old.namespace));
         }
@@ -150,7 +161,7 @@ impl Preview {
                 (action, impact) = (Action::Upgrade, Impact::Disruptive);
                 shown =
                     fields::chart((&before.chart.name, &before.version.to_string(), before.chart.content()), release);
-                shown.extend(fields::values(&before.values, release, |path| {
+                shown.extend(fields::values(&before.values, release, |path, _| {
                     !before.hidden.iter().any(|it| it.overlaps(path))
                 }));
             }

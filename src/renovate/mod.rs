@@ -11,17 +11,24 @@ use crate::problem::Problem;
 use crate::yaml;
 
 /// Where Renovate looks, in its order.
-pub const FILES: [&str; 9] = [
+pub const FILES: [&str; 14] = [
     "renovate.json",
+    "renovate.jsonc",
     "renovate.json5",
     ".github/renovate.json",
+    ".github/renovate.jsonc",
     ".github/renovate.json5",
     ".gitlab/renovate.json",
+    ".gitlab/renovate.jsonc",
     ".gitlab/renovate.json5",
     ".renovaterc",
     ".renovaterc.json",
+    ".renovaterc.jsonc",
     ".renovaterc.json5",
+    PACKAGE,
 ];
+/// It is a config only if it has the key `renovate`.
+const PACKAGE: &str = "package.json";
 const MANAGER: &str = "custom.regex";
 
 /// A repository's config, as Renovate would find it.
@@ -38,8 +45,15 @@ pub struct Versions<'a> {
 }
 
 impl Existing {
+    pub fn is_config(&self) -> bool {
+        self.path != PACKAGE || serde_json::from_slice(&self.content).is_ok_and(|it: Value| it["renovate"].is_object())
+    }
+
     pub fn parse(&self) -> Result<Value, Problem> {
         let parse = || {
+            if self.path == PACKAGE {
+                return Err(Problem::new("holds Renovate's config").hint("move that into renovate.json"));
+            }
             let text = Some(yaml::text(&self.content)?).filter(|text| !text.trim().is_empty()).unwrap_or("{}");
             let config: Value =
                 json5::from_str(text).map_err(|error| Problem::new(format!("is not valid JSON: {error}")))?;

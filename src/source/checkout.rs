@@ -28,7 +28,7 @@ impl Checkout {
 
     pub fn renovate_config(&self) -> Result<Option<renovate::Existing>, Problem> {
         let read = |path| match std::fs::read(self.root.join(path)) {
-            Ok(content) => Some(Ok(renovate::Existing { path, content })),
+            Ok(content) => Some(renovate::Existing { path, content }).filter(renovate::Existing::is_config).map(Ok),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => None,
             Err(error) => Some(Err(cannot("read", Path::new(path), error))),
         };

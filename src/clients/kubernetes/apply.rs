@@ -1,12 +1,12 @@
 //! Server-side apply, and its dry-run as the judge of whether an object has drifted.
 
-use kube::api::{DeleteParams, GetParams, Patch, PatchParams};
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use kube::error::DiscoveryError;
 use serde_json::{Value, json};
 
 use super::objects::{items, text};
-use super::{Error, Server, readiness, unless_gone};
+use super::{Error, Server, ceded, readiness, unless_gone};
 use crate::model::{Ignore, Likeness, LiveObject, Manifest, Mismatch, ObjectId};
 use crate::problem::Problem;
 
@@ -66,7 +66,16 @@ impl Server {
             Manager::Component(name) => format!("{OWN_PREFIX}{name}"),
         };
         let params = PatchParams { dry_run, ..PatchParams::apply(&manager).force() };
-        self.send(home.patch(&id.name, &params, &Patch::Apply(body))?).await
+        match self.send(home.patch(&id.name, &params, &Patch::Apply(&body))?).await {
+            Err(error) if error.is_refusal() && error.to_string().to_lowercase().contains("duplicate") => {}
+            applied => return applied,
+        }
+        // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has edited one.
+        let (params, field_manager) = (PatchParams { force: false, ..params }, Some(manager));
+        match unless_gone(self.send(home.patch(&id.name, &params, &Patch::Merge(&body))?).await)? {
+            Some(merged) => Ok(merged),
+            None => self.send(home.create(&PostParams { dry_run, field_manager }, body.to_string().into())?).await,
+        }
     }
 
     pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
@@ -87,7 +96,7 @@ impl Server {
             let Some(live) = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)? else {
                 return Ok(None);
             };
-            let (wanted, version) = (with_ignored(declared, &live, ignore), &live["metadata"]["resourceVersion"]);
+            let (wanted, version) = (ceded::as_live(declared, &live, ignore), &live["metadata"]["resourceVersion"]);
             let likeness = match self.patch(&wanted, manager, true).await {
                 Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
                 Ok(applied) => match Mismatch::between(&substance(live.clone()), &substance(applied)) {
@@ -117,30 +126,4 @@ fn substance(mut object: Value) -> Value {
     }
     json_patch::merge(&mut object, &json!({"metadata": {"managedFields": null, "generation": null}, "status": null}));
     object
-}
-
-/// Leaving an ignored field out of an apply would delete it, so it is applied as it is live.
-fn with_ignored(declared: &Manifest, live: &Value, ignore: &[&Ignore]) -> Manifest {
-    let mut body = Value::clone(&declared.body);
-    ignore.iter().flat_map(|rule| &rule.fields).for_each(|path| keep_live(&mut body, live, &path.0));
-    // A controller fills these in.
-    if declared.id.kind == "ClusterRole" && live["aggregationRule"].is_object() {
-        keep_live(&mut body, live, &["rules".into()]);
-    }
-    Manifest { body: body.into(), ..declared.clone() }
-}
-
-fn keep_live(wanted: &mut Value, live: &Value, path: &[String]) {
-    let Some((key, rest)) = path.split_first() else { return *wanted = live.clone() };
-    let matches = |name: &str| key == "*" || key == name;
-    match wanted {
-        Value::Object(map) => map.retain(|name, child| {
-            let live = live.get(name).filter(|_| matches(name));
-            live.inspect(|live| keep_live(child, live, rest)).is_some() || !matches(name) || !rest.is_empty()
-        }),
-        Value::Array(children) => (children.iter_mut().zip(items(live)).enumerate())
-            .filter(|(position, _)| matches(&position.to_string()))
-            .for_each(|(_, (child, live))| keep_live(child, live, rest)),
-        _ => {}
-    }
 }

@@ -1,6 +1,7 @@
 //! The Kubernetes API, reached at a control plane's own address, since the VIP is gone whenever etcd is.
 
 mod apply;
+mod ceded;
 mod manifests;
 mod marks;
 mod nodes;

@@ -35,8 +35,13 @@ const RULES: &[Rule] = &[
         demand: "hold subnets, such as 192.0.2.0/24",
     },
     Rule {
-        places: "machine.network.interfaces.vip.ip machine.network.interfaces.routes.gateway Layer2VIPConfig.name",
+        places: "machine.network.interfaces.vip.ip Layer2VIPConfig.name",
         holds: |node| texts(node).all(|text| text.parse::<IpAddr>().is_ok()),
+        demand: "be an IP address, without a prefix length",
+    },
+    Rule {
+        places: "machine.network.interfaces.routes.gateway",
+        holds: |node| texts(node).all(|text| text.is_empty() || text.parse::<IpAddr>().is_ok()),
         demand: "be an IP address, without a prefix length",
     },
     Rule {

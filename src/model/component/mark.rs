@@ -21,6 +21,8 @@ pub struct ComponentMark {
     pub has_release: bool,
     /// Plain objects, each listed before it is made.
     pub objects: Vec<Kept>,
+    /// Salted digests of the manifests that have been applied as Git now has them.
+    pub applied: BTreeSet<String>,
     pub after: Vec<String>,
     /// The live release's values that came from encrypted files.
     pub hidden: BTreeSet<FieldPath>,

@@ -10,13 +10,14 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 pub use live::*;
 pub use mark::*;
 use secrecy::SecretString;
 pub use secrets::{Private, Secrets};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use url::Url;
 pub use work::*;
 
@@ -53,6 +54,12 @@ pub enum Manage {
     Once,
 }
 
+impl fmt::Display for Manage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Once { "once" } else { "always" })
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Release {
     pub chart: Chart,
@@ -87,6 +94,16 @@ pub enum Origin {
         files: Private<BTreeMap<String, Bytes>>,
         digest: String,
     },
+}
+
+impl Origin {
+    pub fn address(&self) -> Option<&str> {
+        match self {
+            Self::Repository { url, .. } => Some(url.as_str()),
+            Self::Registry { reference, .. } => Some(reference),
+            Self::Git { .. } => None,
+        }
+    }
 }
 
 impl Chart {
@@ -166,8 +183,19 @@ impl Manifest {
         if !is_segment(&id.name) || !is_segment(&id.namespace) {
             return Err("an object's name or namespace has a character that Kubernetes does not allow");
         }
-        Ok(vec![Self { is_secret: id.kind == "Secret", id, body: document.into() }])
+        let is_secret = id.kind == "Secret";
+        if is_secret {
+            encode_string_data(&mut document);
+        }
+        Ok(vec![Self { is_secret, id, body: document.into() }])
     }
+}
+
+/// As the API server does, so that a Secret's keys have one spelling.
+fn encode_string_data(secret: &mut Value) {
+    let encoded = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
+    let data = secret["stringData"].as_object().and_then(|map| map.iter().map(encoded).collect::<Option<Map<_, _>>>());
+    data.into_iter().for_each(|data| json_patch::merge(secret, &json!({"data": data, "stringData": null})));
 }
 
 /// Only the API knows which kinds have a namespace, so every id has one.

@@ -18,6 +18,8 @@ pub struct Work {
     /// Written before the task.
     pub mark: Option<ComponentMark>,
     pub task: Task,
+    /// Written after it, where the task may leave no trace of its own.
+    pub receipt: Option<ComponentMark>,
 }
 
 #[derive(Debug, Clone)]

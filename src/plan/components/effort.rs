@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::subject::Subject;
+use super::subject::{Subject, has_expired};
 use super::{Holds, fields};
 use crate::model::*;
 use crate::problem::Problem;
@@ -41,7 +41,7 @@ impl<'a> Course<'a> {
             None => subject.mark.is_none() && !subject.plain().any(exists),
         };
         let restarts_pods =
-            |object: &LiveObject| object.wanted.id.is_workload() && exists(object) && subject.is_due(object);
+            |object: &LiveObject| object.wanted.id.is_workload() && exists(object) && subject.is_changed(object);
         let (action, impact) = match last {
             _ if is_new => (Action::Create, Impact::Safe),
             Some(last) if last.action != Action::Update => (last.action, last.impact),
@@ -68,8 +68,12 @@ impl<'a> Course<'a> {
         };
         let halt = self.standing_failure().filter(|_| !self.is_ready() || self.is_rolling_back());
         if let Some(failure) = halt {
-            let hint =
-                "push a commit that mends it; or mend the cause, then run `kedge resume` or `kedge apply --resume`";
+            let mend = match &failure.reason {
+                why if !why.contains("cannot be imported") => "mend the cause",
+                why if why.contains("Namespace \"") => "have the chart leave the namespace to kedge",
+                _ => "remove the object that is in the chart's way",
+            };
+            let hint = format!("{mend}; then push a commit, or run `kedge resume` or `kedge apply --resume`");
             plan.find(FindingKind::Halted, self.subject.object(), Problem::new(&failure.reason).hint(hint));
         }
         let halted = || halt.map(|_| Blocker::Person.because("it has failed"));
@@ -118,18 +122,29 @@ impl<'a> Course<'a> {
     fn advance(&self) -> Next {
         let subject = self.subject;
         let apply = |stage: &[LiveObject]| {
-            let due: Vec<_> =
-                stage.iter().filter(|object| subject.is_due(object)).map(|object| object.wanted.clone()).collect();
-            (!due.is_empty()).then(|| subject.step(Some(self.marked(self.effort())), Task::Apply(due)))
+            let due: Vec<_> = stage.iter().filter(|object| subject.is_changed(object)).collect();
+            (!due.is_empty()).then(|| self.apply(&due))
         };
         let wait = |ailment: Option<String>| ailment.map(|ailment| self.wait_or_fail(ailment));
         apply(&subject.live.early)
             .or_else(|| wait(subject.ailment(subject.live.early.iter())))
             .or_else(|| self.due.map(|release| self.install(release)))
-            .or_else(|| wait(subject.ailment(subject.watched())))
+            .or_else(|| wait(subject.ailment(subject.awaited())))
             .or_else(|| apply(&subject.live.late))
             .or_else(|| wait(subject.ailment(subject.live.late.iter())))
             .unwrap_or_else(|| subject.step(Some(self.settled()), Task::Record("record that it is ready")))
+    }
+
+    fn apply(&self, due: &[&LiveObject]) -> Next {
+        let (subject, mark) = (self.subject, self.marked(self.effort()));
+        // A Job that deletes itself may be gone before it is seen.
+        let receipt = due.iter().any(|object| has_expired(object)).then(|| {
+            let mut receipt = mark.clone();
+            receipt.applied.extend(due.iter().map(|object| subject.digest(object)));
+            receipt
+        });
+        let task = Task::Apply(due.iter().map(|object| object.wanted.clone()).collect());
+        subject.step_with_receipt(Some(mark), task, receipt)
     }
 
     fn install(&self, release: &Release) -> Next {
@@ -173,12 +188,16 @@ impl<'a> Course<'a> {
         let earlier =
             old.iter().flat_map(|old| &old.objects).filter(|kept| !component.manifests().any(|it| it.id == kept.id));
         objects.extend(earlier.cloned());
+        let is_applied = |object: &&LiveObject| {
+            matches!(object.likeness, Likeness::Equal) && !object.is_foreign || self.subject.was_applied(object)
+        };
         ComponentMark {
             format: MARK_FORMAT,
             site: self.subject.facts.cluster.site.clone(),
             namespace: component.namespace.clone(),
             has_release: component.release.is_some() || old.is_some_and(|old| old.has_release),
             objects,
+            applied: self.subject.plain().filter(is_applied).map(|object| self.subject.digest(object)).collect(),
             after: component.after.clone(),
             hidden: old.map(|old| old.hidden.clone()).unwrap_or_default(),
             settled: old.and_then(|old| old.settled.clone()),

@@ -28,8 +28,10 @@ pub(super) fn due(subject: &Subject, component: &Component, release: Option<&Rel
             let content = live.mark.as_ref().and_then(|mark| mark.content.as_deref());
             fields.extend(chart((&live.chart, &live.version, content), wanted));
             // Without a mark, nothing tells which of the live values are secret.
-            let may_show = |path: &FieldPath| {
+            // Text that was set by hand may be anyone's password.
+            let may_show = |path: &FieldPath, value: &Value| {
                 subject.is_marked(live)
+                    && (live.own_mark().is_some() || value.is_boolean() || value.is_number())
                     && subject.mark.is_some_and(|mark| !mark.hidden.iter().any(|it| it.overlaps(path)))
             };
             fields.extend(values(&live.values, wanted, may_show));
@@ -44,7 +46,7 @@ pub(super) fn due(subject: &Subject, component: &Component, release: Option<&Rel
         release.is_some() && live.wanted.id.is_namespace() && matches!(live.likeness, Likeness::Missing)
     };
     fields.extend(
-        subject.plain().filter(|live| subject.is_due(live) && !is_told(live)).flat_map(|live| object(live, false)),
+        subject.plain().filter(|live| subject.is_changed(live) && !is_told(live)).flat_map(|live| object(live, false)),
     );
     if fields.is_empty() && subject.mark.is_none_or(|mark| mark.effort.is_none()) {
         fields.push(Field::new("mark", subject.mark.and_then(|mark| mark.settled.as_ref()), &component.target));
@@ -66,14 +68,12 @@ pub fn chart((name, version, content): (&str, &str, Option<&str>), wanted: &Rele
     fields.into_iter().flatten().collect()
 }
 
-/// Text that Git does not declare was set by hand, and may be anyone's password.
-pub fn values(live: &Value, wanted: &Release, may_show_live: impl Fn(&FieldPath) -> bool) -> Vec<Field> {
+pub fn values(live: &Value, wanted: &Release, may_show_live: impl Fn(&FieldPath, &Value) -> bool) -> Vec<Field> {
     let field = |Mismatch { path, live, wanted: new }: &Mismatch| {
         let is_plain = !wanted.hidden.iter().any(|hidden| hidden.overlaps(path));
-        let is_harmless = |value: &Value| new.is_some() || value.is_boolean() || value.is_number();
         Field {
             name: format!("values.{path}"),
-            old: live.as_ref().map(|value| shown(value, is_plain && may_show_live(path) && is_harmless(value))),
+            old: live.as_ref().map(|value| shown(value, is_plain && may_show_live(path, value))),
             new: new.as_ref().map(|value| shown(value, is_plain)),
         }
     };

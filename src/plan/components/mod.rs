@@ -65,7 +65,7 @@ fn keep(subject: &Subject, component: &Component, holds: &Holds, plan: &mut Plan
     let name = subject.name;
     if let Some(mark) = subject.mark.filter(|mark| mark.is_let_go(Some(component))) {
         let next = subject.step(Some(ComponentMark { let_go: true, ..mark.clone() }), Task::Record("let go"));
-        let field = Field::new("manage", Some("always"), "once");
+        let field = Field::new("manage", Some(Manage::Always), Manage::Once);
         plan.changes.extend((!mark.let_go).then(|| Change::safe(subject.object(), Action::Update, vec![field], next)));
         return None;
     }

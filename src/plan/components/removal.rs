@@ -15,8 +15,13 @@ pub fn plan(subject: &Subject, all: &[Subject], plan: &mut Plan) {
     let mut fields = Vec::from_iter(
         release.map(|release| Field::removed("release", format!("{} {}", release.chart, release.version))),
     );
+    let precious = release.iter().flat_map(|release| &release.manifests).filter(|manifest| holds_data(manifest));
+    fields.extend(precious.map(|manifest| Field::removed(manifest.id.to_string(), "present")));
     fields.extend(leftovers.iter().map(|leftover| Field::removed(leftover.kept.id.to_string(), "present")));
-    let is_changing = plan.changes.iter().any(|change| change.object == object && change.action != Action::Repair);
+    let change = plan.changes.iter().find(|change| change.object == object && change.action != Action::Repair);
+    // A change may have failed because of what is to be removed, as when the chart now has that object.
+    let is_held_up = change.and_then(Change::wait).is_some_and(|wait| wait.on == Blocker::Person);
+    let is_changing = change.is_some();
     if fields.is_empty() {
         let objects = mark.objects.iter().filter(is_kept).cloned().collect();
         let tidied = ComponentMark { objects, has_release: mark.has_release && !drops_release, ..mark.clone() };
@@ -45,7 +50,7 @@ pub fn plan(subject: &Subject, all: &[Subject], plan: &mut Plan) {
             && !mark.after.iter().any(|name| name == other.name)
     };
     let first = all.iter().find(needs_it).map(|other| format!("{} is removed first", other.name));
-    let first = first.or_else(|| is_changing.then(|| "what replaces it comes first".into()));
+    let first = first.or_else(|| (is_changing && !is_held_up).then(|| "what replaces it comes first".into()));
     let uninstall = |release: &LiveRelease| match release.status.starts_with("pending-") && release.own_mark().is_none()
     {
         true => Blocker::Person.because("someone else's helm operation is pending"),
@@ -63,4 +68,10 @@ pub fn plan(subject: &Subject, all: &[Subject], plan: &mut Plan) {
             .risky(Impact::Destructive, Some(gate))
             .caused_by(Cause::Commit),
     );
+}
+
+/// Whether an uninstall takes data along with this object.
+fn holds_data(manifest: &Manifest) -> bool {
+    ["PersistentVolumeClaim", "CustomResourceDefinition", "Namespace"].contains(&&*manifest.id.kind)
+        && manifest.body["metadata"]["annotations"]["helm.sh/resource-policy"] != "keep"
 }

@@ -5,7 +5,7 @@ use super::subject::Subject;
 use crate::model::*;
 use crate::problem::Problem;
 
-/// Until a component is settled, its plain objects are its effort's to apply.
+/// Until a component is settled, the plain objects that Git has changed are its effort's to apply.
 pub fn plan(subject: &Subject, component: &Component, is_settled: bool, plan: &mut Plan) {
     let object = subject.object();
     let is_ours =
@@ -33,7 +33,8 @@ pub fn plan(subject: &Subject, component: &Component, is_settled: bool, plan: &m
     if subject.is_busy() && !subject.facts.controls.recent.contains_key(&key) {
         return;
     }
-    let plain: Vec<_> = subject.plain().filter(|live| is_settled && subject.is_due(live)).collect();
+    let has_drifted = |live: &&LiveObject| subject.is_due(live) && (is_settled || subject.was_applied(live));
+    let plain: Vec<_> = subject.plain().filter(has_drifted).collect();
     let released: Vec<_> =
         released().filter(|live| matches!(live.likeness, Likeness::Missing | Likeness::Differs(_))).collect();
     let wanted = |objects: &[&LiveObject]| objects.iter().map(|live| live.wanted.clone()).collect();

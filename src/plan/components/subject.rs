@@ -44,7 +44,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &'a LiveObject> + use<'a> {
-        self.plain().chain(self.watched())
+        self.plain().chain(self.awaited())
     }
 
     /// The release's objects that have to exist. A Job may delete itself when it is done.
@@ -53,17 +53,34 @@ impl<'a> Subject<'a> {
         self.live.released.iter().filter(move |object| !is_ignored(object, rules) && !has_expired(object))
     }
 
+    /// The release's objects that have to be ready. One that is ignored need not exist.
+    pub fn awaited(&self) -> impl Iterator<Item = &'a LiveObject> + use<'a> {
+        self.watched().chain(self.live.released.iter().filter(|object| object.ailment.is_some()))
+    }
+
     /// Whether a plain object is to be applied. One that is ignored whole is still made.
     pub fn is_due(&self, object: &LiveObject) -> bool {
         match object.likeness {
             Likeness::Equal | Likeness::Unknown(_) => false,
-            Likeness::Missing => !(has_expired(object) && self.has_listed(&object.wanted.id)),
+            Likeness::Missing => !(has_expired(object) && self.was_applied(object)),
             _ => !self.component.is_some_and(|component| is_ignored(object, &component.ignore)),
         }
     }
 
-    fn has_listed(&self, id: &ObjectId) -> bool {
-        self.mark.is_some_and(|mark| mark.objects.iter().any(|kept| kept.id == *id))
+    /// Git has changed it, whereas one that is due and was applied has drifted.
+    pub fn is_changed(&self, object: &LiveObject) -> bool {
+        self.is_due(object) && !self.was_applied(object)
+    }
+
+    pub fn was_applied(&self, object: &LiveObject) -> bool {
+        self.mark.is_some_and(|mark| !mark.let_go && mark.applied.contains(&self.digest(object)))
+    }
+
+    /// Of a plain object as Git declares it, ignored fields and all.
+    pub fn digest(&self, object: &LiveObject) -> String {
+        let declared = self.component.and_then(|it| it.manifests().find(|manifest| manifest.id == object.wanted.id));
+        let body = declared.map(|manifest| manifest.body.to_string()).unwrap_or_default();
+        self.facts.cluster.bundle.salted_digest([&*object.wanted.id.namespace, &body])
     }
 
     /// Why the first of these that is not ready is not.
@@ -86,6 +103,10 @@ impl<'a> Subject<'a> {
     }
 
     pub fn step(&self, mark: Option<ComponentMark>, task: Task) -> Next {
+        self.step_with_receipt(mark, task, None)
+    }
+
+    pub fn step_with_receipt(&self, mark: Option<ComponentMark>, task: Task, receipt: Option<ComponentMark>) -> Next {
         let marked = self.mark.filter(|mark| mark.has_release).map(|mark| &mark.namespace);
         let namespace = marked.or(self.component.map(|component| &component.namespace)).cloned().unwrap_or_default();
         let work = Work {
@@ -96,6 +117,7 @@ impl<'a> Subject<'a> {
             timeout: self.component.map_or(REMOVAL_TIMEOUT, |component| component.timeout),
             mark: mark.filter(|mark| self.mark != Some(mark)),
             task,
+            receipt,
         };
         Step::Component(Box::new(work)).into()
     }
@@ -105,6 +127,6 @@ fn is_ignored(object: &LiveObject, rules: &[Ignore]) -> bool {
     rules.iter().any(|rule| rule.fields.is_empty() && rule.covers(&object.wanted.id))
 }
 
-fn has_expired(object: &LiveObject) -> bool {
+pub fn has_expired(object: &LiveObject) -> bool {
     matches!(object.likeness, Likeness::Missing) && object.wanted.body["spec"]["ttlSecondsAfterFinished"].is_number()
 }

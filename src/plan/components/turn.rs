@@ -41,7 +41,7 @@ impl Course<'_> {
     fn turn(&self, plan: &Plan) -> Option<Next> {
         let (subject, facts) = (self.subject, self.subject.facts);
         let is_well =
-            subject.ailment(subject.watched()).is_none() && subject.plain().all(|object| object.ailment.is_none());
+            subject.ailment(subject.awaited()).is_none() && subject.plain().all(|object| object.ailment.is_none());
         let is_moving =
             |change: &&Change| change.queued && change.wait().is_some_and(|wait| wait.on == Blocker::Progress);
         let nodes = plan.changes.iter().filter(is_moving).filter(|change| change.object.layer() != Layer::Components);

@@ -143,11 +143,19 @@ fn ignore(rule: &format::Ignore, source: &Source) -> Result<Ignore, Problem> {
     Ok(Ignore { kind: rule.kind.clone(), name: rule.name.clone(), fields })
 }
 
-/// Only a JSON pointer can name a key that holds a dot.
 fn field_path(text: &str) -> Option<FieldPath> {
-    let keys: Vec<_> = match text.strip_prefix('/') {
+    let mut keys: Vec<_> = match text.strip_prefix('/') {
         Some(pointer) => pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect(),
-        None => text.trim_start_matches('.').replace('[', ".").replace(']', "").split('.').map(String::from).collect(),
+        None => text
+            .trim_start_matches('.')
+            .replace('[', ".")
+            .replace([']', '"', '\'', '\\'], "")
+            .split('.')
+            .map(String::from)
+            .collect(),
     };
+    if keys[0] == "stringData" {
+        keys[0] = "data".into();
+    }
     keys.iter().all(|key| !key.is_empty()).then_some(FieldPath(keys))
 }

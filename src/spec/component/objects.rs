@@ -101,6 +101,9 @@ fn manifests(files: &Files, path: &str, namespace: &str, secrets: &mut Secrets) 
         let parts = manifest.body.as_object().into_iter().flatten();
         let contents = parts.filter(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
         contents.for_each(|(_, part)| secrets.note(part));
+        let encoded = manifest.body["data"].as_object().into_iter().flatten().filter_map(|(_, text)| text.as_str());
+        let decoded = encoded.flat_map(|text| BASE64_STANDARD.decode(text)).flat_map(String::from_utf8);
+        decoded.for_each(|text| secrets.note_text(&text));
     }
     Ok(all)
 }

@@ -260,3 +260,60 @@ fn a_persons_release_is_taken_over_with_consent_and_can_be_let_go() {
     site.kedge("apply --yes").succeed();
     assert_eq!(releases(&site), ["gated-1.0.0 4 deployed"]);
 }
+
+/// Only helm 3 lets an `env` name repeat.
+const AWKWARD: &str = "apiVersion: v1
+kind: Service
+metadata: {name: hello}
+spec: {ports: [{name: http, port: 80, targetPort: 80}]}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: hello}
+spec:
+  selector: {matchLabels: {app: hello}}
+  template:
+    metadata: {labels: {app: hello}}
+    spec:
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      containers: [{name: hello, image: registry.example/hello, env: [{name: A, value: a}, {name: A, value: b}]}]
+";
+
+#[test]
+#[ignore = "interop"]
+fn an_awkward_chart_is_repaired_and_can_take_in_a_plain_object() {
+    const SIGN: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: sign}}\n";
+    let site = site_with("helm3");
+    site.write("charts/odd/Chart.yaml", "apiVersion: v2\nname: odd\nversion: 1.0.0\n");
+    site.write("charts/odd/templates/all.yaml", AWKWARD);
+    site.write("sign.yaml", SIGN);
+    site.write(COMPONENT, "chart: charts/odd\nmanifests: {before: [sign.yaml]}\n");
+    let site = site.built();
+    for (edit, drift) in [
+        (
+            r#"kubectl -n hello patch service hello --type=json -p [{"op":"add","path":"/spec/ports/0/port","value":8080}]"#,
+            "8080 → 80",
+        ),
+        ("kubectl -n hello set image deployment/hello hello=registry.example/other", "example/other →"),
+        ("kubectl -n hello delete deployment/hello", "Deployment/hello"),
+        (
+            &format!("helm3 -n hello upgrade hello site/charts/odd --set message={SECRET}"),
+            "(redacted) → Hello from Git",
+        ),
+    ] {
+        site.real(edit).succeed();
+        let shown = site.kedge("apply --yes").succeed();
+        assert!(shown.contains(drift) && !shown.contains(SECRET), "{shown}");
+        site.kedge("plan").succeed();
+    }
+
+    site.write("charts/odd/templates/sign.yaml", SIGN);
+    site.write(COMPONENT, "chart: charts/odd\n");
+    assert!(site.kedge("apply --yes --allow-destroy").run().stderr.contains("in the chart's way"));
+    site.kedge("apply --yes --resume").succeed();
+    assert_eq!(get(&site, "configmap/sign")["metadata"]["annotations"]["meta.helm.sh/release-name"], "hello");
+
+    site.write(COMPONENT, "chart: charts/odd\ntimeout: 2s\nignore: [{kind: Deployment}]\n");
+    site.write(VALUES, "nodeSelector: {gpu: 'yes'}\n");
+    assert!(site.kedge("apply --yes").run().stderr.contains("is rolled back"));
+}

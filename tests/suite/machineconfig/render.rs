@@ -156,32 +156,3 @@ fn what_a_kubernetes_release_removed_is_found_in_either_shape() {
     );
     assert_eq!(compatibility::supports(Minor::v1(15), Minor::v1(37)), None);
 }
-
-#[test]
-fn zz_time() {
-    for c in [12, 14] {
-        let i = inputs(c, Role::ControlPlane);
-        let b = Bundle::generate(chrono::Utc::now(), kedge::machineconfig::ServiceAccountKey::P256);
-        let p = Patch::new("a", parsed("machine: {certSANs: ['${kedge:node.name}']}")).unwrap();
-        let r = || machineconfig::render(&i, &b, None, &[&p], &BTreeMap::new()).unwrap().config;
-        let t = std::time::Instant::now();
-        let x = r();
-        eprintln!("ZZ first {:?}", t.elapsed());
-        let t = std::time::Instant::now();
-        for _ in 0..1000 {
-            r();
-        }
-        eprintln!("ZZ {c} render {:?}", t.elapsed());
-        let t = std::time::Instant::now();
-        for _ in 0..1000 {
-            x.text();
-        }
-        eprintln!("ZZ text {:?}", t.elapsed());
-        let s = text(&x);
-        let t = std::time::Instant::now();
-        for _ in 0..1000 {
-            Config::parse(s.as_bytes()).unwrap().diff(&x, i.contract);
-        }
-        eprintln!("ZZ parse+diff {:?}", t.elapsed());
-    }
-}

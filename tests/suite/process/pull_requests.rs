@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::site::{CLUSTER, Site};
+use super::site::{CLUSTER, Site, eventually};
 use crate::support::programs::{Ran, Run};
 
 fn with_component() -> Site {
@@ -75,12 +75,37 @@ fn renovate_adds_what_it_would_not_see_and_keeps_the_users_settings() {
 }
 
 #[test]
+fn renovate_never_hides_a_config_that_has_another_name() {
+    let site = with_component();
+    std::fs::remove_file(site.path("renovate.json")).unwrap();
+    site.write("package.json", r#"{"renovate": {"automerge": false}}"#);
+    assert!(site.kedge("renovate").run().stderr.contains("package.json: holds Renovate's config"));
+    site.write(".github/renovate.jsonc", "{}");
+    assert!(site.kedge("renovate").succeed().starts_with(".github/renovate.jsonc is written"));
+    assert!(!site.path("renovate.json").exists());
+}
+
+#[test]
+fn validate_tells_of_changes_that_install_nothing() {
+    let site = with_component();
+    site.commit();
+    site.change("k8s/app/component.yaml", "127.0.0.1:9", "127.0.0.2:9");
+    assert!(check(&site).stdout.contains("its chart comes from http://127.0.0.2:9"));
+    site.change("k8s/app/component.yaml", "chart:", "manage: once\nchart:");
+    site.commit();
+    site.write("k8s/app/version", "1.3.0\n");
+    assert!(check(&site).stdout.contains("reaches only a cluster that has yet to install it"));
+    site.change("k8s/app/component.yaml", "once", "always");
+    assert!(check(&site).stdout.contains("**disruptive** | `manage`: `once` → `always`"));
+}
+
+#[test]
 fn without_helm_there_is_a_clear_message_and_the_other_layers_go_on() {
     let site = with_component();
     let kedge = |line| site.kedge(line).env("PATH", "").run();
     let ran = kedge("apply --yes");
     assert!(ran.code == Some(1) && ran.stderr.contains("helm is not on PATH, so no chart"), "{ran:?}");
-    assert!(site.sim().inspect().guests.nodes.values().map(|node| node.ready).eq([true; 4]));
+    eventually("Ready nodes", || site.sim().inspect().guests.nodes.values().map(|node| node.ready).eq([true; 4]));
     insta::assert_snapshot!(kedge("plan --markdown").stdout);
 
     site.change(CLUSTER, "components: [app]\n", "");

@@ -213,3 +213,56 @@ async fn a_workload_is_not_restarted_while_a_node_rolls() {
     .await;
     assert_eq!(lab.reboots(), [1; 5]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_secret_comes_back_while_an_update_waits_for_its_window() {
+    let mut lab = built().await;
+    lab.policy("window: {start: '0 2 * * 3', duration: 1h}");
+    lab.change("k8s/store/store.yaml", "store:1", "store:2");
+    lab.start();
+    lab.person(|guests, now| guests.person_deletes("demo", "Secret", "store", "login", now));
+    assert_waits(&lab.wait(HOUR).await, "the window opens");
+    assert!(object(&lab, "Secret", "login").is_object(), "{}", lab.transcript());
+    assert!(object(&lab, "Deployment", "store").to_string().contains("store:1"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_deletes_itself_runs_once_for_each_version_of_it() {
+    let mut lab = built().await;
+    lab.start();
+    lab.write(
+        "k8s/shop/job.yaml",
+        "apiVersion: batch/v1\nkind: Job\nmetadata: {name: fill}\nspec: {ttlSecondsAfterFinished: 0}\n",
+    );
+    lab.change("k8s/shop/component.yaml", "shop.yaml]", "shop.yaml, k8s/shop/job.yaml]");
+    for _ in 0..2 {
+        lab.until(|lab| object(lab, "Job", "fill").is_object()).await;
+        lab.person(|guests, now| guests.person_deletes("demo", "Job", "shop", "fill", now));
+        assert!(lab.wait(HOUR).await.in_sync && object(&lab, "Job", "fill").is_null(), "{}", lab.transcript());
+        lab.change("k8s/shop/job.yaml", "Finished: ", "Finished: 1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_controller_fills_in_or_a_rule_names_is_no_drift() {
+    let mut lab = Lab::empty();
+    declare(&mut lab);
+    let objects =
+        "{apiVersion: v1, kind: Secret, metadata: {name: hook}, data: {tls.crt: ''}, stringData: {a.b: x, c: z}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: hook, annotations: {shop.example/note: first}}
+webhooks: [{name: hook.example, clientConfig: {caBundle: Cg==}}]
+";
+    lab.write("k8s/shop/shop.yaml", objects);
+    let ignore = r#"ignore: [{fields: [data.a.b, stringData.c, 'metadata.annotations["shop.example/note"]']}]"#;
+    lab.change("k8s/shop/component.yaml", "after: [store]", ignore);
+    let mut lab = lab.build().await;
+    edit(&lab, "Secret", "hook", json!({"data": {"tls.crt": "cGVt", "a.b": "cGVt", "c": "cGVt"}}));
+    let webhooks = json!([{"name": "hook.example", "clientConfig": {"caBundle": "cGVt"}}]);
+    let metadata = json!({"annotations": {"shop.example/note": "second"}});
+    edit(&lab, "ValidatingWebhookConfiguration", "hook", json!({"webhooks": webhooks, "metadata": metadata}));
+    let report = lab.plan().await;
+    assert!(report.in_sync, "{report:#?}");
+}
