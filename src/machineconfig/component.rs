@@ -1,5 +1,6 @@
 //! The Kubernetes components whose images a config names.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -71,8 +72,9 @@ impl Config {
         self.image(component).map(|(_, image)| image.to_owned())
     }
 
-    pub fn component_version(&self, component: KubeComponent) -> Option<Version> {
-        split_image(self.image(component)?.1).1.parse().ok()
+    pub(super) fn read_versions(&self) -> BTreeMap<KubeComponent, Version> {
+        let read = |component| Some((component, split_image(self.image(component)?.1).1.parse().ok()?));
+        KubeComponent::ALL.into_iter().filter_map(read).collect()
     }
 
     /// Keeps the image's repository and flavour. A digest pins the old version, so it goes when that changes.

@@ -9,10 +9,11 @@ use secrecy::SecretString;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::Bundle;
 use super::document::{self, Id, LEGACY};
 use super::redact::{Redactor, Secrecy};
 use super::schema::{Decoder, Dialect};
+use super::{Bundle, KubeComponent};
+use crate::model::Version;
 use crate::problem::Problem;
 use crate::yaml::{self, Node, Value};
 
@@ -22,10 +23,14 @@ pub(super) const INSTALL_KIND: &str = "UnattendedInstallConfig";
 #[derive(Clone)]
 pub struct Config(Arc<Inner>);
 
+#[derive(Default)]
 struct Inner {
     documents: Vec<Node>,
     secrecy: Arc<Secrecy>,
+    // Every pass asks for these.
     meaning: OnceLock<Vec<Node>>,
+    identity: OnceLock<BTreeMap<&'static str, String>>,
+    versions: OnceLock<BTreeMap<KubeComponent, Version>>,
 }
 
 impl Config {
@@ -41,7 +46,7 @@ impl Config {
     }
 
     pub(super) fn new(documents: Vec<Node>, secrecy: Arc<Secrecy>) -> Self {
-        Self(Arc::new(Inner { documents, secrecy, meaning: OnceLock::new() }))
+        Self(Arc::new(Inner { documents, secrecy, ..Inner::default() }))
     }
 
     pub(super) fn documents(&self) -> &[Node] {
@@ -101,12 +106,20 @@ impl Config {
         self.edited(|documents| set_installer_image(documents, image))
     }
 
+    pub fn component_version(&self, component: KubeComponent) -> Option<Version> {
+        self.0.versions.get_or_init(|| self.read_versions()).get(&component).cloned()
+    }
+
     pub fn static_hostname(&self) -> Option<String> {
         self.first(&["HostnameConfig.hostname", "machine.network.hostname"])?.as_text().map(str::to_owned)
     }
 
     /// What must never change on a live node, under the same keys for every contract. Empty where the config is silent.
-    pub fn identity(&self) -> BTreeMap<&'static str, String> {
+    pub fn identity(&self) -> &BTreeMap<&'static str, String> {
+        self.0.identity.get_or_init(|| self.read_identity())
+    }
+
+    fn read_identity(&self) -> BTreeMap<&'static str, String> {
         let text = |places: &[&str]| self.first(places).map(texts).unwrap_or_default().join(", ");
         let authority = |places: &[&str]| {
             self.first(places).and_then(|node| texts(node).first().map(|text| pem_digest(text))).unwrap_or_default()
@@ -187,9 +200,19 @@ fn feed(hash: &mut Sha256, node: &Node) {
     }
 }
 
+/// Stricter than equality of nodes: `1.0` and `1.00` differ in a field that holds text.
+fn is_verbatim((one, other): (&Node, &Node)) -> bool {
+    match (&one.value, &other.value) {
+        (Value::List(a), Value::List(b)) => a.len() == b.len() && a.iter().zip(b).all(is_verbatim),
+        (Value::Map(a), Value::Map(b)) => a.keys().eq(b.keys()) && a.values().zip(b.values()).all(is_verbatim),
+        _ => one == other && one.as_text() == other.as_text(),
+    }
+}
+
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.meaning() == other.meaning()
+        let (own, others) = (self.documents(), other.documents());
+        (own.len() == others.len() && own.iter().zip(others).all(is_verbatim)) || self.meaning() == other.meaning()
     }
 }
 

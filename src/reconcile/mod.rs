@@ -140,7 +140,7 @@ impl Reconciler {
         };
         let wake = plan.wake.map(|time| (time - self.context.clock.now()).to_std().unwrap_or_default().max(QUICKEST));
         let pause = wake.map_or(pause, |wake| wake.min(pause));
-        self.pause = (self.pause * 5 / 4).min(SLOWEST_WHILE_UNWELL);
+        self.pause = (self.pause * 3 / 2).min(SLOWEST_WHILE_UNWELL);
         let _ = tokio::time::timeout(pause, self.steps.one_ends()).await;
     }
 

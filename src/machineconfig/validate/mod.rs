@@ -6,7 +6,7 @@ use super::compatibility::{OLDEST_KNOWN, kubernetes_range};
 use super::document::{self, Id, LEGACY, text_at};
 use super::render::legacy_vips;
 use super::{Inputs, Patch, schema};
-use crate::model::Role;
+use crate::model::{Minor, Role};
 use crate::problem::{Problem, Problems};
 use crate::yaml::Node;
 
@@ -35,7 +35,7 @@ pub fn config(documents: &[Node], inputs: &Inputs, patches: &[Patch]) -> Result<
         return Err(Problem::new("the config has no document with `machine` and `cluster`").into());
     };
     let mut check = Check { legacy, patches, problems: Vec::new() };
-    check.legacy_document(inputs.role);
+    check.legacy_document(inputs.role, inputs.talos.minor());
     if inputs.role == Role::Worker {
         check.worker(documents);
     }
@@ -78,7 +78,7 @@ impl Check<'_> {
         self.report(Problem::new(format!("`{place}` {why}")).hint(hint), &[(self.legacy, &document::split(place).1)]);
     }
 
-    fn legacy_document(&mut self, role: Role) {
+    fn legacy_document(&mut self, role: Role, talos: Minor) {
         let legacy = self.legacy;
         let at = |place: &str| legacy.at(&document::split(place).1).filter(|node| !node.is_null());
         let text = |place: &str| at(place).and_then(Node::as_text);
@@ -102,7 +102,8 @@ impl Check<'_> {
             let hint = "put the arguments in the schematic, or set `grubUseUKICmdline: false`";
             self.refuse("machine.install.extraKernelArgs", "cannot be used with `grubUseUKICmdline`", hint);
         }
-        if text("machine.features.hostDNS.forwardKubeDNSToHost") == Some("true")
+        if talos >= Minor::v1(13)
+            && text("machine.features.hostDNS.forwardKubeDNSToHost") == Some("true")
             && text("machine.features.hostDNS.enabled") != Some("true")
         {
             self.refuse(

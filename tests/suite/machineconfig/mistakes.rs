@@ -85,3 +85,9 @@ fn deleting_an_absent_document_only_warns() {
     assert_eq!(rendered.config, config(14, Worker, &[]));
     assert_eq!(rendered.warnings[0].headline(), "1.yaml:1: there is no such `KubeFlannelCNIConfig` document to delete");
 }
+
+#[test]
+fn forwarding_to_a_host_dns_that_is_off_is_refused_from_talos_1_13_on() {
+    let patch = "machine: {features: {hostDNS: {enabled: false}}}";
+    assert_eq!([12, 13].map(|minor| render(&inputs(minor, Worker), &[patch]).is_ok()), [true, false]);
+}

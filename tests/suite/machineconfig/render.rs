@@ -32,12 +32,12 @@ fn r13_a_talos_upgrade_changes_nothing_in_the_config() {
 #[test]
 fn identity_is_the_same_in_every_contract_and_follows_what_must_not_change() {
     for role in ROLES {
-        let identity = config(9, role, &[]).identity();
-        CONTRACTS.for_each(|contract| assert_eq!(config(contract, role, &[]).identity(), identity));
+        let identity = config(9, role, &[]).identity().clone();
+        CONTRACTS.for_each(|contract| assert_eq!(config(contract, role, &[]).identity(), &identity));
     }
-    let identity = config(14, Role::ControlPlane, &[]).identity();
+    let identity = config(14, Role::ControlPlane, &[]).identity().clone();
     assert!(identity.values().all(|value| !value.is_empty()), "{identity:?}");
-    let moved = config(12, Role::ControlPlane, &["cluster: {network: {podSubnets: [10.5.0.0/16]}}"]).identity();
+    let moved = config(12, Role::ControlPlane, &["cluster: {network: {podSubnets: [10.5.0.0/16]}}"]).identity().clone();
     assert_eq!(Vec::from_iter(moved.keys().filter(|key| moved[*key] != identity[*key])), [&"pod subnets"]);
 }
 

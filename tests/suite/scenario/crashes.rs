@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::lab::{CLUSTER, MINUTE};
+use kedge::demo::Shape;
+
+use super::lab::{CLUSTER, MINUTE, on_talos};
 use super::outcome::{differences, outcome};
 use super::{Lab, components};
 
@@ -23,6 +25,11 @@ async fn finish(lab: &mut Lab) {
     }
     lab.kill();
     tokio::time::sleep(MINUTE * 2).await;
+}
+
+/// The work grows with the cube of the nodes.
+async fn with_one_worker(talos: &str) -> Lab {
+    Lab::empty_with(on_talos(talos), Shape { nodes: 4, ..Shape::default() }).build().await
 }
 
 async fn survives_every_kill(mut lab: Lab) {
@@ -56,21 +63,21 @@ async fn a_first_build() {
 
 #[tokio::test(start_paused = true)]
 async fn a_talos_upgrade_through_the_lifecycle_service() {
-    let mut lab = Lab::built().await;
+    let mut lab = with_one_worker("1.14.3").await;
     lab.write("talos/version", "v1.14.4");
     survives_every_kill(lab).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_talos_upgrade_through_the_machine_service() {
-    let mut lab = Lab::built_on("1.12.6").await;
+    let mut lab = with_one_worker("1.12.6").await;
     lab.write("talos/version", "v1.12.7");
     survives_every_kill(lab).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_kubernetes_upgrade() {
-    let mut lab = Lab::built().await;
+    let mut lab = with_one_worker("1.14.3").await;
     lab.change(CLUSTER, "1.36.5", "1.37.1");
     survives_every_kill(lab).await;
 }

@@ -19,7 +19,6 @@ const PAIRS: &[&str] = &[
     "machine: {nodeTaints: {a: 'b:<NoSchedule|Never>'}}",
     "machine: {install: {extraKernelArgs: [quiet], grubUseUKICmdline: <false|true>}}",
     "machine: {install: {<image|disk>: {$patch: delete}}}",
-    "machine: {features: {hostDNS: {enabled: false, forwardKubeDNSToHost: <false|true>}}}",
     "machine: {features: {stableHostname: <false|true>}}",
     "machine: {systemDiskEncryption: {state: {provider: luks2, keys: [{nodeID: {}}, {tpm: {}, slot: <1|0>}]}}}",
     "cluster: {network: {cni: {name: <none|cilium>}}}",
