@@ -61,6 +61,10 @@ impl Server {
         let (home, is_namespaced) = self.home(id).await?.ok_or_else(unserved)?;
         let mut body = Value::clone(body);
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": is_namespaced.then_some(&id.namespace)}}));
+        // A manager is recorded only if it sets a field, which a bare ServiceAccount does not.
+        if let (Manager::Component(name), false) = (manager, id.is_namespace()) {
+            json_patch::merge(&mut body, &json!({"metadata": {"annotations": {"kedge/component": name}}}));
+        }
         let manager = match manager {
             Manager::Helm => "helm".to_owned(),
             Manager::Component(name) => format!("{OWN_PREFIX}{name}"),

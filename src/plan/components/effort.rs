@@ -188,9 +188,8 @@ impl<'a> Course<'a> {
         let earlier =
             old.iter().flat_map(|old| &old.objects).filter(|kept| !component.manifests().any(|it| it.id == kept.id));
         objects.extend(earlier.cloned());
-        let is_applied = |object: &&LiveObject| {
-            matches!(object.likeness, Likeness::Equal) && !object.is_foreign || self.subject.was_applied(object)
-        };
+        let is_applied =
+            |object: &&LiveObject| matches!(object.likeness, Likeness::Equal) || self.subject.was_applied(object);
         ComponentMark {
             format: MARK_FORMAT,
             site: self.subject.facts.cluster.site.clone(),

@@ -51,7 +51,8 @@ async fn survives_every_kill(mut lab: Lab) {
             finish(&mut run).await;
             assert_eq!(differences(&calm, &outcome(&run)), [""; 0], "{}", run.transcript());
             let writes = run.writes();
-            assert!(run.apply(super::lab::attended()).await.in_sync && run.writes() == writes);
+            let input = run.input(super::lab::attended());
+            assert!(run.apply_unforeseen(input).await.in_sync && run.writes() == writes);
         }
     }
 }
@@ -84,8 +85,9 @@ async fn a_kubernetes_upgrade() {
 
 #[tokio::test(start_paused = true)]
 async fn a_memory_change() {
-    let mut lab = Lab::built().await;
+    let mut lab = with_one_worker("1.14.3").await;
     lab.change(CLUSTER, "memory: 4096", "memory: 6144");
+    lab.change(CLUSTER, "memory: 8192", "memory: 6144");
     survives_every_kill(lab).await;
 }
 

@@ -153,7 +153,7 @@ async fn a_missing_worker_is_rebuilt_after_the_grace_time() {
     assert_waits(&lab.wait(MINUTE * 9).await, "left for 10m");
     assert!(drifts(&lab).iter().any(|drift| drift.starts_with("vm demo-w1")));
     lab.settle().await;
-    assert!(lab.node("demo-w1").ready && lab.world().ha_rules.len() == 2);
+    assert!(lab.within(MINUTE, |lab| lab.node("demo-w1").ready).await && lab.world().ha_rules.len() == 2);
 }
 
 #[tokio::test(start_paused = true)]
