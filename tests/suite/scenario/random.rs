@@ -40,6 +40,8 @@ fn explains(moves: &[Move], reason: &str) -> bool {
         Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) | Move::Stop(node) | Move::Reboot(node) => {
             reason.contains(&format!("{node} came back on"))
         }
+        // An attempt counts once it is recorded, even if kedge never hears so and goes no further.
+        Move::Fail(Fault::LoseReplies { count: 3.. }) => reason.contains("no reboot happened"),
         _ => false,
     })
 }
