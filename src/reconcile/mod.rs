@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use context::{Context, Listener};
+use futures::future::BoxFuture;
 use ledger::Ledger;
 pub use once::{apply, plan};
 use steps::Steps;
@@ -94,7 +95,12 @@ impl Reconciler {
         plan
     }
 
-    async fn plan(&mut self, input: &Input) -> Plan {
+    /// Boxed, since an unboxed future is compiled again in each crate that awaits it.
+    fn plan<'a>(&'a mut self, input: &'a Input) -> BoxFuture<'a, Plan> {
+        Box::pin(self.observe_and_plan(input))
+    }
+
+    async fn observe_and_plan(&mut self, input: &Input) -> Plan {
         let (desired, clock) = (&*input.desired, self.context.clock);
         let name = self.scope.proxmox_name(desired);
         let proxmox = self.context.proxmox(&desired.proxmox[name]);

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use crate::clock::Time;
 use crate::model::Version;
 
 /// A boot disk's identity. The guest's state lives and dies with it, whatever vmid it is attached to.
@@ -43,9 +44,10 @@ pub enum ToGuest {
         vmid: u32,
         cause: Cause,
     },
-    /// The power goes off a few seconds later.
+    /// The power goes off at `ends`, unless the task fails.
     ShutdownAsked {
         vmid: u32,
+        ends: Time,
     },
     DiskErased(DiskId),
 }

@@ -150,7 +150,8 @@ impl Guests {
     /// A caller cannot be blamed for a failure that came between its check and its act.
     fn is_known_down(&self, machine: &Machine, disrupted: &Machine) -> bool {
         let (now, notice) = (self.timeline.now(), self.timeline.notice());
-        let noticed = disrupted.shutdown_asked.filter(|asked| *asked > now - notice * 4).unwrap_or(now) - notice;
+        let shutdown = disrupted.shutdown.as_ref().filter(|shutdown| now <= *shutdown.end() + notice);
+        let noticed = shutdown.map_or(now, |shutdown| *shutdown.start()) - notice;
         !machine.is_serving() && (machine.taken_down || machine.down_since.is_some_and(|since| since <= noticed))
     }
 

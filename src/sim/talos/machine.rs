@@ -28,7 +28,8 @@ pub struct Machine {
     pub down_since: Option<Time>,
     /// A caller is the reason that it does not serve.
     pub taken_down: bool,
-    pub shutdown_asked: Option<crate::clock::Time>,
+    /// From when a caller asked Proxmox for it, until the power is due to go.
+    pub shutdown: Option<std::ops::RangeInclusive<Time>>,
 }
 
 #[derive(Clone)]
@@ -229,7 +230,7 @@ impl Machine {
             powered_off_by: None,
             down_since: None,
             taken_down: false,
-            shutdown_asked: None,
+            shutdown: None,
         }
     }
 

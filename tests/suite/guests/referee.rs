@@ -1,7 +1,7 @@
 //! Each promise, broken on purpose; and what looks like a breach but is none.
 
 use kedge::sim::guests::{GuestFault, Service};
-use kedge::sim::hardware::Cause;
+use kedge::sim::hardware::{Cause, ToGuest};
 use kedge::sim::referee::Offence::{self, *};
 use kedge::wire::machine::apply_configuration_request::Mode;
 use serde_json::{Value, json};
@@ -17,6 +17,14 @@ fn reboot(rig: &mut Rig, node: &str) {
 fn fail(rig: &mut Rig, node: &str) {
     rig.power_off(node, Cause::Fault);
     rig.rest();
+}
+
+/// A power cycle through Proxmox, which takes a while to cut the power.
+fn shut_down(rig: &mut Rig, node: &str, meanwhile: fn(&mut Rig)) {
+    let (vmid, ends) = (rig.node(node).hardware.vmid, rig.now + chrono::TimeDelta::seconds(5));
+    rig.guests.handle(ToGuest::ShutdownAsked { vmid, ends }, rig.now);
+    meanwhile(rig);
+    rig.power_off(node, Cause::Api);
 }
 
 fn break_by_config(rig: &mut Rig, node: &str) {
@@ -65,6 +73,26 @@ fn every_broken_promise_is_caught() {
                 rig.drain("cp2");
                 fail(rig, "cp3");
                 reboot(rig, "cp2");
+            },
+            &[QuorumLost, TwoNodesDown],
+        ),
+        (
+            "a shutdown asked while another is down",
+            |rig| {
+                rig.drain("cp2");
+                fail(rig, "cp3");
+                shut_down(rig, "cp2", |rig| drop(rig.rest()));
+            },
+            &[QuorumLost, TwoNodesDown],
+        ),
+        (
+            "a power-off long after a shutdown that came to nothing",
+            |rig| {
+                rig.drain("cp2");
+                shut_down(rig, "cp2", |rig| {
+                    fail(rig, "cp3");
+                    rig.rest();
+                });
             },
             &[QuorumLost, TwoNodesDown],
         ),
@@ -194,6 +222,14 @@ fn care_repairs_and_faults_are_not_blamed() {
                 rig.drain("cp2");
                 rig.power_off("cp3", Cause::Fault);
                 reboot(rig, "cp2");
+            },
+            &[],
+        ),
+        (
+            "a failure while a shutdown is under way",
+            |rig| {
+                rig.drain("cp2");
+                shut_down(rig, "cp2", |rig| fail(rig, "cp3"));
             },
             &[],
         ),

@@ -36,7 +36,7 @@ impl Proxmox {
             return Err(format!("VM {vmid} not running").into());
         }
         let (host, cause) = (call.host().to_owned(), call.caller.cause());
-        self.notices.push(Notice::Guest(ToGuest::ShutdownAsked { vmid }));
+        self.notices.push(Notice::Guest(ToGuest::ShutdownAsked { vmid, ends: self.now + self.pace.scale(SHUTDOWN) }));
         let job = Job::new(TaskKind::Reboot, vmid).then(SHUTDOWN, move |proxmox| {
             proxmox.vm(&host, vmid)?.check_lock()?;
             proxmox.power_off(vmid, cause);
