@@ -8,6 +8,9 @@ use secrecy::ExposeSecret;
 
 use super::{Global, Outcome, output, site};
 use crate::clock::Clock;
+use crate::model::{Cluster, Orders, Role, Scope, UNLEASED};
+use crate::problem::Problem;
+use crate::reconcile::{self, Input};
 use crate::spec::Span;
 
 #[derive(Args)]
@@ -22,22 +25,40 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
     Some(Span::try_from(text.to_owned())?.0).filter(|ttl| !ttl.is_zero()).ok_or("needs a time above zero")
 }
 
-pub fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
-    let desired = site::load(global)?;
-    let cluster = desired.cluster(&cluster)?;
-    let text =
-        cluster.bundle.kubernetes_admin(Clock::System.now(), ttl)?.kubeconfig(&cluster.name, &cluster.network.endpoint);
+pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
+    let input = Input::new(site::load(global)?, Orders::default());
+    let cluster = input.desired.cluster(&cluster)?;
+    let mut endpoint = cluster.network.endpoint.clone();
+    if cluster.awaits_lease() {
+        endpoint = endpoint.replace(UNLEASED, &control_planes(cluster, &input).await?[0]);
+    }
+    let text = cluster.bundle.kubernetes_admin(Clock::System.now(), ttl)?.kubeconfig(&cluster.name, &endpoint);
     output::yaml(text.expose_secret(), global.json, false)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Names the control planes rather than the VIP, which is gone whenever etcd is.
-pub fn talosconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
-    let desired = site::load(global)?;
-    let cluster = desired.cluster(&cluster)?;
-    let endpoints: Vec<_> = cluster.control_planes().map(|node| node.ip.to_string()).collect();
+pub async fn talosconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
+    let input = Input::new(site::load(global)?, Orders::default());
+    let cluster = input.desired.cluster(&cluster)?;
+    let endpoints = control_planes(cluster, &input).await?;
     let text =
         cluster.bundle.talos_admin(Clock::System.now(), ttl)?.talosconfig(&cluster.name, &endpoints, &endpoints[..1]);
     output::yaml(text.expose_secret(), global.json, false)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// At least one address. Proxmox is asked only for those that DHCP gives.
+async fn control_planes(cluster: &Cluster, input: &Input) -> Result<Vec<String>, Problem> {
+    if let Some(declared) = cluster.control_planes().map(|node| Some(node.ip?.to_string())).collect() {
+        return Ok(declared);
+    }
+    let (_, plan) =
+        reconcile::plan(&site::stateless(), input, vec![Scope::Cluster(cluster.name.clone())]).await.remove(0);
+    let found = plan.nodes.iter().filter(|node| node.role == Role::ControlPlane).filter_map(|node| node.address);
+    let found: Vec<_> = found.map(|address| address.to_string()).collect();
+    let unbuilt = || Problem::new("no control plane has been found at an address yet").hint("`kedge plan` tells why");
+    let why =
+        || plan.findings.first().filter(|_| plan.is_blind).map_or_else(unbuilt, |finding| finding.problem.clone());
+    if found.is_empty() { Err(why()) } else { Ok(found) }
 }

@@ -30,7 +30,9 @@ pub struct Arguments {
 
 pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments, global: &Global) -> Outcome {
     let desired = site::load(global)?;
-    desired.cluster(&cluster)?;
+    // The control planes may need a template.
+    let proxmox = desired.cluster(&cluster)?.proxmox.iter().map(|proxmox| Scope::Proxmox(proxmox.name.clone()));
+    let scopes = proxmox.chain([Scope::Cluster(cluster.clone())]).collect();
     let daemons = config.map(|path| Config::read(&path)).transpose()?.map(|config| config.state_dir);
     let state_dirs = [daemons, attendance.state_dir.of(&desired).ok()].into_iter().flatten();
     let newest =
@@ -55,5 +57,5 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
         ))
         .hint("to roll a cluster back, first delete the VMs of all its control planes")),
     };
-    attendance.carry_out(vec![Scope::Cluster(cluster.clone())], input, vet, global).await
+    attendance.carry_out(scopes, input, vet, global).await
 }

@@ -9,7 +9,7 @@ use super::{Global, Outcome, output, stop_signal};
 use crate::demo::{Ground, MAX_NODES, Shape};
 use crate::model::Version;
 use crate::problem::Problem;
-use crate::sim::{Fault, Kube, MAX_HOSTS, Pace, Pve, Settings, control};
+use crate::sim::{Fault, Kube, MAX_HOSTS, MAX_METAL, Pace, Pve, Settings, control};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -36,6 +36,12 @@ pub struct Up {
     /// How many Proxmox hosts
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u8).range(1..=i64::from(MAX_HOSTS)))]
     hosts: u8,
+    /// Start with no template and no guest bridge, and write a site that builds both
+    #[arg(long)]
+    bare: bool,
+    /// How many physical machines wait in maintenance mode
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u8).range(..=i64::from(MAX_METAL)))]
+    metal: u8,
     /// The major version of Proxmox VE
     #[arg(long, default_value = "9")]
     pve: Pve,
@@ -65,9 +71,12 @@ pub async fn run(command: Command, global: &Global) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn up(Up { dir, hosts, pve, talos, pace, kube, clusters, nodes }: Up, global: &Global) -> Result<(), Problem> {
+async fn up(
+    Up { dir, hosts, bare, metal, pve, talos, pace, kube, clusters, nodes }: Up,
+    global: &Global,
+) -> Result<(), Problem> {
     let stop = stop_signal()?;
-    let settings = Settings { hosts: hosts.into(), pve, talos, pace, kube, ..Settings::default() };
+    let settings = Settings { hosts: hosts.into(), bare, metal, pve, talos, pace, kube, ..Settings::default() };
     let ground = Ground::start(&dir, settings, Shape { clusters, nodes }).await?;
     output::print(if global.json { "{\"status\":\"ready\"}\n" } else { "ready\n" });
     tokio::select! {

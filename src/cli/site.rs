@@ -9,7 +9,7 @@ use super::{Global, output};
 use crate::clients::Sockets;
 use crate::clock::Clock;
 use crate::daemon::lease;
-use crate::journal::{DiskJournal, Journal, MemoryJournal};
+use crate::journal::{DiskJournal, MemoryJournal};
 use crate::model::{Desired, digest};
 use crate::problem::{Problem, Problems};
 use crate::reconcile::Context;
@@ -42,13 +42,15 @@ impl StateDir {
 
     /// Knows what `apply` remembers, if that can be read, and stores nothing.
     pub fn preview(&self, desired: &Desired) -> Arc<Context> {
-        let memory = Arc::new(MemoryJournal::default());
-        let journal: Arc<dyn Journal> = memory.clone();
+        let context = stateless();
         let kept =
             self.of(desired).ok().filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::open(&dir).ok());
-        if let Some(kept) = kept.as_ref().map(|kept| kept as &dyn Journal) {
-            desired.clusters.keys().for_each(|name| journal.set_record(name, &kept.record(name)));
-        }
-        Context::new(Arc::new(Sockets), Clock::System, journal, memory, Arc::new(()))
+        kept.iter().for_each(|kept| context.journal.copy_from(kept, desired));
+        context
     }
+}
+
+pub fn stateless() -> Arc<Context> {
+    let memory = Arc::new(MemoryJournal::default());
+    Context::new(Arc::new(Sockets), Clock::System, memory.clone(), memory, Arc::new(()))
 }

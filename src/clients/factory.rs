@@ -18,7 +18,7 @@ pub async fn register(
     let Some(text) = &schematic.text else { return Ok(()) };
     let failed =
         |why: &dyn std::fmt::Display| Problem::new(format!("cannot register the schematic at {}: {why}", factory.0));
-    let request = Request::post(format!("{}/schematics", factory.0.as_str().trim_end_matches('/')))
+    let request = Request::post(factory.url("schematics"))
         .header(http::header::CONTENT_TYPE, "application/yaml")
         .body(Bytes::from(text.clone()))
         .map_err(|error| failed(&error))?;

@@ -9,6 +9,7 @@ mod sockets;
 pub mod talos;
 mod tls;
 mod transport;
+mod tunnel;
 
 use std::sync::Arc;
 

@@ -8,14 +8,18 @@ use bytes::Bytes;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
+use reqwest::ClientBuilder;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
+use url::Url;
 
 use super::transport::causes;
+use super::tunnel::Tunnel;
 use super::{Body, Connector, Fault, Protocol, Tls, Transport, tls};
 use crate::model::Trust;
 
@@ -28,15 +32,9 @@ impl Connector for Sockets {
         let mut config = tls::client_config(tls).map_err(|error| not_connected(&*error))?;
         match protocol {
             Protocol::Http => {
-                let client = reqwest::Client::builder()
-                    .tls_backend_preconfigured(config)
-                    .connect_timeout(CONNECT_TIMEOUT)
-                    // Proxmox closes a connection that has been idle for five seconds.
-                    .pool_idle_timeout(Duration::from_secs(3))
-                    .redirect(reqwest::redirect::Policy::none());
                 // A proxy is for the public Image Factory; hosts and nodes with their own authority are dialled directly.
-                let client = if tls.trust == Trust::SystemRoots { client } else { client.no_proxy() };
-                Ok(Arc::new(Http(client.build().map_err(|error| not_connected(&error))?)))
+                let is_public = tls.trust == Trust::SystemRoots;
+                Ok(Arc::new(Http::new(config, |builder| if is_public { builder } else { builder.no_proxy() })?))
             }
             Protocol::Grpc => {
                 config.alpn_protocols = vec![b"h2".to_vec()];
@@ -45,9 +43,26 @@ impl Connector for Sockets {
             }
         }
     }
+
+    fn open_tunnel(&self, hosts: &[Url], endpoints: &[Url], tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
+        let config = tls::client_config(tls).map_err(|error| not_connected(&*error))?;
+        Ok(Arc::new(Tunnel::new(hosts, endpoints, config)))
+    }
 }
 
-struct Http(reqwest::Client);
+pub(super) struct Http(reqwest::Client);
+
+impl Http {
+    pub fn new(tls: ClientConfig, route: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Self, Fault> {
+        let builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .connect_timeout(CONNECT_TIMEOUT)
+            // Proxmox closes a connection that has been idle for five seconds.
+            .pool_idle_timeout(Duration::from_secs(3))
+            .redirect(reqwest::redirect::Policy::none());
+        route(builder).build().map(Self).map_err(|error| not_connected(&error))
+    }
+}
 
 #[async_trait]
 impl Transport for Http {

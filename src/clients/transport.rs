@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use url::Url;
 
 use crate::machineconfig::Credentials;
 use crate::model::Trust;
@@ -43,6 +44,9 @@ pub enum Protocol {
 pub trait Connector: Send + Sync {
     /// Connects on first use.
     fn open(&self, protocol: Protocol, tls: &Tls) -> Result<Arc<dyn Transport>, Fault>;
+
+    /// HTTP to these endpoints alone, through the first of the SSH hosts that lets kedge in.
+    fn open_tunnel(&self, hosts: &[Url], endpoints: &[Url], tls: &Tls) -> Result<Arc<dyn Transport>, Fault>;
 }
 
 #[async_trait]

@@ -44,8 +44,11 @@ impl Leases {
     }
 }
 
-/// One for each of the site's Proxmox endpoints. Releases must agree on these, so the recipe never changes.
+/// One for each of the site's Proxmox endpoints, and each cluster that has none. Releases must agree on these, so the
+/// recipe never changes.
 pub fn names(desired: &Desired) -> BTreeSet<String> {
-    let endpoints = desired.proxmox.values().flat_map(|proxmox| &proxmox.endpoints);
-    endpoints.map(|endpoint| format!("kedge/{}", digest([desired.site.as_str(), endpoint.authority()]))).collect()
+    let endpoints = desired.proxmox.values().flat_map(|proxmox| &proxmox.access.endpoints).map(|url| url.authority());
+    let metal = desired.clusters.values().filter(|cluster| cluster.proxmox.is_none());
+    let places = endpoints.chain(metal.map(|cluster| cluster.network.endpoint.as_str()));
+    places.map(|place| format!("kedge/{}", digest([desired.site.as_str(), place]))).collect()
 }

@@ -56,9 +56,9 @@ impl State {
 
     /// Only a change that is listed now can be approved, so that nobody agrees to what they have not seen.
     pub fn approve(&mut self, id: &str) -> Result<(), Problem> {
-        let status = self.status();
-        let mut listed = status.report.changes.iter().filter(|change| change.id.as_deref() == Some(id));
-        let cluster = listed.find_map(|change| change.cluster.clone()).ok_or_else(|| {
+        let lists = |report: &Report| report.changes.iter().any(|change| change.id.as_deref() == Some(id));
+        let scope = self.crew.reports().into_iter().find(|(_, report, _)| report.as_ref().is_some_and(lists));
+        let cluster = scope.map(|(scope, ..)| approvals_key(&scope)).ok_or_else(|| {
             Problem::new(format!("no change that waits has the id `{id}`"))
                 .hint("`kedge status` lists them; an id changes with its change")
         })?;
@@ -71,11 +71,8 @@ impl State {
     pub fn tidy(&mut self) {
         let reports = if self.steering.approved.is_empty() { Vec::new() } else { self.crew.reports() };
         for (scope, report, is_fresh) in reports {
-            if let Scope::Cluster(name) = scope
-                && is_fresh
-                && report.is_some_and(|report| report.in_sync)
-                && self.steering.approved.contains_key(&name)
-            {
+            let name = approvals_key(&scope);
+            if is_fresh && report.is_some_and(|report| report.in_sync) && self.steering.approved.contains_key(&name) {
                 self.steer(None, |steering| drop(steering.approved.remove(&name)));
             }
         }
@@ -145,5 +142,12 @@ impl State {
     fn emit(&self, what: Happening) {
         let commit = self.tracked.enforced.as_ref().map(|enforced| enforced.commit.clone());
         self.context.emit(&Event { time: self.context.clock.now(), scope: None, commit, object: None, what });
+    }
+}
+
+fn approvals_key(scope: &Scope) -> String {
+    match scope {
+        Scope::Cluster(name) => name.clone(),
+        Scope::Proxmox(_) => scope.to_string(),
     }
 }

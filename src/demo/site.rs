@@ -109,9 +109,22 @@ proxmox:
     endpoints: [{}]
     token: {{secret: proxmox.token}}
     ca: proxmox-ca.pem
-",
+{}",
         simulator.factory_url(),
         simulator.proxmox_urls().join(", "),
+        if simulator.settings().bare { sdn(simulator.settings()) } else { String::new() },
+    )
+}
+
+fn sdn(settings: &Settings) -> String {
+    let peers = settings.host_addresses().map(|(_, api)| api.ip().to_string()).collect::<Vec<_>>().join(", ");
+    format!(
+        "    sdn:
+      zones:
+        k8s: {{type: vxlan, peers: [{peers}], mtu: 1450}}
+      vnets:
+        {BRIDGE}: {{zone: k8s, tag: 5001}}
+"
     )
 }
 
@@ -146,8 +159,7 @@ kubernetes:
   version: {kubernetes}
 network: {{bridge: {BRIDGE}, subnet: {subnet}.0/24, gateway: {subnet}.1, vip: {subnet}.10}}
 vm:
-  template: {TEMPLATE}
-  storage: {SHARED_STORAGE}
+{template}  storage: {SHARED_STORAGE}
   cpu: x86-64-v3
   cores: 2
   memory: 4096
@@ -159,6 +171,7 @@ ha: true
 nodes:
 {nodes}",
         kubernetes = kubernetes.trim_start_matches('v'),
+        template = if settings.bare { String::new() } else { format!("  template: {TEMPLATE}\n") },
         components = if settings.kube == Kube::Real { "components: [hello]\n" } else { "" },
         nodes = nodes.collect::<String>(),
     )

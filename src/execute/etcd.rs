@@ -23,7 +23,7 @@ impl OnCluster<'_> {
         if recover {
             node.upload_snapshot(self.recovery.ok_or_else(|| Problem::new("no snapshot was chosen"))?).await?;
         }
-        self.proxmox.edit(edit).await?;
+        self.edit(edit).await?;
         node.bootstrap(recover).await?;
         // The reply comes before etcd writes anything.
         for _ in 0..40 {

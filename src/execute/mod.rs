@@ -2,8 +2,10 @@
 
 mod component;
 mod etcd;
+mod marks;
 mod node;
 mod proxmox;
+mod sdn;
 mod setback;
 
 use std::sync::Arc;
@@ -13,18 +15,25 @@ use setback::not_yet;
 
 use crate::clients::kubernetes::Eviction;
 use crate::clients::proxmox::{Power, Proxmox};
-use crate::clients::{ClusterClients, Connector};
+use crate::clients::{ClusterClients, Connector, factory};
 use crate::clock::Clock;
-use crate::journal::Snapshots;
-use crate::model::{Cluster, Pod, Setback, SetbackKind, Step};
+use crate::journal::{Journal, Snapshots};
+use crate::model::{self, Cluster, Pod, Setback, SetbackKind, Step};
 
 type Done = Result<(), Setback>;
 
 /// Writes to Proxmox alone, which needs no cluster in Git.
-pub struct OnProxmox<'a>(pub &'a Proxmox);
+pub struct OnProxmox<'a> {
+    pub client: &'a Proxmox,
+    pub settings: &'a model::Proxmox,
+    pub connector: &'a dyn Connector,
+    pub journal: &'a (dyn Journal + 'static),
+}
 
 pub struct OnCluster<'a> {
-    pub proxmox: OnProxmox<'a>,
+    /// None for a cluster of bare metal alone.
+    pub proxmox: Option<OnProxmox<'a>>,
+    pub journal: &'a (dyn Journal + 'static),
     pub cluster: &'a Cluster,
     pub clients: &'a ClusterClients,
     pub connector: &'a dyn Connector,
@@ -36,13 +45,28 @@ pub struct OnCluster<'a> {
 
 impl OnProxmox<'_> {
     pub async fn run(&self, step: &Step) -> Done {
-        let proxmox = self.0;
+        let proxmox = self.client;
+        let made = |is_made: bool| is_made.then_some(()).ok_or_else(|| not_yet("the id has been taken meanwhile"));
         match step {
-            Step::CloneVm { template, template_host, host, mark } => {
-                let cloned = proxmox.clone_vm(*template, template_host, host, mark).await?;
-                cloned.then_some(()).ok_or_else(|| not_yet("the id has been taken meanwhile"))
+            Step::CloneVm { vm, template, template_host } => {
+                made(proxmox.clone_vm(vm, *template, template_host).await?)
             }
-            Step::EditVm { edit, .. } => self.edit(edit).await,
+            Step::CreateVm { vm, settings, .. } => made(proxmox.create_vm(vm, settings).await?),
+            Step::MakeTemplate(vm) => self.make_template(vm).await,
+            Step::Download { host, storage, download } => {
+                if let Some(schematic) = &download.schematic {
+                    factory::register(self.connector, &self.settings.factory, schematic).await?;
+                }
+                Ok(proxmox.download(host, storage, download).await?)
+            }
+            Step::CreatePool(pool) => Ok(proxmox.create_pool(pool).await?),
+            Step::JoinPool { vm, pool } => self.join_pool(vm, pool).await,
+            Step::CreateCephPool { host, name, pool } => Ok(proxmox.create_ceph_pool(host, name, *pool).await?),
+            Step::ApplySdn(work) => self.apply_sdn(work).await,
+            Step::ReleaseSdn => self.release_sdn().await,
+            Step::Migrate { vm, target } => self.migrate(vm, target).await,
+            Step::RestartVm(edit) => self.restart(edit).await,
+            Step::Edit { edit, .. } => self.edit(edit).await,
             Step::ResizeDisk { vm, disk, gib } => Ok(proxmox.resize(vm, disk, *gib).await?),
             Step::StartVm(vm) => self.power(vm, Power::Start).await,
             Step::StopVm(vm) => self.power(vm, Power::Stop).await,
@@ -51,6 +75,10 @@ impl OnProxmox<'_> {
             Step::RemoveHaResource(vmid) => Ok(proxmox.remove_ha_resource(*vmid).await?),
             Step::CreateHaRule(rule) => self.create_ha_rule(rule).await,
             Step::UpdateHaRule(rule) => Ok(proxmox.update_ha_rule(rule).await?),
+            Step::ReplaceHaRule(rule) => {
+                proxmox.delete_ha_rule(&rule.name).await?;
+                self.create_ha_rule(rule).await
+            }
             Step::DeleteHaRule(name) => Ok(proxmox.delete_ha_rule(name).await?),
             other => unreachable!("`{other}` is planned only for a cluster"),
         }
@@ -63,9 +91,15 @@ impl OnCluster<'_> {
         match step {
             Step::Record { edits, snapshot_from, .. } => {
                 self.snapshot(*snapshot_from).await?;
-                self.proxmox.edit_all(edits).await
+                self.edit_all(edits).await
             }
-            Step::FirstConfig { node, uuid, config } => self.first_config(*node, uuid, config).await,
+            Step::Edit { edit, .. } => self.edit(edit).await,
+            Step::FirstConfig { node, uuid, config, schematic } => {
+                self.register(schematic.as_ref()).await?;
+                self.first_config(*node, uuid, config).await
+            }
+            Step::Reset { node, boot_id } => self.reset(*node, boot_id).await,
+            Step::Forget { name, node } => self.forget(name, node.as_ref()).await,
             Step::Reconfigure { node, replaces, config, on_trial, pull } => {
                 self.reconfigure(*node, replaces, config, *on_trial, pull.as_ref()).await
             }
@@ -74,7 +108,7 @@ impl OnCluster<'_> {
             Step::Claim { edit, node, installer, config, snapshot_from } => {
                 self.prepare(*node, installer.as_ref(), config.as_ref()).await?;
                 self.snapshot(*snapshot_from).await?;
-                self.proxmox.edit(edit).await
+                self.edit(edit).await
             }
             Step::Cordon { node, hold } => {
                 Ok(kubernetes.at(node.server).set_hold(&node.name, &node.resource_version, Some(hold), true).await?)
@@ -95,11 +129,15 @@ impl OnCluster<'_> {
                     return Err(not_yet("the control plane has not rendered its manifests"));
                 }
                 kubernetes.at(*from).sync_manifests(objects, *prune).await?;
-                self.proxmox.edit_all(edits).await
+                self.edit_all(edits).await
             }
             Step::Component(work) => self.work(work).await,
-            on_proxmox => self.proxmox.run(on_proxmox).await,
+            on_proxmox => self.proxmox().run(on_proxmox).await,
         }
+    }
+
+    fn proxmox(&self) -> &OnProxmox<'_> {
+        self.proxmox.as_ref().expect("a step on a VM is planned only for a cluster that has a Proxmox")
     }
 
     async fn evict(&self, server: std::net::Ipv4Addr, pods: &[Pod]) -> Done {

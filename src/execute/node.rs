@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use tokio::time::Instant;
 
 use super::setback::of_apply;
 use super::{Done, OnCluster, not_yet};
@@ -11,10 +12,12 @@ use crate::clients::factory;
 use crate::clients::proxmox::Power;
 use crate::clients::talos::Apply;
 use crate::machineconfig::{Config, KubeComponent};
-use crate::model::{Act, Clearance, Edit, Installer, Mark, Pull, Setback, SetbackKind, Settings, VmAt};
+use crate::model::{Act, Clearance, Edit, Installer, Mark, Pull, SchematicChoice, Setback, SetbackKind};
 
 /// How much longer than the settle time a config stays on trial.
 const TRIAL_MARGIN: Duration = Duration::from_secs(50);
+/// For how long the gates count as just checked.
+const FRESH: Duration = Duration::from_millis(500);
 
 impl OnCluster<'_> {
     /// This hands the CA's keys to an unauthenticated peer, so the peer must first prove to be the VM.
@@ -87,11 +90,19 @@ impl OnCluster<'_> {
         }
     }
 
+    pub(super) async fn register(&self, schematic: Option<&SchematicChoice>) -> Done {
+        let Some(schematic) = schematic else { return Ok(()) };
+        Ok(factory::register(self.connector, &self.cluster.factory, schematic).await?)
+    }
+
+    pub(super) async fn reset(&self, address: Ipv4Addr, boot_id: &str) -> Done {
+        self.is_on_boot(address, boot_id, false).await?;
+        Ok(self.clients.talos.node(address).reset().await?)
+    }
+
     /// Gives the name by which the node knows the image.
     async fn fetch_installer(&self, address: Ipv4Addr, installer: &Installer) -> Result<String, Setback> {
-        if let Some(schematic) = &installer.schematic {
-            factory::register(self.connector, &self.cluster.factory, schematic).await?;
-        }
+        self.register(installer.schematic.as_ref()).await?;
         let node = self.clients.talos.node(address);
         if installer.lifecycle {
             return Ok(node.pull_installer(&installer.reference).await?);
@@ -121,18 +132,23 @@ impl OnCluster<'_> {
             node.forfeit_leadership().await?;
         }
         self.recheck(clearance).await?;
-        self.proxmox.edit(edit).await?;
-        match act {
-            Act::Install => node.install(image).await?,
-            Act::Upgrade => node.upgrade(&image, installer.is_some_and(|installer| installer.force)).await?,
-            Act::Reboot => node.reboot().await?,
-            // A guest that does not answer would not shut down either. The planner starts it again.
-            Act::PowerCycle if clearance.boot_id.is_none() => self.proxmox.0.power(&edit.vm, Power::Stop).await?,
-            Act::PowerCycle => self.proxmox.0.power(&edit.vm, Power::Reboot).await?,
+        let checked = Instant::now();
+        self.edit(edit).await?;
+        if checked.elapsed() > FRESH {
+            self.recheck(clearance).await?;
+        }
+        match (act, edit.vm()) {
+            (Act::Install, _) => node.install(image).await?,
+            (Act::Upgrade, _) => node.upgrade(&image, installer.is_some_and(|installer| installer.force)).await?,
+            (Act::Reboot, _) | (Act::PowerCycle, None) => node.reboot().await?,
+            (Act::PowerCycle, Some(vm)) => {
+                // A guest that does not answer would not shut down either. The planner starts it again.
+                let power = if clearance.boot_id.is_some() { Power::Reboot } else { Power::Stop };
+                self.proxmox().client.power(vm, power).await?;
+            }
         }
         let Some(done) = done else { return Ok(()) };
-        let vm = VmAt { notes: edit.vm.notes.with_mark(&edit.mark), ..edit.vm.clone() };
-        self.proxmox.edit(&Edit { vm, mark: Some(done.clone()), set: Settings::new(), revert: Vec::new() }).await
+        self.edit(&edit.then(done.clone())).await
     }
 
     /// The gates once more, from the nodes themselves.

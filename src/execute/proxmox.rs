@@ -2,14 +2,15 @@
 
 use super::{Done, OnProxmox, not_yet};
 use crate::clients::proxmox::Power;
-use crate::model::{Edit, HaRule, LiveVm, Mark, Notes, Setback, VmAt};
+use crate::model::{Affinity, Edit, HaRule, LiveVm, Notes, Setback, VmAt};
 
 impl OnProxmox<'_> {
     /// The VM as it is now, provided that it still carries the mark that was observed and nobody has taken hold of it.
     async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, Setback> {
         let live =
-            self.0.vm(&vm.host, vm.vmid).await?.ok_or_else(|| not_yet(format!("the VM has left {}", vm.host)))?;
-        if live.mark.is_none() || live.mark != vm.notes.mark::<Mark>() {
+            self.client.vm(&vm.host, vm.vmid).await?.ok_or_else(|| not_yet(format!("the VM has left {}", vm.host)))?;
+        let mark = |notes: &Notes| notes.mark::<serde_json::Value>();
+        if (live.mark.is_none() && live.plain_mark.is_none()) || mark(&live.notes) != mark(&vm.notes) {
             return Err(not_yet("the VM's mark has changed"));
         }
         if live.value("lock").is_some() || live.is_tagged_hold() {
@@ -19,29 +20,56 @@ impl OnProxmox<'_> {
     }
 
     pub(super) async fn edit(&self, edit: &Edit) -> Done {
-        let live = self.recheck(&edit.vm).await?;
+        let vm = edit.vm().expect("bare metal's mark is not written to Proxmox");
+        let live = self.recheck(vm).await?;
         // Values are merged with what was observed, whereas a mark goes in beside whatever people have written since.
-        if live.digest != edit.vm.digest && !(edit.set.is_empty() && edit.revert.is_empty()) {
+        if live.digest != vm.digest && !(edit.set.is_empty() && edit.revert.is_empty()) {
             return Err(not_yet("the VM's config has changed"));
         }
-        let notes =
-            edit.mark.as_ref().filter(|mark| live.mark.as_ref() != Some(mark)).map(|mark| live.notes.with_mark(mark));
-        Ok(self.0.edit(&VmAt::from(&live), notes, &edit.set, &edit.revert).await?)
+        let notes = edit.mark.as_ref().map(|mark| live.notes.with_mark(mark));
+        let notes = notes.filter(|new| new.mark::<serde_json::Value>() != live.notes.mark());
+        match self.client.edit(&VmAt::from(&live), notes.clone(), &edit.set, &edit.revert).await {
+            // A mark announces an act. One that arrived unanswered would use the attempt up for nothing.
+            Err(error) if error.is_uncertain() => match notes {
+                Some(notes) if self.recheck(&VmAt { notes: notes.clone(), ..vm.clone() }).await.is_ok() => Ok(()),
+                _ => Err(error.into()),
+            },
+            written => Ok(written?),
+        }
     }
 
-    pub(super) async fn edit_all(&self, edits: &[Edit]) -> Done {
-        for edit in edits {
-            self.edit(edit).await?;
+    pub(super) async fn restart(&self, edit: &Edit) -> Done {
+        self.edit(edit).await?;
+        Ok(self.client.power(edit.vm().expect("it has just been edited"), Power::Reboot).await?)
+    }
+
+    pub(super) async fn make_template(&self, vm: &VmAt) -> Done {
+        self.client.outwait(&vm.host, "qmtemplate").await?;
+        if self.recheck(vm).await?.value("template") == Some("1") {
+            return Ok(());
         }
-        Ok(())
+        Ok(self.client.make_template(vm).await?)
+    }
+
+    pub(super) async fn join_pool(&self, vm: &VmAt, pool: &str) -> Done {
+        self.recheck(vm).await?;
+        Ok(self.client.join_pool(vm.vmid, pool).await?)
+    }
+
+    pub(super) async fn migrate(&self, vm: &VmAt, target: &str) -> Done {
+        self.recheck(vm).await?;
+        if self.client.ha_hosts().await?.values().any(|state| state == "maintenance") {
+            return Err(not_yet("a host has gone into maintenance"));
+        }
+        Ok(self.client.migrate(vm, target).await?)
     }
 
     pub(super) async fn power(&self, vm: &VmAt, power: Power) -> Done {
         self.recheck(vm).await?;
-        if self.0.is_running(&vm.host, vm.vmid).await? == matches!(power, Power::Start) {
+        if self.client.is_running(&vm.host, vm.vmid).await? == matches!(power, Power::Start) {
             return Err(not_yet("the VM's state has changed"));
         }
-        Ok(self.0.power(vm, power).await?)
+        Ok(self.client.power(vm, power).await?)
     }
 
     /// The digest covers the list of disks, which the planner has checked.
@@ -49,22 +77,22 @@ impl OnProxmox<'_> {
         if self.recheck(vm).await?.digest != vm.digest {
             return Err(not_yet("the VM's config has changed"));
         }
-        Ok(self.0.destroy(vm).await?)
+        Ok(self.client.destroy(vm).await?)
     }
 
     pub(super) async fn add_ha_resource(&self, vm: &VmAt, notes: &Notes) -> Done {
         self.recheck(vm).await?;
-        if !self.0.is_running(&vm.host, vm.vmid).await? {
+        if !self.client.is_running(&vm.host, vm.vmid).await? {
             return Err(not_yet("the VM has stopped, and HA would start it"));
         }
-        Ok(self.0.add_ha_resource(vm.vmid, notes).await?)
+        Ok(self.client.add_ha_resource(vm.vmid, notes).await?)
     }
 
     pub(super) async fn create_ha_rule(&self, rule: &HaRule) -> Done {
         // Proxmox counts the hosts that the HA manager has seen, and that starts only with the first resource.
-        if self.0.ha_hosts().await? < rule.resources.len() {
+        if self.client.ha_hosts().await?.len() < rule.resources.len() && rule.affinity == Affinity::Apart {
             return Err(not_yet("the HA manager has not listed the hosts yet"));
         }
-        Ok(self.0.create_ha_rule(rule).await?)
+        Ok(self.client.create_ha_rule(rule).await?)
     }
 }

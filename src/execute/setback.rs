@@ -32,8 +32,15 @@ impl From<proxmox::Error> for Setback {
             "got timeout",
             "VM is locked",
             "already running",
+            "hotplug problem",
         ];
-        setback(error.is_uncertain() || raced.iter().any(|fragment| error.says(fragment)), error)
+        let is_invalid = error.is_invalid();
+        match setback(error.is_uncertain() || raced.iter().any(|fragment| error.says(fragment)), error) {
+            Setback { kind: SetbackKind::Failed, reason } if is_invalid => {
+                Setback { kind: SetbackKind::Invalid, reason }
+            }
+            setback => setback,
+        }
     }
 }
 

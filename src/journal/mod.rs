@@ -5,6 +5,7 @@ mod memory;
 pub mod snapshots;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, PoisonError};
 
 pub use disk::DiskJournal;
 pub use memory::MemoryJournal;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use snapshots::{SnapshotFolder, Snapshots};
 
 use crate::clock::Time;
-use crate::model::{Event, Record};
+use crate::model::{Cluster, Desired, Event, Mark, Record, Scope};
 
 /// A write that fails is logged by the journal, and stops nothing else.
 pub trait Journal: Send + Sync {
@@ -32,18 +33,48 @@ pub trait Journal: Send + Sync {
 pub struct Steering {
     pub paused: bool,
     pub resumed: Option<Time>,
-    /// By cluster.
+    /// By cluster, and by `proxmox NAME` for what a Proxmox shares.
     pub approved: BTreeMap<String, BTreeSet<String>>,
     pub last_good_commit: Option<String>,
 }
 
 impl dyn Journal {
-    pub fn record(&self, cluster: &str) -> Record {
-        self.load(&format!("cluster/{cluster}"))
+    pub fn record(&self, scope: &Scope) -> Record {
+        self.load(&record_key(scope))
     }
 
-    pub fn set_record(&self, cluster: &str, record: &Record) {
-        self.store(&format!("cluster/{cluster}"), record);
+    pub fn set_record(&self, scope: &Scope, record: &Record) {
+        self.store(&record_key(scope), record);
+    }
+
+    /// The marks of a cluster's bare metal, by node.
+    pub fn metal(&self, cluster: &Cluster) -> BTreeMap<String, Mark> {
+        self.load(&format!("metal/{}", cluster.bundle_fingerprint))
+    }
+
+    pub fn amend_metal<R>(&self, cluster: &Cluster, amend: impl FnOnce(&mut BTreeMap<String, Mark>) -> R) -> R {
+        // Steps on different nodes run side by side.
+        static TURN: Mutex<()> = Mutex::new(());
+        let (_turn, mut marks) = (TURN.lock().unwrap_or_else(PoisonError::into_inner), self.metal(cluster));
+        let outcome = amend(&mut marks);
+        self.store(&format!("metal/{}", cluster.bundle_fingerprint), &marks);
+        outcome
+    }
+
+    /// Proxmox's SDN lock never expires, and only its token or force opens it.
+    pub fn sdn_token(&self, proxmox: &str) -> Option<String> {
+        self.load(&format!("sdn-lock/{proxmox}"))
+    }
+
+    pub fn set_sdn_token(&self, proxmox: &str, token: Option<&str>) {
+        self.store(&format!("sdn-lock/{proxmox}"), &token);
+    }
+
+    /// Copies what planning reads.
+    pub fn copy_from(&self, other: &(dyn Journal + 'static), desired: &Desired) {
+        desired.scopes().iter().for_each(|scope| self.set_record(scope, &other.record(scope)));
+        desired.clusters.values().for_each(|cluster| self.amend_metal(cluster, |marks| *marks = other.metal(cluster)));
+        desired.proxmox.keys().for_each(|name| self.set_sdn_token(name, other.sdn_token(name).as_deref()));
     }
 
     pub fn steering(&self) -> Steering {
@@ -60,5 +91,12 @@ impl dyn Journal {
 
     fn store(&self, key: &str, value: &impl Serialize) {
         self.put(key, serde_json::to_vec(value).expect("the journal's values have a JSON form"));
+    }
+}
+
+fn record_key(scope: &Scope) -> String {
+    match scope {
+        Scope::Cluster(name) => format!("cluster/{name}"),
+        Scope::Proxmox(name) => format!("proxmox/{name}"),
     }
 }

@@ -106,6 +106,19 @@ impl Config {
         self.edited(|documents| set_installer_image(documents, image))
     }
 
+    /// With a host name replaced wherever it stands.
+    pub fn with_replaced(&self, old: &str, new: &str) -> Self {
+        fn replace(node: &mut Node, old: &str, new: &str) {
+            match &mut node.value {
+                Value::List(items) => items.iter_mut().for_each(|item| replace(item, old, new)),
+                Value::Map(map) => map.values_mut().for_each(|item| replace(item, old, new)),
+                Value::Scalar(text) if text.text().contains(old) => *node = Node::string(text.text().replace(old, new)),
+                Value::Scalar(_) => {}
+            }
+        }
+        self.edited(|documents| documents.iter_mut().for_each(|document| replace(document, old, new)))
+    }
+
     pub fn component_version(&self, component: KubeComponent) -> Option<Version> {
         self.0.versions.get_or_init(|| self.read_versions()).get(&component).cloned()
     }

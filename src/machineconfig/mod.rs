@@ -25,4 +25,4 @@ pub use generate::generate;
 pub use patch::{Patch, merge_like_talosctl};
 pub use pki::{Bundle, Credentials, ServiceAccountKey};
 pub use render::{Inputs, Rendered, render};
-pub use schematic::{Schematic, installer_image};
+pub use schematic::Schematic;

@@ -34,7 +34,11 @@ pub struct Inputs {
     pub install_disk: String,
     pub role: Role,
     pub node_name: String,
-    pub node_address: IpAddr,
+    /// None if DHCP gives it.
+    pub node_address: Option<IpAddr>,
+    /// No cloud-init names the node or its link.
+    pub is_metal: bool,
+    pub workloads_on_control_planes: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -76,7 +80,18 @@ pub fn render(
         return Err(Problems(problems));
     }
     if let Some(vip) = inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && !declares(&draft.documents, *vip)) {
+        if inputs.is_metal {
+            let problem = Problem::new(format!("kedge cannot tell which link of bare metal is to carry the VIP {vip}"));
+            return Err(problem.hint("declare `${kedge:cluster.vip}` on that link in a patch").into());
+        }
         add(&mut draft, vip_patch(vip, inputs.contract))?;
+    }
+    if inputs.is_metal && !has_any(&draft.documents, ["HostnameConfig.hostname", "machine.network.hostname"]) {
+        let patch = hostname_patch(&inputs.node_name, document::find(&draft.documents, "HostnameConfig").is_some());
+        add(&mut draft, patch)?;
+    }
+    if inputs.workloads_on_control_planes && inputs.role == Role::ControlPlane && base.is_none() {
+        admit_workloads(&mut draft)?;
     }
     if document::lookup(&draft.documents, "machine.install")
         .or(document::find(&draft.documents, INSTALL_KIND))
@@ -101,6 +116,29 @@ fn keep_selector(documents: &mut [Node], selector: Option<Node>) {
     {
         document::set(install, &path, selector);
     }
+}
+
+fn has_any<const N: usize>(documents: &[Node], places: [&str; N]) -> bool {
+    let is_set = |node: &Node| !node.is_null() && node.as_text() != Some("");
+    places.iter().any(|place| document::lookup(documents, place).is_some_and(is_set))
+}
+
+fn hostname_patch(name: &str, has_document: bool) -> serde_json::Value {
+    match has_document {
+        true => json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": name}),
+        false => json!({"machine": {"network": {"hostname": name}}}),
+    }
+}
+
+fn admit_workloads(draft: &mut Draft) -> Result<(), Problems> {
+    if let Some(node) = document::find_mut(&mut draft.documents, "KubeNodeConfig") {
+        let taints = node.as_map_mut().and_then(|node| node.get_mut("taints")?.as_map_mut());
+        taints.into_iter().for_each(|taints| drop(taints.shift_remove("node-role.kubernetes.io/control-plane")));
+    } else if !has_any(&draft.documents, ["cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters"])
+    {
+        add(draft, json!({"cluster": {"allowSchedulingOnControlPlanes": true}}))?;
+    }
+    Ok(())
 }
 
 fn add(draft: &mut Draft, document: serde_json::Value) -> Result<(), Problems> {

@@ -6,7 +6,6 @@ use regex::Regex;
 use sha2::{Digest, Sha256};
 
 use super::schema::{self, Decoder, Dialect, Type};
-use crate::model::Version;
 use crate::problem::Problem;
 use crate::yaml::{Kind, Map, Node, Scalar, Value};
 
@@ -52,11 +51,6 @@ impl std::fmt::Debug for Schematic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Schematic({})", self.id())
     }
-}
-
-/// The installer for Proxmox VMs: only the nocloud one keeps reading the cloud-init drive.
-pub fn installer_image(factory_host: &str, schematic_id: &str, version: &Version) -> String {
-    format!("{factory_host}/nocloud-installer/{schematic_id}:{version}")
 }
 
 /// Writes a map or list that has entries. `continues` says that its first line is begun, by a list's dash.

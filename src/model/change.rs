@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Desired, Layer, Step, VmId};
+use super::{Cluster, Desired, Layer, Policy, Proxmox, Step, VmId};
 use crate::clock::Time;
 use crate::problem::Problem;
 
@@ -44,6 +46,11 @@ pub enum Object {
     Node(String),
     HaResource { node: String, vmid: VmId },
     HaRule(String),
+    Sdn,
+    Pool(String),
+    CephPool(String),
+    Template { name: String, vmid: VmId },
+    Iso { file: String, host: String },
     Component(String),
 }
 
@@ -64,6 +71,8 @@ pub enum Action {
     Snapshot,
     /// Puts back a component's objects that were edited or deleted.
     Repair,
+    /// Parts VMs that share a host against a rule.
+    Separate,
 }
 
 /// Names a change from the pass that first lists it to the one that finds it done.
@@ -136,6 +145,8 @@ pub enum Blocker {
     Progress,
     /// Another change comes first.
     Turn,
+    /// A template, pool or network that the clusters share is made first.
+    Supply,
     /// A safety gate is closed, and may open by itself.
     Health,
     Grace,
@@ -170,8 +181,11 @@ pub enum FindingKind {
 pub struct NodeSummary {
     pub name: String,
     pub role: super::Role,
-    pub vmid: VmId,
+    /// None for bare metal.
+    pub vmid: Option<VmId>,
     pub host: Option<String>,
+    #[serde(default)]
+    pub address: Option<Ipv4Addr>,
     pub state: String,
     pub talos: Option<super::Version>,
     pub kubelet: Option<super::Version>,
@@ -185,10 +199,17 @@ impl Scope {
         }
     }
 
-    pub fn proxmox_name<'a>(&'a self, desired: &'a Desired) -> &'a str {
+    pub fn proxmox<'a>(&self, desired: &'a Desired) -> Option<&'a Arc<Proxmox>> {
         match self {
-            Self::Cluster(name) => &desired.clusters[name].proxmox.name,
-            Self::Proxmox(name) => name,
+            Self::Cluster(name) => desired.clusters.get(name)?.proxmox.as_ref(),
+            Self::Proxmox(name) => desired.proxmox.get(name),
+        }
+    }
+
+    pub fn policy<'a>(&self, desired: &'a Desired) -> Option<&'a Policy> {
+        match self {
+            Self::Cluster(name) => desired.clusters.get(name).map(|cluster| &cluster.policy),
+            Self::Proxmox(name) => desired.proxmox.get(name).map(|proxmox| &proxmox.policy),
         }
     }
 }
@@ -280,8 +301,8 @@ impl Object {
     pub fn layer(&self) -> Layer {
         match self {
             Self::Cluster(_) | Self::Etcd | Self::Kubernetes | Self::Node(_) => Layer::Talos,
-            Self::Proxmox(_) | Self::Vm { .. } | Self::HaResource { .. } | Self::HaRule(_) => Layer::Proxmox,
             Self::Component(_) => Layer::Components,
+            _ => Layer::Proxmox,
         }
     }
 
@@ -304,6 +325,11 @@ impl fmt::Display for Object {
             Self::Node(name) => write!(f, "node {name}"),
             Self::HaResource { node, vmid } => write!(f, "ha-resource vm:{vmid} ({node})"),
             Self::HaRule(name) => write!(f, "ha-rule {name}"),
+            Self::Sdn => f.write_str("sdn"),
+            Self::Pool(name) => write!(f, "pool {name}"),
+            Self::CephPool(name) => write!(f, "ceph-pool {name}"),
+            Self::Template { name, vmid } => write!(f, "template {name} ({vmid})"),
+            Self::Iso { file, host } => write!(f, "iso {file} on {host}"),
             Self::Component(name) => write!(f, "component {name}"),
         }
     }

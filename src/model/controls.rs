@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, ChangeKey};
+use super::{Blocker, Cause, ChangeKey, Next, Policy};
 use crate::clock::Time;
 
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +40,7 @@ pub struct Orders {
     pub destroy: Option<String>,
 }
 
-/// What the journal keeps about a cluster. Losing it never makes kedge less careful than the marks do.
+/// What the journal keeps about a scope. Losing it never makes kedge less careful than the marks do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
@@ -80,6 +80,8 @@ pub enum SetbackKind {
     Budget,
     /// A node refused the config, or helm or Kubernetes a component.
     Rejected,
+    /// Proxmox refused a value.
+    Invalid,
     /// The node stopped answering under a config on trial.
     CutOff,
     Failed,
@@ -99,6 +101,23 @@ impl Controls<'_> {
     pub fn waited(&self, key: &ChangeKey, on: Blocker) -> Duration {
         let waiting = self.recent.get(key).and_then(|recent| recent.waiting);
         waiting.filter(|(blocker, _)| *blocker == on).map(|(_, since)| self.elapsed(since)).unwrap_or_default()
+    }
+
+    /// Whether a change's last step ended less than this long ago.
+    pub fn stepped_within(&self, key: &ChangeKey, span: Duration) -> bool {
+        self.recent.get(key).and_then(|recent| recent.stepped).is_some_and(|time| self.elapsed(time) < span)
+    }
+
+    /// Whether a change has waited for progress for longer than this, and so by now waits for a person.
+    pub fn is_overdue(&self, key: &ChangeKey, limit: Duration) -> bool {
+        self.waited(key, Blocker::Progress) > limit || !self.waited(key, Blocker::Person).is_zero()
+    }
+
+    /// Leaves a stopped or missing VM to whoever may be working on it.
+    pub fn grace(&self, key: &ChangeKey, policy: &Policy) -> Option<Next> {
+        let span = humantime::format_duration(policy.grace);
+        let waits = !self.orders.attended && self.age(key) < policy.grace;
+        waits.then(|| Blocker::Grace.because(format!("left for {span} to whoever may be at work")))
     }
 
     pub fn setback(&self, key: &ChangeKey) -> Option<&Setback> {

@@ -5,15 +5,17 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use ipnet::Ipv4Net;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Component, Minor, Object, Pin, Policy, Properties, Role, Version, VmId};
+use super::{Component, Guest, Minor, Pin, Policy, Replicas, Role, Rule, Scope, Sdn, Seat, Version};
 use crate::clock::Time;
 use crate::machineconfig::{Bundle, Config};
 use crate::problem::Problem;
+
+/// Stands in configs for the address of a lone control plane that DHCP has yet to give.
+pub const UNLEASED: &str = "dhcp-lease.invalid";
 
 #[derive(Debug, Clone, Default)]
 pub struct Desired {
@@ -31,21 +33,59 @@ impl Desired {
         })
     }
 
+    pub fn scopes(&self) -> Vec<Scope> {
+        let proxmox = self.proxmox.keys().cloned().map(Scope::Proxmox);
+        proxmox.chain(self.clusters.keys().cloned().map(Scope::Cluster)).collect()
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.clusters.values().flat_map(|cluster| &cluster.nodes)
     }
 
     pub fn clusters_on<'a>(&'a self, proxmox: &'a str) -> impl Iterator<Item = &'a Cluster> {
-        self.clusters.values().filter(move |cluster| cluster.proxmox.name == proxmox)
+        self.clusters.values().filter(move |cluster| cluster.proxmox.as_ref().is_some_and(|own| own.name == proxmox))
+    }
+
+    /// Every VM that Git declares on a Proxmox, with the policy that it is under.
+    pub fn guests_on<'a>(&'a self, proxmox: &'a Proxmox) -> impl Iterator<Item = (&'a Guest, &'a Policy)> {
+        let of_cluster = |cluster: &'a Cluster| cluster.guests().map(|guest| (guest, &cluster.policy));
+        let plain = proxmox.vms.iter().map(|guest| (guest, &proxmox.policy));
+        plain.chain(self.clusters_on(&proxmox.name).flat_map(of_cluster))
     }
 }
 
 #[derive(Debug)]
 pub struct Proxmox {
     pub name: String,
+    pub access: ApiAccess,
+    pub factory: Factory,
+    pub image_storage: String,
+    /// How much memory its VMs may be given, as a multiple of what a host has.
+    pub overcommit: f64,
+    pub sdn: Sdn,
+    pub ceph_pools: BTreeMap<String, CephPool>,
+    /// The plain VMs, and the rules among them.
+    pub vms: Vec<Guest>,
+    pub rules: Vec<Rule>,
+    pub policy: Policy,
+}
+
+#[derive(Debug, Clone)]
+pub struct ApiAccess {
     pub endpoints: Vec<Url>,
     pub token: SecretString,
     pub trust: Trust,
+    /// `ssh://` URLs of the hosts to go through, tried in turn.
+    pub tunnels: Vec<Url>,
+    /// How many requests may be in flight.
+    pub requests: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CephPool {
+    pub replicas: Replicas,
+    /// It is also to be a storage of the same name.
+    pub is_storage: bool,
 }
 
 /// Which servers to believe.
@@ -64,7 +104,8 @@ pub enum Trust {
 pub struct Cluster {
     pub site: String,
     pub name: String,
-    pub proxmox: Arc<Proxmox>,
+    /// None only for bare metal.
+    pub proxmox: Option<Arc<Proxmox>>,
     pub factory: Factory,
     pub talos: Version,
     pub contract: Minor,
@@ -75,7 +116,9 @@ pub struct Cluster {
     pub expiries: Vec<(&'static str, Time)>,
     pub kubernetes: Version,
     pub network: Network,
-    pub ha: bool,
+    /// HA keeps the VMs of each role on different hosts.
+    pub keeps_roles_apart: bool,
+    pub rules: Vec<Rule>,
     /// Control planes first, then by name: the order of every rollout.
     pub nodes: Vec<Node>,
     /// Each after those that it needs.
@@ -88,6 +131,24 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
+    pub fn guests(&self) -> impl Iterator<Item = &Guest> + Clone {
+        self.nodes.iter().filter_map(|node| node.vm.as_ref())
+    }
+
+    pub fn awaits_lease(&self) -> bool {
+        self.network.endpoint.contains(UNLEASED)
+    }
+
+    /// With its control plane's leased address written into every config.
+    pub fn leased(&self, address: Ipv4Addr) -> Self {
+        let mut cluster = self.clone();
+        for node in &mut cluster.nodes {
+            node.config = node.config.with_replaced(UNLEASED, &address.to_string());
+            node.config_digest = node.config.digest();
+        }
+        cluster
+    }
+
     pub fn component(&self, name: &str) -> Option<&Component> {
         self.components.iter().find(|component| component.name == name)
     }
@@ -97,18 +158,39 @@ impl Cluster {
 pub struct Factory(pub Url);
 
 impl Factory {
-    pub fn installer(&self, schematic: &str, version: &Version) -> String {
-        crate::machineconfig::installer_image(self.0.authority(), schematic, version)
+    pub fn installer(&self, build: Build, schematic: &str, version: &Version) -> String {
+        format!("{}/{}-installer{}/{schematic}:{version}", self.0.authority(), build.platform(), build.suffix())
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("{}/{path}", self.0.as_str().trim_end_matches('/'))
+    }
+
+    pub fn image(&self, build: Build, schematic: &str, version: &Version, extension: &str) -> String {
+        self.url(&format!("image/{schematic}/{version}/{}-amd64{}.{extension}", build.platform(), build.suffix()))
+    }
+}
+
+/// Which of the Image Factory's builds a node runs. Only the nocloud one reads a VM's cloud-init drive.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Build {
+    pub is_metal: bool,
+    pub has_secure_boot: bool,
+}
+
+impl Build {
+    fn platform(self) -> &'static str {
+        if self.is_metal { "metal" } else { "nocloud" }
+    }
+
+    fn suffix(self) -> &'static str {
+        if self.has_secure_boot { "-secureboot" } else { "" }
     }
 }
 
 #[derive(Debug, Clone)]
 pub struct Network {
-    pub bridge: String,
-    pub subnet: Ipv4Net,
-    pub gateway: Ipv4Addr,
     pub vip: Option<Ipv4Addr>,
-    pub dns: Vec<Ipv4Addr>,
     /// The Kubernetes API's URL: on the VIP, or on the only control plane.
     pub endpoint: String,
 }
@@ -117,10 +199,13 @@ pub struct Network {
 pub struct Node {
     pub name: String,
     pub role: Role,
-    pub host: String,
-    pub ip: Ipv4Addr,
-    pub vmid: VmId,
-    pub vm: Vm,
+    /// None if DHCP gives it.
+    pub ip: Option<Ipv4Addr>,
+    /// None for bare metal.
+    pub vm: Option<Guest>,
+    /// By which bare metal is known in maintenance mode.
+    pub uuid: Option<String>,
+    pub build: Build,
     /// When none is declared, a node keeps the one it runs.
     pub schematic: Option<SchematicChoice>,
     pub config: Config,
@@ -128,8 +213,8 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn vm_object(&self) -> Object {
-        Object::Vm { node: self.name.clone(), vmid: self.vmid }
+    pub fn seat(&self) -> Seat {
+        Seat::of(self.vm.as_ref().map(|guest| guest.vmid), &self.name)
     }
 }
 
@@ -138,19 +223,6 @@ pub struct SchematicChoice {
     pub id: String,
     /// What to register with the factory. Absent when Git gives only the id.
     pub text: Option<String>,
-}
-
-/// What is left out stays as the template, or a person, set it.
-#[derive(Debug, Clone)]
-pub struct Vm {
-    pub template: VmId,
-    pub storage: String,
-    pub cpu: Option<Properties>,
-    pub cores: Option<u32>,
-    pub memory_mib: Option<u64>,
-    pub disk_gib: Option<u64>,
-    pub onboot: Option<bool>,
-    pub tags: Vec<String>,
 }
 
 /// The Talos that a node runs. An image that did not come from a factory has no schematic.

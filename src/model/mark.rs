@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Image, Minor, Role, Version, VmId};
+use super::{Cluster, Image, Minor, Node, Role, Seat, Version, VmId};
 use crate::clock::Time;
 
 pub const MARK_FORMAT: u32 = 1;
@@ -21,10 +21,21 @@ pub struct Mark {
     pub site: String,
     pub cluster: String,
     pub node: String,
-    pub vmid: VmId,
+    /// None on bare metal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vmid: Option<VmId>,
     pub role: Role,
-    pub ip: Ipv4Addr,
+    /// With `dhcp`, where it was last found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ip: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dhcp: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secure_boot: bool,
     pub storage: String,
+    /// The slots of the data disks that Git declares.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<String>,
     pub endpoint: String,
     /// The secrets bundle's fingerprint.
     pub secrets: String,
@@ -48,6 +59,133 @@ pub struct Mark {
     /// Removal is past the point of return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
+    /// Bare metal's mark is kept in the journal and on its Node, and the higher serial is the newer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<u64>,
+}
+
+impl Mark {
+    /// For a node of which nothing is known but what Git says.
+    pub fn new(cluster: &Cluster, node: &Node) -> Self {
+        Self {
+            format: MARK_FORMAT,
+            site: cluster.site.clone(),
+            cluster: cluster.name.clone(),
+            node: node.name.clone(),
+            vmid: node.vm.as_ref().map(|guest| guest.vmid),
+            role: node.role,
+            ip: node.ip,
+            dhcp: node.ip.is_none(),
+            secure_boot: node.build.has_secure_boot,
+            storage: node.vm.as_ref().map(|guest| guest.storage.clone()).unwrap_or_default(),
+            disks: Vec::new(),
+            endpoint: cluster.network.endpoint.clone(),
+            secrets: cluster.bundle_fingerprint.clone(),
+            contract: cluster.contract,
+            kubernetes: cluster.kubernetes.clone(),
+            upgrading_to: None,
+            cloud_init: String::new(),
+            bootstrap: None,
+            joined: false,
+            claim: None,
+            halt: None,
+            leaving: false,
+            serial: None,
+        }
+    }
+
+    pub fn seat(&self) -> Seat {
+        Seat::of(self.vmid, &self.node)
+    }
+
+    pub fn next_serial(&self) -> Option<u64> {
+        self.vmid.is_none().then(|| self.serial.unwrap_or(0) + 1)
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner::new(&self.site, Some(&self.cluster))
+    }
+
+    pub fn is_of(&self, cluster: &Cluster) -> bool {
+        self.site == cluster.site && self.cluster == cluster.name
+    }
+}
+
+/// The mark of a VM that is no Talos node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlainMark {
+    pub format: u32,
+    pub site: String,
+    pub kind: PlainKind,
+    /// A keeper has that of the VM whose disks it owns.
+    pub name: String,
+    pub vmid: VmId,
+    pub storage: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<String>,
+    /// As in a node's mark.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cloud_init: String,
+    /// It has been seen to run, so someone may have stopped it on purpose.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_run: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PlainKind {
+    Vm,
+    Template,
+    Keeper,
+}
+
+/// Written just before a plain VM is power-cycled.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restart {
+    pub target: String,
+    pub count: u32,
+    pub at: Time,
+    pub cloud_init: String,
+}
+
+impl PlainMark {
+    pub fn new(site: &str, kind: PlainKind, name: &str, vmid: VmId, storage: &str) -> Self {
+        Self {
+            format: MARK_FORMAT,
+            site: site.to_owned(),
+            kind,
+            name: name.to_owned(),
+            vmid,
+            storage: storage.to_owned(),
+            disks: Vec::new(),
+            cloud_init: String::new(),
+            has_run: false,
+            restart: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum AnyMark {
+    Node(Box<Mark>),
+    Plain(Box<PlainMark>),
+}
+
+impl From<Mark> for AnyMark {
+    fn from(mark: Mark) -> Self {
+        Self::Node(Box::new(mark))
+    }
+}
+
+impl From<PlainMark> for AnyMark {
+    fn from(mark: PlainMark) -> Self {
+        Self::Plain(Box::new(mark))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,7 +273,15 @@ pub struct Halt {
 pub struct Owner {
     pub format: u32,
     pub site: String,
-    pub cluster: String,
+    /// None for plain VMs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+}
+
+impl Owner {
+    pub fn new(site: &str, cluster: Option<&str>) -> Self {
+        Self { format: MARK_FORMAT, site: site.to_owned(), cluster: cluster.map(String::from) }
+    }
 }
 
 /// A description or comment: a mark, if it has one, beside whatever people wrote.

@@ -1,9 +1,9 @@
 //! Live state. Each fact is known, absent, or unknown with a reason.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::{ComponentMark, Image, LiveComponent, Mark, Notes, Properties, Settings, Version, VmId};
+use super::{ComponentMark, Estate, Image, LiveComponent, LiveVm, Mark, Version, VmId};
 use crate::clock::Time;
 use crate::machineconfig::{Config, KubeComponent};
 use crate::problem::Problem;
@@ -37,8 +37,12 @@ pub struct Observed {
     pub estate: Estate,
     /// The VMs at the cluster's declared ids, and its strays.
     pub vms: BTreeMap<VmId, Seen<LiveVm>>,
-    /// The Talos nodes in the VMs that carry this cluster's mark.
-    pub machines: BTreeMap<VmId, Machine>,
+    /// The marks of its bare metal, by name. One that kedge has yet to store has no serial.
+    pub metal: BTreeMap<String, Mark>,
+    /// The Talos nodes on that metal, and in the running VMs that carry this cluster's mark.
+    pub machines: BTreeMap<Seat, Machine>,
+    /// What the guest agent says of each DHCP node that is not at the address in its mark.
+    pub leases: BTreeMap<VmId, Ipv4Addr>,
     pub etcd: Seen<Etcd>,
     pub kubernetes: Seen<Kubernetes>,
     /// Those in Git and those with a mark, while Kubernetes answers.
@@ -46,98 +50,17 @@ pub struct Observed {
     pub has_helm: bool,
 }
 
-/// What a quorate Proxmox cluster holds.
-#[derive(Debug, Clone, Default)]
-pub struct Estate {
-    /// Whether each host is online.
-    pub hosts: BTreeMap<String, bool>,
-    pub listed: BTreeMap<VmId, Listed>,
-    /// VMs with this site's mark at ids that Git no longer declares.
-    pub strays: Vec<LiveVm>,
-    pub ha_resources: BTreeMap<VmId, HaResource>,
-    /// None on Proxmox VE 8, which has no rules.
-    pub ha_rules: Option<Vec<HaRule>>,
+/// What a node runs on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Seat {
+    Vm(VmId),
+    Metal(String),
 }
 
-/// A row of the cluster-wide list. Its name and status lag by some seconds.
-#[derive(Debug, Clone)]
-pub struct Listed {
-    pub host: String,
-    pub name: Option<String>,
-    pub running: bool,
-    pub container: bool,
-    /// The HA manager has given up on it.
-    pub ha_failed: bool,
-    /// It is not declared, and its config could not be read to see whose it is.
-    pub unread: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct LiveVm {
-    pub vmid: VmId,
-    pub host: String,
-    pub digest: String,
-    pub notes: Notes,
-    /// Only a mark made for this vmid: a copy of a VM is foreign.
-    pub mark: Option<Mark>,
-    pub active: Settings,
-    /// What the next cold start changes. None deletes the key.
-    pub pending: BTreeMap<String, Option<Properties>>,
-    pub running: bool,
-    /// A clone task is still writing it.
-    pub cloning: bool,
-}
-
-impl LiveVm {
-    pub fn value(&self, key: &str) -> Option<&str> {
-        self.active.get(key)?.get("")
+impl Seat {
+    pub fn of(vmid: Option<VmId>, node: &str) -> Self {
+        vmid.map_or_else(|| Self::Metal(node.to_owned()), Self::Vm)
     }
-
-    pub fn uuid(&self) -> Option<&str> {
-        self.active.get("smbios1")?.get("uuid")
-    }
-
-    pub fn is_tagged_hold(&self) -> bool {
-        self.active.get("tags").is_some_and(|tags| tags.words().iter().any(|tag| tag == "kedge-hold"))
-    }
-
-    /// The volumes that hold data: not CD-ROMs, the cloud-init drive or firmware state.
-    pub fn disks(&self) -> impl Iterator<Item = (&str, &Properties)> {
-        let is_disk = |key: &str| {
-            ["scsi", "virtio", "sata", "ide", "unused"].contains(&key.trim_end_matches(|c: char| c.is_ascii_digit()))
-        };
-        let pending = self.pending.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
-        let all = self.active.iter().chain(pending.filter(|(key, _)| !self.active.contains_key(*key)));
-        all.map(|(key, disk)| (key.as_str(), disk))
-            .filter(move |(key, disk)| is_disk(key) && disk.get("media") != Some("cdrom"))
-    }
-
-    pub fn boot_disk(&self) -> Option<(&str, &Properties)> {
-        let order = self.active.get("boot").and_then(|boot| boot.get("order")).unwrap_or_default();
-        let mut candidates = order.split(';').chain(["scsi0", "virtio0", "sata0", "ide0"]);
-        candidates.find_map(|wanted| self.disks().find(|(key, _)| *key == wanted))
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct HaResource {
-    /// What was requested: `started`, `stopped`, `disabled` or `ignored`.
-    pub state: String,
-    pub notes: Notes,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct HaRule {
-    pub name: String,
-    /// `negative` or `positive` for resource affinity, or the type of any other rule.
-    pub affinity: String,
-    /// Service ids such as `vm:100`.
-    pub resources: BTreeSet<String>,
-    pub disabled: bool,
-    pub notes: Notes,
-    /// Why Proxmox does not enforce it.
-    pub errors: Option<String>,
-    pub digest: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -219,6 +142,8 @@ pub struct KubeNode {
     pub kubelet: Option<Version>,
     pub cordoned: bool,
     pub hold: Option<Hold>,
+    /// Bare metal has no VM to carry it.
+    pub mark: Option<Box<Mark>>,
     /// What a drain has yet to move. Read only for a node with a hold.
     pub pods: Vec<Pod>,
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::VmId;
+
 /// A VM's configuration by key.
 pub type Settings = BTreeMap<String, Properties>;
 
@@ -10,27 +12,50 @@ pub type Settings = BTreeMap<String, Properties>;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Properties(BTreeMap<String, String>);
 
+/// `scsi` for `scsi12`.
+pub fn family(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+pub fn is_drive(key: &str) -> bool {
+    matches!(family(key), "scsi" | "virtio" | "sata" | "ide" | "efidisk" | "tpmstate" | "unused")
+}
+
 impl Properties {
     pub fn plain(value: impl ToString) -> Self {
         Self::default().with("", value)
     }
 
     pub fn parse(key: &str, text: &str) -> Self {
-        let unnamed = match key.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        let unnamed = match family(key) {
             "cpu" => "cputype",
             "memory" => "current",
             "agent" => "enabled",
-            "scsi" | "virtio" | "sata" | "ide" | "efidisk" | "tpmstate" | "unused" => "file",
-            "net" | "ipconfig" | "smbios" | "boot" => "",
+            _ if is_drive(key) => "file",
+            "machine" | "vga" | "amd-sev" | "intel-tdx" => "type",
+            "hostpci" | "usb" => "host",
+            "startup" => "order",
+            "rng" => "source",
+            "watchdog" => "model",
+            "virtiofs" => "dirid",
+            "numa" if key == "numa" => return Self::plain(text),
+            "net" | "ipconfig" | "smbios" | "boot" | "numa" | "audio" | "spice_enhancements" | "cicustom" => "",
             _ => return Self::plain(text),
         };
-        let fields = text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(|part| {
+        let mut fields = BTreeMap::new();
+        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             match part.split_once('=').unwrap_or(("", part)) {
-                ("flags", flags) => ("flags".to_owned(), sorted_words(flags).join(";")),
-                (name, value) => (if name == unnamed { "" } else { name }.to_owned(), value.to_owned()),
-            }
-        });
-        Self(fields.collect())
+                ("flags", flags) => fields.insert("flags".to_owned(), sorted_words(flags).join(";")),
+                ("", model) if family(key) == "net" => fields.insert("model".to_owned(), model.to_owned()),
+                // A NIC is printed as `MODEL=MAC`.
+                (model, mac) if family(key) == "net" && model != "macaddr" && mac.matches(':').count() == 5 => {
+                    fields.insert("model".to_owned(), model.to_owned());
+                    fields.insert("macaddr".to_owned(), mac.to_owned())
+                }
+                (name, value) => fields.insert(if name == unnamed { "" } else { name }.to_owned(), value.to_owned()),
+            };
+        }
+        Self(fields)
     }
 
     pub fn get(&self, field: &str) -> Option<&str> {
@@ -41,8 +66,26 @@ impl Properties {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn with(mut self, field: &str, value: impl ToString) -> Self {
         self.0.insert(field.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn with_any(self, field: &str, value: Option<impl ToString>) -> Self {
+        value.into_iter().fold(self, |properties, value| properties.with(field, value))
+    }
+
+    pub fn overlaid(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.clone());
+        self
+    }
+
+    pub fn filtered(mut self, keeps: impl Fn(&str, &str) -> bool) -> Self {
+        self.0.retain(|field, value| keeps(field, value));
         self
     }
 
@@ -58,6 +101,21 @@ impl Properties {
         let number: f64 = size.trim_end_matches(['K', 'M', 'G', 'T']).parse().ok()?;
         Some((number * unit as f64) as u64)
     }
+
+    pub fn storage(&self) -> Option<&str> {
+        self.get("")?.split_once(':').map(|(storage, _)| storage)
+    }
+
+    /// The VM whose destruction erases this disk. Its id is in the volume's name.
+    pub fn owner(&self) -> Option<VmId> {
+        self.get("")?.rsplit([':', '/']).next()?.strip_prefix("vm-")?.split('-').next()?.parse().ok()
+    }
+
+    /// Whether writing this as a drive makes a new volume, as `ceph:32` does.
+    pub fn allocates(&self) -> bool {
+        let name = self.get("").and_then(|volume| volume.split_once(':'));
+        name.is_some_and(|(_, name)| name == "cloudinit" || name.parse::<u64>().is_ok())
+    }
 }
 
 fn sorted_words(list: &str) -> Vec<String> {
@@ -65,6 +123,11 @@ fn sorted_words(list: &str) -> Vec<String> {
     words.sort();
     words.dedup();
     words
+}
+
+/// A list in the one spelling under which two can be compared.
+pub fn sorted_list(list: &str) -> String {
+    sorted_words(list).join(",")
 }
 
 impl fmt::Display for Properties {

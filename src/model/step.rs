@@ -2,10 +2,9 @@
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
-use super::{
-    Act, HaRule, Hold, KubeNode, Kubernetes, LiveVm, Mark, Notes, Pod, SchematicChoice, Settings, Version, VmId, Work,
-};
+use super::*;
 use crate::machineconfig::{Config, KubeComponent};
 
 /// A VM as it was observed. A step fails its precondition if the VM's config has changed since.
@@ -37,20 +36,75 @@ impl NodeAt {
     }
 }
 
-/// One write to a VM's config.
+/// What carries a mark.
+#[derive(Debug, Clone)]
+pub enum Bearer {
+    Vm(VmAt),
+    /// The journal and, once it has registered, the Node.
+    Metal(Option<NodeAt>),
+}
+
+/// One write to a VM's config, or to bare metal's mark.
 #[derive(Debug, Clone)]
 pub struct Edit {
-    pub vm: VmAt,
-    pub mark: Option<Mark>,
+    pub bearer: Bearer,
+    pub mark: Option<AnyMark>,
     pub set: Settings,
     /// Keys whose pending values are dropped.
     pub revert: Vec<String>,
 }
 
 impl Edit {
-    pub fn mark(vm: &LiveVm, mark: Mark) -> Self {
-        Self { vm: vm.into(), mark: Some(mark), set: Settings::new(), revert: Vec::new() }
+    pub fn of(bearer: Bearer, mark: Option<AnyMark>) -> Self {
+        Self { bearer, mark, set: Settings::new(), revert: Vec::new() }
     }
+
+    pub fn mark(vm: &LiveVm, mark: impl Into<AnyMark>) -> Self {
+        Self::of(Bearer::Vm(vm.into()), Some(mark.into()))
+    }
+
+    /// The edit that writes another mark once this one is made.
+    pub fn then(&self, mark: Mark) -> Self {
+        let bearer = match &self.bearer {
+            Bearer::Vm(vm) => Bearer::Vm(VmAt { notes: vm.notes.with_mark(&self.mark), ..vm.clone() }),
+            metal => metal.clone(),
+        };
+        Self::of(bearer, Some(Mark { serial: mark.next_serial(), ..mark }.into()))
+    }
+
+    pub fn vm(&self) -> Option<&VmAt> {
+        match &self.bearer {
+            Bearer::Vm(vm) => Some(vm),
+            Bearer::Metal(_) => None,
+        }
+    }
+
+    pub fn step(self, purpose: &'static str) -> Step {
+        Step::Edit { edit: Box::new(self), purpose }
+    }
+}
+
+/// A VM that is about to be made.
+#[derive(Debug, Clone)]
+pub struct NewVm {
+    pub vmid: VmId,
+    pub name: String,
+    pub host: String,
+    pub storage: String,
+    pub notes: Notes,
+}
+
+/// What to bring into the SDN in one apply.
+#[derive(Debug, Clone)]
+pub struct SdnWork {
+    pub wanted: Sdn,
+    /// Those of them that are applied already. Any other must still be new.
+    pub existing: Vec<SdnId>,
+    pub hosts: Vec<String>,
+    /// Proxmox VE 8 has no lock.
+    pub has_lock: bool,
+    /// Some of it is staged already.
+    pub is_begun: bool,
 }
 
 /// What must still hold at the moment a node is taken down.
@@ -79,12 +133,41 @@ pub struct Installer {
 #[derive(Debug, Clone)]
 pub enum Step {
     CloneVm {
+        vm: NewVm,
         template: VmId,
         template_host: String,
-        host: String,
-        mark: Box<Mark>,
     },
-    EditVm {
+    CreateVm {
+        vm: NewVm,
+        settings: Settings,
+        purpose: &'static str,
+    },
+    MakeTemplate(VmAt),
+    Download {
+        host: String,
+        storage: String,
+        download: Arc<Download>,
+    },
+    CreatePool(String),
+    JoinPool {
+        vm: VmAt,
+        pool: String,
+    },
+    CreateCephPool {
+        host: String,
+        name: String,
+        pool: CephPool,
+    },
+    ApplySdn(SdnWork),
+    /// Drops what kedge has staged, and gives up the lock.
+    ReleaseSdn,
+    Migrate {
+        vm: VmAt,
+        target: String,
+    },
+    /// Writes a plain VM's settings, and power-cycles it.
+    RestartVm(Box<Edit>),
+    Edit {
         edit: Box<Edit>,
         purpose: &'static str,
     },
@@ -103,6 +186,8 @@ pub enum Step {
     RemoveHaResource(VmId),
     CreateHaRule(HaRule),
     UpdateHaRule(HaRule),
+    /// Proxmox cannot change a rule's type.
+    ReplaceHaRule(HaRule),
     DeleteHaRule(String),
     /// Writes marks on several VMs, in order.
     Record {
@@ -114,6 +199,8 @@ pub enum Step {
         node: Ipv4Addr,
         uuid: String,
         config: Config,
+        /// To be registered first, for a node that installs itself.
+        schematic: Option<SchematicChoice>,
     },
     /// `replaces` is the digest of the config that was observed. With `on_trial`, the config is kept only if the node still answers.
     Reconfigure {
@@ -169,6 +256,16 @@ pub enum Step {
         voters: Vec<Ipv4Addr>,
     },
     DeleteNode(NodeAt),
+    /// Erases bare metal's config and data, which returns it to maintenance mode.
+    Reset {
+        node: Ipv4Addr,
+        boot_id: String,
+    },
+    /// Drops both copies of bare metal's mark, and with it the Node.
+    Forget {
+        name: String,
+        node: Option<NodeAt>,
+    },
     SyncManifests {
         from: Ipv4Addr,
         prune: bool,
@@ -186,33 +283,47 @@ pub struct Pull {
 }
 
 impl Step {
-    pub fn mark(vm: &LiveVm, mark: Mark, purpose: &'static str) -> Self {
-        Self::EditVm { edit: Box::new(Edit::mark(vm, mark)), purpose }
-    }
-
     /// Whether it writes to Proxmox, if only a mark.
     pub fn writes_proxmox(&self) -> bool {
-        !matches!(
-            self,
+        match self {
+            Self::Edit { edit, .. }
+            | Self::Bootstrap { edit, .. }
+            | Self::Claim { edit, .. }
+            | Self::Disrupt { edit, .. } => edit.vm().is_some(),
+            Self::Record { edits, .. } | Self::SyncManifests { edits, .. } => {
+                edits.iter().any(|edit| edit.vm().is_some())
+            }
             Self::FirstConfig { .. }
-                | Self::Reconfigure { .. }
-                | Self::Snapshot { .. }
-                | Self::Cordon { .. }
-                | Self::Evict { .. }
-                | Self::Uncordon { .. }
-                | Self::LeaveEtcd(_)
-                | Self::RemoveEtcdMember { .. }
-                | Self::DeleteNode(_)
-                | Self::Component(_)
-        )
+            | Self::Reconfigure { .. }
+            | Self::Snapshot { .. }
+            | Self::Cordon { .. }
+            | Self::Evict { .. }
+            | Self::Uncordon { .. }
+            | Self::LeaveEtcd(_)
+            | Self::RemoveEtcdMember { .. }
+            | Self::DeleteNode(_)
+            | Self::Reset { .. }
+            | Self::Forget { .. }
+            | Self::Component(_) => false,
+            _ => true,
+        }
     }
 }
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::CloneVm { template, host, .. } => return write!(f, "clone template {template} to {host}"),
-            Self::EditVm { purpose, .. } | Self::Record { purpose, .. } => purpose,
+            Self::CloneVm { template, vm, .. } => return write!(f, "clone template {template} to {}", vm.host),
+            Self::Edit { purpose, .. } | Self::Record { purpose, .. } | Self::CreateVm { purpose, .. } => purpose,
+            Self::MakeTemplate(_) => "turn the VM into a template",
+            Self::Download { host, download, .. } => return write!(f, "download {} to {host}", download.file()),
+            Self::CreatePool(_) | Self::CreateCephPool { .. } => "create the pool",
+            Self::JoinPool { pool, .. } => return write!(f, "put the VM in the pool {pool}"),
+            Self::ApplySdn(_) => "stage and apply the SDN",
+            Self::ReleaseSdn => "give up the SDN's lock",
+            Self::Migrate { vm, target } => return write!(f, "migrate VM {} to {target}", vm.vmid),
+            Self::Reset { .. } => "erase the node's config and data",
+            Self::Forget { .. } => "delete the Node object and the mark",
             Self::ResizeDisk { disk, gib, .. } => return write!(f, "grow {disk} to {gib} GiB"),
             Self::StartVm(_) => "start the VM",
             Self::StopVm(_) => "stop the VM",
@@ -221,6 +332,7 @@ impl fmt::Display for Step {
             Self::RemoveHaResource(_) => "remove the HA resource",
             Self::CreateHaRule(_) => "create the rule",
             Self::UpdateHaRule(_) => "update the rule",
+            Self::ReplaceHaRule(_) => "replace the rule",
             Self::DeleteHaRule(_) => "delete the rule",
             Self::FirstConfig { .. } => "apply the first config",
             Self::Reconfigure { on_trial: true, .. } => "try the config, and keep it if the node answers",
@@ -239,7 +351,7 @@ impl fmt::Display for Step {
             Self::Disrupt { act: Act::Install, .. } => "install the new Talos image",
             Self::Disrupt { act: Act::Upgrade, .. } => "upgrade Talos and reboot",
             Self::Disrupt { act: Act::Reboot, .. } => "reboot",
-            Self::Disrupt { act: Act::PowerCycle, .. } => "power-cycle through Proxmox",
+            Self::Disrupt { act: Act::PowerCycle, .. } | Self::RestartVm(_) => "power-cycle through Proxmox",
             Self::LeaveEtcd(_) => "leave etcd",
             Self::RemoveEtcdMember { .. } => "remove the etcd member",
             Self::DeleteNode(_) => "delete the Node object",

@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use crate::clients::proxmox::{Error, Proxmox};
 use crate::clock::Time;
-use crate::model::{Desired, Estate, Listed, LiveVm, Seen, VmId};
+use crate::model::{self, Desired, Estate, Listed, LiveVm, PlainKind, Seen, VmId};
 use crate::problem::Problem;
 
 const RECHECK_STRANGERS: Duration = Duration::from_secs(3600);
@@ -19,7 +19,7 @@ pub struct Strangers(BTreeMap<VmId, Time>);
 pub async fn read(
     proxmox: &Proxmox,
     desired: &Desired,
-    name: &str,
+    settings: &model::Proxmox,
     strangers: &mut Strangers,
     now: Time,
 ) -> Result<Estate, Problem> {
@@ -27,8 +27,7 @@ pub async fn read(
     let hosts = hosts.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
     let (mut listed, ha_resources, ha_rules) =
         futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
-    let declared: BTreeSet<_> =
-        desired.clusters_on(name).flat_map(|cluster| &cluster.nodes).map(|node| node.vmid).collect();
+    let declared: BTreeSet<_> = desired.guests_on(settings).flat_map(|(guest, _)| [guest.vmid, guest.keeper]).collect();
     let is_undeclared =
         |vmid: &VmId| listed.get(vmid).is_some_and(|guest| !guest.container) && !declared.contains(vmid);
     strangers.0.retain(|vmid, read| is_undeclared(vmid) && now < *read + RECHECK_STRANGERS);
@@ -38,7 +37,7 @@ pub async fn read(
     let mut strays = Vec::new();
     for (vmid, vm) in unsorted.into_iter().zip(reads) {
         match vm {
-            Ok(vm) if vm.mark.as_ref().is_some_and(|mark| mark.site == desired.site) => strays.push(vm),
+            Ok(vm) if is_stray(&vm, &desired.site) => strays.push(vm),
             // A clone gets its mark part-way through.
             Ok(vm) if vm.value("lock").is_some() => {}
             Ok(_) => drop(strangers.0.insert(vmid, now)),
@@ -48,22 +47,25 @@ pub async fn read(
     for vm in &mut strays {
         vm.running = proxmox.is_running(&vm.host, vm.vmid).await.unwrap_or(true);
     }
-    Ok(Estate { hosts, listed, strays, ha_resources, ha_rules })
+    Ok(Estate { hosts, listed, strays, ha_resources, ha_rules, stock: Default::default() })
 }
 
-/// The VM at one id. A declared one names its template, on whose host a clone task would run.
-pub async fn vm(proxmox: &Proxmox, estate: &Estate, vmid: VmId, template: Option<VmId>) -> Seen<LiveVm> {
+/// A template that no VM needs any more is simply left.
+fn is_stray(vm: &LiveVm, site: &str) -> bool {
+    vm.mark.as_ref().is_some_and(|mark| mark.site == site)
+        || vm.plain_mark.as_ref().is_some_and(|mark| mark.site == site && mark.kind != PlainKind::Template)
+}
+
+pub async fn vm(proxmox: &Proxmox, estate: &Estate, vmid: VmId) -> Seen<LiveVm> {
     if let Some(stray) = estate.strays.iter().find(|vm| vm.vmid == vmid) {
         return Seen::Known(stray.clone());
     }
     let read = async {
         let Some(listed) = find(proxmox, estate, vmid).await? else { return Ok(None) };
         let mut vm = config(proxmox, &estate.hosts, &listed, vmid).await?;
-        if vm.value("lock") == Some("clone") {
-            let source =
-                template.and_then(|template| estate.listed.get(&template)).map_or(&vm.host, |source| &source.host);
+        if let Some(lock) = vm.value("lock").filter(|_| vm.is_stub()) {
             // The task may have ended between the two reads.
-            let cloning = proxmox.is_cloning(source).await?;
+            let cloning = !proxmox.active_tasks(&listed.host, &format!("qm{lock}")).await?.is_empty();
             vm = if cloning { LiveVm { cloning, ..vm } } else { config(proxmox, &estate.hosts, &listed, vmid).await? };
         }
         vm.running = listed.running || (!vm.cloning && proxmox.is_running(&vm.host, vmid).await?);

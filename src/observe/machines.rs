@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use crate::clients::Fault;
 use crate::clients::talos::{self, Error, StoredConfig};
 use crate::machineconfig::Config;
-use crate::model::{Etcd, Image, LiveConfig, LiveVm, LocalEtcd, Machine, Mark, Node, Role, Seen, Talos, VmId};
+use crate::model::{Etcd, Image, LiveConfig, LocalEtcd, Machine, Mark, Node, Role, Seat, Seen, Talos};
 use crate::problem::Problem;
 
 /// What a node need not be asked, nor kedge parse, again.
@@ -20,14 +20,20 @@ pub struct Remembered {
     config: Option<([u8; 32], LiveConfig)>,
 }
 
-pub async fn read(talos: &talos::Talos, mark: &Mark, node: Option<&Node>, memory: &mut Remembered) -> Machine {
+pub async fn read(
+    talos: &talos::Talos,
+    address: Ipv4Addr,
+    role: Role,
+    node: Option<&Node>,
+    memory: &mut Remembered,
+) -> Machine {
     let is_untrusted = |error: &Error| matches!(error, Error::Transport(Fault::Untrusted(_)));
-    match configured(&talos.node(mark.ip), mark.role, node, memory).await {
+    match configured(&talos.node(address), role, node, memory).await {
         Ok(found) => Machine::Configured(Box::new(found)),
-        Err(error) if is_untrusted(&error) => match in_maintenance(talos, mark.ip).await {
+        Err(error) if is_untrusted(&error) => match in_maintenance(talos, address).await {
             Ok(machine) => machine,
             // It may have taken its first config a moment ago, so it is foreign only if it is still untrusted.
-            Err(error) => match talos.node(mark.ip).boot_id().await {
+            Err(error) => match talos.node(address).boot_id().await {
                 Err(again) if is_untrusted(&again) && !matches!(error, Error::Transport(Fault::Unreachable(_))) => {
                     Machine::Foreign
                 }
@@ -84,12 +90,11 @@ fn parse(stored: &StoredConfig, node: Option<&Node>) -> Result<LiveConfig, Error
 }
 
 /// The control planes to ask about the whole cluster: healthy voters, those that are being worked on last.
-pub fn voters(vms: &BTreeMap<VmId, Seen<LiveVm>>, machines: &BTreeMap<VmId, Machine>) -> Vec<Ipv4Addr> {
+pub fn voters<'a>(marks: impl Iterator<Item = &'a Mark>, machines: &BTreeMap<Seat, Machine>) -> Vec<Ipv4Addr> {
     let votes = |machine: &Machine| matches!(machine, Machine::Configured(talos) if matches!(talos.etcd, Seen::Known(LocalEtcd::Healthy { learner: false, .. })));
-    let voters = machines.iter().filter(|(_, machine)| votes(machine));
-    let mut marks: Vec<_> = voters.filter_map(|(vmid, _)| vms[vmid].known()?.mark.as_ref()).collect();
+    let mut marks: Vec<_> = marks.filter(|mark| machines.get(&mark.seat()).is_some_and(votes)).collect();
     marks.sort_by_key(|mark| mark.claim.is_some());
-    marks.into_iter().map(|mark| mark.ip).collect()
+    marks.into_iter().filter_map(|mark| mark.ip).collect()
 }
 
 pub async fn etcd(talos: &talos::Talos, voters: &[Ipv4Addr]) -> Seen<Etcd> {

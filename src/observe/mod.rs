@@ -1,20 +1,27 @@
 //! Reads live state. It writes nothing, and never takes a failure to read for absence.
 
+mod commons;
 mod components;
 mod estate;
 mod kubernetes;
 mod machines;
+mod nodes;
+mod stock;
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
-pub use estate::Strangers;
+use estate::Strangers;
 use futures::StreamExt;
-pub use machines::Remembered;
+use machines::Remembered;
 
 use crate::clients::proxmox::Proxmox;
+use crate::clients::talos::Talos;
 use crate::clients::{ClusterClients, helm};
 use crate::clock::Time;
-use crate::model::{Cluster, Desired, Estate, Kubernetes, LiveVm, Machine, Observed, Seen, VmId};
+use crate::model::{
+    self, Cluster, Commons, Desired, Estate, Kubernetes, LiveVm, Machine, Mark, Observed, Seat, Seen, VmId,
+};
 use crate::problem::Problem;
 
 const NODES_AT_ONCE: usize = 64;
@@ -23,74 +30,124 @@ const NODES_AT_ONCE: usize = 64;
 #[derive(Default)]
 pub struct Observer {
     strangers: Strangers,
-    remembered: BTreeMap<VmId, Remembered>,
+    remembered: BTreeMap<Seat, Remembered>,
     components: BTreeMap<String, components::Remembered>,
 }
 
+#[derive(Default)]
+struct Sighting {
+    vm: Option<Seen<LiveVm>>,
+    machine: Option<Machine>,
+    lease: Option<Ipv4Addr>,
+    memory: Remembered,
+}
+
 impl Observer {
-    pub async fn estate(
+    pub async fn commons(
         &mut self,
         proxmox: &Proxmox,
         desired: &Desired,
-        name: &str,
+        settings: &model::Proxmox,
+        has_sdn_token: bool,
         now: Time,
-    ) -> Result<Estate, Problem> {
-        estate::read(proxmox, desired, name, &mut self.strangers, now).await
+    ) -> Result<Commons, Problem> {
+        let estate = estate::read(proxmox, desired, settings, &mut self.strangers, now).await?;
+        commons::read(proxmox, desired, settings, estate, has_sdn_token).await
     }
 
+    /// `stored` is what the journal has of the cluster's bare metal.
     pub async fn cluster(
         &mut self,
-        proxmox: &Proxmox,
+        proxmox: Option<&Proxmox>,
         clients: &ClusterClients,
-        desired: &Desired,
-        cluster: &Cluster,
+        (desired, cluster): (&Desired, &Cluster),
+        stored: BTreeMap<String, Mark>,
         now: Time,
     ) -> Result<Observed, Problem> {
-        let estate = self.estate(proxmox, desired, &cluster.proxmox.name, now).await?;
-        let declared = cluster.nodes.iter().map(|node| (node.vmid, Some(node)));
-        let strays = estate.strays.iter().filter(|vm| is_ours(vm, cluster)).map(|vm| (vm.vmid, None));
+        let (talos, hypervisor) = (&clients.talos, proxmox.zip(cluster.proxmox.as_deref()));
+        let mut estate = match hypervisor {
+            Some((proxmox, settings)) => estate::read(proxmox, desired, settings, &mut self.strangers, now).await?,
+            None => Estate::default(),
+        };
+        let mut metal = nodes::metal(cluster, stored);
+        let strays = estate.strays.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
+        let vmids = cluster.guests().map(|guest| guest.vmid).chain(strays.map(|vm| vm.vmid));
         let mut remembered = std::mem::take(&mut self.remembered);
-        let reads: Vec<_> = (declared.chain(strays))
-            .map(|(vmid, node)| {
-                let (estate, mut memory) = (&estate, remembered.remove(&vmid).unwrap_or_default());
+        let reads: Vec<_> = (vmids.map(Seat::Vm).chain(metal.values().map(Mark::seat)))
+            .map(|seat| {
+                let (estate, metal, memory) = (&estate, &metal, remembered.remove(&seat).unwrap_or_default());
                 async move {
-                    let mut vm = estate::vm(proxmox, estate, vmid, node.map(|node| node.vm.template)).await;
-                    let mut machine = None;
-                    if let Seen::Known(live) = &mut vm
-                        && let Some(mark) = live.mark.as_ref().filter(|_| live.running && is_ours(live, cluster))
-                    {
-                        machine = Some(machines::read(&clients.talos, mark, node, &mut memory).await);
-                        // The list's status lags, so silence may mean that the VM has just stopped.
-                        if matches!(machine, Some(Machine::Silent(_))) {
-                            live.running = proxmox.is_running(&live.host, vmid).await.unwrap_or(true);
-                        }
-                    }
-                    (vmid, vm, machine, memory)
+                    let sighting = match (&seat, proxmox) {
+                        (Seat::Vm(vmid), Some(proxmox)) => in_vm(proxmox, talos, estate, cluster, *vmid, memory).await,
+                        (Seat::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
+                        (Seat::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
+                    };
+                    (seat, sighting)
                 }
             })
             .collect();
-        let (mut vms, mut machines) = (BTreeMap::new(), BTreeMap::new());
+        let (mut vms, mut machines, mut leases) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
-        while let Some((vmid, vm, machine, memory)) = reads.next().await {
-            machines.extend(machine.filter(|_| vm.known().is_some_and(|vm| vm.running)).map(|machine| (vmid, machine)));
-            vms.insert(vmid, vm);
-            self.remembered.insert(vmid, memory);
+        while let Some((seat, Sighting { vm, machine, lease, memory })) = reads.next().await {
+            if let Seat::Vm(vmid) = seat {
+                vms.extend(vm.map(|vm| (vmid, vm)));
+                leases.extend(lease.map(|lease| (vmid, lease)));
+            }
+            machines.extend(machine.map(|machine| (seat.clone(), machine)));
+            self.remembered.insert(seat, memory);
         }
         drop(reads);
-        let servers = machines::voters(&vms, &machines);
-        let (etcd, kubernetes) = futures::join!(
-            machines::etcd(&clients.talos, &servers),
-            kubernetes::read(&clients.kubernetes, &servers, cluster)
-        );
+        if let Some((proxmox, settings)) = hypervisor {
+            let (guests, has_rules) = (cluster.guests().collect(), !cluster.rules.is_empty());
+            let needs = stock::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
+            stock::read(proxmox, &needs, &mut estate).await?;
+        }
+        let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
+        let servers = machines::voters(marks, &machines);
+        let (etcd, kubernetes) =
+            futures::join!(machines::etcd(talos, &servers), kubernetes::read(&clients.kubernetes, &servers, cluster));
         let mut components = BTreeMap::new();
-        if let Some(Kubernetes { server, marks, .. }) = kubernetes.known() {
+        if let Some(Kubernetes { server, marks, nodes, .. }) = kubernetes.known() {
+            nodes::update_metal(&mut metal, cluster, nodes);
             components = components::read(&clients.kubernetes.at(*server), cluster, marks, &mut self.components).await;
         }
+        // Bare metal that has left both Git and the journal.
+        for mark in metal.values() {
+            if let std::collections::btree_map::Entry::Vacant(unread) = machines.entry(mark.seat()) {
+                unread.insert(nodes::at_its_address(talos, cluster, mark, &mut Remembered::default()).await);
+            }
+        }
         let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
-        Ok(Observed { estate, vms, machines, etcd, kubernetes, components, has_helm })
+        Ok(Observed { estate, vms, metal, machines, leases, etcd, kubernetes, components, has_helm })
     }
 }
 
-fn is_ours(vm: &LiveVm, cluster: &Cluster) -> bool {
-    vm.mark.as_ref().is_some_and(|mark| mark.site == cluster.site && mark.cluster == cluster.name)
+async fn on_metal(talos: &Talos, cluster: &Cluster, mark: &Mark, mut memory: Remembered) -> Sighting {
+    let machine = Some(nodes::at_its_address(talos, cluster, mark, &mut memory).await);
+    Sighting { machine, memory, ..Sighting::default() }
+}
+
+async fn in_vm(
+    proxmox: &Proxmox,
+    talos: &Talos,
+    estate: &Estate,
+    cluster: &Cluster,
+    vmid: VmId,
+    mut memory: Remembered,
+) -> Sighting {
+    let (mut vm, mut machine, mut lease) = (estate::vm(proxmox, estate, vmid).await, None, None);
+    if let Seen::Known(live) = &mut vm
+        && let Some(mark) = live.mark.as_ref().filter(|mark| live.running && mark.is_of(cluster))
+    {
+        let mut found = nodes::at_its_address(talos, cluster, mark, &mut memory).await;
+        if mark.dhcp {
+            (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, (live, mark), found).await;
+        }
+        // The list's status lags, so silence may mean that the VM has just stopped.
+        if matches!(found, Machine::Silent(_)) {
+            live.running = proxmox.is_running(&live.host, vmid).await.unwrap_or(true);
+        }
+        machine = live.running.then_some(found);
+    }
+    Sighting { vm: Some(vm), machine, lease, memory }
 }

@@ -76,7 +76,7 @@ pub fn record_for_new(facts: &Facts, node: &Node) -> Option<Bootstrap> {
 pub fn room_for_control_plane(facts: &Facts, node: &Node) -> Option<Next> {
     match facts.life {
         Life::Alive => {
-            facts.etcd_member(node.ip).map(|_| Blocker::Turn.because("its stale etcd member is removed first"))
+            facts.etcd_member_of(node).map(|_| Blocker::Turn.because("its stale etcd member is removed first"))
         }
         Life::Unwell => Some(Blocker::Health.because("etcd does not answer")),
         Life::Lost => (!facts.controls.orders.restore).then(|| Blocker::Person.because("etcd's data is lost")),
@@ -123,6 +123,15 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
     let action = if restoring || facts.life == Life::Lost { Action::Restore } else { Action::Bootstrap };
     let change = Change::safe(Object::Etcd, action, vec![Field::added("on", founder(facts))], next);
     let change = if action == Action::Restore { change.risky(Impact::Destructive, None) } else { change };
+    // Bare metal has nothing that would remember a bootstrap through the loss of both etcd and the journal.
+    let is_unproven = facts.life == Life::Unborn && facts.cluster.guests().next().is_none();
+    let because = Some("no VM's mark can tell that this cluster has never been bootstrapped".into());
+    let gate = Gate {
+        because,
+        urgent: true,
+        ..Gate::new([&facts.cluster.name, "bootstrap", &facts.cluster.bundle_fingerprint])
+    };
+    let change = Change { gate: is_unproven.then_some(gate), ..change };
     plan.changes.push(change.queued().caused_by(Cause::Commit));
 }
 
@@ -151,13 +160,13 @@ fn found(facts: &Facts, recover: bool) -> Next {
     // The call is answered before etcd writes anything.
     let key = (Object::Etcd, if recover { Action::Restore } else { Action::Bootstrap });
     if asked.is_some_and(|time| {
-        facts.controls.elapsed(time) < facts.patience() || facts.stepped_within(&key, facts.patience())
+        facts.controls.elapsed(time) < facts.patience() || facts.controls.stepped_within(&key, facts.patience())
     }) {
         return Blocker::Progress.because(format!("{name} has been asked"));
     }
     let edit = Box::new(chosen.edit(|mark| mark.bootstrap = record(Some(facts.controls.now))));
-    let others = facts.control_planes().filter(|member| !member.is(&chosen)).map(|member| member.mark.ip).collect();
-    Step::Bootstrap { edit, node: chosen.mark.ip, others, recover }.into()
+    let others = facts.control_planes().filter(|member| !member.is(&chosen)).map(|member| member.address()).collect();
+    Step::Bootstrap { edit, node: chosen.address(), others, recover }.into()
 }
 
 /// Every control plane must answer, be past early boot and have an empty data directory.

@@ -80,7 +80,7 @@ fn advance(facts: &Facts, due: &Due, config: &DueConfig) -> Result<Next, Problem
 pub fn reconfigure(member: &Member, config: &DueConfig) -> Next {
     let replaces = member.talos().map(|talos| talos.config.digest.clone()).unwrap_or_default();
     let on_trial = config.effect == Effect::Network;
-    Step::Reconfigure { node: member.mark.ip, replaces, config: config.wanted.clone(), on_trial, pull: None }.into()
+    Step::Reconfigure { node: member.address(), replaces, config: config.wanted.clone(), on_trial, pull: None }.into()
 }
 
 /// A new contract rewrites every config. The marks keep the approval, and until then configs stay as they are.

@@ -2,8 +2,8 @@
 
 use crate::model::*;
 
-pub fn enforce(plan: &mut Plan, policy: Option<&Policy>, controls: &Controls) {
-    let window = policy.and_then(|policy| policy.window.as_ref());
+pub fn enforce(plan: &mut Plan, policy: &Policy, controls: &Controls) {
+    let window = policy.window.as_ref();
     let closed = window.filter(|window| !controls.orders.ignore_window && !window.is_open(controls.now));
     let closed = closed
         .map(|window| format!("the window opens {}", window.next_opening(controls.now).unwrap_or("never".into())));
@@ -14,9 +14,8 @@ pub fn enforce(plan: &mut Plan, policy: Option<&Policy>, controls: &Controls) {
     }
 }
 
-fn brake(change: &Change, policy: Option<&Policy>, orders: &Orders, closed: Option<&str>) -> Option<Next> {
-    let is_observed =
-        |layer| orders.observe_only || policy.is_some_and(|policy| policy.observed_layers.contains(&layer));
+fn brake(change: &Change, policy: &Policy, orders: &Orders, closed: Option<&str>) -> Option<Next> {
+    let is_observed = |layer| orders.observe_only || policy.observed_layers.contains(&layer);
     let writes_mark = matches!(&change.next, Next::Ready(step) if step.writes_proxmox());
     // A snapshot only reads.
     if change.action != Action::Snapshot
@@ -36,8 +35,7 @@ fn brake(change: &Change, policy: Option<&Policy>, orders: &Orders, closed: Opti
         (_, Impact::Destructive) => {
             (!orders.allow_destructive).then(|| ("it is destructive", "--allow-destroy".into()))
         }
-        _ => (policy.is_some_and(|policy| policy.approve_disruptive) && !orders.allow_disruptive)
-            .then(|| ("it is disruptive", "--yes".into())),
+        _ => (policy.approve_disruptive && !orders.allow_disruptive).then(|| ("it is disruptive", "--yes".into())),
     };
     match unapproved {
         Some((why, flag)) => Some(

@@ -20,7 +20,7 @@ impl Facts<'_> {
             return Some(Blocker::Health.because(objection));
         }
         // No kubelet would act on an eviction from a node that is not Ready.
-        let (node, at) = member.kube.filter(|node| node.ready).zip(self.node_at(member))?;
+        let (node, at) = member.kube.filter(|node| node.ready).zip(member.node_at())?;
         let keep_cordon = node.hold.as_ref().map_or(node.cordoned, |hold| hold.keep_cordon);
         let hold = Hold { target: target.to_owned(), boot_id: node.boot_id.clone(), keep_cordon };
         if !node.cordoned || node.hold.as_ref() != Some(&hold) {
@@ -54,7 +54,7 @@ impl Facts<'_> {
     pub fn uncordon(&self, member: &Member) -> Option<Next> {
         let node = member.kube?;
         let keep_cordon = node.hold.as_ref()?.keep_cordon && node.cordoned;
-        Some(Step::Uncordon { node: self.node_at(member)?, keep_cordon }.into())
+        Some(Step::Uncordon { node: member.node_at()?, keep_cordon }.into())
     }
 
     /// A halted node goes back into service if it is fit to.

@@ -1,7 +1,8 @@
 //! All that differs on one running node: its image, its config and its VM's hardware.
 
 use super::facts::{Facts, Member};
-use super::{settings, versions};
+use super::guest::Fit;
+use super::versions;
 use crate::machineconfig::{Config, Effect, KubeComponent, Schematic};
 use crate::model::*;
 
@@ -12,7 +13,10 @@ pub struct Due<'a> {
     pub wanted_image: Option<Image>,
     pub image: Option<Image>,
     pub config: Option<DueConfig>,
-    pub hardware: settings::Differences,
+    /// None for bare metal.
+    pub fit: Option<Fit<'a>>,
+    /// What takes a power cycle.
+    pub hardware: Vec<Field>,
     /// The cloud-init settings that the guest has booted with.
     pub cloud_init: String,
     /// It has booted since the last attempt to make it.
@@ -38,13 +42,11 @@ impl<'a> Due<'a> {
             attempt.zip(talos).is_some_and(|(attempt, talos)| attempt.boot_id.as_ref() != Some(&talos.boot_id));
         let brought_in = attempt.filter(|_| rebooted).and_then(|attempt| attempt.cloud_init.as_ref());
         let cloud_init = brought_in.unwrap_or(&member.mark.cloud_init).clone();
-        let mut hardware = settings::Differences::default();
-        if member.vm.running {
-            hardware = settings::differences(settings::hardware(cluster, node), member.vm);
-            let wanted = settings::cloud_init_text(cluster, node);
-            hardware.fields.extend((cloud_init != wanted).then(|| Field::new("cloud-init", Some(&cloud_init), wanted)));
+        let (fit, mut hardware) = (facts.fit(node, &member), Vec::new());
+        if let Some(fit) = fit.filter(|fit| fit.vm.running) {
+            hardware = fit.hardware(&cloud_init).fields;
             let misnamed = member.kube.filter(|_| member.is_misnamed && node.config.static_hostname().is_none());
-            hardware.fields.extend(misnamed.map(|kube| Field::new("host name", Some(&kube.name), &node.name)));
+            hardware.extend(misnamed.map(|kube| Field::new("host name", Some(&kube.name), &node.name)));
         }
         let reachable = talos.map(|talos| match versions::talos_refusal(cluster, &member) {
             Some(_) => talos.image.clone(),
@@ -60,11 +62,11 @@ impl<'a> Due<'a> {
         let config = talos
             .filter(|_| member.mark.contract == cluster.contract)
             .and_then(|talos| config(facts, node, talos, is_on_course));
-        Self { node, member, wanted_image: reachable, image, config, hardware, cloud_init, rebooted }
+        Self { node, member, wanted_image: reachable, image, config, fit, hardware, cloud_init, rebooted }
     }
 
     pub fn needs_power_cycle(&self) -> bool {
-        !self.hardware.fields.is_empty()
+        !self.hardware.is_empty()
     }
 
     pub fn config_for_reboot(&self) -> Option<&Config> {
@@ -88,7 +90,7 @@ impl<'a> Due<'a> {
             fields
                 .extend(schematic.map(|id| Field::new("schematic", running.schematic.as_ref().map(short), short(id))));
         }
-        fields.extend(self.hardware.fields.iter().cloned());
+        fields.extend(self.hardware.iter().cloned());
         let config =
             self.config.iter().filter(|config| config.effect == Effect::Reboot || self.member.mark.claim.is_some());
         fields.extend(config.flat_map(|config| config.fields.iter().cloned()));
@@ -115,8 +117,9 @@ fn config(facts: &Facts, node: &Node, talos: &Talos, is_on_course: bool) -> Opti
         talos.image.schematic.clone().or_else(|| (talos.stage == "running").then(|| Schematic::default().id()));
     let running = schematic.filter(|_| is_on_course && !cluster.policy.external_upgrades);
     let running = running.filter(|_| live.installer_image() != node.config.installer_image());
-    let installer =
-        running.map(|id| cluster.factory.installer(&id, &talos.image.version)).or_else(|| live.installer_image());
+    let installer = running
+        .map(|id| cluster.factory.installer(node.build, &id, &talos.image.version))
+        .or_else(|| live.installer_image());
     if let Some(installer) = installer.filter(|installer| wanted.installer_image().as_ref() != Some(installer)) {
         wanted = wanted.with_installer_image(&installer);
     }

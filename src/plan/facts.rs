@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::bootstrap::{self, Life};
-use super::settings;
+use super::guest::{self, Fit, Yard, settings};
 use super::versions::Course;
 use crate::model::*;
 use crate::problem::Problem;
@@ -13,9 +13,11 @@ use crate::problem::Problem;
 pub struct Facts<'a> {
     pub cluster: &'a Cluster,
     pub observed: &'a Observed,
+    /// None for a cluster of bare metal alone.
+    pub yard: Option<&'a Yard<'a>>,
     pub controls: Controls<'a>,
     pub slots: Vec<(&'a Node, Standing<'a>)>,
-    /// This cluster's VMs that are no longer in Git, or whose removal is past the point of return.
+    /// This cluster's nodes that are no longer in Git, or whose removal is past the point of return.
     pub leavers: Vec<Member<'a>>,
     pub life: Life,
     pub course: Course,
@@ -23,7 +25,7 @@ pub struct Facts<'a> {
     pub has_network: bool,
 }
 
-/// What stands at a declared vmid.
+/// What stands at a declared vmid. Bare metal is always there.
 #[derive(Clone, Copy)]
 pub enum Standing<'a> {
     Unknown(&'a Problem),
@@ -35,10 +37,11 @@ pub enum Standing<'a> {
     Ours(Member<'a>),
 }
 
-/// A VM with this cluster's mark.
+/// A VM or bare metal with this cluster's mark.
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
-    pub vm: &'a LiveVm,
+    /// None for bare metal.
+    pub vm: Option<&'a LiveVm>,
     pub mark: &'a Mark,
     /// None while the VM is stopped.
     pub machine: Option<&'a Machine>,
@@ -46,7 +49,7 @@ pub struct Member<'a> {
     /// It has booted while its VM had another name, and so has registered a second Node.
     pub is_misnamed: bool,
     pub ha: Option<&'a HaResource>,
-    ha_failed: bool,
+    observed: &'a Observed,
 }
 
 impl<'a> Member<'a> {
@@ -55,7 +58,16 @@ impl<'a> Member<'a> {
     }
 
     pub fn is(&self, other: &Member) -> bool {
-        self.vm.vmid == other.vm.vmid
+        std::ptr::eq(self.mark, other.mark)
+    }
+
+    /// Unspecified, and so equal to no other, until a DHCP node has been found.
+    pub fn address(&self) -> Ipv4Addr {
+        self.mark.ip.unwrap_or(Ipv4Addr::UNSPECIFIED)
+    }
+
+    pub fn is_powered(&self) -> bool {
+        self.vm.is_none_or(|vm| vm.running)
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -86,85 +98,87 @@ impl<'a> Member<'a> {
         self.mark.joined || self.kube.is_some() || self.local_etcd().is_some()
     }
 
-    pub fn vm_object(&self) -> Object {
-        Object::Vm { node: self.name().to_owned(), vmid: self.vm.vmid }
-    }
-
     pub fn node_object(&self) -> Object {
         Object::Node(self.name().to_owned())
     }
 
     /// Why the VM is to be left alone for now.
     pub fn held(&self) -> Option<Wait> {
-        let (on, reason) = match (self.vm.value("lock"), self.ha.map(|ha| ha.state.as_str())) {
-            (Some("migrate"), _) => (Blocker::Progress, "is migrating".into()),
-            (Some(lock), _) => (Blocker::Person, format!("is locked ({lock})")),
-            _ if self.vm.is_tagged_hold() => (Blocker::Person, "is tagged kedge-hold".into()),
-            (_, Some(state @ ("disabled" | "ignored"))) => (Blocker::Person, format!("is set to HA `{state}`")),
-            _ if self.ha_failed => (Blocker::Person, "is in HA's error state".into()),
-            _ => return None,
-        };
-        Some(Wait { on, reason: format!("the VM of {} {reason}", self.name()) })
+        guest::held(self.name(), self.vm?, &self.observed.estate)
+    }
+
+    pub fn node_at(&self) -> Option<NodeAt> {
+        Some(NodeAt::of(self.observed.kubernetes.known()?, self.kube?))
     }
 
     /// The step that writes a changed copy of the mark.
     pub fn remark(&self, purpose: &'static str, change: impl FnOnce(&mut Mark)) -> Next {
-        Step::EditVm { edit: Box::new(self.edit(change)), purpose }.into()
+        self.edit(change).step(purpose).into()
     }
 
     pub fn edit(&self, change: impl FnOnce(&mut Mark)) -> Edit {
         let mut mark = self.mark.clone();
         change(&mut mark);
-        Edit::mark(self.vm, mark)
+        Edit::of(self.vm.map_or_else(|| Bearer::Metal(self.node_at()), |vm| Bearer::Vm(vm.into())), Some(mark.into()))
     }
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(cluster: &'a Cluster, observed: &'a Observed, controls: Controls<'a>) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        observed: &'a Observed,
+        yard: Option<&'a Yard<'a>>,
+        controls: Controls<'a>,
+    ) -> Self {
         let kube_nodes = || observed.kubernetes.known().into_iter().flat_map(|kubernetes| &kubernetes.nodes);
         let by_address: BTreeMap<_, _> =
             kube_nodes().flat_map(|node| node.addresses.iter().map(move |ip| (*ip, node))).collect();
         let by_name: BTreeMap<_, _> = kube_nodes().map(|node| (node.name.as_str(), node)).collect();
         let by_boot: BTreeMap<_, _> = kube_nodes().map(|node| (node.boot_id.as_str(), node)).collect();
-        let member = |vm: &'a LiveVm| {
-            let mark = vm.mark.as_ref().filter(|mark| mark.site == cluster.site && mark.cluster == cluster.name)?;
+        let member = |vm: Option<&'a LiveVm>, mark: &'a Mark| {
             let named = by_name.get(mark.node.as_str());
-            let (machine, expected) =
-                (observed.machines.get(&vm.vmid), named.filter(|node| node.addresses.contains(&mark.ip)));
+            let expected = named.filter(|node| mark.ip.is_some_and(|ip| node.addresses.contains(&ip)));
+            let machine = observed.machines.get(&mark.seat());
             let present = match machine {
                 Some(Machine::Configured(talos)) => by_boot.get(talos.boot_id.as_str()),
                 _ => None,
             };
-            Some(Member {
+            // A lease may have passed to another node.
+            let at_its_address = mark.ip.filter(|_| !mark.dhcp).and_then(|ip| by_address.get(&ip));
+            Member {
                 vm,
                 mark,
                 machine,
-                kube: present.or(expected).or(by_address.get(&mark.ip)).or(named).copied(),
+                kube: present.or(expected).or(at_its_address).or(named).copied(),
                 is_misnamed: present.zip(expected).is_some_and(|(present, expected)| present.name != expected.name),
-                ha: observed.estate.ha_resources.get(&vm.vmid),
-                ha_failed: observed.estate.listed.get(&vm.vmid).is_some_and(|listed| listed.ha_failed),
-            })
+                ha: mark.vmid.and_then(|vmid| observed.estate.ha_resources.get(&vmid)),
+                observed,
+            }
         };
-        let standing = |node: &Node| match &observed.vms[&node.vmid] {
-            Seen::Unknown(problem) => Standing::Unknown(problem),
-            Seen::Absent => Standing::Missing,
-            Seen::Known(vm) if vm.cloning => Standing::Cloning,
-            Seen::Known(vm) => match member(vm).filter(|_| !matches!(vm.value("lock"), Some("clone" | "create"))) {
-                Some(member) if member.mark.leaving => Standing::Leaving,
-                Some(member) => Standing::Ours(member),
-                None => Standing::Foreign(vm),
-            },
+        let in_vm = |vm: &'a LiveVm| Some(member(Some(vm), vm.mark.as_ref().filter(|mark| mark.is_of(cluster))?));
+        let of = |member: Member<'a>| if member.mark.leaving { Standing::Leaving } else { Standing::Ours(member) };
+        let standing = |node: &Node| match node.vm.as_ref().map(|guest| &observed.vms[&guest.vmid]) {
+            None => of(member(None, &observed.metal[&node.name])),
+            Some(Seen::Unknown(problem)) => Standing::Unknown(problem),
+            Some(Seen::Absent) => Standing::Missing,
+            Some(Seen::Known(vm)) if vm.cloning => Standing::Cloning,
+            Some(Seen::Known(vm)) => in_vm(vm).filter(|_| !vm.is_stub()).map_or(Standing::Foreign(vm), of),
         };
         let slots: Vec<_> = cluster.nodes.iter().map(|node| (node, standing(node))).collect();
-        let is_stray = |vmid| observed.estate.strays.iter().any(|stray| stray.vmid == vmid);
-        let members = observed.vms.values().filter_map(|vm| member(vm.known()?));
-        let mut leavers: Vec<_> = members.filter(|member| member.mark.leaving || is_stray(member.vm.vmid)).collect();
+        let is_stray = |mark: &Mark| match mark.vmid {
+            Some(vmid) => observed.estate.strays.iter().any(|stray| stray.vmid == vmid),
+            None => !cluster.nodes.iter().any(|node| node.vm.is_none() && node.name == mark.node),
+        };
+        let members = observed.vms.values().filter_map(|vm| in_vm(vm.known()?));
+        let members = members.chain(observed.metal.values().map(|mark| member(None, mark)));
+        let mut leavers: Vec<_> = members.filter(|member| member.mark.leaving || is_stray(member.mark)).collect();
         leavers.sort_by_key(|leaver| (leaver.mark.claim.is_none(), leaver.is_control_plane(), leaver.name()));
         let is_ready = |machine: &Machine| matches!(machine, Machine::Configured(talos) if talos.stage == "running" && !talos.unmet.iter().any(|name| name == "nodeReady"));
         let has_network = observed.machines.values().any(is_ready);
         let mut facts = Self {
             cluster,
             observed,
+            yard,
             controls,
             slots,
             leavers,
@@ -199,19 +213,31 @@ impl<'a> Facts<'a> {
         self.observed.kubernetes.known()
     }
 
-    pub fn node_at(&self, member: &Member) -> Option<NodeAt> {
-        Some(NodeAt::of(self.kubernetes()?, member.kube?))
+    /// The nodes that are to have a VM.
+    pub fn guests(&self) -> impl Iterator<Item = (&'a Node, &'a Guest, &Standing<'a>)> {
+        self.slots.iter().filter_map(|(node, standing)| Some((*node, node.vm.as_ref()?, standing)))
+    }
+
+    /// None for bare metal.
+    pub fn fit(&self, node: &'a Node, member: &Member<'a>) -> Option<Fit<'a>> {
+        Some(Fit { yard: self.yard?, guest: node.vm.as_ref()?, vm: member.vm?, recorded: &member.mark.disks })
     }
 
     /// Whether a Node is left over from when a member ran under another host name.
     pub fn is_former_name(&self, node: &KubeNode) -> bool {
         self.members().any(|member| {
-            node.addresses.contains(&member.mark.ip) && member.kube.is_some_and(|own| own.name != node.name)
+            node.addresses.contains(&member.address()) && member.kube.is_some_and(|own| own.name != node.name)
         })
     }
 
     pub fn etcd_member(&self, address: Ipv4Addr) -> Option<&'a EtcdMember> {
         self.observed.etcd.known()?.members.iter().find(|member| member.addresses.contains(&address))
+    }
+
+    /// A DHCP node's member goes by its name, since a new VM gets another lease.
+    pub fn etcd_member_of(&self, node: &Node) -> Option<&'a EtcdMember> {
+        let named = || self.observed.etcd.known()?.members.iter().find(|member| member.name == node.name);
+        node.ip.map_or_else(named, |ip| self.etcd_member(ip))
     }
 
     /// The node that the cluster may have down.
@@ -222,7 +248,8 @@ impl<'a> Facts<'a> {
     /// A digest of all that Git wants of a node and that can take it down.
     pub fn target(&self, node: &Node) -> String {
         let schematic = node.schematic.as_ref().map_or("", |schematic| &schematic.id);
-        let (talos, hardware) = (self.cluster.talos.to_string(), settings::hardware_digest(self.cluster, node));
+        let (talos, hardware) =
+            (self.cluster.talos.to_string(), node.vm.as_ref().map(settings::hardware_digest).unwrap_or_default());
         digest([&talos, schematic, &node.config_digest, &hardware])
     }
 
@@ -231,18 +258,7 @@ impl<'a> Facts<'a> {
         (self.cluster.policy.settle * 3).max(Duration::from_secs(3))
     }
 
-    /// Whether a change's last step ended less than this long ago.
-    pub fn stepped_within(&self, key: &ChangeKey, span: Duration) -> bool {
-        let stepped = self.controls.recent.get(key).and_then(|recent| recent.stepped);
-        stepped.is_some_and(|time| self.controls.elapsed(time) < span)
-    }
-
-    /// Leaves a stopped or missing VM to whoever may be working on it.
     pub fn grace(&self, key: &ChangeKey) -> Option<Next> {
-        let grace = self.cluster.policy.grace;
-        let waits = !self.controls.orders.attended && self.controls.age(key) < grace;
-        waits.then(|| {
-            Blocker::Grace.because(format!("left for {} to whoever may be at work", humantime::format_duration(grace)))
-        })
+        self.controls.grace(key, &self.cluster.policy)
     }
 }

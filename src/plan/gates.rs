@@ -25,7 +25,7 @@ impl<'a> Facts<'a> {
         };
         // HA takes some rounds to carry out a person's stop.
         let stopping = || {
-            let mut running = self.members().filter(|peer| peer.vm.running && peer.counts());
+            let mut running = self.members().filter(|peer| peer.is_powered() && peer.counts());
             let peer = running.find(|peer| peer.ha.is_some_and(|ha| ha.state == "stopped"))?;
             Some(format!("HA is about to stop {}", peer.name()))
         };
@@ -57,7 +57,7 @@ impl<'a> Facts<'a> {
             _ => return Some("etcd does not answer".into()),
         };
         let is_sound = |peer: &&EtcdMember| {
-            peer.addresses.contains(&member.mark.ip) || self.control_planes().any(|node| node.vote() == Some(peer.id))
+            peer.addresses.contains(&member.address()) || self.control_planes().any(|node| node.vote() == Some(peer.id))
         };
         let unsound = etcd.members.iter().find(|peer| !is_sound(peer));
         let alarm = etcd.alarms.first().map(|alarm| format!("etcd has the alarm {alarm}"));
@@ -130,11 +130,11 @@ impl<'a> Facts<'a> {
     /// What the executor checks once more. A node that is down already asks nothing of its peers but etcd's quorum.
     pub fn clearance(&self, member: &Member) -> Clearance {
         let peers = self.members().filter(|peer| !peer.is(member) && peer.counts() && !self.is_down(member));
-        let voters = self.other_voters(member.mark.ip);
+        let voters = self.other_voters(member.address());
         Clearance {
-            node: member.mark.ip,
+            node: member.address(),
             boot_id: member.talos().map(|talos| talos.boot_id.clone()),
-            peers: peers.filter_map(|peer| Some((peer.mark.ip, peer.talos()?.boot_id.clone()))).collect(),
+            peers: peers.filter_map(|peer| Some((peer.address(), peer.talos()?.boot_id.clone()))).collect(),
             hand_over: !voters.is_empty()
                 && matches!(member.local_etcd(), Some(LocalEtcd::Healthy { leader: true, .. })),
             voters,
@@ -143,8 +143,8 @@ impl<'a> Facts<'a> {
 
     pub fn other_voters(&self, address: Ipv4Addr) -> Vec<Ipv4Addr> {
         self.control_planes()
-            .filter(|peer| peer.vote().is_some() && peer.mark.ip != address)
-            .map(|peer| peer.mark.ip)
+            .filter(|peer| peer.vote().is_some() && peer.address() != address)
+            .map(|peer| peer.address())
             .collect()
     }
 
@@ -155,6 +155,6 @@ impl<'a> Facts<'a> {
     }
 
     pub fn any_voter(&self) -> Option<Ipv4Addr> {
-        self.control_planes().find(|peer| peer.vote().is_some()).map(|peer| peer.mark.ip)
+        self.control_planes().find(|peer| peer.vote().is_some()).map(|peer| peer.address())
     }
 }

@@ -12,7 +12,7 @@ impl Facts<'_> {
             None => return Some(format!("the VM of {name} is stopped")),
             Some(Machine::Silent(why)) => return Some(format!("{name} does not answer ({})", why.message)),
             Some(Machine::Maintenance { .. }) => return Some(format!("{name} is in maintenance mode")),
-            Some(Machine::Foreign) => return Some(format!("{} answers for another cluster", member.mark.ip)),
+            Some(Machine::Foreign) => return Some(format!("{} answers for another cluster", member.address())),
             Some(Machine::Configured(talos)) => talos,
         };
         let unmet: Vec<_> =

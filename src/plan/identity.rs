@@ -23,21 +23,20 @@ pub fn holds(facts: &Facts, plan: &mut Plan) -> bool {
     for (node, standing) in &facts.slots {
         let object = || Object::Node(node.name.clone());
         match standing {
-            Standing::Ours(member) => node_changes(node, member).for_each(|what| refuse(object(), what, NEW_NODE)),
+            Standing::Ours(member) => {
+                node_changes(cluster, node, member).for_each(|what| refuse(object(), what, NEW_NODE))
+            }
             Standing::Foreign(vm) => {
                 (vm.mark.iter().filter(|mark| mark.site == cluster.site && mark.cluster != cluster.name))
                     .for_each(|mark| refuse(whole(), renamed(mark), NEW_CLUSTER))
             }
             _ => {}
         }
-        for old in facts.leavers.iter().filter(|leaver| leaver.vm.vmid != node.vmid) {
-            if old.name() == node.name || old.mark.ip == node.ip {
-                refuse(
-                    object(),
-                    format!("the vmid ({}) of the live node {} at {}", old.vm.vmid, old.name(), old.mark.ip),
-                    NEW_NODE,
-                );
-            }
+        let is_its_twin =
+            |old: &&Member| old.name() == node.name || (node.ip.is_some() && !old.mark.dhcp && old.mark.ip == node.ip);
+        for old in facts.leavers.iter().filter(|leaver| leaver.mark.seat() != node.seat()).filter(is_its_twin) {
+            let what = old.mark.vmid.map_or("the name or bare metal".into(), |vmid| format!("the vmid ({vmid})"));
+            refuse(object(), format!("{what} of the live node {} at {}", old.name(), old.address()), NEW_NODE);
         }
     }
     for mark in facts.observed.estate.strays.iter().filter_map(|vm| vm.mark.as_ref()) {
@@ -74,24 +73,11 @@ pub fn between(old: &Cluster, new: &Cluster) -> Vec<(Object, Problem)> {
     let mut whole = BTreeSet::new();
     let mut refusals = Vec::new();
     for (before, node) in old.nodes.iter().flat_map(|before| new.nodes.iter().map(move |node| (before, node))) {
-        if before.vmid != node.vmid && before.name != node.name && before.ip != node.ip {
+        if before.seat() != node.seat() && before.name != node.name && (node.ip.is_none() || before.ip != node.ip) {
             continue;
         }
-        let facets = |node: &Node| {
-            let Node { name, ip, role, vmid, .. } = node;
-            [
-                ("name", name.clone()),
-                ("address", ip.to_string()),
-                ("role", role.to_string()),
-                ("vmid", vmid.to_string()),
-            ]
-        };
-        for ((what, live), _) in facets(before).into_iter().zip(facets(node)).filter(|(a, b)| a != b) {
-            refusals.push((
-                Object::Node(node.name.clone()),
-                cannot_change(&format!("the {what} ({live}) of a live node"), NEW_NODE),
-            ));
-        }
+        let changes = changes(&Mark::new(old, before), &Mark::new(new, node));
+        refusals.extend(changes.map(|what| (Object::Node(node.name.clone()), cannot_change(&what, NEW_NODE))));
         let (live, wanted) = (before.config.identity(), node.config.identity());
         let changed = live.iter().filter(|(what, value)| wanted.get(*what).is_some_and(|wanted| wanted != *value));
         whole.extend(changed.map(|(what, _)| format!("the {what} of a live cluster")));
@@ -107,19 +93,25 @@ fn cannot_change(what: &str, hint: &str) -> Problem {
     Problem::new(format!("{what} cannot change")).hint(hint)
 }
 
-fn node_changes(node: &Node, member: &Member) -> impl Iterator<Item = String> {
-    let mark = member.mark;
+fn node_changes(cluster: &Cluster, node: &Node, member: &Member) -> impl Iterator<Item = String> + use<> {
+    let (live, wanted) = (member.mark, Mark::new(cluster, node));
     // A person may move the disk, and then say so in Git.
-    let volume = member.vm.boot_disk().and_then(|(_, disk)| disk.get("")?.split_once(':'));
-    let storage =
-        volume.map(|(storage, _)| storage).filter(|storage| *storage == node.vm.storage).unwrap_or(&mark.storage);
-    [
-        ("name", mark.node.clone(), node.name.clone()),
-        ("address", mark.ip.to_string(), node.ip.to_string()),
-        ("role", mark.role.to_string(), node.role.to_string()),
-        ("storage", storage.to_owned(), node.vm.storage.clone()),
-    ]
-    .into_iter()
-    .filter(|(_, live, wanted)| live != wanted)
-    .map(|(what, live, _)| format!("the {what} ({live}) of a live node"))
+    let volume = member.vm.and_then(|vm| vm.boot_disk()?.1.storage());
+    let is_moved = live.storage != wanted.storage && volume != Some(&wanted.storage);
+    changes(live, &wanted).chain(is_moved.then(|| format!("the storage ({}) of a live node", live.storage)))
+}
+
+fn changes(live: &Mark, wanted: &Mark) -> impl Iterator<Item = String> + use<> {
+    let address = |mark: &Mark| mark.ip.filter(|_| !mark.dhcp).map_or("DHCP".into(), |ip| ip.to_string());
+    let facets = |mark: &Mark| {
+        [
+            ("name", mark.node.clone()),
+            ("address", address(mark)),
+            ("role", mark.role.to_string()),
+            ("vmid", mark.vmid.map_or("none".into(), |vmid| vmid.to_string())),
+            ("Secure Boot", if mark.secure_boot { "on" } else { "off" }.into()),
+        ]
+    };
+    let changed = facets(live).into_iter().zip(facets(wanted)).filter(|(live, wanted)| live != wanted);
+    changed.map(|((what, live), _)| format!("the {what} ({live}) of a live node"))
 }

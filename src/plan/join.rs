@@ -1,5 +1,7 @@
 //! A node's way from maintenance mode to membership.
 
+use std::net::Ipv4Addr;
+
 use super::bootstrap::{self, Life};
 use super::facts::{Facts, Member, Standing};
 use super::{versions, vm};
@@ -16,16 +18,21 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
             Standing::Missing if vm::was_lost(facts, node) => {
                 (Blocker::Turn.because("its VM is made first"), Cause::Drift)
             }
-            Standing::Missing | Standing::Cloning | Standing::Leaving => {
-                (Blocker::Turn.because("its VM is made first"), Cause::Commit)
+            Standing::Missing | Standing::Cloning => (Blocker::Turn.because("its VM is made first"), Cause::Commit),
+            Standing::Leaving => (Blocker::Turn.because("its removal ends first"), Cause::Commit),
+            Standing::Ours(member)
+                if member.mark.joined && !matches!(member.machine, Some(Machine::Maintenance { .. })) =>
+            {
+                upkeep(facts, member, plan);
+                continue;
             }
             Standing::Ours(member) => {
                 let next = match member.machine {
+                    _ if let Some(lease) = lease(facts, member) => Ok(follow(member, lease)),
                     Some(Machine::Maintenance { uuid, version }) => {
                         first_config(facts, node, member, uuid, version.as_ref(), recorded)
                     }
-                    _ if member.mark.joined => continue,
-                    _ => await_membership(facts, member, recorded),
+                    _ => await_membership(facts, node, member, recorded),
                 };
                 let next = next.unwrap_or_else(|problem| plan.refuse(object.clone(), problem));
                 (member.held().map_or(next, Next::Waits), if member.mark.joined { Cause::Drift } else { Cause::Commit })
@@ -36,8 +43,60 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
         let queued = node.role == Role::ControlPlane
             && facts.life == Life::Alive
             && matches!(&next, Next::Ready(step) if matches!(**step, Step::FirstConfig { .. }));
-        plan.changes.push(Change { queued, ..Change::safe(object, Action::Configure, fields, next).caused_by(cause) });
+        let change = Change::safe(object, Action::Configure, fields, next).caused_by(cause);
+        plan.changes.push(match stranger(node, standing) {
+            Some(uuid) => {
+                let because =
+                    format!("this erases the install disk of the machine {uuid}, and hands it the cluster's secrets");
+                let gate = Gate::new([&facts.cluster.name, "configure", &node.name, uuid]);
+                Change {
+                    queued,
+                    ..change.risky(Impact::Destructive, Some(Gate { because: Some(because), urgent: true, ..gate }))
+                }
+            }
+            None => Change { queued, ..change },
+        });
     }
+}
+
+/// The UUID of bare metal in maintenance mode that nothing but its address says is this node.
+fn stranger<'a>(node: &Node, standing: &Standing<'a>) -> Option<&'a str> {
+    match standing {
+        Standing::Ours(Member { vm: None, machine: Some(Machine::Maintenance { uuid, .. }), .. })
+            if node.uuid.is_none() =>
+        {
+            Some(uuid)
+        }
+        _ => None,
+    }
+}
+
+fn lease(facts: &Facts, member: &Member) -> Option<Ipv4Addr> {
+    facts.observed.leases.get(&member.mark.vmid?).copied()
+}
+
+fn follow(member: &Member, lease: Ipv4Addr) -> Next {
+    member.remark("record its address", |mark| mark.ip = Some(lease))
+}
+
+/// Keeps a member's mark true: a worker's lease, and bare metal's copy on its Node.
+fn upkeep(facts: &Facts, member: &Member, plan: &mut Plan) {
+    let is_uncopied = member.vm.is_none() && member.kube.is_some_and(|node| node.mark.as_deref() != Some(member.mark));
+    let (field, next) = match lease(facts, member) {
+        Some(lease) if member.is_control_plane() => {
+            let (known, mac) = (member.address(), member.vm.and_then(LiveVm::mac).unwrap_or_default());
+            let problem = Problem::new(format!("DHCP has given it {lease}, but etcd and its peers know it as {known}"));
+            let hint = format!("reserve {known} for {mac} on the DHCP server, and restart the VM");
+            return plan.find(FindingKind::Refused, member.node_object(), problem.hint(hint));
+        }
+        Some(lease) => (Field::new("address", member.mark.ip, lease), follow(member, lease)),
+        None if is_uncopied => {
+            (Field::added("mark on its Node", "current"), member.remark("copy its mark to its Node", |_| ()))
+        }
+        None => return,
+    };
+    let next = member.held().map_or(next, Next::Waits);
+    plan.changes.push(Change::safe(member.node_object(), Action::Configure, vec![field], next).caused_by(Cause::Drift));
 }
 
 fn first_config(
@@ -49,8 +108,12 @@ fn first_config(
     recorded: bool,
 ) -> Result<Next, Problem> {
     let key = (member.node_object(), Action::Configure);
-    if member.vm.uuid().is_none_or(|own| !own.eq_ignore_ascii_case(uuid)) {
-        let problem = Problem::new(format!("the machine in maintenance mode at {} is not VM {}", node.ip, node.vmid));
+    let (own, whose) = match member.vm {
+        Some(vm) => (Some(vm.uuid().unwrap_or_default()), format!("VM {}", vm.vmid)),
+        None => (node.uuid.as_deref(), format!("the one that `uuid` names, but {uuid}")),
+    };
+    if own.is_some_and(|own| !own.eq_ignore_ascii_case(uuid)) {
+        let problem = Problem::new(format!("the machine in maintenance mode at {} is not {whose}", member.address()));
         return Err(problem.hint("look for another machine with this address"));
     }
     let kubernetes = versions::for_new_node(facts);
@@ -71,7 +134,7 @@ fn first_config(
     if let Some(wait) = facts.course.frozen().or_else(contract).or_else(turn).or_else(grace) {
         return Ok(wait);
     }
-    if facts.stepped_within(&key, facts.cluster.policy.settle) {
+    if facts.controls.stepped_within(&key, facts.cluster.policy.settle) {
         return Ok(Blocker::Progress.because("it is taking its config"));
     }
     let config = KubeComponent::ALL.into_iter().fold(node.config.clone(), |config, component| {
@@ -80,7 +143,12 @@ fn first_config(
             false => config.with_component_version(component, &kubernetes),
         }
     });
-    Ok(Step::FirstConfig { node: node.ip, uuid: uuid.to_owned(), config }.into())
+    let schematic = node.schematic.clone().filter(|_| installs_itself(node));
+    Ok(Step::FirstConfig { node: member.address(), uuid: uuid.to_owned(), config, schematic }.into())
+}
+
+fn installs_itself(node: &Node) -> bool {
+    node.vm.as_ref().is_none_or(|guest| guest.base.is_iso())
 }
 
 /// A clone runs its template's Talos. One that does not tell its version is 1.9 or older.
@@ -100,11 +168,20 @@ fn check_template(
     } else {
         return Ok(());
     };
-    let problem = Problem::new(format!("it was cloned from a template of Talos {runs}, which {why}"));
-    Err(problem.hint(format!(
-        "point `vm.template` at a template of Talos {wanted}, then delete VM {}, which holds nothing yet",
-        node.vmid
-    )))
+    let (base, hint) = match node.vm.as_ref().map(|guest| (&guest.base, guest.vmid)) {
+        Some((Base::Template(_), vmid)) => (
+            "was cloned from a template",
+            format!(
+                "point `vm.template` at a template of Talos {wanted}, then delete VM {vmid}, which holds nothing yet"
+            ),
+        ),
+        Some((_, vmid)) => (
+            "has booted an image",
+            format!("delete VM {vmid}, which holds nothing yet, and have it made from Talos {wanted}"),
+        ),
+        None => ("has booted an image", format!("boot it from an image of Talos {wanted}")),
+    };
+    Err(Problem::new(format!("it {base} of Talos {runs}, which {why}")).hint(hint))
 }
 
 fn another_is_joining(facts: &Facts, member: &Member) -> Option<Next> {
@@ -121,10 +198,20 @@ fn another_is_joining(facts: &Facts, member: &Member) -> Option<Next> {
 }
 
 /// Readiness is not awaited, since without a CNI it never comes.
-fn await_membership(facts: &Facts, member: &Member, recorded: bool) -> Result<Next, Problem> {
+fn await_membership(facts: &Facts, node: &Node, member: &Member, recorded: bool) -> Result<Next, Problem> {
+    let key = (member.node_object(), Action::Configure);
+    let is_untouched = facts.controls.recent.get(&key).is_none_or(|recent| recent.stepped.is_none());
     let reason = match (member.machine, member.talos()) {
         (None, _) => return Ok(Blocker::Turn.because("its VM starts first")),
         (Some(Machine::Foreign), _) => return Ok(Blocker::Person.because("another cluster's node has its address")),
+        (_, None) if member.vm.is_none() && is_untouched => {
+            return Ok(
+                Blocker::Health.because(format!("nothing answers at {}; boot it from a Talos image", member.address()))
+            );
+        }
+        (Some(Machine::Silent(why)), _) if member.mark.ip.is_none() => {
+            format!("its address is not known yet: {}", why.message)
+        }
         (_, None) => "it is booting".to_owned(),
         (_, Some(talos)) if matches!(talos.etcd, Seen::Unknown(_)) => "it is booting".to_owned(),
         _ if !recorded => return Ok(Blocker::Turn.because("etcd is bootstrapped first")),
@@ -133,13 +220,15 @@ fn await_membership(facts: &Facts, member: &Member, recorded: bool) -> Result<Ne
         (_, Some(talos)) if member.kube.is_none_or(|node| node.boot_id != talos.boot_id) => {
             "it is registering with Kubernetes".to_owned()
         }
-        _ => return Ok(member.remark("record that it has joined", |mark| mark.joined = true)),
+        _ => {
+            // An ISO on a host's own storage would block every migration.
+            let eject = ("ide0".to_owned(), Properties::plain("none").with("media", "cdrom"));
+            let set = Settings::from_iter((member.vm.is_some() && installs_itself(node)).then_some(eject));
+            return Ok(Edit { set, ..member.edit(|mark| mark.joined = true) }.step("record that it has joined").into());
+        }
     };
     let timeout = facts.cluster.policy.health_timeout;
-    let key = (member.node_object(), Action::Configure);
-    if facts.controls.waited(&key, Blocker::Progress) > timeout
-        || !facts.controls.waited(&key, Blocker::Person).is_zero()
-    {
+    if facts.controls.is_overdue(&key, timeout) {
         let problem = Problem::new(format!("it has not joined in {}: {reason}", humantime::format_duration(timeout)));
         return Err(problem
             .hint("look at its console; the template must be a nocloud image, and the bastion needs a route to it"));

@@ -59,8 +59,10 @@ fn advance(facts: &Facts, parts: &[Part], unsettled: &[Member]) -> (Next, bool) 
         *version != settled && wanted.minor() <= version.minor() && !facts.runs(member, *component)
     };
     let key = (Object::Kubernetes, Action::Upgrade);
-    if let Some(part) =
-        parts.iter().find(is_broken).filter(|_| is_under_way(facts) && !facts.stepped_within(&key, facts.patience()))
+    if let Some(part) = parts
+        .iter()
+        .find(is_broken)
+        .filter(|_| is_under_way(facts) && !facts.controls.stepped_within(&key, facts.patience()))
     {
         return (switch(part, wanted), true);
     }
@@ -131,5 +133,5 @@ fn switch((component, member, _): &Part, wanted: &Version) -> Next {
         version: wanted.clone(),
         reference,
     });
-    Step::Reconfigure { node: member.mark.ip, replaces: live.digest.clone(), config, on_trial: false, pull }.into()
+    Step::Reconfigure { node: member.address(), replaces: live.digest.clone(), config, on_trial: false, pull }.into()
 }

@@ -2,6 +2,7 @@
 //! next step or what it waits for. It has no I/O and no clock.
 
 mod bootstrap;
+mod commons;
 mod components;
 mod config;
 mod consent;
@@ -9,41 +10,53 @@ mod drain;
 mod due;
 mod facts;
 mod gates;
+mod guest;
 mod ha;
 mod health;
 mod identity;
 mod join;
 mod kubernetes;
-mod orphans;
 mod preview;
 mod remnants;
 mod removal;
 mod roll;
-mod settings;
 mod survey;
 mod versions;
 mod vm;
 
+pub use commons::plan as commons;
 use facts::Facts;
-pub use orphans::plan as orphans;
 pub use preview::preview;
 
 use crate::clock::Time;
-use crate::model::{Blocker, Cause, Cluster, Controls, Next, Observed, Plan, Policy};
+use crate::model::{Blocker, Cause, Cluster, Controls, Desired, Machine, Next, Observed, Plan, Policy, Role};
 
-pub fn cluster(cluster: &Cluster, observed: &Observed, controls: Controls) -> Plan {
+pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, controls: Controls) -> Plan {
     let mut plan = Plan::default();
-    let mut facts = Facts::new(cluster, observed, controls);
+    let marks = observed.vms.values().filter_map(|vm| vm.known()?.mark.as_ref());
+    let mut leases =
+        marks.filter(|mark| mark.is_of(cluster) && mark.role == Role::ControlPlane).filter_map(|mark| mark.ip);
+    let leased = cluster.awaits_lease().then(|| leases.next()).flatten().map(|address| cluster.leased(address));
+    let yard = cluster.proxmox.as_ref().map(|settings| guest::Yard::new(desired, settings, &observed.estate));
+    let mut facts = Facts::new(leased.as_ref().unwrap_or(cluster), observed, yard.as_ref(), controls);
+    // Without the address that they hold, no config can be compared.
+    let is_adrift = cluster.awaits_lease()
+        && leased.is_none()
+        && facts.unknown().is_some()
+        && observed.machines.values().any(|machine| matches!(machine, Machine::Configured(_)));
     survey::report(&facts, &mut plan);
-    if !identity::holds(&facts, &mut plan) {
+    if is_adrift || !identity::holds(&facts, &mut plan) {
         plan.unread.extend(plan.targets.keys().cloned());
         return plan;
     }
     facts.course = versions::course(&facts, &mut plan);
     let dues: Vec<_> = facts.declared().map(|(node, member)| due::Due::of(&facts, node, member)).collect();
 
-    vm::plan(&facts, &mut plan);
-    ha::plan(&facts, &mut plan);
+    if let Some(yard) = &yard {
+        let herd = ha::Herd::of_cluster(&facts, yard);
+        vm::plan(&facts, yard, &herd.misplaced(), &mut plan);
+        herd.plan(&mut plan);
+    }
     join::plan(&facts, &mut plan);
     bootstrap::plan(&facts, &mut plan);
     removal::plan(&facts, &mut plan);
@@ -54,11 +67,15 @@ pub fn cluster(cluster: &Cluster, observed: &Observed, controls: Controls) -> Pl
     components::plan(&facts, &mut plan);
     survey::schedule_snapshot(&facts, &mut plan);
 
-    consent::enforce(&mut plan, Some(&cluster.policy), &controls);
-    take_turns(&mut plan);
-    name_causes(&mut plan, &controls);
-    plan.wake = wake(&plan, &cluster.policy, &controls);
+    consent::enforce(&mut plan, &cluster.policy, &controls);
+    conclude(&mut plan, &cluster.policy, &controls);
     plan
+}
+
+fn conclude(plan: &mut Plan, policy: &Policy, controls: &Controls) {
+    take_turns(plan);
+    name_causes(plan, controls);
+    plan.wake = wake(plan, policy, controls);
 }
 
 /// Each change in the queue has passed its gates on the assumption that it goes alone.

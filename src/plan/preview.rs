@@ -1,7 +1,8 @@
 //! What a merge would do, judged from two commits alone, as if the site were equal to the first.
 
 use super::components::fields;
-use super::{identity, settings, versions};
+use super::guest::settings;
+use super::{commons, identity, versions};
 use crate::machineconfig::{Effect, KubeComponent};
 use crate::model::*;
 use crate::problem::Problem;
@@ -20,7 +21,12 @@ pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
         }
         (Scope::Cluster(name.clone()), preview.0)
     };
-    names.into_iter().map(plan).collect()
+    let shared = head.proxmox.iter().map(|(name, new)| {
+        let mut preview = Preview::default();
+        preview.commons(base.proxmox.get(name).map(|old| &**old), new);
+        (Scope::Proxmox(name.clone()), preview.0)
+    });
+    shared.chain(names.into_iter().map(plan)).collect()
 }
 
 #[derive(Default)]
@@ -34,18 +40,106 @@ impl Preview {
         }
     }
 
+    fn commons(&mut self, old: Option<&Proxmox>, new: &Proxmox) {
+        let fields = commons::sdn_fields(&new.sdn, |id| old?.sdn.0.get(id));
+        let is_in_use = old.is_some_and(|old| !old.sdn.0.is_empty());
+        self.change(Object::Sdn, Action::Update, if is_in_use { Impact::Disruptive } else { Impact::Safe }, fields);
+        for (name, pool) in
+            new.ceph_pools.iter().filter(|(name, _)| old.is_none_or(|old| !old.ceph_pools.contains_key(*name)))
+        {
+            self.change(Object::CephPool(name.clone()), Action::Create, Impact::Safe, commons::ceph_fields(pool));
+        }
+        let old_vms = || old.iter().flat_map(|old| &old.vms);
+        for guest in &new.vms {
+            match old_vms().find(|before| before.vmid == guest.vmid || before.name == guest.name) {
+                Some(before) if (before.vmid, &before.name) != (guest.vmid, &guest.name) => {
+                    let problem =
+                        Problem::new(format!("the name and vmid of the live VM {} cannot change", before.name));
+                    self.0.find(
+                        FindingKind::Refused,
+                        guest.object(),
+                        problem.hint("add a new VM, then remove this one"),
+                    );
+                }
+                Some(before) => {
+                    let cycle = self.guest(before, guest);
+                    self.change(guest.object(), Action::Roll, Impact::Disruptive, cycle);
+                }
+                None => self.change(guest.object(), Action::Create, Impact::Safe, vec![host(guest)]),
+            }
+        }
+        for gone in
+            old_vms().filter(|old| !new.vms.iter().any(|guest| guest.vmid == old.vmid || guest.name == old.name))
+        {
+            self.change(
+                gone.object(),
+                Action::Remove,
+                Impact::Destructive,
+                vec![Field::removed("storage", &gone.storage)],
+            );
+        }
+        self.rules(old.map_or(&[], |old| &old.rules), &new.rules);
+    }
+
+    fn rules(&mut self, old: &[Rule], new: &[Rule]) {
+        let shown = |rule: &Rule| format!("{}: {:?}", rule.affinity, Vec::from_iter(&rule.members));
+        let named = |rules: &[Rule], name: &str| rules.iter().find(|rule| rule.name == name).map(shown);
+        for name in old.iter().chain(new).map(|rule| &rule.name).collect::<std::collections::BTreeSet<_>>() {
+            let field = Field { name: "rule".into(), old: named(old, name), new: named(new, name) };
+            let action = match (&field.old, &field.new) {
+                (None, _) => Action::Create,
+                (_, None) => Action::Remove,
+                _ => Action::Update,
+            };
+            self.change(
+                Object::HaRule(name.clone()),
+                action,
+                Impact::Safe,
+                Vec::from_iter((field.old != field.new).then_some(field)),
+            );
+        }
+    }
+
+    /// Lists what applies at once, and gives what takes a power cycle.
+    fn guest(&mut self, old: &Guest, new: &Guest) -> Vec<Field> {
+        let mut immediate = settings_changed(settings::immediate(old), settings::immediate(new));
+        immediate.extend(settings_changed(settings::volumes(old, true), settings::volumes(new, true)));
+        let grown = new.boot_disk.gib.filter(|gib| Some(*gib) > old.boot_disk.gib);
+        immediate.extend(grown.map(|gib| Field::new("disk", old.boot_disk.gib, gib)));
+        immediate.extend(
+            new.pool.iter().filter(|_| new.pool != old.pool).map(|pool| Field::new("pool", old.pool.as_ref(), pool)),
+        );
+        self.change(new.object(), Action::Update, Impact::Safe, immediate);
+        let sizes =
+            new.disks.iter().filter_map(|(slot, disk)| Some((slot.as_str(), old.disks.get(slot)?.gib?, disk.gib?)));
+        let boot = old.boot_disk.gib.zip(new.boot_disk.gib).map(|(before, gib)| ("the boot disk", before, gib));
+        for (slot, before, gib) in boot.into_iter().chain(sizes).filter(|(_, before, gib)| gib < before) {
+            let problem = Problem::new(format!("{slot} holds {before} GiB, and cannot shrink to {gib}"));
+            self.0.find(FindingKind::Refused, new.object(), problem);
+        }
+        let mut cycle = settings_changed(settings::hardware(old), settings::hardware(new));
+        cycle.extend(settings_changed(settings::volumes(old, false), settings::volumes(new, false)));
+        cycle.extend(changed("cloud-init", settings::cloud_init_text(old), settings::cloud_init_text(new)));
+        cycle
+    }
+
     fn cluster(&mut self, old: Option<&Cluster>, new: &Cluster) {
         let old_nodes = || old.iter().flat_map(|old| &old.nodes);
         for node in &new.nodes {
-            match old.zip(old_nodes().find(|before| before.vmid == node.vmid)) {
-                Some(before) => self.node(before, (new, node)),
-                None => {
-                    let fields = vec![Field::added("role", node.role), Field::added("host", &node.host)];
-                    self.change(node.vm_object(), Action::Create, Impact::Safe, fields);
+            let role = Field::added("role", node.role);
+            match (old.zip(old_nodes().find(|before| before.seat() == node.seat())), &node.vm) {
+                (Some(before), _) => self.node(before, (new, node)),
+                (None, Some(guest)) => {
+                    self.change(guest.object(), Action::Create, Impact::Safe, vec![role, host(guest)])
+                }
+                (None, None) => {
+                    let impact = if node.uuid.is_some() { Impact::Safe } else { Impact::Destructive };
+                    self.change(Object::Node(node.name.clone()), Action::Configure, impact, vec![role]);
                 }
             }
         }
-        for gone in old_nodes().filter(|before| !new.nodes.iter().any(|node| node.vmid == before.vmid)) {
+        self.rules(old.map_or(&[], |old| &old.rules), &new.rules);
+        for gone in old_nodes().filter(|before| !new.nodes.iter().any(|node| node.seat() == before.seat())) {
             let fields = vec![Field::removed("role", gone.role)];
             self.change(Object::Node(gone.name.clone()), Action::Remove, Impact::Destructive, fields);
         }
@@ -68,6 +162,7 @@ impl Preview {
 
     fn whole(&mut self, old: &Cluster, new: &Cluster) {
         let whole = Object::Cluster(new.name.clone());
+        let has_ha = |cluster: &Cluster| cluster.guests().any(|guest| guest.ha);
         let mut refusals = identity::between(old, new);
         if !new.policy.external_upgrades {
             let (talos, kubernetes) =
@@ -85,7 +180,7 @@ impl Preview {
         }
         refusals.into_iter().for_each(|(object, problem)| self.0.find(FindingKind::Refused, object, problem));
         self.change(whole.clone(), Action::Update, Impact::Disruptive, changed("contract", old.contract, new.contract));
-        self.change(whole, Action::Update, Impact::Safe, changed("ha", old.ha, new.ha));
+        self.change(whole, Action::Update, Impact::Safe, changed("ha", has_ha(old), has_ha(new)));
     }
 
     fn node(&mut self, (old, before): (&Cluster, &Node), (new, node): (&Cluster, &Node)) {
@@ -100,12 +195,9 @@ impl Preview {
                     .map(|id| Field::new("schematic", short(before), id)),
             );
         }
-        roll.extend(settings_changed(settings::hardware(old, before), settings::hardware(new, node)));
-        roll.extend(changed(
-            "cloud-init",
-            settings::cloud_init_text(old, before),
-            settings::cloud_init_text(new, node),
-        ));
+        if let Some((before, guest)) = before.vm.as_ref().zip(node.vm.as_ref()) {
+            roll.extend(self.guest(before, guest));
+        }
 
         // The versions and the installer image are their own upgrades' to change.
         let mut config = node.config.clone();
@@ -124,14 +216,6 @@ impl Preview {
             true => roll.extend(fields),
             false => self.change(object.clone(), Action::Update, Impact::Safe, fields.collect()),
         }
-        let mut immediate = settings_changed(settings::immediate(old, before), settings::immediate(new, node));
-        immediate.extend(
-            node.vm
-                .disk_gib
-                .filter(|gib| Some(*gib) > before.vm.disk_gib)
-                .map(|gib| Field::new("disk", before.vm.disk_gib, gib)),
-        );
-        self.change(node.vm_object(), Action::Update, Impact::Safe, immediate);
         self.change(object, Action::Roll, Impact::Disruptive, roll);
     }
 
@@ -198,12 +282,17 @@ impl Preview {
     }
 }
 
+fn host(guest: &Guest) -> Field {
+    Field::added("host", guest.host.as_deref().unwrap_or("chosen by kedge"))
+}
+
 fn changed<T: PartialEq + ToString>(name: &str, old: T, new: T) -> Vec<Field> {
     Vec::from_iter((old != new).then(|| Field::new(name, Some(old), new)))
 }
 
 /// A key that Git stops declaring stays as it is.
 fn settings_changed(old: Settings, new: Settings) -> Vec<Field> {
+    let shown = |key, value: &Properties| settings::shown(key, &value.to_string());
     let differing = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
-    differing.map(|(key, value)| Field::new(key, old.get(key), value)).collect()
+    differing.map(|(key, value)| Field::new(key, old.get(key).map(|old| shown(key, old)), shown(key, value))).collect()
 }

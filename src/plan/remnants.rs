@@ -10,7 +10,9 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
     let (Some(kubernetes), Some(etcd)) = (facts.kubernetes(), facts.observed.etcd.known()) else { return };
     let declared = facts.cluster.nodes.iter().map(|node| (node.name.as_str(), node.ip));
     let known: Vec<_> = declared.chain(facts.members().map(|member| (member.name(), member.mark.ip))).collect();
-    let is_known = |name: &str, addresses: &[_]| known.iter().any(|(own, ip)| *own == name || addresses.contains(ip));
+    let is_known = |name: &str, addresses: &[_]| {
+        known.iter().any(|(own, ip)| *own == name || ip.is_some_and(|ip| addresses.contains(&ip)))
+    };
     let node_named = |name: &str| kubernetes.nodes.iter().find(|node| node.name == name);
 
     let is_left_over =

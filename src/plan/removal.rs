@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use super::bootstrap::Life;
 use super::facts::{Facts, Member, Standing};
 use super::gates::REMOVAL;
-use super::ha;
+use super::{guest, ha};
 use crate::model::*;
 use crate::problem::Problem;
 
@@ -15,36 +15,30 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
         let consented = leaver.mark.leaving || leaver.mark.claim.as_ref().is_some_and(|claim| claim.target == REMOVAL);
         let next =
             advance(facts, leaver, consented).unwrap_or_else(|problem| plan.refuse(leaver.node_object(), problem));
-        let mut fields = vec![Field::removed("vm", format!("{} on {}", leaver.vm.vmid, leaver.vm.host))];
+        let mut fields = vec![match leaver.vm {
+            Some(vm) => Field::removed("vm", format!("{} on {}", vm.vmid, vm.host)),
+            None => Field::removed("config and data", format!("on {}", leaver.address())),
+        }];
+        fields.extend(leaver.vm.into_iter().flat_map(guest::lost_disks));
         fields.extend(
-            facts.etcd_member(leaver.mark.ip).map(|member| Field::removed("etcd member", format!("{:x}", member.id))),
+            facts.etcd_member(leaver.address()).map(|member| Field::removed("etcd member", format!("{:x}", member.id))),
         );
         fields.extend(leaver.kube.map(|node| Field::removed("Node object", &node.name)));
-        fields.extend(leaver.ha.map(|_| Field::removed("HA entries", format!("vm:{}", leaver.vm.vmid))));
-        let gate = Gate::new([&facts.cluster.name, REMOVAL, leaver.name(), leaver.vm.uuid().unwrap_or_default()]);
+        fields.extend(leaver.ha.and(leaver.vm).map(|vm| Field::removed("HA entries", format!("vm:{}", vm.vmid))));
+        let gate = Gate::new([
+            &facts.cluster.name,
+            REMOVAL,
+            leaver.name(),
+            leaver.vm.and_then(LiveVm::uuid).unwrap_or_default(),
+        ]);
         let change = Change::safe(leaver.node_object(), Action::Remove, fields, next);
         plan.changes
             .push(change.risky(Impact::Destructive, Some(gate).filter(|_| !consented)).caused_by(Cause::Commit));
     }
 }
 
-/// Destroying a VM erases every volume that it owns, also those that kedge never declared.
-pub fn check_destroyable(vm: &LiveVm) -> Result<(), Problem> {
-    let boot = vm.boot_disk().map(|(key, _)| key);
-    if let Some((key, disk)) = vm.disks().find(|(key, _)| Some(*key) != boot) {
-        let problem = Problem::new(format!(
-            "VM {} holds the undeclared disk {} ({key})",
-            vm.vmid,
-            disk.get("").unwrap_or_default()
-        ));
-        return Err(
-            problem.hint("if it is a pod's volume, drain the node by hand; else move it to another VM, or delete it")
-        );
-    }
-    match vm.value("protection") {
-        Some("1") => Err(Problem::new(format!("VM {} is protected", vm.vmid)).hint("turn its protection off")),
-        _ => Ok(()),
-    }
+fn check_destroyable(leaver: &Member) -> Result<(), Problem> {
+    leaver.vm.map_or(Ok(()), |vm| guest::check_destroyable(vm, &leaver.mark.disks))
 }
 
 fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Problem> {
@@ -62,8 +56,8 @@ fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Prob
         let release = || leaver.remark("release the node", |mark| (mark.claim, mark.halt) = (None, None));
         return Ok(facts.uncordon(leaver).unwrap_or_else(release));
     }
-    check_destroyable(leaver.vm)?;
-    check_quorum(facts, leaver.mark.ip)?;
+    check_destroyable(leaver)?;
+    check_quorum(facts, leaver.address())?;
     if leaver.mark.halt.is_some() {
         return Ok(leaver.remark("lift the halt", |mark| mark.halt = None));
     }
@@ -81,7 +75,7 @@ fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Prob
     let edit = Box::new(leaver.edit(|mark| mark.claim = Some(claim)));
     Ok(Step::Claim {
         edit,
-        node: leaver.mark.ip,
+        node: leaver.address(),
         installer: None,
         config: None,
         snapshot_from: facts.snapshot_before(leaver),
@@ -118,22 +112,35 @@ fn dismantle(facts: &Facts, leaver: &Member) -> Result<Next, Problem> {
         return Ok(Blocker::Health.because("etcd does not answer"));
     }
     // Asked at every move, since a node that reboots with its config joins again.
-    if let Some(member) = facts.etcd_member(leaver.mark.ip) {
-        check_quorum(facts, leaver.mark.ip)?;
+    if let Some(member) = facts.etcd_member(leaver.address()) {
+        check_quorum(facts, leaver.address())?;
         return Ok(match leaver.vote() {
             Some(_) => (facts.voters_objection(leaver))
                 .map_or_else(|| Step::LeaveEtcd(facts.clearance(leaver)).into(), |why| Blocker::Health.because(why)),
-            None => remove_member(facts, member, leaver.mark.ip),
+            None => remove_member(facts, member, leaver.address()),
         });
     }
-    let stop = || leaver.vm.running.then(|| Step::StopVm(leaver.vm.into()));
-    match ha::withdraw(&facts.observed.estate, leaver.mark)
-        .or_else(stop)
-        .or_else(|| facts.node_at(leaver).map(Step::DeleteNode))
-    {
-        Some(step) => Ok(step.into()),
-        // Last, because the mark is the record of the removal.
-        None => check_destroyable(leaver.vm).map(|()| Step::DestroyVm(leaver.vm.into()).into()),
+    let Some(vm) = leaver.vm else { return Ok(erase(leaver)) };
+    Ok(match (ha::dismantle(&facts.observed.estate, &leaver.mark.owner(), vm), leaver.node_at()) {
+        // The VM goes last, because its mark is the record of the removal.
+        (Step::DestroyVm(_), Some(node)) => Step::DeleteNode(node),
+        (last @ Step::DestroyVm(_), None) => check_destroyable(leaver).map(|()| last)?,
+        (step, _) => step,
+    }
+    .into())
+}
+
+/// Bare metal that keeps its config would register again.
+fn erase(leaver: &Member) -> Next {
+    match leaver.talos() {
+        Some(talos) if ["running", "booting"].contains(&&*talos.stage) => {
+            Step::Reset { node: leaver.address(), boot_id: talos.boot_id.clone() }.into()
+        }
+        Some(talos) => Blocker::Progress.because(format!("it is {}", talos.stage)),
+        None if matches!(leaver.machine, Some(Machine::Silent(_))) && leaver.kube.is_some_and(|node| node.ready) => {
+            Blocker::Progress.because("it does not answer, though its Node is Ready")
+        }
+        None => Step::Forget { name: leaver.name().to_owned(), node: leaver.node_at() }.into(),
     }
 }
 
@@ -164,7 +171,7 @@ fn remove_member(facts: &Facts, member: &EtcdMember, address: Ipv4Addr) -> Next 
 /// A control plane that has lost its VM or its data cannot join while its old member is listed.
 fn replace_lost(facts: &Facts, plan: &mut Plan) {
     for (node, standing) in facts.slots.iter().filter(|(node, _)| node.role == Role::ControlPlane) {
-        let Some(member) = facts.etcd_member(node.ip) else { continue };
+        let Some(member) = facts.etcd_member_of(node) else { continue };
         let has_no_data = |own: &Member| match own.machine {
             Some(Machine::Maintenance { .. }) => true,
             Some(Machine::Configured(talos)) => {
@@ -176,7 +183,11 @@ fn replace_lost(facts: &Facts, plan: &mut Plan) {
             continue;
         }
         let (object, id) = (Object::Node(node.name.clone()), format!("{:x}", member.id));
-        let next = remove_stale_member(facts, member, node.ip);
+        let next = remove_stale_member(
+            facts,
+            member,
+            node.ip.or(member.addresses.first().copied()).unwrap_or(Ipv4Addr::UNSPECIFIED),
+        );
         let next = next.unwrap_or_else(|problem| plan.refuse(object.clone(), problem));
         let gate = Gate { urgent: true, ..Gate::new([&facts.cluster.name, "replace", &node.name, &id]) };
         let change = Change::safe(object, Action::Replace, vec![Field::removed("stale etcd member", id)], next);

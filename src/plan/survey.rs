@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::bootstrap::Life;
 use super::facts::{Facts, Member, Standing};
-use super::settings;
+use super::guest::{self, settings};
 use crate::model::*;
 use crate::problem::Problem;
 
@@ -13,9 +13,10 @@ const EXPIRY_WARNING: Duration = Duration::from_secs(90 * 86_400);
 pub fn report(facts: &Facts, plan: &mut Plan) {
     let cluster = facts.cluster;
     for (node, standing) in &facts.slots {
-        let (vm, talos) = (node.vm_object(), Object::Node(node.name.clone()));
-        plan.targets
-            .extend([(vm.clone(), settings::immediate_digest(cluster, node)), (talos.clone(), facts.target(node))]);
+        let talos = Object::Node(node.name.clone());
+        let vm = node.vm.as_ref().map_or_else(|| talos.clone(), Guest::object);
+        plan.targets.extend(node.vm.iter().map(|guest| (vm.clone(), settings::immediate_digest(guest))));
+        plan.targets.insert(talos.clone(), facts.target(node));
         let member = match standing {
             Standing::Ours(member) => Some(member),
             _ => None,
@@ -27,7 +28,7 @@ pub fn report(facts: &Facts, plan: &mut Plan) {
                 "unknown"
             }
             Standing::Foreign(live) => {
-                plan.find(FindingKind::Refused, vm.clone(), conflict(live));
+                plan.find(FindingKind::Refused, vm.clone(), guest::conflict(live));
                 plan.unread.insert(vm);
                 "in conflict"
             }
@@ -39,10 +40,10 @@ pub fn report(facts: &Facts, plan: &mut Plan) {
         if member.is_none_or(|member| member.talos().is_none()) {
             plan.unread.extend([talos, Object::Kubernetes]);
         }
-        plan.nodes.push(summary(&node.name, node.role, node.vmid, member, state));
+        plan.nodes.push(summary(&node.name, node.role, node.vm.as_ref().map(|guest| guest.vmid), member, state));
     }
     for leaver in &facts.leavers {
-        plan.nodes.push(summary(leaver.name(), leaver.mark.role, leaver.vm.vmid, Some(leaver), "not in Git"));
+        plan.nodes.push(summary(leaver.name(), leaver.mark.role, leaver.mark.vmid, Some(leaver), "not in Git"));
     }
     facts.members().for_each(|member| report_member(facts, &member, plan));
     report_services(facts, plan);
@@ -50,24 +51,6 @@ pub fn report(facts: &Facts, plan: &mut Plan) {
         let problem = Problem::new(format!("the {name} CA expires on {}", expiry.format("%Y-%m-%d")));
         let hint = "kedge does not rotate CAs: build a new cluster before that day";
         plan.find(FindingKind::Notice, Object::Cluster(cluster.name.clone()), problem.hint(hint));
-    }
-}
-
-fn conflict(vm: &LiveVm) -> Problem {
-    let vmid = vm.vmid;
-    match (vm.value("lock"), &vm.mark) {
-        (Some("clone" | "create"), _) => Problem::new("a clone was interrupted, and left this VM locked")
-            .hint(format!("as root on {}, run `qm unlock {vmid} && qm destroy {vmid}`", vm.host)),
-        (_, Some(mark)) => Problem::new(format!(
-            "the VM at this id has the mark of cluster `{}` of site `{}`, and is left alone",
-            mark.cluster, mark.site
-        ))
-        .hint("sites and clusters cannot be renamed: put the old name back, or choose a free `vmid`"),
-        _ => Problem::new(format!(
-            "the VM at this id ({}) lacks this node's mark, and is left alone",
-            vm.value("name").unwrap_or("unnamed")
-        ))
-        .hint("choose a free `vmid`"),
     }
 }
 
@@ -85,12 +68,13 @@ fn state(facts: &Facts, member: &Member) -> &'static str {
     }
 }
 
-fn summary(name: &str, role: Role, vmid: VmId, member: Option<&Member>, state: &str) -> NodeSummary {
+fn summary(name: &str, role: Role, vmid: Option<VmId>, member: Option<&Member>, state: &str) -> NodeSummary {
     NodeSummary {
         name: name.to_owned(),
         role,
         vmid,
-        host: member.map(|member| member.vm.host.clone()),
+        host: member.and_then(|member| member.vm).map(|vm| vm.host.clone()),
+        address: member.and_then(|member| member.mark.ip),
         state: state.to_owned(),
         talos: member.and_then(|member| Some(member.talos()?.image.version.clone())),
         kubelet: member.and_then(|member| member.kube?.kubelet.clone()),
@@ -98,8 +82,8 @@ fn summary(name: &str, role: Role, vmid: VmId, member: Option<&Member>, state: &
 }
 
 fn report_member<'a>(facts: &Facts<'a>, member: &Member<'a>, plan: &mut Plan) {
-    if let Some(held) = member.held().filter(|held| held.on == Blocker::Person) {
-        plan.find(FindingKind::Notice, member.vm_object(), Problem::new(format!("{}, and is left alone", held.reason)));
+    if let Some(vmid) = member.mark.vmid {
+        guest::report_held(member.held(), Object::Vm { node: member.name().to_owned(), vmid }, plan);
     }
     if let Some(halt) = facts.halt_of(member) {
         let hint = "revert the commit; or mend the cause, then run `kedge resume` or `kedge apply --resume`";
@@ -119,12 +103,12 @@ fn report_member<'a>(facts: &Facts<'a>, member: &Member<'a>, plan: &mut Plan) {
     let is_expected_up = member.mark.joined && member.mark.claim.is_none() && !member.mark.leaving;
     match member.machine {
         Some(Machine::Silent(why)) if is_expected_up => {
-            let problem = Problem::new(format!("{} does not answer", member.mark.ip)).hint(&why.message);
+            let problem = Problem::new(format!("{} does not answer", member.address())).hint(&why.message);
             plan.find(FindingKind::Unreadable, member.node_object(), problem);
         }
         Some(Machine::Foreign) => {
             let problem =
-                Problem::new(format!("the node at {} is not of this cluster, and is left alone", member.mark.ip));
+                Problem::new(format!("the node at {} is not of this cluster, and is left alone", member.address()));
             plan.find(
                 FindingKind::Refused,
                 member.node_object(),

@@ -51,10 +51,10 @@ impl Context {
         self.listener.happened(event);
     }
 
-    pub(super) fn proxmox(&self, settings: &Arc<model::Proxmox>) -> Arc<Proxmox> {
+    pub(super) fn proxmox(&self, settings: &model::Proxmox) -> Arc<Proxmox> {
         let mut clients = self.proxmox.lock().expect("no holder panics");
-        let kept = clients.get(&settings.name).filter(|client| client.serves(settings)).cloned();
-        let client = kept.unwrap_or_else(|| Arc::new(Proxmox::new(&*self.connector, settings.clone())));
+        let kept = clients.get(&settings.name).filter(|client| client.serves(&settings.access)).cloned();
+        let client = kept.unwrap_or_else(|| Arc::new(Proxmox::new(&*self.connector, &settings.access)));
         clients.insert(settings.name.clone(), client.clone());
         client
     }

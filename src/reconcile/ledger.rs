@@ -50,10 +50,7 @@ struct Alert {
 
 impl Ledger {
     pub fn new(scope: Scope, context: Arc<Context>) -> Self {
-        let record = match &scope {
-            Scope::Cluster(name) => context.journal.record(name),
-            Scope::Proxmox(_) => Record::default(),
-        };
+        let record = context.journal.record(&scope);
         let (recent, open, alerts) = Default::default();
         Self {
             scope,
@@ -98,7 +95,8 @@ impl Ledger {
     pub fn follow(&mut self, input: &Input) {
         if (&self.commit, self.resumed) != (&input.commit, input.orders.resumed) {
             (self.commit, self.resumed) = (input.commit.clone(), input.orders.resumed);
-            let is_lasting = |setback: &mut Setback| setback.kind == SetbackKind::Rejected;
+            let is_lasting =
+                |setback: &mut Setback| matches!(setback.kind, SetbackKind::Rejected | SetbackKind::Invalid);
             self.recent.values_mut().for_each(|recent| drop(recent.setback.take_if(is_lasting)));
             self.open.values_mut().for_each(|open| (open.setbacks, open.failures, open.retry_at) = (0, 0, None));
         }
@@ -171,7 +169,7 @@ impl Ledger {
         // A gate that closes for a moment is no news.
         let is_lasting = recent.waiting.is_some_and(|(on, since)| on != Blocker::Health || now >= since + DOUBT);
         if let Some(Wait { on, reason }) =
-            wait.filter(|wait| !matches!(wait.on, Blocker::Progress | Blocker::Turn) && is_lasting)
+            wait.filter(|wait| !matches!(wait.on, Blocker::Progress | Blocker::Turn | Blocker::Supply) && is_lasting)
             && open.told_wait.replace(*on) != Some(*on)
         {
             news.push(Happening::Waiting { action, on: *on, reason: reason.clone() });
@@ -211,7 +209,6 @@ impl Ledger {
     }
 
     fn update_record(&mut self, plan: &Plan, input: &Input) {
-        let Some(cluster) = self.scope.cluster(&input.desired) else { return };
         let mut record = self.record.clone();
         let unsettled: BTreeSet<_> = plan.changes.iter().map(|change| &change.object).chain(&plan.unread).collect();
         let settled = |(object, target): (&Object, &String)| match unsettled.contains(object) {
@@ -223,9 +220,10 @@ impl Ledger {
             false => Some((object.to_string(), target.clone())),
         };
         record.settled = plan.targets.iter().filter_map(settled).collect();
-        record.bootstrapped.extend(plan.bootstrapped.then(|| cluster.bundle_fingerprint.clone()));
+        let cluster = self.scope.cluster(&input.desired).filter(|_| plan.bootstrapped);
+        record.bootstrapped.extend(cluster.map(|cluster| cluster.bundle_fingerprint.clone()));
         if record != self.record {
-            self.context.journal.set_record(&cluster.name, &record);
+            self.context.journal.set_record(&self.scope, &record);
             self.record = record;
         }
     }
@@ -254,15 +252,14 @@ impl Ledger {
         };
         tracing::debug!(object = %key.0, %step, ?kind, reason, "setback");
         open.setbacks += 1;
-        let has_failed =
-            kind == SetbackKind::Failed || (kind == SetbackKind::NotYet && open.setbacks > MAX_POSTPONEMENTS);
+        let has_failed = matches!(kind, SetbackKind::Failed | SetbackKind::Invalid)
+            || (kind == SetbackKind::NotYet && open.setbacks > MAX_POSTPONEMENTS);
         open.failures += u32::from(has_failed);
         let backoff = match has_failed {
             true => (Duration::from_secs(1) * 2u32.pow(open.failures.min(10) - 1)).min(LONGEST_BACKOFF),
             false => (Duration::from_millis(200) * 2u32.pow(open.setbacks.min(6) - 1)).min(Duration::from_secs(5)),
         };
-        open.retry_at =
-            matches!(kind, SetbackKind::Failed | SetbackKind::NotYet | SetbackKind::Budget).then(|| now + backoff);
+        open.retry_at = (!matches!(kind, SetbackKind::Rejected | SetbackKind::CutOff)).then(|| now + backoff);
         if has_failed && open.told_error.replace(step.to_string()) != open.told_error {
             self.emit(&key.0, Happening::Failed { action: key.1, error: format!("cannot {step}: {reason}") });
         }

@@ -50,12 +50,11 @@ impl Input {
     }
 
     pub fn scopes(&self) -> Vec<Scope> {
-        let proxmox = self.desired.proxmox.keys().cloned().map(Scope::Proxmox);
-        proxmox.chain(self.desired.clusters.keys().cloned().map(Scope::Cluster)).collect()
+        self.desired.scopes()
     }
 }
 
-/// Looks after one cluster, or one Proxmox's orphans.
+/// Looks after one cluster, or what one Proxmox's clusters share.
 pub struct Reconciler {
     scope: Scope,
     context: Arc<Context>,
@@ -101,23 +100,27 @@ impl Reconciler {
     }
 
     async fn observe_and_plan(&mut self, input: &Input) -> Plan {
-        let (desired, clock) = (&*input.desired, self.context.clock);
-        let name = self.scope.proxmox_name(desired);
-        let proxmox = self.context.proxmox(&desired.proxmox[name]);
-        let planned = match &self.scope {
-            Scope::Proxmox(_) => (self.observer.estate(&proxmox, desired, name, clock.now()).await)
-                .map(|estate| plan::orphans(desired, name, &estate, self.ledger.controls(&input.orders))),
-            Scope::Cluster(cluster) => {
-                let cluster = &desired.clusters[cluster];
+        let (desired, Context { clock, journal, connector, .. }) = (&*input.desired, &*self.context);
+        let settings = self.scope.proxmox(desired);
+        let proxmox = settings.map(|settings| self.context.proxmox(settings));
+        let planned = match (self.scope.cluster(desired), settings.zip(proxmox.as_deref())) {
+            (Some(cluster), _) => {
                 let kept = self.clients.take().filter(|(fingerprint, _)| *fingerprint == cluster.bundle_fingerprint);
-                let fresh = || Arc::new(ClusterClients::new(&self.context.connector, clock, &cluster.bundle));
+                let fresh = || Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle));
                 let (_, clients) =
                     self.clients.insert(kept.unwrap_or_else(|| (cluster.bundle_fingerprint.clone(), fresh())));
-                (self.observer.cluster(&proxmox, clients, desired, cluster, clock.now()).await)
-                    .map(|observed| plan::cluster(cluster, &observed, self.ledger.controls(&input.orders)))
+                let metal = journal.metal(cluster);
+                (self.observer.cluster(proxmox.as_deref(), clients, (desired, cluster), metal, clock.now()).await)
+                    .map(|observed| plan::cluster(desired, cluster, &observed, self.ledger.controls(&input.orders)))
             }
+            (None, Some((settings, proxmox))) => {
+                let has_token = journal.sdn_token(&settings.name).is_some();
+                (self.observer.commons(proxmox, desired, settings, has_token, clock.now()).await)
+                    .map(|commons| plan::commons(desired, settings, &commons, self.ledger.controls(&input.orders)))
+            }
+            (None, None) => Ok(Plan::default()),
         };
-        planned.unwrap_or_else(|problem| Plan::blind(name, problem))
+        planned.unwrap_or_else(|problem| Plan::blind(settings.map_or("", |settings| &settings.name), problem))
     }
 
     /// Starts each ready step whose lane is free and that is not backing off.
@@ -139,7 +142,7 @@ impl Reconciler {
         let waits_on = |blocker| plan.changes.iter().any(|change| change.wait().map(|wait| wait.on) == blocker);
         let pause = if waits_on(None) || waits_on(Some(Blocker::Progress)) || self.ledger.is_in_doubt() {
             self.pause.min(SLOWEST).min(interval)
-        } else if waits_on(Some(Blocker::Health)) {
+        } else if waits_on(Some(Blocker::Health)) || waits_on(Some(Blocker::Supply)) {
             self.pause.min(interval)
         } else {
             interval

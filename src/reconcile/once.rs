@@ -1,6 +1,8 @@
 //! `plan` and `apply`: the loop run once, for a person who is waiting.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -20,19 +22,27 @@ pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> 
 
 /// Goes on while anything can move by itself, and gives what remains.
 pub async fn apply(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
-    let apply =
-        |scope: Scope| async { (scope.clone(), converge(Reconciler::new(scope, context.clone()), input).await) };
+    let suppliers = AtomicUsize::new(scopes.iter().filter(|scope| matches!(scope, Scope::Proxmox(_))).count());
+    let apply = |scope: Scope| async {
+        let is_supplier = matches!(scope, Scope::Proxmox(_));
+        let awaits_supplies = || !is_supplier && suppliers.load(Relaxed) > 0;
+        let plan = converge(Reconciler::new(scope.clone(), context.clone()), input, awaits_supplies).await;
+        suppliers.fetch_sub(is_supplier.into(), Relaxed);
+        (scope, plan)
+    };
     join_all(scopes.into_iter().map(apply)).await
 }
 
-async fn converge(mut reconciler: Reconciler, input: &Input) -> Plan {
+/// A cluster may be waiting for a template or a network, for as long as `awaits_supplies`.
+async fn converge(mut reconciler: Reconciler, input: &Input, awaits_supplies: impl Fn() -> bool) -> Plan {
     let clock = reconciler.context.clock;
     let mut moved = clock.now();
     loop {
+        let may_be_supplied = awaits_supplies();
         let mut plan = reconciler.look(input).await;
         give_up(&reconciler, &mut plan);
         reconciler.act(&plan, input);
-        let is_ready = |change: &Change| change.wait().is_none();
+        let is_ready = |change: &Change| change.wait().is_none_or(|wait| may_be_supplied && wait.on == Blocker::Supply);
         if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
             moved = clock.now();
         } else if clock.now() >= deadline(&reconciler, &plan, input, moved) {
@@ -59,7 +69,7 @@ fn give_up(reconciler: &Reconciler, plan: &mut Plan) {
 /// Until when it is worth waiting, when there is nothing to do.
 fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) -> Time {
     let cluster = reconciler.scope.cluster(&input.desired);
-    let policy = cluster.map(|cluster| &cluster.policy);
+    let policy = reconciler.scope.policy(&input.desired);
     let short = policy.map_or(Duration::ZERO, |policy| policy.settle * 6);
     let has_acted = reconciler.ledger.progressed.is_some();
     // Past every timeout, so that a rollout gets to record its halt.

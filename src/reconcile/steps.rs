@@ -46,21 +46,18 @@ impl Steps {
         let (key, step, scope, context, input) =
             (change.key(), step.clone(), scope.clone(), context.clone(), input.clone());
         self.running.spawn(async move {
-            let proxmox = context.proxmox(&input.desired.proxmox[scope.proxmox_name(&input.desired)]);
-            let outcome = match (&scope, &clients) {
-                (Scope::Cluster(name), Some(clients)) => {
-                    let executor = OnCluster {
-                        proxmox: OnProxmox(&proxmox),
-                        cluster: &input.desired.clusters[name],
-                        clients,
-                        connector: &*context.connector,
-                        snapshots: &context.snapshots,
-                        recovery: input.recovery.as_ref().map(|snapshot| &snapshot[..]),
-                        clock: context.clock,
-                    };
-                    executor.run(&step).await
+            let (connector, journal) = (&*context.connector, &*context.journal);
+            let client = scope.proxmox(&input.desired).map(|settings| (context.proxmox(settings), settings));
+            let proxmox = client.as_ref().map(|(client, settings)| OnProxmox { client, settings, connector, journal });
+            let outcome = match scope.cluster(&input.desired).zip(clients.as_deref()) {
+                Some((cluster, clients)) => {
+                    let recovery = input.recovery.as_ref().map(|snapshot| &snapshot[..]);
+                    let (snapshots, clock) = (&context.snapshots, context.clock);
+                    OnCluster { proxmox, journal, cluster, clients, connector, snapshots, recovery, clock }
+                        .run(&step)
+                        .await
                 }
-                _ => OnProxmox(&proxmox).run(&step).await,
+                None => proxmox.expect("a scope is a cluster or a Proxmox").run(&step).await,
             };
             drop(input);
             Ended { key, step, outcome }

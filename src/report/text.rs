@@ -27,7 +27,9 @@ fn change(change: &ChangeReport, out: &mut String) {
             style("+").green()
         }
         Action::Remove | Action::Replace => style("-").red(),
-        Action::Update | Action::Start | Action::Upgrade | Action::Roll | Action::Repair => style("~").yellow(),
+        Action::Update | Action::Start | Action::Upgrade | Action::Roll | Action::Repair | Action::Separate => {
+            style("~").yellow()
+        }
     };
     let drift = if change.cause == Cause::Drift { ", drift" } else { "" };
     let _ = writeln!(
@@ -99,7 +101,7 @@ pub fn clusters(report: &Report) -> String {
             [
                 inert(&node.name),
                 node.role.to_string(),
-                node.vmid.to_string(),
+                node.vmid.map_or("-".into(), |vmid| vmid.to_string()),
                 host,
                 shown(&node.talos),
                 shown(&node.kubelet),

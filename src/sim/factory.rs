@@ -5,18 +5,18 @@ use http::{Method, StatusCode, header};
 use sha2::{Digest, Sha256};
 
 use super::endpoint::Body;
-use super::guests::Guests;
 use crate::yaml::{self, Node, Scalar};
 
 /// The id of the schematic that customises nothing.
 pub const EMPTY_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
-pub fn serve(request: &http::Request<Bytes>, guests: &mut Guests) -> http::Response<Body> {
+/// `register` hears of a schematic's id, and whether it has the guest agent.
+pub fn serve(request: &http::Request<Bytes>, register: impl FnOnce(&str, bool)) -> http::Response<Body> {
     let (status, kind, text) = match (request.method(), request.uri().path()) {
         (&Method::POST, "/schematics") => match canonical(request.body()) {
             Ok(text) => {
-                let id = hex::encode(Sha256::digest(text));
-                guests.register_schematic(&id);
+                let id = hex::encode(Sha256::digest(&text));
+                register(&id, text.contains("- siderolabs/qemu-guest-agent\n"));
                 (StatusCode::CREATED, "application/json", serde_json::json!({ "id": id }).to_string())
             }
             Err(reason) => (StatusCode::BAD_REQUEST, "text/plain", reason),

@@ -11,8 +11,16 @@ use super::proxmox::TaskKind;
 pub enum Fault {
     /// A host loses power, with its VMs and tasks
     HostDown { host: String },
-    /// A host that was down has booted
+    /// A host that was down has booted, or has left maintenance mode
     HostUp { host: String },
+    /// A host goes into HA's maintenance mode, and its HA VMs move away until `host-up`
+    HostMaintenance { host: String },
+    /// A person has staged an edit of a host's interfaces, which the next SDN apply activates
+    HostNetworkEdited { host: String },
+    /// A host's network reloads fail, while the SDN's apply task succeeds
+    NetworkReloadFails { host: String },
+    /// The DHCP server forgets its leases, so each VM gets a new one at its next cold start
+    LeasesLost,
     /// Proxmox turns read-only, and hosts that run HA services reset after a minute
     QuorumLost,
     /// Proxmox has its quorum again

@@ -14,6 +14,13 @@ pub struct DiskId(pub u64);
 pub struct Image {
     pub version: Version,
     pub schematic: Option<String>,
+    pub has_secure_boot: bool,
+}
+
+impl Image {
+    pub fn plain(version: Version) -> Self {
+        Self { version, schematic: Some(super::EMPTY_SCHEMATIC.to_owned()), has_secure_boot: false }
+    }
 }
 
 /// What QEMU gives a guest at a cold start. A reboot from inside the guest keeps all of it.
@@ -23,6 +30,8 @@ pub struct Hardware {
     pub uuid: String,
     pub disk: DiskId,
     pub image: Image,
+    /// Otherwise the image is an ISO, from which the first config installs Talos.
+    pub is_installed: bool,
     /// From the cloud-init drive, as is the address. A guest without a loopback address is never reachable.
     pub hostname: String,
     pub address: Option<Ipv4Addr>,
@@ -55,4 +64,5 @@ pub enum ToGuest {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FromGuest {
     PoweredOff { vmid: u32 },
+    Installed { disk: DiskId, image: Image },
 }

@@ -25,8 +25,10 @@ pub use factory::EMPTY_SCHEMATIC;
 pub use fault::Fault;
 pub use guests::{GuestFault, Guests};
 pub use kubernetes::real::Kube;
-pub use proxmox::{BRIDGE, Foreign, Request, SHARED_STORAGE, Section, TEMPLATE, TaskKind, VmState, VolumeState};
-pub use settings::{MAX_HOSTS, Pace, Pve, Settings};
+pub use proxmox::{
+    BRIDGE, Foreign, Request, SHARED_STORAGE, SdnState, Section, TEMPLATE, TaskKind, VmState, VolumeState,
+};
+pub use settings::{MAX_HOSTS, MAX_METAL, Pace, Pve, Settings};
 pub use simulator::{Session, Simulator};
 pub use sockets::{Serving, serve};
 pub use world::{Inspection, Stats};

@@ -10,11 +10,17 @@ use crate::model::Version;
 
 /// Hosts take the addresses below the Image Factory's.
 pub const MAX_HOSTS: u8 = 99;
+pub const MAX_METAL: u8 = 50;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Settings {
     /// From 1 to `MAX_HOSTS`.
     pub hosts: usize,
+    pub host_memory_gib: u64,
+    /// The hosts have no template, and no bridge but `vmbr0`.
+    pub bare: bool,
+    /// How many physical machines wait in maintenance mode, up to `MAX_METAL`.
+    pub metal: u8,
     pub pve: Pve,
     /// The version on template 9100.
     pub talos: Version,
@@ -45,6 +51,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             hosts: 4,
+            host_memory_gib: 512,
+            bare: false,
+            metal: 0,
             pve: Pve::V9,
             talos: Version::new(1, 14, 3),
             network: 1,
@@ -60,6 +69,11 @@ impl Settings {
     pub fn host_addresses(&self) -> impl Iterator<Item = (String, SocketAddrV4)> {
         let address = |number| SocketAddrV4::new(Ipv4Addr::new(127, self.network, 0, number), 8006);
         (1..=MAX_HOSTS).take(self.hosts).map(move |number| (format!("pve{number}"), address(number)))
+    }
+
+    /// The address and UUID of a physical machine, from 1.
+    pub fn metal_machine(&self, number: u8) -> (Ipv4Addr, String) {
+        (Ipv4Addr::new(127, self.network, 0, 200 + number), format!("4c4c4544-0000-4000-8000-{number:012}"))
     }
 
     pub fn factory_address(&self) -> SocketAddrV4 {

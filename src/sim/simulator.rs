@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::Bytes;
 use serde_json::Value;
+use sha2::{Digest, Sha512};
 use tokio::sync::Notify;
 
 use super::endpoint::{Body, Dropped, Refusal};
 use super::guests::Guests;
 use super::hardware::Image;
 use super::kubernetes::real::Forward;
-use super::proxmox::{Certificates, Foreign, Request};
+use super::proxmox::{CLOUD_PATH, Certificates, Foreign, Request};
 use super::world::{Inspection, Link, Stats, World};
-use super::{EMPTY_SCHEMATIC, Fault, Settings};
+use super::{Fault, Settings};
 use crate::clock::{Clock, Time};
 use crate::model::Version;
 use crate::problem::Problem;
@@ -86,6 +87,16 @@ impl Simulator {
         self.factory_url() + super::charts::PATH
     }
 
+    /// The URL and SHA-512 of a cloud image that the hosts can download.
+    pub fn cloud_image(&self, file: &str) -> (String, String) {
+        (format!("{}{CLOUD_PATH}{file}", self.factory_url()), hex::encode(Sha512::digest(file)))
+    }
+
+    /// The token's privileges before any fault.
+    pub fn privileges(&self) -> Vec<&'static str> {
+        self.look(|world| world.proxmox.privileges().collect())
+    }
+
     /// Fails only for a host or privilege that does not exist.
     pub fn inject(&self, fault: impl Into<Fault>) -> Result<(), Problem> {
         self.touch(|world| world.inject(fault.into()))
@@ -93,8 +104,7 @@ impl Simulator {
 
     /// Adds a template like 9100, with another Talos version.
     pub fn add_template(&self, vmid: u32, version: Version) -> Result<(), String> {
-        let image = Image { version, schematic: Some(EMPTY_SCHEMATIC.to_owned()) };
-        self.touch(|world| world.proxmox.add_template(vmid, image))
+        self.touch(|world| world.proxmox.add_template(vmid, Image::plain(version)))
     }
 
     /// From now on the referee reports each write that the token aims at this object.

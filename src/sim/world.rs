@@ -1,6 +1,6 @@
 //! Proxmox, its guests and the Image Factory as one plain state machine, which a test can copy at any instant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 
 use bytes::Bytes;
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::{Body, Dropped, Peer, Refusal};
 use super::guests::{Calls, GuestFault, Guests, Summary};
-use super::hardware::FromGuest;
-use super::proxmox::{Notice, Proxmox, Section, VmState, VolumeState};
+use super::hardware::{DiskId, FromGuest, Hardware, Image, ToGuest};
+use super::proxmox::{Notice, Proxmox, SdnState, Section, VmState, VolumeState};
 use super::referee::{Offence, Violation};
 use super::{Fault, Settings, charts, factory};
 use crate::clock::Time;
@@ -53,6 +53,10 @@ pub struct Inspection {
     pub ha_groups: BTreeMap<String, Section>,
     /// By volume id.
     pub volumes: BTreeMap<String, VolumeState>,
+    pub pools: BTreeMap<String, BTreeSet<u32>>,
+    /// Each one's size and least size.
+    pub ceph_pools: BTreeMap<String, (u8, u8)>,
+    pub sdn: SdnState,
     pub guests: Summary,
 }
 
@@ -64,13 +68,17 @@ impl Stats {
 
 impl World {
     pub fn new(settings: &Settings, now: Time) -> Self {
-        Self {
-            proxmox: Proxmox::new(settings, now),
-            guests: Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube),
-            now,
-            factory: Some(settings.factory_address()),
-            settings: settings.clone(),
-        }
+        let mut guests = Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube);
+        (1..=settings.metal).for_each(|number| guests.handle(ToGuest::PowerOn(metal(settings, number)), now));
+        let mut world =
+            Self { proxmox: Proxmox::new(settings, now), guests, now, factory: None, settings: settings.clone() };
+        world.open_factory(true);
+        world
+    }
+
+    fn open_factory(&mut self, is_open: bool) {
+        self.factory = is_open.then(|| self.settings.factory_address());
+        self.proxmox.web.factory = self.factory.map(|address| format!("http://{address}"));
     }
 
     pub fn next_due(&self) -> Option<Time> {
@@ -85,8 +93,11 @@ impl World {
             let due = self.next_due().filter(|due| *due <= now);
             self.now = due.unwrap_or(now).max(self.now);
             self.proxmox.advance(self.now);
-            for FromGuest::PoweredOff { vmid } in self.guests.advance(self.now) {
-                self.proxmox.guest_powered_off(vmid);
+            for message in self.guests.advance(self.now) {
+                match message {
+                    FromGuest::PoweredOff { vmid } => self.proxmox.guest_powered_off(vmid),
+                    FromGuest::Installed { disk, image } => self.proxmox.guest_installed(disk, &image),
+                }
             }
             if due.is_none() {
                 return;
@@ -128,7 +139,10 @@ impl World {
             Link::Proxmox { host, .. } => Ok(self.proxmox.serve(host, &request)),
             Link::Factory => Ok(match request.uri().path().strip_prefix(charts::PATH) {
                 Some(file) => charts::serve(file),
-                None => factory::serve(&request, &mut self.guests),
+                None => factory::serve(&request, |id, has_agent| {
+                    self.guests.register_schematic(id);
+                    self.proxmox.web.schematics.insert(id.to_owned(), has_agent);
+                }),
             }),
         }
     }
@@ -137,9 +151,9 @@ impl World {
         self.proxmox.inject(&fault)?;
         match fault {
             Fault::Guest(fault) => self.guests.inject(fault, self.now),
-            Fault::FactoryUnreachable => self.factory = None,
+            Fault::FactoryUnreachable => self.open_factory(false),
             Fault::Clear => {
-                self.factory = Some(self.settings.factory_address());
+                self.open_factory(true);
                 self.guests.inject(GuestFault::ClearGuests, self.now);
             }
             _ => {}
@@ -166,7 +180,26 @@ impl World {
             ha_rules: ha.rules.clone().into_iter().collect(),
             ha_groups: ha.groups.clone(),
             volumes: self.proxmox.volume_states(),
+            pools: self.proxmox.pools.clone(),
+            ceph_pools: self.proxmox.ceph_pools.clone(),
+            sdn: self.proxmox.sdn.state(),
             guests: self.guests.summary(),
         }
+    }
+}
+
+/// Booted from an ISO, under an id that no VM can have.
+fn metal(settings: &Settings, number: u8) -> Hardware {
+    let (address, uuid) = settings.metal_machine(number);
+    Hardware {
+        vmid: number.into(),
+        uuid,
+        disk: DiskId(number.into()),
+        image: Image::plain(settings.talos.clone()),
+        is_installed: false,
+        hostname: format!("metal{number}"),
+        address: Some(address),
+        cores: 8,
+        memory_mib: 16_384,
     }
 }

@@ -3,60 +3,101 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::format::{self, Label};
-use super::{Found, Source};
-use crate::model::{Cluster, Role};
+use super::roster::Entry;
+use super::{Found, Source, format};
+use crate::model::{Cluster, Guest, Role, VmId};
+use crate::problem::Problem;
 
-pub fn within_cluster(file: &format::Cluster, source: &Source, found: &mut Found) {
-    let format::Network { subnet, gateway, vip, .. } = &file.network;
-    let mut taken = BTreeMap::new();
-    let mut claim = |key: &[&str], address: Ipv4Addr, holder: &str, found: &mut Found| {
+pub fn vmid(vmid: VmId) -> Result<(), &'static str> {
+    (100..=999_999_999).contains(&vmid).then_some(()).ok_or("Proxmox's ids run from 100 to 999999999")
+}
+
+pub fn within_cluster(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
+    let mut check = |key: &[&str], address: Ipv4Addr| {
+        let Some(subnet) = network.subnet else { return };
         if !subnet.contains(&address) || [subnet.network(), subnet.broadcast()].contains(&address) {
             found.add(source.problem(key, format!("{address} is not a host address of the subnet {subnet}")));
-        } else if let Some(other) = taken.insert(address, holder.to_owned()) {
+        } else if network.gateway == Some(address) && key != ["network", "gateway"] {
             found.add(
-                source.problem(key, format!("{address} is also the address of {other}")).hint("choose a free one"),
+                source.problem(key, format!("{address} is also the address of the gateway")).hint("choose a free one"),
             );
         }
     };
-    claim(&["network", "gateway"], *gateway, "the gateway", found);
-    vip.iter().for_each(|vip| claim(&["network", "vip"], *vip, "the VIP", found));
-    let mut ids = BTreeMap::new();
-    for (name, node) in &file.nodes {
-        found.take(Label::try_from(name.clone()).map_err(|rule| source.problem(&["nodes", name], rule)));
-        claim(&["nodes", name, "ip"], node.ip, name, found);
-        let key = ["nodes", name, "vmid"];
-        if !(100..=999_999_999).contains(&node.vmid) {
-            found.add(source.problem(&key, "Proxmox's ids run from 100 to 999999999"));
-        } else if let Some(other) = ids.insert(node.vmid, name) {
-            found.add(
-                source.problem(&key, format!("{} is also the id of {other}", node.vmid)).hint("choose a free one"),
-            );
-        }
+    network.gateway.iter().for_each(|gateway| check(&["network", "gateway"], *gateway));
+    network.vip.iter().for_each(|vip| check(&["network", "vip"], *vip));
+    // Bare metal may be on another network.
+    for entry in entries.iter().filter(|entry| entry.vmid.is_some()) {
+        entry.ip.iter().for_each(|ip| check(&entry.key("ip"), *ip));
     }
-    match file.nodes.values().filter(|node| node.role == Role::ControlPlane).count() {
+    for entry in entries {
+        found.take(entry.vmid.map_or(Ok(()), vmid).map_err(|why| source.problem(&entry.key("vmid"), why)));
+    }
+    match entries.iter().filter(|entry| entry.role == Role::ControlPlane).count() {
         0 => found.add(source.problem(&["nodes"], "a cluster needs a node with `role: controlplane`")),
-        2.. if vip.is_none() => found.add(source.problem(&["network"], "several control planes need a `vip`")),
+        2.. if network.vip.is_none() => found.add(source.problem(&["network"], "several control planes need a `vip`")),
         _ => {}
     }
 }
 
-pub fn across_clusters<'a>(clusters: impl Iterator<Item = (&'a Cluster, &'a Source<'a>)>, found: &mut Found) {
-    let mut holders: BTreeMap<String, &str> = BTreeMap::new();
-    for (cluster, source) in clusters {
-        let mut claim = |key: &[&str], what: &str, value: String| {
-            let holder = *holders.entry(format!("{what} {value}")).or_insert(&cluster.name);
-            if holder != cluster.name {
-                found.add(source.problem(key, format!("the cluster `{holder}` has this {what} too")));
-            }
+/// Who has what must be unique in the site.
+#[derive(Default)]
+pub struct Claims(BTreeMap<(&'static str, String), String>);
+
+impl Claims {
+    /// `within` is where it must be unique, or empty for the whole site.
+    fn claim(&mut self, what: &'static str, within: &str, value: impl ToString, holder: &str) -> Result<(), String> {
+        let value = value.to_string();
+        let other = self.0.insert((what, format!("{within} {value}")), holder.to_owned());
+        other.map_or(Ok(()), |other| Err(format!("{value} is also the {what} of {other}")))
+    }
+
+    pub fn of_cluster(&mut self, cluster: &Cluster, entries: &[Entry], source: &Source, found: &mut Found) {
+        let whole = format!("the cluster `{}`", cluster.name);
+        let mut note = |key: &[&str], claimed: Result<(), String>| {
+            found.take(claimed.map_err(|message| taken(source.problem(key, message))));
         };
-        claim(&["talos", "secrets"], "secrets bundle", cluster.bundle_fingerprint.clone());
-        cluster.network.vip.iter().for_each(|vip| claim(&["network", "vip"], "address", vip.to_string()));
-        for node in &cluster.nodes {
-            claim(&["nodes", &node.name], "node name", node.name.clone());
-            claim(&["nodes", &node.name, "vmid"], "vmid", format!("{} {}", cluster.proxmox.name, node.vmid));
+        note(&["talos", "secrets"], self.claim("secrets bundle", "", &cluster.bundle_fingerprint, &whole));
+        if let Some(vip) = cluster.network.vip {
+            note(&["network", "vip"], self.claim("address", "", vip, &format!("the VIP of {whole}")));
+        }
+        for (node, entry) in cluster.nodes.iter().zip(entries) {
+            note(&entry.key, self.claim("name", "", &node.name, &format!("a node of {whole}")));
             // One bastion reaches every node, so addresses cannot repeat even on separate networks.
-            claim(&["nodes", &node.name, "ip"], "address", node.ip.to_string());
+            let address = node.ip.map_or(Ok(()), |ip| self.claim("address", "", ip, &node.name));
+            note(&entry.key("ip"), address.clone());
+            if let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) {
+                note(&entry.key("vmid"), self.claim("id", &proxmox.name, guest.vmid, &node.name));
+                note(&entry.key, address.map_or(Ok(()), |()| self.of_devices(guest, &proxmox.name)));
+            }
         }
     }
+
+    /// `source` is the Proxmox's key.
+    pub fn of_plain(&mut self, guest: &Guest, proxmox: &str, source: &Source, found: &mut Found) {
+        let claimed = [
+            self.claim("name", "", &guest.name, &format!("a VM on `{proxmox}`")),
+            self.claim("id", proxmox, guest.vmid, &guest.name),
+            self.of_devices(guest, proxmox),
+        ];
+        for message in claimed.into_iter().filter_map(Result::err) {
+            found.add(taken(source.problem(&["vms", &guest.name], message)));
+        }
+    }
+
+    /// Two NICs on one network cannot share a MAC or an address.
+    fn of_devices(&mut self, guest: &Guest, proxmox: &str) -> Result<(), String> {
+        for (slot, bridge) in guest.bridges() {
+            let (nic, addresses) = (&guest.settings[slot], guest.settings.get(&slot.replace("net", "ipconfig")));
+            let network = format!("{proxmox} {bridge} {}", nic.get("tag").unwrap_or_default());
+            nic.get("macaddr").map_or(Ok(()), |mac| self.claim("MAC", &network, mac, &guest.name))?;
+            for (address, _) in ["ip", "ip6"].into_iter().filter_map(|field| addresses?.get(field)?.split_once('/')) {
+                self.claim("address", &network, address, &guest.name)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn taken(problem: Problem) -> Problem {
+    problem.hint("choose a free one")
 }

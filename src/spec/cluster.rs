@@ -1,48 +1,63 @@
 //! `clusters/NAME.yaml`: one Kubernetes cluster.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::format::{self, Label};
+use super::checks::Claims;
+use super::format::{self, Label, Shorthand, Switch};
+use super::node::{self, Setting};
+use super::roster::{self, Entry};
 use super::site::Site;
 use super::talos::Talos;
-use super::{Found, Source, checks, component, policy};
+use super::{Found, Source, checks, component, policy, rules};
 use crate::machineconfig::Bundle;
-use crate::model::{Cluster, Network, Node, Properties, Proxmox, Role, Vm};
+use crate::model::{Cluster, Network, Node, Proxmox, Role, Sdn, UNLEASED};
 use crate::problem::Problem;
 
-const MAX_NODES: usize = 5000;
-
 /// Without a site, it still finds what is wrong with the file itself.
-pub fn read(name: &str, source: &Source, site: Option<&Site>, found: &mut Found) -> Option<Cluster> {
+pub fn read(
+    name: &str,
+    source: &Source,
+    site: Option<&Site>,
+    claims: &mut Claims,
+    found: &mut Found,
+) -> Option<Cluster> {
     found.take(
         Label::try_from(name.to_owned()).map_err(|rule| {
             Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path)
         }),
     );
     let file: format::Cluster = found.take(source.typed())?;
-    if file.nodes.len() > MAX_NODES {
-        found.add(source.problem(&["nodes"], format!("a cluster has at most {MAX_NODES} nodes")));
-        return None;
-    }
-    checks::within_cluster(&file, source, found);
+    let entries = roster::read(site.map_or("", |site| &site.name), name, &file, source, found);
+    entries.iter().for_each(|entries| checks::within_cluster(&file.network, entries, source, found));
     let policy = policy::read(&file.policy, source, found);
-    let vms: Vec<_> = file.nodes.iter().map(|(name, node)| found.take(vm(name, node, &file.vm, source))).collect();
     let talos = Talos::read(name, &file.talos, source, found);
     let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
     let components = component::read_all(name, &file.components, source, &bundle, found);
-    let proxmox = found.take(proxmox(&file, site?, source));
-    let (site, mut talos, network) = (site?, talos?, network(&file)?);
-    let nodes = file.nodes.iter().zip(vms).map(|((name, node), vm)| {
-        let (config, schematic) = talos.render(name, node, &network, &site.factory, found)?;
-        let (host, config_digest) = (node.host.0.clone(), config.digest());
-        let format::Node { role, ip, vmid, .. } = *node;
-        Some(Node { name: name.clone(), role, host, ip, vmid, vm: vm?, schematic, config, config_digest })
-    });
-    let mut nodes: Vec<Node> = nodes.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
-    nodes.sort_by_key(|node| node.role);
-    Some(Cluster {
+    let (site, entries) = (site?, entries?);
+    let proxmox = found.take(proxmox(&file, &entries, site, source));
+    let (mut talos, network, no_sdn) = (talos?, network(&file.network, &entries)?, Sdn::default());
+    let has_no_workers = entries.iter().all(|entry| entry.role == Role::ControlPlane);
+    let setting = Setting {
+        site,
+        cluster: name,
+        file: &file,
+        source,
+        network: &network,
+        sdn: proxmox.as_ref().and_then(Option::as_ref).map_or(&no_sdn, |proxmox| &proxmox.sdn),
+        ha: !matches!(file.ha, None | Some(Shorthand::Short(Switch(false)))),
+        workloads_on_control_planes: file.kubernetes.workloads_on_control_planes.unwrap_or(has_no_workers),
+    };
+    let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &setting, &mut talos, found)).collect();
+    let nodes: Vec<Node> = nodes.into_iter().collect::<Option<_>>()?;
+    let (ha, prefix) = (file.ha.as_ref().and_then(Shorthand::full), format!("kedge-{}-{name}", site.name));
+    let no_rules = BTreeMap::new();
+    let rules =
+        rules::read(ha.map_or(&no_rules, |ha| &ha.rules), &names(&file, &entries, &nodes), &prefix, source, found);
+    let cluster = Cluster {
         site: site.name.clone(),
         name: name.to_owned(),
+        keeps_roles_apart: setting.ha && ha.and_then(|ha| ha.roles_apart).unwrap_or(true),
         proxmox: proxmox?,
         factory: site.factory.clone(),
         talos: talos.version,
@@ -52,78 +67,48 @@ pub fn read(name: &str, source: &Source, site: Option<&Site>, found: &mut Found)
         bundle: talos.bundle,
         kubernetes: talos.kubernetes,
         network,
-        ha: file.ha,
+        rules,
         nodes,
         components: components?,
         policy: policy?,
-    })
+    };
+    claims.of_cluster(&cluster, &entries, source, found);
+    Some(cluster)
 }
 
-fn proxmox(file: &format::Cluster, site: &Site, source: &Source) -> Result<Arc<Proxmox>, Problem> {
+fn names<'a>(file: &'a format::Cluster, entries: &[Entry<'a>], nodes: &'a [Node]) -> rules::Names<'a> {
+    let mut names: rules::Names = file.pools.keys().map(|pool| (pool.as_str(), Vec::new())).collect();
+    for (entry, guest) in entries.iter().zip(nodes).filter_map(|(entry, node)| Some((entry, node.vm.as_ref()?))) {
+        names.insert(&guest.name, vec![guest]);
+        names.get_mut(entry.key[1]).filter(|_| entry.own.is_none()).into_iter().for_each(|pool| pool.push(guest));
+    }
+    names
+}
+
+fn proxmox(
+    file: &format::Cluster,
+    entries: &[Entry],
+    site: &Site,
+    source: &Source,
+) -> Result<Option<Arc<Proxmox>>, Problem> {
     let names = || site.proxmox.keys().map(String::as_str);
-    let choices = format!("use one of: {}", names().collect::<Vec<_>>().join(", "));
+    let choices = match site.proxmox.is_empty() {
+        true => "declare one under `proxmox` in kedge.yaml".to_owned(),
+        false => format!("use one of: {}", names().collect::<Vec<_>>().join(", ")),
+    };
     let only = site.proxmox.keys().next().filter(|_| site.proxmox.len() == 1);
-    let name = file.proxmox.as_ref().or(only);
-    let name =
-        name.ok_or_else(|| source.problem(&["proxmox"], "say which Proxmox the cluster is on").hint(&choices))?;
-    site.proxmox.get(name).cloned().ok_or_else(|| {
+    let Some(name) = file.proxmox.as_ref().or(only) else {
+        let has_vms = entries.iter().any(|entry| entry.vmid.is_some());
+        let problem = source.problem(&["proxmox"], "say which Proxmox the cluster is on").hint(&choices);
+        return if has_vms { Err(problem) } else { Ok(None) };
+    };
+    site.proxmox.get(name).cloned().map(Some).ok_or_else(|| {
         source.problem(&["proxmox"], format!("the site has no Proxmox `{name}`")).hint(&choices).suggest(name, names())
     })
 }
 
-fn network(file: &format::Cluster) -> Option<Network> {
-    let format::Network { bridge, subnet, gateway, vip, dns } = &file.network;
-    let control_plane = file.nodes.values().find(|node| node.role == Role::ControlPlane)?;
-    Some(Network {
-        bridge: bridge.0.clone(),
-        subnet: subnet.trunc(),
-        gateway: *gateway,
-        vip: *vip,
-        dns: dns.clone(),
-        endpoint: format!("https://{}:6443", vip.unwrap_or(control_plane.ip)),
-    })
-}
-
-fn vm(name: &str, node: &format::Node, defaults: &format::Vm, source: &Source) -> Result<Vm, Problem> {
-    let own = &node.vm;
-    let needed = |key, hint| source.problem(&["vm", key], "every node needs one").hint(hint);
-    let template = own.template.or(defaults.template);
-    let template =
-        template.ok_or_else(|| needed("template", "give the vmid of a template made from a Talos nocloud image"))?;
-    let storage = own.storage.as_ref().or(defaults.storage.as_ref());
-    let storage = storage.ok_or_else(|| needed("storage", "name the Proxmox storage for the VMs' disks"))?;
-    if template == node.vmid {
-        return Err(source.problem(&["nodes", name, "vmid"], "this is the template's id"));
-    }
-    let key = |key, is_own| if is_own { vec!["nodes", name, "vm", key] } else { vec!["vm", key] };
-    let memory_mib = own.memory.or(defaults.memory).map(|size| size.0);
-    if let Some(memory) = memory_mib.filter(|memory| *memory < 512) {
-        let problem =
-            source.problem(&key("memory", own.memory.is_some()), format!("Talos cannot boot in {memory} MiB"));
-        return Err(problem.hint(format!("a bare number counts MiB; did you mean {memory}GiB?")));
-    }
-    let mut tags: Vec<_> =
-        [defaults, own].iter().flat_map(|vm| vm.tags.iter().flatten()).map(|tag| tag.0.to_lowercase()).collect();
-    tags.sort();
-    tags.dedup();
-    if tags.iter().any(|tag| tag == "kedge-hold") {
-        let problem =
-            source.problem(&key("tags", own.tags.is_some()), "with `kedge-hold`, kedge would stop at its own VM");
-        return Err(problem.hint("set that tag in Proxmox, for as long as you work on the VM"));
-    }
-    let cpu = own.cpu.as_ref().or(defaults.cpu.as_ref()).map(|cpu| Properties::parse("cpu", cpu));
-    if let Some(model @ ("kvm64" | "qemu64")) = cpu.as_ref().and_then(|cpu| cpu.get("")) {
-        let problem = source.problem(&key("cpu", own.cpu.is_some()), format!("Talos cannot boot on {model}"));
-        return Err(problem.hint("use x86-64-v2-AES or newer, or host"));
-    }
-    Ok(Vm {
-        template,
-        storage: storage.0.clone(),
-        cpu,
-        cores: own.cores.or(defaults.cores).map(|cores| cores.get().into()),
-        memory_mib,
-        disk_gib: own.disk.or(defaults.disk).map(|size| size.0),
-        onboot: own.onboot.or(defaults.onboot),
-        tags,
-    })
+fn network(file: &format::Network, entries: &[Entry]) -> Option<Network> {
+    let control_plane = entries.iter().find(|entry| entry.role == Role::ControlPlane)?;
+    let host = file.vip.or(control_plane.ip).map_or(UNLEASED.to_owned(), |address| address.to_string());
+    Some(Network { vip: file.vip, endpoint: format!("https://{host}:6443") })
 }

@@ -5,7 +5,13 @@ mod cluster;
 mod component;
 mod files;
 mod format;
+mod guest;
+mod node;
+mod plain;
 mod policy;
+mod roster;
+mod rules;
+mod sdn;
 mod site;
 mod source;
 mod talos;
@@ -60,22 +66,21 @@ fn site_file(files: &Files) -> Result<String, Problem> {
 }
 
 fn read(files: &Files) -> Result<Desired, Problems> {
-    let mut found = Found::default();
-    let site = site::read(&Source::open(files, &site_file(files)?)?, &mut found);
+    let (mut found, mut claims) = (Found::default(), checks::Claims::default());
+    let site = site::read(&Source::open(files, &site_file(files)?)?, &mut claims, &mut found);
     let mut clusters = BTreeMap::new();
-    let mut sources = BTreeMap::new();
+    let mut paths = BTreeMap::new();
     for (name, path) in files.cluster_files() {
-        if let Some((other, _)) = sources.get(&name) {
+        if let Some(other) = paths.get(&name) {
             found.add(Problem::new(format!("{other} declares the cluster `{name}` too")).in_file(&path));
         } else if !files.is_sealed(&path)
             && let Some(source) = found.take(Source::open(files, &path))
         {
-            let cluster = cluster::read(&name, &source, site.as_ref(), &mut found);
+            let cluster = cluster::read(&name, &source, site.as_ref(), &mut claims, &mut found);
             clusters.extend(cluster.map(|cluster| (name.clone(), cluster)));
-            sources.insert(name, (path, source));
+            paths.insert(name, path);
         }
     }
-    checks::across_clusters(clusters.values().map(|cluster| (cluster, &sources[&cluster.name].1)), &mut found);
     let pins = Vec::from_iter(std::mem::take(&mut found.pins));
     let warnings = found.finish()?;
     let site = site.expect("a site that cannot be read leaves a problem");

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::{Found, Source, format};
-use crate::model::{Factory, Proxmox, Trust};
+use super::checks::Claims;
+use super::{Found, Source, format, plain, policy, rules, sdn};
+use crate::model::{ApiAccess, CephPool, Factory, Proxmox, Replicas, Trust};
 use crate::problem::Problem;
+use crate::yaml;
 
 const FORMAT: &str = "1";
 const PUBLIC_FACTORY: &str = "https://factory.talos.dev";
+/// pveproxy has three workers, and a handler blocks its worker.
+const REQUESTS: usize = 4;
 
 pub struct Site {
     pub name: String,
@@ -19,36 +23,87 @@ pub struct Site {
     pub factory: Factory,
 }
 
-pub fn read(source: &Source, found: &mut Found) -> Option<Site> {
+pub fn read(source: &Source, claims: &mut Claims, found: &mut Found) -> Option<Site> {
     if source.at(&["format"]).is_some_and(|format| format.as_text() != Some(FORMAT)) {
         found.add(source.problem(&["format"], format!("this kedge reads format {FORMAT}")).hint("upgrade kedge"));
         return None;
     }
     let site: format::Site = found.take(source.typed())?;
-    if site.proxmox.is_empty() {
-        found.add(source.problem(&["proxmox"], "at least one Proxmox cluster is needed"));
-    }
     let factory = Url::parse(site.image_factory.as_deref().unwrap_or(PUBLIC_FACTORY)).ok();
     let factory = factory.filter(|url| ["http", "https"].contains(&url.scheme()) && url.password().is_none());
     let factory = found.take(factory.ok_or_else(|| source.problem(&["imageFactory"], "expected an HTTP or HTTPS URL")));
-    let proxmox = site.proxmox.iter().map(|(name, entry)| Some((name.clone(), proxmox(name, entry, source, found)?)));
-    let proxmox = proxmox.collect::<Vec<_>>().into_iter().collect::<Option<_>>();
-    Some(Site { name: site.site.0, proxmox: proxmox?, factory: Factory(factory?) })
+    let mut whole = Site { name: site.site.0, proxmox: BTreeMap::new(), factory: Factory(factory?) };
+    let read = |(name, entry): (&String, _)| {
+        let proxmox = proxmox(&whole, name, entry, &source.within(&["proxmox", name]), claims, found)?;
+        Some((name.clone(), Arc::new(proxmox)))
+    };
+    whole.proxmox = site.proxmox.iter().map(read).collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
+    Some(whole)
 }
 
-fn proxmox(name: &str, entry: &format::Proxmox, source: &Source, found: &mut Found) -> Option<Arc<Proxmox>> {
-    let key = |last| ["proxmox", name, last];
-    let reserved = [("tunnel", "SSH tunnels"), ("imageStorage", "templates"), ("sdn", "SDN"), ("vms", "plain VMs")];
-    for (last, what) in reserved {
-        found.take(source.unsupported(&key(last), what));
-    }
+fn proxmox(
+    site: &Site,
+    name: &str,
+    entry: &format::Proxmox,
+    source: &Source,
+    claims: &mut Claims,
+    found: &mut Found,
+) -> Option<Proxmox> {
+    let (access, sdn) = (access(entry, source, found), sdn::read(&entry.sdn, &source.within(&["sdn"]), found));
+    let overcommit = Some(entry.overcommit.unwrap_or(1.0)).filter(|factor| (0.1..=100.0).contains(factor));
+    let overcommit = found.take(overcommit.ok_or_else(|| {
+        source.problem(&["overcommit"], "expected a factor from 0.1 to 100").hint("1.5 gives out half as much again")
+    }));
+    let ceph_pools = entry.ceph_pools.iter().filter_map(|(name, pool)| {
+        let pool = ceph_pool(name, pool).map_err(|why| source.problem(&["cephPools", name], why));
+        Some((name.clone(), found.take(pool)?))
+    });
+    let ceph_pools = ceph_pools.collect();
+    let vms = entry.vms.iter().map(|(name, vm)| found.take(plain::read(&site.name, name, vm, &sdn, source)));
+    let vms: Vec<_> = vms.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
+    vms.iter().for_each(|guest| claims.of_plain(guest, name, source, found));
+    let (names, no_rules) = (vms.iter().map(|guest| (guest.name.as_str(), vec![guest])).collect(), BTreeMap::new());
+    let entries = entry.ha.as_ref().map_or(&no_rules, |ha| &ha.rules);
+    let rules = rules::read(entries, &names, &format!("kedge-{}", site.name), source, found);
+    let policy = found.take(source.at(&["policy"]).map(yaml::typed).transpose())?.unwrap_or_default();
+    Some(Proxmox {
+        name: name.to_owned(),
+        policy: policy::read(&policy, source, found)?,
+        access: access?,
+        factory: site.factory.clone(),
+        image_storage: entry.image_storage.clone().map_or("local".into(), |storage| storage.0),
+        overcommit: overcommit?,
+        sdn,
+        ceph_pools,
+        vms,
+        rules,
+    })
+}
+
+fn access(entry: &format::Proxmox, source: &Source, found: &mut Found) -> Option<ApiAccess> {
     let endpoints: Option<Vec<_>> = entry.endpoints.iter().map(|text| endpoint(text)).collect();
     let endpoints = found.take(endpoints.filter(|urls| !urls.is_empty()).ok_or_else(|| {
-        source.problem(&key("endpoints"), "expected a list of HTTPS addresses, such as https://pve1.lab.example:8006")
+        source.problem(&["endpoints"], "expected a list of HTTPS addresses, such as https://pve1.lab.example:8006")
     }));
-    let token = found.take(token(&entry.token, source, &key("token")));
-    let trust = found.take(trust(entry, source, name));
-    Some(Arc::new(Proxmox { name: name.to_owned(), endpoints: endpoints?, token: token?, trust: trust? }))
+    let (token, trust) = (found.take(token(&entry.token, source, &["token"])), found.take(trust(entry, source)));
+    Some(ApiAccess {
+        endpoints: endpoints?,
+        token: token?,
+        trust: trust?,
+        tunnels: entry.tunnel.iter().flat_map(|tunnel| tunnel.all()).map(|tunnel| tunnel.0.clone()).collect(),
+        requests: entry.requests.map_or(REQUESTS, |requests| requests.0 as usize),
+    })
+}
+
+fn ceph_pool(name: &str, pool: &format::CephPool) -> Result<CephPool, &'static str> {
+    let is_id = name.len() > 1 && name.starts_with(|first: char| first.is_ascii_alphabetic());
+    format::Word::try_from(name.to_owned())?;
+    let size = pool.size.map_or(3, |size| size.0 as u8);
+    match pool.min_size.map_or(size.min(2), |size| size.0 as u8) {
+        _ if !is_id => Err("a pool's name has two characters or more, a letter first"),
+        min_size if min_size > size => Err("`minSize` cannot be above `size`"),
+        min_size => Ok(CephPool { replicas: Replicas { size, min_size }, is_storage: pool.storage.unwrap_or(true) }),
+    }
 }
 
 /// Takes what people paste: a bare host, the API's base, or the web interface's address.
@@ -78,18 +133,17 @@ fn token(reference: &format::Secret, source: &Source, key: &[&str]) -> Result<Se
     Ok(token.into())
 }
 
-fn trust(entry: &format::Proxmox, source: &Source, name: &str) -> Result<Trust, Problem> {
-    let key = |last| ["proxmox", name, last];
+fn trust(entry: &format::Proxmox, source: &Source) -> Result<Trust, Problem> {
     match (&entry.ca, &entry.fingerprints[..]) {
         (None, []) => Ok(Trust::SystemRoots),
-        (Some(path), []) => source.follow(&key("ca"), path, |path| {
+        (Some(path), []) => source.follow(&["ca"], path, |path| {
             Ok(source.files.certificates(path)?.map_or(Trust::SystemRoots, Trust::Authority))
         }),
         (None, prints) => {
             let digests = prints.iter().map(|print| hex::decode(print.trim().replace(':', "")).ok()?.try_into().ok());
             let digests = digests.collect::<Option<_>>().map(Trust::Fingerprints);
-            digests.ok_or_else(|| source.problem(&key("fingerprints"), "expected SHA-256 fingerprints in hexadecimal"))
+            digests.ok_or_else(|| source.problem(&["fingerprints"], "expected SHA-256 fingerprints in hexadecimal"))
         }
-        (Some(_), _) => Err(source.problem(&key("fingerprints"), "give `ca` or `fingerprints`, not both")),
+        (Some(_), _) => Err(source.problem(&["fingerprints"], "give `ca` or `fingerprints`, not both")),
     }
 }

@@ -9,17 +9,25 @@ use super::files::{Files, SECRETS_FILE, normalize};
 use super::format::Secret;
 use crate::model::{Pin, Upstream, Version};
 use crate::problem::Problem;
-use crate::yaml::{self, Node, Value};
+use crate::yaml::{self, Node};
 
 pub struct Source<'a> {
     pub files: &'a Files<'a>,
     pub path: String,
     pub root: Node,
+    /// The keys that lead to `root`, each with its dot.
+    above: String,
 }
 
 impl<'a> Source<'a> {
     pub fn open(files: &'a Files<'a>, path: &str) -> Result<Self, Problem> {
-        Ok(Self { files, path: path.to_owned(), root: files.document(path)? })
+        Ok(Self { files, path: path.to_owned(), root: files.document(path)?, above: String::new() })
+    }
+
+    /// The part of the file below a key.
+    pub fn within(&self, key: &[&str]) -> Self {
+        let root = Node { line: self.root.line_of(key), ..self.root.at(key).cloned().unwrap_or_else(Node::null) };
+        Self { files: self.files, path: self.path.clone(), root, above: format!("{}{}.", self.above, key.join(".")) }
     }
 
     pub fn typed<T: DeserializeOwned>(&self) -> Result<T, Problem> {
@@ -31,7 +39,7 @@ impl<'a> Source<'a> {
     }
 
     pub fn problem(&self, key: &[&str], message: impl std::fmt::Display) -> Problem {
-        self.place(key, Problem::new(format!("{}: {message}", key.join("."))))
+        self.place(key, Problem::new(format!("{}{}: {message}", self.above, key.join("."))))
     }
 
     /// Puts a problem that has no file of its own at this key.
@@ -50,16 +58,6 @@ impl<'a> Source<'a> {
         read: impl FnOnce(&str) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         normalize(path).and_then(|path| read(&path)).map_err(|problem| self.place(key, problem))
-    }
-
-    /// A key that the format reserves is an error unless it is empty, so that nothing declared is ever ignored.
-    pub fn unsupported(&self, key: &[&str], what: &str) -> Result<(), Problem> {
-        match self.at(key).map(|node| &node.value) {
-            Some(Value::List(items)) if items.is_empty() => Ok(()),
-            Some(Value::Map(map)) if map.is_empty() => Ok(()),
-            Some(_) => Err(self.problem(key, format!("this kedge cannot manage {what}")).hint("remove the key")),
-            None => Ok(()),
-        }
     }
 
     /// A literal, or `{file: PATH}`. None if that file is sealed.

@@ -6,9 +6,11 @@ use std::rc::Rc;
 use secrecy::SecretString;
 
 use super::files::{SECRETS_FILE, normalize};
+use super::node::Setting;
+use super::roster::Entry;
 use super::{Found, Source, format};
 use crate::machineconfig::{self, Bundle, Config, Inputs, Patch, Schematic, compatibility};
-use crate::model::{Factory, Minor, Network, Role, SchematicChoice, Upstream, Version};
+use crate::model::{Build, Minor, Role, SchematicChoice, Upstream, Version};
 use crate::problem::{Problem, Problems};
 use crate::yaml::{self, Node, Value};
 
@@ -71,44 +73,41 @@ impl<'a> Talos<'a> {
 
     pub fn render(
         &mut self,
-        name: &str,
-        node: &format::Node,
-        network: &Network,
-        factory: &Factory,
+        node: &Entry,
+        build: Build,
+        setting: &Setting,
         found: &mut Found,
     ) -> Option<(Config, Option<SchematicChoice>)> {
         let source = self.source;
-        let own = patches(&["nodes", name, "patches"], source, &mut self.secrets, found);
-        let schematic =
-            found.take(schematic(&["nodes", name, "schematic"], source))?.or_else(|| self.schematic.clone());
-        let base = node
-            .config
-            .as_ref()
-            .map(|path| source.follow(&["nodes", name, "config"], path, |path| ready_made(path, source)));
+        let own = patches(&node.key("patches"), source, &mut self.secrets, found);
+        let schematic = found.take(schematic(&node.key("schematic"), source))?.or_else(|| self.schematic.clone());
+        let base = node.own.and_then(|own| own.config.as_ref());
+        let base = base.map(|path| source.follow(&node.key("config"), path, |path| ready_made(path, source)));
         let (own, base) = (own?, found.take(base.transpose())?.flatten());
         let id = schematic.as_ref().map_or_else(|| Schematic::default().id(), |schematic| schematic.id.clone());
         let inputs = Inputs {
             cluster_name: self.cluster.to_owned(),
-            endpoint: network.endpoint.clone(),
-            vip: network.vip.map(Into::into),
+            endpoint: setting.network.endpoint.clone(),
+            vip: setting.network.vip.map(Into::into),
             contract: self.contract,
             talos: self.version.clone(),
             kubernetes: self.kubernetes.clone(),
-            installer_image: factory.installer(&id, &self.version),
+            installer_image: setting.site.factory.installer(build, &id, &self.version),
             install_disk: self.install_disk.clone(),
             role: node.role,
-            node_name: name.to_owned(),
-            node_address: node.ip.into(),
+            node_name: node.name.clone(),
+            node_address: node.ip.map(Into::into),
+            is_metal: build.is_metal,
+            workloads_on_control_planes: setting.workloads_on_control_planes,
         };
         let patches: Vec<&Patch> = self.by_role[&node.role].iter().chain(&own).map(|patch| &**patch).collect();
         let rendered = machineconfig::render(&inputs, &self.bundle, base.as_ref(), &patches, &self.secrets);
-        let place = |problem| source.place(&["nodes", name], problem);
+        let place = |problem| source.place(&node.key, problem);
         let rendered =
             found.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
         found.warnings.extend(rendered.warnings.into_iter().map(place));
         if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle).filter(|_| !self.is_sealed) {
-            let problem =
-                source.problem(&["nodes", name], format!("the {authority} in its config is not the bundle's"));
+            let problem = source.problem(&node.key, format!("the {authority} in its config is not the bundle's"));
             found.add(problem.hint("make the config from this cluster's bundle, or kedge would lock itself out"));
         }
         Some((rendered.config, schematic))

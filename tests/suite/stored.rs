@@ -1,7 +1,7 @@
 //! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never changes.
 
 use kedge::journal::{DiskJournal, Journal};
-use kedge::model::{ComponentMark, Mark, Notes, ReleaseMark};
+use kedge::model::{ComponentMark, Mark, Notes, ReleaseMark, Scope};
 use serde_json::{Value, json};
 
 fn parsed(text: &str) -> Value {
@@ -46,7 +46,7 @@ fn a_journal_opens_whole() {
         let Ok(journal) = DiskJournal::open(dir.path()) else { return false };
         let journal: &dyn Journal = &journal;
         assert_eq!(json!(journal.steering()), keys["steering"]);
-        assert_eq!(json!(journal.record("demo")), keys["cluster/demo"]);
+        assert_eq!(json!(journal.record(&Scope::Cluster("demo".into()))), keys["cluster/demo"]);
         assert_eq!(json!(Vec::from_iter(journal.events())), Value::from_iter(events.lines().rev().map(parsed)));
         true
     });

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::objects::{condition_holds, items, text};
 use super::{Error, Server, unless_gone};
 use crate::machineconfig::KubeComponent;
-use crate::model::{Hold, KubeNode, Pod, StaticPod};
+use crate::model::{Hold, KubeNode, Mark, Notes, Pod, StaticPod};
 
 const HOLD: &str = "kedge/claim";
+const MARK: &str = "kedge/mark";
 
 pub enum Eviction {
     Accepted,
@@ -36,6 +37,7 @@ impl Server {
                 kubelet: text(&status["nodeInfo"]["kubeletVersion"]).parse().ok(),
                 cordoned: node["spec"]["unschedulable"] == true,
                 hold: metadata["annotations"][HOLD].as_str().and_then(|hold| serde_json::from_str(hold).ok()),
+                mark: metadata["annotations"][MARK].as_str().and_then(|mark| Notes(mark.to_owned()).mark()),
                 pods: Vec::new(),
             }
         };
@@ -88,12 +90,20 @@ impl Server {
         cordon: bool,
     ) -> Result<(), Error> {
         let hold = hold.map(|hold| json!(hold).to_string());
-        let patch = Patch::Merge(json!({
+        let patch = json!({
             "metadata": {"resourceVersion": resource_version, "annotations": {HOLD: hold}},
             "spec": {"unschedulable": cordon.then_some(true)},
-        }));
+        });
+        self.patch_node(node, patch).await
+    }
+
+    pub async fn mark_node(&self, node: &str, mark: &Mark) -> Result<(), Error> {
+        self.patch_node(node, json!({"metadata": {"annotations": {MARK: Notes::default().with_mark(mark).0}}})).await
+    }
+
+    async fn patch_node(&self, node: &str, patch: Value) -> Result<(), Error> {
         let params = PatchParams { field_manager: Some("kedge".into()), ..Default::default() };
-        self.send(nodes().patch(node, &params, &patch)?).await.map(drop)
+        self.send(nodes().patch(node, &params, &Patch::Merge(patch))?).await.map(drop)
     }
 
     pub async fn evict(&self, pod: &Pod) -> Result<Eviction, Error> {

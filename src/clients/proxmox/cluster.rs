@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Error, Proxmox, is_set, text};
-use crate::model::{Listed, VmId};
+use crate::model::{Listed, Storage, VmId};
+use crate::problem::Problem;
 
 impl Proxmox {
     /// Whether each host is online. None without quorum, when every answer may be stale.
@@ -29,12 +30,36 @@ impl Proxmox {
                 name: row["name"].as_str().map(String::from),
                 running: row["status"] == "running",
                 container: row["type"] != "qemu",
-                ha_failed: row["hastate"] == "error",
+                memory_mib: mib(&row["maxmem"]),
+                pool: row["pool"].as_str().map(String::from),
+                is_stub: row["lock"] == "clone" || row["lock"] == "create",
+                ha_state: row["hastate"].as_str().map(String::from),
                 unread: false,
             };
             Some((text(&row["vmid"]).parse().ok()?, listed))
         };
         Ok(rows.iter().filter_map(guest).collect())
+    }
+
+    /// Each host's memory in MiB, and the storages that the token may see.
+    pub async fn capacities(&self) -> Result<(BTreeMap<String, u64>, BTreeMap<String, Storage>), Error> {
+        let of_type = async |kind: &str| self.rows("cluster/resources", &[("type", kind.into())]).await;
+        let (hosts, rows) = (of_type("node").await?, of_type("storage").await?);
+        let mut storages = BTreeMap::<_, Storage>::new();
+        for row in rows {
+            let storage = storages.entry(text(&row["storage"])).or_default();
+            storage.is_shared = is_set(&row["shared"]);
+            storage.content.extend(text(&row["content"]).split(',').map(String::from));
+            storage.hosts.insert(text(&row["node"]));
+        }
+        Ok((hosts.iter().map(|row| (text(&row["node"]), mib(&row["maxmem"]))).collect(), storages))
+    }
+
+    /// To be asked before something that a list lacks is taken for absent.
+    pub async fn require(&self, path: &str, privilege: &str) -> Result<(), Problem> {
+        let held = self.get("access/permissions", &[("path", path.to_owned())]).await?;
+        let lack = || Problem::new(format!("the token lacks {privilege} on {path}")).hint(super::GRANT_IT);
+        held[path].get(privilege).map(drop).ok_or_else(lack)
     }
 
     /// Unlike the lists, this also counts guests that the token may not see.
@@ -45,4 +70,8 @@ impl Proxmox {
             Err(error) => Err(error),
         }
     }
+}
+
+fn mib(bytes: &serde_json::Value) -> u64 {
+    text(bytes).parse::<u64>().unwrap_or_default() >> 20
 }

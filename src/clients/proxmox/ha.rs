@@ -1,12 +1,12 @@
 //! HA resources and rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 use serde_json::Value;
 
 use super::{Error, Proxmox, is_set, text};
-use crate::model::{HaResource, HaRule, Notes, VmId};
+use crate::model::{Affinity, HaResource, HaRule, Notes, VmId};
 
 impl Proxmox {
     pub async fn ha_resources(&self) -> Result<BTreeMap<VmId, HaResource>, Error> {
@@ -16,7 +16,14 @@ impl Proxmox {
                 None | Some("enabled") => "started",
                 Some(state) => state,
             };
-            Some((vmid, HaResource { state: state.to_owned(), notes: Notes(text(&row["comment"])) }))
+            Some((
+                vmid,
+                HaResource {
+                    state: state.to_owned(),
+                    notes: Notes(text(&row["comment"])),
+                    group: row["group"].as_str().map(String::from),
+                },
+            ))
         };
         Ok(self.rows("cluster/ha/resources", &[]).await?.iter().filter_map(resource).collect())
     }
@@ -25,7 +32,7 @@ impl Proxmox {
     pub async fn ha_rules(&self) -> Result<Option<Vec<HaRule>>, Error> {
         let rule = |row: &Value| HaRule {
             name: text(&row["rule"]),
-            affinity: text(if row["type"] == "resource-affinity" { &row["affinity"] } else { &row["type"] }),
+            affinity: affinity(row),
             resources: text(&row["resources"]).split(',').filter(|sid| !sid.is_empty()).map(String::from).collect(),
             disabled: is_set(&row["disable"]),
             notes: Notes(text(&row["comment"])),
@@ -41,10 +48,21 @@ impl Proxmox {
         }
     }
 
-    /// How many hosts the HA manager knows, which is none until it first runs.
-    pub async fn ha_hosts(&self) -> Result<usize, Error> {
+    /// The state of each host that the HA manager knows, which is none until it first runs.
+    pub async fn ha_hosts(&self) -> Result<BTreeMap<String, String>, Error> {
         let status = self.get("cluster/ha/status/manager_status", &[]).await?;
-        Ok(status["manager_status"]["node_status"].as_object().map_or(0, |hosts| hosts.len()))
+        let hosts = status["manager_status"]["node_status"].as_object().into_iter().flatten();
+        Ok(hosts.map(|(host, state)| (host.clone(), text(state))).collect())
+    }
+
+    pub async fn hosts_in_maintenance(&self) -> Result<BTreeSet<String>, Error> {
+        Ok(self
+            .ha_hosts()
+            .await?
+            .into_iter()
+            .filter(|(_, state)| state == "maintenance")
+            .map(|(host, _)| host)
+            .collect())
     }
 
     pub async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
@@ -75,5 +93,29 @@ impl Proxmox {
 
 fn fields(rule: &HaRule) -> Vec<(&'static str, String)> {
     let resources = rule.resources.iter().cloned().collect::<Vec<_>>().join(",");
-    vec![("type", "resource-affinity".into()), ("affinity", rule.affinity.clone()), ("resources", resources)]
+    let own = match &rule.affinity {
+        Affinity::Hosts { is_strict, .. } => vec![
+            ("type", "node-affinity".into()),
+            ("nodes", rule.affinity.host_list()),
+            ("strict", u8::from(*is_strict).to_string()),
+        ],
+        other => vec![("type", "resource-affinity".into()), ("affinity", other.to_string())],
+    };
+    [own, vec![("resources", resources)]].concat()
+}
+
+fn affinity(row: &Value) -> Affinity {
+    let ranked = |entry: &str| {
+        let (host, rank) = entry.split_once(':').unwrap_or((entry, "0"));
+        (host.to_owned(), rank.parse().unwrap_or_default())
+    };
+    match (row["type"].as_str(), row["affinity"].as_str()) {
+        (Some("resource-affinity"), Some("negative")) => Affinity::Apart,
+        (Some("resource-affinity"), Some("positive")) => Affinity::Together,
+        (Some("node-affinity"), None | Some("positive")) => {
+            let ranks = text(&row["nodes"]).split(',').filter(|entry| !entry.is_empty()).map(ranked).collect();
+            Affinity::Hosts { ranks, is_strict: is_set(&row["strict"]) }
+        }
+        _ => Affinity::Other(text(&row["type"])),
+    }
 }

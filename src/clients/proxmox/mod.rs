@@ -2,6 +2,8 @@
 
 mod cluster;
 mod ha;
+mod sdn;
+mod storage;
 mod tasks;
 mod vms;
 
@@ -20,16 +22,15 @@ use url::Url;
 pub use vms::Power;
 
 use super::{Connector, Fault, Protocol, Tls, Transport};
-use crate::model;
+use crate::model::ApiAccess;
 use crate::problem::Problem;
 
-/// pveproxy has three workers, and a handler blocks its worker.
-const IN_FLIGHT: usize = 4;
 /// Longer than the 30 s after which a host gives up forwarding.
 const TIMEOUT: Duration = Duration::from_secs(40);
+const GRANT_IT: &str = "grant that privilege to the token itself, as well as to its user";
 
 pub struct Proxmox {
-    settings: Arc<model::Proxmox>,
+    settings: ApiAccess,
     transport: Result<Arc<dyn Transport>, Fault>,
     /// The endpoint that answered last.
     preferred: AtomicUsize,
@@ -63,6 +64,11 @@ impl Error {
         matches!(self, Self::Api { message: text, .. } | Self::Task { status: text, .. } if text.contains(fragment))
     }
 
+    /// Sending the same values again would not help.
+    pub fn is_invalid(&self) -> bool {
+        self.status() == Some(400)
+    }
+
     /// The write may have happened, so only looking again can tell.
     pub fn is_uncertain(&self) -> bool {
         matches!(self, Self::Transport { fault: Fault::NoReply(_), .. }) || self.status() == Some(596)
@@ -74,8 +80,7 @@ impl From<Error> for Problem {
         match &error {
             Error::Api { status: 401, .. } => Problem::new("Proxmox refused the API token (HTTP 401)")
                 .hint("check the token's secret, and that the token exists and has not expired"),
-            Error::Api { status: 403, .. } => Problem::new(format!("Proxmox: {error}"))
-                .hint("grant that privilege to the token itself, as well as to its user"),
+            Error::Api { status: 403, .. } => Problem::new(format!("Proxmox: {error}")).hint(GRANT_IT),
             Error::Transport { fault: Fault::Untrusted(_), .. } => {
                 Problem::new(format!("cannot trust Proxmox at {error}"))
                     .hint("set `ca` to a copy of /etc/pve/pve-root-ca.pem, or list the hosts' `fingerprints`")
@@ -87,20 +92,30 @@ impl From<Error> for Problem {
 }
 
 impl Proxmox {
-    pub fn new(connector: &dyn Connector, settings: Arc<model::Proxmox>) -> Self {
+    pub fn new(connector: &dyn Connector, settings: &ApiAccess) -> Self {
+        let tls = Tls { trust: settings.trust.clone(), identity: None };
         Self {
-            transport: connector.open(Protocol::Http, &Tls { trust: settings.trust.clone(), identity: None }),
-            settings,
+            transport: match &settings.tunnels[..] {
+                [] => connector.open(Protocol::Http, &tls),
+                hosts => connector.open_tunnel(hosts, &settings.endpoints, &tls),
+            },
+            settings: settings.clone(),
             preferred: AtomicUsize::new(0),
-            slots: Semaphore::new(IN_FLIGHT),
+            slots: Semaphore::new(settings.requests),
             allocating: Default::default(),
         }
     }
 
-    pub fn serves(&self, settings: &model::Proxmox) -> bool {
-        let own = &self.settings;
-        (&own.endpoints, &own.trust, own.token.expose_secret())
-            == (&settings.endpoints, &settings.trust, settings.token.expose_secret())
+    pub fn serves(&self, settings: &ApiAccess) -> bool {
+        let ApiAccess { endpoints, token, trust, tunnels, requests } = &self.settings;
+        (endpoints, token.expose_secret(), trust, tunnels, *requests)
+            == (
+                &settings.endpoints,
+                settings.token.expose_secret(),
+                &settings.trust,
+                &settings.tunnels,
+                settings.requests,
+            )
     }
 
     async fn get(&self, path: &str, params: Params<'_>) -> Result<Value, Error> {
@@ -114,8 +129,12 @@ impl Proxmox {
         }
     }
 
-    /// Tries each endpoint in turn. A write goes to the next only if it cannot have reached the last.
     async fn call(&self, method: Method, path: &str, params: Params<'_>) -> Result<Value, Error> {
+        Ok(self.envelope(method, path, params).await?["data"].take())
+    }
+
+    /// Tries each endpoint in turn. A write goes to the next only if it cannot have reached the last.
+    async fn envelope(&self, method: Method, path: &str, params: Params<'_>) -> Result<Value, Error> {
         let _slot = self.slots.acquire().await.expect("the semaphore is never closed");
         let endpoints = &self.settings.endpoints;
         let first = self.preferred.load(Ordering::Relaxed);
@@ -124,7 +143,7 @@ impl Proxmox {
             match self.exchange(&endpoints[index], &method, path, params).await {
                 Ok(response) => {
                     self.preferred.store(index, Ordering::Relaxed);
-                    return data(response, format!("{method} /{path}"));
+                    return opened(response, format!("{method} /{path}"));
                 }
                 Err(fault) => {
                     let error = Error::Transport { url: endpoints[index].clone(), fault };
@@ -167,11 +186,11 @@ impl Proxmox {
     }
 }
 
-fn data(response: Response<Bytes>, call: String) -> Result<Value, Error> {
+fn opened(response: Response<Bytes>, call: String) -> Result<Value, Error> {
     let status = response.status();
-    let mut reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    if let Some(data) = reply.get_mut("data").filter(|_| status.is_success()) {
-        return Ok(data.take());
+    let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    if status.is_success() && reply.get("data").is_some() {
+        return Ok(reply);
     }
     // Older hosts give the cause only in the status line.
     let phrase = response

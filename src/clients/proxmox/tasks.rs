@@ -40,14 +40,18 @@ impl Proxmox {
         }
     }
 
-    /// The clone tasks that run on a host, which is their source's.
-    pub(super) async fn active_clones(&self, host: &str) -> Result<Vec<String>, Error> {
-        let filter = [("source", "active".into()), ("typefilter", "qmclone".into())];
+    /// The tasks of a type that run on a host. A clone runs on its source's.
+    pub async fn active_tasks(&self, host: &str, kind: &str) -> Result<Vec<String>, Error> {
+        let filter = [("source", "active".into()), ("typefilter", kind.into())];
         let tasks = self.rows(&format!("nodes/{host}/tasks"), &filter).await?;
         Ok(tasks.iter().filter(|task| task["endtime"].is_null()).map(|task| text(&task["upid"])).collect())
     }
 
-    pub async fn is_cloning(&self, host: &str) -> Result<bool, Error> {
-        Ok(!self.active_clones(host).await?.is_empty())
+    /// Waits for those tasks to end, however they do.
+    pub async fn outwait(&self, host: &str, kind: &str) -> Result<(), Error> {
+        for upid in self.active_tasks(host, kind).await? {
+            let _ = self.follow(&upid).await;
+        }
+        Ok(())
     }
 }

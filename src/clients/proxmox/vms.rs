@@ -1,9 +1,13 @@
 //! Reading and changing VMs.
 
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
 use http::Method;
+use tokio::sync::OwnedMutexGuard;
 
 use super::{Error, Proxmox, is_set, text};
-use crate::model::{LiveVm, Mark, Notes, Properties, Settings, VmAt, VmId};
+use crate::model::{LiveVm, Mark, NewVm, Notes, PlainMark, Properties, Settings, VmAt, VmId, is_drive};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Power {
@@ -31,13 +35,16 @@ impl Proxmox {
         }
         let mut take = |key| active.remove(key).map(|value| value.to_string()).unwrap_or_default();
         let (digest, notes) = (take("digest"), Notes(take("description")));
-        let mark = notes.mark::<Mark>().filter(|mark| mark.vmid == vmid);
+        let mark = notes.mark::<Mark>().filter(|mark| mark.vmid == Some(vmid));
+        let plain_mark = mark.is_none().then(|| notes.mark::<PlainMark>()).flatten().filter(|mark| mark.vmid == vmid);
         Ok(Some(LiveVm {
             vmid,
             host: host.to_owned(),
             digest,
             notes,
             mark,
+            plain_mark,
+            uptime: None,
             active,
             pending,
             running: false,
@@ -46,39 +53,88 @@ impl Proxmox {
     }
 
     pub async fn is_running(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
-        Ok(self.get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[]).await?["status"] == "running")
+        Ok(self.uptime(host, vmid).await?.is_some())
+    }
+
+    /// None while it is stopped.
+    pub async fn uptime(&self, host: &str, vmid: VmId) -> Result<Option<Duration>, Error> {
+        let status = self.get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[]).await?;
+        Ok((status["status"] == "running").then(|| Duration::from_secs(text(&status["uptime"]).parse().unwrap_or(0))))
+    }
+
+    /// What the guest agent says of the NIC with `net0`'s MAC. The guest's other links belong to its pods.
+    pub async fn guest_addresses(&self, vm: &LiveVm) -> Result<Vec<Ipv4Addr>, Error> {
+        let reply = self.get(&path(&vm.into(), "/agent/network-get-interfaces"), &[]).await?;
+        let is_first = |link: &&serde_json::Value| {
+            vm.mac().is_some_and(|mac| mac.eq_ignore_ascii_case(&text(&link["hardware-address"])))
+        };
+        let links = reply["result"].as_array().into_iter().flatten().filter(is_first);
+        let addresses = links.flat_map(|link| link["ip-addresses"].as_array()).flatten();
+        let addresses = addresses.filter_map(|entry| entry["ip-address"].as_str()?.parse::<Ipv4Addr>().ok());
+        Ok(addresses.filter(|address| !address.is_link_local()).collect())
+    }
+
+    async fn turn_on(&self, storage: &str) -> OwnedMutexGuard<()> {
+        let turn = self.allocating.lock().expect("no holder panics").entry(storage.to_owned()).or_default().clone();
+        turn.lock_owned().await
     }
 
     /// A full clone, marked from the start. False if the id is taken by the time its turn comes.
-    pub async fn clone_vm(&self, template: VmId, template_host: &str, host: &str, mark: &Mark) -> Result<bool, Error> {
-        let turn = self.allocating.lock().expect("no holder panics").entry(mark.storage.clone()).or_default().clone();
-        let _turn = turn.lock().await;
+    pub async fn clone_vm(&self, vm: &NewVm, template: VmId, template_host: &str) -> Result<bool, Error> {
+        let _turn = self.turn_on(&vm.storage).await;
         // One of these may be an earlier process's clone of this very VM, whose stub is not written yet.
-        for upid in self.active_clones(template_host).await? {
-            let _ = self.follow(&upid).await;
-        }
-        if !self.is_free(mark.vmid).await? {
+        self.outwait(template_host, "qmclone").await?;
+        if !self.is_free(vm.vmid).await? {
             return Ok(false);
         }
         let mut params = vec![
-            ("newid", mark.vmid.to_string()),
-            ("name", mark.node.clone()),
-            ("description", Notes::default().with_mark(mark).0),
+            ("newid", vm.vmid.to_string()),
+            ("name", vm.name.clone()),
+            ("description", vm.notes.0.clone()),
             ("full", "1".into()),
-            ("storage", mark.storage.clone()),
+            ("storage", vm.storage.clone()),
         ];
-        params.extend((host != template_host).then(|| ("target", host.to_owned())));
+        params.extend((vm.host != template_host).then(|| ("target", vm.host.clone())));
         self.perform(Method::POST, &format!("nodes/{template_host}/qemu/{template}/clone"), &params).await?;
         Ok(true)
     }
 
+    /// False if the id is taken by the time its turn comes.
+    pub async fn create_vm(&self, vm: &NewVm, settings: &Settings) -> Result<bool, Error> {
+        let _turn = self.turn_on(&vm.storage).await;
+        if !self.is_free(vm.vmid).await? {
+            return Ok(false);
+        }
+        let mut params = spelt_out(settings);
+        params.extend([("vmid", vm.vmid.to_string()), ("name", vm.name.clone()), ("description", vm.notes.0.clone())]);
+        self.perform(Method::POST, &format!("nodes/{}/qemu", vm.host), &params).await?;
+        Ok(true)
+    }
+
+    pub async fn make_template(&self, vm: &VmAt) -> Result<(), Error> {
+        self.perform(Method::POST, &path(vm, "/template"), &[]).await
+    }
+
+    /// Under HA, success means only that the request is queued.
+    pub async fn migrate(&self, vm: &VmAt, target: &str) -> Result<(), Error> {
+        self.perform(Method::POST, &path(vm, "/migrate"), &[("target", target.to_owned()), ("online", "1".into())])
+            .await
+    }
+
     /// Fails if the config no longer has `vm`'s digest.
     pub async fn edit(&self, vm: &VmAt, notes: Option<Notes>, set: &Settings, revert: &[String]) -> Result<(), Error> {
-        let mut params: Vec<_> = set.iter().map(|(key, value)| (key.as_str(), value.to_string())).collect();
+        let mut params = spelt_out(set);
         params.extend(notes.map(|notes| ("description", notes.0)));
         params.extend((!revert.is_empty()).then(|| ("revert", revert.join(","))));
         params.push(("digest", vm.digest.clone()));
-        self.perform(Method::PUT, &path(vm, "/config"), &params).await
+        let mut new_volumes = set.iter().filter(|(key, value)| is_drive(key) && value.allocates());
+        let Some(storage) = new_volumes.find_map(|(_, volume)| volume.storage()) else {
+            return self.perform(Method::PUT, &path(vm, "/config"), &params).await;
+        };
+        // POST makes it a task, which no timeout of the proxy cuts off.
+        let _turn = self.turn_on(storage).await;
+        self.outwait(&vm.host, "qmconfig").await?;
+        self.perform(Method::POST, &path(vm, "/config"), &params).await
     }
 
     pub async fn resize(&self, vm: &VmAt, disk: &str, gib: u64) -> Result<(), Error> {
@@ -103,4 +159,8 @@ impl Proxmox {
 
 fn path(vm: &VmAt, rest: &str) -> String {
     format!("nodes/{}/qemu/{}{rest}", vm.host, vm.vmid)
+}
+
+fn spelt_out(settings: &Settings) -> Vec<(&str, String)> {
+    settings.iter().map(|(key, value)| (key.as_str(), value.to_string())).collect()
 }

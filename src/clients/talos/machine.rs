@@ -60,6 +60,15 @@ impl Node<'_> {
         reply.map(|_: wire::RebootResponse| ())
     }
 
+    /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays installed.
+    pub async fn reset(&self) -> Result<(), Error> {
+        let wiped = ["STATE", "EPHEMERAL"].map(|label| wire::ResetPartitionSpec { label: label.into(), wipe: true });
+        let mode = wire::reset_request::WipeMode::SystemDisk.into();
+        let request =
+            wire::ResetRequest { graceful: false, reboot: true, system_partitions_to_wipe: wiped.into(), mode };
+        self.unary(Kind::Write, "/machine.MachineService/Reset", request).await.map(|_: wire::ResetResponse| ())
+    }
+
     /// Into the system's image store, or else Kubernetes's.
     pub async fn pull(&self, reference: &str, system: bool) -> Result<(), Error> {
         let namespace = if system { ContainerdNamespace::NsSystem } else { ContainerdNamespace::NsCri };

@@ -122,7 +122,10 @@ impl Variables<'_> {
         let Inputs { node_name, node_address, role, cluster_name, vip, .. } = self.inputs;
         Ok(Zeroizing::new(match name {
             "node.name" => node_name.clone(),
-            "node.address" => node_address.to_string(),
+            "node.address" => {
+                let missing = || Problem::new("a DHCP node has no `${kedge:node.address}`").hint("give it an `ip`");
+                node_address.ok_or_else(missing)?.to_string()
+            }
             "node.role" => role.to_string(),
             "cluster.name" => cluster_name.clone(),
             "cluster.vip" => {

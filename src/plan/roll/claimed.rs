@@ -2,9 +2,10 @@
 
 use super::{DOWN_FOR_GOOD, installer, may_repair};
 use crate::model::*;
+use crate::plan::config;
 use crate::plan::due::Due;
 use crate::plan::facts::Facts;
-use crate::plan::{config, settings};
+use crate::plan::guest::settings;
 
 const MAX_ATTEMPTS: u32 = 3;
 
@@ -67,12 +68,12 @@ impl Turn<'_> {
     /// The wait while the last attempt may still be taking effect.
     fn in_flight(&self) -> Option<Next> {
         let (facts, member, attempt) = (self.facts, &self.due.member, self.claim.attempt.as_ref()?);
-        let is_young =
-            facts.controls.elapsed(attempt.at) < facts.patience() || facts.stepped_within(&self.key, facts.patience());
+        let is_young = facts.controls.elapsed(attempt.at) < facts.patience()
+            || facts.controls.stepped_within(&self.key, facts.patience());
         let is_left_off =
-            !member.vm.running && attempt.act == Act::PowerCycle && member.ha.is_none_or(|ha| ha.state != "started");
+            !member.is_powered() && attempt.act == Act::PowerCycle && member.ha.is_none_or(|ha| ha.state != "started");
         match member.talos() {
-            None if is_left_off && !is_young => Some(Step::StartVm(member.vm.into()).into()),
+            None if is_left_off && !is_young => member.vm.map(|vm| Step::StartVm(vm.into()).into()),
             None => Some(self.wait(format!("{} has not come back", member.name()))),
             Some(_) if self.due.rebooted => None,
             Some(talos) if !["running", "booting"].contains(&&*talos.stage) => {
@@ -94,6 +95,9 @@ impl Turn<'_> {
             }
         }
         let setback = facts.controls.setback(&self.key);
+        if let Some(setback) = setback.filter(|setback| setback.kind == SetbackKind::Invalid) {
+            return self.halt(setback.reason.clone());
+        }
         let refusal = setback.filter(|setback| matches!(setback.kind, SetbackKind::Rejected | SetbackKind::CutOff));
         match (refusal.filter(|_| due.image.is_none()), self.next_act(), &due.config) {
             (Some(refusal), ..) => self.halt(refusal.reason.clone()),
@@ -143,27 +147,23 @@ impl Turn<'_> {
         if let Some(next) = facts.vacate(member, &self.key, &self.claim.target) {
             return next;
         }
+        let cycled = due.fit.filter(|_| act == Act::PowerCycle);
         let attempt = Attempt {
             act,
             count: tried + 1,
             at: facts.controls.now,
             boot_id: member.talos().map(|talos| talos.boot_id.clone()),
             image: due.image.clone(),
-            cloud_init: (act == Act::PowerCycle).then(|| settings::cloud_init_text(facts.cluster, due.node)),
+            cloud_init: cycled.map(|fit| settings::cloud_init_text(fit.guest)),
         };
         let with = |installed, attempt| {
             let claim = Some(Claim { installed, attempt, ..self.claim.clone() });
             Mark { claim, cloud_init: due.cloud_init.clone(), ..member.mark.clone() }
         };
         let installs = act == Act::Install;
-        let mut edit = Edit::mark(
-            member.vm,
-            with(if installs { Some(Installed::Uncertain) } else { self.installed().cloned() }, Some(attempt)),
-        );
-        if act == Act::PowerCycle {
-            edit.set = settings::differences(settings::immediate(facts.cluster, due.node), member.vm).set;
-            edit.set.extend(due.hardware.set.clone());
-        }
+        let installed = if installs { Some(Installed::Uncertain) } else { self.installed().cloned() };
+        let set = cycled.map(|fit| fit.everything().set).unwrap_or_default();
+        let edit = Edit { set, ..member.edit(|mark| *mark = with(installed, Some(attempt))) };
         let image = due.wanted_image.as_ref().filter(|_| installs || act == Act::Upgrade);
         Step::Disrupt {
             edit: Box::new(edit),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::due::Due;
 use super::facts::Facts;
+use super::guest::Stop;
 use super::versions::Course;
 use crate::machineconfig::{Schematic, compatibility};
 use crate::model::*;
@@ -82,7 +83,7 @@ fn begin(facts: &Facts, due: &Due) -> Result<Next, Problem> {
     let claim = Claim { target, from, mending: facts.is_down(member), installed: None, attempt: None };
     Ok(Step::Claim {
         edit: Box::new(member.edit(|mark| mark.claim = Some(claim))),
-        node: member.mark.ip,
+        node: member.address(),
         installer: due.image.as_ref().map(|image| installer(facts, due, image)),
         config: due.config_for_reboot().filter(|_| rejected.is_none()).cloned(),
         snapshot_from: facts.snapshot_before(member),
@@ -96,6 +97,10 @@ fn obstacle(facts: &Facts, due: &Due, key: &ChangeKey, target: &str) -> Option<N
         return Some(
             Blocker::Turn.because("Kubernetes is upgraded first, since the new Talos does not support its version"),
         );
+    }
+    let networks = due.fit.map(|fit| fit.yard.await_vnets(fit.guest, Some(fit.vm), &fit.vm.host));
+    if let Some(Err(Stop::Waits(wait))) = networks.filter(|_| due.needs_power_cycle()) {
+        return Some(Next::Waits(wait));
     }
     let voters = facts.control_planes().filter(|peer| peer.counts()).count();
     if member.vote().is_some() && voters < 3 && !facts.cluster.policy.allow_downtime {
@@ -125,9 +130,14 @@ fn installer(facts: &Facts, due: &Due, image: &Image) -> Installer {
     });
     let id = image.schematic.as_ref().or(schematic.as_ref().map(|schematic| &schematic.id));
     Installer {
-        reference: cluster.factory.installer(id.expect("the plain schematic stands in for none"), &image.version),
+        reference: cluster.factory.installer(
+            due.node.build,
+            id.expect("the plain schematic stands in for none"),
+            &image.version,
+        ),
         schematic,
         lifecycle: member.talos().is_some_and(|talos| talos.image.version.minor() >= Minor::v1(13)),
-        force: member.is_control_plane() && (member.vote().is_none() || facts.other_voters(member.mark.ip).len() == 1),
+        force: member.is_control_plane()
+            && (member.vote().is_none() || facts.other_voters(member.address()).len() == 1),
     }
 }

@@ -42,8 +42,12 @@ impl Proxmox {
         format!("{TOKEN_ID}={}", uuid(mix(self.seed ^ 1), mix(self.seed ^ 2)))
     }
 
-    pub(super) fn privileges(&self) -> impl Iterator<Item = &'static str> + use<> {
-        PRIVILEGES.split(' ').chain([if self.version == Pve::V9 { "VM.GuestAgent.Audit" } else { "VM.Monitor" }])
+    pub fn privileges(&self) -> impl Iterator<Item = &'static str> + use<> {
+        PRIVILEGES.split(' ').chain([self.agent_privilege()])
+    }
+
+    pub(super) fn agent_privilege(&self) -> &'static str {
+        if self.version == Pve::V9 { "VM.GuestAgent.Audit" } else { "VM.Monitor" }
     }
 
     pub(super) fn may(&self, caller: Caller, path: &str, privilege: &str) -> bool {

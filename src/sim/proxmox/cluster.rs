@@ -2,13 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::Proxmox;
 use super::api::{Call, Error, Reply, Rows, merged};
-use super::storage::STORAGES;
-use super::{BRIDGES, Proxmox};
 use crate::sim::Pve;
 
 const HOST_CPUS: u32 = 64;
-const HOST_MEMORY: u64 = 512 << 30;
 
 impl Proxmox {
     pub(super) fn read_version(&self, _: &Call) -> Reply {
@@ -42,7 +40,7 @@ impl Proxmox {
         let mut rows = Vec::new();
         if wanted("vm") {
             let visible = self.vms.keys().filter(|vmid| self.may_see(call.caller, **vmid));
-            rows.extend(visible.map(|vmid| self.resource_row(*vmid)));
+            rows.extend(visible.map(|vmid| self.resource_row(call, *vmid)));
         }
         for host in self.hosts.keys() {
             let online = self.is_member(call, host);
@@ -50,7 +48,7 @@ impl Proxmox {
                 rows.push(self.host_row(call, host));
             }
             if wanted("storage") && self.may(call.caller, "/storage", "Datastore.Audit") {
-                rows.extend(STORAGES.iter().map(|storage| {
+                rows.extend(self.storages.iter().map(|storage| {
                     json!({
                         "type": "storage", "id": format!("storage/{host}/{}", storage.name), "node": host,
                         "storage": storage.name, "plugintype": storage.plugin, "content": storage.content,
@@ -84,14 +82,19 @@ impl Proxmox {
         }
     }
 
-    pub(super) fn list_interfaces(&self, call: &Call) -> Rows {
+    /// Staged edits show only as a diff beside the data.
+    pub(super) fn read_interfaces(&self, call: &Call) -> Reply {
         let usable = self.may(call.caller, "/sdn", "SDN.Use") || self.may(call.caller, "/sdn", "SDN.Audit");
         let row = |name: &str, kind: &str| json!({"iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual", "families": ["inet"]});
         let wanted = |kinds: &[&str]| call.get("type").is_none_or(|kind| kinds.contains(&kind));
-        let bridges = BRIDGES.iter().filter(|_| usable);
+        let bridges =
+            self.bridges(call.host()).into_iter().filter(|name| usable && self.zone_of(name) == "localnetwork");
         let bridges = bridges.filter(|_| wanted(&["bridge", "any_bridge", "any_local_bridge", "include_sdn"]));
         let port = wanted(&["eth", "include_sdn"]).then(|| row("eno1", "eth"));
-        Ok(bridges.map(|name| row(name, "bridge")).chain(port).collect())
+        let rows = bridges.map(|name| row(&name, "bridge")).chain(port).collect::<Value>();
+        let changes =
+            self.sdn.edited_hosts.contains(call.host()).then(|| json!({"changes": "@@ -9 +9,2 @@\n+\tmtu 9000\n"}));
+        Ok(merged(json!({"data": rows}), changes.unwrap_or_default()))
     }
 
     /// In a partition each host sees only itself.
@@ -107,14 +110,15 @@ impl Proxmox {
             return row;
         }
         let uptime = (self.now - self.hosts[name].booted).num_seconds();
-        merged(row, json!({"level": "", "maxcpu": HOST_CPUS, "maxmem": HOST_MEMORY, "uptime": uptime}))
+        merged(row, json!({"level": "", "maxcpu": HOST_CPUS, "maxmem": self.host_memory, "uptime": uptime}))
     }
 
-    fn resource_row(&self, vmid: u32) -> Value {
+    fn resource_row(&self, call: &Call, vmid: u32) -> Value {
         let vm = &self.vms[&vmid];
         let current = json!({
             "type": "qemu", "id": format!("qemu/{vmid}"), "vmid": vmid, "node": vm.host, "status": "unknown",
             "tags": vm.config.get("tags"), "lock": vm.config.get("lock"), "hastate": self.ha.shown_state(vmid),
+            "pool": self.pool_of(vmid).filter(|pool| self.may(call.caller, &format!("/pool/{pool}"), "Pool.Audit")),
         });
         merged(current, self.statistics.get(&vmid).map_or(Value::Null, |sample| sample.fields(self.now)))
     }

@@ -17,6 +17,8 @@ pub struct Faults {
     pub partitioned: bool,
     pub revoked: BTreeSet<String>,
     pub hidden: BTreeSet<u32>,
+    pub failing_reloads: BTreeSet<String>,
+    pub in_maintenance: BTreeSet<String>,
     lost_replies: u32,
     fates: BTreeMap<(TaskKind, Fate), u32>,
     stale_reads: u32,
@@ -49,6 +51,10 @@ impl Proxmox {
         match fault {
             Fault::HostDown { host } => self.cut_power(self.known_host(host)?),
             Fault::HostUp { host } => self.boot_host(self.known_host(host)?),
+            Fault::HostMaintenance { host } => _ = self.faults.in_maintenance.insert(self.known_host(host)?.into()),
+            Fault::HostNetworkEdited { host } => _ = self.sdn.edited_hosts.insert(self.known_host(host)?.into()),
+            Fault::NetworkReloadFails { host } => _ = self.faults.failing_reloads.insert(self.known_host(host)?.into()),
+            Fault::LeasesLost => self.leases.clear(),
             Fault::QuorumLost => self.faults.partitioned = true,
             Fault::QuorumBack => self.faults.partitioned = false,
             Fault::LoseReplies { count } => self.faults.lost_replies = *count,
@@ -77,7 +83,9 @@ impl Proxmox {
             }
             Fault::ApiReachable => self.faults.unreachable.clear(),
             Fault::Clear => {
-                self.faults = Faults::default();
+                let unloaded = std::mem::take(&mut self.faults).failing_reloads;
+                unloaded.iter().for_each(|host| self.reload_network(host));
+                self.sdn.edited_hosts.clear();
                 self.hosts.clone().keys().for_each(|host| self.boot_host(host));
             }
             Fault::FactoryUnreachable | Fault::Guest(_) => {}
@@ -115,8 +123,10 @@ impl Proxmox {
     }
 
     fn boot_host(&mut self, name: &str) {
+        self.faults.in_maintenance.remove(name);
         let Some(host) = self.hosts.get_mut(name).filter(|host| host.down_since.is_some()) else { return };
         (host.down_since, host.booted) = (None, self.now);
+        self.reload_network(name);
         self.start_on_boot(name.to_owned());
     }
 

@@ -6,9 +6,12 @@ mod access;
 mod api;
 mod certificates;
 mod cluster;
+mod downloads;
 mod faults;
 mod ha;
+mod pools;
 mod property;
+mod sdn;
 mod statistics;
 mod storage;
 mod tasks;
@@ -21,6 +24,8 @@ use std::sync::Arc;
 
 pub use api::{Foreign, Request};
 pub use certificates::Certificates;
+pub use downloads::CLOUD_PATH;
+pub use sdn::SdnState;
 pub use storage::{SHARED_STORAGE, VolumeState};
 pub use vm::{TEMPLATE, VmState};
 pub use worker::TaskKind;
@@ -33,7 +38,8 @@ use crate::clock::Time;
 
 /// The bridge that guests are reachable on.
 pub const BRIDGE: &str = "k8s5001";
-const BRIDGES: [&str; 2] = ["vmbr0", BRIDGE];
+/// The PCI mapping that every host has.
+const MAPPING: &str = "gpu";
 /// The statistics daemon and the HA manager both work in rounds of this length.
 const ROUND: u32 = 10;
 
@@ -55,7 +61,15 @@ pub struct Proxmox {
     /// How many values each vmid has drawn.
     draws: BTreeMap<u32, u64>,
     hosts: BTreeMap<String, Host>,
+    host_memory: u64,
+    is_bare: bool,
     vms: BTreeMap<u32, vm::Vm>,
+    storages: Vec<Arc<storage::Storage>>,
+    /// By host and volume id.
+    files: BTreeMap<(String, String), downloads::File>,
+    /// The last octet of each MAC's address, and how many have ever been given.
+    leases: BTreeMap<String, u8>,
+    leased: usize,
     volumes: BTreeMap<String, storage::Volume>,
     /// When each storage's lock is next free.
     storage_locks: BTreeMap<String, Time>,
@@ -64,6 +78,10 @@ pub struct Proxmox {
     faults: faults::Faults,
     notices: Vec<Notice>,
     pub ha: ha::Ha,
+    pub sdn: sdn::Sdn,
+    pub pools: BTreeMap<String, BTreeSet<u32>>,
+    pub ceph_pools: BTreeMap<String, (u8, u8)>,
+    pub web: downloads::Web,
     pub calls: Calls,
     pub requests: BTreeSet<Arc<Request>>,
     pub foreign: BTreeSet<Foreign>,
@@ -98,7 +116,13 @@ impl Proxmox {
             round_is_due: false,
             draws: BTreeMap::new(),
             hosts: settings.host_addresses().map(|(name, api)| (name, host(*api.ip()))).collect(),
+            host_memory: settings.host_memory_gib << 30,
+            is_bare: settings.bare,
             vms: BTreeMap::new(),
+            storages: storage::Storage::first().map(Arc::new).into(),
+            files: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            leased: 0,
             volumes: BTreeMap::new(),
             storage_locks: BTreeMap::new(),
             statistics: BTreeMap::new(),
@@ -106,12 +130,18 @@ impl Proxmox {
             faults: faults::Faults::default(),
             notices: Vec::new(),
             ha: ha::Ha::default(),
+            sdn: sdn::Sdn::default(),
+            pools: BTreeMap::new(),
+            ceph_pools: [(SHARED_STORAGE.to_owned(), (3, 2))].into(),
+            web: downloads::Web { factory: None, schematics: [(EMPTY_SCHEMATIC.to_owned(), false)].into() },
             calls: Calls::default(),
             requests: BTreeSet::new(),
             foreign: BTreeSet::new(),
         };
-        let image = Image { version: settings.talos.clone(), schematic: Some(EMPTY_SCHEMATIC.to_owned()) };
-        proxmox.add_template(TEMPLATE, image).expect("an empty cluster has room for a template");
+        if !settings.bare {
+            let image = Image::plain(settings.talos.clone());
+            proxmox.add_template(TEMPLATE, image).expect("an empty cluster has room for a template");
+        }
         proxmox
     }
 

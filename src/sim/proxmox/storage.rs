@@ -1,6 +1,7 @@
 //! Storages and their volumes. A volume belongs to the vmid in its name, whoever has it attached.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -12,18 +13,12 @@ pub const SHARED_STORAGE: &str = "ceph";
 const CLOUD_INIT_SIZE: u64 = 4 << 20;
 
 pub struct Storage {
-    pub name: &'static str,
+    pub name: String,
     pub plugin: &'static str,
     pub content: &'static str,
     pub shared: bool,
     pub capacity: u64,
 }
-
-pub static STORAGES: [Storage; 3] = [
-    Storage { name: SHARED_STORAGE, plugin: "rbd", content: "images,rootdir", shared: true, capacity: 64 << 40 },
-    Storage { name: "local", plugin: "dir", content: "backup,import,iso,vztmpl", shared: false, capacity: 96 << 30 },
-    Storage { name: "local-lvm", plugin: "lvmthin", content: "images,rootdir", shared: false, capacity: 2 << 40 },
-];
 
 #[derive(Clone)]
 pub struct Volume {
@@ -53,13 +48,24 @@ pub enum Content {
 }
 
 impl Storage {
-    pub fn named(name: &str) -> Result<&'static Self, String> {
-        STORAGES.iter().find(|storage| storage.name == name).ok_or_else(|| format!("storage '{name}' does not exist"))
+    /// What every simulator starts with.
+    pub fn first() -> [Self; 3] {
+        let local = |name: &str, plugin, content, capacity| Self {
+            name: name.into(),
+            plugin,
+            content,
+            shared: false,
+            capacity,
+        };
+        [
+            Self::rbd(SHARED_STORAGE),
+            local("local", "dir", "backup,import,iso,vztmpl", 96 << 30),
+            local("local-lvm", "lvmthin", "images,rootdir", 2 << 40),
+        ]
     }
 
-    pub fn for_images(name: &str) -> Result<&'static Self, String> {
-        let storage = Self::named(name)?;
-        storage.holds("images").then_some(storage).ok_or_else(|| format!("storage '{name}' does not support vm images"))
+    pub fn rbd(name: &str) -> Self {
+        Self { name: name.into(), plugin: "rbd", content: "images,rootdir", shared: true, capacity: 64 << 40 }
     }
 
     fn holds(&self, content: &str) -> bool {
@@ -74,6 +80,16 @@ impl Volume {
 }
 
 impl Proxmox {
+    pub(super) fn storage(&self, name: &str) -> Result<Arc<Storage>, String> {
+        let storage = self.storages.iter().find(|storage| storage.name == name);
+        storage.cloned().ok_or_else(|| format!("storage '{name}' does not exist"))
+    }
+
+    pub(super) fn storage_for_images(&self, name: &str) -> Result<Arc<Storage>, String> {
+        let storage = self.storage(name)?;
+        storage.holds("images").then_some(storage).ok_or_else(|| format!("storage '{name}' does not support vm images"))
+    }
+
     pub fn volume_states(&self) -> BTreeMap<String, VolumeState> {
         let state =
             |volume: &Volume| VolumeState { owner: volume.owner, bytes: volume.size, host: volume.host.clone() };
@@ -124,7 +140,7 @@ impl Proxmox {
     }
 
     pub(super) fn list_storages(&self, call: &Call) -> Rows {
-        let wanted = STORAGES.iter().filter(|storage| {
+        let wanted = self.storages.iter().filter(|storage| {
             self.require_storage_audit(call, storage).is_ok()
                 && call.get("storage").is_none_or(|name| name == storage.name)
                 && call.get("content").is_none_or(|kinds| property::list(kinds).any(|kind| storage.holds(kind)))
@@ -134,13 +150,13 @@ impl Proxmox {
     }
 
     pub(super) fn read_storage_status(&self, call: &Call) -> Reply {
-        let storage = Storage::named(call.text("storage"))?;
+        let storage = &self.storage(call.text("storage"))?;
         self.require_storage_audit(call, storage)?;
         Ok(self.storage_row(storage, call))
     }
 
     pub(super) fn list_volumes(&self, call: &Call) -> Rows {
-        let storage = Storage::named(call.text("storage"))?;
+        let storage = &self.storage(call.text("storage"))?;
         self.require_storage_audit(call, storage)?;
         let wanted = self.volumes_on(storage, call.host()).filter(|(_, volume)| {
             call.get("content").is_none_or(|content| content == "images")
@@ -148,11 +164,11 @@ impl Proxmox {
                 && self.may(call.caller, &format!("/vms/{}", volume.owner), "VM.Config.Disk")
         });
         let row = |(id, volume): (&String, &Volume)| json!({"volid": id, "vmid": volume.owner, "size": volume.size, "format": "raw", "content": "images"});
-        Ok(wanted.map(row).collect())
+        Ok(wanted.map(row).chain(self.file_rows(call)).collect())
     }
 
     fn volumes_on(&self, storage: &Storage, host: &str) -> impl Iterator<Item = (&String, &Volume)> {
-        let here = move |id: &str| id.split(':').next() == Some(storage.name);
+        let here = move |id: &str| id.split(':').next() == Some(&storage.name);
         self.volumes.iter().filter(move |(id, volume)| here(id) && volume.is_visible_from(host))
     }
 

@@ -42,6 +42,11 @@ pub enum TaskKind {
     HaStop,
     #[value(name = "hamigrate")]
     HaMigrate,
+    Download,
+    #[value(name = "cephcreatepool")]
+    CephPool,
+    #[value(name = "reloadnetworkall")]
+    ReloadAll,
 }
 
 /// What a fault has in store for a task.
@@ -78,7 +83,7 @@ type Action = Box<dyn Fn(&mut Proxmox) -> Result<(), String> + Send + Sync>;
 struct Step {
     seconds: u32,
     /// Held for as long as the step takes.
-    lock: Option<&'static Storage>,
+    lock: Option<Arc<Storage>>,
     action: Action,
 }
 
@@ -102,6 +107,7 @@ impl Task {
 }
 
 impl Job {
+    /// `vmid` is 0 for a job on no VM.
     pub fn new(kind: TaskKind, vmid: u32) -> Self {
         Self { kind, vmid, steps: Vec::new(), undo: None }
     }
@@ -117,7 +123,7 @@ impl Job {
 
     pub fn then_locking(
         mut self,
-        lock: Option<&'static Storage>,
+        lock: Option<Arc<Storage>>,
         seconds: u32,
         action: impl Fn(&mut Proxmox) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
@@ -173,8 +179,8 @@ impl Proxmox {
         let task = &self.tasks[id.0];
         let step = &job.steps[task.done];
         let mut due = self.now + self.pace.scale(step.seconds);
-        if let Some(storage) = step.lock {
-            let name = storage.name;
+        if let Some(storage) = &step.lock {
+            let name = &storage.name;
             let key = if storage.shared { name.to_owned() } else { format!("{}/{name}", task.host) };
             let free = self.storage_locks.entry(key).or_insert(self.now);
             let wait = (*free).max(self.now) - self.now;

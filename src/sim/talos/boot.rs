@@ -1,9 +1,12 @@
 //! A node on its own: from power to running services.
 
+use std::sync::Arc;
+
+use super::config::Config;
 use super::machine::{Ailments, Boot, EtcdService, Machine, Phase, Process};
 use crate::sim::guests::timeline::{Timeline, Wait};
 use crate::sim::guests::{Faults, GuestFault, Guests};
-use crate::sim::hardware::DiskId;
+use crate::sim::hardware::{DiskId, FromGuest};
 
 impl Guests {
     pub(in crate::sim) fn start_boot(&mut self, id: DiskId) {
@@ -48,6 +51,20 @@ impl Guests {
         });
     }
 
+    /// From an ISO, the first config installs the image that it names, and the node boots that. If the image cannot be
+    /// pulled, the node is back in maintenance mode.
+    pub(in crate::sim) fn install_first(&mut self, id: DiskId, config: Arc<Config>) {
+        let reference =
+            config.documents.setting("UnattendedInstallConfig", "/installer/image", "/machine/install/image");
+        if let Some(image) = reference.as_str().and_then(|reference| self.registry.pull(reference).ok()?) {
+            self.outbox.push(FromGuest::Installed { disk: id, image: image.clone() });
+            let machine = self.machine_mut(id);
+            (machine.disk.image, machine.disk.config, machine.disk.is_uninstalled) = (image, Some(config), false);
+            machine.has_booted = false;
+        }
+        self.start_boot(id);
+    }
+
     pub(in crate::sim) fn run_machines(&mut self) {
         let mut leaving = Vec::new();
         for (disk, machine) in &mut self.machines {
@@ -67,6 +84,8 @@ impl Machine {
         let Some(boot) = &mut self.boot else { return };
         let mut changed = false;
         match boot.phase {
+            // Firmware that has taken Talos's keys boots nothing unsigned.
+            Phase::Kernel if self.hardware.image.has_secure_boot && !self.disk.image.has_secure_boot => {}
             Phase::Kernel if !self.disk.blank && timeline.elapsed(boot.serial, Wait::Kernel) => {
                 boot.phase = Phase::Maintenance;
                 if let Some(config) = &self.disk.config {

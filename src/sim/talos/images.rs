@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::{Minor, Version};
+use crate::sim::EMPTY_SCHEMATIC;
 use crate::sim::hardware::Image;
-
-const EMPTY_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
 #[derive(Clone, Default)]
 pub struct Registry {
@@ -32,7 +31,9 @@ impl Registry {
             Some(id) => id == EMPTY_SCHEMATIC || self.schematics.contains(id),
             None => version.minor() < Minor::v1(14) || name != "ghcr.io/siderolabs/installer",
         };
-        if published { Ok(Some(Image { version, schematic: schematic.map(str::to_owned) })) } else { Err(missing()) }
+        let image =
+            Image { version, schematic: schematic.map(str::to_owned), has_secure_boot: name.contains("-secureboot/") };
+        if published { Ok(Some(image)) } else { Err(missing()) }
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Disk {
     pub fallback: Option<Image>,
     /// The other boot slot, to which a rollback switches.
     pub previous: Option<Image>,
+    /// It runs from an ISO.
+    pub is_uninstalled: bool,
     /// A reset wiped the whole disk.
     pub blank: bool,
     pub config: Option<Arc<Config>>,
@@ -216,6 +218,7 @@ impl Machine {
             image: hardware.image.clone(),
             fallback: None,
             previous: None,
+            is_uninstalled: !hardware.is_installed,
             blank: false,
             config: None,
             etcd: None,

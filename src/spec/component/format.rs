@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-
 use crate::model::Manage;
 use crate::spec::format::{Label, Shaped, Span, keys};
 

@@ -1,7 +1,5 @@
 //! Fetching from real `git http-backend` and a real sshd, on loopback.
 
-use std::os::fd::OwnedFd;
-use std::process::Stdio;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -15,6 +13,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::git_site::GitSite;
+use super::sshd::Sshd;
 use crate::support::programs::Run;
 use crate::support::secrets::input;
 
@@ -114,39 +113,14 @@ async fn https_needs_a_trusted_server_and_the_right_token() {
     site.assert_refused(&with("url", Some(&format!("https://127.0.0.1:{misnamed}/site"))), "not valid for name").await;
 }
 
-/// Starts one sshd for each connection, as inetd does, so that none outlives the test. Gives the port.
-async fn serve_ssh(site: &Arc<GitSite>) -> u16 {
-    const SSHD: &str = "/usr/sbin/sshd";
-    let root = site.root().display();
-    let config = format!(
-        "HostKey {root}/host\nAuthorizedKeysFile {root}/authorized\nStrictModes no\nUsePAM no\nPermitUserRC no\n\
-         AuthenticationMethods publickey\nSetEnv HOME={root}\n"
-    );
-    site.write("sshd_config", config);
-    // Run as root, this also says if /run/sshd is missing.
-    site.program(SSHD).args(["-t", "-f", "sshd_config"]).succeed();
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (site, port) = (site.clone(), listener.local_addr().unwrap().port());
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            let socket = socket.into_std().unwrap();
-            socket.set_nonblocking(false).unwrap();
-            let mut sshd = site.program(SSHD);
-            sshd.args(["-i", "-e", "-f"]).arg(site.path("sshd_config")).stderr(Stdio::null());
-            sshd.stdin(OwnedFd::from(socket.try_clone().unwrap())).stdout(OwnedFd::from(socket));
-            tokio::process::Command::from(sshd).spawn().unwrap();
-        }
-    });
-    port
-}
-
 #[tokio::test]
 #[ignore = "interop"]
 async fn ssh_needs_a_known_host_and_the_right_key() {
     let site = Arc::new(GitSite::new());
     let [host, stranger] = ["host", "stranger"].map(|name| site.ssh_key(name, "ed25519"));
     site.write("authorized", [site.ssh_key("deploy", "ed25519"), site.ssh_key("deploy-rsa", "rsa")].join("\n"));
-    let port = serve_ssh(&site).await;
+    let sshd = Sshd::start(site.root(), "");
+    let port = sshd.port;
     let user = site.program("id").arg("-un").succeed();
     let url = format!("ssh://{}@127.0.0.1:{port}{}", user.trim(), site.path("site").display());
     let with_key = |key: Option<&str>| json!({"url": url, "sshKeyFile": key, "knownHostsFile": "known"});

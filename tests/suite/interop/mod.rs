@@ -15,3 +15,5 @@ mod renovate;
 mod sim_frame;
 mod sops;
 mod sops_documents;
+mod sshd;
+mod tunnel;

@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::{Value, json};
 
+use crate::scenario::examples::documented_role;
 use crate::sim_proxmox::rig::Rig;
 use crate::support::programs::shared;
 
@@ -48,6 +49,7 @@ fn assert_none_is_invalid(simulator: &Simulator) {
 
 struct Schema {
     document: Value,
+    role: Vec<&'static str>,
     patterns: std::cell::RefCell<BTreeMap<String, Regex>>,
 }
 
@@ -55,7 +57,7 @@ impl Schema {
     fn of(pve: Pve) -> Self {
         let file = if pve == Pve::V9 { "data/proxmox/pve-api.json" } else { "data/proxmox/pve-api-8.json" };
         let document = serde_json::from_slice(&std::fs::read(shared(file)).unwrap()).unwrap();
-        Self { document, patterns: Default::default() }
+        Self { document, role: documented_role(pve), patterns: Default::default() }
     }
 
     fn check(&self, request: &Request) -> Result<(), String> {
@@ -69,6 +71,9 @@ impl Schema {
         let method = methods.get(&request.method).ok_or("no such method")?;
         if method["allowtoken"] == 0 {
             return Err("not for API tokens".to_owned());
+        }
+        if !is_granted(&method["permissions"]["check"], &self.role) {
+            return Err(format!("the documented role does not pass {}", method["permissions"]["check"]));
         }
         let mut values = request.parameters.clone();
         for (part, segment) in path.split('/').zip(&segments).filter(|(part, _)| part.starts_with('{')) {
@@ -174,6 +179,9 @@ impl Schema {
             "pve-volume-id-or-qm-path" => format!("{volume}|/.+|none|cdrom"),
             "pve-hotplug-features" => "[01]|((network|disk|cpu|memory|usb|cloudinit),?)+".to_owned(),
             "pve-startup-order" => r"(((order|up|down)=)?\d+,?)+".to_owned(),
+            "pve-sdn-zone-id" | "pve-sdn-vnet-id" => "[a-zA-Z][a-zA-Z0-9]{1,7}".to_owned(),
+            "pve-sdn-subnet-id" => r"[0-9a-fA-F.:]+/\d+|[a-zA-Z0-9]+-[0-9a-fA-F.:]+-\d+".to_owned(),
+            "ip" => format!("{IPV4}|[0-9a-fA-F:]+"),
             "disk-size" => r"\d+(\.\d+)?[KMGT]?".to_owned(),
             "mac-addr" => "[0-9a-fA-F][02468aceACE](:[0-9a-fA-F]{2}){5}".to_owned(),
             "urlencoded" => r"[a-zA-Z0-9%_.!~*'()-]*".to_owned(),
@@ -205,6 +213,20 @@ impl Schema {
             Regex::new(&format!("^(?:{pattern})$")).unwrap()
         };
         self.patterns.borrow_mut().entry(perl.to_owned()).or_insert_with(compile).is_match(value)
+    }
+}
+
+/// Whether a role on `/` passes one of the schema's checks. Those that only a handler makes are the simulator's.
+fn is_granted(check: &Value, role: &[&str]) -> bool {
+    let Some([kind, rest @ ..]) = check.as_array().map(Vec::as_slice) else { return true };
+    match (kind.as_str(), rest) {
+        (Some("and"), _) => rest.iter().all(|check| is_granted(check, role)),
+        (Some("or"), _) => rest.iter().any(|check| is_granted(check, role)),
+        (Some("perm"), [_, Value::Array(privileges), options @ ..]) => {
+            let mut held = privileges.iter().map(|privilege| role.contains(&privilege.as_str().unwrap()));
+            if options.contains(&json!("any")) { held.any(|held| held) } else { held.all(|held| held) }
+        }
+        _ => false,
     }
 }
 

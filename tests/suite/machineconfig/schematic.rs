@@ -1,5 +1,5 @@
-use kedge::machineconfig::{Schematic, installer_image};
-use kedge::model::Version;
+use kedge::machineconfig::Schematic;
+use kedge::model::{Build, Factory, Version};
 
 use crate::support::configs::parsed;
 
@@ -8,7 +8,7 @@ fn the_empty_schematic_has_the_factorys_default_id() {
     let id = Schematic::default().id();
     assert_eq!(id, "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba");
     assert_eq!(
-        installer_image("f.example", &id, &Version::new(1, 14, 4)),
+        Factory("https://f.example".parse().unwrap()).installer(Build::default(), &id, &Version::new(1, 14, 4)),
         format!("f.example/nocloud-installer/{id}:v1.14.4")
     );
 }

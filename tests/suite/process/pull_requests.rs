@@ -112,3 +112,17 @@ fn without_helm_there_is_a_clear_message_and_the_other_layers_go_on() {
     let ran = kedge("apply --yes");
     assert!(ran.code == Some(0) && !ran.stderr.contains("helm"), "{ran:?}");
 }
+
+#[test]
+fn each_example_is_valid_as_it_is_without_a_key() {
+    let examples = std::fs::read_dir(crate::scenario::examples::FOLDER).unwrap().map(|entry| entry.unwrap().path());
+    let examples: Vec<_> = examples.filter(|path| path.is_dir()).collect();
+    assert_eq!(examples.len(), 5);
+    for example in examples {
+        let home = tempfile::tempdir().unwrap();
+        crate::support::programs::program("cp", home.path()).arg("-r").arg(&example).arg("site").succeed();
+        let result = crate::support::programs::kedge(home.path()).args(["-C", "site", "validate", "--json"]).succeed();
+        let result: serde_json::Value = serde_json::from_str(&result).unwrap();
+        assert_eq!((&result["valid"], &result["warnings"]), (&true.into(), &serde_json::json!([])), "{example:?}");
+    }
+}

@@ -100,8 +100,11 @@ impl Site {
 
     /// Writes a file as sops would encrypt it.
     pub fn seal(&self, file: &str, text: &str) {
-        let keys = Keys::parse(&std::fs::read_to_string(self.home().join("age.key")).unwrap()).unwrap();
-        self.write(file, &sealed(text, &keys));
+        self.write(file, &sealed(text, &self.keys()));
+    }
+
+    pub fn keys(&self) -> Keys {
+        Keys::parse(&std::fs::read_to_string(self.home().join("age.key")).unwrap()).unwrap()
     }
 
     /// A folder that comes first on kedge's PATH.
@@ -130,7 +133,7 @@ impl Site {
         let mut command = kedge(self.home());
         command.args(["-C", "site"]).args(line.split(' ')).env("SOPS_AGE_KEY_FILE", self.home().join("age.key"));
         let path = format!("{}:{}", self.bin().display(), std::env::var("PATH").unwrap());
-        command.env("KEDGE_LOG", "trace").env("PATH", path);
+        command.env("KEDGE_LOG", "trace").env("PATH", path).env("KEDGE_SSH_CONFIG", self.home().join("ssh_config"));
         command
     }
 

@@ -3,12 +3,15 @@
 use std::sync::{Arc, Mutex};
 
 use kedge::demo::Shape;
+use kedge::sim::Pve;
 
 use super::lab::{CLUSTER, MINUTE, on_talos};
 use super::outcome::{differences, outcome};
-use super::{Lab, components};
+use super::sdn::UNLOCK;
+use super::{Lab, components, metal, plain};
 
-/// Lets the daemon finish. A person approves whatever waits for that, since approvals are lost with the state.
+/// Lets the daemon finish. A person approves whatever waits for that, and breaks the SDN's lock when told to,
+/// since approvals and tokens are lost with the state.
 async fn finish(lab: &mut Lab) {
     lab.start();
     let unapproved = |lab: &Lab| {
@@ -19,8 +22,14 @@ async fn finish(lab: &mut Lab) {
             .filter(|change| change.waits.as_ref().is_some_and(|wait| wait.reason.contains("approve")));
         waiting.filter_map(|change| change.id).next()
     };
+    let is_locked_out =
+        |lab: &Lab| lab.status().findings.iter().any(|finding| finding.problem.message.contains(UNLOCK));
     while !lab.status().in_sync {
-        lab.until(|lab| lab.status().in_sync || unapproved(lab).is_some()).await;
+        lab.until(|lab| lab.status().in_sync || unapproved(lab).is_some() || is_locked_out(lab)).await;
+        if is_locked_out(lab) {
+            lab.root("DELETE", "/cluster/sdn/lock", &[("force", "1")]);
+            lab.until(|lab| !is_locked_out(lab)).await;
+        }
         unapproved(lab).iter().for_each(|id| lab.approve(id));
     }
     lab.kill();
@@ -39,7 +48,7 @@ async fn survives_every_kill(mut lab: Lab) {
     finish(&mut lab).await;
     let (calm, kills) = (outcome(&lab), std::mem::take(&mut *kills.lock().unwrap()));
     assert_eq!(kills.len() as u64, 2 * (lab.writes() - writes), "a write went unseen");
-    assert_eq!(lab.world().guests.clusters["demo"].bootstraps, 1);
+    assert!(lab.world().guests.clusters.values().all(|cluster| cluster.bootstraps == 1));
     println!("{} writes", kills.len() / 2);
     for (number, (write, frozen)) in kills.iter().enumerate() {
         for keeps_state in [true, false] {
@@ -105,5 +114,26 @@ async fn a_change_of_components() {
 async fn a_control_plane_removal() {
     let mut lab = Lab::built().await;
     lab.remove_node("demo-cp1");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_build_from_bare_hosts() {
+    for pve in [Pve::V8, Pve::V9] {
+        survives_every_kill(plain::with_everything_shared(pve)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_power_cycle_of_a_plain_vm() {
+    let mut lab = plain::with_everything_shared(Pve::V9).build().await;
+    lab.change("kedge.yaml", "user: admin", "user: ops\n        cores: 4");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upgrade_of_bare_metal() {
+    let mut lab = metal::mixed().build().await;
+    lab.write("talos/version", "v1.14.4");
     survives_every_kill(lab).await;
 }

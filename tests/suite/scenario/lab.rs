@@ -174,8 +174,12 @@ impl Lab {
         );
     }
 
+    /// kedge chooses its host.
     pub fn add_node(&mut self, role: Role, index: u8) {
-        self.write(CLUSTER, &(self.files[CLUSTER].clone() + &node_line(self.sim.settings(), 1, role, index)));
+        let line = node_line(self.sim.settings(), 1, role, index);
+        let line =
+            line.split(' ').filter(|word| *word != "host:" && !word.starts_with("pve")).collect::<Vec<_>>().join(" ");
+        self.write(CLUSTER, &(self.files[CLUSTER].clone() + &line));
     }
 
     pub fn remove_node(&mut self, node: &str) {

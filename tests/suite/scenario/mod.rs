@@ -2,6 +2,8 @@
 //!
 //! A name that ends in `rNN` is a situation that users of other tools have reported.
 
+mod access;
+mod affinity;
 mod brakes;
 mod build;
 mod component_files;
@@ -9,15 +11,24 @@ mod components;
 mod configs;
 mod crashes;
 mod drift;
+pub mod examples;
 mod halts;
+mod hosts;
+mod images;
 mod lab;
+mod metal;
 mod moves;
 mod outcome;
+mod placement;
+mod plain;
 mod random;
 mod rollouts;
 mod scaling;
+mod sdn;
+mod shapes;
 mod snapshots;
 mod spec;
+mod vm_files;
 mod wires;
 
 use lab::Lab;

@@ -1,4 +1,4 @@
-//! The simulator's true state, less what differs between two equally good runs: random ids, MACs and the leader.
+//! The simulator's true state, less what differs between two equally good runs: random ids, MACs, serials and the leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,9 @@ pub fn outcome(lab: &Lab) -> BTreeMap<String, String> {
     for (name, node) in &world.guests.nodes {
         let talos = (node.mode, node.healthy, &node.version, &node.schematic, node.needs_reboot);
         let configs = (&node.active_config, &node.persisted_config);
-        let kubernetes = (&node.kubernetes, node.ready, node.cordoned, &node.annotations);
+        let annotations: Vec<_> =
+            node.annotations.iter().map(|(key, value)| (key, value.split("\"serial\"").next())).collect();
+        let kubernetes = (&node.kubernetes, node.ready, node.cordoned, annotations);
         facts.insert(
             format!("node {name}"),
             format!("{:?}", (talos, configs, kubernetes, node.hardware.cores, node.hardware.memory_mib)),
@@ -36,6 +38,7 @@ pub fn outcome(lab: &Lab) -> BTreeMap<String, String> {
         }
     }
     facts.insert("ha".into(), format!("{:?}", (&world.ha_resources, &world.ha_rules)));
+    facts.insert("shared".into(), format!("{:?}", (&world.sdn, &world.pools, &world.ceph_pools)));
     facts.insert("volumes".into(), format!("{:?}", world.volumes));
     facts.insert("reboots".into(), format!("{:?}", lab.sim.stats().reboots));
     facts

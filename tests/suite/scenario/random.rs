@@ -19,7 +19,7 @@ use super::moves::{Author, Move};
 
 /// The single ones have each found a fault.
 fn seeds() -> Vec<u64> {
-    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200,587,638,816,849".into());
+    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200,587,638,816,849,1775".into());
     let part = |part: &str| match part.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
         None => part.parse().unwrap()..part.parse::<u64>().unwrap() + 1,
@@ -41,8 +41,6 @@ fn explains(moves: &[Move], reason: &str) -> bool {
         Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) | Move::Stop(node) | Move::Reboot(node) => {
             reason.contains(&format!("{node} came back on"))
         }
-        // An attempt counts once it is recorded, even if kedge never hears so and goes no further.
-        Move::Fail(Fault::LoseReplies { count: 3.. }) => reason.contains("no reboot happened"),
         _ => false,
     })
 }
@@ -120,14 +118,14 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
     let whole = world.vms.values().filter(|vm| !vm.config.contains_key("lock"));
     expect(whole.count() == wanted.nodes.len() + 1, format!("VMs {:?}", world.vms.keys()));
     expect(world.ha_resources.len() == wanted.nodes.len(), format!("{:?}", world.ha_resources));
-    for node in &wanted.nodes {
-        let vm = &world.vms[&node.vmid];
-        let live = world.guests.nodes.values().find(|live| live.hardware.vmid == node.vmid).unwrap();
+    for (node, guest) in wanted.nodes.iter().zip(wanted.guests()) {
+        let vm = &world.vms[&guest.vmid];
+        let live = world.guests.nodes.values().find(|live| live.hardware.vmid == guest.vmid).unwrap();
         let was_cordoned = moves.iter().any(|made| matches!(made, Move::Cordon(name) if *name == node.name));
         let runs_git = live.version == wanted.talos && live.kubernetes.values().all(|own| *own == wanted.kubernetes);
         let is_well = live.healthy && live.ready && !live.needs_reboot && (was_cordoned || !live.cordoned);
         expect(
-            runs_git && is_well && Some(live.hardware.memory_mib) == node.vm.memory_mib,
+            runs_git && is_well && Some(live.hardware.memory_mib) == guest.memory_mib(),
             format!("{}: {live:?}", node.name),
         );
         expect(vm.pending.is_empty() && vm.config["name"] == node.name, format!("{}: {vm:?}", node.name));

@@ -15,7 +15,6 @@ async fn each_mistake_names_its_place_and_its_cause() {
         ("kedge.yaml", "{secret: proxmox.token}", "root@pam!kedge=in-the-clear"),
         ("kedge.yaml", "proxmox.token}", "proxmox.tokn}"),
         ("kedge.yaml", "proxmox.token}", "proxmox.token, file: secrets/none.sops.yaml}"),
-        ("kedge.yaml", "    ca:", "    sdn: {zones: [k8s]}\n    ca:"),
         (CLUSTER, "proxmox: lab", "proxmox: labs"),
         (CLUSTER, "{file: talos/version}", "{file: ../version}"),
         (CLUSTER, "contract: v1.14", "contract: v1.15"),

@@ -37,6 +37,11 @@ impl Connector for Wires {
     fn open(&self, protocol: Protocol, tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
         Ok(Arc::new(Wire { wires: self.clone(), protocol, tls: tls.clone(), kept: Mutex::default() }))
     }
+
+    /// The interop tests go through a real sshd.
+    fn open_tunnel(&self, _: &[url::Url], _: &[url::Url], tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
+        self.open(Protocol::Http, tls)
+    }
 }
 
 impl Wire {

@@ -9,5 +9,7 @@ mod outages;
 mod power;
 pub mod rig;
 mod rules;
+mod sdn;
 pub mod sockets;
+mod supplies;
 mod transport;

@@ -24,7 +24,9 @@ pub fn inputs(contract: u64, role: Role) -> Inputs {
         install_disk: "/dev/sda".into(),
         role,
         node_name: "demo-1".into(),
-        node_address: [198, 51, 100, 11].into(),
+        node_address: Some([198, 51, 100, 11].into()),
+        is_metal: false,
+        workloads_on_control_planes: false,
     }
 }
 

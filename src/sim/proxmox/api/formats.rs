@@ -18,6 +18,8 @@ pub const SIZE: Format = Format("disk size", |size| property::parse_size(size).i
 pub const NEW_SIZE: Format = Format("disk size", |size| SIZE.1(size.strip_prefix('+').unwrap_or(size)));
 pub const URL_ENCODED: Format = Format("urlencoded string", |text| text.is_empty() || is_made_of(text, "-%_.!~*'()"));
 pub const ADDRESS: Format = Format("address", |text| text.parse::<IpAddr>().is_ok() || DNS_NAME.1(text));
+pub const SDN_ID: Format = Format("SDN ID", |id| id.len() <= 8 && is_identifier(id, ""));
+pub const IP: Format = Format("IP address", |text| text.parse::<IpAddr>().is_ok());
 pub const IPV4: Format = Format("IPv4 address", |text| text.parse::<Ipv4Addr>().is_ok());
 pub const IPV6: Format = Format("IPv6 address", |text| text.parse::<Ipv6Addr>().is_ok());
 pub const IPV4_CONFIG: Format =

@@ -55,6 +55,7 @@ impl Proxmox {
         match route.need {
             Need::Login => {}
             Need::OnRoot(privilege) => self.require(caller, "/", privilege)?,
+            Need::OnSdn(privilege) => self.require(caller, "/sdn", privilege)?,
             Need::OnVm(privilege) => self.require(caller, &format!("/vms/{}", call.text("vmid")), privilege)?,
         }
         if route.path.starts_with("/nodes/") {
@@ -79,6 +80,7 @@ impl Proxmox {
     fn read(&self, handler: Handler, call: &Call, chance: u64) -> Reply {
         let mut envelope = match handler {
             Handler::Read(read) => json!({"data": read(self, call)?}),
+            Handler::Whole(read) => read(self, call)?,
             Handler::List(list) => {
                 let mut rows: Vec<_> = (0..).zip(list(self, call)?).collect();
                 rows.sort_by_key(|(index, _)| mix(mix(chance) ^ index));
@@ -145,7 +147,7 @@ impl Proxmox {
     /// The attempt counts, whether or not it succeeds. A clone only reads its source.
     fn judge_write(&mut self, request: &Request, call: &Call) {
         let vmid = call.number("newid").or(call.number("vmid"));
-        let members = ["sid", "resources"].into_iter().flat_map(|key| property::list(call.text(key)));
+        let members = ["sid", "resources", "vms"].into_iter().flat_map(|key| property::list(call.text(key)));
         let vms = vmid.into_iter().chain(members.filter_map(ha::vmid_of)).map(Foreign::Vm);
         let rule = call.get("rule").map(|rule| Foreign::Rule(rule.to_owned()));
         if let Some(object) = vms.chain(rule).find(|object| self.foreign.contains(object)) {

@@ -7,8 +7,8 @@ use super::vm_options::OPTIONS;
 use super::{Call, Reply, Rows};
 use crate::sim::Pve;
 use crate::sim::proxmox::Proxmox as P;
-use Handler::{List, Page, Read, Write};
-use Need::{Login, OnRoot, OnVm};
+use Handler::{List, Page, Read, Whole, Write};
+use Need::{Login, OnRoot, OnSdn, OnVm};
 
 pub struct Route {
     pub method: &'static str,
@@ -23,12 +23,15 @@ pub struct Route {
 pub enum Need {
     Login,
     OnRoot(&'static str),
+    OnSdn(&'static str),
     OnVm(&'static str),
 }
 
 #[derive(Clone, Copy)]
 pub enum Handler {
     Read(fn(&P, &Call) -> Reply),
+    /// Gives `data` together with what stands beside it.
+    Whole(fn(&P, &Call) -> Reply),
     /// Its rows come in no fixed order.
     List(fn(&P, &Call) -> Rows),
     /// Its rows are cut by `start` and `limit`.
@@ -58,7 +61,7 @@ const fn route_in_9(line: &'static str, need: Need, handler: Handler, parameters
     Route { since: Pve::V9, ..route(line, need, handler, parameters) }
 }
 
-pub static ROUTES: [&[Route]; 4] = [CLUSTER, HOSTS, VMS, HA];
+pub static ROUTES: [&[Route]; 6] = [CLUSTER, HOSTS, VMS, HA, POOLS, SDN];
 
 const AUDIT: Need = OnRoot("Sys.Audit");
 const CONSOLE: Need = OnRoot("Sys.Console");
@@ -91,7 +94,7 @@ const CLUSTER: &[Route] = &[
 const HOSTS: &[Route] = &[
     route("GET /nodes", Login, List(P::list_hosts), &[]),
     route("GET /nodes/{node}/version", Login, Read(P::read_version), &[HOST]),
-    route("GET /nodes/{node}/network", Login, List(P::list_interfaces), &[HOST, &[
+    route("GET /nodes/{node}/network", Login, Whole(P::read_interfaces), &[HOST, &[
         optional("type", OneOf("eth bond bridge vlan alias vnet any_bridge any_local_bridge include_sdn")),
     ]]),
     route("GET /nodes/{node}/storage", Login, List(P::list_storages), &[HOST, &[
@@ -104,6 +107,14 @@ const HOSTS: &[Route] = &[
     route("GET /nodes/{node}/storage/{storage}/content", Login, List(P::list_volumes), &[
         HOST, STORAGE, ANY_VM, &[optional("content", Format(CONFIG_ID))],
     ]),
+    route("POST /nodes/{node}/storage/{storage}/download-url", Login, Write(P::download), &[HOST, STORAGE, &[
+        required("content", OneOf("iso vztmpl import")),
+        required("filename", Text(255)),
+        required("url", ANY_TEXT),
+        optional("checksum compression", ANY_TEXT),
+        optional("checksum-algorithm", OneOf("sha256 sha512")),
+        optional("verify-certificates", Boolean),
+    ]]),
     route("GET /nodes/{node}/tasks", Login, Page(P::list_host_tasks), &[HOST, ANY_VM, PAGED, &[
         optional("source", OneOf("archive active all")),
         optional("errors", Boolean),
@@ -158,6 +169,7 @@ const VMS: &[Route] = &[
         new_in_9("with-conntrack-state", Boolean),
         optional("bwlimit", NATURAL),
     ]]),
+    route("GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", Login, Read(P::read_guest_interfaces), &[VM]),
     route("GET /nodes/{node}/qemu/{vmid}/status/current", VM_AUDIT, Read(P::read_vm_status), &[VM]),
     route("POST /nodes/{node}/qemu/{vmid}/status/start", POWER, Write(P::start_vm), &[VM, SKIP_LOCK, TIMEOUT]),
     route("POST /nodes/{node}/qemu/{vmid}/status/stop", POWER, Write(P::stop_vm), &[
@@ -223,4 +235,67 @@ const HA: &[Route] = &[
         GROUP_ID, GROUP, SECTION_EDIT, &[optional("nodes", ListOf(HA_NODE))],
     ]),
     route("DELETE /cluster/ha/groups/{group}", CONSOLE, Write(P::remove_group), &[GROUP_ID]),
+];
+
+const POOL: Group = &[required("poolid", Format(BRIDGE_ID)), optional("comment", ANY_TEXT)];
+
+#[rustfmt::skip]
+const POOLS: &[Route] = &[
+    route("GET /pools", Login, List(P::list_pools), &[]),
+    route("POST /pools", Login, Write(P::add_pool), &[POOL]),
+    route("PUT /pools", Login, Write(P::edit_pool), &[
+        POOL, &[optional("vms", ListOf(VMID)), optional("delete allow-move", Boolean)],
+    ]),
+    route("GET /nodes/{node}/ceph/pool", Login, List(P::list_ceph_pools), &[HOST]),
+    route("POST /nodes/{node}/ceph/pool", OnRoot("Sys.Modify"), Write(P::add_ceph_pool), &[HOST, &[
+        required("name", Format(STORAGE_ID)),
+        optional("size min_size", Integer(1, 7)),
+        optional("pg_num", Integer(1, 32_768)),
+        optional("pg_autoscale_mode", OneOf("on off warn")),
+        optional("add_storages", Boolean),
+    ]]),
+];
+
+const ALLOCATE: Need = OnSdn("SDN.Allocate");
+const VIEW: Group = &[optional("pending running", Boolean)];
+const TOKEN: Group = &[new_in_9("lock-token", ANY_TEXT)];
+const RELEASE: Group = &[new_in_9("release-lock", Boolean)];
+const ZONE_ID: Group = &[required("zone", Format(SDN_ID))];
+const ZONE: Group = &[
+    optional("bridge ipam", ANY_TEXT),
+    optional("peers", ListOf(IP)),
+    optional("nodes", ListOf(NODE)),
+    optional("mtu", POSITIVE),
+];
+const VNET_ID: Group = &[required("vnet", Format(SDN_ID))];
+const VNET: Group =
+    &[optional("tag", Integer(1, 16_777_215)), optional("alias", Text(256)), optional("vlanaware", Boolean)];
+const SUBNET: Group = &[required("subnet", ANY_TEXT), optional("gateway", Format(IP)), optional("snat", Boolean)];
+
+#[rustfmt::skip]
+const SDN: &[Route] = &[
+    route("PUT /cluster/sdn", ALLOCATE, Write(P::apply_sdn), &[TOKEN, RELEASE]),
+    route_in_9("POST /cluster/sdn/lock", ALLOCATE, Write(P::lock_sdn), &[&[optional("allow-pending", Boolean)]]),
+    route_in_9("DELETE /cluster/sdn/lock", ALLOCATE, Write(P::unlock_sdn), &[TOKEN, &[optional("force", Boolean)]]),
+    route_in_9("POST /cluster/sdn/rollback", ALLOCATE, Write(P::roll_back_sdn), &[TOKEN, RELEASE]),
+    route("GET /cluster/sdn/controllers", Login, List(P::list_controllers), &[VIEW]),
+    route("GET /cluster/sdn/zones", Login, List(P::list_zones), &[VIEW]),
+    route("POST /cluster/sdn/zones", ALLOCATE, Write(P::add_zone), &[
+        ZONE_ID, ZONE, TOKEN, &[required("type", OneOf("simple vlan vxlan"))],
+    ]),
+    route("PUT /cluster/sdn/zones/{zone}", ALLOCATE, Write(P::edit_zone), &[ZONE_ID, ZONE, TOKEN, SECTION_EDIT]),
+    route("GET /cluster/sdn/vnets", Login, List(P::list_vnets), &[VIEW]),
+    route("POST /cluster/sdn/vnets", ALLOCATE, Write(P::add_vnet), &[VNET_ID, ZONE_ID, VNET, TOKEN]),
+    route("PUT /cluster/sdn/vnets/{vnet}", ALLOCATE, Write(P::edit_vnet), &[
+        VNET_ID, VNET, TOKEN, SECTION_EDIT, &[optional("zone", Format(SDN_ID))],
+    ]),
+    route("DELETE /cluster/sdn/vnets/{vnet}", ALLOCATE, Write(P::remove_vnet), &[VNET_ID, TOKEN]),
+    route("GET /cluster/sdn/vnets/{vnet}/subnets", Login, List(P::list_subnets), &[VNET_ID, VIEW]),
+    route("POST /cluster/sdn/vnets/{vnet}/subnets", ALLOCATE, Write(P::add_subnet), &[
+        VNET_ID, SUBNET, TOKEN, &[required("type", OneOf("subnet"))],
+    ]),
+    route("PUT /cluster/sdn/vnets/{vnet}/subnets/{subnet}", ALLOCATE, Write(P::edit_subnet), &[
+        VNET_ID, SUBNET, TOKEN, SECTION_EDIT,
+    ]),
+    route("GET /nodes/{node}/sdn/zones/{zone}/content", Login, List(P::list_zone_content), &[HOST, ZONE_ID]),
 ];

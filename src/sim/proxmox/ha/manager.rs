@@ -122,6 +122,11 @@ impl Proxmox {
         let (max_restart, max_relocate) = (limit("max_restart"), limit("max_relocate"));
         let queued = self.ha.queued.remove(&vmid);
         let queued = queued.filter(|to| *to != host && self.is_up(to) && self.separated_peer_on(vmid, to).is_none());
+        if self.faults.in_maintenance.contains(&host) {
+            self.ha.displaced.entry(vmid).or_insert_with(|| host.clone());
+        } else if queued.is_some() || self.ha.displaced.get(&vmid) == Some(&host) {
+            self.ha.displaced.remove(&vmid);
+        }
         let migrate = |target| Service { target, ..Service::new(State::Migrate) };
         match service.state {
             State::Error | State::Recovery if disabled => Service::new(State::Stopped),

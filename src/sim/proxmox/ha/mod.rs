@@ -34,6 +34,8 @@ pub struct Ha {
     services: BTreeMap<u32, Service>,
     /// Migrations that the manager has yet to see.
     queued: BTreeMap<u32, String>,
+    /// The host in maintenance that each service was moved off, and returns to.
+    displaced: BTreeMap<u32, String>,
     /// Who last set each resource's state, and so answers for a stop.
     asked_by: BTreeMap<u32, Cause>,
 }

@@ -16,6 +16,7 @@ impl Proxmox {
     pub(super) fn best_host(&self, vmid: u32, rules: &[Section], avoid: Option<&str>) -> Option<String> {
         let (resource, here) = (&self.ha.resources[&vmid], self.vms[&vmid].host.as_str());
         let mut hosts: Vec<_> = self.hosts_up().map(String::as_str).filter(|host| Some(*host) != avoid).collect();
+        hosts.retain(|host| !self.faults.in_maintenance.contains(*host));
         let pin = rules.iter().find(|rule| rule.contains_key("nodes") && members(rule).contains(&vmid));
         let pin = pin.or_else(|| self.ha.groups.get(text(resource, "group")));
         let ranks = pin.map(priorities).unwrap_or_default();
@@ -29,6 +30,9 @@ impl Proxmox {
         let leader = self.peers(vmid, rules, "positive").into_iter().filter(|(peer, _)| *peer < vmid).min();
         if let Some((_, theirs)) = leader.filter(|(_, theirs)| hosts.contains(theirs)) {
             hosts = vec![theirs];
+        }
+        if let Some(home) = self.ha.displaced.get(&vmid).filter(|home| hosts.contains(&home.as_str())) {
+            return Some(home.clone());
         }
         let stays = is_set("nofailback") || text(resource, "failback") == "0";
         let best_rank = hosts.iter().map(|host| ranks.get(host)).max()?;

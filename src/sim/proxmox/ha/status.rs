@@ -35,7 +35,8 @@ impl Proxmox {
     }
 
     pub fn read_manager_status(&self, call: &Call) -> Reply {
-        let host_state = |host| match host {
+        let host_state = |host: &str| match host {
+            _ if self.faults.in_maintenance.contains(host) => "maintenance",
             _ if self.is_up(host) => "online",
             _ if self.is_down_for(host, FENCE) && self.has_service_to_fence(host) => "fence",
             _ => "unknown",

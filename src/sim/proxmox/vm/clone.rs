@@ -1,5 +1,7 @@
 //! Cloning, which is far from atomic: a nameless stub, then one drive after another, then the move to the target.
 
+use std::sync::Arc;
+
 use super::Vm;
 use super::devices::{Drive, Nic};
 use crate::sim::proxmox::api::{Call, Error, Reply};
@@ -12,7 +14,7 @@ const COPY: u32 = 6;
 struct Copy {
     key: String,
     drive: Drive,
-    storage: &'static Storage,
+    storage: Arc<Storage>,
     linked: bool,
 }
 
@@ -31,14 +33,16 @@ impl Proxmox {
         for copy in copies {
             let seconds = if copy.linked || copy.drive.is_cloud_init() { 0 } else { COPY };
             let (here, there, config) = (host.clone(), host.clone(), config.clone());
-            job = job.then_locking(Some(copy.storage), 1, move |proxmox| proxmox.allocate_copy(&here, newid, &copy));
+            job = job
+                .then_locking(Some(copy.storage.clone()), 1, move |proxmox| proxmox.allocate_copy(&here, newid, &copy));
             job = job.then(seconds, move |proxmox| proxmox.vm_mut(&there, newid).map(|vm| vm.adopt_draft(&config)));
         }
-        let target = call.get("target").unwrap_or(&host).to_owned();
+        let (target, pool) = (call.get("target").unwrap_or(&host).to_owned(), call.get("pool").map(String::from));
         let job = job.then(1, move |proxmox| {
             let vm = proxmox.vm_mut(&host, newid)?;
             vm.finish_building(&config);
             vm.host.clone_from(&target);
+            proxmox.put_in_pool(newid, pool.as_deref());
             Ok(())
         });
         self.reply_with_task(call, job.or_undo(move |proxmox| proxmox.abandon(newid)))
@@ -58,21 +62,21 @@ impl Proxmox {
         if let Some(target) = target.filter(|target| !self.hosts.contains_key(*target)) {
             return Err(format!("no such cluster node '{target}'").into());
         }
-        super::create::check_pool(call)?;
+        self.check_pool(call.get("pool"))?;
         source.check_lock()?;
         let linked = call.get("full").map_or(source.is_template(), |full| full == "0");
         if let Some(name) = ["storage", "format"].into_iter().find(|name| linked && call.get(name).is_some()) {
             return Err(format!("parameter '{name}' not allowed for linked clones").into());
         }
-        let destination = call.get("storage").map(Storage::for_images).transpose()?;
-        if let Some(storage) = destination.filter(|storage| target.is_some() && !storage.shared) {
+        let destination = call.get("storage").map(|name| self.storage_for_images(name)).transpose()?;
+        if let Some(storage) = destination.as_ref().filter(|storage| target.is_some() && !storage.shared) {
             return Err(format!("can't clone to non-shared storage '{}'", storage.name).into());
         }
         let mut copies = Vec::new();
         for (key, value) in &source.config {
             self.require_use(call.caller, None, key, value)?;
             let Some(drive) = Drive::of(key, value) else { continue };
-            let Some(own) = drive.storage().map(Storage::named).transpose()? else { continue };
+            let Some(own) = drive.storage().map(|name| self.storage(name)).transpose()? else { continue };
             if let Some(target) = target.filter(|_| !own.shared) {
                 return Err(format!("can't clone VM to node '{target}' (VM uses local storage)").into());
             }
@@ -80,8 +84,8 @@ impl Proxmox {
                 return Err(format!("Linked clone feature is not supported for drive '{key}'").into());
             }
             if drive.is_disk() || drive.is_cloud_init() {
-                let storage = destination.unwrap_or(own);
-                self.require_use(call.caller, Some(storage.name), "", "")?;
+                let storage = destination.clone().unwrap_or(own);
+                self.require_use(call.caller, Some(&storage.name), "", "")?;
                 copies.push(Copy { key: key.clone(), drive, storage, linked });
             }
         }
@@ -131,7 +135,7 @@ impl Proxmox {
                 Content::Disk { size: source.size, image: source.image.clone(), base: copy.linked.then(|| id.clone()) }
             }
         };
-        let mut drive = Drive { volume: self.allocate(copy.storage, host, vmid, content)?, ..copy.drive.clone() };
+        let mut drive = Drive { volume: self.allocate(&copy.storage, host, vmid, content)?, ..copy.drive.clone() };
         drive.options.insert("size".to_owned(), property::print_size(self.volumes[&drive.volume].size));
         self.vm_mut(host, vmid)?.draft.insert(copy.key.clone(), drive.print());
         Ok(())

@@ -4,7 +4,6 @@ use super::devices::Drive;
 use super::is_cloud_init_key;
 use crate::sim::proxmox::access::Caller;
 use crate::sim::proxmox::api::{Call, Error, Reply, is_option};
-use crate::sim::proxmox::storage::Storage;
 use crate::sim::proxmox::worker::{Job, TaskKind};
 use crate::sim::proxmox::{Proxmox, property};
 
@@ -46,7 +45,7 @@ impl Proxmox {
 
     pub fn post_config(&mut self, call: &Call) -> Reply {
         self.check_edit(call)?;
-        let storage = options(call).find_map(|(key, value)| Drive::of(key, value)?.allocates_on());
+        let storage = options(call).find_map(|(key, value)| self.allocates_on(&Drive::of(key, value)?));
         let edit = call.clone();
         let job = Job::new(TaskKind::Config, call.vmid()).then_locking(storage, 1, move |proxmox| {
             proxmox.edit_config(&edit).map_err(|error| error.to_string().trim_start_matches("500 ").to_owned())
@@ -61,8 +60,8 @@ impl Proxmox {
         }
         let vm = self.vm(call.host(), call.vmid())?;
         let drive = vm.drives().find(|(key, _)| *key == call.text("disk"));
-        let storage = drive.and_then(|(_, drive)| Storage::named(drive.storage()?).ok());
-        self.require_use(call.caller, storage.map(|storage| storage.name), "", "")?;
+        let storage = drive.and_then(|(_, drive)| self.storage(drive.storage()?).ok());
+        self.require_use(call.caller, storage.as_ref().map(|storage| storage.name.as_str()), "", "")?;
         let resize = call.clone();
         let job = Job::new(TaskKind::Resize, call.vmid()).then(1, move |proxmox| proxmox.resize(&resize));
         self.reply_with_task(call, job)

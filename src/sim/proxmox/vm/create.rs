@@ -6,18 +6,13 @@ use super::devices::Drive;
 use crate::sim::Pve;
 use crate::sim::hardware::Image;
 use crate::sim::proxmox::api::{Call, Reply};
-use crate::sim::proxmox::storage::{Content, SHARED_STORAGE, Storage};
+use crate::sim::proxmox::downloads::TALOS_IMAGE_SIZE;
+use crate::sim::proxmox::storage::{Content, SHARED_STORAGE};
 use crate::sim::proxmox::worker::{Job, TaskKind};
 use crate::sim::proxmox::{BRIDGE, Proxmox, Section, property};
 
 /// The vmid of the Talos template that is there from the start.
 pub const TEMPLATE: u32 = 9100;
-const TALOS_IMAGE_SIZE: u64 = 4248 << 20;
-
-/// The simulator has no pools.
-pub fn check_pool(call: &Call) -> Result<(), String> {
-    call.get("pool").map_or(Ok(()), |pool| Err(format!("pool '{pool}' does not exist")))
-}
 
 impl Proxmox {
     /// A Talos template on the first host, which is there at once.
@@ -26,7 +21,7 @@ impl Proxmox {
         let host = self.hosts.keys().next().ok_or("there is no host")?.clone();
         let name = format!("talos-{}", image.version);
         let content = Content::Disk { size: TALOS_IMAGE_SIZE, image: Some(image), base: None };
-        let disk = self.allocate(Storage::named(SHARED_STORAGE)?, &host, vmid, content)?;
+        let disk = self.allocate(&*self.storage(SHARED_STORAGE)?, &host, vmid, content)?;
         let values = [
             ("name", name.as_str()),
             ("ostype", "l26"),
@@ -50,7 +45,7 @@ impl Proxmox {
 
     pub fn create_vm(&mut self, call: &Call) -> Reply {
         let (host, vmid) = (call.host(), call.vmid());
-        check_pool(call)?;
+        self.check_pool(call.get("pool"))?;
         for (key, value) in options(call) {
             self.require_option(call, key, value)?;
             self.check_value(call.caller, key, value)?;
@@ -61,7 +56,7 @@ impl Proxmox {
         let mut job = Job::new(TaskKind::Create, vmid).then(0, |_| Ok(()));
         for (key, drive) in options(call).filter_map(|(key, value)| Some((key.to_owned(), Drive::of(key, value)?))) {
             let host = host.to_owned();
-            job = job.then_locking(drive.allocates_on(), 1, move |proxmox| {
+            job = job.then_locking(self.allocates_on(&drive), 1, move |proxmox| {
                 let value = proxmox.realise(&host, vmid, &key, &drive.print())?;
                 proxmox.vm_mut(&host, vmid).map(|vm| _ = vm.draft.insert(key.clone(), value))
             });
@@ -131,6 +126,7 @@ impl Proxmox {
         } else {
             format!("order={order}")
         });
+        self.put_in_pool(vmid, call.get("pool"));
         if call.flag("template") {
             self.convert(host, vmid)?;
         } else if call.flag("start") {
@@ -176,6 +172,7 @@ impl Proxmox {
         }
         owned.iter().for_each(|id| self.free(id));
         self.vms.remove(&call.vmid());
+        self.put_in_pool(call.vmid(), None);
         self.ha.forget(call.vmid(), true);
         Ok(())
     }

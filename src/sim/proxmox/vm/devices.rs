@@ -1,13 +1,14 @@
 //! Drives and NICs, and how a value changes on its way into the config.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
 use crate::sim::proxmox::access::Caller;
 use crate::sim::proxmox::api::{Error, NIC_MODELS};
 use crate::sim::proxmox::storage::{Content, Storage};
-use crate::sim::proxmox::{BRIDGES, Proxmox, Section, property, uuid};
+use crate::sim::proxmox::{Proxmox, Section, property, uuid};
 
 #[derive(Clone)]
 pub struct Drive {
@@ -17,7 +18,7 @@ pub struct Drive {
 
 pub struct Nic {
     model: String,
-    mac: Option<String>,
+    pub mac: Option<String>,
     pub options: Section,
 }
 
@@ -39,6 +40,10 @@ impl Drive {
         !self.is_cloud_init() && self.options.get("media").is_none_or(|media| media != "cdrom")
     }
 
+    pub fn is_iso(&self) -> bool {
+        self.volume.contains(":iso/")
+    }
+
     /// None for an empty CD-ROM drive, or a path.
     pub fn storage(&self) -> Option<&str> {
         self.volume.split_once(':').filter(|_| !self.volume.starts_with('/')).map(|(storage, _)| storage)
@@ -47,12 +52,6 @@ impl Drive {
     /// In `store:32`, the bytes to allocate.
     fn new_size(&self) -> Option<u64> {
         property::parse_size(&format!("{}G", self.volume.split_once(':')?.1))
-    }
-
-    /// The storage to allocate on, if the value asks for a new volume.
-    pub fn allocates_on(&self) -> Option<&'static Storage> {
-        let is_new = self.new_size().is_some() || self.volume.ends_with(":cloudinit");
-        Storage::named(self.storage()?).ok().filter(|_| is_new)
     }
 
     pub fn print(&self) -> String {
@@ -69,13 +68,19 @@ impl Nic {
         Some(Self { model: model.unwrap_or_default(), mac, options })
     }
 
-    pub fn check_bridge(&self) -> Result<(), String> {
-        let missing = self.options.get("bridge").filter(|bridge| !BRIDGES.contains(&bridge.as_str()));
+    pub fn check_bridge(&self, bridges: &[String]) -> Result<(), String> {
+        let missing = self.options.get("bridge").filter(|bridge| !bridges.contains(bridge));
         missing.map_or(Ok(()), |bridge| Err(format!("bridge '{bridge}' does not exist")))
     }
 }
 
 impl Proxmox {
+    /// The storage to allocate on, if a drive asks for a new volume.
+    pub(super) fn allocates_on(&self, drive: &Drive) -> Option<Arc<Storage>> {
+        let is_new = drive.new_size().is_some() || drive.volume.ends_with(":cloudinit");
+        self.storage(drive.storage()?).ok().filter(|_| is_new)
+    }
+
     /// What is checked of a new value before any task starts.
     pub(super) fn check_value(&self, caller: Caller, key: &str, value: &str) -> Result<(), Error> {
         let drive = Drive::of(key, value);
@@ -86,11 +91,17 @@ impl Proxmox {
                     return Err("Only root can pass arbitrary filesystem paths.".into());
                 }
                 None => {}
-                Some(name) if drive.is_disk() || drive.is_cloud_init() => _ = Storage::for_images(name)?,
-                Some(name) => _ = Storage::named(name)?,
+                Some(name) if drive.is_disk() || drive.is_cloud_init() => _ = self.storage_for_images(name)?,
+                Some(name) => _ = self.storage(name)?,
             }
             if drive.options.contains_key("import-from") && drive.new_size() != Some(0) {
                 return Err(Error::field(key, "'import-from' requires special syntax - use <storage ID>:0"));
+            }
+            if let Some(source) = drive.options.get("import-from").filter(|source| source.contains(":iso/")) {
+                return Err(Error::field(
+                    key,
+                    format!("{source} has wrong type 'iso' - needs to be 'images' or 'import'"),
+                ));
             }
         }
         if Nic::of(key, value).is_some_and(|nic| nic.model.is_empty()) {
@@ -101,6 +112,14 @@ impl Proxmox {
             if fields.contains_key("gw") && fields.get("ip").is_none_or(|ip| ip == "dhcp") {
                 return Err(Error::field(key, "gateway specified without specifying an IP address"));
             }
+            if fields.contains_key("gw6") && fields.get("ip6").is_none_or(|ip| !ip.contains('/')) {
+                return Err(Error::field(key, "IPv6 gateway specified without specifying an IPv6 address"));
+            }
+        }
+        if let Some(mapping) =
+            property::parse(value, "host").get("mapping").filter(|_| property::family(key) == "hostpci")
+        {
+            self.require(caller, &format!("/mapping/pci/{mapping}"), "Mapping.Use")?;
         }
         self.require_use(caller, drive.as_ref().and_then(Drive::storage), key, value)
     }
@@ -117,7 +136,9 @@ impl Proxmox {
             self.require(caller, &format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
         }
         let bridge = Nic::of(key, value).and_then(|mut nic| nic.options.remove("bridge"));
-        bridge.map_or(Ok(()), |bridge| self.require(caller, &format!("/sdn/zones/localnetwork/{bridge}"), "SDN.Use"))
+        bridge.map_or(Ok(()), |bridge| {
+            self.require(caller, &format!("/sdn/zones/{}/{bridge}", self.zone_of(&bridge)), "SDN.Use")
+        })
     }
 
     /// The value as it is stored. This is where volumes are allocated and MACs drawn.
@@ -158,10 +179,14 @@ impl Proxmox {
             let volume = proxmox.volumes.get(id).filter(|volume| volume.is_visible_from(host));
             volume.cloned().ok_or_else(|| format!("volume {id} does not exist"))
         };
-        if let Some(storage) = drive.allocates_on() {
-            let source = drive.options.remove("import-from").map(|id| existing(self, &id)).transpose()?;
+        if let Some(storage) = &self.allocates_on(&drive) {
+            let content_of = |id: String| match self.file(host, &id) {
+                Some(file) => Ok((file.size, file.image.clone())),
+                None => existing(self, &id).map(|volume| (volume.size, volume.image)),
+            };
+            let source = drive.options.remove("import-from").map(content_of).transpose()?;
             let content = match (source, drive.new_size(), property::family(key)) {
-                (Some(source), ..) => Content::Disk { size: source.size, image: source.image, base: None },
+                (Some((size, image)), ..) => Content::Disk { size, image, base: None },
                 (_, None, _) => Content::CloudInit,
                 (.., "efidisk" | "tpmstate") => Content::Disk { size: 4 << 20, image: None, base: None },
                 (_, Some(size), _) => Content::Disk { size, image: None, base: None },
@@ -172,7 +197,9 @@ impl Proxmox {
         if drive.is_cloud_init() {
             drive.options.insert("media".to_owned(), "cdrom".to_owned());
         }
-        if drive.storage().is_some() {
+        if drive.is_iso() {
+            self.file(host, &drive.volume).ok_or_else(|| format!("volume {} does not exist", drive.volume))?;
+        } else if drive.storage().is_some() {
             // Whatever `size=` said, the volume's own size is written.
             let size = property::print_size(existing(self, &drive.volume)?.size);
             drive.options.extend(drive.is_disk().then(|| ("size".to_owned(), size)));

@@ -31,6 +31,9 @@ impl Proxmox {
         if vm.running.is_some() && vm.config.keys().any(|key| key.starts_with("hostpci")) {
             return Err("can't migrate running VM which uses local devices".to_owned());
         }
+        if let Some((_, iso)) = vm.drives().find(|(_, drive)| drive.is_iso()) {
+            return Err(format!("can't migrate local disk '{}': local cdrom image", iso.volume));
+        }
         let is_local = |id: &String| self.volumes.get(id).is_some_and(|volume| volume.host.is_some());
         let has_local_disk = vm.drives().any(|(_, drive)| drive.is_disk() && is_local(&drive.volume));
         if vm.running.is_some() && has_local_disk && !with_local_disks {

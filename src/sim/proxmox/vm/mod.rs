@@ -4,6 +4,7 @@ mod clone;
 mod config;
 mod create;
 mod devices;
+mod guest;
 mod migrate;
 mod pending;
 mod power;
@@ -15,6 +16,7 @@ use sha1::{Digest, Sha1};
 
 use super::{Proxmox, Section, property};
 use crate::clock::Time;
+use crate::sim::hardware::Hardware;
 pub use create::TEMPLATE;
 use devices::Drive;
 
@@ -36,6 +38,8 @@ pub struct Run {
     pub since: Time,
     /// The volume that the guest booted from, and will not let go of.
     boot_volume: Option<String>,
+    /// None for anything but Talos.
+    guest: Option<Hardware>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

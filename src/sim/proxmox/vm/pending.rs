@@ -48,7 +48,7 @@ impl Vm {
     }
 
     /// Whether a running VM takes the change. An error leaves it pending too.
-    fn takes_live(&self, key: &str, new: Option<&str>) -> Result<bool, String> {
+    fn takes_live(&self, key: &str, new: Option<&str>, bridges: &[String]) -> Result<bool, String> {
         let (family, old) = (property::family(key), self.config.get(key).map(String::as_str));
         if is_cloud_init_key(key) || AT_ONCE.split(' ').any(|known| known == family) {
             return Ok(true);
@@ -57,7 +57,7 @@ impl Vm {
         Ok(match (family, drive(old), drive(new)) {
             ("net", ..) if !self.hotplugs("network") => false,
             ("net", ..) => {
-                new.and_then(|new| Nic::of(key, new)).map_or(Ok(()), |nic| nic.check_bridge()).map(|()| true)?
+                new.and_then(|new| Nic::of(key, new)).map_or(Ok(()), |nic| nic.check_bridge(bridges)).map(|()| true)?
             }
             ("memory", ..) => self.hotplugs("memory"),
             ("vcpus", ..) => self.hotplugs("cpu"),
@@ -83,13 +83,14 @@ impl Proxmox {
     /// A stopped VM takes every pending change, and a running one tries the `touched`. Gives the failures by key.
     pub(super) fn apply_pending(&mut self, vmid: u32, touched: impl Fn(&str) -> bool) -> Section {
         let (mut failures, mut erased) = (Section::new(), Vec::new());
+        let bridges = self.vms.get(&vmid).map(|vm| self.bridges(&vm.host)).unwrap_or_default();
         let Some(vm) = self.vms.get_mut(&vmid) else { return failures };
         vm.pending.retain(|key, value| vm.config.get(key) != value.as_ref());
         for (key, value) in vm.pending.clone() {
             match vm
                 .running
                 .as_ref()
-                .map(|_| if touched(&key) { vm.takes_live(&key, value.as_deref()) } else { Ok(false) })
+                .map(|_| if touched(&key) { vm.takes_live(&key, value.as_deref(), &bridges) } else { Ok(false) })
             {
                 None | Some(Ok(true)) => {}
                 Some(Ok(false)) => continue,

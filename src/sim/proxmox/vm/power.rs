@@ -1,14 +1,12 @@
 //! Starting and stopping. Only a cold start applies what is pending and rebuilds the cloud-init drive.
 
-use ipnet::Ipv4Net;
-
+use super::Run;
 use super::devices::Nic;
-use super::{Run, Vm};
-use crate::sim::hardware::{Cause, Hardware, ToGuest};
+use crate::sim::hardware::{Cause, ToGuest};
 use crate::sim::proxmox::access::Caller;
 use crate::sim::proxmox::api::{Call, Reply};
 use crate::sim::proxmox::worker::{Job, TaskKind};
-use crate::sim::proxmox::{BRIDGE, Notice, Proxmox, property};
+use crate::sim::proxmox::{MAPPING, Notice, Proxmox, property};
 
 const SHUTDOWN: u32 = 5;
 
@@ -93,46 +91,31 @@ impl Proxmox {
         }
         self.apply_pending(vmid, |_| true);
         let vm = self.vm(host, vmid)?;
-        vm.config.iter().filter_map(|(key, value)| Nic::of(key, value)).try_for_each(|nic| nic.check_bridge())?;
+        let mut nics = vm.config.iter().filter_map(|(key, value)| Nic::of(key, value));
+        nics.try_for_each(|nic| nic.check_bridge(&self.bridges(host)))?;
+        for key in vm.config.keys().filter(|key| property::family(key) == "hostpci") {
+            let unknown = property::parse(&vm.config[key], "host").remove("mapping").filter(|name| name != MAPPING);
+            unknown.map_or(Ok(()), |name| Err(format!("PCI device mapping not found for '{name}'")))?;
+        }
+        if let Some((_, iso)) =
+            vm.drives().find(|(_, drive)| drive.is_iso() && self.file(host, &drive.volume).is_none())
+        {
+            return Err(format!("volume '{}' does not exist", iso.volume));
+        }
         for (_, drive) in vm.drives().filter(|(_, drive)| drive.is_disk() && drive.storage().is_some()) {
             let volume = self.volumes.get(&drive.volume).filter(|volume| volume.is_visible_from(host));
             volume.ok_or_else(|| format!("volume '{}' does not exist", drive.volume))?;
         }
-        let (boot_volume, hardware) = self.talos_guest(vmid, vm).unzip();
+        let (boot_volume, hardware) = self.talos_guest(vmid).unzip();
         if let Some(address) = hardware.as_ref().and_then(|guest| guest.address).filter(|ip| !ip.is_loopback()) {
             return Err(format!("the simulator refuses {address}: a guest's address must be in 127.0.0.0/8"));
         }
-        self.notices.extend(hardware.map(|hardware| Notice::Guest(ToGuest::PowerOn(hardware))));
+        self.notices.extend(hardware.clone().map(|hardware| Notice::Guest(ToGuest::PowerOn(hardware))));
         let since = self.now;
         let vm = self.vm_mut(host, vmid)?;
         vm.seeded = vm.cloud_init_values();
-        vm.running = Some(Run { since, boot_volume });
+        vm.running = Some(Run { since, boot_volume, guest: hardware });
         Ok(())
-    }
-
-    /// None if QEMU runs but no Talos comes up. Talos needs x86-64-v2, which the default CPU type lacks.
-    fn talos_guest(&self, vmid: u32, vm: &Vm) -> Option<(String, Hardware)> {
-        vm.field("cpu", "cputype").filter(|cpu| !matches!(cpu.as_str(), "kvm64" | "qemu64"))?;
-        let bootable = |id: String| self.volumes.get(&id).and_then(|disk| Some((disk.disk, disk.image.clone()?, id)));
-        let (disk, image, id) = vm.boot_volumes().into_iter().find_map(bootable)?;
-        let has_cloud_init = vm.drives().any(|(_, drive)| drive.is_cloud_init());
-        let address = vm.config.iter().filter(|_| has_cloud_init).find_map(|(key, value)| {
-            let options = Nic::of(key, value)?.options;
-            options.get("bridge").filter(|bridge| *bridge == BRIDGE && !property::is_on(&options, "link_down"))?;
-            vm.field(&key.replace("net", "ipconfig"), "ip")?.parse::<Ipv4Net>().ok()
-        });
-        let name = vm.config.get("name").and_then(|name| name.split('.').next());
-        let hardware = Hardware {
-            vmid,
-            uuid: vm.field("smbios1", "uuid").unwrap_or_else(|| "00000000-0000-0000-0000-000000000000".to_owned()),
-            disk,
-            image,
-            hostname: name.map_or_else(|| format!("VM{vmid}"), str::to_owned),
-            address: address.map(|network| network.addr()),
-            cores: vm.cpus(),
-            memory_mib: vm.memory_mib(),
-        };
-        Some((id, hardware))
     }
 }
 

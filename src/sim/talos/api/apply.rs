@@ -89,6 +89,9 @@ impl Guests {
         if cause == Cause::Api {
             self.judge_config(disk, &config);
         }
+        if self.machines[&disk].disk.is_uninstalled {
+            return self.install_first(disk, config);
+        }
         if mode != Mode::Try {
             self.machine_mut(disk).disk.config = Some(config.clone());
         }

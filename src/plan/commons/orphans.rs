@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{consent, ha, removal};
 use crate::model::*;
+use crate::plan::{guest, ha};
 use crate::problem::Problem;
 
-pub fn plan(desired: &Desired, proxmox: &str, estate: &Estate, controls: Controls) -> Plan {
-    let mut plan = Plan::default();
+pub fn plan(desired: &Desired, proxmox: &str, estate: &Estate, controls: &Controls, plan: &mut Plan) {
     let mut orphans: BTreeMap<&str, Vec<(&LiveVm, &Mark)>> = BTreeMap::new();
     for (vm, mark) in estate.strays.iter().filter_map(|vm| Some((vm, vm.mark.as_ref()?))) {
         if !desired.clusters_on(proxmox).any(|cluster| cluster.name == mark.cluster) {
@@ -17,7 +16,7 @@ pub fn plan(desired: &Desired, proxmox: &str, estate: &Estate, controls: Control
     for (cluster, mut vms) in orphans {
         if controls.orders.destroy.as_deref() == Some(cluster) {
             vms.sort_by_key(|(_, mark)| std::cmp::Reverse(mark.role));
-            destroy(estate, &vms, &mut plan);
+            destroy(estate, &vms, plan);
             continue;
         }
         let names: Vec<_> = vms.iter().map(|(vm, mark)| format!("{} ({})", mark.node, vm.vmid)).collect();
@@ -25,31 +24,35 @@ pub fn plan(desired: &Desired, proxmox: &str, estate: &Estate, controls: Control
         let hint = format!("restore clusters/{cluster}.yaml, or run `kedge destroy {cluster}`");
         plan.find(FindingKind::Notice, Object::Cluster(cluster.to_owned()), problem.hint(hint));
     }
-    consent::enforce(&mut plan, None, &controls);
-    super::take_turns(&mut plan);
-    plan
+    for (vm, mark) in
+        estate.strays.iter().filter_map(|vm| Some((vm, vm.plain_mark_of(&desired.site, PlainKind::Keeper)?)))
+    {
+        let problem = Problem::new(format!("it keeps the disks of {}, which is not in Git", mark.name));
+        let hint = "a VM of that name gets them again; to erase them, turn this one's protection off and destroy it";
+        plan.find(
+            FindingKind::Notice,
+            Object::Vm { node: format!("{}-disks", mark.name), vmid: vm.vmid },
+            problem.hint(hint),
+        );
+    }
 }
 
 /// Nothing is destroyed unless all of it can be.
 fn destroy(estate: &Estate, vms: &[(&LiveVm, &Mark)], plan: &mut Plan) {
-    let object = |mark: &Mark| Object::Vm { node: mark.node.clone(), vmid: mark.vmid };
+    let object = |vm: &LiveVm, mark: &Mark| Object::Vm { node: mark.node.clone(), vmid: vm.vmid };
     let is_set_aside =
         |vm: &LiveVm| estate.ha_resources.get(&vm.vmid).is_some_and(|ha| ["disabled", "ignored"].contains(&&*ha.state));
-    let check = |vm: &LiveVm| match vm.value("lock").is_some() || vm.is_tagged_hold() || is_set_aside(vm) {
+    let check = |vm: &LiveVm, mark: &Mark| match vm.value("lock").is_some() || vm.is_tagged_hold() || is_set_aside(vm) {
         true => Err(Problem::new(format!("VM {} is locked, tagged kedge-hold, or set aside in HA", vm.vmid))),
-        false => removal::check_destroyable(vm),
+        false => guest::check_destroyable(vm, &mark.disks),
     };
-    let refusals = vms.iter().filter_map(|(vm, mark)| Some(plan.refuse(object(mark), check(vm).err()?)));
+    let refusals = vms.iter().filter_map(|(vm, mark)| Some(plan.refuse(object(vm, mark), check(vm, mark).err()?)));
     let refusal = refusals.last();
     for (vm, mark) in vms {
-        let last = if vm.running { Step::StopVm((*vm).into()) } else { Step::DestroyVm((*vm).into()) };
-        let next = refusal.clone().unwrap_or_else(|| ha::withdraw(estate, mark).unwrap_or(last).into());
-        let change = Change::safe(
-            object(mark),
-            Action::Remove,
-            vec![Field::removed("vm", format!("{} on {}", vm.vmid, vm.host))],
-            next,
-        );
+        let next = refusal.clone().unwrap_or_else(|| ha::dismantle(estate, &mark.owner(), vm).into());
+        let fields =
+            [Field::removed("vm", format!("{} on {}", vm.vmid, vm.host))].into_iter().chain(guest::lost_disks(vm));
+        let change = Change::safe(object(vm, mark), Action::Remove, fields.collect(), next);
         plan.changes.push(change.risky(Impact::Destructive, None).caused_by(Cause::Commit));
     }
 }

@@ -1,0 +1,3 @@
+chart: cilium
+repository: https://helm.cilium.io
+namespace: kube-system

@@ -1,0 +1,3 @@
+customization:
+  systemExtensions:
+    officialExtensions: [siderolabs/qemu-guest-agent]

@@ -1,0 +1,156 @@
+//! Plain VMs: made, kept running as declared, and removed after approval.
+
+use super::restart;
+use crate::model::*;
+use crate::plan::guest::{self, Fit, Yard, decide, settings};
+use crate::plan::ha::{self, Charge, Herd, Presence};
+use crate::problem::Problem;
+
+struct Warden<'a> {
+    yard: &'a Yard<'a>,
+    controls: Controls<'a>,
+    /// kedge's plain VMs that are no longer in Git.
+    leavers: Vec<(&'a LiveVm, &'a PlainMark)>,
+    /// The one that is being power-cycled.
+    restarting: Option<&'a str>,
+}
+
+pub fn plan(yard: &Yard, commons: &Commons, controls: Controls, plan: &mut Plan) {
+    let marked = |vm| Some((vm, LiveVm::plain_mark_of(vm, yard.site, PlainKind::Vm)?));
+    let mut ours = commons.vms.values().filter_map(|vm| marked(vm.known()?));
+    let restarting = ours.find(|(_, mark)| restart::is_under_way(mark, &controls)).map(|(_, mark)| mark.name.as_str());
+    let warden = Warden { yard, controls, leavers: yard.estate.strays.iter().filter_map(marked).collect(), restarting };
+    let charges =
+        yard.settings.vms.iter().map(|guest| (guest.vmid, warden.keep(guest, &commons.vms[&guest.vmid], plan)));
+    let herd = Herd {
+        yard,
+        controls,
+        owner: Owner::new(yard.site, None),
+        charges: charges.collect(),
+        leavers: warden.leavers.iter().map(|(vm, _)| vm.vmid).collect(),
+        rules: &yard.settings.rules,
+        roles: Default::default(),
+        is_busy: restarting.is_some(),
+    };
+    herd.plan(plan);
+    warden.leavers.iter().for_each(|(vm, mark)| warden.remove(vm, mark, &herd.owner, plan));
+}
+
+impl<'a> Warden<'a> {
+    fn keep(&self, guest: &'a Guest, seen: &'a Seen<LiveVm>, plan: &mut Plan) -> Charge<'a> {
+        let object = guest.object();
+        plan.targets
+            .insert(object.clone(), digest([settings::immediate_digest(guest), settings::hardware_digest(guest)]));
+        let mark = seen
+            .known()
+            .and_then(|vm| vm.plain_mark_of(self.yard.site, PlainKind::Vm))
+            .filter(|mark| mark.name == guest.name);
+        let mut stop = |kind, problem, presence| {
+            plan.unread.insert(object.clone());
+            plan.find(kind, object.clone(), problem);
+            presence
+        };
+        let presence = match (seen, mark) {
+            (Seen::Unknown(why), _) => stop(FindingKind::Unreadable, why.clone(), Presence::Unread),
+            (Seen::Known(vm), _) if vm.cloning => {
+                plan.changes.push(self.create(guest, Blocker::Progress.because("its task is running")));
+                Presence::Coming
+            }
+            (Seen::Known(vm), Some(mark)) if !vm.is_stub() => {
+                let storage = vm.boot_disk().and_then(|(_, disk)| disk.storage());
+                if mark.storage != guest.storage && storage != Some(&guest.storage) {
+                    let problem = Problem::new(format!("the storage ({}) of a live VM cannot change", mark.storage));
+                    stop(FindingKind::Refused, problem.hint("restore it, or move the disk first"), Presence::Unread)
+                } else {
+                    self.tend(Fit { yard: self.yard, guest, vm, recorded: &mark.disks }, mark, plan);
+                    Presence::Here(vm)
+                }
+            }
+            (Seen::Known(vm), _) => stop(FindingKind::Refused, guest::conflict(vm), Presence::Foreign),
+            (Seen::Absent, _) => {
+                self.make(guest, plan);
+                Presence::Coming
+            }
+        };
+        Charge { guest, presence, is_established: mark.is_some_and(|mark| mark.has_run) }
+    }
+
+    fn create(&self, guest: &Guest, next: Next) -> Change {
+        Change::safe(guest.object(), Action::Create, self.yard.outline(guest), next).caused_by(Cause::Commit)
+    }
+
+    fn make(&self, guest: &Guest, plan: &mut Plan) {
+        let (object, site) = (guest.object(), self.yard.site);
+        let made = match self.leavers.iter().find(|(_, mark)| mark.name == guest.name) {
+            Some((vm, _)) => {
+                let problem = Problem::new(format!("the vmid ({}) of a live VM cannot change", vm.vmid));
+                Err(problem.hint("restore it; to change it, add a VM under a new name, then remove this one").into())
+            }
+            None => {
+                let mark = PlainMark::new(site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage);
+                self.yard.make(guest, Notes::default().with_mark(&mark))
+            }
+        };
+        let is_lost = self.controls.record.settled.contains_key(&object.to_string());
+        let grace =
+            self.controls.grace(&(object.clone(), Action::Create), &self.yard.settings.policy).filter(|_| is_lost);
+        let change = self.create(guest, grace.unwrap_or_else(|| decide(plan, object, made)));
+        plan.changes.push(if is_lost { change.caused_by(Cause::Drift) } else { change });
+    }
+
+    fn tend(&self, fit: Fit, mark: &PlainMark, plan: &mut Plan) {
+        let (guest, vm, object) = (fit.guest, fit.vm, fit.guest.object());
+        let if_changed = |new: PlainMark| (new != *mark).then(|| new.into());
+        let (held, mut changes) = (guest::held(&guest.name, vm, self.yard.estate), Vec::new());
+        guest::report_held(held.clone(), object.clone(), plan);
+        fit.report_refusals(plan);
+        if vm.running && !mark.has_run {
+            changes.push(self.create(
+                guest,
+                Edit::mark(vm, PlainMark { has_run: true, ..mark.clone() }).step("record that it runs").into(),
+            ));
+        } else if vm.running {
+            if let Some((fields, step)) = fit.update(if_changed(PlainMark { disks: fit.slots(), ..mark.clone() })) {
+                changes.push(Change::safe(object.clone(), Action::Update, fields, decide(plan, object, step)));
+            }
+            changes.extend(restart::running(fit, mark, self.restarting, &self.controls, plan));
+        } else if mark.restart.is_some() && restart::is_under_way(mark, &self.controls) {
+            changes.push(restart::stopped(fit, mark, &self.controls));
+        } else {
+            let fresh = PlainMark {
+                cloud_init: settings::cloud_init_text(guest),
+                disks: fit.slots(),
+                restart: None,
+                ..mark.clone()
+            };
+            let is_left_to_ha = self.yard.estate.ha_resources.get(&vm.vmid).is_some_and(|ha| ha.state == "started");
+            let grace = self.controls.grace(&(object.clone(), Action::Start), &self.yard.settings.policy);
+            let next = grace.filter(|_| mark.has_run && !is_left_to_ha);
+            let next = next.unwrap_or_else(|| decide(plan, object.clone(), fit.start(if_changed(fresh))));
+            let fields = [vec![Field::new("status", Some("stopped"), "running")], fit.everything().fields].concat();
+            changes.push(match mark.has_run {
+                true => Change::safe(object, Action::Start, fields, next).caused_by(Cause::Drift),
+                false => self.create(guest, next),
+            });
+        }
+        plan.changes.extend(
+            changes.into_iter().map(|change| Change { next: held.clone().map_or(change.next, Next::Waits), ..change }),
+        );
+    }
+
+    fn remove(&self, vm: &LiveVm, mark: &PlainMark, owner: &Owner, plan: &mut Plan) {
+        // Its name at another id has been refused.
+        if self.yard.settings.vms.iter().any(|guest| guest.name == mark.name) {
+            return;
+        }
+        let (object, estate) = (Object::Vm { node: mark.name.clone(), vmid: vm.vmid }, self.yard.estate);
+        let step =
+            guest::check_destroyable(vm, &mark.disks).map(|()| ha::dismantle(estate, owner, vm)).map_err(Into::into);
+        let next = guest::held(&mark.name, vm, estate).map_or_else(|| decide(plan, object.clone(), step), Next::Waits);
+        let fields =
+            [Field::removed("vm", format!("{} on {}", vm.vmid, vm.host))].into_iter().chain(guest::lost_disks(vm));
+        let gate = Gate::new([&self.yard.settings.name, "remove", &mark.name, vm.uuid().unwrap_or_default()]);
+        let change = Change::safe(object, Action::Remove, fields.collect(), next);
+        plan.changes.push(change.risky(Impact::Destructive, Some(gate)).caused_by(Cause::Commit));
+    }
+}
