@@ -37,7 +37,6 @@ pub fn read(
     let (site, entries) = (site?, entries?);
     let proxmox = found.take(proxmox(&file, &entries, site, source));
     let (mut talos, network, no_sdn) = (talos?, network(&file.network, &entries)?, Sdn::default());
-    let has_no_workers = entries.iter().all(|entry| entry.role == Role::ControlPlane);
     let setting = Setting {
         site,
         cluster: name,
@@ -46,7 +45,7 @@ pub fn read(
         network: &network,
         sdn: proxmox.as_ref().and_then(Option::as_ref).map_or(&no_sdn, |proxmox| &proxmox.sdn),
         ha: !matches!(file.ha, None | Some(Shorthand::Short(Switch(false)))),
-        workloads_on_control_planes: file.kubernetes.workloads_on_control_planes.unwrap_or(has_no_workers),
+        workloads_on_control_planes: file.kubernetes.workloads_on_control_planes.unwrap_or(entries.len() == 1),
     };
     let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &setting, &mut talos, found)).collect();
     let nodes: Vec<Node> = nodes.into_iter().collect::<Option<_>>()?;

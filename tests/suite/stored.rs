@@ -1,7 +1,7 @@
 //! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never changes.
 
 use kedge::journal::{DiskJournal, Journal};
-use kedge::model::{ComponentMark, Mark, Notes, ReleaseMark, Scope};
+use kedge::model::{ComponentMark, Mark, Notes, PlainMark, ReleaseMark, Scope, derived_vmid};
 use serde_json::{Value, json};
 
 fn parsed(text: &str) -> Value {
@@ -10,10 +10,20 @@ fn parsed(text: &str) -> Value {
 
 #[test]
 fn marks_open_whole_among_a_persons_notes() {
-    for line in include_str!("../data/stored-1/marks.txt").lines() {
+    let files = [include_str!("../data/stored-1/marks.txt"), include_str!("../data/stored-1/dhcp-and-metal-marks.txt")];
+    for line in files.into_iter().flat_map(str::lines) {
         let mark: Mark = Notes(format!("Rack 4\r\n\r\n{line}\r\nAsk before moving")).mark().expect(line);
         assert_eq!(json!(mark), parsed(&line["kedge ".len()..]));
     }
+}
+
+#[test]
+fn marks_of_plain_vms_open_whole_and_a_derived_id_stays() {
+    for line in include_str!("../data/stored-1/plain-marks.txt").lines() {
+        let mark: PlainMark = Notes(line.into()).mark().expect(line);
+        assert_eq!(json!(mark), parsed(&line["kedge ".len()..]));
+    }
+    assert_eq!(derived_vmid(["home", "vm", "router"]), 788_125_133);
 }
 
 #[test]

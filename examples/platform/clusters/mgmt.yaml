@@ -6,10 +6,10 @@ talos:
     controlplane: [talos/no-flannel.yaml]
 kubernetes:
   version: 1.36.5
+  workloadsOnControlPlanes: true
 network: {bridge: mgmt, subnet: 192.0.2.0/24, gateway: 192.0.2.1, vip: 192.0.2.10, dns: [192.0.2.1]}
 vm: {storage: k8s, pool: kubernetes, cpu: x86-64-v3, cores: 4, memory: 8GiB, disk: 40}
 ha: true
 components: [cilium]
-# With no workers, the control planes run the workloads.
 pools:
   cp: {role: controlplane, replicas: 3, addresses: 192.0.2.11-192.0.2.15}

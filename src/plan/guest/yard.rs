@@ -134,6 +134,9 @@ impl<'a> Yard<'a> {
                 let problem = Problem::new(format!("kedge needs the id {vmid}, where a VM without its mark stands"));
                 Err(problem.hint("if that was once kedge's, put its description back").into())
             }
+            Some(Seen::Unknown(why)) if !self.estate.listed.contains_key(&vmid) => {
+                Err(Problem { message: format!("kedge needs the id {vmid}: {}", why.message), ..why.clone() }.into())
+            }
             Some(Seen::Unknown(why)) => wait(Blocker::Health, format!("VM {vmid} cannot be read: {}", why.message)),
             None => wait(Blocker::Progress, format!("VM {vmid} is yet to be read")),
         }

@@ -196,6 +196,15 @@ impl Schema {
                 let (ip, ip6) = (field(&format!(r"dhcp|{IPV4}/\d\d?")), field(r"dhcp|auto|[0-9a-fA-F:]+/\d+"));
                 return properties(json!({"ip": ip, "gw": field(IPV4), "ip6": ip6, "gw6": field("[0-9a-fA-F:]+")}));
             }
+            "pve-qm-rng" => {
+                let (source, number) = (first("/dev/(urandom|random|hwrng)"), field(r"\d+"));
+                return properties(json!({"source": source, "max_bytes": number, "period": number}));
+            }
+            "pve-qm-smbios1" => {
+                let (uuid, text) =
+                    (field("[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}"), field("[A-Za-z0-9+/]+={0,2}"));
+                return properties(json!({"uuid": uuid, "serial": text, "base64": field("[01]")}));
+            }
             "pve-qm-hostpci" => {
                 let (host, flag) = (first("[0-9a-fA-F:.;]+"), field("[01]"));
                 return properties(

@@ -57,7 +57,7 @@ async fn several_clusters_of_any_size_build_side_by_side() {
 #[tokio::test(start_paused = true)]
 async fn proxmox_8_gets_everything_but_the_rules() {
     let mut lab = Lab::empty_with(Settings { pve: Pve::V8, ..Settings::default() }, Shape::default()).build().await;
-    assert_finds(&lab.plan().await, FindingKind::Notice, &["no HA rules"]);
+    assert!(lab.plan().await.findings.is_empty() && lab.world().ha_rules.is_empty());
     assert_eq!(lab.world().ha_resources.len(), 5);
 }
 

@@ -179,5 +179,7 @@ async fn an_option_that_proxmox_refuses_halts_and_the_node_goes_back_into_servic
     let mut lab = Lab::with_nodes(Settings::default(), 2).build().await;
     lab.change(CLUSTER, "memory: 8192", "memory: 8192, options: {keybord: fr}");
     assert_finds(&lab.apply(attended()).await, FindingKind::Halted, &["keybord", "not defined in schema"]);
-    assert!(!lab.node("demo-w1").cordoned && lab.reboots() == [0, 0]);
+    assert!(!lab.node("demo-w1").cordoned && lab.reboots() == [0, 0] && lab.sim.stats().violations.is_empty());
+    // Its drop would audit the requests, of which this one is wrong on purpose.
+    std::mem::forget(lab);
 }
