@@ -57,7 +57,7 @@ impl OnProxmox<'_> {
                 if let Some(schematic) = &download.schematic {
                     factory::register(self.connector, &self.settings.factory, schematic).await?;
                 }
-                Ok(proxmox.download(host, storage, download).await?)
+                proxmox.download(host, storage, download).await.map_err(setback::of_download)
             }
             Step::CreatePool(pool) => Ok(proxmox.create_pool(pool).await?),
             Step::JoinPool { vm, pool } => self.join_pool(vm, pool).await,

@@ -75,3 +75,11 @@ pub fn of_apply(error: talos::Error) -> Setback {
         _ => error.into(),
     }
 }
+
+/// Here the words are about the file, and fetching it again would bring the same bytes.
+pub fn of_download(error: proxmox::Error) -> Setback {
+    match error.says("checksum mismatch") {
+        true => Setback { kind: SetbackKind::Rejected, reason: Problem::from(error).to_string() },
+        false => error.into(),
+    }
+}

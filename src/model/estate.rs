@@ -148,6 +148,17 @@ impl Estate {
         self.stock.storages.get(storage).map_or(self.stock.ceph_storages.contains(storage), |live| live.is_shared)
     }
 
+    /// False while the storages have not been read.
+    pub fn is_local(&self, storage: &str) -> bool {
+        self.stock.storages.get(storage).is_some_and(|storage| !storage.is_shared)
+    }
+
+    /// None unless they tie a VM to one host.
+    pub fn host_of_kept_disks(&self, guest: &Guest) -> Option<&String> {
+        let keeper = self.listed.get(&guest.keeper)?;
+        guest.kept_disks().any(|(_, disk)| self.is_local(&disk.storage)).then_some(&keeper.host)
+    }
+
     /// The online hosts on which a VM that is yet to be made could be.
     pub fn hosts_for<'a>(&'a self, guest: &'a Guest) -> impl Iterator<Item = &'a String> {
         let has =

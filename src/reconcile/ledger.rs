@@ -15,6 +15,8 @@ const DOUBT: Duration = Duration::from_secs(30);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// A step that is put off this often in a row is as good as failing.
 const MAX_POSTPONEMENTS: u32 = 15;
+/// A setting that is taken this often in a row, and still differs, is one that Proxmox rewrites.
+const MAX_REWRITES: u32 = 3;
 
 pub struct Ledger {
     scope: Scope,
@@ -38,9 +40,24 @@ struct Open {
     told_step: Option<String>,
     told_error: Option<String>,
     acted: bool,
+    /// The settings last written, and how often in a row.
+    written: (Settings, u32),
     setbacks: u32,
     failures: u32,
     retry_at: Option<Time>,
+}
+
+impl Open {
+    fn judge_write(&mut self, step: &Step) -> Result<(), Setback> {
+        let Step::Edit { edit, .. } = step else { return Ok(()) };
+        self.written = (edit.set.clone(), if self.written.0 == edit.set { self.written.1 + 1 } else { 1 });
+        if edit.set.is_empty() || self.written.1 < MAX_REWRITES {
+            return Ok(());
+        }
+        let keys = edit.set.keys().cloned().collect::<Vec<_>>().join(", ");
+        let reason = format!("Proxmox takes {keys} but keeps something else; write it in Git as Proxmox shows it");
+        Err(Setback { kind: SetbackKind::Failed, reason })
+    }
 }
 
 struct Alert {
@@ -240,6 +257,7 @@ impl Ledger {
     pub fn step_ended(&mut self, Ended { key, step, outcome }: Ended) {
         let now = self.now();
         let (Some(recent), Some(open)) = (self.recent.get_mut(&key), self.open.get_mut(&key)) else { return };
+        let outcome = outcome.and_then(|()| open.judge_write(&step));
         (recent.under_way, open.acted, recent.stepped, recent.waiting) = (false, true, Some(now), None);
         recent.draining_since = matches!(step, Step::Evict { .. }).then(|| recent.draining_since.unwrap_or(now));
         recent.setback = outcome.clone().err();

@@ -13,7 +13,7 @@ pub(super) const WIDEST_VALUE: usize = 200;
 pub fn plan(report: &Report) -> String {
     let mut out = String::new();
     for group in report.changes.chunk_by(|a, b| a.cluster == b.cluster) {
-        let title = group[0].cluster.as_ref().map_or("orphans".into(), |name| format!("cluster {name}"));
+        let title = group[0].cluster.as_ref().map_or("proxmox".into(), |name| format!("cluster {name}"));
         let _ = writeln!(out, "{}", style(title).bold());
         group.iter().for_each(|found| change(found, &mut out));
         out.push('\n');

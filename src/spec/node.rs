@@ -95,10 +95,6 @@ impl Machine<'_> {
         if let Some(key) = PLAIN_ONLY.into_iter().find(|key| layers.has(key)) {
             return Err(layers.problem(&[key], "only a plain VM, under `vms` in kedge.yaml, has this key here"));
         }
-        if let Some(memory) = vm.memory.map(|size| size.0).filter(|memory| *memory < 512) {
-            let problem = layers.problem(&["memory"], format!("Talos cannot boot in {memory} MiB"));
-            return Err(problem.hint(format!("a bare number counts MiB; did you mean {memory}GiB?")));
-        }
         let cpu = vm.cpu.as_ref().map(|cpu| Properties::parse("cpu", cpu));
         if let Some(model @ ("kvm64" | "qemu64")) = cpu.as_ref().and_then(|cpu| cpu.get("")) {
             let problem = layers.problem(&["cpu"], format!("Talos cannot boot on {model}"));

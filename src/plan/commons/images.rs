@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use crate::model::*;
 use crate::plan::guest::{Stop, Yard, decide};
+use crate::problem::Problem;
 
-pub fn plan(yard: &Yard, guests: &[&Guest], plan: &mut Plan) {
+pub fn plan(yard: &Yard, guests: &[&Guest], controls: &Controls, plan: &mut Plan) {
     let (estate, mut needs) = (yard.estate, BTreeMap::<_, (_, _, Vec<_>)>::new());
     let unmade = guests.iter().filter(|guest| !estate.listed.contains_key(&guest.vmid));
     // Where hosts share nothing, each that a VM could go to gets its own, since the choice may yet change.
@@ -29,7 +30,11 @@ pub fn plan(yard: &Yard, guests: &[&Guest], plan: &mut Plan) {
         let Some(step) = step.transpose() else { continue };
         let mut fields = vec![Field::added("url", &download.url)];
         fields.extend(matches!(object, Object::Template { .. }).then(|| Field::added("storage", storage)));
-        let next = decide(plan, object.clone(), step);
+        let rejected =
+            controls.setback(&(object.clone(), Action::Create)).filter(|it| it.kind == SetbackKind::Rejected);
+        let refusal =
+            rejected.map(|setback| Problem::new(&setback.reason).hint("correct the image's `url` or `checksum`"));
+        let next = decide(plan, object.clone(), refusal.map_or(step, |problem| Err(problem.into())));
         plan.changes.push(Change::safe(object, Action::Create, fields, next).caused_by(Cause::Commit));
     }
 }

@@ -20,7 +20,7 @@ pub fn plan(desired: &Desired, settings: &Proxmox, commons: &Commons, controls: 
     let guests = desired.guests_on(settings).filter(|(_, policy)| !policy.observed_layers.contains(&Layer::Proxmox));
     let guests: Vec<_> = guests.map(|(guest, _)| guest).collect();
     if orders.restore {
-        images::plan(&yard, &guests, &mut plan);
+        images::plan(&yard, &guests, &controls, &mut plan);
     } else if orders.destroy.is_none() {
         sdn::plan(&yard, commons, &controls, &mut plan);
         pools::plan(&yard, commons, &guests, &mut plan);
@@ -30,8 +30,8 @@ pub fn plan(desired: &Desired, settings: &Proxmox, commons: &Commons, controls: 
         {
             plan.changes.iter_mut().for_each(|change| change.cause = Cause::Commit);
         }
-        images::plan(&yard, &guests, &mut plan);
-        plain::plan(&yard, commons, controls, &mut plan);
+        images::plan(&yard, &guests, &controls, &mut plan);
+        plain::plan(desired, &yard, commons, controls, &mut plan);
     }
     orphans::plan(desired, &settings.name, &commons.estate, &controls, &mut plan);
     consent::enforce(&mut plan, &settings.policy, &controls);

@@ -1,5 +1,7 @@
 //! Plain VMs: made, kept running as declared, and removed after approval.
 
+use std::collections::BTreeSet;
+
 use super::restart;
 use crate::model::*;
 use crate::plan::guest::{self, Fit, Yard, decide, settings};
@@ -15,10 +17,13 @@ struct Warden<'a> {
     restarting: Option<&'a str>,
 }
 
-pub fn plan(yard: &Yard, commons: &Commons, controls: Controls, plan: &mut Plan) {
+pub fn plan(desired: &Desired, yard: &Yard, commons: &Commons, controls: Controls, plan: &mut Plan) {
     let marked = |vm| Some((vm, LiveVm::plain_mark_of(vm, yard.site, PlainKind::Vm)?));
     let mut ours = commons.vms.values().filter_map(|vm| marked(vm.known()?));
-    let restarting = ours.find(|(_, mark)| restart::is_under_way(mark, &controls)).map(|(_, mark)| mark.name.as_str());
+    // One that has not come back keeps its turn, or a bad change would take them all down.
+    let restarting =
+        ours.find(|(vm, mark)| restart::is_under_way(mark, &controls) || (mark.restart.is_some() && !vm.running));
+    let restarting = restarting.map(|(_, mark)| mark.name.as_str());
     let warden = Warden { yard, controls, leavers: yard.estate.strays.iter().filter_map(marked).collect(), restarting };
     let charges =
         yard.settings.vms.iter().map(|guest| (guest.vmid, warden.keep(guest, &commons.vms[&guest.vmid], plan)));
@@ -33,7 +38,31 @@ pub fn plan(yard: &Yard, commons: &Commons, controls: Controls, plan: &mut Plan)
         is_busy: restarting.is_some(),
     };
     herd.plan(plan);
-    warden.leavers.iter().for_each(|(vm, mark)| warden.remove(vm, mark, &herd.owner, plan));
+    for (vm, mark) in &warden.leavers {
+        let is_it = |guest: &Guest| guest.name == mark.name && guest.vmid == vm.vmid;
+        match desired.proxmox.values().find(|other| other.vms.iter().any(is_it)) {
+            Some(other) => {
+                let problem =
+                    Problem::new(format!("it stands on {}, and is declared under {}", yard.settings.name, other.name));
+                let hint = "if both are one Proxmox, merge them in kedge.yaml; or else destroy this one by hand";
+                plan.find(
+                    FindingKind::Refused,
+                    Object::Vm { node: mark.name.clone(), vmid: vm.vmid },
+                    problem.hint(hint),
+                );
+            }
+            None => warden.remove(vm, mark, &herd.owner, plan),
+        }
+    }
+}
+
+fn shares_an_address(guest: &Guest, vm: &LiveVm) -> bool {
+    fn fixed<'a>(settings: impl Iterator<Item = &'a Properties>) -> BTreeSet<String> {
+        let addresses = settings.flat_map(|value| ["ip", "ip6", "macaddr"].map(|field| value.get(field))).flatten();
+        let fixed = addresses.filter(|address| address.contains(['.', ':']));
+        fixed.filter_map(|address| Some(address.split('/').next()?.to_lowercase())).collect()
+    }
+    !fixed(guest.settings.values()).is_disjoint(&fixed(vm.active.values()))
 }
 
 impl<'a> Warden<'a> {
@@ -86,6 +115,9 @@ impl<'a> Warden<'a> {
                 let problem = Problem::new(format!("the vmid ({}) of a live VM cannot change", vm.vmid));
                 Err(problem.hint("restore it; to change it, add a VM under a new name, then remove this one").into())
             }
+            None if let Some((_, twin)) = self.leavers.iter().find(|(vm, _)| shares_an_address(guest, vm)) => {
+                guest::wait(Blocker::Supply, format!("{} has its address, and goes first", twin.name))
+            }
             None => {
                 let mark = PlainMark::new(site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage);
                 self.yard.make(guest, Notes::default().with_mark(&mark))
@@ -120,7 +152,10 @@ impl<'a> Warden<'a> {
             let fresh = PlainMark {
                 cloud_init: settings::cloud_init_text(guest),
                 disks: fit.slots(),
-                restart: None,
+                restart: mark
+                    .restart
+                    .clone()
+                    .map(|restart| Restart { cloud_init: settings::cloud_init_text(guest), ..restart }),
                 ..mark.clone()
             };
             let is_left_to_ha = self.yard.estate.ha_resources.get(&vm.vmid).is_some_and(|ha| ha.state == "started");

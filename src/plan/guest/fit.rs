@@ -19,11 +19,15 @@ impl<'a> Fit<'a> {
     fn occupant(&self, slot: &str, disk: &Disk) -> Result<Option<&'a Properties>, Problem> {
         let (vm, guest) = (self.vm, self.guest);
         let Some(live) = vm.device(slot) else {
+            if let Some(holder) = self.yard.holder_of_kept_disks(guest).filter(|_| disk.is_kept) {
+                let problem = Problem::new(format!("VM {} has the kept disks of this name", holder.vmid));
+                return Err(problem.hint("remove that VM first"));
+            }
             let detached =
                 vm.disks().find(|(key, _)| family(key) == "unused" && self.recorded.iter().any(|it| it == slot));
             return detached.map_or(Ok(None), |(key, _)| {
                 let problem = Problem::new(format!("{slot} is empty, and {key} may be the disk that it held"));
-                Err(problem.hint("attach that disk again; or delete it, and kedge makes an empty one"))
+                Err(problem.hint("attach that disk again; or, for an empty one, declare another slot"))
             });
         };
         let volume = live.get("").unwrap_or_default();
@@ -59,8 +63,12 @@ impl<'a> Fit<'a> {
 
     /// What the mark is to record.
     pub fn slots(&self) -> Vec<String> {
-        let is_ours =
-            |(slot, disk): &(&String, &Disk)| self.occupant(slot, disk).is_ok() || self.vm.device(slot).is_none();
+        // Beside a detached disk, a slot that is yet to be filled would pass for the one that it came from.
+        let has_detached = self.vm.disks().any(|(key, _)| family(key) == "unused");
+        let is_ours = |(slot, disk): &(&String, &Disk)| match self.vm.device(slot) {
+            Some(_) => self.occupant(slot, disk).is_ok(),
+            None => !has_detached || self.recorded.contains(slot),
+        };
         self.guest.disks.iter().filter(is_ours).map(|(slot, _)| slot.clone()).collect()
     }
 
@@ -71,7 +79,17 @@ impl<'a> Fit<'a> {
             let problem = || Problem::new(format!("{slot} holds {holds} GiB, and cannot shrink to {gib}"));
             (holds > gib).then(|| problem().hint("raise its size in Git, or add a smaller VM and remove this one"))
         });
-        taken.chain(shrunk).for_each(|problem| plan.find(FindingKind::Refused, self.guest.object(), problem));
+        let has_keys = |disk: &Properties| disk.get("pre-enrolled-keys") == Some("1");
+        let lacks_keys = self.guest.firmware.get("efidisk0").is_some_and(has_keys)
+            && self.vm.device("efidisk0").is_some_and(|live| !has_keys(live));
+        let keyless = lacks_keys.then(|| {
+            Problem::new("its EFI disk was made without the keys for Secure Boot")
+                .hint("delete that disk and its boot entries, and kedge makes one with the keys")
+        });
+        taken
+            .chain(shrunk)
+            .chain(keyless)
+            .for_each(|problem| plan.find(FindingKind::Refused, self.guest.object(), problem));
     }
 
     /// None while the keeper has yet to get it.
@@ -117,7 +135,8 @@ impl<'a> Fit<'a> {
     pub fn hardware(&self, cloud_init: &str) -> Differences {
         let (mut found, wanted) =
             (settings::differences(self.wanted(false), self.vm), settings::cloud_init_text(self.guest));
-        found.fields.extend((cloud_init != wanted).then(|| Field::new("cloud-init", Some(cloud_init), wanted)));
+        let is_due = cloud_init != wanted && !settings::has_only_lost_keys(self.guest, self.vm, cloud_init);
+        found.fields.extend(is_due.then(|| Field::new("cloud-init", Some(cloud_init), wanted)));
         found
     }
 

@@ -86,16 +86,13 @@ impl<'a> Placer<'a> {
 
     /// What is on storage that hosts do not share ties a VM to that host.
     fn can_reach_its_volumes(&self, guest: &Guest, host: &String) -> bool {
-        let host_of = |vmid: &VmId| self.estate.listed.get(vmid).map(|listed| &listed.host);
-        let is_local = |storage: &str| self.estate.stock.storages.get(storage).is_some_and(|it| !it.is_shared);
         let template = match &guest.base {
-            Base::Template(template) if is_local(&guest.storage) => host_of(template),
+            Base::Template(template) if self.estate.is_local(&guest.storage) => self.estate.listed.get(template),
             _ => None,
         };
-        let keeper = host_of(&guest.keeper).filter(|_| guest.kept_disks().any(|(_, disk)| is_local(&disk.storage)));
+        let mut ties = template.map(|listed| &listed.host).into_iter().chain(self.estate.host_of_kept_disks(guest));
         let zones = guest.bridges().filter_map(|(_, bridge)| self.settings.sdn.zone_field(bridge, "nodes"));
-        template.into_iter().chain(keeper).all(|tie| tie == host)
-            && zones.into_iter().all(|hosts| hosts.split(',').any(|own| own == host))
+        ties.all(|tie| tie == host) && zones.into_iter().all(|hosts| hosts.split(',').any(|own| own == host))
     }
 
     fn keeps_the_rules(&self, guest: &Guest, host: &String) -> bool {

@@ -1,5 +1,7 @@
 //! The VM settings that Git declares, compared field by field. What Git leaves out is kept as it is.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
@@ -50,9 +52,18 @@ pub fn disk_options(options: &Properties, at_once: bool) -> Properties {
 /// Marks store this, so its form never changes.
 pub fn cloud_init_text(guest: &Guest) -> String {
     let values = declared(guest, |family| CLOUD_INIT.contains(&family));
-    let shown =
-        values.map(|(key, value)| if key == "sshkeys" { keys_in_short(&value.to_string()) } else { value.to_string() });
-    shown.collect::<Vec<_>>().join(" ")
+    values.map(|(key, value)| shown(key, &value.to_string())).collect::<Vec<_>>().join(" ")
+}
+
+/// Whether the text that a guest has booted with differs only by keys that Git no longer manages.
+pub fn has_only_lost_keys(guest: &Guest, vm: &LiveVm, booted: &str) -> bool {
+    let all = vm.active.iter().chain(&guest.settings).filter(|(key, _)| CLOUD_INIT.contains(&family(key)));
+    let booted = format!("{booted} ");
+    let rest = BTreeMap::from_iter(all).into_iter().try_fold(booted.as_str(), |rest, (key, value)| {
+        let after = rest.strip_prefix(&format!("{} ", shown(key, &value.to_string())));
+        after.or((!guest.settings.contains_key(key)).then_some(rest))
+    });
+    rest == Some("")
 }
 
 fn keys_in_short(encoded: &str) -> String {

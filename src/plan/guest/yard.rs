@@ -56,6 +56,7 @@ impl<'a> Yard<'a> {
             return Err(problem.hint("correct `template`, or leave it out and have kedge build one").into());
         }
         let host = self.usable_host(guest)?;
+        self.await_kept_disks(guest, host)?;
         if let Some((vmid, _)) =
             self.estate.listed.iter().find(|(_, it)| it.unread && it.name.as_ref() == Some(&guest.name))
         {
@@ -84,6 +85,26 @@ impl<'a> Yard<'a> {
         settings.insert("ide0".into(), Properties::plain(iso).with("media", "cdrom"));
         settings.insert("boot".into(), Properties::default().with("order", "scsi0;ide0"));
         Ok(Step::CreateVm { vm, settings, purpose: "create the VM" })
+    }
+
+    /// A VM of the same name that has left Git, and still has them attached.
+    pub fn holder_of_kept_disks(&self, guest: &Guest) -> Option<&'a LiveVm> {
+        let mut others = self.estate.strays.iter().filter(|vm| ![guest.vmid, guest.keeper].contains(&vm.vmid));
+        others.find(|vm| vm.disks().any(|(_, disk)| disk.owner() == Some(guest.keeper)))
+    }
+
+    fn await_kept_disks(&self, guest: &Guest, host: &String) -> Result<(), Stop> {
+        if let Some(holder) = guest.kept_disks().next().and_then(|_| self.holder_of_kept_disks(guest)) {
+            return wait(Blocker::Supply, format!("VM {} has its kept disks, and goes first", holder.vmid));
+        }
+        match self.estate.host_of_kept_disks(guest).filter(|theirs| *theirs != host) {
+            Some(theirs) => {
+                let problem =
+                    Problem::new(format!("its kept disks are on {theirs}, in storage that {host} does not share"));
+                Err(problem.hint(format!("make it on {theirs}, or migrate VM {} to {host}", guest.keeper)).into())
+            }
+            None => Ok(()),
+        }
     }
 
     fn usable_host<'b>(&'b self, guest: &'b Guest) -> Result<&'b String, Stop> {

@@ -67,6 +67,9 @@ pub fn disk(entry: Option<&Shorthand<Size<30>, format::Disk>>, storage: &str) ->
             return Err(format!("`{field}` is one of: {}", words.replace(' ', ", ")));
         }
     }
+    if let Some(field) = ["bps", "bps_rd", "bps_wr"].into_iter().find(|field| entry.options.contains_key(*field)) {
+        return Err(format!("Proxmox stores `{field}` as `m{field}`, so give that, in MB/s"));
+    }
     let taken = "file volume size media format import-from ssd discard iothread backup replicate cache aio serial";
     Ok(Disk {
         gib: entry.size.map(|size| size.0),

@@ -37,6 +37,11 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
     if base == Base::Template(vmid) {
         return Err(layers.problem(&["template"], format!("this is the id of {name} itself")));
     }
+    let (guest, least) = if is_talos { ("Talos", 512) } else { ("a guest", 65) };
+    if let Some(memory) = vm.memory.map(|size| size.0).filter(|memory| *memory < least) {
+        let problem = layers.problem(&["memory"], format!("{guest} cannot boot in {memory} MiB"));
+        return Err(problem.hint(format!("a bare number counts MiB; did you mean {memory}GiB?")));
+    }
     let mut boot_disk = devices::disk(vm.disk.as_ref(), &storage).map_err(|why| layers.problem(&["disk"], why))?;
     if boot_disk.is_kept || boot_disk.storage != storage {
         return Err(layers.problem(&["disk"], "the boot disk is on the VM's `storage`, and goes with the VM"));

@@ -8,7 +8,7 @@ use crate::spec::format::Options;
 
 /// What kedge calls the keys that it has its own for.
 const OWN: [(&str, &str); 10] = [
-    ("scsi virtio sata ide unused", "`disk` and `disks`"),
+    ("scsi virtio sata ide unused cdrom", "`disk`, `disks` and `iso`"),
     ("net ipconfig", "`nics`"),
     ("efidisk bios", "`uefi`"),
     ("tpmstate", "`tpm`"),

@@ -95,7 +95,7 @@ async fn a_cloud_image_with_another_checksum_is_not_used() {
     let mut lab = Lab::without_cluster(bare(Pve::V9));
     lab.share("vms: {box: {image: IMAGE, storage: ceph}}");
     lab.change(SITE, "debian-13", "debian-12");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Failed, &["checksum mismatch"]);
+    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["checksum mismatch"]);
     assert!(lab.world().vms.is_empty());
 }
 

@@ -5,7 +5,7 @@ use kedge::sim::{Fault, Foreign, Pve, TaskKind};
 
 use super::Lab;
 use super::hosts::{SITE, assert_has, bare, templates};
-use super::lab::{HOUR, MINUTE, assert_finds, assert_waits, attended, destructive, id_in};
+use super::lab::{CLUSTER, HOUR, MINUTE, assert_finds, assert_waits, attended, destructive, id_in};
 
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGV4YW1wbGUrZXhhbXBsZS9leGFtcGxlZXhhbXBs ops@example.org";
 
@@ -135,4 +135,94 @@ async fn a_new_name_or_id_destroys_nothing_and_a_strangers_vm_is_left_alone() {
         assert_finds(&lab.apply(destructive()).await, FindingKind::Refused, &[words]);
         assert!(lab.world().vms[&302].running && !lab.world().vms.contains_key(&309));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_that_does_not_come_back_keeps_the_others_from_their_turn() {
+    let mut lab = two();
+    lab.change(SITE, " ha: true,", "");
+    lab.change(SITE, "ha: {rules: {dns: {apart: [dns1, dns2]}}}", "");
+    let mut lab = lab.build().await;
+    lab.inject(Fault::FailTasks { kind: TaskKind::Start, count: u32::MAX });
+    lab.change(SITE, "memory: 1024", "memory: 2048");
+    lab.start();
+    lab.wait(HOUR).await;
+    assert_eq!(["dns1", "dns2"].map(|name| lab.named(name).1.running), [false, true], "{}", lab.transcript());
+    lab.inject(Fault::Clear);
+    lab.settle().await;
+    assert_has(&lab.named("dns2").1, "memory", "2048");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cloud_init_key_that_leaves_git_reboots_nothing_and_a_shorter_list_does() {
+    let mut lab = two();
+    lab.change(SITE, "vmid: 301,", "vmid: 301, user: ops, dns: [192.0.2.53, 192.0.2.54],");
+    let mut lab = lab.build().await;
+    lab.change(SITE, " user: ops,", "");
+    assert!(lab.plan().await.in_sync);
+    lab.change(SITE, ", 192.0.2.54", "");
+    lab.converge().await;
+    assert_eq!(lab.order_of(Action::Roll), ["vm dns1 (301)"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_vm_gets_an_address_only_once_the_old_one_has_gone() {
+    let mut lab = with_everything_shared(Pve::V9).build().await;
+    lab.change(SITE, "router:", "gateway:");
+    assert_waits(&lab.apply(attended()).await, "router has its address");
+    assert_eq!(lab.world().vms.len(), 3);
+    let input = lab.input(destructive());
+    assert!(lab.apply_unforeseen(input).await.in_sync && lab.named("gateway").1.running);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_disk_is_never_in_two_vms_and_ties_its_vm_to_its_host() {
+    let mut lab = Lab::with_nodes(Default::default(), 2);
+    lab.change(CLUSTER, "memory: 8192", "memory: 8192, disks: {scsi1: {size: 4, keep: true, storage: local-lvm}}");
+    lab.policy("allowDowntime: true");
+    let mut lab = lab.build().await;
+    let (_, old) = lab.named("demo-w1");
+    let line = lab.files[CLUSTER].lines().find(|line| line.contains("demo-w1:")).unwrap().to_owned();
+    lab.change(CLUSTER, &line, "");
+    let vm = "{image: IMAGE, host: pve2, storage: ceph, disks: {scsi1: {size: 4, keep: true, storage: local-lvm}}}";
+    lab.share(&format!("vms: {{demo-w1: {vm}}}"));
+    let input = lab.input(attended());
+    assert_waits(&lab.apply_unforeseen(input).await, "has its kept disks");
+    let input = lab.input(destructive());
+    assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Refused, &["kept disks are on", &old.host]);
+    lab.change(SITE, " host: pve2,", "");
+    assert_eq!(lab.build().await.named("demo-w1").1.config["scsi1"], old.config["scsi1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_is_added_beside_a_detached_one_and_secure_boot_needs_its_keys() {
+    let mut lab = with_everything_shared(Pve::V9);
+    lab.change(SITE, "cpu: host", "uefi: true");
+    let mut lab = lab.build().await;
+    lab.root_on_vm("router", "PUT", "/config", &[("scsi9", "fast:1")]);
+    lab.root_on_vm("router", "PUT", "/config", &[("delete", "scsi9")]);
+    lab.change(SITE, "disks: {", "disks: {scsi2: {size: 2, keep: true}, ");
+    lab.converge().await;
+    assert_has(&lab.named("router").1, "scsi2", "size=2G");
+    lab.change(SITE, "uefi: true", "secureBoot: true");
+    assert_finds(&lab.plan().await, FindingKind::Refused, &["without the keys for Secure Boot"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_entry_for_the_same_proxmox_removes_none_of_its_vms() {
+    let mut lab = two().build().await;
+    let access = lab.files[SITE].split_once("  lab:\n").unwrap().1.split("    vms:").next().unwrap().to_owned();
+    lab.write(SITE, &format!("{}  twin:\n{access}", lab.files[SITE]));
+    let writes = lab.writes();
+    assert_finds(&lab.apply(destructive()).await, FindingKind::Refused, &["declared under lab"]);
+    assert_eq!(lab.writes(), writes);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_setting_that_proxmox_rewrites_is_not_sent_for_ever() {
+    let mut lab = two().build().await;
+    let writes = lab.writes();
+    lab.change(SITE, "vmid: 301,", "vmid: 301, options: {cpuunits: 20000},");
+    assert_finds(&lab.apply(attended()).await, FindingKind::Failed, &["takes cpuunits but keeps something else"]);
+    assert!(lab.writes() - writes < 10);
 }

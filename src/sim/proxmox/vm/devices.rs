@@ -151,6 +151,8 @@ impl Proxmox {
         }
         Ok(match key {
             "description" => value.trim_end().to_owned(),
+            // cgroup v2 takes no more.
+            "cpuunits" => value.parse::<u32>().map_or_else(|_| value.to_owned(), |units| units.min(10_000).to_string()),
             "tags" => Vec::from_iter(BTreeSet::from_iter(property::list(&value.to_lowercase()))).join(";"),
             "cipassword" => format!("$5${}", hex::encode(Sha256::digest(format!("{}{value}", self.draw(vmid))))),
             "vmgenid" if value == "1" => self.new_uuid(vmid),
