@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use kedge::sim::{Pve, Request, Settings, Simulator};
 use percent_encoding::percent_decode_str;
-use regex::Regex;
+use regex::bytes::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 
 use crate::scenario::examples::documented_role;
@@ -219,9 +219,9 @@ impl Schema {
     fn matches(&self, perl: &str, value: &str) -> bool {
         let compile = || {
             let pattern = perl.replace("(?^:", "(?:").replace("(?^i:", "(?i:").replace("{,", "{0,");
-            Regex::new(&format!("^(?:{pattern})$")).unwrap()
+            RegexBuilder::new(&format!("^(?:{pattern})$")).unicode(false).build().unwrap()
         };
-        self.patterns.borrow_mut().entry(perl.to_owned()).or_insert_with(compile).is_match(value)
+        self.patterns.borrow_mut().entry(perl.to_owned()).or_insert_with(compile).is_match(value.as_bytes())
     }
 }
 

@@ -189,7 +189,8 @@ async fn a_kept_disk_is_never_in_two_vms_and_ties_its_vm_to_its_host() {
     let input = lab.input(attended());
     assert_waits(&lab.apply_unforeseen(input).await, "has its kept disks");
     let input = lab.input(destructive());
-    assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Refused, &["kept disks are on", &old.host]);
+    lab.apply_unforeseen(input).await;
+    assert_finds(&lab.plan().await, FindingKind::Refused, &["kept disks are on", &old.host]);
     lab.change(SITE, " host: pve2,", "");
     assert_eq!(lab.build().await.named("demo-w1").1.config["scsi1"], old.config["scsi1"]);
 }
