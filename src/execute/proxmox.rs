@@ -58,7 +58,7 @@ impl OnProxmox<'_> {
 
     pub(super) async fn migrate(&self, vm: &VmAt, target: &str) -> Done {
         self.recheck(vm).await?;
-        if self.client.ha_hosts().await?.values().any(|state| state == "maintenance") {
+        if !self.client.hosts_in_maintenance().await?.is_empty() {
             return Err(not_yet("a host has gone into maintenance"));
         }
         Ok(self.client.migrate(vm, target).await?)

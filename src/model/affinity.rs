@@ -38,6 +38,10 @@ impl Affinity {
         self.ranks().filter(|_| matches!(self, Self::Hosts { is_strict: true, .. })).map(BTreeMap::keys)
     }
 
+    pub fn admits(&self, host: &str) -> bool {
+        self.only_hosts().is_none_or(|mut only| only.any(|own| own == host))
+    }
+
     /// The hosts as Proxmox lists them.
     pub fn host_list(&self) -> String {
         let entry = |(host, rank): (&String, &u32)| if *rank == 0 { host.clone() } else { format!("{host}:{rank}") };

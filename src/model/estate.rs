@@ -159,15 +159,28 @@ impl Estate {
         guest.kept_disks().any(|(_, disk)| self.is_local(&disk.storage)).then_some(&keeper.host)
     }
 
+    /// A storage that has not been read counts as there.
+    pub fn has_storages(&self, guest: &Guest, host: &str) -> bool {
+        guest.storages().all(|storage| self.stock.storages.get(storage).is_none_or(|it| it.hosts.contains(host)))
+    }
+
+    pub fn check_host(&self, host: &str) -> Result<(), Problem> {
+        let unknown =
+            || Problem::new(format!("Proxmox has no host {host}")).suggest(host, self.hosts.keys().map(String::as_str));
+        self.hosts.get(host).map(drop).ok_or_else(unknown)
+    }
+
+    /// The HA manager starts such a VM whenever it is stopped.
+    pub fn is_left_to_ha(&self, vmid: VmId) -> bool {
+        self.ha_resources.get(&vmid).is_some_and(|ha| ha.state == "started")
+    }
+
     /// The online hosts on which a VM that is yet to be made could be.
     pub fn hosts_for<'a>(&'a self, guest: &'a Guest) -> impl Iterator<Item = &'a String> {
-        let has =
-            |host: &String, storage: &str| self.stock.storages.get(storage).is_none_or(|it| it.hosts.contains(host));
         self.online_hosts().filter(move |host| match &guest.host {
             Some(own) => own == *host,
             None => {
-                (guest.allowed_hosts.is_empty() || guest.allowed_hosts.contains(host))
-                    && guest.storages().all(|storage| has(host, storage))
+                (guest.allowed_hosts.is_empty() || guest.allowed_hosts.contains(host)) && self.has_storages(guest, host)
             }
         })
     }

@@ -102,10 +102,10 @@ fn contradiction(affinity: &Affinity, guests: &[&Guest]) -> Option<Problem> {
         Affinity::Together => {
             pairs.find(|(a, b)| a.1 != b.1).map(|(a, b)| format!("{} and {} have different hosts", a.0, b.0))
         }
-        _ => {
-            let is_barred = |host: &String| affinity.only_hosts().is_some_and(|mut only| !only.any(|own| own == host));
-            placed.iter().find(|(_, host)| is_barred(host)).map(|(name, host)| format!("{name} has the host {host}"))
-        }
+        _ => placed
+            .iter()
+            .find(|(_, host)| !affinity.admits(host))
+            .map(|(name, host)| format!("{name} has the host {host}")),
     };
     Some(Problem::new(format!("{}, which the rule forbids", message?)).hint("change the `host`, or leave it out"))
 }

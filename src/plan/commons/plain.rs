@@ -158,7 +158,7 @@ impl<'a> Warden<'a> {
                     .map(|restart| Restart { cloud_init: settings::cloud_init_text(guest), ..restart }),
                 ..mark.clone()
             };
-            let is_left_to_ha = self.yard.estate.ha_resources.get(&vm.vmid).is_some_and(|ha| ha.state == "started");
+            let is_left_to_ha = self.yard.estate.is_left_to_ha(vm.vmid);
             let grace = self.controls.grace(&(object.clone(), Action::Start), &self.yard.settings.policy);
             let next = grace.filter(|_| mark.has_run && !is_left_to_ha);
             let next = next.unwrap_or_else(|| decide(plan, object.clone(), fit.start(if_changed(fresh))));

@@ -21,7 +21,7 @@ fn change(fit: Fit, fields: Vec<Field>, next: Next, gate: Option<Gate>) -> Chang
 }
 
 pub fn stopped(fit: Fit, mark: &PlainMark, controls: &Controls) -> Change {
-    let is_left_to_ha = fit.yard.estate.ha_resources.get(&fit.vm.vmid).is_some_and(|ha| ha.state == "started");
+    let is_left_to_ha = fit.yard.estate.is_left_to_ha(fit.vm.vmid);
     let is_left_off =
         controls.waited(&(fit.guest.object(), Action::Roll), Blocker::Progress) > LONGEST_OFF && !is_left_to_ha;
     let next =

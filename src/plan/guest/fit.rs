@@ -163,7 +163,7 @@ impl<'a> Fit<'a> {
     /// A stopped VM takes all its settings before it starts, since nothing is disrupted by that.
     /// `mark` is the one that it is to have, if it has another.
     pub fn start(&self, mark: Option<AnyMark>) -> Result<Step, Stop> {
-        if self.yard.estate.ha_resources.get(&self.vm.vmid).is_some_and(|ha| ha.state == "started") {
+        if self.yard.estate.is_left_to_ha(self.vm.vmid) {
             return wait(Blocker::Progress, "the HA manager is starting it");
         }
         self.yard.await_vnets(self.guest, Some(self.vm), &self.vm.host)?;

@@ -101,17 +101,14 @@ impl<'a> Placer<'a> {
             match &rule.affinity {
                 Affinity::Apart => theirs.all(|theirs| *theirs != host),
                 Affinity::Together => theirs.next().is_none_or(|theirs| *theirs == host),
-                affinity => affinity.only_hosts().is_none_or(|mut only| only.any(|own| own == host)),
+                affinity => affinity.admits(host),
             }
         })
     }
 
     fn choose(&self, guest: &'a Guest) -> Result<&'a String, Stop> {
         let (estate, needs) = (self.estate, self.needs_mib(guest));
-        let known = || estate.hosts.keys().map(String::as_str);
-        if let Some(unknown) = guest.allowed_hosts.iter().find(|host| !estate.hosts.contains_key(*host)) {
-            return Err(Problem::new(format!("Proxmox has no host {unknown}")).suggest(unknown, known()).into());
-        }
+        guest.allowed_hosts.iter().try_for_each(|host| estate.check_host(host))?;
         let open = estate.hosts_for(guest).filter(|host| !estate.stock.in_maintenance.contains(*host));
         let open: Vec<_> =
             open.filter(|host| self.can_reach_its_volumes(guest, host) && self.keeps_the_rules(guest, host)).collect();

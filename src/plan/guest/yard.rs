@@ -113,12 +113,9 @@ impl<'a> Yard<'a> {
             (_, Some(Err(stop))) => return Err(stop.clone()),
             (None, None) => return wait(Blocker::Progress, "its host is being chosen"),
         };
-        match self.estate.hosts.get(host) {
-            None => {
-                let known = self.estate.hosts.keys().map(String::as_str);
-                Err(Problem::new(format!("Proxmox has no host {host}")).suggest(host, known).into())
-            }
-            Some(false) => wait(Blocker::Health, format!("the host {host} is offline")),
+        self.estate.check_host(host)?;
+        match self.estate.is_online(host) {
+            false => wait(Blocker::Health, format!("the host {host} is offline")),
             _ if self.estate.stock.in_maintenance.contains(host) => {
                 wait(Blocker::Health, format!("the host {host} is in maintenance"))
             }

@@ -99,17 +99,7 @@ impl Herd<'_> {
     /// Whether Proxmox would take a rule beside those that it has. Gives any step that must come first.
     fn check(&self, rule: &Rule, written: &HaRule, wanted: &[Rule]) -> Result<Option<Step>, Stop> {
         let (estate, names) = (self.estate(), || self.names(&rule.members));
-        let known = || estate.hosts.keys().map(String::as_str);
-        if let Some(host) = rule
-            .affinity
-            .ranks()
-            .into_iter()
-            .flatten()
-            .map(|(host, _)| host)
-            .find(|host| !estate.hosts.contains_key(*host))
-        {
-            return Err(Problem::new(format!("Proxmox has no host {host}")).suggest(host, known()).into());
-        }
+        rule.affinity.ranks().into_iter().flatten().try_for_each(|(host, _)| estate.check_host(host))?;
         if rule.affinity == Affinity::Apart && rule.members.len() > estate.hosts.len() {
             return Err(
                 Problem::new(format!("{} cannot be kept apart on {} hosts", names(), estate.hosts.len())).into()

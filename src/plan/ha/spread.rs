@@ -82,14 +82,12 @@ impl<'a> Herd<'a> {
         let allows = |rule: &Rule, host: &String| match &rule.affinity {
             Affinity::Apart => self.running(rule).iter().all(|(_, vm)| vm.host != *host),
             Affinity::Together => estate.ha_rules.is_some(),
-            affinity => affinity.only_hosts().is_none_or(|mut only| only.any(|own| own == host)),
+            affinity => affinity.admits(host),
         };
-        let has =
-            |host: &String, storage: &str| estate.stock.storages.get(storage).is_none_or(|it| it.hosts.contains(host));
         let needs = guest.memory_mib().filter(|_| estate.ha_rules.is_none()).map_or(i64::MIN, |mib| mib as i64);
         let open = estate.online_hosts().filter(|host| {
             all.iter().filter(|rule| rule.members.contains(&guest.vmid)).all(|rule| allows(rule, host))
-                && guest.storages().all(|storage| has(host, storage))
+                && estate.has_storages(guest, host)
                 && self.yard.free_mib(host) >= needs
         });
         open.min_by_key(|host| (guest.host.as_ref() != Some(host), std::cmp::Reverse(self.yard.free_mib(host))))
