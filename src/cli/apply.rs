@@ -10,6 +10,7 @@ use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
 use crate::clock::Clock;
 use crate::daemon::lease::Leases;
+use crate::journal::Bounds;
 use crate::model::{Orders, Scope};
 use crate::problem::Problem;
 use crate::reconcile::{self, Context, Input};
@@ -88,10 +89,11 @@ impl Attendance {
             return Ok(ExitCode::from(planned.exit_code()));
         }
         let progress = Arc::new(Progress::default());
-        let context = Context::on_disk(&self.state_dir.of(&input.desired)?, progress.clone())?;
+        let context = Context::on_disk(&self.state_dir.of(&input.desired)?, Bounds::default(), progress.clone())?;
         let remaining = Report::of_all(&reconcile::apply(&context, &input, scopes).await);
-        progress.clear();
         context.journal.flush();
+        context.tend_journal();
+        progress.clear();
         if has_work && !global.json {
             output::print(if remaining.changes.is_empty() { "\n" } else { "\nWhat remains:\n\n" });
         }

@@ -5,6 +5,7 @@ mod credentials;
 mod demo;
 mod destroy;
 mod history;
+mod manual;
 mod output;
 mod patch;
 mod plan;
@@ -22,7 +23,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::daemon::{self, control::Request};
 use crate::problem::{Problem, Problems};
@@ -96,6 +97,16 @@ enum Command {
     /// Simulate Proxmox VE, Talos and Kubernetes on loopback
     #[command(subcommand)]
     Sim(sim::Command),
+    /// Print a shell's completions for kedge
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    Man {
+        /// The directory to write them into
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -154,13 +165,14 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
         Command::Destroy(arguments) => destroy::run(arguments, global).await,
         Command::Sim(command) => sim::run(command, global).await,
         Command::Patch(arguments) => patch::run(arguments, global),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { folder } => manual::man_pages(&folder),
         Command::Secret(command) => secret::run(command, global),
     }
 }
 
 /// Ends at SIGINT or SIGTERM, which from this call on no longer kill the process.
 fn stop_signal() -> Result<impl Future<Output = ()>, Problem> {
-    let listen_for = |kind| signal(kind).map_err(|error| Problem::new(format!("cannot listen for signals: {error}")));
     let (mut interrupt, mut terminate) = (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
@@ -168,4 +180,8 @@ fn stop_signal() -> Result<impl Future<Output = ()>, Problem> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+fn listen_for(kind: SignalKind) -> Result<Signal, Problem> {
+    signal(kind).map_err(|error| Problem::new(format!("cannot listen for signals: {error}")))
 }

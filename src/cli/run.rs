@@ -3,19 +3,29 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use sd_notify::NotifyState;
+use futures::FutureExt;
+use tokio::signal::unix::SignalKind;
 
-use super::{ConfigFile, Outcome, stop_signal};
-use crate::daemon::Daemon;
+use super::{ConfigFile, Outcome, listen_for, stop_signal};
+use crate::daemon::{Daemon, systemd};
 use crate::report::log::Log;
 use crate::source::find_keys;
 
 pub async fn run(config: ConfigFile) -> Outcome {
-    let stop = stop_signal()?;
+    let (stop, mut hangups) = (stop_signal()?, listen_for(SignalKind::hangup())?);
     let daemon = Daemon::open(config.read()?, Arc::new(find_keys), Arc::new(Log))?;
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
-    tracing::info!(event = "started", "kedge {} has started", env!("CARGO_PKG_VERSION"));
-    daemon.run(stop).await?;
+    tracing::info!(event = "started", url = daemon.url(), "kedge {} has started", env!("CARGO_PKG_VERSION"));
+    let reload = async {
+        loop {
+            hangups.recv().await;
+            systemd::reloading(|| daemon.reload(config.read()));
+        }
+    };
+    tokio::select! {
+        outcome = daemon.run(stop.map(|()| systemd::stopping())) => outcome?,
+        never = systemd::attend(&daemon) => match never {},
+        () = reload => {}
+    }
     tracing::info!(event = "stopped", "kedge has stopped");
     Ok(ExitCode::SUCCESS)
 }

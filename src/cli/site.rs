@@ -44,7 +44,7 @@ impl StateDir {
     pub fn preview(&self, desired: &Desired) -> Arc<Context> {
         let context = stateless();
         let kept =
-            self.of(desired).ok().filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::open(&dir).ok());
+            self.of(desired).ok().filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::consult(&dir).ok());
         kept.iter().for_each(|kept| context.journal.copy_from(kept, desired));
         context
     }

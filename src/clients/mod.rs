@@ -3,6 +3,7 @@
 mod credentials;
 pub mod factory;
 pub mod helm;
+pub mod hooks;
 pub mod kubernetes;
 pub mod proxmox;
 mod sockets;

@@ -1,30 +1,124 @@
 //! The daemon's config: what a push must not be able to change.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::clients::hooks::Forge;
+use crate::journal::Bounds;
 use crate::model::Mode;
 use crate::problem::Problem;
 use crate::source::SourceConfig;
-use crate::spec::Span;
+use crate::spec::{Size, Span};
 use crate::yaml;
 
 pub const DEFAULT_PATH: &str = "/etc/kedge/config.yaml";
-const NOT_BUILT: [&str; 3] = ["listen", "webhook", "alerts"];
+pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9753);
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
+    /// The repository to follow.
     pub source: SourceConfig,
+    /// Where the clone, the journal and the snapshots go. Default: `/var/lib/kedge`.
     #[serde(default = "default_state_dir")]
     pub state_dir: PathBuf,
-    /// How often to look for drift.
+    /// The time between looks for drift. Default: `1m`.
     #[serde(default = "default_interval")]
     pub interval: Span,
+    /// `observe` overrides every cluster's `policy.mode`.
     #[serde(default)]
     pub mode: Mode,
+    /// Where the page, the metrics and the webhook are served, or `off`. Default: `127.0.0.1:9753`.
+    pub listen: Option<Listen>,
+    /// Lets a forge announce pushes.
+    pub webhook: Option<Webhook>,
+    /// Where alerts go, besides the log.
+    #[serde(default)]
+    pub alerts: Vec<AlertTarget>,
+    /// Reports each commit's result to the forge.
+    pub commit_status: Option<CommitStatus>,
+    /// How much history is kept.
+    #[serde(default)]
+    pub journal: JournalBounds,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Listen(pub Option<SocketAddr>);
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Webhook {
+    /// A file with the secret that the forge was given.
+    pub secret_file: PathBuf,
+    /// A second address, which serves the webhook alone.
+    pub listen: Option<Listen>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AlertTarget {
+    /// What the receiver expects.
+    #[serde(rename = "type")]
+    pub kind: AlertKind,
+    /// Where to post.
+    pub url: Option<String>,
+    /// A file with the URL, for one that is a secret.
+    pub url_file: Option<PathBuf>,
+    /// A file with a bearer token.
+    pub token_file: Option<PathBuf>,
+    /// PEM certificates to trust instead of the system's roots.
+    pub ca_file: Option<PathBuf>,
+    /// The least level that is sent. Default: `warning`.
+    #[serde(default)]
+    pub level: AlertLevel,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlertKind {
+    Webhook,
+    Slack,
+    Ntfy,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlertLevel {
+    Info,
+    #[default]
+    #[serde(alias = "warn")]
+    Warning,
+    Error,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CommitStatus {
+    /// Which API the forge has.
+    pub forge: Forge,
+    /// A file with a token that may write commit statuses.
+    pub token_file: PathBuf,
+    /// The API's base URL. Default: the usual one on the host of `source.url`.
+    pub api: Option<String>,
+    /// As in `ops/site`. Default: the path of `source.url`.
+    pub repository: Option<String>,
+    /// What the forge calls the check. Default: `kedge`.
+    pub name: Option<String>,
+    /// PEM certificates to trust instead of the system's roots. Default: `source.caFile`.
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct JournalBounds {
+    /// Older events are dropped. Default: `365d`.
+    pub max_age: Option<Span>,
+    /// The oldest events are dropped when all, as JSON, take more. Default: `32MiB`.
+    pub max_size: Option<Size<20>>,
 }
 
 fn default_state_dir() -> PathBuf {
@@ -35,6 +129,29 @@ fn default_interval() -> Span {
     Span(Duration::from_secs(60))
 }
 
+impl TryFrom<String> for Listen {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.trim().to_lowercase();
+        let address = text.trim_start_matches("http://").trim_end_matches('/');
+        match address.trim_start_matches("localhost:").parse() {
+            _ if ["off", "false"].contains(&address) => Ok(Self(None)),
+            Ok(port) => Ok(Self(Some((Ipv4Addr::LOCALHOST, port).into()))),
+            Err(_) => address.parse().map(|address| Self(Some(address))).map_err(
+                |_| "expected `off`, or an address and port: 127.0.0.1:9753 for this machine, 0.0.0.0:9753 for anyone",
+            ),
+        }
+    }
+}
+
+impl JournalBounds {
+    pub fn bounds(self) -> Bounds {
+        let Bounds { age, bytes } = Bounds::default();
+        Bounds { age: self.max_age.map_or(age, |age| age.0), bytes: self.max_size.map_or(bytes, |mib| mib.0 << 20) }
+    }
+}
+
 impl Config {
     /// Relative paths start at the file's own directory.
     pub fn read(path: &Path) -> Result<Self, Problem> {
@@ -43,9 +160,7 @@ impl Config {
                 |error| Problem::new(format!("cannot be read: {error}")).hint("name the daemon's config with --config");
             let mut config = Self::parse(&std::fs::read(path).map_err(unreadable)?)?;
             let path = std::path::absolute(path).map_err(unreadable)?;
-            let base = path.parent().expect("a file is in a directory");
-            config.source.resolve_paths(base);
-            config.state_dir = base.join(&config.state_dir);
+            config.resolve_paths(path.parent().expect("a file is in a directory"));
             Ok(config)
         };
         read().map_err(|problem: Problem| problem.in_file(path.display()))
@@ -53,10 +168,6 @@ impl Config {
 
     fn parse(bytes: &[u8]) -> Result<Self, Problem> {
         let document = yaml::single_document(yaml::documents(yaml::text(bytes)?)?)?;
-        if let Some(key) = NOT_BUILT.into_iter().find(|key| document.get(key).is_some()) {
-            let problem = Problem::new(format!("this kedge does not support `{key}` yet")).hint("remove it");
-            return Err(problem.at_line(document.line_of(&[key])));
-        }
         let config: Self = yaml::typed(&document)?;
         if config.interval.0.is_zero() {
             return Err(
@@ -64,5 +175,23 @@ impl Config {
             );
         }
         Ok(config)
+    }
+
+    fn resolve_paths(&mut self, base: &Path) {
+        self.source.resolve_paths(base);
+        let mut paths = vec![&mut self.state_dir];
+        paths.extend(self.webhook.as_mut().map(|webhook| &mut webhook.secret_file));
+        for AlertTarget { url_file, token_file, ca_file, .. } in &mut self.alerts {
+            paths.extend([url_file, token_file, ca_file].into_iter().flatten());
+        }
+        if let Some(CommitStatus { token_file, ca_file, .. }) = &mut self.commit_status {
+            paths.extend(ca_file.iter_mut().chain([token_file]));
+        }
+        paths.into_iter().for_each(|path| *path = base.join(&*path));
+    }
+
+    /// What only a restart can change.
+    pub(super) fn footing(&self) -> (&Path, Option<Listen>, Option<Listen>) {
+        (&self.state_dir, self.listen, self.webhook.as_ref().and_then(|webhook| webhook.listen))
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Rejected};
+use super::Config;
+use crate::clock::Time;
 use crate::journal::Journal;
-use crate::model::{Event, Mode, Scope};
+use crate::model::{Event, Scope};
 use crate::problem::Problem;
-use crate::report::Report;
 use crate::socket;
 
 pub(super) const SOCKET: &str = "control.sock";
@@ -33,50 +33,45 @@ pub enum Request {
 pub struct Selection {
     pub limit: usize,
     pub cluster: Option<String>,
-}
-
-/// `kedge status --json`. Scripts read these fields, so they only get added to.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Status {
-    pub site: Option<String>,
-    /// The commit in force, and its subject.
-    pub commit: Option<String>,
-    pub summary: Option<String>,
-    pub mode: Mode,
-    pub paused: bool,
-    /// A step that began before the pause has yet to end.
-    pub finishing: bool,
-    /// Some cluster has not been looked at since the last commit or command.
-    pub checking: bool,
-    pub rejected: Option<Rejected>,
-    /// Why Git cannot be read, or the daemon may not write.
-    pub errors: Vec<Problem>,
-    #[serde(flatten)]
-    pub report: Report,
+    /// Whole words of an object's name.
+    pub object: Option<String>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
 }
 
 impl Selection {
     /// The newest events, oldest first.
     pub fn from(&self, journal: &dyn Journal) -> Vec<Event> {
-        let scope = self.cluster.clone().map(Scope::Cluster);
-        let mut events: Vec<_> =
-            journal.events().filter(|event| scope.is_none() || event.scope == scope).take(self.limit).collect();
+        let mut events: Vec<_> = journal.events().filter(|event| self.admits(event)).take(self.limit).collect();
         events.reverse();
         events
     }
+
+    fn admits(&self, Event { time, scope, object, .. }: &Event) -> bool {
+        let is_named =
+            |word: &str| words(object.as_deref().unwrap_or_default()).any(|own| own.eq_ignore_ascii_case(word));
+        self.cluster.as_ref().is_none_or(|name| matches!(scope, Some(Scope::Cluster(own)) if own == name))
+            && self.object.iter().flat_map(|object| words(object)).all(is_named)
+            && self.since.is_none_or(|since| since <= *time)
+            && self.until.is_none_or(|until| *time < until)
+    }
 }
 
-pub async fn ask<A: DeserializeOwned>(config: &Config, request: &Request) -> Result<A, Problem> {
+fn words(object: &str) -> impl Iterator<Item = &str> {
+    object.split([' ', '(', ')', ':', '/']).filter(|word| !word.is_empty())
+}
+
+/// The outer error says that no daemon answered.
+pub async fn ask<A: DeserializeOwned>(config: &Config, request: &Request) -> Result<Result<A, Problem>, Problem> {
     let limit = config.source.timeout * 2 + LONGEST_WAIT * 2;
     let answer = socket::ask(&config.state_dir, SOCKET, request, limit).await;
-    answer.map_err(|error| unanswered(&config.state_dir, &error))?
+    answer.map_err(|error| unanswered(&config.state_dir, &error))
 }
 
 fn unanswered(state_dir: &Path, error: &std::io::Error) -> Problem {
     let hint = match error.kind() {
         std::io::ErrorKind::PermissionDenied => "run this as the daemon's user, or as root",
-        _ => "start it with `kedge run`, using the same --config",
+        _ => "start it with `systemctl start kedge`, or with `kedge run` and the same --config",
     };
     Problem::new(format!("no daemon answers in {}: {error}", state_dir.display())).hint(hint)
 }

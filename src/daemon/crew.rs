@@ -6,23 +6,30 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::model::Scope;
 use crate::reconcile::{Context, Input, Reconciler};
-use crate::report::Report;
+use crate::report::{PassReport, Report};
+
+const LONGEST_LOOK: Duration = Duration::from_secs(600);
 
 /// Dropping it abandons whatever is under way, as a kill would.
 pub struct Crew {
     context: Arc<Context>,
-    interval: Duration,
     brief: watch::Sender<Brief>,
+    looking: Looking,
     passes: watch::Sender<BTreeMap<Scope, Pass>>,
     hired: Mutex<(BTreeSet<Scope>, JoinSet<()>)>,
 }
 
+/// Since when each worker has been reading live state, while it does.
+type Looking = Arc<Mutex<BTreeMap<Scope, Instant>>>;
+
 #[derive(Clone, Default)]
 struct Brief {
     serial: u64,
+    interval: Duration,
     input: Option<Input>,
     dismissed: bool,
 }
@@ -30,14 +37,15 @@ struct Brief {
 struct Pass {
     serial: u64,
     report: Report,
+    timing: PassReport,
 }
 
 impl Crew {
     pub fn new(context: Arc<Context>, interval: Duration) -> Self {
         Self {
             context,
-            interval,
-            brief: watch::Sender::default(),
+            brief: watch::Sender::new(Brief { interval, ..Brief::default() }),
+            looking: Looking::default(),
             passes: watch::Sender::default(),
             hired: Mutex::default(),
         }
@@ -50,8 +58,32 @@ impl Crew {
         let (hired, workers) = &mut *self.hired.lock().expect("no holder panics");
         for scope in scopes.into_iter().filter(|scope| hired.insert(scope.clone())) {
             let (context, briefs, passes) = (self.context.clone(), self.brief.subscribe(), self.passes.clone());
-            workers.spawn(Worker { scope, context, interval: self.interval, briefs, passes }.work());
+            workers.spawn(Worker { scope, context, briefs, passes, looking: self.looking.clone() }.work());
         }
+    }
+
+    pub fn interval(&self) -> Duration {
+        self.brief.borrow().interval
+    }
+
+    pub fn set_interval(&self, interval: Duration) {
+        self.brief.send_modify(|brief| brief.interval = interval);
+    }
+
+    pub fn timings(&self) -> Vec<PassReport> {
+        self.passes.borrow().values().map(|pass| pass.timing.clone()).collect()
+    }
+
+    /// Whether every worker has looked at least once.
+    pub fn has_looked(&self) -> bool {
+        let scopes = self.brief.borrow().input.as_ref().map(Input::scopes);
+        scopes.is_some_and(|scopes| scopes.iter().all(|scope| self.passes.borrow().contains_key(scope)))
+    }
+
+    /// A worker whose look has outlasted every timeout in it.
+    pub fn stuck(&self) -> Option<Scope> {
+        let looking = self.looking.lock().expect("no holder panics");
+        looking.iter().find(|(_, since)| since.elapsed() > LONGEST_LOOK).map(|(scope, _)| scope.clone())
     }
 
     /// The last report of each scope, and whether it was made since the last brief.
@@ -91,8 +123,8 @@ impl Crew {
 struct Worker {
     scope: Scope,
     context: Arc<Context>,
-    interval: Duration,
     briefs: watch::Receiver<Brief>,
+    looking: Looking,
     passes: watch::Sender<BTreeMap<Scope, Pass>>,
 }
 
@@ -119,18 +151,25 @@ impl Worker {
 
     /// A new brief cuts a pass short, so no step starts from a plan that a commit or a pause has overtaken.
     async fn pass(&mut self, reconciler: &mut Reconciler, serial: u64, input: Input) {
+        let (interval, started) = (self.briefs.borrow().interval, Instant::now());
+        let looking = || self.looking.lock().expect("no holder panics");
         let pass = async {
+            looking().insert(self.scope.clone(), started);
             let plan = reconciler.look(&input).await;
+            looking().remove(&self.scope);
             reconciler.act(&plan, &input);
             drop(input);
-            let report = Report::of(&self.scope, &plan);
-            self.passes.send_modify(|passes| drop(passes.insert(self.scope.clone(), Pass { serial, report })));
-            reconciler.rest(&plan, self.interval).await;
+            let (ended, seconds) = (self.context.clock.now(), started.elapsed().as_secs_f64());
+            let timing = PassReport { scope: self.scope.to_string(), ended, seconds };
+            let pass = Pass { serial, report: Report::of(&self.scope, &plan), timing };
+            self.passes.send_modify(|passes| drop(passes.insert(self.scope.clone(), pass)));
+            reconciler.rest(&plan, interval).await;
         };
         tokio::select! {
             biased;
             _ = self.briefs.changed() => {}
             () = pass => {}
         }
+        looking().remove(&self.scope);
     }
 }

@@ -1,15 +1,16 @@
-//! Follows the branch, and keeps the last good commit in force while the newest is invalid or out of reach.
+//! Follows the branch, and keeps the last good commit in force while the newest is refused or out of reach.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::model::{Desired, Event, FindingKind, Happening};
+use crate::journal::Steering;
+use crate::model::{Alarm, Desired, FindingKind, Happening, digest};
 use crate::problem::{Problem, Problems};
 use crate::reconcile::Context;
+use crate::report::Rejected;
 use crate::sops::Keys;
-use crate::source::{Snapshot, Source};
+use crate::source::{Snapshot, Source, Unfetched};
 use crate::spec;
 
 /// Asked at every load, so that a replaced key needs no restart.
@@ -19,7 +20,7 @@ pub type FindKeys = Arc<dyn Fn() -> Result<Keys, Problem> + Send + Sync>;
 pub struct Tracked {
     pub enforced: Option<Enforced>,
     pub rejected: Option<Rejected>,
-    pub unreachable: Option<Problem>,
+    pub unreachable: Alarm,
 }
 
 #[derive(Clone)]
@@ -29,34 +30,39 @@ pub struct Enforced {
     pub desired: Arc<Desired>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Rejected {
-    pub commit: String,
-    pub errors: Problems,
-}
-
 pub struct Tracker {
-    pub source: Source,
     find_keys: FindKeys,
     context: Arc<Context>,
     tracked: Mutex<Tracked>,
 }
 
 impl Tracker {
-    pub fn new(source: Source, find_keys: FindKeys, context: Arc<Context>) -> Self {
-        Self { source, find_keys, context, tracked: Mutex::default() }
+    pub fn new(find_keys: FindKeys, context: Arc<Context>) -> Self {
+        Self { find_keys, context, tracked: Mutex::default() }
     }
 
     /// Fetches, and hands the outcome to `adopt` before another refresh can begin.
-    pub async fn refresh(&self, last_good: Option<String>, adopt: impl FnOnce(Tracked)) {
+    pub async fn refresh(&self, source: &Source, adopt: impl FnOnce(Tracked)) {
         let mut tracked = self.tracked.lock().await;
-        let head = self.source.fetch().await;
-        self.note_reach(&mut tracked, head.as_ref().err());
-        if let Ok(head) = head {
-            self.consider(&mut tracked, head).await;
+        let (head, steering) = (source.fetch().await, self.context.journal.steering());
+        let is_in_force = |commit: &String| tracked.enforced.as_ref().is_some_and(|it| it.commit == *commit);
+        let (verdict, unreachable) = match head {
+            Ok(head) if is_in_force(&head.commit) => (Some(Ok(None)), None),
+            Ok(head) => (Some(self.judge(source, head, &steering).await.map(Some)), None),
+            Err(Unfetched { commit: Some(commit), problem }) => {
+                (Some(Err(Rejected { commit, errors: problem.into(), id: None })), None)
+            }
+            Err(Unfetched { commit: None, problem }) => (None, Some(problem)),
+        };
+        let news = tracked.unreachable.set(FindingKind::Unreadable, unreachable);
+        news.into_iter()
+            .for_each(|what| self.context.announce(Some("git"), steering.last_good_commit.as_deref(), what));
+        if let Some(verdict) = verdict {
+            self.note_rejection(&mut tracked, verdict.as_ref().err());
+            verdict.into_iter().flatten().for_each(|enforced| self.enforce(&mut tracked, enforced));
         }
-        if let Some(commit) = last_good.filter(|_| tracked.enforced.is_none())
-            && let Ok(snapshot) = self.source.at(&commit).await
+        if let Some(commit) = steering.last_good_commit.filter(|_| tracked.enforced.is_none())
+            && let Ok(snapshot) = source.at(&commit).await
             && let Ok(enforced) = self.load(snapshot).await
         {
             self.enforce(&mut tracked, enforced);
@@ -64,29 +70,34 @@ impl Tracker {
         adopt(tracked.clone());
     }
 
-    fn note_reach(&self, tracked: &mut Tracked, problem: Option<&Problem>) {
-        match (std::mem::replace(&mut tracked.unreachable, problem.cloned()), problem) {
-            (told, Some(problem)) if told.as_ref() != Some(problem) => {
-                self.emit(None, Happening::Alert { kind: FindingKind::Unreadable, problem: problem.clone() });
-            }
-            (Some(told), None) => self.emit(None, Happening::Resolved { what: told.message }),
-            _ => {}
+    async fn judge(&self, source: &Source, head: Snapshot, steering: &Steering) -> Result<Enforced, Rejected> {
+        let commit = head.commit.clone();
+        let rejected = |errors: Problems| Rejected { commit: commit.clone(), errors, id: None };
+        let mut follows = false;
+        for trusted in steering.last_good_commit.iter().chain(&steering.accepted_rewrite) {
+            follows |= source.descends(&commit, trusted).await.map_err(|problem| rejected(problem.into()))?;
         }
+        if let Some(last) = steering.last_good_commit.as_ref().filter(|_| !follows) {
+            let id = digest(["rewrite", last, &commit]);
+            let problem = Problem::new(format!("history was rewritten: it does not follow from {last:.8}"))
+                .hint(format!("if that was meant, run `kedge approve {id}`"));
+            return Err(Rejected { id: Some(id), ..rejected(problem.into()) });
+        }
+        self.load(head).await.map_err(rejected)
     }
 
-    async fn consider(&self, tracked: &mut Tracked, head: Snapshot) {
-        let (commit, told) = (head.commit.clone(), tracked.rejected.take());
-        if tracked.enforced.as_ref().is_some_and(|enforced| enforced.commit == commit) {
-            return;
-        }
-        match self.load(head).await {
-            Ok(enforced) => self.enforce(tracked, enforced),
-            Err(errors) => {
-                let rejected = tracked.rejected.insert(Rejected { commit, errors });
-                for problem in rejected.errors.0.iter().filter(|_| told.as_ref() != Some(rejected)) {
-                    self.emit(Some(&rejected.commit), Happening::Rejected { problem: problem.clone() });
+    fn note_rejection(&self, tracked: &mut Tracked, rejected: Option<&Rejected>) {
+        match (std::mem::replace(&mut tracked.rejected, rejected.cloned()), rejected) {
+            (told, Some(rejected)) if told.as_ref() != Some(rejected) => {
+                for problem in rejected.errors.0.iter().cloned() {
+                    self.context.announce(None, Some(&rejected.commit), Happening::Rejected { problem });
                 }
             }
+            (Some(Rejected { commit, .. }), None) => {
+                let what = format!("commit {commit:.8} was rejected");
+                self.context.announce(None, Some(&commit), Happening::Resolved { what });
+            }
+            _ => {}
         }
     }
 
@@ -98,20 +109,11 @@ impl Tracker {
     }
 
     fn enforce(&self, tracked: &mut Tracked, enforced: Enforced) {
-        self.emit(Some(&enforced.commit), Happening::Commit { summary: enforced.summary.clone() });
+        let announce = |what| self.context.announce(None, Some(&enforced.commit), what);
+        announce(Happening::Commit { summary: enforced.summary.clone() });
         for problem in enforced.desired.warnings.iter().cloned() {
-            self.emit(Some(&enforced.commit), Happening::Alert { kind: FindingKind::Notice, problem });
+            announce(Happening::Alert { kind: FindingKind::Notice, problem });
         }
         tracked.enforced = Some(enforced);
-    }
-
-    fn emit(&self, commit: Option<&String>, what: Happening) {
-        self.context.emit(&Event {
-            time: self.context.clock.now(),
-            scope: None,
-            commit: commit.cloned(),
-            object: None,
-            what,
-        });
     }
 }

@@ -1,5 +1,6 @@
 //! The real daemon against the simulator. Each step is judged by the simulator's true state, not by kedge's word.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::ground::write;
 use super::{Ground, Shape, node_line};
+use crate::daemon::config::Listen;
 use crate::daemon::{Config, Daemon};
 use crate::model::{Action, Event, Happening, Role, Version};
 use crate::problem::Problem;
@@ -37,7 +39,8 @@ pub async fn play(dir: &Path, keep: bool, say: fn(Line), stop: impl Future<Outpu
     let kube = if missing_programs().is_empty() { Kube::Real } else { Kube::Embedded };
     let ground = Ground::start(dir, Settings { kube, ..Settings::default() }, Shape::default()).await?;
     let (audience, key) = (Arc::new(Audience { say, drifted: Mutex::default() }), ground.dir.join("age.key"));
-    let config = Config::read(&ground.dir.join("config.yaml"))?;
+    let any_port = Listen(Some((Ipv4Addr::LOCALHOST, 0).into()));
+    let config = Config { listen: Some(any_port), ..Config::read(&ground.dir.join("config.yaml"))? };
     let daemon = Daemon::open(config, Arc::new(move || keys_from(&key)), audience.clone())?;
     let (story, is_told) = (Story { ground: &ground, daemon: &daemon, audience: &audience }, AtomicBool::new(false));
     let tell = async {
@@ -170,7 +173,10 @@ impl Story<'_> {
 
     fn invite(&self) {
         let program = std::env::current_exe().unwrap_or_else(|_| "kedge".into());
-        (self.audience.say)(Line::Step("It all keeps running until Ctrl-C. In another terminal, try:".into()));
+        (self.audience.say)(Line::Step(format!(
+            "It all keeps running until Ctrl-C. The status page is at {}. In another terminal, try:",
+            self.daemon.url().unwrap_or_default()
+        )));
         let commands = [
             format!(
                 "cd '{}' && export SOPS_AGE_KEY_FILE=$PWD/age.key && alias kedge='{}'",

@@ -1,19 +1,39 @@
-//! The journal in sled. Events are JSON under increasing ids; everything else is JSON under a name.
+//! The journal in the state directory. Its values are also in memory, so kedge goes on when the disk is full.
 
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
-use super::Journal;
-use crate::model::Event;
+use super::store::{Failure, Store, Values};
+use super::{Bounds, Journal};
+use crate::clock::Time;
+use crate::model::{Alarm, Event, FindingKind, Happening};
 use crate::problem::Problem;
 
 const FOLDER: &str = "journal";
-const FORMAT: &[u8] = b"1";
-const MAX_EVENTS: u64 = 100_000;
+const SET_ASIDE: &str = "journal.damaged";
+const BETWEEN_UPKEEPS: Duration = Duration::from_secs(5);
+/// With less, a journal that was opened again would soon fail again.
+const ROOM_TO_GO_ON: u64 = 4 << 20;
 
 pub struct DiskJournal {
-    db: sled::Db,
-    events: sled::Tree,
+    inner: Mutex<Inner>,
+    /// Keeps a second kedge out of the state directory, also while the store is closed.
+    _lock: File,
+}
+
+struct Inner {
+    path: PathBuf,
+    bounds: Bounds,
+    values: Values,
+    /// None while it cannot be written.
+    store: Option<Store>,
+    alarm: Alarm,
+    news: Vec<Happening>,
+    next_upkeep: Instant,
 }
 
 impl DiskJournal {
@@ -21,70 +41,166 @@ impl DiskJournal {
         state_dir.join(FOLDER).exists()
     }
 
-    pub fn open(state_dir: &Path) -> Result<Self, Problem> {
-        let path = state_dir.join(FOLDER);
-        let open = || {
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
-            let db = sled::Config::new().path(&path).cache_capacity(1 << 20).flush_every_ms(Some(2000)).open()?;
-            let format = db.get("format")?;
-            if format.is_none() {
-                db.insert("format", FORMAT)?;
+    /// A damaged journal is set aside, and one on a full disk is only read.
+    pub fn open(state_dir: &Path, bounds: Bounds) -> Result<Self, Problem> {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
+        made.map_err(|error| Problem::new(format!("cannot be made: {error}")).in_file(state_dir.display()))?;
+        Self::locked(state_dir, bounds, |inner| match inner.open_store() {
+            Err(Failure::Unwritable(error)) if is_full(&error) => {
+                inner.values = salvage(&inner.path)?;
+                inner.fail(&Failure::Unwritable(error));
+                Ok(())
             }
-            Ok::<_, sled::Error>((format, Self { events: db.open_tree("events")?, db }))
-        };
-        match open() {
-            Ok((Some(format), _)) if format != FORMAT => {
-                Err(Problem::new("a later kedge wrote this journal").hint("upgrade kedge"))
-            }
-            Ok((_, journal)) => Ok(journal),
-            Err(error) if error.to_string().contains("could not acquire lock") => {
-                Err(Problem::new("another kedge is using this journal"))
-            }
-            Err(error) => Err(Problem::new(format!("cannot open the journal: {error}"))),
-        }
-        .map_err(|problem| problem.in_file(path.display()))
+            outcome => outcome,
+        })
     }
 
-    fn write(&self, write: impl FnOnce() -> sled::Result<()>) {
-        if let Err(error) = write() {
-            tracing::error!(event = "journal", %error, "cannot write the journal");
+    /// For a command that only reads. sled writes even then, so it takes the journal's owner.
+    pub fn consult(state_dir: &Path) -> Result<Self, Problem> {
+        if fs::metadata(state_dir.join(FOLDER)).is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw()) {
+            let problem = Problem::new("no daemon runs, and its journal belongs to another user");
+            return Err(problem.in_file(state_dir.display()).hint("run this as that user, as with `sudo -u kedge`"));
+        }
+        Self::locked(state_dir, Bounds::default(), |inner| {
+            let (store, values) = Store::open(&inner.path)?;
+            (inner.store, inner.values) = (Some(store), values);
+            Ok(())
+        })
+    }
+
+    fn locked(
+        state_dir: &Path,
+        bounds: Bounds,
+        fill: impl FnOnce(&mut Inner) -> Result<(), Failure>,
+    ) -> Result<Self, Problem> {
+        let path = state_dir.join(FOLDER);
+        let open = || {
+            let lock = File::open(state_dir).map_err(Failure::Unwritable)?;
+            lock.try_lock().map_err(|_| Failure::InUse)?;
+            let (values, store, alarm, news) = Default::default();
+            let mut inner =
+                Inner { path: path.clone(), bounds, values, store, alarm, news, next_upkeep: Instant::now() };
+            fill(&mut inner).map(|()| Self { inner: Mutex::new(inner), _lock: lock })
+        };
+        open().map_err(|failure| {
+            let problem = Problem::new(failure.to_string()).in_file(path.display());
+            if matches!(failure, Failure::Newer) { problem.hint("upgrade kedge") } else { problem }
+        })
+    }
+
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().expect("no holder panics")
+    }
+}
+
+impl Inner {
+    /// What is in memory wins over what is stored, since it is newer.
+    fn open_store(&mut self) -> Result<(), Failure> {
+        let (store, mut values) = match Store::open(&self.path) {
+            Err(damage @ Failure::Damaged(_)) => self.set_aside(&damage).and_then(|()| Store::open(&self.path)),
+            opened => opened,
+        }?;
+        store.put(&self.values)?;
+        values.append(&mut self.values);
+        (self.store, self.values) = (Some(store), values);
+        self.news.extend(self.alarm.set(FindingKind::Failed, None));
+        Ok(())
+    }
+
+    /// Only the last damaged one is kept.
+    fn set_aside(&mut self, damage: &Failure) -> Result<(), Failure> {
+        let aside = self.path.with_file_name(SET_ASIDE);
+        let _ = fs::remove_dir_all(&aside);
+        fs::rename(&self.path, &aside).map_err(Failure::Unwritable)?;
+        let problem = Problem::new(format!("{damage}; it was moved to {}, and a new one begun", aside.display()))
+            .hint("the history, approvals and any pause are lost; check the disk");
+        self.news.push(Happening::Alert { kind: FindingKind::Failed, problem });
+        Ok(())
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut Store) -> Result<(), Failure>) {
+        if let Some(Err(failure)) = self.store.as_mut().map(write) {
+            self.fail(&failure);
         }
     }
+
+    /// After one failure sled takes no more writes, so it is closed.
+    fn fail(&mut self, failure: &Failure) {
+        self.store = None;
+        let hint = "free some space; until then kedge goes on reconciling, and keeps no history";
+        self.news.extend(self.alarm.set(FindingKind::Failed, Some(Problem::new(failure.to_string()).hint(hint))));
+    }
+
+    fn has_room(&self) -> bool {
+        let disk = rustix::fs::statvfs(self.path.parent().expect("it is in the state directory"));
+        disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= ROOM_TO_GO_ON)
+    }
+}
+
+fn is_full(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+}
+
+/// sled writes as it opens, so a journal on a full disk is read from a copy in memory. It may hold a pause.
+fn salvage(path: &Path) -> Result<Values, Failure> {
+    if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
+        return Ok(Values::new());
+    }
+    let copy = || {
+        let scratch = tempfile::tempdir_in("/dev/shm")?;
+        for folder in ["", "blobs"] {
+            fs::create_dir_all(scratch.path().join(folder))?;
+            for file in fs::read_dir(path.join(folder))?.flatten().filter(|entry| entry.path().is_file()) {
+                fs::copy(file.path(), scratch.path().join(folder).join(file.file_name()))?;
+            }
+        }
+        Ok(scratch)
+    };
+    Store::open(copy().map_err(Failure::Unwritable)?.path()).map(|(_, values)| values)
 }
 
 impl Journal for DiskJournal {
     fn append(&self, event: &Event) {
-        self.write(|| {
-            let last = self.events.last()?.and_then(|(key, _)| Some(u64::from_be_bytes(key.as_ref().try_into().ok()?)));
-            let mut id = last.unwrap_or(0) + 1;
-            let json = serde_json::to_vec(event).expect("an event has a JSON form");
-            while self.events.compare_and_swap(id.to_be_bytes(), None::<&[u8]>, Some(&json[..]))?.is_err() {
-                id += 1;
-            }
-            self.events.remove(id.saturating_sub(MAX_EVENTS).to_be_bytes()).map(drop)
-        });
+        self.inner().write(|store| store.append(event));
     }
 
     fn events(&self) -> Box<dyn Iterator<Item = Event> + '_> {
-        Box::new(
-            self.events
-                .iter()
-                .values()
-                .rev()
-                .map_while(Result::ok)
-                .filter_map(|json| serde_json::from_slice(&json).ok()),
-        )
+        Box::new(self.inner().store.as_ref().map(Store::events).into_iter().flatten())
     }
 
     fn get(&self, key: &str) -> Option<Vec<u8>> {
-        self.db.get(key).ok()?.map(|value| value.to_vec())
+        self.inner().values.get(key).cloned()
     }
 
     fn put(&self, key: &str, value: Vec<u8>) {
-        self.write(|| self.db.insert(key, value).and_then(|_| self.db.flush()).map(drop));
+        let (mut inner, key) = (self.inner(), key.to_owned());
+        inner.write(|store| store.put([(&key, &value)]));
+        inner.values.insert(key, value);
     }
 
     fn flush(&self) {
-        self.write(|| self.db.flush().map(drop));
+        self.inner().write(|store| store.flush());
+    }
+
+    fn upkeep(&self, now: Time) -> Vec<Happening> {
+        let mut inner = self.inner();
+        if Instant::now() >= inner.next_upkeep {
+            if inner.store.is_none() && inner.has_room() {
+                inner.open_store().unwrap_or_else(|failure| inner.fail(&failure));
+            }
+            let bounds = inner.bounds;
+            inner.write(|store| store.trim(bounds, now).and_then(|()| store.flush()));
+            inner.next_upkeep = Instant::now() + BETWEEN_UPKEEPS;
+        }
+        std::mem::take(&mut inner.news)
+    }
+
+    fn trouble(&self) -> Option<Problem> {
+        self.inner().alarm.problem().cloned()
+    }
+
+    fn set_bounds(&self, bounds: Bounds) {
+        let mut inner = self.inner();
+        (inner.bounds, inner.next_upkeep) = (bounds, Instant::now());
     }
 }

@@ -3,9 +3,11 @@
 mod disk;
 mod memory;
 pub mod snapshots;
+mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 pub use disk::DiskJournal;
 pub use memory::MemoryJournal;
@@ -14,9 +16,10 @@ use serde::{Deserialize, Serialize};
 pub use snapshots::{SnapshotFolder, Snapshots};
 
 use crate::clock::Time;
-use crate::model::{Cluster, Desired, Event, Mark, Record, Scope};
+use crate::model::{Cluster, Desired, Event, Happening, Mark, Record, Scope};
+use crate::problem::Problem;
 
-/// A write that fails is logged by the journal, and stops nothing else.
+/// A write that fails stops nothing else.
 pub trait Journal: Send + Sync {
     fn append(&self, event: &Event);
     /// The newest first.
@@ -25,6 +28,29 @@ pub trait Journal: Send + Sync {
     fn put(&self, key: &str, value: Vec<u8>);
     /// Events otherwise reach the disk within seconds, and values at once.
     fn flush(&self) {}
+    /// To be called often. Gives the alerts that have started or ended since the last call.
+    fn upkeep(&self, _now: Time) -> Vec<Happening> {
+        Vec::new()
+    }
+    /// Why nothing is being stored.
+    fn trouble(&self) -> Option<Problem> {
+        None
+    }
+    fn set_bounds(&self, _bounds: Bounds) {}
+}
+
+/// How much history is kept.
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    pub age: Duration,
+    /// Of the events as JSON.
+    pub bytes: u64,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self { age: Duration::from_secs(365 * 86_400), bytes: 32 << 20 }
+    }
 }
 
 /// What people have told the daemon.
@@ -36,6 +62,9 @@ pub struct Steering {
     /// By cluster, and by `proxmox NAME` for what a Proxmox shares.
     pub approved: BTreeMap<String, BTreeSet<String>>,
     pub last_good_commit: Option<String>,
+    /// A commit that does not follow from the last good one, and that a person has agreed to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_rewrite: Option<String>,
 }
 
 impl dyn Journal {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Desired, Layer, Policy, Proxmox, Step, VmId};
+use super::{Cluster, Desired, Layer, Layout, Policy, Proxmox, Step, VmId};
 use crate::clock::Time;
 use crate::problem::Problem;
 
@@ -32,6 +32,7 @@ pub struct Plan {
     /// The cluster has been bootstrapped, which the journal should remember.
     pub bootstrapped: bool,
     pub nodes: Vec<NodeSummary>,
+    pub layout: Option<Layout>,
     /// When a grace time ends, a window opens or a snapshot falls due, however long the interval is.
     pub wake: Option<Time>,
 }
@@ -150,6 +151,8 @@ pub enum Blocker {
     /// A safety gate is closed, and may open by itself.
     Health,
     Grace,
+    /// Something keeps undoing it, so the next try is put off.
+    Fight,
     Window,
     Approval,
     /// A person must act: lift a hold, mend Git, resume.
@@ -174,6 +177,8 @@ pub enum FindingKind {
     Halted,
     /// `apply` has given up on a step.
     Failed,
+    /// Something keeps undoing a correction.
+    Fighting,
     Notice,
 }
 

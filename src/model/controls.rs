@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, ChangeKey, Next, Policy};
+use super::{Blocker, Cause, ChangeKey, Fight, Next, Policy};
 use crate::clock::Time;
 
 #[derive(Debug, Clone, Copy)]
@@ -16,6 +16,7 @@ pub struct Controls<'a> {
     pub orders: &'a Orders,
     pub record: &'a Record,
     pub recent: &'a BTreeMap<ChangeKey, Recent>,
+    pub fights: &'a BTreeMap<ChangeKey, Fight>,
     /// When this process last gave a running node a new config.
     pub reconfigured: Option<Time>,
     pub last_snapshot: Option<Time>,

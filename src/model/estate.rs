@@ -74,6 +74,7 @@ pub struct Listed {
     pub name: Option<String>,
     pub running: bool,
     pub container: bool,
+    pub is_template: bool,
     pub memory_mib: u64,
     pub pool: Option<String>,
     /// A clone or a create is under way, or was cut short. A clone is then still on its source's host.

@@ -35,6 +35,9 @@ pub enum Happening {
         wanted: Option<String>,
         found: Option<String>,
         cause: Cause,
+        /// The Proxmox user who did it, where the cluster's log tells.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     Planned {
         action: Action,
@@ -71,7 +74,34 @@ pub enum Happening {
     },
     Paused,
     Resumed,
+    Reloaded,
     Approved {
         id: String,
     },
+}
+
+/// A trouble that is announced when it starts and when it ends, however its wording changes in between.
+#[derive(Debug, Clone, Default)]
+pub struct Alarm {
+    told: Option<String>,
+    problem: Option<Problem>,
+}
+
+impl Alarm {
+    pub fn problem(&self) -> Option<&Problem> {
+        self.problem.as_ref()
+    }
+
+    /// Gives what is to be announced.
+    pub fn set(&mut self, kind: FindingKind, problem: Option<Problem>) -> Option<Happening> {
+        self.problem = problem.clone();
+        match problem {
+            None => self.told.take().map(|what| Happening::Resolved { what }),
+            Some(_) if self.told.is_some() => None,
+            Some(problem) => {
+                self.told = Some(problem.message.clone());
+                Some(Happening::Alert { kind, problem })
+            }
+        }
+    }
 }

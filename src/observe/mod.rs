@@ -151,3 +151,9 @@ async fn in_vm(
     }
     Sighting { vm: Some(vm), machine, lease, memory }
 }
+
+/// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.
+pub async fn deeds(proxmox: &Proxmox) -> model::Deeds {
+    let deeds = tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.deeds()).await;
+    deeds.ok().and_then(Result::ok).unwrap_or_default()
+}

@@ -29,7 +29,7 @@ use facts::Facts;
 pub use preview::preview;
 
 use crate::clock::Time;
-use crate::model::{Blocker, Cause, Cluster, Controls, Desired, Machine, Next, Observed, Plan, Policy, Role};
+use crate::model::{Blocker, Cause, Cluster, Controls, Desired, Fight, Machine, Next, Observed, Plan, Policy, Role};
 
 pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, controls: Controls) -> Plan {
     let mut plan = Plan::default();
@@ -73,9 +73,21 @@ pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, contro
 }
 
 fn conclude(plan: &mut Plan, policy: &Policy, controls: &Controls) {
-    take_turns(plan);
     name_causes(plan, controls);
+    back_off(plan, controls);
+    take_turns(plan);
     plan.wake = wake(plan, policy, controls);
+}
+
+fn back_off(plan: &mut Plan, controls: &Controls) {
+    for change in plan.changes.iter_mut().filter(|change| change.wait().is_none()) {
+        let fight = controls.fights.get(&change.key()).filter(|fight| fight.goes_on_in(change));
+        if let Some(time) = fight.map(Fight::next_try).filter(|time| controls.now < *time) {
+            let time = time.format("%H:%M:%SZ");
+            change.next = Blocker::Fight
+                .because(format!("something keeps undoing it; the next try is at {time}, or after `kedge resume`"));
+        }
+    }
 }
 
 /// Each change in the queue has passed its gates on the assumption that it goes alone.
@@ -90,6 +102,7 @@ fn take_turns(plan: &mut Plan) {
 fn wake(plan: &Plan, policy: &Policy, controls: &Controls) -> Option<Time> {
     let ends = plan.changes.iter().filter_map(|change| match change.wait()?.on {
         Blocker::Grace => Some(controls.now + policy.grace.saturating_sub(controls.age(&change.key()))),
+        Blocker::Fight => controls.fights.get(&change.key()).map(Fight::next_try),
         Blocker::Window => policy.window.as_ref()?.start.next_after(controls.now),
         _ => None,
     });

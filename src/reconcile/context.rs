@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use crate::clients::proxmox::Proxmox;
 use crate::clients::{Connector, Sockets};
 use crate::clock::Clock;
-use crate::journal::{DiskJournal, Journal, SnapshotFolder, Snapshots};
-use crate::model::{self, Event, Plan, Scope};
+use crate::journal::{Bounds, DiskJournal, Journal, SnapshotFolder, Snapshots};
+use crate::model::{self, Event, Happening, Plan, Scope};
 use crate::problem::Problem;
 
 /// Hears of everything as it happens.
@@ -41,9 +41,22 @@ impl Context {
     }
 
     /// On real sockets and the system's clock, with the journal and snapshots in a state directory.
-    pub fn on_disk(state_dir: &Path, listener: Arc<dyn Listener>) -> Result<Arc<Self>, Problem> {
-        let (journal, snapshots) = (DiskJournal::open(state_dir)?, SnapshotFolder::new(state_dir));
-        Ok(Self::new(Arc::new(Sockets), Clock::System, Arc::new(journal), Arc::new(snapshots), listener))
+    pub fn on_disk(state_dir: &Path, bounds: Bounds, listener: Arc<dyn Listener>) -> Result<Arc<Self>, Problem> {
+        let (journal, snapshots) = (DiskJournal::open(state_dir, bounds)?, SnapshotFolder::new(state_dir));
+        let context = Self::new(Arc::new(Sockets), Clock::System, Arc::new(journal), Arc::new(snapshots), listener);
+        context.tend_journal();
+        Ok(context)
+    }
+
+    /// Lets the journal look after itself, and passes on what it has to say.
+    pub fn tend_journal(&self) {
+        self.journal.upkeep(self.clock.now()).into_iter().for_each(|what| self.announce(Some("journal"), None, what));
+    }
+
+    /// Something that concerns no single cluster.
+    pub fn announce(&self, object: Option<&str>, commit: Option<&str>, what: Happening) {
+        let (object, commit) = (object.map(String::from), commit.map(String::from));
+        self.emit(&Event { time: self.clock.now(), scope: None, commit, object, what });
     }
 
     pub fn emit(&self, event: &Event) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::fights::Fights;
 use super::steps::Ended;
 use super::{Context, Input};
 use crate::clock::Time;
@@ -27,6 +28,7 @@ pub struct Ledger {
     recent: BTreeMap<ChangeKey, Recent>,
     open: BTreeMap<ChangeKey, Open>,
     alerts: BTreeMap<(Object, FindingKind), Alert>,
+    fights: Fights,
     reconfigured: Option<Time>,
     /// When a step last went through.
     pub progressed: Option<Time>,
@@ -40,6 +42,8 @@ struct Open {
     told_step: Option<String>,
     told_error: Option<String>,
     acted: bool,
+    /// It is one more round of a fight, which has had its alert.
+    is_fought: bool,
     /// The settings last written, and how often in a row.
     written: (Settings, u32),
     setbacks: u32,
@@ -48,15 +52,17 @@ struct Open {
 }
 
 impl Open {
-    fn judge_write(&mut self, step: &Step) -> Result<(), Setback> {
-        let Step::Edit { edit, .. } = step else { return Ok(()) };
+    /// How often in a row a step has now written the same settings.
+    fn count_write(&mut self, step: &Step) -> u32 {
+        let Step::Edit { edit, .. } = step else { return 0 };
         self.written = (edit.set.clone(), if self.written.0 == edit.set { self.written.1 + 1 } else { 1 });
-        if edit.set.is_empty() || self.written.1 < MAX_REWRITES {
-            return Ok(());
-        }
-        let keys = edit.set.keys().cloned().collect::<Vec<_>>().join(", ");
+        if edit.set.is_empty() { 0 } else { self.written.1 }
+    }
+
+    fn rewritten(&self) -> Setback {
+        let keys = self.written.0.keys().cloned().collect::<Vec<_>>().join(", ");
         let reason = format!("Proxmox takes {keys} but keeps something else; write it in Git as Proxmox shows it");
-        Err(Setback { kind: SetbackKind::Failed, reason })
+        Setback { kind: SetbackKind::Failed, reason }
     }
 }
 
@@ -68,7 +74,7 @@ struct Alert {
 impl Ledger {
     pub fn new(scope: Scope, context: Arc<Context>) -> Self {
         let record = context.journal.record(&scope);
-        let (recent, open, alerts) = Default::default();
+        let (recent, open, alerts, fights) = Default::default();
         Self {
             scope,
             context,
@@ -78,6 +84,7 @@ impl Ledger {
             recent,
             open,
             alerts,
+            fights,
             reconfigured: None,
             progressed: None,
         }
@@ -94,6 +101,7 @@ impl Ledger {
             orders,
             record: &self.record,
             recent: &self.recent,
+            fights: &self.fights.all,
             reconfigured: self.reconfigured,
             last_snapshot,
         }
@@ -110,6 +118,9 @@ impl Ledger {
 
     /// A new commit, or a person's `resume`, earns whatever failed a fresh try.
     pub fn follow(&mut self, input: &Input) {
+        if self.resumed != input.orders.resumed {
+            self.fights.all.clear();
+        }
         if (&self.commit, self.resumed) != (&input.commit, input.orders.resumed) {
             (self.commit, self.resumed) = (input.commit.clone(), input.orders.resumed);
             let is_lasting =
@@ -119,35 +130,56 @@ impl Ledger {
         }
     }
 
-    pub fn note(&mut self, plan: &Plan, input: &Input) {
+    /// Whether this change has drift that is yet to be reported.
+    pub fn is_news(&self, change: &Change) -> bool {
+        let (key, open) = (change.key(), self.open.get(&change.key()));
+        let is_untold = |field: &Field| open.is_none_or(|open| !open.told_fields.contains(&field.name));
+        change.cause == Cause::Drift
+            && if self.fights.has(change) { !self.fights.is_told(&key) } else { change.fields.iter().any(is_untold) }
+    }
+
+    /// `author` tells who made a field of a change differ.
+    pub fn note(&mut self, plan: &Plan, input: &Input, author: impl Fn(&Change, &str) -> Option<String>) {
         self.note_findings(plan, input);
         if plan.is_blind {
             // What could not be watched was not seen to fail.
             return self.recent.values_mut().for_each(|recent| recent.waiting = None);
         }
-        plan.changes.iter().for_each(|change| self.note_change(change, plan.targets.get(&change.object)));
+        plan.changes.iter().for_each(|change| self.note_change(change, plan.targets.get(&change.object), &author));
         let listed: BTreeSet<_> = plan.changes.iter().map(Change::key).collect();
         let is_over = |key: &ChangeKey, _: &mut Open| {
             !listed.contains(key) && !self.recent[key].under_way && !plan.unread.contains(&key.0)
         };
         for ((object, action), open) in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
-            let cause = self.recent.remove(&(object.clone(), action)).map(|recent| recent.cause);
-            self.emit(
-                &object,
-                match cause {
-                    _ if !open.acted || (open.failures > 0 && !plan.targets.contains_key(&object)) => {
-                        Happening::Resolved { what: format!("no need to {action} any more") }
-                    }
-                    Some(Cause::Commit) => Happening::Applied { action },
-                    _ => Happening::Corrected { action },
-                },
-            );
+            let key = (object, action);
+            let cause = self.recent.remove(&key).map(|recent| recent.cause);
+            let what = match cause {
+                _ if !open.acted || (open.failures > 0 && !plan.targets.contains_key(&key.0)) => {
+                    Happening::Resolved { what: format!("no need to {action} any more") }
+                }
+                Some(Cause::Commit) => Happening::Applied { action },
+                _ => Happening::Corrected { action },
+            };
+            if cause == Some(Cause::Drift) && matches!(what, Happening::Corrected { .. }) {
+                self.fights.corrected(&key, &open.told_fields, self.now());
+            }
+            if !open.is_fought {
+                self.emit(&key.0, what);
+            }
+        }
+        for (object, what) in self.fights.end_the_quiet(self.now(), |key| self.open.contains_key(key)) {
+            self.emit(&object, what);
         }
         self.recent.iter_mut().filter(|(key, _)| !listed.contains(key)).for_each(|(_, recent)| recent.waiting = None);
         self.update_record(plan, input);
     }
 
-    fn note_change(&mut self, change: &Change, target: Option<&String>) {
+    fn note_change(
+        &mut self,
+        change: &Change,
+        target: Option<&String>,
+        author: impl Fn(&Change, &str) -> Option<String>,
+    ) {
         let (now, action) = (self.now(), change.action);
         let fresh = || Recent {
             since: now,
@@ -172,9 +204,14 @@ impl Ledger {
         // Time in which kedge may not evict does not count against the drain.
         recent.draining_since.take_if(|_| wait.is_some_and(|wait| wait.on != Blocker::Progress));
         let mut news = Vec::new();
-        if recent.cause != Cause::Commit {
+        open.is_fought = self.fights.has(change);
+        if open.is_fought {
+            open.told_fields.extend(change.fields.iter().map(|field| field.name.clone()));
+            news.extend(self.fights.announce(change, change.fields.iter().find_map(|it| author(change, &it.name))));
+        } else if recent.cause != Cause::Commit {
             let untold = change.fields.iter().filter(|field| open.told_fields.insert(field.name.clone())).cloned();
             news.extend(untold.map(|Field { name, old, new }| Happening::Drift {
+                by: author(change, &name),
                 field: name,
                 wanted: new,
                 found: old,
@@ -187,6 +224,7 @@ impl Ledger {
         let is_lasting = recent.waiting.is_some_and(|(on, since)| on != Blocker::Health || now >= since + DOUBT);
         if let Some(Wait { on, reason }) =
             wait.filter(|wait| !matches!(wait.on, Blocker::Progress | Blocker::Turn | Blocker::Supply) && is_lasting)
+            && !open.is_fought
             && open.told_wait.replace(*on) != Some(*on)
         {
             news.push(Happening::Waiting { action, on: *on, reason: reason.clone() });
@@ -257,7 +295,15 @@ impl Ledger {
     pub fn step_ended(&mut self, Ended { key, step, outcome }: Ended) {
         let now = self.now();
         let (Some(recent), Some(open)) = (self.recent.get_mut(&key), self.open.get_mut(&key)) else { return };
-        let outcome = outcome.and_then(|()| open.judge_write(&step));
+        let outcome = outcome.and_then(|()| match open.count_write(&step) {
+            // Proxmox has kept this value before, so someone undoes it faster than kedge looks.
+            2.. if recent.cause == Cause::Drift => {
+                self.fights.corrected(&key, &open.told_fields, now);
+                Ok(())
+            }
+            MAX_REWRITES.. => Err(open.rewritten()),
+            _ => Ok(()),
+        });
         (recent.under_way, open.acted, recent.stepped, recent.waiting) = (false, true, Some(now), None);
         recent.draining_since = matches!(step, Step::Evict { .. }).then(|| recent.draining_since.unwrap_or(now));
         recent.setback = outcome.clone().err();

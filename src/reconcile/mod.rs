@@ -1,6 +1,7 @@
 //! The loop that `apply` and the daemon share: observe, plan, start the steps that are ready, and observe again.
 
 mod context;
+mod fights;
 mod ledger;
 mod once;
 mod steps;
@@ -17,7 +18,7 @@ use zeroize::Zeroizing;
 
 use crate::clients::ClusterClients;
 use crate::model::*;
-use crate::observe::Observer;
+use crate::observe::{self, Observer};
 use crate::plan;
 
 const QUICKEST: Duration = Duration::from_millis(200);
@@ -89,7 +90,17 @@ impl Reconciler {
         }
         self.ledger.follow(input);
         let plan = self.plan(input).await;
-        self.ledger.note(&plan, input);
+        let vmid = |change: &Change| match &change.object {
+            Object::Vm { vmid, .. } => Some(*vmid),
+            Object::Node(name) => Some(input.desired.nodes().find(|node| node.name == *name)?.vm.as_ref()?.vmid),
+            _ => None,
+        };
+        let has_news = plan.changes.iter().any(|change| self.ledger.is_news(change) && vmid(change).is_some());
+        let deeds = match self.scope.proxmox(&input.desired).filter(|_| has_news && !input.orders.attended) {
+            Some(settings) => observe::deeds(&self.context.proxmox(settings)).await,
+            None => Deeds::default(),
+        };
+        self.ledger.note(&plan, input, |change, field| deeds.author(vmid(change)?, change.action, field));
         self.context.listener.planned(&self.scope, &plan);
         plan
     }

@@ -1,8 +1,9 @@
-//! Logs, on stderr: text, or one JSON object a line.
+//! Logs: fields for journald where it takes stderr, and else text or one JSON object a line.
 
 use std::io::IsTerminal;
 
 use tracing::Level;
+use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
@@ -15,9 +16,10 @@ use crate::reconcile::Listener;
 pub fn start(json: bool) {
     let level = ["KEDGE_LOG", "RUST_LOG"].into_iter().find_map(|name| EnvFilter::try_from_env(name).ok());
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = match json {
-        true => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
-        false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    let lines = match journald() {
+        _ if json => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
+        Some(journald) => journald.boxed(),
+        None => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
     };
     let own = filter_fn(|metadata| metadata.target().split("::").next() == Some("kedge"));
     let _ = tracing_subscriber::registry()
@@ -25,6 +27,14 @@ pub fn start(json: bool) {
         .with(level.unwrap_or_else(|| EnvFilter::new("info")))
         .with(lines)
         .try_init();
+}
+
+/// The variable is inherited, so it counts only if it names this very stream.
+fn journald() -> Option<tracing_journald::Layer> {
+    let stderr = rustix::fs::fstat(std::io::stderr()).ok()?;
+    std::env::var("JOURNAL_STREAM").ok().filter(|named| *named == format!("{}:{}", stderr.st_dev, stderr.st_ino))?;
+    let priorities = PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..Default::default() };
+    Some(tracing_journald::layer().ok()?.with_field_prefix(Some("KEDGE".into())).with_priority_mappings(priorities))
 }
 
 pub fn level(what: &Happening) -> Level {
@@ -67,6 +77,7 @@ fn line(event: &Event) {
                 wanted = detail("wanted"),
                 found = detail("found"),
                 cause = detail("cause"),
+                by = detail("by"),
                 commit = event.commit,
                 "{message}"
             )

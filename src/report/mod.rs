@@ -1,12 +1,16 @@
-//! Saying it to people and to scripts: plans, status, progress and logs.
+//! Saying it to people and to scripts: plans, status, progress, logs, metrics and the page.
 
 pub mod log;
 pub mod markdown;
+pub mod metrics;
+pub mod page;
 mod progress;
+mod status;
 mod summary;
 pub mod text;
 
 pub use progress::Progress;
+pub use status::{PassReport, Rejected, Status};
 pub use summary::{ChangeReport, FindingReport, Report, ScopeReport};
 
 /// Text from Git or a live system, made unable to forge a line or drive the terminal.

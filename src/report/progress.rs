@@ -30,6 +30,8 @@ impl Listener for Progress {
         let mark = match event.what {
             Happening::Applied { .. } | Happening::Corrected { .. } => style("✓").green(),
             Happening::Failed { .. } => style("✗").red(),
+            // A scope's alerts are among the findings at the end.
+            Happening::Alert { .. } if event.scope.is_none() => style("!").yellow(),
             Happening::Step { .. } if self.bars.is_hidden() => style("·"),
             Happening::Waiting { on: Blocker::Health, .. } => style("…"),
             _ => return,

@@ -2,8 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{counted, inert};
 use crate::model::*;
 use crate::problem::Problem;
+
+pub(super) const IN_SYNC: &str = "in sync";
+/// What a cluster can be.
+pub(super) const STATES: [&str; 6] = ["halted", "blocked", "converging", "unreadable", IN_SYNC, "waiting"];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -12,6 +17,8 @@ pub struct Report {
     pub changes: Vec<ChangeReport>,
     pub findings: Vec<FindingReport>,
     pub clusters: Vec<ScopeReport>,
+    #[serde(default)]
+    pub proxmox: Vec<Layout>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,6 +51,13 @@ pub struct ScopeReport {
     pub name: String,
     pub state: String,
     pub nodes: Vec<NodeSummary>,
+}
+
+impl ScopeReport {
+    /// Only a person can get it going again.
+    pub fn is_stuck(&self) -> bool {
+        STATES[..2].contains(&self.state.as_str())
+    }
 }
 
 impl Report {
@@ -82,6 +96,7 @@ impl Report {
                 state: state(plan).into(),
                 nodes: plan.nodes.clone(),
             })),
+            proxmox: Vec::from_iter(plan.layout.clone()),
         }
     }
 
@@ -95,6 +110,7 @@ impl Report {
             whole.in_sync &= part.in_sync;
             whole.changes.extend(part.changes);
             whole.clusters.extend(part.clusters);
+            whole.proxmox.extend(part.proxmox);
             // Each cluster on a Proxmox that cannot be read finds the same, if with another endpoint first.
             let is_told = |new: &FindingReport| {
                 whole.findings.iter().any(|told| {
@@ -112,6 +128,34 @@ impl Report {
         self.findings.iter().any(|finding| finding.kind != FindingKind::Notice)
     }
 
+    /// A few words on each part that is not in sync.
+    pub fn unsettled(&self) -> Vec<String> {
+        let clusters = self.clusters.iter().filter(|cluster| cluster.state != IN_SYNC);
+        let mut parts: Vec<_> = clusters.map(|cluster| format!("{} {}", cluster.name, cluster.state)).collect();
+        let shared = self.changes.iter().filter(|change| change.cluster.is_none()).count();
+        parts.extend((shared > 0).then(|| format!("{} on Proxmox", counted(shared, "change"))));
+        let mut errors = self.findings.iter().filter(|finding| finding.kind != FindingKind::Notice);
+        let error = errors.find(|finding| finding.cluster.is_none());
+        parts.extend(error.map(|finding| format!("{} {}", inert(&finding.object), finding.kind)));
+        parts
+    }
+
+    /// Those that do not hold as they stand, and those of Git's that have drifted.
+    pub fn broken_rules(&self) -> Vec<BrokenRule> {
+        let mut rules: Vec<_> = self.proxmox.iter().flat_map(|layout| &layout.broken_rules).cloned().collect();
+        for change in self.changes.iter().filter(|change| change.cause != Cause::Commit) {
+            let name = change.object.strip_prefix("ha-rule ");
+            let Some(name) = name.filter(|name| rules.iter().all(|rule| rule.name != *name)) else { continue };
+            let reason = match change.action {
+                Action::Create => "it is missing",
+                Action::Separate => "its VMs share a host",
+                _ => "it differs from Git",
+            };
+            rules.push(BrokenRule { name: name.to_owned(), reason: reason.into(), vms: Default::default() });
+        }
+        rules
+    }
+
     pub fn exit_code(&self) -> u8 {
         match (self.has_errors(), self.in_sync) {
             (true, _) => 1,
@@ -124,12 +168,13 @@ impl Report {
 fn state(plan: &Plan) -> &'static str {
     let has = |kind| plan.findings.iter().any(|finding| finding.kind == kind);
     let moves = |change: &Change| change.wait().is_none_or(|wait| wait.on == Blocker::Progress);
+    let [halted, blocked, converging, unreadable, in_sync, waiting] = STATES;
     match () {
-        _ if has(FindingKind::Halted) => "halted",
-        _ if has(FindingKind::Refused) || has(FindingKind::Failed) => "blocked",
-        _ if plan.changes.iter().any(moves) => "converging",
-        _ if has(FindingKind::Unreadable) => "unreadable",
-        _ if plan.changes.is_empty() => "in sync",
-        _ => "waiting",
+        _ if has(FindingKind::Halted) => halted,
+        _ if has(FindingKind::Refused) || has(FindingKind::Failed) => blocked,
+        _ if plan.changes.iter().any(moves) => converging,
+        _ if has(FindingKind::Unreadable) => unreadable,
+        _ if plan.changes.is_empty() => in_sync,
+        _ => waiting,
     }
 }

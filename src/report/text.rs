@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use console::{StyledObject, style, truncate_str};
 
+use super::summary::IN_SYNC;
 use super::{ChangeReport, FindingReport, Report, counted, inert};
 use crate::model::*;
 
@@ -93,7 +94,7 @@ pub fn clusters(report: &Report) -> String {
     let mut out = String::new();
     for cluster in &report.clusters {
         let state =
-            if cluster.state == "in sync" { style(&cluster.state).green() } else { style(&cluster.state).yellow() };
+            if cluster.state == IN_SYNC { style(&cluster.state).green() } else { style(&cluster.state).yellow() };
         let _ = writeln!(out, "{}: {state}", style(format!("cluster {}", cluster.name)).bold());
         let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
         let row = |node: &NodeSummary| {
@@ -128,8 +129,9 @@ pub fn happening(what: &Happening) -> String {
     inert(&match what {
         Happening::Commit { summary } => format!("new commit: {summary}"),
         Happening::Rejected { problem } => format!("commit rejected: {problem}"),
-        Happening::Drift { field, wanted, found, .. } => {
-            format!("drift: {field} should be {}, found {}", shown(wanted), shown(found))
+        Happening::Drift { field, wanted, found, by, .. } => {
+            let by = by.as_ref().map(|user| format!(" (changed by {user})")).unwrap_or_default();
+            format!("drift: {field} should be {}, found {}{by}", shown(wanted), shown(found))
         }
         Happening::Planned { action, impact, fields } => {
             let changed = fields.iter().filter(|field| field.old.is_some());
@@ -147,6 +149,7 @@ pub fn happening(what: &Happening) -> String {
         Happening::Alert { problem, .. } => problem.to_string(),
         Happening::Paused => "paused".into(),
         Happening::Resumed => "resumed".into(),
+        Happening::Reloaded => "the config was read again".into(),
         Happening::Approved { id } => format!("approved {id}"),
     })
 }

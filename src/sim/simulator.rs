@@ -130,6 +130,11 @@ impl Simulator {
         self.touch(|world| world.proxmox.serve_root(method, path, params))
     }
 
+    /// Root edits a VM's file under /etc/pve, which no log records.
+    pub fn edit_config_file(&self, vmid: u32, key: &str, value: &str) {
+        self.touch(|world| world.proxmox.edit_config_file(vmid, key, value));
+    }
+
     pub fn with_guests<R>(&self, act: impl FnOnce(&mut Guests, Time) -> R) -> R {
         self.touch(|world| act(&mut world.guests, world.now))
     }

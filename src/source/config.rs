@@ -112,6 +112,20 @@ impl SourceConfig {
         }
     }
 
+    /// Where the forge's web pages are, and the repository's path there. None for a local repository.
+    pub fn on_forge(&self) -> Option<(String, String)> {
+        let (origin, path) = match (self.location().ok()?, Url::parse(&self.url).ok().filter(Url::has_host)) {
+            (Location::Local(_), _) => return None,
+            (Location::Web, Some(url)) => (url.origin().ascii_serialization(), url.path().to_owned()),
+            (_, Some(url)) => (format!("https://{}", url.host_str()?), url.path().to_owned()),
+            (_, None) => {
+                let (host, path) = self.url.split_once(':')?;
+                (format!("https://{}", host.rsplit('@').next()?), path.to_owned())
+            }
+        };
+        Some((origin, path.trim_matches('/').trim_end_matches(".git").to_owned()))
+    }
+
     pub(super) fn branch_ref(&self) -> String {
         format!("refs/heads/{}", self.branch)
     }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::config::{Location, SourceConfig};
 use super::files::Files;
-use super::{Snapshot, cannot, one_line, signature, transport};
+use super::{Snapshot, Unfetched, cannot, one_line, signature, transport};
 use crate::model::Tree;
 use crate::problem::Problem;
 
@@ -30,6 +30,8 @@ pub struct Mirror {
 pub enum Failure {
     /// A new clone may mend it.
     Damage(git2::Error),
+    /// The fault is this commit's own.
+    Refused(Oid, Problem),
     Other(Problem),
 }
 
@@ -49,7 +51,7 @@ impl Failure {
     pub fn explain(self, damage: impl FnOnce(String) -> Problem) -> Problem {
         match self {
             Self::Damage(error) => damage(one_line(error.message())),
-            Self::Other(problem) => problem,
+            Self::Refused(_, problem) | Self::Other(problem) => problem,
         }
     }
 }
@@ -67,7 +69,7 @@ impl Mirror {
         Repository::open_bare(self.state_dir.join(CLONE))
     }
 
-    pub fn fetch(&self, abandoned: &CancellationToken) -> Result<Snapshot, Problem> {
+    pub fn fetch(&self, abandoned: &CancellationToken) -> Result<Snapshot, Unfetched> {
         let update = || {
             let clone = self.open()?;
             let head = transport::fetch(&clone, &self.config, &self.location, abandoned)?;
@@ -83,7 +85,10 @@ impl Mirror {
             Err(Failure::Damage(error)) if !abandoned.is_cancelled() => self.clone_again(&error, abandoned),
             outcome => outcome,
         };
-        outcome.map_err(|failure| failure.explain(|cause| self.cannot_fetch(cause)))
+        outcome.map_err(|failure| match failure {
+            Failure::Refused(commit, problem) => Unfetched { problem, commit: Some(commit.to_string()) },
+            failure => failure.explain(|cause| self.cannot_fetch(cause)).into(),
+        })
     }
 
     /// The old clone stays until the new one is whole, since it may still hold the last good commit.
@@ -158,6 +163,13 @@ impl Mirror {
     }
 
     fn snapshot(&self, clone: &Repository, id: Oid) -> Result<Snapshot, Failure> {
+        self.read_commit(clone, id).map_err(|failure| match failure {
+            Failure::Other(problem) => Failure::Refused(id, problem),
+            failure => failure,
+        })
+    }
+
+    fn read_commit(&self, clone: &Repository, id: Oid) -> Result<Snapshot, Failure> {
         let commit = clone.find_commit(id)?;
         if let Some(signers) = &self.config.allowed_signers {
             signature::check(clone, id, signers)?;

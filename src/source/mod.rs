@@ -43,6 +43,20 @@ pub struct Snapshot {
     pub tree: Arc<Tree>,
 }
 
+/// Why there is no snapshot of the head.
+#[derive(Debug)]
+pub struct Unfetched {
+    pub problem: Problem,
+    /// Known if the remote answered, and the fault is the commit's own.
+    pub commit: Option<String>,
+}
+
+impl From<Problem> for Unfetched {
+    fn from(problem: Problem) -> Self {
+        Self { problem, commit: None }
+    }
+}
+
 /// One branch of one repository, and its clone in the state directory.
 pub struct Source {
     mirror: Arc<Mirror>,
@@ -64,7 +78,7 @@ impl Source {
     }
 
     /// The head of the branch, if the allowed signers signed it.
-    pub async fn fetch(&self) -> Result<Snapshot, Problem> {
+    pub async fn fetch(&self) -> Result<Snapshot, Unfetched> {
         let _turn = self.one_at_a_time.lock().await;
         self.watch.restart_poll();
         let thread = self.threads.clone().try_acquire_owned().map_err(|_| {
@@ -82,7 +96,7 @@ impl Source {
         let limit = self.mirror.config.timeout;
         tokio::time::timeout(limit, fetch).await.unwrap_or_else(|_| {
             let problem = self.mirror.cannot_fetch(format!("timed out after {}", humantime::format_duration(limit)));
-            Err(problem.hint("check the Git server, or raise `source.timeout` for a large repository"))
+            Err(problem.hint("check the Git server, or raise `source.timeout` for a large repository").into())
         })
     }
 
@@ -103,13 +117,13 @@ impl Source {
         self.watch.changed().await;
     }
 
-    async fn blocking<T: Send + 'static>(
+    async fn blocking<T: Send + 'static, E: From<Problem> + Send + 'static>(
         &self,
-        work: impl FnOnce(&Mirror) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
+        work: impl FnOnce(&Mirror) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
         let mirror = self.mirror.clone();
         let outcome = tokio::task::spawn_blocking(move || work(&mirror)).await;
-        outcome.unwrap_or_else(|error| Err(Problem::new(format!("reading Git stopped: {error}"))))
+        outcome.unwrap_or_else(|error| Err(Problem::new(format!("reading Git stopped: {error}")).into()))
     }
 }
 
@@ -122,9 +136,17 @@ fn read(path: &Path) -> Result<Vec<u8>, Problem> {
 }
 
 /// For files that may hold a key or a token.
-fn read_text(path: &Path) -> Result<zeroize::Zeroizing<String>, Problem> {
+pub fn read_text(path: &Path) -> Result<zeroize::Zeroizing<String>, Problem> {
     let bytes = zeroize::Zeroizing::new(read(path)?);
     Ok(crate::yaml::text(&bytes).map_err(|problem| problem.in_file(path.display()))?.to_owned().into())
+}
+
+/// A file that holds one token, password or URL.
+pub fn read_secret(path: &Path) -> Result<secrecy::SecretString, Problem> {
+    let text = read_text(path)?;
+    let is_alone = text.trim().lines().count() == 1;
+    let problem = || Problem::new("must hold the secret alone, on one line").in_file(path.display());
+    is_alone.then(|| text.trim().into()).ok_or_else(problem)
 }
 
 /// Text from a repository or a server, made fit for one line of a log.

@@ -15,12 +15,13 @@ use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
 use zeroize::Zeroizing;
 
 use super::config::{Location, SourceConfig};
 use super::mirror::Failure;
-use super::{known_hosts, one_line, read_text};
+use super::{known_hosts, one_line, read_secret, read_text};
 use crate::problem::Problem;
 
 /// One name whatever the branch, so that a change of branch cannot clash with an old name.
@@ -45,6 +46,9 @@ pub fn fetch(
     location: &Location,
     abandoned: &CancellationToken,
 ) -> Result<Oid, Failure> {
+    if matches!(location, Location::Local(path) if !path.exists()) {
+        return Err(cannot_fetch(config, "there is no such directory").into());
+    }
     let session = Session { config, location, abandoned, refusal: RefCell::default() };
     let mut remote = clone.remote_anonymous(&config.url).map_err(|error| session.explain(&error))?;
     let connection = remote.connect_auth(Direction::Fetch, Some(session.callbacks()), Some(proxy()));
@@ -125,18 +129,15 @@ impl Session<'_> {
             let problem = Problem::new(format!("the server refused the {what} in {}", file.display()));
             return Err(problem.hint("check that it may read the repository, has not expired and needs no passphrase"));
         }
-        let text = read_text(file)?;
-        match self.location {
-            Location::Ssh { .. } if !text.contains("PRIVATE KEY-----") => {
-                Err(Problem::new("holds no SSH private key").in_file(file.display()))
-            }
-            Location::Ssh { .. } => {
-                let lines: Vec<&str> = text.trim().lines().chain([""]).collect();
-                Cred::ssh_key_from_memory(user, None, &Zeroizing::new(lines.join("\n")), None).map_err(unusable)
-            }
-            _ if text.trim().lines().count() == 1 => Cred::userpass_plaintext(user, text.trim()).map_err(unusable),
-            _ => Err(Problem::new("must hold the token alone, on one line").in_file(file.display())),
+        if !matches!(self.location, Location::Ssh { .. }) {
+            return Cred::userpass_plaintext(user, read_secret(file)?.expose_secret()).map_err(unusable);
         }
+        let text = read_text(file)?;
+        if !text.contains("PRIVATE KEY-----") {
+            return Err(Problem::new("holds no SSH private key").in_file(file.display()));
+        }
+        let lines: Vec<&str> = text.trim().lines().chain([""]).collect();
+        Cred::ssh_key_from_memory(user, None, &Zeroizing::new(lines.join("\n")), None).map_err(unusable)
     }
 
     /// Without a file of its own, the verdict is libgit2's: the system's roots, or `~/.ssh/known_hosts`.

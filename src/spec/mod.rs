@@ -19,7 +19,7 @@ mod talos;
 use std::collections::{BTreeMap, BTreeSet};
 
 use files::Files;
-pub use format::Span;
+pub use format::{Size, Span};
 use source::Source;
 
 use crate::model::{Desired, Pin, Tree};

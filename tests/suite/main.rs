@@ -2,6 +2,7 @@
 
 mod guests;
 mod interop;
+mod journal;
 mod machineconfig;
 mod process;
 mod scenario;

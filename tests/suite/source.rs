@@ -72,7 +72,7 @@ async fn a_fetch_gives_the_commit_and_not_the_working_tree() {
 async fn a_missing_repository_branch_or_folder_is_named_and_recovers() {
     let site = Site::new();
     let source = site.source(json!({"path": "./sites/home/"}));
-    let refusal = async |source: &Source| source.fetch().await.unwrap_err().message;
+    let refusal = async |source: &Source| source.fetch().await.unwrap_err().problem.message;
     assert!(refusal(&source).await.starts_with("cannot fetch"));
     git2::Repository::init_opts(site.path("site"), git2::RepositoryInitOptions::new().initial_head("main")).unwrap();
     assert!(refusal(&source).await.ends_with("has no branch `main`"));
@@ -175,7 +175,10 @@ async fn a_server_that_never_answers_times_out() {
     let url = format!("https://{}/site.git", silent.local_addr().unwrap());
     let source = site.source(json!({"url": url, "timeout": "200ms"}));
     for _ in 0..2 {
-        assert_eq!(source.fetch().await.unwrap_err().message, format!("cannot fetch {url}: timed out after 200ms"));
+        assert_eq!(
+            source.fetch().await.unwrap_err().problem.message,
+            format!("cannot fetch {url}: timed out after 200ms")
+        );
     }
 }
 
@@ -222,7 +225,7 @@ async fn a_small_commit_that_expands_to_a_huge_tree_is_refused() {
     }
     let (author, tree) = (git2::Signature::now("test", "test@localhost").unwrap(), repository.find_tree(tree).unwrap());
     repository.commit(Some("refs/heads/main"), &author, &author, "wide", &tree, &[]).unwrap();
-    assert!(site.source(json!({})).fetch().await.unwrap_err().message.contains("more than 50000 files"));
+    assert!(site.source(json!({})).fetch().await.unwrap_err().problem.message.contains("more than 50000 files"));
 }
 
 #[test]

@@ -30,6 +30,7 @@ impl Proxmox {
                 name: row["name"].as_str().map(String::from),
                 running: row["status"] == "running",
                 container: row["type"] != "qemu",
+                is_template: is_set(&row["template"]),
                 memory_mib: mib(&row["maxmem"]),
                 pool: row["pool"].as_str().map(String::from),
                 is_stub: row["lock"] == "clone" || row["lock"] == "create",

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod ha;
+mod log;
 mod sdn;
 mod storage;
 mod tasks;

@@ -1,6 +1,7 @@
 //! What a Proxmox's clusters share: the SDN, pools, templates and plain VMs, and what clusters have left behind.
 
 mod images;
+mod layout;
 mod orphans;
 mod plain;
 mod pools;
@@ -37,5 +38,6 @@ pub fn plan(desired: &Desired, settings: &Proxmox, commons: &Commons, controls: 
     consent::enforce(&mut plan, &settings.policy, &controls);
     sdn::release_if_held_up(commons, &mut plan);
     super::conclude(&mut plan, &settings.policy, &controls);
+    plan.layout = Some(layout::of(desired, settings, &commons.estate));
     plan
 }

@@ -9,6 +9,7 @@ mod cluster;
 mod downloads;
 mod faults;
 mod ha;
+mod log;
 mod pools;
 mod property;
 mod sdn;
@@ -18,7 +19,7 @@ mod tasks;
 mod vm;
 mod worker;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -75,6 +76,7 @@ pub struct Proxmox {
     storage_locks: BTreeMap<String, Time>,
     statistics: BTreeMap<u32, statistics::Sample>,
     tasks: Vec<Arc<worker::Task>>,
+    edits: VecDeque<Arc<log::Entry>>,
     faults: faults::Faults,
     notices: Vec<Notice>,
     pub ha: ha::Ha,
@@ -127,6 +129,7 @@ impl Proxmox {
             storage_locks: BTreeMap::new(),
             statistics: BTreeMap::new(),
             tasks: Vec::new(),
+            edits: VecDeque::new(),
             faults: faults::Faults::default(),
             notices: Vec::new(),
             ha: ha::Ha::default(),

@@ -72,30 +72,6 @@ impl Proxmox {
         Ok(lines.zip(1..).map(|(text, number)| json!({"n": number, "t": text})).collect())
     }
 
-    /// The cluster log tells who started and ended which task, newest first.
-    pub(super) fn read_cluster_log(&self, call: &Call) -> Reply {
-        let mut entries = Vec::new();
-        for task in self.tasks.iter().filter(|t| t.caller == call.caller || self.may(call.caller, "/", "Sys.Syslog")) {
-            entries.push((task.started, task, 6, format!("starting task {}", task.upid)));
-            if let Some((time, status)) = &task.end {
-                entries.push((
-                    *time,
-                    task,
-                    if task.has_failed() { 3 } else { 6 },
-                    format!("end task {} {status}", task.upid),
-                ));
-            }
-        }
-        entries.sort_by_key(|(time, ..)| *time);
-        let rows = entries.into_iter().enumerate().rev().map(|(uid, (time, task, priority, message))| {
-            json!({
-                "id": format!("{uid}:{}", task.host), "uid": uid, "time": time.timestamp(), "pri": priority,
-                "tag": "pvedaemon", "pid": task.pid, "node": task.host, "user": task.caller.name(), "msg": message,
-            })
-        });
-        Ok(rows.take(call.number("max").unwrap_or(50)).collect())
-    }
-
     /// Newest first.
     fn visible_tasks(&self, call: &Call) -> impl Iterator<Item = &Task> {
         let (caller, sees_all) = (call.caller, self.may(call.caller, "/", "Sys.Audit"));

@@ -56,7 +56,7 @@ impl TryFrom<String> for Span {
 }
 
 /// A number of units of 2^SHIFT bytes, given bare or with a binary unit. As in Proxmox, `G` and `GB` are binary too.
-#[derive(Deserialize, Clone, Copy)]
+#[derive(Debug, Deserialize, Clone, Copy)]
 #[serde(try_from = "String")]
 pub struct Size<const SHIFT: u32>(pub u64);
 

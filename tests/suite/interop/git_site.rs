@@ -68,7 +68,7 @@ impl GitSite {
     }
 
     pub async fn head(&self, settings: &Value) -> Result<String, Problem> {
-        Ok(self.source(settings).fetch().await?.commit)
+        Ok(self.source(settings).fetch().await.map_err(|failure| failure.problem)?.commit)
     }
 
     pub async fn assert_refused(&self, settings: &Value, cause: &str) {

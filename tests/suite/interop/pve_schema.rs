@@ -56,7 +56,11 @@ struct Schema {
 impl Schema {
     fn of(pve: Pve) -> Self {
         let file = if pve == Pve::V9 { "data/proxmox/pve-api.json" } else { "data/proxmox/pve-api-8.json" };
-        let document = serde_json::from_slice(&std::fs::read(shared(file)).unwrap()).unwrap();
+        let mut document: Value = serde_json::from_slice(&std::fs::read(shared(file)).unwrap()).unwrap();
+        // The extract leaves this path out. It is as `PVE/API2/Cluster.pm` declares it.
+        let max = json!({"type": "integer", "optional": 1, "minimum": 1});
+        document["paths"]["/cluster/log"] =
+            json!({"GET": {"permissions": {"user": "all"}, "parameters": {"max": max}}});
         Self { document, role: documented_role(pve), patterns: Default::default() }
     }
 

@@ -5,16 +5,6 @@ use serde_json::{Value, json};
 use super::site::{CLUSTER, Site, eventually};
 use crate::support::programs::Run;
 
-const WORKER: &str = "/nodes/pve4/qemu/5001021/config";
-
-fn rename_worker(site: &Site) {
-    site.sim().as_root("PUT", WORKER, &[("name", "scratch")]).unwrap();
-}
-
-fn worker_name(site: &Site) -> String {
-    site.sim().inspect().vms[&5_001_021].config["name"].clone()
-}
-
 #[test]
 fn drift_is_logged_once_corrected_and_remembered() {
     let site = Site::of(2);
@@ -24,15 +14,34 @@ fn drift_is_logged_once_corrected_and_remembered() {
     assert_eq!(daemon.lines("event", "drift"), [Value::Null; 0], "a first build is no drift");
     assert!(site.steer("run").run().stderr.contains("another kedge"));
 
-    rename_worker(&site);
+    site.rename_worker("scratch");
     eventually("the correction", || !daemon.lines("event", "corrected").is_empty());
     let [drift] = &daemon.lines("event", "drift")[..] else { panic!("not one line") };
-    let fields = ["level", "cluster", "field", "wanted", "found", "commit"].map(|field| drift[field].clone());
-    assert_eq!(json!(fields), json!(["WARN", "demo", "name", "demo-w1", "scratch", commit]));
-    assert_eq!(worker_name(&site), "demo-w1");
+    let fields = ["level", "cluster", "field", "wanted", "found", "by", "commit"].map(|field| drift[field].clone());
+    assert_eq!(json!(fields), json!(["WARN", "demo", "name", "demo-w1", "scratch", "root@pam", commit]));
+    assert_eq!(site.worker_name(), "demo-w1");
 
     let history = site.steer("history demo").succeed();
     assert!(history.contains("scratch"), "{history}");
+    let count = |filters: &str| site.steer(&format!("history {filters}")).succeed().matches("scratch").count();
+    let day = |offset| (chrono::Utc::now() + chrono::TimeDelta::days(offset)).format("%Y-%m-%d").to_string();
+    let (earlier, later) = (day(-1), day(2));
+    for filters in
+        ["--cluster demo", "--object demo-w1", "--object vm:5001021", "--since 1h", &format!("--until {later}")]
+    {
+        assert_eq!(count(filters), 1, "{filters}");
+    }
+    for filters in [
+        "other",
+        "--object demo-w",
+        "--object ha-rule",
+        "--until 1h",
+        &format!("--since {later}T00:30:00+02:00"),
+        &format!("--until {earlier}T12:00"),
+    ] {
+        assert_eq!(count(filters), 0, "{filters}");
+    }
+    assert!(site.steer("history --since lately").run().stderr.contains("an age such as 2h"));
     assert_eq!(daemon.stop(), Some(0));
     assert!(site.steer("history demo").succeed().starts_with(&history));
     assert_eq!(site.steer("status").run().code, Some(1));
@@ -45,25 +54,24 @@ fn a_pause_outlasts_a_restart_and_lets_a_person_apply() {
     eventually("a build", || site.status()["inSync"] == true);
     assert!(site.kedge("apply --yes").run().stderr.contains("kedge pause"));
     site.steer("pause").succeed();
-    rename_worker(&site);
+    site.rename_worker("scratch");
     assert_eq!(daemon.stop(), Some(0));
 
     let (writes, _daemon) = (site.writes(), site.daemon());
     let status = site.steer("sync").succeed();
     assert!(status.contains("Paused") && status.contains("scratch") && site.writes() == writes, "{status}");
     site.kedge("apply --yes").succeed();
-    assert_eq!(worker_name(&site), "demo-w1");
+    assert_eq!(site.worker_name(), "demo-w1");
 
-    rename_worker(&site);
+    site.rename_worker("scratch");
     site.steer("resume").succeed();
-    eventually("the correction", || worker_name(&site) == "demo-w1");
+    eventually("the correction", || site.worker_name() == "demo-w1");
 }
 
 #[test]
 fn observe_in_the_daemons_config_overrules_git() {
     let site = Site::of(1);
-    let config = site.home().join("config.yaml");
-    std::fs::write(&config, std::fs::read_to_string(&config).unwrap() + "mode: observe\n").unwrap();
+    site.configure("mode: observe");
     let _daemon = site.daemon();
     let status = site.steer("sync").succeed();
     assert!(status.contains("mode: observe") && status.contains("demo-cp1"), "{status}");
@@ -81,9 +89,9 @@ fn the_last_good_commit_stays_in_force_across_a_restart() {
     assert!(site.steer("sync").run().stderr.contains("croes"));
     drop(daemon);
 
-    rename_worker(&site);
+    site.rename_worker("scratch");
     let _daemon = site.daemon();
-    eventually("the correction", || worker_name(&site) == "demo-w1");
+    eventually("the correction", || site.worker_name() == "demo-w1");
     let status = site.status();
     assert_eq!((&status["commit"], &status["rejected"]["commit"]), (&json!(good), &json!(bad)));
 }

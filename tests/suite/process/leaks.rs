@@ -98,6 +98,7 @@ fn planted_secrets_show_nowhere() {
     eventually("an error", || !daemon.lines("level", "ERROR").is_empty());
     run("status --config config.yaml", 0);
     run("history --config config.yaml", 0);
+    outputs.extend(["/", "/metrics"].map(|path| (path.to_owned(), daemon.get(path).1)));
     outputs.push(("the log".into(), daemon.log()));
     daemon.stop();
 

@@ -1,11 +1,15 @@
 //! The kedge binary as users run it, against a simulator on loopback sockets.
 
+mod alerts;
 mod commands;
 mod daemon;
 mod failures;
+mod http;
 mod leaks;
 mod pull_requests;
+mod service;
 mod site;
+mod trust;
 
 pub use leaks::{files_under, forms};
 pub use site::{CLUSTER, Daemon, Site, eventually};

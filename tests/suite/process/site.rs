@@ -17,6 +17,7 @@ use tokio::runtime::Runtime;
 
 use crate::support::programs::{Run, kedge, program};
 use crate::support::secrets::sealed;
+use crate::support::web::request;
 
 pub const CLUSTER: &str = "clusters/demo.yaml";
 pub const SECRETS: &str = "secrets/secrets.sops.yaml";
@@ -52,7 +53,35 @@ impl Site {
         let site = Self { ground, runtime, is_judged: true, home };
         let config = site.home().join("config.yaml");
         std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("2s", "500ms")).unwrap();
+        site.configure("listen: 127.0.0.1:0");
         site
+    }
+
+    /// Adds to the daemon's config.
+    pub fn configure(&self, lines: &str) {
+        let config = self.home().join("config.yaml");
+        std::fs::write(&config, format!("{}{lines}\n", std::fs::read_to_string(&config).unwrap())).unwrap();
+    }
+
+    #[track_caller]
+    pub fn reconfigure(&self, old: &str, new: &str) {
+        self.change("../config.yaml", old, new);
+    }
+
+    /// Renames the first worker's VM, as a person would.
+    pub fn rename_worker(&self, name: &str) {
+        self.sim().as_root("PUT", "/nodes/pve4/qemu/5001021/config", &[("name", name)]).unwrap();
+    }
+
+    pub fn worker_name(&self) -> String {
+        self.sim().inspect().vms[&5_001_021].config["name"].clone()
+    }
+
+    /// A daemon that has built the site.
+    pub fn daemon_in_sync(&self) -> Daemon {
+        let daemon = self.daemon();
+        eventually("a build", || self.status()["inSync"] == true);
+        daemon
     }
 
     pub fn of(nodes: u8) -> Self {
@@ -172,9 +201,13 @@ impl Site {
 
     /// Each daemon of a site appends to the same log.
     pub fn daemon(&self) -> Daemon {
+        self.start(&mut self.steer("run --json"))
+    }
+
+    pub fn start(&self, run: &mut Command) -> Daemon {
         let log = self.home().join("daemon.log");
         let file = File::options().create(true).append(true).open(&log).unwrap();
-        let child = self.steer("run --json").stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let child = run.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let daemon = Daemon { child, log };
         eventually("the daemon's answer", || !self.status().is_null());
         daemon
@@ -203,9 +236,25 @@ impl Daemon {
         whole.map(|line| serde_json::from_str::<Value>(line).unwrap()).filter(|line| line[field] == value).collect()
     }
 
+    pub fn url(&self) -> String {
+        self.lines("event", "started").pop().unwrap()["url"].as_str().unwrap().to_owned()
+    }
+
+    pub fn get(&self, path: &str) -> (u16, String) {
+        request(&self.url(), &format!("GET {path}"), &[], "")
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
     /// Sends SIGTERM, and gives the exit code.
     pub fn stop(mut self) -> Option<i32> {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
         self.child.wait().unwrap().code()
     }
 }

@@ -17,9 +17,11 @@ use crate::support::secrets::sealed;
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
 pub fn documented_role(pve: Pve) -> Vec<&'static str> {
-    let (_, command) = include_str!("../../../docs/proxmox.md").split_once("pveum role add Kedge --privs \"").unwrap();
+    let (_, command) =
+        include_str!("../../../deploy/proxmox-role.sh").split_once("pveum role add Kedge --privs \"").unwrap();
     let privileges = command.split('"').next().unwrap().split([' ', '\n', '\\']).filter(|word| !word.is_empty());
-    privileges.map(|name| if pve == Pve::V8 && name == "VM.GuestAgent.Audit" { "VM.Monitor" } else { name }).collect()
+    let agent = if pve == Pve::V8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" };
+    privileges.map(|name| if name == "$agent" { agent } else { name }).collect()
 }
 
 pub fn grant_only_the_role(sim: &Simulator) {

@@ -12,6 +12,7 @@ mod configs;
 mod crashes;
 mod drift;
 pub mod examples;
+mod fights;
 mod halts;
 mod hosts;
 mod images;

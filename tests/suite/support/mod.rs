@@ -3,3 +3,4 @@
 pub mod configs;
 pub mod programs;
 pub mod secrets;
+pub mod web;

@@ -40,17 +40,24 @@ fn privilege_for(key: &str, value: &str) -> Option<&'static str> {
 impl Proxmox {
     pub fn put_config(&mut self, call: &Call) -> Reply {
         self.check_edit(call)?;
+        self.log_edit(call);
         self.edit_config(call).map(|()| serde_json::Value::Null)
     }
 
     pub fn post_config(&mut self, call: &Call) -> Reply {
         self.check_edit(call)?;
+        self.log_edit(call);
         let storage = options(call).find_map(|(key, value)| self.allocates_on(&Drive::of(key, value)?));
         let edit = call.clone();
         let job = Job::new(TaskKind::Config, call.vmid()).then_locking(storage, 1, move |proxmox| {
             proxmox.edit_config(&edit).map_err(|error| error.to_string().trim_start_matches("500 ").to_owned())
         });
         self.reply_with_task(call, job)
+    }
+
+    pub fn edit_config_file(&mut self, vmid: u32, key: &str, value: &str) {
+        self.vms.entry(vmid).and_modify(|vm| drop(vm.config.insert(key.to_owned(), value.to_owned())));
+        self.stir();
     }
 
     /// Everything that can go wrong with the disk goes wrong in the task.

@@ -1,0 +1,107 @@
+//! Which events a person is told of, and how they are bundled for each kind of receiver.
+
+use std::collections::BTreeSet;
+
+use console::truncate_str;
+use serde_json::json;
+use tracing::Level;
+
+use super::config::{AlertKind, AlertLevel, AlertTarget};
+use super::courier::{self, Courier};
+use crate::clients::hooks::Letter;
+use crate::model::{Event, Happening, Scope};
+use crate::problem::Problem;
+use crate::report::{log, text};
+use crate::source::read_secret;
+
+/// Discord, which also speaks Slack's format, takes 2,000 characters.
+const LONGEST_MESSAGE: usize = 1500;
+const LONGEST_LINE: usize = 600;
+
+pub struct Receiver {
+    pub courier: Courier<Told>,
+    level: Level,
+}
+
+pub struct Told {
+    site: Option<String>,
+    event: Event,
+}
+
+/// The troubles that have started and not ended, and how bad each was. Whoever heard of a start hears of its end.
+#[derive(Default)]
+pub struct Troubles(BTreeSet<(Trouble, Level)>);
+
+/// An alert is known by its message, and anything else by its object alone.
+type Trouble = (Option<Scope>, Option<String>, Option<String>);
+
+impl Troubles {
+    /// The level at which an event is sent.
+    pub fn weigh(&mut self, event: &Event) -> Level {
+        let trouble = |message: Option<&String>| (event.scope.clone(), event.object.clone(), message.cloned());
+        let mut end = |message| {
+            let ended = trouble(message);
+            self.0.extract_if(.., |(known, _)| *known == ended).map(|(_, level)| level).min()
+        };
+        let (level, started) = match &event.what {
+            Happening::Resolved { what } => return end(Some(what)).or_else(|| end(None)).unwrap_or(Level::INFO),
+            Happening::Corrected { .. } | Happening::Applied { .. } => return end(None).unwrap_or(Level::INFO),
+            what @ Happening::Alert { problem, .. } => (log::level(what), trouble(Some(&problem.message))),
+            what => (log::level(what), trouble(None)),
+        };
+        self.0.extend((level < Level::INFO).then_some((started, level)));
+        level
+    }
+}
+
+impl Receiver {
+    /// `number` is its place in the config's list, from 1.
+    pub fn new(number: usize, target: &AlertTarget) -> Result<Self, Problem> {
+        let url = match (&target.url, &target.url_file) {
+            (Some(url), None) => url.as_str().into(),
+            (None, Some(file)) => read_secret(file)?,
+            _ => return Err(Problem::new("give either `url` or `urlFile`")),
+        };
+        let (hook, kind) = (courier::hook(&url, target.token_file.as_deref(), target.ca_file.as_deref())?, target.kind);
+        let name = format!("{kind:?}-{number}").to_lowercase();
+        let level = match target.level {
+            AlertLevel::Info => Level::INFO,
+            AlertLevel::Warning => Level::WARN,
+            AlertLevel::Error => Level::ERROR,
+        };
+        Ok(Self { courier: Courier::hire(name, hook, move |queue| compose(kind, queue)), level })
+    }
+
+    pub fn offer(&self, site: Option<&String>, event: &Event, weight: Level) {
+        if weight <= self.level {
+            self.courier.send(Told { site: site.cloned(), event: event.clone() });
+        }
+    }
+}
+
+fn compose(kind: AlertKind, queue: &[Told]) -> (Letter, usize) {
+    let Told { site, event } = &queue[0];
+    if kind == AlertKind::Webhook {
+        let mut body = json!(event);
+        (body["site"], body["level"]) = (json!(site), json!(log::level(&event.what).as_str()));
+        body["message"] = json!(text::event(event));
+        return (Letter::json(&body), 1);
+    }
+    let (mut lines, mut length) = (Vec::new(), 0);
+    for Told { event, .. } in queue {
+        let line = format!("{} {}", log::level(&event.what), text::event(event));
+        let line = truncate_str(&line, LONGEST_LINE, "…").into_owned();
+        length += line.len();
+        if length > LONGEST_MESSAGE && !lines.is_empty() {
+            break;
+        }
+        lines.push(line);
+    }
+    let title = site.as_ref().map_or("kedge".into(), |site| format!("kedge at {site}"));
+    let is_urgent = queue[..lines.len()].iter().any(|told| log::level(&told.event.what) == Level::ERROR);
+    let letter = match kind {
+        AlertKind::Ntfy => Letter::ntfy(&title, &lines.join("\n"), is_urgent),
+        _ => Letter::slack(&title, &lines.join("\n")),
+    };
+    (letter, lines.len())
+}

@@ -1,0 +1,106 @@
+//! Delivers to one receiver in the background, in order and with retries, so that no pass ever waits for it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use url::Url;
+
+use crate::clients::Sockets;
+use crate::clients::hooks::{Hook, Letter};
+use crate::model::Trust;
+use crate::problem::Problem;
+use crate::source::{read_secret, read_text};
+
+const QUEUE: usize = 1000;
+/// What one pass finds goes out together.
+const GATHER: Duration = Duration::from_millis(200);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// About an hour.
+const TRIES: u32 = 20;
+
+/// Once dropped, it still delivers what it was given.
+pub struct Courier<T> {
+    pub name: String,
+    queue: mpsc::Sender<T>,
+    lost: Arc<AtomicU64>,
+    task: JoinHandle<()>,
+}
+
+pub fn hook(url: &SecretString, token_file: Option<&Path>, ca_file: Option<&Path>) -> Result<Hook, Problem> {
+    let url = Url::parse(url.expose_secret().trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.ok_or_else(|| Problem::new("expected a URL that starts with https:// or http://"))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(Problem::new("the URL holds a user or password").hint("use `tokenFile` instead"));
+    }
+    let trust = ca_file.map(read_text).transpose()?.map_or(Trust::SystemRoots, |pem| Trust::Authority(pem.to_string()));
+    let url = if url.path() == "/" { url.as_str().trim_end_matches('/') } else { url.as_str() };
+    let hook = Hook::new(&Sockets, url.into(), token_file.map(read_secret).transpose()?, trust);
+    hook.map_err(|fault| Problem::new(fault.to_string()))
+}
+
+impl<T: Send + Sync + 'static> Courier<T> {
+    /// `compose` makes a letter of the first few items, and says how many.
+    pub fn hire(name: String, hook: Hook, compose: impl Fn(&[T]) -> (Letter, usize) + Send + 'static) -> Self {
+        let ((queue, mut given), lost) = (mpsc::channel(QUEUE), Arc::<AtomicU64>::default());
+        let mut route = Route { name: name.clone(), hook, lost: lost.clone(), is_down: false };
+        let task = tokio::spawn(async move {
+            while let Some(first) = given.recv().await {
+                sleep(GATHER).await;
+                let mut items = vec![first];
+                items.extend(std::iter::from_fn(|| given.try_recv().ok()));
+                while !items.is_empty() {
+                    let (letter, count) = compose(&items);
+                    route.deliver(&letter, items.drain(..count).count()).await;
+                }
+            }
+        });
+        Self { name, queue, lost, task }
+    }
+
+    pub fn send(&self, item: T) {
+        self.lost.fetch_add(self.queue.try_send(item).is_err().into(), Relaxed);
+    }
+
+    pub fn undelivered(&self) -> u64 {
+        self.lost.load(Relaxed)
+    }
+
+    /// Ends when all is delivered.
+    pub fn dismiss(self) -> JoinHandle<()> {
+        self.task
+    }
+}
+
+struct Route {
+    name: String,
+    hook: Hook,
+    lost: Arc<AtomicU64>,
+    is_down: bool,
+}
+
+impl Route {
+    /// A failure is only logged, since an alert about it would take the same way.
+    async fn deliver(&mut self, letter: &Letter, items: usize) {
+        for attempt in 0..TRIES {
+            let (outcome, name) = (self.hook.post(letter).await, &self.name);
+            match (std::mem::replace(&mut self.is_down, outcome.is_err()), &outcome) {
+                (false, Err(why)) => tracing::error!(event = "undelivered", "cannot deliver to {name}: {}", why.reason),
+                (true, Ok(())) => tracing::info!(event = "delivered", "deliveries to {name} go through again"),
+                _ => {}
+            }
+            match outcome {
+                Ok(()) => return,
+                Err(why) if why.is_final => break,
+                Err(_) => sleep((FIRST_PAUSE * 2u32.pow(attempt)).min(LONGEST_PAUSE)).await,
+            }
+        }
+        self.lost.fetch_add(items as u64, Relaxed);
+    }
+}

@@ -1,0 +1,112 @@
+//! The page, the metrics, the health checks and the webhook. Nothing here steers the daemon.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+use super::{Daemon, webhook};
+use crate::problem::Problem;
+use crate::report::{metrics, page};
+
+const MAX_CONNECTIONS: usize = 128;
+/// Each connection carries one request, so that idle ones cannot use the others up.
+const LONGEST_CONNECTION: Duration = Duration::from_secs(10);
+const LARGEST_HEAD: usize = 32 << 10;
+const WEBHOOK: &str = "/webhook";
+
+type Reply = Response<Full<Bytes>>;
+
+pub struct Door {
+    listener: TcpListener,
+    is_for_webhook_only: bool,
+}
+
+impl Door {
+    pub fn open(address: SocketAddr, is_for_webhook_only: bool) -> Result<Self, Problem> {
+        let bound = std::net::TcpListener::bind(address);
+        let listener = bound.and_then(|bound| bound.set_nonblocking(true).and_then(|()| TcpListener::from_std(bound)));
+        listener.map(|listener| Self { listener, is_for_webhook_only }).map_err(|error| {
+            Problem::new(format!("cannot listen on {address}: {error}"))
+                .hint("set `listen` to a free port, or to `off`")
+        })
+    }
+
+    pub fn url(&self) -> Option<String> {
+        self.listener.local_addr().ok().map(|address| format!("http://{address}"))
+    }
+
+    pub async fn serve(&self, daemon: &Daemon) -> Infallible {
+        let converse = |stream| {
+            let service = service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, daemon).await) });
+            let mut builder = http1::Builder::new();
+            builder.keep_alive(false).half_close(true).max_buf_size(LARGEST_HEAD);
+            timeout(LONGEST_CONNECTION, builder.serve_connection(TokioIo::new(stream), service))
+        };
+        let mut open = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                accepted = self.listener.accept(), if open.len() < MAX_CONNECTIONS => match accepted {
+                    Ok((stream, _)) => open.push(converse(stream)),
+                    // Such as a lack of descriptors, which passes.
+                    Err(_) => sleep(Duration::from_millis(100)).await,
+                },
+                Some(_) = open.next() => {}
+            }
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>, daemon: &Daemon) -> Reply {
+        let is_read = [Method::GET, Method::HEAD].contains(request.method());
+        match request.uri().path() {
+            WEBHOOK if request.method() == Method::POST => bare(push(request, daemon).await),
+            WEBHOOK => only("POST"),
+            _ if self.is_for_webhook_only => bare(StatusCode::NOT_FOUND),
+            "/" | "/metrics" | "/healthz" | "/readyz" if !is_read => only("GET, HEAD"),
+            "/" => reply(StatusCode::OK, "text/html; charset=utf-8", daemon.page()),
+            "/metrics" => reply(StatusCode::OK, metrics::CONTENT_TYPE, daemon.metrics()),
+            "/healthz" => check(daemon.stall()),
+            "/readyz" => check(daemon.stall().or_else(|| daemon.unreadiness())),
+            _ => bare(StatusCode::NOT_FOUND),
+        }
+    }
+}
+
+async fn push(request: Request<Incoming>, daemon: &Daemon) -> StatusCode {
+    let Some(secret) = daemon.setup().webhook_secret.clone() else { return StatusCode::NOT_FOUND };
+    let genuine = webhook::authenticate(request, &secret).await;
+    genuine.inspect(|()| daemon.pushed.notify_one()).err().unwrap_or(StatusCode::ACCEPTED)
+}
+
+fn check(ailment: Option<String>) -> Reply {
+    let status = if ailment.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    reply(status, "text/plain; charset=utf-8", ailment.unwrap_or("ok".into()) + "\n")
+}
+
+fn only(methods: &'static str) -> Reply {
+    let mut reply = bare(StatusCode::METHOD_NOT_ALLOWED);
+    reply.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
+    reply
+}
+
+fn bare(status: StatusCode) -> Reply {
+    reply(status, "text/plain; charset=utf-8", format!("{status}\n"))
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: String) -> Reply {
+    let head = Response::builder().status(status).header(CONTENT_TYPE, content_type).header(CACHE_CONTROL, "no-store");
+    let head = head.header(CONTENT_SECURITY_POLICY, page::POLICY).header(X_CONTENT_TYPE_OPTIONS, "nosniff");
+    head.body(body.into()).expect("the headers are constants")
+}

@@ -1,0 +1,42 @@
+//! What systemd is told. Without its socket, all of this does nothing.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use sd_notify::{NotifyState, notify};
+
+use super::Daemon;
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+
+/// Says that kedge is ready, then keeps the status line current, and feeds the watchdog while nothing is stuck.
+pub async fn attend(daemon: &Daemon) -> Infallible {
+    if std::env::var_os("NOTIFY_SOCKET").is_none() {
+        return std::future::pending().await;
+    }
+    let _ = notify(&[NotifyState::Ready]);
+    let (watchdog, mut told) = (sd_notify::watchdog_enabled(), String::new());
+    loop {
+        let (stall, status) = (daemon.stall(), daemon.status());
+        if watchdog.is_some() && stall.is_none() {
+            let _ = notify(&[NotifyState::Watchdog]);
+        }
+        let at = status.commit.as_ref().map_or("no commit".into(), |commit| format!("{commit:.8}"));
+        let line = format!("{at}: {}", stall.unwrap_or_else(|| status.verdict()));
+        if line != told {
+            let _ = notify(&[NotifyState::Status(&line)]);
+            told = line;
+        }
+        tokio::time::sleep(watchdog.map_or(LONGEST_SILENCE, |limit| (limit / 3).min(LONGEST_SILENCE))).await;
+    }
+}
+
+pub fn reloading(reload: impl FnOnce()) {
+    let _ = NotifyState::monotonic_usec_now().and_then(|now| notify(&[NotifyState::Reloading, now]));
+    reload();
+    let _ = notify(&[NotifyState::Ready]);
+}
+
+pub fn stopping() {
+    let _ = notify(&[NotifyState::Stopping]);
+}

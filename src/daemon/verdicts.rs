@@ -1,0 +1,58 @@
+//! Each commit's result, told to the forge as a commit status.
+
+use super::config::CommitStatus;
+use super::courier::{self, Courier};
+use crate::clients::hooks::CommitState;
+use crate::problem::Problem;
+use crate::report::{ScopeReport, Status, inert};
+use crate::source::SourceConfig;
+
+pub struct Verdicts {
+    pub courier: Courier<Verdict>,
+    enforced: Option<(String, CommitState)>,
+    rejected: Option<String>,
+}
+
+pub struct Verdict {
+    commit: String,
+    state: CommitState,
+    description: String,
+}
+
+impl Verdicts {
+    pub fn new(config: &CommitStatus, source: &SourceConfig) -> Result<Self, Problem> {
+        let (forge, (origin, path)) = (config.forge, source.on_forge().unzip());
+        let api = config.api.clone().or(origin.map(|origin| forge.api(&origin)));
+        let (api, repository) = (api.zip(config.repository.clone().or(path)))
+            .ok_or_else(|| Problem::new("with a local repository, `api` and `repository` are needed"))?;
+        let ca_file = config.ca_file.as_deref().or(source.ca_file.as_deref());
+        let hook = courier::hook(&api.trim_end_matches('/').into(), Some(&config.token_file), ca_file)?;
+        let name = config.name.clone().unwrap_or("kedge".into());
+        let compose = move |queue: &[Verdict]| {
+            let Verdict { commit, state, description } = &queue[0];
+            (forge.status(&repository, commit, &name, *state, description), 1)
+        };
+        Ok(Self { courier: Courier::hire("forge".into(), hook, compose), enforced: None, rejected: None })
+    }
+
+    /// A commit that has once succeeded is not blamed for later drift.
+    pub fn follow(&mut self, status: &Status) {
+        let told = std::mem::replace(&mut self.rejected, status.rejected.as_ref().map(|it| it.commit.clone()));
+        if let Some(rejected) = status.rejected.as_ref().filter(|_| told != self.rejected) {
+            let why = rejected.errors.0.first().map(Problem::headline).unwrap_or_default();
+            let (commit, description) = (rejected.commit.clone(), format!("rejected: {}", inert(&why)));
+            self.courier.send(Verdict { commit, state: CommitState::Failure, description });
+        }
+        let Some(commit) = status.commit.clone().filter(|_| !status.checking) else { return };
+        let (state, description) = match status.report.unsettled() {
+            rest if rest.is_empty() => (CommitState::Success, "in sync".into()),
+            rest if status.report.clusters.iter().any(ScopeReport::is_stuck) => (CommitState::Failure, rest.join("; ")),
+            rest => (CommitState::Pending, rest.join("; ")),
+        };
+        let told = self.enforced.as_ref().filter(|(known, _)| *known == commit).map(|(_, state)| *state);
+        if told.is_none_or(|told| told != state && told != CommitState::Success) {
+            self.enforced = Some((commit.clone(), state));
+            self.courier.send(Verdict { commit, state, description });
+        }
+    }
+}

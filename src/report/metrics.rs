@@ -1,0 +1,98 @@
+//! The daemon's state for Prometheus. Dashboards and rules name these, so they only get added to.
+
+use std::collections::BTreeMap;
+
+use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
+
+use super::Status;
+use super::summary::STATES;
+use crate::clock::Time;
+
+pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
+/// These are there from the start, since Prometheus sees no increase in a counter's first value.
+const ALARMING_EVENTS: [&str; 4] = ["alert", "drift", "failed", "rejected"];
+
+/// What `Status` does not tell.
+pub struct Readings {
+    pub is_git_reachable: bool,
+    pub is_journal_writable: bool,
+    pub snapshots: BTreeMap<String, Time>,
+    pub events: BTreeMap<String, u64>,
+    pub undelivered: BTreeMap<String, u64>,
+}
+
+struct Sheet(Registry);
+
+impl Sheet {
+    /// Rows with the same labels add up.
+    fn gauge<const N: usize>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; N],
+        rows: impl IntoIterator<Item = ([String; N], f64)>,
+    ) {
+        let gauge = GaugeVec::new(Opts::new(name, help).namespace("kedge"), &labels).expect("a valid name");
+        rows.into_iter().for_each(|(values, amount)| gauge.with_label_values(&values).add(amount));
+        self.0.register(Box::new(gauge)).expect("each name is used once");
+    }
+
+    fn flag(&self, name: &str, help: &str, holds: bool) {
+        self.gauge((name, help), [], [([], f64::from(holds))]);
+    }
+
+    fn counter<'a>(&self, (name, help): (&str, &str), label: &str, rows: impl Iterator<Item = (&'a str, u64)>) {
+        let counter = IntCounterVec::new(Opts::new(name, help).namespace("kedge"), &[label]).expect("a valid name");
+        rows.for_each(|(value, count)| counter.with_label_values(&[value]).inc_by(count));
+        self.0.register(Box::new(counter)).expect("each name is used once");
+    }
+}
+
+pub fn text(status: &Status, readings: &Readings) -> String {
+    let sheet = Sheet(Registry::new());
+    daemon(&sheet, status, readings);
+    site(&sheet, status, readings);
+    TextEncoder::new().encode_to_string(&sheet.0.gather()).expect("every family has a name and a row")
+}
+
+fn daemon(sheet: &Sheet, status: &Status, readings: &Readings) {
+    sheet.gauge(("build_info", "kedge's version."), ["version"], [([env!("CARGO_PKG_VERSION").into()], 1.0)]);
+    let commit = status.site.clone().zip(status.commit.clone()).map(|(site, commit)| ([site, commit], 1.0));
+    sheet.gauge(("commit_info", "The commit in force."), ["site", "commit"], commit);
+    sheet.flag("in_sync", "Live state equals the head of the branch.", status.report.in_sync);
+    sheet.flag("paused", "A person has paused the daemon.", status.paused);
+    sheet.flag("commit_rejected", "The head of the branch is not in force.", status.rejected.is_some());
+    sheet.flag("git_reachable", "The last fetch went through.", readings.is_git_reachable);
+    sheet.flag("journal_writable", "History is being kept.", readings.is_journal_writable);
+    let passes = || status.passes.iter().map(|pass| ([pass.scope.clone()], pass));
+    let ended = passes().map(|(scope, pass)| (scope, pass.ended.timestamp() as f64));
+    sheet.gauge(("last_pass_timestamp_seconds", "When live state was last read."), ["scope"], ended);
+    let took = passes().map(|(scope, pass)| (scope, pass.seconds));
+    sheet.gauge(("last_pass_duration_seconds", "How long that took."), ["scope"], took);
+    let events = readings.events.iter().map(|(event, count)| (event.as_str(), *count));
+    let events = events.chain(ALARMING_EVENTS.map(|event| (event, 0)));
+    sheet.counter(("events_total", "Events since the start."), "event", events);
+    let undelivered = readings.undelivered.iter().map(|(target, count)| (target.as_str(), *count));
+    sheet.counter(("undelivered_total", "Alerts and commit statuses that were given up."), "target", undelivered);
+}
+
+fn site(sheet: &Sheet, Status { report, .. }: &Status, readings: &Readings) {
+    let states = report.clusters.iter().flat_map(|cluster| {
+        STATES.map(|state| ([cluster.name.clone(), state.into()], f64::from(cluster.state == state)))
+    });
+    sheet.gauge(("cluster_state", "1 for the state that a cluster is in."), ["cluster", "state"], states);
+    let nodes = report.clusters.iter().flat_map(|cluster| {
+        cluster.nodes.iter().map(|node| ([cluster.name.clone(), node.role.to_string(), node.state.clone()], 1.0))
+    });
+    sheet.gauge(("nodes", "Nodes in each state."), ["cluster", "role", "state"], nodes);
+    let changes = report.changes.iter().map(|change| {
+        let waits = change.waits.as_ref().map_or("nothing".into(), |wait| wait.on.to_string());
+        ([change.cluster.clone().unwrap_or_default(), change.impact.to_string(), change.cause.to_string(), waits], 1.0)
+    });
+    sheet.gauge(("changes", "Changes that remain."), ["cluster", "impact", "cause", "waits"], changes);
+    let findings =
+        report.findings.iter().map(|it| ([it.cluster.clone().unwrap_or_default(), it.kind.to_string()], 1.0));
+    sheet.gauge(("findings", "What is wrong, and no change will mend."), ["cluster", "kind"], findings);
+    sheet.gauge(("broken_rules", "HA rules that do not hold."), [], [([], report.broken_rules().len() as f64)]);
+    let snapshots = readings.snapshots.iter().map(|(cluster, time)| ([cluster.clone()], time.timestamp() as f64));
+    sheet.gauge(("last_snapshot_timestamp_seconds", "When etcd was last saved."), ["cluster"], snapshots);
+}

@@ -1,0 +1,198 @@
+//! The status page: one document, with no script and nothing to fetch. maud escapes every value.
+
+use std::collections::BTreeSet;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use tracing::Level;
+
+use super::summary::IN_SYNC;
+use super::{ChangeReport, Report, ScopeReport, Status, inert, log, text};
+use crate::clock::Time;
+use crate::model::*;
+use crate::problem::Problem;
+
+pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
+pub const EVENTS: usize = 30;
+const SECONDS_TO_REFRESH: u32 = 10;
+const CHANGES: usize = 50;
+/// Far from each other, and from the red of a broken rule.
+const HUES: [u16; 6] = [212, 165, 275, 38, 320, 95];
+
+/// `events` has the newest first.
+pub fn render(status: &Status, events: &[Event], now: Time) -> String {
+    let (report, rules) = (&status.report, status.report.broken_rules());
+    let flagged = rules.iter().flat_map(|rule| &rule.vms).copied().collect();
+    let is_bad = report.has_errors() || !status.problems().0.is_empty();
+    let mood = if is_bad {
+        "bad"
+    } else if report.in_sync && !status.paused {
+        "good"
+    } else {
+        "busy"
+    };
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="refresh" content=(SECONDS_TO_REFRESH);
+                link rel="icon" href="data:,";
+                title { "kedge: " (status.verdict()) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                header {
+                    h1 { "kedge" }
+                    strong #verdict .badge .(mood) { (status.verdict()) }
+                    p #commit { (status.title()) }
+                }
+                (troubles(status, &rules))
+                @for layout in &report.proxmox { (hosts(layout, report, &flagged)) }
+                @for each in &report.clusters { (cluster(each, report)) }
+                (changes(&report.changes))
+                (history(events))
+                footer { "Read-only. As of " (now.format("%Y-%m-%d %H:%M:%S UTC")) "." }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn troubles(status: &Status, rules: &[BrokenRule]) -> Markup {
+    let row = |mood: &str, problem: &Problem| {
+        html! { li .(mood) { (inert(&problem.headline())) @if let Some(hint) = &problem.hint { small { (inert(hint)) } } } }
+    };
+    html! {
+        ul #troubles {
+            @for problem in &status.problems().0 { (row("bad", problem)) }
+            @for rule in rules { li .bad .rule { "Broken rule " (inert(&rule.name)) ": " (inert(&rule.reason)) } }
+            @for finding in &status.report.findings {
+                (row(if finding.kind == FindingKind::Notice { "busy" } else { "bad" }, &text::finding(finding)))
+            }
+            @for problem in &status.warnings { (row("busy", problem)) }
+            @for note in status.notes() { li .busy { (note) } }
+        }
+    }
+}
+
+fn hue(cluster: Option<&str>, report: &Report) -> Option<String> {
+    let index = report.clusters.iter().position(|each| Some(each.name.as_str()) == cluster)?;
+    Some(format!("--hue: {}", HUES[index % HUES.len()]))
+}
+
+fn hosts(layout: &Layout, report: &Report, flagged: &BTreeSet<VmId>) -> Markup {
+    let chip = |vm: &VmLayout| {
+        let kind = vm.role.map_or(if vm.declared { "plain" } else { "foreign" }.into(), |role| role.to_string());
+        html! {
+            li .vm .(kind) .stopped[!vm.running] .flagged[flagged.contains(&vm.vmid)]
+                style=[hue(vm.cluster.as_deref(), report)] {
+                span { (inert(vm.name.as_deref().unwrap_or("(no name)"))) }
+                small { (vm.vmid) @if !vm.running { " stopped" } }
+            }
+        }
+    };
+    html! {
+        section {
+            h2 { "Proxmox " (inert(&layout.name)) }
+            div .hosts {
+                @for host in &layout.hosts {
+                    div .host {
+                        h3 { (inert(&host.name)) @if !host.online { " " span .badge .bad { "offline" } } }
+                        ul { @for vm in &host.vms { (chip(vm)) } }
+                    }
+                }
+            }
+            ul .legend {
+                @for cluster in &report.clusters {
+                    @let hue = hue(Some(&cluster.name), report);
+                    li .vm .controlplane style=[&hue] { (cluster.name) " control plane" }
+                    li .vm .worker style=[&hue] { (cluster.name) " worker" }
+                }
+                li .vm .plain { "plain VM" }
+                li .vm .foreign { "not in Git" }
+            }
+        }
+    }
+}
+
+fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
+    let mood = if cluster.is_stuck() {
+        "bad"
+    } else if cluster.state == IN_SYNC {
+        "good"
+    } else {
+        "busy"
+    };
+    let own = report.changes.iter().filter(|change| change.cluster.as_ref() == Some(&cluster.name));
+    let due: BTreeSet<_> = own.filter(|change| change.action == Action::Roll).flat_map(|change| &change.node).collect();
+    let (all, done) = (cluster.nodes.len(), cluster.nodes.iter().filter(|node| !due.contains(&node.name)).count());
+    let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
+    html! {
+        section {
+            h2 { "Cluster " (cluster.name) " " span .badge .(mood) { (cluster.state) } }
+            @if !due.is_empty() {
+                p .rollout { progress max=(all) value=(done) {} " Rollout: " (done) " of " (all) " nodes are as Git has them" }
+            }
+            div .wide {
+                table {
+                    tr { th { "Node" } th { "Role" } th { "Host" } th { "Talos" } th { "Kubelet" } th { "State" } }
+                    @for node in &cluster.nodes {
+                        tr {
+                            td { (inert(&node.name)) }
+                            td { (node.role) }
+                            td { (inert(node.host.as_deref().unwrap_or("-"))) }
+                            td { (shown(&node.talos)) }
+                            td { (shown(&node.kubelet)) }
+                            td .odd[node.state != "ready"] { (node.state) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn changes(changes: &[ChangeReport]) -> Markup {
+    html! {
+        @if !changes.is_empty() {
+            section #changes {
+                h2 { "Changes" }
+                div .wide {
+                    table {
+                        @for change in changes.iter().take(CHANGES) {
+                            tr {
+                                td { (change.action) " " (inert(&change.object)) }
+                                td .odd[change.impact != Impact::Safe] { (change.impact) }
+                                td .long {
+                                    @if let Some(wait) = &change.waits { "waits: " (inert(&wait.reason)) }
+                                    (inert(change.next_step.as_deref().unwrap_or_default()))
+                                }
+                            }
+                        }
+                    }
+                }
+                @if changes.len() > CHANGES { p { "And " (changes.len() - CHANGES) " more." } }
+            }
+        }
+    }
+}
+
+fn history(events: &[Event]) -> Markup {
+    html! {
+        section #events {
+            h2 { "Recent events" }
+            div .wide {
+                table {
+                    @for event in events {
+                        @let level = log::level(&event.what);
+                        tr {
+                            td { time { (event.time.format("%m-%d %H:%M:%S")) } }
+                            td .long .odd[level == Level::WARN] .wrong[level == Level::ERROR] { (text::event(event)) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
