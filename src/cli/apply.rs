@@ -1,4 +1,4 @@
-//! `kedge apply`, and the asking and showing that `restore` and `destroy` share with it.
+//! `kedge apply`, and the asking and showing that `restore`, `release` and `destroy` share with it.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Let halted rollouts and failed components try again
     #[arg(long)]
     resume: bool,
+    /// Also consent to marking a running cluster as kedge's, even in observe mode
+    #[arg(long)]
+    adopt: bool,
 }
 
 #[derive(Args)]
@@ -43,13 +46,17 @@ pub struct Attendance {
     pub state_dir: StateDir,
 }
 
-pub async fn run(Arguments { attendance, allow_destroy, approve, now, resume }: Arguments, global: &Global) -> Outcome {
+pub async fn run(
+    Arguments { attendance, allow_destroy, approve, now, resume, adopt }: Arguments,
+    global: &Global,
+) -> Outcome {
     let orders = Orders {
         attended: true,
         allow_disruptive: true,
         allow_destructive: allow_destroy,
         approved: approve.into_iter().collect(),
         ignore_window: now,
+        adopt,
         resumed: resume.then(|| Clock::System.now()),
         ..Orders::default()
     };

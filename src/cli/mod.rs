@@ -9,6 +9,7 @@ mod manual;
 mod output;
 mod patch;
 mod plan;
+mod release;
 mod render;
 mod renovate;
 mod restore;
@@ -87,6 +88,8 @@ enum Command {
     Talosconfig(credentials::Arguments),
     /// Rebuild a cluster that lost all its control planes, from an etcd snapshot
     Restore(restore::Arguments),
+    /// Take kedge's marks off a cluster, and leave everything running
+    Release(release::Arguments),
     /// Destroy the VMs of a cluster whose file has been deleted
     Destroy(destroy::Arguments),
     /// Merge patches into a machine config, as `talosctl machineconfig patch` does
@@ -162,6 +165,7 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
         Command::Kubeconfig(arguments) => credentials::kubeconfig(arguments, global).await,
         Command::Talosconfig(arguments) => credentials::talosconfig(arguments, global).await,
         Command::Restore(arguments) => restore::run(arguments, global).await,
+        Command::Release(arguments) => release::run(arguments, global).await,
         Command::Destroy(arguments) => destroy::run(arguments, global).await,
         Command::Sim(command) => sim::run(command, global).await,
         Command::Patch(arguments) => patch::run(arguments, global),

@@ -7,20 +7,19 @@ use std::time::Duration;
 
 use super::{Connector, Fault, Protocol, Tls, Transport};
 use crate::clock::{Clock, Time};
-use crate::machineconfig::{Bundle, Credentials};
+use crate::machineconfig::Credentials;
 use crate::model::Trust;
 use crate::problem::Problem;
 
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-type Mint = fn(&Bundle, Time, Duration) -> Result<Credentials, Problem>;
+type Mint = dyn Fn(Time, Duration) -> Result<Credentials, Problem> + Send + Sync;
 
 pub struct Admin {
     pub connector: Arc<dyn Connector>,
     clock: Clock,
     protocol: Protocol,
-    bundle: Bundle,
-    mint: Mint,
+    mint: Box<Mint>,
     current: Mutex<Option<Current>>,
 }
 
@@ -31,8 +30,8 @@ struct Current {
 }
 
 impl Admin {
-    pub fn new(connector: Arc<dyn Connector>, clock: Clock, protocol: Protocol, bundle: Bundle, mint: Mint) -> Self {
-        Self { connector, clock, protocol, bundle, mint, current: Mutex::default() }
+    pub fn new(connector: Arc<dyn Connector>, clock: Clock, protocol: Protocol, mint: Box<Mint>) -> Self {
+        Self { connector, clock, protocol, mint, current: Mutex::default() }
     }
 
     /// The transport to a node, and whether it has been used before.
@@ -43,8 +42,7 @@ impl Admin {
         {
             Some(current) => slot.insert(current),
             None => {
-                let identity =
-                    (self.mint)(&self.bundle, now, LIFETIME).map_err(|problem| Fault::Unreachable(problem.message))?;
+                let identity = (self.mint)(now, LIFETIME).map_err(|problem| Fault::Unreachable(problem.message))?;
                 let tls = Tls { trust: Trust::Authority(identity.ca.clone()), identity: Some(identity) };
                 slot.insert(Current { minted: now, tls, transports: BTreeMap::new() })
             }

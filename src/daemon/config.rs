@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::clients::hooks::Forge;
@@ -11,13 +12,13 @@ use crate::journal::Bounds;
 use crate::model::Mode;
 use crate::problem::Problem;
 use crate::source::SourceConfig;
-use crate::spec::{Size, Span};
+use crate::spec::{Scalar, Size, Span};
 use crate::yaml;
 
 pub const DEFAULT_PATH: &str = "/etc/kedge/config.yaml";
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9753);
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
     /// The repository to follow.
@@ -32,6 +33,7 @@ pub struct Config {
     #[serde(default)]
     pub mode: Mode,
     /// Where the page, the metrics and the webhook are served, or `off`. Default: `127.0.0.1:9753`.
+    #[schemars(with = "Option<Scalar>")]
     pub listen: Option<Listen>,
     /// Lets a forge announce pushes.
     pub webhook: Option<Webhook>,
@@ -49,16 +51,17 @@ pub struct Config {
 #[serde(try_from = "String")]
 pub struct Listen(pub Option<SocketAddr>);
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Webhook {
     /// A file with the secret that the forge was given.
     pub secret_file: PathBuf,
     /// A second address, which serves the webhook alone.
+    #[schemars(with = "Option<Scalar>")]
     pub listen: Option<Listen>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AlertTarget {
     /// What the receiver expects.
@@ -77,7 +80,7 @@ pub struct AlertTarget {
     pub level: AlertLevel,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AlertKind {
     Webhook,
@@ -85,7 +88,7 @@ pub enum AlertKind {
     Ntfy,
 }
 
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AlertLevel {
     Info,
@@ -95,7 +98,7 @@ pub enum AlertLevel {
     Error,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CommitStatus {
     /// Which API the forge has.
@@ -112,7 +115,7 @@ pub struct CommitStatus {
     pub ca_file: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct JournalBounds {
     /// Older events are dropped. Default: `365d`.

@@ -15,7 +15,7 @@ use crate::sim::{self, NetworkClaim, Serving, Settings, Simulator};
 use crate::source::commit_all;
 
 const CA_FILE: &str = "proxmox-ca.pem";
-const OWN_FILES: [&str; 6] = ["site", "state", "age.key", "config.yaml", "sim.json", CA_FILE];
+const OWN_FILES: [&str; 8] = ["site", "state", "age.key", "config.yaml", "sim.json", "answers", "token", CA_FILE];
 
 pub struct Ground {
     pub dir: PathBuf,
@@ -62,6 +62,10 @@ impl Ground {
         write(&self.dir.join("age.key"), key.expose_secret(), 0o600)?;
         write(&self.dir.join("config.yaml"), &config, 0o644)?;
         write(&self.dir.join(CA_FILE), &simulator.proxmox_ca(), 0o644)?;
+        let (factory, charts, subnet) = (simulator.factory_url(), simulator.charts_url(), simulator.settings().network);
+        let answers = format!("ENDPOINT={}\nSUBNET=127.{subnet}.1.0/24\nFACTORY={factory}\nCHARTS={charts}\n", urls[0]);
+        write(&self.dir.join("answers"), &answers, 0o644)?;
+        write(&self.dir.join("token"), &format!("{}\n", simulator.token()), 0o600)?;
         write(&self.dir.join("sim.json"), &format!("{access:#}\n"), 0o644)
     }
 }

@@ -28,7 +28,7 @@ impl OnCluster<'_> {
             }
         })?;
         let Some(node) = node else { return Ok(()) };
-        Ok(self.clients.kubernetes.at(node.server).mark_node(&node.name, &newer).await?)
+        Ok(self.clients.kubernetes.at(node.server).mark_node(&node.name, Some(&newer)).await?)
     }
 
     pub(super) async fn forget(&self, name: &str, node: Option<&NodeAt>) -> Done {

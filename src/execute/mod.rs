@@ -2,6 +2,7 @@
 
 mod component;
 mod etcd;
+mod handover;
 mod marks;
 mod node;
 mod proxmox;
@@ -80,6 +81,10 @@ impl OnProxmox<'_> {
                 self.create_ha_rule(rule).await
             }
             Step::DeleteHaRule(name) => Ok(proxmox.delete_ha_rule(name).await?),
+            Step::Release { vms, entries } => {
+                self.describe(vms).await?;
+                self.comment(entries).await
+            }
             other => unreachable!("`{other}` is planned only for a cluster"),
         }
     }
@@ -131,6 +136,11 @@ impl OnCluster<'_> {
                 kubernetes.at(*from).sync_manifests(objects, *prune).await?;
                 self.edit_all(edits).await
             }
+            Step::Adopt { snapshot_from, entries, metal, vms } => {
+                self.snapshot(Some(*snapshot_from)).await?;
+                self.adopt(entries, metal, vms).await
+            }
+            Step::ReleaseWithin { server, components, metal } => self.release(*server, components, metal).await,
             Step::Component(work) => self.work(work).await,
             on_proxmox => self.proxmox().run(on_proxmox).await,
         }

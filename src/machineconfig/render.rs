@@ -36,8 +36,10 @@ pub struct Inputs {
     pub node_name: String,
     /// None if DHCP gives it.
     pub node_address: Option<IpAddr>,
-    /// No cloud-init names the node or its link.
+    /// It has no VM, and so nothing but its config names it.
     pub is_metal: bool,
+    /// Any other image names its links by where they are plugged in.
+    pub is_nocloud: bool,
     pub workloads_on_control_planes: bool,
 }
 
@@ -80,8 +82,10 @@ pub fn render(
         return Err(Problems(problems));
     }
     if let Some(vip) = inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && !declares(&draft.documents, *vip)) {
-        if inputs.is_metal {
-            let problem = Problem::new(format!("kedge cannot tell which link of bare metal is to carry the VIP {vip}"));
+        if !inputs.is_nocloud {
+            let problem = Problem::new(format!(
+                "kedge cannot tell which link of bare metal or the metal image is to carry the VIP {vip}"
+            ));
             return Err(problem.hint("declare `${kedge:cluster.vip}` on that link in a patch").into());
         }
         add(&mut draft, vip_patch(vip, inputs.contract))?;

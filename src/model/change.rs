@@ -74,6 +74,9 @@ pub enum Action {
     Repair,
     /// Parts VMs that share a host against a rule.
     Separate,
+    /// Marks what someone else built as kedge's, or takes the marks off.
+    Adopt,
+    Release,
 }
 
 /// Names a change from the pass that first lists it to the one that finds it done.

@@ -39,6 +39,10 @@ pub struct Orders {
     pub restore: bool,
     /// The cluster whose orphans are to be destroyed.
     pub destroy: Option<String>,
+    /// Mark running clusters that someone else built.
+    pub adopt: bool,
+    /// The cluster whose marks are to come off.
+    pub release: Option<String>,
 }
 
 /// What the journal keeps about a scope. Losing it never makes kedge less careful than the marks do.

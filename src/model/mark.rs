@@ -13,6 +13,7 @@ use crate::clock::Time;
 
 pub const MARK_FORMAT: u32 = 1;
 const PREFIX: &str = "kedge ";
+const COMMENT: &str = "comment";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,6 +60,9 @@ pub struct Mark {
     /// Removal is past the point of return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
+    /// What it ran, and the installer that its config named, when it was adopted. That stays until the first upgrade.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
     /// Bare metal's mark is kept in the journal and on its Node, and the higher serial is the newer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub serial: Option<u64>,
@@ -90,6 +94,7 @@ impl Mark {
             claim: None,
             halt: None,
             leaving: false,
+            adopted: None,
             serial: None,
         }
     }
@@ -109,6 +114,12 @@ impl Mark {
     pub fn is_of(&self, cluster: &Cluster) -> bool {
         self.site == cluster.site && self.cluster == cluster.name
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Adopted {
+    pub image: Image,
+    pub installer: String,
 }
 
 /// The mark of a VM that is no Talos node.
@@ -298,11 +309,34 @@ impl Notes {
 
     pub fn with_mark(&self, mark: &impl Serialize) -> Self {
         let mark = serde_json::to_string(mark).expect("a mark has a JSON form");
-        let own_words = self.0.lines().filter(|line| mark_text(line).is_none()).collect::<Vec<_>>().join("\n");
-        match own_words.trim_end() {
+        match self.without_mark().0.as_str() {
             "" => Self(format!("{PREFIX}{mark}")),
             words => Self(format!("{words}\n\n{PREFIX}{mark}")),
         }
+    }
+
+    pub fn without_mark(&self) -> Self {
+        Self(self.0.lines().filter(|line| mark_text(line).is_none()).collect::<Vec<_>>().join("\n").trim_end().into())
+    }
+
+    /// Also one that is damaged, or another's.
+    pub fn has_any_mark(&self) -> bool {
+        self.0.lines().any(|line| mark_text(line).is_some())
+    }
+
+    /// An HA entry's comment is one line, so a person's words go inside the mark.
+    pub fn inside(&self, owner: &Owner) -> Self {
+        let mut mark = serde_json::json!(owner);
+        if !self.0.trim().is_empty() {
+            mark[COMMENT] = self.0.trim().into();
+        }
+        Self::default().with_mark(&mark)
+    }
+
+    /// Undoes `inside`.
+    pub fn words_inside(&self) -> Self {
+        let words = self.mark::<serde_json::Value>().and_then(|mark| Some(Self(mark[COMMENT].as_str()?.to_owned())));
+        words.unwrap_or_else(|| self.without_mark())
     }
 }
 

@@ -39,7 +39,9 @@ pub struct Observed {
     pub vms: BTreeMap<VmId, Seen<LiveVm>>,
     /// The marks of its bare metal, by name. One that kedge has yet to store has no serial.
     pub metal: BTreeMap<String, Mark>,
-    /// The Talos nodes on that metal, and in the running VMs that carry this cluster's mark.
+    /// For each VM without a mark in which this cluster's node runs, the mark that it would get.
+    pub unmarked: BTreeMap<VmId, Mark>,
+    /// The Talos nodes on that metal, and in the running VMs that carry this cluster's mark or are among those.
     pub machines: BTreeMap<Seat, Machine>,
     /// What the guest agent says of each DHCP node that is not at the address in its mark.
     pub leases: BTreeMap<VmId, Ipv4Addr>,
@@ -90,6 +92,22 @@ pub struct Talos {
     pub config_changed: Option<Time>,
     /// Absent on a worker, and on a control plane whose etcd directory is empty.
     pub etcd: Seen<LocalEtcd>,
+}
+
+/// What a node says of the machine under it.
+#[derive(Debug, Clone)]
+pub struct Nameplate {
+    pub uuid: String,
+    pub macs: Vec<String>,
+}
+
+impl Nameplate {
+    /// 0 for another machine. A careless copy of a VM keeps its UUID, so the MAC counts for more.
+    pub fn likeness(&self, vm: &LiveVm) -> u8 {
+        let has_mac = |mac: &str| self.macs.iter().any(|own| own.eq_ignore_ascii_case(mac));
+        let by_mac = vm.active.values().filter_map(|device| device.get("macaddr")).any(has_mac);
+        2 * u8::from(by_mac) + u8::from(vm.uuid().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&self.uuid)))
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -272,6 +272,38 @@ pub enum Step {
         edits: Vec<Edit>,
     },
     Component(Box<Work>),
+    /// The VMs go last, so that a cluster is still to be adopted for as long as anything lacks its mark.
+    Adopt {
+        snapshot_from: Ipv4Addr,
+        entries: Comments,
+        metal: Vec<Edit>,
+        vms: Vec<(VmAt, Notes)>,
+    },
+    /// Drops the marks that Kubernetes and the journal hold: those of components, and of bare metal with its Node's name.
+    ReleaseWithin {
+        server: Ipv4Addr,
+        components: Vec<String>,
+        metal: Vec<(String, Option<String>)>,
+    },
+    /// The VMs go first, since kedge then changes nothing more.
+    Release {
+        vms: Vec<(VmAt, Notes)>,
+        entries: Comments,
+    },
+}
+
+/// HA entries, each with the comment that was observed and the one that it is to have.
+#[derive(Debug, Clone, Default)]
+pub struct Comments {
+    pub rules: Vec<(String, [Notes; 2])>,
+    pub resources: Vec<(VmId, [Notes; 2])>,
+}
+
+impl Comments {
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let resources = self.resources.iter().map(|(vmid, _)| format!("ha-resource vm:{vmid}"));
+        resources.chain(self.rules.iter().map(|(name, _)| Object::HaRule(name.clone()).to_string()))
+    }
 }
 
 /// An image to fetch before the config that names it is applied.
@@ -304,6 +336,7 @@ impl Step {
             | Self::DeleteNode(_)
             | Self::Reset { .. }
             | Self::Forget { .. }
+            | Self::ReleaseWithin { .. }
             | Self::Component(_) => false,
             _ => true,
         }
@@ -356,6 +389,9 @@ impl fmt::Display for Step {
             Self::RemoveEtcdMember { .. } => "remove the etcd member",
             Self::DeleteNode(_) => "delete the Node object",
             Self::SyncManifests { .. } => "apply the bootstrap manifests",
+            Self::Adopt { .. } => "snapshot etcd and write the marks",
+            Self::ReleaseWithin { .. } => "take the marks out of Kubernetes",
+            Self::Release { .. } => "take the marks off",
             Self::Component(work) => return work.task.fmt(f),
         })
     }

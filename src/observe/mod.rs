@@ -39,6 +39,7 @@ struct Sighting {
     vm: Option<Seen<LiveVm>>,
     machine: Option<Machine>,
     lease: Option<Ipv4Addr>,
+    unmarked: Option<Mark>,
     memory: Remembered,
 }
 
@@ -86,11 +87,13 @@ impl Observer {
                 }
             })
             .collect();
-        let (mut vms, mut machines, mut leases) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let (mut vms, mut machines) = (BTreeMap::new(), BTreeMap::new());
+        let (mut leases, mut unmarked) = (BTreeMap::new(), BTreeMap::new());
         let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
-        while let Some((seat, Sighting { vm, machine, lease, memory })) = reads.next().await {
+        while let Some((seat, Sighting { vm, machine, lease, unmarked: mark, memory })) = reads.next().await {
             if let Seat::Vm(vmid) = seat {
                 vms.extend(vm.map(|vm| (vmid, vm)));
+                unmarked.extend(mark.map(|mark| (vmid, mark)));
                 leases.extend(lease.map(|lease| (vmid, lease)));
             }
             machines.extend(machine.map(|machine| (seat.clone(), machine)));
@@ -103,7 +106,7 @@ impl Observer {
             stock::read(proxmox, &needs, &mut estate).await?;
         }
         let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
-        let servers = machines::voters(marks, &machines);
+        let servers = machines::voters(marks.chain(unmarked.values()), &machines);
         let (etcd, kubernetes) =
             futures::join!(machines::etcd(talos, &servers), kubernetes::read(&clients.kubernetes, &servers, cluster));
         let mut components = BTreeMap::new();
@@ -118,7 +121,7 @@ impl Observer {
             }
         }
         let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
-        Ok(Observed { estate, vms, metal, machines, leases, etcd, kubernetes, components, has_helm })
+        Ok(Observed { estate, vms, metal, unmarked, machines, leases, etcd, kubernetes, components, has_helm })
     }
 }
 
@@ -149,7 +152,11 @@ async fn in_vm(
         }
         machine = live.running.then_some(found);
     }
-    Sighting { vm: Some(vm), machine, lease, memory }
+    let mut unmarked = None;
+    if let Some(live) = vm.known().filter(|live| live.running && !live.notes.has_any_mark()) {
+        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, &mut memory).await.unzip();
+    }
+    Sighting { vm: Some(vm), machine, lease, unmarked, memory }
 }
 
 /// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use super::machines::{self, Remembered};
 use crate::clients::proxmox::Proxmox;
 use crate::clients::talos::Talos;
-use crate::model::{Cluster, KubeNode, LiveVm, Machine, Mark};
+use crate::model::{Cluster, KubeNode, LiveVm, Machine, Mark, Seat};
 use crate::problem::Problem;
 
 pub async fn at_its_address(talos: &Talos, cluster: &Cluster, mark: &Mark, memory: &mut Remembered) -> Machine {
@@ -43,6 +43,24 @@ pub async fn confirm_lease(
         Err(error) if mark.ip.is_none() => (Machine::Silent(error.into()), None),
         Err(_) => (Machine::Silent(why), None),
     }
+}
+
+/// The node that Git has in this VM, if it answers to the cluster's certificate and proves to run there.
+pub async fn in_unmarked(
+    proxmox: &Proxmox,
+    talos: &Talos,
+    cluster: &Cluster,
+    vm: &LiveVm,
+    memory: &mut Remembered,
+) -> Option<(Mark, Machine)> {
+    let node = cluster.nodes.iter().find(|node| node.seat() == Seat::Vm(vm.vmid))?;
+    let address = match node.ip {
+        Some(address) => address,
+        None => proxmox.guest_addresses(vm).await.ok()?.into_iter().find(|it| Some(*it) != cluster.network.vip)?,
+    };
+    talos.node(address).nameplate().await.ok().filter(|nameplate| nameplate.likeness(vm) > 0)?;
+    let machine = machines::read(talos, address, node.role, Some(node), memory).await;
+    matches!(machine, Machine::Configured(_)).then(|| (Mark { ip: Some(address), ..Mark::new(cluster, node) }, machine))
 }
 
 /// The journal's marks, and new ones for the bare metal that it does not know.

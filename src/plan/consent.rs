@@ -15,7 +15,9 @@ pub fn enforce(plan: &mut Plan, policy: &Policy, controls: &Controls) {
 }
 
 fn brake(change: &Change, policy: &Policy, orders: &Orders, closed: Option<&str>) -> Option<Next> {
-    let is_observed = |layer| orders.observe_only || policy.observed_layers.contains(&layer);
+    // A cluster is drafted in observe mode, and is to be marked in it.
+    let is_adoption = change.action == Action::Adopt;
+    let is_observed = |layer| orders.observe_only || (policy.observed_layers.contains(&layer) && !is_adoption);
     let writes_mark = matches!(&change.next, Next::Ready(step) if step.writes_proxmox());
     // A snapshot only reads.
     if change.action != Action::Snapshot
@@ -31,6 +33,7 @@ fn brake(change: &Change, policy: &Policy, orders: &Orders, closed: Option<&str>
     let Gate { id, because, urgent } = gate;
     let unapproved = match (because, change.impact) {
         _ if orders.approved.contains(id) => None,
+        (Some(because), _) if is_adoption => (!orders.adopt).then(|| (because.as_str(), "--adopt".into())),
         (Some(because), _) => Some((because.as_str(), format!("--approve {id}"))),
         (_, Impact::Destructive) => {
             (!orders.allow_destructive).then(|| ("it is destructive", "--allow-destroy".into()))

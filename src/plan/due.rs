@@ -61,7 +61,7 @@ impl<'a> Due<'a> {
         let is_on_course = image.is_none() && facts.course != versions::Course::Refused;
         let config = talos
             .filter(|_| member.mark.contract == cluster.contract)
-            .and_then(|talos| config(facts, node, talos, is_on_course));
+            .and_then(|talos| config(facts, node, (talos, member.mark), is_on_course));
         Self { node, member, wanted_image: reachable, image, config, fit, hardware, cloud_init, rebooted }
     }
 
@@ -99,7 +99,7 @@ impl<'a> Due<'a> {
 }
 
 /// Git's config at the rollouts' present step, so that correcting drift neither undoes nor outruns an upgrade.
-fn config(facts: &Facts, node: &Node, talos: &Talos, is_on_course: bool) -> Option<DueConfig> {
+fn config(facts: &Facts, node: &Node, (talos, mark): (&Talos, &Mark), is_on_course: bool) -> Option<DueConfig> {
     let (cluster, live) = (facts.cluster, &talos.config.parsed);
     if talos.config.digest == node.config_digest && talos.staged.is_none() {
         return None;
@@ -116,7 +116,13 @@ fn config(facts: &Facts, node: &Node, talos: &Talos, is_on_course: bool) -> Opti
     let schematic =
         talos.image.schematic.clone().or_else(|| (talos.stage == "running").then(|| Schematic::default().id()));
     let running = schematic.filter(|_| is_on_course && !cluster.policy.external_upgrades);
+    let is_as_adopted = |adopted: &Adopted| {
+        adopted.image.version == talos.image.version
+            && talos.image.schematic.as_ref().is_none_or(|id| adopted.image.schematic.as_ref() == Some(id))
+            && live.installer_image().as_ref() == Some(&adopted.installer)
+    };
     let running = running.filter(|_| live.installer_image() != node.config.installer_image());
+    let running = running.filter(|_| !mark.adopted.as_ref().is_some_and(is_as_adopted));
     let installer = running
         .map(|id| cluster.factory.installer(node.build, &id, &talos.image.version))
         .or_else(|| live.installer_image());

@@ -19,6 +19,8 @@ pub struct Facts<'a> {
     pub slots: Vec<(&'a Node, Standing<'a>)>,
     /// This cluster's nodes that are no longer in Git, or whose removal is past the point of return.
     pub leavers: Vec<Member<'a>>,
+    /// Nodes that run in their VMs, and have only the marks that adopting them would start from.
+    pub unmarked: Vec<(&'a Node, Member<'a>)>,
     pub life: Life,
     pub course: Course,
     /// Some node is Ready. Until a CNI is in, none is, and that is no ailment.
@@ -173,6 +175,10 @@ impl<'a> Facts<'a> {
         let members = members.chain(observed.metal.values().map(|mark| member(None, mark)));
         let mut leavers: Vec<_> = members.filter(|member| member.mark.leaving || is_stray(member.mark)).collect();
         leavers.sort_by_key(|leaver| (leaver.mark.claim.is_none(), leaver.is_control_plane(), leaver.name()));
+        let unmarked = |node: &'a Node| {
+            let vmid = node.vm.as_ref()?.vmid;
+            Some((node, member(observed.vms[&vmid].known(), observed.unmarked.get(&vmid)?)))
+        };
         let is_ready = |machine: &Machine| matches!(machine, Machine::Configured(talos) if talos.stage == "running" && !talos.unmet.iter().any(|name| name == "nodeReady"));
         let has_network = observed.machines.values().any(is_ready);
         let mut facts = Self {
@@ -182,6 +188,7 @@ impl<'a> Facts<'a> {
             controls,
             slots,
             leavers,
+            unmarked: cluster.nodes.iter().filter_map(unmarked).collect(),
             life: Life::Unborn,
             course: Course::default(),
             has_network,

@@ -1,6 +1,7 @@
 //! The only code that decides. From Git, live state and the controls it lists every change, and for each either the
 //! next step or what it waits for. It has no I/O and no clock.
 
+mod adoption;
 mod bootstrap;
 mod commons;
 mod components;
@@ -17,6 +18,7 @@ mod identity;
 mod join;
 mod kubernetes;
 mod preview;
+mod release;
 mod remnants;
 mod removal;
 mod roll;
@@ -44,9 +46,14 @@ pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, contro
         && leased.is_none()
         && facts.unknown().is_some()
         && observed.machines.values().any(|machine| matches!(machine, Machine::Configured(_)));
+    if controls.orders.release.is_some() {
+        release::of_cluster(&facts, &mut plan);
+        return plan;
+    }
     survey::report(&facts, &mut plan);
-    if is_adrift || !identity::holds(&facts, &mut plan) {
+    if is_adrift || !identity::holds(&facts, &mut plan) || adoption::plan(&facts, &mut plan) {
         plan.unread.extend(plan.targets.keys().cloned());
+        consent::enforce(&mut plan, &cluster.policy, &controls);
         return plan;
     }
     facts.course = versions::course(&facts, &mut plan);

@@ -19,9 +19,10 @@ pub fn report(facts: &Facts, plan: &mut Plan) {
         plan.targets.insert(talos.clone(), facts.target(node));
         let member = match standing {
             Standing::Ours(member) => Some(member),
-            _ => None,
+            _ => facts.unmarked.iter().find(|(own, _)| own.name == node.name).map(|(_, member)| member),
         };
         let state = match standing {
+            Standing::Foreign(_) if member.is_some() => "not adopted",
             Standing::Unknown(why) => {
                 plan.find(FindingKind::Unreadable, vm.clone(), (*why).clone());
                 plan.unread.insert(vm);

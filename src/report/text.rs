@@ -24,10 +24,10 @@ pub fn plan(report: &Report) -> String {
 
 fn change(change: &ChangeReport, out: &mut String) {
     let sign = match change.action {
-        Action::Create | Action::Configure | Action::Bootstrap | Action::Restore | Action::Snapshot => {
+        Action::Create | Action::Configure | Action::Bootstrap | Action::Restore | Action::Snapshot | Action::Adopt => {
             style("+").green()
         }
-        Action::Remove | Action::Replace => style("-").red(),
+        Action::Remove | Action::Replace | Action::Release => style("-").red(),
         Action::Update | Action::Start | Action::Upgrade | Action::Roll | Action::Repair | Action::Separate => {
             style("~").yellow()
         }

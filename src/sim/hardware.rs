@@ -28,6 +28,7 @@ impl Image {
 pub struct Hardware {
     pub vmid: u32,
     pub uuid: String,
+    pub mac: Option<String>,
     pub disk: DiskId,
     pub image: Image,
     /// Otherwise the image is an ISO, from which the first config installs Talos.

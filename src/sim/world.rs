@@ -194,6 +194,7 @@ fn metal(settings: &Settings, number: u8) -> Hardware {
     Hardware {
         vmid: number.into(),
         uuid,
+        mac: Some(format!("02:00:00:00:00:{number:02x}")),
         disk: DiskId(number.into()),
         image: Image::plain(settings.talos.clone()),
         is_installed: false,

@@ -10,28 +10,40 @@ use crate::problem::Problem;
 
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SourceConfig {
+    /// `https://HOST/PATH`, `ssh://USER@HOST[:PORT]/PATH`, `USER@HOST:PATH`, or a local path or `file://` URL.
     pub url: String,
+    /// Default: `main`.
     #[serde(default = "default_branch")]
     pub branch: String,
-    /// The folder of the repository that holds the site.
+    /// The folder that holds the site. Default: the root.
     pub path: Option<String>,
+    /// The time between fetches. A commit to a local repository is also noticed at once. Default: `1m`.
     #[serde(default = "default_poll", deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
     pub poll: Duration,
+    /// The longest that one fetch may take. Default: `2m`.
     #[serde(default = "default_timeout", deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
     pub timeout: Duration,
+    /// For HTTPS: a file with the token or password.
     pub token_file: Option<PathBuf>,
+    /// For HTTPS, and for SSH if the URL names none. Default: `git`.
     pub username: Option<String>,
+    /// For SSH: a private key without a passphrase.
     pub ssh_key_file: Option<PathBuf>,
+    /// For SSH: the server's host keys. Default: `~/.ssh/known_hosts`.
     pub known_hosts_file: Option<PathBuf>,
+    /// For HTTPS: PEM certificates to trust instead of the system's roots.
     pub ca_file: Option<PathBuf>,
+    /// Who may sign the head. Default: it need not be signed.
     #[serde(default, deserialize_with = "present")]
     pub allowed_signers: Option<AllowedSigners>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AllowedSigners {
     /// A file in ssh-keygen's "allowed signers" format.

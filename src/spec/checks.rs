@@ -1,18 +1,21 @@
 //! Names, ids and addresses that are each well formed, but cannot stand together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use super::roster::Entry;
+use super::site::Site;
 use super::{Found, Source, format};
 use crate::model::{Cluster, Guest, Role, VmId};
 use crate::problem::Problem;
+
+const MAX_SITE_NODES: usize = 10_000;
 
 pub fn vmid(vmid: VmId) -> Result<(), &'static str> {
     (100..=999_999_999).contains(&vmid).then_some(()).ok_or("Proxmox's ids run from 100 to 999999999")
 }
 
-pub fn within_cluster(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
+pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
     let mut check = |key: &[&str], address: Ipv4Addr| {
         let Some(subnet) = network.subnet else { return };
         if !subnet.contains(&address) || [subnet.network(), subnet.broadcast()].contains(&address) {
@@ -32,43 +35,77 @@ pub fn within_cluster(network: &format::Network, entries: &[Entry], source: &Sou
     for entry in entries {
         found.take(entry.vmid.map_or(Ok(()), vmid).map_err(|why| source.problem(&entry.key("vmid"), why)));
     }
+}
+
+pub fn control_planes(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
     match entries.iter().filter(|entry| entry.role == Role::ControlPlane).count() {
         0 => found.add(source.problem(&["nodes"], "a cluster needs a node with `role: controlplane`")),
-        2.. if network.vip.is_none() => found.add(source.problem(&["network"], "several control planes need a `vip`")),
+        2.. if network.vip.is_none() && network.endpoint.is_none() => {
+            found.add(source.problem(&["network"], "several control planes need a `vip`"))
+        }
         _ => {}
     }
 }
 
 /// Who has what must be unique in the site.
 #[derive(Default)]
-pub struct Claims(BTreeMap<(&'static str, String), String>);
+pub struct Claims {
+    holders: BTreeMap<(&'static str, String), String>,
+    doubled: BTreeSet<String>,
+    nodes: usize,
+}
 
 impl Claims {
     /// `within` is where it must be unique, or empty for the whole site.
     fn claim(&mut self, what: &'static str, within: &str, value: impl ToString, holder: &str) -> Result<(), String> {
         let value = value.to_string();
-        let other = self.0.insert((what, format!("{within} {value}")), holder.to_owned());
+        let other = self.holders.insert((what, format!("{within} {value}")), holder.to_owned());
+        self.doubled.extend(other.as_ref().map(|_| value.clone()));
         other.map_or(Ok(()), |other| Err(format!("{value} is also the {what} of {other}")))
+    }
+
+    /// None if the site has too many nodes to go on.
+    pub fn of_roster(
+        &mut self,
+        name: &str,
+        file: &format::Cluster,
+        entries: &[Entry],
+        site: Option<&Site>,
+        source: &Source,
+        found: &mut Found,
+    ) -> Option<()> {
+        self.nodes += entries.len();
+        if self.nodes > MAX_SITE_NODES {
+            found.add(Problem::new(format!("a site has at most {MAX_SITE_NODES} nodes")).in_file(&source.path));
+            return None;
+        }
+        let whole = format!("the cluster `{name}`");
+        let proxmox = file.proxmox.as_ref().or(site.and_then(|site| site.proxmox.keys().next()));
+        let mut note = |key: &[&str], claimed: Result<(), String>| {
+            found.take(claimed.map_err(|message| taken(source.problem(key, message))));
+        };
+        if let Some(vip) = file.network.vip {
+            note(&["network", "vip"], self.claim("address", "", vip, &format!("the VIP of {whole}")));
+        }
+        for entry in entries {
+            note(&entry.key, self.claim("name", "", &entry.name, &format!("a node of {whole}")));
+            // One bastion reaches every node, so addresses cannot repeat even on separate networks.
+            note(&entry.key("ip"), entry.ip.map_or(Ok(()), |ip| self.claim("address", "", ip, &entry.name)));
+            let within = proxmox.map_or("", String::as_str);
+            note(&entry.key("vmid"), entry.vmid.map_or(Ok(()), |vmid| self.claim("id", within, vmid, &entry.name)));
+        }
+        Some(())
     }
 
     pub fn of_cluster(&mut self, cluster: &Cluster, entries: &[Entry], source: &Source, found: &mut Found) {
         let whole = format!("the cluster `{}`", cluster.name);
-        let mut note = |key: &[&str], claimed: Result<(), String>| {
-            found.take(claimed.map_err(|message| taken(source.problem(key, message))));
-        };
-        note(&["talos", "secrets"], self.claim("secrets bundle", "", &cluster.bundle_fingerprint, &whole));
-        if let Some(vip) = cluster.network.vip {
-            note(&["network", "vip"], self.claim("address", "", vip, &format!("the VIP of {whole}")));
-        }
+        let bundle = self.claim("secrets bundle", "", &cluster.bundle_fingerprint, &whole);
+        found.take(bundle.map_err(|message| taken(source.problem(&["talos", "secrets"], message))));
         for (node, entry) in cluster.nodes.iter().zip(entries) {
-            note(&entry.key, self.claim("name", "", &node.name, &format!("a node of {whole}")));
-            // One bastion reaches every node, so addresses cannot repeat even on separate networks.
-            let address = node.ip.map_or(Ok(()), |ip| self.claim("address", "", ip, &node.name));
-            note(&entry.key("ip"), address.clone());
-            if let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) {
-                note(&entry.key("vmid"), self.claim("id", &proxmox.name, guest.vmid, &node.name));
-                note(&entry.key, address.map_or(Ok(()), |()| self.of_devices(guest, &proxmox.name)));
-            }
+            let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) else { continue };
+            let is_told = node.ip.is_some_and(|ip| self.doubled.contains(&ip.to_string()));
+            let devices = self.of_devices(guest, &proxmox.name).err().filter(|_| !is_told);
+            devices.into_iter().for_each(|message| found.add(taken(source.problem(&entry.key, message))));
         }
     }
 

@@ -27,9 +27,16 @@ pub fn read(
             Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path)
         }),
     );
-    let file: format::Cluster = found.take(source.typed())?;
-    let entries = roster::read(site.map_or("", |site| &site.name), name, &file, source, found);
-    entries.iter().for_each(|entries| checks::within_cluster(&file.network, entries, source, found));
+    let (file, is_whole) = found.take_rest::<format::Cluster>(source)?;
+    // What a faulty key leaves of a file can still have an address twice, but whatever it lacks may be that key.
+    let (site_name, mut unheard) = (site.map_or("", |site| &site.name), Found::default());
+    let entries = roster::read(site_name, name, &file, source, if is_whole { found } else { &mut unheard });
+    if let Some(entries) = &entries {
+        checks::addresses_and_ids(&file.network, entries, source, found);
+        claims.of_roster(name, &file, entries, site, source, found)?;
+    }
+    is_whole.then_some(())?;
+    entries.iter().for_each(|entries| checks::control_planes(&file.network, entries, source, found));
     let policy = policy::read(&file.policy, source, found);
     let talos = Talos::read(name, &file.talos, source, found);
     let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
@@ -109,5 +116,6 @@ fn proxmox(
 fn network(file: &format::Network, entries: &[Entry]) -> Option<Network> {
     let control_plane = entries.iter().find(|entry| entry.role == Role::ControlPlane)?;
     let host = file.vip.or(control_plane.ip).map_or(UNLEASED.to_owned(), |address| address.to_string());
-    Some(Network { vip: file.vip, endpoint: format!("https://{host}:6443") })
+    let endpoint = file.endpoint.as_ref().map_or_else(|| format!("https://{host}:6443"), |endpoint| endpoint.0.clone());
+    Some(Network { vip: file.vip, endpoint })
 }

@@ -147,6 +147,15 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
+    /// Files that are named as if they were encrypted. Those that the site reads secrets from are errors besides.
+    pub fn unencrypted_secrets(&self) -> impl Iterator<Item = Problem> {
+        let is_named_so = |path: &&String| {
+            let name = path.rsplit('/').next().and_then(|name| name.rsplit_once('.'));
+            name.and_then(|(stem, _)| stem.strip_suffix(".sops")).is_some_and(|stem| !stem.is_empty())
+        };
+        self.tree.files.keys().filter(is_named_so).filter_map(|path| self.demand_encryption(path).err())
+    }
+
     /// None if the file is sealed.
     pub fn text(&self, path: &str) -> Result<Option<Zeroizing<String>>, Problem> {
         let bytes = self.bytes(path)?;
@@ -183,6 +192,7 @@ impl<'a> Files<'a> {
 }
 
 fn version_in<T: FromStr<Err = &'static str>>(text: &str) -> Result<T, Problem> {
+    yaml::conflict_marker(text).map_or(Ok(()), Err)?;
     let words = (1..).zip(text.lines()).map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()));
     match words.filter(|(_, word)| !word.is_empty()).collect::<Vec<_>>()[..] {
         [(line, word)] => word.trim_matches(['"', '\'']).parse().map_err(|why: &str| Problem::new(why).at_line(line)),

@@ -19,7 +19,9 @@ mod talos;
 use std::collections::{BTreeMap, BTreeSet};
 
 use files::Files;
-pub use format::{Size, Span};
+pub use format::shapes::Scalar;
+pub use format::{Label, Size, Span, Word};
+pub use site::endpoint;
 use source::Source;
 
 use crate::model::{Desired, Pin, Tree};
@@ -54,6 +56,20 @@ pub fn validate(tree: &Tree, keys: &Keys) -> Result<Validated, Problems> {
     Ok(Validated { outline, skipped: files.into_skipped() })
 }
 
+/// Each kind of file by the name of its schema.
+pub fn schemas() -> [(&'static str, serde_json::Value); 3] {
+    [
+        ("site", schema_of::<format::Site>()),
+        ("cluster", schema_of::<format::Cluster>()),
+        ("component", schema_of::<component::format::Component>()),
+    ]
+}
+
+/// In the draft that editors know best.
+pub fn schema_of<T: schemars::JsonSchema>() -> serde_json::Value {
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<T>().to_value()
+}
+
 pub fn is_site(tree: &Tree) -> bool {
     Files::new(tree, None).yaml_file("kedge") != Ok(None)
 }
@@ -81,6 +97,7 @@ fn read(files: &Files) -> Result<Desired, Problems> {
             paths.insert(name, path);
         }
     }
+    found.warnings.extend(files.unencrypted_secrets());
     let pins = Vec::from_iter(std::mem::take(&mut found.pins));
     let warnings = found.finish()?;
     let site = site.expect("a site that cannot be read leaves a problem");
@@ -102,6 +119,14 @@ impl Found {
 
     fn take<T>(&mut self, result: Result<T, impl Into<Problems>>) -> Option<T> {
         result.map_err(|problems| self.problems.extend(problems.into().0)).ok()
+    }
+
+    /// What is left of a file without its faulty keys, and whether it had none.
+    fn take_rest<T: serde::de::DeserializeOwned>(&mut self, source: &Source) -> Option<(T, bool)> {
+        let (rest, problems) = crate::yaml::typed_rest(&source.root);
+        let is_whole = problems.is_empty();
+        self.problems.extend(problems.into_iter().map(|problem| problem.in_file(&source.path)));
+        rest.map(|rest| (rest, is_whole))
     }
 
     /// What is wrong with several whole files alike, as with a wrong key, is said once.

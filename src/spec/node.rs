@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 
-use super::format::{self, Addressing, PLAIN_ONLY};
+use super::format::{self, Addressing, PLAIN_ONLY, Platform};
 use super::guest::{self, Basis, Layers};
 use super::roster::Entry;
 use super::site::Site;
@@ -32,7 +32,8 @@ pub fn read(entry: &Entry, setting: &Setting, talos: &mut Talos, found: &mut Fou
     let layers = Layers::new(setting.source, vec![vec!["vm"], entry.key("vm").to_vec()]);
     let vm = found.take(entry.vmid.map(|_| layers.merged()).transpose())?;
     let has_secure_boot = vm.as_ref().is_some_and(|vm| vm.secure_boot == Some(true));
-    let build = Build { is_metal: vm.is_none(), has_secure_boot };
+    let is_metal = vm.as_ref().is_none_or(|vm| vm.platform == Some(Platform::Metal));
+    let build = Build { is_metal, has_secure_boot };
     let (config, schematic) = talos.render(entry, build, setting, found)?;
     let machine = |(vmid, vm): (VmId, format::Vm)| {
         let machine = Machine { entry, setting, vm: &vm, layers: &layers, schematic: schematic.as_ref() };
@@ -71,8 +72,8 @@ impl Machine<'_> {
             allowed_hosts: entry.allowed_hosts,
             group: format!("{} {}", setting.cluster, entry.role),
             base: self.base(version, build)?,
-            settings: self.network()?,
-            ha: setting.ha,
+            settings: self.network(build)?,
+            ha: vm.ha.map_or(setting.ha, |ha| ha.0),
             is_talos: true,
         };
         guest::read(basis, vm, layers, setting.sdn)
@@ -94,6 +95,9 @@ impl Machine<'_> {
         let Self { vm, layers, .. } = *self;
         if let Some(key) = PLAIN_ONLY.into_iter().find(|key| layers.has(key)) {
             return Err(layers.problem(&[key], "only a plain VM, under `vms` in kedge.yaml, has this key here"));
+        }
+        if vm.cloud_init == Some(true) && vm.platform == Some(Platform::Metal) {
+            return Err(layers.problem(&["cloudInit"], "Talos's metal image does not read cloud-init"));
         }
         let cpu = vm.cpu.as_ref().map(|cpu| Properties::parse("cpu", cpu));
         if let Some(model @ ("kvm64" | "qemu64")) = cpu.as_ref().and_then(|cpu| cpu.get("")) {
@@ -136,7 +140,7 @@ impl Machine<'_> {
         }
     }
 
-    fn network(&self) -> Result<Settings, Problem> {
+    fn network(&self, build: Build) -> Result<Settings, Problem> {
         let (network, own) = (&self.setting.file.network, self.entry.own);
         let needed = |key, whose| self.setting.source.problem(&["network", key], format!("this is needed for {whose}"));
         let nic = Properties::default()
@@ -144,7 +148,12 @@ impl Machine<'_> {
             .with_any("tag", network.vlan.map(|vlan| vlan.0))
             .with_any("mtu", network.mtu.map(|mtu| mtu.0))
             .with_any("macaddr", own.and_then(|own| own.mac.as_ref()).map(|mac| &mac.0));
-        let mut settings = guest::resolver(&network.dns, network.domain.as_ref());
+        let mut settings = Settings::from([("net0".into(), nic)]);
+        settings.extend(self.entry.ip.is_none().then(|| ("agent".into(), Properties::plain(1))));
+        if !self.vm.cloud_init.unwrap_or(!build.is_metal) {
+            return Ok(settings);
+        }
+        settings.extend(guest::resolver(&network.dns, network.domain.as_ref()));
         let ip = match self.entry.ip {
             Some(ip) => {
                 let [subnet, gateway] =
@@ -153,13 +162,10 @@ impl Machine<'_> {
                 network.gateway.ok_or_else(gateway)?;
                 Addressing::Fixed(Ipv4Net::new_assert(ip, prefix))
             }
-            None => {
-                settings.insert("agent".into(), Properties::plain(1));
-                Addressing::Dhcp
-            }
+            None => Addressing::Dhcp,
         };
         let addresses = guest::addresses((Some(ip), network.gateway), (own.and_then(|own| own.ip6), network.gateway6));
-        settings.extend([("net0".into(), nic), ("ipconfig0".into(), addresses)]);
+        settings.insert("ipconfig0".into(), addresses);
         Ok(settings)
     }
 }

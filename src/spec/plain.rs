@@ -5,7 +5,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-use super::format::{self, CloudImage, Label};
+use super::format::{self, CloudImage, Label, NODE_ONLY};
 use super::guest::{self, Basis, Layers};
 use super::{Source, checks};
 use crate::model::{Base, Download, Guest, Properties, Sdn, derived_vmid};
@@ -17,6 +17,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source) -> Result<Guest, Problem> {
     Label::try_from(name.to_owned()).map_err(|rule| source.problem(&["vms", name], rule))?;
     let layers = Layers::new(source, vec![vec!["vms", name]]);
+    if let Some(key) = NODE_ONLY.into_iter().find(|key| layers.has(key)) {
+        return Err(layers.problem(&[key], "only a node's VM has this key"));
+    }
     let base = match (vm.template, &vm.image, &vm.iso) {
         (Some(template), None, None) => Base::Template(template),
         (None, Some(image), None) => Base::Image(Arc::new(download(image, &layers)?)),

@@ -55,7 +55,7 @@ fn confinements(names: &Names, prefix: &str) -> Vec<Rule> {
 fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result<Rule, Problem> {
     Label::try_from(name.to_owned()).map_err(Problem::new)?;
     let role = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('-');
-    if ["controlplane", "worker"].contains(&role) {
+    if ["controlplane", "worker"].contains(&role) && entry.name.is_none() {
         return Err(Problem::new("kedge makes a rule of this name"));
     }
     let is_bare = entry.hosts.is_empty() && entry.strict.is_none();
@@ -82,7 +82,8 @@ fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result
         return Err(Problem::new(format!("{} is not under HA", guest.name)).hint("give it `ha: true`"));
     }
     contradiction(&affinity, &guests.values().copied().collect::<Vec<_>>()).map_or(Ok(()), Err)?;
-    Ok(Rule { name: format!("{prefix}-{name}"), members: guests.into_keys().collect(), affinity })
+    let name = entry.name.clone().map_or_else(|| format!("{prefix}-{name}"), |own| own.0);
+    Ok(Rule { name, members: guests.into_keys().collect(), affinity })
 }
 
 fn ranked(text: &str) -> Option<(String, u32)> {

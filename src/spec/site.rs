@@ -28,7 +28,7 @@ pub fn read(source: &Source, claims: &mut Claims, found: &mut Found) -> Option<S
         found.add(source.problem(&["format"], format!("this kedge reads format {FORMAT}")).hint("upgrade kedge"));
         return None;
     }
-    let site: format::Site = found.take(source.typed())?;
+    let (site, _) = found.take_rest::<format::Site>(source).filter(|(_, is_whole)| *is_whole)?;
     let factory = Url::parse(site.image_factory.as_deref().unwrap_or(PUBLIC_FACTORY)).ok();
     let factory = factory.filter(|url| ["http", "https"].contains(&url.scheme()) && url.password().is_none());
     let factory = found.take(factory.ok_or_else(|| source.problem(&["imageFactory"], "expected an HTTP or HTTPS URL")));
@@ -107,7 +107,7 @@ fn ceph_pool(name: &str, pool: &format::CephPool) -> Result<CephPool, &'static s
 }
 
 /// Takes what people paste: a bare host, the API's base, or the web interface's address.
-fn endpoint(text: &str) -> Option<Url> {
+pub fn endpoint(text: &str) -> Option<Url> {
     let text = text.trim();
     let mut url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") }).ok()?;
     if !text.contains("://") && url.port().is_none() && !text.contains(":443") {

@@ -97,7 +97,8 @@ impl<'a> Talos<'a> {
             role: node.role,
             node_name: node.name.clone(),
             node_address: node.ip.map(Into::into),
-            is_metal: build.is_metal,
+            is_metal: node.vmid.is_none(),
+            is_nocloud: !build.is_metal,
             workloads_on_control_planes: setting.workloads_on_control_planes,
         };
         let patches: Vec<&Patch> = self.by_role[&node.role].iter().chain(&own).map(|patch| &**patch).collect();

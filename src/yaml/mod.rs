@@ -10,7 +10,7 @@ mod typed;
 mod write;
 
 pub use node::{Map, Node, Value};
-pub use read::{Reading, documents, documents_with, single_document, text};
+pub use read::{Reading, conflict_marker, documents, documents_with, single_document, text};
 pub use scalar::{Kind, Scalar};
-pub use typed::typed;
+pub use typed::{typed, typed_rest};
 pub use write::to_text;

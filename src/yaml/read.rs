@@ -55,7 +55,7 @@ fn pasted_space(text: &str) -> Option<Problem> {
     Some(Problem::new("has a no-break space where YAML needs a plain one").at_line(line).hint("type the space again"))
 }
 
-fn conflict_marker(text: &str) -> Option<Problem> {
+pub fn conflict_marker(text: &str) -> Option<Problem> {
     let (line, _) = (1..).zip(text.lines()).find(|(_, line)| line.starts_with("<<<<<<<"))?;
     Some(Problem::new("holds Git conflict markers").at_line(line).hint("finish the merge and commit the result"))
 }

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
@@ -6,15 +7,37 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeseriali
 use super::{Kind, Node, Value};
 use crate::problem::Problem;
 
+const MAX_FAULTS: usize = 50;
+
 /// Reads a node into a Rust type. Errors give the line and the key, and never quote a value of the wrong type.
 pub fn typed<T: DeserializeOwned>(node: &Node) -> Result<T, Problem> {
-    T::deserialize(Typed(node)).map_err(|error| {
-        let Mismatch { mut problem, path } = error;
-        if !path.is_empty() {
-            problem.message = format!("{}: {}", path.join("."), problem.message);
+    T::deserialize(Typed(node)).map_err(|mismatch| mismatch.explain(node))
+}
+
+/// Finds every faulty key, by taking each out and reading again. Gives what is left, if that can be read.
+pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>) {
+    let (mut rest, mut problems, mut taken) = (Cow::Borrowed(node), Vec::new(), Vec::<Vec<String>>::new());
+    while taken.len() < MAX_FAULTS {
+        let mismatch = match T::deserialize(Typed(&rest)) {
+            Ok(value) => return (Some(value), problems),
+            Err(mismatch) => mismatch,
+        };
+        let path: Vec<_> = mismatch.path.iter().chain(&mismatch.unknown).cloned().collect();
+        // A key is no longer missed once it, or a misspelling of it, has been taken out.
+        let is_echo = mismatch.is_missing && taken.iter().any(|gone| gone.starts_with(&path));
+        problems.extend((!is_echo).then(|| mismatch.explain(node)));
+        if !take_out(rest.to_mut(), &path) {
+            break;
         }
-        problem.at_line(node.line)
-    })
+        taken.push(path);
+    }
+    (None, problems)
+}
+
+/// A path does not say which item of a list it means, so the whole list goes.
+fn take_out(node: &mut Node, path: &[String]) -> bool {
+    let Some((map, (key, rest))) = node.as_map_mut().zip(path.split_first()) else { return false };
+    map.get_mut(key).is_some_and(|inner| take_out(inner, rest)) || map.shift_remove(key).is_some()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -22,15 +45,26 @@ pub fn typed<T: DeserializeOwned>(node: &Node) -> Result<T, Problem> {
 struct Mismatch {
     problem: Problem,
     path: Vec<String>,
+    /// The key that the map at `path` should not have, or that it lacks one.
+    unknown: Option<String>,
+    is_missing: bool,
 }
 
 impl From<Problem> for Mismatch {
     fn from(problem: Problem) -> Self {
-        Self { problem, path: Vec::new() }
+        Self { problem, path: Vec::new(), unknown: None, is_missing: false }
     }
 }
 
 impl Mismatch {
+    fn explain(self, root: &Node) -> Problem {
+        let Self { mut problem, path, .. } = self;
+        if !path.is_empty() {
+            problem.message = format!("{}: {}", path.join("."), problem.message);
+        }
+        problem.at_line(root.line)
+    }
+
     fn at_line(self, line: u32) -> Self {
         Self { problem: self.problem.at_line(line), ..self }
     }
@@ -68,7 +102,7 @@ impl de::Error for Mismatch {
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        Self::among(format!("unknown key `{key}`"), key, known)
+        Self { unknown: Some(key.to_owned()), ..Self::among(format!("unknown key `{key}`"), key, known) }
     }
 
     fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
@@ -76,7 +110,7 @@ impl de::Error for Mismatch {
     }
 
     fn missing_field(key: &'static str) -> Self {
-        Self::custom(format!("the key `{key}` is missing"))
+        Self { is_missing: true, ..Self::custom(format!("the key `{key}` is missing")) }
     }
 }
 

@@ -95,7 +95,12 @@ impl From<kube::core::request::Error> for Error {
 
 impl Kubernetes {
     pub fn new(connector: Arc<dyn Connector>, clock: Clock, bundle: Bundle) -> Self {
-        let admin = Arc::new(Admin::new(connector, clock, Protocol::Http, bundle, Bundle::kubernetes_admin));
+        let admin = Arc::new(Admin::new(
+            connector,
+            clock,
+            Protocol::Http,
+            Box::new(move |now, life| bundle.kubernetes_admin(now, life)),
+        ));
         Self { admin, collections: Collections::default() }
     }
 

@@ -97,8 +97,9 @@ impl Server {
         self.patch_node(node, patch).await
     }
 
-    pub async fn mark_node(&self, node: &str, mark: &Mark) -> Result<(), Error> {
-        self.patch_node(node, json!({"metadata": {"annotations": {MARK: Notes::default().with_mark(mark).0}}})).await
+    pub async fn mark_node(&self, node: &str, mark: Option<&Mark>) -> Result<(), Error> {
+        let mark = mark.map(|mark| Notes::default().with_mark(mark).0);
+        self.patch_node(node, json!({"metadata": {"annotations": {MARK: mark}}})).await
     }
 
     async fn patch_node(&self, node: &str, patch: Value) -> Result<(), Error> {

@@ -70,6 +70,16 @@ impl Proxmox {
         self.perform(Method::POST, "cluster/ha/resources", &params).await
     }
 
+    pub async fn comment_on_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
+        self.perform(Method::PUT, &format!("cluster/ha/resources/vm:{vmid}"), &[comment(notes)]).await
+    }
+
+    pub async fn comment_on_ha_rule(&self, rule: &HaRule, notes: &Notes) -> Result<(), Error> {
+        let mut params = [fields(rule), vec![comment(notes)]].concat();
+        params.extend(rule.digest.clone().map(|digest| ("digest", digest)));
+        self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
+    }
+
     pub async fn remove_ha_resource(&self, vmid: VmId) -> Result<(), Error> {
         self.perform(Method::DELETE, &format!("cluster/ha/resources/vm:{vmid}"), &[]).await
     }
@@ -89,6 +99,10 @@ impl Proxmox {
     pub async fn delete_ha_rule(&self, name: &str) -> Result<(), Error> {
         self.perform(Method::DELETE, &format!("cluster/ha/rules/{name}"), &[]).await
     }
+}
+
+fn comment(notes: &Notes) -> (&'static str, String) {
+    if notes.0.is_empty() { ("delete", "comment".into()) } else { ("comment", notes.0.clone()) }
 }
 
 fn fields(rule: &HaRule) -> Vec<(&'static str, String)> {

@@ -124,7 +124,9 @@ impl Proxmox {
     /// Fails if the config no longer has `vm`'s digest.
     pub async fn edit(&self, vm: &VmAt, notes: Option<Notes>, set: &Settings, revert: &[String]) -> Result<(), Error> {
         let mut params = spelt_out(set);
-        params.extend(notes.map(|notes| ("description", notes.0)));
+        let notes =
+            notes.map(|it| if it.0.is_empty() { ("delete", "description".into()) } else { ("description", it.0) });
+        params.extend(notes);
         params.extend((!revert.is_empty()).then(|| ("revert", revert.join(","))));
         params.push(("digest", vm.digest.clone()));
         let mut new_volumes = set.iter().filter(|(key, value)| is_drive(key) && value.allocates());

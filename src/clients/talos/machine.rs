@@ -33,9 +33,18 @@ impl Node<'_> {
     }
 
     pub async fn version(&self) -> Result<Version, Error> {
-        let reply: wire::VersionResponse = self.unary(Kind::Read, "/machine.MachineService/Version", ()).await?;
-        let tag = only(reply.messages, "Version")?.version.unwrap_or_default().tag;
+        let tag = self.about().await?.version.unwrap_or_default().tag;
         tag.parse().map_err(|_| Error::Unexpected(format!("`{tag}` is not a version")))
+    }
+
+    /// Such as `nocloud` or `metal`.
+    pub async fn platform(&self) -> Result<String, Error> {
+        Ok(self.about().await?.platform.unwrap_or_default().name)
+    }
+
+    async fn about(&self) -> Result<wire::Version, Error> {
+        let reply: wire::VersionResponse = self.unary(Kind::Read, "/machine.MachineService/Version", ()).await?;
+        only(reply.messages, "Version")
     }
 
     /// The reply holds an unredacted diff, so it goes no further.

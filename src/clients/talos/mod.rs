@@ -21,7 +21,7 @@ use super::credentials::Admin;
 use super::transport::causes;
 use super::{Connector, Fault, Protocol, Tls, Transport};
 use crate::clock::Clock;
-use crate::machineconfig::Bundle;
+use crate::machineconfig::{Bundle, Credentials};
 use crate::model::Trust;
 use crate::problem::Problem;
 
@@ -81,7 +81,12 @@ impl From<Error> for Problem {
 
 impl Talos {
     pub fn new(connector: Arc<dyn Connector>, clock: Clock, bundle: Bundle) -> Self {
-        Self(Admin::new(connector, clock, Protocol::Grpc, bundle, Bundle::talos_admin))
+        Self(Admin::new(connector, clock, Protocol::Grpc, Box::new(move |now, life| bundle.talos_admin(now, life))))
+    }
+
+    /// With a person's own certificate.
+    pub fn on_behalf(connector: Arc<dyn Connector>, clock: Clock, credentials: Credentials) -> Self {
+        Self(Admin::new(connector, clock, Protocol::Grpc, Box::new(move |_, _| Ok(credentials.clone()))))
     }
 
     pub fn node(&self, address: Ipv4Addr) -> Node<'_> {

@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 
 use super::{Error, Kind, Node, empty_reply};
 use crate::clock::Time;
-use crate::model::Version;
+use crate::model::{Nameplate, Version};
 use crate::wire::config::MachineConfigSpec;
 use crate::wire::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Resource};
 use crate::yaml;
@@ -29,6 +29,17 @@ impl Node<'_> {
     pub async fn uuid(&self) -> Result<String, Error> {
         let system = self.get("hardware", "SystemInformations.hardware", "systeminformation").await?;
         Ok(system["uuid"].as_str().unwrap_or_default().to_lowercase())
+    }
+
+    pub async fn nameplate(&self) -> Result<Nameplate, Error> {
+        let links = self.list("network", "LinkStatuses.net").await?;
+        let links = links.iter().map(spec).collect::<Result<Vec<_>, _>>()?;
+        let macs = links.iter().filter_map(|link| link["hardwareAddr"].as_str().map(String::from)).collect();
+        Ok(Nameplate { uuid: self.uuid().await?, macs })
+    }
+
+    pub async fn has_secure_boot(&self) -> Result<bool, Error> {
+        Ok(self.get("runtime", "SecurityStates", "securitystate").await?["secureBoot"] == true)
     }
 
     /// Works in maintenance mode too, where the Version call may not. Talos 1.9 has no such resource.

@@ -17,6 +17,10 @@ use crate::model::*;
 
 pub fn plan(desired: &Desired, settings: &Proxmox, commons: &Commons, controls: Controls) -> Plan {
     let (mut plan, yard, orders) = (Plan::default(), Yard::new(desired, settings, &commons.estate), controls.orders);
+    if let Some(cluster) = &orders.release {
+        super::release::of_orphan(&desired.site, cluster, &commons.estate, &mut plan);
+        return plan;
+    }
     // Nothing is made for a cluster that kedge only watches.
     let guests = desired.guests_on(settings).filter(|(_, policy)| !policy.observed_layers.contains(&Layer::Proxmox));
     let guests: Vec<_> = guests.map(|(guest, _)| guest).collect();

@@ -21,7 +21,8 @@ pub fn plan(desired: &Desired, proxmox: &str, estate: &Estate, controls: &Contro
         }
         let names: Vec<_> = vms.iter().map(|(vm, mark)| format!("{} ({})", mark.node, vm.vmid)).collect();
         let problem = Problem::new(format!("it is not in Git, and its VMs are left as they are: {}", names.join(", ")));
-        let hint = format!("restore clusters/{cluster}.yaml, or run `kedge destroy {cluster}`");
+        let hint =
+            format!("restore clusters/{cluster}.yaml, or run `kedge release {cluster}` or `kedge destroy {cluster}`");
         plan.find(FindingKind::Notice, Object::Cluster(cluster.to_owned()), problem.hint(hint));
     }
     for (vm, mark) in

@@ -55,6 +55,13 @@ pub fn cloud_init_text(guest: &Guest) -> String {
     values.map(|(key, value)| shown(key, &value.to_string())).collect::<Vec<_>>().join(" ")
 }
 
+/// The same for a VM that kedge did not start, which is taken to have booted with what its config says.
+pub fn booted_text(guest: &Guest, vm: &LiveVm) -> String {
+    let wanted =
+        declared(guest, |family| CLOUD_INIT.contains(&family)).map(|(key, value)| (key.clone(), value.clone()));
+    if differences(wanted.collect(), vm).fields.is_empty() { cloud_init_text(guest) } else { "as adopted".into() }
+}
+
 /// Whether the text that a guest has booted with differs only by keys that Git no longer manages.
 pub fn has_only_lost_keys(guest: &Guest, vm: &LiveVm, booted: &str) -> bool {
     let all = vm.active.iter().chain(&guest.settings).filter(|(key, _)| CLOUD_INIT.contains(&family(key)));

@@ -55,11 +55,8 @@ impl<'a> Herd<'a> {
             let mark = facts.observed.vms[&guest.vmid].known().and_then(|vm| vm.mark.as_ref());
             charges
                 .insert(guest.vmid, Charge { guest, presence, is_established: mark.is_some_and(|mark| mark.joined) });
-            if cluster.keeps_roles_apart {
-                roles
-                    .entry(format!("kedge-{}-{}-{}", cluster.site, cluster.name, node.role))
-                    .or_default()
-                    .push(guest.vmid);
+            if cluster.keeps_roles_apart && guest.ha {
+                roles.entry(role_rule(cluster, node.role)).or_default().push(guest.vmid);
             }
         }
         roles.values_mut().for_each(|members| members.sort());
@@ -176,6 +173,11 @@ impl<'a> Herd<'a> {
             notice(Object::HaRule(rule.name.clone()), message);
         }
     }
+}
+
+/// The name of the first rule that keeps a role apart.
+pub fn role_rule(cluster: &Cluster, role: Role) -> String {
+    format!("kedge-{}-{}-{role}", cluster.site, cluster.name)
 }
 
 fn owned_rules<'a>(estate: &'a Estate, owner: &Owner) -> impl Iterator<Item = &'a HaRule> {

@@ -1,7 +1,7 @@
 //! The folders `k8s/NAME/` that a cluster lists.
 
 mod chart;
-mod format;
+pub(super) mod format;
 mod objects;
 mod order;
 mod values;

@@ -244,3 +244,22 @@ impl TryFrom<String> for Destination {
         url.map(Self).ok_or("expected HOST, USER@HOST or USER@HOST:PORT")
     }
 }
+
+/// The Kubernetes API's URL. One with a scheme stays exactly as typed, since live configs are compared with it.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Endpoint(pub String);
+
+impl TryFrom<String> for Endpoint {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = match text.trim() {
+            text if text.contains("://") => text.to_owned(),
+            text if text.contains(':') => format!("https://{text}"),
+            host => format!("https://{host}:6443"),
+        };
+        let is_valid = Url::parse(&text).is_ok_and(|url| url.scheme() == "https" && url.username().is_empty());
+        is_valid.then_some(Self(text)).ok_or("expected an HTTPS URL, such as https://k8s.example:6443")
+    }
+}

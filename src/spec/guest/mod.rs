@@ -51,7 +51,7 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
     } else if base.is_iso() && boot_disk.gib.is_none() {
         return Err(layers.problem(&["disk"], "a VM that boots from an ISO needs a size for its disk"));
     }
-    settings.insert("name".into(), Properties::plain(name));
+    settings.insert("name".into(), Properties::plain(vm.name.as_ref().map_or(name, |own| &own.0)));
     settings.extend(plain_keys(vm, layers)?);
     settings.extend(devices::pci(vm, layers)?);
     devices::add_nics(&mut settings, vm, sdn, layers)?;

@@ -83,6 +83,7 @@ impl Rig {
 
     pub fn power_on(&mut self, node: &str) {
         let hardware = Hardware {
+            mac: None,
             vmid: number(node).into(),
             uuid: format!("uuid-of-{node}"),
             disk: DiskId(number(node).into()),

@@ -47,6 +47,7 @@ impl Lab {
         program("talosctl", lab.home.path()).args(generate.split(' ')).succeed();
         for (number, node) in (1..).zip(NODES) {
             let hardware = Hardware {
+                mac: None,
                 vmid: number,
                 uuid: format!("uuid-of-{node}"),
                 disk: DiskId(number.into()),

@@ -26,6 +26,7 @@ pub fn inputs(contract: u64, role: Role) -> Inputs {
         node_name: "demo-1".into(),
         node_address: Some([198, 51, 100, 11].into()),
         is_metal: false,
+        is_nocloud: true,
         workloads_on_control_planes: false,
     }
 }

@@ -31,6 +31,7 @@ impl Proxmox {
         let hardware = Hardware {
             vmid,
             uuid: vm.field("smbios1", "uuid").unwrap_or_else(|| "00000000-0000-0000-0000-000000000000".to_owned()),
+            mac: vm.config.get("net0").and_then(|nic| Nic::of("net0", nic)?.mac).map(|mac| mac.to_lowercase()),
             disk,
             image,
             is_installed,

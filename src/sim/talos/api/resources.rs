@@ -41,7 +41,7 @@ const fn sensitive(namespace: &'static str, name: &'static str, aliases: &'stati
     Type { sensitive: true, ..open(namespace, name, aliases, items) }
 }
 
-pub static TYPES: [Type; 16] = [
+pub static TYPES: [Type; 18] = [
     open("meta", "ResourceDefinitions.meta.cosi.dev", "resourcedefinition rd", definitions),
     sensitive("config", "MachineConfigs.config.talos.dev", "machineconfig mc", machine_configs),
     open("runtime", "MachineStatuses.runtime.talos.dev", "machinestatus ms", machine_status),
@@ -54,6 +54,8 @@ pub static TYPES: [Type; 16] = [
         ..open("runtime", "ImageFactorySchematics.runtime.talos.dev", "imagefactoryschematic", schematic)
     },
     open("hardware", "SystemInformations.hardware.talos.dev", "systeminformation", system_information),
+    open("runtime", "SecurityStates.talos.dev", "securitystate", security_state),
+    open("network", "LinkStatuses.net.talos.dev", "linkstatus link links", links),
     open("etcd", "EtcdMembers.etcd.talos.dev", "etcdmember", etcd_member),
     open("k8s", "Nodenames.kubernetes.talos.dev", "nodename", node_name),
     sensitive("k8s", "KubeletSpecs.kubernetes.talos.dev", "kubeletspec", kubelet_spec),
@@ -188,6 +190,16 @@ fn system_information(_: &Guests, machine: &Machine, _: &Boot) -> Vec<Item> {
     let product = "Standard PC (Q35 + ICH9, 2009)";
     let spec = json!({"manufacturer": "QEMU", "productName": product, "uuid": machine.hardware.uuid});
     vec![Item::new("systeminformation", spec)]
+}
+
+fn security_state(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
+    vec![Item::new("securitystate", json!({"secureBoot": boot.image.has_secure_boot}))]
+}
+
+fn links(_: &Guests, machine: &Machine, _: &Boot) -> Vec<Item> {
+    let link = |name, kind, mac: &str| Item::new(name, json!({"type": kind, "hardwareAddr": mac}));
+    let first = machine.hardware.mac.iter().map(|mac| link("eth0", "ether", mac));
+    first.chain([link("lo", "loopback", "00:00:00:00:00:00")]).collect()
 }
 
 fn etcd_member(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {

@@ -1,0 +1,32 @@
+//! `kedge release`
+
+use clap::Args;
+
+use super::apply::Attendance;
+use super::{Global, Outcome, site};
+use crate::model::{Orders, Scope};
+use crate::problem::Problem;
+use crate::reconcile::Input;
+use crate::report::Report;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The cluster to let go of. Delete its file afterwards
+    cluster: String,
+    #[command(flatten)]
+    attendance: Attendance,
+}
+
+pub async fn run(Arguments { cluster, attendance }: Arguments, global: &Global) -> Outcome {
+    let desired = site::load(global)?;
+    let scopes = match desired.clusters.contains_key(&cluster) {
+        true => vec![Scope::Cluster(cluster.clone())],
+        false => desired.proxmox.keys().cloned().map(Scope::Proxmox).collect(),
+    };
+    let orders = Orders { attended: true, release: Some(cluster.clone()), ..Orders::default() };
+    let vet = |report: &Report| match report.in_sync {
+        true => Err(Problem::new(format!("nothing carries the mark of a cluster `{cluster}`"))),
+        false => Ok(()),
+    };
+    attendance.carry_out(scopes, Input::new(desired, orders), vet, global).await
+}
