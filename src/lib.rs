@@ -14,6 +14,7 @@ pub mod leash;
 pub mod machineconfig;
 pub mod model;
 pub mod observe;
+pub mod onboard;
 pub mod plan;
 pub mod problem;
 pub mod reconcile;

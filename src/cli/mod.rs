@@ -1,10 +1,14 @@
 //! One file per command, and no logic.
 
+mod adopt;
 mod apply;
 mod credentials;
 mod demo;
 mod destroy;
+mod doctor;
+mod draft;
 mod history;
+mod init;
 mod manual;
 mod output;
 mod patch;
@@ -14,6 +18,7 @@ mod render;
 mod renovate;
 mod restore;
 mod run;
+mod schema;
 mod secret;
 mod sim;
 mod site;
@@ -53,6 +58,14 @@ struct Global {
 enum Command {
     /// Watch a short story: a simulated cluster is built, repaired, grown and upgraded
     Demo(demo::Arguments),
+    /// Start a site: an age key, the token, a cluster and Cilium; it overwrites nothing
+    Init(Box<init::Arguments>),
+    /// Draft the files of a cluster that exists, without changing it
+    Adopt(adopt::Arguments),
+    /// Check the setup: Git, the key, Proxmox, the nodes and helm; exits 1 on an error
+    Doctor(doctor::Arguments),
+    /// Print the JSON Schemas of kedge's files, for editors
+    Schema(schema::Arguments),
     /// Run the daemon: follow the repository, and correct drift
     Run(ConfigFile),
     /// Check the site offline; without the age key, say what was skipped
@@ -128,6 +141,11 @@ impl ConfigFile {
 /// A command's exit code, or what to tell the user before exiting with 1.
 type Outcome = Result<ExitCode, Problems>;
 
+/// Every command and flag, from which the man pages, the completions and the reference are made.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 pub fn main() -> ExitCode {
     let Cli { global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -150,6 +168,10 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command, global: &Global) -> Outcome {
     match command {
         Command::Demo(arguments) => demo::run(arguments, global).await,
+        Command::Init(arguments) => init::run(*arguments, global),
+        Command::Adopt(arguments) => adopt::run(arguments, global).await,
+        Command::Doctor(arguments) => doctor::run(arguments, global).await,
+        Command::Schema(arguments) => schema::run(arguments, global),
         Command::Run(config) => run::run(config).await,
         Command::Validate(arguments) => validate::run(arguments, global),
         Command::Plan(arguments) => plan::run(arguments, global).await,

@@ -29,6 +29,10 @@ pub fn warning(problem: &Problem) {
     explain(style("warning").yellow(), problem);
 }
 
+pub fn note(problem: &Problem) {
+    explain(style("note").cyan(), problem);
+}
+
 pub fn findings(report: &Report) {
     for finding in &report.findings {
         let label = if finding.kind == FindingKind::Notice { style("warning").yellow() } else { style("error").red() };

@@ -9,7 +9,7 @@ use super::{Global, Outcome, output};
 use crate::problem::Problem;
 use crate::renovate::{self, Existing, Versions};
 use crate::report::counted;
-use crate::source::{Checkout, find_keys, working_tree};
+use crate::source::{Checkout, find_keys, replace_file, working_tree};
 use crate::spec;
 
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
         return Err(problem.hint("copy the entries described as `kedge: …` from `kedge renovate --print`").into());
     }
     if is_changed {
-        checkout.replace(path, &text)?;
+        replace_file(&checkout.root.join(path), &text)?;
     }
     let unseen = renovate::blind_spots(Some(&Existing { path, content: text.into() }), versions, &tree);
     let seen = pins.len().saturating_sub(unseen.len());

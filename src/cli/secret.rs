@@ -114,7 +114,7 @@ fn talos(cluster: &str, global: &Global) -> Result<(), Problem> {
         return Err(problem.in_file(&file.name).hint("remove the file only if no cluster was ever built from it"));
     }
     let bundle = || Bundle::generate(Clock::System.now(), ServiceAccountKey::Rsa4096).to_node();
-    file.create(bundle, |key| key.ends_with(".crt") || key == "cluster.id")?;
+    file.create(bundle, Bundle::is_public)?;
     if global.json {
         output::json(&json!({ "file": file.name, "cluster": cluster }));
     } else {
@@ -124,7 +124,7 @@ fn talos(cluster: &str, global: &Global) -> Result<(), Problem> {
 }
 
 /// One line loses the line ending that `echo` or an editor adds. Several lines, such as a PEM key, stay as they are.
-fn read_value(key: &str) -> Result<Scalar, Problem> {
+pub fn read_value(key: &str) -> Result<Scalar, Problem> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_VALUE_BYTES + 1));
     let read = if std::io::stdin().is_terminal() {
         eprint!("Value of {key} (hidden): ");

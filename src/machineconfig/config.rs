@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -49,7 +50,7 @@ impl Config {
         Self(Arc::new(Inner { documents, secrecy, ..Inner::default() }))
     }
 
-    pub(super) fn documents(&self) -> &[Node] {
+    pub fn documents(&self) -> &[Node] {
         &self.0.documents
     }
 
@@ -108,15 +109,34 @@ impl Config {
 
     /// With a host name replaced wherever it stands.
     pub fn with_replaced(&self, old: &str, new: &str) -> Self {
-        fn replace(node: &mut Node, old: &str, new: &str) {
-            match &mut node.value {
-                Value::List(items) => items.iter_mut().for_each(|item| replace(item, old, new)),
-                Value::Map(map) => map.values_mut().for_each(|item| replace(item, old, new)),
-                Value::Scalar(text) if text.text().contains(old) => *node = Node::string(text.text().replace(old, new)),
-                Value::Scalar(_) => {}
+        let mut replace = |node: &mut Node| {
+            if let Some(text) = node.as_text().filter(|text| text.contains(old)) {
+                *node = Node::string(text.replace(old, new));
             }
+        };
+        self.edited(|documents| documents.iter_mut().for_each(|document| document.each_scalar(&mut replace)))
+    }
+
+    /// None if a selector chooses it.
+    pub fn install_disk(&self) -> Option<String> {
+        let selector = self.first(&[super::render::SELECTOR]).and_then(Node::as_text);
+        let selected = selector.and_then(|text| serde_json::from_str(text.strip_prefix("disk.dev_path == ")?).ok());
+        let named =
+            self.first(&["machine.install.disk"]).filter(|_| self.first(&["machine.install.diskSelector"]).is_none());
+        selected.or_else(|| named?.as_text().map(String::from))
+    }
+
+    pub fn vips(&self) -> Vec<Ipv4Addr> {
+        let as_v4 = |address| if let IpAddr::V4(address) = address { Some(address) } else { None };
+        super::render::vips(self.documents()).filter_map(as_v4).collect()
+    }
+
+    /// For a control plane.
+    pub fn admits_workloads(&self) -> bool {
+        match document::find(self.documents(), "KubeNodeConfig") {
+            Some(node) => node.at(&["taints", super::render::CONTROL_PLANE_TAINT]).is_none(),
+            None => self.first(&super::render::ALLOW_SCHEDULING).and_then(Node::as_text) == Some("true"),
         }
-        self.edited(|documents| documents.iter_mut().for_each(|document| replace(document, old, new)))
     }
 
     pub fn component_version(&self, component: KubeComponent) -> Option<Version> {

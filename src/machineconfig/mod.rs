@@ -5,6 +5,7 @@
 pub mod compatibility;
 mod component;
 mod config;
+mod derive;
 mod diff;
 mod document;
 mod effect;
@@ -19,10 +20,12 @@ mod validate;
 
 pub use component::KubeComponent;
 pub use config::Config;
+pub use derive::{Patches, Specimen, derive};
 pub use diff::Difference;
 pub use effect::Effect;
 pub use generate::generate;
 pub use patch::{Patch, merge_like_talosctl};
 pub use pki::{Bundle, Credentials, ServiceAccountKey};
+pub use redact::reveals;
 pub use render::{Inputs, Rendered, render};
 pub use schematic::Schematic;

@@ -66,9 +66,12 @@ impl Secrecy {
     }
 
     fn holds(&self, text: &str) -> bool {
-        let mut secrets = self.values.iter().map(ExposeSecret::expose_secret);
-        secrets.any(|secret| if secret.len() < SHORTEST_SOUGHT { text == secret } else { text.contains(secret) })
+        self.values.iter().any(|secret| reveals(text, secret.expose_secret()))
     }
+}
+
+pub fn reveals(text: &str, secret: &str) -> bool {
+    if secret.len() < SHORTEST_SOUGHT { text == secret } else { text.contains(secret) }
 }
 
 fn is_header(place: &[String]) -> bool {

@@ -19,6 +19,9 @@ use crate::yaml::Node;
 
 /// The nocloud image names its links from `eth0`, and cloud-init configures the first.
 const LINK: &str = "eth0";
+pub(super) const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
+pub(super) const ALLOW_SCHEDULING: [&str; 2] =
+    ["cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters"];
 const VIP_DOCUMENT_SINCE: Minor = Minor::v1(12);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +46,12 @@ pub struct Inputs {
     pub workloads_on_control_planes: bool,
 }
 
+impl Inputs {
+    pub(super) fn dialect(&self) -> Dialect {
+        Dialect { talos: self.talos.minor(), tools: self.contract.max(OLDEST_TOOLS) }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Rendered {
     pub config: Config,
@@ -60,7 +69,7 @@ pub fn render(
     secrets: &BTreeMap<String, SecretString>,
 ) -> Result<Rendered, Problems> {
     validate::versions(inputs)?;
-    let dialect = Dialect { talos: inputs.talos.minor(), tools: inputs.contract.max(OLDEST_TOOLS) };
+    let dialect = inputs.dialect();
     let mut draft = match base {
         Some(base) => Draft::new(base.documents(), dialect).map_err(Problems)?,
         None => Draft { documents: generate::decoded(inputs, bundle)?, dialect, warnings: Vec::new() },
@@ -81,7 +90,9 @@ pub fn render(
     if !problems.is_empty() {
         return Err(Problems(problems));
     }
-    if let Some(vip) = inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && !declares(&draft.documents, *vip)) {
+    if let Some(vip) =
+        inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && vips(&draft.documents).all(|own| own != *vip))
+    {
         if !inputs.is_nocloud {
             let problem = Problem::new(format!(
                 "kedge cannot tell which link of bare metal or the metal image is to carry the VIP {vip}"
@@ -110,7 +121,7 @@ pub fn render(
     Ok(Rendered { config: Config::new(documents, Arc::new(secrecy)), warnings: draft.warnings })
 }
 
-const SELECTOR: &str = "UnattendedInstallConfig.provisioning.diskSelector.match";
+pub(super) const SELECTOR: &str = "UnattendedInstallConfig.provisioning.diskSelector.match";
 
 /// talosctl drops the selector when a patch to this document leaves it out, and Talos then refuses the config.
 fn keep_selector(documents: &mut [Node], selector: Option<Node>) {
@@ -137,9 +148,8 @@ fn hostname_patch(name: &str, has_document: bool) -> serde_json::Value {
 fn admit_workloads(draft: &mut Draft) -> Result<(), Problems> {
     if let Some(node) = document::find_mut(&mut draft.documents, "KubeNodeConfig") {
         let taints = node.as_map_mut().and_then(|node| node.get_mut("taints")?.as_map_mut());
-        taints.into_iter().for_each(|taints| drop(taints.shift_remove("node-role.kubernetes.io/control-plane")));
-    } else if !has_any(&draft.documents, ["cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters"])
-    {
+        taints.into_iter().for_each(|taints| drop(taints.shift_remove(CONTROL_PLANE_TAINT)));
+    } else if !has_any(&draft.documents, ALLOW_SCHEDULING) {
         add(draft, json!({"cluster": {"allowSchedulingOnControlPlanes": true}}))?;
     }
     Ok(())
@@ -158,11 +168,10 @@ pub(super) fn legacy_vips(documents: &[Node]) -> impl Iterator<Item = &Node> {
         .filter_map(|link| link.get("vip"))
 }
 
-fn declares(documents: &[Node], vip: IpAddr) -> bool {
+pub(super) fn vips(documents: &[Node]) -> impl Iterator<Item = IpAddr> {
     let named =
         documents.iter().filter(|node| document::kind_of(node).ends_with("VIPConfig")).map(|node| node.get("name"));
-    let mut addresses = legacy_vips(documents).map(|vip| vip.get("ip")).chain(named);
-    addresses.any(|address| address.and_then(Node::as_text).and_then(|text| text.parse().ok()) == Some(vip))
+    legacy_vips(documents).map(|vip| vip.get("ip")).chain(named).filter_map(|address| address?.as_text()?.parse().ok())
 }
 
 /// Neither form gives the link an address or DHCP, so the address from cloud-init stays as it is.

@@ -17,6 +17,8 @@ use crate::problem::Problem;
 /// Stands in configs for the address of a lone control plane that DHCP has yet to give.
 pub const UNLEASED: &str = "dhcp-lease.invalid";
 
+pub const AGENT_EXTENSION: &str = "siderolabs/qemu-guest-agent";
+
 #[derive(Debug, Clone, Default)]
 pub struct Desired {
     pub site: String,

@@ -171,6 +171,23 @@ impl Estate {
         self.hosts.get(host).map(drop).ok_or_else(unknown)
     }
 
+    pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Problem> {
+        match self.stock.storages.get(name).filter(|storage| storage.hosts.contains(host)) {
+            Some(storage) if storage.content.contains(content) => Ok(()),
+            Some(storage) => {
+                let all = storage.content.iter().map(String::as_str).chain([content]).collect::<Vec<_>>().join(",");
+                let problem = Problem::new(format!("the storage {name} takes no `{content}` content"));
+                Err(problem.hint(format!("name another; or if it holds files, run `pvesm set {name} --content {all}`")))
+            }
+            None => {
+                let message =
+                    format!("{host} has no storage {name}, or the token lacks Datastore.Audit on /storage/{name}");
+                Err(Problem::new(message)
+                    .suggest(name, self.stock.storages.keys().map(String::as_str).filter(|it| *it != name)))
+            }
+        }
+    }
+
     /// The HA manager starts such a VM whenever it is stopped.
     pub fn is_left_to_ha(&self, vmid: VmId) -> bool {
         self.ha_resources.get(&vmid).is_some_and(|ha| ha.state == "started")

@@ -138,6 +138,14 @@ impl Draft {
         outcome
     }
 
+    /// The file's text. `is_public` names the values that its rule may leave unencrypted.
+    pub fn seal_all_but(self, is_public: fn(&str) -> bool, now: Time) -> Result<String, Problem> {
+        let (text, clear) = self.seal(now)?;
+        let Some(key) = clear.iter().find(|key| !is_public(key)) else { return Ok(text) };
+        Err(Problem::new(format!("is not written: its suffix or regex rule would leave `{key}` unencrypted"))
+            .hint("use a key that the rule encrypts, or a file with another rule in .sops.yaml"))
+    }
+
     /// The file's text, and the names of the new values that its rule leaves unencrypted.
     pub fn seal(self, now: Time) -> Result<(String, Vec<String>), Problem> {
         let Self { mut file, key } = self;

@@ -35,15 +35,6 @@ impl Checkout {
         renovate::FILES.into_iter().find_map(read).transpose()
     }
 
-    /// Replaces a file in one step, so that a failure leaves the old one.
-    pub fn replace(&self, path: &str, text: &str) -> Result<(), Problem> {
-        let path = self.root.join(path);
-        let (path, scratch) = (path.canonicalize().unwrap_or(path.clone()), path.with_extension("kedge-new"));
-        std::fs::write(&scratch, text)
-            .and_then(|()| std::fs::rename(&scratch, &path))
-            .map_err(|error| cannot("written", &path, error))
-    }
-
     /// The site as it is in a revision. None if its folder is not there.
     pub fn site_at(&self, revision: &str) -> Result<Option<Tree>, Problem> {
         let unreadable = |cause: &str| {

@@ -12,13 +12,15 @@ mod signature;
 mod transport;
 mod watch;
 mod working_tree;
+mod writing;
 
 pub use checkout::Checkout;
-pub use commit::commit_all;
+pub use commit::{commit_all, ensure_repository, is_in_repository};
 pub use config::{AllowedSigners, SourceConfig};
-pub use keys::{find_keys, keys_from};
+pub use keys::{find_keys, keys_from, place_for_first_key, store_key};
 pub use secret_file::SecretFile;
 pub use working_tree::working_tree;
+pub use writing::{create_files, replace_file};
 
 use std::path::Path;
 use std::sync::Arc;

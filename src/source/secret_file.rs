@@ -1,13 +1,15 @@
-//! A SOPS file of the working tree, for the `secret` commands. Only ciphertext is ever written.
+//! A file on disk that is, or is to be, a SOPS file. Only ciphertext is ever written.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
+use zeroize::Zeroizing;
+
 use super::{cannot, find_keys, read};
 use crate::clock::Clock;
 use crate::problem::Problem;
-use crate::sops::{self, Creation, Draft};
+use crate::sops::{self, Creation, Draft, Keys};
 use crate::yaml::{self, Node, Scalar};
 
 const CONFIG: &str = ".sops.yaml";
@@ -38,7 +40,7 @@ impl SecretFile {
             return Err(problem.hint("use the NAME of clusters/NAME.yaml: lower-case letters, digits and hyphens"));
         }
         let spec = Self::new(site, format!("clusters/{cluster}.yaml").as_ref())?;
-        let documents = if spec.exists() { spec.documents()? } else { Vec::new() };
+        let documents = if spec.exists() { spec.documents(&find_keys()?)? } else { Vec::new() };
         let named = documents.first().and_then(|document| document.at(&["talos", "secrets"]));
         let Some(named) = named.filter(|named| !named.is_null()) else {
             return Self::new(site, format!("secrets/{cluster}.sops.yaml").as_ref());
@@ -50,12 +52,21 @@ impl SecretFile {
         Self::new(site, named.as_text().map(Path::new).filter(inside).ok_or_else(outside)?)
     }
 
-    fn documents(&self) -> Result<Vec<Node>, Problem> {
-        let bytes = self.read()?;
-        if sops::is_encrypted(&self.name, &bytes) {
-            return sops::documents(&self.name, &bytes, &find_keys()?);
+    /// Whether or not it is encrypted.
+    pub fn documents(&self, keys: &Keys) -> Result<Vec<Node>, Problem> {
+        match self.read()? {
+            bytes if sops::is_encrypted(&self.name, &bytes) => sops::documents(&self.name, &bytes, keys),
+            _ => yaml::documents(&self.plain_text(keys)?).map_err(|problem| problem.in_file(&self.name)),
         }
-        yaml::text(&bytes).and_then(yaml::documents).map_err(|problem| problem.in_file(&self.name))
+    }
+
+    pub fn plain_text(&self, keys: &Keys) -> Result<Zeroizing<String>, Problem> {
+        let bytes = Zeroizing::new(self.read()?);
+        let plain = match sops::is_encrypted(&self.name, &bytes) {
+            true => sops::plain_bytes(&self.name, &bytes, keys)?,
+            false => bytes,
+        };
+        Ok(yaml::text(&plain).map_err(|problem| problem.in_file(&self.name))?.to_owned().into())
     }
 
     pub fn exists(&self) -> bool {
@@ -67,6 +78,10 @@ impl SecretFile {
         let read =
             File::open(&self.path).and_then(|file| file.take(sops::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| cannot("read", self.name.as_ref(), error))?;
+        if bytes.len() > sops::MAX_FILE_BYTES {
+            let limit = sops::MAX_FILE_BYTES >> 20;
+            return Err(Problem::new(format!("is larger than the limit of {limit} MiB")).in_file(&self.name));
+        }
         Ok(bytes)
     }
 
@@ -109,29 +124,26 @@ impl SecretFile {
         self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
     }
 
-    /// By the nearest `.sops.yaml` above the file.
-    fn creation(&self) -> Result<Creation, Problem> {
+    /// By the nearest `.sops.yaml` above the file, if there is one.
+    pub fn rule(&self) -> Result<Option<Creation>, Problem> {
         let Some(base) = self.path.ancestors().skip(1).find(|folder| folder.join(CONFIG).is_file()) else {
-            return Err(Problem::new(format!("is new, and no {CONFIG} says whom to encrypt it to"))
-                .in_file(&self.name)
-                .hint(format!(
-                    "write `creation_rules: [{{age: YOUR_PUBLIC_KEY}}]` in {CONFIG} at the root of the site"
-                )));
+            return Ok(None);
         };
         let (config, relative) = (base.join(CONFIG), self.path.strip_prefix(base).unwrap_or(&self.path));
-        Creation::from_config(&read(&config)?, &relative.to_string_lossy())
-            .map_err(|error| error.in_file(config.display()))
+        let creation = Creation::from_config(&read(&config)?, &relative.to_string_lossy());
+        creation.map(Some).map_err(|error| error.in_file(config.display()))
+    }
+
+    fn creation(&self) -> Result<Creation, Problem> {
+        self.rule()?.ok_or_else(|| {
+            Problem::new(format!("is new, and no {CONFIG} says whom to encrypt it to"))
+                .in_file(&self.name)
+                .hint(format!("write `creation_rules: [{{age: YOUR_PUBLIC_KEY}}]` in {CONFIG} at the root of the site"))
+        })
     }
 
     fn write(&self, draft: Draft, is_public: fn(&str) -> bool, replace: bool) -> Result<(), Problem> {
-        let (text, clear) = draft.seal(Clock::System.now()).map_err(|problem| problem.in_file(&self.name))?;
-        if let Some(key) = clear.iter().find(|key| !is_public(key)) {
-            return Err(Problem::new(format!(
-                "is not written: its suffix or regex rule would leave `{key}` unencrypted"
-            ))
-            .in_file(&self.name)
-            .hint(format!("use a key that the rule encrypts, or a file with another rule in {CONFIG}")));
-        }
+        let text = draft.seal_all_but(is_public, Clock::System.now()).map_err(|problem| problem.in_file(&self.name))?;
         write_atomically(&self.target(), &text, replace).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => Problem::new("exists already").in_file(&self.name),
             _ => cannot("written", self.name.as_ref(), error),

@@ -19,9 +19,10 @@ mod talos;
 use std::collections::{BTreeMap, BTreeSet};
 
 use files::Files;
+pub use files::SECRETS_FILE;
 pub use format::shapes::Scalar;
-pub use format::{Label, Size, Span, Word};
-pub use site::endpoint;
+pub use format::{Label, Size, Span};
+pub use site::PUBLIC_FACTORY;
 use source::Source;
 
 use crate::model::{Desired, Pin, Tree};

@@ -14,8 +14,6 @@ use crate::machineconfig::Schematic;
 use crate::model::*;
 use crate::problem::Problem;
 
-const AGENT: &str = "siderolabs/qemu-guest-agent";
-
 /// What a cluster's nodes have in common.
 pub struct Setting<'a> {
     pub site: &'a Site,
@@ -82,7 +80,7 @@ impl Machine<'_> {
     /// None if Git does not tell.
     fn has_agent(&self) -> Option<bool> {
         match self.schematic {
-            Some(schematic) => schematic.text.as_ref().map(|text| text.contains(AGENT)),
+            Some(schematic) => schematic.text.as_ref().map(|text| text.contains(AGENT_EXTENSION)),
             None => (self.vm.template.is_none() && !self.names_an_iso()).then_some(false),
         }
     }
@@ -109,9 +107,9 @@ impl Machine<'_> {
                 .setting
                 .source
                 .problem(&self.entry.key, "without an address, only its guest agent can tell where it is");
-            return Err(
-                problem.hint(format!("put {AGENT} into its schematic and leave `agent` on, or give it an address"))
-            );
+            return Err(problem.hint(format!(
+                "put {AGENT_EXTENSION} into its schematic and leave `agent` on, or give it an address"
+            )));
         }
         Ok(())
     }

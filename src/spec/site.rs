@@ -13,7 +13,7 @@ use crate::problem::Problem;
 use crate::yaml;
 
 const FORMAT: &str = "1";
-const PUBLIC_FACTORY: &str = "https://factory.talos.dev";
+pub const PUBLIC_FACTORY: &str = "https://factory.talos.dev";
 /// pveproxy has three workers, and a handler blocks its worker.
 const REQUESTS: usize = 4;
 
@@ -107,7 +107,7 @@ fn ceph_pool(name: &str, pool: &format::CephPool) -> Result<CephPool, &'static s
 }
 
 /// Takes what people paste: a bare host, the API's base, or the web interface's address.
-pub fn endpoint(text: &str) -> Option<Url> {
+fn endpoint(text: &str) -> Option<Url> {
     let text = text.trim();
     let mut url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") }).ok()?;
     if !text.contains("://") && url.port().is_none() && !text.contains(":443") {

@@ -209,7 +209,7 @@ fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
         None => (source.path.clone(), vec![entry.clone()]),
         Some(text) if text.contains('\n') => {
             let mut documents = yaml::documents(text).map_err(|problem| Problem { line: None, ..problem })?;
-            documents.iter_mut().for_each(|document| move_down(document, entry.line.saturating_sub(1)));
+            documents.iter_mut().for_each(|document| document.each_line(&|line| line + entry.line.saturating_sub(1)));
             (source.path.clone(), documents)
         }
         Some(path) => {
@@ -223,14 +223,4 @@ fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
     };
     let patch = Patch::new(&path, documents)?;
     Ok(Some(if source.files.is_encrypted(&path) { patch.secret() } else { patch }))
-}
-
-/// Turns lines within a block of text into lines of the file that holds the block.
-fn move_down(node: &mut Node, lines: u32) {
-    node.line += lines;
-    match &mut node.value {
-        Value::List(items) => items.iter_mut().for_each(|item| move_down(item, lines)),
-        Value::Map(map) => map.values_mut().for_each(|item| move_down(item, lines)),
-        Value::Scalar(_) => {}
-    }
 }

@@ -84,6 +84,24 @@ impl Node {
         path.split_first().and_then(|(key, rest)| Some(self.get(key)?.line_of(rest))).unwrap_or(self.line)
     }
 
+    pub fn each_scalar(&mut self, visit: &mut impl FnMut(&mut Node)) {
+        match &mut self.value {
+            Value::List(items) => items.iter_mut().for_each(|item| item.each_scalar(visit)),
+            Value::Map(map) => map.values_mut().for_each(|node| node.each_scalar(visit)),
+            Value::Scalar(_) => visit(self),
+        }
+    }
+
+    /// Renumbers the lines, for a document that stands inside another file, or in none.
+    pub fn each_line(&mut self, renumber: &impl Fn(u32) -> u32) {
+        self.line = renumber(self.line);
+        match &mut self.value {
+            Value::List(items) => items.iter_mut().for_each(|item| item.each_line(renumber)),
+            Value::Map(map) => map.values_mut().for_each(|node| node.each_line(renumber)),
+            Value::Scalar(_) => {}
+        }
+    }
+
     /// What this is, in words for a message that must not show the value.
     pub fn describe(&self) -> &'static str {
         match &self.value {

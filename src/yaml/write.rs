@@ -5,6 +5,8 @@ use zeroize::Zeroizing;
 use super::scalar::resolve;
 use super::{Kind, Node, Value};
 
+const WIDTH: usize = 120;
+
 /// The documents as YAML text, secrets included.
 pub fn to_text(documents: &[Node]) -> Zeroizing<String> {
     let mut text = Zeroizing::new(String::with_capacity(16 << 10));
@@ -17,6 +19,36 @@ pub fn to_text(documents: &[Node]) -> Zeroizing<String> {
             .expect("every node has a YAML form, and a string takes any text");
     }
     text
+}
+
+/// A map as a person would type it: what fits on a line stands on one, except at the top.
+pub fn to_short_text(document: &Node) -> String {
+    short_block(document, 0)
+}
+
+fn short_block(map: &Node, indent: usize) -> String {
+    let entry = |(key, node): (&String, &Node)| {
+        let (head, line) = (format!("{:indent$}{}:", "", flow(&Node::string(key))), flow(node));
+        match node.as_map().is_some_and(|map| !map.is_empty()) && (indent == 0 || head.len() + line.len() >= WIDTH) {
+            true => format!("{head}\n{}", short_block(node, indent + 2)),
+            false => format!("{head} {line}\n"),
+        }
+    };
+    map.as_map().into_iter().flatten().map(entry).collect()
+}
+
+fn flow(node: &Node) -> String {
+    let is_plain = |text: &str| {
+        let is_harmless = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_.-=:".contains(&byte));
+        is_harmless && resolve(text) == Kind::Str && !text.starts_with(['-', ':']) && !text.ends_with(':')
+    };
+    let entry = |(key, node): (&String, &Node)| format!("{}: {}", flow(&Node::string(key)), flow(node));
+    match &node.value {
+        Value::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(flow)).join(", ")),
+        Value::Map(map) => format!("{{{}}}", Vec::from_iter(map.iter().map(entry)).join(", ")),
+        Value::Scalar(scalar) if scalar.kind() == Kind::Str && is_plain(scalar.text()) => scalar.text().into(),
+        Value::Scalar(_) => node.expose_json().to_string(),
+    }
 }
 
 /// `Node` itself is not `Serialize`, so that no secret is written out by accident.

@@ -70,7 +70,7 @@ async fn from_repository(program: &Program, release: &Release, url: &Url, access
     let config = zeroize::Zeroizing::new(json!({"repositories": [entry]}).to_string());
     let helm = || online(program).private("--repository-config", &config);
     let mut update = helm().args(["repo", "update"]);
-    if program.major < 4 {
+    if program.version.minor().major < 4 {
         update = update.arg("--fail-on-repo-update-fail");
     }
     update.finish().await?;

@@ -14,7 +14,7 @@ use secrecy::ExposeSecret;
 use super::kubernetes;
 use crate::clock::Time;
 use crate::machineconfig::Bundle;
-use crate::model::{Release, ReleaseMark};
+use crate::model::{Release, ReleaseMark, Version};
 use crate::problem::Problem;
 use crate::yaml;
 
@@ -73,8 +73,16 @@ impl<'a> Helm<'a> {
 
     /// Helm 3 overwrites a field that was edited by hand, and helm 4 has to be told to.
     fn forcing(&self, run: Run) -> Run {
-        if self.program.major >= 4 { run.args(["--server-side=true", "--force-conflicts"]) } else { run }
+        if self.program.version.minor().major >= 4 {
+            run.args(["--server-side=true", "--force-conflicts"])
+        } else {
+            run
+        }
     }
+}
+
+pub async fn version() -> Result<Version, Problem> {
+    Ok(Program::find().await?.version)
 }
 
 fn longest_run(timeout: Duration) -> Duration {

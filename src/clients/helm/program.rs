@@ -52,7 +52,7 @@ pub fn is_installed() -> bool {
 pub struct Program {
     path: PathBuf,
     home: TempDir,
-    pub major: u64,
+    pub version: Version,
 }
 
 pub struct Run {
@@ -66,10 +66,10 @@ impl Program {
         let path = which::which("helm").map_err(|_| Problem::new("helm is not on PATH"))?;
         let home =
             tempfile::Builder::new().prefix("kedge-helm-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
-        let program = Self { path, home: home.map_err(Error::from)?, major: 0 };
+        let program = Self { path, home: home.map_err(Error::from)?, version: OLDEST };
         let told = program.run(Duration::from_secs(60)).args(["version", "--template={{.Version}}"]).output().await?;
         match told.parse::<Version>() {
-            Ok(version) if version >= OLDEST => Ok(Self { major: version.minor().major, ..program }),
+            Ok(version) if version >= OLDEST => Ok(Self { version, ..program }),
             _ => Err(Problem::new(format!("helm is at `{told:.40}`, and kedge needs {OLDEST} or later"))),
         }
     }

@@ -1,6 +1,6 @@
 //! What a Proxmox cluster says of itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Error, Proxmox, is_set, text};
 use crate::model::{Listed, Storage, VmId};
@@ -56,11 +56,22 @@ impl Proxmox {
         Ok((hosts.iter().map(|row| (text(&row["node"]), mib(&row["maxmem"]))).collect(), storages))
     }
 
+    /// What the token may do on a path.
+    pub async fn privileges(&self, path: &str) -> Result<BTreeSet<String>, Error> {
+        let held = self.get("access/permissions", &[("path", path.to_owned())]).await?;
+        Ok(held[path].as_object().into_iter().flat_map(|held| held.keys().cloned()).collect())
+    }
+
     /// To be asked before something that a list lacks is taken for absent.
     pub async fn require(&self, path: &str, privilege: &str) -> Result<(), Problem> {
-        let held = self.get("access/permissions", &[("path", path.to_owned())]).await?;
         let lack = || Problem::new(format!("the token lacks {privilege} on {path}")).hint(super::GRANT_IT);
-        held[path].get(privilege).map(drop).ok_or_else(lack)
+        self.privileges(path).await?.contains(privilege).then_some(()).ok_or_else(lack)
+    }
+
+    /// The bridges and VNets that the token may use on a host.
+    pub async fn bridges(&self, host: &str) -> Result<BTreeSet<String>, Error> {
+        let rows = self.rows(&format!("nodes/{host}/network"), &[("type", "any_bridge".into())]).await?;
+        Ok(rows.iter().map(|row| text(&row["iface"])).collect())
     }
 
     /// Unlike the lists, this also counts guests that the token may not see.

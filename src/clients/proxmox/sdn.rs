@@ -43,6 +43,15 @@ impl Proxmox {
         Ok(LiveSdn { objects, edited_hosts: edited_hosts.collect(), has_token: false })
     }
 
+    pub async fn zones_of_vnets(&self) -> Result<BTreeMap<String, String>, Error> {
+        Ok(self
+            .rows("cluster/sdn/vnets", &[])
+            .await?
+            .iter()
+            .map(|row| (text(&row["vnet"]), text(&row["zone"])))
+            .collect())
+    }
+
     async fn subnets(&self, vnet: String) -> Result<Vec<(SdnId, SdnObject)>, Error> {
         let rows = self.rows(&format!("cluster/sdn/vnets/{vnet}/subnets"), &[("pending", "1".into())]).await?;
         let id = |row: &Value| Some(SdnId::Subnet { vnet: vnet.clone(), cidr: text(&row["cidr"]).parse().ok()? });

@@ -25,7 +25,7 @@ use crate::machineconfig::{Bundle, Credentials};
 use crate::model::Trust;
 use crate::problem::Problem;
 
-const PORT: u16 = 50000;
+pub const PORT: u16 = 50000;
 const MAX_MESSAGE: usize = 32 << 20;
 
 pub struct Talos(Admin);

@@ -159,7 +159,7 @@ impl Draft {
             Some(items) => {
                 let mut documents = self.encoded();
                 // Lines in messages must be this patch's own.
-                documents.iter_mut().for_each(forget_lines);
+                documents.iter_mut().for_each(|document| document.each_line(&|_| 0));
                 json6902::apply(&mut documents, items)
                     .map_err(|problem| vec![problem])
                     .and_then(|()| self.load(&documents))
@@ -169,15 +169,6 @@ impl Draft {
         let warnings = patch.locate(self.warnings.split_off(earlier));
         self.warnings.extend(warnings.0);
         outcome.map_err(|problems| patch.locate(problems))
-    }
-}
-
-fn forget_lines(node: &mut Node) {
-    node.line = 0;
-    match &mut node.value {
-        Value::List(items) => items.iter_mut().for_each(forget_lines),
-        Value::Map(map) => map.values_mut().for_each(forget_lines),
-        Value::Scalar(_) => {}
     }
 }
 
@@ -202,7 +193,7 @@ pub fn merge_like_talosctl(
         // JSON6902 works on the text, so talosctl neither checks nor tidies what it leaves.
         if let Some(items) = operations(&patch.documents) {
             documents = draft.take().map_or(documents, |draft| draft.encoded());
-            documents.iter_mut().for_each(forget_lines);
+            documents.iter_mut().for_each(|document| document.each_line(&|_| 0));
             json6902::apply(&mut documents, items).map_err(|problem| problem.in_file(&patch.file))?;
             source = &patch.file;
             continue;

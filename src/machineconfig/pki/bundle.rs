@@ -84,7 +84,7 @@ impl Bundle {
         Ok(bundle)
     }
 
-    fn from_fn(mut value_of: impl FnMut(&str) -> Option<Zeroizing<String>>) -> Self {
+    pub(super) fn from_fn(mut value_of: impl FnMut(&str) -> Option<Zeroizing<String>>) -> Self {
         let mut node = Node::null();
         for field in FIELDS {
             if let Some(value) = value_of(field) {
@@ -117,6 +117,11 @@ impl Bundle {
         Self::from_fn(|field| {
             (field != AESCBC).then(|| Zeroizing::new(BASE64_STANDARD.encode(format!("placeholder for {field}"))))
         })
+    }
+
+    /// Whether a field may stand in Git as plain text.
+    pub fn is_public(field: &str) -> bool {
+        field == "cluster.id" || (field.starts_with("certs.") && field.ends_with(".crt"))
     }
 
     pub fn to_node(&self) -> Node {

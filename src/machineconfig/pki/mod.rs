@@ -3,6 +3,7 @@
 mod authority;
 mod bundle;
 mod credentials;
+mod recover;
 
 pub use bundle::{Bundle, ServiceAccountKey};
 pub use credentials::Credentials;

@@ -161,26 +161,11 @@ impl<'a> Yard<'a> {
     }
 
     pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Stop> {
-        match self.estate.stock.storages.get(name).filter(|storage| storage.hosts.contains(host)) {
-            Some(storage) if storage.content.contains(content) => Ok(()),
-            Some(storage) => {
-                let all = storage.content.iter().map(String::as_str).chain([content]).collect::<Vec<_>>().join(",");
-                let problem = Problem::new(format!("the storage {name} takes no `{content}` content"));
-                Err(problem
-                    .hint(format!("name another; or if it holds files, run `pvesm set {name} --content {all}`"))
-                    .into())
-            }
-            None if self.estate.stock.ceph_storages.contains(name) => {
-                wait(Blocker::Supply, format!("the Ceph pool {name} is made first"))
-            }
-            None => {
-                let message =
-                    format!("{host} has no storage {name}, or the token lacks Datastore.Audit on /storage/{name}");
-                Err(Problem::new(message)
-                    .suggest(name, self.estate.stock.storages.keys().map(String::as_str).filter(|it| *it != name))
-                    .into())
-            }
+        let is_there = self.estate.stock.storages.get(name).is_some_and(|storage| storage.hosts.contains(host));
+        if !is_there && self.estate.stock.ceph_storages.contains(name) {
+            return wait(Blocker::Supply, format!("the Ceph pool {name} is made first"));
         }
+        Ok(self.estate.check_storage(name, host, content)?)
     }
 
     pub fn has_file(&self, host: &str, download: &Download) -> Result<bool, Stop> {

@@ -26,6 +26,14 @@ impl TryFrom<String> for Label {
     }
 }
 
+impl std::str::FromStr for Label {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.to_owned().try_into()
+    }
+}
+
 /// The name of something in Proxmox, which goes into URLs and option strings.
 #[derive(Deserialize, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]

@@ -1,0 +1,69 @@
+//! `kedge adopt`
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::{Global, Outcome, draft};
+use crate::clients::Sockets;
+use crate::clock::Clock;
+use crate::machineconfig::Bundle;
+use crate::onboard::{Talosconfig, adopt, init, talhelper};
+use crate::problem::Problem;
+use crate::sops::Keys;
+use crate::source::{SecretFile, find_keys, working_tree};
+use crate::{spec, yaml};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The cluster's name in kedge [default with --from-talhelper: its `clusterName`]
+    #[arg(required_unless_present = "from_talhelper")]
+    cluster: Option<String>,
+    /// A talosconfig of the role os:admin for the running cluster
+    #[arg(long, value_name = "FILE", required_unless_present = "from_talhelper")]
+    talosconfig: Option<PathBuf>,
+    /// Its context [default: the one named as the cluster, or the current one]
+    #[arg(long, value_name = "NAME", requires = "talosconfig")]
+    context: Option<String>,
+    /// Take the secrets from this bundle or OpenTofu state [default: from a control plane, or talsecret]
+    #[arg(long, value_name = "FILE")]
+    secrets: Option<PathBuf>,
+    /// Convert this talconfig.yaml offline, in place of reading a running cluster
+    #[arg(long, value_name = "FILE", conflicts_with = "talosconfig")]
+    from_talhelper: Option<PathBuf>,
+}
+
+pub fn document(path: &Path, keys: &Keys) -> Result<yaml::Node, Problem> {
+    let documents = SecretFile::new(".".as_ref(), path)?.documents(keys)?;
+    yaml::single_document(documents).map_err(|problem| problem.in_file(path.display()))
+}
+
+pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
+    let (tree, keys, cluster) = (working_tree(&global.directory)?, find_keys()?, arguments.cluster.as_deref());
+    let bundles =
+        |path: &PathBuf| Bundle::all_in(&document(path, &keys)?).map_err(|problem| problem.in_file(path.display()));
+    let mut bundles = arguments.secrets.as_ref().map(bundles).transpose()?.unwrap_or_default();
+    let scaffold = match (&arguments.from_talhelper, &arguments.talosconfig) {
+        (Some(_), _) if bundles.len() > 1 => Err(Problem::new("--secrets holds those of several clusters"))?,
+        (Some(talconfig), _) => {
+            let mut scaffold =
+                talhelper::draft(talconfig, (cluster, bundles.pop()), (&tree, &keys), Clock::System.now())?;
+            if !spec::is_site(&tree) {
+                init::Site::bare().add_to(&tree, &mut scaffold);
+            }
+            scaffold
+        }
+        (None, _) if !spec::is_site(&tree) => {
+            Err(Problem::new("there is no kedge.yaml here").hint("run `kedge init --no-cluster` first"))?
+        }
+        (None, talosconfig) => {
+            let talosconfig = &Talosconfig(document(talosconfig.as_ref().expect("clap requires it"), &keys)?);
+            let (cluster, context) = (cluster.expect("clap requires it"), arguments.context.as_deref());
+            let request = adopt::Request { cluster, talosconfig, context, bundles };
+            adopt::draft(request, (&tree, &keys), Arc::new(Sockets), Clock::System).await?
+        }
+    };
+    let finished = draft::finish(scaffold, &tree, &keys, global)?;
+    draft::write(finished, "read the draft, then run `kedge plan` and `kedge apply --adopt`", global)
+}

@@ -1,0 +1,72 @@
+//! `kedge doctor`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Args;
+use console::style;
+use serde_json::json;
+
+use super::{Global, Outcome, adopt, output};
+use crate::clients::{Connector, Sockets};
+use crate::clock::Clock;
+use crate::onboard::Talosconfig;
+use crate::onboard::doctor::{Check, Checks, Verdict};
+use crate::problem::Problem;
+use crate::report::inert;
+use crate::sops::Keys;
+use crate::source::{self, find_keys, working_tree};
+use crate::{daemon, spec};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The daemon's config: check its Git access, and without a working tree the site that it fetches
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Your own talosconfig, to check its endpoints [default: ~/.talos/config]
+    #[arg(long, value_name = "FILE", env = "TALOSCONFIG")]
+    talosconfig: Option<PathBuf>,
+}
+
+pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) -> Outcome {
+    let (mut checks, directory) = (Checks::default(), &global.directory);
+    let has_tree = config.is_none() || ["kedge.yaml", "kedge.yml"].iter().any(|name| directory.join(name).exists());
+    let fetched = match config {
+        Some(path) => checks.git(daemon::Config::read(&path)?.source).await,
+        None => {
+            let (verdict, state) = match source::is_in_repository(directory) {
+                true => (Verdict::Ok, "the site is in a repository"),
+                false => (Verdict::Warning, "the site is in no repository"),
+            };
+            checks.add("Git", verdict, Problem::new(format!("{state}; --config also checks the daemon's access")));
+            None
+        }
+    };
+    let tree = if has_tree { Some(Arc::new(working_tree(directory)?)) } else { fetched.map(|snapshot| snapshot.tree) };
+    if tree.as_ref().is_some_and(|tree| !spec::is_site(tree)) {
+        checks.add("site", Verdict::Error, Problem::new("there is no kedge.yaml").hint("run `kedge init`, or give -C"));
+    } else if let Some(desired) = tree.and_then(|tree| checks.site(&tree, find_keys())) {
+        let usual = std::env::home_dir().map(|home| home.join(".talos/config")).filter(|path| path.exists());
+        let read = talosconfig.or(usual).map(|path| adopt::document(&path, &Keys::default()).map(Talosconfig));
+        let talosconfig =
+            read.and_then(|read| read.map_err(|problem| checks.add("talosconfig", Verdict::Warning, problem)).ok());
+        checks.live(&desired, talosconfig.as_ref(), &(Arc::new(Sockets) as Arc<dyn Connector>), Clock::System).await;
+    }
+    if global.json {
+        output::json(&json!({"healthy": !checks.have_errors(), "checks": checks}));
+    } else {
+        checks.0.iter().for_each(show);
+    }
+    Ok(if checks.have_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn show(Check { subject, verdict, finding }: &Check) {
+    let label = match verdict {
+        Verdict::Ok => style("ok     ").green(),
+        Verdict::Warning => style("warning").yellow(),
+        Verdict::Error => style("error  ").red(),
+    };
+    output::print(format!("{label} {}: {}\n", inert(subject), inert(&finding.headline())));
+    finding.hint.iter().for_each(|hint| output::print(format!("        {}: {}\n", style("hint").cyan(), inert(hint))));
+}

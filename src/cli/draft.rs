@@ -1,0 +1,40 @@
+//! Writing and showing the new files of `init` and `adopt`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::{Global, Outcome, output};
+use crate::clock::Clock;
+use crate::model::Tree;
+use crate::onboard::{Finished, Scaffold};
+use crate::problem::{Problem, Problems};
+use crate::renovate::{self, Versions};
+use crate::sops::Keys;
+use crate::source::{self, Checkout, SecretFile};
+
+/// Seals and checks the files, and adds Renovate's config where there is none.
+pub fn finish(scaffold: Scaffold, tree: &Tree, keys: &Keys, global: &Global) -> Result<Finished, Problems> {
+    let rule = |path: &str| SecretFile::new(&global.directory, path.as_ref())?.rule();
+    let mut finished = scaffold.finish(tree, keys, rule, Clock::System.now())?;
+    let checkout = Checkout::around(&global.directory)?;
+    let versions = Versions { pins: &finished.desired.pins, folder: &checkout.folder };
+    if checkout.renovate_config()?.is_none() && checkout.folder.is_empty() {
+        finished.files.insert(renovate::FILES[0].into(), renovate::text(&renovate::updated(None, versions)));
+    } else if !versions.pins.is_empty() {
+        finished.notes.push(Problem::new("Renovate may not see the new versions").hint("run `kedge renovate`"));
+    }
+    Ok(finished)
+}
+
+pub fn write(Finished { files, notes, .. }: Finished, next: &str, global: &Global) -> Outcome {
+    source::create_files(&global.directory, &files)?;
+    if global.json {
+        output::json(&json!({"files": Vec::from_iter(files.keys()), "notes": notes}));
+    } else {
+        files.keys().for_each(|path| output::print(format!("Wrote {path}\n")));
+        notes.iter().for_each(output::note);
+        output::print(format!("\nNext, {next}.\n"));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,172 @@
+//! Reads a cluster that Git does not know yet, and the Proxmox under it.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::clients::proxmox::Proxmox;
+use crate::clients::talos::{self, Talos};
+use crate::clients::{ClusterClients, Connector};
+use crate::clock::Clock;
+use crate::machineconfig::{Bundle, Config};
+use crate::model::{Desired, HaResource, HaRule, Image, KubeNode, Listed, LiveVm, Nameplate, Version, VmId};
+use crate::onboard::talosconfig::Context;
+use crate::problem::Problem;
+
+const NODES_AT_ONCE: usize = 16;
+
+pub struct Sighting {
+    /// Its Node's.
+    pub name: String,
+    pub address: Ipv4Addr,
+    pub kubelet: Option<Version>,
+    pub image: Image,
+    pub platform: String,
+    pub has_secure_boot: bool,
+    pub nameplate: Nameplate,
+    pub config: Config,
+}
+
+/// One Proxmox.
+pub struct Ground {
+    pub name: String,
+    pub listed: BTreeMap<VmId, Listed>,
+    pub ha_resources: BTreeMap<VmId, HaResource>,
+    pub ha_rules: Vec<HaRule>,
+    vms: Vec<LiveVm>,
+    unread: Option<Problem>,
+}
+
+/// The VM that a node runs in, if any.
+pub type Seat<'a> = Option<&'a LiveVm>;
+
+/// Its bundle and its nodes, control planes first. Every node must answer, or the draft would lack it.
+pub async fn cluster(
+    context: Context<'_>,
+    offered: Vec<Bundle>,
+    connector: &Arc<dyn Connector>,
+    clock: Clock,
+) -> Result<(Bundle, Vec<Sighting>), Problem> {
+    let (server, config) =
+        control_plane(context, &Talos::on_behalf(connector.clone(), clock, context.credentials()?)).await?;
+    let bundle = match offered.is_empty() {
+        true => Bundle::of_control_plane(&config).map_err(|problem| {
+            let message = format!("the bundle cannot be recovered from {server}: {}", problem.message);
+            Problem::new(message).hint("give it with --secrets")
+        })?,
+        false => offered.into_iter().find(|bundle| config.authority_foreign_to(bundle).is_none()).ok_or_else(|| {
+            Problem::new("the secrets are another cluster's").hint("without them, kedge recovers this one's by itself")
+        })?,
+    };
+    let clients = ClusterClients::new(connector, clock, &bundle);
+    let (nodes, vips) = (clients.kubernetes.at(server).nodes().await?, config.vips());
+    let reads = futures::stream::iter(nodes.iter().map(|node| sight(&clients.talos, node, &vips)).collect::<Vec<_>>());
+    let mut sightings: Vec<_> = reads.buffered(NODES_AT_ONCE).try_collect().await?;
+    sightings.sort_by_key(|it| (it.config.identity()["role"].clone(), it.name.clone()));
+    // A control plane that Kubernetes has lost still counts towards quorum.
+    let members = clients.talos.node(server).etcd_cluster().await?.members;
+    let is_seen =
+        |addresses: &[Ipv4Addr]| nodes.iter().flat_map(|node| &node.addresses).any(|it| addresses.contains(it));
+    match members.iter().find(|member| !is_seen(&member.addresses) && nodes.iter().all(|it| it.name != member.name)) {
+        Some(member) => Err(Problem::new(format!("the etcd member {} is no Node of Kubernetes", member.name))
+            .hint("bring it back, or remove it with `talosctl etcd remove-member`")),
+        None => Ok((bundle, sightings)),
+    }
+}
+
+async fn control_plane(context: Context<'_>, talos: &Talos) -> Result<(Ipv4Addr, Config), Problem> {
+    let mut failure = None;
+    for host in context.hosts("endpoints").chain(context.hosts("nodes")) {
+        let read = async {
+            let mut found =
+                tokio::net::lookup_host((host, 0)).await.map_err(|error| Problem::new(error.to_string()))?;
+            let address =
+                found.find_map(|found| if let IpAddr::V4(address) = found.ip() { Some(address) } else { None });
+            let address = address.ok_or_else(|| Problem::new("kedge reaches nodes over IPv4 only"))?;
+            let config = config_of(&talos.node(address)).await?;
+            let is_worker = config.identity()["role"] == "worker";
+            if is_worker { Err(Problem::new("it is a worker")) } else { Ok((address, config)) }
+        };
+        match read.await {
+            Ok(found) => return Ok(found),
+            Err(problem) => drop(failure.get_or_insert(format!("{host}: {}", problem.message))),
+        }
+    }
+    let why = failure.unwrap_or_else(|| "it names no endpoint".into());
+    Err(Problem::new(format!("the talosconfig leads to no control plane; {why}"))
+        .hint("it needs the role os:admin, and a control plane's address, as `talosctl config endpoint` sets"))
+}
+
+async fn config_of(node: &talos::Node<'_>) -> Result<Config, Problem> {
+    Config::parse(&node.configs().await?.0.bytes)
+}
+
+async fn sight(talos: &Talos, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<Sighting, Problem> {
+    let mut why = "it has no IPv4 address".to_owned();
+    for address in node.addresses.iter().copied().filter(|address| !vips.contains(address)) {
+        let client = talos.node(address);
+        let read = async {
+            Ok::<_, Problem>(Sighting {
+                name: node.name.clone(),
+                address,
+                kubelet: node.kubelet.clone(),
+                config: config_of(&client).await?,
+                image: Image { version: client.version().await?, schematic: client.schematic().await? },
+                platform: client.platform().await?,
+                has_secure_boot: client.has_secure_boot().await?,
+                nameplate: client.nameplate().await?,
+            })
+        };
+        match read.await {
+            Ok(sighting) => return Ok(sighting),
+            Err(problem) => why = format!("{address}: {}", problem.message),
+        }
+    }
+    Err(Problem::new(format!("the node {} cannot be read; {why}", node.name))
+        .hint("start it; or if it is gone for good, delete its Node with kubectl"))
+}
+
+/// The Proxmox that runs the most of the nodes. None if all are bare metal.
+pub async fn ground(site: &Desired, nodes: &[Sighting], connector: &dyn Connector) -> Result<Option<Ground>, Problem> {
+    let mut grounds = Vec::new();
+    for (name, settings) in &site.proxmox {
+        grounds.push(Ground::read(name, &Proxmox::new(connector, &settings.access)).await?);
+    }
+    let seated = |ground: &Ground| ground.seats(nodes).into_iter().flatten().count();
+    if grounds.iter().all(|ground| seated(ground) < nodes.len()) {
+        grounds.iter().find_map(|ground| ground.unread.clone()).map_or(Ok(()), Err)?;
+    }
+    Ok(grounds.into_iter().max_by_key(seated).filter(|ground| seated(ground) > 0))
+}
+
+impl Ground {
+    async fn read(name: &str, proxmox: &Proxmox) -> Result<Self, Problem> {
+        proxmox.hosts().await?.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
+        let (listed, ha_resources, ha_rules) =
+            futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
+        let candidates = || listed.iter().filter(|(_, guest)| !guest.container && !guest.is_template);
+        let reads = join_all(candidates().map(|(vmid, guest)| proxmox.vm(&guest.host, *vmid))).await;
+        let (mut vms, mut unread) = (Vec::new(), None);
+        for ((vmid, guest), read) in candidates().zip(reads) {
+            match read {
+                Ok(vm) => vms.extend(vm.map(|vm| LiveVm { running: guest.running, ..vm })),
+                Err(error) => {
+                    unread = Some(Problem::new(format!("VM {vmid} may be a node, and cannot be read: {error}")))
+                }
+            }
+        }
+        Ok(Self { name: name.to_owned(), listed, ha_resources, ha_rules: ha_rules.unwrap_or_default(), vms, unread })
+    }
+
+    /// A restored backup has the same MAC and UUID, but is not running.
+    pub fn seats(&self, nodes: &[Sighting]) -> Vec<Seat<'_>> {
+        let seat = |node: &Sighting| {
+            let alike = self.vms.iter().filter(|vm| node.nameplate.likeness(vm) > 0);
+            alike.max_by_key(|vm| (vm.running, node.nameplate.likeness(vm)))
+        };
+        nodes.iter().map(seat).collect()
+    }
+}

@@ -1,0 +1,116 @@
+//! Checks all that kedge depends on, before it is needed. It only reads.
+
+mod nodes;
+mod privileges;
+mod proxmox;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Talosconfig;
+use crate::clients::{Connector, helm};
+use crate::clock::Clock;
+use crate::model::{Desired, Tree};
+use crate::problem::{Problem, Problems};
+use crate::report::counted;
+use crate::sops::Keys;
+use crate::source::{Snapshot, Source, SourceConfig};
+use crate::spec;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Check {
+    pub subject: String,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub finding: Problem,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Checks(pub Vec<Check>);
+
+impl Checks {
+    pub fn add(&mut self, subject: impl Into<String>, verdict: Verdict, finding: Problem) {
+        let check = Check { subject: subject.into(), verdict, finding };
+        if !self.0.contains(&check) {
+            self.0.push(check);
+        }
+    }
+
+    fn pass(&mut self, subject: impl Into<String>, message: impl Into<String>) {
+        self.add(subject, Verdict::Ok, Problem::new(message));
+    }
+
+    fn take<T>(&mut self, subject: &str, outcome: Result<T, impl Into<Problem>>) -> Option<T> {
+        outcome.map_err(|problem| self.add(subject, Verdict::Error, problem.into())).ok()
+    }
+
+    /// Each problem as an error, or else that all is well.
+    fn judge(&mut self, subject: &str, problems: Vec<Problem>, well: impl Into<String>) {
+        if problems.is_empty() {
+            self.pass(subject, well);
+        }
+        problems.into_iter().for_each(|problem| self.add(subject, Verdict::Error, problem));
+    }
+
+    pub fn have_errors(&self) -> bool {
+        self.0.iter().any(|check| check.verdict == Verdict::Error)
+    }
+
+    /// Fetches as the daemon would, into a clone of its own.
+    pub async fn git(&mut self, config: SourceConfig) -> Option<Snapshot> {
+        let scratch = self.take("Git", tempfile::tempdir().map_err(|error| Problem::new(error.to_string())))?;
+        let source = self.take("Git", Source::new(config, scratch.path()))?;
+        let snapshot = self.take("Git", source.fetch().await.map_err(|unfetched| unfetched.problem))?;
+        self.pass("Git", format!("the daemon's source is at {:.12}", snapshot.commit));
+        Some(snapshot)
+    }
+
+    pub fn site(&mut self, tree: &Tree, keys: Result<Keys, Problem>) -> Option<Desired> {
+        let keys = self.take("age key", keys)?;
+        let desired = spec::load(tree, &keys).map_err(|Problems(problems)| {
+            let subject = if spec::validate(tree, &Keys::default()).is_ok() { "secrets" } else { "site" };
+            self.judge(subject, problems, "");
+        });
+        let desired = desired.ok()?;
+        self.pass("age key", "opens the site's secrets");
+        let (clusters, nodes) = (counted(desired.clusters.len(), "cluster"), counted(desired.nodes().count(), "node"));
+        self.pass("site", format!("is valid, with {clusters} and {nodes}"));
+        desired.warnings.iter().for_each(|warning| self.add("site", Verdict::Warning, warning.clone()));
+        Some(desired)
+    }
+
+    pub async fn live(
+        &mut self,
+        desired: &Desired,
+        talosconfig: Option<&Talosconfig>,
+        connector: &Arc<dyn Connector>,
+        clock: Clock,
+    ) {
+        let mut views = std::collections::BTreeMap::new();
+        for (name, settings) in &desired.proxmox {
+            views.extend(proxmox::check(self, desired, settings, &**connector).await.map(|view| (name, view)));
+        }
+        for cluster in desired.clusters.values() {
+            let view = cluster.proxmox.as_ref().and_then(|proxmox| views.get(&proxmox.name));
+            nodes::check(self, cluster, view, connector, clock).await;
+            talosconfig.iter().for_each(|talosconfig| nodes::check_talosconfig(self, cluster, talosconfig));
+        }
+        let mut components = desired.clusters.values().flat_map(|cluster| &cluster.components);
+        match helm::version().await {
+            Ok(version) => self.pass("helm", format!("is at {version}")),
+            Err(problem) if components.any(|component| component.release.is_some()) => {
+                self.add("helm", Verdict::Error, problem.hint("install helm 3 or 4 on this machine"));
+            }
+            Err(_) => self.pass("helm", "is not needed"),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! One cluster: the way to its nodes, and the mistakes that most first builds of Talos on Proxmox run into.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use futures::StreamExt;
+
+use super::proxmox::View;
+use super::{Checks, Verdict};
+use crate::clients::talos::{self, Talos};
+use crate::clients::{ClusterClients, Connector, Fault};
+use crate::clock::Clock;
+use crate::model::{AGENT_EXTENSION, Base, Cluster, Guest, LiveVm, Node, Role, family};
+use crate::onboard::Talosconfig;
+use crate::problem::Problem;
+
+const NODES_AT_ONCE: usize = 32;
+const SOON: TimeDelta = TimeDelta::days(90);
+const USE_NOCLOUD: &str =
+    "use the nocloud image; or set `vm.platform: metal`, and give the address in a patch or by DHCP";
+
+pub async fn check(
+    checks: &mut Checks,
+    cluster: &Cluster,
+    view: Option<&View>,
+    connector: &Arc<dyn Connector>,
+    clock: Clock,
+) {
+    let (subject, before) = (format!("cluster {}", cluster.name), checks.0.len());
+    for (authority, expiry) in cluster.expiries.iter().filter(|(_, expiry)| *expiry < clock.now() + SOON) {
+        let verdict = if *expiry < clock.now() { Verdict::Error } else { Verdict::Warning };
+        checks.add(&subject, verdict, Problem::new(format!("its {authority} ends on {}", expiry.date_naive())));
+    }
+    for (node, guest) in cluster.nodes.iter().filter_map(|node| Some((node, node.vm.as_ref()?))) {
+        let template = if let Base::Template(template) = guest.base { Some(template) } else { None };
+        let model = view.and_then(|view| view.get(&guest.vmid).or_else(|| view.get(&template?)));
+        let errors = [metal_image(guest, model), install_disk(node, model)];
+        errors.into_iter().flatten().for_each(|problem| checks.add(&subject, Verdict::Error, problem));
+        agentless(node, guest).into_iter().for_each(|problem| checks.add(&subject, Verdict::Warning, problem));
+    }
+    if checks.0.len() == before {
+        checks.pass(&subject, "has none of the usual mistakes in its images, disks and CAs");
+    }
+
+    let (clients, subject) =
+        (ClusterClients::new(connector, clock, &cluster.bundle), format!("route to {}", cluster.name));
+    let reach = |node| {
+        let node: &Node = node;
+        let is_running = node
+            .vm
+            .as_ref()
+            .is_none_or(|guest| view.and_then(|view| view.get(&guest.vmid)).is_some_and(|vm| vm.running));
+        let clients = &clients;
+        async move { reach(clients, node, node.ip?, is_running).await.transpose() }
+    };
+    let reads = futures::stream::iter(Vec::from_iter(cluster.nodes.iter().map(reach))).buffered(NODES_AT_ONCE);
+    let answers: Vec<_> = reads.collect::<Vec<_>>().await.into_iter().flatten().collect();
+    let well = match answers.len() {
+        0 => "exists, and no node runs yet to try it on".to_owned(),
+        count => format!("works: {count} of {} nodes answer", cluster.nodes.len()),
+    };
+    checks.judge(&subject, answers.into_iter().filter_map(Result::err).collect(), well);
+}
+
+/// None if there is a route, and nothing at its end yet.
+async fn reach(
+    clients: &ClusterClients,
+    node: &Node,
+    address: Ipv4Addr,
+    is_running: bool,
+) -> Result<Option<()>, Problem> {
+    // This asks the routing table, and sends nothing.
+    UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect((address, talos::PORT))).map_err(
+        |error| {
+            Problem::new(format!("this machine has no route to {address}: {error}"))
+                .hint("kedge needs ports 50000 and 6443 of each node")
+        },
+    )?;
+    if !is_running {
+        return Ok(None);
+    }
+    let needs_nocloud = node.vm.as_ref().is_some_and(|guest| guest.settings.contains_key("ipconfig0"));
+    let silent = |error: talos::Error| {
+        let problem = Problem::new(format!("{} does not answer at {address}: {error}", node.name));
+        let image = if needs_nocloud { "; a metal image ignores the address from cloud-init" } else { "" };
+        problem.hint(format!("open port 50000 to this machine, and look at the node's console{image}"))
+    };
+    match clients.talos.node(address).platform().await {
+        Ok(platform) if platform == "metal" && node.vm.is_some() && !node.build.is_metal => {
+            Err(Problem::new(format!("{} runs the metal image, where Git has nocloud", node.name)).hint(USE_NOCLOUD))
+        }
+        Ok(_) if node.role == Role::Worker => Ok(Some(())),
+        Ok(_) => match clients.kubernetes.at(address).nodes().await {
+            Ok(_) => Ok(Some(())),
+            Err(error) => Err(Problem::new(format!("Kubernetes does not answer at {address}: {error}"))
+                .hint("open port 6443 to this machine, unless the cluster is still being built")),
+        },
+        Err(talos::Error::Transport(Fault::Untrusted(_))) => {
+            unconfigured(&clients.talos, node, address).await.map(Some)
+        }
+        Err(error) => Err(silent(error)),
+    }
+}
+
+async fn unconfigured(talos: &Talos, node: &Node, address: Ipv4Addr) -> Result<(), Problem> {
+    let foreign = |_| Problem::new(format!("{address}, the address of {}, is another cluster's node", node.name));
+    talos.in_maintenance(address)?.status().await.map(drop).map_err(foreign)
+}
+
+/// Before a node has booted, only the image's name tells.
+fn metal_image(guest: &Guest, model: Option<&LiveVm>) -> Option<Problem> {
+    let drives = model.iter().flat_map(|vm| vm.active.values()).filter(|it| it.get("media") == Some("cdrom"));
+    let template = model.filter(|vm| vm.vmid != guest.vmid).and_then(|vm| vm.value("name"));
+    let iso = if let Base::Volume(volume) = &guest.base { Some(volume.as_str()) } else { None };
+    let mut names = drives.filter_map(|drive| drive.get("")).chain(template).chain(iso);
+    let name = names.find(|name| name.split(|c: char| !c.is_alphanumeric()).any(|word| word == "metal"))?;
+    let problem = Problem::new(format!("{name} is named as a metal image, which ignores the address from cloud-init"));
+    guest.settings.contains_key("ipconfig0").then(|| problem.hint(USE_NOCLOUD))
+}
+
+fn install_disk(node: &Node, model: Option<&LiveVm>) -> Option<Problem> {
+    let slot = match model.map(LiveVm::boot_disk) {
+        None => "scsi0",
+        Some(Some((slot, _))) => slot,
+        Some(None) => return Some(Problem::new(format!("VM {} has no disk to install Talos to", model?.vmid))),
+    };
+    let (disk, prefix) = (node.config.install_disk()?, if family(slot) == "virtio" { "/dev/vd" } else { "/dev/sd" });
+    let problem = Problem::new(format!("there is no install disk {disk}, since the boot disk is on {slot}"));
+    let is_elsewhere = !disk.starts_with(prefix) && !disk.starts_with("/dev/disk/");
+    is_elsewhere.then(|| problem.hint(format!("set `talos.installDisk: {prefix}a`")))
+}
+
+fn agentless(node: &Node, guest: &Guest) -> Option<Problem> {
+    let schematic = node.schematic.as_ref().or(guest.base.download().and_then(|image| image.schematic.as_ref()));
+    let problem = Problem::new(
+        "its image has no guest agent, so Proxmox shows no addresses, and with `agent` on cannot shut it down",
+    );
+    (!schematic?.text.as_ref()?.contains(AGENT_EXTENSION))
+        .then(|| problem.hint(format!("add {AGENT_EXTENSION} to the schematic")))
+}
+
+pub fn check_talosconfig(checks: &mut Checks, cluster: &Cluster, talosconfig: &Talosconfig) {
+    for (vip, context) in
+        cluster.network.vip.iter().flat_map(|vip| talosconfig.contexts_through(*vip).map(move |it| (vip, it)))
+    {
+        let problem = Problem::new(format!(
+            "the context {context} has the VIP {vip} as an endpoint, which is gone whenever etcd is"
+        ));
+        let hint = format!("list the control planes instead, as `kedge talosconfig {}` does", cluster.name);
+        checks.add("talosconfig", Verdict::Warning, problem.hint(hint));
+    }
+}

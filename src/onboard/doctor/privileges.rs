@@ -1,0 +1,100 @@
+//! What the site needs the token to be allowed, and how to grant what it lacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use secrecy::ExposeSecret;
+
+use crate::clients::proxmox::{Error, Proxmox};
+use crate::model::{self, Desired, Guest};
+use crate::problem::Problem;
+
+const OF_A_VM: &str = "VM.Allocate VM.Audit VM.Config.CDROM VM.Config.CPU VM.Config.Cloudinit VM.Config.Disk \
+    VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options VM.PowerMgmt";
+
+/// Privileges by path.
+#[derive(Default)]
+struct Needs(BTreeMap<String, BTreeSet<&'static str>>);
+
+impl Needs {
+    fn add(&mut self, is_needed: bool, path: impl Into<String>, privileges: &'static str) {
+        if is_needed {
+            self.0.entry(path.into()).or_default().extend(privileges.split(' '));
+        }
+    }
+
+    fn of_site(desired: &Desired, settings: &model::Proxmox, has_rules: bool) -> Self {
+        let mut needs = Self::default();
+        needs.add(true, "/", "Sys.Audit");
+        needs.add(!settings.sdn.0.is_empty(), "/sdn", "SDN.Allocate SDN.Audit SDN.Use");
+        needs.add(!settings.ceph_pools.is_empty(), "/", "Sys.Modify");
+        needs.add(settings.ceph_pools.values().any(|pool| pool.is_storage), "/storage", "Datastore.Allocate");
+        desired.guests_on(settings).for_each(|(guest, _)| needs.add_guest(guest, settings, has_rules));
+        for node in desired.clusters_on(&settings.name).flat_map(|cluster| &cluster.nodes) {
+            let agent = if has_rules { "VM.GuestAgent.Audit" } else { "VM.Monitor" };
+            node.vm.iter().for_each(|guest| needs.add(node.ip.is_none(), format!("/vms/{}", guest.vmid), agent));
+        }
+        needs
+    }
+
+    fn add_guest(&mut self, guest: &Guest, settings: &model::Proxmox, has_rules: bool) {
+        let (own, has_image) = (format!("/vms/{}", guest.vmid), guest.base.download().is_some());
+        self.add(true, &own, OF_A_VM);
+        self.add(guest.ha && !has_rules, &own, "VM.Migrate");
+        self.add(guest.ha, "/", "Sys.Console");
+        self.add(guest.settings.contains_key("startup"), "/", "Sys.Modify");
+        match guest.base {
+            model::Base::Template(template) => self.add(true, format!("/vms/{template}"), "VM.Audit VM.Clone"),
+            _ => self.add(matches!(guest.base, model::Base::Image(_)), "/vms", "VM.Allocate VM.Audit VM.Clone"),
+        }
+        self.add(
+            has_image,
+            format!("/storage/{}", settings.image_storage),
+            "Datastore.AllocateTemplate Datastore.Audit",
+        );
+        self.add(has_image, "/nodes", "Sys.AccessNetwork");
+        guest
+            .storages()
+            .for_each(|it| self.add(true, format!("/storage/{it}"), "Datastore.AllocateSpace Datastore.Audit"));
+        guest.pool.iter().for_each(|pool| self.add(true, format!("/pool/{pool}"), "Pool.Allocate Pool.Audit"));
+        for mapping in
+            guest.settings.iter().filter(|(key, _)| key.starts_with("hostpci")).filter_map(|(_, it)| it.get("mapping"))
+        {
+            self.add(true, format!("/mapping/pci/{mapping}"), "Mapping.Use");
+        }
+    }
+}
+
+/// `bridges` gives each one's zone. `has_rules` tells Proxmox VE 9 from 8.
+pub async fn missing(
+    client: &Proxmox,
+    (desired, settings): (&Desired, &model::Proxmox),
+    bridges: &BTreeMap<&str, String>,
+    has_rules: bool,
+) -> Result<Vec<Problem>, Error> {
+    let mut needs = Needs::of_site(desired, settings, has_rules);
+    bridges.iter().for_each(|(bridge, zone)| needs.add(true, format!("/sdn/zones/{zone}/{bridge}"), "SDN.Use"));
+    let held = try_join_all(needs.0.keys().map(|path| client.privileges(path))).await?;
+    let mut lacking = BTreeMap::<_, Vec<_>>::new();
+    for ((path, needed), held) in needs.0.iter().zip(held) {
+        needed.iter().filter(|it| !held.contains(**it)).for_each(|it| lacking.entry(*it).or_default().push(path));
+    }
+    let token = settings.access.token.expose_secret().split('=').next().unwrap_or_default();
+    Ok(lacking.into_iter().map(|(privilege, paths)| grant(token, privilege, &paths)).collect())
+}
+
+/// A token with separated privileges has only what both it and its user are granted.
+fn grant(token: &str, privilege: &str, paths: &[&String]) -> Problem {
+    let top = |path: &str| format!("/{}", path.split('/').nth(1).unwrap_or_default());
+    let path = match paths {
+        [only] => only.to_string(),
+        _ if paths.iter().all(|path| top(path) == top(paths[0])) => top(paths[0]),
+        _ => "/".into(),
+    };
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let (role, user) = (format!("Kedge-{privilege}"), quoted(token.split('!').next().unwrap_or_default()));
+    Problem::new(format!("the token lacks {privilege} on {path}")).hint(format!(
+        "pveum role add {role} --privs {privilege}; pveum acl modify {path} --roles {role} --users {user} --tokens {}",
+        quoted(token)
+    ))
+}

@@ -1,0 +1,14 @@
+//! A person's first steps: starting a site, drafting a cluster that exists, and checking the setup.
+//!
+//! Nothing here writes to Proxmox, Talos or Kubernetes, or changes a file that exists.
+
+pub mod adopt;
+pub mod doctor;
+pub mod init;
+mod portrait;
+mod scaffold;
+pub mod talhelper;
+mod talosconfig;
+
+pub use scaffold::{Finished, Scaffold, schema_files};
+pub use talosconfig::Talosconfig;

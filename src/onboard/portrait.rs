@@ -1,0 +1,210 @@
+//! A cluster that exists, running or in another tool's files, and its files for kedge.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde_json::{Map, Value, json};
+
+use super::Scaffold;
+use crate::machineconfig::{self, Bundle, Config, Inputs, Patches, Specimen};
+use crate::model::{Role, Tree, Version};
+use crate::problem::{Problem, Problems};
+use crate::spec::Label;
+use crate::yaml;
+
+const USUAL_DISK: &str = "/dev/sda";
+
+pub type Keys = Map<String, Value>;
+
+pub struct Portrait {
+    pub name: String,
+    pub bundle: Bundle,
+    pub talos: Version,
+    pub kubernetes: Version,
+    /// Control planes first.
+    pub members: Vec<Member>,
+    /// Of the cluster's file, as far as they are about Proxmox.
+    pub keys: Keys,
+    /// Values that must not stand in a file as plain text.
+    pub secrets: Vec<String>,
+}
+
+pub struct Member {
+    pub name: String,
+    pub role: Role,
+    pub address: Ipv4Addr,
+    pub config: Config,
+    /// The newest that can have made its config.
+    pub talos: Version,
+    /// An id, or the schematic itself.
+    pub schematic: Option<Value>,
+    pub is_metal: bool,
+    pub is_nocloud: bool,
+    /// Why kedge would upgrade it to the wrong image.
+    pub odd_image: Option<String>,
+    /// Of its entry under `nodes`, as far as they are about its machine.
+    pub keys: Keys,
+}
+
+/// A name from elsewhere as one of kedge's.
+pub fn label(name: &str) -> Result<String, Problem> {
+    let short = name.split('.').next().unwrap_or(name).to_lowercase().replace(['_', ' '], "-");
+    Label::try_from(short).map(|label| label.0).map_err(|rule| Problem::new(format!("`{name}`: {rule}")))
+}
+
+pub fn bundle_path(cluster: &str) -> String {
+    format!("secrets/{cluster}.sops.yaml")
+}
+
+/// The value that most have, and among equals the first.
+pub fn commonest<T: PartialEq + Clone>(values: &[T]) -> Option<T> {
+    values.iter().rev().max_by_key(|value| values.iter().filter(|other| other == value).count()).cloned()
+}
+
+/// Leaves out the keys that hold nothing.
+pub fn keys(object: Value) -> Keys {
+    let is_empty = |value: &Value| [json!(null), json!({}), json!([])].contains(value);
+    let Value::Object(keys) = object else { return Keys::new() };
+    keys.into_iter().filter(|(_, value)| !is_empty(value)).collect()
+}
+
+impl Portrait {
+    fn control_planes(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.iter().filter(|member| member.role == Role::ControlPlane)
+    }
+
+    /// The Kubernetes API's URL, and the VIP that every control plane has: the URL's own if there are several.
+    pub fn endpoint_and_vip(&self) -> (String, Option<Ipv4Addr>) {
+        let Some(first) = self.control_planes().next() else { return Default::default() };
+        let endpoint = first.config.identity()["endpoint"].clone();
+        let vips = first.config.vips().into_iter();
+        let vips = vips.filter(|vip| self.control_planes().all(|member| member.config.vips().contains(vip)));
+        let vip = vips.min_by_key(|vip| !endpoint.contains(&format!("//{vip}:")));
+        (endpoint, vip)
+    }
+
+    /// Adds the cluster's file and its patches, but not its bundle.
+    pub fn draft(&self, tree: &Tree, scaffold: &mut Scaffold) -> Result<(), Problems> {
+        let first = self.control_planes().next().ok_or_else(|| Problem::new("the cluster has no control plane"))?;
+        let (endpoint, vip) = self.endpoint_and_vip();
+        let disks: Vec<_> = self.members.iter().filter_map(|member| member.config.install_disk()).collect();
+        let install_disk = commonest(&disks).unwrap_or_else(|| USUAL_DISK.into());
+        let has_workloads = self.control_planes().all(|member| member.config.admits_workloads());
+        let specimen = |member: &Member| Specimen {
+            config: member.config.clone(),
+            inputs: Inputs {
+                cluster_name: self.name.clone(),
+                endpoint: endpoint.clone(),
+                vip: vip.map(Into::into),
+                contract: member.talos.minor(),
+                talos: self.talos.clone(),
+                kubernetes: self.kubernetes.clone(),
+                installer_image: member.config.installer_image().unwrap_or_else(|| "installer:latest".into()),
+                install_disk: install_disk.clone(),
+                role: member.role,
+                node_name: member.name.clone(),
+                node_address: Some(member.address.into()),
+                is_metal: member.is_metal,
+                is_nocloud: member.is_nocloud,
+                workloads_on_control_planes: has_workloads,
+            },
+        };
+        let derived = machineconfig::derive(&Vec::from_iter(self.members.iter().map(specimen)), &self.bundle)?;
+
+        let mut patches = json!({"all": self.add_patches("all", &derived.all, scaffold)});
+        for (role, shared) in &derived.by_role {
+            patches[role.to_string()] = self.add_patches(&role.to_string(), shared, scaffold);
+        }
+        let schematics: Vec<_> = self.members.iter().map(|member| member.schematic.clone()).collect();
+        let schematic = commonest(&schematics).flatten().filter(|_| !schematics.contains(&None));
+        let mut nodes = Keys::new();
+        for (member, derived) in self.members.iter().zip(&derived.nodes) {
+            let mut node = keys(json!({"role": member.role, "ip": member.address}));
+            node.extend(member.keys.clone());
+            node.extend(keys(json!({
+                "schematic": member.schematic.as_ref().filter(|_| member.schematic != schematic),
+                "patches": self.add_patches(&format!("node-{}", member.name), &derived.patches, scaffold),
+                "config": derived.ready_made.as_ref().map(|config| self.add_config(member, config, scaffold)),
+            })));
+            nodes.insert(member.name.clone(), node.into());
+            if !derived.additions.is_empty() {
+                let added = derived.additions.join(", ");
+                scaffold.notes.push(Problem::new(format!("once it enforces, kedge sets {added} on {}", member.name)));
+            }
+        }
+
+        let usual_endpoint = format!("https://{}:6443", vip.unwrap_or(first.address));
+        let is_usual = endpoint == usual_endpoint && (vip.is_some() || self.control_planes().count() == 1);
+        let of_proxmox = |key: &str| self.keys.get(key).cloned().unwrap_or_default();
+        let mut network = keys(of_proxmox("network"));
+        network.extend(keys(json!({"vip": vip, "endpoint": (!is_usual).then_some(&endpoint)})));
+        let file = keys(json!({
+            "proxmox": of_proxmox("proxmox"),
+            "talos": keys(json!({
+                "version": self.talos,
+                "contract": derived.contract,
+                "schematic": schematic,
+                "installDisk": (install_disk != USUAL_DISK).then_some(&install_disk),
+                "patches": keys(patches),
+            })),
+            "kubernetes": keys(json!({
+                "version": self.kubernetes,
+                "workloadsOnControlPlanes": (has_workloads != (self.members.len() == 1)).then_some(has_workloads),
+            })),
+            "network": network,
+            "vm": of_proxmox("vm"),
+            "ha": of_proxmox("ha"),
+            "policy": self.policy(scaffold),
+            "nodes": nodes,
+        }));
+        self.add_file(Value::Object(file).into(), tree, scaffold);
+        Ok(())
+    }
+
+    fn policy(&self, scaffold: &mut Scaffold) -> Keys {
+        let mut odd = BTreeMap::<_, Vec<_>>::new();
+        for member in &self.members {
+            member.odd_image.iter().for_each(|why| odd.entry(why).or_default().push(member.name.as_str()));
+        }
+        for (why, names) in &odd {
+            let note = Problem::new(format!("{}: {why}, so upgrades are left to you", names.join(", ")));
+            scaffold.notes.push(note.hint("remove `upgrades: external` once the file describes each node's image"));
+        }
+        keys(json!({"mode": "observe", "upgrades": (!odd.is_empty()).then_some("external")}))
+    }
+
+    fn add_file(&self, file: yaml::Node, tree: &Tree, scaffold: &mut Scaffold) {
+        let (path, text) = (format!("clusters/{}.yaml", self.name), yaml::to_short_text(&file));
+        if self.secrets.iter().any(|secret| machineconfig::reveals(&text, secret)) {
+            scaffold.notes.push(Problem::new("is encrypted, since it holds a value that was secret").in_file(&path));
+            return scaffold.add_secret(path, vec![file]);
+        }
+        scaffold.add_linked(&path, "cluster", &text, tree);
+    }
+
+    /// Gives their paths.
+    fn add_patches(&self, scope: &str, patches: &Patches, scaffold: &mut Scaffold) -> Value {
+        let plain = [(".removals", &patches.removals), ("", &patches.plain)].into_iter();
+        let mut paths = Vec::new();
+        for (suffix, documents) in plain.filter(|(_, documents)| !documents.is_empty()) {
+            let path = format!("talos/{}/{scope}{suffix}.yaml", self.name);
+            scaffold.add(&path, yaml::to_text(documents).as_str());
+            paths.push(path);
+        }
+        if !patches.secret.is_empty() {
+            let path = format!("secrets/{}.{scope}.sops.yaml", self.name);
+            scaffold.add_secret(&path, patches.secret.clone());
+            paths.push(path);
+        }
+        paths.into()
+    }
+
+    fn add_config(&self, member: &Member, config: &Config, scaffold: &mut Scaffold) -> String {
+        let path = format!("secrets/{}.config-{}.sops.yaml", self.name, member.name);
+        scaffold.add_secret(&path, config.documents().to_vec());
+        scaffold
+            .notes
+            .push(Problem::new(format!("holds the whole config of {}: no patch gives it", member.name)).in_file(&path));
+        path
+    }
+}

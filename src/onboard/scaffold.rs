@@ -1,0 +1,92 @@
+//! New files for a site. They are sealed and checked in memory, so that they are written all or not at all.
+
+use std::collections::BTreeMap;
+
+use crate::clock::Time;
+use crate::machineconfig::Bundle;
+use crate::model::{Desired, Tree};
+use crate::problem::{Problem, Problems};
+use crate::sops::{self, Creation, Keys};
+use crate::spec;
+use crate::yaml::Node;
+
+pub const SOPS_CONFIG: &str = ".sops.yaml";
+const SCHEMA_FOLDER: &str = ".kedge/schemas";
+
+#[derive(Default)]
+pub struct Scaffold {
+    plain: BTreeMap<String, String>,
+    secret: BTreeMap<String, Vec<Node>>,
+    /// A secret file that the check needs, but that is not written.
+    pub(super) stand_in: Option<String>,
+    /// What a person should know of the files.
+    pub notes: Vec<Problem>,
+}
+
+pub struct Finished {
+    /// By path from the site's root.
+    pub files: BTreeMap<String, String>,
+    pub notes: Vec<Problem>,
+    /// The site with these files.
+    pub desired: Desired,
+}
+
+pub fn schema_files() -> impl Iterator<Item = (String, String)> {
+    spec::schemas().into_iter().map(|(kind, schema)| (format!("{SCHEMA_FOLDER}/{kind}.json"), format!("{schema:#}\n")))
+}
+
+impl Scaffold {
+    pub(super) fn add(&mut self, path: impl Into<String>, text: impl Into<String>) {
+        self.plain.insert(path.into(), text.into());
+    }
+
+    pub(super) fn add_secret(&mut self, path: impl Into<String>, documents: Vec<Node>) {
+        self.secret.insert(path.into(), documents);
+    }
+
+    /// With the line that points editors to its schema, if the site has that.
+    pub(super) fn add_linked(&mut self, path: &str, kind: &str, text: &str, tree: &Tree) {
+        let (schema, up) = (format!("{SCHEMA_FOLDER}/{kind}.json"), "../".repeat(path.matches('/').count()));
+        match tree.files.contains_key(&schema) || self.plain.contains_key(&schema) {
+            true => self.add(path, format!("# yaml-language-server: $schema={up}{schema}\n{text}")),
+            false => self.add(path, text),
+        }
+    }
+
+    /// `rule` gives the creation rule for a path, or None if there is no `.sops.yaml`. One is then added.
+    pub fn finish(
+        mut self,
+        tree: &Tree,
+        keys: &Keys,
+        rule: impl Fn(&str) -> Result<Option<Creation>, Problem>,
+        now: Time,
+    ) -> Result<Finished, Problems> {
+        let mut recipients = keys.recipients();
+        recipients.sort_by_key(|recipient| !recipient.starts_with("age1"));
+        let no_key =
+            || Problem::new("there is no age key").hint("run `kedge init --no-cluster`, or set SOPS_AGE_KEY_FILE");
+        let own = recipients.get(..1).ok_or_else(no_key)?;
+        if rule(spec::SECRETS_FILE).is_ok_and(|rule| rule.is_none()) {
+            self.add(SOPS_CONFIG, format!("creation_rules:\n  - age: {}\n", own[0]));
+        }
+        let mut files = self.plain;
+        for (path, documents) in self.secret {
+            let creation = rule(&path)?.unwrap_or_else(|| Creation::for_recipients(own));
+            let text = sops::create(&path, &documents, &creation)?.seal_all_but(Bundle::is_public, now);
+            files.insert(path.clone(), text.map_err(|problem| problem.in_file(&path))?);
+        }
+        let exists = |path: &String| Problem::new("exists already, and kedge overwrites nothing").in_file(path);
+        let taken: Vec<_> = files.keys().filter(|path| tree.files.contains_key(*path)).map(exists).collect();
+        if !taken.is_empty() {
+            return Err(Problems(taken));
+        }
+        let mut whole = tree.clone();
+        files.iter().for_each(|(path, text)| whole.insert(path, text.clone()));
+        let desired = spec::load(&whole, keys).map_err(|mut problems| {
+            problems.0.push(Problem::new("the site would be invalid as above, so nothing was written"));
+            problems
+        })?;
+        files.retain(|path, _| Some(path) != self.stand_in.as_ref());
+        Ok(Finished { files, notes: self.notes, desired })
+    }
+}

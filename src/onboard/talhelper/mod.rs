@@ -1,0 +1,185 @@
+//! Converts a talhelper setup offline: each node's config is built as talhelper builds it, then drafted like a live one.
+
+mod folder;
+mod links;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use folder::Folder;
+use serde_json::{Value, json};
+use settings::Settings;
+
+use super::Scaffold;
+use super::portrait::{Keys, Member, Portrait, bundle_path, label};
+use crate::clock::Time;
+use crate::machineconfig::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
+use crate::machineconfig::{self, Bundle, Inputs, Patch, Schematic, ServiceAccountKey};
+use crate::model::{Build, Factory, Role, Tree, Version};
+use crate::problem::{Problem, Problems};
+use crate::sops;
+use crate::yaml::Node;
+
+/// `name` is the cluster's in kedge, and `bundle` one from elsewhere than beside the talconfig.
+pub fn draft(
+    talconfig: &Path,
+    (name, bundle): (Option<&str>, Option<Bundle>),
+    (tree, keys): (&Tree, &sops::Keys),
+    now: Time,
+) -> Result<Scaffold, Problems> {
+    let (mut folder, mut scaffold) = (Folder::open(talconfig, keys)?, Scaffold::default());
+    let file = folder.talconfig()?;
+    let place = talconfig.display().to_string();
+    let required = |key: &str| {
+        let missing = || Problem::new(format!("`{key}` is missing, and kedge does not guess it")).in_file(&place);
+        file.get(key).and_then(Node::as_text).ok_or_else(missing)
+    };
+    let version = |key: &str| {
+        let wrong = |why| Problem::new(format!("{key}: {why}")).in_file(&place).at_line(file.line_of(&[key]));
+        required(key)?.parse::<Version>().map_err(wrong)
+    };
+    let (talos, kubernetes) = (version("talosVersion")?, version("kubernetesVersion")?);
+    let name = label(name.map_or_else(|| required("clusterName"), Ok)?)?;
+    let bundle =
+        bundle.map_or_else(|| folder.bundle(), |bundle| Ok(Some(bundle)))?.unwrap_or_else(|| {
+            scaffold.stand_in = Some(bundle_path(&name));
+            let note = Problem::new("not carried over: the secrets, since no talsecret lies beside the talconfig");
+            scaffold.notes.push(note.hint(format!(
+                "put them at {}; for a new cluster, run `kedge secret talos {name}`",
+                bundle_path(&name)
+            )));
+            Bundle::generate(now, ServiceAccountKey::P256)
+        });
+    let common = Inputs {
+        cluster_name: required("clusterName")?.into(),
+        endpoint: required("endpoint")?.into(),
+        vip: None,
+        contract: talos.minor().clamp(OLDEST_KNOWN, NEWEST_KNOWN),
+        talos: talos.clone(),
+        kubernetes: kubernetes.clone(),
+        installer_image: String::new(),
+        install_disk: String::new(),
+        role: Role::Worker,
+        node_name: String::new(),
+        node_address: None,
+        is_metal: false,
+        is_nocloud: false,
+        workloads_on_control_planes: false,
+    };
+    let mut conversion = Conversion { place: &place, file: &file, folder, bundle: &bundle, common, lost: Vec::new() };
+    let nodes = file.get("nodes").and_then(Node::as_list).unwrap_or_default();
+    let mut members = nodes.iter().map(|node| conversion.member(node)).collect::<Result<Vec<_>, _>>()?;
+    members.sort_by_key(|member| member.role);
+    if let Some((_, twin)) =
+        members.iter().enumerate().find(|(at, it)| members[..*at].iter().any(|other| other.name == it.name))
+    {
+        return Err(Problem::new(format!("two nodes have the name {}", twin.name)).in_file(&place).into());
+    }
+
+    let Conversion { folder, mut lost, .. } = conversion;
+    lost.extend(settings::unknown_keys(&file));
+    lost.sort();
+    lost.dedup();
+    let note = |it: Problem| Problem { message: format!("not carried over: {}", it.message), ..it }.in_file(&place);
+    scaffold.notes.extend(lost.into_iter().map(note));
+    scaffold.add_secret(bundle_path(&name), vec![bundle.to_node()]);
+    let portrait = Portrait {
+        name,
+        bundle: bundle.clone(),
+        talos,
+        kubernetes,
+        members,
+        keys: Keys::new(),
+        secrets: folder.secrets,
+    };
+    portrait.draft(tree, &mut scaffold)?;
+    Ok(scaffold)
+}
+
+struct Conversion<'a> {
+    /// The talconfig's path.
+    place: &'a str,
+    file: &'a Node,
+    folder: Folder<'a>,
+    bundle: &'a Bundle,
+    common: Inputs,
+    lost: Vec<Problem>,
+}
+
+impl Conversion<'_> {
+    fn member(&mut self, node: &Node) -> Result<Member, Problems> {
+        let settings = Settings::new(self.file, node, self.common.contract);
+        let wrong = |message: &str| Problem::new(message).in_file(self.place).at_line(node.line);
+        let name = label(settings.text("hostname").ok_or_else(|| wrong("a node needs a `hostname`"))?)?;
+        let addresses = settings.text("ipAddress").unwrap_or_default().split(',');
+        let address = addresses.map(str::trim).find_map(|address| address.parse::<Ipv4Addr>().ok());
+        let address = address.ok_or_else(|| wrong(&format!("{name} needs an IPv4 address as its `ipAddress`")))?;
+        let Image { schematic, installer, oddity } = self.image(&settings)?;
+
+        let mut patches = Vec::new();
+        for document in settings.documents(&mut self.folder, &mut self.lost)? {
+            patches.push(Patch::verbatim(self.place, vec![document.into()])?);
+        }
+        for entry in settings.patches() {
+            patches.extend(self.folder.patch(entry, self.place, &mut self.lost)?);
+        }
+        let inputs = Inputs {
+            role: settings.role(),
+            node_name: name.clone(),
+            install_disk: settings.text("installDisk").unwrap_or_default().into(),
+            installer_image: installer,
+            workloads_on_control_planes: settings.admits_workloads(),
+            ..self.common.clone()
+        };
+        let secrets = BTreeMap::from_iter(
+            self.folder.secrets.iter().enumerate().map(|(at, it)| (at.to_string(), it.as_str().into())),
+        );
+        let rendered = machineconfig::render(&inputs, self.bundle, None, &Vec::from_iter(&patches), &secrets);
+        let located = |problem: Problem| problem.in_file(self.place).at_line(node.line);
+        Ok(Member {
+            name,
+            role: inputs.role,
+            address,
+            config: rendered.map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))?.config,
+            talos: inputs.talos,
+            schematic,
+            is_metal: true,
+            is_nocloud: false,
+            odd_image: oddity,
+            keys: Keys::new(),
+        })
+    }
+
+    fn image(&self, settings: &Settings) -> Result<Image, Problem> {
+        let (spec, url) = (settings.json("machineSpec"), settings.text("talosImageURL"));
+        let named = url.and_then(|url| url.rsplit('/').next()).filter(|id| id.len() == 64 && hex::decode(id).is_ok());
+        let declared = settings.get("schematic").filter(|_| url.is_none());
+        let parsed = declared.map(Schematic::parse).transpose().map_err(|problem| problem.in_file(self.place))?;
+        let id = named.map_or_else(|| parsed.unwrap_or_default().id(), String::from);
+        let factory = Factory(crate::spec::PUBLIC_FACTORY.parse().expect("a constant URL"));
+        let is_metal = url.map_or(spec["mode"].as_str().is_none_or(|mode| mode == "metal"), |url| {
+            url.split('/').any(|part| ["installer", "metal-installer"].contains(&part))
+        });
+        let oddity = match () {
+            _ if url.is_some() && named.is_none() => Some("`talosImageURL` is none of an Image Factory's"),
+            _ if spec["secureboot"] == true || !is_metal => {
+                Some("kedge knows only the plain metal image for bare metal")
+            }
+            _ if self.file.get("imageFactory").is_some() => Some("kedge takes its `imageFactory` from kedge.yaml"),
+            _ => None,
+        };
+        Ok(Image {
+            schematic: named.map(|id| json!(id)).or_else(|| declared.map(Node::expose_json)),
+            installer: factory.installer(Build { is_metal: true, has_secure_boot: false }, &id, &self.common.talos),
+            oddity: oddity.map(String::from),
+        })
+    }
+}
+
+struct Image {
+    schematic: Option<Value>,
+    installer: String,
+    oddity: Option<String>,
+}
