@@ -68,7 +68,7 @@ impl OnProxmox<'_> {
             Step::Migrate { vm, target } => self.migrate(vm, target).await,
             Step::RestartVm(edit) => self.restart(edit).await,
             Step::Edit { edit, .. } => self.edit(edit).await,
-            Step::ResizeDisk { vm, disk, gib } => Ok(proxmox.resize(vm, disk, *gib).await?),
+            Step::ResizeDisk { vm, disk, gib } => self.resize(vm, disk, *gib).await,
             Step::StartVm(vm) => self.power(vm, Power::Start).await,
             Step::StopVm(vm) => self.power(vm, Power::Stop).await,
             Step::DestroyVm(vm) => self.destroy(vm).await,
@@ -129,11 +129,12 @@ impl OnCluster<'_> {
             Step::RemoveEtcdMember { through, id, voters } => self.remove_etcd_member(*through, *id, voters).await,
             Step::DeleteNode(node) => Ok(kubernetes.at(node.server).delete_node(&node.name).await?),
             Step::SyncManifests { from, prune, edits } => {
-                let objects = self.clients.talos.node(*from).manifests().await?;
+                let node = self.clients.talos.node(*from);
+                let (is_whole, objects) = (*prune && node.has_all_manifests().await?, node.manifests().await?);
                 if objects.is_empty() {
                     return Err(not_yet("the control plane has not rendered its manifests"));
                 }
-                kubernetes.at(*from).sync_manifests(objects, *prune).await?;
+                kubernetes.at(*from).sync_manifests(objects, *prune, is_whole).await?;
                 self.edit_all(edits).await
             }
             Step::Adopt { snapshot_from, entries, metal, vms } => {

@@ -51,6 +51,16 @@ impl OnProxmox<'_> {
         Ok(self.client.make_template(vm).await?)
     }
 
+    /// If the volume has that size already, Proxmox succeeds and keeps the old one in the config. Any write of the
+    /// drive makes it look again.
+    pub(super) async fn resize(&self, vm: &VmAt, slot: &str, gib: u64) -> Done {
+        self.client.resize(vm, slot, gib).await?;
+        let live = self.recheck(vm).await?;
+        let Some(stale) = live.active.get(slot).filter(|disk| disk.bytes() < Some(gib << 30)) else { return Ok(()) };
+        let set = [(slot.to_owned(), stale.clone().with("size", format!("{gib}G")))].into();
+        Ok(self.client.edit(&(&live).into(), None, &set, &[]).await?)
+    }
+
     pub(super) async fn join_pool(&self, vm: &VmAt, pool: &str) -> Done {
         self.recheck(vm).await?;
         Ok(self.client.join_pool(vm.vmid, pool).await?)

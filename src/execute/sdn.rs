@@ -23,7 +23,7 @@ impl OnProxmox<'_> {
         }
     }
 
-    /// While kedge holds the lock, whatever is staged is its own.
+    /// While kedge holds the lock, whatever is staged is its own, but for fabrics.
     pub(super) async fn release_sdn(&self) -> Done {
         let Some(kept) = self.journal.sdn_token(&self.settings.name) else { return Ok(()) };
         // Where there is no lock, any token passes. Only taking it shows that a person has broken it.
@@ -32,6 +32,9 @@ impl OnProxmox<'_> {
             Ok(token) => {
                 self.keep_token(&token);
                 self.unlock_sdn(Some(&token)).await
+            }
+            Err(error) if error.is_sdn_locked() && self.client.has_staged_fabrics().await? => {
+                self.unlock_sdn(Some(&kept)).await
             }
             Err(error) if error.is_sdn_locked() => match self.client.roll_back_sdn(&kept).await {
                 Err(error) if !error.is_sdn_locked() => Err(error.into()),

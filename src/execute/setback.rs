@@ -68,11 +68,14 @@ impl From<helm::Error> for Setback {
 
 /// A config that a node finds invalid will not be any better next time.
 pub fn of_apply(error: talos::Error) -> Setback {
-    match error.code() {
-        Some(Code::InvalidArgument) => {
-            Setback { kind: SetbackKind::Rejected, reason: format!("the node refuses the config: {error}") }
-        }
-        _ => error.into(),
+    let is_rejected = match &error {
+        // So maintenance mode answers, up to Talos 1.12.
+        talos::Error::Refused { code: Code::Unknown, message } => message.starts_with("failed to parse config"),
+        other => other.code() == Some(Code::InvalidArgument),
+    };
+    match is_rejected {
+        true => Setback { kind: SetbackKind::Rejected, reason: format!("the node refuses the config: {error}") },
+        false => error.into(),
     }
 }
 

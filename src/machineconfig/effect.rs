@@ -25,7 +25,7 @@ const LIVE_UNTIL_1_13: &str = "
     machine.features.kubernetesTalosAPIAccess machine.features.kubePrism machine.features.hostDNS
     machine.features.imageCache machine.features.nodeAddressSortAlgorithm";
 
-/// Read only while a 1.14 node boots.
+/// Read only while a node boots, although it may take them at any time.
 const READ_AT_BOOT: &str = "
     cluster.etcd machine.type machine.env machine.files machine.disks machine.systemDiskEncryption
     machine.features.diskQuotaSupport EnvironmentConfig SecurityProfileConfig VolumeConfig.encryption
@@ -48,9 +48,9 @@ pub(super) fn effect(place: &str, is_new: bool, running: Minor) -> Effect {
     let needs_reboot = if running < SILENT_SINCE {
         is_under("persist") || is_under("version") || (is_under("machine") && !is_in(LIVE_UNTIL_1_13))
     } else {
-        is_in(READ_AT_BOOT) || (is_in(KEPT_UNTIL_BOOT) && !is_new)
+        is_in(KEPT_UNTIL_BOOT) && !is_new
     };
-    match (needs_reboot, is_in(CAN_CUT_OFF)) {
+    match (needs_reboot || is_in(READ_AT_BOOT), is_in(CAN_CUT_OFF)) {
         (true, _) => Effect::Reboot,
         (_, true) => Effect::Network,
         _ => Effect::Immediate,

@@ -25,6 +25,7 @@ pub struct LiveSdn {
     pub objects: BTreeMap<SdnId, SdnObject>,
     /// Hosts with staged edits of their own interfaces, which applying the SDN would activate too.
     pub edited_hosts: Vec<String>,
+    pub has_staged_fabrics: bool,
     /// The journal has a token of the lock.
     pub has_token: bool,
 }
@@ -73,6 +74,7 @@ impl LiveSdn {
         };
         let objects = self.objects.iter().filter(|(id, object)| object.is_pending && !is_wanted(id, object));
         let hosts = self.edited_hosts.iter().map(|host| format!("the network of {host}"));
+        let hosts = hosts.chain(self.has_staged_fabrics.then(|| "a fabric".into()));
         objects.map(|(id, _)| id.to_string()).chain(hosts).collect()
     }
 }

@@ -46,7 +46,7 @@ const CUSTOMIZATION: Shape = Shape::Fields(&[
     ("meta", Shape::List(&META)),
     ("systemExtensions", Shape::Fields(&[("officialExtensions", TEXTS)])),
     ("bootloader", Shape::Text),
-    ("secureboot", Shape::Fields(&[("includeWellKnownCertificates", Shape::Flag)])),
+    ("secureboot", Shape::Fields(&[("enrollKeys", Shape::Text), ("includeWellKnownCertificates", Shape::Flag)])),
     ("diskImage", Shape::Fields(&[("sectorSize", Shape::Number(u32::MAX))])),
 ]);
 const SCHEMATIC: Shape = Shape::Fields(&[

@@ -17,6 +17,8 @@ pub enum Fault {
     HostMaintenance { host: String },
     /// A person has staged an edit of a host's interfaces, which the next SDN apply activates
     HostNetworkEdited { host: String },
+    /// A person has staged an SDN fabric, which the next SDN apply activates
+    FabricStaged,
     /// A host's network reloads fail, while the SDN's apply task succeeds
     NetworkReloadFails { host: String },
     /// The DHCP server forgets its leases, so each VM gets a new one at its next cold start

@@ -14,6 +14,8 @@ use crate::machineconfig::Schematic;
 use crate::model::*;
 use crate::problem::Problem;
 
+const ENROLLING_DISK_SINCE: Minor = Minor::v1(14);
+
 /// What a cluster's nodes have in common.
 pub struct Setting<'a> {
     pub site: &'a Site,
@@ -131,6 +133,12 @@ impl Machine<'_> {
         };
         match (self.vm.template, self.vm.iso.as_ref().map(|iso| iso.to_lowercase()).as_deref()) {
             (Some(template), None | Some("false")) => Ok(Base::Template(template)),
+            (None, None | Some("false")) if build.has_secure_boot && version.minor() < ENROLLING_DISK_SINCE => {
+                let message = format!(
+                    "Talos's disk image enrols its keys only from {ENROLLING_DISK_SINCE}, so this would stay off"
+                );
+                Err(self.layers.problem(&["secureBoot"], message).hint("add `iso: true`"))
+            }
             (None, None | Some("false")) => Ok(Base::Image(download("qcow2"))),
             (None, Some("true")) => Ok(Base::Iso(download("iso"))),
             (None, Some(_)) => guest::iso_volume(self.vm.iso.as_deref().unwrap_or_default(), self.layers),

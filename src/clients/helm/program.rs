@@ -18,8 +18,8 @@ use crate::leash::leashed;
 use crate::model::Version;
 use crate::problem::Problem;
 
-/// The first with `--labels`.
-const OLDEST: Version = Version::new(3, 13, 0);
+/// The first that keeps `--labels` through a rollback.
+const OLDEST: Version = Version::new(3, 13, 2);
 /// The leash is a shell script, which takes a descriptor below this for itself.
 const FIRST_FREE_DESCRIPTOR: i32 = 10;
 

@@ -15,8 +15,8 @@ const INVENTORY: &str = "talos-bootstrap-manifests-inventory";
 const OWNER: &str = "config.k8s.io/owning-inventory";
 
 impl Server {
-    /// With `inventory`, as on Talos 1.13 and later, objects that the manifests no longer hold are deleted.
-    pub async fn sync_manifests(&self, mut objects: Vec<Value>, inventory: bool) -> Result<(), Error> {
+    /// From Talos 1.13 there is an `inventory`. What `objects` lacks of it is deleted, if they are known to be whole.
+    pub async fn sync_manifests(&self, mut objects: Vec<Value>, inventory: bool, is_whole: bool) -> Result<(), Error> {
         let stages = ["CustomResourceDefinition", "Namespace", "ConfigMap", "Secret"];
         objects.sort_by_key(|object| stages.iter().position(|kind| object["kind"] == *kind).unwrap_or(stages.len()));
         let mut applied = BTreeSet::new();
@@ -32,14 +32,16 @@ impl Server {
             let Collection { resource, .. } = collection;
             applied.insert(format!("{namespace}_{}_{}_{}", name.replace(':', "__"), resource.group, resource.kind));
         }
-        if inventory { self.prune(applied).await } else { Ok(()) }
+        if inventory { self.take_inventory(applied, is_whole).await } else { Ok(()) }
     }
 
-    async fn prune(&self, applied: BTreeSet<String>) -> Result<(), Error> {
+    async fn take_inventory(&self, applied: BTreeSet<String>, prunes: bool) -> Result<(), Error> {
         let maps = Request::new("/api/v1/namespaces/kube-system/configmaps");
         let listed = unless_gone(self.send(maps.get(INVENTORY, &GetParams::default())?).await)?.unwrap_or_default();
         let mut data = Map::from_iter(applied.iter().map(|key| (key.clone(), json!(""))));
-        for key in listed["data"].as_object().into_iter().flat_map(Map::keys).filter(|key| !applied.contains(*key)) {
+        for key in
+            listed["data"].as_object().into_iter().flat_map(Map::keys).filter(|key| prunes && !applied.contains(*key))
+        {
             self.delete_listed(key).await?;
             data.insert(key.clone(), Value::Null);
         }

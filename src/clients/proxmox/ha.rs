@@ -76,6 +76,7 @@ impl Proxmox {
 
     pub async fn comment_on_ha_rule(&self, rule: &HaRule, notes: &Notes) -> Result<(), Error> {
         let mut params = [fields(rule), vec![comment(notes)]].concat();
+        params.retain(|(key, value)| (*key, value.as_str()) != ("strict", "0"));
         params.extend(rule.digest.clone().map(|digest| ("digest", digest)));
         self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
     }

@@ -40,7 +40,21 @@ impl Proxmox {
         objects.extend(subnets.into_iter().flatten());
         let edits = try_join_all(hosts.iter().map(|host| self.has_staged_interfaces(host))).await?;
         let edited_hosts = hosts.iter().zip(edits).filter(|(_, is_edited)| *is_edited).map(|(host, _)| host.clone());
-        Ok(LiveSdn { objects, edited_hosts: edited_hosts.collect(), has_token: false })
+        let has_staged_fabrics = self.has_staged_fabrics().await?;
+        Ok(LiveSdn { objects, has_staged_fabrics, edited_hosts: edited_hosts.collect(), has_token: false })
+    }
+
+    /// The lock overlooks them, but an apply or a rollback takes them along. Proxmox VE 8 has none.
+    pub async fn has_staged_fabrics(&self) -> Result<bool, Error> {
+        let all = match self.get("cluster/sdn/fabrics/all", &[("pending", "1".into())]).await {
+            Err(error) if error.status() == Some(501) => return Ok(false),
+            all => all?,
+        };
+        Ok(["fabrics", "nodes"]
+            .iter()
+            .filter_map(|key| all[key].as_array())
+            .flatten()
+            .any(|row| row["state"].is_string()))
     }
 
     pub async fn zones_of_vnets(&self) -> Result<BTreeMap<String, String>, Error> {

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 
 use super::{Error, Kind, Node, empty_reply, only};
 use crate::machineconfig::Config;
-use crate::model::Version;
+use crate::model::{Minor, Version};
 use crate::wire::common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data};
 use crate::wire::machine::apply_configuration_request::Mode;
 use crate::wire::machine::lifecycle_service_install_progress::Response as Progress;
@@ -71,10 +71,14 @@ impl Node<'_> {
 
     /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays installed.
     pub async fn reset(&self) -> Result<(), Error> {
-        let wiped = ["STATE", "EPHEMERAL"].map(|label| wire::ResetPartitionSpec { label: label.into(), wipe: true });
+        // From 1.14 these may be partitions of their own. An older node refuses their names.
+        let own: &[_] =
+            if self.version().await?.minor() >= Minor::v1(14) { &["ETCD", "CRI", "KUBELET", "LOG"] } else { &[] };
+        let labels = ["STATE", "EPHEMERAL"].iter().chain(own).copied();
+        let wiped = labels.map(|label| wire::ResetPartitionSpec { label: label.into(), wipe: true });
         let mode = wire::reset_request::WipeMode::SystemDisk.into();
         let request =
-            wire::ResetRequest { graceful: false, reboot: true, system_partitions_to_wipe: wiped.into(), mode };
+            wire::ResetRequest { graceful: false, reboot: true, system_partitions_to_wipe: wiped.collect(), mode };
         self.unary(Kind::Write, "/machine.MachineService/Reset", request).await.map(|_: wire::ResetResponse| ())
     }
 

@@ -79,6 +79,17 @@ impl Node<'_> {
         Ok(manifests.iter().filter_map(Value::as_array).flatten().cloned().collect())
     }
 
+    /// False while a manifest that its config names has not been downloaded or read. Talos then lists only the rest.
+    pub async fn has_all_manifests(&self) -> Result<bool, Error> {
+        let wanted = self.get("controlplane", "ExtraManifestsConfigs.kubernetes", "extra-manifests").await?;
+        let listed = self.list("controlplane", "Manifests.kubernetes").await?;
+        let is_listed = |entry: &Value| {
+            let id = ["priority", "name"].map(|key| entry[key].as_str().unwrap_or_default()).join("-");
+            listed.iter().any(|resource| resource.metadata.as_ref().is_some_and(|metadata| metadata.id == id))
+        };
+        Ok(wanted["extraManifests"].as_array().into_iter().flatten().all(is_listed))
+    }
+
     async fn get(&self, namespace: &str, kind: &str, id: &str) -> Result<Value, Error> {
         let request = GetRequest { namespace: namespace.into(), r#type: format!("{kind}.talos.dev"), id: id.into() };
         let reply: GetResponse = self.unary(Kind::Read, "/cosi.resource.State/Get", request).await?;

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::model::{Field, Guest, LiveVm, Properties, Settings, digest, family, sorted_list};
 
-const AT_ONCE: [&str; 12] = [
+const AT_ONCE: [&str; 11] = [
     "name",
     "tags",
     "onboot",
@@ -16,7 +16,6 @@ const AT_ONCE: [&str; 12] = [
     "shares",
     "cpulimit",
     "cpuunits",
-    "hotplug",
     "vmstatestorage",
     "migrate_downtime",
     "migrate_speed",
@@ -165,7 +164,11 @@ pub fn spoilt_by_pending<'a>(wanted: &Settings, vm: &'a LiveVm) -> Vec<(&'a Stri
 fn merge(key: &str, live: Option<&Properties>, wanted: &Properties) -> Properties {
     let base = match (family(key), live) {
         ("tags", Some(live)) => {
-            return Properties::plain(Properties::plain(format!("{live};{wanted}")).words().join(";"));
+            // A datacenter may be set to keep the case of tags.
+            let new = wanted.words().into_iter().filter(|tag| !live.words().contains(tag));
+            return Properties::plain(
+                sorted_list(&format!("{live};{}", Vec::from_iter(new).join(";"))).replace(',', ";"),
+            );
         }
         ("net", None) => Properties::default().with("model", "virtio"),
         (_, live) => live.cloned().unwrap_or_default(),

@@ -81,11 +81,13 @@ impl Proxmox {
                     self.faults.unreachable.insert(name.clone());
                 }
             }
+            Fault::FabricStaged => self.sdn.has_staged_fabric = true,
             Fault::ApiReachable => self.faults.unreachable.clear(),
             Fault::Clear => {
                 let unloaded = std::mem::take(&mut self.faults).failing_reloads;
                 unloaded.iter().for_each(|host| self.reload_network(host));
                 self.sdn.edited_hosts.clear();
+                self.sdn.has_staged_fabric = false;
                 self.hosts.clone().keys().for_each(|host| self.boot_host(host));
             }
             Fault::FactoryUnreachable | Fault::Guest(_) => {}

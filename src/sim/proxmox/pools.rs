@@ -18,6 +18,9 @@ impl Proxmox {
     pub(super) fn add_pool(&mut self, call: &Call) -> Reply {
         let pool = call.text("poolid");
         self.require(call.caller, &format!("/pool/{pool}"), "Pool.Allocate")?;
+        if self.version == crate::sim::Pve::V9 && !pool.starts_with(|first: char| first.is_ascii_alphabetic()) {
+            return Err("pool name must start with a letter".into());
+        }
         if self.pools.contains_key(pool) {
             return Err(format!("create pool failed: pool '{pool}' already exists").into());
         }

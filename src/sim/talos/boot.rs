@@ -105,9 +105,9 @@ impl Machine {
             changed = true;
         }
         if let Some(Some(image)) = boot.installing.take_if(|_| timeline.elapsed(boot.serial, Wait::Install)) {
-            self.disk.image = image;
-            self.disk.fallback = Some(boot.image.clone());
-            self.disk.previous = Some(boot.image.clone());
+            // There are two slots, so a second install before the reboot takes that of the running image.
+            self.disk.fallback = Some(std::mem::replace(&mut self.disk.image, image));
+            self.disk.previous = self.disk.fallback.clone();
         }
         if boot.runs_services() {
             boot.run_kubelet(timeline);

@@ -71,15 +71,27 @@ fn render(config: &Config, talos: Minor) -> Vec<(String, Vec<Value>)> {
         let image = dns["image"].as_str().unwrap_or(&default);
         manifests.push(("11-core-dns".to_owned(), workload("Deployment", "coredns", image)));
     }
-    let legacy = items(&documents.legacy["cluster"]["inlineManifests"]).map(|inline| (inline, "contents"));
-    for (inline, key) in legacy.chain(documents.of_kind("KubeInlineManifestConfig").map(|inline| (inline, "manifest")))
-    {
-        // A node only logs a manifest that it cannot read.
-        if let (Some(name), Some(Ok(objects))) = (inline["name"].as_str(), inline[key].as_str().map(yaml::documents)) {
+    // A node only logs a manifest that it cannot read, or download; and here every download fails.
+    for extra in extra(config) {
+        if let (Some(name), Some(Ok(objects))) =
+            (extra["name"].as_str(), extra["inlineManifest"].as_str().map(yaml::documents))
+        {
             manifests.push((format!("99-{name}"), objects.iter().map(Node::expose_json).collect()));
         }
     }
     manifests
+}
+
+/// Those that the config itself names.
+pub fn extra(config: &Config) -> Vec<Value> {
+    let (documents, cluster) = (&config.documents, &config.documents.legacy["cluster"]);
+    let lists = [("05", &cluster["network"]["cni"]["urls"]), ("99", &cluster["extraManifests"])];
+    let urls = lists.into_iter().flat_map(|(priority, urls)| items(urls).map(move |url| (priority, url, url)));
+    let urls = urls.chain(documents.of_kind("KubeExternalManifestConfig").map(|it| ("99", &it["name"], &it["url"])));
+    let inline = items(&cluster["inlineManifests"]).map(|inline| (inline, "contents"));
+    let inline = inline.chain(documents.of_kind("KubeInlineManifestConfig").map(|inline| (inline, "manifest")));
+    let inline = inline.map(|(it, key)| json!({"name": it["name"], "priority": "99", "inlineManifest": it[key]}));
+    urls.map(|(priority, name, url)| json!({"name": name, "priority": priority, "url": url})).chain(inline).collect()
 }
 
 fn workload(kind: &str, name: &str, image: &str) -> Vec<Value> {

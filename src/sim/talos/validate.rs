@@ -198,3 +198,9 @@ fn images(config: &Config, talos: Minor) -> Vec<String> {
     };
     components.chain([("kubelet", &config.kubelet)]).filter_map(check).collect()
 }
+
+/// Whether a refusal comes from reading the config, and not from judging it.
+pub fn is_about_decoding(why: &str) -> bool {
+    ["decode error", "duplicate document", "unknown keys"].iter().any(|start| why.starts_with(start))
+        || why.ends_with("not registered")
+}

@@ -19,7 +19,8 @@ const OWN: [(&str, &str); 10] = [
     ("searchdomain", "`domain`"),
     ("cpu cores sockets memory balloon machine onboot startup protection tags pool", "the key of that name"),
 ];
-const ROOT_ONLY: &str = "args hookscript lock affinity arch hugepages ivshmem parallel";
+const ROOT_ONLY: &str = "args hookscript lock affinity arch hugepages keephugepages ivshmem parallel amd-sev intel-tdx \
+    spice_enhancements";
 /// kedge's own, Proxmox's own, unreadable once set, or no key of the config at all.
 const UNMANAGEABLE: &str = "name description template meta vmgenid cipassword digest delete revert force skiplock \
     vmid node storage start archive";

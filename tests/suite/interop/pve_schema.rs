@@ -33,6 +33,8 @@ pub fn audit(simulator: &Simulator) {
     }
 }
 
+const FABRICS: &str = "/cluster/sdn/fabrics/all";
+
 #[track_caller]
 fn assert_none_is_invalid(simulator: &Simulator) {
     thread_local! {
@@ -40,7 +42,9 @@ fn assert_none_is_invalid(simulator: &Simulator) {
             const { [LazyCell::new(|| Schema::of(Pve::V8)), LazyCell::new(|| Schema::of(Pve::V9))] };
     }
     let (pve, mut requests) = (simulator.settings().pve, simulator.proxmox_requests());
-    requests.retain(|sent| !(pve == Pve::V8 && sent.method == "GET" && sent.path == "/cluster/ha/rules"));
+    requests.retain(|sent| {
+        !(pve == Pve::V8 && sent.method == "GET" && ["/cluster/ha/rules", FABRICS].contains(&&*sent.path))
+    });
     let check = |sent: &Request| SCHEMAS.with(|schemas| schemas[usize::from(pve == Pve::V9)].check(sent));
     let wrong = |sent: &Request| Some(format!("{} {}: {}", sent.method, sent.path, check(sent).err()?));
     let wrong: Vec<_> = requests.iter().filter_map(wrong).collect();
@@ -57,10 +61,13 @@ impl Schema {
     fn of(pve: Pve) -> Self {
         let file = if pve == Pve::V9 { "data/proxmox/pve-api.json" } else { "data/proxmox/pve-api-8.json" };
         let mut document: Value = serde_json::from_slice(&std::fs::read(shared(file)).unwrap()).unwrap();
-        // The extract leaves this path out. It is as `PVE/API2/Cluster.pm` declares it.
+        // The extract leaves these paths out. They are as `API2/Cluster.pm` and `API2/Network/SDN/Fabrics.pm` declare them.
         let max = json!({"type": "integer", "optional": 1, "minimum": 1});
         document["paths"]["/cluster/log"] =
             json!({"GET": {"permissions": {"user": "all"}, "parameters": {"max": max}}});
+        let pending = json!({"type": "boolean", "optional": 1});
+        document["paths"][FABRICS] =
+            json!({"GET": {"permissions": {"user": "all"}, "parameters": {"pending": pending}}});
         Self { document, role: documented_role(pve), patterns: Default::default() }
     }
 

@@ -88,7 +88,7 @@ fn the_effect_depends_on_the_running_release() {
         ("machine: {}".into(), "machine: {sysctls: {net.ipv4.ip_forward: 0}}".into(), [Network, Network]),
         ("machine: {}".into(), "machine: {env: {A: b}}".into(), [Reboot, Reboot]),
         ("machine: {}".into(), "machine: {udev: {rules: [a]}}".into(), [Reboot, Immediate]),
-        ("cluster: {}".into(), "cluster: {etcd: {extraArgs: {a: b}}}".into(), [Immediate, Reboot]),
+        ("cluster: {}".into(), "cluster: {etcd: {extraArgs: {a: b}}}".into(), [Reboot, Reboot]),
         (modules("[{name: a}]"), modules("[{name: a}, {name: b}]"), [Immediate, Immediate]),
         (modules("[{name: a}, {name: b}]"), modules("[{name: a}]"), [Immediate, Reboot]),
         (modules("[{name: a}]"), modules("[{name: a, parameters: [x]}]"), [Immediate, Reboot]),

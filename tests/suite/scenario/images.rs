@@ -119,3 +119,10 @@ async fn a_ceph_pool_is_made_once_and_never_changed_or_deleted() {
     lab.converge().await;
     assert_eq!((lab.world().ceph_pools["fast"], lab.writes()), ((2, 2), 1));
 }
+
+#[tokio::test]
+async fn secure_boot_from_a_disk_image_that_enrols_no_keys_is_refused() {
+    let mut lab = Lab::with_nodes(super::lab::on_talos("1.13.9"), 1);
+    lab.change(CLUSTER, "template: 9100", "secureBoot: true");
+    assert!(lab.load().unwrap_err().to_string().contains("add `iso: true`"));
+}

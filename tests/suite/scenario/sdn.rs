@@ -158,3 +158,13 @@ async fn on_a_network_in_use_an_apply_waits_for_the_window_and_the_nodes_for_it(
     lab.converge_with(Orders { ignore_window: true, ..attended() }).await;
     assert_eq!(lab.reboots(), [1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_staged_fabric_which_the_lock_overlooks() {
+    let mut lab = declared(Pve::V9);
+    lab.inject(Fault::FabricStaged);
+    assert_waits(&lab.apply(attended()).await, "a fabric");
+    assert_eq!(lab.writes(), 0);
+    lab.inject(Fault::Clear);
+    lab.converge().await;
+}

@@ -30,7 +30,7 @@ async fn a_first_rule_fails_until_the_manager_has_run() {
     }
     assert_eq!(rig.get("/cluster/ha/status/current").await[1]["state"], "queued");
     assert_eq!(rig.get("/cluster/ha/status/manager_status").await["manager_status"], json!({"node_status": {}}));
-    rig.add_rule("apart", "negative", "vm:101,vm:102").await.fails(400, "more resources than available nodes");
+    rig.add_rule("apart", "negative", "vm:101,vm:102").await.fails(500, "more resources than available nodes");
     pass(10).await;
     rig.add_rule("apart", "negative", "vm:102,vm:101").await.data();
     assert_eq!(rig.get(APART).await["resources"], "vm:101,vm:102");
@@ -41,16 +41,16 @@ async fn a_first_rule_fails_until_the_manager_has_run() {
 async fn each_of_the_seven_checks_refuses_a_rule() {
     let rig = Rig::with(Settings { hosts: 3, ..Settings::default() });
     rig.manage(&["pve1"; 6]).await;
-    rig.add_rule("r1", "negative", "vm:101").await.fails(400, "less than two");
-    rig.add_rule("r2", "negative", "vm:101,vm:102,vm:103,vm:104").await.fails(400, "more resources than");
+    rig.add_rule("r1", "negative", "vm:101").await.fails(500, "less than two");
+    rig.add_rule("r2", "negative", "vm:101,vm:102,vm:103,vm:104").await.fails(500, "more resources than");
     rig.add_rule("apart", "negative", "vm:101,vm:102,vm:103").await.data();
-    rig.add_rule("r3", "positive", "vm:101,vm:102").await.fails(400, "shares two or more");
+    rig.add_rule("r3", "positive", "vm:101,vm:102").await.fails(500, "shares two or more");
     pin(&rig, "four", "pve1", "vm:104").await.data();
-    pin(&rig, "r4", "pve2", "vm:104").await.fails(400, "already used");
-    pin(&rig, "r5", "pve1:2,pve2:1", "vm:101").await.fails(400, "multiple priorities");
+    pin(&rig, "r4", "pve2", "vm:104").await.fails(500, "already used");
+    pin(&rig, "r5", "pve1:2,pve2:1", "vm:101").await.fails(500, "multiple priorities");
     pin(&rig, "five", "pve2", "vm:105").await.data();
-    rig.add_rule("r6", "positive", "vm:104,vm:105").await.fails(400, "multiple node affinity rules");
-    pin(&rig, "r7", "pve1", "vm:101,vm:102").await.fails(400, "less nodes");
+    rig.add_rule("r6", "positive", "vm:104,vm:105").await.fails(500, "multiple node affinity rules");
+    pin(&rig, "r7", "pve1", "vm:101,vm:102").await.fails(500, "less nodes");
     pin(&rig, "r8", "pve9", "vm:106").await.fails(500, "non-existent node");
     assert_eq!(rig.sim.inspect().ha_rules.len(), 3);
 }

@@ -71,7 +71,7 @@ async fn version_8_has_no_lock() {
 async fn a_subnet_is_made_by_its_cidr_and_known_by_another_id() {
     let rig = staged().await;
     let add = |gateway| [("subnet", "127.1.9.0/24"), ("type", "subnet"), ("gateway", gateway)];
-    rig.call("POST", "/cluster/sdn/vnets/blue/subnets", &add("127.1.8.1")).await.fails(400, "is not in subnet");
+    rig.call("POST", "/cluster/sdn/vnets/blue/subnets", &add("127.1.8.1")).await.fails(500, "is not in subnet");
     rig.call("POST", "/cluster/sdn/vnets/blue/subnets", &add("127.1.9.1")).await.data();
     let row = rig.get("/cluster/sdn/vnets/blue/subnets").await[0].take();
     assert_eq!([&row["subnet"], &row["cidr"]], ["lab-127.1.9.0-24", "127.1.9.0/24"]);

@@ -279,6 +279,7 @@ const SDN: &[Route] = &[
     route_in_9("DELETE /cluster/sdn/lock", ALLOCATE, Write(P::unlock_sdn), &[TOKEN, &[optional("force", Boolean)]]),
     route_in_9("POST /cluster/sdn/rollback", ALLOCATE, Write(P::roll_back_sdn), &[TOKEN, RELEASE]),
     route("GET /cluster/sdn/controllers", Login, List(P::list_controllers), &[VIEW]),
+    route_in_9("GET /cluster/sdn/fabrics/all", Login, Read(P::read_fabrics), &[VIEW]),
     route("GET /cluster/sdn/zones", Login, List(P::list_zones), &[VIEW]),
     route("POST /cluster/sdn/zones", ALLOCATE, Write(P::add_zone), &[
         ZONE_ID, ZONE, TOKEN, &[required("type", OneOf("simple vlan vxlan"))],

@@ -80,8 +80,10 @@ impl Proxmox {
         rules.insert(name.to_owned(), rule);
         // Only this rule is judged, though it may spoil others.
         if let Some(reasons) = objections(&rules, &self.known_to_manager()).get(name) {
-            let fields = Section::from([("resources".to_owned(), reasons.join(", "))]);
-            return Err(Error { status: 400, message: format!("Rule '{name}' is invalid."), fields });
+            // Inside the config's lock, an exception is flattened into text.
+            return Err(
+                format!("ha rule failed: 400 Rule '{name}' is invalid. resources: {}", reasons.join(", ")).into()
+            );
         }
         self.ha.rules = rules;
         Ok(Value::Null)

@@ -31,6 +31,8 @@ pub struct Sdn {
     lock: Option<String>,
     /// A person has staged something, which only a person may apply or drop.
     is_persons: bool,
+    /// The lock does not ask about this.
+    pub has_staged_fabric: bool,
     /// Hosts with staged edits of their own interfaces.
     pub edited_hosts: BTreeSet<String>,
 }
@@ -116,7 +118,8 @@ impl Proxmox {
 
     pub(super) fn roll_back_sdn(&mut self, call: &Call) -> Reply {
         self.sdn.check_lock(call, "could not rollback SDN configuration")?;
-        self.judge_sdn(call, self.sdn.is_persons, "dropped a person's staged SDN edits");
+        let is_persons = std::mem::take(&mut self.sdn.has_staged_fabric) || self.sdn.is_persons;
+        self.judge_sdn(call, is_persons, "dropped a person's staged SDN edits");
         (self.sdn.staged, self.sdn.is_persons) = (self.sdn.running.clone(), false);
         self.sdn.release_if_asked(call);
         Ok(Value::Null)
@@ -125,7 +128,9 @@ impl Proxmox {
     /// The task only sets the reloads off, and succeeds whatever becomes of them.
     pub(super) fn apply_sdn(&mut self, call: &Call) -> Reply {
         self.sdn.check_lock(call, "could not commit SDN config")?;
-        let is_persons = self.sdn.is_persons || self.sdn.edited_hosts.iter().any(|host| self.is_up(host));
+        let is_persons = std::mem::take(&mut self.sdn.has_staged_fabric)
+            || self.sdn.is_persons
+            || self.sdn.edited_hosts.iter().any(|host| self.is_up(host));
         self.judge_sdn(call, is_persons, "applied a person's staged network edits");
         (self.sdn.running, self.sdn.is_persons) = (self.sdn.staged.clone(), false);
         self.sdn.release_if_asked(call);
@@ -138,6 +143,12 @@ impl Proxmox {
         });
         let id = self.spawn(&call.entry, call.caller, job);
         Ok(self.tasks[id.0].upid.as_str().into())
+    }
+
+    pub(super) fn read_fabrics(&self, call: &Call) -> Reply {
+        let staged = json!({"id": "core", "state": "new", "pending": {"protocol": "ospf", "area": "0"}});
+        let shown = self.sdn.has_staged_fabric && call.flag("pending");
+        Ok(json!({"fabrics": Vec::from_iter(shown.then_some(staged)), "nodes": []}))
     }
 
     fn judge_sdn(&mut self, call: &Call, is_trespass: bool, deed: &str) {

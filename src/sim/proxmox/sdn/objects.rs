@@ -129,7 +129,7 @@ impl Proxmox {
         self.sdn.check_lock(call, "delete sdn vnet object failed")?;
         self.staged(Kind::Vnet, vnet)?;
         if self.sdn.staged.iter().any(|((kind, _), subnet)| *kind == Kind::Subnet && subnet["vnet"] == vnet) {
-            return Err(Error::field("vnet", "Can't delete vnet if subnets exists"));
+            return Err(refusal("vnet", "Can't delete vnet if subnets exists"));
         }
         self.sdn.staged.remove(&(Kind::Vnet, vnet.to_owned()));
         self.sdn.is_persons |= call.caller == Caller::Root;
@@ -149,7 +149,7 @@ impl Proxmox {
             .and_then(|gateway| gateway.parse::<IpAddr>().ok())
             .is_some_and(|gateway| !cidr.contains(&gateway))
         {
-            return Err(Error::field("gateway", format!("{} is not in subnet {cidr}", call.text("gateway"))));
+            return Err(refusal("gateway", format!("{} is not in subnet {cidr}", call.text("gateway"))));
         }
         self.stage(Kind::Subnet, &id, true, call)
     }
@@ -187,11 +187,11 @@ impl Proxmox {
             |other: &Section| other["zone"] == vnet["zone"] || (kind == "vxlan" && kind_of(other) == Ok("vxlan"));
         let mut others = self.sdn.staged.iter().filter(|((kind, other), _)| *kind == Kind::Vnet && other != id);
         match (kind, tag) {
-            ("simple", Some(_)) => Err(Error::field("tag", "vlan tag is not allowed on simple zone")),
+            ("simple", Some(_)) => Err(refusal("tag", "vlan tag is not allowed on simple zone")),
             ("simple", None) => Ok(()),
-            (_, None) => Err(Error::field("tag", format!("missing {kind} tag"))),
+            (_, None) => Err(refusal("tag", format!("missing {kind} tag"))),
             _ => match others.find(|(_, other)| other.get("tag") == tag && shares_tags(other)) {
-                Some(((_, other), _)) => Err(Error::field("tag", format!("tag already exists in vnet {other}"))),
+                Some(((_, other), _)) => Err(refusal("tag", format!("tag already exists in vnet {other}"))),
                 None => Ok(()),
             },
         }
@@ -207,4 +207,9 @@ fn check_zone(zone: &Section) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Inside the SDN's lock, a parameter's exception is flattened into text, and so comes as a 500.
+fn refusal(field: &str, why: impl std::fmt::Display) -> Error {
+    format!("sdn object failed: 400 Parameter verification failed. {field}: {why}").into()
 }

@@ -18,6 +18,7 @@ pub fn options(call: &Call) -> impl Iterator<Item = (&str, &str)> {
 fn privilege_for(key: &str, value: &str) -> Option<&'static str> {
     Some(match property::family(key) {
         "lock" | "args" | "hookscript" | "affinity" | "parallel" | "ivshmem" | "hugepages" | "arch" => return None,
+        "keephugepages" | "amd-sev" | "intel-tdx" | "spice_enhancements" => return None,
         "serial" if value.starts_with('/') => return None,
         "hostpci" | "usb" if property::parse(value, "host").get("host").is_some_and(|host| host != "spice") => {
             return None;
@@ -180,6 +181,9 @@ impl Proxmox {
         let bytes = if size.starts_with('+') { bytes.saturating_add(volume.size) } else { bytes };
         if bytes < volume.size {
             return Err("shrinking disks is not supported".to_owned());
+        }
+        if bytes == volume.size {
+            return Ok(());
         }
         volume.size = bytes;
         drive.options.insert("size".to_owned(), property::print_size(bytes));

@@ -4,7 +4,7 @@ use super::devices::{Drive, Nic};
 use super::{Vm, is_cloud_init_key};
 use crate::sim::proxmox::{Proxmox, Section, property};
 
-const AT_ONCE: &str = "description tags onboot protection startup lock hookscript shares hotplug cpulimit cpuunits \
+const AT_ONCE: &str = "description tags onboot protection startup lock hookscript shares cpulimit cpuunits \
     vmstatestorage migrate_downtime migrate_speed unused";
 /// Options of an attached disk that QEMU reads only at its start.
 const COLD_DISK_OPTIONS: [&str; 7] = ["aio", "cache", "discard", "iothread", "queues", "ro", "ssd"];
@@ -59,6 +59,7 @@ impl Vm {
             ("net", ..) => {
                 new.and_then(|new| Nic::of(key, new)).map_or(Ok(()), |nic| nic.check_bridge(bridges)).map(|()| true)?
             }
+            ("hotplug", ..) => ![old, new].iter().flatten().any(|it| it.contains("cpu") || it.contains("memory")),
             ("memory", ..) => self.hotplugs("memory"),
             ("vcpus", ..) => self.hotplugs("cpu"),
             ("tablet", ..) => self.hotplugs("usb"),

@@ -9,8 +9,8 @@ use super::grpc::{Answer, Call, Reply};
 use crate::sim::guests::Guests;
 use crate::sim::hardware::{Cause, DiskId};
 use crate::sim::talos::config::Config;
-use crate::sim::talos::diff;
 use crate::sim::talos::machine::{Boot, Phase, Trial};
+use crate::sim::talos::{diff, validate};
 use crate::wire::machine::apply_configuration_request::Mode;
 use crate::wire::machine::{ApplyConfiguration, ApplyConfigurationRequest};
 
@@ -74,8 +74,10 @@ impl Guests {
             return Err(Status::unimplemented(why));
         }
         let config = self.parser.parse(&request.data, self.boot(disk).minor());
-        let config =
-            config.map_err(|why| Status::invalid_argument(format!("configuration validation failed: {why}")))?;
+        let config = config.map_err(|why| match validate::is_about_decoding(&why) {
+            true => Status::unknown(format!("failed to parse config: {why}")),
+            false => Status::invalid_argument(format!("configuration validation failed: {why}")),
+        })?;
         let mut reply = ApplyConfiguration::default();
         if request.dry_run {
             reply.mode_details = "Dry run summary:\nNode is running in maintenance mode and has no config yet.".into();

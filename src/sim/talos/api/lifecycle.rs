@@ -37,7 +37,11 @@ pub fn reset(guests: &mut Guests, call: &Call) -> Answer {
     if user_disks_only && !partitions.is_empty() {
         return Err(Status::unknown("reset failed: wipe mode USER_DISKS doesn't support SystemPartitionsToWipe"));
     }
-    if let Some(spec) = partitions.iter().find(|spec| !["STATE", "EPHEMERAL", "META"].contains(&spec.label.as_str())) {
+    let is_known = |label: &str| {
+        ["STATE", "EPHEMERAL", "META"].contains(&label)
+            || (guests.boot(call.disk).since(14) && ["ETCD", "CRI", "KUBELET", "LOG"].contains(&label))
+    };
+    if let Some(spec) = partitions.iter().find(|spec| !is_known(&spec.label)) {
         return Err(Status::unknown(format!("failed to get volume status with label {:?}", spec.label)));
     }
     let system = !user_disks_only && !partitions.iter().any(|spec| spec.wipe);

@@ -41,7 +41,7 @@ const fn sensitive(namespace: &'static str, name: &'static str, aliases: &'stati
     Type { sensitive: true, ..open(namespace, name, aliases, items) }
 }
 
-pub static TYPES: [Type; 18] = [
+pub static TYPES: [Type; 19] = [
     open("meta", "ResourceDefinitions.meta.cosi.dev", "resourcedefinition rd", definitions),
     sensitive("config", "MachineConfigs.config.talos.dev", "machineconfig mc", machine_configs),
     open("runtime", "MachineStatuses.runtime.talos.dev", "machinestatus ms", machine_status),
@@ -60,6 +60,7 @@ pub static TYPES: [Type; 18] = [
     open("k8s", "Nodenames.kubernetes.talos.dev", "nodename", node_name),
     sensitive("k8s", "KubeletSpecs.kubernetes.talos.dev", "kubeletspec", kubelet_spec),
     open("controlplane", "Manifests.kubernetes.talos.dev", "manifest", bootstrap_manifests),
+    open("controlplane", "ExtraManifestsConfigs.kubernetes.talos.dev", "extramanifestsconfig", extra_manifests),
     sensitive("controlplane", "APIServerConfigs.kubernetes.talos.dev", "apiserverconfig", static_pod::<0>),
     open("controlplane", "ControllerManagerConfigs.kubernetes.talos.dev", "controllermanagerconfig", static_pod::<1>),
     open("controlplane", "SchedulerConfigs.kubernetes.talos.dev", "schedulerconfig", static_pod::<2>),
@@ -222,6 +223,11 @@ fn bootstrap_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
     let config = boot.config.iter().filter(|_| boot.is_control_plane() && boot.runs_services());
     let manifests = config.flat_map(|config| manifests::of(config, boot.minor()).iter());
     manifests.map(|manifest| Item::encoded(&manifest.id, manifest.yaml.clone())).collect()
+}
+
+fn extra_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
+    let config = boot.config.iter().filter(|_| boot.is_control_plane());
+    config.map(|config| Item::new("extra-manifests", json!({"extraManifests": manifests::extra(config)}))).collect()
 }
 
 /// Its version is what the pod's `talos.dev/config-version` annotation comes to show.
