@@ -15,6 +15,7 @@ use crate::spec::Span;
 
 #[derive(Args)]
 pub struct Arguments {
+    /// The cluster to log in to
     cluster: String,
     /// How long the certificate lasts, at most a year
     #[arg(long, default_value = "12h", value_parser = lifetime)]

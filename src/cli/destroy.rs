@@ -11,6 +11,7 @@ use crate::report::Report;
 
 #[derive(Args)]
 pub struct Arguments {
+    /// The name that its file had
     cluster: String,
     #[command(flatten)]
     attendance: Attendance,

@@ -10,6 +10,7 @@ use crate::problem::Problem;
 
 #[derive(Args)]
 pub struct Arguments {
+    /// Its name in the site
     node: String,
     /// Print keys and tokens too
     #[arg(long)]

@@ -17,6 +17,7 @@ use crate::source::find_keys;
 
 #[derive(Args)]
 pub struct Arguments {
+    /// The cluster to rebuild
     cluster: String,
     /// A snapshot of kedge's, or one from `talosctl etcd snapshot` [default: the newest that is kept]
     #[arg(long, value_name = "FILE")]

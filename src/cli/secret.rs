@@ -22,7 +22,10 @@ const MAX_VALUE_BYTES: usize = 1 << 20;
 #[derive(Subcommand)]
 pub enum Command {
     /// Print a SOPS file, decrypted
-    Show { file: PathBuf },
+    Show {
+        /// From the site's root
+        file: PathBuf,
+    },
     /// Set one value, read from standard input or a hidden prompt
     Set {
         #[command(flatten)]
@@ -43,7 +46,10 @@ pub enum Command {
         replace: bool,
     },
     /// Make a new cluster's Talos secrets bundle, never over one that exists
-    Talos { cluster: String },
+    Talos {
+        /// The NAME of clusters/NAME.yaml
+        cluster: String,
+    },
 }
 
 #[derive(Args)]

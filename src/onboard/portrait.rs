@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use serde_json::{Map, Value, json};
 
 use super::Scaffold;
-use crate::machineconfig::{self, Bundle, Config, Inputs, Patches, Specimen};
+use crate::machineconfig::{self, Bundle, Config, Inputs, PatchScope, Patches, Specimen};
 use crate::model::{Role, Tree, Version};
 use crate::problem::{Problem, Problems};
 use crate::spec::Label;
@@ -111,19 +111,32 @@ impl Portrait {
         };
         let derived = machineconfig::derive(&Vec::from_iter(self.members.iter().map(specimen)), &self.bundle)?;
 
-        let mut patches = json!({"all": self.add_patches("all", &derived.all, scaffold)});
-        for (role, shared) in &derived.by_role {
-            patches[role.to_string()] = self.add_patches(&role.to_string(), shared, scaffold);
+        let (mut patches, mut own_patches, mut groups) = (json!({}), vec![Vec::new(); self.members.len()], 0);
+        for (scope, documents) in &derived.patches {
+            let (name, nodes) = match scope {
+                PatchScope::All => ("all".into(), &[][..]),
+                PatchScope::Role(role) => (role.to_string(), &[][..]),
+                PatchScope::Several(nodes) => {
+                    groups += 1;
+                    (format!("shared-{groups}"), &nodes[..])
+                }
+                PatchScope::One(node) => (format!("node-{}", self.members[*node].name), std::slice::from_ref(node)),
+            };
+            let paths = self.add_patches(&name, documents, scaffold);
+            nodes.iter().for_each(|node| own_patches[*node].extend(paths.clone()));
+            if nodes.is_empty() {
+                patches[name] = paths.into();
+            }
         }
         let schematics: Vec<_> = self.members.iter().map(|member| member.schematic.clone()).collect();
         let schematic = commonest(&schematics).flatten().filter(|_| !schematics.contains(&None));
         let mut nodes = Keys::new();
-        for (member, derived) in self.members.iter().zip(&derived.nodes) {
+        for ((member, derived), own_patches) in self.members.iter().zip(&derived.nodes).zip(own_patches) {
             let mut node = keys(json!({"role": member.role, "ip": member.address}));
             node.extend(member.keys.clone());
             node.extend(keys(json!({
                 "schematic": member.schematic.as_ref().filter(|_| member.schematic != schematic),
-                "patches": self.add_patches(&format!("node-{}", member.name), &derived.patches, scaffold),
+                "patches": own_patches,
                 "config": derived.ready_made.as_ref().map(|config| self.add_config(member, config, scaffold)),
             })));
             nodes.insert(member.name.clone(), node.into());
@@ -183,7 +196,7 @@ impl Portrait {
     }
 
     /// Gives their paths.
-    fn add_patches(&self, scope: &str, patches: &Patches, scaffold: &mut Scaffold) -> Value {
+    fn add_patches(&self, scope: &str, patches: &Patches, scaffold: &mut Scaffold) -> Vec<String> {
         let plain = [(".removals", &patches.removals), ("", &patches.plain)].into_iter();
         let mut paths = Vec::new();
         for (suffix, documents) in plain.filter(|(_, documents)| !documents.is_empty()) {
@@ -196,7 +209,7 @@ impl Portrait {
             scaffold.add_secret(&path, patches.secret.clone());
             paths.push(path);
         }
-        paths.into()
+        paths
     }
 
     fn add_config(&self, member: &Member, config: &Config, scaffold: &mut Scaffold) -> String {

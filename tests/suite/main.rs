@@ -5,6 +5,7 @@ mod interop;
 mod journal;
 mod machineconfig;
 mod process;
+mod reference;
 mod scenario;
 mod schedule;
 mod secret;

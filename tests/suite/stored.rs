@@ -1,7 +1,7 @@
 //! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never changes.
 
 use kedge::journal::{DiskJournal, Journal};
-use kedge::model::{ComponentMark, Mark, Notes, PlainMark, ReleaseMark, Scope, derived_vmid};
+use kedge::model::{ComponentMark, Mark, Notes, Owner, PlainMark, ReleaseMark, Scope, derived_vmid};
 use serde_json::{Value, json};
 
 fn parsed(text: &str) -> Value {
@@ -10,11 +10,21 @@ fn parsed(text: &str) -> Value {
 
 #[test]
 fn marks_open_whole_among_a_persons_notes() {
-    let files = [include_str!("../data/stored-1/marks.txt"), include_str!("../data/stored-1/dhcp-and-metal-marks.txt")];
+    let files = [
+        include_str!("../data/stored-1/marks.txt"),
+        include_str!("../data/stored-1/dhcp-and-metal-marks.txt"),
+        include_str!("../data/stored-1/adopted-marks.txt"),
+    ];
     for line in files.into_iter().flat_map(str::lines) {
         let mark: Mark = Notes(format!("Rack 4\r\n\r\n{line}\r\nAsk before moving")).mark().expect(line);
         assert_eq!(json!(mark), parsed(&line["kedge ".len()..]));
     }
+}
+
+#[test]
+fn an_adopted_ha_entry_keeps_its_owner_and_a_persons_comment() {
+    let notes = Notes(r#"kedge {"format":1,"site":"home","cluster":"demo","comment":"Quorum"}"#.into());
+    assert_eq!((notes.mark(), notes.words_inside().0), (Some(Owner::new("home", Some("demo"))), "Quorum".into()));
 }
 
 #[test]

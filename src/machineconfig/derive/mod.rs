@@ -21,14 +21,22 @@ pub struct Specimen {
 
 pub struct Derived {
     pub contract: Minor,
-    pub all: Patches,
-    pub by_role: BTreeMap<Role, Patches>,
+    /// In the order in which they apply.
+    pub patches: BTreeMap<Scope, Patches>,
     /// In the order of the specimens.
     pub nodes: Vec<DerivedNode>,
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    All,
+    Role(Role),
+    /// By their places among the specimens.
+    Several(Vec<usize>),
+    One(usize),
+}
+
 pub struct DerivedNode {
-    pub patches: Patches,
     /// Its whole config, if no patch gives it.
     pub ready_made: Option<Config>,
     /// Where kedge insists on a value that the specimen lacks.
@@ -47,29 +55,53 @@ pub fn derive(specimens: &[Specimen], bundle: &Bundle) -> Result<Derived, Proble
     let contract = nearest_contract(specimens, bundle)?;
     let ways = specimens.iter().map(|specimen| Way::find(specimen, contract, bundle));
     let ways = ways.collect::<Result<Vec<_>, _>>()?;
-    let mut own: Vec<_> = ways.iter().map(|way| way.edits.clone()).collect();
-    let of_role = |role| Vec::from_iter((0..ways.len()).filter(|index| ways[*index].inputs.role == role));
-    let groups = [Role::ControlPlane, Role::Worker].map(|role| (role, of_role(role)));
-    // What suits every control plane may not suit the first worker.
-    let everyone = if groups[1].1.is_empty() { Vec::new() } else { Vec::from_iter(0..ways.len()) };
-    let mut all = share(&ways, &mut own, &everyone);
-    let mut by_role = BTreeMap::from(groups.map(|(role, group)| (role, share(&ways, &mut own, &group))));
-
-    if !ways.iter().zip(&own).all(|(way, own)| way.is_rendered_by(&[&all, &by_role[&way.inputs.role], own])) {
-        (all, by_role, own) = (Vec::new(), BTreeMap::new(), ways.iter().map(|way| way.edits.clone()).collect());
+    let renders = |edits: &BTreeMap<Scope, Vec<Edit>>, node: usize| {
+        let own = edits.iter().filter(|(scope, _)| scope.holds(node, ways[node].inputs.role));
+        ways[node].is_rendered_by(&Vec::from_iter(own.map(|(_, edits)| &edits[..])))
+    };
+    let (mut edits, mut unpatched) = (shared(&ways), Vec::new());
+    // A ready-made config would get the shared patches too, so beside one nothing is shared.
+    if !(0..ways.len()).all(|node| renders(&edits, node)) {
+        edits = ways.iter().enumerate().map(|(node, way)| (Scope::One(node), way.edits.clone())).collect();
+        unpatched.extend((0..ways.len()).filter(|node| !renders(&edits, *node)));
+        unpatched.iter().for_each(|node| drop(edits.remove(&Scope::One(*node))));
     }
-    let node = |((way, own), specimen): ((&Way, Vec<Edit>), &Specimen)| {
-        let is_patched = !by_role.is_empty() || way.is_rendered_by(&[&own]);
+    let node = |(node, (way, specimen)): (usize, (&Way, &Specimen))| {
         let live = as_versioned(&specimen.config, &way.inputs).with_installer_image(&way.inputs.installer_image);
         DerivedNode {
-            patches: Patches::of(if is_patched { &own } else { &[] }),
-            ready_made: (!is_patched).then(|| way.target.clone()),
+            ready_made: unpatched.contains(&node).then(|| way.target.clone()),
             additions: way.target.diff(&live, way.inputs.talos.minor()).into_iter().map(|found| found.path).collect(),
         }
     };
-    let nodes = ways.iter().zip(own).zip(specimens).map(node).collect();
-    let by_role = by_role.iter().map(|(role, edits)| (*role, Patches::of(edits))).collect();
-    Ok(Derived { contract, all: Patches::of(&all), by_role, nodes })
+    let nodes = ways.iter().zip(specimens).enumerate().map(node).collect();
+    Ok(Derived {
+        contract,
+        patches: edits.into_iter().map(|(scope, edits)| (scope, Patches::of(&edits))).collect(),
+        nodes,
+    })
+}
+
+impl Scope {
+    pub fn holds(&self, node: usize, role: Role) -> bool {
+        match self {
+            Self::All => true,
+            Self::Role(own) => *own == role,
+            Self::Several(nodes) => nodes.contains(&node),
+            Self::One(own) => *own == node,
+        }
+    }
+
+    fn of(nodes: Vec<usize>, ways: &[Way]) -> Self {
+        let role = ways[nodes[0]].inputs.role;
+        let peers = (0..ways.len()).filter(|node| ways[*node].inputs.role == role);
+        match nodes[..] {
+            [one] => Self::One(one),
+            // Also if that is every node: what suits each control plane may not suit the first worker.
+            _ if peers.eq(nodes.iter().copied()) => Self::Role(role),
+            _ if nodes.len() == ways.len() => Self::All,
+            _ => Self::Several(nodes),
+        }
+    }
 }
 
 /// The newest of those that need the fewest edits, judged by one node of each role.
@@ -86,24 +118,20 @@ fn nearest_contract(specimens: &[Specimen], bundle: &Bundle) -> Result<Minor, Pr
     Ok(costs.into_iter().min_by_key(|(cost, _)| *cost).map_or(OLDEST_KNOWN, |(_, contract)| contract))
 }
 
-/// Takes out of each node's edits those that the whole group has, as they are or but for its name and address.
-fn share(ways: &[Way], own: &mut [Vec<Edit>], group: &[usize]) -> Vec<Edit> {
-    let [first, _, ..] = *group else { return Vec::new() };
-    let mut shared = Vec::new();
-    for edit in own[first].clone() {
-        for is_general in [false, true] {
-            let form =
-                |edit: &Edit, node: usize| if is_general { edit.general(&ways[node].inputs) } else { edit.clone() };
-            let wanted = form(&edit, first);
-            let places = group.iter().map(|node| own[*node].iter().position(|edit| form(edit, *node) == wanted));
-            if let Some(places) = places.collect::<Option<Vec<_>>>() {
-                group.iter().zip(places).for_each(|(node, place)| drop(own[*node].remove(place)));
-                shared.push(wanted);
-                break;
-            }
-        }
+/// Puts each edit with the most nodes that have it, as it is or but for their own name and address.
+fn shared(ways: &[Way]) -> BTreeMap<Scope, Vec<Edit>> {
+    let forms = |way: &Way| Vec::from_iter(way.edits.iter().map(|edit| [edit.general(&way.inputs), edit.clone()]));
+    let (mut left, mut scopes) = (Vec::from_iter(ways.iter().map(forms)), BTreeMap::<_, Vec<_>>::new());
+    while let Some(edit) = left.iter().flatten().next().cloned() {
+        let holders = |form: usize| {
+            Vec::from_iter((0..ways.len()).filter(|node| left[*node].iter().any(|own| own[form] == edit[form])))
+        };
+        let [general, literal] = [0, 1].map(holders);
+        let (form, nodes) = if general.len() > literal.len() { (0, general) } else { (1, literal) };
+        nodes.iter().for_each(|node| left[*node].retain(|own| own[form] != edit[form]));
+        scopes.entry(Scope::of(nodes, ways)).or_default().push(edit[form].clone());
     }
-    shared
+    scopes
 }
 
 /// Versions are the cluster file's to say, also while an upgrade is half done.
@@ -124,7 +152,8 @@ impl<'a> Way<'a> {
         let mut way =
             Self { edits: search::edits(&inputs, bundle, &target.config)?, target: target.config, inputs, bundle };
         // kedge adds some things by itself, such as the VIP.
-        if let Ok(unpatched) = render(&way.inputs, bundle, None, &[], &BTreeMap::new()) {
+        let plain = Inputs { vip: way.inputs.vip.filter(|_| way.inputs.is_nocloud), ..way.inputs.clone() };
+        if let Ok(unpatched) = render(&plain, bundle, None, &[], &BTreeMap::new()) {
             for added in search::edits(&way.inputs, bundle, &unpatched.config)? {
                 let rest: Vec<_> = way.edits.iter().filter(|edit| **edit != added).cloned().collect();
                 if way.is_rendered_by(&[&rest]) {

@@ -71,10 +71,12 @@ pub fn describe(
         if !nic.is_empty() {
             vm_keys.entry("nics").or_insert_with(|| json!({}))["net0"] = nic.into();
         }
+        let has_secure_boot = (sighting.has_secure_boot && vm_keys.contains_key("uefi")).then_some(true);
         let has_cloud_init = addressing.is_some() && its_addressing == addressing;
         vm_keys.extend(keys(json!({
             "pool": ground.listed[&vm.vmid].pool,
-            "secureBoot": (sighting.has_secure_boot && vm_keys.contains_key("uefi")).then_some(true),
+            "secureBoot": has_secure_boot,
+            "iso": has_secure_boot,
             "platform": (!member.is_nocloud).then_some("metal"),
             "cloudInit": (member.is_nocloud && !has_cloud_init).then_some(false),
             "name": vm.value("name").filter(|name| *name != member.name),

@@ -93,7 +93,7 @@ async fn reach(
         Ok(_) if node.role == Role::Worker => Ok(Some(())),
         Ok(_) => match clients.kubernetes.at(address).nodes().await {
             Ok(_) => Ok(Some(())),
-            Err(error) => Err(Problem::new(format!("Kubernetes does not answer at {address}: {error}"))
+            Err(error) => Err(Problem::new(format!("{} at {address}", Problem::from(error).message))
                 .hint("open port 6443 to this machine, unless the cluster is still being built")),
         },
         Err(talos::Error::Transport(Fault::Untrusted(_))) => {

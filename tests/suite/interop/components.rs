@@ -117,9 +117,7 @@ fn is_installed_kept_and_removed(helm: &str) {
     eventually("the removal", || site.status()["inSync"] == true);
     assert!(releases(&site).is_empty() && get(&site, "deployment/hello").is_null());
 
-    let mut outputs = Vec::new();
-    files_under(site.home(), &mut outputs);
-    for (place, text) in outputs {
+    for (place, text) in files_under(site.home()) {
         assert!(!forms(SECRET).iter().any(|form| text.contains(form)), "the secret is in {place}");
     }
 }

@@ -1,8 +1,10 @@
 //! Tests against real programs and upstream data. A missing one fails the test.
 
+mod adoption;
 mod charts;
 mod components;
 mod end_to_end;
+mod first_steps;
 mod git_remotes;
 mod git_signatures;
 mod git_site;

@@ -35,14 +35,18 @@ fn bundle_secrets(site: &Site) -> Vec<String> {
     secrets
 }
 
-pub fn files_under(dir: &Path, found: &mut Vec<(String, String)>) {
+/// Each with its text.
+pub fn files_under(dir: &Path) -> Vec<(String, String)> {
+    let mut found = Vec::new();
     for path in std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
-            files_under(&path, found);
+            found.extend(files_under(&path));
         } else if path.is_file() {
             found.push((path.display().to_string(), String::from_utf8_lossy(&std::fs::read(&path).unwrap()).into()));
         }
     }
+    found.sort();
+    found
 }
 
 #[test]
@@ -102,7 +106,7 @@ fn planted_secrets_show_nowhere() {
     outputs.push(("the log".into(), daemon.log()));
     daemon.stop();
 
-    ["state", ".local/state"].iter().for_each(|dir| files_under(&site.home().join(dir), &mut outputs));
+    outputs.extend(["state", ".local/state"].iter().flat_map(|dir| files_under(&site.home().join(dir))));
     assert!(outputs.iter().any(|(place, _)| place.contains("snapshots/")), "no snapshot was searched");
     for form in secrets.iter().flat_map(|secret| forms(secret)) {
         outputs.iter().for_each(|(place, text)| assert!(!text.contains(&form), "{form} is in {place}"));

@@ -5,10 +5,12 @@ mod commands;
 mod daemon;
 mod failures;
 mod http;
+mod init;
 mod leaks;
 mod pull_requests;
 mod service;
 mod site;
+mod talhelper;
 mod trust;
 
 pub use leaks::{files_under, forms};

@@ -28,7 +28,8 @@ async fn nothing_is_written_without_quorum() {
 async fn a_missing_privilege_is_named_and_nothing_is_made_twice() {
     let start = plain::with_everything_shared(Pve::V9).freezer()();
     // The site has no DHCP node and needs no migration, and Sys.Modify stands in for Sys.AccessNetwork.
-    let unused = ["VM.GuestAgent.Audit", "VM.Migrate", "Sys.AccessNetwork"];
+    // Without Sys.Syslog, drift only goes unattributed.
+    let unused = ["VM.GuestAgent.Audit", "VM.Migrate", "Sys.AccessNetwork", "Sys.Syslog"];
     for privilege in documented_role(Pve::V9).into_iter().filter(|name| !unused.contains(name)) {
         let mut lab = start.thaw();
         lab.inject(Fault::RevokePrivilege { privilege: privilege.into() });

@@ -137,3 +137,10 @@ async fn an_upgrade_of_bare_metal() {
     lab.write("talos/version", "v1.14.4");
     survives_every_kill(lab).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_adoption() {
+    let mut foreign = super::adoption::Foreign::plain().await;
+    foreign.draft().await;
+    survives_every_kill(foreign.lab).await;
+}

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use kedge::clients::Connector;
 use kedge::clock::{Clock, Time};
 use kedge::daemon::Crew;
 use kedge::demo::{Sample, Shape, node_line};
@@ -187,10 +188,12 @@ impl Lab {
         self.change(CLUSTER, &format!("{line}\n"), "");
     }
 
+    pub fn tree(&self) -> Tree {
+        Tree { files: self.files.iter().map(|(path, text)| (path.clone(), Ok(text.clone().into()))).collect() }
+    }
+
     pub fn load(&self) -> Result<Desired, Problems> {
-        let mut tree = Tree::default();
-        self.files.iter().for_each(|(path, text)| tree.insert(path, text.clone()));
-        kedge::spec::load(&tree, &self.keys)
+        kedge::spec::load(&self.tree(), &self.keys)
     }
 
     pub fn input(&mut self, orders: Orders) -> Input {
@@ -201,9 +204,12 @@ impl Lab {
         Input { desired: desired.clone(), commit, orders, recovery: None, permit: None }
     }
 
-    fn context(&self, journal: &Arc<MemoryJournal>) -> Arc<Context> {
-        let wires = Wires { simulator: self.sim.clone(), tap: self.tap.clone() };
-        Context::new(Arc::new(wires), self.clock, journal.clone(), journal.clone(), Arc::new(()))
+    pub fn connector(&self) -> Arc<dyn Connector> {
+        Arc::new(Wires { simulator: self.sim.clone(), tap: self.tap.clone() })
+    }
+
+    pub fn context(&self, journal: &Arc<MemoryJournal>) -> Arc<Context> {
+        Context::new(self.connector(), self.clock, journal.clone(), journal.clone(), Arc::new(()))
     }
 
     pub async fn plan(&mut self) -> Report {

@@ -3,6 +3,7 @@
 //! A name that ends in `rNN` is a situation that users of other tools have reported.
 
 mod access;
+pub mod adoption;
 mod affinity;
 mod brakes;
 mod build;
@@ -10,6 +11,7 @@ mod component_files;
 mod components;
 mod configs;
 mod crashes;
+mod doctor;
 mod drift;
 pub mod examples;
 mod fights;

@@ -1,5 +1,7 @@
 //! The site's files as people write them, and the mistakes that they make.
 
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use secrecy::ExposeSecret;
 
 use super::Lab;
@@ -76,4 +78,126 @@ async fn a_ready_made_config_of_the_same_bundle_is_taken() {
     lab.change(CLUSTER, "[talos/resolver.yaml]", "[]");
     lab.change(CLUSTER, "patches: [talos/gpu.yaml]", "config: talos/w2.yaml");
     assert_eq!(last(&lab), generated);
+}
+
+/// All that a site asks for, as far as it can be shown.
+fn meaning(lab: &Lab) -> String {
+    let desired = lab.load().unwrap();
+    let nodes = desired.nodes().map(|node| (&node.name, node.role, &node.vm, &node.config_digest));
+    let versions = desired.clusters.values().map(|it| (&it.talos, it.contract, &it.kubernetes));
+    format!("{:?}", (Vec::from_iter(nodes), Vec::from_iter(versions), &desired.proxmox["lab"].access.endpoints))
+}
+
+#[tokio::test]
+async fn values_as_people_type_them_mean_the_same() {
+    let mut lab = Lab::empty_with(super::lab::on_talos("1.10.7"), Default::default());
+    let (clean, frozen) = (meaning(&lab), lab.freezer()());
+    for (path, old, new) in [
+        ("talos/version", "v1.10.7", "# renovate: datasource=github-releases\n\n  1.10.7 # pinned\n"),
+        ("talos/version", "v1.10.7", "'v1.10.7'"),
+        (CLUSTER, "contract: v1.10", "contract: 1.10"),
+        (CLUSTER, "memory: 8192", "memory: 8GiB"),
+        (CLUSTER, "memory: 8192", "memory: 8 gb"),
+        (CLUSTER, "role: controlplane", "role: Control-Plane"),
+        (CLUSTER, "cp1: {role: controlplane,", "cp1: {<<: &shared {role: controlplane, host: pve9},"),
+        (CLUSTER, "proxmox: lab", "---\nproxmox: lab"),
+        ("kedge.yaml", "https://", ""),
+        ("kedge.yaml", ":8006", ":8006/api2/json/"),
+        ("kedge.yaml", ":8006", ":8006/#v1:0:18"),
+    ] {
+        let mut lab = frozen.thaw();
+        lab.change(path, old, new);
+        assert_eq!(meaning(&lab), clean, "{new}");
+    }
+    for stem in ["kedge", "clusters/demo"] {
+        let text = lab.files.remove(&format!("{stem}.yaml")).unwrap();
+        lab.write(&format!("{stem}.yml"), &text);
+    }
+    assert_eq!(meaning(&lab), clean);
+}
+
+#[tokio::test]
+async fn all_that_is_wrong_is_reported_at_once() {
+    let mut lab = Lab::empty();
+    lab.change(CLUSTER, "ip: 127.1.1.12", "ip: 127.1.1.11");
+    lab.change(CLUSTER, "ip: 127.1.1.22", "ip: 127.1.2.22");
+    lab.change(CLUSTER, "vmid: 5001013", "vmid: 5001011");
+    lab.write("talos/gpu.yaml", "<<<<<<< HEAD\nmachine: {}\n=======\ncluster: {}\n>>>>>>> other\n");
+    let second =
+        Lab::with_nodes(Default::default(), 1).files[CLUSTER].replace("127.1.1", "127.1.3").replace("5001", "5003");
+    let second = second.replace("cores:", "croes:").replace("disk: 20", "disk: big");
+    lab.write("clusters/second.yaml", &second);
+    lab.write("clusters/third.yaml", "talos: {}\ntalos: {}\n");
+    let bundle = kedge::yaml::to_text(&[Lab::empty().load().unwrap().clusters["demo"].bundle.to_node()]);
+    lab.write("secrets/demo.sops.yaml", &bundle);
+    let problems = lab.load().unwrap_err().0;
+    assert!(problems.iter().all(|problem| problem.file.is_some()));
+    insta::assert_snapshot!(problems.iter().map(|problem| format!("{problem}\n")).collect::<String>());
+}
+
+#[tokio::test]
+async fn a_site_past_a_limit_is_refused_by_name() {
+    let frozen = Lab::empty().freezer()();
+    let pools =
+        |count| (0..count).map(|pool| format!("  p{pool}: {{role: worker, replicas: 999}}\n")).collect::<String>();
+    let aliases = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
+    for (addition, cause) in [
+        (format!("pools:\n{}", pools(6)), "at most 5000 nodes"),
+        (format!("policy2: {}{}", "[".repeat(200), "]".repeat(200)), "deeper than 100 levels"),
+        (format!("a0: &a0 text\n{}", aliases.collect::<String>()), "aliases that expand past 32 MiB"),
+    ] {
+        let mut lab = frozen.thaw();
+        lab.write(CLUSTER, &(lab.files[CLUSTER].clone() + &addition));
+        assert!(lab.load().unwrap_err().to_string().contains(cause), "{cause}");
+    }
+}
+
+#[tokio::test]
+async fn no_damage_to_any_file_of_a_site_panics() {
+    const ODD: &str = "~ 0 -1 4294967296 18446744073709551615 1e400 .nan 0x 1.10 v 99999999999999999999.0.0 [] {} [[]] {a} \
+        '' é ../.. / 255.255.255.255 0.0.0.0/0 ::/0 *a &a !!binary | > ${kedge: ENC[ 1TiB 9999999h \t \0";
+    let mut lab = Lab::with_nodes(Default::default(), 2);
+    super::components::declare(&mut lab);
+    lab.share("sdn: {zones: {zone: {type: vlan, bridge: vmbr0}}, vnets: {vnet: {zone: zone, tag: 5}}}\nvms: {r: {storage: s, image: IMAGE}}");
+    lab.policy("window: {start: '0 2 * * 6', duration: 3h}");
+    lab.write(
+        CLUSTER,
+        &(lab.files[CLUSTER].clone()
+            + "pools: {p: {role: worker, replicas: 1, addresses: 127.1.1.40-127.1.1.49, vmid: 700}}"),
+    );
+    let (words, clean) = (regex::Regex::new(r"[\w./+=-]+").unwrap(), lab.tree());
+    lab.load().unwrap();
+    let weight = |path: &&String| if path.contains("cluster") || *path == "kedge.yaml" { 8 } else { 1 };
+    let paths: Vec<_> = lab.files.keys().flat_map(|path| vec![path.clone(); weight(&path)]).collect();
+    let text =
+        prop_oneof![4 => prop::sample::select(Vec::from_iter(ODD.split(' '))).prop_map(String::from), 1 => "\\PC{0,6}"];
+    let edits = prop::collection::vec((prop::sample::select(paths), any::<prop::sample::Index>(), text), 1..3);
+    let config = Config { cases: 1500, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&edits, |edits| {
+        let mut tree = clean.clone();
+        for (path, place, new) in edits {
+            let (mut text, found) = (lab.files[&path].clone(), Vec::from_iter(words.find_iter(&lab.files[&path])));
+            text.replace_range(place.get(&found).range(), &new);
+            tree.insert(path, text);
+        }
+        let problems = kedge::spec::load(&tree, &lab.keys).err().unwrap_or_default();
+        prop_assert!(problems.0.iter().all(|problem| problem.file.is_some()), "{problems}");
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn any_text_is_a_version_that_reads_back_or_none() {
+    let config = Config { cases: 2000, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&"[ vV]{0,2}[0-9]{0,21}(\\.[0-9x]{0,21}){0,3}[-+a-z.é]{0,3}", |text| {
+        if let Ok(version) = text.parse::<kedge::model::Version>() {
+            prop_assert_eq!(version.to_string().parse(), Ok(version));
+        }
+        if let Ok(minor) = text.parse::<kedge::model::Minor>() {
+            prop_assert!(minor.to_string().parse() == Ok(minor) && minor.next() >= minor);
+        }
+        Ok(())
+    });
+    outcome.unwrap();
 }

@@ -1,0 +1,82 @@
+//! `kedge doctor` on a site that is well, and on each thing that can ail one.
+
+use kedge::onboard::Talosconfig;
+use kedge::onboard::doctor::{Checks, Verdict};
+use kedge::sim::{Fault, Pve, Settings};
+
+use super::Lab;
+use super::hosts::{SITE, bare};
+use super::lab::CLUSTER;
+use crate::support::configs::parsed;
+
+async fn complaints(lab: &Lab, talosconfig: Option<&Talosconfig>) -> String {
+    let (mut checks, writes) = (Checks::default(), lab.writes());
+    if let Some(desired) = checks.site(&lab.tree(), Ok((*lab.keys).clone())) {
+        checks.live(&desired, talosconfig, &lab.connector(), lab.clock).await;
+    }
+    assert_eq!(lab.writes(), writes);
+    let ill = checks.0.iter().filter(|check| check.verdict != Verdict::Ok);
+    ill.map(|check| format!("    {:?} {}: {}\n", check.verdict, check.subject, check.finding)).collect()
+}
+
+fn with_agent(mut lab: Lab) -> Lab {
+    lab.write("talos/schematic.yaml", include_str!("../../../examples/site/talos/schematic.yaml"));
+    lab
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sound_site_has_no_complaint_before_or_after_it_is_built() {
+    for settings in [Settings::default(), bare(Pve::V8)] {
+        let mut lab = with_agent(Lab::with_nodes(settings, 4));
+        assert_eq!(complaints(&lab, None).await, "");
+        let input = lab.input(super::lab::attended());
+        assert!(lab.apply_unforeseen(input).await.in_sync);
+        tokio::time::sleep(super::lab::MINUTE * 2).await;
+        assert_eq!(complaints(&lab, None).await, "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_ailment_is_named_with_its_cure() {
+    let frozen = with_agent(Lab::with_nodes(Settings::default(), 1)).freezer()();
+    let revoke = |lab: &mut Lab, privilege: &str| lab.inject(Fault::RevokePrivilege { privilege: privilege.into() });
+    let template = "/nodes/pve1/qemu/9100/config";
+    let cases: [(&str, &dyn Fn(&mut Lab)); 12] = [
+        ("another key", &|lab| lab.keys = Lab::empty().keys.clone()),
+        ("a host down", &|lab| lab.inject(Fault::ApiUnreachable { host: Some("pve2".into()) })),
+        ("another CA", &|lab| {
+            lab.write(
+                "proxmox-ca.pem",
+                &lab.load().unwrap().clusters["demo"].bundle.talos_admin(lab.clock.now(), super::lab::HOUR).unwrap().ca,
+            )
+        }),
+        ("privileges", &|lab| ["VM.Clone", "VM.PowerMgmt", "Sys.Console"].into_iter().for_each(|it| revoke(lab, it))),
+        ("a host", &|lab| lab.change(CLUSTER, "host: pve1", "host: pve11")),
+        ("a storage", &|lab| lab.change(CLUSTER, "storage: ceph", "storage: cehp")),
+        ("a bridge", &|lab| lab.change(CLUSTER, "k8s5001", "vmbr7")),
+        ("a template", &|lab| lab.change(CLUSTER, "template: 9100", "template: 9101")),
+        ("the metal image", &|lab| lab.root("PUT", template, &[("name", "talos-metal-amd64")])),
+        ("the install disk", &|lab| lab.change(CLUSTER, "  contract:", "  installDisk: /dev/vda\n  contract:")),
+        ("no agent", &|lab| lab.write("talos/schematic.yaml", "customization: {}")),
+        ("an invalid site", &|lab| lab.change(SITE, "site: home", "sight: home")),
+    ];
+    let mut said = String::new();
+    for (name, harm) in cases {
+        let mut lab = frozen.thaw();
+        harm(&mut lab);
+        let age = regex::Regex::new("age1[a-z0-9]+").unwrap();
+        said += &format!("{name}\n{}", age.replace_all(&complaints(&lab, None).await, "age1…"));
+    }
+    let talosconfig = Talosconfig(parsed("contexts: {mine: {endpoints: ['127.1.1.10:50000']}}").remove(0));
+    said += &format!("the VIP as an endpoint\n{}", complaints(&frozen.thaw(), Some(&talosconfig)).await);
+    insta::assert_snapshot!(said);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_node_that_does_not_answer_is_named() {
+    let mut lab = with_agent(Lab::with_nodes(Settings::default(), 1));
+    let input = lab.input(super::lab::attended());
+    lab.apply_unforeseen(input).await;
+    lab.change(CLUSTER, "ip: 127.1.1.11", "ip: 127.1.1.99");
+    assert!(complaints(&lab, None).await.contains("demo-cp1 does not answer at 127.1.1.99"));
+}
