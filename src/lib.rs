@@ -25,5 +25,6 @@ pub mod socket;
 pub mod sops;
 pub mod source;
 pub mod spec;
+mod terms;
 pub mod wire;
 pub mod yaml;

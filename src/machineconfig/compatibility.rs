@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use super::{Config, KubeComponent, document};
-use crate::model::Minor;
+use crate::terms::Minor;
 use crate::yaml::Node;
 
 pub const OLDEST_KNOWN: Minor = Minor::v1(9);

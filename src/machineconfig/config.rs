@@ -14,8 +14,8 @@ use super::document::{self, Id, LEGACY};
 use super::redact::{Redactor, Secrecy};
 use super::schema::{Decoder, Dialect};
 use super::{Bundle, KubeComponent};
-use crate::model::Version;
 use crate::problem::Problem;
+use crate::terms::Version;
 use crate::yaml::{self, Node, Value};
 
 pub(super) const INSTALL_KIND: &str = "UnattendedInstallConfig";

@@ -8,7 +8,7 @@ use super::Config;
 use super::document::{HEADER, Id, LEGACY};
 use super::effect::{Effect, effect};
 use super::redact::Redactor;
-use crate::model::Minor;
+use crate::terms::Minor;
 use crate::yaml::{Node, Value};
 
 /// Values are redacted, on one line, and `None` where that side has none.

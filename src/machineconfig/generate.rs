@@ -11,8 +11,8 @@ use super::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
 use super::document::{self, Id};
 use super::schema::Dialect;
 use super::{Bundle, Config, Inputs};
-use crate::model::{Minor, Role};
 use crate::problem::Problem;
+use crate::terms::{Minor, Role};
 use crate::yaml::{self, Node, Value};
 
 /// From here most settings have a document of their own.

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::document::{self, HEADER};
 use super::schema::{self, Dialect, Type};
-use crate::model::REDACTED;
+use crate::terms::REDACTED;
 use crate::yaml::{Kind, Node, Value};
 
 /// A shorter secret is hidden only where it is the whole value: `a` is in most texts.

@@ -13,8 +13,8 @@ use super::generate::{self, MANY_DOCUMENTS_SINCE};
 use super::patch::{Draft, Variables};
 use super::schema::{Dialect, OLDEST_TOOLS};
 use super::{Bundle, Config, Patch, validate};
-use crate::model::{Minor, Role, Version};
 use crate::problem::{Problem, Problems};
+use crate::terms::{Minor, Role, Version};
 use crate::yaml::Node;
 
 /// The nocloud image names its links from `eth0`, and cloud-init configures the first.

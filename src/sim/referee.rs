@@ -60,10 +60,6 @@ impl Referee {
         &self.violations
     }
 
-    pub fn take_violations(&mut self) -> Vec<Violation> {
-        std::mem::take(&mut self.violations)
-    }
-
     /// Stops recording an offence that the scenario consents to, as when it destroys a whole cluster.
     pub fn allow(&mut self, offence: Offence) {
         self.allowed.insert(offence);

@@ -135,9 +135,18 @@ impl Run {
         match error {
             _ if output.status.success() => Ok(printed.into_owned()),
             Some(error) if is_passing(error) => Err(Error::Interrupted(error.to_owned())),
+            Some(error) if error.contains("cannot be imported") => Err(Error::Refused(about_ownership(error))),
             Some(error) => Err(Error::Refused(cause.map_or(error.to_owned(), |cause| format!("{error}: {cause}")))),
             None => Err(Error::Interrupted(format!("helm ended with {}", output.status))),
         }
+    }
+}
+
+/// Helm's own words are long, and say nothing of the way out.
+fn about_ownership(error: &str) -> String {
+    match error.contains("Namespace \"") {
+        true => format!("the chart must leave its namespace to kedge: {error}"),
+        false => format!("an object is in the chart's way, and must go: {error}"),
     }
 }
 

@@ -10,8 +10,8 @@ pub use edit::Patches;
 
 use super::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
 use super::{Bundle, Config, Inputs, KubeComponent, Patch, render};
-use crate::model::{Minor, Role};
 use crate::problem::Problems;
+use crate::terms::{Minor, Role};
 
 /// A node, and the config that it is to have. The contract in `inputs` is only a start.
 pub struct Specimen {

@@ -6,8 +6,8 @@ use regex::Regex;
 
 use crate::machineconfig::document::{self, HEADER, LEGACY};
 use crate::machineconfig::schema::{self, Dialect, Field, Format, Record, Type, is_zero};
-use crate::model::Minor;
 use crate::problem::Problem;
+use crate::terms::Minor;
 use crate::yaml::{Kind, Map, Node, Value};
 
 /// From here an empty argument overwrites an earlier one.

@@ -12,8 +12,8 @@ use super::compatibility::NEWEST_KNOWN;
 use super::document::{self, Id, LEGACY};
 use super::redact::Secrecy;
 use super::schema::{Decoder, Dialect, OLDEST_TOOLS};
-use crate::model::Minor;
 use crate::problem::{Problem, Problems};
+use crate::terms::Minor;
 use crate::yaml::{Node, Value};
 use json6902::Operation;
 

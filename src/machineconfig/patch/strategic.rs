@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::{Draft, delete, merge};
 use crate::machineconfig::document::{self, Id, LEGACY};
 use crate::machineconfig::schema;
-use crate::model::Minor;
 use crate::problem::Problem;
+use crate::terms::Minor;
 use crate::yaml::{Node, Value};
 
 const REPEATS_SINCE: Minor = Minor::v1(14);

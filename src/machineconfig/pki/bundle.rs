@@ -176,7 +176,7 @@ impl Bundle {
 
     /// A digest against which nobody without the bundle can try guesses of a password.
     pub fn salted_digest<'a>(&'a self, parts: impl IntoIterator<Item = &'a str>) -> String {
-        crate::model::digest(self.value("cluster.secret").into_iter().chain(parts))
+        crate::terms::digest(self.value("cluster.secret").into_iter().chain(parts))
     }
 }
 

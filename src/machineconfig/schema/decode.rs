@@ -2,8 +2,8 @@
 
 use super::{Dialect, Record, Type, kind, kinds, record};
 use crate::machineconfig::document::{self, HEADER, LEGACY};
-use crate::model::Minor;
 use crate::problem::Problem;
+use crate::terms::Minor;
 use crate::yaml::{Kind, Map, Node, Scalar, Value};
 
 const ARGUMENT_LISTS_SINCE: Minor = Minor::v1(13);

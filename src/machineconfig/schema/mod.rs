@@ -15,7 +15,7 @@ pub use format::Format;
 pub use table::{FILES, RECORDS, kind, kinds, record};
 
 use super::compatibility::NEWEST_KNOWN;
-use crate::model::Minor;
+use crate::terms::Minor;
 
 /// The oldest talosctl whose merge kedge follows. Older ones could not set an optional field to its zero value.
 pub const OLDEST_TOOLS: Minor = Minor::v1(12);

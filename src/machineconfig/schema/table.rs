@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
 use super::{Conflict, Field, Format, Record, Type};
-use crate::model::Minor;
+use crate::terms::Minor;
 
 pub const FILES: [&str; 9] = [
     include_str!("common.txt"),

@@ -6,8 +6,8 @@ use super::compatibility::{OLDEST_KNOWN, kubernetes_range};
 use super::document::{self, Id, LEGACY, text_at};
 use super::render::legacy_vips;
 use super::{Inputs, Patch, schema};
-use crate::model::{Minor, Role};
 use crate::problem::{Problem, Problems};
+use crate::terms::{Minor, Role};
 use crate::yaml::Node;
 
 const FOR_CONTROL_PLANES: &str = "list the patch under `patches.controlplane`";

@@ -68,12 +68,7 @@ impl<'a> Course<'a> {
         };
         let halt = self.standing_failure().filter(|_| !self.is_ready() || self.is_rolling_back());
         if let Some(failure) = halt {
-            let mend = match &failure.reason {
-                why if !why.contains("cannot be imported") => "mend the cause",
-                why if why.contains("Namespace \"") => "have the chart leave the namespace to kedge",
-                _ => "remove the object that is in the chart's way",
-            };
-            let hint = format!("{mend}; then push a commit, or run `kedge resume` or `kedge apply --resume`");
+            let hint = "mend the cause; then push a commit, or run `kedge resume` or `kedge apply --resume`";
             plan.find(FindingKind::Halted, self.subject.object(), Problem::new(&failure.reason).hint(hint));
         }
         let halted = || halt.map(|_| Blocker::Person.because("it has failed"));

@@ -3,6 +3,7 @@
 mod alerts;
 mod commands;
 mod daemon;
+mod doctor;
 mod failures;
 mod http;
 mod init;

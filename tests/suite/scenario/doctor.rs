@@ -41,7 +41,8 @@ async fn each_ailment_is_named_with_its_cure() {
     let frozen = with_agent(Lab::with_nodes(Settings::default(), 1)).freezer()();
     let revoke = |lab: &mut Lab, privilege: &str| lab.inject(Fault::RevokePrivilege { privilege: privilege.into() });
     let template = "/nodes/pve1/qemu/9100/config";
-    let cases: [(&str, &dyn Fn(&mut Lab)); 12] = [
+    type Harm<'a> = &'a dyn Fn(&mut Lab);
+    let cases: [(&str, Harm); 12] = [
         ("another key", &|lab| lab.keys = Lab::empty().keys.clone()),
         ("a host down", &|lab| lab.inject(Fault::ApiUnreachable { host: Some("pve2".into()) })),
         ("another CA", &|lab| {
@@ -60,11 +61,10 @@ async fn each_ailment_is_named_with_its_cure() {
         ("no agent", &|lab| lab.write("talos/schematic.yaml", "customization: {}")),
         ("an invalid site", &|lab| lab.change(SITE, "site: home", "sight: home")),
     ];
-    let mut said = String::new();
+    let (mut said, age) = (String::new(), regex::Regex::new("age1[a-z0-9]+").unwrap());
     for (name, harm) in cases {
         let mut lab = frozen.thaw();
         harm(&mut lab);
-        let age = regex::Regex::new("age1[a-z0-9]+").unwrap();
         said += &format!("{name}\n{}", age.replace_all(&complaints(&lab, None).await, "age1…"));
     }
     let talosconfig = Talosconfig(parsed("contexts: {mine: {endpoints: ['127.1.1.10:50000']}}").remove(0));
