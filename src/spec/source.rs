@@ -3,7 +3,6 @@
 use std::str::FromStr;
 
 use secrecy::SecretString;
-use serde::de::DeserializeOwned;
 
 use super::files::{Files, SECRETS_FILE, normalize};
 use super::format::Secret;
@@ -28,10 +27,6 @@ impl<'a> Source<'a> {
     pub fn within(&self, key: &[&str]) -> Self {
         let root = Node { line: self.root.line_of(key), ..self.root.at(key).cloned().unwrap_or_else(Node::null) };
         Self { files: self.files, path: self.path.clone(), root, above: format!("{}{}.", self.above, key.join(".")) }
-    }
-
-    pub fn typed<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        yaml::typed(&self.root).map_err(|problem| problem.in_file(&self.path))
     }
 
     pub fn at(&self, key: &[&str]) -> Option<&Node> {

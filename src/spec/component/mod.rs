@@ -68,7 +68,7 @@ fn locate(name: &str, earlier: &[String], listing: &Source) -> Result<Option<Str
 
 impl Folder<'_> {
     fn read(&self, name: &str, found: &mut Found) -> Option<Component> {
-        let file: format::Component = found.take(self.source.typed())?;
+        let (file, _) = found.take_rest::<format::Component>(&self.source).filter(|(_, is_whole)| *is_whole)?;
         let namespace = file.namespace.as_ref().map_or(name, |namespace| &namespace.0);
         let mut secrets = Secrets::default();
         self.check_file_names(file.chart.is_some(), found);

@@ -55,6 +55,7 @@ async fn each_mistake_names_its_place_and_its_cause() {
         file("k8s/app/values.yaml", "- replicas\n"),
         file("k8s/app/values.yaml", "a: 1\n b: 2\n"),
         file("k8s/app/values.sops.yaml", "password: in-the-clear\n"),
+        with("namespce: apps\ntimeout: soon"),
     ] {
         let mut lab = frozen.thaw();
         lab.write(path, &text);
