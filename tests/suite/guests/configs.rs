@@ -123,7 +123,9 @@ fn an_invalid_config_is_refused_with_its_cause() {
     ] {
         let mut rig = Rig::booted(version, &["w1"]);
         let refusal = rig.apply("w1", &(rig.config("w1", patch) + &extra), Mode::Auto, false).unwrap_err();
-        assert!(refusal.code() == Code::InvalidArgument && refusal.message().contains(cause), "{refusal}");
+        // The old maintenance service gives no code to a config that it cannot read.
+        let code = if cause == "not registered" { Code::Unknown } else { Code::InvalidArgument };
+        assert!(refusal.code() == code && refusal.message().contains(cause), "{refusal}");
         assert_eq!(rig.machine_status("w1")["stage"], "maintenance");
     }
 }
