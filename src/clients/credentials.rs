@@ -55,6 +55,10 @@ impl Admin {
         Ok((transport, false))
     }
 
+    pub fn kept(&self, node: Ipv4Addr) -> Option<Arc<dyn Transport>> {
+        self.current.lock().expect("no holder panics").as_ref()?.transports.get(&node).cloned()
+    }
+
     /// Drops a connection that may be dead without either side knowing.
     pub fn forget(&self, node: Ipv4Addr) {
         if let Some(current) = &mut *self.current.lock().expect("no holder panics") {

@@ -1,6 +1,7 @@
 //! The real network: reqwest for HTTP, tonic for gRPC.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,6 +10,7 @@ use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use reqwest::ClientBuilder;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -24,6 +26,7 @@ use super::{Body, Connector, Fault, Protocol, Tls, Transport, tls};
 use crate::model::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const OPEN_FILES: u64 = 65_536;
 
 pub struct Sockets;
 
@@ -38,8 +41,16 @@ impl Connector for Sockets {
             }
             Protocol::Grpc => {
                 config.alpn_protocols = vec![b"h2".to_vec()];
+                // A connection lasts as long as the node's boot, so a cache of sessions would only take memory.
+                config.resumption = rustls::client::Resumption::disabled();
+                allow_many_connections();
                 let redials = tls.trust != Trust::Anyone;
-                Ok(Arc::new(Grpc { tls: Arc::new(config).into(), redials, channel: OnceCell::new() }))
+                Ok(Arc::new(Grpc {
+                    tls: Arc::new(config).into(),
+                    redials,
+                    dials: Arc::default(),
+                    channel: OnceCell::new(),
+                }))
             }
         }
     }
@@ -48,6 +59,16 @@ impl Connector for Sockets {
         let config = tls::client_config(tls).map_err(|error| not_connected(&*error))?;
         Ok(Arc::new(Tunnel::new(hosts, endpoints, config)))
     }
+}
+
+/// Each node has one, and the usual soft limit of 1,024 open files is there only for programs that call `select`.
+fn allow_many_connections() {
+    static RAISED: Once = Once::new();
+    RAISED.call_once(|| {
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let enough = maximum.unwrap_or(u64::MAX).min(OPEN_FILES);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(enough)), maximum });
+    });
 }
 
 pub(super) struct Http(reqwest::Client);
@@ -82,6 +103,7 @@ struct Grpc {
     tls: TlsConnector,
     /// Without a certificate to go by, a second connection may reach another machine.
     redials: bool,
+    dials: Arc<AtomicU64>,
     channel: OnceCell<Channel>,
 }
 
@@ -93,12 +115,17 @@ impl Transport for Grpc {
         let response = response.map_err(|error| no_reply(&error))?;
         Ok(response.map(|body| body.map_err(|error| no_reply(&error)).boxed_unsync()))
     }
+
+    fn connections(&self) -> Option<u64> {
+        Some(self.dials.load(Ordering::SeqCst))
+    }
 }
 
 impl Grpc {
     async fn connect(&self, uri: Uri) -> Result<Channel, Fault> {
-        let (mut kept, redials) = (Some(self.tls.clone()), self.redials);
+        let (mut kept, redials, dials) = (Some(self.tls.clone()), self.redials, self.dials.clone());
         let dial = tower::service_fn(move |uri: Uri| {
+            dials.fetch_add(1, Ordering::SeqCst);
             let tls = if redials { kept.clone() } else { kept.take() };
             async move {
                 let tls = tls.ok_or(std::io::ErrorKind::ConnectionReset)?;

@@ -52,6 +52,11 @@ pub trait Connector: Send + Sync {
 #[async_trait]
 pub trait Transport: Send + Sync {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault>;
+
+    /// How often it has connected, if all its requests share one connection at a time.
+    fn connections(&self) -> Option<u64> {
+        None
+    }
 }
 
 impl dyn Transport {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::beat::Beat;
 use crate::model::Scope;
 use crate::reconcile::{Context, Input, Reconciler};
 use crate::report::{PassReport, Report};
@@ -18,6 +19,7 @@ const LONGEST_LOOK: Duration = Duration::from_secs(600);
 pub struct Crew {
     context: Arc<Context>,
     brief: watch::Sender<Brief>,
+    beat: Arc<Beat>,
     looking: Looking,
     passes: watch::Sender<BTreeMap<Scope, Pass>>,
     hired: Mutex<(BTreeSet<Scope>, JoinSet<()>)>,
@@ -45,6 +47,7 @@ impl Crew {
         Self {
             context,
             brief: watch::Sender::new(Brief { interval, ..Brief::default() }),
+            beat: Arc::new(Beat::start()),
             looking: Looking::default(),
             passes: watch::Sender::default(),
             hired: Mutex::default(),
@@ -58,7 +61,8 @@ impl Crew {
         let (hired, workers) = &mut *self.hired.lock().expect("no holder panics");
         for scope in scopes.into_iter().filter(|scope| hired.insert(scope.clone())) {
             let (context, briefs, passes) = (self.context.clone(), self.brief.subscribe(), self.passes.clone());
-            workers.spawn(Worker { scope, context, briefs, passes, looking: self.looking.clone() }.work());
+            let (beat, looking) = (self.beat.clone(), self.looking.clone());
+            workers.spawn(Worker { scope, context, briefs, beat, passes, looking }.work());
         }
     }
 
@@ -124,6 +128,7 @@ struct Worker {
     scope: Scope,
     context: Arc<Context>,
     briefs: watch::Receiver<Brief>,
+    beat: Arc<Beat>,
     looking: Looking,
     passes: watch::Sender<BTreeMap<Scope, Pass>>,
 }
@@ -136,8 +141,10 @@ impl Worker {
         while self.briefs.wait_for(|brief| brief.dismissed || has_work(brief)).await.is_ok_and(|brief| !brief.dismissed)
         {
             let mut reconciler = Reconciler::new(scope.clone(), self.context.clone());
+            let mut woken = None;
             while let Some((serial, input)) = self.current() {
-                self.pass(&mut reconciler, serial, input).await;
+                woken.into_iter().for_each(|at| reconciler.join(self.beat.round(at, serial)));
+                woken = self.pass(&mut reconciler, serial, input).await;
             }
             reconciler.finish().await;
             self.passes.send_modify(|passes| drop(passes.remove(&scope)));
@@ -150,7 +157,8 @@ impl Worker {
     }
 
     /// A new brief cuts a pass short, so no step starts from a plan that a commit or a pause has overtaken.
-    async fn pass(&mut self, reconciler: &mut Reconciler, serial: u64, input: Input) {
+    /// Gives the beat, if that is what ended the rest.
+    async fn pass(&mut self, reconciler: &mut Reconciler, serial: u64, input: Input) -> Option<Instant> {
         let (interval, started) = (self.briefs.borrow().interval, Instant::now());
         let looking = || self.looking.lock().expect("no holder panics");
         let pass = async {
@@ -163,13 +171,16 @@ impl Worker {
             let timing = PassReport { scope: self.scope.to_string(), ended, seconds };
             let pass = Pass { serial, report: Report::of(&self.scope, &plan), timing };
             self.passes.send_modify(|passes| drop(passes.insert(self.scope.clone(), pass)));
-            reconciler.rest(&plan, interval).await;
+            let beat = self.beat.next(interval);
+            reconciler.rest(&plan, beat - Instant::now()).await;
+            (Instant::now() >= beat).then_some(beat)
         };
-        tokio::select! {
+        let woken = tokio::select! {
             biased;
-            _ = self.briefs.changed() => {}
-            () = pass => {}
-        }
+            _ = self.briefs.changed() => None,
+            woken = pass => woken,
+        };
         looking().remove(&self.scope);
+        woken
     }
 }

@@ -1,6 +1,7 @@
 //! `kedge run`: follows Git, keeps the workers briefed, and answers the commands that steer it.
 
 mod alerts;
+mod beat;
 pub mod config;
 pub mod control;
 mod courier;

@@ -68,7 +68,7 @@ impl OnProxmox<'_> {
 
     pub(super) async fn migrate(&self, vm: &VmAt, target: &str) -> Done {
         self.recheck(vm).await?;
-        if !self.client.hosts_in_maintenance().await?.is_empty() {
+        if !self.client.ha_manager().await?.in_maintenance.is_empty() {
             return Err(not_yet("a host has gone into maintenance"));
         }
         Ok(self.client.migrate(vm, target).await?)
@@ -100,7 +100,7 @@ impl OnProxmox<'_> {
 
     pub(super) async fn create_ha_rule(&self, rule: &HaRule) -> Done {
         // Proxmox counts the hosts that the HA manager has seen, and that starts only with the first resource.
-        if self.client.ha_hosts().await?.len() < rule.resources.len() && rule.affinity == Affinity::Apart {
+        if self.client.ha_manager().await?.hosts < rule.resources.len() && rule.affinity == Affinity::Apart {
             return Err(not_yet("the HA manager has not listed the hosts yet"));
         }
         Ok(self.client.create_ha_rule(rule).await?)

@@ -245,7 +245,9 @@ fn is_verbatim((one, other): (&Node, &Node)) -> bool {
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
         let (own, others) = (self.documents(), other.documents());
-        (own.len() == others.len() && own.iter().zip(others).all(is_verbatim)) || self.meaning() == other.meaning()
+        Arc::ptr_eq(&self.0, &other.0)
+            || (own.len() == others.len() && own.iter().zip(others).all(is_verbatim))
+            || self.meaning() == other.meaning()
     }
 }
 

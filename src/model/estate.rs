@@ -23,12 +23,22 @@ pub struct Estate {
     pub stock: Stock,
 }
 
+/// What the HA manager had in mind at the end of one round.
+#[derive(Debug, Clone, Default)]
+pub struct HaManager {
+    /// How many it knows.
+    pub hosts: usize,
+    pub in_maintenance: BTreeSet<String>,
+    /// The VMs that it is moving, or will move back to a host that has left maintenance.
+    pub moving: BTreeSet<VmId>,
+}
+
 /// What making and moving VMs takes. Each part is read only while a VM needs it, and is empty otherwise.
 #[derive(Debug, Clone, Default)]
 pub struct Stock {
     /// By host.
     pub memory_mib: BTreeMap<String, u64>,
-    pub in_maintenance: BTreeSet<String>,
+    pub manager: HaManager,
     pub storages: BTreeMap<String, Storage>,
     /// Git's, which every host will share once they are made.
     pub ceph_storages: BTreeSet<String>,

@@ -4,26 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use super::{estate, stock};
+use super::{View, estate, stock};
 use crate::clients::proxmox::Proxmox;
-use crate::model::{self, Commons, Desired, Estate, Guest, LiveSdn, LiveVm, SdnId, Seen};
+use crate::clock::Time;
+use crate::model::{self, Commons, Desired, Estate, Guest, LiveSdn, LiveVm, SdnId, Seen, VmId};
 use crate::problem::Problem;
 
 /// With `has_token`, the SDN is read even if Git no longer declares any, so that its lock can be given up.
 pub async fn read(
-    proxmox: &Proxmox,
+    view: &View,
     desired: &Desired,
     settings: &model::Proxmox,
-    mut estate: Estate,
     has_token: bool,
+    now: Time,
 ) -> Result<Commons, Problem> {
-    let vms = join_all(settings.vms.iter().map(|guest| plain_vm(proxmox, &estate, guest))).await;
-    let vms = settings.vms.iter().map(|guest| guest.vmid).zip(vms).collect();
+    let (proxmox, mut estate) = (&*view.client, view.estate(desired, settings, now).await?);
+    let vms = plain_vms(proxmox, &estate, &settings.vms).await;
     let guests: Vec<_> = desired.guests_on(settings).map(|(guest, _)| guest).collect();
     let pools: BTreeSet<_> = guests.iter().filter_map(|guest| guest.pool.as_ref()).collect();
     let needs =
         stock::Needs { site: &desired.site, settings, guests, vms: &vms, has_rules: !settings.rules.is_empty() };
-    stock::read(proxmox, &needs, &mut estate).await?;
+    stock::read(view, &needs, &mut estate).await?;
 
     let mut hidden_pools = BTreeMap::new();
     for pool in pools.into_iter().filter(|pool| !estate.has_pool(pool)) {
@@ -49,13 +50,21 @@ async fn live_sdn(proxmox: &Proxmox, estate: &Estate) -> Result<LiveSdn, Problem
     Ok(proxmox.sdn(&estate.online_hosts().cloned().collect::<Vec<_>>()).await?)
 }
 
-/// Nothing but its host tells for sure whether it runs, since the list lags.
-async fn plain_vm(proxmox: &Proxmox, estate: &Estate, guest: &Guest) -> Seen<LiveVm> {
-    match estate::vm(proxmox, estate, guest.vmid).await {
-        Seen::Known(vm) if !vm.is_stub() => {
-            let uptime = proxmox.uptime(&vm.host, vm.vmid).await;
-            uptime.map(|uptime| LiveVm { running: uptime.is_some(), uptime, ..vm }).into()
-        }
+/// Nothing but its host tells for sure whether one runs, since the cluster's list lags.
+async fn plain_vms(proxmox: &Proxmox, estate: &Estate, guests: &[Guest]) -> BTreeMap<VmId, Seen<LiveVm>> {
+    let vms = join_all(guests.iter().map(|guest| estate::as_listed(proxmox, estate, guest.vmid))).await;
+    let hosts: BTreeSet<_> = vms.iter().filter_map(Seen::known).map(|vm| vm.host.clone()).collect();
+    let lists = join_all(hosts.iter().map(|host| proxmox.uptimes(host))).await;
+    let lists = lists.into_iter().map(|list| list.map_err(Problem::from));
+    let lists: BTreeMap<_, _> = hosts.into_iter().zip(lists).collect();
+    let with_uptime = |vm: LiveVm| {
+        let uptime = lists[&vm.host].as_ref().map_err(Problem::clone)?.get(&vm.vmid);
+        let uptime = *uptime.ok_or_else(|| Problem::new(format!("it has just left {}", vm.host)))?;
+        Ok::<_, Problem>(LiveVm { running: uptime.is_some(), uptime, ..vm })
+    };
+    let vms = vms.into_iter().map(|vm| match vm {
+        Seen::Known(vm) if !vm.is_stub() => with_uptime(vm).into(),
         other => other,
-    }
+    });
+    guests.iter().map(|guest| guest.vmid).zip(vms).collect()
 }

@@ -1,6 +1,7 @@
 //! What a Proxmox cluster holds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -14,13 +15,19 @@ const RECHECK_STRANGERS: Duration = Duration::from_secs(3600);
 
 /// Undeclared VMs that did not carry this site's mark, and when that was read.
 #[derive(Default)]
-pub struct Strangers(BTreeMap<VmId, Time>);
+pub struct Strangers(Mutex<BTreeMap<VmId, Time>>);
+
+impl Strangers {
+    fn known(&self) -> MutexGuard<'_, BTreeMap<VmId, Time>> {
+        self.0.lock().expect("no holder panics")
+    }
+}
 
 pub async fn read(
     proxmox: &Proxmox,
     desired: &Desired,
     settings: &model::Proxmox,
-    strangers: &mut Strangers,
+    strangers: &Strangers,
     now: Time,
 ) -> Result<Estate, Problem> {
     let hosts = proxmox.hosts().await?;
@@ -30,9 +37,9 @@ pub async fn read(
     let declared: BTreeSet<_> = desired.guests_on(settings).flat_map(|(guest, _)| [guest.vmid, guest.keeper]).collect();
     let is_undeclared =
         |vmid: &VmId| listed.get(vmid).is_some_and(|guest| !guest.container) && !declared.contains(vmid);
-    strangers.0.retain(|vmid, read| is_undeclared(vmid) && now < *read + RECHECK_STRANGERS);
+    strangers.known().retain(|vmid, read| is_undeclared(vmid) && now < *read + RECHECK_STRANGERS);
     let unsorted: Vec<_> =
-        listed.keys().copied().filter(|vmid| is_undeclared(vmid) && !strangers.0.contains_key(vmid)).collect();
+        listed.keys().copied().filter(|vmid| is_undeclared(vmid) && !strangers.known().contains_key(vmid)).collect();
     let reads = join_all(unsorted.iter().map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid))).await;
     let mut strays = Vec::new();
     for (vmid, vm) in unsorted.into_iter().zip(reads) {
@@ -40,7 +47,7 @@ pub async fn read(
             Ok(vm) if is_stray(&vm, &desired.site) => strays.push(vm),
             // A clone gets its mark part-way through.
             Ok(vm) if vm.value("lock").is_some() => {}
-            Ok(_) => drop(strangers.0.insert(vmid, now)),
+            Ok(_) => drop(strangers.known().insert(vmid, now)),
             Err(_) => drop(listed.entry(vmid).and_modify(|guest| guest.unread = true)),
         }
     }
@@ -57,6 +64,17 @@ fn is_stray(vm: &LiveVm, site: &str) -> bool {
 }
 
 pub async fn vm(proxmox: &Proxmox, estate: &Estate, vmid: VmId) -> Seen<LiveVm> {
+    let is_stray = estate.strays.iter().any(|vm| vm.vmid == vmid);
+    match as_listed(proxmox, estate, vmid).await {
+        Seen::Known(vm) if !vm.running && !vm.cloning && !is_stray => {
+            proxmox.is_running(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
+        }
+        other => other,
+    }
+}
+
+/// Whether it runs is what the list says, which lags.
+pub async fn as_listed(proxmox: &Proxmox, estate: &Estate, vmid: VmId) -> Seen<LiveVm> {
     if let Some(stray) = estate.strays.iter().find(|vm| vm.vmid == vmid) {
         return Seen::Known(stray.clone());
     }
@@ -68,7 +86,7 @@ pub async fn vm(proxmox: &Proxmox, estate: &Estate, vmid: VmId) -> Seen<LiveVm> 
             let cloning = !proxmox.active_tasks(&listed.host, &format!("qm{lock}")).await?.is_empty();
             vm = if cloning { LiveVm { cloning, ..vm } } else { config(proxmox, &estate.hosts, &listed, vmid).await? };
         }
-        vm.running = listed.running || (!vm.cloning && proxmox.is_running(&vm.host, vmid).await?);
+        vm.running = listed.running;
         Ok::<_, Problem>(Some(vm))
     };
     read.await.transpose().map_or(Seen::Absent, Seen::from)

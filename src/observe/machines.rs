@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use sha2::{Digest, Sha256};
 
 use crate::clients::Fault;
-use crate::clients::talos::{self, Error, StoredConfig};
+use crate::clients::talos::{self, Connection, Error, StoredConfig};
 use crate::machineconfig::Config;
 use crate::model::{Etcd, Image, LiveConfig, LocalEtcd, Machine, Mark, Node, Role, Seat, Seen, Talos};
 use crate::problem::Problem;
@@ -14,6 +14,8 @@ use crate::problem::Problem;
 /// What a node need not be asked, nor kedge parse, again.
 #[derive(Default)]
 pub struct Remembered {
+    /// By the connection that it was read over.
+    boot_id: Option<(Connection, String)>,
     /// By boot id.
     image: Option<(String, Image)>,
     /// By the hash of its bytes.
@@ -58,9 +60,8 @@ async fn configured(
     node: Option<&Node>,
     memory: &mut Remembered,
 ) -> Result<Talos, Error> {
-    // First, so that nothing read before a reboot is taken for the state after it.
-    let boot_id = client.boot_id().await?;
-    let ((stage, unmet), (active, persistent)) = futures::try_join!(client.status(), client.configs())?;
+    let (boot_id, ((stage, unmet), (active, persistent))) =
+        in_one_boot(client, memory, || futures::future::try_join(client.status(), client.configs())).await?;
     let running = stage == "running";
     let image = match memory.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
         Some((_, image)) => image.clone(),
@@ -79,6 +80,26 @@ async fn configured(
     let staged = staged.filter(|staged| staged.digest != config.digest);
     let etcd = if role == Role::ControlPlane { client.etcd(running).await } else { Seen::Absent };
     Ok(Talos { boot_id, image, stage, unmet, config, staged, config_changed: active.updated, etcd })
+}
+
+/// Gives the boot id with what `read` gives. A connection that still stands shows that the id is the same.
+async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
+    client: &talos::Node<'_>,
+    memory: &mut Remembered,
+    read: impl Fn() -> F,
+) -> Result<(String, T), Error> {
+    let stands = |connection: &Connection| client.connection().as_ref() == Some(connection);
+    if let Some((connection, boot_id)) = memory.boot_id.take().filter(|(connection, _)| stands(connection)) {
+        let found = read().await?;
+        if stands(&connection) {
+            memory.boot_id = Some((connection, boot_id.clone()));
+            return Ok((boot_id, found));
+        }
+    }
+    // First, so that nothing read before a reboot is taken for the state after it.
+    let (connection, boot_id) = (client.connection(), client.boot_id().await?);
+    memory.boot_id = connection.filter(stands).map(|connection| (connection, boot_id.clone()));
+    Ok((boot_id, read().await?))
 }
 
 fn parse(stored: &StoredConfig, node: Option<&Node>) -> Result<LiveConfig, Error> {

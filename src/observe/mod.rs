@@ -6,30 +6,30 @@ mod estate;
 mod kubernetes;
 mod machines;
 mod nodes;
+mod round;
 mod stock;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use estate::Strangers;
+pub use commons::read as commons;
+pub use estate::Strangers;
 use futures::StreamExt;
 use machines::Remembered;
+pub use round::{Round, View};
 
 use crate::clients::proxmox::Proxmox;
 use crate::clients::talos::Talos;
 use crate::clients::{ClusterClients, helm};
 use crate::clock::Time;
-use crate::model::{
-    self, Cluster, Commons, Desired, Estate, Kubernetes, LiveVm, Machine, Mark, Observed, Seat, Seen, VmId,
-};
+use crate::model::{self, Cluster, Desired, Estate, Kubernetes, LiveVm, Machine, Mark, Observed, Seat, Seen, VmId};
 use crate::problem::Problem;
 
-const NODES_AT_ONCE: usize = 64;
+pub const NODES_AT_ONCE: usize = 64;
 
 /// What is worth keeping from one pass to the next.
 #[derive(Default)]
 pub struct Observer {
-    strangers: Strangers,
     remembered: BTreeMap<Seat, Remembered>,
     components: BTreeMap<String, components::Remembered>,
 }
@@ -44,30 +44,19 @@ struct Sighting {
 }
 
 impl Observer {
-    pub async fn commons(
-        &mut self,
-        proxmox: &Proxmox,
-        desired: &Desired,
-        settings: &model::Proxmox,
-        has_sdn_token: bool,
-        now: Time,
-    ) -> Result<Commons, Problem> {
-        let estate = estate::read(proxmox, desired, settings, &mut self.strangers, now).await?;
-        commons::read(proxmox, desired, settings, estate, has_sdn_token).await
-    }
-
     /// `stored` is what the journal has of the cluster's bare metal.
     pub async fn cluster(
         &mut self,
-        proxmox: Option<&Proxmox>,
+        view: Option<&View>,
         clients: &ClusterClients,
         (desired, cluster): (&Desired, &Cluster),
         stored: BTreeMap<String, Mark>,
         now: Time,
     ) -> Result<Observed, Problem> {
-        let (talos, hypervisor) = (&clients.talos, proxmox.zip(cluster.proxmox.as_deref()));
+        let (talos, hypervisor) = (&clients.talos, view.zip(cluster.proxmox.as_deref()));
+        let proxmox = view.map(|view| &*view.client);
         let mut estate = match hypervisor {
-            Some((proxmox, settings)) => estate::read(proxmox, desired, settings, &mut self.strangers, now).await?,
+            Some((view, settings)) => view.estate(desired, settings, now).await?,
             None => Estate::default(),
         };
         let mut metal = nodes::metal(cluster, stored);
@@ -100,10 +89,10 @@ impl Observer {
             self.remembered.insert(seat, memory);
         }
         drop(reads);
-        if let Some((proxmox, settings)) = hypervisor {
+        if let Some((view, settings)) = hypervisor {
             let (guests, has_rules) = (cluster.guests().collect(), !cluster.rules.is_empty());
             let needs = stock::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
-            stock::read(proxmox, &needs, &mut estate).await?;
+            stock::read(view, &needs, &mut estate).await?;
         }
         let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
         let servers = machines::voters(marks.chain(unmarked.values()), &machines);

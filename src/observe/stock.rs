@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use super::estate;
+use super::{View, estate};
 use crate::clients::proxmox::Proxmox;
 use crate::model::{self, Base, Estate, Guest, LiveVm, Seen, VmId, VnetStates};
 use crate::problem::Problem;
@@ -19,12 +19,12 @@ pub struct Needs<'a> {
     pub has_rules: bool,
 }
 
-pub async fn read(proxmox: &Proxmox, needs: &Needs<'_>, estate: &mut Estate) -> Result<(), Problem> {
+pub async fn read(view: &View, needs: &Needs<'_>, estate: &mut Estate) -> Result<(), Problem> {
+    let proxmox = &*view.client;
     let is_unmade = |guest: &&Guest| estate.listed.get(&guest.vmid).is_none_or(|listed| listed.is_stub);
     let unmade: Vec<_> = needs.guests.iter().copied().filter(is_unmade).collect();
     if !unmade.is_empty() || needs.has_rules || needs.is_crowded(estate) {
-        (estate.stock.memory_mib, estate.stock.storages) = proxmox.capacities().await?;
-        estate.stock.in_maintenance = proxmox.hosts_in_maintenance().await?;
+        ((estate.stock.memory_mib, estate.stock.storages), estate.stock.manager) = view.room().await?;
     }
     let ceph_storages = needs.settings.ceph_pools.iter().filter(|(_, pool)| pool.is_storage);
     estate.stock.ceph_storages = ceph_storages.map(|(name, _)| name.clone()).collect();

@@ -9,6 +9,7 @@ use crate::clients::{Connector, Sockets};
 use crate::clock::Clock;
 use crate::journal::{Bounds, DiskJournal, Journal, SnapshotFolder, Snapshots};
 use crate::model::{self, Event, Happening, Plan, Scope};
+use crate::observe::{Round, Strangers, View};
 use crate::problem::Problem;
 
 /// Hears of everything as it happens.
@@ -25,8 +26,14 @@ pub struct Context {
     pub journal: Arc<dyn Journal>,
     pub snapshots: Arc<dyn Snapshots>,
     pub listener: Arc<dyn Listener>,
-    /// One client each, so that their limits hold across clusters.
-    proxmox: Mutex<BTreeMap<String, Arc<Proxmox>>>,
+    proxmox: Mutex<BTreeMap<String, Shared>>,
+}
+
+/// One for each Proxmox, so that its limits hold across clusters and an undeclared VM is read only once.
+#[derive(Clone)]
+struct Shared {
+    client: Arc<Proxmox>,
+    strangers: Arc<Strangers>,
 }
 
 impl Context {
@@ -65,10 +72,22 @@ impl Context {
     }
 
     pub(super) fn proxmox(&self, settings: &model::Proxmox) -> Arc<Proxmox> {
-        let mut clients = self.proxmox.lock().expect("no holder panics");
-        let kept = clients.get(&settings.name).filter(|client| client.serves(&settings.access)).cloned();
-        let client = kept.unwrap_or_else(|| Arc::new(Proxmox::new(&*self.connector, &settings.access)));
-        clients.insert(settings.name.clone(), client.clone());
-        client
+        self.shared(settings).client
+    }
+
+    pub(super) fn view(&self, settings: &model::Proxmox, round: &Round) -> View {
+        let Shared { client, strangers } = self.shared(settings);
+        round.view(&settings.name, client, strangers)
+    }
+
+    fn shared(&self, settings: &model::Proxmox) -> Shared {
+        let mut all = self.proxmox.lock().expect("no holder panics");
+        let kept = all.get(&settings.name).filter(|shared| shared.client.serves(&settings.access)).cloned();
+        let shared = kept.unwrap_or_else(|| Shared {
+            client: Arc::new(Proxmox::new(&*self.connector, &settings.access)),
+            strangers: Arc::default(),
+        });
+        all.insert(settings.name.clone(), shared.clone());
+        shared
     }
 }

@@ -18,6 +18,7 @@ use zeroize::Zeroizing;
 
 use crate::clients::ClusterClients;
 use crate::model::*;
+pub use crate::observe::Round;
 use crate::observe::{self, Observer};
 use crate::plan;
 
@@ -60,6 +61,7 @@ pub struct Reconciler {
     scope: Scope,
     context: Arc<Context>,
     observer: Observer,
+    round: Option<Arc<Round>>,
     /// By the bundle's fingerprint.
     clients: Option<(String, Arc<ClusterClients>)>,
     ledger: Ledger,
@@ -74,11 +76,17 @@ impl Reconciler {
             scope,
             context,
             observer: Observer::default(),
+            round: None,
             clients: None,
             ledger,
             steps: Steps::default(),
             pause: QUICKEST,
         }
+    }
+
+    /// Lets the next look share its reads of Proxmox's lists. The round must have begun after the last look ended.
+    pub fn join(&mut self, round: Arc<Round>) {
+        self.round = Some(round);
     }
 
     /// Observes and plans, and reports what is new.
@@ -87,6 +95,8 @@ impl Reconciler {
         while let Some(ended) = self.steps.reap() {
             self.ledger.step_ended(ended);
             self.pause = QUICKEST;
+            // Its reads may be older than what the step did.
+            self.round = None;
         }
         self.ledger.follow(input);
         let plan = self.plan(input).await;
@@ -113,20 +123,21 @@ impl Reconciler {
     async fn observe_and_plan(&mut self, input: &Input) -> Plan {
         let (desired, Context { clock, journal, connector, .. }) = (&*input.desired, &*self.context);
         let settings = self.scope.proxmox(desired);
-        let proxmox = settings.map(|settings| self.context.proxmox(settings));
-        let planned = match (self.scope.cluster(desired), settings.zip(proxmox.as_deref())) {
+        let round = self.round.take().unwrap_or_default();
+        let proxmox = settings.map(|settings| self.context.view(settings, &round));
+        let planned = match (self.scope.cluster(desired), settings.zip(proxmox.as_ref())) {
             (Some(cluster), _) => {
                 let kept = self.clients.take().filter(|(fingerprint, _)| *fingerprint == cluster.bundle_fingerprint);
                 let fresh = || Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle));
                 let (_, clients) =
                     self.clients.insert(kept.unwrap_or_else(|| (cluster.bundle_fingerprint.clone(), fresh())));
                 let metal = journal.metal(cluster);
-                (self.observer.cluster(proxmox.as_deref(), clients, (desired, cluster), metal, clock.now()).await)
+                (self.observer.cluster(proxmox.as_ref(), clients, (desired, cluster), metal, clock.now()).await)
                     .map(|observed| plan::cluster(desired, cluster, &observed, self.ledger.controls(&input.orders)))
             }
             (None, Some((settings, proxmox))) => {
                 let has_token = journal.sdn_token(&settings.name).is_some();
-                (self.observer.commons(proxmox, desired, settings, has_token, clock.now()).await)
+                (observe::commons(proxmox, desired, settings, has_token, clock.now()).await)
                     .map(|commons| plan::commons(desired, settings, &commons, self.ledger.controls(&input.orders)))
             }
             (None, None) => Ok(Plan::default()),

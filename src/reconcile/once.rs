@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Context, Input, Reconciler, SLOWEST};
+use super::{Context, Input, Reconciler, Round, SLOWEST};
 use crate::clock::Time;
 use crate::model::*;
 use crate::problem::Problem;
@@ -16,21 +16,32 @@ use crate::problem::Problem;
 const MAX_FAILURES: u32 = 4;
 
 pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
-    let plan = |scope: Scope| async { (scope.clone(), Reconciler::new(scope, context.clone()).look(input).await) };
-    join_all(scopes.into_iter().map(plan)).await
+    let plan = |mut reconciler: Reconciler| async move { (reconciler.scope.clone(), reconciler.look(input).await) };
+    join_all(reconcilers(context, scopes).map(plan)).await
 }
 
 /// Goes on while anything can move by itself, and gives what remains.
 pub async fn apply(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
     let suppliers = AtomicUsize::new(scopes.iter().filter(|scope| matches!(scope, Scope::Proxmox(_))).count());
-    let apply = |scope: Scope| async {
+    let apply = |reconciler: Reconciler| async {
+        let scope = reconciler.scope.clone();
         let is_supplier = matches!(scope, Scope::Proxmox(_));
         let awaits_supplies = || !is_supplier && suppliers.load(Relaxed) > 0;
-        let plan = converge(Reconciler::new(scope.clone(), context.clone()), input, awaits_supplies).await;
+        let plan = converge(reconciler, input, awaits_supplies).await;
         suppliers.fetch_sub(is_supplier.into(), Relaxed);
         (scope, plan)
     };
-    join_all(scopes.into_iter().map(apply)).await
+    join_all(reconcilers(context, scopes).map(apply)).await
+}
+
+/// Their first looks make one round.
+fn reconcilers(context: &Arc<Context>, scopes: Vec<Scope>) -> impl Iterator<Item = Reconciler> {
+    let round = Arc::<Round>::default();
+    scopes.into_iter().map(move |scope| {
+        let mut reconciler = Reconciler::new(scope, context.clone());
+        reconciler.join(round.clone());
+        reconciler
+    })
 }
 
 /// A cluster may be waiting for a template or a network, for as long as `awaits_supplies`.

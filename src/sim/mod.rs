@@ -17,6 +17,7 @@ mod settings;
 mod simulator;
 mod sockets;
 mod talos;
+mod traffic;
 mod world;
 
 pub use claim::{NetworkClaim, claim_network};
@@ -31,4 +32,5 @@ pub use proxmox::{
 pub use settings::{MAX_HOSTS, MAX_METAL, Pace, Pve, Settings};
 pub use simulator::{Session, Simulator};
 pub use sockets::{Serving, serve};
+pub use traffic::Arrival;
 pub use world::{Inspection, Stats};

@@ -1,6 +1,7 @@
 //! What a simulator starts with, and where on loopback it lives.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
 
 use chrono::TimeDelta;
 use clap::ValueEnum;
@@ -28,6 +29,8 @@ pub struct Settings {
     pub network: u8,
     pub seed: u64,
     pub pace: Pace,
+    /// From power to Talos's API, in place of what the pace says.
+    pub boot: Option<Duration>,
     pub kube: Kube,
 }
 
@@ -59,6 +62,7 @@ impl Default for Settings {
             network: 1,
             seed: 0,
             pace: Pace::Quick,
+            boot: None,
             kube: Kube::Embedded,
         }
     }

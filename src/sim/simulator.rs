@@ -1,18 +1,21 @@
 //! The shared handle on a world, and connections to it.
 
-use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::net::{SocketAddr, SocketAddrV4};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
 use sha2::{Digest, Sha512};
 use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::endpoint::{Body, Dropped, Refusal};
 use super::guests::Guests;
 use super::hardware::Image;
 use super::kubernetes::real::Forward;
 use super::proxmox::{CLOUD_PATH, Certificates, Foreign, Request};
+use super::traffic::{Arrival, Traffic};
 use super::world::{Inspection, Link, Stats, World};
 use super::{Fault, Settings};
 use crate::clock::{Clock, Time};
@@ -30,6 +33,7 @@ struct Shared {
     /// Made on first use, and shared with forks.
     certificates: Arc<OnceLock<Certificates>>,
     touched: Notify,
+    traffic: Mutex<Traffic>,
 }
 
 /// A connection to any simulated address.
@@ -37,12 +41,21 @@ struct Shared {
 pub struct Session {
     simulator: Simulator,
     link: Link,
+    server: SocketAddrV4,
+    connection: u64,
 }
 
 impl Simulator {
     pub fn new(settings: Settings, clock: Clock) -> Self {
         let world = Mutex::new(World::new(&settings, clock.now()));
-        Self(Arc::new(Shared { settings, clock, world, certificates: Arc::default(), touched: Notify::new() }))
+        Self(Arc::new(Shared {
+            settings,
+            clock,
+            world,
+            certificates: Arc::default(),
+            touched: Notify::new(),
+            traffic: Mutex::default(),
+        }))
     }
 
     /// An independent copy. It stands still for as long as `clock` is behind the original's.
@@ -53,6 +66,7 @@ impl Simulator {
             world: Mutex::new(self.look(World::clone)),
             certificates: self.0.certificates.clone(),
             touched: Notify::new(),
+            traffic: Mutex::default(),
         }))
     }
 
@@ -141,8 +155,24 @@ impl Simulator {
 
     pub fn dial(&self, address: SocketAddr, client_certificate_pem: Option<&str>) -> Result<Session, Refusal> {
         let SocketAddr::V4(address) = address else { return Err(Refusal::NoRoute) };
-        let link = self.touch(|world| world.dial(address, client_certificate_pem))?;
-        Ok(Session { simulator: self.clone(), link })
+        let link = self.visit(|world| world.dial(address, client_certificate_pem))?;
+        let mut traffic = self.traffic();
+        traffic.connections += 1;
+        Ok(Session { simulator: self.clone(), link, server: address, connection: traffic.connections })
+    }
+
+    /// Holds each request back for this long before it is served.
+    pub fn set_latency(&self, latency: Duration) {
+        self.traffic().latency = latency;
+    }
+
+    /// Every request from now on, until the receiver is dropped or this is called again.
+    pub fn watch(&self) -> UnboundedReceiver<Arrival> {
+        self.traffic().watch()
+    }
+
+    fn traffic(&self) -> MutexGuard<'_, Traffic> {
+        self.0.traffic.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn certificates(&self) -> &Certificates {
@@ -165,6 +195,18 @@ impl Simulator {
         result
     }
 
+    /// As `touch`, for a client's call. Most are reads, which must not each cost a look at every listener.
+    fn visit<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
+        self.caught_up(|world| {
+            let (before, result) = (world.revision(), act(world));
+            world.deliver_notices();
+            if world.revision() != before {
+                self.0.touched.notify_one();
+            }
+            result
+        })
+    }
+
     fn caught_up<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
         let mut world = self.0.world.lock().unwrap_or_else(PoisonError::into_inner);
         world.advance(self.0.clock.now());
@@ -185,7 +227,12 @@ impl Session {
     }
 
     pub async fn call(&self, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
-        let mut response = self.simulator.touch(|world| world.serve(&self.link, request))?;
+        let latency = self.simulator.traffic().latency;
+        if !latency.is_zero() {
+            tokio::time::sleep(latency).await;
+        }
+        self.simulator.traffic().note(self.server, self.connection, &request);
+        let mut response = self.simulator.visit(|world| world.serve(&self.link, request))?;
         if let Some(forward) = response.extensions_mut().remove::<Forward>() {
             return forward.send(&self.simulator).await;
         }

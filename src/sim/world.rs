@@ -69,6 +69,7 @@ impl Stats {
 impl World {
     pub fn new(settings: &Settings, now: Time) -> Self {
         let mut guests = Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube);
+        guests.timeline.boot = settings.boot;
         (1..=settings.metal).for_each(|number| guests.handle(ToGuest::PowerOn(metal(settings, number)), now));
         let mut world =
             Self { proxmox: Proxmox::new(settings, now), guests, now, factory: None, settings: settings.clone() };
@@ -159,6 +160,11 @@ impl World {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Differs after any call that may have changed who listens, or when the next event is due.
+    pub fn revision(&self) -> (u64, Option<Time>) {
+        (self.guests.timeline.passes(), self.next_due())
     }
 
     pub fn stats(&self) -> Stats {

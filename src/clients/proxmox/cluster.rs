@@ -45,7 +45,7 @@ impl Proxmox {
     /// Each host's memory in MiB, and the storages that the token may see.
     pub async fn capacities(&self) -> Result<(BTreeMap<String, u64>, BTreeMap<String, Storage>), Error> {
         let of_type = async |kind: &str| self.rows("cluster/resources", &[("type", kind.into())]).await;
-        let (hosts, rows) = (of_type("node").await?, of_type("storage").await?);
+        let (hosts, rows) = futures::try_join!(of_type("node"), of_type("storage"))?;
         let mut storages = BTreeMap::<_, Storage>::new();
         for row in rows {
             let storage = storages.entry(text(&row["storage"])).or_default();

@@ -1,12 +1,12 @@
 //! HA resources and rules.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use http::Method;
 use serde_json::Value;
 
 use super::{Error, Proxmox, is_set, text};
-use crate::model::{Affinity, HaResource, HaRule, Notes, VmId};
+use crate::model::{Affinity, HaManager, HaResource, HaRule, Notes, VmId};
 
 impl Proxmox {
     pub async fn ha_resources(&self) -> Result<BTreeMap<VmId, HaResource>, Error> {
@@ -48,21 +48,21 @@ impl Proxmox {
         }
     }
 
-    /// The state of each host that the HA manager knows, which is none until it first runs.
-    pub async fn ha_hosts(&self) -> Result<BTreeMap<String, String>, Error> {
-        let status = self.get("cluster/ha/status/manager_status", &[]).await?;
-        let hosts = status["manager_status"]["node_status"].as_object().into_iter().flatten();
-        Ok(hosts.map(|(host, state)| (host.clone(), text(state))).collect())
-    }
-
-    pub async fn hosts_in_maintenance(&self) -> Result<BTreeSet<String>, Error> {
-        Ok(self
-            .ha_hosts()
-            .await?
-            .into_iter()
-            .filter(|(_, state)| state == "maintenance")
-            .map(|(host, _)| host)
-            .collect())
+    /// It knows no host until it first runs.
+    pub async fn ha_manager(&self) -> Result<HaManager, Error> {
+        let status = &self.get("cluster/ha/status/manager_status", &[]).await?["manager_status"];
+        let entries = |key: &str| status[key].as_object().into_iter().flatten();
+        let is_bound_elsewhere = |service: &Value| {
+            ["migrate", "relocate"].contains(&&*text(&service["state"]))
+                || service["maintenance_node"].as_str().is_some_and(|home| status["node_status"][home] == "online")
+        };
+        let in_maintenance = entries("node_status").filter(|(_, state)| *state == "maintenance");
+        let moving = entries("service_status").filter(|(_, service)| is_bound_elsewhere(service));
+        Ok(HaManager {
+            hosts: entries("node_status").count(),
+            in_maintenance: in_maintenance.map(|(host, _)| host.clone()).collect(),
+            moving: moving.filter_map(|(sid, _)| sid.strip_prefix("vm:")?.parse().ok()).collect(),
+        })
     }
 
     pub async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! Reading and changing VMs.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ impl Proxmox {
             Err(error) if error.says("does not exist") => return Ok(None),
             rows => rows?,
         };
-        let (mut active, mut pending) = (Settings::new(), std::collections::BTreeMap::new());
+        let (mut active, mut pending) = (Settings::new(), BTreeMap::new());
         for row in rows {
             let key = text(&row["key"]);
             let read = |field| row.get(field).map(|value| Properties::parse(&key, &text(value)));
@@ -53,13 +54,16 @@ impl Proxmox {
     }
 
     pub async fn is_running(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
-        Ok(self.uptime(host, vmid).await?.is_some())
+        Ok(self.get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[]).await?["status"] == "running")
     }
 
-    /// None while it is stopped.
-    pub async fn uptime(&self, host: &str, vmid: VmId) -> Result<Option<Duration>, Error> {
-        let status = self.get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[]).await?;
-        Ok((status["status"] == "running").then(|| Duration::from_secs(text(&status["uptime"]).parse().unwrap_or(0))))
+    /// Of each VM on a host, at first hand. None for one that is stopped.
+    pub async fn uptimes(&self, host: &str) -> Result<BTreeMap<VmId, Option<Duration>>, Error> {
+        let vm = |row: &serde_json::Value| {
+            let uptime = Duration::from_secs(text(&row["uptime"]).parse().unwrap_or(0));
+            Some((text(&row["vmid"]).parse().ok()?, (row["status"] == "running").then_some(uptime)))
+        };
+        Ok(self.rows(&format!("nodes/{host}/qemu"), &[]).await?.iter().filter_map(vm).collect())
     }
 
     /// What the guest agent says of the NIC with `net0`'s MAC. The guest's other links belong to its pods.

@@ -5,7 +5,7 @@ mod machine;
 mod resources;
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::{FutureExt, TryStreamExt};
@@ -35,6 +35,15 @@ pub struct Node<'a> {
     admin: &'a Admin,
     address: Ipv4Addr,
     anonymous: Option<Arc<dyn Transport>>,
+}
+
+/// Tells one connection to a node from every other. None outlasts the node's boot.
+pub struct Connection(Weak<dyn Transport>, u64);
+
+impl PartialEq for Connection {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0) && self.1 == other.1
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -106,6 +115,12 @@ impl Talos {
 }
 
 impl Node<'_> {
+    /// The one that the next call will try.
+    pub fn connection(&self) -> Option<Connection> {
+        let transport = self.anonymous.clone().or_else(|| self.admin.kept(self.address))?;
+        Some(Connection(Arc::downgrade(&transport), transport.connections()?))
+    }
+
     async fn unary<Q, R>(&self, kind: Kind, method: &'static str, request: Q) -> Result<R, Error>
     where
         Q: Message + Clone + 'static,

@@ -109,7 +109,7 @@ impl<'a> Placer<'a> {
     fn choose(&self, guest: &'a Guest) -> Result<&'a String, Stop> {
         let (estate, needs) = (self.estate, self.needs_mib(guest));
         guest.allowed_hosts.iter().try_for_each(|host| estate.check_host(host))?;
-        let open = estate.hosts_for(guest).filter(|host| !estate.stock.in_maintenance.contains(*host));
+        let open = estate.hosts_for(guest).filter(|host| !estate.stock.manager.in_maintenance.contains(*host));
         let open: Vec<_> =
             open.filter(|host| self.can_reach_its_volumes(guest, host) && self.keeps_the_rules(guest, host)).collect();
         let free = |host: &String| self.free_mib.get(host).copied().unwrap_or_default();
@@ -125,7 +125,7 @@ impl<'a> Placer<'a> {
                 .hint("give it less, raise `overcommit` in kedge.yaml, or name its `host`"),
             None => Problem::new("no host has its storages and networks, and fits its rules"),
         };
-        let is_away = |host: &&String| !estate.is_online(host) || estate.stock.in_maintenance.contains(*host);
+        let is_away = |host: &&String| !estate.is_online(host) || estate.stock.manager.in_maintenance.contains(*host);
         match estate.hosts.keys().find(is_away) {
             Some(host) => wait(Blocker::Health, format!("{}, while {host} is away", problem.message)),
             None => Err(problem.into()),

@@ -1,5 +1,7 @@
 //! Making a VM, once all that it is made from is there.
 
+use std::cell::OnceCell;
+
 use super::placement::{self, Placement, USUAL_MEMORY_MIB};
 use super::{Stop, conflict, settings, wait};
 use crate::model::*;
@@ -10,22 +12,28 @@ pub struct Yard<'a> {
     pub site: &'a str,
     pub settings: &'a Proxmox,
     pub estate: &'a Estate,
-    placement: Placement,
+    desired: &'a Desired,
+    placement: OnceCell<Placement>,
 }
 
 impl<'a> Yard<'a> {
     pub fn new(desired: &'a Desired, settings: &'a Proxmox, estate: &'a Estate) -> Self {
-        Self { site: &desired.site, settings, estate, placement: placement::place(desired, settings, estate) }
+        Self { site: &desired.site, settings, estate, desired, placement: OnceCell::new() }
+    }
+
+    /// It covers every cluster's VMs, and a cluster at rest does not need it.
+    fn placement(&self) -> &Placement {
+        self.placement.get_or_init(|| placement::place(self.desired, self.settings, self.estate))
     }
 
     /// Where a VM is, or is to be made.
     pub fn host_of<'b>(&'b self, guest: &'b Guest) -> Option<&'b String> {
         let live = self.estate.listed.get(&guest.vmid).filter(|listed| !listed.is_stub).map(|listed| &listed.host);
-        live.or(guest.host.as_ref()).or_else(|| self.placement.chosen.get(&guest.vmid)?.as_ref().ok())
+        live.or(guest.host.as_ref()).or_else(|| self.placement().chosen.get(&guest.vmid)?.as_ref().ok())
     }
 
     pub fn free_mib(&self, host: &str) -> i64 {
-        self.placement.free_mib.get(host).copied().unwrap_or_default()
+        self.placement().free_mib.get(host).copied().unwrap_or_default()
     }
 
     /// What a plan shows of a new VM.
@@ -108,7 +116,7 @@ impl<'a> Yard<'a> {
     }
 
     fn usable_host<'b>(&'b self, guest: &'b Guest) -> Result<&'b String, Stop> {
-        let host = match (&guest.host, self.placement.chosen.get(&guest.vmid)) {
+        let host = match (&guest.host, self.placement().chosen.get(&guest.vmid)) {
             (Some(host), _) | (_, Some(Ok(host))) => host,
             (_, Some(Err(stop))) => return Err(stop.clone()),
             (None, None) => return wait(Blocker::Progress, "its host is being chosen"),
@@ -116,7 +124,7 @@ impl<'a> Yard<'a> {
         self.estate.check_host(host)?;
         match self.estate.is_online(host) {
             false => wait(Blocker::Health, format!("the host {host} is offline")),
-            _ if self.estate.stock.in_maintenance.contains(host) => {
+            _ if self.estate.stock.manager.in_maintenance.contains(host) => {
                 wait(Blocker::Health, format!("the host {host} is in maintenance"))
             }
             _ => Ok(host),

@@ -35,7 +35,7 @@ impl<'a> Herd<'a> {
 
     fn part(&self, key: &ChangeKey, mut crowd: Vec<(&Charge, &LiveVm)>, all: &[Rule]) -> Result<Step, Stop> {
         let estate = self.estate();
-        if let Some(host) = estate.stock.in_maintenance.first() {
+        if let Some(host) = estate.stock.manager.in_maintenance.first() {
             return wait(Blocker::Health, format!("{host} is in maintenance, and HA will move its VMs back"));
         }
         let is_in_flux = |listed: &&Listed| match listed.ha_state.as_deref() {
@@ -44,6 +44,11 @@ impl<'a> Herd<'a> {
         };
         if let Some(listed) = self.charges.keys().filter_map(|vmid| estate.listed.get(vmid)).find(is_in_flux) {
             return wait(Blocker::Progress, format!("the HA manager is moving a VM from {}", listed.host));
+        }
+        // The list does not show what the manager has only just decided, or is about to.
+        let moving = crowd.iter().find(|(_, vm)| estate.stock.manager.moving.contains(&vm.vmid));
+        if let Some((_, vm)) = moving.filter(|_| !self.controls.is_overdue(key, PATIENCE)) {
+            return wait(Blocker::Progress, format!("the HA manager is moving VM {}", vm.vmid));
         }
         // The one that is not at home goes first.
         crowd.sort_by_key(|(charge, vm)| (charge.guest.host.as_ref() == Some(&vm.host), std::cmp::Reverse(vm.vmid)));

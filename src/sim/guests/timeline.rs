@@ -61,6 +61,8 @@ pub struct Timeline {
     now: Time,
     now_ms: i64,
     tick_ms: i64,
+    /// Replaces the length of `Wait::Kernel`.
+    pub boot: Option<Duration>,
     random: u64,
     /// When each wait ends, and the last pass that asked about it.
     waits: BTreeMap<(u64, Wait), (i64, u64)>,
@@ -71,7 +73,16 @@ pub struct Timeline {
 impl Timeline {
     pub fn new(seed: u64, slowdown: u32) -> Self {
         let tick_ms = 10 * i64::from(slowdown.max(1));
-        Self { now: Time::UNIX_EPOCH, now_ms: 0, tick_ms, random: seed, waits: BTreeMap::new(), pass: 0, fired: false }
+        Self {
+            now: Time::UNIX_EPOCH,
+            now_ms: 0,
+            tick_ms,
+            boot: None,
+            random: seed,
+            waits: BTreeMap::new(),
+            pass: 0,
+            fired: false,
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -91,7 +102,11 @@ impl Timeline {
     pub fn elapsed(&mut self, subject: u64, wait: Wait) -> bool {
         // Ending on whole ticks lets many waits share one pass.
         let jitter = (mix(subject ^ self.now_ms as u64) % 2) as i64;
-        self.ask(subject, wait, (self.now_ms / self.tick_ms + 1 + wait.ticks() + jitter) * self.tick_ms)
+        self.ask(subject, wait, (self.now_ms / self.tick_ms + 1 + self.ticks(wait) + jitter) * self.tick_ms)
+    }
+
+    fn ticks(&self, wait: Wait) -> i64 {
+        self.boot.filter(|_| wait == Wait::Kernel).map_or(wait.ticks(), |boot| boot.as_millis() as i64 / self.tick_ms)
     }
 
     /// As `elapsed`, for a timeout that upstream fixes and no slowdown changes.
@@ -119,9 +134,13 @@ impl Timeline {
         std::mem::take(&mut self.fired)
     }
 
+    pub fn passes(&self) -> u64 {
+        self.pass
+    }
+
     /// The longest that `wait` takes.
     pub fn longest(&self, wait: Wait) -> Duration {
-        Duration::from_millis(((wait.ticks() + SLACK) * self.tick_ms).unsigned_abs())
+        Duration::from_millis(((self.ticks(wait) + SLACK) * self.tick_ms).unsigned_abs())
     }
 
     /// How long a failure may go unnoticed by a caller who checks just before acting.

@@ -6,6 +6,7 @@ mod access;
 pub mod adoption;
 mod affinity;
 mod brakes;
+mod budget;
 mod build;
 mod component_files;
 mod components;

@@ -95,4 +95,8 @@ impl Transport for Wire {
         let response = call.take_output().unwrap().map_err(|dropped| Fault::NoReply(dropped.to_string()))?;
         Ok(response.map(|body| body.map_err(|never| match never {}).boxed_unsync()))
     }
+
+    fn connections(&self) -> Option<u64> {
+        matches!(self.protocol, Protocol::Grpc).then(|| self.kept.lock().unwrap().is_some().into())
+    }
 }

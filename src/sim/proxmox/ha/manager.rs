@@ -68,7 +68,7 @@ impl Proxmox {
             let first = self.hosts_up().next().cloned();
             self.ha.master = first;
         }
-        let managed = self.vms.keys().copied().filter(|vmid| self.ha.manages(*vmid)).collect::<Vec<_>>();
+        let managed = self.vms.keys().copied().filter(|vmid| self.ha.manages(*vmid)).collect::<BTreeSet<_>>();
         self.ha.services.retain(|vmid, _| managed.contains(vmid));
         let (before, rules) = (self.ha.services.clone(), self.enforced_rules());
         for vmid in managed {

@@ -19,11 +19,12 @@ fn sid(call: &Call) -> u32 {
 impl Proxmox {
     pub fn list_ha_resources(&self, call: &Call) -> Rows {
         let vmids = self.ha.resources.keys().filter(|_| call.get("type") != Some("ct"));
-        vmids.map(|vmid| self.ha_resource_row(*vmid)).collect()
+        let digest = digest(&self.ha.resources);
+        vmids.map(|vmid| self.ha_resource_row(*vmid, &digest)).collect()
     }
 
     pub fn read_ha_resource(&self, call: &Call) -> Reply {
-        self.ha_resource_row(sid(call))
+        self.ha_resource_row(sid(call), &digest(&self.ha.resources))
     }
 
     /// The state is `started` unless given, so this boots the VM.
@@ -64,7 +65,7 @@ impl Proxmox {
     /// A refusal by a rule is no error here: it shows in the result.
     pub fn migrate_ha_resource(&mut self, call: &Call) -> Reply {
         let (vmid, target) = (sid(call), call.host());
-        self.ha_resource_row(vmid)?;
+        self.ha_resource_row(vmid, "")?;
         self.check_not_in_error(vmid)?;
         self.ha.queued.insert(vmid, target.to_owned());
         let mut result = json!({"sid": format!("vm:{vmid}"), "requested-node": target});
@@ -111,9 +112,9 @@ impl Proxmox {
         }
     }
 
-    fn ha_resource_row(&self, vmid: u32) -> Reply {
+    fn ha_resource_row(&self, vmid: u32, digest: &str) -> Reply {
         let resource = self.ha.resources.get(&vmid).ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
-        let identity = json!({"sid": format!("vm:{vmid}"), "type": "vm", "digest": digest(&self.ha.resources)});
+        let identity = json!({"sid": format!("vm:{vmid}"), "type": "vm", "digest": digest});
         Ok(merged(section_row(resource), identity))
     }
 }

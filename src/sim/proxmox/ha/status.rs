@@ -45,8 +45,10 @@ impl Proxmox {
         let services = self.ha.services.iter().filter_map(|(vmid, service)| {
             let vm = self.vms.get(vmid)?;
             let running = vm.running.as_ref().map(|_| 1);
-            let row =
-                json!({"node": vm.host, "state": service.state.name(), "target": service.target, "running": running});
+            let row = json!({
+                "node": vm.host, "state": service.state.name(), "target": service.target, "running": running,
+                "maintenance_node": self.ha.displaced.get(vmid),
+            });
             Some((format!("vm:{vmid}"), row))
         });
         let manager = self.ha.master.as_ref().map(|master| {

@@ -1,0 +1,54 @@
+//! What the daemon holds after many passes.
+
+use std::time::Duration;
+
+use crate::daemon::Daemon;
+use crate::passes::is_node_list;
+use crate::site::{Site, shape};
+use crate::table::Row;
+
+const PASSES: usize = 5000;
+/// The passes that are compared are the second and the last tenth.
+const STRETCH: usize = PASSES / 10;
+/// What the allocator's noise may come to. A leak of 1 KiB a pass is twice that.
+const FLAT_MIB: f64 = 2.0;
+
+pub fn rows() -> Vec<Row> {
+    let site = Site::built(shape(100));
+    let daemon = Daemon::start(&site, Duration::from_millis(10));
+    let stretches: Vec<_> = (0..PASSES / STRETCH).map(|_| most_in(&site, &daemon, STRETCH)).collect();
+    let ((early_mib, early_files), (late_mib, late_files)) = (stretches[1], stretches[stretches.len() - 1]);
+    let small = peak(&daemon, "100 nodes, over 5,000 passes", 64.0);
+    let flat = Row::new(
+        "Daemon memory and open files, from pass 1,000 to pass 5,000",
+        format!("{early_mib:.1} to {late_mib:.1} MiB; {early_files} to {late_files} files"),
+        "flat",
+        late_mib <= early_mib + FLAT_MIB && late_files <= early_files,
+    );
+    drop(daemon);
+
+    let site = Site::built(shape(1000));
+    let daemon = Daemon::start(&site, Duration::from_millis(500));
+    most_in(&site, &daemon, 50);
+    vec![small, peak(&daemon, "1,000 nodes, over 50 passes", 256.0), flat]
+}
+
+/// Lets so many passes go by, and gives the most memory and open files that any ended with.
+fn most_in(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
+    let (mut arrivals, mut most) = (site.watch(), (0f64, 0));
+    for _ in 0..passes * site.desired.clusters.len() {
+        arrivals.first(is_node_list);
+        most = (most.0.max(daemon.mib("VmRSS")), most.1.max(daemon.open_files()));
+    }
+    most
+}
+
+fn peak(daemon: &Daemon, what: &str, limit: f64) -> Row {
+    let mib = daemon.mib("VmHWM");
+    Row::new(
+        format!("Peak daemon memory, {what}"),
+        format!("{mib:.0} MiB"),
+        format!("at most {limit} MiB"),
+        mib <= limit,
+    )
+}

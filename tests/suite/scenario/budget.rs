@@ -1,0 +1,44 @@
+//! How many requests a converged pass makes. They are the cost that a Proxmox feels.
+
+use kedge::demo::Shape;
+use kedge::sim::{Pve, Settings};
+
+use super::Lab;
+use super::hosts::bare;
+use super::lab::MINUTE;
+
+/// The Proxmox reads and the Talos reads of one pass of a daemon that has come to rest.
+async fn reads_in_a_pass(lab: &mut Lab) -> (u64, u64) {
+    lab.start();
+    lab.wait(MINUTE * 5 / 2).await;
+    let before = lab.sim.stats();
+    assert!(lab.wait(MINUTE).await.in_sync);
+    let after = lab.sim.stats();
+    assert_eq!(after.writes(), before.writes());
+    (after.proxmox.reads - before.proxmox.reads, after.talos.reads - before.talos.reads)
+}
+
+#[tokio::test(start_paused = true)]
+async fn clusters_share_their_reads_of_proxmox_and_ask_each_node_at_most_three_things() {
+    let mut lab = Lab::empty_with(Settings::default(), Shape { clusters: 4, nodes: 5 }).build().await;
+    (9101..9110).for_each(|vmid| lab.sim.add_template(vmid, Settings::default().talos).unwrap());
+    let (nodes, vms) = (20, lab.world().vms.len() as u64);
+
+    let before = lab.sim.stats().proxmox.reads;
+    assert!(lab.plan().await.in_sync);
+    let reads = lab.sim.stats().proxmox.reads - before;
+    assert!(reads <= vms + 15, "plan made {reads} reads");
+
+    let (proxmox, talos) = reads_in_a_pass(&mut lab).await;
+    assert!((nodes..=nodes + 15).contains(&proxmox), "{proxmox} Proxmox reads");
+    assert!((nodes..=nodes * 3).contains(&talos), "{talos} Talos reads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn plain_vms_are_read_once_each() {
+    let mut lab = Lab::without_cluster(bare(Pve::V9));
+    let vm = |number| format!("  vm{number}: {{image: IMAGE, storage: ceph, memory: 1024}}\n");
+    lab.share(&format!("vms:\n{}", (0..16).map(vm).collect::<String>()));
+    let (proxmox, _) = reads_in_a_pass(&mut lab.build().await).await;
+    assert!((16..=16 + 15).contains(&proxmox), "{proxmox} Proxmox reads");
+}
