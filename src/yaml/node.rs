@@ -57,6 +57,11 @@ impl Node {
         }
     }
 
+    /// None unless this is a list.
+    pub fn items_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+        if let Value::List(items) = &mut self.value { items.iter_mut() } else { [].iter_mut() }
+    }
+
     pub fn as_map(&self) -> Option<&Map> {
         match &self.value {
             Value::Map(map) => Some(map),

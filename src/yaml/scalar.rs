@@ -19,6 +19,7 @@ pub enum Kind {
 pub struct Scalar {
     text: Zeroizing<String>,
     kind: Kind,
+    is_plain: bool,
 }
 
 static FLOAT: LazyLock<Regex> =
@@ -31,14 +32,18 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Scalar {
     pub fn new(text: impl Into<String>, kind: Kind) -> Self {
-        Self { text: Zeroizing::new(text.into()), kind }
+        Self { text: Zeroizing::new(text.into()), kind, is_plain: false }
     }
 
     /// A scalar written without quotes, whose type follows from its text.
     pub fn plain(text: impl Into<String>) -> Self {
         let text = text.into();
         let kind = resolve(&text);
-        Self::new(text, kind)
+        Self { is_plain: true, ..Self::new(text, kind) }
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.is_plain
     }
 
     /// The text as written, whatever the type.

@@ -92,9 +92,15 @@ impl de::Error for Mismatch {
         let expected = match expected.to_string() {
             name if name.starts_with("struct ") => "a map".into(),
             name if ["u8", "u16", "u32", "u64", "usize"].contains(&name.as_str()) => "a whole number".into(),
+            name if name.starts_with("a nonzero ") => "a whole number".into(),
+            name if name == "a boolean" => "true or false".into(),
             name => name.replace("a sequence", "a list").replace("a string", "text"),
         };
-        Self::custom(format!("expected {expected}, found {found}"))
+        let problem = Problem::new(format!("expected {expected}, found {found}"));
+        match (&*expected, found) {
+            ("a whole number", "text") => problem.hint("write only digits, without quotes").into(),
+            _ => problem.into(),
+        }
     }
 
     fn invalid_value(_: Unexpected, _: &dyn Expected) -> Self {

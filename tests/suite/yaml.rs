@@ -53,5 +53,8 @@ fn typed_errors_name_the_key_and_hide_the_value() {
     let typed = |text| yaml::typed::<Vm>(&yaml::documents(text).unwrap()[0]).map_err(|problem| problem.to_string());
     assert_eq!(typed("contract: 1.10"), Ok(Vm { contract: "1.10".into(), cores: None }));
     assert_eq!(typed("contract: a\ncors: 1").unwrap_err(), "line 2: unknown key `cors` (hint: did you mean `cores`?)");
-    assert_eq!(typed("contract: a\ncores: hunter2").unwrap_err(), "line 2: cores: expected a whole number, found text");
+    assert_eq!(
+        typed("contract: a\ncores: hunter2").unwrap_err(),
+        "line 2: cores: expected a whole number, found text (hint: write only digits, without quotes)"
+    );
 }

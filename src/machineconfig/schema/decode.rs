@@ -74,7 +74,7 @@ impl Decoder {
         Node { value, line: node.line }
     }
 
-    fn below(&mut self, key: &str, of: &Type, node: &Node) -> Node {
+    pub fn below(&mut self, key: &str, of: &Type, node: &Node) -> Node {
         self.path.push(key.to_owned());
         let node = self.value(of, node);
         self.path.pop();

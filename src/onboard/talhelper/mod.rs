@@ -3,8 +3,10 @@
 mod folder;
 mod links;
 mod settings;
+mod shapes;
+mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::Path;
 
@@ -29,9 +31,10 @@ pub fn draft(
     (tree, keys): (&Tree, &sops::Keys),
     now: Time,
 ) -> Result<Scaffold, Problems> {
-    let (mut folder, mut scaffold) = (Folder::open(talconfig, keys)?, Scaffold::default());
-    let file = folder.talconfig()?;
+    let ((mut folder, mut file), mut scaffold) = (Folder::open(talconfig, keys)?, Scaffold::default());
     let place = talconfig.display().to_string();
+    let shapes::Findings { unknown, invalid } = shapes::check(&mut file);
+    refuse(invalid.into_iter().map(|problem| problem.in_file(&place)))?;
     let required = |key: &str| {
         let missing = || Problem::new(format!("`{key}` is missing, and kedge does not guess it")).in_file(&place);
         file.get(key).and_then(Node::as_text).ok_or_else(missing)
@@ -68,9 +71,11 @@ pub fn draft(
         is_nocloud: false,
         workloads_on_control_planes: false,
     };
-    let mut conversion = Conversion { place: &place, file: &file, folder, bundle: &bundle, common, lost: Vec::new() };
+    let mut conversion = Conversion { place: &place, file: &file, folder, bundle: &bundle, common, lost: unknown };
     let nodes = file.get("nodes").and_then(Node::as_list).unwrap_or_default();
-    let mut members = nodes.iter().map(|node| conversion.member(node)).collect::<Result<Vec<_>, _>>()?;
+    let members: Vec<_> = nodes.iter().map(|node| conversion.member(node)).collect();
+    refuse(members.iter().filter_map(|member| member.as_ref().err()).flat_map(|problems| problems.0.clone()))?;
+    let mut members: Vec<_> = members.into_iter().flatten().collect();
     members.sort_by_key(|member| member.role);
     if let Some((_, twin)) =
         members.iter().enumerate().find(|(at, it)| members[..*at].iter().any(|other| other.name == it.name))
@@ -79,7 +84,6 @@ pub fn draft(
     }
 
     let Conversion { folder, mut lost, .. } = conversion;
-    lost.extend(settings::unknown_keys(&file));
     lost.sort();
     lost.dedup();
     let note = |it: Problem| Problem { message: format!("not carried over: {}", it.message), ..it }.in_file(&place);
@@ -92,10 +96,16 @@ pub fn draft(
         kubernetes,
         members,
         keys: Keys::new(),
-        secrets: folder.secrets,
+        secrets: Vec::from_iter(folder.variables.secrets),
     };
     portrait.draft(tree, &mut scaffold)?;
     Ok(scaffold)
+}
+
+/// What several nodes share is said once.
+fn refuse(problems: impl Iterator<Item = Problem>) -> Result<(), Problems> {
+    let problems = Vec::from_iter(BTreeSet::from_iter(problems));
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
 }
 
 struct Conversion<'a> {
@@ -112,10 +122,14 @@ impl Conversion<'_> {
     fn member(&mut self, node: &Node) -> Result<Member, Problems> {
         let settings = Settings::new(self.file, node, self.common.contract);
         let wrong = |message: &str| Problem::new(message).in_file(self.place).at_line(node.line);
-        let name = label(settings.text("hostname").ok_or_else(|| wrong("a node needs a `hostname`"))?)?;
+        let name = label(settings.text("hostname").ok_or_else(|| wrong("a node needs a `hostname`"))?);
+        let name = name.map_err(|problem| wrong(&problem.message))?;
         let addresses = settings.text("ipAddress").unwrap_or_default().split(',');
-        let address = addresses.map(str::trim).find_map(|address| address.parse::<Ipv4Addr>().ok());
+        let mut addresses = addresses.filter_map(|address| address.trim().parse::<Ipv4Addr>().ok());
+        let address = addresses.next();
         let address = address.ok_or_else(|| wrong(&format!("{name} needs an IPv4 address as its `ipAddress`")))?;
+        let others = wrong(&format!("the addresses of {name} after its first"));
+        self.lost.extend(addresses.next().map(|_| others.hint("if they are other machines, add a node for each")));
         let Image { schematic, installer, oddity } = self.image(&settings)?;
 
         let mut patches = Vec::new();
@@ -134,7 +148,7 @@ impl Conversion<'_> {
             ..self.common.clone()
         };
         let secrets = BTreeMap::from_iter(
-            self.folder.secrets.iter().enumerate().map(|(at, it)| (at.to_string(), it.as_str().into())),
+            self.folder.variables.secrets.iter().enumerate().map(|(at, it)| (at.to_string(), it.as_str().into())),
         );
         let rendered = machineconfig::render(&inputs, self.bundle, None, &Vec::from_iter(&patches), &secrets);
         let located = |problem: Problem| problem.in_file(self.place).at_line(node.line);

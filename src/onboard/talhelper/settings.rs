@@ -5,33 +5,16 @@ use serde_json::{Value, json};
 use super::folder::{Folder, is_template};
 use super::links;
 use crate::model::{Minor, Role};
-use crate::problem::Problem;
+use crate::problem::{Problem, Problems};
 use crate::yaml::Node;
 
 const NETWORK_DOCUMENTS_SINCE: Minor = Minor::v1(12);
 const KUBERNETES_DOCUMENTS_SINCE: Minor = Minor::v1(14);
-const CLUSTER_KEYS: &str = "clusterName talosVersion kubernetesVersion endpoint domain allowSchedulingOnMasters \
-    allowSchedulingOnControlPlanes additionalMachineCertSans additionalApiServerCertSans inlineManifests clusterPodNets \
-    clusterSvcNets cniConfig patches nodes imageFactory controlPlane worker";
-const NODE_KEYS: &str = "hostname ipAddress controlPlane installDisk installDiskSelector ignoreHostname overridePatches \
-    overrideExtraManifests overrideMachineCertSANs nodeLabels nodeAnnotations nodeTaints machineDisks machineFiles \
-    disableSearchDomain kernelModules nameservers networkInterfaces extraManifests certSANs patches talosImageURL \
-    noSchematicValidate schematic machineSpec ingressFirewall extensionServices volumes userVolumes filenameTmpl";
 
 pub struct Settings<'a> {
     file: &'a Node,
     node: &'a Node,
     contract: Minor,
-}
-
-pub fn unknown_keys(file: &Node) -> Vec<Problem> {
-    let nodes = file.get("nodes").and_then(Node::as_list).unwrap_or_default().iter();
-    let groups = nodes.chain(["controlPlane", "worker"].into_iter().filter_map(|key| file.get(key)));
-    let unknown = |(keys, known): (&Node, &str)| {
-        let entries = keys.as_map().into_iter().flatten().filter(|(key, _)| !known.split(' ').any(|it| it == *key));
-        Vec::from_iter(entries.map(|(key, value)| Problem::new(format!("`{key}`")).at_line(value.line)))
-    };
-    groups.map(|keys| (keys, NODE_KEYS)).chain([(file, CLUSTER_KEYS)]).flat_map(unknown).collect()
 }
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
@@ -66,7 +49,7 @@ impl<'a> Settings<'a> {
     }
 
     fn is_on(keys: &Node, key: &str) -> bool {
-        keys.get(key).and_then(Node::as_text).is_some_and(|it| ["true", "yes", "on"].contains(&&*it.to_lowercase()))
+        keys.get(key).and_then(Node::as_text) == Some("true")
     }
 
     pub fn role(&self) -> Role {
@@ -111,8 +94,8 @@ impl<'a> Settings<'a> {
         group.iter().chain(own).chain(all.unwrap_or_default()).collect()
     }
 
-    pub fn documents(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Vec<Value>, Problem> {
-        let mut documents = vec![self.machine(folder)?];
+    pub fn documents(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Vec<Value>, Problems> {
+        let mut documents = vec![self.machine(folder, lost)?];
         documents.extend(self.kubernetes(folder, lost)?);
         documents.extend(self.network(lost));
         let firewall = self.json("ingressFirewall");
@@ -131,7 +114,7 @@ impl<'a> Settings<'a> {
         Ok(documents.into_iter().map(pruned).filter(|document| !document.is_null()).collect())
     }
 
-    fn machine(&self, folder: &mut Folder) -> Result<Value, Problem> {
+    fn machine(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Value, Problems> {
         let names = self.both("certSANs", "overrideMachineCertSANs").into_iter().flatten().map(Node::expose_json);
         let names = some(items(&self.of_cluster("additionalMachineCertSans")).cloned().chain(names));
         // Later contracts boot with the image's own arguments.
@@ -142,11 +125,11 @@ impl<'a> Settings<'a> {
             "install": {"diskSelector": self.json("installDiskSelector"), "extraKernelArgs": arguments},
             "disks": self.json("machineDisks"),
             "kernel": {"modules": self.json("kernelModules")},
-            "files": with_contents(self.json("machineFiles"), "content", folder)?,
+            "files": with_contents(self.json("machineFiles"), "content", folder, lost)?,
         }}))
     }
 
-    fn kubernetes(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Vec<Value>, Problem> {
+    fn kubernetes(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Vec<Value>, Problems> {
         let [labels, annotations, taints] = ["nodeLabels", "nodeAnnotations", "nodeTaints"].map(|key| {
             let entries = self.get(key).and_then(Node::as_map).into_iter().flatten();
             let (templates, plain): (Vec<_>, Vec<_>) =
@@ -166,7 +149,7 @@ impl<'a> Settings<'a> {
             "podSubnets": self.of_cluster("clusterPodNets"),
             "serviceSubnets": self.of_cluster("clusterSvcNets"),
         });
-        let manifests = with_contents(self.of_cluster("inlineManifests"), "contents", folder)?;
+        let manifests = with_contents(self.of_cluster("inlineManifests"), "contents", folder, lost)?;
         if self.contract < KUBERNETES_DOCUMENTS_SINCE {
             network["cni"] = cni;
             // talhelper's labels take the place of those that Talos generates.
@@ -218,10 +201,14 @@ impl<'a> Settings<'a> {
 }
 
 /// Fills in the entries whose text is `@` and a path.
-fn with_contents(mut list: Value, key: &str, folder: &mut Folder) -> Result<Value, Problem> {
+fn with_contents(mut list: Value, key: &str, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Value, Problems> {
     for entry in list.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-        let fills = entry.shift_remove("skipEnvsubst") != Some(true.into());
-        if let Some(Value::String(text)) = entry.get_mut(key) {
+        let fills = entry.shift_remove("skipEnvsubst").is_none_or(|skips| skips == false);
+        if let Some(Value::String(text)) = entry.get_mut(key)
+            && let Some(path) = text.strip_prefix('@')
+        {
+            let layout = Problem::new(format!("the layout that talhelper gives {path}, which is kept as written"));
+            lost.extend(fills.then(|| layout.hint("look for it in `kedge plan` before you enforce")));
             *text = folder.content(text, fills)?;
         }
     }

@@ -161,7 +161,14 @@ fn a_talconfig_as_editors_save_it_gives_the_same_and_a_faulty_one_gives_nothing(
         ("kubernetesVersion: v1.34.3", "", "`kubernetesVersion` is missing"),
         ("ipAddress: 192.0.2.21", "ipAddress: gamma.example", "gamma needs an IPv4 address"),
         ("hostname: gamma", "hostname: beta", "two nodes have the name beta"),
-        ("registry.yaml", "gone.yaml", "gone.yaml: cannot be read"),
+        ("registry.yaml", "gone.yaml", "talconfig.yaml:12: there is no file old/./patches/gone.yaml"),
+        ("hostname: gamma", "hostname: gamma, delta", "talconfig.yaml:47: `gamma, delta`"),
+        ("controlPlane: true", "controlPlane: ture", "`controlPlane` must be"),
+        ("[10.42.0.0/16]", "10.42.0.0/16", "talconfig.yaml:9: clusterPodNets: expected a list, found text"),
+        ("[192.0.2.12/24]", "192.0.2.12/24", "`networkInterfaces.addresses` must be a list"),
+        ("gateway:", "gatway:", "did you mean `gateway`?"),
+        ("k8s.example", "$ONE, $TWO", "ONE is not set"),
+        ("k8s.example", "$ONE, $TWO", "TWO is not set"),
     ] {
         vault.write("old/talconfig.yaml", TALCONFIG.replace(old, new));
         assert_refused(&convert(&vault), cause);
@@ -178,4 +185,58 @@ fn without_talsecret_no_bundle_is_made_up_and_a_secret_endpoint_stays_encrypted(
     assert!(ran.code == Some(0) && ran.stderr.contains("not carried over: the secrets"), "{ran:?}");
     assert!(!vault.path("site/secrets/home-lab.sops.yaml").exists());
     assert_eq!(vault.show("site/clusters/home-lab.yaml")["network"]["endpoint"], "https://mirror.private.example:6443");
+}
+
+/// With these lines for the worker.
+fn converted(lines: &str, files: &[(&str, &str)]) -> Vault {
+    let vault = setup("v1.12.6");
+    let start = TALCONFIG.split("    installDiskSelector").next().unwrap();
+    vault.write("old/talconfig.yaml", format!("{start}    installDisk: /dev/sda\n{lines}"));
+    for (name, text) in files {
+        match name.contains(".sops.") {
+            true => vault.write(&format!("old/{name}"), sealed(text, &vault.keys)),
+            false => vault.write(&format!("old/{name}"), text),
+        }
+    }
+    let ran = convert(&vault);
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    vault
+}
+
+#[test]
+fn values_keep_their_type_and_files_their_text() {
+    let lines = r#"
+    disableSearchDomain: False
+    networkInterfaces: [{interface: eth0, dhcp: yes}]
+    patches: ["@./extra.yaml"]
+    machineFiles: [{content: "@./a.toml", path: /var/a.toml, op: create}]
+"#;
+    let patch =
+        "# was {{ .Old }}\nmachine:\n  kubelet:\n    extraConfig:\n      pin: \"${PIN}\"\n      most: ${MOST}\n";
+    let talenv = "TALOS: v1.12.6\nPIN: '0123'\nMOST: 200\nHOST: pin-${PIN}.example\n";
+    let toml = "# Needs $UNSET\n[host]\nname = \"${HOST}\"\n";
+    let vault = converted(lines, &[("extra.yaml", patch), ("talenv.yaml", talenv), ("a.toml", toml)]);
+    let documents = rendered(&vault, "gamma");
+    assert_eq!(documents[0]["machine"]["kubelet"]["extraConfig"], json!({"pin": "0123", "most": 200}));
+    assert_eq!(documents[0]["machine"]["files"][0]["content"], toml.replace("${HOST}", "pin-0123.example"));
+    let has = |kind: &str| documents.iter().any(|document| document["kind"] == kind);
+    assert!(has("DHCPv4Config") && !has("ResolverConfig"));
+}
+
+#[test]
+fn a_short_secret_and_an_encrypted_talconfig_stay_encrypted() {
+    let is_hidden = |vault: &Vault, secret: &str| {
+        files_under(&vault.path("site")).iter().all(|(_, text)| !text.contains(secret))
+            && json!(rendered(vault, "gamma")).to_string().contains(secret)
+    };
+    let lines = "    nodeAnnotations: {a: 'one ${PIN}'}\n    patches: ['machine: {env: {B: two ${PIN}}}']\n";
+    let vault = converted(lines, &[("talenv.sops.yaml", "MIRROR: mirror.example\nPIN: s3-r3")]);
+    assert!(is_hidden(&vault, "one s3-r3") && is_hidden(&vault, "two s3-r3"));
+
+    let vault = setup("v1.12.6");
+    let talconfig =
+        TALCONFIG.replace("zone: a,", "").replace("imageSchematic: {}", "nodeAnnotations: {a: first-secret}");
+    vault.write("old/talconfig.yaml", sealed(&talconfig.replace("time.example", "second.secret"), &vault.keys));
+    assert_eq!(convert(&vault).code, Some(0));
+    assert!(is_hidden(&vault, "first-secret") && is_hidden(&vault, "second.secret"));
 }
