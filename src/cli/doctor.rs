@@ -16,7 +16,7 @@ use crate::onboard::doctor::{Check, Checks, Verdict};
 use crate::problem::Problem;
 use crate::report::inert;
 use crate::sops::Keys;
-use crate::source::{self, find_keys, working_tree};
+use crate::source::{self, Checkout, find_keys, working_tree};
 use crate::{daemon, spec};
 
 #[derive(Args)]
@@ -47,6 +47,10 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
     if tree.as_ref().is_some_and(|tree| !spec::is_site(tree)) {
         checks.add("site", Verdict::Error, Problem::new("there is no kedge.yaml").hint("run `kedge init`, or give -C"));
     } else if let Some(desired) = tree.and_then(|tree| checks.site(&tree, find_keys())) {
+        if has_tree {
+            let ignored = Checkout::around(directory)?.ignored(&desired.files);
+            ignored.into_iter().for_each(|warning| checks.add("Git", Verdict::Warning, warning));
+        }
         let usual = std::env::home_dir().map(|home| home.join(".talos/config")).filter(|path| path.exists());
         let read = talosconfig.or(usual).map(|path| adopt::document(&path, &Keys::default()).map(Talosconfig));
         let talosconfig =

@@ -18,6 +18,7 @@ pub fn finish(scaffold: Scaffold, tree: &Tree, keys: &Keys, global: &Global) -> 
     let rule = |path: &str| SecretFile::new(&global.directory, path.as_ref())?.rule();
     let mut finished = scaffold.finish(tree, keys, rule, Clock::System.now())?;
     let checkout = Checkout::around(&global.directory)?;
+    finished.notes.extend(checkout.ignored(&finished.desired.files));
     let versions = Versions { pins: &finished.desired.pins, folder: &checkout.folder };
     if checkout.renovate_config()?.is_none() && checkout.folder.is_empty() {
         finished.files.insert(renovate::FILES[0].into(), renovate::text(&renovate::updated(None, versions)));

@@ -1,22 +1,20 @@
 //! `kedge init`
 
-use std::fmt::Display;
 use std::io::IsTerminal;
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
-use std::str::FromStr;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use ipnet::Ipv4Net;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::interview::{Interview, typed_path};
 use super::{Global, Outcome, draft, secret};
 use crate::clock::Clock;
 use crate::model::Version;
 use crate::onboard::init::{self, Cluster, Proxmox, Site};
 use crate::problem::Problem;
 use crate::sops::{self, Keys};
-use crate::spec::Label;
+use crate::spec::{Label, TOKEN_FORM};
 use crate::{source, spec};
 
 #[derive(Args)]
@@ -53,13 +51,13 @@ struct ClusterArguments {
     cluster: Option<String>,
     /// The nodes' network, as in 192.0.2.0/24
     #[arg(long, value_name = "PREFIX")]
-    subnet: Option<Ipv4Net>,
+    subnet: Option<String>,
     /// Its gateway [default: its first address]
     #[arg(long, value_name = "ADDRESS")]
-    gateway: Option<Ipv4Addr>,
+    gateway: Option<String>,
     /// The Kubernetes API's address; the nodes take those after it [default: the tenth]
     #[arg(long, value_name = "ADDRESS")]
-    vip: Option<Ipv4Addr>,
+    vip: Option<String>,
     /// The bridge or VNet of that network [default: vmbr0]
     #[arg(long, value_name = "NAME")]
     bridge: Option<String>,
@@ -68,10 +66,10 @@ struct ClusterArguments {
     storage: Option<String>,
     /// How many control planes [default: 3]
     #[arg(long, value_name = "N")]
-    control_planes: Option<u8>,
+    control_planes: Option<String>,
     /// How many workers [default: 2]
     #[arg(long, value_name = "N")]
-    workers: Option<u8>,
+    workers: Option<String>,
     /// Put the VMs under Proxmox HA, which needs shared storage
     #[arg(long)]
     ha: bool,
@@ -94,7 +92,13 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     if spec::is_site(&tree) {
         return Err(Problem::new("there is a kedge.yaml here already, and kedge overwrites nothing").into());
     }
-    let site = Interview { is_live: std::io::stdin().is_terminal() && !global.json }.site(arguments)?;
+    let is_in_site = |file: &&PathBuf| {
+        file.canonicalize().ok().zip(directory.canonicalize().ok()).is_some_and(|(file, site)| file.starts_with(site))
+    };
+    let exposed = arguments.token_file.as_ref().filter(is_in_site).map(|file| {
+        Problem::new("holds the token as plain text").in_file(file.display()).hint("delete it before you commit")
+    });
+    let site = site(&Interview { is_live: std::io::stdin().is_terminal() && !global.json }, arguments)?;
     let place = source::place_for_first_key()?;
     let new_key = place.as_ref().map(|_| sops::generate_key().0);
     let keys = new_key.as_ref().map_or_else(source::find_keys, |key| Keys::parse(key.expose_secret()))?;
@@ -104,6 +108,7 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
         let note = Problem::new(format!("made an age key at {}", place.display()));
         finished.notes.push(note.hint("keep a copy elsewhere: nothing else opens the site's secrets"));
     }
+    finished.notes.extend(exposed);
     source::ensure_repository(directory)?;
     let next = if site.cluster.is_some() {
         "run `kedge doctor`, then `kedge apply`"
@@ -113,90 +118,86 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     draft::write(finished, next, global)
 }
 
-/// Asks for what no flag gave, or without a terminal takes the default.
-struct Interview {
-    is_live: bool,
+fn site(interview: &Interview, arguments: Arguments) -> Result<Site, Problem> {
+    let Arguments { site, endpoint, token_file, ca, fingerprint, image_factory, no_cluster, cluster: given } =
+        arguments;
+    let name = interview.ask(site, "--site", "A name for this site", Some(init::SITE), label)?;
+    let has_proxmox = !no_cluster || token_file.is_some() || ca.is_some() || !fingerprint.is_empty();
+    let (typed, none) = ((!endpoint.is_empty()).then(|| endpoint.join(" ")), (!has_proxmox).then_some(""));
+    let endpoints = interview.ask(typed, "--endpoint", "Proxmox hosts, such as pve1.lab.example", none, endpoints)?;
+    let proxmox = (!endpoints.is_empty()).then(|| {
+        let token = match token_file {
+            Some(file) => {
+                token(source::read_secret(&file)?.expose_secret()).map_err(|it| it.in_file(file.display()))?
+            }
+            None => {
+                interview.insist(|| token(secret::read_value(&format!("the API token, as {TOKEN_FORM}"))?.text()))?
+            }
+        };
+        let question = "A copy of /etc/pve/pve-root-ca.pem (nothing for the system's roots)";
+        let ca = match ca {
+            Some(file) => Some(authority(&file)?),
+            None if !fingerprint.is_empty() => None,
+            None => interview.ask(None, "--ca", question, Some(""), |typed| {
+                (!typed.is_empty()).then(|| authority(&typed_path(typed))).transpose()
+            })?,
+        };
+        Ok::<_, Problem>(Proxmox { endpoints, token, ca, fingerprints: fingerprint })
+    });
+    let proxmox = proxmox.transpose()?;
+    Ok(Site { name, image_factory, proxmox, cluster: (!no_cluster).then(|| cluster(interview, given)).transpose()? })
 }
 
-impl Interview {
-    fn ask<T: FromStr<Err: Display>>(
-        &self,
-        given: Option<T>,
-        flag: &str,
-        question: &str,
-        default: Option<&str>,
-    ) -> Result<T, Problem> {
-        let missing = || Problem::new(format!("{flag} is needed")).hint("give it, or run `kedge init` in a terminal");
-        if let Some(value) = given {
-            return Ok(value);
-        }
-        loop {
-            let mut typed = String::new();
-            if self.is_live {
-                eprint!(
-                    "{question}{}: ",
-                    default.filter(|it| !it.is_empty()).map_or(String::new(), |it| format!(" [{it}]"))
-                );
-                typed = std::io::stdin().lines().next().and_then(Result::ok).ok_or_else(missing)?;
-            }
-            match Some(typed.trim()).filter(|typed| !typed.is_empty()).or(default).map(str::parse) {
-                Some(Ok(value)) => return Ok(value),
-                _ if !self.is_live => return Err(missing()),
-                Some(Err(why)) => eprintln!("  {why}"),
-                None => {}
-            }
-        }
-    }
+fn cluster(interview: &Interview, given: ClusterArguments) -> Result<Cluster, Problem> {
+    let name = interview.ask(given.cluster, "--cluster", "A name for the cluster", Some("main"), label)?;
+    let subnet =
+        interview.ask(given.subnet, "--subnet", "The nodes' network, such as 192.0.2.0/24", None, |typed| {
+            let wrong = |_| Problem::new("expected an IPv4 network with its prefix length, such as 192.0.2.0/24");
+            typed.parse().map(|subnet: Ipv4Net| subnet.trunc()).map_err(wrong)
+        })?;
+    let host = |typed: &str| {
+        let address = typed.parse().ok().filter(|it| (subnet.network()..subnet.broadcast()).contains(it));
+        let address = address.filter(|address| *address != subnet.network());
+        address.ok_or_else(|| Problem::new(format!("expected a host address of {subnet}")))
+    };
+    let count = |typed: &str| typed.parse().map_err(|_| Problem::new("expected a whole number up to 255"));
+    let word = |typed: &str| Ok(typed.to_owned());
+    // In a subnet with no tenth address, the second.
+    let [first, second, tenth] = [0, 1, 9].map(|index| subnet.hosts().nth(index).map(|address| address.to_string()));
+    let vip = "A free address for Kubernetes; the nodes take the next";
+    Ok(Cluster {
+        name,
+        subnet,
+        gateway: interview.ask(given.gateway, "--gateway", "Its gateway", first.as_deref(), host)?,
+        vip: interview.ask(given.vip, "--vip", vip, tenth.or(second).as_deref(), host)?,
+        bridge: interview.ask(given.bridge, "--bridge", "Its bridge or VNet", Some("vmbr0"), word)?,
+        storage: interview.ask(given.storage, "--storage", "The storage for the disks", Some("local-lvm"), word)?,
+        control_planes: interview.ask(given.control_planes, "--control-planes", "Control planes", Some("3"), count)?,
+        workers: interview.ask(given.workers, "--workers", "Workers", Some("2"), count)?,
+        has_ha: given.ha,
+        talos: given.talos,
+        kubernetes: given.kubernetes,
+        cilium_repository: given.cilium_repository,
+    })
+}
 
-    fn name(&self, given: Option<String>, flag: &str, question: &str, default: &str) -> Result<String, Problem> {
-        let given = given.map(Label::try_from).transpose().map_err(|rule| Problem::new(format!("{flag}: {rule}")))?;
-        Ok(self.ask(given, flag, question, Some(default))?.0)
-    }
+fn label(typed: &str) -> Result<String, Problem> {
+    Label::try_from(typed.to_owned()).map(|label| label.0).map_err(Problem::new)
+}
 
-    fn site(&self, arguments: Arguments) -> Result<Site, Problem> {
-        let Arguments { site, endpoint, token_file, ca, fingerprint, image_factory, no_cluster, cluster } = arguments;
-        let name = self.name(site, "--site", "A name for this site", init::SITE)?;
-        let given = (!endpoint.is_empty()).then(|| endpoint.join(" "));
-        let endpoints: String =
-            self.ask(given, "--endpoint", "Proxmox hosts, such as pve1.lab.example", no_cluster.then_some(""))?;
-        let endpoints: Vec<_> = endpoints.split([' ', ',']).filter(|it| !it.is_empty()).map(String::from).collect();
-        let proxmox = (!endpoints.is_empty()).then(|| {
-            let token = match token_file {
-                Some(file) => source::read_secret(&file)?,
-                None => SecretString::from(secret::read_value("the API token, as user@realm!name=value")?.text()),
-            };
-            let question = "A copy of /etc/pve/pve-root-ca.pem (nothing for the system's roots)";
-            let ca: PathBuf =
-                self.ask(ca.or((!fingerprint.is_empty()).then(PathBuf::new)), "--ca", question, Some(""))?;
-            let ca = (!ca.as_os_str().is_empty()).then(|| source::read_text(&ca)).transpose()?;
-            Ok::<_, Problem>(Proxmox { endpoints, token, ca: ca.map(|pem| pem.to_string()), fingerprints: fingerprint })
-        });
-        let proxmox = proxmox.transpose()?;
-        Ok(Site { name, image_factory, proxmox, cluster: (!no_cluster).then(|| self.cluster(cluster)).transpose()? })
-    }
+fn endpoints(typed: &str) -> Result<Vec<String>, Problem> {
+    let checked = |host: &str| {
+        let wrong = || Problem::new("expected host names or HTTPS addresses, such as https://pve1.lab.example:8006");
+        spec::endpoint(host).map(|_| host.to_owned()).ok_or_else(wrong)
+    };
+    typed.split([' ', ',']).filter(|host| !host.is_empty()).map(checked).collect()
+}
 
-    fn cluster(&self, given: ClusterArguments) -> Result<Cluster, Problem> {
-        let name = self.name(given.cluster, "--cluster", "A name for the cluster", "main")?;
-        let subnet = self.ask(given.subnet, "--subnet", "The nodes' network, such as 192.0.2.0/24", None)?.trunc();
-        let [first, tenth] = [0, 9].map(|index| subnet.hosts().nth(index).map(|address| address.to_string()));
-        Ok(Cluster {
-            name,
-            subnet,
-            gateway: self.ask(given.gateway, "--gateway", "Its gateway", first.as_deref())?,
-            vip: self.ask(
-                given.vip,
-                "--vip",
-                "A free address for Kubernetes; the nodes take the next",
-                tenth.as_deref(),
-            )?,
-            bridge: self.ask(given.bridge, "--bridge", "Its bridge or VNet", Some("vmbr0"))?,
-            storage: self.ask(given.storage, "--storage", "The storage for the disks", Some("local-lvm"))?,
-            control_planes: self.ask(given.control_planes, "--control-planes", "Control planes", Some("3"))?,
-            workers: self.ask(given.workers, "--workers", "Workers", Some("2"))?,
-            has_ha: given.ha,
-            talos: given.talos,
-            kubernetes: given.kubernetes,
-            cilium_repository: given.cilium_repository,
-        })
-    }
+fn token(typed: &str) -> Result<SecretString, Problem> {
+    spec::bare_token(typed).map(Into::into).ok_or_else(|| Problem::new(format!("expected a token as {TOKEN_FORM}")))
+}
+
+fn authority(file: &Path) -> Result<String, Problem> {
+    let pem = source::read_text(file)?;
+    spec::check_authority(&pem).map(|()| pem.to_string()).map_err(|problem| problem.in_file(file.display()))
 }

@@ -9,6 +9,7 @@ mod doctor;
 mod draft;
 mod history;
 mod init;
+mod interview;
 mod manual;
 mod output;
 mod patch;

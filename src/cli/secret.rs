@@ -56,9 +56,9 @@ pub enum Command {
 pub struct Place {
     /// The value's keys joined by dots, as in proxmox.token
     key: String,
-    /// The SOPS file; a new one follows .sops.yaml
-    #[arg(long, default_value = "secrets/secrets.sops.yaml")]
-    file: PathBuf,
+    /// The SOPS file; a new one follows .sops.yaml [default: secrets/secrets.sops.yaml]
+    #[arg(long)]
+    file: Option<PathBuf>,
 }
 
 pub fn run(command: Command, global: &Global) -> Outcome {
@@ -103,7 +103,10 @@ fn set(
         let problem = Problem::new("the key must be names joined by dots, as in proxmox.token");
         return Err(problem.hint("the value is never an argument: type it at the prompt or pipe it in"));
     }
-    let file = SecretFile::new(&global.directory, &place.file)?;
+    let file = match &place.file {
+        Some(name) => SecretFile::new(&global.directory, name)?,
+        None => SecretFile::usual(&global.directory, &[crate::spec::SECRETS_FILE.trim_end_matches(".yaml")])?,
+    };
     let replaced = file.set(&keys, value()?, may_replace)?;
     if global.json {
         output::json(&json!({ "file": file.name, "key": place.key, "replaced": replaced }));

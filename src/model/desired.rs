@@ -1,6 +1,6 @@
 //! What Git asks for, validated and with its secrets decrypted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -25,6 +25,8 @@ pub struct Desired {
     pub proxmox: BTreeMap<String, Arc<Proxmox>>,
     pub clusters: BTreeMap<String, Cluster>,
     pub pins: Vec<Pin>,
+    /// Those that it was read from.
+    pub files: BTreeSet<String>,
     pub warnings: Vec<Problem>,
 }
 

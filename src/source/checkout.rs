@@ -35,6 +35,19 @@ impl Checkout {
         renovate::FILES.into_iter().find_map(read).transpose()
     }
 
+    /// Warns of each of the site's files that a clone would lack.
+    pub fn ignored<'a>(&self, files: impl IntoIterator<Item = &'a String>) -> Vec<Problem> {
+        let Ok(repository) = Repository::open(&self.root) else { return Vec::new() };
+        let index = repository.index().ok();
+        let is_left_out = |file: &&String| {
+            let path = PathBuf::from(format!("{}{file}", self.folder));
+            repository.is_path_ignored(&path) == Ok(true)
+                && index.as_ref().is_none_or(|it| it.get_path(&path, 0).is_none())
+        };
+        let warning = |file| Problem::new("Git ignores this file, so the daemon will lack it").in_file(file);
+        files.into_iter().filter(is_left_out).map(|file| warning(file).hint("add it with `git add --force`")).collect()
+    }
+
     /// The site as it is in a revision. None if its folder is not there.
     pub fn site_at(&self, revision: &str) -> Result<Option<Tree>, Problem> {
         let unreadable = |cause: &str| {

@@ -33,17 +33,24 @@ impl SecretFile {
         Ok(Self { name: name.display().to_string(), path })
     }
 
+    /// The first of these stems that has a file, with either of YAML's extensions; or else a new one.
+    pub fn usual(site: &Path, stems: &[&str]) -> Result<Self, Problem> {
+        let names = stems.iter().flat_map(|stem| ["yaml", "yml"].map(|ending| format!("{stem}.{ending}")));
+        let mut files = names.map(|name| Self::new(site, name.as_ref())).collect::<Result<Vec<_>, _>>()?;
+        Ok(files.swap_remove(files.iter().position(Self::exists).unwrap_or(0)))
+    }
+
     /// Where the cluster's file says that its Talos bundle is, or else the usual place.
     pub fn bundle_of(site: &Path, cluster: &str) -> Result<Self, Problem> {
         if cluster.is_empty() || !cluster.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
             let problem = Problem::new(format!("`{}` is not a cluster's name", cluster.escape_debug()));
             return Err(problem.hint("use the NAME of clusters/NAME.yaml: lower-case letters, digits and hyphens"));
         }
-        let spec = Self::new(site, format!("clusters/{cluster}.yaml").as_ref())?;
+        let spec = Self::usual(site, &[&format!("clusters/{cluster}"), &format!("clusters/{cluster}.sops")])?;
         let documents = if spec.exists() { spec.documents(&find_keys()?)? } else { Vec::new() };
         let named = documents.first().and_then(|document| document.at(&["talos", "secrets"]));
         let Some(named) = named.filter(|named| !named.is_null()) else {
-            return Self::new(site, format!("secrets/{cluster}.sops.yaml").as_ref());
+            return Self::usual(site, &[&format!("secrets/{cluster}.sops")]);
         };
         let inside =
             |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));

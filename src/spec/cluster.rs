@@ -35,12 +35,14 @@ pub fn read(
         checks::addresses_and_ids(&file.network, entries, source, found);
         claims.of_roster(name, &file, entries, site, source, found)?;
     }
+    let has_versions =
+        is_whole || (source.holds::<format::Talos>("talos") && source.holds::<format::Kubernetes>("kubernetes"));
+    let talos = has_versions.then(|| Talos::read(name, &file.talos, source, found)).flatten();
+    let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
+    let components = component::read_all(name, &file.components, source, &bundle, found);
     is_whole.then_some(())?;
     entries.iter().for_each(|entries| checks::control_planes(&file.network, entries, source, found));
     let policy = policy::read(&file.policy, source, found);
-    let talos = Talos::read(name, &file.talos, source, found);
-    let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
-    let components = component::read_all(name, &file.components, source, &bundle, found);
     let (site, entries) = (site?, entries?);
     let proxmox = found.take(proxmox(&file, &entries, site, source));
     let (mut talos, network, no_sdn) = (talos?, network(&file.network, &entries)?, Sdn::default());

@@ -26,6 +26,7 @@ pub struct Files<'a> {
     keys: Option<&'a Keys>,
     parsed: RefCell<BTreeMap<(String, Reading), Parsed>>,
     skipped: RefCell<BTreeSet<String>>,
+    pub used: RefCell<BTreeSet<String>>,
 }
 
 /// A path from the root, as the tree spells it.
@@ -45,7 +46,7 @@ pub fn normalize(path: &str) -> Result<String, Problem> {
 
 impl<'a> Files<'a> {
     pub fn new(tree: &'a Tree, keys: Option<&'a Keys>) -> Self {
-        Self { tree, keys, parsed: RefCell::default(), skipped: RefCell::default() }
+        Self { tree, keys, parsed: RefCell::default(), skipped: RefCell::default(), used: RefCell::default() }
     }
 
     pub fn into_skipped(self) -> Vec<String> {
@@ -92,6 +93,11 @@ impl<'a> Files<'a> {
         }
     }
 
+    /// A default path, with whichever of YAML's extensions its file has.
+    pub fn usual(&self, path: &str) -> Result<String, Problem> {
+        Ok(self.yaml_file(path.trim_end_matches(".yaml"))?.unwrap_or_else(|| path.to_owned()))
+    }
+
     pub fn is_encrypted(&self, path: &str) -> bool {
         self.bytes(path).is_ok_and(|bytes| sops::is_encrypted(path, bytes))
     }
@@ -108,7 +114,9 @@ impl<'a> Files<'a> {
     pub fn bytes(&self, path: &str) -> Result<&Bytes, Problem> {
         let missing =
             || Problem::new(format!("there is no file {path}")).suggest(path, self.tree.files.keys().map(|p| &**p));
-        self.tree.files.get(path).ok_or_else(missing)?.as_ref().map_err(|problem| problem.clone().in_file(path))
+        let bytes = self.tree.files.get(path).ok_or_else(missing)?;
+        self.used.borrow_mut().insert(path.to_owned());
+        bytes.as_ref().map_err(|problem| problem.clone().in_file(path))
     }
 
     pub fn documents(&self, path: &str) -> Result<Rc<[Node]>, Problem> {
@@ -176,8 +184,7 @@ impl<'a> Files<'a> {
     /// In PEM. None if the file is sealed.
     pub fn certificates(&self, path: &str) -> Result<Option<String>, Problem> {
         let Some(pem) = self.text(path)? else { return Ok(None) };
-        let parsed = CertificateDer::from_pem_slice(pem.as_bytes());
-        parsed.map(|_| Some(pem.to_string())).map_err(|_| Problem::new("expected a certificate in PEM").in_file(path))
+        check_authority(&pem).map(|()| Some(pem.to_string())).map_err(|problem| problem.in_file(path))
     }
 
     /// The value at a dotted path. None if it exists but is sealed.
@@ -189,6 +196,14 @@ impl<'a> Files<'a> {
         let text = text.ok_or_else(|| Problem::new(format!("the secret `{name}` in {path} is not a single value")))?;
         Ok((!self.is_sealed(path)).then(|| text.into()))
     }
+}
+
+pub fn check_authority(pem: &str) -> Result<(), Problem> {
+    if pem.contains("PRIVATE KEY") {
+        let hint = "keep only the certificates; if it was pushed like this, replace the key";
+        return Err(Problem::new("holds a private key").hint(hint));
+    }
+    CertificateDer::from_pem_slice(pem.as_bytes()).map(drop).map_err(|_| Problem::new("expected a certificate in PEM"))
 }
 
 fn version_in<T: FromStr<Err = &'static str>>(text: &str) -> Result<T, Problem> {

@@ -19,10 +19,10 @@ mod talos;
 use std::collections::{BTreeMap, BTreeSet};
 
 use files::Files;
-pub use files::SECRETS_FILE;
+pub use files::{SECRETS_FILE, check_authority};
 pub use format::shapes::Scalar;
 pub use format::{Label, Size, Span};
-pub use site::PUBLIC_FACTORY;
+pub use site::{PUBLIC_FACTORY, TOKEN_FORM, bare_token, endpoint};
 use source::Source;
 
 use crate::model::{Desired, Pin, Tree};
@@ -98,11 +98,12 @@ fn read(files: &Files) -> Result<Desired, Problems> {
             paths.insert(name, path);
         }
     }
+    let used = files.used.take();
     found.warnings.extend(files.unencrypted_secrets());
     let pins = Vec::from_iter(std::mem::take(&mut found.pins));
     let warnings = found.finish()?;
     let site = site.expect("a site that cannot be read leaves a problem");
-    Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, pins, warnings })
+    Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, pins, files: used, warnings })
 }
 
 /// The problems, warnings and versions so far. The same one, met again for another node, counts once.

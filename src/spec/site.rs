@@ -14,6 +14,7 @@ use crate::yaml;
 
 const FORMAT: &str = "1";
 pub const PUBLIC_FACTORY: &str = "https://factory.talos.dev";
+pub const TOKEN_FORM: &str = "user@realm!name=value";
 /// pveproxy has three workers, and a handler blocks its worker.
 const REQUESTS: usize = 4;
 
@@ -107,7 +108,7 @@ fn ceph_pool(name: &str, pool: &format::CephPool) -> Result<CephPool, &'static s
 }
 
 /// Takes what people paste: a bare host, the API's base, or the web interface's address.
-fn endpoint(text: &str) -> Option<Url> {
+pub fn endpoint(text: &str) -> Option<Url> {
     let text = text.trim();
     let mut url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") }).ok()?;
     if !text.contains("://") && url.port().is_none() && !text.contains(":443") {
@@ -124,13 +125,15 @@ fn token(reference: &format::Secret, source: &Source, key: &[&str]) -> Result<Se
     let Some(secret) = source.secret(key, reference)? else {
         return Ok(SecretString::default());
     };
-    let token = secret.expose_secret().trim().trim_start_matches("PVEAPIToken=");
-    let parts = token.split_once('@').and_then(|(_, rest)| rest.split_once('!')?.1.split_once('='));
-    if parts.is_none_or(|(_, value)| value.is_empty()) || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let message = format!("the secret `{}` is not of the form user@realm!name=value", reference.secret);
-        return Err(source.problem(key, message));
-    }
-    Ok(token.into())
+    let wrong = || source.problem(key, format!("the secret `{}` is not of the form {TOKEN_FORM}", reference.secret));
+    Ok(bare_token(secret.expose_secret()).ok_or_else(wrong)?.into())
+}
+
+/// Takes the whole value of the header too.
+pub fn bare_token(text: &str) -> Option<&str> {
+    let token = text.trim().trim_start_matches("PVEAPIToken=");
+    let (_, value) = token.split_once('@')?.1.split_once('!')?.1.split_once('=')?;
+    (!value.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic())).then_some(token)
 }
 
 fn trust(entry: &format::Proxmox, source: &Source) -> Result<Trust, Problem> {

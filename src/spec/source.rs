@@ -29,6 +29,11 @@ impl<'a> Source<'a> {
         Self { files: self.files, path: self.path.clone(), root, above: format!("{}{}.", self.above, key.join(".")) }
     }
 
+    /// Whether what is under a top-level key has no fault.
+    pub fn holds<T: serde::de::DeserializeOwned>(&self, key: &str) -> bool {
+        self.root.get(key).is_some_and(|node| yaml::typed::<T>(node).is_ok())
+    }
+
     pub fn at(&self, key: &[&str]) -> Option<&Node> {
         self.root.at(key).filter(|node| !node.is_null())
     }
@@ -77,8 +82,10 @@ impl<'a> Source<'a> {
 
     /// None if the secret's file is sealed.
     pub fn secret(&self, key: &[&str], reference: &Secret) -> Result<Option<SecretString>, Problem> {
-        let file = reference.file.as_deref().unwrap_or(SECRETS_FILE);
-        self.follow(key, file, |file| self.files.secret(file, &reference.secret))
+        let file = reference.file.clone().map_or_else(|| self.files.usual(SECRETS_FILE), Ok);
+        self.follow(key, &file.map_err(|problem| self.place(key, problem))?, |file| {
+            self.files.secret(file, &reference.secret)
+        })
     }
 
     /// A literal or `{secret: NAME}`, and whether it is the latter. A sealed secret is empty.

@@ -36,7 +36,8 @@ impl<'a> Talos<'a> {
         let version = found.take(source.version::<Version>(&["talos", "version"]));
         let contract = found.take(source.version::<Minor>(&["talos", "contract"]));
         let kubernetes = found.take(source.version::<Version>(&["kubernetes", "version"]));
-        let path = file.secrets.clone().unwrap_or_else(|| format!("secrets/{cluster}.sops.yaml"));
+        let path = file.secrets.clone().map_or_else(|| source.files.usual(&format!("secrets/{cluster}.sops.yaml")), Ok);
+        let path = found.take(path)?;
         let bundle = found.take(source.follow(&["talos", "secrets"], &path, |path| bundle(cluster, path, source)));
         let schematic = found.take(schematic(&["talos", "schematic"], source));
         let mut secrets = BTreeMap::new();
@@ -192,7 +193,7 @@ fn patches(
         };
         let mut sealed = false;
         for name in patch.secret_references() {
-            match source.files.secret(SECRETS_FILE, &name).map_err(here)? {
+            match source.files.secret(&source.files.usual(SECRETS_FILE)?, &name).map_err(here)? {
                 Some(value) => drop(secrets.insert(name, value)),
                 None => sealed = true,
             }

@@ -86,7 +86,8 @@ impl From<Error> for Problem {
                 Problem::new(format!("cannot trust Proxmox at {error}"))
                     .hint("set `ca` to a copy of /etc/pve/pve-root-ca.pem, or list the hosts' `fingerprints`")
             }
-            Error::Transport { .. } => Problem::new(format!("cannot reach Proxmox at {error}")),
+            Error::Transport { .. } => Problem::new(format!("cannot reach Proxmox at {error}"))
+                .hint("check that the host is up, and the address and port in `endpoints`"),
             _ => Problem::new(format!("Proxmox: {error}")),
         }
     }

@@ -41,11 +41,16 @@ pub async fn draft(
         return Err(problem.hint("to mark it as kedge's, run `kedge apply --adopt`").into());
     }
     let mut scaffold = Scaffold::default();
-    let stored = tree.files.get(&bundle_path(name)).and_then(|bytes| bytes.as_ref().ok());
-    let stored = stored.map(|bytes| stored_bundle(&bundle_path(name), bytes, age_keys)).transpose()?;
+    let paths = [bundle_path(name), bundle_path(name).replace(".yaml", ".yml")];
+    let stored = paths.iter().find_map(|path| Some((path, tree.files.get(path)?.as_ref().ok()?)));
+    let stored = stored.map(|(path, bytes)| stored_bundle(path, bytes, age_keys)).transpose()?;
     let offered = [Vec::from_iter(stored.clone()), request.bundles].concat();
     let context = request.talosconfig.context(request.context, name)?;
     let (bundle, sightings) = survey::cluster(context, offered, &connector, clock).await?;
+    if let Some(same) = site.clusters.values().find(|cluster| cluster.bundle == bundle) {
+        let problem = Problem::new(format!("this is the site's cluster `{}`", same.name));
+        return Err(problem.hint("to draft it under another name, delete its files first").into());
+    }
     if stored.as_ref() != Some(&bundle) {
         scaffold.add_secret(bundle_path(name), vec![bundle.to_node()]);
     }

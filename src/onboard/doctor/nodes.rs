@@ -35,6 +35,9 @@ pub async fn check(
     for (node, guest) in cluster.nodes.iter().filter_map(|node| Some((node, node.vm.as_ref()?))) {
         let template = if let Base::Template(template) = guest.base { Some(template) } else { None };
         let model = view.and_then(|view| view.get(&guest.vmid).or_else(|| view.get(&template?)));
+        if let Some((verdict, problem)) = model.and_then(|vm| stranger(cluster, node, guest, vm)) {
+            checks.add(&subject, verdict, problem);
+        }
         let errors = [metal_image(guest, model), install_disk(node, model)];
         errors.into_iter().flatten().for_each(|problem| checks.add(&subject, Verdict::Error, problem));
         agentless(node, guest).into_iter().for_each(|problem| checks.add(&subject, Verdict::Warning, problem));
@@ -47,12 +50,15 @@ pub async fn check(
         (ClusterClients::new(connector, clock, &cluster.bundle), format!("route to {}", cluster.name));
     let reach = |node| {
         let node: &Node = node;
-        let is_running = node
-            .vm
-            .as_ref()
-            .is_none_or(|guest| view.and_then(|view| view.get(&guest.vmid)).is_some_and(|vm| vm.running));
+        let live = node.vm.as_ref().map(|guest| view.map(|view| view.get(&guest.vmid)));
+        let expected = match live {
+            None => Expected::Answer,
+            Some(Some(Some(vm))) if vm.running => Expected::Answer,
+            Some(Some(_)) => Expected::Silence,
+            Some(None) => Expected::Unknown,
+        };
         let clients = &clients;
-        async move { reach(clients, node, node.ip?, is_running).await.transpose() }
+        async move { reach(clients, node, node.ip?, expected).await.transpose() }
     };
     let reads = futures::stream::iter(Vec::from_iter(cluster.nodes.iter().map(reach))).buffered(NODES_AT_ONCE);
     let answers: Vec<_> = reads.collect::<Vec<_>>().await.into_iter().flatten().collect();
@@ -63,12 +69,19 @@ pub async fn check(
     checks.judge(&subject, answers.into_iter().filter_map(Result::err).collect(), well);
 }
 
+/// Of a node's address, by the state of its VM.
+enum Expected {
+    Answer,
+    Silence,
+    Unknown,
+}
+
 /// None if there is a route, and nothing at its end yet.
 async fn reach(
     clients: &ClusterClients,
     node: &Node,
     address: Ipv4Addr,
-    is_running: bool,
+    expected: Expected,
 ) -> Result<Option<()>, Problem> {
     // This asks the routing table, and sends nothing.
     UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect((address, talos::PORT))).map_err(
@@ -77,8 +90,14 @@ async fn reach(
                 .hint("kedge needs ports 50000 and 6443 of each node")
         },
     )?;
-    if !is_running {
-        return Ok(None);
+    let ask = async || clients.talos.node(address).platform().await;
+    match expected {
+        Expected::Silence if matches!(ask().await, Err(talos::Error::Transport(Fault::Untrusted(_)))) => {
+            let problem = Problem::new(format!("another machine answers at {address}, the address of {}", node.name));
+            return Err(problem.hint("choose a free one"));
+        }
+        Expected::Silence | Expected::Unknown => return Ok(None),
+        Expected::Answer => {}
     }
     let needs_nocloud = node.vm.as_ref().is_some_and(|guest| guest.settings.contains_key("ipconfig0"));
     let silent = |error: talos::Error| {
@@ -86,7 +105,7 @@ async fn reach(
         let image = if needs_nocloud { "; a metal image ignores the address from cloud-init" } else { "" };
         problem.hint(format!("open port 50000 to this machine, and look at the node's console{image}"))
     };
-    match clients.talos.node(address).platform().await {
+    match ask().await {
         Ok(platform) if platform == "metal" && node.vm.is_some() && !node.build.is_metal => {
             Err(Problem::new(format!("{} runs the metal image, where Git has nocloud", node.name)).hint(USE_NOCLOUD))
         }
@@ -106,6 +125,17 @@ async fn reach(
 async fn unconfigured(talos: &Talos, node: &Node, address: Ipv4Addr) -> Result<(), Problem> {
     let foreign = |_| Problem::new(format!("{address}, the address of {}, is another cluster's node", node.name));
     talos.in_maintenance(address)?.status().await.map(drop).map_err(foreign)
+}
+
+/// One without a mark may be waiting to be adopted.
+fn stranger(cluster: &Cluster, node: &Node, guest: &Guest, vm: &LiveVm) -> Option<(Verdict, Problem)> {
+    let is_own = vm.mark.as_ref().is_some_and(|mark| mark.site == cluster.site && mark.cluster == cluster.name);
+    let (verdict, state, hint) = match () {
+        _ if is_own || vm.vmid != guest.vmid || vm.is_stub() => return None,
+        _ if vm.notes.has_any_mark() => (Verdict::Error, "has another's mark", "choose a free `vmid`"),
+        _ => (Verdict::Warning, "lacks kedge's mark", "run `kedge apply --adopt`, or choose a free `vmid`"),
+    };
+    Some((verdict, Problem::new(format!("VM {}, at the id of {}, {state}", vm.vmid, node.name)).hint(hint)))
 }
 
 /// Before a node has booted, only the image's name tells.

@@ -47,6 +47,11 @@ pub async fn check(
     );
     let lacking = guests.iter().flat_map(|guest| storages_of(guest, settings, &estate)).collect();
     checks.judge(&subject("storages"), lacking, "are there, and take what they are to hold");
+    let unshared = guests.iter().filter(|guest| guest.ha).flat_map(|guest| guest.storages());
+    for storage in unshared.filter(|storage| estate.is_local(storage) && estate.hosts.len() > 1) {
+        let problem = Problem::new(format!("{storage} is not shared, so HA cannot start its VMs on another host"));
+        checks.add(subject("storages"), Verdict::Warning, problem.hint("share or replicate it, or set `ha: false`"));
+    }
     if let Some(lacking) = checks.take(&subject("bridges"), missing_bridges(&client, &guests, settings, &estate).await)
     {
         checks.judge(&subject("bridges"), lacking, "are there, or are made by kedge");

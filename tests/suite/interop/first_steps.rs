@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::support::programs::{Run, kedge, program};
+use crate::support::secrets::input;
 
 #[test]
 #[ignore = "interop"]
@@ -24,6 +25,24 @@ fn getting_started_gives_a_running_cluster() {
     assert!(!printed.contains("warning ") && printed.contains("cilium"), "{printed}");
     let stats: Value = serde_json::from_slice(&std::fs::read(home.path().join("stats.json")).unwrap()).unwrap();
     assert_eq!(stats["violations"], Value::Array(Vec::new()));
+}
+
+#[test]
+#[ignore = "interop"]
+fn in_a_terminal_init_asks_again_after_a_typo() {
+    let home = tempfile::tempdir().unwrap();
+    let authority = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+    std::fs::write(home.path().join("my ca.pem"), &authority).unwrap();
+    std::fs::write(home.path().join("token"), "kedge@pve!gitops=secret").unwrap();
+    let answers = "My_Lab|lab||pve1, pve2|~/gone.pem|'~/my ca.pem'||192.0.2.0|192.0.2.0/29|192.0.3.1|||||one|1|0|";
+    let init = format!("'{}' -C site init --token-file token", env!("CARGO_BIN_EXE_kedge"));
+    let mut terminal = program("script", home.path());
+    terminal.args(["--quiet", "--return", "--command", &init, "/dev/null"]).stdin(input(answers.replace('|', "\n")));
+    assert!(terminal.succeed().contains("expected a host address of 192.0.2.0/29"));
+    let read = |path: &str| std::fs::read_to_string(home.path().join("site").join(path)).unwrap();
+    assert!(read("kedge.yaml").contains("site: lab") && read("kedge.yaml").contains("[pve1, pve2]"));
+    assert!(read("proxmox-ca.pem") == authority && read("clusters/main.yaml").contains("ip: 192.0.2.3"));
+    assert_eq!(kedge(home.path()).args(["-C", "site", "validate"]).succeed(), "Valid: 1 cluster, 1 node.\n");
 }
 
 #[test]

@@ -54,6 +54,9 @@ fn a_wrong_answer_or_a_file_in_the_way_leaves_nothing_behind() {
         ("init", "--endpoint is needed"),
         ("init --endpoint pve1", "--subnet is needed"),
         ("init --endpoint http://pve1 --no-cluster", "HTTPS"),
+        ("init --endpoint pve1 --subnet 192.0.2.0", "prefix length"),
+        ("init --endpoint pve1 --subnet 192.0.2.0/24 --gateway 192.0.3.1", "--gateway: expected a host address"),
+        ("init --no-cluster --token-file token", "--endpoint is needed"),
         ("init --site My_Home --no-cluster", "lower-case"),
         ("init --endpoint pve1 --subnet 192.0.2.0/28 --workers 9", "too few addresses"),
     ] {
@@ -74,4 +77,36 @@ fn a_key_and_a_sops_config_that_exist_are_used() {
     let written = init.env("SOPS_AGE_KEY_FILE", vault.path("age.key")).succeed();
     assert!(!written.contains("\".sops.yaml") && !vault.path(KEY).exists(), "{written}");
     assert_eq!(vault.show("site/secrets/secrets.sops.yaml")["proxmox"]["token"], TOKEN);
+}
+
+#[test]
+fn no_secret_slips_into_the_repository_and_no_file_stays_out_of_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let home = dir.path();
+    fs::create_dir(home.join("site")).unwrap();
+    git2::Repository::init(home.join("site")).unwrap();
+    let authority = rcgen::generate_simple_self_signed([]).unwrap();
+    fs::write(home.join("both.pem"), authority.cert.pem() + &authority.signing_key.serialize_pem()).unwrap();
+    fs::write(home.join("site/token"), TOKEN).unwrap();
+    fs::write(home.join("site/.gitignore"), "secrets/\n").unwrap();
+
+    let init = "init --endpoint pve1 --no-cluster --token-file site/token";
+    assert_refused(&command(home, &format!("{init} --ca both.pem")).run(), "both.pem: holds a private key");
+    let ignored = "secrets/secrets.sops.yaml: Git ignores this file";
+    let notes = command(home, init).run().stderr;
+    assert!(notes.contains("site/token: holds the token as plain text") && notes.contains(ignored), "{notes}");
+    assert!(command(home, "validate").run().stderr.contains(ignored));
+}
+
+#[test]
+fn the_usual_secrets_files_may_end_in_yml() {
+    let dir = tempfile::tempdir().unwrap();
+    let home = dir.path();
+    command(home, "init --endpoint pve1 --subnet 192.0.2.0/24").succeed();
+    for stem in ["site/secrets/main.sops", "site/secrets/secrets.sops"] {
+        fs::rename(home.join(format!("{stem}.yaml")), home.join(format!("{stem}.yml"))).unwrap();
+    }
+    assert_eq!(command(home, "validate").succeed(), "Valid: 1 cluster, 5 nodes.\n");
+    assert_refused(&command(home, "secret talos main").run(), "main.sops.yml: exists already");
+    assert_eq!(command(home, "secret set other").succeed(), "Added other in secrets/secrets.sops.yml\n");
 }

@@ -212,6 +212,17 @@ async fn what_cannot_be_read_or_is_another_clusters_is_not_drafted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cluster_is_not_drafted_twice() {
+    let mut foreign = Foreign::plain().await;
+    foreign.draft().await;
+    for path in ["clusters/kube.yaml", "secrets/kube.sops.yaml"] {
+        let text = foreign.lab.files.remove(path).unwrap();
+        foreign.lab.write(&path.replace("kube", "first"), &text);
+    }
+    assert!(foreign.draft_with(Vec::new()).await.unwrap_err().to_string().contains("the site's cluster `first`"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_bundle_may_come_from_a_state_that_holds_several() {
     let mut foreign = Foreign::plain().await;
     let resource = |bundle: &Bundle| {

@@ -1,5 +1,6 @@
 //! `kedge doctor` on a site that is well, and on each thing that can ail one.
 
+use kedge::machineconfig::{Bundle, ServiceAccountKey};
 use kedge::onboard::Talosconfig;
 use kedge::onboard::doctor::{Checks, Verdict};
 use kedge::sim::{Fault, Pve, Settings};
@@ -8,6 +9,7 @@ use super::Lab;
 use super::hosts::{SITE, bare};
 use super::lab::CLUSTER;
 use crate::support::configs::parsed;
+use crate::support::secrets::sealed;
 
 async fn complaints(lab: &Lab, talosconfig: Option<&Talosconfig>) -> String {
     let (mut checks, writes) = (Checks::default(), lab.writes());
@@ -42,7 +44,7 @@ async fn each_ailment_is_named_with_its_cure() {
     let revoke = |lab: &mut Lab, privilege: &str| lab.inject(Fault::RevokePrivilege { privilege: privilege.into() });
     let template = "/nodes/pve1/qemu/9100/config";
     type Harm<'a> = &'a dyn Fn(&mut Lab);
-    let cases: [(&str, Harm); 12] = [
+    let cases: [(&str, Harm); 14] = [
         ("another key", &|lab| lab.keys = Lab::empty().keys.clone()),
         ("a host down", &|lab| lab.inject(Fault::ApiUnreachable { host: Some("pve2".into()) })),
         ("another CA", &|lab| {
@@ -54,6 +56,8 @@ async fn each_ailment_is_named_with_its_cure() {
         ("privileges", &|lab| ["VM.Clone", "VM.PowerMgmt", "Sys.Console"].into_iter().for_each(|it| revoke(lab, it))),
         ("a host", &|lab| lab.change(CLUSTER, "host: pve1", "host: pve11")),
         ("a storage", &|lab| lab.change(CLUSTER, "storage: ceph", "storage: cehp")),
+        ("HA on a local storage", &|lab| lab.change(CLUSTER, "storage: ceph", "storage: local-lvm")),
+        ("another VM's id", &|lab| lab.sim.add_template(5001011, Settings::default().talos).unwrap()),
         ("a bridge", &|lab| lab.change(CLUSTER, "k8s5001", "vmbr7")),
         ("a template", &|lab| lab.change(CLUSTER, "template: 9100", "template: 9101")),
         ("the metal image", &|lab| lab.root("PUT", template, &[("name", "talos-metal-amd64")])),
@@ -79,4 +83,15 @@ async fn a_running_node_that_does_not_answer_is_named() {
     lab.apply_unforeseen(input).await;
     lab.change(CLUSTER, "ip: 127.1.1.11", "ip: 127.1.1.99");
     assert!(complaints(&lab, None).await.contains("demo-cp1 does not answer at 127.1.1.99"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_id_and_the_address_of_another_clusters_node_are_named() {
+    let mut lab = Lab::with_nodes(Settings::default(), 1).build().await;
+    lab.change(SITE, "site: home", "site: other");
+    assert!(complaints(&lab, None).await.contains("VM 5001011, at the id of demo-cp1, has another's mark"));
+    lab.change(CLUSTER, "vmid: 5001011", "vmid: 5001099");
+    let other = Bundle::generate(lab.clock.now(), ServiceAccountKey::P256).to_node();
+    lab.write("secrets/demo.sops.yaml", &sealed(&kedge::yaml::to_text(&[other]), &lab.keys));
+    assert!(complaints(&lab, None).await.contains("another machine answers at 127.1.1.11"));
 }

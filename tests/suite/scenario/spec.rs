@@ -125,7 +125,8 @@ async fn all_that_is_wrong_is_reported_at_once() {
     lab.write("talos/gpu.yaml", "<<<<<<< HEAD\nmachine: {}\n=======\ncluster: {}\n>>>>>>> other\n");
     let second =
         Lab::with_nodes(Default::default(), 1).files[CLUSTER].replace("127.1.1", "127.1.3").replace("5001", "5003");
-    let second = second.replace("cores:", "croes:").replace("disk: 20", "disk: big");
+    let second =
+        second.replace("cores:", "croes:").replace("disk: 20", "disk: big").replace("resolver.yaml", "gone.yaml");
     lab.write("clusters/second.yaml", &second);
     lab.write("clusters/third.yaml", "talos: {}\ntalos: {}\n");
     let bundle = kedge::yaml::to_text(&[Lab::empty().load().unwrap().clusters["demo"].bundle.to_node()]);
