@@ -16,7 +16,7 @@ const FLAT_MIB: f64 = 2.0;
 pub fn rows() -> Vec<Row> {
     let site = Site::built(shape(100));
     let daemon = Daemon::start(&site, Duration::from_millis(10));
-    let stretches: Vec<_> = (0..PASSES / STRETCH).map(|_| most_in(&site, &daemon, STRETCH)).collect();
+    let stretches: Vec<_> = (0..PASSES / STRETCH).map(|_| held_over(&site, &daemon, STRETCH)).collect();
     let ((early_mib, early_files), (late_mib, late_files)) = (stretches[1], stretches[stretches.len() - 1]);
     let small = peak(&daemon, "100 nodes, over 5,000 passes", 64.0);
     let flat = Row::new(
@@ -29,18 +29,20 @@ pub fn rows() -> Vec<Row> {
 
     let site = Site::built(shape(1000));
     let daemon = Daemon::start(&site, Duration::from_millis(500));
-    most_in(&site, &daemon, 50);
+    held_over(&site, &daemon, 50);
     vec![small, peak(&daemon, "1,000 nodes, over 50 passes", 256.0), flat]
 }
 
-/// Lets so many passes go by, and gives the most memory and open files that any ended with.
-fn most_in(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
-    let (mut arrivals, mut most) = (site.watch(), (0f64, 0));
+/// Lets so many passes go by. Gives the most memory, and the median of the open files, since connections come and go.
+fn held_over(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
+    let (mut arrivals, mut most, mut files) = (site.watch(), 0f64, Vec::new());
     for _ in 0..passes * site.desired.clusters.len() {
         arrivals.first(is_node_list);
-        most = (most.0.max(daemon.mib("VmRSS")), most.1.max(daemon.open_files()));
+        most = most.max(daemon.mib("VmRSS"));
+        files.push(daemon.open_files());
     }
-    most
+    files.sort();
+    (most, files[files.len() / 2])
 }
 
 fn peak(daemon: &Daemon, what: &str, limit: f64) -> Row {

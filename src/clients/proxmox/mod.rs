@@ -36,6 +36,8 @@ pub struct Proxmox {
     /// The endpoint that answered last.
     preferred: AtomicUsize,
     slots: Semaphore,
+    /// Reads of VMs come by the hundred. They queue here first, so that any other request takes the next free slot.
+    vm_reads: Semaphore,
     /// By storage. Parallel allocations time out on the storage's lock.
     allocating: std::sync::Mutex<BTreeMap<String, Arc<Mutex<()>>>>,
 }
@@ -104,6 +106,7 @@ impl Proxmox {
             settings: settings.clone(),
             preferred: AtomicUsize::new(0),
             slots: Semaphore::new(settings.requests),
+            vm_reads: Semaphore::new(settings.requests),
             allocating: Default::default(),
         }
     }

@@ -24,9 +24,11 @@ impl Proxmox {
         let host = upid.split(':').nth(1).unwrap_or_default();
         let path = format!("nodes/{host}/tasks/{}/status", utf8_percent_encode(upid, NON_ALPHANUMERIC));
         let (mut pause, mut heard) = (Duration::from_millis(50), Instant::now());
+        // The next clone waits for this one, so the time by which a poll is late adds up.
+        let growth = if upid.split(':').nth(5) == Some("qmclone") { 1.2 } else { 1.5 };
         loop {
             tokio::time::sleep(pause).await;
-            pause = (pause * 3 / 2).min(Duration::from_secs(3));
+            pause = pause.mul_f64(growth).min(Duration::from_secs(3));
             match self.get(&path, &[]).await {
                 Ok(task) if task["status"] == "stopped" => {
                     let status = text(&task["exitstatus"]);

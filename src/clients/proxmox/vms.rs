@@ -21,6 +21,7 @@ pub enum Power {
 impl Proxmox {
     /// None if the VM is not on that host. It counts as stopped until `is_running` is asked.
     pub async fn vm(&self, host: &str, vmid: VmId) -> Result<Option<LiveVm>, Error> {
+        let _turn = self.vm_reads.acquire().await;
         let rows = match self.rows(&format!("nodes/{host}/qemu/{vmid}/pending"), &[]).await {
             Err(error) if error.says("does not exist") => return Ok(None),
             rows => rows?,
