@@ -44,7 +44,7 @@ impl Server {
         Ok(self.list(nodes(), ListParams::default()).await?.iter().map(node).collect())
     }
 
-    /// As `kubectl drain` counts them: not a DaemonSet's, not static and not finished.
+    /// Not a DaemonSet's or a static one, as with `kubectl drain`; and not a finished one, which a reboot cannot harm.
     pub async fn pods_to_drain(&self, node: &str) -> Result<Vec<Pod>, Error> {
         let pods = self
             .list(Request::new("/api/v1/pods"), ListParams::default().fields(&format!("spec.nodeName={node}")))
