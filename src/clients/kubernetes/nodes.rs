@@ -113,13 +113,15 @@ impl Server {
         let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace));
         let request = pods.create_subresource("eviction", &pod.name, &PostParams::default(), body.into())?;
         let Err(error) = unless_gone(self.send(request).await) else { return Ok(Eviction::Accepted) };
-        // A pod under two budgets is refused with 500.
-        match error.status().filter(|status| status.code == 429 || status.message.contains("PodDisruptionBudget")) {
-            Some(status) => {
-                let cause = status.details.iter().flat_map(|details| &details.causes).next();
+        let Some(status) = error.status() else { return Err(error) };
+        match status.details.iter().flat_map(|details| &details.causes).next() {
+            // A namespace that is being deleted takes no evictions, and ends its pods itself.
+            Some(cause) if cause.reason == "NamespaceTerminating" => Ok(Eviction::Accepted),
+            // A pod under two budgets is refused with 500.
+            cause if status.code == 429 || status.message.contains("PodDisruptionBudget") => {
                 Ok(Eviction::Refused(cause.map_or(&status.message, |cause| &cause.message).clone()))
             }
-            None => Err(error),
+            _ => Err(error),
         }
     }
 

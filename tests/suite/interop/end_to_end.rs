@@ -89,3 +89,33 @@ fn a_real_disruption_budget_blocks_kedges_drain_and_then_allows_it() {
     let worker = site.node("demo-w1");
     assert_eq!((site.reboots(), worker.hardware.memory_mib, worker.cordoned), (vec![0, 0, 0, 1], 6144, false));
 }
+
+#[test]
+#[ignore = "interop"]
+fn a_drain_waits_for_a_pod_whose_namespace_is_being_deleted() {
+    let site = Site::with(Settings { kube: Kube::Real, ..Settings::default() }, 4).built();
+    site.save_credentials();
+    // The policy keeps the namespace's controller from ending the pod before kedge comes to it.
+    let objects = "
+        {apiVersion: v1, kind: Namespace, metadata: {name: leaving}}
+        {apiVersion: v1, kind: Pod, metadata: {name: last, namespace: leaving}, \
+            spec: {nodeName: demo-w1, containers: [{name: last, image: last}]}}
+        {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: keep}, \
+            spec: {validations: [{expression: 'false'}], matchConstraints: {resourceRules: [\
+            {apiGroups: [''], apiVersions: [v1], operations: [DELETE], resources: [pods], resourceNames: [last]}]}}}
+        {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: keep}, \
+            spec: {policyName: keep, validationActions: [Deny]}}";
+    let documents: String = objects.trim().lines().map(|object| format!("---\n{}\n", object.trim())).collect();
+    std::fs::write(site.home().join("leaving.yaml"), documents).unwrap();
+    site.real("kubectl create -f leaving.yaml").succeed();
+    let is_kept = || site.real("kubectl delete pod last -n leaving --dry-run=server").run().stderr.contains("'keep'");
+    eventually("the policy to hold", is_kept);
+    site.real("kubectl delete namespace leaving --wait=false").succeed();
+
+    site.change("clusters/demo.yaml", "memory: 8192", "memory: 6144");
+    site.change("clusters/demo.yaml", "policy:\n", "policy:\n  drainTimeout: 10s\n");
+    let waited = site.kedge("apply --yes").run();
+    assert!(waited.stderr.contains("pod leaving/last does not end"), "{waited:?}");
+    assert!(!waited.stderr.contains("forbidden"), "{waited:?}");
+    assert_eq!((waited.code, site.reboots(), site.node("demo-w1").cordoned), (Some(1), vec![0; 4], false));
+}
