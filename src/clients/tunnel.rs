@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use http::{Request, Response};
 use rustls::ClientConfig;
 use tempfile::TempDir;
@@ -32,10 +34,22 @@ const LONGEST_LOGIN: Duration = Duration::from_secs(15);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct Tunnel {
+    route: Route,
+    state: Mutex<State>,
+}
+
+#[derive(Clone)]
+struct Route {
     hosts: Vec<Url>,
     endpoints: Vec<Url>,
     tls: ClientConfig,
-    last: Mutex<Option<Result<Session, (Instant, Fault)>>>,
+}
+
+enum State {
+    /// Kept here, so that the next request carries on a login whose own request was given up.
+    LoggingIn(BoxFuture<'static, State>),
+    Open(Session),
+    Failed(Instant, Fault),
 }
 
 /// Each endpoint is forwarded to a socket in a private folder, so no other user of the bastion gets through.
@@ -48,36 +62,48 @@ struct Session {
 
 impl Tunnel {
     pub fn new(hosts: &[Url], endpoints: &[Url], tls: ClientConfig) -> Self {
-        Self { hosts: hosts.to_vec(), endpoints: endpoints.to_vec(), tls, last: Mutex::default() }
+        let route = Route { hosts: hosts.to_vec(), endpoints: endpoints.to_vec(), tls };
+        Self { state: Mutex::new(State::LoggingIn(route.clone().log_in().boxed())), route }
     }
 
     async fn client(&self, authority: &str) -> Result<Arc<Http>, Fault> {
-        let mut last = self.last.lock().await;
-        let stands = |last: &mut Result<Session, (Instant, Fault)>| match last {
-            Ok(session) => matches!(session.ssh.try_wait(), Ok(None)),
-            Err((time, _)) => time.elapsed() < PAUSE_AFTER_FAILURE,
-        };
-        let current = match last.take_if(stands) {
-            Some(current) => current,
-            None => self.log_in().await.map_err(|fault| (Instant::now(), fault)),
-        };
-        let session = last.insert(current).as_ref().map_err(|(_, fault)| fault.clone())?;
-        session
-            .clients
-            .get(authority)
-            .cloned()
-            .ok_or_else(|| Fault::Unreachable("the tunnel does not lead there".into()))
+        let mut state = self.state.lock().await;
+        if state.has_lapsed() {
+            *state = State::LoggingIn(self.route.clone().log_in().boxed());
+        }
+        loop {
+            match &mut *state {
+                State::LoggingIn(login) => *state = login.await,
+                State::Failed(_, fault) => return Err(fault.clone()),
+                State::Open(session) => {
+                    let client = session.clients.get(authority).cloned();
+                    return client.ok_or_else(|| Fault::Unreachable("the tunnel does not lead there".into()));
+                }
+            }
+        }
     }
+}
 
-    async fn log_in(&self) -> Result<Session, Fault> {
+impl State {
+    fn has_lapsed(&mut self) -> bool {
+        match self {
+            Self::LoggingIn(_) => false,
+            Self::Open(session) => !matches!(session.ssh.try_wait(), Ok(None)),
+            Self::Failed(time, _) => time.elapsed() >= PAUSE_AFTER_FAILURE,
+        }
+    }
+}
+
+impl Route {
+    async fn log_in(self) -> State {
         let mut failures = Vec::new();
         for host in &self.hosts {
             match self.log_in_to(host).await {
-                Ok(session) => return Ok(session),
+                Ok(session) => return State::Open(session),
                 Err(why) => failures.push(format!("no tunnel through {}: {why}", host.authority())),
             }
         }
-        Err(Fault::Unreachable(failures.join("; ")))
+        State::Failed(Instant::now(), Fault::Unreachable(failures.join("; ")))
     }
 
     async fn log_in_to(&self, host: &Url) -> Result<Session, Box<dyn std::error::Error + Send + Sync>> {

@@ -4,7 +4,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::support::programs::{Run, program};
 
@@ -13,6 +13,7 @@ const SSHD: &str = "/usr/sbin/sshd";
 pub struct Sshd {
     pub port: u16,
     connections: Arc<Mutex<Vec<TcpStream>>>,
+    gate: Arc<Mutex<()>>,
 }
 
 impl Sshd {
@@ -27,12 +28,14 @@ impl Sshd {
         // Run as root, this also says if /run/sshd is missing.
         program(SSHD, folder).arg("-tf").arg(&file).succeed();
         let (listener, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), folder.to_owned());
-        let sshd = Self { port: listener.local_addr().unwrap().port(), connections: Arc::default() };
-        let connections = sshd.connections.clone();
+        let port = listener.local_addr().unwrap().port();
+        let sshd = Self { port, connections: Arc::default(), gate: Arc::default() };
+        let (connections, gate) = (sshd.connections.clone(), sshd.gate.clone());
         std::thread::spawn(move || {
             for socket in listener.incoming().map_while(Result::ok) {
                 let [input, output, kept] = [(); 3].map(|()| socket.try_clone().unwrap());
                 connections.lock().unwrap().push(kept);
+                drop(gate.lock());
                 let mut sshd = program(SSHD, &folder);
                 sshd.arg("-ief")
                     .arg(&file)
@@ -47,6 +50,11 @@ impl Sshd {
 
     pub fn logins(&self) -> usize {
         self.connections.lock().unwrap().len()
+    }
+
+    /// The next login is counted, but gets no answer until the guard is dropped.
+    pub fn stall(&self) -> MutexGuard<'_, ()> {
+        self.gate.lock().unwrap()
     }
 
     pub fn cut(&self) {

@@ -71,11 +71,15 @@ fn a_tunnel_needs_a_known_host_and_is_opened_again_when_it_breaks() {
     std::fs::write(&file, known).unwrap();
     let (commit, daemon) = (site.commit(), site.daemon());
     site.await_sync(&commit);
-    let logins = sshd.logins();
-    sshd.cut();
     site.change("clusters/demo.yaml", "disk: 20", "disk: 30");
-    site.await_sync(&site.commit());
-    assert_eq!(sshd.logins(), logins + 1);
+    let (logins, stalled) = (sshd.logins(), sshd.stall());
+    sshd.cut();
+    eventually("a new login", || sshd.logins() > logins);
+    let commit = site.commit();
+    eventually("the commit", || site.status()["commit"] == commit);
+    drop(stalled);
+    site.await_sync(&commit);
+    assert_eq!(sshd.logins(), logins + 1, "the login outlasts the pass that the commit cut short");
 
     let config = site.home().join("ssh_config").display().to_string();
     let is_ssh = |process: std::fs::DirEntry| {
