@@ -51,8 +51,7 @@ impl Site {
         let (runtime, home) = (Runtime::new().unwrap(), TempDir::new().unwrap());
         let ground = runtime.block_on(Ground::start(home.path(), settings, Shape { clusters: 1, nodes })).unwrap();
         let site = Self { ground, runtime, is_judged: true, home };
-        let config = site.home().join("config.yaml");
-        std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("2s", "500ms")).unwrap();
+        site.reconfigure("interval: 2s", "interval: 500ms");
         site.configure("listen: 127.0.0.1:0");
         site
     }

@@ -255,9 +255,9 @@ async fn the_bundle_may_come_from_a_state_that_holds_several() {
 async fn a_vm_with_another_name_and_a_config_that_no_patch_gives_are_taken_over_too() {
     let mut foreign = Foreign::unconfigured("1.12.6").await;
     let config = |node: usize| {
-        let hostname = "machine: {network: {hostname: '${kedge:node.name}'}, nodeLabels: {odd: ODD}}";
+        let hostname = "machine: {network: {hostname: '${kedge:node.name}'}, nodeLabels: {odd: TO-FILL}}";
         let config = text(&render_with(&foreign.inputs(11, node), &foreign.bundle, &[hostname]).unwrap().config);
-        config.replace("ODD", if node == 3 { "plain" } else { "other" }).replace(
+        config.replace("TO-FILL", if node == 3 { "plain" } else { "other" }).replace(
             "machine:\n",
             if node == 3 { "machine:\n  nodeAnnotations: {note: '${kedge:no variable}'}\n" } else { "machine:\n" },
         )
