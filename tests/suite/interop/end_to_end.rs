@@ -118,4 +118,11 @@ fn a_drain_waits_for_a_pod_whose_namespace_is_being_deleted() {
     assert!(waited.stderr.contains("pod leaving/last does not end"), "{waited:?}");
     assert!(!waited.stderr.contains("forbidden"), "{waited:?}");
     assert_eq!((waited.code, site.reboots(), site.node("demo-w1").cordoned), (Some(1), vec![0; 4], false));
+
+    site.real("kubectl delete validatingadmissionpolicybinding keep").succeed();
+    let end_pod = "kubectl delete pod last -n leaving --force --ignore-not-found";
+    eventually("the pod's end", || site.real(end_pod).run().code == Some(0));
+    site.change("clusters/demo.yaml", "drainTimeout: 10s", "drainTimeout: 3m");
+    site.kedge("apply --yes --resume").succeed();
+    assert_eq!((site.reboots(), site.node("demo-w1").cordoned), (vec![0, 0, 0, 1], false));
 }
