@@ -141,8 +141,9 @@ impl Metadata {
             self.damaged("age")
         } else {
             let (wanted, found) = (abridged(&wanted), abridged(&found));
-            Problem::new(format!("is not encrypted to any age key that was found: it is for {wanted}"))
-                .hint(format!("use one of those keys, or add {found} to .sops.yaml and run `sops updatekeys`"))
+            Problem::new(format!("is not encrypted to any age key that was found: it is for {wanted}")).hint(format!(
+                "use one of those keys, or add {found} to .sops.yaml and have a holder of one run `sops updatekeys`"
+            ))
         }
     }
 }
