@@ -11,6 +11,6 @@ mod write;
 
 pub use node::{Map, Node, Value};
 pub use read::{Reading, conflict_marker, documents, documents_with, single_document, text};
-pub use scalar::{Kind, Scalar};
-pub use typed::{typed, typed_rest};
+pub use scalar::{Kind, Scalar, old_boolean};
+pub use typed::{switch, typed, typed_rest};
 pub use write::{to_short_text, to_text};

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{Kind, Map, Node, Scalar, Value};
+use super::{Kind, Map, Node, Scalar, Value, old_boolean};
 use crate::problem::Problem;
 
 const MAX_DEPTH: usize = 100;
@@ -21,9 +21,6 @@ pub enum Reading {
     /// Likewise for what a chart has rendered, where a key may repeat and the last one counts.
     Rendered,
 }
-
-const OLD_TRUE: [&str; 8] = ["y", "Y", "yes", "Yes", "YES", "on", "On", "ON"];
-const OLD_FALSE: [&str; 8] = ["n", "N", "no", "No", "NO", "off", "Off", "OFF"];
 
 /// A file's bytes as text, without the byte order mark that some editors add.
 pub fn text(bytes: &[u8]) -> Result<&str, Problem> {
@@ -174,10 +171,9 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, reading: Reading) -
         Some(suffix) => suffix != "str",
         None => matches!(style, ScalarStyle::Plain { .. }),
     };
-    match reading {
+    match (reading, old_boolean(text)) {
         _ if !typed_by_text => Scalar::new(text, Kind::Str),
-        Reading::Kubernetes | Reading::Rendered if OLD_TRUE.contains(&text) => Scalar::plain("true"),
-        Reading::Kubernetes | Reading::Rendered if OLD_FALSE.contains(&text) => Scalar::plain("false"),
+        (Reading::Kubernetes | Reading::Rendered, Some(flag)) => Scalar::new(flag.to_string(), Kind::Bool),
         _ => Scalar::plain(text),
     }
 }

@@ -130,3 +130,12 @@ impl fmt::Debug for Scalar {
         write!(f, "<{:?}>", self.kind)
     }
 }
+
+/// The words that only YAML 1.1 takes for booleans.
+pub fn old_boolean(text: &str) -> Option<bool> {
+    match text {
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),
+        _ => None,
+    }
+}

@@ -4,7 +4,7 @@ use std::fmt;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
 
-use super::{Kind, Node, Value};
+use super::{Kind, Node, Value, old_boolean};
 use crate::problem::Problem;
 
 const MAX_FAULTS: usize = 50;
@@ -32,6 +32,15 @@ pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>)
         taken.push(path);
     }
     (None, problems)
+}
+
+/// A value that can only be on or off, in YAML's words or Proxmox's.
+pub fn switch(text: &str) -> Option<bool> {
+    match &*text.to_lowercase() {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        word => old_boolean(word),
+    }
 }
 
 /// A path does not say which item of a list it means, so the whole list goes.
@@ -142,6 +151,13 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
         .map_err(|error| error.at_line(self.0.line))
     }
 
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        match self.0.as_text().and_then(switch) {
+            Some(flag) => visitor.visit_bool(flag),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         match self.0.as_text() {
             Some(text) => visitor.visit_str(text),
@@ -201,7 +217,7 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
+        i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
         identifier ignored_any
     }
 }

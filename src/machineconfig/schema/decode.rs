@@ -4,7 +4,7 @@ use super::{Dialect, Record, Type, kind, kinds, record};
 use crate::machineconfig::document::{self, HEADER, LEGACY};
 use crate::problem::Problem;
 use crate::terms::Minor;
-use crate::yaml::{Kind, Map, Node, Scalar, Value};
+use crate::yaml::{Kind, Map, Node, Scalar, Value, old_boolean};
 
 const ARGUMENT_LISTS_SINCE: Minor = Minor::v1(13);
 
@@ -135,11 +135,7 @@ fn typed(of: &Type, scalar: &Scalar) -> Option<Node> {
         Type::Text => Some(Node::string(text)),
         Type::Bool => {
             // A field that is known to be a boolean takes YAML 1.1's words too.
-            let flag = scalar.as_bool().or(match text {
-                "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
-                "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),
-                _ => None,
-            })?;
+            let flag = scalar.as_bool().or(old_boolean(text))?;
             Some(Scalar::new(flag.to_string(), Kind::Bool).into())
         }
         Type::Int(range) => {

@@ -149,7 +149,7 @@ impl TryFrom<String> for Switch {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.to_lowercase().parse().map(Self).map_err(|_| "expected true or false")
+        crate::yaml::switch(&text).map(Self).ok_or("expected true or false")
     }
 }
 

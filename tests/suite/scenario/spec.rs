@@ -117,6 +117,27 @@ async fn values_as_people_type_them_mean_the_same() {
 }
 
 #[tokio::test]
+async fn a_switch_takes_the_words_of_yaml_and_of_proxmox() {
+    let frozen = Lab::empty().freezer()();
+    let with = |word: &str| {
+        let mut lab = frozen.thaw();
+        lab.change(CLUSTER, "cores:", &format!("onboot: {word}\n  cores:"));
+        lab.change(CLUSTER, "ha: true", &format!("ha: {word}"));
+        lab
+    };
+    let read =
+        |word| with(word).load().unwrap().nodes().next().unwrap().vm.clone().map(|vm| (vm.settings, vm.ha)).unwrap();
+    let (on, off) = (read("true"), read("false"));
+    assert!(on.0 != off.0 && on.1 && !off.1);
+    ["yes", "On", "TRUE", "'true'", "1"].into_iter().for_each(|word| assert_eq!(read(word), on, "{word}"));
+    ["no", "Off", "FALSE", "'false'", "0"].into_iter().for_each(|word| assert_eq!(read(word), off, "{word}"));
+    for word in ["maybe", "2"] {
+        let Err(problems) = with(word).load() else { panic!("{word} was taken") };
+        assert_eq!(problems.to_string().matches("expected true or false").count(), 2, "{problems}");
+    }
+}
+
+#[tokio::test]
 async fn all_that_is_wrong_is_reported_at_once() {
     let mut lab = Lab::empty();
     lab.change(CLUSTER, "ip: 127.1.1.12", "ip: 127.1.1.11");
