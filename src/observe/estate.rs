@@ -67,7 +67,7 @@ pub async fn vm(proxmox: &Proxmox, estate: &Estate, vmid: VmId) -> Seen<LiveVm> 
     let is_stray = estate.strays.iter().any(|vm| vm.vmid == vmid);
     match as_listed(proxmox, estate, vmid).await {
         Seen::Known(vm) if !vm.running && !vm.cloning && !is_stray => {
-            proxmox.is_running(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
+            proxmox.is_running_in_turn(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
         }
         other => other,
     }

@@ -137,7 +137,7 @@ async fn in_vm(
         }
         // The list's status lags, so silence may mean that the VM has just stopped.
         if matches!(found, Machine::Silent(_)) {
-            live.running = proxmox.is_running(&live.host, vmid).await.unwrap_or(true);
+            live.running = proxmox.is_running_in_turn(&live.host, vmid).await.unwrap_or(true);
         }
         machine = live.running.then_some(found);
     }

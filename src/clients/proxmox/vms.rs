@@ -58,6 +58,12 @@ impl Proxmox {
         Ok(self.get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[]).await?["status"] == "running")
     }
 
+    /// For asking of many VMs at once. A step must not wait like this between its recheck and its write.
+    pub async fn is_running_in_turn(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
+        let _turn = self.vm_reads.acquire().await;
+        self.is_running(host, vmid).await
+    }
+
     /// Of each VM on a host, at first hand. None for one that is stopped.
     pub async fn uptimes(&self, host: &str) -> Result<BTreeMap<VmId, Option<Duration>>, Error> {
         let vm = |row: &serde_json::Value| {

@@ -1,11 +1,15 @@
 //! How many requests a converged pass makes. They are the cost that a Proxmox feels.
 
+use std::time::Duration;
+
+use futures::future::join_all;
+use kedge::clients::proxmox::Proxmox;
 use kedge::demo::Shape;
 use kedge::sim::{Pve, Settings};
 
 use super::Lab;
 use super::hosts::bare;
-use super::lab::MINUTE;
+use super::lab::{MINUTE, vmid};
 
 /// The Proxmox reads and the Talos reads of one pass of a daemon that has come to rest.
 async fn reads_in_a_pass(lab: &mut Lab) -> (u64, u64) {
@@ -41,4 +45,20 @@ async fn plain_vms_are_read_once_each() {
     lab.share(&format!("vms:\n{}", (0..16).map(vm).collect::<String>()));
     let (proxmox, _) = reads_in_a_pass(&mut lab.build().await).await;
     assert!((16..=16 + 15).contains(&proxmox), "{proxmox} Proxmox reads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn reads_of_many_vms_hold_up_no_other_request() {
+    let lab = Lab::built().await;
+    let (access, host) = (&lab.load().unwrap().proxmox["lab"].access, lab.vm("demo-cp1").host);
+    let (client, mut arrivals) = (Proxmox::new(&*lab.connector(), access), lab.sim.watch());
+    lab.sim.set_latency(Duration::from_millis(10));
+
+    let configs = join_all((0..20).map(|_| client.vm(&host, vmid("demo-cp1"))));
+    let states = join_all((0..20).map(|_| client.is_running_in_turn(&host, vmid("demo-cp1"))));
+    futures::join!(configs, states, client.ha_resources()).2.unwrap();
+
+    let mut arrivals = std::iter::from_fn(|| arrivals.try_recv().ok());
+    let ahead = arrivals.position(|arrival| arrival.request.uri().path().ends_with("/ha/resources")).unwrap();
+    assert_eq!(ahead / access.requests, 1, "it did not take one of the first slots to come free");
 }
