@@ -1,6 +1,7 @@
 //! What was seen of a Proxmox cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
@@ -9,17 +10,17 @@ use super::{
 };
 use crate::problem::Problem;
 
-/// What a quorate Proxmox cluster holds.
+/// What a quorate Proxmox cluster holds. Each cluster gets a copy, so the lists that grow with the site are shared.
 #[derive(Debug, Clone, Default)]
 pub struct Estate {
     /// Whether each host is online.
     pub hosts: BTreeMap<String, bool>,
-    pub listed: BTreeMap<VmId, Listed>,
+    pub listed: Arc<BTreeMap<VmId, Listed>>,
     /// VMs with this site's mark at ids that Git no longer declares.
     pub strays: Vec<LiveVm>,
-    pub ha_resources: BTreeMap<VmId, HaResource>,
+    pub ha_resources: Arc<BTreeMap<VmId, HaResource>>,
     /// None on Proxmox VE 8, which has no rules.
-    pub ha_rules: Option<Vec<HaRule>>,
+    pub ha_rules: Arc<Option<Vec<HaRule>>>,
     pub stock: Stock,
 }
 

@@ -54,6 +54,7 @@ pub async fn read(
     for vm in &mut strays {
         vm.running = proxmox.is_running(&vm.host, vm.vmid).await.unwrap_or(true);
     }
+    let (listed, ha_resources, ha_rules) = (listed.into(), ha_resources.into(), ha_rules.into());
     Ok(Estate { hosts, listed, strays, ha_resources, ha_rules, stock: Default::default() })
 }
 

@@ -36,8 +36,8 @@ pub async fn check(
 
     let reads = futures::try_join!(client.guests(), client.capacities());
     let (listed, (memory_mib, storages)) = checks.take(&subject("hosts"), reads)?;
-    let estate =
-        Estate { hosts, listed, stock: Stock { memory_mib, storages, ..Stock::default() }, ..Estate::default() };
+    let stock = Stock { memory_mib, storages, ..Stock::default() };
+    let estate = Estate { hosts, listed: listed.into(), stock, ..Estate::default() };
     let unknown = guests.iter().flat_map(|guest| guest.host.iter().chain(&guest.allowed_hosts));
     let unknown = unknown.filter_map(|host| estate.check_host(host).err()).collect();
     checks.judge(
