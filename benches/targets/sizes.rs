@@ -11,6 +11,8 @@ use crate::table::{Row, added, median, ratio, time};
 use crate::{LATENCIES, replay};
 
 const SIZES: [usize; 3] = [10, 100, 1000];
+/// Long enough at every size for idle HTTP connections to close between passes, as they do at the default.
+const INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Sizes(BTreeMap<usize, [Figures; 2]>);
@@ -30,8 +32,7 @@ impl Figures {
         let (runs, cpu) = (if nodes > 100 { 3 } else { 15 }, children_cpu());
         let plan = median((0..runs).map(|_| timed(|| output(&mut site.kedge(&["plan"])))));
         let plan_cpu = (children_cpu() - cpu) / runs;
-        let interval = Duration::from_secs(if nodes > 100 { 5 } else { 1 }).max(plan * 3 / 2);
-        let daemon = Daemon::start(site, interval);
+        let daemon = Daemon::start(site, INTERVAL.max(plan * 3 / 2));
         let passes = passes::sample(site, &daemon, if nodes > 100 { 5 } else { 9 });
         drop(daemon);
         Self { latency, replay: replay::time(site, &passes.requests), passes, plan, plan_cpu }
