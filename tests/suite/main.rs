@@ -15,3 +15,7 @@ mod source;
 mod stored;
 mod support;
 mod yaml;
+
+/// With the system's, the scenarios spend a fifth of their time allocating. The `kedge` that tests start is unaffected.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -28,7 +28,8 @@ impl Proxmox {
         }
         let response = match reply {
             Ok(envelope) => {
-                Response::builder().header(CONTENT_TYPE, JSON).body(Bytes::from(envelope.to_string()).into())
+                let body = serde_json::to_vec(&envelope).expect("a JSON value has a JSON form");
+                Response::builder().header(CONTENT_TYPE, JSON).body(Bytes::from(body).into())
             }
             Err(error) => self.refuse(&error),
         };

@@ -68,7 +68,7 @@ impl Proxmox {
         if let Handler::Write(write) = route.handler {
             self.require_quorum(route, &call)?;
             self.stir();
-            return write(self, &call).map(|data| json!({"data": data}));
+            return write(self, &call).map(enveloped);
         }
         // A host knows its own tasks first hand.
         let may_be_stale = caller == Caller::Token && !route.path.starts_with("/nodes/{node}/tasks");
@@ -79,12 +79,12 @@ impl Proxmox {
 
     fn read(&self, handler: Handler, call: &Call, chance: u64) -> Reply {
         let mut envelope = match handler {
-            Handler::Read(read) => json!({"data": read(self, call)?}),
+            Handler::Read(read) => enveloped(read(self, call)?),
             Handler::Whole(read) => read(self, call)?,
             Handler::List(list) => {
                 let mut rows: Vec<_> = (0..).zip(list(self, call)?).collect();
                 rows.sort_by_key(|(index, _)| mix(mix(chance) ^ index));
-                json!({"data": rows.into_iter().map(|(_, row)| row).collect::<Value>()})
+                enveloped(rows.into_iter().map(|(_, row)| row).collect())
             }
             Handler::Page(list) => {
                 let rows = list(self, call)?;
@@ -159,6 +159,11 @@ impl Proxmox {
             self.notices.push(Notice::Trespass(detail));
         }
     }
+}
+
+/// `json!` would copy the data.
+fn enveloped(data: Value) -> Value {
+    Value::from_iter([("data", data)])
 }
 
 /// An unset field is absent, never null.
