@@ -140,6 +140,17 @@ pub enum Next {
 pub struct Wait {
     pub on: Blocker,
     pub reason: String,
+    #[serde(skip)]
+    pub countdown: Option<Countdown>,
+}
+
+/// A closed gate that kedge acts on once it has lasted. Time spent at any other gate does not count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Countdown {
+    /// The node is down while the rest of its cluster is well.
+    Repair,
+    /// The check at this position of `policy.checks` fails.
+    Check(usize),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -293,9 +304,21 @@ impl Field {
     }
 }
 
+impl Wait {
+    pub fn new(on: Blocker, reason: impl Into<String>) -> Self {
+        Self { on, reason: reason.into(), countdown: None }
+    }
+}
+
 impl Blocker {
     pub fn because(self, reason: impl Into<String>) -> Next {
-        Next::Waits(Wait { on: self, reason: reason.into() })
+        Next::Waits(Wait::new(self, reason))
+    }
+}
+
+impl Countdown {
+    pub fn because(self, reason: String) -> Next {
+        Next::Waits(Wait { on: Blocker::Health, reason, countdown: Some(self) })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, ChangeKey, Fight, Next, Policy};
+use super::{Blocker, Cause, ChangeKey, Countdown, Fight, Next, Policy, Wait};
 use crate::clock::Time;
 
 #[derive(Debug, Clone, Copy)]
@@ -60,7 +60,7 @@ pub struct Record {
 pub struct Recent {
     pub since: Time,
     pub cause: Cause,
-    pub waiting: Option<(Blocker, Time)>,
+    pub waiting: Option<Waiting>,
     /// A step of it is running.
     pub under_way: bool,
     /// When its last step ended.
@@ -68,6 +68,23 @@ pub struct Recent {
     /// When the first eviction of the present drain was sent.
     pub draining_since: Option<Time>,
     pub setback: Option<Setback>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Waiting {
+    pub on: Blocker,
+    pub since: Time,
+    countdown: Option<(Countdown, Time)>,
+}
+
+impl Waiting {
+    /// Keeps the times of what was waited for before as well.
+    pub fn after(before: Option<Self>, wait: &Wait, now: Time) -> Self {
+        let before = before.filter(|before| before.on == wait.on);
+        let running = before.and_then(|before| before.countdown);
+        let countdown = wait.countdown.map(|new| running.filter(|(old, _)| *old == new).unwrap_or((new, now)));
+        Self { on: wait.on, since: before.map_or(now, |before| before.since), countdown }
+    }
 }
 
 /// Why the last step did not go through.
@@ -105,7 +122,13 @@ impl Controls<'_> {
     /// How long a change has been waiting for this, without a break.
     pub fn waited(&self, key: &ChangeKey, on: Blocker) -> Duration {
         let waiting = self.recent.get(key).and_then(|recent| recent.waiting);
-        waiting.filter(|(blocker, _)| *blocker == on).map(|(_, since)| self.elapsed(since)).unwrap_or_default()
+        waiting.filter(|waiting| waiting.on == on).map(|waiting| self.elapsed(waiting.since)).unwrap_or_default()
+    }
+
+    /// How long this countdown has run, without a break.
+    pub fn counted(&self, key: &ChangeKey, countdown: Countdown) -> Duration {
+        let running = self.recent.get(key).and_then(|recent| recent.waiting?.countdown);
+        running.filter(|(running, _)| *running == countdown).map(|(_, since)| self.elapsed(since)).unwrap_or_default()
     }
 
     /// Whether a change's last step ended less than this long ago.

@@ -79,8 +79,9 @@ impl<'a> Facts<'a> {
         let (position, found) = self.kubernetes()?.failing_checks.first()?;
         let check = &self.cluster.policy.checks[*position];
         let reason = format!("the check of {check} fails: {found}");
-        let overdue = self.controls.waited(key, Blocker::Health) > check.timeout;
-        Some(if overdue { self.halt(member, target, reason) } else { Blocker::Health.because(reason) })
+        let countdown = Countdown::Check(*position);
+        let overdue = self.controls.counted(key, countdown) > check.timeout;
+        Some(if overdue { self.halt(member, target, reason) } else { countdown.because(reason) })
     }
 
     /// Waits for something that should end by itself, and halts if it does not.

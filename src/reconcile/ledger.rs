@@ -200,7 +200,7 @@ impl Ledger {
         }
         open.target = target.cloned();
         let wait = change.wait();
-        recent.waiting = wait.map(|wait| recent.waiting.filter(|(on, _)| *on == wait.on).unwrap_or((wait.on, now)));
+        recent.waiting = wait.map(|wait| Waiting::after(recent.waiting, wait, now));
         // Time in which kedge may not evict does not count against the drain.
         recent.draining_since.take_if(|_| wait.is_some_and(|wait| wait.on != Blocker::Progress));
         let mut news = Vec::new();
@@ -221,8 +221,9 @@ impl Ledger {
             news.push(Happening::Planned { action, impact: change.impact, fields: change.fields.clone() });
         }
         // A gate that closes for a moment is no news.
-        let is_lasting = recent.waiting.is_some_and(|(on, since)| on != Blocker::Health || now >= since + DOUBT);
-        if let Some(Wait { on, reason }) =
+        let is_lasting =
+            recent.waiting.is_some_and(|Waiting { on, since, .. }| on != Blocker::Health || now >= since + DOUBT);
+        if let Some(Wait { on, reason, .. }) =
             wait.filter(|wait| !matches!(wait.on, Blocker::Progress | Blocker::Turn | Blocker::Supply) && is_lasting)
             && !open.is_fought
             && open.told_wait.replace(*on) != Some(*on)

@@ -53,7 +53,7 @@ fn with_kubernetes(facts: &Facts, kubernetes: &Kubernetes, plan: &mut Plan) {
             Err(problem) => {
                 plan.find(FindingKind::Unreadable, Object::Component(name.clone()), problem.clone());
                 plan.unread.insert(Object::Component(name.clone()));
-                holds.insert(name, Wait { on: Blocker::Health, reason: format!("{name} cannot be read") });
+                holds.insert(name, Wait::new(Blocker::Health, format!("{name} cannot be read")));
             }
         }
     }
@@ -72,7 +72,7 @@ fn keep(subject: &Subject, component: &Component, holds: &Holds, plan: &mut Plan
     if let Some(mark) = subject.mark.filter(|mark| mark.has_release && mark.namespace != component.namespace) {
         plan.find(FindingKind::Refused, subject.object(), cannot_move(&mark.namespace));
         plan.unread.insert(subject.object());
-        return Some(Wait { on: Blocker::Person, reason: format!("{name} is refused") });
+        return Some(Wait::new(Blocker::Person, format!("{name} is refused")));
     }
     let change = effort::Course::of(subject, component).map(|course| course.plan(holds, plan));
     repair::plan(subject, component, change.is_none(), plan);
@@ -82,7 +82,7 @@ fn keep(subject: &Subject, component: &Component, holds: &Holds, plan: &mut Plan
         None => subject.ailment(subject.objects()).map(|why| (Blocker::Health, format!("{name} is not ready: {why}"))),
     };
     plan.changes.extend(change);
-    hold.map(|(on, reason)| Wait { on, reason })
+    hold.map(|(on, reason)| Wait::new(on, reason))
 }
 
 pub fn cannot_move(namespace: &str) -> Problem {

@@ -25,7 +25,7 @@ impl From<Problem> for Stop {
 }
 
 pub fn wait<T>(on: Blocker, reason: impl Into<String>) -> Result<T, Stop> {
-    Err(Stop::Waits(Wait { on, reason: reason.into() }))
+    Err(Stop::Waits(Wait::new(on, reason)))
 }
 
 /// A refusal is also recorded as a finding.
@@ -48,7 +48,7 @@ pub fn held(name: &str, vm: &LiveVm, estate: &Estate) -> Option<Wait> {
         _ if has_failed() => (Blocker::Person, "is in HA's error state".into()),
         _ => return None,
     };
-    Some(Wait { on, reason: format!("the VM of {name} {reason}") })
+    Some(Wait::new(on, format!("the VM of {name} {reason}")))
 }
 
 pub fn report_held(held: Option<Wait>, object: Object, plan: &mut Plan) {

@@ -1,6 +1,6 @@
 //! A claimed node's next move. All progress is read from the node and its mark, so a restart carries on.
 
-use super::{DOWN_FOR_GOOD, installer, may_repair};
+use super::{DOWN_FOR_GOOD, await_recovery, installer};
 use crate::model::*;
 use crate::plan::config;
 use crate::plan::due::Due;
@@ -141,10 +141,7 @@ impl Turn<'_> {
                 facts.controls.setback(&self.key).map(|setback| format!(": {}", setback.reason)).unwrap_or_default();
             return self.halt(format!("{outcome} {} in {tried} attempts{why}", member.name()));
         }
-        if let Some(objection) = self.sudden_ailment() {
-            return Blocker::Health.because(objection);
-        }
-        if let Some(next) = facts.vacate(member, &self.key, &self.claim.target) {
+        if let Some(next) = self.sudden_ailment().or_else(|| facts.vacate(member, &self.key, &self.claim.target)) {
             return next;
         }
         let cycled = due.fit.filter(|_| act == Act::PowerCycle);
@@ -177,13 +174,13 @@ impl Turn<'_> {
     }
 
     /// A node that was well when claimed may only seem down, as when a peer has cost etcd its quorum.
-    fn sudden_ailment(&self) -> Option<String> {
+    fn sudden_ailment(&self) -> Option<Next> {
         let (facts, member) = (self.facts, &self.due.member);
         if self.claim.mending || !member.counts() || !facts.is_down(member) {
             return None;
         }
-        let own = facts.ailment(member).filter(|_| !may_repair(facts, self.due, &self.key));
-        facts.objection_to_losing(member).or(own)
+        let objection = facts.objection_to_losing(member).map(|why| Blocker::Health.because(why));
+        objection.or_else(|| await_recovery(facts, self.due, &self.key))
     }
 
     fn release(&self) -> Next {

@@ -107,19 +107,27 @@ fn obstacle(facts: &Facts, due: &Due, key: &ChangeKey, target: &str) -> Option<N
         let reason = "with under three control planes, this reboot takes the API down; set `policy.allowDowntime: true` to consent";
         return Some(Blocker::Person.because(reason));
     }
-    let own = facts.ailment(member).filter(|_| !may_repair(facts, due, key));
-    let objection = own.or_else(|| facts.objection_to_losing(member).filter(|_| member.counts()));
+    let objection = facts.objection_to_losing(member).filter(|_| member.counts());
+    let health = match objection {
+        Some(objection) => Some(Blocker::Health.because(facts.ailment(member).unwrap_or(objection))),
+        None => await_recovery(facts, due, key),
+    };
     let check = || facts.failing_check(member, key, target).filter(|_| !facts.is_down(member));
-    objection.map(|why| Blocker::Health.because(why)).or_else(check).or_else(|| facts.settling(member))
+    health.or_else(check).or_else(|| facts.settling(member))
 }
 
-/// What is due may be what would mend a node. One that is silent may only be out of the bastion's reach.
-fn may_repair(facts: &Facts, due: &Due, key: &ChangeKey) -> bool {
+/// The wait for a node that is all that ails in its cluster. It ends, since what is due may be what would mend it.
+fn await_recovery(facts: &Facts, due: &Due, key: &ChangeKey) -> Option<Next> {
     let member = &due.member;
+    let ailment = facts.ailment(member)?;
+    // One that is silent may only be out of the bastion's reach.
     let is_surely_down =
         facts.is_down(member) && (member.talos().is_some() || member.kube.is_some_and(|node| !node.ready));
+    if !is_surely_down {
+        return Some(Blocker::Health.because(ailment));
+    }
     let wait = if facts.controls.orders.attended && member.mark.joined { facts.patience() } else { DOWN_FOR_GOOD };
-    is_surely_down && facts.controls.waited(key, Blocker::Health) >= wait
+    (facts.controls.counted(key, Countdown::Repair) < wait).then(|| Countdown::Repair.because(ailment))
 }
 
 fn installer(facts: &Facts, due: &Due, image: &Image) -> Installer {

@@ -31,6 +31,19 @@ fn budget(lab: &Lab, unavailable: u32) {
     lab.person(|guests, now| guests.person_puts("demo", budget, now));
 }
 
+fn ceph(lab: &Lab, health: &str) {
+    let object = json!({
+        "apiVersion": "ceph.rook.io/v1", "kind": "CephCluster", "metadata": {"name": "ceph", "namespace": "rook"},
+        "status": {"ceph": {"health": health}},
+    });
+    lab.person(|guests, now| guests.person_puts("demo", object, now));
+}
+
+fn check_ceph(lab: &mut Lab, health: &str) {
+    ceph(lab, health);
+    lab.policy("checks: [{apiVersion: ceph.rook.io/v1, kind: CephCluster, namespace: rook, field: status.ceph.health, equals: HEALTH_OK}]");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_blocked_drain_names_pod_and_budget_uncordons_and_does_not_reboot_r18() {
     for talos in ["1.12.6", "1.14.3"] {
@@ -203,15 +216,7 @@ async fn a_stop_that_ha_has_yet_to_carry_out_closes_the_gate() {
 #[tokio::test(start_paused = true)]
 async fn a_failing_check_holds_the_next_node_and_in_the_end_halts_r20() {
     let mut lab = Lab::built().await;
-    let ceph = |lab: &Lab, health: &str| {
-        let object = json!({
-            "apiVersion": "ceph.rook.io/v1", "kind": "CephCluster", "metadata": {"name": "ceph", "namespace": "rook"},
-            "status": {"ceph": {"health": health}},
-        });
-        lab.person(|guests, now| guests.person_puts("demo", object, now));
-    };
-    ceph(&lab, "HEALTH_OK");
-    lab.policy("checks: [{apiVersion: ceph.rook.io/v1, kind: CephCluster, namespace: rook, field: status.ceph.health, equals: HEALTH_OK}]");
+    check_ceph(&mut lab, "HEALTH_OK");
     lab.write("talos/version", "v1.14.4");
     lab.start();
     lab.until(|lab| lab.reboots()[0] == 1).await;
@@ -223,4 +228,36 @@ async fn a_failing_check_holds_the_next_node_and_in_the_end_halts_r20() {
     ceph(&lab, "HEALTH_ERR");
     assert_halts(&mut lab, &["CephCluster", "HEALTH_ERR"]).await;
     assert_eq!(lab.reboots(), [1, 1, 0, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_at_another_gate_does_not_count_against_a_check() {
+    let mut lab = Lab::built().await;
+    check_ceph(&mut lab, "HEALTH_WARN");
+    lab.inject(GuestFault::EtcdAlarm { node: "demo-cp3".into() });
+    lab.write("talos/version", "v1.14.4");
+    lab.start();
+    assert_waits(&lab.wait(HOUR).await, "NOSPACE");
+    lab.inject(GuestFault::ClearGuests);
+    assert_waits(&lab.wait(MINUTE * 20).await, "HEALTH_WARN");
+    assert!(lab.alerts(FindingKind::Halted).is_empty(), "{}", lab.transcript());
+    ceph(&lab, "HEALTH_OK");
+    lab.settle().await;
+    assert_eq!(lab.reboots(), [1; 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_at_another_gate_does_not_count_as_time_that_a_node_was_down() {
+    let mut lab = Lab::built_on("v1.14.3").await;
+    check_ceph(&mut lab, "HEALTH_WARN");
+    lab.write("talos/version", "v1.14.4");
+    lab.start();
+    assert_waits(&lab.wait(MINUTE * 20).await, "HEALTH_WARN");
+    let (version, node) = ("v1.14.3".parse().unwrap(), Some("demo-cp1".into()));
+    lab.inject(GuestFault::UnhealthyOnVersion { service: Service::Kubelet, version, node });
+    let report = lab.wait(MINUTE * 4).await;
+    assert_eq!(lab.reboots(), [0; 5], "{}", lab.transcript());
+    assert_waits(&report, "demo-cp1 is not");
+    lab.wait(MINUTE * 6).await;
+    assert_eq!((lab.reboots(), lab.node("demo-cp1").ready), (vec![1, 0, 0, 0, 0], true));
 }

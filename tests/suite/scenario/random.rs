@@ -19,7 +19,7 @@ use super::moves::{Author, Move};
 
 /// The single ones have each found a fault.
 fn seeds() -> Vec<u64> {
-    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200,587,638,816,849,1775".into());
+    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200,587,638,816,849,966,1775".into());
     let part = |part: &str| match part.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
         None => part.parse().unwrap()..part.parse::<u64>().unwrap() + 1,
