@@ -4,7 +4,7 @@ use zeroize::Zeroizing;
 
 use super::cipher;
 use crate::problem::Problem;
-use crate::yaml::{Kind, Map, Node, Scalar, Value};
+use crate::yaml::{self, Kind, Map, Node, Scalar, Value};
 
 /// A document is always a map.
 pub type Document = Vec<Entry>;
@@ -92,16 +92,8 @@ pub fn to_nodes(documents: &[Document]) -> Result<Vec<Node>, Problem> {
 
 pub fn map_node(entries: &[Entry], line: u32) -> Result<Node, Problem> {
     let keyed = entries.iter().filter_map(|entry| Some((entry.key.clone()?, entry)));
-    let mut map = keyed.map(|(key, entry)| Ok((key, node(entry)?))).collect::<Result<Map, Problem>>()?;
-    if let Some(merge) = map.shift_remove("<<") {
-        for source in merge.as_list().unwrap_or(std::slice::from_ref(&merge)) {
-            let source = source.as_map().ok_or_else(|| Problem::new("`<<` needs a map").at_line(merge.line))?;
-            for (key, node) in source {
-                map.entry(key.clone()).or_insert_with(|| node.clone());
-            }
-        }
-    }
-    Ok(Node { value: Value::Map(map), line })
+    let map = keyed.map(|(key, entry)| Ok((key, node(entry)?))).collect::<Result<Map, Problem>>()?;
+    Ok(Node { value: Value::Map(yaml::merged(map)?), line })
 }
 
 fn node(entry: &Entry) -> Result<Node, Problem> {

@@ -1,6 +1,6 @@
 //! The tree's files as documents or text, decrypted where they are encrypted.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::str::FromStr;
@@ -18,6 +18,9 @@ use crate::yaml::{self, Node, Reading};
 
 pub const SECRETS_FILE: &str = "secrets/secrets.sops.yaml";
 
+/// What all of a site's YAML may take once it is read. Each file has a limit too, but a commit may hold thousands.
+const MAX_PARSED_BYTES: usize = 256 << 20;
+
 type Parsed = Result<Rc<[Node]>, Problem>;
 
 pub struct Files<'a> {
@@ -25,6 +28,7 @@ pub struct Files<'a> {
     /// Without keys, an encrypted file gives only its shape.
     keys: Option<&'a Keys>,
     parsed: RefCell<BTreeMap<(String, Reading), Parsed>>,
+    parsed_bytes: Cell<usize>,
     skipped: RefCell<BTreeSet<String>>,
     pub used: RefCell<BTreeSet<String>>,
 }
@@ -46,7 +50,14 @@ pub fn normalize(path: &str) -> Result<String, Problem> {
 
 impl<'a> Files<'a> {
     pub fn new(tree: &'a Tree, keys: Option<&'a Keys>) -> Self {
-        Self { tree, keys, parsed: RefCell::default(), skipped: RefCell::default(), used: RefCell::default() }
+        Self {
+            tree,
+            keys,
+            parsed: RefCell::default(),
+            parsed_bytes: Cell::new(0),
+            skipped: RefCell::default(),
+            used: RefCell::default(),
+        }
     }
 
     pub fn into_skipped(self) -> Vec<String> {
@@ -133,8 +144,21 @@ impl<'a> Files<'a> {
             Some(keys) => sops::documents(path, bytes, keys),
             None => sops::shape(path, bytes),
         };
-        let parse = || parse().map(Rc::from).map_err(|problem| problem.in_file(path));
+        let parse = || self.within_limit(parse).map(Rc::from).map_err(|problem| problem.in_file(path));
         self.parsed.borrow_mut().entry((path.to_owned(), reading)).or_insert_with(parse).clone()
+    }
+
+    /// Parses, unless that takes the site's YAML past its limit.
+    pub fn within_limit(&self, parse: impl FnOnce() -> Result<Vec<Node>, Problem>) -> Result<Vec<Node>, Problem> {
+        let check = || match self.parsed_bytes.get() {
+            ..=MAX_PARSED_BYTES => Ok(()),
+            _ => Err(Problem::new(format!("the site's YAML expands past {} MiB", MAX_PARSED_BYTES >> 20))),
+        };
+        check()?;
+        let documents = parse()?;
+        self.parsed_bytes.set(self.parsed_bytes.get() + yaml::weight(&documents));
+        check()?;
+        Ok(documents)
     }
 
     pub fn document(&self, path: &str) -> Result<Node, Problem> {

@@ -34,8 +34,28 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Problem> {
 }
 
 pub fn documents_with(text: &str, reading: Reading) -> Result<Vec<Node>, Problem> {
-    let mut reader = Reader { parser: Parser::new_from_str(text), reading, anchors: HashMap::new(), copied: 0 };
+    let parser = Parser::new_from_str(text);
+    let mut reader = Reader { parser, reading, uses: alias_counts(text), anchors: HashMap::new(), copied: 0 };
     reader.stream().map_err(|problem| conflict_marker(text).or_else(|| pasted_space(text)).unwrap_or(problem))
+}
+
+/// How many aliases refer to each anchor. A syntax error ends the count, and the reader then reports it.
+fn alias_counts(text: &str) -> HashMap<usize, usize> {
+    let mut counts = HashMap::new();
+    if !text.contains('&') || !text.contains('*') {
+        return counts;
+    }
+    for (event, _) in Parser::new_from_str(text).map_while(Result::ok) {
+        if let Event::Alias { anchor_id, .. } = event {
+            *counts.entry(anchor_id).or_default() += 1;
+        }
+    }
+    counts
+}
+
+/// Roughly the bytes of memory that documents take.
+pub fn weight(documents: &[Node]) -> usize {
+    documents.iter().map(|document| measure(document).0).sum()
 }
 
 pub fn single_document(mut documents: Vec<Node>) -> Result<Node, Problem> {
@@ -60,7 +80,9 @@ pub fn conflict_marker(text: &str) -> Option<Problem> {
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     reading: Reading,
-    anchors: HashMap<usize, Node>,
+    uses: HashMap<usize, usize>,
+    /// The anchors that an alias refers to, each with its height.
+    anchors: HashMap<usize, (Node, usize)>,
     copied: usize,
 }
 
@@ -109,18 +131,27 @@ impl<'a> Reader<'a> {
         };
         let node = Node { value, line };
         if let Some(id) = anchor {
-            self.anchors.insert(id, node.clone());
+            self.keep(id, &node)?;
         }
         Ok(node)
     }
 
-    fn alias(&mut self, id: usize, depth: usize) -> Result<Node, Problem> {
-        let node = self.anchors.get(&id).ok_or_else(|| Problem::new("has an alias that refers to itself"))?;
+    /// Charges for all of an anchor's aliases before the first copy, since nested anchors each hold a copy too.
+    fn keep(&mut self, id: usize, node: &Node) -> Result<(), Problem> {
+        let Some(uses) = self.uses.get(&id) else { return Ok(()) };
         let (weight, height) = measure(node);
-        self.copied += weight;
-        if self.copied > MAX_ALIAS_BYTES || depth + height > MAX_DEPTH {
-            let limit = MAX_ALIAS_BYTES >> 20;
-            return Err(Problem::new(format!("has aliases that expand past {limit} MiB or {MAX_DEPTH} levels")));
+        self.copied = self.copied.saturating_add(weight.saturating_mul(*uses));
+        if self.copied > MAX_ALIAS_BYTES {
+            return Err(expands_too_far().at_line(node.line));
+        }
+        self.anchors.insert(id, (node.clone(), height));
+        Ok(())
+    }
+
+    fn alias(&self, id: usize, depth: usize) -> Result<Node, Problem> {
+        let (node, height) = self.anchors.get(&id).ok_or_else(|| Problem::new("has an alias that refers to itself"))?;
+        if depth + height > MAX_DEPTH {
+            return Err(expands_too_far());
         }
         Ok(node.clone())
     }
@@ -154,13 +185,21 @@ impl<'a> Reader<'a> {
     }
 }
 
+fn expands_too_far() -> Problem {
+    Problem::new(format!("has aliases that expand past {} MiB or {MAX_DEPTH} levels", MAX_ALIAS_BYTES >> 20))
+}
+
 /// Resolves `<<`: the map's own keys win, then the earlier of the maps merged in.
-fn merged(mut map: Map) -> Result<Map, Problem> {
-    let Some(merge) = map.shift_remove("<<") else { return Ok(map) };
-    for source in merge.as_list().unwrap_or(std::slice::from_ref(&merge)) {
-        let source = source.as_map().ok_or_else(|| Problem::new("`<<` needs a map").at_line(merge.line))?;
+pub fn merged(mut map: Map) -> Result<Map, Problem> {
+    let Some(Node { value, line }) = map.shift_remove("<<") else { return Ok(map) };
+    let sources = match value {
+        Value::List(items) => items,
+        single => vec![single.into()],
+    };
+    for source in sources {
+        let Value::Map(source) = source.value else { return Err(Problem::new("`<<` needs a map").at_line(line)) };
         for (key, node) in source {
-            map.entry(key.clone()).or_insert_with(|| node.clone());
+            map.entry(key).or_insert(node);
         }
     }
     Ok(map)

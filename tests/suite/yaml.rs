@@ -58,3 +58,33 @@ fn typed_errors_name_the_key_and_hide_the_value() {
         "line 2: cores: expected a whole number, found text (hint: write only digits, without quotes)"
     );
 }
+
+/// `anchors` lists inside each other, around 20,000 values.
+fn nested(anchors: usize) -> String {
+    let opening: String = (0..anchors).map(|number| format!("&a{number} [")).collect();
+    format!("a: {opening}{}{}\n", "1,".repeat(20_000), "]".repeat(anchors))
+}
+
+#[test]
+fn anchors_cost_only_what_their_aliases_copy() {
+    assert_eq!(yaml::documents(&(nested(90) + "b: '*'")).unwrap().len(), 1);
+    assert_eq!(read(&(nested(90) + "b: *a89"))["b"].as_array().unwrap().len(), 20_000);
+    let aliases: String = (0..90).map(|number| format!("*a{number},")).collect();
+    // Refused at the anchors, on the first line, before each of them holds a copy.
+    assert_eq!(
+        refusal(&format!("{}b: [{aliases}]", nested(90))),
+        "line 1: has aliases that expand past 32 MiB or 100 levels"
+    );
+}
+
+#[test]
+fn an_alias_bomb_is_refused_in_every_kind_of_file() {
+    let level = |n: usize| format!("k{n}: &a{n} {{<<: *a{0}, x: *a{0}, y: [*a{0}, *a{0}]}}\n", n - 1);
+    let bomb = format!("k0: &a0 {{z: 'ENC[AES256_GCM,data:x]'}}\n{}", (1..40).map(level).collect::<String>());
+    assert!(kedge::sops::is_encrypted("a.yaml", bomb.as_bytes()));
+    let readings = [yaml::Reading::Usual, yaml::Reading::Kubernetes, yaml::Reading::Rendered];
+    let plain = readings.map(|reading| yaml::documents_with(&bomb, reading));
+    for outcome in plain.into_iter().chain([kedge::sops::shape("a.yaml", bomb.as_bytes())]) {
+        assert!(outcome.is_err_and(|problem| problem.message.contains("expand past 32 MiB")));
+    }
+}

@@ -13,15 +13,16 @@ struct Comment {
     column: usize,
 }
 
-struct Reader<'a> {
-    lines: Vec<&'a str>,
+struct Reader {
+    /// For each line, where a list's dashes and a map's keys would start. One line may hold any number of either.
+    columns: Vec<[usize; 2]>,
     comments: VecDeque<Comment>,
 }
 
 pub fn read(text: &str) -> Result<Vec<Document>, Problem> {
     let nodes = yaml::documents_with(text, Reading::Sops)?;
     let (comments, starts) = comments_and_document_starts(text);
-    let mut reader = Reader { lines: text.lines().collect(), comments };
+    let mut reader = Reader { columns: text.lines().map(columns).collect(), comments };
     let mut documents = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
         let next =
@@ -54,7 +55,12 @@ fn comments_and_document_starts(text: &str) -> (VecDeque<Comment>, Vec<u32>) {
     (comments, starts)
 }
 
-impl Reader<'_> {
+fn columns(line: &str) -> [usize; 2] {
+    let content = line.trim_start_matches(' ');
+    [line.len() - content.len(), line.len() - content.trim_start_matches("- ").len()]
+}
+
+impl Reader {
     /// `end` is the line of whatever follows `node`, and `outer` the column of the collection around it.
     fn item(&mut self, node: &Node, end: u32, outer: Option<usize>) -> Item {
         match &node.value {
@@ -88,8 +94,6 @@ impl Reader<'_> {
 
     /// Where a map's keys or a list's dashes start, on the line of its first entry.
     fn column(&self, line: u32, keyed: bool) -> usize {
-        let text = self.lines.get(line.saturating_sub(1) as usize).copied().unwrap_or_default();
-        let content = text.trim_start_matches(' ');
-        text.len() - if keyed { content.trim_start_matches("- ").len() } else { content.len() }
+        self.columns.get(line.saturating_sub(1) as usize).map_or(0, |columns| columns[usize::from(keyed)])
     }
 }
