@@ -148,6 +148,9 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::source::FETCH_ARGUMENT) {
+        return crate::source::serve_parent();
+    }
     let Cli { global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {

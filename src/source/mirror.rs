@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::config::{Location, SourceConfig};
 use super::files::Files;
-use super::{Snapshot, Unfetched, cannot, one_line, signature, transport};
+use super::{Snapshot, Unfetched, cannot, fetcher, one_line, signature, transport};
 use crate::model::Tree;
 use crate::problem::Problem;
 
@@ -23,6 +23,8 @@ pub struct Mirror {
     pub config: SourceConfig,
     location: Location,
     state_dir: PathBuf,
+    /// The kedge that fetches from a server.
+    program: PathBuf,
     /// Held for writing while files of the clone are replaced.
     disk: RwLock<()>,
 }
@@ -57,8 +59,8 @@ impl Failure {
 }
 
 impl Mirror {
-    pub fn new(config: SourceConfig, location: Location, state_dir: &Path) -> Self {
-        Self { config, location, state_dir: state_dir.to_owned(), disk: RwLock::default() }
+    pub fn new(config: SourceConfig, location: Location, state_dir: &Path, program: &Path) -> Self {
+        Self { config, location, state_dir: state_dir.to_owned(), program: program.to_owned(), disk: RwLock::default() }
     }
 
     pub fn cannot_fetch(&self, cause: impl Display) -> Problem {
@@ -72,7 +74,7 @@ impl Mirror {
     pub fn fetch(&self, abandoned: &CancellationToken) -> Result<Snapshot, Unfetched> {
         let update = || {
             let clone = self.open()?;
-            let head = transport::fetch(&clone, &self.config, &self.location, abandoned)?;
+            let head = self.download(&clone, abandoned)?;
             if let Err(error) = self.repack(&clone) {
                 tracing::debug!(%error, "cannot merge the clone's packs");
             }
@@ -91,6 +93,13 @@ impl Mirror {
         })
     }
 
+    fn download(&self, clone: &Repository, abandoned: &CancellationToken) -> Result<Oid, Failure> {
+        match self.location {
+            Location::Local(_) => transport::fetch(clone, &self.config, &self.location, abandoned),
+            Location::Web | Location::Ssh { .. } => fetcher::fetch(&self.program, clone, &self.config, abandoned),
+        }
+    }
+
     /// The old clone stays until the new one is whole, since it may still hold the last good commit.
     fn clone_again(&self, damage: &git2::Error, abandoned: &CancellationToken) -> Result<Snapshot, Failure> {
         let unwritable = |error| cannot("written", &self.state_dir, error);
@@ -105,7 +114,7 @@ impl Mirror {
         let clone = Repository::init_opts(&new, RepositoryInitOptions::new().bare(true).external_template(false))?;
         // Otherwise a redirect would take the token to another host.
         clone.config()?.set_bool("http.followRedirects", false)?;
-        let head = transport::fetch(&clone, &self.config, &self.location, abandoned)?;
+        let head = self.download(&clone, abandoned)?;
         let replacing = self.disk.write().unwrap_or_else(PoisonError::into_inner);
         if path.exists() {
             tracing::warn!(cause = damage.message(), "the clone of the repository was damaged, and is made again");

@@ -3,6 +3,7 @@
 mod checkout;
 mod commit;
 mod config;
+mod fetcher;
 mod files;
 mod keys;
 mod known_hosts;
@@ -17,6 +18,7 @@ mod writing;
 pub use checkout::Checkout;
 pub use commit::{commit_all, ensure_repository, is_in_repository};
 pub use config::{AllowedSigners, SourceConfig};
+pub use fetcher::{ARGUMENT as FETCH_ARGUMENT, serve_parent};
 pub use keys::{find_keys, keys_from, place_for_first_key, store_key};
 pub use secret_file::SecretFile;
 pub use working_tree::working_tree;
@@ -25,16 +27,13 @@ pub use writing::{create_files, replace_file};
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::model::Tree;
 use crate::problem::Problem;
 use mirror::Mirror;
 use watch::Watch;
-
-/// libgit2 cannot be interrupted while it waits, so a fetch that timed out keeps its thread until the socket closes.
-const MAX_UNFINISHED_FETCHES: usize = 64;
 
 /// The site at one commit.
 #[derive(Debug, Clone)]
@@ -63,38 +62,40 @@ impl From<Problem> for Unfetched {
 pub struct Source {
     mirror: Arc<Mirror>,
     watch: Arc<Watch>,
-    one_at_a_time: Mutex<()>,
-    threads: Arc<Semaphore>,
+    /// Held by the thread that fetches, so that not even a disk that hangs can take a second one.
+    one_at_a_time: Arc<Mutex<()>>,
 }
 
 impl Source {
     /// Checks the settings. Nothing is fetched yet.
     pub fn new(config: SourceConfig, state_dir: &Path) -> Result<Self, Problem> {
+        Self::with_program(config, state_dir, fetcher::THIS_PROGRAM.as_ref())
+    }
+
+    /// For a process that is not kedge itself. `program` is the kedge that fetches from a server for it.
+    pub fn with_program(config: SourceConfig, state_dir: &Path, program: &Path) -> Result<Self, Problem> {
         let location = config.check()?;
         Ok(Self {
             watch: Arc::new(Watch::start(&config, &location)),
-            mirror: Arc::new(Mirror::new(config, location, state_dir)),
-            one_at_a_time: Mutex::new(()),
-            threads: Arc::new(Semaphore::new(MAX_UNFINISHED_FETCHES)),
+            mirror: Arc::new(Mirror::new(config, location, state_dir, program)),
+            one_at_a_time: Arc::default(),
         })
     }
 
     /// The head of the branch, if the allowed signers signed it.
     pub async fn fetch(&self) -> Result<Snapshot, Unfetched> {
-        let _turn = self.one_at_a_time.lock().await;
-        self.watch.restart_poll();
-        let thread = self.threads.clone().try_acquire_owned().map_err(|_| {
-            let cause = format!("{MAX_UNFINISHED_FETCHES} earlier fetches still hang");
-            self.mirror.cannot_fetch(cause).hint("mend the Git server, then restart kedge")
-        })?;
-        let abandoned = CancellationToken::new();
-        let _abandon_on_return = abandoned.clone().drop_guard();
-        let watch = self.watch.clone();
-        let fetch = self.blocking(move |mirror| {
-            let _thread = thread;
-            watch.renew();
-            mirror.fetch(&abandoned)
-        });
+        let fetch = async {
+            let turn = self.one_at_a_time.clone().lock_owned().await;
+            self.watch.restart_poll();
+            let (watch, abandoned) = (self.watch.clone(), CancellationToken::new());
+            let _abandon_on_return = abandoned.clone().drop_guard();
+            let fetch = move |mirror: &Mirror| {
+                let _turn = turn;
+                watch.renew();
+                mirror.fetch(&abandoned)
+            };
+            self.blocking(fetch).await
+        };
         let limit = self.mirror.config.timeout;
         tokio::time::timeout(limit, fetch).await.unwrap_or_else(|_| {
             let problem = self.mirror.cannot_fetch(format!("timed out after {}", humantime::format_duration(limit)));

@@ -36,7 +36,7 @@ impl Site {
         settings["url"] = settings.get("url").cloned().unwrap_or(json!("site"));
         let mut config: SourceConfig = serde_json::from_value(settings).unwrap();
         config.resolve_paths(self.0.path());
-        Source::new(config, &self.path("state")).unwrap()
+        Source::with_program(config, &self.path("state"), env!("CARGO_BIN_EXE_kedge").as_ref()).unwrap()
     }
 
     fn packs(&self) -> Vec<PathBuf> {
@@ -168,18 +168,48 @@ async fn cancelling_the_wait_does_not_delay_the_poll() {
     assert_eq!(polls, 6);
 }
 
+/// Waits until the client's end is closed.
+async fn await_hang_up(mut stream: tokio::net::TcpStream) {
+    let mut sink = tokio::io::sink();
+    let closed = tokio::time::timeout(Duration::from_secs(60), tokio::io::copy(&mut stream, &mut sink)).await;
+    assert!(closed.is_ok(), "the socket stays open");
+}
+
 #[tokio::test]
-async fn a_server_that_never_answers_times_out() {
-    let site = Site::new();
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("https://{}/site.git", silent.local_addr().unwrap());
-    let source = site.source(json!({"url": url, "timeout": "200ms"}));
-    for _ in 0..2 {
-        assert_eq!(
-            source.fetch().await.unwrap_err().problem.message,
-            format!("cannot fetch {url}: timed out after 200ms")
-        );
+async fn a_fetch_that_times_out_closes_its_socket() {
+    for scheme in ["http://", "https://", "ssh://git@", "git://"] {
+        let (site, silent) = (Site::new(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let url = format!("{scheme}{}/site.git", silent.local_addr().unwrap());
+        let source = site.source(json!({"url": url, "timeout": "1h"}));
+        // The second can connect only once the first has given up its thread.
+        for _ in 0..2 {
+            let mut fetch = std::pin::pin!(source.fetch());
+            let (stream, _) = tokio::select! {
+                accepted = silent.accept() => accepted.unwrap(),
+                early = &mut fetch => panic!("{scheme}: {early:?}"),
+            };
+            tokio::time::pause();
+            tokio::time::advance(Duration::from_secs(3601)).await;
+            tokio::time::resume();
+            assert_eq!(fetch.await.unwrap_err().problem.message, format!("cannot fetch {url}: timed out after 1h"));
+            await_hang_up(stream).await;
+        }
     }
+}
+
+#[tokio::test]
+async fn a_fetch_ends_with_a_daemon_that_is_killed() {
+    let (site, silent) = (Site::new(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let source = format!("source: {{url: 'http://{}/site.git', timeout: 1h}}", silent.local_addr().unwrap());
+    fs::write(site.path("config.yaml"), format!("{source}\nstateDir: state\nlisten: off\n")).unwrap();
+    let mut command = tokio::process::Command::from(crate::support::programs::kedge(site.0.path()));
+    let mut daemon = command.args(["run", "--config", "config.yaml"]).kill_on_drop(true).spawn().unwrap();
+    let (stream, _) = tokio::select! {
+        accepted = silent.accept() => accepted.unwrap(),
+        status = daemon.wait() => panic!("the daemon ended: {status:?}"),
+    };
+    daemon.kill().await.unwrap();
+    await_hang_up(stream).await;
 }
 
 #[tokio::test]

@@ -64,7 +64,7 @@ impl GitSite {
     pub fn source(&self, settings: &Value) -> Source {
         let mut config: SourceConfig = serde_json::from_value(settings.clone()).unwrap();
         config.resolve_paths(self.root());
-        Source::new(config, &self.path("state")).unwrap()
+        Source::with_program(config, &self.path("state"), env!("CARGO_BIN_EXE_kedge").as_ref()).unwrap()
     }
 
     pub async fn head(&self, settings: &Value) -> Result<String, Problem> {
