@@ -10,6 +10,9 @@ source:
 # kedge only reports. Remove this line once `kedge status` shows the changes that you expect.
 mode: observe
 
+# The names under which a reverse proxy or Prometheus asks for the page and the metrics.
+# allowedHosts: [kedge.example.org]
+
 # webhook: {secretFile: webhook-secret}
 # alerts:
 #   - {type: slack, urlFile: slack-url}

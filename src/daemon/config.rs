@@ -35,6 +35,11 @@ pub struct Config {
     /// Where the page, the metrics and the webhook are served, or `off`. Default: `127.0.0.1:9753`.
     #[schemars(with = "Option<Scalar>")]
     pub listen: Option<Listen>,
+    /// Host names under which the page and the metrics are served, besides `localhost` and IP addresses. Default: no
+    /// others if `listen` is on loopback, and else any.
+    #[serde(default)]
+    #[schemars(with = "Option<Vec<String>>")]
+    pub allowed_hosts: Vec<HostName>,
     /// Lets a forge announce pushes.
     pub webhook: Option<Webhook>,
     /// Where alerts go, besides the log.
@@ -50,6 +55,11 @@ pub struct Config {
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Listen(pub Option<SocketAddr>);
+
+/// In lower case, without a port or a final dot.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HostName(String);
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -145,6 +155,26 @@ impl TryFrom<String> for Listen {
                 |_| "expected `off`, or an address and port: 127.0.0.1:9753 for this machine, 0.0.0.0:9753 for anyone",
             ),
         }
+    }
+}
+
+impl TryFrom<String> for HostName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let expected = "expected a host name, such as kedge.example.org";
+        let authority: http::uri::Authority = text.trim().parse().map_err(|_| expected)?;
+        if text.contains(['*', '@']) {
+            return Err(expected);
+        }
+        Ok(Self(authority.host().trim_end_matches('.').to_lowercase()))
+    }
+}
+
+impl HostName {
+    /// No DNS server has a say in where such a name leads, so no web page can point it at this machine.
+    pub(super) fn bypasses_dns(&self) -> bool {
+        self.0 == "localhost" || self.0.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
     }
 }
 

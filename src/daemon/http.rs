@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -17,6 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
+use super::config::HostName;
 use super::{Daemon, webhook};
 use crate::problem::Problem;
 use crate::report::{metrics, page};
@@ -31,6 +32,7 @@ type Reply = Response<Full<Bytes>>;
 
 pub struct Door {
     listener: TcpListener,
+    is_on_loopback: bool,
     is_for_webhook_only: bool,
 }
 
@@ -38,7 +40,8 @@ impl Door {
     pub fn open(address: SocketAddr, is_for_webhook_only: bool) -> Result<Self, Problem> {
         let bound = std::net::TcpListener::bind(address);
         let listener = bound.and_then(|bound| bound.set_nonblocking(true).and_then(|()| TcpListener::from_std(bound)));
-        listener.map(|listener| Self { listener, is_for_webhook_only }).map_err(|error| {
+        let is_on_loopback = address.ip().to_canonical().is_loopback();
+        listener.map(|listener| Self { listener, is_on_loopback, is_for_webhook_only }).map_err(|error| {
             Problem::new(format!("cannot listen on {address}: {error}"))
                 .hint("set `listen` to a free port, or to `off`")
         })
@@ -70,17 +73,39 @@ impl Door {
 
     async fn answer(&self, request: Request<Incoming>, daemon: &Daemon) -> Reply {
         let is_read = [Method::GET, Method::HEAD].contains(request.method());
+        let is_foreign = self.has_foreign_host(&request, &daemon.setup().config.allowed_hosts);
+        // A probe gets its status under any name, but not the cause, which may name a cluster.
+        let check = |ailment: Option<String>| match ailment {
+            Some(_) if is_foreign => bare(StatusCode::SERVICE_UNAVAILABLE),
+            ailment => check(ailment),
+        };
         match request.uri().path() {
             WEBHOOK if request.method() == Method::POST => bare(push(request, daemon).await),
             WEBHOOK => only("POST"),
             _ if self.is_for_webhook_only => bare(StatusCode::NOT_FOUND),
             "/" | "/metrics" | "/healthz" | "/readyz" if !is_read => only("GET, HEAD"),
+            "/" | "/metrics" if is_foreign => {
+                let body = "this host name is not among `allowedHosts` in kedge's config\n";
+                reply(StatusCode::FORBIDDEN, "text/plain; charset=utf-8", body.into())
+            }
             "/" => reply(StatusCode::OK, "text/html; charset=utf-8", daemon.page()),
             "/metrics" => reply(StatusCode::OK, metrics::CONTENT_TYPE, daemon.metrics()),
             "/healthz" => check(daemon.stall()),
             "/readyz" => check(daemon.stall().or_else(|| daemon.unreadiness())),
             _ => bare(StatusCode::NOT_FOUND),
         }
+    }
+
+    /// By DNS rebinding, a web page can have a browser read from loopback, but only under the page's own name.
+    fn has_foreign_host(&self, request: &Request<Incoming>, allowed: &[HostName]) -> bool {
+        if !self.is_on_loopback && allowed.is_empty() {
+            return false;
+        }
+        let is_known = |host: &HeaderValue| {
+            let name = HostName::try_from(String::from_utf8_lossy(host.as_bytes()).into_owned());
+            name.is_ok_and(|name| name.bypasses_dns() || allowed.contains(&name))
+        };
+        !request.headers().get_all(HOST).iter().all(is_known)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The daemon's HTTP routes.
 
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use kedge::daemon::config::Listen;
 
@@ -95,6 +96,28 @@ fn readiness_takes_a_commit_and_nothing_steers_over_http() {
     }
     let socket = std::fs::metadata(site.home().join("state/control.sock")).unwrap();
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&socket) & 0o777, 0o600);
+}
+
+#[test]
+fn the_page_and_the_metrics_refuse_a_foreign_host_name() {
+    let site = Site::of(1);
+    site.write("../secret", SECRET);
+    site.configure("mode: observe\nallowedHosts: [Kedge.example.org]\nwebhook: {secretFile: secret}");
+    let daemon = site.daemon();
+    let status = |line: &str, host: &str| {
+        let (mut stream, mut reply) = (TcpStream::connect(&daemon.url()["http://".len()..]).unwrap(), String::new());
+        let head = format!("{line} HTTP/1.1\r\nHost: {host}\r\nX-Gitlab-Token: {SECRET}\r\nContent-Length: 0\r\n\r\n");
+        stream.write_all(head.as_bytes()).unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply[9..12].to_owned()
+    };
+    for host in ["localhost", "LOCALHOST.:8080", "127.0.0.1:9753", "[::1]:9753", "kedge.example.org:443"] {
+        assert_eq!([status("GET /", host), status("GET /metrics", host)], ["200", "200"], "{host}");
+    }
+    for host in ["other.example", "localhost.other.example", "127.0.0.1.other.example", "a.kedge.example.org", ""] {
+        assert_eq!([status("GET /", host), status("HEAD /metrics", host)], ["403", "403"], "{host}");
+        assert_eq!([status("GET /healthz", host), status("POST /webhook", host)], ["200", "202"], "{host}");
+    }
 }
 
 #[test]
