@@ -53,7 +53,7 @@ impl fmt::Display for KubeComponent {
 }
 
 /// An image's repository, and the version and flavour (`-fat`, `-slim`) of its tag.
-fn split_image(image: &str) -> (&str, &str, &str) {
+pub(super) fn split_image(image: &str) -> (&str, &str, &str) {
     let name = image.split_once('@').map_or(image, |(name, _digest)| name);
     let (repository, tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, ""));
     let version = tag.strip_suffix("-fat").or_else(|| tag.strip_suffix("-slim")).unwrap_or(tag);

@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use super::document::{self, Id, LEGACY};
-use super::redact::{Redactor, Secrecy};
+use super::provenance::{Origin, Place, Secrecy};
+use super::redact::Redactor;
 use super::schema::{Decoder, Dialect};
 use super::{Bundle, KubeComponent};
 use crate::problem::Problem;
@@ -19,6 +20,7 @@ use crate::terms::Version;
 use crate::yaml::{self, Node, Value};
 
 pub(super) const INSTALL_KIND: &str = "UnattendedInstallConfig";
+pub(super) const INSTALLER_PLACES: [&str; 2] = ["UnattendedInstallConfig.installer.image", "machine.install.image"];
 
 /// Cheap to clone. Two are equal if they mean the same.
 #[derive(Clone)]
@@ -28,6 +30,8 @@ pub struct Config(Arc<Inner>);
 struct Inner {
     documents: Vec<Node>,
     secrecy: Arc<Secrecy>,
+    /// It was read from a node, so nothing tells which of its values came from secrets.
+    is_live: bool,
     // Every pass asks for these.
     meaning: OnceLock<Vec<Node>>,
     identity: OnceLock<BTreeMap<&'static str, String>>,
@@ -35,11 +39,34 @@ struct Inner {
 }
 
 impl Config {
-    /// Takes kinds and keys that kedge does not know: a live config may hold them.
+    /// A node's own config, which may hold kinds and keys that kedge does not know.
     pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
-        let documents = yaml::documents(yaml::text(bytes)?)?;
+        let unquoted = |problem: Problem| Problem { line: problem.line, ..Problem::new("is not valid YAML") };
+        let documents = yaml::documents(yaml::text(bytes)?).map_err(unquoted)?;
         documents.iter().try_for_each(document::check_header)?;
-        if documents.is_empty() { Err(Problem::new("is empty")) } else { Ok(Self::from_documents(documents)) }
+        if documents.is_empty() {
+            return Err(Problem::new("is empty"));
+        }
+        Ok(Self(Arc::new(Inner { documents, is_live: true, ..Inner::default() })))
+    }
+
+    /// A whole config from Git.
+    pub fn ready_made(documents: Vec<Node>, origin: Origin) -> Self {
+        let mut secrecy = Secrecy::default();
+        if origin == Origin::Encrypted {
+            documents.iter().for_each(|document| secrecy.note_place(Place::of_kind(document::kind_of(document))));
+        }
+        Self::new(documents, Arc::new(secrecy))
+    }
+
+    /// How far messages may quote it.
+    pub(super) fn origin(&self) -> Origin {
+        let is_secret = |document| self.secrecy().covers(&Place::of_kind(document::kind_of(document)));
+        if self.documents().iter().any(is_secret) { Origin::Encrypted } else { Origin::Plain }
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.0.is_live
     }
 
     pub fn from_documents(documents: Vec<Node>) -> Self {
@@ -72,7 +99,8 @@ impl Config {
     pub(super) fn edited(&self, edit: impl FnOnce(&mut [Node])) -> Self {
         let mut documents = self.documents().to_vec();
         edit(&mut documents);
-        Self::new(documents, self.0.secrecy.clone())
+        let (secrecy, is_live) = (self.0.secrecy.clone(), self.0.is_live);
+        Self(Arc::new(Inner { documents, secrecy, is_live, ..Inner::default() }))
     }
 
     /// The value at the first of some places, such as `cluster.clusterName`, that has one.
@@ -88,8 +116,11 @@ impl Config {
 
     pub fn redacted(&self) -> String {
         let redactor = Redactor(&[self.secrecy()]);
-        yaml::to_text(&self.documents().iter().map(|document| redactor.document(document)).collect::<Vec<_>>())
-            .to_string()
+        let shown = |document| match self.is_live() {
+            true => redactor.live_document(document, None),
+            false => redactor.document(document),
+        };
+        yaml::to_text(&self.documents().iter().map(shown).collect::<Vec<_>>()).to_string()
     }
 
     /// SHA-256 of the meaning, so equal for configs that have no differences.
@@ -100,7 +131,7 @@ impl Config {
     }
 
     pub fn installer_image(&self) -> Option<String> {
-        self.first(&["UnattendedInstallConfig.installer.image", "machine.install.image"])?.as_text().map(str::to_owned)
+        self.first(&INSTALLER_PLACES)?.as_text().map(str::to_owned)
     }
 
     pub fn with_installer_image(&self, image: &str) -> Self {
@@ -191,6 +222,18 @@ pub(super) fn set_installer_image(documents: &mut [Node], image: &str) {
     };
     if let Some(document) = document::find_mut(documents, kind) {
         document::set(document, path, Node::string(image));
+    }
+}
+
+pub(super) fn remove_installer_image(documents: &mut [Node]) {
+    for (kind, path) in INSTALLER_PLACES.map(document::split) {
+        let Some((key, parents)) = path.split_last() else { continue };
+        let document = document::find_mut(documents, kind);
+        let parent =
+            document.and_then(|node| parents.iter().try_fold(node, |node, key| node.as_map_mut()?.get_mut(*key)));
+        if let Some(parent) = parent.and_then(Node::as_map_mut) {
+            parent.shift_remove(*key);
+        }
     }
 }
 

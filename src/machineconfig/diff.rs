@@ -8,13 +8,13 @@ use super::Config;
 use super::document::{HEADER, Id, LEGACY};
 use super::effect::{Effect, effect};
 use super::redact::Redactor;
-use crate::terms::Minor;
+use crate::terms::{Minor, REDACTED};
 use crate::yaml::{Node, Value};
 
 /// Values are redacted, on one line, and `None` where that side has none.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
-    /// Such as `machine.network.interfaces[0].mtu` or `LinkConfig/eth0.mtu`.
+    /// Such as `machine.network.interfaces[0].mtu` or `LinkConfig/eth0.mtu`. A key or a name in it may be redacted.
     pub path: String,
     pub live: Option<String>,
     pub wanted: Option<String>,
@@ -25,7 +25,8 @@ impl Config {
     /// What applying this config would change on a node that runs Talos `running` with `live`.
     pub fn diff(&self, live: &Config, running: Minor) -> Vec<Difference> {
         let secrecies = [self.secrecy(), live.secrecy()];
-        let mut walk = Walk { redactor: Redactor(&secrecies), running, found: Vec::new() };
+        let are_live = [live.is_live(), self.is_live()];
+        let mut walk = Walk { redactor: Redactor(&secrecies), are_live, running, found: Vec::new() };
         if self == live {
             return walk.found;
         }
@@ -50,9 +51,16 @@ struct Side<'a> {
     shown: &'a Node,
 }
 
-impl Side<'_> {
+impl<'a> Side<'a> {
+    /// The key as it may be shown, and its value.
+    fn entry(self, key: &str) -> Option<(&'a str, Self)> {
+        let (index, _, real) = self.real.as_map()?.get_full(key)?;
+        let (label, shown) = self.shown.as_map()?.get_index(index)?;
+        Some((label, Self { real, shown }))
+    }
+
     fn get(self, key: &str) -> Option<Self> {
-        Some(Self { real: self.real.get(key)?, shown: self.shown.get(key)? })
+        self.entry(key).map(|(_, value)| value)
     }
 
     fn item(self, index: usize) -> Option<Self> {
@@ -79,13 +87,20 @@ struct Position {
 
 struct Walk<'a> {
     redactor: Redactor<'a>,
+    /// Whether the old and the new config were read from a node.
+    are_live: [bool; 2],
     running: Minor,
     found: Vec<Difference>,
 }
 
 impl Walk<'_> {
     fn documents(&mut self, id: &Id, live: Option<&Node>, wanted: Option<&Node>) {
-        let [shown_live, shown_wanted] = [live, wanted].map(|side| side.map(|node| self.redactor.document(node)));
+        let shown = |document, is_live, twin| match is_live {
+            true => self.redactor.live_document(document, twin),
+            false => self.redactor.document(document),
+        };
+        let shown_wanted = wanted.map(|document| shown(document, self.are_live[1], None));
+        let shown_live = live.map(|document| shown(document, self.are_live[0], shown_wanted.as_ref()));
         let side = |real, shown| Option::zip(real, shown).map(|(real, shown)| Side { real, shown });
         let (live, wanted) = (side(live, shown_live.as_ref()), side(wanted, shown_wanted.as_ref()));
         let place = if id.kind() == LEGACY { String::new() } else { id.kind().to_owned() };
@@ -106,7 +121,8 @@ impl Walk<'_> {
 
     fn field(&mut self, at: &Position, key: &str, live: Option<Side>, wanted: Option<Side>) {
         let join = |parent: &str, key: &str| if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") };
-        let label = key.escape_debug().to_string();
+        let label = wanted.into_iter().chain(live).find_map(|side| side.entry(key));
+        let label = label.map_or(REDACTED, |(label, _)| label).escape_debug().to_string();
         let at = Position { path: join(&at.path, &label), place: join(&at.place, key), ..*at };
         self.values(at, live.and_then(|side| side.get(key)), wanted.and_then(|side| side.get(key)));
     }

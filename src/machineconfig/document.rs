@@ -61,6 +61,11 @@ pub fn check_header(document: &Node) -> Result<(), Problem> {
     Err(problem.at_line(document.line))
 }
 
+/// Whether a key of a JSON6902 path can be a position in a list.
+pub fn is_index(key: &str) -> bool {
+    key == "-" || key.parse::<isize>().is_ok()
+}
+
 pub fn find<'a>(documents: &'a [Node], kind: &str) -> Option<&'a Node> {
     documents.iter().find(|document| kind_of(document) == kind)
 }

@@ -33,8 +33,11 @@ struct When {
     role: Option<Role>,
     since: Option<Minor>,
     until: Option<Minor>,
-    /// A value that must not be empty.
-    given: Option<String>,
+    /// Values that must not be empty.
+    #[serde(default)]
+    given: Vec<String>,
+    /// A value that must be empty.
+    lacking: Option<String>,
 }
 
 fn parts(template: &str) -> Vec<Part> {
@@ -46,6 +49,11 @@ fn parts(template: &str) -> Vec<Part> {
         Part { when: yaml::typed(&when).expect("a template's conditions are valid"), id: Id::of(&document), document }
     };
     yaml::documents(template).expect("a template is YAML").into_iter().map(part).collect()
+}
+
+/// What the templates hold for a kind of document, in any contract. All of it is public.
+pub(super) fn defaults(kind: &str) -> impl Iterator<Item = &'static Node> {
+    SINGLE.iter().chain(MULTI.iter()).filter(move |part| part.id.kind() == kind).map(|part| &part.document)
 }
 
 /// The contract's config before any patch, VIP or check.
@@ -63,7 +71,8 @@ pub(super) fn decoded(inputs: &Inputs, bundle: &Bundle) -> Result<Vec<Node>, Pro
     let applies = |when: &When| {
         when.role.is_none_or(|role| role == inputs.role)
             && (when.since.unwrap_or(contract)..=when.until.unwrap_or(contract)).contains(&contract)
-            && when.given.as_ref().is_none_or(|name| values.get(name).as_text() != Some(""))
+            && when.given.iter().all(|name| values.get(name).as_text() != Some(""))
+            && when.lacking.iter().all(|name| values.get(name).as_text() == Some(""))
     };
     let mut documents = indexmap::IndexMap::new();
     let template = if contract < MANY_DOCUMENTS_SINCE { &SINGLE } else { &MULTI };

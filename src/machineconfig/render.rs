@@ -12,7 +12,7 @@ use super::document::{self, LEGACY};
 use super::generate::{self, MANY_DOCUMENTS_SINCE};
 use super::patch::{Draft, Variables};
 use super::schema::{Dialect, OLDEST_TOOLS};
-use super::{Bundle, Config, Patch, validate};
+use super::{Bundle, Config, Patch, overrides, validate};
 use crate::problem::{Problem, Problems};
 use crate::terms::{Minor, Role, Version};
 use crate::yaml::Node;
@@ -68,10 +68,22 @@ pub fn render(
     patches: &[&Patch],
     secrets: &BTreeMap<String, SecretString>,
 ) -> Result<Rendered, Problems> {
+    let (rendered, overridden) = render_overriding(inputs, bundle, base, patches, secrets)?;
+    if overridden.is_empty() { Ok(rendered) } else { Err(Problems(overridden)) }
+}
+
+/// Where a patch's setting conflicts with kedge's own, this takes kedge's and lists the other, rather than refusing.
+pub fn render_overriding(
+    inputs: &Inputs,
+    bundle: &Bundle,
+    base: Option<&Config>,
+    patches: &[&Patch],
+    secrets: &BTreeMap<String, SecretString>,
+) -> Result<(Rendered, Vec<Problem>), Problems> {
     validate::versions(inputs)?;
     let dialect = inputs.dialect();
     let mut draft = match base {
-        Some(base) => Draft::new(base.documents(), dialect).map_err(Problems)?,
+        Some(base) => Draft::from_origin(base.documents(), dialect, base.origin()).map_err(Problems)?,
         None => Draft { documents: generate::decoded(inputs, bundle)?, dialect, warnings: Vec::new() },
     };
     let mut secrecy = base.map(|base| base.secrecy().clone()).unwrap_or_default();
@@ -85,11 +97,21 @@ pub fn render(
             Ok(patch) => applied.push(patch),
             Err(found) => problems.extend(found.0),
         }
-        keep_selector(&mut draft.documents, selector);
+        keep_selector(&mut draft.documents, selector, patch);
     }
     if !problems.is_empty() {
         return Err(Problems(problems));
     }
+    let patched = draft.documents.clone();
+    add_own_settings(&mut draft, inputs, base.is_some())?;
+    let overridden = overrides::find(&patched, &draft.documents, inputs, &applied);
+
+    let documents = draft.encoded();
+    validate::config(&documents, inputs, &applied)?;
+    Ok((Rendered { config: Config::new(documents, Arc::new(secrecy)), warnings: draft.warnings }, overridden))
+}
+
+fn add_own_settings(draft: &mut Draft, inputs: &Inputs, is_ready_made: bool) -> Result<(), Problems> {
     if let Some(vip) =
         inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && vips(&draft.documents).all(|own| own != *vip))
     {
@@ -99,33 +121,33 @@ pub fn render(
             ));
             return Err(problem.hint("declare `${kedge:cluster.vip}` on that link in a patch").into());
         }
-        add(&mut draft, vip_patch(vip, inputs.contract))?;
+        add(draft, vip_patch(vip, inputs.contract))?;
     }
     if inputs.is_metal && !has_any(&draft.documents, ["HostnameConfig.hostname", "machine.network.hostname"]) {
         let patch = hostname_patch(&inputs.node_name, document::find(&draft.documents, "HostnameConfig").is_some());
-        add(&mut draft, patch)?;
+        add(draft, patch)?;
     }
-    if inputs.workloads_on_control_planes && inputs.role == Role::ControlPlane && base.is_none() {
-        admit_workloads(&mut draft)?;
+    if inputs.workloads_on_control_planes && inputs.role == Role::ControlPlane && !is_ready_made {
+        admit_workloads(draft)?;
     }
     if document::lookup(&draft.documents, "machine.install")
         .or(document::find(&draft.documents, INSTALL_KIND))
         .is_none()
     {
-        add(&mut draft, install_patch(inputs))?;
+        add(draft, install_patch(inputs))?;
     }
     set_installer_image(&mut draft.documents, &inputs.installer_image);
-
-    let documents = draft.encoded();
-    validate::config(&documents, inputs, &applied)?;
-    Ok(Rendered { config: Config::new(documents, Arc::new(secrecy)), warnings: draft.warnings })
+    Ok(())
 }
 
 pub(super) const SELECTOR: &str = "UnattendedInstallConfig.provisioning.diskSelector.match";
 
 /// talosctl drops the selector when a patch to this document leaves it out, and Talos then refuses the config.
-fn keep_selector(documents: &mut [Node], selector: Option<Node>) {
+fn keep_selector(documents: &mut [Node], selector: Option<Node>, patch: &Patch) {
     let (kind, path) = document::split(SELECTOR);
+    if (1..=path.len()).any(|depth| patch.deletion_of(kind, &path[..depth]).is_some()) {
+        return;
+    }
     if let Some((install, selector)) = document::find_mut(documents, kind).zip(selector)
         && install.at(&path).is_none()
     {

@@ -116,6 +116,8 @@ pub struct Cluster {
     pub bundle: Bundle,
     /// Stands for the bundle in marks and the journal.
     pub bundle_fingerprint: String,
+    /// In an offline check without the key. A placeholder stands for the bundle, and its path for the fingerprint.
+    pub has_sealed_bundle: bool,
     /// When each of the bundle's CAs expires.
     pub expiries: Vec<(&'static str, Time)>,
     pub kubernetes: Version,

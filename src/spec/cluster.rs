@@ -70,6 +70,7 @@ pub fn read(
         factory: site.factory.clone(),
         talos: talos.version,
         contract: talos.contract,
+        has_sealed_bundle: talos.is_sealed,
         bundle_fingerprint: talos.fingerprint,
         expiries: talos.bundle.expiries(),
         bundle: talos.bundle,

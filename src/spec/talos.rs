@@ -9,7 +9,7 @@ use super::files::{SECRETS_FILE, normalize};
 use super::node::Setting;
 use super::roster::Entry;
 use super::{Found, Source, format};
-use crate::machineconfig::{self, Bundle, Config, Inputs, Patch, Schematic, compatibility};
+use crate::machineconfig::{self, Bundle, Config, Inputs, Origin, Patch, Schematic, compatibility};
 use crate::model::{Build, Minor, Role, SchematicChoice, Upstream, Version};
 use crate::problem::{Problem, Problems};
 use crate::yaml::{self, Node, Value};
@@ -18,7 +18,7 @@ pub struct Talos<'a> {
     cluster: &'a str,
     source: &'a Source<'a>,
     /// The bundle could not be decrypted, and a placeholder stands in.
-    is_sealed: bool,
+    pub is_sealed: bool,
     pub version: Version,
     pub contract: Minor,
     pub kubernetes: Version,
@@ -102,6 +102,9 @@ impl<'a> Talos<'a> {
             is_nocloud: !build.is_metal,
             workloads_on_control_planes: setting.workloads_on_control_planes,
         };
+        if let Some(problem) = base.as_ref().and_then(|base| lost_installer(base, &inputs)) {
+            found.warnings.insert(source.place(&node.key("config"), problem));
+        }
         let patches: Vec<&Patch> = self.by_role[&node.role].iter().chain(&own).map(|patch| &**patch).collect();
         let rendered = machineconfig::render(&inputs, &self.bundle, base.as_ref(), &patches, &self.secrets);
         let place = |problem| source.place(&node.key, problem);
@@ -151,7 +154,28 @@ fn bundle(cluster: &str, path: &str, source: &Source) -> Result<(Bundle, String)
 
 fn ready_made(path: &str, source: &Source) -> Result<Option<Config>, Problem> {
     let documents = source.files.documents(path)?;
-    Ok((!source.files.is_sealed(path)).then(|| Config::from_documents(documents.to_vec())))
+    Ok((!source.files.is_sealed(path)).then(|| Config::ready_made(documents.to_vec(), origin(path, source))))
+}
+
+/// Every whole config names an installer, so only one that holds something else than kedge's is worth a warning.
+fn lost_installer(base: &Config, inputs: &Inputs) -> Option<Problem> {
+    let image = base.installer_image()?;
+    let repository = image.rsplit_once(':').map_or(&*image, |(repository, _)| repository);
+    let schematic = repository.rsplit('/').next().unwrap_or_default();
+    if repository == "ghcr.io/siderolabs/installer" || inputs.installer_image.contains(&format!("/{schematic}:")) {
+        return None;
+    }
+    let problem = Problem::new("the installer image of this ready-made config is not used");
+    Some(problem.hint("describe the image under `schematic`, and remove it from the config"))
+}
+
+fn origin(path: &str, source: &Source) -> Origin {
+    if source.files.is_encrypted(path) { Origin::Encrypted } else { Origin::Plain }
+}
+
+/// In place of a problem that may quote an encrypted file. One that names a file of its own does not.
+fn unquoted(problem: Problem, origin: Origin, message: &str) -> Problem {
+    if origin == Origin::Plain || problem.file.is_some() { problem } else { Problem::new(message) }
 }
 
 /// An id, a file or the schematic itself.
@@ -193,7 +217,9 @@ fn patches(
         };
         let mut sealed = false;
         for name in patch.secret_references() {
-            match source.files.secret(&source.files.usual(SECRETS_FILE)?, &name).map_err(here)? {
+            let secret = source.files.secret(&source.files.usual(SECRETS_FILE)?, &name);
+            let missing = "a `${kedge:secret:…}` of this encrypted patch names no single value of the secrets file";
+            match secret.map_err(|problem| here(unquoted(problem, patch.origin(), missing)))? {
                 Some(value) => drop(secrets.insert(name, value)),
                 None => sealed = true,
             }
@@ -206,22 +232,25 @@ fn patches(
 
 /// A path, a patch written in place, or a block of text holding one. None if its file is sealed.
 fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
+    let unquoted = |problem, message| unquoted(problem, origin(&source.path, source), message);
     let (path, documents) = match entry.as_text() {
         None => (source.path.clone(), vec![entry.clone()]),
         Some(text) if text.contains('\n') => {
-            let mut documents = yaml::documents(text).map_err(|problem| Problem { line: None, ..problem })?;
+            let parse = || yaml::documents(text).map_err(|problem| unquoted(problem, "this patch is not valid YAML"));
+            let mut documents = source.files.within_limit(parse).map_err(|it| Problem { line: None, ..it })?;
             documents.iter_mut().for_each(|document| document.each_line(&|line| line + entry.line.saturating_sub(1)));
             (source.path.clone(), documents)
         }
         Some(path) => {
-            let path = normalize(path.trim_start_matches('@'))?;
-            let documents = source.files.documents(&path)?.to_vec();
+            // What is taken for a path may be a patch of one line.
+            let no_file = |problem| unquoted(problem, "this entry is not the path of a file in the site");
+            let path = normalize(path.trim_start_matches('@')).map_err(no_file)?;
+            let documents = source.files.documents(&path).map_err(no_file)?.to_vec();
             if source.files.is_sealed(&path) {
                 return Ok(None);
             }
             (path, documents)
         }
     };
-    let patch = Patch::new(&path, documents)?;
-    Ok(Some(if source.files.is_encrypted(&path) { patch.secret() } else { patch }))
+    Patch::from_origin(&path, documents, origin(&path, source)).map(Some)
 }

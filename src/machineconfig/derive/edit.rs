@@ -1,8 +1,11 @@
 //! The least part of a patch that can stand alone, and the patches that such parts add up to.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use crate::machineconfig::Inputs;
+use crate::machineconfig::component::split_image;
 use crate::machineconfig::document;
 use crate::yaml::{Node, Value};
 
@@ -49,6 +52,18 @@ impl Edit {
             });
         }
         edit
+    }
+
+    /// With a variable for the tag of each of these images, so that the patch holds through an upgrade.
+    pub fn unpin(&mut self, images: &BTreeSet<String>) {
+        for (_, value) in &mut self.added {
+            value.each_scalar(&mut |node| {
+                if let Some(image) = node.as_text().filter(|text| images.contains(*text) && !text.contains('@')) {
+                    let (repository, _, flavour) = split_image(image);
+                    *node = Node::string(format!("{repository}:${{kedge:kubernetes.version}}{flavour}"));
+                }
+            });
+        }
     }
 }
 

@@ -74,6 +74,8 @@ pub fn derive(specimens: &[Specimen], bundle: &Bundle) -> Result<Derived, Proble
         }
     };
     let nodes = ways.iter().zip(specimens).enumerate().map(node).collect();
+    let images = ways.iter().flat_map(Way::versioned_images).collect();
+    edits.values_mut().flatten().for_each(|edit| edit.unpin(&images));
     Ok(Derived {
         contract,
         patches: edits.into_iter().map(|(scope, edits)| (scope, Patches::of(&edits))).collect(),
@@ -162,6 +164,12 @@ impl<'a> Way<'a> {
             }
         }
         Ok(way)
+    }
+
+    fn versioned_images(&self) -> impl Iterator<Item = String> {
+        let tag = format!(":{}", self.inputs.kubernetes);
+        let images = KubeComponent::ALL.into_iter().filter_map(|component| self.target.component_image(component));
+        images.filter(move |image| image.trim_end_matches("-slim").trim_end_matches("-fat").ends_with(&tag))
     }
 
     fn is_rendered_by(&self, layers: &[&[Edit]]) -> bool {

@@ -5,6 +5,7 @@ use std::slice;
 use indexmap::{IndexMap, IndexSet};
 
 use super::edit::{Edit, Patches, Path};
+use crate::machineconfig::config::remove_installer_image;
 use crate::machineconfig::document::{self, HEADER, Id, LEGACY};
 use crate::machineconfig::patch::Draft;
 use crate::machineconfig::redact::Redactor;
@@ -16,9 +17,13 @@ use crate::yaml::{Map, Node, Value};
 /// Leaves out a document that no patch can give.
 pub fn edits(inputs: &Inputs, bundle: &Bundle, target: &Config) -> Result<Vec<Edit>, Problems> {
     let dialect = inputs.dialect();
-    let generated = document::encode_all(&generate::decoded(inputs, bundle)?, dialect);
+    let mut generated = document::encode_all(&generate::decoded(inputs, bundle)?, dialect);
+    let mut wanted = target.documents().to_vec();
+    // kedge sets the installer itself, and refuses a patch that names another.
+    remove_installer_image(&mut generated);
+    remove_installer_image(&mut wanted);
     let mut pairs: IndexMap<Id, [Option<&Node>; 2]> = IndexMap::new();
-    for (side, documents) in [&generated[..], target.documents()].into_iter().enumerate() {
+    for (side, documents) in [&generated, &wanted].into_iter().enumerate() {
         documents.iter().for_each(|document| pairs.entry(Id::of(document)).or_default()[side] = Some(document));
     }
     let redactor = Redactor(&[target.secrecy()]);

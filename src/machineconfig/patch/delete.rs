@@ -1,5 +1,6 @@
 //! `$patch: delete`.
 
+use crate::machineconfig::Origin;
 use crate::machineconfig::document::{self, LEGACY};
 use crate::machineconfig::schema::{self, Dialect, Format, Type};
 use crate::problem::Problem;
@@ -10,11 +11,12 @@ pub struct Deletion {
     /// For an item of the list at `path`: the field that selects it, and its value.
     item: Option<(String, Node)>,
     pub line: u32,
+    origin: Origin,
 }
 
 /// Takes the deletions out of a patch's document, and says whether that leaves nothing to merge.
-pub fn extract(document: &mut Node) -> Result<(Vec<Deletion>, bool), Problem> {
-    let mut extraction = Extraction { path: Vec::new(), deletions: Vec::new() };
+pub fn extract(document: &mut Node, origin: Origin) -> Result<(Vec<Deletion>, bool), Problem> {
+    let mut extraction = Extraction { origin, path: Vec::new(), deletions: Vec::new() };
     let is_legacy = document::kind_of(document) == LEGACY;
     let is_spent = extraction.visit(document, 0, false)?;
     match extraction.deletions.iter().find(|deletion| is_legacy && deletion.is_whole_document()) {
@@ -24,6 +26,7 @@ pub fn extract(document: &mut Node) -> Result<(Vec<Deletion>, bool), Problem> {
 }
 
 struct Extraction {
+    origin: Origin,
     path: Vec<String>,
     deletions: Vec<Deletion>,
 }
@@ -62,7 +65,7 @@ impl Extraction {
     }
 
     fn deletion(&self, map: &Map, lists: usize, is_item: bool) -> Result<Deletion, Problem> {
-        let (line, place) = (map["$patch"].line, self.path.join("."));
+        let (line, place) = (map["$patch"].line, self.origin.path(&self.path, "."));
         if lists > usize::from(is_item) {
             let problem = Problem::new(format!("cannot delete `{place}`, which is inside a list item")).at_line(line);
             return Err(problem.hint("delete the whole item, and add it again as it should be"));
@@ -73,7 +76,7 @@ impl Extraction {
             let problem = Problem::new(format!("nothing says which item of `{place}` to delete")).at_line(line);
             return Err(problem.hint("add a key that selects it, such as `name`"));
         }
-        Ok(Deletion { path: self.path.clone(), item, line })
+        Ok(Deletion { path: self.path.clone(), item, line, origin: self.origin })
     }
 }
 
@@ -88,7 +91,7 @@ impl Deletion {
                 Some(_) => ("an item of ", "an item is selected by its first key, which must be a text field"),
                 None => ("", "if only one role has it, give the patch to that role alone"),
             };
-            let message = format!("cannot delete {what}`{}`: it is not there", self.path.join("."));
+            let message = format!("cannot delete {what}`{}`: it is not there", self.origin.path(&self.path, "."));
             Problem::new(message).at_line(self.line).hint(hint)
         })
     }

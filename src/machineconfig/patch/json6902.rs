@@ -1,6 +1,7 @@
 //! RFC 6902 patches, applied to YAML nodes so that values keep their lines and are wiped when dropped.
 
-use crate::machineconfig::document;
+use crate::machineconfig::Origin;
+use crate::machineconfig::document::{self, is_index};
 use crate::problem::Problem;
 use crate::yaml::{Node, Value};
 
@@ -24,7 +25,7 @@ pub struct Operation<'a> {
 /// Each copy can double the config.
 const MAX_COPIES: usize = 8;
 
-pub fn apply(documents: &mut [Node], items: &[Node]) -> Result<(), Problem> {
+pub fn apply(documents: &mut [Node], items: &[Node], origin: Origin) -> Result<(), Problem> {
     let [document] = documents else {
         let message =
             "JSON6902 patches do not work on a config of several documents, as every one is from contract 1.12";
@@ -39,13 +40,9 @@ pub fn apply(documents: &mut [Node], items: &[Node]) -> Result<(), Problem> {
         if copies > MAX_COPIES {
             return Err(Problem::new(format!("a patch may `copy` at most {MAX_COPIES} times")).at_line(item.line));
         }
-        operation.apply(document).map_err(|problem| problem.at_line(item.line))?;
+        operation.apply(document, origin).map_err(|problem| problem.at_line(item.line))?;
     }
     Ok(())
-}
-
-pub fn is_index(key: &str) -> bool {
-    key == "-" || key.parse::<isize>().is_ok()
 }
 
 impl<'a> Operation<'a> {
@@ -69,6 +66,15 @@ impl<'a> Operation<'a> {
         Ok(Self { verb, path: pointer("path")?, from, value: item.get("value") })
     }
 
+    /// Its value comes from elsewhere in the config.
+    pub fn transfers(&self) -> bool {
+        matches!(self.verb, Verb::Move | Verb::Copy)
+    }
+
+    pub fn removes(&self, path: &[&str]) -> bool {
+        self.verb == Verb::Remove && self.path == path
+    }
+
     pub fn writes(&self, path: &[&str]) -> bool {
         let own: Vec<_> = self.path.iter().filter(|key| !is_index(key)).collect();
         let shares_start = own.iter().zip(path).all(|(own, key)| own == key);
@@ -76,8 +82,9 @@ impl<'a> Operation<'a> {
         shares_start && self.verb != Verb::Test && self.value.is_none_or(|value| document::reach(value, rest).is_some())
     }
 
-    fn apply(&self, document: &mut Node) -> Result<(), Problem> {
-        let missing = |path: &[String]| Problem::new(format!("the config has nothing at `/{}`", path.join("/")));
+    fn apply(&self, document: &mut Node, origin: Origin) -> Result<(), Problem> {
+        let missing =
+            |path: &[String]| Problem::new(format!("the config has nothing at `/{}`", origin.path(path, "/")));
         let given = || self.value.cloned().unwrap_or_else(Node::null);
         let in_map = reach(document, &self.path[..self.path.len() - 1]).is_some_and(|node| node.as_map().is_some());
         let value = match self.verb {
@@ -94,11 +101,11 @@ impl<'a> Operation<'a> {
                 let holds = reach(document, &self.path).map_or(in_map && given().is_null(), |node| *node == given());
                 return holds
                     .then_some(())
-                    .ok_or_else(|| Problem::new(format!("the test of `/{}` failed", self.path.join("/"))));
+                    .ok_or_else(|| Problem::new(format!("the test of `/{}` failed", origin.path(&self.path, "/"))));
             }
         };
         put(document, &self.path, value).ok_or_else(|| {
-            Problem::new(format!("cannot add `/{}`: its parent is missing or too short", self.path.join("/")))
+            Problem::new(format!("cannot add `/{}`: its parent is missing or too short", origin.path(&self.path, "/")))
                 .hint("`add` creates no parents; add the parent, with this value inside it")
         })
     }

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::machineconfig::Origin;
+use crate::machineconfig::config::INSTALL_KIND;
 use crate::machineconfig::document::{self, HEADER, LEGACY};
 use crate::machineconfig::schema::{self, Dialect, Field, Format, Record, Type, is_zero};
 use crate::problem::Problem;
@@ -13,14 +15,19 @@ use crate::yaml::{Kind, Map, Node, Value};
 /// From here an empty argument overwrites an earlier one.
 const ARGUMENTS_REPLACE_SINCE: Minor = Minor::v1(13);
 
-pub fn document(old: &mut Node, new: Node, dialect: Dialect) -> Result<(), Problem> {
+/// Gives a warning for each setting that Talos's rules of merging lose.
+pub fn document(old: &mut Node, new: Node, dialect: Dialect, origin: Origin) -> Result<Vec<Problem>, Problem> {
     let path = Some(document::kind_of(old)).filter(|kind| *kind != LEGACY).map(str::to_owned).into_iter().collect();
-    Merger { dialect, path }.value(&document::type_of(old, dialect), old, new)
+    let (mut merger, line) = (Merger { dialect, origin, path, warnings: Vec::new() }, new.line);
+    merger.value(&document::type_of(old, dialect), old, new)?;
+    Ok(merger.warnings.into_iter().map(|warning| warning.at_line(line)).collect())
 }
 
 struct Merger {
     dialect: Dialect,
+    origin: Origin,
     path: Vec<String>,
+    warnings: Vec<Problem>,
 }
 
 impl Merger {
@@ -42,26 +49,42 @@ impl Merger {
         Ok(())
     }
 
-    fn scalar(&self, of: &Type, old: &mut Node, new: Node) {
+    fn shown_path(&self) -> String {
+        self.origin.path(&self.path, ".")
+    }
+
+    fn warn_ignored(&mut self, what: &str, line: u32) {
+        let message = format!("`{}` keeps its earlier value, since Talos's merge ignores {what}", self.shown_path());
+        let hint = "remove the earlier value first, with `$patch: delete`";
+        self.warnings.push(Problem::new(message).at_line(line).hint(hint));
+    }
+
+    fn scalar(&mut self, of: &Type, old: &mut Node, new: Node) {
         let (old_text, new_text) = (old.as_text().unwrap_or_default(), new.as_text().unwrap_or_default());
         match of.pointee() {
             Type::Formatted(Format::Url) => *old = Node::string(merge_urls(old_text, new_text)),
             // Talos keeps a size and a percentage side by side, and the size wins.
             Type::Formatted(Format::Share)
-                if new_text.ends_with('%') && !old_text.is_empty() && !old_text.ends_with('%') => {}
-            _ if is_zero(of, &new, self.dialect) && !is_overwritten_by_zero(of) => {}
+                if new_text.ends_with('%') && !old_text.is_empty() && !old_text.ends_with('%') =>
+            {
+                self.warn_ignored("a percentage after a size", new.line);
+            }
+            _ if is_zero(of, &new, self.dialect) && !is_overwritten_by_zero(of) => {
+                if !is_zero(of, old, self.dialect) {
+                    self.warn_ignored("an empty or zero one", new.line);
+                }
+            }
             _ => *old = new,
         }
     }
 
     fn fields(&mut self, record: &Record, old: &mut Map, mut new: Map) -> Result<(), Problem> {
         for field in record.fields(self.dialect) {
-            let Some(node) = new.swap_remove(field.name) else {
-                self.omitted(field, old);
-                continue;
-            };
             self.path.push(field.name.to_owned());
-            self.field(field, old, node)?;
+            match new.swap_remove(field.name) {
+                Some(node) => self.field(field, old, node)?,
+                None => self.omitted(field, old),
+            }
             self.path.pop();
         }
         new.retain(|key, _| !(record.is_kind && HEADER.contains(&key.as_str())));
@@ -69,14 +92,24 @@ impl Merger {
     }
 
     /// To Go, a field that the patch leaves out holds its zero value, and some types let that overwrite.
-    fn omitted(&self, field: &Field, old: &mut Map) {
+    fn omitted(&mut self, field: &Field, old: &mut Map) {
         match &field.of {
             Type::Record(name) => {
-                if let Some(inner) = old.get_mut(field.name).and_then(Node::as_map_mut) {
-                    schema::record(name).fields(self.dialect).for_each(|field| self.omitted(field, inner));
+                let Some(inner) = old.get_mut(field.name).and_then(Node::as_map_mut) else { return };
+                for field in schema::record(name).fields(self.dialect) {
+                    self.path.push(field.name.to_owned());
+                    self.omitted(field, inner);
+                    self.path.pop();
                 }
             }
-            of if is_overwritten_by_zero(of) => drop(old.swap_remove(field.name)),
+            of if is_overwritten_by_zero(of) => {
+                let is_lost = old.swap_remove(field.name).is_some_and(|old| !is_zero(of, &old, self.dialect));
+                // Rendering puts the install disk's selector back.
+                if is_lost && self.path[0] != INSTALL_KIND {
+                    let message = format!("Talos's merge clears `{}`, since this patch omits it", self.shown_path());
+                    self.warnings.push(Problem::new(message).hint("repeat it in this patch"));
+                }
+            }
             _ => {}
         }
     }
@@ -132,7 +165,7 @@ impl Merger {
     }
 
     fn free_form(&mut self, old: &mut Node, new: Node) -> Result<(), Problem> {
-        let (was, is) = (old.describe(), new.describe());
+        let (was, is, line) = (old.describe(), new.describe(), new.line);
         match (&mut old.value, new.value) {
             (Value::Map(old), Value::Map(new)) => return self.entries(&Type::Object, old, new),
             (Value::List(old), Value::List(new)) => old.extend(new),
@@ -140,12 +173,14 @@ impl Merger {
                 let is_zero = new.as_float() == Some(0.0) || (new.kind() == Kind::Str && new.text().is_empty());
                 if !is_zero {
                     *old = new;
+                } else if *old != new {
+                    self.warn_ignored("an empty or zero one", line);
                 }
             }
             _ => {
                 let message =
-                    format!("type mismatch: `{}` is {was}, and a patch cannot make it {is}", self.path.join("."));
-                return Err(Problem::new(message).at_line(new.line).hint("remove it first, with `$patch: delete`"));
+                    format!("type mismatch: `{}` is {was}, and a patch cannot make it {is}", self.shown_path());
+                return Err(Problem::new(message).at_line(line).hint("remove it first, with `$patch: delete`"));
             }
         }
         Ok(())

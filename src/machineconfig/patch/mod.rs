@@ -6,11 +6,11 @@ mod merge;
 mod strategic;
 mod variables;
 
-pub(super) use variables::Variables;
+pub(super) use variables::{Variables, uses_secret};
 
 use super::compatibility::NEWEST_KNOWN;
 use super::document::{self, Id, LEGACY};
-use super::redact::Secrecy;
+use super::provenance::{Origin, Place, Secrecy};
 use super::schema::{Decoder, Dialect, OLDEST_TOOLS};
 use crate::problem::{Problem, Problems};
 use crate::terms::Minor;
@@ -22,13 +22,18 @@ use json6902::Operation;
 pub struct Patch {
     file: String,
     documents: Vec<Node>,
-    secret: bool,
+    origin: Origin,
 }
 
 impl Patch {
     /// Checks what does not depend on a node. Kinds and keys are checked against its Talos version when rendering.
     pub fn new(file: &str, documents: Vec<Node>) -> Result<Self, Problems> {
-        let patch = Self::verbatim(file, documents)?;
+        Self::from_origin(file, documents, Origin::Plain)
+    }
+
+    /// Neither the values of an encrypted patch nor the keys that its author chose are ever shown.
+    pub fn from_origin(file: &str, documents: Vec<Node>, origin: Origin) -> Result<Self, Problems> {
+        let patch = Self::verbatim_from(file, documents, origin)?;
         let mut problems = Vec::new();
         patch.documents.iter().for_each(|document| variables::check(document, &mut problems));
         patch.outcome(problems).map(|()| patch)
@@ -36,18 +41,21 @@ impl Patch {
 
     /// A patch that is never rendered, so that `${kedge:…}` is text like any other.
     pub fn verbatim(file: &str, documents: Vec<Node>) -> Result<Self, Problems> {
-        let patch = Self { file: file.to_owned(), documents, secret: false };
+        Self::verbatim_from(file, documents, Origin::Plain)
+    }
+
+    pub fn verbatim_from(file: &str, documents: Vec<Node>, origin: Origin) -> Result<Self, Problems> {
+        let patch = Self { file: file.to_owned(), documents, origin };
         let mut problems = Vec::new();
         match operations(&patch.documents) {
             Some(items) => problems.extend(items.iter().filter_map(|item| Operation::read(item).err())),
-            None => patch.documents.iter().for_each(|document| strategic::check(document, &mut problems)),
+            None => patch.documents.iter().for_each(|document| strategic::check(document, origin, &mut problems)),
         }
         patch.outcome(problems).map(|()| patch)
     }
 
-    /// Marks a patch that came from an encrypted file: all its values are redacted.
-    pub fn secret(self) -> Self {
-        Self { secret: true, ..self }
+    pub fn origin(&self) -> Origin {
+        self.origin
     }
 
     /// The `a.b` of each `${kedge:secret:a.b}`, sorted.
@@ -65,7 +73,6 @@ impl Patch {
 
     /// This patch for one node, with its secret parts noted in `secrecy`.
     pub(super) fn resolve(&self, variables: &Variables, secrecy: &mut Secrecy) -> Result<Self, Problems> {
-        let is_secret = |node: &Node| self.secret || variables::uses_secret(node);
         let mut resolved = self.clone();
         let mut problems = Vec::new();
         resolved.documents.iter_mut().for_each(|document| variables.substitute(document, &mut problems));
@@ -73,22 +80,49 @@ impl Patch {
         match operations(&self.documents).zip(operations(&resolved.documents)) {
             Some((written, filled)) => {
                 for (written, filled) in written.iter().zip(filled) {
-                    if let (Some(written), Ok(Operation { path, value: Some(value), .. })) =
-                        (written.get("value"), Operation::read(filled))
-                    {
-                        let keys = path.into_iter().filter(|key| !json6902::is_index(key));
-                        let mut place = [LEGACY.to_owned()].into_iter().chain(keys).collect();
-                        secrecy.note(&mut place, written, value, &is_secret);
+                    if let Ok(operation) = Operation::read(filled) {
+                        self.note_operation(written, &operation, secrecy);
                     }
                 }
             }
             None => {
                 for (written, filled) in self.documents.iter().zip(&resolved.documents) {
-                    secrecy.note(&mut vec![document::kind_of(filled).to_owned()], written, filled, &is_secret);
+                    secrecy.note(&Place::of_kind(document::kind_of(filled)), written, filled, self.origin);
                 }
             }
         }
         Ok(resolved)
+    }
+
+    fn note_operation(&self, written: &Node, operation: &Operation, secrecy: &mut Secrecy) {
+        let mut place = Place::of_kind(LEGACY);
+        for key in &operation.path {
+            place = place.below(key);
+            if self.origin == Origin::Encrypted {
+                secrecy.note_key(place.clone());
+            }
+        }
+        if operation.transfers() {
+            // It may have taken a secret to a field that is otherwise shown.
+            secrecy.note_place(place);
+        } else if let Some((written, filled)) = written.get("value").zip(operation.value) {
+            secrecy.note(&place, written, filled, self.origin);
+        }
+    }
+
+    /// The file and line where this patch deletes just `path`, if it does.
+    pub(super) fn deletion_of(&self, kind: &str, path: &[&str]) -> Option<(&str, u32)> {
+        let line = match operations(&self.documents) {
+            Some(items) => {
+                let removes = |item: &&Node| Operation::read(item).is_ok_and(|operation| operation.removes(path));
+                items.iter().find(removes).filter(|_| kind == LEGACY)?.line
+            }
+            None => {
+                let mut documents = self.documents.iter().filter(|document| document::kind_of(document) == kind);
+                documents.find_map(|document| document.at(path)?.get("$patch"))?.line
+            }
+        };
+        Some((&self.file, line))
     }
 
     /// The file and line where this patch writes `path` in a document, if it does.
@@ -126,20 +160,24 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(documents: &[Node], dialect: Dialect) -> Result<Self, Vec<Problem>> {
+        Self::from_origin(documents, dialect, Origin::Plain)
+    }
+
+    pub fn from_origin(documents: &[Node], dialect: Dialect, origin: Origin) -> Result<Self, Vec<Problem>> {
         let mut draft = Self { documents: Vec::new(), dialect, warnings: Vec::new() };
-        draft.load(documents)?;
+        draft.load(documents, origin)?;
         Ok(draft)
     }
 
-    fn load(&mut self, documents: &[Node]) -> Result<(), Vec<Problem>> {
-        strategic::refuse_repeats(documents)?;
-        self.documents = self.decode(documents)?;
+    fn load(&mut self, documents: &[Node], origin: Origin) -> Result<(), Vec<Problem>> {
+        strategic::refuse_repeats(documents, origin)?;
+        self.documents = self.decode(documents, origin)?;
         self.documents.sort_by_key(|document| document::kind_of(document) != LEGACY);
         Ok(())
     }
 
-    fn decode(&mut self, documents: &[Node]) -> Result<Vec<Node>, Vec<Problem>> {
-        let mut decoder = Decoder::new(self.dialect);
+    fn decode(&mut self, documents: &[Node], origin: Origin) -> Result<Vec<Node>, Vec<Problem>> {
+        let mut decoder = Decoder::for_origin(self.dialect, origin);
         let decoded = documents.iter().map(|document| decoder.document(document)).collect();
         if self.dialect.talos > NEWEST_KNOWN {
             let hint = format!("kedge knows Talos up to {NEWEST_KNOWN}, and leaves this for the node to judge");
@@ -160,11 +198,11 @@ impl Draft {
                 let mut documents = self.encoded();
                 // Lines in messages must be this patch's own.
                 documents.iter_mut().for_each(|document| document.each_line(&|_| 0));
-                json6902::apply(&mut documents, items)
+                json6902::apply(&mut documents, items, patch.origin)
                     .map_err(|problem| vec![problem])
-                    .and_then(|()| self.load(&documents))
+                    .and_then(|()| self.load(&documents, patch.origin))
             }
-            None => strategic::apply(self, &patch.documents),
+            None => strategic::apply(self, &patch.documents, patch.origin),
         };
         let warnings = patch.locate(self.warnings.split_off(earlier));
         self.warnings.extend(warnings.0);
@@ -194,7 +232,7 @@ pub fn merge_like_talosctl(
         if let Some(items) = operations(&patch.documents) {
             documents = draft.take().map_or(documents, |draft| draft.encoded());
             documents.iter_mut().for_each(|document| document.each_line(&|_| 0));
-            json6902::apply(&mut documents, items).map_err(|problem| problem.in_file(&patch.file))?;
+            json6902::apply(&mut documents, items, patch.origin).map_err(|problem| problem.in_file(&patch.file))?;
             source = &patch.file;
             continue;
         }

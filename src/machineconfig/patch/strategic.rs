@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Draft, delete, merge};
 use crate::machineconfig::document::{self, Id, LEGACY};
-use crate::machineconfig::schema;
+use crate::machineconfig::{Origin, schema};
 use crate::problem::Problem;
 use crate::terms::Minor;
 use crate::yaml::{Node, Value};
@@ -12,14 +12,14 @@ use crate::yaml::{Node, Value};
 const REPEATS_SINCE: Minor = Minor::v1(14);
 
 /// What is wrong with a document whatever it is applied to.
-pub fn check(document: &Node, problems: &mut Vec<Problem>) {
+pub fn check(document: &Node, origin: Origin, problems: &mut Vec<Problem>) {
     find_escaped_directives(document, problems);
     if document.as_list().is_some() {
         let problem = Problem::new("a JSON6902 patch must be the only document in its file");
         problems.push(problem.at_line(document.line));
     } else if !says_nothing(document) {
         problems.extend(document::check_header(document).err());
-        problems.extend(delete::extract(&mut document.clone()).err());
+        problems.extend(delete::extract(&mut document.clone(), origin).err());
     }
 }
 
@@ -39,14 +39,14 @@ fn says_nothing(document: &Node) -> bool {
     document.as_map().is_some_and(|map| map.keys().all(|key| key == "version"))
 }
 
-pub fn apply(draft: &mut Draft, documents: &[Node]) -> Result<(), Vec<Problem>> {
+pub fn apply(draft: &mut Draft, documents: &[Node], origin: Origin) -> Result<(), Vec<Problem>> {
     let mut steps = Vec::new();
     let (mut merged, mut problems) = (Vec::new(), Vec::new());
     for document in documents {
         let mut rest = document.clone();
-        let (deletions, is_spent) = delete::extract(&mut rest).map_err(|problem| vec![problem])?;
+        let (deletions, is_spent) = delete::extract(&mut rest, origin).map_err(|problem| vec![problem])?;
         let rest = if is_spent || says_nothing(&rest) { Vec::new() } else { vec![rest] };
-        let decoded = draft.decode(&rest).unwrap_or_else(|found| {
+        let decoded = draft.decode(&rest, origin).unwrap_or_else(|found| {
             problems.extend(found);
             Vec::new()
         });
@@ -54,17 +54,17 @@ pub fn apply(draft: &mut Draft, documents: &[Node]) -> Result<(), Vec<Problem>> 
         steps.push((Id::of(document), deletions, decoded));
     }
     if draft.dialect.talos < REPEATS_SINCE {
-        refuse_repeats(&merged)?;
+        refuse_repeats(&merged, origin)?;
     }
     if !problems.is_empty() {
         return Err(problems);
     }
     for (id, deletions, decoded) in steps {
         for deletion in &deletions {
-            remove(draft, &id, deletion).map_err(|problem| vec![problem])?;
+            remove(draft, &id, deletion, origin).map_err(|problem| vec![problem])?;
         }
         for document in decoded {
-            add(draft, &id, document).map_err(|problem| vec![problem])?;
+            add(draft, &id, document, origin).map_err(|problem| vec![problem])?;
         }
     }
     Ok(())
@@ -74,12 +74,12 @@ fn position(draft: &Draft, id: &Id) -> Option<usize> {
     draft.documents.iter().position(|document| document::kind_of(document) == id.kind() && Id::of(document) == *id)
 }
 
-fn remove(draft: &mut Draft, id: &Id, deletion: &delete::Deletion) -> Result<(), Problem> {
+fn remove(draft: &mut Draft, id: &Id, deletion: &delete::Deletion, origin: Origin) -> Result<(), Problem> {
     match position(draft, id) {
         Some(index) if deletion.is_whole_document() => drop(draft.documents.remove(index)),
         Some(index) => deletion.apply(&mut draft.documents[index], draft.dialect)?,
         None => {
-            let problem = Problem::new(format!("there is no such `{}` document to delete", id.kind()));
+            let problem = Problem::new(format!("there is no such `{}` document to delete", origin.word(id.kind())));
             let problem = match schema::kind(id.kind()) {
                 Some(_) => problem,
                 None => problem.suggest(id.kind(), schema::kinds().map(|kind| kind.name)),
@@ -90,9 +90,11 @@ fn remove(draft: &mut Draft, id: &Id, deletion: &delete::Deletion) -> Result<(),
     Ok(())
 }
 
-fn add(draft: &mut Draft, id: &Id, document: Node) -> Result<(), Problem> {
+fn add(draft: &mut Draft, id: &Id, document: Node, origin: Origin) -> Result<(), Problem> {
     if let Some(index) = position(draft, id) {
-        return merge::document(&mut draft.documents[index], document, draft.dialect);
+        let warnings = merge::document(&mut draft.documents[index], document, draft.dialect, origin)?;
+        draft.warnings.extend(warnings);
+        return Ok(());
     }
     let group = |kind: &str| schema::kind(kind).and_then(|kind| kind.name_group);
     let clashes =
@@ -106,11 +108,11 @@ fn add(draft: &mut Draft, id: &Id, document: Node) -> Result<(), Problem> {
     Ok(())
 }
 
-pub fn refuse_repeats(documents: &[Node]) -> Result<(), Vec<Problem>> {
+pub fn refuse_repeats(documents: &[Node], origin: Origin) -> Result<(), Vec<Problem>> {
     let mut seen = BTreeMap::new();
     for document in documents {
         if let Some(first) = seen.insert(Id::of(document), document.line) {
-            let kind = document::kind_of(document);
+            let kind = origin.word(document::kind_of(document));
             let problem = Problem::new(format!("duplicate document: this `{kind}` repeats the one on line {first}"));
             return Err(vec![problem.at_line(document.line).hint("join the two, or put them in separate patches")]);
         }

@@ -11,7 +11,8 @@ use crate::yaml::{Map, Node, Value};
 
 const OPENING: &str = "${kedge:";
 const SECRET: &str = "secret:";
-const NAMES: [&str; 5] = ["node.name", "node.address", "node.role", "cluster.name", "cluster.vip"];
+const NAMES: [&str; 6] =
+    ["node.name", "node.address", "node.role", "cluster.name", "cluster.vip", "kubernetes.version"];
 
 pub struct Variables<'a> {
     pub inputs: &'a Inputs,
@@ -128,6 +129,7 @@ impl Variables<'_> {
             }
             "node.role" => role.to_string(),
             "cluster.name" => cluster_name.clone(),
+            "kubernetes.version" => self.inputs.kubernetes.to_string(),
             "cluster.vip" => {
                 let missing =
                     || Problem::new("the cluster has no VIP for `${kedge:cluster.vip}`").hint("set `network.vip`");

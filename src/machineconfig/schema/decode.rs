@@ -1,6 +1,7 @@
 //! Reads YAML into Talos's types: `5` in a text field becomes `"5"`, and `90s` becomes `1m30s`.
 
 use super::{Dialect, Record, Type, kind, kinds, record};
+use crate::machineconfig::Origin;
 use crate::machineconfig::document::{self, HEADER, LEGACY};
 use crate::problem::Problem;
 use crate::terms::Minor;
@@ -11,6 +12,7 @@ const ARGUMENT_LISTS_SINCE: Minor = Minor::v1(13);
 /// Keeps whatever it cannot read and lists it, so that each caller decides how strict to be. Nulls are dropped.
 pub struct Decoder {
     dialect: Dialect,
+    origin: Origin,
     path: Vec<String>,
     /// Kinds and keys that this Talos release does not have.
     pub unknown: Vec<Problem>,
@@ -19,7 +21,11 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, path: Vec::new(), unknown: Vec::new(), invalid: Vec::new() }
+        Self::for_origin(dialect, Origin::Plain)
+    }
+
+    pub fn for_origin(dialect: Dialect, origin: Origin) -> Self {
+        Self { dialect, origin, path: Vec::new(), unknown: Vec::new(), invalid: Vec::new() }
     }
 
     pub fn problems(self) -> Vec<Problem> {
@@ -41,7 +47,8 @@ impl Decoder {
         }
         let (name, talos) = (document::kind_of(node), self.dialect.talos);
         let problem = match kind(name) {
-            None => Problem::new(format!("unknown kind `{name}`")).suggest(name, kinds().map(|kind| kind.name)),
+            None => Problem::new(format!("unknown kind `{}`", self.origin.word(name)))
+                .suggest(name, kinds().map(|kind| kind.name)),
             Some(kind) if kind.since > talos => Problem::new(format!("Talos {talos} has no kind `{name}`"))
                 .hint(format!("it needs Talos {} or newer", kind.since)),
             Some(_) if name != LEGACY && document::text_at(node, &["apiVersion"]) != Some("v1alpha1") => {
@@ -66,8 +73,11 @@ impl Decoder {
             _ => None,
         };
         let value = value.unwrap_or_else(|| {
-            let subject =
-                if self.path.is_empty() { "the document".to_owned() } else { format!("`{}`", self.path.join(".")) };
+            let subject = if self.path.is_empty() {
+                "the document".to_owned()
+            } else {
+                format!("`{}`", self.origin.path(&self.path, "."))
+            };
             self.invalid.push(Problem::new(format!("{subject} must be {}", expected(of))).at_line(node.line));
             node.value.clone()
         });
@@ -118,7 +128,7 @@ impl Decoder {
     }
 
     fn unknown_key(&self, record: &Record, key: &str) -> Problem {
-        let path = self.path.iter().map(String::as_str).chain([key]).collect::<Vec<_>>().join(".");
+        let path = self.origin.path(&[&self.path[..], &[key.to_owned()]].concat(), ".");
         let problem = Problem::new(format!("unknown key `{path}`"));
         match record.fields.iter().find(|field| field.name == key).map(|field| *field.releases.start()) {
             Some(since) if since > self.dialect.talos => problem.hint(format!("it needs Talos {since} or newer")),

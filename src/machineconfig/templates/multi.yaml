@@ -25,7 +25,7 @@ kind: DiscoveryIdentityConfig
 clusterID: $cluster.id
 clusterSecret: $cluster.secret
 ---
-when: {given: disk}
+when: {given: [disk]}
 kind: UnattendedInstallConfig
 installer: {image: $installer}
 provisioning: {diskSelector: {match: $selector}, wipe: false}
@@ -112,7 +112,7 @@ kind: KubeAuthorizerConfig
 name: rbac
 type: RBAC
 ---
-when: {role: controlplane, given: secrets.secretboxencryptionsecret}
+when: {role: controlplane, given: [secrets.secretboxencryptionsecret]}
 kind: KubeEtcdEncryptionConfig
 config:
   resources:
@@ -120,7 +120,16 @@ config:
       providers:
         - secretbox: {keys: [{name: key2, secret: $secrets.secretboxencryptionsecret}]}
 ---
-when: {role: controlplane, given: secrets.aescbcencryptionsecret}
+# The first provider encrypts, and the second still reads what the older key wrote.
+when: {role: controlplane, given: [secrets.secretboxencryptionsecret, secrets.aescbcencryptionsecret]}
+kind: KubeEtcdEncryptionConfig
+config:
+  resources:
+    - providers:
+        - {}
+        - aescbc: {keys: [{name: key1, secret: $secrets.aescbcencryptionsecret}]}
+---
+when: {role: controlplane, given: [secrets.aescbcencryptionsecret], lacking: secrets.secretboxencryptionsecret}
 kind: KubeEtcdEncryptionConfig
 config:
   resources:

@@ -7,6 +7,7 @@ mod vms;
 
 use std::sync::Arc;
 
+use secrecy::ExposeSecret;
 use serde_json::json;
 use survey::{Seat, Sighting};
 
@@ -135,7 +136,7 @@ fn unanchored(portrait: &Portrait) -> Option<Problem> {
         let own = member.keys.get("vm").and_then(|vm| vm.get("cloudInit"));
         let has_cloud_init =
             member.is_nocloud && own.or(portrait.keys.get("vm").and_then(|vm| vm.get("cloudInit"))).is_none();
-        !has_cloud_init && !member.config.redacted().contains(&format!("{}/", member.address))
+        !has_cloud_init && !member.config.text().expose_secret().contains(&format!("{}/", member.address))
     };
     let names: Vec<_> = portrait.members.iter().filter(is_leased).map(|member| member.name.as_str()).collect();
     let note = Problem::new(format!("DHCP seems to give the addresses of {}, which the draft fixes", names.join(", ")));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::variables::Variables;
-use crate::machineconfig::{Bundle, Patch};
+use crate::machineconfig::{Bundle, Origin, Patch};
 use crate::problem::{Problem, Problems};
 use crate::sops::{self, Keys};
 use crate::source::SecretFile;
@@ -95,8 +95,8 @@ impl<'a> Folder<'a> {
             }
         };
         documents.iter_mut().for_each(|document| self.variables.taint(document, false));
-        let patch = Patch::verbatim(name, documents)?;
-        Ok(Some(if is_secret { patch.secret() } else { patch }))
+        let origin = if is_secret { Origin::Encrypted } else { Origin::Plain };
+        Ok(Some(Patch::verbatim_from(name, documents, origin)?))
     }
 
     /// Of the file after an `@`. A variable in a comment line is left as it is.

@@ -150,13 +150,17 @@ impl Conversion<'_> {
         let secrets = BTreeMap::from_iter(
             self.folder.variables.secrets.iter().enumerate().map(|(at, it)| (at.to_string(), it.as_str().into())),
         );
-        let rendered = machineconfig::render(&inputs, self.bundle, None, &Vec::from_iter(&patches), &secrets);
+        let rendered =
+            machineconfig::render_overriding(&inputs, self.bundle, None, &Vec::from_iter(&patches), &secrets);
         let located = |problem: Problem| problem.in_file(self.place).at_line(node.line);
+        let (rendered, overridden) =
+            rendered.map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))?;
+        self.lost.extend(overridden);
         Ok(Member {
             name,
             role: inputs.role,
             address,
-            config: rendered.map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))?.config,
+            config: rendered.config,
             talos: inputs.talos,
             schematic,
             is_metal: true,

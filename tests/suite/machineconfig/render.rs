@@ -60,13 +60,10 @@ fn the_vip_is_added_once_and_only_to_control_planes() {
 }
 
 #[test]
-fn the_installer_is_set_last_and_the_disk_selector_survives() {
+fn the_disk_selector_survives_a_patch_that_omits_it() {
     let patch = |body| format!("apiVersion: v1alpha1\nkind: UnattendedInstallConfig\n{body}");
-    let (image, disk) =
-        (patch("installer: {image: other}"), patch("provisioning: {diskSelector: {match: system_disk}}"));
-    let default = r#"disk.dev_path == "/dev/sda""#;
-    for (patches, selector) in
-        [(vec![&image], default), (vec![&disk, &image], "system_disk"), (vec![&patch("$patch: delete")], default)]
+    let (other, disk) = (patch("reboot: true"), patch("provisioning: {diskSelector: {match: system_disk}}"));
+    for (patches, selector) in [(vec![&other], r#"disk.dev_path == "/dev/sda""#), (vec![&disk, &other], "system_disk")]
     {
         let config = config(14, Role::Worker, &patches.iter().map(|patch| patch.as_str()).collect::<Vec<_>>());
         let provisioning = json!({"diskSelector": {"match": selector}, "wipe": false});
@@ -79,6 +76,107 @@ fn the_installer_is_set_last_and_the_disk_selector_survives() {
         assert_eq!(after.installer_image().as_deref(), Some("other"));
         assert_eq!(after.diff(&before, Minor::v1(contract)).len(), 1);
     }
+}
+
+#[test]
+fn a_setting_that_kedge_would_override_is_refused() {
+    let of_kind = |kind: &str, body: &str| format!("{{apiVersion: v1alpha1, kind: {kind}, {body}}}");
+    let install = |body| of_kind("UnattendedInstallConfig", body);
+    let taint = of_kind("KubeNodeConfig", "taints: {node-role.kubernetes.io/control-plane: NoSchedule}");
+    let cases = [
+        (14, install("installer: {image: own}"), "UnattendedInstallConfig.installer.image"),
+        (14, install("installer: {image: {$patch: delete}}"), "would put it back"),
+        (14, install("$patch: delete"), "would put it back"),
+        (14, install("provisioning: {diskSelector: {$patch: delete}}"), "needs `provisioning.diskSelector.match`"),
+        (12, "machine: {install: {image: own}}".into(), "machine.install.image"),
+        (12, "machine: {install: {$patch: delete}}".into(), "would put it back"),
+        (11, "[{op: replace, path: /machine/install/image, value: own}]".into(), "machine.install.image"),
+        (11, "machine: {network: {interfaces: [{interface: eth0, vip: {ip: 192.0.2.9}}]}}".into(), "vip.ip"),
+        (14, taint, "workloadsOnControlPlanes"),
+        (12, of_kind("HostnameConfig", "auto: stable"), "HostnameConfig.auto"),
+        (12, "machine: {kubelet: {image: 'mirror.example/kubelet:v1.31.0-fat'}}".into(), "kubernetes.version"),
+        (14, of_kind("KubeProxyConfig", "image: 'mirror.example/kube-proxy:v1.32.4'"), "kubernetes.version"),
+    ];
+    for (contract, patch, words) in cases {
+        let inputs =
+            Inputs { is_metal: true, workloads_on_control_planes: true, ..inputs(contract, Role::ControlPlane) };
+        let said = render(&inputs, &["machine: {certSANs: [fine]}", &patch]).expect_err(&patch).to_string();
+        assert!(said.starts_with("2.yaml:1: ") && said.contains(words), "{patch}: {said}");
+    }
+}
+
+#[test]
+fn a_setting_that_agrees_with_kedges_own_is_taken() {
+    let own = format!("machine: {{install: {{image: '{}'}}}}", inputs(12, Role::Worker).installer_image);
+    for patches in [&[own.as_str()][..], &["machine: {install: {image: other}}", &own]] {
+        assert_eq!(text(&config(12, Role::Worker, patches)), text(&config(12, Role::Worker, &[])));
+    }
+    let legacy = "{apiVersion: v1alpha1, kind: UnattendedInstallConfig, $patch: delete}\n---\nmachine: {install: {disk: /dev/vda}}";
+    assert_eq!(config(14, Role::Worker, &[legacy]).install_disk().as_deref(), Some("/dev/vda"));
+    let mirrored =
+        config(12, Role::Worker, &["machine: {kubelet: {image: 'm.example/kubelet:${kedge:kubernetes.version}'}}"]);
+    assert_eq!(mirrored.component_image(KubeComponent::Kubelet).as_deref(), Some("m.example/kubelet:v1.32.5"));
+}
+
+#[test]
+fn a_setting_that_taloss_merge_loses_is_warned_of() {
+    let volume =
+        |body: &str| format!("{{apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, provisioning: {body}}}");
+    let link = |mtu: u32| format!("{{apiVersion: v1alpha1, kind: LinkConfig, name: eth1, mtu: {mtu}}}");
+    let kubelet = |pods: u32| format!("machine: {{kubelet: {{extraConfig: {{maxPods: {pods}}}}}}}");
+    let cases = [
+        (link(9000), link(0), "`LinkConfig.mtu` keeps its earlier value"),
+        (kubelet(200), kubelet(0), "maxPods` keeps its earlier value"),
+        (volume("{maxSize: 10GiB}"), volume("{maxSize: 50%}"), "a percentage after a size"),
+        (volume("{minSize: 10GiB}"), volume("{grow: true}"), "clears `VolumeConfig.provisioning.minSize`"),
+    ];
+    for (first, second, words) in cases {
+        let warnings = render(&inputs(12, Role::Worker), &[&first, &second]).unwrap().warnings;
+        let said = Vec::from_iter(warnings.iter().map(ToString::to_string));
+        assert!(said.len() == 1 && said[0].starts_with("2.yaml:1: ") && said[0].contains(words), "{second}: {said:?}");
+    }
+}
+
+#[test]
+fn each_encryption_key_of_a_bundle_gets_a_provider_of_its_own() {
+    let secretbox = json!({"secretbox": {"keys": [{"name": "key2", "secret": "bmV3"}]}});
+    let aescbc = json!({"aescbc": {"keys": [{"name": "key1", "secret": "b2xk"}]}});
+    let (new, old) = (("secretboxencryptionsecret", "bmV3"), ("aescbcencryptionsecret", "b2xk"));
+    let mut bundle =
+        Bundle::generate(chrono::Utc::now(), machineconfig::ServiceAccountKey::P256).to_node().expose_json();
+    let token = bundle["secrets"]["bootstraptoken"].clone();
+    for (keys, providers) in
+        [(vec![new, old], json!([secretbox, aescbc])), (vec![new], json!([secretbox])), (vec![old], json!([aescbc]))]
+    {
+        bundle["secrets"] = json!({"bootstraptoken": token});
+        keys.into_iter().for_each(|(name, key)| bundle["secrets"][name] = key.into());
+        let bundle = Bundle::parse(&bundle.clone().into()).unwrap();
+        let config = machineconfig::generate(&inputs(14, Role::ControlPlane), &bundle).unwrap();
+        let expected = json!([{"resources": ["secrets"], "providers": providers}]);
+        assert_eq!(document(&config, "KubeEtcdEncryptionConfig")["config"]["resources"], expected);
+    }
+}
+
+#[test]
+fn adoption_drafts_patches_that_outlast_an_upgrade() {
+    let legacy = "{apiVersion: v1alpha1, kind: UnattendedInstallConfig, $patch: delete}\n---\nmachine: {install: {disk: /dev/vda}}";
+    let mirror = "{apiVersion: v1alpha1, kind: KubeletConfig, image: 'm.example/kubelet:v1.32.5'}";
+    let specimen = machineconfig::Specimen {
+        inputs: inputs(14, Role::Worker),
+        config: config(14, Role::Worker, &[legacy, mirror]),
+    };
+    let derived = machineconfig::derive(&[specimen], &Bundle::placeholder()).unwrap();
+    let files = derived.patches.values().flat_map(|patches| [&patches.removals, &patches.plain, &patches.secret]);
+    let files = Vec::from_iter(files.map(|documents| kedge::yaml::to_text(documents).to_string()));
+    let upgraded = Inputs {
+        contract: derived.contract,
+        kubernetes: Version::new(1, 33, 1),
+        installer_image: "factory.example/other:v1.14.5".into(),
+        ..inputs(14, Role::Worker)
+    };
+    let config = render(&upgraded, &Vec::from_iter(files.iter().map(String::as_str))).unwrap().config;
+    assert_eq!(config.component_image(KubeComponent::Kubelet).as_deref(), Some("m.example/kubelet:v1.33.1"));
+    assert_eq!(config.install_disk().as_deref(), Some("/dev/vda"));
 }
 
 #[test]

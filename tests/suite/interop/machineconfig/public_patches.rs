@@ -53,6 +53,8 @@ fn a_published_patch_for_1_14_renders_once_scoped_by_role() {
     let page = fs::read_to_string(shared("background/004_f490caa65bd9a46d.txt")).unwrap();
     let patch = &page[page.find("apiVersion: v1alpha1\nkind: UnattendedInstallConfig").unwrap()..];
     let patch = patch.split_once("\n\n").unwrap().0.replace("10.20.1.10", "198.51.100.10");
+    let installer = "factory.talos.dev/nocloud-installer/<schematic>:v1.14.4";
+    let patch = patch.replace(installer, &inputs(14, Role::Worker).installer_image);
     let documents: Vec<_> = patch.split("---\n").collect();
     let (for_all, for_control_planes) = (documents[..2].join("---\n"), documents[2..].join("---\n"));
 

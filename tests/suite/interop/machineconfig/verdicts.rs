@@ -18,7 +18,7 @@ const PAIRS: &[&str] = &[
     "machine: {nodeLabels: {a: <b-c|b c>}}",
     "machine: {nodeTaints: {a: 'b:<NoSchedule|Never>'}}",
     "machine: {install: {extraKernelArgs: [quiet], grubUseUKICmdline: <false|true>}}",
-    "machine: {install: {<image|disk>: {$patch: delete}}}",
+    "machine: {install: {<wipe|disk>: {$patch: delete}}}",
     "machine: {features: {stableHostname: <false|true>}}",
     "machine: {systemDiskEncryption: {state: {provider: luks2, keys: [{nodeID: {}}, {tpm: {}, slot: <1|0>}]}}}",
     "cluster: {network: {cni: {name: <none|cilium>}}}",
