@@ -1,8 +1,12 @@
 //! What was seen of a Proxmox cluster.
 
+mod holders;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+pub use holders::{Holder, Holders, Nic, endpoint_address};
 
 use super::{
     Affinity, Base, Download, Guest, LiveSdn, Mark, Notes, PlainKind, PlainMark, Properties, Rule, Seen, Settings,
@@ -18,6 +22,8 @@ pub struct Estate {
     pub listed: Arc<BTreeMap<VmId, Listed>>,
     /// VMs with this site's mark at ids that Git no longer declares.
     pub strays: Vec<LiveVm>,
+    /// Every marked VM, of any site. Empty while each VM that Git declares is there.
+    pub holders: Arc<Holders>,
     pub ha_resources: Arc<BTreeMap<VmId, HaResource>>,
     /// None on Proxmox VE 8, which has no rules.
     pub ha_rules: Arc<Option<Vec<HaRule>>>,

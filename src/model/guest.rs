@@ -29,6 +29,8 @@ pub struct Guest {
     pub keeper: VmId,
     pub pool: Option<String>,
     pub ha: bool,
+    /// It is declared in an encrypted file, so the values of its settings are not shown.
+    pub is_secret: bool,
 }
 
 /// What a new VM starts from.

@@ -1,24 +1,34 @@
 //! What a Proxmox cluster holds.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::future::join_all;
 
 use crate::clients::proxmox::{Error, Proxmox};
 use crate::clock::Time;
-use crate::model::{self, Desired, Estate, Listed, LiveVm, PlainKind, Seen, VmId};
+use crate::model::{self, Desired, Estate, Holder, Listed, LiveVm, PlainKind, Seen, VmId};
 use crate::problem::Problem;
 
 const RECHECK_STRANGERS: Duration = Duration::from_secs(3600);
+/// While a VM is yet to be made, for which it matters what the others hold.
+const RECHECK_HOLDERS: Duration = Duration::from_secs(60);
 
-/// Undeclared VMs that did not carry this site's mark, and when that was read.
+/// The last reading of each VM that a worker does not read for itself in every pass.
 #[derive(Default)]
-pub struct Strangers(Mutex<BTreeMap<VmId, Time>>);
+pub struct Strangers(Mutex<BTreeMap<VmId, Reading>>);
+
+struct Reading {
+    at: Time,
+    was_declared: bool,
+    /// That of its mark, unless it is a template.
+    site: Option<String>,
+    holder: Option<Arc<Holder>>,
+}
 
 impl Strangers {
-    fn known(&self) -> MutexGuard<'_, BTreeMap<VmId, Time>> {
+    fn known(&self) -> MutexGuard<'_, BTreeMap<VmId, Reading>> {
         self.0.lock().expect("no holder panics")
     }
 }
@@ -35,33 +45,59 @@ pub async fn read(
     let (mut listed, ha_resources, ha_rules) =
         futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
     let declared: BTreeSet<_> = desired.guests_on(settings).flat_map(|(guest, _)| [guest.vmid, guest.keeper]).collect();
-    let is_undeclared =
-        |vmid: &VmId| listed.get(vmid).is_some_and(|guest| !guest.container) && !declared.contains(vmid);
-    strangers.known().retain(|vmid, read| is_undeclared(vmid) && now < *read + RECHECK_STRANGERS);
-    let unsorted: Vec<_> =
-        listed.keys().copied().filter(|vmid| is_undeclared(vmid) && !strangers.known().contains_key(vmid)).collect();
-    let reads = join_all(unsorted.iter().map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid))).await;
+    let has_unmade = desired.guests_on(settings).any(|(guest, _)| !listed.contains_key(&guest.vmid));
+    let fresh_for = if has_unmade { RECHECK_HOLDERS } else { RECHECK_STRANGERS };
+    let vms: Vec<_> = listed.iter().filter(|(_, guest)| !guest.container).map(|(vmid, _)| *vmid).collect();
+    let is_due = |vmid: &VmId| {
+        let known = strangers.known();
+        let fresh = known.get(vmid).filter(|reading| now < reading.at + fresh_for);
+        match declared.contains(vmid) {
+            true => has_unmade && fresh.is_none(),
+            false => fresh.is_none_or(|reading| reading.site.as_ref() == Some(&desired.site)),
+        }
+    };
+    strangers
+        .known()
+        .retain(|vmid, reading| listed.contains_key(vmid) && reading.was_declared == declared.contains(vmid));
+    let due: Vec<_> = vms.into_iter().filter(is_due).collect();
+    let reads = join_all(due.iter().map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid))).await;
     let mut strays = Vec::new();
-    for (vmid, vm) in unsorted.into_iter().zip(reads) {
-        match vm {
-            Ok(vm) if is_stray(&vm, &desired.site) => strays.push(vm),
-            // A clone gets its mark part-way through.
-            Ok(vm) if vm.value("lock").is_some() => {}
-            Ok(_) => drop(strangers.known().insert(vmid, now)),
-            Err(_) => drop(listed.entry(vmid).and_modify(|guest| guest.unread = true)),
+    for (vmid, vm) in due.into_iter().zip(reads) {
+        let is_declared = declared.contains(&vmid);
+        let Ok(vm) = vm else {
+            listed.entry(vmid).and_modify(|guest| guest.unread = !is_declared);
+            continue;
+        };
+        let site = site_of(&vm).cloned();
+        // A clone gets its mark part-way through.
+        if site.is_some() || vm.value("lock").is_none() {
+            let reading = Reading {
+                at: now,
+                was_declared: is_declared,
+                site: site.clone(),
+                holder: Holder::of(&vm).map(Arc::new),
+            };
+            strangers.known().insert(vmid, reading);
+        }
+        if !is_declared && site.as_ref() == Some(&desired.site) {
+            strays.push(vm);
         }
     }
+    let holders = match has_unmade {
+        true => Arc::new(strangers.known().values().filter_map(|reading| reading.holder.clone()).collect()),
+        false => Arc::default(),
+    };
     for vm in &mut strays {
         vm.running = proxmox.is_running(&vm.host, vm.vmid).await.unwrap_or(true);
     }
     let (listed, ha_resources, ha_rules) = (listed.into(), ha_resources.into(), ha_rules.into());
-    Ok(Estate { hosts, listed, strays, ha_resources, ha_rules, stock: Default::default() })
+    Ok(Estate { hosts, listed, strays, holders, ha_resources, ha_rules, stock: Default::default() })
 }
 
 /// A template that no VM needs any more is simply left.
-fn is_stray(vm: &LiveVm, site: &str) -> bool {
-    vm.mark.as_ref().is_some_and(|mark| mark.site == site)
-        || vm.plain_mark.as_ref().is_some_and(|mark| mark.site == site && mark.kind != PlainKind::Template)
+fn site_of(vm: &LiveVm) -> Option<&String> {
+    let plain = vm.plain_mark.as_ref().filter(|mark| mark.kind != PlainKind::Template);
+    vm.mark.as_ref().map(|mark| &mark.site).or(plain.map(|mark| &mark.site))
 }
 
 pub async fn vm(proxmox: &Proxmox, estate: &Estate, vmid: VmId) -> Seen<LiveVm> {

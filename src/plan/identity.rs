@@ -1,16 +1,63 @@
 //! What can never change on a live node or cluster. One such edit stops every write to the cluster.
 
-use std::collections::BTreeSet;
-
 use super::facts::{Facts, Member, Standing};
+use super::guest::twins;
+use crate::machineconfig::Config;
 use crate::model::{Cluster, FindingKind, Mark, Node, Object, Plan};
 use crate::problem::Problem;
 
 const NEW_NODE: &str = "restore it; to change it, add a node under a new name, then remove this one";
 const NEW_CLUSTER: &str = "restore it; to change it, build a new cluster beside this one";
 
+/// What the rules ask of a node that exists: as it was seen, or as the base of a pull request declares it.
+pub struct Existing<'a> {
+    pub mark: &'a Mark,
+    /// What Git has for its seat. None if it is leaving.
+    pub node: Option<&'a Node>,
+    /// Where its boot disk is.
+    pub storage: Option<&'a str>,
+    /// None if that cannot be read, or equals Git's.
+    pub config: Option<&'a Config>,
+    pub host_name: Option<&'a str>,
+}
+
+impl<'a> Existing<'a> {
+    fn of(member: Member<'a>, node: Option<&'a Node>) -> Self {
+        let config = member.talos().map(|talos| &talos.config);
+        let config = config.filter(|config| node.is_some_and(|node| node.config_digest != config.digest));
+        Self {
+            mark: member.mark,
+            node,
+            storage: member.vm.and_then(|vm| vm.boot_disk()?.1.storage()),
+            config: config.map(|config| &config.parsed),
+            host_name: member.kube.map(|kube| kube.name.as_str()),
+        }
+    }
+}
+
 pub fn holds(facts: &Facts, plan: &mut Plan) -> bool {
-    let cluster = facts.cluster;
+    let (cluster, estate) = (facts.cluster, &facts.observed.estate);
+    let declared = facts.declared().map(|(node, member)| Existing::of(member, Some(node)));
+    let existing: Vec<_> = declared.chain(facts.leavers.iter().map(|leaver| Existing::of(*leaver, None))).collect();
+    let mut refusals = refusals(cluster, &existing);
+
+    let at_its_ids = facts.slots.iter().filter_map(|(_, standing)| match standing {
+        Standing::Foreign(vm) => vm.mark.as_ref(),
+        _ => None,
+    });
+    // A cluster that has VMs of its own is not frozen by a twin elsewhere. It only gets no further VM.
+    let has_vms = facts.members().any(|member| member.vm.is_some());
+    let strays = estate.strays.iter().filter_map(|vm| vm.mark.as_ref());
+    let elsewhere = strays.chain(estate.holders.clusters()).filter(|_| !has_vms);
+    let renamed = twins::of_cluster(cluster, at_its_ids.chain(elsewhere));
+    refusals.extend(renamed.map(|problem| (Object::Cluster(cluster.name.clone()), problem)));
+
+    let holds = refusals.is_empty();
+    refusals.into_iter().for_each(|(object, problem)| plan.find(FindingKind::Refused, object, problem));
+    holds
+}
+
+pub fn refusals(cluster: &Cluster, existing: &[Existing]) -> Vec<(Object, Problem)> {
     let mut refusals = Vec::new();
     let mut refuse = |object: Object, what: String, hint: &str| {
         let refusal = (object, cannot_change(&what, hint));
@@ -18,87 +65,74 @@ pub fn holds(facts: &Facts, plan: &mut Plan) -> bool {
             refusals.push(refusal);
         }
     };
-    let whole = || Object::Cluster(cluster.name.clone());
-    let renamed = |mark: &Mark| format!("the name of the live cluster `{}`", mark.cluster);
-    for (node, standing) in &facts.slots {
-        let object = || Object::Node(node.name.clone());
-        match standing {
-            Standing::Ours(member) => {
-                node_changes(cluster, node, member).for_each(|what| refuse(object(), what, NEW_NODE))
+    for live in existing {
+        match live.node {
+            Some(node) => {
+                for what in node_changes(cluster, node, live) {
+                    refuse(Object::Node(node.name.clone()), what, NEW_NODE);
+                }
             }
-            Standing::Foreign(vm) => {
-                (vm.mark.iter().filter(|mark| mark.site == cluster.site && mark.cluster != cluster.name))
-                    .for_each(|mark| refuse(whole(), renamed(mark), NEW_CLUSTER))
+            None => {
+                for (node, what) in reseated(cluster, live.mark) {
+                    refuse(Object::Node(node.name.clone()), what, NEW_NODE);
+                }
             }
-            _ => {}
         }
-        let is_its_twin =
-            |old: &&Member| old.name() == node.name || (node.ip.is_some() && !old.mark.dhcp && old.mark.ip == node.ip);
-        for old in facts.leavers.iter().filter(|leaver| leaver.mark.seat() != node.seat()).filter(is_its_twin) {
-            let what = old.mark.vmid.map_or("the name or bare metal".into(), |vmid| format!("the vmid ({vmid})"));
-            refuse(object(), format!("{what} of the live node {} at {}", old.name(), old.address()), NEW_NODE);
+        for what in cluster_changes(cluster, live) {
+            refuse(Object::Cluster(cluster.name.clone()), what, NEW_CLUSTER);
         }
     }
-    for mark in facts.observed.estate.strays.iter().filter_map(|vm| vm.mark.as_ref()) {
-        if mark.cluster != cluster.name && mark.secrets == cluster.bundle_fingerprint {
-            refuse(whole(), renamed(mark), NEW_CLUSTER);
-        }
-    }
-    for member in facts.members() {
-        if member.mark.endpoint != cluster.network.endpoint {
-            refuse(whole(), format!("the VIP or endpoint ({}) of a live cluster", member.mark.endpoint), NEW_CLUSTER);
-        }
-        if member.mark.secrets != cluster.bundle_fingerprint {
-            refuse(whole(), "the secrets bundle of a live cluster".into(), NEW_CLUSTER);
-        }
-    }
-    for (node, member) in facts.declared().filter(|(_, member)| member.mark.endpoint == cluster.network.endpoint) {
-        let Some(live) = member.talos().filter(|talos| talos.config.digest != node.config_digest) else { continue };
-        let (live, wanted) = (live.config.parsed.identity(), node.config.identity());
-        for (what, _) in live.iter().filter(|(what, value)| wanted.get(*what).is_some_and(|wanted| wanted != *value)) {
-            refuse(whole(), format!("the {what} of a live cluster"), NEW_CLUSTER);
-        }
-        let hostname = node.config.static_hostname().zip(member.kube);
-        if let Some((_, kube)) = hostname.filter(|(name, kube)| name.split('.').next() != kube.name.split('.').next()) {
-            refuse(member.node_object(), format!("the host name ({}) of a live node", kube.name), NEW_NODE);
-        }
-    }
-    let holds = refusals.is_empty();
-    refusals.into_iter().for_each(|(object, problem)| plan.find(FindingKind::Refused, object, problem));
-    holds
+    refusals
 }
 
-/// The same refusals, as far as two commits tell. A new storage may follow a disk that a person has moved.
-pub fn between(old: &Cluster, new: &Cluster) -> Vec<(Object, Problem)> {
-    let mut whole = BTreeSet::new();
-    let mut refusals = Vec::new();
-    for (before, node) in old.nodes.iter().flat_map(|before| new.nodes.iter().map(move |node| (before, node))) {
-        if before.seat() != node.seat() && before.name != node.name && (node.ip.is_none() || before.ip != node.ip) {
-            continue;
+/// The nodes that have a leaver's name or address, in another VM or on bare metal.
+fn reseated<'a>(cluster: &'a Cluster, old: &'a Mark) -> impl Iterator<Item = (&'a Node, String)> {
+    let is_its_twin = |node: &&Node| old.node == node.name || (node.ip.is_some() && !old.dhcp && old.ip == node.ip);
+    cluster.nodes.iter().filter(is_its_twin).filter(|node| node.seat() != old.seat()).map(|node| {
+        let what = old.vmid.map_or("the name or bare metal".into(), |vmid| format!("the vmid ({vmid})"));
+        let address = old.ip.map(|ip| format!(" at {ip}")).unwrap_or_default();
+        (node, format!("{what} of the live node {}{address}", old.node))
+    })
+}
+
+fn cluster_changes(cluster: &Cluster, live: &Existing) -> Vec<String> {
+    let mut changed = Vec::new();
+    if live.mark.secrets != cluster.bundle_fingerprint {
+        changed.push("the secrets bundle of a live cluster".into());
+    }
+    if live.mark.endpoint != cluster.network.endpoint {
+        changed.push(format!("the VIP or endpoint ({}) of a live cluster", live.mark.endpoint));
+    }
+    // A new bundle or endpoint shows in the config too, and is said once.
+    if let Some((config, node)) = live.config.zip(live.node).filter(|_| changed.is_empty()) {
+        let wanted = node.config.identity();
+        for (what, value) in config.identity() {
+            if wanted.get(what).is_some_and(|wanted| wanted != value) {
+                changed.push(format!("the {what} of a live cluster"));
+            }
         }
-        let changes = changes(&Mark::new(old, before), &Mark::new(new, node));
-        refusals.extend(changes.map(|what| (Object::Node(node.name.clone()), cannot_change(&what, NEW_NODE))));
-        let (live, wanted) = (before.config.identity(), node.config.identity());
-        let changed = live.iter().filter(|(what, value)| wanted.get(*what).is_some_and(|wanted| wanted != *value));
-        whole.extend(changed.map(|(what, _)| format!("the {what} of a live cluster")));
     }
-    if old.network.endpoint != new.network.endpoint {
-        whole = BTreeSet::from([format!("the VIP or endpoint ({}) of a live cluster", old.network.endpoint)]);
-    }
-    refusals.extend(whole.iter().map(|what| (Object::Cluster(new.name.clone()), cannot_change(what, NEW_CLUSTER))));
-    refusals
+    changed
 }
 
 fn cannot_change(what: &str, hint: &str) -> Problem {
     Problem::new(format!("{what} cannot change")).hint(hint)
 }
 
-fn node_changes(cluster: &Cluster, node: &Node, member: &Member) -> impl Iterator<Item = String> + use<> {
-    let (live, wanted) = (member.mark, Mark::new(cluster, node));
+fn node_changes(cluster: &Cluster, node: &Node, live: &Existing) -> Vec<String> {
+    let wanted = Mark::new(cluster, node);
+    let mut changed: Vec<_> = changes(live.mark, &wanted).collect();
     // A person may move the disk, and then say so in Git.
-    let volume = member.vm.and_then(|vm| vm.boot_disk()?.1.storage());
-    let is_moved = live.storage != wanted.storage && volume != Some(&wanted.storage);
-    changes(live, &wanted).chain(is_moved.then(|| format!("the storage ({}) of a live node", live.storage)))
+    if live.mark.storage != wanted.storage && live.storage != Some(&wanted.storage) {
+        changed.push(format!("the storage ({}) of a live node", live.mark.storage));
+    }
+    if let Some(name) = live.host_name.filter(|_| live.config.is_some())
+        && node.config.static_hostname().is_some_and(|wanted| wanted.split('.').next() != name.split('.').next())
+    {
+        // Unquoted, since it may be from a secret.
+        changed.push("the host name of a live node".into());
+    }
+    changed
 }
 
 fn changes(live: &Mark, wanted: &Mark) -> impl Iterator<Item = String> + use<> {

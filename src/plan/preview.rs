@@ -1,18 +1,33 @@
 //! What a merge would do, judged from two commits alone, as if the site were equal to the first.
 
+mod base;
+mod refusals;
+
+use std::collections::BTreeMap;
+
+use base::Built;
+
+use super::commons;
 use super::components::fields;
 use super::guest::settings;
-use super::{commons, identity, versions};
 use crate::machineconfig::{Effect, KubeComponent};
 use crate::model::*;
 use crate::problem::Problem;
 
 pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
     let names: std::collections::BTreeSet<_> = base.clusters.keys().chain(head.clusters.keys()).collect();
+    let built: BTreeMap<_, _> = head.proxmox.iter().map(|(name, new)| (name, Built::on(base, new))).collect();
     let plan = |name: &String| {
         let mut preview = Preview::default();
         match (base.clusters.get(name), head.clusters.get(name)) {
-            (old, Some(new)) => preview.cluster(old, new),
+            (old, Some(new)) => {
+                let built = new.proxmox.as_ref().map(|proxmox| &built[&proxmox.name]);
+                refusals::of_cluster(base, head, new, built, &mut preview.0);
+                // A renamed cluster is refused, and not made anew.
+                if old.is_some() || !preview.0.has_errors() {
+                    preview.cluster(old, new);
+                }
+            }
             (_, None) => {
                 let problem =
                     Problem::new("its file is deleted, which leaves its VMs running, with nobody to look after them");
@@ -23,7 +38,8 @@ pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
     };
     let shared = head.proxmox.iter().map(|(name, new)| {
         let mut preview = Preview::default();
-        preview.commons(base.proxmox.get(name).map(|old| &**old), new);
+        refusals::of_proxmox(head, new, &built[name], &mut preview.0);
+        preview.commons(built[name].proxmox, new);
         (Scope::Proxmox(name.clone()), preview.0)
     });
     shared.chain(names.into_iter().map(plan)).collect()
@@ -52,15 +68,8 @@ impl Preview {
         let old_vms = || old.iter().flat_map(|old| &old.vms);
         for guest in &new.vms {
             match old_vms().find(|before| before.vmid == guest.vmid || before.name == guest.name) {
-                Some(before) if (before.vmid, &before.name) != (guest.vmid, &guest.name) => {
-                    let problem =
-                        Problem::new(format!("the name and vmid of the live VM {} cannot change", before.name));
-                    self.0.find(
-                        FindingKind::Refused,
-                        guest.object(),
-                        problem.hint("add a new VM, then remove this one"),
-                    );
-                }
+                // A new name or id is refused.
+                Some(before) if (before.vmid, &before.name) != (guest.vmid, &guest.name) => {}
                 Some(before) => {
                     let cycle = self.guest(before, guest);
                     self.change(guest.object(), Action::Roll, Impact::Disruptive, cycle);
@@ -102,6 +111,8 @@ impl Preview {
 
     /// Lists what applies at once, and gives what takes a power cycle.
     fn guest(&mut self, old: &Guest, new: &Guest) -> Vec<Field> {
+        let is_secret = old.is_secret || new.is_secret;
+        let shown = |fields: Vec<Field>| fields.into_iter().map(|it| settings::redacted_if(is_secret, it)).collect();
         let mut immediate = settings_changed(settings::immediate(old), settings::immediate(new));
         immediate.extend(settings_changed(settings::volumes(old, true), settings::volumes(new, true)));
         let grown = new.boot_disk.gib.filter(|gib| Some(*gib) > old.boot_disk.gib);
@@ -109,18 +120,11 @@ impl Preview {
         immediate.extend(
             new.pool.iter().filter(|_| new.pool != old.pool).map(|pool| Field::new("pool", old.pool.as_ref(), pool)),
         );
-        self.change(new.object(), Action::Update, Impact::Safe, immediate);
-        let sizes =
-            new.disks.iter().filter_map(|(slot, disk)| Some((slot.as_str(), old.disks.get(slot)?.gib?, disk.gib?)));
-        let boot = old.boot_disk.gib.zip(new.boot_disk.gib).map(|(before, gib)| ("the boot disk", before, gib));
-        for (slot, before, gib) in boot.into_iter().chain(sizes).filter(|(_, before, gib)| gib < before) {
-            let problem = Problem::new(format!("{slot} holds {before} GiB, and cannot shrink to {gib}"));
-            self.0.find(FindingKind::Refused, new.object(), problem);
-        }
+        self.change(new.object(), Action::Update, Impact::Safe, shown(immediate));
         let mut cycle = settings_changed(settings::hardware(old), settings::hardware(new));
         cycle.extend(settings_changed(settings::volumes(old, false), settings::volumes(new, false)));
         cycle.extend(changed("cloud-init", settings::cloud_init_text(old), settings::cloud_init_text(new)));
-        cycle
+        shown(cycle)
     }
 
     fn cluster(&mut self, old: Option<&Cluster>, new: &Cluster) {
@@ -163,14 +167,7 @@ impl Preview {
     fn whole(&mut self, old: &Cluster, new: &Cluster) {
         let whole = Object::Cluster(new.name.clone());
         let has_ha = |cluster: &Cluster| cluster.guests().any(|guest| guest.ha);
-        let mut refusals = identity::between(old, new);
         if !new.policy.external_upgrades {
-            let (talos, kubernetes) =
-                ([&old.talos, &new.talos].map(Version::minor), [&old.kubernetes, &new.kubernetes].map(Version::minor));
-            refusals.extend(versions::talos_step(talos).map(|problem| (whole.clone(), problem)));
-            let refusal = versions::kubernetes_step(kubernetes).or_else(|| versions::pair_step(talos, kubernetes));
-            let refusal = refusal.or_else(|| versions::removed_setting(new).filter(|_| kubernetes[1] > kubernetes[0]));
-            refusals.extend(refusal.map(|problem| (Object::Kubernetes, problem)));
             self.change(
                 Object::Kubernetes,
                 Action::Upgrade,
@@ -178,7 +175,6 @@ impl Preview {
                 changed("version", &old.kubernetes, &new.kubernetes),
             );
         }
-        refusals.into_iter().for_each(|(object, problem)| self.0.find(FindingKind::Refused, object, problem));
         self.change(whole.clone(), Action::Update, Impact::Disruptive, changed("contract", old.contract, new.contract));
         self.change(whole, Action::Update, Impact::Safe, changed("ha", has_ha(old), has_ha(new)));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::bootstrap::{self, Life};
 use super::facts::{Facts, Member, Standing};
-use super::guest::{Fit, Stop, Yard, decide, settings};
+use super::guest::{Fit, Stop, Yard, decide, settings, twins};
 use super::versions;
 use crate::model::*;
 use crate::problem::Problem;
@@ -56,6 +56,7 @@ pub fn was_lost(facts: &Facts, node: &Node) -> bool {
 }
 
 fn make(facts: &Facts, yard: &Yard, node: &Node, guest: &Guest) -> Result<Step, Stop> {
+    twins::check_node(&yard.estate.holders, facts.cluster, node, guest)?;
     let mark = Mark {
         contract: facts.members().map(|member| member.mark.contract).next().unwrap_or(facts.cluster.contract),
         kubernetes: versions::settled(facts),
@@ -64,7 +65,9 @@ fn make(facts: &Facts, yard: &Yard, node: &Node, guest: &Guest) -> Result<Step, 
         bootstrap: bootstrap::record_for_new(facts, node),
         ..Mark::new(facts.cluster, node)
     };
-    yard.make(guest, Notes::default().with_mark(&mark))
+    let step = yard.make(guest, Notes::default().with_mark(&mark))?;
+    twins::await_unread(yard.estate, facts.cluster.guests())?;
+    Ok(step)
 }
 
 fn obstacle(facts: &Facts, node: &Node, guest: &Guest) -> Option<Next> {

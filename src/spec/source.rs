@@ -14,19 +14,32 @@ pub struct Source<'a> {
     pub files: &'a Files<'a>,
     pub path: String,
     pub root: Node,
+    pub is_encrypted: bool,
     /// The keys that lead to `root`, each with its dot.
     above: String,
 }
 
 impl<'a> Source<'a> {
     pub fn open(files: &'a Files<'a>, path: &str) -> Result<Self, Problem> {
-        Ok(Self { files, path: path.to_owned(), root: files.document(path)?, above: String::new() })
+        Ok(Self {
+            files,
+            path: path.to_owned(),
+            root: files.document(path)?,
+            is_encrypted: files.is_encrypted(path),
+            above: String::new(),
+        })
     }
 
     /// The part of the file below a key.
     pub fn within(&self, key: &[&str]) -> Self {
         let root = Node { line: self.root.line_of(key), ..self.root.at(key).cloned().unwrap_or_else(Node::null) };
-        Self { files: self.files, path: self.path.clone(), root, above: format!("{}{}.", self.above, key.join(".")) }
+        Self {
+            files: self.files,
+            path: self.path.clone(),
+            root,
+            is_encrypted: self.is_encrypted,
+            above: format!("{}{}.", self.above, key.join(".")),
+        }
     }
 
     /// Whether what is under a top-level key has no fault.

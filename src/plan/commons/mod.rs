@@ -3,16 +3,18 @@
 mod images;
 mod layout;
 mod orphans;
-mod plain;
+pub mod plain;
 mod pools;
 mod restart;
 mod sdn;
 
+use std::collections::BTreeSet;
+
 pub use pools::ceph_fields;
-pub use sdn::fields as sdn_fields;
+pub use sdn::{check_type as check_sdn_type, fields as sdn_fields};
 
 use super::consent;
-use super::guest::Yard;
+use super::guest::{Stop, Yard, twins};
 use crate::model::*;
 
 pub fn plan(desired: &Desired, settings: &Proxmox, commons: &Commons, controls: Controls) -> Plan {
@@ -23,7 +25,8 @@ pub fn plan(desired: &Desired, settings: &Proxmox, commons: &Commons, controls: 
     }
     // Nothing is made for a cluster that kedge only watches.
     let guests = desired.guests_on(settings).filter(|(_, policy)| !policy.observed_layers.contains(&Layer::Proxmox));
-    let guests: Vec<_> = guests.map(|(guest, _)| guest).collect();
+    let refused = refused_twins(desired, settings, &commons.estate);
+    let guests: Vec<_> = guests.map(|(guest, _)| guest).filter(|guest| !refused.contains(&guest.vmid)).collect();
     if orders.restore {
         images::plan(&yard, &guests, &controls, &mut plan);
     } else if orders.destroy.is_none() {
@@ -44,4 +47,23 @@ pub fn plan(desired: &Desired, settings: &Proxmox, commons: &Commons, controls: 
     super::conclude(&mut plan, &settings.policy, &controls);
     plan.layout = Some(layout::of(desired, settings, &commons.estate));
     plan
+}
+
+/// The VMs that will not be made, and so need no template or pool.
+fn refused_twins(desired: &Desired, settings: &Proxmox, estate: &Estate) -> BTreeSet<VmId> {
+    let is_refused = |outcome| matches!(outcome, Err(Stop::Refused(_)));
+    let is_unmade = |guest: &&Guest| !estate.listed.contains_key(&guest.vmid);
+    let plain = settings.vms.iter().filter(is_unmade);
+    let plain = plain.filter(|guest| is_refused(twins::check_plain(&estate.holders, &desired.site, guest)));
+    let mut refused: BTreeSet<_> = plain.map(|guest| guest.vmid).collect();
+    for cluster in desired.clusters_on(&settings.name) {
+        for node in &cluster.nodes {
+            if let Some(guest) = node.vm.as_ref().filter(is_unmade)
+                && is_refused(twins::check_node(&estate.holders, cluster, node, guest))
+            {
+                refused.insert(guest.vmid);
+            }
+        }
+    }
+    refused
 }

@@ -1,10 +1,8 @@
 //! Plain VMs: made, kept running as declared, and removed after approval.
 
-use std::collections::BTreeSet;
-
 use super::restart;
 use crate::model::*;
-use crate::plan::guest::{self, Fit, Yard, decide, settings};
+use crate::plan::guest::{self, Fit, Stop, Yard, decide, settings, twins};
 use crate::plan::ha::{self, Charge, Herd, Presence};
 use crate::problem::Problem;
 
@@ -39,30 +37,35 @@ pub fn plan(desired: &Desired, yard: &Yard, commons: &Commons, controls: Control
     };
     herd.plan(plan);
     for (vm, mark) in &warden.leavers {
-        let is_it = |guest: &Guest| guest.name == mark.name && guest.vmid == vm.vmid;
-        match desired.proxmox.values().find(|other| other.vms.iter().any(is_it)) {
-            Some(other) => {
-                let problem =
-                    Problem::new(format!("it stands on {}, and is declared under {}", yard.settings.name, other.name));
-                let hint = "if both are one Proxmox, merge them in kedge.yaml; or else destroy this one by hand";
-                plan.find(
-                    FindingKind::Refused,
-                    Object::Vm { node: mark.name.clone(), vmid: vm.vmid },
-                    problem.hint(hint),
-                );
+        match moved(desired, &yard.settings.name, mark) {
+            Some(problem) => {
+                plan.find(FindingKind::Refused, Object::Vm { node: mark.name.clone(), vmid: vm.vmid }, problem);
             }
             None => warden.remove(vm, mark, &herd.owner, plan),
         }
     }
 }
 
-fn shares_an_address(guest: &Guest, vm: &LiveVm) -> bool {
-    fn fixed<'a>(settings: impl Iterator<Item = &'a Properties>) -> BTreeSet<String> {
-        let addresses = settings.flat_map(|value| ["ip", "ip6", "macaddr"].map(|field| value.get(field))).flatten();
-        let fixed = addresses.filter(|address| address.contains(['.', ':']));
-        fixed.filter_map(|address| Some(address.split('/').next()?.to_lowercase())).collect()
+/// For a VM that has left the Proxmox it stands on, but not Git.
+pub fn moved(desired: &Desired, proxmox: &str, mark: &PlainMark) -> Option<Problem> {
+    let is_it = |guest: &Guest| guest.name == mark.name && guest.vmid == mark.vmid;
+    let other = desired.proxmox.values().find(|other| other.vms.iter().any(is_it))?;
+    let problem = Problem::new(format!("it stands on {proxmox}, and is declared under {}", other.name));
+    Some(problem.hint("if both are one Proxmox, merge them in kedge.yaml; or else destroy this one by hand"))
+}
+
+/// A person may move the disk, and then say so in Git.
+pub fn check_storage(guest: &Guest, vm: &LiveVm, mark: &PlainMark) -> Result<(), Problem> {
+    if mark.storage == guest.storage || vm.boot_disk().and_then(|(_, disk)| disk.storage()) == Some(&guest.storage) {
+        return Ok(());
     }
-    !fixed(guest.settings.values()).is_disjoint(&fixed(vm.active.values()))
+    let problem = Problem::new(format!("the storage ({}) of a live VM cannot change", mark.storage));
+    Err(problem.hint("restore it, or move the disk first"))
+}
+
+pub fn renumbered(mark: &PlainMark) -> Problem {
+    let problem = Problem::new(format!("the vmid ({}) of a live VM cannot change", mark.vmid));
+    problem.hint("restore it; to change it, add a VM under a new name, then remove this one")
 }
 
 impl<'a> Warden<'a> {
@@ -85,16 +88,13 @@ impl<'a> Warden<'a> {
                 plan.changes.push(self.create(guest, Blocker::Progress.because("its task is running")));
                 Presence::Coming
             }
-            (Seen::Known(vm), Some(mark)) if !vm.is_stub() => {
-                let storage = vm.boot_disk().and_then(|(_, disk)| disk.storage());
-                if mark.storage != guest.storage && storage != Some(&guest.storage) {
-                    let problem = Problem::new(format!("the storage ({}) of a live VM cannot change", mark.storage));
-                    stop(FindingKind::Refused, problem.hint("restore it, or move the disk first"), Presence::Unread)
-                } else {
+            (Seen::Known(vm), Some(mark)) if !vm.is_stub() => match check_storage(guest, vm, mark) {
+                Err(problem) => stop(FindingKind::Refused, problem, Presence::Unread),
+                Ok(()) => {
                     self.tend(Fit { yard: self.yard, guest, vm, recorded: &mark.disks }, mark, plan);
                     Presence::Here(vm)
                 }
-            }
+            },
             (Seen::Known(vm), _) => stop(FindingKind::Refused, guest::conflict(vm), Presence::Foreign),
             (Seen::Absent, _) => {
                 self.make(guest, plan);
@@ -108,21 +108,20 @@ impl<'a> Warden<'a> {
         Change::safe(guest.object(), Action::Create, self.yard.outline(guest), next).caused_by(Cause::Commit)
     }
 
+    fn first_step(&self, guest: &Guest) -> Result<Step, Stop> {
+        let Yard { site, estate, settings, .. } = self.yard;
+        if let Some((_, mark)) = self.leavers.iter().find(|(_, mark)| mark.name == guest.name) {
+            return Err(renumbered(mark).into());
+        }
+        twins::check_plain(&estate.holders, site, guest)?;
+        let mark = PlainMark::new(site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage);
+        let step = self.yard.make(guest, Notes::default().with_mark(&mark))?;
+        twins::await_unread(estate, settings.vms.iter())?;
+        Ok(step)
+    }
+
     fn make(&self, guest: &Guest, plan: &mut Plan) {
-        let (object, site) = (guest.object(), self.yard.site);
-        let made = match self.leavers.iter().find(|(_, mark)| mark.name == guest.name) {
-            Some((vm, _)) => {
-                let problem = Problem::new(format!("the vmid ({}) of a live VM cannot change", vm.vmid));
-                Err(problem.hint("restore it; to change it, add a VM under a new name, then remove this one").into())
-            }
-            None if let Some((_, twin)) = self.leavers.iter().find(|(vm, _)| shares_an_address(guest, vm)) => {
-                guest::wait(Blocker::Supply, format!("{} has its address, and goes first", twin.name))
-            }
-            None => {
-                let mark = PlainMark::new(site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage);
-                self.yard.make(guest, Notes::default().with_mark(&mark))
-            }
-        };
+        let (object, made) = (guest.object(), self.first_step(guest));
         let is_lost = self.controls.record.settled.contains_key(&object.to_string());
         let grace =
             self.controls.grace(&(object.clone(), Action::Create), &self.yard.settings.policy).filter(|_| is_lost);

@@ -83,10 +83,18 @@ fn refusal(due: &Sdn, live: &LiveSdn) -> Option<Problem> {
         if let Some(zone) = zone.filter(|zone| live.applied(zone).is_none() && !due.0.contains_key(zone)) {
             return Some(Problem::new(format!("{id} is in the {zone}, which neither Git nor Proxmox has")));
         }
-        let (kind, wanted) = (live.applied(id)?.get("type")?, fields.get("type")?);
-        let problem = || Problem::new(format!("{id} is of type {kind}, and a zone's type cannot change"));
-        (kind != wanted).then(|| problem().hint("declare a zone under a new name"))
+        check_type(id, fields, live.applied(id)?).err()
     })
+}
+
+pub fn check_type(id: &SdnId, wanted: &SdnFields, applied: &SdnFields) -> Result<(), Problem> {
+    match applied.get("type").zip(wanted.get("type")) {
+        Some((kind, wanted)) if kind != wanted => {
+            let problem = Problem::new(format!("{id} is of type {kind}, and a zone's type cannot change"));
+            Err(problem.hint("declare a zone under a new name"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The task of an apply reports success whatever the hosts make of it, so each is asked.

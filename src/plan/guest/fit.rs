@@ -134,9 +134,12 @@ impl<'a> Fit<'a> {
     /// What takes a cold start. `cloud_init` is what the guest has booted with.
     pub fn hardware(&self, cloud_init: &str) -> Differences {
         let (mut found, wanted) =
-            (settings::differences(self.wanted(false), self.vm), settings::cloud_init_text(self.guest));
+            (settings::differences(self.guest, self.wanted(false), self.vm), settings::cloud_init_text(self.guest));
         let is_due = cloud_init != wanted && !settings::has_only_lost_keys(self.guest, self.vm, cloud_init);
-        found.fields.extend(is_due.then(|| Field::new("cloud-init", Some(cloud_init), wanted)));
+        if is_due {
+            let field = Field::new("cloud-init", Some(settings::shown_cloud_init(cloud_init, &wanted)), wanted);
+            found.fields.push(settings::redacted_if(self.guest.is_secret, field));
+        }
         found
     }
 
@@ -147,7 +150,7 @@ impl<'a> Fit<'a> {
             let hot = wanted.remove(&key).unwrap_or_default();
             wanted.insert(key, hot.overlaid(&cold));
         }
-        let mut found = settings::differences(wanted, self.vm);
+        let mut found = settings::differences(self.guest, wanted, self.vm);
         let has_drive = self.vm.active.keys().chain(self.vm.pending.keys()).filter(|key| is_drive(key)).any(|key| {
             self.vm.device(key).and_then(|drive| drive.get("")).is_some_and(|volume| volume.contains("cloudinit"))
         });
@@ -177,14 +180,15 @@ impl<'a> Fit<'a> {
 
     /// What a running VM takes at once. `mark` is the one that it is to have, if it has another.
     pub fn update(&self, mark: Option<AnyMark>) -> Option<(Vec<Field>, Result<Step, Stop>)> {
-        let Differences { set, mut fields } = settings::differences(self.wanted(true), self.vm);
+        let Differences { set, mut fields } = settings::differences(self.guest, self.wanted(true), self.vm);
         let spoilt = if self.vm.pending.is_empty() {
             Vec::new()
         } else {
             settings::spoilt_by_pending(&self.wanted(false), self.vm)
         };
         fields.extend(spoilt.iter().map(|(key, value)| {
-            Field::removed(format!("pending {key}"), value.map_or("deletion".into(), ToString::to_string))
+            let value = value.map_or("deletion".into(), |value| settings::shown_live(key, "", &value.to_string()));
+            settings::redacted_if(self.guest.is_secret, Field::removed(format!("pending {key}"), value))
         }));
         if fields.is_empty() && mark.is_some() {
             fields.push(Field::new("data disks", Some(self.recorded.join(",")), self.slots().join(",")));

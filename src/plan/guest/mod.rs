@@ -3,6 +3,7 @@
 mod fit;
 mod placement;
 pub mod settings;
+pub mod twins;
 mod yard;
 
 pub use fit::Fit;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use crate::model::{Field, Guest, LiveVm, Properties, Settings, digest, family, sorted_list};
+use crate::model::{Field, Guest, LiveVm, Properties, REDACTED, Settings, digest, family, sorted_list};
 
+const AS_ADOPTED: &str = "as adopted";
 const AT_ONCE: [&str; 11] = [
     "name",
     "tags",
@@ -23,6 +24,8 @@ const AT_ONCE: [&str; 11] = [
 /// Proxmox takes these at once, but the guest sees them only at its next cold start.
 const CLOUD_INIT: [&str; 8] =
     ["ipconfig", "nameserver", "searchdomain", "ciuser", "sshkeys", "cicustom", "citype", "ciupgrade"];
+/// Free text, which an earlier commit may have had in an encrypted file. Other keys hold sizes, switches and addresses.
+const FREE_TEXT: [&str; 4] = ["ciuser", "cicustom", "searchdomain", "smbios"];
 
 fn declared(guest: &Guest, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&String, &Properties)> {
     guest.settings.iter().filter(move |(key, _)| wanted(family(key)))
@@ -58,7 +61,7 @@ pub fn cloud_init_text(guest: &Guest) -> String {
 pub fn booted_text(guest: &Guest, vm: &LiveVm) -> String {
     let wanted =
         declared(guest, |family| CLOUD_INIT.contains(&family)).map(|(key, value)| (key.clone(), value.clone()));
-    if differences(wanted.collect(), vm).fields.is_empty() { cloud_init_text(guest) } else { "as adopted".into() }
+    if differences(guest, wanted.collect(), vm).fields.is_empty() { cloud_init_text(guest) } else { AS_ADOPTED.into() }
 }
 
 /// Whether the text that a guest has booted with differs only by keys that Git no longer manages.
@@ -114,6 +117,28 @@ pub fn shown(key: &str, value: &str) -> String {
     if key == "sshkeys" { keys_in_short(value) } else { value.to_owned() }
 }
 
+pub fn shown_live(key: &str, field: &str, value: &str) -> String {
+    if FREE_TEXT.contains(&family(key)) || field == "serial" { REDACTED.to_owned() } else { shown(key, value) }
+}
+
+/// The text that a guest has booted with, without the words that may have been secret.
+pub fn shown_cloud_init(booted: &str, wanted: &str) -> String {
+    let is_public = |word: &&str| {
+        ["ip=", "ip6=", "gw=", "gw6=", "keys:"].iter().any(|prefix| word.starts_with(prefix))
+            || word.parse::<std::net::IpAddr>().is_ok()
+            || wanted.split(' ').any(|own| own == *word)
+    };
+    if booted == AS_ADOPTED {
+        return booted.to_owned();
+    }
+    booted.split_whitespace().map(|word| if is_public(&word) { word } else { REDACTED }).collect::<Vec<_>>().join(" ")
+}
+
+pub fn redacted_if(is_secret: bool, field: Field) -> Field {
+    let hide = |value: Option<String>| value.map(|value| if is_secret { REDACTED.to_owned() } else { value });
+    Field { name: field.name, old: hide(field.old), new: hide(field.new) }
+}
+
 /// What to write, and how to show it.
 #[derive(Default)]
 pub struct Differences {
@@ -122,7 +147,7 @@ pub struct Differences {
 }
 
 /// Against what the guest has now or, if the VM is stopped, what it would start with.
-pub fn differences(wanted: Settings, vm: &LiveVm) -> Differences {
+pub fn differences(guest: &Guest, wanted: Settings, vm: &LiveVm) -> Differences {
     let mut found = Differences::default();
     for (key, wanted) in wanted {
         let next = vm.pending.get(&key).map_or(vm.active.get(&key), Option::as_ref);
@@ -134,8 +159,8 @@ pub fn differences(wanted: Settings, vm: &LiveVm) -> Differences {
         let merged = merge(&key, live, &wanted);
         found.fields.extend(unmet(&key, live, &wanted).map(|field| {
             let name = if field.is_empty() { key.clone() } else { format!("{key}.{field}") };
-            let old = live.and_then(|live| live.get(field)).map(|old| shown(&key, old));
-            Field::new(name, old, shown(&key, merged.get(field).unwrap_or_default()))
+            let old = live.and_then(|live| live.get(field)).map(|old| shown_live(&key, field, old));
+            redacted_if(guest.is_secret, Field::new(name, old, shown(&key, merged.get(field).unwrap_or_default())))
         }));
         found.set.insert(key, merged);
     }

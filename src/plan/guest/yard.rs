@@ -51,7 +51,8 @@ impl<'a> Yard<'a> {
         let volumes = settings::volumes(guest, true).into_iter().chain(settings::volumes(guest, false));
         let declared = settings::hardware(guest).into_iter().chain(volumes).chain(settings::immediate(guest));
         let declared = declared.filter(|(key, _)| key != "name");
-        fields.extend(declared.map(|(key, value)| Field::added(&key, settings::shown(&key, &value.to_string()))));
+        let declared = declared.map(|(key, value)| Field::added(&key, settings::shown(&key, &value.to_string())));
+        fields.extend(declared.map(|field| settings::redacted_if(guest.is_secret, field)));
         fields
     }
 

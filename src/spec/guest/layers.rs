@@ -23,6 +23,10 @@ impl<'a> Layers<'a> {
         yaml::typed(&merged).map_err(|problem| problem.in_file(&self.source.path))
     }
 
+    pub fn is_encrypted(&self) -> bool {
+        self.source.is_encrypted
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.keys.iter().any(|layer| self.source.at(&[layer, &[key][..]].concat()).is_some())
     }

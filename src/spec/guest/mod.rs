@@ -70,6 +70,7 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
         keeper: derived_vmid([site, "keeper", name]),
         pool: vm.pool.clone().map(|pool| pool.0),
         ha: basis.ha,
+        is_secret: layers.is_encrypted(),
         storage,
     })
 }

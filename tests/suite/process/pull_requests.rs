@@ -50,6 +50,14 @@ fn validate_refuses_a_step_that_a_rollout_would_refuse() {
 }
 
 #[test]
+fn validate_refuses_a_renamed_cluster_without_the_key() {
+    let site = Site::of(4);
+    std::fs::rename(site.path(CLUSTER), site.path("clusters/prod.yaml")).unwrap();
+    let ran = check(&site);
+    assert!(ran.code == Some(1) && ran.stdout.contains("cannot change"), "{ran:?}");
+}
+
+#[test]
 fn renovate_adds_what_it_would_not_see_and_keeps_the_users_settings() {
     let site = with_component();
     let own = json!({"matchDatasources": ["helm"], "automerge": true});

@@ -1,5 +1,9 @@
 //! The site's files as people write them, and the mistakes that they make.
 
+mod encrypted;
+mod preview;
+mod twins;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use secrecy::ExposeSecret;
@@ -222,4 +226,14 @@ fn any_text_is_a_version_that_reads_back_or_none() {
         Ok(())
     });
     outcome.unwrap();
+}
+
+#[tokio::test]
+async fn many_files_that_each_expand_within_the_limit_are_refused_together() {
+    let mut lab = Lab::with_nodes(Default::default(), 1);
+    let patch = format!("machine: {{env: {{A: &a {}}}, certSANs: [{}]}}", "x".repeat(100_000), "*a,".repeat(300));
+    let paths = Vec::from_iter((0..12).map(|number| format!("talos/{number}.yaml")));
+    paths.iter().for_each(|path| lab.write(path, &patch));
+    lab.change(CLUSTER, "talos/resolver.yaml", &paths.join(", "));
+    assert!(lab.load().unwrap_err().to_string().contains("the site's YAML expands past 256 MiB"));
 }
