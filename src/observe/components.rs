@@ -1,8 +1,12 @@
 //! Each component's release and objects. What has not changed since the last pass is not decoded or compared again.
 
+mod effects;
+mod renders;
+
 use std::collections::BTreeMap;
 
 use futures::StreamExt;
+use renders::Renders;
 
 use crate::clients::kubernetes::{Error, Manager, Revision, Server};
 use crate::model::*;
@@ -20,6 +24,7 @@ pub struct Remembered {
     ignore: Vec<Ignore>,
     /// The objects that were equal to these manifests, at these resource versions.
     equal: BTreeMap<ObjectId, (Manifest, String, LiveObject)>,
+    renders: Renders,
 }
 
 pub async fn read(
@@ -36,7 +41,9 @@ pub async fn read(
             Err(problem) => Err(problem.clone()),
             Ok(Some(mark)) if mark.is_let_go(component) => Ok(LiveComponent::default()),
             Ok(mark) => {
-                Reader { server, cluster, name, component, mark }.read(&mut memory).await.map_err(Problem::from)
+                let live = Reader { server, cluster, marks, name, component, mark }.read(&mut memory).await;
+                let redactor = || Redactor::new(name, component, mark, memory.release.1.as_ref());
+                live.map_err(|error| Problem::new(redactor().error(&Problem::from(error).message)))
             }
         };
         seen.insert(name.clone(), live);
@@ -48,6 +55,7 @@ pub async fn read(
 struct Reader<'a> {
     server: &'a Server,
     cluster: &'a Cluster,
+    marks: &'a BTreeMap<String, Result<ComponentMark, Problem>>,
     name: &'a str,
     component: Option<&'a Component>,
     mark: Option<&'a ComponentMark>,
@@ -56,10 +64,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     async fn read(&self, memory: &mut Remembered) -> Result<LiveComponent, Error> {
         for _ in 0..READS {
-            let live = self.read_once(memory).await?;
+            let mut live = self.read_once(memory).await?;
             // Objects that a helm has written since the release was read are no drift.
             let is_equal = live.released.iter().all(|object| matches!(object.likeness, Likeness::Equal));
             if is_equal || self.revisions().await? == memory.release.0 {
+                self.foresee(&mut live, memory).await?;
                 return Ok(live);
             }
         }
@@ -91,7 +100,7 @@ impl Reader<'_> {
         }
         let earlier = Remembered { equal: std::mem::take(&mut memory.equal), ..Remembered::default() };
         let deployed = live.release.iter().filter(|release| release.is_deployed() && component.release.is_some());
-        let released = deployed.flat_map(|release| release.manifests.clone()).collect::<Vec<_>>();
+        let released = deployed.flat_map(|release| release.contents.manifests.clone()).collect::<Vec<_>>();
         let own = Manager::Component(self.name);
         live.released = self.compare_all(&released, Manager::Helm, &earlier, memory).await;
         live.early = self.compare_all(&component.early, own, &earlier, memory).await;
@@ -110,7 +119,13 @@ impl Reader<'_> {
             manifests.iter().map(|manifest| self.compare(manifest, manager, &memory.ignore, earlier)).collect();
         let results: Vec<_> = futures::stream::iter(comparisons).buffered(OBJECTS_AT_ONCE).collect().await;
         let note = |(manifest, result): (&Manifest, Comparison)| {
-            let unseen = |likeness| LiveObject { wanted: manifest.clone(), likeness, ailment: None, is_foreign: false };
+            let unseen = |likeness| LiveObject {
+                wanted: manifest.clone(),
+                likeness,
+                ailment: None,
+                is_foreign: false,
+                effects: Effects::default(),
+            };
             match result {
                 Ok(Some((object, version))) => {
                     if matches!(object.likeness, Likeness::Equal) {

@@ -12,7 +12,7 @@ use serde_json::json;
 use url::Url;
 
 use super::program::{Error, Program, Run};
-use crate::model::{Access, Origin, Release};
+use crate::model::{Access, Origin, Redactor, Release};
 use crate::problem::Problem;
 
 const LONGEST_FETCH: Duration = Duration::from_secs(300);
@@ -40,7 +40,11 @@ pub async fn fetch(program: &Program, release: &Release) -> Result<Fetched, Prob
         let archive = fs::read_dir(&folder)?.next().ok_or(Error::Interrupted("helm saved nothing".into()))?;
         Ok::<_, Error>(archive?.path())
     };
-    fetch.await.map(Fetched).map_err(|error| Problem::new(format!("the chart cannot be fetched: {error}")))
+    // A server can quote the password that it was sent.
+    let has_login = release.chart.origin.access().is_some_and(|access| access.login.is_some());
+    let redactor = if has_login { Redactor::strict() } else { Redactor::default() };
+    let problem = |error: Error| format!("the chart cannot be fetched: {}", redactor.error(&error.to_string()));
+    fetch.await.map(Fetched).map_err(|error| Problem::new(problem(error)))
 }
 
 fn write(files: &BTreeMap<String, Bytes>, folder: &Path) -> std::io::Result<()> {

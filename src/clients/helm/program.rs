@@ -120,7 +120,7 @@ impl Run {
         self.output().await.map(drop)
     }
 
-    async fn output(mut self) -> Result<String, Error> {
+    pub async fn output(mut self) -> Result<String, Error> {
         let mut child =
             self.command.preserved_fds(self.files?).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let _leash = child.stdin.take();

@@ -1,5 +1,7 @@
 //! Server-side apply, and its dry-run as the judge of whether an object has drifted.
 
+pub(super) mod effects;
+
 use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use kube::error::DiscoveryError;
@@ -7,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::objects::{items, text};
 use super::{Error, Server, ceded, readiness, unless_gone};
-use crate::model::{Ignore, Likeness, LiveObject, Manifest, Mismatch, ObjectId};
+use crate::model::{Effects, Ignore, Likeness, LiveObject, Manifest, Mismatch, ObjectId};
 use crate::problem::Problem;
 
 const OWN_PREFIX: &str = "kedge-";
@@ -55,12 +57,19 @@ impl Server {
         self.patch(manifest, manager, false).await.map(drop)
     }
 
-    async fn patch(&self, manifest: &Manifest, manager: Manager<'_>, dry_run: bool) -> Result<Value, Error> {
+    /// Where an object belongs, and its body with a namespace only if its kind has one.
+    async fn placed(&self, manifest: &Manifest) -> Result<(Request, Value), Error> {
         let Manifest { id, body, .. } = manifest;
         let unserved = || Error::Unexpected(format!("the cluster serves no {} in {}", id.kind, id.api_version));
         let (home, is_namespaced) = self.home(id).await?.ok_or_else(unserved)?;
         let mut body = Value::clone(body);
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": is_namespaced.then_some(&id.namespace)}}));
+        Ok((home, body))
+    }
+
+    async fn patch(&self, manifest: &Manifest, manager: Manager<'_>, dry_run: bool) -> Result<Value, Error> {
+        let id = &manifest.id;
+        let (home, mut body) = self.placed(manifest).await?;
         // A manager is recorded only if it sets a field, which a bare ServiceAccount does not.
         if let (Manager::Component(name), false) = (manager, id.is_namespace()) {
             json_patch::merge(&mut body, &json!({"metadata": {"annotations": {"kedge/component": name}}}));
@@ -80,6 +89,22 @@ impl Server {
             Some(merged) => Ok(merged),
             None => self.send(home.create(&PostParams { dry_run, field_manager }, body.to_string().into())?).await,
         }
+    }
+
+    /// Leaves an object that exists as it is.
+    pub async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
+        let (home, body) = self.placed(manifest).await?;
+        let params = PostParams { dry_run: false, field_manager: Some("helm".into()) };
+        match self.send(home.create(&params, body.to_string().into())?).await {
+            Err(error) if error.code() == Some(409) => Ok(()),
+            created => created.map(drop),
+        }
+    }
+
+    pub async fn is_ready(&self, id: &ObjectId) -> Result<bool, Error> {
+        let Some((home, _)) = self.home(id).await? else { return Ok(false) };
+        let live = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)?;
+        Ok(live.is_some_and(|live| readiness::ailment(id, &live).is_none()))
     }
 
     pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
@@ -111,7 +136,8 @@ impl Server {
                 Err(error) => return Err(error),
             };
             let (ailment, is_foreign) = (readiness::ailment(id, &live), !is_ours(&live));
-            return Ok(Some((LiveObject { wanted, likeness, ailment, is_foreign }, text(version))));
+            let object = LiveObject { wanted, likeness, ailment, is_foreign, effects: Effects::default() };
+            return Ok(Some((object, text(version))));
         }
         Err(Error::Unexpected("it changes faster than it can be compared".into()))
     }

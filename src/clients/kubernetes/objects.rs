@@ -1,5 +1,7 @@
 //! Objects of any kind, and the user's checks on them.
 
+mod capabilities;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::objects::{condition_holds, items};
 use crate::model::ObjectId;
 
-/// Why it has not.
+/// Why it has not, as words to follow its name.
 pub fn ailment(id: &ObjectId, object: &Value) -> Option<String> {
     let (spec, status) = (&object["spec"], &object["status"]);
     let count = |key: &str| status[key].as_u64().unwrap_or(0);
@@ -17,7 +17,7 @@ pub fn ailment(id: &ObjectId, object: &Value) -> Option<String> {
     };
     let replicas = spec["replicas"].as_u64().unwrap_or(1);
     let is_unseen = status["observedGeneration"].as_u64() < object["metadata"]["generation"].as_u64();
-    let what = match (id.group(), &*id.kind) {
+    match (id.group(), &*id.kind) {
         _ if id.is_workload() && is_unseen => Some("has not been seen by its controller".into()),
         ("apps", "Deployment") => pods(replicas, count("updatedReplicas"), count("availableReplicas")).or_else(|| {
             (count("replicas") > count("updatedReplicas") && spec["paused"] != true)
@@ -36,6 +36,5 @@ pub fn ailment(id: &ObjectId, object: &Value) -> Option<String> {
         ("apiextensions.k8s.io", "CustomResourceDefinition") => lacks("Established"),
         _ if items(&status["conditions"]).any(|condition| condition["type"] == "Ready") => lacks("Ready"),
         _ => None,
-    };
-    what.map(|what| format!("{id} {what}"))
+    }
 }

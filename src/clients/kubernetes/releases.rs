@@ -1,5 +1,7 @@
 //! Helm's record of a release: a Secret for each revision.
 
+mod operations;
+
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
@@ -10,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::objects::text;
 use super::{Error, Server};
-use crate::model::{INTERRUPTED, LiveRelease, Manifest, ReleaseMark};
-use crate::yaml::{self, Reading};
+use crate::clients::helm::contents;
+use crate::model::{Contents, INTERRUPTED, LiveRelease, ReleaseMark, ReleaseName};
 
 const LARGEST_RELEASE: u64 = 256 << 20;
 
@@ -21,6 +23,12 @@ pub struct Revision {
     pub number: u32,
     pub status: String,
     resource_version: String,
+}
+
+impl Revision {
+    pub fn is_installed(&self) -> bool {
+        self.status != "uninstalled"
+    }
 }
 
 fn secrets(namespace: &str) -> Request {
@@ -72,9 +80,14 @@ impl Server {
             chart: text(&release["chart"]["metadata"]["name"]),
             version: text(&release["chart"]["metadata"]["version"]),
             values: values.into(),
-            manifests: manifests(&text(&release["manifest"]), namespace, name)?,
+            contents: contents::of_release(&release, ReleaseName { namespace, name }).map_err(Error::Unexpected)?,
             history: revisions.iter().map(|revision| (revision.number, revision.status.clone())).collect(),
         }))
+    }
+
+    async fn contents(&self, release: ReleaseName<'_>, revision: u32) -> Result<Contents, Error> {
+        let request = secrets(release.namespace).get(&secret_name(release.name, revision), &GetParams::default())?;
+        contents::of_release(&decode(&self.send(request).await?)?, release).map_err(Error::Unexpected)
     }
 
     /// Marks a revision as failed, if it is still pending.
@@ -107,22 +120,4 @@ fn encode(release: &Value) -> String {
     let mut zipper = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
     let zipped = zipper.write_all(release.to_string().as_bytes()).and_then(|()| zipper.finish());
     BASE64_STANDARD.encode(BASE64_STANDARD.encode(zipped.expect("memory takes any write")))
-}
-
-/// With the label and annotations that helm adds as it applies them.
-fn manifests(rendered: &str, namespace: &str, name: &str) -> Result<Vec<Manifest>, Error> {
-    let documents = yaml::documents_with(rendered, Reading::Rendered)
-        .map_err(|problem| Error::Unexpected(format!("the release's manifest {}", problem.message)))?;
-    let ownership = json!({"metadata": {
-        "labels": {"app.kubernetes.io/managed-by": "Helm"},
-        "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
-    }});
-    // What has no name, as with `generateName`, cannot be looked up.
-    let named = documents.iter().filter_map(|document| Manifest::all_in(document.expose_json(), namespace).ok());
-    let owned = |manifest: Manifest| {
-        let mut body = Value::clone(&manifest.body);
-        json_patch::merge(&mut body, &ownership);
-        Manifest { body: body.into(), ..manifest }
-    };
-    Ok(named.flatten().map(owned).collect())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{FieldPath, INTERRUPTED, Kept, Manifest, Private, ReleaseMark};
+use super::{Effects, FieldPath, Forecast, INTERRUPTED, Kept, Manifest, Private, Redactor, ReleaseMark, Vocabulary};
 
 #[derive(Debug, Clone, Default)]
 pub struct LiveComponent {
@@ -13,6 +13,12 @@ pub struct LiveComponent {
     pub late: Vec<LiveObject>,
     /// Objects that kedge made, that still exist, and that Git no longer declares.
     pub leftovers: Vec<Leftover>,
+    pub forecast: Forecast,
+    /// Of the rollback that the mark asks for.
+    pub rollback: Effects,
+    /// Of deleting the leftovers, and a release that Git no longer declares.
+    pub removal: Effects,
+    pub redactor: Redactor,
 }
 
 /// A release's latest revision.
@@ -26,12 +32,29 @@ pub struct LiveRelease {
     pub chart: String,
     pub version: String,
     pub values: Private<Value>,
-    pub manifests: Vec<Manifest>,
+    pub contents: Contents,
     /// Every revision that helm still keeps, with its status.
     pub history: Vec<(u32, String)>,
 }
 
+/// What a chart was rendered to.
+#[derive(Debug, Clone)]
+pub struct Contents {
+    pub manifests: Vec<Manifest>,
+    /// None if they cannot be read, which matters only once they are to run.
+    pub hooks: Option<Vec<Manifest>>,
+    pub vocabulary: Private<Vocabulary>,
+}
+
 impl LiveRelease {
+    pub fn is_of(&self, site: &str) -> bool {
+        self.mark.as_ref().is_some_and(|mark| mark.site == site)
+    }
+
+    pub fn last_deployed(&self) -> Option<u32> {
+        self.history.iter().rfind(|(_, status)| status == "deployed").map(|(number, _)| *number)
+    }
+
     pub fn is_deployed(&self) -> bool {
         self.status == "deployed"
     }
@@ -61,10 +84,12 @@ pub struct LiveObject {
     /// With the ignored fields as they are live.
     pub wanted: Manifest,
     pub likeness: Likeness,
-    /// Why it is not ready.
+    /// Why it is not ready, as words to follow its name.
     pub ailment: Option<String>,
     /// It exists, and kedge has not applied it.
     pub is_foreign: bool,
+    /// Of applying it.
+    pub effects: Effects,
 }
 
 #[derive(Debug, Clone)]

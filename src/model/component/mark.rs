@@ -24,12 +24,18 @@ pub struct ComponentMark {
     /// Salted digests of the manifests that have been applied as Git now has them.
     pub applied: BTreeSet<String>,
     pub after: Vec<String>,
-    /// The live release's values that came from encrypted files.
+    /// The values that come, or once came, from encrypted files.
     pub hidden: BTreeSet<FieldPath>,
     /// The last target that was in place and ready.
     pub settled: Option<String>,
     pub let_go: bool,
     pub effort: Option<Effort>,
+    /// It has had a value from an encrypted file. Old revisions and ReplicaSets keep that, so this is never unset.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_secrets: bool,
+    /// As an effort's `named`, for the removal under way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removing: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +43,9 @@ pub struct Kept {
     #[serde(flatten)]
     pub id: ObjectId,
     pub late: bool,
+    /// Whether it has ever held a secret. None if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret: Option<bool>,
 }
 
 /// A change from its first write until the component is ready.
@@ -54,6 +63,13 @@ pub struct Effort {
     /// The revision to roll back to, until that has been done.
     pub back_to: Option<u32>,
     pub failure: Option<Failure>,
+    /// Salted digests of the effects that the plan has named. They keep the change's id while its steps shorten the
+    /// list, and are no consent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub named: BTreeSet<String>,
+    /// How often helm was not run because the plan's render was out of date.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stale_renders: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,9 +77,22 @@ pub struct Failure {
     pub reason: String,
     pub at: Time,
     pub commit: Option<String>,
+    /// The reason has passed a `Redactor`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub redacted: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl ComponentMark {
+    /// A mark without `had_secrets` may still show that there were some.
+    pub fn tells_of_secrets(&self) -> bool {
+        let is_in_doubt = |kept: &Kept| kept.id.kind == "Secret" && kept.secret.is_none();
+        self.had_secrets || !self.hidden.is_empty() || self.objects.iter().any(is_in_doubt)
+    }
+
     /// Whether the component is another tool's by now, given what Git says of it.
     pub fn is_let_go(&self, component: Option<&Component>) -> bool {
         let is_done = self.settled.is_some() && self.effort.is_none();

@@ -1,5 +1,6 @@
 //! A cluster's base components: a Helm release each, and plain objects before and after it.
 
+mod effects;
 mod live;
 mod mark;
 mod secrets;
@@ -12,10 +13,11 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+pub use effects::*;
 pub use live::*;
 pub use mark::*;
 use secrecy::SecretString;
-pub use secrets::{Private, Secrets};
+pub use secrets::{Private, Redactor, Vocabulary};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use url::Url;
@@ -35,7 +37,8 @@ pub struct Component {
     pub manage: Manage,
     pub timeout: Duration,
     pub ignore: Vec<Ignore>,
-    pub secrets: Secrets,
+    /// Some value comes from an encrypted file. A chart can look up its Secrets, so those count too.
+    pub has_secrets: bool,
     /// A salted digest of the release, the objects and the timeout.
     pub target: String,
 }
@@ -71,6 +74,27 @@ pub struct Release {
     pub inputs: String,
 }
 
+impl Release {
+    /// A revision that kedge made from these very inputs is right however helm has stored them, so no difference in
+    /// spelling can make upgrades repeat.
+    pub fn is_met_by(&self, live: &LiveRelease, site: &str) -> bool {
+        let is_own = live.own_mark().is_some_and(|mark| mark.inputs == self.inputs);
+        let is_equal = || {
+            live.chart == self.chart.name
+                && self.version.is(&live.version)
+                && live.mark.as_ref().and_then(|mark| mark.content.as_deref()) == self.chart.content()
+                && Mismatch::between(&live.values, &self.values).is_empty()
+        };
+        live.is_deployed() && live.is_of(site) && (is_own || is_equal())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReleaseName<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
 #[derive(Debug, Clone)]
 pub struct Chart {
     pub name: String,
@@ -101,6 +125,13 @@ impl Origin {
         match self {
             Self::Repository { url, .. } => Some(url.as_str()),
             Self::Registry { reference, .. } => Some(reference),
+            Self::Git { .. } => None,
+        }
+    }
+
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Repository { access, .. } | Self::Registry { access, .. } => Some(access),
             Self::Git { .. } => None,
         }
     }
@@ -164,6 +195,10 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.body["metadata"]["annotations"][key].as_str()
+    }
+
     /// The objects of a document, which may be a list. Those without a namespace are given this one.
     pub fn all_in(mut document: Value, namespace: &str) -> Result<Vec<Self>, &'static str> {
         if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
@@ -221,6 +256,16 @@ impl ObjectId {
 
     pub fn is_namespace(&self) -> bool {
         self.group().is_empty() && self.kind == "Namespace"
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.group() == "apiextensions.k8s.io" && self.kind == "CustomResourceDefinition"
+    }
+
+    /// Deleting it loses what Git cannot bring back.
+    pub fn holds_data(&self) -> bool {
+        let is_volume = self.group().is_empty() && ["PersistentVolumeClaim", "PersistentVolume"].contains(&&*self.kind);
+        is_volume || self.is_namespace() || self.is_crd()
     }
 
     pub fn is_workload(&self) -> bool {

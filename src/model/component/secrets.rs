@@ -1,20 +1,19 @@
 //! Keeps a component's secret values out of what is shown.
+//!
+//! A chart can put a value anywhere and in any spelling, so nothing is searched for. Of a text that was made from
+//! secrets, only what has a public source is shown.
+
+mod errors;
+mod vocabulary;
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use regex::{Captures, Regex};
-use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
+pub use vocabulary::Vocabulary;
 
+use super::{Component, ComponentMark, FieldPath, LiveRelease, Mismatch, ObjectId};
 use crate::model::REDACTED;
-
-/// Anything shorter is in most texts.
-const SHORTEST_SOUGHT: usize = 4;
-
-static BASE64: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Za-z0-9+/]{6,}").expect("a constant pattern"));
 
 /// May hold secrets, so `Debug` shows none of it.
 #[derive(Clone, PartialEq)]
@@ -40,44 +39,74 @@ impl<T> fmt::Debug for Private<T> {
     }
 }
 
-/// Helm and Kubernetes quote the values that they refuse. The longest is first, since it may hold another.
+/// Says what may be shown of the names, paths and errors that helm and Kubernetes make from one component.
 #[derive(Debug, Clone, Default)]
-pub struct Secrets(Vec<SecretString>);
+pub struct Redactor {
+    has_secrets: bool,
+    public: Vec<Private<Vocabulary>>,
+}
 
-impl Secrets {
-    pub fn note(&mut self, value: &Value) {
-        match value {
-            Value::Array(items) => items.iter().for_each(|item| self.note(item)),
-            Value::Object(map) => map.values().for_each(|item| self.note(item)),
-            Value::String(text) => self.note_text(text),
-            Value::Number(number) => self.note_text(&number.to_string()),
-            Value::Bool(_) | Value::Null => {}
-        }
-    }
-
-    /// Line by line, because a template indents them; and as it looks once and twice in quotes.
-    pub fn note_text(&mut self, text: &str) {
-        let quoted = |text: &String| {
-            let json = Value::from(&**text).to_string();
-            Some(json[1..json.len() - 1].to_owned()).filter(|inner| inner != text)
+impl Redactor {
+    pub fn new(
+        name: &str,
+        component: Option<&Component>,
+        mark: Option<&ComponentMark>,
+        release: Option<&LiveRelease>,
+    ) -> Self {
+        let wanted = component.and_then(|component| component.release.as_ref());
+        // Only the mark could have told where the values of kedge's earlier revision came from.
+        let is_unaccounted = |live: &LiveRelease| {
+            let is_as_in_git = wanted.is_some_and(|wanted| Mismatch::between(&live.values, &wanted.values).is_empty());
+            live.mark.is_some() && !is_as_in_git
         };
-        for line in text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SOUGHT) {
-            let go = line.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
-            let forms = std::iter::successors(Some(line.to_owned()), quoted).take(3);
-            for form in forms.chain((go != line).then_some(go)) {
-                let place = self.0.partition_point(|other| other.expose_secret().len() > form.len());
-                self.0.insert(place, form.into());
-            }
+        let had_secrets = mark.map_or_else(|| release.is_some_and(is_unaccounted), ComponentMark::tells_of_secrets);
+        if !had_secrets && !component.is_some_and(|component| component.has_secrets) {
+            return Self::default();
+        }
+        let mut redactor = Self { has_secrets: true, public: vec![Vocabulary::of(name, component, mark).into()] };
+        release.inspect(|release| redactor.allow(&release.contents.vocabulary));
+        redactor
+    }
+
+    /// For a text of which nothing is known to be public.
+    pub fn strict() -> Self {
+        Self { has_secrets: true, public: Vec::new() }
+    }
+
+    pub fn allow(&mut self, vocabulary: &Private<Vocabulary>) {
+        self.public.push(vocabulary.clone());
+    }
+
+    /// Whether the component has, or ever had, a value from an encrypted file.
+    pub fn has_secrets(&self) -> bool {
+        self.has_secrets
+    }
+
+    fn may_show(&self, text: &str) -> bool {
+        !self.has_secrets || vocabulary::spells(&self.public, text)
+    }
+
+    pub fn name<'a>(&self, name: &'a str) -> &'a str {
+        if self.may_show(name) { name } else { REDACTED }
+    }
+
+    /// An object whose name is hidden is told by its template.
+    pub fn object(&self, id: &ObjectId) -> String {
+        if self.may_show(&id.name) {
+            return id.to_string();
+        }
+        match self.public.iter().find_map(|vocabulary| vocabulary.template_of(id)) {
+            Some(template) => format!("{}/{REDACTED} from {template}", id.kind),
+            None => format!("{}/{REDACTED}", id.kind),
         }
     }
 
-    pub fn scrub(&self, text: &str) -> String {
-        let secrets = || self.0.iter().map(ExposeSecret::expose_secret);
-        let decoded = BASE64.replace_all(text, |run: &Captures| {
-            let plain = BASE64_STANDARD_NO_PAD.decode(&run[0]).unwrap_or_default();
-            let plain = String::from_utf8_lossy(&plain);
-            if secrets().any(|secret| plain.contains(secret)) { REDACTED.to_owned() } else { run[0].to_owned() }
-        });
-        secrets().fold(decoded.into_owned(), |text, secret| text.replace(secret, REDACTED))
+    pub fn path(&self, path: &FieldPath) -> FieldPath {
+        FieldPath(path.0.iter().map(|key| self.name(key).to_owned()).collect())
+    }
+
+    /// An error in the words of helm or Kubernetes.
+    pub fn error(&self, text: &str) -> String {
+        if self.has_secrets { errors::summary(text, |place| self.may_show(place)) } else { text.to_owned() }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::{ComponentMark, Manifest, ObjectId, Release, ReleaseMark};
+use super::{ComponentMark, Effects, Manifest, ObjectId, Redactor, Release, ReleaseMark};
 
 #[derive(Debug, Clone)]
 pub struct Work {
@@ -20,6 +20,11 @@ pub struct Work {
     pub task: Task,
     /// Written after it, where the task may leave no trace of its own.
     pub receipt: Option<ComponentMark>,
+    /// What the plan has named. A task that would do more is not begun.
+    pub named: Effects,
+    /// Written instead of running helm, if a fresh render shows that it would.
+    pub if_stale: Option<ComponentMark>,
+    pub redactor: Redactor,
 }
 
 #[derive(Debug, Clone)]

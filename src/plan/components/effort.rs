@@ -24,10 +24,9 @@ pub struct Course<'a> {
 impl<'a> Course<'a> {
     /// None if the component has reached its target. Only its objects can have drifted since.
     pub fn of(subject: &'a Subject<'a>, component: &'a Component) -> Option<Self> {
-        let due = component
-            .release
-            .as_ref()
-            .filter(|wanted| !subject.release().is_some_and(|live| is_met(subject, wanted, live)));
+        let due = component.release.as_ref().filter(|wanted| {
+            !subject.release().is_some_and(|live| wanted.is_met_by(live, &subject.facts.cluster.site))
+        });
         let last = subject.mark.and_then(|mark| mark.effort.as_ref());
         let is_settled =
             subject.mark.is_some_and(|mark| mark.settled.as_ref() == Some(&component.target) && !mark.let_go);
@@ -68,18 +67,41 @@ impl<'a> Course<'a> {
         };
         let halt = self.standing_failure().filter(|_| !self.is_ready() || self.is_rolling_back());
         if let Some(failure) = halt {
-            let hint = "mend the cause; then push a commit, or run `kedge resume` or `kedge apply --resume`";
-            plan.find(FindingKind::Halted, self.subject.object(), Problem::new(&failure.reason).hint(hint));
+            plan.find(FindingKind::Halted, self.subject.object(), self.problem(failure));
         }
+        let (subject, effects) = (self.subject, self.effects());
         let halted = || halt.map(|_| Blocker::Person.because("it has failed"));
         if let Some(next) = self.pending(plan).or_else(|| self.roll_back()).or_else(halted).or_else(|| self.verdict()) {
-            return change(next);
+            let mut change = change(next);
+            if matches!(&change.next, Next::Ready(step) if is_rollback(step)) {
+                return self.guard_rollback(change);
+            }
+            subject.show(&effects, &mut change);
+            // An approval lasts while its id is listed.
+            if subject.is_busy() && self.present().is_some() && !effects.is_empty() {
+                return subject.guard(change, &effects, Gate { urgent: true, ..self.gate() });
+            }
+            return change;
         }
         // Once helm has made a revision, stopping halfway would be the greater risk.
         let is_under_way = self.present().is_some_and(|effort| {
-            self.due.is_none() || effort.runs > 1 || (effort.runs > 0 && effort.revision == self.subject.revision())
+            let has_run = effort.runs > 1 || (effort.runs > 0 && effort.revision == subject.revision());
+            (self.due.is_none() || has_run) && effort.named.is_superset(&subject.digests(&effects))
         });
-        if is_under_way { change(self.advance()) } else { self.begin(change(self.advance()), holds, plan) }
+        let mut change = change(self.advance());
+        subject.show(&effects, &mut change);
+        if !is_under_way {
+            change = self.begin(change, &effects, holds, plan);
+        } else if !effects.is_empty() {
+            // A mark can come back with a restored etcd, so being under way is no consent.
+            change = subject.guard(change, &effects, Gate { urgent: true, ..self.gate() });
+        }
+        self.await_render(&mut change, holds, plan);
+        change
+    }
+
+    pub fn gate(&self) -> Gate {
+        self.subject.gate("component", &self.effort().named)
     }
 
     fn pending(&self, plan: &mut Plan) -> Option<Next> {
@@ -144,20 +166,24 @@ impl<'a> Course<'a> {
 
     fn install(&self, release: &Release) -> Next {
         let (subject, effort) = (self.subject, self.effort());
+        if !matches!(subject.live.forecast, Forecast::Known(_)) {
+            return Blocker::Turn.because("its chart is rendered first");
+        }
         if effort.runs >= MAX_RUNS {
             let last =
                 subject.facts.controls.setback(&self.key()).map(|setback| format!(", last with: {}", setback.reason));
             return self.fail(&format!("helm was interrupted {MAX_RUNS} times{}", last.unwrap_or_default()));
         }
         let revision = subject.revision().unwrap_or(0) + 1;
-        let history = subject.release().into_iter().flat_map(|release| &release.history);
-        let deployed = history.filter(|(_, status)| status == "deployed").map(|(number, _)| *number).next_back();
+        let deployed = subject.release().and_then(LiveRelease::last_deployed);
         let back_to = effort.back_to.or(deployed).filter(|_| self.action != Action::Create);
+        let if_stale = Some(self.marked(Effort { stale_renders: effort.stale_renders + 1, ..effort.clone() }));
         let mut mark = self.marked(Effort { revision: Some(revision), runs: effort.runs + 1, back_to, ..effort });
         mark.hidden.extend(release.hidden.iter().cloned());
         let (site, content) = (mark.site.clone(), release.chart.content().map(String::from));
         let labels = ReleaseMark { site, revision, inputs: release.inputs.clone(), content };
-        subject.step(Some(mark), Task::Install(Box::new(release.clone()), labels))
+        let work = subject.work(Some(mark), Task::Install(Box::new(release.clone()), labels));
+        Step::Component(Box::new(Work { if_stale, ..work })).into()
     }
 
     /// The present effort, or a new one that can still undo what an unfinished one did.
@@ -171,9 +197,13 @@ impl<'a> Course<'a> {
             runs: 0,
             back_to: self.last.and_then(|last| last.back_to),
             failure: None,
+            named: BTreeSet::new(),
+            stale_renders: self.last.map_or(0, |last| last.stale_renders),
         };
         let until = self.subject.facts.controls.now + self.component.timeout * 2;
-        Effort { until, ..self.present().cloned().unwrap_or_else(fresh) }
+        let mut effort = Effort { until, ..self.present().cloned().unwrap_or_else(fresh) };
+        effort.named.extend(self.subject.digests(&self.effects()));
+        effort
     }
 
     /// The mark with this effort, listing everything that the effort may make.
@@ -197,39 +227,43 @@ impl<'a> Course<'a> {
             settled: old.and_then(|old| old.settled.clone()),
             let_go: false,
             effort: Some(effort),
+            had_secrets: self.subject.live.redactor.has_secrets(),
+            removing: old.map(|old| old.removing.clone()).unwrap_or_default(),
         }
     }
 
     /// A namespace holds more than kedge knows of, so it is never listed for deletion.
     fn kept(&self) -> Vec<Kept> {
-        let stages = [(&self.component.early, false), (&self.component.late, true)];
-        let all =
-            stages.into_iter().flat_map(|(stage, late)| stage.iter().map(move |it| Kept { id: it.id.clone(), late }));
-        all.filter(|kept| !kept.id.is_namespace()).collect()
+        let subject = self.subject;
+        let kept = |object: &LiveObject, late| {
+            let secret = match subject.kept(&object.wanted.id) {
+                _ if object.wanted.is_secret => Some(true),
+                Some(earlier) => earlier.secret,
+                None => matches!(object.likeness, Likeness::Missing).then_some(false),
+            };
+            Kept { id: object.wanted.id.clone(), late, secret }
+        };
+        let early = subject.live.early.iter().map(|object| kept(object, false));
+        let late = subject.live.late.iter().map(|object| kept(object, true));
+        early.chain(late).filter(|kept| !kept.id.is_namespace()).collect()
     }
 
     fn settled(&self) -> ComponentMark {
         let leftovers = self.subject.live.leftovers.iter().map(|leftover| leftover.kept.clone());
+        // Whatever an object held before, it now has Git's values.
+        let kept = self.kept().into_iter().map(|kept| Kept { secret: kept.secret.or(Some(false)), ..kept });
+        let mut mark = self.marked(self.effort());
+        mark.hidden.extend(self.component.release.iter().flat_map(|release| release.hidden.iter().cloned()));
         ComponentMark {
-            objects: self.kept().into_iter().chain(leftovers).collect(),
-            hidden: self.component.release.as_ref().map_or_else(BTreeSet::new, |release| release.hidden.clone()),
+            objects: kept.chain(leftovers).collect(),
             settled: Some(self.component.target.clone()),
             let_go: self.component.manage == Manage::Once,
             effort: None,
-            ..self.marked(self.effort())
+            ..mark
         }
     }
 }
 
-/// A revision that kedge made from these very inputs is right however helm has stored them, so no difference in
-/// spelling can make upgrades repeat.
-fn is_met(subject: &Subject, wanted: &Release, live: &LiveRelease) -> bool {
-    let is_own = live.own_mark().is_some_and(|mark| mark.inputs == wanted.inputs);
-    let is_equal = || {
-        live.chart == wanted.chart.name
-            && wanted.version.is(&live.version)
-            && live.mark.as_ref().and_then(|mark| mark.content.as_deref()) == wanted.chart.content()
-            && Mismatch::between(&live.values, &wanted.values).is_empty()
-    };
-    live.is_deployed() && subject.is_marked(live) && (is_own || is_equal())
+fn is_rollback(step: &Step) -> bool {
+    matches!(step, Step::Component(work) if matches!(work.task, Task::RollBack(_)))
 }

@@ -46,7 +46,7 @@ pub(super) fn due(subject: &Subject, component: &Component, release: Option<&Rel
         release.is_some() && live.wanted.id.is_namespace() && matches!(live.likeness, Likeness::Missing)
     };
     fields.extend(
-        subject.plain().filter(|live| subject.is_changed(live) && !is_told(live)).flat_map(|live| object(live, false)),
+        subject.plain().filter(|live| subject.is_changed(live) && !is_told(live)).flat_map(|live| plain(subject, live)),
     );
     if fields.is_empty() && subject.mark.is_none_or(|mark| mark.effort.is_none()) {
         fields.push(Field::new("mark", subject.mark.and_then(|mark| mark.settled.as_ref()), &component.target));
@@ -80,24 +80,56 @@ pub fn values(live: &Value, wanted: &Release, may_show_live: impl Fn(&FieldPath,
     capped("values", Mismatch::between(live, &wanted.values).iter().map(field))
 }
 
-/// A chart can put a secret value anywhere and in any form, so with `is_tainted` only counts of replicas are shown.
-pub(super) fn object(live: &LiveObject, is_tainted: bool) -> Vec<Field> {
-    let id = &live.wanted.id;
+/// The live side may hold what Git had in an encrypted file before.
+pub(super) fn plain(subject: &Subject, live: &LiveObject) -> Vec<Field> {
+    let Manifest { id, is_secret, .. } = &live.wanted;
+    let was_plain = match subject.kept(id).map(|kept| kept.secret) {
+        Some(Some(was_secret)) => !was_secret,
+        Some(None) => subject.was_applied(live),
+        None => !subject.live.redactor.has_secrets() && (live.is_foreign || id.is_namespace()),
+    };
+    object(live, &Redactor::default(), Sides { live: was_plain && !is_secret, wanted: !is_secret })
+}
+
+/// A chart can put a secret anywhere and in any form, and a revision that someone else made has values of their own.
+pub(super) fn released(subject: &Subject, live: &LiveObject) -> Vec<Field> {
+    let redactor = &subject.live.redactor;
+    let wanted = subject.component.and_then(|component| component.release.as_ref());
+    let is_known = subject.release().is_some_and(|release| {
+        release.own_mark().is_some() || wanted.is_some_and(|it| it.is_met_by(release, &subject.facts.cluster.site))
+    });
+    let may_show = is_known && !redactor.has_secrets() && !live.wanted.is_secret;
+    object(live, redactor, Sides { live: may_show, wanted: may_show })
+}
+
+/// Whose values may be shown.
+#[derive(Clone, Copy)]
+struct Sides {
+    live: bool,
+    wanted: bool,
+}
+
+fn object(live: &LiveObject, redactor: &Redactor, sides: Sides) -> Vec<Field> {
+    let name = redactor.object(&live.wanted.id);
     match &live.likeness {
         Likeness::Equal | Likeness::Unknown(_) => Vec::new(),
-        Likeness::Missing => vec![Field::added(id.to_string(), "present")],
-        Likeness::Refused(_) => vec![Field::new(id.to_string(), Some("different"), "as in Git")],
-        Likeness::Differs(mismatches) => differences(id, mismatches, live.wanted.is_secret || is_tainted),
+        Likeness::Missing => vec![Field::added(name, "present")],
+        Likeness::Refused(_) => vec![Field::new(name, Some("different"), "as in Git")],
+        Likeness::Differs(mismatches) => by_path(&name, mismatches, redactor, sides),
     }
 }
 
 pub fn differences(id: &ObjectId, mismatches: &[Mismatch], is_secret: bool) -> Vec<Field> {
-    let field = |Mismatch { path, live, wanted }: &Mismatch| {
-        let side =
-            |value: &Option<Private<Value>>| Some(shown(value.as_ref()?, !is_secret || path.0 == ["spec", "replicas"]));
-        Field { name: format!("{id} {path}"), old: side(live), new: side(wanted) }
+    by_path(&id.to_string(), mismatches, &Redactor::default(), Sides { live: !is_secret, wanted: !is_secret })
+}
+
+fn by_path(name: &str, mismatches: &[Mismatch], redactor: &Redactor, sides: Sides) -> Vec<Field> {
+    let field = |Mismatch { path, live, wanted }: &Mismatch| Field {
+        name: format!("{name} {}", redactor.path(path)),
+        old: live.as_ref().map(|value| shown(value, sides.live)),
+        new: wanted.as_ref().map(|value| shown(value, sides.wanted)),
     };
-    capped(&id.to_string(), mismatches.iter().map(field))
+    capped(name, mismatches.iter().map(field))
 }
 
 fn shown(value: &Value, may_show: bool) -> String {

@@ -1,8 +1,10 @@
 //! The cluster's components: each brought to what Git wants once those that it needs are ready, repaired, and removed.
 
+mod effects;
 mod effort;
 mod failure;
 pub(super) mod fields;
+mod forecast;
 mod removal;
 mod repair;
 mod subject;
@@ -15,6 +17,8 @@ use subject::Subject;
 use super::facts::Facts;
 use crate::model::*;
 use crate::problem::Problem;
+
+const NO_HELM: &str = "helm is not on PATH";
 
 /// What holds back the components that come after one.
 type Holds<'a> = BTreeMap<&'a str, Wait>;
@@ -75,7 +79,7 @@ fn keep(subject: &Subject, component: &Component, holds: &Holds, plan: &mut Plan
         return Some(Wait::new(Blocker::Person, format!("{name} is refused")));
     }
     let change = effort::Course::of(subject, component).map(|course| course.plan(holds, plan));
-    repair::plan(subject, component, change.is_none(), plan);
+    repair::plan(subject, change.is_none(), plan);
     let hold = match change.as_ref().map(Change::wait) {
         Some(Some(Wait { on: Blocker::Person, .. })) => Some((Blocker::Person, format!("{name} is held up"))),
         Some(_) => Some((Blocker::Turn, format!("{name} goes first"))),
@@ -98,11 +102,12 @@ fn do_without_helm(facts: &Facts, plan: &mut Plan, first_change: usize) {
         let needs_helm = match &change.next {
             Next::Ready(step) => matches!(&**step, Step::Component(work) if work.task.needs_helm()),
             Next::Waits(wait) => {
-                wait.on == Blocker::Turn && change.action == Action::Create && has_chart(&change.object)
+                let is_first = wait.on == Blocker::Turn && change.action == Action::Create && has_chart(&change.object);
+                is_first || wait.reason == NO_HELM
             }
         };
         if needs_helm {
-            (change.next, is_needed) = (Blocker::Person.because("helm is not on PATH"), true);
+            (change.next, is_needed) = (Blocker::Person.because(NO_HELM), true);
         }
     }
     if is_needed || facts.cluster.components.iter().any(|component| component.release.is_some()) {

@@ -15,16 +15,18 @@ pub fn plan(subject: &Subject, all: &[Subject], plan: &mut Plan) {
     let mut fields = Vec::from_iter(
         release.map(|release| Field::removed("release", format!("{} {}", release.chart, release.version))),
     );
-    let precious = release.iter().flat_map(|release| &release.manifests).filter(|manifest| holds_data(manifest));
-    fields.extend(precious.map(|manifest| Field::removed(manifest.id.to_string(), "present")));
-    fields.extend(leftovers.iter().map(|leftover| Field::removed(leftover.kept.id.to_string(), "present")));
+    let effects = &subject.live.removal;
+    let is_lost = |id: &ObjectId| effects.lost.iter().any(|lost| lost.is(id, !lost.namespace.is_empty()));
+    let others = leftovers.iter().map(|leftover| &leftover.kept.id).filter(|id| !is_lost(id));
+    fields.extend(others.map(|id| Field::removed(id.to_string(), "present")));
     let change = plan.changes.iter().find(|change| change.object == object && change.action != Action::Repair);
     // A change may have failed because of what is to be removed, as when the chart now has that object.
     let is_held_up = change.and_then(Change::wait).is_some_and(|wait| wait.on == Blocker::Person);
     let is_changing = change.is_some();
-    if fields.is_empty() {
+    if release.is_none() && leftovers.is_empty() {
         let objects = mark.objects.iter().filter(is_kept).cloned().collect();
-        let tidied = ComponentMark { objects, has_release: mark.has_release && !drops_release, ..mark.clone() };
+        let has_release = mark.has_release && !drops_release;
+        let tidied = ComponentMark { objects, has_release, removing: Default::default(), ..mark.clone() };
         let next = match subject.component {
             None => subject.step(None, Task::Forget),
             Some(_) if tidied == *mark || is_changing || mark.is_let_go(subject.component) => return,
@@ -34,6 +36,10 @@ pub fn plan(subject: &Subject, all: &[Subject], plan: &mut Plan) {
         return plan.changes.push(Change::safe(object, Action::Remove, fields, next).caused_by(Cause::Commit));
     }
 
+    // What has been deleted so far must not change the id, or one removal would need several approvals.
+    let removing = &mark.removing | &subject.digests(effects);
+    let gate = subject.gate("remove component", &removing);
+    let step = |task| subject.step(Some(ComponentMark { removing: removing.clone(), ..mark.clone() }), task);
     let delete = |late: bool| {
         let stage = || leftovers.iter().rev().filter(|leftover| leftover.kept.late == late);
         let standing: Vec<_> =
@@ -41,7 +47,7 @@ pub fn plan(subject: &Subject, all: &[Subject], plan: &mut Plan) {
         let going = || {
             stage().next().map(|leftover| Blocker::Progress.because(format!("{} is being deleted", leftover.kept.id)))
         };
-        (!standing.is_empty()).then(|| subject.step(None, Task::Delete(standing))).or_else(going)
+        (!standing.is_empty()).then(|| step(Task::Delete(standing))).or_else(going)
     };
     let needs_it = |other: &&Subject| {
         subject.component.is_none()
@@ -54,24 +60,14 @@ pub fn plan(subject: &Subject, all: &[Subject], plan: &mut Plan) {
     let uninstall = |release: &LiveRelease| match release.status.starts_with("pending-") && release.own_mark().is_none()
     {
         true => Blocker::Person.because("someone else's helm operation is pending"),
-        false => subject.step(None, Task::Uninstall),
+        false => step(Task::Uninstall),
     };
     let next = (first.map(|why| Blocker::Turn.because(why)).or_else(|| delete(true)))
         .or_else(|| release.map(uninstall))
         .or_else(|| delete(false))
         .expect("something is left");
-    // What has been deleted so far must not change the id, or one removal would need several approvals.
-    let target = subject.component.map_or("", |component| &component.target);
-    let gate = Gate::new([&subject.facts.cluster.name, "remove component", subject.name, target]);
-    plan.changes.push(
-        Change::safe(object, Action::Remove, fields, next)
-            .risky(Impact::Destructive, Some(gate))
-            .caused_by(Cause::Commit),
-    );
-}
-
-/// Whether an uninstall takes data along with this object.
-fn holds_data(manifest: &Manifest) -> bool {
-    ["PersistentVolumeClaim", "CustomResourceDefinition", "Namespace"].contains(&&*manifest.id.kind)
-        && manifest.body["metadata"]["annotations"]["helm.sh/resource-policy"] != "keep"
+    let mut change = Change::safe(object, Action::Remove, fields, next).caused_by(Cause::Commit);
+    change.impact = Impact::Destructive;
+    subject.show(effects, &mut change);
+    plan.changes.push(subject.guard(change, effects, gate));
 }

@@ -6,22 +6,26 @@ use crate::model::*;
 use crate::problem::Problem;
 
 /// Until a component is settled, the plain objects that Git has changed are its effort's to apply.
-pub fn plan(subject: &Subject, component: &Component, is_settled: bool, plan: &mut Plan) {
-    let object = subject.object();
+pub fn plan(subject: &Subject, is_settled: bool, plan: &mut Plan) {
+    let (object, redactor) = (subject.object(), &subject.live.redactor);
     let is_ours =
         subject.mark.is_some_and(|mark| !mark.let_go) && subject.release().is_some_and(|it| subject.is_marked(it));
     let released = || subject.watched().filter(|_| is_ours);
     for live in subject.plain().chain(released()) {
         if let Likeness::Unknown(why) = &live.likeness {
-            let problem = Problem::new(format!("{} cannot be read", live.wanted.id)).hint(subject.scrub(why));
+            let problem =
+                Problem::new(format!("{} cannot be read", redactor.object(&live.wanted.id))).hint(redactor.error(why));
             plan.find(FindingKind::Unreadable, object.clone(), problem);
             plan.unread.insert(object.clone());
         }
     }
     for live in released() {
         if let Likeness::Refused(why) = &live.likeness {
-            let problem =
-                Problem::new(format!("{} cannot be checked for drift: {}", live.wanted.id, subject.scrub(why)));
+            let problem = Problem::new(format!(
+                "{} cannot be checked for drift: {}",
+                redactor.object(&live.wanted.id),
+                redactor.error(why)
+            ));
             plan.find(
                 FindingKind::Notice,
                 object.clone(),
@@ -37,11 +41,17 @@ pub fn plan(subject: &Subject, component: &Component, is_settled: bool, plan: &m
     let plain: Vec<_> = subject.plain().filter(has_drifted).collect();
     let released: Vec<_> =
         released().filter(|live| matches!(live.likeness, Likeness::Missing | Likeness::Differs(_))).collect();
-    let wanted = |objects: &[&LiveObject]| objects.iter().map(|live| live.wanted.clone()).collect();
-    let task = match (&plain[..], &released[..]) {
-        ([], []) => return,
-        ([], _) => Task::Restore(wanted(&released)),
-        _ => Task::Apply(wanted(&plain)),
+    let drifted = || plain.iter().chain(&released);
+    let effects = Effects::sum(drifted().map(|live| &live.effects));
+    // A repair that needs consent does not hold up the others.
+    let needs_consent = drifted().all(|live| !live.effects.is_empty());
+    let wanted = |objects: &[&LiveObject]| -> Vec<_> {
+        objects.iter().filter(|live| needs_consent || live.effects.is_empty()).map(|live| live.wanted.clone()).collect()
+    };
+    let task = match (wanted(&plain), wanted(&released)) {
+        (plain, _) if !plain.is_empty() => Task::Apply(plain),
+        (_, released) if !released.is_empty() => Task::Restore(released),
+        _ => return,
     };
     let next = match subject.facts.controls.setback(&key) {
         Some(Setback { kind: SetbackKind::Rejected, reason }) => {
@@ -50,9 +60,12 @@ pub fn plan(subject: &Subject, component: &Component, is_settled: bool, plan: &m
         }
         _ => subject.step(None, task),
     };
-    let has_secrets = component.release.iter().any(|it| !it.hidden.is_empty())
-        || subject.mark.is_some_and(|it| !it.hidden.is_empty());
-    let shown = plain.iter().map(|live| (live, false)).chain(released.iter().map(|live| (live, has_secrets)));
-    let fields = shown.flat_map(|(live, is_tainted)| fields::object(live, is_tainted)).collect();
-    plan.changes.push(Change::safe(object, Action::Repair, fields, next).caused_by(Cause::Drift));
+    let mut fields: Vec<_> = plain.iter().flat_map(|live| fields::plain(subject, live)).collect();
+    fields.extend(released.iter().flat_map(|live| fields::released(subject, live)));
+    let mut change = Change::safe(object, Action::Repair, fields, next).caused_by(Cause::Drift);
+    subject.show(&effects, &mut change);
+    if needs_consent {
+        change = subject.guard(change, &effects, subject.gate("repair component", &subject.digests(&effects)));
+    }
+    plan.changes.push(change);
 }

@@ -36,7 +36,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn is_marked(&self, release: &LiveRelease) -> bool {
-        release.mark.as_ref().is_some_and(|mark| mark.site == self.facts.cluster.site)
+        release.is_of(&self.facts.cluster.site)
     }
 
     pub fn plain(&self) -> impl Iterator<Item = &'a LiveObject> + Clone + use<'a> {
@@ -85,10 +85,17 @@ impl<'a> Subject<'a> {
 
     /// Why the first of these that is not ready is not.
     pub fn ailment<'b>(&self, mut objects: impl Iterator<Item = &'b LiveObject>) -> Option<String> {
-        objects.find_map(|object| match &object.likeness {
-            Likeness::Missing if !has_expired(object) => Some(format!("{} is missing", object.wanted.id)),
-            Likeness::Unknown(_) => Some(format!("{} cannot be read", object.wanted.id)),
-            _ => object.ailment.clone(),
+        let redactor = &self.live.redactor;
+        objects.find_map(|object| {
+            let is_plain = || self.plain().any(|plain| plain.wanted.id == object.wanted.id && !plain.wanted.is_secret);
+            let what = match (&object.likeness, &object.ailment) {
+                (Likeness::Missing, _) if !has_expired(object) => "is missing",
+                (Likeness::Unknown(_), _) => "cannot be read",
+                // A count of pods is a value too.
+                (_, Some(_)) if redactor.has_secrets() && !is_plain() => "is not ready",
+                (_, ailment) => ailment.as_deref()?,
+            };
+            Some(format!("{} {what}", redactor.object(&object.wanted.id)))
         })
     }
 
@@ -98,8 +105,29 @@ impl<'a> Subject<'a> {
         self.facts.controls.recent.iter().any(|(key, recent)| key.0 == object && recent.under_way)
     }
 
-    pub fn scrub(&self, text: &str) -> String {
-        self.component.map_or(text.to_owned(), |component| component.secrets.scrub(text))
+    /// How to see an error whose text was withheld.
+    pub fn whole_error(&self) -> Option<String> {
+        let Self { name, live, .. } = self;
+        let how = match self.component?.release {
+            Some(_) => format!(
+                "run `helm -n {} upgrade --install --dry-run=server {name} CHART` with the values, which `kedge secret \
+                show FILE` decrypts; `helm history` has the error of a failed revision",
+                self.namespace()
+            ),
+            None => "give the object to `kubectl apply --server-side --dry-run=server`".into(),
+        };
+        live.redactor.has_secrets().then(|| format!("to see the whole error, {how}"))
+    }
+
+    /// Where its release is, or is to be.
+    pub fn namespace(&self) -> &'a str {
+        let marked = self.mark.filter(|mark| mark.has_release || self.component.is_none()).map(|mark| &mark.namespace);
+        marked.or(self.component.map(|component| &component.namespace)).map_or("", String::as_str)
+    }
+
+    /// What the mark says of a plain object.
+    pub fn kept(&self, id: &ObjectId) -> Option<&'a Kept> {
+        self.mark?.objects.iter().find(|kept| kept.id.is(id, true))
     }
 
     pub fn step(&self, mark: Option<ComponentMark>, task: Task) -> Next {
@@ -107,19 +135,23 @@ impl<'a> Subject<'a> {
     }
 
     pub fn step_with_receipt(&self, mark: Option<ComponentMark>, task: Task, receipt: Option<ComponentMark>) -> Next {
-        let marked = self.mark.filter(|mark| mark.has_release).map(|mark| &mark.namespace);
-        let namespace = marked.or(self.component.map(|component| &component.namespace)).cloned().unwrap_or_default();
-        let work = Work {
+        Step::Component(Box::new(Work { receipt, ..self.work(mark, task) })).into()
+    }
+
+    pub fn work(&self, mark: Option<ComponentMark>, task: Task) -> Work {
+        Work {
             server: self.kubernetes.server,
             name: self.name.to_owned(),
-            namespace,
+            namespace: self.namespace().to_owned(),
             revision: self.revision(),
             timeout: self.component.map_or(REMOVAL_TIMEOUT, |component| component.timeout),
             mark: mark.filter(|mark| self.mark != Some(mark)),
+            named: self.effects_of(&task),
             task,
-            receipt,
-        };
-        Step::Component(Box::new(work)).into()
+            receipt: None,
+            if_stale: None,
+            redactor: self.live.redactor.clone(),
+        }
     }
 }
 

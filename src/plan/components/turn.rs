@@ -1,17 +1,18 @@
 //! What must hold before a component's change begins.
 
 use super::Holds;
+use super::effects::takes_over;
 use super::effort::Course;
 use crate::model::*;
 
 impl Course<'_> {
     /// Puts the change behind the components that it needs, the cluster's queue and people's consent.
-    pub fn begin(&self, mut change: Change, holds: &Holds, plan: &Plan) -> Change {
-        let (facts, takeover) = (self.subject.facts, self.takeover());
+    pub fn begin(&self, mut change: Change, effects: &Effects, holds: &Holds, plan: &Plan) -> Change {
+        let takeover = self.takeover();
         let needed = self.component.after.iter().find_map(|name| holds.get(name.as_str()));
         // It replaces a change that is half done.
         let urgent = self.last.is_some_and(|last| last.back_to.is_some());
-        let is_risky = self.impact > Impact::Safe || takeover.is_some();
+        let is_risky = self.impact > Impact::Safe || takeover.is_some() || !effects.is_empty();
         let turn = || (is_risky && !urgent).then(|| self.turn(plan)).flatten();
         if let Some(wait) = needed.cloned().map(Next::Waits).or_else(turn) {
             change.next = wait;
@@ -19,22 +20,32 @@ impl Course<'_> {
         if !is_risky {
             return change;
         }
-        let agreed = [&facts.cluster.name, "component", self.subject.name, &self.component.target];
-        change.risky(Impact::Disruptive, Some(Gate { because: takeover, urgent, ..Gate::new(agreed) }))
+        self.subject.guard(change, effects, Gate { because: takeover, urgent, ..self.gate() })
     }
 
-    /// Why going on would take something from someone else.
+    /// Why going on would take the whole component from someone else.
     fn takeover(&self) -> Option<String> {
+        let subject = self.subject;
+        if subject.mark.is_some_and(|mark| mark.let_go) {
+            return Some("kedge had let go of it".into());
+        }
+        let release = subject.release().filter(|_| self.component.release.is_some())?;
+        (!subject.is_marked(release)).then(|| takes_over("the release"))
+    }
+
+    /// The plain objects that are someone else's. A namespace is shared, so only replacing a value of theirs counts.
+    pub fn taken_over(&self) -> Vec<&ObjectId> {
         let subject = self.subject;
         let marks = || subject.kubernetes.marks.values().flatten().filter(|mark| !mark.let_go);
         let is_listed = |id: &ObjectId| marks().flat_map(|mark| &mark.objects).any(|kept| kept.id.is(id, true));
-        let foreign = subject.plain().filter(|object| object.is_foreign).map(|object| &object.wanted.id);
-        let what = match subject.release().filter(|_| self.component.release.is_some()) {
-            _ if subject.mark.is_some_and(|mark| mark.let_go) => return Some("kedge had let go of it".into()),
-            Some(release) if !subject.is_marked(release) => "the release".to_owned(),
-            _ => foreign.filter(|id| !id.is_namespace()).find(|id| !is_listed(id))?.to_string(),
+        let is_taken = |object: &&LiveObject| match &object.likeness {
+            _ if !object.wanted.id.is_namespace() => !is_listed(&object.wanted.id),
+            Likeness::Differs(mismatches) => {
+                subject.is_changed(object) && mismatches.iter().any(|it| it.live.is_some())
+            }
+            _ => false,
         };
-        Some(format!("{what} exists and is not kedge's, so this takes it over"))
+        subject.plain().filter(|object| object.is_foreign).filter(is_taken).map(|object| &object.wanted.id).collect()
     }
 
     /// A node that is NotReady may be waiting for this very component, so that holds back only one that is well.

@@ -8,7 +8,7 @@ use secrecy::ExposeSecret;
 use url::Url;
 
 use super::{Folder, format};
-use crate::model::{Access, Chart, ChartVersion, Origin, Pin, Secrets, Upstream, digest};
+use crate::model::{Access, Chart, ChartVersion, Origin, Pin, Upstream, digest};
 use crate::problem::Problem;
 use crate::spec::files::{Files, normalize};
 use crate::spec::format::Word;
@@ -18,12 +18,7 @@ use crate::yaml;
 const LARGEST_CHART: u64 = 64 << 20;
 
 /// The inner None is for a component without a chart, or one whose version is sealed.
-pub fn read(
-    folder: &Folder,
-    file: &format::Component,
-    secrets: &mut Secrets,
-    found: &mut Found,
-) -> Option<Option<(Chart, ChartVersion)>> {
+pub fn read(folder: &Folder, file: &format::Component, found: &mut Found) -> Option<Option<(Chart, ChartVersion)>> {
     let source = &folder.source;
     let is_remote = file.repository.is_some() || file.chart.as_ref().is_some_and(|chart| chart.contains("://"));
     let unused = ["repository", "credentials", "ca", "plainHttp"].into_iter().find(|key| source.at(&[key]).is_some());
@@ -50,7 +45,7 @@ pub fn read(
         }
         return Some(Some((chart, version)));
     }
-    let access = found.take(access(file, source, secrets));
+    let access = found.take(access(file, source));
     if versions.is_empty() {
         let problem = source.problem(&["chart"], format!("there is no file {shared}"));
         found.add(problem.hint("write the chart's version into it, on one line"));
@@ -103,7 +98,7 @@ fn remote(
     Ok((Chart { name, origin: Origin::Repository { url, access } }, upstream))
 }
 
-fn access(file: &format::Component, source: &Source, secrets: &mut Secrets) -> Result<Access, Problem> {
+fn access(file: &format::Component, source: &Source) -> Result<Access, Problem> {
     let ca = file.ca.as_ref().map(|path| source.follow(&["ca"], path, |path| source.files.certificates(path)));
     let mut access = Access { login: None, ca: ca.transpose()?.flatten() };
     if file.credentials.is_some() {
@@ -114,7 +109,6 @@ fn access(file: &format::Component, source: &Source, secrets: &mut Secrets) -> R
             return Err(problem.hint("store it with `kedge secret set NAME`, and write {secret: NAME} here"));
         }
         let [username, password] = [username, password].map(|text| text.expose_secret().trim().to_owned());
-        secrets.note_text(&password);
         access.login = Some((username.into(), password.into()));
     }
     Ok(access)

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::format::Label;
 use super::{Found, Source};
 use crate::machineconfig::Bundle;
-use crate::model::{Component, FieldPath, Ignore, Release, Secrets};
+use crate::model::{Component, FieldPath, Ignore, Release};
 use crate::problem::Problem;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -70,13 +70,14 @@ impl Folder<'_> {
     fn read(&self, name: &str, found: &mut Found) -> Option<Component> {
         let (file, _) = found.take_rest::<format::Component>(&self.source).filter(|(_, is_whole)| *is_whole)?;
         let namespace = file.namespace.as_ref().map_or(name, |namespace| &namespace.0);
-        let mut secrets = Secrets::default();
+        let mut has_secrets = self.source.files.is_encrypted(&self.source.path);
         self.check_file_names(file.chart.is_some(), found);
-        let chart = chart::read(self, &file, &mut secrets, found);
-        let values = values::read(self, &mut secrets, found);
-        let objects = objects::read(self, &file, namespace, &mut secrets, found);
+        let chart = chart::read(self, &file, found);
+        let values = values::read(self, found);
+        let objects = objects::read(self, &file, namespace, &mut has_secrets, found);
         let ignore = found.take(file.ignore.iter().map(|rule| ignore(rule, &self.source)).collect::<Result<_, _>>());
         let (chart, (values, hidden), [early, late]) = (chart?, values?, objects?);
+        has_secrets |= !hidden.is_empty();
         let release = chart.map(|(chart, version)| {
             let (number, mut sorted) = (version.to_string(), values.clone());
             sorted.sort_all_objects();
@@ -100,7 +101,7 @@ impl Folder<'_> {
             manage: file.manage,
             timeout,
             ignore: ignore?,
-            secrets,
+            has_secrets,
         })
     }
 

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Map, Value, json};
 
 use super::{Folder, format};
-use crate::model::{Component, Manifest, Secrets};
+use crate::model::{Component, Manifest};
 use crate::problem::Problem;
 use crate::spec::files::Files;
 use crate::spec::{Found, Source};
@@ -21,17 +21,17 @@ pub fn read(
     folder: &Folder,
     file: &format::Component,
     namespace: &str,
-    secrets: &mut Secrets,
+    has_secrets: &mut bool,
     found: &mut Found,
 ) -> Option<[Vec<Manifest>; 2]> {
     let source = &folder.source;
     let declared: Vec<_> = (file.secrets.iter())
-        .map(|(name, entry)| found.take(secret(name, entry, namespace, source, secrets)))
+        .map(|(name, entry)| found.take(secret(name, entry, namespace, source, has_secrets)))
         .collect();
     let [before, after] = [("before", &file.manifests.before), ("after", &file.manifests.after)].map(|(key, paths)| {
         let read = |path: &String| {
             found.take(
-                source.follow(&["manifests", key], path, |path| manifests(source.files, path, namespace, secrets)),
+                source.follow(&["manifests", key], path, |path| manifests(source.files, path, namespace, has_secrets)),
             )
         };
         paths.iter().map(read).collect::<Vec<_>>()
@@ -47,13 +47,16 @@ pub fn read(
 
     let is_home = |manifest: &mut Manifest| manifest.id.is_namespace() && manifest.id.name == namespace;
     let mut home = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+    let mut is_secret = false;
     for declared in early.extract_if(.., is_home).chain(late.extract_if(.., is_home)) {
         json_patch::merge(&mut home, &declared.body);
+        is_secret |= declared.is_secret;
     }
     for (key, value) in &file.namespace_labels {
         json_patch::merge(&mut home, &json!({"metadata": {"labels": {key: value}}}));
     }
-    early.splice(..0, Manifest::all_in(home, namespace).expect("a namespace's name is a label"));
+    let home = Manifest::all_in(home, namespace).expect("a namespace's name is a label");
+    early.splice(..0, home.into_iter().map(|home| Manifest { is_secret, ..home }));
     for stage in [&mut early, &mut late] {
         stage.sort_by_key(|manifest| FIRST.iter().position(|kind| *kind == manifest.id.kind).unwrap_or(FIRST.len()));
     }
@@ -65,14 +68,12 @@ fn secret(
     entry: &format::Secret,
     namespace: &str,
     source: &Source,
-    secrets: &mut Secrets,
+    has_secrets: &mut bool,
 ) -> Result<Vec<Manifest>, Problem> {
     let mut data = Map::new();
     for key in entry.data.keys() {
         let (value, is_secret) = source.text_or_secret(&["secrets", name, "data", key])?;
-        if is_secret {
-            secrets.note_text(value.expose_secret());
-        }
+        *has_secrets |= is_secret;
         data.insert(key.clone(), BASE64_STANDARD.encode(value.expose_secret()).into());
     }
     let mut metadata = json!({"name": name});
@@ -87,7 +88,7 @@ fn secret(
     Manifest::all_in(body, namespace).map_err(|why| source.problem(&["secrets", name], why))
 }
 
-fn manifests(files: &Files, path: &str, namespace: &str, secrets: &mut Secrets) -> Result<Vec<Manifest>, Problem> {
+fn manifests(files: &Files, path: &str, namespace: &str, has_secrets: &mut bool) -> Result<Vec<Manifest>, Problem> {
     let (documents, mut all) = (files.documents_as(path, Reading::Kubernetes)?, Vec::new());
     if path.contains(".sops.") {
         files.demand_encryption(path)?;
@@ -98,12 +99,7 @@ fn manifests(files: &Files, path: &str, namespace: &str, secrets: &mut Secrets) 
     }
     for manifest in all.iter_mut().filter(|_| files.is_encrypted(path)) {
         manifest.is_secret = true;
-        let parts = manifest.body.as_object().into_iter().flatten();
-        let contents = parts.filter(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
-        contents.for_each(|(_, part)| secrets.note(part));
-        let encoded = manifest.body["data"].as_object().into_iter().flatten().filter_map(|(_, text)| text.as_str());
-        let decoded = encoded.flat_map(|text| BASE64_STANDARD.decode(text)).flat_map(String::from_utf8);
-        decoded.for_each(|text| secrets.note_text(&text));
+        *has_secrets = true;
     }
     Ok(all)
 }

@@ -5,21 +5,20 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Folder;
-use crate::model::{FieldPath, Mismatch, Secrets};
+use crate::model::{FieldPath, Mismatch};
 use crate::problem::Problem;
 use crate::spec::Found;
 use crate::spec::files::Files;
 use crate::yaml::Reading;
 
 /// Also gives the paths of those from encrypted files.
-pub fn read(folder: &Folder, secrets: &mut Secrets, found: &mut Found) -> Option<(Value, BTreeSet<FieldPath>)> {
+pub fn read(folder: &Folder, found: &mut Found) -> Option<(Value, BTreeSet<FieldPath>)> {
     let (files, own) = (folder.source.files, format!("-{}", folder.cluster));
     let layers = [("", ""), (&own, ""), ("", ".sops"), (&own, ".sops")]
         .map(|(cluster, sops)| found.take(layer(files, &format!("{}/values{cluster}{sops}", folder.path))));
     let (mut values, mut hidden) = (json!({}), BTreeSet::new());
     for (layer, is_secret) in layers.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten() {
         if is_secret {
-            secrets.note(&layer);
             hidden.extend(Mismatch::between(&json!({}), &layer).into_iter().map(|leaf| leaf.path));
         }
         merge(&mut values, layer);

@@ -81,6 +81,12 @@ fn serve_repository(folder: PathBuf) -> SocketAddr {
     address
 }
 
+/// Serves `packages`, and gives the lines of a component that fetches from there.
+pub fn repository_with_login(site: &Site) -> String {
+    site.set_secret("charts", PASSWORD);
+    format!("repository: http://{}\n{LOGIN}\n", serve_repository(site.home().join("packages")))
+}
+
 /// Leaves the archive in `packages`.
 fn package(site: &Site, name: &str, template: &str) {
     site.write(&format!("../{name}/Chart.yaml"), &format!("apiVersion: v2\nname: {name}\nversion: 1.0.0\n"));

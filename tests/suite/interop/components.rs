@@ -1,5 +1,8 @@
 //! A component's life, with real helm and a real API server.
 
+mod consent;
+mod secrets;
+
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
@@ -307,8 +310,8 @@ fn an_awkward_chart_is_repaired_and_can_take_in_a_plain_object() {
 
     site.write("charts/odd/templates/sign.yaml", SIGN);
     site.write(COMPONENT, "chart: charts/odd\n");
-    assert!(site.kedge("apply --yes --allow-destroy").run().stderr.contains("in the chart's way"));
-    site.kedge("apply --yes --resume").succeed();
+    assert!(site.kedge("apply --yes").run().stderr.contains("in the chart's way"));
+    site.kedge("apply --yes --allow-destroy").succeed();
     assert_eq!(get(&site, "configmap/sign")["metadata"]["annotations"]["meta.helm.sh/release-name"], "hello");
 
     site.write(COMPONENT, "chart: charts/odd\ntimeout: 2s\nignore: [{kind: Deployment}]\n");

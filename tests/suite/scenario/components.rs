@@ -1,5 +1,8 @@
 //! Components without a chart. Those with one need real helm, and are under `interop`.
 
+mod consent;
+mod secrets;
+
 use kedge::model::{Action, Blocker, FindingKind, Happening, Impact};
 use serde_json::{Value, json};
 
