@@ -223,13 +223,20 @@ impl<'a> Course<'a> {
             objects,
             applied: self.subject.plain().filter(is_applied).map(|object| self.subject.digest(object)).collect(),
             after: component.after.clone(),
-            hidden: old.map(|old| old.hidden.clone()).unwrap_or_default(),
+            hidden: old.map_or_else(|| self.unaccounted(), |old| old.hidden.clone()),
             settled: old.and_then(|old| old.settled.clone()),
             let_go: false,
             effort: Some(effort),
             had_secrets: self.subject.live.redactor.has_secrets(),
             removing: old.map(|old| old.removing.clone()).unwrap_or_default(),
         }
+    }
+
+    /// Without a mark, any live value that Git does not have may have come from an encrypted file.
+    fn unaccounted(&self) -> BTreeSet<FieldPath> {
+        let live = self.subject.release().filter(|_| self.subject.live.redactor.has_secrets());
+        let Some((live, wanted)) = live.zip(self.component.release.as_ref()) else { return BTreeSet::new() };
+        Mismatch::between(&live.values, &wanted.values).into_iter().map(|mismatch| mismatch.path).collect()
     }
 
     /// A namespace holds more than kedge knows of, so it is never listed for deletion.

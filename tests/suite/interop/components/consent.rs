@@ -116,11 +116,11 @@ fn an_upgrade_names_what_it_would_delete(helm: &str) {
     assert_eq!(lost(&dropping), named);
 
     // The same commit would now delete more.
-    site.real("kubectl -n hello annotate pvc/kept helm.sh/resource-policy-").succeed();
+    site.real("kubectl -n hello annotate pvc/pinned helm.sh/resource-policy-").succeed();
     let longer = held(&site, &format!("apply --yes --approve {}", dropping["id"].as_str().unwrap()));
-    assert!(lost(&longer).contains(&"PersistentVolumeClaim/kept") && stands(&site, "pvc/data"), "{longer}");
+    assert!(lost(&longer).contains(&"PersistentVolumeClaim/pinned") && stands(&site, "pvc/data"), "{longer}");
     approve(&site, &longer);
-    assert_eq!(["pvc/data", "pvc/kept", "pvc/pinned"].map(|claim| stands(&site, claim)), [false, false, true]);
+    assert_eq!(["pvc/data", "pvc/kept", "pvc/pinned"].map(|claim| stands(&site, claim)), [false, true, false]);
 }
 
 #[test]

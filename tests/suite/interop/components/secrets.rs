@@ -1,7 +1,7 @@
 //! No spelling of a secret comes back through helm or the API server.
 
 use super::consent::{chart, claim, held, lost};
-use super::{VALUES, site_with};
+use super::{COMPONENT, VALUES, site_with};
 use crate::process::{Site, files_under};
 use crate::support::programs::Run;
 
@@ -43,7 +43,7 @@ fn errors_give_their_place_and_kind(helm: &str) {
     for (template, words) in [
         ("{{ fail (lower .Values.password) }}", "`fail` or `required` stops it, at db/templates/all.yaml:2"),
         ("{{ tpl (printf \"{{ %s }}\" (trunc 9 .Values.password)) . }}", "at db/templates/all.yaml:2"),
-        ("{{ .Values.missing.key }}", "not set, at db/templates/all.yaml:2, .Values.missing.key"),
+        ("{{ .Values.image.name }}", "not set, at db/templates/all.yaml:2, .Values.image.name"),
         ("---\nkind: *{{ upper .Values.password }}", "invalid YAML, at db/templates/all.yaml"),
         (service, "an object is invalid, at Service/db, spec.type"),
     ] {
@@ -93,5 +93,23 @@ fn names_and_keys_made_from_a_secret_stay_hidden_after_git_drops_it() {
     assert!(told(&site, "apply --yes").contains("ConfigMap/sign data.text: (redacted)"));
     site.real("helm -n hello rollback hello 1").succeed();
     assert!(told(&site, "plan").contains("values.pin: (redacted)"));
+    assert_nothing_stored(&site);
+}
+
+#[test]
+#[ignore = "interop"]
+fn a_dropped_secret_stays_hidden_when_the_mark_is_lost_too() {
+    let site = site_with("helm");
+    site.seal(SEALED, &format!("message: {PASSWORD}\n"));
+    let site = site.built();
+    site.real("kubectl -n kube-system delete cm/kedge-component-hello").succeed();
+    std::fs::remove_file(site.path(SEALED)).unwrap();
+    // The new mark is written with the Secret, and the release stays as it is.
+    site.write(COMPONENT, "chart: charts/db\nsecrets: {login: {data: {user: db}}}\n");
+    site.write("charts/db/Chart.yaml", "apiVersion: v2\nname: db\nversion: 1.0.0\n");
+    site.write("charts/db/templates/all.yaml", "{{ fail \"broken\" }}\n");
+    told(&site, "apply --yes");
+    site.real("kubectl -n kube-system get cm/kedge-component-hello").succeed();
+    assert!(told(&site, "plan").contains("values.message: (redacted)"));
     assert_nothing_stored(&site);
 }
