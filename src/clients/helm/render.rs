@@ -72,6 +72,8 @@ impl Helm<'_> {
         let (version, served) = capabilities.map_err(|error| Error::Interrupted(Problem::from(error).message))?;
         let run = |mode: &str| -> Run {
             let run = with_values(self.on_release("template").arg(&chart.0), release).arg(mode).args(flag);
+            // Helm 4 would take a listed CRD that exists for a conflict. The real install checks ownership itself.
+            let run = run.args((self.program.version.minor().major >= 4).then_some("--take-ownership"));
             run.args(["--kube-version", &version]).args(served.iter().map(|api| format!("--api-versions={api}")))
         };
         // Only the first lets a chart `lookup`, but with it helm 4 wants every kind to be served.

@@ -148,7 +148,12 @@ fn an_install_adds_missing_crds_and_leaves_others_alone(helm: &str) {
     site.write("charts/db/charts/extra/Chart.yaml", "apiVersion: v2\nname: extra\nversion: 1.0.0\n");
     site.write("charts/db/charts/extra/crds/all.yaml", &crd("Extra", &[]));
     site.write(VALUES, "extra: {enabled: false}\n");
-    site.change(CLUSTER, "components: []", "components: [hello]");
+    // This one needs no kind that is missing, so helm can render it against the cluster.
+    site.write("charts/shop/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+    site.write("charts/shop/templates/all.yaml", SIGN);
+    site.write("charts/shop/crds/all.yaml", &crd("Widget", &["size"]));
+    site.write("k8s/shop/component.yaml", "chart: charts/shop\n");
+    site.change(CLUSTER, "components: []", "components: [hello, shop]");
     let writes = site.writes();
     let planned = site.kedge("plan").run();
     assert!(planned.code == Some(2) && planned.stdout.contains("[safe") && site.writes() == writes, "{planned:?}");
