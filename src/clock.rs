@@ -1,6 +1,8 @@
 //! The time of day, taken from a value so that tests can start it anywhere and pause it.
 
-use chrono::{DateTime, Utc};
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use chrono::{DateTime, TimeDelta, Utc};
 use tokio::time::Instant;
 
 pub type Time = DateTime<Utc>;
@@ -13,6 +15,12 @@ pub enum Clock {
         time: Time,
         at: Instant,
     },
+    /// The same, and wrong by a number of seconds that a test may change at any moment.
+    Skewed {
+        time: Time,
+        at: Instant,
+        seconds: &'static AtomicI64,
+    },
 }
 
 impl Clock {
@@ -24,6 +32,9 @@ impl Clock {
         match self {
             Self::System => Utc::now(),
             Self::Anchored { time, at } => *time + at.elapsed(),
+            Self::Skewed { time, at, seconds } => {
+                *time + at.elapsed() + TimeDelta::seconds(seconds.load(Ordering::Relaxed))
+            }
         }
     }
 }

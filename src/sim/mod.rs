@@ -2,6 +2,7 @@
 //!
 //! It shares only generated wire types and plumbing with the rest of kedge.
 
+mod backup;
 pub mod charts;
 mod claim;
 pub mod control;
@@ -20,6 +21,7 @@ mod talos;
 mod traffic;
 mod world;
 
+pub use backup::Backup;
 pub use claim::{NetworkClaim, claim_network};
 pub use endpoint::{Dropped, Refusal};
 pub use factory::EMPTY_SCHEMATIC;

@@ -1,8 +1,13 @@
 //! Watches for broken promises. It judges by the true state, and blames only callers of an API.
 
+mod declared;
+mod reports;
+mod spread;
+
 use std::collections::BTreeSet;
 use std::fmt;
 
+pub use declared::Declared;
 use serde::{Deserialize, Serialize};
 
 use super::guests::Guests;
@@ -26,6 +31,13 @@ pub enum Offence {
     MemberErased,
     VersionSkew,
     ForeignWrite,
+    TwoNodesBroken,
+    DataDestroyed,
+    WriteWhileStopped,
+    PastHalt,
+    OutsideWindow,
+    FalselyInSync,
+    SecretShown,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,11 +46,18 @@ pub struct Violation {
     pub detail: String,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Referee {
     violations: Vec<Violation>,
     allowed: BTreeSet<Offence>,
     persons_cordons: BTreeSet<(ClusterId, String)>,
+    /// The Kubernetes objects that a person has made, by resource, namespace and name.
+    persons_objects: BTreeSet<[String; 3]>,
+    /// The VMs on which a caller began its present work while the window was open.
+    begun_in_window: BTreeSet<u32>,
+    /// The snapshots' file names at the last look.
+    snapshots: Vec<String>,
+    declared: Option<Declared>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -110,6 +129,7 @@ impl Guests {
         {
             self.referee.record(Offence::NotDrained, format!("{disruption:?} of {name}, which {lack}"));
         }
+        self.judge_brakes_on_disruption(disk, disruption);
         self.judge_quorum(disk);
         self.judge_outage(disk);
     }

@@ -17,7 +17,7 @@ use super::kubernetes::real::Forward;
 use super::proxmox::{CLOUD_PATH, Certificates, Foreign, Request};
 use super::traffic::{Arrival, Traffic};
 use super::world::{Inspection, Link, Stats, World};
-use super::{Fault, Settings};
+use super::{Backup, Fault, Settings};
 use crate::clock::{Clock, Time};
 use crate::model::Version;
 use crate::problem::Problem;
@@ -147,6 +147,15 @@ impl Simulator {
     /// Root edits a VM's file under /etc/pve, which no log records.
     pub fn edit_config_file(&self, vmid: u32, key: &str, value: &str) {
         self.touch(|world| world.proxmox.edit_config_file(vmid, key, value));
+    }
+
+    /// None unless the VM is a node that has been started.
+    pub fn back_up(&self, vmid: u32) -> Option<Backup> {
+        self.look(|world| world.back_up(vmid))
+    }
+
+    pub fn restore(&self, backup: Backup) -> Result<(), String> {
+        self.touch(|world| world.restore(backup))
     }
 
     pub fn with_guests<R>(&self, act: impl FnOnce(&mut Guests, Time) -> R) -> R {

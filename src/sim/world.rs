@@ -111,6 +111,13 @@ impl World {
             match notice {
                 Notice::Guest(message) => self.guests.handle(message, self.now),
                 Notice::Trespass(detail) => self.guests.referee_mut().record(Offence::ForeignWrite, detail),
+                Notice::Intrusion(detail) => self.guests.referee_mut().judge_intrusion(detail),
+                Notice::Destroying { vmid, generation } => {
+                    self.guests.referee_mut().judge_loss(&generation, &format!("VM {vmid}"))
+                }
+                Notice::Described { vmid, notes } => {
+                    self.guests.referee_mut().note_work(vmid, notes.contains("\"claim\""), self.now)
+                }
             }
         }
     }
@@ -134,6 +141,19 @@ impl World {
     }
 
     pub fn serve(&mut self, link: &Link, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
+        let (writes, method, uri) = (self.writes(), request.method().clone(), request.uri().clone());
+        let response = self.answer(link, request);
+        if self.writes() > writes {
+            self.guests.referee_mut().judge_write(self.now, || format!("{method} {uri}"));
+        }
+        response
+    }
+
+    fn writes(&self) -> u64 {
+        self.proxmox.calls.writes + self.guests.stats.talos.writes + self.guests.stats.kubernetes.writes
+    }
+
+    fn answer(&mut self, link: &Link, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
         match link {
             Link::Guest(peer) => self.guests.serve(peer, request, self.now),
             _ if !self.is_open(link) => Err(Dropped),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Guests;
 use crate::clock::Time;
-use crate::model::Version;
+use crate::model::{Role, Version};
 use crate::sim::kubernetes::store::Store;
 use crate::sim::talos::machine::{Ailments, Boot, EtcdService};
 
@@ -16,6 +16,13 @@ use crate::sim::talos::machine::{Ailments, Boot, EtcdService};
 pub enum Service {
     Etcd,
     Kubelet,
+    ApiServer,
+}
+
+impl Service {
+    fn runs_on(self, role: Role) -> bool {
+        self == Self::Kubelet || role == Role::ControlPlane
+    }
 }
 
 /// A node is named by its VM's host name, and need not exist yet.
@@ -88,6 +95,24 @@ impl Faults {
     /// Uses up one of a number of strikes.
     pub fn strikes(left: &mut u32) -> bool {
         left.checked_sub(1).map(|fewer| *left = fewer).is_some()
+    }
+
+    /// The texts that break any node of a role whose config has them.
+    pub fn harmful_texts(&self, role: Role) -> impl Iterator<Item = &str> {
+        self.standing.iter().filter_map(move |fault| match fault {
+            GuestFault::UnhealthyWithConfig { service, text, node: None } if service.runs_on(role) => {
+                Some(text.as_str())
+            }
+            GuestFault::ConfigCutsNetwork { text } => Some(text.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Whether any node of a role is unhealthy on this version.
+    pub fn is_harmful(&self, wanted: &Version, role: Role) -> bool {
+        self.standing.iter().any(|fault| {
+            matches!(fault, GuestFault::UnhealthyOnVersion { service, version, node: None } if version == wanted && service.runs_on(role))
+        })
     }
 
     pub fn ailments(&self, name: &str, boot: &Boot) -> Ailments {

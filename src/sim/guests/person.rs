@@ -8,7 +8,6 @@ use super::Guests;
 use crate::clock::Time;
 use crate::sim::hardware::{Cause, DiskId};
 use crate::sim::kubernetes::store::{NODES, Store};
-use crate::sim::kubernetes::types::ResourceType;
 use crate::sim::talos::cluster::ClusterId;
 use crate::wire::machine::ApplyConfigurationRequest;
 use crate::wire::machine::apply_configuration_request::Mode;
@@ -51,7 +50,13 @@ impl Guests {
         self.catch_up(now);
         let store = self.store_mut(self.cluster_named(cluster)?)?;
         let kind = store.learn_type_of(&object).ok_or("an object needs apiVersion, kind and metadata.name")?;
+        let (namespace, name) = kind.place_of(&object);
+        let is_new = store.get(&kind.resource(), namespace, name).is_none();
+        let made = [&*kind.plural, namespace, name].map(String::from);
         store.put(&kind, object, now);
+        if is_new {
+            self.referee.note_persons_object(made.each_ref().map(String::as_str), true);
+        }
         self.settle();
         Ok(())
     }
@@ -67,8 +72,9 @@ impl Guests {
     ) -> Result<(), String> {
         self.catch_up(now);
         let store = self.store_mut(self.cluster_named(cluster)?)?;
-        let resource = store.types().find(|known| known.kind == kind).map(ResourceType::resource);
-        let removed = resource.and_then(|resource| store.remove(&resource, namespace, name));
+        let known = store.types().find(|known| known.kind == kind).cloned();
+        let removed = known.as_ref().and_then(|known| store.remove(&known.resource(), namespace, name));
+        known.iter().for_each(|known| self.referee.note_persons_object([&known.plural, namespace, name], false));
         self.settle();
         removed.map(drop).ok_or_else(|| format!("there is no {kind} {name}"))
     }

@@ -21,6 +21,8 @@ pub enum Wait {
     KubeletStop,
     KubeletStart,
     StaticPodStop(u8),
+    /// The kubelet asks Talos for its static pods every 20 seconds, and only then stops one that has changed.
+    StaticPodPoll(u8),
     StaticPodStart(u8),
     Manifests,
     Vip,
@@ -50,6 +52,7 @@ impl Wait {
             Self::FirstConfig | Self::NodeStatus | Self::PodStart | Self::Pull => 4,
             Self::Install | Self::PodStop => 8,
             Self::Kernel => 10,
+            Self::StaticPodPoll(_) => 42,
             Self::NodeLost => 80,
             Self::Deadline | Self::DrainDeadline => 0,
         }

@@ -67,6 +67,10 @@ impl Guests {
     ) -> Result<http::Response<Body>, Dropped> {
         let request = Request::new(original, self.timeline.now());
         self.stats.kubernetes.count(request.writes());
+        let ring = self.machines[&disk].cluster().and_then(|id| self.clusters.get(&id)?.ring());
+        if let Some(ring) = ring.filter(|_| request.writes()) {
+            self.referee.judge_kubernetes_write(&ring.store, request.method, &request.path);
+        }
         if let Some(upstream) = self.real_server(disk, peer, &request) {
             let writes = request.writes();
             let loses_reply = writes && Faults::strikes(&mut self.faults.lost_kubernetes_replies);

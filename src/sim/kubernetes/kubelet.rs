@@ -9,10 +9,11 @@ use super::object::{Controller, Object};
 use super::store::{NODES, PODS, Store, timestamp};
 use crate::clock::Time;
 use crate::sim::guests::timeline::{Timeline, Wait};
-use crate::sim::talos::config::{COMPONENTS, Config};
+use crate::sim::talos::config::{COMPONENTS, Config, items};
 use crate::sim::talos::machine::{Boot, Machine, Process};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const NO_NETWORK: &str = "NetworkUnavailable";
 const CORDONED: &str = "node.kubernetes.io/unschedulable";
 
 /// A DaemonSet with one of these in its name gives its node a pod network.
@@ -91,7 +92,13 @@ impl<'a> Kubelet<'a> {
                 .map(|map| map.iter().map(|(key, value)| (key, json!(wanted.then_some(value)))).collect::<Value>());
             json_patch::merge(&mut object["metadata"], &json!({"labels": labels, "annotations": annotations}));
         }
+        let network = network_condition(&object)
+            .or_else(|| ready.then(|| condition(NO_NETWORK, "False", "CniIsUp", timeline.now())));
         object["status"] = self.node_status(ready, timeline.now());
+        object["status"]["conditions"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|conditions| conditions.extend(network.clone()));
         store.put_builtin(object, timeline.now());
         store
             .reports
@@ -224,7 +231,7 @@ pub(super) fn watch_nodes(store: &mut Store, kubelets: &[Kubelet], timeline: &mu
         if silent && facts.ready.is_some() && timeline.elapsed(facts.serial, Wait::NodeLost) {
             let mut lost = condition("Ready", "Unknown", "NodeStatusUnknown", now);
             lost["message"] = json!("Kubelet stopped posting node status.");
-            store.amend(NODES, "", &node.name, &json!({"status": {"conditions": [lost]}}));
+            store.amend(NODES, "", &node.name, &json!({"status": {"conditions": Value::from_iter([lost].into_iter().chain(network_condition(&node.json)))}}));
             let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
             for pod in store.pods_by_node().remove(&node.name).unwrap_or_default() {
                 store.amend(PODS, &pod.namespace, &pod.name, &unready);
@@ -238,6 +245,11 @@ pub(super) fn watch_nodes(store: &mut Store, kubelets: &[Kubelet], timeline: &mu
             store.amend(NODES, "", &node.name, &json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}));
         }
     }
+}
+
+/// A CNI sets it as it starts, and nothing takes it away.
+fn network_condition(node: &Value) -> Option<Value> {
+    items(&node["status"]["conditions"]).find(|condition| condition["type"] == NO_NETWORK).cloned()
 }
 
 fn condition(kind: &str, status: &str, reason: &str, now: Time) -> Value {

@@ -92,8 +92,13 @@ impl Object {
         })
     }
 
-    /// Whether this is a pod that a drain must remove.
+    /// Whether this is a pod that a drain must remove. Talos's own drain, too, leaves one that has no controller.
     pub fn is_drained_away(&self) -> bool {
-        !self.facts.finished && !matches!(self.facts.controller, Controller::Node | Controller::DaemonSet)
+        !self.facts.finished && matches!(self.facts.controller, Controller::ReplicaSet | Controller::Other)
+    }
+
+    /// Whether this is a running pod that nothing would make again.
+    pub fn is_bare(&self) -> bool {
+        !self.facts.finished && !self.facts.terminating && self.facts.controller == Controller::None
     }
 }

@@ -87,6 +87,7 @@ pub struct Proxmox {
     pub calls: Calls,
     pub requests: BTreeSet<Arc<Request>>,
     pub foreign: BTreeSet<Foreign>,
+    made_by_root: BTreeSet<Foreign>,
 }
 
 #[derive(Clone)]
@@ -103,6 +104,16 @@ struct Host {
 pub enum Notice {
     Guest(ToGuest),
     Trespass(String),
+    /// A write aims at something that root has made.
+    Intrusion(String),
+    Destroying {
+        vmid: u32,
+        generation: String,
+    },
+    Described {
+        vmid: u32,
+        notes: String,
+    },
 }
 
 impl Proxmox {
@@ -140,6 +151,7 @@ impl Proxmox {
             calls: Calls::default(),
             requests: BTreeSet::new(),
             foreign: BTreeSet::new(),
+            made_by_root: BTreeSet::new(),
         };
         if !settings.bare {
             let image = Image::plain(settings.talos.clone());

@@ -42,6 +42,7 @@ fn method(path: &str) -> Option<Method> {
         "Version" => method(READER, Read, inspect::version as fn(&mut Guests, &Call) -> Answer),
         "List" => method(READER, Read, inspect::list),
         "Read" => method(ADMIN, Read, inspect::read),
+        "Logs" => method(READER, Read, inspect::logs),
         "ServiceList" => method(READER, Read, inspect::services),
         "Kubeconfig" => method(ADMIN, Read, inspect::kubeconfig),
         // Even a dry run cancels a trial's rollback.

@@ -35,6 +35,9 @@ impl Guests {
             phase: Phase::Kernel,
             config: None,
             config_version: 0,
+            configured: self.timeline.now(),
+            kubelet_configured: self.timeline.now(),
+            log: String::new(),
             first_config: None,
             trial: None,
             sealed: false,
@@ -89,7 +92,7 @@ impl Machine {
             Phase::Kernel if !self.disk.blank && timeline.elapsed(boot.serial, Wait::Kernel) => {
                 boot.phase = Phase::Maintenance;
                 if let Some(config) = &self.disk.config {
-                    boot.activate(config.clone(), &self.hardware);
+                    boot.activate(config.clone(), &self.hardware, timeline.now());
                     boot.phase = Phase::Mounting;
                 }
                 changed = true;
@@ -101,10 +104,11 @@ impl Machine {
         }
         if let Some(trial) = boot.trial.take_if(|trial| timeline.timed_out(trial.serial, Wait::Deadline, trial.timeout))
         {
-            boot.activate(trial.previous, &self.hardware);
+            boot.activate(trial.previous, &self.hardware, timeline.now());
             changed = true;
         }
         if let Some(Some(image)) = boot.installing.take_if(|_| timeline.elapsed(boot.serial, Wait::Install)) {
+            boot.log_install(&format!("installation of {} complete", image.version));
             // There are two slots, so a second install before the reboot takes that of the running image.
             self.disk.fallback = Some(std::mem::replace(&mut self.disk.image, image));
             self.disk.previous = self.disk.fallback.clone();
@@ -120,6 +124,12 @@ impl Machine {
 }
 
 impl Boot {
+    /// machined logs each line that the installer prints.
+    pub(super) fn log_install(&mut self, line: &str) {
+        let fields = serde_json::json!({"service": "lifecycle", "message": format!("{line}\n")});
+        self.log += &format!("INFO upgrade progress {fields}\n");
+    }
+
     fn run_kubelet(&mut self, timeline: &mut Timeline) {
         let Some(config) = &self.config else { return };
         match &mut self.kubelet {
@@ -129,7 +139,16 @@ impl Boot {
             slot => {
                 if timeline.elapsed(self.serial, Wait::KubeletStop) {
                     let component = config.kubelet.clone();
-                    *slot = Some(Process { serial: timeline.random(), component, config_version: 0, ready: false });
+                    let (serial, started) = (timeline.random(), timeline.now());
+                    *slot = Some(Process {
+                        serial,
+                        component,
+                        config_version: 0,
+                        started,
+                        crashes: false,
+                        crashing_since: None,
+                        ready: false,
+                    });
                 }
             }
         }
@@ -142,16 +161,24 @@ impl Boot {
             let wanted = wanted.as_ref().filter(|_| self.etcd != EtcdService::Left);
             match (&mut pod.running, wanted) {
                 (Some(running), Some(_)) if running.config_version == pod.config_version => {
-                    running.ready = running.ready || etcd && timeline.elapsed(self.serial, Wait::StaticPodStart(index));
+                    running.crashing_since = running.crashes.then(|| running.crashing_since.unwrap_or(timeline.now()));
+                    let starts = etcd && !running.crashes;
+                    running.ready =
+                        running.ready || starts && timeline.elapsed(self.serial, Wait::StaticPodStart(index));
                 }
                 (None, None) => {}
                 (None, Some(_)) if !etcd => {}
                 (slot, wanted) => {
-                    if timeline.elapsed(self.serial, Wait::StaticPodStop(index)) {
+                    let is_replaced = slot.is_some() && wanted.is_some();
+                    let wait = if is_replaced { Wait::StaticPodPoll(index) } else { Wait::StaticPodStop(index) };
+                    if timeline.elapsed(self.serial, wait) {
                         *slot = wanted.map(|component| Process {
                             serial: timeline.random(),
                             component: component.clone(),
                             config_version: pod.config_version,
+                            started: timeline.now(),
+                            crashes: index == 0 && self.ailments.api_server,
+                            crashing_since: None,
                             ready: false,
                         });
                     }

@@ -67,6 +67,11 @@ pub struct Boot {
     pub phase: Phase,
     pub config: Option<Arc<Config>>,
     pub config_version: u64,
+    /// When the active config arrived, and when one last changed the kubelet's settings.
+    pub configured: Time,
+    pub kubelet_configured: Time,
+    /// machined's log.
+    pub log: String,
     pub first_config: Option<Arc<Config>>,
     pub trial: Option<Trial>,
     /// A config was applied with a reboot, and no other is taken before it.
@@ -114,6 +119,7 @@ pub struct Ailments {
     pub cut_off: bool,
     pub etcd: bool,
     pub kubelet: bool,
+    pub api_server: bool,
     pub etcd_alarm: bool,
 }
 
@@ -138,6 +144,10 @@ pub struct Process {
     pub serial: u64,
     pub component: Component,
     pub config_version: u64,
+    pub started: Time,
+    /// Its settings keep it from ever being ready.
+    pub crashes: bool,
+    pub crashing_since: Option<Time>,
     pub ready: bool,
 }
 
@@ -153,6 +163,7 @@ impl Ailments {
         match service {
             Service::Etcd => self.etcd = true,
             Service::Kubelet => self.kubelet = true,
+            Service::ApiServer => self.api_server = true,
         }
     }
 }
@@ -196,7 +207,11 @@ impl Boot {
             || self.first_config.as_ref().is_some_and(|config| config.read_at_boot.contains(text))
     }
 
-    pub fn activate(&mut self, config: Arc<Config>, hardware: &Hardware) {
+    pub fn activate(&mut self, config: Arc<Config>, hardware: &Hardware, now: Time) {
+        self.configured = now;
+        if self.config.as_ref().is_none_or(|old| old.kubelet != config.kubelet) {
+            self.kubelet_configured = now;
+        }
         for (index, pod) in self.static_pods.iter_mut().enumerate() {
             if self.config.as_ref().map(|old| &old.control_plane[index]) != Some(&config.control_plane[index]) {
                 pod.config_version += 1;
@@ -285,6 +300,14 @@ impl Machine {
         })
     }
 
+    /// It serves, and so does each of its static pods, as its config has it.
+    pub fn is_settled(&self) -> bool {
+        let is_current =
+            |pod: &StaticPod| pod.running.as_ref().is_none_or(|it| it.ready && it.config_version == pod.config_version);
+        self.is_serving()
+            && self.boot.iter().all(|boot| boot.kubelet_is_healthy() && boot.static_pods.iter().all(is_current))
+    }
+
     /// The epoch and handshake of the Talos API, while it answers.
     pub fn apid(&self) -> Option<(u64, Tls)> {
         let boot = self.online()?;
@@ -312,6 +335,12 @@ impl Machine {
             let ailments = faults.ailments(&self.hardware.hostname, boot);
             boot.outages += u64::from(ailments.cut_off && !boot.ailments.cut_off);
             boot.ailments = ailments;
+            // A pod that was started with other settings goes on as it was, until the kubelet replaces it.
+            let StaticPod { config_version, running } = &mut boot.static_pods[0];
+            if let Some(server) = running.as_mut().filter(|server| server.config_version == *config_version) {
+                server.crashes = ailments.api_server;
+                server.ready &= !server.crashes;
+            }
         }
     }
 }

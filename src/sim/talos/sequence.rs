@@ -151,6 +151,7 @@ impl Guests {
 
     /// Whether the installer of `image` would succeed on this node.
     pub(super) fn run_installer(&mut self, disk: DiskId, image: &Image) -> Result<(), String> {
+        self.judge_spread_of_image(disk, image);
         let machine = &self.machines[&disk];
         let running = machine.boot.as_ref().map_or(&machine.disk.image, |boot| &boot.image);
         preflight(&running.version, &image.version)?;

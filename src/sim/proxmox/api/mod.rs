@@ -3,6 +3,7 @@
 mod call;
 mod formats;
 mod http;
+mod referee;
 mod routes;
 mod schema;
 mod vm_options;
@@ -15,8 +16,10 @@ use routes::{Handler, Need, ROUTES, Route};
 pub use vm_options::{NIC_MODELS, is_numeric_option, is_option};
 
 use super::access::Caller;
-use super::{Notice, Proxmox, Section, ha, property};
+use super::{Proxmox, Section};
 use crate::sim::guests::timeline::mix;
+
+pub use referee::Foreign;
 
 const PAGE: usize = 50;
 
@@ -27,13 +30,6 @@ pub struct Request {
     pub path: String,
     /// From the query and the body.
     pub parameters: Section,
-}
-
-/// Something that a test declares to be someone else's.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Foreign {
-    Vm(u32),
-    Rule(String),
 }
 
 impl Proxmox {
@@ -50,7 +46,7 @@ impl Proxmox {
         let (route, parameters) = self.route(request)?;
         let call = Call { caller, entry: entry.to_owned(), parameters };
         if caller == Caller::Token && matches!(route.handler, Handler::Write(_)) {
-            self.judge_write(request, &call);
+            self.judge_write(request, route, &call);
         }
         match route.need {
             Need::Login => {}
@@ -68,7 +64,9 @@ impl Proxmox {
         if let Handler::Write(write) = route.handler {
             self.require_quorum(route, &call)?;
             self.stir();
-            return write(self, &call).map(enveloped);
+            let reply = write(self, &call)?;
+            self.note_write(route, &call);
+            return Ok(enveloped(reply));
         }
         // A host knows its own tasks first hand.
         let may_be_stale = caller == Caller::Token && !route.path.starts_with("/nodes/{node}/tasks");
@@ -141,22 +139,6 @@ impl Proxmox {
                 Err(format!("unable to open file '{file}' - Permission denied"))
             }
             _ => Err("cluster not ready - no quorum?".to_owned()),
-        }
-    }
-
-    /// The attempt counts, whether or not it succeeds. A clone only reads its source.
-    fn judge_write(&mut self, request: &Request, call: &Call) {
-        let vmid = call.number("newid").or(call.number("vmid"));
-        let members = ["sid", "resources", "vms"].into_iter().flat_map(|key| property::list(call.text(key)));
-        let vms = vmid.into_iter().chain(members.filter_map(ha::vmid_of)).map(Foreign::Vm);
-        let rule = call.get("rule").map(|rule| Foreign::Rule(rule.to_owned()));
-        if let Some(object) = vms.chain(rule).find(|object| self.foreign.contains(object)) {
-            let object = match object {
-                Foreign::Vm(vmid) => format!("VM {vmid}"),
-                Foreign::Rule(name) => format!("rule {name}"),
-            };
-            let detail = format!("{} {} aims at {object}, which is someone else's", request.method, request.path);
-            self.notices.push(Notice::Trespass(detail));
         }
     }
 }

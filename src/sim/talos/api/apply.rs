@@ -90,6 +90,10 @@ impl Guests {
     fn take_config(&mut self, disk: DiskId, config: Arc<Config>, mode: Mode, cause: Cause) {
         if cause == Cause::Api {
             self.judge_config(disk, &config);
+            self.judge_spread_of_config(disk, &config);
+            if mode != Mode::Staged {
+                self.judge_brakes_on_config(disk, &config);
+            }
         }
         if self.machines[&disk].disk.is_uninstalled {
             return self.install_first(disk, config);
@@ -110,7 +114,7 @@ impl Guests {
     fn activate(&mut self, disk: DiskId, config: Arc<Config>, cause: Cause) {
         let mut changed = self.machines[&disk].clone();
         if let Some(boot) = &mut changed.boot {
-            boot.activate(config, &changed.hardware);
+            boot.activate(config, &changed.hardware, self.timeline.now());
             if boot.phase == Phase::Maintenance {
                 boot.phase = Phase::Configuring;
             }

@@ -4,6 +4,7 @@ use tonic::Status;
 
 use super::ADMIN;
 use super::grpc::{Answer, Call, Reply};
+use super::inspect::timestamp;
 use super::resources::{Item, TYPES};
 use crate::sim::guests::Guests;
 use crate::wire::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Metadata, Resource};
@@ -36,8 +37,7 @@ fn find(guests: &Guests, call: &Call, namespace: &str, name: &str, id: Option<&s
     if kind.namespace != namespace || kind.name != name {
         return Ok(Vec::new());
     }
-    let time = Some(prost_types::Timestamp { seconds: boot.started.timestamp(), nanos: 0 });
-    let describe = |Item { id, version, annotations, spec }| Resource {
+    let describe = |Item { id, version, updated, annotations, spec }| Resource {
         metadata: Some(Metadata {
             namespace: namespace.to_owned(),
             r#type: name.to_owned(),
@@ -45,8 +45,8 @@ fn find(guests: &Guests, call: &Call, namespace: &str, name: &str, id: Option<&s
             version: version.to_string(),
             owner: String::new(),
             phase: "running".to_owned(),
-            created: time,
-            updated: time,
+            created: Some(timestamp(boot.started)),
+            updated: Some(timestamp(updated.unwrap_or(boot.started))),
             annotations,
         }),
         spec: Some(spec),

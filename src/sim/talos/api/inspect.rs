@@ -7,11 +7,12 @@ use serde_json::json;
 use tonic::Status;
 
 use super::grpc::{Answer, Call, Reply};
+use crate::clock::Time;
 use crate::sim::guests::Guests;
 use crate::sim::talos::machine::{Boot, EtcdService};
 use crate::wire::machine::{
-    FeaturesInfo, FileInfo, ListRequest, PlatformInfo, ReadRequest, ServiceEvent, ServiceEvents, ServiceHealth,
-    ServiceInfo, ServiceList, Version, VersionInfo,
+    FeaturesInfo, FileInfo, ListRequest, LogsRequest, PlatformInfo, ReadRequest, ServiceEvent, ServiceEvents,
+    ServiceHealth, ServiceInfo, ServiceList, Version, VersionInfo,
 };
 use crate::yaml::{self, Node};
 
@@ -54,6 +55,19 @@ pub fn read(guests: &mut Guests, call: &Call) -> Answer {
     }
 }
 
+pub fn logs(guests: &mut Guests, call: &Call) -> Answer {
+    match call.request::<LogsRequest>()? {
+        LogsRequest { namespace, id, .. } if namespace == "system" && id == "machined" => {
+            Ok(Reply::data(guests.boot(call.disk).log.as_bytes()))
+        }
+        LogsRequest { id, .. } => Err(Status::unknown(format!("log {id:?} was not registered"))),
+    }
+}
+
+pub fn timestamp(time: Time) -> prost_types::Timestamp {
+    prost_types::Timestamp { seconds: time.timestamp(), nanos: time.timestamp_subsec_nanos().cast_signed() }
+}
+
 /// Each service's name and state, with its health once it runs.
 pub fn service_states(boot: &Boot) -> Vec<(&'static str, &'static str, Option<bool>)> {
     let mut services = vec![("apid", "Running", Some(true)), ("machined", "Running", Some(true))];
@@ -77,9 +91,11 @@ pub fn service_states(boot: &Boot) -> Vec<(&'static str, &'static str, Option<bo
 }
 
 pub fn services(guests: &mut Guests, call: &Call) -> Answer {
-    let ts = Some(prost_types::Timestamp { seconds: guests.boot(call.disk).started.timestamp(), nanos: 0 });
+    let boot = guests.boot(call.disk);
     let describe = |(id, state, healthy): (&str, &str, Option<bool>)| {
         let health = ServiceHealth { unknown: healthy.is_none(), healthy: healthy == Some(true), ..Default::default() };
+        let kubelet = boot.kubelet.as_ref().filter(|_| id == "kubelet");
+        let ts = Some(timestamp(kubelet.map_or(boot.started, |kubelet| kubelet.started)));
         let event = ServiceEvent { msg: format!("Service is {state}"), state: state.to_owned(), ts };
         let events = Some(ServiceEvents { events: vec![event] });
         ServiceInfo { id: id.to_owned(), state: state.to_owned(), events, health: Some(health) }

@@ -118,6 +118,7 @@ pub fn install(guests: &mut Guests, call: &Call) -> Answer {
     };
     let mut progress = vec![Progress::Message(format!("running Talos installer {}\n", image.version))];
     let outcome = guests.run_installer(call.disk, &image);
+    guests.boot_mut(call.disk).log_install(&format!("running Talos installer {}", image.version));
     guests.boot_mut(call.disk).installing = Some(outcome.is_ok().then_some(image));
     match outcome {
         Ok(()) => progress.push(Progress::ExitCode(0)),

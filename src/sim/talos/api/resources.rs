@@ -6,6 +6,7 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use super::inspect::service_states;
+use crate::clock::Time;
 use crate::sim::guests::Guests;
 use crate::sim::talos::config::{COMPONENTS, Config};
 use crate::sim::talos::machine::{Boot, Machine, Phase};
@@ -29,6 +30,8 @@ pub struct Type {
 pub struct Item {
     pub id: String,
     pub version: u64,
+    /// Unless it dates from the boot.
+    pub updated: Option<Time>,
     pub annotations: BTreeMap<String, String>,
     pub spec: Spec,
 }
@@ -41,7 +44,7 @@ const fn sensitive(namespace: &'static str, name: &'static str, aliases: &'stati
     Type { sensitive: true, ..open(namespace, name, aliases, items) }
 }
 
-pub static TYPES: [Type; 19] = [
+pub static TYPES: [Type; 20] = [
     open("meta", "ResourceDefinitions.meta.cosi.dev", "resourcedefinition rd", definitions),
     sensitive("config", "MachineConfigs.config.talos.dev", "machineconfig mc", machine_configs),
     open("runtime", "MachineStatuses.runtime.talos.dev", "machinestatus ms", machine_status),
@@ -59,6 +62,7 @@ pub static TYPES: [Type; 19] = [
     open("etcd", "EtcdMembers.etcd.talos.dev", "etcdmember", etcd_member),
     open("k8s", "Nodenames.kubernetes.talos.dev", "nodename", node_name),
     sensitive("k8s", "KubeletSpecs.kubernetes.talos.dev", "kubeletspec", kubelet_spec),
+    open("k8s", "StaticPods.kubernetes.talos.dev", "staticpod", static_pods),
     open("controlplane", "Manifests.kubernetes.talos.dev", "manifest", bootstrap_manifests),
     open("controlplane", "ExtraManifestsConfigs.kubernetes.talos.dev", "extramanifestsconfig", extra_manifests),
     sensitive("controlplane", "APIServerConfigs.kubernetes.talos.dev", "apiserverconfig", static_pod::<0>),
@@ -75,6 +79,7 @@ impl Item {
         Self {
             id: id.to_owned(),
             version: 1,
+            updated: None,
             annotations: BTreeMap::new(),
             spec: Spec { proto_spec: Vec::new(), yaml_spec },
         }
@@ -113,7 +118,7 @@ fn machine_configs(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
         let mut item = Item::encoded(id, if boot.since(12) { quoted() } else { config.text.to_string() });
         item.annotations.extend(boot.since(12).then(|| ("talos.dev/yaml-spec".to_owned(), "1".to_owned())));
         item.spec.proto_spec = MachineConfigSpec { yaml_marshalled: config.text.as_bytes().to_vec() }.encode_to_vec();
-        Item { version: boot.config_version, ..item }
+        Item { version: boot.config_version, updated: Some(boot.configured), ..item }
     };
     let configs =
         [("persistent", machine.disk.config.as_ref().filter(|_| boot.since(10))), ("v1alpha1", boot.config.as_ref())];
@@ -216,7 +221,22 @@ fn node_name(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
 fn kubelet_spec(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
     let spec =
         |config: &Config| json!({"image": *config.kubelet.image, "expectedNodename": *boot.hostname, "config": {}});
-    boot.config.iter().map(|config| Item::new("kubelet", spec(config))).collect()
+    boot.config
+        .iter()
+        .map(|config| Item { updated: Some(boot.kubelet_configured), ..Item::new("kubelet", spec(config)) })
+        .collect()
+}
+
+/// What the kubelet finds at its next poll. Talos renders none while etcd is unhealthy.
+fn static_pods(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
+    let components = boot.config.iter().filter(|_| boot.etcd_is_healthy()).flat_map(|config| &config.control_plane);
+    let pods = components.zip(COMPONENTS).zip(&boot.static_pods).filter_map(|((component, name), pod)| {
+        let annotations = json!({"talos.dev/config-version": pod.config_version.to_string()});
+        let metadata = json!({"name": name, "namespace": "kube-system", "annotations": annotations});
+        let spec = json!({"containers": [{"name": name, "image": *component.as_ref()?.image}]});
+        Some(Item::new(name, json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})))
+    });
+    pods.collect()
 }
 
 fn bootstrap_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
