@@ -20,6 +20,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The cluster {{ $labels.cluster }} is {{ $labels.state }}."
+      - alert: KedgeClusterDegraded
+        expr: kedge_cluster_degraded == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A node, etcd or the API of the cluster {{ $labels.cluster }} is unhealthy."
+      - alert: KedgeSnapshotOverdue
+        expr: kedge_findings{kind="overdue"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A scheduled etcd snapshot of the cluster {{ $labels.cluster }} has not been taken."
       - alert: KedgeUnreadable
         expr: kedge_findings{kind="unreadable"} > 0
         for: 10m

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kedge::clock::{Clock, Time};
 use kedge::demo::{Sample, Shape};
-use kedge::journal::MemoryJournal;
+use kedge::journal::{MemoryJournal, SnapshotFolder};
 use kedge::model::{Desired, Orders, Tree};
 use kedge::reconcile::{Context, Input, Reconciler};
 use kedge::sim::{self, Arrival, NetworkClaim, Serving, Settings, Simulator};
@@ -169,7 +169,7 @@ fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
 /// With the real reconciler, which is made to look seldom, so that each look finds many steps done.
 async fn build(sim: &Simulator, clock: Clock, desired: &Arc<Desired>) {
     let (wires, journal) = (Arc::new(Wires { simulator: sim.clone(), tap: None }), Arc::new(MemoryJournal::default()));
-    let context = Context::new(wires, clock, journal.clone(), journal, Arc::new(()));
+    let context = Context::new(wires, clock, journal, SnapshotFolder::default(), Arc::new(()));
     let orders = Orders { attended: true, allow_disruptive: true, ..Orders::default() };
     let input = Input { desired: desired.clone(), ..Input::new(Desired::default(), orders) };
     let build = async |scope| {

@@ -8,7 +8,6 @@ use clap::Args;
 
 use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
-use crate::clock::Clock;
 use crate::daemon::lease::Leases;
 use crate::journal::Bounds;
 use crate::model::{Orders, Scope};
@@ -57,10 +56,12 @@ pub async fn run(
         approved: approve.into_iter().collect(),
         ignore_window: now,
         adopt,
-        resumed: resume.then(|| Clock::System.now()),
         ..Orders::default()
     };
-    let input = Input::new(site::load(global)?, orders);
+    let mut input = Input::new(site::load(global)?, orders);
+    if resume {
+        reconcile::resume(&attendance.state_dir.preview(&input.desired), &mut input).await;
+    }
     attendance.carry_out(input.scopes(), input, |_| Ok(()), global).await
 }
 
@@ -69,12 +70,13 @@ impl Attendance {
     pub async fn carry_out(
         &self,
         scopes: Vec<Scope>,
-        input: Input,
+        mut input: Input,
         vet: impl FnOnce(&Report) -> Result<(), Problem>,
         global: &Global,
     ) -> Outcome {
         let lease = Leases::default().take(&input.desired);
         let _lease = lease.map_err(|problem| problem.hint("push the change instead, or run `kedge pause` first"))?;
+        input.orders.bootstrapped = self.state_dir.bootstrapped(&input.desired);
         let planned =
             Report::of_all(&reconcile::plan(&self.state_dir.preview(&input.desired), &input, scopes.clone()).await);
         vet(&planned)?;

@@ -87,7 +87,7 @@ enum Command {
     Sync(ConfigFile),
     /// Stop the daemon's writes; it goes on watching
     Pause(ConfigFile),
-    /// End a pause, and let halted rollouts and failed components try again
+    /// End a pause; or, if there is none, let halted rollouts and failed components try again
     Resume(ConfigFile),
     /// Agree to one change that the daemon holds back
     Approve {

@@ -20,7 +20,9 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { markdown, state_dir }: Arguments, global: &Global) -> Outcome {
-    let input = Input::new(site::load(global)?, Orders { attended: true, ..Orders::default() });
+    let desired = site::load(global)?;
+    let orders = Orders { attended: true, bootstrapped: state_dir.bootstrapped(&desired), ..Orders::default() };
+    let input = Input::new(desired, orders);
     let report = Report::of_all(&reconcile::plan(&state_dir.preview(&input.desired), &input, input.scopes()).await);
     if markdown {
         output::print(markdown::plan(&report));

@@ -7,12 +7,13 @@ use clap::Args;
 
 use super::apply::Attendance;
 use super::{Global, Outcome, site};
+use crate::clock::Clock;
 use crate::daemon::Config;
 use crate::journal::{SnapshotFolder, snapshots};
-use crate::model::{Action, Orders, Scope};
+use crate::model::{Action, FindingKind, Orders, Scope};
 use crate::problem::Problem;
 use crate::reconcile::Input;
-use crate::report::Report;
+use crate::report::{FindingReport, Report};
 use crate::source::find_keys;
 
 #[derive(Args)]
@@ -36,8 +37,13 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
     let scopes = proxmox.chain([Scope::Cluster(cluster.clone())]).collect();
     let daemons = config.map(|path| Config::read(&path)).transpose()?.map(|config| config.state_dir);
     let state_dirs = [daemons, attendance.state_dir.of(&desired).ok()].into_iter().flatten();
-    let newest =
-        || state_dirs.filter_map(|dir| SnapshotFolder::new(&dir).newest_file(&cluster)).max().map(|(_, path)| path);
+    let declared = desired.cluster(&cluster)?;
+    let newest_in = |dir: PathBuf| {
+        let folder = SnapshotFolder::new(&dir);
+        let snapshot = folder.of(declared, Clock::System.now()).into_iter().next()?;
+        Some((snapshot.taken, folder.path(&cluster, &snapshot)?))
+    };
+    let newest = || state_dirs.filter_map(newest_in).max().map(|(_, path)| path);
     let path = snapshot.or_else(newest).ok_or_else(|| {
         Problem::new(format!("no snapshot of `{cluster}` is kept here"))
             .hint("give the daemon's --config, or a --snapshot")
@@ -49,7 +55,8 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
     eprintln!("The snapshot is {}", path.display());
     let orders = Orders { attended: true, restore: true, ..Orders::default() };
     let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, orders) };
-    let vet = |report: &Report| match report.has_errors()
+    let is_obstacle = |finding: &FindingReport| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded);
+    let vet = |report: &Report| match report.findings.iter().any(is_obstacle)
         || report.changes.iter().any(|change| change.action == Action::Restore)
     {
         true => Ok(()),

@@ -1,6 +1,7 @@
 //! The site on disk, and the state that the one-off commands keep for it.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
@@ -8,9 +9,10 @@ use clap::Args;
 use super::{Global, output};
 use crate::clients::Sockets;
 use crate::clock::Clock;
-use crate::daemon::lease;
-use crate::journal::{DiskJournal, MemoryJournal};
-use crate::model::{Desired, digest};
+use crate::daemon::lease::{self, Leases};
+use crate::daemon::{Config, config};
+use crate::journal::{DiskJournal, MemoryJournal, SnapshotFolder, traces};
+use crate::model::{Cluster, Desired, digest};
 use crate::problem::{Problem, Problems};
 use crate::reconcile::Context;
 use crate::{source, spec};
@@ -28,12 +30,14 @@ pub fn load(global: &Global) -> Result<Desired, Problems> {
     Ok(desired)
 }
 
+fn home() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    named.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).map(|home| home.join("kedge"))
+}
+
 impl StateDir {
     pub fn of(&self, desired: &Desired) -> Result<PathBuf, Problem> {
-        let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let home = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        let usual =
-            home.map(|home| home.join("kedge").join(format!("{}-{}", desired.site, digest(lease::names(desired)))));
+        let usual = home().map(|home| home.join(format!("{}-{}", desired.site, digest(lease::names(desired)))));
         self.state_dir
             .clone()
             .or(usual)
@@ -42,15 +46,33 @@ impl StateDir {
 
     /// Knows what `apply` remembers, if that can be read, and stores nothing.
     pub fn preview(&self, desired: &Desired) -> Arc<Context> {
-        let context = stateless();
-        let kept =
-            self.of(desired).ok().filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::consult(&dir).ok());
+        let dir = self.of(desired).ok();
+        let context = in_memory(dir.as_deref().map(SnapshotFolder::new).unwrap_or_default());
+        let kept = dir.filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::consult(&dir).ok());
         kept.iter().for_each(|kept| context.journal.copy_from(kept, desired));
         context
+    }
+
+    /// The fingerprints of the clusters that any kedge on this machine has seen run: a daemon that is running, the
+    /// installed one, and this user's `apply` under whatever site name or endpoints.
+    pub fn bootstrapped(&self, desired: &Desired) -> BTreeSet<String> {
+        let own = self.of(desired).ok();
+        let installed = Config::read(Path::new(config::DEFAULT_PATH)).ok().map(|config| config.state_dir);
+        let earlier = home().into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let others: Vec<_> = earlier.chain(installed).filter(|dir| Some(dir) != own.as_ref()).collect();
+        let has_run = |cluster: &&Cluster| {
+            Leases::default().is_bootstrap_announced(cluster)
+                || own.as_ref().is_some_and(|dir| traces::is_noted_in(dir, cluster))
+                || others.iter().any(|dir| traces::has_run_in(dir, cluster))
+        };
+        desired.clusters.values().filter(has_run).map(|cluster| cluster.bundle_fingerprint.clone()).collect()
     }
 }
 
 pub fn stateless() -> Arc<Context> {
-    let memory = Arc::new(MemoryJournal::default());
-    Context::new(Arc::new(Sockets), Clock::System, memory.clone(), memory, Arc::new(()))
+    in_memory(SnapshotFolder::default())
+}
+
+fn in_memory(snapshots: SnapshotFolder) -> Arc<Context> {
+    Context::new(Arc::new(Sockets), Clock::System, Arc::new(MemoryJournal::default()), snapshots, Arc::new(()))
 }

@@ -7,7 +7,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, Weak};
 
-use crate::model::{Desired, digest};
+use crate::model::{Cluster, Desired, digest};
 use crate::problem::Problem;
 
 /// Held for as long as this value lives.
@@ -17,16 +17,42 @@ pub struct Lease {
 
 /// The names that this process may still hold, through steps that are under way.
 #[derive(Default)]
-pub struct Leases(BTreeMap<String, Weak<UnixDatagram>>);
+pub struct Leases {
+    /// Only processes with the same one contend.
+    realm: String,
+    held: BTreeMap<String, Weak<UnixDatagram>>,
+    /// Tell other kedges on this machine, of any user, which clusters have been bootstrapped.
+    beacons: BTreeMap<String, Option<UnixDatagram>>,
+}
 
 impl Leases {
+    pub fn in_realm(realm: String) -> Self {
+        Self { realm, ..Self::default() }
+    }
+
+    fn address(&self, name: &str) -> std::io::Result<SocketAddr> {
+        SocketAddr::from_abstract_name(format!("{}{name}", self.realm))
+    }
+
+    /// `has_run` is asked until it says yes. The name may be another daemon's, which then says the same.
+    pub fn announce_bootstrap(&mut self, cluster: &Cluster, has_run: impl FnOnce() -> bool) {
+        let name = beacon(cluster);
+        if !self.beacons.contains_key(&name) && has_run() {
+            let socket = self.address(&name).and_then(|address| UnixDatagram::bind_addr(&address));
+            self.beacons.insert(name, socket.ok());
+        }
+    }
+
+    pub fn is_bootstrap_announced(&self, cluster: &Cluster) -> bool {
+        self.address(&beacon(cluster)).and_then(|address| UnixDatagram::unbound()?.connect_addr(&address)).is_ok()
+    }
+
     pub fn take(&mut self, desired: &Desired) -> Result<Lease, Problem> {
-        self.0.retain(|_, held| held.strong_count() > 0);
+        self.held.retain(|_, held| held.strong_count() > 0);
         let take = |name: String| {
-            let held = self.0.get(&name).and_then(Weak::upgrade);
-            let held = held
-                .map_or_else(|| UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name)?).map(Arc::new), Ok)?;
-            self.0.insert(name, Arc::downgrade(&held));
+            let held = self.held.get(&name).and_then(Weak::upgrade);
+            let held = held.map_or_else(|| UnixDatagram::bind_addr(&self.address(&name)?).map(Arc::new), Ok)?;
+            self.held.insert(name, Arc::downgrade(&held));
             Ok(held)
         };
         let names = names(desired).into_iter().map(take).collect::<std::io::Result<_>>();
@@ -40,7 +66,7 @@ impl Leases {
     }
 
     pub fn are_given_up(&self) -> bool {
-        self.0.values().all(|held| held.strong_count() == 0)
+        self.held.values().all(|held| held.strong_count() == 0)
     }
 }
 
@@ -51,4 +77,8 @@ pub fn names(desired: &Desired) -> BTreeSet<String> {
     let metal = desired.clusters.values().filter(|cluster| cluster.proxmox.is_none());
     let places = endpoints.chain(metal.map(|cluster| cluster.network.endpoint.as_str()));
     places.map(|place| format!("kedge/{}", digest([desired.site.as_str(), place]))).collect()
+}
+
+fn beacon(cluster: &Cluster) -> String {
+    format!("kedge/bootstrapped/{}", digest([&cluster.bundle_fingerprint]))
 }

@@ -1,6 +1,7 @@
 //! `kedge run`: follows Git, keeps the workers briefed, and answers the commands that steer it.
 
 mod alerts;
+mod approvals;
 mod beat;
 pub mod config;
 pub mod control;
@@ -27,11 +28,11 @@ use http::Door;
 use outlets::{Audience, Outlets};
 use secrecy::SecretString;
 use serde_json::{Value, json};
-use state::State;
+pub use state::State;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-pub use tracker::FindKeys;
-use tracker::{Tracked, Tracker};
+use tracker::Tracker;
+pub use tracker::{Enforced, FindKeys, Tracked};
 
 use crate::model::{FindingKind, Happening};
 use crate::problem::Problem;
@@ -95,7 +96,7 @@ impl Daemon {
             webhook_door: open(webhook_listen.unwrap_or(Listen(None)), true)?,
             server: Server::bind(state_dir, control::SOCKET)?,
             tracker: Tracker::new(find_keys, context.clone()),
-            state: Mutex::new(State::new(context.clone(), crew.clone(), config.mode)),
+            state: Mutex::new(State::new(context.clone(), crew.clone(), config.mode, lease::Leases::default())),
             setup: watch::Sender::new(setup.clone()),
             pushed: Notify::new(),
             fetching_since: Mutex::default(),

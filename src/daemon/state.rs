@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use super::Crew;
+use super::approvals::{self, Confirmed};
 use super::lease::Leases;
 use super::tracker::Tracked;
-use crate::journal::Steering;
+use crate::journal::{Steering, traces};
 use crate::model::{Alarm, FindingKind, Happening, Mode, Orders, Scope};
 use crate::problem::Problem;
 use crate::reconcile::{Context, Input};
 use crate::report::{Report, Status};
+
+/// A lifted halt is soon taken out of its mark, so only the latest need to be remembered.
+const LIFTED_HALTS: usize = 256;
 
 pub struct State {
     context: Arc<Context>,
@@ -17,6 +21,7 @@ pub struct State {
     mode: Mode,
     tracked: Tracked,
     steering: Steering,
+    confirmed: Confirmed,
     leases: Leases,
     /// Why the lease could not be had. Until it is, the daemon only watches.
     locked_out: Alarm,
@@ -25,10 +30,20 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(context: Arc<Context>, crew: Arc<Crew>, mode: Mode) -> Self {
-        let steering = context.journal.steering();
-        let (tracked, leases, locked_out, misconfigured) = Default::default();
-        Self { context, crew, mode, tracked, steering, leases, locked_out, misconfigured }
+    pub fn new(context: Arc<Context>, crew: Arc<Crew>, mode: Mode, leases: Leases) -> Self {
+        let mut steering = context.journal.steering();
+        if let Some(doubt) = context.journal.steering_doubt() {
+            steering.paused = true;
+            steering.approved.clear();
+            let problem =
+                Problem::new(format!("kedge has started paused, since it cannot tell whether it was: {doubt}"))
+                    .hint("check the disk and `kedge status`, then run `kedge resume`; approvals must be given again");
+            context.announce(Some("journal"), None, Happening::Alert { kind: FindingKind::Failed, problem });
+        }
+        context.journal.set_steering(&steering);
+        let confirmed = Confirmed::of(&steering);
+        let (tracked, locked_out, misconfigured) = Default::default();
+        Self { context, crew, mode, tracked, steering, confirmed, leases, locked_out, misconfigured }
     }
 
     pub fn site(&self) -> Option<&str> {
@@ -54,11 +69,18 @@ impl State {
     pub fn adopt(&mut self, tracked: Tracked, wake: bool) {
         let commit = |tracked: &Tracked| tracked.enforced.as_ref().map(|enforced| enforced.commit.clone());
         let (old, new) = (commit(&self.tracked), commit(&tracked));
+        if old != new {
+            self.end_approvals();
+        }
         self.tracked = tracked;
         if old != new {
+            // After a restart the last good commit comes into force again, and an approval must outlast that.
+            let approved = (self.steering.last_good_commit != new).then(|| self.confirmed.on_commit(&self.steering));
             self.steer(None, |steering| {
-                // After a restart the last good commit comes into force again, and an approval must outlast that.
-                steering.accepted_rewrite.take_if(|_| steering.last_good_commit != new);
+                if let Some(approved) = approved {
+                    steering.approved = approved;
+                    steering.accepted_rewrite = None;
+                }
                 steering.last_good_commit = new;
             });
         } else if wake {
@@ -70,9 +92,19 @@ impl State {
         self.steer(Some(Happening::Paused), |steering| steering.paused = true);
     }
 
+    /// Lifts one brake: the pause if there is one, and otherwise the halts that stand now.
     pub fn resume(&mut self) {
+        if self.steering.paused {
+            return self.steer(Some(Happening::Resumed), |steering| steering.paused = false);
+        }
         let now = self.context.clock.now();
-        self.steer(Some(Happening::Resumed), |steering| (steering.paused, steering.resumed) = (false, Some(now)));
+        let halts: Vec<_> =
+            self.crew.reports().into_iter().flat_map(|(_, report, _)| report).flat_map(|it| it.halts).collect();
+        self.steer(Some(Happening::Resumed), |steering| {
+            steering.resumed = Some(now);
+            steering.lifted.extend(halts);
+            steering.lifted.drain(..steering.lifted.len().saturating_sub(LIFTED_HALTS));
+        });
     }
 
     /// Only a change that is listed now can be approved, so that nobody agrees to what they have not seen.
@@ -83,9 +115,12 @@ impl State {
             self.steer(approved, |steering| steering.accepted_rewrite = Some(rewrite.commit));
             return Ok(true);
         }
-        let lists = |report: &Report| report.changes.iter().any(|change| change.id.as_deref() == Some(id));
+        let lists = |report: &Report| !approvals::objects(report, id).is_empty();
         let scope = self.crew.reports().into_iter().find(|(_, report, _)| report.as_ref().is_some_and(lists));
-        let cluster = scope.map(|(scope, ..)| approvals_key(&scope)).ok_or_else(|| {
+        if let Some((_, Some(report), true)) = &scope {
+            self.confirmed.add(id, report);
+        }
+        let cluster = scope.map(|(scope, ..)| approvals::key(&scope)).ok_or_else(|| {
             Problem::new(format!("no change that waits has the id `{id}`"))
                 .hint("`kedge status` lists them; an id changes with its change")
         })?;
@@ -94,14 +129,26 @@ impl State {
         Ok(false)
     }
 
-    /// Forgets the approvals of clusters that are in sync, and asks again for a lease that was refused.
+    fn end_approvals(&mut self) {
+        if self.steering.approved.is_empty() || self.tracked.enforced.is_none() {
+            return;
+        }
+        let approved = self.confirmed.on_reports(&self.steering, &self.crew.reports());
+        if approved != self.steering.approved {
+            self.steer(None, |steering| steering.approved = approved);
+        }
+    }
+
+    /// To be called after each pass. Also asks again for a lease that was refused.
     pub fn tidy(&mut self) {
-        let reports = if self.steering.approved.is_empty() { Vec::new() } else { self.crew.reports() };
-        for (scope, report, is_fresh) in reports {
-            let name = approvals_key(&scope);
-            if is_fresh && report.is_some_and(|report| report.in_sync) && self.steering.approved.contains_key(&name) {
-                self.steer(None, |steering| drop(steering.approved.remove(&name)));
-            }
+        self.end_approvals();
+        let Context { journal, snapshots, clock, .. } = &*self.context;
+        for cluster in self.tracked.enforced.iter().flat_map(|enforced| enforced.desired.clusters.values()) {
+            self.leases.announce_bootstrap(cluster, || {
+                let record = journal.record(&Scope::Cluster(cluster.name.clone()));
+                journal.has_bootstrap(&cluster.bundle_fingerprint)
+                    || traces::has_run(cluster, &record, &snapshots.of(cluster, clock.now()))
+            });
         }
         let enforced = self.tracked.enforced.as_ref().filter(|_| self.locked_out.problem().is_some());
         if enforced.is_some_and(|enforced| self.leases.take(&enforced.desired).is_ok()) {
@@ -151,6 +198,7 @@ impl State {
             paused: lease.is_none(),
             observe_only: self.mode == Mode::Observe,
             resumed: self.steering.resumed,
+            lifted: self.steering.lifted.iter().copied().collect(),
             ..Orders::default()
         };
         let permit = lease.map(|lease| Arc::new(lease) as _);
@@ -165,12 +213,5 @@ impl State {
 
     fn emit(&self, object: Option<&str>, what: Happening) {
         self.context.announce(object, self.tracked.enforced.as_ref().map(|enforced| enforced.commit.as_str()), what);
-    }
-}
-
-fn approvals_key(scope: &Scope) -> String {
-    match scope {
-        Scope::Cluster(name) => name.clone(),
-        Scope::Proxmox(_) => scope.to_string(),
     }
 }

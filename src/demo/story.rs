@@ -18,10 +18,12 @@ use crate::problem::Problem;
 use crate::reconcile::Listener;
 use crate::report::{log, text};
 use crate::sim::charts::HELLO_VERSIONS;
-use crate::sim::{Inspection, Kube, Settings};
+use crate::sim::guests::Service;
+use crate::sim::{GuestFault, Inspection, Kube, Settings};
 use crate::source::{commit_all, keys_from};
 
 const RULE: &str = "kedge-home-demo-controlplane";
+const BAD_FLAG: &str = "no-such-flag";
 const LONGEST_STEP: Duration = Duration::from_secs(120);
 
 #[derive(Serialize)]
@@ -115,6 +117,8 @@ impl Story<'_> {
         };
         self.until(&format!("every node runs {next}, after one drain and one reboot each"), is_rolled).await?;
 
+        self.break_and_revert().await?;
+
         match settings.kube {
             Kube::Real => self.bump_component().await?,
             Kube::Embedded => self.tell_how_to_get_programs(),
@@ -129,9 +133,42 @@ impl Story<'_> {
         Ok(())
     }
 
+    async fn break_and_revert(&self) -> Result<(), Problem> {
+        let (simulator, say) = (&self.ground.simulator, self.audience.say);
+        let holders = |world: &Inspection| {
+            let configs = world.guests.nodes.values().filter_map(|node| node.active_config.as_ref());
+            configs.filter(|config| config.to_string().contains(BAD_FLAG)).count()
+        };
+
+        say(Line::Step("5. A patch gives every kubelet a flag that does not exist.".into()));
+        simulator.inject(GuestFault::UnhealthyWithConfig {
+            service: Service::Kubelet,
+            text: BAD_FLAG.into(),
+            node: None,
+        })?;
+        let patch = format!("all: [{{apiVersion: v1alpha1, kind: KubeletConfig, extraArgs: {{{BAD_FLAG}: 'true'}}}}, ");
+        // The default of 15 minutes would be a long demo.
+        let impatient = "policy:\n  healthTimeout: 5s\n";
+        self.push("clusters/demo.yaml", "Tune the kubelet", |old| {
+            old.replace("all: [", &patch).replace("policy:\n", impatient)
+        })?;
+        let is_halted = || self.daemon.status().report.clusters.iter().any(|cluster| cluster.state == "halted");
+        self.wait("it broke one node, and the rollout halted there", || {
+            is_halted() && holders(&simulator.inspect()) == 1
+        })
+        .await?;
+
+        say(Line::Step("6. The commit is reverted.".into()));
+        self.push("clusters/demo.yaml", "Revert \"Tune the kubelet\"", |old| {
+            old.replace(&patch, "all: [").replace(impatient, "policy:\n")
+        })?;
+        let is_mended = |world: &Inspection| ready(world) == 6 && holders(world) == 0;
+        self.until("that node is healthy again, and no other ever had the flag", is_mended).await
+    }
+
     async fn bump_component(&self) -> Result<(), Problem> {
         let next = HELLO_VERSIONS[1];
-        (self.audience.say)(Line::Step(format!("5. A commit changes k8s/hello/version to {next}, as Renovate would.")));
+        (self.audience.say)(Line::Step(format!("7. A commit changes k8s/hello/version to {next}, as Renovate would.")));
         self.push("k8s/hello/version", &format!("Update hello to {next}"), |_| format!("{next}\n"))?;
         let is_bumped = |_: &Inspection| {
             let pods = self.ground.simulator.with_guests(|guests, _| guests.objects("demo", "Pod"));
@@ -144,7 +181,7 @@ impl Story<'_> {
 
     fn tell_how_to_get_programs(&self) {
         let (say, missing) = (self.audience.say, missing_programs().join(", "));
-        say(Line::Step(format!("5. A component's bump is left out, because PATH lacks {missing}. To get them:")));
+        say(Line::Step(format!("7. A component's bump is left out, because PATH lacks {missing}. To get them:")));
         say(Line::Command(
             "micromamba create -p ~/kedge-tools -c conda-forge kubernetes-helm kubernetes-server etcd".into(),
         ));
@@ -160,8 +197,12 @@ impl Story<'_> {
     }
 
     async fn until(&self, outcome: &str, holds: impl Fn(&Inspection) -> bool) -> Result<(), Problem> {
+        self.wait(outcome, || self.daemon.status().report.in_sync && holds(&self.ground.simulator.inspect())).await
+    }
+
+    async fn wait(&self, outcome: &str, holds: impl Fn() -> bool) -> Result<(), Problem> {
         let start = Instant::now();
-        while !(self.daemon.status().report.in_sync && holds(&self.ground.simulator.inspect())) {
+        while !holds() {
             if start.elapsed() > LONGEST_STEP {
                 return Err(Problem::new(format!("the demo failed; it waited in vain until {outcome}")));
             }

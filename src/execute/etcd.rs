@@ -1,4 +1,4 @@
-//! Founding etcd, taking members out of it, and its snapshots.
+//! Founding etcd, and taking members out of it.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::{Done, OnCluster, not_yet};
-use crate::journal::snapshots;
 use crate::model::{Clearance, Edit, LocalEtcd, Seen};
 use crate::problem::Problem;
 
@@ -55,17 +54,8 @@ impl OnCluster<'_> {
     }
 
     pub(super) async fn remove_etcd_member(&self, through: Ipv4Addr, id: u64, voters: &[Ipv4Addr]) -> Done {
-        self.snapshot(Some(through)).await?;
+        self.snapshot_before(Some(through), &["member", &id.to_string()]).await?;
         self.recheck_voters(voters).await?;
         Ok(self.clients.talos.node(through).remove_member(id).await?)
-    }
-
-    pub(super) async fn snapshot(&self, from: Option<Ipv4Addr>) -> Done {
-        let Some(from) = from else { return Ok(()) };
-        let plain = self.clients.talos.node(from).snapshot().await?;
-        let (store, policy) = (self.snapshots.clone(), self.cluster.policy.snapshots.clone());
-        let (cluster, now) = (self.cluster.name.clone(), self.clock.now());
-        let save = move || store.save(&cluster, now, &snapshots::seal(&plain, &policy.recipients)?, policy.keep);
-        Ok(tokio::task::spawn_blocking(save).await.expect("saving does not panic")?)
     }
 }

@@ -1,12 +1,17 @@
 //! Writing a node's mark, wherever that is kept.
 
 use super::{Done, OnCluster, not_yet};
-use crate::model::{AnyMark, Bearer, Edit, Mark, NodeAt};
+use crate::model::{AnyMark, Bearer, ConfigRollout, Edit, Mark, NodeAt};
 
 impl OnCluster<'_> {
     pub(super) async fn edit(&self, edit: &Edit) -> Done {
         match (&edit.bearer, &edit.mark) {
             (Bearer::Metal(node), Some(AnyMark::Node(mark))) => self.mark_metal(mark, node.as_ref()).await,
+            (Bearer::Journal, Some(AnyMark::Node(mark))) => {
+                let rollout = ConfigRollout { unverified: mark.unverified.clone(), halt: mark.halt.clone() };
+                self.journal.set_config_rollout(self.cluster, &mark.node, rollout);
+                Ok(())
+            }
             _ => self.proxmox().edit(edit).await,
         }
     }

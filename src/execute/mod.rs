@@ -8,8 +8,7 @@ mod node;
 mod proxmox;
 mod sdn;
 mod setback;
-
-use std::sync::Arc;
+mod snapshots;
 
 use futures::future::try_join_all;
 use setback::not_yet;
@@ -18,7 +17,7 @@ use crate::clients::kubernetes::Eviction;
 use crate::clients::proxmox::{Power, Proxmox};
 use crate::clients::{ClusterClients, Connector, factory};
 use crate::clock::Clock;
-use crate::journal::{Journal, Snapshots};
+use crate::journal::{Journal, SnapshotFolder};
 use crate::model::{self, Cluster, Pod, Setback, SetbackKind, Step};
 
 type Done = Result<(), Setback>;
@@ -38,7 +37,7 @@ pub struct OnCluster<'a> {
     pub cluster: &'a Cluster,
     pub clients: &'a ClusterClients,
     pub connector: &'a dyn Connector,
-    pub snapshots: &'a Arc<dyn Snapshots>,
+    pub snapshots: &'a SnapshotFolder,
     /// What a person chose to restore from.
     pub recovery: Option<&'a [u8]>,
     pub clock: Clock,
@@ -94,8 +93,9 @@ impl OnCluster<'_> {
     pub async fn run(&self, step: &Step) -> Done {
         let kubernetes = &self.clients.kubernetes;
         match step {
-            Step::Record { edits, snapshot_from, .. } => {
-                self.snapshot(*snapshot_from).await?;
+            Step::Record { edits, purpose, snapshot_from } => {
+                let versions = format!("{} {}", self.cluster.kubernetes, self.cluster.contract);
+                self.snapshot_before(*snapshot_from, &[purpose, &versions]).await?;
                 self.edit_all(edits).await
             }
             Step::Edit { edit, .. } => self.edit(edit).await,
@@ -105,14 +105,14 @@ impl OnCluster<'_> {
             }
             Step::Reset { node, boot_id } => self.reset(*node, boot_id).await,
             Step::Forget { name, node } => self.forget(name, node.as_ref()).await,
-            Step::Reconfigure { node, replaces, config, on_trial, pull } => {
-                self.reconfigure(*node, replaces, config, *on_trial, pull.as_ref()).await
+            Step::Reconfigure { record, node, replaces, config, on_trial, pull } => {
+                self.reconfigure(record.as_deref(), *node, replaces, config, *on_trial, pull.as_ref()).await
             }
             Step::Bootstrap { edit, node, others, recover } => self.bootstrap(edit, *node, others, *recover).await,
-            Step::Snapshot { from } => self.snapshot(Some(*from)).await,
+            Step::Snapshot { from } => self.scheduled_snapshot(from).await,
             Step::Claim { edit, node, installer, config, snapshot_from } => {
                 self.prepare(*node, installer.as_ref(), config.as_ref()).await?;
-                self.snapshot(*snapshot_from).await?;
+                self.snapshot_before(*snapshot_from, &[&node.to_string(), edit.claim_target()]).await?;
                 self.edit(edit).await
             }
             Step::Cordon { node, hold } => {
@@ -128,17 +128,12 @@ impl OnCluster<'_> {
             Step::LeaveEtcd(clearance) => self.leave_etcd(clearance).await,
             Step::RemoveEtcdMember { through, id, voters } => self.remove_etcd_member(*through, *id, voters).await,
             Step::DeleteNode(node) => Ok(kubernetes.at(node.server).delete_node(&node.name).await?),
-            Step::SyncManifests { from, prune, edits } => {
-                let node = self.clients.talos.node(*from);
-                let (is_whole, objects) = (*prune && node.has_all_manifests().await?, node.manifests().await?);
-                if objects.is_empty() {
-                    return Err(not_yet("the control plane has not rendered its manifests"));
-                }
-                kubernetes.at(*from).sync_manifests(objects, *prune, is_whole).await?;
-                self.edit_all(edits).await
+            Step::ApplyManifests { server, objects, has_inventory } => {
+                Ok(kubernetes.at(*server).apply_manifests(objects, *has_inventory).await?)
             }
+            Step::PruneManifests { server, keys } => Ok(kubernetes.at(*server).prune_manifests(keys).await?),
             Step::Adopt { snapshot_from, entries, metal, vms } => {
-                self.snapshot(Some(*snapshot_from)).await?;
+                self.snapshot_before(Some(*snapshot_from), &["adoption"]).await?;
                 self.adopt(entries, metal, vms).await
             }
             Step::ReleaseWithin { server, components, metal } => self.release(*server, components, metal).await,

@@ -31,6 +31,7 @@ impl OnCluster<'_> {
 
     pub(super) async fn reconfigure(
         &self,
+        record: Option<&Edit>,
         address: Ipv4Addr,
         replaces: &str,
         config: &Config,
@@ -45,6 +46,9 @@ impl OnCluster<'_> {
             return Err(not_yet("the node's config has changed"));
         }
         node.apply(config, Apply::NoReboot, true).await.map_err(of_apply)?;
+        if let Some(record) = record {
+            self.edit(record).await?;
+        }
         if on_trial {
             self.try_config(address, config).await?;
         }
@@ -121,6 +125,13 @@ impl OnCluster<'_> {
         done: Option<&Mark>,
     ) -> Done {
         let node = self.clients.talos.node(clearance.node);
+        // A second install would overwrite the image that the node runs, and could fall back to. Where the node
+        // cannot tell, the reboot shows what is on its disk.
+        if let Some((version, done)) = installer.and_then(|installer| installer.may_have_installed.as_ref()).zip(done)
+            && node.has_installed(version).await? != Some(false)
+        {
+            return self.edit(&Edit { mark: Some(done.clone().into()), ..edit.clone() }).await;
+        }
         let image = match installer {
             Some(installer) => self.fetch_installer(clearance.node, installer).await?,
             None => String::new(),

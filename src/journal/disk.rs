@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::store::{Failure, Store, Values};
-use super::{Bounds, Journal};
+use super::{Bounds, Journal, STEERING, Steering, files};
 use crate::clock::Time;
 use crate::model::{Alarm, Event, FindingKind, Happening};
 use crate::problem::Problem;
@@ -34,6 +34,11 @@ struct Inner {
     alarm: Alarm,
     news: Vec<Happening>,
     next_upkeep: Instant,
+    /// The damaged journal that was found at the start has been set aside.
+    was_damaged: bool,
+    steering_doubt: Option<String>,
+    /// Orders that their file has yet to get.
+    unsaved: Option<Steering>,
 }
 
 impl DiskJournal {
@@ -45,13 +50,16 @@ impl DiskJournal {
     pub fn open(state_dir: &Path, bounds: Bounds) -> Result<Self, Problem> {
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
         made.map_err(|error| Problem::new(format!("cannot be made: {error}")).in_file(state_dir.display()))?;
-        Self::locked(state_dir, bounds, |inner| match inner.open_store() {
-            Err(Failure::Unwritable(error)) if is_full(&error) => {
-                inner.values = salvage(&inner.path)?;
-                inner.fail(&Failure::Unwritable(error));
-                Ok(())
+        Self::locked(state_dir, bounds, |inner| {
+            match inner.open_store() {
+                Err(Failure::Unwritable(error)) if is_full(&error) => {
+                    inner.values = salvage(&inner.path)?;
+                    inner.fail(&Failure::Unwritable(error));
+                }
+                outcome => outcome?,
             }
-            outcome => outcome,
+            inner.steering_doubt = inner.load_steering().err();
+            Ok(())
         })
     }
 
@@ -78,8 +86,18 @@ impl DiskJournal {
             let lock = File::open(state_dir).map_err(Failure::Unwritable)?;
             lock.try_lock().map_err(|_| Failure::InUse)?;
             let (values, store, alarm, news) = Default::default();
-            let mut inner =
-                Inner { path: path.clone(), bounds, values, store, alarm, news, next_upkeep: Instant::now() };
+            let mut inner = Inner {
+                path: path.clone(),
+                bounds,
+                values,
+                store,
+                alarm,
+                news,
+                next_upkeep: Instant::now(),
+                was_damaged: false,
+                steering_doubt: None,
+                unsaved: None,
+            };
             fill(&mut inner).map(|()| Self { inner: Mutex::new(inner), _lock: lock })
         };
         open().map_err(|failure| {
@@ -94,6 +112,29 @@ impl DiskJournal {
 }
 
 impl Inner {
+    fn state_dir(&self) -> &Path {
+        self.path.parent().expect("it is in the state directory")
+    }
+
+    /// Takes the orders from their own file, since sled drops what it cannot read, and says nothing.
+    fn load_steering(&mut self) -> Result<(), String> {
+        let journaled = self.values.get(STEERING).map(|json| serde_json::from_slice::<Steering>(json));
+        let Some(steering) = files::read_steering(self.state_dir())? else {
+            let is_lost = self.was_damaged || journaled.is_some_and(|parsed| parsed.is_err());
+            return if is_lost { Err("the journal that held the orders is damaged".into()) } else { Ok(()) };
+        };
+        self.values.insert(STEERING.into(), serde_json::to_vec(&steering).expect("orders have a JSON form"));
+        match journaled {
+            Some(Ok(journaled)) if journaled.paused && !steering.paused => Err("the journal holds a pause".into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn save_steering(&mut self) {
+        let unsaved = self.unsaved.take();
+        self.unsaved = unsaved.filter(|steering| files::write_steering(self.state_dir(), steering).is_err());
+    }
+
     /// What is in memory wins over what is stored, since it is newer.
     fn open_store(&mut self) -> Result<(), Failure> {
         let (store, mut values) = match Store::open(&self.path) {
@@ -113,7 +154,8 @@ impl Inner {
         let _ = fs::remove_dir_all(&aside);
         fs::rename(&self.path, &aside).map_err(Failure::Unwritable)?;
         let problem = Problem::new(format!("{damage}; it was moved to {}, and a new one begun", aside.display()))
-            .hint("the history, approvals and any pause are lost; check the disk");
+            .hint("the history is lost; check the disk");
+        self.was_damaged = true;
         self.news.push(Happening::Alert { kind: FindingKind::Failed, problem });
         Ok(())
     }
@@ -132,7 +174,7 @@ impl Inner {
     }
 
     fn has_room(&self) -> bool {
-        let disk = rustix::fs::statvfs(self.path.parent().expect("it is in the state directory"));
+        let disk = rustix::fs::statvfs(self.state_dir());
         disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= ROOM_TO_GO_ON)
     }
 }
@@ -175,6 +217,10 @@ impl Journal for DiskJournal {
     fn put(&self, key: &str, value: Vec<u8>) {
         let (mut inner, key) = (self.inner(), key.to_owned());
         inner.write(|store| store.put([(&key, &value)]));
+        if key == STEERING {
+            inner.unsaved = serde_json::from_slice(&value).ok();
+            inner.save_steering();
+        }
         inner.values.insert(key, value);
     }
 
@@ -188,6 +234,7 @@ impl Journal for DiskJournal {
             if inner.store.is_none() && inner.has_room() {
                 inner.open_store().unwrap_or_else(|failure| inner.fail(&failure));
             }
+            inner.save_steering();
             let bounds = inner.bounds;
             inner.write(|store| store.trim(bounds, now).and_then(|()| store.flush()));
             inner.next_upkeep = Instant::now() + BETWEEN_UPKEEPS;
@@ -197,6 +244,19 @@ impl Journal for DiskJournal {
 
     fn trouble(&self) -> Option<Problem> {
         self.inner().alarm.problem().cloned()
+    }
+
+    fn steering_doubt(&self) -> Option<String> {
+        self.inner().steering_doubt.clone()
+    }
+
+    fn note_bootstrap(&self, fingerprint: &str) {
+        // The next pass tries again.
+        let _ = files::note_bootstrap(self.inner().state_dir(), fingerprint);
+    }
+
+    fn has_bootstrap(&self, fingerprint: &str) -> bool {
+        files::has_bootstrap(self.inner().state_dir(), fingerprint)
     }
 
     fn set_bounds(&self, bounds: Bounds) {

@@ -1,9 +1,11 @@
-//! What the state directory keeps: history, approvals, pauses and snapshots. None of it is needed to stay safe.
+//! What the state directory keeps: history, approvals, pauses and snapshots.
 
 mod disk;
+mod files;
 mod memory;
 pub mod snapshots;
 mod store;
+pub mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
@@ -13,11 +15,13 @@ pub use disk::DiskJournal;
 pub use memory::MemoryJournal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use snapshots::{SnapshotFolder, Snapshots};
+pub use snapshots::SnapshotFolder;
 
 use crate::clock::Time;
-use crate::model::{Cluster, Desired, Event, Happening, Mark, Record, Scope};
+use crate::model::{Cluster, ConfigRollout, Desired, Event, Happening, Mark, Record, Scope};
 use crate::problem::Problem;
+
+const STEERING: &str = "steering";
 
 /// A write that fails stops nothing else.
 pub trait Journal: Send + Sync {
@@ -37,6 +41,15 @@ pub trait Journal: Send + Sync {
         None
     }
     fn set_bounds(&self, _bounds: Bounds) {}
+    /// Why the stored orders may not be the last that were given.
+    fn steering_doubt(&self) -> Option<String> {
+        None
+    }
+    /// Records apart from the values that etcd has run with a bundle, so that damage to them does not lose it.
+    fn note_bootstrap(&self, _fingerprint: &str) {}
+    fn has_bootstrap(&self, _fingerprint: &str) -> bool {
+        false
+    }
 }
 
 /// How much history is kept.
@@ -59,6 +72,9 @@ impl Default for Bounds {
 pub struct Steering {
     pub paused: bool,
     pub resumed: Option<Time>,
+    /// The halts that the last resumes have lifted, the oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lifted: Vec<Time>,
     /// By cluster, and by `proxmox NAME` for what a Proxmox shares.
     pub approved: BTreeMap<String, BTreeSet<String>>,
     pub last_good_commit: Option<String>,
@@ -82,12 +98,19 @@ impl dyn Journal {
     }
 
     pub fn amend_metal<R>(&self, cluster: &Cluster, amend: impl FnOnce(&mut BTreeMap<String, Mark>) -> R) -> R {
-        // Steps on different nodes run side by side.
-        static TURN: Mutex<()> = Mutex::new(());
-        let (_turn, mut marks) = (TURN.lock().unwrap_or_else(PoisonError::into_inner), self.metal(cluster));
-        let outcome = amend(&mut marks);
-        self.store(&format!("metal/{}", cluster.bundle_fingerprint), &marks);
-        outcome
+        self.amend(&format!("metal/{}", cluster.bundle_fingerprint), amend)
+    }
+
+    /// The config rollouts that could not go into a VM's mark, by node.
+    pub fn config_rollouts(&self, cluster: &Cluster) -> BTreeMap<String, ConfigRollout> {
+        self.load(&format!("config/{}", cluster.bundle_fingerprint))
+    }
+
+    pub fn set_config_rollout(&self, cluster: &Cluster, node: &str, rollout: ConfigRollout) {
+        self.amend(&format!("config/{}", cluster.bundle_fingerprint), |rollouts: &mut BTreeMap<_, _>| {
+            rollouts.insert(node.to_owned(), rollout);
+            rollouts.retain(|_, rollout| *rollout != ConfigRollout::default());
+        });
     }
 
     /// Proxmox's SDN lock never expires, and only its token or force opens it.
@@ -102,16 +125,31 @@ impl dyn Journal {
     /// Copies what planning reads.
     pub fn copy_from(&self, other: &(dyn Journal + 'static), desired: &Desired) {
         desired.scopes().iter().for_each(|scope| self.set_record(scope, &other.record(scope)));
-        desired.clusters.values().for_each(|cluster| self.amend_metal(cluster, |marks| *marks = other.metal(cluster)));
+        for cluster in desired.clusters.values() {
+            self.amend_metal(cluster, |marks| *marks = other.metal(cluster));
+            for (node, rollout) in other.config_rollouts(cluster) {
+                self.set_config_rollout(cluster, &node, rollout);
+            }
+        }
         desired.proxmox.keys().for_each(|name| self.set_sdn_token(name, other.sdn_token(name).as_deref()));
     }
 
     pub fn steering(&self) -> Steering {
-        self.load("steering")
+        self.load(STEERING)
     }
 
     pub fn set_steering(&self, steering: &Steering) {
-        self.store("steering", steering);
+        self.store(STEERING, steering);
+    }
+
+    fn amend<T: Serialize + DeserializeOwned + Default, R>(&self, key: &str, amend: impl FnOnce(&mut T) -> R) -> R {
+        // Steps on different nodes run side by side.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut value = self.load(key);
+        let outcome = amend(&mut value);
+        self.store(key, &value);
+        outcome
     }
 
     fn load<T: DeserializeOwned + Default>(&self, key: &str) -> T {

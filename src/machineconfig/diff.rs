@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::document::{HEADER, Id, LEGACY};
-use super::effect::{Effect, effect};
+use super::effect::{Effect, effect, is_disruptive};
 use super::redact::Redactor;
 use crate::terms::{Minor, REDACTED};
 use crate::yaml::{Node, Value};
@@ -19,6 +19,8 @@ pub struct Difference {
     pub live: Option<String>,
     pub wanted: Option<String>,
     pub effect: Effect,
+    /// It reboots the node, restarts the kubelet or a control-plane pod, or could cut the node off.
+    pub is_disruptive: bool,
 }
 
 impl Config {
@@ -152,7 +154,13 @@ impl Walk<'_> {
 
     fn report(&mut self, at: Position, live: Option<String>, wanted: Option<String>) {
         let effect = effect(&at.place, at.is_new, self.running);
-        self.found.push(Difference { path: at.path, live, wanted, effect });
+        self.found.push(Difference {
+            path: at.path,
+            live,
+            wanted,
+            effect,
+            is_disruptive: is_disruptive(&at.place, effect),
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Desired, Layer, Layout, Policy, Proxmox, Step, VmId};
+use super::{Cluster, Desired, Layer, Layout, Memory, Policy, Proxmox, Step, VmId};
 use crate::clock::Time;
 use crate::problem::Problem;
 
@@ -31,6 +31,13 @@ pub struct Plan {
     pub unread: BTreeSet<Object>,
     /// The cluster has been bootstrapped, which the journal should remember.
     pub bootstrapped: bool,
+    pub memory: Memory,
+    /// The halts that stand, each known by the time that it records.
+    pub halts: BTreeSet<Time>,
+    /// A node, etcd or the API is unhealthy, and no rollout explains that. It may be only a blip.
+    pub is_unhealthy: bool,
+    /// The Nodes whose pods this plan would name, had they been read.
+    pub unread_pods: BTreeSet<String>,
     pub nodes: Vec<NodeSummary>,
     pub layout: Option<Layout>,
     /// When a grace time ends, a window opens or a snapshot falls due, however long the interval is.
@@ -43,6 +50,7 @@ pub enum Object {
     Cluster(String),
     Etcd,
     Kubernetes,
+    Manifests,
     Vm { node: String, vmid: VmId },
     Node(String),
     HaResource { node: String, vmid: VmId },
@@ -144,13 +152,15 @@ pub struct Wait {
     pub countdown: Option<Countdown>,
 }
 
-/// A closed gate that kedge acts on once it has lasted. Time spent at any other gate does not count.
+/// A wait that kedge acts on once it has lasted. Time spent waiting for anything else does not count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Countdown {
     /// The node is down while the rest of its cluster is well.
     Repair,
     /// The check at this position of `policy.checks` fails.
     Check(usize),
+    /// The node is healthy on its new config.
+    Settle,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -193,6 +203,10 @@ pub enum FindingKind {
     Failed,
     /// Something keeps undoing a correction.
     Fighting,
+    /// A node, etcd or the API has been unhealthy for longer than a blip.
+    Degraded,
+    /// A scheduled snapshot has not been taken.
+    Overdue,
     Notice,
 }
 
@@ -250,6 +264,16 @@ impl Plan {
         next
     }
 
+    /// Records a halt that a resume would lift. `at` is the time that is stored with it.
+    pub fn halt(&mut self, object: Object, at: Time, problem: Problem) {
+        self.halts.insert(at);
+        self.find(FindingKind::Halted, object, problem);
+    }
+
+    pub fn has(&self, kind: FindingKind) -> bool {
+        self.findings.iter().any(|finding| finding.kind == kind)
+    }
+
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(|finding| finding.kind != FindingKind::Notice)
     }
@@ -258,6 +282,16 @@ impl Plan {
 impl Change {
     pub fn safe(object: Object, action: Action, fields: Vec<Field>, next: Next) -> Self {
         Self { object, action, fields, impact: Impact::Safe, cause: Cause::Unknown, gate: None, queued: false, next }
+    }
+
+    /// It interrupts something that runs. Without a gate, consent has been given already.
+    pub fn disruptive(object: Object, action: Action, fields: Vec<Field>, next: Next, gate: Option<Gate>) -> Self {
+        Self { object, action, fields, impact: Impact::Disruptive, cause: Cause::Unknown, gate, queued: true, next }
+    }
+
+    /// It loses data or a member.
+    pub fn destructive(object: Object, action: Action, fields: Vec<Field>, next: Next, gate: Option<Gate>) -> Self {
+        Self { impact: Impact::Destructive, ..Self::disruptive(object, action, fields, next, gate) }
     }
 
     pub fn queued(self) -> Self {
@@ -318,7 +352,8 @@ impl Blocker {
 
 impl Countdown {
     pub fn because(self, reason: String) -> Next {
-        Next::Waits(Wait { on: Blocker::Health, reason, countdown: Some(self) })
+        let on = if self == Self::Settle { Blocker::Progress } else { Blocker::Health };
+        Next::Waits(Wait { on, reason, countdown: Some(self) })
     }
 }
 
@@ -331,7 +366,7 @@ impl From<Step> for Next {
 impl Object {
     pub fn layer(&self) -> Layer {
         match self {
-            Self::Cluster(_) | Self::Etcd | Self::Kubernetes | Self::Node(_) => Layer::Talos,
+            Self::Cluster(_) | Self::Etcd | Self::Kubernetes | Self::Manifests | Self::Node(_) => Layer::Talos,
             Self::Component(_) => Layer::Components,
             _ => Layer::Proxmox,
         }
@@ -352,6 +387,7 @@ impl fmt::Display for Object {
             Self::Cluster(name) => write!(f, "cluster {name}"),
             Self::Etcd => f.write_str("etcd"),
             Self::Kubernetes => f.write_str("kubernetes"),
+            Self::Manifests => f.write_str("bootstrap manifests"),
             Self::Vm { node, vmid } => write!(f, "vm {node} ({vmid})"),
             Self::Node(name) => write!(f, "node {name}"),
             Self::HaResource { node, vmid } => write!(f, "ha-resource vm:{vmid} ({node})"),

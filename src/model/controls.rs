@@ -1,6 +1,7 @@
 //! What the planner needs besides Git and live state: the time, what people have said, and recent memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,15 +12,28 @@ use crate::clock::Time;
 #[derive(Debug, Clone, Copy)]
 pub struct Controls<'a> {
     pub now: Time,
+    /// The time by a clock that never jumps. This process's own timers run on it.
+    pub steady: Time,
     /// None for a working tree.
     pub commit: Option<&'a str>,
     pub orders: &'a Orders,
     pub record: &'a Record,
     pub recent: &'a BTreeMap<ChangeKey, Recent>,
     pub fights: &'a BTreeMap<ChangeKey, Fight>,
-    /// When this process last gave a running node a new config.
+    /// When this process last gave a running node a new config, by the steady clock.
     pub reconfigured: Option<Time>,
-    pub last_snapshot: Option<Time>,
+    /// Since when the cluster has been unhealthy without a break, by the steady clock.
+    pub unhealthy_since: Option<Time>,
+    pub snapshots: SnapshotHistory,
+    /// Something on this machine says that etcd has run with the cluster's secrets bundle.
+    pub was_bootstrapped: bool,
+}
+
+/// The snapshots that are kept of a cluster.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SnapshotHistory {
+    pub newest: Option<Time>,
+    pub newest_scheduled: Option<Time>,
 }
 
 /// What the person, or the daemon's config, allows.
@@ -33,8 +47,12 @@ pub struct Orders {
     pub ignore_window: bool,
     pub paused: bool,
     pub observe_only: bool,
-    /// Halts from before this time are lifted.
+    /// Changes with each resume, which earns whatever has failed a fresh try.
     pub resumed: Option<Time>,
+    /// The halts that stood at a resume, each known by the time that it records.
+    pub lifted: BTreeSet<Time>,
+    /// The fingerprints of the bundles with which another kedge on this machine has seen etcd run.
+    pub bootstrapped: BTreeSet<String>,
     /// Rebuild lost control planes and recover etcd from a snapshot.
     pub restore: bool,
     /// The cluster whose orphans are to be destroyed.
@@ -53,9 +71,39 @@ pub struct Record {
     pub bootstrapped: BTreeSet<String>,
     /// Each object's target when it was last equal to Git, which tells drift from a commit.
     pub settled: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub memory: Memory,
 }
 
-/// What this process has seen of an open change. A restart forgets it, which only restarts the timers.
+/// What one plan of a cluster hands to the next, because live state may stop showing it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Memory {
+    /// The fingerprint of the bundle under which a node was last seen Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub had_cni: Option<String>,
+    /// Where a snapshot can be taken while Proxmox cannot say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub control_planes: Vec<Ipv4Addr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub casualty: Option<Casualty>,
+    /// The digest of each bootstrap object when nothing was last to be done about it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub manifests: BTreeMap<String, String>,
+}
+
+/// A node that a rollout has left unhealthy. Its mark says so too, but goes when its VM does.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Casualty {
+    pub node: String,
+    /// Tells its VM from one that has replaced it.
+    pub machine: String,
+    /// What Git wanted of each node.
+    pub targets: BTreeMap<String, String>,
+    pub at: Time,
+}
+
+/// What this process has seen of an open change, by the steady clock. A restart forgets it, which only restarts the timers.
 #[derive(Debug, Clone)]
 pub struct Recent {
     pub since: Time,
@@ -110,30 +158,36 @@ pub enum SetbackKind {
 }
 
 impl Controls<'_> {
-    pub fn elapsed(&self, since: Time) -> Duration {
-        (self.now - since).to_std().unwrap_or_default()
+    /// How far a stored time is from now. One from a clock that was fast is no more recent than one that is as far back.
+    pub fn elapsed(&self, stored: Time) -> Duration {
+        (self.now - stored).abs().to_std().unwrap_or_default()
+    }
+
+    /// How long ago a time of the steady clock was.
+    pub fn since(&self, steady: Time) -> Duration {
+        (self.steady - steady).to_std().unwrap_or_default()
     }
 
     /// How long a change has been open.
     pub fn age(&self, key: &ChangeKey) -> Duration {
-        self.recent.get(key).map(|recent| self.elapsed(recent.since)).unwrap_or_default()
+        self.recent.get(key).map(|recent| self.since(recent.since)).unwrap_or_default()
     }
 
     /// How long a change has been waiting for this, without a break.
     pub fn waited(&self, key: &ChangeKey, on: Blocker) -> Duration {
         let waiting = self.recent.get(key).and_then(|recent| recent.waiting);
-        waiting.filter(|waiting| waiting.on == on).map(|waiting| self.elapsed(waiting.since)).unwrap_or_default()
+        waiting.filter(|waiting| waiting.on == on).map(|waiting| self.since(waiting.since)).unwrap_or_default()
     }
 
     /// How long this countdown has run, without a break.
     pub fn counted(&self, key: &ChangeKey, countdown: Countdown) -> Duration {
         let running = self.recent.get(key).and_then(|recent| recent.waiting?.countdown);
-        running.filter(|(running, _)| *running == countdown).map(|(_, since)| self.elapsed(since)).unwrap_or_default()
+        running.filter(|(running, _)| *running == countdown).map(|(_, since)| self.since(since)).unwrap_or_default()
     }
 
     /// Whether a change's last step ended less than this long ago.
     pub fn stepped_within(&self, key: &ChangeKey, span: Duration) -> bool {
-        self.recent.get(key).and_then(|recent| recent.stepped).is_some_and(|time| self.elapsed(time) < span)
+        self.recent.get(key).and_then(|recent| recent.stepped).is_some_and(|time| self.since(time) < span)
     }
 
     /// Whether a change has waited for progress for longer than this, and so by now waits for a person.

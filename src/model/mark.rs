@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Image, Minor, Node, Role, Seat, Version, VmId};
+use super::{Cluster, Image, LiveVm, Minor, Node, Role, Seat, Version, VmId};
 use crate::clock::Time;
 
 pub const MARK_FORMAT: u32 = 1;
@@ -56,6 +56,8 @@ pub struct Mark {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unverified: Option<Unverified>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
     /// Removal is past the point of return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -92,6 +94,7 @@ impl Mark {
             bootstrap: None,
             joined: false,
             claim: None,
+            unverified: None,
             halt: None,
             leaving: false,
             adopted: None,
@@ -111,8 +114,26 @@ impl Mark {
         Owner::new(&self.site, Some(&self.cluster))
     }
 
+    /// Drops the record of work under way that came back with a backup. A halt stays, since it only stops kedge.
+    /// `generation` is the VM's `vmgenid`, which Proxmox renews at each restore and rollback.
+    pub fn forget_restored_work(&mut self, generation: Option<&str>) {
+        let claimed_in = self.claim.as_ref().and_then(|claim| claim.generation.as_deref());
+        if claimed_in.is_some() && claimed_in != generation {
+            self.claim = None;
+            self.leaving = false;
+        }
+        self.unverified.take_if(|it| it.generation.is_some() && it.generation.as_deref() != generation);
+    }
+
     pub fn is_of(&self, cluster: &Cluster) -> bool {
         self.site == cluster.site && self.cluster == cluster.name
+    }
+}
+
+impl LiveVm {
+    /// Its `vmgenid`, unless that is turned off.
+    pub fn generation(&self) -> Option<&str> {
+        self.value("vmgenid").filter(|id| *id != "0")
     }
 }
 
@@ -233,6 +254,34 @@ pub struct Claim {
     pub installed: Option<Installed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<Attempt>,
+    /// The VM's `vmgenid` when it was claimed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<String>,
+    /// The pods without a controller that a removal's consent named.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<String>,
+}
+
+/// Written before a node is given a config without a reboot, and removed once it has been seen healthy on it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unverified {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// Its cluster had a CNI, so it has to be Ready afterwards.
+    pub needs_ready: bool,
+    /// It was unhealthy already, so its staying so says nothing against the config.
+    pub was_unhealthy: bool,
+    /// As in a claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<String>,
+}
+
+/// The part of a mark that a config rollout writes. The journal holds it for a VM that kedge may only observe.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigRollout {
+    pub unverified: Option<Unverified>,
+    pub halt: Option<Halt>,
 }
 
 /// What the node will boot next, once an install has been tried.
@@ -276,6 +325,7 @@ pub enum Act {
 pub struct Halt {
     pub target: String,
     pub reason: String,
+    /// Also what a resume knows it by.
     pub at: Time,
 }
 

@@ -1,9 +1,9 @@
 //! Live state. Each fact is known, absent, or unknown with a reason.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use super::{ComponentMark, Estate, Image, LiveComponent, LiveVm, Mark, Version, VmId};
+use super::{ComponentMark, Estate, Image, LiveComponent, LiveVm, Manifests, Mark, Version, VmId};
 use crate::clock::Time;
 use crate::machineconfig::{Config, KubeComponent};
 use crate::problem::Problem;
@@ -39,14 +39,20 @@ pub struct Observed {
     pub vms: BTreeMap<VmId, Seen<LiveVm>>,
     /// The marks of its bare metal, by name. One that kedge has yet to store has no serial.
     pub metal: BTreeMap<String, Mark>,
+    /// The nodes whose marks hold a config rollout from the journal.
+    pub journaled: BTreeSet<String>,
     /// For each VM without a mark in which this cluster's node runs, the mark that it would get.
     pub unmarked: BTreeMap<VmId, Mark>,
     /// The Talos nodes on that metal, and in the running VMs that carry this cluster's mark or are among those.
     pub machines: BTreeMap<Seat, Machine>,
     /// What the guest agent says of each DHCP node that is not at the address in its mark.
     pub leases: BTreeMap<VmId, Ipv4Addr>,
+    /// Where a control plane of this cluster answers, although none of its VMs exists.
+    pub runs_elsewhere: Option<Ipv4Addr>,
     pub etcd: Seen<Etcd>,
     pub kubernetes: Seen<Kubernetes>,
+    /// Absent while a control plane is down or being changed, since they are not read then.
+    pub manifests: Seen<Manifests>,
     /// Those in Git and those with a mark, while Kubernetes answers.
     pub components: BTreeMap<String, Result<LiveComponent, Problem>>,
     pub has_helm: bool,
@@ -83,16 +89,41 @@ pub struct Talos {
     pub boot_id: String,
     pub image: Image,
     pub stage: String,
-    /// The names of the readiness conditions that do not hold.
-    pub unmet: Vec<String>,
+    /// The readiness conditions that do not hold.
+    pub unmet: Vec<Condition>,
     pub config: LiveConfig,
     /// What the node would boot with, where that differs from the active config.
     pub staged: Option<LiveConfig>,
-    /// By the node's own clock.
-    pub config_changed: Option<Time>,
+    /// Read only while its mark has an unverified config.
+    pub restarts: Seen<Restarts>,
     /// Absent on a worker, and on a control plane whose etcd directory is empty.
     pub etcd: Seen<LocalEtcd>,
 }
+
+#[derive(Debug, Clone)]
+pub struct Condition {
+    pub name: String,
+    pub reason: String,
+}
+
+impl Condition {
+    /// The one that cannot hold without a CNI.
+    pub fn is_node_ready(&self) -> bool {
+        self.name == "nodeReady"
+    }
+}
+
+/// What tells the processes that a new config starts from those that it replaces.
+#[derive(Debug, Clone)]
+pub struct Restarts {
+    /// The kubelet that runs was started before its settings changed.
+    pub is_kubelet_outdated: bool,
+    /// The control-plane pods that Talos wants the kubelet to run.
+    pub static_pods: BTreeMap<KubeComponent, PodVersions>,
+}
+
+/// The `talos.dev/…-version` annotations of a control-plane pod, which change with its settings.
+pub type PodVersions = BTreeMap<String, String>;
 
 /// What a node says of the machine under it.
 #[derive(Debug, Clone)]
@@ -156,14 +187,27 @@ pub struct KubeNode {
     pub resource_version: String,
     pub addresses: Vec<Ipv4Addr>,
     pub ready: bool,
+    /// Its kubelet has stopped reporting.
+    pub is_silent: bool,
+    pub registered: Option<Time>,
+    /// A CNI has left its condition on it.
+    pub has_had_cni: bool,
     pub boot_id: String,
     pub kubelet: Option<Version>,
     pub cordoned: bool,
     pub hold: Option<Hold>,
     /// Bare metal has no VM to carry it.
     pub mark: Option<Box<Mark>>,
-    /// What a drain has yet to move. Read only for a node with a hold.
-    pub pods: Vec<Pod>,
+    /// Those that run, less DaemonSet and static ones. Read only for a node with a hold, or that a plan asks about.
+    pub pods: Option<Vec<Pod>>,
+}
+
+impl KubeNode {
+    /// The pods that nothing would make again, as `namespace/name`. None if they have not been read.
+    pub fn bare_pods(&self) -> Option<Vec<String>> {
+        let bare = self.pods.as_ref()?.iter().filter(|pod| !pod.has_controller && !pod.terminating);
+        Some(bare.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect())
+    }
 }
 
 /// The annotation that is written together with kedge's cordon. A stored format, like the marks.
@@ -182,6 +226,7 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub terminating: bool,
+    pub has_controller: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -189,5 +234,6 @@ pub struct StaticPod {
     pub node: String,
     pub component: KubeComponent,
     pub version: Option<Version>,
+    pub versions: PodVersions,
     pub ready: bool,
 }

@@ -25,6 +25,13 @@ pub struct Policy {
     pub snapshots: SnapshotPolicy,
 }
 
+impl Policy {
+    /// How long something may be unhealthy or unreadable before that is news.
+    pub fn blip(&self) -> Duration {
+        self.settle * 6
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {

@@ -42,6 +42,8 @@ pub enum Bearer {
     Vm(VmAt),
     /// The journal and, once it has registered, the Node.
     Metal(Option<NodeAt>),
+    /// Only the mark's config rollout is written, for a VM that kedge may not write to.
+    Journal,
 }
 
 /// One write to a VM's config, or to bare metal's mark.
@@ -67,7 +69,7 @@ impl Edit {
     pub fn then(&self, mark: Mark) -> Self {
         let bearer = match &self.bearer {
             Bearer::Vm(vm) => Bearer::Vm(VmAt { notes: vm.notes.with_mark(&self.mark), ..vm.clone() }),
-            metal => metal.clone(),
+            other => other.clone(),
         };
         Self::of(bearer, Some(Mark { serial: mark.next_serial(), ..mark }.into()))
     }
@@ -75,7 +77,15 @@ impl Edit {
     pub fn vm(&self) -> Option<&VmAt> {
         match &self.bearer {
             Bearer::Vm(vm) => Some(vm),
-            Bearer::Metal(_) => None,
+            Bearer::Metal(_) | Bearer::Journal => None,
+        }
+    }
+
+    /// Empty unless it writes a claim.
+    pub fn claim_target(&self) -> &str {
+        match &self.mark {
+            Some(AnyMark::Node(mark)) => mark.claim.as_ref().map_or("", |claim| &claim.target),
+            _ => "",
         }
     }
 
@@ -128,6 +138,8 @@ pub struct Installer {
     pub lifecycle: bool,
     /// Skips MachineService's own etcd check, which refuses a sick member and a pair of members.
     pub force: bool,
+    /// An earlier install may have gone through unheard. The node is asked whether it has installed this version.
+    pub may_have_installed: Option<Version>,
 }
 
 #[derive(Debug, Clone)]
@@ -204,6 +216,8 @@ pub enum Step {
     },
     /// `replaces` is the digest of the config that was observed. With `on_trial`, the config is kept only if the node still answers.
     Reconfigure {
+        /// Written once the node has accepted the config in a dry run, and before it gets it.
+        record: Option<Box<Edit>>,
         node: Ipv4Addr,
         replaces: String,
         config: Config,
@@ -217,8 +231,9 @@ pub enum Step {
         others: Vec<Ipv4Addr>,
         recover: bool,
     },
+    /// A scheduled one, from the first of these that has a healthy etcd.
     Snapshot {
-        from: Ipv4Addr,
+        from: Vec<Ipv4Addr>,
     },
     /// Does everything that can fail harmlessly, then writes the claim.
     Claim {
@@ -266,10 +281,14 @@ pub enum Step {
         name: String,
         node: Option<NodeAt>,
     },
-    SyncManifests {
-        from: Ipv4Addr,
-        prune: bool,
-        edits: Vec<Edit>,
+    ApplyManifests {
+        server: Ipv4Addr,
+        objects: Vec<BootstrapObject>,
+        has_inventory: bool,
+    },
+    PruneManifests {
+        server: Ipv4Addr,
+        keys: Vec<InventoryKey>,
     },
     Component(Box<Work>),
     /// The VMs go last, so that a cluster is still to be adopted for as long as anything lacks its mark.
@@ -322,11 +341,11 @@ impl Step {
             | Self::Bootstrap { edit, .. }
             | Self::Claim { edit, .. }
             | Self::Disrupt { edit, .. } => edit.vm().is_some(),
-            Self::Record { edits, .. } | Self::SyncManifests { edits, .. } => {
-                edits.iter().any(|edit| edit.vm().is_some())
-            }
+            Self::Record { edits, .. } => edits.iter().any(|edit| edit.vm().is_some()),
+            Self::Reconfigure { record, .. } => record.as_ref().is_some_and(|edit| edit.vm().is_some()),
             Self::FirstConfig { .. }
-            | Self::Reconfigure { .. }
+            | Self::ApplyManifests { .. }
+            | Self::PruneManifests { .. }
             | Self::Snapshot { .. }
             | Self::Cordon { .. }
             | Self::Evict { .. }
@@ -388,7 +407,8 @@ impl fmt::Display for Step {
             Self::LeaveEtcd(_) => "leave etcd",
             Self::RemoveEtcdMember { .. } => "remove the etcd member",
             Self::DeleteNode(_) => "delete the Node object",
-            Self::SyncManifests { .. } => "apply the bootstrap manifests",
+            Self::ApplyManifests { .. } => "apply the bootstrap manifests",
+            Self::PruneManifests { .. } => "delete what the bootstrap manifests no longer hold",
             Self::Adopt { .. } => "snapshot etcd and write the marks",
             Self::ReleaseWithin { .. } => "take the marks out of Kubernetes",
             Self::Release { .. } => "take the marks off",

@@ -22,7 +22,7 @@ async fn read_from(client: &kubernetes::Kubernetes, address: Ipv4Addr, cluster: 
     let server = client.at(address);
     let (mut nodes, static_pods, marks) = futures::try_join!(server.nodes(), server.static_pods(), server.marks())?;
     for node in nodes.iter_mut().filter(|node| node.hold.is_some()) {
-        node.pods = server.pods_to_drain(&node.name).await?;
+        node.pods = Some(server.pods_on(&node.name).await?);
     }
     let mut failing_checks = Vec::new();
     for (position, check) in cluster.policy.checks.iter().enumerate() {

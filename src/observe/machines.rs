@@ -25,12 +25,12 @@ pub struct Remembered {
 pub async fn read(
     talos: &talos::Talos,
     address: Ipv4Addr,
-    role: Role,
+    mark: &Mark,
     node: Option<&Node>,
     memory: &mut Remembered,
 ) -> Machine {
     let is_untrusted = |error: &Error| matches!(error, Error::Transport(Fault::Untrusted(_)));
-    match configured(&talos.node(address), role, node, memory).await {
+    match configured(&talos.node(address), mark, node, memory).await {
         Ok(found) => Machine::Configured(Box::new(found)),
         Err(error) if is_untrusted(&error) => match in_maintenance(talos, address).await {
             Ok(machine) => machine,
@@ -56,7 +56,7 @@ async fn in_maintenance(talos: &talos::Talos, address: Ipv4Addr) -> Result<Machi
 
 async fn configured(
     client: &talos::Node<'_>,
-    role: Role,
+    mark: &Mark,
     node: Option<&Node>,
     memory: &mut Remembered,
 ) -> Result<Talos, Error> {
@@ -78,8 +78,9 @@ async fn configured(
     let staged =
         persistent.filter(|stored| stored.bytes != active.bytes).map(|stored| parse(&stored, node)).transpose()?;
     let staged = staged.filter(|staged| staged.digest != config.digest);
-    let etcd = if role == Role::ControlPlane { client.etcd(running).await } else { Seen::Absent };
-    Ok(Talos { boot_id, image, stage, unmet, config, staged, config_changed: active.updated, etcd })
+    let etcd = if mark.role == Role::ControlPlane { client.etcd(running).await } else { Seen::Absent };
+    let restarts = if mark.unverified.is_some() { client.restarts(active.updated).await.into() } else { Seen::Absent };
+    Ok(Talos { boot_id, image, stage, unmet, config, staged, restarts, etcd })
 }
 
 /// Gives the boot id with what `read` gives. A connection that still stands shows that the id is the same.

@@ -5,11 +5,13 @@ mod components;
 mod estate;
 mod kubernetes;
 mod machines;
+mod manifests;
 mod nodes;
+mod pods;
 mod round;
 mod stock;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 pub use commons::read as commons;
@@ -22,7 +24,9 @@ use crate::clients::proxmox::Proxmox;
 use crate::clients::talos::Talos;
 use crate::clients::{ClusterClients, helm};
 use crate::clock::Time;
-use crate::model::{self, Cluster, Desired, Estate, Kubernetes, LiveVm, Machine, Mark, Observed, Seat, Seen, VmId};
+use crate::model::{
+    self, Cluster, ConfigRollout, Desired, Estate, Kubernetes, LiveVm, Machine, Mark, Observed, Seat, Seen, VmId,
+};
 use crate::problem::Problem;
 
 pub const NODES_AT_ONCE: usize = 64;
@@ -32,6 +36,14 @@ pub const NODES_AT_ONCE: usize = 64;
 pub struct Observer {
     remembered: BTreeMap<Seat, Remembered>,
     components: BTreeMap<String, components::Remembered>,
+    manifests: Option<manifests::Remembered>,
+    pods: pods::Remembered,
+}
+
+/// What the journal holds of a cluster's marks, by node.
+pub struct Stored {
+    pub metal: BTreeMap<String, Mark>,
+    pub rollouts: BTreeMap<String, ConfigRollout>,
 }
 
 #[derive(Default)]
@@ -44,13 +56,12 @@ struct Sighting {
 }
 
 impl Observer {
-    /// `stored` is what the journal has of the cluster's bare metal.
     pub async fn cluster(
         &mut self,
         view: Option<&View>,
         clients: &ClusterClients,
         (desired, cluster): (&Desired, &Cluster),
-        stored: BTreeMap<String, Mark>,
+        stored: Stored,
         now: Time,
     ) -> Result<Observed, Problem> {
         let (talos, hypervisor) = (&clients.talos, view.zip(cluster.proxmox.as_deref()));
@@ -59,7 +70,8 @@ impl Observer {
             Some((view, settings)) => view.estate(desired, settings, now).await?,
             None => Estate::default(),
         };
-        let mut metal = nodes::metal(cluster, stored);
+        let mut metal = nodes::metal(cluster, stored.metal);
+        let rollouts = &stored.rollouts;
         let strays = estate.strays.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
         let vmids = cluster.guests().map(|guest| guest.vmid).chain(strays.map(|vm| vm.vmid));
         let mut remembered = std::mem::take(&mut self.remembered);
@@ -68,7 +80,9 @@ impl Observer {
                 let (estate, metal, memory) = (&estate, &metal, remembered.remove(&seat).unwrap_or_default());
                 async move {
                     let sighting = match (&seat, proxmox) {
-                        (Seat::Vm(vmid), Some(proxmox)) => in_vm(proxmox, talos, estate, cluster, *vmid, memory).await,
+                        (Seat::Vm(vmid), Some(proxmox)) => {
+                            in_vm(proxmox, talos, estate, (cluster, rollouts), *vmid, memory).await
+                        }
                         (Seat::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
                         (Seat::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
                     };
@@ -89,6 +103,8 @@ impl Observer {
             self.remembered.insert(seat, memory);
         }
         drop(reads);
+        let has_no_vm = !vms.is_empty() && vms.values().all(|vm| matches!(vm, Seen::Absent));
+        let runs_elsewhere = if has_no_vm { nodes::answering_control_plane(talos, cluster).await } else { None };
         if let Some((view, settings)) = hypervisor {
             let (guests, has_rules) = (cluster.guests().collect(), !cluster.rules.is_empty());
             let needs = stock::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
@@ -96,12 +112,19 @@ impl Observer {
         }
         let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
         let servers = machines::voters(marks.chain(unmarked.values()), &machines);
-        let (etcd, kubernetes) =
+        let (etcd, mut kubernetes) =
             futures::join!(machines::etcd(talos, &servers), kubernetes::read(&clients.kubernetes, &servers, cluster));
-        let mut components = BTreeMap::new();
+        if let Seen::Known(kubernetes) = &mut kubernetes {
+            self.pods.fill(kubernetes);
+        }
+        let (mut components, mut manifests) = (BTreeMap::new(), Seen::Absent);
         if let Some(Kubernetes { server, marks, nodes, .. }) = kubernetes.known() {
             nodes::update_metal(&mut metal, cluster, nodes);
             components = components::read(&clients.kubernetes.at(*server), cluster, marks, &mut self.components).await;
+            let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).filter(|mark| mark.is_of(cluster));
+            if let Some(sources) = manifests::sources(marks.chain(metal.values()), &machines) {
+                manifests = manifests::read(clients, cluster, (*server, &sources), &mut self.manifests, now).await;
+            }
         }
         // Bare metal that has left both Git and the journal.
         for mark in metal.values() {
@@ -110,7 +133,29 @@ impl Observer {
             }
         }
         let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
-        Ok(Observed { estate, vms, metal, unmarked, machines, leases, etcd, kubernetes, components, has_helm })
+        let journaled = stored.rollouts.into_keys().collect();
+        Ok(Observed {
+            estate,
+            vms,
+            metal,
+            journaled,
+            unmarked,
+            machines,
+            leases,
+            runs_elsewhere,
+            etcd,
+            kubernetes,
+            manifests,
+            components,
+            has_helm,
+        })
+    }
+
+    /// Adds the pods of these Nodes to what was observed.
+    pub async fn pods(&mut self, clients: &ClusterClients, observed: &mut Observed, nodes: &BTreeSet<String>) {
+        if let Seen::Known(kubernetes) = &mut observed.kubernetes {
+            self.pods.read(&clients.kubernetes, kubernetes, nodes).await;
+        }
     }
 }
 
@@ -123,11 +168,21 @@ async fn in_vm(
     proxmox: &Proxmox,
     talos: &Talos,
     estate: &Estate,
-    cluster: &Cluster,
+    (cluster, rollouts): (&Cluster, &BTreeMap<String, ConfigRollout>),
     vmid: VmId,
     mut memory: Remembered,
 ) -> Sighting {
     let (mut vm, mut machine, mut lease) = (estate::vm(proxmox, estate, vmid).await, None, None);
+    if let Seen::Known(live) = &mut vm {
+        let generation = live.generation().map(String::from);
+        if let Some(mark) = live.mark.as_mut().filter(|mark| mark.is_of(cluster)) {
+            mark.forget_restored_work(generation.as_deref());
+            if let Some(ConfigRollout { unverified, halt }) = rollouts.get(&mark.node).cloned() {
+                mark.unverified = unverified.or(mark.unverified.take());
+                mark.halt = halt.or(mark.halt.take());
+            }
+        }
+    }
     if let Seen::Known(live) = &mut vm
         && let Some(mark) = live.mark.as_ref().filter(|mark| live.running && mark.is_of(cluster))
     {

@@ -12,7 +12,7 @@ use crate::problem::Problem;
 pub async fn at_its_address(talos: &Talos, cluster: &Cluster, mark: &Mark, memory: &mut Remembered) -> Machine {
     let node = cluster.nodes.iter().find(|node| node.name == mark.node);
     match mark.ip {
-        Some(address) => machines::read(talos, address, mark.role, node, memory).await,
+        Some(address) => machines::read(talos, address, mark, node, memory).await,
         None => Machine::Silent(Problem::new("its guest agent has told no address")),
     }
 }
@@ -59,8 +59,9 @@ pub async fn in_unmarked(
         None => proxmox.guest_addresses(vm).await.ok()?.into_iter().find(|it| Some(*it) != cluster.network.vip)?,
     };
     talos.node(address).nameplate().await.ok().filter(|nameplate| nameplate.likeness(vm) > 0)?;
-    let machine = machines::read(talos, address, node.role, Some(node), memory).await;
-    matches!(machine, Machine::Configured(_)).then(|| (Mark { ip: Some(address), ..Mark::new(cluster, node) }, machine))
+    let mark = Mark { ip: Some(address), ..Mark::new(cluster, node) };
+    let machine = machines::read(talos, address, &mark, Some(node), memory).await;
+    matches!(machine, Machine::Configured(_)).then_some((mark, machine))
 }
 
 /// The journal's marks, and new ones for the bare metal that it does not know.
@@ -81,4 +82,11 @@ pub fn update_metal(marks: &mut BTreeMap<String, Mark>, cluster: &Cluster, nodes
             marks.insert(copy.node.clone(), copy.clone());
         }
     }
+}
+
+/// The address of a control plane that should be in a VM, and that has the cluster's certificate.
+pub async fn answering_control_plane(talos: &Talos, cluster: &Cluster) -> Option<Ipv4Addr> {
+    let addresses = cluster.control_planes().filter(|node| node.vm.is_some()).filter_map(|node| node.ip);
+    let asks = addresses.map(|address| async move { talos.node(address).boot_id().await.ok().map(|_| address) });
+    futures::future::join_all(asks.collect::<Vec<_>>()).await.into_iter().flatten().next()
 }

@@ -24,9 +24,8 @@ pub fn life(facts: &Facts) -> Life {
         let recorded = matches!(member.mark.bootstrap, Some(Bootstrap::Bootstrapped | Bootstrap::Restoring { .. }));
         recorded || member.counts() || (!member.is_control_plane() && member.talos().is_some())
     };
-    // With every VM gone, only the journal knows, or the person who holds a snapshot.
-    let is_remembered =
-        facts.controls.orders.restore || facts.controls.record.bootstrapped.contains(&facts.cluster.bundle_fingerprint);
+    // With every VM gone, only a state directory knows, or the person who holds a snapshot.
+    let is_remembered = facts.controls.orders.restore || facts.controls.was_bootstrapped;
     if !facts.members().any(proves) && !is_remembered {
         return Life::Unborn;
     }
@@ -95,7 +94,6 @@ pub fn unrecorded(facts: &Facts) -> Vec<Edit> {
 }
 
 pub fn plan(facts: &Facts, plan: &mut Plan) {
-    plan.bootstrapped = facts.life == Life::Alive;
     let restore = facts.controls.orders.restore;
     let restoring =
         facts.control_planes().any(|member| matches!(member.mark.bootstrap, Some(Bootstrap::Restoring { .. })));

@@ -15,14 +15,15 @@ pub fn enforce(plan: &mut Plan, policy: &Policy, controls: &Controls) {
 }
 
 fn brake(change: &Change, policy: &Policy, orders: &Orders, closed: Option<&str>) -> Option<Next> {
+    // A snapshot only reads.
+    if change.action == Action::Snapshot {
+        return None;
+    }
     // A cluster is drafted in observe mode, and is to be marked in it.
     let is_adoption = change.action == Action::Adopt;
     let is_observed = |layer| orders.observe_only || (policy.observed_layers.contains(&layer) && !is_adoption);
     let writes_mark = matches!(&change.next, Next::Ready(step) if step.writes_proxmox());
-    // A snapshot only reads.
-    if change.action != Action::Snapshot
-        && (is_observed(change.object.layer()) || (writes_mark && is_observed(Layer::Proxmox)))
-    {
+    if is_observed(change.object.layer()) || (writes_mark && is_observed(Layer::Proxmox)) {
         return Some(Blocker::Observing.because("the mode is `observe`"));
     }
     if orders.paused {

@@ -19,19 +19,30 @@ impl Facts<'_> {
         if let Some(objection) = objection {
             return Some(Blocker::Health.because(objection));
         }
+        self.drain(member, key, target)
+    }
+
+    /// The next move until the node is cordoned, and its pods are gone.
+    pub fn drain(&self, member: &Member, key: &ChangeKey, target: &str) -> Option<Next> {
+        let down = self.is_down(member);
         // No kubelet would act on an eviction from a node that is not Ready.
         let (node, at) = member.kube.filter(|node| node.ready).zip(member.node_at())?;
         let keep_cordon = node.hold.as_ref().map_or(node.cordoned, |hold| hold.keep_cordon);
         let hold = Hold { target: target.to_owned(), boot_id: node.boot_id.clone(), keep_cordon };
         if !node.cordoned || node.hold.as_ref() != Some(&hold) {
-            let check = self.failing_check(member, key, target).filter(|_| !down && node.hold.is_none());
+            let check = self
+                .failing_check(member, key, target)
+                .filter(|_| !down && node.hold.is_none() && !member.mark.leaving);
             return check.or(Some(Step::Cordon { node: at, hold }.into()));
         }
-        let first = node.pods.first()?;
+        let Some(pods) = &node.pods else { return Some(Blocker::Health.because("its pods cannot be read")) };
+        // Nothing would make a pod without a controller again. Only a removal, whose plan has named it, evicts it.
+        let pods: Vec<_> = pods.iter().filter(|pod| pod.has_controller || target == REMOVAL).collect();
+        let first = *pods.first()?;
         let timeout = self.cluster.policy.drain_timeout;
         let started = self.controls.recent.get(key).and_then(|recent| recent.draining_since);
-        let pods: Vec<_> = node.pods.iter().filter(|pod| !pod.terminating).cloned().collect();
-        Some(if started.is_some_and(|time| self.controls.elapsed(time) > timeout) {
+        let pods: Vec<_> = pods.into_iter().filter(|pod| !pod.terminating).cloned().collect();
+        Some(if started.is_some_and(|time| self.controls.since(time) > timeout) {
             let budget = self.controls.setback(key).filter(|setback| setback.kind == SetbackKind::Budget);
             let why = budget.map_or_else(
                 || format!("pod {}/{} does not end", first.namespace, first.name),

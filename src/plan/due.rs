@@ -13,6 +13,8 @@ pub struct Due<'a> {
     pub wanted_image: Option<Image>,
     pub image: Option<Image>,
     pub config: Option<DueConfig>,
+    /// Of a config that needs a reboot, the part that does not, if that could cut the node off. It is tried first.
+    pub before_reboot: Option<DueConfig>,
     /// None for bare metal.
     pub fit: Option<Fit<'a>>,
     /// What takes a power cycle.
@@ -27,6 +29,37 @@ pub struct DueConfig {
     pub wanted: Config,
     pub effect: Effect,
     pub fields: Vec<Field>,
+    /// It restarts the kubelet or a control-plane pod, or could cut the node off.
+    pub is_disruptive: bool,
+    /// Only the installer's name changes, which nothing reads before the next install.
+    pub is_inert: bool,
+}
+
+impl DueConfig {
+    fn between(wanted: Config, talos: &Talos) -> Self {
+        let live = &talos.config.parsed;
+        let differences = wanted.diff(live, talos.image.version.minor());
+        let effect = differences.iter().map(|difference| difference.effect).max().unwrap_or(Effect::Immediate);
+        let is_disruptive = differences.iter().any(|difference| difference.is_disruptive);
+        let is_inert = live.installer_image().is_some_and(|installer| wanted.with_installer_image(&installer) == *live);
+        let fields = differences
+            .into_iter()
+            .map(|found| Field { name: found.path, old: found.live, new: found.wanted })
+            .collect();
+        Self { wanted, effect, fields, is_disruptive, is_inert }
+    }
+
+    fn network_part(&self, talos: &Talos) -> Option<Self> {
+        if self.effect != Effect::Reboot {
+            return None;
+        }
+        let mut part =
+            Self::between(self.wanted.without_reboot(&talos.config.parsed, talos.image.version.minor()), talos);
+        // Only the whole config knows which of its values are secret.
+        let names: Vec<_> = part.fields.iter().map(|field| &field.name).collect();
+        part.fields = self.fields.iter().filter(|field| names.contains(&&field.name)).cloned().collect();
+        (part.effect == Effect::Network).then_some(part)
+    }
 }
 
 impl<'a> Due<'a> {
@@ -62,7 +95,19 @@ impl<'a> Due<'a> {
         let config = talos
             .filter(|_| member.mark.contract == cluster.contract)
             .and_then(|talos| config(facts, node, (talos, member.mark), is_on_course));
-        Self { node, member, wanted_image: reachable, image, config, fit, hardware, cloud_init, rebooted }
+        let before_reboot = config.as_ref().zip(talos).and_then(|(config, talos)| config.network_part(talos));
+        Self {
+            node,
+            member,
+            wanted_image: reachable,
+            image,
+            config,
+            before_reboot,
+            fit,
+            hardware,
+            cloud_init,
+            rebooted,
+        }
     }
 
     pub fn needs_power_cycle(&self) -> bool {
@@ -71,6 +116,11 @@ impl<'a> Due<'a> {
 
     pub fn config_for_reboot(&self) -> Option<&Config> {
         self.config.as_ref().filter(|config| config.effect == Effect::Reboot).map(|config| &config.wanted)
+    }
+
+    /// What can be applied to the node while it runs.
+    pub fn config_without_reboot(&self) -> Option<&DueConfig> {
+        self.config.as_ref().filter(|config| config.effect != Effect::Reboot).or(self.before_reboot.as_ref())
     }
 
     pub fn needs_reboot(&self) -> bool {
@@ -129,15 +179,11 @@ fn config(facts: &Facts, node: &Node, (talos, mark): (&Talos, &Mark), is_on_cour
     if let Some(installer) = installer.filter(|installer| wanted.installer_image().as_ref() != Some(installer)) {
         wanted = wanted.with_installer_image(&installer);
     }
-    let differences = wanted.diff(live, talos.image.version.minor());
-    let has = |effect| differences.iter().any(|difference| difference.effect == effect);
-    let effect = [Effect::Reboot, Effect::Network].into_iter().find(|effect| has(*effect)).unwrap_or(Effect::Immediate);
-    let mut fields: Vec<_> =
-        differences.into_iter().map(|found| Field { name: found.path, old: found.live, new: found.wanted }).collect();
-    if let Some(staged) = talos.staged.as_ref().filter(|_| fields.is_empty()) {
-        let paths: Vec<_> =
-            wanted.diff(&staged.parsed, talos.image.version.minor()).into_iter().map(|found| found.path).collect();
-        fields.push(Field::removed("config staged for the next boot", paths.join(", ")));
+    let mut config = DueConfig::between(wanted, talos);
+    if let Some(staged) = talos.staged.as_ref().filter(|_| config.fields.is_empty()) {
+        let differences = config.wanted.diff(&staged.parsed, talos.image.version.minor());
+        let paths: Vec<_> = differences.into_iter().map(|found| found.path).collect();
+        config.fields.push(Field::removed("config staged for the next boot", paths.join(", ")));
     }
-    (!fields.is_empty()).then_some(DueConfig { wanted, effect, fields })
+    (!config.fields.is_empty()).then_some(config)
 }

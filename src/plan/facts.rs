@@ -25,6 +25,8 @@ pub struct Facts<'a> {
     pub course: Course,
     /// Some node is Ready. Until a CNI is in, none is, and that is no ailment.
     pub has_network: bool,
+    /// A node that a rollout broke and that is gone, while others are still due the same change.
+    pub casualty: Option<&'a Casualty>,
 }
 
 /// What stands at a declared vmid. Bare metal is always there.
@@ -113,6 +115,23 @@ impl<'a> Member<'a> {
         Some(NodeAt::of(self.observed.kubernetes.known()?, self.kube?))
     }
 
+    /// A claim on it as it is now.
+    pub fn new_claim(&self, target: String) -> Claim {
+        let generation = self.vm.and_then(LiveVm::generation).map(String::from);
+        Claim { target, from: None, mending: false, installed: None, attempt: None, generation, pods: Vec::new() }
+    }
+
+    /// Whether something besides the mark shows that its claim did not come back with a backup: the VM has not been
+    /// restored since, or its Node has kedge's cordon. Only then does the consent that began the work still hold.
+    pub fn is_claim_current(&self) -> bool {
+        let generation = self.vm.and_then(LiveVm::generation);
+        let is_same_vm = |claim: &Claim| generation.is_some() && claim.generation.as_deref() == generation;
+        let is_cordoned = |claim: &Claim| {
+            self.kube.and_then(|node| node.hold.as_ref()).is_some_and(|hold| hold.target == claim.target)
+        };
+        self.mark.claim.as_ref().is_some_and(|claim| is_same_vm(claim) || is_cordoned(claim))
+    }
+
     /// The step that writes a changed copy of the mark.
     pub fn remark(&self, purpose: &'static str, change: impl FnOnce(&mut Mark)) -> Next {
         self.edit(change).step(purpose).into()
@@ -179,7 +198,7 @@ impl<'a> Facts<'a> {
             let vmid = node.vm.as_ref()?.vmid;
             Some((node, member(observed.vms[&vmid].known(), observed.unmarked.get(&vmid)?)))
         };
-        let is_ready = |machine: &Machine| matches!(machine, Machine::Configured(talos) if talos.stage == "running" && !talos.unmet.iter().any(|name| name == "nodeReady"));
+        let is_ready = |machine: &Machine| matches!(machine, Machine::Configured(talos) if talos.stage == "running" && !talos.unmet.iter().any(Condition::is_node_ready));
         let has_network = observed.machines.values().any(is_ready);
         let mut facts = Self {
             cluster,
@@ -192,6 +211,7 @@ impl<'a> Facts<'a> {
             life: Life::Unborn,
             course: Course::default(),
             has_network,
+            casualty: None,
         };
         facts.life = bootstrap::life(&facts);
         facts

@@ -31,6 +31,7 @@ impl<'a> Facts<'a> {
         };
         let unknown = self.unknown().map(|node| format!("the VM of {} cannot be read", node.name));
         unknown
+            .or_else(|| self.unverified(Some(member)).map(|peer| not_yet_verified(&peer)))
             .or_else(|| self.voters_objection(member))
             .or_else(|| self.etcd_objection(member))
             .or_else(peers)
@@ -51,7 +52,7 @@ impl<'a> Facts<'a> {
         unread.map(|(node, _)| format!("the VM of {} cannot be read", node.name)).or(ailing)
     }
 
-    fn etcd_objection(&self, member: &Member) -> Option<String> {
+    pub fn etcd_objection(&self, member: &Member) -> Option<String> {
         let etcd = match &self.observed.etcd {
             Seen::Known(etcd) => etcd,
             _ => return Some("etcd does not answer".into()),
@@ -64,14 +65,11 @@ impl<'a> Facts<'a> {
         alarm.or(unsound.map(|peer| format!("the etcd member {} is not a healthy voter", peer.name)))
     }
 
-    /// A node that took a new config a moment ago may not show yet what that did to it.
-    pub fn settling(&self, member: &Member) -> Option<Next> {
-        let is_recent = |time: crate::clock::Time| {
-            (self.controls.now - time).abs().to_std().is_ok_and(|age| age < self.cluster.policy.settle)
-        };
-        let peers = self.members().filter(|peer| !peer.is(member) && peer.counts());
-        let mut changes = peers.filter_map(|peer| peer.talos()?.config_changed).chain(self.controls.reconfigured);
-        changes.any(is_recent).then(|| Blocker::Progress.because("the last node is settling"))
+    /// A list that lags may not show yet the mark of a node that took a config a moment ago.
+    pub fn settling(&self) -> Option<Next> {
+        let is_recent =
+            self.controls.reconfigured.is_some_and(|time| self.controls.since(time) < self.cluster.policy.settle);
+        is_recent.then(|| Blocker::Progress.because("the last node is settling"))
     }
 
     /// Waits for the user's checks, and halts when one has failed for too long.
@@ -106,19 +104,40 @@ impl<'a> Facts<'a> {
         let halt = member.mark.halt.as_ref()?;
         let node = self.declared().find(|(_, declared)| declared.is(member));
         let target = node.map_or_else(|| REMOVAL.to_owned(), |(node, _)| self.target(node));
-        (halt.target == target && self.controls.orders.resumed.is_none_or(|resumed| resumed < halt.at)).then_some(halt)
+        (halt.target == target && !self.controls.orders.lifted.contains(&halt.at)).then_some(halt)
+    }
+
+    /// The wait while a halt stands anywhere in the cluster.
+    pub fn halted(&self) -> Option<Next> {
+        let halted = self.members().find(|member| self.halt_of(member).is_some()).map(|member| member.name());
+        let node = halted.or(self.casualty.map(|casualty| casualty.node.as_str()))?;
+        Some(Blocker::Person.because(format!("the rollout is halted at {node}")))
+    }
+
+    /// A node that is held or has left Git counts like any other.
+    fn unverified(&self, except: Option<&Member>) -> Option<Member<'a>> {
+        self.members().find(|peer| peer.mark.unverified.is_some() && except.is_none_or(|own| !own.is(peer)))
+    }
+
+    pub fn unverified_peer(&self, member: &Member) -> Option<Next> {
+        self.unverified(Some(member)).map(|peer| wait_for(&peer))
     }
 
     /// Why no new disruption may begin, whatever the cluster's health.
     pub fn queue_closed(&self) -> Option<Next> {
-        let halted = self.members().find(|member| self.halt_of(member).is_some());
-        let halted =
-            halted.map(|member| Blocker::Person.because(format!("the rollout is halted at {}", member.name())));
-        let busy = || self.members().find(|member| member.mark.claim.is_some() || member.mark.halt.is_some());
-        let first = || {
-            busy().map(|member| member.name().to_owned()).or_else(|| self.upgrading().next().map(|it| it.to_string()))
-        };
-        halted.or_else(|| first().map(|first| Blocker::Turn.because(format!("{first} goes first"))))
+        self.halted().or_else(|| self.busy()).or_else(|| self.unverified(None).map(|peer| wait_for(&peer)))
+    }
+
+    /// The same for a node, whose own unverified config does not stand in its way.
+    pub fn queue_closed_to(&self, member: &Member) -> Option<Next> {
+        self.halted().or_else(|| self.busy()).or_else(|| self.unverified_peer(member))
+    }
+
+    pub fn busy(&self) -> Option<Next> {
+        let node = self.members().find(|member| member.mark.claim.is_some() || member.mark.halt.is_some());
+        let first =
+            node.map(|member| member.name().to_owned()).or_else(|| self.upgrading().next().map(|it| it.to_string()))?;
+        Some(Blocker::Turn.because(format!("{first} goes first")))
     }
 
     /// The components whose disruptive change is under way.
@@ -151,11 +170,20 @@ impl<'a> Facts<'a> {
 
     /// Where to take the snapshot that comes before disrupting a node.
     pub fn snapshot_before(&self, member: &Member) -> Option<Ipv4Addr> {
-        let fresh = self.controls.last_snapshot.is_some_and(|time| self.controls.elapsed(time) < FRESH_SNAPSHOT);
+        let fresh = self.controls.snapshots.newest.is_some_and(|time| self.controls.elapsed(time) < FRESH_SNAPSHOT);
         self.any_voter().filter(|_| member.is_control_plane() || !fresh)
     }
 
     pub fn any_voter(&self) -> Option<Ipv4Addr> {
         self.control_planes().find(|peer| peer.vote().is_some()).map(|peer| peer.address())
     }
+}
+
+fn not_yet_verified(peer: &Member) -> String {
+    format!("{} has a new config, and has not been seen healthy on it", peer.name())
+}
+
+/// Nothing moves by itself while that node is held.
+fn wait_for(peer: &Member) -> Next {
+    peer.held().map_or(Blocker::Turn, |_| Blocker::Person).because(not_yet_verified(peer))
 }

@@ -50,7 +50,11 @@ pub fn holds(facts: &Facts, plan: &mut Plan) -> bool {
     let strays = estate.strays.iter().filter_map(|vm| vm.mark.as_ref());
     let elsewhere = strays.chain(estate.holders.clusters()).filter(|_| !has_vms);
     let renamed = twins::of_cluster(cluster, at_its_ids.chain(elsewhere));
-    refusals.extend(renamed.map(|problem| (Object::Cluster(cluster.name.clone()), problem)));
+    let moved = facts.observed.runs_elsewhere.map(|address| {
+        Problem::new(format!("it runs at {address}, but none of its VMs is on the Proxmox that Git names"))
+            .hint("put the old `proxmox` back; a second cluster needs a secrets bundle and addresses of its own")
+    });
+    refusals.extend(renamed.or(moved).map(|problem| (Object::Cluster(cluster.name.clone()), problem)));
 
     let holds = refusals.is_empty();
     refusals.into_iter().for_each(|(object, problem)| plan.find(FindingKind::Refused, object, problem));

@@ -2,6 +2,7 @@
 
 use super::bootstrap::Life;
 use super::facts::{Facts, Member};
+use super::manifests;
 use super::versions::{self, Course};
 use crate::machineconfig::KubeComponent;
 use crate::model::*;
@@ -43,9 +44,14 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
         None => advance(facts, &parts, &unsettled),
     };
     let gate = Gate { urgent, ..Gate::new([&cluster.name, "kubernetes", &wanted.to_string()]) };
-    let change = Change::safe(Object::Kubernetes, Action::Upgrade, fields, next);
-    plan.changes
-        .push(change.risky(Impact::Disruptive, Some(gate).filter(|_| !parts.is_empty() || !is_under_way(facts))));
+    let change = Change::disruptive(
+        Object::Kubernetes,
+        Action::Upgrade,
+        fields,
+        next,
+        Some(gate).filter(|_| !parts.is_empty() || !is_under_way(facts)),
+    );
+    plan.changes.push(change);
 }
 
 fn is_under_way(facts: &Facts) -> bool {
@@ -55,8 +61,11 @@ fn is_under_way(facts: &Facts) -> bool {
 /// Also tells whether the step mends something that the upgrade broke.
 fn advance(facts: &Facts, parts: &[Part], unsettled: &[Member]) -> (Next, bool) {
     let (wanted, settled) = (&facts.cluster.kubernetes, versions::settled(facts));
+    // A node that is down for a moment must not be given a version that has broken another.
+    let has_failed_on = |(component, member, version): &Part| version == wanted && !facts.runs(member, *component);
+    let is_safe = *wanted == settled || !versions::components(facts).iter().any(has_failed_on);
     let is_broken = |(component, member, version): &&Part| {
-        *version != settled && wanted.minor() <= version.minor() && !facts.runs(member, *component)
+        is_safe && *version != settled && wanted.minor() <= version.minor() && !facts.runs(member, *component)
     };
     let key = (Object::Kubernetes, Action::Upgrade);
     if let Some(part) = parts
@@ -66,7 +75,17 @@ fn advance(facts: &Facts, parts: &[Part], unsettled: &[Member]) -> (Next, bool) 
     {
         return (switch(part, wanted), true);
     }
-    (obstacle(facts, &key).unwrap_or_else(|| step(facts, parts, unsettled)), false)
+    let wait = obstacle(facts, &key).or_else(|| settling(facts, parts, &key));
+    (wait.unwrap_or_else(|| step(facts, parts, unsettled)), false)
+}
+
+/// A control-plane pod without a readiness probe is Ready as soon as it starts, so it must also stay up.
+fn settling(facts: &Facts, parts: &[Part], key: &ChangeKey) -> Option<Next> {
+    let (next, ..) = parts.first()?;
+    let has_switched = versions::components(facts).iter().any(|(.., version)| *version == facts.cluster.kubernetes);
+    let is_early = facts.controls.counted(key, Countdown::Settle) < facts.cluster.policy.settle;
+    (has_switched && *next != KubeComponent::Kubelet && is_early)
+        .then(|| Countdown::Settle.because("the last node is settling".into()))
 }
 
 fn obstacle(facts: &Facts, key: &ChangeKey) -> Option<Next> {
@@ -105,14 +124,14 @@ fn step(facts: &Facts, parts: &[Part], unsettled: &[Member]) -> Next {
     let Some(part) = parts.first() else {
         let settle =
             |member: &Member| member.edit(|mark| (mark.kubernetes, mark.upgrading_to) = (wanted.clone(), None));
-        let has_inventory =
-            |member: Member| member.talos().is_some_and(|talos| talos.image.version.minor() >= Minor::v1(13));
-        return Step::SyncManifests {
-            from,
-            prune: facts.control_planes().all(has_inventory),
-            edits: unsettled.iter().map(settle).collect(),
-        }
-        .into();
+        return match (&facts.observed.manifests, facts.kubernetes()) {
+            (Seen::Known(manifests), Some(kubernetes)) => {
+                let edits = unsettled.iter().map(settle).collect();
+                let record = Step::Record { edits, purpose: "record the upgrade as done", snapshot_from: None };
+                manifests::apply_own(manifests, kubernetes.server).unwrap_or(record).into()
+            }
+            _ => Blocker::Health.because("the bootstrap manifests cannot be read"),
+        };
     };
     // A revert keeps the record of the upgrade that it undoes.
     let is_recorded = |member: &Member| member.mark.upgrading_to.as_ref().is_some_and(|version| version >= wanted);
@@ -133,5 +152,6 @@ fn switch((component, member, _): &Part, wanted: &Version) -> Next {
         version: wanted.clone(),
         reference,
     });
-    Step::Reconfigure { node: member.address(), replaces: live.digest.clone(), config, on_trial: false, pull }.into()
+    let (node, replaces) = (member.address(), live.digest.clone());
+    Step::Reconfigure { record: None, node, replaces, config, on_trial: false, pull }.into()
 }

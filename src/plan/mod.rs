@@ -3,10 +3,12 @@
 
 mod adoption;
 mod bootstrap;
+mod casualty;
 mod commons;
 mod components;
 mod config;
 mod consent;
+mod degraded;
 mod drain;
 mod due;
 mod facts;
@@ -17,11 +19,13 @@ mod health;
 mod identity;
 mod join;
 mod kubernetes;
+mod manifests;
 mod preview;
 mod release;
 mod remnants;
 mod removal;
 mod roll;
+mod snapshots;
 mod survey;
 mod versions;
 mod vm;
@@ -32,9 +36,10 @@ pub use preview::preview;
 
 use crate::clock::Time;
 use crate::model::{Blocker, Cause, Cluster, Controls, Desired, Fight, Machine, Next, Observed, Plan, Policy, Role};
+use crate::problem::Problem;
 
 pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, controls: Controls) -> Plan {
-    let mut plan = Plan::default();
+    let mut plan = Plan { memory: controls.record.memory.clone(), ..Plan::default() };
     let marks = observed.vms.values().filter_map(|vm| vm.known()?.mark.as_ref());
     let mut leases =
         marks.filter(|mark| mark.is_of(cluster) && mark.role == Role::ControlPlane).filter_map(|mark| mark.ip);
@@ -51,13 +56,18 @@ pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, contro
         return plan;
     }
     survey::report(&facts, &mut plan);
+    degraded::report(&facts, &mut plan);
+    plan.bootstrapped = facts.life == bootstrap::Life::Alive && facts.members().any(|member| member.counts());
     if is_adrift || !identity::holds(&facts, &mut plan) || adoption::plan(&facts, &mut plan) {
         plan.unread.extend(plan.targets.keys().cloned());
+        snapshots::plan(&facts, &mut plan);
         consent::enforce(&mut plan, &cluster.policy, &controls);
+        plan.wake = wake(&plan, &cluster.policy, &controls);
         return plan;
     }
     facts.course = versions::course(&facts, &mut plan);
     let dues: Vec<_> = facts.declared().map(|(node, member)| due::Due::of(&facts, node, member)).collect();
+    facts.casualty = casualty::follow(&facts, &dues, &mut plan);
 
     if let Some(yard) = &yard {
         let herd = ha::Herd::of_cluster(&facts, yard);
@@ -71,11 +81,21 @@ pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, contro
     config::plan(&facts, &dues, &mut plan);
     roll::plan(&facts, &dues, &mut plan);
     kubernetes::plan(&facts, &mut plan);
+    manifests::plan(&facts, &dues, &mut plan);
     components::plan(&facts, &mut plan);
-    survey::schedule_snapshot(&facts, &mut plan);
+    snapshots::plan(&facts, &mut plan);
 
     consent::enforce(&mut plan, &cluster.policy, &controls);
     conclude(&mut plan, &cluster.policy, &controls);
+    plan
+}
+
+/// For a cluster whose Proxmox cannot be read.
+pub fn blind(cluster: &Cluster, problem: Problem, controls: Controls) -> Plan {
+    let proxmox = cluster.proxmox.as_ref().map_or("", |settings| &settings.name);
+    let mut plan = Plan { memory: controls.record.memory.clone(), ..Plan::blind(proxmox, problem) };
+    snapshots::plan_unobserved(cluster, &controls, &mut plan);
+    plan.wake = wake(&plan, &cluster.policy, &controls);
     plan
 }
 

@@ -64,6 +64,6 @@ fn on_proxmox(estate: &Estate, owner: &Owner, vms: &[(&LiveVm, &Mark)], plan: &m
 
 /// Only the mark says that a cordon is kedge's to lift, or that a node is half removed.
 fn unfinished(mark: &Mark) -> Option<Problem> {
-    let is_busy = (mark.claim.is_some() && mark.halt.is_none()) || mark.leaving;
+    let is_busy = ((mark.claim.is_some() || mark.unverified.is_some()) && mark.halt.is_none()) || mark.leaving;
     is_busy.then(|| Problem::new(format!("kedge is at work on {}", mark.node)).hint("let `kedge apply` finish first"))
 }

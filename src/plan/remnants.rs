@@ -28,18 +28,23 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
     for name in down.map(|node| &node.name).chain(nameless) {
         let (object, node) = (Object::Node(name.clone()), node_named(name));
         let member = members.iter().find(|member| member.name == *name);
+        let pods = removal::bare_pods(node, plan);
         let next = match (member.and_then(|member| Some((member, *member.addresses.first()?))), node) {
             (Some((member, address)), _) => removal::remove_stale_member(facts, member, address)
                 .unwrap_or_else(|problem| plan.refuse(object.clone(), problem)),
+            (None, Some(_)) if pods.is_none() => Blocker::Health.because("its pods cannot be read"),
             (None, Some(node)) => Step::DeleteNode(NodeAt::of(kubernetes, node)).into(),
             (None, None) => continue,
         };
         let mut fields = Vec::from_iter(member.map(|member| Field::removed("etcd member", format!("{:x}", member.id))));
         fields.extend(node.map(|node| Field::removed("Node object", &node.name)));
+        let pods = pods.unwrap_or_default();
+        fields.extend(removal::pod_fields(&pods));
         let last_boot = node.map_or("", |node| &node.boot_id);
         let because = Some("Git does not declare it, and someone may have joined it by hand".into());
-        let gate = Gate { urgent: true, because, ..Gate::new([&facts.cluster.name, REMOVAL, name, last_boot]) };
-        let change = Change::safe(object, Action::Remove, fields, next);
-        plan.changes.push(change.risky(Impact::Destructive, Some(gate)).caused_by(Cause::Commit));
+        let agreed = [&facts.cluster.name, REMOVAL, name, last_boot].into_iter().chain(pods.iter().map(String::as_str));
+        let gate = Gate { urgent: true, because, ..Gate::new(agreed) };
+        let change = Change::destructive(object, Action::Remove, fields, next, Some(gate));
+        plan.changes.push(change.caused_by(Cause::Commit));
     }
 }

@@ -12,9 +12,14 @@ use crate::problem::Problem;
 pub fn plan(facts: &Facts, plan: &mut Plan) {
     replace_lost(facts, plan);
     for leaver in &facts.leavers {
-        let consented = leaver.mark.leaving || leaver.mark.claim.as_ref().is_some_and(|claim| claim.target == REMOVAL);
-        let next =
-            advance(facts, leaver, consented).unwrap_or_else(|problem| plan.refuse(leaver.node_object(), problem));
+        let pods = bare_pods(leaver.kube, plan);
+        let covers =
+            |claim: &Claim| claim.target == REMOVAL && pods.iter().flatten().all(|pod| claim.pods.contains(pod));
+        let is_covered = leaver.mark.claim.as_ref().is_some_and(covers);
+        let is_begun = leaver.mark.leaving || is_covered;
+        let next = advance(facts, leaver, is_begun, pods.as_deref());
+        let next = next.unwrap_or_else(|problem| plan.refuse(leaver.node_object(), problem));
+        let pods = pods.unwrap_or_default();
         let mut fields = vec![match leaver.vm {
             Some(vm) => Field::removed("vm", format!("{} on {}", vm.vmid, vm.host)),
             None => Field::removed("config and data", format!("on {}", leaver.address())),
@@ -25,34 +30,46 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
         );
         fields.extend(leaver.kube.map(|node| Field::removed("Node object", &node.name)));
         fields.extend(leaver.ha.and(leaver.vm).map(|vm| Field::removed("HA entries", format!("vm:{}", vm.vmid))));
-        let gate = Gate::new([
-            &facts.cluster.name,
-            REMOVAL,
-            leaver.name(),
-            leaver.vm.and_then(LiveVm::uuid).unwrap_or_default(),
-        ]);
-        let change = Change::safe(leaver.node_object(), Action::Remove, fields, next);
-        plan.changes
-            .push(change.risky(Impact::Destructive, Some(gate).filter(|_| !consented)).caused_by(Cause::Commit));
+        fields.extend(pod_fields(&pods));
+        let agreed =
+            [&facts.cluster.name, REMOVAL, leaver.name(), leaver.vm.and_then(LiveVm::uuid).unwrap_or_default()];
+        let gate = Gate::new(agreed.into_iter().chain(pods.iter().map(String::as_str)));
+        let has_consent = is_covered && leaver.is_claim_current();
+        let change =
+            Change::destructive(leaver.node_object(), Action::Remove, fields, next, (!has_consent).then_some(gate));
+        plan.changes.push(change.caused_by(Cause::Commit));
     }
+}
+
+/// The pods that go for good with a Node. None until they have been read.
+pub fn bare_pods(node: Option<&KubeNode>, plan: &mut Plan) -> Option<Vec<String>> {
+    let Some(node) = node else { return Some(Vec::new()) };
+    plan.unread_pods.extend(node.pods.is_none().then(|| node.name.clone()));
+    node.bare_pods()
+}
+
+pub fn pod_fields(pods: &[String]) -> impl Iterator<Item = Field> {
+    pods.iter().map(|pod| Field::removed(format!("pod {pod}"), "without a controller"))
 }
 
 fn check_destroyable(leaver: &Member) -> Result<(), Problem> {
     leaver.vm.map_or(Ok(()), |vm| guest::check_destroyable(vm, &leaver.mark.disks))
 }
 
-fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Problem> {
+fn advance(facts: &Facts, leaver: &Member, is_begun: bool, pods: Option<&[String]>) -> Result<Next, Problem> {
     let key = (leaver.node_object(), Action::Remove);
     if let Some(held) = leaver.held() {
         return Ok(Next::Waits(held));
     }
-    if leaver.mark.leaving {
-        return dismantle(facts, leaver);
-    }
     if facts.halt_of(leaver).is_some() {
         return Ok(facts.while_halted(leaver));
     }
-    if !consented && leaver.mark.claim.is_some() && facts.ailment(leaver).is_none() {
+    if leaver.mark.leaving {
+        // It may have been down when its removal began, and have come up since.
+        let drain = facts.drain(leaver, &key, REMOVAL).filter(|_| leaver.talos().is_some());
+        return drain.map_or_else(|| dismantle(facts, leaver), Ok);
+    }
+    if !is_begun && leaver.mark.claim.is_some() && facts.ailment(leaver).is_none() {
         let release = || leaver.remark("release the node", |mark| (mark.claim, mark.halt) = (None, None));
         return Ok(facts.uncordon(leaver).unwrap_or_else(release));
     }
@@ -61,17 +78,18 @@ fn advance(facts: &Facts, leaver: &Member, consented: bool) -> Result<Next, Prob
     if leaver.mark.halt.is_some() {
         return Ok(leaver.remark("lift the halt", |mark| mark.halt = None));
     }
-    if consented && facts.life != Life::Unborn && facts.kubernetes().is_none() {
+    if is_begun && facts.life != Life::Unborn && facts.kubernetes().is_none() {
         return Ok(Blocker::Health.because("Kubernetes does not answer"));
     }
-    if consented {
+    if is_begun {
         let leave = || leaver.remark("record that it is leaving", |mark| mark.leaving = true);
         return Ok(facts.vacate(leaver, &key, REMOVAL).unwrap_or_else(leave));
     }
     if let Some(wait) = obstacle(facts, leaver, &key) {
         return Ok(wait);
     }
-    let claim = Claim { target: REMOVAL.into(), from: None, mending: false, installed: None, attempt: None };
+    let Some(pods) = pods else { return Ok(Blocker::Health.because("its pods cannot be read")) };
+    let claim = Claim { pods: pods.to_vec(), ..leaver.new_claim(REMOVAL.into()) };
     let edit = Box::new(leaver.edit(|mark| mark.claim = Some(claim)));
     Ok(Step::Claim {
         edit,
@@ -94,13 +112,22 @@ fn obstacle(facts: &Facts, leaver: &Member, key: &ChangeKey) -> Option<Next> {
     let is_missed = leaver.kube.is_some_and(|node| node.ready) && facts.objection_to_losing(leaver).is_some();
     if facts.is_down(leaver) && leaver.vote().is_none() && !is_missed {
         let busy = facts.claimant().filter(|claimant| !claimant.is(leaver) && claimant.mark.leaving);
-        return busy.map(|claimant| Blocker::Turn.because(format!("{} goes first", claimant.name())));
+        let busy = busy.map(|claimant| Blocker::Turn.because(format!("{} goes first", claimant.name())));
+        // One that is only booting will soon have pods again, and is then drained.
+        let may_recover =
+            leaver.is_powered() && leaver.counts() && facts.controls.counted(key, Countdown::Repair) < facts.patience();
+        return busy
+            .or_else(|| may_recover.then(|| Countdown::Repair.because(format!("{} may yet come up", leaver.name()))));
     }
     let is_new = |standing: &Standing| !matches!(standing, Standing::Ours(member) if member.mark.joined);
     let newcomer = facts.slots.iter().find(|(_, standing)| is_new(standing));
     let newcomer = || newcomer.map(|(node, _)| Blocker::Turn.because(format!("{} joins first", node.name)));
     let objection = || facts.objection_to_losing(leaver).map(|why| Blocker::Health.because(why));
-    let closed = facts.queue_closed().filter(|_| leaver.mark.claim.is_none());
+    let closed = match facts.casualty {
+        _ if leaver.mark.claim.is_some() => None,
+        Some(casualty) if casualty.node == leaver.name() => facts.busy(),
+        _ => facts.queue_closed_to(leaver),
+    };
     closed.or_else(newcomer).or_else(objection).or_else(|| facts.failing_check(leaver, key, REMOVAL))
 }
 
@@ -190,7 +217,13 @@ fn replace_lost(facts: &Facts, plan: &mut Plan) {
         );
         let next = next.unwrap_or_else(|problem| plan.refuse(object.clone(), problem));
         let gate = Gate { urgent: true, ..Gate::new([&facts.cluster.name, "replace", &node.name, &id]) };
-        let change = Change::safe(object, Action::Replace, vec![Field::removed("stale etcd member", id)], next);
-        plan.changes.push(change.risky(Impact::Destructive, Some(gate)).caused_by(Cause::Drift));
+        let change = Change::destructive(
+            object,
+            Action::Replace,
+            vec![Field::removed("stale etcd member", id)],
+            next,
+            Some(gate),
+        );
+        plan.changes.push(change.caused_by(Cause::Drift));
     }
 }

@@ -59,6 +59,7 @@ fn state(facts: &Facts, member: &Member) -> &'static str {
     match member.machine {
         _ if facts.halt_of(member).is_some() => "halted",
         _ if member.mark.claim.is_some() => "rolling",
+        Some(Machine::Configured(_)) if member.mark.unverified.is_some() => "rolling",
         None => "stopped",
         Some(Machine::Maintenance { .. }) => "in maintenance mode",
         Some(Machine::Foreign) => "in conflict",
@@ -84,13 +85,17 @@ fn summary(name: &str, role: Role, vmid: Option<VmId>, member: Option<&Member>, 
 
 fn report_member<'a>(facts: &Facts<'a>, member: &Member<'a>, plan: &mut Plan) {
     if let Some(vmid) = member.mark.vmid {
-        guest::report_held(member.held(), Object::Vm { node: member.name().to_owned(), vmid }, plan);
+        let object = Object::Vm { node: member.name().to_owned(), vmid };
+        match member.vm.filter(|vm| vm.is_stub() && !vm.cloning) {
+            Some(stub) => plan.find(FindingKind::Notice, object, guest::conflict(stub)),
+            None => guest::report_held(member.held(), object, plan),
+        }
     }
     if let Some(halt) = facts.halt_of(member) {
         let hint = "revert the commit; or mend the cause, then run `kedge resume` or `kedge apply --resume`";
-        plan.find(
-            FindingKind::Halted,
+        plan.halt(
             member.node_object(),
+            halt.at,
             Problem::new(format!("the rollout halted: {}", halt.reason)).hint(hint),
         );
     }
@@ -101,7 +106,8 @@ fn report_member<'a>(facts: &Facts<'a>, member: &Member<'a>, plan: &mut Plan) {
         let hint = "if its VM had that name when it started, drain it and reboot it through Proxmox";
         plan.find(FindingKind::Notice, member.node_object(), problem.hint(hint));
     }
-    let is_expected_up = member.mark.joined && member.mark.claim.is_none() && !member.mark.leaving;
+    let is_expected_up =
+        member.mark.joined && member.mark.claim.is_none() && member.mark.unverified.is_none() && !member.mark.leaving;
     match member.machine {
         Some(Machine::Silent(why)) if is_expected_up => {
             let problem = Problem::new(format!("{} does not answer", member.address())).hint(&why.message);
@@ -121,9 +127,12 @@ fn report_member<'a>(facts: &Facts<'a>, member: &Member<'a>, plan: &mut Plan) {
 }
 
 fn report_services(facts: &Facts, plan: &mut Plan) {
-    let at_rest = facts.claimant().is_none() && facts.control_planes().any(|member| member.mark.joined);
+    let is_rolling = |member: Member| member.mark.claim.is_some() || member.mark.unverified.is_some();
+    let at_rest = !facts.members().any(is_rolling) && facts.control_planes().any(|member| member.mark.joined);
+    // A member that says what ails it has been read.
+    let is_silent = facts.control_planes().all(|member| member.local_etcd().is_none());
     match (&facts.observed.etcd, &facts.observed.kubernetes) {
-        (Seen::Unknown(why), _) if at_rest && facts.life == Life::Unwell => {
+        (Seen::Unknown(why), _) if at_rest && is_silent && facts.life == Life::Unwell => {
             plan.find(FindingKind::Unreadable, Object::Etcd, Problem::new("it does not answer").hint(&why.message));
         }
         (Seen::Known(_), Seen::Unknown(why)) if at_rest => {
@@ -133,22 +142,6 @@ fn report_services(facts: &Facts, plan: &mut Plan) {
                 Problem::new("its API does not answer").hint(&why.message),
             );
         }
-        (Seen::Known(etcd), _) => (etcd.alarms.iter()).for_each(|alarm| {
-            plan.find(FindingKind::Notice, Object::Etcd, Problem::new(format!("it has the alarm {alarm}")))
-        }),
         _ => {}
-    }
-}
-
-pub fn schedule_snapshot(facts: &Facts, plan: &mut Plan) {
-    let controls = &facts.controls;
-    let Some(schedule) = facts.cluster.policy.snapshots.schedule.as_ref().filter(|_| !controls.orders.attended) else {
-        return;
-    };
-    let is_due =
-        controls.last_snapshot.is_none_or(|last| schedule.next_after(last).is_some_and(|next| next <= controls.now));
-    if let Some(from) = facts.any_voter().filter(|_| is_due) {
-        let change = Change::safe(Object::Etcd, Action::Snapshot, Vec::new(), Step::Snapshot { from }.into());
-        plan.changes.push(change.caused_by(Cause::Commit));
     }
 }

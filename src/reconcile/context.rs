@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use crate::clients::proxmox::Proxmox;
 use crate::clients::{Connector, Sockets};
 use crate::clock::Clock;
-use crate::journal::{Bounds, DiskJournal, Journal, SnapshotFolder, Snapshots};
+use crate::journal::{Bounds, DiskJournal, Journal, SnapshotFolder};
 use crate::model::{self, Event, Happening, Plan, Scope};
 use crate::observe::{Round, Strangers, View};
 use crate::problem::Problem;
@@ -24,7 +24,7 @@ pub struct Context {
     pub connector: Arc<dyn Connector>,
     pub clock: Clock,
     pub journal: Arc<dyn Journal>,
-    pub snapshots: Arc<dyn Snapshots>,
+    pub snapshots: SnapshotFolder,
     pub listener: Arc<dyn Listener>,
     proxmox: Mutex<BTreeMap<String, Shared>>,
 }
@@ -41,7 +41,7 @@ impl Context {
         connector: Arc<dyn Connector>,
         clock: Clock,
         journal: Arc<dyn Journal>,
-        snapshots: Arc<dyn Snapshots>,
+        snapshots: SnapshotFolder,
         listener: Arc<dyn Listener>,
     ) -> Arc<Self> {
         Arc::new(Self { connector, clock, journal, snapshots, listener, proxmox: Mutex::default() })
@@ -50,7 +50,7 @@ impl Context {
     /// On real sockets and the system's clock, with the journal and snapshots in a state directory.
     pub fn on_disk(state_dir: &Path, bounds: Bounds, listener: Arc<dyn Listener>) -> Result<Arc<Self>, Problem> {
         let (journal, snapshots) = (DiskJournal::open(state_dir, bounds)?, SnapshotFolder::new(state_dir));
-        let context = Self::new(Arc::new(Sockets), Clock::System, Arc::new(journal), Arc::new(snapshots), listener);
+        let context = Self::new(Arc::new(Sockets), Clock::System, Arc::new(journal), snapshots, listener);
         context.tend_journal();
         Ok(context)
     }

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::fights::Fights;
 use super::steps::Ended;
 use super::{Context, Input};
 use crate::clock::Time;
+use crate::journal::traces;
 use crate::model::*;
 use crate::problem::Problem;
 
@@ -30,6 +33,9 @@ pub struct Ledger {
     alerts: BTreeMap<(Object, FindingKind), Alert>,
     fights: Fights,
     reconfigured: Option<Time>,
+    unhealthy_since: Option<Time>,
+    /// Where the steady clock begins.
+    started: (Time, Instant),
     /// When a step last went through.
     pub progressed: Option<Time>,
 }
@@ -76,6 +82,8 @@ impl Ledger {
         let record = context.journal.record(&scope);
         let (recent, open, alerts, fights) = Default::default();
         Self {
+            started: (context.clock.now(), Instant::now()),
+            unhealthy_since: None,
             scope,
             context,
             commit: None,
@@ -90,21 +98,35 @@ impl Ledger {
         }
     }
 
-    pub fn controls<'a>(&'a self, orders: &'a Orders) -> Controls<'a> {
-        let last_snapshot = match &self.scope {
-            Scope::Cluster(name) => self.context.snapshots.newest(name),
-            Scope::Proxmox(_) => None,
+    pub fn controls<'a>(&'a self, input: &'a Input) -> Controls<'a> {
+        let (now, orders, cluster) = (self.now(), &input.orders, self.scope.cluster(&input.desired));
+        let snapshots = cluster.map(|cluster| self.context.snapshots.of(cluster, now)).unwrap_or_default();
+        let was_bootstrapped = |cluster: &Cluster| {
+            traces::has_run(cluster, &self.record, &snapshots)
+                || orders.bootstrapped.contains(&cluster.bundle_fingerprint)
+                || self.context.journal.has_bootstrap(&cluster.bundle_fingerprint)
         };
         Controls {
-            now: self.now(),
+            now,
+            steady: self.steady(),
             commit: self.commit.as_deref(),
             orders,
             record: &self.record,
             recent: &self.recent,
             fights: &self.fights.all,
             reconfigured: self.reconfigured,
-            last_snapshot,
+            unhealthy_since: self.unhealthy_since,
+            snapshots: SnapshotHistory {
+                newest: snapshots.first().map(|snapshot| snapshot.taken),
+                newest_scheduled: snapshots.iter().find(|it| it.before.is_none()).map(|snapshot| snapshot.taken),
+            },
+            was_bootstrapped: cluster.is_some_and(was_bootstrapped),
         }
+    }
+
+    /// A time for timers, which setting the machine's clock does not move.
+    pub fn steady(&self) -> Time {
+        self.started.0 + self.started.1.elapsed()
     }
 
     fn now(&self) -> Time {
@@ -143,12 +165,15 @@ impl Ledger {
         self.note_findings(plan, input);
         if plan.is_blind {
             // What could not be watched was not seen to fail.
-            return self.recent.values_mut().for_each(|recent| recent.waiting = None);
+            self.recent.values_mut().for_each(|recent| recent.waiting = None);
+        } else {
+            self.unhealthy_since = plan.is_unhealthy.then(|| self.unhealthy_since.unwrap_or(self.steady()));
         }
         plan.changes.iter().for_each(|change| self.note_change(change, plan.targets.get(&change.object), &author));
         let listed: BTreeSet<_> = plan.changes.iter().map(Change::key).collect();
         let is_over = |key: &ChangeKey, _: &mut Open| {
-            !listed.contains(key) && !self.recent[key].under_way && !plan.unread.contains(&key.0)
+            let is_read = if plan.is_blind { key.1 == Action::Snapshot } else { !plan.unread.contains(&key.0) };
+            !listed.contains(key) && !self.recent[key].under_way && is_read
         };
         for ((object, action), open) in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
             let key = (object, action);
@@ -171,7 +196,9 @@ impl Ledger {
             self.emit(&object, what);
         }
         self.recent.iter_mut().filter(|(key, _)| !listed.contains(key)).for_each(|(_, recent)| recent.waiting = None);
-        self.update_record(plan, input);
+        if !plan.is_blind {
+            self.update_record(plan, input);
+        }
     }
 
     fn note_change(
@@ -180,7 +207,7 @@ impl Ledger {
         target: Option<&String>,
         author: impl Fn(&Change, &str) -> Option<String>,
     ) {
-        let (now, action) = (self.now(), change.action);
+        let (now, action) = (self.steady(), change.action);
         let fresh = || Recent {
             since: now,
             cause: change.cause,
@@ -234,17 +261,20 @@ impl Ledger {
     }
 
     fn note_findings(&mut self, plan: &Plan, input: &Input) {
-        let now = self.now();
-        let doubt = self.scope.cluster(&input.desired).map_or(DOUBT, |cluster| cluster.policy.settle * 6);
-        // Each Proxmox's own worker reports that it cannot be read, once for all its clusters.
-        if plan.is_blind && matches!(self.scope, Scope::Cluster(_)) {
-            return;
-        }
+        let now = self.steady();
+        let doubt = self.scope.cluster(&input.desired).map_or(DOUBT, |cluster| cluster.policy.blip());
         for Finding { object, kind, problem } in &plan.findings {
+            // Each Proxmox's own worker reports that it cannot be read, once for all its clusters.
+            if plan.is_blind && *kind == FindingKind::Unreadable && matches!(self.scope, Scope::Cluster(_)) {
+                continue;
+            }
             let alert = self.alerts.entry((object.clone(), *kind)).or_insert(Alert { since: now, told: Vec::new() });
             let may_pass = *kind == FindingKind::Unreadable && !plan.is_blind;
-            let is_told = alert.told.iter().any(|told| may_pass || told.message == problem.message);
-            let is_in_doubt = may_pass && now < alert.since + doubt;
+            let is_one_alert = may_pass || *kind == FindingKind::Degraded;
+            let is_told = alert.told.iter().any(|told| is_one_alert || told.message == problem.message);
+            // The daemon's plans leave a blip out, whereas those for a person show whatever is seen.
+            let may_be_blip = *kind == FindingKind::Degraded && input.orders.attended;
+            let is_in_doubt = (may_pass || may_be_blip) && now < alert.since + doubt;
             if !is_told && !is_in_doubt {
                 alert.told.push(problem.clone());
                 self.emit(object, Happening::Alert { kind: *kind, problem: problem.clone() });
@@ -254,7 +284,12 @@ impl Ledger {
             plan.findings.iter().any(|finding| finding.object == *object && finding.kind == kind)
         };
         let is_over = |(object, kind): &(Object, FindingKind), _: &mut Alert| {
-            !stands(object, *kind) && !plan.is_blind && (*kind != FindingKind::Halted || !plan.unread.contains(object))
+            let is_read = match kind {
+                FindingKind::Overdue => true,
+                FindingKind::Halted => !plan.is_blind && !plan.unread.contains(object),
+                _ => !plan.is_blind,
+            };
+            is_read && !stands(object, *kind)
         };
         for ((object, _), alert) in self.alerts.extract_if(.., is_over).collect::<Vec<_>>() {
             alert
@@ -277,7 +312,13 @@ impl Ledger {
         };
         record.settled = plan.targets.iter().filter_map(settled).collect();
         let cluster = self.scope.cluster(&input.desired).filter(|_| plan.bootstrapped);
-        record.bootstrapped.extend(cluster.map(|cluster| cluster.bundle_fingerprint.clone()));
+        if let Some(fingerprint) = cluster.map(|cluster| &cluster.bundle_fingerprint) {
+            record.bootstrapped.insert(fingerprint.clone());
+            if !self.context.journal.has_bootstrap(fingerprint) {
+                self.context.journal.note_bootstrap(fingerprint);
+            }
+        }
+        record.memory = plan.memory.clone();
         if record != self.record {
             self.context.journal.set_record(&self.scope, &record);
             self.record = record;
@@ -294,12 +335,12 @@ impl Ledger {
     }
 
     pub fn step_ended(&mut self, Ended { key, step, outcome }: Ended) {
-        let now = self.now();
+        let (now, time_of_day) = (self.steady(), self.now());
         let (Some(recent), Some(open)) = (self.recent.get_mut(&key), self.open.get_mut(&key)) else { return };
         let outcome = outcome.and_then(|()| match open.count_write(&step) {
             // Proxmox has kept this value before, so someone undoes it faster than kedge looks.
             2.. if recent.cause == Cause::Drift => {
-                self.fights.corrected(&key, &open.told_fields, now);
+                self.fights.corrected(&key, &open.told_fields, time_of_day);
                 Ok(())
             }
             MAX_REWRITES.. => Err(open.rewritten()),
@@ -331,7 +372,7 @@ impl Ledger {
     }
 
     pub fn is_backing_off(&self, key: &ChangeKey) -> bool {
-        self.open.get(key).and_then(|open| open.retry_at).is_some_and(|time| self.now() < time)
+        self.open.get(key).and_then(|open| open.retry_at).is_some_and(|time| self.steady() < time)
     }
 
     /// The last error of a change that has failed at least this often in a row.
@@ -340,8 +381,9 @@ impl Ledger {
         (self.open.get(key)?.failures >= times).then_some(&setback.reason)
     }
 
-    /// Something cannot be read that may well be back in a moment.
+    /// Something cannot be read, or is unhealthy, that may well be back in a moment.
     pub fn is_in_doubt(&self) -> bool {
-        self.alerts.values().any(|alert| alert.told.is_empty())
+        let is_degraded = self.alerts.keys().any(|(_, kind)| *kind == FindingKind::Degraded);
+        self.alerts.values().any(|alert| alert.told.is_empty()) || (self.unhealthy_since.is_some() && !is_degraded)
     }
 }

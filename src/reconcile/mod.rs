@@ -12,14 +12,14 @@ use std::time::Duration;
 pub use context::{Context, Listener};
 use futures::future::BoxFuture;
 use ledger::Ledger;
-pub use once::{apply, plan};
+pub use once::{apply, plan, resume};
 use steps::Steps;
 use zeroize::Zeroizing;
 
 use crate::clients::ClusterClients;
 use crate::model::*;
 pub use crate::observe::Round;
-use crate::observe::{self, Observer};
+use crate::observe::{self, Observer, Stored};
 use crate::plan;
 
 const QUICKEST: Duration = Duration::from_millis(200);
@@ -131,14 +131,24 @@ impl Reconciler {
                 let fresh = || Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle));
                 let (_, clients) =
                     self.clients.insert(kept.unwrap_or_else(|| (cluster.bundle_fingerprint.clone(), fresh())));
-                let metal = journal.metal(cluster);
-                (self.observer.cluster(proxmox.as_ref(), clients, (desired, cluster), metal, clock.now()).await)
-                    .map(|observed| plan::cluster(desired, cluster, &observed, self.ledger.controls(&input.orders)))
+                let stored = Stored { metal: journal.metal(cluster), rollouts: journal.config_rollouts(cluster) };
+                let observed =
+                    self.observer.cluster(proxmox.as_ref(), clients, (desired, cluster), stored, clock.now());
+                let mut observed = match observed.await {
+                    Ok(observed) => observed,
+                    Err(problem) => return plan::blind(cluster, problem, self.ledger.controls(input)),
+                };
+                let plan = plan::cluster(desired, cluster, &observed, self.ledger.controls(input));
+                if plan.unread_pods.is_empty() {
+                    return plan;
+                }
+                self.observer.pods(clients, &mut observed, &plan.unread_pods).await;
+                Ok(plan::cluster(desired, cluster, &observed, self.ledger.controls(input)))
             }
             (None, Some((settings, proxmox))) => {
                 let has_token = journal.sdn_token(&settings.name).is_some();
                 (observe::commons(proxmox, desired, settings, has_token, clock.now()).await)
-                    .map(|commons| plan::commons(desired, settings, &commons, self.ledger.controls(&input.orders)))
+                    .map(|commons| plan::commons(desired, settings, &commons, self.ledger.controls(input)))
             }
             (None, None) => Ok(Plan::default()),
         };
@@ -164,7 +174,7 @@ impl Reconciler {
         let waits_on = |blocker| plan.changes.iter().any(|change| change.wait().map(|wait| wait.on) == blocker);
         let pause = if waits_on(None) || waits_on(Some(Blocker::Progress)) || self.ledger.is_in_doubt() {
             self.pause.min(SLOWEST).min(interval)
-        } else if waits_on(Some(Blocker::Health)) || waits_on(Some(Blocker::Supply)) {
+        } else if plan.is_unhealthy || waits_on(Some(Blocker::Health)) || waits_on(Some(Blocker::Supply)) {
             self.pause.min(interval)
         } else {
             interval

@@ -20,6 +20,12 @@ pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> 
     join_all(reconcilers(context, scopes).map(plan)).await
 }
 
+/// Lifts the halts that stand now, and none that comes later.
+pub async fn resume(context: &Arc<Context>, input: &mut Input) {
+    let plans = plan(context, input, input.scopes()).await;
+    input.orders.lifted.extend(plans.into_iter().flat_map(|(_, plan)| plan.halts));
+}
+
 /// Goes on while anything can move by itself, and gives what remains.
 pub async fn apply(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
     let suppliers = AtomicUsize::new(scopes.iter().filter(|scope| matches!(scope, Scope::Proxmox(_))).count());
@@ -46,8 +52,7 @@ fn reconcilers(context: &Arc<Context>, scopes: Vec<Scope>) -> impl Iterator<Item
 
 /// A cluster may be waiting for a template or a network, for as long as `awaits_supplies`.
 async fn converge(mut reconciler: Reconciler, input: &Input, awaits_supplies: impl Fn() -> bool) -> Plan {
-    let clock = reconciler.context.clock;
-    let mut moved = clock.now();
+    let mut moved = reconciler.ledger.steady();
     loop {
         let may_be_supplied = awaits_supplies();
         let mut plan = reconciler.look(input).await;
@@ -55,8 +60,8 @@ async fn converge(mut reconciler: Reconciler, input: &Input, awaits_supplies: im
         reconciler.act(&plan, input);
         let is_ready = |change: &Change| change.wait().is_none_or(|wait| may_be_supplied && wait.on == Blocker::Supply);
         if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
-            moved = clock.now();
-        } else if clock.now() >= deadline(&reconciler, &plan, input, moved) {
+            moved = reconciler.ledger.steady();
+        } else if reconciler.ledger.steady() >= deadline(&reconciler, &plan, input, moved) {
             return plan;
         }
         let interval = if plan.has_errors() { reconciler.pause.min(SLOWEST) } else { SLOWEST };
@@ -81,20 +86,19 @@ fn give_up(reconciler: &Reconciler, plan: &mut Plan) {
 fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) -> Time {
     let cluster = reconciler.scope.cluster(&input.desired);
     let policy = reconciler.scope.policy(&input.desired);
-    let short = policy.map_or(Duration::ZERO, |policy| policy.settle * 6);
+    let short = policy.map_or(Duration::ZERO, Policy::blip);
     let has_acted = reconciler.ledger.progressed.is_some();
     // Past every timeout, so that a rollout gets to record its halt.
     let components = cluster.iter().flat_map(|cluster| &cluster.components).map(|component| component.timeout);
     let timeouts = policy.iter().flat_map(|policy| [policy.health_timeout, policy.drain_timeout]).chain(components);
     let long = timeouts.max().map_or(Duration::ZERO, |longest| longest + short + SLOWEST * 2);
     let waits_for = |blocker| plan.changes.iter().any(|change| change.wait().is_some_and(|wait| wait.on == blocker));
-    let has = |kind| plan.findings.iter().any(|finding| finding.kind == kind);
-    let may_mend = waits_for(Blocker::Health) || has(FindingKind::Unreadable);
+    let may_mend = waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
     moved
         + match () {
             _ if plan.is_blind => short * u32::from(has_acted),
             _ if waits_for(Blocker::Progress) => long,
-            _ if has(FindingKind::Halted) || !may_mend => Duration::ZERO,
+            _ if plan.has(FindingKind::Halted) || !may_mend => Duration::ZERO,
             _ if has_acted => long,
             _ => short,
         }

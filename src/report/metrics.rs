@@ -80,6 +80,12 @@ fn site(sheet: &Sheet, Status { report, .. }: &Status, readings: &Readings) {
         STATES.map(|state| ([cluster.name.clone(), state.into()], f64::from(cluster.state == state)))
     });
     sheet.gauge(("cluster_state", "1 for the state that a cluster is in."), ["cluster", "state"], states);
+    let degraded = report.clusters.iter().map(|cluster| ([cluster.name.clone()], f64::from(cluster.degraded)));
+    sheet.gauge(
+        ("cluster_degraded", "A node, etcd or the API has been unhealthy for longer than a blip."),
+        ["cluster"],
+        degraded,
+    );
     let nodes = report.clusters.iter().flat_map(|cluster| {
         cluster.nodes.iter().map(|node| ([cluster.name.clone(), node.role.to_string(), node.state.clone()], 1.0))
     });

@@ -117,7 +117,7 @@ fn hosts(layout: &Layout, report: &Report, flagged: &BTreeSet<VmId>) -> Markup {
 }
 
 fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
-    let mood = if cluster.is_stuck() {
+    let mood = if cluster.is_stuck() || cluster.degraded {
         "bad"
     } else if cluster.state == IN_SYNC {
         "good"
@@ -130,7 +130,7 @@ fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
     let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
     html! {
         section {
-            h2 { "Cluster " (cluster.name) " " span .badge .(mood) { (cluster.state) } }
+            h2 { "Cluster " (cluster.name) " " span .badge .(mood) { (cluster.condition()) } }
             @if !due.is_empty() {
                 p .rollout { progress max=(all) value=(done) {} " Rollout: " (done) " of " (all) " nodes are as Git has them" }
             }

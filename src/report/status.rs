@@ -76,7 +76,10 @@ impl Status {
     pub fn notes(&self) -> impl Iterator<Item = &'static str> + use<> {
         let observes = self.mode == Mode::Observe;
         let notes = [
-            (self.paused, "Paused: drift is reported, and not corrected. `kedge resume` goes on."),
+            (
+                self.paused,
+                "Paused: drift is reported, and not corrected. `kedge resume` ends the pause, and lifts no halt.",
+            ),
             (self.finishing, "A step that began before the pause has yet to end."),
             (observes, "The daemon's config says `mode: observe`: drift is reported, and not corrected."),
             (self.checking, "Checking: what follows may be out of date."),

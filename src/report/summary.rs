@@ -1,14 +1,18 @@
 //! A plan as it is printed with `--json`. Scripts read these fields, so they only get added to.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{counted, inert};
+use crate::clock::Time;
 use crate::model::*;
 use crate::problem::Problem;
 
 pub(super) const IN_SYNC: &str = "in sync";
+const DEGRADED: &str = "degraded";
 /// What a cluster can be.
-pub(super) const STATES: [&str; 6] = ["halted", "blocked", "converging", "unreadable", IN_SYNC, "waiting"];
+pub(super) const STATES: [&str; 7] = ["halted", "blocked", "converging", "unreadable", DEGRADED, IN_SYNC, "waiting"];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +23,15 @@ pub struct Report {
     pub clusters: Vec<ScopeReport>,
     #[serde(default)]
     pub proxmox: Vec<Layout>,
+    /// What a resume would lift.
+    #[serde(skip)]
+    pub halts: BTreeSet<Time>,
+    /// The objects that were not compared with Git, so that a change to one may be missing here.
+    #[serde(skip)]
+    pub unread: BTreeSet<String>,
+    /// Proxmox could not be read, so none was.
+    #[serde(skip)]
+    pub is_blind: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,10 +63,18 @@ pub struct FindingReport {
 pub struct ScopeReport {
     pub name: String,
     pub state: String,
+    /// Whatever its state.
+    #[serde(default)]
+    pub degraded: bool,
     pub nodes: Vec<NodeSummary>,
 }
 
 impl ScopeReport {
+    /// Its state, and its health where the state does not say it.
+    pub fn condition(&self) -> String {
+        if self.degraded && self.state != DEGRADED { format!("{}, {DEGRADED}", self.state) } else { self.state.clone() }
+    }
+
     /// Only a person can get it going again.
     pub fn is_stuck(&self) -> bool {
         STATES[..2].contains(&self.state.as_str())
@@ -82,21 +103,25 @@ impl Report {
             waits: change.wait().cloned(),
         };
         let finding = |Finding { object, kind, problem }: &Finding| FindingReport {
-            cluster: cluster.clone().filter(|_| !plan.is_blind),
+            cluster: cluster.clone().filter(|_| !plan.is_blind || *kind != FindingKind::Unreadable),
             object: object.to_string(),
             kind: *kind,
             problem: problem.clone(),
         };
         Self {
-            in_sync: plan.changes.is_empty() && !plan.has_errors(),
+            in_sync: plan.changes.is_empty() && !plan.has_errors() && !plan.is_unhealthy,
             changes: plan.changes.iter().map(change).collect(),
             findings: plan.findings.iter().map(finding).collect(),
             clusters: Vec::from_iter(cluster.clone().map(|name| ScopeReport {
                 name,
                 state: state(plan).into(),
+                degraded: plan.has(FindingKind::Degraded),
                 nodes: plan.nodes.clone(),
             })),
             proxmox: Vec::from_iter(plan.layout.clone()),
+            halts: plan.halts.clone(),
+            unread: plan.unread.iter().map(Object::to_string).collect(),
+            is_blind: plan.is_blind,
         }
     }
 
@@ -111,6 +136,9 @@ impl Report {
             whole.changes.extend(part.changes);
             whole.clusters.extend(part.clusters);
             whole.proxmox.extend(part.proxmox);
+            whole.halts.extend(part.halts);
+            whole.unread.extend(part.unread);
+            whole.is_blind |= part.is_blind;
             // Each cluster on a Proxmox that cannot be read finds the same, if with another endpoint first.
             let is_told = |new: &FindingReport| {
                 whole.findings.iter().any(|told| {
@@ -131,7 +159,7 @@ impl Report {
     /// A few words on each part that is not in sync.
     pub fn unsettled(&self) -> Vec<String> {
         let clusters = self.clusters.iter().filter(|cluster| cluster.state != IN_SYNC);
-        let mut parts: Vec<_> = clusters.map(|cluster| format!("{} {}", cluster.name, cluster.state)).collect();
+        let mut parts: Vec<_> = clusters.map(|cluster| format!("{} {}", cluster.name, cluster.condition())).collect();
         let shared = self.changes.iter().filter(|change| change.cluster.is_none()).count();
         parts.extend((shared > 0).then(|| format!("{} on Proxmox", counted(shared, "change"))));
         let mut errors = self.findings.iter().filter(|finding| finding.kind != FindingKind::Notice);
@@ -157,7 +185,13 @@ impl Report {
     }
 
     pub fn exit_code(&self) -> u8 {
-        match (self.has_errors(), self.in_sync) {
+        // The changes that remain may be what mends a degraded cluster.
+        let is_error = |finding: &FindingReport| match finding.kind {
+            FindingKind::Notice => false,
+            FindingKind::Degraded => self.changes.is_empty(),
+            _ => true,
+        };
+        match (self.findings.iter().any(is_error), self.in_sync) {
             (true, _) => 1,
             (_, true) => 0,
             (_, false) => 2,
@@ -166,15 +200,16 @@ impl Report {
 }
 
 fn state(plan: &Plan) -> &'static str {
-    let has = |kind| plan.findings.iter().any(|finding| finding.kind == kind);
+    let has = |kind| plan.has(kind);
     let moves = |change: &Change| change.wait().is_none_or(|wait| wait.on == Blocker::Progress);
-    let [halted, blocked, converging, unreadable, in_sync, waiting] = STATES;
+    let [halted, blocked, converging, unreadable, degraded, in_sync, waiting] = STATES;
     match () {
         _ if has(FindingKind::Halted) => halted,
         _ if has(FindingKind::Refused) || has(FindingKind::Failed) => blocked,
-        _ if plan.changes.iter().any(moves) => converging,
+        _ if !plan.is_blind && plan.changes.iter().any(moves) => converging,
         _ if has(FindingKind::Unreadable) => unreadable,
-        _ if plan.changes.is_empty() => in_sync,
+        _ if plan.changes.is_empty() && has(FindingKind::Degraded) => degraded,
+        _ if plan.changes.is_empty() && !plan.is_unhealthy => in_sync,
         _ => waiting,
     }
 }

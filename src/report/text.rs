@@ -93,8 +93,8 @@ pub fn finding(finding: &FindingReport) -> crate::problem::Problem {
 pub fn clusters(report: &Report) -> String {
     let mut out = String::new();
     for cluster in &report.clusters {
-        let state =
-            if cluster.state == IN_SYNC { style(&cluster.state).green() } else { style(&cluster.state).yellow() };
+        let state = style(cluster.condition());
+        let state = if cluster.state == IN_SYNC { state.green() } else { state.yellow() };
         let _ = writeln!(out, "{}: {state}", style(format!("cluster {}", cluster.name)).bold());
         let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
         let row = |node: &NodeSummary| {

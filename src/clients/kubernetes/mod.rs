@@ -17,7 +17,7 @@ pub use apply::Manager;
 use http::{Request, Response};
 use http_body_util::Full;
 use kube::client::Body;
-pub use nodes::Eviction;
+pub use nodes::{Eviction, pod_versions};
 use objects::Collections;
 pub use releases::Revision;
 

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::objects::{condition_holds, items, text};
 use super::{Error, Server, unless_gone};
+use crate::clock::Time;
 use crate::machineconfig::KubeComponent;
-use crate::model::{Hold, KubeNode, Mark, Notes, Pod, StaticPod};
+use crate::model::{Hold, KubeNode, Mark, Notes, Pod, PodVersions, StaticPod};
 
 const HOLD: &str = "kedge/claim";
 const MARK: &str = "kedge/mark";
@@ -22,10 +23,18 @@ fn nodes() -> Request {
     Request::new("/api/v1/nodes")
 }
 
+pub fn pod_versions(pod: &Value) -> PodVersions {
+    let annotations = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+    let versions = annotations.filter(|(key, _)| key.starts_with("talos.dev/") && key.ends_with("-version"));
+    versions.map(|(key, value)| (key.clone(), text(value))).collect()
+}
+
 impl Server {
     pub async fn nodes(&self) -> Result<Vec<KubeNode>, Error> {
         let node = |node: &Value| {
             let (metadata, status) = (&node["metadata"], &node["status"]);
+            let is_false = |kind| items(&status["conditions"]).any(|it| it["type"] == kind && it["status"] == "False");
+            let created = text(&metadata["creationTimestamp"]).parse::<Time>();
             KubeNode {
                 name: text(&metadata["name"]),
                 resource_version: text(&metadata["resourceVersion"]),
@@ -33,19 +42,22 @@ impl Server {
                     .filter_map(|entry| entry["address"].as_str()?.parse().ok())
                     .collect(),
                 ready: condition_holds(node, "Ready"),
+                is_silent: !is_false("Ready") && !condition_holds(node, "Ready"),
+                registered: created.ok(),
+                has_had_cni: is_false("NetworkUnavailable"),
                 boot_id: text(&status["nodeInfo"]["bootID"]),
                 kubelet: text(&status["nodeInfo"]["kubeletVersion"]).parse().ok(),
                 cordoned: node["spec"]["unschedulable"] == true,
                 hold: metadata["annotations"][HOLD].as_str().and_then(|hold| serde_json::from_str(hold).ok()),
                 mark: metadata["annotations"][MARK].as_str().and_then(|mark| Notes(mark.to_owned()).mark()),
-                pods: Vec::new(),
+                pods: None,
             }
         };
         Ok(self.list(nodes(), ListParams::default()).await?.iter().map(node).collect())
     }
 
-    /// Not a DaemonSet's or a static one, as with `kubectl drain`; and not a finished one, which a reboot cannot harm.
-    pub async fn pods_to_drain(&self, node: &str) -> Result<Vec<Pod>, Error> {
+    /// Not a DaemonSet's or a static one, which belong to the node; and not a finished one, which nothing can harm.
+    pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
         let pods = self
             .list(Request::new("/api/v1/pods"), ListParams::default().fields(&format!("spec.nodeName={node}")))
             .await?;
@@ -58,6 +70,7 @@ impl Server {
             namespace: text(&metadata["namespace"]),
             name: text(&metadata["name"]),
             terminating: !metadata["deletionTimestamp"].is_null(),
+            has_controller: items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true),
         };
         Ok(pods.iter().filter(|pod| !stays(pod)).map(|found| pod(&found["metadata"])).collect())
     }
@@ -71,7 +84,7 @@ impl Server {
             let image = text(&pod["spec"]["containers"][0]["image"]);
             let tag = image.split('@').next()?.rsplit(':').next()?;
             let (node, ready) = (text(&pod["spec"]["nodeName"]), condition_holds(pod, "Ready"));
-            Some(StaticPod { node, component, version: tag.parse().ok(), ready })
+            Some(StaticPod { node, component, version: tag.parse().ok(), versions: pod_versions(pod), ready })
         };
         Ok(self
             .list(request, ListParams::default().labels("tier=control-plane"))

@@ -5,12 +5,16 @@ use std::time::Duration;
 use secrecy::ExposeSecret;
 
 use super::{Error, Kind, Node, empty_reply, only};
+use crate::clock::Time;
 use crate::machineconfig::Config;
 use crate::model::{Minor, Version};
 use crate::wire::common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data};
 use crate::wire::machine::apply_configuration_request::Mode;
 use crate::wire::machine::lifecycle_service_install_progress::Response as Progress;
 use crate::wire::machine::{self as wire};
+
+/// Talos keeps about a megabyte of each log, so one that is shorter than this has lost no line.
+const WHOLE_LOG: usize = 768 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Apply {
@@ -45,6 +49,29 @@ impl Node<'_> {
     async fn about(&self) -> Result<wire::Version, Error> {
         let reply: wire::VersionResponse = self.unary(Kind::Read, "/machine.MachineService/Version", ()).await?;
         only(reply.messages, "Version")
+    }
+
+    /// When a service last reported that it runs.
+    pub(super) async fn started(&self, service: &str) -> Result<Option<Time>, Error> {
+        let reply: wire::ServiceListResponse =
+            self.unary(Kind::Read, "/machine.MachineService/ServiceList", ()).await?;
+        let services = only(reply.messages, "ServiceList")?.services.into_iter().filter(|info| info.id == service);
+        let events = services.filter_map(|info| info.events).flat_map(|list| list.events);
+        Ok(events.filter(|event| event.state == "Running").filter_map(|event| super::resources::time(event.ts?)).max())
+    }
+
+    /// Talos 1.13 and later: whether the last install of this boot ended with this version on disk. Only the
+    /// installer's output in machined's log tells. None if the log no longer reaches back that far.
+    pub async fn has_installed(&self, version: &Version) -> Result<Option<bool>, Error> {
+        let request =
+            wire::LogsRequest { namespace: "system".into(), id: "machined".into(), follow: false, tail_lines: -1 };
+        let chunks: Vec<Data> = self.call(Kind::Transfer, "/machine.MachineService/Logs", vec![request]).await?;
+        let bytes: Vec<u8> = chunks.into_iter().flat_map(|chunk| chunk.bytes).collect();
+        let log = String::from_utf8_lossy(&bytes);
+        Ok(match log.lines().rfind(|line| line.contains("upgrade progress")) {
+            Some(last) => Some(last.contains(&format!("installation of {version} complete"))),
+            None => (bytes.len() < WHOLE_LOG).then_some(false),
+        })
     }
 
     /// The reply holds an unredacted diff, so it goes no further.

@@ -1,13 +1,16 @@
 //! A node's state, read through COSI.
 
+use chrono::TimeDelta;
 use prost::Message;
 use serde_json::Value;
 use tonic::Code;
 use zeroize::Zeroizing;
 
 use super::{Error, Kind, Node, empty_reply};
+use crate::clients::kubernetes::pod_versions;
 use crate::clock::Time;
-use crate::model::{Nameplate, Version};
+use crate::machineconfig::KubeComponent;
+use crate::model::{Condition, Nameplate, PodVersions, Restarts, Version};
 use crate::wire::config::MachineConfigSpec;
 use crate::wire::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Resource};
 use crate::yaml;
@@ -18,12 +21,35 @@ pub struct StoredConfig {
 }
 
 impl Node<'_> {
-    /// The stage, and the names of the readiness conditions that do not hold.
-    pub async fn status(&self) -> Result<(String, Vec<String>), Error> {
+    /// The stage, and the readiness conditions that do not hold.
+    pub async fn status(&self) -> Result<(String, Vec<Condition>), Error> {
         let status = self.get("runtime", "MachineStatuses.runtime", "machine").await?;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let unmet = status["status"]["unmetConditions"].as_array().into_iter().flatten();
-        let unmet = unmet.filter_map(|condition| condition["name"].as_str().map(String::from)).collect();
+        let unmet = unmet.map(|it| Condition { name: text(&it["name"]), reason: text(&it["reason"]) }).collect();
         Ok((status["stage"].as_str().unwrap_or("unknown").to_owned(), unmet))
+    }
+
+    /// `configured` is when the active config arrived. Every time here is by the node's own clock.
+    pub async fn restarts(&self, configured: Option<Time>) -> Result<Restarts, Error> {
+        let (specs, pods, started) = futures::try_join!(
+            self.list("k8s", "KubeletSpecs.kubernetes"),
+            self.list("k8s", "StaticPods.kubernetes"),
+            self.started("kubelet"),
+        )?;
+        let came_with_config = |changed: &Time| {
+            configured.is_some_and(|time| (TimeDelta::zero()..TimeDelta::minutes(1)).contains(&(*changed - time)))
+        };
+        let changed = specs.first().and_then(updated).filter(came_with_config);
+        let mut static_pods = std::collections::BTreeMap::<_, PodVersions>::new();
+        for pod in &pods {
+            let is_named =
+                |component: &KubeComponent| pod.metadata.as_ref().is_some_and(|it| it.id == component.to_string());
+            if let Some(component) = KubeComponent::ALL.into_iter().find(is_named) {
+                static_pods.insert(component, pod_versions(&spec(pod)?));
+            }
+        }
+        Ok(Restarts { is_kubelet_outdated: started < changed, static_pods })
     }
 
     pub async fn uuid(&self) -> Result<String, Error> {
@@ -65,9 +91,7 @@ impl Node<'_> {
             let resource =
                 resources.iter().find(|resource| resource.metadata.as_ref().is_some_and(|meta| meta.id == id))?;
             let spec = MachineConfigSpec::decode(&resource.spec.as_ref()?.proto_spec[..]).ok()?;
-            let updated = resource.metadata.as_ref()?.updated;
-            let updated = updated.and_then(|time| Time::from_timestamp(time.seconds, time.nanos.try_into().ok()?));
-            Some(StoredConfig { bytes: Zeroizing::new(spec.yaml_marshalled), updated })
+            Some(StoredConfig { bytes: Zeroizing::new(spec.yaml_marshalled), updated: updated(resource) })
         };
         Ok((stored("v1alpha1").ok_or_else(|| empty_reply("the request for its config"))?, stored("persistent")))
     }
@@ -107,4 +131,12 @@ fn spec(resource: &Resource) -> Result<Value, Error> {
     let documents = yaml::documents(resource.spec.as_ref().map_or("", |spec| &spec.yaml_spec));
     let documents = documents.map_err(|problem| Error::Unexpected(format!("a resource is not YAML: {problem}")))?;
     Ok(documents.first().map(yaml::Node::expose_json).unwrap_or_default())
+}
+
+fn updated(resource: &Resource) -> Option<Time> {
+    time(resource.metadata.as_ref()?.updated?)
+}
+
+pub(super) fn time(stamp: prost_types::Timestamp) -> Option<Time> {
+    Time::from_timestamp(stamp.seconds, stamp.nanos.try_into().ok()?)
 }

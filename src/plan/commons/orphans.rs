@@ -53,7 +53,7 @@ fn destroy(estate: &Estate, vms: &[(&LiveVm, &Mark)], plan: &mut Plan) {
         let next = refusal.clone().unwrap_or_else(|| ha::dismantle(estate, &mark.owner(), vm).into());
         let fields =
             [Field::removed("vm", format!("{} on {}", vm.vmid, vm.host))].into_iter().chain(guest::lost_disks(vm));
-        let change = Change::safe(object(vm, mark), Action::Remove, fields.collect(), next);
-        plan.changes.push(change.risky(Impact::Destructive, None).caused_by(Cause::Commit));
+        let change = Change::destructive(object(vm, mark), Action::Remove, fields.collect(), next, None);
+        plan.changes.push(change.caused_by(Cause::Commit));
     }
 }

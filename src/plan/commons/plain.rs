@@ -184,7 +184,7 @@ impl<'a> Warden<'a> {
         let fields =
             [Field::removed("vm", format!("{} on {}", vm.vmid, vm.host))].into_iter().chain(guest::lost_disks(vm));
         let gate = Gate::new([&self.yard.settings.name, "remove", &mark.name, vm.uuid().unwrap_or_default()]);
-        let change = Change::safe(object, Action::Remove, fields.collect(), next);
-        plan.changes.push(change.risky(Impact::Destructive, Some(gate)).caused_by(Cause::Commit));
+        let change = Change::destructive(object, Action::Remove, fields.collect(), next, Some(gate));
+        plan.changes.push(change.caused_by(Cause::Commit));
     }
 }

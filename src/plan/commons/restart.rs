@@ -17,7 +17,7 @@ pub fn is_under_way(mark: &PlainMark, controls: &Controls) -> bool {
 }
 
 fn change(fit: Fit, fields: Vec<Field>, next: Next, gate: Option<Gate>) -> Change {
-    Change::safe(fit.guest.object(), Action::Roll, fields, next).risky(Impact::Disruptive, gate)
+    Change::disruptive(fit.guest.object(), Action::Roll, fields, next, gate)
 }
 
 pub fn stopped(fit: Fit, mark: &PlainMark, controls: &Controls) -> Change {
@@ -50,13 +50,12 @@ pub fn running(
             mark.restart.as_ref().map(|_| Edit::mark(vm, PlainMark { cloud_init, restart: None, ..mark.clone() }))?;
         return Some(change(fit, fields, edit.step("record the restart").into(), None));
     }
-    let is_resumed = |restart: &Restart| controls.orders.resumed.is_some_and(|resumed| resumed > restart.at);
-    let tried =
-        mark.restart.as_ref().filter(|last| last.target == target && !is_resumed(last)).map_or(0, |last| last.count);
-    if tried >= MAX_ATTEMPTS {
+    let last = mark.restart.as_ref().filter(|last| last.target == target && !controls.orders.lifted.contains(&last.at));
+    let tried = last.map_or(0, |last| last.count);
+    if let Some(last) = last.filter(|_| tried >= MAX_ATTEMPTS) {
         let problem = Problem::new(format!("{tried} power cycles have not brought it to what Git declares"));
         let hint = "see whether its guest shuts down when asked; then run `kedge resume` or `kedge apply --resume`";
-        plan.find(FindingKind::Halted, guest.object(), problem.hint(hint));
+        plan.halt(guest.object(), last.at, problem.hint(hint));
         return Some(change(fit, fields, Blocker::Person.because("its restarts are halted"), None));
     }
     let gate = Gate::new([&fit.yard.settings.name, "restart", &guest.name, &target]);

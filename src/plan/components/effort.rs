@@ -67,7 +67,7 @@ impl<'a> Course<'a> {
         };
         let halt = self.standing_failure().filter(|_| !self.is_ready() || self.is_rolling_back());
         if let Some(failure) = halt {
-            plan.find(FindingKind::Halted, self.subject.object(), self.problem(failure));
+            plan.halt(self.subject.object(), failure.at, self.problem(failure));
         }
         let (subject, effects) = (self.subject, self.effects());
         let halted = || halt.map(|_| Blocker::Person.because("it has failed"));

@@ -12,7 +12,7 @@ impl<'a> Course<'a> {
         let (controls, last) = (&self.subject.facts.controls, self.last?);
         let failure = last.failure.as_ref().filter(|_| last.target == self.component.target)?;
         let is_new_commit = failure.commit.as_deref().zip(controls.commit).is_some_and(|(then, now)| then != now);
-        (!is_new_commit && controls.orders.resumed.is_none_or(|resumed| resumed < failure.at)).then_some(failure)
+        (!is_new_commit && !controls.orders.lifted.contains(&failure.at)).then_some(failure)
     }
 
     pub fn problem(&self, failure: &Failure) -> Problem {

@@ -1,9 +1,9 @@
 //! A claimed node's next move. All progress is read from the node and its mark, so a restart carries on.
 
-use super::{DOWN_FOR_GOOD, await_recovery, installer};
+use super::{DOWN_FOR_GOOD, await_recovery, downtime, installer};
 use crate::model::*;
 use crate::plan::config;
-use crate::plan::due::Due;
+use crate::plan::due::{Due, DueConfig};
 use crate::plan::facts::Facts;
 use crate::plan::guest::settings;
 
@@ -16,7 +16,7 @@ struct Turn<'a> {
     key: ChangeKey,
 }
 
-/// Also gives the gate, which only a new target has to pass: a node under way is finished.
+/// Also gives the gate. A node under way is finished, so only a new target has to pass it, and a claim that may be old.
 pub fn advance(facts: &Facts, due: &Due, claim: &Claim, gate: &Gate) -> (Next, Option<Gate>) {
     let member = &due.member;
     let turn = Turn { facts, due, claim, key: (member.node_object(), Action::Roll) };
@@ -25,7 +25,17 @@ pub fn advance(facts: &Facts, due: &Due, claim: &Claim, gate: &Gate) -> (Next, O
         return (wait, None);
     }
     if member.mark.halt.is_none() && claim.target == target {
-        return (turn.proceed(), None);
+        let next = turn.proceed();
+        let disturbs = |step: &Step| {
+            matches!(step, Step::Cordon { .. } | Step::Evict { .. } | Step::Disrupt { .. } | Step::Reconfigure { .. })
+        };
+        if member.is_claim_current() {
+            return (next, None);
+        }
+        return match &next {
+            Next::Ready(step) if disturbs(step) => (downtime(facts, member).unwrap_or(next), Some(gate.clone())),
+            _ => (next, None),
+        };
     }
     // Git has changed, or a person has resumed. A healthy node goes back into service and queues afresh.
     if facts.ailment(member).is_none() && turn.installed().is_none() {
@@ -41,11 +51,11 @@ pub fn advance(facts: &Facts, due: &Due, claim: &Claim, gate: &Gate) -> (Next, O
         || member.mark.halt.is_some()
         || member.talos().is_none() && claim.attempt.is_some();
     let claim =
-        Claim { target, from: claim.from.clone(), mending, installed: turn.installed().cloned(), attempt: None };
+        Claim { from: claim.from.clone(), mending, installed: turn.installed().cloned(), ..member.new_claim(target) };
     let next = member.remark("take up the node again", |mark| {
         (mark.claim, mark.halt, mark.cloud_init) = (Some(claim), None, due.cloud_init.clone());
     });
-    (next, Some(Gate { urgent: true, ..gate.clone() }))
+    (next, Some(Gate { urgent: member.is_claim_current(), ..gate.clone() }))
 }
 
 impl Turn<'_> {
@@ -101,10 +111,20 @@ impl Turn<'_> {
         let refusal = setback.filter(|setback| matches!(setback.kind, SetbackKind::Rejected | SetbackKind::CutOff));
         match (refusal.filter(|_| due.image.is_none()), self.next_act(), &due.config) {
             (Some(refusal), ..) => self.halt(refusal.reason.clone()),
+            (_, Some(Act::Reboot | Act::PowerCycle), _) if let (Some(part), None) = (&due.before_reboot, refusal) => {
+                self.reconfigure(part)
+            }
             (_, Some(act), _) => self.disrupt(act, refusal.is_some()),
-            (_, _, Some(config)) => config::reconfigure(member, config),
+            (_, _, Some(config)) => self.reconfigure(config),
+            _ if member.mark.unverified.is_some() => config::verify(facts, member, &self.key, &self.claim.target),
             _ => self.ailment().map_or_else(|| self.release(), |ailment| self.wait(ailment)),
         }
+    }
+
+    fn reconfigure(&self, config: &DueConfig) -> Next {
+        let (facts, member) = (self.facts, &self.due.member);
+        let wait = facts.unverified_peer(member).filter(|_| !config.is_inert && !facts.is_down(member));
+        wait.unwrap_or_else(|| config::reconfigure(facts, member, config))
     }
 
     /// A node that has never joined may need others mended before it can.
@@ -167,7 +187,10 @@ impl Turn<'_> {
             act,
             clearance: facts.clearance(member),
             stage: due.config_for_reboot().filter(|_| !installs && !config_waits).cloned(),
-            installer: image.map(|image| installer(facts, due, image)),
+            installer: image.map(|image| Installer {
+                may_have_installed: (self.installed() == Some(&Installed::Uncertain)).then(|| image.version.clone()),
+                ..installer(facts, due, image)
+            }),
             done: image.filter(|_| installs).map(|image| Box::new(with(Some(Installed::Image(image.clone())), None))),
         }
         .into()

@@ -4,8 +4,9 @@ mod claimed;
 
 use std::time::Duration;
 
+use super::config;
 use super::due::Due;
-use super::facts::Facts;
+use super::facts::{Facts, Member};
 use super::guest::Stop;
 use super::versions::Course;
 use crate::machineconfig::{Schematic, compatibility};
@@ -18,7 +19,7 @@ const DOWN_FOR_GOOD: Duration = Duration::from_secs(300);
 pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
     let is_touched = |due: &Due| {
         due.member.mark.claim.is_some()
-            || due.member.mark.halt.is_some()
+            || (due.member.mark.halt.is_some() && due.member.mark.unverified.is_none())
             || due.member.kube.is_some_and(|node| node.hold.is_some())
     };
     let mut queue: Vec<_> = dues.iter().filter(|due| due.needs_reboot() || is_touched(due)).collect();
@@ -30,6 +31,9 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
     let (gate, closed, first) = (gate(facts), facts.queue_closed(), queue[0].member);
     for due in queue {
         let member = &due.member;
+        if due.needs_reboot() {
+            name_bare_pods(member, plan);
+        }
         let (next, gate) = if let Some(held) = member.held() {
             (Next::Waits(held), None)
         } else if facts.halt_of(member).is_some() {
@@ -40,17 +44,39 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
             (tidy(facts, due), None)
         } else {
             let turn = || (!member.is(&first)).then(|| Blocker::Turn.because(format!("{} goes first", first.name())));
-            let next =
-                facts.course.frozen().or_else(|| closed.clone()).or_else(turn).map_or_else(|| begin(facts, due), Ok);
+            // A node that its new config has broken may need a reboot to be mended.
+            let is_broken = member.mark.unverified.is_some() && facts.is_down(member);
+            let closed = || if is_broken { facts.queue_closed_to(member) } else { closed.clone() };
+            let next = facts.course.frozen().or_else(closed).or_else(turn).map_or_else(|| begin(facts, due), Ok);
             (next.unwrap_or_else(|problem| plan.refuse(member.node_object(), problem)), Some(gate.clone()))
         };
-        let change = Change::safe(member.node_object(), Action::Roll, due.roll_fields(), next);
-        plan.changes.push(change.risky(Impact::Disruptive, gate));
+        let change = Change::disruptive(member.node_object(), Action::Roll, due.roll_fields(), next, gate);
+        plan.changes.push(change);
+    }
+}
+
+/// A drain leaves them where they are, since nothing would make them again.
+fn name_bare_pods(member: &Member, plan: &mut Plan) {
+    let Some(node) = member.kube else { return };
+    match node.bare_pods() {
+        None => drop(plan.unread_pods.insert(node.name.clone())),
+        Some(pods) if pods.is_empty() => {}
+        Some(pods) => {
+            let problem = Problem::new(format!(
+                "these pods have no controller, and go down with its reboot: {}",
+                pods.join(", ")
+            ));
+            plan.find(
+                FindingKind::Notice,
+                member.node_object(),
+                problem.hint("they are not evicted, and stay on the node"),
+            );
+        }
     }
 }
 
 /// One approval covers the whole rollout, and no other.
-fn gate(facts: &Facts) -> Gate {
+pub fn gate(facts: &Facts) -> Gate {
     let cluster = facts.cluster;
     let is_new = |talos: &Talos| cluster.talos.minor() > talos.image.version.minor().max(compatibility::NEWEST_KNOWN);
     let is_new = !cluster.policy.external_upgrades && facts.members().any(|member| member.talos().is_some_and(is_new));
@@ -80,7 +106,7 @@ fn begin(facts: &Facts, due: &Due) -> Result<Next, Problem> {
         return Ok(wait);
     }
     let from = member.talos().map(|talos| talos.image.version.clone());
-    let claim = Claim { target, from, mending: facts.is_down(member), installed: None, attempt: None };
+    let claim = Claim { from, mending: facts.is_down(member), ..member.new_claim(target) };
     Ok(Step::Claim {
         edit: Box::new(member.edit(|mark| mark.claim = Some(claim))),
         node: member.address(),
@@ -102,10 +128,11 @@ fn obstacle(facts: &Facts, due: &Due, key: &ChangeKey, target: &str) -> Option<N
     if let Some(Err(Stop::Waits(wait))) = networks.filter(|_| due.needs_power_cycle()) {
         return Some(Next::Waits(wait));
     }
-    let voters = facts.control_planes().filter(|peer| peer.counts()).count();
-    if member.vote().is_some() && voters < 3 && !facts.cluster.policy.allow_downtime {
-        let reason = "with under three control planes, this reboot takes the API down; set `policy.allowDowntime: true` to consent";
-        return Some(Blocker::Person.because(reason));
+    if due.before_reboot.is_some() && config::pending(facts, due).is_some() {
+        return Some(Blocker::Turn.because("its network settings are tried first"));
+    }
+    if let Some(wait) = downtime(facts, member) {
+        return Some(wait);
     }
     let objection = facts.objection_to_losing(member).filter(|_| member.counts());
     let health = match objection {
@@ -113,7 +140,15 @@ fn obstacle(facts: &Facts, due: &Due, key: &ChangeKey, target: &str) -> Option<N
         None => await_recovery(facts, due, key),
     };
     let check = || facts.failing_check(member, key, target).filter(|_| !facts.is_down(member));
-    health.or_else(check).or_else(|| facts.settling(member))
+    health.or_else(check).or_else(|| facts.settling())
+}
+
+fn downtime(facts: &Facts, member: &Member) -> Option<Next> {
+    let voters = facts.control_planes().filter(|peer| peer.counts()).count();
+    let reason =
+        "with under three control planes, this reboot takes the API down; set `policy.allowDowntime: true` to consent";
+    (member.vote().is_some() && voters < 3 && !facts.cluster.policy.allow_downtime)
+        .then(|| Blocker::Person.because(reason))
 }
 
 /// The wait for a node that is all that ails in its cluster. It ends, since what is due may be what would mend it.
@@ -147,5 +182,6 @@ fn installer(facts: &Facts, due: &Due, image: &Image) -> Installer {
         lifecycle: member.talos().is_some_and(|talos| talos.image.version.minor() >= Minor::v1(13)),
         force: member.is_control_plane()
             && (member.vote().is_none() || facts.other_voters(member.address()).len() == 1),
+        may_have_installed: None,
     }
 }

@@ -241,8 +241,8 @@ keys! {
         pub window: Option<Window>,
         /// How long the daemon leaves a stopped VM or a missing worker alone. Default: `10m`.
         pub grace: Option<Span>,
-        /// The wait after one node's config change before the next, and the length of a trial in try mode. Default:
-        /// `10s`.
+        /// How long a node must be healthy on a new config before the next gets it, and the length of a trial in try
+        /// mode. A cluster is degraded after six times as long. Default: `10s`.
         pub settle: Option<Span>,
         /// The longest drain. Default: `10m`.
         pub drain_timeout: Option<Span>,
@@ -307,7 +307,7 @@ keys! {
         pub schedule: Option<String>,
         /// An IANA name. Default: `UTC`.
         pub timezone: Option<String>,
-        /// How many to keep, scheduled or not. Default: 14.
+        /// How many scheduled ones to keep, and at least as many of those taken before changes. Default: 14.
         pub keep: Option<std::num::NonZeroU16>,
         /// Public age keys that can open them, besides kedge's own.
         #[serde(default)]

@@ -122,7 +122,7 @@ fn every_broken_promise_is_caught() {
                 break_by_config(rig, "w1");
                 break_by_config(rig, "w2");
             },
-            &[TwoNodesDown],
+            &[TwoNodesBroken, TwoNodesDown],
         ),
         ("a reboot without a drain", |rig| reboot(rig, "w1"), &[NotDrained]),
         ("a power-off without a drain", |rig| rig.power_off("w1", Cause::Api), &[NotDrained]),

@@ -11,6 +11,7 @@ mod git_site;
 mod golden_guests;
 mod guests;
 mod machineconfig;
+mod manifests;
 mod package;
 mod page;
 mod prometheus;

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
+use kedge::sim::GuestFault;
+use kedge::sim::guests::Service;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -26,17 +28,30 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
     site.change(CLUSTER, "disk: 20", "disk: 10");
     site.commit();
     eventually("a refusal", || site.status()["clusters"][0]["state"] == "blocked");
+    let fault = GuestFault::UnhealthyWithConfig { service: Service::Etcd, text: "nameservers".into(), node: None };
+    site.sim().inject(fault).unwrap();
+    site.change(
+        CLUSTER,
+        "snapshots: {schedule: '0 3 * * *'}",
+        "snapshots: {schedule: '0 3 * * *'}\n  healthTimeout: 2s",
+    );
+    site.commit();
+    std::fs::remove_dir_all(site.home().join("state/snapshots")).unwrap();
+    eventually("a degraded cluster, and no snapshot", || {
+        ["degraded", "overdue"].iter().all(|kind| daemon.get("/metrics").1.contains(&format!("kind=\"{kind}\"")))
+    });
     site.change(CLUSTER, "cores:", "croes:");
     site.commit();
     site.steer("sync").run();
     let troubled = daemon.get("/metrics").1;
+    let both = format!("{calm}{troubled}");
 
     site.write("../metrics", &troubled);
     site.real("promtool check metrics").stdin(File::open(site.home().join("metrics")).unwrap()).succeed();
     let names = |text| BTreeSet::from_iter(Regex::new("kedge_[a-z_]+").unwrap().find_iter(text).map(|it| it.as_str()));
-    assert_eq!(&(&names(RULES) | &names(DASHBOARD)) - &names(&troubled), BTreeSet::new(), "no such metrics");
+    assert_eq!(&(&names(RULES) | &names(DASHBOARD)) - &names(&both), BTreeSet::new(), "no such metrics");
     let documented = include_str!("../../../docs/operations.md");
-    assert_eq!(&names(&troubled) - &names(documented), BTreeSet::new(), "undocumented metrics");
+    assert_eq!(&names(&both) - &names(documented), BTreeSet::new(), "undocumented metrics");
     let alerts = RULES.lines().filter_map(|line| line.trim().strip_prefix("- alert: "));
     alerts.for_each(|alert| assert!(documented.contains(alert), "{alert} is undocumented"));
 
@@ -64,7 +79,14 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
             "promql_expr_test": [{"expr": expression, "eval_time": "45m", "exp_samples": Vec::from_iter(expected)}],
         })
     };
-    let tests = [case(&calm, &[]), case(&troubled, &["KedgeClusterStuck", "KedgeCommitRejected", "KedgeDriftRemains"])];
+    let firing = [
+        "KedgeClusterDegraded",
+        "KedgeClusterStuck",
+        "KedgeCommitRejected",
+        "KedgeDriftRemains",
+        "KedgeSnapshotOverdue",
+    ];
+    let tests = [case(&calm, &[]), case(&troubled, &firing)];
     site.write("../tests.yaml", &json!({"rule_files": ["rules.yaml"], "tests": tests}).to_string());
     site.real("promtool test rules tests.yaml").succeed();
 }

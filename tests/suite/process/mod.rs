@@ -5,12 +5,14 @@ mod commands;
 mod daemon;
 mod doctor;
 mod failures;
+mod health;
 mod http;
 mod init;
 mod leaks;
 mod pull_requests;
 mod service;
 mod site;
+mod state;
 mod talhelper;
 mod trust;
 

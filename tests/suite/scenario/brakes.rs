@@ -2,7 +2,7 @@
 
 use chrono::Datelike;
 use kedge::demo::Shape;
-use kedge::model::{Happening, Orders};
+use kedge::model::{Happening, Mode, Orders};
 
 use super::Lab;
 use super::lab::*;
@@ -15,8 +15,10 @@ async fn observing_and_pausing_alert_and_write_nothing() {
     let mut built = Lab::built().await;
     let frozen = built.freezer()();
     let brakes: [&dyn Fn(&mut Lab); 3] =
-        [&|lab| lab.change(CLUSTER, "mode: enforce", "mode: observe"), &|lab| lab.orders.observe_only = true, &|lab| {
-            lab.orders.paused = true
+        [&|lab| lab.change(CLUSTER, "mode: enforce", "mode: observe"), &|lab| lab.mode = Mode::Observe, &|lab| {
+            lab.start();
+            lab.pause();
+            lab.kill();
         }];
     for brake in brakes {
         let mut lab = frozen.thaw();
@@ -31,7 +33,9 @@ async fn observing_and_pausing_alert_and_write_nothing() {
             .into_iter()
             .filter(|event| matches!(&event.what, Happening::Drift { field, .. } if field == "resources"));
         assert_eq!((drifts.count(), lab.writes()), (1, built.writes()));
-        lab.orders = Orders::default();
+        lab.mode = Mode::Enforce;
+        lab.start();
+        lab.resume();
         lab.write(CLUSTER, &lab.files[CLUSTER].replace("observe", "enforce"));
         lab.settle().await;
     }
@@ -86,7 +90,8 @@ async fn an_approval_holds_for_exactly_the_change_that_was_seen() {
     lab.start();
     let seen = id_in(&lab.wait(HOUR).await);
     lab.write("talos/version", "v1.14.5");
-    lab.approve(&seen);
+    lab.wait(MINUTE).await;
+    assert!(!lab.try_to_approve(&seen));
     let report = lab.wait(HOUR).await;
     assert_waits(&report, "kedge approve");
     assert_eq!(lab.reboots(), [0; 5]);

@@ -11,17 +11,17 @@ use kedge::wire::machine::apply_configuration_request::Mode;
 use super::Lab;
 use super::lab::*;
 
-const SWAPPINESS: &str = "machine: {sysctls: {vm.swappiness: '7'}}";
+pub const SWAPPINESS: &str = "machine: {sysctls: {vm.swappiness: '7'}}";
 
 fn config(lab: &Lab, node: &str) -> String {
     lab.node(node).active_config.unwrap().to_string()
 }
 
-fn holders(lab: &Lab, text: &str) -> Vec<&'static str> {
+pub fn holders(lab: &Lab, text: &str) -> Vec<&'static str> {
     NODES.into_iter().filter(|node| config(lab, node).contains(text)).collect()
 }
 
-fn edit_by_hand(lab: &Lab, node: &str, mode: Mode, edit: impl FnOnce(String) -> String) {
+pub fn edit_by_hand(lab: &Lab, node: &str, mode: Mode, edit: impl FnOnce(String) -> String) {
     let edited = edit(config(lab, node));
     assert_ne!(edited, config(lab, node));
     lab.person(|guests, now| guests.person_applies(node, edited.as_bytes(), mode, now));
@@ -81,25 +81,6 @@ async fn a_staged_config_is_noticed_and_replaced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_config_that_sickens_a_node_goes_no_further_and_a_revert_mends_it() {
-    for service in [Service::Kubelet, Service::Etcd] {
-        let mut lab = Lab::built().await;
-        lab.inject(GuestFault::UnhealthyWithConfig { service, text: "vm.swappiness".into(), node: None });
-        lab.start();
-        lab.patch_all(SWAPPINESS);
-        assert_waits(&lab.wait(HOUR).await, "demo-cp1");
-        lab.lose_state();
-        lab.start();
-        lab.wait(HOUR).await;
-        assert_eq!(holders(&lab, "vm.swappiness"), ["demo-cp1"]);
-        lab.patch_all("");
-        lab.settle().await;
-        assert!(holders(&lab, "vm.swappiness").is_empty());
-        lab.until(|lab| lab.node("demo-cp1").healthy).await;
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_config_that_cuts_a_node_off_is_only_tried() {
     let mut lab = Lab::built().await;
     lab.inject(GuestFault::ConfigCutsNetwork { text: "mtu: 1300".into() });
@@ -142,6 +123,7 @@ async fn a_new_contract_waits_for_approval_and_a_version_bump_keeps_the_old_one_
     assert_waits(&report, "a new contract");
     assert_eq!(lab.writes(), writes);
     lab.start();
+    lab.wait(MINUTE).await;
     lab.approve(&id_in(&report));
     lab.settle().await;
     assert_ne!(without_installer(&lab), before);

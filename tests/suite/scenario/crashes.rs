@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use kedge::demo::Shape;
+use kedge::model::Blocker;
 use kedge::sim::Pve;
 
 use super::lab::{CLUSTER, MINUTE, on_talos};
@@ -19,7 +20,7 @@ async fn finish(lab: &mut Lab) {
             .status()
             .changes
             .into_iter()
-            .filter(|change| change.waits.as_ref().is_some_and(|wait| wait.reason.contains("approve")));
+            .filter(|change| change.waits.as_ref().is_some_and(|wait| wait.on == Blocker::Approval));
         waiting.filter_map(|change| change.id).next()
     };
     let is_locked_out =
@@ -89,6 +90,13 @@ async fn a_talos_upgrade_through_the_machine_service() {
 async fn a_kubernetes_upgrade() {
     let mut lab = with_one_worker("1.14.3").await;
     lab.change(CLUSTER, "1.36.5", "1.37.1");
+    survives_every_kill(lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_config_that_restarts_the_kubelet() {
+    let mut lab = with_one_worker("1.14.3").await;
+    lab.patch_all(super::bad_configs::KUBELET_FLAG);
     survives_every_kill(lab).await;
 }
 

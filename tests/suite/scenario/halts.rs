@@ -23,7 +23,7 @@ async fn assert_halts(lab: &mut Lab, words: &[&str]) {
     assert_eq!(lab.writes(), writes, "{}", lab.transcript());
 }
 
-fn budget(lab: &Lab, unavailable: u32) {
+pub fn budget(lab: &Lab, unavailable: u32) {
     let budget = json!({
         "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep-web", "namespace": "default"},
         "spec": {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": unavailable},

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use kedge::clients::Connector;
 use kedge::clock::{Clock, Time};
-use kedge::daemon::Crew;
 use kedge::demo::{Sample, Shape, node_line};
-use kedge::journal::{Journal, MemoryJournal};
-use kedge::model::{Action, Desired, Event, FindingKind, Happening, Orders, Role, Tree};
+use kedge::journal::{Journal, MemoryJournal, SnapshotFolder};
+use kedge::model::{Action, Desired, Event, FindingKind, Happening, Mode, Orders, Role, Tree};
 use kedge::problem::Problems;
 use kedge::reconcile::{self, Context, Input};
 use kedge::report::{Report, text};
@@ -17,9 +17,12 @@ use kedge::sim::guests::NodeSummary;
 use kedge::sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
 use kedge::sops::Keys;
 use secrecy::ExposeSecret;
+use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
+use super::daemon::Daemon;
 use super::wires::{Tap, Wires};
+use super::witness::{self, Witness};
 
 pub const CLUSTER: &str = "clusters/demo.yaml";
 pub const NODES: [&str; 5] = ["demo-cp1", "demo-cp2", "demo-cp3", "demo-w1", "demo-w2"];
@@ -34,13 +37,17 @@ pub struct Lab {
     pub files: BTreeMap<String, String>,
     pub keys: Arc<Keys>,
     pub journal: Arc<MemoryJournal>,
-    /// What people have told the daemon.
-    pub orders: Orders,
+    /// Holds the snapshots.
+    pub state_dir: Arc<TempDir>,
+    /// As in the daemon's config.
+    pub mode: Mode,
+    /// By how many seconds kedge's clock is wrong. `clock` is the true one.
+    skew: &'static AtomicI64,
     pub interval: Duration,
     pub tap: Option<Tap>,
     /// What the test did, for the transcript.
     remarks: Vec<(Time, String)>,
-    crew: Option<Crew>,
+    daemon: Option<Daemon>,
     loaded: Option<(BTreeMap<String, String>, Arc<Desired>)>,
 }
 
@@ -55,7 +62,8 @@ pub struct Frozen {
     files: BTreeMap<String, String>,
     keys: Arc<Keys>,
     journal: MemoryJournal,
-    orders: Orders,
+    /// By their paths in the state directory.
+    snapshots: BTreeMap<std::path::PathBuf, Vec<u8>>,
     loaded: Option<(BTreeMap<String, String>, Arc<Desired>)>,
 }
 
@@ -79,7 +87,12 @@ pub fn destructive() -> Orders {
 
 impl Frozen {
     pub fn thaw(&self) -> Lab {
-        let (Self { sim, time, files, keys, journal, orders, loaded }, interval) = (self.clone(), MINUTE);
+        let (Self { sim, time, files, keys, journal, snapshots, loaded }, interval) = (self.clone(), MINUTE);
+        let state_dir = Arc::new(tempfile::tempdir().unwrap());
+        for (path, bytes) in snapshots {
+            let path = state_dir.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes)).unwrap();
+        }
         let clock = Clock::starting_at(time);
         Lab {
             sim: sim.fork(clock),
@@ -87,11 +100,13 @@ impl Frozen {
             files,
             keys,
             journal: Arc::new(journal),
-            orders,
+            state_dir,
+            mode: Mode::Enforce,
+            skew: Box::leak(Box::default()),
             interval,
             tap: None,
             remarks: Vec::new(),
-            crew: None,
+            daemon: None,
             loaded,
         }
     }
@@ -106,9 +121,11 @@ impl Lab {
         let time = START.parse().unwrap();
         let sim = Simulator::new(Settings { pace: Pace::Real, ..settings }, Clock::starting_at(time));
         let Sample { files, key } = Sample::new(&sim, shape, time).unwrap();
-        let (keys, journal, orders) =
+        let (keys, journal, snapshots) =
             (Arc::new(Keys::parse(key.expose_secret()).unwrap()), Default::default(), Default::default());
-        let mut lab = Frozen { sim, time, files, keys, journal, orders, loaded: None }.thaw();
+        let mut lab = Frozen { sim, time, files, keys, journal, snapshots, loaded: None }.thaw();
+        let token = lab.sim.token();
+        lab.witness().declare(|declared| declared.secrets.push(token.rsplit('=').next().unwrap().into()));
         lab.change(CLUSTER, "  settle: 1s\n", "");
         lab
     }
@@ -132,15 +149,17 @@ impl Lab {
     pub fn freezer(&mut self) -> impl Fn() -> Frozen + Send + Sync + use<> {
         self.input(Orders::default());
         let (sim, clock, journal) = (self.sim.clone(), self.clock, self.journal.clone());
-        let (files, keys, orders, loaded) =
-            (self.files.clone(), self.keys.clone(), self.orders.clone(), self.loaded.clone());
+        let (files, keys, state_dir, loaded) =
+            (self.files.clone(), self.keys.clone(), self.state_dir.clone(), self.loaded.clone());
         move || Frozen {
             sim: sim.fork(Clock::starting_at(Time::UNIX_EPOCH)),
             time: clock.now(),
             files: files.clone(),
             keys: keys.clone(),
             journal: (*journal).clone(),
-            orders: orders.clone(),
+            snapshots: witness::snapshot_files(state_dir.path())
+                .map(|path| (path.strip_prefix(state_dir.path()).unwrap().to_owned(), std::fs::read(&path).unwrap()))
+                .collect(),
             loaded: loaded.clone(),
         }
     }
@@ -154,11 +173,16 @@ impl Lab {
     /// Also pushes, if the daemon runs.
     pub fn write(&mut self, path: &str, text: &str) {
         self.files.insert(path.to_owned(), text.to_owned());
+        self.witness().declare(|declared| declared.halted_at = None);
         self.brief();
     }
 
-    /// Writes a file as sops would encrypt it.
+    /// Writes a file as sops would encrypt it. The referee looks out for its words that start with `marker-`.
     pub fn seal(&mut self, path: &str, text: &str) {
+        let markers = text
+            .split(|letter: char| !letter.is_alphanumeric() && letter != '-')
+            .filter(|word| word.starts_with("marker-"));
+        self.witness().declare(|declared| declared.secrets.extend(markers.map(String::from)));
         self.write(path, &crate::support::secrets::sealed(text, &self.keys));
     }
 
@@ -209,7 +233,31 @@ impl Lab {
     }
 
     pub fn context(&self, journal: &Arc<MemoryJournal>) -> Arc<Context> {
-        Context::new(self.connector(), self.clock, journal.clone(), journal.clone(), Arc::new(()))
+        Context::new(self.connector(), self.own_clock(), journal.clone(), self.snapshots(), Arc::new(()))
+    }
+
+    pub fn snapshots(&self) -> SnapshotFolder {
+        SnapshotFolder::new(self.state_dir.path())
+    }
+
+    /// The newest, as it is stored.
+    pub fn sealed_snapshot(&self) -> Option<Vec<u8>> {
+        let newest = self.snapshots().list("demo").into_iter().next()?;
+        std::fs::read(self.snapshots().path("demo", &newest)?).ok()
+    }
+
+    fn own_clock(&self) -> Clock {
+        Clock::Skewed { time: self.clock.now(), at: Instant::now(), seconds: self.skew }
+    }
+
+    /// Sets kedge's clock wrong, or with 0 right again.
+    pub fn skew_clock(&mut self, seconds: i64) {
+        self.skew.store(seconds, Ordering::Relaxed);
+        self.brief();
+    }
+
+    pub fn witness(&self) -> Witness {
+        Witness { sim: self.sim.clone(), state_dir: self.state_dir.clone(), skew: self.skew }
     }
 
     pub async fn plan(&mut self) -> Report {
@@ -218,9 +266,10 @@ impl Lab {
     }
 
     async fn preview(&self, input: &Input) -> Report {
-        let (writes, journal) = (self.writes(), Arc::new((*self.journal).clone()));
+        let (writes, journal, looked) = (self.writes(), Arc::new((*self.journal).clone()), self.clock.now());
         let report = Report::of_all(&reconcile::plan(&self.context(&journal), input, input.scopes()).await);
-        assert!(self.crew.is_some() || self.writes() == writes, "plan wrote");
+        assert!(self.daemon.is_some() || self.writes() == writes, "plan wrote");
+        self.witness().hear(&report, &input.desired, looked);
         report
     }
 
@@ -241,7 +290,11 @@ impl Lab {
             _ => None,
         };
         let done: BTreeSet<_> = self.events()[before..].iter().filter_map(stepped).collect();
-        assert_eq!(&done - &planned, BTreeSet::new(), "apply did what plan had not listed\n{}", self.transcript());
+        // The control planes render the manifests, so those differ only once a new config or version is on them.
+        let has_new_manifests = planned.iter().any(|(_, action)| matches!(action, Action::Update | Action::Roll));
+        let mut unlisted = &done - &planned;
+        unlisted.retain(|(object, _)| !(has_new_manifests && object == "bootstrap manifests"));
+        assert_eq!(unlisted, BTreeSet::new(), "apply did what plan had not listed\n{}", self.transcript());
         assert_eq!(
             &(&planned - &done) - &listed(&remaining),
             BTreeSet::new(),
@@ -254,8 +307,12 @@ impl Lab {
     /// For work that only shows once other work is done.
     pub async fn apply_unforeseen(&mut self, input: Input) -> Report {
         let context = self.context(&self.journal);
+        self.witness().before_apply(&input);
         let apply = tokio::time::timeout(HOUR * 12, reconcile::apply(&context, &input, input.scopes())).await;
-        Report::of_all(&apply.unwrap_or_else(|_| panic!("apply does not end\n{}", self.transcript())))
+        let report = Report::of_all(&apply.unwrap_or_else(|_| panic!("apply does not end\n{}", self.transcript())));
+        self.witness().after_apply();
+        self.witness().hear(&report, &input.desired, self.clock.now() - Duration::from_secs(5));
+        report
     }
 
     /// Applies until in sync, after which another apply must write nothing.
@@ -271,49 +328,63 @@ impl Lab {
         assert_eq!(self.writes(), writes, "a converged pass wrote");
     }
 
-    /// Starts the daemon's workers, after killing any that run.
+    /// Starts the daemon, after killing any that runs.
     pub fn start(&mut self) {
-        self.crew = Some(Crew::new(self.context(&self.journal), self.interval));
+        self.kill();
+        self.daemon = Some(Daemon::start(self.context(&self.journal), self.interval, self.mode, self.witness()));
         self.brief();
     }
 
     pub fn kill(&mut self) {
-        self.crew = None;
+        self.daemon = None;
     }
 
+    /// Kills the daemon too, since no process keeps running without its disk.
     pub fn lose_state(&mut self) {
+        self.kill();
+        self.witness().read_history(&self.events());
         self.remarks.extend(self.events().iter().map(|event| (event.time, text::event(event))));
-        (self.journal, self.orders) = Default::default();
+        self.journal = Default::default();
+        self.state_dir = Arc::new(tempfile::tempdir().unwrap());
+        self.witness().lose_state();
     }
 
     pub fn brief(&mut self) {
-        if self.crew.is_some() {
-            let input = self.input(self.orders.clone());
-            self.crew.iter().for_each(|crew| crew.brief(input.clone()));
+        if self.daemon.is_some() {
+            let input = self.input(Orders::default());
+            self.daemon().push(input);
         }
     }
 
+    fn daemon(&self) -> &Daemon {
+        self.daemon.as_ref().expect("the daemon runs")
+    }
+
+    #[track_caller]
     pub fn approve(&mut self, id: &str) {
-        self.orders.approved.insert(id.to_owned());
-        self.brief();
+        assert!(self.try_to_approve(id), "nothing waits with the id {id}\n{}", self.transcript());
+    }
+
+    pub fn try_to_approve(&mut self, id: &str) -> bool {
+        self.daemon().approve(id)
+    }
+
+    pub fn pause(&mut self) {
+        self.daemon().pause();
     }
 
     pub fn resume(&mut self) {
-        (self.orders.paused, self.orders.resumed) = (false, Some(self.clock.now()));
-        self.brief();
+        self.daemon().resume();
     }
 
-    /// What the daemon last reported.
+    pub fn is_paused(&self) -> bool {
+        self.daemon().status().paused
+    }
+
+    /// What the daemon reports. Empty until it has looked since the last commit or command.
     pub fn status(&self) -> Report {
-        let crew = self.crew.as_ref().expect("the daemon runs");
-        crew.check();
-        let reports = crew.reports();
-        let is_fresh = reports.iter().all(|(.., is_fresh)| *is_fresh);
-        if is_fresh {
-            Report::joined(reports.into_iter().filter_map(|(_, report, _)| report))
-        } else {
-            Report::default()
-        }
+        let status = self.daemon().status();
+        if status.checking { Report::default() } else { status.report }
     }
 
     pub async fn wait(&self, time: Duration) -> Report {
@@ -420,6 +491,24 @@ impl Lab {
         self.sim.with_guests(act).unwrap();
     }
 
+    /// A built lab whose daemon runs, and is in sync.
+    pub async fn watched(mut self) -> Self {
+        self.start();
+        self.settle().await;
+        self
+    }
+
+    pub async fn until_halted(&self) -> Report {
+        self.until(|lab| lab.status().findings.iter().any(|finding| finding.kind == FindingKind::Halted)).await;
+        self.status()
+    }
+
+    /// The object of a kind with this name, or null.
+    pub fn object(&self, kind: &str, name: &str) -> serde_json::Value {
+        let objects = self.sim.with_guests(|guests, _| guests.objects("demo", kind));
+        objects.into_iter().find(|object| object["metadata"]["name"] == name).unwrap_or_default()
+    }
+
     pub async fn delete_vm(&self, node: &str) {
         self.root("DELETE", &format!("/cluster/ha/resources/vm:{}", vmid(node)), &[]);
         self.root_on(node, "POST", "/status/stop", &[]);
@@ -433,6 +522,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if !std::thread::panicking() {
+            self.witness().read_history(&self.events());
             assert_eq!(self.sim.stats().violations, [], "{}", self.transcript());
             crate::interop::pve_schema::audit(&self.sim);
         }

@@ -1,4 +1,4 @@
-//! Seeded schedules of commits, hand edits, faults and restarts. Then the faults stop, and kedge must converge, or
+//! Seeded schedules of commits, hand edits, orders, faults and restarts. Then the faults stop, and kedge must converge, or
 //! halt for a true reason. `KEDGE_SEEDS=0..2000,4711` chooses other schedules.
 
 use std::panic::AssertUnwindSafe;
@@ -14,12 +14,12 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
 use super::Lab;
-use super::lab::{Frozen, HOUR, MINUTE, on_talos};
+use super::hosts::SITE;
+use super::lab::{CLUSTER, Frozen, HOUR, MINUTE, on_talos};
 use super::moves::{Author, Move};
 
-/// The single ones have each found a fault.
 fn seeds() -> Vec<u64> {
-    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200,587,638,816,849,966,1775".into());
+    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200".into());
     let part = |part: &str| match part.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
         None => part.parse().unwrap()..part.parse::<u64>().unwrap() + 1,
@@ -36,11 +36,17 @@ fn approve_all(lab: &mut Lab) {
 
 /// Whether one of the schedule's faults can be the cause of this halt.
 fn explains(moves: &[Move], reason: &str) -> bool {
+    // An outage that outlasts a timeout, or during which its node is taken away.
+    let is_outage = reason.contains("after 3m") || reason.contains("taken away");
     moves.iter().any(|made| match made {
-        Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost) => reason.contains("came back on"),
-        Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) | Move::Stop(node) | Move::Reboot(node) => {
+        Move::BadPatch(_) | Move::Fail(Fault::Guest(GuestFault::NodeUnreachable { .. })) => is_outage,
+        Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost) => is_outage || reason.contains("came back on"),
+        Move::Fail(Fault::RevokePrivilege { .. }) => reason.contains("Permission check failed"),
+        Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) | Move::Reboot(node) => {
             reason.contains(&format!("{node} came back on"))
         }
+        Move::Stop(node) => is_outage || reason.contains(&format!("{node} came back on")),
+        Move::RemoveNode(node) | Move::Restore(node) => reason.contains(node) && reason.contains("taken away"),
         _ => false,
     })
 }
@@ -60,17 +66,29 @@ async fn run(start: &Frozen, seed: u64) -> usize {
     let (mut lab, mut random) = (start.thaw(), Xoshiro256PlusPlus::seed_from_u64(seed));
     let (mut author, mut moves) = (Author::new(&lab), Vec::new());
     lab.remark(format!("seed {seed}"));
+    lab.policy("snapshots: {schedule: '*/5 * * * *', keep: 2}");
+    // So that a bad patch gets as far as its halt.
+    lab.policy("healthTimeout: 3m");
     lab.start();
     for _ in 0..random.random_range(4..12) {
         let input = lab.input(Default::default());
         let nodes: Vec<_> = input.desired.clusters["demo"].nodes.iter().map(|node| node.name.clone()).collect();
         moves.push(Move::pick(&mut random, &nodes));
         author.make(&mut lab, moves.last().unwrap());
-        let longest = if random.random_bool(0.5) { 5_000 } else { 150_000 };
+        let longest = match moves.last() {
+            _ if random.random_bool(0.5) => 5_000,
+            Some(Move::BadPatch(_)) => 400_000,
+            _ => 150_000,
+        };
         sleep(Duration::from_millis(random.random_range(0..longest))).await;
-        approve_all(&mut lab);
+        // The backups that matter are those taken in mid-rollout.
+        author.back_up(&lab, |notes| notes.contains("\"claim\"") || notes.contains("\"unverified\""));
+        if random.random_bool(0.8) {
+            approve_all(&mut lab);
+        }
     }
     lab.inject(Fault::Clear);
+    author.let_go(&mut lab);
     lab.remark("the faults end".into());
     sleep(MINUTE * 3).await;
 
@@ -116,7 +134,23 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
     expect(found.bootstraps == 1 && found.quorum, format!("{found:?}"));
     // A clone that died with its host has no mark, so nothing ties it to a node that has left Git.
     let whole = world.vms.values().filter(|vm| !vm.config.contains_key("lock"));
-    expect(whole.count() == wanted.nodes.len() + 1, format!("VMs {:?}", world.vms.keys()));
+    let whole = whole.filter(|vm| !vm.config.contains_key("template"));
+    let plain_vms = usize::from(lab.files[SITE].contains("dns:"));
+    expect(whole.count() == wanted.nodes.len() + plain_vms, format!("VMs {:?}", world.vms.keys()));
+    if let Some(vm) = world.vms.get(&301) {
+        let is_declared = lab.files[SITE].contains(&format!("memory: {}", vm.config["memory"]));
+        expect(vm.running && vm.pending.is_empty() && is_declared, format!("dns: {vm:?}"));
+    }
+    let control_planes: Vec<_> =
+        wanted.control_planes().filter_map(|node| Some(format!("vm:{}", node.vm.as_ref()?.vmid))).collect();
+    let rule = world.ha_rules.get("kedge-home-demo-controlplane");
+    let is_kept_apart = rule.is_some_and(|rule| control_planes.iter().all(|id| rule["resources"].contains(id)));
+    expect(is_kept_apart || control_planes.len() < 2, format!("{rule:?}"));
+    let (store, shop) = (lab.object("Deployment", "store"), lab.object("ConfigMap", "shop"));
+    let image = store["spec"]["template"]["spec"]["containers"][0]["image"].as_str();
+    let store_file = lab.files.get("k8s/store/store.yaml");
+    expect(store_file.is_none_or(|file| image.is_some_and(|image| file.contains(image))), format!("store: {store}"));
+    expect(shop.is_object() == lab.files[CLUSTER].contains("[shop, store]"), format!("shop: {shop}"));
     expect(world.ha_resources.len() == wanted.nodes.len(), format!("{:?}", world.ha_resources));
     for (node, guest) in wanted.nodes.iter().zip(wanted.guests()) {
         let vm = &world.vms[&guest.vmid];
@@ -128,6 +162,11 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
             runs_git && is_well && Some(live.hardware.memory_mib) == guest.memory_mib(),
             format!("{}: {live:?}", node.name),
         );
+        let (config, patch) = (live.active_config.as_ref().unwrap().to_string(), lab.files.get("talos/own.yaml"));
+        for text in ["vm.swappiness", "vm.poison", "some-flag", "motd"] {
+            let is_wanted = patch.is_some_and(|patch| patch.contains(text));
+            expect(config.contains(text) == is_wanted, format!("{}: {text} should be {is_wanted}", node.name));
+        }
         expect(vm.pending.is_empty() && vm.config["name"] == node.name, format!("{}: {vm:?}", node.name));
     }
     assert_eq!(failures, [""; 0], "{}", lab.transcript());

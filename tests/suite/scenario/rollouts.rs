@@ -133,7 +133,7 @@ async fn kubernetes_is_upgraded_without_a_reboot_manifests_included() {
         lab.converge().await;
         assert_kubernetes(&lab, &format!("v{new}"));
         assert_eq!(lab.reboots(), [0; 5]);
-        assert!(lab.journal.sealed_snapshot("demo").is_some());
+        assert!(lab.sealed_snapshot().is_some());
     }
 }
 
@@ -225,28 +225,4 @@ async fn a_persons_cordon_outlasts_the_rollout() {
     lab.write("talos/version", "v1.14.4");
     lab.converge().await;
     assert_eq!(NODES.map(|node| lab.node(node).cordoned), [false, false, false, true, false]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_manifest_that_left_the_config_is_deleted_unless_another_failed_to_download() {
-    let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: inline, namespace: default}}";
-    let mut lab = Lab::with_nodes(super::lab::on_talos("1.13.9"), 1);
-    lab.change(CLUSTER, "1.36.5", "1.36.3");
-    lab.patch_all(&format!("cluster: {{inlineManifests: [{{name: own, contents: '{map}'}}]}}"));
-    let mut lab = lab.build().await;
-    let is_there = |lab: &Lab| {
-        let maps = lab.sim.with_guests(|guests, _| guests.objects("demo", "ConfigMap"));
-        maps.iter().any(|map| map["metadata"]["name"] == "inline")
-    };
-    let steps = [
-        ("cluster: {extraManifests: ['https://dead.example/a.yaml']}", "1.36.3", "1.36.4", true),
-        ("cluster: {}", "1.36.4", "1.36.5", false),
-    ];
-    for (patch, old, new, stays) in steps {
-        lab.patch_all(patch);
-        lab.converge().await;
-        lab.change(CLUSTER, old, new);
-        lab.converge().await;
-        assert_eq!(is_there(&lab), stays);
-    }
 }

@@ -13,8 +13,18 @@ use kedge::model::Trust;
 use kedge::sim::{Refusal, Session, Simulator};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-const TALOS_READS: [&str; 9] =
-    ["Get", "List", "Read", "Version", "ServiceList", "EtcdAlarmList", "EtcdMemberList", "EtcdSnapshot", "EtcdStatus"];
+const TALOS_READS: [&str; 10] = [
+    "Get",
+    "List",
+    "Logs",
+    "Read",
+    "Version",
+    "ServiceList",
+    "EtcdAlarmList",
+    "EtcdMemberList",
+    "EtcdSnapshot",
+    "EtcdStatus",
+];
 
 /// Called with a write's name just before it is sent, and again once it has taken effect but has not been answered.
 pub type Tap = Arc<dyn Fn(String) + Send + Sync>;

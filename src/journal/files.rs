@@ -1,0 +1,63 @@
+//! What must outlive a damaged journal is also kept in plain files: people's orders, and which clusters have run.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use super::Steering;
+
+const STEERING: &str = "steering.json";
+/// What that file is renamed to when it cannot be brought up to date. Renaming takes no room on a full disk.
+const OUTDATED: &str = "steering.outdated";
+const BOOTSTRAPPED: &str = "bootstrapped";
+
+/// None if there is no such file yet. An error says why it is not to be trusted.
+pub fn read_steering(state_dir: &Path) -> Result<Option<Steering>, String> {
+    if state_dir.join(OUTDATED).exists() {
+        return Err("the last orders could not be stored".into());
+    }
+    match fs::read(state_dir.join(STEERING)) {
+        Ok(json) => {
+            // Every field has a default, so one whose name is damaged would read as "not paused".
+            let says = serde_json::from_slice::<serde_json::Value>(&json).is_ok_and(|it| it["paused"].is_boolean());
+            serde_json::from_slice(&json)
+                .ok()
+                .filter(|_| says)
+                .map(Some)
+                .ok_or_else(|| format!("{STEERING} is damaged"))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(format!("{STEERING} cannot be read: {error}")),
+    }
+}
+
+/// If it fails, and the old file would let kedge do more than it may, the next start will not trust that file.
+pub fn write_steering(state_dir: &Path, steering: &Steering) -> io::Result<()> {
+    let (path, outdated) = (state_dir.join(STEERING), state_dir.join(OUTDATED));
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(state_dir)?;
+        file.write_all(&serde_json::to_vec(steering)?)?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        if outdated.exists() {
+            fs::remove_file(&outdated)?;
+        }
+        File::open(state_dir)?.sync_all()
+    };
+    write().inspect_err(|_| {
+        let had_approvals = read_steering(state_dir).ok().flatten().is_some_and(|old| !old.approved.is_empty());
+        if steering.paused || had_approvals {
+            let _ = fs::rename(&path, &outdated).or_else(|_| File::create(&outdated).map(drop));
+        }
+    })
+}
+
+pub fn has_bootstrap(state_dir: &Path, fingerprint: &str) -> bool {
+    state_dir.join(BOOTSTRAPPED).join(fingerprint).exists()
+}
+
+pub fn note_bootstrap(state_dir: &Path, fingerprint: &str) -> io::Result<()> {
+    let folder = state_dir.join(BOOTSTRAPPED);
+    fs::create_dir_all(&folder)?;
+    File::create(folder.join(fingerprint)).map(drop)
+}
