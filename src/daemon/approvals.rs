@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::journal::Steering;
 use crate::model::Scope;
-use crate::report::Report;
+use crate::report::{ChangeReport, Report};
 
 pub fn key(scope: &Scope) -> String {
     match scope {
@@ -13,14 +13,10 @@ pub fn key(scope: &Scope) -> String {
     }
 }
 
-/// The objects whose changes have this id.
-pub fn objects(report: &Report, id: &str) -> Vec<String> {
-    report
-        .changes
-        .iter()
-        .filter(|change| change.id.as_deref() == Some(id))
-        .map(|change| change.object.clone())
-        .collect()
+/// The objects whose changes wait at the gate with this id, or have passed it.
+fn objects(report: &Report, id: &str) -> Vec<String> {
+    let has_id = |change: &&ChangeReport| [&change.id, &change.covered_by].iter().any(|own| own.as_deref() == Some(id));
+    report.changes.iter().filter(has_id).map(|change| change.object.clone()).collect()
 }
 
 /// The approvals whose changes a plan has listed under the commit in force, each with its objects.

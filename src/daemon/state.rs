@@ -115,7 +115,7 @@ impl State {
             self.steer(approved, |steering| steering.accepted_rewrite = Some(rewrite.commit));
             return Ok(true);
         }
-        let lists = |report: &Report| !approvals::objects(report, id).is_empty();
+        let lists = |report: &Report| report.changes.iter().any(|change| change.id.as_deref() == Some(id));
         let scope = self.crew.reports().into_iter().find(|(_, report, _)| report.as_ref().is_some_and(lists));
         if let Some((_, Some(report), true)) = &scope {
             self.confirmed.add(id, report);

@@ -115,6 +115,8 @@ pub struct Change {
     pub cause: Cause,
     /// What a person must have agreed to before the first step. None once the change is under way.
     pub gate: Option<Gate>,
+    /// The id of the gate that it has passed, or will come to. An approval of that id lasts while the change does.
+    pub covered_by: Option<String>,
     /// Goes through the cluster's one queue, rather than beside other changes.
     pub queued: bool,
     pub next: Next,
@@ -281,12 +283,32 @@ impl Plan {
 
 impl Change {
     pub fn safe(object: Object, action: Action, fields: Vec<Field>, next: Next) -> Self {
-        Self { object, action, fields, impact: Impact::Safe, cause: Cause::Unknown, gate: None, queued: false, next }
+        Self {
+            object,
+            action,
+            fields,
+            impact: Impact::Safe,
+            cause: Cause::Unknown,
+            gate: None,
+            covered_by: None,
+            queued: false,
+            next,
+        }
     }
 
     /// It interrupts something that runs. Without a gate, consent has been given already.
     pub fn disruptive(object: Object, action: Action, fields: Vec<Field>, next: Next, gate: Option<Gate>) -> Self {
-        Self { object, action, fields, impact: Impact::Disruptive, cause: Cause::Unknown, gate, queued: true, next }
+        Self {
+            object,
+            action,
+            fields,
+            impact: Impact::Disruptive,
+            cause: Cause::Unknown,
+            gate,
+            covered_by: None,
+            queued: true,
+            next,
+        }
     }
 
     /// It loses data or a member.
@@ -300,6 +322,10 @@ impl Change {
 
     pub fn risky(self, impact: Impact, gate: Option<Gate>) -> Self {
         Self { impact, gate, queued: true, ..self }
+    }
+
+    pub fn covered_by(self, gate: &Gate) -> Self {
+        Self { covered_by: Some(gate.id.clone()), ..self }
     }
 
     pub fn caused_by(self, cause: Cause) -> Self {

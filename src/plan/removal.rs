@@ -35,9 +35,14 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
             [&facts.cluster.name, REMOVAL, leaver.name(), leaver.vm.and_then(LiveVm::uuid).unwrap_or_default()];
         let gate = Gate::new(agreed.into_iter().chain(pods.iter().map(String::as_str)));
         let has_consent = is_covered && leaver.is_claim_current();
-        let change =
-            Change::destructive(leaver.node_object(), Action::Remove, fields, next, (!has_consent).then_some(gate));
-        plan.changes.push(change.caused_by(Cause::Commit));
+        let change = Change::destructive(
+            leaver.node_object(),
+            Action::Remove,
+            fields,
+            next,
+            (!has_consent).then(|| gate.clone()),
+        );
+        plan.changes.push(change.covered_by(&gate).caused_by(Cause::Commit));
     }
 }
 

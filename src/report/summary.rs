@@ -46,6 +46,8 @@ pub struct ChangeReport {
     pub fields: Vec<Field>,
     /// What `approve` takes.
     pub id: Option<String>,
+    #[serde(skip)]
+    pub covered_by: Option<String>,
     pub next_step: Option<String>,
     pub waits: Option<Wait>,
 }
@@ -96,6 +98,7 @@ impl Report {
             cause: change.cause,
             fields: change.fields.clone(),
             id: change.gate.as_ref().map(|gate| gate.id.clone()),
+            covered_by: change.covered_by.clone(),
             next_step: match &change.next {
                 Next::Ready(step) => Some(step.to_string()),
                 Next::Waits(_) => None,

@@ -34,7 +34,7 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
         if due.needs_reboot() {
             name_bare_pods(member, plan);
         }
-        let (next, gate) = if let Some(held) = member.held() {
+        let (next, to_pass) = if let Some(held) = member.held() {
             (Next::Waits(held), None)
         } else if facts.halt_of(member).is_some() {
             (facts.while_halted(member), None)
@@ -50,8 +50,8 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
             let next = facts.course.frozen().or_else(closed).or_else(turn).map_or_else(|| begin(facts, due), Ok);
             (next.unwrap_or_else(|problem| plan.refuse(member.node_object(), problem)), Some(gate.clone()))
         };
-        let change = Change::disruptive(member.node_object(), Action::Roll, due.roll_fields(), next, gate);
-        plan.changes.push(change);
+        let change = Change::disruptive(member.node_object(), Action::Roll, due.roll_fields(), next, to_pass);
+        plan.changes.push(change.covered_by(&gate));
     }
 }
 

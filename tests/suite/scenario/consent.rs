@@ -151,3 +151,27 @@ async fn an_approval_dies_when_its_change_is_done() {
     assert_eq!(upgrade(lab.wait(HOUR).await), id);
     assert_eq!(lab.reboots(), [1, 1, 1, 2, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_lasts_through_a_halt_at_the_last_node() {
+    let mut lab = Lab::built().await;
+    lab.policy("approve: disruptive");
+    lab.inject(GuestFault::UpgradeReverts { node: "demo-w2".into() });
+    lab.write("talos/version", "v1.14.4");
+    lab.start();
+    lab.approve(&id_in(&lab.wait(MINUTE).await));
+    lab.until_halted().await;
+    lab.wait(HOUR).await;
+    lab.resume();
+    assert!(lab.wait(HOUR).await.in_sync);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_approval_removes_a_vm_that_has_no_vmgenid() {
+    let mut lab = Lab::built().await;
+    lab.sim.edit_config_file(vmid("demo-w2"), "vmgenid", "0");
+    lab.remove_node("demo-w2");
+    lab.start();
+    lab.approve(&id_in(&lab.wait(MINUTE).await));
+    assert!(lab.wait(HOUR).await.in_sync);
+}

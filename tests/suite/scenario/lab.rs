@@ -1,6 +1,9 @@
 //! A site, a simulator and a kedge between them. Dropping a lab asserts that the referee saw no broken promise.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod once;
+mod running;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -11,7 +14,7 @@ use kedge::demo::{Sample, Shape, node_line};
 use kedge::journal::{Journal, MemoryJournal, SnapshotFolder};
 use kedge::model::{Action, Desired, Event, FindingKind, Happening, Mode, Orders, Role, Tree};
 use kedge::problem::Problems;
-use kedge::reconcile::{self, Context, Input};
+use kedge::reconcile::{Context, Input};
 use kedge::report::{Report, text};
 use kedge::sim::guests::NodeSummary;
 use kedge::sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
@@ -260,161 +263,6 @@ impl Lab {
         Witness { sim: self.sim.clone(), state_dir: self.state_dir.clone(), skew: self.skew }
     }
 
-    pub async fn plan(&mut self) -> Report {
-        let input = self.input(attended());
-        self.preview(&input).await
-    }
-
-    async fn preview(&self, input: &Input) -> Report {
-        let (writes, journal, looked) = (self.writes(), Arc::new((*self.journal).clone()), self.clock.now());
-        let report = Report::of_all(&reconcile::plan(&self.context(&journal), input, input.scopes()).await);
-        assert!(self.daemon.is_some() || self.writes() == writes, "plan wrote");
-        self.witness().hear(&report, &input.desired, looked);
-        report
-    }
-
-    pub async fn apply(&mut self, orders: Orders) -> Report {
-        let input = self.input(orders);
-        self.apply_input(input).await
-    }
-
-    /// Also asserts that what `plan` listed is what was done, or else remains.
-    pub async fn apply_input(&mut self, input: Input) -> Report {
-        let listed = |report: &Report| -> BTreeSet<_> {
-            report.changes.iter().map(|change| (change.object.clone(), change.action)).collect()
-        };
-        let (planned, before) = (listed(&self.preview(&input).await), self.events().len());
-        let remaining = self.apply_unforeseen(input).await;
-        let stepped = |event: &Event| match event.what {
-            Happening::Step { action, .. } => Some((event.object.clone()?, action)),
-            _ => None,
-        };
-        let done: BTreeSet<_> = self.events()[before..].iter().filter_map(stepped).collect();
-        // The control planes render the manifests, so those differ only once a new config or version is on them.
-        let has_new_manifests = planned.iter().any(|(_, action)| matches!(action, Action::Update | Action::Roll));
-        let mut unlisted = &done - &planned;
-        unlisted.retain(|(object, _)| !(has_new_manifests && object == "bootstrap manifests"));
-        assert_eq!(unlisted, BTreeSet::new(), "apply did what plan had not listed\n{}", self.transcript());
-        assert_eq!(
-            &(&planned - &done) - &listed(&remaining),
-            BTreeSet::new(),
-            "apply left out what plan had listed\n{}",
-            self.transcript()
-        );
-        remaining
-    }
-
-    /// For work that only shows once other work is done.
-    pub async fn apply_unforeseen(&mut self, input: Input) -> Report {
-        let context = self.context(&self.journal);
-        self.witness().before_apply(&input);
-        let apply = tokio::time::timeout(HOUR * 12, reconcile::apply(&context, &input, input.scopes())).await;
-        let report = Report::of_all(&apply.unwrap_or_else(|_| panic!("apply does not end\n{}", self.transcript())));
-        self.witness().after_apply();
-        self.witness().hear(&report, &input.desired, self.clock.now() - Duration::from_secs(5));
-        report
-    }
-
-    /// Applies until in sync, after which another apply must write nothing.
-    pub async fn converge(&mut self) {
-        self.converge_with(attended()).await;
-    }
-
-    pub async fn converge_with(&mut self, orders: Orders) {
-        let report = self.apply(orders.clone()).await;
-        assert!(report.in_sync, "{report:#?}\n{}", self.transcript());
-        let writes = self.writes();
-        assert!(self.apply(orders).await.in_sync);
-        assert_eq!(self.writes(), writes, "a converged pass wrote");
-    }
-
-    /// Starts the daemon, after killing any that runs.
-    pub fn start(&mut self) {
-        self.kill();
-        self.daemon = Some(Daemon::start(self.context(&self.journal), self.interval, self.mode, self.witness()));
-        self.brief();
-    }
-
-    pub fn kill(&mut self) {
-        self.daemon = None;
-    }
-
-    /// Kills the daemon too, since no process keeps running without its disk.
-    pub fn lose_state(&mut self) {
-        self.kill();
-        self.witness().read_history(&self.events());
-        self.remarks.extend(self.events().iter().map(|event| (event.time, text::event(event))));
-        self.journal = Default::default();
-        self.state_dir = Arc::new(tempfile::tempdir().unwrap());
-        self.witness().lose_state();
-    }
-
-    pub fn brief(&mut self) {
-        if self.daemon.is_some() {
-            let input = self.input(Orders::default());
-            self.daemon().push(input);
-        }
-    }
-
-    fn daemon(&self) -> &Daemon {
-        self.daemon.as_ref().expect("the daemon runs")
-    }
-
-    #[track_caller]
-    pub fn approve(&mut self, id: &str) {
-        assert!(self.try_to_approve(id), "nothing waits with the id {id}\n{}", self.transcript());
-    }
-
-    pub fn try_to_approve(&mut self, id: &str) -> bool {
-        self.daemon().approve(id)
-    }
-
-    pub fn pause(&mut self) {
-        self.daemon().pause();
-    }
-
-    pub fn resume(&mut self) {
-        self.daemon().resume();
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.daemon().status().paused
-    }
-
-    /// What the daemon reports. Empty until it has looked since the last commit or command.
-    pub fn status(&self) -> Report {
-        let status = self.daemon().status();
-        if status.checking { Report::default() } else { status.report }
-    }
-
-    pub async fn wait(&self, time: Duration) -> Report {
-        sleep(time).await;
-        self.status()
-    }
-
-    pub async fn within(&self, limit: Duration, holds: impl Fn(&Self) -> bool) -> bool {
-        let start = Instant::now();
-        while !holds(self) && start.elapsed() < limit {
-            sleep(Duration::from_secs(2)).await;
-        }
-        holds(self)
-    }
-
-    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
-        assert!(
-            self.within(HOUR * 4, holds).await,
-            "it never came to hold\n{:#?}\n{}",
-            self.status(),
-            self.transcript()
-        );
-    }
-
-    /// Until the daemon, looking afresh, is in sync.
-    pub async fn settle(&mut self) {
-        self.brief();
-        self.until(|lab| lab.status().in_sync).await;
-    }
-
     /// The oldest first.
     pub fn events(&self) -> Vec<Event> {
         self.journal.events().collect::<Vec<_>>().into_iter().rev().collect()
@@ -489,18 +337,6 @@ impl Lab {
     #[track_caller]
     pub fn person(&self, act: impl FnOnce(&mut Guests, Time) -> Result<(), String>) {
         self.sim.with_guests(act).unwrap();
-    }
-
-    /// A built lab whose daemon runs, and is in sync.
-    pub async fn watched(mut self) -> Self {
-        self.start();
-        self.settle().await;
-        self
-    }
-
-    pub async fn until_halted(&self) -> Report {
-        self.until(|lab| lab.status().findings.iter().any(|finding| finding.kind == FindingKind::Halted)).await;
-        self.status()
     }
 
     /// The object of a kind with this name, or null.

@@ -41,7 +41,10 @@ fn explains(moves: &[Move], reason: &str) -> bool {
     moves.iter().any(|made| match made {
         Move::BadPatch(_) | Move::Fail(Fault::Guest(GuestFault::NodeUnreachable { .. })) => is_outage,
         Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost) => is_outage || reason.contains("came back on"),
-        Move::Fail(Fault::RevokePrivilege { .. }) => reason.contains("Permission check failed"),
+        // A restart forgets why the attempts failed.
+        Move::Fail(Fault::RevokePrivilege { privilege }) => {
+            reason.contains(privilege) || (privilege == "VM.PowerMgmt" && reason.contains("no reboot happened"))
+        }
         Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) | Move::Reboot(node) => {
             reason.contains(&format!("{node} came back on"))
         }
