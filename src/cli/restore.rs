@@ -8,7 +8,7 @@ use clap::Args;
 use super::apply::Attendance;
 use super::{Global, Outcome, site};
 use crate::clock::Clock;
-use crate::daemon::Config;
+use crate::daemon::{Config, config};
 use crate::journal::{SnapshotFolder, snapshots};
 use crate::model::{Action, FindingKind, Orders, Scope};
 use crate::problem::Problem;
@@ -23,7 +23,7 @@ pub struct Arguments {
     /// A snapshot of kedge's, or one from `talosctl etcd snapshot` [default: the newest that is kept]
     #[arg(long, value_name = "FILE")]
     snapshot: Option<PathBuf>,
-    /// A daemon's config, to look among that daemon's snapshots too
+    /// A daemon's config, to look among that daemon's snapshots too [default: /etc/kedge/config.yaml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -35,23 +35,30 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
     // The control planes may need a template.
     let proxmox = desired.cluster(&cluster)?.proxmox.iter().map(|proxmox| Scope::Proxmox(proxmox.name.clone()));
     let scopes = proxmox.chain([Scope::Cluster(cluster.clone())]).collect();
-    let daemons = config.map(|path| Config::read(&path)).transpose()?.map(|config| config.state_dir);
-    let state_dirs = [daemons, attendance.state_dir.of(&desired).ok()].into_iter().flatten();
+    let daemons = match config {
+        Some(path) => Some(Config::read(&path)?),
+        None => Config::read(config::DEFAULT_PATH.as_ref()).ok(),
+    };
+    let state_dirs: Vec<_> =
+        daemons.map(|config| config.state_dir).into_iter().chain(attendance.state_dir.of(&desired).ok()).collect();
     let declared = desired.cluster(&cluster)?;
-    let newest_in = |dir: PathBuf| {
-        let folder = SnapshotFolder::new(&dir);
+    let newest_in = |dir: &PathBuf| {
+        let folder = SnapshotFolder::new(dir);
         let snapshot = folder.of(declared, Clock::System.now()).into_iter().next()?;
         Some((snapshot.taken, folder.path(&cluster, &snapshot)?))
     };
-    let newest = || state_dirs.filter_map(newest_in).max().map(|(_, path)| path);
+    let newest = || state_dirs.iter().filter_map(newest_in).max().map(|(_, path)| path);
     let path = snapshot.or_else(newest).ok_or_else(|| {
-        Problem::new(format!("no snapshot of `{cluster}` is kept here"))
-            .hint("give the daemon's --config, or a --snapshot")
+        let searched: Vec<_> = state_dirs.iter().map(|dir| dir.display().to_string()).collect();
+        Problem::new(format!("no snapshot of `{cluster}` can be read in {}", searched.join(" or ")))
+            .hint("give a --snapshot; or run as the daemon's user, with its --config")
     })?;
     let read = std::fs::read(&path).map_err(|error| Problem::new(format!("cannot be read: {error}")));
     let keys = find_keys()?;
-    let plain =
-        read.and_then(|file| snapshots::open(&file, &keys)).map_err(|problem| problem.in_file(path.display()))?;
+    let plain = read.and_then(|file| snapshots::open(&file, &keys)).map_err(|mut problem| {
+        problem.hint.get_or_insert_with(|| "name another with --snapshot; older ones lie beside it".into());
+        problem.in_file(path.display())
+    })?;
     eprintln!("The snapshot is {}", path.display());
     let orders = Orders { attended: true, restore: true, ..Orders::default() };
     let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, orders) };

@@ -75,7 +75,15 @@ impl State {
         self.tracked = tracked;
         if old != new {
             // After a restart the last good commit comes into force again, and an approval must outlast that.
-            let approved = (self.steering.last_good_commit != new).then(|| self.confirmed.on_commit(&self.steering));
+            let mut approved =
+                (self.steering.last_good_commit != new).then(|| self.confirmed.on_commit(&self.steering));
+            // A commit that was never planned may have reverted an approved change.
+            let parent = self.tracked.enforced.as_ref().and_then(|enforced| enforced.parent.as_ref());
+            if let Some(approved) = &mut approved
+                && parent != self.steering.last_good_commit.as_ref()
+            {
+                approved.clear();
+            }
             self.steer(None, |steering| {
                 if let Some(approved) = approved {
                     steering.approved = approved;

@@ -26,6 +26,7 @@ pub struct Tracked {
 #[derive(Clone)]
 pub struct Enforced {
     pub commit: String,
+    pub parent: Option<String>,
     pub summary: String,
     pub desired: Arc<Desired>,
 }
@@ -101,11 +102,11 @@ impl Tracker {
         }
     }
 
-    async fn load(&self, Snapshot { commit, summary, tree }: Snapshot) -> Result<Enforced, Problems> {
+    async fn load(&self, Snapshot { commit, parent, summary, tree }: Snapshot) -> Result<Enforced, Problems> {
         let find_keys = self.find_keys.clone();
         let desired = tokio::task::spawn_blocking(move || spec::load(&tree, &find_keys()?)).await;
         let desired = desired.map_err(|_| Problem::new("reading this commit ran into a bug in kedge"))??;
-        Ok(Enforced { commit, summary, desired: Arc::new(desired) })
+        Ok(Enforced { commit, parent, summary, desired: Arc::new(desired) })
     }
 
     fn enforce(&self, tracked: &mut Tracked, enforced: Enforced) {

@@ -21,7 +21,7 @@ pub fn report(facts: &Facts, plan: &mut Plan) {
     let has_cni = plan.memory.had_cni.as_ref() == Some(&cluster.bundle_fingerprint);
     let has_lasted = controls.unhealthy_since.is_some_and(|since| controls.since(since) >= cluster.policy.blip());
     // A rollout starts no alert. One that is repairing a node does not end the alert before it has succeeded.
-    let ailments = ailments(facts, has_cni, |member| !has_lasted && is_in_rollout(member));
+    let ailments = ailments(facts, has_cni, |member| !has_lasted && is_in_rollout(facts, member, &plan.changes));
     plan.is_unhealthy = !ailments.is_empty();
     // A person who asks is told what is seen now.
     if plan.is_unhealthy && (has_lasted || controls.orders.attended) {
@@ -35,9 +35,18 @@ pub fn report(facts: &Facts, plan: &mut Plan) {
     }
 }
 
-fn is_in_rollout(member: &Member) -> bool {
+/// kedge is at work on the node, or has alerted on its halt. Work that waits for a person excuses nothing.
+fn is_in_rollout<'a>(facts: &Facts<'a>, member: &Member<'a>, changes: &[Change]) -> bool {
     let mark = member.mark;
-    mark.claim.is_some() || mark.unverified.is_some() || mark.halt.is_some()
+    if facts.halt_of(member).is_some() {
+        return true;
+    }
+    if mark.claim.is_none() && mark.unverified.is_none() && mark.halt.is_none() {
+        return false;
+    }
+    let own: Vec<_> = changes.iter().filter(|change| change.object == member.node_object()).collect();
+    let stalled = [Blocker::Approval, Blocker::Window, Blocker::Person, Blocker::Paused, Blocker::Observing];
+    !own.is_empty() && own.iter().all(|change| change.wait().is_none_or(|wait| !stalled.contains(&wait.on)))
 }
 
 /// A Kubernetes upgrade restarts something on every node, and has its own timeout.
@@ -46,7 +55,7 @@ fn is_upgrading(facts: &Facts) -> bool {
     facts.controls.stepped_within(&key, facts.cluster.policy.health_timeout)
 }
 
-fn ailments(facts: &Facts, has_cni: bool, is_excused: impl Fn(&Member) -> bool) -> Vec<String> {
+fn ailments<'a>(facts: &Facts<'a>, has_cni: bool, is_excused: impl Fn(&Member<'a>) -> bool) -> Vec<String> {
     let joined = || facts.members().filter(|member| member.mark.joined && !member.mark.leaving);
     if facts.life == Life::Unborn || (joined().next().is_none() && facts.life != Life::Lost) {
         return Vec::new();

@@ -131,7 +131,8 @@ fn first_config(
         (member.mark.contract != facts.cluster.contract).then(|| Blocker::Turn.because("the contract changes first"))
     };
     let grace = || facts.grace(&key).filter(|_| member.mark.joined);
-    if let Some(wait) = facts.course.frozen().or_else(contract).or_else(turn).or_else(grace) {
+    let doubt = || config_in_doubt(facts, member);
+    if let Some(wait) = facts.course.frozen().or_else(contract).or_else(turn).or_else(doubt).or_else(grace) {
         return Ok(wait);
     }
     if facts.controls.stepped_within(&key, facts.cluster.policy.settle) {
@@ -145,6 +146,25 @@ fn first_config(
     });
     let schematic = node.schematic.clone().filter(|_| installs_itself(node));
     Ok(Step::FirstConfig { node: member.address(), uuid: uuid.to_owned(), config, schematic }.into())
+}
+
+/// A new node is not given what may have broken a running one.
+fn config_in_doubt(facts: &Facts, member: &Member) -> Option<Next> {
+    if facts.life != Life::Alive {
+        return None;
+    }
+    if facts.casualty.is_some_and(|casualty| casualty.node != member.name()) {
+        return facts.halted();
+    }
+    for peer in facts.members().filter(|peer| !peer.is(member)) {
+        if facts.halt_of(&peer).is_some() && facts.known_ailment(&peer, facts.has_network).is_some() {
+            return facts.halted();
+        }
+        if peer.mark.unverified.as_ref().is_some_and(|unverified| !unverified.was_unhealthy) {
+            return facts.unverified_peer(member);
+        }
+    }
+    None
 }
 
 fn installs_itself(node: &Node) -> bool {
@@ -229,9 +249,15 @@ fn await_membership(facts: &Facts, node: &Node, member: &Member, recorded: bool)
     };
     let timeout = facts.cluster.policy.health_timeout;
     if facts.controls.is_overdue(&key, timeout) {
-        let problem = Problem::new(format!("it has not joined in {}: {reason}", humantime::format_duration(timeout)));
-        return Err(problem
-            .hint("look at its console; the template must be a nocloud image, and the bastion needs a route to it"));
+        let mut message = format!("it has not joined in {}: {reason}", humantime::format_duration(timeout));
+        let mut hint = "look at its console; the template must be a nocloud image, and the bastion needs a route to it";
+        if let Some(talos) = member.talos() {
+            for condition in talos.unmet.iter().filter(|condition| !condition.is_node_ready()) {
+                message += &format!("; {}: {}", condition.name, condition.reason);
+            }
+            hint = "it has its config: read its services' logs with `talosctl logs`, and check its patches";
+        }
+        return Err(Problem::new(message).hint(hint));
     }
     Ok(Blocker::Progress.because(reason))
 }

@@ -35,7 +35,17 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
                 contested.push((object, difference));
             }
             // Talos leaves an object to whoever has deleted or edited it, for as long as its manifest stays the same.
-            ManifestDifference::Deleted => {}
+            // A Job is often deleted once it is done.
+            ManifestDifference::Deleted if object.key.kind == "Job" => {}
+            ManifestDifference::Deleted => {
+                let problem =
+                    Problem::new(format!("{} has been deleted, and Talos does not make it again", object.key));
+                let hint = format!(
+                    "to have it back, remove the key `{key}` from the ConfigMap \
+                     kube-system/talos-bootstrap-manifests-inventory; otherwise take it out of the config"
+                );
+                plan.find(FindingKind::Notice, Object::Manifests, problem.hint(hint));
+            }
             ManifestDifference::Contested(rival) => {
                 let problem = Problem::new(format!("{} differs from its manifest, and is left to {rival}", object.key));
                 plan.find(FindingKind::Notice, Object::Manifests, problem);

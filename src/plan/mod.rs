@@ -56,12 +56,12 @@ pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, contro
         return plan;
     }
     survey::report(&facts, &mut plan);
-    degraded::report(&facts, &mut plan);
     plan.bootstrapped = facts.life == bootstrap::Life::Alive && facts.members().any(|member| member.counts());
     if is_adrift || !identity::holds(&facts, &mut plan) || adoption::plan(&facts, &mut plan) {
         plan.unread.extend(plan.targets.keys().cloned());
         snapshots::plan(&facts, &mut plan);
         consent::enforce(&mut plan, &cluster.policy, &controls);
+        degraded::report(&facts, &mut plan);
         plan.wake = wake(&plan, &cluster.policy, &controls);
         return plan;
     }
@@ -86,6 +86,7 @@ pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, contro
     snapshots::plan(&facts, &mut plan);
 
     consent::enforce(&mut plan, &cluster.policy, &controls);
+    degraded::report(&facts, &mut plan);
     conclude(&mut plan, &cluster.policy, &controls);
     plan
 }

@@ -193,7 +193,8 @@ impl Mirror {
             },
         };
         let summary = one_line(&String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default()));
-        Ok(Snapshot { commit: id.to_string(), summary, tree: files(clone, site)?.into() })
+        let parent = commit.parent_ids().next().map(|parent| parent.to_string());
+        Ok(Snapshot { commit: id.to_string(), parent, summary, tree: files(clone, site)?.into() })
     }
 }
 

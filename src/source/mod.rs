@@ -39,6 +39,8 @@ use watch::Watch;
 #[derive(Debug, Clone)]
 pub struct Snapshot {
     pub commit: String,
+    /// The first parent.
+    pub parent: Option<String>,
     /// The commit's subject, on one line.
     pub summary: String,
     pub tree: Arc<Tree>,

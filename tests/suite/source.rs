@@ -63,7 +63,7 @@ async fn a_fetch_gives_the_commit_and_not_the_working_tree() {
     fs::remove_file(site.path("site/gone.yaml")).unwrap();
     let head = site.commit("two\u{1b}[2J\nwrapped\n\nbody");
     site.write("uncommitted.yaml", "not yet");
-    let Snapshot { commit, summary, tree } = source.fetch().await.unwrap();
+    let Snapshot { commit, summary, tree, .. } = source.fetch().await.unwrap();
     assert_eq!((commit, summary.as_str()), (head, "two [2J wrapped"));
     assert_eq!(Vec::from_iter(tree.files.keys()), ["kedge.yaml"]);
 }

@@ -69,13 +69,15 @@ impl Server {
             return Ok(Some(ManifestDifference::Unserved));
         };
         let (home, name) = (collection.request(Some(&object.key.namespace)), &object.key.name);
-        let Some(live) = unless_gone(self.send(home.get(name, &GetParams::default())?).await)? else {
-            return Ok(Some(if is_listed { ManifestDifference::Deleted } else { ManifestDifference::Missing }));
-        };
+        let live = unless_gone(self.send(home.get(name, &GetParams::default())?).await)?;
         let dry_run = PatchParams::apply(MANAGER).force().dry_run();
-        let applied = match self.send(home.patch(name, &dry_run, &Patch::Apply(&*object.body))?).await {
+        // "Not found" means that its namespace is yet to be made.
+        let applied = match unless_gone(self.send(home.patch(name, &dry_run, &Patch::Apply(&*object.body))?).await) {
             Err(error) if error.is_refusal() => return Ok(Some(ManifestDifference::Refused)),
             applied => applied.map_err(|error| without_message(error, &object.key))?,
+        };
+        let (Some(live), Some(applied)) = (live, applied) else {
+            return Ok(Some(if is_listed { ManifestDifference::Deleted } else { ManifestDifference::Missing }));
         };
         if content(&live) == content(&applied) {
             return Ok(None);

@@ -47,6 +47,10 @@ pub fn check(document: &Node, problems: &mut Vec<Problem>) {
     let shown = operations.flat_map(|item| [item.get("path"), item.get("from")]).chain([document.get("kind")]);
     problems.extend(shown.flatten().filter(|node| uses_secret(node)).map(|node| misplaced(node.line)));
     each_text(document, &mut |text, is_key, line| {
+        if names_an_object_by_a_secret(text) {
+            let problem = Problem::new("a secret cannot be in the name or namespace of a manifest's object");
+            problems.push(problem.at_line(line).hint("plans show those; keep the secret in the object's data"));
+        }
         for name in names(text) {
             match name {
                 Some(name) if NAMES.contains(&name) => {}
@@ -64,6 +68,24 @@ pub fn check(document: &Node, problems: &mut Vec<Problem>) {
             }
         }
     });
+}
+
+/// For the text of an inline manifest.
+fn names_an_object_by_a_secret(text: &str) -> bool {
+    const STAND_IN: &str = "kedge-secret-stand-in";
+    if secrets_in(text).next().is_none() {
+        return false;
+    }
+    // A variable's braces would end a YAML flow mapping.
+    let mut plain = text.to_owned();
+    for name in names(text).flatten() {
+        let word = if name.starts_with(SECRET) { STAND_IN } else { "variable" };
+        plain = plain.replace(&format!("{OPENING}{name}}}"), word);
+    }
+    let objects = crate::yaml::documents(&plain).unwrap_or_default();
+    let metadata = objects.iter().filter_map(|object| object.get("metadata"));
+    let mut shown = metadata.flat_map(|metadata| [metadata.get("name"), metadata.get("namespace")]).flatten();
+    shown.any(|node| node.as_text().is_some_and(|text| text.contains(STAND_IN)))
 }
 
 pub fn uses_secret(node: &Node) -> bool {

@@ -52,7 +52,7 @@ fn an_edit_by_real_talosctl_is_alerted_on_and_reverted_without_a_reboot() {
     site.real(&format!("talosctl patch machineconfig --patch {patch}")).succeed();
     eventually("the correction", || !daemon.lines("event", "corrected").is_empty());
     let [drift] = &daemon.lines("event", "drift")[..] else { panic!("not one alert") };
-    assert!(drift["level"] == "WARN" && drift["field"].as_str().unwrap().contains("vm.swappiness"), "{drift}");
+    assert!(drift["level"] == "WARN" && drift["field"].as_str().unwrap().contains("machine.sysctls"), "{drift}");
     let after = site.node("demo-cp1");
     assert_eq!((after.active_config, after.boot_id), (before.active_config, before.boot_id));
     assert_eq!(site.reboots(), [0; 5]);
@@ -98,7 +98,8 @@ fn a_drain_waits_for_a_pod_whose_namespace_is_being_deleted() {
     // The policy keeps the namespace's controller from ending the pod before kedge comes to it.
     let objects = "
         {apiVersion: v1, kind: Namespace, metadata: {name: leaving}}
-        {apiVersion: v1, kind: Pod, metadata: {name: last, namespace: leaving}, \
+        {apiVersion: v1, kind: Pod, metadata: {name: last, namespace: leaving, ownerReferences: [\
+            {apiVersion: example.com/v1, kind: Owner, name: owner, uid: owner, controller: true}]}, \
             spec: {nodeName: demo-w1, containers: [{name: last, image: last}]}}
         {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: keep}, \
             spec: {validations: [{expression: 'false'}], matchConstraints: {resourceRules: [\

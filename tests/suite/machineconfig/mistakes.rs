@@ -25,6 +25,12 @@ fn each_mistake_names_its_file_its_line_and_the_mend() {
         (12, Worker, "machine:\n  env:\n    A: ${kedge:node.nmae}\n    B: ${kedge:node.name".into()),
         (12, Worker, "machine:\n  env:\n    A: ${kedge:secret:no.such}".into()),
         (12, Worker, "machine:\n  env:\n    ${kedge:secret:a}: b".into()),
+        (
+            12,
+            ControlPlane,
+            "cluster:\n  inlineManifests:\n    - name: a\n      contents: 'metadata: {name: x-${kedge:secret:a}}'"
+                .into(),
+        ),
         (12, Worker, "customization:\n  extraKernelArgs: [quiet]".into()),
         (11, Worker, "- {op: test, path: /debug, value: false}\n- {op: add, path: /machine/tiem, value: {}}".into()),
         (11, Worker, "- {op: test, path: /debug, value: false}\n- {op: add, path: /persist, value: false}".into()),

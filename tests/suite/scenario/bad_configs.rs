@@ -273,3 +273,25 @@ async fn an_install_whose_reply_was_lost_is_not_repeated_so_the_node_can_still_f
         assert_finds(&lab.until_halted().await, FindingKind::Halted, &["came back on Talos v1.14.3"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_node_is_not_given_it_either() {
+    let mut lab = with_a_broken_node(Service::Kubelet).await;
+    lab.add_node(Role::Worker, 3);
+    assert_waits(&lab.wait(HOUR).await, "halted at demo-cp1");
+    assert_eq!(holders_among_the_living(&lab), ["demo-cp1"]);
+    lab.patch_all("");
+    lab.settle().await;
+    assert!(lab.node("demo-w3").healthy);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_node_whose_fix_waits_for_a_person_is_degraded() {
+    let mut lab = with_a_broken_node(Service::Kubelet).await;
+    lab.until_halted().await;
+    lab.policy("approve: disruptive");
+    lab.patch_all(KUBELET_FLAG);
+    let status = lab.wait(HOUR).await;
+    assert_waits(&status, "kedge approve");
+    assert_finds(&status, FindingKind::Degraded, &["demo-cp1"]);
+}

@@ -134,6 +134,19 @@ async fn an_approval_outlasts_a_restart_an_outage_and_another_commit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_approval_dies_when_a_revert_may_have_been_fetched_along() {
+    let mut lab = Lab::built().await;
+    lab.policy("window: {start: '0 2 * * 6', duration: 1h}");
+    lab.remove_node("demo-w2");
+    lab.start();
+    lab.approve(&id_in(&lab.wait(MINUTE).await));
+    lab.wait(MINUTE).await;
+    lab.files.insert("README.md".into(), "notes".into());
+    lab.push_after_another_commit();
+    assert!(awaits_approval(&lab.wait(HOUR * 20).await) && lab.world().vms.contains_key(&vmid("demo-w2")));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_approval_dies_when_its_change_is_done() {
     let mut lab = Lab::built().await;
     lab.policy("approve: disruptive");

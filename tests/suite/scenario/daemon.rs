@@ -47,10 +47,10 @@ impl Daemon {
         self.shared.state.lock().unwrap()
     }
 
-    pub fn push(&self, Input { desired, commit, .. }: Input) {
+    pub fn push(&self, Input { desired, commit, .. }: Input, parent: Option<String>) {
         let before = self.shared.desired.lock().unwrap().replace(desired.clone());
         self.shared.witness.follow_git(before.as_deref(), &desired);
-        let enforced = Enforced { commit: commit.unwrap(), summary: String::new(), desired };
+        let enforced = Enforced { commit: commit.unwrap(), parent, summary: String::new(), desired };
         self.state().adopt(Tracked { enforced: Some(enforced), ..Tracked::default() }, true);
     }
 

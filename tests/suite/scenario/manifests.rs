@@ -107,3 +107,17 @@ async fn one_that_helm_has_taken_over_is_not_pruned() {
     lab.converge_with(destructive()).await;
     assert_eq!(size(&lab), "small");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_one_is_named_and_comes_back_by_its_hint() {
+    let mut lab = built("1.13.9").await;
+    lab.person(|guests, now| guests.person_deletes("demo", "ConfigMap", "default", "own", now));
+    let report = lab.apply(attended()).await;
+    assert_finds(&report, FindingKind::Notice, &["ConfigMap default/own", "`default_own__ConfigMap`"]);
+    assert_eq!(size(&lab), json!(null));
+
+    let inventory = "/api/v1/namespaces/kube-system/configmaps/talos-bootstrap-manifests-inventory";
+    kubectl(&lab, "PATCH", inventory, json!({"data": {"default_own__ConfigMap": null}})).await;
+    lab.converge().await;
+    assert_eq!(size(&lab), "small");
+}

@@ -34,8 +34,14 @@ impl Lab {
     pub fn brief(&mut self) {
         if self.daemon.is_some() {
             let input = self.input(Orders::default());
-            self.daemon().push(input);
+            self.daemon().push(input, <dyn kedge::journal::Journal>::steering(&*self.journal).last_good_commit);
         }
+    }
+
+    /// Pushes the files as they are, on top of a commit that the daemon has not seen.
+    pub fn push_after_another_commit(&mut self) {
+        let input = self.input(Orders::default());
+        self.daemon().push(input, Some("unseen".into()));
     }
 
     fn daemon(&self) -> &Daemon {
