@@ -4,6 +4,7 @@ mod guests;
 mod interop;
 mod journal;
 mod machineconfig;
+mod names;
 mod process;
 mod reference;
 mod scenario;

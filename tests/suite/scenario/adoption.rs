@@ -67,14 +67,17 @@ impl Foreign {
     }
 
     pub async fn patched(talos: &str, contract: u64, patches: impl Fn(usize) -> Vec<String>) -> Self {
-        let foreign = Self::unconfigured(talos).await;
+        Self::unconfigured(talos).await.configured(contract, patches).await
+    }
+
+    pub async fn configured(self, contract: u64, patches: impl Fn(usize) -> Vec<String>) -> Self {
         let config = |node| {
-            let (inputs, patches) = (foreign.inputs(contract, node), patches(node));
+            let (inputs, patches) = (self.inputs(contract, node), patches(node));
             let patches = Vec::from_iter(patches.iter().map(String::as_str));
-            text(&render_with(&inputs, &foreign.bundle, &patches).unwrap().config)
+            text(&render_with(&inputs, &self.bundle, &patches).unwrap().config)
         };
-        foreign.run(config).await;
-        foreign
+        self.run(config).await;
+        self
     }
 
     pub async fn plain() -> Self {

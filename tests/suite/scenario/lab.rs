@@ -279,6 +279,14 @@ impl Lab {
         lines.iter().map(|(time, line)| format!("{} {line}\n", time.format("%a %H:%M:%S"))).collect()
     }
 
+    /// With `KEDGE_TRANSCRIPTS=DIR`, so that what two commits do can be compared.
+    fn save_transcript(&self) {
+        let Some(dir) = std::env::var_os("KEDGE_TRANSCRIPTS") else { return };
+        let path = std::path::Path::new(&dir).join(std::thread::current().name().unwrap());
+        let mut file = std::fs::File::options().append(true).create(true).open(path).unwrap();
+        std::io::Write::write_all(&mut file, format!("{}----\n", self.transcript()).as_bytes()).unwrap();
+    }
+
     /// The alerts of one kind that were raised so far.
     pub fn alerts(&self, wanted: FindingKind) -> Vec<String> {
         let is_wanted = |event: &Event| matches!(event.what, Happening::Alert { kind, .. } if kind == wanted);
@@ -361,6 +369,7 @@ impl Drop for Lab {
             self.witness().read_history(&self.events());
             assert_eq!(self.sim.stats().violations, [], "{}", self.transcript());
             crate::interop::pve_schema::audit(&self.sim);
+            self.save_transcript();
         }
     }
 }

@@ -28,6 +28,7 @@ mod manifests;
 mod metal;
 mod moves;
 mod outcome;
+mod pinned;
 mod placement;
 mod plain;
 mod pods;
