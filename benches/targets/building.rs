@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kedge::sim::Settings;
+use kedge_sim::Settings;
 
 use crate::LATENCIES;
 use crate::process::{output, timed};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use kedge::report::Status;
-use kedge::sim::Arrival;
-use kedge::sim::endpoint::{KUBERNETES_PORT, TALOS_PORT};
+use kedge_sim::Arrival;
+use kedge_sim::endpoint::{KUBERNETES_PORT, TALOS_PORT};
 
 use crate::daemon::Daemon;
 use crate::site::Site;

@@ -1,7 +1,7 @@
 //! The same work done with the usual tools.
 
-use kedge::model::Node;
-use kedge::sim::Settings;
+use kedge_model::Node;
+use kedge_sim::Settings;
 use serde_json::{Value, json};
 
 use crate::LATENCIES;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use kedge::demo::Shape;
-use kedge::sim::GuestFault;
+use kedge_sim::GuestFault;
 
 use crate::LATENCIES;
 use crate::daemon::Daemon;

@@ -15,10 +15,10 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use kedge::clock::Clock;
-use kedge::machineconfig::Credentials;
-use kedge::observe::NODES_AT_ONCE;
-use kedge::sim::Arrival;
+use kedge_io::observe::NODES_AT_ONCE;
+use kedge_machineconfig::Credentials;
+use kedge_sim::Arrival;
+use kedge_sys::clock::Clock;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -154,7 +154,7 @@ async fn connect(
     let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(certificate(authority)).unwrap();
-    let builder = ClientConfig::builder_with_provider(kedge::crypto::provider());
+    let builder = ClientConfig::builder_with_provider(kedge_sys::crypto::provider());
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
     let mut config = match identity {
         Some(identity) => {

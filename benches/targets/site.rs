@@ -6,13 +6,14 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kedge::clock::{Clock, Time};
 use kedge::demo::{Sample, Shape};
-use kedge::journal::{MemoryJournal, SnapshotFolder};
-use kedge::model::{Desired, Orders, Tree};
 use kedge::reconcile::{Context, Input, Reconciler};
-use kedge::sim::{self, Arrival, NetworkClaim, Serving, Settings, Simulator};
-use kedge::sops::Keys;
+use kedge_base::Time;
+use kedge_io::journal::{MemoryJournal, SnapshotFolder};
+use kedge_model::{Desired, Orders, Tree};
+use kedge_sim::{Arrival, NetworkClaim, Serving, Settings, Simulator};
+use kedge_sops::Keys;
+use kedge_sys::clock::Clock;
 use secrecy::ExposeSecret;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
@@ -51,7 +52,7 @@ impl Site {
     }
 
     fn start(shape: Shape, settings: Settings, is_built: bool) -> Self {
-        let claim = sim::claim_network().unwrap();
+        let claim = kedge_sim::claim_network().unwrap();
         let settings = Settings { network: claim.number(), ..settings };
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         // A paused clock makes short work of a thousand clones. It starts early enough to end in the past.
@@ -74,7 +75,7 @@ impl Site {
             (sim.fork(Clock::System), desired)
         });
         let runtime = Runtime::new().unwrap();
-        let serving = runtime.block_on(sim::serve(sim.clone())).unwrap();
+        let serving = runtime.block_on(kedge_sim::serve(sim.clone())).unwrap();
         let site = Self { sim, desired, _serving: serving, runtime, dir, _claim: claim };
         site.commit();
         site
@@ -163,7 +164,7 @@ fn write(path: PathBuf, text: &str) {
 fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
     let mut tree = Tree::default();
     files.iter().for_each(|(path, text)| tree.insert(path, text.clone()));
-    kedge::spec::load(&tree, &Keys::parse(key).unwrap()).unwrap()
+    kedge_spec::load(&tree, &Keys::parse(key).unwrap()).unwrap()
 }
 
 /// With the real reconciler, which is made to look seldom, so that each look finds many steps done.

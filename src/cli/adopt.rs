@@ -6,14 +6,14 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::{Global, Outcome, draft};
-use crate::clients::Sockets;
-use crate::clock::Clock;
-use crate::machineconfig::Bundle;
 use crate::onboard::{Talosconfig, adopt, init, talhelper};
-use crate::problem::Problem;
-use crate::sops::Keys;
 use crate::source::{SecretFile, find_keys, working_tree};
-use crate::{spec, yaml};
+use kedge_base::problem::Problem;
+use kedge_base::yaml;
+use kedge_io::clients::Sockets;
+use kedge_machineconfig::Bundle;
+use kedge_sops::Keys;
+use kedge_sys::clock::Clock;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -49,12 +49,12 @@ pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
         (Some(talconfig), _) => {
             let mut scaffold =
                 talhelper::draft(talconfig, (cluster, bundles.pop()), (&tree, &keys), Clock::System.now())?;
-            if !spec::is_site(&tree) {
+            if !kedge_spec::is_site(&tree) {
                 init::Site::bare().add_to(&tree, &mut scaffold);
             }
             scaffold
         }
-        (None, _) if !spec::is_site(&tree) => {
+        (None, _) if !kedge_spec::is_site(&tree) => {
             Err(Problem::new("there is no kedge.yaml here").hint("run `kedge init --no-cluster` first"))?
         }
         (None, talosconfig) => {

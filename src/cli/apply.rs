@@ -9,11 +9,11 @@ use clap::Args;
 use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
 use crate::daemon::lease::Leases;
-use crate::journal::Bounds;
-use crate::model::{Orders, Scope};
-use crate::problem::Problem;
 use crate::reconcile::{self, Context, Input};
 use crate::report::{Progress, Report, text};
+use kedge_base::problem::Problem;
+use kedge_io::journal::Bounds;
+use kedge_model::{Orders, Scope};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -7,11 +7,11 @@ use clap::Args;
 use secrecy::ExposeSecret;
 
 use super::{Global, Outcome, output, site};
-use crate::clock::Clock;
-use crate::model::{Cluster, Orders, Role, Scope, UNLEASED};
-use crate::problem::Problem;
 use crate::reconcile::{self, Input};
-use crate::spec::Span;
+use kedge_base::problem::Problem;
+use kedge_model::{Cluster, Orders, Role, Scope, UNLEASED};
+use kedge_spec::Span;
+use kedge_sys::clock::Clock;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Global, Outcome, output, stop_signal};
 use crate::demo::{self, Line};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -4,10 +4,10 @@ use clap::Args;
 
 use super::apply::Attendance;
 use super::{Global, Outcome, site};
-use crate::model::{Orders, Scope};
-use crate::problem::Problem;
 use crate::reconcile::Input;
 use crate::report::Report;
+use kedge_base::problem::Problem;
+use kedge_model::{Orders, Scope};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -9,15 +9,15 @@ use console::style;
 use serde_json::json;
 
 use super::{Global, Outcome, adopt, output};
-use crate::clients::{Connector, Sockets};
-use crate::clock::Clock;
+use crate::daemon;
 use crate::onboard::Talosconfig;
 use crate::onboard::doctor::{Check, Checks, Verdict};
-use crate::problem::Problem;
 use crate::report::inert;
-use crate::sops::Keys;
 use crate::source::{self, Checkout, find_keys, working_tree};
-use crate::{daemon, spec};
+use kedge_base::problem::Problem;
+use kedge_io::clients::{Connector, Sockets};
+use kedge_sops::Keys;
+use kedge_sys::clock::Clock;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -44,7 +44,7 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
         }
     };
     let tree = if has_tree { Some(Arc::new(working_tree(directory)?)) } else { fetched.map(|snapshot| snapshot.tree) };
-    if tree.as_ref().is_some_and(|tree| !spec::is_site(tree)) {
+    if tree.as_ref().is_some_and(|tree| !kedge_spec::is_site(tree)) {
         checks.add("site", Verdict::Error, Problem::new("there is no kedge.yaml").hint("run `kedge init`, or give -C"));
     } else if let Some(desired) = tree.and_then(|tree| checks.site(&tree, find_keys())) {
         if has_tree {

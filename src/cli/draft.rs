@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::{Global, Outcome, output};
-use crate::clock::Clock;
-use crate::model::Tree;
 use crate::onboard::{Finished, Scaffold};
-use crate::problem::{Problem, Problems};
-use crate::renovate::{self, Versions};
-use crate::sops::Keys;
 use crate::source::{self, Checkout, SecretFile};
+use kedge_base::problem::{Problem, Problems};
+use kedge_model::Tree;
+use kedge_sops::Keys;
+use kedge_spec::renovate::{self, Versions};
+use kedge_sys::clock::Clock;
 
 /// Seals and checks the files, and adds Renovate's config where there is none.
 pub fn finish(scaffold: Scaffold, tree: &Tree, keys: &Keys, global: &Global) -> Result<Finished, Problems> {

@@ -6,11 +6,12 @@ use chrono::TimeDelta;
 use clap::Args;
 
 use super::{ConfigFile, Global, Outcome, output};
-use crate::clock::{Clock, Time};
 use crate::daemon::control::{self, Request, Selection};
-use crate::journal::DiskJournal;
-use crate::model::Event;
 use crate::report::text;
+use kedge_base::Time;
+use kedge_io::journal::DiskJournal;
+use kedge_model::Event;
+use kedge_sys::clock::Clock;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -9,13 +9,13 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::interview::{Interview, typed_path};
 use super::{Global, Outcome, draft, secret};
-use crate::clock::Clock;
-use crate::model::Version;
 use crate::onboard::init::{self, Cluster, Proxmox, Site};
-use crate::problem::Problem;
-use crate::sops::{self, Keys};
-use crate::spec::{Label, TOKEN_FORM};
-use crate::{source, spec};
+use crate::source;
+use kedge_base::problem::Problem;
+use kedge_model::Version;
+use kedge_sops::Keys;
+use kedge_spec::{Label, TOKEN_FORM};
+use kedge_sys::clock::Clock;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -89,7 +89,7 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     let cannot = |error| Problem::new(format!("cannot be made: {error}")).in_file(directory.display());
     std::fs::create_dir_all(directory).map_err(cannot)?;
     let tree = source::working_tree(directory)?;
-    if spec::is_site(&tree) {
+    if kedge_spec::is_site(&tree) {
         return Err(Problem::new("there is a kedge.yaml here already, and kedge overwrites nothing").into());
     }
     let is_in_site = |file: &&PathBuf| {
@@ -100,7 +100,7 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     });
     let site = site(&Interview { is_live: std::io::stdin().is_terminal() && !global.json }, arguments)?;
     let place = source::place_for_first_key()?;
-    let new_key = place.as_ref().map(|_| sops::generate_key().0);
+    let new_key = place.as_ref().map(|_| kedge_sops::generate_key().0);
     let keys = new_key.as_ref().map_or_else(source::find_keys, |key| Keys::parse(key.expose_secret()))?;
     let mut finished = draft::finish(init::draft(&site, &tree, Clock::System.now())?, &tree, &keys, global)?;
     if let Some((place, key)) = place.zip(new_key) {
@@ -188,16 +188,18 @@ fn label(typed: &str) -> Result<String, Problem> {
 fn endpoints(typed: &str) -> Result<Vec<String>, Problem> {
     let checked = |host: &str| {
         let wrong = || Problem::new("expected host names or HTTPS addresses, such as https://pve1.lab.example:8006");
-        spec::endpoint(host).map(|_| host.to_owned()).ok_or_else(wrong)
+        kedge_spec::endpoint(host).map(|_| host.to_owned()).ok_or_else(wrong)
     };
     typed.split([' ', ',']).filter(|host| !host.is_empty()).map(checked).collect()
 }
 
 fn token(typed: &str) -> Result<SecretString, Problem> {
-    spec::bare_token(typed).map(Into::into).ok_or_else(|| Problem::new(format!("expected a token as {TOKEN_FORM}")))
+    kedge_spec::bare_token(typed)
+        .map(Into::into)
+        .ok_or_else(|| Problem::new(format!("expected a token as {TOKEN_FORM}")))
 }
 
 fn authority(file: &Path) -> Result<String, Problem> {
     let pem = source::read_text(file)?;
-    spec::check_authority(&pem).map(|()| pem.to_string()).map_err(|problem| problem.in_file(file.display()))
+    kedge_spec::check_authority(&pem).map(|()| pem.to_string()).map_err(|problem| problem.in_file(file.display()))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 /// Of wrong answers in a row, which a closed terminal gives without end.
 const MOST_TRIES: usize = 5;

@@ -33,7 +33,7 @@ use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::daemon::{self, control::Request};
-use crate::problem::{Problem, Problems};
+use kedge_base::problem::{Problem, Problems};
 
 /// Keeps Proxmox VE and Talos Kubernetes clusters equal to a Git repository.
 #[derive(Parser)]

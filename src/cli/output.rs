@@ -5,9 +5,9 @@ use std::io::Write;
 use console::style;
 use serde::Serialize;
 
-use crate::model::FindingKind;
-use crate::problem::{Problem, Problems};
 use crate::report::{Report, inert, text};
+use kedge_base::problem::{Problem, Problems};
+use kedge_model::FindingKind;
 
 /// Prints as is. A reader that has gone away, as `head` does, is no error.
 pub fn print(text: impl AsRef<[u8]>) {
@@ -55,7 +55,8 @@ pub fn yaml(text: &str, as_json: bool, as_list: bool) -> Result<(), Problem> {
         print(text);
         return Ok(());
     }
-    let documents: Vec<_> = crate::yaml::documents(text)?.iter().map(crate::yaml::Node::expose_json).collect();
+    let documents: Vec<_> =
+        kedge_base::yaml::documents(text)?.iter().map(kedge_base::yaml::Node::expose_json).collect();
     match &documents[..] {
         [document] if !as_list => json(document),
         _ => json(&documents),

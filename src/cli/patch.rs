@@ -4,10 +4,10 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::{Global, Outcome, output};
-use crate::machineconfig::{Patch, merge_like_talosctl};
-use crate::model::Minor;
-use crate::problem::Problem;
-use crate::yaml::{self, Node};
+use kedge_base::problem::Problem;
+use kedge_base::yaml::{self, Node};
+use kedge_machineconfig::{Patch, merge_like_talosctl};
+use kedge_model::Minor;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,9 +6,9 @@ use clap::Args;
 
 use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
-use crate::model::Orders;
 use crate::reconcile::{self, Input};
 use crate::report::{Report, markdown};
+use kedge_model::Orders;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,7 +6,7 @@ use clap::Args;
 use secrecy::ExposeSecret;
 
 use super::{Global, Outcome, output, site};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,11 +6,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Global, Outcome, output};
-use crate::problem::Problem;
-use crate::renovate::{self, Existing, Versions};
 use crate::report::counted;
 use crate::source::{Checkout, find_keys, replace_file, working_tree};
-use crate::spec;
+use kedge_base::problem::Problem;
+use kedge_spec::renovate::{self, Existing, Versions};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,7 +20,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
     let (tree, checkout) = (working_tree(&global.directory)?, Checkout::around(&global.directory)?);
-    let outline = spec::validate(&tree, &find_keys()?)?.outline;
+    let outline = kedge_spec::validate(&tree, &find_keys()?)?.outline;
     let pins = outline.ok_or_else(|| Problem::new("kedge.yaml is encrypted, so this needs its age key"))?.pins;
     let (versions, existing) = (Versions { pins: &pins, folder: &checkout.folder }, checkout.renovate_config()?);
     let old = existing.as_ref().map(Existing::parse).transpose()?;

@@ -7,14 +7,14 @@ use clap::Args;
 
 use super::apply::Attendance;
 use super::{Global, Outcome, site};
-use crate::clock::Clock;
 use crate::daemon::{Config, config};
-use crate::journal::{SnapshotFolder, snapshots};
-use crate::model::{Action, FindingKind, Orders, Scope};
-use crate::problem::Problem;
 use crate::reconcile::Input;
 use crate::report::{FindingReport, Report};
 use crate::source::find_keys;
+use kedge_base::problem::Problem;
+use kedge_io::journal::{SnapshotFolder, snapshots};
+use kedge_model::{Action, FindingKind, Orders, Scope};
+use kedge_sys::clock::Clock;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,7 +6,9 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::{Global, Outcome, output};
-use crate::{daemon, onboard, source, spec};
+use crate::daemon;
+use crate::onboard;
+use crate::source;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,8 +29,9 @@ enum Kind {
 
 pub fn run(Arguments { kind, write }: Arguments, global: &Global) -> Outcome {
     if !write {
-        let all =
-            Value::from_iter(spec::schemas().into_iter().chain([("config", spec::schema_of::<daemon::Config>())]));
+        let all = Value::from_iter(
+            kedge_spec::schemas().into_iter().chain([("config", kedge_spec::schema_of::<daemon::Config>())]),
+        );
         output::json(kind.and_then(|kind| kind.to_possible_value()).map_or(&all, |kind| &all[kind.get_name()]));
         return Ok(ExitCode::SUCCESS);
     }

@@ -10,12 +10,12 @@ use serde_json::json;
 use zeroize::Zeroizing;
 
 use super::{Global, Outcome, output};
-use crate::clock::Clock;
-use crate::machineconfig::{Bundle, ServiceAccountKey};
-use crate::problem::Problem;
 use crate::source::{self, SecretFile};
-use crate::yaml::{Kind, Scalar};
-use crate::{sops, yaml};
+use kedge_base::problem::Problem;
+use kedge_base::yaml;
+use kedge_base::yaml::{Kind, Scalar};
+use kedge_machineconfig::{Bundle, ServiceAccountKey};
+use kedge_sys::clock::Clock;
 
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
@@ -81,9 +81,9 @@ fn show(name: &Path, global: &Global) -> Result<(), Problem> {
     let file = SecretFile::new(&global.directory, name)?;
     let (bytes, keys) = (file.read()?, source::find_keys()?);
     if !global.json {
-        return sops::plain_bytes(&file.name, &bytes, &keys).map(|plain| output::print(&*plain));
+        return kedge_sops::plain_bytes(&file.name, &bytes, &keys).map(|plain| output::print(&*plain));
     }
-    let (first, left_out) = sops::plain_json(&file.name, &bytes, &keys)?;
+    let (first, left_out) = kedge_sops::plain_json(&file.name, &bytes, &keys)?;
     if left_out > 0 {
         let problem = Problem::new("holds several documents, and JSON shows only the first").in_file(&file.name);
         output::warning(&problem.hint("leave out --json to see them all"));
@@ -105,7 +105,7 @@ fn set(
     }
     let file = match &place.file {
         Some(name) => SecretFile::new(&global.directory, name)?,
-        None => SecretFile::usual(&global.directory, &[crate::spec::SECRETS_FILE.trim_end_matches(".yaml")])?,
+        None => SecretFile::usual(&global.directory, &[kedge_spec::SECRETS_FILE.trim_end_matches(".yaml")])?,
     };
     let replaced = file.set(&keys, value()?, may_replace)?;
     if global.json {

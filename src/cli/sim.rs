@@ -7,9 +7,9 @@ use clap::{Args, Subcommand, value_parser};
 
 use super::{Global, Outcome, output, stop_signal};
 use crate::demo::{Ground, MAX_NODES, Shape};
-use crate::model::Version;
-use crate::problem::Problem;
-use crate::sim::{Fault, Kube, MAX_HOSTS, MAX_METAL, Pace, Pve, Settings, control};
+use kedge_base::problem::Problem;
+use kedge_model::Version;
+use kedge_sim::{Fault, Kube, MAX_HOSTS, MAX_METAL, Pace, Pve, Settings, control};
 
 #[derive(Subcommand)]
 pub enum Command {

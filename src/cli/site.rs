@@ -7,15 +7,15 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::{Global, output};
-use crate::clients::Sockets;
-use crate::clock::Clock;
 use crate::daemon::lease::{self, Leases};
 use crate::daemon::{Config, config};
-use crate::journal::{DiskJournal, MemoryJournal, SnapshotFolder, traces};
-use crate::model::{Cluster, Desired, digest};
-use crate::problem::{Problem, Problems};
 use crate::reconcile::Context;
-use crate::{source, spec};
+use crate::source;
+use kedge_base::problem::{Problem, Problems};
+use kedge_io::clients::Sockets;
+use kedge_io::journal::{DiskJournal, MemoryJournal, SnapshotFolder, traces};
+use kedge_model::{Cluster, Desired, digest};
+use kedge_sys::clock::Clock;
 
 #[derive(Args)]
 pub struct StateDir {
@@ -25,7 +25,7 @@ pub struct StateDir {
 }
 
 pub fn load(global: &Global) -> Result<Desired, Problems> {
-    let desired = spec::load(&source::working_tree(&global.directory)?, &source::find_keys()?)?;
+    let desired = kedge_spec::load(&source::working_tree(&global.directory)?, &source::find_keys()?)?;
     desired.warnings.iter().for_each(output::warning);
     Ok(desired)
 }

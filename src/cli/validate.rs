@@ -6,13 +6,13 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Global, Outcome, output};
-use crate::model::{Desired, Tree};
-use crate::problem::{Problem, Problems};
-use crate::renovate::{self, Versions};
 use crate::report::{Report, counted, inert, markdown};
-use crate::sops::Keys;
 use crate::source::{Checkout, find_keys, working_tree};
-use crate::spec::{self, Validated};
+use kedge_base::problem::{Problem, Problems};
+use kedge_model::{Desired, Tree};
+use kedge_sops::Keys;
+use kedge_spec::Validated;
+use kedge_spec::renovate::{self, Versions};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,7 +27,7 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
     let show = |label, problems: &[Problem]| {
         problems.iter().filter(|_| as_markdown).for_each(|problem| output::print(markdown::problem(label, problem)));
     };
-    let Validated { outline, skipped } = spec::validate(&tree, &keys).inspect_err(|all| show("Error", &all.0))?;
+    let Validated { outline, skipped } = kedge_spec::validate(&tree, &keys).inspect_err(|all| show("Error", &all.0))?;
     let outline = outline.unwrap_or_default();
     let versions = Versions { pins: &outline.pins, folder: &checkout.folder };
     let mut warnings = outline.warnings.clone();
@@ -69,7 +69,7 @@ fn merge(
     keys: &Keys,
     warnings: &mut Vec<Problem>,
 ) -> Report {
-    let before = if spec::is_site(base) { spec::validate(base, keys) } else { Ok(Validated::default()) };
+    let before = if kedge_spec::is_site(base) { kedge_spec::validate(base, keys) } else { Ok(Validated::default()) };
     let Validated { outline, skipped: skipped_before } = match before {
         Ok(before) => before,
         Err(Problems(problems)) => {
@@ -84,5 +84,5 @@ fn merge(
         Problem::new("has changed, and without its key the effect is unknown: it may include reboots").in_file(path)
     };
     warnings.extend(changed.map(unseen));
-    Report::of_all(&crate::plan::preview(&outline.unwrap_or_default(), head))
+    Report::of_all(&kedge_plan::preview(&outline.unwrap_or_default(), head))
 }

@@ -8,11 +8,11 @@ use tracing::Level;
 
 use super::config::{AlertKind, AlertLevel, AlertTarget};
 use super::courier::{self, Courier};
-use crate::clients::hooks::Letter;
-use crate::model::{Event, Happening, Scope};
-use crate::problem::Problem;
 use crate::report::{log, text};
 use crate::source::read_secret;
+use kedge_base::problem::Problem;
+use kedge_io::clients::hooks::Letter;
+use kedge_model::{Event, Happening, Scope};
 
 /// Discord, which also speaks Slack's format, takes 2,000 characters.
 const LONGEST_MESSAGE: usize = 1500;

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::journal::Steering;
-use crate::model::Scope;
 use crate::report::{ChangeReport, Report};
+use kedge_io::journal::Steering;
+use kedge_model::Scope;
 
 pub fn key(scope: &Scope) -> String {
     match scope {

@@ -7,13 +7,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::clients::hooks::Forge;
-use crate::journal::Bounds;
-use crate::model::Mode;
-use crate::problem::Problem;
 use crate::source::SourceConfig;
-use crate::spec::{Scalar, Size, Span};
-use crate::yaml;
+use kedge_base::problem::Problem;
+use kedge_base::yaml;
+use kedge_io::clients::hooks::Forge;
+use kedge_io::journal::Bounds;
+use kedge_model::Mode;
+use kedge_spec::{Scalar, Size, Span};
 
 pub const DEFAULT_PATH: &str = "/etc/kedge/config.yaml";
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9753);

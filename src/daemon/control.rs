@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use crate::clock::Time;
-use crate::journal::Journal;
-use crate::model::{Event, Scope};
-use crate::problem::Problem;
-use crate::socket;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_io::journal::Journal;
+use kedge_model::{Event, Scope};
+use kedge_sys::socket;
 
 pub(super) const SOCKET: &str = "control.sock";
 /// How long the daemon lets a command wait for a pass, or for steps to end.

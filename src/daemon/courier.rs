@@ -11,11 +11,11 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use url::Url;
 
-use crate::clients::Sockets;
-use crate::clients::hooks::{Hook, Letter};
-use crate::model::Trust;
-use crate::problem::Problem;
 use crate::source::{read_secret, read_text};
+use kedge_base::problem::Problem;
+use kedge_io::clients::Sockets;
+use kedge_io::clients::hooks::{Hook, Letter};
+use kedge_model::Trust;
 
 const QUEUE: usize = 1000;
 /// What one pass finds goes out together.

@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::beat::Beat;
-use crate::model::Scope;
 use crate::reconcile::{Context, Input, Reconciler};
 use crate::report::{PassReport, Report};
+use kedge_model::Scope;
 
 const LONGEST_LOOK: Duration = Duration::from_secs(600);
 

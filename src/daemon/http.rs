@@ -19,8 +19,8 @@ use tokio::time::{sleep, timeout};
 
 use super::config::HostName;
 use super::{Daemon, webhook};
-use crate::problem::Problem;
 use crate::report::{metrics, page};
+use kedge_base::problem::Problem;
 
 const MAX_CONNECTIONS: usize = 128;
 /// Each connection carries one request, so that idle ones cannot use the others up.

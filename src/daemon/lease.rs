@@ -7,8 +7,8 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, Weak};
 
-use crate::model::{Cluster, Desired, digest};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::{Cluster, Desired, digest};
 
 /// Held for as long as this value lives.
 pub struct Lease {

@@ -34,12 +34,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracker::Tracker;
 pub use tracker::{Enforced, FindKeys, Tracked};
 
-use crate::model::{FindingKind, Happening};
-use crate::problem::Problem;
 use crate::reconcile::{Context, Listener};
 use crate::report::{Status, metrics, page};
-use crate::socket::Server;
 use crate::source::{Source, read_secret};
+use kedge_base::problem::Problem;
+use kedge_model::{FindingKind, Happening};
+use kedge_sys::socket::Server;
 
 /// After this, steps under way are abandoned. That is safe, since the next start reads their progress from live state.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);

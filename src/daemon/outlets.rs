@@ -8,10 +8,10 @@ use futures::future::join_all;
 use super::Config;
 use super::alerts::{Receiver, Troubles};
 use super::verdicts::Verdicts;
-use crate::model::Event;
-use crate::problem::Problem;
 use crate::reconcile::Listener;
 use crate::report::Status;
+use kedge_base::problem::Problem;
+use kedge_model::Event;
 
 pub struct Outlets {
     log: Arc<dyn Listener>,

@@ -6,11 +6,11 @@ use super::Crew;
 use super::approvals::{self, Confirmed};
 use super::lease::Leases;
 use super::tracker::Tracked;
-use crate::journal::{Steering, traces};
-use crate::model::{Alarm, FindingKind, Happening, Mode, Orders, Scope};
-use crate::problem::Problem;
 use crate::reconcile::{Context, Input};
 use crate::report::{Report, Status};
+use kedge_base::problem::Problem;
+use kedge_io::journal::{Steering, traces};
+use kedge_model::{Alarm, FindingKind, Happening, Mode, Orders, Scope};
 
 /// A lifted halt is soon taken out of its mark, so only the latest need to be remembered.
 const LIFTED_HALTS: usize = 256;

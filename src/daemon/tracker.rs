@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use crate::journal::Steering;
-use crate::model::{Alarm, Desired, FindingKind, Happening, digest};
-use crate::problem::{Problem, Problems};
 use crate::reconcile::Context;
 use crate::report::Rejected;
-use crate::sops::Keys;
 use crate::source::{Snapshot, Source, Unfetched};
-use crate::spec;
+use kedge_base::problem::{Problem, Problems};
+use kedge_io::journal::Steering;
+use kedge_model::{Alarm, Desired, FindingKind, Happening, digest};
+use kedge_sops::Keys;
 
 /// Asked at every load, so that a replaced key needs no restart.
 pub type FindKeys = Arc<dyn Fn() -> Result<Keys, Problem> + Send + Sync>;
@@ -104,7 +103,7 @@ impl Tracker {
 
     async fn load(&self, Snapshot { commit, parent, summary, tree }: Snapshot) -> Result<Enforced, Problems> {
         let find_keys = self.find_keys.clone();
-        let desired = tokio::task::spawn_blocking(move || spec::load(&tree, &find_keys()?)).await;
+        let desired = tokio::task::spawn_blocking(move || kedge_spec::load(&tree, &find_keys()?)).await;
         let desired = desired.map_err(|_| Problem::new("reading this commit ran into a bug in kedge"))??;
         Ok(Enforced { commit, parent, summary, desired: Arc::new(desired) })
     }

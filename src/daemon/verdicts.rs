@@ -2,10 +2,10 @@
 
 use super::config::CommitStatus;
 use super::courier::{self, Courier};
-use crate::clients::hooks::CommitState;
-use crate::problem::Problem;
 use crate::report::{ScopeReport, Status, inert};
 use crate::source::SourceConfig;
+use kedge_base::problem::Problem;
+use kedge_io::clients::hooks::CommitState;
 
 pub struct Verdicts {
     pub courier: Courier<Verdict>,

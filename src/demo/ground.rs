@@ -8,11 +8,11 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::{Sample, Shape};
-use crate::clock::Clock;
-use crate::problem::Problem;
-use crate::sim::control::Control;
-use crate::sim::{self, NetworkClaim, Serving, Settings, Simulator};
 use crate::source::commit_all;
+use kedge_base::problem::Problem;
+use kedge_sim::control::Control;
+use kedge_sim::{NetworkClaim, Serving, Settings, Simulator};
+use kedge_sys::clock::Clock;
 
 const CA_FILE: &str = "proxmox-ca.pem";
 const OWN_FILES: [&str; 8] = ["site", "state", "age.key", "config.yaml", "sim.json", "answers", "token", CA_FILE];
@@ -29,10 +29,10 @@ impl Ground {
     /// Takes a network and a seed of its own, whatever `settings` says. Nothing in `dir` is ever overwritten.
     pub async fn start(dir: &Path, settings: Settings, shape: Shape) -> Result<Self, Problem> {
         let dir = prepare(dir)?;
-        let (control, claim) = (Control::bind(&dir)?, sim::claim_network()?);
+        let (control, claim) = (Control::bind(&dir)?, kedge_sim::claim_network()?);
         let simulator =
             Simulator::new(Settings { network: claim.number(), seed: rand::random(), ..settings }, Clock::System);
-        let serving = sim::serve(simulator.clone()).await?;
+        let serving = kedge_sim::serve(simulator.clone()).await?;
         let ground = Self { dir, simulator, control, _serving: serving, _claim: claim };
         ground.furnish(shape).map(|()| ground)
     }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use secrecy::SecretString;
 
-use crate::clock::Time;
-use crate::machineconfig::{Bundle, ServiceAccountKey, compatibility};
-use crate::model::{Minor, Pin, Role, Upstream};
-use crate::problem::Problem;
-use crate::sim::charts::HELLO_VERSIONS;
-use crate::sim::{BRIDGE, Kube, SHARED_STORAGE, Settings, Simulator, TEMPLATE};
-use crate::{renovate, sops, yaml};
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_base::yaml;
+use kedge_machineconfig::{Bundle, ServiceAccountKey, compatibility};
+use kedge_model::{Minor, Pin, Role, Upstream};
+use kedge_sim::charts::HELLO_VERSIONS;
+use kedge_sim::{BRIDGE, Kube, SHARED_STORAGE, Settings, Simulator, TEMPLATE};
+use kedge_spec::renovate;
 
 /// Three control planes, and workers from .21 to .254.
 pub const MAX_NODES: u8 = 237;
@@ -36,8 +37,9 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(simulator: &Simulator, shape: Shape, now: Time) -> Result<Self, Problem> {
-        let (settings, (key, recipient)) = (simulator.settings(), sops::generate_key());
-        let encrypt = |documents: &[yaml::Node]| sops::encrypt_yaml(documents, std::slice::from_ref(&recipient), now);
+        let (settings, (key, recipient)) = (simulator.settings(), kedge_sops::generate_key());
+        let encrypt =
+            |documents: &[yaml::Node]| kedge_sops::encrypt_yaml(documents, std::slice::from_ref(&recipient), now);
         let token = yaml::documents(&format!("proxmox:\n  token: {}\n", simulator.token()))?;
         let mut files = BTreeMap::from(
             [

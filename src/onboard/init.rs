@@ -8,13 +8,13 @@ use serde_json::json;
 
 use super::portrait::{Keys, bundle_path, keys};
 use super::{Scaffold, schema_files};
-use crate::clock::Time;
-use crate::machineconfig::compatibility::NEWEST_KNOWN;
-use crate::machineconfig::{Bundle, ServiceAccountKey};
-use crate::model::{Minor, Role, Tree, Version};
-use crate::problem::Problem;
-use crate::spec::{SECRETS_FILE, SITE_FILE};
-use crate::yaml;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_base::yaml;
+use kedge_machineconfig::compatibility::NEWEST_KNOWN;
+use kedge_machineconfig::{Bundle, ServiceAccountKey};
+use kedge_model::{Minor, Role, Tree, Version};
+use kedge_spec::{SECRETS_FILE, SITE_FILE};
 
 pub const SITE: &str = "home";
 pub const TALOS: &str = "v1.14.3";

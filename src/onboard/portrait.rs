@@ -6,11 +6,11 @@ use std::net::Ipv4Addr;
 use serde_json::{Map, Value, json};
 
 use super::Scaffold;
-use crate::machineconfig::{self, Bundle, Config, Inputs, PatchScope, Patches, Specimen};
-use crate::model::{Role, Tree, Version};
-use crate::problem::{Problem, Problems};
-use crate::spec::Label;
-use crate::yaml;
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml;
+use kedge_machineconfig::{Bundle, Config, Inputs, PatchScope, Patches, Specimen};
+use kedge_model::{Role, Tree, Version};
+use kedge_spec::Label;
 
 const USUAL_DISK: &str = "/dev/sda";
 
@@ -109,7 +109,7 @@ impl Portrait {
                 workloads_on_control_planes: has_workloads,
             },
         };
-        let derived = machineconfig::derive(&Vec::from_iter(self.members.iter().map(specimen)), &self.bundle)?;
+        let derived = kedge_machineconfig::derive(&Vec::from_iter(self.members.iter().map(specimen)), &self.bundle)?;
 
         let (mut patches, mut own_patches, mut groups) = (json!({}), vec![Vec::new(); self.members.len()], 0);
         for (scope, documents) in &derived.patches {
@@ -188,7 +188,7 @@ impl Portrait {
 
     fn add_file(&self, file: yaml::Node, tree: &Tree, scaffold: &mut Scaffold) {
         let (path, text) = (format!("clusters/{}.yaml", self.name), yaml::to_short_text(&file));
-        if self.secrets.iter().any(|secret| machineconfig::reveals(&text, secret)) {
+        if self.secrets.iter().any(|secret| kedge_machineconfig::reveals(&text, secret)) {
             scaffold.notes.push(Problem::new("is encrypted, since it holds a value that was secret").in_file(&path));
             return scaffold.add_secret(path, vec![file]);
         }

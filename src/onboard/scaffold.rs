@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::clock::Time;
-use crate::machineconfig::Bundle;
-use crate::model::{Desired, Tree};
-use crate::problem::{Problem, Problems};
-use crate::sops::{self, Creation, Keys};
-use crate::spec;
-use crate::yaml::Node;
+use kedge_base::Time;
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml::Node;
+use kedge_machineconfig::Bundle;
+use kedge_model::{Desired, Tree};
+use kedge_sops::{Creation, Keys};
 
 pub const SOPS_CONFIG: &str = ".sops.yaml";
 const SCHEMA_FOLDER: &str = ".kedge/schemas";
@@ -32,7 +31,9 @@ pub struct Finished {
 }
 
 pub fn schema_files() -> impl Iterator<Item = (String, String)> {
-    spec::schemas().into_iter().map(|(kind, schema)| (format!("{SCHEMA_FOLDER}/{kind}.json"), format!("{schema:#}\n")))
+    kedge_spec::schemas()
+        .into_iter()
+        .map(|(kind, schema)| (format!("{SCHEMA_FOLDER}/{kind}.json"), format!("{schema:#}\n")))
 }
 
 impl Scaffold {
@@ -66,13 +67,13 @@ impl Scaffold {
         let no_key =
             || Problem::new("there is no age key").hint("run `kedge init --no-cluster`, or set SOPS_AGE_KEY_FILE");
         let own = recipients.get(..1).ok_or_else(no_key)?;
-        if rule(spec::SECRETS_FILE).is_ok_and(|rule| rule.is_none()) {
+        if rule(kedge_spec::SECRETS_FILE).is_ok_and(|rule| rule.is_none()) {
             self.add(SOPS_CONFIG, format!("creation_rules:\n  - age: {}\n", own[0]));
         }
         let mut files = self.plain;
         for (path, documents) in self.secret {
             let creation = rule(&path)?.unwrap_or_else(|| Creation::for_recipients(own));
-            let text = sops::create(&path, &documents, &creation)?.seal_all_but(Bundle::is_public, now);
+            let text = kedge_sops::create(&path, &documents, &creation)?.seal_all_but(Bundle::is_public, now);
             files.insert(path.clone(), text.map_err(|problem| problem.in_file(&path))?);
         }
         let exists = |path: &String| Problem::new("exists already, and kedge overwrites nothing").in_file(path);
@@ -82,7 +83,7 @@ impl Scaffold {
         }
         let mut whole = tree.clone();
         files.iter().for_each(|(path, text)| whole.insert(path, text.clone()));
-        let desired = spec::load(&whole, keys).map_err(|mut problems| {
+        let desired = kedge_spec::load(&whole, keys).map_err(|mut problems| {
             problems.0.push(Problem::new("the site would be invalid as above, so nothing was written"));
             problems
         })?;

@@ -5,9 +5,9 @@ use std::net::Ipv4Addr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use zeroize::Zeroizing;
 
-use crate::machineconfig::Credentials;
-use crate::problem::Problem;
-use crate::yaml::Node;
+use kedge_base::problem::Problem;
+use kedge_base::yaml::Node;
+use kedge_machineconfig::Credentials;
 
 pub struct Talosconfig(pub Node);
 

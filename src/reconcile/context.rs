@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use crate::clients::proxmox::Proxmox;
-use crate::clients::{Connector, Sockets};
-use crate::clock::Clock;
-use crate::journal::{Bounds, DiskJournal, Journal, SnapshotFolder};
-use crate::model::{self, Event, Happening, Plan, Scope};
-use crate::observe::{Round, Strangers, View};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_io::clients::proxmox::Proxmox;
+use kedge_io::clients::{Connector, Sockets};
+use kedge_io::journal::{Bounds, DiskJournal, Journal, SnapshotFolder};
+use kedge_io::observe::{Round, Strangers, View};
+use kedge_model::{Event, Happening, Plan, Scope};
+use kedge_sys::clock::Clock;
 
 /// Hears of everything as it happens.
 pub trait Listener: Send + Sync {
@@ -71,16 +71,16 @@ impl Context {
         self.listener.happened(event);
     }
 
-    pub(super) fn proxmox(&self, settings: &model::Proxmox) -> Arc<Proxmox> {
+    pub(super) fn proxmox(&self, settings: &kedge_model::Proxmox) -> Arc<Proxmox> {
         self.shared(settings).client
     }
 
-    pub(super) fn view(&self, settings: &model::Proxmox, round: &Round) -> View {
+    pub(super) fn view(&self, settings: &kedge_model::Proxmox, round: &Round) -> View {
         let Shared { client, strangers } = self.shared(settings);
         round.view(&settings.name, client, strangers)
     }
 
-    fn shared(&self, settings: &model::Proxmox) -> Shared {
+    fn shared(&self, settings: &kedge_model::Proxmox) -> Shared {
         let mut all = self.proxmox.lock().expect("no holder panics");
         let kept = all.get(&settings.name).filter(|shared| shared.client.serves(&settings.access)).cloned();
         let shared = kept.unwrap_or_else(|| Shared {

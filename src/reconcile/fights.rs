@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::clock::Time;
-use crate::model::{Change, ChangeKey, Fight, FindingKind, Happening, Object};
-use crate::problem::Problem;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::{Change, ChangeKey, Fight, FindingKind, Happening, Object};
 
 /// A correction that holds for this long has won. It is above an hour, so that an hourly job is found out.
 const PEACE: Duration = Duration::from_secs(90 * 60);

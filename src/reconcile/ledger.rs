@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use super::fights::Fights;
 use super::steps::Ended;
 use super::{Context, Input};
-use crate::clock::Time;
-use crate::journal::traces;
-use crate::model::*;
-use crate::problem::Problem;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_io::journal::traces;
+use kedge_model::*;
 
 /// How long a closed gate may be taken for a passing thing.
 const DOUBT: Duration = Duration::from_secs(30);

@@ -16,11 +16,10 @@ pub use once::{apply, plan, resume};
 use steps::Steps;
 use zeroize::Zeroizing;
 
-use crate::clients::ClusterClients;
-use crate::model::*;
-pub use crate::observe::Round;
-use crate::observe::{self, Observer, Stored};
-use crate::plan;
+use kedge_io::clients::ClusterClients;
+pub use kedge_io::observe::Round;
+use kedge_io::observe::{self, Observer, Stored};
+use kedge_model::*;
 
 const QUICKEST: Duration = Duration::from_millis(200);
 const SLOWEST: Duration = Duration::from_secs(5);
@@ -136,19 +135,19 @@ impl Reconciler {
                     self.observer.cluster(proxmox.as_ref(), clients, (desired, cluster), stored, clock.now());
                 let mut observed = match observed.await {
                     Ok(observed) => observed,
-                    Err(problem) => return plan::blind(cluster, problem, self.ledger.controls(input)),
+                    Err(problem) => return kedge_plan::blind(cluster, problem, self.ledger.controls(input)),
                 };
-                let plan = plan::cluster(desired, cluster, &observed, self.ledger.controls(input));
+                let plan = kedge_plan::cluster(desired, cluster, &observed, self.ledger.controls(input));
                 if plan.unread_pods.is_empty() {
                     return plan;
                 }
                 self.observer.pods(clients, &mut observed, &plan.unread_pods).await;
-                Ok(plan::cluster(desired, cluster, &observed, self.ledger.controls(input)))
+                Ok(kedge_plan::cluster(desired, cluster, &observed, self.ledger.controls(input)))
             }
             (None, Some((settings, proxmox))) => {
                 let has_token = journal.sdn_token(&settings.name).is_some();
                 (observe::commons(proxmox, desired, settings, has_token, clock.now()).await)
-                    .map(|commons| plan::commons(desired, settings, &commons, self.ledger.controls(input)))
+                    .map(|commons| kedge_plan::commons(desired, settings, &commons, self.ledger.controls(input)))
             }
             (None, None) => Ok(Plan::default()),
         };

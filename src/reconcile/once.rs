@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::{Context, Input, Reconciler, Round, SLOWEST};
-use crate::clock::Time;
-use crate::model::*;
-use crate::problem::Problem;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::*;
 
 /// One more than a rollout's own attempts, so that it gets to record its halt.
 const MAX_FAILURES: u32 = 4;

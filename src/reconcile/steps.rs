@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::{Context, Input};
-use crate::clients::ClusterClients;
-use crate::execute::{OnCluster, OnProxmox};
-use crate::model::{Change, ChangeKey, Scope, Setback, Step};
+use kedge_io::clients::ClusterClients;
+use kedge_io::execute::{OnCluster, OnProxmox};
+use kedge_model::{Change, ChangeKey, Scope, Setback, Step};
 
 #[derive(Default)]
 pub struct Steps {

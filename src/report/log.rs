@@ -9,8 +9,8 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
 use super::text;
-use crate::model::{Blocker, Event, FindingKind, Happening, Scope};
 use crate::reconcile::Listener;
+use kedge_model::{Blocker, Event, FindingKind, Happening, Scope};
 
 /// `KEDGE_LOG` or `RUST_LOG` sets the level. Libraries never log, since they would quote the bodies that they carry.
 pub fn start(json: bool) {
@@ -21,12 +21,17 @@ pub fn start(json: bool) {
         Some(journald) => journald.boxed(),
         None => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
     };
-    let own = filter_fn(|metadata| metadata.target().split("::").next() == Some("kedge"));
+    let own = filter_fn(|metadata| is_own(metadata.target()));
     let _ = tracing_subscriber::registry()
         .with(own)
         .with(level.unwrap_or_else(|| EnvFilter::new("info")))
         .with(lines)
         .try_init();
+}
+
+/// Whether a line comes from one of kedge's crates, such as `kedge_io`.
+pub fn is_own(target: &str) -> bool {
+    target.split([':', '_']).next() == Some("kedge")
 }
 
 /// The variable is inherited, so it counts only if it names this very stream.

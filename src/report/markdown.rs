@@ -5,8 +5,8 @@ use std::fmt::Write;
 use console::truncate_str;
 
 use super::{ChangeReport, Report, counted, inert, text};
-use crate::model::{Action, Blocker, Cause, Field, FindingKind, Impact};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::{Action, Blocker, Cause, Field, FindingKind, Impact};
 
 pub fn plan(report: &Report) -> String {
     let mut out = String::new();

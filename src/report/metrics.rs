@@ -6,7 +6,7 @@ use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
 use super::Status;
 use super::summary::STATES;
-use crate::clock::Time;
+use kedge_base::Time;
 
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 /// These are there from the start, since Prometheus sees no increase in a counter's first value.

@@ -7,9 +7,9 @@ use tracing::Level;
 
 use super::summary::IN_SYNC;
 use super::{ChangeReport, Report, ScopeReport, Status, inert, log, text};
-use crate::clock::Time;
-use crate::model::*;
-use crate::problem::Problem;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::*;
 
 pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
 pub const EVENTS: usize = 30;

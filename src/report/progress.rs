@@ -8,8 +8,8 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{inert, text};
-use crate::model::{Blocker, Change, Event, Happening, Next, Plan, Scope};
 use crate::reconcile::Listener;
+use kedge_model::{Blocker, Change, Event, Happening, Next, Plan, Scope};
 
 #[derive(Default)]
 pub struct Progress {

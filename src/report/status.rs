@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Report, counted, inert};
-use crate::clock::Time;
-use crate::model::Mode;
-use crate::problem::{Problem, Problems};
+use kedge_base::Time;
+use kedge_base::problem::{Problem, Problems};
+use kedge_model::Mode;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

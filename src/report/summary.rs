@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{counted, inert};
-use crate::clock::Time;
-use crate::model::*;
-use crate::problem::Problem;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::*;
 
 pub(super) const IN_SYNC: &str = "in sync";
 const DEGRADED: &str = "degraded";

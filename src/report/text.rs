@@ -6,7 +6,7 @@ use console::{StyledObject, style, truncate_str};
 
 use super::summary::IN_SYNC;
 use super::{ChangeReport, FindingReport, Report, counted, inert};
-use crate::model::*;
+use kedge_model::*;
 
 pub(super) const WIDEST_VALUE: usize = 200;
 
@@ -82,11 +82,11 @@ pub(super) fn counts(report: &Report) -> Option<String> {
     (!counts.is_empty()).then(|| format!("{}: {}.\n", counted(report.changes.len(), "change"), counts.join(", ")))
 }
 
-pub fn finding(finding: &FindingReport) -> crate::problem::Problem {
+pub fn finding(finding: &FindingReport) -> kedge_base::problem::Problem {
     let cluster =
         finding.cluster.iter().filter(|_| !finding.object.starts_with("cluster ")).map(|name| format!("{name}: "));
     let message = format!("{}{}: {}", cluster.collect::<String>(), finding.object, finding.problem.message);
-    crate::problem::Problem { message, ..finding.problem.clone() }
+    kedge_base::problem::Problem { message, ..finding.problem.clone() }
 }
 
 /// Each cluster's state, and a row for each of its nodes.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use git2::Repository;
 
 use super::{cannot, mirror, one_line};
-use crate::model::Tree;
-use crate::problem::Problem;
-use crate::renovate;
+use kedge_base::problem::Problem;
+use kedge_model::Tree;
+use kedge_spec::renovate;
 
 pub struct Checkout {
     /// The site's own directory, if that is in no repository.

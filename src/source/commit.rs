@@ -5,7 +5,7 @@ use std::path::Path;
 use git2::{IndexAddOption, Repository, RepositoryInitOptions, Signature};
 
 use super::cannot;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 /// Commits `dir` as it is on disk, making it a repository on branch `main` first if it is none. Gives the commit's id.
 pub fn commit_all(dir: &Path, message: &str) -> Result<String, Problem> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::config::SourceConfig;
 use super::mirror::Failure;
 use super::transport;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 /// The argument that makes kedge the child. It is no command for people.
 pub const ARGUMENT: &str = "--fetch-for-parent";

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::model::Tree;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::Tree;
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_TOTAL_BYTES: u64 = 256 << 20;

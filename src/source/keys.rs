@@ -10,8 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 use zeroize::Zeroizing;
 
 use super::{cannot, read_text};
-use crate::problem::Problem;
-use crate::sops::Keys;
+use kedge_base::problem::Problem;
+use kedge_sops::Keys;
 
 /// Every key in the places where sops looks, and in the systemd credential `age-key`.
 ///

@@ -6,7 +6,7 @@ use regex::Regex;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 /// `key` is the server's public key in SSH's wire format.
 pub fn check(file: &str, host: &str, port: u16, key: &[u8]) -> Result<(), Problem> {

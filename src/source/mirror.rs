@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::config::{Location, SourceConfig};
 use super::files::Files;
 use super::{Snapshot, Unfetched, cannot, fetcher, one_line, signature, transport};
-use crate::model::Tree;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::Tree;
 
 const CLONE: &str = "source.git";
 const SCRATCH_PREFIX: &str = "source.tmp-";

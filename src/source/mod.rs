@@ -30,8 +30,8 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::Tree;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::Tree;
 use mirror::Mirror;
 use watch::Watch;
 
@@ -143,7 +143,7 @@ fn read(path: &Path) -> Result<Vec<u8>, Problem> {
 /// For files that may hold a key or a token.
 pub fn read_text(path: &Path) -> Result<zeroize::Zeroizing<String>, Problem> {
     let bytes = zeroize::Zeroizing::new(read(path)?);
-    Ok(crate::yaml::text(&bytes).map_err(|problem| problem.in_file(path.display()))?.to_owned().into())
+    Ok(kedge_base::yaml::text(&bytes).map_err(|problem| problem.in_file(path.display()))?.to_owned().into())
 }
 
 /// A file that holds one token, password or URL.

@@ -7,10 +7,10 @@ use std::path::{Component, Path, PathBuf};
 use zeroize::Zeroizing;
 
 use super::{cannot, find_keys, read};
-use crate::clock::Clock;
-use crate::problem::Problem;
-use crate::sops::{self, Creation, Draft, Keys};
-use crate::yaml::{self, Node, Scalar};
+use kedge_base::problem::Problem;
+use kedge_base::yaml::{self, Node, Scalar};
+use kedge_sops::{Creation, Draft, Keys};
+use kedge_sys::clock::Clock;
 
 const CONFIG: &str = ".sops.yaml";
 
@@ -62,15 +62,15 @@ impl SecretFile {
     /// Whether or not it is encrypted.
     pub fn documents(&self, keys: &Keys) -> Result<Vec<Node>, Problem> {
         match self.read()? {
-            bytes if sops::is_encrypted(&self.name, &bytes) => sops::documents(&self.name, &bytes, keys),
+            bytes if kedge_sops::is_encrypted(&self.name, &bytes) => kedge_sops::documents(&self.name, &bytes, keys),
             _ => yaml::documents(&self.plain_text(keys)?).map_err(|problem| problem.in_file(&self.name)),
         }
     }
 
     pub fn plain_text(&self, keys: &Keys) -> Result<Zeroizing<String>, Problem> {
         let bytes = Zeroizing::new(self.read()?);
-        let plain = match sops::is_encrypted(&self.name, &bytes) {
-            true => sops::plain_bytes(&self.name, &bytes, keys)?,
+        let plain = match kedge_sops::is_encrypted(&self.name, &bytes) {
+            true => kedge_sops::plain_bytes(&self.name, &bytes, keys)?,
             false => bytes,
         };
         Ok(yaml::text(&plain).map_err(|problem| problem.in_file(&self.name))?.to_owned().into())
@@ -82,11 +82,11 @@ impl SecretFile {
 
     pub fn read(&self) -> Result<Vec<u8>, Problem> {
         let mut bytes = Vec::new();
-        let read =
-            File::open(&self.path).and_then(|file| file.take(sops::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+        let read = File::open(&self.path)
+            .and_then(|file| file.take(kedge_sops::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| cannot("read", self.name.as_ref(), error))?;
-        if bytes.len() > sops::MAX_FILE_BYTES {
-            let limit = sops::MAX_FILE_BYTES >> 20;
+        if bytes.len() > kedge_sops::MAX_FILE_BYTES {
+            let limit = kedge_sops::MAX_FILE_BYTES >> 20;
             return Err(Problem::new(format!("is larger than the limit of {limit} MiB")).in_file(&self.name));
         }
         Ok(bytes)
@@ -97,9 +97,9 @@ impl SecretFile {
         let _lock = self.lock()?;
         let exists = self.exists();
         let mut draft = if exists {
-            sops::edit(&self.name, &self.read()?, &find_keys()?)?
+            kedge_sops::edit(&self.name, &self.read()?, &find_keys()?)?
         } else {
-            sops::create(&self.name, &[], &self.creation()?)?
+            kedge_sops::create(&self.name, &[], &self.creation()?)?
         };
         let replaced = draft.set(keys, value).map_err(|problem| problem.in_file(&self.name))?;
         if replaced && !may_replace {
@@ -113,7 +113,7 @@ impl SecretFile {
     /// Never overwrites. `is_public` names the values that `.sops.yaml` may leave unencrypted.
     pub fn create(&self, document: impl FnOnce() -> Node, is_public: fn(&str) -> bool) -> Result<(), Problem> {
         let creation = self.creation()?;
-        self.write(sops::create(&self.name, &[document()], &creation)?, is_public, false)
+        self.write(kedge_sops::create(&self.name, &[document()], &creation)?, is_public, false)
     }
 
     /// Two commands that change one file must take turns, or one's value would be lost.

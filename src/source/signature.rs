@@ -11,7 +11,7 @@ use git2::{ErrorCode, Oid, Repository};
 use super::config::AllowedSigners;
 use super::mirror::Failure;
 use super::{cannot, read, read_text};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 /// A private folder with the files that the programs read. None is secret.
 struct Evidence(tempfile::TempDir);

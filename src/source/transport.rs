@@ -22,7 +22,7 @@ use zeroize::Zeroizing;
 use super::config::{Location, SourceConfig};
 use super::mirror::Failure;
 use super::{known_hosts, one_line, read_secret, read_text};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 /// One name whatever the branch, so that a change of branch cannot clash with an old name.
 const TRACKING_REF: &str = "refs/remotes/origin/site";
@@ -166,7 +166,7 @@ fn check_certificate(file: &Path, leaf: &[u8], host: &str) -> Result<(), Problem
     }
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(trusted);
-    let provider = crate::crypto::provider();
+    let provider = kedge_sys::crypto::provider();
     let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
     let verifier = verifier.map_err(|_| Problem::new("holds no PEM certificate").in_file(file.display()))?;
     let name = ServerName::try_from(host).map_err(|error| Problem::new(error.to_string()))?;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::cannot;
 use super::files::{Files, MAX_FILE_BYTES};
-use crate::model::Tree;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::Tree;
 
 /// Every file under `root` but those in `.git`: at most 50,000, of 16 MiB each and 256 MiB in all.
 pub fn working_tree(root: &Path) -> Result<Tree, Problem> {

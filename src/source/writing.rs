@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use super::cannot;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
 
 fn make_folder_of(path: &Path) -> std::io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)

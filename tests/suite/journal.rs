@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use kedge::clock::Time;
-use kedge::journal::{Bounds, DiskJournal, Journal};
-use kedge::model::{Event, Happening};
+use kedge_base::Time;
+use kedge_io::journal::{Bounds, DiskJournal, Journal};
+use kedge_model::{Event, Happening};
 
 use crate::process::eventually;
 

@@ -1,8 +1,8 @@
 //! Every name that scripts, dashboards or a stored file rely on. Rust's names can change; these cannot.
 
-use kedge::journal::Steering;
-use kedge::model::{Action, Blocker, Cause, ComponentMark, Event, FindingKind, Impact, Layer, Mark, Object, Record};
 use kedge::report::Status;
+use kedge_io::journal::Steering;
+use kedge_model::{Action, Blocker, Cause, ComponentMark, Event, FindingKind, Impact, Layer, Mark, Object, Record};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -85,4 +85,17 @@ fn the_metrics_and_their_labels() {
     let text = kedge::report::metrics::text(&status, &readings).replace(env!("CARGO_PKG_VERSION"), "VERSION");
     let rows: Vec<_> = text.lines().filter(|line| !line.starts_with("# HELP")).collect();
     insta::assert_snapshot!(rows.join("\n"));
+}
+
+#[test]
+fn the_log_takes_the_lines_of_every_crate_and_of_no_library() {
+    let lock = include_str!("../../Cargo.lock");
+    let mut own = 0;
+    for package in lock.split("[[package]]\nname = \"").skip(1) {
+        let name = package.split('"').next().unwrap().replace('-', "_");
+        let is_in_workspace = !package.contains("\nsource = ");
+        assert_eq!(kedge::report::log::is_own(&format!("{name}::module")), is_in_workspace, "{name}");
+        own += usize::from(is_in_workspace);
+    }
+    assert!(own > 1);
 }

@@ -82,8 +82,8 @@ impl<'a> Tables<'a> {
 
 #[test]
 fn the_formats_page_is_current() {
-    let [site, cluster, component] = kedge::spec::schemas().map(|(_, schema)| schema);
-    let config = kedge::spec::schema_of::<kedge::daemon::Config>();
+    let [site, cluster, component] = kedge_spec::schemas().map(|(_, schema)| schema);
+    let config = kedge_spec::schema_of::<kedge::daemon::Config>();
     let files = [
         ("A cluster's file", "cluster", &cluster),
         ("kedge.yaml", "site", &site),

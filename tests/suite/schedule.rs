@@ -1,7 +1,7 @@
 //! Five-field schedules.
 
 use chrono_tz::Tz;
-use kedge::model::Schedule;
+use kedge_model::Schedule;
 
 fn firings(text: &str, after: &str) -> Vec<String> {
     let schedule = Schedule::parse(text, chrono_tz::Europe::Paris).unwrap();

@@ -152,8 +152,8 @@ fn talos_writes_one_bundle_where_the_cluster_names_it() {
     vault.write("clusters/demo.yaml", "talos:\n  secrets: private/bundle.yaml\n");
     assert_eq!(talos("demo").stdout, "Wrote the Talos secrets of demo to private/bundle.yaml\n");
     let sealed = vault.read("private/bundle.yaml");
-    let documents = kedge::sops::documents("bundle.yaml", sealed.as_bytes(), &vault.keys).unwrap();
-    kedge::machineconfig::Bundle::parse(&documents[0]).unwrap();
+    let documents = kedge_sops::documents("bundle.yaml", sealed.as_bytes(), &vault.keys).unwrap();
+    kedge_machineconfig::Bundle::parse(&documents[0]).unwrap();
     assert_refused(&talos("demo"), "exists already");
     assert_eq!(vault.read("private/bundle.yaml"), sealed);
     assert_refused(&talos("../demo"), "not a cluster's name");

@@ -3,10 +3,10 @@
 use std::fs;
 use std::io::Read;
 
-use kedge::clock::Clock;
-use kedge::problem::Problem;
-use kedge::sops::{self, Keys};
-use kedge::yaml::{self, Kind};
+use kedge_base::problem::Problem;
+use kedge_base::yaml::{self, Kind};
+use kedge_sops::Keys;
+use kedge_sys::clock::Clock;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use secrecy::ExposeSecret;
@@ -38,8 +38,8 @@ fn cases() -> Vec<(String, String)> {
 }
 
 fn refusal(text: &str) -> Problem {
-    assert!(sops::is_encrypted(FILE, text.as_bytes()));
-    let problem = sops::documents(FILE, text.as_bytes(), &keys()).unwrap_err();
+    assert!(kedge_sops::is_encrypted(FILE, text.as_bytes()));
+    let problem = kedge_sops::documents(FILE, text.as_bytes(), &keys()).unwrap_err();
     assert_eq!(problem.file.as_deref(), Some(FILE));
     problem
 }
@@ -64,9 +64,9 @@ fn every_case_gets_the_verdict_of_sops() {
 fn a_bom_crlf_or_missing_final_newline_changes_nothing() {
     for (folder, file) in cases() {
         let clean = text(&format!("{folder}/{file}"));
-        let read = |text: &str| sops::plain_bytes(&file, text.as_bytes(), &keys());
+        let read = |text: &str| kedge_sops::plain_bytes(&file, text.as_bytes(), &keys());
         for saved in [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), clean.trim_end().into()] {
-            assert!(sops::is_encrypted(&file, saved.as_bytes()), "{folder}");
+            assert!(kedge_sops::is_encrypted(&file, saved.as_bytes()), "{folder}");
             assert_eq!(read(&saved), read(&clean), "{folder}");
         }
     }
@@ -74,7 +74,8 @@ fn a_bom_crlf_or_missing_final_newline_changes_nothing() {
 
 #[test]
 fn plain_bytes_are_in_the_format_of_the_file() {
-    let plain = |path| String::from_utf8(sops::plain_bytes(path, text(path).as_bytes(), &keys()).unwrap().to_vec());
+    let plain =
+        |path| String::from_utf8(kedge_sops::plain_bytes(path, text(path).as_bytes(), &keys()).unwrap().to_vec());
     assert_eq!(plain("multi-doc/secret.sops.yaml").unwrap(), text("multi-doc/expected.yaml"));
     assert_eq!(plain("binary/secret.sops.bin").unwrap(), "opaque text\nsecond line\n");
     assert!(plain("dotenv/secret.sops.env").unwrap().ends_with("\nURL=a=b c\nML=one\\ntwo\nEMPTY=\n"));
@@ -82,7 +83,7 @@ fn plain_bytes_are_in_the_format_of_the_file() {
 
 #[test]
 fn documents_keep_their_lines_and_resolve_merges() {
-    let read = |path| sops::documents(path, text(path).as_bytes(), &keys()).unwrap().remove(0);
+    let read = |path| kedge_sops::documents(path, text(path).as_bytes(), &keys()).unwrap().remove(0);
     let merged = read("anchors-merge/secret.sops.yaml");
     assert_eq!(merged.get("merged").unwrap().expose_json(), json!({"x": 1, "y": "three"}));
     assert_eq!(merged.line_of(&["copy", "y"]), 6);
@@ -93,7 +94,7 @@ fn documents_keep_their_lines_and_resolve_merges() {
 
 #[test]
 fn the_shape_has_every_key_and_type_without_a_key() {
-    let shape = |folder| sops::shape(FILE, text(&format!("{folder}/{FILE}")).as_bytes()).unwrap().remove(0);
+    let shape = |folder| kedge_sops::shape(FILE, text(&format!("{folder}/{FILE}")).as_bytes()).unwrap().remove(0);
     let basic = shape("wrong-key");
     let kind = |key| basic.get(key).unwrap().as_scalar().unwrap().kind();
     assert_eq!([kind("user"), kind("port")], [Kind::Str, Kind::Int]);
@@ -114,8 +115,8 @@ fn r26_conflict_markers_are_named_in_every_format() {
         let mut lines: Vec<String> = text(path).lines().map(String::from).collect();
         lines[1] = format!("<<<<<<< HEAD\n{0}\n=======\n{0}\n>>>>>>> other", lines[1]);
         let merged = lines.join("\n");
-        assert!(sops::is_encrypted(path, merged.as_bytes()), "{path}");
-        let problem = sops::documents(path, merged.as_bytes(), &keys()).unwrap_err();
+        assert!(kedge_sops::is_encrypted(path, merged.as_bytes()), "{path}");
+        let problem = kedge_sops::documents(path, merged.as_bytes(), &keys()).unwrap_err();
         assert_eq!(problem.headline(), format!("{path}:2: holds Git conflict markers"));
     }
 }
@@ -123,7 +124,7 @@ fn r26_conflict_markers_are_named_in_every_format() {
 #[test]
 fn r26_clear_edits_pass_only_with_mac_only_encrypted() {
     let edited = format!("added: by hand\n{}", text("mac-only-encrypted-edited/secret.sops.yaml"));
-    let document = sops::documents(FILE, edited.as_bytes(), &keys()).unwrap().remove(0);
+    let document = kedge_sops::documents(FILE, edited.as_bytes(), &keys()).unwrap().remove(0);
     assert_eq!(document.get("added").unwrap().as_text(), Some("by hand"));
     assert!(refusal(&edited.replace("mac_only_encrypted: true", "")).message.contains("MAC check"));
 }
@@ -137,15 +138,18 @@ fn damage_is_named_without_quoting_a_value() {
     assert!(refusal(&basic.replace("    mac:", "    cam:")).message.contains("`sops.mac`"));
     assert!(refusal(&format!("{basic}    encrypted_regex: a\n")).message.contains("sets both"));
     assert!(refusal(&basic.replace("    age:", "    pgp:")).message.contains("no age recipient"));
-    assert!(refusal(&(basic + &"\n".repeat(sops::MAX_FILE_BYTES))).message.contains("16 MiB"));
+    assert!(refusal(&(basic + &"\n".repeat(kedge_sops::MAX_FILE_BYTES))).message.contains("16 MiB"));
 }
 
 #[test]
 fn files_that_only_mention_sops_are_not_encrypted() {
     let basic = text("basic/secret.sops.yaml");
-    assert!(!sops::is_encrypted("values.yaml", b"sops:\n  enabled: true\n"));
-    assert!(!sops::is_encrypted("patch.yaml", format!("manifest: |\n  {}", basic.replace('\n', "\n  ")).as_bytes()));
-    assert!(!sops::is_encrypted("README.md", basic.as_bytes()));
+    assert!(!kedge_sops::is_encrypted("values.yaml", b"sops:\n  enabled: true\n"));
+    assert!(!kedge_sops::is_encrypted(
+        "patch.yaml",
+        format!("manifest: |\n  {}", basic.replace('\n', "\n  ")).as_bytes()
+    ));
+    assert!(!kedge_sops::is_encrypted("README.md", basic.as_bytes()));
 }
 
 #[test]
@@ -174,20 +178,20 @@ fn keys_are_found_in_each_usual_place() {
 
 #[test]
 fn keys_never_print() {
-    let (key, recipient) = sops::generate_key();
+    let (key, recipient) = kedge_sops::generate_key();
     let keys = Keys::parse(key.expose_secret()).unwrap();
     assert_eq!((format!("{keys:?}"), keys.recipients()), ("<1 keys>".into(), vec![recipient.clone()]));
     let cut = &key.expose_secret()[..key.expose_secret().len() - 5];
     assert_eq!(Keys::parse(cut).unwrap_err().headline(), "line 2: is not an age key");
     assert!(Keys::parse(&recipient).unwrap_err().message.contains("public key"));
-    let problem = sops::encrypt_stream(&[cut.into()], &b""[..], Vec::new()).unwrap_err();
+    let problem = kedge_sops::encrypt_stream(&[cut.into()], &b""[..], Vec::new()).unwrap_err();
     assert_eq!(problem.message, "a recipient is not an age or SSH public key");
 }
 
 #[test]
 fn streams_round_trip_and_truncation_shows() {
     let (plain, mut sealed, mut opened) = (vec![7; 100_000], Vec::new(), Vec::new());
-    sops::encrypt_stream(&keys().recipients(), &plain[..], &mut sealed).unwrap();
+    kedge_sops::encrypt_stream(&keys().recipients(), &plain[..], &mut sealed).unwrap();
     keys().decrypt_stream(&sealed[..]).unwrap().read_to_end(&mut opened).unwrap();
     assert_eq!(opened, plain);
     assert!(keys().decrypt_stream(&sealed[..70_000]).unwrap().read_to_end(&mut opened).is_err());
@@ -211,11 +215,11 @@ proptest! {
             let start = place.index(bytes.len());
             bytes.splice(start..bytes.len().min(start + length / 2), splice.bytes());
         }
-        sops::is_encrypted(&file, &bytes);
-        let _ = (sops::shape(&file, &bytes), sops::edit(&file, &bytes, &keys()).map(|draft| draft.seal(Clock::System.now())));
-        match sops::documents(&file, &bytes, &keys()) {
+        kedge_sops::is_encrypted(&file, &bytes);
+        let _ = (kedge_sops::shape(&file, &bytes), kedge_sops::edit(&file, &bytes, &keys()).map(|draft| draft.seal(Clock::System.now())));
+        match kedge_sops::documents(&file, &bytes, &keys()) {
             Ok(found) if !folder.starts_with("mac-only") => {
-                prop_assert_eq!(values(&found), values(&sops::documents(&file, &clean, &keys()).unwrap()));
+                prop_assert_eq!(values(&found), values(&kedge_sops::documents(&file, &clean, &keys()).unwrap()));
             }
             Ok(_) => {}
             Err(problem) => prop_assert_eq!(problem.file, Some(file)),
@@ -226,8 +230,8 @@ proptest! {
     fn any_text_survives_as_a_key_and_as_a_clear_value(text in "[-ab0.:#'\" \n\t\r\\\\?|>é\u{85}\u{2028}\u{1f600}\0~]{0,8}") {
         let document = yaml::Node::from(json!({ "a_unencrypted": { "list": [text], &text: text }, "secret": text }));
         let documents = [document];
-        let sealed = sops::encrypt_yaml(&documents, &keys().recipients(), Clock::System.now()).unwrap();
-        prop_assert_eq!(sops::documents(FILE, sealed.as_bytes(), &keys()).unwrap(), documents);
+        let sealed = kedge_sops::encrypt_yaml(&documents, &keys().recipients(), Clock::System.now()).unwrap();
+        prop_assert_eq!(kedge_sops::documents(FILE, sealed.as_bytes(), &keys()).unwrap(), documents);
     }
 }
 

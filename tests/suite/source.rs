@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::FutureExt;
-use kedge::model::Tree;
 use kedge::source::{Snapshot, Source, SourceConfig, commit_all, working_tree};
+use kedge_model::Tree;
 use serde_json::{Value, json};
 
 struct Site(tempfile::TempDir);
@@ -273,7 +273,7 @@ fn bad_settings_are_refused_without_quoting_a_token() {
         ("url: site\nallowedSigners:\n", "names no file"),
     ];
     for (text, cause) in cases {
-        let config = kedge::yaml::typed::<SourceConfig>(&kedge::yaml::documents(text).unwrap()[0]);
+        let config = kedge_base::yaml::typed::<SourceConfig>(&kedge_base::yaml::documents(text).unwrap()[0]);
         let problem = config.and_then(|config| Source::new(config, Path::new("unused"))).err().expect(text).to_string();
         assert!(problem.contains(cause) && !problem.contains("hunter2"), "{text}: {problem}");
     }

@@ -1,7 +1,7 @@
 //! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never changes.
 
-use kedge::journal::{DiskJournal, Journal};
-use kedge::model::{ComponentMark, Mark, Notes, Owner, PlainMark, ReleaseMark, Scope, derived_vmid};
+use kedge_io::journal::{DiskJournal, Journal};
+use kedge_model::{ComponentMark, Mark, Notes, Owner, PlainMark, ReleaseMark, Scope, derived_vmid};
 use serde_json::{Value, json};
 
 fn parsed(text: &str) -> Value {

@@ -1,4 +1,4 @@
-use kedge::yaml::{self, Node};
+use kedge_base::yaml::{self, Node};
 use serde_json::json;
 
 fn read(text: &str) -> serde_json::Value {
@@ -81,10 +81,10 @@ fn anchors_cost_only_what_their_aliases_copy() {
 fn an_alias_bomb_is_refused_in_every_kind_of_file() {
     let level = |n: usize| format!("k{n}: &a{n} {{<<: *a{0}, x: *a{0}, y: [*a{0}, *a{0}]}}\n", n - 1);
     let bomb = format!("k0: &a0 {{z: 'ENC[AES256_GCM,data:x]'}}\n{}", (1..40).map(level).collect::<String>());
-    assert!(kedge::sops::is_encrypted("a.yaml", bomb.as_bytes()));
+    assert!(kedge_sops::is_encrypted("a.yaml", bomb.as_bytes()));
     let readings = [yaml::Reading::Usual, yaml::Reading::Kubernetes, yaml::Reading::Rendered];
     let plain = readings.map(|reading| yaml::documents_with(&bomb, reading));
-    for outcome in plain.into_iter().chain([kedge::sops::shape("a.yaml", bomb.as_bytes())]) {
+    for outcome in plain.into_iter().chain([kedge_sops::shape("a.yaml", bomb.as_bytes())]) {
         assert!(outcome.is_err_and(|problem| problem.message.contains("expand past 32 MiB")));
     }
 }

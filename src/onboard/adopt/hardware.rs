@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{LiveVm, Properties, family};
 use crate::onboard::portrait::{Keys, keys};
+use kedge_model::{LiveVm, Properties, family};
 
 fn number(text: Option<&str>) -> Option<u64> {
     text?.parse().ok()

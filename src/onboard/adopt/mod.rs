@@ -13,13 +13,12 @@ use survey::{Seat, Sighting};
 
 use super::portrait::{Keys, Member, Portrait, bundle_path, keys, label};
 use super::{Scaffold, Talosconfig};
-use crate::clients::Connector;
-use crate::clock::Clock;
-use crate::machineconfig::{Bundle, KubeComponent};
-use crate::model::{Desired, Role, Tree};
-use crate::problem::{Problem, Problems};
-use crate::sops;
-use crate::spec::{self, Label};
+use kedge_base::problem::{Problem, Problems};
+use kedge_io::clients::Connector;
+use kedge_machineconfig::{Bundle, KubeComponent};
+use kedge_model::{Desired, Role, Tree};
+use kedge_spec::Label;
+use kedge_sys::clock::Clock;
 
 pub struct Request<'a> {
     pub cluster: &'a str,
@@ -31,11 +30,11 @@ pub struct Request<'a> {
 
 pub async fn draft(
     request: Request<'_>,
-    (tree, age_keys): (&Tree, &sops::Keys),
+    (tree, age_keys): (&Tree, &kedge_sops::Keys),
     connector: Arc<dyn Connector>,
     clock: Clock,
 ) -> Result<Scaffold, Problems> {
-    let (name, site) = (request.cluster, spec::load(tree, age_keys)?);
+    let (name, site) = (request.cluster, kedge_spec::load(tree, age_keys)?);
     Label::try_from(name.to_owned()).map_err(|rule| Problem::new(format!("`{name}`: {rule}")))?;
     if site.clusters.contains_key(name) {
         let problem = Problem::new(format!("the site has a cluster `{name}` already"));
@@ -79,8 +78,8 @@ pub async fn draft(
     Ok(scaffold)
 }
 
-fn stored_bundle(path: &str, bytes: &[u8], keys: &sops::Keys) -> Result<Bundle, Problem> {
-    let document = crate::yaml::single_document(sops::documents(path, bytes, keys)?);
+fn stored_bundle(path: &str, bytes: &[u8], keys: &kedge_sops::Keys) -> Result<Bundle, Problem> {
+    let document = kedge_base::yaml::single_document(kedge_sops::documents(path, bytes, keys)?);
     document.and_then(|document| Bundle::parse(&document)).map_err(|problem| problem.in_file(path))
 }
 

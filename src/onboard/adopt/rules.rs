@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::survey::Ground;
-use crate::model::{Affinity, LiveVm, VmId};
 use crate::onboard::portrait::{Keys, keys, label};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::{Affinity, LiveVm, VmId};
 
 /// Null if no VM is under HA. Also gives the VMs whose present host breaks their rule.
 pub fn of(ground: &Ground, nodes: &[(&str, &LiveVm)], notes: &mut Vec<Problem>) -> (Value, BTreeSet<VmId>) {

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::clients::proxmox::Proxmox;
-use crate::clients::talos::{self, Talos};
-use crate::clients::{ClusterClients, Connector};
-use crate::clock::Clock;
-use crate::machineconfig::{Bundle, Config};
-use crate::model::{Desired, HaResource, HaRule, Image, KubeNode, Listed, LiveVm, Nameplate, Version, VmId};
 use crate::onboard::talosconfig::Context;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_io::clients::proxmox::Proxmox;
+use kedge_io::clients::talos::{self, Talos};
+use kedge_io::clients::{ClusterClients, Connector};
+use kedge_machineconfig::{Bundle, Config};
+use kedge_model::{Desired, HaResource, HaRule, Image, KubeNode, Listed, LiveVm, Nameplate, Version, VmId};
+use kedge_sys::clock::Clock;
 
 const NODES_AT_ONCE: usize = 16;
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::survey::{Ground, Seat, Sighting};
 use super::{hardware, rules};
-use crate::model::LiveVm;
 use crate::onboard::portrait::{Keys, Member, Portrait, commonest, keys};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_model::LiveVm;
 
 /// A cluster whose files were lost may be drafted again.
 pub fn check_unmarked(vm: &LiveVm, site: &str, cluster: &str) -> Result<(), Problem> {

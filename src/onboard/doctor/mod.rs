@@ -9,14 +9,13 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Talosconfig;
-use crate::clients::{Connector, helm};
-use crate::clock::Clock;
-use crate::model::{Desired, Tree};
-use crate::problem::{Problem, Problems};
 use crate::report::counted;
-use crate::sops::Keys;
 use crate::source::{Snapshot, Source, SourceConfig};
-use crate::spec;
+use kedge_base::problem::{Problem, Problems};
+use kedge_io::clients::{Connector, helm};
+use kedge_model::{Desired, Tree};
+use kedge_sops::Keys;
+use kedge_sys::clock::Clock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -76,8 +75,8 @@ impl Checks {
 
     pub fn site(&mut self, tree: &Tree, keys: Result<Keys, Problem>) -> Option<Desired> {
         let keys = self.take("age key", keys)?;
-        let desired = spec::load(tree, &keys).map_err(|Problems(problems)| {
-            let subject = if spec::validate(tree, &Keys::default()).is_ok() { "secrets" } else { "site" };
+        let desired = kedge_spec::load(tree, &keys).map_err(|Problems(problems)| {
+            let subject = if kedge_spec::validate(tree, &Keys::default()).is_ok() { "secrets" } else { "site" };
             self.judge(subject, problems, "");
         });
         let desired = desired.ok()?;

@@ -8,12 +8,12 @@ use futures::StreamExt;
 
 use super::proxmox::View;
 use super::{Checks, Verdict};
-use crate::clients::talos::{self, Talos};
-use crate::clients::{ClusterClients, Connector, Fault};
-use crate::clock::Clock;
-use crate::model::{AGENT_EXTENSION, Base, Cluster, Guest, LiveVm, Node, Role, family};
 use crate::onboard::Talosconfig;
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_io::clients::talos::{self, Talos};
+use kedge_io::clients::{ClusterClients, Connector, Fault};
+use kedge_model::{AGENT_EXTENSION, Base, Cluster, Guest, LiveVm, Node, Role, family};
+use kedge_sys::clock::Clock;
 
 const NODES_AT_ONCE: usize = 32;
 const SOON: TimeDelta = TimeDelta::days(90);

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 
 use super::{Checks, Verdict, privileges};
-use crate::clients::Connector;
-use crate::clients::proxmox::Proxmox;
-use crate::model::{self, ApiAccess, Base, Desired, Estate, Guest, LiveVm, Stock, VmId};
-use crate::problem::Problem;
+use kedge_base::problem::Problem;
+use kedge_io::clients::Connector;
+use kedge_io::clients::proxmox::Proxmox;
+use kedge_model::{ApiAccess, Base, Desired, Estate, Guest, LiveVm, Stock, VmId};
 
 /// The declared VMs that exist, and the templates that Git names.
 pub type View = BTreeMap<VmId, LiveVm>;
@@ -16,7 +16,7 @@ pub type View = BTreeMap<VmId, LiveVm>;
 pub async fn check(
     checks: &mut Checks,
     desired: &Desired,
-    settings: &model::Proxmox,
+    settings: &kedge_model::Proxmox,
     connector: &dyn Connector,
 ) -> Option<View> {
     let (client, hosts) = endpoints(checks, &settings.access, connector).await?;
@@ -106,7 +106,7 @@ fn hosts_of<'a>(guest: &'a Guest, estate: &'a Estate) -> Vec<&'a String> {
     own.map_or_else(|| estate.hosts_for(guest).collect(), |host| vec![host])
 }
 
-fn storages_of(guest: &Guest, settings: &model::Proxmox, estate: &Estate) -> Vec<Problem> {
+fn storages_of(guest: &Guest, settings: &kedge_model::Proxmox, estate: &Estate) -> Vec<Problem> {
     let download = guest.base.download().filter(|_| !estate.listed.contains_key(&guest.vmid));
     let disks = guest.storages().filter(|it| !settings.ceph_pools.contains_key(*it)).map(|it| (it, "images"));
     let needs: Vec<_> = disks.chain(download.map(|it| (settings.image_storage.as_str(), it.content()))).collect();
@@ -119,7 +119,7 @@ fn storages_of(guest: &Guest, settings: &model::Proxmox, estate: &Estate) -> Vec
 async fn missing_bridges(
     client: &Proxmox,
     guests: &[&Guest],
-    settings: &model::Proxmox,
+    settings: &kedge_model::Proxmox,
     estate: &Estate,
 ) -> Result<Vec<Problem>, Problem> {
     let mut needed = BTreeMap::<_, BTreeSet<_>>::new();

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::variables::Variables;
-use crate::machineconfig::{Bundle, Origin, Patch};
-use crate::problem::{Problem, Problems};
-use crate::sops::{self, Keys};
 use crate::source::SecretFile;
-use crate::yaml::{self, Node};
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml::{self, Node};
+use kedge_machineconfig::{Bundle, Origin, Patch};
+use kedge_sops::Keys;
 
 const ENDINGS: [&str; 4] = ["yaml", "sops.yaml", "yml", "sops.yml"];
 
@@ -28,7 +28,7 @@ fn is_patch_template(text: &str) -> bool {
 }
 
 fn is_encrypted(file: &SecretFile) -> Result<bool, Problem> {
-    Ok(sops::is_encrypted(&file.name, &file.read()?))
+    Ok(kedge_sops::is_encrypted(&file.name, &file.read()?))
 }
 
 impl<'a> Folder<'a> {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::settings::{document, items};
-use crate::machineconfig::schema::{self, Dialect};
+use kedge_machineconfig::schema::{self, Dialect};
 
 const KNOWN: &str = "interface deviceSelector addresses routes mtu dhcp dhcpOptions vip vlans bond bridge wireguard";
 const SELECTORS: [(&str, &str); 5] = [

@@ -16,19 +16,18 @@ use settings::Settings;
 
 use super::Scaffold;
 use super::portrait::{Keys, Member, Portrait, bundle_path, label};
-use crate::clock::Time;
-use crate::machineconfig::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
-use crate::machineconfig::{self, Bundle, Inputs, Patch, Schematic, ServiceAccountKey};
-use crate::model::{Build, Factory, Role, Tree, Version};
-use crate::problem::{Problem, Problems};
-use crate::sops;
-use crate::yaml::Node;
+use kedge_base::Time;
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml::Node;
+use kedge_machineconfig::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
+use kedge_machineconfig::{Bundle, Inputs, Patch, Schematic, ServiceAccountKey};
+use kedge_model::{Build, Factory, Role, Tree, Version};
 
 /// `name` is the cluster's in kedge, and `bundle` one from elsewhere than beside the talconfig.
 pub fn draft(
     talconfig: &Path,
     (name, bundle): (Option<&str>, Option<Bundle>),
-    (tree, keys): (&Tree, &sops::Keys),
+    (tree, keys): (&Tree, &kedge_sops::Keys),
     now: Time,
 ) -> Result<Scaffold, Problems> {
     let ((mut folder, mut file), mut scaffold) = (Folder::open(talconfig, keys)?, Scaffold::default());
@@ -151,7 +150,7 @@ impl Conversion<'_> {
             self.folder.variables.secrets.iter().enumerate().map(|(at, it)| (at.to_string(), it.as_str().into())),
         );
         let rendered =
-            machineconfig::render_overriding(&inputs, self.bundle, None, &Vec::from_iter(&patches), &secrets);
+            kedge_machineconfig::render_overriding(&inputs, self.bundle, None, &Vec::from_iter(&patches), &secrets);
         let located = |problem: Problem| problem.in_file(self.place).at_line(node.line);
         let (rendered, overridden) =
             rendered.map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))?;
@@ -176,7 +175,7 @@ impl Conversion<'_> {
         let declared = settings.get("schematic").filter(|_| url.is_none());
         let parsed = declared.map(Schematic::parse).transpose().map_err(|problem| problem.in_file(self.place))?;
         let id = named.map_or_else(|| parsed.unwrap_or_default().id(), String::from);
-        let factory = Factory(crate::spec::PUBLIC_FACTORY.parse().expect("a constant URL"));
+        let factory = Factory(kedge_spec::PUBLIC_FACTORY.parse().expect("a constant URL"));
         let is_metal = url.map_or(spec["mode"].as_str().is_none_or(|mode| mode == "metal"), |url| {
             url.split('/').any(|part| ["installer", "metal-installer"].contains(&part))
         });

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::folder::{Folder, is_template};
 use super::links;
-use crate::model::{Minor, Role};
-use crate::problem::{Problem, Problems};
-use crate::yaml::Node;
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml::Node;
+use kedge_model::{Minor, Role};
 
 const NETWORK_DOCUMENTS_SINCE: Minor = Minor::v1(12);
 const KUBERNETES_DOCUMENTS_SINCE: Minor = Minor::v1(14);

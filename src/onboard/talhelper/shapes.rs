@@ -1,8 +1,8 @@
 //! The keys of a talconfig, and the shape of each one's value. A value of another shape would be dropped unseen.
 
-use crate::machineconfig::schema::{Decoder, Dialect, Type};
-use crate::problem::Problem;
-use crate::yaml::Node;
+use kedge_base::problem::Problem;
+use kedge_base::yaml::Node;
+use kedge_machineconfig::schema::{Decoder, Dialect, Type};
 
 #[derive(Clone, Copy)]
 enum Shape {

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::model::Version;
-use crate::problem::{Problem, Problems};
-use crate::yaml::{Kind, Node, Scalar, Value};
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml::{Kind, Node, Scalar, Value};
+use kedge_model::Version;
 
 /// `$$`, `$NAME`, or `${NAME}` with any default.
 static VARIABLE: LazyLock<Regex> =

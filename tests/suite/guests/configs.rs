@@ -1,9 +1,9 @@
 //! Applying machine configs.
 
 use chrono::TimeDelta;
-use kedge::sim::guests::GuestFault;
-use kedge::wire::config::MachineConfigSpec;
-use kedge::wire::machine::apply_configuration_request::Mode;
+use kedge_sim::guests::GuestFault;
+use kedge_sys::wire::config::MachineConfigSpec;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use prost::Message;
 use serde_json::{Value, json};
 use tonic::Code;

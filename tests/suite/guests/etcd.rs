@@ -1,11 +1,11 @@
 //! Bootstrap, membership, snapshots and resets.
 
-use kedge::sim::endpoint::KUBERNETES_PORT;
-use kedge::sim::guests::{GuestFault, Mode as State};
-use kedge::sim::hardware::{Cause, FromGuest};
-use kedge::wire::common::Data;
-use kedge::wire::machine::apply_configuration_request::Mode;
-use kedge::wire::machine::{
+use kedge_sim::endpoint::KUBERNETES_PORT;
+use kedge_sim::guests::{GuestFault, Mode as State};
+use kedge_sim::hardware::{Cause, FromGuest};
+use kedge_sys::wire::common::Data;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
+use kedge_sys::wire::machine::{
     BootstrapRequest, EtcdAlarmListResponse, EtcdForfeitLeadershipResponse, EtcdMember, EtcdMemberListResponse,
     EtcdRemoveMemberByIdRequest, EtcdStatusResponse, FileInfo, ListRequest, ResetPartitionSpec, ResetRequest,
 };

@@ -1,8 +1,8 @@
 //! The embedded Kubernetes.
 
-use kedge::sim::guests::GuestFault;
-use kedge::sim::hardware::Cause;
-use kedge::wire::machine::apply_configuration_request::Mode;
+use kedge_sim::guests::GuestFault;
+use kedge_sim::hardware::Cause;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use serde_json::{Value, json};
 
 use super::pki::Keys;

@@ -30,7 +30,7 @@ impl Authority {
     }
 
     pub fn of_talos_config(config: &str) -> Self {
-        let ca = kedge::yaml::documents(config).unwrap()[0].expose_json()["machine"]["ca"].take();
+        let ca = kedge_base::yaml::documents(config).unwrap()[0].expose_json()["machine"]["ca"].take();
         let pem = |part: &str| String::from_utf8(BASE64_STANDARD.decode(ca[part].as_str().unwrap()).unwrap()).unwrap();
         Self { certificate: pem("crt"), key: pem("key") }
     }
@@ -87,6 +87,6 @@ impl Keys {
             json_patch::merge(&mut config, &own);
         }
         json_patch::merge(&mut config, &patch);
-        format!("# kept as typed\n{}", *kedge::yaml::to_text(&[config.into()]))
+        format!("# kept as typed\n{}", *kedge_base::yaml::to_text(&[config.into()]))
     }
 }

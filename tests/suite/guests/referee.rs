@@ -1,9 +1,9 @@
 //! Each promise, broken on purpose; and what looks like a breach but is none.
 
-use kedge::sim::guests::{GuestFault, Service};
-use kedge::sim::hardware::{Cause, ToGuest};
-use kedge::sim::referee::Offence::{self, *};
-use kedge::wire::machine::apply_configuration_request::Mode;
+use kedge_sim::guests::{GuestFault, Service};
+use kedge_sim::hardware::{Cause, ToGuest};
+use kedge_sim::referee::Offence::{self, *};
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use serde_json::{Value, json};
 
 use super::rig::Rig;

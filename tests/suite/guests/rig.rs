@@ -4,13 +4,13 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use bytes::{Buf, Bytes};
 use chrono::TimeDelta;
-use kedge::clock::Time;
-use kedge::sim::endpoint::{Body, Dropped, KUBERNETES_PORT, Peer, Refusal, TALOS_PORT};
-use kedge::sim::guests::{ClusterSummary, GuestFault, Guests, NodeSummary};
-use kedge::sim::hardware::{Cause, DiskId, FromGuest, Hardware, Image, ToGuest};
-use kedge::sim::referee::Offence;
-use kedge::wire::machine::apply_configuration_request::Mode;
-use kedge::wire::{common, cosi, machine};
+use kedge_base::Time;
+use kedge_sim::endpoint::{Body, Dropped, KUBERNETES_PORT, Peer, Refusal, TALOS_PORT};
+use kedge_sim::guests::{ClusterSummary, GuestFault, Guests, NodeSummary};
+use kedge_sim::hardware::{Cause, DiskId, FromGuest, Hardware, Image, ToGuest};
+use kedge_sim::referee::Offence;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
+use kedge_sys::wire::{common, cosi, machine};
 use prost::Message;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
@@ -242,7 +242,7 @@ impl Rig {
     #[track_caller]
     pub fn spec(&mut self, node: &str, path: &str) -> Value {
         let text = self.resource(node, path).unwrap().spec.unwrap().yaml_spec;
-        kedge::yaml::documents(&text).unwrap()[0].expose_json()
+        kedge_base::yaml::documents(&text).unwrap()[0].expose_json()
     }
 
     pub fn machine_status(&mut self, node: &str) -> Value {

@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::net::SocketAddrV4;
 
-use kedge::sim::endpoint::{KUBERNETES_PORT, Refusal, TALOS_PORT};
-use kedge::sim::guests::{GuestFault, Mode as State};
-use kedge::wire::machine::apply_configuration_request::Mode;
-use kedge::wire::machine::{ReadRequest, VersionResponse};
+use kedge_sim::endpoint::{KUBERNETES_PORT, Refusal, TALOS_PORT};
+use kedge_sim::guests::{GuestFault, Mode as State};
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
+use kedge_sys::wire::machine::{ReadRequest, VersionResponse};
 use rcgen::ExtendedKeyUsagePurpose;
 use serde_json::json;
 use tonic::Code;
@@ -159,7 +159,7 @@ fn the_kubeconfig_is_a_tar_gz_that_works_once_there_is_a_cluster() {
     let (mut entry, mut text) = (archive.entries().unwrap().next().unwrap().unwrap(), String::new());
     assert_eq!(&*entry.path_bytes(), b"kubeconfig");
     entry.read_to_string(&mut text).unwrap();
-    let file = kedge::yaml::documents(&text).unwrap()[0].expose_json();
+    let file = kedge_base::yaml::documents(&text).unwrap()[0].expose_json();
     assert_eq!(file["clusters"][0]["cluster"]["server"], format!("https://{VIP}:6443"));
     let certificate = BASE64_STANDARD.decode(file["users"][0]["user"]["client-certificate-data"].as_str().unwrap());
     rig.kubernetes_client = String::from_utf8(certificate.unwrap()).unwrap();

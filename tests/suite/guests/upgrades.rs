@@ -1,12 +1,12 @@
 //! Both of Talos's upgrade APIs.
 
 use chrono::TimeDelta;
-use kedge::sim::guests::{GuestFault, Service};
-use kedge::sim::hardware::Cause;
-use kedge::wire::common::{ContainerDriver, ContainerdInstance, ContainerdNamespace};
-use kedge::wire::machine::image_service_pull_response::Response as Pulled;
-use kedge::wire::machine::lifecycle_service_install_progress::Response as Progress;
-use kedge::wire::machine::{
+use kedge_sim::guests::{GuestFault, Service};
+use kedge_sim::hardware::Cause;
+use kedge_sys::wire::common::{ContainerDriver, ContainerdInstance, ContainerdNamespace};
+use kedge_sys::wire::machine::image_service_pull_response::Response as Pulled;
+use kedge_sys::wire::machine::lifecycle_service_install_progress::Response as Progress;
+use kedge_sys::wire::machine::{
     ImageServicePullRequest, ImageServicePullResponse, InstallArtifactsSource, LifecycleServiceUpgradeRequest,
     LifecycleServiceUpgradeResponse, UpgradeRequest,
 };

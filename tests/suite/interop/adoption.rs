@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kedge::sim::Settings;
+use kedge_sim::Settings;
 use regex::Regex;
 use serde_json::json;
 
@@ -91,7 +91,7 @@ async fn so_are_configs_with_each_accepted_public_patch() {
         println!("{file}");
         let patch = fs::read_to_string(shared(&format!("data/talos/public-patches/{file}"))).unwrap();
         let mut foreign = Foreign::unconfigured("1.12.6").await;
-        fs::write(home.path().join("secrets.yaml"), kedge::yaml::to_text(&[foreign.bundle.to_node()])).unwrap();
+        fs::write(home.path().join("secrets.yaml"), kedge_base::yaml::to_text(&[foreign.bundle.to_node()])).unwrap();
         let config = |node: usize| {
             fs::write(home.path().join("patch.yaml"), localised(&patch, &foreign, node)).unwrap();
             let inputs = foreign.inputs(contract, node);

@@ -6,7 +6,7 @@ mod secrets;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
-use kedge::sim::{Fault, Kube, Settings};
+use kedge_sim::{Fault, Kube, Settings};
 use serde_json::{Value, json};
 
 use crate::process::{CLUSTER, Daemon, Site, eventually, files_under, forms};

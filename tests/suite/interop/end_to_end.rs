@@ -1,6 +1,6 @@
 //! A site that real talosctl and sops made, built by kedge, and then used with real clients.
 
-use kedge::sim::{Kube, Settings};
+use kedge_sim::{Kube, Settings};
 use serde_json::{Value, json};
 
 use super::{proxmoxer, pve_schema};

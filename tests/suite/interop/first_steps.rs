@@ -64,7 +64,7 @@ fn the_schemas_take_the_examples_and_refuse_mistakes() {
         [("cores:", "croes:"), ("role: worker", "role: minion"), ("4GiB", "lots"), ("  contract: v1.14\n", "")];
     cases.extend(mistakes.map(|(old, new)| ("cluster", cluster.replace(old, new), false)));
     let as_json = |(kind, text, is_valid): &(&str, String, bool)| {
-        serde_json::json!([kind, kedge::yaml::documents(text).unwrap()[0].expose_json(), is_valid])
+        serde_json::json!([kind, kedge_base::yaml::documents(text).unwrap()[0].expose_json(), is_valid])
     };
     std::fs::write(home.path().join("cases.json"), Value::from_iter(cases.iter().map(as_json)).to_string()).unwrap();
     std::fs::write(home.path().join("schemas.json"), kedge(home.path()).arg("schema").succeed()).unwrap();

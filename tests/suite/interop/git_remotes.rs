@@ -60,7 +60,7 @@ async fn serve_https(site: &Arc<GitSite>, names: &[&str]) -> u16 {
     let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
     site.write("ca.pem", ca.pem());
     site.write("leaf.pem", leaf.pem());
-    let provider = kedge::crypto::provider();
+    let provider = kedge_sys::crypto::provider();
     let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
     let tls = tls.with_no_client_auth().with_single_cert(vec![leaf.into()], key.into());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));

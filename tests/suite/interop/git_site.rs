@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use kedge::problem::Problem;
 use kedge::source::{Source, SourceConfig};
+use kedge_base::problem::Problem;
 use serde_json::Value;
 
 use crate::support::programs::{Run, program};

@@ -1,6 +1,6 @@
 //! The simulated guests, given the configs that upstream keeps as its own generator's expected output.
 
-use kedge::wire::machine::apply_configuration_request::Mode;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
 use crate::guests::pki::Authority;
 use crate::guests::rig::Rig;

@@ -3,11 +3,11 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use kedge::clock::Clock;
-use kedge::sim::guests::{GuestFault, Mode, NodeSummary};
-use kedge::sim::hardware::{DiskId, Hardware, Image, ToGuest};
-use kedge::sim::referee::Offence;
-use kedge::sim::{Kube, NetworkClaim, Serving, Settings, Simulator, claim_network, serve};
+use kedge_sim::guests::{GuestFault, Mode, NodeSummary};
+use kedge_sim::hardware::{DiskId, Hardware, Image, ToGuest};
+use kedge_sim::referee::Offence;
+use kedge_sim::{Kube, NetworkClaim, Serving, Settings, Simulator, claim_network, serve};
+use kedge_sys::clock::Clock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -163,7 +163,7 @@ fn talosctl_manages_simulated_nodes() {
     let shown = lab.talosctl("w1", "get machineconfig v1alpha1 -o yaml").succeed();
     let applied = std::fs::read_to_string(lab.home.path().join("worker.yaml")).unwrap();
     assert!(
-        kedge::yaml::documents(&shown).unwrap()[0].expose_json()["spec"] == applied,
+        kedge_base::yaml::documents(&shown).unwrap()[0].expose_json()["spec"] == applied,
         "the config came back changed"
     );
     lab.talosctl("w1", r#"patch machineconfig --patch {"machine":{"nodeLabels":{"edited":"by-talosctl"}}}"#).succeed();

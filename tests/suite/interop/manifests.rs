@@ -1,6 +1,6 @@
 //! Bootstrap manifests against a real API server, whose defaults and field managers decide what differs.
 
-use kedge::sim::{Kube, Settings};
+use kedge_sim::{Kube, Settings};
 use serde_json::{Value, json};
 
 use crate::process::{CLUSTER, Site};

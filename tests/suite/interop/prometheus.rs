@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
-use kedge::sim::GuestFault;
-use kedge::sim::guests::Service;
+use kedge_sim::GuestFault;
+use kedge_sim::guests::Service;
 use regex::Regex;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! The Python client proxmoxer reads the simulated Proxmox over real TLS.
 
-use kedge::sim::{Pve, Simulator};
+use kedge_sim::{Pve, Simulator};
 use serde_json::{Value, json};
 
 use crate::sim_proxmox::sockets::served;

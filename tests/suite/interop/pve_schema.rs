@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use kedge::sim::{Pve, Request, Settings, Simulator};
+use kedge_sim::{Pve, Request, Settings, Simulator};
 use percent_encoding::percent_decode_str;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 use std::time::Duration;
 
-use kedge::model::Version;
+use kedge_model::Version;
 use serde_json::Value;
 
 use crate::sim_proxmox::factory::post_schematic;

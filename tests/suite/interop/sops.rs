@@ -2,9 +2,8 @@
 
 use std::io::Read;
 
-use kedge::clock::Clock;
-use kedge::sops;
-use kedge::yaml::{self, Kind, Reading, Scalar};
+use kedge_base::yaml::{self, Kind, Reading, Scalar};
+use kedge_sys::clock::Clock;
 use rand::prelude::*;
 use serde_json::{Value, json};
 
@@ -41,7 +40,7 @@ fn meaning(file: &str, plain: &[u8]) -> String {
 fn compare(vault: &Vault, file: &str, sealed: &str) -> Result<Option<String>, String> {
     vault.write(file, sealed);
     let theirs = verdict(vault, &["-d", "--output-type", "json", file]).map(|json| lossy(&json));
-    let ours = sops::plain_json(file, sealed.as_bytes(), &vault.keys).map(|(json, _)| lossy(&json));
+    let ours = kedge_sops::plain_json(file, sealed.as_bytes(), &vault.keys).map(|(json, _)| lossy(&json));
     let value = |json: &String| serde_json::from_str::<Value>(json).unwrap().to_string();
     if ours.as_ref().ok().map(value) == theirs.as_ref().map(value) {
         return Ok(theirs);
@@ -60,8 +59,9 @@ fn round(seed: u64) -> Result<bool, String> {
     if compare(&vault, file, &sealed)?.is_none() {
         return Ok(false);
     }
-    let read =
-        |sealed: &str| sops::plain_bytes(file, sealed.as_bytes(), &vault.keys).map_err(|problem| problem.to_string());
+    let read = |sealed: &str| {
+        kedge_sops::plain_bytes(file, sealed.as_bytes(), &vault.keys).map_err(|problem| problem.to_string())
+    };
     let (ours, theirs) = (read(&sealed)?, verdict(&vault, &["-d", file]).ok_or("sops prints only JSON")?);
     if meaning(file, &ours) != meaning(file, &theirs) {
         return Err(format!("kedge:\n{}\nsops:\n{}\n{sealed}", lossy(&ours), lossy(&theirs)));
@@ -69,7 +69,7 @@ fn round(seed: u64) -> Result<bool, String> {
     if seed.is_multiple_of(2) || extension == "bin" {
         return compare(&vault, file, &generator.tamper(&sealed)).map(|_| true);
     }
-    let mut draft = sops::edit(file, sealed.as_bytes(), &vault.keys).unwrap();
+    let mut draft = kedge_sops::edit(file, sealed.as_bytes(), &vault.keys).unwrap();
     draft.set(&["added"], Scalar::new("by kedge", Kind::Str)).unwrap();
     let (edited, _) = draft.seal(Clock::System.now()).map_err(|problem| format!("{problem}\n{sealed}"))?;
     vault.write(file, &edited);
@@ -130,7 +130,8 @@ fn sops_decrypts_and_edits_what_kedge_made() {
 fn sops_reads_every_type_in_several_documents() {
     let vault = Vault::new();
     let plain = "a:\n    - 1\n    - 1.5\n    - true\n    - null\n    - \"\"\n---\nb: 2024-02-29T12:30:00.25+02:00\n";
-    let sealed = sops::encrypt_yaml(&yaml::documents(plain).unwrap(), &vault.keys.recipients(), Clock::System.now());
+    let sealed =
+        kedge_sops::encrypt_yaml(&yaml::documents(plain).unwrap(), &vault.keys.recipients(), Clock::System.now());
     vault.write(SECRETS, sealed.unwrap());
     assert_eq!(vault.sops(&["-d", SECRETS]).succeed(), plain);
 }
@@ -168,8 +169,12 @@ fn ssh_and_post_quantum_keys_work_both_ways() {
 #[ignore = "interop"]
 fn streams_are_plain_age_files() {
     let vault = Vault::new();
-    sops::encrypt_stream(&vault.keys.recipients(), &b"ours"[..], std::fs::File::create(vault.path("ours")).unwrap())
-        .unwrap();
+    kedge_sops::encrypt_stream(
+        &vault.keys.recipients(),
+        &b"ours"[..],
+        std::fs::File::create(vault.path("ours")).unwrap(),
+    )
+    .unwrap();
     assert_eq!(program("age", vault.root()).args(["-d", "-i", "age.key", "ours"]).succeed(), "ours");
     program("age", vault.root()).args(["-r", &vault.recipient, "-o", "theirs", ".sops.yaml"]).succeed();
     let mut plain = String::new();

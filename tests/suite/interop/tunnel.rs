@@ -1,6 +1,6 @@
 //! The real binary, through the system's ssh and a real sshd, against the simulator's sockets.
 
-use kedge::sim::Settings;
+use kedge_sim::Settings;
 
 use super::pve_schema::assert_valid;
 use super::sshd::Sshd;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kedge::machineconfig::Effect::{Immediate, Network, Reboot};
-use kedge::machineconfig::{self, Bundle, Config, Origin, Patch, ServiceAccountKey};
-use kedge::model::Minor;
-use kedge::model::Role::{ControlPlane, Worker};
-use kedge::yaml::{Node, Value};
+use kedge_base::yaml::{Node, Value};
+use kedge_machineconfig::Effect::{Immediate, Network, Reboot};
+use kedge_machineconfig::{Bundle, Config, Origin, Patch, ServiceAccountKey};
+use kedge_model::Minor;
+use kedge_model::Role::{ControlPlane, Worker};
 
 use crate::support::configs::{CONTRACTS, config, inputs, parsed, render_with, text};
 
@@ -25,7 +25,7 @@ fn encrypted_patch(text: &str) -> Patch {
 fn with_patches(contract: u64, patches: &[Patch]) -> Config {
     let secrets = BTreeMap::from([("s".to_owned(), "MARKER".into())]);
     let (inputs, patches) = (inputs(contract, Worker), Vec::from_iter(patches));
-    machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &secrets).unwrap().config
+    kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &secrets).unwrap().config
 }
 
 fn lines(wanted: &Config, old: &Config) -> Vec<String> {
@@ -159,8 +159,10 @@ fn r23_secrets_in_patches_are_hidden_before_and_after_they_change() {
         let operations = format!("[{{op: add, path: /machine/sysctls, value: {{c: {marker}-5}}}}]");
         let patches = [encrypted_patch(&operations), plain_patch(plain), encrypted_patch(&encrypted)];
         let secrets = BTreeMap::from([("s".to_owned(), format!("{marker}-1").into())]);
-        let inputs = machineconfig::Inputs { talos: inputs(12, Worker).talos, ..inputs(11, Worker) };
-        machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches.each_ref(), &secrets).unwrap().config
+        let inputs = kedge_machineconfig::Inputs { talos: inputs(12, Worker).talos, ..inputs(11, Worker) };
+        kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches.each_ref(), &secrets)
+            .unwrap()
+            .config
     };
     let (old, new) = (rendered("MARKER-old", 41111), rendered("MARKER-new", 42222));
     let differences = new.diff(&live(&text(&old)), Minor::v1(12));
@@ -208,7 +210,7 @@ fn r23_errors_never_quote_a_value() {
 #[test]
 fn r23_a_refusal_keeps_its_reasons_and_loses_its_values() {
     let refusal = "2 errors occurred:\n\t* invalid token \"abc.\\\"def\"\n\t* no disk\ndiff:\n-  key: c2VjcmV0\n";
-    assert_eq!(kedge::clients::talos::without_values(refusal), "2 errors occurred: * invalid token \"…\" * no disk");
+    assert_eq!(kedge_io::clients::talos::without_values(refusal), "2 errors occurred: * invalid token \"…\" * no disk");
 }
 
 #[test]
@@ -282,7 +284,7 @@ fn an_encrypted_ready_made_config_shows_only_its_fields() {
     let whole = config(12, Worker, &["machine: {nodeLabels: {MARKER: MARKER}, certSANs: [MARKER]}"]);
     let base = Config::ready_made(whole.documents().to_vec(), Origin::Encrypted);
     let rendered =
-        machineconfig::render(&inputs(12, Worker), &Bundle::placeholder(), Some(&base), &[], &BTreeMap::new());
+        kedge_machineconfig::render(&inputs(12, Worker), &Bundle::placeholder(), Some(&base), &[], &BTreeMap::new());
     let shown = lines(&rendered.unwrap().config, &live(&text(&config(12, Worker, &[])))).concat();
     assert!(shown.contains("machine.certSANs") && !shown.contains("MARKER"), "{shown}");
 }
@@ -306,7 +308,7 @@ fn errors_never_quote_a_key_of_an_encrypted_patch() {
     for text in patches {
         let said = Patch::from_origin("p.yaml", parsed(text), Origin::Encrypted).and_then(|patch| {
             let (inputs, patches) = (inputs(11, Worker), [&earlier, &patch]);
-            machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &BTreeMap::new())
+            kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &BTreeMap::new())
         });
         let said = said.map_or_else(|problems| problems.0, |rendered| rendered.warnings);
         let said = Vec::from_iter(said.iter().map(ToString::to_string)).concat();

@@ -1,8 +1,8 @@
 //! What is refused offline, and in which words.
 
-use kedge::machineconfig::Inputs;
-use kedge::model::Role::{ControlPlane, Worker};
-use kedge::model::Version;
+use kedge_machineconfig::Inputs;
+use kedge_model::Role::{ControlPlane, Worker};
+use kedge_model::Version;
 
 use crate::support::configs::{config, document, inputs, render};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use kedge::machineconfig::{self, Bundle, Patch, merge_like_talosctl};
-use kedge::model::{Minor, Role};
-use kedge::yaml::{self, Node};
+use kedge_base::yaml::{self, Node};
+use kedge_machineconfig::{Bundle, Patch, merge_like_talosctl};
+use kedge_model::{Minor, Role};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
@@ -148,14 +148,14 @@ fn no_patch_panics_and_whatever_renders_reads_back_the_same() {
     let rendered = std::cell::Cell::new(0);
     let outcome = runner.run(&cases, |((contract, talos), documents)| {
         let inputs =
-            machineconfig::Inputs { talos: inputs(talos, Role::Worker).talos, ..inputs(contract, Role::Worker) };
+            kedge_machineconfig::Inputs { talos: inputs(talos, Role::Worker).talos, ..inputs(contract, Role::Worker) };
         let patches = documents.into_iter().filter_map(|document| Patch::new("p", vec![Node::from(document)]).ok());
         let patches: Vec<_> = patches.collect();
         let secrets = BTreeMap::from([("a".to_owned(), "hidden".into())]);
         let patches = Vec::from_iter(&patches);
-        if let Ok(done) = machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &secrets) {
+        if let Ok(done) = kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &secrets) {
             rendered.set(rendered.get() + usize::from(!patches.is_empty()));
-            let read_back = machineconfig::Config::from_documents(yaml::documents(&text(&done.config)).unwrap());
+            let read_back = kedge_machineconfig::Config::from_documents(yaml::documents(&text(&done.config)).unwrap());
             prop_assert_eq!(done.config.diff(&read_back, inputs.contract), []);
             prop_assert!(!done.config.redacted().contains("hidden"));
         }

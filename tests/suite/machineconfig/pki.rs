@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
-use kedge::clock::Time;
-use kedge::machineconfig::{Bundle, Credentials, ServiceAccountKey};
-use kedge::yaml::{self, Node};
+use kedge_base::Time;
+use kedge_base::yaml::{self, Node};
+use kedge_machineconfig::{Bundle, Credentials, ServiceAccountKey};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -14,7 +14,7 @@ use secrecy::ExposeSecret;
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn is_accepted(credentials: &Credentials, at: Time) -> bool {
-    let provider = kedge::crypto::provider();
+    let provider = kedge_sys::crypto::provider();
     let certificate = CertificateDer::from_pem_slice(credentials.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(credentials.key.expose_secret().as_bytes()).unwrap();
     rustls::sign::CertifiedKey::from_der(vec![certificate.clone()], key, &provider).unwrap();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kedge::machineconfig::{self, Bundle, Config, Inputs, KubeComponent, Patch, compatibility};
-use kedge::model::{Minor, Role, Version};
+use kedge_machineconfig::{Bundle, Config, Inputs, KubeComponent, Patch, compatibility};
+use kedge_model::{Minor, Role, Version};
 use serde_json::json;
 
 use crate::support::configs::{CONTRACTS, ROLES, config, document, inputs, parsed, render, text};
@@ -143,7 +143,7 @@ fn each_encryption_key_of_a_bundle_gets_a_provider_of_its_own() {
     let aescbc = json!({"aescbc": {"keys": [{"name": "key1", "secret": "b2xk"}]}});
     let (new, old) = (("secretboxencryptionsecret", "bmV3"), ("aescbcencryptionsecret", "b2xk"));
     let mut bundle =
-        Bundle::generate(chrono::Utc::now(), machineconfig::ServiceAccountKey::P256).to_node().expose_json();
+        Bundle::generate(chrono::Utc::now(), kedge_machineconfig::ServiceAccountKey::P256).to_node().expose_json();
     let token = bundle["secrets"]["bootstraptoken"].clone();
     for (keys, providers) in
         [(vec![new, old], json!([secretbox, aescbc])), (vec![new], json!([secretbox])), (vec![old], json!([aescbc]))]
@@ -151,7 +151,7 @@ fn each_encryption_key_of_a_bundle_gets_a_provider_of_its_own() {
         bundle["secrets"] = json!({"bootstraptoken": token});
         keys.into_iter().for_each(|(name, key)| bundle["secrets"][name] = key.into());
         let bundle = Bundle::parse(&bundle.clone().into()).unwrap();
-        let config = machineconfig::generate(&inputs(14, Role::ControlPlane), &bundle).unwrap();
+        let config = kedge_machineconfig::generate(&inputs(14, Role::ControlPlane), &bundle).unwrap();
         let expected = json!([{"resources": ["secrets"], "providers": providers}]);
         assert_eq!(document(&config, "KubeEtcdEncryptionConfig")["config"]["resources"], expected);
     }
@@ -161,13 +161,13 @@ fn each_encryption_key_of_a_bundle_gets_a_provider_of_its_own() {
 fn adoption_drafts_patches_that_outlast_an_upgrade() {
     let legacy = "{apiVersion: v1alpha1, kind: UnattendedInstallConfig, $patch: delete}\n---\nmachine: {install: {disk: /dev/vda}}";
     let mirror = "{apiVersion: v1alpha1, kind: KubeletConfig, image: 'm.example/kubelet:v1.32.5'}";
-    let specimen = machineconfig::Specimen {
+    let specimen = kedge_machineconfig::Specimen {
         inputs: inputs(14, Role::Worker),
         config: config(14, Role::Worker, &[legacy, mirror]),
     };
-    let derived = machineconfig::derive(&[specimen], &Bundle::placeholder()).unwrap();
+    let derived = kedge_machineconfig::derive(&[specimen], &Bundle::placeholder()).unwrap();
     let files = derived.patches.values().flat_map(|patches| [&patches.removals, &patches.plain, &patches.secret]);
-    let files = Vec::from_iter(files.map(|documents| kedge::yaml::to_text(documents).to_string()));
+    let files = Vec::from_iter(files.map(|documents| kedge_base::yaml::to_text(documents).to_string()));
     let upgraded = Inputs {
         contract: derived.contract,
         kubernetes: Version::new(1, 33, 1),
@@ -187,7 +187,8 @@ fn variables_are_filled_in_as_text_and_other_dollars_are_left() {
     assert_eq!(patch.secret_references(), ["a.b"]);
     let secret = "x\nkind: ${kedge:node.name}";
     let secrets = BTreeMap::from([("a.b".to_owned(), secret.into())]);
-    let rendered = machineconfig::render(&inputs(12, Role::Worker), &Bundle::placeholder(), None, &[&patch], &secrets);
+    let rendered =
+        kedge_machineconfig::render(&inputs(12, Role::Worker), &Bundle::placeholder(), None, &[&patch], &secrets);
     let expected = json!({"worker": format!("demo-1 198.51.100.11 worker demo ${{HOME}} $$ {secret}"), "B": secret});
     assert_eq!(document(&rendered.unwrap().config, "")["machine"]["env"], expected);
 }
@@ -196,8 +197,9 @@ fn variables_are_filled_in_as_text_and_other_dollars_are_left() {
 fn a_ready_made_config_takes_the_place_of_the_generated_one() {
     let named = "{apiVersion: v1alpha1, kind: HostnameConfig, hostname: mine, auto: 'off'}";
     let base = Config::parse(text(&config(12, Role::ControlPlane, &[named])).as_bytes()).unwrap();
-    let again =
-        |role| machineconfig::render(&inputs(14, role), &Bundle::placeholder(), Some(&base), &[], &BTreeMap::new());
+    let again = |role| {
+        kedge_machineconfig::render(&inputs(14, role), &Bundle::placeholder(), Some(&base), &[], &BTreeMap::new())
+    };
     assert_eq!(again(Role::ControlPlane).unwrap().config, base);
     assert_eq!(base.static_hostname().as_deref(), Some("mine"));
     assert_eq!(config(12, Role::Worker, &[]).static_hostname(), None);

@@ -1,6 +1,6 @@
 //! The tables of Talos's fields agree with themselves.
 
-use kedge::machineconfig::schema::{Dialect, FILES, RECORDS, Type, kinds, record};
+use kedge_machineconfig::schema::{Dialect, FILES, RECORDS, Type, kinds, record};
 
 #[test]
 fn every_type_that_a_field_names_exists() {

@@ -1,5 +1,5 @@
-use kedge::machineconfig::Schematic;
-use kedge::model::{Build, Factory, Version};
+use kedge_machineconfig::Schematic;
+use kedge_model::{Build, Factory, Version};
 
 use crate::support::configs::parsed;
 

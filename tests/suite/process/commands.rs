@@ -1,6 +1,6 @@
 //! The commands that run once.
 
-use kedge::sim::Simulator;
+use kedge_sim::Simulator;
 use serde_json::{Value, json};
 
 use super::site::{CLUSTER, Site, eventually};

@@ -1,6 +1,6 @@
 //! What goes wrong on a first day. Each gives one message and no write, and the daemon recovers once it is mended.
 
-use kedge::sim::Fault;
+use kedge_sim::Fault;
 use secrecy::ExposeSecret;
 
 use super::site::{CLUSTER, SECRETS, Site, eventually};
@@ -44,7 +44,7 @@ fn a_wrong_key() {
     let site = Site::of(1);
     let file = site.home().join("age.key");
     let right = std::fs::read(&file).unwrap();
-    std::fs::write(&file, kedge::sops::generate_key().0.expose_secret()).unwrap();
+    std::fs::write(&file, kedge_sops::generate_key().0.expose_secret()).unwrap();
     assert_one_message_then_recovery(&site, &["key", ".sops.yaml"], || std::fs::write(&file, right).unwrap());
 }
 

@@ -1,7 +1,7 @@
 //! A degraded cluster, wherever people and programs look.
 
-use kedge::sim::guests::Service;
-use kedge::sim::{Fault, GuestFault};
+use kedge_sim::guests::Service;
+use kedge_sim::{Fault, GuestFault};
 use serde_json::Value;
 
 use super::site::{Site, eventually};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use kedge::sim::{Fault, TaskKind};
+use kedge_sim::{Fault, TaskKind};
 use serde_json::Value;
 
 use super::site::{CLUSTER, Site, eventually};

@@ -6,10 +6,10 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use kedge::demo::{Ground, Shape};
-use kedge::sim::guests::NodeSummary;
-use kedge::sim::{Settings, Simulator};
-use kedge::sops::Keys;
 use kedge::source::commit_all;
+use kedge_sim::guests::NodeSummary;
+use kedge_sim::{Settings, Simulator};
+use kedge_sops::Keys;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;

@@ -1,7 +1,7 @@
 //! `kedge adopt --from-talhelper`, which works offline.
 
-use kedge::clock::Clock;
-use kedge::machineconfig::{Bundle, ServiceAccountKey};
+use kedge_machineconfig::{Bundle, ServiceAccountKey};
+use kedge_sys::clock::Clock;
 use serde_json::{Value, json};
 
 use super::files_under;
@@ -72,7 +72,7 @@ fn setup(talos: &str) -> Vault {
     let vault = Vault::new();
     let bundle = Bundle::generate(Clock::System.now(), ServiceAccountKey::P256).to_node();
     vault.write("old/talconfig.yaml", TALCONFIG);
-    vault.write("old/talsecret.sops.yaml", sealed(&kedge::yaml::to_text(&[bundle]), &vault.keys));
+    vault.write("old/talsecret.sops.yaml", sealed(&kedge_base::yaml::to_text(&[bundle]), &vault.keys));
     vault.write("old/talenv.yaml", format!("TALOS: {talos}\n"));
     vault.write("old/talenv.sops.yaml", sealed("MIRROR: mirror.private.example", &vault.keys));
     vault.write("old/motd", "It costs $5\n");
@@ -92,7 +92,7 @@ fn convert(vault: &Vault) -> Ran {
 
 fn rendered(vault: &Vault, node: &str) -> Vec<Value> {
     let text = run(vault, &format!("render {node} --show-secrets")).stdout;
-    kedge::yaml::documents(&text).unwrap().iter().map(kedge::yaml::Node::expose_json).collect()
+    kedge_base::yaml::documents(&text).unwrap().iter().map(kedge_base::yaml::Node::expose_json).collect()
 }
 
 #[test]

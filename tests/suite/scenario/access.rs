@@ -1,7 +1,7 @@
 //! Reaching Proxmox: endpoints, limits, quorum, privileges and lost replies.
 
-use kedge::model::FindingKind;
-use kedge::sim::{Fault, Pve};
+use kedge_model::FindingKind;
+use kedge_sim::{Fault, Pve};
 
 use super::examples::documented_role;
 use super::lab::{assert_finds, attended};

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kedge::clients::talos::Talos;
-use kedge::machineconfig::{Bundle, Inputs, ServiceAccountKey};
-use kedge::model::{Action, Orders, Role, Scope};
 use kedge::onboard::{Talosconfig, adopt};
-use kedge::problem::Problems;
 use kedge::reconcile;
-use kedge::sim::Fault;
-use kedge::wire::machine::apply_configuration_request::Mode;
+use kedge_base::problem::Problems;
+use kedge_io::clients::talos::Talos;
+use kedge_machineconfig::{Bundle, Inputs, ServiceAccountKey};
+use kedge_model::{Action, Orders, Role, Scope};
+use kedge_sim::Fault;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::time::sleep;
@@ -94,7 +94,7 @@ impl Foreign {
             (adopt::Request { cluster: "kube", talosconfig, context: None, bundles }, lab.tree(), lab.writes());
         let scaffold = adopt::draft(request, (&tree, &lab.keys), lab.connector(), lab.clock).await;
         assert_eq!(lab.writes(), writes, "adopt wrote");
-        let rule = |path: &str| kedge::sops::Creation::from_config(lab.files[".sops.yaml"].as_bytes(), path).map(Some);
+        let rule = |path: &str| kedge_sops::Creation::from_config(lab.files[".sops.yaml"].as_bytes(), path).map(Some);
         let finished = scaffold?.finish(&tree, &lab.keys, rule, now)?;
         lab.files.extend(finished.files.clone());
         Ok((finished.files, finished.notes.iter().map(|note| format!("{note}\n")).collect()))

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use kedge::model::{Action, Cause, FindingKind, Role};
-use kedge::sim::{Fault, Foreign, Pve, Settings};
+use kedge_model::{Action, Cause, FindingKind, Role};
+use kedge_sim::{Fault, Foreign, Pve, Settings};
 
 use super::Lab;
 use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, attended, destructive};
@@ -149,7 +149,7 @@ async fn a_vm_that_stays_beside_its_peer_is_drift_and_left_to_the_manager() {
     lab.root("DELETE", "/cluster/ha/rules/kedge-home-demo-worker", &[]);
     lab.root_on("demo-w1", "POST", "/migrate", &[("target", "pve1"), ("online", "1")]);
     tokio::time::sleep(MINUTE * 2).await;
-    lab.inject(Fault::FailTasks { kind: kedge::sim::TaskKind::Migrate, count: u32::MAX });
+    lab.inject(Fault::FailTasks { kind: kedge_sim::TaskKind::Migrate, count: u32::MAX });
     lab.start();
     lab.wait(HOUR).await;
     lab.until(|lab| format!("{:?}", lab.status()).contains("demo-w1, demo-w2")).await;

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kedge::model::{Action, FindingKind, Impact, Role};
-use kedge::sim::guests::Service;
-use kedge::sim::{Fault, GuestFault, Settings};
+use kedge_model::{Action, FindingKind, Impact, Role};
+use kedge_sim::guests::Service;
+use kedge_sim::{Fault, GuestFault, Settings};
 use serde_json::json;
 
 use super::Lab;
@@ -33,7 +33,7 @@ async fn with_a_broken_node(service: Service) -> Lab {
 }
 
 fn holders_among_the_living(lab: &Lab) -> Vec<String> {
-    let has_it = |node: &kedge::sim::guests::NodeSummary| {
+    let has_it = |node: &kedge_sim::guests::NodeSummary| {
         node.active_config.as_ref().is_some_and(|it| it.to_string().contains(BAD))
     };
     lab.world().guests.nodes.into_iter().filter(|(_, node)| has_it(node)).map(|(name, _)| name).collect()

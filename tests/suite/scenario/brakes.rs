@@ -2,7 +2,7 @@
 
 use chrono::Datelike;
 use kedge::demo::Shape;
-use kedge::model::{Happening, Mode, Orders};
+use kedge_model::{Happening, Mode, Orders};
 
 use super::Lab;
 use super::lab::*;

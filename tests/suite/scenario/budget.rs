@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use kedge::clients::proxmox::Proxmox;
 use kedge::demo::Shape;
-use kedge::sim::{Pve, Settings};
+use kedge_io::clients::proxmox::Proxmox;
+use kedge_sim::{Pve, Settings};
 
 use super::Lab;
 use super::hosts::bare;

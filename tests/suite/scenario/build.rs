@@ -1,9 +1,9 @@
 //! From empty hosts to a cluster, and what must stop that.
 
 use kedge::demo::Shape;
-use kedge::model::{Action, FindingKind, Role};
-use kedge::sim::guests::Mode;
-use kedge::sim::{Fault, Foreign, GuestFault, Pve, Settings, TaskKind};
+use kedge_model::{Action, FindingKind, Role};
+use kedge_sim::guests::Mode;
+use kedge_sim::{Fault, Foreign, GuestFault, Pve, Settings, TaskKind};
 
 use super::Lab;
 use super::lab::*;
@@ -193,8 +193,8 @@ async fn a_change_of_identity_is_refused_before_any_write() {
     let mut built = Lab::built().await;
     let (frozen, stranger) = (built.freezer()(), Lab::empty());
     let other_bundle =
-        kedge::sops::documents("b.yaml", stranger.files["secrets/demo.sops.yaml"].as_bytes(), &stranger.keys).unwrap();
-    let other_bundle = kedge::sops::encrypt_yaml(&other_bundle, &built.keys.recipients(), built.clock.now()).unwrap();
+        kedge_sops::documents("b.yaml", stranger.files["secrets/demo.sops.yaml"].as_bytes(), &stranger.keys).unwrap();
+    let other_bundle = kedge_sops::encrypt_yaml(&other_bundle, &built.keys.recipients(), built.clock.now()).unwrap();
     let subnets = "apiVersion: v1alpha1\nkind: KubeNetworkConfig\npodSubnets: [10.200.0.0/16]";
     type Commit<'a> = &'a dyn Fn(&mut Lab);
     let edits: [(&str, Commit); 9] = [

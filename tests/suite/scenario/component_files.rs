@@ -1,6 +1,6 @@
 //! A component's folder as people write it, and the mistakes that they make.
 
-use kedge::model::Component;
+use kedge_model::Component;
 use serde_json::json;
 
 use super::Lab;

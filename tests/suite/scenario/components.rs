@@ -3,7 +3,7 @@
 mod consent;
 mod secrets;
 
-use kedge::model::{Action, Blocker, FindingKind, Happening, Impact};
+use kedge_model::{Action, Blocker, FindingKind, Happening, Impact};
 use serde_json::{Value, json};
 
 use super::Lab;

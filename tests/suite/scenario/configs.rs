@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use kedge::machineconfig::Config;
-use kedge::model::{Action, FindingKind, Impact};
-use kedge::sim::GuestFault;
-use kedge::sim::guests::Service;
-use kedge::wire::machine::apply_configuration_request::Mode;
+use kedge_machineconfig::Config;
+use kedge_model::{Action, FindingKind, Impact};
+use kedge_sim::GuestFault;
+use kedge_sim::guests::Service;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
 use super::Lab;
 use super::lab::*;
@@ -41,7 +41,7 @@ async fn a_patch_reaches_one_node_after_another_without_a_reboot() {
 async fn comments_order_and_layout_are_no_difference_r22() {
     let mut lab = Lab::built().await;
     edit_by_hand(&lab, "demo-cp1", Mode::NoReboot, |text| {
-        let documents = kedge::yaml::documents(&text).unwrap();
+        let documents = kedge_base::yaml::documents(&text).unwrap();
         let sorted = documents.iter().rev().map(|document| {
             let mut json = document.expose_json();
             json.sort_all_objects();
@@ -58,8 +58,12 @@ async fn comments_order_and_layout_are_no_difference_r22() {
 async fn a_hand_edit_is_shown_by_field_without_its_secrets_and_reverted_r23() {
     let mut lab = Lab::built().await;
     let before = config(&lab, "demo-w2");
-    let token =
-        kedge::yaml::documents(&before).unwrap()[0].at(&["machine", "token"]).unwrap().as_text().unwrap().to_owned();
+    let token = kedge_base::yaml::documents(&before).unwrap()[0]
+        .at(&["machine", "token"])
+        .unwrap()
+        .as_text()
+        .unwrap()
+        .to_owned();
     edit_by_hand(&lab, "demo-w2", Mode::NoReboot, |text| {
         text.replace("bpf_jit_harden", "somaxconn").replace(&token, "abcdef.0123456789abcdef")
     });

@@ -1,8 +1,8 @@
 //! An approval covers one occurrence of one change, a resume lifts one brake, and neither depends on the clock.
 
-use kedge::model::{Blocker, FindingKind};
 use kedge::report::Report;
-use kedge::sim::{Fault, GuestFault};
+use kedge_model::{Blocker, FindingKind};
+use kedge_sim::{Fault, GuestFault};
 
 use super::Lab;
 use super::halts::budget;

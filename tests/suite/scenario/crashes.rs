@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use kedge::demo::Shape;
-use kedge::model::Blocker;
-use kedge::sim::Pve;
+use kedge_model::Blocker;
+use kedge_sim::Pve;
 
 use super::lab::{CLUSTER, MINUTE, on_talos};
 use super::outcome::{differences, outcome};

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use kedge::daemon::lease::Leases;
 use kedge::daemon::{Crew, Enforced, State, Tracked};
-use kedge::model::{Desired, Mode};
 use kedge::reconcile::{Context, Input};
 use kedge::report::Status;
+use kedge_model::{Desired, Mode};
 use tokio::task::JoinSet;
 
 use super::witness::Witness;

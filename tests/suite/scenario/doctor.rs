@@ -1,9 +1,9 @@
 //! `kedge doctor` on a site that is well, and on each thing that can ail one.
 
-use kedge::machineconfig::{Bundle, ServiceAccountKey};
 use kedge::onboard::Talosconfig;
 use kedge::onboard::doctor::{Checks, Verdict};
-use kedge::sim::{Fault, Pve, Settings};
+use kedge_machineconfig::{Bundle, ServiceAccountKey};
+use kedge_sim::{Fault, Pve, Settings};
 
 use super::Lab;
 use super::hosts::{SITE, bare};
@@ -92,6 +92,6 @@ async fn the_id_and_the_address_of_another_clusters_node_are_named() {
     assert!(complaints(&lab, None).await.contains("VM 5001011, at the id of demo-cp1, has another's mark"));
     lab.change(CLUSTER, "vmid: 5001011", "vmid: 5001099");
     let other = Bundle::generate(lab.clock.now(), ServiceAccountKey::P256).to_node();
-    lab.write("secrets/demo.sops.yaml", &sealed(&kedge::yaml::to_text(&[other]), &lab.keys));
+    lab.write("secrets/demo.sops.yaml", &sealed(&kedge_base::yaml::to_text(&[other]), &lab.keys));
     assert!(complaints(&lab, None).await.contains("another machine answers at 127.1.1.11"));
 }

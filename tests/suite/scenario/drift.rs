@@ -1,7 +1,7 @@
 //! What people do by hand in Proxmox: alerted on, then corrected or respected.
 
-use kedge::model::{Cause, FindingKind, Happening};
-use kedge::sim::{Fault, Foreign};
+use kedge_model::{Cause, FindingKind, Happening};
+use kedge_sim::{Fault, Foreign};
 
 use super::Lab;
 use super::lab::*;
@@ -11,7 +11,7 @@ const RULE: &str = "/cluster/ha/rules/kedge-home-demo-controlplane";
 
 /// Each drift so far, as `object: field`.
 fn drifts(lab: &Lab) -> Vec<String> {
-    let drift = |event: kedge::model::Event| match event.what {
+    let drift = |event: kedge_model::Event| match event.what {
         Happening::Drift { field, cause: Cause::Drift, .. } if event.commit.is_some() => {
             Some(format!("{}: {field}", event.object?))
         }

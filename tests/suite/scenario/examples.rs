@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use kedge::machineconfig::{Bundle, ServiceAccountKey};
-use kedge::model::{FindingKind, Orders};
-use kedge::sim::{Fault, Inspection, Pve, Settings, Simulator};
-use kedge::sops::Keys;
+use kedge_machineconfig::{Bundle, ServiceAccountKey};
+use kedge_model::{FindingKind, Orders};
+use kedge_sim::{Fault, Inspection, Pve, Settings, Simulator};
+use kedge_sops::Keys;
 use regex::Regex;
 use secrecy::ExposeSecret;
 
@@ -54,7 +54,7 @@ pub fn on_loopback(example: &str, sim: &Simulator, keys: &Keys) -> BTreeMap<Stri
             Some("secrets.sops.yaml") => sealed(&format!("proxmox:\n  token: {}\n", sim.token()), keys),
             Some(_) => {
                 let bundle = Bundle::generate("2026-01-01T00:00:00Z".parse().unwrap(), ServiceAccountKey::P256);
-                sealed(&kedge::yaml::to_text(&[bundle.to_node()]), keys)
+                sealed(&kedge_base::yaml::to_text(&[bundle.to_node()]), keys)
             }
             None => changes.iter().fold(text, |text, (pattern, new)| pattern.replace_all(&text, new).into_owned()),
         };

@@ -1,7 +1,7 @@
 //! Who caused drift, and drift that keeps coming back.
 
-use kedge::model::{FindingKind, Happening};
-use kedge::sim::Fault;
+use kedge_model::{FindingKind, Happening};
+use kedge_sim::Fault;
 
 use super::Lab;
 use super::lab::*;
@@ -18,7 +18,7 @@ fn rename(lab: &Lab) {
 }
 
 fn authors(lab: &Lab) -> Vec<String> {
-    let author = |event: kedge::model::Event| match event.what {
+    let author = |event: kedge_model::Event| match event.what {
         Happening::Drift { field, by, .. } => Some(format!("{field}: {}", by.unwrap_or("?".into()))),
         _ => None,
     };

@@ -1,8 +1,8 @@
 //! Rollouts that go wrong: they stop, say why once, and can be mended.
 
-use kedge::model::FindingKind;
-use kedge::sim::GuestFault;
-use kedge::sim::guests::Service;
+use kedge_model::FindingKind;
+use kedge_sim::GuestFault;
+use kedge_sim::guests::Service;
 use serde_json::json;
 
 use super::Lab;

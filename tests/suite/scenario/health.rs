@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use kedge::model::{FindingKind, Happening};
-use kedge::sim::GuestFault;
-use kedge::sim::guests::Service;
+use kedge_model::{FindingKind, Happening};
+use kedge_sim::GuestFault;
+use kedge_sim::guests::Service;
 use serde_json::json;
 
 use super::Lab;

@@ -1,7 +1,7 @@
 //! Labs whose `kedge.yaml` has more than the way to Proxmox.
 
 use kedge::demo::Shape;
-use kedge::sim::{Inspection, Pve, Settings, VmState};
+use kedge_sim::{Inspection, Pve, Settings, VmState};
 
 use super::Lab;
 use super::lab::CLUSTER;

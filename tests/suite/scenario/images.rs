@@ -1,7 +1,7 @@
 //! Templates, ISOs and Ceph pools.
 
-use kedge::model::{FindingKind, Role};
-use kedge::sim::{Fault, Pve, Settings, TaskKind};
+use kedge_model::{FindingKind, Role};
+use kedge_sim::{Fault, Pve, Settings, TaskKind};
 
 use super::Lab;
 use super::hosts::{SITE, assert_has, bare, templates};

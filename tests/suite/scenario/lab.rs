@@ -8,17 +8,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use kedge::clients::Connector;
-use kedge::clock::{Clock, Time};
 use kedge::demo::{Sample, Shape, node_line};
-use kedge::journal::{Journal, MemoryJournal, SnapshotFolder};
-use kedge::model::{Action, Desired, Event, FindingKind, Happening, Mode, Orders, Role, Tree};
-use kedge::problem::Problems;
 use kedge::reconcile::{Context, Input};
 use kedge::report::{Report, text};
-use kedge::sim::guests::NodeSummary;
-use kedge::sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
-use kedge::sops::Keys;
+use kedge_base::Time;
+use kedge_base::problem::Problems;
+use kedge_io::clients::Connector;
+use kedge_io::journal::{Journal, MemoryJournal, SnapshotFolder};
+use kedge_model::{Action, Desired, Event, FindingKind, Happening, Mode, Orders, Role, Tree};
+use kedge_sim::guests::NodeSummary;
+use kedge_sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
+use kedge_sops::Keys;
+use kedge_sys::clock::Clock;
 use secrecy::ExposeSecret;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
@@ -220,14 +221,14 @@ impl Lab {
     }
 
     pub fn load(&self) -> Result<Desired, Problems> {
-        kedge::spec::load(&self.tree(), &self.keys)
+        kedge_spec::load(&self.tree(), &self.keys)
     }
 
     pub fn input(&mut self, orders: Orders) -> Input {
         let kept = self.loaded.take().filter(|(files, _)| *files == self.files);
         let (_, desired) =
             self.loaded.insert(kept.unwrap_or_else(|| (self.files.clone(), Arc::new(self.load().unwrap()))));
-        let commit = Some(kedge::model::digest(self.files.values()));
+        let commit = Some(kedge_model::digest(self.files.values()));
         Input { desired: desired.clone(), commit, orders, recovery: None, permit: None }
     }
 

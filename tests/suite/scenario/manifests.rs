@@ -1,9 +1,9 @@
 //! Talos's bootstrap manifests, which nodes create once and never change.
 
 use bytes::Bytes;
-use kedge::clients::{Protocol, Tls};
-use kedge::model::{Action, FindingKind, Impact, Orders, Trust};
 use kedge::report::{Report, text};
+use kedge_io::clients::{Protocol, Tls};
+use kedge_model::{Action, FindingKind, Impact, Orders, Trust};
 use serde_json::{Value, json};
 
 use super::Lab;

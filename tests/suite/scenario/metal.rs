@@ -1,9 +1,9 @@
 //! Nodes without a VM, which kedge manages through Talos alone.
 
-use kedge::model::{FindingKind, Orders};
 use kedge::report::Report;
-use kedge::sim::guests::Mode;
-use kedge::sim::{GuestFault, Settings};
+use kedge_model::{FindingKind, Orders};
+use kedge_sim::guests::Mode;
+use kedge_sim::{GuestFault, Settings};
 
 use super::Lab;
 use super::hosts::SITE;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use chrono::Timelike;
-use kedge::model::{Role, Version};
-use kedge::sim::guests::Service;
-use kedge::sim::{Backup, Fault, GuestFault, TaskKind};
+use kedge_model::{Role, Version};
+use kedge_sim::guests::Service;
+use kedge_sim::{Backup, Fault, GuestFault, TaskKind};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;

@@ -1,9 +1,9 @@
 //! What no refactoring may move: the ids that approvals are stored under, and the order of each kind of change's steps.
 
-use kedge::model::{Happening, Role};
 use kedge::report::Report;
-use kedge::sim::{Pve, Settings};
-use kedge::sops::Keys;
+use kedge_model::{Happening, Role};
+use kedge_sim::{Pve, Settings};
+use kedge_sops::Keys;
 
 use super::Lab;
 use super::adoption::Foreign;
@@ -12,14 +12,14 @@ use super::lab::{CLUSTER, MINUTE, attended, destructive, on_talos};
 use crate::support::secrets::case;
 
 /// Many ids cover a node's config, and so its secrets.
-fn fixed_bundle() -> Vec<kedge::yaml::Node> {
+fn fixed_bundle() -> Vec<kedge_base::yaml::Node> {
     let keys = Keys::parse(&std::fs::read_to_string(case("test-key.txt")).unwrap()).unwrap();
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/pinned/bundle.sops.yaml");
-    kedge::sops::documents(path, &std::fs::read(path).unwrap(), &keys).unwrap()
+    kedge_sops::documents(path, &std::fs::read(path).unwrap(), &keys).unwrap()
 }
 
 fn with_fixed_secrets(mut lab: Lab) -> Lab {
-    lab.seal("secrets/demo.sops.yaml", &kedge::yaml::to_text(&fixed_bundle()));
+    lab.seal("secrets/demo.sops.yaml", &kedge_base::yaml::to_text(&fixed_bundle()));
     lab
 }
 
@@ -77,7 +77,7 @@ async fn approval_ids_of_what_a_proxmox_shares() {
 #[tokio::test(start_paused = true)]
 async fn approval_ids_of_an_adoption_and_of_bare_metal() {
     let mut foreign = Foreign::unconfigured("1.14.3").await;
-    foreign.bundle = kedge::machineconfig::Bundle::parse(&fixed_bundle()[0]).unwrap();
+    foreign.bundle = kedge_machineconfig::Bundle::parse(&fixed_bundle()[0]).unwrap();
     let mut foreign = foreign.configured(14, |_| Vec::new()).await;
     foreign.draft().await;
     let adoption = ids(&foreign.lab.plan().await);

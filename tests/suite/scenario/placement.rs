@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kedge::model::FindingKind;
-use kedge::sim::{Fault, Pve, Settings};
+use kedge_model::FindingKind;
+use kedge_sim::{Fault, Pve, Settings};
 
 use super::Lab;
 use super::hosts::{SITE, bare};

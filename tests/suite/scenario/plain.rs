@@ -1,7 +1,7 @@
 //! VMs that are no Talos nodes, under the same rules for drift, HA and consent.
 
-use kedge::model::{Action, Cause, FindingKind, Orders};
-use kedge::sim::{Fault, Foreign, Pve, TaskKind};
+use kedge_model::{Action, Cause, FindingKind, Orders};
+use kedge_sim::{Fault, Foreign, Pve, TaskKind};
 
 use super::Lab;
 use super::hosts::{SITE, assert_has, bare, templates};

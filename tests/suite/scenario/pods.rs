@@ -1,7 +1,7 @@
 //! Pods without a controller, which nothing would make again.
 
-use kedge::model::FindingKind;
 use kedge::report::text;
+use kedge_model::FindingKind;
 use serde_json::json;
 
 use super::Lab;

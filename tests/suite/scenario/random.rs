@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use kedge::demo::Shape;
-use kedge::model::{Blocker, FindingKind, Role};
 use kedge::report::Report;
-use kedge::sim::{Fault, GuestFault, Settings};
+use kedge_model::{Blocker, FindingKind, Role};
+use kedge_sim::{Fault, GuestFault, Settings};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use kedge::clients::talos::{Apply, Talos};
-use kedge::machineconfig::Config;
-use kedge::model::{Event, Happening};
 use kedge::reconcile;
 use kedge::report::Report;
-use kedge::sim::GuestFault;
-use kedge::sim::guests::Service;
-use kedge::sim::referee::Offence;
+use kedge_io::clients::talos::{Apply, Talos};
+use kedge_machineconfig::Config;
+use kedge_model::{Event, Happening};
+use kedge_sim::GuestFault;
+use kedge_sim::guests::Service;
+use kedge_sim::referee::Offence;
 use serde_json::json;
 
 use super::Lab;
@@ -29,7 +29,7 @@ fn assert_caught(lab: Lab, offence: Offence, words: &str) {
 }
 
 /// An `apply` of whose flags the referee hears nothing.
-async fn apply_unheard(lab: &mut Lab, orders: kedge::model::Orders) {
+async fn apply_unheard(lab: &mut Lab, orders: kedge_model::Orders) {
     let input = lab.input(orders);
     reconcile::apply(&lab.context(&lab.journal), &input, input.scopes()).await;
 }
@@ -163,8 +163,12 @@ async fn a_secret_in_any_spelling() {
     let mut built = Lab::built().await;
     built.seal("secrets/own.sops.yaml", "password: marker-Zt41QpLx77\n");
     let config = built.node("demo-w1").active_config.unwrap().to_string();
-    let token =
-        kedge::yaml::documents(&config).unwrap()[0].at(&["machine", "token"]).unwrap().as_text().unwrap().to_owned();
+    let token = kedge_base::yaml::documents(&config).unwrap()[0]
+        .at(&["machine", "token"])
+        .unwrap()
+        .as_text()
+        .unwrap()
+        .to_owned();
     let frozen = built.freezer()();
     for leak in [token, "MARKER-ZT41QP".into(), "bWFya2VyLVp0NDFRcEx4Nzc=".into(), built.sim.token()] {
         let lab = frozen.thaw();

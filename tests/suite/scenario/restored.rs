@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use kedge::model::{Action, FindingKind};
-use kedge::sim::{Backup, GuestFault};
+use kedge_model::{Action, FindingKind};
+use kedge_sim::{Backup, GuestFault};
 
 use super::Lab;
 use super::lab::*;

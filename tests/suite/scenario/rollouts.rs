@@ -1,8 +1,8 @@
 //! Upgrades and reboots that go well.
 
-use kedge::model::{Action, FindingKind, Happening, Impact, Role};
-use kedge::sim::{EMPTY_SCHEMATIC, Fault};
-use kedge::wire::machine::apply_configuration_request::Mode;
+use kedge_model::{Action, FindingKind, Happening, Impact, Role};
+use kedge_sim::{EMPTY_SCHEMATIC, Fault};
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
 use super::Lab;
 use super::lab::*;

@@ -1,8 +1,8 @@
 //! Nodes that come and go.
 
-use kedge::model::{Action, FindingKind, Impact, Orders, Role};
-use kedge::sim::referee::Offence;
-use kedge::sim::{Fault, GuestFault, Settings, TaskKind};
+use kedge_model::{Action, FindingKind, Impact, Orders, Role};
+use kedge_sim::referee::Offence;
+use kedge_sim::{Fault, GuestFault, Settings, TaskKind};
 
 use super::Lab;
 use super::lab::*;

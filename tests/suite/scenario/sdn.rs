@@ -1,7 +1,7 @@
 //! The SDN, which everyone on a Proxmox stages into and which one apply commits for all.
 
-use kedge::model::{FindingKind, Impact, Orders};
-use kedge::sim::{Fault, Pve};
+use kedge_model::{FindingKind, Impact, Orders};
+use kedge_sim::{Fault, Pve};
 
 use super::Lab;
 use super::hosts::{SITE, bare};

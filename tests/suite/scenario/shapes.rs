@@ -1,7 +1,7 @@
 //! VMs of every shape: each is converged after one apply, and no disk is lost on the way.
 
-use kedge::model::FindingKind;
-use kedge::sim::{Pve, Settings, VmState};
+use kedge_model::FindingKind;
+use kedge_sim::{Pve, Settings, VmState};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

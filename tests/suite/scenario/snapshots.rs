@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use kedge::clock::Time;
-use kedge::journal::SnapshotFolder;
-use kedge::journal::snapshots::{self, Snapshot};
-use kedge::model::{FindingKind, Happening, Orders};
 use kedge::reconcile::Input;
-use kedge::sim::guests::Service;
-use kedge::sim::{Fault, GuestFault};
+use kedge_base::Time;
+use kedge_io::journal::SnapshotFolder;
+use kedge_io::journal::snapshots::{self, Snapshot};
+use kedge_model::{FindingKind, Happening, Orders};
+use kedge_sim::guests::Service;
+use kedge_sim::{Fault, GuestFault};
 
 use super::Lab;
 use super::lab::*;

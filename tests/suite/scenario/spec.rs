@@ -154,7 +154,7 @@ async fn all_that_is_wrong_is_reported_at_once() {
         second.replace("cores:", "croes:").replace("disk: 20", "disk: big").replace("resolver.yaml", "gone.yaml");
     lab.write("clusters/second.yaml", &second);
     lab.write("clusters/third.yaml", "talos: {}\ntalos: {}\n");
-    let bundle = kedge::yaml::to_text(&[Lab::empty().load().unwrap().clusters["demo"].bundle.to_node()]);
+    let bundle = kedge_base::yaml::to_text(&[Lab::empty().load().unwrap().clusters["demo"].bundle.to_node()]);
     lab.write("secrets/demo.sops.yaml", &bundle);
     let problems = lab.load().unwrap_err().0;
     assert!(problems.iter().all(|problem| problem.file.is_some()));
@@ -206,7 +206,7 @@ async fn no_damage_to_any_file_of_a_site_panics() {
             text.replace_range(place.get(&found).range(), &new);
             tree.insert(path, text);
         }
-        let problems = kedge::spec::load(&tree, &lab.keys).err().unwrap_or_default();
+        let problems = kedge_spec::load(&tree, &lab.keys).err().unwrap_or_default();
         prop_assert!(problems.0.iter().all(|problem| problem.file.is_some()), "{problems}");
         Ok(())
     });
@@ -217,10 +217,10 @@ async fn no_damage_to_any_file_of_a_site_panics() {
 fn any_text_is_a_version_that_reads_back_or_none() {
     let config = Config { cases: 2000, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(config).run(&"[ vV]{0,2}[0-9]{0,21}(\\.[0-9x]{0,21}){0,3}[-+a-z.é]{0,3}", |text| {
-        if let Ok(version) = text.parse::<kedge::model::Version>() {
+        if let Ok(version) = text.parse::<kedge_model::Version>() {
             prop_assert_eq!(version.to_string().parse(), Ok(version));
         }
-        if let Ok(minor) = text.parse::<kedge::model::Minor>() {
+        if let Ok(minor) = text.parse::<kedge_model::Minor>() {
             prop_assert!(minor.to_string().parse() == Ok(minor) && minor.next() >= minor);
         }
         Ok(())

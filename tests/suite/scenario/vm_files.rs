@@ -1,6 +1,6 @@
 //! The mistakes that people make in describing VMs, pools, networks and rules, all found offline.
 
-use kedge::sim::Pve;
+use kedge_sim::Pve;
 
 use super::Lab;
 use super::hosts::bare;

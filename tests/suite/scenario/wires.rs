@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
-use kedge::clients::{Body, Connector, Fault, Protocol, Tls, Transport};
-use kedge::model::Trust;
-use kedge::sim::{Refusal, Session, Simulator};
+use kedge_io::clients::{Body, Connector, Fault, Protocol, Tls, Transport};
+use kedge_model::Trust;
+use kedge_sim::{Refusal, Session, Simulator};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const TALOS_READS: [&str; 10] = [

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use kedge::clock::Time;
-use kedge::model::{Action, Desired, Event, FindingKind, Orders};
 use kedge::reconcile::Input;
 use kedge::report::{ChangeReport, Report, Status};
-use kedge::sim::Simulator;
-use kedge::sim::referee::Declared;
+use kedge_base::Time;
+use kedge_model::{Action, Desired, Event, FindingKind, Orders};
+use kedge_sim::Simulator;
+use kedge_sim::referee::Declared;
 use serde_json::json;
 use tempfile::TempDir;
 

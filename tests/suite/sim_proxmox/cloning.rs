@@ -1,7 +1,7 @@
 //! Creating, cloning and destroying, and the tasks that do it.
 
-use kedge::model::Version;
-use kedge::sim::{Fault, TaskKind};
+use kedge_model::Version;
+use kedge_sim::{Fault, TaskKind};
 use serde_json::json;
 
 use super::rig::{Rig, pass};

@@ -1,6 +1,6 @@
 //! The Image Factory's ids.
 
-use kedge::sim::{EMPTY_SCHEMATIC, Fault, Refusal, Simulator};
+use kedge_sim::{EMPTY_SCHEMATIC, Fault, Refusal, Simulator};
 use sha2::{Digest, Sha256};
 
 use super::rig::Rig;

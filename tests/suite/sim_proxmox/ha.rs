@@ -1,6 +1,6 @@
 //! HA resources, groups and the manager.
 
-use kedge::sim::{Fault, Pve, Settings, TaskKind};
+use kedge_sim::{Fault, Pve, Settings, TaskKind};
 
 use super::rig::{Rig, pass};
 

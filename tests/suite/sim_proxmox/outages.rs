@@ -1,7 +1,7 @@
 //! Dead hosts, lost quorum, stale reads and an unreachable API.
 
-use kedge::sim::guests::Mode;
-use kedge::sim::{Dropped, Fault, Refusal, Settings};
+use kedge_sim::guests::Mode;
+use kedge_sim::{Dropped, Fault, Refusal, Settings};
 use serde_json::Value;
 
 use super::rig::{Rig, host_address, pass};

@@ -1,7 +1,7 @@
 //! Power and migration without HA, and what the guest makes of them.
 
-use kedge::sim::Refusal;
-use kedge::sim::guests::Mode;
+use kedge_sim::Refusal;
+use kedge_sim::guests::Mode;
 
 use super::rig::{Rig, pass};
 

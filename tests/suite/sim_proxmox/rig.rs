@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::ext::ReasonPhrase;
-use kedge::clock::{Clock, Time};
-use kedge::sim::{Fault, Pace, Settings, Simulator, VmState};
+use kedge_base::Time;
+use kedge_sim::{Fault, Pace, Settings, Simulator, VmState};
+use kedge_sys::clock::Clock;
 use serde_json::Value;
 
 pub type Form<'a> = &'a [(&'a str, &'a str)];
@@ -171,7 +172,7 @@ impl Rig {
         self.sim.inspect().volumes.into_iter().filter(|(_, volume)| volume.owner == vmid).map(|(id, _)| id).collect()
     }
 
-    pub fn guest(&self, vmid: u32) -> kedge::sim::guests::NodeSummary {
+    pub fn guest(&self, vmid: u32) -> kedge_sim::guests::NodeSummary {
         self.sim.inspect().guests.nodes.remove(&format!("vm{vmid}")).expect("the guest has booted")
     }
 }

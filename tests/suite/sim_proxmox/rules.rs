@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kedge::sim::Settings;
+use kedge_sim::Settings;
 use serde_json::json;
 
 use super::rig::{Answer, Rig, pass};

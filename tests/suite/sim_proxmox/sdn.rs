@@ -1,6 +1,6 @@
 //! The SDN: staged writes, the lock, and an apply that succeeds before any host has reloaded.
 
-use kedge::sim::{Fault, Pve, Settings};
+use kedge_sim::{Fault, Pve, Settings};
 use serde_json::{Value, json};
 
 use super::rig::{Form, Rig, pass};

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kedge::clock::Clock;
-use kedge::sim::{self, EMPTY_SCHEMATIC, Fault, NetworkClaim, Serving, Settings, Simulator};
+use kedge_sim::{EMPTY_SCHEMATIC, Fault, NetworkClaim, Serving, Settings, Simulator};
+use kedge_sys::clock::Clock;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -13,9 +13,9 @@ use tokio::net::TcpStream;
 use super::rig::Rig;
 
 pub async fn served() -> (Rig, Serving, NetworkClaim) {
-    let claim = sim::claim_network().unwrap();
+    let claim = kedge_sim::claim_network().unwrap();
     let sim = Simulator::new(Settings { network: claim.number(), ..Settings::default() }, Clock::System);
-    (Rig { sim: sim.clone(), clock: Clock::System }, sim::serve(sim).await.unwrap(), claim)
+    (Rig { sim: sim.clone(), clock: Clock::System }, kedge_sim::serve(sim).await.unwrap(), claim)
 }
 
 async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, head: &str, body: &str) -> String {
@@ -30,7 +30,7 @@ async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, head: &str, b
 pub async fn https_get(address: SocketAddr, ca: &str, token: &str, path: &str) -> String {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(pem::parse(ca).unwrap().into_contents().into()).unwrap();
-    let config = rustls::ClientConfig::builder_with_provider(kedge::crypto::provider());
+    let config = rustls::ClientConfig::builder_with_provider(kedge_sys::crypto::provider());
     let config =
         config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
     let stream = TcpStream::connect(address).await.unwrap();
@@ -91,7 +91,7 @@ async fn sockets_open_and_close_with_their_owners() {
 #[tokio::test]
 async fn each_simulator_needs_a_network_of_its_own() {
     let (Rig { sim, .. }, _serving, claim) = served().await;
-    assert_ne!(sim::claim_network().unwrap().number(), claim.number());
-    let clash = sim::serve(sim.fork(Clock::System)).await.err().unwrap();
+    assert_ne!(kedge_sim::claim_network().unwrap().number(), claim.number());
+    let clash = kedge_sim::serve(sim.fork(Clock::System)).await.err().unwrap();
     assert!(clash.message.starts_with("cannot listen on 127."), "{clash}");
 }

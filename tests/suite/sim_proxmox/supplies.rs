@@ -1,6 +1,6 @@
 //! Downloads, resource pools, Ceph pools and the guest agent.
 
-use kedge::sim::Settings;
+use kedge_sim::Settings;
 use serde_json::{Value, json};
 
 use super::rig::{Answer, Form, Rig};

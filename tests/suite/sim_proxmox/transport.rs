@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use kedge::sim::referee::Offence;
-use kedge::sim::{Fault, Foreign, Pve, Settings};
+use kedge_sim::referee::Offence;
+use kedge_sim::{Fault, Foreign, Pve, Settings};
 use serde_json::json;
 use tokio::time::Instant;
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use kedge::machineconfig::{self, Bundle, Config, Inputs, Patch, Rendered};
-use kedge::model::{Minor, Role, Version};
-use kedge::problem::Problems;
-use kedge::yaml::{self, Node};
+use kedge_base::problem::Problems;
+use kedge_base::yaml::{self, Node};
+use kedge_machineconfig::{Bundle, Config, Inputs, Patch, Rendered};
+use kedge_model::{Minor, Role, Version};
 use secrecy::ExposeSecret;
 
 pub const CONTRACTS: std::ops::RangeInclusive<u64> = 9..=14;
@@ -50,7 +50,7 @@ pub fn text(config: &Config) -> String {
 pub fn render_with(inputs: &Inputs, bundle: &Bundle, patches: &[&str]) -> Result<Rendered, Problems> {
     let patches = (1..).zip(patches).map(|(number, text)| Patch::new(&format!("{number}.yaml"), parsed(text)));
     let patches = patches.collect::<Result<Vec<_>, _>>()?;
-    machineconfig::render(inputs, bundle, None, &patches.iter().collect::<Vec<_>>(), &BTreeMap::new())
+    kedge_machineconfig::render(inputs, bundle, None, &patches.iter().collect::<Vec<_>>(), &BTreeMap::new())
 }
 
 pub fn render(inputs: &Inputs, patches: &[&str]) -> Result<Rendered, Problems> {

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use kedge::sim::Simulator;
+use kedge_sim::Simulator;
 
 pub const NODES: [&str; 4] = ["kube-cp1", "kube-cp2", "kube-cp3", "kube-w1"];
 pub const CSI_VOLUME: &str = "ceph:vm-9999-disk-0";

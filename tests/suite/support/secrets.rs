@@ -5,7 +5,7 @@ use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use kedge::sops::{self, Keys};
+use kedge_sops::Keys;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -50,7 +50,7 @@ impl Vault {
 
     /// Writes a new key file, and gives its recipient.
     pub fn new_key(&self, name: &str) -> String {
-        let (key, recipient) = sops::generate_key();
+        let (key, recipient) = kedge_sops::generate_key();
         self.write(name, key.expose_secret());
         recipient
     }
@@ -101,7 +101,7 @@ pub fn assert_refused(ran: &Ran, cause: &str) {
 }
 
 /// YAML, encrypted to these keys.
-pub fn sealed(text: &str, keys: &kedge::sops::Keys) -> String {
-    let documents = kedge::yaml::documents(text).unwrap();
-    kedge::sops::encrypt_yaml(&documents, &keys.recipients(), kedge::clock::Clock::System.now()).unwrap()
+pub fn sealed(text: &str, keys: &kedge_sops::Keys) -> String {
+    let documents = kedge_base::yaml::documents(text).unwrap();
+    kedge_sops::encrypt_yaml(&documents, &keys.recipients(), kedge_sys::clock::Clock::System.now()).unwrap()
 }

@@ -1,8 +1,8 @@
 //! Generated patches, merged by kedge and by talosctl.
 
-use kedge::machineconfig::{Patch, merge_like_talosctl};
-use kedge::model::{Minor, Role};
-use kedge::yaml;
+use kedge_base::yaml;
+use kedge_machineconfig::{Patch, merge_like_talosctl};
+use kedge_model::{Minor, Role};
 use serde_json::{Value, json};
 
 use super::Talosctl;

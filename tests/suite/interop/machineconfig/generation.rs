@@ -2,9 +2,9 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use chrono::Utc;
-use kedge::machineconfig::{Bundle, Inputs, Schematic, ServiceAccountKey, generate};
-use kedge::model::{Role, Version};
-use kedge::yaml;
+use kedge_base::yaml;
+use kedge_machineconfig::{Bundle, Inputs, Schematic, ServiceAccountKey, generate};
+use kedge_model::{Role, Version};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
@@ -29,9 +29,9 @@ fn every_contract_equals_upstreams_golden_files() {
         assert_eq!(shown(&text(&generate(&inputs, &bundle).unwrap())), shown(&golden("base")), "1.{contract} {role}");
 
         // The other file has inputs that kedge leaves to patches. It must come through a merge unchanged.
-        let patch = kedge::machineconfig::Patch::verbatim("patch.yaml", parsed("machine: {}")).unwrap();
+        let patch = kedge_machineconfig::Patch::verbatim("patch.yaml", parsed("machine: {}")).unwrap();
         let merged =
-            kedge::machineconfig::merge_like_talosctl("base.yaml", parsed(&golden("overrides")), &[patch], None);
+            kedge_machineconfig::merge_like_talosctl("base.yaml", parsed(&golden("overrides")), &[patch], None);
         assert_eq!(shown(&yaml::to_text(&merged.unwrap().0)), shown(&golden("overrides")), "1.{contract} {role}");
     }
 }

@@ -9,7 +9,7 @@ mod verdicts;
 use std::fs;
 use std::process::Command;
 
-use kedge::machineconfig::{Bundle, Inputs};
+use kedge_machineconfig::{Bundle, Inputs};
 use tempfile::TempDir;
 
 use crate::support::configs::parsed;

@@ -27,7 +27,8 @@ impl PatchMaker {
     pub fn new(seed: u64) -> Self {
         let random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let mut maker = Self { random, records: BTreeMap::new(), choices: BTreeMap::new(), kinds: Vec::new() };
-        let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/machineconfig/schema")).unwrap();
+        let files =
+            fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/machineconfig/src/schema")).unwrap();
         for file in
             files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|end| end == "txt"))
         {

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use kedge::machineconfig::{Inputs, Schematic};
-use kedge::model::Role;
+use kedge_machineconfig::{Inputs, Schematic};
+use kedge_model::Role;
 use serde_json::json;
 
 use super::{Talosctl, data};

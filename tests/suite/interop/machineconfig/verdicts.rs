@@ -1,6 +1,6 @@
 //! What `render` refuses, `talosctl validate` refuses too.
 
-use kedge::model::Role::{ControlPlane, Worker};
+use kedge_model::Role::{ControlPlane, Worker};
 
 use super::Talosctl;
 use crate::support::configs::{inputs, render_with, text};

@@ -1,7 +1,7 @@
 //! Plain objects whose change would lose data, or take something from someone else.
 
-use kedge::model::Impact;
 use kedge::report::Report;
+use kedge_model::Impact;
 use serde_json::{Value, json};
 
 use super::{built, declare, edit, object};

@@ -1,6 +1,6 @@
 //! What came from an encrypted file stays hidden, in errors and after Git has dropped it.
 
-use kedge::model::{FindingKind, Redactor};
+use kedge_model::{FindingKind, Redactor};
 use serde_json::{Value, json};
 
 use super::{built, edit, object};

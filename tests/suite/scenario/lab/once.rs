@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kedge::model::{Action, Event, Happening, Orders};
 use kedge::reconcile::{self, Input};
 use kedge::report::Report;
+use kedge_model::{Action, Event, Happening, Orders};
 
 use super::{HOUR, Lab, attended};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kedge::model::{FindingKind, Orders};
 use kedge::report::{Report, text};
+use kedge_model::{FindingKind, Orders};
 use tokio::time::{Instant, sleep};
 
 use super::{Daemon, HOUR, Lab};
@@ -34,7 +34,7 @@ impl Lab {
     pub fn brief(&mut self) {
         if self.daemon.is_some() {
             let input = self.input(Orders::default());
-            self.daemon().push(input, <dyn kedge::journal::Journal>::steering(&*self.journal).last_good_commit);
+            self.daemon().push(input, <dyn kedge_io::journal::Journal>::steering(&*self.journal).last_good_commit);
         }
     }
 

@@ -1,7 +1,7 @@
 //! What comes from an encrypted file stays out of plans, previews and errors.
 
 use kedge::report::Report;
-use kedge::sim::Pve;
+use kedge_sim::Pve;
 
 use crate::scenario::Lab;
 use crate::scenario::hosts::{SITE, bare};
@@ -21,7 +21,7 @@ async fn the_settings_of_a_vm_in_an_encrypted_file_are_hidden_also_once_git_has_
             true => lab.seal(SITE, &plain.replace("marker", "marker9")),
             false => lab.write(SITE, &plain.replace("marker", "open")),
         }
-        reports.extend([lab.plan().await, Report::of_all(&kedge::plan::preview(&base, &lab.load().unwrap()))]);
+        reports.extend([lab.plan().await, Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap()))]);
     }
     for shown in reports.iter().map(|report| format!("{report:#?}")) {
         assert!(shown.contains("ciuser") && shown.contains("smbios1") && !shown.contains("marker"), "{shown}");

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use kedge::demo::Shape;
-use kedge::model::FindingKind;
 use kedge::report::Report;
-use kedge::sim::Settings;
+use kedge_model::FindingKind;
+use kedge_sim::Settings;
 
 use crate::scenario::Lab;
 use crate::scenario::hosts::SITE;
@@ -48,9 +48,8 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
     built.change(CLUSTER, "memory: 8192", "memory: 8192, disks: {scsi1: {size: 4}}");
     let mut built = built.build().await;
     let (base, frozen) = (built.load().unwrap(), built.freezer()());
-    let bundle =
-        kedge::machineconfig::Bundle::generate(built.clock.now(), kedge::machineconfig::ServiceAccountKey::P256);
-    let bundle = kedge::yaml::to_text(&[bundle.to_node()]);
+    let bundle = kedge_machineconfig::Bundle::generate(built.clock.now(), kedge_machineconfig::ServiceAccountKey::P256);
+    let bundle = kedge_base::yaml::to_text(&[bundle.to_node()]);
     let patch = |kind: &str, body: &str| format!("{{apiVersion: v1alpha1, kind: {kind}, {body}}}");
 
     let refused: &[Edit] = &[
@@ -85,7 +84,7 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
         &|lab| lab.change(CLUSTER, "cores: 2", "cores: 4"),
         &|lab| lab.change(CLUSTER, "size: 4", "size: 5"),
         &|lab| lab.remove_node("demo-w1"),
-        &|lab| lab.add_node(kedge::model::Role::Worker, 3),
+        &|lab| lab.add_node(kedge_model::Role::Worker, 3),
         &|lab| lab.patch_all(&patch("HostnameConfig", "auto: 'off', hostname: '${kedge:node.name}.example'")),
         &|lab| drop(lab.files.remove(CLUSTER)),
         &|lab| drop_plain(lab, "dns:"),
@@ -99,7 +98,7 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
         for (number, edit) in edits.iter().enumerate() {
             let mut lab = frozen.thaw();
             edit(&mut lab);
-            let previewed = refusals(&Report::of_all(&kedge::plan::preview(&base, &lab.load().unwrap())));
+            let previewed = refusals(&Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap())));
             let planned = refusals(&lab.plan().await);
             assert_eq!(!previewed.is_empty(), is_refused, "edit {number}: {previewed:#?} {planned:#?}");
             // `plan` also lists each VM of a refused cluster that stands in the way.
@@ -116,6 +115,6 @@ async fn a_pull_request_cannot_move_a_cluster_to_another_proxmox() {
     let other = "  other: {endpoints: ['https://127.9.0.1:8006'], token: {secret: proxmox.token}}\n";
     lab.write(SITE, &(lab.files[SITE].clone() + other));
     lab.change(CLUSTER, "proxmox: lab", "proxmox: other");
-    let refusals = refusals(&Report::of_all(&kedge::plan::preview(&base, &lab.load().unwrap())));
+    let refusals = refusals(&Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap())));
     assert!(refusals.iter().any(|said| said.contains("the Proxmox (lab) of a live cluster")), "{refusals:?}");
 }

@@ -1,8 +1,8 @@
 //! No rename makes a second VM beside one that runs.
 
-use kedge::machineconfig::{Bundle, ServiceAccountKey};
-use kedge::model::FindingKind;
-use kedge::sim::{Fault, Pve, Settings};
+use kedge_machineconfig::{Bundle, ServiceAccountKey};
+use kedge_model::FindingKind;
+use kedge_sim::{Fault, Pve, Settings};
 
 use crate::scenario::Lab;
 use crate::scenario::hosts::{SITE, bare};
@@ -29,7 +29,7 @@ fn rename_cluster(lab: &mut Lab) {
 
 fn new_bundle(lab: &mut Lab) {
     let bundle = Bundle::generate(lab.clock.now(), ServiceAccountKey::P256);
-    lab.seal("secrets/demo.sops.yaml", &kedge::yaml::to_text(&[bundle.to_node()]));
+    lab.seal("secrets/demo.sops.yaml", &kedge_base::yaml::to_text(&[bundle.to_node()]));
 }
 
 fn new_vip(lab: &mut Lab) {

@@ -1,0 +1,157 @@
+//! Running helm: in a home of its own, with secrets in memory files, and never outliving kedge.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use command_fds::CommandFdExt;
+use rustix::fs::{MemfdFlags, Mode, fchmod, memfd_create};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use kedge_base::problem::Problem;
+use kedge_model::Version;
+use kedge_sys::leash::leashed;
+
+/// The first that keeps `--labels` through a rollback.
+const OLDEST: Version = Version::new(3, 13, 2);
+/// The leash is a shell script, which takes a descriptor below this for itself.
+const FIRST_FREE_DESCRIPTOR: i32 = 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// In helm's words, which may quote values.
+    #[error("{0}")]
+    Refused(String),
+    /// Nothing is known to be wrong with what helm was given.
+    #[error("{0}")]
+    Interrupted(String),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Interrupted(format!("cannot run helm: {error}"))
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Problem::new(error.to_string())
+    }
+}
+
+pub fn is_installed() -> bool {
+    which::which("helm").is_ok()
+}
+
+pub struct Program {
+    path: PathBuf,
+    home: TempDir,
+    pub version: Version,
+}
+
+pub struct Run {
+    command: Command,
+    limit: Duration,
+    files: io::Result<Vec<OwnedFd>>,
+}
+
+impl Program {
+    pub async fn find() -> Result<Self, Problem> {
+        let path = which::which("helm").map_err(|_| Problem::new("helm is not on PATH"))?;
+        let home =
+            tempfile::Builder::new().prefix("kedge-helm-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
+        let program = Self { path, home: home.map_err(Error::from)?, version: OLDEST };
+        let told = program.run(Duration::from_secs(60)).args(["version", "--template={{.Version}}"]).output().await?;
+        match told.parse::<Version>() {
+            Ok(version) if version >= OLDEST => Ok(Self { version, ..program }),
+            _ => Err(Problem::new(format!("helm is at `{told:.40}`, and kedge needs {OLDEST} or later"))),
+        }
+    }
+
+    /// Holds only charts and indexes, and goes when this is dropped.
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn run(&self, limit: Duration) -> Run {
+        let mut command = leashed(&self.path);
+        command.env("HOME", self.home()).env("TMPDIR", self.home()).current_dir(self.home());
+        Run { command, limit, files: Ok(Vec::new()) }
+    }
+}
+
+impl Run {
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    /// Passes these variables on from kedge's own environment.
+    pub fn inherit(mut self, names: &[&str]) -> Self {
+        self.command.envs(names.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        self
+    }
+
+    /// Gives a flag a file that exists only in memory, and only for this run.
+    pub fn private(mut self, flag: &str, content: &str) -> Self {
+        self.files = self.files.and_then(|mut files| {
+            let mut file = File::from(memfd_create("kedge", MemfdFlags::CLOEXEC)?);
+            fchmod(&file, Mode::RUSR)?;
+            file.write_all(content.as_bytes())?;
+            let descriptor = rustix::io::fcntl_dupfd_cloexec(file, FIRST_FREE_DESCRIPTOR)?;
+            self.command.arg(format!("{flag}=/proc/self/fd/{}", descriptor.as_raw_fd()));
+            files.push(descriptor);
+            Ok(files)
+        });
+        self
+    }
+
+    pub async fn finish(self) -> Result<(), Error> {
+        self.output().await.map(drop)
+    }
+
+    pub async fn output(mut self) -> Result<String, Error> {
+        let mut child =
+            self.command.preserved_fds(self.files?).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let _leash = child.stdin.take();
+        let too_long =
+            |_| Error::Interrupted(format!("helm was stopped after {}", humantime::format_duration(self.limit)));
+        let output = tokio::time::timeout(self.limit, child.wait_with_output()).await.map_err(too_long)??;
+        let [printed, said] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        // `repo update` prints its cause apart from its error.
+        let cause = printed.lines().find_map(|line| line.strip_prefix('\t'));
+        // Warnings come first.
+        let error = said.strip_prefix("Error: ").or_else(|| Some(said.split_once("\nError: ")?.1)).map(str::trim);
+        match error {
+            _ if output.status.success() => Ok(printed.into_owned()),
+            Some(error) if is_passing(error) => Err(Error::Interrupted(error.to_owned())),
+            Some(error) if error.contains("cannot be imported") => Err(Error::Refused(about_ownership(error))),
+            Some(error) => Err(Error::Refused(cause.map_or(error.to_owned(), |cause| format!("{error}: {cause}")))),
+            None => Err(Error::Interrupted(format!("helm ended with {}", output.status))),
+        }
+    }
+}
+
+/// Helm's own words are long, and say nothing of the way out.
+fn about_ownership(error: &str) -> String {
+    match error.contains("Namespace \"") {
+        true => format!("the chart must leave its namespace to kedge: {error}"),
+        false => format!("an object is in the chart's way, and must go: {error}"),
+    }
+}
+
+fn is_passing(error: &str) -> bool {
+    ["ubernetes cluster unreachable", "another operation (install/upgrade/rollback) is in progress", "context canceled"]
+        .iter()
+        .any(|words| error.contains(words))
+}

@@ -1,0 +1,159 @@
+//! Server-side apply, and its dry-run as the judge of whether an object has drifted.
+
+pub(super) mod effects;
+
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams};
+use kube::core::Request;
+use kube::error::DiscoveryError;
+use serde_json::{Value, json};
+
+use super::objects::{items, text};
+use super::{Error, Server, ceded, readiness, unless_gone};
+use kedge_base::problem::Problem;
+use kedge_model::{Effects, Ignore, Likeness, LiveObject, Manifest, Mismatch, ObjectId};
+
+const OWN_PREFIX: &str = "kedge-";
+/// A controller may write an object between the read and the dry-run.
+const COMPARISONS: usize = 5;
+
+/// In whose name an object is applied.
+#[derive(Clone, Copy)]
+pub enum Manager<'a> {
+    Helm,
+    /// One name each, so that components can share a namespace.
+    Component(&'a str),
+}
+
+/// What an object's metadata tells.
+pub struct Glimpse {
+    pub resource_version: String,
+    pub is_namespaced: bool,
+    pub terminating: bool,
+    /// kedge has applied it, and no release has taken it since.
+    pub is_ours: bool,
+}
+
+impl Server {
+    /// None if the cluster does not serve its kind.
+    async fn home(&self, id: &ObjectId) -> Result<Option<(Request, bool)>, Error> {
+        match unless_gone(self.collection(&id.api_version, &id.kind).await) {
+            Err(Error::Client(kube::Error::Discovery(DiscoveryError::MissingKind(_)))) => Ok(None),
+            served => Ok(served?.map(|collection| (collection.request(Some(&id.namespace)), collection.namespaced))),
+        }
+    }
+
+    pub async fn glimpse(&self, id: &ObjectId) -> Result<Option<Glimpse>, Error> {
+        let Some((home, is_namespaced)) = self.home(id).await? else { return Ok(None) };
+        let object = unless_gone(self.send(home.get_metadata(&id.name, &GetParams::default())?).await)?;
+        Ok(object.map(|object| Glimpse {
+            resource_version: text(&object["metadata"]["resourceVersion"]),
+            is_namespaced,
+            terminating: object["metadata"]["deletionTimestamp"].is_string(),
+            is_ours: is_ours(&object),
+        }))
+    }
+
+    pub async fn apply(&self, manifest: &Manifest, manager: Manager<'_>) -> Result<(), Error> {
+        self.patch(manifest, manager, false).await.map(drop)
+    }
+
+    /// Where an object belongs, and its body with a namespace only if its kind has one.
+    async fn placed(&self, manifest: &Manifest) -> Result<(Request, Value), Error> {
+        let Manifest { id, body, .. } = manifest;
+        let unserved = || Error::Unexpected(format!("the cluster serves no {} in {}", id.kind, id.api_version));
+        let (home, is_namespaced) = self.home(id).await?.ok_or_else(unserved)?;
+        let mut body = Value::clone(body);
+        json_patch::merge(&mut body, &json!({"metadata": {"namespace": is_namespaced.then_some(&id.namespace)}}));
+        Ok((home, body))
+    }
+
+    async fn patch(&self, manifest: &Manifest, manager: Manager<'_>, dry_run: bool) -> Result<Value, Error> {
+        let id = &manifest.id;
+        let (home, mut body) = self.placed(manifest).await?;
+        // A manager is recorded only if it sets a field, which a bare ServiceAccount does not.
+        if let (Manager::Component(name), false) = (manager, id.is_namespace()) {
+            json_patch::merge(&mut body, &json!({"metadata": {"annotations": {"kedge/component": name}}}));
+        }
+        let manager = match manager {
+            Manager::Helm => "helm".to_owned(),
+            Manager::Component(name) => format!("{OWN_PREFIX}{name}"),
+        };
+        let params = PatchParams { dry_run, ..PatchParams::apply(&manager).force() };
+        match self.send(home.patch(&id.name, &params, &Patch::Apply(&body))?).await {
+            Err(error) if error.is_refusal() && error.to_string().to_lowercase().contains("duplicate") => {}
+            applied => return applied,
+        }
+        // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has edited one.
+        let (params, field_manager) = (PatchParams { force: false, ..params }, Some(manager));
+        match unless_gone(self.send(home.patch(&id.name, &params, &Patch::Merge(&body))?).await)? {
+            Some(merged) => Ok(merged),
+            None => self.send(home.create(&PostParams { dry_run, field_manager }, body.to_string().into())?).await,
+        }
+    }
+
+    /// Leaves an object that exists as it is.
+    pub async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
+        let (home, body) = self.placed(manifest).await?;
+        let params = PostParams { dry_run: false, field_manager: Some("helm".into()) };
+        match self.send(home.create(&params, body.to_string().into())?).await {
+            Err(error) if error.code() == Some(409) => Ok(()),
+            created => created.map(drop),
+        }
+    }
+
+    pub async fn is_ready(&self, id: &ObjectId) -> Result<bool, Error> {
+        let Some((home, _)) = self.home(id).await? else { return Ok(false) };
+        let live = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)?;
+        Ok(live.is_some_and(|live| readiness::ailment(id, &live).is_none()))
+    }
+
+    pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
+        let Some((home, _)) = self.home(id).await? else { return Ok(()) };
+        unless_gone(self.send(home.delete(&id.name, &DeleteParams::background())?).await).map(drop)
+    }
+
+    /// Also gives the resource version that was judged. None if the object does not exist.
+    pub async fn compare(
+        &self,
+        declared: &Manifest,
+        manager: Manager<'_>,
+        ignore: &[&Ignore],
+    ) -> Result<Option<(LiveObject, String)>, Error> {
+        let id = &declared.id;
+        let Some((home, _)) = self.home(id).await? else { return Ok(None) };
+        for _ in 0..COMPARISONS {
+            let Some(live) = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)? else {
+                return Ok(None);
+            };
+            let (wanted, version) = (ceded::as_live(declared, &live, ignore), &live["metadata"]["resourceVersion"]);
+            let likeness = match self.patch(&wanted, manager, true).await {
+                Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
+                Ok(applied) => match Mismatch::between(&substance(live.clone()), &substance(applied)) {
+                    mismatches if mismatches.is_empty() => Likeness::Equal,
+                    mismatches => Likeness::Differs(mismatches),
+                },
+                Err(error) if error.is_refusal() => Likeness::Refused(Problem::from(error).message.into()),
+                Err(error) => return Err(error),
+            };
+            let (ailment, is_foreign) = (readiness::ailment(id, &live), !is_ours(&live));
+            let object = LiveObject { wanted, likeness, ailment, is_foreign, effects: Effects::default() };
+            return Ok(Some((object, text(version))));
+        }
+        Err(Error::Unexpected("it changes faster than it can be compared".into()))
+    }
+}
+
+fn is_ours(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    items(&metadata["managedFields"]).any(|entry| text(&entry["manager"]).starts_with(OWN_PREFIX))
+        && metadata["annotations"]["meta.helm.sh/release-name"].is_null()
+}
+
+/// Without what the server keeps for itself.
+fn substance(mut object: Value) -> Value {
+    if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+        annotations.shift_remove("deprecated.daemonset.template.generation");
+    }
+    json_patch::merge(&mut object, &json!({"metadata": {"managedFields": null, "generation": null}, "status": null}));
+    object
+}

@@ -1,0 +1,113 @@
+//! Which live objects an install, upgrade, rollback or uninstall would touch, by helm's own rules.
+
+use serde_json::Value;
+
+use crate::clients::kubernetes::apply::effects::Survey;
+use crate::clients::kubernetes::{Error, Server};
+use kedge_model::{Contents, Effects, LiveRelease, Manifest, ReleaseName};
+
+const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+const HOOK: &str = "helm.sh/hook";
+
+impl Server {
+    pub async fn effects_of_install(
+        &self,
+        name: ReleaseName<'_>,
+        latest: Option<&LiveRelease>,
+        new: &Contents,
+    ) -> Result<Effects, Error> {
+        let Some(latest) = latest.filter(|latest| latest.is_installed()) else {
+            return self.effects_of_change(name, None, new, "install").await;
+        };
+        // Helm starts from the last revision that was deployed, if there is one.
+        let old = match latest.last_deployed() {
+            Some(number) if number != latest.revision => self.contents(name, number).await?,
+            _ => latest.contents.clone(),
+        };
+        self.effects_of_change(name, Some(&old), new, "upgrade").await
+    }
+
+    pub async fn effects_of_rollback(
+        &self,
+        name: ReleaseName<'_>,
+        latest: &LiveRelease,
+        to: u32,
+    ) -> Result<Effects, Error> {
+        // Helm refuses that before it touches anything.
+        if latest.history.iter().all(|(number, _)| *number != to) {
+            return Ok(Effects::default());
+        }
+        self.effects_of_change(name, Some(&latest.contents), &self.contents(name, to).await?, "rollback").await
+    }
+
+    pub async fn effects_of_uninstall(&self, name: ReleaseName<'_>, latest: &LiveRelease) -> Result<Effects, Error> {
+        let mut survey = Survey::new(self, name);
+        // Here helm goes by the chart's annotation, and not by the live one.
+        let is_kept = |manifest: &Manifest| {
+            manifest.annotation(RESOURCE_POLICY).is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+        };
+        for manifest in latest.contents.manifests.iter().filter(|manifest| !is_kept(manifest)) {
+            if let Some(live) = survey.find(&manifest.id).await? {
+                survey.delete(live).await?;
+            }
+        }
+        run_hooks(&mut survey, Some(&latest.contents), &latest.contents, "delete").await?;
+        survey.finish().await
+    }
+
+    async fn effects_of_change(
+        &self,
+        name: ReleaseName<'_>,
+        old: Option<&Contents>,
+        new: &Contents,
+        event: &str,
+    ) -> Result<Effects, Error> {
+        let mut survey = Survey::new(self, name);
+        let before = old.map_or(&[][..], |old| &old.manifests);
+        for manifest in before {
+            let stays = |is_namespaced| new.manifests.iter().any(|new| new.id.is(&manifest.id, is_namespaced));
+            // Here helm goes by the live annotation, and not by the chart's.
+            if !stays(true)
+                && let Some(live) = survey.find(&manifest.id).await?
+                && !stays(live.is_namespaced())
+                && live.annotation(RESOURCE_POLICY) != Some("keep")
+            {
+                survey.delete(live).await?;
+            }
+        }
+        for manifest in &new.manifests {
+            let Some(live) = survey.find(&manifest.id).await? else { continue };
+            let earlier = before.iter().find(|earlier| earlier.id.is(&manifest.id, live.is_namespaced()));
+            if earlier.is_none() && live.release() != Some(name) {
+                survey.take(&live);
+            }
+            survey.write(&live, manifest, earlier.map_or(&Value::Null, |earlier| &earlier.body)).await?;
+        }
+        run_hooks(&mut survey, old, new, event).await?;
+        survey.finish().await
+    }
+}
+
+/// Helm asks nobody whose an object is before it replaces it with a hook.
+async fn run_hooks(survey: &mut Survey<'_>, old: Option<&Contents>, new: &Contents, event: &str) -> Result<(), Error> {
+    let hooks = new.hooks.as_ref().ok_or(Error::Unexpected("the release's manifest has an unreadable hook".into()))?;
+    let is_due = |hook: &&Manifest| {
+        let events = hook.annotation(HOOK).unwrap_or_default().to_lowercase();
+        events.split(',').any(|due| due.trim().split_once('-').is_some_and(|(_, due)| due == event))
+    };
+    for hook in hooks.iter().filter(is_due) {
+        let Some(live) = survey.find(&hook.id).await? else { continue };
+        // A hook names no release. One that an uninstall left behind is no loss, but a CRD may be another chart's.
+        let mut earlier = old.iter().flat_map(|old| old.hooks.iter().flatten());
+        let is_own_hook = live.annotation(HOOK).is_some()
+            && (!hook.id.is_crd() || earlier.any(|earlier| earlier.id.is(&hook.id, false)));
+        if !is_own_hook && live.release() != Some(survey.release) {
+            survey.take(&live);
+        }
+        // Every delete policy deletes, as does having none, and only CRDs are spared.
+        if !hook.id.is_crd() {
+            survey.delete(live).await?;
+        }
+    }
+    Ok(())
+}

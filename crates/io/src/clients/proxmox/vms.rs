@@ -1,0 +1,179 @@
+//! Reading and changing VMs.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use http::Method;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{Error, Proxmox, is_set, text};
+use kedge_model::{LiveVm, Mark, NewVm, Notes, PlainMark, Properties, Settings, VmAt, VmId, is_drive};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Power {
+    Start,
+    Stop,
+    /// Shuts the guest down and starts it cold, which applies pending values.
+    Reboot,
+}
+
+impl Proxmox {
+    /// None if the VM is not on that host. It counts as stopped until `is_running` is asked.
+    pub async fn vm(&self, host: &str, vmid: VmId) -> Result<Option<LiveVm>, Error> {
+        let _turn = self.vm_reads.acquire().await;
+        let rows = match self.rows(&format!("nodes/{host}/qemu/{vmid}/pending"), &[]).await {
+            Err(error) if error.says("does not exist") => return Ok(None),
+            rows => rows?,
+        };
+        let (mut active, mut pending) = (Settings::new(), BTreeMap::new());
+        for row in rows {
+            let key = text(&row["key"]);
+            let read = |field| row.get(field).map(|value| Properties::parse(&key, &text(value)));
+            active.extend(read("value").map(|value| (key.clone(), value)));
+            if row.get("pending").is_some() || is_set(&row["delete"]) {
+                pending.insert(key.clone(), read("pending"));
+            }
+        }
+        let mut take = |key| active.remove(key).map(|value| value.to_string()).unwrap_or_default();
+        let (digest, notes) = (take("digest"), Notes(take("description")));
+        let mark = notes.mark::<Mark>().filter(|mark| mark.vmid == Some(vmid));
+        let plain_mark = mark.is_none().then(|| notes.mark::<PlainMark>()).flatten().filter(|mark| mark.vmid == vmid);
+        Ok(Some(LiveVm {
+            vmid,
+            host: host.to_owned(),
+            digest,
+            notes,
+            mark,
+            plain_mark,
+            uptime: None,
+            active,
+            pending,
+            running: false,
+            cloning: false,
+        }))
+    }
+
+    pub async fn is_running(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
+        Ok(self.get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[]).await?["status"] == "running")
+    }
+
+    /// For asking of many VMs at once. A step must not wait like this between its recheck and its write.
+    pub async fn is_running_in_turn(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
+        let _turn = self.vm_reads.acquire().await;
+        self.is_running(host, vmid).await
+    }
+
+    /// Of each VM on a host, at first hand. None for one that is stopped.
+    pub async fn uptimes(&self, host: &str) -> Result<BTreeMap<VmId, Option<Duration>>, Error> {
+        let vm = |row: &serde_json::Value| {
+            let uptime = Duration::from_secs(text(&row["uptime"]).parse().unwrap_or(0));
+            Some((text(&row["vmid"]).parse().ok()?, (row["status"] == "running").then_some(uptime)))
+        };
+        Ok(self.rows(&format!("nodes/{host}/qemu"), &[]).await?.iter().filter_map(vm).collect())
+    }
+
+    /// What the guest agent says of the NIC with `net0`'s MAC. The guest's other links belong to its pods.
+    pub async fn guest_addresses(&self, vm: &LiveVm) -> Result<Vec<Ipv4Addr>, Error> {
+        let reply = self.get(&path(&vm.into(), "/agent/network-get-interfaces"), &[]).await?;
+        let is_first = |link: &&serde_json::Value| {
+            vm.mac().is_some_and(|mac| mac.eq_ignore_ascii_case(&text(&link["hardware-address"])))
+        };
+        let links = reply["result"].as_array().into_iter().flatten().filter(is_first);
+        let addresses = links.flat_map(|link| link["ip-addresses"].as_array()).flatten();
+        let addresses = addresses.filter_map(|entry| entry["ip-address"].as_str()?.parse::<Ipv4Addr>().ok());
+        Ok(addresses.filter(|address| !address.is_link_local()).collect())
+    }
+
+    async fn turn_on(&self, storage: &str) -> OwnedMutexGuard<()> {
+        let turn = self.allocating.lock().expect("no holder panics").entry(storage.to_owned()).or_default().clone();
+        turn.lock_owned().await
+    }
+
+    /// A full clone, marked from the start. False if the id is taken by the time its turn comes.
+    pub async fn clone_vm(&self, vm: &NewVm, template: VmId, template_host: &str) -> Result<bool, Error> {
+        let _turn = self.turn_on(&vm.storage).await;
+        // One of these may be an earlier process's clone of this very VM, whose stub is not written yet.
+        self.outwait(template_host, "qmclone").await?;
+        if !self.is_free(vm.vmid).await? {
+            return Ok(false);
+        }
+        let mut params = vec![
+            ("newid", vm.vmid.to_string()),
+            ("name", vm.name.clone()),
+            ("description", vm.notes.0.clone()),
+            ("full", "1".into()),
+            ("storage", vm.storage.clone()),
+        ];
+        params.extend((vm.host != template_host).then(|| ("target", vm.host.clone())));
+        self.perform(Method::POST, &format!("nodes/{template_host}/qemu/{template}/clone"), &params).await?;
+        Ok(true)
+    }
+
+    /// False if the id is taken by the time its turn comes.
+    pub async fn create_vm(&self, vm: &NewVm, settings: &Settings) -> Result<bool, Error> {
+        let _turn = self.turn_on(&vm.storage).await;
+        if !self.is_free(vm.vmid).await? {
+            return Ok(false);
+        }
+        let mut params = spelt_out(settings);
+        params.extend([("vmid", vm.vmid.to_string()), ("name", vm.name.clone()), ("description", vm.notes.0.clone())]);
+        self.perform(Method::POST, &format!("nodes/{}/qemu", vm.host), &params).await?;
+        Ok(true)
+    }
+
+    pub async fn make_template(&self, vm: &VmAt) -> Result<(), Error> {
+        self.perform(Method::POST, &path(vm, "/template"), &[]).await
+    }
+
+    /// Under HA, success means only that the request is queued.
+    pub async fn migrate(&self, vm: &VmAt, target: &str) -> Result<(), Error> {
+        self.perform(Method::POST, &path(vm, "/migrate"), &[("target", target.to_owned()), ("online", "1".into())])
+            .await
+    }
+
+    /// Fails if the config no longer has `vm`'s digest.
+    pub async fn edit(&self, vm: &VmAt, notes: Option<Notes>, set: &Settings, revert: &[String]) -> Result<(), Error> {
+        let mut params = spelt_out(set);
+        let notes =
+            notes.map(|it| if it.0.is_empty() { ("delete", "description".into()) } else { ("description", it.0) });
+        params.extend(notes);
+        params.extend((!revert.is_empty()).then(|| ("revert", revert.join(","))));
+        params.push(("digest", vm.digest.clone()));
+        let mut new_volumes = set.iter().filter(|(key, value)| is_drive(key) && value.allocates());
+        let Some(storage) = new_volumes.find_map(|(_, volume)| volume.storage()) else {
+            return self.perform(Method::PUT, &path(vm, "/config"), &params).await;
+        };
+        // POST makes it a task, which no timeout of the proxy cuts off.
+        let _turn = self.turn_on(storage).await;
+        self.outwait(&vm.host, "qmconfig").await?;
+        self.perform(Method::POST, &path(vm, "/config"), &params).await
+    }
+
+    pub async fn resize(&self, vm: &VmAt, disk: &str, gib: u64) -> Result<(), Error> {
+        let params = [("disk", disk.to_owned()), ("size", format!("{gib}G")), ("digest", vm.digest.clone())];
+        self.perform(Method::PUT, &path(vm, "/resize"), &params).await
+    }
+
+    /// Under HA, success means only that the request is queued.
+    pub async fn power(&self, vm: &VmAt, power: Power) -> Result<(), Error> {
+        let (verb, params) = match power {
+            Power::Start => ("/status/start", None),
+            Power::Stop => ("/status/stop", None),
+            Power::Reboot => ("/status/reboot", Some(("timeout", "300".to_owned()))),
+        };
+        self.perform(Method::POST, &path(vm, verb), params.as_slice()).await
+    }
+
+    pub async fn destroy(&self, vm: &VmAt) -> Result<(), Error> {
+        self.perform(Method::DELETE, &path(vm, ""), &[("purge", "1".into())]).await
+    }
+}
+
+fn path(vm: &VmAt, rest: &str) -> String {
+    format!("nodes/{}/qemu/{}{rest}", vm.host, vm.vmid)
+}
+
+fn spelt_out(settings: &Settings) -> Vec<(&str, String)> {
+    settings.iter().map(|(key, value)| (key.as_str(), value.to_string())).collect()
+}

@@ -1,0 +1,88 @@
+//! How requests leave the process. Tests put the simulator's handlers here in place of sockets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use url::Url;
+
+use kedge_machineconfig::Credentials;
+use kedge_model::Trust;
+
+pub type Body = UnsyncBoxBody<Bytes, Fault>;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// Nothing was sent.
+    #[error("{0}")]
+    Unreachable(String),
+    /// Nothing was sent, because the server is not who it should be.
+    #[error("{0}")]
+    Untrusted(String),
+    /// The request may have taken effect.
+    #[error("no reply: {0}")]
+    NoReply(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Tls {
+    pub trust: Trust,
+    pub identity: Option<Credentials>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Protocol {
+    Http,
+    /// All requests of one transport go to the same server.
+    Grpc,
+}
+
+pub trait Connector: Send + Sync {
+    /// Connects on first use.
+    fn open(&self, protocol: Protocol, tls: &Tls) -> Result<Arc<dyn Transport>, Fault>;
+
+    /// HTTP to these endpoints alone, through the first of the SSH hosts that lets kedge in.
+    fn open_tunnel(&self, hosts: &[Url], endpoints: &[Url], tls: &Tls) -> Result<Arc<dyn Transport>, Fault>;
+}
+
+#[async_trait]
+pub trait Transport: Send + Sync {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault>;
+
+    /// How often it has connected, if all its requests share one connection at a time.
+    fn connections(&self) -> Option<u64> {
+        None
+    }
+}
+
+impl dyn Transport {
+    /// Sends a request and reads its whole reply.
+    pub(super) async fn exchange(&self, request: Request<Bytes>, limit: Duration) -> Result<Response<Bytes>, Fault> {
+        let exchange = async {
+            let (head, body) = self.send(request).await?.into_parts();
+            Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+        };
+        tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err(Fault::timed_out(limit)))
+    }
+}
+
+impl Fault {
+    pub(super) fn timed_out(limit: Duration) -> Self {
+        Self::NoReply(format!("timed out after {}", humantime::format_duration(limit)))
+    }
+}
+
+/// An error and each of its causes, the deepest last.
+pub(super) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
+        // An I/O error's `source` skips the error that it wraps.
+        Some(io) => io.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}

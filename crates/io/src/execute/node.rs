@@ -1,0 +1,177 @@
+//! Configuring a node, and taking it down.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::setback::of_apply;
+use super::{Done, OnCluster, not_yet};
+use crate::clients::factory;
+use crate::clients::proxmox::Power;
+use crate::clients::talos::Apply;
+use kedge_machineconfig::{Config, KubeComponent};
+use kedge_model::{Act, Clearance, Edit, Installer, Mark, Pull, SchematicChoice, Setback, SetbackKind};
+
+/// How much longer than the settle time a config stays on trial.
+const TRIAL_MARGIN: Duration = Duration::from_secs(50);
+/// For how long the gates count as just checked.
+const FRESH: Duration = Duration::from_millis(500);
+
+impl OnCluster<'_> {
+    /// This hands the CA's keys to an unauthenticated peer, so the peer must first prove to be the VM.
+    pub(super) async fn first_config(&self, address: Ipv4Addr, uuid: &str, config: &Config) -> Done {
+        let node = self.clients.talos.in_maintenance(address)?;
+        if node.uuid().await? != uuid {
+            return Err(not_yet("another machine answers at this address"));
+        }
+        node.apply(config, Apply::First, false).await.map_err(of_apply)
+    }
+
+    pub(super) async fn reconfigure(
+        &self,
+        record: Option<&Edit>,
+        address: Ipv4Addr,
+        replaces: &str,
+        config: &Config,
+        on_trial: bool,
+        pull: Option<&Pull>,
+    ) -> Done {
+        let node = self.clients.talos.node(address);
+        if let Some(pull) = pull {
+            node.pull(&pull.reference, pull.component == KubeComponent::Kubelet).await?;
+        }
+        if Config::parse(&node.configs().await?.0.bytes)?.digest() != replaces {
+            return Err(not_yet("the node's config has changed"));
+        }
+        node.apply(config, Apply::NoReboot, true).await.map_err(of_apply)?;
+        if let Some(record) = record {
+            self.edit(record).await?;
+        }
+        if on_trial {
+            self.try_config(address, config).await?;
+        }
+        node.apply(config, Apply::NoReboot, false).await.map_err(of_apply)
+    }
+
+    async fn try_config(&self, address: Ipv4Addr, config: &Config) -> Done {
+        let (node, settle) = (self.clients.talos.node(address), self.cluster.policy.settle);
+        // The change itself may cut the reply off.
+        if let Err(refusal) = node.apply(config, Apply::Try(settle + TRIAL_MARGIN), false).await
+            && refusal.code().is_some()
+        {
+            return Err(of_apply(refusal));
+        }
+        tokio::time::sleep(settle).await;
+        self.clients.talos.disconnect(address);
+        match node.configs().await {
+            Ok((active, _)) if Config::parse(&active.bytes)?.digest() == config.digest() => Ok(()),
+            Ok(_) => Err(not_yet("the config on trial did not arrive")),
+            Err(error) => Err(Setback {
+                kind: SetbackKind::CutOff,
+                reason: format!(
+                    "{address} stopped answering under the new config, which Talos takes back by itself ({error})"
+                ),
+            }),
+        }
+    }
+
+    /// Whatever can fail while the node is still in service: the image must exist, and the config be accepted.
+    pub(super) async fn prepare(
+        &self,
+        address: Ipv4Addr,
+        installer: Option<&Installer>,
+        config: Option<&Config>,
+    ) -> Done {
+        let node = self.clients.talos.node(address);
+        if let Some(installer) = installer {
+            self.fetch_installer(address, installer).await?;
+        }
+        match config {
+            Some(config) => node.apply(config, Apply::Staged, true).await.map_err(of_apply),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn register(&self, schematic: Option<&SchematicChoice>) -> Done {
+        let Some(schematic) = schematic else { return Ok(()) };
+        Ok(factory::register(self.connector, &self.cluster.factory, schematic).await?)
+    }
+
+    pub(super) async fn reset(&self, address: Ipv4Addr, boot_id: &str) -> Done {
+        self.is_on_boot(address, boot_id, false).await?;
+        Ok(self.clients.talos.node(address).reset().await?)
+    }
+
+    /// Gives the name by which the node knows the image.
+    async fn fetch_installer(&self, address: Ipv4Addr, installer: &Installer) -> Result<String, Setback> {
+        self.register(installer.schematic.as_ref()).await?;
+        let node = self.clients.talos.node(address);
+        if installer.lifecycle {
+            return Ok(node.pull_installer(&installer.reference).await?);
+        }
+        node.pull(&installer.reference, true).await?;
+        Ok(installer.reference.clone())
+    }
+
+    pub(super) async fn disrupt(
+        &self,
+        edit: &Edit,
+        act: Act,
+        clearance: &Clearance,
+        stage: Option<&Config>,
+        installer: Option<&Installer>,
+        done: Option<&Mark>,
+    ) -> Done {
+        let node = self.clients.talos.node(clearance.node);
+        // A second install would overwrite the image that the node runs, and could fall back to. Where the node
+        // cannot tell, the reboot shows what is on its disk.
+        if let Some((version, done)) = installer.and_then(|installer| installer.may_have_installed.as_ref()).zip(done)
+            && node.has_installed(version).await? != Some(false)
+        {
+            return self.edit(&Edit { mark: Some(done.clone().into()), ..edit.clone() }).await;
+        }
+        let image = match installer {
+            Some(installer) => self.fetch_installer(clearance.node, installer).await?,
+            None => String::new(),
+        };
+        if let Some(config) = stage {
+            node.apply(config, Apply::Staged, false).await.map_err(of_apply)?;
+        }
+        if clearance.hand_over && act != Act::Install {
+            node.forfeit_leadership().await?;
+        }
+        self.recheck(clearance).await?;
+        let checked = Instant::now();
+        self.edit(edit).await?;
+        if checked.elapsed() > FRESH {
+            self.recheck(clearance).await?;
+        }
+        match (act, edit.vm()) {
+            (Act::Install, _) => node.install(image).await?,
+            (Act::Upgrade, _) => node.upgrade(&image, installer.is_some_and(|installer| installer.force)).await?,
+            (Act::Reboot, _) | (Act::PowerCycle, None) => node.reboot().await?,
+            (Act::PowerCycle, Some(vm)) => {
+                // A guest that does not answer would not shut down either. The planner starts it again.
+                let power = if clearance.boot_id.is_some() { Power::Reboot } else { Power::Stop };
+                self.proxmox().client.power(vm, power).await?;
+            }
+        }
+        let Some(done) = done else { return Ok(()) };
+        self.edit(&edit.then(done.clone())).await
+    }
+
+    /// The gates once more, from the nodes themselves.
+    pub(super) async fn recheck(&self, clearance: &Clearance) -> Done {
+        let own = clearance.boot_id.iter().map(|boot_id| self.is_on_boot(clearance.node, boot_id, false));
+        let peers = clearance.peers.iter().map(|(address, boot_id)| self.is_on_boot(*address, boot_id, true));
+        futures::try_join!(try_join_all(own.chain(peers)), self.recheck_voters(&clearance.voters)).map(drop)
+    }
+
+    async fn is_on_boot(&self, address: Ipv4Addr, boot_id: &str, running: bool) -> Done {
+        let node = self.clients.talos.node(address);
+        let holds = node.boot_id().await? == boot_id && (!running || node.status().await?.0 == "running");
+        holds.then_some(()).ok_or_else(|| not_yet(format!("{address} is rebooting, or has rebooted")))
+    }
+}

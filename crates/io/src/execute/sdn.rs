@@ -1,0 +1,105 @@
+//! Staging and applying the SDN under its lock, whose token the journal keeps through a kill.
+
+use super::{Done, OnProxmox, not_yet};
+use crate::clients::proxmox::Error;
+use kedge_base::problem::Problem;
+use kedge_model::{LiveSdn, SdnWork, Setback, SetbackKind, unmet};
+
+impl OnProxmox<'_> {
+    pub(super) async fn apply_sdn(&self, work: &SdnWork) -> Done {
+        let token = if work.has_lock { Some(self.lock_sdn(work.is_begun).await?) } else { None };
+        let token = token.as_deref();
+        // Until this has passed, what is staged may be someone else's, and must not be rolled back.
+        let live = match self.unspoilt_sdn(work).await {
+            Ok(live) => live,
+            Err(setback) => return self.unlock_sdn(token).await.and(Err(setback)),
+        };
+        match (self.stage_and_apply(work, &live, token).await, token) {
+            (Ok(()), _) => self.forget_token(),
+            (Err(setback), Some(_)) if setback.kind != SetbackKind::NotYet => {
+                self.release_sdn().await.and(Err(setback))
+            }
+            (Err(setback), _) => Err(setback),
+        }
+    }
+
+    /// While kedge holds the lock, whatever is staged is its own, but for fabrics.
+    pub(super) async fn release_sdn(&self) -> Done {
+        let Some(kept) = self.journal.sdn_token(&self.settings.name) else { return Ok(()) };
+        // Where there is no lock, any token passes. Only taking it shows that a person has broken it.
+        match self.client.lock_sdn(false).await {
+            Err(error) if error.has_sdn_staged() => self.forget_token(),
+            Ok(token) => {
+                self.keep_token(&token);
+                self.unlock_sdn(Some(&token)).await
+            }
+            Err(error) if error.is_sdn_locked() && self.client.has_staged_fabrics().await? => {
+                self.unlock_sdn(Some(&kept)).await
+            }
+            Err(error) if error.is_sdn_locked() => match self.client.roll_back_sdn(&kept).await {
+                Err(error) if !error.is_sdn_locked() => Err(error.into()),
+                _ => self.forget_token(),
+            },
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn keep_token(&self, token: &str) {
+        self.journal.set_sdn_token(&self.settings.name, Some(token));
+    }
+
+    fn forget_token(&self) -> Done {
+        self.journal.set_sdn_token(&self.settings.name, None);
+        Ok(())
+    }
+
+    async fn lock_sdn(&self, despite_staged: bool) -> Result<String, Setback> {
+        let token = match self.client.lock_sdn(despite_staged).await {
+            Err(error) if error.has_sdn_staged() => return Err(not_yet("someone else has staged an edit")),
+            Err(error) if error.is_sdn_locked() => self.journal.sdn_token(&self.settings.name).ok_or(error),
+            taken => taken,
+        };
+        let token = token.map_err(of_lock)?;
+        self.keep_token(&token);
+        Ok(token)
+    }
+
+    async fn unlock_sdn(&self, token: Option<&str>) -> Done {
+        let Some(token) = token else { return Ok(()) };
+        match self.client.unlock_sdn(token).await {
+            Err(error) if !error.is_sdn_locked() => Err(error.into()),
+            _ => self.forget_token(),
+        }
+    }
+
+    async fn unspoilt_sdn(&self, work: &SdnWork) -> Result<LiveSdn, Setback> {
+        let live = self.client.sdn(&work.hosts).await?;
+        if let Some(edit) = live.foreign_edits(&work.wanted).first() {
+            return Err(not_yet(format!("someone else has staged an edit of {edit}")));
+        }
+        match work.wanted.0.keys().find(|id| live.applied(id).is_some() != work.existing.contains(id)) {
+            Some(id) => Err(not_yet(format!("{id} has changed"))),
+            None => Ok(live),
+        }
+    }
+
+    async fn stage_and_apply(&self, work: &SdnWork, live: &LiveSdn, token: Option<&str>) -> Done {
+        for (id, fields) in &work.wanted.0 {
+            let staged = live.objects.get(id).and_then(|object| object.staged.as_ref());
+            if staged.is_none_or(|staged| unmet(fields, staged).next().is_some()) {
+                self.client.stage_sdn(id, fields, staged, token).await.map_err(of_lock)?;
+            }
+        }
+        // No lock covers the hosts' own interfaces.
+        self.unspoilt_sdn(work).await?;
+        self.client.apply_sdn(token).await.map_err(of_lock)
+    }
+}
+
+fn of_lock(error: Error) -> Setback {
+    let hint = "if nobody is at work on it, run `pvesh delete /cluster/sdn/lock --force 1` as root on a host";
+    match error.is_sdn_locked() {
+        true => Problem::new("the SDN is locked, and kedge does not have the token").hint(hint).into(),
+        false => error.into(),
+    }
+}

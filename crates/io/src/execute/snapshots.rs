@@ -1,0 +1,46 @@
+//! Taking etcd's snapshots.
+
+use std::net::Ipv4Addr;
+
+use chrono::TimeDelta;
+
+use super::{Done, OnCluster, not_yet};
+use crate::journal::snapshots::{self, Snapshot};
+use kedge_model::digest;
+
+/// A step that is tried again within this time makes do with the snapshot of its last try.
+const FRESH: TimeDelta = TimeDelta::minutes(10);
+
+impl OnCluster<'_> {
+    pub(super) async fn scheduled_snapshot(&self, control_planes: &[Ipv4Addr]) -> Done {
+        let mut outcome = Err(not_yet("no control plane is known"));
+        for address in control_planes {
+            outcome = self.recheck_voters(&[*address]).await;
+            if outcome.is_ok() {
+                return self.snapshot(*address, None).await;
+            }
+        }
+        outcome
+    }
+
+    /// `change` is the same for every try of one step.
+    pub(super) async fn snapshot_before(&self, from: Option<Ipv4Addr>, change: &[&str]) -> Done {
+        let Some(from) = from else { return Ok(()) };
+        let (change, now) = (Some(digest(change)), self.clock.now());
+        let newest = self.snapshots.of(self.cluster, now).into_iter().next();
+        if newest.is_some_and(|newest| newest.before == change && now - newest.taken < FRESH) {
+            return Ok(());
+        }
+        self.snapshot(from, change).await
+    }
+
+    async fn snapshot(&self, from: Ipv4Addr, before: Option<String>) -> Done {
+        let plain = self.clients.talos.node(from).snapshot().await?;
+        let (store, policy) = (self.snapshots.clone(), self.cluster.policy.snapshots.clone());
+        let snapshot =
+            Snapshot { taken: self.clock.now(), bundle: Some(self.cluster.bundle_fingerprint.clone()), before };
+        let cluster = self.cluster.name.clone();
+        let save = move || store.save(&cluster, &snapshot, &snapshots::seal(&plain, &policy.recipients)?, policy.keep);
+        Ok(tokio::task::spawn_blocking(save).await.expect("saving does not panic")?)
+    }
+}

@@ -1,0 +1,266 @@
+//! The journal in the state directory. Its values are also in memory, so kedge goes on when the disk is full.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::store::{Failure, Store, Values};
+use super::{Bounds, Journal, STEERING, Steering, files};
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::{Alarm, Event, FindingKind, Happening};
+
+const FOLDER: &str = "journal";
+const SET_ASIDE: &str = "journal.damaged";
+const BETWEEN_UPKEEPS: Duration = Duration::from_secs(5);
+/// With less, a journal that was opened again would soon fail again.
+const ROOM_TO_GO_ON: u64 = 4 << 20;
+
+pub struct DiskJournal {
+    inner: Mutex<Inner>,
+    /// Keeps a second kedge out of the state directory, also while the store is closed.
+    _lock: File,
+}
+
+struct Inner {
+    path: PathBuf,
+    bounds: Bounds,
+    values: Values,
+    /// None while it cannot be written.
+    store: Option<Store>,
+    alarm: Alarm,
+    news: Vec<Happening>,
+    next_upkeep: Instant,
+    /// The damaged journal that was found at the start has been set aside.
+    was_damaged: bool,
+    steering_doubt: Option<String>,
+    /// Orders that their file has yet to get.
+    unsaved: Option<Steering>,
+}
+
+impl DiskJournal {
+    pub fn is_in(state_dir: &Path) -> bool {
+        state_dir.join(FOLDER).exists()
+    }
+
+    /// A damaged journal is set aside, and one on a full disk is only read.
+    pub fn open(state_dir: &Path, bounds: Bounds) -> Result<Self, Problem> {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
+        made.map_err(|error| Problem::new(format!("cannot be made: {error}")).in_file(state_dir.display()))?;
+        Self::locked(state_dir, bounds, |inner| {
+            match inner.open_store() {
+                Err(Failure::Unwritable(error)) if is_full(&error) => {
+                    inner.values = salvage(&inner.path)?;
+                    inner.fail(&Failure::Unwritable(error));
+                }
+                outcome => outcome?,
+            }
+            inner.steering_doubt = inner.load_steering().err();
+            Ok(())
+        })
+    }
+
+    /// For a command that only reads. sled writes even then, so it takes the journal's owner.
+    pub fn consult(state_dir: &Path) -> Result<Self, Problem> {
+        if fs::metadata(state_dir.join(FOLDER)).is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw()) {
+            let problem = Problem::new("no daemon runs, and its journal belongs to another user");
+            return Err(problem.in_file(state_dir.display()).hint("run this as that user, as with `sudo -u kedge`"));
+        }
+        Self::locked(state_dir, Bounds::default(), |inner| {
+            let (store, values) = Store::open(&inner.path)?;
+            (inner.store, inner.values) = (Some(store), values);
+            Ok(())
+        })
+    }
+
+    fn locked(
+        state_dir: &Path,
+        bounds: Bounds,
+        fill: impl FnOnce(&mut Inner) -> Result<(), Failure>,
+    ) -> Result<Self, Problem> {
+        let path = state_dir.join(FOLDER);
+        let open = || {
+            let lock = File::open(state_dir).map_err(Failure::Unwritable)?;
+            lock.try_lock().map_err(|_| Failure::InUse)?;
+            let (values, store, alarm, news) = Default::default();
+            let mut inner = Inner {
+                path: path.clone(),
+                bounds,
+                values,
+                store,
+                alarm,
+                news,
+                next_upkeep: Instant::now(),
+                was_damaged: false,
+                steering_doubt: None,
+                unsaved: None,
+            };
+            fill(&mut inner).map(|()| Self { inner: Mutex::new(inner), _lock: lock })
+        };
+        open().map_err(|failure| {
+            let problem = Problem::new(failure.to_string()).in_file(path.display());
+            if matches!(failure, Failure::Newer) { problem.hint("upgrade kedge") } else { problem }
+        })
+    }
+
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().expect("no holder panics")
+    }
+}
+
+impl Inner {
+    fn state_dir(&self) -> &Path {
+        self.path.parent().expect("it is in the state directory")
+    }
+
+    /// Takes the orders from their own file, since sled drops what it cannot read, and says nothing.
+    fn load_steering(&mut self) -> Result<(), String> {
+        let journaled = self.values.get(STEERING).map(|json| serde_json::from_slice::<Steering>(json));
+        let Some(steering) = files::read_steering(self.state_dir())? else {
+            let is_lost = self.was_damaged || journaled.is_some_and(|parsed| parsed.is_err());
+            return if is_lost { Err("the journal that held the orders is damaged".into()) } else { Ok(()) };
+        };
+        self.values.insert(STEERING.into(), serde_json::to_vec(&steering).expect("orders have a JSON form"));
+        match journaled {
+            Some(Ok(journaled)) if journaled.paused && !steering.paused => Err("the journal holds a pause".into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn save_steering(&mut self) {
+        let unsaved = self.unsaved.take();
+        self.unsaved = unsaved.filter(|steering| files::write_steering(self.state_dir(), steering).is_err());
+    }
+
+    /// What is in memory wins over what is stored, since it is newer.
+    fn open_store(&mut self) -> Result<(), Failure> {
+        let (store, mut values) = match Store::open(&self.path) {
+            Err(damage @ Failure::Damaged(_)) => self.set_aside(&damage).and_then(|()| Store::open(&self.path)),
+            opened => opened,
+        }?;
+        store.put(&self.values)?;
+        values.append(&mut self.values);
+        (self.store, self.values) = (Some(store), values);
+        self.news.extend(self.alarm.set(FindingKind::Failed, None));
+        Ok(())
+    }
+
+    /// Only the last damaged one is kept.
+    fn set_aside(&mut self, damage: &Failure) -> Result<(), Failure> {
+        let aside = self.path.with_file_name(SET_ASIDE);
+        let _ = fs::remove_dir_all(&aside);
+        fs::rename(&self.path, &aside).map_err(Failure::Unwritable)?;
+        let problem = Problem::new(format!("{damage}; it was moved to {}, and a new one begun", aside.display()))
+            .hint("the history is lost; check the disk");
+        self.was_damaged = true;
+        self.news.push(Happening::Alert { kind: FindingKind::Failed, problem });
+        Ok(())
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut Store) -> Result<(), Failure>) {
+        if let Some(Err(failure)) = self.store.as_mut().map(write) {
+            self.fail(&failure);
+        }
+    }
+
+    /// After one failure sled takes no more writes, so it is closed.
+    fn fail(&mut self, failure: &Failure) {
+        self.store = None;
+        let hint = "free some space; until then kedge goes on reconciling, and keeps no history";
+        self.news.extend(self.alarm.set(FindingKind::Failed, Some(Problem::new(failure.to_string()).hint(hint))));
+    }
+
+    fn has_room(&self) -> bool {
+        let disk = rustix::fs::statvfs(self.state_dir());
+        disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= ROOM_TO_GO_ON)
+    }
+}
+
+fn is_full(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+}
+
+/// sled writes as it opens, so a journal on a full disk is read from a copy in memory. It may hold a pause.
+fn salvage(path: &Path) -> Result<Values, Failure> {
+    if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
+        return Ok(Values::new());
+    }
+    let copy = || {
+        let scratch = tempfile::tempdir_in("/dev/shm")?;
+        for folder in ["", "blobs"] {
+            fs::create_dir_all(scratch.path().join(folder))?;
+            for file in fs::read_dir(path.join(folder))?.flatten().filter(|entry| entry.path().is_file()) {
+                fs::copy(file.path(), scratch.path().join(folder).join(file.file_name()))?;
+            }
+        }
+        Ok(scratch)
+    };
+    Store::open(copy().map_err(Failure::Unwritable)?.path()).map(|(_, values)| values)
+}
+
+impl Journal for DiskJournal {
+    fn append(&self, event: &Event) {
+        self.inner().write(|store| store.append(event));
+    }
+
+    fn events(&self) -> Box<dyn Iterator<Item = Event> + '_> {
+        Box::new(self.inner().store.as_ref().map(Store::events).into_iter().flatten())
+    }
+
+    fn get(&self, key: &str) -> Option<Vec<u8>> {
+        self.inner().values.get(key).cloned()
+    }
+
+    fn put(&self, key: &str, value: Vec<u8>) {
+        let (mut inner, key) = (self.inner(), key.to_owned());
+        inner.write(|store| store.put([(&key, &value)]));
+        if key == STEERING {
+            inner.unsaved = serde_json::from_slice(&value).ok();
+            inner.save_steering();
+        }
+        inner.values.insert(key, value);
+    }
+
+    fn flush(&self) {
+        self.inner().write(|store| store.flush());
+    }
+
+    fn upkeep(&self, now: Time) -> Vec<Happening> {
+        let mut inner = self.inner();
+        if Instant::now() >= inner.next_upkeep {
+            if inner.store.is_none() && inner.has_room() {
+                inner.open_store().unwrap_or_else(|failure| inner.fail(&failure));
+            }
+            inner.save_steering();
+            let bounds = inner.bounds;
+            inner.write(|store| store.trim(bounds, now).and_then(|()| store.flush()));
+            inner.next_upkeep = Instant::now() + BETWEEN_UPKEEPS;
+        }
+        std::mem::take(&mut inner.news)
+    }
+
+    fn trouble(&self) -> Option<Problem> {
+        self.inner().alarm.problem().cloned()
+    }
+
+    fn steering_doubt(&self) -> Option<String> {
+        self.inner().steering_doubt.clone()
+    }
+
+    fn note_bootstrap(&self, fingerprint: &str) {
+        // The next pass tries again.
+        let _ = files::note_bootstrap(self.inner().state_dir(), fingerprint);
+    }
+
+    fn has_bootstrap(&self, fingerprint: &str) -> bool {
+        files::has_bootstrap(self.inner().state_dir(), fingerprint)
+    }
+
+    fn set_bounds(&self, bounds: Bounds) {
+        let mut inner = self.inner();
+        (inner.bounds, inner.next_upkeep) = (bounds, Instant::now());
+    }
+}

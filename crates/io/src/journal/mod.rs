@@ -1,0 +1,169 @@
+//! What the state directory keeps: history, approvals, pauses and snapshots.
+
+mod disk;
+mod files;
+mod memory;
+pub mod snapshots;
+mod store;
+pub mod traces;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+pub use disk::DiskJournal;
+pub use memory::MemoryJournal;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+pub use snapshots::SnapshotFolder;
+
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::{Cluster, ConfigRollout, Desired, Event, Happening, Mark, Record, Scope};
+
+const STEERING: &str = "steering";
+
+/// A write that fails stops nothing else.
+pub trait Journal: Send + Sync {
+    fn append(&self, event: &Event);
+    /// The newest first.
+    fn events(&self) -> Box<dyn Iterator<Item = Event> + '_>;
+    fn get(&self, key: &str) -> Option<Vec<u8>>;
+    fn put(&self, key: &str, value: Vec<u8>);
+    /// Events otherwise reach the disk within seconds, and values at once.
+    fn flush(&self) {}
+    /// To be called often. Gives the alerts that have started or ended since the last call.
+    fn upkeep(&self, _now: Time) -> Vec<Happening> {
+        Vec::new()
+    }
+    /// Why nothing is being stored.
+    fn trouble(&self) -> Option<Problem> {
+        None
+    }
+    fn set_bounds(&self, _bounds: Bounds) {}
+    /// Why the stored orders may not be the last that were given.
+    fn steering_doubt(&self) -> Option<String> {
+        None
+    }
+    /// Records apart from the values that etcd has run with a bundle, so that damage to them does not lose it.
+    fn note_bootstrap(&self, _fingerprint: &str) {}
+    fn has_bootstrap(&self, _fingerprint: &str) -> bool {
+        false
+    }
+}
+
+/// How much history is kept.
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    pub age: Duration,
+    /// Of the events as JSON.
+    pub bytes: u64,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self { age: Duration::from_secs(365 * 86_400), bytes: 32 << 20 }
+    }
+}
+
+/// What people have told the daemon.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Steering {
+    pub paused: bool,
+    pub resumed: Option<Time>,
+    /// The halts that the last resumes have lifted, the oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lifted: Vec<Time>,
+    /// By cluster, and by `proxmox NAME` for what a Proxmox shares.
+    pub approved: BTreeMap<String, BTreeSet<String>>,
+    pub last_good_commit: Option<String>,
+    /// A commit that does not follow from the last good one, and that a person has agreed to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_rewrite: Option<String>,
+}
+
+impl dyn Journal {
+    pub fn record(&self, scope: &Scope) -> Record {
+        self.load(&record_key(scope))
+    }
+
+    pub fn set_record(&self, scope: &Scope, record: &Record) {
+        self.store(&record_key(scope), record);
+    }
+
+    /// The marks of a cluster's bare metal, by node.
+    pub fn metal(&self, cluster: &Cluster) -> BTreeMap<String, Mark> {
+        self.load(&format!("metal/{}", cluster.bundle_fingerprint))
+    }
+
+    pub fn amend_metal<R>(&self, cluster: &Cluster, amend: impl FnOnce(&mut BTreeMap<String, Mark>) -> R) -> R {
+        self.amend(&format!("metal/{}", cluster.bundle_fingerprint), amend)
+    }
+
+    /// The config rollouts that could not go into a VM's mark, by node.
+    pub fn config_rollouts(&self, cluster: &Cluster) -> BTreeMap<String, ConfigRollout> {
+        self.load(&format!("config/{}", cluster.bundle_fingerprint))
+    }
+
+    pub fn set_config_rollout(&self, cluster: &Cluster, node: &str, rollout: ConfigRollout) {
+        self.amend(&format!("config/{}", cluster.bundle_fingerprint), |rollouts: &mut BTreeMap<_, _>| {
+            rollouts.insert(node.to_owned(), rollout);
+            rollouts.retain(|_, rollout| *rollout != ConfigRollout::default());
+        });
+    }
+
+    /// Proxmox's SDN lock never expires, and only its token or force opens it.
+    pub fn sdn_token(&self, proxmox: &str) -> Option<String> {
+        self.load(&format!("sdn-lock/{proxmox}"))
+    }
+
+    pub fn set_sdn_token(&self, proxmox: &str, token: Option<&str>) {
+        self.store(&format!("sdn-lock/{proxmox}"), &token);
+    }
+
+    /// Copies what planning reads.
+    pub fn copy_from(&self, other: &(dyn Journal + 'static), desired: &Desired) {
+        desired.scopes().iter().for_each(|scope| self.set_record(scope, &other.record(scope)));
+        for cluster in desired.clusters.values() {
+            self.amend_metal(cluster, |marks| *marks = other.metal(cluster));
+            for (node, rollout) in other.config_rollouts(cluster) {
+                self.set_config_rollout(cluster, &node, rollout);
+            }
+        }
+        desired.proxmox.keys().for_each(|name| self.set_sdn_token(name, other.sdn_token(name).as_deref()));
+    }
+
+    pub fn steering(&self) -> Steering {
+        self.load(STEERING)
+    }
+
+    pub fn set_steering(&self, steering: &Steering) {
+        self.store(STEERING, steering);
+    }
+
+    fn amend<T: Serialize + DeserializeOwned + Default, R>(&self, key: &str, amend: impl FnOnce(&mut T) -> R) -> R {
+        // Steps on different nodes run side by side.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut value = self.load(key);
+        let outcome = amend(&mut value);
+        self.store(key, &value);
+        outcome
+    }
+
+    fn load<T: DeserializeOwned + Default>(&self, key: &str) -> T {
+        self.get(key).and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    fn store(&self, key: &str, value: &impl Serialize) {
+        self.put(key, serde_json::to_vec(value).expect("the journal's values have a JSON form"));
+    }
+}
+
+fn record_key(scope: &Scope) -> String {
+    match scope {
+        Scope::Cluster(name) => format!("cluster/{name}"),
+        Scope::Proxmox(name) => format!("proxmox/{name}"),
+    }
+}

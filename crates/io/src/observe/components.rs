@@ -1,0 +1,174 @@
+//! Each component's release and objects. What has not changed since the last pass is not decoded or compared again.
+
+mod effects;
+mod renders;
+
+use std::collections::BTreeMap;
+
+use futures::StreamExt;
+use renders::Renders;
+
+use crate::clients::kubernetes::{Error, Manager, Revision, Server};
+use kedge_base::problem::Problem;
+use kedge_model::*;
+
+const OBJECTS_AT_ONCE: usize = 8;
+const READS: usize = 3;
+
+/// An object, if it exists, and the resource version that was judged.
+type Comparison = Result<Option<(LiveObject, String)>, Error>;
+
+#[derive(Default)]
+pub struct Remembered {
+    release: (Vec<Revision>, Option<LiveRelease>),
+    ignore: Vec<Ignore>,
+    /// The objects that were equal to these manifests, at these resource versions.
+    equal: BTreeMap<ObjectId, (Manifest, String, LiveObject)>,
+    renders: Renders,
+}
+
+pub async fn read(
+    server: &Server,
+    cluster: &Cluster,
+    marks: &BTreeMap<String, Result<ComponentMark, Problem>>,
+    remembered: &mut BTreeMap<String, Remembered>,
+) -> BTreeMap<String, Result<LiveComponent, Problem>> {
+    let declared = cluster.components.iter().map(|component| &component.name);
+    let (mut earlier, mut seen) = (std::mem::take(remembered), BTreeMap::new());
+    for name in std::collections::BTreeSet::from_iter(declared.chain(marks.keys())) {
+        let (component, mut memory) = (cluster.component(name), earlier.remove(name).unwrap_or_default());
+        let live = match marks.get(name).map(Result::as_ref).transpose() {
+            Err(problem) => Err(problem.clone()),
+            Ok(Some(mark)) if mark.is_let_go(component) => Ok(LiveComponent::default()),
+            Ok(mark) => {
+                let live = Reader { server, cluster, marks, name, component, mark }.read(&mut memory).await;
+                let redactor = || Redactor::new(name, component, mark, memory.release.1.as_ref());
+                live.map_err(|error| Problem::new(redactor().error(&Problem::from(error).message)))
+            }
+        };
+        seen.insert(name.clone(), live);
+        remembered.insert(name.clone(), memory);
+    }
+    seen
+}
+
+struct Reader<'a> {
+    server: &'a Server,
+    cluster: &'a Cluster,
+    marks: &'a BTreeMap<String, Result<ComponentMark, Problem>>,
+    name: &'a str,
+    component: Option<&'a Component>,
+    mark: Option<&'a ComponentMark>,
+}
+
+impl Reader<'_> {
+    async fn read(&self, memory: &mut Remembered) -> Result<LiveComponent, Error> {
+        for _ in 0..READS {
+            let mut live = self.read_once(memory).await?;
+            // Objects that a helm has written since the release was read are no drift.
+            let is_equal = live.released.iter().all(|object| matches!(object.likeness, Likeness::Equal));
+            if is_equal || self.revisions().await? == memory.release.0 {
+                self.foresee(&mut live, memory).await?;
+                return Ok(live);
+            }
+        }
+        Err(Error::Unexpected("the release changes faster than it can be read".into()))
+    }
+
+    /// Of the release, if there is or was to be one.
+    fn namespace(&self) -> Option<&str> {
+        let marked = self.mark.filter(|mark| mark.has_release).map(|mark| &*mark.namespace);
+        marked.or(self.component.filter(|it| it.release.is_some()).map(|it| &*it.namespace))
+    }
+
+    async fn revisions(&self) -> Result<Vec<Revision>, Error> {
+        let Some(namespace) = self.namespace() else { return Ok(Vec::new()) };
+        self.server.revisions(namespace, self.name).await
+    }
+
+    async fn read_once(&self, memory: &mut Remembered) -> Result<LiveComponent, Error> {
+        let listed = self.revisions().await?;
+        if listed != memory.release.0 {
+            let release = self.server.release(self.namespace().unwrap_or_default(), self.name, &listed).await?;
+            memory.release = (listed, release);
+        }
+        let release = memory.release.1.clone();
+        let mut live = LiveComponent { release, leftovers: self.leftovers().await?, ..LiveComponent::default() };
+        let Some(component) = self.component else { return Ok(live) };
+        if memory.ignore != component.ignore {
+            (memory.ignore, memory.equal) = (component.ignore.clone(), BTreeMap::new());
+        }
+        let earlier = Remembered { equal: std::mem::take(&mut memory.equal), ..Remembered::default() };
+        let deployed = live.release.iter().filter(|release| release.is_deployed() && component.release.is_some());
+        let released = deployed.flat_map(|release| release.contents.manifests.clone()).collect::<Vec<_>>();
+        let own = Manager::Component(self.name);
+        live.released = self.compare_all(&released, Manager::Helm, &earlier, memory).await;
+        live.early = self.compare_all(&component.early, own, &earlier, memory).await;
+        live.late = self.compare_all(&component.late, own, &earlier, memory).await;
+        Ok(live)
+    }
+
+    async fn compare_all(
+        &self,
+        manifests: &[Manifest],
+        manager: Manager<'_>,
+        earlier: &Remembered,
+        memory: &mut Remembered,
+    ) -> Vec<LiveObject> {
+        let comparisons: Vec<_> =
+            manifests.iter().map(|manifest| self.compare(manifest, manager, &memory.ignore, earlier)).collect();
+        let results: Vec<_> = futures::stream::iter(comparisons).buffered(OBJECTS_AT_ONCE).collect().await;
+        let note = |(manifest, result): (&Manifest, Comparison)| {
+            let unseen = |likeness| LiveObject {
+                wanted: manifest.clone(),
+                likeness,
+                ailment: None,
+                is_foreign: false,
+                effects: Effects::default(),
+            };
+            match result {
+                Ok(Some((object, version))) => {
+                    if matches!(object.likeness, Likeness::Equal) {
+                        memory.equal.insert(manifest.id.clone(), (manifest.clone(), version, object.clone()));
+                    }
+                    object
+                }
+                Ok(None) => unseen(Likeness::Missing),
+                Err(error) => unseen(Likeness::Unknown(Problem::from(error).message.into())),
+            }
+        };
+        manifests.iter().zip(results).map(note).collect()
+    }
+
+    async fn compare(
+        &self,
+        manifest: &Manifest,
+        manager: Manager<'_>,
+        ignore: &[Ignore],
+        earlier: &Remembered,
+    ) -> Comparison {
+        if let Some((_, version, object)) = earlier.equal.get(&manifest.id).filter(|(judged, ..)| judged == manifest)
+            && self.server.glimpse(&manifest.id).await?.is_some_and(|now| now.resource_version == *version)
+        {
+            return Ok(Some((object.clone(), version.clone())));
+        }
+        let rules: Vec<_> = ignore.iter().filter(|rule| rule.covers(&manifest.id)).collect();
+        self.server.compare(manifest, manager, &rules).await
+    }
+
+    async fn leftovers(&self) -> Result<Vec<Leftover>, Error> {
+        let declared = || self.cluster.components.iter().flat_map(Component::manifests);
+        let is_declared = |kept: &Kept, namespaced| declared().any(|manifest| manifest.id.is(&kept.id, namespaced));
+        let mut leftovers = Vec::new();
+        for kept in self.mark.iter().flat_map(|mark| &mark.objects) {
+            if !is_declared(kept, true)
+                && let Some(live) = self.server.glimpse(&kept.id).await?
+                && live.is_ours
+                && !is_declared(kept, live.is_namespaced)
+            {
+                leftovers.push(Leftover { kept: kept.clone(), terminating: live.terminating });
+            }
+        }
+        Ok(leftovers)
+    }
+}

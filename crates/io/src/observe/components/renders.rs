@@ -1,0 +1,91 @@
+//! The render of a release that is due. Helm runs once for it, and beside the pass, so a slow repository holds up
+//! nothing else for long.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::clients::helm::{self, Helm, Render};
+use crate::clients::kubernetes::Server;
+use kedge_base::problem::Problem;
+use kedge_model::*;
+use kedge_sys::clock::Clock;
+
+/// `plan` looks only once, so the first try is waited for.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+
+type Outcome = Result<Render, helm::Error>;
+
+pub struct Request<'a> {
+    pub server: &'a Server,
+    pub cluster: &'a Cluster,
+    pub component: &'a Component,
+    pub release: &'a Release,
+    pub is_upgrade: bool,
+    pub redactor: &'a Redactor,
+    /// Changes with what is rendered.
+    pub inputs: String,
+    /// Changes with what the chart may have been missing in the cluster.
+    pub surroundings: String,
+}
+
+#[derive(Default)]
+pub struct Renders {
+    inputs: String,
+    surroundings: String,
+    running: Option<AbortOnDropHandle<Outcome>>,
+    outcome: Option<Outcome>,
+    pub failures: u32,
+    retry_at: Option<Instant>,
+}
+
+impl Renders {
+    /// None while the first try lasts.
+    pub async fn get(&mut self, request: Request<'_>) -> Option<&Outcome> {
+        let lacked_something =
+            matches!(self.outcome, Some(Ok(Render { is_exact: false, .. }) | Err(helm::Error::Refused(_))));
+        if self.inputs != request.inputs || (lacked_something && self.surroundings != request.surroundings) {
+            let (inputs, surroundings) = (request.inputs.clone(), request.surroundings.clone());
+            *self = Self { inputs, surroundings, running: Some(start(&request)), ..Self::default() };
+            self.collect(PATIENCE).await;
+        } else if self.retry_at.take_if(|time| *time <= Instant::now()).is_some() {
+            self.running = Some(start(&request));
+        } else {
+            self.collect(Duration::ZERO).await;
+        }
+        self.outcome.as_ref()
+    }
+
+    async fn collect(&mut self, patience: Duration) {
+        let Some(running) = &mut self.running else { return };
+        let Ok(ended) = tokio::time::timeout(patience, running).await else { return };
+        let outcome = ended.expect("a render does not panic");
+        if outcome.is_err() {
+            let backoff = Duration::from_secs(1) * 2u32.pow(self.failures.min(10));
+            self.retry_at = Some(Instant::now() + backoff.min(LONGEST_BACKOFF));
+            self.failures += 1;
+        }
+        self.running = None;
+        self.outcome = Some(outcome);
+    }
+}
+
+fn start(request: &Request) -> AbortOnDropHandle<Outcome> {
+    let (server, bundle, is_upgrade) = (request.server.share(), request.cluster.bundle.clone(), request.is_upgrade);
+    let (component, release, redactor) = (request.component.clone(), request.release.clone(), request.redactor.clone());
+    let declared: Vec<_> = request.cluster.control_planes().filter_map(|node| node.ip).collect();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let unavailable = |problem: Problem| helm::Error::Interrupted(problem.to_string());
+        // A node with several networks may advertise an address that kedge cannot reach.
+        let advertised = server.advertised_address().await.map_err(|error| unavailable(error.into()))?;
+        let address = advertised.filter(|it| declared.contains(it)).or(declared.first().copied()).or(advertised);
+        let address = address.ok_or_else(|| unavailable(Problem::new("the API server's address is not known")))?;
+        let name = ReleaseName { namespace: &component.namespace, name: &component.name };
+        let helm = Helm::open(&bundle, address, Clock::System.now(), name, component.timeout, &redactor).await;
+        let helm = helm.map_err(unavailable)?;
+        let chart = helm.fetch(&release).await.map_err(unavailable)?;
+        helm.render(&server, &chart, &release, is_upgrade).await
+    }))
+}

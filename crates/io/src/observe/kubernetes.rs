@@ -1,0 +1,38 @@
+//! As much of Kubernetes as a rollout needs.
+
+use std::net::Ipv4Addr;
+
+use crate::clients::kubernetes::{self, Error};
+use kedge_base::problem::Problem;
+use kedge_machineconfig::compatibility;
+use kedge_model::{Cluster, Kubernetes, Seen};
+
+pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster: &Cluster) -> Seen<Kubernetes> {
+    let mut seen = Seen::Unknown(Problem::new("no control plane has a healthy etcd member"));
+    for server in servers {
+        seen = read_from(client, *server, cluster).await.into();
+        if seen.known().is_some() {
+            break;
+        }
+    }
+    seen
+}
+
+async fn read_from(client: &kubernetes::Kubernetes, address: Ipv4Addr, cluster: &Cluster) -> Result<Kubernetes, Error> {
+    let server = client.at(address);
+    let (mut nodes, static_pods, marks) = futures::try_join!(server.nodes(), server.static_pods(), server.marks())?;
+    for node in nodes.iter_mut().filter(|node| node.hold.is_some()) {
+        node.pods = Some(server.pods_on(&node.name).await?);
+    }
+    let mut failing_checks = Vec::new();
+    for (position, check) in cluster.policy.checks.iter().enumerate() {
+        failing_checks.extend(server.objection(check).await.map(|objection| (position, objection)));
+    }
+    let (wanted, mut doomed_apis) = (cluster.kubernetes.minor(), Vec::new());
+    if nodes.iter().filter_map(|node| node.kubelet.as_ref()).any(|version| version.minor() < wanted) {
+        for api in compatibility::removed_apis(wanted) {
+            doomed_apis.extend(server.has_objects_of(api).await?.then_some(*api));
+        }
+    }
+    Ok(Kubernetes { server: address, nodes, static_pods, failing_checks, doomed_apis, marks })
+}

@@ -1,0 +1,131 @@
+//! The Talos node in each VM, and the etcd that they make up.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use sha2::{Digest, Sha256};
+
+use crate::clients::Fault;
+use crate::clients::talos::{self, Connection, Error, StoredConfig};
+use kedge_base::problem::Problem;
+use kedge_machineconfig::Config;
+use kedge_model::{Etcd, Image, LiveConfig, LocalEtcd, Machine, Mark, Node, Role, Seat, Seen, Talos};
+
+/// What a node need not be asked, nor kedge parse, again.
+#[derive(Default)]
+pub struct Remembered {
+    /// By the connection that it was read over.
+    boot_id: Option<(Connection, String)>,
+    /// By boot id.
+    image: Option<(String, Image)>,
+    /// By the hash of its bytes.
+    config: Option<([u8; 32], LiveConfig)>,
+}
+
+pub async fn read(
+    talos: &talos::Talos,
+    address: Ipv4Addr,
+    mark: &Mark,
+    node: Option<&Node>,
+    memory: &mut Remembered,
+) -> Machine {
+    let is_untrusted = |error: &Error| matches!(error, Error::Transport(Fault::Untrusted(_)));
+    match configured(&talos.node(address), mark, node, memory).await {
+        Ok(found) => Machine::Configured(Box::new(found)),
+        Err(error) if is_untrusted(&error) => match in_maintenance(talos, address).await {
+            Ok(machine) => machine,
+            // It may have taken its first config a moment ago, so it is foreign only if it is still untrusted.
+            Err(error) => match talos.node(address).boot_id().await {
+                Err(again) if is_untrusted(&again) && !matches!(error, Error::Transport(Fault::Unreachable(_))) => {
+                    Machine::Foreign
+                }
+                _ => Machine::Silent(error.into()),
+            },
+        },
+        Err(error) => Machine::Silent(error.into()),
+    }
+}
+
+async fn in_maintenance(talos: &talos::Talos, address: Ipv4Addr) -> Result<Machine, Error> {
+    let node = talos.in_maintenance(address)?;
+    match node.status().await?.0.as_str() {
+        "maintenance" => Ok(Machine::Maintenance { uuid: node.uuid().await?, version: node.version_resource().await? }),
+        stage => Ok(Machine::Silent(Problem::new(format!("it is {stage}, and has no certificate of the cluster yet")))),
+    }
+}
+
+async fn configured(
+    client: &talos::Node<'_>,
+    mark: &Mark,
+    node: Option<&Node>,
+    memory: &mut Remembered,
+) -> Result<Talos, Error> {
+    let (boot_id, ((stage, unmet), (active, persistent))) =
+        in_one_boot(client, memory, || futures::future::try_join(client.status(), client.configs())).await?;
+    let running = stage == "running";
+    let image = match memory.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
+        Some((_, image)) => image.clone(),
+        None => Image { version: client.version().await?, schematic: client.schematic().await? },
+    };
+    // Extensions are listed only some way into the boot.
+    memory.image = running.then(|| (boot_id.clone(), image.clone()));
+    let hash = Sha256::digest(&*active.bytes).into();
+    let config = match memory.config.as_ref().filter(|(known, _)| *known == hash) {
+        Some((_, config)) => config.clone(),
+        None => parse(&active, node)?,
+    };
+    memory.config = Some((hash, config.clone()));
+    let staged =
+        persistent.filter(|stored| stored.bytes != active.bytes).map(|stored| parse(&stored, node)).transpose()?;
+    let staged = staged.filter(|staged| staged.digest != config.digest);
+    let etcd = if mark.role == Role::ControlPlane { client.etcd(running).await } else { Seen::Absent };
+    let restarts = if mark.unverified.is_some() { client.restarts(active.updated).await.into() } else { Seen::Absent };
+    Ok(Talos { boot_id, image, stage, unmet, config, staged, restarts, etcd })
+}
+
+/// Gives the boot id with what `read` gives. A connection that still stands shows that the id is the same.
+async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
+    client: &talos::Node<'_>,
+    memory: &mut Remembered,
+    read: impl Fn() -> F,
+) -> Result<(String, T), Error> {
+    let stands = |connection: &Connection| client.connection().as_ref() == Some(connection);
+    if let Some((connection, boot_id)) = memory.boot_id.take().filter(|(connection, _)| stands(connection)) {
+        let found = read().await?;
+        if stands(&connection) {
+            memory.boot_id = Some((connection, boot_id.clone()));
+            return Ok((boot_id, found));
+        }
+    }
+    // First, so that nothing read before a reboot is taken for the state after it.
+    let (connection, boot_id) = (client.connection(), client.boot_id().await?);
+    memory.boot_id = connection.filter(stands).map(|connection| (connection, boot_id.clone()));
+    Ok((boot_id, read().await?))
+}
+
+fn parse(stored: &StoredConfig, node: Option<&Node>) -> Result<LiveConfig, Error> {
+    let parsed = Config::parse(&stored.bytes).map_err(|problem| Error::Unexpected(format!("its config: {problem}")))?;
+    let digest = parsed.digest();
+    // Sharing Git's copy halves the memory that a converged node takes.
+    let parsed = node.filter(|node| node.config_digest == digest).map_or(parsed, |node| node.config.clone());
+    Ok(LiveConfig { parsed, digest })
+}
+
+/// The control planes to ask about the whole cluster: healthy voters, those that are being worked on last.
+pub fn voters<'a>(marks: impl Iterator<Item = &'a Mark>, machines: &BTreeMap<Seat, Machine>) -> Vec<Ipv4Addr> {
+    let votes = |machine: &Machine| matches!(machine, Machine::Configured(talos) if matches!(talos.etcd, Seen::Known(LocalEtcd::Healthy { learner: false, .. })));
+    let mut marks: Vec<_> = marks.filter(|mark| machines.get(&mark.seat()).is_some_and(votes)).collect();
+    marks.sort_by_key(|mark| mark.claim.is_some());
+    marks.into_iter().filter_map(|mark| mark.ip).collect()
+}
+
+pub async fn etcd(talos: &talos::Talos, voters: &[Ipv4Addr]) -> Seen<Etcd> {
+    let mut seen = Seen::Unknown(Problem::new("no control plane has a healthy etcd member"));
+    for voter in voters {
+        seen = talos.node(*voter).etcd_cluster().await.into();
+        if seen.known().is_some() {
+            break;
+        }
+    }
+    seen
+}

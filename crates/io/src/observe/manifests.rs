@@ -1,0 +1,109 @@
+//! How the cluster differs from the bootstrap manifests that its control planes render.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use chrono::TimeDelta;
+
+use crate::clients::ClusterClients;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::{Cluster, InventoryKey, Machine, Manifests, Mark, Minor, Role, Seat, Seen, Talos, digest};
+
+/// The manifests follow from the configs, but for those that Talos downloads.
+const BETWEEN_COMPARISONS: TimeDelta = TimeDelta::hours(1);
+
+/// The last comparison, so that an object that was equal is not compared on every pass.
+pub struct Remembered {
+    /// A digest of the control planes' configs and versions.
+    inputs: String,
+    at: Time,
+    manifests: Manifests,
+    is_whole: bool,
+}
+
+/// The control planes that have joined, unless one of them is down or is being changed.
+pub fn sources<'a>(
+    marks: impl Iterator<Item = &'a Mark>,
+    machines: &'a BTreeMap<Seat, Machine>,
+) -> Option<Vec<(Ipv4Addr, &'a Talos)>> {
+    let source = |mark: &Mark| match machines.get(&mark.seat())? {
+        Machine::Configured(talos) if talos.stage == "running" && mark.claim.is_none() && mark.unverified.is_none() => {
+            Some((mark.ip?, &**talos))
+        }
+        _ => None,
+    };
+    let sources: Vec<_> =
+        marks.filter(|mark| mark.role == Role::ControlPlane && mark.joined).map(source).collect::<Option<_>>()?;
+    (!sources.is_empty()).then_some(sources)
+}
+
+pub async fn read(
+    clients: &ClusterClients,
+    cluster: &Cluster,
+    (server, sources): (Ipv4Addr, &[(Ipv4Addr, &Talos)]),
+    memory: &mut Option<Remembered>,
+    now: Time,
+) -> Seen<Manifests> {
+    let inputs = digest(sources.iter().map(|(_, talos)| format!("{} {}", talos.config.digest, talos.image.version)));
+    let last = memory.take().filter(|last| last.inputs == inputs && (now - last.at).abs() < BETWEEN_COMPARISONS);
+    let is_settled = |last: &Remembered| {
+        last.is_whole && last.manifests.differences.is_empty() && last.manifests.prunable.is_empty()
+    };
+    let at = last.as_ref().map_or(now, |last| last.at);
+    let compared = match last {
+        Some(last) if is_settled(&last) => Ok((last.manifests, true)),
+        last => compare(clients, cluster, server, sources, last.map(|last| last.manifests).unwrap_or_default()).await,
+    };
+    match compared {
+        Ok((manifests, is_whole)) => {
+            *memory = Some(Remembered { inputs, at, manifests: manifests.clone(), is_whole });
+            Seen::Known(manifests)
+        }
+        Err(problem) => Seen::Unknown(problem),
+    }
+}
+
+/// Also tells whether every manifest has been rendered. If not, nothing is prunable.
+async fn compare(
+    clients: &ClusterClients,
+    cluster: &Cluster,
+    server: Ipv4Addr,
+    sources: &[(Ipv4Addr, &Talos)],
+    last: Manifests,
+) -> Result<(Manifests, bool), Problem> {
+    let server = clients.kubernetes.at(server);
+    let (mut objects, mut is_whole) = (BTreeMap::new(), true);
+    for (address, _) in sources {
+        let node = clients.talos.node(*address);
+        is_whole &= node.has_all_manifests().await?;
+        let bodies = node.manifests().await?;
+        if bodies.is_empty() {
+            return Err(Problem::new(format!("{address} has not rendered its manifests")));
+        }
+        for body in bodies {
+            let object = server.bootstrap_object(body).await?;
+            objects.entry(object.key.text()).or_insert(object);
+        }
+    }
+    let keeps_inventory = sources.iter().all(|(_, talos)| talos.image.version.minor() >= Minor::v1(13));
+    let inventory = if keeps_inventory { server.inventory().await? } else { None };
+    let mut manifests = Manifests { has_inventory: inventory.is_some(), ..Manifests::default() };
+    let inventory = inventory.unwrap_or_default();
+    for (key, object) in objects {
+        let digest = cluster.bundle.salted_digest([object.body.to_string().as_str()]);
+        let was_equal =
+            last.digests.get(&key) == Some(&digest) && last.differences.iter().all(|(it, _)| it.key != object.key);
+        if !was_equal && let Some(difference) = server.manifest_difference(&object, inventory.contains(&key)).await? {
+            manifests.differences.push((object, difference));
+        }
+        manifests.digests.insert(key, digest);
+    }
+    let unrendered = inventory.iter().filter(|key| is_whole && !manifests.digests.contains_key(*key));
+    for key in unrendered.filter_map(|key| InventoryKey::parse(key)).collect::<Vec<_>>() {
+        if server.is_prunable(&key).await? {
+            manifests.prunable.push(key);
+        }
+    }
+    Ok((manifests, is_whole))
+}

@@ -1,0 +1,210 @@
+//! Reads live state. It writes nothing, and never takes a failure to read for absence.
+
+mod commons;
+mod components;
+mod estate;
+mod kubernetes;
+mod machines;
+mod manifests;
+mod nodes;
+mod pods;
+mod round;
+mod stock;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+pub use commons::read as commons;
+pub use estate::Strangers;
+use futures::StreamExt;
+use machines::Remembered;
+pub use round::{Round, View};
+
+use crate::clients::proxmox::Proxmox;
+use crate::clients::talos::Talos;
+use crate::clients::{ClusterClients, helm};
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::{
+    self, Cluster, ConfigRollout, Desired, Estate, Kubernetes, LiveVm, Machine, Mark, Observed, Seat, Seen, VmId,
+};
+
+pub const NODES_AT_ONCE: usize = 64;
+
+/// What is worth keeping from one pass to the next.
+#[derive(Default)]
+pub struct Observer {
+    remembered: BTreeMap<Seat, Remembered>,
+    components: BTreeMap<String, components::Remembered>,
+    manifests: Option<manifests::Remembered>,
+    pods: pods::Remembered,
+}
+
+/// What the journal holds of a cluster's marks, by node.
+pub struct Stored {
+    pub metal: BTreeMap<String, Mark>,
+    pub rollouts: BTreeMap<String, ConfigRollout>,
+}
+
+#[derive(Default)]
+struct Sighting {
+    vm: Option<Seen<LiveVm>>,
+    machine: Option<Machine>,
+    lease: Option<Ipv4Addr>,
+    unmarked: Option<Mark>,
+    memory: Remembered,
+}
+
+impl Observer {
+    pub async fn cluster(
+        &mut self,
+        view: Option<&View>,
+        clients: &ClusterClients,
+        (desired, cluster): (&Desired, &Cluster),
+        stored: Stored,
+        now: Time,
+    ) -> Result<Observed, Problem> {
+        let (talos, hypervisor) = (&clients.talos, view.zip(cluster.proxmox.as_deref()));
+        let proxmox = view.map(|view| &*view.client);
+        let mut estate = match hypervisor {
+            Some((view, settings)) => view.estate(desired, settings, now).await?,
+            None => Estate::default(),
+        };
+        let mut metal = nodes::metal(cluster, stored.metal);
+        let rollouts = &stored.rollouts;
+        let strays = estate.strays.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
+        let vmids = cluster.guests().map(|guest| guest.vmid).chain(strays.map(|vm| vm.vmid));
+        let mut remembered = std::mem::take(&mut self.remembered);
+        let reads: Vec<_> = (vmids.map(Seat::Vm).chain(metal.values().map(Mark::seat)))
+            .map(|seat| {
+                let (estate, metal, memory) = (&estate, &metal, remembered.remove(&seat).unwrap_or_default());
+                async move {
+                    let sighting = match (&seat, proxmox) {
+                        (Seat::Vm(vmid), Some(proxmox)) => {
+                            in_vm(proxmox, talos, estate, (cluster, rollouts), *vmid, memory).await
+                        }
+                        (Seat::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
+                        (Seat::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
+                    };
+                    (seat, sighting)
+                }
+            })
+            .collect();
+        let (mut vms, mut machines) = (BTreeMap::new(), BTreeMap::new());
+        let (mut leases, mut unmarked) = (BTreeMap::new(), BTreeMap::new());
+        let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
+        while let Some((seat, Sighting { vm, machine, lease, unmarked: mark, memory })) = reads.next().await {
+            if let Seat::Vm(vmid) = seat {
+                vms.extend(vm.map(|vm| (vmid, vm)));
+                unmarked.extend(mark.map(|mark| (vmid, mark)));
+                leases.extend(lease.map(|lease| (vmid, lease)));
+            }
+            machines.extend(machine.map(|machine| (seat.clone(), machine)));
+            self.remembered.insert(seat, memory);
+        }
+        drop(reads);
+        let has_no_vm = !vms.is_empty() && vms.values().all(|vm| matches!(vm, Seen::Absent));
+        let runs_elsewhere = if has_no_vm { nodes::answering_control_plane(talos, cluster).await } else { None };
+        if let Some((view, settings)) = hypervisor {
+            let (guests, has_rules) = (cluster.guests().collect(), !cluster.rules.is_empty());
+            let needs = stock::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
+            stock::read(view, &needs, &mut estate).await?;
+        }
+        let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
+        let servers = machines::voters(marks.chain(unmarked.values()), &machines);
+        let (etcd, mut kubernetes) =
+            futures::join!(machines::etcd(talos, &servers), kubernetes::read(&clients.kubernetes, &servers, cluster));
+        if let Seen::Known(kubernetes) = &mut kubernetes {
+            self.pods.fill(kubernetes);
+        }
+        let (mut components, mut manifests) = (BTreeMap::new(), Seen::Absent);
+        if let Some(Kubernetes { server, marks, nodes, .. }) = kubernetes.known() {
+            nodes::update_metal(&mut metal, cluster, nodes);
+            components = components::read(&clients.kubernetes.at(*server), cluster, marks, &mut self.components).await;
+            let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).filter(|mark| mark.is_of(cluster));
+            if let Some(sources) = manifests::sources(marks.chain(metal.values()), &machines) {
+                manifests = manifests::read(clients, cluster, (*server, &sources), &mut self.manifests, now).await;
+            }
+        }
+        // Bare metal that has left both Git and the journal.
+        for mark in metal.values() {
+            if let std::collections::btree_map::Entry::Vacant(unread) = machines.entry(mark.seat()) {
+                unread.insert(nodes::at_its_address(talos, cluster, mark, &mut Remembered::default()).await);
+            }
+        }
+        let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
+        let journaled = stored.rollouts.into_keys().collect();
+        Ok(Observed {
+            estate,
+            vms,
+            metal,
+            journaled,
+            unmarked,
+            machines,
+            leases,
+            runs_elsewhere,
+            etcd,
+            kubernetes,
+            manifests,
+            components,
+            has_helm,
+        })
+    }
+
+    /// Adds the pods of these Nodes to what was observed.
+    pub async fn pods(&mut self, clients: &ClusterClients, observed: &mut Observed, nodes: &BTreeSet<String>) {
+        if let Seen::Known(kubernetes) = &mut observed.kubernetes {
+            self.pods.read(&clients.kubernetes, kubernetes, nodes).await;
+        }
+    }
+}
+
+async fn on_metal(talos: &Talos, cluster: &Cluster, mark: &Mark, mut memory: Remembered) -> Sighting {
+    let machine = Some(nodes::at_its_address(talos, cluster, mark, &mut memory).await);
+    Sighting { machine, memory, ..Sighting::default() }
+}
+
+async fn in_vm(
+    proxmox: &Proxmox,
+    talos: &Talos,
+    estate: &Estate,
+    (cluster, rollouts): (&Cluster, &BTreeMap<String, ConfigRollout>),
+    vmid: VmId,
+    mut memory: Remembered,
+) -> Sighting {
+    let (mut vm, mut machine, mut lease) = (estate::vm(proxmox, estate, vmid).await, None, None);
+    if let Seen::Known(live) = &mut vm {
+        let generation = live.generation().map(String::from);
+        if let Some(mark) = live.mark.as_mut().filter(|mark| mark.is_of(cluster)) {
+            mark.forget_restored_work(generation.as_deref());
+            if let Some(ConfigRollout { unverified, halt }) = rollouts.get(&mark.node).cloned() {
+                mark.unverified = unverified.or(mark.unverified.take());
+                mark.halt = halt.or(mark.halt.take());
+            }
+        }
+    }
+    if let Seen::Known(live) = &mut vm
+        && let Some(mark) = live.mark.as_ref().filter(|mark| live.running && mark.is_of(cluster))
+    {
+        let mut found = nodes::at_its_address(talos, cluster, mark, &mut memory).await;
+        if mark.dhcp {
+            (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, (live, mark), found).await;
+        }
+        // The list's status lags, so silence may mean that the VM has just stopped.
+        if matches!(found, Machine::Silent(_)) {
+            live.running = proxmox.is_running_in_turn(&live.host, vmid).await.unwrap_or(true);
+        }
+        machine = live.running.then_some(found);
+    }
+    let mut unmarked = None;
+    if let Some(live) = vm.known().filter(|live| live.running && !live.notes.has_any_mark()) {
+        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, &mut memory).await.unzip();
+    }
+    Sighting { vm: Some(vm), machine, lease, unmarked, memory }
+}
+
+/// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.
+pub async fn deeds(proxmox: &Proxmox) -> kedge_model::Deeds {
+    let deeds = tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.deeds()).await;
+    deeds.ok().and_then(Result::ok).unwrap_or_default()
+}

@@ -1,0 +1,92 @@
+//! Finding each Talos node: in its VM, at a leased address, or on bare metal.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use super::machines::{self, Remembered};
+use crate::clients::proxmox::Proxmox;
+use crate::clients::talos::Talos;
+use kedge_base::problem::Problem;
+use kedge_model::{Cluster, KubeNode, LiveVm, Machine, Mark, Seat};
+
+pub async fn at_its_address(talos: &Talos, cluster: &Cluster, mark: &Mark, memory: &mut Remembered) -> Machine {
+    let node = cluster.nodes.iter().find(|node| node.name == mark.node);
+    match mark.ip {
+        Some(address) => machines::read(talos, address, mark, node, memory).await,
+        None => Machine::Silent(Problem::new("its guest agent has told no address")),
+    }
+}
+
+/// A lease can pass to another machine, so what answers must prove to be this VM. If it does not, this also gives
+/// the address that the guest agent tells.
+pub async fn confirm_lease(
+    proxmox: &Proxmox,
+    talos: &Talos,
+    cluster: &Cluster,
+    (vm, mark): (&LiveVm, &Mark),
+    found: Machine,
+) -> (Machine, Option<Ipv4Addr>) {
+    let uuid = match (&found, mark.ip) {
+        (Machine::Maintenance { uuid, .. }, _) => Ok(uuid.clone()),
+        (Machine::Configured(_), Some(address)) => talos.node(address).uuid().await.map_err(Problem::from),
+        (Machine::Silent(why), _) => Err(why.clone()),
+        _ => Ok(String::new()),
+    };
+    let why = match uuid {
+        Ok(uuid) if vm.uuid().is_some_and(|own| own.eq_ignore_ascii_case(&uuid)) => return (found, None),
+        Ok(_) => Problem::new("another machine has its last address"),
+        Err(why) => why,
+    };
+    match proxmox.guest_addresses(vm).await {
+        Ok(addresses) if addresses.iter().any(|address| Some(*address) == mark.ip) => (Machine::Silent(why), None),
+        Ok(addresses) => (Machine::Silent(why), addresses.into_iter().find(|it| Some(*it) != cluster.network.vip)),
+        Err(error) if mark.ip.is_none() => (Machine::Silent(error.into()), None),
+        Err(_) => (Machine::Silent(why), None),
+    }
+}
+
+/// The node that Git has in this VM, if it answers to the cluster's certificate and proves to run there.
+pub async fn in_unmarked(
+    proxmox: &Proxmox,
+    talos: &Talos,
+    cluster: &Cluster,
+    vm: &LiveVm,
+    memory: &mut Remembered,
+) -> Option<(Mark, Machine)> {
+    let node = cluster.nodes.iter().find(|node| node.seat() == Seat::Vm(vm.vmid))?;
+    let address = match node.ip {
+        Some(address) => address,
+        None => proxmox.guest_addresses(vm).await.ok()?.into_iter().find(|it| Some(*it) != cluster.network.vip)?,
+    };
+    talos.node(address).nameplate().await.ok().filter(|nameplate| nameplate.likeness(vm) > 0)?;
+    let mark = Mark { ip: Some(address), ..Mark::new(cluster, node) };
+    let machine = machines::read(talos, address, &mark, Some(node), memory).await;
+    matches!(machine, Machine::Configured(_)).then_some((mark, machine))
+}
+
+/// The journal's marks, and new ones for the bare metal that it does not know.
+pub fn metal(cluster: &Cluster, mut stored: BTreeMap<String, Mark>) -> BTreeMap<String, Mark> {
+    for node in cluster.nodes.iter().filter(|node| node.vm.is_none()) {
+        stored.entry(node.name.clone()).or_insert_with(|| Mark::new(cluster, node));
+    }
+    stored
+}
+
+/// Takes the copies on the Nodes where they are newer, as they are once the journal is lost.
+pub fn update_metal(marks: &mut BTreeMap<String, Mark>, cluster: &Cluster, nodes: &[KubeNode]) {
+    let copies = nodes
+        .iter()
+        .filter_map(|node| node.mark.as_deref().filter(|mark| mark.ip.is_some_and(|ip| node.addresses.contains(&ip))));
+    for copy in copies.filter(|copy| copy.is_of(cluster) && copy.vmid.is_none()) {
+        if marks.get(&copy.node).is_none_or(|known| known.serial < copy.serial) {
+            marks.insert(copy.node.clone(), copy.clone());
+        }
+    }
+}
+
+/// The address of a control plane that should be in a VM, and that has the cluster's certificate.
+pub async fn answering_control_plane(talos: &Talos, cluster: &Cluster) -> Option<Ipv4Addr> {
+    let addresses = cluster.control_planes().filter(|node| node.vm.is_some()).filter_map(|node| node.ip);
+    let asks = addresses.map(|address| async move { talos.node(address).boot_id().await.ok().map(|_| address) });
+    futures::future::join_all(asks.collect::<Vec<_>>()).await.into_iter().flatten().next()
+}

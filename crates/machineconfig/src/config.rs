@@ -1,0 +1,301 @@
+//! One node's machine config.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::{Arc, OnceLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use secrecy::SecretString;
+use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
+
+use super::document::{self, Id, LEGACY};
+use super::provenance::{Origin, Place, Secrecy};
+use super::redact::Redactor;
+use super::schema::{Decoder, Dialect};
+use super::{Bundle, KubeComponent};
+use kedge_base::Version;
+use kedge_base::problem::Problem;
+use kedge_base::yaml::{self, Node, Value};
+
+pub(super) const INSTALL_KIND: &str = "UnattendedInstallConfig";
+pub(super) const INSTALLER_PLACES: [&str; 2] = ["UnattendedInstallConfig.installer.image", "machine.install.image"];
+
+/// Cheap to clone. Two are equal if they mean the same.
+#[derive(Clone)]
+pub struct Config(Arc<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    documents: Vec<Node>,
+    secrecy: Arc<Secrecy>,
+    /// It was read from a node, so nothing tells which of its values came from secrets.
+    is_live: bool,
+    // Every pass asks for these.
+    meaning: OnceLock<Vec<Node>>,
+    identity: OnceLock<BTreeMap<&'static str, String>>,
+    versions: OnceLock<BTreeMap<KubeComponent, Version>>,
+}
+
+impl Config {
+    /// A node's own config, which may hold kinds and keys that kedge does not know.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+        let unquoted = |problem: Problem| Problem { line: problem.line, ..Problem::new("is not valid YAML") };
+        let documents = yaml::documents(yaml::text(bytes)?).map_err(unquoted)?;
+        documents.iter().try_for_each(document::check_header)?;
+        if documents.is_empty() {
+            return Err(Problem::new("is empty"));
+        }
+        Ok(Self(Arc::new(Inner { documents, is_live: true, ..Inner::default() })))
+    }
+
+    /// A whole config from Git.
+    pub fn ready_made(documents: Vec<Node>, origin: Origin) -> Self {
+        let mut secrecy = Secrecy::default();
+        if origin == Origin::Encrypted {
+            documents.iter().for_each(|document| secrecy.note_place(Place::of_kind(document::kind_of(document))));
+        }
+        Self::new(documents, Arc::new(secrecy))
+    }
+
+    /// How far messages may quote it.
+    pub(super) fn origin(&self) -> Origin {
+        let is_secret = |document| self.secrecy().covers(&Place::of_kind(document::kind_of(document)));
+        if self.documents().iter().any(is_secret) { Origin::Encrypted } else { Origin::Plain }
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.0.is_live
+    }
+
+    pub fn from_documents(documents: Vec<Node>) -> Self {
+        Self::new(documents, Arc::default())
+    }
+
+    pub(super) fn new(documents: Vec<Node>, secrecy: Arc<Secrecy>) -> Self {
+        Self(Arc::new(Inner { documents, secrecy, ..Inner::default() }))
+    }
+
+    pub fn documents(&self) -> &[Node] {
+        &self.0.documents
+    }
+
+    pub(super) fn secrecy(&self) -> &Secrecy {
+        &self.0.secrecy
+    }
+
+    /// The documents as Talos would write them back, sorted.
+    pub(super) fn meaning(&self) -> &[Node] {
+        self.0.meaning.get_or_init(|| {
+            let mut decoder = Decoder::new(Dialect::NEWEST);
+            let decoded: Vec<_> = self.documents().iter().map(|document| decoder.document(document)).collect();
+            let mut documents = document::encode_all(&decoded, Dialect::NEWEST);
+            documents.sort_by_cached_key(Id::of);
+            documents
+        })
+    }
+
+    pub(super) fn edited(&self, edit: impl FnOnce(&mut [Node])) -> Self {
+        let mut documents = self.documents().to_vec();
+        edit(&mut documents);
+        let (secrecy, is_live) = (self.0.secrecy.clone(), self.0.is_live);
+        Self(Arc::new(Inner { documents, secrecy, is_live, ..Inner::default() }))
+    }
+
+    /// The value at the first of some places, such as `cluster.clusterName`, that has one.
+    pub(super) fn first(&self, places: &[&str]) -> Option<&Node> {
+        places
+            .iter()
+            .find_map(|place| document::lookup(self.documents(), place).filter(|node| node.as_text() != Some("")))
+    }
+
+    pub fn text(&self) -> SecretString {
+        yaml::to_text(self.documents()).as_str().into()
+    }
+
+    pub fn redacted(&self) -> String {
+        let redactor = Redactor(&[self.secrecy()]);
+        let shown = |document| match self.is_live() {
+            true => redactor.live_document(document, None),
+            false => redactor.document(document),
+        };
+        yaml::to_text(&self.documents().iter().map(shown).collect::<Vec<_>>()).to_string()
+    }
+
+    /// SHA-256 of the meaning, so equal for configs that have no differences.
+    pub fn digest(&self) -> String {
+        let mut hash = Sha256::new();
+        self.meaning().iter().for_each(|document| feed(&mut hash, document));
+        hex::encode(hash.finalize())
+    }
+
+    pub fn installer_image(&self) -> Option<String> {
+        self.first(&INSTALLER_PLACES)?.as_text().map(str::to_owned)
+    }
+
+    pub fn with_installer_image(&self, image: &str) -> Self {
+        self.edited(|documents| set_installer_image(documents, image))
+    }
+
+    /// With a host name replaced wherever it stands.
+    pub fn with_replaced(&self, old: &str, new: &str) -> Self {
+        let mut replace = |node: &mut Node| {
+            if let Some(text) = node.as_text().filter(|text| text.contains(old)) {
+                *node = Node::string(text.replace(old, new));
+            }
+        };
+        self.edited(|documents| documents.iter_mut().for_each(|document| document.each_scalar(&mut replace)))
+    }
+
+    /// None if a selector chooses it.
+    pub fn install_disk(&self) -> Option<String> {
+        let selector = self.first(&[super::render::SELECTOR]).and_then(Node::as_text);
+        let selected = selector.and_then(|text| serde_json::from_str(text.strip_prefix("disk.dev_path == ")?).ok());
+        let named =
+            self.first(&["machine.install.disk"]).filter(|_| self.first(&["machine.install.diskSelector"]).is_none());
+        selected.or_else(|| named?.as_text().map(String::from))
+    }
+
+    pub fn vips(&self) -> Vec<Ipv4Addr> {
+        let as_v4 = |address| if let IpAddr::V4(address) = address { Some(address) } else { None };
+        super::render::vips(self.documents()).filter_map(as_v4).collect()
+    }
+
+    /// For a control plane.
+    pub fn admits_workloads(&self) -> bool {
+        match document::find(self.documents(), "KubeNodeConfig") {
+            Some(node) => node.at(&["taints", super::render::CONTROL_PLANE_TAINT]).is_none(),
+            None => self.first(&super::render::ALLOW_SCHEDULING).and_then(Node::as_text) == Some("true"),
+        }
+    }
+
+    pub fn component_version(&self, component: KubeComponent) -> Option<Version> {
+        self.0.versions.get_or_init(|| self.read_versions()).get(&component).cloned()
+    }
+
+    pub fn static_hostname(&self) -> Option<String> {
+        self.first(&["HostnameConfig.hostname", "machine.network.hostname"])?.as_text().map(str::to_owned)
+    }
+
+    /// What must never change on a live node, under the same keys for every contract. Empty where the config is silent.
+    pub fn identity(&self) -> &BTreeMap<&'static str, String> {
+        self.0.identity.get_or_init(|| self.read_identity())
+    }
+
+    fn read_identity(&self) -> BTreeMap<&'static str, String> {
+        let text = |places: &[&str]| self.first(places).map(texts).unwrap_or_default().join(", ");
+        let authority = |places: &[&str]| {
+            self.first(places).and_then(|node| texts(node).first().map(|text| pem_digest(text))).unwrap_or_default()
+        };
+        let role = text(&["machine.type"]).replace("init", "controlplane").replace("join", "worker");
+        let kubernetes =
+            ["cluster.ca.crt", "KubeAPIServerCAConfig.issuingCA.cert", "KubeAPIServerCAConfig.acceptedCAs"];
+        BTreeMap::from([
+            ("role", role),
+            ("cluster name", text(&["cluster.clusterName", "KubeClusterConfig.clusterName"])),
+            ("endpoint", text(&["cluster.controlPlane.endpoint", "KubeClusterConfig.endpoint"])),
+            ("pod subnets", text(&["cluster.network.podSubnets", "KubeNetworkConfig.podSubnets"])),
+            ("service subnets", text(&["cluster.network.serviceSubnets", "KubeNetworkConfig.serviceSubnets"])),
+            ("Talos CA", authority(&["machine.ca.crt"])),
+            ("Kubernetes CA", authority(&kubernetes)),
+            ("etcd CA", authority(&["cluster.etcd.ca.crt"])),
+            ("aggregator CA", authority(&["cluster.aggregatorCA.crt", "KubeAggregatorCAConfig.issuingCA.cert"])),
+        ])
+    }
+
+    /// The name of a CA that kedge logs in by, if this config has another than the bundle.
+    pub fn authority_foreign_to(&self, bundle: &Bundle) -> Option<&'static str> {
+        let identity = self.identity();
+        let differs = |(name, field): &(&str, &str)| bundle.value(field).map(pem_digest).as_ref() != identity.get(name);
+        [("Talos CA", "certs.os.crt"), ("Kubernetes CA", "certs.k8s.crt")]
+            .into_iter()
+            .find(differs)
+            .map(|(name, _)| name)
+    }
+}
+
+pub(super) fn set_installer_image(documents: &mut [Node], image: &str) {
+    let (kind, path): (_, &[_]) = match document::find(documents, INSTALL_KIND) {
+        Some(_) => (INSTALL_KIND, &["installer", "image"]),
+        None => (LEGACY, &["machine", "install", "image"]),
+    };
+    if let Some(document) = document::find_mut(documents, kind) {
+        document::set(document, path, Node::string(image));
+    }
+}
+
+pub(super) fn remove_installer_image(documents: &mut [Node]) {
+    for (kind, path) in INSTALLER_PLACES.map(document::split) {
+        let Some((key, parents)) = path.split_last() else { continue };
+        let document = document::find_mut(documents, kind);
+        let parent =
+            document.and_then(|node| parents.iter().try_fold(node, |node, key| node.as_map_mut()?.get_mut(*key)));
+        if let Some(parent) = parent.and_then(Node::as_map_mut) {
+            parent.shift_remove(*key);
+        }
+    }
+}
+
+fn texts(node: &Node) -> Vec<&str> {
+    node.as_list().unwrap_or(std::slice::from_ref(node)).iter().filter_map(Node::as_text).collect()
+}
+
+/// The same for a certificate in PEM, as contract 1.14 has it, and in base64 of that.
+fn pem_digest(text: &str) -> String {
+    let pem = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_else(|_| text.into());
+    let der = pem::parse(&pem).map_or(pem, pem::Pem::into_contents);
+    format!("sha256:{}", hex::encode(&Sha256::digest(der)[..8]))
+}
+
+fn feed(hash: &mut Sha256, node: &Node) {
+    let sized = |hash: &mut Sha256, tag: &str, length: usize| hash.update(format!("{tag}{length}:"));
+    match &node.value {
+        Value::List(items) => {
+            sized(hash, "list", items.len());
+            items.iter().for_each(|item| feed(hash, item));
+        }
+        Value::Map(map) => {
+            sized(hash, "map", map.len());
+            for (key, node) in map.iter().collect::<BTreeMap<_, _>>() {
+                sized(hash, "key", key.len());
+                hash.update(key);
+                feed(hash, node);
+            }
+        }
+        Value::Scalar(scalar) => {
+            let text = Zeroizing::new(match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
+                (Some(flag), ..) => flag.to_string(),
+                (_, Some(int), _) => int.to_string(),
+                (.., Some(float)) => float.to_string(),
+                _ => node.as_text().unwrap_or_default().to_owned(),
+            });
+            sized(hash, &format!("{:?}", scalar.kind()), text.len());
+            hash.update(text.as_bytes());
+        }
+    }
+}
+
+/// Stricter than equality of nodes: `1.0` and `1.00` differ in a field that holds text.
+fn is_verbatim((one, other): (&Node, &Node)) -> bool {
+    match (&one.value, &other.value) {
+        (Value::List(a), Value::List(b)) => a.len() == b.len() && a.iter().zip(b).all(is_verbatim),
+        (Value::Map(a), Value::Map(b)) => a.keys().eq(b.keys()) && a.values().zip(b.values()).all(is_verbatim),
+        _ => one == other && one.as_text() == other.as_text(),
+    }
+}
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        let (own, others) = (self.documents(), other.documents());
+        Arc::ptr_eq(&self.0, &other.0)
+            || (own.len() == others.len() && own.iter().zip(others).all(is_verbatim))
+            || self.meaning() == other.meaning()
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Config({} documents)", self.documents().len())
+    }
+}

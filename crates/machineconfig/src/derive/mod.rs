@@ -1,0 +1,181 @@
+//! Patching in reverse: from finished configs to the smallest patches that render them.
+
+mod edit;
+mod search;
+
+use std::collections::BTreeMap;
+
+use edit::Edit;
+pub use edit::Patches;
+
+use super::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
+use super::{Bundle, Config, Inputs, KubeComponent, Patch, render};
+use kedge_base::problem::Problems;
+use kedge_base::{Minor, Role};
+
+/// A node, and the config that it is to have. The contract in `inputs` is only a start.
+pub struct Specimen {
+    pub inputs: Inputs,
+    pub config: Config,
+}
+
+pub struct Derived {
+    pub contract: Minor,
+    /// In the order in which they apply.
+    pub patches: BTreeMap<Scope, Patches>,
+    /// In the order of the specimens.
+    pub nodes: Vec<DerivedNode>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    All,
+    Role(Role),
+    /// By their places among the specimens.
+    Several(Vec<usize>),
+    One(usize),
+}
+
+pub struct DerivedNode {
+    /// Its whole config, if no patch gives it.
+    pub ready_made: Option<Config>,
+    /// Where kedge insists on a value that the specimen lacks.
+    pub additions: Vec<String>,
+}
+
+/// One node's way from a generated config to its own.
+struct Way<'a> {
+    inputs: Inputs,
+    bundle: &'a Bundle,
+    target: Config,
+    edits: Vec<Edit>,
+}
+
+pub fn derive(specimens: &[Specimen], bundle: &Bundle) -> Result<Derived, Problems> {
+    let contract = nearest_contract(specimens, bundle)?;
+    let ways = specimens.iter().map(|specimen| Way::find(specimen, contract, bundle));
+    let ways = ways.collect::<Result<Vec<_>, _>>()?;
+    let renders = |edits: &BTreeMap<Scope, Vec<Edit>>, node: usize| {
+        let own = edits.iter().filter(|(scope, _)| scope.holds(node, ways[node].inputs.role));
+        ways[node].is_rendered_by(&Vec::from_iter(own.map(|(_, edits)| &edits[..])))
+    };
+    let (mut edits, mut unpatched) = (shared(&ways), Vec::new());
+    // A ready-made config would get the shared patches too, so beside one nothing is shared.
+    if !(0..ways.len()).all(|node| renders(&edits, node)) {
+        edits = ways.iter().enumerate().map(|(node, way)| (Scope::One(node), way.edits.clone())).collect();
+        unpatched.extend((0..ways.len()).filter(|node| !renders(&edits, *node)));
+        unpatched.iter().for_each(|node| drop(edits.remove(&Scope::One(*node))));
+    }
+    let node = |(node, (way, specimen)): (usize, (&Way, &Specimen))| {
+        let live = as_versioned(&specimen.config, &way.inputs).with_installer_image(&way.inputs.installer_image);
+        DerivedNode {
+            ready_made: unpatched.contains(&node).then(|| way.target.clone()),
+            additions: way.target.diff(&live, way.inputs.talos.minor()).into_iter().map(|found| found.path).collect(),
+        }
+    };
+    let nodes = ways.iter().zip(specimens).enumerate().map(node).collect();
+    let images = ways.iter().flat_map(Way::versioned_images).collect();
+    edits.values_mut().flatten().for_each(|edit| edit.unpin(&images));
+    Ok(Derived {
+        contract,
+        patches: edits.into_iter().map(|(scope, edits)| (scope, Patches::of(&edits))).collect(),
+        nodes,
+    })
+}
+
+impl Scope {
+    pub fn holds(&self, node: usize, role: Role) -> bool {
+        match self {
+            Self::All => true,
+            Self::Role(own) => *own == role,
+            Self::Several(nodes) => nodes.contains(&node),
+            Self::One(own) => *own == node,
+        }
+    }
+
+    fn of(nodes: Vec<usize>, ways: &[Way]) -> Self {
+        let role = ways[nodes[0]].inputs.role;
+        let peers = (0..ways.len()).filter(|node| ways[*node].inputs.role == role);
+        match nodes[..] {
+            [one] => Self::One(one),
+            // Also if that is every node: what suits each control plane may not suit the first worker.
+            _ if peers.eq(nodes.iter().copied()) => Self::Role(role),
+            _ if nodes.len() == ways.len() => Self::All,
+            _ => Self::Several(nodes),
+        }
+    }
+}
+
+/// The newest of those that need the fewest edits, judged by one node of each role.
+fn nearest_contract(specimens: &[Specimen], bundle: &Bundle) -> Result<Minor, Problems> {
+    let samples = BTreeMap::from_iter(specimens.iter().map(|specimen| (specimen.inputs.role, specimen)));
+    let newest = specimens.iter().map(|specimen| specimen.inputs.contract).fold(NEWEST_KNOWN, Minor::min);
+    let mut costs = Vec::new();
+    for contract in (OLDEST_KNOWN.minor..=newest.max(OLDEST_KNOWN).minor).rev().map(Minor::v1) {
+        let ways = samples.values().map(|specimen| Way::find(specimen, contract, bundle));
+        let ways = ways.collect::<Result<Vec<_>, _>>()?;
+        let failures = ways.iter().filter(|way| !way.is_rendered_by(&[&way.edits])).count();
+        costs.push(((failures, ways.iter().flat_map(|way| &way.edits).map(Edit::size).sum::<usize>()), contract));
+    }
+    Ok(costs.into_iter().min_by_key(|(cost, _)| *cost).map_or(OLDEST_KNOWN, |(_, contract)| contract))
+}
+
+/// Puts each edit with the most nodes that have it, as it is or but for their own name and address.
+fn shared(ways: &[Way]) -> BTreeMap<Scope, Vec<Edit>> {
+    let forms = |way: &Way| Vec::from_iter(way.edits.iter().map(|edit| [edit.general(&way.inputs), edit.clone()]));
+    let (mut left, mut scopes) = (Vec::from_iter(ways.iter().map(forms)), BTreeMap::<_, Vec<_>>::new());
+    while let Some(edit) = left.iter().flatten().next().cloned() {
+        let holders = |form: usize| {
+            Vec::from_iter((0..ways.len()).filter(|node| left[*node].iter().any(|own| own[form] == edit[form])))
+        };
+        let [general, literal] = [0, 1].map(holders);
+        let (form, nodes) = if general.len() > literal.len() { (0, general) } else { (1, literal) };
+        nodes.iter().for_each(|node| left[*node].retain(|own| own[form] != edit[form]));
+        scopes.entry(Scope::of(nodes, ways)).or_default().push(edit[form].clone());
+    }
+    scopes
+}
+
+/// Versions are the cluster file's to say, also while an upgrade is half done.
+fn as_versioned(config: &Config, inputs: &Inputs) -> Config {
+    let versioned = KubeComponent::ALL.into_iter().filter(|component| config.component_version(*component).is_some());
+    versioned.fold(config.clone(), |config, component| config.with_component_version(component, &inputs.kubernetes))
+}
+
+impl<'a> Way<'a> {
+    fn find(specimen: &Specimen, contract: Minor, bundle: &'a Bundle) -> Result<Self, Problems> {
+        let inputs = Inputs { contract, ..specimen.inputs.clone() };
+        let live = as_versioned(&specimen.config, &inputs);
+        let target = render(&inputs, bundle, Some(&live), &[], &BTreeMap::new()).map_err(|mut problems| {
+            let name = |message| format!("the config of {}: {message}", inputs.node_name);
+            problems.0.iter_mut().for_each(|it| (it.message, it.line) = (name(it.message.clone()), None));
+            problems
+        })?;
+        let mut way =
+            Self { edits: search::edits(&inputs, bundle, &target.config)?, target: target.config, inputs, bundle };
+        // kedge adds some things by itself, such as the VIP.
+        let plain = Inputs { vip: way.inputs.vip.filter(|_| way.inputs.is_nocloud), ..way.inputs.clone() };
+        if let Ok(unpatched) = render(&plain, bundle, None, &[], &BTreeMap::new()) {
+            for added in search::edits(&way.inputs, bundle, &unpatched.config)? {
+                let rest: Vec<_> = way.edits.iter().filter(|edit| **edit != added).cloned().collect();
+                if way.is_rendered_by(&[&rest]) {
+                    way.edits = rest;
+                }
+            }
+        }
+        Ok(way)
+    }
+
+    fn versioned_images(&self) -> impl Iterator<Item = String> {
+        let tag = format!(":{}", self.inputs.kubernetes);
+        let images = KubeComponent::ALL.into_iter().filter_map(|component| self.target.component_image(component));
+        images.filter(move |image| image.trim_end_matches("-slim").trim_end_matches("-fat").ends_with(&tag))
+    }
+
+    fn is_rendered_by(&self, layers: &[&[Edit]]) -> bool {
+        let files = layers.iter().flat_map(|edits| Patches::of(edits).in_order());
+        let Ok(patches) = files.map(|file| Patch::new("", file)).collect::<Result<Vec<_>, _>>() else { return false };
+        let rendered = render(&self.inputs, self.bundle, None, &Vec::from_iter(&patches), &BTreeMap::new());
+        rendered.is_ok_and(|rendered| rendered.config == self.target)
+    }
+}

@@ -1,0 +1,216 @@
+//! From a node's inputs to its finished config.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+
+use super::config::{INSTALL_KIND, set_installer_image};
+use super::document::{self, LEGACY};
+use super::generate::{self, MANY_DOCUMENTS_SINCE};
+use super::patch::{Draft, Variables};
+use super::schema::{Dialect, OLDEST_TOOLS};
+use super::{Bundle, Config, Patch, overrides, validate};
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml::Node;
+use kedge_base::{Minor, Role, Version};
+
+/// The nocloud image names its links from `eth0`, and cloud-init configures the first.
+const LINK: &str = "eth0";
+pub(super) const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
+pub(super) const ALLOW_SCHEDULING: [&str; 2] =
+    ["cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters"];
+const VIP_DOCUMENT_SINCE: Minor = Minor::v1(12);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Inputs {
+    pub cluster_name: String,
+    /// `https://ADDRESS:6443`
+    pub endpoint: String,
+    pub vip: Option<IpAddr>,
+    pub contract: Minor,
+    pub talos: Version,
+    pub kubernetes: Version,
+    pub installer_image: String,
+    pub install_disk: String,
+    pub role: Role,
+    pub node_name: String,
+    /// None if DHCP gives it.
+    pub node_address: Option<IpAddr>,
+    /// It has no VM, and so nothing but its config names it.
+    pub is_metal: bool,
+    /// Any other image names its links by where they are plugged in.
+    pub is_nocloud: bool,
+    pub workloads_on_control_planes: bool,
+}
+
+impl Inputs {
+    pub(super) fn dialect(&self) -> Dialect {
+        Dialect { talos: self.talos.minor(), tools: self.contract.max(OLDEST_TOOLS) }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Rendered {
+    pub config: Config,
+    pub warnings: Vec<Problem>,
+}
+
+/// Generates a config, or takes `base`; applies the patches in order; adds the VIP and the installer; and checks it.
+///
+/// A problem that no patch caused names no file.
+pub fn render(
+    inputs: &Inputs,
+    bundle: &Bundle,
+    base: Option<&Config>,
+    patches: &[&Patch],
+    secrets: &BTreeMap<String, SecretString>,
+) -> Result<Rendered, Problems> {
+    let (rendered, overridden) = render_overriding(inputs, bundle, base, patches, secrets)?;
+    if overridden.is_empty() { Ok(rendered) } else { Err(Problems(overridden)) }
+}
+
+/// Where a patch's setting conflicts with kedge's own, this takes kedge's and lists the other, rather than refusing.
+pub fn render_overriding(
+    inputs: &Inputs,
+    bundle: &Bundle,
+    base: Option<&Config>,
+    patches: &[&Patch],
+    secrets: &BTreeMap<String, SecretString>,
+) -> Result<(Rendered, Vec<Problem>), Problems> {
+    validate::versions(inputs)?;
+    let dialect = inputs.dialect();
+    let mut draft = match base {
+        Some(base) => Draft::from_origin(base.documents(), dialect, base.origin()).map_err(Problems)?,
+        None => Draft { documents: generate::decoded(inputs, bundle)?, dialect, warnings: Vec::new() },
+    };
+    let mut secrecy = base.map(|base| base.secrecy().clone()).unwrap_or_default();
+    secrets.values().for_each(|secret| secrecy.note_value(secret.expose_secret()));
+
+    let (mut applied, mut problems) = (Vec::new(), Vec::new());
+    for patch in patches {
+        let selector = document::lookup(&draft.documents, SELECTOR).cloned();
+        let outcome = patch.resolve(&Variables { inputs, secrets }, &mut secrecy);
+        match outcome.and_then(|patch| draft.apply(&patch).map(|()| patch)) {
+            Ok(patch) => applied.push(patch),
+            Err(found) => problems.extend(found.0),
+        }
+        keep_selector(&mut draft.documents, selector, patch);
+    }
+    if !problems.is_empty() {
+        return Err(Problems(problems));
+    }
+    let patched = draft.documents.clone();
+    add_own_settings(&mut draft, inputs, base.is_some())?;
+    let overridden = overrides::find(&patched, &draft.documents, inputs, &applied);
+
+    let documents = draft.encoded();
+    validate::config(&documents, inputs, &applied)?;
+    Ok((Rendered { config: Config::new(documents, Arc::new(secrecy)), warnings: draft.warnings }, overridden))
+}
+
+fn add_own_settings(draft: &mut Draft, inputs: &Inputs, is_ready_made: bool) -> Result<(), Problems> {
+    if let Some(vip) =
+        inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && vips(&draft.documents).all(|own| own != *vip))
+    {
+        if !inputs.is_nocloud {
+            let problem = Problem::new(format!(
+                "kedge cannot tell which link of bare metal or the metal image is to carry the VIP {vip}"
+            ));
+            return Err(problem.hint("declare `${kedge:cluster.vip}` on that link in a patch").into());
+        }
+        add(draft, vip_patch(vip, inputs.contract))?;
+    }
+    if inputs.is_metal && !has_any(&draft.documents, ["HostnameConfig.hostname", "machine.network.hostname"]) {
+        let patch = hostname_patch(&inputs.node_name, document::find(&draft.documents, "HostnameConfig").is_some());
+        add(draft, patch)?;
+    }
+    if inputs.workloads_on_control_planes && inputs.role == Role::ControlPlane && !is_ready_made {
+        admit_workloads(draft)?;
+    }
+    if document::lookup(&draft.documents, "machine.install")
+        .or(document::find(&draft.documents, INSTALL_KIND))
+        .is_none()
+    {
+        add(draft, install_patch(inputs))?;
+    }
+    set_installer_image(&mut draft.documents, &inputs.installer_image);
+    Ok(())
+}
+
+pub(super) const SELECTOR: &str = "UnattendedInstallConfig.provisioning.diskSelector.match";
+
+/// talosctl drops the selector when a patch to this document leaves it out, and Talos then refuses the config.
+fn keep_selector(documents: &mut [Node], selector: Option<Node>, patch: &Patch) {
+    let (kind, path) = document::split(SELECTOR);
+    if (1..=path.len()).any(|depth| patch.deletion_of(kind, &path[..depth]).is_some()) {
+        return;
+    }
+    if let Some((install, selector)) = document::find_mut(documents, kind).zip(selector)
+        && install.at(&path).is_none()
+    {
+        document::set(install, &path, selector);
+    }
+}
+
+fn has_any<const N: usize>(documents: &[Node], places: [&str; N]) -> bool {
+    let is_set = |node: &Node| !node.is_null() && node.as_text() != Some("");
+    places.iter().any(|place| document::lookup(documents, place).is_some_and(is_set))
+}
+
+fn hostname_patch(name: &str, has_document: bool) -> serde_json::Value {
+    match has_document {
+        true => json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": name}),
+        false => json!({"machine": {"network": {"hostname": name}}}),
+    }
+}
+
+fn admit_workloads(draft: &mut Draft) -> Result<(), Problems> {
+    if let Some(node) = document::find_mut(&mut draft.documents, "KubeNodeConfig") {
+        let taints = node.as_map_mut().and_then(|node| node.get_mut("taints")?.as_map_mut());
+        taints.into_iter().for_each(|taints| drop(taints.shift_remove(CONTROL_PLANE_TAINT)));
+    } else if !has_any(&draft.documents, ALLOW_SCHEDULING) {
+        add(draft, json!({"cluster": {"allowSchedulingOnControlPlanes": true}}))?;
+    }
+    Ok(())
+}
+
+fn add(draft: &mut Draft, document: serde_json::Value) -> Result<(), Problems> {
+    draft.apply(&Patch::verbatim("(added by kedge)", vec![document.into()])?)
+}
+
+/// The VIPs of the v1alpha1 document, on interfaces and their VLANs.
+pub(super) fn legacy_vips(documents: &[Node]) -> impl Iterator<Item = &Node> {
+    let legacy = document::find(documents, LEGACY).into_iter();
+    let interfaces = legacy.flat_map(|legacy| document::items_at(legacy, &["machine", "network", "interfaces"]));
+    interfaces
+        .flat_map(|link| document::items_at(link, &["vlans"]).iter().chain([link]))
+        .filter_map(|link| link.get("vip"))
+}
+
+pub(super) fn vips(documents: &[Node]) -> impl Iterator<Item = IpAddr> {
+    let named =
+        documents.iter().filter(|node| document::kind_of(node).ends_with("VIPConfig")).map(|node| node.get("name"));
+    legacy_vips(documents).map(|vip| vip.get("ip")).chain(named).filter_map(|address| address?.as_text()?.parse().ok())
+}
+
+/// Neither form gives the link an address or DHCP, so the address from cloud-init stays as it is.
+fn vip_patch(vip: IpAddr, contract: Minor) -> serde_json::Value {
+    if contract < VIP_DOCUMENT_SINCE {
+        json!({"machine": {"network": {"interfaces": [{"interface": LINK, "vip": {"ip": vip}}]}}})
+    } else {
+        json!({"apiVersion": "v1alpha1", "kind": "Layer2VIPConfig", "name": vip, "link": LINK})
+    }
+}
+
+fn install_patch(inputs: &Inputs) -> serde_json::Value {
+    if inputs.contract < MANY_DOCUMENTS_SINCE {
+        json!({"machine": {"install": {"disk": inputs.install_disk, "wipe": false}}})
+    } else {
+        let provisioning =
+            json!({"diskSelector": {"match": generate::disk_selector(&inputs.install_disk)}, "wipe": false});
+        json!({"apiVersion": "v1alpha1", "kind": INSTALL_KIND, "provisioning": provisioning})
+    }
+}

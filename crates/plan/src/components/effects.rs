@@ -1,0 +1,71 @@
+//! How a change names what it would delete or take from someone else, and asks consent for exactly that.
+
+use std::collections::BTreeSet;
+
+use super::subject::Subject;
+use kedge_model::*;
+
+impl Subject<'_> {
+    /// Salted, since a chart can make a name from a secret.
+    pub fn digests(&self, effects: &Effects) -> BTreeSet<String> {
+        let digest = |fate, id: &ObjectId| {
+            self.facts.cluster.bundle.salted_digest([fate, id.group(), &id.kind, &id.namespace, &id.name])
+        };
+        let lost = effects.lost.iter().map(|id| digest("lost", id));
+        lost.chain(effects.foreign.iter().map(|id| digest("foreign", id))).collect()
+    }
+
+    /// `named` has the digests of the effects, and of any that an earlier step of the same change has had.
+    pub fn gate(&self, what: &str, named: &BTreeSet<String>) -> Gate {
+        let target = self.component.map_or("", |component| &component.target);
+        let agreed = [&self.facts.cluster.name, what, self.name, target];
+        Gate::new(agreed.into_iter().chain(named.iter().map(String::as_str)))
+    }
+
+    /// Names the effects in the change, and raises its impact to theirs.
+    pub fn show(&self, effects: &Effects, change: &mut Change) {
+        for id in &effects.lost {
+            change.fields.push(Field::removed(self.place(id), "present"));
+            change.impact = Impact::Destructive;
+        }
+        for id in &effects.foreign {
+            change.fields.push(Field::new(self.place(id), Some("someone else's"), "taken over"));
+            change.impact = change.impact.max(Impact::Disruptive);
+        }
+    }
+
+    /// Puts a change that shows these effects behind the gate.
+    pub fn guard(&self, change: Change, effects: &Effects, mut gate: Gate) -> Change {
+        if let (None, Some(first)) = (&gate.because, effects.foreign.first()) {
+            gate.because = Some(takes_over(&self.place(first)));
+        }
+        let impact = change.impact.max(Impact::Disruptive);
+        change.risky(impact, Some(gate))
+    }
+
+    pub fn place(&self, id: &ObjectId) -> String {
+        let redactor = &self.live.redactor;
+        if id.namespace.is_empty() || id.namespace == self.namespace() {
+            return redactor.object(id);
+        }
+        format!("{} in {}", redactor.object(id), redactor.name(&id.namespace))
+    }
+
+    /// What the plan names for this task. The executor does no more.
+    pub fn effects_of(&self, task: &Task) -> Effects {
+        match (task, &self.live.forecast) {
+            (Task::Install(..), Forecast::Known(effects)) => effects.clone(),
+            (Task::RollBack(_), _) => self.live.rollback.clone(),
+            (Task::Uninstall | Task::Delete(_), _) => self.live.removal.clone(),
+            (Task::Apply(manifests) | Task::Restore(manifests), _) => {
+                let is_applied = |object: &&LiveObject| manifests.iter().any(|it| it.id == object.wanted.id);
+                Effects::sum(self.plain().chain(&self.live.released).filter(is_applied).map(|it| &it.effects))
+            }
+            _ => Effects::default(),
+        }
+    }
+}
+
+pub fn takes_over(what: &str) -> String {
+    format!("{what} exists and is not kedge's, so this takes it over")
+}

@@ -1,0 +1,149 @@
+//! A component's differences as they may be shown.
+
+use serde_json::Value;
+
+use super::subject::Subject;
+use kedge_model::*;
+
+/// Of one object, or of a release's values.
+const MOST_FIELDS: usize = 50;
+
+/// For a component that does not exist yet.
+pub fn first(component: &Component) -> Vec<Field> {
+    let chart = component
+        .release
+        .iter()
+        .map(|release| Field::added("chart", format!("{} {}", release.chart.name, release.version)));
+    let objects = component.manifests().filter(|manifest| !manifest.id.is_namespace());
+    let objects = objects.map(|manifest| Field::added(manifest.id.to_string(), "present"));
+    chart.chain([Field::added("namespace", &component.namespace)]).chain(objects).collect()
+}
+
+pub(super) fn due(subject: &Subject, component: &Component, release: Option<&Release>) -> Vec<Field> {
+    let mut fields = Vec::new();
+    match (release, subject.release()) {
+        (Some(wanted), Some(live)) => {
+            fields.extend((!subject.is_marked(live)).then(|| Field::added("mark", &subject.facts.cluster.site)));
+            fields.extend((!live.is_deployed()).then(|| Field::new("status", Some(&live.status), "deployed")));
+            let content = live.mark.as_ref().and_then(|mark| mark.content.as_deref());
+            fields.extend(chart((&live.chart, &live.version, content), wanted));
+            // Without a mark, nothing tells which of the live values are secret.
+            // Text that was set by hand may be anyone's password.
+            let may_show = |path: &FieldPath, value: &Value| {
+                subject.is_marked(live)
+                    && (live.own_mark().is_some() || value.is_boolean() || value.is_number())
+                    && subject.mark.is_some_and(|mark| !mark.hidden.iter().any(|it| it.overlaps(path)))
+            };
+            fields.extend(values(&live.values, wanted, may_show));
+        }
+        (Some(wanted), None) => {
+            fields.push(Field::added("chart", format!("{} {}", wanted.chart.name, wanted.version)));
+            fields.push(Field::added("namespace", &component.namespace));
+        }
+        (None, _) => {}
+    }
+    let is_told = |live: &LiveObject| {
+        release.is_some() && live.wanted.id.is_namespace() && matches!(live.likeness, Likeness::Missing)
+    };
+    fields.extend(
+        subject.plain().filter(|live| subject.is_changed(live) && !is_told(live)).flat_map(|live| plain(subject, live)),
+    );
+    if fields.is_empty() && subject.mark.is_none_or(|mark| mark.effort.is_none()) {
+        fields.push(Field::new("mark", subject.mark.and_then(|mark| mark.settled.as_ref()), &component.target));
+    }
+    fields
+}
+
+/// From a chart's name, its version and the digest of its files.
+pub fn chart((name, version, content): (&str, &str, Option<&str>), wanted: &Release) -> Vec<Field> {
+    let fields = [
+        (name != wanted.chart.name).then(|| Field::new("chart", Some(name), &wanted.chart.name)),
+        (!wanted.version.is(version)).then(|| Field::new("version", Some(version), &wanted.version)),
+        (content != wanted.chart.content()).then(|| Field {
+            name: "chart's files".into(),
+            old: content.map(String::from),
+            new: wanted.chart.content().map(String::from),
+        }),
+    ];
+    fields.into_iter().flatten().collect()
+}
+
+pub fn values(live: &Value, wanted: &Release, may_show_live: impl Fn(&FieldPath, &Value) -> bool) -> Vec<Field> {
+    let field = |Mismatch { path, live, wanted: new }: &Mismatch| {
+        let is_plain = !wanted.hidden.iter().any(|hidden| hidden.overlaps(path));
+        Field {
+            name: format!("values.{path}"),
+            old: live.as_ref().map(|value| shown(value, is_plain && may_show_live(path, value))),
+            new: new.as_ref().map(|value| shown(value, is_plain)),
+        }
+    };
+    capped("values", Mismatch::between(live, &wanted.values).iter().map(field))
+}
+
+/// The live side may hold what Git had in an encrypted file before.
+pub(super) fn plain(subject: &Subject, live: &LiveObject) -> Vec<Field> {
+    let Manifest { id, is_secret, .. } = &live.wanted;
+    let was_plain = match subject.kept(id).map(|kept| kept.secret) {
+        Some(Some(was_secret)) => !was_secret,
+        Some(None) => subject.was_applied(live),
+        None => !subject.live.redactor.has_secrets() && (live.is_foreign || id.is_namespace()),
+    };
+    object(live, &Redactor::default(), Sides { live: was_plain && !is_secret, wanted: !is_secret })
+}
+
+/// A chart can put a secret anywhere and in any form, and a revision that someone else made has values of their own.
+pub(super) fn released(subject: &Subject, live: &LiveObject) -> Vec<Field> {
+    let redactor = &subject.live.redactor;
+    let wanted = subject.component.and_then(|component| component.release.as_ref());
+    let is_known = subject.release().is_some_and(|release| {
+        release.own_mark().is_some() || wanted.is_some_and(|it| it.is_met_by(release, &subject.facts.cluster.site))
+    });
+    let may_show = is_known && !redactor.has_secrets() && !live.wanted.is_secret;
+    object(live, redactor, Sides { live: may_show, wanted: may_show })
+}
+
+/// Whose values may be shown.
+#[derive(Clone, Copy)]
+struct Sides {
+    live: bool,
+    wanted: bool,
+}
+
+fn object(live: &LiveObject, redactor: &Redactor, sides: Sides) -> Vec<Field> {
+    let name = redactor.object(&live.wanted.id);
+    match &live.likeness {
+        Likeness::Equal | Likeness::Unknown(_) => Vec::new(),
+        Likeness::Missing => vec![Field::added(name, "present")],
+        Likeness::Refused(_) => vec![Field::new(name, Some("different"), "as in Git")],
+        Likeness::Differs(mismatches) => by_path(&name, mismatches, redactor, sides),
+    }
+}
+
+pub fn differences(id: &ObjectId, mismatches: &[Mismatch], is_secret: bool) -> Vec<Field> {
+    by_path(&id.to_string(), mismatches, &Redactor::default(), Sides { live: !is_secret, wanted: !is_secret })
+}
+
+fn by_path(name: &str, mismatches: &[Mismatch], redactor: &Redactor, sides: Sides) -> Vec<Field> {
+    let field = |Mismatch { path, live, wanted }: &Mismatch| Field {
+        name: format!("{name} {}", redactor.path(path)),
+        old: live.as_ref().map(|value| shown(value, sides.live)),
+        new: wanted.as_ref().map(|value| shown(value, sides.wanted)),
+    };
+    capped(name, mismatches.iter().map(field))
+}
+
+fn shown(value: &Value, may_show: bool) -> String {
+    match value {
+        _ if !may_show => REDACTED.into(),
+        Value::String(text) if !text.is_empty() => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn capped(name: &str, fields: impl ExactSizeIterator<Item = Field>) -> Vec<Field> {
+    let more = fields.len().saturating_sub(MOST_FIELDS);
+    fields
+        .take(MOST_FIELDS)
+        .chain((more > 0).then(|| Field::added(format!("{name} …"), format!("{more} more"))))
+        .collect()
+}

@@ -1,0 +1,134 @@
+//! Choosing hosts for the VMs that Git gives none. All of a Proxmox's are placed at once, so that clusters which plan
+//! side by side do not give the same memory out twice.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::{Stop, wait};
+use kedge_base::problem::Problem;
+use kedge_model::*;
+
+/// What kedge's own templates have.
+pub const USUAL_MEMORY_MIB: u64 = 2048;
+
+#[derive(Default)]
+pub struct Placement {
+    pub chosen: BTreeMap<VmId, Result<String, Stop>>,
+    /// By host, once the chosen are there.
+    pub free_mib: BTreeMap<String, i64>,
+}
+
+struct Placer<'a> {
+    settings: &'a Proxmox,
+    estate: &'a Estate,
+    rules: Vec<&'a Rule>,
+    hosts: BTreeMap<VmId, &'a String>,
+    /// By group and host.
+    peers: BTreeMap<(&'a str, &'a String), usize>,
+    free_mib: BTreeMap<String, i64>,
+}
+
+pub fn place(desired: &Desired, settings: &Proxmox, estate: &Estate) -> Placement {
+    if estate.stock.memory_mib.is_empty() {
+        return Placement::default();
+    }
+    let rules = desired.clusters_on(&settings.name).flat_map(|cluster| &cluster.rules).chain(&settings.rules).collect();
+    let free_mib =
+        estate.stock.memory_mib.iter().map(|(host, mib)| (host.clone(), (*mib as f64 * settings.overcommit) as i64));
+    let mut placer = Placer {
+        settings,
+        estate,
+        rules,
+        hosts: BTreeMap::new(),
+        peers: BTreeMap::new(),
+        free_mib: free_mib.collect(),
+    };
+    let mut homeless = Vec::new();
+    for (guest, _) in desired.guests_on(settings) {
+        let live = estate.listed.get(&guest.vmid).filter(|listed| !listed.is_stub).map(|listed| &listed.host);
+        match live.or(guest.host.as_ref()) {
+            Some(host) => placer.settle(guest, host),
+            None => homeless.push(guest),
+        }
+    }
+    let others = estate.listed.iter().filter(|(vmid, listed)| listed.running && !placer.hosts.contains_key(vmid));
+    for (_, listed) in others.collect::<Vec<_>>() {
+        placer.free_mib.entry(listed.host.clone()).and_modify(|free| *free -= listed.memory_mib as i64);
+    }
+    let mut chosen = BTreeMap::new();
+    for guest in homeless {
+        let host = placer.choose(guest);
+        host.iter().for_each(|host| placer.settle(guest, host));
+        chosen.insert(guest.vmid, host.cloned());
+    }
+    Placement { chosen, free_mib: placer.free_mib }
+}
+
+impl<'a> Placer<'a> {
+    fn needs_mib(&self, guest: &Guest) -> i64 {
+        let source = if let Base::Template(template) = guest.base { template } else { guest.vmid };
+        let live = [guest.vmid, source]
+            .into_iter()
+            .find_map(|vmid| self.estate.listed.get(&vmid).filter(|it| it.memory_mib > 0));
+        guest.memory_mib().or(live.map(|listed| listed.memory_mib)).unwrap_or(USUAL_MEMORY_MIB) as i64
+    }
+
+    fn settle(&mut self, guest: &'a Guest, host: &'a String) {
+        let needs = self.needs_mib(guest);
+        self.hosts.insert(guest.vmid, host);
+        *self.peers.entry((&guest.group, host)).or_default() += 1;
+        self.free_mib.entry(host.clone()).and_modify(|free| *free -= needs);
+    }
+
+    fn rules_of(&self, guest: &Guest) -> impl Iterator<Item = &&'a Rule> {
+        self.rules.iter().filter(|rule| rule.members.contains(&guest.vmid))
+    }
+
+    /// What is on storage that hosts do not share ties a VM to that host.
+    fn can_reach_its_volumes(&self, guest: &Guest, host: &String) -> bool {
+        let template = match &guest.base {
+            Base::Template(template) if self.estate.is_local(&guest.storage) => self.estate.listed.get(template),
+            _ => None,
+        };
+        let mut ties = template.map(|listed| &listed.host).into_iter().chain(self.estate.host_of_kept_disks(guest));
+        let zones = guest.bridges().filter_map(|(_, bridge)| self.settings.sdn.zone_field(bridge, "nodes"));
+        ties.all(|tie| tie == host) && zones.into_iter().all(|hosts| hosts.split(',').any(|own| own == host))
+    }
+
+    fn keeps_the_rules(&self, guest: &Guest, host: &String) -> bool {
+        self.rules_of(guest).all(|rule| {
+            let mut theirs = rule.members.iter().filter_map(|member| self.hosts.get(member));
+            match &rule.affinity {
+                Affinity::Apart => theirs.all(|theirs| *theirs != host),
+                Affinity::Together => theirs.next().is_none_or(|theirs| *theirs == host),
+                affinity => affinity.admits(host),
+            }
+        })
+    }
+
+    fn choose(&self, guest: &'a Guest) -> Result<&'a String, Stop> {
+        let (estate, needs) = (self.estate, self.needs_mib(guest));
+        guest.allowed_hosts.iter().try_for_each(|host| estate.check_host(host))?;
+        let open = estate.hosts_for(guest).filter(|host| !estate.stock.manager.in_maintenance.contains(*host));
+        let open: Vec<_> =
+            open.filter(|host| self.can_reach_its_volumes(guest, host) && self.keeps_the_rules(guest, host)).collect();
+        let free = |host: &String| self.free_mib.get(host).copied().unwrap_or_default();
+        let rank = |host: &String| self.rules_of(guest).find_map(|rule| rule.affinity.ranks()?.get(host));
+        let peers =
+            |host: &'a String| self.peers.get(&(guest.group.as_str(), host)).filter(|_| !guest.group.is_empty());
+        let roomy = open.iter().copied().filter(|host| free(host) >= needs);
+        if let Some(best) = roomy.min_by_key(|host| (Reverse(rank(host)), peers(host), Reverse(free(host)), *host)) {
+            return Ok(best);
+        }
+        let problem = match open.iter().map(|host| free(host)).max() {
+            Some(most) => Problem::new(format!("no host has {needs} MiB free for it; the most is {}", most.max(0)))
+                .hint("give it less, raise `overcommit` in kedge.yaml, or name its `host`"),
+            None => Problem::new("no host has its storages and networks, and fits its rules"),
+        };
+        let is_away = |host: &&String| !estate.is_online(host) || estate.stock.manager.in_maintenance.contains(*host);
+        match estate.hosts.keys().find(is_away) {
+            Some(host) => wait(Blocker::Health, format!("{}, while {host} is away", problem.message)),
+            None => Err(problem.into()),
+        }
+    }
+}

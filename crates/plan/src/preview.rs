@@ -1,0 +1,294 @@
+//! What a merge would do, judged from two commits alone, as if the site were equal to the first.
+
+mod base;
+mod refusals;
+
+use std::collections::BTreeMap;
+
+use base::Built;
+
+use super::commons;
+use super::components::fields;
+use super::guest::settings;
+use kedge_base::problem::Problem;
+use kedge_machineconfig::{Effect, KubeComponent};
+use kedge_model::*;
+
+pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
+    let names: std::collections::BTreeSet<_> = base.clusters.keys().chain(head.clusters.keys()).collect();
+    let built: BTreeMap<_, _> = head.proxmox.iter().map(|(name, new)| (name, Built::on(base, new))).collect();
+    let plan = |name: &String| {
+        let mut preview = Preview::default();
+        match (base.clusters.get(name), head.clusters.get(name)) {
+            (old, Some(new)) => {
+                let built = new.proxmox.as_ref().map(|proxmox| &built[&proxmox.name]);
+                refusals::of_cluster(base, head, new, built, &mut preview.0);
+                // A renamed cluster is refused, and not made anew.
+                if old.is_some() || !preview.0.has_errors() {
+                    preview.cluster(old, new);
+                }
+            }
+            (_, None) => {
+                let problem =
+                    Problem::new("its file is deleted, which leaves its VMs running, with nobody to look after them");
+                preview.0.find(FindingKind::Notice, Object::Cluster(name.clone()), problem);
+            }
+        }
+        (Scope::Cluster(name.clone()), preview.0)
+    };
+    let shared = head.proxmox.iter().map(|(name, new)| {
+        let mut preview = Preview::default();
+        refusals::of_proxmox(head, new, &built[name], &mut preview.0);
+        preview.commons(built[name].proxmox, new);
+        (Scope::Proxmox(name.clone()), preview.0)
+    });
+    shared.chain(names.into_iter().map(plan)).collect()
+}
+
+#[derive(Default)]
+struct Preview(Plan);
+
+impl Preview {
+    fn change(&mut self, object: Object, action: Action, impact: Impact, fields: Vec<Field>) {
+        if !fields.is_empty() {
+            let change = Change::safe(object, action, fields, Blocker::Turn.because("it is not merged"));
+            self.0.changes.push(Change { impact, cause: Cause::Commit, ..change });
+        }
+    }
+
+    fn commons(&mut self, old: Option<&Proxmox>, new: &Proxmox) {
+        let fields = commons::sdn_fields(&new.sdn, |id| old?.sdn.0.get(id));
+        let is_in_use = old.is_some_and(|old| !old.sdn.0.is_empty());
+        self.change(Object::Sdn, Action::Update, if is_in_use { Impact::Disruptive } else { Impact::Safe }, fields);
+        for (name, pool) in
+            new.ceph_pools.iter().filter(|(name, _)| old.is_none_or(|old| !old.ceph_pools.contains_key(*name)))
+        {
+            self.change(Object::CephPool(name.clone()), Action::Create, Impact::Safe, commons::ceph_fields(pool));
+        }
+        let old_vms = || old.iter().flat_map(|old| &old.vms);
+        for guest in &new.vms {
+            match old_vms().find(|before| before.vmid == guest.vmid || before.name == guest.name) {
+                // A new name or id is refused.
+                Some(before) if (before.vmid, &before.name) != (guest.vmid, &guest.name) => {}
+                Some(before) => {
+                    let cycle = self.guest(before, guest);
+                    self.change(guest.object(), Action::Roll, Impact::Disruptive, cycle);
+                }
+                None => self.change(guest.object(), Action::Create, Impact::Safe, vec![host(guest)]),
+            }
+        }
+        for gone in
+            old_vms().filter(|old| !new.vms.iter().any(|guest| guest.vmid == old.vmid || guest.name == old.name))
+        {
+            self.change(
+                gone.object(),
+                Action::Remove,
+                Impact::Destructive,
+                vec![Field::removed("storage", &gone.storage)],
+            );
+        }
+        self.rules(old.map_or(&[], |old| &old.rules), &new.rules);
+    }
+
+    fn rules(&mut self, old: &[Rule], new: &[Rule]) {
+        let shown = |rule: &Rule| format!("{}: {:?}", rule.affinity, Vec::from_iter(&rule.members));
+        let named = |rules: &[Rule], name: &str| rules.iter().find(|rule| rule.name == name).map(shown);
+        for name in old.iter().chain(new).map(|rule| &rule.name).collect::<std::collections::BTreeSet<_>>() {
+            let field = Field { name: "rule".into(), old: named(old, name), new: named(new, name) };
+            let action = match (&field.old, &field.new) {
+                (None, _) => Action::Create,
+                (_, None) => Action::Remove,
+                _ => Action::Update,
+            };
+            self.change(
+                Object::HaRule(name.clone()),
+                action,
+                Impact::Safe,
+                Vec::from_iter((field.old != field.new).then_some(field)),
+            );
+        }
+    }
+
+    /// Lists what applies at once, and gives what takes a power cycle.
+    fn guest(&mut self, old: &Guest, new: &Guest) -> Vec<Field> {
+        let is_secret = old.is_secret || new.is_secret;
+        let shown = |fields: Vec<Field>| fields.into_iter().map(|it| settings::redacted_if(is_secret, it)).collect();
+        let mut immediate = settings_changed(settings::immediate(old), settings::immediate(new));
+        immediate.extend(settings_changed(settings::volumes(old, true), settings::volumes(new, true)));
+        let grown = new.boot_disk.gib.filter(|gib| Some(*gib) > old.boot_disk.gib);
+        immediate.extend(grown.map(|gib| Field::new("disk", old.boot_disk.gib, gib)));
+        immediate.extend(
+            new.pool.iter().filter(|_| new.pool != old.pool).map(|pool| Field::new("pool", old.pool.as_ref(), pool)),
+        );
+        self.change(new.object(), Action::Update, Impact::Safe, shown(immediate));
+        let mut cycle = settings_changed(settings::hardware(old), settings::hardware(new));
+        cycle.extend(settings_changed(settings::volumes(old, false), settings::volumes(new, false)));
+        cycle.extend(changed("cloud-init", settings::cloud_init_text(old), settings::cloud_init_text(new)));
+        shown(cycle)
+    }
+
+    fn cluster(&mut self, old: Option<&Cluster>, new: &Cluster) {
+        let old_nodes = || old.iter().flat_map(|old| &old.nodes);
+        for node in &new.nodes {
+            let role = Field::added("role", node.role);
+            match (old.zip(old_nodes().find(|before| before.seat() == node.seat())), &node.vm) {
+                (Some(before), _) => self.node(before, (new, node)),
+                (None, Some(guest)) => {
+                    self.change(guest.object(), Action::Create, Impact::Safe, vec![role, host(guest)])
+                }
+                (None, None) => {
+                    let impact = if node.uuid.is_some() { Impact::Safe } else { Impact::Destructive };
+                    self.change(Object::Node(node.name.clone()), Action::Configure, impact, vec![role]);
+                }
+            }
+        }
+        self.rules(old.map_or(&[], |old| &old.rules), &new.rules);
+        for gone in old_nodes().filter(|before| !new.nodes.iter().any(|node| node.seat() == before.seat())) {
+            let fields = vec![Field::removed("role", gone.role)];
+            self.change(Object::Node(gone.name.clone()), Action::Remove, Impact::Destructive, fields);
+        }
+        if let Some(old) = old {
+            self.whole(old, new);
+        }
+        for component in &new.components {
+            self.component(old.and_then(|old| old.component(&component.name)), component);
+        }
+        for gone in old.iter().flat_map(|old| &old.components).filter(|it| new.component(&it.name).is_none()) {
+            let impact = if gone.manage == Manage::Once { Impact::Safe } else { Impact::Destructive };
+            self.change(
+                Object::Component(gone.name.clone()),
+                Action::Remove,
+                impact,
+                vec![Field::removed("namespace", &gone.namespace)],
+            );
+        }
+    }
+
+    fn whole(&mut self, old: &Cluster, new: &Cluster) {
+        let whole = Object::Cluster(new.name.clone());
+        let has_ha = |cluster: &Cluster| cluster.guests().any(|guest| guest.ha);
+        if !new.policy.external_upgrades {
+            self.change(
+                Object::Kubernetes,
+                Action::Upgrade,
+                Impact::Disruptive,
+                changed("version", &old.kubernetes, &new.kubernetes),
+            );
+        }
+        self.change(whole.clone(), Action::Update, Impact::Disruptive, changed("contract", old.contract, new.contract));
+        self.change(whole, Action::Update, Impact::Safe, changed("ha", has_ha(old), has_ha(new)));
+    }
+
+    fn node(&mut self, (old, before): (&Cluster, &Node), (new, node): (&Cluster, &Node)) {
+        let object = Object::Node(node.name.clone());
+        let mut roll = Vec::new();
+        if !new.policy.external_upgrades {
+            roll.extend(changed("talos", &old.talos, &new.talos));
+            let short = |node: &Node| node.schematic.as_ref().map(|schematic| format!("{:.12}", schematic.id));
+            roll.extend(
+                short(node)
+                    .filter(|id| Some(id) != short(before).as_ref())
+                    .map(|id| Field::new("schematic", short(before), id)),
+            );
+        }
+        if let Some((before, guest)) = before.vm.as_ref().zip(node.vm.as_ref()) {
+            roll.extend(self.guest(before, guest));
+        }
+
+        // The versions and the installer image are their own upgrades' to change.
+        let mut config = node.config.clone();
+        for component in KubeComponent::ALL {
+            if let Some(version) = before.config.component_version(component) {
+                config = config.with_component_version(component, &version);
+            }
+        }
+        let config =
+            before.config.installer_image().iter().fold(config, |config, image| config.with_installer_image(image));
+        let differences = config.diff(&before.config, old.talos.minor());
+        let needs_reboot = differences.iter().any(|difference| difference.effect == Effect::Reboot);
+        let fields =
+            differences.into_iter().map(|found| Field { name: found.path, old: found.live, new: found.wanted });
+        match needs_reboot {
+            true => roll.extend(fields),
+            false => self.change(object.clone(), Action::Update, Impact::Safe, fields.collect()),
+        }
+        self.change(object, Action::Roll, Impact::Disruptive, roll);
+    }
+
+    fn component(&mut self, old: Option<&Component>, new: &Component) {
+        let object = Object::Component(new.name.clone());
+        let Some(old) = old else { return self.change(object, Action::Create, Impact::Safe, fields::first(new)) };
+        let mut notice = |words: String| self.0.find(FindingKind::Notice, object.clone(), Problem::new(words));
+        if new.manage == Manage::Once {
+            if old.target != new.target {
+                notice("with `manage: once`, this change reaches only a cluster that has yet to install it".into());
+            }
+            let fields = changed("manage", old.manage, new.manage);
+            return self.change(object, Action::Update, Impact::Safe, fields);
+        }
+        let address = |component: &Component| component.release.as_ref()?.chart.origin.address().map(String::from);
+        if let Some((before, after)) = address(old).zip(address(new)).filter(|(before, after)| before != after) {
+            notice(format!("from its next upgrade on, its chart comes from {after} and not {before}"));
+        }
+        let fields = changed("manage", old.manage, new.manage);
+        self.change(object.clone(), Action::Update, Impact::Disruptive, fields);
+        if old.release.is_some() && old.namespace != new.namespace {
+            return self.0.find(FindingKind::Refused, object, super::components::cannot_move(&old.namespace));
+        }
+        let (mut action, mut impact, mut shown) = (Action::Update, Impact::Safe, Vec::new());
+        match (&old.release, &new.release) {
+            (Some(before), Some(release)) if before.inputs != release.inputs => {
+                (action, impact) = (Action::Upgrade, Impact::Disruptive);
+                shown =
+                    fields::chart((&before.chart.name, &before.version.to_string(), before.chart.content()), release);
+                shown.extend(fields::values(&before.values, release, |path, _| {
+                    !before.hidden.iter().any(|it| it.overlaps(path))
+                }));
+            }
+            (None, Some(release)) => {
+                shown.push(Field::added("chart", format!("{} {}", release.chart.name, release.version)))
+            }
+            _ => {}
+        }
+        for manifest in new.manifests() {
+            let Some(before) = old.manifests().find(|before| before.id.is(&manifest.id, true)) else {
+                shown.push(Field::added(manifest.id.to_string(), "present"));
+                continue;
+            };
+            let mismatches = Mismatch::between(&before.body, &manifest.body);
+            if manifest.id.is_workload() && !mismatches.is_empty() {
+                impact = Impact::Disruptive;
+            }
+            shown.extend(fields::differences(&manifest.id, &mismatches, before.is_secret || manifest.is_secret));
+        }
+        self.change(object.clone(), action, impact, shown);
+
+        let is_gone = |id: &&ObjectId| !id.is_namespace() && !new.manifests().any(|manifest| manifest.id.is(id, true));
+        let release = old
+            .release
+            .iter()
+            .filter(|_| new.release.is_none())
+            .map(|release| Field::removed("release", &release.chart.name));
+        let objects = old
+            .manifests()
+            .map(|manifest| &manifest.id)
+            .filter(is_gone)
+            .map(|id| Field::removed(id.to_string(), "present"));
+        self.change(object, Action::Remove, Impact::Destructive, release.chain(objects).collect());
+    }
+}
+
+fn host(guest: &Guest) -> Field {
+    Field::added("host", guest.host.as_deref().unwrap_or("chosen by kedge"))
+}
+
+fn changed<T: PartialEq + ToString>(name: &str, old: T, new: T) -> Vec<Field> {
+    Vec::from_iter((old != new).then(|| Field::new(name, Some(old), new)))
+}
+
+/// A key that Git stops declaring stays as it is.
+fn settings_changed(old: Settings, new: Settings) -> Vec<Field> {
+    let shown = |key, value: &Properties| settings::shown(key, &value.to_string());
+    let differing = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    differing.map(|(key, value)| Field::new(key, old.get(key).map(|old| shown(key, old)), shown(key, value))).collect()
+}

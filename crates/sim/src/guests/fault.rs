@@ -1,0 +1,170 @@
+//! What can be made to go wrong in the guests.
+
+use std::collections::BTreeMap;
+
+use clap::{Subcommand, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use super::Guests;
+use crate::kubernetes::store::Store;
+use crate::talos::machine::{Ailments, Boot, EtcdService};
+use kedge_base::Time;
+use kedge_base::{Role, Version};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Service {
+    Etcd,
+    Kubelet,
+    ApiServer,
+}
+
+impl Service {
+    fn runs_on(self, role: Role) -> bool {
+        self == Self::Kubelet || role == Role::ControlPlane
+    }
+}
+
+/// A node is named by its VM's host name, and need not exist yet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, Subcommand)]
+#[serde(rename_all = "kebab-case")]
+pub enum GuestFault {
+    /// The next Talos writes take effect, but lose their reply
+    LoseTalosReplies { count: u32 },
+    /// The next Kubernetes writes take effect, but lose their reply
+    LoseKubernetesReplies { count: u32 },
+    /// The next Kubernetes reads show the cluster as it is now, whatever happens to it
+    StaleKubernetesReads { count: u32 },
+    /// A node keeps running, but drops off the network
+    NodeUnreachable { node: String },
+    /// An unreachable node is back on the network
+    NodeReachable { node: String },
+    /// A node returns from its next upgrade on its old version
+    UpgradeReverts { node: String },
+    /// A node's next install ends with a non-zero exit code
+    InstallFails { node: String },
+    /// A node acknowledges each reboot and upgrade, but never reboots
+    NeverReboots { node: String },
+    /// A service is unhealthy while its node runs this Talos version
+    UnhealthyOnVersion {
+        service: Service,
+        #[arg(id = "talos_version", value_name = "VERSION")]
+        version: Version,
+        /// Only this node
+        #[arg(long)]
+        node: Option<String>,
+    },
+    /// A service is unhealthy while the config in effect on its node contains this text
+    UnhealthyWithConfig {
+        service: Service,
+        text: String,
+        /// Only this node
+        #[arg(long)]
+        node: Option<String>,
+    },
+    /// A node is off the network while the config in effect contains this text
+    ConfigCutsNetwork { text: String },
+    /// A node's etcd member raises NOSPACE, and Kubernetes refuses writes
+    EtcdAlarm { node: String },
+    /// A node loses its etcd data directory
+    EtcdDataLost { node: String },
+    /// Ends every fault of the guests; lost data stays lost
+    ClearGuests,
+}
+
+#[derive(Clone, Default)]
+pub struct Faults {
+    pub lost_talos_replies: u32,
+    pub lost_kubernetes_replies: u32,
+    pub stale_reads: u32,
+    /// By etcd cluster.
+    pub stale_stores: BTreeMap<u64, Store>,
+    standing: Vec<GuestFault>,
+}
+
+impl Faults {
+    pub fn has(&self, fault: &GuestFault) -> bool {
+        self.standing.contains(fault)
+    }
+
+    /// Uses up a fault that strikes once.
+    pub fn take(&mut self, fault: &GuestFault) -> bool {
+        self.standing.iter().position(|standing| standing == fault).map(|at| self.standing.remove(at)).is_some()
+    }
+
+    /// Uses up one of a number of strikes.
+    pub fn strikes(left: &mut u32) -> bool {
+        left.checked_sub(1).map(|fewer| *left = fewer).is_some()
+    }
+
+    /// The texts that break any node of a role whose config has them.
+    pub fn harmful_texts(&self, role: Role) -> impl Iterator<Item = &str> {
+        self.standing.iter().filter_map(move |fault| match fault {
+            GuestFault::UnhealthyWithConfig { service, text, node: None } if service.runs_on(role) => {
+                Some(text.as_str())
+            }
+            GuestFault::ConfigCutsNetwork { text } => Some(text.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Whether any node of a role is unhealthy on this version.
+    pub fn is_harmful(&self, wanted: &Version, role: Role) -> bool {
+        self.standing.iter().any(|fault| {
+            matches!(fault, GuestFault::UnhealthyOnVersion { service, version, node: None } if version == wanted && service.runs_on(role))
+        })
+    }
+
+    pub fn ailments(&self, name: &str, boot: &Boot) -> Ailments {
+        let here = |node: &Option<String>| node.as_deref().is_none_or(|node| node == name);
+        let mut ailments = Ailments::default();
+        for fault in &self.standing {
+            match fault {
+                GuestFault::NodeUnreachable { node } if node == name => ailments.cut_off = true,
+                GuestFault::EtcdAlarm { node } if node == name => ailments.etcd_alarm = true,
+                GuestFault::ConfigCutsNetwork { text } if boot.acts_on(text) => ailments.cut_off = true,
+                GuestFault::UnhealthyOnVersion { service, version, node }
+                    if here(node) && *version == boot.image.version =>
+                {
+                    ailments.sicken(*service);
+                }
+                GuestFault::UnhealthyWithConfig { service, text, node } if here(node) && boot.acts_on(text) => {
+                    ailments.sicken(*service);
+                }
+                _ => {}
+            }
+        }
+        ailments
+    }
+}
+
+impl Guests {
+    pub fn inject(&mut self, fault: GuestFault, now: Time) {
+        self.catch_up(now);
+        match fault {
+            GuestFault::LoseTalosReplies { count } => self.faults.lost_talos_replies = count,
+            GuestFault::LoseKubernetesReplies { count } => self.faults.lost_kubernetes_replies = count,
+            GuestFault::StaleKubernetesReads { count } => {
+                let rings = self.clusters.values().flat_map(|cluster| &cluster.rings);
+                self.faults.stale_stores = rings.map(|ring| (ring.id, ring.store.clone())).collect();
+                self.faults.stale_reads = count;
+            }
+            GuestFault::NodeReachable { node } => {
+                let cut = GuestFault::NodeUnreachable { node };
+                self.faults.standing.retain(|standing| *standing != cut);
+            }
+            GuestFault::EtcdDataLost { node } => {
+                for machine in self.machines.values_mut().filter(|machine| machine.hardware.hostname == node) {
+                    machine.disk.etcd = None;
+                    machine.boot.iter_mut().for_each(|boot| boot.etcd = EtcdService::Waiting);
+                }
+            }
+            GuestFault::ClearGuests => self.faults = Faults::default(),
+            standing => self.faults.standing.push(standing),
+        }
+        for machine in self.machines.values_mut() {
+            machine.diagnose(&self.faults);
+        }
+        self.settle();
+    }
+}

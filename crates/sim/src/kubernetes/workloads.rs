@@ -1,0 +1,198 @@
+//! The controllers that make pods: for DaemonSets, for Deployments, and for a tenant that gives every drain work.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::object::{Controller, Object};
+use super::store::{DAEMON_SETS, DEPLOYMENTS, NODES, PODS, Store};
+use crate::guests::timeline::{Timeline, Wait};
+
+/// The tenant's pods are in `default`, with this as their label `app`. They fill any node that takes pods.
+const TENANT: &str = "web";
+const TENANT_PODS_PER_NODE: usize = 2;
+
+/// Stands for the hash in a ReplicaSet's name.
+const REPLICA_SET: &str = "-7c5ddbdf54";
+
+pub fn deployment_of<'a>(store: &'a Store, pod: &Object) -> Option<&'a Arc<Object>> {
+    store.get(DEPLOYMENTS, &pod.namespace, pod.facts.controller_name.rsplit_once('-')?.0)
+}
+
+pub fn replicas(deployment: &Object) -> u64 {
+    deployment.json["spec"]["replicas"].as_u64().unwrap_or(1).min(1000)
+}
+
+pub fn run(store: &mut Store, timeline: &mut Timeline) {
+    let all = |store: &Store, resource| store.all(resource).cloned().collect::<Vec<_>>();
+    let (nodes, pods) = (all(store, NODES), all(store, PODS));
+    let mut owned: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
+    for pod in &pods {
+        owned.entry((pod.namespace.as_str(), pod.facts.controller_name.as_str())).or_default().push(pod);
+    }
+    let mut pods_of = |namespace: &str, name: &str| {
+        owned.extract_if(.., |owner, _| *owner == (namespace, name)).next().map(|(_, pods)| pods).unwrap_or_default()
+    };
+    for set in all(store, DAEMON_SETS) {
+        run_daemon_set(store, &set, &pods_of(&set.namespace, &set.name), &nodes, timeline);
+    }
+    for deployment in all(store, DEPLOYMENTS) {
+        let pods = pods_of(&deployment.namespace, &format!("{}{REPLICA_SET}", deployment.name));
+        run_deployment(store, &deployment, &pods, timeline);
+    }
+    run_tenant(store, &pods_of("default", TENANT), &nodes, timeline);
+    for pod in owned.into_values().flatten().filter(|pod| !pod.facts.terminating) {
+        let orphaned =
+            pod.facts.controller == Controller::DaemonSet || pod.facts.controller_name.ends_with(REPLICA_SET);
+        if orphaned && timeline.elapsed(pod.facts.serial, Wait::Controller) {
+            store.terminate(pod, timeline.now());
+        }
+    }
+}
+
+fn takes_pods(node: &Object) -> bool {
+    node.facts.ready == Some(true) && !node.facts.unschedulable
+}
+
+/// Gives pods a node, and forgets those whose node is gone.
+pub fn schedule(store: &mut Store, timeline: &mut Timeline) {
+    for pod in store.all(PODS).filter(|pod| store.node(&pod.facts.node).is_none()).cloned().collect::<Vec<_>>() {
+        if !pod.facts.node.is_empty() {
+            if timeline.elapsed(pod.facts.serial, Wait::Controller) {
+                store.remove(PODS, &pod.namespace, &pod.name);
+            }
+        } else if let Some(node) = node_for(store, &pod)
+            && timeline.elapsed(pod.facts.serial, Wait::Controller)
+        {
+            store.amend(PODS, &pod.namespace, &pod.name, &json!({"spec": {"nodeName": node}}));
+        }
+    }
+}
+
+/// Spreads each controller's pods, as if they tolerated every taint but a cordon.
+fn node_for(store: &Store, pod: &Object) -> Option<String> {
+    let required = &pod.json["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    if let Some(pinned) = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str() {
+        return store.node(pinned).map(|node| node.name.clone());
+    }
+    let siblings = || store.all(PODS).filter(|other| other.facts.controller_name == pod.facts.controller_name);
+    let load = |node: &Object| siblings().filter(|other| other.facts.node == node.name).count();
+    let selector = || pod.json["spec"]["nodeSelector"].as_object().into_iter().flatten();
+    let is_selected = |node: &Object| selector().all(|(key, value)| node.json["metadata"]["labels"][key] == *value);
+    let nodes = store.all(NODES).filter(|node| takes_pods(node) && is_selected(node));
+    nodes.min_by_key(|node| (load(node), node.facts.taints.len())).map(|node| node.name.clone())
+}
+
+/// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets know its size.
+pub fn grow_tenant(store: &mut Store, timeline: &mut Timeline) {
+    let wanted = TENANT_PODS_PER_NODE * store.all(NODES).filter(|node| node.facts.ready == Some(true)).count();
+    let deployment = store.get(DEPLOYMENTS, "default", TENANT);
+    if deployment.map_or(0, |deployment| replicas(deployment)) < wanted as u64
+        && timeline.elapsed(store.seed, Wait::Controller)
+    {
+        let spec = json!({"selector": {"matchLabels": {"app": TENANT}}, "template": tenant_template()});
+        let new = || json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": TENANT}, "spec": spec});
+        let mut object = deployment.map_or_else(new, |deployment| deployment.json.clone());
+        object["spec"]["replicas"] = json!(wanted);
+        store.put_builtin(object, timeline.now());
+    }
+}
+
+fn tenant_template() -> Value {
+    let containers = json!([{"name": TENANT, "image": "registry.example/web:1"}]);
+    json!({"metadata": {"labels": {"app": TENANT}}, "spec": {"containers": containers}})
+}
+
+fn run_daemon_set(store: &mut Store, set: &Object, pods: &[&Object], nodes: &[Arc<Object>], timeline: &mut Timeline) {
+    let bare: Vec<_> = nodes.iter().filter(|node| !pods.iter().any(|pod| pod.facts.node == node.name)).collect();
+    let outdated: Vec<_> =
+        pods.iter().filter(|pod| pod.facts.image != set.facts.image && !pod.facts.terminating).collect();
+    if !(bare.is_empty() && outdated.is_empty()) && timeline.elapsed(set.facts.serial, Wait::Controller) {
+        outdated.into_iter().for_each(|pod| store.terminate(pod, timeline.now()));
+        for node in bare {
+            let owner = json!({"kind": "DaemonSet", "name": set.name, "uid": set.json["metadata"]["uid"]});
+            create_pod(store, &set.namespace, owner, &set.json["spec"]["template"], Some(&node.name), timeline);
+        }
+    }
+    let (current, ready) = count(set, pods);
+    let status = [
+        ("desiredNumberScheduled", nodes.len()),
+        ("currentNumberScheduled", pods.len()),
+        ("updatedNumberScheduled", current),
+        ("numberReady", ready),
+        ("numberAvailable", ready),
+        ("numberMisscheduled", 0),
+    ];
+    publish(store, DAEMON_SETS, set, &status);
+}
+
+fn run_deployment(store: &mut Store, deployment: &Object, pods: &[&Object], timeline: &mut Timeline) {
+    let wanted = replicas(deployment) as usize;
+    let live = pods.iter().filter(|pod| !pod.facts.terminating);
+    let (mut kept, mut surplus): (Vec<&&Object>, Vec<_>) =
+        live.partition(|pod| pod.facts.image == deployment.facts.image);
+    surplus.extend(kept.split_off(wanted.min(kept.len())));
+    if (kept.len() < wanted || !surplus.is_empty()) && timeline.elapsed(deployment.facts.serial, Wait::Controller) {
+        surplus.into_iter().for_each(|pod| store.terminate(pod, timeline.now()));
+        let name = format!("{}{REPLICA_SET}", deployment.name);
+        for _ in kept.len()..wanted {
+            let owner = json!({"kind": "ReplicaSet", "name": name, "uid": deployment.json["metadata"]["uid"]});
+            create_pod(store, &deployment.namespace, owner, &deployment.json["spec"]["template"], None, timeline);
+        }
+    }
+    let (current, ready) = count(deployment, pods);
+    let status = [
+        ("replicas", pods.len()),
+        ("updatedReplicas", current),
+        ("readyReplicas", ready),
+        ("availableReplicas", ready),
+    ];
+    publish(store, DEPLOYMENTS, deployment, &status);
+}
+
+fn run_tenant(store: &mut Store, pods: &[&Object], nodes: &[Arc<Object>], timeline: &mut Timeline) {
+    for node in nodes.iter().filter(|node| takes_pods(node)) {
+        let present = pods.iter().filter(|pod| pod.facts.node == node.name && !pod.facts.terminating).count();
+        if present < TENANT_PODS_PER_NODE && timeline.elapsed(!node.facts.serial, Wait::Controller) {
+            for _ in present..TENANT_PODS_PER_NODE {
+                let owner =
+                    json!({"kind": "ReplicaSet", "name": TENANT, "uid": "00000000-0000-4000-a000-000000000001"});
+                create_pod(store, "default", owner, &tenant_template(), Some(&node.name), timeline);
+            }
+        }
+    }
+}
+
+fn create_pod(
+    store: &mut Store,
+    namespace: &str,
+    mut owner: Value,
+    template: &Value,
+    node: Option<&str>,
+    timeline: &Timeline,
+) {
+    let name = format!("{}-{}", owner["name"].as_str().unwrap_or_default(), store.fresh_suffix());
+    json_patch::merge(&mut owner, &json!({"apiVersion": "apps/v1", "controller": true}));
+    let mut pod = template.clone();
+    let metadata = json!({"name": name, "namespace": namespace, "ownerReferences": [owner]});
+    let own = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Pending"}});
+    json_patch::merge(&mut pod, &own);
+    store.put_builtin(pod, timeline.now());
+}
+
+/// How many pods have the workload's image, and how many are ready.
+fn count(workload: &Object, pods: &[&Object]) -> (usize, usize) {
+    let live = || pods.iter().filter(|pod| !pod.facts.terminating);
+    let current = live().filter(|pod| pod.facts.image == workload.facts.image).count();
+    (current, live().filter(|pod| pod.facts.ready == Some(true)).count())
+}
+
+fn publish(store: &mut Store, resource: &str, workload: &Object, counts: &[(&str, usize)]) {
+    let (shown, generation) = (&workload.json["status"], &workload.json["metadata"]["generation"]);
+    if shown["observedGeneration"] != *generation || counts.iter().any(|(key, count)| shown[key] != *count) {
+        let mut status: Value = counts.iter().copied().collect();
+        status["observedGeneration"] = generation.clone();
+        store.amend(resource, &workload.namespace, &workload.name, &json!({"status": status}));
+    }
+}

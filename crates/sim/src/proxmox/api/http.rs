@@ -1,0 +1,128 @@
+//! pveproxy's HTTP: framing, the token, parameters, and errors in the status line.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{Method, Response};
+use hyper::ext::ReasonPhrase;
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value, json};
+
+use super::{Error, Reply, Request};
+use crate::Pve;
+use crate::endpoint::Body;
+use crate::proxmox::access::Caller;
+use crate::proxmox::{Proxmox, Section};
+
+const LARGEST_BODY: usize = 512 << 10;
+const JSON: &str = "application/json;charset=UTF-8";
+
+impl Proxmox {
+    pub fn serve(&mut self, host: &str, request: &http::Request<Bytes>) -> Response<Body> {
+        let is_write = request.method() != Method::GET;
+        self.calls.count(is_write);
+        let mut reply = self.admit(host, request);
+        if is_write && reply.is_ok() && self.faults.loses_reply() {
+            reply = Err(Error::new(596, "Connection timed out"));
+        }
+        let response = match reply {
+            Ok(envelope) => {
+                let body = serde_json::to_vec(&envelope).expect("a JSON value has a JSON form");
+                Response::builder().header(CONTENT_TYPE, JSON).body(Bytes::from(body).into())
+            }
+            Err(error) => self.refuse(&error),
+        };
+        response.expect("statuses and headers are constants")
+    }
+
+    fn admit(&mut self, host: &str, request: &http::Request<Bytes>) -> Reply {
+        let (method, path) = (request.method(), request.uri().path());
+        if ![Method::GET, Method::POST, Method::PUT, Method::DELETE].contains(method) {
+            return Err(Error::new(501, format!("method '{method}' not available")));
+        }
+        let path = path.strip_prefix("/api2/json").ok_or_else(|| format!("no such file '{path}'"))?;
+        let token = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let token = token.and_then(|value| value.strip_prefix("PVEAPIToken")?.strip_prefix(['=', ' ']));
+        match token.map(|token| percent_decode_str(token).decode_utf8_lossy()) {
+            None => return Err(Error::new(401, "No ticket")),
+            Some(token) if token != self.token() => return Err(Error::new(401, "Authentication failed!")),
+            Some(_) => {}
+        }
+        let request = Request { method: method.to_string(), path: path.to_owned(), parameters: parameters(request)? };
+        let reply = self.dispatch(host, Caller::Token, &request);
+        self.requests.insert(Arc::new(request));
+        reply
+    }
+
+    fn refuse(&self, error: &Error) -> http::Result<Response<Body>> {
+        let mut envelope = json!({"data": null});
+        if !error.fields.is_empty() {
+            envelope["errors"] = json!(error.fields);
+        }
+        // Early releases of version 8 give the reason in the status line alone.
+        if self.version == Pve::V9 {
+            envelope["message"] = json!(format!("{}\n", error.message));
+        }
+        let (text, seconds) = match error.status {
+            401 | 595 => (String::new(), 3),
+            596 => (String::new(), 30),
+            501 if !error.message.starts_with("Method") => (error.message.clone(), 0),
+            _ => (envelope.to_string(), 0),
+        };
+        let mut response = Response::builder().status(error.status).header(CONNECTION, "close");
+        if text.starts_with('{') {
+            response = response.header(CONTENT_TYPE, JSON);
+        }
+        let first_line = error.message.lines().next().unwrap_or_default().replace(char::is_control, " ");
+        if let Ok(reason) = ReasonPhrase::try_from(first_line) {
+            response = response.extension(reason);
+        }
+        let delay = self.pace.scale(seconds).to_std().unwrap_or_default();
+        response.body(Body { data: text.into(), trailers: None, delay })
+    }
+}
+
+fn parameters(request: &http::Request<Bytes>) -> Result<Section, Error> {
+    let (method, body) = (request.method(), request.body());
+    let kind = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let mut parameters = match kind.and_then(|kind| kind.split(';').next()).map(str::trim) {
+        _ if request.headers().contains_key(TRANSFER_ENCODING) => {
+            return Err(Error::new(501, "chunked transfer encoding not supported"));
+        }
+        _ if body.is_empty() => Section::new(),
+        _ if method == Method::GET || method == Method::DELETE => {
+            return Err(Error::new(501, format!("Unexpected content for method '{method}'")));
+        }
+        _ if body.len() > LARGEST_BODY => return Err(Error::new(501, "for data too large")),
+        None | Some("application/x-www-form-urlencoded") => form(&String::from_utf8_lossy(body)),
+        Some("application/json") => object(body)?,
+        Some(other) => return Err(Error::new(506, format!("upload 'Content-Type '{other}' not implemented"))),
+    };
+    parameters.extend(form(request.uri().query().unwrap_or_default()));
+    Ok(parameters)
+}
+
+/// A bare `;` ends a pair and a second `=` ends its value. Repeats of a key are joined by NUL.
+fn form(text: &str) -> Section {
+    let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
+    let mut parameters = Section::new();
+    for pair in text.split(['&', ';']).filter(|pair| !pair.is_empty()) {
+        let mut parts = pair.split('=').map(decode);
+        let (key, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        parameters.entry(key).and_modify(|earlier| *earlier += &format!("\0{value}")).or_insert(value);
+    }
+    parameters
+}
+
+fn object(body: &[u8]) -> Result<Section, Error> {
+    let object: Map<String, Value> =
+        serde_json::from_slice(body).map_err(|error| format!("malformed JSON string: {error}"))?;
+    let scalar = |(key, value): (String, Value)| match value {
+        Value::String(text) => Ok((key, text)),
+        Value::Number(number) => Ok((key, number.to_string())),
+        Value::Bool(flag) => Ok((key, u8::from(flag).to_string())),
+        _ => Err(Error::field(&key, "type check failed - got no scalar")),
+    };
+    object.into_iter().map(scalar).collect()
+}

@@ -1,0 +1,161 @@
+//! The way from a request to its handler: routing, validation, privileges, forwarding and quorum.
+
+mod call;
+mod formats;
+mod http;
+mod referee;
+mod routes;
+mod schema;
+mod vm_options;
+
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+pub use call::{Call, Error, Reply, Rows, merged};
+use routes::{Handler, Need, ROUTES, Route};
+pub use vm_options::{NIC_MODELS, is_numeric_option, is_option};
+
+use super::access::Caller;
+use super::{Proxmox, Section};
+use crate::guests::timeline::mix;
+
+pub use referee::Foreign;
+
+const PAGE: usize = 50;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Request {
+    pub method: String,
+    /// Below `/api2/json`, and as it was sent.
+    pub path: String,
+    /// From the query and the body.
+    pub parameters: Section,
+}
+
+impl Proxmox {
+    pub fn serve_root(&mut self, method: &str, path: &str, parameters: &[(&str, &str)]) -> Result<Value, String> {
+        let parameters = parameters.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let request = Request { method: method.to_owned(), path: path.to_owned(), parameters };
+        let entry = self.hosts_up().next().ok_or("every host is down")?.clone();
+        let mut envelope = self.dispatch(&entry, Caller::Root, &request).map_err(|error| error.to_string())?;
+        Ok(envelope["data"].take())
+    }
+
+    /// Gives the whole reply, with the result under `data`.
+    fn dispatch(&mut self, entry: &str, caller: Caller, request: &Request) -> Reply {
+        let (route, parameters) = self.route(request)?;
+        let call = Call { caller, entry: entry.to_owned(), parameters };
+        if caller == Caller::Token && matches!(route.handler, Handler::Write(_)) {
+            self.judge_write(request, route, &call);
+        }
+        match route.need {
+            Need::Login => {}
+            Need::OnRoot(privilege) => self.require(caller, "/", privilege)?,
+            Need::OnSdn(privilege) => self.require(caller, "/sdn", privilege)?,
+            Need::OnVm(privilege) => self.require(caller, &format!("/vms/{}", call.text("vmid")), privilege)?,
+        }
+        if route.path.starts_with("/nodes/") {
+            self.forward(call.host())?;
+        }
+        schema::validate(route, &call.parameters, self.version)?;
+        if call.flag("skiplock") && caller != Caller::Root {
+            return Err(Error::field("skiplock", "Only root may use this option."));
+        }
+        if let Handler::Write(write) = route.handler {
+            self.require_quorum(route, &call)?;
+            self.stir();
+            let reply = write(self, &call)?;
+            self.note_write(route, &call);
+            return Ok(enveloped(reply));
+        }
+        // A host knows its own tasks first hand.
+        let may_be_stale = caller == Caller::Token && !route.path.starts_with("/nodes/{node}/tasks");
+        let stale = may_be_stale.then(|| self.faults.stale_view()).flatten();
+        let chance = self.seed ^ self.calls.reads;
+        stale.as_deref().unwrap_or(self).read(route.handler, &call, chance)
+    }
+
+    fn read(&self, handler: Handler, call: &Call, chance: u64) -> Reply {
+        let mut envelope = match handler {
+            Handler::Read(read) => enveloped(read(self, call)?),
+            Handler::Whole(read) => read(self, call)?,
+            Handler::List(list) => {
+                let mut rows: Vec<_> = (0..).zip(list(self, call)?).collect();
+                rows.sort_by_key(|(index, _)| mix(mix(chance) ^ index));
+                enveloped(rows.into_iter().map(|(_, row)| row).collect())
+            }
+            Handler::Page(list) => {
+                let rows = list(self, call)?;
+                let limit = Some(call.number("limit").unwrap_or(PAGE)).filter(|limit| *limit > 0);
+                let (total, start) = (rows.len(), call.number("start").unwrap_or(0));
+                json!({"total": total, "data": rows.into_iter().skip(start).take(limit.unwrap_or(total)).collect::<Value>()})
+            }
+            Handler::Write(_) => unreachable!("a write needs the live state"),
+        };
+        drop_nulls(&mut envelope["data"]);
+        Ok(envelope)
+    }
+
+    fn route(&self, request: &Request) -> Result<(&'static Route, Section), Error> {
+        let Request { method, path, parameters } = request;
+        let segments = path.split('/').filter(|segment| !segment.is_empty());
+        let segments: Vec<_> = segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+        let fits = |route: &&Route| {
+            let pattern = || route.path[1..].split('/');
+            route.method == method
+                && route.since <= self.version
+                && pattern().count() == segments.len()
+                && pattern().zip(&segments).all(|(part, segment)| part.starts_with('{') || part == segment)
+        };
+        let route = ROUTES.iter().flat_map(|routes| *routes).find(fits);
+        let route = route.ok_or_else(|| Error::new(501, format!("Method '{method} {path}' not implemented")))?;
+        let mut parameters = parameters.clone();
+        for (part, segment) in route.path[1..].split('/').zip(&segments).filter(|(part, _)| part.starts_with('{')) {
+            let name = part.trim_matches(['{', '}']);
+            if parameters.insert(name.to_owned(), segment.to_string()).is_some_and(|other| other != *segment) {
+                return Err(Error::field(
+                    name,
+                    "duplicate parameter (already defined in URI) with conflicting values!",
+                ));
+            }
+        }
+        Ok((route, parameters))
+    }
+
+    fn forward(&self, host: &str) -> Result<(), Error> {
+        if !self.hosts.contains_key(host) {
+            let reason = format!("failed to get address info for: {host}: Name or service not known");
+            return Err(format!("hostname lookup '{host}' failed - {reason}").into());
+        }
+        self.is_up(host).then_some(()).ok_or_else(|| Error::new(595, "No route to host"))
+    }
+
+    fn require_quorum(&self, route: &Route, call: &Call) -> Result<(), String> {
+        match route.path.rsplit('/').next() {
+            _ if self.is_quorate() => Ok(()),
+            Some("stop" | "shutdown") if !self.ha.manages(call.vmid()) => Ok(()),
+            Some("config") => {
+                let file = format!("/etc/pve/nodes/{}/qemu-server/{}.conf.tmp.1", call.host(), call.vmid());
+                Err(format!("unable to open file '{file}' - Permission denied"))
+            }
+            _ => Err("cluster not ready - no quorum?".to_owned()),
+        }
+    }
+}
+
+/// `json!` would copy the data.
+fn enveloped(data: Value) -> Value {
+    Value::from_iter([("data", data)])
+}
+
+/// An unset field is absent, never null.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads about the cluster and its hosts.
+
+use serde_json::{Value, json};
+
+use super::Proxmox;
+use super::api::{Call, Error, Reply, Rows, merged};
+use crate::Pve;
+
+const HOST_CPUS: u32 = 64;
+
+impl Proxmox {
+    pub(super) fn read_version(&self, _: &Call) -> Reply {
+        let release = if self.version == Pve::V9 { "9.1" } else { "8.4" };
+        Ok(json!({"release": release, "version": format!("{release}.1"), "repoid": "51a0c0de51a0c0de"}))
+    }
+
+    /// A lone host has no cluster row.
+    pub(super) fn list_cluster_status(&self, call: &Call) -> Rows {
+        let count = self.hosts.len();
+        let cluster = json!({
+            "type": "cluster", "id": "cluster", "name": "sim", "nodes": count, "version": count,
+            "quorate": u8::from(self.is_quorate()),
+        });
+        let hosts = self.hosts.iter().map(|(name, host)| {
+            json!({
+                "type": "node", "id": format!("node/{name}"), "name": name, "ip": host.address, "level": "",
+                "nodeid": if count > 1 { host.address.octets()[3] } else { 0 },
+                "online": u8::from(self.is_member(call, name)), "local": u8::from(*name == call.entry),
+            })
+        });
+        Ok((count > 1).then_some(cluster).into_iter().chain(hosts).collect())
+    }
+
+    pub(super) fn list_hosts(&self, call: &Call) -> Rows {
+        Ok(self.hosts.keys().map(|name| self.host_row(call, name)).collect())
+    }
+
+    pub(super) fn list_resources(&self, call: &Call) -> Rows {
+        let wanted = |kind| call.get("type").is_none_or(|wanted| wanted == kind);
+        let mut rows = Vec::new();
+        if wanted("vm") {
+            let visible = self.vms.keys().filter(|vmid| self.may_see(call.caller, **vmid));
+            rows.extend(visible.map(|vmid| self.resource_row(call, *vmid)));
+        }
+        for host in self.hosts.keys() {
+            let online = self.is_member(call, host);
+            if wanted("node") {
+                rows.push(self.host_row(call, host));
+            }
+            if wanted("storage") && self.may(call.caller, "/storage", "Datastore.Audit") {
+                rows.extend(self.storages.iter().map(|storage| {
+                    json!({
+                        "type": "storage", "id": format!("storage/{host}/{}", storage.name), "node": host,
+                        "storage": storage.name, "plugintype": storage.plugin, "content": storage.content,
+                        "shared": u8::from(storage.shared), "status": if online { "available" } else { "unknown" },
+                        "maxdisk": storage.capacity, "disk": self.space_used(storage, host),
+                    })
+                }));
+            }
+            if self.version == Pve::V8 && wanted("sdn") && self.may(call.caller, "/sdn", "SDN.Audit") {
+                let id = format!("sdn/{host}/localnetwork");
+                rows.push(json!({"type": "sdn", "id": id, "node": host, "sdn": "localnetwork", "status": "ok"}));
+            }
+            if self.version == Pve::V9 && wanted("network") && self.may(call.caller, "/sdn", "SDN.Audit") {
+                rows.push(json!({
+                    "type": "network", "id": format!("network/{host}/zone/localnetwork"), "node": host,
+                    "network": "localnetwork", "network-type": "zone", "status": "ok",
+                }));
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Sees hidden VMs too, and reserves nothing.
+    pub(super) fn read_next_id(&self, call: &Call) -> Reply {
+        match call.number::<u32>("vmid") {
+            Some(vmid) if self.vms.contains_key(&vmid) => {
+                Err(Error::field("vmid", format!("VM {vmid} already exists")))
+            }
+            Some(vmid) => Ok(json!(vmid.to_string())),
+            None => Ok(json!((100..u32::MAX).find(|vmid| !self.vms.contains_key(vmid)).map(|vmid| vmid.to_string()))),
+        }
+    }
+
+    /// Staged edits show only as a diff beside the data.
+    pub(super) fn read_interfaces(&self, call: &Call) -> Reply {
+        let usable = self.may(call.caller, "/sdn", "SDN.Use") || self.may(call.caller, "/sdn", "SDN.Audit");
+        let row = |name: &str, kind: &str| json!({"iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual", "families": ["inet"]});
+        let wanted = |kinds: &[&str]| call.get("type").is_none_or(|kind| kinds.contains(&kind));
+        let visible = self.bridges(call.host()).into_iter().filter(|_| usable);
+        let (bridges, vnets): (Vec<_>, Vec<_>) = visible.partition(|name| self.zone_of(name) == "localnetwork");
+        let bridges = bridges.iter().filter(|_| wanted(&["bridge", "any_bridge", "any_local_bridge", "include_sdn"]));
+        let has_vnets = matches!(call.get("type"), Some("any_bridge" | "include_sdn"));
+        let vnets = vnets.iter().filter(|_| has_vnets).map(|name| row(name, "vnet"));
+        let port = wanted(&["eth", "include_sdn"]).then(|| row("eno1", "eth"));
+        let rows = bridges.map(|name| row(name, "bridge")).chain(vnets).chain(port).collect::<Value>();
+        let changes =
+            self.sdn.edited_hosts.contains(call.host()).then(|| json!({"changes": "@@ -9 +9,2 @@\n+\tmtu 9000\n"}));
+        Ok(merged(json!({"data": rows}), changes.unwrap_or_default()))
+    }
+
+    /// In a partition each host sees only itself.
+    fn is_member(&self, call: &Call, host: &str) -> bool {
+        self.is_up(host) && (!self.faults.partitioned || host == call.entry)
+    }
+
+    fn host_row(&self, call: &Call, name: &str) -> Value {
+        let online = self.is_member(call, name);
+        let status = if online { "online" } else { "offline" };
+        let row = json!({"type": "node", "id": format!("node/{name}"), "node": name, "status": status});
+        if !online || !self.may(call.caller, "/nodes", "Sys.Audit") {
+            return row;
+        }
+        let uptime = (self.now - self.hosts[name].booted).num_seconds();
+        merged(row, json!({"level": "", "maxcpu": HOST_CPUS, "maxmem": self.host_memory, "uptime": uptime}))
+    }
+
+    fn resource_row(&self, call: &Call, vmid: u32) -> Value {
+        let vm = &self.vms[&vmid];
+        let current = json!({
+            "type": "qemu", "id": format!("qemu/{vmid}"), "vmid": vmid, "node": vm.host, "status": "unknown",
+            "tags": vm.config.get("tags"), "lock": vm.config.get("lock"), "hastate": self.ha.shown_state(vmid),
+            "pool": self.pool_of(vmid).filter(|pool| self.may(call.caller, &format!("/pool/{pool}"), "Pool.Audit")),
+        });
+        merged(current, self.statistics.get(&vmid).map_or(Value::Null, |sample| sample.fields(self.now)))
+    }
+}

@@ -1,0 +1,64 @@
+//! The seven checks that a set of rules must pass. A rule that fails one stays listed, and is not enforced.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+
+use super::{members, priorities, text};
+use crate::proxmox::{Section, property};
+
+struct Rule<'a> {
+    name: &'a str,
+    members: BTreeSet<u32>,
+    section: &'a Section,
+}
+
+/// The reasons against each rule that has any. Disabled rules take no part.
+pub fn objections<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> BTreeMap<&'a str, Vec<&'static str>> {
+    let enabled = rules.iter().filter(|(_, rule)| !property::is_on(rule, "disable"));
+    let rules: Vec<_> = enabled.map(|(name, section)| Rule { name, members: members(section), section }).collect();
+    let with = |affinity| rules.iter().filter(|rule| text(rule.section, "affinity") == affinity).collect::<Vec<_>>();
+    let (together, apart, pinned) = (with("positive"), with("negative"), with(""));
+    let pins_of = |rule: &Rule| pinned.iter().copied().filter(|pin| !pin.members.is_disjoint(&rule.members)).collect();
+    let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut object = |rule: &Rule<'a>, others: &[&Rule<'a>], reason| {
+        for rule in others.iter().copied().chain([rule]) {
+            let reasons = found.entry(rule.name).or_default();
+            reasons.extend((!reasons.contains(&reason)).then_some(reason));
+        }
+    };
+    for rule in together.iter().chain(&apart) {
+        if rule.members.len() < 2 {
+            object(rule, &[], "rule is ineffective as there are less than two resources");
+        }
+        let mut ranked: Vec<&Rule> = pins_of(rule);
+        ranked.retain(|pin| BTreeSet::from_iter(priorities(pin.section).into_values()).len() > 1);
+        if !ranked.is_empty() {
+            object(rule, &ranked, "resources are in node affinity rules with multiple priorities");
+        }
+    }
+    for rule in &apart {
+        if rule.members.len() > hosts.len() {
+            object(rule, &[], "rule defines more resources than available nodes");
+        }
+        for other in together.iter().filter(|other| other.members.intersection(&rule.members).count() > 1) {
+            object(rule, &[other], "rule shares two or more resources with a rule of the opposite affinity");
+        }
+        let pins: Vec<&Rule> = pins_of(rule);
+        let confined = rule.members.iter().filter(|vmid| pins.iter().any(|pin| pin.members.contains(vmid))).count();
+        let room: BTreeSet<_> = pins.iter().flat_map(|pin| priorities(pin.section).into_keys()).collect();
+        if room.len() < confined {
+            object(rule, &pins, "two or more resources are restricted to less nodes than available to the resources");
+        }
+    }
+    for rule in &together {
+        let pins: Vec<&Rule> = pins_of(rule);
+        if pins.len() > 1 {
+            object(rule, &pins, "resources are in multiple node affinity rules");
+        }
+    }
+    for rule in pinned.iter().filter(|rule| Vec::len(&pins_of(rule)) > 1) {
+        object(rule, &[], "a resource is already used in another node affinity rule");
+    }
+    found
+}

@@ -1,0 +1,65 @@
+//! Where the manager wants a service, given the rules that it enforces.
+
+use super::feasibility::objections;
+use super::manager::State;
+use super::{members, priorities, text};
+use crate::proxmox::{Proxmox, Section, property};
+
+impl Proxmox {
+    pub(super) fn enforced_rules(&self) -> Vec<Section> {
+        let objections = objections(&self.ha.rules, &self.known_to_manager());
+        let sound = self.ha.rules.iter().filter(|(name, _)| !objections.contains_key(name.as_str()));
+        sound.map(|(_, rule)| rule).filter(|rule| !property::is_on(rule, "disable")).cloned().collect()
+    }
+
+    /// The best legal host, which is the present one whenever that will do. `avoid` is where it failed to start.
+    pub(super) fn best_host(&self, vmid: u32, rules: &[Section], avoid: Option<&str>) -> Option<String> {
+        let (resource, here) = (&self.ha.resources[&vmid], self.vms[&vmid].host.as_str());
+        let mut hosts: Vec<_> = self.hosts_up().map(String::as_str).filter(|host| Some(*host) != avoid).collect();
+        hosts.retain(|host| !self.faults.in_maintenance.contains(*host));
+        let pin = rules.iter().find(|rule| rule.contains_key("nodes") && members(rule).contains(&vmid));
+        let pin = pin.or_else(|| self.ha.groups.get(text(resource, "group")));
+        let ranks = pin.map(priorities).unwrap_or_default();
+        let is_set = |key| pin.is_some_and(|pin| property::is_on(pin, key));
+        if is_set("strict") || is_set("restricted") {
+            hosts.retain(|host| ranks.contains_key(host));
+        }
+        let taken = self.peers(vmid, rules, "negative");
+        hosts.retain(|host| !taken.iter().any(|(_, theirs)| theirs == host));
+        // Services that belong together gather on the host of the first.
+        let leader = self.peers(vmid, rules, "positive").into_iter().filter(|(peer, _)| *peer < vmid).min();
+        if let Some((_, theirs)) = leader.filter(|(_, theirs)| hosts.contains(theirs)) {
+            hosts = vec![theirs];
+        }
+        if let Some(home) = self.ha.displaced.get(&vmid).filter(|home| hosts.contains(&home.as_str())) {
+            return Some(home.clone());
+        }
+        let stays = is_set("nofailback") || text(resource, "failback") == "0";
+        let best_rank = hosts.iter().map(|host| ranks.get(host)).max()?;
+        if hosts.contains(&here) && (stays || ranks.get(here) == best_rank) {
+            return Some(here.to_owned());
+        }
+        hosts.retain(|host| ranks.get(host) == best_rank);
+        let load =
+            |host: &&str| self.ha.services.keys().filter(|vmid| self.occupied_host(**vmid) == Some(host)).count();
+        hosts.into_iter().min_by_key(load).map(str::to_owned)
+    }
+
+    pub(super) fn separated_peer_on(&self, vmid: u32, host: &str) -> Option<u32> {
+        let peers = self.peers(vmid, &self.enforced_rules(), "negative");
+        peers.into_iter().find(|(_, theirs)| *theirs == host).map(|(peer, _)| peer)
+    }
+
+    fn peers(&self, vmid: u32, rules: &[Section], affinity: &str) -> Vec<(u32, &str)> {
+        let sets = rules.iter().filter(|rule| text(rule, "affinity") == affinity).map(members);
+        let peers = sets.filter(|set| set.contains(&vmid)).flatten().filter(|peer| *peer != vmid);
+        peers.filter_map(|peer| Some((peer, self.occupied_host(peer)?))).collect()
+    }
+
+    /// A stopped service occupies no host, and one on the move counts at its target.
+    fn occupied_host(&self, vmid: u32) -> Option<&str> {
+        let service = self.ha.services.get(&vmid)?;
+        let is_placed = !matches!(service.state, State::Stopped | State::Error | State::Recovery);
+        Some(service.target.as_deref().unwrap_or(&self.vms.get(&vmid)?.host)).filter(|_| is_placed)
+    }
+}

@@ -1,0 +1,135 @@
+//! The API of HA resources, and the requests that power and migration calls turn into.
+
+use serde_json::{Value, json};
+
+use super::manager::State;
+use super::{check_digest, digest, edit, section_row, vmid_of};
+use crate::Pve;
+use crate::proxmox::access::Caller;
+use crate::proxmox::api::{Call, Reply, Rows, merged};
+use crate::proxmox::worker::{Job, TaskKind};
+use crate::proxmox::{Proxmox, Section};
+
+const KEYS: [&str; 6] = ["state", "max_restart", "max_relocate", "failback", "group", "comment"];
+
+fn sid(call: &Call) -> u32 {
+    vmid_of(call.text("sid")).unwrap_or_default()
+}
+
+impl Proxmox {
+    pub fn list_ha_resources(&self, call: &Call) -> Rows {
+        let vmids = self.ha.resources.keys().filter(|_| call.get("type") != Some("ct"));
+        let digest = digest(&self.ha.resources);
+        vmids.map(|vmid| self.ha_resource_row(*vmid, &digest)).collect()
+    }
+
+    pub fn read_ha_resource(&self, call: &Call) -> Reply {
+        self.ha_resource_row(sid(call), &digest(&self.ha.resources))
+    }
+
+    /// The state is `started` unless given, so this boots the VM.
+    pub fn add_ha_resource(&mut self, call: &Call) -> Reply {
+        let vmid = sid(call);
+        if call.get("type") == Some("ct") {
+            return Err("types does not match".into());
+        }
+        if !self.vms.contains_key(&vmid) {
+            return Err(format!("unable to find configuration file for VM {vmid} on any node").into());
+        }
+        if self.ha.resources.contains_key(&vmid) {
+            return Err(format!("create resource failed: resource ID 'vm:{vmid}' already defined").into());
+        }
+        self.store_ha_resource(call, Section::new())
+    }
+
+    pub fn edit_ha_resource(&mut self, call: &Call) -> Reply {
+        let vmid = sid(call);
+        if call.get("state") != Some("disabled") {
+            self.check_not_in_error(vmid)?;
+        }
+        let failed = |reason| format!("update resource failed: {reason}");
+        check_digest(call, &self.ha.resources).map_err(failed)?;
+        let resource = self.ha.resources.get(&vmid).ok_or_else(|| failed(format!("no such resource 'vm:{vmid}'")))?;
+        self.store_ha_resource(call, resource.clone())
+    }
+
+    pub fn remove_ha_resource(&mut self, call: &Call) -> Reply {
+        let vmid = sid(call);
+        if !self.ha.resources.contains_key(&vmid) {
+            return Err(format!("cannot delete service 'vm:{vmid}', not HA managed!").into());
+        }
+        self.ha.forget(vmid, call.get("purge") != Some("0"));
+        Ok(Value::Null)
+    }
+
+    /// A refusal by a rule is no error here: it shows in the result.
+    pub fn migrate_ha_resource(&mut self, call: &Call) -> Reply {
+        let (vmid, target) = (sid(call), call.host());
+        self.ha_resource_row(vmid, "")?;
+        self.check_not_in_error(vmid)?;
+        self.ha.queued.insert(vmid, target.to_owned());
+        let mut result = json!({"sid": format!("vm:{vmid}"), "requested-node": target});
+        if let Some(peer) = self.separated_peer_on(vmid, target) {
+            result["blocking-resources"] = json!([{"sid": format!("vm:{peer}"), "cause": "resource-affinity"}]);
+        }
+        Ok(if self.version == Pve::V9 { result } else { Value::Null })
+    }
+
+    pub fn queue_migration(&mut self, vmid: u32, target: &str) -> Result<(), String> {
+        self.check_not_in_error(vmid)?;
+        if let Some(peer) = self.separated_peer_on(vmid, target) {
+            let reason = format!("resource 'vm:{peer}' on target node '{target}' in negative affinity");
+            return Err(format!("cannot migrate resource 'vm:{vmid}' to node '{target}': {reason}"));
+        }
+        self.ha.queued.insert(vmid, target.to_owned());
+        Ok(())
+    }
+
+    fn store_ha_resource(&mut self, call: &Call, mut resource: Section) -> Reply {
+        match call.get("group") {
+            Some(_) if self.version == Pve::V9 => {
+                return Err("invalid parameter 'group': ha groups have been migrated to rules".into());
+            }
+            Some(group) if !self.ha.groups.contains_key(group) => {
+                return Err(format!("HA group '{group}' does not exist").into());
+            }
+            _ => edit(&mut resource, call, &KEYS, &[])?,
+        }
+        if resource.get("state").is_none_or(|state| state == "enabled") {
+            resource.insert("state".to_owned(), "started".to_owned());
+        }
+        if call.get("state").is_some() {
+            self.ha.asked_by.insert(sid(call), call.caller.cause());
+        }
+        self.ha.resources.insert(sid(call), resource);
+        Ok(Value::Null)
+    }
+
+    fn check_not_in_error(&self, vmid: u32) -> Result<(), String> {
+        match self.ha.services.get(&vmid).map(|service| service.state) {
+            Some(State::Error) => Err(format!("service 'vm:{vmid}' in error state, must be disabled and fixed first")),
+            _ => Ok(()),
+        }
+    }
+
+    fn ha_resource_row(&self, vmid: u32, digest: &str) -> Reply {
+        let resource = self.ha.resources.get(&vmid).ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
+        let identity = json!({"sid": format!("vm:{vmid}"), "type": "vm", "digest": digest});
+        Ok(merged(section_row(resource), identity))
+    }
+}
+
+impl Job {
+    /// Rewrites the resource's state and succeeds, long before the manager acts on it.
+    pub fn ha_request(kind: TaskKind, vmid: u32, caller: Caller) -> Self {
+        Self::new(kind, vmid).then(1, move |proxmox| {
+            proxmox.check_not_in_error(vmid)?;
+            let resource =
+                proxmox.ha.resources.get_mut(&vmid).ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
+            resource
+                .insert("state".to_owned(), if kind == TaskKind::HaStart { "started" } else { "stopped" }.to_owned());
+            proxmox.ha.asked_by.insert(vmid, caller.cause());
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,211 @@
+//! Drives and NICs, and how a value changes on its way into the config.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use crate::proxmox::access::Caller;
+use crate::proxmox::api::{Error, NIC_MODELS};
+use crate::proxmox::storage::{Content, Storage};
+use crate::proxmox::{Proxmox, Section, property, uuid};
+
+#[derive(Clone)]
+pub struct Drive {
+    pub volume: String,
+    pub options: Section,
+}
+
+pub struct Nic {
+    model: String,
+    pub mac: Option<String>,
+    pub options: Section,
+}
+
+impl Drive {
+    /// None if `key` names no drive.
+    pub fn of(key: &str, value: &str) -> Option<Self> {
+        if !matches!(property::family(key), "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate") {
+            return None;
+        }
+        let mut options = property::parse(value, "file");
+        Some(Self { volume: options.remove("file").or_else(|| options.remove("volume")).unwrap_or_default(), options })
+    }
+
+    pub fn is_cloud_init(&self) -> bool {
+        self.volume.ends_with("cloudinit")
+    }
+
+    pub fn is_disk(&self) -> bool {
+        !self.is_cloud_init() && self.options.get("media").is_none_or(|media| media != "cdrom")
+    }
+
+    pub fn is_iso(&self) -> bool {
+        self.volume.contains(":iso/")
+    }
+
+    /// None for an empty CD-ROM drive, or a path.
+    pub fn storage(&self) -> Option<&str> {
+        self.volume.split_once(':').filter(|_| !self.volume.starts_with('/')).map(|(storage, _)| storage)
+    }
+
+    /// In `store:32`, the bytes to allocate.
+    fn new_size(&self) -> Option<u64> {
+        property::parse_size(&format!("{}G", self.volume.split_once(':')?.1))
+    }
+
+    pub fn print(&self) -> String {
+        property::print(self.volume.clone(), &self.options)
+    }
+}
+
+impl Nic {
+    pub fn of(key: &str, value: &str) -> Option<Self> {
+        let mut options = (property::family(key) == "net").then(|| property::parse(value, "model"))?;
+        let short = NIC_MODELS.split(' ').find_map(|model| Some((model.to_owned(), options.remove(model)?)));
+        let (model, mac) = short.unzip();
+        let (model, mac) = (model.or(options.remove("model")), mac.or(options.remove("macaddr")));
+        Some(Self { model: model.unwrap_or_default(), mac, options })
+    }
+
+    pub fn check_bridge(&self, bridges: &[String]) -> Result<(), String> {
+        let missing = self.options.get("bridge").filter(|bridge| !bridges.contains(bridge));
+        missing.map_or(Ok(()), |bridge| Err(format!("bridge '{bridge}' does not exist")))
+    }
+}
+
+impl Proxmox {
+    /// The storage to allocate on, if a drive asks for a new volume.
+    pub(super) fn allocates_on(&self, drive: &Drive) -> Option<Arc<Storage>> {
+        let is_new = drive.new_size().is_some() || drive.volume.ends_with(":cloudinit");
+        self.storage(drive.storage()?).ok().filter(|_| is_new)
+    }
+
+    /// What is checked of a new value before any task starts.
+    pub(super) fn check_value(&self, caller: Caller, key: &str, value: &str) -> Result<(), Error> {
+        let drive = Drive::of(key, value);
+        if let Some(drive) = &drive {
+            match drive.storage() {
+                None if drive.volume.is_empty() => return Err(Error::field(key, "unable to parse drive options")),
+                None if drive.volume != "none" && caller != Caller::Root => {
+                    return Err("Only root can pass arbitrary filesystem paths.".into());
+                }
+                None => {}
+                Some(name) if drive.is_disk() || drive.is_cloud_init() => _ = self.storage_for_images(name)?,
+                Some(name) => _ = self.storage(name)?,
+            }
+            if drive.options.contains_key("import-from") && drive.new_size() != Some(0) {
+                return Err(Error::field(key, "'import-from' requires special syntax - use <storage ID>:0"));
+            }
+            if let Some(source) = drive.options.get("import-from").filter(|source| source.contains(":iso/")) {
+                return Err(Error::field(
+                    key,
+                    format!("{source} has wrong type 'iso' - needs to be 'images' or 'import'"),
+                ));
+            }
+        }
+        if Nic::of(key, value).is_some_and(|nic| nic.model.is_empty()) {
+            return Err(Error::field(key, "invalid format - model: property is missing and it is not optional"));
+        }
+        if property::family(key) == "ipconfig" {
+            let fields = property::parse(value, "");
+            if fields.contains_key("gw") && fields.get("ip").is_none_or(|ip| ip == "dhcp") {
+                return Err(Error::field(key, "gateway specified without specifying an IP address"));
+            }
+            if fields.contains_key("gw6") && fields.get("ip6").is_none_or(|ip| !ip.contains('/')) {
+                return Err(Error::field(key, "IPv6 gateway specified without specifying an IPv6 address"));
+            }
+        }
+        if let Some(mapping) =
+            property::parse(value, "host").get("mapping").filter(|_| property::family(key) == "hostpci")
+        {
+            self.require(caller, &format!("/mapping/pci/{mapping}"), "Mapping.Use")?;
+        }
+        self.require_use(caller, drive.as_ref().and_then(Drive::storage), key, value)
+    }
+
+    /// The right to a storage, and to a NIC's bridge.
+    pub(super) fn require_use(
+        &self,
+        caller: Caller,
+        storage: Option<&str>,
+        key: &str,
+        value: &str,
+    ) -> Result<(), Error> {
+        if let Some(storage) = storage {
+            self.require(caller, &format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
+        }
+        let bridge = Nic::of(key, value).and_then(|mut nic| nic.options.remove("bridge"));
+        bridge.map_or(Ok(()), |bridge| {
+            self.require(caller, &format!("/sdn/zones/{}/{bridge}", self.zone_of(&bridge)), "SDN.Use")
+        })
+    }
+
+    /// The value as it is stored. This is where volumes are allocated and MACs drawn.
+    pub(super) fn realise(&mut self, host: &str, vmid: u32, key: &str, value: &str) -> Result<String, String> {
+        if let Some(drive) = Drive::of(key, value) {
+            return self.realise_drive(host, vmid, key, drive);
+        }
+        if let Some(nic) = Nic::of(key, value) {
+            return Ok(self.print_nic(vmid, nic));
+        }
+        Ok(match key {
+            "description" => value.trim_end().to_owned(),
+            // cgroup v2 takes no more.
+            "cpuunits" => value.parse::<u32>().map_or_else(|_| value.to_owned(), |units| units.min(10_000).to_string()),
+            "tags" => Vec::from_iter(BTreeSet::from_iter(property::list(&value.to_lowercase()))).join(";"),
+            "cipassword" => format!("$5${}", hex::encode(Sha256::digest(format!("{}{value}", self.draw(vmid))))),
+            "vmgenid" if value == "1" => self.new_uuid(vmid),
+            _ => value.to_owned(),
+        })
+    }
+
+    pub(super) fn with_new_mac(&mut self, vmid: u32, nic: Nic) -> String {
+        self.print_nic(vmid, Nic { mac: None, ..nic })
+    }
+
+    pub(super) fn new_uuid(&mut self, vmid: u32) -> String {
+        uuid(self.draw(vmid), self.draw(vmid))
+    }
+
+    fn print_nic(&mut self, vmid: u32, nic: Nic) -> String {
+        let mac = nic.mac.unwrap_or_else(|| {
+            let [a, b, c, ..] = self.draw(vmid).to_le_bytes();
+            format!("BC:24:11:{a:02X}:{b:02X}:{c:02X}")
+        });
+        property::print(format!("{}={mac}", nic.model), &nic.options)
+    }
+
+    fn realise_drive(&mut self, host: &str, vmid: u32, key: &str, mut drive: Drive) -> Result<String, String> {
+        let existing = |proxmox: &Self, id: &str| {
+            let volume = proxmox.volumes.get(id).filter(|volume| volume.is_visible_from(host));
+            volume.cloned().ok_or_else(|| format!("volume {id} does not exist"))
+        };
+        if let Some(storage) = &self.allocates_on(&drive) {
+            let content_of = |id: String| match self.file(host, &id) {
+                Some(file) => Ok((file.size, file.image.clone())),
+                None => existing(self, &id).map(|volume| (volume.size, volume.image)),
+            };
+            let source = drive.options.remove("import-from").map(content_of).transpose()?;
+            let content = match (source, drive.new_size(), property::family(key)) {
+                (Some((size, image)), ..) => Content::Disk { size, image, base: None },
+                (_, None, _) => Content::CloudInit,
+                (.., "efidisk" | "tpmstate") => Content::Disk { size: 4 << 20, image: None, base: None },
+                (_, Some(size), _) => Content::Disk { size, image: None, base: None },
+            };
+            drive.volume = self.allocate(storage, host, vmid, content)?;
+            drive.options.remove("format");
+        }
+        if drive.is_cloud_init() {
+            drive.options.insert("media".to_owned(), "cdrom".to_owned());
+        }
+        if drive.is_iso() {
+            self.file(host, &drive.volume).ok_or_else(|| format!("volume {} does not exist", drive.volume))?;
+        } else if drive.storage().is_some() {
+            // Whatever `size=` said, the volume's own size is written.
+            let size = property::print_size(existing(self, &drive.volume)?.size);
+            drive.options.extend(drive.is_disk().then(|| ("size".to_owned(), size)));
+        }
+        Ok(drive.print())
+    }
+}

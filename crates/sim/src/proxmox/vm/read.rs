@@ -1,0 +1,81 @@
+//! Reads about one VM. Unlike `/cluster/resources`, these ask its host and do not lag.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{Vm, is_cloud_init_key};
+use crate::proxmox::api::{Call, Reply, Rows, is_numeric_option, merged};
+use crate::proxmox::{Proxmox, Section};
+
+fn shown(key: &str, value: &str) -> Value {
+    match value.parse::<i64>() {
+        _ if key == "cipassword" => json!("**********"),
+        Ok(number) if is_numeric_option(key) => json!(number),
+        _ => json!(value),
+    }
+}
+
+/// A row for each key, with `pending` or `delete` where `new` differs from `old`.
+fn differences(old: &Section, new: &Section) -> Vec<Value> {
+    let row = |key: &String| {
+        let (old, new) = (old.get(key), new.get(key));
+        json!({
+            "key": key,
+            "value": old.map(|value| shown(key, value)),
+            "pending": new.filter(|_| new != old).map(|value| shown(key, value)),
+            "delete": new.is_none().then_some(1),
+        })
+    };
+    BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter().map(row).collect()
+}
+
+impl Vm {
+    pub(super) fn cloud_init_values(&self) -> Section {
+        self.config.iter().filter(|(key, _)| is_cloud_init_key(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
+    }
+}
+
+impl Proxmox {
+    pub fn list_vms(&self, call: &Call) -> Rows {
+        let visible = self.vmids_on(call.host()).into_iter().filter(|vmid| self.may_see(call.caller, *vmid));
+        Ok(visible.map(|vmid| self.status_row(vmid)).collect())
+    }
+
+    pub fn read_vm_status(&self, call: &Call) -> Reply {
+        self.vm(call.host(), call.vmid())?;
+        let row = self.status_row(call.vmid());
+        let state = self.ha.shown_state(call.vmid());
+        let more = json!({"qmpstatus": row["status"], "ha": {"managed": u8::from(state.is_some()), "state": state}});
+        Ok(merged(row, more))
+    }
+
+    /// Without `current`, a change that is only pending looks done.
+    pub fn read_config(&self, call: &Call) -> Reply {
+        let vm = self.vm(call.host(), call.vmid())?;
+        let config = if call.flag("current") { vm.config.clone() } else { vm.upcoming() };
+        let values = config.iter().map(|(key, value)| (key, shown(key, value))).collect();
+        Ok(merged(values, json!({"digest": vm.digest()})))
+    }
+
+    pub fn list_pending(&self, call: &Call) -> Rows {
+        let vm = self.vm(call.host(), call.vmid())?;
+        let mut rows = differences(&vm.config, &vm.upcoming());
+        rows.push(json!({"key": "digest", "value": vm.digest()}));
+        Ok(rows)
+    }
+
+    pub fn list_cloud_init(&self, call: &Call) -> Rows {
+        let vm = self.vm(call.host(), call.vmid())?;
+        Ok(differences(&vm.seeded, &vm.cloud_init_values()))
+    }
+
+    fn status_row(&self, vmid: u32) -> Value {
+        let vm = &self.vms[&vmid];
+        let own = json!({
+            "vmid": vmid, "cpus": vm.cpus(), "maxcpu": null, "template": vm.is_template().then_some(1),
+            "tags": vm.config.get("tags"), "lock": vm.config.get("lock"),
+        });
+        merged(self.sample(vmid, vm).fields(self.now), own)
+    }
+}

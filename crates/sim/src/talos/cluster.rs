@@ -1,0 +1,250 @@
+//! Nodes together: certificates for workers, etcd's membership, the VIP, and the kubelets' dealings with Kubernetes.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use super::etcd::{Member, Ring};
+use super::machine::{EtcdData, EtcdService, Machine};
+use super::{manifests, snapshot};
+use crate::guests::Guests;
+use crate::guests::timeline::{Timeline, Wait};
+use crate::hardware::DiskId;
+use crate::kubernetes::real::Kube;
+use crate::kubernetes::store::Store;
+use crate::kubernetes::{self, mirror};
+use crate::referee::{Offence, Referee};
+
+/// Nodes are of one cluster when they trust one Talos CA.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterId(pub u64);
+
+#[derive(Clone, Default)]
+pub struct Cluster {
+    pub name: String,
+    /// Those of which some disk still holds data.
+    pub rings: Vec<Ring>,
+    pub bootstraps: u32,
+    /// It has had an etcd, and has had a configured node ever since.
+    founded: bool,
+    pub vip: Option<Vip>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Vip {
+    pub address: Ipv4Addr,
+    pub holder: DiskId,
+    pub term: u64,
+}
+
+impl Guests {
+    pub(crate) fn run_clusters(&mut self) {
+        let mut nodes: BTreeMap<ClusterId, Vec<&mut Machine>> = BTreeMap::new();
+        for machine in self.machines.values_mut() {
+            let Some(config) = machine.config() else { continue };
+            let named = || Cluster { name: config.cluster_name.clone(), ..Cluster::default() };
+            self.clusters.entry(config.cluster).or_insert_with(named);
+            nodes.entry(config.cluster).or_default().push(machine);
+        }
+        for (id, cluster) in &mut self.clusters {
+            let mut nodes = nodes.remove(id).unwrap_or_default();
+            let timeline = &mut self.timeline;
+            cluster.founded &= !nodes.is_empty();
+            sign_workers(&mut nodes, timeline);
+            cluster.count_votes(&nodes);
+            for node in &mut nodes {
+                cluster.run_etcd(node, timeline, &mut self.referee);
+                let rings = cluster.rings.iter_mut().filter(|ring| self.kube == Kube::Real && !ring.store.is_mirror());
+                rings.for_each(|ring| mirror::begin(&mut ring.store));
+                cluster.create_manifests(node, timeline);
+                note_health(node, timeline);
+            }
+            cluster.elect_vip(*id, &nodes, timeline);
+            cluster.run_kubernetes(&nodes, timeline);
+        }
+    }
+
+    pub(crate) fn cluster_of(&self, machine: &Machine) -> Option<&Cluster> {
+        self.clusters.get(&machine.cluster()?)
+    }
+
+    /// The ring of which a node holds data.
+    pub(crate) fn ring_of(&self, machine: &Machine) -> Option<&Ring> {
+        let data = machine.disk.etcd?;
+        self.cluster_of(machine)?.rings.iter().find(|ring| ring.id == data.ring)
+    }
+
+    pub(crate) fn membership(&self, machine: &Machine) -> Option<(&Ring, &Member)> {
+        let ring = self.ring_of(machine)?;
+        Some((ring, ring.member(machine.member_id()?)?))
+    }
+}
+
+impl Cluster {
+    /// The ring that the kubelets reach: the oldest that works, or else the newest.
+    pub fn ring(&self) -> Option<&Ring> {
+        self.rings.iter().find(|ring| ring.has_quorum()).or(self.rings.last())
+    }
+
+    pub fn ring_mut(&mut self) -> Option<&mut Ring> {
+        self.ring_by_id(self.ring()?.id)
+    }
+
+    pub fn ring_by_id(&mut self, id: u64) -> Option<&mut Ring> {
+        self.rings.iter_mut().find(|ring| ring.id == id)
+    }
+
+    fn count_votes(&mut self, nodes: &[&mut Machine]) {
+        self.rings.retain(|ring| nodes.iter().any(|node| node.disk.etcd.is_some_and(|data| data.ring == ring.id)));
+        for ring in &mut self.rings {
+            for member in &mut ring.members {
+                let node = nodes.iter().find(|node| matches!(node.disk.etcd, Some(data) if data.member == member.id));
+                let boot = node.and_then(|node| node.online());
+                member.active =
+                    boot.is_some_and(|boot| matches!(boot.etcd, EtcdService::Running { .. }) && !boot.ailments.etcd);
+                member.alarm = boot.map_or(member.alarm, |boot| boot.ailments.etcd_alarm);
+            }
+            ring.elect();
+        }
+    }
+
+    fn run_etcd(&mut self, node: &mut Machine, timeline: &mut Timeline, referee: &mut Referee) {
+        let address = node.address();
+        let Some(boot) = node.boot.as_mut().filter(|boot| boot.runs_services() && boot.is_control_plane()) else {
+            return;
+        };
+        let (serial, name) = (boot.serial, &*boot.hostname);
+        let member = |timeline: &mut Timeline, address, learner| Member {
+            id: timeline.random(),
+            name: name.to_owned(),
+            address,
+            learner,
+            active: false,
+            alarm: false,
+        };
+        let started = EtcdService::Running { healthy: false };
+        match (boot.etcd, node.disk.etcd, address) {
+            (EtcdService::Waiting, Some(_), _) if timeline.elapsed(serial, Wait::EtcdStart) => boot.etcd = started,
+            (EtcdService::Waiting, None, _)
+                if boot.config.as_ref().is_some_and(|config| config.bootstraps_itself)
+                    && timeline.elapsed(serial, Wait::Controller) =>
+            {
+                boot.etcd = EtcdService::Founding { recover: false, check_hash: false };
+            }
+            (EtcdService::Waiting, None, Some(address)) => {
+                if let Some(ring) = self.ring_mut().filter(|ring| ring.admits(name, address))
+                    && timeline.elapsed(serial, Wait::EtcdStart)
+                {
+                    let member = member(timeline, address, true);
+                    node.disk.etcd = Some(EtcdData { ring: ring.id, member: member.id });
+                    ring.members.push(member);
+                    boot.etcd = started;
+                }
+            }
+            (EtcdService::Founding { recover, check_hash }, None, Some(address))
+                if timeline.elapsed(serial, Wait::EtcdStart) =>
+            {
+                let data = if recover {
+                    node.disk.uploaded_snapshot.take().and_then(|bytes| snapshot::restore(&bytes, check_hash))
+                } else {
+                    Some((timeline.random(), Store::new(timeline.random(), timeline.now())))
+                };
+                let Some((marker, store)) = data else {
+                    boot.etcd = EtcdService::Failed;
+                    return;
+                };
+                if self.founded && !(recover && self.rings.is_empty()) {
+                    referee
+                        .record(Offence::SecondBootstrap, format!("{} was bootstrapped again, on {name}", self.name));
+                }
+                let (id, member) = (timeline.random(), member(timeline, address, false));
+                node.disk.etcd = Some(EtcdData { ring: id, member: member.id });
+                self.rings.push(Ring { id, marker, members: vec![member], leader: None, term: 1, store });
+                self.founded = true;
+                self.bootstraps += 1;
+                boot.etcd = started;
+            }
+            (EtcdService::Running { .. }, Some(data), _) => {
+                let Some(ring) = self.ring_by_id(data.ring) else { return };
+                let quorum = ring.has_quorum();
+                let Some(member) = ring.members.iter_mut().find(|member| member.id == data.member) else {
+                    boot.etcd = EtcdService::Failed;
+                    return;
+                };
+                let connected = quorum && member.active;
+                member.learner = member.learner && !(connected && timeline.elapsed(serial, Wait::EtcdPromotion));
+                let healthy = connected && !member.learner;
+                // Losing health shows at once, and regaining it at the next check.
+                let healthy = healthy && (boot.etcd_is_healthy() || timeline.elapsed(serial, Wait::Controller));
+                boot.etcd = EtcdService::Running { healthy };
+            }
+            _ => {}
+        }
+    }
+
+    fn create_manifests(&mut self, node: &mut Machine, timeline: &mut Timeline) {
+        let (Some(boot), Some(data)) = (&node.boot, node.disk.etcd) else { return };
+        let Some(config) = boot.config.clone().filter(|config| boot.manifests_created != Some(config.fingerprint))
+        else {
+            return;
+        };
+        if serves_kubernetes(node)
+            && let Some(ring) = self.ring_by_id(data.ring)
+            && timeline.elapsed(boot.serial, Wait::Manifests)
+        {
+            manifests::create_missing(&mut ring.store, &config, boot.minor(), timeline.now());
+            node.boot.iter_mut().for_each(|boot| boot.manifests_created = Some(config.fingerprint));
+        }
+    }
+
+    /// The VIP is elected through etcd, and given up by a node whose API server stops.
+    fn elect_vip(&mut self, id: ClusterId, nodes: &[&mut Machine], timeline: &mut Timeline) {
+        let candidates = || {
+            let able = nodes.iter().filter(|node| serves_kubernetes(node));
+            able.filter_map(|node| Some((node.config()?.vip.filter(Ipv4Addr::is_loopback)?, node.hardware.disk)))
+        };
+        self.vip.take_if(|vip| !candidates().any(|candidate| candidate == (vip.address, vip.holder)));
+        if self.vip.is_none()
+            && let Some((address, holder)) = candidates().next()
+            && timeline.elapsed(id.0, Wait::Vip)
+        {
+            self.vip = Some(Vip { address, holder, term: timeline.random() });
+        }
+    }
+
+    fn run_kubernetes(&mut self, nodes: &[&mut Machine], timeline: &mut Timeline) {
+        let Some(ring) = self.ring_mut().filter(|ring| !ring.has_alarm()) else { return };
+        if nodes.iter().any(|node| serves_kubernetes(node) && node.disk.etcd.is_some_and(|data| data.ring == ring.id)) {
+            let kubelets: Vec<_> = nodes.iter().filter_map(|node| kubernetes::Kubelet::of(node)).collect();
+            kubernetes::run(&mut ring.store, &kubelets, timeline);
+        }
+    }
+}
+
+fn serves_kubernetes(node: &Machine) -> bool {
+    node.online().is_some_and(|boot| {
+        boot.etcd_is_healthy() && boot.static_pods[0].running.as_ref().is_some_and(|server| server.ready)
+    })
+}
+
+/// A worker holds no CA key, so its apid stays closed until a control plane has signed for it.
+fn sign_workers(nodes: &mut [&mut Machine], timeline: &mut Timeline) {
+    let mut control_planes = nodes.iter().filter_map(|node| node.online()).filter(|boot| boot.is_control_plane());
+    let Some(signer) = control_planes.find(|boot| boot.runs_services()).and_then(|boot| boot.signer.clone()) else {
+        return;
+    };
+    for node in nodes {
+        if node.online().is_some_and(|boot| boot.signer.is_none() && timeline.elapsed(boot.serial, Wait::Certificate)) {
+            node.boot.iter_mut().for_each(|boot| boot.signer = Some(signer.clone()));
+        }
+    }
+}
+
+fn note_health(node: &mut Machine, timeline: &Timeline) {
+    if node.is_serving() {
+        node.disk.has_served = true;
+        node.down_since = None;
+        node.taken_down = false;
+    } else {
+        node.down_since.get_or_insert(timeline.now());
+    }
+}

@@ -1,0 +1,55 @@
+//! The images that a node can pull.
+
+use std::collections::BTreeSet;
+
+use crate::EMPTY_SCHEMATIC;
+use crate::hardware::Image;
+use kedge_base::{Minor, Version};
+
+#[derive(Clone, Default)]
+pub struct Registry {
+    schematics: BTreeSet<String>,
+}
+
+impl Registry {
+    pub fn register(&mut self, schematic: &str) {
+        self.schematics.insert(schematic.to_owned());
+    }
+
+    /// Pulls any image. An installer gives the Talos that it installs.
+    pub fn pull(&self, reference: &str) -> Result<Option<Image>, String> {
+        let missing = || format!("failed to pull image {reference:?}: failed to resolve reference: not found");
+        let name = reference.split('@').next().and_then(|tagged| tagged.rsplit_once(':')).ok_or_else(missing)?.0;
+        let mut path = name.rsplit('/');
+        let schematic = match (path.next(), path.next()) {
+            (Some("installer"), _) => None,
+            (Some(id), Some(parent)) if parent.contains("installer") => Some(id),
+            _ => return Ok(None),
+        };
+        let version = version_of(reference).ok_or_else(missing)?;
+        let published = match schematic {
+            Some(id) => id == EMPTY_SCHEMATIC || self.schematics.contains(id),
+            None => version.minor() < Minor::v1(14) || name != "ghcr.io/siderolabs/installer",
+        };
+        let image =
+            Image { version, schematic: schematic.map(str::to_owned), has_secure_boot: name.contains("-secureboot/") };
+        if published { Ok(Some(image)) } else { Err(missing()) }
+    }
+}
+
+/// The version in an image's tag, which must start with `v`.
+pub fn version_of(reference: &str) -> Option<Version> {
+    reference.split('@').next()?.rsplit_once(":v")?.1.parse().ok()
+}
+
+/// The installer's check of the version that it replaces.
+pub fn preflight(host: &Version, target: &Version) -> Result<(), String> {
+    let (from, to) = (host.minor().minor, target.minor().minor);
+    if from + 2 < to {
+        Err(format!("host version {host} is too old to upgrade to Talos {target}"))
+    } else if from > to + 1 {
+        Err(format!("host version {host} is too new to downgrade to Talos {target}"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Names, ids and addresses that are each well formed, but cannot stand together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use super::roster::Entry;
+use super::site::Site;
+use super::{Found, Source, format};
+use kedge_base::problem::Problem;
+use kedge_model::{Cluster, Guest, Role, VmId};
+
+const MAX_SITE_NODES: usize = 10_000;
+
+pub fn vmid(vmid: VmId) -> Result<(), &'static str> {
+    (100..=999_999_999).contains(&vmid).then_some(()).ok_or("Proxmox's ids run from 100 to 999999999")
+}
+
+pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
+    let mut check = |key: &[&str], address: Ipv4Addr| {
+        let Some(subnet) = network.subnet else { return };
+        if !subnet.contains(&address) || [subnet.network(), subnet.broadcast()].contains(&address) {
+            found.add(source.problem(key, format!("{address} is not a host address of the subnet {subnet}")));
+        } else if network.gateway == Some(address) && key != ["network", "gateway"] {
+            found.add(
+                source.problem(key, format!("{address} is also the address of the gateway")).hint("choose a free one"),
+            );
+        }
+    };
+    network.gateway.iter().for_each(|gateway| check(&["network", "gateway"], *gateway));
+    network.vip.iter().for_each(|vip| check(&["network", "vip"], *vip));
+    // Bare metal may be on another network.
+    for entry in entries.iter().filter(|entry| entry.vmid.is_some()) {
+        entry.ip.iter().for_each(|ip| check(&entry.key("ip"), *ip));
+    }
+    for entry in entries {
+        found.take(entry.vmid.map_or(Ok(()), vmid).map_err(|why| source.problem(&entry.key("vmid"), why)));
+    }
+}
+
+pub fn control_planes(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
+    match entries.iter().filter(|entry| entry.role == Role::ControlPlane).count() {
+        0 => found.add(source.problem(&["nodes"], "a cluster needs a node with `role: controlplane`")),
+        2.. if network.vip.is_none() && network.endpoint.is_none() => {
+            found.add(source.problem(&["network"], "several control planes need a `vip`"))
+        }
+        _ => {}
+    }
+}
+
+/// Who has what must be unique in the site.
+#[derive(Default)]
+pub struct Claims {
+    holders: BTreeMap<(&'static str, String), String>,
+    doubled: BTreeSet<String>,
+    nodes: usize,
+}
+
+impl Claims {
+    /// `within` is where it must be unique, or empty for the whole site.
+    fn claim(&mut self, what: &'static str, within: &str, value: impl ToString, holder: &str) -> Result<(), String> {
+        let value = value.to_string();
+        let other = self.holders.insert((what, format!("{within} {value}")), holder.to_owned());
+        self.doubled.extend(other.as_ref().map(|_| value.clone()));
+        other.map_or(Ok(()), |other| Err(format!("{value} is also the {what} of {other}")))
+    }
+
+    /// None if the site has too many nodes to go on.
+    pub fn of_roster(
+        &mut self,
+        name: &str,
+        file: &format::Cluster,
+        entries: &[Entry],
+        site: Option<&Site>,
+        source: &Source,
+        found: &mut Found,
+    ) -> Option<()> {
+        self.nodes += entries.len();
+        if self.nodes > MAX_SITE_NODES {
+            found.add(Problem::new(format!("a site has at most {MAX_SITE_NODES} nodes")).in_file(&source.path));
+            return None;
+        }
+        let whole = format!("the cluster `{name}`");
+        let proxmox = file.proxmox.as_ref().or(site.and_then(|site| site.proxmox.keys().next()));
+        let mut note = |key: &[&str], claimed: Result<(), String>| {
+            found.take(claimed.map_err(|message| taken(source.problem(key, message))));
+        };
+        if let Some(vip) = file.network.vip {
+            note(&["network", "vip"], self.claim("address", "", vip, &format!("the VIP of {whole}")));
+        }
+        for entry in entries {
+            note(&entry.key, self.claim("name", "", &entry.name, &format!("a node of {whole}")));
+            // One bastion reaches every node, so addresses cannot repeat even on separate networks.
+            note(&entry.key("ip"), entry.ip.map_or(Ok(()), |ip| self.claim("address", "", ip, &entry.name)));
+            let within = proxmox.map_or("", String::as_str);
+            note(&entry.key("vmid"), entry.vmid.map_or(Ok(()), |vmid| self.claim("id", within, vmid, &entry.name)));
+        }
+        Some(())
+    }
+
+    pub fn of_cluster(&mut self, cluster: &Cluster, entries: &[Entry], source: &Source, found: &mut Found) {
+        let whole = format!("the cluster `{}`", cluster.name);
+        let bundle = self.claim("secrets bundle", "", &cluster.bundle_fingerprint, &whole);
+        found.take(bundle.map_err(|message| taken(source.problem(&["talos", "secrets"], message))));
+        for (node, entry) in cluster.nodes.iter().zip(entries) {
+            let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) else { continue };
+            let is_told = node.ip.is_some_and(|ip| self.doubled.contains(&ip.to_string()));
+            let devices = self.of_devices(guest, &proxmox.name).err().filter(|_| !is_told);
+            devices.into_iter().for_each(|message| found.add(taken(source.problem(&entry.key, message))));
+        }
+    }
+
+    /// `source` is the Proxmox's key.
+    pub fn of_plain(&mut self, guest: &Guest, proxmox: &str, source: &Source, found: &mut Found) {
+        let claimed = [
+            self.claim("name", "", &guest.name, &format!("a VM on `{proxmox}`")),
+            self.claim("id", proxmox, guest.vmid, &guest.name),
+            self.of_devices(guest, proxmox),
+        ];
+        for message in claimed.into_iter().filter_map(Result::err) {
+            found.add(taken(source.problem(&["vms", &guest.name], message)));
+        }
+    }
+
+    /// Two NICs on one network cannot share a MAC or an address.
+    fn of_devices(&mut self, guest: &Guest, proxmox: &str) -> Result<(), String> {
+        for (slot, bridge) in guest.bridges() {
+            let (nic, addresses) = (&guest.settings[slot], guest.settings.get(&slot.replace("net", "ipconfig")));
+            let network = format!("{proxmox} {bridge} {}", nic.get("tag").unwrap_or_default());
+            nic.get("macaddr").map_or(Ok(()), |mac| self.claim("MAC", &network, mac, &guest.name))?;
+            for (address, _) in ["ip", "ip6"].into_iter().filter_map(|field| addresses?.get(field)?.split_once('/')) {
+                self.claim("address", &network, address, &guest.name)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn taken(problem: Problem) -> Problem {
+    problem.hint("choose a free one")
+}

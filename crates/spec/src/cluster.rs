@@ -1,0 +1,124 @@
+//! `clusters/NAME.yaml`: one Kubernetes cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::checks::Claims;
+use super::format::{self, Label, Shorthand, Switch};
+use super::node::{self, Setting};
+use super::roster::{self, Entry};
+use super::site::Site;
+use super::talos::Talos;
+use super::{Found, Source, checks, component, policy, rules};
+use kedge_base::problem::Problem;
+use kedge_machineconfig::Bundle;
+use kedge_model::{Cluster, Network, Node, Proxmox, Role, Sdn, UNLEASED};
+
+/// Without a site, it still finds what is wrong with the file itself.
+pub fn read(
+    name: &str,
+    source: &Source,
+    site: Option<&Site>,
+    claims: &mut Claims,
+    found: &mut Found,
+) -> Option<Cluster> {
+    found.take(
+        Label::try_from(name.to_owned()).map_err(|rule| {
+            Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path)
+        }),
+    );
+    let (file, is_whole) = found.take_rest::<format::Cluster>(source)?;
+    // What a faulty key leaves of a file can still have an address twice, but whatever it lacks may be that key.
+    let (site_name, mut unheard) = (site.map_or("", |site| &site.name), Found::default());
+    let entries = roster::read(site_name, name, &file, source, if is_whole { found } else { &mut unheard });
+    if let Some(entries) = &entries {
+        checks::addresses_and_ids(&file.network, entries, source, found);
+        claims.of_roster(name, &file, entries, site, source, found)?;
+    }
+    let has_versions =
+        is_whole || (source.holds::<format::Talos>("talos") && source.holds::<format::Kubernetes>("kubernetes"));
+    let talos = has_versions.then(|| Talos::read(name, &file.talos, source, found)).flatten();
+    let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
+    let components = component::read_all(name, &file.components, source, &bundle, found);
+    is_whole.then_some(())?;
+    entries.iter().for_each(|entries| checks::control_planes(&file.network, entries, source, found));
+    let policy = policy::read(&file.policy, source, found);
+    let (site, entries) = (site?, entries?);
+    let proxmox = found.take(proxmox(&file, &entries, site, source));
+    let (mut talos, network, no_sdn) = (talos?, network(&file.network, &entries)?, Sdn::default());
+    let setting = Setting {
+        site,
+        cluster: name,
+        file: &file,
+        source,
+        network: &network,
+        sdn: proxmox.as_ref().and_then(Option::as_ref).map_or(&no_sdn, |proxmox| &proxmox.sdn),
+        ha: !matches!(file.ha, None | Some(Shorthand::Short(Switch(false)))),
+        workloads_on_control_planes: file.kubernetes.workloads_on_control_planes.unwrap_or(entries.len() == 1),
+    };
+    let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &setting, &mut talos, found)).collect();
+    let nodes: Vec<Node> = nodes.into_iter().collect::<Option<_>>()?;
+    let (ha, prefix) = (file.ha.as_ref().and_then(Shorthand::full), format!("kedge-{}-{name}", site.name));
+    let no_rules = BTreeMap::new();
+    let rules =
+        rules::read(ha.map_or(&no_rules, |ha| &ha.rules), &names(&file, &entries, &nodes), &prefix, source, found);
+    let cluster = Cluster {
+        site: site.name.clone(),
+        name: name.to_owned(),
+        keeps_roles_apart: setting.ha && ha.and_then(|ha| ha.roles_apart).unwrap_or(true),
+        proxmox: proxmox?,
+        factory: site.factory.clone(),
+        talos: talos.version,
+        contract: talos.contract,
+        has_sealed_bundle: talos.is_sealed,
+        bundle_fingerprint: talos.fingerprint,
+        expiries: talos.bundle.expiries(),
+        bundle: talos.bundle,
+        kubernetes: talos.kubernetes,
+        network,
+        rules,
+        nodes,
+        components: components?,
+        policy: policy?,
+    };
+    claims.of_cluster(&cluster, &entries, source, found);
+    Some(cluster)
+}
+
+fn names<'a>(file: &'a format::Cluster, entries: &[Entry<'a>], nodes: &'a [Node]) -> rules::Names<'a> {
+    let mut names: rules::Names = file.pools.keys().map(|pool| (pool.as_str(), Vec::new())).collect();
+    for (entry, guest) in entries.iter().zip(nodes).filter_map(|(entry, node)| Some((entry, node.vm.as_ref()?))) {
+        names.insert(&guest.name, vec![guest]);
+        names.get_mut(entry.key[1]).filter(|_| entry.own.is_none()).into_iter().for_each(|pool| pool.push(guest));
+    }
+    names
+}
+
+fn proxmox(
+    file: &format::Cluster,
+    entries: &[Entry],
+    site: &Site,
+    source: &Source,
+) -> Result<Option<Arc<Proxmox>>, Problem> {
+    let names = || site.proxmox.keys().map(String::as_str);
+    let choices = match site.proxmox.is_empty() {
+        true => "declare one under `proxmox` in kedge.yaml".to_owned(),
+        false => format!("use one of: {}", names().collect::<Vec<_>>().join(", ")),
+    };
+    let only = site.proxmox.keys().next().filter(|_| site.proxmox.len() == 1);
+    let Some(name) = file.proxmox.as_ref().or(only) else {
+        let has_vms = entries.iter().any(|entry| entry.vmid.is_some());
+        let problem = source.problem(&["proxmox"], "say which Proxmox the cluster is on").hint(&choices);
+        return if has_vms { Err(problem) } else { Ok(None) };
+    };
+    site.proxmox.get(name).cloned().map(Some).ok_or_else(|| {
+        source.problem(&["proxmox"], format!("the site has no Proxmox `{name}`")).hint(&choices).suggest(name, names())
+    })
+}
+
+fn network(file: &format::Network, entries: &[Entry]) -> Option<Network> {
+    let control_plane = entries.iter().find(|entry| entry.role == Role::ControlPlane)?;
+    let host = file.vip.or(control_plane.ip).map_or(UNLEASED.to_owned(), |address| address.to_string());
+    let endpoint = file.endpoint.as_ref().map_or_else(|| format!("https://{host}:6443"), |endpoint| endpoint.0.clone());
+    Some(Network { vip: file.vip, endpoint })
+}

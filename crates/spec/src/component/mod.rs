@@ -1,0 +1,162 @@
+//! The folders `k8s/NAME/` that a cluster lists.
+
+mod chart;
+pub(super) mod format;
+mod objects;
+mod order;
+mod values;
+
+use std::time::Duration;
+
+use super::format::Label;
+use super::{Found, Source};
+use kedge_base::problem::Problem;
+use kedge_machineconfig::Bundle;
+use kedge_model::{Component, FieldPath, Ignore, Release};
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+/// Helm's limit.
+const LONGEST_NAME: usize = 53;
+const MAX_COMPONENTS: usize = 500;
+
+/// One component's folder, as one cluster sees it.
+struct Folder<'a> {
+    path: String,
+    cluster: &'a str,
+    bundle: &'a Bundle,
+    source: Source<'a>,
+}
+
+/// In the order of installation.
+pub fn read_all(
+    cluster: &str,
+    names: &[String],
+    listing: &Source,
+    bundle: &Bundle,
+    found: &mut Found,
+) -> Option<Vec<Component>> {
+    if names.len() > MAX_COMPONENTS {
+        found.add(listing.problem(&["components"], format!("a cluster has at most {MAX_COMPONENTS} components")));
+        return None;
+    }
+    let mut read = |(position, name): (usize, &String)| {
+        let path = found.take(locate(name, &names[..position], listing))??;
+        let source = found.take(Source::open(listing.files, &path))?;
+        let folder = Folder { path: format!("k8s/{name}"), cluster, bundle, source };
+        Some((folder.read(name, found)?, folder.source))
+    };
+    let components: Vec<_> = names.iter().enumerate().filter_map(&mut read).collect();
+    objects::check_rivals(&components, found);
+    order::sorted(cluster, names, components, found)
+}
+
+/// None if the component's file is sealed.
+fn locate(name: &str, earlier: &[String], listing: &Source) -> Result<Option<String>, Problem> {
+    let refuse = |message| listing.problem(&["components"], message);
+    if Label::try_from(name.to_owned()).is_err() || name.len() > LONGEST_NAME {
+        return Err(refuse(format!(
+            "`{name}` is not up to {LONGEST_NAME} lower-case letters, digits and inner hyphens"
+        )));
+    }
+    if earlier.iter().any(|other| other == name) {
+        return Err(refuse(format!("`{name}` is listed twice")));
+    }
+    let path = listing.files.yaml_file(&format!("k8s/{name}/component"))?;
+    let missing = || refuse(format!("there is no k8s/{name}/component.yaml")).suggest(name, listing.files.components());
+    Ok(Some(path.ok_or_else(missing)?).filter(|path| !listing.files.is_sealed(path)))
+}
+
+impl Folder<'_> {
+    fn read(&self, name: &str, found: &mut Found) -> Option<Component> {
+        let (file, _) = found.take_rest::<format::Component>(&self.source).filter(|(_, is_whole)| *is_whole)?;
+        let namespace = file.namespace.as_ref().map_or(name, |namespace| &namespace.0);
+        let mut has_secrets = self.source.files.is_encrypted(&self.source.path);
+        self.check_file_names(file.chart.is_some(), found);
+        let chart = chart::read(self, &file, found);
+        let values = values::read(self, found);
+        let objects = objects::read(self, &file, namespace, &mut has_secrets, found);
+        let ignore = found.take(file.ignore.iter().map(|rule| ignore(rule, &self.source)).collect::<Result<_, _>>());
+        let (chart, (values, hidden), [early, late]) = (chart?, values?, objects?);
+        has_secrets |= !hidden.is_empty();
+        let release = chart.map(|(chart, version)| {
+            let (number, mut sorted) = (version.to_string(), values.clone());
+            sorted.sort_all_objects();
+            let content = chart.content().unwrap_or_default();
+            let inputs =
+                self.bundle.salted_digest([&chart.name, number.trim_start_matches('v'), content, &sorted.to_string()]);
+            Release { chart, version, values: values.into(), hidden, inputs }
+        });
+        let timeout = file.timeout.map_or(TIMEOUT, |span| span.0);
+        let bodies = early.iter().chain(&late).map(|manifest| manifest.body.to_string());
+        let inputs = release.iter().map(|release| release.inputs.clone());
+        let parts: Vec<_> = bodies.chain(inputs).chain([timeout.as_secs().to_string()]).collect();
+        Some(Component {
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
+            target: self.bundle.salted_digest(parts.iter().map(String::as_str)),
+            release,
+            early,
+            late,
+            after: file.after.clone(),
+            manage: file.manage,
+            timeout,
+            ignore: ignore?,
+            has_secrets,
+        })
+    }
+
+    /// A file that looks as if it counted, and does not, would be a nasty surprise.
+    fn check_file_names(&self, has_chart: bool, found: &mut Found) {
+        let files = self.source.files;
+        let clusters: Vec<_> = files.cluster_files().map(|(name, _)| name).collect();
+        for (name, path) in files.within(&self.path).filter(|(name, _)| !name.contains('/')) {
+            let stem = name.trim_end_matches(".yaml").trim_end_matches(".yml").trim_end_matches(".sops");
+            let (kind, cluster) = stem.split_once('-').map_or((stem, None), |(kind, cluster)| (kind, Some(cluster)));
+            let is_well_named = match kind {
+                "version" => name == stem,
+                "values" => name.ends_with(".yaml") || name.ends_with(".yml"),
+                _ => false,
+            };
+            let unread = |why: String| Problem::new(format!("is not read, because {why}")).in_file(path);
+            found.warnings.extend(match cluster {
+                _ if !["version", "values"].iter().any(|word| name.to_lowercase().starts_with(word)) => None,
+                _ if !has_chart => Some(unread("the component has no `chart`".into())),
+                _ if !is_well_named => {
+                    Some(unread("of its name".into()).hint("use version[-CLUSTER] or values[-CLUSTER][.sops].yaml"))
+                }
+                Some(cluster) if !clusters.iter().any(|name| name == cluster) => Some(
+                    unread(format!("there is no cluster `{cluster}`")).suggest(cluster, clusters.iter().map(|n| &**n)),
+                ),
+                _ => None,
+            });
+        }
+    }
+}
+
+fn ignore(rule: &format::Ignore, source: &Source) -> Result<Ignore, Problem> {
+    let fields: Option<Vec<_>> = rule.fields.iter().map(|text| field_path(text.trim())).collect();
+    let fields = fields.ok_or_else(|| {
+        source.problem(&["ignore"], "expected fields such as spec.replicas, or JSON pointers such as /spec/replicas")
+    })?;
+    if rule.kind.is_none() && rule.name.is_none() && fields.is_empty() {
+        return Err(source.problem(&["ignore"], "a rule needs a `kind`, a `name` or `fields`"));
+    }
+    Ok(Ignore { kind: rule.kind.clone(), name: rule.name.clone(), fields })
+}
+
+fn field_path(text: &str) -> Option<FieldPath> {
+    let mut keys: Vec<_> = match text.strip_prefix('/') {
+        Some(pointer) => pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect(),
+        None => text
+            .trim_start_matches('.')
+            .replace('[', ".")
+            .replace([']', '"', '\'', '\\'], "")
+            .split('.')
+            .map(String::from)
+            .collect(),
+    };
+    if keys[0] == "stringData" {
+        keys[0] = "data".into();
+    }
+    keys.iter().all(|key| !key.is_empty()).then_some(FieldPath(keys))
+}

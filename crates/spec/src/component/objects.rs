@@ -1,0 +1,134 @@
+//! A component's plain objects: its namespace, its Secrets and its manifests.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use secrecy::ExposeSecret;
+use serde_json::{Map, Value, json};
+
+use super::{Folder, format};
+use crate::files::Files;
+use crate::{Found, Source};
+use kedge_base::problem::Problem;
+use kedge_base::yaml::Reading;
+use kedge_model::{Component, Manifest};
+
+/// What other objects need in order to be accepted.
+const FIRST: [&str; 2] = ["Namespace", "CustomResourceDefinition"];
+
+/// Those before the chart, and those after it.
+pub fn read(
+    folder: &Folder,
+    file: &format::Component,
+    namespace: &str,
+    has_secrets: &mut bool,
+    found: &mut Found,
+) -> Option<[Vec<Manifest>; 2]> {
+    let source = &folder.source;
+    let declared: Vec<_> = (file.secrets.iter())
+        .map(|(name, entry)| found.take(secret(name, entry, namespace, source, has_secrets)))
+        .collect();
+    let [before, after] = [("before", &file.manifests.before), ("after", &file.manifests.after)].map(|(key, paths)| {
+        let read = |path: &String| {
+            found.take(
+                source.follow(&["manifests", key], path, |path| manifests(source.files, path, namespace, has_secrets)),
+            )
+        };
+        paths.iter().map(read).collect::<Vec<_>>()
+    });
+    let whole = |parts: Vec<Option<Vec<Manifest>>>| Some(parts.into_iter().collect::<Option<Vec<_>>>()?.concat());
+    let (mut early, mut late) = (whole([declared, before].concat())?, whole(after)?);
+    if file.chart.is_none() && ["secrets", "manifests", "namespaceLabels"].iter().all(|key| source.at(&[key]).is_none())
+    {
+        found.add(
+            source.problem(&["chart"], "a component needs a `chart`, `manifests`, `secrets` or `namespaceLabels`"),
+        );
+    }
+
+    let is_home = |manifest: &mut Manifest| manifest.id.is_namespace() && manifest.id.name == namespace;
+    let mut home = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+    let mut is_secret = false;
+    for declared in early.extract_if(.., is_home).chain(late.extract_if(.., is_home)) {
+        json_patch::merge(&mut home, &declared.body);
+        is_secret |= declared.is_secret;
+    }
+    for (key, value) in &file.namespace_labels {
+        json_patch::merge(&mut home, &json!({"metadata": {"labels": {key: value}}}));
+    }
+    let home = Manifest::all_in(home, namespace).expect("a namespace's name is a label");
+    early.splice(..0, home.into_iter().map(|home| Manifest { is_secret, ..home }));
+    for stage in [&mut early, &mut late] {
+        stage.sort_by_key(|manifest| FIRST.iter().position(|kind| *kind == manifest.id.kind).unwrap_or(FIRST.len()));
+    }
+    Some([early, late])
+}
+
+fn secret(
+    name: &str,
+    entry: &format::Secret,
+    namespace: &str,
+    source: &Source,
+    has_secrets: &mut bool,
+) -> Result<Vec<Manifest>, Problem> {
+    let mut data = Map::new();
+    for key in entry.data.keys() {
+        let (value, is_secret) = source.text_or_secret(&["secrets", name, "data", key])?;
+        *has_secrets |= is_secret;
+        data.insert(key.clone(), BASE64_STANDARD.encode(value.expose_secret()).into());
+    }
+    let mut metadata = json!({"name": name});
+    for (key, map) in [("labels", &entry.labels), ("annotations", &entry.annotations)] {
+        if !map.is_empty() {
+            metadata[key] = json!(map);
+        }
+    }
+    let kind = entry.r#type.as_deref().unwrap_or("Opaque");
+    let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, "data": data});
+    let namespace = entry.namespace.as_ref().map_or(namespace, |own| &own.0);
+    Manifest::all_in(body, namespace).map_err(|why| source.problem(&["secrets", name], why))
+}
+
+fn manifests(files: &Files, path: &str, namespace: &str, has_secrets: &mut bool) -> Result<Vec<Manifest>, Problem> {
+    let (documents, mut all) = (files.documents_as(path, Reading::Kubernetes)?, Vec::new());
+    if path.contains(".sops.") {
+        files.demand_encryption(path)?;
+    }
+    for document in documents.iter().filter(|_| !files.is_sealed(path)) {
+        let objects = Manifest::all_in(document.expose_json(), namespace);
+        all.extend(objects.map_err(|why| Problem::new(why).in_file(path).at_line(document.line))?);
+    }
+    for manifest in all.iter_mut().filter(|_| files.is_encrypted(path)) {
+        manifest.is_secret = true;
+        *has_secrets = true;
+    }
+    Ok(all)
+}
+
+/// Two declarations of one thing would undo each other for ever. A namespace may be shared, if its labels agree.
+pub fn check_rivals(components: &[(Component, Source)], found: &mut Found) {
+    let mut holders: BTreeMap<String, (&str, Option<&Value>)> = BTreeMap::new();
+    for (component, source) in components {
+        for Manifest { id, body, .. } in component.manifests() {
+            let labels = body["metadata"]["labels"].as_object().into_iter().flatten();
+            let claims = match id.is_namespace() {
+                true => labels.map(|(key, value)| (format!("the label {key} of {id}"), Some(value))).collect(),
+                false => vec![(
+                    format!(
+                        "{}/{} in {}",
+                        [&id.kind, id.group()].join(".").trim_end_matches('.'),
+                        id.name,
+                        id.namespace
+                    ),
+                    None,
+                )],
+            };
+            for (what, value) in claims {
+                let rival = holders.insert(what.clone(), (&component.name, value));
+                if let Some((rival, _)) = rival.filter(|(_, other)| value.is_none() || *other != value) {
+                    let key = if id.is_namespace() { "namespaceLabels" } else { "manifests" };
+                    found.add(source.problem(&[key], format!("{what} is declared by `{rival}` already")));
+                }
+            }
+        }
+    }
+}

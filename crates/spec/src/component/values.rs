@@ -1,0 +1,52 @@
+//! A release's values, merged as helm merges several `--values` files.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::Folder;
+use crate::Found;
+use crate::files::Files;
+use kedge_base::problem::Problem;
+use kedge_base::yaml::Reading;
+use kedge_model::{FieldPath, Mismatch};
+
+/// Also gives the paths of those from encrypted files.
+pub fn read(folder: &Folder, found: &mut Found) -> Option<(Value, BTreeSet<FieldPath>)> {
+    let (files, own) = (folder.source.files, format!("-{}", folder.cluster));
+    let layers = [("", ""), (&own, ""), ("", ".sops"), (&own, ".sops")]
+        .map(|(cluster, sops)| found.take(layer(files, &format!("{}/values{cluster}{sops}", folder.path))));
+    let (mut values, mut hidden) = (json!({}), BTreeSet::new());
+    for (layer, is_secret) in layers.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten() {
+        if is_secret {
+            hidden.extend(Mismatch::between(&json!({}), &layer).into_iter().map(|leaf| leaf.path));
+        }
+        merge(&mut values, layer);
+    }
+    Some((values, hidden))
+}
+
+/// Each document of a file, and whether it was encrypted.
+fn layer(files: &Files, stem: &str) -> Result<Vec<(Value, bool)>, Problem> {
+    let Some(path) = files.yaml_file(stem)? else { return Ok(Vec::new()) };
+    let documents = files.documents_as(&path, Reading::Kubernetes)?;
+    if stem.ends_with(".sops") {
+        files.demand_encryption(&path)?;
+    }
+    if let Some(stray) = documents.iter().find(|document| document.as_map().is_none()) {
+        let message = format!("expected a map of values, found {}", stray.describe());
+        return Err(Problem::new(message).in_file(&path).at_line(stray.line));
+    }
+    let (readable, is_secret) = (documents.iter().filter(|_| !files.is_sealed(&path)), files.is_encrypted(&path));
+    Ok(readable.map(|document| (document.expose_json(), is_secret)).collect())
+}
+
+/// A null stays, since it tells helm to drop the chart's default.
+fn merge(base: &mut Value, over: Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, over) => *base = over,
+    }
+}

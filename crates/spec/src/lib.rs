@@ -1,0 +1,149 @@
+//! A tree of files, validated, giving `Desired`. Every problem is reported at once, with its file, line and mend.
+
+mod checks;
+mod cluster;
+mod component;
+mod files;
+mod format;
+mod guest;
+mod node;
+mod plain;
+mod policy;
+pub mod renovate;
+mod roster;
+mod rules;
+mod sdn;
+mod site;
+mod source;
+mod talos;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use files::Files;
+pub use files::{SECRETS_FILE, check_authority};
+pub use format::shapes::Scalar;
+pub use format::{Label, Size, Span};
+pub use site::{PUBLIC_FACTORY, TOKEN_FORM, bare_token, endpoint};
+use source::Source;
+
+use kedge_base::problem::{Problem, Problems};
+use kedge_model::{Desired, Pin, Tree};
+use kedge_sops::Keys;
+
+pub const SITE_FILE: &str = "kedge.yaml";
+
+pub fn load(tree: &Tree, keys: &Keys) -> Result<Desired, Problems> {
+    read(&Files::new(tree, Some(keys)))
+}
+
+/// What an offline check covered.
+#[derive(Default)]
+pub struct Validated {
+    /// Placeholders stand for what was skipped, so this must never be applied. None if the site's own file was.
+    pub outline: Option<Desired>,
+    /// Encrypted files whose values went unchecked for want of a key.
+    pub skipped: Vec<String>,
+}
+
+pub fn validate(tree: &Tree, keys: &Keys) -> Result<Validated, Problems> {
+    // A key that no file is encrypted to, such as the user's SSH key, is as good as none.
+    let recipients = keys.recipients();
+    let is_for_us = |(path, bytes): (&String, &[u8])| {
+        kedge_sops::is_encrypted(path, bytes)
+            && recipients.iter().any(|recipient| String::from_utf8_lossy(bytes).contains(recipient))
+    };
+    let mut readable = tree.files.iter().filter_map(|(path, bytes)| Some((path, &bytes.as_ref().ok()?[..])));
+    let files = Files::new(tree, Some(keys).filter(|_| readable.any(is_for_us)));
+    let outline = (!files.is_sealed(&site_file(&files)?)).then(|| read(&files)).transpose()?;
+    Ok(Validated { outline, skipped: files.into_skipped() })
+}
+
+/// Each kind of file by the name of its schema.
+pub fn schemas() -> [(&'static str, serde_json::Value); 3] {
+    [
+        ("site", schema_of::<format::Site>()),
+        ("cluster", schema_of::<format::Cluster>()),
+        ("component", schema_of::<component::format::Component>()),
+    ]
+}
+
+/// In the draft that editors know best.
+pub fn schema_of<T: schemars::JsonSchema>() -> serde_json::Value {
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<T>().to_value()
+}
+
+pub fn is_site(tree: &Tree) -> bool {
+    Files::new(tree, None).yaml_file("kedge") != Ok(None)
+}
+
+fn site_file(files: &Files) -> Result<String, Problem> {
+    files.yaml_file("kedge")?.ok_or_else(|| {
+        Problem::new(format!("there is no {SITE_FILE} here"))
+            .hint("name the site's directory with -C, or with `source.path` in the daemon's config")
+    })
+}
+
+fn read(files: &Files) -> Result<Desired, Problems> {
+    let (mut found, mut claims) = (Found::default(), checks::Claims::default());
+    let site = site::read(&Source::open(files, &site_file(files)?)?, &mut claims, &mut found);
+    let mut clusters = BTreeMap::new();
+    let mut paths = BTreeMap::new();
+    for (name, path) in files.cluster_files() {
+        if let Some(other) = paths.get(&name) {
+            found.add(Problem::new(format!("{other} declares the cluster `{name}` too")).in_file(&path));
+        } else if !files.is_sealed(&path)
+            && let Some(source) = found.take(Source::open(files, &path))
+        {
+            let cluster = cluster::read(&name, &source, site.as_ref(), &mut claims, &mut found);
+            clusters.extend(cluster.map(|cluster| (name.clone(), cluster)));
+            paths.insert(name, path);
+        }
+    }
+    let used = files.used.take();
+    found.warnings.extend(files.unencrypted_secrets());
+    let pins = Vec::from_iter(std::mem::take(&mut found.pins));
+    let warnings = found.finish()?;
+    let site = site.expect("a site that cannot be read leaves a problem");
+    Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, pins, files: used, warnings })
+}
+
+/// The problems, warnings and versions so far. The same one, met again for another node, counts once.
+#[derive(Default)]
+struct Found {
+    problems: BTreeSet<Problem>,
+    warnings: BTreeSet<Problem>,
+    pins: BTreeSet<Pin>,
+}
+
+impl Found {
+    fn add(&mut self, problem: Problem) {
+        self.problems.insert(problem);
+    }
+
+    fn take<T>(&mut self, result: Result<T, impl Into<Problems>>) -> Option<T> {
+        result.map_err(|problems| self.problems.extend(problems.into().0)).ok()
+    }
+
+    /// What is left of a file without its faulty keys, and whether it had none.
+    fn take_rest<T: serde::de::DeserializeOwned>(&mut self, source: &Source) -> Option<(T, bool)> {
+        let (rest, problems) = kedge_base::yaml::typed_rest(&source.root);
+        let is_whole = problems.is_empty();
+        self.problems.extend(problems.into_iter().map(|problem| problem.in_file(&source.path)));
+        rest.map(|rest| (rest, is_whole))
+    }
+
+    /// What is wrong with several whole files alike, as with a wrong key, is said once.
+    fn finish(self) -> Result<Vec<Problem>, Problems> {
+        let mut problems = Vec::from_iter(self.problems);
+        let mut said = Vec::new();
+        while let Some(mut first) = (!problems.is_empty()).then(|| problems.remove(0)) {
+            let is_alike = |other: &mut Problem| first.line.or(other.line).is_none() && other.message == first.message;
+            let others: Vec<_> = problems.extract_if(.., is_alike).filter_map(|other| other.file).collect();
+            if !others.is_empty() {
+                first.message += &format!("; likewise {}", others.join(", "));
+            }
+            said.push(first);
+        }
+        if said.is_empty() { Ok(Vec::from_iter(self.warnings)) } else { Err(Problems(said)) }
+    }
+}

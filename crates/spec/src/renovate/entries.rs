@@ -1,0 +1,76 @@
+//! kedge's entries in the config: a regex manager for each version, and the rules that go with them.
+
+use serde_json::{Value, json};
+
+use super::Versions;
+use kedge_model::{Pin, Upstream};
+
+pub const KEYS: [&str; 2] = ["customManagers", "packageRules"];
+/// An entry whose description starts like this is kedge's to replace.
+const SIGNATURE: &str = "kedge: ";
+const TALOS: &str = "siderolabs/talos";
+const KUBERNETES: &str = "kubernetes/kubernetes";
+const VERSION: &str = r"(?<currentValue>v?\d+\.\d+\.\d+[\w.+-]*)";
+
+pub fn is_own(entry: &Value) -> bool {
+    entry["description"].as_str().is_some_and(|description| description.starts_with(SIGNATURE))
+}
+
+/// In the order of `KEYS`.
+pub fn all(Versions { pins, folder }: Versions) -> [Vec<Value>; 2] {
+    let minors = json!({
+        "description": format!("{SIGNATURE}Talos and Kubernetes go a minor at a time"),
+        "matchDatasources": ["github-releases"],
+        "matchPackageNames": [TALOS, KUBERNETES],
+        "allowedVersions": "<{{major}}.{{add minor 2}}.0",
+        "separateMinorPatch": true,
+        "separateMultipleMinor": true,
+    });
+    let mut rules = vec![minors];
+    for pin in pins {
+        let mut rule = json!({"description": format!("{SIGNATURE}{folder}{}", pin.path), "matchFileNames": [format!("{folder}{}", pin.path)]});
+        if let Some(cluster) = &pin.only_for {
+            rule["additionalBranchPrefix"] = format!("{cluster}-").into();
+            rule["commitMessageSuffix"] = format!("on {cluster}").into();
+        }
+        if matches!(pin.upstream, Upstream::Registry { .. }) {
+            rule["pinDigests"] = false.into();
+        }
+        rules.extend((pin.only_for.is_some() || rule.get("pinDigests").is_some()).then_some(rule));
+    }
+    [pins.iter().map(|pin| manager(pin, folder)).collect(), rules]
+}
+
+pub fn manager(pin: &Pin, folder: &str) -> Value {
+    let (datasource, name, registry) = match &pin.upstream {
+        Upstream::Talos => ("github-releases", TALOS, None),
+        Upstream::Kubernetes => ("github-releases", KUBERNETES, None),
+        Upstream::Repository { url, chart } => ("helm", &**chart, Some(url.clone())),
+        Upstream::Registry { reference, plain_http: false } => ("docker", &**reference, None),
+        Upstream::Registry { reference, plain_http: true } => {
+            let (host, path) = reference.split_once('/').unwrap_or_default();
+            ("docker", path, Some(format!("http://{host}")))
+        }
+    };
+    // Both pass over comments, quotes and a byte order mark.
+    let expression = match pin.key {
+        None => format!(r"(?:^|\n)[^\w#\n]*V?{VERSION}"),
+        Some(key) => format!(r#"(?:^[^\w#]?|\n){key}:(?:[^#]|#[^\n]*\n)*?\bversion:\s*["']?V?{VERSION}"#),
+    };
+    let path = format!("{folder}{}", pin.path);
+    let escaped: String =
+        path.chars().flat_map(|c| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c])).collect();
+    let mut manager = json!({
+        "description": format!("{SIGNATURE}{name} in {path}"),
+        "customType": "regex",
+        "managerFilePatterns": [format!("/^{escaped}$/")],
+        "matchStrings": [expression],
+        "depNameTemplate": name,
+        "datasourceTemplate": datasource,
+        "versioningTemplate": "semver",
+    });
+    if let Some(registry) = registry {
+        manager["registryUrlTemplate"] = registry.into();
+    }
+    manager
+}

@@ -1,0 +1,99 @@
+//! Renovate's config: the entries that make it see each version, and whether a config does. No I/O.
+
+mod entries;
+mod sight;
+
+use serde_json::{Value, json};
+pub use sight::blind_spots;
+
+use kedge_base::problem::Problem;
+use kedge_base::yaml;
+use kedge_model::Pin;
+
+/// Where Renovate looks, in its order.
+pub const FILES: [&str; 14] = [
+    "renovate.json",
+    "renovate.jsonc",
+    "renovate.json5",
+    ".github/renovate.json",
+    ".github/renovate.jsonc",
+    ".github/renovate.json5",
+    ".gitlab/renovate.json",
+    ".gitlab/renovate.jsonc",
+    ".gitlab/renovate.json5",
+    ".renovaterc",
+    ".renovaterc.json",
+    ".renovaterc.jsonc",
+    ".renovaterc.json5",
+    PACKAGE,
+];
+/// It is a config only if it has the key `renovate`.
+const PACKAGE: &str = "package.json";
+const MANAGER: &str = "custom.regex";
+
+/// A repository's config, as Renovate would find it.
+pub struct Existing {
+    pub path: &'static str,
+    pub content: Vec<u8>,
+}
+
+/// The site's versions, and the way to the site from the repository's root: nothing, or a path that ends in `/`.
+#[derive(Clone, Copy)]
+pub struct Versions<'a> {
+    pub pins: &'a [Pin],
+    pub folder: &'a str,
+}
+
+impl Existing {
+    pub fn is_config(&self) -> bool {
+        self.path != PACKAGE || serde_json::from_slice(&self.content).is_ok_and(|it: Value| it["renovate"].is_object())
+    }
+
+    pub fn parse(&self) -> Result<Value, Problem> {
+        let parse = || {
+            if self.path == PACKAGE {
+                return Err(Problem::new("holds Renovate's config").hint("move that into renovate.json"));
+            }
+            let text = Some(yaml::text(&self.content)?).filter(|text| !text.trim().is_empty()).unwrap_or("{}");
+            let config: Value =
+                json5::from_str(text).map_err(|error| Problem::new(format!("is not valid JSON: {error}")))?;
+            let is_list = |key| config[key].is_array() || config[key].is_null();
+            (config.is_object() && entries::KEYS.into_iter().all(is_list))
+                .then_some(config.clone())
+                .ok_or_else(|| Problem::new("expected an object, with `customManagers` and `packageRules` as lists"))
+        };
+        parse().map_err(|problem| problem.in_file(self.path))
+    }
+
+    /// Whether writing it as JSON keeps all that it says. Comments would be lost.
+    pub fn is_plain_json(&self) -> bool {
+        yaml::text(&self.content)
+            .is_ok_and(|text| text.trim().is_empty() || serde_json::from_str::<Value>(text).is_ok())
+    }
+}
+
+/// The config with kedge's entries made anew, and everything else as it was.
+pub fn updated(config: Option<Value>, versions: Versions) -> Value {
+    let fresh =
+        || json!({"$schema": "https://docs.renovatebot.com/renovate-schema.json", "extends": ["config:recommended"]});
+    let mut config = config.unwrap_or_else(fresh);
+    for (key, own) in entries::KEYS.into_iter().zip(entries::all(versions)) {
+        let theirs = config[key].as_array().into_iter().flatten().filter(|entry| !entries::is_own(entry));
+        // The last rule that matches wins, and that should be the user's.
+        config[key] = own.into_iter().chain(theirs.cloned()).collect();
+    }
+    if let Some(enabled) = config.get_mut("enabledManagers").and_then(Value::as_array_mut)
+        && !runs_regex_managers(enabled)
+    {
+        enabled.push(MANAGER.into());
+    }
+    config
+}
+
+pub fn text(config: &Value) -> String {
+    format!("{config:#}\n")
+}
+
+fn runs_regex_managers(enabled: &[Value]) -> bool {
+    enabled.is_empty() || enabled.iter().any(|name| name == MANAGER || name == "regex")
+}

@@ -1,0 +1,112 @@
+//! `ha.rules`, checked as far as can be without knowing the hosts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::format::{self, Label, Word};
+use super::{Found, Source};
+use kedge_base::problem::Problem;
+use kedge_model::{Affinity, Guest, Rule};
+
+/// The VMs that each name stands for: one, or a pool's.
+pub type Names<'a> = BTreeMap<&'a str, Vec<&'a Guest>>;
+
+/// Each rule's name starts with `prefix`. A list of `hosts` that VMs under HA are made on also confines them there.
+pub fn read(
+    entries: &BTreeMap<String, format::Rule>,
+    names: &Names,
+    prefix: &str,
+    source: &Source,
+    found: &mut Found,
+) -> Vec<Rule> {
+    let mut rules = confinements(names, prefix);
+    for (name, entry) in entries {
+        let rule = rule(name, entry, names, prefix).and_then(|rule| match rule.clash(rules.iter()) {
+            _ if rules.iter().any(|other| other.name == rule.name) => {
+                Err(Problem::new("kedge makes a rule of this name"))
+            }
+            Some((other, why)) => Err(Problem::new(format!("it contradicts {}: {why}", other.name))),
+            None => Ok(rule),
+        });
+        let placed = |problem: Problem| Problem {
+            hint: problem.hint,
+            ..source.problem(&["ha", "rules", name], problem.message)
+        };
+        rules.extend(found.take(rule.map_err(placed)));
+    }
+    rules.retain(|rule| rule.members.len() >= rule.affinity.fewest_members());
+    rules
+}
+
+fn confinements(names: &Names, prefix: &str) -> Vec<Rule> {
+    let mut confined = BTreeSet::new();
+    let mut widest_first: Vec<_> = names.iter().collect();
+    widest_first.sort_by_key(|(name, guests)| guests.iter().all(|guest| guest.name == **name));
+    let confine = |(name, guests): (&&str, &Vec<&Guest>)| {
+        let first = guests.first().filter(|first| first.ha && !first.allowed_hosts.is_empty())?;
+        let members: BTreeSet<_> =
+            guests.iter().map(|guest| guest.vmid).filter(|vmid| confined.insert(*vmid)).collect();
+        let ranks = first.allowed_hosts.iter().map(|host| (host.clone(), 0)).collect();
+        let affinity = Affinity::Hosts { ranks, is_strict: true };
+        (!members.is_empty()).then(|| Rule { name: format!("{prefix}-{name}-hosts"), members, affinity })
+    };
+    widest_first.into_iter().filter_map(confine).collect()
+}
+
+fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result<Rule, Problem> {
+    Label::try_from(name.to_owned()).map_err(Problem::new)?;
+    let role = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('-');
+    if ["controlplane", "worker"].contains(&role) && entry.name.is_none() {
+        return Err(Problem::new("kedge makes a rule of this name"));
+    }
+    let is_bare = entry.hosts.is_empty() && entry.strict.is_none();
+    let (listed, affinity) = match (&entry.apart, &entry.together, &entry.place) {
+        (Some(listed), None, None) if is_bare => (listed, Affinity::Apart),
+        (None, Some(listed), None) if is_bare => (listed, Affinity::Together),
+        (None, None, Some(listed)) if !entry.hosts.is_empty() => {
+            let ranks = entry.hosts.iter().map(|text| ranked(text)).collect::<Option<_>>();
+            let ranks = ranks.ok_or_else(|| Problem::new("expected hosts, each with any priority as in pve1:2"))?;
+            (listed, Affinity::Hosts { ranks, is_strict: entry.strict == Some(true) })
+        }
+        _ => return Err(Problem::new("a rule has either `apart`, or `together`, or `place` with `hosts`")),
+    };
+    let mut guests = BTreeMap::new();
+    for member in listed {
+        let unknown = || Problem::new(format!("`{member}` is no VM here")).suggest(member, names.keys().copied());
+        guests.extend(names.get(member.as_str()).ok_or_else(unknown)?.iter().map(|guest| (guest.vmid, *guest)));
+    }
+    let has_pool = listed.iter().any(|member| !guests.values().any(|guest| guest.name == *member));
+    if guests.len() < affinity.fewest_members() && !has_pool {
+        return Err(Problem::new("it has too few VMs"));
+    }
+    if let Some(guest) = guests.values().find(|guest| !guest.ha) {
+        return Err(Problem::new(format!("{} is not under HA", guest.name)).hint("give it `ha: true`"));
+    }
+    contradiction(&affinity, &guests.values().copied().collect::<Vec<_>>()).map_or(Ok(()), Err)?;
+    let name = entry.name.clone().map_or_else(|| format!("{prefix}-{name}"), |own| own.0);
+    Ok(Rule { name, members: guests.into_keys().collect(), affinity })
+}
+
+fn ranked(text: &str) -> Option<(String, u32)> {
+    let (host, rank) = text.split_once(':').unwrap_or((text, "0"));
+    Some((Word::try_from(host.trim().to_owned()).ok()?.0, rank.trim().parse().ok().filter(|rank| *rank <= 1000)?))
+}
+
+/// How the hosts that VMs are to be made on go against their rule.
+fn contradiction(affinity: &Affinity, guests: &[&Guest]) -> Option<Problem> {
+    let placed: Vec<_> = guests.iter().filter_map(|guest| Some((&guest.name, guest.host.as_ref()?))).collect();
+    let mut pairs =
+        placed.iter().enumerate().flat_map(|(index, one)| placed[..index].iter().map(move |other| (other, one)));
+    let message = match affinity {
+        Affinity::Apart => {
+            pairs.find(|(a, b)| a.1 == b.1).map(|(a, b)| format!("{} and {} both have the host {}", a.0, b.0, a.1))
+        }
+        Affinity::Together => {
+            pairs.find(|(a, b)| a.1 != b.1).map(|(a, b)| format!("{} and {} have different hosts", a.0, b.0))
+        }
+        _ => placed
+            .iter()
+            .find(|(_, host)| !affinity.admits(host))
+            .map(|(name, host)| format!("{name} has the host {host}")),
+    };
+    Some(Problem::new(format!("{}, which the rule forbids", message?)).hint("change the `host`, or leave it out"))
+}

@@ -1,0 +1,256 @@
+//! A cluster's Talos settings, and each node's config rendered from them.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use secrecy::SecretString;
+
+use super::files::{SECRETS_FILE, normalize};
+use super::node::Setting;
+use super::roster::Entry;
+use super::{Found, Source, format};
+use kedge_base::problem::{Problem, Problems};
+use kedge_base::yaml::{self, Node, Value};
+use kedge_machineconfig::{Bundle, Config, Inputs, Origin, Patch, Schematic, compatibility};
+use kedge_model::{Build, Minor, Role, SchematicChoice, Upstream, Version};
+
+pub struct Talos<'a> {
+    cluster: &'a str,
+    source: &'a Source<'a>,
+    /// The bundle could not be decrypted, and a placeholder stands in.
+    pub is_sealed: bool,
+    pub version: Version,
+    pub contract: Minor,
+    pub kubernetes: Version,
+    pub bundle: Bundle,
+    pub fingerprint: String,
+    install_disk: String,
+    schematic: Option<SchematicChoice>,
+    by_role: BTreeMap<Role, Vec<Rc<Patch>>>,
+    /// The values that the patches so far refer to.
+    secrets: BTreeMap<String, SecretString>,
+}
+
+impl<'a> Talos<'a> {
+    pub fn read(cluster: &'a str, file: &format::Talos, source: &'a Source<'a>, found: &mut Found) -> Option<Self> {
+        let version = found.take(source.version::<Version>(&["talos", "version"]));
+        let contract = found.take(source.version::<Minor>(&["talos", "contract"]));
+        let kubernetes = found.take(source.version::<Version>(&["kubernetes", "version"]));
+        let path = file.secrets.clone().map_or_else(|| source.files.usual(&format!("secrets/{cluster}.sops.yaml")), Ok);
+        let path = found.take(path)?;
+        let bundle = found.take(source.follow(&["talos", "secrets"], &path, |path| bundle(cluster, path, source)));
+        let schematic = found.take(schematic(&["talos", "schematic"], source));
+        let mut secrets = BTreeMap::new();
+        let mut scoped = |scope| patches(&["talos", "patches", scope], source, &mut secrets, found);
+        let [all, control_plane, worker] = ["all", "controlplane", "worker"].map(&mut scoped);
+        let (version, contract, kubernetes) = (version??, contract??, kubernetes??);
+        found.take(check_versions(&version, contract, &kubernetes, source))?;
+        found.pins.extend(source.pin("talos", &version, Upstream::Talos));
+        found.pins.extend(source.pin("kubernetes", &kubernetes, Upstream::Kubernetes));
+        if version.minor() > compatibility::NEWEST_KNOWN {
+            let message = format!(
+                "Talos {} is newer than this kedge knows, so an upgrade to it waits for approval",
+                version.minor()
+            );
+            found.warnings.insert(source.problem(&["talos", "version"], message));
+        }
+        let ((bundle, fingerprint), all) = (bundle?, all?);
+        let by_role = [(Role::ControlPlane, control_plane?), (Role::Worker, worker?)];
+        Some(Self {
+            cluster,
+            source,
+            version,
+            contract,
+            kubernetes,
+            bundle,
+            fingerprint,
+            is_sealed: source.files.is_sealed(&path),
+            install_disk: file.install_disk.clone().unwrap_or_else(|| "/dev/sda".into()),
+            schematic: schematic?,
+            by_role: by_role.map(|(role, own)| (role, [all.clone(), own].concat())).into(),
+            secrets,
+        })
+    }
+
+    pub fn render(
+        &mut self,
+        node: &Entry,
+        build: Build,
+        setting: &Setting,
+        found: &mut Found,
+    ) -> Option<(Config, Option<SchematicChoice>)> {
+        let source = self.source;
+        let own = patches(&node.key("patches"), source, &mut self.secrets, found);
+        let schematic = found.take(schematic(&node.key("schematic"), source))?.or_else(|| self.schematic.clone());
+        let base = node.own.and_then(|own| own.config.as_ref());
+        let base = base.map(|path| source.follow(&node.key("config"), path, |path| ready_made(path, source)));
+        let (own, base) = (own?, found.take(base.transpose())?.flatten());
+        let id = schematic.as_ref().map_or_else(|| Schematic::default().id(), |schematic| schematic.id.clone());
+        let inputs = Inputs {
+            cluster_name: self.cluster.to_owned(),
+            endpoint: setting.network.endpoint.clone(),
+            vip: setting.network.vip.map(Into::into),
+            contract: self.contract,
+            talos: self.version.clone(),
+            kubernetes: self.kubernetes.clone(),
+            installer_image: setting.site.factory.installer(build, &id, &self.version),
+            install_disk: self.install_disk.clone(),
+            role: node.role,
+            node_name: node.name.clone(),
+            node_address: node.ip.map(Into::into),
+            is_metal: node.vmid.is_none(),
+            is_nocloud: !build.is_metal,
+            workloads_on_control_planes: setting.workloads_on_control_planes,
+        };
+        if let Some(problem) = base.as_ref().and_then(|base| lost_installer(base, &inputs)) {
+            found.warnings.insert(source.place(&node.key("config"), problem));
+        }
+        let patches: Vec<&Patch> = self.by_role[&node.role].iter().chain(&own).map(|patch| &**patch).collect();
+        let rendered = kedge_machineconfig::render(&inputs, &self.bundle, base.as_ref(), &patches, &self.secrets);
+        let place = |problem| source.place(&node.key, problem);
+        let rendered =
+            found.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
+        found.warnings.extend(rendered.warnings.into_iter().map(place));
+        if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle).filter(|_| !self.is_sealed) {
+            let problem = source.problem(&node.key, format!("the {authority} in its config is not the bundle's"));
+            found.add(problem.hint("make the config from this cluster's bundle, or kedge would lock itself out"));
+        }
+        Some((rendered.config, schematic))
+    }
+}
+
+fn check_versions(talos: &Version, contract: Minor, kubernetes: &Version, source: &Source) -> Result<(), Problem> {
+    let (oldest, newest) = (compatibility::OLDEST_KNOWN, compatibility::NEWEST_KNOWN);
+    let key = ["talos", "contract"];
+    if !(oldest..=newest).contains(&contract) {
+        return Err(source.problem(&key, format!("this kedge knows the contracts {oldest} to {newest}")));
+    }
+    if contract > talos.minor() {
+        let problem = source.problem(&key, format!("Talos {talos} cannot read a config of contract {contract}"));
+        return Err(problem.hint("a contract is never newer than the version"));
+    }
+    match compatibility::kubernetes_range(talos.minor()).filter(|range| !range.contains(&kubernetes.minor())) {
+        Some(range) => Err(source
+            .problem(&["kubernetes", "version"], format!("Talos {talos} does not support Kubernetes {kubernetes}"))
+            .hint(format!("it supports {} to {}", range.start(), range.end()))),
+        None => Ok(()),
+    }
+}
+
+/// The bundle and its fingerprint. A sealed file stands for its own bundle.
+fn bundle(cluster: &str, path: &str, source: &Source) -> Result<(Bundle, String), Problem> {
+    if !source.files.has(path) {
+        let hint = format!("for a new cluster, make it with `kedge secret talos {cluster}`");
+        return Err(Problem::new(format!("there is no secrets bundle {path}")).hint(hint));
+    }
+    let document = source.files.secret_document(path)?;
+    if source.files.is_sealed(path) {
+        return Ok((Bundle::placeholder(), path.to_owned()));
+    }
+    let bundle = Bundle::parse(&document).map_err(|problem| problem.in_file(path))?;
+    let fingerprint = bundle.fingerprint();
+    Ok((bundle, fingerprint))
+}
+
+fn ready_made(path: &str, source: &Source) -> Result<Option<Config>, Problem> {
+    let documents = source.files.documents(path)?;
+    Ok((!source.files.is_sealed(path)).then(|| Config::ready_made(documents.to_vec(), origin(path, source))))
+}
+
+/// Every whole config names an installer, so only one that holds something else than kedge's is worth a warning.
+fn lost_installer(base: &Config, inputs: &Inputs) -> Option<Problem> {
+    let image = base.installer_image()?;
+    let repository = image.rsplit_once(':').map_or(&*image, |(repository, _)| repository);
+    let schematic = repository.rsplit('/').next().unwrap_or_default();
+    if repository == "ghcr.io/siderolabs/installer" || inputs.installer_image.contains(&format!("/{schematic}:")) {
+        return None;
+    }
+    let problem = Problem::new("the installer image of this ready-made config is not used");
+    Some(problem.hint("describe the image under `schematic`, and remove it from the config"))
+}
+
+fn origin(path: &str, source: &Source) -> Origin {
+    if source.files.is_encrypted(path) { Origin::Encrypted } else { Origin::Plain }
+}
+
+/// In place of a problem that may quote an encrypted file. One that names a file of its own does not.
+fn unquoted(problem: Problem, origin: Origin, message: &str) -> Problem {
+    if origin == Origin::Plain || problem.file.is_some() { problem } else { Problem::new(message) }
+}
+
+/// An id, a file or the schematic itself.
+fn schematic(key: &[&str], source: &Source) -> Result<Option<SchematicChoice>, Problem> {
+    let Some(node) = source.at(key) else { return Ok(None) };
+    let parse = |node: &Node, path: &str| {
+        let schematic = Schematic::parse(node).map_err(|problem| problem.in_file(path))?;
+        Ok(Some(SchematicChoice { id: schematic.id(), text: Some(schematic.canonical()) }))
+    };
+    match node.as_text() {
+        Some(id) if id.len() == 64 && hex::decode(id).is_ok() => {
+            Ok(Some(SchematicChoice { id: id.to_lowercase(), text: None }))
+        }
+        Some(path) => source.follow(key, path, |path| {
+            if source.files.is_sealed(path) { Ok(None) } else { parse(&source.files.document(path)?, path) }
+        }),
+        None => parse(node, &source.path),
+    }
+}
+
+fn patches(
+    key: &[&str],
+    source: &Source,
+    secrets: &mut BTreeMap<String, SecretString>,
+    found: &mut Found,
+) -> Option<Vec<Rc<Patch>>> {
+    let entries = match source.at(key) {
+        None => &[][..],
+        Some(Node { value: Value::List(entries), .. }) => entries,
+        Some(single) => std::slice::from_ref(single),
+    };
+    let mut read = |entry: &Node| {
+        let here = |problem: Problem| match problem.file {
+            Some(_) => problem,
+            None => problem.in_file(&source.path).at_line(entry.line),
+        };
+        let Some(patch) = patch(entry, source).map_err(|all| Problems(all.0.into_iter().map(here).collect()))? else {
+            return Ok(None);
+        };
+        let mut sealed = false;
+        for name in patch.secret_references() {
+            let secret = source.files.secret(&source.files.usual(SECRETS_FILE)?, &name);
+            let missing = "a `${kedge:secret:…}` of this encrypted patch names no single value of the secrets file";
+            match secret.map_err(|problem| here(unquoted(problem, patch.origin(), missing)))? {
+                Some(value) => drop(secrets.insert(name, value)),
+                None => sealed = true,
+            }
+        }
+        Ok::<_, Problems>((!sealed).then(|| Rc::new(patch)))
+    };
+    let patches: Vec<_> = entries.iter().map(|entry| found.take(read(entry))).collect();
+    patches.into_iter().collect::<Option<Vec<_>>>().map(|patches| patches.into_iter().flatten().collect())
+}
+
+/// A path, a patch written in place, or a block of text holding one. None if its file is sealed.
+fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
+    let unquoted = |problem, message| unquoted(problem, origin(&source.path, source), message);
+    let (path, documents) = match entry.as_text() {
+        None => (source.path.clone(), vec![entry.clone()]),
+        Some(text) if text.contains('\n') => {
+            let parse = || yaml::documents(text).map_err(|problem| unquoted(problem, "this patch is not valid YAML"));
+            let mut documents = source.files.within_limit(parse).map_err(|it| Problem { line: None, ..it })?;
+            documents.iter_mut().for_each(|document| document.each_line(&|line| line + entry.line.saturating_sub(1)));
+            (source.path.clone(), documents)
+        }
+        Some(path) => {
+            // What is taken for a path may be a patch of one line.
+            let no_file = |problem| unquoted(problem, "this entry is not the path of a file in the site");
+            let path = normalize(path.trim_start_matches('@')).map_err(no_file)?;
+            let documents = source.files.documents(&path).map_err(no_file)?.to_vec();
+            if source.files.is_sealed(&path) {
+                return Ok(None);
+            }
+            (path, documents)
+        }
+    };
+    Patch::from_origin(&path, documents, origin(&path, source)).map(Some)
+}
