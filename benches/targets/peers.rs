@@ -1,6 +1,6 @@
 //! The same work done with the usual tools.
 
-use kedge_model::Node;
+use kedge_model::NodeSpec;
 use kedge_sim::Settings;
 use serde_json::{Value, json};
 
@@ -67,7 +67,7 @@ fn playbook(site: &Site) -> (Value, String) {
 pub fn render() -> Vec<Row> {
     let site = Site::unbuilt(shape(NODES), Settings { talos: TALOS.parse().unwrap(), ..Settings::default() });
     let cluster = &site.desired.clusters["demo"];
-    let generate = |node: &Node| {
+    let generate = |node: &NodeSpec| {
         let mut talosctl = site.program("talosctl");
         talosctl.args(["gen", "config", "demo", &cluster.network.endpoint, "--with-secrets", "secrets.yaml"]);
         talosctl.args(["--output-types", &node.role.to_string(), "--output", "-", "--talos-version", TALOS]);

@@ -10,7 +10,7 @@ use kedge::demo::{Sample, Shape};
 use kedge::reconcile::{Context, Input, Reconciler};
 use kedge_base::Time;
 use kedge_io::journal::{MemoryJournal, SnapshotFolder};
-use kedge_model::{Desired, Orders, Tree};
+use kedge_model::{Desired, RunOptions, Tree};
 use kedge_sim::{Arrival, NetworkClaim, Serving, Settings, Simulator};
 use kedge_sops::Keys;
 use kedge_sys::clock::Clock;
@@ -171,16 +171,16 @@ fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
 async fn build(sim: &Simulator, clock: Clock, desired: &Arc<Desired>) {
     let (wires, journal) = (Arc::new(Wires { simulator: sim.clone(), tap: None }), Arc::new(MemoryJournal::default()));
     let context = Context::new(wires, clock, journal, SnapshotFolder::default(), Arc::new(()));
-    let orders = Orders { attended: true, allow_disruptive: true, ..Orders::default() };
-    let input = Input { desired: desired.clone(), ..Input::new(Desired::default(), orders) };
+    let options = RunOptions { interactive: true, allow_disruptive: true, ..RunOptions::default() };
+    let input = Input { desired: desired.clone(), ..Input::new(Desired::default(), options) };
     let build = async |scope| {
         let mut reconciler = Reconciler::new(scope, context.clone());
         for _ in 0..200 {
-            let plan = reconciler.look(&input).await;
+            let plan = reconciler.observe_and_plan(&input).await;
             if plan.changes.is_empty() && !plan.has_errors() {
                 return;
             }
-            reconciler.act(&plan, &input);
+            reconciler.start_ready_steps(&plan, &input);
             tokio::time::sleep(Duration::from_secs(40)).await;
         }
         panic!("the site does not get built");

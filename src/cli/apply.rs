@@ -13,7 +13,7 @@ use crate::reconcile::{self, Context, Input};
 use crate::report::{Progress, Report, text};
 use kedge_base::problem::Problem;
 use kedge_io::journal::Bounds;
-use kedge_model::{Orders, Scope};
+use kedge_model::{RunOptions, Scope};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -49,16 +49,16 @@ pub async fn run(
     Arguments { attendance, allow_destroy, approve, now, resume, adopt }: Arguments,
     global: &Global,
 ) -> Outcome {
-    let orders = Orders {
-        attended: true,
+    let options = RunOptions {
+        interactive: true,
         allow_disruptive: true,
         allow_destructive: allow_destroy,
         approved: approve.into_iter().collect(),
         ignore_window: now,
         adopt,
-        ..Orders::default()
+        ..RunOptions::default()
     };
-    let mut input = Input::new(site::load(global)?, orders);
+    let mut input = Input::new(site::load(global)?, options);
     if resume {
         reconcile::resume(&attendance.state_dir.preview(&input.desired), &mut input).await;
     }
@@ -76,7 +76,7 @@ impl Attendance {
     ) -> Outcome {
         let lease = Leases::default().take(&input.desired);
         let _lease = lease.map_err(|problem| problem.hint("push the change instead, or run `kedge pause` first"))?;
-        input.orders.bootstrapped = self.state_dir.bootstrapped(&input.desired);
+        input.options.bootstrapped = self.state_dir.bootstrapped(&input.desired);
         let planned =
             Report::of_all(&reconcile::plan(&self.state_dir.preview(&input.desired), &input, scopes.clone()).await);
         vet(&planned)?;

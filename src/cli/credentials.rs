@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use super::{Global, Outcome, output, site};
 use crate::reconcile::{self, Input};
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, Orders, Role, Scope, UNLEASED};
+use kedge_model::{Cluster, Role, RunOptions, Scope, UNLEASED};
 use kedge_spec::Span;
 use kedge_sys::clock::Clock;
 
@@ -27,7 +27,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
-    let input = Input::new(site::load(global)?, Orders::default());
+    let input = Input::new(site::load(global)?, RunOptions::default());
     let cluster = input.desired.cluster(&cluster)?;
     let mut endpoint = cluster.network.endpoint.clone();
     if cluster.awaits_lease() {
@@ -40,7 +40,7 @@ pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) 
 
 /// Names the control planes rather than the VIP, which is gone whenever etcd is.
 pub async fn talosconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
-    let input = Input::new(site::load(global)?, Orders::default());
+    let input = Input::new(site::load(global)?, RunOptions::default());
     let cluster = input.desired.cluster(&cluster)?;
     let endpoints = control_planes(cluster, &input).await?;
     let text =
@@ -59,7 +59,11 @@ async fn control_planes(cluster: &Cluster, input: &Input) -> Result<Vec<String>,
     let found = plan.nodes.iter().filter(|node| node.role == Role::ControlPlane).filter_map(|node| node.address);
     let found: Vec<_> = found.map(|address| address.to_string()).collect();
     let unbuilt = || Problem::new("no control plane has been found at an address yet").hint("`kedge plan` tells why");
-    let why =
-        || plan.findings.first().filter(|_| plan.is_blind).map_or_else(unbuilt, |finding| finding.problem.clone());
+    let why = || {
+        plan.findings
+            .first()
+            .filter(|_| plan.proxmox_unreachable)
+            .map_or_else(unbuilt, |finding| finding.problem.clone())
+    };
     if found.is_empty() { Err(why()) } else { Ok(found) }
 }

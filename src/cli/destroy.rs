@@ -7,7 +7,7 @@ use super::{Global, Outcome, site};
 use crate::reconcile::Input;
 use crate::report::Report;
 use kedge_base::problem::Problem;
-use kedge_model::{Orders, Scope};
+use kedge_model::{RunOptions, Scope};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,12 +24,16 @@ pub async fn run(Arguments { cluster, attendance }: Arguments, global: &Global) 
         return Err(problem.hint(format!("delete clusters/{cluster}.yaml first")).into());
     }
     let scopes = desired.proxmox.keys().cloned().map(Scope::Proxmox).collect();
-    let orders =
-        Orders { attended: true, allow_destructive: true, destroy: Some(cluster.clone()), ..Orders::default() };
+    let options = RunOptions {
+        interactive: true,
+        allow_destructive: true,
+        destroy: Some(cluster.clone()),
+        ..RunOptions::default()
+    };
     let vet = |report: &Report| match report.in_sync {
         true => Err(Problem::new(format!("no VM carries the mark of a cluster `{cluster}`"))
             .hint("`kedge plan` lists the orphans")),
         false => Ok(()),
     };
-    attendance.carry_out(scopes, Input::new(desired, orders), vet, global).await
+    attendance.carry_out(scopes, Input::new(desired, options), vet, global).await
 }

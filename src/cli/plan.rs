@@ -8,7 +8,7 @@ use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
 use crate::reconcile::{self, Input};
 use crate::report::{Report, markdown};
-use kedge_model::Orders;
+use kedge_model::RunOptions;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,8 +21,9 @@ pub struct Arguments {
 
 pub async fn run(Arguments { markdown, state_dir }: Arguments, global: &Global) -> Outcome {
     let desired = site::load(global)?;
-    let orders = Orders { attended: true, bootstrapped: state_dir.bootstrapped(&desired), ..Orders::default() };
-    let input = Input::new(desired, orders);
+    let options =
+        RunOptions { interactive: true, bootstrapped: state_dir.bootstrapped(&desired), ..RunOptions::default() };
+    let input = Input::new(desired, options);
     let report = Report::of_all(&reconcile::plan(&state_dir.preview(&input.desired), &input, input.scopes()).await);
     if markdown {
         output::print(markdown::plan(&report));

@@ -7,7 +7,7 @@ use super::{Global, Outcome, site};
 use crate::reconcile::Input;
 use crate::report::Report;
 use kedge_base::problem::Problem;
-use kedge_model::{Orders, Scope};
+use kedge_model::{RunOptions, Scope};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,10 +23,10 @@ pub async fn run(Arguments { cluster, attendance }: Arguments, global: &Global) 
         true => vec![Scope::Cluster(cluster.clone())],
         false => desired.proxmox.keys().cloned().map(Scope::Proxmox).collect(),
     };
-    let orders = Orders { attended: true, release: Some(cluster.clone()), ..Orders::default() };
+    let options = RunOptions { interactive: true, release: Some(cluster.clone()), ..RunOptions::default() };
     let vet = |report: &Report| match report.in_sync {
         true => Err(Problem::new(format!("nothing carries the mark of a cluster `{cluster}`"))),
         false => Ok(()),
     };
-    attendance.carry_out(scopes, Input::new(desired, orders), vet, global).await
+    attendance.carry_out(scopes, Input::new(desired, options), vet, global).await
 }

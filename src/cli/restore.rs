@@ -13,7 +13,7 @@ use crate::report::{FindingReport, Report};
 use crate::source::find_keys;
 use kedge_base::problem::Problem;
 use kedge_io::journal::{SnapshotFolder, snapshots};
-use kedge_model::{Action, FindingKind, Orders, Scope};
+use kedge_model::{Action, FindingKind, RunOptions, Scope};
 use kedge_sys::clock::Clock;
 
 #[derive(Args)]
@@ -60,8 +60,8 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
         problem.in_file(path.display())
     })?;
     eprintln!("The snapshot is {}", path.display());
-    let orders = Orders { attended: true, restore: true, ..Orders::default() };
-    let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, orders) };
+    let options = RunOptions { interactive: true, restore: true, ..RunOptions::default() };
+    let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, options) };
     let is_obstacle = |finding: &FindingReport| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded);
     let vet = |report: &Report| match report.findings.iter().any(is_obstacle)
         || report.changes.iter().any(|change| change.action == Action::Restore)

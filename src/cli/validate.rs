@@ -62,7 +62,7 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
     Ok(if is_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// A base that is invalid only warns, or the commit that mends it could not be merged.
+/// A base that is invalid only warns, or the commit that fixes it could not be merged.
 fn merge(
     base: &Tree,
     (tree, head, skipped): (&Tree, &Desired, &[String]),

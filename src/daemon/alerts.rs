@@ -12,7 +12,7 @@ use crate::report::{log, text};
 use crate::source::read_secret;
 use kedge_base::problem::Problem;
 use kedge_io::clients::hooks::Letter;
-use kedge_model::{Event, Happening, Scope};
+use kedge_model::{Event, EventKind, Scope};
 
 /// Discord, which also speaks Slack's format, takes 2,000 characters.
 const LONGEST_MESSAGE: usize = 1500;
@@ -44,9 +44,9 @@ impl Troubles {
             self.0.extract_if(.., |(known, _)| *known == ended).map(|(_, level)| level).min()
         };
         let (level, started) = match &event.what {
-            Happening::Resolved { what } => return end(Some(what)).or_else(|| end(None)).unwrap_or(Level::INFO),
-            Happening::Corrected { .. } | Happening::Applied { .. } => return end(None).unwrap_or(Level::INFO),
-            what @ Happening::Alert { problem, .. } => (log::level(what), trouble(Some(&problem.message))),
+            EventKind::Resolved { what } => return end(Some(what)).or_else(|| end(None)).unwrap_or(Level::INFO),
+            EventKind::Corrected { .. } | EventKind::Applied { .. } => return end(None).unwrap_or(Level::INFO),
+            what @ EventKind::Alert { problem, .. } => (log::level(what), trouble(Some(&problem.message))),
             what => (log::level(what), trouble(None)),
         };
         self.0.extend((level < Level::INFO).then_some((started, level)));
@@ -63,7 +63,12 @@ impl Receiver {
             _ => return Err(Problem::new("give either `url` or `urlFile`")),
         };
         let (hook, kind) = (courier::hook(&url, target.token_file.as_deref(), target.ca_file.as_deref())?, target.kind);
-        let name = format!("{kind:?}-{number}").to_lowercase();
+        // It is a metric's label.
+        let name = match kind {
+            AlertKind::Webhook => format!("webhook-{number}"),
+            AlertKind::Slack => format!("slack-{number}"),
+            AlertKind::Ntfy => format!("ntfy-{number}"),
+        };
         let level = match target.level {
             AlertLevel::Info => Level::INFO,
             AlertLevel::Warning => Level::WARN,

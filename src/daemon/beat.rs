@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::reconcile::Round;
+use crate::reconcile::ReadCache;
 
 pub struct Beat {
     first: Instant,
     /// By its instant and the serial of the brief.
-    latest: Mutex<((Instant, u64), Arc<Round>)>,
+    latest: Mutex<((Instant, u64), Arc<ReadCache>)>,
 }
 
 impl Beat {
@@ -26,7 +26,7 @@ impl Beat {
         now + (interval - Duration::from_nanos_u128(past))
     }
 
-    pub fn round(&self, at: Instant, serial: u64) -> Arc<Round> {
+    pub fn round(&self, at: Instant, serial: u64) -> Arc<ReadCache> {
         let mut latest = self.latest.lock().expect("no holder panics");
         if latest.0 != (at, serial) {
             *latest = ((at, serial), Arc::default());

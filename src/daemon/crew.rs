@@ -143,7 +143,7 @@ impl Worker {
             let mut reconciler = Reconciler::new(scope.clone(), self.context.clone());
             let mut woken = None;
             while let Some((serial, input)) = self.current() {
-                woken.into_iter().for_each(|at| reconciler.join(self.beat.round(at, serial)));
+                woken.into_iter().for_each(|at| reconciler.share_reads(self.beat.round(at, serial)));
                 woken = self.pass(&mut reconciler, serial, input).await;
             }
             reconciler.finish().await;
@@ -163,16 +163,16 @@ impl Worker {
         let looking = || self.looking.lock().expect("no holder panics");
         let pass = async {
             looking().insert(self.scope.clone(), started);
-            let plan = reconciler.look(&input).await;
+            let plan = reconciler.observe_and_plan(&input).await;
             looking().remove(&self.scope);
-            reconciler.act(&plan, &input);
+            reconciler.start_ready_steps(&plan, &input);
             drop(input);
             let (ended, seconds) = (self.context.clock.now(), started.elapsed().as_secs_f64());
             let timing = PassReport { scope: self.scope.to_string(), ended, seconds };
             let pass = Pass { serial, report: Report::of(&self.scope, &plan), timing };
             self.passes.send_modify(|passes| drop(passes.insert(self.scope.clone(), pass)));
             let beat = self.beat.next(interval);
-            reconciler.rest(&plan, beat - Instant::now()).await;
+            reconciler.wait_for_requeue(&plan, beat - Instant::now()).await;
             (Instant::now() >= beat).then_some(beat)
         };
         let woken = tokio::select! {

@@ -38,7 +38,7 @@ use crate::reconcile::{Context, Listener};
 use crate::report::{Status, metrics, page};
 use crate::source::{Source, read_secret};
 use kedge_base::problem::Problem;
-use kedge_model::{FindingKind, Happening};
+use kedge_model::{EventKind, FindingKind};
 use kedge_sys::socket::Server;
 
 /// After this, steps under way are abandoned. That is safe, since the next start reads their progress from live state.
@@ -87,7 +87,7 @@ impl Daemon {
             Some(listen) => open(listen, false)?,
             // A port that nobody asked for is no reason to leave clusters unwatched.
             None => Door::open(DEFAULT_ADDRESS, false).map(Some).unwrap_or_else(|problem| {
-                context.announce(Some("listen"), None, Happening::Alert { kind: FindingKind::Notice, problem });
+                context.announce(Some("listen"), None, EventKind::Alert { kind: FindingKind::Notice, problem });
                 None
             }),
         };
@@ -208,7 +208,7 @@ impl Daemon {
                 sleep_until(next_push).await;
                 self.pushed.notified().await;
             };
-            // What mends a wrong key or a missing repository is no commit, so no push announces it.
+            // What fixes a wrong key or a missing repository is no commit, so no push announces it.
             tokio::select! {
                 () = setup.source.changed() => {}
                 () = pushed => next_push = Instant::now() + BETWEEN_PUSHES,

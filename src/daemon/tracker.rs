@@ -1,4 +1,4 @@
-//! Follows the branch, and keeps the last good commit in force while the newest is refused or out of reach.
+//! Follows the branch, and keeps to the last good commit while the newest is refused or out of reach.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use crate::reconcile::Context;
 use crate::report::Rejected;
 use crate::source::{Snapshot, Source, Unfetched};
 use kedge_base::problem::{Problem, Problems};
-use kedge_io::journal::Steering;
-use kedge_model::{Alarm, Desired, FindingKind, Happening, digest};
+use kedge_io::journal::OperatorState;
+use kedge_model::{AlertState, Desired, EventKind, FindingKind, digest};
 use kedge_sops::Keys;
 
 /// Asked at every load, so that a replaced key needs no restart.
@@ -19,7 +19,7 @@ pub type FindKeys = Arc<dyn Fn() -> Result<Keys, Problem> + Send + Sync>;
 pub struct Tracked {
     pub enforced: Option<Enforced>,
     pub rejected: Option<Rejected>,
-    pub unreachable: Alarm,
+    pub unreachable: AlertState,
 }
 
 #[derive(Clone)]
@@ -44,11 +44,11 @@ impl Tracker {
     /// Fetches, and hands the outcome to `adopt` before another refresh can begin.
     pub async fn refresh(&self, source: &Source, adopt: impl FnOnce(Tracked)) {
         let mut tracked = self.tracked.lock().await;
-        let (head, steering) = (source.fetch().await, self.context.journal.steering());
+        let (head, operator_state) = (source.fetch().await, self.context.journal.operator_state());
         let is_in_force = |commit: &String| tracked.enforced.as_ref().is_some_and(|it| it.commit == *commit);
         let (verdict, unreachable) = match head {
             Ok(head) if is_in_force(&head.commit) => (Some(Ok(None)), None),
-            Ok(head) => (Some(self.judge(source, head, &steering).await.map(Some)), None),
+            Ok(head) => (Some(self.judge(source, head, &operator_state).await.map(Some)), None),
             Err(Unfetched { commit: Some(commit), problem }) => {
                 (Some(Err(Rejected { commit, errors: problem.into(), id: None })), None)
             }
@@ -56,12 +56,12 @@ impl Tracker {
         };
         let news = tracked.unreachable.set(FindingKind::Unreadable, unreachable);
         news.into_iter()
-            .for_each(|what| self.context.announce(Some("git"), steering.last_good_commit.as_deref(), what));
+            .for_each(|what| self.context.announce(Some("git"), operator_state.last_good_commit.as_deref(), what));
         if let Some(verdict) = verdict {
             self.note_rejection(&mut tracked, verdict.as_ref().err());
             verdict.into_iter().flatten().for_each(|enforced| self.enforce(&mut tracked, enforced));
         }
-        if let Some(commit) = steering.last_good_commit.filter(|_| tracked.enforced.is_none())
+        if let Some(commit) = operator_state.last_good_commit.filter(|_| tracked.enforced.is_none())
             && let Ok(snapshot) = source.at(&commit).await
             && let Ok(enforced) = self.load(snapshot).await
         {
@@ -70,14 +70,19 @@ impl Tracker {
         adopt(tracked.clone());
     }
 
-    async fn judge(&self, source: &Source, head: Snapshot, steering: &Steering) -> Result<Enforced, Rejected> {
+    async fn judge(
+        &self,
+        source: &Source,
+        head: Snapshot,
+        operator_state: &OperatorState,
+    ) -> Result<Enforced, Rejected> {
         let commit = head.commit.clone();
         let rejected = |errors: Problems| Rejected { commit: commit.clone(), errors, id: None };
         let mut follows = false;
-        for trusted in steering.last_good_commit.iter().chain(&steering.accepted_rewrite) {
+        for trusted in operator_state.last_good_commit.iter().chain(&operator_state.accepted_rewrite) {
             follows |= source.descends(&commit, trusted).await.map_err(|problem| rejected(problem.into()))?;
         }
-        if let Some(last) = steering.last_good_commit.as_ref().filter(|_| !follows) {
+        if let Some(last) = operator_state.last_good_commit.as_ref().filter(|_| !follows) {
             let id = digest(["rewrite", last, &commit]);
             let problem = Problem::new(format!("history was rewritten: it does not follow from {last:.8}"))
                 .hint(format!("if that was meant, run `kedge approve {id}`"));
@@ -90,12 +95,12 @@ impl Tracker {
         match (std::mem::replace(&mut tracked.rejected, rejected.cloned()), rejected) {
             (told, Some(rejected)) if told.as_ref() != Some(rejected) => {
                 for problem in rejected.errors.0.iter().cloned() {
-                    self.context.announce(None, Some(&rejected.commit), Happening::Rejected { problem });
+                    self.context.announce(None, Some(&rejected.commit), EventKind::Rejected { problem });
                 }
             }
             (Some(Rejected { commit, .. }), None) => {
                 let what = format!("commit {commit:.8} was rejected");
-                self.context.announce(None, Some(&commit), Happening::Resolved { what });
+                self.context.announce(None, Some(&commit), EventKind::Resolved { what });
             }
             _ => {}
         }
@@ -110,9 +115,9 @@ impl Tracker {
 
     fn enforce(&self, tracked: &mut Tracked, enforced: Enforced) {
         let announce = |what| self.context.announce(None, Some(&enforced.commit), what);
-        announce(Happening::Commit { summary: enforced.summary.clone() });
+        announce(EventKind::Commit { summary: enforced.summary.clone() });
         for problem in enforced.desired.warnings.iter().cloned() {
-            announce(Happening::Alert { kind: FindingKind::Notice, problem });
+            announce(EventKind::Alert { kind: FindingKind::Notice, problem });
         }
         tracked.enforced = Some(enforced);
     }

@@ -17,7 +17,7 @@ use crate::reconcile::Listener;
 use crate::report::{log, text};
 use crate::source::{commit_all, keys_from};
 use kedge_base::problem::Problem;
-use kedge_model::{Action, Event, Happening, Role, Version};
+use kedge_model::{Action, Event, EventKind, Role, Version};
 use kedge_sim::charts::HELLO_VERSIONS;
 use kedge_sim::guests::Service;
 use kedge_sim::{GuestFault, Inspection, Kube, Settings};
@@ -69,13 +69,13 @@ struct Audience {
 
 impl Listener for Audience {
     fn happened(&self, event: &Event) {
-        if let Happening::Drift { .. } = event.what {
+        if let EventKind::Drift { .. } = event.what {
             self.drifted.lock().expect("no holder panics").extend(event.object.clone());
         }
         match event.what {
             _ if log::level(&event.what) <= tracing::Level::WARN => (self.say)(Line::Alert(text::event(event))),
-            Happening::Planned { .. } => {}
-            Happening::Step { action, .. } if ![Action::Roll, Action::Upgrade].contains(&action) => {}
+            EventKind::Planned { .. } => {}
+            EventKind::Step { action, .. } if ![Action::Roll, Action::Upgrade].contains(&action) => {}
             _ => (self.say)(Line::Log(text::event(event))),
         }
     }

@@ -8,8 +8,8 @@ use kedge_base::problem::Problem;
 use kedge_io::clients::proxmox::Proxmox;
 use kedge_io::clients::{Connector, Sockets};
 use kedge_io::journal::{Bounds, DiskJournal, Journal, SnapshotFolder};
-use kedge_io::observe::{Round, Strangers, View};
-use kedge_model::{Event, Happening, Plan, Scope};
+use kedge_io::observe::{CachedProxmox, ReadCache, UnmanagedVmCache};
+use kedge_model::{Event, EventKind, Plan, Scope};
 use kedge_sys::clock::Clock;
 
 /// Hears of everything as it happens.
@@ -33,7 +33,7 @@ pub struct Context {
 #[derive(Clone)]
 struct Shared {
     client: Arc<Proxmox>,
-    strangers: Arc<Strangers>,
+    unmanaged_vms: Arc<UnmanagedVmCache>,
 }
 
 impl Context {
@@ -61,7 +61,7 @@ impl Context {
     }
 
     /// Something that concerns no single cluster.
-    pub fn announce(&self, object: Option<&str>, commit: Option<&str>, what: Happening) {
+    pub fn announce(&self, object: Option<&str>, commit: Option<&str>, what: EventKind) {
         let (object, commit) = (object.map(String::from), commit.map(String::from));
         self.emit(&Event { time: self.clock.now(), scope: None, commit, object, what });
     }
@@ -71,21 +71,21 @@ impl Context {
         self.listener.happened(event);
     }
 
-    pub(super) fn proxmox(&self, settings: &kedge_model::Proxmox) -> Arc<Proxmox> {
+    pub(super) fn proxmox(&self, settings: &kedge_model::ProxmoxSpec) -> Arc<Proxmox> {
         self.shared(settings).client
     }
 
-    pub(super) fn view(&self, settings: &kedge_model::Proxmox, round: &Round) -> View {
-        let Shared { client, strangers } = self.shared(settings);
-        round.view(&settings.name, client, strangers)
+    pub(super) fn view(&self, settings: &kedge_model::ProxmoxSpec, read_cache: &ReadCache) -> CachedProxmox {
+        let Shared { client, unmanaged_vms } = self.shared(settings);
+        read_cache.view(&settings.name, client, unmanaged_vms)
     }
 
-    fn shared(&self, settings: &kedge_model::Proxmox) -> Shared {
+    fn shared(&self, settings: &kedge_model::ProxmoxSpec) -> Shared {
         let mut all = self.proxmox.lock().expect("no holder panics");
         let kept = all.get(&settings.name).filter(|shared| shared.client.serves(&settings.access)).cloned();
         let shared = kept.unwrap_or_else(|| Shared {
             client: Arc::new(Proxmox::new(&*self.connector, &settings.access)),
-            strangers: Arc::default(),
+            unmanaged_vms: Arc::default(),
         });
         all.insert(settings.name.clone(), shared.clone());
         shared

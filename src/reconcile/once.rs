@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Context, Input, Reconciler, Round, SLOWEST};
+use super::{Context, Input, ReadCache, Reconciler, SLOWEST};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::*;
@@ -16,14 +16,16 @@ use kedge_model::*;
 const MAX_FAILURES: u32 = 4;
 
 pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
-    let plan = |mut reconciler: Reconciler| async move { (reconciler.scope.clone(), reconciler.look(input).await) };
+    let plan = |mut reconciler: Reconciler| async move {
+        (reconciler.scope.clone(), reconciler.observe_and_plan(input).await)
+    };
     join_all(reconcilers(context, scopes).map(plan)).await
 }
 
 /// Lifts the halts that stand now, and none that comes later.
 pub async fn resume(context: &Arc<Context>, input: &mut Input) {
     let plans = plan(context, input, input.scopes()).await;
-    input.orders.lifted.extend(plans.into_iter().flat_map(|(_, plan)| plan.halts));
+    input.options.lifted.extend(plans.into_iter().flat_map(|(_, plan)| plan.halts));
 }
 
 /// Goes on while anything can move by itself, and gives what remains.
@@ -42,42 +44,43 @@ pub async fn apply(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) ->
 
 /// Their first looks make one round.
 fn reconcilers(context: &Arc<Context>, scopes: Vec<Scope>) -> impl Iterator<Item = Reconciler> {
-    let round = Arc::<Round>::default();
+    let read_cache = Arc::<ReadCache>::default();
     scopes.into_iter().map(move |scope| {
         let mut reconciler = Reconciler::new(scope, context.clone());
-        reconciler.join(round.clone());
+        reconciler.share_reads(read_cache.clone());
         reconciler
     })
 }
 
 /// A cluster may be waiting for a template or a network, for as long as `awaits_supplies`.
 async fn converge(mut reconciler: Reconciler, input: &Input, awaits_supplies: impl Fn() -> bool) -> Plan {
-    let mut moved = reconciler.ledger.steady();
+    let mut moved = reconciler.tracker.steady();
     loop {
         let may_be_supplied = awaits_supplies();
-        let mut plan = reconciler.look(input).await;
+        let mut plan = reconciler.observe_and_plan(input).await;
         give_up(&reconciler, &mut plan);
-        reconciler.act(&plan, input);
-        let is_ready = |change: &Change| change.wait().is_none_or(|wait| may_be_supplied && wait.on == Blocker::Supply);
+        reconciler.start_ready_steps(&plan, input);
+        let is_ready =
+            |change: &Change| change.wait().is_none_or(|wait| may_be_supplied && wait.on == Blocker::Dependency);
         if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
-            moved = reconciler.ledger.steady();
-        } else if reconciler.ledger.steady() >= deadline(&reconciler, &plan, input, moved) {
+            moved = reconciler.tracker.steady();
+        } else if reconciler.tracker.steady() >= deadline(&reconciler, &plan, input, moved) {
             return plan;
         }
         let interval = if plan.has_errors() { reconciler.pause.min(SLOWEST) } else { SLOWEST };
-        reconciler.rest(&plan, interval).await;
+        reconciler.wait_for_requeue(&plan, interval).await;
     }
 }
 
 fn give_up(reconciler: &Reconciler, plan: &mut Plan) {
     for change in plan.changes.iter_mut().filter(|change| change.wait().is_none()) {
-        if let Some(error) = reconciler.ledger.failure(&change.key(), MAX_FAILURES) {
+        if let Some(error) = reconciler.tracker.failure(&change.key(), MAX_FAILURES) {
             plan.findings.push(Finding {
                 object: change.object.clone(),
                 kind: FindingKind::Failed,
                 problem: Problem::new(error),
             });
-            change.next = Blocker::Person.because("it keeps failing");
+            change.next = Blocker::Operator.because("it keeps failing");
         }
     }
 }
@@ -87,7 +90,7 @@ fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) ->
     let cluster = reconciler.scope.cluster(&input.desired);
     let policy = reconciler.scope.policy(&input.desired);
     let short = policy.map_or(Duration::ZERO, Policy::blip);
-    let has_acted = reconciler.ledger.progressed.is_some();
+    let has_acted = reconciler.tracker.progressed.is_some();
     // Past every timeout, so that a rollout gets to record its halt.
     let components = cluster.iter().flat_map(|cluster| &cluster.components).map(|component| component.timeout);
     let timeouts = policy.iter().flat_map(|policy| [policy.health_timeout, policy.drain_timeout]).chain(components);
@@ -96,7 +99,7 @@ fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) ->
     let may_mend = waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
     moved
         + match () {
-            _ if plan.is_blind => short * u32::from(has_acted),
+            _ if plan.proxmox_unreachable => short * u32::from(has_acted),
             _ if waits_for(Blocker::Progress) => long,
             _ if plan.has(FindingKind::Halted) || !may_mend => Duration::ZERO,
             _ if has_acted => long,

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use super::{Context, Input};
 use kedge_io::clients::ClusterClients;
 use kedge_io::execute::{OnCluster, OnProxmox};
-use kedge_model::{Change, ChangeKey, Scope, Setback, Step};
+use kedge_model::{Change, ChangeKey, Scope, Step, StepError};
 
 #[derive(Default)]
 pub struct Steps {
@@ -21,7 +21,7 @@ pub struct Steps {
 pub struct Ended {
     pub key: ChangeKey,
     pub step: Step,
-    pub outcome: Result<(), Setback>,
+    pub outcome: Result<(), StepError>,
 }
 
 impl Steps {

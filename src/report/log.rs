@@ -10,7 +10,7 @@ use tracing_subscriber::prelude::*;
 
 use super::text;
 use crate::reconcile::Listener;
-use kedge_model::{Blocker, Event, FindingKind, Happening, Scope};
+use kedge_model::{Blocker, Event, EventKind, FindingKind, Scope};
 
 /// `KEDGE_LOG` or `RUST_LOG` sets the level. Libraries never log, since they would quote the bodies that they carry.
 pub fn start(json: bool) {
@@ -42,11 +42,11 @@ fn journald() -> Option<tracing_journald::Layer> {
     Some(tracing_journald::layer().ok()?.with_field_prefix(Some("KEDGE".into())).with_priority_mappings(priorities))
 }
 
-pub fn level(what: &Happening) -> Level {
+pub fn level(what: &EventKind) -> Level {
     match what {
-        Happening::Drift { .. } | Happening::Alert { kind: FindingKind::Notice, .. } => Level::WARN,
-        Happening::Waiting { on: Blocker::Health | Blocker::Approval | Blocker::Person, .. } => Level::WARN,
-        Happening::Rejected { .. } | Happening::Failed { .. } | Happening::Alert { .. } => Level::ERROR,
+        EventKind::Drift { .. } | EventKind::Alert { kind: FindingKind::Notice, .. } => Level::WARN,
+        EventKind::Waiting { on: Blocker::Health | Blocker::Approval | Blocker::Operator, .. } => Level::WARN,
+        EventKind::Rejected { .. } | EventKind::Failed { .. } | EventKind::Alert { .. } => Level::ERROR,
         _ => Level::INFO,
     }
 }

@@ -54,7 +54,7 @@ fn row(change: &ChangeReport, out: &mut String) {
     let wait = change
         .waits
         .iter()
-        .filter(|wait| wait.on != Blocker::Turn)
+        .filter(|wait| wait.on != Blocker::Queued)
         .map(|wait| format!("waits: {}", code(&wait.reason)));
     let details = change.fields.iter().map(field).chain(wait).collect::<Vec<_>>().join("<br>");
     let emphasis = if change.impact == Impact::Safe { "" } else { "**" };

@@ -57,7 +57,7 @@ pub fn text(status: &Status, readings: &Readings) -> String {
 fn daemon(sheet: &Sheet, status: &Status, readings: &Readings) {
     sheet.gauge(("build_info", "kedge's version."), ["version"], [([env!("CARGO_PKG_VERSION").into()], 1.0)]);
     let commit = status.site.clone().zip(status.commit.clone()).map(|(site, commit)| ([site, commit], 1.0));
-    sheet.gauge(("commit_info", "The commit in force."), ["site", "commit"], commit);
+    sheet.gauge(("commit_info", "The applied commit."), ["site", "commit"], commit);
     sheet.flag("in_sync", "Live state equals the head of the branch.", status.report.in_sync);
     sheet.flag("paused", "A person has paused the daemon.", status.paused);
     sheet.flag("commit_rejected", "The head of the branch is not in force.", status.rejected.is_some());
@@ -97,7 +97,7 @@ fn site(sheet: &Sheet, Status { report, .. }: &Status, readings: &Readings) {
     sheet.gauge(("changes", "Changes that remain."), ["cluster", "impact", "cause", "waits"], changes);
     let findings =
         report.findings.iter().map(|it| ([it.cluster.clone().unwrap_or_default(), it.kind.to_string()], 1.0));
-    sheet.gauge(("findings", "What is wrong, and no change will mend."), ["cluster", "kind"], findings);
+    sheet.gauge(("findings", "What is wrong, and no change will fix."), ["cluster", "kind"], findings);
     sheet.gauge(("broken_rules", "HA rules that do not hold."), [], [([], report.broken_rules().len() as f64)]);
     let snapshots = readings.snapshots.iter().map(|(cluster, time)| ([cluster.clone()], time.timestamp() as f64));
     sheet.gauge(("last_snapshot_timestamp_seconds", "When etcd was last saved."), ["cluster"], snapshots);

@@ -9,7 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{inert, text};
 use crate::reconcile::Listener;
-use kedge_model::{Blocker, Change, Event, Happening, Next, Plan, Scope};
+use kedge_model::{Blocker, Change, Event, EventKind, Next, Plan, Scope};
 
 #[derive(Default)]
 pub struct Progress {
@@ -28,12 +28,12 @@ impl Progress {
 impl Listener for Progress {
     fn happened(&self, event: &Event) {
         let mark = match event.what {
-            Happening::Applied { .. } | Happening::Corrected { .. } => style("✓").green(),
-            Happening::Failed { .. } => style("✗").red(),
+            EventKind::Applied { .. } | EventKind::Corrected { .. } => style("✓").green(),
+            EventKind::Failed { .. } => style("✗").red(),
             // A scope's alerts are among the findings at the end.
-            Happening::Alert { .. } if event.scope.is_none() => style("!").yellow(),
-            Happening::Step { .. } if self.bars.is_hidden() => style("·"),
-            Happening::Waiting { on: Blocker::Health, .. } => style("…"),
+            EventKind::Alert { .. } if event.scope.is_none() => style("!").yellow(),
+            EventKind::Step { .. } if self.bars.is_hidden() => style("·"),
+            EventKind::Waiting { on: Blocker::Health, .. } => style("…"),
             _ => return,
         };
         self.bars.suspend(|| eprintln!("{} {}", mark.for_stderr(), text::event(event)));

@@ -11,7 +11,7 @@ use kedge_model::Mode;
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub site: Option<String>,
-    /// The commit in force, and its subject.
+    /// The applied commit, and its subject.
     pub commit: Option<String>,
     pub summary: Option<String>,
     pub mode: Mode,
@@ -50,11 +50,11 @@ pub struct PassReport {
 }
 
 impl Status {
-    /// The site, and the commit that is in force.
+    /// The site, and the commit that is applied.
     pub fn title(&self) -> String {
         match (&self.site, &self.commit, &self.summary) {
             (Some(site), Some(commit), Some(summary)) => format!("site {site} at {commit:.8}: {}", inert(summary)),
-            _ => "No commit is in force, so nothing is written.".into(),
+            _ => "No commit is applied, so nothing is written.".into(),
         }
     }
 

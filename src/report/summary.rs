@@ -31,7 +31,7 @@ pub struct Report {
     pub unread: BTreeSet<String>,
     /// Proxmox could not be read, so none was.
     #[serde(skip)]
-    pub is_blind: bool,
+    pub proxmox_unreachable: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ impl Report {
             impact: change.impact,
             cause: change.cause,
             fields: change.fields.clone(),
-            id: change.gate.as_ref().map(|gate| gate.id.clone()),
+            id: change.approval.as_ref().map(|approval| approval.id.clone()),
             covered_by: change.covered_by.clone(),
             next_step: match &change.next {
                 Next::Ready(step) => Some(step.to_string()),
@@ -106,7 +106,7 @@ impl Report {
             waits: change.wait().cloned(),
         };
         let finding = |Finding { object, kind, problem }: &Finding| FindingReport {
-            cluster: cluster.clone().filter(|_| !plan.is_blind || *kind != FindingKind::Unreadable),
+            cluster: cluster.clone().filter(|_| !plan.proxmox_unreachable || *kind != FindingKind::Unreadable),
             object: object.to_string(),
             kind: *kind,
             problem: problem.clone(),
@@ -124,7 +124,7 @@ impl Report {
             proxmox: Vec::from_iter(plan.layout.clone()),
             halts: plan.halts.clone(),
             unread: plan.unread.iter().map(Object::to_string).collect(),
-            is_blind: plan.is_blind,
+            proxmox_unreachable: plan.proxmox_unreachable,
         }
     }
 
@@ -141,7 +141,7 @@ impl Report {
             whole.proxmox.extend(part.proxmox);
             whole.halts.extend(part.halts);
             whole.unread.extend(part.unread);
-            whole.is_blind |= part.is_blind;
+            whole.proxmox_unreachable |= part.proxmox_unreachable;
             // Each cluster on a Proxmox that cannot be read finds the same, if with another endpoint first.
             let is_told = |new: &FindingReport| {
                 whole.findings.iter().any(|told| {
@@ -188,7 +188,7 @@ impl Report {
     }
 
     pub fn exit_code(&self) -> u8 {
-        // The changes that remain may be what mends a degraded cluster.
+        // The changes that remain may be what fixes a degraded cluster.
         let is_error = |finding: &FindingReport| match finding.kind {
             FindingKind::Notice => false,
             FindingKind::Degraded => self.changes.is_empty(),
@@ -209,7 +209,7 @@ fn state(plan: &Plan) -> &'static str {
     match () {
         _ if has(FindingKind::Halted) => halted,
         _ if has(FindingKind::Refused) || has(FindingKind::Failed) => blocked,
-        _ if !plan.is_blind && plan.changes.iter().any(moves) => converging,
+        _ if !plan.proxmox_unreachable && plan.changes.iter().any(moves) => converging,
         _ if has(FindingKind::Unreadable) => unreadable,
         _ if plan.changes.is_empty() && has(FindingKind::Degraded) => degraded,
         _ if plan.changes.is_empty() && !plan.is_unhealthy => in_sync,

@@ -43,7 +43,7 @@ fn change(change: &ChangeReport, out: &mut String) {
     for field in &change.fields {
         let _ = writeln!(out, "      {}", self::field(field, change.action));
     }
-    if let Some(wait) = change.waits.as_ref().filter(|wait| wait.on != Blocker::Turn) {
+    if let Some(wait) = change.waits.as_ref().filter(|wait| wait.on != Blocker::Queued) {
         let _ = writeln!(out, "      {} {}", style("waits:").cyan(), inert(&wait.reason));
     }
 }
@@ -123,34 +123,34 @@ pub fn clusters(report: &Report) -> String {
 }
 
 /// One line, without the time or the object.
-pub fn happening(what: &Happening) -> String {
+pub fn happening(what: &EventKind) -> String {
     let shown =
         |value: &Option<String>| truncate_str(value.as_deref().unwrap_or("(none)"), WIDEST_VALUE, "…").into_owned();
     inert(&match what {
-        Happening::Commit { summary } => format!("new commit: {summary}"),
-        Happening::Rejected { problem } => format!("commit rejected: {problem}"),
-        Happening::Drift { field, wanted, found, by, .. } => {
+        EventKind::Commit { summary } => format!("new commit: {summary}"),
+        EventKind::Rejected { problem } => format!("commit rejected: {problem}"),
+        EventKind::Drift { field, wanted, found, by, .. } => {
             let by = by.as_ref().map(|user| format!(" (changed by {user})")).unwrap_or_default();
             format!("drift: {field} should be {}, found {}{by}", shown(wanted), shown(found))
         }
-        Happening::Planned { action, impact, fields } => {
+        EventKind::Planned { action, impact, fields } => {
             let changed = fields.iter().filter(|field| field.old.is_some());
             let changed: String = changed
                 .map(|field| format!("; {}: {} → {}", field.name, shown(&field.old), shown(&field.new)))
                 .collect();
             format!("planned: {action} ({impact}){changed}")
         }
-        Happening::Waiting { action, reason, .. } => format!("{action} waits: {reason}"),
-        Happening::Step { step, .. } => step.clone(),
-        Happening::Failed { error, .. } => error.clone(),
-        Happening::Corrected { action } => format!("drift corrected ({action})"),
-        Happening::Applied { action } => format!("done ({action})"),
-        Happening::Resolved { what } => format!("resolved: {what}"),
-        Happening::Alert { problem, .. } => problem.to_string(),
-        Happening::Paused => "paused".into(),
-        Happening::Resumed => "resumed".into(),
-        Happening::Reloaded => "the config was read again".into(),
-        Happening::Approved { id } => format!("approved {id}"),
+        EventKind::Waiting { action, reason, .. } => format!("{action} waits: {reason}"),
+        EventKind::Step { step, .. } => step.clone(),
+        EventKind::Failed { error, .. } => error.clone(),
+        EventKind::Corrected { action } => format!("drift corrected ({action})"),
+        EventKind::Applied { action } => format!("done ({action})"),
+        EventKind::Resolved { what } => format!("resolved: {what}"),
+        EventKind::Alert { problem, .. } => problem.to_string(),
+        EventKind::Paused => "paused".into(),
+        EventKind::Resumed => "resumed".into(),
+        EventKind::Reloaded => "the config was read again".into(),
+        EventKind::Approved { id } => format!("approved {id}"),
     })
 }
 

@@ -30,7 +30,7 @@ pub struct Mirror {
 }
 
 pub enum Failure {
-    /// A new clone may mend it.
+    /// A new clone may fix it.
     Damage(git2::Error),
     /// The fault is this commit's own.
     Refused(Oid, Problem),
@@ -78,7 +78,7 @@ impl Mirror {
             if let Err(error) = self.repack(&clone) {
                 tracing::debug!(%error, "cannot merge the clone's packs");
             }
-            // Damage further back than the head must show here, where it can be mended, and not in `descends`.
+            // Damage further back than the head must show here, where it can be fixed, and not in `descends`.
             let clone = self.open()?;
             history(&clone, head)?.try_for_each(|id| id.map(drop))?;
             self.snapshot(&clone, head)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kedge_base::Time;
 use kedge_io::journal::{Bounds, DiskJournal, Journal};
-use kedge_model::{Event, Happening};
+use kedge_model::{Event, EventKind};
 
 use crate::process::eventually;
 
@@ -16,7 +16,7 @@ fn event(time: Time, number: usize) -> Event {
         scope: None,
         commit: None,
         object: None,
-        what: Happening::Commit { summary: format!("{number:0200}") },
+        what: EventKind::Commit { summary: format!("{number:0200}") },
     }
 }
 

@@ -1,8 +1,8 @@
 //! Every name that scripts, dashboards or a stored file rely on. Rust's names can change; these cannot.
 
 use kedge::report::Status;
-use kedge_io::journal::Steering;
-use kedge_model::{Action, Blocker, Cause, ComponentMark, Event, FindingKind, Impact, Layer, Mark, Object, Record};
+use kedge_io::journal::OperatorState;
+use kedge_model::{Action, Blocker, Cause, ComponentMark, Event, FindingKind, Impact, Layer, Mark, Object, SyncRecord};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -40,8 +40,8 @@ fn the_words_of_json_and_of_metric_labels() {
 fn the_fields_of_marks_the_journal_events_and_the_status() {
     assert_round_trip::<Mark>(include_str!("../data/pinned/marks.jsonl"));
     assert_round_trip::<ComponentMark>(include_str!("../data/pinned/component-marks.jsonl"));
-    assert_round_trip::<Record>(include_str!("../data/pinned/records.jsonl"));
-    assert_round_trip::<Steering>(include_str!("../data/pinned/steering.jsonl"));
+    assert_round_trip::<SyncRecord>(include_str!("../data/pinned/records.jsonl"));
+    assert_round_trip::<OperatorState>(include_str!("../data/pinned/steering.jsonl"));
     assert_round_trip::<Event>(include_str!("../data/pinned/events.jsonl"));
     assert_round_trip::<Status>(include_str!("../data/pinned/status.jsonl"));
 }

@@ -65,7 +65,7 @@ fn a_journal_opens_whole() {
     crate::process::eventually("an open journal", || {
         let Ok(journal) = DiskJournal::consult(dir.path()) else { return false };
         let journal: &dyn Journal = &journal;
-        assert_eq!(json!(journal.steering()), keys["steering"]);
+        assert_eq!(json!(journal.operator_state()), keys["steering"]);
         assert_eq!(json!(journal.record(&Scope::Cluster("demo".into()))), keys["cluster/demo"]);
         assert_eq!(json!(Vec::from_iter(journal.events())), Value::from_iter(events.lines().rev().map(parsed)));
         true

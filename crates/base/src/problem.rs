@@ -1,4 +1,4 @@
-//! Something a person has to mend: what is wrong, where, and the way out.
+//! Something a person has to fix: what is wrong, where, and the way out.
 
 use std::fmt;
 
@@ -74,7 +74,7 @@ impl fmt::Display for Problem {
 
 impl std::error::Error for Problem {}
 
-/// Every problem found in one go, so that one push can mend them all.
+/// Every problem found in one go, so that one push can fix them all.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problems(pub Vec<Problem>);
 

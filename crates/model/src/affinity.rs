@@ -94,14 +94,14 @@ impl Rule {
     /// `pins` are the rules that name hosts for some of this one's members.
     fn objection_to_pins(&self, pins: &[&Self]) -> Option<&'static str> {
         let ranks = || pins.iter().filter_map(|pin| pin.affinity.ranks());
-        let room = ranks().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>().len();
+        let capacity = ranks().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>().len();
         match self.affinity {
             Affinity::Other(_) => None,
             _ if ranks().any(|ranks| ranks.values().min() != ranks.values().max()) => {
                 Some("a VM that is kept apart or together cannot have hosts of different priorities")
             }
             Affinity::Together if pins.len() > 1 => Some("VMs that are kept together have different lists of hosts"),
-            Affinity::Apart if pins.iter().map(|pin| pin.shared(self)).sum::<usize>() > room => {
+            Affinity::Apart if pins.iter().map(|pin| pin.shared(self)).sum::<usize>() > capacity => {
                 Some("VMs that are kept apart have too few hosts between them")
             }
             _ => None,

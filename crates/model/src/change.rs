@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Desired, Layer, Layout, Memory, Policy, Proxmox, Step, VmId};
+use super::{CarriedState, Cluster, Desired, Layer, Layout, Policy, ProxmoxSpec, Step, VmId};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 
@@ -22,7 +22,7 @@ pub enum Scope {
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
     /// Proxmox could not be read, so nothing else is known.
-    pub is_blind: bool,
+    pub proxmox_unreachable: bool,
     pub changes: Vec<Change>,
     pub findings: Vec<Finding>,
     /// A digest of what Git wants of each object.
@@ -31,7 +31,7 @@ pub struct Plan {
     pub unread: BTreeSet<Object>,
     /// The cluster has been bootstrapped, which the journal should remember.
     pub bootstrapped: bool,
-    pub memory: Memory,
+    pub carried: CarriedState,
     /// The halts that stand, each known by the time that it records.
     pub halts: BTreeSet<Time>,
     /// A node, etcd or the API is unhealthy, and no rollout explains that. It may be only a blip.
@@ -41,7 +41,7 @@ pub struct Plan {
     pub nodes: Vec<NodeSummary>,
     pub layout: Option<Layout>,
     /// When a grace time ends, a window opens or a snapshot falls due, however long the interval is.
-    pub wake: Option<Time>,
+    pub requeue_at: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,7 +114,7 @@ pub struct Change {
     pub impact: Impact,
     pub cause: Cause,
     /// What a person must have agreed to before the first step. None once the change is under way.
-    pub gate: Option<Gate>,
+    pub approval: Option<Approval>,
     /// The id of the gate that it has passed, or will come to. An approval of that id lasts while the change does.
     pub covered_by: Option<String>,
     /// Goes through the cluster's one queue, rather than beside other changes.
@@ -131,13 +131,13 @@ pub struct Field {
 }
 
 #[derive(Debug, Clone)]
-pub struct Gate {
+pub struct Approval {
     /// Changes with any part of what is being agreed to.
     pub id: String,
     /// Why this needs `approve` whatever the policy says.
-    pub because: Option<String>,
-    /// Mends a node that is down already, so it does not wait for the window.
-    pub urgent: bool,
+    pub required_because: Option<String>,
+    /// Fixes a node that is down already, so it does not wait for the window.
+    pub skips_window: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -171,23 +171,27 @@ pub enum Blocker {
     /// Something is under way that ends by itself: a boot, a task, evicted pods.
     Progress,
     /// Another change comes first.
-    Turn,
+    #[serde(rename = "turn")]
+    Queued,
     /// A template, pool or network that the clusters share is made first.
-    Supply,
+    #[serde(rename = "supply")]
+    Dependency,
     /// A safety gate is closed, and may open by itself.
     Health,
     Grace,
     /// Something keeps undoing it, so the next try is put off.
-    Fight,
+    #[serde(rename = "fight")]
+    Flapping,
     Window,
     Approval,
-    /// A person must act: lift a hold, mend Git, resume.
-    Person,
+    /// A person must act: lift a hold, fix Git, resume.
+    #[serde(rename = "person")]
+    Operator,
     Paused,
     Observing,
 }
 
-/// Something wrong that no change of kedge's will mend.
+/// Something wrong that no change of kedge's will fix.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
     pub object: Object,
@@ -204,7 +208,8 @@ pub enum FindingKind {
     /// `apply` has given up on a step.
     Failed,
     /// Something keeps undoing a correction.
-    Fighting,
+    #[serde(rename = "fighting")]
+    Flapping,
     /// A node, etcd or the API has been unhealthy for longer than a blip.
     Degraded,
     /// A scheduled snapshot has not been taken.
@@ -234,7 +239,7 @@ impl Scope {
         }
     }
 
-    pub fn proxmox<'a>(&self, desired: &'a Desired) -> Option<&'a Arc<Proxmox>> {
+    pub fn proxmox<'a>(&self, desired: &'a Desired) -> Option<&'a Arc<ProxmoxSpec>> {
         match self {
             Self::Cluster(name) => desired.clusters.get(name)?.proxmox.as_ref(),
             Self::Proxmox(name) => desired.proxmox.get(name),
@@ -250,9 +255,9 @@ impl Scope {
 }
 
 impl Plan {
-    pub fn blind(proxmox: &str, problem: Problem) -> Self {
+    pub fn without_proxmox(proxmox: &str, problem: Problem) -> Self {
         let finding = Finding { object: Object::Proxmox(proxmox.to_owned()), kind: FindingKind::Unreadable, problem };
-        Self { is_blind: true, findings: vec![finding], ..Self::default() }
+        Self { proxmox_unreachable: true, findings: vec![finding], ..Self::default() }
     }
 
     pub fn find(&mut self, kind: FindingKind, object: Object, problem: Problem) {
@@ -261,7 +266,7 @@ impl Plan {
 
     /// Records a refusal, and gives the wait for the change that it stops.
     pub fn refuse(&mut self, object: Object, problem: Problem) -> Next {
-        let next = Blocker::Person.because(&problem.message);
+        let next = Blocker::Operator.because(&problem.message);
         self.find(FindingKind::Refused, object, problem);
         next
     }
@@ -289,7 +294,7 @@ impl Change {
             fields,
             impact: Impact::Safe,
             cause: Cause::Unknown,
-            gate: None,
+            approval: None,
             covered_by: None,
             queued: false,
             next,
@@ -297,14 +302,20 @@ impl Change {
     }
 
     /// It interrupts something that runs. Without a gate, consent has been given already.
-    pub fn disruptive(object: Object, action: Action, fields: Vec<Field>, next: Next, gate: Option<Gate>) -> Self {
+    pub fn disruptive(
+        object: Object,
+        action: Action,
+        fields: Vec<Field>,
+        next: Next,
+        approval: Option<Approval>,
+    ) -> Self {
         Self {
             object,
             action,
             fields,
             impact: Impact::Disruptive,
             cause: Cause::Unknown,
-            gate,
+            approval,
             covered_by: None,
             queued: true,
             next,
@@ -312,20 +323,26 @@ impl Change {
     }
 
     /// It loses data or a member.
-    pub fn destructive(object: Object, action: Action, fields: Vec<Field>, next: Next, gate: Option<Gate>) -> Self {
-        Self { impact: Impact::Destructive, ..Self::disruptive(object, action, fields, next, gate) }
+    pub fn destructive(
+        object: Object,
+        action: Action,
+        fields: Vec<Field>,
+        next: Next,
+        approval: Option<Approval>,
+    ) -> Self {
+        Self { impact: Impact::Destructive, ..Self::disruptive(object, action, fields, next, approval) }
     }
 
     pub fn queued(self) -> Self {
         Self { queued: true, ..self }
     }
 
-    pub fn risky(self, impact: Impact, gate: Option<Gate>) -> Self {
-        Self { impact, gate, queued: true, ..self }
+    pub fn risky(self, impact: Impact, approval: Option<Approval>) -> Self {
+        Self { impact, approval, queued: true, ..self }
     }
 
-    pub fn covered_by(self, gate: &Gate) -> Self {
-        Self { covered_by: Some(gate.id.clone()), ..self }
+    pub fn covered_by(self, approval: &Approval) -> Self {
+        Self { covered_by: Some(approval.id.clone()), ..self }
     }
 
     pub fn caused_by(self, cause: Cause) -> Self {
@@ -344,9 +361,9 @@ impl Change {
     }
 }
 
-impl Gate {
+impl Approval {
     pub fn new<T: AsRef<[u8]>>(agreed: impl IntoIterator<Item = T>) -> Self {
-        Self { id: super::digest(agreed), because: None, urgent: false }
+        Self { id: super::digest(agreed), required_because: None, skips_window: false }
     }
 }
 

@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Component, Guest, Minor, Pin, Policy, Replicas, Role, Rule, Scope, Sdn, Seat, Version};
+use super::{Component, MachineId, Minor, Pin, Policy, Replicas, Role, Rule, Scope, Sdn, Version, VmSpec};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Bundle, Config};
@@ -22,7 +22,7 @@ pub const AGENT_EXTENSION: &str = "siderolabs/qemu-guest-agent";
 #[derive(Debug, Clone, Default)]
 pub struct Desired {
     pub site: String,
-    pub proxmox: BTreeMap<String, Arc<Proxmox>>,
+    pub proxmox: BTreeMap<String, Arc<ProxmoxSpec>>,
     pub clusters: BTreeMap<String, Cluster>,
     pub pins: Vec<Pin>,
     /// Those that it was read from.
@@ -42,7 +42,7 @@ impl Desired {
         proxmox.chain(self.clusters.keys().cloned().map(Scope::Cluster)).collect()
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeSpec> {
         self.clusters.values().flat_map(|cluster| &cluster.nodes)
     }
 
@@ -51,7 +51,7 @@ impl Desired {
     }
 
     /// Every VM that Git declares on a Proxmox, with the policy that it is under.
-    pub fn guests_on<'a>(&'a self, proxmox: &'a Proxmox) -> impl Iterator<Item = (&'a Guest, &'a Policy)> {
+    pub fn guests_on<'a>(&'a self, proxmox: &'a ProxmoxSpec) -> impl Iterator<Item = (&'a VmSpec, &'a Policy)> {
         let of_cluster = |cluster: &'a Cluster| cluster.guests().map(|guest| (guest, &cluster.policy));
         let plain = proxmox.vms.iter().map(|guest| (guest, &proxmox.policy));
         plain.chain(self.clusters_on(&proxmox.name).flat_map(of_cluster))
@@ -59,7 +59,7 @@ impl Desired {
 }
 
 #[derive(Debug)]
-pub struct Proxmox {
+pub struct ProxmoxSpec {
     pub name: String,
     pub access: ApiAccess,
     pub factory: Factory,
@@ -69,7 +69,7 @@ pub struct Proxmox {
     pub sdn: Sdn,
     pub ceph_pools: BTreeMap<String, CephPool>,
     /// The plain VMs, and the rules among them.
-    pub vms: Vec<Guest>,
+    pub vms: Vec<VmSpec>,
     pub rules: Vec<Rule>,
     pub policy: Policy,
 }
@@ -109,7 +109,7 @@ pub struct Cluster {
     pub site: String,
     pub name: String,
     /// None only for bare metal.
-    pub proxmox: Option<Arc<Proxmox>>,
+    pub proxmox: Option<Arc<ProxmoxSpec>>,
     pub factory: Factory,
     pub talos: Version,
     pub contract: Minor,
@@ -126,18 +126,18 @@ pub struct Cluster {
     pub keeps_roles_apart: bool,
     pub rules: Vec<Rule>,
     /// Control planes first, then by name: the order of every rollout.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeSpec>,
     /// Each after those that it needs.
     pub components: Vec<Component>,
     pub policy: Policy,
 }
 
 impl Cluster {
-    pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
+    pub fn control_planes(&self) -> impl Iterator<Item = &NodeSpec> {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
-    pub fn guests(&self) -> impl Iterator<Item = &Guest> + Clone {
+    pub fn guests(&self) -> impl Iterator<Item = &VmSpec> + Clone {
         self.nodes.iter().filter_map(|node| node.vm.as_ref())
     }
 
@@ -202,13 +202,13 @@ pub struct Network {
 }
 
 #[derive(Debug, Clone)]
-pub struct Node {
+pub struct NodeSpec {
     pub name: String,
     pub role: Role,
     /// None if DHCP gives it.
     pub ip: Option<Ipv4Addr>,
     /// None for bare metal.
-    pub vm: Option<Guest>,
+    pub vm: Option<VmSpec>,
     /// By which bare metal is known in maintenance mode.
     pub uuid: Option<String>,
     pub build: Build,
@@ -218,9 +218,9 @@ pub struct Node {
     pub config_digest: String,
 }
 
-impl Node {
-    pub fn seat(&self) -> Seat {
-        Seat::of(self.vm.as_ref().map(|guest| guest.vmid), &self.name)
+impl NodeSpec {
+    pub fn machine_id(&self) -> MachineId {
+        MachineId::of(self.vm.as_ref().map(|guest| guest.vmid), &self.name)
     }
 }
 

@@ -16,12 +16,12 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
     #[serde(flatten)]
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
-pub enum Happening {
+pub enum EventKind {
     Commit {
         summary: String,
     },
@@ -82,25 +82,25 @@ pub enum Happening {
 
 /// A trouble that is announced when it starts and when it ends, however its wording changes in between.
 #[derive(Debug, Clone, Default)]
-pub struct Alarm {
+pub struct AlertState {
     told: Option<String>,
     problem: Option<Problem>,
 }
 
-impl Alarm {
+impl AlertState {
     pub fn problem(&self) -> Option<&Problem> {
         self.problem.as_ref()
     }
 
     /// Gives what is to be announced.
-    pub fn set(&mut self, kind: FindingKind, problem: Option<Problem>) -> Option<Happening> {
+    pub fn set(&mut self, kind: FindingKind, problem: Option<Problem>) -> Option<EventKind> {
         self.problem = problem.clone();
         match problem {
-            None => self.told.take().map(|what| Happening::Resolved { what }),
+            None => self.told.take().map(|what| EventKind::Resolved { what }),
             Some(_) if self.told.is_some() => None,
             Some(problem) => {
                 self.told = Some(problem.message.clone());
-                Some(Happening::Alert { kind, problem })
+                Some(EventKind::Alert { kind, problem })
             }
         }
     }

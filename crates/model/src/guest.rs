@@ -7,7 +7,7 @@ use super::{LiveVm, Object, Properties, SchematicChoice, Settings, VmId, digest}
 
 /// What is left out stays as the template, or a person, set it.
 #[derive(Debug, Clone)]
-pub struct Guest {
+pub struct VmSpec {
     pub name: String,
     pub vmid: VmId,
     /// Where it is made. Without one, kedge chooses.
@@ -16,7 +16,7 @@ pub struct Guest {
     pub allowed_hosts: Vec<String>,
     /// VMs of one group are spread over the hosts.
     pub group: String,
-    pub base: Base,
+    pub source: VmSource,
     pub storage: String,
     /// Every key of its config but those of volumes.
     pub settings: Settings,
@@ -26,7 +26,7 @@ pub struct Guest {
     /// The EFI and TPM volumes, as they are asked for. They are made once, and never compared.
     pub firmware: Settings,
     /// The VM that owns its kept disks, since destroying a VM erases all that it owns.
-    pub keeper: VmId,
+    pub disk_holder: VmId,
     pub pool: Option<String>,
     pub ha: bool,
     /// It is declared in an encrypted file, so the values of its settings are not shown.
@@ -35,7 +35,7 @@ pub struct Guest {
 
 /// What a new VM starts from.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Base {
+pub enum VmSource {
     /// One that a person made.
     Template(VmId),
     /// kedge makes a template of it.
@@ -52,7 +52,7 @@ pub struct Disk {
     pub least_gib: u64,
     pub storage: String,
     pub options: Properties,
-    pub is_kept: bool,
+    pub retain: bool,
 }
 
 /// A file that a Proxmox host fetches.
@@ -75,7 +75,7 @@ pub fn derived_vmid<'a>(parts: impl IntoIterator<Item = &'a str>) -> VmId {
     100_000_000 + (number % 899_999_000) as VmId
 }
 
-impl Guest {
+impl VmSpec {
     pub fn object(&self) -> Object {
         Object::Vm { node: self.name.clone(), vmid: self.vmid }
     }
@@ -95,7 +95,7 @@ impl Guest {
     }
 
     pub fn kept_disks(&self) -> impl Iterator<Item = (&String, &Disk)> {
-        self.disks.iter().filter(|(_, disk)| disk.is_kept)
+        self.disks.iter().filter(|(_, disk)| disk.retain)
     }
 
     /// The boot disk's first.
@@ -104,7 +104,7 @@ impl Guest {
     }
 }
 
-impl Base {
+impl VmSource {
     pub fn download(&self) -> Option<&Arc<Download>> {
         match self {
             Self::Image(download) | Self::Iso(download) => Some(download),

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Image, LiveVm, Minor, Node, Role, Seat, Version, VmId};
+use super::{Cluster, Image, LiveVm, MachineId, Minor, NodeSpec, Role, Version, VmId};
 use kedge_base::Time;
 
 pub const MARK_FORMAT: u32 = 1;
@@ -72,7 +72,7 @@ pub struct Mark {
 
 impl Mark {
     /// For a node of which nothing is known but what Git says.
-    pub fn new(cluster: &Cluster, node: &Node) -> Self {
+    pub fn new(cluster: &Cluster, node: &NodeSpec) -> Self {
         Self {
             format: MARK_FORMAT,
             site: cluster.site.clone(),
@@ -102,8 +102,8 @@ impl Mark {
         }
     }
 
-    pub fn seat(&self) -> Seat {
-        Seat::of(self.vmid, &self.node)
+    pub fn machine_id(&self) -> MachineId {
+        MachineId::of(self.vmid, &self.node)
     }
 
     pub fn next_serial(&self) -> Option<u64> {
@@ -150,7 +150,7 @@ pub struct PlainMark {
     pub format: u32,
     pub site: String,
     pub kind: PlainKind,
-    /// A keeper has that of the VM whose disks it owns.
+    /// A disk holder has that of the VM whose disks it owns.
     pub name: String,
     pub vmid: VmId,
     pub storage: String,
@@ -163,7 +163,7 @@ pub struct PlainMark {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_run: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub restart: Option<Restart>,
+    pub restart: Option<PowerCycleAttempt>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,13 +171,14 @@ pub struct PlainMark {
 pub enum PlainKind {
     Vm,
     Template,
-    Keeper,
+    #[serde(rename = "keeper")]
+    DiskHolder,
 }
 
 /// Written just before a plain VM is power-cycled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Restart {
+pub struct PowerCycleAttempt {
     pub target: String,
     pub count: u32,
     pub at: Time,
@@ -248,8 +249,8 @@ pub struct Claim {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Version>,
     /// It was out of service when claimed, so it is taken down without a drain or healthy peers.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub mending: bool,
+    #[serde(rename = "mending", default, skip_serializing_if = "std::ops::Not::not")]
+    pub repairing: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installed: Option<Installed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -296,7 +297,8 @@ pub enum Installed {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
-    pub act: Act,
+    #[serde(rename = "act")]
+    pub kind: RestartKind,
     pub count: u32,
     pub at: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -311,7 +313,7 @@ pub struct Attempt {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Act {
+pub enum RestartKind {
     /// Talos 1.13 and later: write the image, and leave the reboot to the caller.
     Install,
     /// Earlier Talos: write the image and reboot.

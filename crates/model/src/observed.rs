@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use super::{ComponentMark, Estate, Image, LiveComponent, LiveVm, Manifests, Mark, Version, VmId};
+use super::{ComponentMark, Image, LiveComponent, LiveVm, Manifests, Mark, ProxmoxState, Version, VmId};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Config, KubeComponent};
@@ -34,7 +34,7 @@ impl<T, E: Into<Problem>> From<Result<T, E>> for Seen<T> {
 /// One cluster, and the Proxmox under it.
 #[derive(Debug, Clone)]
 pub struct Observed {
-    pub estate: Estate,
+    pub proxmox_state: ProxmoxState,
     /// The VMs at the cluster's declared ids, and its strays.
     pub vms: BTreeMap<VmId, Seen<LiveVm>>,
     /// The marks of its bare metal, by name. One that kedge has yet to store has no serial.
@@ -44,13 +44,13 @@ pub struct Observed {
     /// For each VM without a mark in which this cluster's node runs, the mark that it would get.
     pub unmarked: BTreeMap<VmId, Mark>,
     /// The Talos nodes on that metal, and in the running VMs that carry this cluster's mark or are among those.
-    pub machines: BTreeMap<Seat, Machine>,
+    pub machines: BTreeMap<MachineId, Machine>,
     /// What the guest agent says of each DHCP node that is not at the address in its mark.
     pub leases: BTreeMap<VmId, Ipv4Addr>,
     /// Where a control plane of this cluster answers, although none of its VMs exists.
     pub runs_elsewhere: Option<Ipv4Addr>,
     pub etcd: Seen<Etcd>,
-    pub kubernetes: Seen<Kubernetes>,
+    pub kubernetes: Seen<KubernetesState>,
     /// Absent while a control plane is down or being changed, since they are not read then.
     pub manifests: Seen<Manifests>,
     /// Those in Git and those with a mark, while Kubernetes answers.
@@ -60,12 +60,12 @@ pub struct Observed {
 
 /// What a node runs on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Seat {
+pub enum MachineId {
     Vm(VmId),
     Metal(String),
 }
 
-impl Seat {
+impl MachineId {
     pub fn of(vmid: Option<VmId>, node: &str) -> Self {
         vmid.map_or_else(|| Self::Metal(node.to_owned()), Self::Vm)
     }
@@ -73,7 +73,7 @@ impl Seat {
 
 #[derive(Debug, Clone)]
 pub enum Machine {
-    Silent(Problem),
+    Unreachable(Problem),
     /// Waits for its first config. Talos 1.9 does not tell its version here.
     Maintenance {
         uuid: String,
@@ -81,11 +81,11 @@ pub enum Machine {
     },
     /// Answers, but does not belong to this cluster.
     Foreign,
-    Configured(Box<Talos>),
+    Configured(Box<TalosState>),
 }
 
 #[derive(Debug, Clone)]
-pub struct Talos {
+pub struct TalosState {
     pub boot_id: String,
     pub image: Image,
     pub stage: String,
@@ -127,14 +127,14 @@ pub type PodVersions = BTreeMap<String, String>;
 
 /// What a node says of the machine under it.
 #[derive(Debug, Clone)]
-pub struct Nameplate {
+pub struct HardwareIds {
     pub uuid: String,
     pub macs: Vec<String>,
 }
 
-impl Nameplate {
+impl HardwareIds {
     /// 0 for another machine. A careless copy of a VM keeps its UUID, so the MAC counts for more.
-    pub fn likeness(&self, vm: &LiveVm) -> u8 {
+    pub fn match_score(&self, vm: &LiveVm) -> u8 {
         let has_mac = |mac: &str| self.macs.iter().any(|own| own.eq_ignore_ascii_case(mac));
         let by_mac = vm.active.values().filter_map(|device| device.get("macaddr")).any(has_mac);
         2 * u8::from(by_mac) + u8::from(vm.uuid().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&self.uuid)))
@@ -151,7 +151,7 @@ pub struct LiveConfig {
 #[derive(Debug, Clone)]
 pub enum LocalEtcd {
     Healthy { id: u64, leader: bool, learner: bool },
-    Ailing(String),
+    Unhealthy(String),
 }
 
 #[derive(Debug, Clone)]
@@ -169,7 +169,7 @@ pub struct EtcdMember {
 }
 
 #[derive(Debug, Clone)]
-pub struct Kubernetes {
+pub struct KubernetesState {
     /// The control plane that answered.
     pub server: Ipv4Addr,
     pub nodes: Vec<KubeNode>,
@@ -177,7 +177,7 @@ pub struct Kubernetes {
     /// The user's checks that fail, by position, with what was found.
     pub failing_checks: Vec<(usize, String)>,
     /// The APIs that hold objects, and that Git's version no longer serves.
-    pub doomed_apis: Vec<&'static str>,
+    pub removed_apis_in_use: Vec<&'static str>,
     pub marks: BTreeMap<String, Result<ComponentMark, Problem>>,
 }
 
@@ -188,14 +188,14 @@ pub struct KubeNode {
     pub addresses: Vec<Ipv4Addr>,
     pub ready: bool,
     /// Its kubelet has stopped reporting.
-    pub is_silent: bool,
+    pub is_unreachable: bool,
     pub registered: Option<Time>,
     /// A CNI has left its condition on it.
     pub has_had_cni: bool,
     pub boot_id: String,
     pub kubelet: Option<Version>,
     pub cordoned: bool,
-    pub hold: Option<Hold>,
+    pub cordon_annotation: Option<CordonAnnotation>,
     /// Bare metal has no VM to carry it.
     pub mark: Option<Box<Mark>>,
     /// Those that run, less DaemonSet and static ones. Read only for a node with a hold, or that a plan asks about.
@@ -213,7 +213,7 @@ impl KubeNode {
 /// The annotation that is written together with kedge's cordon. A stored format, like the marks.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Hold {
+pub struct CordonAnnotation {
     pub target: String,
     pub boot_id: String,
     /// Someone else had cordoned the node first, so the cordon stays.

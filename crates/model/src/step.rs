@@ -31,14 +31,14 @@ pub struct NodeAt {
 }
 
 impl NodeAt {
-    pub fn of(kubernetes: &Kubernetes, node: &KubeNode) -> Self {
+    pub fn of(kubernetes: &KubernetesState, node: &KubeNode) -> Self {
         Self { server: kubernetes.server, name: node.name.clone(), resource_version: node.resource_version.clone() }
     }
 }
 
 /// What carries a mark.
 #[derive(Debug, Clone)]
-pub enum Bearer {
+pub enum MarkLocation {
     Vm(VmAt),
     /// The journal and, once it has registered, the Node.
     Metal(Option<NodeAt>),
@@ -49,7 +49,7 @@ pub enum Bearer {
 /// One write to a VM's config, or to bare metal's mark.
 #[derive(Debug, Clone)]
 pub struct Edit {
-    pub bearer: Bearer,
+    pub location: MarkLocation,
     pub mark: Option<AnyMark>,
     pub set: Settings,
     /// Keys whose pending values are dropped.
@@ -57,27 +57,27 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub fn of(bearer: Bearer, mark: Option<AnyMark>) -> Self {
-        Self { bearer, mark, set: Settings::new(), revert: Vec::new() }
+    pub fn of(location: MarkLocation, mark: Option<AnyMark>) -> Self {
+        Self { location, mark, set: Settings::new(), revert: Vec::new() }
     }
 
     pub fn mark(vm: &LiveVm, mark: impl Into<AnyMark>) -> Self {
-        Self::of(Bearer::Vm(vm.into()), Some(mark.into()))
+        Self::of(MarkLocation::Vm(vm.into()), Some(mark.into()))
     }
 
     /// The edit that writes another mark once this one is made.
     pub fn then(&self, mark: Mark) -> Self {
-        let bearer = match &self.bearer {
-            Bearer::Vm(vm) => Bearer::Vm(VmAt { notes: vm.notes.with_mark(&self.mark), ..vm.clone() }),
+        let location = match &self.location {
+            MarkLocation::Vm(vm) => MarkLocation::Vm(VmAt { notes: vm.notes.with_mark(&self.mark), ..vm.clone() }),
             other => other.clone(),
         };
-        Self::of(bearer, Some(Mark { serial: mark.next_serial(), ..mark }.into()))
+        Self::of(location, Some(Mark { serial: mark.next_serial(), ..mark }.into()))
     }
 
     pub fn vm(&self) -> Option<&VmAt> {
-        match &self.bearer {
-            Bearer::Vm(vm) => Some(vm),
-            Bearer::Metal(_) | Bearer::Journal => None,
+        match &self.location {
+            MarkLocation::Vm(vm) => Some(vm),
+            MarkLocation::Metal(_) | MarkLocation::Journal => None,
         }
     }
 
@@ -106,7 +106,7 @@ pub struct NewVm {
 
 /// What to bring into the SDN in one apply.
 #[derive(Debug, Clone)]
-pub struct SdnWork {
+pub struct SdnUpdate {
     pub wanted: Sdn,
     /// Those of them that are applied already. Any other must still be new.
     pub existing: Vec<SdnId>,
@@ -119,7 +119,7 @@ pub struct SdnWork {
 
 /// What must still hold at the moment a node is taken down.
 #[derive(Debug, Clone)]
-pub struct Clearance {
+pub struct Preconditions {
     pub node: Ipv4Addr,
     pub boot_id: Option<String>,
     /// Must be running, and on the boots that were observed.
@@ -127,7 +127,7 @@ pub struct Clearance {
     /// Must be healthy etcd voters.
     pub voters: Vec<Ipv4Addr>,
     /// The node leads etcd, and hands that over first.
-    pub hand_over: bool,
+    pub forfeit_leadership: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -170,15 +170,15 @@ pub enum Step {
         name: String,
         pool: CephPool,
     },
-    ApplySdn(SdnWork),
+    ApplySdn(SdnUpdate),
     /// Drops what kedge has staged, and gives up the lock.
-    ReleaseSdn,
+    UnlockSdn,
     Migrate {
         vm: VmAt,
         target: String,
     },
     /// Writes a plain VM's settings, and power-cycles it.
-    RestartVm(Box<Edit>),
+    PowerCyclePlainVm(Box<Edit>),
     Edit {
         edit: Box<Edit>,
         purpose: &'static str,
@@ -245,7 +245,7 @@ pub enum Step {
     },
     Cordon {
         node: NodeAt,
-        hold: Hold,
+        hold: CordonAnnotation,
     },
     Evict {
         server: Ipv4Addr,
@@ -256,15 +256,15 @@ pub enum Step {
         keep_cordon: bool,
     },
     /// Records the attempt, then acts. `done` is the mark to write after an install.
-    Disrupt {
+    Restart {
         edit: Box<Edit>,
-        act: Act,
-        clearance: Clearance,
+        act: RestartKind,
+        preconditions: Preconditions,
         stage: Option<Config>,
         installer: Option<Installer>,
         done: Option<Box<Mark>>,
     },
-    LeaveEtcd(Clearance),
+    LeaveEtcd(Preconditions),
     RemoveEtcdMember {
         through: Ipv4Addr,
         id: u64,
@@ -290,35 +290,35 @@ pub enum Step {
         server: Ipv4Addr,
         keys: Vec<InventoryKey>,
     },
-    Component(Box<Work>),
+    Component(Box<ComponentStep>),
     /// The VMs go last, so that a cluster is still to be adopted for as long as anything lacks its mark.
     Adopt {
         snapshot_from: Ipv4Addr,
-        entries: Comments,
+        entries: HaComments,
         metal: Vec<Edit>,
         vms: Vec<(VmAt, Notes)>,
     },
     /// Drops the marks that Kubernetes and the journal hold: those of components, and of bare metal with its Node's name.
-    ReleaseWithin {
+    UnmarkInKubernetes {
         server: Ipv4Addr,
         components: Vec<String>,
         metal: Vec<(String, Option<String>)>,
     },
     /// The VMs go first, since kedge then changes nothing more.
-    Release {
+    Unmark {
         vms: Vec<(VmAt, Notes)>,
-        entries: Comments,
+        entries: HaComments,
     },
 }
 
 /// HA entries, each with the comment that was observed and the one that it is to have.
 #[derive(Debug, Clone, Default)]
-pub struct Comments {
+pub struct HaComments {
     pub rules: Vec<(String, [Notes; 2])>,
     pub resources: Vec<(VmId, [Notes; 2])>,
 }
 
-impl Comments {
+impl HaComments {
     pub fn names(&self) -> impl Iterator<Item = String> {
         let resources = self.resources.iter().map(|(vmid, _)| format!("ha-resource vm:{vmid}"));
         resources.chain(self.rules.iter().map(|(name, _)| Object::HaRule(name.clone()).to_string()))
@@ -340,7 +340,7 @@ impl Step {
             Self::Edit { edit, .. }
             | Self::Bootstrap { edit, .. }
             | Self::Claim { edit, .. }
-            | Self::Disrupt { edit, .. } => edit.vm().is_some(),
+            | Self::Restart { edit, .. } => edit.vm().is_some(),
             Self::Record { edits, .. } => edits.iter().any(|edit| edit.vm().is_some()),
             Self::Reconfigure { record, .. } => record.as_ref().is_some_and(|edit| edit.vm().is_some()),
             Self::FirstConfig { .. }
@@ -355,7 +355,7 @@ impl Step {
             | Self::DeleteNode(_)
             | Self::Reset { .. }
             | Self::Forget { .. }
-            | Self::ReleaseWithin { .. }
+            | Self::UnmarkInKubernetes { .. }
             | Self::Component(_) => false,
             _ => true,
         }
@@ -372,7 +372,7 @@ impl fmt::Display for Step {
             Self::CreatePool(_) | Self::CreateCephPool { .. } => "create the pool",
             Self::JoinPool { pool, .. } => return write!(f, "put the VM in the pool {pool}"),
             Self::ApplySdn(_) => "stage and apply the SDN",
-            Self::ReleaseSdn => "give up the SDN's lock",
+            Self::UnlockSdn => "give up the SDN's lock",
             Self::Migrate { vm, target } => return write!(f, "migrate VM {} to {target}", vm.vmid),
             Self::Reset { .. } => "erase the node's config and data",
             Self::Forget { .. } => "delete the Node object and the mark",
@@ -400,19 +400,21 @@ impl fmt::Display for Step {
             Self::Cordon { .. } => "cordon",
             Self::Evict { .. } => "drain",
             Self::Uncordon { .. } => "uncordon",
-            Self::Disrupt { act: Act::Install, .. } => "install the new Talos image",
-            Self::Disrupt { act: Act::Upgrade, .. } => "upgrade Talos and reboot",
-            Self::Disrupt { act: Act::Reboot, .. } => "reboot",
-            Self::Disrupt { act: Act::PowerCycle, .. } | Self::RestartVm(_) => "power-cycle through Proxmox",
+            Self::Restart { act: RestartKind::Install, .. } => "install the new Talos image",
+            Self::Restart { act: RestartKind::Upgrade, .. } => "upgrade Talos and reboot",
+            Self::Restart { act: RestartKind::Reboot, .. } => "reboot",
+            Self::Restart { act: RestartKind::PowerCycle, .. } | Self::PowerCyclePlainVm(_) => {
+                "power-cycle through Proxmox"
+            }
             Self::LeaveEtcd(_) => "leave etcd",
             Self::RemoveEtcdMember { .. } => "remove the etcd member",
             Self::DeleteNode(_) => "delete the Node object",
             Self::ApplyManifests { .. } => "apply the bootstrap manifests",
             Self::PruneManifests { .. } => "delete what the bootstrap manifests no longer hold",
             Self::Adopt { .. } => "snapshot etcd and write the marks",
-            Self::ReleaseWithin { .. } => "take the marks out of Kubernetes",
-            Self::Release { .. } => "take the marks off",
-            Self::Component(work) => return work.task.fmt(f),
+            Self::UnmarkInKubernetes { .. } => "take the marks out of Kubernetes",
+            Self::Unmark { .. } => "take the marks off",
+            Self::Component(work) => return work.action.fmt(f),
         })
     }
 }

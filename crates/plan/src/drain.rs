@@ -1,18 +1,18 @@
 //! Cordoning, draining and uncordoning a claimed node.
 
-use super::facts::{Facts, Member};
 use super::gates::REMOVAL;
-use kedge_model::{Blocker, ChangeKey, Hold, Next, SetbackKind, Step};
+use super::view::{ClusterView, ManagedNode};
+use kedge_model::{Blocker, ChangeKey, CordonAnnotation, Next, Step, StepErrorKind};
 
-impl Facts<'_> {
+impl ClusterView<'_> {
     /// The next move until the cluster can spare the node and nothing runs on it. None once it may go down.
-    pub fn vacate(&self, member: &Member, key: &ChangeKey, target: &str) -> Option<Next> {
+    pub fn vacate(&self, member: &ManagedNode, key: &ChangeKey, target: &str) -> Option<Next> {
         let down = self.is_down(member);
         // A removal has its own check of the quorum, and a silent member keeps any newcomer from joining.
-        let is_silent = member.talos().is_none() && target != REMOVAL;
-        let may_vote = member.is_control_plane() && (member.vote().is_some() || is_silent);
+        let is_unreachable = member.talos().is_none() && target != REMOVAL;
+        let may_vote = member.is_control_plane() && (member.etcd_voter_id().is_some() || is_unreachable);
         let objection = match down {
-            false => self.ailment(member).or_else(|| self.objection_to_losing(member)),
+            false => self.unhealthy_reason(member).or_else(|| self.objection_to_losing(member)),
             true if may_vote => self.voters_objection(member),
             true => None,
         };
@@ -23,16 +23,16 @@ impl Facts<'_> {
     }
 
     /// The next move until the node is cordoned, and its pods are gone.
-    pub fn drain(&self, member: &Member, key: &ChangeKey, target: &str) -> Option<Next> {
+    pub fn drain(&self, member: &ManagedNode, key: &ChangeKey, target: &str) -> Option<Next> {
         let down = self.is_down(member);
         // No kubelet would act on an eviction from a node that is not Ready.
         let (node, at) = member.kube.filter(|node| node.ready).zip(member.node_at())?;
-        let keep_cordon = node.hold.as_ref().map_or(node.cordoned, |hold| hold.keep_cordon);
-        let hold = Hold { target: target.to_owned(), boot_id: node.boot_id.clone(), keep_cordon };
-        if !node.cordoned || node.hold.as_ref() != Some(&hold) {
+        let keep_cordon = node.cordon_annotation.as_ref().map_or(node.cordoned, |hold| hold.keep_cordon);
+        let hold = CordonAnnotation { target: target.to_owned(), boot_id: node.boot_id.clone(), keep_cordon };
+        if !node.cordoned || node.cordon_annotation.as_ref() != Some(&hold) {
             let check = self
                 .failing_check(member, key, target)
-                .filter(|_| !down && node.hold.is_none() && !member.mark.leaving);
+                .filter(|_| !down && node.cordon_annotation.is_none() && !member.mark.leaving);
             return check.or(Some(Step::Cordon { node: at, hold }.into()));
         }
         let Some(pods) = &node.pods else { return Some(Blocker::Health.because("its pods cannot be read")) };
@@ -40,10 +40,10 @@ impl Facts<'_> {
         let pods: Vec<_> = pods.iter().filter(|pod| pod.has_controller || target == REMOVAL).collect();
         let first = *pods.first()?;
         let timeout = self.cluster.policy.drain_timeout;
-        let started = self.controls.recent.get(key).and_then(|recent| recent.draining_since);
+        let started = self.context.progress.get(key).and_then(|progress| progress.draining_since);
         let pods: Vec<_> = pods.into_iter().filter(|pod| !pod.terminating).cloned().collect();
-        Some(if started.is_some_and(|time| self.controls.since(time) > timeout) {
-            let budget = self.controls.setback(key).filter(|setback| setback.kind == SetbackKind::Budget);
+        Some(if started.is_some_and(|time| self.context.since(time) > timeout) {
+            let budget = self.context.step_error(key).filter(|step_error| step_error.kind == StepErrorKind::Budget);
             let why = budget.map_or_else(
                 || format!("pod {}/{} does not end", first.namespace, first.name),
                 |budget| budget.reason.clone(),
@@ -62,15 +62,15 @@ impl Facts<'_> {
     }
 
     /// Lifts kedge's own cordon, if there is one.
-    pub fn uncordon(&self, member: &Member) -> Option<Next> {
+    pub fn uncordon(&self, member: &ManagedNode) -> Option<Next> {
         let node = member.kube?;
-        let keep_cordon = node.hold.as_ref()?.keep_cordon && node.cordoned;
+        let keep_cordon = node.cordon_annotation.as_ref()?.keep_cordon && node.cordoned;
         Some(Step::Uncordon { node: member.node_at()?, keep_cordon }.into())
     }
 
     /// A halted node goes back into service if it is fit to.
-    pub fn while_halted(&self, member: &Member) -> Next {
-        let uncordon = self.uncordon(member).filter(|_| self.ailment(member).is_none());
-        uncordon.unwrap_or_else(|| Blocker::Person.because("the rollout is halted here"))
+    pub fn while_halted(&self, member: &ManagedNode) -> Next {
+        let uncordon = self.uncordon(member).filter(|_| self.unhealthy_reason(member).is_none());
+        uncordon.unwrap_or_else(|| Blocker::Operator.because("the rollout is halted here"))
     }
 }

@@ -1,20 +1,20 @@
 //! What is wrong with one node.
 
-use super::facts::{Facts, Member};
+use super::view::{ClusterView, ManagedNode};
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{LocalEtcd, Machine, Seen};
 
-impl Facts<'_> {
+impl ClusterView<'_> {
     /// As far as the node itself can tell, which needs no Kubernetes.
-    pub fn talos_ailment(&self, member: &Member) -> Option<String> {
+    pub fn talos_ailment(&self, member: &ManagedNode) -> Option<String> {
         self.own_verdict(member, self.has_network)
     }
 
-    fn own_verdict(&self, member: &Member, needs_ready: bool) -> Option<String> {
+    fn own_verdict(&self, member: &ManagedNode, needs_ready: bool) -> Option<String> {
         let name = member.name();
         let talos = match member.machine {
             None => return Some(format!("the VM of {name} is stopped")),
-            Some(Machine::Silent(why)) => return Some(format!("{name} does not answer ({})", why.message)),
+            Some(Machine::Unreachable(why)) => return Some(format!("{name} does not answer ({})", why.message)),
             Some(Machine::Maintenance { .. }) => return Some(format!("{name} is in maintenance mode")),
             Some(Machine::Foreign) => return Some(format!("{} answers for another cluster", member.address())),
             Some(Machine::Configured(talos)) => talos,
@@ -22,7 +22,7 @@ impl Facts<'_> {
         let unmet = talos.unmet.iter().filter(|condition| needs_ready || !condition.is_node_ready());
         let unmet: Vec<_> = unmet.map(|condition| format!("{}: {}", condition.name, condition.reason)).collect();
         match &talos.etcd {
-            Seen::Known(LocalEtcd::Ailing(why)) => Some(format!("etcd on {name} is unhealthy: {why}")),
+            Seen::Known(LocalEtcd::Unhealthy(why)) => Some(format!("etcd on {name} is unhealthy: {why}")),
             Seen::Known(LocalEtcd::Healthy { learner: true, .. }) => Some(format!("etcd on {name} is still a learner")),
             _ if talos.stage != "running" => Some(format!("{name} is {}", talos.stage)),
             Seen::Absent | Seen::Unknown(_) if member.is_control_plane() => {
@@ -33,7 +33,7 @@ impl Facts<'_> {
     }
 
     /// None only if both Talos and Kubernetes say that the node's present boot works.
-    pub fn ailment(&self, member: &Member) -> Option<String> {
+    pub fn unhealthy_reason(&self, member: &ManagedNode) -> Option<String> {
         let name = member.name();
         let kubernetes = || match (&self.observed.kubernetes, member.kube) {
             (Seen::Unknown(why), _) => Some(format!("Kubernetes does not answer ({})", why.message)),
@@ -48,21 +48,21 @@ impl Facts<'_> {
     }
 
     /// What is known to be wrong with a node. Kubernetes counts where it answers, and readiness with `needs_ready`.
-    pub fn known_ailment(&self, member: &Member, needs_ready: bool) -> Option<String> {
+    pub fn known_ailment(&self, member: &ManagedNode, needs_ready: bool) -> Option<String> {
         let name = member.name();
         let in_kubernetes = || match (self.kubernetes()?, member.kube) {
             (_, None) => Some(format!("{name} has no Node object")),
-            (_, Some(node)) if node.is_silent => Some(format!("the kubelet of {name} does not report")),
+            (_, Some(node)) if node.is_unreachable => Some(format!("the kubelet of {name} does not report")),
             (_, Some(node)) => (needs_ready && !node.ready).then(|| format!("{name} is not Ready")),
         };
         self.own_verdict(member, needs_ready).or_else(in_kubernetes)
     }
 
     /// None only once whatever its new config restarts has been seen to run with it, and the node is healthy.
-    pub fn ailment_on_new_config(&self, member: &Member, needs_ready: bool) -> Option<String> {
+    pub fn ailment_on_new_config(&self, member: &ManagedNode, needs_ready: bool) -> Option<String> {
         let name = member.name();
-        if let Some(ailment) = self.known_ailment(member, needs_ready) {
-            return Some(ailment);
+        if let Some(unhealthy_reason) = self.known_ailment(member, needs_ready) {
+            return Some(unhealthy_reason);
         }
         let (kubernetes, node) = match (&self.observed.kubernetes, member.kube) {
             (Seen::Known(kubernetes), Some(node)) => (kubernetes, node),
@@ -89,7 +89,7 @@ impl Facts<'_> {
     }
 
     /// Whether a component runs as the node's config says.
-    pub fn runs(&self, member: &Member, component: KubeComponent) -> bool {
+    pub fn runs(&self, member: &ManagedNode, component: KubeComponent) -> bool {
         let (Some(talos), Some(node), Some(kubernetes)) = (member.talos(), member.kube, self.kubernetes()) else {
             return false;
         };
@@ -103,7 +103,7 @@ impl Facts<'_> {
     }
 
     /// Known to be out of service, as opposed to merely unconfirmed.
-    pub fn is_down(&self, member: &Member) -> bool {
+    pub fn is_down(&self, member: &ManagedNode) -> bool {
         self.talos_ailment(member).is_some() || member.kube.is_some_and(|node| !node.ready)
     }
 }

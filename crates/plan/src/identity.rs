@@ -1,10 +1,10 @@
 //! What can never change on a live node or cluster. One such edit stops every write to the cluster.
 
-use super::facts::{Facts, Member, Standing};
-use super::guest::twins;
+use super::guest::duplicates;
+use super::view::{ClusterView, ManagedNode, Standing};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Config;
-use kedge_model::{Cluster, FindingKind, Mark, Node, Object, Plan};
+use kedge_model::{Cluster, FindingKind, Mark, NodeSpec, Object, Plan};
 
 const NEW_NODE: &str = "restore it; to change it, add a node under a new name, then remove this one";
 const NEW_CLUSTER: &str = "restore it; to change it, build a new cluster beside this one";
@@ -13,7 +13,7 @@ const NEW_CLUSTER: &str = "restore it; to change it, build a new cluster beside 
 pub struct Existing<'a> {
     pub mark: &'a Mark,
     /// What Git has for its seat. None if it is leaving.
-    pub node: Option<&'a Node>,
+    pub node: Option<&'a NodeSpec>,
     /// Where its boot disk is.
     pub storage: Option<&'a str>,
     /// None if that cannot be read, or equals Git's.
@@ -22,7 +22,7 @@ pub struct Existing<'a> {
 }
 
 impl<'a> Existing<'a> {
-    fn of(member: Member<'a>, node: Option<&'a Node>) -> Self {
+    fn of(member: ManagedNode<'a>, node: Option<&'a NodeSpec>) -> Self {
         let config = member.talos().map(|talos| &talos.config);
         let config = config.filter(|config| node.is_some_and(|node| node.config_digest != config.digest));
         Self {
@@ -35,22 +35,23 @@ impl<'a> Existing<'a> {
     }
 }
 
-pub fn holds(facts: &Facts, plan: &mut Plan) -> bool {
-    let (cluster, estate) = (facts.cluster, &facts.observed.estate);
-    let declared = facts.declared().map(|(node, member)| Existing::of(member, Some(node)));
-    let existing: Vec<_> = declared.chain(facts.leavers.iter().map(|leaver| Existing::of(*leaver, None))).collect();
+pub fn holds(view: &ClusterView, plan: &mut Plan) -> bool {
+    let (cluster, proxmox_state) = (view.cluster, &view.observed.proxmox_state);
+    let declared = view.declared().map(|(node, member)| Existing::of(member, Some(node)));
+    let existing: Vec<_> =
+        declared.chain(view.removed_nodes.iter().map(|removed| Existing::of(*removed, None))).collect();
     let mut refusals = refusals(cluster, &existing);
 
-    let at_its_ids = facts.slots.iter().filter_map(|(_, standing)| match standing {
+    let at_its_ids = view.nodes.iter().filter_map(|(_, standing)| match standing {
         Standing::Foreign(vm) => vm.mark.as_ref(),
         _ => None,
     });
     // A cluster that has VMs of its own is not frozen by a twin elsewhere. It only gets no further VM.
-    let has_vms = facts.members().any(|member| member.vm.is_some());
-    let strays = estate.strays.iter().filter_map(|vm| vm.mark.as_ref());
-    let elsewhere = strays.chain(estate.holders.clusters()).filter(|_| !has_vms);
-    let renamed = twins::of_cluster(cluster, at_its_ids.chain(elsewhere));
-    let moved = facts.observed.runs_elsewhere.map(|address| {
+    let has_vms = view.members().any(|member| member.vm.is_some());
+    let undeclared_vms = proxmox_state.undeclared_vms.iter().filter_map(|vm| vm.mark.as_ref());
+    let elsewhere = undeclared_vms.chain(proxmox_state.marked_vms.clusters()).filter(|_| !has_vms);
+    let renamed = duplicates::of_cluster(cluster, at_its_ids.chain(elsewhere));
+    let moved = view.observed.runs_elsewhere.map(|address| {
         Problem::new(format!("it runs at {address}, but none of its VMs is on the Proxmox that Git names"))
             .hint("put the old `proxmox` back; a second cluster needs a secrets bundle and addresses of its own")
     });
@@ -90,9 +91,9 @@ pub fn refusals(cluster: &Cluster, existing: &[Existing]) -> Vec<(Object, Proble
 }
 
 /// The nodes that have a leaver's name or address, in another VM or on bare metal.
-fn reseated<'a>(cluster: &'a Cluster, old: &'a Mark) -> impl Iterator<Item = (&'a Node, String)> {
-    let is_its_twin = |node: &&Node| old.node == node.name || (node.ip.is_some() && !old.dhcp && old.ip == node.ip);
-    cluster.nodes.iter().filter(is_its_twin).filter(|node| node.seat() != old.seat()).map(|node| {
+fn reseated<'a>(cluster: &'a Cluster, old: &'a Mark) -> impl Iterator<Item = (&'a NodeSpec, String)> {
+    let is_its_twin = |node: &&NodeSpec| old.node == node.name || (node.ip.is_some() && !old.dhcp && old.ip == node.ip);
+    cluster.nodes.iter().filter(is_its_twin).filter(|node| node.machine_id() != old.machine_id()).map(|node| {
         let what = old.vmid.map_or("the name or bare metal".into(), |vmid| format!("the vmid ({vmid})"));
         let address = old.ip.map(|ip| format!(" at {ip}")).unwrap_or_default();
         (node, format!("{what} of the live node {}{address}", old.node))
@@ -123,7 +124,7 @@ fn cannot_change(what: &str, hint: &str) -> Problem {
     Problem::new(format!("{what} cannot change")).hint(hint)
 }
 
-fn node_changes(cluster: &Cluster, node: &Node, live: &Existing) -> Vec<String> {
+fn node_changes(cluster: &Cluster, node: &NodeSpec, live: &Existing) -> Vec<String> {
     let wanted = Mark::new(cluster, node);
     let mut changed: Vec<_> = changes(live.mark, &wanted).collect();
     // A person may move the disk, and then say so in Git.

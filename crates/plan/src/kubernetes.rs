@@ -1,27 +1,27 @@
 //! Kubernetes upgrades, in talosctl's order: each component on each node in turn, and then the bootstrap manifests.
 
-use super::bootstrap::Life;
-use super::facts::{Facts, Member};
+use super::bootstrap::EtcdState;
 use super::manifests;
-use super::versions::{self, Course};
+use super::versions::{self, UpgradeOrder};
+use super::view::{ClusterView, ManagedNode};
 use kedge_machineconfig::KubeComponent;
 use kedge_model::*;
 
-type Part<'a> = (KubeComponent, Member<'a>, Version);
+type Part<'a> = (KubeComponent, ManagedNode<'a>, Version);
 
-pub fn plan(facts: &Facts, plan: &mut Plan) {
-    let (cluster, wanted) = (facts.cluster, &facts.cluster.kubernetes);
+pub fn plan(view: &ClusterView, plan: &mut Plan) {
+    let (cluster, wanted) = (view.cluster, &view.cluster.kubernetes);
     plan.targets.insert(Object::Kubernetes, wanted.to_string());
     if cluster.policy.external_upgrades {
         return;
     }
-    let mut parts = versions::components(facts);
+    let mut parts = versions::components(view);
     parts.retain(|(.., version)| version != wanted);
     // Going back, the kubelets must never be left ahead of an API server.
     if parts.iter().any(|(.., version)| version > wanted) {
         parts.reverse();
     }
-    let unsettled: Vec<_> = facts
+    let unsettled: Vec<_> = view
         .members()
         .filter(|member| member.mark.kubernetes != *wanted || member.mark.upgrading_to.is_some())
         .collect();
@@ -33,98 +33,101 @@ pub fn plan(facts: &Facts, plan: &mut Plan) {
         let field = Field::new(component.to_string(), Some(version), wanted);
         fields.extend((!fields.contains(&field)).then_some(field));
     }
-    fields.push(Field::new("bootstrap manifests", Some(versions::settled(facts)), wanted));
-    let talos_first =
-        plan.changes.iter().find(|change| change.action == Action::Roll && facts.course == Course::TalosFirst);
+    fields.push(Field::new("bootstrap manifests", Some(versions::settled(view)), wanted));
+    let talos_first = plan
+        .changes
+        .iter()
+        .find(|change| change.action == Action::Roll && view.upgrade_order == UpgradeOrder::TalosFirst);
     let talos_first = talos_first
-        .filter(|_| !is_under_way(facts))
-        .map(|change| Blocker::Turn.because(format!("{} goes first", change.object)));
-    let (next, urgent) = match facts.course.frozen().or_else(|| facts.queue_closed()).or(talos_first) {
+        .filter(|_| !is_under_way(view))
+        .map(|change| Blocker::Queued.because(format!("{} goes first", change.object)));
+    let (next, skips_window) = match view.upgrade_order.frozen().or_else(|| view.queue_closed()).or(talos_first) {
         Some(wait) => (wait, false),
-        None => advance(facts, &parts, &unsettled),
+        None => advance(view, &parts, &unsettled),
     };
-    let gate = Gate { urgent, ..Gate::new([&cluster.name, "kubernetes", &wanted.to_string()]) };
+    let approval = Approval { skips_window, ..Approval::new([&cluster.name, "kubernetes", &wanted.to_string()]) };
     let change = Change::disruptive(
         Object::Kubernetes,
         Action::Upgrade,
         fields,
         next,
-        Some(gate).filter(|_| !parts.is_empty() || !is_under_way(facts)),
+        Some(approval).filter(|_| !parts.is_empty() || !is_under_way(view)),
     );
     plan.changes.push(change);
 }
 
-fn is_under_way(facts: &Facts) -> bool {
-    facts.members().any(|member| member.mark.upgrading_to.is_some())
+fn is_under_way(view: &ClusterView) -> bool {
+    view.members().any(|member| member.mark.upgrading_to.is_some())
 }
 
-/// Also tells whether the step mends something that the upgrade broke.
-fn advance(facts: &Facts, parts: &[Part], unsettled: &[Member]) -> (Next, bool) {
-    let (wanted, settled) = (&facts.cluster.kubernetes, versions::settled(facts));
+/// Also tells whether the step fixes something that the upgrade broke.
+fn advance(view: &ClusterView, parts: &[Part], unsettled: &[ManagedNode]) -> (Next, bool) {
+    let (wanted, settled) = (&view.cluster.kubernetes, versions::settled(view));
     // A node that is down for a moment must not be given a version that has broken another.
-    let has_failed_on = |(component, member, version): &Part| version == wanted && !facts.runs(member, *component);
-    let is_safe = *wanted == settled || !versions::components(facts).iter().any(has_failed_on);
+    let has_failed_on = |(component, member, version): &Part| version == wanted && !view.runs(member, *component);
+    let is_safe = *wanted == settled || !versions::components(view).iter().any(has_failed_on);
     let is_broken = |(component, member, version): &&Part| {
-        is_safe && *version != settled && wanted.minor() <= version.minor() && !facts.runs(member, *component)
+        is_safe && *version != settled && wanted.minor() <= version.minor() && !view.runs(member, *component)
     };
     let key = (Object::Kubernetes, Action::Upgrade);
     if let Some(part) = parts
         .iter()
         .find(is_broken)
-        .filter(|_| is_under_way(facts) && !facts.controls.stepped_within(&key, facts.patience()))
+        .filter(|_| is_under_way(view) && !view.context.stepped_within(&key, view.ack_timeout()))
     {
         return (switch(part, wanted), true);
     }
-    let wait = obstacle(facts, &key).or_else(|| settling(facts, parts, &key));
-    (wait.unwrap_or_else(|| step(facts, parts, unsettled)), false)
+    let wait = obstacle(view, &key).or_else(|| settling(view, parts, &key));
+    (wait.unwrap_or_else(|| step(view, parts, unsettled)), false)
 }
 
 /// A control-plane pod without a readiness probe is Ready as soon as it starts, so it must also stay up.
-fn settling(facts: &Facts, parts: &[Part], key: &ChangeKey) -> Option<Next> {
+fn settling(view: &ClusterView, parts: &[Part], key: &ChangeKey) -> Option<Next> {
     let (next, ..) = parts.first()?;
-    let has_switched = versions::components(facts).iter().any(|(.., version)| *version == facts.cluster.kubernetes);
-    let is_early = facts.controls.counted(key, Countdown::Settle) < facts.cluster.policy.settle;
+    let has_switched = versions::components(view).iter().any(|(.., version)| *version == view.cluster.kubernetes);
+    let is_early = view.context.counted(key, Countdown::Settle) < view.cluster.policy.settle;
     (has_switched && *next != KubeComponent::Kubelet && is_early)
         .then(|| Countdown::Settle.because("the last node is settling".into()))
 }
 
-fn obstacle(facts: &Facts, key: &ChangeKey) -> Option<Next> {
-    if facts.life == Life::Unborn || facts.declared().any(|(_, member)| !member.mark.joined && member.talos().is_some())
+fn obstacle(view: &ClusterView, key: &ChangeKey) -> Option<Next> {
+    if view.etcd_state == EtcdState::NotBootstrapped
+        || view.declared().any(|(_, member)| !member.mark.joined && member.talos().is_some())
     {
-        return Some(Blocker::Turn.because("new nodes join first"));
+        return Some(Blocker::Queued.because("new nodes join first"));
     }
-    if let Some(held) = facts.members().find_map(|member| member.held()) {
-        return Some(Next::Waits(held));
+    if let Some(operator_hold) = view.members().find_map(|member| member.operator_hold()) {
+        return Some(Next::Waits(operator_hold));
     }
-    let Some((node, first)) = facts.declared().next() else {
+    let Some((node, first)) = view.declared().next() else {
         return Some(Blocker::Health.because("no VM can be read"));
     };
-    let members = || facts.declared().filter(|(_, member)| member.counts());
-    let is_upgraded = |member: &Member| {
+    let members = || view.declared().filter(|(_, member)| member.has_joined());
+    let is_upgraded = |member: &ManagedNode| {
         let versions = KubeComponent::ALL.map(|component| member.talos()?.config.parsed.component_version(component));
         versions.iter().flatten().any(|version| *version != member.mark.kubernetes)
     };
-    match members().find_map(|(node, member)| Some((node, member, facts.ailment(&member)?))) {
-        Some((node, member, ailment)) if is_under_way(facts) && is_upgraded(&member) => {
-            return Some(facts.wait_or_halt(&member, key, &facts.target(node), ailment));
+    match members().find_map(|(node, member)| Some((node, member, view.unhealthy_reason(&member)?))) {
+        Some((node, member, unhealthy_reason)) if is_under_way(view) && is_upgraded(&member) => {
+            return Some(view.wait_or_halt(&member, key, &view.target(node), unhealthy_reason));
         }
-        Some((.., ailment)) => return Some(Blocker::Health.because(ailment)),
+        Some((.., unhealthy_reason)) => return Some(Blocker::Health.because(unhealthy_reason)),
         None => {}
     }
-    if let Some(Setback { kind: SetbackKind::Rejected, reason }) = facts.controls.setback(key) {
-        return Some(facts.halt(&first, &facts.target(node), reason.clone()));
+    if let Some(StepError { kind: StepErrorKind::Rejected, reason }) = view.context.step_error(key) {
+        return Some(view.halt(&first, &view.target(node), reason.clone()));
     }
-    let objection = facts.objection_to_losing(&first).map(|why| Blocker::Health.because(why));
-    objection.or_else(|| facts.failing_check(&first, key, &facts.target(node)))
+    let objection = view.objection_to_losing(&first).map(|why| Blocker::Health.because(why));
+    objection.or_else(|| view.failing_check(&first, key, &view.target(node)))
 }
 
-fn step(facts: &Facts, parts: &[Part], unsettled: &[Member]) -> Next {
-    let wanted = &facts.cluster.kubernetes;
-    let Some(from) = facts.any_voter() else { return Blocker::Health.because("etcd does not answer") };
+fn step(view: &ClusterView, parts: &[Part], unsettled: &[ManagedNode]) -> Next {
+    let wanted = &view.cluster.kubernetes;
+    let Some(from) = view.any_voter() else { return Blocker::Health.because("etcd does not answer") };
     let Some(part) = parts.first() else {
         let settle =
-            |member: &Member| member.edit(|mark| (mark.kubernetes, mark.upgrading_to) = (wanted.clone(), None));
-        return match (&facts.observed.manifests, facts.kubernetes()) {
+            |member: &ManagedNode| member.edit(|mark| (mark.kubernetes, mark.upgrading_to) = (wanted.clone(), None));
+        return match (&view.observed.manifests, view.kubernetes()) {
             (Seen::Known(manifests), Some(kubernetes)) => {
                 let edits = unsettled.iter().map(settle).collect();
                 let record = Step::Record { edits, purpose: "record the upgrade as done", snapshot_from: None };
@@ -134,8 +137,8 @@ fn step(facts: &Facts, parts: &[Part], unsettled: &[Member]) -> Next {
         };
     };
     // A revert keeps the record of the upgrade that it undoes.
-    let is_recorded = |member: &Member| member.mark.upgrading_to.as_ref().is_some_and(|version| version >= wanted);
-    let unrecorded = facts.control_planes().filter(|member| !is_recorded(member));
+    let is_recorded = |member: &ManagedNode| member.mark.upgrading_to.as_ref().is_some_and(|version| version >= wanted);
+    let unrecorded = view.control_planes().filter(|member| !is_recorded(member));
     let edits: Vec<_> = unrecorded.map(|member| member.edit(|mark| mark.upgrading_to = Some(wanted.clone()))).collect();
     if edits.is_empty() {
         return switch(part, wanted);

@@ -3,15 +3,13 @@
 
 mod adoption;
 mod bootstrap;
-mod casualty;
-mod commons;
+mod broken_node;
 mod components;
 mod config;
 mod consent;
 mod degraded;
+mod diff;
 mod drain;
-mod due;
-mod facts;
 mod gates;
 mod guest;
 mod ha;
@@ -22,97 +20,103 @@ mod kubernetes;
 mod manifests;
 mod preview;
 mod release;
-mod remnants;
 mod removal;
 mod roll;
+mod shared;
 mod snapshots;
-mod survey;
+mod stale_members;
+mod status;
 mod versions;
+mod view;
 mod vm;
 
-pub use commons::plan as commons;
-use facts::Facts;
 pub use preview::preview;
+pub use shared::plan as shared;
+use view::ClusterView;
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Blocker, Cause, Cluster, Controls, Desired, Fight, Machine, Next, Observed, Plan, Policy, Role};
+use kedge_model::{
+    Blocker, Cause, Cluster, Desired, Flapping, Machine, Next, Observed, Plan, PlanContext, Policy, Role,
+};
 
-pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, controls: Controls) -> Plan {
-    let mut plan = Plan { memory: controls.record.memory.clone(), ..Plan::default() };
+pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, context: PlanContext) -> Plan {
+    let mut plan = Plan { carried: context.record.carried.clone(), ..Plan::default() };
     let marks = observed.vms.values().filter_map(|vm| vm.known()?.mark.as_ref());
     let mut leases =
         marks.filter(|mark| mark.is_of(cluster) && mark.role == Role::ControlPlane).filter_map(|mark| mark.ip);
     let leased = cluster.awaits_lease().then(|| leases.next()).flatten().map(|address| cluster.leased(address));
-    let yard = cluster.proxmox.as_ref().map(|settings| guest::Yard::new(desired, settings, &observed.estate));
-    let mut facts = Facts::new(leased.as_ref().unwrap_or(cluster), observed, yard.as_ref(), controls);
+    let provisioner =
+        cluster.proxmox.as_ref().map(|settings| guest::Provisioner::new(desired, settings, &observed.proxmox_state));
+    let mut view = ClusterView::new(leased.as_ref().unwrap_or(cluster), observed, provisioner.as_ref(), context);
     // Without the address that they hold, no config can be compared.
-    let is_adrift = cluster.awaits_lease()
+    let endpoint_unknown = cluster.awaits_lease()
         && leased.is_none()
-        && facts.unknown().is_some()
+        && view.unknown().is_some()
         && observed.machines.values().any(|machine| matches!(machine, Machine::Configured(_)));
-    if controls.orders.release.is_some() {
-        release::of_cluster(&facts, &mut plan);
+    if context.options.release.is_some() {
+        release::of_cluster(&view, &mut plan);
         return plan;
     }
-    survey::report(&facts, &mut plan);
-    plan.bootstrapped = facts.life == bootstrap::Life::Alive && facts.members().any(|member| member.counts());
-    if is_adrift || !identity::holds(&facts, &mut plan) || adoption::plan(&facts, &mut plan) {
+    status::report(&view, &mut plan);
+    plan.bootstrapped =
+        view.etcd_state == bootstrap::EtcdState::Available && view.members().any(|member| member.has_joined());
+    if endpoint_unknown || !identity::holds(&view, &mut plan) || adoption::plan(&view, &mut plan) {
         plan.unread.extend(plan.targets.keys().cloned());
-        snapshots::plan(&facts, &mut plan);
-        consent::enforce(&mut plan, &cluster.policy, &controls);
-        degraded::report(&facts, &mut plan);
-        plan.wake = wake(&plan, &cluster.policy, &controls);
+        snapshots::plan(&view, &mut plan);
+        consent::enforce(&mut plan, &cluster.policy, &context);
+        degraded::report(&view, &mut plan);
+        plan.requeue_at = wake(&plan, &cluster.policy, &context);
         return plan;
     }
-    facts.course = versions::course(&facts, &mut plan);
-    let dues: Vec<_> = facts.declared().map(|(node, member)| due::Due::of(&facts, node, member)).collect();
-    facts.casualty = casualty::follow(&facts, &dues, &mut plan);
+    view.upgrade_order = versions::upgrade_order(&view, &mut plan);
+    let diffs: Vec<_> = view.declared().map(|(node, member)| diff::NodeDiff::of(&view, node, member)).collect();
+    view.broken_node = broken_node::follow(&view, &diffs, &mut plan);
 
-    if let Some(yard) = &yard {
-        let herd = ha::Herd::of_cluster(&facts, yard);
-        vm::plan(&facts, yard, &herd.misplaced(), &mut plan);
-        herd.plan(&mut plan);
+    if let Some(provisioner) = &provisioner {
+        let ha_planner = ha::HaPlanner::of_cluster(&view, provisioner);
+        vm::plan(&view, provisioner, &ha_planner.misplaced(), &mut plan);
+        ha_planner.plan(&mut plan);
     }
-    join::plan(&facts, &mut plan);
-    bootstrap::plan(&facts, &mut plan);
-    removal::plan(&facts, &mut plan);
-    remnants::plan(&facts, &mut plan);
-    config::plan(&facts, &dues, &mut plan);
-    roll::plan(&facts, &dues, &mut plan);
-    kubernetes::plan(&facts, &mut plan);
-    manifests::plan(&facts, &dues, &mut plan);
-    components::plan(&facts, &mut plan);
-    snapshots::plan(&facts, &mut plan);
+    join::plan(&view, &mut plan);
+    bootstrap::plan(&view, &mut plan);
+    removal::plan(&view, &mut plan);
+    stale_members::plan(&view, &mut plan);
+    config::plan(&view, &diffs, &mut plan);
+    roll::plan(&view, &diffs, &mut plan);
+    kubernetes::plan(&view, &mut plan);
+    manifests::plan(&view, &diffs, &mut plan);
+    components::plan(&view, &mut plan);
+    snapshots::plan(&view, &mut plan);
 
-    consent::enforce(&mut plan, &cluster.policy, &controls);
-    degraded::report(&facts, &mut plan);
-    conclude(&mut plan, &cluster.policy, &controls);
+    consent::enforce(&mut plan, &cluster.policy, &context);
+    degraded::report(&view, &mut plan);
+    conclude(&mut plan, &cluster.policy, &context);
     plan
 }
 
 /// For a cluster whose Proxmox cannot be read.
-pub fn blind(cluster: &Cluster, problem: Problem, controls: Controls) -> Plan {
+pub fn without_proxmox(cluster: &Cluster, problem: Problem, context: PlanContext) -> Plan {
     let proxmox = cluster.proxmox.as_ref().map_or("", |settings| &settings.name);
-    let mut plan = Plan { memory: controls.record.memory.clone(), ..Plan::blind(proxmox, problem) };
-    snapshots::plan_unobserved(cluster, &controls, &mut plan);
-    plan.wake = wake(&plan, &cluster.policy, &controls);
+    let mut plan = Plan { carried: context.record.carried.clone(), ..Plan::without_proxmox(proxmox, problem) };
+    snapshots::plan_unobserved(cluster, &context, &mut plan);
+    plan.requeue_at = wake(&plan, &cluster.policy, &context);
     plan
 }
 
-fn conclude(plan: &mut Plan, policy: &Policy, controls: &Controls) {
-    name_causes(plan, controls);
-    back_off(plan, controls);
+fn conclude(plan: &mut Plan, policy: &Policy, context: &PlanContext) {
+    name_causes(plan, context);
+    back_off(plan, context);
     take_turns(plan);
-    plan.wake = wake(plan, policy, controls);
+    plan.requeue_at = wake(plan, policy, context);
 }
 
-fn back_off(plan: &mut Plan, controls: &Controls) {
+fn back_off(plan: &mut Plan, context: &PlanContext) {
     for change in plan.changes.iter_mut().filter(|change| change.wait().is_none()) {
-        let fight = controls.fights.get(&change.key()).filter(|fight| fight.goes_on_in(change));
-        if let Some(time) = fight.map(Fight::next_try).filter(|time| controls.now < *time) {
+        let flapping = context.flapping.get(&change.key()).filter(|flapping| flapping.goes_on_in(change));
+        if let Some(time) = flapping.map(Flapping::next_try).filter(|time| context.now < *time) {
             let time = time.format("%H:%M:%SZ");
-            change.next = Blocker::Fight
+            change.next = Blocker::Flapping
                 .because(format!("something keeps undoing it; the next try is at {time}, or after `kedge resume`"));
         }
     }
@@ -122,27 +126,27 @@ fn back_off(plan: &mut Plan, controls: &Controls) {
 fn take_turns(plan: &mut Plan) {
     let mut ready = plan.changes.iter_mut().filter(|change| change.queued && matches!(change.next, Next::Ready(_)));
     if let Some(first) = ready.next().map(|change| change.object.clone()) {
-        ready.for_each(|change| change.next = Blocker::Turn.because(format!("{first} goes first")));
+        ready.for_each(|change| change.next = Blocker::Queued.because(format!("{first} goes first")));
     }
 }
 
 /// The first moment at which the clock alone changes this plan.
-fn wake(plan: &Plan, policy: &Policy, controls: &Controls) -> Option<Time> {
+fn wake(plan: &Plan, policy: &Policy, context: &PlanContext) -> Option<Time> {
     let ends = plan.changes.iter().filter_map(|change| match change.wait()?.on {
-        Blocker::Grace => Some(controls.now + policy.grace.saturating_sub(controls.age(&change.key()))),
-        Blocker::Fight => controls.fights.get(&change.key()).map(Fight::next_try),
-        Blocker::Window => policy.window.as_ref()?.start.next_after(controls.now),
+        Blocker::Grace => Some(context.now + policy.grace.saturating_sub(context.age(&change.key()))),
+        Blocker::Flapping => context.flapping.get(&change.key()).map(Flapping::next_try),
+        Blocker::Window => policy.window.as_ref()?.start.next_after(context.now),
         _ => None,
     });
-    ends.chain(policy.snapshots.schedule.as_ref().and_then(|schedule| schedule.next_after(controls.now))).min()
+    ends.chain(policy.snapshots.schedule.as_ref().and_then(|schedule| schedule.next_after(context.now))).min()
 }
 
 /// A difference is drift if the object once equalled what Git still wants of it. An open change keeps its cause.
-fn name_causes(plan: &mut Plan, controls: &Controls) {
-    let settled = &controls.record.settled;
+fn name_causes(plan: &mut Plan, context: &PlanContext) {
+    let settled = &context.record.last_synced;
     for change in &mut plan.changes {
-        change.cause = match (controls.recent.get(&change.key()), settled.get(&change.object.to_string())) {
-            (Some(recent), _) => recent.cause,
+        change.cause = match (context.progress.get(&change.key()), settled.get(&change.object.to_string())) {
+            (Some(progress), _) => progress.cause,
             _ if change.cause != Cause::Unknown => change.cause,
             (_, Some(target)) if plan.targets.get(&change.object) == Some(target) => Cause::Drift,
             _ if settled.is_empty() => Cause::Unknown,

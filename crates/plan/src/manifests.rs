@@ -1,16 +1,17 @@
 //! Talos's bootstrap manifests. A node only creates the objects that are missing, so kedge applies the rest.
 
-use super::due::Due;
-use super::facts::Facts;
+use super::diff::NodeDiff;
+use super::view::ClusterView;
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
-pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
-    let is_changing = |due: &Due| due.member.is_control_plane() && (due.config.is_some() || due.image.is_some());
-    let is_upgrading = facts.members().any(|member| member.mark.upgrading_to.is_some());
-    let (manifests, server) = match (&facts.observed.manifests, facts.kubernetes()) {
+pub fn plan(view: &ClusterView, diffs: &[NodeDiff], plan: &mut Plan) {
+    let is_changing =
+        |diff: &NodeDiff| diff.member.is_control_plane() && (diff.config.is_some() || diff.image.is_some());
+    let is_upgrading = view.members().any(|member| member.mark.upgrading_to.is_some());
+    let (manifests, server) = match (&view.observed.manifests, view.kubernetes()) {
         // What the control planes render now is about to be replaced.
-        (Seen::Known(manifests), Some(kubernetes)) if !is_upgrading && !dues.iter().any(is_changing) => {
+        (Seen::Known(manifests), Some(kubernetes)) if !is_upgrading && !diffs.iter().any(is_changing) => {
             (manifests, kubernetes.server)
         }
         (unread, _) => {
@@ -21,8 +22,8 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
             return;
         }
     };
-    let before = &facts.controls.record.memory.manifests;
-    plan.memory.manifests = manifests.digests.clone();
+    let before = &view.context.record.carried.manifests;
+    plan.carried.manifests = manifests.digests.clone();
     let mut contested = Vec::new();
     for (object, difference) in &manifests.differences {
         let key = object.key.text();
@@ -31,7 +32,7 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
             ManifestDifference::Missing | ManifestDifference::Changed => {}
             ManifestDifference::Deleted | ManifestDifference::Contested(_) if is_rewritten => {
                 // Until it is applied, it goes on counting as rewritten.
-                plan.memory.manifests.insert(key.clone(), before.get(&key).cloned().unwrap_or_default());
+                plan.carried.manifests.insert(key.clone(), before.get(&key).cloned().unwrap_or_default());
                 contested.push((object, difference));
             }
             // Talos leaves an object to whoever has deleted or edited it, for as long as its manifest stays the same.
@@ -56,19 +57,19 @@ pub fn plan(facts: &Facts, dues: &[Due], plan: &mut Plan) {
             }
             ManifestDifference::Refused => {
                 let problem = Problem::new(format!("Kubernetes refuses {} as its manifest has it", object.key));
-                let hint = "mend the manifest; or, if it changes an immutable field, delete the object";
-                plan.memory.manifests.insert(key.clone(), before.get(&key).cloned().unwrap_or_default());
+                let hint = "fix the manifest; or, if it changes an immutable field, delete the object";
+                plan.carried.manifests.insert(key.clone(), before.get(&key).cloned().unwrap_or_default());
                 plan.find(FindingKind::Refused, Object::Manifests, problem.hint(hint));
             }
         }
     }
-    let mut push = |action, impact, fields: Vec<Field>, because: Option<&str>, step: Step| {
+    let mut push = |action, impact, fields: Vec<Field>, required_because: Option<&str>, step: Step| {
         let names = fields.iter().map(|field| field.name.as_str());
         let all = manifests.digests.values().map(String::as_str);
-        let agreed = [&facts.cluster.name, "manifests"].into_iter().chain(names).chain(all);
-        let gate = Gate { because: because.map(String::from), ..Gate::new(agreed) };
-        let change = Change::safe(Object::Manifests, action, fields, facts.queue_closed().unwrap_or(step.into()));
-        plan.changes.push(change.risky(impact, Some(gate)).caused_by(Cause::Commit));
+        let agreed = [&view.cluster.name, "manifests"].into_iter().chain(names).chain(all);
+        let approval = Approval { required_because: required_because.map(String::from), ..Approval::new(agreed) };
+        let change = Change::safe(Object::Manifests, action, fields, view.queue_closed().unwrap_or(step.into()));
+        plan.changes.push(change.risky(impact, Some(approval)).caused_by(Cause::Commit));
     };
     if let Some(step) = apply_own(manifests, server) {
         push(

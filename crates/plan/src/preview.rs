@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use base::Built;
 
-use super::commons;
 use super::components::fields;
 use super::guest::settings;
+use super::shared;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Effect, KubeComponent};
 use kedge_model::*;
@@ -39,7 +39,7 @@ pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
     let shared = head.proxmox.iter().map(|(name, new)| {
         let mut preview = Preview::default();
         refusals::of_proxmox(head, new, &built[name], &mut preview.0);
-        preview.commons(built[name].proxmox, new);
+        preview.shared(built[name].proxmox, new);
         (Scope::Proxmox(name.clone()), preview.0)
     });
     shared.chain(names.into_iter().map(plan)).collect()
@@ -51,19 +51,19 @@ struct Preview(Plan);
 impl Preview {
     fn change(&mut self, object: Object, action: Action, impact: Impact, fields: Vec<Field>) {
         if !fields.is_empty() {
-            let change = Change::safe(object, action, fields, Blocker::Turn.because("it is not merged"));
+            let change = Change::safe(object, action, fields, Blocker::Queued.because("it is not merged"));
             self.0.changes.push(Change { impact, cause: Cause::Commit, ..change });
         }
     }
 
-    fn commons(&mut self, old: Option<&Proxmox>, new: &Proxmox) {
-        let fields = commons::sdn_fields(&new.sdn, |id| old?.sdn.0.get(id));
+    fn shared(&mut self, old: Option<&ProxmoxSpec>, new: &ProxmoxSpec) {
+        let fields = shared::sdn_fields(&new.sdn, |id| old?.sdn.0.get(id));
         let is_in_use = old.is_some_and(|old| !old.sdn.0.is_empty());
         self.change(Object::Sdn, Action::Update, if is_in_use { Impact::Disruptive } else { Impact::Safe }, fields);
         for (name, pool) in
             new.ceph_pools.iter().filter(|(name, _)| old.is_none_or(|old| !old.ceph_pools.contains_key(*name)))
         {
-            self.change(Object::CephPool(name.clone()), Action::Create, Impact::Safe, commons::ceph_fields(pool));
+            self.change(Object::CephPool(name.clone()), Action::Create, Impact::Safe, shared::ceph_fields(pool));
         }
         let old_vms = || old.iter().flat_map(|old| &old.vms);
         for guest in &new.vms {
@@ -110,7 +110,7 @@ impl Preview {
     }
 
     /// Lists what applies at once, and gives what takes a power cycle.
-    fn guest(&mut self, old: &Guest, new: &Guest) -> Vec<Field> {
+    fn guest(&mut self, old: &VmSpec, new: &VmSpec) -> Vec<Field> {
         let is_secret = old.is_secret || new.is_secret;
         let shown = |fields: Vec<Field>| fields.into_iter().map(|it| settings::redacted_if(is_secret, it)).collect();
         let mut immediate = settings_changed(settings::immediate(old), settings::immediate(new));
@@ -131,7 +131,7 @@ impl Preview {
         let old_nodes = || old.iter().flat_map(|old| &old.nodes);
         for node in &new.nodes {
             let role = Field::added("role", node.role);
-            match (old.zip(old_nodes().find(|before| before.seat() == node.seat())), &node.vm) {
+            match (old.zip(old_nodes().find(|before| before.machine_id() == node.machine_id())), &node.vm) {
                 (Some(before), _) => self.node(before, (new, node)),
                 (None, Some(guest)) => {
                     self.change(guest.object(), Action::Create, Impact::Safe, vec![role, host(guest)])
@@ -143,7 +143,8 @@ impl Preview {
             }
         }
         self.rules(old.map_or(&[], |old| &old.rules), &new.rules);
-        for gone in old_nodes().filter(|before| !new.nodes.iter().any(|node| node.seat() == before.seat())) {
+        for gone in old_nodes().filter(|before| !new.nodes.iter().any(|node| node.machine_id() == before.machine_id()))
+        {
             let fields = vec![Field::removed("role", gone.role)];
             self.change(Object::Node(gone.name.clone()), Action::Remove, Impact::Destructive, fields);
         }
@@ -179,12 +180,12 @@ impl Preview {
         self.change(whole, Action::Update, Impact::Safe, changed("ha", has_ha(old), has_ha(new)));
     }
 
-    fn node(&mut self, (old, before): (&Cluster, &Node), (new, node): (&Cluster, &Node)) {
+    fn node(&mut self, (old, before): (&Cluster, &NodeSpec), (new, node): (&Cluster, &NodeSpec)) {
         let object = Object::Node(node.name.clone());
         let mut roll = Vec::new();
         if !new.policy.external_upgrades {
             roll.extend(changed("talos", &old.talos, &new.talos));
-            let short = |node: &Node| node.schematic.as_ref().map(|schematic| format!("{:.12}", schematic.id));
+            let short = |node: &NodeSpec| node.schematic.as_ref().map(|schematic| format!("{:.12}", schematic.id));
             roll.extend(
                 short(node)
                     .filter(|id| Some(id) != short(before).as_ref())
@@ -278,7 +279,7 @@ impl Preview {
     }
 }
 
-fn host(guest: &Guest) -> Field {
+fn host(guest: &VmSpec) -> Field {
     Field::added("host", guest.host.as_deref().unwrap_or("chosen by kedge"))
 }
 

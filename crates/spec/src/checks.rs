@@ -7,7 +7,7 @@ use super::roster::Entry;
 use super::site::Site;
 use super::{Found, Source, format};
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, Guest, Role, VmId};
+use kedge_model::{Cluster, Role, VmId, VmSpec};
 
 const MAX_SITE_NODES: usize = 10_000;
 
@@ -110,7 +110,7 @@ impl Claims {
     }
 
     /// `source` is the Proxmox's key.
-    pub fn of_plain(&mut self, guest: &Guest, proxmox: &str, source: &Source, found: &mut Found) {
+    pub fn of_plain(&mut self, guest: &VmSpec, proxmox: &str, source: &Source, found: &mut Found) {
         let claimed = [
             self.claim("name", "", &guest.name, &format!("a VM on `{proxmox}`")),
             self.claim("id", proxmox, guest.vmid, &guest.name),
@@ -122,7 +122,7 @@ impl Claims {
     }
 
     /// Two NICs on one network cannot share a MAC or an address.
-    fn of_devices(&mut self, guest: &Guest, proxmox: &str) -> Result<(), String> {
+    fn of_devices(&mut self, guest: &VmSpec, proxmox: &str) -> Result<(), String> {
         for (slot, bridge) in guest.bridges() {
             let (nic, addresses) = (&guest.settings[slot], guest.settings.get(&slot.replace("net", "ipconfig")));
             let network = format!("{proxmox} {bridge} {}", nic.get("tag").unwrap_or_default());

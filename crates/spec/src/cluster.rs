@@ -12,7 +12,7 @@ use super::talos::Talos;
 use super::{Found, Source, checks, component, policy, rules};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Bundle;
-use kedge_model::{Cluster, Network, Node, Proxmox, Role, Sdn, UNLEASED};
+use kedge_model::{Cluster, Network, NodeSpec, ProxmoxSpec, Role, Sdn, UNLEASED};
 
 /// Without a site, it still finds what is wrong with the file itself.
 pub fn read(
@@ -57,7 +57,7 @@ pub fn read(
         workloads_on_control_planes: file.kubernetes.workloads_on_control_planes.unwrap_or(entries.len() == 1),
     };
     let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &setting, &mut talos, found)).collect();
-    let nodes: Vec<Node> = nodes.into_iter().collect::<Option<_>>()?;
+    let nodes: Vec<NodeSpec> = nodes.into_iter().collect::<Option<_>>()?;
     let (ha, prefix) = (file.ha.as_ref().and_then(Shorthand::full), format!("kedge-{}-{name}", site.name));
     let no_rules = BTreeMap::new();
     let rules =
@@ -85,7 +85,7 @@ pub fn read(
     Some(cluster)
 }
 
-fn names<'a>(file: &'a format::Cluster, entries: &[Entry<'a>], nodes: &'a [Node]) -> rules::Names<'a> {
+fn names<'a>(file: &'a format::Cluster, entries: &[Entry<'a>], nodes: &'a [NodeSpec]) -> rules::Names<'a> {
     let mut names: rules::Names = file.pools.keys().map(|pool| (pool.as_str(), Vec::new())).collect();
     for (entry, guest) in entries.iter().zip(nodes).filter_map(|(entry, node)| Some((entry, node.vm.as_ref()?))) {
         names.insert(&guest.name, vec![guest]);
@@ -99,7 +99,7 @@ fn proxmox(
     entries: &[Entry],
     site: &Site,
     source: &Source,
-) -> Result<Option<Arc<Proxmox>>, Problem> {
+) -> Result<Option<Arc<ProxmoxSpec>>, Problem> {
     let names = || site.proxmox.keys().map(String::as_str);
     let choices = match site.proxmox.is_empty() {
         true => "declare one under `proxmox` in kedge.yaml".to_owned(),

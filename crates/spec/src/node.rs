@@ -28,7 +28,7 @@ pub struct Setting<'a> {
     pub workloads_on_control_planes: bool,
 }
 
-pub fn read(entry: &Entry, setting: &Setting, talos: &mut Talos, found: &mut Found) -> Option<Node> {
+pub fn read(entry: &Entry, setting: &Setting, talos: &mut Talos, found: &mut Found) -> Option<NodeSpec> {
     let layers = Layers::new(setting.source, vec![vec!["vm"], entry.key("vm").to_vec()]);
     let vm = found.take(entry.vmid.map(|_| layers.merged()).transpose())?;
     let has_secure_boot = vm.as_ref().is_some_and(|vm| vm.secure_boot == Some(true));
@@ -39,7 +39,7 @@ pub fn read(entry: &Entry, setting: &Setting, talos: &mut Talos, found: &mut Fou
         let machine = Machine { entry, setting, vm: &vm, layers: &layers, schematic: schematic.as_ref() };
         machine.guest(vmid, &talos.version, build)
     };
-    Some(Node {
+    Some(NodeSpec {
         name: entry.name.clone(),
         role: entry.role,
         ip: entry.ip,
@@ -61,7 +61,7 @@ struct Machine<'a> {
 }
 
 impl Machine<'_> {
-    fn guest(&self, vmid: VmId, version: &Version, build: Build) -> Result<Guest, Problem> {
+    fn guest(&self, vmid: VmId, version: &Version, build: Build) -> Result<VmSpec, Problem> {
         let Self { entry, setting, vm, layers, .. } = *self;
         self.check()?;
         let basis = Basis {
@@ -116,7 +116,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn base(&self, version: &Version, build: Build) -> Result<Base, Problem> {
+    fn base(&self, version: &Version, build: Build) -> Result<VmSource, Problem> {
         let download = |extension| {
             let plain = Schematic::default();
             let schematic = self.schematic.cloned();
@@ -132,15 +132,15 @@ impl Machine<'_> {
             })
         };
         match (self.vm.template, self.vm.iso.as_ref().map(|iso| iso.to_lowercase()).as_deref()) {
-            (Some(template), None | Some("false")) => Ok(Base::Template(template)),
+            (Some(template), None | Some("false")) => Ok(VmSource::Template(template)),
             (None, None | Some("false")) if build.has_secure_boot && version.minor() < ENROLLING_DISK_SINCE => {
                 let message = format!(
                     "Talos's disk image enrols its keys only from {ENROLLING_DISK_SINCE}, so this would stay off"
                 );
                 Err(self.layers.problem(&["secureBoot"], message).hint("add `iso: true`"))
             }
-            (None, None | Some("false")) => Ok(Base::Image(download("qcow2"))),
-            (None, Some("true")) => Ok(Base::Iso(download("iso"))),
+            (None, None | Some("false")) => Ok(VmSource::Image(download("qcow2"))),
+            (None, Some("true")) => Ok(VmSource::Iso(download("iso"))),
             (None, Some(_)) => guest::iso_volume(self.vm.iso.as_deref().unwrap_or_default(), self.layers),
             (Some(_), Some(_)) => Err(self.layers.problem(&["iso"], "give `template` or `iso`, not both")),
         }

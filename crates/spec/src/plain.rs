@@ -9,20 +9,20 @@ use super::format::{self, CloudImage, Label, NODE_ONLY};
 use super::guest::{self, Basis, Layers};
 use super::{Source, checks};
 use kedge_base::problem::Problem;
-use kedge_model::{Base, Download, Guest, Properties, Sdn, derived_vmid};
+use kedge_model::{Download, Properties, Sdn, VmSource, VmSpec, derived_vmid};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// `source` is the Proxmox's key.
-pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source) -> Result<Guest, Problem> {
+pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source) -> Result<VmSpec, Problem> {
     Label::try_from(name.to_owned()).map_err(|rule| source.problem(&["vms", name], rule))?;
     let layers = Layers::new(source, vec![vec!["vms", name]]);
     if let Some(key) = NODE_ONLY.into_iter().find(|key| layers.has(key)) {
         return Err(layers.problem(&[key], "only a node's VM has this key"));
     }
     let base = match (vm.template, &vm.image, &vm.iso) {
-        (Some(template), None, None) => Base::Template(template),
-        (None, Some(image), None) => Base::Image(Arc::new(download(image, &layers)?)),
+        (Some(template), None, None) => VmSource::Template(template),
+        (None, Some(image), None) => VmSource::Image(Arc::new(download(image, &layers)?)),
         (None, None, Some(volume)) => guest::iso_volume(volume, &layers)?,
         _ => return Err(layers.problem(&[], "a VM needs exactly one of `image`, `template` and `iso`")),
     };

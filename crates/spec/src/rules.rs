@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::format::{self, Label, Word};
 use super::{Found, Source};
 use kedge_base::problem::Problem;
-use kedge_model::{Affinity, Guest, Rule};
+use kedge_model::{Affinity, Rule, VmSpec};
 
 /// The VMs that each name stands for: one, or a pool's.
-pub type Names<'a> = BTreeMap<&'a str, Vec<&'a Guest>>;
+pub type Names<'a> = BTreeMap<&'a str, Vec<&'a VmSpec>>;
 
 /// Each rule's name starts with `prefix`. A list of `hosts` that VMs under HA are made on also confines them there.
 pub fn read(
@@ -41,7 +41,7 @@ fn confinements(names: &Names, prefix: &str) -> Vec<Rule> {
     let mut confined = BTreeSet::new();
     let mut widest_first: Vec<_> = names.iter().collect();
     widest_first.sort_by_key(|(name, guests)| guests.iter().all(|guest| guest.name == **name));
-    let confine = |(name, guests): (&&str, &Vec<&Guest>)| {
+    let confine = |(name, guests): (&&str, &Vec<&VmSpec>)| {
         let first = guests.first().filter(|first| first.ha && !first.allowed_hosts.is_empty())?;
         let members: BTreeSet<_> =
             guests.iter().map(|guest| guest.vmid).filter(|vmid| confined.insert(*vmid)).collect();
@@ -92,7 +92,7 @@ fn ranked(text: &str) -> Option<(String, u32)> {
 }
 
 /// How the hosts that VMs are to be made on go against their rule.
-fn contradiction(affinity: &Affinity, guests: &[&Guest]) -> Option<Problem> {
+fn contradiction(affinity: &Affinity, guests: &[&VmSpec]) -> Option<Problem> {
     let placed: Vec<_> = guests.iter().filter_map(|guest| Some((&guest.name, guest.host.as_ref()?))).collect();
     let mut pairs =
         placed.iter().enumerate().flat_map(|(index, one)| placed[..index].iter().map(move |other| (other, one)));

@@ -10,7 +10,7 @@ use super::checks::Claims;
 use super::{Found, Source, format, plain, policy, rules, sdn};
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
-use kedge_model::{ApiAccess, CephPool, Factory, Proxmox, Replicas, Trust};
+use kedge_model::{ApiAccess, CephPool, Factory, ProxmoxSpec, Replicas, Trust};
 
 const FORMAT: &str = "1";
 pub const PUBLIC_FACTORY: &str = "https://factory.talos.dev";
@@ -20,7 +20,7 @@ const REQUESTS: usize = 4;
 
 pub struct Site {
     pub name: String,
-    pub proxmox: BTreeMap<String, Arc<Proxmox>>,
+    pub proxmox: BTreeMap<String, Arc<ProxmoxSpec>>,
     pub factory: Factory,
 }
 
@@ -49,7 +49,7 @@ fn proxmox(
     source: &Source,
     claims: &mut Claims,
     found: &mut Found,
-) -> Option<Proxmox> {
+) -> Option<ProxmoxSpec> {
     let (access, sdn) = (access(entry, source, found), sdn::read(&entry.sdn, &source.within(&["sdn"]), found));
     let overcommit = Some(entry.overcommit.unwrap_or(1.0)).filter(|factor| (0.1..=100.0).contains(factor));
     let overcommit = found.take(overcommit.ok_or_else(|| {
@@ -67,7 +67,7 @@ fn proxmox(
     let entries = entry.ha.as_ref().map_or(&no_rules, |ha| &ha.rules);
     let rules = rules::read(entries, &names, &format!("kedge-{}", site.name), source, found);
     let policy = found.take(source.at(&["policy"]).map(yaml::typed).transpose())?.unwrap_or_default();
-    Some(Proxmox {
+    Some(ProxmoxSpec {
         name: name.to_owned(),
         policy: policy::read(&policy, source, found)?,
         access: access?,

@@ -56,8 +56,10 @@ pub async fn draft(
     }
     let ground = survey::ground(&site, &sightings, &*connector).await?;
     let seats = ground.as_ref().map_or_else(|| vec![None; sightings.len()], |ground| ground.seats(&sightings));
-    let members =
-        sightings.iter().zip(&seats).map(|(sighting, seat)| member(sighting, *seat, &site, &mut scaffold.notes));
+    let members = sightings
+        .iter()
+        .zip(&seats)
+        .map(|(sighting, machine_id)| member(sighting, *machine_id, &site, &mut scaffold.notes));
     let members = members.collect::<Result<Vec<_>, _>>()?;
     seats.iter().flatten().try_for_each(|vm| vms::check_unmarked(vm, &site.site, name))?;
 
@@ -98,11 +100,11 @@ fn newest<T: Ord + std::fmt::Display>(
     Ok(newest)
 }
 
-fn member(sighting: &Sighting, seat: Seat, site: &Desired, notes: &mut Vec<Problem>) -> Result<Member, Problem> {
+fn member(sighting: &Sighting, machine_id: Seat, site: &Desired, notes: &mut Vec<Problem>) -> Result<Member, Problem> {
     let Sighting { config, image, platform, .. } = sighting;
     let installer = config.installer_image().unwrap_or_default();
     let is_stock = installer.is_empty() || installer.starts_with("ghcr.io/siderolabs/installer");
-    let odd_image = match (platform.as_str(), seat) {
+    let odd_image = match (platform.as_str(), machine_id) {
         _ if image.schematic.is_none() && !is_stock && !installer.contains("factory") => {
             Some("its installer is none of an Image Factory's".into())
         }
@@ -110,7 +112,7 @@ fn member(sighting: &Sighting, seat: Seat, site: &Desired, notes: &mut Vec<Probl
         ("metal", _) | ("nocloud", Some(_)) => None,
         (platform, _) => Some(format!("kedge would replace its {platform} image with another platform's")),
     };
-    if seat.is_none() && !site.proxmox.is_empty() {
+    if machine_id.is_none() && !site.proxmox.is_empty() {
         let note =
             Problem::new(format!("{} runs in no VM that the token sees, and is drafted as bare metal", sighting.name));
         notes.push(note.hint("if it has a VM, grant VM.Audit on that, delete the draft and adopt again"));
@@ -122,10 +124,12 @@ fn member(sighting: &Sighting, seat: Seat, site: &Desired, notes: &mut Vec<Probl
         config: config.clone(),
         talos: image.version.clone(),
         schematic: image.schematic.clone().map(Into::into),
-        is_metal: seat.is_none(),
-        is_nocloud: seat.is_some() && platform == "nocloud",
+        is_metal: machine_id.is_none(),
+        is_nocloud: machine_id.is_some() && platform == "nocloud",
         odd_image,
-        keys: keys(json!({"uuid": Some(&sighting.nameplate.uuid).filter(|uuid| seat.is_none() && !uuid.is_empty())})),
+        keys: keys(
+            json!({"uuid": Some(&sighting.hardware_ids.uuid).filter(|uuid| machine_id.is_none() && !uuid.is_empty())}),
+        ),
     })
 }
 

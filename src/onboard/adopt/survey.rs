@@ -13,7 +13,7 @@ use kedge_io::clients::proxmox::Proxmox;
 use kedge_io::clients::talos::{self, Talos};
 use kedge_io::clients::{ClusterClients, Connector};
 use kedge_machineconfig::{Bundle, Config};
-use kedge_model::{Desired, HaResource, HaRule, Image, KubeNode, Listed, LiveVm, Nameplate, Version, VmId};
+use kedge_model::{Desired, HaResource, HaRule, HardwareIds, Image, KubeNode, LiveVm, Version, VmId, VmSummary};
 use kedge_sys::clock::Clock;
 
 const NODES_AT_ONCE: usize = 16;
@@ -26,14 +26,14 @@ pub struct Sighting {
     pub image: Image,
     pub platform: String,
     pub has_secure_boot: bool,
-    pub nameplate: Nameplate,
+    pub hardware_ids: HardwareIds,
     pub config: Config,
 }
 
 /// One Proxmox.
 pub struct Ground {
     pub name: String,
-    pub listed: BTreeMap<VmId, Listed>,
+    pub listed: BTreeMap<VmId, VmSummary>,
     pub ha_resources: BTreeMap<VmId, HaResource>,
     pub ha_rules: Vec<HaRule>,
     vms: Vec<LiveVm>,
@@ -117,7 +117,7 @@ async fn sight(talos: &Talos, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<Sigh
                 image: Image { version: client.version().await?, schematic: client.schematic().await? },
                 platform: client.platform().await?,
                 has_secure_boot: client.has_secure_boot().await?,
-                nameplate: client.nameplate().await?,
+                hardware_ids: client.hardware_ids().await?,
             })
         };
         match read.await {
@@ -163,10 +163,10 @@ impl Ground {
 
     /// A restored backup has the same MAC and UUID, but is not running.
     pub fn seats(&self, nodes: &[Sighting]) -> Vec<Seat<'_>> {
-        let seat = |node: &Sighting| {
-            let alike = self.vms.iter().filter(|vm| node.nameplate.likeness(vm) > 0);
-            alike.max_by_key(|vm| (vm.running, node.nameplate.likeness(vm)))
+        let machine_id = |node: &Sighting| {
+            let alike = self.vms.iter().filter(|vm| node.hardware_ids.match_score(vm) > 0);
+            alike.max_by_key(|vm| (vm.running, node.hardware_ids.match_score(vm)))
         };
-        nodes.iter().map(seat).collect()
+        nodes.iter().map(machine_id).collect()
     }
 }

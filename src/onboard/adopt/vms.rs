@@ -31,8 +31,8 @@ pub fn describe(
 ) -> Result<(), Problem> {
     let vip = portrait.endpoint_and_vip().1;
     let mut seated = Vec::new();
-    for ((member, sighting), seat) in portrait.members.iter_mut().zip(sightings).zip(seats) {
-        match seat {
+    for ((member, sighting), machine_id) in portrait.members.iter_mut().zip(sightings).zip(seats) {
+        match machine_id {
             Some(vm) => seated.push((member, sighting, *vm)),
             None => drop(member.keys.insert("vm".into(), false.into())),
         }

@@ -12,7 +12,7 @@ use crate::onboard::Talosconfig;
 use kedge_base::problem::Problem;
 use kedge_io::clients::talos::{self, Talos};
 use kedge_io::clients::{ClusterClients, Connector, Fault};
-use kedge_model::{AGENT_EXTENSION, Base, Cluster, Guest, LiveVm, Node, Role, family};
+use kedge_model::{AGENT_EXTENSION, Cluster, LiveVm, NodeSpec, Role, VmSource, VmSpec, family};
 use kedge_sys::clock::Clock;
 
 const NODES_AT_ONCE: usize = 32;
@@ -33,7 +33,7 @@ pub async fn check(
         checks.add(&subject, verdict, Problem::new(format!("its {authority} ends on {}", expiry.date_naive())));
     }
     for (node, guest) in cluster.nodes.iter().filter_map(|node| Some((node, node.vm.as_ref()?))) {
-        let template = if let Base::Template(template) = guest.base { Some(template) } else { None };
+        let template = if let VmSource::Template(template) = guest.source { Some(template) } else { None };
         let model = view.and_then(|view| view.get(&guest.vmid).or_else(|| view.get(&template?)));
         if let Some((verdict, problem)) = model.and_then(|vm| stranger(cluster, node, guest, vm)) {
             checks.add(&subject, verdict, problem);
@@ -49,7 +49,7 @@ pub async fn check(
     let (clients, subject) =
         (ClusterClients::new(connector, clock, &cluster.bundle), format!("route to {}", cluster.name));
     let reach = |node| {
-        let node: &Node = node;
+        let node: &NodeSpec = node;
         let live = node.vm.as_ref().map(|guest| view.map(|view| view.get(&guest.vmid)));
         let expected = match live {
             None => Expected::Answer,
@@ -79,7 +79,7 @@ enum Expected {
 /// None if there is a route, and nothing at its end yet.
 async fn reach(
     clients: &ClusterClients,
-    node: &Node,
+    node: &NodeSpec,
     address: Ipv4Addr,
     expected: Expected,
 ) -> Result<Option<()>, Problem> {
@@ -122,16 +122,16 @@ async fn reach(
     }
 }
 
-async fn unconfigured(talos: &Talos, node: &Node, address: Ipv4Addr) -> Result<(), Problem> {
+async fn unconfigured(talos: &Talos, node: &NodeSpec, address: Ipv4Addr) -> Result<(), Problem> {
     let foreign = |_| Problem::new(format!("{address}, the address of {}, is another cluster's node", node.name));
     talos.in_maintenance(address)?.status().await.map(drop).map_err(foreign)
 }
 
 /// One without a mark may be waiting to be adopted.
-fn stranger(cluster: &Cluster, node: &Node, guest: &Guest, vm: &LiveVm) -> Option<(Verdict, Problem)> {
+fn stranger(cluster: &Cluster, node: &NodeSpec, guest: &VmSpec, vm: &LiveVm) -> Option<(Verdict, Problem)> {
     let is_own = vm.mark.as_ref().is_some_and(|mark| mark.site == cluster.site && mark.cluster == cluster.name);
     let (verdict, state, hint) = match () {
-        _ if is_own || vm.vmid != guest.vmid || vm.is_stub() => return None,
+        _ if is_own || vm.vmid != guest.vmid || vm.is_half_made() => return None,
         _ if vm.notes.has_any_mark() => (Verdict::Error, "has another's mark", "choose a free `vmid`"),
         _ => (Verdict::Warning, "lacks kedge's mark", "run `kedge apply --adopt`, or choose a free `vmid`"),
     };
@@ -139,17 +139,17 @@ fn stranger(cluster: &Cluster, node: &Node, guest: &Guest, vm: &LiveVm) -> Optio
 }
 
 /// Before a node has booted, only the image's name tells.
-fn metal_image(guest: &Guest, model: Option<&LiveVm>) -> Option<Problem> {
+fn metal_image(guest: &VmSpec, model: Option<&LiveVm>) -> Option<Problem> {
     let drives = model.iter().flat_map(|vm| vm.active.values()).filter(|it| it.get("media") == Some("cdrom"));
     let template = model.filter(|vm| vm.vmid != guest.vmid).and_then(|vm| vm.value("name"));
-    let iso = if let Base::Volume(volume) = &guest.base { Some(volume.as_str()) } else { None };
+    let iso = if let VmSource::Volume(volume) = &guest.source { Some(volume.as_str()) } else { None };
     let mut names = drives.filter_map(|drive| drive.get("")).chain(template).chain(iso);
     let name = names.find(|name| name.split(|c: char| !c.is_alphanumeric()).any(|word| word == "metal"))?;
     let problem = Problem::new(format!("{name} is named as a metal image, which ignores the address from cloud-init"));
     guest.settings.contains_key("ipconfig0").then(|| problem.hint(USE_NOCLOUD))
 }
 
-fn install_disk(node: &Node, model: Option<&LiveVm>) -> Option<Problem> {
+fn install_disk(node: &NodeSpec, model: Option<&LiveVm>) -> Option<Problem> {
     let slot = match model.map(LiveVm::boot_disk) {
         None => "scsi0",
         Some(Some((slot, _))) => slot,
@@ -161,8 +161,8 @@ fn install_disk(node: &Node, model: Option<&LiveVm>) -> Option<Problem> {
     is_elsewhere.then(|| problem.hint(format!("set `talos.installDisk: {prefix}a`")))
 }
 
-fn agentless(node: &Node, guest: &Guest) -> Option<Problem> {
-    let schematic = node.schematic.as_ref().or(guest.base.download().and_then(|image| image.schematic.as_ref()));
+fn agentless(node: &NodeSpec, guest: &VmSpec) -> Option<Problem> {
+    let schematic = node.schematic.as_ref().or(guest.source.download().and_then(|image| image.schematic.as_ref()));
     let problem = Problem::new(
         "its image has no guest agent, so Proxmox shows no addresses, and with `agent` on cannot shut it down",
     );

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 
 use kedge_base::problem::Problem;
 use kedge_io::clients::proxmox::{Error, Proxmox};
-use kedge_model::{Desired, Guest};
+use kedge_model::{Desired, VmSpec};
 
 const OF_A_VM: &str = "VM.Allocate VM.Audit VM.Config.CDROM VM.Config.CPU VM.Config.Cloudinit VM.Config.Disk \
     VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options VM.PowerMgmt";
@@ -23,7 +23,7 @@ impl Needs {
         }
     }
 
-    fn of_site(desired: &Desired, settings: &kedge_model::Proxmox, has_rules: bool) -> Self {
+    fn of_site(desired: &Desired, settings: &kedge_model::ProxmoxSpec, has_rules: bool) -> Self {
         let mut needs = Self::default();
         needs.add(true, "/", "Sys.Audit");
         needs.add(!settings.sdn.0.is_empty(), "/sdn", "SDN.Allocate SDN.Audit SDN.Use");
@@ -37,15 +37,21 @@ impl Needs {
         needs
     }
 
-    fn add_guest(&mut self, guest: &Guest, settings: &kedge_model::Proxmox, has_rules: bool) {
-        let (own, has_image) = (format!("/vms/{}", guest.vmid), guest.base.download().is_some());
+    fn add_guest(&mut self, guest: &VmSpec, settings: &kedge_model::ProxmoxSpec, has_rules: bool) {
+        let (own, has_image) = (format!("/vms/{}", guest.vmid), guest.source.download().is_some());
         self.add(true, &own, OF_A_VM);
         self.add(guest.ha && !has_rules, &own, "VM.Migrate");
         self.add(guest.ha, "/", "Sys.Console");
         self.add(guest.settings.contains_key("startup"), "/", "Sys.Modify");
-        match guest.base {
-            kedge_model::Base::Template(template) => self.add(true, format!("/vms/{template}"), "VM.Audit VM.Clone"),
-            _ => self.add(matches!(guest.base, kedge_model::Base::Image(_)), "/vms", "VM.Allocate VM.Audit VM.Clone"),
+        match guest.source {
+            kedge_model::VmSource::Template(template) => {
+                self.add(true, format!("/vms/{template}"), "VM.Audit VM.Clone")
+            }
+            _ => self.add(
+                matches!(guest.source, kedge_model::VmSource::Image(_)),
+                "/vms",
+                "VM.Allocate VM.Audit VM.Clone",
+            ),
         }
         self.add(
             has_image,
@@ -68,7 +74,7 @@ impl Needs {
 /// `bridges` gives each one's zone. `has_rules` tells Proxmox VE 9 from 8.
 pub async fn missing(
     client: &Proxmox,
-    (desired, settings): (&Desired, &kedge_model::Proxmox),
+    (desired, settings): (&Desired, &kedge_model::ProxmoxSpec),
     bridges: &BTreeMap<&str, String>,
     has_rules: bool,
 ) -> Result<Vec<Problem>, Error> {

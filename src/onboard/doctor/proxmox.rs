@@ -8,7 +8,7 @@ use super::{Checks, Verdict, privileges};
 use kedge_base::problem::Problem;
 use kedge_io::clients::Connector;
 use kedge_io::clients::proxmox::Proxmox;
-use kedge_model::{ApiAccess, Base, Desired, Estate, Guest, LiveVm, Stock, VmId};
+use kedge_model::{ApiAccess, Desired, Inventory, LiveVm, ProxmoxState, VmId, VmSource, VmSpec};
 
 /// The declared VMs that exist, and the templates that Git names.
 pub type View = BTreeMap<VmId, LiveVm>;
@@ -16,7 +16,7 @@ pub type View = BTreeMap<VmId, LiveVm>;
 pub async fn check(
     checks: &mut Checks,
     desired: &Desired,
-    settings: &kedge_model::Proxmox,
+    settings: &kedge_model::ProxmoxSpec,
     connector: &dyn Connector,
 ) -> Option<View> {
     let (client, hosts) = endpoints(checks, &settings.access, connector).await?;
@@ -36,37 +36,40 @@ pub async fn check(
 
     let reads = futures::try_join!(client.guests(), client.capacities());
     let (listed, (memory_mib, storages)) = checks.take(&subject("hosts"), reads)?;
-    let stock = Stock { memory_mib, storages, ..Stock::default() };
-    let estate = Estate { hosts, listed: listed.into(), stock, ..Estate::default() };
+    let inventory = Inventory { memory_mib, storages, ..Inventory::default() };
+    let proxmox_state = ProxmoxState { hosts, listed: listed.into(), inventory, ..ProxmoxState::default() };
     let unknown = guests.iter().flat_map(|guest| guest.host.iter().chain(&guest.allowed_hosts));
-    let unknown = unknown.filter_map(|host| estate.check_host(host).err()).collect();
+    let unknown = unknown.filter_map(|host| proxmox_state.check_host(host).err()).collect();
     checks.judge(
         &subject("hosts"),
         unknown,
-        format!("{} of {} are online", estate.online_hosts().count(), estate.hosts.len()),
+        format!("{} of {} are online", proxmox_state.online_hosts().count(), proxmox_state.hosts.len()),
     );
-    let lacking = guests.iter().flat_map(|guest| storages_of(guest, settings, &estate)).collect();
+    let lacking = guests.iter().flat_map(|guest| storages_of(guest, settings, &proxmox_state)).collect();
     checks.judge(&subject("storages"), lacking, "are there, and take what they are to hold");
     let unshared = guests.iter().filter(|guest| guest.ha).flat_map(|guest| guest.storages());
-    for storage in unshared.filter(|storage| estate.is_local(storage) && estate.hosts.len() > 1) {
+    for storage in unshared.filter(|storage| proxmox_state.is_local(storage) && proxmox_state.hosts.len() > 1) {
         let problem = Problem::new(format!("{storage} is not shared, so HA cannot start its VMs on another host"));
         checks.add(subject("storages"), Verdict::Warning, problem.hint("share or replicate it, or set `ha: false`"));
     }
-    if let Some(lacking) = checks.take(&subject("bridges"), missing_bridges(&client, &guests, settings, &estate).await)
+    if let Some(lacking) =
+        checks.take(&subject("bridges"), missing_bridges(&client, &guests, settings, &proxmox_state).await)
     {
         checks.judge(&subject("bridges"), lacking, "are there, or are made by kedge");
     }
 
-    let template = |guest: &&Guest| if let Base::Template(vmid) = guest.base { Some(vmid) } else { None };
+    let template = |guest: &&VmSpec| if let VmSource::Template(vmid) = guest.source { Some(vmid) } else { None };
     let wanted: BTreeSet<_> = guests.iter().filter_map(template).chain(guests.iter().map(|guest| guest.vmid)).collect();
-    let listed =
-        estate.listed.iter().filter(|(vmid, it)| wanted.contains(vmid) && !it.container && estate.is_online(&it.host));
+    let listed = proxmox_state
+        .listed
+        .iter()
+        .filter(|(vmid, it)| wanted.contains(vmid) && !it.container && proxmox_state.is_online(&it.host));
     let reads = listed.map(async |(vmid, it)| {
         client.vm(&it.host, *vmid).await.map(|vm| vm.map(|vm| LiveVm { running: it.running, ..vm }))
     });
     let vms = join_all(reads).await.into_iter().filter_map(|vm| checks.take(&subject("VMs"), vm)?);
     let view = View::from_iter(vms.map(|vm| (vm.vmid, vm)));
-    let unmade = guests.iter().filter(|guest| !estate.listed.contains_key(&guest.vmid));
+    let unmade = guests.iter().filter(|guest| !proxmox_state.listed.contains_key(&guest.vmid));
     let faults = unmade.filter_map(template).filter_map(|vmid| template_fault(vmid, view.get(&vmid))).collect();
     checks.judge(&subject("templates"), faults, "are there, or are built by kedge");
     Some(view)
@@ -101,30 +104,33 @@ async fn endpoints(
 }
 
 /// Where it is, or may be made.
-fn hosts_of<'a>(guest: &'a Guest, estate: &'a Estate) -> Vec<&'a String> {
-    let own = estate.listed.get(&guest.vmid).map(|listed| &listed.host).filter(|host| estate.is_online(host));
-    own.map_or_else(|| estate.hosts_for(guest).collect(), |host| vec![host])
+fn hosts_of<'a>(guest: &'a VmSpec, proxmox_state: &'a ProxmoxState) -> Vec<&'a String> {
+    let own =
+        proxmox_state.listed.get(&guest.vmid).map(|listed| &listed.host).filter(|host| proxmox_state.is_online(host));
+    own.map_or_else(|| proxmox_state.hosts_for(guest).collect(), |host| vec![host])
 }
 
-fn storages_of(guest: &Guest, settings: &kedge_model::Proxmox, estate: &Estate) -> Vec<Problem> {
-    let download = guest.base.download().filter(|_| !estate.listed.contains_key(&guest.vmid));
+fn storages_of(guest: &VmSpec, settings: &kedge_model::ProxmoxSpec, proxmox_state: &ProxmoxState) -> Vec<Problem> {
+    let download = guest.source.download().filter(|_| !proxmox_state.listed.contains_key(&guest.vmid));
     let disks = guest.storages().filter(|it| !settings.ceph_pools.contains_key(*it)).map(|it| (it, "images"));
     let needs: Vec<_> = disks.chain(download.map(|it| (settings.image_storage.as_str(), it.content()))).collect();
     let on_host = |host: &String| {
-        Vec::from_iter(needs.iter().filter_map(|(name, content)| estate.check_storage(name, host, content).err()))
+        Vec::from_iter(
+            needs.iter().filter_map(|(name, content)| proxmox_state.check_storage(name, host, content).err()),
+        )
     };
-    hosts_of(guest, estate).into_iter().flat_map(on_host).collect()
+    hosts_of(guest, proxmox_state).into_iter().flat_map(on_host).collect()
 }
 
 async fn missing_bridges(
     client: &Proxmox,
-    guests: &[&Guest],
-    settings: &kedge_model::Proxmox,
-    estate: &Estate,
+    guests: &[&VmSpec],
+    settings: &kedge_model::ProxmoxSpec,
+    proxmox_state: &ProxmoxState,
 ) -> Result<Vec<Problem>, Problem> {
     let mut needed = BTreeMap::<_, BTreeSet<_>>::new();
     for (guest, host) in
-        guests.iter().flat_map(|guest| hosts_of(guest, estate).into_iter().map(move |host| (guest, host)))
+        guests.iter().flat_map(|guest| hosts_of(guest, proxmox_state).into_iter().map(move |host| (guest, host)))
     {
         let bridges = guest.bridges().map(|(_, bridge)| bridge).filter(|bridge| settings.sdn.zone_of(bridge).is_none());
         needed.entry(host).or_default().extend(bridges);

@@ -4,7 +4,7 @@ use kedge_model::FindingKind;
 use kedge_sim::{Fault, Pve};
 
 use super::examples::documented_role;
-use super::lab::{assert_finds, attended};
+use super::lab::{assert_finds, interactive};
 use super::{Lab, plain};
 
 #[tokio::test(start_paused = true)]
@@ -20,7 +20,7 @@ async fn any_endpoint_that_answers_will_do() {
 async fn nothing_is_written_without_quorum() {
     let mut lab = plain::with_everything_shared(Pve::V9);
     lab.inject(Fault::QuorumLost);
-    assert_finds(&lab.apply(attended()).await, FindingKind::Unreadable, &["no quorum"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Unreadable, &["no quorum"]);
     assert_eq!(lab.writes(), 0);
 }
 
@@ -33,14 +33,14 @@ async fn a_missing_privilege_is_named_and_nothing_is_made_twice() {
     for privilege in documented_role(Pve::V9).into_iter().filter(|name| !unused.contains(name)) {
         let mut lab = start.thaw();
         lab.inject(Fault::RevokePrivilege { privilege: privilege.into() });
-        let input = lab.input(attended());
+        let input = lab.input(interactive());
         let report = lab.apply_unforeseen(input).await;
         assert!(
             report.has_errors() && format!("{:?}", report.findings).contains(privilege),
             "{privilege}: {report:#?}"
         );
         lab.inject(Fault::Clear);
-        let input = lab.input(attended());
+        let input = lab.input(interactive());
         assert!(lab.apply_unforeseen(input).await.in_sync, "{privilege}\n{}", lab.transcript());
         plain::assert_has_everything_once(&lab);
     }

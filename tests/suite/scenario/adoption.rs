@@ -8,7 +8,7 @@ use kedge::reconcile;
 use kedge_base::problem::Problems;
 use kedge_io::clients::talos::Talos;
 use kedge_machineconfig::{Bundle, Inputs, ServiceAccountKey};
-use kedge_model::{Action, Orders, Role, Scope};
+use kedge_model::{Action, Role, RunOptions, Scope};
 use kedge_sim::Fault;
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use secrecy::ExposeSecret;
@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::Lab;
-use super::lab::{HOUR, MINUTE, assert_waits, attended, id_in, on_talos};
+use super::lab::{HOUR, MINUTE, assert_waits, id_in, interactive, on_talos};
 use crate::support::configs::{inputs, parsed, render_with, text};
 use crate::support::foreign::{CSI_VOLUME, NODES, address, make_vms};
 
@@ -28,8 +28,8 @@ pub struct Foreign {
     pub bundle: Bundle,
 }
 
-fn adopting() -> Orders {
-    Orders { adopt: true, ..attended() }
+fn adopting() -> RunOptions {
+    RunOptions { adopt: true, ..interactive() }
 }
 
 impl Foreign {
@@ -170,7 +170,7 @@ async fn marking_waits_for_consent_and_the_daemon_takes_an_approval() {
     let mut foreign = Foreign::plain().await;
     foreign.draft().await;
     let (writes, lab) = (foreign.lab.writes(), &mut foreign.lab);
-    assert_waits(&lab.apply(attended()).await, "approve");
+    assert_waits(&lab.apply(interactive()).await, "approve");
     lab.start();
     let id = id_in(&lab.wait(HOUR).await);
     assert_eq!(lab.writes(), writes);
@@ -193,7 +193,7 @@ async fn a_release_leaves_all_as_it_was_found() {
         lab.converge_with(adopting()).await;
         assert_ne!(state(lab), found);
         lab.files.retain(|path, _| !is_deleted || path != FILE);
-        let input = lab.input(Orders { release: Some("kube".into()), ..attended() });
+        let input = lab.input(RunOptions { release: Some("kube".into()), ..interactive() });
         let scope = if is_deleted { Scope::Proxmox("lab".into()) } else { Scope::Cluster("kube".into()) };
         reconcile::apply(&lab.context(&lab.journal), &input, vec![scope]).await;
         assert_eq!((state(lab), lab.reboots()), (found.clone(), vec![0; 4]));

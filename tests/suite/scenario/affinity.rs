@@ -6,7 +6,7 @@ use kedge_model::{Action, Cause, FindingKind, Role};
 use kedge_sim::{Fault, Foreign, Pve, Settings};
 
 use super::Lab;
-use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, attended, destructive};
+use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, destructive, interactive};
 
 fn on(pve: Pve, hosts: usize) -> Lab {
     Lab::with_nodes(Settings { pve, hosts, ..Settings::default() }, 5)
@@ -114,14 +114,14 @@ async fn what_contradicts_a_rule_fails_at_plan_time_and_names_the_vms_r10() {
     let writes = lab.writes();
     lab.change(CLUSTER, "worker, host: pve1", "worker");
     with_rules(&mut lab, &format!("all: {{apart: [{}]}}", NODES.join(", ")));
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &[&NODES.join(", "), "on 4 hosts"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &[&NODES.join(", "), "on 4 hosts"]);
     with_rules(&mut lab, "far: {place: [demo-w1], hosts: [pve9]}");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["no host pve9"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["no host pve9"]);
     let theirs = [("rule", "theirs"), ("type", "node-affinity"), ("nodes", "pve4"), ("resources", "vm:5001021")];
     lab.root("POST", "/cluster/ha/rules", &theirs);
     lab.sim.declare_foreign(Foreign::Rule("theirs".into()));
     lab.change(CLUSTER, "pve9", "pve2");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["demo-w1", "contradicts the rule theirs"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["demo-w1", "contradicts the rule theirs"]);
     assert_eq!(lab.writes(), writes);
 }
 
@@ -132,7 +132,7 @@ async fn a_rule_that_is_listed_with_errors_is_drift() {
         [("rule", "theirs"), ("type", "node-affinity"), ("nodes", "pve4:2,pve1:1"), ("resources", "vm:5001021")];
     lab.root("PUT", "/cluster/ha/rules/kedge-home-demo-worker", &[("type", "resource-affinity"), ("disable", "1")]);
     lab.root("POST", "/cluster/ha/rules", &theirs);
-    let report = lab.apply(attended()).await;
+    let report = lab.apply(interactive()).await;
     assert_finds(&report, FindingKind::Refused, &["kedge-home-demo-worker", "different priorities"]);
     lab.root("DELETE", "/cluster/ha/rules/theirs", &[]);
     lab.converge().await;

@@ -43,7 +43,7 @@ fn holders_among_the_living(lab: &Lab) -> Vec<String> {
 async fn it_halts_at_one_node_even_without_the_state_and_a_revert_mends_it() {
     for (service, named) in [(Service::Kubelet, "kubelet"), (Service::Etcd, "etcd")] {
         let mut lab = with_a_broken_node(service).await;
-        let commit = lab.input(attended()).commit.unwrap();
+        let commit = lab.input(interactive()).commit.unwrap();
         assert_finds(&lab.until_halted().await, FindingKind::Halted, &["demo-cp1", named, &commit[..8], "revert"]);
         assert_eq!((lab.alerts(FindingKind::Halted).len(), lab.alerts(FindingKind::Degraded).len()), (1, 0));
         lab.lose_state();
@@ -161,7 +161,7 @@ async fn the_last_or_only_node_halts_too_and_is_not_in_sync() {
     only.patch_all(KUBELET_FLAG);
     for (mut lab, node) in [(last, "demo-w1"), (only, "demo-cp1")] {
         poison(&lab, Service::Kubelet, "some-flag");
-        let report = lab.apply(attended()).await;
+        let report = lab.apply(interactive()).await;
         assert_finds(&report, FindingKind::Halted, &[node, "kubelet", "revert"]);
         assert_eq!(report.exit_code(), 1);
         lab.write("talos/flag.yaml", "");
@@ -180,7 +180,7 @@ async fn a_control_planes_restarted_pods_are_seen_ready_before_the_next_one_gets
     let frozen = lab.freezer()();
 
     poison(&lab, Service::ApiServer, "some-flag");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Halted, &["demo-cp1", "kube-apiserver"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Halted, &["demo-cp1", "kube-apiserver"]);
     assert_eq!(holders(&lab, "some-flag"), ["demo-cp1"]);
     lab.write("talos/flag.yaml", "");
     lab.converge().await;
@@ -241,7 +241,7 @@ async fn network_settings_that_come_with_a_reboot_are_tried_first() {
         let mut lab = Lab::built_on(talos).await;
         lab.inject(GuestFault::ConfigCutsNetwork { text: "mtu: 1300".into() });
         lab.patch_all(&format!("{NEEDS_REBOOT}\n---\n{MTU}"));
-        let input = lab.input(attended());
+        let input = lab.input(interactive());
         assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Halted, &["demo-cp1", "stopped answering"]);
         tokio::time::sleep(MINUTE * 2).await;
         assert!(lab.reboots() == [0; 5] && NODES.iter().all(|node| lab.node(node).healthy));

@@ -2,7 +2,7 @@
 
 use chrono::Datelike;
 use kedge::demo::Shape;
-use kedge_model::{Happening, Mode, Orders};
+use kedge_model::{EventKind, Mode, RunOptions};
 
 use super::Lab;
 use super::lab::*;
@@ -31,7 +31,7 @@ async fn observing_and_pausing_alert_and_write_nothing() {
         let drifts = lab
             .events()
             .into_iter()
-            .filter(|event| matches!(&event.what, Happening::Drift { field, .. } if field == "resources"));
+            .filter(|event| matches!(&event.what, EventKind::Drift { field, .. } if field == "resources"));
         assert_eq!((drifts.count(), lab.writes()), (1, built.writes()));
         lab.mode = Mode::Enforce;
         lab.start();
@@ -48,13 +48,16 @@ async fn each_layer_has_its_own_mode_and_apply_obeys_it() {
     lab.patch_all("machine: {sysctls: {vm.swappiness: '7'}}");
     lab.change(CLUSTER, "mode: enforce", "mode: {talos: observe}");
     let before = lab.sim.stats();
-    assert_eq!((lab.apply(attended()).await.changes.len(), lab.world().ha_rules.len()), (5, 2));
+    assert_eq!((lab.apply(interactive()).await.changes.len(), lab.world().ha_rules.len()), (5, 2));
     assert_eq!(lab.sim.stats().talos.writes, before.talos.writes);
 
     lab.root("DELETE", RULE, &[]);
     lab.change(CLUSTER, "talos: observe", "proxmox: observe");
     let before = lab.sim.stats();
-    assert_eq!((lab.apply(attended()).await.changes.len(), lab.sim.stats().proxmox.writes), (1, before.proxmox.writes));
+    assert_eq!(
+        (lab.apply(interactive()).await.changes.len(), lab.sim.stats().proxmox.writes),
+        (1, before.proxmox.writes)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -63,7 +66,7 @@ async fn disruption_waits_for_the_window_and_the_node_under_way_finishes() {
     lab.policy("window: {start: '0 2 * * 6', duration: 20s, timezone: Europe/Paris}");
     lab.write("talos/version", "v1.14.4");
     lab.root("DELETE", RULE, &[]);
-    assert_waits(&lab.apply(attended()).await, "the window opens Sat");
+    assert_waits(&lab.apply(interactive()).await, "the window opens Sat");
     assert_eq!((lab.world().ha_rules.len(), lab.reboots()), (2, vec![0; 5]));
 
     lab.interval = HOUR;
@@ -72,13 +75,13 @@ async fn disruption_waits_for_the_window_and_the_node_under_way_finishes() {
     let claim = lab
         .events()
         .into_iter()
-        .find(|event| matches!(&event.what, Happening::Step { step, .. } if step.contains("claim")))
+        .find(|event| matches!(&event.what, EventKind::Step { step, .. } if step.contains("claim")))
         .unwrap();
     assert_eq!((claim.time.weekday(), claim.time.format("%H:%M").to_string()), (chrono::Weekday::Sat, "01:00".into()));
     assert_eq!((lab.reboots(), lab.node("demo-cp1").cordoned), (vec![1, 0, 0, 0, 0], false));
 
     lab.kill();
-    lab.converge_with(Orders { ignore_window: true, ..attended() }).await;
+    lab.converge_with(RunOptions { ignore_window: true, ..interactive() }).await;
     assert_eq!(lab.reboots(), [1; 5]);
 }
 
@@ -107,7 +110,7 @@ async fn a_minor_newer_than_kedge_knows_waits_for_approval() {
     let report = lab.apply(destructive()).await;
     assert_waits(&report, "newer than this kedge knows");
     assert_eq!(lab.reboots(), [0; 5]);
-    lab.converge_with(Orders { approved: [id_in(&report)].into(), ..attended() }).await;
+    lab.converge_with(RunOptions { approved: [id_in(&report)].into(), ..interactive() }).await;
     assert_eq!(versions(&lab), ["v1.15.0"; 5]);
 }
 

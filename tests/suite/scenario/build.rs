@@ -96,7 +96,7 @@ async fn a_failed_task_fails_its_step_and_nothing_builds_on_it_r12() {
     for (kind, words) in [(TaskKind::Clone, "qmclone"), (TaskKind::Resize, "resize"), (TaskKind::Start, "qmstart")] {
         let mut lab = Lab::empty();
         lab.inject(Fault::FailTasks { kind, count: 1000 });
-        assert_finds(&lab.apply(attended()).await, FindingKind::Failed, &["the task failed", words]);
+        assert_finds(&lab.apply(interactive()).await, FindingKind::Failed, &["the task failed", words]);
         assert_eq!((lab.sim.stats().talos.writes, lab.world().ha_resources.len()), (0, 0), "{kind:?}");
         assert!(lab.world().vms.values().all(|vm| !vm.running));
         lab.inject(Fault::Clear);
@@ -109,7 +109,7 @@ async fn a_failed_task_fails_its_step_and_nothing_builds_on_it_r12() {
 async fn an_interrupted_clone_is_named_and_left_to_a_person() {
     let mut lab = Lab::empty();
     lab.inject(Fault::KillClone);
-    let input = lab.input(attended());
+    let input = lab.input(interactive());
     assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Refused, &["interrupted", "qm destroy"]);
 }
 
@@ -141,7 +141,7 @@ async fn a_template_older_than_the_contract_is_not_configured() {
     let mut lab = Lab::empty();
     lab.sim.add_template(9101, "1.13.4".parse().unwrap()).unwrap();
     lab.change(CLUSTER, "template: 9100", "template: 9101");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["older than the contract v1.14"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["older than the contract v1.14"]);
     assert_eq!(lab.sim.stats().talos.writes, 0);
 }
 
@@ -149,7 +149,7 @@ async fn a_template_older_than_the_contract_is_not_configured() {
 async fn a_clone_of_an_older_patch_release_is_upgraded_once_it_has_joined() {
     let mut lab = Lab::empty();
     lab.write("talos/version", "v1.14.5");
-    let input = lab.input(attended());
+    let input = lab.input(interactive());
     assert!(lab.apply_unforeseen(input).await.in_sync, "{}", lab.transcript());
     assert!(NODES.iter().all(|node| lab.node(node).version.to_string() == "v1.14.5"));
     assert_eq!((lab.reboots(), lab.order_of(Action::Roll).len()), (vec![1; 5], 5));
@@ -164,7 +164,7 @@ async fn another_machine_at_a_nodes_address_gets_no_config() {
     lab.root("POST", "/nodes/pve1/qemu/101/status/start", &[]);
     tokio::time::sleep(MINUTE * 2).await;
     lab.add_node(Role::Worker, 3);
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["is not VM 5001023"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["is not VM 5001023"]);
     assert_eq!(lab.node("stranger").mode, Mode::Maintenance);
 }
 

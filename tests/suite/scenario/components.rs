@@ -3,7 +3,7 @@
 mod consent;
 mod secrets;
 
-use kedge_model::{Action, Blocker, FindingKind, Happening, Impact};
+use kedge_model::{Action, Blocker, EventKind, FindingKind, Impact};
 use serde_json::{Value, json};
 
 use super::Lab;
@@ -101,7 +101,7 @@ async fn hand_edits_are_alerted_on_and_put_right_and_no_secret_shows() {
     assert_eq!(object(&lab, "Secret", "login")["data"], before);
     assert_eq!(object(&lab, "Deployment", "store")["spec"]["replicas"], 2);
     assert_eq!(object(&lab, "ConfigMap", "shop")["data"]["open"], "yes");
-    let drifts = lab.events().into_iter().filter(|event| matches!(event.what, Happening::Drift { .. }));
+    let drifts = lab.events().into_iter().filter(|event| matches!(event.what, EventKind::Drift { .. }));
     insta::assert_snapshot!(drifts.map(|event| kedge::report::text::event(&event) + "\n").collect::<String>());
 }
 

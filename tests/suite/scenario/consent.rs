@@ -59,7 +59,7 @@ async fn apply_resumes_past_the_halt_that_stood_and_not_the_next() {
     let mut lab = halted().await;
     lab.kill();
     fall_back(&lab);
-    let mut input = lab.input(attended());
+    let mut input = lab.input(interactive());
     kedge::reconcile::resume(&lab.context(&lab.journal), &mut input).await;
     assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Halted, &["demo-cp1"]);
     assert_eq!(lab.reboots(), [2, 0, 0, 0, 0]);

@@ -61,7 +61,7 @@ async fn survives_every_kill(mut lab: Lab) {
             finish(&mut run).await;
             assert_eq!(differences(&calm, &outcome(&run)), [""; 0], "{}", run.transcript());
             let writes = run.writes();
-            let input = run.input(super::lab::attended());
+            let input = run.input(super::lab::interactive());
             assert!(run.apply_unforeseen(input).await.in_sync && run.writes() == writes);
         }
     }

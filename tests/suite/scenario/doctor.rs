@@ -31,7 +31,7 @@ async fn a_sound_site_has_no_complaint_before_or_after_it_is_built() {
     for settings in [Settings::default(), bare(Pve::V8)] {
         let mut lab = with_agent(Lab::with_nodes(settings, 4));
         assert_eq!(complaints(&lab, None).await, "");
-        let input = lab.input(super::lab::attended());
+        let input = lab.input(super::lab::interactive());
         assert!(lab.apply_unforeseen(input).await.in_sync);
         tokio::time::sleep(super::lab::MINUTE * 2).await;
         assert_eq!(complaints(&lab, None).await, "");
@@ -79,7 +79,7 @@ async fn each_ailment_is_named_with_its_cure() {
 #[tokio::test(start_paused = true)]
 async fn a_running_node_that_does_not_answer_is_named() {
     let mut lab = with_agent(Lab::with_nodes(Settings::default(), 1));
-    let input = lab.input(super::lab::attended());
+    let input = lab.input(super::lab::interactive());
     lab.apply_unforeseen(input).await;
     lab.change(CLUSTER, "ip: 127.1.1.11", "ip: 127.1.1.99");
     assert!(complaints(&lab, None).await.contains("demo-cp1 does not answer at 127.1.1.99"));

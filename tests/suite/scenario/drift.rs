@@ -1,6 +1,6 @@
 //! What people do by hand in Proxmox: alerted on, then corrected or respected.
 
-use kedge_model::{Cause, FindingKind, Happening};
+use kedge_model::{Cause, EventKind, FindingKind};
 use kedge_sim::{Fault, Foreign};
 
 use super::Lab;
@@ -12,7 +12,7 @@ const RULE: &str = "/cluster/ha/rules/kedge-home-demo-controlplane";
 /// Each drift so far, as `object: field`.
 fn drifts(lab: &Lab) -> Vec<String> {
     let drift = |event: kedge_model::Event| match event.what {
-        Happening::Drift { field, cause: Cause::Drift, .. } if event.commit.is_some() => {
+        EventKind::Drift { field, cause: Cause::Drift, .. } if event.commit.is_some() => {
             Some(format!("{}: {field}", event.object?))
         }
         _ => None,
@@ -44,7 +44,7 @@ async fn each_hand_edit_is_alerted_on_and_put_right() {
         edit(&lab);
         assert!(lab.wait(MINUTE * 2).await.in_sync, "{words}\n{}", lab.transcript());
         assert!(drifts(&lab).iter().any(|drift| drift.ends_with(words)), "{words}: {:?}", drifts(&lab));
-        assert!(lab.events().iter().any(|event| matches!(event.what, Happening::Corrected { .. })));
+        assert!(lab.events().iter().any(|event| matches!(event.what, EventKind::Corrected { .. })));
         assert_eq!(differences(&calm, &outcome(&lab)), [""; 0], "{words}");
     }
 }

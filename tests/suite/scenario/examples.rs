@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kedge_machineconfig::{Bundle, ServiceAccountKey};
-use kedge_model::{FindingKind, Orders};
+use kedge_model::{FindingKind, RunOptions};
 use kedge_sim::{Fault, Inspection, Pve, Settings, Simulator};
 use kedge_sops::Keys;
 use regex::Regex;
@@ -100,11 +100,11 @@ async fn the_platform_converges_on_both_versions() {
 #[tokio::test(start_paused = true)]
 async fn the_pair_converges_on_a_lone_host_of_version_8() {
     let lab = converged("pair", Settings { hosts: 1, ..bare(Pve::V8) }).await;
-    let (world, (keeper, _), (_, worker)) = (lab.world(), lab.named("pair-w1-disks"), lab.named("pair-w1"));
+    let (world, (disk_holder, _), (_, worker)) = (lab.world(), lab.named("pair-w1-disks"), lab.named("pair-w1"));
     assert_has(&worker, "bios", "ovmf");
     assert_has(&worker, "efidisk0", "efitype=4m,pre-enrolled-keys=0");
     assert_has(&worker, "tpmstate0", "version=v2.0");
-    assert_has(&worker, "scsi1", &format!("local-lvm:vm-{keeper}-disk-0,size=64G"));
+    assert_has(&worker, "scsi1", &format!("local-lvm:vm-{disk_holder}-disk-0,size=64G"));
     assert!(world.guests.nodes.values().all(|node| node.healthy) && world.ha_resources.is_empty());
 }
 
@@ -119,7 +119,7 @@ async fn the_pools_converge() {
 #[tokio::test(start_paused = true)]
 async fn the_single_node_converges_at_its_leased_address() {
     let mut lab = converged("single", Settings { hosts: 1, ..bare(Pve::V9) }).await;
-    let (node, input) = (lab.node("solo"), lab.input(Orders::default()));
+    let (node, input) = (lab.node("solo"), lab.input(RunOptions::default()));
     let config = node.active_config.unwrap().to_string();
     assert!(
         config.contains(&format!("https://{}:6443", node.hardware.address.unwrap())) && !config.contains(".invalid")

@@ -1,6 +1,6 @@
 //! Who caused drift, and drift that keeps coming back.
 
-use kedge_model::{FindingKind, Happening};
+use kedge_model::{EventKind, FindingKind};
 use kedge_sim::Fault;
 
 use super::Lab;
@@ -19,7 +19,7 @@ fn rename(lab: &Lab) {
 
 fn authors(lab: &Lab) -> Vec<String> {
     let author = |event: kedge_model::Event| match event.what {
-        Happening::Drift { field, by, .. } => Some(format!("{field}: {}", by.unwrap_or("?".into()))),
+        EventKind::Drift { field, by, .. } => Some(format!("{field}: {}", by.unwrap_or("?".into()))),
         _ => None,
     };
     lab.events().into_iter().filter_map(author).collect()
@@ -57,7 +57,7 @@ async fn a_fight_is_one_alert_and_ever_fewer_writes_and_ends_by_itself() {
         lab.wait(MINUTE * 2).await;
     }
     rename(&lab);
-    let [alert] = &lab.alerts(FindingKind::Fighting)[..] else { panic!("{}", lab.transcript()) };
+    let [alert] = &lab.alerts(FindingKind::Flapping)[..] else { panic!("{}", lab.transcript()) };
     assert!(alert.contains("fighting: root@pam keeps undoing the correction of name"), "{alert}");
     // Three at once, then after 5, 10, 20 and 40 minutes, then hourly.
     assert_eq!((authors(&lab).len(), lab.writes() - writes), (3, 9), "{}", lab.transcript());
@@ -87,7 +87,7 @@ async fn an_undo_that_is_faster_than_a_look_is_a_fight_too_and_resume_tries_at_o
     rename(&lab);
     lab.start();
     assert_waits(&lab.wait(MINUTE * 3).await, "keeps undoing it");
-    assert_eq!((lab.alerts(FindingKind::Fighting).len(), lab.writes() - writes), (1, 4));
+    assert_eq!((lab.alerts(FindingKind::Flapping).len(), lab.writes() - writes), (1, 4));
 
     undoes.store(false, std::sync::atomic::Ordering::Relaxed);
     lab.resume();
@@ -101,5 +101,5 @@ async fn a_person_who_edits_one_thing_after_another_starts_no_fight() {
         lab.root_on("demo-w1", "PUT", "/config", &[(key, value)]);
         lab.settle().await;
     }
-    assert_eq!((authors(&lab).len(), lab.alerts(FindingKind::Fighting).len()), (5, 0));
+    assert_eq!((authors(&lab).len(), lab.alerts(FindingKind::Flapping).len()), (5, 0));
 }

@@ -1,4 +1,4 @@
-//! Rollouts that go wrong: they stop, say why once, and can be mended.
+//! Rollouts that go wrong: they stop, say why once, and can be fixed.
 
 use kedge_model::FindingKind;
 use kedge_sim::GuestFault;

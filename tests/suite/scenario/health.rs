@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kedge_model::{FindingKind, Happening};
+use kedge_model::{EventKind, FindingKind};
 use kedge_sim::GuestFault;
 use kedge_sim::guests::Service;
 use serde_json::json;
@@ -21,7 +21,7 @@ fn sicken(lab: &Lab, service: Service, node: Option<&str>) {
 fn ends(lab: &Lab) -> usize {
     lab.events()
         .iter()
-        .filter(|event| matches!(&event.what, Happening::Resolved { what } if what.contains("degraded")))
+        .filter(|event| matches!(&event.what, EventKind::Resolved { what } if what.contains("degraded")))
         .count()
 }
 
@@ -58,10 +58,10 @@ async fn each_sickness_gives_one_alert_and_one_end() {
 async fn apply_exits_1_with_nothing_to_change_and_2_while_changes_remain() {
     let mut lab = Lab::built().await;
     sicken(&lab, Service::Kubelet, Some("demo-w1"));
-    assert_eq!(lab.apply(attended()).await.exit_code(), 1);
+    assert_eq!(lab.apply(interactive()).await.exit_code(), 1);
     lab.policy("window: {start: '0 2 * * 6', duration: 1h}");
     lab.write("talos/version", "v1.14.4");
-    let report = lab.apply(attended()).await;
+    let report = lab.apply(interactive()).await;
     assert_eq!((report.exit_code(), report.clusters[0].condition().as_str()), (2, "waiting, degraded"));
 }
 

@@ -5,7 +5,7 @@ use kedge_sim::{Fault, Pve, Settings, TaskKind};
 
 use super::Lab;
 use super::hosts::{SITE, assert_has, bare, templates};
-use super::lab::{CLUSTER, MINUTE, assert_finds, attended};
+use super::lab::{CLUSTER, MINUTE, assert_finds, interactive};
 
 #[tokio::test(start_paused = true)]
 async fn a_new_image_replaces_no_vm_and_is_built_only_for_a_new_node_r03() {
@@ -72,7 +72,7 @@ async fn what_keeps_a_template_from_being_built_is_named() {
     for (spoil, kind, words) in cases {
         let mut lab = start.thaw();
         spoil(&mut lab);
-        assert_finds(&lab.apply(attended()).await, kind, &[words]);
+        assert_finds(&lab.apply(interactive()).await, kind, &[words]);
         assert!(lab.world().vms.is_empty());
     }
 }
@@ -95,7 +95,7 @@ async fn a_cloud_image_with_another_checksum_is_not_used() {
     let mut lab = Lab::without_cluster(bare(Pve::V9));
     lab.share("vms: {box: {image: IMAGE, storage: ceph}}");
     lab.change(SITE, "debian-13", "debian-12");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["checksum mismatch"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["checksum mismatch"]);
     assert!(lab.world().vms.is_empty());
 }
 
@@ -104,7 +104,7 @@ async fn nothing_is_built_for_a_cluster_that_is_only_observed() {
     let mut lab = Lab::with_nodes(Settings::default(), 1);
     lab.change(CLUSTER, "template: 9100", "pool: k8s");
     lab.change(CLUSTER, "mode: enforce", "mode: observe");
-    assert!(!lab.apply(attended()).await.in_sync);
+    assert!(!lab.apply(interactive()).await.in_sync);
     assert_eq!(lab.writes(), 0);
 }
 
@@ -114,7 +114,7 @@ async fn a_ceph_pool_is_made_once_and_never_changed_or_deleted() {
     lab.share("cephPools: {fast: {size: 2, storage: false}}");
     lab.converge().await;
     lab.share("cephPools: {fast: {size: 4, storage: false}}");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Notice, &["ceph-pool fast", "size is 2"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Notice, &["ceph-pool fast", "size is 2"]);
     lab.share("");
     lab.converge().await;
     assert_eq!((lab.world().ceph_pools["fast"], lab.writes()), ((2, 2), 1));

@@ -15,7 +15,7 @@ use kedge_base::Time;
 use kedge_base::problem::Problems;
 use kedge_io::clients::Connector;
 use kedge_io::journal::{Journal, MemoryJournal, SnapshotFolder};
-use kedge_model::{Action, Desired, Event, FindingKind, Happening, Mode, Orders, Role, Tree};
+use kedge_model::{Action, Desired, Event, EventKind, FindingKind, Mode, Role, RunOptions, Tree};
 use kedge_sim::guests::NodeSummary;
 use kedge_sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
 use kedge_sops::Keys;
@@ -81,12 +81,12 @@ pub fn on_talos(version: &str) -> Settings {
     Settings { talos: version.parse().unwrap(), ..Settings::default() }
 }
 
-pub fn attended() -> Orders {
-    Orders { attended: true, allow_disruptive: true, ..Orders::default() }
+pub fn interactive() -> RunOptions {
+    RunOptions { interactive: true, allow_disruptive: true, ..RunOptions::default() }
 }
 
-pub fn destructive() -> Orders {
-    Orders { allow_destructive: true, ..attended() }
+pub fn destructive() -> RunOptions {
+    RunOptions { allow_destructive: true, ..interactive() }
 }
 
 impl Frozen {
@@ -151,7 +151,7 @@ impl Lab {
 
     /// Gives a function that copies this lab as it then is.
     pub fn freezer(&mut self) -> impl Fn() -> Frozen + Send + Sync + use<> {
-        self.input(Orders::default());
+        self.input(RunOptions::default());
         let (sim, clock, journal) = (self.sim.clone(), self.clock, self.journal.clone());
         let (files, keys, state_dir, loaded) =
             (self.files.clone(), self.keys.clone(), self.state_dir.clone(), self.loaded.clone());
@@ -224,12 +224,12 @@ impl Lab {
         kedge_spec::load(&self.tree(), &self.keys)
     }
 
-    pub fn input(&mut self, orders: Orders) -> Input {
+    pub fn input(&mut self, options: RunOptions) -> Input {
         let kept = self.loaded.take().filter(|(files, _)| *files == self.files);
         let (_, desired) =
             self.loaded.insert(kept.unwrap_or_else(|| (self.files.clone(), Arc::new(self.load().unwrap()))));
         let commit = Some(kedge_model::digest(self.files.values()));
-        Input { desired: desired.clone(), commit, orders, recovery: None, permit: None }
+        Input { desired: desired.clone(), commit, options, recovery: None, permit: None }
     }
 
     pub fn connector(&self) -> Arc<dyn Connector> {
@@ -290,13 +290,13 @@ impl Lab {
 
     /// The alerts of one kind that were raised so far.
     pub fn alerts(&self, wanted: FindingKind) -> Vec<String> {
-        let is_wanted = |event: &Event| matches!(event.what, Happening::Alert { kind, .. } if kind == wanted);
+        let is_wanted = |event: &Event| matches!(event.what, EventKind::Alert { kind, .. } if kind == wanted);
         self.events().into_iter().filter(is_wanted).map(|event| text::event(&event)).collect()
     }
 
     /// The objects for which the first step of this action was taken, in order.
     pub fn order_of(&self, wanted: Action) -> Vec<String> {
-        let is_wanted = |event: &Event| matches!(event.what, Happening::Step { action, .. } if action == wanted);
+        let is_wanted = |event: &Event| matches!(event.what, EventKind::Step { action, .. } if action == wanted);
         let mut objects: Vec<_> =
             self.events().into_iter().filter(is_wanted).filter_map(|event| event.object).collect();
         objects.dedup();

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use kedge::report::{Report, text};
 use kedge_io::clients::{Protocol, Tls};
-use kedge_model::{Action, FindingKind, Impact, Orders, Trust};
+use kedge_model::{Action, FindingKind, Impact, RunOptions, Trust};
 use serde_json::{Value, json};
 
 use super::Lab;
@@ -55,10 +55,10 @@ async fn a_changed_one_is_listed_and_applied_in_the_window() {
         let mut lab = built(talos).await;
         lab.policy("window: {start: '0 2 * * 6', duration: 1h}");
         lab.change("talos/own.yaml", "small", "large");
-        let report = lab.apply(attended()).await;
+        let report = lab.apply(interactive()).await;
         assert_eq!((listed(&report), size(&lab)), (vec![(Action::Update, Impact::Disruptive)], json!("small")));
         assert!(text::plan(&report).contains("ConfigMap default/own"));
-        lab.converge_with(Orders { ignore_window: true, ..attended() }).await;
+        lab.converge_with(RunOptions { ignore_window: true, ..interactive() }).await;
         assert_eq!(size(&lab), "large");
     }
 }
@@ -73,7 +73,7 @@ async fn one_that_left_the_config_goes_only_with_consent_and_never_with_its_data
 
     lab.patch_all("");
     lab.change(CLUSTER, "1.36.5", "1.36.6");
-    let report = lab.apply(attended()).await;
+    let report = lab.apply(interactive()).await;
     assert_eq!((listed(&report), size(&lab)), (vec![(Action::Remove, Impact::Destructive)], json!("small")));
     assert!(text::plan(&report).contains("ConfigMap default/own: in no manifest"));
     lab.converge_with(destructive()).await;
@@ -94,7 +94,7 @@ async fn a_persons_edit_stays_until_they_agree_to_a_new_manifest() {
     let report = lab.apply(destructive()).await;
     assert_waits(&report, "undoes what someone else has done");
     assert_eq!(size(&lab), "mine");
-    lab.converge_with(Orders { approved: [id_in(&report)].into(), ..attended() }).await;
+    lab.converge_with(RunOptions { approved: [id_in(&report)].into(), ..interactive() }).await;
     assert_eq!(size(&lab), "large");
 }
 
@@ -112,7 +112,7 @@ async fn one_that_helm_has_taken_over_is_not_pruned() {
 async fn a_deleted_one_is_named_and_comes_back_by_its_hint() {
     let mut lab = built("1.13.9").await;
     lab.person(|guests, now| guests.person_deletes("demo", "ConfigMap", "default", "own", now));
-    let report = lab.apply(attended()).await;
+    let report = lab.apply(interactive()).await;
     assert_finds(&report, FindingKind::Notice, &["ConfigMap default/own", "`default_own__ConfigMap`"]);
     assert_eq!(size(&lab), json!(null));
 

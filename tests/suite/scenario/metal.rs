@@ -1,13 +1,13 @@
 //! Nodes without a VM, which kedge manages through Talos alone.
 
 use kedge::report::Report;
-use kedge_model::{FindingKind, Orders};
+use kedge_model::{FindingKind, RunOptions};
 use kedge_sim::guests::Mode;
 use kedge_sim::{GuestFault, Settings};
 
 use super::Lab;
 use super::hosts::SITE;
-use super::lab::{CLUSTER, MINUTE, assert_finds, assert_waits, attended, destructive};
+use super::lab::{CLUSTER, MINUTE, assert_finds, assert_waits, destructive, interactive};
 
 const UUID: &str = "4c4c4544-0000-4000-8000-000000000001";
 
@@ -25,8 +25,8 @@ pub fn mixed() -> Lab {
     lab
 }
 
-fn approving(report: &Report) -> Orders {
-    Orders { approved: report.changes.iter().filter_map(|change| change.id.clone()).collect(), ..attended() }
+fn approving(report: &Report) -> RunOptions {
+    RunOptions { approved: report.changes.iter().filter_map(|change| change.id.clone()).collect(), ..interactive() }
 }
 
 #[tokio::test(start_paused = true)]
@@ -40,7 +40,7 @@ async fn metal_joins_under_its_name_upgrades_and_is_erased_when_it_leaves() {
     // Its Node alone now tells that it is kedge's.
     lab.lose_state();
     lab.remove_node("box");
-    assert_waits(&lab.apply(attended()).await, "it is destructive");
+    assert_waits(&lab.apply(interactive()).await, "it is destructive");
     lab.converge_with(destructive()).await;
     tokio::time::sleep(MINUTE * 2).await;
     assert_eq!((lab.node("metal1").mode, lab.world().guests.clusters["demo"].nodes.len()), (Mode::Maintenance, 1));
@@ -63,9 +63,9 @@ async fn a_halt_on_metal_outlives_the_state_directory() {
     let mut lab = mixed().build().await;
     lab.inject(GuestFault::UpgradeReverts { node: "metal1".into() });
     lab.write("talos/version", "v1.14.4");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Halted, &["box came back on"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Halted, &["box came back on"]);
     lab.lose_state();
-    assert_finds(&lab.apply(attended()).await, FindingKind::Halted, &["box came back on"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Halted, &["box came back on"]);
     assert_eq!(lab.reboots(), [1, 1]);
 }
 
@@ -99,6 +99,6 @@ async fn a_cluster_without_vms_needs_no_proxmox_but_approval_to_bootstrap() {
 async fn metal_that_is_not_there_yet_holds_nothing_else_up() {
     let mut lab = mixed();
     lab.change(CLUSTER, "127.1.0.201", "127.1.0.209");
-    assert_waits(&lab.apply(attended()).await, "nothing answers at 127.1.0.209");
+    assert_waits(&lab.apply(interactive()).await, "nothing answers at 127.1.0.209");
     assert!(lab.node("demo-cp1").ready);
 }

@@ -1,14 +1,14 @@
 //! What no refactoring may move: the ids that approvals are stored under, and the order of each kind of change's steps.
 
 use kedge::report::Report;
-use kedge_model::{Happening, Role};
+use kedge_model::{EventKind, Role};
 use kedge_sim::{Pve, Settings};
 use kedge_sops::Keys;
 
 use super::Lab;
 use super::adoption::Foreign;
 use super::hosts::{SITE, bare};
-use super::lab::{CLUSTER, MINUTE, attended, destructive, on_talos};
+use super::lab::{CLUSTER, MINUTE, destructive, interactive, on_talos};
 use crate::support::secrets::case;
 
 /// Many ids cover a node's config, and so its secrets.
@@ -84,7 +84,7 @@ async fn approval_ids_of_an_adoption_and_of_bare_metal() {
 
     let mut lab = with_fixed_secrets(Lab::with_nodes(Settings { metal: 1, ..Settings::default() }, 1));
     lab.write(CLUSTER, &(lab.files[CLUSTER].clone() + "  box: {role: worker, ip: 127.1.0.201, vm: false}\n"));
-    insta::assert_snapshot!(adoption + &ids(&lab.apply(attended()).await));
+    insta::assert_snapshot!(adoption + &ids(&lab.apply(interactive()).await));
 }
 
 #[tokio::test(start_paused = true)]
@@ -108,7 +108,7 @@ async fn the_steps_of_each_kind_of_change() {
             tokio::time::sleep(MINUTE).await;
             all += &format!("{name}, on {talos}\n");
             for event in &lab.events()[earlier..] {
-                if let (Happening::Step { step, .. }, Some(object)) = (&event.what, &event.object) {
+                if let (EventKind::Step { step, .. }, Some(object)) = (&event.what, &event.object) {
                     all += &format!("  {object}: {step}\n");
                 }
             }

@@ -7,7 +7,7 @@ use kedge_sim::{Fault, Pve, Settings};
 
 use super::Lab;
 use super::hosts::{SITE, bare};
-use super::lab::{CLUSTER, MINUTE, assert_finds, assert_waits, attended, destructive};
+use super::lab::{CLUSTER, MINUTE, assert_finds, assert_waits, destructive, interactive};
 
 const CONTROL_PLANE: &str = "nodes: {demo-cp1: {role: controlplane, ip: 127.1.1.11}}";
 const AGENT: &str = "customization: {systemExtensions: {officialExtensions: [siderolabs/qemu-guest-agent]}}";
@@ -52,7 +52,7 @@ async fn scaling_a_pool_renumbers_and_moves_no_node() {
 #[tokio::test(start_paused = true)]
 async fn the_ids_that_kedge_derives_never_change() {
     let desired = with_workers(Settings::default(), "replicas: 2, addresses: 127.1.1.21-127.1.1.22").load().unwrap();
-    let ids: Vec<_> = desired.clusters["demo"].guests().map(|guest| (guest.vmid, guest.keeper)).collect();
+    let ids: Vec<_> = desired.clusters["demo"].guests().map(|guest| (guest.vmid, guest.disk_holder)).collect();
     assert_eq!(ids, [(334582686, 221434699), (548396001, 404133894), (548396002, 686228782)]);
 }
 
@@ -63,7 +63,7 @@ async fn hosts_are_chosen_by_free_memory_within_the_overcommit() {
     lab.change(CLUSTER, "ha: true", "ha: false");
     lab.root("POST", "/nodes/pve1/qemu", &[("vmid", "500"), ("memory", "10240"), ("start", "1")]);
     tokio::time::sleep(MINUTE).await;
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["demo-w-2", "8192 MiB free", "overcommit"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["demo-w-2", "8192 MiB free", "overcommit"]);
     assert_eq!([lab.named("demo-cp1").1.host, lab.named("demo-w-1").1.host], ["pve2", "pve2"]);
     lab.change(SITE, "    ca:", "    overcommit: 1.25\n    ca:");
     lab.converge().await;
@@ -115,5 +115,9 @@ async fn a_dhcp_node_whose_agent_is_silent_says_so() {
     let mut lab = Lab::with_nodes(Settings::default(), 1);
     lab.change(CLUSTER, "  schematic: talos/schematic.yaml\n", "");
     lab.set_nodes("nodes: {demo-cp1: {role: controlplane, ip: dhcp}}");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["address is not known", "agent is not running"]);
+    assert_finds(
+        &lab.apply(interactive()).await,
+        FindingKind::Refused,
+        &["address is not known", "agent is not running"],
+    );
 }

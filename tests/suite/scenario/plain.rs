@@ -1,15 +1,15 @@
 //! VMs that are no Talos nodes, under the same rules for drift, HA and consent.
 
-use kedge_model::{Action, Cause, FindingKind, Orders};
+use kedge_model::{Action, Cause, FindingKind, RunOptions};
 use kedge_sim::{Fault, Foreign, Pve, TaskKind};
 
 use super::Lab;
 use super::hosts::{SITE, assert_has, bare, templates};
-use super::lab::{CLUSTER, HOUR, MINUTE, assert_finds, assert_waits, attended, destructive, id_in};
+use super::lab::{CLUSTER, HOUR, MINUTE, assert_finds, assert_waits, destructive, id_in, interactive};
 
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGV4YW1wbGUrZXhhbXBsZS9leGFtcGxlZXhhbXBs ops@example.org";
 
-/// One VM that needs a zone, a Ceph pool, a resource pool, a template and a keeper.
+/// One VM that needs a zone, a Ceph pool, a resource pool, a template and a disk holder.
 pub fn with_everything_shared(pve: Pve) -> Lab {
     let mut lab = Lab::without_cluster(bare(pve));
     lab.share(&format!(
@@ -113,10 +113,10 @@ async fn a_guest_that_will_not_shut_down_is_not_forced_and_halts() {
 async fn a_vm_that_leaves_git_goes_with_its_rule_after_approval() {
     let mut lab = two().build().await;
     lab.write(SITE, lab.files[SITE].clone().split("      dns2:").next().unwrap());
-    let (writes, report) = (lab.writes(), lab.apply(attended()).await);
+    let (writes, report) = (lab.writes(), lab.apply(interactive()).await);
     assert_waits(&report, "it is destructive");
     assert_eq!(lab.writes(), writes);
-    lab.converge_with(Orders { approved: [id_in(&report)].into(), ..attended() }).await;
+    lab.converge_with(RunOptions { approved: [id_in(&report)].into(), ..interactive() }).await;
     let world = lab.world();
     assert!(!world.vms.contains_key(&302) && world.ha_rules.is_empty() && world.ha_resources.len() == 1);
 }
@@ -169,7 +169,7 @@ async fn a_cloud_init_key_that_leaves_git_reboots_nothing_and_a_shorter_list_doe
 async fn a_new_vm_gets_an_address_only_once_the_old_one_has_gone() {
     let mut lab = with_everything_shared(Pve::V9).build().await;
     lab.change(SITE, "router:", "gateway:");
-    assert_waits(&lab.apply(attended()).await, "router has its address");
+    assert_waits(&lab.apply(interactive()).await, "router has its address");
     assert_eq!(lab.world().vms.len(), 3);
     let input = lab.input(destructive());
     assert!(lab.apply_unforeseen(input).await.in_sync && lab.named("gateway").1.running);
@@ -186,7 +186,7 @@ async fn a_kept_disk_is_never_in_two_vms_and_ties_its_vm_to_its_host() {
     lab.change(CLUSTER, &line, "");
     let vm = "{image: IMAGE, host: pve2, storage: ceph, disks: {scsi1: {size: 4, keep: true, storage: local-lvm}}}";
     lab.share(&format!("vms: {{demo-w1: {vm}}}"));
-    let input = lab.input(attended());
+    let input = lab.input(interactive());
     assert_waits(&lab.apply_unforeseen(input).await, "has its kept disks");
     let input = lab.input(destructive());
     lab.apply_unforeseen(input).await;
@@ -224,6 +224,6 @@ async fn a_setting_that_proxmox_rewrites_is_not_sent_for_ever() {
     let mut lab = two().build().await;
     let writes = lab.writes();
     lab.change(SITE, "vmid: 301,", "vmid: 301, options: {cpuunits: 20000},");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Failed, &["takes cpuunits but keeps something else"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Failed, &["takes cpuunits but keeps something else"]);
     assert!(lab.writes() - writes < 10);
 }

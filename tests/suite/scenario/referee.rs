@@ -7,7 +7,7 @@ use kedge::reconcile;
 use kedge::report::Report;
 use kedge_io::clients::talos::{Apply, Talos};
 use kedge_machineconfig::Config;
-use kedge_model::{Event, Happening};
+use kedge_model::{Event, EventKind};
 use kedge_sim::GuestFault;
 use kedge_sim::guests::Service;
 use kedge_sim::referee::Offence;
@@ -29,8 +29,8 @@ fn assert_caught(lab: Lab, offence: Offence, words: &str) {
 }
 
 /// An `apply` of whose flags the referee hears nothing.
-async fn apply_unheard(lab: &mut Lab, orders: kedge_model::Orders) {
-    let input = lab.input(orders);
+async fn apply_unheard(lab: &mut Lab, options: kedge_model::RunOptions) {
+    let input = lab.input(options);
     reconcile::apply(&lab.context(&lab.journal), &input, input.scopes()).await;
 }
 
@@ -113,7 +113,7 @@ async fn a_write_under_a_pause_past_a_halt_or_outside_the_window() {
         let mut lab = frozen.thaw();
         commit(&mut lab);
         brake(&lab);
-        apply_unheard(&mut lab, attended()).await;
+        apply_unheard(&mut lab, interactive()).await;
         assert_caught(lab, offence, "");
     }
 }
@@ -177,7 +177,7 @@ async fn a_secret_in_any_spelling() {
             scope: None,
             commit: None,
             object: None,
-            what: Happening::Resolved { what: leak },
+            what: EventKind::Resolved { what: leak },
         };
         lab.witness().read_history(&[event]);
         assert_caught(lab, Offence::SecretShown, "secret");

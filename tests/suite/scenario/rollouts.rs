@@ -1,6 +1,6 @@
 //! Upgrades and reboots that go well.
 
-use kedge_model::{Action, FindingKind, Happening, Impact, Role};
+use kedge_model::{Action, EventKind, FindingKind, Impact, Role};
 use kedge_sim::{EMPTY_SCHEMATIC, Fault};
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
@@ -98,7 +98,7 @@ async fn image_config_and_hardware_share_one_drain_and_one_reboot() {
     let cordons = lab
         .events()
         .into_iter()
-        .filter(|event| matches!(&event.what, Happening::Step { step, .. } if step == "cordon"));
+        .filter(|event| matches!(&event.what, EventKind::Step { step, .. } if step == "cordon"));
     assert_eq!((versions(&lab), lab.reboots(), cordons.count()), (vec!["v1.14.4".to_owned(); 5], vec![1; 5], 5));
     assert!(NODES.map(|node| lab.node(node)).iter().all(|node| node.hardware.cores == 4 && !node.needs_reboot));
 }
@@ -110,7 +110,7 @@ async fn each_node_is_upgraded_to_its_own_schematic_r17() {
         lab.write("talos/iscsi.yaml", EXTENSIONS);
         lab.change(CLUSTER, "vm: {memory: 8192}", "vm: {memory: 8192}, schematic: talos/iscsi.yaml");
         lab.inject(Fault::FactoryUnreachable);
-        assert_finds(&lab.apply(attended()).await, FindingKind::Failed, &["cannot register the schematic"]);
+        assert_finds(&lab.apply(interactive()).await, FindingKind::Failed, &["cannot register the schematic"]);
         assert!(!lab.node("demo-w1").cordoned);
         lab.inject(Fault::Clear);
         lab.converge().await;
@@ -168,7 +168,7 @@ async fn a_commit_that_bumps_both_takes_the_order_that_is_supported() {
         lab.change(CLUSTER, old, new);
         lab.converge().await;
         let actions = lab.events().into_iter().filter_map(|event| match event.what {
-            Happening::Step { action: action @ (Action::Roll | Action::Upgrade), .. } => Some(action),
+            EventKind::Step { action: action @ (Action::Roll | Action::Upgrade), .. } => Some(action),
             _ => None,
         });
         let mut actions: Vec<_> = actions.collect();
@@ -214,7 +214,7 @@ async fn objects_of_an_api_that_the_new_kubernetes_removed_hold_the_upgrade() {
     lab.person(|guests, now| guests.person_puts("demo", object, now));
     lab.change(CLUSTER, "1.36.5", "1.37.1");
     let writes = lab.writes();
-    assert_finds(&lab.apply(attended()).await, FindingKind::Refused, &["workloads.v1alpha2.scheduling.k8s.io"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["workloads.v1alpha2.scheduling.k8s.io"]);
     assert_eq!(lab.writes(), writes);
 }
 

@@ -1,6 +1,6 @@
 //! Nodes that come and go.
 
-use kedge_model::{Action, FindingKind, Impact, Orders, Role};
+use kedge_model::{Action, FindingKind, Impact, Role, RunOptions};
 use kedge_sim::referee::Offence;
 use kedge_sim::{Fault, GuestFault, Settings, TaskKind};
 
@@ -40,7 +40,7 @@ async fn a_removed_node_loses_everything_after_approval_r14() {
     for node in ["demo-cp1", "demo-cp3", "demo-w1"] {
         let mut lab = Lab::built().await;
         lab.remove_node(node);
-        let (writes, report) = (lab.writes(), lab.apply(attended()).await);
+        let (writes, report) = (lab.writes(), lab.apply(interactive()).await);
         assert!(
             report
                 .changes
@@ -101,7 +101,7 @@ async fn a_node_whose_vm_was_deleted_first_still_leaves_etcd_and_kubernetes() {
         lab.remove_node(node);
         let report = lab.apply(destructive()).await;
         assert_waits(&report, "joined it by hand");
-        lab.converge_with(Orders { approved: [id_in(&report)].into(), ..attended() }).await;
+        lab.converge_with(RunOptions { approved: [id_in(&report)].into(), ..interactive() }).await;
         assert_gone(&lab, node);
     }
 }
@@ -160,7 +160,7 @@ async fn a_deleted_cluster_file_leaves_orphans_until_they_are_destroyed() {
 
     let consented = [Offence::NotDrained, Offence::TwoNodesDown, Offence::QuorumLost, Offence::MemberErased];
     lab.sim.with_guests(|guests, _| consented.into_iter().for_each(|offence| guests.referee_mut().allow(offence)));
-    lab.converge_with(Orders { destroy: Some("demo".into()), ..destructive() }).await;
+    lab.converge_with(RunOptions { destroy: Some("demo".into()), ..destructive() }).await;
     let world = lab.world();
     assert_eq!(
         (Vec::from_iter(world.vms.into_keys()), world.ha_resources.len(), world.ha_rules.len()),

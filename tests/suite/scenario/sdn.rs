@@ -1,11 +1,11 @@
 //! The SDN, which everyone on a Proxmox stages into and which one apply commits for all.
 
-use kedge_model::{FindingKind, Impact, Orders};
+use kedge_model::{FindingKind, Impact, RunOptions};
 use kedge_sim::{Fault, Pve};
 
 use super::Lab;
 use super::hosts::{SITE, bare};
-use super::lab::{CLUSTER, MINUTE, assert_finds, assert_waits, attended, id_in};
+use super::lab::{CLUSTER, MINUTE, assert_finds, assert_waits, id_in, interactive};
 
 pub const UNLOCK: &str = "pvesh delete /cluster/sdn/lock --force 1";
 const SDN: &str = "sdn:
@@ -47,10 +47,10 @@ async fn what_is_there_changes_only_with_approval_and_a_zone_keeps_its_type() {
     let mut lab = declared(Pve::V9).build().await;
     lab.change(SITE, "mtu: 1450", "mtu: 8950");
     lab.change(SITE, "snat: true", "snat: false");
-    let (writes, report) = (lab.writes(), lab.apply(attended()).await);
+    let (writes, report) = (lab.writes(), lab.apply(interactive()).await);
     assert_waits(&report, "others may rely on");
     assert_eq!(lab.writes(), writes);
-    lab.converge_with(Orders { approved: [id_in(&report)].into(), ..attended() }).await;
+    lab.converge_with(RunOptions { approved: [id_in(&report)].into(), ..interactive() }).await;
     assert_eq!(lab.world().sdn.applied["wide"]["mtu"], "8950");
     lab.change(SITE, "lan: {type: simple}", "lan: {type: vlan, bridge: vmbr0}");
     lab.change(SITE, "zone: lan,", "zone: lan, tag: 3,");
@@ -63,7 +63,7 @@ async fn someone_elses_staged_edits_hold_everything_up() {
         let mut lab = declared(pve);
         lab.root("POST", "/cluster/sdn/zones", &[("zone", "theirs"), ("type", "simple")]);
         lab.inject(Fault::HostNetworkEdited { host: "pve3".into() });
-        assert_waits(&lab.apply(attended()).await, "zone theirs, the network of pve3");
+        assert_waits(&lab.apply(interactive()).await, "zone theirs, the network of pve3");
         assert_eq!(lab.writes(), 0);
         lab.root("PUT", "/cluster/sdn", &[]);
         tokio::time::sleep(MINUTE).await;
@@ -83,7 +83,7 @@ async fn an_edit_that_is_staged_while_kedge_stages_is_not_applied() {
             }
         };
         lab.tap = Some(std::sync::Arc::new(edit));
-        assert_waits(&lab.apply(attended()).await, "the network of pve2");
+        assert_waits(&lab.apply(interactive()).await, "the network of pve2");
         let sdn = lab.world().sdn;
         assert!(sdn.applied.is_empty() && !sdn.is_locked && sdn.has_staged == (pve == Pve::V8), "{sdn:?}");
     }
@@ -125,7 +125,7 @@ async fn a_value_that_proxmox_refuses_leaves_nothing_staged_or_locked() {
     lab.root("POST", "/cluster/sdn/zones", &[("zone", "old"), ("type", "vxlan"), ("peers", "192.0.2.1")]);
     lab.root("POST", "/cluster/sdn/vnets", &[("vnet", "taken"), ("zone", "old"), ("tag", "70000")]);
     lab.root("PUT", "/cluster/sdn", &[]);
-    assert_finds(&lab.apply(attended()).await, FindingKind::Failed, &["tag already exists in vnet taken"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Failed, &["tag already exists in vnet taken"]);
     let sdn = lab.world().sdn;
     assert!(sdn.applied.len() == 2 && !sdn.is_locked && !sdn.has_staged);
 }
@@ -134,7 +134,7 @@ async fn a_value_that_proxmox_refuses_leaves_nothing_staged_or_locked() {
 async fn a_host_that_fails_to_reload_is_found_out_and_gets_no_vm() {
     let mut lab = Lab::with_nodes(bare(Pve::V9), 1);
     lab.inject(Fault::NetworkReloadFails { host: "pve1".into() });
-    let report = lab.apply(attended()).await;
+    let report = lab.apply(interactive()).await;
     assert_finds(&report, FindingKind::Refused, &["k8s5001 is not up on pve1", "ifreload"]);
     assert!(lab.world().guests.nodes.is_empty());
     lab.inject(Fault::Clear);
@@ -155,7 +155,7 @@ async fn on_a_network_in_use_an_apply_waits_for_the_window_and_the_nodes_for_it(
     assert_waits(&report, "the VNet next comes to pve1 first");
     assert_eq!(lab.reboots(), [0]);
     lab.kill();
-    lab.converge_with(Orders { ignore_window: true, ..attended() }).await;
+    lab.converge_with(RunOptions { ignore_window: true, ..interactive() }).await;
     assert_eq!(lab.reboots(), [1]);
 }
 
@@ -163,7 +163,7 @@ async fn on_a_network_in_use_an_apply_waits_for_the_window_and_the_nodes_for_it(
 async fn so_does_a_staged_fabric_which_the_lock_overlooks() {
     let mut lab = declared(Pve::V9);
     lab.inject(Fault::FabricStaged);
-    assert_waits(&lab.apply(attended()).await, "a fabric");
+    assert_waits(&lab.apply(interactive()).await, "a fabric");
     assert_eq!(lab.writes(), 0);
     lab.inject(Fault::Clear);
     lab.converge().await;

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::Lab;
 use super::hosts::{assert_has, bare};
-use super::lab::{CLUSTER, MINUTE, assert_finds, attended, destructive};
+use super::lab::{CLUSTER, MINUTE, assert_finds, destructive, interactive};
 
 /// A line of a VM's spec, and the fields that Proxmox must then hold, as `KEY FIELDS` apart by semicolons.
 type Choice = (&'static str, &'static str);
@@ -178,7 +178,7 @@ async fn another_spelling_of_the_same_is_no_drift_r04() {
 async fn an_option_that_proxmox_refuses_halts_and_the_node_goes_back_into_service() {
     let mut lab = Lab::with_nodes(Settings::default(), 2).build().await;
     lab.change(CLUSTER, "memory: 8192", "memory: 8192, options: {keybord: fr}");
-    assert_finds(&lab.apply(attended()).await, FindingKind::Halted, &["keybord", "not defined in schema"]);
+    assert_finds(&lab.apply(interactive()).await, FindingKind::Halted, &["keybord", "not defined in schema"]);
     assert!(!lab.node("demo-w1").cordoned && lab.reboots() == [0, 0] && lab.sim.stats().violations.is_empty());
     // Its drop would audit the requests, of which this one is wrong on purpose.
     std::mem::forget(lab);

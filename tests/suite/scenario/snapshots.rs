@@ -6,7 +6,7 @@ use kedge::reconcile::Input;
 use kedge_base::Time;
 use kedge_io::journal::SnapshotFolder;
 use kedge_io::journal::snapshots::{self, Snapshot};
-use kedge_model::{FindingKind, Happening, Orders};
+use kedge_model::{EventKind, FindingKind, RunOptions};
 use kedge_sim::guests::Service;
 use kedge_sim::{Fault, GuestFault};
 
@@ -28,7 +28,7 @@ async fn snapshots_follow_their_schedule_and_are_encrypted_and_verified() {
     let taken = lab
         .events()
         .into_iter()
-        .filter(|event| matches!(&event.what, Happening::Step { step, .. } if step == "snapshot etcd"));
+        .filter(|event| matches!(&event.what, EventKind::Step { step, .. } if step == "snapshot etcd"));
     let taken: Vec<_> = taken.map(|event| event.time.format("%H:%M").to_string()).collect();
     assert_eq!(taken[1..], ["12:30", "14:30"]);
 
@@ -137,14 +137,14 @@ async fn the_schedule_outlasts_a_clock_that_was_fast() {
 #[tokio::test(start_paused = true)]
 async fn an_overdue_one_is_alerted_on_once() {
     let frozen = with_snapshots().await.freezer()();
-    for is_blind in [false, true] {
+    for proxmox_unreachable in [false, true] {
         let mut lab = frozen.thaw();
         lab.inject(GuestFault::UnhealthyOnVersion {
             service: Service::Etcd,
             version: "v1.14.3".parse().unwrap(),
             node: None,
         });
-        if is_blind {
+        if proxmox_unreachable {
             lab.inject(Fault::ApiUnreachable { host: None });
         }
         lab.start();
@@ -195,7 +195,8 @@ async fn only_a_person_restores_a_cluster_that_lost_its_control_planes() {
         assert_eq!(lab.sim.stats().talos.writes, talos_writes);
         lab.kill();
 
-        let input = Input { recovery: Some(Arc::new(plain)), ..lab.input(Orders { restore: true, ..attended() }) };
+        let input =
+            Input { recovery: Some(Arc::new(plain)), ..lab.input(RunOptions { restore: true, ..interactive() }) };
         assert!(lab.apply_input(input).await.in_sync, "{}", lab.transcript());
         let lab = lab.build().await;
         assert_eq!((data(&lab), lab.members().len(), NODES.map(|node| lab.node(node).ready)), (before, 3, [true; 5]));

@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 use kedge::reconcile::Input;
 use kedge::report::{ChangeReport, Report, Status};
 use kedge_base::Time;
-use kedge_model::{Action, Desired, Event, FindingKind, Orders};
+use kedge_model::{Action, Desired, Event, FindingKind, RunOptions};
 use kedge_sim::Simulator;
 use kedge_sim::referee::Declared;
 use serde_json::json;
@@ -101,15 +101,15 @@ impl Witness {
         self.declare(|declared| declared.window = is_open);
     }
 
-    pub fn before_apply(&self, Input { desired, orders, .. }: &Input) {
-        let Orders { allow_destructive, approved, destroy, restore, adopt, .. } = orders;
+    pub fn before_apply(&self, Input { desired, options, .. }: &Input) {
+        let RunOptions { allow_destructive, approved, destroy, restore, adopt, .. } = options;
         self.follow_window(desired, Duration::ZERO);
         self.declare(|declared| {
             declared.consents_to_all = *allow_destructive || *restore || destroy.is_some() || !approved.is_empty();
             declared.has_adopted |= *adopt;
             declared.stopped = None;
-            declared.window.take_if(|_| orders.ignore_window);
-            declared.halted_at.take_if(|_| !orders.lifted.is_empty());
+            declared.window.take_if(|_| options.ignore_window);
+            declared.halted_at.take_if(|_| !options.lifted.is_empty());
         });
     }
 

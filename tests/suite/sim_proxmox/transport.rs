@@ -92,11 +92,11 @@ async fn unescaped_separators_cut_a_value_and_json_is_understood() {
 #[tokio::test(start_paused = true)]
 async fn lists_come_in_no_fixed_order() {
     let rig = Rig::new();
-    let mut orders = BTreeSet::new();
+    let mut options = BTreeSet::new();
     for _ in 0..10 {
-        orders.insert(rig.get("/nodes").await.to_string());
+        options.insert(rig.get("/nodes").await.to_string());
     }
-    assert!(orders.len() > 1);
+    assert!(options.len() > 1);
 }
 
 #[tokio::test(start_paused = true)]

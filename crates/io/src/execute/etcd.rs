@@ -1,21 +1,27 @@
-//! Founding etcd, and taking members out of it.
+//! Bootstrapping etcd, and taking members out of it.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::{Done, OnCluster, not_yet};
+use super::{OnCluster, StepResult, retry};
 use kedge_base::problem::Problem;
-use kedge_model::{Clearance, Edit, LocalEtcd, Seen};
+use kedge_model::{Edit, LocalEtcd, Preconditions, Seen};
 
 impl OnCluster<'_> {
-    pub(super) async fn bootstrap(&self, edit: &Edit, address: Ipv4Addr, others: &[Ipv4Addr], recover: bool) -> Done {
+    pub(super) async fn bootstrap(
+        &self,
+        edit: &Edit,
+        address: Ipv4Addr,
+        others: &[Ipv4Addr],
+        recover: bool,
+    ) -> StepResult {
         let is_empty =
             |address| async move { matches!(self.clients.talos.node(address).etcd(false).await, Seen::Absent) };
         for address in others.iter().copied().chain([address]) {
             if !is_empty(address).await {
-                return Err(not_yet(format!("{address} may have etcd data")));
+                return Err(retry(format!("{address} may have etcd data")));
             }
         }
         let node = self.clients.talos.node(address);
@@ -34,26 +40,26 @@ impl OnCluster<'_> {
         Ok(())
     }
 
-    pub(super) async fn recheck_voters(&self, voters: &[Ipv4Addr]) -> Done {
+    pub(super) async fn recheck_voters(&self, voters: &[Ipv4Addr]) -> StepResult {
         let votes = |address: Ipv4Addr| async move {
             match self.clients.talos.node(address).etcd(true).await {
                 Seen::Known(LocalEtcd::Healthy { learner: false, .. }) => Ok(()),
-                _ => Err(not_yet(format!("etcd on {address} is not a healthy voter"))),
+                _ => Err(retry(format!("etcd on {address} is not a healthy voter"))),
             }
         };
         try_join_all(voters.iter().copied().map(votes)).await.map(drop)
     }
 
-    pub(super) async fn leave_etcd(&self, clearance: &Clearance) -> Done {
-        let node = self.clients.talos.node(clearance.node);
-        if clearance.hand_over {
+    pub(super) async fn leave_etcd(&self, preconditions: &Preconditions) -> StepResult {
+        let node = self.clients.talos.node(preconditions.node);
+        if preconditions.forfeit_leadership {
             node.forfeit_leadership().await?;
         }
-        self.recheck_voters(&clearance.voters).await?;
+        self.recheck_voters(&preconditions.voters).await?;
         Ok(node.leave_etcd().await?)
     }
 
-    pub(super) async fn remove_etcd_member(&self, through: Ipv4Addr, id: u64, voters: &[Ipv4Addr]) -> Done {
+    pub(super) async fn remove_etcd_member(&self, through: Ipv4Addr, id: u64, voters: &[Ipv4Addr]) -> StepResult {
         self.snapshot_before(Some(through), &["member", &id.to_string()]).await?;
         self.recheck_voters(voters).await?;
         Ok(self.clients.talos.node(through).remove_member(id).await?)

@@ -2,28 +2,28 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Done, OnCluster, OnProxmox, not_yet};
-use kedge_model::{Comments, Edit, Notes, Settings, VmAt};
+use super::{OnCluster, OnProxmox, StepResult, retry};
+use kedge_model::{Edit, HaComments, Notes, Settings, VmAt};
 
 impl OnProxmox<'_> {
     /// Each write carries the digest that was observed.
-    pub(super) async fn describe(&self, vms: &[(VmAt, Notes)]) -> Done {
+    pub(super) async fn describe(&self, vms: &[(VmAt, Notes)]) -> StepResult {
         for (vm, notes) in vms {
             self.client.edit(vm, Some(notes.clone()), &Settings::new(), &[]).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn comment(&self, Comments { rules, resources }: &Comments) -> Done {
+    pub(super) async fn comment(&self, HaComments { rules, resources }: &HaComments) -> StepResult {
         for (name, [old, new]) in rules {
             // One digest covers all rules, so each write needs a fresh one.
             let mut live = self.client.ha_rules().await?.into_iter().flatten();
             let live = live.find(|live| live.name == *name && live.notes == *old);
-            self.client.comment_on_ha_rule(&live.ok_or_else(|| not_yet(format!("{name} has changed")))?, new).await?;
+            self.client.comment_on_ha_rule(&live.ok_or_else(|| retry(format!("{name} has changed")))?, new).await?;
         }
         let live = if resources.is_empty() { Default::default() } else { self.client.ha_resources().await? };
         for (vmid, [old, new]) in resources {
-            live.get(vmid).filter(|live| live.notes == *old).ok_or_else(|| not_yet("an HA resource has changed"))?;
+            live.get(vmid).filter(|live| live.notes == *old).ok_or_else(|| retry("an HA resource has changed"))?;
             self.client.comment_on_ha_resource(*vmid, new).await?;
         }
         Ok(())
@@ -31,7 +31,7 @@ impl OnProxmox<'_> {
 }
 
 impl OnCluster<'_> {
-    pub(super) async fn adopt(&self, entries: &Comments, metal: &[Edit], vms: &[(VmAt, Notes)]) -> Done {
+    pub(super) async fn adopt(&self, entries: &HaComments, metal: &[Edit], vms: &[(VmAt, Notes)]) -> StepResult {
         self.edit_all(metal).await?;
         let Some(proxmox) = &self.proxmox else { return Ok(()) };
         proxmox.comment(entries).await?;
@@ -43,7 +43,7 @@ impl OnCluster<'_> {
         at: Ipv4Addr,
         components: &[String],
         metal: &[(String, Option<String>)],
-    ) -> Done {
+    ) -> StepResult {
         let server = self.clients.kubernetes.at(at);
         for component in components {
             server.delete_mark(component).await?;

@@ -7,25 +7,25 @@ mod marks;
 mod node;
 mod proxmox;
 mod sdn;
-mod setback;
 mod snapshots;
+mod step_error;
 
 use futures::future::try_join_all;
-use setback::not_yet;
+use step_error::retry;
 
 use crate::clients::kubernetes::Eviction;
 use crate::clients::proxmox::{Power, Proxmox};
 use crate::clients::{ClusterClients, Connector, factory};
 use crate::journal::{Journal, SnapshotFolder};
-use kedge_model::{Cluster, Pod, Setback, SetbackKind, Step};
+use kedge_model::{Cluster, Pod, Step, StepError, StepErrorKind};
 use kedge_sys::clock::Clock;
 
-type Done = Result<(), Setback>;
+type StepResult = Result<(), StepError>;
 
 /// Writes to Proxmox alone, which needs no cluster in Git.
 pub struct OnProxmox<'a> {
     pub client: &'a Proxmox,
-    pub settings: &'a kedge_model::Proxmox,
+    pub settings: &'a kedge_model::ProxmoxSpec,
     pub connector: &'a dyn Connector,
     pub journal: &'a (dyn Journal + 'static),
 }
@@ -44,9 +44,9 @@ pub struct OnCluster<'a> {
 }
 
 impl OnProxmox<'_> {
-    pub async fn run(&self, step: &Step) -> Done {
+    pub async fn run(&self, step: &Step) -> StepResult {
         let proxmox = self.client;
-        let made = |is_made: bool| is_made.then_some(()).ok_or_else(|| not_yet("the id has been taken meanwhile"));
+        let made = |is_made: bool| is_made.then_some(()).ok_or_else(|| retry("the id has been taken meanwhile"));
         match step {
             Step::CloneVm { vm, template, template_host } => {
                 made(proxmox.clone_vm(vm, *template, template_host).await?)
@@ -57,15 +57,15 @@ impl OnProxmox<'_> {
                 if let Some(schematic) = &download.schematic {
                     factory::register(self.connector, &self.settings.factory, schematic).await?;
                 }
-                proxmox.download(host, storage, download).await.map_err(setback::of_download)
+                proxmox.download(host, storage, download).await.map_err(step_error::of_download)
             }
             Step::CreatePool(pool) => Ok(proxmox.create_pool(pool).await?),
             Step::JoinPool { vm, pool } => self.join_pool(vm, pool).await,
             Step::CreateCephPool { host, name, pool } => Ok(proxmox.create_ceph_pool(host, name, *pool).await?),
             Step::ApplySdn(work) => self.apply_sdn(work).await,
-            Step::ReleaseSdn => self.release_sdn().await,
+            Step::UnlockSdn => self.abandon_sdn().await,
             Step::Migrate { vm, target } => self.migrate(vm, target).await,
-            Step::RestartVm(edit) => self.restart(edit).await,
+            Step::PowerCyclePlainVm(edit) => self.restart(edit).await,
             Step::Edit { edit, .. } => self.edit(edit).await,
             Step::ResizeDisk { vm, disk, gib } => self.resize(vm, disk, *gib).await,
             Step::StartVm(vm) => self.power(vm, Power::Start).await,
@@ -80,7 +80,7 @@ impl OnProxmox<'_> {
                 self.create_ha_rule(rule).await
             }
             Step::DeleteHaRule(name) => Ok(proxmox.delete_ha_rule(name).await?),
-            Step::Release { vms, entries } => {
+            Step::Unmark { vms, entries } => {
                 self.describe(vms).await?;
                 self.comment(entries).await
             }
@@ -90,7 +90,7 @@ impl OnProxmox<'_> {
 }
 
 impl OnCluster<'_> {
-    pub async fn run(&self, step: &Step) -> Done {
+    pub async fn run(&self, step: &Step) -> StepResult {
         let kubernetes = &self.clients.kubernetes;
         match step {
             Step::Record { edits, purpose, snapshot_from } => {
@@ -116,16 +116,17 @@ impl OnCluster<'_> {
                 self.edit(edit).await
             }
             Step::Cordon { node, hold } => {
-                Ok(kubernetes.at(node.server).set_hold(&node.name, &node.resource_version, Some(hold), true).await?)
+                Ok(kubernetes.at(node.server).set_cordon(&node.name, &node.resource_version, Some(hold), true).await?)
             }
-            Step::Uncordon { node, keep_cordon } => {
-                Ok(kubernetes.at(node.server).set_hold(&node.name, &node.resource_version, None, *keep_cordon).await?)
-            }
+            Step::Uncordon { node, keep_cordon } => Ok(kubernetes
+                .at(node.server)
+                .set_cordon(&node.name, &node.resource_version, None, *keep_cordon)
+                .await?),
             Step::Evict { server, pods } => self.evict(*server, pods).await,
-            Step::Disrupt { edit, act, clearance, stage, installer, done } => {
-                self.disrupt(edit, *act, clearance, stage.as_ref(), installer.as_ref(), done.as_deref()).await
+            Step::Restart { edit, act, preconditions, stage, installer, done } => {
+                self.disrupt(edit, *act, preconditions, stage.as_ref(), installer.as_ref(), done.as_deref()).await
             }
-            Step::LeaveEtcd(clearance) => self.leave_etcd(clearance).await,
+            Step::LeaveEtcd(preconditions) => self.leave_etcd(preconditions).await,
             Step::RemoveEtcdMember { through, id, voters } => self.remove_etcd_member(*through, *id, voters).await,
             Step::DeleteNode(node) => Ok(kubernetes.at(node.server).delete_node(&node.name).await?),
             Step::ApplyManifests { server, objects, has_inventory } => {
@@ -136,8 +137,8 @@ impl OnCluster<'_> {
                 self.snapshot_before(Some(*snapshot_from), &["adoption"]).await?;
                 self.adopt(entries, metal, vms).await
             }
-            Step::ReleaseWithin { server, components, metal } => self.release(*server, components, metal).await,
-            Step::Component(work) => self.work(work).await,
+            Step::UnmarkInKubernetes { server, components, metal } => self.release(*server, components, metal).await,
+            Step::Component(work) => self.step(work).await,
             on_proxmox => self.proxmox().run(on_proxmox).await,
         }
     }
@@ -146,13 +147,13 @@ impl OnCluster<'_> {
         self.proxmox.as_ref().expect("a step on a VM is planned only for a cluster that has a Proxmox")
     }
 
-    async fn evict(&self, server: std::net::Ipv4Addr, pods: &[Pod]) -> Done {
+    async fn evict(&self, server: std::net::Ipv4Addr, pods: &[Pod]) -> StepResult {
         let server = self.clients.kubernetes.at(server);
         let evictions = try_join_all(pods.iter().map(|pod| server.evict(pod))).await?;
         let refusal = pods.iter().zip(evictions).find_map(|(pod, eviction)| match eviction {
             Eviction::Refused(why) => Some(format!("pod {}/{} cannot be evicted: {why}", pod.namespace, pod.name)),
             Eviction::Accepted => None,
         });
-        refusal.map_or(Ok(()), |reason| Err(Setback { kind: SetbackKind::Budget, reason }))
+        refusal.map_or(Ok(()), |reason| Err(StepError { kind: StepErrorKind::Budget, reason }))
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::setback::of_apply;
-use super::{Done, OnCluster, not_yet};
+use super::step_error::of_apply;
+use super::{OnCluster, StepResult, retry};
 use crate::clients::factory;
 use crate::clients::proxmox::Power;
 use crate::clients::talos::Apply;
 use kedge_machineconfig::{Config, KubeComponent};
-use kedge_model::{Act, Clearance, Edit, Installer, Mark, Pull, SchematicChoice, Setback, SetbackKind};
+use kedge_model::{Edit, Installer, Mark, Preconditions, Pull, RestartKind, SchematicChoice, StepError, StepErrorKind};
 
 /// How much longer than the settle time a config stays on trial.
 const TRIAL_MARGIN: Duration = Duration::from_secs(50);
@@ -21,10 +21,10 @@ const FRESH: Duration = Duration::from_millis(500);
 
 impl OnCluster<'_> {
     /// This hands the CA's keys to an unauthenticated peer, so the peer must first prove to be the VM.
-    pub(super) async fn first_config(&self, address: Ipv4Addr, uuid: &str, config: &Config) -> Done {
+    pub(super) async fn first_config(&self, address: Ipv4Addr, uuid: &str, config: &Config) -> StepResult {
         let node = self.clients.talos.in_maintenance(address)?;
         if node.uuid().await? != uuid {
-            return Err(not_yet("another machine answers at this address"));
+            return Err(retry("another machine answers at this address"));
         }
         node.apply(config, Apply::First, false).await.map_err(of_apply)
     }
@@ -37,13 +37,13 @@ impl OnCluster<'_> {
         config: &Config,
         on_trial: bool,
         pull: Option<&Pull>,
-    ) -> Done {
+    ) -> StepResult {
         let node = self.clients.talos.node(address);
         if let Some(pull) = pull {
             node.pull(&pull.reference, pull.component == KubeComponent::Kubelet).await?;
         }
         if Config::parse(&node.configs().await?.0.bytes)?.digest() != replaces {
-            return Err(not_yet("the node's config has changed"));
+            return Err(retry("the node's config has changed"));
         }
         node.apply(config, Apply::NoReboot, true).await.map_err(of_apply)?;
         if let Some(record) = record {
@@ -55,7 +55,7 @@ impl OnCluster<'_> {
         node.apply(config, Apply::NoReboot, false).await.map_err(of_apply)
     }
 
-    async fn try_config(&self, address: Ipv4Addr, config: &Config) -> Done {
+    async fn try_config(&self, address: Ipv4Addr, config: &Config) -> StepResult {
         let (node, settle) = (self.clients.talos.node(address), self.cluster.policy.settle);
         // The change itself may cut the reply off.
         if let Err(refusal) = node.apply(config, Apply::Try(settle + TRIAL_MARGIN), false).await
@@ -67,9 +67,9 @@ impl OnCluster<'_> {
         self.clients.talos.disconnect(address);
         match node.configs().await {
             Ok((active, _)) if Config::parse(&active.bytes)?.digest() == config.digest() => Ok(()),
-            Ok(_) => Err(not_yet("the config on trial did not arrive")),
-            Err(error) => Err(Setback {
-                kind: SetbackKind::CutOff,
+            Ok(_) => Err(retry("the config on trial did not arrive")),
+            Err(error) => Err(StepError {
+                kind: StepErrorKind::LostContact,
                 reason: format!(
                     "{address} stopped answering under the new config, which Talos takes back by itself ({error})"
                 ),
@@ -83,7 +83,7 @@ impl OnCluster<'_> {
         address: Ipv4Addr,
         installer: Option<&Installer>,
         config: Option<&Config>,
-    ) -> Done {
+    ) -> StepResult {
         let node = self.clients.talos.node(address);
         if let Some(installer) = installer {
             self.fetch_installer(address, installer).await?;
@@ -94,18 +94,18 @@ impl OnCluster<'_> {
         }
     }
 
-    pub(super) async fn register(&self, schematic: Option<&SchematicChoice>) -> Done {
+    pub(super) async fn register(&self, schematic: Option<&SchematicChoice>) -> StepResult {
         let Some(schematic) = schematic else { return Ok(()) };
         Ok(factory::register(self.connector, &self.cluster.factory, schematic).await?)
     }
 
-    pub(super) async fn reset(&self, address: Ipv4Addr, boot_id: &str) -> Done {
+    pub(super) async fn reset(&self, address: Ipv4Addr, boot_id: &str) -> StepResult {
         self.is_on_boot(address, boot_id, false).await?;
         Ok(self.clients.talos.node(address).reset().await?)
     }
 
     /// Gives the name by which the node knows the image.
-    async fn fetch_installer(&self, address: Ipv4Addr, installer: &Installer) -> Result<String, Setback> {
+    async fn fetch_installer(&self, address: Ipv4Addr, installer: &Installer) -> Result<String, StepError> {
         self.register(installer.schematic.as_ref()).await?;
         let node = self.clients.talos.node(address);
         if installer.lifecycle {
@@ -118,13 +118,13 @@ impl OnCluster<'_> {
     pub(super) async fn disrupt(
         &self,
         edit: &Edit,
-        act: Act,
-        clearance: &Clearance,
+        act: RestartKind,
+        preconditions: &Preconditions,
         stage: Option<&Config>,
         installer: Option<&Installer>,
         done: Option<&Mark>,
-    ) -> Done {
-        let node = self.clients.talos.node(clearance.node);
+    ) -> StepResult {
+        let node = self.clients.talos.node(preconditions.node);
         // A second install would overwrite the image that the node runs, and could fall back to. Where the node
         // cannot tell, the reboot shows what is on its disk.
         if let Some((version, done)) = installer.and_then(|installer| installer.may_have_installed.as_ref()).zip(done)
@@ -133,28 +133,30 @@ impl OnCluster<'_> {
             return self.edit(&Edit { mark: Some(done.clone().into()), ..edit.clone() }).await;
         }
         let image = match installer {
-            Some(installer) => self.fetch_installer(clearance.node, installer).await?,
+            Some(installer) => self.fetch_installer(preconditions.node, installer).await?,
             None => String::new(),
         };
         if let Some(config) = stage {
             node.apply(config, Apply::Staged, false).await.map_err(of_apply)?;
         }
-        if clearance.hand_over && act != Act::Install {
+        if preconditions.forfeit_leadership && act != RestartKind::Install {
             node.forfeit_leadership().await?;
         }
-        self.recheck(clearance).await?;
+        self.recheck(preconditions).await?;
         let checked = Instant::now();
         self.edit(edit).await?;
         if checked.elapsed() > FRESH {
-            self.recheck(clearance).await?;
+            self.recheck(preconditions).await?;
         }
         match (act, edit.vm()) {
-            (Act::Install, _) => node.install(image).await?,
-            (Act::Upgrade, _) => node.upgrade(&image, installer.is_some_and(|installer| installer.force)).await?,
-            (Act::Reboot, _) | (Act::PowerCycle, None) => node.reboot().await?,
-            (Act::PowerCycle, Some(vm)) => {
+            (RestartKind::Install, _) => node.install(image).await?,
+            (RestartKind::Upgrade, _) => {
+                node.upgrade(&image, installer.is_some_and(|installer| installer.force)).await?
+            }
+            (RestartKind::Reboot, _) | (RestartKind::PowerCycle, None) => node.reboot().await?,
+            (RestartKind::PowerCycle, Some(vm)) => {
                 // A guest that does not answer would not shut down either. The planner starts it again.
-                let power = if clearance.boot_id.is_some() { Power::Reboot } else { Power::Stop };
+                let power = if preconditions.boot_id.is_some() { Power::Reboot } else { Power::Stop };
                 self.proxmox().client.power(vm, power).await?;
             }
         }
@@ -163,15 +165,15 @@ impl OnCluster<'_> {
     }
 
     /// The gates once more, from the nodes themselves.
-    pub(super) async fn recheck(&self, clearance: &Clearance) -> Done {
-        let own = clearance.boot_id.iter().map(|boot_id| self.is_on_boot(clearance.node, boot_id, false));
-        let peers = clearance.peers.iter().map(|(address, boot_id)| self.is_on_boot(*address, boot_id, true));
-        futures::try_join!(try_join_all(own.chain(peers)), self.recheck_voters(&clearance.voters)).map(drop)
+    pub(super) async fn recheck(&self, preconditions: &Preconditions) -> StepResult {
+        let own = preconditions.boot_id.iter().map(|boot_id| self.is_on_boot(preconditions.node, boot_id, false));
+        let peers = preconditions.peers.iter().map(|(address, boot_id)| self.is_on_boot(*address, boot_id, true));
+        futures::try_join!(try_join_all(own.chain(peers)), self.recheck_voters(&preconditions.voters)).map(drop)
     }
 
-    async fn is_on_boot(&self, address: Ipv4Addr, boot_id: &str, running: bool) -> Done {
+    async fn is_on_boot(&self, address: Ipv4Addr, boot_id: &str, running: bool) -> StepResult {
         let node = self.clients.talos.node(address);
         let holds = node.boot_id().await? == boot_id && (!running || node.status().await?.0 == "running");
-        holds.then_some(()).ok_or_else(|| not_yet(format!("{address} is rebooting, or has rebooted")))
+        holds.then_some(()).ok_or_else(|| retry(format!("{address} is rebooting, or has rebooted")))
     }
 }

@@ -1,30 +1,30 @@
 //! Writes to VMs and HA, each after a fresh look at what it is about to change.
 
-use super::{Done, OnProxmox, not_yet};
+use super::{OnProxmox, StepResult, retry};
 use crate::clients::proxmox::Power;
-use kedge_model::{Affinity, Edit, HaRule, LiveVm, Notes, Setback, VmAt};
+use kedge_model::{Affinity, Edit, HaRule, LiveVm, Notes, StepError, VmAt};
 
 impl OnProxmox<'_> {
     /// The VM as it is now, provided that it still carries the mark that was observed and nobody has taken hold of it.
-    async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, Setback> {
+    async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, StepError> {
         let live =
-            self.client.vm(&vm.host, vm.vmid).await?.ok_or_else(|| not_yet(format!("the VM has left {}", vm.host)))?;
+            self.client.vm(&vm.host, vm.vmid).await?.ok_or_else(|| retry(format!("the VM has left {}", vm.host)))?;
         let mark = |notes: &Notes| notes.mark::<serde_json::Value>();
         if (live.mark.is_none() && live.plain_mark.is_none()) || mark(&live.notes) != mark(&vm.notes) {
-            return Err(not_yet("the VM's mark has changed"));
+            return Err(retry("the VM's mark has changed"));
         }
         if live.value("lock").is_some() || live.is_tagged_hold() {
-            return Err(not_yet("someone has taken hold of the VM"));
+            return Err(retry("someone has taken hold of the VM"));
         }
         Ok(live)
     }
 
-    pub(super) async fn edit(&self, edit: &Edit) -> Done {
+    pub(super) async fn edit(&self, edit: &Edit) -> StepResult {
         let vm = edit.vm().expect("bare metal's mark is not written to Proxmox");
         let live = self.recheck(vm).await?;
         // Values are merged with what was observed, whereas a mark goes in beside whatever people have written since.
         if live.digest != vm.digest && !(edit.set.is_empty() && edit.revert.is_empty()) {
-            return Err(not_yet("the VM's config has changed"));
+            return Err(retry("the VM's config has changed"));
         }
         let notes = edit.mark.as_ref().map(|mark| live.notes.with_mark(mark));
         let notes = notes.filter(|new| new.mark::<serde_json::Value>() != live.notes.mark());
@@ -38,12 +38,12 @@ impl OnProxmox<'_> {
         }
     }
 
-    pub(super) async fn restart(&self, edit: &Edit) -> Done {
+    pub(super) async fn restart(&self, edit: &Edit) -> StepResult {
         self.edit(edit).await?;
         Ok(self.client.power(edit.vm().expect("it has just been edited"), Power::Reboot).await?)
     }
 
-    pub(super) async fn make_template(&self, vm: &VmAt) -> Done {
+    pub(super) async fn make_template(&self, vm: &VmAt) -> StepResult {
         self.client.outwait(&vm.host, "qmtemplate").await?;
         if self.recheck(vm).await?.value("template") == Some("1") {
             return Ok(());
@@ -53,7 +53,7 @@ impl OnProxmox<'_> {
 
     /// If the volume has that size already, Proxmox succeeds and keeps the old one in the config. Any write of the
     /// drive makes it look again.
-    pub(super) async fn resize(&self, vm: &VmAt, slot: &str, gib: u64) -> Done {
+    pub(super) async fn resize(&self, vm: &VmAt, slot: &str, gib: u64) -> StepResult {
         self.client.resize(vm, slot, gib).await?;
         let live = self.recheck(vm).await?;
         let Some(stale) = live.active.get(slot).filter(|disk| disk.bytes() < Some(gib << 30)) else { return Ok(()) };
@@ -61,47 +61,47 @@ impl OnProxmox<'_> {
         Ok(self.client.edit(&(&live).into(), None, &set, &[]).await?)
     }
 
-    pub(super) async fn join_pool(&self, vm: &VmAt, pool: &str) -> Done {
+    pub(super) async fn join_pool(&self, vm: &VmAt, pool: &str) -> StepResult {
         self.recheck(vm).await?;
         Ok(self.client.join_pool(vm.vmid, pool).await?)
     }
 
-    pub(super) async fn migrate(&self, vm: &VmAt, target: &str) -> Done {
+    pub(super) async fn migrate(&self, vm: &VmAt, target: &str) -> StepResult {
         self.recheck(vm).await?;
         if !self.client.ha_manager().await?.in_maintenance.is_empty() {
-            return Err(not_yet("a host has gone into maintenance"));
+            return Err(retry("a host has gone into maintenance"));
         }
         Ok(self.client.migrate(vm, target).await?)
     }
 
-    pub(super) async fn power(&self, vm: &VmAt, power: Power) -> Done {
+    pub(super) async fn power(&self, vm: &VmAt, power: Power) -> StepResult {
         self.recheck(vm).await?;
         if self.client.is_running(&vm.host, vm.vmid).await? == matches!(power, Power::Start) {
-            return Err(not_yet("the VM's state has changed"));
+            return Err(retry("the VM's state has changed"));
         }
         Ok(self.client.power(vm, power).await?)
     }
 
     /// The digest covers the list of disks, which the planner has checked.
-    pub(super) async fn destroy(&self, vm: &VmAt) -> Done {
+    pub(super) async fn destroy(&self, vm: &VmAt) -> StepResult {
         if self.recheck(vm).await?.digest != vm.digest {
-            return Err(not_yet("the VM's config has changed"));
+            return Err(retry("the VM's config has changed"));
         }
         Ok(self.client.destroy(vm).await?)
     }
 
-    pub(super) async fn add_ha_resource(&self, vm: &VmAt, notes: &Notes) -> Done {
+    pub(super) async fn add_ha_resource(&self, vm: &VmAt, notes: &Notes) -> StepResult {
         self.recheck(vm).await?;
         if !self.client.is_running(&vm.host, vm.vmid).await? {
-            return Err(not_yet("the VM has stopped, and HA would start it"));
+            return Err(retry("the VM has stopped, and HA would start it"));
         }
         Ok(self.client.add_ha_resource(vm.vmid, notes).await?)
     }
 
-    pub(super) async fn create_ha_rule(&self, rule: &HaRule) -> Done {
+    pub(super) async fn create_ha_rule(&self, rule: &HaRule) -> StepResult {
         // Proxmox counts the hosts that the HA manager has seen, and that starts only with the first resource.
         if self.client.ha_manager().await?.hosts < rule.resources.len() && rule.affinity == Affinity::Apart {
-            return Err(not_yet("the HA manager has not listed the hosts yet"));
+            return Err(retry("the HA manager has not listed the hosts yet"));
         }
         Ok(self.client.create_ha_rule(rule).await?)
     }

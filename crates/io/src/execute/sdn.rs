@@ -1,30 +1,30 @@
 //! Staging and applying the SDN under its lock, whose token the journal keeps through a kill.
 
-use super::{Done, OnProxmox, not_yet};
+use super::{OnProxmox, StepResult, retry};
 use crate::clients::proxmox::Error;
 use kedge_base::problem::Problem;
-use kedge_model::{LiveSdn, SdnWork, Setback, SetbackKind, unmet};
+use kedge_model::{LiveSdn, SdnUpdate, StepError, StepErrorKind, unmet};
 
 impl OnProxmox<'_> {
-    pub(super) async fn apply_sdn(&self, work: &SdnWork) -> Done {
+    pub(super) async fn apply_sdn(&self, work: &SdnUpdate) -> StepResult {
         let token = if work.has_lock { Some(self.lock_sdn(work.is_begun).await?) } else { None };
         let token = token.as_deref();
         // Until this has passed, what is staged may be someone else's, and must not be rolled back.
         let live = match self.unspoilt_sdn(work).await {
             Ok(live) => live,
-            Err(setback) => return self.unlock_sdn(token).await.and(Err(setback)),
+            Err(step_error) => return self.unlock_sdn(token).await.and(Err(step_error)),
         };
         match (self.stage_and_apply(work, &live, token).await, token) {
             (Ok(()), _) => self.forget_token(),
-            (Err(setback), Some(_)) if setback.kind != SetbackKind::NotYet => {
-                self.release_sdn().await.and(Err(setback))
+            (Err(step_error), Some(_)) if step_error.kind != StepErrorKind::Retry => {
+                self.abandon_sdn().await.and(Err(step_error))
             }
-            (Err(setback), _) => Err(setback),
+            (Err(step_error), _) => Err(step_error),
         }
     }
 
     /// While kedge holds the lock, whatever is staged is its own, but for fabrics.
-    pub(super) async fn release_sdn(&self) -> Done {
+    pub(super) async fn abandon_sdn(&self) -> StepResult {
         let Some(kept) = self.journal.sdn_token(&self.settings.name) else { return Ok(()) };
         // Where there is no lock, any token passes. Only taking it shows that a person has broken it.
         match self.client.lock_sdn(false).await {
@@ -48,14 +48,14 @@ impl OnProxmox<'_> {
         self.journal.set_sdn_token(&self.settings.name, Some(token));
     }
 
-    fn forget_token(&self) -> Done {
+    fn forget_token(&self) -> StepResult {
         self.journal.set_sdn_token(&self.settings.name, None);
         Ok(())
     }
 
-    async fn lock_sdn(&self, despite_staged: bool) -> Result<String, Setback> {
+    async fn lock_sdn(&self, despite_staged: bool) -> Result<String, StepError> {
         let token = match self.client.lock_sdn(despite_staged).await {
-            Err(error) if error.has_sdn_staged() => return Err(not_yet("someone else has staged an edit")),
+            Err(error) if error.has_sdn_staged() => return Err(retry("someone else has staged an edit")),
             Err(error) if error.is_sdn_locked() => self.journal.sdn_token(&self.settings.name).ok_or(error),
             taken => taken,
         };
@@ -64,7 +64,7 @@ impl OnProxmox<'_> {
         Ok(token)
     }
 
-    async fn unlock_sdn(&self, token: Option<&str>) -> Done {
+    async fn unlock_sdn(&self, token: Option<&str>) -> StepResult {
         let Some(token) = token else { return Ok(()) };
         match self.client.unlock_sdn(token).await {
             Err(error) if !error.is_sdn_locked() => Err(error.into()),
@@ -72,18 +72,18 @@ impl OnProxmox<'_> {
         }
     }
 
-    async fn unspoilt_sdn(&self, work: &SdnWork) -> Result<LiveSdn, Setback> {
+    async fn unspoilt_sdn(&self, work: &SdnUpdate) -> Result<LiveSdn, StepError> {
         let live = self.client.sdn(&work.hosts).await?;
         if let Some(edit) = live.foreign_edits(&work.wanted).first() {
-            return Err(not_yet(format!("someone else has staged an edit of {edit}")));
+            return Err(retry(format!("someone else has staged an edit of {edit}")));
         }
         match work.wanted.0.keys().find(|id| live.applied(id).is_some() != work.existing.contains(id)) {
-            Some(id) => Err(not_yet(format!("{id} has changed"))),
+            Some(id) => Err(retry(format!("{id} has changed"))),
             None => Ok(live),
         }
     }
 
-    async fn stage_and_apply(&self, work: &SdnWork, live: &LiveSdn, token: Option<&str>) -> Done {
+    async fn stage_and_apply(&self, work: &SdnUpdate, live: &LiveSdn, token: Option<&str>) -> StepResult {
         for (id, fields) in &work.wanted.0 {
             let staged = live.objects.get(id).and_then(|object| object.staged.as_ref());
             if staged.is_none_or(|staged| unmet(fields, staged).next().is_some()) {
@@ -96,7 +96,7 @@ impl OnProxmox<'_> {
     }
 }
 
-fn of_lock(error: Error) -> Setback {
+fn of_lock(error: Error) -> StepError {
     let hint = "if nobody is at work on it, run `pvesh delete /cluster/sdn/lock --force 1` as root on a host";
     match error.is_sdn_locked() {
         true => Problem::new("the SDN is locked, and kedge does not have the token").hint(hint).into(),

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use chrono::TimeDelta;
 
-use super::{Done, OnCluster, not_yet};
+use super::{OnCluster, StepResult, retry};
 use crate::journal::snapshots::{self, Snapshot};
 use kedge_model::digest;
 
@@ -12,8 +12,8 @@ use kedge_model::digest;
 const FRESH: TimeDelta = TimeDelta::minutes(10);
 
 impl OnCluster<'_> {
-    pub(super) async fn scheduled_snapshot(&self, control_planes: &[Ipv4Addr]) -> Done {
-        let mut outcome = Err(not_yet("no control plane is known"));
+    pub(super) async fn scheduled_snapshot(&self, control_planes: &[Ipv4Addr]) -> StepResult {
+        let mut outcome = Err(retry("no control plane is known"));
         for address in control_planes {
             outcome = self.recheck_voters(&[*address]).await;
             if outcome.is_ok() {
@@ -24,7 +24,7 @@ impl OnCluster<'_> {
     }
 
     /// `change` is the same for every try of one step.
-    pub(super) async fn snapshot_before(&self, from: Option<Ipv4Addr>, change: &[&str]) -> Done {
+    pub(super) async fn snapshot_before(&self, from: Option<Ipv4Addr>, change: &[&str]) -> StepResult {
         let Some(from) = from else { return Ok(()) };
         let (change, now) = (Some(digest(change)), self.clock.now());
         let newest = self.snapshots.of(self.cluster, now).into_iter().next();
@@ -34,7 +34,7 @@ impl OnCluster<'_> {
         self.snapshot(from, change).await
     }
 
-    async fn snapshot(&self, from: Ipv4Addr, before: Option<String>) -> Done {
+    async fn snapshot(&self, from: Ipv4Addr, before: Option<String>) -> StepResult {
         let plain = self.clients.talos.node(from).snapshot().await?;
         let (store, policy) = (self.snapshots.clone(), self.cluster.policy.snapshots.clone());
         let snapshot =

@@ -8,10 +8,10 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::store::{Failure, Store, Values};
-use super::{Bounds, Journal, STEERING, Steering, files};
+use super::{Bounds, Journal, OPERATOR_STATE, OperatorState, files};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Alarm, Event, FindingKind, Happening};
+use kedge_model::{AlertState, Event, EventKind, FindingKind};
 
 const FOLDER: &str = "journal";
 const SET_ASIDE: &str = "journal.damaged";
@@ -31,14 +31,14 @@ struct Inner {
     values: Values,
     /// None while it cannot be written.
     store: Option<Store>,
-    alarm: Alarm,
-    news: Vec<Happening>,
+    alarm: AlertState,
+    news: Vec<EventKind>,
     next_upkeep: Instant,
     /// The damaged journal that was found at the start has been set aside.
     was_damaged: bool,
-    steering_doubt: Option<String>,
+    operator_state_doubt: Option<String>,
     /// Orders that their file has yet to get.
-    unsaved: Option<Steering>,
+    unsaved: Option<OperatorState>,
 }
 
 impl DiskJournal {
@@ -58,7 +58,7 @@ impl DiskJournal {
                 }
                 outcome => outcome?,
             }
-            inner.steering_doubt = inner.load_steering().err();
+            inner.operator_state_doubt = inner.load_steering().err();
             Ok(())
         })
     }
@@ -95,7 +95,7 @@ impl DiskJournal {
                 news,
                 next_upkeep: Instant::now(),
                 was_damaged: false,
-                steering_doubt: None,
+                operator_state_doubt: None,
                 unsaved: None,
             };
             fill(&mut inner).map(|()| Self { inner: Mutex::new(inner), _lock: lock })
@@ -118,21 +118,25 @@ impl Inner {
 
     /// Takes the orders from their own file, since sled drops what it cannot read, and says nothing.
     fn load_steering(&mut self) -> Result<(), String> {
-        let journaled = self.values.get(STEERING).map(|json| serde_json::from_slice::<Steering>(json));
-        let Some(steering) = files::read_steering(self.state_dir())? else {
+        let journaled = self.values.get(OPERATOR_STATE).map(|json| serde_json::from_slice::<OperatorState>(json));
+        let Some(operator_state) = files::read_steering(self.state_dir())? else {
             let is_lost = self.was_damaged || journaled.is_some_and(|parsed| parsed.is_err());
             return if is_lost { Err("the journal that held the orders is damaged".into()) } else { Ok(()) };
         };
-        self.values.insert(STEERING.into(), serde_json::to_vec(&steering).expect("orders have a JSON form"));
+        self.values
+            .insert(OPERATOR_STATE.into(), serde_json::to_vec(&operator_state).expect("orders have a JSON form"));
         match journaled {
-            Some(Ok(journaled)) if journaled.paused && !steering.paused => Err("the journal holds a pause".into()),
+            Some(Ok(journaled)) if journaled.paused && !operator_state.paused => {
+                Err("the journal holds a pause".into())
+            }
             _ => Ok(()),
         }
     }
 
     fn save_steering(&mut self) {
         let unsaved = self.unsaved.take();
-        self.unsaved = unsaved.filter(|steering| files::write_steering(self.state_dir(), steering).is_err());
+        self.unsaved =
+            unsaved.filter(|operator_state| files::write_steering(self.state_dir(), operator_state).is_err());
     }
 
     /// What is in memory wins over what is stored, since it is newer.
@@ -156,7 +160,7 @@ impl Inner {
         let problem = Problem::new(format!("{damage}; it was moved to {}, and a new one begun", aside.display()))
             .hint("the history is lost; check the disk");
         self.was_damaged = true;
-        self.news.push(Happening::Alert { kind: FindingKind::Failed, problem });
+        self.news.push(EventKind::Alert { kind: FindingKind::Failed, problem });
         Ok(())
     }
 
@@ -217,7 +221,7 @@ impl Journal for DiskJournal {
     fn put(&self, key: &str, value: Vec<u8>) {
         let (mut inner, key) = (self.inner(), key.to_owned());
         inner.write(|store| store.put([(&key, &value)]));
-        if key == STEERING {
+        if key == OPERATOR_STATE {
             inner.unsaved = serde_json::from_slice(&value).ok();
             inner.save_steering();
         }
@@ -228,7 +232,7 @@ impl Journal for DiskJournal {
         self.inner().write(|store| store.flush());
     }
 
-    fn upkeep(&self, now: Time) -> Vec<Happening> {
+    fn upkeep(&self, now: Time) -> Vec<EventKind> {
         let mut inner = self.inner();
         if Instant::now() >= inner.next_upkeep {
             if inner.store.is_none() && inner.has_room() {
@@ -246,8 +250,8 @@ impl Journal for DiskJournal {
         self.inner().alarm.problem().cloned()
     }
 
-    fn steering_doubt(&self) -> Option<String> {
-        self.inner().steering_doubt.clone()
+    fn operator_state_doubt(&self) -> Option<String> {
+        self.inner().operator_state_doubt.clone()
     }
 
     fn note_bootstrap(&self, fingerprint: &str) {

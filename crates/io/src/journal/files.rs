@@ -4,19 +4,19 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use super::Steering;
+use super::OperatorState;
 
-const STEERING: &str = "steering.json";
+const OPERATOR_STATE: &str = "steering.json";
 /// What that file is renamed to when it cannot be brought up to date. Renaming takes no room on a full disk.
 const OUTDATED: &str = "steering.outdated";
 const BOOTSTRAPPED: &str = "bootstrapped";
 
 /// None if there is no such file yet. An error says why it is not to be trusted.
-pub fn read_steering(state_dir: &Path) -> Result<Option<Steering>, String> {
+pub fn read_steering(state_dir: &Path) -> Result<Option<OperatorState>, String> {
     if state_dir.join(OUTDATED).exists() {
         return Err("the last orders could not be stored".into());
     }
-    match fs::read(state_dir.join(STEERING)) {
+    match fs::read(state_dir.join(OPERATOR_STATE)) {
         Ok(json) => {
             // Every field has a default, so one whose name is damaged would read as "not paused".
             let says = serde_json::from_slice::<serde_json::Value>(&json).is_ok_and(|it| it["paused"].is_boolean());
@@ -24,19 +24,19 @@ pub fn read_steering(state_dir: &Path) -> Result<Option<Steering>, String> {
                 .ok()
                 .filter(|_| says)
                 .map(Some)
-                .ok_or_else(|| format!("{STEERING} is damaged"))
+                .ok_or_else(|| format!("{OPERATOR_STATE} is damaged"))
         }
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(format!("{STEERING} cannot be read: {error}")),
+        Err(error) => Err(format!("{OPERATOR_STATE} cannot be read: {error}")),
     }
 }
 
 /// If it fails, and the old file would let kedge do more than it may, the next start will not trust that file.
-pub fn write_steering(state_dir: &Path, steering: &Steering) -> io::Result<()> {
-    let (path, outdated) = (state_dir.join(STEERING), state_dir.join(OUTDATED));
+pub fn write_steering(state_dir: &Path, operator_state: &OperatorState) -> io::Result<()> {
+    let (path, outdated) = (state_dir.join(OPERATOR_STATE), state_dir.join(OUTDATED));
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(state_dir)?;
-        file.write_all(&serde_json::to_vec(steering)?)?;
+        file.write_all(&serde_json::to_vec(operator_state)?)?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
         if outdated.exists() {
@@ -46,7 +46,7 @@ pub fn write_steering(state_dir: &Path, steering: &Steering) -> io::Result<()> {
     };
     write().inspect_err(|_| {
         let had_approvals = read_steering(state_dir).ok().flatten().is_some_and(|old| !old.approved.is_empty());
-        if steering.paused || had_approvals {
+        if operator_state.paused || had_approvals {
             let _ = fs::rename(&path, &outdated).or_else(|_| File::create(&outdated).map(drop));
         }
     })

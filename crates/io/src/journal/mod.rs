@@ -19,9 +19,9 @@ pub use snapshots::SnapshotFolder;
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, ConfigRollout, Desired, Event, Happening, Mark, Record, Scope};
+use kedge_model::{Cluster, ConfigRollout, Desired, Event, EventKind, Mark, Scope, SyncRecord};
 
-const STEERING: &str = "steering";
+const OPERATOR_STATE: &str = "steering";
 
 /// A write that fails stops nothing else.
 pub trait Journal: Send + Sync {
@@ -33,7 +33,7 @@ pub trait Journal: Send + Sync {
     /// Events otherwise reach the disk within seconds, and values at once.
     fn flush(&self) {}
     /// To be called often. Gives the alerts that have started or ended since the last call.
-    fn upkeep(&self, _now: Time) -> Vec<Happening> {
+    fn upkeep(&self, _now: Time) -> Vec<EventKind> {
         Vec::new()
     }
     /// Why nothing is being stored.
@@ -42,7 +42,7 @@ pub trait Journal: Send + Sync {
     }
     fn set_bounds(&self, _bounds: Bounds) {}
     /// Why the stored orders may not be the last that were given.
-    fn steering_doubt(&self) -> Option<String> {
+    fn operator_state_doubt(&self) -> Option<String> {
         None
     }
     /// Records apart from the values that etcd has run with a bundle, so that damage to them does not lose it.
@@ -69,7 +69,7 @@ impl Default for Bounds {
 /// What people have told the daemon.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Steering {
+pub struct OperatorState {
     pub paused: bool,
     pub resumed: Option<Time>,
     /// The halts that the last resumes have lifted, the oldest first.
@@ -84,11 +84,11 @@ pub struct Steering {
 }
 
 impl dyn Journal {
-    pub fn record(&self, scope: &Scope) -> Record {
+    pub fn record(&self, scope: &Scope) -> SyncRecord {
         self.load(&record_key(scope))
     }
 
-    pub fn set_record(&self, scope: &Scope, record: &Record) {
+    pub fn set_record(&self, scope: &Scope, record: &SyncRecord) {
         self.store(&record_key(scope), record);
     }
 
@@ -134,12 +134,12 @@ impl dyn Journal {
         desired.proxmox.keys().for_each(|name| self.set_sdn_token(name, other.sdn_token(name).as_deref()));
     }
 
-    pub fn steering(&self) -> Steering {
-        self.load(STEERING)
+    pub fn operator_state(&self) -> OperatorState {
+        self.load(OPERATOR_STATE)
     }
 
-    pub fn set_steering(&self, steering: &Steering) {
-        self.store(STEERING, steering);
+    pub fn set_operator_state(&self, operator_state: &OperatorState) {
+        self.store(OPERATOR_STATE, operator_state);
     }
 
     fn amend<T: Serialize + DeserializeOwned + Default, R>(&self, key: &str, amend: impl FnOnce(&mut T) -> R) -> R {

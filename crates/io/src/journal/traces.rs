@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::snapshots::Snapshot;
 use super::{SnapshotFolder, files};
-use kedge_model::{Cluster, Record};
+use kedge_model::{Cluster, SyncRecord};
 
 /// `record` is the journal's, of a cluster of that name.
-pub fn has_run(cluster: &Cluster, record: &Record, snapshots: &[Snapshot]) -> bool {
+pub fn has_run(cluster: &Cluster, record: &SyncRecord, snapshots: &[Snapshot]) -> bool {
     let fingerprint = &cluster.bundle_fingerprint;
     // One that does not name its bundle is this cluster's, unless the journal knows of another that it may be of.
     let is_own =

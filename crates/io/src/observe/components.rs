@@ -66,7 +66,7 @@ impl Reader<'_> {
         for _ in 0..READS {
             let mut live = self.read_once(memory).await?;
             // Objects that a helm has written since the release was read are no drift.
-            let is_equal = live.released.iter().all(|object| matches!(object.likeness, Likeness::Equal));
+            let is_equal = live.released.iter().all(|object| matches!(object.diff, DiffResult::Equal));
             if is_equal || self.revisions().await? == memory.release.0 {
                 self.foresee(&mut live, memory).await?;
                 return Ok(live);
@@ -93,7 +93,7 @@ impl Reader<'_> {
             memory.release = (listed, release);
         }
         let release = memory.release.1.clone();
-        let mut live = LiveComponent { release, leftovers: self.leftovers().await?, ..LiveComponent::default() };
+        let mut live = LiveComponent { release, prunables: self.prunables().await?, ..LiveComponent::default() };
         let Some(component) = self.component else { return Ok(live) };
         if memory.ignore != component.ignore {
             (memory.ignore, memory.equal) = (component.ignore.clone(), BTreeMap::new());
@@ -119,22 +119,22 @@ impl Reader<'_> {
             manifests.iter().map(|manifest| self.compare(manifest, manager, &memory.ignore, earlier)).collect();
         let results: Vec<_> = futures::stream::iter(comparisons).buffered(OBJECTS_AT_ONCE).collect().await;
         let note = |(manifest, result): (&Manifest, Comparison)| {
-            let unseen = |likeness| LiveObject {
+            let unseen = |diff| LiveObject {
                 wanted: manifest.clone(),
-                likeness,
-                ailment: None,
+                diff,
+                unhealthy_reason: None,
                 is_foreign: false,
                 effects: Effects::default(),
             };
             match result {
                 Ok(Some((object, version))) => {
-                    if matches!(object.likeness, Likeness::Equal) {
+                    if matches!(object.diff, DiffResult::Equal) {
                         memory.equal.insert(manifest.id.clone(), (manifest.clone(), version, object.clone()));
                     }
                     object
                 }
-                Ok(None) => unseen(Likeness::Missing),
-                Err(error) => unseen(Likeness::Unknown(Problem::from(error).message.into())),
+                Ok(None) => unseen(DiffResult::Missing),
+                Err(error) => unseen(DiffResult::Unknown(Problem::from(error).message.into())),
             }
         };
         manifests.iter().zip(results).map(note).collect()
@@ -156,19 +156,20 @@ impl Reader<'_> {
         self.server.compare(manifest, manager, &rules).await
     }
 
-    async fn leftovers(&self) -> Result<Vec<Leftover>, Error> {
+    async fn prunables(&self) -> Result<Vec<Prunable>, Error> {
         let declared = || self.cluster.components.iter().flat_map(Component::manifests);
-        let is_declared = |kept: &Kept, namespaced| declared().any(|manifest| manifest.id.is(&kept.id, namespaced));
-        let mut leftovers = Vec::new();
+        let is_declared =
+            |kept: &InventoryEntry, namespaced| declared().any(|manifest| manifest.id.is(&kept.id, namespaced));
+        let mut prunables = Vec::new();
         for kept in self.mark.iter().flat_map(|mark| &mark.objects) {
             if !is_declared(kept, true)
                 && let Some(live) = self.server.glimpse(&kept.id).await?
                 && live.is_ours
                 && !is_declared(kept, live.is_namespaced)
             {
-                leftovers.push(Leftover { kept: kept.clone(), terminating: live.terminating });
+                prunables.push(Prunable { kept: kept.clone(), terminating: live.terminating });
             }
         }
-        Ok(leftovers)
+        Ok(prunables)
     }
 }

@@ -5,9 +5,9 @@ use std::net::Ipv4Addr;
 use crate::clients::kubernetes::{self, Error};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::compatibility;
-use kedge_model::{Cluster, Kubernetes, Seen};
+use kedge_model::{Cluster, KubernetesState, Seen};
 
-pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster: &Cluster) -> Seen<Kubernetes> {
+pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster: &Cluster) -> Seen<KubernetesState> {
     let mut seen = Seen::Unknown(Problem::new("no control plane has a healthy etcd member"));
     for server in servers {
         seen = read_from(client, *server, cluster).await.into();
@@ -18,21 +18,25 @@ pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster
     seen
 }
 
-async fn read_from(client: &kubernetes::Kubernetes, address: Ipv4Addr, cluster: &Cluster) -> Result<Kubernetes, Error> {
+async fn read_from(
+    client: &kubernetes::Kubernetes,
+    address: Ipv4Addr,
+    cluster: &Cluster,
+) -> Result<KubernetesState, Error> {
     let server = client.at(address);
     let (mut nodes, static_pods, marks) = futures::try_join!(server.nodes(), server.static_pods(), server.marks())?;
-    for node in nodes.iter_mut().filter(|node| node.hold.is_some()) {
+    for node in nodes.iter_mut().filter(|node| node.cordon_annotation.is_some()) {
         node.pods = Some(server.pods_on(&node.name).await?);
     }
     let mut failing_checks = Vec::new();
     for (position, check) in cluster.policy.checks.iter().enumerate() {
         failing_checks.extend(server.objection(check).await.map(|objection| (position, objection)));
     }
-    let (wanted, mut doomed_apis) = (cluster.kubernetes.minor(), Vec::new());
+    let (wanted, mut removed_apis_in_use) = (cluster.kubernetes.minor(), Vec::new());
     if nodes.iter().filter_map(|node| node.kubelet.as_ref()).any(|version| version.minor() < wanted) {
         for api in compatibility::removed_apis(wanted) {
-            doomed_apis.extend(server.has_objects_of(api).await?.then_some(*api));
+            removed_apis_in_use.extend(server.has_objects_of(api).await?.then_some(*api));
         }
     }
-    Ok(Kubernetes { server: address, nodes, static_pods, failing_checks, doomed_apis, marks })
+    Ok(KubernetesState { server: address, nodes, static_pods, failing_checks, removed_apis_in_use, marks })
 }

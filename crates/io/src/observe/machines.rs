@@ -9,7 +9,7 @@ use crate::clients::Fault;
 use crate::clients::talos::{self, Connection, Error, StoredConfig};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Config;
-use kedge_model::{Etcd, Image, LiveConfig, LocalEtcd, Machine, Mark, Node, Role, Seat, Seen, Talos};
+use kedge_model::{Etcd, Image, LiveConfig, LocalEtcd, Machine, MachineId, Mark, NodeSpec, Role, Seen, TalosState};
 
 /// What a node need not be asked, nor kedge parse, again.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub async fn read(
     talos: &talos::Talos,
     address: Ipv4Addr,
     mark: &Mark,
-    node: Option<&Node>,
+    node: Option<&NodeSpec>,
     memory: &mut Remembered,
 ) -> Machine {
     let is_untrusted = |error: &Error| matches!(error, Error::Transport(Fault::Untrusted(_)));
@@ -39,10 +39,10 @@ pub async fn read(
                 Err(again) if is_untrusted(&again) && !matches!(error, Error::Transport(Fault::Unreachable(_))) => {
                     Machine::Foreign
                 }
-                _ => Machine::Silent(error.into()),
+                _ => Machine::Unreachable(error.into()),
             },
         },
-        Err(error) => Machine::Silent(error.into()),
+        Err(error) => Machine::Unreachable(error.into()),
     }
 }
 
@@ -50,16 +50,18 @@ async fn in_maintenance(talos: &talos::Talos, address: Ipv4Addr) -> Result<Machi
     let node = talos.in_maintenance(address)?;
     match node.status().await?.0.as_str() {
         "maintenance" => Ok(Machine::Maintenance { uuid: node.uuid().await?, version: node.version_resource().await? }),
-        stage => Ok(Machine::Silent(Problem::new(format!("it is {stage}, and has no certificate of the cluster yet")))),
+        stage => {
+            Ok(Machine::Unreachable(Problem::new(format!("it is {stage}, and has no certificate of the cluster yet"))))
+        }
     }
 }
 
 async fn configured(
     client: &talos::Node<'_>,
     mark: &Mark,
-    node: Option<&Node>,
+    node: Option<&NodeSpec>,
     memory: &mut Remembered,
-) -> Result<Talos, Error> {
+) -> Result<TalosState, Error> {
     let (boot_id, ((stage, unmet), (active, persistent))) =
         in_one_boot(client, memory, || futures::future::try_join(client.status(), client.configs())).await?;
     let running = stage == "running";
@@ -80,7 +82,7 @@ async fn configured(
     let staged = staged.filter(|staged| staged.digest != config.digest);
     let etcd = if mark.role == Role::ControlPlane { client.etcd(running).await } else { Seen::Absent };
     let restarts = if mark.unverified.is_some() { client.restarts(active.updated).await.into() } else { Seen::Absent };
-    Ok(Talos { boot_id, image, stage, unmet, config, staged, restarts, etcd })
+    Ok(TalosState { boot_id, image, stage, unmet, config, staged, restarts, etcd })
 }
 
 /// Gives the boot id with what `read` gives. A connection that still stands shows that the id is the same.
@@ -103,7 +105,7 @@ async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
     Ok((boot_id, read().await?))
 }
 
-fn parse(stored: &StoredConfig, node: Option<&Node>) -> Result<LiveConfig, Error> {
+fn parse(stored: &StoredConfig, node: Option<&NodeSpec>) -> Result<LiveConfig, Error> {
     let parsed = Config::parse(&stored.bytes).map_err(|problem| Error::Unexpected(format!("its config: {problem}")))?;
     let digest = parsed.digest();
     // Sharing Git's copy halves the memory that a converged node takes.
@@ -112,9 +114,9 @@ fn parse(stored: &StoredConfig, node: Option<&Node>) -> Result<LiveConfig, Error
 }
 
 /// The control planes to ask about the whole cluster: healthy voters, those that are being worked on last.
-pub fn voters<'a>(marks: impl Iterator<Item = &'a Mark>, machines: &BTreeMap<Seat, Machine>) -> Vec<Ipv4Addr> {
+pub fn voters<'a>(marks: impl Iterator<Item = &'a Mark>, machines: &BTreeMap<MachineId, Machine>) -> Vec<Ipv4Addr> {
     let votes = |machine: &Machine| matches!(machine, Machine::Configured(talos) if matches!(talos.etcd, Seen::Known(LocalEtcd::Healthy { learner: false, .. })));
-    let mut marks: Vec<_> = marks.filter(|mark| machines.get(&mark.seat()).is_some_and(votes)).collect();
+    let mut marks: Vec<_> = marks.filter(|mark| machines.get(&mark.machine_id()).is_some_and(votes)).collect();
     marks.sort_by_key(|mark| mark.claim.is_some());
     marks.into_iter().filter_map(|mark| mark.ip).collect()
 }

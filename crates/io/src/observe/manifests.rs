@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 use crate::clients::ClusterClients;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, InventoryKey, Machine, Manifests, Mark, Minor, Role, Seat, Seen, Talos, digest};
+use kedge_model::{Cluster, InventoryKey, Machine, MachineId, Manifests, Mark, Minor, Role, Seen, TalosState, digest};
 
 /// The manifests follow from the configs, but for those that Talos downloads.
 const BETWEEN_COMPARISONS: TimeDelta = TimeDelta::hours(1);
@@ -25,9 +25,9 @@ pub struct Remembered {
 /// The control planes that have joined, unless one of them is down or is being changed.
 pub fn sources<'a>(
     marks: impl Iterator<Item = &'a Mark>,
-    machines: &'a BTreeMap<Seat, Machine>,
-) -> Option<Vec<(Ipv4Addr, &'a Talos)>> {
-    let source = |mark: &Mark| match machines.get(&mark.seat())? {
+    machines: &'a BTreeMap<MachineId, Machine>,
+) -> Option<Vec<(Ipv4Addr, &'a TalosState)>> {
+    let source = |mark: &Mark| match machines.get(&mark.machine_id())? {
         Machine::Configured(talos) if talos.stage == "running" && mark.claim.is_none() && mark.unverified.is_none() => {
             Some((mark.ip?, &**talos))
         }
@@ -41,7 +41,7 @@ pub fn sources<'a>(
 pub async fn read(
     clients: &ClusterClients,
     cluster: &Cluster,
-    (server, sources): (Ipv4Addr, &[(Ipv4Addr, &Talos)]),
+    (server, sources): (Ipv4Addr, &[(Ipv4Addr, &TalosState)]),
     memory: &mut Option<Remembered>,
     now: Time,
 ) -> Seen<Manifests> {
@@ -69,7 +69,7 @@ async fn compare(
     clients: &ClusterClients,
     cluster: &Cluster,
     server: Ipv4Addr,
-    sources: &[(Ipv4Addr, &Talos)],
+    sources: &[(Ipv4Addr, &TalosState)],
     last: Manifests,
 ) -> Result<(Manifests, bool), Problem> {
     let server = clients.kubernetes.at(server);

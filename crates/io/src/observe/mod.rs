@@ -1,24 +1,24 @@
 //! Reads live state. It writes nothing, and never takes a failure to read for absence.
 
-mod commons;
 mod components;
-mod estate;
+mod inventory;
 mod kubernetes;
 mod machines;
 mod manifests;
 mod nodes;
 mod pods;
-mod round;
-mod stock;
+mod proxmox_state;
+mod read_cache;
+mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-pub use commons::read as commons;
-pub use estate::Strangers;
 use futures::StreamExt;
 use machines::Remembered;
-pub use round::{Round, View};
+pub use proxmox_state::UnmanagedVmCache;
+pub use read_cache::{CachedProxmox, ReadCache};
+pub use shared::read as shared;
 
 use crate::clients::proxmox::Proxmox;
 use crate::clients::talos::Talos;
@@ -26,7 +26,8 @@ use crate::clients::{ClusterClients, helm};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{
-    self, Cluster, ConfigRollout, Desired, Estate, Kubernetes, LiveVm, Machine, Mark, Observed, Seat, Seen, VmId,
+    self, Cluster, ConfigRollout, Desired, KubernetesState, LiveVm, Machine, MachineId, Mark, Observed, ProxmoxState,
+    Seen, VmId,
 };
 
 pub const NODES_AT_ONCE: usize = 64;
@@ -34,7 +35,7 @@ pub const NODES_AT_ONCE: usize = 64;
 /// What is worth keeping from one pass to the next.
 #[derive(Default)]
 pub struct Observer {
-    remembered: BTreeMap<Seat, Remembered>,
+    remembered: BTreeMap<MachineId, Remembered>,
     components: BTreeMap<String, components::Remembered>,
     manifests: Option<manifests::Remembered>,
     pods: pods::Remembered,
@@ -58,7 +59,7 @@ struct Sighting {
 impl Observer {
     pub async fn cluster(
         &mut self,
-        view: Option<&View>,
+        view: Option<&CachedProxmox>,
         clients: &ClusterClients,
         (desired, cluster): (&Desired, &Cluster),
         stored: Stored,
@@ -66,49 +67,51 @@ impl Observer {
     ) -> Result<Observed, Problem> {
         let (talos, hypervisor) = (&clients.talos, view.zip(cluster.proxmox.as_deref()));
         let proxmox = view.map(|view| &*view.client);
-        let mut estate = match hypervisor {
-            Some((view, settings)) => view.estate(desired, settings, now).await?,
-            None => Estate::default(),
+        let mut proxmox_state = match hypervisor {
+            Some((view, settings)) => view.proxmox_state(desired, settings, now).await?,
+            None => ProxmoxState::default(),
         };
         let mut metal = nodes::metal(cluster, stored.metal);
         let rollouts = &stored.rollouts;
-        let strays = estate.strays.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
-        let vmids = cluster.guests().map(|guest| guest.vmid).chain(strays.map(|vm| vm.vmid));
+        let undeclared_vms =
+            proxmox_state.undeclared_vms.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
+        let vmids = cluster.guests().map(|guest| guest.vmid).chain(undeclared_vms.map(|vm| vm.vmid));
         let mut remembered = std::mem::take(&mut self.remembered);
-        let reads: Vec<_> = (vmids.map(Seat::Vm).chain(metal.values().map(Mark::seat)))
-            .map(|seat| {
-                let (estate, metal, memory) = (&estate, &metal, remembered.remove(&seat).unwrap_or_default());
+        let reads: Vec<_> = (vmids.map(MachineId::Vm).chain(metal.values().map(Mark::machine_id)))
+            .map(|machine_id| {
+                let (proxmox_state, metal, memory) =
+                    (&proxmox_state, &metal, remembered.remove(&machine_id).unwrap_or_default());
                 async move {
-                    let sighting = match (&seat, proxmox) {
-                        (Seat::Vm(vmid), Some(proxmox)) => {
-                            in_vm(proxmox, talos, estate, (cluster, rollouts), *vmid, memory).await
+                    let sighting = match (&machine_id, proxmox) {
+                        (MachineId::Vm(vmid), Some(proxmox)) => {
+                            in_vm(proxmox, talos, proxmox_state, (cluster, rollouts), *vmid, memory).await
                         }
-                        (Seat::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
-                        (Seat::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
+                        (MachineId::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
+                        (MachineId::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
                     };
-                    (seat, sighting)
+                    (machine_id, sighting)
                 }
             })
             .collect();
         let (mut vms, mut machines) = (BTreeMap::new(), BTreeMap::new());
         let (mut leases, mut unmarked) = (BTreeMap::new(), BTreeMap::new());
         let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
-        while let Some((seat, Sighting { vm, machine, lease, unmarked: mark, memory })) = reads.next().await {
-            if let Seat::Vm(vmid) = seat {
+        while let Some((machine_id, Sighting { vm, machine, lease, unmarked: mark, memory })) = reads.next().await {
+            if let MachineId::Vm(vmid) = machine_id {
                 vms.extend(vm.map(|vm| (vmid, vm)));
                 unmarked.extend(mark.map(|mark| (vmid, mark)));
                 leases.extend(lease.map(|lease| (vmid, lease)));
             }
-            machines.extend(machine.map(|machine| (seat.clone(), machine)));
-            self.remembered.insert(seat, memory);
+            machines.extend(machine.map(|machine| (machine_id.clone(), machine)));
+            self.remembered.insert(machine_id, memory);
         }
         drop(reads);
         let has_no_vm = !vms.is_empty() && vms.values().all(|vm| matches!(vm, Seen::Absent));
         let runs_elsewhere = if has_no_vm { nodes::answering_control_plane(talos, cluster).await } else { None };
         if let Some((view, settings)) = hypervisor {
             let (guests, has_rules) = (cluster.guests().collect(), !cluster.rules.is_empty());
-            let needs = stock::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
-            stock::read(view, &needs, &mut estate).await?;
+            let needs = inventory::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
+            inventory::read(view, &needs, &mut proxmox_state).await?;
         }
         let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
         let servers = machines::voters(marks.chain(unmarked.values()), &machines);
@@ -118,7 +121,7 @@ impl Observer {
             self.pods.fill(kubernetes);
         }
         let (mut components, mut manifests) = (BTreeMap::new(), Seen::Absent);
-        if let Some(Kubernetes { server, marks, nodes, .. }) = kubernetes.known() {
+        if let Some(KubernetesState { server, marks, nodes, .. }) = kubernetes.known() {
             nodes::update_metal(&mut metal, cluster, nodes);
             components = components::read(&clients.kubernetes.at(*server), cluster, marks, &mut self.components).await;
             let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).filter(|mark| mark.is_of(cluster));
@@ -128,14 +131,14 @@ impl Observer {
         }
         // Bare metal that has left both Git and the journal.
         for mark in metal.values() {
-            if let std::collections::btree_map::Entry::Vacant(unread) = machines.entry(mark.seat()) {
+            if let std::collections::btree_map::Entry::Vacant(unread) = machines.entry(mark.machine_id()) {
                 unread.insert(nodes::at_its_address(talos, cluster, mark, &mut Remembered::default()).await);
             }
         }
         let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
         let journaled = stored.rollouts.into_keys().collect();
         Ok(Observed {
-            estate,
+            proxmox_state,
             vms,
             metal,
             journaled,
@@ -167,12 +170,12 @@ async fn on_metal(talos: &Talos, cluster: &Cluster, mark: &Mark, mut memory: Rem
 async fn in_vm(
     proxmox: &Proxmox,
     talos: &Talos,
-    estate: &Estate,
+    proxmox_state: &ProxmoxState,
     (cluster, rollouts): (&Cluster, &BTreeMap<String, ConfigRollout>),
     vmid: VmId,
     mut memory: Remembered,
 ) -> Sighting {
-    let (mut vm, mut machine, mut lease) = (estate::vm(proxmox, estate, vmid).await, None, None);
+    let (mut vm, mut machine, mut lease) = (proxmox_state::vm(proxmox, proxmox_state, vmid).await, None, None);
     if let Seen::Known(live) = &mut vm {
         let generation = live.generation().map(String::from);
         if let Some(mark) = live.mark.as_mut().filter(|mark| mark.is_of(cluster)) {
@@ -191,7 +194,7 @@ async fn in_vm(
             (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, (live, mark), found).await;
         }
         // The list's status lags, so silence may mean that the VM has just stopped.
-        if matches!(found, Machine::Silent(_)) {
+        if matches!(found, Machine::Unreachable(_)) {
             live.running = proxmox.is_running_in_turn(&live.host, vmid).await.unwrap_or(true);
         }
         machine = live.running.then_some(found);
@@ -204,7 +207,7 @@ async fn in_vm(
 }
 
 /// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.
-pub async fn deeds(proxmox: &Proxmox) -> kedge_model::Deeds {
-    let deeds = tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.deeds()).await;
-    deeds.ok().and_then(Result::ok).unwrap_or_default()
+pub async fn audit_log(proxmox: &Proxmox) -> kedge_model::AuditLog {
+    let audit_log = tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.audit_log()).await;
+    audit_log.ok().and_then(Result::ok).unwrap_or_default()
 }

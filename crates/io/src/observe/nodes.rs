@@ -7,13 +7,13 @@ use super::machines::{self, Remembered};
 use crate::clients::proxmox::Proxmox;
 use crate::clients::talos::Talos;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, KubeNode, LiveVm, Machine, Mark, Seat};
+use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark};
 
 pub async fn at_its_address(talos: &Talos, cluster: &Cluster, mark: &Mark, memory: &mut Remembered) -> Machine {
     let node = cluster.nodes.iter().find(|node| node.name == mark.node);
     match mark.ip {
         Some(address) => machines::read(talos, address, mark, node, memory).await,
-        None => Machine::Silent(Problem::new("its guest agent has told no address")),
+        None => Machine::Unreachable(Problem::new("its guest agent has told no address")),
     }
 }
 
@@ -29,7 +29,7 @@ pub async fn confirm_lease(
     let uuid = match (&found, mark.ip) {
         (Machine::Maintenance { uuid, .. }, _) => Ok(uuid.clone()),
         (Machine::Configured(_), Some(address)) => talos.node(address).uuid().await.map_err(Problem::from),
-        (Machine::Silent(why), _) => Err(why.clone()),
+        (Machine::Unreachable(why), _) => Err(why.clone()),
         _ => Ok(String::new()),
     };
     let why = match uuid {
@@ -38,10 +38,10 @@ pub async fn confirm_lease(
         Err(why) => why,
     };
     match proxmox.guest_addresses(vm).await {
-        Ok(addresses) if addresses.iter().any(|address| Some(*address) == mark.ip) => (Machine::Silent(why), None),
-        Ok(addresses) => (Machine::Silent(why), addresses.into_iter().find(|it| Some(*it) != cluster.network.vip)),
-        Err(error) if mark.ip.is_none() => (Machine::Silent(error.into()), None),
-        Err(_) => (Machine::Silent(why), None),
+        Ok(addresses) if addresses.iter().any(|address| Some(*address) == mark.ip) => (Machine::Unreachable(why), None),
+        Ok(addresses) => (Machine::Unreachable(why), addresses.into_iter().find(|it| Some(*it) != cluster.network.vip)),
+        Err(error) if mark.ip.is_none() => (Machine::Unreachable(error.into()), None),
+        Err(_) => (Machine::Unreachable(why), None),
     }
 }
 
@@ -53,12 +53,12 @@ pub async fn in_unmarked(
     vm: &LiveVm,
     memory: &mut Remembered,
 ) -> Option<(Mark, Machine)> {
-    let node = cluster.nodes.iter().find(|node| node.seat() == Seat::Vm(vm.vmid))?;
+    let node = cluster.nodes.iter().find(|node| node.machine_id() == MachineId::Vm(vm.vmid))?;
     let address = match node.ip {
         Some(address) => address,
         None => proxmox.guest_addresses(vm).await.ok()?.into_iter().find(|it| Some(*it) != cluster.network.vip)?,
     };
-    talos.node(address).nameplate().await.ok().filter(|nameplate| nameplate.likeness(vm) > 0)?;
+    talos.node(address).hardware_ids().await.ok().filter(|hardware_ids| hardware_ids.match_score(vm) > 0)?;
     let mark = Mark { ip: Some(address), ..Mark::new(cluster, node) };
     let machine = machines::read(talos, address, &mark, Some(node), memory).await;
     matches!(machine, Machine::Configured(_)).then_some((mark, machine))

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::NODES_AT_ONCE;
 use crate::clients::kubernetes;
-use kedge_model::{Kubernetes, Pod};
+use kedge_model::{KubernetesState, Pod};
 
 /// A node may wait days for its turn. Once it is cordoned, its pods are read on every pass.
 const BETWEEN_READS: Duration = Duration::from_secs(300);
@@ -19,7 +19,7 @@ pub struct Remembered(BTreeMap<String, (Instant, Vec<Pod>)>);
 
 impl Remembered {
     /// Gives each Node the pods that were read of it not long ago, unless it has fresher ones.
-    pub fn fill(&mut self, kubernetes: &mut Kubernetes) {
+    pub fn fill(&mut self, kubernetes: &mut KubernetesState) {
         self.0.retain(|_, (read, _)| read.elapsed() < BETWEEN_READS);
         for node in &mut kubernetes.nodes {
             if node.pods.is_some() {
@@ -34,7 +34,7 @@ impl Remembered {
     pub async fn read(
         &mut self,
         client: &kubernetes::Kubernetes,
-        kubernetes: &mut Kubernetes,
+        kubernetes: &mut KubernetesState,
         nodes: &BTreeSet<String>,
     ) {
         let server = &client.at(kubernetes.server);

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Effects, FieldPath, Forecast, INTERRUPTED, Kept, Manifest, Private, Redactor, ReleaseMark, Vocabulary};
+use super::{
+    Effects, FieldPath, Forecast, INTERRUPTED, InventoryEntry, Manifest, Private, Redactor, ReleaseMark, Vocabulary,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct LiveComponent {
@@ -12,7 +14,7 @@ pub struct LiveComponent {
     pub early: Vec<LiveObject>,
     pub late: Vec<LiveObject>,
     /// Objects that kedge made, that still exist, and that Git no longer declares.
-    pub leftovers: Vec<Leftover>,
+    pub prunables: Vec<Prunable>,
     pub forecast: Forecast,
     /// Of the rollback that the mark asks for.
     pub rollback: Effects,
@@ -83,9 +85,9 @@ impl LiveRelease {
 pub struct LiveObject {
     /// With the ignored fields as they are live.
     pub wanted: Manifest,
-    pub likeness: Likeness,
+    pub diff: DiffResult,
     /// Why it is not ready, as words to follow its name.
-    pub ailment: Option<String>,
+    pub unhealthy_reason: Option<String>,
     /// It exists, and kedge has not applied it.
     pub is_foreign: bool,
     /// Of applying it.
@@ -93,7 +95,7 @@ pub struct LiveObject {
 }
 
 #[derive(Debug, Clone)]
-pub enum Likeness {
+pub enum DiffResult {
     Equal,
     Missing,
     Differs(Vec<Mismatch>),
@@ -103,8 +105,8 @@ pub enum Likeness {
 }
 
 #[derive(Debug, Clone)]
-pub struct Leftover {
-    pub kept: Kept,
+pub struct Prunable {
+    pub kept: InventoryEntry,
     pub terminating: bool,
 }
 

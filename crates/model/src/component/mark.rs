@@ -20,7 +20,7 @@ pub struct ComponentMark {
     pub namespace: String,
     pub has_release: bool,
     /// Plain objects, each listed before it is made.
-    pub objects: Vec<Kept>,
+    pub objects: Vec<InventoryEntry>,
     /// Salted digests of the manifests that have been applied as Git now has them.
     pub applied: BTreeSet<String>,
     pub after: Vec<String>,
@@ -29,7 +29,8 @@ pub struct ComponentMark {
     /// The last target that was in place and ready.
     pub settled: Option<String>,
     pub let_go: bool,
-    pub effort: Option<Effort>,
+    #[serde(rename = "effort")]
+    pub operation: Option<Operation>,
     /// It has had a value from an encrypted file. Old revisions and ReplicaSets keep that, so this is never unset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub had_secrets: bool,
@@ -39,7 +40,7 @@ pub struct ComponentMark {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Kept {
+pub struct InventoryEntry {
     #[serde(flatten)]
     pub id: ObjectId,
     pub late: bool,
@@ -51,7 +52,7 @@ pub struct Kept {
 /// A change from its first write until the component is ready.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Effort {
+pub struct Operation {
     pub target: String,
     pub action: Action,
     pub impact: Impact,
@@ -89,19 +90,21 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl ComponentMark {
     /// A mark without `had_secrets` may still show that there were some.
     pub fn tells_of_secrets(&self) -> bool {
-        let is_in_doubt = |kept: &Kept| kept.id.kind == "Secret" && kept.secret.is_none();
+        let is_in_doubt = |kept: &InventoryEntry| kept.id.kind == "Secret" && kept.secret.is_none();
         self.had_secrets || !self.hidden.is_empty() || self.objects.iter().any(is_in_doubt)
     }
 
     /// Whether the component is another tool's by now, given what Git says of it.
     pub fn is_let_go(&self, component: Option<&Component>) -> bool {
-        let is_done = self.settled.is_some() && self.effort.is_none();
+        let is_done = self.settled.is_some() && self.operation.is_none();
         component.map_or(self.let_go, |component| component.manage == Manage::Once && is_done)
     }
 
     pub fn closes_queue(&self, now: Time) -> bool {
-        self.effort.as_ref().is_some_and(|effort| {
-            effort.impact > Impact::Safe && now < effort.until && (effort.failure.is_none() || effort.back_to.is_some())
+        self.operation.as_ref().is_some_and(|operation| {
+            operation.impact > Impact::Safe
+                && now < operation.until
+                && (operation.failure.is_none() || operation.back_to.is_some())
         })
     }
 }

@@ -4,7 +4,7 @@ mod effects;
 mod live;
 mod mark;
 mod secrets;
-mod work;
+mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -20,8 +20,8 @@ use secrecy::SecretString;
 pub use secrets::{Private, Redactor, Vocabulary};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+pub use step::*;
 use url::Url;
-pub use work::*;
 
 #[derive(Debug, Clone)]
 pub struct Component {

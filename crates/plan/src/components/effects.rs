@@ -2,24 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use super::subject::Subject;
+use super::view::ComponentView;
 use kedge_model::*;
 
-impl Subject<'_> {
+impl ComponentView<'_> {
     /// Salted, since a chart can make a name from a secret.
     pub fn digests(&self, effects: &Effects) -> BTreeSet<String> {
         let digest = |fate, id: &ObjectId| {
-            self.facts.cluster.bundle.salted_digest([fate, id.group(), &id.kind, &id.namespace, &id.name])
+            self.cluster_view.cluster.bundle.salted_digest([fate, id.group(), &id.kind, &id.namespace, &id.name])
         };
         let lost = effects.lost.iter().map(|id| digest("lost", id));
         lost.chain(effects.foreign.iter().map(|id| digest("foreign", id))).collect()
     }
 
     /// `named` has the digests of the effects, and of any that an earlier step of the same change has had.
-    pub fn gate(&self, what: &str, named: &BTreeSet<String>) -> Gate {
+    pub fn approval(&self, what: &str, named: &BTreeSet<String>) -> Approval {
         let target = self.component.map_or("", |component| &component.target);
-        let agreed = [&self.facts.cluster.name, what, self.name, target];
-        Gate::new(agreed.into_iter().chain(named.iter().map(String::as_str)))
+        let agreed = [&self.cluster_view.cluster.name, what, self.name, target];
+        Approval::new(agreed.into_iter().chain(named.iter().map(String::as_str)))
     }
 
     /// Names the effects in the change, and raises its impact to theirs.
@@ -35,12 +35,12 @@ impl Subject<'_> {
     }
 
     /// Puts a change that shows these effects behind the gate.
-    pub fn guard(&self, change: Change, effects: &Effects, mut gate: Gate) -> Change {
-        if let (None, Some(first)) = (&gate.because, effects.foreign.first()) {
-            gate.because = Some(takes_over(&self.place(first)));
+    pub fn require_approval(&self, change: Change, effects: &Effects, mut approval: Approval) -> Change {
+        if let (None, Some(first)) = (&approval.required_because, effects.foreign.first()) {
+            approval.required_because = Some(takes_over(&self.place(first)));
         }
         let impact = change.impact.max(Impact::Disruptive);
-        change.risky(impact, Some(gate))
+        change.risky(impact, Some(approval))
     }
 
     pub fn place(&self, id: &ObjectId) -> String {
@@ -52,12 +52,12 @@ impl Subject<'_> {
     }
 
     /// What the plan names for this task. The executor does no more.
-    pub fn effects_of(&self, task: &Task) -> Effects {
-        match (task, &self.live.forecast) {
-            (Task::Install(..), Forecast::Known(effects)) => effects.clone(),
-            (Task::RollBack(_), _) => self.live.rollback.clone(),
-            (Task::Uninstall | Task::Delete(_), _) => self.live.removal.clone(),
-            (Task::Apply(manifests) | Task::Restore(manifests), _) => {
+    pub fn effects_of(&self, action: &ComponentAction) -> Effects {
+        match (action, &self.live.forecast) {
+            (ComponentAction::Install(..), Forecast::Known(effects)) => effects.clone(),
+            (ComponentAction::RollBack(_), _) => self.live.rollback.clone(),
+            (ComponentAction::Uninstall | ComponentAction::Delete(_), _) => self.live.removal.clone(),
+            (ComponentAction::Apply(manifests) | ComponentAction::Restore(manifests), _) => {
                 let is_applied = |object: &&LiveObject| manifests.iter().any(|it| it.id == object.wanted.id);
                 Effects::sum(self.plain().chain(&self.live.released).filter(is_applied).map(|it| &it.effects))
             }

@@ -1,29 +1,29 @@
 //! When a component's change has failed, and how it is rolled back.
 
-use super::effort::Course;
+use super::operation::ComponentRollout;
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
 const LONGEST_REASON: usize = 2000;
 
-impl<'a> Course<'a> {
+impl<'a> ComponentRollout<'a> {
     /// The last failure, unless there has been a commit since, or a person has resumed.
     pub fn standing_failure(&self) -> Option<&'a Failure> {
-        let (controls, last) = (&self.subject.facts.controls, self.last?);
+        let (context, last) = (&self.view.cluster_view.context, self.last?);
         let failure = last.failure.as_ref().filter(|_| last.target == self.component.target)?;
-        let is_new_commit = failure.commit.as_deref().zip(controls.commit).is_some_and(|(then, now)| then != now);
-        (!is_new_commit && !controls.orders.lifted.contains(&failure.at)).then_some(failure)
+        let is_new_commit = failure.commit.as_deref().zip(context.commit).is_some_and(|(then, now)| then != now);
+        (!is_new_commit && !context.options.lifted.contains(&failure.at)).then_some(failure)
     }
 
     pub fn problem(&self, failure: &Failure) -> Problem {
-        let mend = "mend the cause; then push a commit, or run `kedge resume` or `kedge apply --resume`";
-        let hint = self.subject.whole_error().map_or(mend.into(), |how| format!("{mend}; {how}"));
+        let fix = "fix the cause; then push a commit, or run `kedge resume` or `kedge apply --resume`";
+        let hint = self.view.whole_error().map_or(fix.into(), |how| format!("{fix}; {how}"));
         Problem::new(self.reason(failure)).hint(hint)
     }
 
     /// An earlier release of kedge stored errors as they came.
     fn reason(&self, failure: &Failure) -> String {
-        if failure.redacted { failure.reason.clone() } else { self.subject.live.redactor.error(&failure.reason) }
+        if failure.redacted { failure.reason.clone() } else { self.view.live.redactor.error(&failure.reason) }
     }
 
     pub fn is_rolling_back(&self) -> bool {
@@ -31,80 +31,84 @@ impl<'a> Course<'a> {
     }
 
     /// Fails the present effort if helm or Kubernetes has refused it.
-    pub fn verdict(&self) -> Option<Next> {
-        let effort = self.present()?;
+    pub fn fail_if_refused(&self) -> Option<Next> {
+        let operation = self.present()?;
         let failed =
-            self.subject.release().filter(|release| Some(release.revision) == effort.revision && release.has_failed());
+            self.view.release().filter(|release| Some(release.revision) == operation.revision && release.has_failed());
         self.refusal(failed).map(|why| self.fail(&why))
     }
 
     /// Why a revision has failed, or else why the last step was refused, which the executor has redacted.
     fn refusal(&self, failed: Option<&LiveRelease>) -> Option<String> {
         if let Some(release) = failed {
-            return Some(self.subject.live.redactor.error(&release.description));
+            return Some(self.view.live.redactor.error(&release.description));
         }
-        let setback = self.subject.facts.controls.setback(&self.key())?;
-        (setback.kind == SetbackKind::Rejected).then(|| setback.reason.clone())
+        let step_error = self.view.cluster_view.context.step_error(&self.key())?;
+        (step_error.kind == StepErrorKind::Rejected).then(|| step_error.reason.clone())
     }
 
-    pub fn wait_or_fail(&self, ailment: String) -> Next {
+    pub fn wait_or_fail(&self, unhealthy_reason: String) -> Next {
         let timeout = self.component.timeout;
-        if self.subject.facts.controls.waited(&self.key(), Blocker::Progress) <= timeout {
-            return Blocker::Progress.because(ailment);
+        if self.view.cluster_view.context.waited(&self.key(), Blocker::Progress) <= timeout {
+            return Blocker::Progress.because(unhealthy_reason);
         }
-        self.fail(&format!("after {}, {ailment}", humantime::format_duration(timeout)))
+        self.fail(&format!("after {}, {unhealthy_reason}", humantime::format_duration(timeout)))
     }
 
     pub fn fail(&self, why: &str) -> Next {
-        let (controls, effort) = (&self.subject.facts.controls, self.effort());
+        let (context, operation) = (&self.view.cluster_view.context, self.operation());
         let can_return_to = |number: &u32| {
-            let release = self.subject.release().filter(|release| release.revision != *number);
+            let release = self.view.release().filter(|release| release.revision != *number);
             release.is_some_and(|release| release.history.iter().any(|(kept, _)| kept == number))
         };
-        let back_to = effort.back_to.filter(can_return_to);
+        let back_to = operation.back_to.filter(can_return_to);
         let what = if self.action == Action::Create { "installation".into() } else { self.action.to_string() };
         let undoing = back_to.map(|number| format!(", and is rolled back to revision {number}")).unwrap_or_default();
         let reason = format!("the {what} failed{undoing}: {why:.LONGEST_REASON$}");
-        let failure = Failure { reason, at: controls.now, commit: controls.commit.map(String::from), redacted: true };
-        let mark = self.marked(Effort { back_to, runs: 0, failure: Some(failure), ..effort });
-        self.subject.step(Some(mark), Task::Record("record the failure"))
+        let failure = Failure { reason, at: context.now, commit: context.commit.map(String::from), redacted: true };
+        let mark = self.marked(Operation { back_to, runs: 0, failure: Some(failure), ..operation });
+        self.view.step(Some(mark), ComponentAction::Record("record the failure"))
     }
 
     /// A rollback deletes what the failed upgrade has added, and by now that may hold data.
-    pub fn guard_rollback(&self, mut change: Change) -> Change {
-        let (subject, effects) = (self.subject, &self.subject.live.rollback);
+    pub fn require_rollback_approval(&self, mut change: Change) -> Change {
+        let (view, effects) = (self.view, &self.view.live.rollback);
         if effects.is_empty() {
             return change;
         }
         let to = self.last.and_then(|last| last.back_to).unwrap_or_default();
-        change.fields = vec![Field::new("revision", subject.revision(), to)];
-        subject.show(effects, &mut change);
-        let what = format!("roll back from {} to {to}", subject.revision().unwrap_or_default());
-        subject.guard(change, effects, Gate { urgent: true, ..subject.gate(&what, &subject.digests(effects)) })
+        change.fields = vec![Field::new("revision", view.revision(), to)];
+        view.show(effects, &mut change);
+        let what = format!("roll back from {} to {to}", view.revision().unwrap_or_default());
+        view.require_approval(
+            change,
+            effects,
+            Approval { skips_window: true, ..view.approval(&what, &view.digests(effects)) },
+        )
     }
 
     /// A rollback is seen through whatever Git says by now, unless it needs consent: then a new try may replace it.
     pub fn roll_back(&self) -> Option<Next> {
-        let (subject, last) = (self.subject, self.last?);
+        let (view, last) = (self.view, self.last?);
         let (mut failure, to) = (last.failure.clone()?, last.back_to?);
         failure.reason = self.reason(&failure);
         failure.redacted = true;
-        let with = |effort| subject.mark.map(|mark| ComponentMark { effort: Some(effort), ..mark.clone() });
+        let with = |operation| view.mark.map(|mark| ComponentMark { operation: Some(operation), ..mark.clone() });
         let is_ours = |release: &&LiveRelease| release.own_mark().is_some() || Some(release.revision) <= last.revision;
-        if let Some(release) = subject.release().filter(is_ours) {
+        if let Some(release) = view.release().filter(is_ours) {
             let is_rollback = release.description.starts_with("Rollback");
             if let Some(why) = self.refusal(Some(release).filter(|_| is_rollback && release.has_failed())) {
                 failure.reason += &format!("; the rollback failed too: {why:.LONGEST_REASON$}");
             } else if !(is_rollback && release.is_deployed()) {
-                if !subject.live.rollback.is_empty() && self.standing_failure().is_none() {
+                if !view.live.rollback.is_empty() && self.standing_failure().is_none() {
                     return None;
                 }
-                let until = subject.facts.controls.now + self.component.timeout;
-                let effort = Effort { revision: Some(release.revision + 1), until, ..last.clone() };
-                return Some(subject.step(with(effort), Task::RollBack(to)));
+                let until = view.cluster_view.context.now + self.component.timeout;
+                let operation = Operation { revision: Some(release.revision + 1), until, ..last.clone() };
+                return Some(view.step(with(operation), ComponentAction::RollBack(to)));
             }
         }
-        let effort = Effort { back_to: None, failure: Some(failure), ..last.clone() };
-        Some(subject.step(with(effort), Task::Record("record the rollback")))
+        let operation = Operation { back_to: None, failure: Some(failure), ..last.clone() };
+        Some(view.step(with(operation), ComponentAction::Record("record the rollback")))
     }
 }

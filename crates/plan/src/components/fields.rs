@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::subject::Subject;
+use super::view::ComponentView;
 use kedge_model::*;
 
 /// Of one object, or of a release's values.
@@ -19,20 +19,20 @@ pub fn first(component: &Component) -> Vec<Field> {
     chart.chain([Field::added("namespace", &component.namespace)]).chain(objects).collect()
 }
 
-pub(super) fn due(subject: &Subject, component: &Component, release: Option<&Release>) -> Vec<Field> {
+pub(super) fn due(view: &ComponentView, component: &Component, release: Option<&Release>) -> Vec<Field> {
     let mut fields = Vec::new();
-    match (release, subject.release()) {
+    match (release, view.release()) {
         (Some(wanted), Some(live)) => {
-            fields.extend((!subject.is_marked(live)).then(|| Field::added("mark", &subject.facts.cluster.site)));
+            fields.extend((!view.is_marked(live)).then(|| Field::added("mark", &view.cluster_view.cluster.site)));
             fields.extend((!live.is_deployed()).then(|| Field::new("status", Some(&live.status), "deployed")));
             let content = live.mark.as_ref().and_then(|mark| mark.content.as_deref());
             fields.extend(chart((&live.chart, &live.version, content), wanted));
             // Without a mark, nothing tells which of the live values are secret.
             // Text that was set by hand may be anyone's password.
             let may_show = |path: &FieldPath, value: &Value| {
-                subject.is_marked(live)
+                view.is_marked(live)
                     && (live.own_mark().is_some() || value.is_boolean() || value.is_number())
-                    && subject.mark.is_some_and(|mark| !mark.hidden.iter().any(|it| it.overlaps(path)))
+                    && view.mark.is_some_and(|mark| !mark.hidden.iter().any(|it| it.overlaps(path)))
             };
             fields.extend(values(&live.values, wanted, may_show));
         }
@@ -43,13 +43,12 @@ pub(super) fn due(subject: &Subject, component: &Component, release: Option<&Rel
         (None, _) => {}
     }
     let is_told = |live: &LiveObject| {
-        release.is_some() && live.wanted.id.is_namespace() && matches!(live.likeness, Likeness::Missing)
+        release.is_some() && live.wanted.id.is_namespace() && matches!(live.diff, DiffResult::Missing)
     };
-    fields.extend(
-        subject.plain().filter(|live| subject.is_changed(live) && !is_told(live)).flat_map(|live| plain(subject, live)),
-    );
-    if fields.is_empty() && subject.mark.is_none_or(|mark| mark.effort.is_none()) {
-        fields.push(Field::new("mark", subject.mark.and_then(|mark| mark.settled.as_ref()), &component.target));
+    fields
+        .extend(view.plain().filter(|live| view.is_changed(live) && !is_told(live)).flat_map(|live| plain(view, live)));
+    if fields.is_empty() && view.mark.is_none_or(|mark| mark.operation.is_none()) {
+        fields.push(Field::new("mark", view.mark.and_then(|mark| mark.settled.as_ref()), &component.target));
     }
     fields
 }
@@ -81,22 +80,22 @@ pub fn values(live: &Value, wanted: &Release, may_show_live: impl Fn(&FieldPath,
 }
 
 /// The live side may hold what Git had in an encrypted file before.
-pub(super) fn plain(subject: &Subject, live: &LiveObject) -> Vec<Field> {
+pub(super) fn plain(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
     let Manifest { id, is_secret, .. } = &live.wanted;
-    let was_plain = match subject.kept(id).map(|kept| kept.secret) {
+    let was_plain = match view.kept(id).map(|kept| kept.secret) {
         Some(Some(was_secret)) => !was_secret,
-        Some(None) => subject.was_applied(live),
-        None => !subject.live.redactor.has_secrets() && (live.is_foreign || id.is_namespace()),
+        Some(None) => view.was_applied(live),
+        None => !view.live.redactor.has_secrets() && (live.is_foreign || id.is_namespace()),
     };
     object(live, &Redactor::default(), Sides { live: was_plain && !is_secret, wanted: !is_secret })
 }
 
 /// A chart can put a secret anywhere and in any form, and a revision that someone else made has values of their own.
-pub(super) fn released(subject: &Subject, live: &LiveObject) -> Vec<Field> {
-    let redactor = &subject.live.redactor;
-    let wanted = subject.component.and_then(|component| component.release.as_ref());
-    let is_known = subject.release().is_some_and(|release| {
-        release.own_mark().is_some() || wanted.is_some_and(|it| it.is_met_by(release, &subject.facts.cluster.site))
+pub(super) fn released(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
+    let redactor = &view.live.redactor;
+    let wanted = view.component.and_then(|component| component.release.as_ref());
+    let is_known = view.release().is_some_and(|release| {
+        release.own_mark().is_some() || wanted.is_some_and(|it| it.is_met_by(release, &view.cluster_view.cluster.site))
     });
     let may_show = is_known && !redactor.has_secrets() && !live.wanted.is_secret;
     object(live, redactor, Sides { live: may_show, wanted: may_show })
@@ -111,11 +110,11 @@ struct Sides {
 
 fn object(live: &LiveObject, redactor: &Redactor, sides: Sides) -> Vec<Field> {
     let name = redactor.object(&live.wanted.id);
-    match &live.likeness {
-        Likeness::Equal | Likeness::Unknown(_) => Vec::new(),
-        Likeness::Missing => vec![Field::added(name, "present")],
-        Likeness::Refused(_) => vec![Field::new(name, Some("different"), "as in Git")],
-        Likeness::Differs(mismatches) => by_path(&name, mismatches, redactor, sides),
+    match &live.diff {
+        DiffResult::Equal | DiffResult::Unknown(_) => Vec::new(),
+        DiffResult::Missing => vec![Field::added(name, "present")],
+        DiffResult::Refused(_) => vec![Field::new(name, Some("different"), "as in Git")],
+        DiffResult::Differs(mismatches) => by_path(&name, mismatches, redactor, sides),
     }
 }
 

@@ -1,19 +1,19 @@
 //! Helm runs only once a render has shown what it would do.
 
-use super::effort::Course;
-use super::{Holds, NO_HELM};
+use super::operation::ComponentRollout;
+use super::{BlockedDependencies, NO_HELM};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
 /// After that, `apply` stops waiting for a chart.
 const MAX_FAILURES: u32 = 4;
 
-impl Course<'_> {
+impl ComponentRollout<'_> {
     /// Everything that the rest of this change would do that needs consent, as far as it is known.
     pub fn effects(&self) -> Effects {
-        let subject = self.subject;
-        let mut effects = Effects::sum(subject.plain().filter(|it| subject.is_changed(it)).map(|it| &it.effects));
-        if let (Some(_), Forecast::Known(install)) = (self.due, &subject.live.forecast) {
+        let view = self.view;
+        let mut effects = Effects::sum(view.plain().filter(|it| view.is_changed(it)).map(|it| &it.effects));
+        if let (Some(_), Forecast::Known(install)) = (self.due, &view.live.forecast) {
             effects.add(install);
         }
         for id in self.taken_over() {
@@ -25,40 +25,40 @@ impl Course<'_> {
     }
 
     /// Holds back a change whose chart has not been rendered. It may do anything, so it is not called safe.
-    pub fn await_render(&self, change: &mut Change, holds: &Holds, plan: &mut Plan) {
-        let subject = self.subject;
+    pub fn await_render(&self, change: &mut Change, blocked: &BlockedDependencies, plan: &mut Plan) {
+        let view = self.view;
         if self.due.is_none() {
             return;
         }
-        match &subject.live.forecast {
+        match &view.live.forecast {
             Forecast::Known(_) => return,
-            _ if !subject.facts.observed.has_helm => return change.next = Blocker::Person.because(NO_HELM),
+            _ if !view.cluster_view.observed.has_helm => return change.next = Blocker::Operator.because(NO_HELM),
             Forecast::Pending => change.next = Blocker::Progress.because("its chart is being rendered"),
             Forecast::Unavailable { why, failures } if *failures < MAX_FAILURES => {
-                plan.find(FindingKind::Unreadable, subject.object(), Problem::new(why));
+                plan.find(FindingKind::Unreadable, view.object(), Problem::new(why));
                 change.next = Blocker::Health.because("its chart cannot be rendered");
             }
             Forecast::Unavailable { why, .. } => {
-                change.next = plan.refuse(subject.object(), Problem::new(why).hint("kedge keeps trying"));
+                change.next = plan.refuse(view.object(), Problem::new(why).hint("kedge keeps trying"));
             }
-            Forecast::Refused(why) if self.has_earlier_stage(holds) => {
+            Forecast::Refused(why) if self.has_earlier_stage(blocked) => {
                 change.fields.push(Field::added("chart's objects", format!("not known yet: {why}")));
             }
             Forecast::Refused(why) => {
                 let mut problem = Problem::new(format!("helm refuses the chart: {why:.2000}"));
-                problem.hint = subject.whole_error();
-                change.next = plan.refuse(subject.object(), problem);
+                problem.hint = view.whole_error();
+                change.next = plan.refuse(view.object(), problem);
             }
         }
         change.impact = change.impact.max(Impact::Disruptive);
     }
 
     /// Whether something comes before helm that may bring what the chart lacks, such as a Secret to look up.
-    fn has_earlier_stage(&self, holds: &Holds) -> bool {
-        let (subject, early) = (self.subject, &self.subject.live.early);
+    fn has_earlier_stage(&self, blocked: &BlockedDependencies) -> bool {
+        let (view, early) = (self.view, &self.view.live.early);
         let is_under_way = self.present().is_some();
-        (!is_under_way && self.component.after.iter().any(|name| holds.contains_key(name.as_str())))
-            || early.iter().any(|object| subject.is_changed(object))
-            || subject.ailment(early.iter()).is_some()
+        (!is_under_way && self.component.after.iter().any(|name| blocked.contains_key(name.as_str())))
+            || early.iter().any(|object| view.is_changed(object))
+            || view.unhealthy_reason(early.iter()).is_some()
     }
 }

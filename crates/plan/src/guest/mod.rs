@@ -1,13 +1,13 @@
 //! What Talos nodes and plain VMs have in common: where a VM goes, how it is made, and how it is kept as declared.
 
-mod fit;
+pub mod duplicates;
 mod placement;
+mod provisioner;
 pub mod settings;
-pub mod twins;
-mod yard;
+mod vm_diff;
 
-pub use fit::Fit;
-pub use yard::Yard;
+pub use provisioner::Provisioner;
+pub use vm_diff::VmDiff;
 
 use kedge_base::problem::Problem;
 use kedge_model::*;
@@ -39,22 +39,23 @@ pub fn decide(plan: &mut Plan, object: Object, outcome: Result<Step, Stop>) -> N
 }
 
 /// Why a VM is to be left alone for now.
-pub fn held(name: &str, vm: &LiveVm, estate: &Estate) -> Option<Wait> {
-    let has_failed = || estate.listed.get(&vm.vmid).is_some_and(|listed| listed.ha_state.as_deref() == Some("error"));
-    let (on, reason) = match (vm.value("lock"), estate.ha_resources.get(&vm.vmid).map(|ha| ha.state.as_str())) {
+pub fn operator_hold(name: &str, vm: &LiveVm, proxmox_state: &ProxmoxState) -> Option<Wait> {
+    let has_failed =
+        || proxmox_state.listed.get(&vm.vmid).is_some_and(|listed| listed.ha_state.as_deref() == Some("error"));
+    let (on, reason) = match (vm.value("lock"), proxmox_state.ha_resources.get(&vm.vmid).map(|ha| ha.state.as_str())) {
         (Some("migrate"), _) => (Blocker::Progress, "is migrating".into()),
-        (Some(lock), _) => (Blocker::Person, format!("is locked ({lock})")),
-        _ if vm.is_tagged_hold() => (Blocker::Person, "is tagged kedge-hold".into()),
-        (_, Some(state @ ("disabled" | "ignored"))) => (Blocker::Person, format!("is set to HA `{state}`")),
-        _ if has_failed() => (Blocker::Person, "is in HA's error state".into()),
+        (Some(lock), _) => (Blocker::Operator, format!("is locked ({lock})")),
+        _ if vm.is_tagged_hold() => (Blocker::Operator, "is tagged kedge-hold".into()),
+        (_, Some(state @ ("disabled" | "ignored"))) => (Blocker::Operator, format!("is set to HA `{state}`")),
+        _ if has_failed() => (Blocker::Operator, "is in HA's error state".into()),
         _ => return None,
     };
     Some(Wait::new(on, format!("the VM of {name} {reason}")))
 }
 
-pub fn report_held(held: Option<Wait>, object: Object, plan: &mut Plan) {
-    if let Some(held) = held.filter(|held| held.on == Blocker::Person) {
-        plan.find(FindingKind::Notice, object, Problem::new(format!("{}, and is left alone", held.reason)));
+pub fn report_held(operator_hold: Option<Wait>, object: Object, plan: &mut Plan) {
+    if let Some(operator_hold) = operator_hold.filter(|operator_hold| operator_hold.on == Blocker::Operator) {
+        plan.find(FindingKind::Notice, object, Problem::new(format!("{}, and is left alone", operator_hold.reason)));
     }
 }
 

@@ -19,8 +19,8 @@ pub struct Placement {
 }
 
 struct Placer<'a> {
-    settings: &'a Proxmox,
-    estate: &'a Estate,
+    settings: &'a ProxmoxSpec,
+    proxmox_state: &'a ProxmoxState,
     rules: Vec<&'a Rule>,
     hosts: BTreeMap<VmId, &'a String>,
     /// By group and host.
@@ -28,35 +28,40 @@ struct Placer<'a> {
     free_mib: BTreeMap<String, i64>,
 }
 
-pub fn place(desired: &Desired, settings: &Proxmox, estate: &Estate) -> Placement {
-    if estate.stock.memory_mib.is_empty() {
+pub fn place(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> Placement {
+    if proxmox_state.inventory.memory_mib.is_empty() {
         return Placement::default();
     }
     let rules = desired.clusters_on(&settings.name).flat_map(|cluster| &cluster.rules).chain(&settings.rules).collect();
-    let free_mib =
-        estate.stock.memory_mib.iter().map(|(host, mib)| (host.clone(), (*mib as f64 * settings.overcommit) as i64));
+    let free_mib = proxmox_state
+        .inventory
+        .memory_mib
+        .iter()
+        .map(|(host, mib)| (host.clone(), (*mib as f64 * settings.overcommit) as i64));
     let mut placer = Placer {
         settings,
-        estate,
+        proxmox_state,
         rules,
         hosts: BTreeMap::new(),
         peers: BTreeMap::new(),
         free_mib: free_mib.collect(),
     };
-    let mut homeless = Vec::new();
+    let mut unplaced = Vec::new();
     for (guest, _) in desired.guests_on(settings) {
-        let live = estate.listed.get(&guest.vmid).filter(|listed| !listed.is_stub).map(|listed| &listed.host);
+        let live =
+            proxmox_state.listed.get(&guest.vmid).filter(|listed| !listed.is_half_made).map(|listed| &listed.host);
         match live.or(guest.host.as_ref()) {
             Some(host) => placer.settle(guest, host),
-            None => homeless.push(guest),
+            None => unplaced.push(guest),
         }
     }
-    let others = estate.listed.iter().filter(|(vmid, listed)| listed.running && !placer.hosts.contains_key(vmid));
+    let others =
+        proxmox_state.listed.iter().filter(|(vmid, listed)| listed.running && !placer.hosts.contains_key(vmid));
     for (_, listed) in others.collect::<Vec<_>>() {
         placer.free_mib.entry(listed.host.clone()).and_modify(|free| *free -= listed.memory_mib as i64);
     }
     let mut chosen = BTreeMap::new();
-    for guest in homeless {
+    for guest in unplaced {
         let host = placer.choose(guest);
         host.iter().for_each(|host| placer.settle(guest, host));
         chosen.insert(guest.vmid, host.cloned());
@@ -65,37 +70,40 @@ pub fn place(desired: &Desired, settings: &Proxmox, estate: &Estate) -> Placemen
 }
 
 impl<'a> Placer<'a> {
-    fn needs_mib(&self, guest: &Guest) -> i64 {
-        let source = if let Base::Template(template) = guest.base { template } else { guest.vmid };
+    fn needs_mib(&self, guest: &VmSpec) -> i64 {
+        let source = if let VmSource::Template(template) = guest.source { template } else { guest.vmid };
         let live = [guest.vmid, source]
             .into_iter()
-            .find_map(|vmid| self.estate.listed.get(&vmid).filter(|it| it.memory_mib > 0));
+            .find_map(|vmid| self.proxmox_state.listed.get(&vmid).filter(|it| it.memory_mib > 0));
         guest.memory_mib().or(live.map(|listed| listed.memory_mib)).unwrap_or(USUAL_MEMORY_MIB) as i64
     }
 
-    fn settle(&mut self, guest: &'a Guest, host: &'a String) {
+    fn settle(&mut self, guest: &'a VmSpec, host: &'a String) {
         let needs = self.needs_mib(guest);
         self.hosts.insert(guest.vmid, host);
         *self.peers.entry((&guest.group, host)).or_default() += 1;
         self.free_mib.entry(host.clone()).and_modify(|free| *free -= needs);
     }
 
-    fn rules_of(&self, guest: &Guest) -> impl Iterator<Item = &&'a Rule> {
+    fn rules_of(&self, guest: &VmSpec) -> impl Iterator<Item = &&'a Rule> {
         self.rules.iter().filter(|rule| rule.members.contains(&guest.vmid))
     }
 
     /// What is on storage that hosts do not share ties a VM to that host.
-    fn can_reach_its_volumes(&self, guest: &Guest, host: &String) -> bool {
-        let template = match &guest.base {
-            Base::Template(template) if self.estate.is_local(&guest.storage) => self.estate.listed.get(template),
+    fn can_reach_its_volumes(&self, guest: &VmSpec, host: &String) -> bool {
+        let template = match &guest.source {
+            VmSource::Template(template) if self.proxmox_state.is_local(&guest.storage) => {
+                self.proxmox_state.listed.get(template)
+            }
             _ => None,
         };
-        let mut ties = template.map(|listed| &listed.host).into_iter().chain(self.estate.host_of_kept_disks(guest));
+        let mut ties =
+            template.map(|listed| &listed.host).into_iter().chain(self.proxmox_state.host_of_kept_disks(guest));
         let zones = guest.bridges().filter_map(|(_, bridge)| self.settings.sdn.zone_field(bridge, "nodes"));
         ties.all(|tie| tie == host) && zones.into_iter().all(|hosts| hosts.split(',').any(|own| own == host))
     }
 
-    fn keeps_the_rules(&self, guest: &Guest, host: &String) -> bool {
+    fn keeps_the_rules(&self, guest: &VmSpec, host: &String) -> bool {
         self.rules_of(guest).all(|rule| {
             let mut theirs = rule.members.iter().filter_map(|member| self.hosts.get(member));
             match &rule.affinity {
@@ -106,10 +114,12 @@ impl<'a> Placer<'a> {
         })
     }
 
-    fn choose(&self, guest: &'a Guest) -> Result<&'a String, Stop> {
-        let (estate, needs) = (self.estate, self.needs_mib(guest));
-        guest.allowed_hosts.iter().try_for_each(|host| estate.check_host(host))?;
-        let open = estate.hosts_for(guest).filter(|host| !estate.stock.manager.in_maintenance.contains(*host));
+    fn choose(&self, guest: &'a VmSpec) -> Result<&'a String, Stop> {
+        let (proxmox_state, needs) = (self.proxmox_state, self.needs_mib(guest));
+        guest.allowed_hosts.iter().try_for_each(|host| proxmox_state.check_host(host))?;
+        let open = proxmox_state
+            .hosts_for(guest)
+            .filter(|host| !proxmox_state.inventory.manager.in_maintenance.contains(*host));
         let open: Vec<_> =
             open.filter(|host| self.can_reach_its_volumes(guest, host) && self.keeps_the_rules(guest, host)).collect();
         let free = |host: &String| self.free_mib.get(host).copied().unwrap_or_default();
@@ -125,8 +135,10 @@ impl<'a> Placer<'a> {
                 .hint("give it less, raise `overcommit` in kedge.yaml, or name its `host`"),
             None => Problem::new("no host has its storages and networks, and fits its rules"),
         };
-        let is_away = |host: &&String| !estate.is_online(host) || estate.stock.manager.in_maintenance.contains(*host);
-        match estate.hosts.keys().find(is_away) {
+        let is_away = |host: &&String| {
+            !proxmox_state.is_online(host) || proxmox_state.inventory.manager.in_maintenance.contains(*host)
+        };
+        match proxmox_state.hosts.keys().find(is_away) {
             Some(host) => wait(Blocker::Health, format!("{}, while {host} is away", problem.message)),
             None => Err(problem.into()),
         }

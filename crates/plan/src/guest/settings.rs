@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use kedge_model::{Field, Guest, LiveVm, Properties, REDACTED, Settings, digest, family, sorted_list};
+use kedge_model::{Field, LiveVm, Properties, REDACTED, Settings, VmSpec, digest, family, sorted_list};
 
 const AS_ADOPTED: &str = "as adopted";
 const AT_ONCE: [&str; 11] = [
@@ -27,7 +27,7 @@ const CLOUD_INIT: [&str; 8] =
 /// Free text, which an earlier commit may have had in an encrypted file. Other keys hold sizes, switches and addresses.
 const FREE_TEXT: [&str; 4] = ["ciuser", "cicustom", "searchdomain", "smbios"];
 
-fn declared(guest: &Guest, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&String, &Properties)> {
+fn declared(guest: &VmSpec, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&String, &Properties)> {
     guest.settings.iter().filter(move |(key, _)| wanted(family(key)))
 }
 
@@ -36,12 +36,12 @@ fn is_immediate(family: &str) -> bool {
 }
 
 /// Applies at once on a running VM.
-pub fn immediate(guest: &Guest) -> Settings {
+pub fn immediate(guest: &VmSpec) -> Settings {
     declared(guest, is_immediate).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 /// Takes a cold start, or cuts the guest's link.
-pub fn hardware(guest: &Guest) -> Settings {
+pub fn hardware(guest: &VmSpec) -> Settings {
     declared(guest, |family| !is_immediate(family)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
@@ -52,20 +52,20 @@ pub fn disk_options(options: &Properties, at_once: bool) -> Properties {
 }
 
 /// Marks store this, so its form never changes.
-pub fn cloud_init_text(guest: &Guest) -> String {
+pub fn cloud_init_text(guest: &VmSpec) -> String {
     let values = declared(guest, |family| CLOUD_INIT.contains(&family));
     values.map(|(key, value)| shown(key, &value.to_string())).collect::<Vec<_>>().join(" ")
 }
 
 /// The same for a VM that kedge did not start, which is taken to have booted with what its config says.
-pub fn booted_text(guest: &Guest, vm: &LiveVm) -> String {
+pub fn booted_text(guest: &VmSpec, vm: &LiveVm) -> String {
     let wanted =
         declared(guest, |family| CLOUD_INIT.contains(&family)).map(|(key, value)| (key.clone(), value.clone()));
     if differences(guest, wanted.collect(), vm).fields.is_empty() { cloud_init_text(guest) } else { AS_ADOPTED.into() }
 }
 
 /// Whether the text that a guest has booted with differs only by keys that Git no longer manages.
-pub fn has_only_lost_keys(guest: &Guest, vm: &LiveVm, booted: &str) -> bool {
+pub fn has_only_lost_keys(guest: &VmSpec, vm: &LiveVm, booted: &str) -> bool {
     let all = vm.active.iter().chain(&guest.settings).filter(|(key, _)| CLOUD_INIT.contains(&family(key)));
     let booted = format!("{booted} ");
     let rest = BTreeMap::from_iter(all).into_iter().try_fold(booted.as_str(), |rest, (key, value)| {
@@ -80,7 +80,7 @@ fn keys_in_short(encoded: &str) -> String {
 }
 
 /// The declared volumes' part in what takes a cold start, or in what does not.
-pub fn volumes(guest: &Guest, at_once: bool) -> Settings {
+pub fn volumes(guest: &VmSpec, at_once: bool) -> Settings {
     let data = guest.disks.iter().map(|(slot, disk)| (slot.as_str(), disk, is_hot_pluggable(slot) == at_once));
     let disks = [("disk", &guest.boot_disk, false)].into_iter().chain(data).map(|(slot, disk, is_its_turn)| {
         let size = disk.gib.filter(|_| at_once && slot != "disk").map(|gib| format!("{gib}G"));
@@ -100,11 +100,11 @@ pub fn is_hot_pluggable(slot: &str) -> bool {
     matches!(family(slot), "scsi" | "virtio")
 }
 
-pub fn hardware_digest(guest: &Guest) -> String {
+pub fn hardware_digest(guest: &VmSpec) -> String {
     digest(spelt_out(hardware(guest)).chain(spelt_out(volumes(guest, false))).chain([cloud_init_text(guest)]))
 }
 
-pub fn immediate_digest(guest: &Guest) -> String {
+pub fn immediate_digest(guest: &VmSpec) -> String {
     let rest = guest.boot_disk.gib.map(|gib| gib.to_string()).into_iter().chain(guest.pool.clone());
     digest(spelt_out(immediate(guest)).chain(spelt_out(volumes(guest, true))).chain(rest))
 }
@@ -141,14 +141,14 @@ pub fn redacted_if(is_secret: bool, field: Field) -> Field {
 
 /// What to write, and how to show it.
 #[derive(Default)]
-pub struct Differences {
+pub struct SettingsDiff {
     pub set: Settings,
     pub fields: Vec<Field>,
 }
 
 /// Against what the guest has now or, if the VM is stopped, what it would start with.
-pub fn differences(guest: &Guest, wanted: Settings, vm: &LiveVm) -> Differences {
-    let mut found = Differences::default();
+pub fn differences(guest: &VmSpec, wanted: Settings, vm: &LiveVm) -> SettingsDiff {
+    let mut found = SettingsDiff::default();
     for (key, wanted) in wanted {
         let next = vm.pending.get(&key).map_or(vm.active.get(&key), Option::as_ref);
         let live = if vm.running { vm.active.get(&key) } else { next };
@@ -179,7 +179,7 @@ fn as_pinned(key: &str, wanted: Properties, live: Option<&Properties>, vm: &Live
 }
 
 /// The declared keys that are right now, but that a pending value would put wrong.
-pub fn spoilt_by_pending<'a>(wanted: &Settings, vm: &'a LiveVm) -> Vec<(&'a String, Option<&'a Properties>)> {
+pub fn overridden_by_pending<'a>(wanted: &Settings, vm: &'a LiveVm) -> Vec<(&'a String, Option<&'a Properties>)> {
     let is_right = |key: &String, live| wanted.get(key).is_none_or(|wanted| unmet(key, live, wanted).next().is_none());
     let pending = vm.pending.iter().map(|(key, value)| (key, value.as_ref()));
     pending.filter(|(key, value)| is_right(key, vm.active.get(*key)) && !is_right(key, *value)).collect()

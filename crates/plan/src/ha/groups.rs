@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Herd, Presence, owned_rules};
+use super::{HaPlanner, Presence, owned_rules};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
-impl Herd<'_> {
+impl HaPlanner<'_> {
     pub(super) fn role_rules(&self, plan: &mut Plan) -> Vec<Rule> {
-        let live: Vec<_> = owned_rules(self.estate(), &self.owner).map(HaRule::rule).collect();
+        let live: Vec<_> = owned_rules(self.proxmox_state(), &self.owner).map(HaRule::rule).collect();
         let mut rules = Vec::new();
         for (name, members) in &self.roles {
             let groups = self.groups(name, members, &live);
-            if groups.len() > 1 && members.len() <= self.estate().hosts.len() && name.ends_with("controlplane") {
+            if groups.len() > 1 && members.len() <= self.proxmox_state().hosts.len() && name.ends_with("controlplane") {
                 let problem =
                     Problem::new(format!("the other rules do not let all of {} be kept apart", self.names(members)));
                 plan.find(FindingKind::Notice, Object::HaRule(name.clone()), problem);
@@ -29,7 +29,7 @@ impl Herd<'_> {
 
     /// A VM stays in the rule that it is in, so that scaling moves no other. A new one goes where it costs no move.
     fn groups(&self, name: &str, members: &[VmId], live: &[Rule]) -> BTreeMap<usize, BTreeSet<VmId>> {
-        let hosts = self.estate().hosts.len().max(1);
+        let hosts = self.proxmox_state().hosts.len().max(1);
         let needed = members.len().div_ceil(hosts);
         let is_feasible = |group: &BTreeSet<VmId>| {
             group.len() <= hosts
@@ -52,7 +52,7 @@ impl Herd<'_> {
                 groups.insert(number, group);
             }
         }
-        let host = |vmid: &VmId| self.yard.host_of(self.charges[vmid].guest);
+        let host = |vmid: &VmId| self.provisioner.host_of(self.ha_vms[vmid].guest);
         for vmid in left {
             let has_room =
                 |group: &BTreeSet<VmId>| group.len() < hosts && is_feasible(&(group | &BTreeSet::from([vmid])));
@@ -70,17 +70,17 @@ impl Herd<'_> {
     /// The VMs that Git would have made beside another of their role, although there is a host for each.
     pub fn misplaced(&self) -> BTreeMap<VmId, Problem> {
         let mut misplaced = BTreeMap::new();
-        let is_coming = |vmid: &&VmId| matches!(self.charges[*vmid].presence, Presence::Coming);
-        let small = self.roles.iter().filter(|(_, members)| members.len() <= self.estate().hosts.len());
+        let is_coming = |vmid: &&VmId| matches!(self.ha_vms[*vmid].presence, Presence::Coming);
+        let small = self.roles.iter().filter(|(_, members)| members.len() <= self.proxmox_state().hosts.len());
         for (name, members) in small {
             for vmid in members.iter().filter(is_coming) {
-                let Some(host) = &self.charges[vmid].guest.host else { continue };
+                let Some(host) = &self.ha_vms[vmid].guest.host else { continue };
                 let is_beside = |peer: &&VmId| {
-                    let guest = self.charges[*peer].guest;
+                    let guest = self.ha_vms[*peer].guest;
                     let may_part = apart(name, 1, [*vmid, **peer].into()).clash(self.rules.iter()).is_none();
                     *peer != vmid
                         && guest.host.as_ref() == Some(host)
-                        && self.yard.host_of(guest) == Some(host)
+                        && self.provisioner.host_of(guest) == Some(host)
                         && may_part
                 };
                 misplaced.extend(members.iter().find(is_beside).map(|peer| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
-use super::{Herd, Presence, Services, owned_rules, service};
+use super::{HaPlanner, Presence, Services, owned_rules, service};
 use crate::guest::{Stop, decide, wait};
 use kedge_base::problem::Problem;
 use kedge_model::*;
@@ -12,18 +12,18 @@ fn list(services: &Services) -> String {
     services.iter().cloned().collect::<Vec<_>>().join(",")
 }
 
-impl Herd<'_> {
+impl HaPlanner<'_> {
     fn leaving(&self) -> Services {
-        self.leavers.iter().map(service).collect()
+        self.removed_nodes.iter().map(service).collect()
     }
 
     pub(super) fn remove_surplus(&self, wanted: &[Rule], plan: &mut Plan) {
-        let has_ha = self.charges.values().any(|charge| charge.guest.ha);
+        let has_ha = self.ha_vms.values().any(|ha_vm| ha_vm.guest.ha);
         // A rule that holds a leaver goes together with it.
         let may_go =
-            |live: &HaRule| live.resources.is_disjoint(&self.leaving()) || (!has_ha && !self.charges.is_empty());
-        let surplus =
-            owned_rules(self.estate(), &self.owner).filter(|live| !wanted.iter().any(|rule| rule.name == live.name));
+            |live: &HaRule| live.resources.is_disjoint(&self.leaving()) || (!has_ha && !self.ha_vms.is_empty());
+        let surplus = owned_rules(self.proxmox_state(), &self.owner)
+            .filter(|live| !wanted.iter().any(|rule| rule.name == live.name));
         for rule in surplus.filter(|live| may_go(live)) {
             let (fields, step) =
                 (vec![Field::removed("resources", list(&rule.resources))], Step::DeleteHaRule(rule.name.clone()));
@@ -33,17 +33,18 @@ impl Herd<'_> {
     }
 
     /// Tells whether the rule stands, and is enforced.
-    pub(super) fn keep(&self, rule: &Rule, all: &[Rule], coming: &BTreeSet<VmId>, plan: &mut Plan) -> bool {
-        let (estate, object) = (self.estate(), Object::HaRule(rule.name.clone()));
-        let live = estate.ha_rules.iter().flatten().find(|live| live.name == rule.name);
+    pub(super) fn plan_rule(&self, rule: &Rule, all: &[Rule], coming: &BTreeSet<VmId>, plan: &mut Plan) -> bool {
+        let (proxmox_state, object) = (self.proxmox_state(), Object::HaRule(rule.name.clone()));
+        let live = proxmox_state.ha_rules.iter().flatten().find(|live| live.name == rule.name);
         if live.is_some_and(|live| live.notes.mark().as_ref() != Some(&self.owner)) {
             let problem = Problem::new("a rule of this name lacks kedge's mark, and is left alone");
             plan.find(FindingKind::Refused, object, problem.hint("delete that rule, and kedge makes its own"));
             return false;
         }
-        let ours = || rule.members.iter().filter(|vmid| !matches!(self.charges[vmid].presence, Presence::Foreign));
+        let ours = || rule.members.iter().filter(|vmid| !matches!(self.ha_vms[vmid].presence, Presence::Foreign));
         let wanted: Services = ours().map(service).collect();
-        let present: Services = ours().filter(|vmid| estate.ha_resources.contains_key(vmid)).map(service).collect();
+        let present: Services =
+            ours().filter(|vmid| proxmox_state.ha_resources.contains_key(vmid)).map(service).collect();
         let found = live.map(|live| &live.resources - &self.leaving());
         let mut fields = Vec::new();
         if found.as_ref() != Some(&wanted) {
@@ -62,7 +63,7 @@ impl Herd<'_> {
         // A node that awaits its removal stays apart from the others while there is room.
         let kept = live
             .map(|live| &live.resources & &self.leaving())
-            .filter(|kept| kept.len() + present.len() <= estate.hosts.len());
+            .filter(|kept| kept.len() + present.len() <= proxmox_state.hosts.len());
         let written = HaRule {
             name: rule.name.clone(),
             affinity: rule.affinity.clone(),
@@ -76,9 +77,9 @@ impl Herd<'_> {
         let is_early = rule.members.iter().any(|vmid| coming.contains(vmid))
             || written.resources.len() < rule.affinity.fewest_members();
         let step = self.check(rule, &written, all).and_then(|step| match live {
-            _ if is_early || is_all_there_is => wait(Blocker::Turn, "its VMs become HA resources first"),
+            _ if is_early || is_all_there_is => wait(Blocker::Queued, "its VMs become HA resources first"),
             Some(live) if fields.is_empty() && live.resources == written.resources => {
-                wait(Blocker::Person, format!("Proxmox does not enforce it: {}", errors.map_or("", String::as_str)))
+                wait(Blocker::Operator, format!("Proxmox does not enforce it: {}", errors.map_or("", String::as_str)))
             }
             Some(live) if !is_same_type(&live.affinity, &rule.affinity) => {
                 Ok(step.unwrap_or(Step::ReplaceHaRule(written)))
@@ -90,22 +91,25 @@ impl Herd<'_> {
         let next = decide(plan, object.clone(), step);
         let change =
             Change::safe(object.clone(), if live.is_some() { Action::Update } else { Action::Create }, fields, next);
-        let is_known = self.controls.record.settled.contains_key(&object.to_string());
-        let is_new = !is_known && !rule.members.iter().all(|vmid| self.charges[vmid].is_established);
+        let is_known = self.context.record.last_synced.contains_key(&object.to_string());
+        let is_new = !is_known && !rule.members.iter().all(|vmid| self.ha_vms[vmid].is_established);
         plan.changes.push(if is_new { change.caused_by(Cause::Commit) } else { change });
         false
     }
 
     /// Whether Proxmox would take a rule beside those that it has. Gives any step that must come first.
     fn check(&self, rule: &Rule, written: &HaRule, wanted: &[Rule]) -> Result<Option<Step>, Stop> {
-        let (estate, names) = (self.estate(), || self.names(&rule.members));
-        rule.affinity.ranks().into_iter().flatten().try_for_each(|(host, _)| estate.check_host(host))?;
-        if rule.affinity == Affinity::Apart && rule.members.len() > estate.hosts.len() {
-            return Err(
-                Problem::new(format!("{} cannot be kept apart on {} hosts", names(), estate.hosts.len())).into()
-            );
+        let (proxmox_state, names) = (self.proxmox_state(), || self.names(&rule.members));
+        rule.affinity.ranks().into_iter().flatten().try_for_each(|(host, _)| proxmox_state.check_host(host))?;
+        if rule.affinity == Affinity::Apart && rule.members.len() > proxmox_state.hosts.len() {
+            return Err(Problem::new(format!(
+                "{} cannot be kept apart on {} hosts",
+                names(),
+                proxmox_state.hosts.len()
+            ))
+            .into());
         }
-        let others = estate
+        let others = proxmox_state
             .ha_rules
             .iter()
             .flatten()
@@ -123,7 +127,7 @@ impl Herd<'_> {
         if gives_way {
             Ok(Some(Step::DeleteHaRule(rule.name.clone())))
         } else {
-            wait(Blocker::Turn, format!("{} changes first", other.name))
+            wait(Blocker::Queued, format!("{} changes first", other.name))
         }
     }
 }

@@ -7,16 +7,16 @@ use kedge_model::*;
 
 /// What one Proxmox holds once it equals the base.
 pub struct Built<'a> {
-    pub proxmox: Option<&'a Proxmox>,
+    pub proxmox: Option<&'a ProxmoxSpec>,
     pub vms: BTreeMap<VmId, LiveVm>,
-    pub estate: Estate,
+    pub proxmox_state: ProxmoxState,
 }
 
 impl<'a> Built<'a> {
     /// The name of a Proxmox is in no mark, so one that is renamed is known by its endpoints.
-    pub fn on(base: &'a Desired, settings: &Proxmox) -> Self {
+    pub fn on(base: &'a Desired, settings: &ProxmoxSpec) -> Self {
         let endpoints = &settings.access.endpoints;
-        let is_same = |old: &&Arc<Proxmox>| old.access.endpoints.iter().any(|url| endpoints.contains(url));
+        let is_same = |old: &&Arc<ProxmoxSpec>| old.access.endpoints.iter().any(|url| endpoints.contains(url));
         let proxmox = base.proxmox.get(&settings.name).or_else(|| base.proxmox.values().find(is_same));
         let mut vms = BTreeMap::new();
         if let Some(proxmox) = proxmox {
@@ -32,17 +32,21 @@ impl<'a> Built<'a> {
                 }
             }
         }
-        let holders = Arc::new(vms.values().filter_map(Holder::of).map(Arc::new).collect());
-        Self { proxmox: proxmox.map(Arc::as_ref), vms, estate: Estate { holders, ..Estate::default() } }
+        let marked_vms = Arc::new(vms.values().filter_map(MarkedVm::of).map(Arc::new).collect());
+        Self {
+            proxmox: proxmox.map(Arc::as_ref),
+            vms,
+            proxmox_state: ProxmoxState { marked_vms, ..ProxmoxState::default() },
+        }
     }
 }
 
-fn vm(guest: &Guest) -> LiveVm {
+fn vm(guest: &VmSpec) -> LiveVm {
     let mut active = guest.settings.clone();
     active.extend(guest.firmware.clone());
     let disks = guest.disks.iter().map(|(slot, disk)| (slot.as_str(), disk));
     for (number, (slot, disk)) in [("scsi0", &guest.boot_disk)].into_iter().chain(disks).enumerate() {
-        let owner = if disk.is_kept { guest.keeper } else { guest.vmid };
+        let owner = if disk.retain { guest.disk_holder } else { guest.vmid };
         let volume = Properties::plain(format!("{}:vm-{owner}-disk-{number}", disk.storage));
         active.insert(slot.to_owned(), volume.with("size", format!("{}G", disk.wanted_gib())));
     }

@@ -1,33 +1,33 @@
 //! What `plan` would refuse after a merge. The rules are the planner's, given the base in place of live state.
 
 use super::base::Built;
-use crate::commons::{self, plain};
-use crate::guest::{self, Fit, Stop, Yard, twins};
+use crate::guest::{self, Provisioner, Stop, VmDiff, duplicates};
 use crate::identity::{self, Existing};
+use crate::shared::{self, plain};
 use crate::versions;
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
-pub fn of_proxmox(head: &Desired, settings: &Proxmox, built: &Built, plan: &mut Plan) {
+pub fn of_proxmox(head: &Desired, settings: &ProxmoxSpec, built: &Built, plan: &mut Plan) {
     for (id, wanted) in &settings.sdn.0 {
         if let Some(applied) = built.proxmox.and_then(|old| old.sdn.0.get(id)) {
-            refuse(plan, Object::Sdn, commons::check_sdn_type(id, wanted, applied).err());
+            refuse(plan, Object::Sdn, shared::check_sdn_type(id, wanted, applied).err());
         }
     }
-    let yard = Yard::new(head, settings, &built.estate);
+    let provisioner = Provisioner::new(head, settings, &built.proxmox_state);
     let ours = || built.vms.values().filter_map(|vm| Some((vm, vm.plain_mark_of(&head.site, PlainKind::Vm)?)));
     for guest in &settings.vms {
         let problem = match (ours().find(|(_, mark)| mark.name == guest.name), built.vms.get(&guest.vmid)) {
             (Some((vm, mark)), _) if vm.vmid == guest.vmid => {
                 let moved = plain::check_storage(guest, vm, mark).err();
                 if moved.is_none() {
-                    Fit { yard: &yard, guest, vm, recorded: &mark.disks }.report_refusals(plan);
+                    VmDiff { provisioner: &provisioner, guest, vm, recorded: &mark.disks }.report_refusals(plan);
                 }
                 moved
             }
             (_, Some(other)) => Some(guest::conflict(other)),
             (Some((_, mark)), None) => Some(plain::renumbered(mark)),
-            (None, None) => refusal(twins::check_plain(&built.estate.holders, &head.site, guest)),
+            (None, None) => refusal(duplicates::check_plain(&built.proxmox_state.marked_vms, &head.site, guest)),
         };
         refuse(plan, guest.object(), problem);
     }
@@ -52,11 +52,11 @@ pub fn of_cluster(base: &Desired, head: &Desired, new: &Cluster, built: Option<&
         None => {
             let first_mark = |old: &Cluster| Some(Mark::new(old, old.nodes.first()?));
             let marks: Vec<_> = base.clusters.values().filter_map(first_mark).collect();
-            refuse(plan, whole, twins::of_cluster(new, &marks));
+            refuse(plan, whole, duplicates::of_cluster(new, &marks));
         }
     }
     if let Some((settings, built)) = new.proxmox.as_ref().zip(built).filter(|_| !plan.has_errors()) {
-        of_vms(&Yard::new(head, settings, &built.estate), new, built, plan);
+        of_vms(&Provisioner::new(head, settings, &built.proxmox_state), new, built, plan);
     }
 }
 
@@ -78,13 +78,13 @@ fn of_identity(old: &Cluster, new: &Cluster, plan: &mut Plan) {
     }
     let secrets = if is_sealed { &new.bundle_fingerprint } else { &old.bundle_fingerprint };
     let mark = |node| Mark { secrets: secrets.clone(), ..Mark::new(old, node) };
-    let host_name = |node: &Node| node.config.static_hostname().unwrap_or_else(|| node.name.clone());
+    let host_name = |node: &NodeSpec| node.config.static_hostname().unwrap_or_else(|| node.name.clone());
     let nodes: Vec<_> = old.nodes.iter().map(|node| (node, mark(node), host_name(node))).collect();
     let mut existing = Vec::new();
     for (before, mark, host_name) in &nodes {
         existing.push(Existing {
             mark,
-            node: new.nodes.iter().find(|node| node.seat() == before.seat()),
+            node: new.nodes.iter().find(|node| node.machine_id() == before.machine_id()),
             storage: Some(&mark.storage),
             config: Some(&before.config).filter(|_| old.has_sealed_bundle == new.has_sealed_bundle),
             host_name: Some(host_name),
@@ -108,15 +108,19 @@ fn of_versions(old: &Cluster, new: &Cluster, plan: &mut Plan) {
     refuse(plan, Object::Kubernetes, problem);
 }
 
-fn of_vms(yard: &Yard, cluster: &Cluster, built: &Built, plan: &mut Plan) {
+fn of_vms(provisioner: &Provisioner, cluster: &Cluster, built: &Built, plan: &mut Plan) {
     for node in &cluster.nodes {
         let Some(guest) = &node.vm else { continue };
         let Some(vm) = built.vms.get(&guest.vmid) else {
-            refuse(plan, guest.object(), refusal(twins::check_node(&built.estate.holders, cluster, node, guest)));
+            refuse(
+                plan,
+                guest.object(),
+                refusal(duplicates::check_node(&built.proxmox_state.marked_vms, cluster, node, guest)),
+            );
             continue;
         };
         match vm.mark.as_ref().filter(|mark| mark.is_of(cluster)) {
-            Some(mark) => Fit { yard, guest, vm, recorded: &mark.disks }.report_refusals(plan),
+            Some(mark) => VmDiff { provisioner, guest, vm, recorded: &mark.disks }.report_refusals(plan),
             None => plan.find(FindingKind::Refused, guest.object(), guest::conflict(vm)),
         }
     }

@@ -142,7 +142,7 @@ impl Guests {
         }
     }
 
-    /// Just before a caller's config takes effect. One that may mend a node needs to pass no brake.
+    /// Just before a caller's config takes effect. One that may fix a node needs to pass no brake.
     pub(crate) fn judge_brakes_on_config(&mut self, disk: DiskId, new: &Config) {
         let machine = &self.machines[&disk];
         let node = self.ring_of(machine).and_then(|ring| ring.store.node(machine.node_name()));

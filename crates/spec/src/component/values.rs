@@ -33,9 +33,9 @@ fn layer(files: &Files, stem: &str) -> Result<Vec<(Value, bool)>, Problem> {
     if stem.ends_with(".sops") {
         files.demand_encryption(&path)?;
     }
-    if let Some(stray) = documents.iter().find(|document| document.as_map().is_none()) {
-        let message = format!("expected a map of values, found {}", stray.describe());
-        return Err(Problem::new(message).in_file(&path).at_line(stray.line));
+    if let Some(undeclared) = documents.iter().find(|document| document.as_map().is_none()) {
+        let message = format!("expected a map of values, found {}", undeclared.describe());
+        return Err(Problem::new(message).in_file(&path).at_line(undeclared.line));
     }
     let (readable, is_secret) = (documents.iter().filter(|_| !files.is_sealed(&path)), files.is_encrypted(&path));
     Ok(readable.map(|document| (document.expose_json(), is_secret)).collect())

@@ -76,7 +76,7 @@ pub fn disk(entry: Option<&Shorthand<Size<30>, format::Disk>>, storage: &str) ->
         least_gib: 0,
         storage: word(&entry.storage).unwrap_or_else(|| storage.to_owned()),
         options: with_options(options, &entry.options, taken)?,
-        is_kept: entry.keep == Some(true),
+        retain: entry.keep == Some(true),
     })
 }
 
@@ -91,7 +91,7 @@ pub fn data_disks(vm: &format::Vm, storage: &str, layers: &Layers) -> Result<BTr
             }
             _ if disk.gib.is_none() => "a disk needs a `size`",
             "virtio" if has("ssd") => "a virtio disk has no `ssd`",
-            "sata" if disk.is_kept => "a kept disk is on SCSI or virtio",
+            "sata" if disk.retain => "a kept disk is on SCSI or virtio",
             "sata" if has("iothread") => "a SATA disk has no `iothread`",
             _ => return Ok(disk),
         }

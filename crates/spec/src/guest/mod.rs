@@ -1,4 +1,4 @@
-//! A VM's keys, checked, as a `Guest`. Talos nodes and plain VMs share this.
+//! A VM's keys, checked, as a `VmSpec`. Talos nodes and plain VMs share this.
 
 mod devices;
 mod layers;
@@ -11,7 +11,7 @@ pub use layers::Layers;
 
 use super::format::{self, Shorthand, Size, Word};
 use kedge_base::problem::Problem;
-use kedge_model::{Base, Guest, Properties, Sdn, Settings, VmId, derived_vmid};
+use kedge_model::{Properties, Sdn, Settings, VmId, VmSource, VmSpec, derived_vmid};
 
 /// What a node and a plain VM each say in their own way.
 pub struct Basis<'a> {
@@ -21,7 +21,7 @@ pub struct Basis<'a> {
     pub host: Option<&'a Word>,
     pub allowed_hosts: &'a [Word],
     pub group: String,
-    pub base: Base,
+    pub base: VmSource,
     pub settings: Settings,
     pub ha: bool,
     /// Talos brings Secure Boot keys of its own, and an image that is too small to run in.
@@ -30,11 +30,11 @@ pub struct Basis<'a> {
 
 const LEAST_TALOS_DISK_GIB: u64 = 20;
 
-pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result<Guest, Problem> {
+pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result<VmSpec, Problem> {
     let Basis { site, name, vmid, base, mut settings, is_talos, .. } = basis;
     let missing = || layers.problem(&["storage"], "every VM needs one").hint("name the Proxmox storage for its disks");
     let storage = vm.storage.clone().ok_or_else(missing)?.0;
-    if base == Base::Template(vmid) {
+    if base == VmSource::Template(vmid) {
         return Err(layers.problem(&["template"], format!("this is the id of {name} itself")));
     }
     let (guest, least) = if is_talos { ("Talos", 512) } else { ("a guest", 65) };
@@ -43,10 +43,10 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
         return Err(problem.hint(format!("a bare number counts MiB; did you mean {memory}GiB?")));
     }
     let mut boot_disk = devices::disk(vm.disk.as_ref(), &storage).map_err(|why| layers.problem(&["disk"], why))?;
-    if boot_disk.is_kept || boot_disk.storage != storage {
+    if boot_disk.retain || boot_disk.storage != storage {
         return Err(layers.problem(&["disk"], "the boot disk is on the VM's `storage`, and goes with the VM"));
     }
-    if is_talos && !matches!(base, Base::Template(_)) {
+    if is_talos && !matches!(base, VmSource::Template(_)) {
         boot_disk.least_gib = LEAST_TALOS_DISK_GIB;
     } else if base.is_iso() && boot_disk.gib.is_none() {
         return Err(layers.problem(&["disk"], "a VM that boots from an ISO needs a size for its disk"));
@@ -56,18 +56,18 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
     settings.extend(devices::pci(vm, layers)?);
     devices::add_nics(&mut settings, vm, sdn, layers)?;
     options::add(&mut settings, &vm.options, layers)?;
-    Ok(Guest {
+    Ok(VmSpec {
         name: name.to_owned(),
         vmid,
         host: basis.host.map(|host| host.0.clone()),
         allowed_hosts: basis.allowed_hosts.iter().map(|host| host.0.clone()).collect(),
         group: basis.group,
-        base,
+        source: base,
         settings,
         boot_disk,
         disks: devices::data_disks(vm, &storage, layers)?,
         firmware: firmware(vm, &storage, is_talos),
-        keeper: derived_vmid([site, "keeper", name]),
+        disk_holder: derived_vmid([site, "keeper", name]),
         pool: vm.pool.clone().map(|pool| pool.0),
         ha: basis.ha,
         is_secret: layers.is_encrypted(),
@@ -83,11 +83,11 @@ pub fn resolver(dns: &[IpAddr], domain: Option<&Word>) -> Settings {
 }
 
 /// An ISO that is in a storage already.
-pub fn iso_volume(text: &str, layers: &Layers) -> Result<Base, Problem> {
+pub fn iso_volume(text: &str, layers: &Layers) -> Result<VmSource, Problem> {
     let parts = text.split_once(":iso/").filter(|(_, file)| !file.is_empty() && !file.contains([',', '/', '\n']));
     let is_volume = parts.is_some_and(|(storage, _)| Word::try_from(storage.to_owned()).is_ok());
     let problem = || layers.problem(&["iso"], "expected a volume, such as local:iso/system.iso");
-    is_volume.then(|| Base::Volume(text.to_owned())).ok_or_else(problem)
+    is_volume.then(|| VmSource::Volume(text.to_owned())).ok_or_else(problem)
 }
 
 fn has_uefi(vm: &format::Vm) -> Option<bool> {

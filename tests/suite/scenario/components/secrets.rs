@@ -30,7 +30,7 @@ async fn a_value_stays_hidden_after_its_file_is_no_longer_encrypted() {
 async fn a_failure_that_an_earlier_release_stored_is_not_quoted() {
     let mut lab = built().await;
     lab.change("k8s/store/store.yaml", "store:1'}]", "store:2'}], nodeSelector: {gpu: 'yes'}");
-    lab.apply(attended()).await;
+    lab.apply(interactive()).await;
     let stored = object(&lab, "ConfigMap", "kedge-component-store")["data"]["mark"].take();
     let mut mark: Value = serde_json::from_str(stored.as_str().unwrap()).unwrap();
     let failure = json!({"reason": format!("the update failed: {TOKEN} is invalid"), "redacted": null});

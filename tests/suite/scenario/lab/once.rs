@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use kedge::reconcile::{self, Input};
 use kedge::report::Report;
-use kedge_model::{Action, Event, Happening, Orders};
+use kedge_model::{Action, Event, EventKind, RunOptions};
 
-use super::{HOUR, Lab, attended};
+use super::{HOUR, Lab, interactive};
 
 impl Lab {
     pub async fn plan(&mut self) -> Report {
-        let input = self.input(attended());
+        let input = self.input(interactive());
         self.preview(&input).await
     }
 
@@ -24,8 +24,8 @@ impl Lab {
         report
     }
 
-    pub async fn apply(&mut self, orders: Orders) -> Report {
-        let input = self.input(orders);
+    pub async fn apply(&mut self, options: RunOptions) -> Report {
+        let input = self.input(options);
         self.apply_input(input).await
     }
 
@@ -37,7 +37,7 @@ impl Lab {
         let (planned, before) = (listed(&self.preview(&input).await), self.events().len());
         let remaining = self.apply_unforeseen(input).await;
         let stepped = |event: &Event| match event.what {
-            Happening::Step { action, .. } => Some((event.object.clone()?, action)),
+            EventKind::Step { action, .. } => Some((event.object.clone()?, action)),
             _ => None,
         };
         let done: BTreeSet<_> = self.events()[before..].iter().filter_map(stepped).collect();
@@ -68,14 +68,14 @@ impl Lab {
 
     /// Applies until in sync, after which another apply must write nothing.
     pub async fn converge(&mut self) {
-        self.converge_with(attended()).await;
+        self.converge_with(interactive()).await;
     }
 
-    pub async fn converge_with(&mut self, orders: Orders) {
-        let report = self.apply(orders.clone()).await;
+    pub async fn converge_with(&mut self, options: RunOptions) {
+        let report = self.apply(options.clone()).await;
         assert!(report.in_sync, "{report:#?}\n{}", self.transcript());
         let writes = self.writes();
-        assert!(self.apply(orders).await.in_sync);
+        assert!(self.apply(options).await.in_sync);
         assert_eq!(self.writes(), writes, "a converged pass wrote");
     }
 }

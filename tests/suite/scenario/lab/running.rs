@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kedge::report::{Report, text};
-use kedge_model::{FindingKind, Orders};
+use kedge_model::{FindingKind, RunOptions};
 use tokio::time::{Instant, sleep};
 
 use super::{Daemon, HOUR, Lab};
@@ -33,14 +33,15 @@ impl Lab {
 
     pub fn brief(&mut self) {
         if self.daemon.is_some() {
-            let input = self.input(Orders::default());
-            self.daemon().push(input, <dyn kedge_io::journal::Journal>::steering(&*self.journal).last_good_commit);
+            let input = self.input(RunOptions::default());
+            self.daemon()
+                .push(input, <dyn kedge_io::journal::Journal>::operator_state(&*self.journal).last_good_commit);
         }
     }
 
     /// Pushes the files as they are, on top of a commit that the daemon has not seen.
     pub fn push_after_another_commit(&mut self) {
-        let input = self.input(Orders::default());
+        let input = self.input(RunOptions::default());
         self.daemon().push(input, Some("unseen".into()));
     }
 

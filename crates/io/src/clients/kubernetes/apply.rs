@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::objects::{items, text};
 use super::{Error, Server, ceded, readiness, unless_gone};
 use kedge_base::problem::Problem;
-use kedge_model::{Effects, Ignore, Likeness, LiveObject, Manifest, Mismatch, ObjectId};
+use kedge_model::{DiffResult, Effects, Ignore, LiveObject, Manifest, Mismatch, ObjectId};
 
 const OWN_PREFIX: &str = "kedge-";
 /// A controller may write an object between the read and the dry-run.
@@ -104,7 +104,7 @@ impl Server {
     pub async fn is_ready(&self, id: &ObjectId) -> Result<bool, Error> {
         let Some((home, _)) = self.home(id).await? else { return Ok(false) };
         let live = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)?;
-        Ok(live.is_some_and(|live| readiness::ailment(id, &live).is_none()))
+        Ok(live.is_some_and(|live| readiness::unhealthy_reason(id, &live).is_none()))
     }
 
     pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
@@ -126,17 +126,17 @@ impl Server {
                 return Ok(None);
             };
             let (wanted, version) = (ceded::as_live(declared, &live, ignore), &live["metadata"]["resourceVersion"]);
-            let likeness = match self.patch(&wanted, manager, true).await {
+            let diff = match self.patch(&wanted, manager, true).await {
                 Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
                 Ok(applied) => match Mismatch::between(&substance(live.clone()), &substance(applied)) {
-                    mismatches if mismatches.is_empty() => Likeness::Equal,
-                    mismatches => Likeness::Differs(mismatches),
+                    mismatches if mismatches.is_empty() => DiffResult::Equal,
+                    mismatches => DiffResult::Differs(mismatches),
                 },
-                Err(error) if error.is_refusal() => Likeness::Refused(Problem::from(error).message.into()),
+                Err(error) if error.is_refusal() => DiffResult::Refused(Problem::from(error).message.into()),
                 Err(error) => return Err(error),
             };
-            let (ailment, is_foreign) = (readiness::ailment(id, &live), !is_ours(&live));
-            let object = LiveObject { wanted, likeness, ailment, is_foreign, effects: Effects::default() };
+            let (unhealthy_reason, is_foreign) = (readiness::unhealthy_reason(id, &live), !is_ours(&live));
+            let object = LiveObject { wanted, diff, unhealthy_reason, is_foreign, effects: Effects::default() };
             return Ok(Some((object, text(version))));
         }
         Err(Error::Unexpected("it changes faster than it can be compared".into()))

@@ -8,7 +8,7 @@ use super::objects::{condition_holds, items, text};
 use super::{Error, Server, unless_gone};
 use kedge_base::Time;
 use kedge_machineconfig::KubeComponent;
-use kedge_model::{Hold, KubeNode, Mark, Notes, Pod, PodVersions, StaticPod};
+use kedge_model::{CordonAnnotation, KubeNode, Mark, Notes, Pod, PodVersions, StaticPod};
 
 const HOLD: &str = "kedge/claim";
 const MARK: &str = "kedge/mark";
@@ -42,13 +42,15 @@ impl Server {
                     .filter_map(|entry| entry["address"].as_str()?.parse().ok())
                     .collect(),
                 ready: condition_holds(node, "Ready"),
-                is_silent: !is_false("Ready") && !condition_holds(node, "Ready"),
+                is_unreachable: !is_false("Ready") && !condition_holds(node, "Ready"),
                 registered: created.ok(),
                 has_had_cni: is_false("NetworkUnavailable"),
                 boot_id: text(&status["nodeInfo"]["bootID"]),
                 kubelet: text(&status["nodeInfo"]["kubeletVersion"]).parse().ok(),
                 cordoned: node["spec"]["unschedulable"] == true,
-                hold: metadata["annotations"][HOLD].as_str().and_then(|hold| serde_json::from_str(hold).ok()),
+                cordon_annotation: metadata["annotations"][HOLD]
+                    .as_str()
+                    .and_then(|hold| serde_json::from_str(hold).ok()),
                 mark: metadata["annotations"][MARK].as_str().and_then(|mark| Notes(mark.to_owned()).mark()),
                 pods: None,
             }
@@ -95,11 +97,11 @@ impl Server {
     }
 
     /// Writes the cordon and kedge's claim to it together, unless the Node has changed since it was read.
-    pub async fn set_hold(
+    pub async fn set_cordon(
         &self,
         node: &str,
         resource_version: &str,
-        hold: Option<&Hold>,
+        hold: Option<&CordonAnnotation>,
         cordon: bool,
     ) -> Result<(), Error> {
         let hold = hold.map(|hold| json!(hold).to_string());

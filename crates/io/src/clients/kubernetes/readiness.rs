@@ -6,7 +6,7 @@ use super::objects::{condition_holds, items};
 use kedge_model::ObjectId;
 
 /// Why it has not, as words to follow its name.
-pub fn ailment(id: &ObjectId, object: &Value) -> Option<String> {
+pub fn unhealthy_reason(id: &ObjectId, object: &Value) -> Option<String> {
     let (spec, status) = (&object["spec"], &object["status"]);
     let count = |key: &str| status[key].as_u64().unwrap_or(0);
     let lacks = |condition: &str| (!condition_holds(object, condition)).then(|| format!("is not {condition}"));

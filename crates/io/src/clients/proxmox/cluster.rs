@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Error, Proxmox, is_set, text};
 use kedge_base::problem::Problem;
-use kedge_model::{Listed, Storage, VmId};
+use kedge_model::{Storage, VmId, VmSummary};
 
 impl Proxmox {
     /// Whether each host is online. None without quorum, when every answer may be stale.
@@ -22,10 +22,10 @@ impl Proxmox {
     }
 
     /// Only the guests that the token may see.
-    pub async fn guests(&self) -> Result<BTreeMap<VmId, Listed>, Error> {
+    pub async fn guests(&self) -> Result<BTreeMap<VmId, VmSummary>, Error> {
         let rows = self.rows("cluster/resources", &[("type", "vm".into())]).await?;
         let guest = |row: &serde_json::Value| {
-            let listed = Listed {
+            let listed = VmSummary {
                 host: text(&row["node"]),
                 name: row["name"].as_str().map(String::from),
                 running: row["status"] == "running",
@@ -33,7 +33,7 @@ impl Proxmox {
                 is_template: is_set(&row["template"]),
                 memory_mib: mib(&row["maxmem"]),
                 pool: row["pool"].as_str().map(String::from),
-                is_stub: row["lock"] == "clone" || row["lock"] == "create",
+                is_half_made: row["lock"] == "clone" || row["lock"] == "create",
                 ha_state: row["hastate"].as_str().map(String::from),
                 unread: false,
             };

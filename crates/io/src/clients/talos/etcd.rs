@@ -30,15 +30,15 @@ impl Node<'_> {
             Some(status) => status,
             None => self.member_status().await,
         };
-        Seen::Known(status.unwrap_or_else(|error| LocalEtcd::Ailing(error.to_string())))
+        Seen::Known(status.unwrap_or_else(|error| LocalEtcd::Unhealthy(error.to_string())))
     }
 
     async fn member_status(&self) -> Result<LocalEtcd, Error> {
         let reply: wire::EtcdStatusResponse = self.unary(Kind::Read, "/machine.MachineService/EtcdStatus", ()).await?;
         let status = only(reply.messages, "EtcdStatus")?.member_status.unwrap_or_default();
         Ok(match status.errors.first() {
-            Some(error) => LocalEtcd::Ailing(error.clone()),
-            None if status.leader == 0 => LocalEtcd::Ailing("it has no leader".into()),
+            Some(error) => LocalEtcd::Unhealthy(error.clone()),
+            None if status.leader == 0 => LocalEtcd::Unhealthy("it has no leader".into()),
             None => LocalEtcd::Healthy {
                 id: status.member_id,
                 leader: status.leader == status.member_id,

@@ -11,7 +11,7 @@ use crate::clients::kubernetes::pod_versions;
 use kedge_base::Time;
 use kedge_base::yaml;
 use kedge_machineconfig::KubeComponent;
-use kedge_model::{Condition, Nameplate, PodVersions, Restarts, Version};
+use kedge_model::{Condition, HardwareIds, PodVersions, Restarts, Version};
 use kedge_sys::wire::config::MachineConfigSpec;
 use kedge_sys::wire::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Resource};
 
@@ -57,11 +57,11 @@ impl Node<'_> {
         Ok(system["uuid"].as_str().unwrap_or_default().to_lowercase())
     }
 
-    pub async fn nameplate(&self) -> Result<Nameplate, Error> {
+    pub async fn hardware_ids(&self) -> Result<HardwareIds, Error> {
         let links = self.list("network", "LinkStatuses.net").await?;
         let links = links.iter().map(spec).collect::<Result<Vec<_>, _>>()?;
         let macs = links.iter().filter_map(|link| link["hardwareAddr"].as_str().map(String::from)).collect();
-        Ok(Nameplate { uuid: self.uuid().await?, macs })
+        Ok(HardwareIds { uuid: self.uuid().await?, macs })
     }
 
     pub async fn has_secure_boot(&self) -> Result<bool, Error> {

@@ -15,19 +15,20 @@ impl Reader<'_> {
         let name = ReleaseName { namespace: self.namespace().unwrap_or_default(), name: self.name };
         live.redactor = Redactor::new(self.name, self.component, self.mark, live.release.as_ref());
         for object in live.early.iter_mut().chain(&mut live.late).chain(&mut live.released) {
-            if matches!(object.likeness, Likeness::Differs(_) | Likeness::Refused(_)) {
+            if matches!(object.diff, DiffResult::Differs(_) | DiffResult::Refused(_)) {
                 object.effects = server.effects_of_apply(name, std::slice::from_ref(&object.wanted)).await?;
             }
         }
-        let leftovers: Vec<_> = live.leftovers.iter().map(|leftover| leftover.kept.id.clone()).collect();
-        live.removal = server.effects_of_delete(name, &leftovers).await?;
+        let prunables: Vec<_> = live.prunables.iter().map(|prunable| prunable.kept.id.clone()).collect();
+        live.removal = server.effects_of_delete(name, &prunables).await?;
         if let Some(release) = live.release.as_ref().filter(|release| release.is_installed()) {
             let is_dropped = self.component.is_none_or(|component| component.release.is_none());
-            let failed = self.mark.and_then(|mark| mark.effort.as_ref()).filter(|effort| effort.failure.is_some());
+            let failed =
+                self.mark.and_then(|mark| mark.operation.as_ref()).filter(|operation| operation.failure.is_some());
             if is_dropped && release.is_of(&self.cluster.site) {
                 live.removal.add(&server.effects_of_uninstall(name, release).await?);
             }
-            if let Some(to) = failed.and_then(|effort| effort.back_to) {
+            if let Some(to) = failed.and_then(|operation| operation.back_to) {
                 live.rollback = server.effects_of_rollback(name, release, to).await?;
             }
         }
@@ -62,16 +63,18 @@ impl Reader<'_> {
         }
         let origin = &release.chart.origin;
         let access = origin.access().cloned().unwrap_or_default();
-        let stale_renders = self.mark.and_then(|mark| mark.effort.as_ref()).map_or(0, |effort| effort.stale_renders);
+        let stale_renders =
+            self.mark.and_then(|mark| mark.operation.as_ref()).map_or(0, |operation| operation.stale_renders);
         let state = format!("{:?} {stale_renders}", installed.map(|latest| latest.revision));
         let login = access.login.iter().flat_map(|(user, password)| [user.expose_secret(), password.expose_secret()]);
         let parts = [&release.inputs, &component.namespace, origin.address().unwrap_or_default(), &state];
         let inputs = cluster.bundle.salted_digest(parts.into_iter().chain(login).chain(access.ca.as_deref()));
 
         let settled: Vec<_> = self.marks.values().flatten().map(|mark| &mark.settled).collect();
-        let is_in_place = |object: &LiveObject| matches!(object.likeness, Likeness::Equal) && object.ailment.is_none();
+        let is_in_place =
+            |object: &LiveObject| matches!(object.diff, DiffResult::Equal) && object.unhealthy_reason.is_none();
         let early: Vec<_> = live.early.iter().map(is_in_place).collect();
-        let surroundings = format!("{} {settled:?} {early:?} {}", component.target, live.leftovers.len());
+        let surroundings = format!("{} {settled:?} {early:?} {}", component.target, live.prunables.len());
         let (is_upgrade, redactor) = (installed.is_some(), &live.redactor);
         Some(Request { server, cluster, component, release, is_upgrade, redactor, inputs, surroundings })
     }

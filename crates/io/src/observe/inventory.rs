@@ -1,0 +1,104 @@
+//! What making and moving VMs takes. A cluster at rest needs none of it, and so is spared the reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+
+use super::{CachedProxmox, proxmox_state};
+use crate::clients::proxmox::Proxmox;
+use kedge_base::problem::Problem;
+use kedge_model::{LiveVm, ProxmoxState, Seen, VmId, VmSource, VmSpec, VnetStates};
+
+/// The VMs for which stock is taken.
+pub struct Needs<'a> {
+    pub site: &'a str,
+    pub settings: &'a kedge_model::ProxmoxSpec,
+    pub guests: Vec<&'a VmSpec>,
+    /// Those of them that the caller looks after itself.
+    pub vms: &'a BTreeMap<VmId, Seen<LiveVm>>,
+    pub has_rules: bool,
+}
+
+pub async fn read(view: &CachedProxmox, needs: &Needs<'_>, proxmox_state: &mut ProxmoxState) -> Result<(), Problem> {
+    let proxmox = &*view.client;
+    let is_unmade = |guest: &&VmSpec| proxmox_state.listed.get(&guest.vmid).is_none_or(|listed| listed.is_half_made);
+    let unmade: Vec<_> = needs.guests.iter().copied().filter(is_unmade).collect();
+    if !unmade.is_empty() || needs.has_rules || needs.is_crowded(proxmox_state) {
+        ((proxmox_state.inventory.memory_mib, proxmox_state.inventory.storages), proxmox_state.inventory.manager) =
+            view.capacity().await?;
+    }
+    let ceph_storages = needs.settings.ceph_pools.iter().filter(|(_, pool)| pool.is_storage);
+    proxmox_state.inventory.ceph_storages = ceph_storages.map(|(name, _)| name.clone()).collect();
+    let is_outside =
+        |guest: &VmSpec| guest.pool.as_ref() != proxmox_state.listed.get(&guest.vmid).and_then(|it| it.pool.as_ref());
+    if needs.guests.iter().any(|guest| guest.pool.is_some() && is_outside(guest)) {
+        proxmox_state.inventory.pools = proxmox.pools().await?;
+    }
+    let (mut support_vms, mut files) = (needs.disk_holders(), BTreeSet::new());
+    for (guest, download) in unmade.iter().filter_map(|guest| Some((guest, guest.source.download()?))) {
+        for host in proxmox_state.hosts_for(guest) {
+            let template = proxmox_state.template_for(needs.site, guest, host);
+            support_vms.extend(template);
+            if matches!(guest.source, VmSource::Iso(_))
+                || template.is_some_and(|id| !proxmox_state.listed.contains_key(&id))
+            {
+                files.insert((host.clone(), download.content()));
+            }
+        }
+    }
+    let vms = join_all(support_vms.iter().map(|vmid| proxmox_state::vm(proxmox, proxmox_state, *vmid))).await;
+    proxmox_state.inventory.support_vms = support_vms.into_iter().zip(vms).collect();
+    let lists = files.iter().map(|(host, content)| proxmox.files(host, &needs.settings.image_storage, content));
+    let lists = join_all(lists).await.into_iter().map(|list| list.map_err(Problem::from));
+    proxmox_state.inventory.files = files.into_iter().zip(lists).collect();
+    proxmox_state.inventory.vnets = vnets(proxmox, needs.settings, proxmox_state, &needs.awaited_vnets()).await;
+    Ok(())
+}
+
+/// A zone that cannot be read counts as down, with the reason.
+pub async fn vnets(
+    proxmox: &Proxmox,
+    settings: &kedge_model::ProxmoxSpec,
+    proxmox_state: &ProxmoxState,
+    vnets: &BTreeSet<&str>,
+) -> VnetStates {
+    let zones: BTreeSet<_> = vnets.iter().filter_map(|vnet| settings.sdn.zone_of(vnet)).collect();
+    let places: Vec<_> =
+        proxmox_state.online_hosts().flat_map(|host| zones.iter().map(move |zone| (host, *zone))).collect();
+    let reads = join_all(places.iter().map(|(host, zone)| proxmox.vnet_states(host, zone))).await;
+    let mut states = VnetStates::new();
+    for ((host, zone), read) in places.into_iter().zip(reads) {
+        let unread = |error| {
+            let (why, own) =
+                (Problem::from(error), vnets.iter().filter(|vnet| settings.sdn.zone_of(vnet) == Some(zone)));
+            own.map(|vnet| (vnet.to_string(), Some(why.to_string()))).collect()
+        };
+        states.entry(host.clone()).or_default().extend(read.unwrap_or_else(unread));
+    }
+    states
+}
+
+impl Needs<'_> {
+    fn own(&self) -> impl Iterator<Item = (&VmSpec, Option<&LiveVm>)> {
+        self.guests.iter().filter_map(|guest| Some((*guest, self.vms.get(&guest.vmid)?.known())))
+    }
+
+    /// Two VMs that HA may be meant to keep apart share a host.
+    fn is_crowded(&self, proxmox_state: &ProxmoxState) -> bool {
+        let mut seen = BTreeSet::new();
+        let mut places = self.own().filter(|(guest, _)| guest.ha && !guest.group.is_empty());
+        places.any(|(guest, _)| !seen.insert((&guest.group, proxmox_state.listed.get(&guest.vmid).map(|it| &it.host))))
+    }
+
+    fn disk_holders(&self) -> BTreeSet<VmId> {
+        let lacks_a_disk = |(guest, vm): &(&VmSpec, Option<&LiveVm>)| {
+            guest.kept_disks().any(|(slot, _)| vm.is_none_or(|vm| vm.device(slot).is_none()))
+        };
+        self.own().filter(lacks_a_disk).map(|(guest, _)| guest.disk_holder).collect()
+    }
+
+    /// The bridges that a VM is yet to run on.
+    fn awaited_vnets(&self) -> BTreeSet<&str> {
+        self.own().flat_map(|(guest, vm)| guest.new_bridges(vm)).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! What a Proxmox cluster holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::clients::proxmox::{Error, Proxmox};
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::{Desired, LiveVm, MarkedVm, PlainKind, ProxmoxState, Seen, VmId, VmSummary};
+
+const RECHECK_STRANGERS: Duration = Duration::from_secs(3600);
+/// While a VM is yet to be made, for which it matters what the others hold.
+const RECHECK_HOLDERS: Duration = Duration::from_secs(60);
+
+/// The last reading of each VM that a worker does not read for itself in every pass.
+#[derive(Default)]
+pub struct UnmanagedVmCache(Mutex<BTreeMap<VmId, Reading>>);
+
+struct Reading {
+    at: Time,
+    was_declared: bool,
+    /// That of its mark, unless it is a template.
+    site: Option<String>,
+    holder: Option<Arc<MarkedVm>>,
+}
+
+impl UnmanagedVmCache {
+    fn known(&self) -> MutexGuard<'_, BTreeMap<VmId, Reading>> {
+        self.0.lock().expect("no holder panics")
+    }
+}
+
+pub async fn read(
+    proxmox: &Proxmox,
+    desired: &Desired,
+    settings: &kedge_model::ProxmoxSpec,
+    unmanaged_vms: &UnmanagedVmCache,
+    now: Time,
+) -> Result<ProxmoxState, Problem> {
+    let hosts = proxmox.hosts().await?;
+    let hosts = hosts.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
+    let (mut listed, ha_resources, ha_rules) =
+        futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
+    let declared: BTreeSet<_> =
+        desired.guests_on(settings).flat_map(|(guest, _)| [guest.vmid, guest.disk_holder]).collect();
+    let has_unmade = desired.guests_on(settings).any(|(guest, _)| !listed.contains_key(&guest.vmid));
+    let fresh_for = if has_unmade { RECHECK_HOLDERS } else { RECHECK_STRANGERS };
+    let vms: Vec<_> = listed.iter().filter(|(_, guest)| !guest.container).map(|(vmid, _)| *vmid).collect();
+    let is_due = |vmid: &VmId| {
+        let known = unmanaged_vms.known();
+        let fresh = known.get(vmid).filter(|reading| now < reading.at + fresh_for);
+        match declared.contains(vmid) {
+            true => has_unmade && fresh.is_none(),
+            false => fresh.is_none_or(|reading| reading.site.as_ref() == Some(&desired.site)),
+        }
+    };
+    unmanaged_vms
+        .known()
+        .retain(|vmid, reading| listed.contains_key(vmid) && reading.was_declared == declared.contains(vmid));
+    let due: Vec<_> = vms.into_iter().filter(is_due).collect();
+    let reads = join_all(due.iter().map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid))).await;
+    let mut undeclared_vms = Vec::new();
+    for (vmid, vm) in due.into_iter().zip(reads) {
+        let is_declared = declared.contains(&vmid);
+        let Ok(vm) = vm else {
+            listed.entry(vmid).and_modify(|guest| guest.unread = !is_declared);
+            continue;
+        };
+        let site = site_of(&vm).cloned();
+        // A clone gets its mark part-way through.
+        if site.is_some() || vm.value("lock").is_none() {
+            let reading = Reading {
+                at: now,
+                was_declared: is_declared,
+                site: site.clone(),
+                holder: MarkedVm::of(&vm).map(Arc::new),
+            };
+            unmanaged_vms.known().insert(vmid, reading);
+        }
+        if !is_declared && site.as_ref() == Some(&desired.site) {
+            undeclared_vms.push(vm);
+        }
+    }
+    let marked_vms = match has_unmade {
+        true => Arc::new(unmanaged_vms.known().values().filter_map(|reading| reading.holder.clone()).collect()),
+        false => Arc::default(),
+    };
+    for vm in &mut undeclared_vms {
+        vm.running = proxmox.is_running(&vm.host, vm.vmid).await.unwrap_or(true);
+    }
+    let (listed, ha_resources, ha_rules) = (listed.into(), ha_resources.into(), ha_rules.into());
+    Ok(ProxmoxState {
+        hosts,
+        listed,
+        undeclared_vms,
+        marked_vms,
+        ha_resources,
+        ha_rules,
+        inventory: Default::default(),
+    })
+}
+
+/// A template that no VM needs any more is simply left.
+fn site_of(vm: &LiveVm) -> Option<&String> {
+    let plain = vm.plain_mark.as_ref().filter(|mark| mark.kind != PlainKind::Template);
+    vm.mark.as_ref().map(|mark| &mark.site).or(plain.map(|mark| &mark.site))
+}
+
+pub async fn vm(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
+    let is_stray = proxmox_state.undeclared_vms.iter().any(|vm| vm.vmid == vmid);
+    match as_listed(proxmox, proxmox_state, vmid).await {
+        Seen::Known(vm) if !vm.running && !vm.cloning && !is_stray => {
+            proxmox.is_running_in_turn(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
+        }
+        other => other,
+    }
+}
+
+/// Whether it runs is what the list says, which lags.
+pub async fn as_listed(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
+    if let Some(undeclared) = proxmox_state.undeclared_vms.iter().find(|vm| vm.vmid == vmid) {
+        return Seen::Known(undeclared.clone());
+    }
+    let read = async {
+        let Some(listed) = find(proxmox, proxmox_state, vmid).await? else { return Ok(None) };
+        let mut vm = config(proxmox, &proxmox_state.hosts, &listed, vmid).await?;
+        if let Some(lock) = vm.value("lock").filter(|_| vm.is_half_made()) {
+            // The task may have ended between the two reads.
+            let cloning = !proxmox.active_tasks(&listed.host, &format!("qm{lock}")).await?.is_empty();
+            vm = if cloning {
+                LiveVm { cloning, ..vm }
+            } else {
+                config(proxmox, &proxmox_state.hosts, &listed, vmid).await?
+            };
+        }
+        vm.running = listed.running;
+        Ok::<_, Problem>(Some(vm))
+    };
+    read.await.transpose().map_or(Seen::Absent, Seen::from)
+}
+
+async fn find(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: VmId) -> Result<Option<VmSummary>, Problem> {
+    let listed = match proxmox_state.listed.get(&vmid) {
+        Some(listed) => Some(listed.clone()),
+        None if proxmox.is_free(vmid).await? => return Ok(None),
+        // Made since the list was read, or hidden.
+        None => proxmox.guests().await?.remove(&vmid),
+    };
+    match listed {
+        Some(listed) if listed.container => Err(Problem::new("a container has this id").hint("choose a free `vmid`")),
+        Some(listed) => Ok(Some(listed)),
+        None => Err(Problem::new("the id is taken by a guest that the token cannot see")
+            .hint(format!("grant the token VM.Audit on /vms/{vmid}, or choose a free `vmid`"))),
+    }
+}
+
+async fn config(
+    proxmox: &Proxmox,
+    hosts: &BTreeMap<String, bool>,
+    listed: &VmSummary,
+    vmid: VmId,
+) -> Result<LiveVm, Problem> {
+    if hosts.get(&listed.host) == Some(&false) {
+        return Err(Problem::new(format!("its host {} is offline", listed.host)));
+    }
+    let read = async {
+        if let Some(vm) = proxmox.vm(&listed.host, vmid).await? {
+            return Ok(Some(vm));
+        }
+        match proxmox.guests().await?.get(&vmid) {
+            Some(moved) => proxmox.vm(&moved.host, vmid).await,
+            None => Ok::<_, Error>(None),
+        }
+    };
+    read.await?.ok_or_else(|| Problem::new(format!("it has just left {}", listed.host)))
+}

@@ -1,0 +1,56 @@
+//! Reads that every worker of a Proxmox needs, made once for all those that look at the same moment.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::OnceCell;
+
+use super::proxmox_state::{self, UnmanagedVmCache};
+use crate::clients::proxmox::Proxmox;
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+use kedge_model::{Desired, HaManager, ProxmoxState, Storage};
+
+/// Only for looks at one commit, none of which follows a step that ended after the round began.
+#[derive(Default)]
+pub struct ReadCache(Mutex<BTreeMap<String, Arc<Answers>>>);
+
+#[derive(Default)]
+struct Answers {
+    proxmox_state: OnceCell<Result<ProxmoxState, Problem>>,
+    capacity: OnceCell<Result<Capacity, Problem>>,
+}
+
+/// Each host's memory in MiB, the storages, and what the HA manager is about.
+type Capacity = ((BTreeMap<String, u64>, BTreeMap<String, Storage>), HaManager);
+
+/// One Proxmox, as it is read in one round.
+pub struct CachedProxmox {
+    pub(super) client: Arc<Proxmox>,
+    unmanaged_vms: Arc<UnmanagedVmCache>,
+    answers: Arc<Answers>,
+}
+
+impl ReadCache {
+    pub fn view(&self, name: &str, client: Arc<Proxmox>, unmanaged_vms: Arc<UnmanagedVmCache>) -> CachedProxmox {
+        let answers = self.0.lock().expect("no holder panics").entry(name.to_owned()).or_default().clone();
+        CachedProxmox { client, unmanaged_vms, answers }
+    }
+}
+
+impl CachedProxmox {
+    pub(super) async fn proxmox_state(
+        &self,
+        desired: &Desired,
+        settings: &kedge_model::ProxmoxSpec,
+        now: Time,
+    ) -> Result<ProxmoxState, Problem> {
+        let read = || proxmox_state::read(&self.client, desired, settings, &self.unmanaged_vms, now);
+        self.answers.proxmox_state.get_or_init(read).await.clone()
+    }
+
+    pub(super) async fn capacity(&self) -> Result<Capacity, Problem> {
+        let read = async || Ok(futures::try_join!(self.client.capacities(), self.client.ha_manager())?);
+        self.answers.capacity.get_or_init(read).await.clone()
+    }
+}

@@ -1,0 +1,216 @@
+//! What the planner needs besides Git and live state: the time, what people have said, and recent memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Blocker, Cause, ChangeKey, Countdown, Flapping, Next, Policy, Wait};
+use kedge_base::Time;
+use kedge_base::problem::Problem;
+
+#[derive(Debug, Clone, Copy)]
+pub struct PlanContext<'a> {
+    pub now: Time,
+    /// The time by a clock that never jumps. This process's own timers run on it.
+    pub steady: Time,
+    /// None for a working tree.
+    pub commit: Option<&'a str>,
+    pub options: &'a RunOptions,
+    pub record: &'a SyncRecord,
+    pub progress: &'a BTreeMap<ChangeKey, ChangeProgress>,
+    pub flapping: &'a BTreeMap<ChangeKey, Flapping>,
+    /// When this process last gave a running node a new config, by the steady clock.
+    pub reconfigured: Option<Time>,
+    /// Since when the cluster has been unhealthy without a break, by the steady clock.
+    pub unhealthy_since: Option<Time>,
+    pub snapshots: SnapshotHistory,
+    /// Something on this machine says that etcd has run with the cluster's secrets bundle.
+    pub was_bootstrapped: bool,
+}
+
+/// The snapshots that are kept of a cluster.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SnapshotHistory {
+    pub newest: Option<Time>,
+    pub newest_scheduled: Option<Time>,
+}
+
+/// What the person, or the daemon's config, allows.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RunOptions {
+    /// A person is at the keyboard, so there is no grace time and no scheduled work.
+    pub interactive: bool,
+    pub allow_disruptive: bool,
+    pub allow_destructive: bool,
+    pub approved: BTreeSet<String>,
+    pub ignore_window: bool,
+    pub paused: bool,
+    pub observe_only: bool,
+    /// Changes with each resume, which earns whatever has failed a fresh try.
+    pub resumed: Option<Time>,
+    /// The halts that stood at a resume, each known by the time that it records.
+    pub lifted: BTreeSet<Time>,
+    /// The fingerprints of the bundles with which another kedge on this machine has seen etcd run.
+    pub bootstrapped: BTreeSet<String>,
+    /// Rebuild lost control planes and recover etcd from a snapshot.
+    pub restore: bool,
+    /// The cluster whose orphans are to be destroyed.
+    pub destroy: Option<String>,
+    /// Mark running clusters that someone else built.
+    pub adopt: bool,
+    /// The cluster whose marks are to come off.
+    pub release: Option<String>,
+}
+
+/// What the journal keeps about a scope. Losing it never makes kedge less careful than the marks do.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SyncRecord {
+    /// Fingerprints of the bundles with which etcd has been bootstrapped.
+    pub bootstrapped: BTreeSet<String>,
+    /// Each object's target when it was last equal to Git, which tells drift from a commit.
+    #[serde(rename = "settled")]
+    pub last_synced: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub carried: CarriedState,
+}
+
+/// What one plan of a cluster hands to the next, because live state may stop showing it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CarriedState {
+    /// The fingerprint of the bundle under which a node was last seen Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub had_cni: Option<String>,
+    /// Where a snapshot can be taken while Proxmox cannot say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub control_planes: Vec<Ipv4Addr>,
+    #[serde(rename = "casualty", skip_serializing_if = "Option::is_none")]
+    pub broken_node: Option<BrokenNode>,
+    /// The digest of each bootstrap object when nothing was last to be done about it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub manifests: BTreeMap<String, String>,
+}
+
+/// A node that a rollout has left unhealthy. Its mark says so too, but goes when its VM does.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BrokenNode {
+    pub node: String,
+    /// Tells its VM from one that has replaced it.
+    pub machine: String,
+    /// What Git wanted of each node.
+    pub targets: BTreeMap<String, String>,
+    pub at: Time,
+}
+
+/// What this process has seen of an open change, by the steady clock. A restart forgets it, which only restarts the timers.
+#[derive(Debug, Clone)]
+pub struct ChangeProgress {
+    pub since: Time,
+    pub cause: Cause,
+    pub waiting: Option<Waiting>,
+    /// A step of it is running.
+    pub under_way: bool,
+    /// When its last step ended.
+    pub stepped: Option<Time>,
+    /// When the first eviction of the present drain was sent.
+    pub draining_since: Option<Time>,
+    pub step_error: Option<StepError>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Waiting {
+    pub on: Blocker,
+    pub since: Time,
+    countdown: Option<(Countdown, Time)>,
+}
+
+impl Waiting {
+    /// Keeps the times of what was waited for before as well.
+    pub fn after(before: Option<Self>, wait: &Wait, now: Time) -> Self {
+        let before = before.filter(|before| before.on == wait.on);
+        let running = before.and_then(|before| before.countdown);
+        let countdown = wait.countdown.map(|new| running.filter(|(old, _)| *old == new).unwrap_or((new, now)));
+        Self { on: wait.on, since: before.map_or(now, |before| before.since), countdown }
+    }
+}
+
+/// Why the last step did not go through.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StepError {
+    pub kind: StepErrorKind,
+    pub reason: String,
+}
+
+impl From<Problem> for StepError {
+    fn from(problem: Problem) -> Self {
+        Self { kind: StepErrorKind::Failed, reason: problem.to_string() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StepErrorKind {
+    /// A precondition no longer held, or the other side said "not yet".
+    Retry,
+    /// A disruption budget refused an eviction.
+    Budget,
+    /// A node refused the config, or helm or Kubernetes a component.
+    Rejected,
+    /// Proxmox refused a value.
+    Invalid,
+    /// The node stopped answering under a config on trial.
+    LostContact,
+    Failed,
+}
+
+impl PlanContext<'_> {
+    /// How far a stored time is from now. One from a clock that was fast is no more recent than one that is as far back.
+    pub fn elapsed(&self, stored: Time) -> Duration {
+        (self.now - stored).abs().to_std().unwrap_or_default()
+    }
+
+    /// How long ago a time of the steady clock was.
+    pub fn since(&self, steady: Time) -> Duration {
+        (self.steady - steady).to_std().unwrap_or_default()
+    }
+
+    /// How long a change has been open.
+    pub fn age(&self, key: &ChangeKey) -> Duration {
+        self.progress.get(key).map(|progress| self.since(progress.since)).unwrap_or_default()
+    }
+
+    /// How long a change has been waiting for this, without a break.
+    pub fn waited(&self, key: &ChangeKey, on: Blocker) -> Duration {
+        let waiting = self.progress.get(key).and_then(|progress| progress.waiting);
+        waiting.filter(|waiting| waiting.on == on).map(|waiting| self.since(waiting.since)).unwrap_or_default()
+    }
+
+    /// How long this countdown has run, without a break.
+    pub fn counted(&self, key: &ChangeKey, countdown: Countdown) -> Duration {
+        let running = self.progress.get(key).and_then(|progress| progress.waiting?.countdown);
+        running.filter(|(running, _)| *running == countdown).map(|(_, since)| self.since(since)).unwrap_or_default()
+    }
+
+    /// Whether a change's last step ended less than this long ago.
+    pub fn stepped_within(&self, key: &ChangeKey, span: Duration) -> bool {
+        self.progress.get(key).and_then(|progress| progress.stepped).is_some_and(|time| self.since(time) < span)
+    }
+
+    /// Whether a change has waited for progress for longer than this, and so by now waits for a person.
+    pub fn is_overdue(&self, key: &ChangeKey, limit: Duration) -> bool {
+        self.waited(key, Blocker::Progress) > limit || !self.waited(key, Blocker::Operator).is_zero()
+    }
+
+    /// Leaves a stopped or missing VM to whoever may be working on it.
+    pub fn grace(&self, key: &ChangeKey, policy: &Policy) -> Option<Next> {
+        let span = humantime::format_duration(policy.grace);
+        let waits = !self.options.interactive && self.age(key) < policy.grace;
+        waits.then(|| Blocker::Grace.because(format!("{span} grace period, in case someone is working on it")))
+    }
+
+    pub fn step_error(&self, key: &ChangeKey) -> Option<&StepError> {
+        self.progress.get(key)?.step_error.as_ref()
+    }
+}

@@ -1,0 +1,33 @@
+//! Drift that comes back each time it is corrected.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Cause, Change};
+use kedge_base::Time;
+
+const ROUNDS_BEFORE_BACKOFF: u32 = 3;
+const FIRST_BACKOFF: Duration = Duration::from_secs(300);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone)]
+pub struct Flapping {
+    pub fields: BTreeSet<String>,
+    /// How often they have been corrected, and when last.
+    pub rounds: u32,
+    pub corrected: Time,
+}
+
+impl Flapping {
+    /// Whether a change is one more round, of enough that they are no accident.
+    pub fn goes_on_in(&self, change: &Change) -> bool {
+        self.rounds >= ROUNDS_BEFORE_BACKOFF
+            && change.cause == Cause::Drift
+            && change.fields.iter().any(|field| self.fields.contains(&field.name))
+    }
+
+    pub fn next_try(&self) -> Time {
+        let doublings = self.rounds.saturating_sub(ROUNDS_BEFORE_BACKOFF).min(8);
+        self.corrected + (FIRST_BACKOFF * 2u32.pow(doublings)).min(LONGEST_BACKOFF)
+    }
+}

@@ -1,0 +1,234 @@
+//! Making a VM, once all that it is made from is there.
+
+use std::cell::OnceCell;
+
+use super::placement::{self, Placement, USUAL_MEMORY_MIB};
+use super::{Stop, conflict, settings, wait};
+use kedge_base::problem::Problem;
+use kedge_model::*;
+
+/// One Proxmox, as a place for VMs.
+pub struct Provisioner<'a> {
+    pub site: &'a str,
+    pub settings: &'a ProxmoxSpec,
+    pub proxmox_state: &'a ProxmoxState,
+    desired: &'a Desired,
+    placement: OnceCell<Placement>,
+}
+
+impl<'a> Provisioner<'a> {
+    pub fn new(desired: &'a Desired, settings: &'a ProxmoxSpec, proxmox_state: &'a ProxmoxState) -> Self {
+        Self { site: &desired.site, settings, proxmox_state, desired, placement: OnceCell::new() }
+    }
+
+    /// It covers every cluster's VMs, and a cluster at rest does not need it.
+    fn placement(&self) -> &Placement {
+        self.placement.get_or_init(|| placement::place(self.desired, self.settings, self.proxmox_state))
+    }
+
+    /// Where a VM is, or is to be made.
+    pub fn host_of<'b>(&'b self, guest: &'b VmSpec) -> Option<&'b String> {
+        let live =
+            self.proxmox_state.listed.get(&guest.vmid).filter(|listed| !listed.is_half_made).map(|listed| &listed.host);
+        live.or(guest.host.as_ref()).or_else(|| self.placement().chosen.get(&guest.vmid)?.as_ref().ok())
+    }
+
+    pub fn free_mib(&self, host: &str) -> i64 {
+        self.placement().free_mib.get(host).copied().unwrap_or_default()
+    }
+
+    /// What a plan shows of a new VM.
+    pub fn create_diff(&self, guest: &VmSpec) -> Vec<Field> {
+        let base = match &guest.source {
+            VmSource::Template(template) => Field::added("template", template),
+            VmSource::Image(image) => Field::added("template", image.name()),
+            VmSource::Iso(iso) => Field::added("iso", iso.file()),
+            VmSource::Volume(volume) => Field::added("iso", volume),
+        };
+        let host = Field::added("host", self.host_of(guest).map_or("(none)", String::as_str));
+        let mut fields = vec![host, base, Field::added("storage", &guest.storage)];
+        fields.extend(guest.boot_disk.gib.map(|gib| Field::added("disk", format!("{gib} GiB"))));
+        fields.extend(guest.pool.iter().map(|pool| Field::added("pool", pool)));
+        let volumes = settings::volumes(guest, true).into_iter().chain(settings::volumes(guest, false));
+        let declared = settings::hardware(guest).into_iter().chain(volumes).chain(settings::immediate(guest));
+        let declared = declared.filter(|(key, _)| key != "name");
+        let declared = declared.map(|(key, value)| Field::added(&key, settings::shown(&key, &value.to_string())));
+        fields.extend(declared.map(|field| settings::redacted_if(guest.is_secret, field)));
+        fields
+    }
+
+    /// The step that makes a VM, with its mark in `notes`.
+    pub fn make(&self, guest: &VmSpec, notes: Notes) -> Result<Step, Stop> {
+        if let VmSource::Template(template) = guest.source
+            && self.proxmox_state.listed.get(&template).is_none_or(|template| template.container)
+        {
+            let problem = Problem::new(format!("there is no template {template}, or the token cannot see it"));
+            return Err(problem.hint("correct `template`, or leave it out and have kedge build one").into());
+        }
+        let host = self.usable_host(guest)?;
+        self.await_kept_disks(guest, host)?;
+        if let Some((vmid, _)) =
+            self.proxmox_state.listed.iter().find(|(_, it)| it.unread && it.name.as_ref() == Some(&guest.name))
+        {
+            return wait(Blocker::Health, format!("VM {vmid} has this name, and cannot be read"));
+        }
+        // A token that only clones need not see the storages.
+        let is_checked =
+            |storage: &&str| guest.source.download().is_some() || self.settings.ceph_pools.contains_key(*storage);
+        guest.storages().filter(is_checked).try_for_each(|storage| self.check_storage(storage, host, "images"))?;
+        self.await_vnets(guest, None, host)?;
+        let vm = NewVm {
+            vmid: guest.vmid,
+            name: guest.name.clone(),
+            host: host.clone(),
+            storage: guest.storage.clone(),
+            notes,
+        };
+        let iso = match &guest.source {
+            VmSource::Template(_) | VmSource::Image(_) => return self.clone_of_template(guest, vm),
+            VmSource::Iso(iso) if self.has_file(host, iso)? => iso.volume(&self.settings.image_storage),
+            VmSource::Iso(iso) => return wait(Blocker::Dependency, format!("{} is downloaded first", iso.file())),
+            VmSource::Volume(volume) => volume.clone(),
+        };
+        let disk = Properties::plain(format!("{}:{}", guest.storage, guest.boot_disk.wanted_gib()));
+        let mut settings = default_hardware(disk, guest.source.download().is_some_and(|iso| iso.has_agent));
+        settings.insert("ide0".into(), Properties::plain(iso).with("media", "cdrom"));
+        settings.insert("boot".into(), Properties::default().with("order", "scsi0;ide0"));
+        Ok(Step::CreateVm { vm, settings, purpose: "create the VM" })
+    }
+
+    /// A VM of the same name that has left Git, and still has them attached.
+    pub fn holder_of_kept_disks(&self, guest: &VmSpec) -> Option<&'a LiveVm> {
+        let mut others =
+            self.proxmox_state.undeclared_vms.iter().filter(|vm| ![guest.vmid, guest.disk_holder].contains(&vm.vmid));
+        others.find(|vm| vm.disks().any(|(_, disk)| disk.owner() == Some(guest.disk_holder)))
+    }
+
+    fn await_kept_disks(&self, guest: &VmSpec, host: &String) -> Result<(), Stop> {
+        if let Some(holder) = guest.kept_disks().next().and_then(|_| self.holder_of_kept_disks(guest)) {
+            return wait(Blocker::Dependency, format!("VM {} has its kept disks, and goes first", holder.vmid));
+        }
+        match self.proxmox_state.host_of_kept_disks(guest).filter(|theirs| *theirs != host) {
+            Some(theirs) => {
+                let problem =
+                    Problem::new(format!("its kept disks are on {theirs}, in storage that {host} does not share"));
+                Err(problem.hint(format!("make it on {theirs}, or migrate VM {} to {host}", guest.disk_holder)).into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn usable_host<'b>(&'b self, guest: &'b VmSpec) -> Result<&'b String, Stop> {
+        let host = match (&guest.host, self.placement().chosen.get(&guest.vmid)) {
+            (Some(host), _) | (_, Some(Ok(host))) => host,
+            (_, Some(Err(stop))) => return Err(stop.clone()),
+            (None, None) => return wait(Blocker::Progress, "its host is being chosen"),
+        };
+        self.proxmox_state.check_host(host)?;
+        match self.proxmox_state.is_online(host) {
+            false => wait(Blocker::Health, format!("the host {host} is offline")),
+            _ if self.proxmox_state.inventory.manager.in_maintenance.contains(host) => {
+                wait(Blocker::Health, format!("the host {host} is in maintenance"))
+            }
+            _ => Ok(host),
+        }
+    }
+
+    fn clone_of_template(&self, guest: &VmSpec, vm: NewVm) -> Result<Step, Stop> {
+        let template =
+            self.proxmox_state.template_for(self.site, guest, &vm.host).expect("its base is a template or an image");
+        let template_host = match &guest.source {
+            VmSource::Image(image) => match self.support_vm(template, PlainKind::Template) {
+                Ok(Some(built)) if built.value("template") == Some("1") => &built.host,
+                Err(Stop::Waits(wait @ Wait { on: Blocker::Health, .. })) => return Err(Stop::Waits(wait)),
+                _ => return wait(Blocker::Dependency, format!("the template {} is built first", image.name())),
+            },
+            _ => &self.proxmox_state.listed[&template].host,
+        };
+        if !self.proxmox_state.is_online(template_host) {
+            return wait(Blocker::Health, format!("the host {template_host} is offline"));
+        }
+        Ok(Step::CloneVm { vm, template, template_host: template_host.clone() })
+    }
+
+    /// A template or disk holder of kedge's, or None if its id is free.
+    pub fn support_vm(&self, vmid: VmId, kind: PlainKind) -> Result<Option<&'a LiveVm>, Stop> {
+        let is_ours = |vm: &LiveVm| vm.plain_mark_of(self.site, kind).is_some();
+        match self.proxmox_state.inventory.support_vms.get(&vmid) {
+            Some(Seen::Absent) => Ok(None),
+            Some(Seen::Known(vm)) if vm.cloning => wait(Blocker::Progress, format!("VM {vmid} is being made")),
+            Some(Seen::Known(vm)) if vm.is_half_made() => Err(conflict(vm).into()),
+            Some(Seen::Known(vm)) if is_ours(vm) => Ok(Some(vm)),
+            Some(Seen::Known(_)) => {
+                let problem = Problem::new(format!("kedge needs the id {vmid}, where a VM without its mark stands"));
+                Err(problem.hint("if that was once kedge's, put its description back").into())
+            }
+            Some(Seen::Unknown(why)) if !self.proxmox_state.listed.contains_key(&vmid) => {
+                Err(Problem { message: format!("kedge needs the id {vmid}: {}", why.message), ..why.clone() }.into())
+            }
+            Some(Seen::Unknown(why)) => wait(Blocker::Health, format!("VM {vmid} cannot be read: {}", why.message)),
+            None => wait(Blocker::Progress, format!("VM {vmid} is yet to be read")),
+        }
+    }
+
+    pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Stop> {
+        let is_there =
+            self.proxmox_state.inventory.storages.get(name).is_some_and(|storage| storage.hosts.contains(host));
+        if !is_there && self.proxmox_state.inventory.ceph_storages.contains(name) {
+            return wait(Blocker::Dependency, format!("the Ceph pool {name} is made first"));
+        }
+        Ok(self.proxmox_state.check_storage(name, host, content)?)
+    }
+
+    pub fn has_file(&self, host: &str, download: &Download) -> Result<bool, Stop> {
+        let storage = &self.settings.image_storage;
+        self.check_storage(storage, host, download.content())?;
+        match self.proxmox_state.inventory.files.get(&(host.to_owned(), download.content())) {
+            Some(Ok(files)) => Ok(files.contains(&download.volume(storage))),
+            Some(Err(problem)) => Err(problem.clone().into()),
+            None => wait(Blocker::Progress, format!("{storage} on {host} is yet to be read")),
+        }
+    }
+
+    /// A VM does not start, and a NIC is not replugged, on a VNet that is not up.
+    pub fn await_vnets(&self, guest: &VmSpec, vm: Option<&LiveVm>, host: &str) -> Result<(), Stop> {
+        for vnet in guest.new_bridges(vm).filter(|bridge| self.settings.sdn.zone_of(bridge).is_some()) {
+            match self.proxmox_state.inventory.vnets.get(host).and_then(|vnets| vnets.get(vnet)) {
+                Some(None) => {}
+                Some(Some(why)) => {
+                    return wait(Blocker::Dependency, format!("the VNet {vnet} is not up on {host}: {why}"));
+                }
+                None => return wait(Blocker::Dependency, format!("the VNet {vnet} comes to {host} first")),
+            }
+        }
+        Ok(())
+    }
+
+    /// The step that makes a VM from an image, to become a template.
+    pub fn import(&self, image: &Download, vmid: VmId, host: &str, storage: &str) -> Step {
+        let source = image.volume(&self.settings.image_storage);
+        let mut settings =
+            default_hardware(Properties::plain(format!("{storage}:0")).with("import-from", source), image.has_agent);
+        settings.insert("boot".into(), Properties::default().with("order", "scsi0"));
+        let notes = Notes(format!("Built from {}", image.url));
+        let notes = notes.with_mark(&PlainMark::new(self.site, PlainKind::Template, &image.name(), vmid, storage));
+        let vm = NewVm { vmid, name: image.name(), host: host.to_owned(), storage: storage.to_owned(), notes };
+        Step::CreateVm { vm, settings, purpose: "import the image" }
+    }
+}
+
+/// What kedge's own VMs start from. Proxmox's defaults would boot neither Talos nor most cloud images.
+fn default_hardware(disk: Properties, has_agent: bool) -> Settings {
+    let memory = USUAL_MEMORY_MIB.to_string();
+    let plain = [
+        ("ostype", "l26"),
+        ("cpu", "x86-64-v2-AES"),
+        ("cores", "2"),
+        ("memory", &memory),
+        ("scsihw", "virtio-scsi-single"),
+        ("serial0", "socket"),
+    ];
+    let plain = plain.into_iter().chain(has_agent.then_some(("agent", "1")));
+    let plain = plain.map(|(key, value)| (key.to_owned(), Properties::plain(value)));
+    plain.chain([("scsi0".to_owned(), disk.with("discard", "on"))]).collect()
+}

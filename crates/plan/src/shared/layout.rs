@@ -1,0 +1,56 @@
+//! The hosts with their VMs, and the HA rules that do not hold as they stand.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kedge_model::*;
+
+pub fn of(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> Layout {
+    let mut declared: BTreeMap<_, _> = settings.vms.iter().map(|guest| (guest.vmid, None)).collect();
+    for cluster in desired.clusters_on(&settings.name) {
+        let machine_id = |node: &NodeSpec| Some((node.vm.as_ref()?.vmid, Some((&cluster.name, node.role))));
+        declared.extend(cluster.nodes.iter().filter_map(machine_id));
+    }
+    let host = |(name, online): (&String, &bool)| {
+        let here = proxmox_state.listed.iter().filter(|(_, listed)| listed.host == *name && !listed.is_template);
+        let vm = |(vmid, listed): (&VmId, &VmSummary)| {
+            let node = declared.get(vmid).copied().flatten();
+            VmLayout {
+                vmid: *vmid,
+                name: listed.name.clone(),
+                running: listed.running,
+                declared: declared.contains_key(vmid),
+                cluster: node.map(|(cluster, _)| cluster.clone()),
+                role: node.map(|(_, role)| role),
+            }
+        };
+        HostLayout { name: name.clone(), online: *online, vms: here.map(vm).collect() }
+    };
+    let rules = proxmox_state.ha_rules.iter().flatten().filter(|rule| !rule.disabled);
+    Layout {
+        name: settings.name.clone(),
+        hosts: proxmox_state.hosts.iter().map(host).collect(),
+        broken_rules: rules.filter_map(|rule| breach(rule, proxmox_state)).collect(),
+    }
+}
+
+fn breach(live: &HaRule, proxmox_state: &ProxmoxState) -> Option<BrokenRule> {
+    let rule = live.rule();
+    let mut by_host = BTreeMap::<_, BTreeSet<_>>::new();
+    for vmid in &rule.members {
+        let listed = proxmox_state.listed.get(vmid).filter(|listed| listed.running);
+        listed.into_iter().for_each(|listed| by_host.entry(&listed.host).or_default().extend([*vmid]));
+    }
+    let (reason, vms) = match (&live.errors, &rule.affinity) {
+        (Some(errors), _) => (format!("Proxmox does not enforce it: {errors}"), rule.members),
+        (_, Affinity::Together) if by_host.len() > 1 => ("its VMs are on different hosts".into(), rule.members),
+        (_, Affinity::Apart) => {
+            let (host, crowd) = by_host.into_iter().find(|(_, vms)| vms.len() > 1)?;
+            (format!("{} of its VMs share {host}", crowd.len()), crowd)
+        }
+        (_, affinity) => {
+            let (host, undeclared_vms) = by_host.into_iter().find(|(host, _)| !affinity.admits(host))?;
+            (format!("it does not allow {host}"), undeclared_vms)
+        }
+    };
+    Some(BrokenRule { name: live.name.clone(), reason, vms })
+}
