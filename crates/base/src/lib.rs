@@ -1,9 +1,11 @@
 //! What every other crate is written in: errors, versions, roles, digests and YAML. No I/O.
 
+mod backoff;
 pub mod problem;
 mod version;
 pub mod yaml;
 
+pub use backoff::Backoff;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 pub use version::{Minor, Version};

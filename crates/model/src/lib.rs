@@ -19,8 +19,10 @@ mod properties;
 mod proxmox_state;
 mod schedule;
 mod sdn;
+mod states;
 mod step;
 mod tree;
+mod vm_keys;
 
 pub use affinity::{Affinity, Rule};
 pub use audit_log::*;
@@ -41,8 +43,10 @@ pub use properties::{Properties, Settings, family, is_drive, sorted_list};
 pub use proxmox_state::*;
 pub use schedule::{Schedule, Window};
 pub use sdn::*;
+pub use states::{HaState, HaStatus, ReleaseStatus, Stage, VmLock};
 pub use step::*;
 pub use tree::Tree;
+pub use vm_keys::{InGit, TakesEffect, VmKey, default_of};
 
 pub use kedge_base::{Minor, REDACTED, Role, Version, digest};
 

@@ -13,8 +13,8 @@ pub struct Manifests {
     /// A salted digest of each object as the control planes render it, by key.
     pub digests: BTreeMap<String, String>,
     pub differences: Vec<(BootstrapObject, ManifestDifference)>,
-    /// What the inventory lists, no manifest holds any more, and can go without taking data along.
-    pub prunable: Vec<InventoryKey>,
+    /// What the inventory lists, no manifest holds any more, and nobody else has taken over.
+    pub unrendered: Vec<InventoryKey>,
 }
 
 /// `NAMESPACE_NAME_GROUP_KIND`, as Talos lists an object in its inventory.
@@ -59,6 +59,11 @@ impl InventoryKey {
             group: group.into(),
             kind: kind.into(),
         })
+    }
+
+    /// Deleting it loses what no manifest can bring back.
+    pub fn holds_data(&self) -> bool {
+        ["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"].contains(&&*self.kind)
     }
 
     pub fn text(&self) -> String {

@@ -1,5 +1,6 @@
 //! Live state. Each fact is known, absent, or unknown with a reason.
 
+use crate::Stage;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
@@ -88,7 +89,7 @@ pub enum Machine {
 pub struct TalosState {
     pub boot_id: String,
     pub image: Image,
-    pub stage: String,
+    pub stage: Stage,
     /// The readiness conditions that do not hold.
     pub unmet: Vec<Condition>,
     pub config: LiveConfig,
@@ -198,16 +199,8 @@ pub struct KubeNode {
     pub cordon_annotation: Option<CordonAnnotation>,
     /// Bare metal has no VM to carry it.
     pub mark: Option<Box<Mark>>,
-    /// Those that run, less DaemonSet and static ones. Read only for a node with a hold, or that a plan asks about.
+    /// Read only for a node that kedge has cordoned, or that a plan asks about.
     pub pods: Option<Vec<Pod>>,
-}
-
-impl KubeNode {
-    /// The pods that nothing would make again, as `namespace/name`. None if they have not been read.
-    pub fn bare_pods(&self) -> Option<Vec<String>> {
-        let bare = self.pods.as_ref()?.iter().filter(|pod| !pod.has_controller && !pod.terminating);
-        Some(bare.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect())
-    }
 }
 
 /// The annotation that is written together with kedge's cordon. A stored format, like the marks.
@@ -226,7 +219,19 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub terminating: bool,
-    pub has_controller: bool,
+    pub is_finished: bool,
+    pub owner: PodOwner,
+}
+
+/// What would make a pod again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PodOwner {
+    Nothing,
+    DaemonSet,
+    /// It mirrors a static pod.
+    Kubelet,
+    /// Any other controller.
+    Controller,
 }
 
 #[derive(Debug, Clone)]

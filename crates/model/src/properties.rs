@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::VmId;
+use super::{VmId, VmKey};
 
 /// A VM's configuration by key.
 pub type Settings = BTreeMap<String, Properties>;
@@ -27,21 +27,8 @@ impl Properties {
     }
 
     pub fn parse(key: &str, text: &str) -> Self {
-        let unnamed = match family(key) {
-            "cpu" => "cputype",
-            "memory" => "current",
-            "agent" => "enabled",
-            _ if is_drive(key) => "file",
-            "machine" | "vga" | "amd-sev" | "intel-tdx" => "type",
-            "hostpci" | "usb" => "host",
-            "startup" => "order",
-            "rng" => "source",
-            "watchdog" => "model",
-            "virtiofs" => "dirid",
-            "numa" if key == "numa" => return Self::plain(text),
-            "net" | "ipconfig" | "smbios" | "boot" | "numa" | "audio" | "spice_enhancements" | "cicustom" => "",
-            _ => return Self::plain(text),
-        };
+        // `numa` is a boolean, whereas `numa0` has fields.
+        let Some(unnamed) = VmKey::of(key).unnamed_field.filter(|_| key != "numa") else { return Self::plain(text) };
         let mut fields = BTreeMap::new();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             match part.split_once('=').unwrap_or(("", part)) {

@@ -2,6 +2,7 @@
 
 mod marked_vms;
 
+use crate::{HaState, HaStatus, VmLock};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -96,8 +97,7 @@ pub struct VmSummary {
     pub pool: Option<String>,
     /// A clone or a create is under way, or was cut short. A clone is then still on its source's host.
     pub is_half_made: bool,
-    /// What the HA manager is doing with it, such as `started`, `migrate` or `error`.
-    pub ha_state: Option<String>,
+    pub ha_status: Option<HaStatus>,
     /// It is not declared, and its config could not be read to see whose it is.
     pub unread: bool,
 }
@@ -124,8 +124,7 @@ pub struct LiveVm {
 
 #[derive(Debug, Clone)]
 pub struct HaResource {
-    /// What was requested: `started`, `stopped`, `disabled` or `ignored`.
-    pub state: String,
+    pub state: HaState,
     pub notes: Notes,
     /// On Proxmox VE 8, a person's list of hosts for it.
     pub group: Option<String>,
@@ -145,6 +144,16 @@ pub struct HaRule {
 }
 
 impl ProxmoxState {
+    /// Proxmox VE 9 has them, and 8 does not.
+    pub fn has_ha_rules(&self) -> bool {
+        self.ha_rules.is_some()
+    }
+
+    /// It came in the same release as HA rules.
+    pub fn has_sdn_lock(&self) -> bool {
+        self.has_ha_rules()
+    }
+
     pub fn is_online(&self, host: &str) -> bool {
         self.hosts.get(host) == Some(&true)
     }
@@ -210,7 +219,7 @@ impl ProxmoxState {
 
     /// The HA manager starts such a VM whenever it is stopped.
     pub fn is_left_to_ha(&self, vmid: VmId) -> bool {
-        self.ha_resources.get(&vmid).is_some_and(|ha| ha.state == "started")
+        self.ha_resources.get(&vmid).is_some_and(|ha| ha.state == HaState::Started)
     }
 
     /// The online hosts on which a VM that is yet to be made could be.
@@ -259,7 +268,19 @@ impl LiveVm {
     }
 
     pub fn is_half_made(&self) -> bool {
-        matches!(self.value("lock"), Some("clone" | "create"))
+        self.lock().is_some_and(|lock| lock.is_being_made())
+    }
+
+    pub fn lock(&self) -> Option<VmLock> {
+        self.value("lock").map(VmLock::from)
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.value("template") == Some("1")
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.value("protection") == Some("1")
     }
 
     /// What is in a slot, or will be after the next cold start.

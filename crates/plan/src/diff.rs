@@ -87,7 +87,7 @@ impl<'a> NodeDiff<'a> {
         });
         // A node lists its schematic only some way into its boot.
         let lacks = |talos: &TalosState, wanted: &Image| match talos.image.schematic {
-            None if talos.stage != "running" => talos.image.version != wanted.version,
+            None if talos.stage != Stage::Running => talos.image.version != wanted.version,
             _ => !talos.image.satisfies(wanted),
         };
         let image = reachable.clone().filter(|wanted| talos.is_some_and(|talos| lacks(talos, wanted)));
@@ -169,7 +169,7 @@ fn config(
         }
     }
     let schematic =
-        talos.image.schematic.clone().or_else(|| (talos.stage == "running").then(|| Schematic::default().id()));
+        talos.image.schematic.clone().or_else(|| (talos.stage == Stage::Running).then(|| Schematic::default().id()));
     let running = schematic.filter(|_| is_on_course && !cluster.policy.external_upgrades);
     let is_as_adopted = |adopted: &Adopted| {
         adopted.image.version == talos.image.version

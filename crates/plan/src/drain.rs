@@ -3,6 +3,7 @@
 use super::gates::REMOVAL;
 use super::view::{ClusterView, ManagedNode};
 use kedge_model::{Blocker, ChangeKey, CordonAnnotation, Next, Step, StepErrorKind};
+use kedge_model::{KubeNode, Pod, PodOwner};
 
 impl ClusterView<'_> {
     /// The next move until the cluster can spare the node and nothing runs on it. None once it may go down.
@@ -36,8 +37,7 @@ impl ClusterView<'_> {
             return check.or(Some(Step::Cordon { node: at, hold }.into()));
         }
         let Some(pods) = &node.pods else { return Some(Blocker::Health.because("its pods cannot be read")) };
-        // Nothing would make a pod without a controller again. Only a removal, whose plan has named it, evicts it.
-        let pods: Vec<_> = pods.iter().filter(|pod| pod.has_controller || target == REMOVAL).collect();
+        let pods: Vec<_> = pods.iter().filter(|pod| is_evicted(pod, target == REMOVAL)).collect();
         let first = *pods.first()?;
         let timeout = self.cluster.policy.drain_timeout;
         let started = self.context.progress.get(key).and_then(|progress| progress.draining_since);
@@ -73,4 +73,22 @@ impl ClusterView<'_> {
         let uncordon = self.uncordon(member).filter(|_| self.unhealthy_reason(member).is_none());
         uncordon.unwrap_or_else(|| Blocker::Operator.because("the rollout is halted here"))
     }
+}
+
+/// Whether a drain evicts a pod. Nothing would make one without a controller again, so only a removal does, whose plan
+/// has named it.
+fn is_evicted(pod: &Pod, is_removal: bool) -> bool {
+    match pod.owner {
+        _ if pod.is_finished => false,
+        PodOwner::DaemonSet | PodOwner::Kubelet => false,
+        PodOwner::Controller => true,
+        PodOwner::Nothing => is_removal,
+    }
+}
+
+/// The running pods that nothing would make again, as `namespace/name`. None if they have not been read.
+pub fn bare_pods(node: &KubeNode) -> Option<Vec<String>> {
+    let is_bare = |pod: &&Pod| pod.owner == PodOwner::Nothing && !pod.is_finished && !pod.terminating;
+    let bare = node.pods.as_ref()?.iter().filter(is_bare);
+    Some(bare.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect())
 }

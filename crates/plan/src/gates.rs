@@ -29,7 +29,7 @@ impl<'a> ClusterView<'a> {
         // HA takes some rounds to carry out a person's stop.
         let stopping = || {
             let mut running = self.members().filter(|peer| peer.is_powered() && peer.has_joined());
-            let peer = running.find(|peer| peer.ha.is_some_and(|ha| ha.state == "stopped"))?;
+            let peer = running.find(|peer| peer.ha.is_some_and(|ha| ha.state == HaState::Stopped))?;
             Some(format!("HA is about to stop {}", peer.name()))
         };
         let unknown = self.unknown().map(|node| format!("the VM of {} cannot be read", node.name));

@@ -2,6 +2,7 @@
 
 use super::view::{ClusterView, ManagedNode};
 use kedge_machineconfig::KubeComponent;
+use kedge_model::Stage;
 use kedge_model::{LocalEtcd, Machine, Seen};
 
 impl ClusterView<'_> {
@@ -24,7 +25,7 @@ impl ClusterView<'_> {
         match &talos.etcd {
             Seen::Known(LocalEtcd::Unhealthy(why)) => Some(format!("etcd on {name} is unhealthy: {why}")),
             Seen::Known(LocalEtcd::Healthy { learner: true, .. }) => Some(format!("etcd on {name} is still a learner")),
-            _ if talos.stage != "running" => Some(format!("{name} is {}", talos.stage)),
+            _ if talos.stage != Stage::Running => Some(format!("{name} is {}", talos.stage)),
             Seen::Absent | Seen::Unknown(_) if member.is_control_plane() => {
                 Some(format!("etcd is not running on {name}"))
             }

@@ -248,7 +248,7 @@ fn await_membership(
         (_, Some(talos)) if matches!(talos.etcd, Seen::Unknown(_)) => "it is booting".to_owned(),
         _ if !recorded => return Ok(Blocker::Queued.because("etcd is bootstrapped first")),
         _ if member.is_control_plane() && member.etcd_voter_id().is_none() => "it is joining etcd".to_owned(),
-        (_, Some(talos)) if talos.stage != "running" => format!("it is {}", talos.stage),
+        (_, Some(talos)) if talos.stage != Stage::Running => format!("it is {}", talos.stage),
         (_, Some(talos)) if member.kube.is_none_or(|node| node.boot_id != talos.boot_id) => {
             "it is registering with Kubernetes".to_owned()
         }

@@ -86,15 +86,10 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], plan: &mut Plan) {
         let step = Step::ApplyManifests { server, objects, has_inventory: manifests.has_inventory };
         push(Action::Replace, Impact::Disruptive, fields, Some("this undoes what someone else has done"), step);
     }
-    if !manifests.prunable.is_empty() {
-        let fields = manifests.prunable.iter().map(|key| Field::removed(key.to_string(), "in no manifest")).collect();
-        push(
-            Action::Remove,
-            Impact::Destructive,
-            fields,
-            None,
-            Step::PruneManifests { server, keys: manifests.prunable.clone() },
-        );
+    let prunable: Vec<_> = manifests.unrendered.iter().filter(|key| !key.holds_data()).cloned().collect();
+    if !prunable.is_empty() {
+        let fields = prunable.iter().map(|key| Field::removed(key.to_string(), "in no manifest")).collect();
+        push(Action::Remove, Impact::Destructive, fields, None, Step::PruneManifests { server, keys: prunable });
     }
 }
 

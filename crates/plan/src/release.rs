@@ -51,9 +51,9 @@ fn on_proxmox(proxmox_state: &ProxmoxState, owner: &Owner, vms: &[(&LiveVm, &Mar
     let marked_objects = vms.iter().map(|(vm, mark)| Object::Vm { node: mark.node.clone(), vmid: vm.vmid }.to_string());
     let fields = marked_objects.chain(entries.names()).map(|name| Field::removed("mark", name)).collect();
     let object = Object::Cluster(owner.cluster.clone().unwrap_or_default());
-    let operator_hold = vms.iter().find_map(|(vm, mark)| {
-        guest::operator_hold(&mark.node, vm, proxmox_state).filter(|_| vm.value("lock").is_some())
-    });
+    let operator_hold = vms
+        .iter()
+        .find_map(|(vm, mark)| guest::operator_hold(&mark.node, vm, proxmox_state).filter(|_| vm.lock().is_some()));
     let next = match (vms.iter().find_map(|(_, mark)| unfinished(mark)), operator_hold) {
         (Some(problem), _) => plan.refuse(object.clone(), problem),
         (_, Some(operator_hold)) => Next::Waits(operator_hold),

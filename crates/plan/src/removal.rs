@@ -50,7 +50,7 @@ pub fn plan(view: &ClusterView, plan: &mut Plan) {
 pub fn bare_pods(node: Option<&KubeNode>, plan: &mut Plan) -> Option<Vec<String>> {
     let Some(node) = node else { return Some(Vec::new()) };
     plan.unread_pods.extend(node.pods.is_none().then(|| node.name.clone()));
-    node.bare_pods()
+    crate::drain::bare_pods(node)
 }
 
 pub fn pod_fields(pods: &[String]) -> impl Iterator<Item = Field> {
@@ -173,7 +173,7 @@ fn teardown(view: &ClusterView, removed: &ManagedNode) -> Result<Next, Problem> 
 /// Bare metal that keeps its config would register again.
 fn erase(removed: &ManagedNode) -> Next {
     match removed.talos() {
-        Some(talos) if ["running", "booting"].contains(&&*talos.stage) => {
+        Some(talos) if talos.stage.is_running_or_booting() => {
             Step::Reset { node: removed.address(), boot_id: talos.boot_id.clone() }.into()
         }
         Some(talos) => Blocker::Progress.because(format!("it is {}", talos.stage)),

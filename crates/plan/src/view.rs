@@ -201,7 +201,7 @@ impl<'a> ClusterView<'a> {
             let vmid = node.vm.as_ref()?.vmid;
             Some((node, member(observed.vms[&vmid].known(), observed.unmarked.get(&vmid)?)))
         };
-        let is_ready = |machine: &Machine| matches!(machine, Machine::Configured(talos) if talos.stage == "running" && !talos.unmet.iter().any(Condition::is_node_ready));
+        let is_ready = |machine: &Machine| matches!(machine, Machine::Configured(talos) if talos.stage == Stage::Running && !talos.unmet.iter().any(Condition::is_node_ready));
         let has_network = observed.machines.values().any(is_ready);
         let mut view = Self {
             cluster,

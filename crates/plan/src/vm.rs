@@ -95,7 +95,7 @@ fn start(view: &ClusterView, vm_diff: VmDiff, member: &ManagedNode, plan: &mut P
     let object = vm_diff.guest.object();
     let mark =
         Mark { cloud_init: settings::cloud_init_text(vm_diff.guest), disks: vm_diff.slots(), ..member.mark.clone() };
-    let is_left_to_ha = member.ha.is_some_and(|ha| ha.state == "started");
+    let is_left_to_ha = member.ha.is_some_and(|ha| ha.state == HaState::Started);
     let grace = view.grace(&(object.clone(), Action::Start)).filter(|_| member.mark.joined && !is_left_to_ha);
     let next = grace.unwrap_or_else(|| decide(plan, object.clone(), vm_diff.start(if_changed(member, mark))));
     let fields = [vec![Field::new("status", Some("stopped"), "running")], vm_diff.everything().fields].concat();

@@ -1,5 +1,6 @@
 //! Steps on a component.
 
+use kedge_model::ReleaseStatus;
 use std::time::Duration;
 
 use super::{OnCluster, StepResult, retry};
@@ -149,7 +150,7 @@ fn not_applied(step: &ComponentStep, manifest: &Manifest, error: Error) -> StepE
 async fn begin(server: &Server, step: &ComponentStep) -> StepResult {
     if step.action.needs_helm() || matches!(step.action, ComponentAction::Restore(_)) {
         let latest = server.revisions(&step.namespace, &step.name).await?.pop();
-        let is_going = latest.as_ref().is_some_and(|latest| latest.status == "uninstalling");
+        let is_going = latest.as_ref().is_some_and(|latest| latest.status == ReleaseStatus::Uninstalling);
         if latest.map(|latest| latest.number) != step.revision
             || (is_going && !matches!(step.action, ComponentAction::Uninstall))
         {

@@ -1,5 +1,6 @@
 //! Configuring a node, and taking it down.
 
+use kedge_model::Stage;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -173,7 +174,7 @@ impl OnCluster<'_> {
 
     async fn is_on_boot(&self, address: Ipv4Addr, boot_id: &str, running: bool) -> StepResult {
         let node = self.clients.talos.node(address);
-        let holds = node.boot_id().await? == boot_id && (!running || node.status().await?.0 == "running");
+        let holds = node.boot_id().await? == boot_id && (!running || node.status().await?.0 == Stage::Running);
         holds.then_some(()).ok_or_else(|| retry(format!("{address} is rebooting, or has rebooted")))
     }
 }

@@ -13,7 +13,7 @@ impl OnProxmox<'_> {
         if (live.mark.is_none() && live.plain_mark.is_none()) || mark(&live.notes) != mark(&vm.notes) {
             return Err(retry("the VM's mark has changed"));
         }
-        if live.value("lock").is_some() || live.is_tagged_hold() {
+        if live.lock().is_some() || live.is_tagged_hold() {
             return Err(retry("someone has taken hold of the VM"));
         }
         Ok(live)
@@ -45,7 +45,7 @@ impl OnProxmox<'_> {
 
     pub(super) async fn make_template(&self, vm: &VmAt) -> StepResult {
         self.client.outwait(&vm.host, "qmtemplate").await?;
-        if self.recheck(vm).await?.value("template") == Some("1") {
+        if self.recheck(vm).await?.is_template() {
             return Ok(());
         }
         Ok(self.client.make_template(vm).await?)

@@ -167,7 +167,7 @@ impl Reader<'_> {
                 && live.is_ours
                 && !is_declared(kept, live.is_namespaced)
             {
-                prunables.push(Prunable { kept: kept.clone(), terminating: live.terminating });
+                prunables.push(Prunable { entry: kept.clone(), terminating: live.terminating });
             }
         }
         Ok(prunables)

@@ -1,5 +1,6 @@
 //! The Talos node in each VM, and the etcd that they make up.
 
+use kedge_model::Stage;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
@@ -48,8 +49,10 @@ pub async fn read(
 
 async fn in_maintenance(talos: &talos::Talos, address: Ipv4Addr) -> Result<Machine, Error> {
     let node = talos.in_maintenance(address)?;
-    match node.status().await?.0.as_str() {
-        "maintenance" => Ok(Machine::Maintenance { uuid: node.uuid().await?, version: node.version_resource().await? }),
+    match node.status().await?.0 {
+        Stage::Maintenance => {
+            Ok(Machine::Maintenance { uuid: node.uuid().await?, version: node.version_resource().await? })
+        }
         stage => {
             Ok(Machine::Unreachable(Problem::new(format!("it is {stage}, and has no certificate of the cluster yet"))))
         }
@@ -64,7 +67,7 @@ async fn configured(
 ) -> Result<TalosState, Error> {
     let (boot_id, ((stage, unmet), (active, persistent))) =
         in_one_boot(client, memory, || futures::future::try_join(client.status(), client.configs())).await?;
-    let running = stage == "running";
+    let running = stage == Stage::Running;
     let image = match memory.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
         Some((_, image)) => image.clone(),
         None => Image { version: client.version().await?, schematic: client.schematic().await? },

@@ -1,5 +1,6 @@
 //! How the cluster differs from the bootstrap manifests that its control planes render.
 
+use kedge_model::Stage;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
@@ -28,7 +29,9 @@ pub fn sources<'a>(
     machines: &'a BTreeMap<MachineId, Machine>,
 ) -> Option<Vec<(Ipv4Addr, &'a TalosState)>> {
     let source = |mark: &Mark| match machines.get(&mark.machine_id())? {
-        Machine::Configured(talos) if talos.stage == "running" && mark.claim.is_none() && mark.unverified.is_none() => {
+        Machine::Configured(talos)
+            if talos.stage == Stage::Running && mark.claim.is_none() && mark.unverified.is_none() =>
+        {
             Some((mark.ip?, &**talos))
         }
         _ => None,
@@ -48,7 +51,9 @@ pub async fn read(
     let inputs = digest(sources.iter().map(|(_, talos)| format!("{} {}", talos.config.digest, talos.image.version)));
     let last = memory.take().filter(|last| last.inputs == inputs && (now - last.at).abs() < BETWEEN_COMPARISONS);
     let is_settled = |last: &Remembered| {
-        last.is_whole && last.manifests.differences.is_empty() && last.manifests.prunable.is_empty()
+        last.is_whole
+            && last.manifests.differences.is_empty()
+            && last.manifests.unrendered.iter().all(InventoryKey::holds_data)
     };
     let at = last.as_ref().map_or(now, |last| last.at);
     let compared = match last {
@@ -64,7 +69,7 @@ pub async fn read(
     }
 }
 
-/// Also tells whether every manifest has been rendered. If not, nothing is prunable.
+/// Also tells whether every manifest has been rendered. If not, nothing counts as unrendered.
 async fn compare(
     clients: &ClusterClients,
     cluster: &Cluster,
@@ -101,8 +106,8 @@ async fn compare(
     }
     let unrendered = inventory.iter().filter(|key| is_whole && !manifests.digests.contains_key(*key));
     for key in unrendered.filter_map(|key| InventoryKey::parse(key)).collect::<Vec<_>>() {
-        if server.is_prunable(&key).await? {
-            manifests.prunable.push(key);
+        if server.is_still_from_manifest(&key).await? {
+            manifests.unrendered.push(key);
         }
     }
     Ok((manifests, is_whole))

@@ -71,7 +71,7 @@ pub async fn read(
         };
         let site = site_of(&vm).cloned();
         // A clone gets its mark part-way through.
-        if site.is_some() || vm.value("lock").is_none() {
+        if site.is_some() || vm.lock().is_none() {
             let reading = Reading {
                 at: now,
                 was_declared: is_declared,
@@ -127,7 +127,7 @@ pub async fn as_listed(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: Vm
     let read = async {
         let Some(listed) = find(proxmox, proxmox_state, vmid).await? else { return Ok(None) };
         let mut vm = config(proxmox, &proxmox_state.hosts, &listed, vmid).await?;
-        if let Some(lock) = vm.value("lock").filter(|_| vm.is_half_made()) {
+        if let Some(lock) = vm.lock().filter(|_| vm.is_half_made()) {
             // The task may have ended between the two reads.
             let cloning = !proxmox.active_tasks(&listed.host, &format!("qm{lock}")).await?.is_empty();
             vm = if cloning {

@@ -1,5 +1,6 @@
 //! What was seen of a component.
 
+use crate::ReleaseStatus;
 use serde_json::Value;
 
 use super::{
@@ -27,8 +28,7 @@ pub struct LiveComponent {
 #[derive(Debug, Clone)]
 pub struct LiveRelease {
     pub revision: u32,
-    /// Helm's word for it, such as `deployed` or `pending-upgrade`.
-    pub status: String,
+    pub status: ReleaseStatus,
     pub description: String,
     pub mark: Option<ReleaseMark>,
     pub chart: String,
@@ -36,7 +36,7 @@ pub struct LiveRelease {
     pub values: Private<Value>,
     pub contents: Contents,
     /// Every revision that helm still keeps, with its status.
-    pub history: Vec<(u32, String)>,
+    pub history: Vec<(u32, ReleaseStatus)>,
 }
 
 /// What a chart was rendered to.
@@ -54,25 +54,31 @@ impl LiveRelease {
     }
 
     pub fn last_deployed(&self) -> Option<u32> {
-        self.history.iter().rfind(|(_, status)| status == "deployed").map(|(number, _)| *number)
+        self.history.iter().rfind(|(_, status)| *status == ReleaseStatus::Deployed).map(|(number, _)| *number)
     }
 
     pub fn is_deployed(&self) -> bool {
-        self.status == "deployed"
+        self.status == ReleaseStatus::Deployed
     }
 
     /// `helm uninstall --keep-history` leaves the revisions behind.
     pub fn is_installed(&self) -> bool {
-        self.status != "uninstalled"
+        self.status != ReleaseStatus::Uninstalled
     }
 
     pub fn is_pending(&self) -> bool {
-        self.status.starts_with("pending-") || self.status == "uninstalling"
+        self.status.is_pending() || self.status == ReleaseStatus::Uninstalling
     }
 
     /// A helm that is sent SIGTERM records a failure that is not the chart's.
     pub fn has_failed(&self) -> bool {
-        self.status == "failed" && self.description != INTERRUPTED && !self.description.ends_with("context canceled")
+        self.status == ReleaseStatus::Failed
+            && self.description != INTERRUPTED
+            && !self.description.ends_with("context canceled")
+    }
+
+    pub fn is_rollback(&self) -> bool {
+        self.description.starts_with("Rollback")
     }
 
     /// The mark, if it was written for this very revision rather than copied to it.
@@ -106,7 +112,7 @@ pub enum DiffResult {
 
 #[derive(Debug, Clone)]
 pub struct Prunable {
-    pub kept: InventoryEntry,
+    pub entry: InventoryEntry,
     pub terminating: bool,
 }
 

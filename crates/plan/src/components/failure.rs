@@ -96,7 +96,7 @@ impl<'a> ComponentRollout<'a> {
         let with = |operation| view.mark.map(|mark| ComponentMark { operation: Some(operation), ..mark.clone() });
         let is_ours = |release: &&LiveRelease| release.own_mark().is_some() || Some(release.revision) <= last.revision;
         if let Some(release) = view.release().filter(is_ours) {
-            let is_rollback = release.description.starts_with("Rollback");
+            let is_rollback = release.is_rollback();
             if let Some(why) = self.refusal(Some(release).filter(|_| is_rollback && release.has_failed())) {
                 failure.reason += &format!("; the rollback failed too: {why:.LONGEST_REASON$}");
             } else if !(is_rollback && release.is_deployed()) {

@@ -110,9 +110,9 @@ impl<'a> ComponentRollout<'a> {
             return Some(Blocker::Progress.because("its step is running"));
         }
         let release = self.view.release().filter(|release| release.is_pending() && self.component.release.is_some())?;
-        let is_ours = match &*release.status {
-            "pending-rollback" => self.is_rolling_back() && self.last?.revision == Some(release.revision),
-            "uninstalling" => false,
+        let is_ours = match release.status {
+            ReleaseStatus::PendingRollback => self.is_rolling_back() && self.last?.revision == Some(release.revision),
+            ReleaseStatus::Uninstalling => false,
             _ => release.own_mark().is_some() && self.view.is_marked(release),
         };
         if is_ours {
@@ -123,7 +123,7 @@ impl<'a> ComponentRollout<'a> {
         let problem = Problem::new(format!(
             "revision {revision} is {status} through a helm that kedge did not start, and is left alone"
         ));
-        let verb = if *revision == 1 || status == "uninstalling" { "uninstall" } else { "rollback" };
+        let verb = if *revision == 1 || *status == ReleaseStatus::Uninstalling { "uninstall" } else { "rollback" };
         let hint = format!("if nobody is at work on it, run `helm -n {namespace} {verb} {name}`");
         plan.find(FindingKind::Notice, self.view.object(), problem.hint(hint));
         Some(Blocker::Operator.because("someone else's helm operation is pending"))
@@ -263,7 +263,7 @@ impl<'a> ComponentRollout<'a> {
     }
 
     fn settled(&self) -> ComponentMark {
-        let prunables = self.view.live.prunables.iter().map(|prunable| prunable.kept.clone());
+        let prunables = self.view.live.prunables.iter().map(|prunable| prunable.entry.clone());
         // Whatever an object held before, it now has Git's values.
         let kept = self.kept().into_iter().map(|kept| InventoryEntry { secret: kept.secret.or(Some(false)), ..kept });
         let mut mark = self.marked(self.operation());

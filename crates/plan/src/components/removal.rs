@@ -10,14 +10,14 @@ pub fn plan(view: &ComponentView, all: &[ComponentView], plan: &mut Plan) {
     let release = view.release().filter(|release| drops_release && view.is_marked(release));
     let is_kept = |kept: &&InventoryEntry| {
         view.component.is_some_and(|component| component.manifests().any(|manifest| manifest.id == kept.id))
-            || prunables.iter().any(|prunable| prunable.kept == **kept)
+            || prunables.iter().any(|prunable| prunable.entry == **kept)
     };
     let mut fields = Vec::from_iter(
         release.map(|release| Field::removed("release", format!("{} {}", release.chart, release.version))),
     );
     let effects = &view.live.removal;
     let is_lost = |id: &ObjectId| effects.lost.iter().any(|lost| lost.is(id, !lost.namespace.is_empty()));
-    let others = prunables.iter().map(|prunable| &prunable.kept.id).filter(|id| !is_lost(id));
+    let others = prunables.iter().map(|prunable| &prunable.entry.id).filter(|id| !is_lost(id));
     fields.extend(others.map(|id| Field::removed(id.to_string(), "present")));
     let change = plan.changes.iter().find(|change| change.object == object && change.action != Action::Repair);
     // A change may have failed because of what is to be removed, as when the chart now has that object.
@@ -41,11 +41,11 @@ pub fn plan(view: &ComponentView, all: &[ComponentView], plan: &mut Plan) {
     let approval = view.approval("remove component", &removing);
     let step = |action| view.step(Some(ComponentMark { removing: removing.clone(), ..mark.clone() }), action);
     let delete = |late: bool| {
-        let stage = || prunables.iter().rev().filter(|prunable| prunable.kept.late == late);
+        let stage = || prunables.iter().rev().filter(|prunable| prunable.entry.late == late);
         let standing: Vec<_> =
-            stage().filter(|prunable| !prunable.terminating).map(|prunable| prunable.kept.id.clone()).collect();
+            stage().filter(|prunable| !prunable.terminating).map(|prunable| prunable.entry.id.clone()).collect();
         let going = || {
-            stage().next().map(|prunable| Blocker::Progress.because(format!("{} is being deleted", prunable.kept.id)))
+            stage().next().map(|prunable| Blocker::Progress.because(format!("{} is being deleted", prunable.entry.id)))
         };
         (!standing.is_empty()).then(|| step(ComponentAction::Delete(standing))).or_else(going)
     };
@@ -57,8 +57,7 @@ pub fn plan(view: &ComponentView, all: &[ComponentView], plan: &mut Plan) {
     };
     let first = all.iter().find(needs_it).map(|other| format!("{} is removed first", other.name));
     let first = first.or_else(|| (is_changing && !is_held_up).then(|| "what replaces it comes first".into()));
-    let uninstall = |release: &LiveRelease| match release.status.starts_with("pending-") && release.own_mark().is_none()
-    {
+    let uninstall = |release: &LiveRelease| match release.status.is_pending() && release.own_mark().is_none() {
         true => Blocker::Operator.because("someone else's helm operation is pending"),
         false => step(ComponentAction::Uninstall),
     };

@@ -41,12 +41,14 @@ pub fn decide(plan: &mut Plan, object: Object, outcome: Result<Step, Stop>) -> N
 /// Why a VM is to be left alone for now.
 pub fn operator_hold(name: &str, vm: &LiveVm, proxmox_state: &ProxmoxState) -> Option<Wait> {
     let has_failed =
-        || proxmox_state.listed.get(&vm.vmid).is_some_and(|listed| listed.ha_state.as_deref() == Some("error"));
-    let (on, reason) = match (vm.value("lock"), proxmox_state.ha_resources.get(&vm.vmid).map(|ha| ha.state.as_str())) {
-        (Some("migrate"), _) => (Blocker::Progress, "is migrating".into()),
+        || proxmox_state.listed.get(&vm.vmid).is_some_and(|listed| listed.ha_status == Some(HaStatus::Error));
+    let (on, reason) = match (vm.lock(), proxmox_state.ha_resources.get(&vm.vmid).map(|ha| &ha.state)) {
+        (Some(VmLock::Migrate), _) => (Blocker::Progress, "is migrating".into()),
         (Some(lock), _) => (Blocker::Operator, format!("is locked ({lock})")),
         _ if vm.is_tagged_hold() => (Blocker::Operator, "is tagged kedge-hold".into()),
-        (_, Some(state @ ("disabled" | "ignored"))) => (Blocker::Operator, format!("is set to HA `{state}`")),
+        (_, Some(state @ (HaState::Disabled | HaState::Ignored))) => {
+            (Blocker::Operator, format!("is set to HA `{state}`"))
+        }
         _ if has_failed() => (Blocker::Operator, "is in HA's error state".into()),
         _ => return None,
     };
@@ -62,8 +64,8 @@ pub fn report_held(operator_hold: Option<Wait>, object: Object, plan: &mut Plan)
 /// What to say of a VM that stands at an id which kedge needs.
 pub fn conflict(vm: &LiveVm) -> Problem {
     let vmid = vm.vmid;
-    match (vm.value("lock"), &vm.mark, &vm.plain_mark) {
-        (Some(task @ ("clone" | "create")), ..) => {
+    match (vm.lock(), &vm.mark, &vm.plain_mark) {
+        (Some(task @ (VmLock::Clone | VmLock::Create)), ..) => {
             Problem::new(format!("a {task} was interrupted, and left this VM locked"))
                 .hint(format!("as root on {}, run `qm unlock {vmid} && qm destroy {vmid}`", vm.host))
         }
@@ -97,10 +99,10 @@ pub fn check_destroyable(vm: &LiveVm, declared: &[String]) -> Result<(), Problem
             problem.hint("if it is a pod's volume, drain the node by hand; else move it to another VM, or delete it")
         );
     }
-    match vm.value("protection") {
-        Some("1") => Err(Problem::new(format!("VM {} is protected", vm.vmid)).hint("turn its protection off")),
-        _ => Ok(()),
+    if vm.is_protected() {
+        return Err(Problem::new(format!("VM {} is protected", vm.vmid)).hint("turn its protection off"));
     }
+    Ok(())
 }
 
 /// What a plan shows of a VM's removal: the data disks that go with it.

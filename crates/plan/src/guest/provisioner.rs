@@ -139,7 +139,7 @@ impl<'a> Provisioner<'a> {
             self.proxmox_state.template_for(self.site, guest, &vm.host).expect("its base is a template or an image");
         let template_host = match &guest.source {
             VmSource::Image(image) => match self.support_vm(template, PlainKind::Template) {
-                Ok(Some(built)) if built.value("template") == Some("1") => &built.host,
+                Ok(Some(built)) if built.is_template() => &built.host,
                 Err(Stop::Waits(wait @ Wait { on: Blocker::Health, .. })) => return Err(Stop::Waits(wait)),
                 _ => return wait(Blocker::Dependency, format!("the template {} is built first", image.name())),
             },

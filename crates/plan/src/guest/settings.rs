@@ -1,5 +1,6 @@
 //! The VM settings that Git declares, compared field by field. What Git leaves out is kept as it is.
 
+use kedge_model::{TakesEffect, VmKey, default_of};
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
@@ -8,31 +9,17 @@ use percent_encoding::percent_decode_str;
 use kedge_model::{Field, LiveVm, Properties, REDACTED, Settings, VmSpec, digest, family, sorted_list};
 
 const AS_ADOPTED: &str = "as adopted";
-const AT_ONCE: [&str; 11] = [
-    "name",
-    "tags",
-    "onboot",
-    "protection",
-    "startup",
-    "shares",
-    "cpulimit",
-    "cpuunits",
-    "vmstatestorage",
-    "migrate_downtime",
-    "migrate_speed",
-];
-/// Proxmox takes these at once, but the guest sees them only at its next cold start.
-const CLOUD_INIT: [&str; 8] =
-    ["ipconfig", "nameserver", "searchdomain", "ciuser", "sshkeys", "cicustom", "citype", "ciupgrade"];
-/// Free text, which an earlier commit may have had in an encrypted file. Other keys hold sizes, switches and addresses.
-const FREE_TEXT: [&str; 4] = ["ciuser", "cicustom", "searchdomain", "smbios"];
 
 fn declared(guest: &VmSpec, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&String, &Properties)> {
-    guest.settings.iter().filter(move |(key, _)| wanted(family(key)))
+    guest.settings.iter().filter(move |(key, _)| wanted(key))
 }
 
-fn is_immediate(family: &str) -> bool {
-    AT_ONCE.contains(&family) || CLOUD_INIT.contains(&family)
+fn is_immediate(key: &str) -> bool {
+    VmKey::of(key).takes_effect != TakesEffect::OnColdStart
+}
+
+fn is_cloud_init(key: &str) -> bool {
+    VmKey::of(key).takes_effect == TakesEffect::ThroughCloudInit
 }
 
 /// Applies at once on a running VM.
@@ -42,7 +29,7 @@ pub fn immediate(guest: &VmSpec) -> Settings {
 
 /// Takes a cold start, or cuts the guest's link.
 pub fn hardware(guest: &VmSpec) -> Settings {
-    declared(guest, |family| !is_immediate(family)).map(|(key, value)| (key.clone(), value.clone())).collect()
+    declared(guest, |key| !is_immediate(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 /// The options of a disk that a running VM takes at once, or else those that it does not.
@@ -53,20 +40,19 @@ pub fn disk_options(options: &Properties, at_once: bool) -> Properties {
 
 /// Marks store this, so its form never changes.
 pub fn cloud_init_text(guest: &VmSpec) -> String {
-    let values = declared(guest, |family| CLOUD_INIT.contains(&family));
+    let values = declared(guest, is_cloud_init);
     values.map(|(key, value)| shown(key, &value.to_string())).collect::<Vec<_>>().join(" ")
 }
 
 /// The same for a VM that kedge did not start, which is taken to have booted with what its config says.
 pub fn booted_text(guest: &VmSpec, vm: &LiveVm) -> String {
-    let wanted =
-        declared(guest, |family| CLOUD_INIT.contains(&family)).map(|(key, value)| (key.clone(), value.clone()));
+    let wanted = declared(guest, is_cloud_init).map(|(key, value)| (key.clone(), value.clone()));
     if differences(guest, wanted.collect(), vm).fields.is_empty() { cloud_init_text(guest) } else { AS_ADOPTED.into() }
 }
 
 /// Whether the text that a guest has booted with differs only by keys that Git no longer manages.
 pub fn has_only_lost_keys(guest: &VmSpec, vm: &LiveVm, booted: &str) -> bool {
-    let all = vm.active.iter().chain(&guest.settings).filter(|(key, _)| CLOUD_INIT.contains(&family(key)));
+    let all = vm.active.iter().chain(&guest.settings).filter(|(key, _)| is_cloud_init(key));
     let booted = format!("{booted} ");
     let rest = BTreeMap::from_iter(all).into_iter().try_fold(booted.as_str(), |rest, (key, value)| {
         let after = rest.strip_prefix(&format!("{} ", shown(key, &value.to_string())));
@@ -118,7 +104,7 @@ pub fn shown(key: &str, value: &str) -> String {
 }
 
 pub fn shown_live(key: &str, field: &str, value: &str) -> String {
-    if FREE_TEXT.contains(&family(key)) || field == "serial" { REDACTED.to_owned() } else { shown(key, value) }
+    if VmKey::of(key).is_free_text || field == "serial" { REDACTED.to_owned() } else { shown(key, value) }
 }
 
 /// The text that a guest has booted with, without the words that may have been secret.
@@ -214,7 +200,7 @@ fn unmet<'a>(key: &'a str, live: Option<&'a Properties>, wanted: &'a Properties)
     let is_met = move |field: &str, value: &str| {
         let found = live
             .and_then(|live| live.get(field))
-            .or_else(|| default(key, field).filter(|_| field.is_empty() || live.is_some()));
+            .or_else(|| default_of(key, field).filter(|_| field.is_empty() || live.is_some()));
         found.is_some_and(|found| match (key, field, value) {
             _ if found == value => true,
             ("tags", ..) => live.is_some_and(|live| wanted.words().iter().all(|tag| live.words().contains(tag))),
@@ -222,20 +208,6 @@ fn unmet<'a>(key: &'a str, live: Option<&'a Properties>, wanted: &'a Properties)
         })
     };
     wanted.fields().filter(move |(field, value)| !is_met(field, value)).map(|(field, _)| field)
-}
-
-fn default(key: &str, field: &str) -> Option<&'static str> {
-    Some(match if field.is_empty() { key } else { field } {
-        "cores" | "sockets" | "tablet" | "acpi" | "kvm" | "hotplug" | "backup" | "replicate" | "rombar" => "1",
-        "onboot" | "protection" | "numa" | "agent" | "cpulimit" => "0",
-        "ssd" | "discard" | "iothread" | "firewall" | "link_down" | "pcie" | "x-vga" => "0",
-        "cpu" => "kvm64",
-        "memory" => "512",
-        "bios" => "seabios",
-        "machine" => "pc",
-        "cache" => "none",
-        _ => return None,
-    })
 }
 
 /// One spelling for all that mean the same.

@@ -82,7 +82,7 @@ impl<'a> HaPlanner<'a> {
         let coming = self.resources(plan);
         self.warn(&wanted, plan);
         for rule in &wanted {
-            if self.proxmox_state().ha_rules.is_none() || self.plan_rule(rule, &wanted, &coming, plan) {
+            if !self.proxmox_state().has_ha_rules() || self.plan_rule(rule, &wanted, &coming, plan) {
                 self.separate(rule, &wanted, plan);
             }
         }
@@ -144,7 +144,7 @@ impl<'a> HaPlanner<'a> {
 
     /// Where HA cannot do what it seems to promise.
     fn warn(&self, wanted: &[Rule], plan: &mut Plan) {
-        let (hosts, has_rules) = (self.proxmox_state().hosts.len(), self.proxmox_state().ha_rules.is_some());
+        let (hosts, has_rules) = (self.proxmox_state().hosts.len(), self.proxmox_state().has_ha_rules());
         let mut notice = |object, message: String| plan.find(FindingKind::Notice, object, Problem::new(message));
         if let Some(ha_vm) = self.ha_vms.values().find(|ha_vm| ha_vm.guest.ha && hosts == 1) {
             let object = self.owner.cluster.clone().map_or_else(|| ha_vm.guest.object(), Object::Cluster);

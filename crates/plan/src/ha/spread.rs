@@ -38,9 +38,9 @@ impl<'a> HaPlanner<'a> {
         if let Some(host) = proxmox_state.inventory.manager.in_maintenance.first() {
             return wait(Blocker::Health, format!("{host} is in maintenance, and HA will move its VMs back"));
         }
-        let is_in_flux = |listed: &&VmSummary| match listed.ha_state.as_deref() {
-            Some("started") => !proxmox_state.is_online(&listed.host),
-            state => matches!(state, Some("migrate" | "relocate" | "fence" | "freeze")),
+        let is_in_flux = |listed: &&VmSummary| match &listed.ha_status {
+            Some(HaStatus::Started) => !proxmox_state.is_online(&listed.host),
+            state => matches!(state, Some(HaStatus::Migrate | HaStatus::Relocate | HaStatus::Fence | HaStatus::Freeze)),
         };
         if let Some(listed) = self.ha_vms.keys().filter_map(|vmid| proxmox_state.listed.get(vmid)).find(is_in_flux) {
             return wait(Blocker::Progress, format!("the HA manager is moving a VM from {}", listed.host));
@@ -57,7 +57,7 @@ impl<'a> HaPlanner<'a> {
         else {
             return wait(Blocker::Health, "none of them can move to a host that is free for it");
         };
-        let has_rules = proxmox_state.ha_rules.is_some();
+        let has_rules = proxmox_state.has_ha_rules();
         let has_tried = self.context.progress.get(key).is_some_and(|progress| progress.stepped.is_some());
         match () {
             _ if has_rules && self.context.is_overdue(key, PATIENCE) => {
@@ -88,10 +88,10 @@ impl<'a> HaPlanner<'a> {
         let proxmox_state = self.proxmox_state();
         let allows = |rule: &Rule, host: &String| match &rule.affinity {
             Affinity::Apart => self.running(rule).iter().all(|(_, vm)| vm.host != *host),
-            Affinity::Together => proxmox_state.ha_rules.is_some(),
+            Affinity::Together => proxmox_state.has_ha_rules(),
             affinity => affinity.admits(host),
         };
-        let needs = guest.memory_mib().filter(|_| proxmox_state.ha_rules.is_none()).map_or(i64::MIN, |mib| mib as i64);
+        let needs = guest.memory_mib().filter(|_| !proxmox_state.has_ha_rules()).map_or(i64::MIN, |mib| mib as i64);
         let open = proxmox_state.online_hosts().filter(|host| {
             all.iter().filter(|rule| rule.members.contains(&guest.vmid)).all(|rule| allows(rule, host))
                 && proxmox_state.has_storages(guest, host)

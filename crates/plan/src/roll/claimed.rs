@@ -82,12 +82,12 @@ impl Turn<'_> {
             || view.context.stepped_within(&self.key, view.ack_timeout());
         let is_left_off = !member.is_powered()
             && attempt.kind == RestartKind::PowerCycle
-            && member.ha.is_none_or(|ha| ha.state != "started");
+            && member.ha.is_none_or(|ha| ha.state != HaState::Started);
         match member.talos() {
             None if is_left_off && !is_young => member.vm.map(|vm| Step::StartVm(vm.into()).into()),
             None => Some(self.wait(format!("{} has not come back", member.name()))),
             Some(_) if self.diff.rebooted => None,
-            Some(talos) if !["running", "booting"].contains(&&*talos.stage) => {
+            Some(talos) if !talos.stage.is_running_or_booting() => {
                 Some(self.wait(format!("{} is {}", member.name(), talos.stage)))
             }
             Some(_) => is_young.then(|| Blocker::Progress.because("the last call is taking effect")),

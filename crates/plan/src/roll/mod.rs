@@ -58,7 +58,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], plan: &mut Plan) {
 /// A drain leaves them where they are, since nothing would make them again.
 fn name_bare_pods(member: &ManagedNode, plan: &mut Plan) {
     let Some(node) = member.kube else { return };
-    match node.bare_pods() {
+    match crate::drain::bare_pods(node) {
         None => drop(plan.unread_pods.insert(node.name.clone())),
         Some(pods) if pods.is_empty() => {}
         Some(pods) => {

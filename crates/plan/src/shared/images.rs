@@ -59,7 +59,7 @@ fn build(
     hosts: &[&String],
 ) -> Result<Option<Step>, Stop> {
     if let Some(vm) = provisioner.support_vm(vmid, PlainKind::Template)? {
-        return Ok((vm.value("template") != Some("1")).then(|| Step::MakeTemplate(vm.into())));
+        return Ok((!vm.is_template()).then(|| Step::MakeTemplate(vm.into())));
     }
     let host = hosts.iter().find(|host| matches!(provisioner.has_file(host, image), Ok(true))).unwrap_or(&hosts[0]);
     provisioner.check_storage(storage, host, "images")?;

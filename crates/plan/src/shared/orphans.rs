@@ -44,9 +44,12 @@ pub fn plan(desired: &Desired, proxmox: &str, proxmox_state: &ProxmoxState, cont
 fn destroy(proxmox_state: &ProxmoxState, vms: &[(&LiveVm, &Mark)], plan: &mut Plan) {
     let object = |vm: &LiveVm, mark: &Mark| Object::Vm { node: mark.node.clone(), vmid: vm.vmid };
     let is_set_aside = |vm: &LiveVm| {
-        proxmox_state.ha_resources.get(&vm.vmid).is_some_and(|ha| ["disabled", "ignored"].contains(&&*ha.state))
+        proxmox_state
+            .ha_resources
+            .get(&vm.vmid)
+            .is_some_and(|ha| matches!(ha.state, HaState::Disabled | HaState::Ignored))
     };
-    let check = |vm: &LiveVm, mark: &Mark| match vm.value("lock").is_some() || vm.is_tagged_hold() || is_set_aside(vm) {
+    let check = |vm: &LiveVm, mark: &Mark| match vm.lock().is_some() || vm.is_tagged_hold() || is_set_aside(vm) {
         true => Err(Problem::new(format!("VM {} is locked, tagged kedge-hold, or set aside in HA", vm.vmid))),
         false => guest::check_destroyable(vm, &mark.disks),
     };

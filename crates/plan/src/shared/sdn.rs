@@ -30,7 +30,7 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, context: &PlanConte
     let work = SdnUpdate {
         existing: due.0.keys().filter(|id| live.applied(id).is_some()).cloned().collect(),
         hosts: proxmox_state.online_hosts().cloned().collect(),
-        has_lock: proxmox_state.ha_rules.is_some(),
+        has_lock: proxmox_state.has_sdn_lock(),
         is_begun: live.objects.values().any(|object| object.is_pending),
         wanted: due,
     };

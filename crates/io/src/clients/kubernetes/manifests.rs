@@ -18,8 +18,6 @@ const INVENTORY: &str = "talos-bootstrap-manifests-inventory";
 const OWNER: &str = "config.k8s.io/owning-inventory";
 /// Before 1.13, nodes and talosctl wrote under their own names.
 const OWN_MANAGERS: [&str; 3] = [MANAGER, "machined", "talosctl"];
-/// Deleting one of these takes data along.
-const NEVER_PRUNED: [&str; 4] = ["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"];
 
 fn config_maps() -> Request {
     Request::new("/api/v1/namespaces/kube-system/configmaps")
@@ -104,11 +102,8 @@ impl Server {
         Ok(())
     }
 
-    /// Where the object of an inventory key is, unless it is gone, has been taken over, or holds data.
-    async fn prunable(&self, key: &InventoryKey) -> Result<Option<Request>, Error> {
-        if NEVER_PRUNED.contains(&key.kind.as_str()) {
-            return Ok(None);
-        }
+    /// Where the object of an inventory key is, unless it is gone or has been taken over.
+    async fn still_from_manifest(&self, key: &InventoryKey) -> Result<Option<Request>, Error> {
         let api_version = match key.group.as_str() {
             "" => Some("v1".to_owned()),
             group => (self.client.list_api_groups().await?.groups.into_iter().find(|served| served.name == group))
@@ -123,13 +118,13 @@ impl Server {
         Ok((is_own && metadata["deletionTimestamp"].is_null()).then_some(home))
     }
 
-    pub async fn is_prunable(&self, key: &InventoryKey) -> Result<bool, Error> {
-        Ok(self.prunable(key).await?.is_some())
+    pub async fn is_still_from_manifest(&self, key: &InventoryKey) -> Result<bool, Error> {
+        Ok(self.still_from_manifest(key).await?.is_some())
     }
 
     pub async fn prune_manifests(&self, keys: &[InventoryKey]) -> Result<(), Error> {
         for key in keys {
-            if let Some(home) = self.prunable(key).await? {
+            if let Some(home) = self.still_from_manifest(key).await? {
                 unless_gone(self.send(home.delete(&key.name, &DeleteParams::background())?).await)?;
             }
             self.amend_inventory(key, Value::Null).await?;

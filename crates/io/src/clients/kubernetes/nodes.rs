@@ -1,5 +1,6 @@
 //! Nodes and their pods.
 
+use kedge_model::PodOwner;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use serde_json::{Value, json};
@@ -58,23 +59,29 @@ impl Server {
         Ok(self.list(nodes(), ListParams::default()).await?.iter().map(node).collect())
     }
 
-    /// Not a DaemonSet's or a static one, which belong to the node; and not a finished one, which nothing can harm.
     pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
         let pods = self
             .list(Request::new("/api/v1/pods"), ListParams::default().fields(&format!("spec.nodeName={node}")))
             .await?;
-        let stays = |pod: &Value| {
-            items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "DaemonSet")
-                || !pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null()
-                || matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+        let owner = |metadata: &Value| {
+            if items(&metadata["ownerReferences"]).any(|owner| owner["kind"] == "DaemonSet") {
+                PodOwner::DaemonSet
+            } else if !metadata["annotations"]["kubernetes.io/config.mirror"].is_null() {
+                PodOwner::Kubelet
+            } else if items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true) {
+                PodOwner::Controller
+            } else {
+                PodOwner::Nothing
+            }
         };
-        let pod = |metadata: &Value| Pod {
-            namespace: text(&metadata["namespace"]),
-            name: text(&metadata["name"]),
-            terminating: !metadata["deletionTimestamp"].is_null(),
-            has_controller: items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true),
+        let pod = |pod: &Value| Pod {
+            namespace: text(&pod["metadata"]["namespace"]),
+            name: text(&pod["metadata"]["name"]),
+            terminating: !pod["metadata"]["deletionTimestamp"].is_null(),
+            is_finished: matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed")),
+            owner: owner(&pod["metadata"]),
         };
-        Ok(pods.iter().filter(|pod| !stays(pod)).map(|found| pod(&found["metadata"])).collect())
+        Ok(pods.iter().map(pod).collect())
     }
 
     pub async fn static_pods(&self) -> Result<Vec<StaticPod>, Error> {

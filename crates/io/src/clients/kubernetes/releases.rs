@@ -2,6 +2,7 @@
 
 mod operations;
 
+use kedge_model::ReleaseStatus;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
@@ -21,13 +22,13 @@ const LARGEST_RELEASE: u64 = 256 << 20;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Revision {
     pub number: u32,
-    pub status: String,
+    pub status: ReleaseStatus,
     resource_version: String,
 }
 
 impl Revision {
     pub fn is_installed(&self) -> bool {
-        self.status != "uninstalled"
+        self.status != ReleaseStatus::Uninstalled
     }
 }
 
@@ -48,7 +49,7 @@ impl Server {
                 (&secret["metadata"]["labels"], text(&secret["metadata"]["resourceVersion"]));
             Some(Revision {
                 number: text(&labels["version"]).parse().ok()?,
-                status: text(&labels["status"]),
+                status: text(&labels["status"]).as_str().into(),
                 resource_version,
             })
         };
@@ -74,7 +75,7 @@ impl Server {
         let values = Some(release["config"].take()).filter(Value::is_object).unwrap_or(json!({}));
         Ok(Some(LiveRelease {
             revision: latest.number,
-            status: text(&release["info"]["status"]),
+            status: text(&release["info"]["status"]).as_str().into(),
             description: text(&release["info"]["description"]),
             mark: ReleaseMark::from_labels(&labels),
             chart: text(&release["chart"]["metadata"]["name"]),

@@ -1,5 +1,6 @@
 //! What a Proxmox cluster says of itself.
 
+use kedge_model::HaStatus;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Error, Proxmox, is_set, text};
@@ -34,7 +35,7 @@ impl Proxmox {
                 memory_mib: mib(&row["maxmem"]),
                 pool: row["pool"].as_str().map(String::from),
                 is_half_made: row["lock"] == "clone" || row["lock"] == "create",
-                ha_state: row["hastate"].as_str().map(String::from),
+                ha_status: row["hastate"].as_str().map(HaStatus::from),
                 unread: false,
             };
             Some((text(&row["vmid"]).parse().ok()?, listed))

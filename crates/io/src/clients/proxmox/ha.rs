@@ -1,5 +1,6 @@
 //! HA resources and rules.
 
+use kedge_model::HaState;
 use std::collections::BTreeMap;
 
 use http::Method;
@@ -13,13 +14,13 @@ impl Proxmox {
         let resource = |row: &Value| {
             let vmid = row["sid"].as_str()?.strip_prefix("vm:")?.parse().ok()?;
             let state = match row["state"].as_str() {
-                None | Some("enabled") => "started",
-                Some(state) => state,
+                None | Some("enabled") => HaState::Started,
+                Some(state) => state.into(),
             };
             Some((
                 vmid,
                 HaResource {
-                    state: state.to_owned(),
+                    state,
                     notes: Notes(text(&row["comment"])),
                     group: row["group"].as_str().map(String::from),
                 },

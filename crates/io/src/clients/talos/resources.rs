@@ -1,6 +1,7 @@
 //! A node's state, read through COSI.
 
 use chrono::TimeDelta;
+use kedge_model::Stage;
 use prost::Message;
 use serde_json::Value;
 use tonic::Code;
@@ -22,12 +23,12 @@ pub struct StoredConfig {
 
 impl Node<'_> {
     /// The stage, and the readiness conditions that do not hold.
-    pub async fn status(&self) -> Result<(String, Vec<Condition>), Error> {
+    pub async fn status(&self) -> Result<(Stage, Vec<Condition>), Error> {
         let status = self.get("runtime", "MachineStatuses.runtime", "machine").await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let unmet = status["status"]["unmetConditions"].as_array().into_iter().flatten();
         let unmet = unmet.map(|it| Condition { name: text(&it["name"]), reason: text(&it["reason"]) }).collect();
-        Ok((status["stage"].as_str().unwrap_or("unknown").to_owned(), unmet))
+        Ok((status["stage"].as_str().unwrap_or("unknown").into(), unmet))
     }
 
     /// `configured` is when the active config arrived. Every time here is by the node's own clock.

@@ -19,7 +19,7 @@ impl Reader<'_> {
                 object.effects = server.effects_of_apply(name, std::slice::from_ref(&object.wanted)).await?;
             }
         }
-        let prunables: Vec<_> = live.prunables.iter().map(|prunable| prunable.kept.id.clone()).collect();
+        let prunables: Vec<_> = live.prunables.iter().map(|prunable| prunable.entry.id.clone()).collect();
         live.removal = server.effects_of_delete(name, &prunables).await?;
         if let Some(release) = live.release.as_ref().filter(|release| release.is_installed()) {
             let is_dropped = self.component.is_none_or(|component| component.release.is_none());
