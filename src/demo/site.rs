@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
-use kedge_machineconfig::{Bundle, ServiceAccountKey, compatibility};
+use kedge_machineconfig::{Bundle, Feature, ServiceAccountKey, compatibility};
 use kedge_model::{Minor, Pin, Role, Upstream};
 use kedge_sim::charts::HELLO_VERSIONS;
 use kedge_sim::{BRIDGE, Kube, SHARED_STORAGE, Settings, Simulator, TEMPLATE};
@@ -132,7 +132,7 @@ fn sdn(settings: &Settings) -> String {
 
 fn resolver(settings: &Settings) -> String {
     let server = format!("127.{}.0.253", settings.network);
-    match contract(settings) >= Minor::v1(12) {
+    match Feature::NetworkDocuments.is_in(contract(settings)) {
         true => format!("apiVersion: v1alpha1\nkind: ResolverConfig\nnameservers:\n  - address: {server}\n"),
         false => format!("machine:\n  network:\n    nameservers: [{server}]\n"),
     }

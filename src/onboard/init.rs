@@ -12,8 +12,8 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
 use kedge_machineconfig::compatibility::NEWEST_KNOWN;
-use kedge_machineconfig::{Bundle, ServiceAccountKey};
-use kedge_model::{Minor, Role, Tree, Version};
+use kedge_machineconfig::{Bundle, Feature, ServiceAccountKey};
+use kedge_model::{Role, Tree, Version};
 use kedge_spec::{SECRETS_FILE, SITE_FILE};
 
 pub const SITE: &str = "home";
@@ -22,7 +22,6 @@ pub const KUBERNETES: &str = "v1.36.5";
 pub const CILIUM_REPOSITORY: &str = "https://helm.cilium.io";
 const CILIUM: &str = "1.19.0";
 const CA_FILE: &str = "proxmox-ca.pem";
-const FLANNEL_DOCUMENT_SINCE: Minor = Minor::v1(14);
 
 pub struct Site {
     pub name: String,
@@ -131,7 +130,7 @@ impl Cluster {
         let path = format!("clusters/{}.yaml", self.name);
         scaffold.add_linked(&path, "cluster", &yaml::to_short_text(&json!(file).into()), tree);
         scaffold.add("talos/schematic.yaml", include_str!("../../examples/site/talos/schematic.yaml"));
-        let no_flannel = match contract < FLANNEL_DOCUMENT_SINCE {
+        let no_flannel = match !Feature::MultiDocumentConfig.is_in(contract) {
             true => "# Cilium is the CNI.\ncluster:\n  network:\n    cni: {name: none}\n",
             false => include_str!("../../examples/site/talos/no-flannel.yaml"),
         };

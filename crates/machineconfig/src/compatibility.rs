@@ -1,28 +1,13 @@
 //! Which Talos and Kubernetes releases go together, and what a Kubernetes release no longer accepts.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use super::{Config, KubeComponent, document};
 use kedge_base::Minor;
 use kedge_base::yaml::Node;
 
-pub const OLDEST_KNOWN: Minor = Minor::v1(9);
-pub const NEWEST_KNOWN: Minor = Minor::v1(14);
-
-/// Talos, then its oldest and newest Kubernetes.
-const SUPPORTED: [(u64, u64, u64); 6] =
-    [(9, 27, 32), (10, 28, 33), (11, 29, 34), (12, 30, 35), (13, 31, 36), (14, 32, 37)];
-
-/// `None` for a Talos release that kedge does not know.
-pub fn kubernetes_range(talos: Minor) -> Option<RangeInclusive<Minor>> {
-    SUPPORTED.iter().find(|row| Minor::v1(row.0) == talos).map(|row| Minor::v1(row.1)..=Minor::v1(row.2))
-}
-
-pub fn supports(talos: Minor, kubernetes: Minor) -> Option<bool> {
-    kubernetes_range(talos).map(|range| range.contains(&kubernetes))
-}
+pub use super::releases::{NEWEST_KNOWN, OLDEST_KNOWN, kubernetes_range, supports};
 
 static REMOVALS: LazyLock<BTreeMap<(Minor, &str), Vec<&str>>> = LazyLock::new(|| {
     let mut removals = BTreeMap::<_, Vec<_>>::new();

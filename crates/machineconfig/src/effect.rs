@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::document::{Id, LEGACY};
+use crate::Feature;
 use kedge_base::Minor;
 use kedge_base::yaml::{Map, Node, Value};
 
@@ -16,9 +17,6 @@ pub enum Effect {
     Network,
     Reboot,
 }
-
-/// From here Talos applies anything without a reboot, and no longer says what needs one.
-const SILENT_SINCE: Minor = Minor::v1(14);
 
 /// Up to 1.13, Talos demands a reboot for everything under `machine` but these.
 const LIVE_UNTIL_1_13: &str = "
@@ -63,7 +61,7 @@ fn is_in(list: &str, place: &str) -> bool {
 
 /// `place` is a dotted path without list positions, after the kind unless it is in the v1alpha1 document.
 pub(super) fn effect(place: &str, is_new: bool, running: Minor) -> Effect {
-    let needs_reboot = if running < SILENT_SINCE {
+    let needs_reboot = if !Feature::ApplyWithoutReboot.is_in(running) {
         is_in("persist version", place) || (is_in("machine", place) && !is_in(LIVE_UNTIL_1_13, place))
     } else {
         is_in(KEPT_UNTIL_BOOT, place) && !is_new

@@ -10,13 +10,10 @@ use serde::Deserialize;
 use super::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
 use super::document::{self, Id};
 use super::schema::Dialect;
-use super::{Bundle, Config, Inputs};
+use super::{Bundle, Config, Feature, Inputs};
 use kedge_base::problem::Problem;
 use kedge_base::yaml::{self, Node, Value};
 use kedge_base::{Minor, Role};
-
-/// From here most settings have a document of their own.
-pub(super) const MANY_DOCUMENTS_SINCE: Minor = Minor::v1(14);
 
 static SINGLE: LazyLock<Vec<Part>> = LazyLock::new(|| parts(include_str!("templates/single.yaml")));
 static MULTI: LazyLock<Vec<Part>> = LazyLock::new(|| parts(include_str!("templates/multi.yaml")));
@@ -75,7 +72,7 @@ pub(super) fn decoded(inputs: &Inputs, bundle: &Bundle) -> Result<Vec<Node>, Pro
             && when.lacking.iter().all(|name| values.get(name).as_text() == Some(""))
     };
     let mut documents = indexmap::IndexMap::new();
-    let template = if contract < MANY_DOCUMENTS_SINCE { &SINGLE } else { &MULTI };
+    let template = if Feature::MultiDocumentConfig.is_in(contract) { &MULTI } else { &SINGLE };
     for part in template.iter().filter(|part| applies(&part.when)) {
         values.lay(documents.entry(&part.id).or_insert_with(Node::null), &part.document);
     }

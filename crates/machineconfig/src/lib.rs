@@ -1,6 +1,6 @@
 //! Talos secrets and machine configs: generate, patch, check, compare and redact. No I/O.
 //!
-//! `docs/machine-configs.md` gives the rules, and says how to teach kedge a new Talos release.
+//! `docs/machine-configs.md` gives the rules, and `releases.rs` says how to add a Talos release.
 
 pub mod compatibility;
 mod component;
@@ -15,6 +15,7 @@ mod patch;
 mod pki;
 mod provenance;
 mod redact;
+mod releases;
 mod render;
 pub mod schema;
 mod schematic;
@@ -29,5 +30,6 @@ pub use generate::generate;
 pub use patch::{Patch, merge_like_talosctl};
 pub use pki::{Bundle, Credentials, ServiceAccountKey};
 pub use provenance::{Origin, reveals};
+pub use releases::Feature;
 pub use render::{Inputs, Rendered, render, render_overriding};
 pub use schematic::Schematic;

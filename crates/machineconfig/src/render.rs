@@ -9,9 +9,10 @@ use serde_json::json;
 
 use super::config::{INSTALL_KIND, set_installer_image};
 use super::document::{self, LEGACY};
-use super::generate::{self, MANY_DOCUMENTS_SINCE};
+use super::generate;
 use super::patch::{Draft, Variables};
-use super::schema::{Dialect, OLDEST_TOOLS};
+use super::releases::Feature;
+use super::schema::Dialect;
 use super::{Bundle, Config, Patch, overrides, validate};
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::Node;
@@ -22,7 +23,6 @@ const LINK: &str = "eth0";
 pub(super) const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
 pub(super) const ALLOW_SCHEDULING: [&str; 2] =
     ["cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters"];
-const VIP_DOCUMENT_SINCE: Minor = Minor::v1(12);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Inputs {
@@ -48,7 +48,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub(super) fn dialect(&self) -> Dialect {
-        Dialect { talos: self.talos.minor(), tools: self.contract.max(OLDEST_TOOLS) }
+        Dialect::for_contract(self.talos.minor(), self.contract)
     }
 }
 
@@ -198,7 +198,7 @@ pub(super) fn vips(documents: &[Node]) -> impl Iterator<Item = IpAddr> {
 
 /// Neither form gives the link an address or DHCP, so the address from cloud-init stays as it is.
 fn vip_patch(vip: IpAddr, contract: Minor) -> serde_json::Value {
-    if contract < VIP_DOCUMENT_SINCE {
+    if !Feature::NetworkDocuments.is_in(contract) {
         json!({"machine": {"network": {"interfaces": [{"interface": LINK, "vip": {"ip": vip}}]}}})
     } else {
         json!({"apiVersion": "v1alpha1", "kind": "Layer2VIPConfig", "name": vip, "link": LINK})
@@ -206,7 +206,7 @@ fn vip_patch(vip: IpAddr, contract: Minor) -> serde_json::Value {
 }
 
 fn install_patch(inputs: &Inputs) -> serde_json::Value {
-    if inputs.contract < MANY_DOCUMENTS_SINCE {
+    if !Feature::MultiDocumentConfig.is_in(inputs.contract) {
         json!({"machine": {"install": {"disk": inputs.install_disk, "wipe": false}}})
     } else {
         let provisioning =

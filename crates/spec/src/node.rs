@@ -11,10 +11,8 @@ use super::site::Site;
 use super::talos::Talos;
 use super::{Found, Source};
 use kedge_base::problem::Problem;
-use kedge_machineconfig::Schematic;
+use kedge_machineconfig::{Feature, Schematic};
 use kedge_model::*;
-
-const ENROLLING_DISK_SINCE: Minor = Minor::v1(14);
 
 /// What a cluster's nodes have in common.
 pub struct Setting<'a> {
@@ -133,10 +131,11 @@ impl Machine<'_> {
         };
         match (self.vm.template, self.vm.iso.as_ref().map(|iso| iso.to_lowercase()).as_deref()) {
             (Some(template), None | Some("false")) => Ok(VmSource::Template(template)),
-            (None, None | Some("false")) if build.has_secure_boot && version.minor() < ENROLLING_DISK_SINCE => {
-                let message = format!(
-                    "Talos's disk image enrols its keys only from {ENROLLING_DISK_SINCE}, so this would stay off"
-                );
+            (None, None | Some("false"))
+                if build.has_secure_boot && !Feature::DiskImageEnrolsKeys.is_in(version.minor()) =>
+            {
+                let since = Feature::DiskImageEnrolsKeys.since();
+                let message = format!("Talos's disk image enrols its keys only from {since}, so this would stay off");
                 Err(self.layers.problem(&["secureBoot"], message).hint("add `iso: true`"))
             }
             (None, None | Some("false")) => Ok(VmSource::Image(download("qcow2"))),

@@ -6,10 +6,8 @@ use super::folder::{Folder, is_template};
 use super::links;
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::Node;
+use kedge_machineconfig::Feature;
 use kedge_model::{Minor, Role};
-
-const NETWORK_DOCUMENTS_SINCE: Minor = Minor::v1(12);
-const KUBERNETES_DOCUMENTS_SINCE: Minor = Minor::v1(14);
 
 pub struct Settings<'a> {
     file: &'a Node,
@@ -118,7 +116,7 @@ impl<'a> Settings<'a> {
         let names = self.both("certSANs", "overrideMachineCertSANs").into_iter().flatten().map(Node::expose_json);
         let names = some(items(&self.of_cluster("additionalMachineCertSans")).cloned().chain(names));
         // Later contracts boot with the image's own arguments.
-        let has_arguments = self.contract < NETWORK_DOCUMENTS_SINCE && self.json("machineSpec")["useUKI"] != true;
+        let has_arguments = !Feature::UkiCmdline.is_in(self.contract) && self.json("machineSpec")["useUKI"] != true;
         let arguments = has_arguments.then(|| self.json("schematic")["customization"]["extraKernelArgs"].clone());
         Ok(json!({"machine": {
             "certSANs": names,
@@ -150,7 +148,7 @@ impl<'a> Settings<'a> {
             "serviceSubnets": self.of_cluster("clusterSvcNets"),
         });
         let manifests = with_contents(self.of_cluster("inlineManifests"), "contents", folder, lost)?;
-        if self.contract < KUBERNETES_DOCUMENTS_SINCE {
+        if !Feature::MultiDocumentConfig.is_in(self.contract) {
             network["cni"] = cni;
             // talhelper's labels take the place of those that Talos generates.
             let removal = self.get("nodeLabels").map(|_| json!({"machine": {"nodeLabels": {"$patch": "delete"}}}));
@@ -179,7 +177,7 @@ impl<'a> Settings<'a> {
         let hostname = self.text("hostname").filter(|_| !Self::is_on(self.node, "ignoreHostname"));
         let (servers, interfaces) = (self.json("nameservers"), self.json("networkInterfaces"));
         let has_no_domain = self.get("disableSearchDomain").is_some();
-        if self.contract < NETWORK_DOCUMENTS_SINCE {
+        if !Feature::NetworkDocuments.is_in(self.contract) {
             return vec![json!({"machine": {"network": {
                 "hostname": hostname,
                 "nameservers": servers,

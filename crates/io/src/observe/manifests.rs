@@ -9,7 +9,8 @@ use chrono::TimeDelta;
 use crate::clients::ClusterClients;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, InventoryKey, Machine, MachineId, Manifests, Mark, Minor, Role, Seen, TalosState, digest};
+use kedge_machineconfig::Feature;
+use kedge_model::{Cluster, InventoryKey, Machine, MachineId, Manifests, Mark, Role, Seen, TalosState, digest};
 
 /// The manifests follow from the configs, but for those that Talos downloads.
 const BETWEEN_COMPARISONS: TimeDelta = TimeDelta::hours(1);
@@ -91,7 +92,8 @@ async fn compare(
             objects.entry(object.key.text()).or_insert(object);
         }
     }
-    let keeps_inventory = sources.iter().all(|(_, talos)| talos.image.version.minor() >= Minor::v1(13));
+    let keeps_inventory =
+        sources.iter().all(|(_, talos)| Feature::ManifestInventory.is_in(talos.image.version.minor()));
     let inventory = if keeps_inventory { server.inventory().await? } else { None };
     let mut manifests = Manifests { has_inventory: inventory.is_some(), ..Manifests::default() };
     let inventory = inventory.unwrap_or_default();

@@ -4,16 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::Origin;
 use crate::config::INSTALL_KIND;
 use crate::document::{self, HEADER, LEGACY};
 use crate::schema::{self, Dialect, Field, Format, Record, Type, is_zero};
-use kedge_base::Minor;
+use crate::{Feature, Origin};
 use kedge_base::problem::Problem;
 use kedge_base::yaml::{Kind, Map, Node, Value};
-
-/// From here an empty argument overwrites an earlier one.
-const ARGUMENTS_REPLACE_SINCE: Minor = Minor::v1(13);
 
 /// Gives a warning for each setting that Talos's rules of merging lose.
 pub fn document(old: &mut Node, new: Node, dialect: Dialect, origin: Origin) -> Result<Vec<Problem>, Problem> {
@@ -39,7 +35,9 @@ impl Merger {
                 return self.fields(schema::record(name), old, new);
             }
             (Type::Map(inner), Value::Map(old), Value::Map(new)) => return self.entries(inner, old, new),
-            (Type::Args, Value::Map(old), Value::Map(new)) if self.dialect.tools < ARGUMENTS_REPLACE_SINCE => {
+            (Type::Args, Value::Map(old), Value::Map(new))
+                if !Feature::EmptyArgumentsOverwrite.is_in(self.dialect.tools) =>
+            {
                 return self.entries(&Type::Text, old, new);
             }
             (Type::Args, Value::Map(old), Value::Map(new)) => old.extend(new),

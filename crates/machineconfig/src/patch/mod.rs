@@ -11,7 +11,8 @@ pub(super) use variables::{Variables, uses_secret};
 use super::compatibility::NEWEST_KNOWN;
 use super::document::{self, Id, LEGACY};
 use super::provenance::{Origin, Place, Secrecy};
-use super::schema::{Decoder, Dialect, OLDEST_TOOLS};
+use super::releases::{self, Feature};
+use super::schema::{Decoder, Dialect};
 use json6902::Operation;
 use kedge_base::Minor;
 use kedge_base::problem::{Problem, Problems};
@@ -223,9 +224,9 @@ pub fn merge_like_talosctl(
         return Err(Problem::new("is empty").in_file(base_file).into());
     }
     let reads_base = |release: &Minor| Draft::new(&documents, Dialect::of(*release)).is_ok();
-    let mut known = (OLDEST_TOOLS.minor..=NEWEST_KNOWN.minor).map(Minor::v1);
+    let mut known = releases::known().filter(|release| Feature::ZeroValuePatches.is_in(*release));
     let talos = release.or_else(|| known.find(reads_base)).unwrap_or(NEWEST_KNOWN);
-    let dialect = Dialect { talos, tools: talos.max(OLDEST_TOOLS) };
+    let dialect = Dialect::for_contract(talos, talos);
     let (mut source, mut draft, mut warnings) = (base_file, None::<Draft>, Vec::new());
     for patch in patches {
         // JSON6902 works on the text, so talosctl neither checks nor tidies what it leaves.

@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{Draft, delete, merge};
 use crate::document::{self, Id, LEGACY};
-use crate::{Origin, schema};
-use kedge_base::Minor;
+use crate::{Feature, Origin, schema};
 use kedge_base::problem::Problem;
 use kedge_base::yaml::{Node, Value};
-
-const REPEATS_SINCE: Minor = Minor::v1(14);
 
 /// What is wrong with a document whatever it is applied to.
 pub fn check(document: &Node, origin: Origin, problems: &mut Vec<Problem>) {
@@ -53,7 +50,7 @@ pub fn apply(draft: &mut Draft, documents: &[Node], origin: Origin) -> Result<()
         merged.extend(rest);
         steps.push((Id::of(document), deletions, decoded));
     }
-    if draft.dialect.talos < REPEATS_SINCE {
+    if !Feature::RepeatedPatchDocuments.is_in(draft.dialect.talos) {
         refuse_repeats(&merged, origin)?;
     }
     if !problems.is_empty() {

@@ -1,13 +1,10 @@
 //! Reads YAML into Talos's types: `5` in a text field becomes `"5"`, and `90s` becomes `1m30s`.
 
 use super::{Dialect, Record, Type, kind, kinds, record};
-use crate::Origin;
 use crate::document::{self, HEADER, LEGACY};
-use kedge_base::Minor;
+use crate::{Feature, Origin};
 use kedge_base::problem::Problem;
 use kedge_base::yaml::{Kind, Map, Node, Scalar, Value, old_boolean};
-
-const ARGUMENT_LISTS_SINCE: Minor = Minor::v1(13);
 
 /// Keeps whatever it cannot read and lists it, so that each caller decides how strict to be. Nulls are dropped.
 pub struct Decoder {
@@ -114,7 +111,7 @@ impl Decoder {
         for (key, node) in map {
             let of = match of {
                 Type::Map(inner) => inner,
-                _ if node.as_list().is_some() && self.dialect.talos >= ARGUMENT_LISTS_SINCE => &argument_list,
+                _ if node.as_list().is_some() && Feature::ArgumentLists.is_in(self.dialect.talos) => &argument_list,
                 _ => &Type::Text,
             };
             let decoded = match of {

@@ -14,11 +14,8 @@ pub use encode::{encode, is_zero};
 pub use format::Format;
 pub use table::{FILES, RECORDS, kind, kinds, record};
 
-use super::compatibility::NEWEST_KNOWN;
+use super::releases::{Feature, NEWEST_KNOWN};
 use kedge_base::Minor;
-
-/// The oldest talosctl whose merge kedge follows. Older ones could not set an optional field to its zero value.
-pub const OLDEST_TOOLS: Minor = Minor::v1(12);
 
 /// Which release's rules apply.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +31,11 @@ impl Dialect {
 
     pub const fn of(release: Minor) -> Self {
         Self { talos: release, tools: release }
+    }
+
+    /// Merges as the contract's talosctl does, or as the oldest one that can set an optional field to its zero value.
+    pub fn for_contract(talos: Minor, contract: Minor) -> Self {
+        Self { talos, tools: contract.max(Feature::ZeroValuePatches.since()) }
     }
 }
 

@@ -5,7 +5,7 @@ mod values;
 use super::compatibility::{OLDEST_KNOWN, kubernetes_range};
 use super::document::{self, Id, LEGACY, text_at};
 use super::render::legacy_vips;
-use super::{Inputs, Patch, schema};
+use super::{Feature, Inputs, Patch, schema};
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::Node;
 use kedge_base::{Minor, Role};
@@ -102,7 +102,7 @@ impl Check<'_> {
             let hint = "put the arguments in the schematic, or set `grubUseUKICmdline: false`";
             self.refuse("machine.install.extraKernelArgs", "cannot be used with `grubUseUKICmdline`", hint);
         }
-        if talos >= Minor::v1(13)
+        if Feature::HostDnsValidation.is_in(talos)
             && text("machine.features.hostDNS.forwardKubeDNSToHost") == Some("true")
             && text("machine.features.hostDNS.enabled") != Some("true")
         {

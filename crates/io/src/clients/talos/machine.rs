@@ -6,8 +6,8 @@ use secrecy::ExposeSecret;
 
 use super::{Error, Kind, Node, empty_reply, only};
 use kedge_base::Time;
-use kedge_machineconfig::Config;
-use kedge_model::{Minor, Version};
+use kedge_machineconfig::{Config, Feature};
+use kedge_model::Version;
 use kedge_sys::wire::common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data};
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use kedge_sys::wire::machine::lifecycle_service_install_progress::Response as Progress;
@@ -98,9 +98,8 @@ impl Node<'_> {
 
     /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays installed.
     pub async fn reset(&self) -> Result<(), Error> {
-        // From 1.14 these may be partitions of their own. An older node refuses their names.
-        let own: &[_] =
-            if self.version().await?.minor() >= Minor::v1(14) { &["ETCD", "CRI", "KUBELET", "LOG"] } else { &[] };
+        let has_separate_volumes = Feature::SeparateSystemVolumes.is_in(self.version().await?.minor());
+        let own: &[_] = if has_separate_volumes { &["ETCD", "CRI", "KUBELET", "LOG"] } else { &[] };
         let labels = ["STATE", "EPHEMERAL"].iter().chain(own).copied();
         let wiped = labels.map(|label| wire::ResetPartitionSpec { label: label.into(), wipe: true });
         let mode = wire::reset_request::WipeMode::SystemDisk.into();
