@@ -1,17 +1,21 @@
 //! Nodes and their pods.
 
-use kedge_model::PodOwner;
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1 as policy;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::objects::{condition_holds, items, text};
+use super::objects::text;
 use super::{Error, Server, unless_gone};
 use kedge_base::Time;
 use kedge_machineconfig::KubeComponent;
-use kedge_model::{CordonAnnotation, KubeNode, Mark, Notes, Pod, PodVersions, StaticPod};
+use kedge_model::{CordonAnnotation, KubeNode, Mark, Notes, Pod, PodOwner, PodVersions, StaticPod};
 
-const HOLD: &str = "kedge/claim";
+const CORDON: &str = "kedge/claim";
 const MARK: &str = "kedge/mark";
 
 pub enum Eviction {
@@ -24,83 +28,120 @@ fn nodes() -> Request {
     Request::new("/api/v1/nodes")
 }
 
+/// The annotations in which Talos records which config and secrets a static pod was rendered from.
+fn is_version_annotation(key: &str) -> bool {
+    key.starts_with("talos.dev/") && key.ends_with("-version")
+}
+
+/// Of a static pod as Talos's own resource describes it.
 pub fn pod_versions(pod: &Value) -> PodVersions {
     let annotations = pod["metadata"]["annotations"].as_object().into_iter().flatten();
-    let versions = annotations.filter(|(key, _)| key.starts_with("talos.dev/") && key.ends_with("-version"));
+    let versions = annotations.filter(|(key, _)| is_version_annotation(key));
     versions.map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
+fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+fn to_node(node: core::Node) -> KubeNode {
+    let metadata = node.metadata;
+    let status = node.status.unwrap_or_default();
+    let info = status.node_info.unwrap_or_default();
+    let conditions = status.conditions.unwrap_or_default();
+    let has_condition = |kind: &str, status: &str| conditions.iter().any(|it| it.type_ == kind && it.status == status);
+    let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
+    KubeNode {
+        name: metadata.name.clone().unwrap_or_default(),
+        resource_version: metadata.resource_version.clone().unwrap_or_default(),
+        addresses: status.addresses.iter().flatten().filter_map(|entry| entry.address.parse().ok()).collect(),
+        ready: has_condition("Ready", "True"),
+        is_unreachable: !has_condition("Ready", "True") && !has_condition("Ready", "False"),
+        registered: created.and_then(|time| Time::from_timestamp_micros(time.as_microsecond())),
+        has_had_cni: has_condition("NetworkUnavailable", "False"),
+        boot_id: info.boot_id,
+        kubelet: info.kubelet_version.parse().ok(),
+        cordoned: node.spec.and_then(|spec| spec.unschedulable).unwrap_or(false),
+        cordon_annotation: annotation(&metadata, CORDON).and_then(|json| serde_json::from_str(json).ok()),
+        mark: annotation(&metadata, MARK).and_then(|mark| Notes(mark.to_owned()).mark()),
+        pods: None,
+    }
+}
+
+fn to_pod(pod: core::Pod) -> Pod {
+    let phase = pod.status.and_then(|status| status.phase);
+    Pod {
+        owner: pod_owner(&pod.metadata),
+        namespace: pod.metadata.namespace.unwrap_or_default(),
+        name: pod.metadata.name.unwrap_or_default(),
+        terminating: pod.metadata.deletion_timestamp.is_some(),
+        is_finished: matches!(phase.as_deref(), Some("Succeeded" | "Failed")),
+    }
+}
+
+fn pod_owner(metadata: &ObjectMeta) -> PodOwner {
+    let owners = metadata.owner_references.as_deref().unwrap_or_default();
+    if owners.iter().any(|owner| owner.kind == "DaemonSet") {
+        PodOwner::DaemonSet
+    } else if annotation(metadata, "kubernetes.io/config.mirror").is_some() {
+        PodOwner::Kubelet
+    } else if owners.iter().any(|owner| owner.controller == Some(true)) {
+        PodOwner::Controller
+    } else {
+        PodOwner::Nothing
+    }
+}
+
+/// None for a pod that runs none of the Kubernetes binaries.
+fn to_static_pod(pod: core::Pod) -> Option<StaticPod> {
+    let app = pod.metadata.labels.as_ref()?.get("k8s-app")?;
+    let component = KubeComponent::ALL.into_iter().find(|binary| binary.to_string() == *app)?;
+    let spec = pod.spec.unwrap_or_default();
+    let image = spec.containers.first().and_then(|container| container.image.as_deref()).unwrap_or_default();
+    let tag = image.split('@').next()?.rsplit(':').next()?;
+    let annotations = pod.metadata.annotations.unwrap_or_default();
+    let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+    Some(StaticPod {
+        node: spec.node_name.unwrap_or_default(),
+        component,
+        version: tag.parse().ok(),
+        versions: annotations.into_iter().filter(|(key, _)| is_version_annotation(key)).collect(),
+        ready: conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True"),
+    })
+}
+
 impl Server {
-    pub async fn nodes(&self) -> Result<Vec<KubeNode>, Error> {
-        let node = |node: &Value| {
-            let (metadata, status) = (&node["metadata"], &node["status"]);
-            let is_false = |kind| items(&status["conditions"]).any(|it| it["type"] == kind && it["status"] == "False");
-            let created = text(&metadata["creationTimestamp"]).parse::<Time>();
-            KubeNode {
-                name: text(&metadata["name"]),
-                resource_version: text(&metadata["resourceVersion"]),
-                addresses: items(&status["addresses"])
-                    .filter_map(|entry| entry["address"].as_str()?.parse().ok())
-                    .collect(),
-                ready: condition_holds(node, "Ready"),
-                is_unreachable: !is_false("Ready") && !condition_holds(node, "Ready"),
-                registered: created.ok(),
-                has_had_cni: is_false("NetworkUnavailable"),
-                boot_id: text(&status["nodeInfo"]["bootID"]),
-                kubelet: text(&status["nodeInfo"]["kubeletVersion"]).parse().ok(),
-                cordoned: node["spec"]["unschedulable"] == true,
-                cordon_annotation: metadata["annotations"][HOLD]
-                    .as_str()
-                    .and_then(|hold| serde_json::from_str(hold).ok()),
-                mark: metadata["annotations"][MARK].as_str().and_then(|mark| Notes(mark.to_owned()).mark()),
-                pods: None,
+    async fn list_typed<T: Resource + DeserializeOwned>(
+        &self,
+        request: Request,
+        params: ListParams,
+    ) -> Result<Vec<T>, Error> {
+        let mut objects = Vec::new();
+        for object in self.list(request, params).await? {
+            let name = text(&object["metadata"]["name"]);
+            match serde_json::from_value(object) {
+                Ok(object) => objects.push(object),
+                Err(error) => return Err(Error::Unexpected(format!("cannot read the {} {name}: {error}", T::KIND))),
             }
-        };
-        Ok(self.list(nodes(), ListParams::default()).await?.iter().map(node).collect())
+        }
+        Ok(objects)
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<KubeNode>, Error> {
+        let nodes = self.list_typed(nodes(), ListParams::default()).await?;
+        Ok(nodes.into_iter().map(to_node).collect())
     }
 
     pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
-        let pods = self
-            .list(Request::new("/api/v1/pods"), ListParams::default().fields(&format!("spec.nodeName={node}")))
-            .await?;
-        let owner = |metadata: &Value| {
-            if items(&metadata["ownerReferences"]).any(|owner| owner["kind"] == "DaemonSet") {
-                PodOwner::DaemonSet
-            } else if !metadata["annotations"]["kubernetes.io/config.mirror"].is_null() {
-                PodOwner::Kubelet
-            } else if items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true) {
-                PodOwner::Controller
-            } else {
-                PodOwner::Nothing
-            }
-        };
-        let pod = |pod: &Value| Pod {
-            namespace: text(&pod["metadata"]["namespace"]),
-            name: text(&pod["metadata"]["name"]),
-            terminating: !pod["metadata"]["deletionTimestamp"].is_null(),
-            is_finished: matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed")),
-            owner: owner(&pod["metadata"]),
-        };
-        Ok(pods.iter().map(pod).collect())
+        let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = self.list_typed(Request::new("/api/v1/pods"), selector).await?;
+        Ok(pods.into_iter().map(to_pod).collect())
     }
 
     pub async fn static_pods(&self) -> Result<Vec<StaticPod>, Error> {
         let request = Request::new("/api/v1/namespaces/kube-system/pods");
-        let pod = |pod: &Value| {
-            let component = KubeComponent::ALL
-                .into_iter()
-                .find(|known| pod["metadata"]["labels"]["k8s-app"] == known.to_string())?;
-            let image = text(&pod["spec"]["containers"][0]["image"]);
-            let tag = image.split('@').next()?.rsplit(':').next()?;
-            let (node, ready) = (text(&pod["spec"]["nodeName"]), condition_holds(pod, "Ready"));
-            Some(StaticPod { node, component, version: tag.parse().ok(), versions: pod_versions(pod), ready })
-        };
-        Ok(self
-            .list(request, ListParams::default().labels("tier=control-plane"))
-            .await?
-            .iter()
-            .filter_map(pod)
-            .collect())
+        let pods = self.list_typed(request, ListParams::default().labels("tier=control-plane")).await?;
+        Ok(pods.into_iter().filter_map(to_static_pod).collect())
     }
 
     /// Writes the cordon and kedge's claim to it together, unless the Node has changed since it was read.
@@ -108,12 +149,12 @@ impl Server {
         &self,
         node: &str,
         resource_version: &str,
-        hold: Option<&CordonAnnotation>,
+        annotation: Option<&CordonAnnotation>,
         cordon: bool,
     ) -> Result<(), Error> {
-        let hold = hold.map(|hold| json!(hold).to_string());
+        let annotation = annotation.map(|annotation| json!(annotation).to_string());
         let patch = json!({
-            "metadata": {"resourceVersion": resource_version, "annotations": {HOLD: hold}},
+            "metadata": {"resourceVersion": resource_version, "annotations": {CORDON: annotation}},
             "spec": {"unschedulable": cordon.then_some(true)},
         });
         self.patch_node(node, patch).await
@@ -130,10 +171,15 @@ impl Server {
     }
 
     pub async fn evict(&self, pod: &Pod) -> Result<Eviction, Error> {
-        let metadata = json!({"name": pod.name, "namespace": pod.namespace});
-        let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}).to_string();
+        let metadata = ObjectMeta {
+            name: Some(pod.name.clone()),
+            namespace: Some(pod.namespace.clone()),
+            ..ObjectMeta::default()
+        };
+        let eviction = policy::Eviction { metadata, delete_options: None };
+        let body = serde_json::to_vec(&eviction).expect("an Eviction has a JSON form");
         let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace));
-        let request = pods.create_subresource("eviction", &pod.name, &PostParams::default(), body.into())?;
+        let request = pods.create_subresource("eviction", &pod.name, &PostParams::default(), body)?;
         let Err(error) = unless_gone(self.send(request).await) else { return Ok(Eviction::Accepted) };
         let Some(status) = error.status() else { return Err(error) };
         match status.details.iter().flat_map(|details| &details.causes).next() {
