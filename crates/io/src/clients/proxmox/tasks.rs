@@ -1,4 +1,4 @@
-//! Following a task to its exit status.
+//! Polling a task for its exit status.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::Instant;
 
 use super::{Error, Params, Proxmox, text};
+use kedge_base::Backoff;
 
-/// How long a task's host may stay silent before the task's fate counts as unknown.
-const SILENCE: Duration = Duration::from_secs(60);
+/// How long a task's host may be unreachable before the task's result counts as unknown.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 impl Proxmox {
     /// Makes a call and, if it starts a task, waits for that to succeed.
@@ -23,20 +24,22 @@ impl Proxmox {
     pub(super) async fn follow(&self, upid: &str) -> Result<(), Error> {
         let host = upid.split(':').nth(1).unwrap_or_default();
         let path = format!("nodes/{host}/tasks/{}/status", utf8_percent_encode(upid, NON_ALPHANUMERIC));
-        let (mut pause, mut heard) = (Duration::from_millis(50), Instant::now());
         // The next clone waits for this one, so the time by which a poll is late adds up.
-        let growth = if upid.split(':').nth(5) == Some("qmclone") { 1.2 } else { 1.5 };
+        let factor = if upid.split(':').nth(5) == Some("qmclone") { 1.2 } else { 1.5 };
+        let backoff = Backoff { first: Duration::from_millis(50), factor, longest: Duration::from_secs(3) };
+        let mut polls = 0;
+        let mut last_reply = Instant::now();
         loop {
-            tokio::time::sleep(pause).await;
-            pause = pause.mul_f64(growth).min(Duration::from_secs(3));
+            tokio::time::sleep(backoff.delay(polls, upid)).await;
+            polls += 1;
             match self.get(&path, &[]).await {
                 Ok(task) if task["status"] == "stopped" => {
                     let status = text(&task["exitstatus"]);
                     let succeeded = status == "OK" || status.starts_with("WARNINGS:");
                     return if succeeded { Ok(()) } else { Err(Error::Task { upid: upid.to_owned(), status }) };
                 }
-                Ok(_) => heard = Instant::now(),
-                Err(error) if heard.elapsed() > SILENCE => return Err(error),
+                Ok(_) => last_reply = Instant::now(),
+                Err(error) if last_reply.elapsed() > LONGEST_OUTAGE => return Err(error),
                 Err(_) => {}
             }
         }
