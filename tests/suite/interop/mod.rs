@@ -1,4 +1,4 @@
-//! Tests against real programs and upstream data. A missing one fails the test.
+//! Tests against real programs, and in `upstream` against other projects' data. A missing program fails its test.
 
 mod adoption;
 mod charts;
@@ -8,7 +8,6 @@ mod first_steps;
 mod git_remotes;
 mod git_signatures;
 mod git_site;
-mod golden_guests;
 mod guests;
 mod machineconfig;
 mod manifests;
@@ -16,10 +15,12 @@ mod package;
 mod page;
 mod prometheus;
 pub mod proxmoxer;
-pub mod pve_schema;
 mod renovate;
 mod sim_frame;
 mod sops;
 mod sops_documents;
 mod sshd;
 mod tunnel;
+mod upstream;
+
+pub use upstream::pve_schema;

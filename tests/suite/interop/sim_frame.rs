@@ -1,27 +1,13 @@
-//! The simulator's sockets under real talosctl and kubectl, and its Image Factory against published ids.
+//! The simulator's sockets under real talosctl and kubectl.
 
 use std::net::Ipv4Addr;
 use std::process::Command;
 use std::time::Duration;
 
 use kedge_model::Version;
-use serde_json::Value;
 
-use crate::sim_proxmox::factory::post_schematic;
-use crate::sim_proxmox::rig::Rig;
 use crate::sim_proxmox::sockets::served;
-use crate::support::programs::{Run, program, shared};
-
-#[tokio::test]
-#[ignore = "interop"]
-async fn the_factory_gives_the_published_ids() {
-    let vectors: Vec<Value> =
-        serde_json::from_slice(&std::fs::read(shared("data/talos/schematics.json")).unwrap()).unwrap();
-    assert!(!vectors.is_empty());
-    for vector in vectors {
-        assert_eq!(vector["id"], post_schematic(&Rig::new().sim, vector["yaml"].as_str().unwrap()).await.unwrap());
-    }
-}
+use crate::support::programs::{Run, program};
 
 /// Runs a command until it succeeds and prints `wanted`.
 fn until(mut command: Command, wanted: &str) {

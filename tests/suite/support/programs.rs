@@ -1,6 +1,6 @@
 //! Running kedge and other programs, cut off from the user's own keys and configs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Output};
 
 /// A program found on PATH, with `home` as its home and nothing else from the environment.
@@ -13,13 +13,6 @@ pub fn program(name: &str, home: &Path) -> Command {
 
 pub fn kedge(home: &Path) -> Command {
     program(env!("CARGO_BIN_EXE_kedge"), home)
-}
-
-/// A file of the upstream data that is kept beside the checkout.
-pub fn shared(path: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
-    assert!(path.exists(), "{} is missing", path.display());
-    path
 }
 
 #[derive(Debug)]

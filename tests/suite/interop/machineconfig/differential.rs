@@ -33,7 +33,7 @@ fn disagreements(path: &str, ours: &Value, theirs: &Value) -> Vec<String> {
 fn generated_patches_merge_as_with_talosctl() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (seed, cases) = (number("KEDGE_PATCH_SEED", 1), number("KEDGE_PATCH_CASES", 400));
-    let talosctl = Talosctl::with_test_secrets();
+    let talosctl = Talosctl::with_new_secrets();
     let mut maker = PatchMaker::new(seed);
     let kinds = maker.kinds.clone();
     let [single, several] = [11, 12].map(|contract| text(&config(contract, Role::ControlPlane, &[])));

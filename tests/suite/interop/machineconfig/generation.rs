@@ -4,37 +4,13 @@ use std::time::Duration;
 use chrono::Utc;
 use kedge_base::yaml;
 use kedge_machineconfig::{Bundle, Inputs, Schematic, ServiceAccountKey, generate};
-use kedge_model::{Role, Version};
+use kedge_model::Role;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Talosctl, data};
-use crate::support::configs::{CONTRACTS, ROLES, config, document, inputs, parsed, render_with, shown, text};
+use super::Talosctl;
+use crate::support::configs::{ROLES, config, document, inputs, render_with, shown, text};
 use crate::support::programs::{Run, program};
-
-#[test]
-#[ignore = "interop"]
-fn every_contract_equals_upstreams_golden_files() {
-    let bundle = Talosctl::with_test_secrets().bundle();
-    for (contract, role) in CONTRACTS.flat_map(|contract| ROLES.map(|role| (contract, role))) {
-        let inputs = Inputs {
-            cluster_name: "base".into(),
-            endpoint: "https://base:6443".into(),
-            kubernetes: Version::new(1, 28, 0),
-            installer_image: String::new(),
-            install_disk: String::new(),
-            ..inputs(contract, role)
-        };
-        let golden = |name| data(&format!("golden/stability/v1.{contract}/{name}-{role}.yaml"));
-        assert_eq!(shown(&text(&generate(&inputs, &bundle).unwrap())), shown(&golden("base")), "1.{contract} {role}");
-
-        // The other file has inputs that kedge leaves to patches. It must come through a merge unchanged.
-        let patch = kedge_machineconfig::Patch::verbatim("patch.yaml", parsed("machine: {}")).unwrap();
-        let merged =
-            kedge_machineconfig::merge_like_talosctl("base.yaml", parsed(&golden("overrides")), &[patch], None);
-        assert_eq!(shown(&yaml::to_text(&merged.unwrap().0)), shown(&golden("overrides")), "1.{contract} {role}");
-    }
-}
 
 #[test]
 #[ignore = "interop"]
@@ -74,7 +50,7 @@ fn a_bundle_from_before_talos_1_3_keeps_its_encryption_key() {
 #[test]
 #[ignore = "interop"]
 fn talosctl_validates_rendered_configs() {
-    let talosctl = Talosctl::with_test_secrets();
+    let talosctl = Talosctl::with_new_secrets();
     let bundle = Bundle::generate(Utc::now(), ServiceAccountKey::P256);
     for (contract, role) in (9..=12).flat_map(|contract| ROLES.map(|role| (contract, role))) {
         let ran = talosctl.validate(&text(&render_with(&inputs(contract, role), &bundle, &[]).unwrap().config));
@@ -85,7 +61,7 @@ fn talosctl_validates_rendered_configs() {
 #[test]
 #[ignore = "interop"]
 fn talosctl_and_kubectl_read_the_credentials() {
-    let talosctl = Talosctl::with_test_secrets();
+    let talosctl = Talosctl::with_new_secrets();
     let (bundle, hour) = (Bundle::generate(Utc::now(), ServiceAccountKey::P256), Duration::from_secs(3600));
     let nodes = ["127.0.0.1".to_owned()];
     let talosconfig = bundle.talos_admin(Utc::now(), hour).unwrap().talosconfig("demo", &nodes, &nodes);
@@ -110,20 +86,6 @@ fn talosctl_and_kubectl_read_the_credentials() {
     for mut client in [talosctl.command(&format!("--talosconfig talosconfig -e {address} version")), kubectl] {
         let ran = client.run();
         assert!(ran.stderr.contains("does not look like a TLS handshake"), "{}", ran.stderr);
-    }
-}
-
-#[test]
-#[ignore = "interop"]
-fn schematics_have_their_published_ids() {
-    let vectors: Vec<Value> = serde_json::from_str(&data("schematics.json")).unwrap();
-    assert!(vectors.len() > 10);
-    for vector in vectors {
-        let schematic = Schematic::parse(&parsed(vector["yaml"].as_str().unwrap())[0]).unwrap();
-        assert_eq!(
-            (json!(schematic.canonical()), json!(schematic.id())),
-            (vector["canonical"].clone(), vector["id"].clone())
-        );
     }
 }
 
@@ -169,7 +131,7 @@ fn schematics_quote_text_as_go_does() {
     ];
     let options =
         json!({"list": texts.as_slice(), "maps": [{"a": {"b": [1, true]}, "c": "x\ny"}, [[]]], "text": "a\nb\n"});
-    let talosctl = Talosctl::with_test_secrets();
+    let talosctl = Talosctl::with_new_secrets();
     talosctl.write("base.yaml", &text(&config(12, Role::Worker, &[])));
     talosctl.write("patch.yaml", &json!({"machine": {"baseRuntimeSpecOverrides": options}}).to_string());
     let theirs = talosctl.command("machineconfig patch base.yaml -p @patch.yaml").succeed();

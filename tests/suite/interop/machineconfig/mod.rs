@@ -1,52 +1,53 @@
-//! Machine configs, judged by talosctl 1.12.6 and by upstream's recorded output.
+//! Machine configs, judged by talosctl 1.12.6.
 
 mod differential;
 mod generation;
 mod patch_maker;
-mod public_patches;
 mod verdicts;
 
 use std::fs;
 use std::process::Command;
 
-use kedge_machineconfig::{Bundle, Inputs};
+use chrono::Utc;
+use kedge_base::yaml;
+use kedge_machineconfig::{Bundle, Inputs, ServiceAccountKey};
 use tempfile::TempDir;
 
 use crate::support::configs::parsed;
-use crate::support::programs::{Ran, Run, program, shared};
+use crate::support::programs::{Ran, Run, program};
 
 /// talosctl, in a directory of its own that holds `secrets.yaml`.
-struct Talosctl {
+pub struct Talosctl {
     home: TempDir,
 }
 
 impl Talosctl {
-    fn with_secrets(secrets: &str) -> Self {
+    pub fn with_secrets(secrets: &str) -> Self {
         let talosctl = Self { home: tempfile::tempdir().unwrap() };
         talosctl.write("secrets.yaml", secrets);
         talosctl
     }
 
-    fn with_test_secrets() -> Self {
-        Self::with_secrets(&data("golden/stability/secrets.yaml"))
+    pub fn with_new_secrets() -> Self {
+        Self::with_secrets(&yaml::to_text(&[Bundle::generate(Utc::now(), ServiceAccountKey::P256).to_node()]))
     }
 
-    fn bundle(&self) -> Bundle {
+    pub fn bundle(&self) -> Bundle {
         Bundle::parse(&parsed(&fs::read_to_string(self.home.path().join("secrets.yaml")).unwrap())[0]).unwrap()
     }
 
-    fn write(&self, name: &str, content: &str) {
+    pub fn write(&self, name: &str, content: &str) {
         fs::write(self.home.path().join(name), content).unwrap();
     }
 
     /// The arguments are split at spaces.
-    fn command(&self, arguments: &str) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = program("talosctl", self.home.path());
         command.args(arguments.split_whitespace());
         command
     }
 
-    fn generate(&self, inputs: &Inputs) -> Command {
+    pub fn generate(&self, inputs: &Inputs) -> Command {
         let Inputs { cluster_name, endpoint, contract, kubernetes, install_disk, installer_image, role, .. } = inputs;
         self.command(&format!(
             "gen config {cluster_name} {endpoint} --with-secrets secrets.yaml --talos-version {contract} \
@@ -55,12 +56,8 @@ impl Talosctl {
         ))
     }
 
-    fn validate(&self, config: &str) -> Ran {
+    pub fn validate(&self, config: &str) -> Ran {
         self.write("config.yaml", config);
         self.command("validate --mode metal --config config.yaml").run()
     }
-}
-
-fn data(path: &str) -> String {
-    fs::read_to_string(shared(&format!("data/talos/{path}"))).unwrap()
 }

@@ -45,7 +45,7 @@ const FOR_CONTROL_PLANES: [&str; 3] = [
 #[test]
 #[ignore = "interop"]
 fn kedge_and_talosctl_refuse_the_same_results() {
-    let talosctl = Talosctl::with_test_secrets();
+    let talosctl = Talosctl::with_new_secrets();
     let bundle = talosctl.bundle();
     let choice = regex::Regex::new("<(.*)\\|(.*)>").unwrap();
     let pairs = PAIRS.iter().flat_map(|pair| {

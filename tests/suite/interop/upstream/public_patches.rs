@@ -1,25 +1,23 @@
 //! Patches that people have published.
 
-use std::fs;
-
 use kedge_machineconfig::{Inputs, Schematic};
 use kedge_model::Role;
 use serde_json::json;
 
-use super::{Talosctl, data};
+use super::{read, talos_data, talosctl_with_golden_secrets};
 use crate::support::configs::{config, document, inputs, parsed, render, render_with, shown, text};
-use crate::support::programs::{Run, shared};
+use crate::support::programs::Run;
 
 #[test]
 #[ignore = "interop"]
 fn each_gets_its_verdict_and_the_same_result_as_with_talosctl() {
-    let talosctl = Talosctl::with_test_secrets();
-    let (bundle, index) = (talosctl.bundle(), data("public-patches/index.tsv"));
+    let talosctl = talosctl_with_golden_secrets();
+    let (bundle, index) = (talosctl.bundle(), talos_data("public-patches/index.tsv"));
     assert_eq!(index.lines().count(), 17);
     for row in index.lines().skip(1) {
         let [file, kind, for_all, for_control_planes, for_1_11, _] =
             row.split('\t').collect::<Vec<_>>().try_into().unwrap();
-        let patch = data(&format!("public-patches/{file}"));
+        let patch = talos_data(&format!("public-patches/{file}"));
         talosctl.write("patch.yaml", &patch);
         let inputs = |contract, role| Inputs { vip: None, talos: inputs(12, role).talos, ..inputs(contract, role) };
         let ours = |inputs: &Inputs| render_with(inputs, &bundle, &[&patch]);
@@ -50,7 +48,7 @@ fn each_gets_its_verdict_and_the_same_result_as_with_talosctl() {
 #[test]
 #[ignore = "interop"]
 fn a_published_patch_for_1_14_renders_once_scoped_by_role() {
-    let page = fs::read_to_string(shared("background/004_f490caa65bd9a46d.txt")).unwrap();
+    let page = read("background/004_f490caa65bd9a46d.txt");
     let patch = &page[page.find("apiVersion: v1alpha1\nkind: UnattendedInstallConfig").unwrap()..];
     let patch = patch.split_once("\n\n").unwrap().0.replace("10.20.1.10", "198.51.100.10");
     let installer = "factory.talos.dev/nocloud-installer/<schematic>:v1.14.4";

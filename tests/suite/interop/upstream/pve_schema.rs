@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::io::Write;
 
 use kedge_sim::{Pve, Request, Settings, Simulator};
 use percent_encoding::percent_decode_str;
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 
 use crate::scenario::examples::documented_role;
 use crate::sim_proxmox::rig::Rig;
-use crate::support::programs::shared;
 
 type Values = BTreeMap<String, String>;
 
@@ -20,13 +20,23 @@ const IPV4: &str = r"\d{1,3}(\.\d{1,3}){3}";
 /// Panics unless the simulator has had requests, and Proxmox would have accepted the form of each.
 ///
 /// Asking version 8 for HA rules is allowed: its 501 is how a client learns that there are none.
+/// Without the schema, this says which test went unaudited, and lets it go on.
 #[track_caller]
 pub fn assert_valid(simulator: &Simulator) {
     assert!(!simulator.proxmox_requests().is_empty(), "no request reached Proxmox");
+    if super::folder().is_none() {
+        let thread = std::thread::current();
+        let test = thread.name().unwrap_or("a test");
+        let line =
+            format!("did not run: the schema audit of {test} (no ../shared, and KEDGE_UPSTREAM_DATA is not set)\n");
+        // The harness would capture `eprintln!`, and hide it when the test passes.
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+        return;
+    }
     assert_none_is_invalid(simulator);
 }
 
-/// With `KEDGE_AUDIT` set, as in CI, the tests that need no upstream data have their requests judged too.
+/// With `KEDGE_AUDIT` set, as in CI when it has the schema, the scenario and process tests have their requests checked too.
 pub fn audit(simulator: &Simulator) {
     if std::env::var_os("KEDGE_AUDIT").is_some() {
         assert_none_is_invalid(simulator);
@@ -60,7 +70,7 @@ struct Schema {
 impl Schema {
     fn of(pve: Pve) -> Self {
         let file = if pve == Pve::V9 { "data/proxmox/pve-api.json" } else { "data/proxmox/pve-api-8.json" };
-        let mut document: Value = serde_json::from_slice(&std::fs::read(shared(file)).unwrap()).unwrap();
+        let mut document: Value = serde_json::from_str(&super::read(file)).unwrap();
         // The extract leaves these paths out. They are as `API2/Cluster.pm` and `API2/Network/SDN/Fabrics.pm` declare them.
         let max = json!({"type": "integer", "optional": 1, "minimum": 1});
         document["paths"]["/cluster/log"] =

@@ -2,9 +2,9 @@
 
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
+use super::talos_data;
 use crate::guests::pki::Authority;
 use crate::guests::rig::Rig;
-use crate::support::programs::shared;
 
 #[test]
 #[ignore = "interop"]
@@ -20,8 +20,8 @@ fn upstreams_own_configs_of_every_contract_make_a_ready_cluster() {
         for (flavour, version) in [("base", version), ("base", "1.14.0"), ("overrides", version)] {
             let mut rig = Rig::booted(version, &["cp1", "w1"]);
             for (node, role) in [("cp1", "controlplane"), ("w1", "worker")] {
-                let file = shared(&format!("data/talos/golden/stability/v{contract}/{flavour}-{role}.yaml"));
-                let config = std::fs::read_to_string(file).unwrap().replace(":v1.28.0", ":v1.32.0");
+                let golden = talos_data(&format!("golden/stability/v{contract}/{flavour}-{role}.yaml"));
+                let config = golden.replace(":v1.28.0", ":v1.32.0");
                 let applied = rig.guests.person_applies(node, config.as_bytes(), Mode::Auto, rig.now);
                 assert_eq!(applied, Ok(()), "{flavour} {role} of {contract} on {version}");
                 if role == "controlplane" {
