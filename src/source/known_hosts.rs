@@ -2,9 +2,10 @@
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use hmac::{Hmac, KeyInit, Mac};
 use regex::Regex;
-use sha1::{Digest, Sha1};
-use sha2::Sha256;
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 
 use kedge_base::problem::Problem;
 
@@ -50,7 +51,7 @@ fn matches(hosts: &str, name: &str) -> bool {
 }
 
 fn hmac_sha1(salt: &[u8], name: &str) -> impl AsRef<[u8]> {
-    let padded = |pad: u8| -> [u8; 64] { std::array::from_fn(|index| salt.get(index).unwrap_or(&0) ^ pad) };
-    let inner = Sha1::new().chain_update(padded(0x36)).chain_update(name).finalize();
-    Sha1::new().chain_update(padded(0x5c)).chain_update(inner).finalize()
+    let mut mac = Hmac::<Sha1>::new_from_slice(salt).expect("HMAC takes a key of any length");
+    mac.update(name.as_bytes());
+    mac.finalize().into_bytes()
 }
