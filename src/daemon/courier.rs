@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use url::Url;
 
 use crate::source::{read_secret, read_text};
+use kedge_base::Backoff;
 use kedge_base::problem::Problem;
 use kedge_io::clients::Sockets;
 use kedge_io::clients::hooks::{Hook, Letter};
@@ -20,8 +21,7 @@ use kedge_model::Trust;
 const QUEUE: usize = 1000;
 /// What one pass finds goes out together.
 const GATHER: Duration = Duration::from_millis(200);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const RETRIES: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(300));
 /// About an hour.
 const TRIES: u32 = 20;
 
@@ -98,7 +98,7 @@ impl Route {
             match outcome {
                 Ok(()) => return,
                 Err(why) if why.is_final => break,
-                Err(_) => sleep((FIRST_PAUSE * 2u32.pow(attempt)).min(LONGEST_PAUSE)).await,
+                Err(_) => sleep(RETRIES.delay(attempt, name)).await,
             }
         }
         self.lost.fetch_add(items as u64, Relaxed);
