@@ -10,7 +10,7 @@ use super::{Global, Outcome, output, site};
 use crate::reconcile::{self, Input};
 use kedge_base::problem::Problem;
 use kedge_model::{Cluster, Role, RunOptions, Scope, UNLEASED};
-use kedge_spec::Span;
+use kedge_spec::HumanDuration;
 use kedge_sys::clock::Clock;
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    Some(Span::try_from(text.to_owned())?.0).filter(|ttl| !ttl.is_zero()).ok_or("needs a time above zero")
+    Some(HumanDuration::try_from(text.to_owned())?.0).filter(|ttl| !ttl.is_zero()).ok_or("needs a time above zero")
 }
 
 pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {

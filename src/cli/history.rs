@@ -41,7 +41,9 @@ pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
     let (config, selection) =
         (config.read()?, Selection { limit, cluster: cluster.or(named_cluster), object, since, until });
     let events: Vec<Event> = match control::ask(&config, &Request::History(selection.clone())).await {
-        Err(_) if DiskJournal::is_in(&config.state_dir) => selection.from(&DiskJournal::consult(&config.state_dir)?),
+        Err(_) if DiskJournal::is_in(&config.state_dir) => {
+            selection.from(&DiskJournal::open_for_reading(&config.state_dir)?)
+        }
         answer => answer??,
     };
     if global.json {

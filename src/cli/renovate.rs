@@ -38,7 +38,7 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
     if is_changed {
         replace_file(&checkout.root.join(path), &text)?;
     }
-    let unseen = renovate::blind_spots(Some(&Existing { path, content: text.into() }), versions, &tree);
+    let unseen = renovate::missed_versions(Some(&Existing { path, content: text.into() }), versions, &tree);
     let seen = pins.len().saturating_sub(unseen.len());
     if global.json {
         output::json(&json!({"file": path, "changed": is_changed, "versions": seen, "warnings": unseen}));

@@ -48,7 +48,7 @@ impl StateDir {
     pub fn preview(&self, desired: &Desired) -> Arc<Context> {
         let dir = self.of(desired).ok();
         let context = in_memory(dir.as_deref().map(SnapshotFolder::new).unwrap_or_default());
-        let kept = dir.filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::consult(&dir).ok());
+        let kept = dir.filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::open_for_reading(&dir).ok());
         kept.iter().for_each(|kept| context.journal.copy_from(kept, desired));
         context
     }

@@ -31,7 +31,7 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
     let outline = outline.unwrap_or_default();
     let versions = Versions { pins: &outline.pins, folder: &checkout.folder };
     let mut warnings = outline.warnings.clone();
-    warnings.extend(renovate::blind_spots(checkout.renovate_config()?.as_ref(), versions, &tree));
+    warnings.extend(renovate::missed_versions(checkout.renovate_config()?.as_ref(), versions, &tree));
     warnings.extend(checkout.ignored(&outline.files));
     let base = base.map(|revision| checkout.site_at(&revision)).transpose()?;
     let merge = base.map(|base| merge(&base.unwrap_or_default(), (&tree, &outline, &skipped), &keys, &mut warnings));

@@ -11,7 +11,7 @@ use super::courier::{self, Courier};
 use crate::report::{log, text};
 use crate::source::read_secret;
 use kedge_base::problem::Problem;
-use kedge_io::clients::hooks::Letter;
+use kedge_io::clients::hooks::Payload;
 use kedge_model::{Event, EventKind, Scope};
 
 /// Discord, which also speaks Slack's format, takes 2,000 characters.
@@ -84,13 +84,13 @@ impl Receiver {
     }
 }
 
-fn compose(kind: AlertKind, queue: &[Told]) -> (Letter, usize) {
+fn compose(kind: AlertKind, queue: &[Told]) -> (Payload, usize) {
     let Told { site, event } = &queue[0];
     if kind == AlertKind::Webhook {
         let mut body = json!(event);
         (body["site"], body["level"]) = (json!(site), json!(log::level(&event.what).as_str()));
         body["message"] = json!(text::event(event));
-        return (Letter::json(&body), 1);
+        return (Payload::json(&body), 1);
     }
     let (mut lines, mut length) = (Vec::new(), 0);
     for Told { event, .. } in queue {
@@ -105,8 +105,8 @@ fn compose(kind: AlertKind, queue: &[Told]) -> (Letter, usize) {
     let title = site.as_ref().map_or("kedge".into(), |site| format!("kedge at {site}"));
     let is_urgent = queue[..lines.len()].iter().any(|told| log::level(&told.event.what) == Level::ERROR);
     let letter = match kind {
-        AlertKind::Ntfy => Letter::ntfy(&title, &lines.join("\n"), is_urgent),
-        _ => Letter::slack(&title, &lines.join("\n")),
+        AlertKind::Ntfy => Payload::ntfy(&title, &lines.join("\n"), is_urgent),
+        _ => Payload::slack(&title, &lines.join("\n")),
     };
     (letter, lines.len())
 }

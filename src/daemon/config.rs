@@ -13,7 +13,7 @@ use kedge_base::yaml;
 use kedge_io::clients::hooks::Forge;
 use kedge_io::journal::Bounds;
 use kedge_model::Mode;
-use kedge_spec::{Scalar, Size, Span};
+use kedge_spec::{HumanDuration, Scalar, Size};
 
 pub const DEFAULT_PATH: &str = "/etc/kedge/config.yaml";
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9753);
@@ -28,7 +28,7 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// The time between looks for drift. Default: `1m`.
     #[serde(default = "default_interval")]
-    pub interval: Span,
+    pub interval: HumanDuration,
     /// `observe` overrides every cluster's `policy.mode`.
     #[serde(default)]
     pub mode: Mode,
@@ -129,7 +129,7 @@ pub struct CommitStatus {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct JournalBounds {
     /// Older events are dropped. Default: `365d`.
-    pub max_age: Option<Span>,
+    pub max_age: Option<HumanDuration>,
     /// The oldest events are dropped when all, as JSON, take more. Default: `32MiB`.
     pub max_size: Option<Size<20>>,
 }
@@ -138,8 +138,8 @@ fn default_state_dir() -> PathBuf {
     "/var/lib/kedge".into()
 }
 
-fn default_interval() -> Span {
-    Span(Duration::from_secs(60))
+fn default_interval() -> HumanDuration {
+    HumanDuration(Duration::from_secs(60))
 }
 
 impl TryFrom<String> for Listen {

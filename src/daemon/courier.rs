@@ -15,7 +15,7 @@ use crate::source::{read_secret, read_text};
 use kedge_base::Backoff;
 use kedge_base::problem::Problem;
 use kedge_io::clients::Sockets;
-use kedge_io::clients::hooks::{Hook, Letter};
+use kedge_io::clients::hooks::{Hook, Payload};
 use kedge_model::Trust;
 
 const QUEUE: usize = 1000;
@@ -47,7 +47,7 @@ pub fn hook(url: &SecretString, token_file: Option<&Path>, ca_file: Option<&Path
 
 impl<T: Send + Sync + 'static> Courier<T> {
     /// `compose` makes a letter of the first few items, and says how many.
-    pub fn hire(name: String, hook: Hook, compose: impl Fn(&[T]) -> (Letter, usize) + Send + 'static) -> Self {
+    pub fn hire(name: String, hook: Hook, compose: impl Fn(&[T]) -> (Payload, usize) + Send + 'static) -> Self {
         let ((queue, mut given), lost) = (mpsc::channel(QUEUE), Arc::<AtomicU64>::default());
         let mut route = Route { name: name.clone(), hook, lost: lost.clone(), is_down: false };
         let task = tokio::spawn(async move {
@@ -87,7 +87,7 @@ struct Route {
 
 impl Route {
     /// A failure is only logged, since an alert about it would take the same way.
-    async fn deliver(&mut self, letter: &Letter, items: usize) {
+    async fn deliver(&mut self, letter: &Payload, items: usize) {
         for attempt in 0..TRIES {
             let (outcome, name) = (self.hook.post(letter).await, &self.name);
             match (std::mem::replace(&mut self.is_down, outcome.is_err()), &outcome) {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Scaffold;
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml;
-use kedge_machineconfig::{Bundle, Config, Inputs, PatchScope, Patches, Specimen};
+use kedge_machineconfig::{Bundle, Config, Inputs, PatchScope, Patches, TargetConfig};
 use kedge_model::{Role, Tree, Version};
 use kedge_spec::Label;
 
@@ -90,7 +90,7 @@ impl Portrait {
         let disks: Vec<_> = self.members.iter().filter_map(|member| member.config.install_disk()).collect();
         let install_disk = commonest(&disks).unwrap_or_else(|| USUAL_DISK.into());
         let has_workloads = self.control_planes().all(|member| member.config.admits_workloads());
-        let specimen = |member: &Member| Specimen {
+        let specimen = |member: &Member| TargetConfig {
             config: member.config.clone(),
             inputs: Inputs {
                 cluster_name: self.name.clone(),

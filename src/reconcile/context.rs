@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use kedge_base::problem::Problem;
-use kedge_io::clients::proxmox::Proxmox;
+use kedge_io::clients::proxmox::ProxmoxClient;
 use kedge_io::clients::{Connector, Sockets};
 use kedge_io::journal::{Bounds, DiskJournal, Journal, SnapshotFolder};
 use kedge_io::observe::{CachedProxmox, ReadCache, UnmanagedVmCache};
@@ -32,7 +32,7 @@ pub struct Context {
 /// One for each Proxmox, so that its limits hold across clusters and an undeclared VM is read only once.
 #[derive(Clone)]
 struct Shared {
-    client: Arc<Proxmox>,
+    client: Arc<ProxmoxClient>,
     unmanaged_vms: Arc<UnmanagedVmCache>,
 }
 
@@ -71,7 +71,7 @@ impl Context {
         self.listener.happened(event);
     }
 
-    pub(super) fn proxmox(&self, settings: &kedge_model::ProxmoxSpec) -> Arc<Proxmox> {
+    pub(super) fn proxmox(&self, settings: &kedge_model::ProxmoxSpec) -> Arc<ProxmoxClient> {
         self.shared(settings).client
     }
 
@@ -84,7 +84,7 @@ impl Context {
         let mut all = self.proxmox.lock().expect("no holder panics");
         let kept = all.get(&settings.name).filter(|shared| shared.client.serves(&settings.access)).cloned();
         let shared = kept.unwrap_or_else(|| Shared {
-            client: Arc::new(Proxmox::new(&*self.connector, &settings.access)),
+            client: Arc::new(ProxmoxClient::new(&*self.connector, &settings.access)),
             unmanaged_vms: Arc::default(),
         });
         all.insert(settings.name.clone(), shared.clone());

@@ -63,7 +63,7 @@ fn a_journal_opens_whole() {
 
     // sled's own threads let go of its lock a moment later.
     crate::process::eventually("an open journal", || {
-        let Ok(journal) = DiskJournal::consult(dir.path()) else { return false };
+        let Ok(journal) = DiskJournal::open_for_reading(dir.path()) else { return false };
         let journal: &dyn Journal = &journal;
         assert_eq!(json!(journal.operator_state()), keys["steering"]);
         assert_eq!(json!(journal.record(&Scope::Cluster("demo".into()))), keys["cluster/demo"]);

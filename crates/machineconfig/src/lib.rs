@@ -23,7 +23,7 @@ mod validate;
 
 pub use component::KubeComponent;
 pub use config::Config;
-pub use derive::{Patches, Scope as PatchScope, Specimen, derive};
+pub use derive::{Patches, Scope as PatchScope, TargetConfig, derive};
 pub use diff::Difference;
 pub use effect::Effect;
 pub use generate::generate;

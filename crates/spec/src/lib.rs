@@ -22,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use files::Files;
 pub use files::{SECRETS_FILE, check_authority};
 pub use format::shapes::Scalar;
-pub use format::{Label, Size, Span};
+pub use format::{HumanDuration, Label, Size};
 pub use site::{PUBLIC_FACTORY, TOKEN_FORM, bare_token, endpoint};
 use source::Source;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use super::format::{self, Approve, Span, Upgrades};
+use super::format::{self, Approve, HumanDuration, Upgrades};
 use super::{Found, Source};
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
@@ -37,7 +37,7 @@ pub fn read(policy: &format::Policy, source: &Source, found: &mut Found) -> Opti
     })
 }
 
-fn or_seconds(span: Option<Span>, default: u64) -> Duration {
+fn or_seconds(span: Option<HumanDuration>, default: u64) -> Duration {
     span.map_or(Duration::from_secs(default), |span| span.0)
 }
 

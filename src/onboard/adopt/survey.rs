@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::onboard::talosconfig::Context;
 use kedge_base::problem::Problem;
-use kedge_io::clients::proxmox::Proxmox;
-use kedge_io::clients::talos::{self, Talos};
+use kedge_io::clients::proxmox::ProxmoxClient;
+use kedge_io::clients::talos::{self, TalosClient};
 use kedge_io::clients::{ClusterClients, Connector};
 use kedge_machineconfig::{Bundle, Config};
 use kedge_model::{Desired, HaResource, HaRule, HardwareIds, Image, KubeNode, LiveVm, Version, VmId, VmSummary};
@@ -51,7 +51,8 @@ pub async fn cluster(
     clock: Clock,
 ) -> Result<(Bundle, Vec<Sighting>), Problem> {
     let (server, config) =
-        control_plane(context, &Talos::on_behalf(connector.clone(), clock, context.credentials()?)).await?;
+        control_plane(context, &TalosClient::with_credentials(connector.clone(), clock, context.credentials()?))
+            .await?;
     let bundle = match offered.is_empty() {
         true => Bundle::of_control_plane(&config).map_err(|problem| {
             let message = format!("the bundle cannot be recovered from {server}: {}", problem.message);
@@ -77,7 +78,7 @@ pub async fn cluster(
     }
 }
 
-async fn control_plane(context: Context<'_>, talos: &Talos) -> Result<(Ipv4Addr, Config), Problem> {
+async fn control_plane(context: Context<'_>, talos: &TalosClient) -> Result<(Ipv4Addr, Config), Problem> {
     let mut failure = None;
     for host in context.hosts("endpoints").chain(context.hosts("nodes")) {
         let read = async {
@@ -100,11 +101,11 @@ async fn control_plane(context: Context<'_>, talos: &Talos) -> Result<(Ipv4Addr,
         .hint("it needs the role os:admin, and a control plane's address, as `talosctl config endpoint` sets"))
 }
 
-async fn config_of(node: &talos::Node<'_>) -> Result<Config, Problem> {
+async fn config_of(node: &talos::NodeClient<'_>) -> Result<Config, Problem> {
     Config::parse(&node.configs().await?.0.bytes)
 }
 
-async fn sight(talos: &Talos, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<Sighting, Problem> {
+async fn sight(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<Sighting, Problem> {
     let mut why = "it has no IPv4 address".to_owned();
     for address in node.addresses.iter().copied().filter(|address| !vips.contains(address)) {
         let client = talos.node(address);
@@ -133,7 +134,7 @@ async fn sight(talos: &Talos, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<Sigh
 pub async fn ground(site: &Desired, nodes: &[Sighting], connector: &dyn Connector) -> Result<Option<Ground>, Problem> {
     let mut grounds = Vec::new();
     for (name, settings) in &site.proxmox {
-        grounds.push(Ground::read(name, &Proxmox::new(connector, &settings.access)).await?);
+        grounds.push(Ground::read(name, &ProxmoxClient::new(connector, &settings.access)).await?);
     }
     let seated = |ground: &Ground| ground.seats(nodes).into_iter().flatten().count();
     if grounds.iter().all(|ground| seated(ground) < nodes.len()) {
@@ -143,7 +144,7 @@ pub async fn ground(site: &Desired, nodes: &[Sighting], connector: &dyn Connecto
 }
 
 impl Ground {
-    async fn read(name: &str, proxmox: &Proxmox) -> Result<Self, Problem> {
+    async fn read(name: &str, proxmox: &ProxmoxClient) -> Result<Self, Problem> {
         proxmox.hosts().await?.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
         let (listed, ha_resources, ha_rules) =
             futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;

@@ -10,7 +10,7 @@ use super::proxmox::View;
 use super::{Checks, Verdict};
 use crate::onboard::Talosconfig;
 use kedge_base::problem::Problem;
-use kedge_io::clients::talos::{self, Talos};
+use kedge_io::clients::talos::{self, TalosClient};
 use kedge_io::clients::{ClusterClients, Connector, Fault};
 use kedge_model::{AGENT_EXTENSION, Cluster, LiveVm, NodeSpec, Role, VmSource, VmSpec, family};
 use kedge_sys::clock::Clock;
@@ -122,7 +122,7 @@ async fn reach(
     }
 }
 
-async fn unconfigured(talos: &Talos, node: &NodeSpec, address: Ipv4Addr) -> Result<(), Problem> {
+async fn unconfigured(talos: &TalosClient, node: &NodeSpec, address: Ipv4Addr) -> Result<(), Problem> {
     let foreign = |_| Problem::new(format!("{address}, the address of {}, is another cluster's node", node.name));
     talos.in_maintenance(address)?.status().await.map(drop).map_err(foreign)
 }

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use secrecy::ExposeSecret;
 
 use kedge_base::problem::Problem;
-use kedge_io::clients::proxmox::{Error, Proxmox};
+use kedge_io::clients::proxmox::{Error, ProxmoxClient};
 use kedge_model::{Desired, VmSpec};
 
 const OF_A_VM: &str = "VM.Allocate VM.Audit VM.Config.CDROM VM.Config.CPU VM.Config.Cloudinit VM.Config.Disk \
@@ -73,7 +73,7 @@ impl Needs {
 
 /// `bridges` gives each one's zone. `has_rules` tells Proxmox VE 9 from 8.
 pub async fn missing(
-    client: &Proxmox,
+    client: &ProxmoxClient,
     (desired, settings): (&Desired, &kedge_model::ProxmoxSpec),
     bridges: &BTreeMap<&str, String>,
     has_rules: bool,

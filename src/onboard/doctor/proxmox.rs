@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::{Checks, Verdict, privileges};
 use kedge_base::problem::Problem;
 use kedge_io::clients::Connector;
-use kedge_io::clients::proxmox::Proxmox;
+use kedge_io::clients::proxmox::ProxmoxClient;
 use kedge_model::{ApiAccess, Desired, Inventory, LiveVm, ProxmoxState, VmId, VmSource, VmSpec};
 
 /// The declared VMs that exist, and the templates that Git names.
@@ -80,9 +80,9 @@ async fn endpoints(
     checks: &mut Checks,
     access: &ApiAccess,
     connector: &dyn Connector,
-) -> Option<(Proxmox, BTreeMap<String, bool>)> {
+) -> Option<(ProxmoxClient, BTreeMap<String, bool>)> {
     let ask = async |endpoint: &url::Url| {
-        let client = Proxmox::new(connector, &ApiAccess { endpoints: vec![endpoint.clone()], ..access.clone() });
+        let client = ProxmoxClient::new(connector, &ApiAccess { endpoints: vec![endpoint.clone()], ..access.clone() });
         // Unlike the cluster's status, this takes no privilege.
         let answer = client.privileges("/").await.map_err(Problem::from);
         (client, answer)
@@ -123,7 +123,7 @@ fn storages_of(guest: &VmSpec, settings: &kedge_model::ProxmoxSpec, proxmox_stat
 }
 
 async fn missing_bridges(
-    client: &Proxmox,
+    client: &ProxmoxClient,
     guests: &[&VmSpec],
     settings: &kedge_model::ProxmoxSpec,
     proxmox_state: &ProxmoxState,

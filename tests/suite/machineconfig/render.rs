@@ -161,7 +161,7 @@ fn each_encryption_key_of_a_bundle_gets_a_provider_of_its_own() {
 fn adoption_drafts_patches_that_outlast_an_upgrade() {
     let legacy = "{apiVersion: v1alpha1, kind: UnattendedInstallConfig, $patch: delete}\n---\nmachine: {install: {disk: /dev/vda}}";
     let mirror = "{apiVersion: v1alpha1, kind: KubeletConfig, image: 'm.example/kubelet:v1.32.5'}";
-    let specimen = kedge_machineconfig::Specimen {
+    let specimen = kedge_machineconfig::TargetConfig {
         inputs: inputs(14, Role::Worker),
         config: config(14, Role::Worker, &[legacy, mirror]),
     };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kedge::demo::Shape;
-use kedge_io::clients::proxmox::Proxmox;
+use kedge_io::clients::proxmox::ProxmoxClient;
 use kedge_sim::{Pve, Settings};
 
 use super::Lab;
@@ -51,11 +51,11 @@ async fn plain_vms_are_read_once_each() {
 async fn reads_of_many_vms_hold_up_no_other_request() {
     let lab = Lab::built().await;
     let (access, host) = (&lab.load().unwrap().proxmox["lab"].access, lab.vm("demo-cp1").host);
-    let (client, mut arrivals) = (Proxmox::new(&*lab.connector(), access), lab.sim.watch());
+    let (client, mut arrivals) = (ProxmoxClient::new(&*lab.connector(), access), lab.sim.watch());
     lab.sim.set_latency(Duration::from_millis(10));
 
     let configs = join_all((0..20).map(|_| client.vm(&host, vmid("demo-cp1"))));
-    let states = join_all((0..20).map(|_| client.is_running_in_turn(&host, vmid("demo-cp1"))));
+    let states = join_all((0..20).map(|_| client.is_running_queued(&host, vmid("demo-cp1"))));
     futures::join!(configs, states, client.ha_resources()).2.unwrap();
 
     let mut arrivals = std::iter::from_fn(|| arrivals.try_recv().ok());

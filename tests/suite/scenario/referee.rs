@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kedge::reconcile;
 use kedge::report::Report;
-use kedge_io::clients::talos::{Apply, Talos};
+use kedge_io::clients::talos::{Apply, TalosClient};
 use kedge_machineconfig::Config;
 use kedge_model::{Event, EventKind};
 use kedge_sim::GuestFault;
@@ -40,7 +40,7 @@ async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
     poison(&lab, Service::Etcd, "0.252");
     let desired = lab.load().unwrap();
     let cluster = &desired.clusters["demo"];
-    let talos = Talos::new(lab.connector(), lab.clock, cluster.bundle.clone());
+    let talos = TalosClient::new(lab.connector(), lab.clock, cluster.bundle.clone());
     lab.inject(GuestFault::UnhealthyOnVersion {
         service: Service::Etcd,
         version: cluster.talos.clone(),

@@ -12,5 +12,5 @@ mod write;
 pub use node::{Map, Node, Value};
 pub use read::{Reading, conflict_marker, documents, documents_with, merged, single_document, text, weight};
 pub use scalar::{Kind, Scalar, old_boolean};
-pub use typed::{switch, typed, typed_rest};
+pub use typed::{boolean, typed, typed_rest};
 pub use write::{to_short_text, to_text};

@@ -35,7 +35,7 @@ pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>)
 }
 
 /// A value that can only be on or off, in YAML's words or Proxmox's.
-pub fn switch(text: &str) -> Option<bool> {
+pub fn boolean(text: &str) -> Option<bool> {
     match &*text.to_lowercase() {
         "true" | "1" => Some(true),
         "false" | "0" => Some(false),
@@ -152,7 +152,7 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        match self.0.as_text().and_then(switch) {
+        match self.0.as_text().and_then(boolean) {
             Some(flag) => visitor.visit_bool(flag),
             None => self.deserialize_any(visitor),
         }

@@ -26,7 +26,7 @@ pub struct Hook {
 }
 
 #[derive(Default)]
-pub struct Letter {
+pub struct Payload {
     path: String,
     headers: Vec<(&'static str, String)>,
     body: Bytes,
@@ -64,7 +64,7 @@ impl Hook {
         Ok(Self { transport: connector.open(Protocol::Http, &Tls { trust, identity: None })?, url, token })
     }
 
-    pub async fn post(&self, Letter { path, headers, body }: &Letter) -> Result<(), Undelivered> {
+    pub async fn post(&self, Payload { path, headers, body }: &Payload) -> Result<(), Undelivered> {
         let request = Request::post(format!("{}{path}", self.url.expose_secret()));
         let mut request = request.header(USER_AGENT, concat!("kedge/", env!("CARGO_PKG_VERSION")));
         if let Some(token) = &self.token {
@@ -81,7 +81,7 @@ impl Hook {
     }
 }
 
-impl Letter {
+impl Payload {
     pub fn json(value: &Value) -> Self {
         let headers = vec![(CONTENT_TYPE.as_str(), "application/json".into())];
         Self { headers, body: value.to_string().into(), ..Self::default() }
@@ -114,7 +114,7 @@ impl Forge {
         }
     }
 
-    pub fn status(self, repository: &str, commit: &str, name: &str, state: CommitState, description: &str) -> Letter {
+    pub fn status(self, repository: &str, commit: &str, name: &str, state: CommitState, description: &str) -> Payload {
         let state = match state {
             CommitState::Pending => "pending",
             CommitState::Success => "success",
@@ -126,7 +126,7 @@ impl Forge {
             _ => format!("repos/{repository}"),
         };
         let description: String = description.chars().take(LONGEST_DESCRIPTION).collect();
-        let letter = Letter::json(&json!({"state": state, "context": name, "description": description}));
-        Letter { path: format!("/{project}/statuses/{commit}"), ..letter }
+        let letter = Payload::json(&json!({"state": state, "context": name, "description": description}));
+        Payload { path: format!("/{project}/statuses/{commit}"), ..letter }
     }
 }

@@ -22,15 +22,15 @@ use kedge_sys::clock::Clock;
 
 /// The clients that one cluster's secrets open.
 pub struct ClusterClients {
-    pub talos: talos::Talos,
-    pub kubernetes: kubernetes::Kubernetes,
+    pub talos: talos::TalosClient,
+    pub kubernetes: kubernetes::KubernetesClient,
 }
 
 impl ClusterClients {
     pub fn new(connector: &Arc<dyn Connector>, clock: Clock, bundle: &Bundle) -> Self {
         Self {
-            talos: talos::Talos::new(connector.clone(), clock, bundle.clone()),
-            kubernetes: kubernetes::Kubernetes::new(connector.clone(), clock, bundle.clone()),
+            talos: talos::TalosClient::new(connector.clone(), clock, bundle.clone()),
+            kubernetes: kubernetes::KubernetesClient::new(connector.clone(), clock, bundle.clone()),
         }
     }
 }

@@ -21,7 +21,7 @@ use url::Url;
 
 use super::sockets::Http;
 use super::{Body, Fault, Transport};
-use kedge_sys::leash::leashed;
+use kedge_sys::child_process::supervised;
 
 /// Names a file for `ssh -F`, in place of the user's own config.
 const CONFIG: &str = "KEDGE_SSH_CONFIG";
@@ -132,7 +132,7 @@ impl Route {
     }
 
     fn command(&self, host: &Url, folder: &Path) -> std::io::Result<Command> {
-        let mut command = leashed("ssh");
+        let mut command = supervised("ssh");
         command.current_dir(folder).stdout(Stdio::null()).stderr(Stdio::piped());
         command.envs(["HOME", "SSH_AUTH_SOCK"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         if let Some(config) = std::env::var_os(CONFIG).filter(|path| !path.is_empty()) {

@@ -14,7 +14,7 @@ use futures::future::try_join_all;
 use step_error::retry;
 
 use crate::clients::kubernetes::Eviction;
-use crate::clients::proxmox::{Power, Proxmox};
+use crate::clients::proxmox::{Power, ProxmoxClient};
 use crate::clients::{ClusterClients, Connector, factory};
 use crate::journal::{Journal, SnapshotFolder};
 use kedge_model::{Cluster, Pod, Step, StepError, StepErrorKind};
@@ -24,7 +24,7 @@ type StepResult = Result<(), StepError>;
 
 /// Writes to Proxmox alone, which needs no cluster in Git.
 pub struct OnProxmox<'a> {
-    pub client: &'a Proxmox,
+    pub client: &'a ProxmoxClient,
     pub settings: &'a kedge_model::ProxmoxSpec,
     pub connector: &'a dyn Connector,
     pub journal: &'a (dyn Journal + 'static),

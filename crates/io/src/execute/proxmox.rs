@@ -44,7 +44,7 @@ impl OnProxmox<'_> {
     }
 
     pub(super) async fn make_template(&self, vm: &VmAt) -> StepResult {
-        self.client.outwait(&vm.host, "qmtemplate").await?;
+        self.client.wait_for_tasks(&vm.host, "qmtemplate").await?;
         if self.recheck(vm).await?.is_template() {
             return Ok(());
         }

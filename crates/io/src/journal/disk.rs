@@ -64,7 +64,7 @@ impl DiskJournal {
     }
 
     /// For a command that only reads. sled writes even then, so it takes the journal's owner.
-    pub fn consult(state_dir: &Path) -> Result<Self, Problem> {
+    pub fn open_for_reading(state_dir: &Path) -> Result<Self, Problem> {
         if fs::metadata(state_dir.join(FOLDER)).is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw()) {
             let problem = Problem::new("no daemon runs, and its journal belongs to another user");
             return Err(problem.in_file(state_dir.display()).hint("run this as that user, as with `sudo -u kedge`"));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 
 use super::{CachedProxmox, proxmox_state};
-use crate::clients::proxmox::Proxmox;
+use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::problem::Problem;
 use kedge_model::{LiveVm, ProxmoxState, Seen, VmId, VmSource, VmSpec, VnetStates};
 
@@ -57,7 +57,7 @@ pub async fn read(view: &CachedProxmox, needs: &Needs<'_>, proxmox_state: &mut P
 
 /// A zone that cannot be read counts as down, with the reason.
 pub async fn vnets(
-    proxmox: &Proxmox,
+    proxmox: &ProxmoxClient,
     settings: &kedge_model::ProxmoxSpec,
     proxmox_state: &ProxmoxState,
     vnets: &BTreeSet<&str>,

@@ -7,7 +7,11 @@ use kedge_base::problem::Problem;
 use kedge_machineconfig::compatibility;
 use kedge_model::{Cluster, KubernetesState, Seen};
 
-pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster: &Cluster) -> Seen<KubernetesState> {
+pub async fn read(
+    client: &kubernetes::KubernetesClient,
+    servers: &[Ipv4Addr],
+    cluster: &Cluster,
+) -> Seen<KubernetesState> {
     let mut seen = Seen::Unknown(Problem::new("no control plane has a healthy etcd member"));
     for server in servers {
         seen = read_from(client, *server, cluster).await.into();
@@ -19,7 +23,7 @@ pub async fn read(client: &kubernetes::Kubernetes, servers: &[Ipv4Addr], cluster
 }
 
 async fn read_from(
-    client: &kubernetes::Kubernetes,
+    client: &kubernetes::KubernetesClient,
     address: Ipv4Addr,
     cluster: &Cluster,
 ) -> Result<KubernetesState, Error> {

@@ -24,7 +24,7 @@ pub struct Remembered {
 }
 
 pub async fn read(
-    talos: &talos::Talos,
+    talos: &talos::TalosClient,
     address: Ipv4Addr,
     mark: &Mark,
     node: Option<&NodeSpec>,
@@ -47,7 +47,7 @@ pub async fn read(
     }
 }
 
-async fn in_maintenance(talos: &talos::Talos, address: Ipv4Addr) -> Result<Machine, Error> {
+async fn in_maintenance(talos: &talos::TalosClient, address: Ipv4Addr) -> Result<Machine, Error> {
     let node = talos.in_maintenance(address)?;
     match node.status().await?.0 {
         Stage::Maintenance => {
@@ -60,7 +60,7 @@ async fn in_maintenance(talos: &talos::Talos, address: Ipv4Addr) -> Result<Machi
 }
 
 async fn configured(
-    client: &talos::Node<'_>,
+    client: &talos::NodeClient<'_>,
     mark: &Mark,
     node: Option<&NodeSpec>,
     memory: &mut Remembered,
@@ -90,7 +90,7 @@ async fn configured(
 
 /// Gives the boot id with what `read` gives. A connection that still stands shows that the id is the same.
 async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
-    client: &talos::Node<'_>,
+    client: &talos::NodeClient<'_>,
     memory: &mut Remembered,
     read: impl Fn() -> F,
 ) -> Result<(String, T), Error> {
@@ -124,7 +124,7 @@ pub fn voters<'a>(marks: impl Iterator<Item = &'a Mark>, machines: &BTreeMap<Mac
     marks.into_iter().filter_map(|mark| mark.ip).collect()
 }
 
-pub async fn etcd(talos: &talos::Talos, voters: &[Ipv4Addr]) -> Seen<Etcd> {
+pub async fn etcd(talos: &talos::TalosClient, voters: &[Ipv4Addr]) -> Seen<Etcd> {
     let mut seen = Seen::Unknown(Problem::new("no control plane has a healthy etcd member"));
     for voter in voters {
         seen = talos.node(*voter).etcd_cluster().await.into();

@@ -20,8 +20,8 @@ pub use proxmox_state::UnmanagedVmCache;
 pub use read_cache::{CachedProxmox, ReadCache};
 pub use shared::read as shared;
 
-use crate::clients::proxmox::Proxmox;
-use crate::clients::talos::Talos;
+use crate::clients::proxmox::ProxmoxClient;
+use crate::clients::talos::TalosClient;
 use crate::clients::{ClusterClients, helm};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -162,14 +162,14 @@ impl Observer {
     }
 }
 
-async fn on_metal(talos: &Talos, cluster: &Cluster, mark: &Mark, mut memory: Remembered) -> Sighting {
+async fn on_metal(talos: &TalosClient, cluster: &Cluster, mark: &Mark, mut memory: Remembered) -> Sighting {
     let machine = Some(nodes::at_its_address(talos, cluster, mark, &mut memory).await);
     Sighting { machine, memory, ..Sighting::default() }
 }
 
 async fn in_vm(
-    proxmox: &Proxmox,
-    talos: &Talos,
+    proxmox: &ProxmoxClient,
+    talos: &TalosClient,
     proxmox_state: &ProxmoxState,
     (cluster, rollouts): (&Cluster, &BTreeMap<String, ConfigRollout>),
     vmid: VmId,
@@ -195,7 +195,7 @@ async fn in_vm(
         }
         // The list's status lags, so silence may mean that the VM has just stopped.
         if matches!(found, Machine::Unreachable(_)) {
-            live.running = proxmox.is_running_in_turn(&live.host, vmid).await.unwrap_or(true);
+            live.running = proxmox.is_running_queued(&live.host, vmid).await.unwrap_or(true);
         }
         machine = live.running.then_some(found);
     }
@@ -207,7 +207,7 @@ async fn in_vm(
 }
 
 /// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.
-pub async fn audit_log(proxmox: &Proxmox) -> kedge_model::AuditLog {
+pub async fn audit_log(proxmox: &ProxmoxClient) -> kedge_model::AuditLog {
     let audit_log = tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.audit_log()).await;
     audit_log.ok().and_then(Result::ok).unwrap_or_default()
 }

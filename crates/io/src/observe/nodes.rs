@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use super::machines::{self, Remembered};
-use crate::clients::proxmox::Proxmox;
-use crate::clients::talos::Talos;
+use crate::clients::proxmox::ProxmoxClient;
+use crate::clients::talos::TalosClient;
 use kedge_base::problem::Problem;
 use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark};
 
-pub async fn at_its_address(talos: &Talos, cluster: &Cluster, mark: &Mark, memory: &mut Remembered) -> Machine {
+pub async fn at_its_address(talos: &TalosClient, cluster: &Cluster, mark: &Mark, memory: &mut Remembered) -> Machine {
     let node = cluster.nodes.iter().find(|node| node.name == mark.node);
     match mark.ip {
         Some(address) => machines::read(talos, address, mark, node, memory).await,
@@ -20,8 +20,8 @@ pub async fn at_its_address(talos: &Talos, cluster: &Cluster, mark: &Mark, memor
 /// A lease can pass to another machine, so what answers must prove to be this VM. If it does not, this also gives
 /// the address that the guest agent tells.
 pub async fn confirm_lease(
-    proxmox: &Proxmox,
-    talos: &Talos,
+    proxmox: &ProxmoxClient,
+    talos: &TalosClient,
     cluster: &Cluster,
     (vm, mark): (&LiveVm, &Mark),
     found: Machine,
@@ -47,8 +47,8 @@ pub async fn confirm_lease(
 
 /// The node that Git has in this VM, if it answers to the cluster's certificate and proves to run there.
 pub async fn in_unmarked(
-    proxmox: &Proxmox,
-    talos: &Talos,
+    proxmox: &ProxmoxClient,
+    talos: &TalosClient,
     cluster: &Cluster,
     vm: &LiveVm,
     memory: &mut Remembered,
@@ -85,7 +85,7 @@ pub fn update_metal(marks: &mut BTreeMap<String, Mark>, cluster: &Cluster, nodes
 }
 
 /// The address of a control plane that should be in a VM, and that has the cluster's certificate.
-pub async fn answering_control_plane(talos: &Talos, cluster: &Cluster) -> Option<Ipv4Addr> {
+pub async fn answering_control_plane(talos: &TalosClient, cluster: &Cluster) -> Option<Ipv4Addr> {
     let addresses = cluster.control_planes().filter(|node| node.vm.is_some()).filter_map(|node| node.ip);
     let asks = addresses.map(|address| async move { talos.node(address).boot_id().await.ok().map(|_| address) });
     futures::future::join_all(asks.collect::<Vec<_>>()).await.into_iter().flatten().next()

@@ -33,7 +33,7 @@ impl Remembered {
     /// Those that cannot be read stay unknown.
     pub async fn read(
         &mut self,
-        client: &kubernetes::Kubernetes,
+        client: &kubernetes::KubernetesClient,
         kubernetes: &mut KubernetesState,
         nodes: &BTreeSet<String>,
     ) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use crate::clients::proxmox::{Error, Proxmox};
+use crate::clients::proxmox::{Error, ProxmoxClient};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Desired, LiveVm, MarkedVm, PlainKind, ProxmoxState, Seen, VmId, VmSummary};
@@ -34,7 +34,7 @@ impl UnmanagedVmCache {
 }
 
 pub async fn read(
-    proxmox: &Proxmox,
+    proxmox: &ProxmoxClient,
     desired: &Desired,
     settings: &kedge_model::ProxmoxSpec,
     unmanaged_vms: &UnmanagedVmCache,
@@ -109,18 +109,18 @@ fn site_of(vm: &LiveVm) -> Option<&String> {
     vm.mark.as_ref().map(|mark| &mark.site).or(plain.map(|mark| &mark.site))
 }
 
-pub async fn vm(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
+pub async fn vm(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
     let is_stray = proxmox_state.undeclared_vms.iter().any(|vm| vm.vmid == vmid);
     match as_listed(proxmox, proxmox_state, vmid).await {
         Seen::Known(vm) if !vm.running && !vm.cloning && !is_stray => {
-            proxmox.is_running_in_turn(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
+            proxmox.is_running_queued(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
         }
         other => other,
     }
 }
 
 /// Whether it runs is what the list says, which lags.
-pub async fn as_listed(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
+pub async fn as_listed(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
     if let Some(undeclared) = proxmox_state.undeclared_vms.iter().find(|vm| vm.vmid == vmid) {
         return Seen::Known(undeclared.clone());
     }
@@ -142,7 +142,7 @@ pub async fn as_listed(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: Vm
     read.await.transpose().map_or(Seen::Absent, Seen::from)
 }
 
-async fn find(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: VmId) -> Result<Option<VmSummary>, Problem> {
+async fn find(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId) -> Result<Option<VmSummary>, Problem> {
     let listed = match proxmox_state.listed.get(&vmid) {
         Some(listed) => Some(listed.clone()),
         None if proxmox.is_free(vmid).await? => return Ok(None),
@@ -158,7 +158,7 @@ async fn find(proxmox: &Proxmox, proxmox_state: &ProxmoxState, vmid: VmId) -> Re
 }
 
 async fn config(
-    proxmox: &Proxmox,
+    proxmox: &ProxmoxClient,
     hosts: &BTreeMap<String, bool>,
     listed: &VmSummary,
     vmid: VmId,

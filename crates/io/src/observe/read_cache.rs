@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
 use super::proxmox_state::{self, UnmanagedVmCache};
-use crate::clients::proxmox::Proxmox;
+use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Desired, HaManager, ProxmoxState, Storage};
@@ -26,13 +26,13 @@ type Capacity = ((BTreeMap<String, u64>, BTreeMap<String, Storage>), HaManager);
 
 /// One Proxmox, as it is read in one round.
 pub struct CachedProxmox {
-    pub(super) client: Arc<Proxmox>,
+    pub(super) client: Arc<ProxmoxClient>,
     unmanaged_vms: Arc<UnmanagedVmCache>,
     answers: Arc<Answers>,
 }
 
 impl ReadCache {
-    pub fn view(&self, name: &str, client: Arc<Proxmox>, unmanaged_vms: Arc<UnmanagedVmCache>) -> CachedProxmox {
+    pub fn view(&self, name: &str, client: Arc<ProxmoxClient>, unmanaged_vms: Arc<UnmanagedVmCache>) -> CachedProxmox {
         let answers = self.0.lock().expect("no holder panics").entry(name.to_owned()).or_default().clone();
         CachedProxmox { client, unmanaged_vms, answers }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 
 use super::{CachedProxmox, inventory, proxmox_state};
-use crate::clients::proxmox::Proxmox;
+use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Desired, LiveSdn, LiveVm, ProxmoxState, SdnId, Seen, SharedState, VmId, VmSpec};
@@ -45,13 +45,17 @@ pub async fn read(
     Ok(SharedState { proxmox_state, vms, sdn, ceph_pools, hidden_pools })
 }
 
-async fn live_sdn(proxmox: &Proxmox, proxmox_state: &ProxmoxState) -> Result<LiveSdn, Problem> {
+async fn live_sdn(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState) -> Result<LiveSdn, Problem> {
     proxmox.require("/sdn", "SDN.Audit").await?;
     Ok(proxmox.sdn(&proxmox_state.online_hosts().cloned().collect::<Vec<_>>()).await?)
 }
 
 /// Nothing but its host tells for sure whether one runs, since the cluster's list lags.
-async fn plain_vms(proxmox: &Proxmox, proxmox_state: &ProxmoxState, guests: &[VmSpec]) -> BTreeMap<VmId, Seen<LiveVm>> {
+async fn plain_vms(
+    proxmox: &ProxmoxClient,
+    proxmox_state: &ProxmoxState,
+    guests: &[VmSpec],
+) -> BTreeMap<VmId, Seen<LiveVm>> {
     let vms = join_all(guests.iter().map(|guest| proxmox_state::as_listed(proxmox, proxmox_state, guest.vmid))).await;
     let hosts: BTreeSet<_> = vms.iter().filter_map(Seen::known).map(|vm| vm.host.clone()).collect();
     let lists = join_all(hosts.iter().map(|host| proxmox.uptimes(host))).await;

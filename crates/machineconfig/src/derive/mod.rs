@@ -14,7 +14,7 @@ use kedge_base::problem::Problems;
 use kedge_base::{Minor, Role};
 
 /// A node, and the config that it is to have. The contract in `inputs` is only a start.
-pub struct Specimen {
+pub struct TargetConfig {
     pub inputs: Inputs,
     pub config: Config,
 }
@@ -51,7 +51,7 @@ struct Way<'a> {
     edits: Vec<Edit>,
 }
 
-pub fn derive(specimens: &[Specimen], bundle: &Bundle) -> Result<Derived, Problems> {
+pub fn derive(specimens: &[TargetConfig], bundle: &Bundle) -> Result<Derived, Problems> {
     let contract = nearest_contract(specimens, bundle)?;
     let ways = specimens.iter().map(|specimen| Way::find(specimen, contract, bundle));
     let ways = ways.collect::<Result<Vec<_>, _>>()?;
@@ -66,7 +66,7 @@ pub fn derive(specimens: &[Specimen], bundle: &Bundle) -> Result<Derived, Proble
         unpatched.extend((0..ways.len()).filter(|node| !renders(&edits, *node)));
         unpatched.iter().for_each(|node| drop(edits.remove(&Scope::One(*node))));
     }
-    let node = |(node, (way, specimen)): (usize, (&Way, &Specimen))| {
+    let node = |(node, (way, specimen)): (usize, (&Way, &TargetConfig))| {
         let live = as_versioned(&specimen.config, &way.inputs).with_installer_image(&way.inputs.installer_image);
         DerivedNode {
             ready_made: unpatched.contains(&node).then(|| way.target.clone()),
@@ -107,7 +107,7 @@ impl Scope {
 }
 
 /// The newest of those that need the fewest edits, judged by one node of each role.
-fn nearest_contract(specimens: &[Specimen], bundle: &Bundle) -> Result<Minor, Problems> {
+fn nearest_contract(specimens: &[TargetConfig], bundle: &Bundle) -> Result<Minor, Problems> {
     let samples = BTreeMap::from_iter(specimens.iter().map(|specimen| (specimen.inputs.role, specimen)));
     let newest = specimens.iter().map(|specimen| specimen.inputs.contract).fold(NEWEST_KNOWN, Minor::min);
     let mut costs = Vec::new();
@@ -143,7 +143,7 @@ fn as_versioned(config: &Config, inputs: &Inputs) -> Config {
 }
 
 impl<'a> Way<'a> {
-    fn find(specimen: &Specimen, contract: Minor, bundle: &'a Bundle) -> Result<Self, Problems> {
+    fn find(specimen: &TargetConfig, contract: Minor, bundle: &'a Bundle) -> Result<Self, Problems> {
         let inputs = Inputs { contract, ..specimen.inputs.clone() };
         let live = as_versioned(&specimen.config, &inputs);
         let target = render(&inputs, bundle, Some(&live), &[], &BTreeMap::new()).map_err(|mut problems| {

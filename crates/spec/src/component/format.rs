@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::format::{Label, Shaped, Span, keys, shapes};
+use crate::format::{HumanDuration, Label, Shaped, keys, shapes};
 use kedge_model::Manage;
 
 keys! {
@@ -32,7 +32,7 @@ keys! {
         #[serde(default)]
         pub manage: Manage,
         /// The longest wait for readiness, and for each of helm's hooks. Default: `10m`.
-        pub timeout: Option<Span>,
+        pub timeout: Option<HumanDuration>,
         /// What is not drift.
         #[serde(default)]
         pub ignore: Vec<Ignore>,

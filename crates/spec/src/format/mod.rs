@@ -240,14 +240,14 @@ keys! {
         /// When disruption may begin. Default: at any time.
         pub window: Option<Window>,
         /// How long the daemon leaves a stopped VM or a missing worker alone. Default: `10m`.
-        pub grace: Option<Span>,
+        pub grace: Option<HumanDuration>,
         /// How long a node must be healthy on a new config before the next gets it, and the length of a trial in try
         /// mode. A cluster is degraded after six times as long. Default: `10s`.
-        pub settle: Option<Span>,
+        pub settle: Option<HumanDuration>,
         /// The longest drain. Default: `10m`.
-        pub drain_timeout: Option<Span>,
+        pub drain_timeout: Option<HumanDuration>,
         /// The longest wait for a node to join, or to come back healthy. Default: `15m`.
-        pub health_timeout: Option<Span>,
+        pub health_timeout: Option<HumanDuration>,
         /// The least impact that waits for approval. Default: `destructive`.
         pub approve: Option<Approve>,
         /// Consent to rebooting a control plane when there are fewer than three. Default: `false`.
@@ -276,7 +276,7 @@ keys! {
         /// Five fields, as in a crontab: Sunday is 0 or 7.
         pub start: String,
         /// How long it stays open.
-        pub duration: Span,
+        pub duration: HumanDuration,
         /// An IANA name. Default: `UTC`.
         pub timezone: Option<String>,
     }
@@ -298,7 +298,7 @@ keys! {
         #[schemars(with = "Option<shapes::Scalar>")]
         pub equals: Option<String>,
         /// How long it may fail before the rollout halts. Default: `30m`.
-        pub timeout: Option<Span>,
+        pub timeout: Option<HumanDuration>,
     }
 
     #[derive(Default)]

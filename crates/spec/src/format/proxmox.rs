@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::{Approve, Destination, Mtu, Rule, Secret, Shorthand, Span, Vm, Window, Within, Word, keys};
+use super::{Approve, Destination, HumanDuration, Mtu, Rule, Secret, Shorthand, Vm, Window, Within, Word, keys};
 use kedge_model::Mode;
 
 keys! {
@@ -56,7 +56,7 @@ keys! {
         pub _window: Option<Window>,
         /// As a cluster's.
         #[serde(rename = "grace")]
-        pub _grace: Option<Span>,
+        pub _grace: Option<HumanDuration>,
         /// As a cluster's.
         #[serde(rename = "approve")]
         pub _approve: Option<Approve>,

@@ -44,7 +44,7 @@ shapes! {
     TextOrSecret => |generator| {"anyOf": [generator.subschema_for::<Scalar>(), generator.subschema_for::<super::Secret>()]}
     Label => |_| {"title": "name", "type": ["string", "integer"], "pattern": "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"}
     Word => |_| {"title": "word", "type": ["string", "number"], "pattern": "^[A-Za-z0-9_][A-Za-z0-9_.-]*$"}
-    Span => |_| {"title": "duration", "type": "string", "pattern": "^ *[0-9].*[A-Za-z] *$"}
+    HumanDuration => |_| {"title": "duration", "type": "string", "pattern": "^ *[0-9].*[A-Za-z] *$"}
     Switch => |_| {"type": "boolean"}
     Mac => |_| {"title": "MAC", "type": "string"}
     AddressRange => |_| {"title": "FIRST-LAST", "type": "string"}

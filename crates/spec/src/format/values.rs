@@ -51,9 +51,9 @@ impl TryFrom<String> for Word {
 
 #[derive(Debug, Deserialize, Clone, Copy)]
 #[serde(try_from = "String")]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for HumanDuration {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -149,7 +149,7 @@ impl TryFrom<String> for Switch {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        kedge_base::yaml::switch(&text).map(Self).ok_or("expected true or false")
+        kedge_base::yaml::boolean(&text).map(Self).ok_or("expected true or false")
     }
 }
 

@@ -4,7 +4,7 @@ mod entries;
 mod sight;
 
 use serde_json::{Value, json};
-pub use sight::blind_spots;
+pub use sight::missed_versions;
 
 use kedge_base::problem::Problem;
 use kedge_base::yaml;

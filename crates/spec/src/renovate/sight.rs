@@ -10,7 +10,7 @@ use kedge_model::{Pin, Tree};
 
 const MEND: &str = "run `kedge renovate`";
 
-pub fn blind_spots(existing: Option<&Existing>, versions: Versions, tree: &Tree) -> Vec<Problem> {
+pub fn missed_versions(existing: Option<&Existing>, versions: Versions, tree: &Tree) -> Vec<Problem> {
     let config = match existing.map(Existing::parse) {
         Some(Ok(config)) => config,
         Some(Err(problem)) => return vec![problem],

@@ -16,11 +16,11 @@ use tokio::process::Command;
 
 use kedge_base::problem::Problem;
 use kedge_model::Version;
-use kedge_sys::leash::leashed;
+use kedge_sys::child_process::supervised;
 
 /// The first that keeps `--labels` through a rollback.
 const OLDEST: Version = Version::new(3, 13, 2);
-/// The leash is a shell script, which takes a descriptor below this for itself.
+/// `supervised` runs a shell script, which takes a descriptor below this for itself.
 const FIRST_FREE_DESCRIPTOR: i32 = 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +80,7 @@ impl Program {
     }
 
     pub fn run(&self, limit: Duration) -> Run {
-        let mut command = leashed(&self.path);
+        let mut command = supervised(&self.path);
         command.env("HOME", self.home()).env("TMPDIR", self.home()).current_dir(self.home());
         Run { command, limit, files: Ok(Vec::new()) }
     }
@@ -123,7 +123,7 @@ impl Run {
     pub async fn output(mut self) -> Result<String, Error> {
         let mut child =
             self.command.preserved_fds(self.files?).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let _leash = child.stdin.take();
+        let _supervisor_pipe = child.stdin.take();
         let too_long =
             |_| Error::Interrupted(format!("helm was stopped after {}", humantime::format_duration(self.limit)));
         let output = tokio::time::timeout(self.limit, child.wait_with_output()).await.map_err(too_long)??;

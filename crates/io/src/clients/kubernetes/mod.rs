@@ -30,7 +30,7 @@ use kedge_sys::clock::Clock;
 pub(super) const PORT: u16 = 6443;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub struct Kubernetes {
+pub struct KubernetesClient {
     admin: Arc<Admin>,
     collections: Collections,
 }
@@ -93,7 +93,7 @@ impl From<kube::core::request::Error> for Error {
     }
 }
 
-impl Kubernetes {
+impl KubernetesClient {
     pub fn new(connector: Arc<dyn Connector>, clock: Clock, bundle: Bundle) -> Self {
         let admin = Arc::new(Admin::new(
             connector,

@@ -3,11 +3,11 @@
 use kedge_model::HaStatus;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Error, Proxmox, is_set, text};
+use super::{Error, ProxmoxClient, is_set, text};
 use kedge_base::problem::Problem;
 use kedge_model::{Storage, VmId, VmSummary};
 
-impl Proxmox {
+impl ProxmoxClient {
     /// Whether each host is online. None without quorum, when every answer may be stale.
     pub async fn hosts(&self) -> Result<Option<BTreeMap<String, bool>>, Error> {
         for _ in &self.settings.endpoints {

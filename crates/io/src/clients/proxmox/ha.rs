@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use http::Method;
 use serde_json::Value;
 
-use super::{Error, Proxmox, is_set, text};
+use super::{Error, ProxmoxClient, is_set, text};
 use kedge_model::{Affinity, HaManager, HaResource, HaRule, Notes, VmId};
 
-impl Proxmox {
+impl ProxmoxClient {
     pub async fn ha_resources(&self) -> Result<BTreeMap<VmId, HaResource>, Error> {
         let resource = |row: &Value| {
             let vmid = row["sid"].as_str()?.strip_prefix("vm:")?.parse().ok()?;

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::{Error, Proxmox, text};
+use super::{Error, ProxmoxClient, text};
 use kedge_model::{AuditAction, AuditEntry, AuditLog, VmId};
 
 const ENTRIES: u32 = 500;
 
-impl Proxmox {
+impl ProxmoxClient {
     pub async fn audit_log(&self) -> Result<AuditLog, Error> {
         let mut rows = self.rows("cluster/log", &[("max", ENTRIES.to_string())]).await?;
         rows.sort_by_key(|row| std::cmp::Reverse(text(&row["time"]).parse::<i64>().ok()));

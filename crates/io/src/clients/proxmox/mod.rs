@@ -30,7 +30,7 @@ use kedge_model::ApiAccess;
 const TIMEOUT: Duration = Duration::from_secs(40);
 const GRANT_IT: &str = "grant that privilege to the token itself, as well as to its user";
 
-pub struct Proxmox {
+pub struct ProxmoxClient {
     settings: ApiAccess,
     transport: Result<Arc<dyn Transport>, Fault>,
     /// The endpoint that answered last.
@@ -95,7 +95,7 @@ impl From<Error> for Problem {
     }
 }
 
-impl Proxmox {
+impl ProxmoxClient {
     pub fn new(connector: &dyn Connector, settings: &ApiAccess) -> Self {
         let tls = Tls { trust: settings.trust.clone(), identity: None };
         Self {

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use http::Method;
 use serde_json::Value;
 
-use super::{Error, Proxmox, text};
+use super::{Error, ProxmoxClient, text};
 use kedge_model::{LiveSdn, SdnFields, SdnId, SdnObject, sorted_list};
 
 const LOCK: &str = "cluster/sdn/lock";
@@ -22,7 +22,7 @@ impl Error {
     }
 }
 
-impl Proxmox {
+impl ProxmoxClient {
     /// Lists leave out what the token may not see.
     pub async fn sdn(&self, hosts: &[String]) -> Result<LiveSdn, Error> {
         let mut objects = BTreeMap::new();

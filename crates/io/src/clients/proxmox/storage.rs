@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 
-use super::{Error, Proxmox, text};
+use super::{Error, ProxmoxClient, text};
 use kedge_model::{CephPool, Download, Replicas, VmId};
 
-impl Proxmox {
+impl ProxmoxClient {
     pub async fn files(&self, host: &str, storage: &str, content: &str) -> Result<BTreeSet<String>, Error> {
         let rows =
             self.rows(&format!("nodes/{host}/storage/{storage}/content"), &[("content", content.into())]).await?;
@@ -16,7 +16,7 @@ impl Proxmox {
 
     /// Does nothing if the file is there once the host's running downloads, an earlier process's among them, have ended.
     pub async fn download(&self, host: &str, storage: &str, download: &Download) -> Result<(), Error> {
-        self.outwait(host, "download").await?;
+        self.wait_for_tasks(host, "download").await?;
         if self.files(host, storage, download.content()).await?.contains(&download.volume(storage)) {
             return Ok(());
         }
@@ -53,7 +53,7 @@ impl Proxmox {
 
     /// Never twice: Proxmox would set an existing pool's size.
     pub async fn create_ceph_pool(&self, host: &str, name: &str, pool: CephPool) -> Result<(), Error> {
-        self.outwait(host, "cephcreatepool").await?;
+        self.wait_for_tasks(host, "cephcreatepool").await?;
         if self.ceph_pools(host).await?.contains_key(name) {
             return Ok(());
         }

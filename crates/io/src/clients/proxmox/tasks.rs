@@ -6,13 +6,13 @@ use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::Instant;
 
-use super::{Error, Params, Proxmox, text};
+use super::{Error, Params, ProxmoxClient, text};
 use kedge_base::Backoff;
 
 /// How long a task's host may be unreachable before the task's result counts as unknown.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
-impl Proxmox {
+impl ProxmoxClient {
     /// Makes a call and, if it starts a task, waits for that to succeed.
     pub(super) async fn perform(&self, method: Method, path: &str, params: Params<'_>) -> Result<(), Error> {
         match self.call(method, path, params).await?.as_str().filter(|reply| reply.starts_with("UPID:")) {
@@ -53,7 +53,7 @@ impl Proxmox {
     }
 
     /// Waits for those tasks to end, however they do.
-    pub async fn outwait(&self, host: &str, kind: &str) -> Result<(), Error> {
+    pub async fn wait_for_tasks(&self, host: &str, kind: &str) -> Result<(), Error> {
         for upid in self.active_tasks(host, kind).await? {
             let _ = self.follow(&upid).await;
         }

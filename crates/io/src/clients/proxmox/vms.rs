@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::Method;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{Error, Proxmox, is_set, text};
+use super::{Error, ProxmoxClient, is_set, text};
 use kedge_model::{LiveVm, Mark, NewVm, Notes, PlainMark, Properties, Settings, VmAt, VmId, is_drive};
 
 #[derive(Debug, Clone, Copy)]
@@ -18,7 +18,7 @@ pub enum Power {
     Reboot,
 }
 
-impl Proxmox {
+impl ProxmoxClient {
     /// None if the VM is not on that host. It counts as stopped until `is_running` is asked.
     pub async fn vm(&self, host: &str, vmid: VmId) -> Result<Option<LiveVm>, Error> {
         let _turn = self.vm_reads.acquire().await;
@@ -59,7 +59,7 @@ impl Proxmox {
     }
 
     /// For asking of many VMs at once. A step must not wait like this between its recheck and its write.
-    pub async fn is_running_in_turn(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
+    pub async fn is_running_queued(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
         let _turn = self.vm_reads.acquire().await;
         self.is_running(host, vmid).await
     }
@@ -94,7 +94,7 @@ impl Proxmox {
     pub async fn clone_vm(&self, vm: &NewVm, template: VmId, template_host: &str) -> Result<bool, Error> {
         let _turn = self.turn_on(&vm.storage).await;
         // One of these may be an earlier process's clone of this very VM, whose stub is not written yet.
-        self.outwait(template_host, "qmclone").await?;
+        self.wait_for_tasks(template_host, "qmclone").await?;
         if !self.is_free(vm.vmid).await? {
             return Ok(false);
         }
@@ -146,7 +146,7 @@ impl Proxmox {
         };
         // POST makes it a task, which no timeout of the proxy cuts off.
         let _turn = self.turn_on(storage).await;
-        self.outwait(&vm.host, "qmconfig").await?;
+        self.wait_for_tasks(&vm.host, "qmconfig").await?;
         self.perform(Method::POST, &path(vm, "/config"), &params).await
     }
 

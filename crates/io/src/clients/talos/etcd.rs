@@ -3,7 +3,7 @@
 use tonic::Code;
 use zeroize::Zeroizing;
 
-use super::{Error, Kind, Node, only};
+use super::{Error, Kind, NodeClient, only};
 use kedge_base::problem::Problem;
 use kedge_model::{Etcd, EtcdMember, LocalEtcd, Seen};
 use kedge_sys::wire::common::Data;
@@ -12,7 +12,7 @@ use kedge_sys::wire::machine::etcd_member_alarm::AlarmType;
 
 const CHUNK: usize = 1 << 20;
 
-impl Node<'_> {
+impl NodeClient<'_> {
     /// Absent only if the node is past early boot, and its data directory is empty.
     pub async fn etcd(&self, running: bool) -> Seen<LocalEtcd> {
         // Asking a member that has not started means waiting for a timeout.

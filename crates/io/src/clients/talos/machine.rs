@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 
-use super::{Error, Kind, Node, empty_reply, only};
+use super::{Error, Kind, NodeClient, empty_reply, only};
 use kedge_base::Time;
 use kedge_machineconfig::{Config, Feature};
 use kedge_model::Version;
@@ -27,7 +27,7 @@ pub enum Apply {
     Try(Duration),
 }
 
-impl Node<'_> {
+impl NodeClient<'_> {
     pub async fn boot_id(&self) -> Result<String, Error> {
         let request = wire::ReadRequest { path: "/proc/sys/kernel/random/boot_id".into() };
         let chunks: Vec<Data> = self.call(Kind::Read, "/machine.MachineService/Read", vec![request]).await?;

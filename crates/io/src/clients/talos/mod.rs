@@ -28,10 +28,10 @@ use kedge_sys::clock::Clock;
 pub const PORT: u16 = 50000;
 const MAX_MESSAGE: usize = 32 << 20;
 
-pub struct Talos(Admin);
+pub struct TalosClient(Admin);
 
 /// One node, called as the cluster's admin or, in maintenance mode, as nobody.
-pub struct Node<'a> {
+pub struct NodeClient<'a> {
     admin: &'a Admin,
     address: Ipv4Addr,
     anonymous: Option<Arc<dyn Transport>>,
@@ -88,18 +88,18 @@ impl From<Error> for Problem {
     }
 }
 
-impl Talos {
+impl TalosClient {
     pub fn new(connector: Arc<dyn Connector>, clock: Clock, bundle: Bundle) -> Self {
         Self(Admin::new(connector, clock, Protocol::Grpc, Box::new(move |now, life| bundle.talos_admin(now, life))))
     }
 
     /// With a person's own certificate.
-    pub fn on_behalf(connector: Arc<dyn Connector>, clock: Clock, credentials: Credentials) -> Self {
+    pub fn with_credentials(connector: Arc<dyn Connector>, clock: Clock, credentials: Credentials) -> Self {
         Self(Admin::new(connector, clock, Protocol::Grpc, Box::new(move |_, _| Ok(credentials.clone()))))
     }
 
-    pub fn node(&self, address: Ipv4Addr) -> Node<'_> {
-        Node { admin: &self.0, address, anonymous: None }
+    pub fn node(&self, address: Ipv4Addr) -> NodeClient<'_> {
+        NodeClient { admin: &self.0, address, anonymous: None }
     }
 
     /// Makes the next call connect afresh, which an established connection does not prove possible.
@@ -108,13 +108,13 @@ impl Talos {
     }
 
     /// All its calls share one connection, so the node that is identified is the node that is configured.
-    pub fn in_maintenance(&self, address: Ipv4Addr) -> Result<Node<'_>, Error> {
+    pub fn in_maintenance(&self, address: Ipv4Addr) -> Result<NodeClient<'_>, Error> {
         let transport = self.0.connector.open(Protocol::Grpc, &Tls { trust: Trust::Anyone, identity: None })?;
-        Ok(Node { anonymous: Some(transport), ..self.node(address) })
+        Ok(NodeClient { anonymous: Some(transport), ..self.node(address) })
     }
 }
 
-impl Node<'_> {
+impl NodeClient<'_> {
     /// The one that the next call will try.
     pub fn connection(&self) -> Option<Connection> {
         let transport = self.anonymous.clone().or_else(|| self.admin.kept(self.address))?;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tonic::Code;
 use zeroize::Zeroizing;
 
-use super::{Error, Kind, Node, empty_reply};
+use super::{Error, Kind, NodeClient, empty_reply};
 use crate::clients::kubernetes::pod_versions;
 use kedge_base::Time;
 use kedge_base::yaml;
@@ -21,7 +21,7 @@ pub struct StoredConfig {
     pub updated: Option<Time>,
 }
 
-impl Node<'_> {
+impl NodeClient<'_> {
     /// The stage, and the readiness conditions that do not hold.
     pub async fn status(&self) -> Result<(Stage, Vec<Condition>), Error> {
         let status = self.get("runtime", "MachineStatuses.runtime", "machine").await?;

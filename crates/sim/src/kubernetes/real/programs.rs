@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::{POLL, Upstream};
 use crate::Kube;
 use kedge_base::problem::Problem;
-use kedge_sys::leash::leashed;
+use kedge_sys::child_process::supervised;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -98,7 +98,7 @@ impl Programs {
 
     fn spawn(&mut self, name: &'static str, arguments: &str) -> Result<(), Failure> {
         let log = File::create(self.directory.path().join(format!("{name}.log")))?;
-        let mut command = leashed(name);
+        let mut command = supervised(name);
         command.args(arguments.split_whitespace()).current_dir(self.directory.path()).stdout(Stdio::null()).stderr(log);
         self.children.push((name, command.spawn()?));
         Ok(())
