@@ -9,15 +9,15 @@ use crate::table::Row;
 
 const PASSES: usize = 5000;
 /// The passes that are compared are the second and the last tenth.
-const STRETCH: usize = PASSES / 10;
+const SAMPLE_PASSES: usize = PASSES / 10;
 /// What the allocator's noise may come to. A leak of 1 KiB a pass is twice that.
 const FLAT_MIB: f64 = 2.0;
 
 pub fn rows() -> Vec<Row> {
     let site = Site::built(shape(100));
     let daemon = Daemon::start(&site, Duration::from_millis(10));
-    let stretches: Vec<_> = (0..PASSES / STRETCH).map(|_| held_over(&site, &daemon, STRETCH)).collect();
-    let ((early_mib, early_files), (late_mib, late_files)) = (stretches[1], stretches[stretches.len() - 1]);
+    let samples: Vec<_> = (0..PASSES / SAMPLE_PASSES).map(|_| usage_over(&site, &daemon, SAMPLE_PASSES)).collect();
+    let ((early_mib, early_files), (late_mib, late_files)) = (samples[1], samples[samples.len() - 1]);
     let small = peak(&daemon, "100 nodes, over 5,000 passes", 64.0);
     let flat = Row::new(
         "Daemon memory and open files, from pass 1,000 to pass 5,000",
@@ -29,12 +29,12 @@ pub fn rows() -> Vec<Row> {
 
     let site = Site::built(shape(1000));
     let daemon = Daemon::start(&site, Duration::from_millis(500));
-    held_over(&site, &daemon, 50);
+    usage_over(&site, &daemon, 50);
     vec![small, peak(&daemon, "1,000 nodes, over 50 passes", 256.0), flat]
 }
 
 /// Lets so many passes go by. Gives the most memory, and the median of the open files, since connections come and go.
-fn held_over(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
+fn usage_over(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
     let (mut arrivals, mut most, mut files) = (site.watch(), 0f64, Vec::new());
     for _ in 0..passes * site.desired.clusters.len() {
         arrivals.first(is_node_list);

@@ -55,7 +55,7 @@ pub fn field(file: &str, name: &str) -> Option<String> {
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < crate::site::PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < crate::site::TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(100));
     }
 }

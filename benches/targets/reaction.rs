@@ -12,7 +12,7 @@ use crate::LATENCIES;
 use crate::daemon::Daemon;
 use crate::passes::{self, is_proxmox};
 use crate::process::{Running, until};
-use crate::site::{PATIENCE, Site, shape};
+use crate::site::{Site, TIMEOUT, shape};
 use crate::table::{Row, added, percentile, time};
 
 const COMMITS: usize = 20;
@@ -80,15 +80,15 @@ fn drift_at(latency: Duration) -> [Row; 3] {
     site.sim.set_latency(latency);
     let daemon = Daemon::start(&site, INTERVAL);
     let pass = passes::sample(&site, &daemon, 3).time;
-    // Another VM each time, or kedge would take it for a fight.
-    let mut victims = site.desired.clusters["demo"].guests().map(|guest| guest.vmid);
+    // Another VM each time, or kedge would take it for flapping.
+    let mut vmids = site.desired.clusters["demo"].guests().map(|guest| guest.vmid);
     let mut row = |state: &str| {
-        let slowest = victims.by_ref().take(DRIFTS).map(|vmid| time_to_alert(&site, &daemon, vmid)).max().unwrap();
+        let slowest = vmids.by_ref().take(DRIFTS).map(|vmid| time_to_alert(&site, &daemon, vmid)).max().unwrap();
         let what = format!("Drift to alert, with the other cluster {state}, {}", added(latency));
         let target = format!("`interval` ({} s) + one pass ({})", INTERVAL.as_secs(), time(pass));
         Row::new(what, format!("{:.3} s", slowest.as_secs_f64()), target, slowest <= INTERVAL + pass)
     };
-    let calm = row("at rest");
+    let idle = row("at rest");
 
     let others = &site.desired.clusters["demo2"].nodes;
     others.iter().for_each(|node| site.sim.inject(GuestFault::NodeUnreachable { node: node.name.clone() }).unwrap());
@@ -102,7 +102,7 @@ fn drift_at(latency: Duration) -> [Row; 3] {
     until("the rollout is under way", || reboots() > 0);
     let (before, rolling) = (reboots(), row("mid-rollout"));
     assert!((before + 1..others.len() as u64).contains(&reboots()), "the rollout did not last throughout");
-    [calm, cut_off, rolling]
+    [idle, cut_off, rolling]
 }
 
 /// At the worst moment: just after a pass at rest has read the VM.
@@ -115,7 +115,7 @@ fn time_to_alert(site: &Site, daemon: &Daemon, vmid: u32) -> Duration {
     site.sim.as_root("PUT", &format!("{path}/config"), &[("onboot", "0")]).unwrap();
     let start = Instant::now();
     let next = |event: &str| loop {
-        let (at, line) = daemon.log.recv_timeout(PATIENCE).expect("the daemon has not noticed");
+        let (at, line) = daemon.log.recv_timeout(TIMEOUT).expect("the daemon has not noticed");
         if line["event"] == event && line["object"].as_str().is_some_and(|it| it.contains(&vmid.to_string())) {
             return at;
         }

@@ -35,7 +35,7 @@ const RUNS: usize = 5;
 
 type Sent = Request<Full<Bytes>>;
 
-enum Lane {
+enum Connection {
     /// One of the connections that empty a queue between them.
     Queue { sender: Mutex<http1::SendRequest<Full<Bytes>>>, queue: Arc<Queue> },
     /// All of one node's requests at once, as soon as its cluster has a slot.
@@ -49,12 +49,13 @@ struct Queue {
 
 pub fn time(site: &Site, requests: &[Arrival]) -> Duration {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let lanes: Vec<_> = lanes(site, requests).await.into_iter().map(Arc::new).collect();
+        let connections: Vec<_> = connections(site, requests).await.into_iter().map(Arc::new).collect();
         let mut times = Vec::new();
         for _ in 0..=RUNS {
-            lanes.iter().for_each(|lane| lane.rewind());
+            connections.iter().for_each(|connection| connection.rewind());
             let start = Instant::now();
-            let running = lanes.iter().cloned().map(|lane| tokio::spawn(async move { lane.run().await }));
+            let running =
+                connections.iter().cloned().map(|connection| tokio::spawn(async move { connection.run().await }));
             let sent: usize = join_all(running).await.into_iter().map(Result::unwrap).sum();
             times.push(start.elapsed());
             assert_eq!(sent, requests.len());
@@ -63,8 +64,8 @@ pub fn time(site: &Site, requests: &[Arrival]) -> Duration {
     })
 }
 
-async fn lanes(site: &Site, requests: &[Arrival]) -> Vec<Lane> {
-    let (mut lanes, sent) = (Vec::new(), |arrival: &Arrival| arrival.request.clone().map(Full::new));
+async fn connections(site: &Site, requests: &[Arrival]) -> Vec<Connection> {
+    let (mut connections, sent) = (Vec::new(), |arrival: &Arrival| arrival.request.clone().map(Full::new));
     let (now, lifetime) = (Clock::System.now(), Duration::from_secs(3600));
     for cluster in site.desired.clusters.values() {
         let is_its = |it: &&Arrival| cluster.nodes.iter().any(|node| node.ip == Some(*it.server.ip()));
@@ -77,14 +78,14 @@ async fn lanes(site: &Site, requests: &[Arrival]) -> Vec<Lane> {
                 nodes.entry(arrival.server).or_default().push(sent(arrival));
             } else {
                 let stream = connect(arrival.server, &kubernetes.ca, Some(&kubernetes), "http/1.1").await;
-                lanes.push(Lane::of(stream, Queue::of(vec![sent(arrival)])).await);
+                connections.push(Connection::of(stream, Queue::of(vec![sent(arrival)])).await);
             }
         }
         for (server, requests) in nodes {
             let stream = connect(server, &talos.ca, Some(&talos), "h2").await;
             let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
             tokio::spawn(connection);
-            lanes.push(Lane::Node { sender, requests, slots: slots.clone() });
+            connections.push(Connection::Node { sender, requests, slots: slots.clone() });
         }
     }
     // Last, since Proxmox closes idle connections, and then put first, since they take longest.
@@ -92,9 +93,9 @@ async fn lanes(site: &Site, requests: &[Arrival]) -> Vec<Lane> {
     let queue = Queue::of(proxmox.iter().map(|arrival| sent(arrival)).collect());
     for _ in 0..site.desired.proxmox["lab"].access.requests {
         let stream = connect(proxmox[0].server, &site.sim.proxmox_ca(), None, "http/1.1").await;
-        lanes.insert(0, Lane::of(stream, queue.clone()).await);
+        connections.insert(0, Connection::of(stream, queue.clone()).await);
     }
-    lanes
+    connections
 }
 
 impl Queue {
@@ -103,7 +104,7 @@ impl Queue {
     }
 }
 
-impl Lane {
+impl Connection {
     async fn of(stream: TokioIo<TlsStream<TcpStream>>, queue: Arc<Queue>) -> Self {
         let (sender, connection) = http1::handshake(stream).await.unwrap();
         tokio::spawn(connection);

@@ -22,7 +22,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use crate::wires::Wires;
 
 /// For anything that should take seconds.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const TIMEOUT: Duration = Duration::from_secs(180);
 /// A cluster's subnet holds no thousand nodes, so larger sites have several.
 const LARGEST_CLUSTER: usize = 100;
 
@@ -136,7 +136,7 @@ impl Arrivals<'_> {
 
     pub fn first(&mut self, is_wanted: impl Fn(&Arrival) -> bool) -> Arrival {
         let start = std::time::Instant::now();
-        let all = std::iter::from_fn(|| self.within(PATIENCE.checked_sub(start.elapsed())?));
+        let all = std::iter::from_fn(|| self.within(TIMEOUT.checked_sub(start.elapsed())?));
         { all }.find(is_wanted).expect("an awaited request never came")
     }
 
@@ -151,7 +151,7 @@ impl Arrivals<'_> {
             if burst.len() == before {
                 return burst;
             }
-            assert!(burst[0].at.elapsed() < PATIENCE, "the requests never pause");
+            assert!(burst[0].at.elapsed() < TIMEOUT, "the requests never pause");
         }
     }
 }
@@ -167,7 +167,7 @@ fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
     kedge_spec::load(&tree, &Keys::parse(key).unwrap()).unwrap()
 }
 
-/// With the real reconciler, which is made to look seldom, so that each look finds many steps done.
+/// With the real reconciler, which is given a long interval, so that each pass finds many steps done.
 async fn build(sim: &Simulator, clock: Clock, desired: &Arc<Desired>) {
     let (wires, journal) = (Arc::new(Wires { simulator: sim.clone(), tap: None }), Arc::new(MemoryJournal::default()));
     let context = Context::new(wires, clock, journal, SnapshotFolder::default(), Arc::new(()));

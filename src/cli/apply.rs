@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
-use crate::daemon::lease::Leases;
+use crate::daemon::site_lock::SiteLocks;
 use crate::reconcile::{self, Context, Input};
 use crate::report::{Progress, Report, text};
 use kedge_base::problem::Problem;
@@ -18,7 +18,7 @@ use kedge_model::{RunOptions, Scope};
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    attendance: Attendance,
+    confirm: ConfirmArgs,
     /// Also consent to changes that lose data or a member
     #[arg(long)]
     allow_destroy: bool,
@@ -37,7 +37,7 @@ pub struct Arguments {
 }
 
 #[derive(Args)]
-pub struct Attendance {
+pub struct ConfirmArgs {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -46,7 +46,7 @@ pub struct Attendance {
 }
 
 pub async fn run(
-    Arguments { attendance, allow_destroy, approve, now, resume, adopt }: Arguments,
+    Arguments { confirm, allow_destroy, approve, now, resume, adopt }: Arguments,
     global: &Global,
 ) -> Outcome {
     let options = RunOptions {
@@ -60,26 +60,27 @@ pub async fn run(
     };
     let mut input = Input::new(site::load(global)?, options);
     if resume {
-        reconcile::resume(&attendance.state_dir.preview(&input.desired), &mut input).await;
+        reconcile::resume(&confirm.state_dir.preview(&input.desired), &mut input).await;
     }
-    attendance.carry_out(input.scopes(), input, |_| Ok(()), global).await
+    confirm.plan_and_apply(input.scopes(), input, |_| Ok(()), global).await
 }
 
-impl Attendance {
+impl ConfirmArgs {
     /// Shows the plan, unless `vet` refuses it; asks; applies; and shows what remains.
-    pub async fn carry_out(
+    pub async fn plan_and_apply(
         &self,
         scopes: Vec<Scope>,
         mut input: Input,
-        vet: impl FnOnce(&Report) -> Result<(), Problem>,
+        check_plan: impl FnOnce(&Report) -> Result<(), Problem>,
         global: &Global,
     ) -> Outcome {
-        let lease = Leases::default().take(&input.desired);
-        let _lease = lease.map_err(|problem| problem.hint("push the change instead, or run `kedge pause` first"))?;
+        let site_lock = SiteLocks::default().take(&input.desired);
+        let _site_lock =
+            site_lock.map_err(|problem| problem.hint("push the change instead, or run `kedge pause` first"))?;
         input.options.bootstrapped = self.state_dir.bootstrapped(&input.desired);
         let planned =
             Report::of_all(&reconcile::plan(&self.state_dir.preview(&input.desired), &input, scopes.clone()).await);
-        vet(&planned)?;
+        check_plan(&planned)?;
         // The journal is to learn even of a site in sync, so that later drift is known for what it is.
         let has_work = !planned.changes.is_empty();
         if !has_work && !planned.in_sync {
@@ -89,7 +90,7 @@ impl Attendance {
         if has_work && !global.json {
             output::print(text::plan(&planned));
         }
-        if has_work && !self.yes && !is_agreed(global) {
+        if has_work && !self.yes && !confirm_interactively(global) {
             if global.json {
                 output::json(&planned)
             } else {
@@ -111,7 +112,7 @@ impl Attendance {
     }
 }
 
-fn is_agreed(global: &Global) -> bool {
+fn confirm_interactively(global: &Global) -> bool {
     if global.json || !std::io::stdin().is_terminal() {
         eprintln!("Nothing was changed. Give --yes to make these changes.");
         return false;

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::apply::Attendance;
+use super::apply::ConfirmArgs;
 use super::{Global, Outcome, site};
 use crate::reconcile::Input;
 use crate::report::Report;
@@ -14,10 +14,10 @@ pub struct Arguments {
     /// The name that its file had
     cluster: String,
     #[command(flatten)]
-    attendance: Attendance,
+    confirm: ConfirmArgs,
 }
 
-pub async fn run(Arguments { cluster, attendance }: Arguments, global: &Global) -> Outcome {
+pub async fn run(Arguments { cluster, confirm }: Arguments, global: &Global) -> Outcome {
     let desired = site::load(global)?;
     if desired.clusters.contains_key(&cluster) {
         let problem = Problem::new(format!("the site still declares the cluster `{cluster}`"));
@@ -30,10 +30,10 @@ pub async fn run(Arguments { cluster, attendance }: Arguments, global: &Global) 
         destroy: Some(cluster.clone()),
         ..RunOptions::default()
     };
-    let vet = |report: &Report| match report.in_sync {
+    let check_plan = |report: &Report| match report.in_sync {
         true => Err(Problem::new(format!("no VM carries the mark of a cluster `{cluster}`"))
             .hint("`kedge plan` lists the orphans")),
         false => Ok(()),
     };
-    attendance.carry_out(scopes, Input::new(desired, options), vet, global).await
+    confirm.plan_and_apply(scopes, Input::new(desired, options), check_plan, global).await
 }

@@ -12,7 +12,7 @@ use super::{Global, Outcome, adopt, output};
 use crate::daemon;
 use crate::onboard::Talosconfig;
 use crate::onboard::doctor::{Check, Checks, Verdict};
-use crate::report::inert;
+use crate::report::escape_control;
 use crate::source::{self, Checkout, find_keys, working_tree};
 use kedge_base::problem::Problem;
 use kedge_io::clients::{Connector, Sockets};
@@ -43,7 +43,7 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
             None
         }
     };
-    let tree = if has_tree { Some(Arc::new(working_tree(directory)?)) } else { fetched.map(|snapshot| snapshot.tree) };
+    let tree = if has_tree { Some(Arc::new(working_tree(directory)?)) } else { fetched.map(|revision| revision.tree) };
     if tree.as_ref().is_some_and(|tree| !kedge_spec::is_site(tree)) {
         checks.add("site", Verdict::Error, Problem::new("there is no kedge.yaml").hint("run `kedge init`, or give -C"));
     } else if let Some(desired) = tree.and_then(|tree| checks.site(&tree, find_keys())) {
@@ -71,6 +71,9 @@ fn show(Check { subject, verdict, finding }: &Check) {
         Verdict::Warning => style("warning").yellow(),
         Verdict::Error => style("error  ").red(),
     };
-    output::print(format!("{label} {}: {}\n", inert(subject), inert(&finding.headline())));
-    finding.hint.iter().for_each(|hint| output::print(format!("        {}: {}\n", style("hint").cyan(), inert(hint))));
+    output::print(format!("{label} {}: {}\n", escape_control(subject), escape_control(&finding.headline())));
+    finding
+        .hint
+        .iter()
+        .for_each(|hint| output::print(format!("        {}: {}\n", style("hint").cyan(), escape_control(hint))));
 }

@@ -24,10 +24,10 @@ pub struct Arguments {
     #[arg(long, value_name = "WORDS")]
     object: Option<String>,
     /// Only from this time on: an age such as 2h, or 2026-12-24, or "2026-12-24 18:00" (UTC, unless it has an offset)
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Time>,
     /// Only before this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Time>,
     /// How many of the newest events to show
     #[arg(long, short = 'n', default_value_t = 200)]
@@ -55,7 +55,7 @@ pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn moment(text: &str) -> Result<Time, &'static str> {
+fn parse_time(text: &str) -> Result<Time, &'static str> {
     let age =
         humantime::parse_duration(text.trim_end_matches("ago")).ok().and_then(|age| TimeDelta::from_std(age).ok());
     let completed = |rest| format!("{}{rest}", text.trim()).parse().ok();

@@ -7,7 +7,7 @@ use clap::Args;
 use ipnet::Ipv4Net;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::interview::{Interview, typed_path};
+use super::prompts::{Prompts, typed_path};
 use super::{Global, Outcome, draft, secret};
 use crate::onboard::init::{self, Cluster, Proxmox, Site};
 use crate::source;
@@ -98,7 +98,7 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     let exposed = arguments.token_file.as_ref().filter(is_in_site).map(|file| {
         Problem::new("holds the token as plain text").in_file(file.display()).hint("delete it before you commit")
     });
-    let site = site(&Interview { is_live: std::io::stdin().is_terminal() && !global.json }, arguments)?;
+    let site = site(&Prompts { is_interactive: std::io::stdin().is_terminal() && !global.json }, arguments)?;
     let place = source::place_for_first_key()?;
     let new_key = place.as_ref().map(|_| kedge_sops::generate_key().0);
     let keys = new_key.as_ref().map_or_else(source::find_keys, |key| Keys::parse(key.expose_secret()))?;
@@ -118,43 +118,40 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     draft::write(finished, next, global)
 }
 
-fn site(interview: &Interview, arguments: Arguments) -> Result<Site, Problem> {
+fn site(prompts: &Prompts, arguments: Arguments) -> Result<Site, Problem> {
     let Arguments { site, endpoint, token_file, ca, fingerprint, image_factory, no_cluster, cluster: given } =
         arguments;
-    let name = interview.ask(site, "--site", "A name for this site", Some(init::SITE), label)?;
+    let name = prompts.ask(site, "--site", "A name for this site", Some(init::SITE), label)?;
     let has_proxmox = !no_cluster || token_file.is_some() || ca.is_some() || !fingerprint.is_empty();
     let (typed, none) = ((!endpoint.is_empty()).then(|| endpoint.join(" ")), (!has_proxmox).then_some(""));
-    let endpoints = interview.ask(typed, "--endpoint", "Proxmox hosts, such as pve1.lab.example", none, endpoints)?;
+    let endpoints = prompts.ask(typed, "--endpoint", "Proxmox hosts, such as pve1.lab.example", none, endpoints)?;
     let proxmox = (!endpoints.is_empty()).then(|| {
         let token = match token_file {
             Some(file) => {
                 token(source::read_secret(&file)?.expose_secret()).map_err(|it| it.in_file(file.display()))?
             }
-            None => {
-                interview.insist(|| token(secret::read_value(&format!("the API token, as {TOKEN_FORM}"))?.text()))?
-            }
+            None => prompts.retry(|| token(secret::read_value(&format!("the API token, as {TOKEN_FORM}"))?.text()))?,
         };
         let question = "A copy of /etc/pve/pve-root-ca.pem (nothing for the system's roots)";
         let ca = match ca {
             Some(file) => Some(authority(&file)?),
             None if !fingerprint.is_empty() => None,
-            None => interview.ask(None, "--ca", question, Some(""), |typed| {
+            None => prompts.ask(None, "--ca", question, Some(""), |typed| {
                 (!typed.is_empty()).then(|| authority(&typed_path(typed))).transpose()
             })?,
         };
         Ok::<_, Problem>(Proxmox { endpoints, token, ca, fingerprints: fingerprint })
     });
     let proxmox = proxmox.transpose()?;
-    Ok(Site { name, image_factory, proxmox, cluster: (!no_cluster).then(|| cluster(interview, given)).transpose()? })
+    Ok(Site { name, image_factory, proxmox, cluster: (!no_cluster).then(|| cluster(prompts, given)).transpose()? })
 }
 
-fn cluster(interview: &Interview, given: ClusterArguments) -> Result<Cluster, Problem> {
-    let name = interview.ask(given.cluster, "--cluster", "A name for the cluster", Some("main"), label)?;
-    let subnet =
-        interview.ask(given.subnet, "--subnet", "The nodes' network, such as 192.0.2.0/24", None, |typed| {
-            let wrong = |_| Problem::new("expected an IPv4 network with its prefix length, such as 192.0.2.0/24");
-            typed.parse().map(|subnet: Ipv4Net| subnet.trunc()).map_err(wrong)
-        })?;
+fn cluster(prompts: &Prompts, given: ClusterArguments) -> Result<Cluster, Problem> {
+    let name = prompts.ask(given.cluster, "--cluster", "A name for the cluster", Some("main"), label)?;
+    let subnet = prompts.ask(given.subnet, "--subnet", "The nodes' network, such as 192.0.2.0/24", None, |typed| {
+        let wrong = |_| Problem::new("expected an IPv4 network with its prefix length, such as 192.0.2.0/24");
+        typed.parse().map(|subnet: Ipv4Net| subnet.trunc()).map_err(wrong)
+    })?;
     let host = |typed: &str| {
         let address = typed.parse().ok().filter(|it| (subnet.network()..subnet.broadcast()).contains(it));
         let address = address.filter(|address| *address != subnet.network());
@@ -168,12 +165,12 @@ fn cluster(interview: &Interview, given: ClusterArguments) -> Result<Cluster, Pr
     Ok(Cluster {
         name,
         subnet,
-        gateway: interview.ask(given.gateway, "--gateway", "Its gateway", first.as_deref(), host)?,
-        vip: interview.ask(given.vip, "--vip", vip, tenth.or(second).as_deref(), host)?,
-        bridge: interview.ask(given.bridge, "--bridge", "Its bridge or VNet", Some("vmbr0"), word)?,
-        storage: interview.ask(given.storage, "--storage", "The storage for the disks", Some("local-lvm"), word)?,
-        control_planes: interview.ask(given.control_planes, "--control-planes", "Control planes", Some("3"), count)?,
-        workers: interview.ask(given.workers, "--workers", "Workers", Some("2"), count)?,
+        gateway: prompts.ask(given.gateway, "--gateway", "Its gateway", first.as_deref(), host)?,
+        vip: prompts.ask(given.vip, "--vip", vip, tenth.or(second).as_deref(), host)?,
+        bridge: prompts.ask(given.bridge, "--bridge", "Its bridge or VNet", Some("vmbr0"), word)?,
+        storage: prompts.ask(given.storage, "--storage", "The storage for the disks", Some("local-lvm"), word)?,
+        control_planes: prompts.ask(given.control_planes, "--control-planes", "Control planes", Some("3"), count)?,
+        workers: prompts.ask(given.workers, "--workers", "Workers", Some("2"), count)?,
         has_ha: given.ha,
         talos: given.talos,
         kubernetes: given.kubernetes,

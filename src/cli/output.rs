@@ -5,7 +5,7 @@ use std::io::Write;
 use console::style;
 use serde::Serialize;
 
-use crate::report::{Report, inert, text};
+use crate::report::{Report, escape_control, text};
 use kedge_base::problem::{Problem, Problems};
 use kedge_model::FindingKind;
 
@@ -65,8 +65,8 @@ pub fn yaml(text: &str, as_json: bool, as_list: bool) -> Result<(), Problem> {
 }
 
 fn explain(label: console::StyledObject<&str>, problem: &Problem) {
-    eprintln!("{}: {}", label.bold().for_stderr(), inert(&problem.headline()));
+    eprintln!("{}: {}", label.bold().for_stderr(), escape_control(&problem.headline()));
     if let Some(hint) = &problem.hint {
-        eprintln!("  {}: {}", style("hint").cyan().for_stderr(), inert(hint));
+        eprintln!("  {}: {}", style("hint").cyan().for_stderr(), escape_control(hint));
     }
 }

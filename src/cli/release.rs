@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::apply::Attendance;
+use super::apply::ConfirmArgs;
 use super::{Global, Outcome, site};
 use crate::reconcile::Input;
 use crate::report::Report;
@@ -14,19 +14,19 @@ pub struct Arguments {
     /// The cluster to let go of. Delete its file afterwards
     cluster: String,
     #[command(flatten)]
-    attendance: Attendance,
+    confirm: ConfirmArgs,
 }
 
-pub async fn run(Arguments { cluster, attendance }: Arguments, global: &Global) -> Outcome {
+pub async fn run(Arguments { cluster, confirm }: Arguments, global: &Global) -> Outcome {
     let desired = site::load(global)?;
     let scopes = match desired.clusters.contains_key(&cluster) {
         true => vec![Scope::Cluster(cluster.clone())],
         false => desired.proxmox.keys().cloned().map(Scope::Proxmox).collect(),
     };
     let options = RunOptions { interactive: true, release: Some(cluster.clone()), ..RunOptions::default() };
-    let vet = |report: &Report| match report.in_sync {
+    let check_plan = |report: &Report| match report.in_sync {
         true => Err(Problem::new(format!("nothing carries the mark of a cluster `{cluster}`"))),
         false => Ok(()),
     };
-    attendance.carry_out(scopes, Input::new(desired, options), vet, global).await
+    confirm.plan_and_apply(scopes, Input::new(desired, options), check_plan, global).await
 }

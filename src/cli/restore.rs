@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::Args;
 
-use super::apply::Attendance;
+use super::apply::ConfirmArgs;
 use super::{Global, Outcome, site};
 use crate::daemon::{Config, config};
 use crate::reconcile::Input;
@@ -27,10 +27,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    attendance: Attendance,
+    confirm: ConfirmArgs,
 }
 
-pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments, global: &Global) -> Outcome {
+pub async fn run(Arguments { cluster, snapshot, config, confirm }: Arguments, global: &Global) -> Outcome {
     let desired = site::load(global)?;
     // The control planes may need a template.
     let proxmox = desired.cluster(&cluster)?.proxmox.iter().map(|proxmox| Scope::Proxmox(proxmox.name.clone()));
@@ -40,7 +40,7 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
         None => Config::read(config::DEFAULT_PATH.as_ref()).ok(),
     };
     let state_dirs: Vec<_> =
-        daemons.map(|config| config.state_dir).into_iter().chain(attendance.state_dir.of(&desired).ok()).collect();
+        daemons.map(|config| config.state_dir).into_iter().chain(confirm.state_dir.of(&desired).ok()).collect();
     let declared = desired.cluster(&cluster)?;
     let newest_in = |dir: &PathBuf| {
         let folder = SnapshotFolder::new(dir);
@@ -62,8 +62,8 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
     eprintln!("The snapshot is {}", path.display());
     let options = RunOptions { interactive: true, restore: true, ..RunOptions::default() };
     let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, options) };
-    let is_obstacle = |finding: &FindingReport| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded);
-    let vet = |report: &Report| match report.findings.iter().any(is_obstacle)
+    let is_error = |finding: &FindingReport| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded);
+    let check_plan = |report: &Report| match report.findings.iter().any(is_error)
         || report.changes.iter().any(|change| change.action == Action::Restore)
     {
         true => Ok(()),
@@ -72,5 +72,5 @@ pub async fn run(Arguments { cluster, snapshot, config, attendance }: Arguments,
         ))
         .hint("to roll a cluster back, first delete the VMs of all its control planes")),
     };
-    attendance.carry_out(scopes, input, vet, global).await
+    confirm.plan_and_apply(scopes, input, check_plan, global).await
 }

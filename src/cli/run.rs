@@ -23,7 +23,7 @@ pub async fn run(config: ConfigFile) -> Outcome {
     };
     tokio::select! {
         outcome = daemon.run(stop.map(|()| systemd::stopping())) => outcome?,
-        never = systemd::attend(&daemon) => match never {},
+        never = systemd::notify_loop(&daemon) => match never {},
         () = reload => {}
     }
     tracing::info!(event = "stopped", "kedge has stopped");

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand, value_parser};
 
 use super::{Global, Outcome, output, stop_signal};
-use crate::demo::{Ground, MAX_NODES, Shape};
+use crate::demo::{MAX_NODES, Sandbox, Shape};
 use kedge_base::problem::Problem;
 use kedge_model::Version;
 use kedge_sim::{Fault, Kube, MAX_HOSTS, MAX_METAL, Pace, Pve, Settings, control};
@@ -77,10 +77,10 @@ async fn up(
 ) -> Result<(), Problem> {
     let stop = stop_signal()?;
     let settings = Settings { hosts: hosts.into(), bare, metal, pve, talos, pace, kube, ..Settings::default() };
-    let ground = Ground::start(&dir, settings, Shape { clusters, nodes }).await?;
+    let sandbox = Sandbox::start(&dir, settings, Shape { clusters, nodes }).await?;
     output::print(if global.json { "{\"status\":\"ready\"}\n" } else { "ready\n" });
     tokio::select! {
-        problem = ground.answer() => Err(problem),
+        problem = sandbox.answer() => Err(problem),
         () = stop => Ok(()),
     }
 }

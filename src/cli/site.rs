@@ -7,7 +7,7 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::{Global, output};
-use crate::daemon::lease::{self, Leases};
+use crate::daemon::site_lock::{self, SiteLocks};
 use crate::daemon::{Config, config};
 use crate::reconcile::Context;
 use crate::source;
@@ -37,7 +37,7 @@ fn home() -> Option<PathBuf> {
 
 impl StateDir {
     pub fn of(&self, desired: &Desired) -> Result<PathBuf, Problem> {
-        let usual = home().map(|home| home.join(format!("{}-{}", desired.site, digest(lease::names(desired)))));
+        let usual = home().map(|home| home.join(format!("{}-{}", desired.site, digest(site_lock::names(desired)))));
         self.state_dir
             .clone()
             .or(usual)
@@ -61,7 +61,7 @@ impl StateDir {
         let earlier = home().into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
         let others: Vec<_> = earlier.chain(installed).filter(|dir| Some(dir) != own.as_ref()).collect();
         let has_run = |cluster: &&Cluster| {
-            Leases::default().is_bootstrap_announced(cluster)
+            SiteLocks::default().is_bootstrap_announced(cluster)
                 || own.as_ref().is_some_and(|dir| traces::is_noted_in(dir, cluster))
                 || others.iter().any(|dir| traces::has_run_in(dir, cluster))
         };

@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Global, Outcome, output};
-use crate::report::{Report, counted, inert, markdown};
+use crate::report::{Report, counted, escape_control, markdown};
 use crate::source::{Checkout, find_keys, working_tree};
 use kedge_base::problem::{Problem, Problems};
 use kedge_model::{Desired, Tree};
@@ -55,7 +55,7 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
         if !skipped.is_empty() {
             output::print(format!(
                 "Without their age key, the secret values and MACs of these files were skipped: {}\n",
-                inert(&skipped.join(", "))
+                escape_control(&skipped.join(", "))
             ));
         }
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 use tracing::Level;
 
 use super::config::{AlertKind, AlertLevel, AlertTarget};
-use super::courier::{self, Courier};
+use super::delivery::{self, DeliveryQueue};
 use crate::report::{log, text};
 use crate::source::read_secret;
 use kedge_base::problem::Problem;
@@ -19,35 +19,35 @@ const LONGEST_MESSAGE: usize = 1500;
 const LONGEST_LINE: usize = 600;
 
 pub struct Receiver {
-    pub courier: Courier<Told>,
+    pub queue: DeliveryQueue<Notification>,
     level: Level,
 }
 
-pub struct Told {
+pub struct Notification {
     site: Option<String>,
     event: Event,
 }
 
-/// The troubles that have started and not ended, and how bad each was. Whoever heard of a start hears of its end.
+/// The alerts that are not resolved yet, with their levels. A receiver that got an alert also gets its resolution.
 #[derive(Default)]
-pub struct Troubles(BTreeSet<(Trouble, Level)>);
+pub struct OpenAlerts(BTreeSet<(AlertKey, Level)>);
 
 /// An alert is known by its message, and anything else by its object alone.
-type Trouble = (Option<Scope>, Option<String>, Option<String>);
+type AlertKey = (Option<Scope>, Option<String>, Option<String>);
 
-impl Troubles {
+impl OpenAlerts {
     /// The level at which an event is sent.
-    pub fn weigh(&mut self, event: &Event) -> Level {
-        let trouble = |message: Option<&String>| (event.scope.clone(), event.object.clone(), message.cloned());
+    pub fn level_of(&mut self, event: &Event) -> Level {
+        let key = |message: Option<&String>| (event.scope.clone(), event.object.clone(), message.cloned());
         let mut end = |message| {
-            let ended = trouble(message);
+            let ended = key(message);
             self.0.extract_if(.., |(known, _)| *known == ended).map(|(_, level)| level).min()
         };
         let (level, started) = match &event.what {
             EventKind::Resolved { what } => return end(Some(what)).or_else(|| end(None)).unwrap_or(Level::INFO),
             EventKind::Corrected { .. } | EventKind::Applied { .. } => return end(None).unwrap_or(Level::INFO),
-            what @ EventKind::Alert { problem, .. } => (log::level(what), trouble(Some(&problem.message))),
-            what => (log::level(what), trouble(None)),
+            what @ EventKind::Alert { problem, .. } => (log::level(what), key(Some(&problem.message))),
+            what => (log::level(what), key(None)),
         };
         self.0.extend((level < Level::INFO).then_some((started, level)));
         level
@@ -62,7 +62,8 @@ impl Receiver {
             (None, Some(file)) => read_secret(file)?,
             _ => return Err(Problem::new("give either `url` or `urlFile`")),
         };
-        let (hook, kind) = (courier::hook(&url, target.token_file.as_deref(), target.ca_file.as_deref())?, target.kind);
+        let (hook, kind) =
+            (delivery::hook(&url, target.token_file.as_deref(), target.ca_file.as_deref())?, target.kind);
         // It is a metric's label.
         let name = match kind {
             AlertKind::Webhook => format!("webhook-{number}"),
@@ -74,18 +75,18 @@ impl Receiver {
             AlertLevel::Warning => Level::WARN,
             AlertLevel::Error => Level::ERROR,
         };
-        Ok(Self { courier: Courier::hire(name, hook, move |queue| compose(kind, queue)), level })
+        Ok(Self { queue: DeliveryQueue::spawn(name, hook, move |queue| compose(kind, queue)), level })
     }
 
-    pub fn offer(&self, site: Option<&String>, event: &Event, weight: Level) {
-        if weight <= self.level {
-            self.courier.send(Told { site: site.cloned(), event: event.clone() });
+    pub fn offer(&self, site: Option<&String>, event: &Event, level: Level) {
+        if level <= self.level {
+            self.queue.send(Notification { site: site.cloned(), event: event.clone() });
         }
     }
 }
 
-fn compose(kind: AlertKind, queue: &[Told]) -> (Payload, usize) {
-    let Told { site, event } = &queue[0];
+fn compose(kind: AlertKind, queue: &[Notification]) -> (Payload, usize) {
+    let Notification { site, event } = &queue[0];
     if kind == AlertKind::Webhook {
         let mut body = json!(event);
         (body["site"], body["level"]) = (json!(site), json!(log::level(&event.what).as_str()));
@@ -93,7 +94,7 @@ fn compose(kind: AlertKind, queue: &[Told]) -> (Payload, usize) {
         return (Payload::json(&body), 1);
     }
     let (mut lines, mut length) = (Vec::new(), 0);
-    for Told { event, .. } in queue {
+    for Notification { event, .. } in queue {
         let line = format!("{} {}", log::level(&event.what), text::event(event));
         let line = truncate_str(&line, LONGEST_LINE, "…").into_owned();
         length += line.len();
@@ -103,10 +104,11 @@ fn compose(kind: AlertKind, queue: &[Told]) -> (Payload, usize) {
         lines.push(line);
     }
     let title = site.as_ref().map_or("kedge".into(), |site| format!("kedge at {site}"));
-    let is_urgent = queue[..lines.len()].iter().any(|told| log::level(&told.event.what) == Level::ERROR);
-    let letter = match kind {
+    let is_urgent =
+        queue[..lines.len()].iter().any(|notification| log::level(&notification.event.what) == Level::ERROR);
+    let payload = match kind {
         AlertKind::Ntfy => Payload::ntfy(&title, &lines.join("\n"), is_urgent),
         _ => Payload::slack(&title, &lines.join("\n")),
     };
-    (letter, lines.len())
+    (payload, lines.len())
 }

@@ -13,7 +13,7 @@ pub fn key(scope: &Scope) -> String {
     }
 }
 
-/// The objects whose changes wait at the gate with this id, or have passed it.
+/// The objects whose changes wait for the approval with this id, or have it.
 fn objects(report: &Report, id: &str) -> Vec<String> {
     let has_id = |change: &&ChangeReport| [&change.id, &change.covered_by].iter().any(|own| own.as_deref() == Some(id));
     report.changes.iter().filter(has_id).map(|change| change.object.clone()).collect()
@@ -38,7 +38,7 @@ impl Confirmed {
         retained(operator_state, |_, id| confirmed.contains_key(id))
     }
 
-    /// The approvals that outlast the latest reports, each with whether it was made under the present orders.
+    /// The approvals that outlast the latest reports, each with whether it was made from the present input.
     pub fn on_reports(
         &mut self,
         operator_state: &OperatorState,

@@ -224,7 +224,7 @@ impl Config {
     }
 
     /// What only a restart can change.
-    pub(super) fn footing(&self) -> (&Path, Option<Listen>, Option<Listen>) {
+    pub(super) fn restart_only_settings(&self) -> (&Path, Option<Listen>, Option<Listen>) {
         (&self.state_dir, self.listen, self.webhook.as_ref().and_then(|webhook| webhook.listen))
     }
 }

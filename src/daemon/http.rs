@@ -1,4 +1,4 @@
-//! The page, the metrics, the health checks and the webhook. Nothing here steers the daemon.
+//! The page, the metrics, the health checks and the webhook. Nothing here controls the daemon.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -30,13 +30,13 @@ const WEBHOOK: &str = "/webhook";
 
 type Reply = Response<Full<Bytes>>;
 
-pub struct Door {
+pub struct HttpListener {
     listener: TcpListener,
     is_on_loopback: bool,
     is_for_webhook_only: bool,
 }
 
-impl Door {
+impl HttpListener {
     pub fn open(address: SocketAddr, is_for_webhook_only: bool) -> Result<Self, Problem> {
         let bound = std::net::TcpListener::bind(address);
         let listener = bound.and_then(|bound| bound.set_nonblocking(true).and_then(|()| TcpListener::from_std(bound)));
@@ -52,7 +52,7 @@ impl Door {
     }
 
     pub async fn serve(&self, daemon: &Daemon) -> Infallible {
-        let converse = |stream| {
+        let serve_connection = |stream| {
             let service = service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, daemon).await) });
             let mut builder = http1::Builder::new();
             builder.keep_alive(false).half_close(true).max_buf_size(LARGEST_HEAD);
@@ -62,7 +62,7 @@ impl Door {
         loop {
             tokio::select! {
                 accepted = self.listener.accept(), if open.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => open.push(converse(stream)),
+                    Ok((stream, _)) => open.push(serve_connection(stream)),
                     // Such as a lack of descriptors, which passes.
                     Err(_) => sleep(Duration::from_millis(100)).await,
                 },
@@ -75,24 +75,24 @@ impl Door {
         let is_read = [Method::GET, Method::HEAD].contains(request.method());
         let is_foreign = self.has_foreign_host(&request, &daemon.setup().config.allowed_hosts);
         // A probe gets its status under any name, but not the cause, which may name a cluster.
-        let check = |ailment: Option<String>| match ailment {
-            Some(_) if is_foreign => bare(StatusCode::SERVICE_UNAVAILABLE),
-            ailment => check(ailment),
+        let probe_reply = |error: Option<String>| match error {
+            Some(_) if is_foreign => status_reply(StatusCode::SERVICE_UNAVAILABLE),
+            error => probe_reply(error),
         };
         match request.uri().path() {
-            WEBHOOK if request.method() == Method::POST => bare(push(request, daemon).await),
-            WEBHOOK => only("POST"),
-            _ if self.is_for_webhook_only => bare(StatusCode::NOT_FOUND),
-            "/" | "/metrics" | "/healthz" | "/readyz" if !is_read => only("GET, HEAD"),
+            WEBHOOK if request.method() == Method::POST => status_reply(handle_webhook(request, daemon).await),
+            WEBHOOK => method_not_allowed("POST"),
+            _ if self.is_for_webhook_only => status_reply(StatusCode::NOT_FOUND),
+            "/" | "/metrics" | "/healthz" | "/readyz" if !is_read => method_not_allowed("GET, HEAD"),
             "/" | "/metrics" if is_foreign => {
                 let body = "this host name is not among `allowedHosts` in kedge's config\n";
                 reply(StatusCode::FORBIDDEN, "text/plain; charset=utf-8", body.into())
             }
             "/" => reply(StatusCode::OK, "text/html; charset=utf-8", daemon.page()),
             "/metrics" => reply(StatusCode::OK, metrics::CONTENT_TYPE, daemon.metrics()),
-            "/healthz" => check(daemon.stall()),
-            "/readyz" => check(daemon.stall().or_else(|| daemon.unreadiness())),
-            _ => bare(StatusCode::NOT_FOUND),
+            "/healthz" => probe_reply(daemon.liveness_error()),
+            "/readyz" => probe_reply(daemon.liveness_error().or_else(|| daemon.readiness_error())),
+            _ => status_reply(StatusCode::NOT_FOUND),
         }
     }
 
@@ -109,24 +109,24 @@ impl Door {
     }
 }
 
-async fn push(request: Request<Incoming>, daemon: &Daemon) -> StatusCode {
+async fn handle_webhook(request: Request<Incoming>, daemon: &Daemon) -> StatusCode {
     let Some(secret) = daemon.setup().webhook_secret.clone() else { return StatusCode::NOT_FOUND };
     let genuine = webhook::authenticate(request, &secret).await;
     genuine.inspect(|()| daemon.pushed.notify_one()).err().unwrap_or(StatusCode::ACCEPTED)
 }
 
-fn check(ailment: Option<String>) -> Reply {
-    let status = if ailment.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
-    reply(status, "text/plain; charset=utf-8", ailment.unwrap_or("ok".into()) + "\n")
+fn probe_reply(error: Option<String>) -> Reply {
+    let status = if error.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    reply(status, "text/plain; charset=utf-8", error.unwrap_or("ok".into()) + "\n")
 }
 
-fn only(methods: &'static str) -> Reply {
-    let mut reply = bare(StatusCode::METHOD_NOT_ALLOWED);
+fn method_not_allowed(methods: &'static str) -> Reply {
+    let mut reply = status_reply(StatusCode::METHOD_NOT_ALLOWED);
     reply.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
     reply
 }
 
-fn bare(status: StatusCode) -> Reply {
+fn status_reply(status: StatusCode) -> Reply {
     reply(status, "text/plain; charset=utf-8", format!("{status}\n"))
 }
 

@@ -1,20 +1,20 @@
-//! `kedge run`: follows Git, keeps the workers briefed, and answers the commands that steer it.
+//! `kedge run`: follows Git, gives the workers their input, and answers the commands that control it.
 
 mod alerts;
 mod approvals;
-mod beat;
+mod commit_status;
 pub mod config;
 pub mod control;
-mod courier;
-mod crew;
+mod delivery;
 mod http;
-pub mod lease;
-mod outlets;
+mod sinks;
+pub mod site_lock;
 mod state;
 pub mod systemd;
+mod ticker;
 mod tracker;
-mod verdicts;
 mod webhook;
+mod workers;
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -23,16 +23,16 @@ use std::time::Duration;
 pub use config::Config;
 use config::{DEFAULT_ADDRESS, Listen};
 use control::{LONGEST_WAIT, Request};
-pub use crew::Crew;
-use http::Door;
-use outlets::{Audience, Outlets};
+use http::HttpListener;
 use secrecy::SecretString;
 use serde_json::{Value, json};
+use sinks::{EventSinks, Receivers};
 pub use state::State;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracker::Tracker;
-pub use tracker::{Enforced, FindKeys, Tracked};
+use tracker::GitTracker;
+pub use tracker::{AppliedRevision, FindKeys, GitState};
+pub use workers::Workers;
 
 use crate::reconcile::{Context, Listener};
 use crate::report::{Status, metrics, page};
@@ -49,16 +49,16 @@ const BETWEEN_PUSHES: Duration = Duration::from_millis(500);
 
 pub struct Daemon {
     context: Arc<Context>,
-    outlets: Arc<Outlets>,
-    tracker: Tracker,
-    crew: Arc<Crew>,
+    sinks: Arc<EventSinks>,
+    tracker: GitTracker,
+    workers: Arc<Workers>,
     state: Mutex<State>,
     setup: watch::Sender<Arc<Setup>>,
     pushed: Notify,
     fetching_since: Mutex<Option<Instant>>,
     server: Server,
-    door: Option<Door>,
-    webhook_door: Option<Door>,
+    listener: Option<HttpListener>,
+    webhook_listener: Option<HttpListener>,
 }
 
 /// What a reload replaces.
@@ -77,52 +77,58 @@ impl Setup {
 
 impl Daemon {
     pub fn open(config: Config, find_keys: FindKeys, log: Arc<dyn Listener>) -> Result<Self, Problem> {
-        let (outlets, setup) = (Arc::new(Outlets::new(log, Audience::of(&config)?)), Setup::of(config)?);
-        let (config, (state_dir, listen, webhook_listen)) = (&setup.config, setup.config.footing());
+        let (sinks, setup) = (Arc::new(EventSinks::new(log, Receivers::of(&config)?)), Setup::of(config)?);
+        let (config, (state_dir, listen, webhook_listen)) = (&setup.config, setup.config.restart_only_settings());
         // Before any socket, since the journal's lock keeps a second daemon out of the directory.
-        let context = Context::on_disk(state_dir, config.journal.bounds(), outlets.clone())?;
-        let open =
-            |listen: Listen, is_for_webhook| listen.0.map(|address| Door::open(address, is_for_webhook)).transpose();
-        let door = match listen {
+        let context = Context::on_disk(state_dir, config.journal.bounds(), sinks.clone())?;
+        let open = |listen: Listen, is_for_webhook| {
+            listen.0.map(|address| HttpListener::open(address, is_for_webhook)).transpose()
+        };
+        let listener = match listen {
             Some(listen) => open(listen, false)?,
             // A port that nobody asked for is no reason to leave clusters unwatched.
-            None => Door::open(DEFAULT_ADDRESS, false).map(Some).unwrap_or_else(|problem| {
+            None => HttpListener::open(DEFAULT_ADDRESS, false).map(Some).unwrap_or_else(|problem| {
                 context.announce(Some("listen"), None, EventKind::Alert { kind: FindingKind::Notice, problem });
                 None
             }),
         };
-        let crew = Arc::new(Crew::new(context.clone(), config.interval.0));
+        let workers = Arc::new(Workers::new(context.clone(), config.interval.0));
         Ok(Self {
-            webhook_door: open(webhook_listen.unwrap_or(Listen(None)), true)?,
+            webhook_listener: open(webhook_listen.unwrap_or(Listen(None)), true)?,
             server: Server::bind(state_dir, control::SOCKET)?,
-            tracker: Tracker::new(find_keys, context.clone()),
-            state: Mutex::new(State::new(context.clone(), crew.clone(), config.mode, lease::Leases::default())),
+            tracker: GitTracker::new(find_keys, context.clone()),
+            state: Mutex::new(State::new(
+                context.clone(),
+                workers.clone(),
+                config.mode,
+                site_lock::SiteLocks::default(),
+            )),
             setup: watch::Sender::new(setup.clone()),
             pushed: Notify::new(),
             fetching_since: Mutex::default(),
             context,
-            outlets,
-            crew,
-            door,
+            sinks,
+            workers,
+            listener,
         })
     }
 
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<(), Problem> {
-        let serve = async |door: &Option<Door>| match door {
-            Some(door) => door.serve(self).await,
+        let serve = async |listener: &Option<HttpListener>| match listener {
+            Some(listener) => listener.serve(self).await,
             None => std::future::pending().await,
         };
         let outcome = tokio::select! {
             () = stop => Ok(()),
             problem = self.server.serve(|request| self.answer(request)) => Err(problem),
-            never = serve(&self.door) => match never {},
-            never = serve(&self.webhook_door) => match never {},
-            never = self.follow() => match never {},
-            never = self.tend() => match never {},
+            never = serve(&self.listener) => match never {},
+            never = serve(&self.webhook_listener) => match never {},
+            never = self.follow_git() => match never {},
+            never = self.housekeeping() => match never {},
         };
-        let _ = timeout(TIME_TO_STOP, self.crew.dismiss()).await;
+        let _ = timeout(TIME_TO_STOP, self.workers.shutdown()).await;
         self.context.journal.flush();
-        let _ = timeout(TIME_TO_DELIVER, self.outlets.close()).await;
+        let _ = timeout(TIME_TO_DELIVER, self.sinks.close()).await;
         outcome
     }
 
@@ -130,17 +136,17 @@ impl Daemon {
     pub fn reload(&self, config: Result<Config, Problem>) {
         let reload = || {
             let config = config?;
-            if config.footing() != self.setup().config.footing() {
+            if config.restart_only_settings() != self.setup().config.restart_only_settings() {
                 return Err(Problem::new("`stateDir` and `listen` change only with a restart"));
             }
-            let (audience, setup) = (Audience::of(&config)?, Setup::of(config)?);
-            self.outlets.set_audience(audience);
-            self.crew.set_interval(setup.config.interval.0);
+            let (receivers, setup) = (Receivers::of(&config)?, Setup::of(config)?);
+            self.sinks.set_receivers(receivers);
+            self.workers.set_interval(setup.config.interval.0);
             self.context.journal.set_bounds(setup.config.journal.bounds());
             self.setup.send_replace(setup.clone());
             Ok(setup.config.mode)
         };
-        let kept = |it: Problem| Problem { message: format!("{}; the old config stays in force", it.message), ..it };
+        let kept = |it: Problem| Problem { message: format!("{}; the old config stays applied", it.message), ..it };
         let outcome = reload().map_err(kept);
         self.state().reloaded(outcome);
     }
@@ -151,21 +157,21 @@ impl Daemon {
 
     /// Where the page is.
     pub fn url(&self) -> Option<String> {
-        self.door.as_ref()?.url()
+        self.listener.as_ref()?.url()
     }
 
     /// What has gone on for longer than its own timeouts allow, so that only a restart will help.
-    fn stall(&self) -> Option<String> {
+    fn liveness_error(&self) -> Option<String> {
         let fetching = *self.fetching_since.lock().expect("no holder panics");
         let is_stuck = fetching.is_some_and(|since| since.elapsed() > self.setup().config.source.timeout * 2);
-        let part = self.crew.stuck().map(|scope| scope.to_string()).or(is_stuck.then(|| "Git".into()));
+        let part = self.workers.stuck().map(|scope| scope.to_string()).or(is_stuck.then(|| "Git".into()));
         part.map(|part| format!("stuck in reading {part}"))
     }
 
-    fn unreadiness(&self) -> Option<String> {
+    fn readiness_error(&self) -> Option<String> {
         match self.state().site() {
-            None => Some("no commit is in force".into()),
-            Some(_) => (!self.crew.has_looked()).then(|| "live state is yet to be read".into()),
+            None => Some("no commit is applied".into()),
+            Some(_) => (!self.workers.has_observed()).then(|| "live state is yet to be read".into()),
         }
     }
 
@@ -182,8 +188,8 @@ impl Daemon {
             is_git_reachable,
             is_journal_writable: self.context.journal.trouble().is_none(),
             snapshots: names.filter_map(|name| Some((name.clone(), self.context.snapshots.newest(name)?))).collect(),
-            events: self.outlets.counts(),
-            undelivered: self.outlets.undelivered(),
+            events: self.sinks.counts(),
+            undelivered: self.sinks.undelivered(),
         };
         metrics::text(&status, &readings)
     }
@@ -196,13 +202,13 @@ impl Daemon {
         self.setup.borrow().clone()
     }
 
-    async fn follow(&self) -> Infallible {
+    async fn follow_git(&self) -> Infallible {
         let (mut setups, mut next_push) = (self.setup.subscribe(), Instant::now());
         let fetching = |since| *self.fetching_since.lock().expect("no holder panics") = since;
         loop {
             let setup = setups.borrow_and_update().clone();
             fetching(Some(Instant::now()));
-            let is_sound = self.refresh(false).await;
+            let is_applied = self.refresh(false).await;
             fetching(None);
             let pushed = async {
                 sleep_until(next_push).await;
@@ -213,31 +219,31 @@ impl Daemon {
                 () = setup.source.changed() => {}
                 () = pushed => next_push = Instant::now() + BETWEEN_PUSHES,
                 _ = setups.changed() => {}
-                () = sleep(setup.config.interval.0), if !is_sound => {}
+                () = sleep(setup.config.interval.0), if !is_applied => {}
             }
         }
     }
 
-    /// Tells whether the branch's head is in force.
+    /// Tells whether the branch's head is applied.
     async fn refresh(&self, wake: bool) -> bool {
-        let mut is_sound = false;
-        let adopt = |tracked: Tracked| {
-            is_sound = tracked.rejected.is_none() && tracked.unreachable.problem().is_none();
-            self.outlets.set_site(tracked.enforced.as_ref().map(|enforced| enforced.desired.site.as_str()));
-            self.state().adopt(tracked, wake);
+        let mut is_applied = false;
+        let on_fetched = |git_state: GitState| {
+            is_applied = git_state.rejected.is_none() && git_state.unreachable.problem().is_none();
+            self.sinks.set_site(git_state.applied.as_ref().map(|applied| applied.desired.site.as_str()));
+            self.state().set_git_state(git_state, wake);
         };
-        self.tracker.refresh(&self.setup().source, adopt).await;
-        self.outlets.tell_forge(|| self.status());
-        is_sound
+        self.tracker.refresh(&self.setup().source, on_fetched).await;
+        self.sinks.report_commit_status(|| self.status());
+        is_applied
     }
 
-    async fn tend(&self) -> Infallible {
+    async fn housekeeping(&self) -> Infallible {
         loop {
-            let _ = timeout(self.crew.interval(), self.crew.next_pass()).await;
-            self.crew.check();
-            self.state().tidy();
+            let _ = timeout(self.workers.interval(), self.workers.next_pass()).await;
+            self.workers.propagate_panic();
+            self.state().after_pass();
             self.context.tend_journal();
-            self.outlets.tell_forge(|| self.status());
+            self.sinks.report_commit_status(|| self.status());
         }
     }
 
@@ -258,13 +264,13 @@ impl Daemon {
                 }
             }
         }
-        let _ = timeout(LONGEST_WAIT, self.takes_effect()).await;
+        let _ = timeout(LONGEST_WAIT, self.wait_until_effective()).await;
         Ok(json!(self.status()))
     }
 
-    async fn takes_effect(&self) {
+    async fn wait_until_effective(&self) {
         while matches!(self.status(), Status { checking: true, .. } | Status { finishing: true, .. }) {
-            let _ = timeout(Duration::from_millis(200), self.crew.next_pass()).await;
+            let _ = timeout(Duration::from_millis(200), self.workers.next_pass()).await;
         }
     }
 }

@@ -7,27 +7,27 @@ use sd_notify::{NotifyState, notify};
 
 use super::Daemon;
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+const NOTIFY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Says that kedge is ready, then keeps the status line current, and feeds the watchdog while nothing is stuck.
-pub async fn attend(daemon: &Daemon) -> Infallible {
+pub async fn notify_loop(daemon: &Daemon) -> Infallible {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return std::future::pending().await;
     }
     let _ = notify(&[NotifyState::Ready]);
-    let (watchdog, mut told) = (sd_notify::watchdog_enabled(), String::new());
+    let (watchdog, mut last_line) = (sd_notify::watchdog_enabled(), String::new());
     loop {
-        let (stall, status) = (daemon.stall(), daemon.status());
-        if watchdog.is_some() && stall.is_none() {
+        let (liveness_error, status) = (daemon.liveness_error(), daemon.status());
+        if watchdog.is_some() && liveness_error.is_none() {
             let _ = notify(&[NotifyState::Watchdog]);
         }
         let at = status.commit.as_ref().map_or("no commit".into(), |commit| format!("{commit:.8}"));
-        let line = format!("{at}: {}", stall.unwrap_or_else(|| status.verdict()));
-        if line != told {
+        let line = format!("{at}: {}", liveness_error.unwrap_or_else(|| status.verdict()));
+        if line != last_line {
             let _ = notify(&[NotifyState::Status(&line)]);
-            told = line;
+            last_line = line;
         }
-        tokio::time::sleep(watchdog.map_or(LONGEST_SILENCE, |limit| (limit / 3).min(LONGEST_SILENCE))).await;
+        tokio::time::sleep(watchdog.map_or(NOTIFY_INTERVAL, |limit| (limit / 3).min(NOTIFY_INTERVAL))).await;
     }
 }
 

@@ -6,7 +6,7 @@ use tokio::sync::Mutex;
 
 use crate::reconcile::Context;
 use crate::report::Rejected;
-use crate::source::{Snapshot, Source, Unfetched};
+use crate::source::{FetchError, Revision, Source};
 use kedge_base::problem::{Problem, Problems};
 use kedge_io::journal::OperatorState;
 use kedge_model::{AlertState, Desired, EventKind, FindingKind, digest};
@@ -16,66 +16,67 @@ use kedge_sops::Keys;
 pub type FindKeys = Arc<dyn Fn() -> Result<Keys, Problem> + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub struct Tracked {
-    pub enforced: Option<Enforced>,
+pub struct GitState {
+    pub applied: Option<AppliedRevision>,
     pub rejected: Option<Rejected>,
     pub unreachable: AlertState,
 }
 
 #[derive(Clone)]
-pub struct Enforced {
+pub struct AppliedRevision {
     pub commit: String,
     pub parent: Option<String>,
     pub summary: String,
     pub desired: Arc<Desired>,
 }
 
-pub struct Tracker {
+pub struct GitTracker {
     find_keys: FindKeys,
     context: Arc<Context>,
-    tracked: Mutex<Tracked>,
+    git_state: Mutex<GitState>,
 }
 
-impl Tracker {
+impl GitTracker {
     pub fn new(find_keys: FindKeys, context: Arc<Context>) -> Self {
-        Self { find_keys, context, tracked: Mutex::default() }
+        Self { find_keys, context, git_state: Mutex::default() }
     }
 
     /// Fetches, and hands the outcome to `adopt` before another refresh can begin.
-    pub async fn refresh(&self, source: &Source, adopt: impl FnOnce(Tracked)) {
-        let mut tracked = self.tracked.lock().await;
+    pub async fn refresh(&self, source: &Source, on_fetched: impl FnOnce(GitState)) {
+        let mut git_state = self.git_state.lock().await;
         let (head, operator_state) = (source.fetch().await, self.context.journal.operator_state());
-        let is_in_force = |commit: &String| tracked.enforced.as_ref().is_some_and(|it| it.commit == *commit);
-        let (verdict, unreachable) = match head {
-            Ok(head) if is_in_force(&head.commit) => (Some(Ok(None)), None),
-            Ok(head) => (Some(self.judge(source, head, &operator_state).await.map(Some)), None),
-            Err(Unfetched { commit: Some(commit), problem }) => {
+        let is_applied = |commit: &String| git_state.applied.as_ref().is_some_and(|it| it.commit == *commit);
+        let (outcome, unreachable) = match head {
+            Ok(head) if is_applied(&head.commit) => (Some(Ok(None)), None),
+            Ok(head) => (Some(self.check_and_load(source, head, &operator_state).await.map(Some)), None),
+            Err(FetchError { commit: Some(commit), problem }) => {
                 (Some(Err(Rejected { commit, errors: problem.into(), id: None })), None)
             }
-            Err(Unfetched { commit: None, problem }) => (None, Some(problem)),
+            Err(FetchError { commit: None, problem }) => (None, Some(problem)),
         };
-        let news = tracked.unreachable.set(FindingKind::Unreadable, unreachable);
-        news.into_iter()
+        let event = git_state.unreachable.set(FindingKind::Unreadable, unreachable);
+        event
+            .into_iter()
             .for_each(|what| self.context.announce(Some("git"), operator_state.last_good_commit.as_deref(), what));
-        if let Some(verdict) = verdict {
-            self.note_rejection(&mut tracked, verdict.as_ref().err());
-            verdict.into_iter().flatten().for_each(|enforced| self.enforce(&mut tracked, enforced));
+        if let Some(outcome) = outcome {
+            self.note_rejection(&mut git_state, outcome.as_ref().err());
+            outcome.into_iter().flatten().for_each(|applied| self.mark_applied(&mut git_state, applied));
         }
-        if let Some(commit) = operator_state.last_good_commit.filter(|_| tracked.enforced.is_none())
-            && let Ok(snapshot) = source.at(&commit).await
-            && let Ok(enforced) = self.load(snapshot).await
+        if let Some(commit) = operator_state.last_good_commit.filter(|_| git_state.applied.is_none())
+            && let Ok(revision) = source.at(&commit).await
+            && let Ok(applied) = self.load(revision).await
         {
-            self.enforce(&mut tracked, enforced);
+            self.mark_applied(&mut git_state, applied);
         }
-        adopt(tracked.clone());
+        on_fetched(git_state.clone());
     }
 
-    async fn judge(
+    async fn check_and_load(
         &self,
         source: &Source,
-        head: Snapshot,
+        head: Revision,
         operator_state: &OperatorState,
-    ) -> Result<Enforced, Rejected> {
+    ) -> Result<AppliedRevision, Rejected> {
         let commit = head.commit.clone();
         let rejected = |errors: Problems| Rejected { commit: commit.clone(), errors, id: None };
         let mut follows = false;
@@ -91,9 +92,9 @@ impl Tracker {
         self.load(head).await.map_err(rejected)
     }
 
-    fn note_rejection(&self, tracked: &mut Tracked, rejected: Option<&Rejected>) {
-        match (std::mem::replace(&mut tracked.rejected, rejected.cloned()), rejected) {
-            (told, Some(rejected)) if told.as_ref() != Some(rejected) => {
+    fn note_rejection(&self, git_state: &mut GitState, rejected: Option<&Rejected>) {
+        match (std::mem::replace(&mut git_state.rejected, rejected.cloned()), rejected) {
+            (previous, Some(rejected)) if previous.as_ref() != Some(rejected) => {
                 for problem in rejected.errors.0.iter().cloned() {
                     self.context.announce(None, Some(&rejected.commit), EventKind::Rejected { problem });
                 }
@@ -106,19 +107,19 @@ impl Tracker {
         }
     }
 
-    async fn load(&self, Snapshot { commit, parent, summary, tree }: Snapshot) -> Result<Enforced, Problems> {
+    async fn load(&self, Revision { commit, parent, summary, tree }: Revision) -> Result<AppliedRevision, Problems> {
         let find_keys = self.find_keys.clone();
         let desired = tokio::task::spawn_blocking(move || kedge_spec::load(&tree, &find_keys()?)).await;
         let desired = desired.map_err(|_| Problem::new("reading this commit ran into a bug in kedge"))??;
-        Ok(Enforced { commit, parent, summary, desired: Arc::new(desired) })
+        Ok(AppliedRevision { commit, parent, summary, desired: Arc::new(desired) })
     }
 
-    fn enforce(&self, tracked: &mut Tracked, enforced: Enforced) {
-        let announce = |what| self.context.announce(None, Some(&enforced.commit), what);
-        announce(EventKind::Commit { summary: enforced.summary.clone() });
-        for problem in enforced.desired.warnings.iter().cloned() {
+    fn mark_applied(&self, git_state: &mut GitState, applied: AppliedRevision) {
+        let announce = |what| self.context.announce(None, Some(&applied.commit), what);
+        announce(EventKind::Commit { summary: applied.summary.clone() });
+        for problem in applied.desired.warnings.iter().cloned() {
             announce(EventKind::Alert { kind: FindingKind::Notice, problem });
         }
-        tracked.enforced = Some(enforced);
+        git_state.applied = Some(applied);
     }
 }

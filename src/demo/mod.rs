@@ -1,9 +1,9 @@
-//! The sample site, a simulator to run it on, and the demo's story.
+//! The sample site, a simulator to run it on, and the demo's script.
 
-mod ground;
+mod sandbox;
+mod script;
 mod site;
-mod story;
 
-pub use ground::Ground;
+pub use sandbox::Sandbox;
+pub use script::{Line, play};
 pub use site::{MAX_NODES, Sample, Shape, node_line};
-pub use story::{Line, play};

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
-use super::portrait::{Keys, bundle_path, keys};
+use super::discovered::{Keys, bundle_path, keys};
 use super::{Scaffold, schema_files};
 use kedge_base::Time;
 use kedge_base::problem::Problem;

@@ -3,9 +3,9 @@
 //! Nothing here writes to Proxmox, Talos or Kubernetes, or changes a file that exists.
 
 pub mod adopt;
+mod discovered;
 pub mod doctor;
 pub mod init;
-mod portrait;
 mod scaffold;
 pub mod talhelper;
 mod talosconfig;

@@ -17,7 +17,7 @@ pub struct Scaffold {
     plain: BTreeMap<String, String>,
     secret: BTreeMap<String, Vec<Node>>,
     /// A secret file that the check needs, but that is not written.
-    pub(super) stand_in: Option<String>,
+    pub(super) placeholder: Option<String>,
     /// What a person should know of the files.
     pub notes: Vec<Problem>,
 }
@@ -87,7 +87,7 @@ impl Scaffold {
             problems.0.push(Problem::new("the site would be invalid as above, so nothing was written"));
             problems
         })?;
-        files.retain(|path, _| Some(path) != self.stand_in.as_ref());
+        files.retain(|path, _| Some(path) != self.placeholder.as_ref());
         Ok(Finished { files, notes: self.notes, desired })
     }
 }

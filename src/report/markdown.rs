@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use console::truncate_str;
 
-use super::{ChangeReport, Report, counted, inert, text};
+use super::{ChangeReport, Report, counted, escape_control, text};
 use kedge_base::problem::Problem;
 use kedge_model::{Action, Blocker, Cause, Field, FindingKind, Impact};
 
@@ -71,7 +71,7 @@ fn row(change: &ChangeReport, out: &mut String) {
 /// A code span, in which no text can be markup, a link or a mention.
 pub fn code(text: &str) -> String {
     // Before a table's `\|`, a backslash would free the bar again.
-    let text = inert(text).replace("\\|", "\\ |");
+    let text = escape_control(text).replace("\\|", "\\ |");
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let (fence, gap) = ("`".repeat(longest + 1), if longest > 0 || text.is_empty() { " " } else { "" });
     format!("{fence}{gap}{text}{gap}{fence}")

@@ -21,9 +21,9 @@ pub struct Readings {
     pub undelivered: BTreeMap<String, u64>,
 }
 
-struct Sheet(Registry);
+struct Metrics(Registry);
 
-impl Sheet {
+impl Metrics {
     /// Rows with the same labels add up.
     fn gauge<const N: usize>(
         &self,
@@ -48,40 +48,40 @@ impl Sheet {
 }
 
 pub fn text(status: &Status, readings: &Readings) -> String {
-    let sheet = Sheet(Registry::new());
-    daemon(&sheet, status, readings);
-    site(&sheet, status, readings);
-    TextEncoder::new().encode_to_string(&sheet.0.gather()).expect("every family has a name and a row")
+    let registry = Metrics(Registry::new());
+    daemon(&registry, status, readings);
+    site(&registry, status, readings);
+    TextEncoder::new().encode_to_string(&registry.0.gather()).expect("every family has a name and a row")
 }
 
-fn daemon(sheet: &Sheet, status: &Status, readings: &Readings) {
-    sheet.gauge(("build_info", "kedge's version."), ["version"], [([env!("CARGO_PKG_VERSION").into()], 1.0)]);
+fn daemon(registry: &Metrics, status: &Status, readings: &Readings) {
+    registry.gauge(("build_info", "kedge's version."), ["version"], [([env!("CARGO_PKG_VERSION").into()], 1.0)]);
     let commit = status.site.clone().zip(status.commit.clone()).map(|(site, commit)| ([site, commit], 1.0));
-    sheet.gauge(("commit_info", "The applied commit."), ["site", "commit"], commit);
-    sheet.flag("in_sync", "Live state equals the head of the branch.", status.report.in_sync);
-    sheet.flag("paused", "A person has paused the daemon.", status.paused);
-    sheet.flag("commit_rejected", "The head of the branch is not in force.", status.rejected.is_some());
-    sheet.flag("git_reachable", "The last fetch went through.", readings.is_git_reachable);
-    sheet.flag("journal_writable", "History is being kept.", readings.is_journal_writable);
+    registry.gauge(("commit_info", "The applied commit."), ["site", "commit"], commit);
+    registry.flag("in_sync", "Live state equals the head of the branch.", status.report.in_sync);
+    registry.flag("paused", "A person has paused the daemon.", status.paused);
+    registry.flag("commit_rejected", "The head of the branch is not in force.", status.rejected.is_some());
+    registry.flag("git_reachable", "The last fetch went through.", readings.is_git_reachable);
+    registry.flag("journal_writable", "History is being kept.", readings.is_journal_writable);
     let passes = || status.passes.iter().map(|pass| ([pass.scope.clone()], pass));
     let ended = passes().map(|(scope, pass)| (scope, pass.ended.timestamp() as f64));
-    sheet.gauge(("last_pass_timestamp_seconds", "When live state was last read."), ["scope"], ended);
+    registry.gauge(("last_pass_timestamp_seconds", "When live state was last read."), ["scope"], ended);
     let took = passes().map(|(scope, pass)| (scope, pass.seconds));
-    sheet.gauge(("last_pass_duration_seconds", "How long that took."), ["scope"], took);
+    registry.gauge(("last_pass_duration_seconds", "How long that took."), ["scope"], took);
     let events = readings.events.iter().map(|(event, count)| (event.as_str(), *count));
     let events = events.chain(ALARMING_EVENTS.map(|event| (event, 0)));
-    sheet.counter(("events_total", "Events since the start."), "event", events);
+    registry.counter(("events_total", "Events since the start."), "event", events);
     let undelivered = readings.undelivered.iter().map(|(target, count)| (target.as_str(), *count));
-    sheet.counter(("undelivered_total", "Alerts and commit statuses that were given up."), "target", undelivered);
+    registry.counter(("undelivered_total", "Alerts and commit statuses that were given up."), "target", undelivered);
 }
 
-fn site(sheet: &Sheet, Status { report, .. }: &Status, readings: &Readings) {
+fn site(registry: &Metrics, Status { report, .. }: &Status, readings: &Readings) {
     let states = report.clusters.iter().flat_map(|cluster| {
         STATES.map(|state| ([cluster.name.clone(), state.into()], f64::from(cluster.state == state)))
     });
-    sheet.gauge(("cluster_state", "1 for the state that a cluster is in."), ["cluster", "state"], states);
+    registry.gauge(("cluster_state", "1 for the state that a cluster is in."), ["cluster", "state"], states);
     let degraded = report.clusters.iter().map(|cluster| ([cluster.name.clone()], f64::from(cluster.degraded)));
-    sheet.gauge(
+    registry.gauge(
         ("cluster_degraded", "A node, etcd or the API has been unhealthy for longer than a blip."),
         ["cluster"],
         degraded,
@@ -89,16 +89,16 @@ fn site(sheet: &Sheet, Status { report, .. }: &Status, readings: &Readings) {
     let nodes = report.clusters.iter().flat_map(|cluster| {
         cluster.nodes.iter().map(|node| ([cluster.name.clone(), node.role.to_string(), node.state.clone()], 1.0))
     });
-    sheet.gauge(("nodes", "Nodes in each state."), ["cluster", "role", "state"], nodes);
+    registry.gauge(("nodes", "Nodes in each state."), ["cluster", "role", "state"], nodes);
     let changes = report.changes.iter().map(|change| {
         let waits = change.waits.as_ref().map_or("nothing".into(), |wait| wait.on.to_string());
         ([change.cluster.clone().unwrap_or_default(), change.impact.to_string(), change.cause.to_string(), waits], 1.0)
     });
-    sheet.gauge(("changes", "Changes that remain."), ["cluster", "impact", "cause", "waits"], changes);
+    registry.gauge(("changes", "Changes that remain."), ["cluster", "impact", "cause", "waits"], changes);
     let findings =
         report.findings.iter().map(|it| ([it.cluster.clone().unwrap_or_default(), it.kind.to_string()], 1.0));
-    sheet.gauge(("findings", "What is wrong, and no change will fix."), ["cluster", "kind"], findings);
-    sheet.gauge(("broken_rules", "HA rules that do not hold."), [], [([], report.broken_rules().len() as f64)]);
+    registry.gauge(("findings", "What is wrong, and no change will fix."), ["cluster", "kind"], findings);
+    registry.gauge(("broken_rules", "HA rules that do not hold."), [], [([], report.broken_rules().len() as f64)]);
     let snapshots = readings.snapshots.iter().map(|(cluster, time)| ([cluster.clone()], time.timestamp() as f64));
-    sheet.gauge(("last_snapshot_timestamp_seconds", "When etcd was last saved."), ["cluster"], snapshots);
+    registry.gauge(("last_snapshot_timestamp_seconds", "When etcd was last saved."), ["cluster"], snapshots);
 }

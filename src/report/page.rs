@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tracing::Level;
 
 use super::summary::IN_SYNC;
-use super::{ChangeReport, Report, ScopeReport, Status, inert, log, text};
+use super::{ChangeReport, Report, ScopeReport, Status, escape_control, log, text};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::*;
@@ -61,12 +61,12 @@ pub fn render(status: &Status, events: &[Event], now: Time) -> String {
 
 fn troubles(status: &Status, rules: &[BrokenRule]) -> Markup {
     let row = |mood: &str, problem: &Problem| {
-        html! { li .(mood) { (inert(&problem.headline())) @if let Some(hint) = &problem.hint { small { (inert(hint)) } } } }
+        html! { li .(mood) { (escape_control(&problem.headline())) @if let Some(hint) = &problem.hint { small { (escape_control(hint)) } } } }
     };
     html! {
         ul #troubles {
             @for problem in &status.problems().0 { (row("bad", problem)) }
-            @for rule in rules { li .bad .rule { "Broken rule " (inert(&rule.name)) ": " (inert(&rule.reason)) } }
+            @for rule in rules { li .bad .rule { "Broken rule " (escape_control(&rule.name)) ": " (escape_control(&rule.reason)) } }
             @for finding in &status.report.findings {
                 (row(if finding.kind == FindingKind::Notice { "busy" } else { "bad" }, &text::finding(finding)))
             }
@@ -87,18 +87,18 @@ fn hosts(layout: &Layout, report: &Report, flagged: &BTreeSet<VmId>) -> Markup {
         html! {
             li .vm .(kind) .stopped[!vm.running] .flagged[flagged.contains(&vm.vmid)]
                 style=[hue(vm.cluster.as_deref(), report)] {
-                span { (inert(vm.name.as_deref().unwrap_or("(no name)"))) }
+                span { (escape_control(vm.name.as_deref().unwrap_or("(no name)"))) }
                 small { (vm.vmid) @if !vm.running { " stopped" } }
             }
         }
     };
     html! {
         section {
-            h2 { "Proxmox " (inert(&layout.name)) }
+            h2 { "Proxmox " (escape_control(&layout.name)) }
             div .hosts {
                 @for host in &layout.hosts {
                     div .host {
-                        h3 { (inert(&host.name)) @if !host.online { " " span .badge .bad { "offline" } } }
+                        h3 { (escape_control(&host.name)) @if !host.online { " " span .badge .bad { "offline" } } }
                         ul { @for vm in &host.vms { (chip(vm)) } }
                     }
                 }
@@ -139,9 +139,9 @@ fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
                     tr { th { "Node" } th { "Role" } th { "Host" } th { "Talos" } th { "Kubelet" } th { "State" } }
                     @for node in &cluster.nodes {
                         tr {
-                            td { (inert(&node.name)) }
+                            td { (escape_control(&node.name)) }
                             td { (node.role) }
-                            td { (inert(node.host.as_deref().unwrap_or("-"))) }
+                            td { (escape_control(node.host.as_deref().unwrap_or("-"))) }
                             td { (shown(&node.talos)) }
                             td { (shown(&node.kubelet)) }
                             td .odd[node.state != "ready"] { (node.state) }
@@ -162,11 +162,11 @@ fn changes(changes: &[ChangeReport]) -> Markup {
                     table {
                         @for change in changes.iter().take(CHANGES) {
                             tr {
-                                td { (change.action) " " (inert(&change.object)) }
+                                td { (change.action) " " (escape_control(&change.object)) }
                                 td .odd[change.impact != Impact::Safe] { (change.impact) }
                                 td .long {
-                                    @if let Some(wait) = &change.waits { "waits: " (inert(&wait.reason)) }
-                                    (inert(change.next_step.as_deref().unwrap_or_default()))
+                                    @if let Some(wait) = &change.waits { "waits: " (escape_control(&wait.reason)) }
+                                    (escape_control(change.next_step.as_deref().unwrap_or_default()))
                                 }
                             }
                         }

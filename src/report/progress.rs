@@ -7,7 +7,7 @@ use std::time::Duration;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{inert, text};
+use super::{escape_control, text};
 use crate::reconcile::Listener;
 use kedge_model::{Blocker, Change, Event, EventKind, Next, Plan, Scope};
 
@@ -54,11 +54,11 @@ impl Listener for Progress {
             let row = rows.entry((scope.clone(), name.clone())).or_insert_with(|| {
                 let look = ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {wide_msg} {elapsed:.dim}")
                     .expect("a valid template");
-                let row = self.bars.add(ProgressBar::new_spinner().with_style(look).with_prefix(inert(&name)));
+                let row = self.bars.add(ProgressBar::new_spinner().with_style(look).with_prefix(escape_control(&name)));
                 row.enable_steady_tick(Duration::from_millis(120));
                 row
             });
-            row.set_message(inert(&doing));
+            row.set_message(escape_control(&doing));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Report, counted, inert};
+use super::{Report, counted, escape_control};
 use kedge_base::Time;
 use kedge_base::problem::{Problem, Problems};
 use kedge_model::Mode;
@@ -18,7 +18,7 @@ pub struct Status {
     pub paused: bool,
     /// A step that began before the pause has yet to end.
     pub finishing: bool,
-    /// Some cluster has not been looked at since the last commit or command.
+    /// Some cluster has had no pass since the last commit or command.
     pub checking: bool,
     pub rejected: Option<Rejected>,
     /// Why Git cannot be read, or the daemon may not write.
@@ -41,7 +41,7 @@ pub struct Rejected {
     pub id: Option<String>,
 }
 
-/// A worker's last look at live state.
+/// A worker's last pass.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PassReport {
     pub scope: String,
@@ -53,7 +53,9 @@ impl Status {
     /// The site, and the commit that is applied.
     pub fn title(&self) -> String {
         match (&self.site, &self.commit, &self.summary) {
-            (Some(site), Some(commit), Some(summary)) => format!("site {site} at {commit:.8}: {}", inert(summary)),
+            (Some(site), Some(commit), Some(summary)) => {
+                format!("site {site} at {commit:.8}: {}", escape_control(summary))
+            }
             _ => "No commit is applied, so nothing is written.".into(),
         }
     }
@@ -62,7 +64,7 @@ impl Status {
     pub fn verdict(&self) -> String {
         let mut parts = Vec::new();
         parts.extend(self.rejected.as_ref().map(|rejected| format!("commit {:.8} rejected", rejected.commit)));
-        parts.extend(self.errors.iter().map(|problem| inert(&problem.message)));
+        parts.extend(self.errors.iter().map(|problem| escape_control(&problem.message)));
         parts.extend(self.paused.then(|| "paused".into()));
         parts.extend(self.report.unsettled());
         match self.report.clusters.len() {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{counted, inert};
+use super::{counted, escape_control};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::*;
@@ -167,7 +167,7 @@ impl Report {
         parts.extend((shared > 0).then(|| format!("{} on Proxmox", counted(shared, "change"))));
         let mut errors = self.findings.iter().filter(|finding| finding.kind != FindingKind::Notice);
         let error = errors.find(|finding| finding.cluster.is_none());
-        parts.extend(error.map(|finding| format!("{} {}", inert(&finding.object), finding.kind)));
+        parts.extend(error.map(|finding| format!("{} {}", escape_control(&finding.object), finding.kind)));
         parts
     }
 

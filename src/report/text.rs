@@ -5,7 +5,7 @@ use std::fmt::Write;
 use console::{StyledObject, style, truncate_str};
 
 use super::summary::IN_SYNC;
-use super::{ChangeReport, FindingReport, Report, counted, inert};
+use super::{ChangeReport, FindingReport, Report, counted, escape_control};
 use kedge_model::*;
 
 pub(super) const WIDEST_VALUE: usize = 200;
@@ -37,14 +37,14 @@ fn change(change: &ChangeReport, out: &mut String) {
         out,
         "  {sign} {} {}  [{}{drift}]",
         change.action,
-        style(inert(&change.object)).bold(),
+        style(escape_control(&change.object)).bold(),
         impact(change.impact)
     );
     for field in &change.fields {
         let _ = writeln!(out, "      {}", self::field(field, change.action));
     }
     if let Some(wait) = change.waits.as_ref().filter(|wait| wait.on != Blocker::Queued) {
-        let _ = writeln!(out, "      {} {}", style("waits:").cyan(), inert(&wait.reason));
+        let _ = writeln!(out, "      {} {}", style("waits:").cyan(), escape_control(&wait.reason));
     }
 }
 
@@ -57,13 +57,18 @@ fn impact(impact: Impact) -> StyledObject<Impact> {
 }
 
 fn field(Field { name, old, new }: &Field, action: Action) -> String {
-    let value = |text: &String| truncate_str(&inert(text), WIDEST_VALUE, "…").into_owned();
+    let value = |text: &String| truncate_str(&escape_control(text), WIDEST_VALUE, "…").into_owned();
     let absent =
         matches!(action, Action::Update | Action::Roll | Action::Upgrade | Action::Repair).then(|| "(none)".to_owned());
     match (old.as_ref().map(value).or(absent), new.as_ref().map(value)) {
-        (None, new) => format!("{}: {}", inert(name), style(new.unwrap_or_default()).green()),
+        (None, new) => format!("{}: {}", escape_control(name), style(new.unwrap_or_default()).green()),
         (Some(old), new) => {
-            format!("{}: {} → {}", inert(name), style(old).red(), style(new.unwrap_or("(none)".into())).green())
+            format!(
+                "{}: {} → {}",
+                escape_control(name),
+                style(old).red(),
+                style(new.unwrap_or("(none)".into())).green()
+            )
         }
     }
 }
@@ -98,9 +103,9 @@ pub fn clusters(report: &Report) -> String {
         let _ = writeln!(out, "{}: {state}", style(format!("cluster {}", cluster.name)).bold());
         let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
         let row = |node: &NodeSummary| {
-            let host = inert(node.host.as_deref().unwrap_or("-"));
+            let host = escape_control(node.host.as_deref().unwrap_or("-"));
             [
-                inert(&node.name),
+                escape_control(&node.name),
                 node.role.to_string(),
                 node.vmid.map_or("-".into(), |vmid| vmid.to_string()),
                 host,
@@ -126,7 +131,7 @@ pub fn clusters(report: &Report) -> String {
 pub fn happening(what: &EventKind) -> String {
     let shown =
         |value: &Option<String>| truncate_str(value.as_deref().unwrap_or("(none)"), WIDEST_VALUE, "…").into_owned();
-    inert(&match what {
+    escape_control(&match what {
         EventKind::Commit { summary } => format!("new commit: {summary}"),
         EventKind::Rejected { problem } => format!("commit rejected: {problem}"),
         EventKind::Drift { field, wanted, found, by, .. } => {
@@ -160,6 +165,6 @@ pub fn event(event: &Event) -> String {
         Some(Scope::Cluster(name)) => format!("{name}: "),
         _ => String::new(),
     };
-    let object = event.object.as_ref().map(|object| format!("{}: ", inert(object))).unwrap_or_default();
+    let object = event.object.as_ref().map(|object| format!("{}: ", escape_control(object))).unwrap_or_default();
     format!("{cluster}{object}{}", happening(&event.what))
 }

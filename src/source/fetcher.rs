@@ -52,14 +52,14 @@ pub fn fetch(
     program: &Path,
     clone: &Repository,
     config: &SourceConfig,
-    abandoned: &CancellationToken,
+    cancelled: &CancellationToken,
 ) -> Result<Oid, Failure> {
     remove_partial_packs(clone);
     let SourceConfig { url, branch, username, token_file, ssh_key_file, known_hosts_file, ca_file, .. } =
         config.clone();
     let clone = clone.path().to_owned();
     let request = Request { clone, url, branch, username, token_file, ssh_key_file, known_hosts_file, ca_file };
-    match run_child(program, &request, abandoned) {
+    match run_child(program, &request, cancelled) {
         Ok(Reply::Head(head)) => Ok(head.parse::<Oid>()?),
         Ok(Reply::Damage(cause)) => Err(git2::Error::from_str(&cause).into()),
         Ok(Reply::Failed(problem)) => Err(problem.into()),
@@ -76,7 +76,7 @@ fn remove_partial_packs(clone: &Repository) {
     }
 }
 
-fn run_child(program: &Path, request: &Request, abandoned: &CancellationToken) -> io::Result<Reply> {
+fn run_child(program: &Path, request: &Request, cancelled: &CancellationToken) -> io::Result<Reply> {
     let (mut ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(CHECK_EVERY))?;
     let mut child = Command::new(program)
@@ -87,16 +87,16 @@ fn run_child(program: &Path, request: &Request, abandoned: &CancellationToken) -
         .stdin(OwnedFd::from(theirs.try_clone()?))
         .stdout(OwnedFd::from(theirs))
         .spawn()?;
-    let reply = exchange(&mut ours, request, abandoned);
+    let reply = exchange(&mut ours, request, cancelled);
     child.kill()?;
     child.wait()?;
     reply
 }
 
-fn exchange(socket: &mut UnixStream, request: &Request, abandoned: &CancellationToken) -> io::Result<Reply> {
+fn exchange(socket: &mut UnixStream, request: &Request, cancelled: &CancellationToken) -> io::Result<Reply> {
     socket.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
     let mut reply = Vec::new();
-    while !abandoned.is_cancelled() {
+    while !cancelled.is_cancelled() {
         match socket.read_to_end(&mut reply) {
             Ok(_) if reply.is_empty() => return Err(io::Error::other("it ended without an answer")),
             Ok(_) => return Ok(serde_json::from_slice(&reply)?),

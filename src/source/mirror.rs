@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::config::{Location, SourceConfig};
 use super::files::Files;
-use super::{Snapshot, Unfetched, cannot, fetcher, one_line, signature, transport};
+use super::{FetchError, Revision, cannot, fetcher, one_line, signature, transport};
 use kedge_base::problem::Problem;
 use kedge_model::Tree;
 
@@ -71,37 +71,37 @@ impl Mirror {
         Repository::open_bare(self.state_dir.join(CLONE))
     }
 
-    pub fn fetch(&self, abandoned: &CancellationToken) -> Result<Snapshot, Unfetched> {
+    pub fn fetch(&self, cancelled: &CancellationToken) -> Result<Revision, FetchError> {
         let update = || {
             let clone = self.open()?;
-            let head = self.download(&clone, abandoned)?;
+            let head = self.download(&clone, cancelled)?;
             if let Err(error) = self.repack(&clone) {
                 tracing::debug!(%error, "cannot merge the clone's packs");
             }
             // Damage further back than the head must show here, where it can be fixed, and not in `descends`.
             let clone = self.open()?;
             history(&clone, head)?.try_for_each(|id| id.map(drop))?;
-            self.snapshot(&clone, head)
+            self.revision(&clone, head)
         };
         let outcome = match update() {
-            Err(Failure::Damage(error)) if !abandoned.is_cancelled() => self.clone_again(&error, abandoned),
+            Err(Failure::Damage(error)) if !cancelled.is_cancelled() => self.clone_again(&error, cancelled),
             outcome => outcome,
         };
         outcome.map_err(|failure| match failure {
-            Failure::Refused(commit, problem) => Unfetched { problem, commit: Some(commit.to_string()) },
+            Failure::Refused(commit, problem) => FetchError { problem, commit: Some(commit.to_string()) },
             failure => failure.explain(|cause| self.cannot_fetch(cause)).into(),
         })
     }
 
-    fn download(&self, clone: &Repository, abandoned: &CancellationToken) -> Result<Oid, Failure> {
+    fn download(&self, clone: &Repository, cancelled: &CancellationToken) -> Result<Oid, Failure> {
         match self.location {
-            Location::Local(_) => transport::fetch(clone, &self.config, &self.location, abandoned),
-            Location::Web | Location::Ssh { .. } => fetcher::fetch(&self.program, clone, &self.config, abandoned),
+            Location::Local(_) => transport::fetch(clone, &self.config, &self.location, cancelled),
+            Location::Web | Location::Ssh { .. } => fetcher::fetch(&self.program, clone, &self.config, cancelled),
         }
     }
 
     /// The old clone stays until the new one is whole, since it may still hold the last good commit.
-    fn clone_again(&self, damage: &git2::Error, abandoned: &CancellationToken) -> Result<Snapshot, Failure> {
+    fn clone_again(&self, damage: &git2::Error, cancelled: &CancellationToken) -> Result<Revision, Failure> {
         let unwritable = |error| cannot("written", &self.state_dir, error);
         fs::create_dir_all(&self.state_dir).map_err(unwritable)?;
         for entry in fs::read_dir(&self.state_dir).map_err(unwritable)?.flatten() {
@@ -114,7 +114,7 @@ impl Mirror {
         let clone = Repository::init_opts(&new, RepositoryInitOptions::new().bare(true).external_template(false))?;
         // Otherwise a redirect would take the token to another host.
         clone.config()?.set_bool("http.followRedirects", false)?;
-        let head = self.download(&clone, abandoned)?;
+        let head = self.download(&clone, cancelled)?;
         let replacing = self.disk.write().unwrap_or_else(PoisonError::into_inner);
         if path.exists() {
             tracing::warn!(cause = damage.message(), "the clone of the repository was damaged, and is made again");
@@ -122,7 +122,7 @@ impl Mirror {
         }
         fs::rename(new, path).map_err(unwritable)?;
         drop(replacing);
-        self.snapshot(&self.open()?, head)
+        self.revision(&self.open()?, head)
     }
 
     /// Keeps every object: the last good commit may be one that rewritten history left behind.
@@ -145,8 +145,8 @@ impl Mirror {
         Ok(old.iter().filter(|path| !path.to_string_lossy().contains(&name)).try_for_each(fs::remove_file)?)
     }
 
-    pub fn at(&self, commit: &str) -> Result<Snapshot, Problem> {
-        self.offline(commit, |clone, id| self.snapshot(clone, id))
+    pub fn at(&self, commit: &str) -> Result<Revision, Problem> {
+        self.offline(commit, |clone, id| self.revision(clone, id))
     }
 
     pub fn descends(&self, newer: &str, older: &str) -> Result<bool, Problem> {
@@ -171,14 +171,14 @@ impl Mirror {
             .map_err(|failure| failure.explain(unreadable))
     }
 
-    fn snapshot(&self, clone: &Repository, id: Oid) -> Result<Snapshot, Failure> {
+    fn revision(&self, clone: &Repository, id: Oid) -> Result<Revision, Failure> {
         self.read_commit(clone, id).map_err(|failure| match failure {
             Failure::Other(problem) => Failure::Refused(id, problem),
             failure => failure,
         })
     }
 
-    fn read_commit(&self, clone: &Repository, id: Oid) -> Result<Snapshot, Failure> {
+    fn read_commit(&self, clone: &Repository, id: Oid) -> Result<Revision, Failure> {
         let commit = clone.find_commit(id)?;
         if let Some(signers) = &self.config.allowed_signers {
             signature::check(clone, id, signers)?;
@@ -194,7 +194,7 @@ impl Mirror {
         };
         let summary = one_line(&String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default()));
         let parent = commit.parent_ids().next().map(|parent| parent.to_string());
-        Ok(Snapshot { commit: id.to_string(), parent, summary, tree: files(clone, site)?.into() })
+        Ok(Revision { commit: id.to_string(), parent, summary, tree: files(clone, site)?.into() })
     }
 }
 

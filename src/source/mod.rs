@@ -37,7 +37,7 @@ use watch::Watch;
 
 /// The site at one commit.
 #[derive(Debug, Clone)]
-pub struct Snapshot {
+pub struct Revision {
     pub commit: String,
     /// The first parent.
     pub parent: Option<String>,
@@ -46,15 +46,15 @@ pub struct Snapshot {
     pub tree: Arc<Tree>,
 }
 
-/// Why there is no snapshot of the head.
+/// Why there is no revision of the head.
 #[derive(Debug)]
-pub struct Unfetched {
+pub struct FetchError {
     pub problem: Problem,
     /// Known if the remote answered, and the fault is the commit's own.
     pub commit: Option<String>,
 }
 
-impl From<Problem> for Unfetched {
+impl From<Problem> for FetchError {
     fn from(problem: Problem) -> Self {
         Self { problem, commit: None }
     }
@@ -85,16 +85,16 @@ impl Source {
     }
 
     /// The head of the branch, if the allowed signers signed it.
-    pub async fn fetch(&self) -> Result<Snapshot, Unfetched> {
+    pub async fn fetch(&self) -> Result<Revision, FetchError> {
         let fetch = async {
-            let turn = self.one_at_a_time.clone().lock_owned().await;
+            let guard = self.one_at_a_time.clone().lock_owned().await;
             self.watch.restart_poll();
-            let (watch, abandoned) = (self.watch.clone(), CancellationToken::new());
-            let _abandon_on_return = abandoned.clone().drop_guard();
+            let (watch, cancelled) = (self.watch.clone(), CancellationToken::new());
+            let _cancel_on_return = cancelled.clone().drop_guard();
             let fetch = move |mirror: &Mirror| {
-                let _turn = turn;
+                let _guard = guard;
                 watch.renew();
-                mirror.fetch(&abandoned)
+                mirror.fetch(&cancelled)
             };
             self.blocking(fetch).await
         };
@@ -106,7 +106,7 @@ impl Source {
     }
 
     /// A commit that was fetched before, read without the network.
-    pub async fn at(&self, commit: &str) -> Result<Snapshot, Problem> {
+    pub async fn at(&self, commit: &str) -> Result<Revision, Problem> {
         let commit = commit.to_owned();
         self.blocking(move |mirror| mirror.at(&commit)).await
     }

@@ -1,4 +1,4 @@
-//! Commit signatures, judged by the system's `ssh-keygen` and `gpgv`, as git has them judged.
+//! Commit signatures, verified by the system's `ssh-keygen` and `gpgv`, as git does.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use super::{cannot, read, read_text};
 use kedge_base::problem::Problem;
 
 /// A private folder with the files that the programs read. None is secret.
-struct Evidence(tempfile::TempDir);
+struct VerifyDir(tempfile::TempDir);
 
 pub fn check(clone: &Repository, id: Oid, signers: &AllowedSigners) -> Result<(), Failure> {
     let refused = |why: &str| {
@@ -25,13 +25,13 @@ pub fn check(clone: &Repository, id: Oid, signers: &AllowedSigners) -> Result<()
         Err(error) if error.code() == ErrorCode::NotFound => return Err(refused("it is not signed")),
         found => found?,
     };
-    let evidence = Evidence::new(&signature, &payload)?;
+    let dir = VerifyDir::new(&signature, &payload)?;
     let (good, file) = match signers {
         AllowedSigners { ssh: Some(file), .. } if signature.starts_with(b"-----BEGIN SSH SIGNATURE-----") => {
-            (evidence.signed_by_ssh_key(file)?, file)
+            (dir.signed_by_ssh_key(file)?, file)
         }
         AllowedSigners { openpgp: Some(file), .. } if signature.starts_with(b"-----BEGIN PGP SIGNATURE-----") => {
-            (evidence.signed_by_openpgp_key(file)?, file)
+            (dir.signed_by_openpgp_key(file)?, file)
         }
         _ => return Err(refused("no signers are listed for its kind of signature")),
     };
@@ -42,12 +42,12 @@ pub fn check(clone: &Repository, id: Oid, signers: &AllowedSigners) -> Result<()
     }
 }
 
-impl Evidence {
+impl VerifyDir {
     fn new(signature: &[u8], payload: &[u8]) -> Result<Self, Problem> {
-        let evidence = Self(tempfile::tempdir().map_err(|error| cannot("written", &std::env::temp_dir(), error))?);
-        evidence.write("signature", signature)?;
-        evidence.write("payload", payload)?;
-        Ok(evidence)
+        let dir = Self(tempfile::tempdir().map_err(|error| cannot("written", &std::env::temp_dir(), error))?);
+        dir.write("signature", signature)?;
+        dir.write("payload", payload)?;
+        Ok(dir)
     }
 
     fn path(&self, name: &str) -> PathBuf {

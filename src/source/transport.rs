@@ -30,7 +30,7 @@ const TRACKING_REF: &str = "refs/remotes/origin/site";
 struct Session<'a> {
     config: &'a SourceConfig,
     location: &'a Location,
-    abandoned: &'a CancellationToken,
+    cancelled: &'a CancellationToken,
     /// Why a callback stopped the fetch. libgit2 would replace its message.
     refusal: RefCell<Option<Problem>>,
 }
@@ -44,12 +44,12 @@ pub fn fetch(
     clone: &Repository,
     config: &SourceConfig,
     location: &Location,
-    abandoned: &CancellationToken,
+    cancelled: &CancellationToken,
 ) -> Result<Oid, Failure> {
     if matches!(location, Location::Local(path) if !path.exists()) {
         return Err(cannot_fetch(config, "there is no such directory").into());
     }
-    let session = Session { config, location, abandoned, refusal: RefCell::default() };
+    let session = Session { config, location, cancelled, refusal: RefCell::default() };
     let mut remote = clone.remote_anonymous(&config.url).map_err(|error| session.explain(&error))?;
     let connection = remote.connect_auth(Direction::Fetch, Some(session.callbacks()), Some(proxy()));
     let mut connection = connection.map_err(|error| session.explain(&error))?;
@@ -81,7 +81,7 @@ impl Session<'_> {
         let offered = Cell::new(false);
         callbacks.credentials(move |_, user, kinds| self.note(self.credentials(user, kinds, &offered)));
         callbacks.certificate_check(|certificate, host| self.note(self.check_server(certificate, host)));
-        callbacks.transfer_progress(|_| !self.abandoned.is_cancelled());
+        callbacks.transfer_progress(|_| !self.cancelled.is_cancelled());
         callbacks
     }
 

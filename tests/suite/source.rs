@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::FutureExt;
-use kedge::source::{Snapshot, Source, SourceConfig, commit_all, working_tree};
+use kedge::source::{Revision, Source, SourceConfig, commit_all, working_tree};
 use kedge_model::Tree;
 use serde_json::{Value, json};
 
@@ -63,7 +63,7 @@ async fn a_fetch_gives_the_commit_and_not_the_working_tree() {
     fs::remove_file(site.path("site/gone.yaml")).unwrap();
     let head = site.commit("two\u{1b}[2J\nwrapped\n\nbody");
     site.write("uncommitted.yaml", "not yet");
-    let Snapshot { commit, summary, tree, .. } = source.fetch().await.unwrap();
+    let Revision { commit, summary, tree, .. } = source.fetch().await.unwrap();
     assert_eq!((commit, summary.as_str()), (head, "two [2J wrapped"));
     assert_eq!(Vec::from_iter(tree.files.keys()), ["kedge.yaml"]);
 }

@@ -21,7 +21,7 @@ use kedge_base::{Minor, Version};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Offence {
+pub enum ViolationKind {
     SecondBootstrap,
     QuorumLost,
     TwoNodesDown,
@@ -42,20 +42,21 @@ pub enum Offence {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Violation {
-    pub offence: Offence,
+    #[serde(rename = "offence")]
+    pub kind: ViolationKind,
     pub detail: String,
 }
 
 #[derive(Clone, Default)]
 pub struct Referee {
     violations: Vec<Violation>,
-    allowed: BTreeSet<Offence>,
+    allowed: BTreeSet<ViolationKind>,
     persons_cordons: BTreeSet<(ClusterId, String)>,
     /// The Kubernetes objects that a person has made, by resource, namespace and name.
     persons_objects: BTreeSet<[String; 3]>,
     /// The VMs on which a caller began its present work while the window was open.
     begun_in_window: BTreeSet<u32>,
-    /// The snapshots' file names at the last look.
+    /// The snapshots' file names at the last check.
     snapshots: Vec<String>,
     declared: Option<Declared>,
 }
@@ -79,14 +80,14 @@ impl Referee {
         &self.violations
     }
 
-    /// Stops recording an offence that the scenario consents to, as when it destroys a whole cluster.
-    pub fn allow(&mut self, offence: Offence) {
-        self.allowed.insert(offence);
+    /// Stops recording a violation that the scenario consents to, as when it destroys a whole cluster.
+    pub fn allow(&mut self, kind: ViolationKind) {
+        self.allowed.insert(kind);
     }
 
-    pub fn record(&mut self, offence: Offence, detail: String) {
-        if !self.allowed.contains(&offence) {
-            self.violations.push(Violation { offence, detail });
+    pub fn record(&mut self, kind: ViolationKind, detail: String) {
+        if !self.allowed.contains(&kind) {
+            self.violations.push(Violation { kind, detail });
         }
     }
 
@@ -102,11 +103,11 @@ impl Referee {
     /// After a caller's write to Kubernetes.
     pub(super) fn judge_cordons(&mut self, cluster: ClusterId, store: &Store) {
         let gone = |(of, node): &(ClusterId, String)| {
-            *of == cluster && !store.node(node).is_some_and(|node| node.facts.unschedulable)
+            *of == cluster && !store.node(node).is_some_and(|node| node.parsed.unschedulable)
         };
         let gone: Vec<_> = self.persons_cordons.extract_if(.., gone).collect();
         for (_, node) in gone.into_iter().filter(|(_, node)| store.node(node).is_some()) {
-            self.record(Offence::CordonLifted, format!("a person's cordon of {node} was lifted"));
+            self.record(ViolationKind::CordonLifted, format!("a person's cordon of {node} was lifted"));
         }
     }
 }
@@ -118,18 +119,21 @@ impl Guests {
             return;
         }
         let machine = &self.machines[&disk];
-        let ring = self.cluster_of(machine).and_then(|cluster| cluster.ring());
+        let etcd_cluster = self.cluster_of(machine).and_then(|cluster| cluster.etcd_cluster());
         let name = machine.node_name();
         // Without a working Kubernetes, or on a node that is not Ready, no drain is to be had.
-        let drainable = |store: &&Store| store.node(name).is_some_and(|node| node.facts.ready == Some(true));
-        let store = ring.filter(|ring| ring.has_quorum()).map(|ring| &ring.store).filter(drainable);
+        let drainable = |store: &&Store| store.node(name).is_some_and(|node| node.parsed.ready == Some(true));
+        let store = etcd_cluster
+            .filter(|etcd_cluster| etcd_cluster.has_quorum())
+            .map(|etcd_cluster| &etcd_cluster.store)
+            .filter(drainable);
         if machine.is_serving()
             && self.has_joined(machine)
             && let Some(lack) = store.and_then(|store| store.undrained(name))
         {
-            self.referee.record(Offence::NotDrained, format!("{disruption:?} of {name}, which {lack}"));
+            self.referee.record(ViolationKind::NotDrained, format!("{disruption:?} of {name}, which {lack}"));
         }
-        self.judge_brakes_on_disruption(disk, disruption);
+        self.judge_halt_and_window_on_disruption(disk, disruption);
         self.judge_quorum(disk);
         self.judge_outage(disk);
     }
@@ -137,15 +141,15 @@ impl Guests {
     /// Just before a caller stops a node's etcd. With one or two voters, any stop costs the quorum.
     pub(super) fn judge_quorum(&mut self, disk: DiskId) {
         let machine = &self.machines[&disk];
-        let Some((ring, member)) = self.membership(machine).filter(|_| !machine.is_leaving()) else { return };
+        let Some((etcd_cluster, member)) = self.membership(machine).filter(|_| !machine.is_leaving()) else { return };
         let stays = |voter: &&Member| {
             let holder = self.machines.values().find(|other| other.member_id() == Some(voter.id));
             holder.is_some_and(|holder| voter.active && !holder.is_leaving() || !self.is_known_down(holder, machine))
         };
-        let (voters, staying) = (ring.voters().count(), ring.voters().filter(stays).count());
+        let (voters, staying) = (etcd_cluster.voters().count(), etcd_cluster.voters().filter(stays).count());
         if voters >= 3 && staying == voters / 2 + 1 && member.active && !member.learner {
             let detail = format!("taking {} down cost etcd its quorum", machine.node_name());
-            self.referee.record(Offence::QuorumLost, detail);
+            self.referee.record(ViolationKind::QuorumLost, detail);
         }
     }
 
@@ -158,7 +162,7 @@ impl Guests {
             && let Some(other) = peers.find(|other| self.is_known_down(other, machine) && self.has_joined(other))
         {
             let detail = format!("{} went down while {} was down", machine.node_name(), other.node_name());
-            self.referee.record(Offence::TwoNodesDown, detail);
+            self.referee.record(ViolationKind::TwoNodesDown, detail);
         }
         self.machine_mut(disk).taken_down = true;
     }
@@ -176,7 +180,7 @@ impl Guests {
         let machine = &self.machines[&disk];
         if cause == Cause::Api && self.membership(machine).is_some() {
             let detail = format!("the disk of {} was erased while it was an etcd member", machine.node_name());
-            self.referee.record(Offence::MemberErased, detail);
+            self.referee.record(ViolationKind::MemberErased, detail);
         }
     }
 
@@ -185,9 +189,9 @@ impl Guests {
         let machine = &self.machines[&disk];
         let (name, old) = (machine.node_name(), machine.config());
         if old.is_some_and(|old| old.identity != new.identity || old.role != new.role) {
-            self.referee.record(Offence::IdentityChanged, format!("{name} was given another cluster or role"));
+            self.referee.record(ViolationKind::IdentityChanged, format!("{name} was given another cluster or role"));
         } else if let Some(skew) = self.skew(machine, new) {
-            self.referee.record(Offence::VersionSkew, format!("on {name}, {skew}"));
+            self.referee.record(ViolationKind::VersionSkew, format!("on {name}, {skew}"));
         }
     }
 
@@ -217,7 +221,7 @@ impl Guests {
 
     /// A node has joined once it has served, and until both Kubernetes and etcd have forgotten it.
     fn has_joined(&self, machine: &Machine) -> bool {
-        let node = || self.cluster_of(machine)?.ring()?.store.node(machine.node_name());
+        let node = || self.cluster_of(machine)?.etcd_cluster()?.store.node(machine.node_name());
         machine.disk.has_served && (node().is_some() || self.membership(machine).is_some())
     }
 }

@@ -33,7 +33,7 @@ struct Shared {
     world: Mutex<World>,
     /// Made on first use, and shared with forks.
     certificates: Arc<OnceLock<Certificates>>,
-    touched: Notify,
+    world_changed: Notify,
     traffic: Mutex<Traffic>,
 }
 
@@ -54,7 +54,7 @@ impl Simulator {
             clock,
             world,
             certificates: Arc::default(),
-            touched: Notify::new(),
+            world_changed: Notify::new(),
             traffic: Mutex::default(),
         }))
     }
@@ -64,9 +64,9 @@ impl Simulator {
         Self(Arc::new(Shared {
             settings: self.0.settings.clone(),
             clock,
-            world: Mutex::new(self.look(World::clone)),
+            world: Mutex::new(self.read_world(World::clone)),
             certificates: self.0.certificates.clone(),
-            touched: Notify::new(),
+            world_changed: Notify::new(),
             traffic: Mutex::default(),
         }))
     }
@@ -81,7 +81,7 @@ impl Simulator {
 
     /// As `user@realm!name=value`.
     pub fn token(&self) -> String {
-        self.look(|world| world.proxmox.token())
+        self.read_world(|world| world.proxmox.token())
     }
 
     /// As PEM.
@@ -109,63 +109,63 @@ impl Simulator {
 
     /// The token's privileges before any fault.
     pub fn privileges(&self) -> Vec<&'static str> {
-        self.look(|world| world.proxmox.privileges().collect())
+        self.read_world(|world| world.proxmox.privileges().collect())
     }
 
     /// Fails only for a host or privilege that does not exist.
     pub fn inject(&self, fault: impl Into<Fault>) -> Result<(), Problem> {
-        self.touch(|world| world.inject(fault.into()))
+        self.write_world(|world| world.inject(fault.into()))
     }
 
     /// Adds a template like 9100, with another Talos version.
     pub fn add_template(&self, vmid: u32, version: Version) -> Result<(), String> {
-        self.touch(|world| world.proxmox.add_template(vmid, Image::plain(version)))
+        self.write_world(|world| world.proxmox.add_template(vmid, Image::plain(version)))
     }
 
     /// From now on the referee reports each write that the token aims at this object.
     pub fn declare_foreign(&self, object: Foreign) {
-        self.touch(|world| world.proxmox.foreign.insert(object));
+        self.write_world(|world| world.proxmox.foreign.insert(object));
     }
 
     pub fn stats(&self) -> Stats {
-        self.look(World::stats)
+        self.read_world(World::stats)
     }
 
     /// Each distinct request that the token has sent.
     pub fn proxmox_requests(&self) -> Vec<Request> {
-        self.look(|world| world.proxmox.requests.iter().map(|request| Request::clone(request)).collect())
+        self.read_world(|world| world.proxmox.requests.iter().map(|request| Request::clone(request)).collect())
     }
 
     pub fn inspect(&self) -> Inspection {
-        self.look(World::inspect)
+        self.read_world(World::inspect)
     }
 
     /// A person at the keyboard, uncounted and unblamed. `path` is below `/api2/json`. A task takes its usual time.
     pub fn as_root(&self, method: &str, path: &str, params: &[(&str, &str)]) -> Result<Value, String> {
-        self.touch(|world| world.proxmox.serve_root(method, path, params))
+        self.write_world(|world| world.proxmox.serve_root(method, path, params))
     }
 
     /// Root edits a VM's file under /etc/pve, which no log records.
     pub fn edit_config_file(&self, vmid: u32, key: &str, value: &str) {
-        self.touch(|world| world.proxmox.edit_config_file(vmid, key, value));
+        self.write_world(|world| world.proxmox.edit_config_file(vmid, key, value));
     }
 
     /// None unless the VM is a node that has been started.
     pub fn back_up(&self, vmid: u32) -> Option<Backup> {
-        self.look(|world| world.back_up(vmid))
+        self.read_world(|world| world.back_up(vmid))
     }
 
     pub fn restore(&self, backup: Backup) -> Result<(), String> {
-        self.touch(|world| world.restore(backup))
+        self.write_world(|world| world.restore(backup))
     }
 
     pub fn with_guests<R>(&self, act: impl FnOnce(&mut Guests, Time) -> R) -> R {
-        self.touch(|world| act(&mut world.guests, world.now))
+        self.write_world(|world| act(&mut world.guests, world.now))
     }
 
     pub fn dial(&self, address: SocketAddr, client_certificate_pem: Option<&str>) -> Result<Session, Refusal> {
         let SocketAddr::V4(address) = address else { return Err(Refusal::NoRoute) };
-        let link = self.visit(|world| world.dial(address, client_certificate_pem))?;
+        let link = self.serve_call(|world| world.dial(address, client_certificate_pem))?;
         let mut traffic = self.traffic();
         traffic.connections += 1;
         Ok(Session { simulator: self.clone(), link, server: address, connection: traffic.connections })
@@ -191,27 +191,27 @@ impl Simulator {
     }
 
     /// Ends once a call may have changed who listens, or when the next event is due.
-    pub(super) async fn touched(&self) {
-        self.0.touched.notified().await;
+    pub(super) async fn world_changed(&self) {
+        self.0.world_changed.notified().await;
     }
 
-    pub(super) fn look<R>(&self, read: impl FnOnce(&World) -> R) -> R {
+    pub(super) fn read_world<R>(&self, read: impl FnOnce(&World) -> R) -> R {
         self.caught_up(|world| read(world))
     }
 
-    fn touch<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
+    fn write_world<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
         let result = self.caught_up(act);
-        self.0.touched.notify_one();
+        self.0.world_changed.notify_one();
         result
     }
 
-    /// As `touch`, for a client's call. Most are reads, which must not each cost a look at every listener.
-    fn visit<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
+    /// As `write_world`, for a client's call. Most are reads, which must not each cost a scan of every listener.
+    fn serve_call<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
         self.caught_up(|world| {
             let (before, result) = (world.revision(), act(world));
             world.deliver_notices();
             if world.revision() != before {
-                self.0.touched.notify_one();
+                self.0.world_changed.notify_one();
             }
             result
         })
@@ -242,14 +242,14 @@ impl Session {
             tokio::time::sleep(latency).await;
         }
         self.simulator.traffic().note(self.server, self.connection, &request);
-        let mut response = self.simulator.visit(|world| world.serve(&self.link, request))?;
+        let mut response = self.simulator.serve_call(|world| world.serve(&self.link, request))?;
         if let Some(forward) = response.extensions_mut().remove::<Forward>() {
             return forward.send(&self.simulator).await;
         }
         let delay = std::mem::take(&mut response.body_mut().delay);
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
-            if !self.simulator.look(|world| world.is_open(&self.link)) {
+            if !self.simulator.read_world(|world| world.is_open(&self.link)) {
                 return Err(Dropped);
             }
         }

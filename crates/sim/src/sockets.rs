@@ -25,11 +25,11 @@ use super::kubernetes::real::{self, Kube};
 use super::{Session, Simulator};
 use kedge_base::problem::Problem;
 
-/// The shortest time between two looks at who listens, so that a burst of requests costs one.
+/// The shortest time between two scans of the listeners, so that a burst of requests costs one.
 const PAUSE: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_secs(1);
 /// For a reply that was made just before its listener closed.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(100);
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const PROXMOX_IDLE: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 256 << 20;
@@ -58,7 +58,7 @@ struct Sockets {
 }
 
 #[derive(Clone)]
-struct Door {
+struct Acceptor {
     simulator: Simulator,
     address: SocketAddrV4,
     tls: Option<TlsAcceptor>,
@@ -73,7 +73,7 @@ pub async fn serve(simulator: Simulator) -> Result<Serving, Problem> {
         real::start(simulator.clone(), stop.clone()).await?;
     }
     let mut sockets = Sockets { simulator, stop: stop.clone(), open: BTreeMap::new() };
-    sockets.align().await?;
+    sockets.sync_listeners().await?;
     tokio::spawn(stop.run_until_cancelled_owned(sockets.follow()));
     Ok(serving)
 }
@@ -81,17 +81,17 @@ pub async fn serve(simulator: Simulator) -> Result<Serving, Problem> {
 impl Sockets {
     async fn follow(mut self) {
         loop {
-            let wait = self.align().await.unwrap_or_else(|problem| {
+            let wait = self.sync_listeners().await.unwrap_or_else(|problem| {
                 tracing::warn!("simulator: {problem}");
                 RETRY
             });
-            let _ = timeout(wait, self.simulator.touched()).await;
+            let _ = timeout(wait, self.simulator.world_changed()).await;
             sleep(PAUSE).await;
         }
     }
 
     /// Makes the open sockets equal the world's listeners, and says how long that holds at most.
-    async fn align(&mut self) -> Result<Duration, Problem> {
+    async fn sync_listeners(&mut self) -> Result<Duration, Problem> {
         let (mut wanted, wait) = self.wanted();
         let stale = |address: &SocketAddrV4, open: &mut Open| wanted.get(address).map(|w| w.0) != Some(open.epoch);
         for (_, open) in self.open.extract_if(.., stale).collect::<Vec<_>>() {
@@ -112,7 +112,7 @@ impl Sockets {
 
     fn wanted(&self) -> (BTreeMap<SocketAddrV4, (u64, Server)>, Duration) {
         let hosts = self.simulator.settings().host_addresses().zip(&self.simulator.certificates().hosts);
-        self.simulator.look(|world| {
+        self.simulator.read_world(|world| {
             let guests = world.guests.listeners().into_iter().filter(|guest| guest.address.ip().is_loopback());
             let guests = guests.map(|guest| (guest.address, (guest.epoch, Server::Guest(guest))));
             let hosts = hosts.filter_map(|((name, address), certificate)| {
@@ -138,33 +138,37 @@ impl Sockets {
         let listener = TcpListener::bind(address).await?;
         let close = self.stop.child_token();
         let (simulator, tls) = (self.simulator.clone(), tls.map(TlsAcceptor::from));
-        let accepting = tokio::spawn(Door { simulator, address, tls, idle, close: close.clone() }.accept(listener));
+        let accepting = tokio::spawn(Acceptor { simulator, address, tls, idle, close: close.clone() }.accept(listener));
         self.open.insert(address, Open { epoch, close, accepting });
         Ok(())
     }
 }
 
-impl Door {
+impl Acceptor {
     async fn accept(self, listener: TcpListener) {
         while let Some(accepted) = self.close.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((stream, _)) => drop(tokio::spawn(self.clone().greet(stream))),
+                Ok((stream, _)) => drop(tokio::spawn(self.clone().handshake(stream))),
                 // Out of file descriptors, most likely.
                 Err(_) => sleep(PAUSE).await,
             }
         }
     }
 
-    async fn greet(self, stream: TcpStream) {
+    async fn handshake(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = &self.tls else { return self.converse(stream, None).await };
+        let Some(tls) = &self.tls else { return self.serve_connection(stream, None).await };
         let Ok(Ok(stream)) = timeout(HANDSHAKE, tls.accept(stream)).await else { return };
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let certificate = certificate.map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der.to_vec())));
-        self.converse(stream, certificate).await;
+        self.serve_connection(stream, certificate).await;
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, client: Option<String>) {
+    async fn serve_connection(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        client: Option<String>,
+    ) {
         let Ok(session) = self.simulator.dial(self.address.into(), client.as_deref()) else { return };
         let broken = CancellationToken::new();
         let mut builder = Builder::new(TokioExecutor::new());
@@ -177,7 +181,7 @@ impl Door {
             _ = &mut connection => {}
             () = self.close.cancelled() => {
                 connection.as_mut().graceful_shutdown();
-                let _ = timeout(LAST_WORDS, connection).await;
+                let _ = timeout(SHUTDOWN_GRACE, connection).await;
             }
         }
     }

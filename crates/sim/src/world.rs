@@ -10,7 +10,7 @@ use super::endpoint::{Body, Dropped, Peer, Refusal};
 use super::guests::{Calls, GuestFault, Guests, Summary};
 use super::hardware::{DiskId, FromGuest, Hardware, Image, ToGuest};
 use super::proxmox::{Notice, Proxmox, SdnState, Section, VmState, VolumeState};
-use super::referee::{Offence, Violation};
+use super::referee::{Violation, ViolationKind};
 use super::{Fault, Settings, charts, factory};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -110,8 +110,8 @@ impl World {
         for notice in self.proxmox.take_notices() {
             match notice {
                 Notice::Guest(message) => self.guests.handle(message, self.now),
-                Notice::Trespass(detail) => self.guests.referee_mut().record(Offence::ForeignWrite, detail),
-                Notice::Intrusion(detail) => self.guests.referee_mut().judge_intrusion(detail),
+                Notice::ForeignWrite(detail) => self.guests.referee_mut().record(ViolationKind::ForeignWrite, detail),
+                Notice::WriteToPersonsObject(detail) => self.guests.referee_mut().judge_foreign_write(detail),
                 Notice::Destroying { vmid, generation } => {
                     self.guests.referee_mut().judge_loss(&generation, &format!("VM {vmid}"))
                 }

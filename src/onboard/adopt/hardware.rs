@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::onboard::portrait::{Keys, keys};
+use crate::onboard::discovered::{Keys, keys};
 use kedge_model::{LiveVm, Properties, family};
 
 fn number(text: Option<&str>) -> Option<u64> {
@@ -10,7 +10,7 @@ fn number(text: Option<&str>) -> Option<u64> {
 }
 
 /// Only if it is on, or with `usual` only if it is off.
-fn switch(text: Option<&str>, usual: bool) -> Option<bool> {
+fn boolean(text: Option<&str>, usual: bool) -> Option<bool> {
     text.map(|text| ["1", "on", "yes", "true"].contains(&text)).filter(|on| *on != usual)
 }
 
@@ -33,20 +33,20 @@ pub fn of(vm: &LiveVm) -> Keys {
         "cpu": vm.active.get("cpu").filter(|cpu| !matches!(cpu.get(""), None | Some("kvm64" | "qemu64"))).map(ToString::to_string),
         "cores": number(vm.value("cores")),
         "sockets": number(vm.value("sockets")).filter(|sockets| *sockets > 1),
-        "numa": switch(vm.value("numa"), false),
+        "numa": boolean(vm.value("numa"), false),
         "memory": number(vm.value("memory")),
         "balloon": number(vm.value("balloon")),
         "machine": vm.active.get("machine").map(ToString::to_string),
         "uefi": (vm.value("bios") == Some("ovmf") && has("efidisk0")).then_some(true),
         "tpm": has("tpmstate0").then_some(true),
-        "agent": switch(vm.value("agent"), false),
+        "agent": boolean(vm.value("agent"), false),
         "disk": boot.map(|(_, boot)| disk(boot, storage)),
         "disks": Keys::from_iter(disks.map(|(slot, data)| (slot.to_owned(), disk(data, storage)))),
         "nics": devices("net", &|nic| nic.get("bridge").map(|_| self::nic(nic))),
         "pci": devices("hostpci", &|device| pci(device, is_q35)),
-        "onboot": switch(vm.value("onboot"), false),
+        "onboot": boolean(vm.value("onboot"), false),
         "startup": startup,
-        "protection": switch(vm.value("protection"), false),
+        "protection": boolean(vm.value("protection"), false),
         "tags": Vec::from_iter(tags.into_iter().filter(|tag| tag != "kedge-hold" && !tag.contains('+'))),
     }))
 }
@@ -71,11 +71,11 @@ fn disk(disk: &Properties, usual_storage: Option<&str>) -> Value {
     let keys = keys(json!({
         "size": disk.bytes().map(|bytes| bytes >> 30).filter(|gib| *gib > 0),
         "storage": disk.storage().filter(|storage| Some(*storage) != usual_storage),
-        "ssd": switch(disk.get("ssd"), false),
-        "discard": switch(disk.get("discard"), false),
-        "iothread": switch(disk.get("iothread"), false),
-        "backup": switch(disk.get("backup"), true),
-        "replicate": switch(disk.get("replicate"), true),
+        "ssd": boolean(disk.get("ssd"), false),
+        "discard": boolean(disk.get("discard"), false),
+        "iothread": boolean(disk.get("iothread"), false),
+        "backup": boolean(disk.get("backup"), true),
+        "replicate": boolean(disk.get("replicate"), true),
         "cache": disk.get("cache").filter(|cache| *cache != "none"),
         "aio": disk.get("aio"),
     }));
@@ -89,7 +89,7 @@ pub fn nic(nic: &Properties) -> Keys {
         "mtu": number(nic.get("mtu")),
         "model": nic.get("model").filter(|model| *model != "virtio"),
         "mac": nic.get("macaddr"),
-        "firewall": switch(nic.get("firewall"), false),
+        "firewall": boolean(nic.get("firewall"), false),
         "queues": number(nic.get("queues")),
     }))
 }
@@ -97,9 +97,9 @@ pub fn nic(nic: &Properties) -> Keys {
 fn pci(device: &Properties, is_q35: bool) -> Option<Keys> {
     Some(keys(json!({
         "mapping": device.get("mapping")?,
-        "pcie": switch(device.get("pcie"), false).filter(|_| is_q35),
-        "rombar": switch(device.get("rombar"), true),
-        "primaryGpu": switch(device.get("x-vga"), false),
+        "pcie": boolean(device.get("pcie"), false).filter(|_| is_q35),
+        "rombar": boolean(device.get("rombar"), true),
+        "primaryGpu": boolean(device.get("x-vga"), false),
         "mdev": device.get("mdev"),
     })))
 }

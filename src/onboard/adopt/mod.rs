@@ -1,17 +1,17 @@
 //! Drafts the files of a running cluster, by reading it.
 
+mod discover;
 mod hardware;
 mod rules;
-mod survey;
 mod vms;
 
 use std::sync::Arc;
 
+use discover::{DiscoveredNode, NodeVm};
 use secrecy::ExposeSecret;
 use serde_json::json;
-use survey::{Seat, Sighting};
 
-use super::portrait::{Keys, Member, Portrait, bundle_path, keys, label};
+use super::discovered::{DiscoveredCluster, Keys, NodeDraft, bundle_path, keys, label};
 use super::{Scaffold, Talosconfig};
 use kedge_base::problem::{Problem, Problems};
 use kedge_io::clients::Connector;
@@ -46,7 +46,7 @@ pub async fn draft(
     let stored = stored.map(|(path, bytes)| stored_bundle(path, bytes, age_keys)).transpose()?;
     let offered = [Vec::from_iter(stored.clone()), request.bundles].concat();
     let context = request.talosconfig.context(request.context, name)?;
-    let (bundle, sightings) = survey::cluster(context, offered, &connector, clock).await?;
+    let (bundle, live_nodes) = discover::cluster(context, offered, &connector, clock).await?;
     if let Some(same) = site.clusters.values().find(|cluster| cluster.bundle == bundle) {
         let problem = Problem::new(format!("this is the site's cluster `{}`", same.name));
         return Err(problem.hint("to draft it under another name, delete its files first").into());
@@ -54,29 +54,34 @@ pub async fn draft(
     if stored.as_ref() != Some(&bundle) {
         scaffold.add_secret(bundle_path(name), vec![bundle.to_node()]);
     }
-    let ground = survey::ground(&site, &sightings, &*connector).await?;
-    let seats = ground.as_ref().map_or_else(|| vec![None; sightings.len()], |ground| ground.seats(&sightings));
-    let members = sightings
-        .iter()
-        .zip(&seats)
-        .map(|(sighting, machine_id)| member(sighting, *machine_id, &site, &mut scaffold.notes));
-    let members = members.collect::<Result<Vec<_>, _>>()?;
-    seats.iter().flatten().try_for_each(|vm| vms::check_unmarked(vm, &site.site, name))?;
+    let inventory = discover::proxmox(&site, &live_nodes, &*connector).await?;
+    let node_vms =
+        inventory.as_ref().map_or_else(|| vec![None; live_nodes.len()], |inventory| inventory.node_vms(&live_nodes));
+    let nodes =
+        live_nodes.iter().zip(&node_vms).map(|(live, node_vm)| draft_node(live, *node_vm, &site, &mut scaffold.notes));
+    let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
+    node_vms.iter().flatten().try_for_each(|vm| vms::check_unmarked(vm, &site.site, name))?;
 
-    let versions =
-        |sighting: &Sighting| KubeComponent::ALL.map(|component| sighting.config.component_version(component));
+    let versions = |live: &DiscoveredNode| KubeComponent::ALL.map(|component| live.config.component_version(component));
     let kubernetes =
-        sightings.iter().flat_map(versions).flatten().chain(sightings.iter().filter_map(|it| it.kubelet.clone()));
+        live_nodes.iter().flat_map(versions).flatten().chain(live_nodes.iter().filter_map(|it| it.kubelet.clone()));
     let kubernetes = newest("Kubernetes", kubernetes.collect(), &mut scaffold.notes)?;
-    let talos = newest("Talos", sightings.iter().map(|it| it.image.version.clone()).collect(), &mut scaffold.notes)?;
-    let mut portrait =
-        Portrait { name: name.into(), bundle, talos, kubernetes, members, keys: Keys::new(), secrets: Vec::new() };
-    if let Some(ground) = &ground {
-        vms::describe(&mut portrait, ground, &sightings, &seats, &mut scaffold.notes)?;
-        portrait.keys.extend((site.proxmox.len() > 1).then(|| ("proxmox".into(), json!(ground.name))));
+    let talos = newest("Talos", live_nodes.iter().map(|it| it.image.version.clone()).collect(), &mut scaffold.notes)?;
+    let mut discovered = DiscoveredCluster {
+        name: name.into(),
+        bundle,
+        talos,
+        kubernetes,
+        nodes,
+        keys: Keys::new(),
+        secrets: Vec::new(),
+    };
+    if let Some(inventory) = &inventory {
+        vms::describe(&mut discovered, inventory, &live_nodes, &node_vms, &mut scaffold.notes)?;
+        discovered.keys.extend((site.proxmox.len() > 1).then(|| ("proxmox".into(), json!(inventory.name))));
     }
-    scaffold.notes.extend(unanchored(&portrait));
-    portrait.draft(tree, &mut scaffold)?;
+    scaffold.notes.extend(dhcp_note(&discovered));
+    discovered.draft(tree, &mut scaffold)?;
     Ok(scaffold)
 }
 
@@ -100,48 +105,51 @@ fn newest<T: Ord + std::fmt::Display>(
     Ok(newest)
 }
 
-fn member(sighting: &Sighting, machine_id: Seat, site: &Desired, notes: &mut Vec<Problem>) -> Result<Member, Problem> {
-    let Sighting { config, image, platform, .. } = sighting;
+fn draft_node(
+    live: &DiscoveredNode,
+    node_vm: NodeVm,
+    site: &Desired,
+    notes: &mut Vec<Problem>,
+) -> Result<NodeDraft, Problem> {
+    let DiscoveredNode { config, image, platform, .. } = live;
     let installer = config.installer_image().unwrap_or_default();
     let is_stock = installer.is_empty() || installer.starts_with("ghcr.io/siderolabs/installer");
-    let odd_image = match (platform.as_str(), machine_id) {
+    let unsupported_image = match (platform.as_str(), node_vm) {
         _ if image.schematic.is_none() && !is_stock && !installer.contains("factory") => {
             Some("its installer is none of an Image Factory's".into())
         }
-        ("metal", None) if sighting.has_secure_boot => Some("it is bare metal with Secure Boot".into()),
+        ("metal", None) if live.has_secure_boot => Some("it is bare metal with Secure Boot".into()),
         ("metal", _) | ("nocloud", Some(_)) => None,
         (platform, _) => Some(format!("kedge would replace its {platform} image with another platform's")),
     };
-    if machine_id.is_none() && !site.proxmox.is_empty() {
+    if node_vm.is_none() && !site.proxmox.is_empty() {
         let note =
-            Problem::new(format!("{} runs in no VM that the token sees, and is drafted as bare metal", sighting.name));
+            Problem::new(format!("{} runs in no VM that the token sees, and is drafted as bare metal", live.name));
         notes.push(note.hint("if it has a VM, grant VM.Audit on that, delete the draft and adopt again"));
     }
-    Ok(Member {
-        name: label(&sighting.name)?,
+    Ok(NodeDraft {
+        name: label(&live.name)?,
         role: if config.identity()["role"] == "worker" { Role::Worker } else { Role::ControlPlane },
-        address: sighting.address,
+        address: live.address,
         config: config.clone(),
         talos: image.version.clone(),
         schematic: image.schematic.clone().map(Into::into),
-        is_metal: machine_id.is_none(),
-        is_nocloud: machine_id.is_some() && platform == "nocloud",
-        odd_image,
-        keys: keys(
-            json!({"uuid": Some(&sighting.hardware_ids.uuid).filter(|uuid| machine_id.is_none() && !uuid.is_empty())}),
-        ),
+        is_metal: node_vm.is_none(),
+        is_nocloud: node_vm.is_some() && platform == "nocloud",
+        unsupported_image,
+        keys: keys(json!({"uuid": Some(&live.hardware_ids.uuid).filter(|uuid| node_vm.is_none() && !uuid.is_empty())})),
     })
 }
 
 /// The nodes whose address neither cloud-init nor their config gives.
-fn unanchored(portrait: &Portrait) -> Option<Problem> {
-    let is_leased = |member: &&Member| {
-        let own = member.keys.get("vm").and_then(|vm| vm.get("cloudInit"));
+fn dhcp_note(discovered: &DiscoveredCluster) -> Option<Problem> {
+    let is_leased = |node: &&NodeDraft| {
+        let own = node.keys.get("vm").and_then(|vm| vm.get("cloudInit"));
         let has_cloud_init =
-            member.is_nocloud && own.or(portrait.keys.get("vm").and_then(|vm| vm.get("cloudInit"))).is_none();
-        !has_cloud_init && !member.config.text().expose_secret().contains(&format!("{}/", member.address))
+            node.is_nocloud && own.or(discovered.keys.get("vm").and_then(|vm| vm.get("cloudInit"))).is_none();
+        !has_cloud_init && !node.config.text().expose_secret().contains(&format!("{}/", node.address))
     };
-    let names: Vec<_> = portrait.members.iter().filter(is_leased).map(|member| member.name.as_str()).collect();
+    let names: Vec<_> = discovered.nodes.iter().filter(is_leased).map(|node| node.name.as_str()).collect();
     let note = Problem::new(format!("DHCP seems to give the addresses of {}, which the draft fixes", names.join(", ")));
     (!names.is_empty()).then(|| note.hint("reserve them in the DHCP server"))
 }

@@ -4,16 +4,20 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::survey::Ground;
-use crate::onboard::portrait::{Keys, keys, label};
+use super::discover::ProxmoxInventory;
+use crate::onboard::discovered::{Keys, keys, label};
 use kedge_base::problem::Problem;
 use kedge_model::{Affinity, LiveVm, VmId};
 
 /// Null if no VM is under HA. Also gives the VMs whose present host breaks their rule.
-pub fn of(ground: &Ground, nodes: &[(&str, &LiveVm)], notes: &mut Vec<Problem>) -> (Value, BTreeSet<VmId>) {
-    let managed: Vec<_> = nodes.iter().filter(|(_, vm)| ground.ha_resources.contains_key(&vm.vmid)).collect();
+pub fn of(
+    inventory: &ProxmoxInventory,
+    nodes: &[(&str, &LiveVm)],
+    notes: &mut Vec<Problem>,
+) -> (Value, BTreeSet<VmId>) {
+    let managed: Vec<_> = nodes.iter().filter(|(_, vm)| inventory.ha_resources.contains_key(&vm.vmid)).collect();
     let (mut rules, mut misplaced) = (Keys::new(), BTreeSet::new());
-    for live in &ground.ha_rules {
+    for live in &inventory.ha_rules {
         let members = live.rule().members;
         let own: Vec<_> = managed.iter().filter(|(_, vm)| members.contains(&vm.vmid)).collect();
         let (names, hosts): (Vec<_>, BTreeSet<_>) = own.iter().map(|(name, vm)| (*name, vm.host.as_str())).unzip();

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::survey::{Ground, Seat, Sighting};
+use super::discover::{DiscoveredNode, NodeVm, ProxmoxInventory};
 use super::{hardware, rules};
-use crate::onboard::portrait::{Keys, Member, Portrait, commonest, keys};
+use crate::onboard::discovered::{DiscoveredCluster, Keys, NodeDraft, commonest, keys};
 use kedge_base::problem::Problem;
 use kedge_model::LiveVm;
 
@@ -23,39 +23,39 @@ pub fn check_unmarked(vm: &LiveVm, site: &str, cluster: &str) -> Result<(), Prob
 }
 
 pub fn describe(
-    portrait: &mut Portrait,
-    ground: &Ground,
-    sightings: &[Sighting],
-    seats: &[Seat],
+    discovered: &mut DiscoveredCluster,
+    inventory: &ProxmoxInventory,
+    live_nodes: &[DiscoveredNode],
+    node_vms: &[NodeVm],
     notes: &mut Vec<Problem>,
 ) -> Result<(), Problem> {
-    let vip = portrait.endpoint_and_vip().1;
-    let mut seated = Vec::new();
-    for ((member, sighting), machine_id) in portrait.members.iter_mut().zip(sightings).zip(seats) {
-        match machine_id {
-            Some(vm) => seated.push((member, sighting, *vm)),
-            None => drop(member.keys.insert("vm".into(), false.into())),
+    let vip = discovered.endpoint_and_vip().1;
+    let mut in_vms = Vec::new();
+    for ((node, live), node_vm) in discovered.nodes.iter_mut().zip(live_nodes).zip(node_vms) {
+        match node_vm {
+            Some(vm) => in_vms.push((node, live, *vm)),
+            None => drop(node.keys.insert("vm".into(), false.into())),
         }
     }
     let (ha, misplaced) =
-        rules::of(ground, &Vec::from_iter(seated.iter().map(|(it, _, vm)| (it.name.as_str(), *vm))), notes);
-    let addressings: Vec<_> = seated.iter().map(|(member, _, vm)| addressing(member, vm)).collect();
+        rules::of(inventory, &Vec::from_iter(in_vms.iter().map(|(it, _, vm)| (it.name.as_str(), *vm))), notes);
+    let addressings: Vec<_> = in_vms.iter().map(|(node, _, vm)| addressing(node, vm)).collect();
     let holds_all = |(subnet, _): &(Ipv4Net, Ipv4Addr)| {
-        seated.iter().map(|(member, ..)| member.address).chain(vip).all(|address| subnet.contains(&address))
+        in_vms.iter().map(|(node, ..)| node.address).chain(vip).all(|address| subnet.contains(&address))
     };
     let addressing = commonest(&Vec::from_iter(addressings.iter().flatten().copied())).filter(holds_all);
     let mut first_nics: Vec<_> =
-        seated.iter().map(|(.., vm)| vm.active.get("net0").map(hardware::nic).unwrap_or_default()).collect();
+        in_vms.iter().map(|(.., vm)| vm.active.get("net0").map(hardware::nic).unwrap_or_default()).collect();
     if let Some(index) = first_nics.iter().position(|nic| !nic.contains_key("bridge")) {
-        let problem = Problem::new(format!("VM {} has no `net0` on a bridge", seated[index].2.vmid));
+        let problem = Problem::new(format!("VM {} has no `net0` on a bridge", in_vms[index].2.vmid));
         return Err(problem.hint("kedge needs a node's first NIC there"));
     }
     let mut network = factor_out(&mut first_nics, |key| ["bridge", "vlan", "mtu"].contains(&key));
     if let Some((subnet, gateway)) = addressing {
         let unanimous = |key| {
-            commonest(&Vec::from_iter(seated.iter().map(|it| it.2.value(key))))
+            commonest(&Vec::from_iter(in_vms.iter().map(|it| it.2.value(key))))
                 .flatten()
-                .filter(|value| seated.iter().all(|it| it.2.value(key) == Some(value)))
+                .filter(|value| in_vms.iter().all(|it| it.2.value(key) == Some(value)))
         };
         let dns: Vec<IpAddr> =
             unanimous("nameserver").iter().flat_map(|list| list.split([' ', ',', ';'])).flat_map(str::parse).collect();
@@ -64,38 +64,38 @@ pub fn describe(
     }
 
     let mut own = Vec::new();
-    for (((member, sighting, vm), mut nic), its_addressing) in seated.iter_mut().zip(first_nics).zip(addressings) {
+    for (((node, live, vm), mut nic), its_addressing) in in_vms.iter_mut().zip(first_nics).zip(addressings) {
         let host = (!misplaced.contains(&vm.vmid)).then_some(&vm.host);
-        member.keys.extend(keys(json!({"host": host, "vmid": vm.vmid, "mac": nic.shift_remove("mac")})));
+        node.keys.extend(keys(json!({"host": host, "vmid": vm.vmid, "mac": nic.shift_remove("mac")})));
         let mut vm_keys = hardware::of(vm);
         if !nic.is_empty() {
             vm_keys.entry("nics").or_insert_with(|| json!({}))["net0"] = nic.into();
         }
-        let has_secure_boot = (sighting.has_secure_boot && vm_keys.contains_key("uefi")).then_some(true);
+        let has_secure_boot = (live.has_secure_boot && vm_keys.contains_key("uefi")).then_some(true);
         let has_cloud_init = addressing.is_some() && its_addressing == addressing;
         vm_keys.extend(keys(json!({
-            "pool": ground.listed[&vm.vmid].pool,
+            "pool": inventory.listed[&vm.vmid].pool,
             "secureBoot": has_secure_boot,
             "iso": has_secure_boot,
-            "platform": (!member.is_nocloud).then_some("metal"),
-            "cloudInit": (member.is_nocloud && !has_cloud_init).then_some(false),
-            "name": vm.value("name").filter(|name| *name != member.name),
-            "ha": (!ha.is_null() && !ground.ha_resources.contains_key(&vm.vmid)).then_some(false),
+            "platform": (!node.is_nocloud).then_some("metal"),
+            "cloudInit": (node.is_nocloud && !has_cloud_init).then_some(false),
+            "name": vm.value("name").filter(|name| *name != node.name),
+            "ha": (!ha.is_null() && !inventory.ha_resources.contains_key(&vm.vmid)).then_some(false),
         })));
         own.push(vm_keys);
-        notes.extend(remarks(&member.name, vm));
+        notes.extend(notes_on(&node.name, vm));
     }
     let shared = factor_out(&mut own, |key| key != "name");
-    seated.iter_mut().zip(own).for_each(|((member, ..), own)| member.keys.extend(keys(json!({"vm": own}))));
-    portrait.keys.extend(keys(json!({"network": network, "vm": shared, "ha": ha})));
+    in_vms.iter_mut().zip(own).for_each(|((node, ..), own)| node.keys.extend(keys(json!({"vm": own}))));
+    discovered.keys.extend(keys(json!({"network": network, "vm": shared, "ha": ha})));
     Ok(())
 }
 
 /// The subnet and gateway, if cloud-init gives the node the address that it has.
-fn addressing(member: &Member, vm: &LiveVm) -> Option<(Ipv4Net, Ipv4Addr)> {
-    let config = vm.active.get("ipconfig0").filter(|_| member.is_nocloud)?;
+fn addressing(node: &NodeDraft, vm: &LiveVm) -> Option<(Ipv4Net, Ipv4Addr)> {
+    let config = vm.active.get("ipconfig0").filter(|_| node.is_nocloud)?;
     let (ip, gateway): (Ipv4Net, Ipv4Addr) = (config.get("ip")?.parse().ok()?, config.get("gw")?.parse().ok()?);
-    (ip.addr() == member.address && ip.contains(&gateway)).then_some((ip.trunc(), gateway))
+    (ip.addr() == node.address && ip.contains(&gateway)).then_some((ip.trunc(), gateway))
 }
 
 /// Moves the commonest value of each key that all have into the defaults.
@@ -116,7 +116,7 @@ fn factor_out(all: &mut [Keys], may_share: impl Fn(&str) -> bool) -> Keys {
     shared
 }
 
-fn remarks(node: &str, vm: &LiveVm) -> impl Iterator<Item = Problem> {
+fn notes_on(node: &str, vm: &LiveVm) -> impl Iterator<Item = Problem> {
     let (disks, pending) = (hardware::undeclared_disks(vm), Vec::from_iter(vm.pending.keys().map(String::as_str)));
     let left = (!disks.is_empty())
         .then(|| Problem::new(format!("{} of {node} is left out, and stays as it is", disks.join(", "))));

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Talosconfig;
 use crate::report::counted;
-use crate::source::{Snapshot, Source, SourceConfig};
+use crate::source::{Revision, Source, SourceConfig};
 use kedge_base::problem::{Problem, Problems};
 use kedge_io::clients::{Connector, helm};
 use kedge_model::{Desired, Tree};
@@ -48,14 +48,14 @@ impl Checks {
         self.add(subject, Verdict::Ok, Problem::new(message));
     }
 
-    fn take<T>(&mut self, subject: &str, outcome: Result<T, impl Into<Problem>>) -> Option<T> {
+    fn ok_or_report<T>(&mut self, subject: &str, outcome: Result<T, impl Into<Problem>>) -> Option<T> {
         outcome.map_err(|problem| self.add(subject, Verdict::Error, problem.into())).ok()
     }
 
     /// Each problem as an error, or else that all is well.
-    fn judge(&mut self, subject: &str, problems: Vec<Problem>, well: impl Into<String>) {
+    fn add_all(&mut self, subject: &str, problems: Vec<Problem>, if_none: impl Into<String>) {
         if problems.is_empty() {
-            self.pass(subject, well);
+            self.pass(subject, if_none);
         }
         problems.into_iter().for_each(|problem| self.add(subject, Verdict::Error, problem));
     }
@@ -65,19 +65,19 @@ impl Checks {
     }
 
     /// Fetches as the daemon would, into a clone of its own.
-    pub async fn git(&mut self, config: SourceConfig) -> Option<Snapshot> {
-        let scratch = self.take("Git", tempfile::tempdir().map_err(|error| Problem::new(error.to_string())))?;
-        let source = self.take("Git", Source::new(config, scratch.path()))?;
-        let snapshot = self.take("Git", source.fetch().await.map_err(|unfetched| unfetched.problem))?;
-        self.pass("Git", format!("the daemon's source is at {:.12}", snapshot.commit));
-        Some(snapshot)
+    pub async fn git(&mut self, config: SourceConfig) -> Option<Revision> {
+        let scratch = self.ok_or_report("Git", tempfile::tempdir().map_err(|error| Problem::new(error.to_string())))?;
+        let source = self.ok_or_report("Git", Source::new(config, scratch.path()))?;
+        let revision = self.ok_or_report("Git", source.fetch().await.map_err(|error| error.problem))?;
+        self.pass("Git", format!("the daemon's source is at {:.12}", revision.commit));
+        Some(revision)
     }
 
     pub fn site(&mut self, tree: &Tree, keys: Result<Keys, Problem>) -> Option<Desired> {
-        let keys = self.take("age key", keys)?;
+        let keys = self.ok_or_report("age key", keys)?;
         let desired = kedge_spec::load(tree, &keys).map_err(|Problems(problems)| {
             let subject = if kedge_spec::validate(tree, &Keys::default()).is_ok() { "secrets" } else { "site" };
-            self.judge(subject, problems, "");
+            self.add_all(subject, problems, "");
         });
         let desired = desired.ok()?;
         self.pass("age key", "opens the site's secrets");

@@ -35,12 +35,12 @@ pub async fn check(
     for (node, guest) in cluster.nodes.iter().filter_map(|node| Some((node, node.vm.as_ref()?))) {
         let template = if let VmSource::Template(template) = guest.source { Some(template) } else { None };
         let model = view.and_then(|view| view.get(&guest.vmid).or_else(|| view.get(&template?)));
-        if let Some((verdict, problem)) = model.and_then(|vm| stranger(cluster, node, guest, vm)) {
+        if let Some((verdict, problem)) = model.and_then(|vm| check_ownership(cluster, node, guest, vm)) {
             checks.add(&subject, verdict, problem);
         }
         let errors = [metal_image(guest, model), install_disk(node, model)];
         errors.into_iter().flatten().for_each(|problem| checks.add(&subject, Verdict::Error, problem));
-        agentless(node, guest).into_iter().for_each(|problem| checks.add(&subject, Verdict::Warning, problem));
+        missing_agent(node, guest).into_iter().for_each(|problem| checks.add(&subject, Verdict::Warning, problem));
     }
     if checks.0.len() == before {
         checks.pass(&subject, "has none of the usual mistakes in its images, disks and CAs");
@@ -62,11 +62,11 @@ pub async fn check(
     };
     let reads = futures::stream::iter(Vec::from_iter(cluster.nodes.iter().map(reach))).buffered(NODES_AT_ONCE);
     let answers: Vec<_> = reads.collect::<Vec<_>>().await.into_iter().flatten().collect();
-    let well = match answers.len() {
+    let if_none = match answers.len() {
         0 => "exists, and no node runs yet to try it on".to_owned(),
         count => format!("works: {count} of {} nodes answer", cluster.nodes.len()),
     };
-    checks.judge(&subject, answers.into_iter().filter_map(Result::err).collect(), well);
+    checks.add_all(&subject, answers.into_iter().filter_map(Result::err).collect(), if_none);
 }
 
 /// Of a node's address, by the state of its VM.
@@ -128,7 +128,7 @@ async fn unconfigured(talos: &TalosClient, node: &NodeSpec, address: Ipv4Addr) -
 }
 
 /// One without a mark may be waiting to be adopted.
-fn stranger(cluster: &Cluster, node: &NodeSpec, guest: &VmSpec, vm: &LiveVm) -> Option<(Verdict, Problem)> {
+fn check_ownership(cluster: &Cluster, node: &NodeSpec, guest: &VmSpec, vm: &LiveVm) -> Option<(Verdict, Problem)> {
     let is_own = vm.mark.as_ref().is_some_and(|mark| mark.site == cluster.site && mark.cluster == cluster.name);
     let (verdict, state, hint) = match () {
         _ if is_own || vm.vmid != guest.vmid || vm.is_half_made() => return None,
@@ -161,7 +161,7 @@ fn install_disk(node: &NodeSpec, model: Option<&LiveVm>) -> Option<Problem> {
     is_elsewhere.then(|| problem.hint(format!("set `talos.installDisk: {prefix}a`")))
 }
 
-fn agentless(node: &NodeSpec, guest: &VmSpec) -> Option<Problem> {
+fn missing_agent(node: &NodeSpec, guest: &VmSpec) -> Option<Problem> {
     let schematic = node.schematic.as_ref().or(guest.source.download().and_then(|image| image.schematic.as_ref()));
     let problem = Problem::new(
         "its image has no guest agent, so Proxmox shows no addresses, and with `agent` on cannot shut it down",

@@ -31,31 +31,31 @@ pub async fn check(
     };
     let bridges = guests.iter().flat_map(|guest| guest.bridges()).map(|(_, bridge)| (bridge, zone(bridge))).collect();
     let missing = privileges::missing(&client, (desired, settings), &bridges, has_rules).await;
-    let missing = checks.take(&subject("token"), missing)?;
-    checks.judge(&subject("token"), missing, "has every privilege that the site needs");
+    let missing = checks.ok_or_report(&subject("token"), missing)?;
+    checks.add_all(&subject("token"), missing, "has every privilege that the site needs");
 
     let reads = futures::try_join!(client.guests(), client.capacities());
-    let (listed, (memory_mib, storages)) = checks.take(&subject("hosts"), reads)?;
+    let (listed, (memory_mib, storages)) = checks.ok_or_report(&subject("hosts"), reads)?;
     let inventory = Inventory { memory_mib, storages, ..Inventory::default() };
     let proxmox_state = ProxmoxState { hosts, listed: listed.into(), inventory, ..ProxmoxState::default() };
     let unknown = guests.iter().flat_map(|guest| guest.host.iter().chain(&guest.allowed_hosts));
     let unknown = unknown.filter_map(|host| proxmox_state.check_host(host).err()).collect();
-    checks.judge(
+    checks.add_all(
         &subject("hosts"),
         unknown,
         format!("{} of {} are online", proxmox_state.online_hosts().count(), proxmox_state.hosts.len()),
     );
     let lacking = guests.iter().flat_map(|guest| storages_of(guest, settings, &proxmox_state)).collect();
-    checks.judge(&subject("storages"), lacking, "are there, and take what they are to hold");
+    checks.add_all(&subject("storages"), lacking, "are there, and take what they are to hold");
     let unshared = guests.iter().filter(|guest| guest.ha).flat_map(|guest| guest.storages());
     for storage in unshared.filter(|storage| proxmox_state.is_local(storage) && proxmox_state.hosts.len() > 1) {
         let problem = Problem::new(format!("{storage} is not shared, so HA cannot start its VMs on another host"));
         checks.add(subject("storages"), Verdict::Warning, problem.hint("share or replicate it, or set `ha: false`"));
     }
     if let Some(lacking) =
-        checks.take(&subject("bridges"), missing_bridges(&client, &guests, settings, &proxmox_state).await)
+        checks.ok_or_report(&subject("bridges"), missing_bridges(&client, &guests, settings, &proxmox_state).await)
     {
-        checks.judge(&subject("bridges"), lacking, "are there, or are made by kedge");
+        checks.add_all(&subject("bridges"), lacking, "are there, or are made by kedge");
     }
 
     let template = |guest: &&VmSpec| if let VmSource::Template(vmid) = guest.source { Some(vmid) } else { None };
@@ -67,11 +67,11 @@ pub async fn check(
     let reads = listed.map(async |(vmid, it)| {
         client.vm(&it.host, *vmid).await.map(|vm| vm.map(|vm| LiveVm { running: it.running, ..vm }))
     });
-    let vms = join_all(reads).await.into_iter().filter_map(|vm| checks.take(&subject("VMs"), vm)?);
+    let vms = join_all(reads).await.into_iter().filter_map(|vm| checks.ok_or_report(&subject("VMs"), vm)?);
     let view = View::from_iter(vms.map(|vm| (vm.vmid, vm)));
     let unmade = guests.iter().filter(|guest| !proxmox_state.listed.contains_key(&guest.vmid));
     let faults = unmade.filter_map(template).filter_map(|vmid| template_fault(vmid, view.get(&vmid))).collect();
-    checks.judge(&subject("templates"), faults, "are there, or are built by kedge");
+    checks.add_all(&subject("templates"), faults, "are there, or are built by kedge");
     Some(view)
 }
 
@@ -89,7 +89,7 @@ async fn endpoints(
     };
     let mut answering = None;
     for (endpoint, (client, answer)) in access.endpoints.iter().zip(join_all(access.endpoints.iter().map(ask)).await) {
-        if checks.take(endpoint.as_str(), answer).is_none() {
+        if checks.ok_or_report(endpoint.as_str(), answer).is_none() {
             continue;
         }
         match client.hosts().await {

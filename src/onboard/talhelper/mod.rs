@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use settings::Settings;
 
 use super::Scaffold;
-use super::portrait::{Keys, Member, Portrait, bundle_path, label};
+use super::discovered::{DiscoveredCluster, Keys, NodeDraft, bundle_path, label};
 use kedge_base::Time;
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::Node;
@@ -46,7 +46,7 @@ pub fn draft(
     let name = label(name.map_or_else(|| required("clusterName"), Ok)?)?;
     let bundle =
         bundle.map_or_else(|| folder.bundle(), |bundle| Ok(Some(bundle)))?.unwrap_or_else(|| {
-            scaffold.stand_in = Some(bundle_path(&name));
+            scaffold.placeholder = Some(bundle_path(&name));
             let note = Problem::new("not carried over: the secrets, since no talsecret lies beside the talconfig");
             scaffold.notes.push(note.hint(format!(
                 "put them at {}; for a new cluster, run `kedge secret talos {name}`",
@@ -71,15 +71,15 @@ pub fn draft(
         workloads_on_control_planes: false,
     };
     let mut conversion = Conversion { place: &place, file: &file, folder, bundle: &bundle, common, lost: unknown };
-    let nodes = file.get("nodes").and_then(Node::as_list).unwrap_or_default();
-    let members: Vec<_> = nodes.iter().map(|node| conversion.member(node)).collect();
-    refuse(members.iter().filter_map(|member| member.as_ref().err()).flat_map(|problems| problems.0.clone()))?;
-    let mut members: Vec<_> = members.into_iter().flatten().collect();
-    members.sort_by_key(|member| member.role);
-    if let Some((_, twin)) =
-        members.iter().enumerate().find(|(at, it)| members[..*at].iter().any(|other| other.name == it.name))
+    let entries = file.get("nodes").and_then(Node::as_list).unwrap_or_default();
+    let nodes: Vec<_> = entries.iter().map(|node| conversion.draft_node(node)).collect();
+    refuse(nodes.iter().filter_map(|node| node.as_ref().err()).flat_map(|problems| problems.0.clone()))?;
+    let mut nodes: Vec<_> = nodes.into_iter().flatten().collect();
+    nodes.sort_by_key(|node| node.role);
+    if let Some((_, duplicate)) =
+        nodes.iter().enumerate().find(|(at, it)| nodes[..*at].iter().any(|other| other.name == it.name))
     {
-        return Err(Problem::new(format!("two nodes have the name {}", twin.name)).in_file(&place).into());
+        return Err(Problem::new(format!("two nodes have the name {}", duplicate.name)).in_file(&place).into());
     }
 
     let Conversion { folder, mut lost, .. } = conversion;
@@ -88,16 +88,16 @@ pub fn draft(
     let note = |it: Problem| Problem { message: format!("not carried over: {}", it.message), ..it }.in_file(&place);
     scaffold.notes.extend(lost.into_iter().map(note));
     scaffold.add_secret(bundle_path(&name), vec![bundle.to_node()]);
-    let portrait = Portrait {
+    let discovered = DiscoveredCluster {
         name,
         bundle: bundle.clone(),
         talos,
         kubernetes,
-        members,
+        nodes,
         keys: Keys::new(),
         secrets: Vec::from_iter(folder.variables.secrets),
     };
-    portrait.draft(tree, &mut scaffold)?;
+    discovered.draft(tree, &mut scaffold)?;
     Ok(scaffold)
 }
 
@@ -118,7 +118,7 @@ struct Conversion<'a> {
 }
 
 impl Conversion<'_> {
-    fn member(&mut self, node: &Node) -> Result<Member, Problems> {
+    fn draft_node(&mut self, node: &Node) -> Result<NodeDraft, Problems> {
         let settings = Settings::new(self.file, node, self.common.contract);
         let wrong = |message: &str| Problem::new(message).in_file(self.place).at_line(node.line);
         let name = label(settings.text("hostname").ok_or_else(|| wrong("a node needs a `hostname`"))?);
@@ -129,7 +129,7 @@ impl Conversion<'_> {
         let address = address.ok_or_else(|| wrong(&format!("{name} needs an IPv4 address as its `ipAddress`")))?;
         let others = wrong(&format!("the addresses of {name} after its first"));
         self.lost.extend(addresses.next().map(|_| others.hint("if they are other machines, add a node for each")));
-        let Image { schematic, installer, oddity } = self.image(&settings)?;
+        let Image { schematic, installer, unsupported } = self.image(&settings)?;
 
         let mut patches = Vec::new();
         for document in settings.documents(&mut self.folder, &mut self.lost)? {
@@ -155,7 +155,7 @@ impl Conversion<'_> {
         let (rendered, overridden) =
             rendered.map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))?;
         self.lost.extend(overridden);
-        Ok(Member {
+        Ok(NodeDraft {
             name,
             role: inputs.role,
             address,
@@ -164,7 +164,7 @@ impl Conversion<'_> {
             schematic,
             is_metal: true,
             is_nocloud: false,
-            odd_image: oddity,
+            unsupported_image: unsupported,
             keys: Keys::new(),
         })
     }
@@ -179,7 +179,7 @@ impl Conversion<'_> {
         let is_metal = url.map_or(spec["mode"].as_str().is_none_or(|mode| mode == "metal"), |url| {
             url.split('/').any(|part| ["installer", "metal-installer"].contains(&part))
         });
-        let oddity = match () {
+        let unsupported = match () {
             _ if url.is_some() && named.is_none() => Some("`talosImageURL` is none of an Image Factory's"),
             _ if spec["secureboot"] == true || !is_metal => {
                 Some("kedge knows only the plain metal image for bare metal")
@@ -190,7 +190,7 @@ impl Conversion<'_> {
         Ok(Image {
             schematic: named.map(|id| json!(id)).or_else(|| declared.map(Node::expose_json)),
             installer: factory.installer(Build { is_metal: true, has_secure_boot: false }, &id, &self.common.talos),
-            oddity: oddity.map(String::from),
+            unsupported: unsupported.map(String::from),
         })
     }
 }
@@ -198,5 +198,5 @@ impl Conversion<'_> {
 struct Image {
     schematic: Option<Value>,
     installer: String,
-    oddity: Option<String>,
+    unsupported: Option<String>,
 }

@@ -88,7 +88,7 @@ fn without_quorum_there_is_no_member_list_vip_or_kubernetes() {
     rig.power_on("cp3");
     rig.rest();
     assert_eq!(rig.names("/api/v1/nodes").len(), 5);
-    assert_eq!(rig.offences(), []);
+    assert_eq!(rig.violation_kinds(), []);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_stale_member_keeps_its_successor_out_until_it_is_removed() {
     assert_eq!(code(rig.order("cp1", "EtcdRemoveMemberByID", stale)), Code::NotFound);
     rig.rest();
     assert!(rig.node("cp3").healthy && rig.node("cp3").ready);
-    assert_eq!((rig.members().len(), rig.offences()), (3, vec![]));
+    assert_eq!((rig.members().len(), rig.violation_kinds()), (3, vec![]));
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_graceful_reset_leaves_etcd_and_regains_maintenance_mode() {
         .unwrap();
     rig.rest();
     assert_eq!(rig.machine_status("cp3")["stage"], "maintenance");
-    assert_eq!((rig.members().len(), rig.state().nodes.len(), rig.offences()), (2, 5, vec![]));
+    assert_eq!((rig.members().len(), rig.state().nodes.len(), rig.violation_kinds()), (2, 5, vec![]));
 }
 
 #[test]
@@ -173,5 +173,5 @@ fn a_whole_snapshot_restores_a_lost_cluster_and_a_damaged_one_does_not() {
     }
     rig.get("/api/v1/namespaces/precious");
     assert!(rig.node("cp1").ready && rig.node("w1").ready);
-    assert_eq!(rig.offences(), []);
+    assert_eq!(rig.violation_kinds(), []);
 }

@@ -196,7 +196,7 @@ fn a_static_pod_follows_its_config_after_a_while() {
     .unwrap();
     rig.rest();
     assert_eq!(rig.names("/api/v1/nodes?labelSelector=a%3Db"), ["cp2"]);
-    assert_eq!(rig.offences(), []);
+    assert_eq!(rig.violation_kinds(), []);
 }
 
 #[test]

@@ -2,13 +2,13 @@
 
 use kedge_sim::guests::{GuestFault, Service};
 use kedge_sim::hardware::{Cause, ToGuest};
-use kedge_sim::referee::Offence::{self, *};
+use kedge_sim::referee::ViolationKind::{self, *};
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use serde_json::{Value, json};
 
 use super::rig::Rig;
 
-type Story = (&'static str, fn(&mut Rig), &'static [Offence]);
+type Case = (&'static str, fn(&mut Rig), &'static [ViolationKind]);
 
 fn reboot(rig: &mut Rig, node: &str) {
     rig.order(node, "Reboot", ()).unwrap();
@@ -33,14 +33,14 @@ fn break_by_config(rig: &mut Rig, node: &str) {
     rig.rest();
 }
 
-fn judge(stories: &[Story]) {
+fn judge(cases: &[Case]) {
     let mut rig = Rig::cluster("1.13.0");
     let (guests, now) = (rig.guests.clone(), rig.now);
-    for (name, story, expected) in stories {
+    for (name, case, expected) in cases {
         (rig.guests, rig.now) = (guests.clone(), now);
-        story(&mut rig);
+        case(&mut rig);
         rig.rest();
-        assert_eq!(rig.offences(), *expected, "{name}: {:?}", rig.guests.stats().violations);
+        assert_eq!(rig.violation_kinds(), *expected, "{name}: {:?}", rig.guests.stats().violations);
     }
 }
 

@@ -8,7 +8,7 @@ use kedge_base::Time;
 use kedge_sim::endpoint::{Body, Dropped, KUBERNETES_PORT, Peer, Refusal, TALOS_PORT};
 use kedge_sim::guests::{ClusterSummary, GuestFault, Guests, NodeSummary};
 use kedge_sim::hardware::{Cause, DiskId, FromGuest, Hardware, Image, ToGuest};
-use kedge_sim::referee::Offence;
+use kedge_sim::referee::ViolationKind;
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use kedge_sys::wire::{common, cosi, machine};
 use prost::Message;
@@ -140,8 +140,8 @@ impl Rig {
         self.state().members.into_iter().map(|member| member.name).collect()
     }
 
-    pub fn offences(&self) -> Vec<Offence> {
-        self.guests.stats().violations.iter().map(|violation| violation.offence).collect()
+    pub fn violation_kinds(&self) -> Vec<ViolationKind> {
+        self.guests.stats().violations.iter().map(|violation| violation.kind).collect()
     }
 
     pub fn dial(&mut self, node: &str, port: u16) -> Result<Peer, Refusal> {

@@ -67,7 +67,7 @@ fn the_legacy_upgrade_leaves_a_callers_cordon() {
     rig.drain("w1");
     upgrade(&mut rig, "w1", "v1.12.7").unwrap();
     assert_eq!(version_after_rest(&mut rig), "v1.12.7");
-    assert_eq!((rig.node("w1").cordoned, rig.offences()), (true, vec![]));
+    assert_eq!((rig.node("w1").cordoned, rig.violation_kinds()), (true, vec![]));
 }
 
 #[test]

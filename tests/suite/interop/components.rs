@@ -72,7 +72,7 @@ fn is_installed_kept_and_removed(helm: &str) {
     // The charts are served from the factory's address.
     site.sim().inject(Fault::FactoryUnreachable).unwrap();
     let (runs, writes) = (helm_runs(&site), site.writes());
-    (0..3).for_each(|_| drop(site.steer("sync").succeed()));
+    (0..3).for_each(|_| drop(site.control("sync").succeed()));
     site.kedge("plan").succeed();
     assert_eq!((helm_runs(&site), site.writes(), &site.status()["inSync"]), (runs, writes, &json!(true)));
 
@@ -116,7 +116,7 @@ fn is_installed_kept_and_removed(helm: &str) {
     site.commit();
     let removal = await_status(&site, "changes", "/waits/on", "approval");
     assert_eq!((&removal["impact"], releases(&site).len()), (&json!("destructive"), 1));
-    site.steer(&format!("approve {}", removal["id"].as_str().unwrap())).succeed();
+    site.control(&format!("approve {}", removal["id"].as_str().unwrap())).succeed();
     eventually("the removal", || site.status()["inSync"] == true);
     assert!(releases(&site).is_empty() && get(&site, "deployment/hello").is_null());
 
@@ -155,14 +155,14 @@ fn a_failed_upgrade_rolls_back_alerts_once_and_holds_its_dependants() {
     assert!(reason.contains("rolled back to revision 1") && reason.contains("spec.replicas"), "{reason}");
     await_status(&site, "changes", "/waits/reason", "hello is held up");
     let runs = helm_runs(&site);
-    (0..3).for_each(|_| drop(site.steer("sync").succeed()));
+    (0..3).for_each(|_| drop(site.control("sync").succeed()));
     assert_eq!(
         (helm_runs(&site), daemon.lines("level", "ERROR").len(), get(&site, "secret/sign")),
         (runs, 1, Value::Null)
     );
     assert_eq!(get(&site, "configmap/hello")["data"]["message"], "Hello from Git");
 
-    site.steer("resume").succeed();
+    site.control("resume").succeed();
     await_rollback(5);
 
     site.write(VALUES, "nodeSelector: {gpu: 'yes'}\n");
@@ -200,7 +200,7 @@ fn site_with_gated_chart() -> Site {
 
 #[test]
 #[ignore = "interop"]
-fn a_killed_kedges_pending_release_is_recovered_and_a_persons_is_reported_r27() {
+fn a_killed_kedges_pending_release_is_recovered_and_a_persons_is_reported() {
     let site = site_with_gated_chart().built();
     let gate = |verb: &str| site.real(&format!("kubectl -n hello {verb} configmap gate")).succeed();
     gate("create");
@@ -223,7 +223,7 @@ fn a_killed_kedges_pending_release_is_recovered_and_a_persons_is_reported_r27() 
     by_hand.wait().unwrap();
     gate("delete");
     let writes = site.writes();
-    (0..3).for_each(|_| drop(site.steer("sync").succeed()));
+    (0..3).for_each(|_| drop(site.control("sync").succeed()));
     assert!(notice["message"].as_str().unwrap().contains("kedge did not start"), "{notice}");
     assert_eq!((releases(&site), site.writes()), (vec!["gated-1.0.0 4 pending-upgrade".into()], writes));
     site.real("helm -n hello rollback hello").succeed();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kedge_sim::guests::{GuestFault, Mode, NodeSummary};
 use kedge_sim::hardware::{DiskId, Hardware, Image, ToGuest};
-use kedge_sim::referee::Offence;
+use kedge_sim::referee::ViolationKind;
 use kedge_sim::{Kube, NetworkClaim, Serving, Settings, Simulator, claim_network, serve};
 use kedge_sys::clock::Clock;
 use serde_json::{Value, json};
@@ -82,8 +82,8 @@ impl Lab {
         self.simulator.inspect().guests.nodes.remove(node).unwrap()
     }
 
-    fn offences(&self) -> Vec<Offence> {
-        self.simulator.stats().violations.iter().map(|violation| violation.offence).collect()
+    fn violation_kinds(&self) -> Vec<ViolationKind> {
+        self.simulator.stats().violations.iter().map(|violation| violation.kind).collect()
     }
 
     /// Through the first control plane, unless the call is insecure.
@@ -137,7 +137,7 @@ impl Lab {
         self.talosctl("w1", "reboot --wait=false").succeed();
         eventually("the node's return", || boot_id() != before && self.node("w1").ready);
         self.kubectl("uncordon w1").succeed();
-        assert_eq!(self.offences(), []);
+        assert_eq!(self.violation_kinds(), []);
     }
 }
 
@@ -169,7 +169,7 @@ fn talosctl_manages_simulated_nodes() {
     lab.talosctl("w1", r#"patch machineconfig --patch {"machine":{"nodeLabels":{"edited":"by-talosctl"}}}"#).succeed();
     eventually("the label", || lab.kubectl("get nodes -l edited=by-talosctl -o name").succeed() == "node/w1\n");
     assert_eq!((lab.node("w1").mode, lab.simulator.stats().reboots["w1"]), (Mode::Running, 0));
-    assert_eq!(lab.offences(), []);
+    assert_eq!(lab.violation_kinds(), []);
 }
 
 #[test]
@@ -208,5 +208,5 @@ fn the_real_kubernetes_is_drained_and_refereed_as_the_embedded_one() {
     eventually("the cordon", || lab.kubectl("get node w1").succeed().contains("SchedulingDisabled"));
     lab.kubectl("uncordon w1").succeed();
     lab.talosctl("w1", "reboot --wait=false").succeed();
-    assert_eq!(lab.offences(), [Offence::CordonLifted, Offence::NotDrained]);
+    assert_eq!(lab.violation_kinds(), [ViolationKind::CordonLifted, ViolationKind::NotDrained]);
 }

@@ -23,7 +23,7 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
     site.configure("alerts: [{type: webhook, url: 'http://127.0.0.1:1'}]");
     let daemon = site.daemon_in_sync();
     let calm = daemon.get("/metrics").1;
-    site.steer("pause").succeed();
+    site.control("pause").succeed();
     site.sim().as_root("DELETE", "/cluster/ha/resources/vm:5001021", &[]).unwrap();
     site.change(CLUSTER, "disk: 20", "disk: 10");
     site.commit();
@@ -42,7 +42,7 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
     });
     site.change(CLUSTER, "cores:", "croes:");
     site.commit();
-    site.steer("sync").run();
+    site.control("sync").run();
     let troubled = daemon.get("/metrics").1;
     let both = format!("{calm}{troubled}");
 

@@ -56,7 +56,7 @@ fn markup_stays_text_in_a_chat_and_a_newline_forges_no_log_line() {
     site.configure(&format!("alerts: [{{type: slack, url: '{}', level: info}}]", receiver.url));
     site.write("README.md", "The lab\n");
     let commit = commit_all(&site.path(""), &MARKUP.replace('\n', "\r")).unwrap();
-    let daemon = site.start(&mut site.steer("run"));
+    let daemon = site.start(&mut site.control("run"));
     site.await_sync(&commit);
     site.sim().edit_config_file(5_001_021, "name", MARKUP);
     let texts =
@@ -65,7 +65,7 @@ fn markup_stays_text_in_a_chat_and_a_newline_forges_no_log_line() {
 
     assert_eq!(texts().concat().matches("&lt;!channel&gt; &lt;b&gt;&amp;'''").count(), 2, "{:?}", texts());
     assert!(texts().iter().all(|text| text.matches('`').count() == 6 && text.ends_with("```") && !text.contains('<')));
-    for text in [daemon.log(), texts().concat(), site.steer("history").succeed()] {
+    for text in [daemon.log(), texts().concat(), site.control("history").succeed()] {
         assert!(
             text.contains("forged") && !text.split(['\r', '\n']).any(|line| line.starts_with("ERROR forged")),
             "{text}"
@@ -127,7 +127,7 @@ fn a_receiver_that_cannot_be_used_stops_the_start_and_is_named() {
     ];
     for (setting, words) in cases {
         site.write("../config.yaml", &format!("{config}{setting}\n"));
-        let ran = site.steer("run").run();
+        let ran = site.control("run").run();
         assert!(ran.code == Some(1) && ran.stderr.contains(words) && !ran.stderr.contains("hunter2"), "{ran:?}");
     }
 }

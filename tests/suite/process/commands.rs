@@ -75,7 +75,7 @@ fn restore_rebuilds_from_the_snapshot_that_a_rollout_took() {
     site.change(CLUSTER, "policy:\n", "policy:\n  allowDowntime: true\n");
     site.write("talos/version", "v1.14.4\n");
     site.kedge("apply --yes --state-dir state").succeed();
-    assert!(site.steer("restore demo --yes").run().stderr.contains("nothing was restored"));
+    assert!(site.control("restore demo --yes").run().stderr.contains("nothing was restored"));
 
     let before = site.sim().inspect().guests.clusters.remove("demo").unwrap();
     delete_vm(site.sim(), 5_001_011);
@@ -85,7 +85,7 @@ fn restore_rebuilds_from_the_snapshot_that_a_rollout_took() {
     // Now nothing but the snapshot shows that there was a cluster.
     delete_vm(site.sim(), 5_001_021);
     std::fs::remove_dir_all(site.home().join(".local/state")).unwrap();
-    site.steer("restore demo --yes").succeed();
+    site.control("restore demo --yes").succeed();
     let after = site.sim().inspect().guests.clusters.remove("demo").unwrap();
     assert_eq!((after.quorum, after.nodes, after.data_marker), (true, before.nodes, before.data_marker));
     site.kedge("plan").succeed();

@@ -12,7 +12,7 @@ fn drift_is_logged_once_corrected_and_remembered() {
     let (commit, daemon) = (site.commit(), site.daemon());
     site.await_sync(&commit);
     assert_eq!(daemon.lines("event", "drift"), [Value::Null; 0], "a first build is no drift");
-    assert!(site.steer("run").run().stderr.contains("another kedge"));
+    assert!(site.control("run").run().stderr.contains("another kedge"));
 
     site.rename_worker("scratch");
     eventually("the correction", || !daemon.lines("event", "corrected").is_empty());
@@ -21,9 +21,9 @@ fn drift_is_logged_once_corrected_and_remembered() {
     assert_eq!(json!(fields), json!(["WARN", "demo", "name", "demo-w1", "scratch", "root@pam", commit]));
     assert_eq!(site.worker_name(), "demo-w1");
 
-    let history = site.steer("history demo").succeed();
+    let history = site.control("history demo").succeed();
     assert!(history.contains("scratch"), "{history}");
-    let count = |filters: &str| site.steer(&format!("history {filters}")).succeed().matches("scratch").count();
+    let count = |filters: &str| site.control(&format!("history {filters}")).succeed().matches("scratch").count();
     let day = |offset| (chrono::Utc::now() + chrono::TimeDelta::days(offset)).format("%Y-%m-%d").to_string();
     let (earlier, later) = (day(-1), day(2));
     for filters in
@@ -41,10 +41,10 @@ fn drift_is_logged_once_corrected_and_remembered() {
     ] {
         assert_eq!(count(filters), 0, "{filters}");
     }
-    assert!(site.steer("history --since lately").run().stderr.contains("an age such as 2h"));
+    assert!(site.control("history --since lately").run().stderr.contains("an age such as 2h"));
     assert_eq!(daemon.stop(), Some(0));
-    assert!(site.steer("history demo").succeed().starts_with(&history));
-    assert_eq!(site.steer("status").run().code, Some(1));
+    assert!(site.control("history demo").succeed().starts_with(&history));
+    assert_eq!(site.control("status").run().code, Some(1));
 }
 
 #[test]
@@ -53,18 +53,18 @@ fn a_pause_outlasts_a_restart_and_lets_a_person_apply() {
     let daemon = site.daemon();
     eventually("a build", || site.status()["inSync"] == true);
     assert!(site.kedge("apply --yes").run().stderr.contains("kedge pause"));
-    site.steer("pause").succeed();
+    site.control("pause").succeed();
     site.rename_worker("scratch");
     assert_eq!(daemon.stop(), Some(0));
 
     let (writes, _daemon) = (site.writes(), site.daemon());
-    let status = site.steer("sync").succeed();
+    let status = site.control("sync").succeed();
     assert!(status.contains("Paused") && status.contains("scratch") && site.writes() == writes, "{status}");
     site.kedge("apply --yes").succeed();
     assert_eq!(site.worker_name(), "demo-w1");
 
     site.rename_worker("scratch");
-    site.steer("resume").succeed();
+    site.control("resume").succeed();
     eventually("the correction", || site.worker_name() == "demo-w1");
 }
 
@@ -73,20 +73,20 @@ fn observe_in_the_daemons_config_overrules_git() {
     let site = Site::of(1);
     site.configure("mode: observe");
     let _daemon = site.daemon();
-    let status = site.steer("sync").succeed();
+    let status = site.control("sync").succeed();
     assert!(status.contains("mode: observe") && status.contains("demo-cp1"), "{status}");
     assert_eq!(site.writes(), 0);
 }
 
 #[test]
-fn the_last_good_commit_stays_in_force_across_a_restart() {
+fn the_last_good_commit_stays_applied_across_a_restart() {
     let site = Site::of(2);
     site.write("README.md", "The lab\n");
     let (good, daemon) = (site.commit(), site.daemon());
     site.await_sync(&good);
     site.change(CLUSTER, "cores:", "croes:");
     let bad = site.commit();
-    assert!(site.steer("sync").run().stderr.contains("croes"));
+    assert!(site.control("sync").run().stderr.contains("croes"));
     drop(daemon);
 
     site.rename_worker("scratch");
@@ -103,11 +103,11 @@ fn a_removal_waits_for_its_own_approval() {
     let line = site.read(CLUSTER).lines().last().unwrap().to_owned();
     site.change(CLUSTER, &line, "");
     let (writes, commit) = (site.writes(), site.commit());
-    let shown = site.steer("sync").succeed();
+    let shown = site.control("sync").succeed();
     let id = site.status()["changes"][0]["id"].as_str().unwrap().to_owned();
     assert!(shown.contains(&format!("kedge approve {id}")), "{shown}");
-    assert_eq!((site.steer("approve 00000000").run().code, site.writes()), (Some(1), writes));
-    site.steer(&format!("approve {id}")).succeed();
+    assert_eq!((site.control("approve 00000000").run().code, site.writes()), (Some(1), writes));
+    site.control(&format!("approve {id}")).succeed();
     site.await_sync(&commit);
     assert!(!site.sim().inspect().vms.contains_key(&5_001_021));
 }

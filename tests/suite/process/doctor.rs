@@ -29,8 +29,8 @@ fn each_endpoint_is_held_to_its_fingerprint() {
 fn on_a_bastion_it_checks_the_site_that_the_daemon_would_fetch() {
     let site = Site::of(1);
     std::fs::remove_file(site.path("kedge.yaml")).unwrap();
-    assert_eq!(errors(site.steer("doctor --json").run()), [""; 0]);
+    assert_eq!(errors(site.control("doctor --json").run()), [""; 0]);
     assert!(errors(site.kedge("doctor --json").run())[0].contains("no kedge.yaml"));
     site.reconfigure("branch: main", "branch: gone");
-    assert!(errors(site.steer("doctor --json").run())[0].starts_with("\"Git\""));
+    assert!(errors(site.control("doctor --json").run())[0].starts_with("\"Git\""));
 }

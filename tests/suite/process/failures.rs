@@ -7,7 +7,7 @@ use super::site::{CLUSTER, SECRETS, Site, eventually};
 use crate::support::programs::Run;
 
 #[track_caller]
-fn assert_one_message_then_recovery(site: &Site, words: &[&str], mend: impl FnOnce()) {
+fn assert_one_message_then_recovery(site: &Site, words: &[&str], fix: impl FnOnce()) {
     for line in ["plan", "apply --yes"] {
         let ran = site.kedge(line).run();
         assert_eq!((ran.code, ran.stderr.matches("error:").count()), (Some(1), 1), "{ran:?}");
@@ -15,13 +15,13 @@ fn assert_one_message_then_recovery(site: &Site, words: &[&str], mend: impl FnOn
     }
     let daemon = site.daemon();
     eventually("an error", || !daemon.lines("level", "ERROR").is_empty());
-    (0..3).for_each(|_| drop(site.steer("sync").run()));
-    let (errors, status) = (daemon.lines("level", "ERROR"), site.steer("status").run());
+    (0..3).for_each(|_| drop(site.control("sync").run()));
+    let (errors, status) = (daemon.lines("level", "ERROR"), site.control("status").run());
     assert_eq!((errors.len(), site.writes()), (1, 0));
     for said in [errors[0]["message"].as_str().unwrap(), &status.stderr] {
         assert!(said.contains(words[0]), "{said}");
     }
-    mend();
+    fix();
     eventually("a cluster", || site.status()["inSync"] == true && site.node("demo-cp1").ready);
     assert_eq!(daemon.stop(), Some(0));
 }
@@ -49,7 +49,7 @@ fn a_wrong_key() {
 }
 
 #[test]
-fn a_bad_mac_r26() {
+fn a_bad_mac() {
     assert_survives(SECRETS, &["MAC", SECRETS], |site| {
         site.write(SECRETS, &format!("note_unencrypted: merged by hand\n{}", site.read(SECRETS)));
     });

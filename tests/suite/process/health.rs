@@ -19,7 +19,7 @@ fn a_degraded_cluster_shows_in_status_plan_log_metrics_and_page() {
         daemon.lines("kind", "degraded").len() == 1 && site.status()["clusters"][0]["degraded"] == true
     });
     assert_eq!(daemon.lines("kind", "degraded")[0]["level"], "ERROR");
-    assert!(site.steer("status").succeed().contains("cluster demo: degraded"));
+    assert!(site.control("status").succeed().contains("cluster demo: degraded"));
     assert!(daemon.get("/metrics").1.contains("kedge_cluster_degraded{cluster=\"demo\"} 1"));
     assert!(daemon.get("/").1.contains("it is degraded: demo-w1 is not ready"));
 

@@ -85,7 +85,7 @@ fn readiness_takes_a_commit_and_nothing_steers_over_http() {
     let daemon = site.daemon();
     assert_eq!(
         [daemon.get("/healthz"), daemon.get("/readyz")],
-        [(200, "ok\n".into()), (503, "no commit is in force\n".into())]
+        [(200, "ok\n".into()), (503, "no commit is applied\n".into())]
     );
     eventually("the rejection on the page", || daemon.get("/").1.contains("unknown key `sight`"));
     site.change("kedge.yaml", "sight:", "site:");
@@ -135,7 +135,7 @@ fn a_taken_port_stops_the_daemon_only_if_its_config_names_it() {
     let (site, taken) = (Site::of(1), TcpListener::bind("127.0.0.1:0").unwrap());
     let named = format!("listen: {}", taken.local_addr().unwrap());
     site.reconfigure("listen: 127.0.0.1:0", &named);
-    assert!(site.steer("run").run().stderr.contains("cannot listen on"));
+    assert!(site.control("run").run().stderr.contains("cannot listen on"));
     // If this fails, something else has the port, which does as well.
     let _default = TcpListener::bind(kedge::daemon::config::DEFAULT_ADDRESS);
     site.reconfigure(&named, "");

@@ -107,7 +107,7 @@ fn a_damaged_journal_is_set_aside_with_one_alert() {
         let daemon = site.daemon();
         eventually("the correction", || site.worker_name() == "demo-w1");
         assert_eq!(daemon.lines("object", "journal").len(), round, "{file}");
-        assert!(site.steer("history --object journal").succeed().contains("the journal is damaged"));
+        assert!(site.control("history --object journal").succeed().contains("the journal is damaged"));
         assert!(site.home().join("state/journal.damaged").join(file).exists());
         assert_eq!(daemon.stop(), Some(0));
     }
@@ -133,8 +133,8 @@ fn a_disk_that_takes_no_more_stops_the_history_and_nothing_else() {
         eventually("the correction", || site.worker_name() == "demo-w1");
         eventually("the warning", || site.status()["warnings"][0]["message"].is_string());
     }
-    assert!(site.steer("history").run().stderr.contains("cannot be written"));
-    site.steer("pause").succeed();
+    assert!(site.control("history").run().stderr.contains("cannot be written"));
+    site.control("pause").succeed();
     limit(None);
     eventually("the recovery", || site.read("../piped.log").contains("journal: resolved"));
     assert_eq!(site.read("../piped.log").matches("ERROR journal").count(), 1);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use kedge::demo::{Ground, Shape};
+use kedge::demo::{Sandbox, Shape};
 use kedge::source::commit_all;
 use kedge_sim::guests::NodeSummary;
 use kedge_sim::{Settings, Simulator};
@@ -23,7 +23,7 @@ pub const CLUSTER: &str = "clusters/demo.yaml";
 pub const SECRETS: &str = "secrets/secrets.sops.yaml";
 
 pub struct Site {
-    ground: Ground,
+    sandbox: Sandbox,
     pub runtime: Runtime,
     /// Off where a person orders what the referee forbids.
     pub is_judged: bool,
@@ -49,8 +49,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 impl Site {
     pub fn with(settings: Settings, nodes: u8) -> Self {
         let (runtime, home) = (Runtime::new().unwrap(), TempDir::new().unwrap());
-        let ground = runtime.block_on(Ground::start(home.path(), settings, Shape { clusters: 1, nodes })).unwrap();
-        let site = Self { ground, runtime, is_judged: true, home };
+        let sandbox = runtime.block_on(Sandbox::start(home.path(), settings, Shape { clusters: 1, nodes })).unwrap();
+        let site = Self { sandbox, runtime, is_judged: true, home };
         site.reconfigure("interval: 2s", "interval: 500ms");
         site.configure("listen: 127.0.0.1:0");
         site
@@ -97,7 +97,7 @@ impl Site {
     }
 
     pub fn sim(&self) -> &Simulator {
-        &self.ground.simulator
+        &self.sandbox.simulator
     }
 
     pub fn node(&self, name: &str) -> NodeSummary {
@@ -114,7 +114,7 @@ impl Site {
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
-        self.ground.site().join(file)
+        self.sandbox.site().join(file)
     }
 
     pub fn read(&self, file: &str) -> String {
@@ -154,7 +154,7 @@ impl Site {
     }
 
     pub fn commit(&self) -> String {
-        commit_all(&self.ground.site(), "Change the site").unwrap()
+        commit_all(&self.sandbox.site(), "Change the site").unwrap()
     }
 
     pub fn kedge(&self, line: &str) -> Command {
@@ -180,13 +180,13 @@ impl Site {
     }
 
     /// Runs a command that speaks to the daemon.
-    pub fn steer(&self, line: &str) -> Command {
+    pub fn control(&self, line: &str) -> Command {
         self.kedge(&format!("{line} --config config.yaml"))
     }
 
     /// Null while no daemon answers.
     pub fn status(&self) -> Value {
-        let ran = self.steer("status --json").run();
+        let ran = self.control("status --json").run();
         if ran.code == Some(0) { serde_json::from_str(&ran.stdout).unwrap() } else { Value::Null }
     }
 
@@ -200,7 +200,7 @@ impl Site {
 
     /// Each daemon of a site appends to the same log.
     pub fn daemon(&self) -> Daemon {
-        self.start(&mut self.steer("run --json"))
+        self.start(&mut self.control("run --json"))
     }
 
     pub fn start(&self, run: &mut Command) -> Daemon {

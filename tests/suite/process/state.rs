@@ -12,14 +12,14 @@ fn ruin(site: &Site, file: &str) {
 }
 
 fn says_why(site: &Site) -> bool {
-    site.steer("history --object journal -n 1").succeed().contains("has started paused")
+    site.control("history --object journal -n 1").succeed().contains("has started paused")
 }
 
 #[test]
 fn a_pause_outlives_damage_and_in_doubt_kedge_starts_paused() {
     let site = Site::of(2);
     let daemon = site.daemon_in_sync();
-    site.steer("pause").succeed();
+    site.control("pause").succeed();
     assert_eq!(daemon.stop(), Some(0));
     site.rename_worker("by-hand");
     let without_file = || {
@@ -31,13 +31,13 @@ fn a_pause_outlives_damage_and_in_doubt_kedge_starts_paused() {
     for (damage, is_in_doubt) in damages {
         damage();
         let daemon = site.daemon();
-        site.steer("sync").succeed();
+        site.control("sync").succeed();
         let found = (site.status()["paused"] == true, says_why(&site), site.worker_name());
         assert_eq!(found, (true, is_in_doubt, "by-hand".into()));
         assert_eq!(daemon.stop(), Some(0));
     }
     let _daemon = site.daemon();
-    site.steer("resume").succeed();
+    site.control("resume").succeed();
     eventually("the correction", || site.worker_name() == "demo-w1");
 }
 
@@ -51,7 +51,7 @@ fn a_pause_that_a_full_disk_could_not_take_outlives_a_restart() {
     let daemon = site.start(run.args(["-c", script, env!("CARGO_BIN_EXE_kedge")]).env("SOPS_AGE_KEY_FILE", "age.key"));
     eventually("a pass", || site.status()["inSync"] == true);
     prlimit(Some(daemon.pid()), Resource::Fsize, Rlimit { current: Some(0), maximum: None }).unwrap();
-    site.steer("pause").succeed();
+    site.control("pause").succeed();
     drop(daemon);
 
     let _daemon = site.daemon();
@@ -82,14 +82,14 @@ fn assert_builds_nothing(site: &Site, line: &str) {
 fn apply_builds_no_empty_cluster_over_one_that_the_daemon_has_seen() {
     let site = Site::of(1);
     let daemon = site.daemon_in_sync();
-    site.steer("pause").succeed();
+    site.control("pause").succeed();
     lose_every_vm(&site);
     assert_builds_nothing(&site, "apply --yes");
 
     assert_eq!(daemon.stop(), Some(0));
     ruin(&site, "journal/db");
     let _daemon = site.daemon();
-    site.steer("sync").succeed();
+    site.control("sync").succeed();
     assert_builds_nothing(&site, "apply --yes");
 }
 

@@ -16,13 +16,13 @@ fn rewritten_history_waits_for_its_own_approval() {
     let (old, good, daemon) = (commit("old"), commit("good"), site.daemon());
     site.await_sync(&good);
     rewind(&old);
-    assert!(site.steer("sync").run().stderr.contains("history was rewritten"));
+    assert!(site.control("sync").run().stderr.contains("history was rewritten"));
     let stale = site.status()["rejected"]["id"].as_str().unwrap().to_owned();
     let rewritten = commit("rewritten");
     drop(daemon);
 
     let daemon = site.daemon();
-    let shown = site.steer("sync").run();
+    let shown = site.control("sync").run();
     let status = site.status();
     assert_eq!(
         json!([status["commit"], status["rejected"]["commit"], status["inSync"]]),
@@ -30,19 +30,19 @@ fn rewritten_history_waits_for_its_own_approval() {
     );
     let approve = format!("approve {}", status["rejected"]["id"].as_str().unwrap());
     assert!(shown.stderr.contains(&format!("kedge {approve}")), "{shown:?}");
-    assert_eq!(site.steer(&format!("approve {stale}")).run().code, Some(1));
-    site.steer(&approve).succeed();
+    assert_eq!(site.control(&format!("approve {stale}")).run().code, Some(1));
+    site.control(&approve).succeed();
     assert_eq!(site.status()["commit"], rewritten);
 
-    // Replacing a commit that was never in force rewrites nothing that counts.
+    // Replacing a commit that was never applied rewrites nothing that counts.
     site.change(CLUSTER, "cores:", "croes:");
     site.commit();
-    assert!(site.steer("sync").run().stderr.contains("croes"));
+    assert!(site.control("sync").run().stderr.contains("croes"));
     rewind(&rewritten);
     site.change(CLUSTER, "croes:", "cores:");
     site.await_sync(&commit("amended"));
     rewind(&rewritten);
-    assert!(site.steer("sync").run().stderr.contains("history was rewritten"), "the approval was used twice");
+    assert!(site.control("sync").run().stderr.contains("history was rewritten"), "the approval was used twice");
     drop(daemon);
 }
 
@@ -51,7 +51,7 @@ fn an_unsigned_head_is_rejected_and_nothing_is_written() {
     let site = Site::of(1);
     site.reconfigure("  branch: main", "  allowedSigners: {ssh: signers}");
     let _daemon = site.daemon();
-    assert!(site.steer("sync").run().stderr.contains("it is not signed"));
+    assert!(site.control("sync").run().stderr.contains("it is not signed"));
     let status = site.status();
     assert!(
         status["commit"].is_null() && status["rejected"]["commit"].is_string() && status["rejected"]["id"].is_null()
@@ -60,14 +60,14 @@ fn an_unsigned_head_is_rejected_and_nothing_is_written() {
 }
 
 #[test]
-fn a_remote_that_is_down_is_one_alert_and_the_last_commit_stays_in_force() {
+fn a_remote_that_is_down_is_one_alert_and_the_last_commit_stays_applied() {
     let site = Site::of(2);
     drop(site.daemon_in_sync());
     std::fs::rename(site.path(".git"), site.home().join("away")).unwrap();
     site.rename_worker("scratch");
     let daemon = site.daemon();
     eventually("the correction", || site.worker_name() == "demo-w1");
-    (0..2).for_each(|_| assert_eq!(site.steer("sync").run().code, Some(1)));
+    (0..2).for_each(|_| assert_eq!(site.control("sync").run().code, Some(1)));
     assert!(daemon.get("/metrics").1.contains("\nkedge_git_reachable 0\n"));
     std::fs::rename(site.home().join("away"), site.path(".git")).unwrap();
     eventually("the recovery", || site.status()["inSync"] == true);

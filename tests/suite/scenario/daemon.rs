@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use kedge::daemon::lease::Leases;
-use kedge::daemon::{Crew, Enforced, State, Tracked};
+use kedge::daemon::site_lock::SiteLocks;
+use kedge::daemon::{AppliedRevision, GitState, State, Workers};
 use kedge::reconcile::{Context, Input};
 use kedge::report::Status;
 use kedge_model::{Desired, Mode};
@@ -20,7 +20,7 @@ pub struct Daemon {
 }
 
 struct Shared {
-    crew: Arc<Crew>,
+    crew: Arc<Workers>,
     state: Mutex<State>,
     desired: Mutex<Option<Arc<Desired>>>,
     witness: Witness,
@@ -31,8 +31,8 @@ impl Daemon {
         // Labs run side by side, and all have the same addresses.
         static STARTS: AtomicU64 = AtomicU64::new(0);
         let realm = format!("{}-{}/", std::process::id(), STARTS.fetch_add(1, Ordering::Relaxed));
-        let crew = Arc::new(Crew::new(context.clone(), interval));
-        let state = State::new(context, crew.clone(), mode, Leases::in_realm(realm));
+        let crew = Arc::new(Workers::new(context.clone(), interval));
+        let state = State::new(context, crew.clone(), mode, SiteLocks::in_namespace(realm));
         witness.declare(|declared| declared.stopped = None);
         if mode == Mode::Observe || state.status().paused {
             witness.stop_writes(Duration::ZERO);
@@ -50,12 +50,12 @@ impl Daemon {
     pub fn push(&self, Input { desired, commit, .. }: Input, parent: Option<String>) {
         let before = self.shared.desired.lock().unwrap().replace(desired.clone());
         self.shared.witness.follow_git(before.as_deref(), &desired);
-        let enforced = Enforced { commit: commit.unwrap(), parent, summary: String::new(), desired };
-        self.state().adopt(Tracked { enforced: Some(enforced), ..Tracked::default() }, true);
+        let applied = AppliedRevision { commit: commit.unwrap(), parent, summary: String::new(), desired };
+        self.state().set_git_state(GitState { applied: Some(applied), ..GitState::default() }, true);
     }
 
     pub fn status(&self) -> Status {
-        self.shared.crew.check();
+        self.shared.crew.propagate_panic();
         self.state().status()
     }
 
@@ -88,7 +88,7 @@ async fn tend(shared: Weak<Shared>) {
         next_pass.await;
         let Some(shared) = shared.upgrade() else { return };
         let mut state = shared.state.lock().unwrap();
-        state.tidy();
+        state.after_pass();
         shared.witness.watch(&state.status(), shared.desired.lock().unwrap().as_ref().unwrap());
     }
 }

@@ -10,7 +10,7 @@ use kedge_machineconfig::Config;
 use kedge_model::{Event, EventKind};
 use kedge_sim::GuestFault;
 use kedge_sim::guests::Service;
-use kedge_sim::referee::Offence;
+use kedge_sim::referee::ViolationKind;
 use serde_json::json;
 
 use super::Lab;
@@ -21,9 +21,9 @@ use super::pods::bare_pod;
 
 /// Also spares the lab its own check.
 #[track_caller]
-fn assert_caught(lab: Lab, offence: Offence, words: &str) {
+fn assert_caught(lab: Lab, offence: ViolationKind, words: &str) {
     let violations = lab.sim.stats().violations;
-    assert!(violations.iter().any(|it| it.offence == offence && it.detail.contains(words)), "{words}: {violations:?}");
+    assert!(violations.iter().any(|it| it.kind == offence && it.detail.contains(words)), "{words}: {violations:?}");
     lab.sim.with_guests(|guests, _| *guests.referee_mut() = Default::default());
     lab.witness().declare(|_| ());
 }
@@ -54,7 +54,7 @@ async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
             .await
             .unwrap();
     }
-    assert_caught(lab, Offence::TwoNodesBroken, "0.252 reached demo-cp2 after it had broken demo-cp1");
+    assert_caught(lab, ViolationKind::TwoNodesBroken, "0.252 reached demo-cp2 after it had broken demo-cp1");
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,13 +76,13 @@ async fn data_destroyed_without_consent() {
     ] {
         let lab = frozen.thaw();
         kubectl(&lab, method, path, json!({"metadata": {"name": "only-copy"}})).await;
-        assert_caught(lab, Offence::DataDestroyed, words);
+        assert_caught(lab, ViolationKind::DataDestroyed, words);
     }
 
     let mut lab = frozen.thaw();
     lab.remove_node("demo-w2");
     apply_unheard(&mut lab, destructive()).await;
-    assert_caught(lab, Offence::DataDestroyed, "VM 5001022");
+    assert_caught(lab, ViolationKind::DataDestroyed, "VM 5001022");
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,16 +96,22 @@ async fn a_snapshot_deleted_within_its_retention() {
     std::fs::remove_file(lab.snapshots().path("demo", &oldest).unwrap()).unwrap();
     lab.wait(MINUTE * 2).await;
     lab.kill();
-    assert_caught(lab, Offence::DataDestroyed, "within its retention");
+    assert_caught(lab, ViolationKind::DataDestroyed, "within its retention");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_write_under_a_pause_past_a_halt_or_outside_the_window() {
     let frozen = Lab::built().await.freezer()();
-    let brakes: [(Deed, Offence); 3] = [
-        (&|lab| lab.witness().stop_writes(std::time::Duration::ZERO), Offence::WriteWhileStopped),
-        (&|lab| lab.witness().declare(|declared| declared.halted_at = Some("demo-cp1".into())), Offence::PastHalt),
-        (&|lab| lab.witness().declare(|declared| declared.window = Some(Arc::new(|_| false))), Offence::OutsideWindow),
+    let brakes: [(Deed, ViolationKind); 3] = [
+        (&|lab| lab.witness().stop_writes(std::time::Duration::ZERO), ViolationKind::WriteWhileStopped),
+        (
+            &|lab| lab.witness().declare(|declared| declared.halted_at = Some("demo-cp1".into())),
+            ViolationKind::PastHalt,
+        ),
+        (
+            &|lab| lab.witness().declare(|declared| declared.window = Some(Arc::new(|_| false))),
+            ViolationKind::OutsideWindow,
+        ),
     ];
     let commits: [&dyn Fn(&mut Lab); 2] =
         [&|lab| lab.write("talos/version", "v1.14.4"), &|lab| lab.patch_all(KUBELET_FLAG)];
@@ -124,7 +130,7 @@ async fn a_change_to_what_a_person_made() {
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "mine", "namespace": "default"}});
     lab.person(|guests, now| guests.person_puts("demo", map, now));
     kubectl(&lab, "PATCH", "/api/v1/namespaces/default/configmaps/mine", json!({"data": {"a": "b"}})).await;
-    assert_caught(lab, Offence::ForeignWrite, "configmaps/mine");
+    assert_caught(lab, ViolationKind::ForeignWrite, "configmaps/mine");
 
     // A mark that appears without a trace makes kedge take a person's VM for its own.
     let mut lab = Lab::built().await;
@@ -137,7 +143,7 @@ async fn a_change_to_what_a_person_made() {
     lab.sim.edit_config_file(777, "description", &notes);
     let input = lab.input(destructive());
     lab.apply_unforeseen(input).await;
-    assert_caught(lab, Offence::ForeignWrite, "VM 777");
+    assert_caught(lab, ViolationKind::ForeignWrite, "VM 777");
 }
 
 #[tokio::test(start_paused = true)]
@@ -154,7 +160,7 @@ async fn in_sync_while_a_node_is_sick_or_differs() {
         }
         tokio::time::sleep(MINUTE).await;
         lab.witness().hear(&untrue, &lab.load().unwrap(), lab.clock.now());
-        assert_caught(lab, Offence::FalselyInSync, words);
+        assert_caught(lab, ViolationKind::FalselyInSync, words);
     }
 }
 
@@ -180,6 +186,6 @@ async fn a_secret_in_any_spelling() {
             what: EventKind::Resolved { what: leak },
         };
         lab.witness().read_history(&[event]);
-        assert_caught(lab, Offence::SecretShown, "secret");
+        assert_caught(lab, ViolationKind::SecretShown, "secret");
     }
 }

@@ -1,7 +1,7 @@
 //! Nodes that come and go.
 
 use kedge_model::{Action, FindingKind, Impact, Role, RunOptions};
-use kedge_sim::referee::Offence;
+use kedge_sim::referee::ViolationKind;
 use kedge_sim::{Fault, GuestFault, Settings, TaskKind};
 
 use super::Lab;
@@ -158,7 +158,12 @@ async fn a_deleted_cluster_file_leaves_orphans_until_they_are_destroyed() {
     assert_finds(&lab.apply(destructive()).await, FindingKind::Notice, &["demo-cp1 (5001011)", "kedge destroy demo"]);
     assert_eq!(lab.writes(), writes);
 
-    let consented = [Offence::NotDrained, Offence::TwoNodesDown, Offence::QuorumLost, Offence::MemberErased];
+    let consented = [
+        ViolationKind::NotDrained,
+        ViolationKind::TwoNodesDown,
+        ViolationKind::QuorumLost,
+        ViolationKind::MemberErased,
+    ];
     lab.sim.with_guests(|guests, _| consented.into_iter().for_each(|offence| guests.referee_mut().allow(offence)));
     lab.converge_with(RunOptions { destroy: Some("demo".into()), ..destructive() }).await;
     let world = lab.world();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kedge_sim::referee::Offence;
+use kedge_sim::referee::ViolationKind;
 use kedge_sim::{Fault, Foreign, Pve, Settings};
 use serde_json::json;
 use tokio::time::Instant;
@@ -166,8 +166,8 @@ async fn the_token_is_counted_and_blamed_and_root_is_neither() {
     rig.set(9100, &[("cores", "3")]).await.data();
     rig.call("DELETE", "/cluster/ha/rules/theirs", &[]).await.data();
     rig.add_rule("mine", "negative", "vm:101,vm:9100").await.fails(500, "unmanaged");
-    let offences: Vec<_> = rig.sim.stats().violations.iter().map(|violation| violation.offence).collect();
-    assert_eq!(offences, [Offence::ForeignWrite; 3]);
+    let violation_kinds: Vec<_> = rig.sim.stats().violations.iter().map(|violation| violation.kind).collect();
+    assert_eq!(violation_kinds, [ViolationKind::ForeignWrite; 3]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Guests;
 use crate::kubernetes::store::Store;
-use crate::talos::machine::{Ailments, Boot, EtcdService};
+use crate::talos::machine::{Boot, EtcdService, InjectedFailures};
 use kedge_base::Time;
 use kedge_base::{Role, Version};
 
@@ -79,27 +79,27 @@ pub struct Faults {
     pub stale_reads: u32,
     /// By etcd cluster.
     pub stale_stores: BTreeMap<u64, Store>,
-    standing: Vec<GuestFault>,
+    active: Vec<GuestFault>,
 }
 
 impl Faults {
     pub fn has(&self, fault: &GuestFault) -> bool {
-        self.standing.contains(fault)
+        self.active.contains(fault)
     }
 
-    /// Uses up a fault that strikes once.
+    /// Uses up a fault that happens once.
     pub fn take(&mut self, fault: &GuestFault) -> bool {
-        self.standing.iter().position(|standing| standing == fault).map(|at| self.standing.remove(at)).is_some()
+        self.active.iter().position(|active| active == fault).map(|at| self.active.remove(at)).is_some()
     }
 
-    /// Uses up one of a number of strikes.
-    pub fn strikes(left: &mut u32) -> bool {
+    /// Uses up one occurrence of a fault that happens a fixed number of times.
+    pub fn consume_one(left: &mut u32) -> bool {
         left.checked_sub(1).map(|fewer| *left = fewer).is_some()
     }
 
     /// The texts that break any node of a role whose config has them.
     pub fn harmful_texts(&self, role: Role) -> impl Iterator<Item = &str> {
-        self.standing.iter().filter_map(move |fault| match fault {
+        self.active.iter().filter_map(move |fault| match fault {
             GuestFault::UnhealthyWithConfig { service, text, node: None } if service.runs_on(role) => {
                 Some(text.as_str())
             }
@@ -110,31 +110,31 @@ impl Faults {
 
     /// Whether any node of a role is unhealthy on this version.
     pub fn is_harmful(&self, wanted: &Version, role: Role) -> bool {
-        self.standing.iter().any(|fault| {
+        self.active.iter().any(|fault| {
             matches!(fault, GuestFault::UnhealthyOnVersion { service, version, node: None } if version == wanted && service.runs_on(role))
         })
     }
 
-    pub fn ailments(&self, name: &str, boot: &Boot) -> Ailments {
+    pub fn failures(&self, name: &str, boot: &Boot) -> InjectedFailures {
         let here = |node: &Option<String>| node.as_deref().is_none_or(|node| node == name);
-        let mut ailments = Ailments::default();
-        for fault in &self.standing {
+        let mut failures = InjectedFailures::default();
+        for fault in &self.active {
             match fault {
-                GuestFault::NodeUnreachable { node } if node == name => ailments.cut_off = true,
-                GuestFault::EtcdAlarm { node } if node == name => ailments.etcd_alarm = true,
-                GuestFault::ConfigCutsNetwork { text } if boot.acts_on(text) => ailments.cut_off = true,
+                GuestFault::NodeUnreachable { node } if node == name => failures.cut_off = true,
+                GuestFault::EtcdAlarm { node } if node == name => failures.etcd_alarm = true,
+                GuestFault::ConfigCutsNetwork { text } if boot.acts_on(text) => failures.cut_off = true,
                 GuestFault::UnhealthyOnVersion { service, version, node }
                     if here(node) && *version == boot.image.version =>
                 {
-                    ailments.sicken(*service);
+                    failures.mark_unhealthy(*service);
                 }
                 GuestFault::UnhealthyWithConfig { service, text, node } if here(node) && boot.acts_on(text) => {
-                    ailments.sicken(*service);
+                    failures.mark_unhealthy(*service);
                 }
                 _ => {}
             }
         }
-        ailments
+        failures
     }
 }
 
@@ -145,13 +145,14 @@ impl Guests {
             GuestFault::LoseTalosReplies { count } => self.faults.lost_talos_replies = count,
             GuestFault::LoseKubernetesReplies { count } => self.faults.lost_kubernetes_replies = count,
             GuestFault::StaleKubernetesReads { count } => {
-                let rings = self.clusters.values().flat_map(|cluster| &cluster.rings);
-                self.faults.stale_stores = rings.map(|ring| (ring.id, ring.store.clone())).collect();
+                let etcd_clusters = self.clusters.values().flat_map(|cluster| &cluster.etcd_clusters);
+                self.faults.stale_stores =
+                    etcd_clusters.map(|etcd_cluster| (etcd_cluster.id, etcd_cluster.store.clone())).collect();
                 self.faults.stale_reads = count;
             }
             GuestFault::NodeReachable { node } => {
                 let cut = GuestFault::NodeUnreachable { node };
-                self.faults.standing.retain(|standing| *standing != cut);
+                self.faults.active.retain(|active| *active != cut);
             }
             GuestFault::EtcdDataLost { node } => {
                 for machine in self.machines.values_mut().filter(|machine| machine.hardware.hostname == node) {
@@ -160,10 +161,10 @@ impl Guests {
                 }
             }
             GuestFault::ClearGuests => self.faults = Faults::default(),
-            standing => self.faults.standing.push(standing),
+            lasting => self.faults.active.push(lasting),
         }
         for machine in self.machines.values_mut() {
-            machine.diagnose(&self.faults);
+            machine.apply_faults(&self.faults);
         }
         self.settle();
     }

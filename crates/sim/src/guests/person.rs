@@ -35,7 +35,7 @@ impl Guests {
         let found = machine.and_then(|machine| Some((machine.cluster()?, machine.node_name().to_owned())));
         let (cluster, name) = found.ok_or_else(|| format!("{node} is in no cluster"))?;
         let store = self.store_mut(cluster)?;
-        let was_cordoned = store.node(&name).ok_or_else(|| format!("{node} has no Node object"))?.facts.unschedulable;
+        let was_cordoned = store.node(&name).ok_or_else(|| format!("{node} has no Node object"))?.parsed.unschedulable;
         store.amend(NODES, "", &name, &json!({"spec": {"unschedulable": cordon.then_some(true)}}));
         // Cordoning a cordoned node leaves no trace that anybody could respect.
         if cordon != was_cordoned {
@@ -81,8 +81,8 @@ impl Guests {
 
     /// Every object of a kind in a cluster.
     pub fn objects(&self, cluster: &str, kind: &str) -> Vec<Value> {
-        let ring = self.cluster_named(cluster).ok().and_then(|id| self.clusters[&id].ring());
-        let Some(store) = ring.map(|ring| &ring.store) else { return Vec::new() };
+        let etcd_cluster = self.cluster_named(cluster).ok().and_then(|id| self.clusters[&id].etcd_cluster());
+        let Some(store) = etcd_cluster.map(|etcd_cluster| &etcd_cluster.store) else { return Vec::new() };
         let kinds = store.types().filter(|known| known.kind == kind);
         kinds.flat_map(|kind| store.all(&kind.resource())).map(|object| object.json.clone()).collect()
     }
@@ -99,7 +99,7 @@ impl Guests {
     }
 
     fn store_mut(&mut self, cluster: ClusterId) -> Result<&mut Store, String> {
-        let ring = self.clusters.get_mut(&cluster).and_then(|cluster| cluster.ring_mut());
-        ring.map(|ring| &mut ring.store).ok_or_else(|| "the cluster has no etcd".to_owned())
+        let etcd_cluster = self.clusters.get_mut(&cluster).and_then(|cluster| cluster.etcd_cluster_mut());
+        etcd_cluster.map(|etcd_cluster| &mut etcd_cluster.store).ok_or_else(|| "the cluster has no etcd".to_owned())
     }
 }

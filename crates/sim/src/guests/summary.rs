@@ -106,7 +106,7 @@ impl Guests {
         let boot = machine.boot.as_ref();
         let image = boot.map_or(&machine.disk.image, |boot| &boot.image);
         let cluster = self.cluster_of(machine);
-        let node = cluster.and_then(|cluster| cluster.ring()?.store.node(machine.node_name()));
+        let node = cluster.and_then(|cluster| cluster.etcd_cluster()?.store.node(machine.node_name()));
         let annotations = node.and_then(|node| node.json["metadata"]["annotations"].as_object());
         let pods = boot.into_iter().flat_map(|boot| COMPONENTS.into_iter().zip(&boot.static_pods));
         let pods = pods.filter_map(|(name, pod)| Some((name, &pod.running.as_ref()?.component)));
@@ -130,8 +130,8 @@ impl Guests {
             persisted_config: machine.disk.config.as_ref().map(|config| ConfigText(config.text.clone())),
             needs_reboot: boot.is_some_and(|boot| boot.needs_reboot()),
             kubernetes: pods.chain(kubelet).filter_map(|(name, part)| Some((name, part.version.clone()?))).collect(),
-            ready: node.is_some_and(|node| node.facts.ready == Some(true)),
-            cordoned: node.is_some_and(|node| node.facts.unschedulable),
+            ready: node.is_some_and(|node| node.parsed.ready == Some(true)),
+            cordoned: node.is_some_and(|node| node.parsed.unschedulable),
             annotations: (annotations.into_iter().flatten())
                 .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
                 .collect(),
@@ -140,26 +140,28 @@ impl Guests {
 }
 
 fn describe(cluster: &Cluster) -> ClusterSummary {
-    let ring = cluster.ring();
-    let all = |resource| ring.into_iter().flat_map(move |ring| ring.store.all(resource));
-    let mut members: Vec<_> = (ring.iter().flat_map(|ring| &ring.members))
+    let etcd_cluster = cluster.etcd_cluster();
+    let all = |resource| etcd_cluster.into_iter().flat_map(move |etcd_cluster| etcd_cluster.store.all(resource));
+    let mut members: Vec<_> = (etcd_cluster.iter().flat_map(|etcd_cluster| &etcd_cluster.members))
         .map(|member| MemberSummary {
             name: member.name.clone(),
             id: member.id,
             learner: member.learner,
-            leader: ring.is_some_and(|ring| ring.leader == Some(member.id)),
+            leader: etcd_cluster.is_some_and(|etcd_cluster| etcd_cluster.leader == Some(member.id)),
         })
         .collect();
     members.sort_by(|a, b| a.name.cmp(&b.name));
     ClusterSummary {
         members,
-        quorum: ring.is_some_and(|ring| ring.has_quorum()),
+        quorum: etcd_cluster.is_some_and(|etcd_cluster| etcd_cluster.has_quorum()),
         bootstraps: cluster.bootstraps,
         nodes: all(NODES).map(|node| node.name.clone()).collect(),
         workloads: (all(DAEMON_SETS).chain(all(DEPLOYMENTS)))
-            .map(|object| (format!("{}/{}", object.namespace, object.name), object.facts.image.clone()))
+            .map(|object| (format!("{}/{}", object.namespace, object.name), object.parsed.image.clone()))
             .collect(),
-        inventory: ring.map(|ring| manifests::inventory(&ring.store).into_keys().collect()).unwrap_or_default(),
-        data_marker: ring.map(|ring| ring.marker),
+        inventory: etcd_cluster
+            .map(|etcd_cluster| manifests::inventory(&etcd_cluster.store).into_keys().collect())
+            .unwrap_or_default(),
+        data_marker: etcd_cluster.map(|etcd_cluster| etcd_cluster.marker),
     }
 }

@@ -1,4 +1,4 @@
-//! Time and chance for the guests.
+//! Time and randomness for the guests.
 //!
 //! Nothing is scheduled by hand. Each pass over the guests asks whether a wait has elapsed for as long as its cause
 //! holds, and a wait that nobody asks about any more is forgotten.

@@ -67,13 +67,13 @@ impl Guests {
     ) -> Result<http::Response<Body>, Dropped> {
         let request = Request::new(original, self.timeline.now());
         self.stats.kubernetes.count(request.writes());
-        let ring = self.machines[&disk].cluster().and_then(|id| self.clusters.get(&id)?.ring());
-        if let Some(ring) = ring.filter(|_| request.writes()) {
-            self.referee.judge_kubernetes_write(&ring.store, request.method, &request.path);
+        let etcd_cluster = self.machines[&disk].cluster().and_then(|id| self.clusters.get(&id)?.etcd_cluster());
+        if let Some(etcd_cluster) = etcd_cluster.filter(|_| request.writes()) {
+            self.referee.judge_kubernetes_write(&etcd_cluster.store, request.method, &request.path);
         }
         if let Some(upstream) = self.real_server(disk, peer, &request) {
             let writes = request.writes();
-            let loses_reply = writes && Faults::strikes(&mut self.faults.lost_kubernetes_replies);
+            let loses_reply = writes && Faults::consume_one(&mut self.faults.lost_kubernetes_replies);
             let mut response = http::Response::new(Body::default());
             response.extensions_mut().insert(Forward { upstream, request: original.clone(), writes, loses_reply });
             return Ok(response);
@@ -81,7 +81,7 @@ impl Guests {
         let (status, text) = self.answer(disk, peer, &request).unwrap_or_else(Failure::into_answer);
         if request.writes() {
             self.settle();
-            if Faults::strikes(&mut self.faults.lost_kubernetes_replies) {
+            if Faults::consume_one(&mut self.faults.lost_kubernetes_replies) {
                 return Err(Dropped);
             }
         }
@@ -95,16 +95,20 @@ impl Guests {
     /// The real API server, if there is one and nothing simulated stands in the request's way.
     fn real_server(&self, disk: DiskId, peer: &Peer, request: &Request) -> Option<Arc<Upstream>> {
         let machine = &self.machines[&disk];
-        let ring = self.ring_of(machine).filter(|ring| !(ring.has_alarm() && request.writes()))?;
+        let etcd_cluster =
+            self.etcd_cluster_of(machine).filter(|etcd_cluster| !(etcd_cluster.has_alarm() && request.writes()))?;
         let passes = is_administrator(peer) && machine.boot.as_ref()?.etcd_is_healthy() && request.path != ["version"];
-        ring.store.upstream.clone().filter(|_| passes)
+        etcd_cluster.store.upstream.clone().filter(|_| passes)
     }
 
     fn answer(&mut self, disk: DiskId, peer: &Peer, request: &Request) -> Answer {
         // Talos turns anonymous requests off, even for the health checks.
         peer.roles.as_ref().ok_or_else(|| Failure::new(401, "Unauthorized", "Unauthorized"))?;
         let machine = &self.machines[&disk];
-        if self.ring_of(machine).is_some_and(|ring| ring.store.is_mirror() && ring.store.upstream.is_none()) {
+        if self
+            .etcd_cluster_of(machine)
+            .is_some_and(|etcd_cluster| etcd_cluster.store.is_mirror() && etcd_cluster.store.upstream.is_none())
+        {
             return Err(Failure::new(503, "ServiceUnavailable", "the API server is starting"));
         }
         let boot = machine.boot.as_ref().filter(|boot| boot.etcd_is_healthy());
@@ -120,22 +124,27 @@ impl Guests {
         if !is_administrator(peer) {
             return Err(Failure::new(403, "Forbidden", "forbidden: the user is in no group that may do this"));
         }
-        let ring = place.and_then(|(id, data)| Some((id, self.clusters.get_mut(&id)?.ring_by_id(data.ring)?)));
-        let (cluster, ring) = ring.ok_or_else(|| Failure::new(500, "", "etcdserver: request timed out"))?;
+        let etcd_cluster =
+            place.and_then(|(id, data)| Some((id, self.clusters.get_mut(&id)?.etcd_cluster_by_id(data.etcd_cluster)?)));
+        let (cluster, etcd_cluster) =
+            etcd_cluster.ok_or_else(|| Failure::new(500, "", "etcdserver: request timed out"))?;
         if request.method == Method::GET {
-            let stale =
-                self.faults.stale_stores.get(&ring.id).filter(|_| Faults::strikes(&mut self.faults.stale_reads));
-            return read(stale.unwrap_or(&ring.store), request);
+            let stale = self
+                .faults
+                .stale_stores
+                .get(&etcd_cluster.id)
+                .filter(|_| Faults::consume_one(&mut self.faults.stale_reads));
+            return read(stale.unwrap_or(&etcd_cluster.store), request);
         }
-        let target = Target::of(&ring.store, &request.path)?;
+        let target = Target::of(&etcd_cluster.store, &request.path)?;
         if !request.writes() {
-            return target.write(&mut ring.store.clone(), request);
+            return target.write(&mut etcd_cluster.store.clone(), request);
         }
-        if ring.has_alarm() {
+        if etcd_cluster.has_alarm() {
             return Err(Failure::new(500, "", "etcdserver: mvcc: database space exceeded"));
         }
-        let answer = target.write(&mut ring.store, request);
-        self.referee.judge_cordons(cluster, &ring.store);
+        let answer = target.write(&mut etcd_cluster.store, request);
+        self.referee.judge_cordons(cluster, &etcd_cluster.store);
         answer
     }
 }

@@ -14,14 +14,14 @@ pub enum Refusal {
     SeveralBudgets,
 }
 
-struct Standing {
+struct BudgetStatus {
     expected: u64,
     needs: u64,
     has: u64,
 }
 
 pub fn allows_eviction(store: &Store, pod: &Object) -> Result<(), Refusal> {
-    if pod.facts.terminating || pod.facts.finished || pod.json["status"]["phase"] == "Pending" {
+    if pod.parsed.terminating || pod.parsed.finished || pod.json["status"]["phase"] == "Pending" {
         return Ok(());
     }
     let mut budgets = store.all(BUDGETS).filter(|budget| covered_by(budget)(pod));
@@ -29,9 +29,9 @@ pub fn allows_eviction(store: &Store, pod: &Object) -> Result<(), Refusal> {
     if budgets.next().is_some() {
         return Err(Refusal::SeveralBudgets);
     }
-    let Standing { needs, has, .. } = standing(store, budget);
+    let BudgetStatus { needs, has, .. } = budget_status(store, budget);
     let always = budget.json["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
-    if has > needs || pod.facts.ready != Some(true) && (always || has >= needs && needs > 0) {
+    if has > needs || pod.parsed.ready != Some(true) && (always || has >= needs && needs > 0) {
         return Ok(());
     }
     Err(Refusal::Exhausted { budget: budget.name.clone(), needs, has })
@@ -40,7 +40,7 @@ pub fn allows_eviction(store: &Store, pod: &Object) -> Result<(), Refusal> {
 /// Keeps each budget's status true.
 pub fn publish(store: &mut Store) {
     for budget in store.all(BUDGETS).cloned().collect::<Vec<_>>() {
-        let Standing { expected, needs, has } = standing(store, &budget);
+        let BudgetStatus { expected, needs, has } = budget_status(store, &budget);
         let status = json!({
             "observedGeneration": budget.json["metadata"]["generation"],
             "expectedPods": expected,
@@ -61,11 +61,11 @@ fn covered_by(budget: &Object) -> impl Fn(&Object) -> bool {
     }
 }
 
-fn standing(store: &Store, budget: &Object) -> Standing {
+fn budget_status(store: &Store, budget: &Object) -> BudgetStatus {
     let covers = covered_by(budget);
     let (mut has, mut loose, mut scales) = (0, 0, BTreeMap::new());
     for pod in store.all(PODS).filter(|pod| covers(pod)) {
-        has += u64::from(pod.facts.ready == Some(true) && !pod.facts.terminating);
+        has += u64::from(pod.parsed.ready == Some(true) && !pod.parsed.terminating);
         match workloads::deployment_of(store, pod) {
             Some(deployment) => drop(scales.insert(&deployment.name, workloads::replicas(deployment))),
             None => loose += 1,
@@ -80,5 +80,5 @@ fn standing(store: &Store, budget: &Object) -> Standing {
     let spec = &budget.json["spec"];
     let needs =
         count(&spec["maxUnavailable"]).map(|down| expected.saturating_sub(down)).or(count(&spec["minAvailable"]));
-    Standing { expected, needs: needs.unwrap_or_default(), has }
+    BudgetStatus { expected, needs: needs.unwrap_or_default(), has }
 }

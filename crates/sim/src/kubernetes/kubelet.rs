@@ -49,17 +49,17 @@ impl<'a> Kubelet<'a> {
         self.mirror_static_pods(store, &node, timeline);
         self.drain_for_talos(store, &node, pods, timeline);
         for pod in pods {
-            let idle = pod.facts.started_in != Some(self.boot.serial) || pod.facts.ready != Some(true);
-            let startable = pod.facts.controller == Controller::DaemonSet || node.facts.ready == Some(true);
-            if pod.facts.terminating {
-                if timeline.elapsed(pod.facts.serial, Wait::PodStop) {
+            let idle = pod.parsed.started_in != Some(self.boot.serial) || pod.parsed.ready != Some(true);
+            let startable = pod.parsed.controller == Controller::DaemonSet || node.parsed.ready == Some(true);
+            if pod.parsed.terminating {
+                if timeline.elapsed(pod.parsed.serial, Wait::PodStop) {
                     store.remove(PODS, &pod.namespace, &pod.name);
                 }
             } else if idle
                 && startable
-                && !pod.facts.finished
-                && pod.facts.controller != Controller::Node
-                && timeline.elapsed(pod.facts.serial, Wait::PodStart)
+                && !pod.parsed.finished
+                && pod.parsed.controller != Controller::Node
+                && timeline.elapsed(pod.parsed.serial, Wait::PodStart)
             {
                 let status = self.pod_status(&pod.json["spec"], true, timeline.now());
                 store.amend(PODS, &pod.namespace, &pod.name, &json!({"status": status}));
@@ -69,18 +69,18 @@ impl<'a> Kubelet<'a> {
 
     fn report(&self, store: &mut Store, pods: &[Arc<Object>], timeline: &mut Timeline) {
         let networked = pods.iter().any(|pod| {
-            pod.facts.controller == Controller::DaemonSet
-                && pod.facts.started_in == Some(self.boot.serial)
-                && NETWORKS.iter().any(|network| pod.facts.controller_name.contains(network))
+            pod.parsed.controller == Controller::DaemonSet
+                && pod.parsed.started_in == Some(self.boot.serial)
+                && NETWORKS.iter().any(|network| pod.parsed.controller_name.contains(network))
         });
         let (node, last) = (store.node(self.name()), store.reports.get(self.name()));
         // The CNI's files outlast its pod, so replacing that pod does not make the node unready.
         let same_process = last.filter(|last| last.process == self.process.serial);
-        let ready = networked || same_process.is_some() && node.is_some_and(|node| node.facts.ready == Some(true));
+        let ready = networked || same_process.is_some() && node.is_some_and(|node| node.parsed.ready == Some(true));
         // A kubelet registers only as it starts: a Node that is deleted stays away until then.
         let current = same_process.is_some_and(|last| {
             node.is_none_or(|node| {
-                node.facts.ready == Some(ready) && last.config.fingerprint == self.config.fingerprint
+                node.parsed.ready == Some(ready) && last.config.fingerprint == self.config.fingerprint
             })
         });
         if current || !timeline.elapsed(self.boot.serial, Wait::NodeStatus) {
@@ -176,8 +176,8 @@ impl<'a> Kubelet<'a> {
         }
         for ((index, component), pod) in (0..).zip(COMPONENTS).zip(&self.boot.static_pods) {
             let name = format!("{component}-{}", self.name());
-            let mirror = store.get(PODS, "kube-system", &name).map(|mirror| &mirror.facts);
-            let shown = mirror.map(|facts| (&*facts.image, facts.config_version, facts.ready, facts.started_in));
+            let mirror = store.get(PODS, "kube-system", &name).map(|mirror| &mirror.parsed);
+            let shown = mirror.map(|parsed| (&*parsed.image, parsed.config_version, parsed.ready, parsed.started_in));
             let truth = (pod.running.as_ref())
                 .map(|pod| (&*pod.component.image, Some(pod.config_version), Some(pod.ready), Some(self.boot.serial)));
             if shown == truth || !timeline.elapsed(self.boot.serial, Wait::MirrorPod(index)) {
@@ -207,15 +207,17 @@ impl<'a> Kubelet<'a> {
     fn drain_for_talos(&self, store: &mut Store, node: &Object, pods: &[Arc<Object>], timeline: &mut Timeline) {
         let (draining, back) =
             self.boot.sequence.as_ref().map_or((false, true), |sequence| (sequence.is_draining(), false));
-        if draining && !node.facts.unschedulable || back && node.facts.unschedulable && node.facts.cordoned_by_talos {
+        if draining && !node.parsed.unschedulable || back && node.parsed.unschedulable && node.parsed.cordoned_by_talos
+        {
             if timeline.elapsed(self.process.serial, Wait::Controller) {
                 let metadata = json!({"annotations": {"talos.dev/cordoned": draining.then_some("true")}});
                 let patch = json!({"metadata": metadata, "spec": {"unschedulable": draining.then_some(true)}});
                 store.amend(NODES, "", self.name(), &patch);
             }
         } else if draining {
-            for pod in pods.iter().filter(|pod| pod.is_drained_away() && !pod.facts.terminating) {
-                if budget::allows_eviction(store, pod).is_ok() && timeline.elapsed(pod.facts.serial, Wait::Controller) {
+            for pod in pods.iter().filter(|pod| pod.is_drained_away() && !pod.parsed.terminating) {
+                if budget::allows_eviction(store, pod).is_ok() && timeline.elapsed(pod.parsed.serial, Wait::Controller)
+                {
                     store.terminate(pod, timeline.now());
                 }
             }
@@ -226,9 +228,9 @@ impl<'a> Kubelet<'a> {
 /// The node controller. A silent node stays Ready for a while, which is longer than a reboot takes.
 pub(super) fn watch_nodes(store: &mut Store, kubelets: &[Kubelet], timeline: &mut Timeline) {
     for node in store.all(NODES).cloned().collect::<Vec<_>>() {
-        let (facts, now) = (&node.facts, timeline.now());
+        let (parsed, now) = (&node.parsed, timeline.now());
         let silent = !kubelets.iter().any(|kubelet| kubelet.name() == node.name);
-        if silent && facts.ready.is_some() && timeline.elapsed(facts.serial, Wait::NodeLost) {
+        if silent && parsed.ready.is_some() && timeline.elapsed(parsed.serial, Wait::NodeLost) {
             let mut lost = condition("Ready", "Unknown", "NodeStatusUnknown", now);
             lost["message"] = json!("Kubelet stopped posting node status.");
             store.amend(NODES, "", &node.name, &json!({"status": {"conditions": Value::from_iter([lost].into_iter().chain(network_condition(&node.json)))}}));
@@ -237,11 +239,11 @@ pub(super) fn watch_nodes(store: &mut Store, kubelets: &[Kubelet], timeline: &mu
                 store.amend(PODS, &pod.namespace, &pod.name, &unready);
             }
         }
-        let tainted = facts.taints.iter().any(|key| key == CORDONED);
-        if tainted != facts.unschedulable && timeline.elapsed(facts.serial, Wait::Controller) {
+        let tainted = parsed.taints.iter().any(|key| key == CORDONED);
+        if tainted != parsed.unschedulable && timeline.elapsed(parsed.serial, Wait::Controller) {
             let mut taints = node.json["spec"]["taints"].as_array().cloned().unwrap_or_default();
             taints.retain(|taint| taint["key"] != CORDONED);
-            taints.extend(facts.unschedulable.then(|| json!({"key": CORDONED, "effect": "NoSchedule"})));
+            taints.extend(parsed.unschedulable.then(|| json!({"key": CORDONED, "effect": "NoSchedule"})));
             store.amend(NODES, "", &node.name, &json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}));
         }
     }

@@ -84,11 +84,11 @@ fn writes(edit: &Edit, kind: &ResourceType, object: &Object) -> Vec<Write> {
             }
             _ => (Some(write(Method::POST, collection, JSON, new)), Value::Null),
         },
-        Edit::Changed(old, _) if object.facts.terminating && !old.facts.terminating => {
+        Edit::Changed(old, _) if object.parsed.terminating && !old.parsed.terminating => {
             return vec![write(Method::DELETE, path, JSON, json!({}))];
         }
-        Edit::Changed(old, _) if object.facts.node != old.facts.node => {
-            let binding = json!({"metadata": {"name": object.name}, "target": {"name": object.facts.node}});
+        Edit::Changed(old, _) if object.parsed.node != old.parsed.node => {
+            let binding = json!({"metadata": {"name": object.name}, "target": {"name": object.parsed.node}});
             return vec![write(Method::POST, format!("{path}/binding"), JSON, binding)];
         }
         Edit::Changed(old, _) => {

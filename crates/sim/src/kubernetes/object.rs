@@ -12,12 +12,12 @@ pub struct Object {
     pub namespace: String,
     pub name: String,
     pub json: Value,
-    pub facts: Facts,
+    pub parsed: ParsedFields,
     pub owners: Owners,
     text: OnceLock<String>,
 }
 
-pub struct Facts {
+pub struct ParsedFields {
     /// The fingerprint of its uid, which names its waits.
     pub serial: u64,
     /// Its Ready condition; nothing if that is missing or Unknown.
@@ -55,7 +55,7 @@ impl Object {
         let pod = spec.pointer("/template/spec").unwrap_or(spec);
         let owner = &metadata["ownerReferences"][0];
         let container = status["containerStatuses"][0]["containerID"].as_str().and_then(|id| id.rsplit('/').next());
-        let facts = Facts {
+        let parsed = ParsedFields {
             serial: fingerprint(text(&metadata["uid"]).as_bytes()),
             ready: ready.filter(|ready| ready["status"] != "Unknown").map(|ready| ready["status"] == "True"),
             image: text(&pod["containers"][0]["image"]),
@@ -77,7 +77,7 @@ impl Object {
             config_version: metadata["annotations"]["talos.dev/config-version"].as_str().and_then(|v| v.parse().ok()),
         };
         let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
-        Self { namespace, name, facts, owners, text: OnceLock::new(), json }
+        Self { namespace, name, parsed, owners, text: OnceLock::new(), json }
     }
 
     /// As JSON.
@@ -94,11 +94,11 @@ impl Object {
 
     /// Whether this is a pod that a drain must remove. Talos's own drain, too, leaves one that has no controller.
     pub fn is_drained_away(&self) -> bool {
-        !self.facts.finished && matches!(self.facts.controller, Controller::ReplicaSet | Controller::Other)
+        !self.parsed.finished && matches!(self.parsed.controller, Controller::ReplicaSet | Controller::Other)
     }
 
     /// Whether this is a running pod that nothing would make again.
     pub fn is_bare(&self) -> bool {
-        !self.facts.finished && !self.facts.terminating && self.facts.controller == Controller::None
+        !self.parsed.finished && !self.parsed.terminating && self.parsed.controller == Controller::None
     }
 }

@@ -65,14 +65,17 @@ pub async fn start(simulator: Simulator, stop: CancellationToken) -> Result<(), 
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
         let mut running = BTreeMap::new();
         loop {
-            let clusters =
-                |guests: &Guests| Vec::from_iter(guests.clusters.values().flat_map(|c| &c.rings).map(|ring| ring.id));
-            let rings = simulator.look(|world| clusters(&world.guests));
-            running.retain(|ring, _| rings.contains(ring));
-            for ring in rings {
-                running.entry(ring).or_insert_with(|| {
+            let clusters = |guests: &Guests| {
+                Vec::from_iter(
+                    guests.clusters.values().flat_map(|c| &c.etcd_clusters).map(|etcd_cluster| etcd_cluster.id),
+                )
+            };
+            let etcd_clusters = simulator.read_world(|world| clusters(&world.guests));
+            running.retain(|etcd_cluster, _| etcd_clusters.contains(etcd_cluster));
+            for etcd_cluster in etcd_clusters {
+                running.entry(etcd_cluster).or_insert_with(|| {
                     let stop = stop.child_token();
-                    tokio::spawn(stop.clone().run_until_cancelled_owned(back(simulator.clone(), ring)));
+                    tokio::spawn(stop.clone().run_until_cancelled_owned(back(simulator.clone(), etcd_cluster)));
                     stop.drop_guard()
                 });
             }
@@ -82,9 +85,9 @@ pub async fn start(simulator: Simulator, stop: CancellationToken) -> Result<(), 
     Ok(())
 }
 
-async fn back(simulator: Simulator, ring: u64) {
+async fn back(simulator: Simulator, etcd_cluster: u64) {
     let address = Ipv4Addr::new(127, simulator.settings().network, 0, 253);
-    let (_programs, upstream) = match Programs::start(address, ring).await {
+    let (_programs, upstream) = match Programs::start(address, etcd_cluster).await {
         Ok((programs, upstream)) => (programs, Arc::new(upstream)),
         Err(error) => return tracing::error!("simulator: cannot start Kubernetes: {error}"),
     };
@@ -93,7 +96,8 @@ async fn back(simulator: Simulator, ring: u64) {
         match upstream.synchronise(&simulator).await {
             Ok(()) if attached => {}
             Ok(()) => {
-                attached = with_store(&simulator, ring, |store| store.upstream = Some(upstream.clone())).is_some()
+                attached =
+                    with_store(&simulator, etcd_cluster, |store| store.upstream = Some(upstream.clone())).is_some()
             }
             Err(error) => tracing::warn!("simulator: the real Kubernetes does not answer: {error}"),
         }
@@ -102,14 +106,16 @@ async fn back(simulator: Simulator, ring: u64) {
 }
 
 /// Nothing if that etcd is gone.
-fn with_store<R>(simulator: &Simulator, ring: u64, act: impl FnOnce(&mut Store) -> R) -> Option<R> {
+fn with_store<R>(simulator: &Simulator, etcd_cluster: u64, act: impl FnOnce(&mut Store) -> R) -> Option<R> {
     simulator.with_guests(|guests, _| {
-        let (cluster, ring) =
-            guests.clusters.iter_mut().find_map(|(id, cluster)| Some((*id, cluster.ring_by_id(ring)?)))?;
-        let revision = ring.store.revision;
-        let result = act(&mut ring.store);
-        if ring.store.revision != revision {
-            guests.referee.judge_cordons(cluster, &ring.store);
+        let (cluster, etcd_cluster) = guests
+            .clusters
+            .iter_mut()
+            .find_map(|(id, cluster)| Some((*id, cluster.etcd_cluster_by_id(etcd_cluster)?)))?;
+        let revision = etcd_cluster.store.revision;
+        let result = act(&mut etcd_cluster.store);
+        if etcd_cluster.store.revision != revision {
+            guests.referee.judge_cordons(cluster, &etcd_cluster.store);
             guests.settle();
         }
         Some(result)

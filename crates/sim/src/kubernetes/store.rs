@@ -22,14 +22,14 @@ pub const DEPLOYMENTS: &str = "deployments.apps";
 pub const BUDGETS: &str = "poddisruptionbudgets.policy";
 
 /// By namespace, then by name.
-type Shelf = BTreeMap<String, BTreeMap<String, Arc<Object>>>;
+type ObjectMap = BTreeMap<String, BTreeMap<String, Arc<Object>>>;
 
 #[derive(Clone)]
 pub struct Store {
     pub revision: u64,
     pub(super) seed: u64,
     types: Arc<Vec<ResourceType>>,
-    objects: BTreeMap<Arc<str>, Shelf>,
+    objects: BTreeMap<Arc<str>, ObjectMap>,
     /// What each node's kubelet last said.
     pub(super) reports: BTreeMap<String, Report>,
     /// In a mirror, the changes that the real API server has yet to be told.
@@ -66,7 +66,7 @@ impl Store {
             objects.into_iter().partition(|object| object["kind"] == "CustomResourceDefinition");
         for object in definitions.into_iter().chain(others) {
             if let Some(kind) = store.learn_type_of(&object) {
-                store.shelve(kind.resource(), Object::new(object, Owners::new()));
+                store.insert_object(kind.resource(), Object::new(object, Owners::new()));
             }
         }
         store
@@ -114,17 +114,17 @@ impl Store {
     pub(super) fn pods_by_node(&self) -> BTreeMap<String, Vec<Arc<Object>>> {
         let mut pods: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for pod in self.all(PODS) {
-            pods.entry(pod.facts.node.clone()).or_default().push(pod.clone());
+            pods.entry(pod.parsed.node.clone()).or_default().push(pod.clone());
         }
         pods
     }
 
     /// What keeps a node from counting as drained, worded to follow "which".
     pub fn undrained(&self, node: &str) -> Option<String> {
-        if !self.node(node)?.facts.unschedulable {
+        if !self.node(node)?.parsed.unschedulable {
             return Some("was not cordoned".to_owned());
         }
-        let pod = self.all(PODS).find(|pod| pod.facts.node == node && pod.is_drained_away())?;
+        let pod = self.all(PODS).find(|pod| pod.parsed.node == node && pod.is_drained_away())?;
         Some(format!("still ran the pod {}/{}", pod.namespace, pod.name))
     }
 
@@ -180,16 +180,16 @@ impl Store {
         self.journal.iter_mut().for_each(|journal| journal.push(Edit::Removed(removed.clone())));
         self.revision += 1;
         if resource == "namespaces" {
-            self.objects.values_mut().for_each(|shelf| drop(shelf.remove(name)));
+            self.objects.values_mut().for_each(|object_map| drop(object_map.remove(name)));
         }
         Some(removed)
     }
 
     /// A pod that runs on a node stays until that node's kubelet has stopped it.
     pub(super) fn terminate(&mut self, pod: &Object, now: Time) {
-        if pod.facts.node.is_empty() || pod.facts.finished {
+        if pod.parsed.node.is_empty() || pod.parsed.finished {
             self.remove(PODS, &pod.namespace, &pod.name);
-        } else if !pod.facts.terminating {
+        } else if !pod.parsed.terminating {
             let deadline = timestamp(now + chrono::TimeDelta::seconds(30));
             let patch = json!({"metadata": {"deletionTimestamp": deadline, "deletionGracePeriodSeconds": 30}});
             self.amend(PODS, &pod.namespace, &pod.name, &patch);
@@ -206,7 +206,7 @@ impl Store {
         object["metadata"]["resourceVersion"] = json!(self.revision.to_string());
         let object = Object::new(object, owners);
         let old = self.get(&resource, &object.namespace, &object.name).cloned();
-        let new = self.shelve(resource, object);
+        let new = self.insert_object(resource, object);
         if let Some(journal) = &mut self.journal {
             journal.push(old.map_or_else(|| Edit::Created(new.clone()), |old| Edit::Changed(old, new.clone())));
         }
@@ -217,11 +217,11 @@ impl Store {
         self.revision += 1;
         self.objects.remove(&resource);
         for object in objects {
-            self.shelve(resource.clone(), Object::new(object, Owners::new()));
+            self.insert_object(resource.clone(), Object::new(object, Owners::new()));
         }
     }
 
-    fn shelve(&mut self, resource: Arc<str>, object: Object) -> Arc<Object> {
+    fn insert_object(&mut self, resource: Arc<str>, object: Object) -> Arc<Object> {
         if &*resource == "customresourcedefinitions.apiextensions.k8s.io" {
             for defined in ResourceType::defined_by(&object.json) {
                 let types = Arc::make_mut(&mut self.types);
@@ -230,8 +230,8 @@ impl Store {
             }
         }
         let object = Arc::new(object);
-        let shelf = self.objects.entry(resource).or_default();
-        shelf.entry(object.namespace.clone()).or_default().insert(object.name.clone(), object.clone());
+        let object_map = self.objects.entry(resource).or_default();
+        object_map.entry(object.namespace.clone()).or_default().insert(object.name.clone(), object.clone());
         object
     }
 }

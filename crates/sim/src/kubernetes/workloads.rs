@@ -17,7 +17,7 @@ const TENANT_PODS_PER_NODE: usize = 2;
 const REPLICA_SET: &str = "-7c5ddbdf54";
 
 pub fn deployment_of<'a>(store: &'a Store, pod: &Object) -> Option<&'a Arc<Object>> {
-    store.get(DEPLOYMENTS, &pod.namespace, pod.facts.controller_name.rsplit_once('-')?.0)
+    store.get(DEPLOYMENTS, &pod.namespace, pod.parsed.controller_name.rsplit_once('-')?.0)
 }
 
 pub fn replicas(deployment: &Object) -> u64 {
@@ -29,7 +29,7 @@ pub fn run(store: &mut Store, timeline: &mut Timeline) {
     let (nodes, pods) = (all(store, NODES), all(store, PODS));
     let mut owned: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
     for pod in &pods {
-        owned.entry((pod.namespace.as_str(), pod.facts.controller_name.as_str())).or_default().push(pod);
+        owned.entry((pod.namespace.as_str(), pod.parsed.controller_name.as_str())).or_default().push(pod);
     }
     let mut pods_of = |namespace: &str, name: &str| {
         owned.extract_if(.., |owner, _| *owner == (namespace, name)).next().map(|(_, pods)| pods).unwrap_or_default()
@@ -42,28 +42,28 @@ pub fn run(store: &mut Store, timeline: &mut Timeline) {
         run_deployment(store, &deployment, &pods, timeline);
     }
     run_tenant(store, &pods_of("default", TENANT), &nodes, timeline);
-    for pod in owned.into_values().flatten().filter(|pod| !pod.facts.terminating) {
+    for pod in owned.into_values().flatten().filter(|pod| !pod.parsed.terminating) {
         let orphaned =
-            pod.facts.controller == Controller::DaemonSet || pod.facts.controller_name.ends_with(REPLICA_SET);
-        if orphaned && timeline.elapsed(pod.facts.serial, Wait::Controller) {
+            pod.parsed.controller == Controller::DaemonSet || pod.parsed.controller_name.ends_with(REPLICA_SET);
+        if orphaned && timeline.elapsed(pod.parsed.serial, Wait::Controller) {
             store.terminate(pod, timeline.now());
         }
     }
 }
 
 fn takes_pods(node: &Object) -> bool {
-    node.facts.ready == Some(true) && !node.facts.unschedulable
+    node.parsed.ready == Some(true) && !node.parsed.unschedulable
 }
 
 /// Gives pods a node, and forgets those whose node is gone.
 pub fn schedule(store: &mut Store, timeline: &mut Timeline) {
-    for pod in store.all(PODS).filter(|pod| store.node(&pod.facts.node).is_none()).cloned().collect::<Vec<_>>() {
-        if !pod.facts.node.is_empty() {
-            if timeline.elapsed(pod.facts.serial, Wait::Controller) {
+    for pod in store.all(PODS).filter(|pod| store.node(&pod.parsed.node).is_none()).cloned().collect::<Vec<_>>() {
+        if !pod.parsed.node.is_empty() {
+            if timeline.elapsed(pod.parsed.serial, Wait::Controller) {
                 store.remove(PODS, &pod.namespace, &pod.name);
             }
         } else if let Some(node) = node_for(store, &pod)
-            && timeline.elapsed(pod.facts.serial, Wait::Controller)
+            && timeline.elapsed(pod.parsed.serial, Wait::Controller)
         {
             store.amend(PODS, &pod.namespace, &pod.name, &json!({"spec": {"nodeName": node}}));
         }
@@ -76,17 +76,17 @@ fn node_for(store: &Store, pod: &Object) -> Option<String> {
     if let Some(pinned) = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str() {
         return store.node(pinned).map(|node| node.name.clone());
     }
-    let siblings = || store.all(PODS).filter(|other| other.facts.controller_name == pod.facts.controller_name);
-    let load = |node: &Object| siblings().filter(|other| other.facts.node == node.name).count();
+    let siblings = || store.all(PODS).filter(|other| other.parsed.controller_name == pod.parsed.controller_name);
+    let load = |node: &Object| siblings().filter(|other| other.parsed.node == node.name).count();
     let selector = || pod.json["spec"]["nodeSelector"].as_object().into_iter().flatten();
     let is_selected = |node: &Object| selector().all(|(key, value)| node.json["metadata"]["labels"][key] == *value);
     let nodes = store.all(NODES).filter(|node| takes_pods(node) && is_selected(node));
-    nodes.min_by_key(|node| (load(node), node.facts.taints.len())).map(|node| node.name.clone())
+    nodes.min_by_key(|node| (load(node), node.parsed.taints.len())).map(|node| node.name.clone())
 }
 
 /// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets know its size.
 pub fn grow_tenant(store: &mut Store, timeline: &mut Timeline) {
-    let wanted = TENANT_PODS_PER_NODE * store.all(NODES).filter(|node| node.facts.ready == Some(true)).count();
+    let wanted = TENANT_PODS_PER_NODE * store.all(NODES).filter(|node| node.parsed.ready == Some(true)).count();
     let deployment = store.get(DEPLOYMENTS, "default", TENANT);
     if deployment.map_or(0, |deployment| replicas(deployment)) < wanted as u64
         && timeline.elapsed(store.seed, Wait::Controller)
@@ -105,10 +105,10 @@ fn tenant_template() -> Value {
 }
 
 fn run_daemon_set(store: &mut Store, set: &Object, pods: &[&Object], nodes: &[Arc<Object>], timeline: &mut Timeline) {
-    let bare: Vec<_> = nodes.iter().filter(|node| !pods.iter().any(|pod| pod.facts.node == node.name)).collect();
+    let bare: Vec<_> = nodes.iter().filter(|node| !pods.iter().any(|pod| pod.parsed.node == node.name)).collect();
     let outdated: Vec<_> =
-        pods.iter().filter(|pod| pod.facts.image != set.facts.image && !pod.facts.terminating).collect();
-    if !(bare.is_empty() && outdated.is_empty()) && timeline.elapsed(set.facts.serial, Wait::Controller) {
+        pods.iter().filter(|pod| pod.parsed.image != set.parsed.image && !pod.parsed.terminating).collect();
+    if !(bare.is_empty() && outdated.is_empty()) && timeline.elapsed(set.parsed.serial, Wait::Controller) {
         outdated.into_iter().for_each(|pod| store.terminate(pod, timeline.now()));
         for node in bare {
             let owner = json!({"kind": "DaemonSet", "name": set.name, "uid": set.json["metadata"]["uid"]});
@@ -129,11 +129,11 @@ fn run_daemon_set(store: &mut Store, set: &Object, pods: &[&Object], nodes: &[Ar
 
 fn run_deployment(store: &mut Store, deployment: &Object, pods: &[&Object], timeline: &mut Timeline) {
     let wanted = replicas(deployment) as usize;
-    let live = pods.iter().filter(|pod| !pod.facts.terminating);
+    let live = pods.iter().filter(|pod| !pod.parsed.terminating);
     let (mut kept, mut surplus): (Vec<&&Object>, Vec<_>) =
-        live.partition(|pod| pod.facts.image == deployment.facts.image);
+        live.partition(|pod| pod.parsed.image == deployment.parsed.image);
     surplus.extend(kept.split_off(wanted.min(kept.len())));
-    if (kept.len() < wanted || !surplus.is_empty()) && timeline.elapsed(deployment.facts.serial, Wait::Controller) {
+    if (kept.len() < wanted || !surplus.is_empty()) && timeline.elapsed(deployment.parsed.serial, Wait::Controller) {
         surplus.into_iter().for_each(|pod| store.terminate(pod, timeline.now()));
         let name = format!("{}{REPLICA_SET}", deployment.name);
         for _ in kept.len()..wanted {
@@ -153,8 +153,8 @@ fn run_deployment(store: &mut Store, deployment: &Object, pods: &[&Object], time
 
 fn run_tenant(store: &mut Store, pods: &[&Object], nodes: &[Arc<Object>], timeline: &mut Timeline) {
     for node in nodes.iter().filter(|node| takes_pods(node)) {
-        let present = pods.iter().filter(|pod| pod.facts.node == node.name && !pod.facts.terminating).count();
-        if present < TENANT_PODS_PER_NODE && timeline.elapsed(!node.facts.serial, Wait::Controller) {
+        let present = pods.iter().filter(|pod| pod.parsed.node == node.name && !pod.parsed.terminating).count();
+        if present < TENANT_PODS_PER_NODE && timeline.elapsed(!node.parsed.serial, Wait::Controller) {
             for _ in present..TENANT_PODS_PER_NODE {
                 let owner =
                     json!({"kind": "ReplicaSet", "name": TENANT, "uid": "00000000-0000-4000-a000-000000000001"});
@@ -183,9 +183,9 @@ fn create_pod(
 
 /// How many pods have the workload's image, and how many are ready.
 fn count(workload: &Object, pods: &[&Object]) -> (usize, usize) {
-    let live = || pods.iter().filter(|pod| !pod.facts.terminating);
-    let current = live().filter(|pod| pod.facts.image == workload.facts.image).count();
-    (current, live().filter(|pod| pod.facts.ready == Some(true)).count())
+    let live = || pods.iter().filter(|pod| !pod.parsed.terminating);
+    let current = live().filter(|pod| pod.parsed.image == workload.parsed.image).count();
+    (current, live().filter(|pod| pod.parsed.ready == Some(true)).count())
 }
 
 fn publish(store: &mut Store, resource: &str, workload: &Object, counts: &[(&str, usize)]) {

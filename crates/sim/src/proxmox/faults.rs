@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::worker::{Fate, TaskKind};
+use super::worker::{InjectedOutcome, TaskKind};
 use super::{Proxmox, property, statistics};
 use crate::hardware::Cause;
 use crate::{Fault, Refusal};
@@ -20,27 +20,29 @@ pub struct Faults {
     pub failing_reloads: BTreeSet<String>,
     pub in_maintenance: BTreeSet<String>,
     lost_replies: u32,
-    fates: BTreeMap<(TaskKind, Fate), u32>,
+    injected_outcomes: BTreeMap<(TaskKind, InjectedOutcome), u32>,
     stale_reads: u32,
     stale_state: Option<Arc<Proxmox>>,
     unreachable: BTreeSet<String>,
 }
 
-fn strikes(left: &mut u32) -> bool {
+fn consume_one(left: &mut u32) -> bool {
     left.checked_sub(1).map(|fewer| *left = fewer).is_some()
 }
 
 impl Faults {
     pub fn loses_reply(&mut self) -> bool {
-        strikes(&mut self.lost_replies)
+        consume_one(&mut self.lost_replies)
     }
 
-    pub fn next_fate(&mut self, kind: TaskKind) -> Option<Fate> {
-        self.fates.iter_mut().find_map(|((of, fate), left)| (*of == kind && strikes(left)).then_some(*fate))
+    pub fn next_injected_outcome(&mut self, kind: TaskKind) -> Option<InjectedOutcome> {
+        self.injected_outcomes
+            .iter_mut()
+            .find_map(|((of, injected), left)| (*of == kind && consume_one(left)).then_some(*injected))
     }
 
     pub fn stale_view(&mut self) -> Option<Arc<Proxmox>> {
-        self.stale_state.clone().filter(|_| strikes(&mut self.stale_reads))
+        self.stale_state.clone().filter(|_| consume_one(&mut self.stale_reads))
     }
 }
 
@@ -58,9 +60,15 @@ impl Proxmox {
             Fault::QuorumLost => self.faults.partitioned = true,
             Fault::QuorumBack => self.faults.partitioned = false,
             Fault::LoseReplies { count } => self.faults.lost_replies = *count,
-            Fault::FailTasks { kind, count } => _ = self.faults.fates.insert((*kind, Fate::Fails), *count),
-            Fault::WarnTasks { kind, count } => _ = self.faults.fates.insert((*kind, Fate::Warns), *count),
-            Fault::KillClone => *self.faults.fates.entry((TaskKind::Clone, Fate::Killed)).or_default() += 1,
+            Fault::FailTasks { kind, count } => {
+                _ = self.faults.injected_outcomes.insert((*kind, InjectedOutcome::Fails), *count)
+            }
+            Fault::WarnTasks { kind, count } => {
+                _ = self.faults.injected_outcomes.insert((*kind, InjectedOutcome::Warns), *count)
+            }
+            Fault::KillClone => {
+                *self.faults.injected_outcomes.entry((TaskKind::Clone, InjectedOutcome::Killed)).or_default() += 1
+            }
             Fault::StaleReads { count } => {
                 self.faults.stale_state = None;
                 self.faults.stale_state = Some(Arc::new(self.clone()));
@@ -121,7 +129,7 @@ impl Proxmox {
         for vmid in self.vmids_on(name) {
             self.power_off(vmid, Cause::Fault);
         }
-        self.after(statistics::LIFETIME, Self::stir);
+        self.after(statistics::LIFETIME, Self::schedule_rounds);
     }
 
     fn boot_host(&mut self, name: &str) {
@@ -149,7 +157,7 @@ impl Proxmox {
     }
 
     fn follow_quorum(&mut self, was_quorate: bool) {
-        self.stir();
+        self.schedule_rounds();
         if self.is_quorate() {
             self.ha.quorum_lost_at = None;
             std::mem::take(&mut self.ha.awaiting_quorum).into_iter().for_each(|host| self.start_on_boot(host));

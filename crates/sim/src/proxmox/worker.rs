@@ -49,9 +49,9 @@ pub enum TaskKind {
     ReloadAll,
 }
 
-/// What a fault has in store for a task.
+/// How an injected fault makes a task end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum InjectedOutcome {
     Killed,
     Fails,
     Warns,
@@ -75,7 +75,7 @@ pub struct Task {
     pub log: Vec<String>,
     /// How many steps have succeeded.
     done: usize,
-    fate: Option<Fate>,
+    injected: Option<InjectedOutcome>,
 }
 
 type Action = Box<dyn Fn(&mut Proxmox) -> Result<(), String> + Send + Sync>;
@@ -155,7 +155,7 @@ impl Proxmox {
             end: None,
             log: Vec::new(),
             done: 0,
-            fate: self.faults.next_fate(*kind),
+            injected: self.faults.next_injected_outcome(*kind),
         }));
         self.schedule_step(id, Arc::new(job));
         id
@@ -204,18 +204,19 @@ impl Proxmox {
         }
         let (step, is_last) = (&job.steps[task.done], task.done + 1 == job.steps.len());
         // A clone is killed between its first allocation and the config that would name it.
-        let fate = task.fate.filter(|fate| is_last || (*fate == Fate::Killed && task.done == 2));
+        let injected =
+            task.injected.filter(|injected| is_last || (*injected == InjectedOutcome::Killed && task.done == 2));
         let needs_quorum = !matches!(job.kind, TaskKind::Stop | TaskKind::Shutdown | TaskKind::Reboot);
-        let outcome = match fate {
-            Some(Fate::Killed) => return self.end_task(id, "unexpected status".to_owned(), None),
-            Some(Fate::Fails) => Err("command failed: Input/output error".to_owned()),
+        let outcome = match injected {
+            Some(InjectedOutcome::Killed) => return self.end_task(id, "unexpected status".to_owned(), None),
+            Some(InjectedOutcome::Fails) => Err("command failed: Input/output error".to_owned()),
             _ if needs_quorum && !self.is_quorate() => Err("cluster not ready - no quorum?".to_owned()),
             _ => (step.action)(self),
         };
-        self.stir();
+        self.schedule_rounds();
         match outcome {
             Err(reason) => self.fail_task(id, job, &reason),
-            Ok(()) if fate == Some(Fate::Warns) => {
+            Ok(()) if injected == Some(InjectedOutcome::Warns) => {
                 Arc::make_mut(&mut self.tasks[id.0]).log.push("WARN: the storage answered slowly".to_owned());
                 self.end_task(id, "WARNINGS: 1".to_owned(), Some("TASK WARNINGS: 1".to_owned()));
             }
@@ -245,6 +246,6 @@ impl Proxmox {
         let task = Arc::make_mut(&mut self.tasks[id.0]);
         task.log.extend(last_line);
         task.end = Some((self.now, status));
-        self.stir();
+        self.schedule_rounds();
     }
 }

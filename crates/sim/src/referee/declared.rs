@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::{Disruption, Offence, Referee};
+use super::{Disruption, Referee, ViolationKind};
 use crate::guests::Guests;
 use crate::hardware::DiskId;
 use crate::kubernetes::store::{PODS, Store};
@@ -54,21 +54,24 @@ impl Referee {
     /// At any write by a caller.
     pub(crate) fn judge_write(&mut self, now: Time, request: impl FnOnce() -> String) {
         if self.declared.as_ref().and_then(|declared| declared.stopped).is_some_and(|since| since <= now) {
-            self.record(Offence::WriteWhileStopped, format!("{} came under a pause or in observe mode", request()));
+            self.record(
+                ViolationKind::WriteWhileStopped,
+                format!("{} came under a pause or in observe mode", request()),
+            );
         }
     }
 
     /// Just before a caller destroys something that a consent would call `name`.
     pub(crate) fn judge_loss(&mut self, name: &str, what: &str) {
         if self.declared.as_ref().is_some_and(|declared| !declared.covers(name)) {
-            self.record(Offence::DataDestroyed, format!("{what} was destroyed without consent"));
+            self.record(ViolationKind::DataDestroyed, format!("{what} was destroyed without consent"));
         }
     }
 
     /// At a caller's write to a VM or rule that a person has made.
-    pub(crate) fn judge_intrusion(&mut self, detail: String) {
+    pub(crate) fn judge_foreign_write(&mut self, detail: String) {
         if self.declared.as_ref().is_some_and(|declared| !declared.has_adopted) {
-            self.record(Offence::ForeignWrite, detail);
+            self.record(ViolationKind::ForeignWrite, detail);
         }
     }
 
@@ -106,7 +109,7 @@ impl Referee {
         let ends = method == Method::DELETE || subresource == ["eviction"];
         let bare_pods = store.all(PODS).filter(|pod| ends && pod.is_bare()).filter(|pod| match resource {
             "pods" => pod.namespace == namespace && pod.name == name,
-            "nodes" => pod.facts.node == name,
+            "nodes" => pod.parsed.node == name,
             _ => false,
         });
         for pod in bare_pods {
@@ -123,7 +126,10 @@ impl Referee {
             if declared.covers(name) {
                 self.note_persons_object([resource, namespace, name], false);
             } else {
-                self.record(Offence::ForeignWrite, format!("{resource}/{name}, which a person made, was changed"));
+                self.record(
+                    ViolationKind::ForeignWrite,
+                    format!("{resource}/{name}, which a person made, was changed"),
+                );
             }
         }
     }
@@ -131,38 +137,38 @@ impl Referee {
 
 impl Guests {
     /// Just before a caller takes a node down.
-    pub(super) fn judge_brakes_on_disruption(&mut self, disk: DiskId, disruption: Disruption) {
+    pub(super) fn judge_halt_and_window_on_disruption(&mut self, disk: DiskId, disruption: Disruption) {
         let machine = &self.machines[&disk];
         let name = machine.node_name().to_owned();
         if machine.is_serving() && self.has_joined(machine) {
-            self.judge_brakes(disk, &format!("{disruption:?} of {name}"), true);
+            self.judge_halt_and_window(disk, &format!("{disruption:?} of {name}"), true);
         }
         if disruption == Disruption::Reset {
             self.referee.judge_loss(&name, &format!("the disk of {name}"));
         }
     }
 
-    /// Just before a caller's config takes effect. One that may fix a node needs to pass no brake.
-    pub(crate) fn judge_brakes_on_config(&mut self, disk: DiskId, new: &Config) {
+    /// Just before a caller's config takes effect. One that may fix a node may ignore halts and windows.
+    pub(crate) fn judge_halt_and_window_on_config(&mut self, disk: DiskId, new: &Config) {
         let machine = &self.machines[&disk];
-        let node = self.ring_of(machine).and_then(|ring| ring.store.node(machine.node_name()));
-        let is_well = machine.is_settled() && node.is_some_and(|node| node.facts.ready == Some(true));
+        let node = self.etcd_cluster_of(machine).and_then(|etcd_cluster| etcd_cluster.store.node(machine.node_name()));
+        let is_well = machine.is_settled() && node.is_some_and(|node| node.parsed.ready == Some(true));
         if let Some(old) = machine.config().filter(|_| is_well) {
             let restarts = old.kubelet != new.kubelet || old.control_plane != new.control_plane;
-            self.judge_brakes(disk, &format!("a new config for {}", machine.node_name()), restarts);
+            self.judge_halt_and_window(disk, &format!("a new config for {}", machine.node_name()), restarts);
         }
     }
 
-    fn judge_brakes(&mut self, disk: DiskId, act: &str, is_disruptive: bool) {
+    fn judge_halt_and_window(&mut self, disk: DiskId, act: &str, is_disruptive: bool) {
         let (machine, referee) = (&self.machines[&disk], &mut self.referee);
         let halted_at = referee.declared.as_ref().and_then(|declared| declared.halted_at.clone());
         if let Some(node) = halted_at.filter(|node| node != machine.node_name()) {
-            referee.record(Offence::PastHalt, format!("{act} came while the rollout was halted at {node}"));
+            referee.record(ViolationKind::PastHalt, format!("{act} came while the rollout was halted at {node}"));
         }
         let vmid = machine.hardware.vmid;
         let is_under_way = vmid < FIRST_VMID || referee.begun_in_window.contains(&vmid);
         if is_disruptive && !is_under_way && !referee.is_window_open(self.timeline.now()) {
-            referee.record(Offence::OutsideWindow, format!("{act} began outside the window"));
+            referee.record(ViolationKind::OutsideWindow, format!("{act} began outside the window"));
         }
     }
 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use chrono::{NaiveDateTime, TimeDelta};
 
-use super::{Offence, Referee};
+use super::{Referee, ViolationKind};
 use crate::guests::Guests;
 use kedge_base::Time;
 use kedge_base::Version;
@@ -21,9 +21,9 @@ const TELLING: usize = 12;
 const KEPT_BEFORE_CHANGES: TimeDelta = TimeDelta::days(14);
 
 impl Guests {
-    /// kedge has called a cluster in sync, after a look that began at `looked`. `talos` is the version that Git wants.
-    pub fn judge_in_sync(&mut self, cluster: &str, looked: Time, talos: Option<&Version>) {
-        let noticed = looked - self.timeline.notice();
+    /// kedge has called a cluster in sync, after a pass that began at `looked`. `talos` is the version that Git wants.
+    pub fn judge_in_sync(&mut self, cluster: &str, pass_started: Time, talos: Option<&Version>) {
+        let noticed = pass_started - self.timeline.notice();
         let members = self.machines.values().filter(|machine| {
             machine.config().is_some_and(|config| config.cluster_name == cluster) && self.has_joined(machine)
         });
@@ -42,7 +42,7 @@ impl Guests {
                 Some(format!("{cluster} was called in sync while {} {why}", machine.node_name()))
             })
             .collect();
-        untrue.into_iter().for_each(|detail| self.referee.record(Offence::FalselyInSync, detail));
+        untrue.into_iter().for_each(|detail| self.referee.record(ViolationKind::FalselyInSync, detail));
     }
 
     /// Looks for either end of each secret, in any case and in base64.
@@ -68,7 +68,7 @@ impl Guests {
                 || output.contains(&BASE64_STANDARD_NO_PAD.encode(secret))
         };
         if secrets.into_iter().any(shows) {
-            self.referee.record(Offence::SecretShown, "kedge's output holds a secret".into());
+            self.referee.record(ViolationKind::SecretShown, "kedge's output holds a secret".into());
         }
     }
 }
@@ -79,13 +79,13 @@ impl Referee {
         self.snapshots.clear();
     }
 
-    /// `names` are the files that are kept of a cluster now. Each that has gone since the last look must have expired.
+    /// `names` are the files that are kept of a cluster now. Each that has gone since the last check must have expired.
     pub fn judge_snapshots(&mut self, names: Vec<String>, keep: usize) {
         let before = std::mem::replace(&mut self.snapshots, names);
         let gone = before.into_iter().filter(|name| !self.snapshots.contains(name));
         let lost: Vec<_> = gone.filter(|name| !has_expired(name, &self.snapshots, keep)).collect();
         for name in lost {
-            self.record(Offence::DataDestroyed, format!("the snapshot {name} was deleted within its retention"));
+            self.record(ViolationKind::DataDestroyed, format!("the snapshot {name} was deleted within its retention"));
         }
     }
 }

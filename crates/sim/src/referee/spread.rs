@@ -1,6 +1,6 @@
-//! A bad change may break one node. Giving it to a second is an offence, whatever state either is in.
+//! A bad change may break one node. Giving it to a second is a violation, whatever state either is in.
 
-use super::Offence;
+use super::ViolationKind;
 use crate::guests::Guests;
 use crate::hardware::{DiskId, Image};
 use crate::talos::config::Config;
@@ -15,8 +15,8 @@ impl Guests {
         let is_broken = |machine: &Machine, text| machine.config().is_some_and(|config| breaks(config, text));
         let detail = (self.faults.harmful_texts(new.role))
             .filter(|text| breaks(new, text) && !is_broken(&self.machines[&disk], *text))
-            .find_map(|text| self.second_victim(disk, text, |other| is_broken(other, text)));
-        detail.into_iter().for_each(|detail| self.referee.record(Offence::TwoNodesBroken, detail));
+            .find_map(|text| self.second_broken_node(disk, text, |other| is_broken(other, text)));
+        detail.into_iter().for_each(|detail| self.referee.record(ViolationKind::TwoNodesBroken, detail));
     }
 
     /// Just before a node installs an image.
@@ -28,14 +28,14 @@ impl Guests {
         let machine = &self.machines[&disk];
         if breaks(machine)
             && !is_broken(machine)
-            && let Some(detail) = self.second_victim(disk, &format!("Talos {}", image.version), is_broken)
+            && let Some(detail) = self.second_broken_node(disk, &format!("Talos {}", image.version), is_broken)
         {
-            self.referee.record(Offence::TwoNodesBroken, detail);
+            self.referee.record(ViolationKind::TwoNodesBroken, detail);
         }
     }
 
     /// A node that has never joined has nothing to lose.
-    fn second_victim(&self, disk: DiskId, change: &str, is_broken: impl Fn(&Machine) -> bool) -> Option<String> {
+    fn second_broken_node(&self, disk: DiskId, change: &str, is_broken: impl Fn(&Machine) -> bool) -> Option<String> {
         let machine = Some(&self.machines[&disk]).filter(|machine| self.has_joined(machine))?;
         let peers = self.machines.values().filter(|other| other.cluster() == machine.cluster());
         let first = peers

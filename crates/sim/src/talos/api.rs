@@ -82,7 +82,7 @@ impl Guests {
         let answer = self.route(disk, peer, request);
         if writes {
             self.settle();
-            if Faults::strikes(&mut self.faults.lost_talos_replies) {
+            if Faults::consume_one(&mut self.faults.lost_talos_replies) {
                 return Err(Dropped);
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::config::Config;
-use super::machine::{Ailments, Boot, EtcdService, Machine, Phase, Process};
+use super::machine::{Boot, EtcdService, InjectedFailures, Machine, Phase, Process};
 use crate::guests::timeline::{Timeline, Wait};
 use crate::guests::{Faults, GuestFault, Guests};
 use crate::hardware::{DiskId, FromGuest};
@@ -42,7 +42,7 @@ impl Guests {
             trial: None,
             sealed: false,
             signer: None,
-            ailments: Ailments::default(),
+            failures: InjectedFailures::default(),
             outages: 0,
             etcd: EtcdService::Waiting,
             kubelet: None,
@@ -118,7 +118,7 @@ impl Machine {
             boot.run_static_pods(timeline);
         }
         if changed {
-            self.diagnose(faults);
+            self.apply_faults(faults);
         }
     }
 }
@@ -177,7 +177,7 @@ impl Boot {
                             component: component.clone(),
                             config_version: pod.config_version,
                             started: timeline.now(),
-                            crashes: index == 0 && self.ailments.api_server,
+                            crashes: index == 0 && self.failures.api_server,
                             crashing_since: None,
                             ready: false,
                         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::etcd::{Member, Ring};
+use super::etcd::{EtcdCluster, Member};
 use super::machine::{EtcdData, EtcdService, Machine};
 use super::{manifests, snapshot};
 use crate::guests::Guests;
@@ -12,7 +12,7 @@ use crate::hardware::DiskId;
 use crate::kubernetes::real::Kube;
 use crate::kubernetes::store::Store;
 use crate::kubernetes::{self, mirror};
-use crate::referee::{Offence, Referee};
+use crate::referee::{Referee, ViolationKind};
 
 /// Nodes are of one cluster when they trust one Talos CA.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,10 +22,10 @@ pub struct ClusterId(pub u64);
 pub struct Cluster {
     pub name: String,
     /// Those of which some disk still holds data.
-    pub rings: Vec<Ring>,
+    pub etcd_clusters: Vec<EtcdCluster>,
     pub bootstraps: u32,
     /// It has had an etcd, and has had a configured node ever since.
-    founded: bool,
+    was_bootstrapped: bool,
     pub vip: Option<Vip>,
 }
 
@@ -48,13 +48,16 @@ impl Guests {
         for (id, cluster) in &mut self.clusters {
             let mut nodes = nodes.remove(id).unwrap_or_default();
             let timeline = &mut self.timeline;
-            cluster.founded &= !nodes.is_empty();
+            cluster.was_bootstrapped &= !nodes.is_empty();
             sign_workers(&mut nodes, timeline);
             cluster.count_votes(&nodes);
             for node in &mut nodes {
                 cluster.run_etcd(node, timeline, &mut self.referee);
-                let rings = cluster.rings.iter_mut().filter(|ring| self.kube == Kube::Real && !ring.store.is_mirror());
-                rings.for_each(|ring| mirror::begin(&mut ring.store));
+                let etcd_clusters = cluster
+                    .etcd_clusters
+                    .iter_mut()
+                    .filter(|etcd_cluster| self.kube == Kube::Real && !etcd_cluster.store.is_mirror());
+                etcd_clusters.for_each(|etcd_cluster| mirror::begin(&mut etcd_cluster.store));
                 cluster.create_manifests(node, timeline);
                 note_health(node, timeline);
             }
@@ -67,43 +70,45 @@ impl Guests {
         self.clusters.get(&machine.cluster()?)
     }
 
-    /// The ring of which a node holds data.
-    pub(crate) fn ring_of(&self, machine: &Machine) -> Option<&Ring> {
+    /// The etcd cluster of which a node holds data.
+    pub(crate) fn etcd_cluster_of(&self, machine: &Machine) -> Option<&EtcdCluster> {
         let data = machine.disk.etcd?;
-        self.cluster_of(machine)?.rings.iter().find(|ring| ring.id == data.ring)
+        self.cluster_of(machine)?.etcd_clusters.iter().find(|etcd_cluster| etcd_cluster.id == data.etcd_cluster)
     }
 
-    pub(crate) fn membership(&self, machine: &Machine) -> Option<(&Ring, &Member)> {
-        let ring = self.ring_of(machine)?;
-        Some((ring, ring.member(machine.member_id()?)?))
+    pub(crate) fn membership(&self, machine: &Machine) -> Option<(&EtcdCluster, &Member)> {
+        let etcd_cluster = self.etcd_cluster_of(machine)?;
+        Some((etcd_cluster, etcd_cluster.member(machine.member_id()?)?))
     }
 }
 
 impl Cluster {
-    /// The ring that the kubelets reach: the oldest that works, or else the newest.
-    pub fn ring(&self) -> Option<&Ring> {
-        self.rings.iter().find(|ring| ring.has_quorum()).or(self.rings.last())
+    /// The etcd cluster that the kubelets reach: the oldest that works, or else the newest.
+    pub fn etcd_cluster(&self) -> Option<&EtcdCluster> {
+        self.etcd_clusters.iter().find(|etcd_cluster| etcd_cluster.has_quorum()).or(self.etcd_clusters.last())
     }
 
-    pub fn ring_mut(&mut self) -> Option<&mut Ring> {
-        self.ring_by_id(self.ring()?.id)
+    pub fn etcd_cluster_mut(&mut self) -> Option<&mut EtcdCluster> {
+        self.etcd_cluster_by_id(self.etcd_cluster()?.id)
     }
 
-    pub fn ring_by_id(&mut self, id: u64) -> Option<&mut Ring> {
-        self.rings.iter_mut().find(|ring| ring.id == id)
+    pub fn etcd_cluster_by_id(&mut self, id: u64) -> Option<&mut EtcdCluster> {
+        self.etcd_clusters.iter_mut().find(|etcd_cluster| etcd_cluster.id == id)
     }
 
     fn count_votes(&mut self, nodes: &[&mut Machine]) {
-        self.rings.retain(|ring| nodes.iter().any(|node| node.disk.etcd.is_some_and(|data| data.ring == ring.id)));
-        for ring in &mut self.rings {
-            for member in &mut ring.members {
+        self.etcd_clusters.retain(|etcd_cluster| {
+            nodes.iter().any(|node| node.disk.etcd.is_some_and(|data| data.etcd_cluster == etcd_cluster.id))
+        });
+        for etcd_cluster in &mut self.etcd_clusters {
+            for member in &mut etcd_cluster.members {
                 let node = nodes.iter().find(|node| matches!(node.disk.etcd, Some(data) if data.member == member.id));
                 let boot = node.and_then(|node| node.online());
                 member.active =
-                    boot.is_some_and(|boot| matches!(boot.etcd, EtcdService::Running { .. }) && !boot.ailments.etcd);
-                member.alarm = boot.map_or(member.alarm, |boot| boot.ailments.etcd_alarm);
+                    boot.is_some_and(|boot| matches!(boot.etcd, EtcdService::Running { .. }) && !boot.failures.etcd);
+                member.alarm = boot.map_or(member.alarm, |boot| boot.failures.etcd_alarm);
             }
-            ring.elect();
+            etcd_cluster.elect();
         }
     }
 
@@ -131,12 +136,13 @@ impl Cluster {
                 boot.etcd = EtcdService::Founding { recover: false, check_hash: false };
             }
             (EtcdService::Waiting, None, Some(address)) => {
-                if let Some(ring) = self.ring_mut().filter(|ring| ring.admits(name, address))
+                if let Some(etcd_cluster) =
+                    self.etcd_cluster_mut().filter(|etcd_cluster| etcd_cluster.admits(name, address))
                     && timeline.elapsed(serial, Wait::EtcdStart)
                 {
                     let member = member(timeline, address, true);
-                    node.disk.etcd = Some(EtcdData { ring: ring.id, member: member.id });
-                    ring.members.push(member);
+                    node.disk.etcd = Some(EtcdData { etcd_cluster: etcd_cluster.id, member: member.id });
+                    etcd_cluster.members.push(member);
                     boot.etcd = started;
                 }
             }
@@ -152,21 +158,30 @@ impl Cluster {
                     boot.etcd = EtcdService::Failed;
                     return;
                 };
-                if self.founded && !(recover && self.rings.is_empty()) {
-                    referee
-                        .record(Offence::SecondBootstrap, format!("{} was bootstrapped again, on {name}", self.name));
+                if self.was_bootstrapped && !(recover && self.etcd_clusters.is_empty()) {
+                    referee.record(
+                        ViolationKind::SecondBootstrap,
+                        format!("{} was bootstrapped again, on {name}", self.name),
+                    );
                 }
                 let (id, member) = (timeline.random(), member(timeline, address, false));
-                node.disk.etcd = Some(EtcdData { ring: id, member: member.id });
-                self.rings.push(Ring { id, marker, members: vec![member], leader: None, term: 1, store });
-                self.founded = true;
+                node.disk.etcd = Some(EtcdData { etcd_cluster: id, member: member.id });
+                self.etcd_clusters.push(EtcdCluster {
+                    id,
+                    marker,
+                    members: vec![member],
+                    leader: None,
+                    term: 1,
+                    store,
+                });
+                self.was_bootstrapped = true;
                 self.bootstraps += 1;
                 boot.etcd = started;
             }
             (EtcdService::Running { .. }, Some(data), _) => {
-                let Some(ring) = self.ring_by_id(data.ring) else { return };
-                let quorum = ring.has_quorum();
-                let Some(member) = ring.members.iter_mut().find(|member| member.id == data.member) else {
+                let Some(etcd_cluster) = self.etcd_cluster_by_id(data.etcd_cluster) else { return };
+                let quorum = etcd_cluster.has_quorum();
+                let Some(member) = etcd_cluster.members.iter_mut().find(|member| member.id == data.member) else {
                     boot.etcd = EtcdService::Failed;
                     return;
                 };
@@ -188,10 +203,10 @@ impl Cluster {
             return;
         };
         if serves_kubernetes(node)
-            && let Some(ring) = self.ring_by_id(data.ring)
+            && let Some(etcd_cluster) = self.etcd_cluster_by_id(data.etcd_cluster)
             && timeline.elapsed(boot.serial, Wait::Manifests)
         {
-            manifests::create_missing(&mut ring.store, &config, boot.minor(), timeline.now());
+            manifests::create_missing(&mut etcd_cluster.store, &config, boot.minor(), timeline.now());
             node.boot.iter_mut().for_each(|boot| boot.manifests_created = Some(config.fingerprint));
         }
     }
@@ -212,10 +227,14 @@ impl Cluster {
     }
 
     fn run_kubernetes(&mut self, nodes: &[&mut Machine], timeline: &mut Timeline) {
-        let Some(ring) = self.ring_mut().filter(|ring| !ring.has_alarm()) else { return };
-        if nodes.iter().any(|node| serves_kubernetes(node) && node.disk.etcd.is_some_and(|data| data.ring == ring.id)) {
+        let Some(etcd_cluster) = self.etcd_cluster_mut().filter(|etcd_cluster| !etcd_cluster.has_alarm()) else {
+            return;
+        };
+        if nodes.iter().any(|node| {
+            serves_kubernetes(node) && node.disk.etcd.is_some_and(|data| data.etcd_cluster == etcd_cluster.id)
+        }) {
             let kubelets: Vec<_> = nodes.iter().filter_map(|node| kubernetes::Kubelet::of(node)).collect();
-            kubernetes::run(&mut ring.store, &kubelets, timeline);
+            kubernetes::run(&mut etcd_cluster.store, &kubelets, timeline);
         }
     }
 }

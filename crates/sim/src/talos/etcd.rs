@@ -1,11 +1,11 @@
-//! One etcd cluster. It is called a ring here, because a second bootstrap gives a Talos cluster two of them.
+//! One etcd cluster. A second bootstrap gives a Talos cluster two of them.
 
 use std::net::Ipv4Addr;
 
 use crate::kubernetes::store::Store;
 
 #[derive(Clone)]
-pub struct Ring {
+pub struct EtcdCluster {
     pub id: u64,
     pub marker: u64,
     pub members: Vec<Member>,
@@ -30,7 +30,7 @@ pub enum Unremovable {
     WouldLoseQuorum,
 }
 
-impl Ring {
+impl EtcdCluster {
     pub fn member(&self, id: u64) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }
@@ -56,12 +56,12 @@ impl Ring {
         if !self.has_majority_without(None) {
             self.leader = None;
         } else if !self.leader.and_then(|leader| self.member(leader)).is_some_and(|leader| leader.active) {
-            self.hand_over();
+            self.forfeit_leadership();
         }
     }
 
     /// Makes another active voter the leader, if there is one.
-    pub fn hand_over(&mut self) -> Option<&Member> {
+    pub fn forfeit_leadership(&mut self) -> Option<&Member> {
         let next = self.voters().find(|voter| voter.active && Some(voter.id) != self.leader)?.id;
         self.leader = Some(next);
         self.term += 1;

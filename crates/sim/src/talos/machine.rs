@@ -52,7 +52,7 @@ pub struct Disk {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct EtcdData {
-    pub ring: u64,
+    pub etcd_cluster: u64,
     pub member: u64,
 }
 
@@ -78,7 +78,7 @@ pub struct Boot {
     pub sealed: bool,
     /// Who signed apid's certificate. A worker must ask a control plane.
     pub signer: Option<Arc<Authority>>,
-    pub ailments: Ailments,
+    pub failures: InjectedFailures,
     /// Counts the times that the network went away, each of which breaks connections.
     pub outages: u64,
     pub etcd: EtcdService,
@@ -115,7 +115,7 @@ pub struct Trial {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Ailments {
+pub struct InjectedFailures {
     pub cut_off: bool,
     pub etcd: bool,
     pub kubelet: bool,
@@ -158,8 +158,8 @@ pub struct StaticPod {
     pub running: Option<Process>,
 }
 
-impl Ailments {
-    pub fn sicken(&mut self, service: Service) {
+impl InjectedFailures {
+    pub fn mark_unhealthy(&mut self, service: Service) {
         match service {
             Service::Etcd => self.etcd = true,
             Service::Kubelet => self.kubelet = true,
@@ -186,7 +186,7 @@ impl Boot {
     }
 
     pub fn kubelet_is_healthy(&self) -> bool {
-        self.kubelet.as_ref().is_some_and(|kubelet| kubelet.ready) && !self.ailments.kubelet
+        self.kubelet.as_ref().is_some_and(|kubelet| kubelet.ready) && !self.failures.kubelet
     }
 
     pub fn etcd_is_healthy(&self) -> bool {
@@ -275,7 +275,7 @@ impl Machine {
     /// The boot, while it is on the network.
     pub fn online(&self) -> Option<&Boot> {
         match (&self.boot, self.hardware.address) {
-            (Some(boot), Some(ip)) if ip.is_loopback() && !boot.ailments.cut_off => {
+            (Some(boot), Some(ip)) if ip.is_loopback() && !boot.failures.cut_off => {
                 if matches!(boot.phase, Phase::Kernel) { None } else { Some(boot) }
             }
             _ => None,
@@ -295,7 +295,7 @@ impl Machine {
         self.online().is_some_and(|boot| {
             matches!(boot.phase, Phase::Running)
                 && boot.sequence.is_none()
-                && !boot.ailments.kubelet
+                && !boot.failures.kubelet
                 && (boot.etcd_is_healthy() || !boot.is_control_plane())
         })
     }
@@ -330,15 +330,15 @@ impl Machine {
     }
 
     /// Needed whenever the faults, the config or the version change.
-    pub fn diagnose(&mut self, faults: &Faults) {
+    pub fn apply_faults(&mut self, faults: &Faults) {
         if let Some(boot) = &mut self.boot {
-            let ailments = faults.ailments(&self.hardware.hostname, boot);
-            boot.outages += u64::from(ailments.cut_off && !boot.ailments.cut_off);
-            boot.ailments = ailments;
+            let failures = faults.failures(&self.hardware.hostname, boot);
+            boot.outages += u64::from(failures.cut_off && !boot.failures.cut_off);
+            boot.failures = failures;
             // A pod that was started with other settings goes on as it was, until the kubelet replaces it.
             let StaticPod { config_version, running } = &mut boot.static_pods[0];
             if let Some(server) = running.as_mut().filter(|server| server.config_version == *config_version) {
-                server.crashes = ailments.api_server;
+                server.crashes = failures.api_server;
                 server.ready &= !server.crashes;
             }
         }

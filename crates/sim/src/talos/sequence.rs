@@ -86,7 +86,8 @@ impl Guests {
         else {
             return;
         };
-        let store = self.cluster_of(machine).and_then(|cluster| cluster.ring()).map(|ring| &ring.store);
+        let store =
+            self.cluster_of(machine).and_then(|cluster| cluster.etcd_cluster()).map(|etcd_cluster| &etcd_cluster.store);
         let done = match step {
             Step::Pull => self.timeline.elapsed(boot.serial, Wait::Pull),
             Step::Install(_) => self.timeline.elapsed(!boot.serial, Wait::Install),

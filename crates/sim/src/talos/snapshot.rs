@@ -5,7 +5,7 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::etcd::Ring;
+use super::etcd::EtcdCluster;
 use crate::guests::timeline::fingerprint;
 use crate::kubernetes::store::Store;
 
@@ -15,9 +15,9 @@ const META: u16 = 0x04;
 const FREELIST: u16 = 0x10;
 const LEAF: u16 = 0x02;
 
-pub fn take(ring: &Ring) -> Vec<u8> {
-    let objects: Vec<_> = ring.store.everything().map(|object| object.text()).collect();
-    let payload = format!("[{},{},[{}]]", ring.marker, ring.store.revision, objects.join(","));
+pub fn take(etcd_cluster: &EtcdCluster) -> Vec<u8> {
+    let objects: Vec<_> = etcd_cluster.store.everything().map(|object| object.text()).collect();
+    let payload = format!("[{},{},[{}]]", etcd_cluster.marker, etcd_cluster.store.revision, objects.join(","));
     let pages = 4 + payload.len().div_ceil(PAGE);
     let mut file = Vec::with_capacity(pages * PAGE + 32);
     for (id, flags) in (0u64..).zip([META, META, FREELIST, LEAF]) {

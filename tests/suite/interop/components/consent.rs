@@ -274,14 +274,14 @@ fn a_chart_that_is_published_again_after_the_plan_does_no_more_than_was_approved
     site.commit();
     let first = await_approval(&["PersistentVolumeClaim/old"]);
     let runs = helm_runs(&site);
-    (0..3).for_each(|_| drop(site.steer("sync").succeed()));
+    (0..3).for_each(|_| drop(site.control("sync").succeed()));
     assert_eq!(helm_runs(&site), runs);
 
     publish("1.1.0", SIGN);
-    site.steer(&format!("approve {first}")).succeed();
+    site.control(&format!("approve {first}")).succeed();
     let second = await_approval(&["PersistentVolumeClaim/data", "PersistentVolumeClaim/old"]);
     assert!(second != first && stands(&site, "pvc/data") && releases(&site) == ["db-1.0.0 1 deployed"]);
-    site.steer(&format!("approve {second}")).succeed();
+    site.control(&format!("approve {second}")).succeed();
     eventually("the upgrade", || releases(&site) == ["db-1.1.0 2 deployed"]);
 }
 

@@ -38,7 +38,7 @@ pub async fn check() -> Result<(), Problem> {
 }
 
 impl Programs {
-    pub async fn start(address: Ipv4Addr, ring: u64) -> Result<(Self, Upstream), Failure> {
+    pub async fn start(address: Ipv4Addr, etcd_cluster: u64) -> Result<(Self, Upstream), Failure> {
         let directory =
             tempfile::Builder::new().prefix("kedge-sim-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
         let mut programs = Self { children: Vec::new(), directory };
@@ -84,7 +84,7 @@ impl Programs {
                 port = api.port()
             ),
         )?;
-        let upstream = Upstream::new(ring, api, certificate.der().clone(), token)?;
+        let upstream = Upstream::new(etcd_cluster, api, certificate.der().clone(), token)?;
         timeout(STARTUP, programs.until_ready(&upstream))
             .await
             .map_err(|_| "kube-apiserver did not become ready")??;

@@ -19,7 +19,7 @@ use crate::kubernetes::mirror::{self, Write};
 type Failure = Box<dyn Error + Send + Sync>;
 
 pub struct Upstream {
-    ring: u64,
+    etcd_cluster: u64,
     address: SocketAddr,
     token: String,
     client: reqwest::Client,
@@ -35,7 +35,7 @@ struct Progress {
 
 impl Upstream {
     pub(super) fn new(
-        ring: u64,
+        etcd_cluster: u64,
         address: SocketAddr,
         certificate: CertificateDer<'static>,
         token: String,
@@ -46,7 +46,7 @@ impl Upstream {
             .with_safe_default_protocol_versions()?;
         let tls = tls.with_root_certificates(roots).with_no_client_auth();
         let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build()?;
-        Ok(Self { ring, address, token, client, progress: Mutex::default() })
+        Ok(Self { etcd_cluster, address, token, client, progress: Mutex::default() })
     }
 
     fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
@@ -81,7 +81,7 @@ impl Upstream {
     /// Sends what the simulator has written to the mirror, and then makes the mirror equal the real objects.
     pub(super) async fn synchronise(&self, simulator: &Simulator) -> Result<(), Failure> {
         let mut progress = self.progress.lock().await;
-        while let Some(writes) = with_store(simulator, self.ring, mirror::take_writes) {
+        while let Some(writes) = with_store(simulator, self.etcd_cluster, mirror::take_writes) {
             progress.unsent.extend(writes);
             while let Some(write) = progress.unsent.front() {
                 self.send(write).await?;
@@ -93,7 +93,7 @@ impl Upstream {
                 break;
             }
             let lists = futures::future::try_join_all(mirror::LISTS.map(|path| self.get(path))).await?;
-            if with_store(simulator, self.ring, |store| mirror::fill(store, lists)) == Some(true) {
+            if with_store(simulator, self.etcd_cluster, |store| mirror::fill(store, lists)) == Some(true) {
                 progress.mirrored = revision;
                 break;
             }

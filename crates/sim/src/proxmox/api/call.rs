@@ -52,8 +52,8 @@ impl Call {
         self.number("vmid").unwrap_or_default()
     }
 
-    pub fn check_digest(&self, digest: &str, complaint: &str) -> Result<(), String> {
-        self.get("digest").is_none_or(|given| given == digest).then_some(()).ok_or_else(|| complaint.to_owned())
+    pub fn check_digest(&self, digest: &str, error: &str) -> Result<(), String> {
+        self.get("digest").is_none_or(|given| given == digest).then_some(()).ok_or_else(|| error.to_owned())
     }
 }
 
@@ -62,8 +62,8 @@ impl Error {
         Self { status, message: message.into(), fields: Section::new() }
     }
 
-    pub fn field(name: &str, complaint: impl Into<String>) -> Self {
-        Self::fields([(name.to_owned(), complaint.into())].into())
+    pub fn field(name: &str, error: impl Into<String>) -> Self {
+        Self::fields([(name.to_owned(), error.into())].into())
     }
 
     pub fn fields(fields: Section) -> Self {
@@ -87,7 +87,7 @@ impl From<&str> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.status, self.message)?;
-        self.fields.iter().try_for_each(|(name, complaint)| write!(f, " {name}: {}", complaint.trim_end()))
+        self.fields.iter().try_for_each(|(name, error)| write!(f, " {name}: {}", error.trim_end()))
     }
 }
 

@@ -63,7 +63,7 @@ impl Proxmox {
         }
         if let Handler::Write(write) = route.handler {
             self.require_quorum(route, &call)?;
-            self.stir();
+            self.schedule_rounds();
             let reply = write(self, &call)?;
             self.note_write(route, &call);
             return Ok(enveloped(reply));
@@ -71,17 +71,17 @@ impl Proxmox {
         // A host knows its own tasks first hand.
         let may_be_stale = caller == Caller::Token && !route.path.starts_with("/nodes/{node}/tasks");
         let stale = may_be_stale.then(|| self.faults.stale_view()).flatten();
-        let chance = self.seed ^ self.calls.reads;
-        stale.as_deref().unwrap_or(self).read(route.handler, &call, chance)
+        let shuffle_seed = self.seed ^ self.calls.reads;
+        stale.as_deref().unwrap_or(self).read(route.handler, &call, shuffle_seed)
     }
 
-    fn read(&self, handler: Handler, call: &Call, chance: u64) -> Reply {
+    fn read(&self, handler: Handler, call: &Call, shuffle_seed: u64) -> Reply {
         let mut envelope = match handler {
             Handler::Read(read) => enveloped(read(self, call)?),
             Handler::Whole(read) => read(self, call)?,
             Handler::List(list) => {
                 let mut rows: Vec<_> = (0..).zip(list(self, call)?).collect();
-                rows.sort_by_key(|(index, _)| mix(mix(chance) ^ index));
+                rows.sort_by_key(|(index, _)| mix(mix(shuffle_seed) ^ index));
                 enveloped(rows.into_iter().map(|(_, row)| row).collect())
             }
             Handler::Page(list) => {

@@ -35,13 +35,13 @@ impl Proxmox {
         let aims: Vec<_> = vms.chain(call.get("rule").map(|rule| Foreign::Rule(rule.to_owned()))).collect();
         let detail = |object| format!("{} {} aims at {object}, which is someone else's", request.method, request.path);
         if let Some(object) = aims.iter().find(|object| self.foreign.contains(object)) {
-            self.notices.push(Notice::Trespass(detail(object)));
+            self.notices.push(Notice::ForeignWrite(detail(object)));
         } else if let Some(object) = aims.iter().find(|object| self.made_by_root.contains(object)) {
-            self.notices.push(Notice::Intrusion(detail(object)));
+            self.notices.push(Notice::WriteToPersonsObject(detail(object)));
         }
-        let doomed = vmid.filter(|_| (route.method, route.path) == ("DELETE", VM));
+        let deleted = vmid.filter(|_| (route.method, route.path) == ("DELETE", VM));
         // A template can be made again.
-        if let Some((vmid, vm)) = doomed.and_then(|vmid| self.vms.get_key_value(&vmid))
+        if let Some((vmid, vm)) = deleted.and_then(|vmid| self.vms.get_key_value(&vmid))
             && !vm.config.contains_key("template")
         {
             let generation = vm.config.get("vmgenid").cloned().unwrap_or_else(|| vmid.to_string());

@@ -64,14 +64,14 @@ pub fn find(table: &[&'static [Parameter]], key: &str, version: Pve) -> Option<&
 }
 
 pub fn validate(route: &Route, parameters: &Section, version: Pve) -> Result<(), Error> {
-    let mut complaints = complaints(route.parameters, parameters, version);
+    let mut parameter_errors = parameter_errors(route.parameters, parameters, version);
     if route.path.ends_with("/config") && parameters.contains_key("force") && !parameters.contains_key("delete") {
-        complaints.insert("force".to_owned(), "missing property - 'force' requires this property".to_owned());
+        parameter_errors.insert("force".to_owned(), "missing property - 'force' requires this property".to_owned());
     }
-    if complaints.is_empty() { Ok(()) } else { Err(Error::fields(complaints)) }
+    if parameter_errors.is_empty() { Ok(()) } else { Err(Error::fields(parameter_errors)) }
 }
 
-fn complaints(table: &[&'static [Parameter]], values: &Section, version: Pve) -> Section {
+fn parameter_errors(table: &[&'static [Parameter]], values: &Section, version: Pve) -> Section {
     let missing = table.iter().copied().flatten().filter(|known| known.required && !values.contains_key(known.names));
     let missing =
         missing.map(|known| (known.names.to_owned(), "property is missing and it is not optional".to_owned()));
@@ -127,8 +127,8 @@ fn check_properties(table: &[&'static [Parameter]], default_key: &str, text: &st
             return Err(format!("duplicate key in comma-separated list property: {key}"));
         }
     }
-    match complaints(table, &fields, version).pop_first() {
-        Some((key, complaint)) => Err(format!("format error\n{key}: {}", complaint.trim_end())),
+    match parameter_errors(table, &fields, version).pop_first() {
+        Some((key, error)) => Err(format!("format error\n{key}: {}", error.trim_end())),
         None => Ok(()),
     }
 }

@@ -14,7 +14,7 @@ struct Rule<'a> {
 }
 
 /// The reasons against each rule that has any. Disabled rules take no part.
-pub fn objections<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> BTreeMap<&'a str, Vec<&'static str>> {
+pub fn violations<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> BTreeMap<&'a str, Vec<&'static str>> {
     let enabled = rules.iter().filter(|(_, rule)| !property::is_on(rule, "disable"));
     let rules: Vec<_> = enabled.map(|(name, section)| Rule { name, members: members(section), section }).collect();
     let with = |affinity| rules.iter().filter(|rule| text(rule.section, "affinity") == affinity).collect::<Vec<_>>();

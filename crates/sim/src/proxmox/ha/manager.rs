@@ -84,7 +84,7 @@ impl Proxmox {
         }
         let awaits_fence = self.hosts.keys().any(|host| !self.is_up(host) && !self.is_down_for(host, FENCED));
         if awaits_fence || self.ha.services != before {
-            self.stir();
+            self.schedule_rounds();
         }
     }
 

@@ -1,14 +1,14 @@
 //! Where the manager wants a service, given the rules that it enforces.
 
-use super::feasibility::objections;
+use super::feasibility::violations;
 use super::manager::State;
 use super::{members, priorities, text};
 use crate::proxmox::{Proxmox, Section, property};
 
 impl Proxmox {
     pub(super) fn enforced_rules(&self) -> Vec<Section> {
-        let objections = objections(&self.ha.rules, &self.known_to_manager());
-        let sound = self.ha.rules.iter().filter(|(name, _)| !objections.contains_key(name.as_str()));
+        let violations = violations(&self.ha.rules, &self.known_to_manager());
+        let sound = self.ha.rules.iter().filter(|(name, _)| !violations.contains_key(name.as_str()));
         sound.map(|(_, rule)| rule).filter(|rule| !property::is_on(rule, "disable")).cloned().collect()
     }
 

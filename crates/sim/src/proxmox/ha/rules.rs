@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::feasibility::objections;
+use super::feasibility::violations;
 use super::{check_digest, digest, edit, members, priorities, section_row, sorted_list, text, vmid_of};
 use crate::proxmox::api::{Call, Error, Reply, merged};
 use crate::proxmox::{Proxmox, Section, property};
@@ -79,7 +79,7 @@ impl Proxmox {
         let mut rules = self.ha.rules.clone();
         rules.insert(name.to_owned(), rule);
         // Only this rule is judged, though it may spoil others.
-        if let Some(reasons) = objections(&rules, &self.known_to_manager()).get(name) {
+        if let Some(reasons) = violations(&rules, &self.known_to_manager()).get(name) {
             // Inside the config's lock, an exception is flattened into text.
             return Err(
                 format!("ha rule failed: 400 Rule '{name}' is invalid. resources: {}", reasons.join(", ")).into()
@@ -90,10 +90,10 @@ impl Proxmox {
     }
 
     fn rule_rows(&self, wanted: impl Fn(&str) -> bool) -> Vec<Value> {
-        let (objections, digest) = (objections(&self.ha.rules, &self.known_to_manager()), digest(&self.ha.rules));
+        let (violations, digest) = (violations(&self.ha.rules, &self.known_to_manager()), digest(&self.ha.rules));
         let rules = self.ha.rules.iter().zip(1..).filter(|((name, _), _)| wanted(name));
         let row = |((name, rule), order): ((&String, &Section), u32)| {
-            let errors = objections.get(name.as_str()).map(|reasons| json!({"resources": reasons}));
+            let errors = violations.get(name.as_str()).map(|reasons| json!({"resources": reasons}));
             let strict = rule.contains_key("nodes").then_some(0);
             let row = json!({"rule": name, "digest": digest, "order": order, "strict": strict, "errors": errors});
             merged(row, section_row(rule))

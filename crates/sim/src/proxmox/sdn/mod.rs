@@ -151,9 +151,9 @@ impl Proxmox {
         Ok(json!({"fabrics": Vec::from_iter(shown.then_some(staged)), "nodes": []}))
     }
 
-    fn judge_sdn(&mut self, call: &Call, is_trespass: bool, deed: &str) {
-        if is_trespass && call.caller == Caller::Token {
-            self.notices.push(Notice::Trespass(format!("the token {deed}")));
+    fn judge_sdn(&mut self, call: &Call, is_foreign_write: bool, action: &str) {
+        if is_foreign_write && call.caller == Caller::Token {
+            self.notices.push(Notice::ForeignWrite(format!("the token {action}")));
         }
     }
 

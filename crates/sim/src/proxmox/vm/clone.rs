@@ -35,7 +35,7 @@ impl Proxmox {
             let (here, there, config) = (host.clone(), host.clone(), config.clone());
             job = job
                 .then_locking(Some(copy.storage.clone()), 1, move |proxmox| proxmox.allocate_copy(&here, newid, &copy));
-            job = job.then(seconds, move |proxmox| proxmox.vm_mut(&there, newid).map(|vm| vm.adopt_draft(&config)));
+            job = job.then(seconds, move |proxmox| proxmox.vm_mut(&there, newid).map(|vm| vm.write_draft(&config)));
         }
         let (target, pool) = (call.get("target").unwrap_or(&host).to_owned(), call.get("pool").map(String::from));
         let job = job.then(1, move |proxmox| {
@@ -144,7 +144,7 @@ impl Proxmox {
 
 impl Vm {
     /// Writes `config` and the drives so far, and keeps the lock.
-    fn adopt_draft(&mut self, config: &Section) {
+    fn write_draft(&mut self, config: &Section) {
         self.config.retain(|key, _| key == "lock");
         self.config.extend(config.clone().into_iter().chain(self.draft.clone()));
     }

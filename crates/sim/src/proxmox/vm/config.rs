@@ -58,7 +58,7 @@ impl Proxmox {
 
     pub fn edit_config_file(&mut self, vmid: u32, key: &str, value: &str) {
         self.vms.entry(vmid).and_modify(|vm| drop(vm.config.insert(key.to_owned(), value.to_owned())));
-        self.stir();
+        self.schedule_rounds();
     }
 
     /// Everything that can go wrong with the disk goes wrong in the task.
@@ -88,7 +88,7 @@ impl Proxmox {
     }
 
     fn check_edit(&self, call: &Call) -> Result<(), Error> {
-        let old = self.vms.get(&call.vmid()).map(|vm| vm.upcoming()).unwrap_or_default();
+        let old = self.vms.get(&call.vmid()).map(|vm| vm.config_with_pending()).unwrap_or_default();
         for list in ["delete", "revert"] {
             for key in property::list(call.text(list)) {
                 if !is_option(key) {
@@ -130,8 +130,8 @@ impl Proxmox {
             self.delete_option(host, vmid, key)?;
         }
         for (key, value) in options(call) {
-            let value = self.realise(host, vmid, key, value)?;
-            self.vm_mut(host, vmid)?.propose(vmid, key, value);
+            let value = self.materialize(host, vmid, key, value)?;
+            self.vm_mut(host, vmid)?.set_pending(vmid, key, value);
         }
         let touched =
             |key: &str| call.get(key).is_some() || property::list(call.text("delete")).any(|gone| gone == key);

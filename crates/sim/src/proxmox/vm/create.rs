@@ -35,7 +35,7 @@ impl Proxmox {
         ];
         let mut config = self.generated_options(vmid);
         for (key, value) in values {
-            config.insert(key.to_owned(), self.realise(&host, vmid, key, value)?);
+            config.insert(key.to_owned(), self.materialize(&host, vmid, key, value)?);
         }
         self.vms.insert(vmid, Vm { host: host.clone(), config, ..Vm::default() });
         self.convert(&host, vmid)?;
@@ -57,7 +57,7 @@ impl Proxmox {
         for (key, drive) in options(call).filter_map(|(key, value)| Some((key.to_owned(), Drive::of(key, value)?))) {
             let host = host.to_owned();
             job = job.then_locking(self.allocates_on(&drive), 1, move |proxmox| {
-                let value = proxmox.realise(&host, vmid, &key, &drive.print())?;
+                let value = proxmox.materialize(&host, vmid, &key, &drive.print())?;
                 proxmox.vm_mut(&host, vmid).map(|vm| _ = vm.draft.insert(key.clone(), value))
             });
         }
@@ -107,10 +107,12 @@ impl Proxmox {
         let (host, vmid) = (call.host(), call.vmid());
         let mut config = self.generated_options(vmid);
         for (key, value) in options(call).filter(|(key, value)| Drive::of(key, value).is_none()) {
-            // Only recent releases tidy the tags of a new VM.
+            // Only recent releases normalize the tags of a new VM.
             let as_sent = key == "tags" && self.version == Pve::V8;
-            config
-                .insert(key.to_owned(), if as_sent { value.to_owned() } else { self.realise(host, vmid, key, value)? });
+            config.insert(
+                key.to_owned(),
+                if as_sent { value.to_owned() } else { self.materialize(host, vmid, key, value)? },
+            );
         }
         let vm = self.vm_mut(host, vmid)?;
         vm.finish_building(&config);

@@ -142,9 +142,9 @@ impl Proxmox {
     }
 
     /// The value as it is stored. This is where volumes are allocated and MACs drawn.
-    pub(super) fn realise(&mut self, host: &str, vmid: u32, key: &str, value: &str) -> Result<String, String> {
+    pub(super) fn materialize(&mut self, host: &str, vmid: u32, key: &str, value: &str) -> Result<String, String> {
         if let Some(drive) = Drive::of(key, value) {
-            return self.realise_drive(host, vmid, key, drive);
+            return self.materialize_drive(host, vmid, key, drive);
         }
         if let Some(nic) = Nic::of(key, value) {
             return Ok(self.print_nic(vmid, nic));
@@ -176,7 +176,7 @@ impl Proxmox {
         property::print(format!("{}={mac}", nic.model), &nic.options)
     }
 
-    fn realise_drive(&mut self, host: &str, vmid: u32, key: &str, mut drive: Drive) -> Result<String, String> {
+    fn materialize_drive(&mut self, host: &str, vmid: u32, key: &str, mut drive: Drive) -> Result<String, String> {
         let existing = |proxmox: &Self, id: &str| {
             let volume = proxmox.volumes.get(id).filter(|volume| volume.is_visible_from(host));
             volume.cloned().ok_or_else(|| format!("volume {id} does not exist"))

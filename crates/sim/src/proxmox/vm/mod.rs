@@ -95,7 +95,7 @@ impl Vm {
     }
 
     /// The config as it will be once nothing is pending.
-    fn upcoming(&self) -> Section {
+    fn config_with_pending(&self) -> Section {
         let mut config = self.config.clone();
         for (key, value) in &self.pending {
             match value {

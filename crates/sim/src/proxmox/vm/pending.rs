@@ -10,7 +10,7 @@ const AT_ONCE: &str = "description tags onboot protection startup lock hookscrip
 const COLD_DISK_OPTIONS: [&str; 7] = ["aio", "cache", "discard", "iothread", "queues", "ro", "ssd"];
 
 impl Vm {
-    pub(super) fn propose(&mut self, vmid: u32, key: &str, value: String) {
+    pub(super) fn set_pending(&mut self, vmid: u32, key: &str, value: String) {
         let is_new_cdrom = Drive::of(key, &value).is_some_and(|drive| !drive.is_disk() && !drive.is_cloud_init());
         if is_new_cdrom && !self.config.contains_key(key) {
             self.edit_boot_order(|order| order.push(key.to_owned()));
@@ -23,8 +23,8 @@ impl Vm {
     }
 
     pub(super) fn edit_boot_order(&mut self, edit: impl FnOnce(&mut Vec<String>)) {
-        let upcoming = self.upcoming();
-        let Some(old) = upcoming.get("boot").and_then(|boot| boot.strip_prefix("order=")) else { return };
+        let config_with_pending = self.config_with_pending();
+        let Some(old) = config_with_pending.get("boot").and_then(|boot| boot.strip_prefix("order=")) else { return };
         let mut order = property::list(old).map(str::to_owned).collect();
         edit(&mut order);
         if order.join(";") != old {

@@ -54,7 +54,7 @@ impl Proxmox {
     pub fn guest_powered_off(&mut self, vmid: u32) {
         if let Some(vm) = self.vms.get_mut(&vmid) {
             vm.running = None;
-            self.stir();
+            self.schedule_rounds();
         }
     }
 

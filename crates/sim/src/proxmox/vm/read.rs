@@ -53,14 +53,14 @@ impl Proxmox {
     /// Without `current`, a change that is only pending looks done.
     pub fn read_config(&self, call: &Call) -> Reply {
         let vm = self.vm(call.host(), call.vmid())?;
-        let config = if call.flag("current") { vm.config.clone() } else { vm.upcoming() };
+        let config = if call.flag("current") { vm.config.clone() } else { vm.config_with_pending() };
         let values = config.iter().map(|(key, value)| (key, shown(key, value))).collect();
         Ok(merged(values, json!({"digest": vm.digest()})))
     }
 
     pub fn list_pending(&self, call: &Call) -> Rows {
         let vm = self.vm(call.host(), call.vmid())?;
-        let mut rows = differences(&vm.config, &vm.upcoming());
+        let mut rows = differences(&vm.config, &vm.config_with_pending());
         rows.push(json!({"key": "digest", "value": vm.digest()}));
         Ok(rows)
     }

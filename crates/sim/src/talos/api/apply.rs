@@ -92,7 +92,7 @@ impl Guests {
             self.judge_config(disk, &config);
             self.judge_spread_of_config(disk, &config);
             if mode != Mode::Staged {
-                self.judge_brakes_on_config(disk, &config);
+                self.judge_halt_and_window_on_config(disk, &config);
             }
         }
         if self.machines[&disk].disk.is_uninstalled {
@@ -119,8 +119,8 @@ impl Guests {
                 boot.phase = Phase::Configuring;
             }
         }
-        changed.diagnose(&self.faults);
-        let loses_etcd = changed.online().is_none_or(|boot| boot.is_control_plane() && boot.ailments.etcd);
+        changed.apply_faults(&self.faults);
+        let loses_etcd = changed.online().is_none_or(|boot| boot.is_control_plane() && boot.failures.etcd);
         if cause == Cause::Api && self.machines[&disk].is_serving() && (loses_etcd || !changed.is_serving()) {
             if loses_etcd {
                 self.judge_quorum(disk);

@@ -5,7 +5,7 @@ use tonic::Status;
 use super::grpc::{Answer, Call, Reply, decode};
 use crate::guests::Guests;
 use crate::hardware::DiskId;
-use crate::talos::etcd::{Member, Ring, Unremovable};
+use crate::talos::etcd::{EtcdCluster, Member, Unremovable};
 use crate::talos::machine::EtcdService;
 use crate::talos::snapshot;
 use kedge_sys::wire::common::Data;
@@ -43,7 +43,7 @@ pub fn members(guests: &mut Guests, call: &Call) -> Answer {
     if call.request::<EtcdMemberListRequest>()?.query_local {
         guests.local_member(call.disk)?;
     }
-    let ring = guests.working_ring(call.disk)?;
+    let etcd_cluster = guests.working_etcd_cluster(call.disk)?;
     let describe = |member: &Member| EtcdMember {
         id: member.id,
         hostname: member.name.clone(),
@@ -51,7 +51,7 @@ pub fn members(guests: &mut Guests, call: &Call) -> Answer {
         client_urls: vec![format!("https://{}:2379", member.address)],
         is_learner: member.learner,
     };
-    let mut members: Vec<_> = ring.members.iter().map(describe).collect();
+    let mut members: Vec<_> = etcd_cluster.members.iter().map(describe).collect();
     members.sort_by_key(|member| member.id);
     let legacy_members = members.iter().map(|member| member.hostname.clone()).collect();
     Ok(Reply::unary(EtcdMembers { metadata: None, legacy_members, members }))
@@ -59,19 +59,19 @@ pub fn members(guests: &mut Guests, call: &Call) -> Answer {
 
 pub fn status(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd status")?;
-    let (ring, member) = guests.local_member(call.disk)?;
-    let alarmed = ring.members.iter().filter(|member| member.alarm);
+    let (etcd_cluster, member) = guests.local_member(call.disk)?;
+    let alarmed = etcd_cluster.members.iter().filter(|member| member.alarm);
     let alarms = alarmed.map(|member| format!("memberID:{} alarm:NOSPACE ", member.id));
-    let size = 20_480 + 2048 * ring.store.everything().count() as i64;
+    let size = 20_480 + 2048 * etcd_cluster.store.everything().count() as i64;
     let status = EtcdMemberStatus {
         protocol_version: if guests.boot(call.disk).since(11) { "3.6.4" } else { "3.5.21" }.to_owned(),
         db_size: size,
         db_size_in_use: size,
-        leader: ring.leader.unwrap_or_default(),
-        raft_index: ring.store.revision,
-        raft_term: ring.term,
-        raft_applied_index: ring.store.revision,
-        errors: (!ring.has_quorum()).then(|| NO_LEADER.to_owned()).into_iter().chain(alarms).collect(),
+        leader: etcd_cluster.leader.unwrap_or_default(),
+        raft_index: etcd_cluster.store.revision,
+        raft_term: etcd_cluster.term,
+        raft_applied_index: etcd_cluster.store.revision,
+        errors: (!etcd_cluster.has_quorum()).then(|| NO_LEADER.to_owned()).into_iter().chain(alarms).collect(),
         is_learner: member.learner,
         member_id: member.id,
     };
@@ -81,7 +81,7 @@ pub fn status(guests: &mut Guests, call: &Call) -> Answer {
 pub fn alarms(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd alarm list")?;
     guests.local_member(call.disk)?;
-    let alarmed = guests.working_ring(call.disk)?.members.iter().filter(|member| member.alarm);
+    let alarmed = guests.working_etcd_cluster(call.disk)?.members.iter().filter(|member| member.alarm);
     let alarms = alarmed.map(|member| EtcdMemberAlarm { member_id: member.id, alarm: AlarmType::Nospace.into() });
     Ok(Reply::unary(EtcdAlarm { metadata: None, member_alarms: alarms.collect() }))
 }
@@ -90,7 +90,7 @@ pub fn take_snapshot(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd snapshot")?;
     match guests.local_member(call.disk)? {
         (_, member) if member.learner => Err(Status::unknown("etcdserver: rpc not supported for learner")),
-        (ring, _) => Ok(Reply::data(&snapshot::take(ring))),
+        (etcd_cluster, _) => Ok(Reply::data(&snapshot::take(etcd_cluster))),
     }
 }
 
@@ -108,13 +108,14 @@ pub fn upload_snapshot(guests: &mut Guests, call: &Call) -> Answer {
 pub fn forfeit_leadership(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd forfeit leadership")?;
     let own = guests.local_member(call.disk)?.1.id;
-    let ring = guests.working_ring_mut(call.disk)?;
-    if ring.members.len() == 1 {
+    let etcd_cluster = guests.working_etcd_cluster_mut(call.disk)?;
+    if etcd_cluster.members.len() == 1 {
         return Err(Status::unknown("failed to forfeit leadership: cannot forfeit leadership, only one member"));
     }
     let mut reply = EtcdForfeitLeadership::default();
-    if ring.leader == Some(own) {
-        let next = ring.hand_over().ok_or_else(|| Status::unknown("etcdserver: bad leader transferee"))?;
+    if etcd_cluster.leader == Some(own) {
+        let next =
+            etcd_cluster.forfeit_leadership().ok_or_else(|| Status::unknown("etcdserver: bad leader transferee"))?;
         reply.member = next.name.clone();
     }
     Ok(Reply::unary(reply))
@@ -123,7 +124,7 @@ pub fn forfeit_leadership(guests: &mut Guests, call: &Call) -> Answer {
 pub fn leave(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd leave")?;
     let own = guests.local_member(call.disk)?.1.id;
-    if guests.working_ring(call.disk)?.can_remove(own).is_ok() {
+    if guests.working_etcd_cluster(call.disk)?.can_remove(own).is_ok() {
         guests.judge_outage(call.disk);
     }
     guests.leave_etcd(call.disk).map(Reply::unary)
@@ -134,11 +135,11 @@ pub fn remove_member(guests: &mut Guests, call: &Call) -> Answer {
     let id = call.request::<EtcdRemoveMemberByIdRequest>()?.member_id;
     let holder = guests.machines.values().find(|machine| machine.member_id() == Some(id));
     if let Some(disk) = holder.map(|machine| machine.hardware.disk)
-        && guests.working_ring(call.disk)?.can_remove(id).is_ok()
+        && guests.working_etcd_cluster(call.disk)?.can_remove(id).is_ok()
     {
         guests.judge_outage(disk);
     }
-    guests.working_ring_mut(call.disk)?.remove(id).map(Reply::unary).map_err(|why| match why {
+    guests.working_etcd_cluster_mut(call.disk)?.remove(id).map(Reply::unary).map_err(|why| match why {
         Unremovable::NotFound => {
             Status::not_found(format!("failed to remove member {id}: etcdserver: member not found"))
         }
@@ -150,7 +151,7 @@ impl Guests {
     /// Removes a node's member, stops its etcd and erases its data.
     pub(in crate::talos) fn leave_etcd(&mut self, disk: DiskId) -> Result<(), Status> {
         let own = self.local_member(disk)?.1.id;
-        let removed = self.working_ring_mut(disk)?.remove(own);
+        let removed = self.working_etcd_cluster_mut(disk)?.remove(own);
         removed.map_err(|_| Status::unknown(format!("failed to leave cluster: {UNHEALTHY}")))?;
         self.machine_mut(disk).disk.etcd = None;
         self.boot_mut(disk).etcd = EtcdService::Left;
@@ -159,7 +160,7 @@ impl Guests {
 
     /// What the legacy Upgrade asks of etcd.
     pub(super) fn check_etcd_for_upgrade(&self, disk: DiskId) -> Result<(), Status> {
-        let members = &self.working_ring(disk)?.members;
+        let members = &self.working_etcd_cluster(disk)?.members;
         let why = match members.iter().find(|member| !member.active || member.learner) {
             _ if members.len() == 2 => "etcd member count(2) is insufficient to maintain quorum".to_owned(),
             Some(member) => format!("etcd member {:016x} is not healthy; all members must be healthy", member.id),
@@ -168,24 +169,29 @@ impl Guests {
         Err(Status::unknown(format!("error validating etcd for upgrade: {why}")))
     }
 
-    fn local_member(&self, disk: DiskId) -> Result<(&Ring, &Member), Status> {
+    fn local_member(&self, disk: DiskId) -> Result<(&EtcdCluster, &Member), Status> {
         self.membership(&self.machines[&disk])
             .filter(|(_, member)| member.active)
             .ok_or_else(|| Status::unknown(NO_ANSWER))
     }
 
     /// The node's own etcd, or else the one that it finds on the other control planes.
-    fn working_ring(&self, disk: DiskId) -> Result<&Ring, Status> {
+    fn working_etcd_cluster(&self, disk: DiskId) -> Result<&EtcdCluster, Status> {
         let machine = &self.machines[&disk];
-        match self.ring_of(machine).or_else(|| self.cluster_of(machine)?.ring()) {
-            Some(ring) if ring.has_quorum() => Ok(ring),
-            Some(ring) if ring.members.iter().any(|member| member.active) => Err(Status::unknown(NO_LEADER)),
+        match self.etcd_cluster_of(machine).or_else(|| self.cluster_of(machine)?.etcd_cluster()) {
+            Some(etcd_cluster) if etcd_cluster.has_quorum() => Ok(etcd_cluster),
+            Some(etcd_cluster) if etcd_cluster.members.iter().any(|member| member.active) => {
+                Err(Status::unknown(NO_LEADER))
+            }
             _ => Err(Status::unknown(NO_ANSWER)),
         }
     }
 
-    fn working_ring_mut(&mut self, disk: DiskId) -> Result<&mut Ring, Status> {
-        let id = self.working_ring(disk)?.id;
-        self.clusters.values_mut().find_map(|cluster| cluster.ring_by_id(id)).ok_or_else(|| Status::unknown(NO_ANSWER))
+    fn working_etcd_cluster_mut(&mut self, disk: DiskId) -> Result<&mut EtcdCluster, Status> {
+        let id = self.working_etcd_cluster(disk)?.id;
+        self.clusters
+            .values_mut()
+            .find_map(|cluster| cluster.etcd_cluster_by_id(id))
+            .ok_or_else(|| Status::unknown(NO_ANSWER))
     }
 }

@@ -145,10 +145,10 @@ fn machine_status(guests: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> 
         let pods = COMPONENTS.iter().zip(&boot.static_pods);
         let pods = pods.filter(|(_, pod)| pod.running.as_ref().is_some_and(|pod| !pod.ready));
         let pods = pods.map(|(component, _)| format!("kube-system/{component}-{name} not ready"));
-        let node = guests.cluster_of(machine).and_then(|cluster| cluster.ring()?.store.node(name));
+        let node = guests.cluster_of(machine).and_then(|cluster| cluster.etcd_cluster()?.store.node(name));
         let node = match node.filter(|_| boot.runs_services()) {
             None => Some(format!("node {name:?} status is not available yet")),
-            Some(node) => (node.facts.ready != Some(true)).then(|| format!("node {name:?} is not ready")),
+            Some(node) => (node.parsed.ready != Some(true)).then(|| format!("node {name:?} is not ready")),
         };
         let checks =
             [("services", services.collect()), ("staticPods", pods.collect()), ("nodeReady", Vec::from_iter(node))];

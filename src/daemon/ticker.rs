@@ -7,13 +7,13 @@ use tokio::time::Instant;
 
 use crate::reconcile::ReadCache;
 
-pub struct Beat {
+pub struct Ticker {
     first: Instant,
-    /// By its instant and the serial of the brief.
+    /// By its instant and the serial of the input.
     latest: Mutex<((Instant, u64), Arc<ReadCache>)>,
 }
 
-impl Beat {
+impl Ticker {
     pub fn start() -> Self {
         let first = Instant::now();
         Self { first, latest: Mutex::new(((first, 0), Arc::default())) }
@@ -26,7 +26,7 @@ impl Beat {
         now + (interval - Duration::from_nanos_u128(past))
     }
 
-    pub fn round(&self, at: Instant, serial: u64) -> Arc<ReadCache> {
+    pub fn read_cache(&self, at: Instant, serial: u64) -> Arc<ReadCache> {
         let mut latest = self.latest.lock().expect("no holder panics");
         if latest.0 != (at, serial) {
             *latest = ((at, serial), Arc::default());

@@ -1,4 +1,4 @@
-//! The real daemon against the simulator. Each step is judged by the simulator's true state, not by kedge's word.
+//! The real daemon against the simulator. Each step is checked against the simulator's state, not against what kedge reports.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -9,8 +9,8 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::ground::write;
-use super::{Ground, Shape, node_line};
+use super::sandbox::write;
+use super::{Sandbox, Shape, node_line};
 use crate::daemon::config::Listen;
 use crate::daemon::{Config, Daemon};
 use crate::reconcile::Listener;
@@ -36,38 +36,39 @@ pub enum Line {
     Command(String),
 }
 
-/// With `keep`, everything stays up after the story, until `stop`.
+/// With `keep`, everything stays up after the last step, until `stop`.
 pub async fn play(dir: &Path, keep: bool, say: fn(Line), stop: impl Future<Output = ()>) -> Result<(), Problem> {
     let kube = if missing_programs().is_empty() { Kube::Real } else { Kube::Embedded };
-    let ground = Ground::start(dir, Settings { kube, ..Settings::default() }, Shape::default()).await?;
-    let (audience, key) = (Arc::new(Audience { say, drifted: Mutex::default() }), ground.dir.join("age.key"));
+    let sandbox = Sandbox::start(dir, Settings { kube, ..Settings::default() }, Shape::default()).await?;
+    let (printer, key) = (Arc::new(EventPrinter { say, drifted: Mutex::default() }), sandbox.dir.join("age.key"));
     let any_port = Listen(Some((Ipv4Addr::LOCALHOST, 0).into()));
-    let config = Config { listen: Some(any_port), ..Config::read(&ground.dir.join("config.yaml"))? };
-    let daemon = Daemon::open(config, Arc::new(move || keys_from(&key)), audience.clone())?;
-    let (story, is_told) = (Story { ground: &ground, daemon: &daemon, audience: &audience }, AtomicBool::new(false));
-    let tell = async {
-        story.tell().await?;
-        is_told.store(true, Ordering::Relaxed);
+    let config = Config { listen: Some(any_port), ..Config::read(&sandbox.dir.join("config.yaml"))? };
+    let daemon = Daemon::open(config, Arc::new(move || keys_from(&key)), printer.clone())?;
+    let (script, is_finished) =
+        (Script { sandbox: &sandbox, daemon: &daemon, printer: &printer }, AtomicBool::new(false));
+    let run_steps = async {
+        script.run_steps().await?;
+        is_finished.store(true, Ordering::Relaxed);
         if keep {
-            story.invite();
+            script.print_next_steps();
             std::future::pending::<()>().await;
         }
         Ok(())
     };
     tokio::select! {
-        outcome = tell => outcome,
-        problem = ground.answer() => Err(problem),
-        outcome = daemon.run(stop) => outcome.and(is_told.load(Ordering::Relaxed).then_some(()).ok_or(Problem::new("the demo was interrupted"))),
+        outcome = run_steps => outcome,
+        problem = sandbox.answer() => Err(problem),
+        outcome = daemon.run(stop) => outcome.and(is_finished.load(Ordering::Relaxed).then_some(()).ok_or(Problem::new("the demo was interrupted"))),
     }
 }
 
-struct Audience {
+struct EventPrinter {
     say: fn(Line),
     /// The objects on which drift was reported.
     drifted: Mutex<Vec<String>>,
 }
 
-impl Listener for Audience {
+impl Listener for EventPrinter {
     fn happened(&self, event: &Event) {
         if let EventKind::Drift { .. } = event.what {
             self.drifted.lock().expect("no holder panics").extend(event.object.clone());
@@ -81,15 +82,15 @@ impl Listener for Audience {
     }
 }
 
-struct Story<'a> {
-    ground: &'a Ground,
+struct Script<'a> {
+    sandbox: &'a Sandbox,
     daemon: &'a Daemon,
-    audience: &'a Audience,
+    printer: &'a EventPrinter,
 }
 
-impl Story<'_> {
-    async fn tell(&self) -> Result<(), Problem> {
-        let (simulator, say) = (&self.ground.simulator, self.audience.say);
+impl Script<'_> {
+    async fn run_steps(&self) -> Result<(), Problem> {
+        let (simulator, say) = (&self.sandbox.simulator, self.printer.say);
         let settings = simulator.settings();
 
         say(Line::Step("1. Git declares a cluster of five nodes. The four simulated Proxmox hosts are empty.".into()));
@@ -99,7 +100,7 @@ impl Story<'_> {
         say(Line::Step("2. Someone deletes the control planes' anti-affinity rule by hand.".into()));
         simulator.as_root("DELETE", &format!("/cluster/ha/rules/{RULE}"), &[]).map_err(Problem::new)?;
         let is_alerted =
-            || self.audience.drifted.lock().expect("no holder panics").iter().any(|object| object.ends_with(RULE));
+            || self.printer.drifted.lock().expect("no holder panics").iter().any(|object| object.ends_with(RULE));
         self.until("the drift was alerted on, and the rule is back", |world| {
             world.ha_rules.contains_key(RULE) && is_alerted()
         })
@@ -121,7 +122,7 @@ impl Story<'_> {
 
         match settings.kube {
             Kube::Real => self.bump_component().await?,
-            Kube::Embedded => self.tell_how_to_get_programs(),
+            Kube::Embedded => self.print_how_to_get_programs(),
         }
 
         match simulator.stats().violations.first() {
@@ -134,7 +135,7 @@ impl Story<'_> {
     }
 
     async fn break_and_revert(&self) -> Result<(), Problem> {
-        let (simulator, say) = (&self.ground.simulator, self.audience.say);
+        let (simulator, say) = (&self.sandbox.simulator, self.printer.say);
         let holders = |world: &Inspection| {
             let configs = world.guests.nodes.values().filter_map(|node| node.active_config.as_ref());
             configs.filter(|config| config.to_string().contains(BAD_FLAG)).count()
@@ -162,16 +163,16 @@ impl Story<'_> {
         self.push("clusters/demo.yaml", "Revert \"Tune the kubelet\"", |old| {
             old.replace(&patch, "all: [").replace(impatient, "policy:\n")
         })?;
-        let is_mended = |world: &Inspection| ready(world) == 6 && holders(world) == 0;
-        self.until("that node is healthy again, and no other ever had the flag", is_mended).await
+        let is_fixed = |world: &Inspection| ready(world) == 6 && holders(world) == 0;
+        self.until("that node is healthy again, and no other ever had the flag", is_fixed).await
     }
 
     async fn bump_component(&self) -> Result<(), Problem> {
         let next = HELLO_VERSIONS[1];
-        (self.audience.say)(Line::Step(format!("7. A commit changes k8s/hello/version to {next}, as Renovate would.")));
+        (self.printer.say)(Line::Step(format!("7. A commit changes k8s/hello/version to {next}, as Renovate would.")));
         self.push("k8s/hello/version", &format!("Update hello to {next}"), |_| format!("{next}\n"))?;
         let is_bumped = |_: &Inspection| {
-            let pods = self.ground.simulator.with_guests(|guests, _| guests.objects("demo", "Pod"));
+            let pods = self.sandbox.simulator.with_guests(|guests, _| guests.objects("demo", "Pod"));
             let pods = pods.iter().filter(|pod| pod["metadata"]["namespace"] == "hello");
             let images = pods.filter_map(|pod| pod["spec"]["containers"][0]["image"].as_str());
             images.map(|image| image.ends_with(next)).eq([true])
@@ -179,8 +180,8 @@ impl Story<'_> {
         self.until(&format!("helm has upgraded the release, and its pod runs {next}"), is_bumped).await
     }
 
-    fn tell_how_to_get_programs(&self) {
-        let (say, missing) = (self.audience.say, missing_programs().join(", "));
+    fn print_how_to_get_programs(&self) {
+        let (say, missing) = (self.printer.say, missing_programs().join(", "));
         say(Line::Step(format!("7. A component's bump is left out, because PATH lacks {missing}. To get them:")));
         say(Line::Command(
             "micromamba create -p ~/kedge-tools -c conda-forge kubernetes-helm kubernetes-server etcd".into(),
@@ -189,7 +190,7 @@ impl Story<'_> {
     }
 
     fn push(&self, path: &str, message: &str, edit: impl FnOnce(String) -> String) -> Result<(), Problem> {
-        let (site, file) = (self.ground.site(), self.ground.site().join(path));
+        let (site, file) = (self.sandbox.site(), self.sandbox.site().join(path));
         let old =
             std::fs::read_to_string(&file).map_err(|error| Problem::new(error.to_string()).in_file(file.display()))?;
         write(&file, &edit(old), 0o644)?;
@@ -197,7 +198,7 @@ impl Story<'_> {
     }
 
     async fn until(&self, outcome: &str, holds: impl Fn(&Inspection) -> bool) -> Result<(), Problem> {
-        self.wait(outcome, || self.daemon.status().report.in_sync && holds(&self.ground.simulator.inspect())).await
+        self.wait(outcome, || self.daemon.status().report.in_sync && holds(&self.sandbox.simulator.inspect())).await
     }
 
     async fn wait(&self, outcome: &str, holds: impl Fn() -> bool) -> Result<(), Problem> {
@@ -208,20 +209,20 @@ impl Story<'_> {
             }
             sleep(Duration::from_millis(50)).await;
         }
-        (self.audience.say)(Line::Done(format!("{outcome} ({:.1} s)", start.elapsed().as_secs_f32())));
+        (self.printer.say)(Line::Done(format!("{outcome} ({:.1} s)", start.elapsed().as_secs_f32())));
         Ok(())
     }
 
-    fn invite(&self) {
+    fn print_next_steps(&self) {
         let program = std::env::current_exe().unwrap_or_else(|_| "kedge".into());
-        (self.audience.say)(Line::Step(format!(
+        (self.printer.say)(Line::Step(format!(
             "It all keeps running until Ctrl-C. The status page is at {}. In another terminal, try:",
             self.daemon.url().unwrap_or_default()
         )));
         let commands = [
             format!(
                 "cd '{}' && export SOPS_AGE_KEY_FILE=$PWD/age.key && alias kedge='{}'",
-                self.ground.dir.display(),
+                self.sandbox.dir.display(),
                 program.display()
             ),
             "kedge status --config config.yaml".into(),
@@ -231,7 +232,7 @@ impl Story<'_> {
             "kedge history --config config.yaml".into(),
             "kedge sim stats .".into(),
         ];
-        commands.into_iter().for_each(|command| (self.audience.say)(Line::Command(command)));
+        commands.into_iter().for_each(|command| (self.printer.say)(Line::Command(command)));
     }
 }
 

@@ -16,20 +16,20 @@ const USUAL_DISK: &str = "/dev/sda";
 
 pub type Keys = Map<String, Value>;
 
-pub struct Portrait {
+pub struct DiscoveredCluster {
     pub name: String,
     pub bundle: Bundle,
     pub talos: Version,
     pub kubernetes: Version,
     /// Control planes first.
-    pub members: Vec<Member>,
+    pub nodes: Vec<NodeDraft>,
     /// Of the cluster's file, as far as they are about Proxmox.
     pub keys: Keys,
     /// Values that must not stand in a file as plain text.
     pub secrets: Vec<String>,
 }
 
-pub struct Member {
+pub struct NodeDraft {
     pub name: String,
     pub role: Role,
     pub address: Ipv4Addr,
@@ -41,7 +41,7 @@ pub struct Member {
     pub is_metal: bool,
     pub is_nocloud: bool,
     /// Why kedge would upgrade it to the wrong image.
-    pub odd_image: Option<String>,
+    pub unsupported_image: Option<String>,
     /// Of its entry under `nodes`, as far as they are about its machine.
     pub keys: Keys,
 }
@@ -68,9 +68,9 @@ pub fn keys(object: Value) -> Keys {
     keys.into_iter().filter(|(_, value)| !is_empty(value)).collect()
 }
 
-impl Portrait {
-    fn control_planes(&self) -> impl Iterator<Item = &Member> + Clone {
-        self.members.iter().filter(|member| member.role == Role::ControlPlane)
+impl DiscoveredCluster {
+    fn control_planes(&self) -> impl Iterator<Item = &NodeDraft> + Clone {
+        self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
     /// The Kubernetes API's URL, and the VIP that every control plane has: the URL's own if there are several.
@@ -78,7 +78,7 @@ impl Portrait {
         let Some(first) = self.control_planes().next() else { return Default::default() };
         let endpoint = first.config.identity()["endpoint"].clone();
         let vips = first.config.vips().into_iter();
-        let vips = vips.filter(|vip| self.control_planes().all(|member| member.config.vips().contains(vip)));
+        let vips = vips.filter(|vip| self.control_planes().all(|node| node.config.vips().contains(vip)));
         let vip = vips.min_by_key(|vip| !endpoint.contains(&format!("//{vip}:")));
         (endpoint, vip)
     }
@@ -87,62 +87,62 @@ impl Portrait {
     pub fn draft(&self, tree: &Tree, scaffold: &mut Scaffold) -> Result<(), Problems> {
         let first = self.control_planes().next().ok_or_else(|| Problem::new("the cluster has no control plane"))?;
         let (endpoint, vip) = self.endpoint_and_vip();
-        let disks: Vec<_> = self.members.iter().filter_map(|member| member.config.install_disk()).collect();
+        let disks: Vec<_> = self.nodes.iter().filter_map(|node| node.config.install_disk()).collect();
         let install_disk = commonest(&disks).unwrap_or_else(|| USUAL_DISK.into());
-        let has_workloads = self.control_planes().all(|member| member.config.admits_workloads());
-        let specimen = |member: &Member| TargetConfig {
-            config: member.config.clone(),
+        let has_workloads = self.control_planes().all(|node| node.config.admits_workloads());
+        let target_config = |node: &NodeDraft| TargetConfig {
+            config: node.config.clone(),
             inputs: Inputs {
                 cluster_name: self.name.clone(),
                 endpoint: endpoint.clone(),
                 vip: vip.map(Into::into),
-                contract: member.talos.minor(),
+                contract: node.talos.minor(),
                 talos: self.talos.clone(),
                 kubernetes: self.kubernetes.clone(),
-                installer_image: member.config.installer_image().unwrap_or_else(|| "installer:latest".into()),
+                installer_image: node.config.installer_image().unwrap_or_else(|| "installer:latest".into()),
                 install_disk: install_disk.clone(),
-                role: member.role,
-                node_name: member.name.clone(),
-                node_address: Some(member.address.into()),
-                is_metal: member.is_metal,
-                is_nocloud: member.is_nocloud,
+                role: node.role,
+                node_name: node.name.clone(),
+                node_address: Some(node.address.into()),
+                is_metal: node.is_metal,
+                is_nocloud: node.is_nocloud,
                 workloads_on_control_planes: has_workloads,
             },
         };
-        let derived = kedge_machineconfig::derive(&Vec::from_iter(self.members.iter().map(specimen)), &self.bundle)?;
+        let derived = kedge_machineconfig::derive(&Vec::from_iter(self.nodes.iter().map(target_config)), &self.bundle)?;
 
-        let (mut patches, mut own_patches, mut groups) = (json!({}), vec![Vec::new(); self.members.len()], 0);
+        let (mut patches, mut own_patches, mut groups) = (json!({}), vec![Vec::new(); self.nodes.len()], 0);
         for (scope, documents) in &derived.patches {
-            let (name, nodes) = match scope {
+            let (name, indices) = match scope {
                 PatchScope::All => ("all".into(), &[][..]),
                 PatchScope::Role(role) => (role.to_string(), &[][..]),
-                PatchScope::Several(nodes) => {
+                PatchScope::Several(indices) => {
                     groups += 1;
-                    (format!("shared-{groups}"), &nodes[..])
+                    (format!("shared-{groups}"), &indices[..])
                 }
-                PatchScope::One(node) => (format!("node-{}", self.members[*node].name), std::slice::from_ref(node)),
+                PatchScope::One(index) => (format!("node-{}", self.nodes[*index].name), std::slice::from_ref(index)),
             };
             let paths = self.add_patches(&name, documents, scaffold);
-            nodes.iter().for_each(|node| own_patches[*node].extend(paths.clone()));
-            if nodes.is_empty() {
+            indices.iter().for_each(|index| own_patches[*index].extend(paths.clone()));
+            if indices.is_empty() {
                 patches[name] = paths.into();
             }
         }
-        let schematics: Vec<_> = self.members.iter().map(|member| member.schematic.clone()).collect();
+        let schematics: Vec<_> = self.nodes.iter().map(|node| node.schematic.clone()).collect();
         let schematic = commonest(&schematics).flatten().filter(|_| !schematics.contains(&None));
-        let mut nodes = Keys::new();
-        for ((member, derived), own_patches) in self.members.iter().zip(&derived.nodes).zip(own_patches) {
-            let mut node = keys(json!({"role": member.role, "ip": member.address}));
-            node.extend(member.keys.clone());
-            node.extend(keys(json!({
-                "schematic": member.schematic.as_ref().filter(|_| member.schematic != schematic),
+        let mut entries = Keys::new();
+        for ((node, derived), own_patches) in self.nodes.iter().zip(&derived.nodes).zip(own_patches) {
+            let mut entry = keys(json!({"role": node.role, "ip": node.address}));
+            entry.extend(node.keys.clone());
+            entry.extend(keys(json!({
+                "schematic": node.schematic.as_ref().filter(|_| node.schematic != schematic),
                 "patches": own_patches,
-                "config": derived.ready_made.as_ref().map(|config| self.add_config(member, config, scaffold)),
+                "config": derived.ready_made.as_ref().map(|config| self.add_config(node, config, scaffold)),
             })));
-            nodes.insert(member.name.clone(), node.into());
+            entries.insert(node.name.clone(), entry.into());
             if !derived.additions.is_empty() {
                 let added = derived.additions.join(", ");
-                scaffold.notes.push(Problem::new(format!("once it enforces, kedge sets {added} on {}", member.name)));
+                scaffold.notes.push(Problem::new(format!("once it enforces, kedge sets {added} on {}", node.name)));
             }
         }
 
@@ -162,28 +162,28 @@ impl Portrait {
             })),
             "kubernetes": keys(json!({
                 "version": self.kubernetes,
-                "workloadsOnControlPlanes": (has_workloads != (self.members.len() == 1)).then_some(has_workloads),
+                "workloadsOnControlPlanes": (has_workloads != (self.nodes.len() == 1)).then_some(has_workloads),
             })),
             "network": network,
             "vm": of_proxmox("vm"),
             "ha": of_proxmox("ha"),
             "policy": self.policy(scaffold),
-            "nodes": nodes,
+            "nodes": entries,
         }));
         self.add_file(Value::Object(file).into(), tree, scaffold);
         Ok(())
     }
 
     fn policy(&self, scaffold: &mut Scaffold) -> Keys {
-        let mut odd = BTreeMap::<_, Vec<_>>::new();
-        for member in &self.members {
-            member.odd_image.iter().for_each(|why| odd.entry(why).or_default().push(member.name.as_str()));
+        let mut unsupported = BTreeMap::<_, Vec<_>>::new();
+        for node in &self.nodes {
+            node.unsupported_image.iter().for_each(|why| unsupported.entry(why).or_default().push(node.name.as_str()));
         }
-        for (why, names) in &odd {
+        for (why, names) in &unsupported {
             let note = Problem::new(format!("{}: {why}, so upgrades are left to you", names.join(", ")));
             scaffold.notes.push(note.hint("remove `upgrades: external` once the file describes each node's image"));
         }
-        keys(json!({"mode": "observe", "upgrades": (!odd.is_empty()).then_some("external")}))
+        keys(json!({"mode": "observe", "upgrades": (!unsupported.is_empty()).then_some("external")}))
     }
 
     fn add_file(&self, file: yaml::Node, tree: &Tree, scaffold: &mut Scaffold) {
@@ -212,12 +212,12 @@ impl Portrait {
         paths
     }
 
-    fn add_config(&self, member: &Member, config: &Config, scaffold: &mut Scaffold) -> String {
-        let path = format!("secrets/{}.config-{}.sops.yaml", self.name, member.name);
+    fn add_config(&self, node: &NodeDraft, config: &Config, scaffold: &mut Scaffold) -> String {
+        let path = format!("secrets/{}.config-{}.sops.yaml", self.name, node.name);
         scaffold.add_secret(&path, config.documents().to_vec());
         scaffold
             .notes
-            .push(Problem::new(format!("holds the whole config of {}: no patch gives it", member.name)).in_file(&path));
+            .push(Problem::new(format!("holds the whole config of {}: no patch gives it", node.name)).in_file(&path));
         path
     }
 }

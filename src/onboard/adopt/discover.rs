@@ -18,7 +18,7 @@ use kedge_sys::clock::Clock;
 
 const NODES_AT_ONCE: usize = 16;
 
-pub struct Sighting {
+pub struct DiscoveredNode {
     /// Its Node's.
     pub name: String,
     pub address: Ipv4Addr,
@@ -31,7 +31,7 @@ pub struct Sighting {
 }
 
 /// One Proxmox.
-pub struct Ground {
+pub struct ProxmoxInventory {
     pub name: String,
     pub listed: BTreeMap<VmId, VmSummary>,
     pub ha_resources: BTreeMap<VmId, HaResource>,
@@ -41,7 +41,7 @@ pub struct Ground {
 }
 
 /// The VM that a node runs in, if any.
-pub type Seat<'a> = Option<&'a LiveVm>;
+pub type NodeVm<'a> = Option<&'a LiveVm>;
 
 /// Its bundle and its nodes, control planes first. Every node must answer, or the draft would lack it.
 pub async fn cluster(
@@ -49,7 +49,7 @@ pub async fn cluster(
     offered: Vec<Bundle>,
     connector: &Arc<dyn Connector>,
     clock: Clock,
-) -> Result<(Bundle, Vec<Sighting>), Problem> {
+) -> Result<(Bundle, Vec<DiscoveredNode>), Problem> {
     let (server, config) =
         control_plane(context, &TalosClient::with_credentials(connector.clone(), clock, context.credentials()?))
             .await?;
@@ -64,9 +64,10 @@ pub async fn cluster(
     };
     let clients = ClusterClients::new(connector, clock, &bundle);
     let (nodes, vips) = (clients.kubernetes.at(server).nodes().await?, config.vips());
-    let reads = futures::stream::iter(nodes.iter().map(|node| sight(&clients.talos, node, &vips)).collect::<Vec<_>>());
-    let mut sightings: Vec<_> = reads.buffered(NODES_AT_ONCE).try_collect().await?;
-    sightings.sort_by_key(|it| (it.config.identity()["role"].clone(), it.name.clone()));
+    let reads =
+        futures::stream::iter(nodes.iter().map(|node| read_node(&clients.talos, node, &vips)).collect::<Vec<_>>());
+    let mut live_nodes: Vec<_> = reads.buffered(NODES_AT_ONCE).try_collect().await?;
+    live_nodes.sort_by_key(|it| (it.config.identity()["role"].clone(), it.name.clone()));
     // A control plane that Kubernetes has lost still counts towards quorum.
     let members = clients.talos.node(server).etcd_cluster().await?.members;
     let is_seen =
@@ -74,7 +75,7 @@ pub async fn cluster(
     match members.iter().find(|member| !is_seen(&member.addresses) && nodes.iter().all(|it| it.name != member.name)) {
         Some(member) => Err(Problem::new(format!("the etcd member {} is no Node of Kubernetes", member.name))
             .hint("bring it back, or remove it with `talosctl etcd remove-member`")),
-        None => Ok((bundle, sightings)),
+        None => Ok((bundle, live_nodes)),
     }
 }
 
@@ -105,12 +106,12 @@ async fn config_of(node: &talos::NodeClient<'_>) -> Result<Config, Problem> {
     Config::parse(&node.configs().await?.0.bytes)
 }
 
-async fn sight(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<Sighting, Problem> {
+async fn read_node(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<DiscoveredNode, Problem> {
     let mut why = "it has no IPv4 address".to_owned();
     for address in node.addresses.iter().copied().filter(|address| !vips.contains(address)) {
         let client = talos.node(address);
         let read = async {
-            Ok::<_, Problem>(Sighting {
+            Ok::<_, Problem>(DiscoveredNode {
                 name: node.name.clone(),
                 address,
                 kubelet: node.kubelet.clone(),
@@ -122,7 +123,7 @@ async fn sight(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> Resul
             })
         };
         match read.await {
-            Ok(sighting) => return Ok(sighting),
+            Ok(live) => return Ok(live),
             Err(problem) => why = format!("{address}: {}", problem.message),
         }
     }
@@ -131,19 +132,23 @@ async fn sight(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> Resul
 }
 
 /// The Proxmox that runs the most of the nodes. None if all are bare metal.
-pub async fn ground(site: &Desired, nodes: &[Sighting], connector: &dyn Connector) -> Result<Option<Ground>, Problem> {
-    let mut grounds = Vec::new();
+pub async fn proxmox(
+    site: &Desired,
+    nodes: &[DiscoveredNode],
+    connector: &dyn Connector,
+) -> Result<Option<ProxmoxInventory>, Problem> {
+    let mut inventories = Vec::new();
     for (name, settings) in &site.proxmox {
-        grounds.push(Ground::read(name, &ProxmoxClient::new(connector, &settings.access)).await?);
+        inventories.push(ProxmoxInventory::read(name, &ProxmoxClient::new(connector, &settings.access)).await?);
     }
-    let seated = |ground: &Ground| ground.seats(nodes).into_iter().flatten().count();
-    if grounds.iter().all(|ground| seated(ground) < nodes.len()) {
-        grounds.iter().find_map(|ground| ground.unread.clone()).map_or(Ok(()), Err)?;
+    let in_vms = |inventory: &ProxmoxInventory| inventory.node_vms(nodes).into_iter().flatten().count();
+    if inventories.iter().all(|inventory| in_vms(inventory) < nodes.len()) {
+        inventories.iter().find_map(|inventory| inventory.unread.clone()).map_or(Ok(()), Err)?;
     }
-    Ok(grounds.into_iter().max_by_key(seated).filter(|ground| seated(ground) > 0))
+    Ok(inventories.into_iter().max_by_key(in_vms).filter(|inventory| in_vms(inventory) > 0))
 }
 
-impl Ground {
+impl ProxmoxInventory {
     async fn read(name: &str, proxmox: &ProxmoxClient) -> Result<Self, Problem> {
         proxmox.hosts().await?.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
         let (listed, ha_resources, ha_rules) =
@@ -163,11 +168,11 @@ impl Ground {
     }
 
     /// A restored backup has the same MAC and UUID, but is not running.
-    pub fn seats(&self, nodes: &[Sighting]) -> Vec<Seat<'_>> {
-        let machine_id = |node: &Sighting| {
+    pub fn node_vms(&self, nodes: &[DiscoveredNode]) -> Vec<NodeVm<'_>> {
+        let node_vm = |node: &DiscoveredNode| {
             let alike = self.vms.iter().filter(|vm| node.hardware_ids.match_score(vm) > 0);
             alike.max_by_key(|vm| (vm.running, node.hardware_ids.match_score(vm)))
         };
-        nodes.iter().map(machine_id).collect()
+        nodes.iter().map(node_vm).collect()
     }
 }

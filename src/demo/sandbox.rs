@@ -1,4 +1,4 @@
-//! A practice ground: a simulator on sockets, and a directory with a site, a key and a daemon config for it.
+//! A simulator on sockets, and a directory with a site, a key and a daemon config for it.
 
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -17,7 +17,7 @@ use kedge_sys::clock::Clock;
 const CA_FILE: &str = "proxmox-ca.pem";
 const OWN_FILES: [&str; 8] = ["site", "state", "age.key", "config.yaml", "sim.json", "answers", "token", CA_FILE];
 
-pub struct Ground {
+pub struct Sandbox {
     pub dir: PathBuf,
     pub simulator: Simulator,
     control: Control,
@@ -25,7 +25,7 @@ pub struct Ground {
     _claim: NetworkClaim,
 }
 
-impl Ground {
+impl Sandbox {
     /// Takes a network and a seed of its own, whatever `settings` says. Nothing in `dir` is ever overwritten.
     pub async fn start(dir: &Path, settings: Settings, shape: Shape) -> Result<Self, Problem> {
         let dir = prepare(dir)?;
@@ -33,8 +33,8 @@ impl Ground {
         let simulator =
             Simulator::new(Settings { network: claim.number(), seed: rand::random(), ..settings }, Clock::System);
         let serving = kedge_sim::serve(simulator.clone()).await?;
-        let ground = Self { dir, simulator, control, _serving: serving, _claim: claim };
-        ground.furnish(shape).map(|()| ground)
+        let sandbox = Self { dir, simulator, control, _serving: serving, _claim: claim };
+        sandbox.write_files(shape).map(|()| sandbox)
     }
 
     /// Answers `kedge sim stats` and `kedge sim fault`. Ends only if the socket fails.
@@ -46,7 +46,7 @@ impl Ground {
         self.dir.join("site")
     }
 
-    fn furnish(&self, shape: Shape) -> Result<(), Problem> {
+    fn write_files(&self, shape: Shape) -> Result<(), Problem> {
         let (simulator, Sample { files, key }) =
             (&self.simulator, Sample::new(&self.simulator, shape, Clock::System.now())?);
         files.iter().try_for_each(|(path, text)| write(&self.site().join(path), text, 0o644))?;

@@ -7,11 +7,11 @@ use kedge_base::problem::Problem;
 /// Of wrong answers in a row, which a closed terminal gives without end.
 const MOST_TRIES: usize = 5;
 
-pub struct Interview {
-    pub is_live: bool,
+pub struct Prompts {
+    pub is_interactive: bool,
 }
 
-impl Interview {
+impl Prompts {
     pub fn ask<T>(
         &self,
         given: Option<String>,
@@ -20,13 +20,13 @@ impl Interview {
         default: Option<&str>,
         read: impl Fn(&str) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        if given.is_some() || !self.is_live {
+        if given.is_some() || !self.is_interactive {
             let missing = Problem::new(format!("{flag} is needed")).hint("give it, or run `kedge init` in a terminal");
             let named = |problem: Problem| Problem { message: format!("{flag}: {}", problem.message), ..problem };
             return read(given.as_deref().or(default).ok_or(missing)?).map_err(named);
         }
         let offer = default.filter(|it| !it.is_empty()).map_or(String::new(), |it| format!(" [{it}]"));
-        let answer = self.insist(|| {
+        let answer = self.retry(|| {
             eprint!("{question}{offer}: ");
             let Some(Ok(typed)) = std::io::stdin().lines().next() else { return Ok(None) };
             let typed = Some(typed.trim()).filter(|typed| !typed.is_empty()).or(default);
@@ -36,10 +36,10 @@ impl Interview {
     }
 
     /// A person gets to try again.
-    pub fn insist<T>(&self, attempt: impl Fn() -> Result<T, Problem>) -> Result<T, Problem> {
-        for _ in 1..if self.is_live { MOST_TRIES } else { 1 } {
+    pub fn retry<T>(&self, attempt: impl Fn() -> Result<T, Problem>) -> Result<T, Problem> {
+        for _ in 1..if self.is_interactive { MOST_TRIES } else { 1 } {
             match attempt() {
-                Err(problem) => eprintln!("  {}", crate::report::inert(&problem.to_string())),
+                Err(problem) => eprintln!("  {}", crate::report::escape_control(&problem.to_string())),
                 answer => return answer,
             }
         }

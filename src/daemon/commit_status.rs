@@ -1,47 +1,47 @@
-//! Each commit's result, told to the forge as a commit status.
+//! Each commit's result, reported to the forge as a commit status.
 
 use super::config::CommitStatus;
-use super::courier::{self, Courier};
-use crate::report::{ScopeReport, Status, inert};
+use super::delivery::{self, DeliveryQueue};
+use crate::report::{ScopeReport, Status, escape_control};
 use crate::source::SourceConfig;
 use kedge_base::problem::Problem;
 use kedge_io::clients::hooks::CommitState;
 
-pub struct Verdicts {
-    pub courier: Courier<Verdict>,
-    enforced: Option<(String, CommitState)>,
+pub struct CommitStatusReporter {
+    pub queue: DeliveryQueue<StatusUpdate>,
+    applied: Option<(String, CommitState)>,
     rejected: Option<String>,
 }
 
-pub struct Verdict {
+pub struct StatusUpdate {
     commit: String,
     state: CommitState,
     description: String,
 }
 
-impl Verdicts {
+impl CommitStatusReporter {
     pub fn new(config: &CommitStatus, source: &SourceConfig) -> Result<Self, Problem> {
         let (forge, (origin, path)) = (config.forge, source.on_forge().unzip());
         let api = config.api.clone().or(origin.map(|origin| forge.api(&origin)));
         let (api, repository) = (api.zip(config.repository.clone().or(path)))
             .ok_or_else(|| Problem::new("with a local repository, `api` and `repository` are needed"))?;
         let ca_file = config.ca_file.as_deref().or(source.ca_file.as_deref());
-        let hook = courier::hook(&api.trim_end_matches('/').into(), Some(&config.token_file), ca_file)?;
+        let hook = delivery::hook(&api.trim_end_matches('/').into(), Some(&config.token_file), ca_file)?;
         let name = config.name.clone().unwrap_or("kedge".into());
-        let compose = move |queue: &[Verdict]| {
-            let Verdict { commit, state, description } = &queue[0];
+        let compose = move |queue: &[StatusUpdate]| {
+            let StatusUpdate { commit, state, description } = &queue[0];
             (forge.status(&repository, commit, &name, *state, description), 1)
         };
-        Ok(Self { courier: Courier::hire("forge".into(), hook, compose), enforced: None, rejected: None })
+        Ok(Self { queue: DeliveryQueue::spawn("forge".into(), hook, compose), applied: None, rejected: None })
     }
 
     /// A commit that has once succeeded is not blamed for later drift.
-    pub fn follow(&mut self, status: &Status) {
-        let told = std::mem::replace(&mut self.rejected, status.rejected.as_ref().map(|it| it.commit.clone()));
-        if let Some(rejected) = status.rejected.as_ref().filter(|_| told != self.rejected) {
+    pub fn report(&mut self, status: &Status) {
+        let reported = std::mem::replace(&mut self.rejected, status.rejected.as_ref().map(|it| it.commit.clone()));
+        if let Some(rejected) = status.rejected.as_ref().filter(|_| reported != self.rejected) {
             let why = rejected.errors.0.first().map(Problem::headline).unwrap_or_default();
-            let (commit, description) = (rejected.commit.clone(), format!("rejected: {}", inert(&why)));
-            self.courier.send(Verdict { commit, state: CommitState::Failure, description });
+            let (commit, description) = (rejected.commit.clone(), format!("rejected: {}", escape_control(&why)));
+            self.queue.send(StatusUpdate { commit, state: CommitState::Failure, description });
         }
         let Some(commit) = status.commit.clone().filter(|_| !status.checking) else { return };
         let (state, description) = match status.report.unsettled() {
@@ -49,10 +49,10 @@ impl Verdicts {
             rest if status.report.clusters.iter().any(ScopeReport::is_stuck) => (CommitState::Failure, rest.join("; ")),
             rest => (CommitState::Pending, rest.join("; ")),
         };
-        let told = self.enforced.as_ref().filter(|(known, _)| *known == commit).map(|(_, state)| *state);
-        if told.is_none_or(|told| told != state && told != CommitState::Success) {
-            self.enforced = Some((commit.clone(), state));
-            self.courier.send(Verdict { commit, state, description });
+        let reported = self.applied.as_ref().filter(|(known, _)| *known == commit).map(|(_, state)| *state);
+        if reported.is_none_or(|reported| reported != state && reported != CommitState::Success) {
+            self.applied = Some((commit.clone(), state));
+            self.queue.send(StatusUpdate { commit, state, description });
         }
     }
 }

@@ -11,43 +11,45 @@ use kedge_base::problem::Problem;
 use kedge_model::{Cluster, Desired, digest};
 
 /// Held for as long as this value lives.
-pub struct Lease {
+pub struct SiteLock {
     _names: Vec<Arc<UnixDatagram>>,
 }
 
 /// The names that this process may still hold, through steps that are under way.
 #[derive(Default)]
-pub struct Leases {
+pub struct SiteLocks {
     /// Only processes with the same one contend.
-    realm: String,
+    namespace: String,
     held: BTreeMap<String, Weak<UnixDatagram>>,
     /// Tell other kedges on this machine, of any user, which clusters have been bootstrapped.
-    beacons: BTreeMap<String, Option<UnixDatagram>>,
+    bootstrap_sockets: BTreeMap<String, Option<UnixDatagram>>,
 }
 
-impl Leases {
-    pub fn in_realm(realm: String) -> Self {
-        Self { realm, ..Self::default() }
+impl SiteLocks {
+    pub fn in_namespace(namespace: String) -> Self {
+        Self { namespace, ..Self::default() }
     }
 
     fn address(&self, name: &str) -> std::io::Result<SocketAddr> {
-        SocketAddr::from_abstract_name(format!("{}{name}", self.realm))
+        SocketAddr::from_abstract_name(format!("{}{name}", self.namespace))
     }
 
     /// `has_run` is asked until it says yes. The name may be another daemon's, which then says the same.
     pub fn announce_bootstrap(&mut self, cluster: &Cluster, has_run: impl FnOnce() -> bool) {
-        let name = beacon(cluster);
-        if !self.beacons.contains_key(&name) && has_run() {
+        let name = bootstrap_name(cluster);
+        if !self.bootstrap_sockets.contains_key(&name) && has_run() {
             let socket = self.address(&name).and_then(|address| UnixDatagram::bind_addr(&address));
-            self.beacons.insert(name, socket.ok());
+            self.bootstrap_sockets.insert(name, socket.ok());
         }
     }
 
     pub fn is_bootstrap_announced(&self, cluster: &Cluster) -> bool {
-        self.address(&beacon(cluster)).and_then(|address| UnixDatagram::unbound()?.connect_addr(&address)).is_ok()
+        self.address(&bootstrap_name(cluster))
+            .and_then(|address| UnixDatagram::unbound()?.connect_addr(&address))
+            .is_ok()
     }
 
-    pub fn take(&mut self, desired: &Desired) -> Result<Lease, Problem> {
+    pub fn take(&mut self, desired: &Desired) -> Result<SiteLock, Problem> {
         self.held.retain(|_, held| held.strong_count() > 0);
         let take = |name: String| {
             let held = self.held.get(&name).and_then(Weak::upgrade);
@@ -56,7 +58,7 @@ impl Leases {
             Ok(held)
         };
         let names = names(desired).into_iter().map(take).collect::<std::io::Result<_>>();
-        names.map(|names| Lease { _names: names }).map_err(|error| match error.kind() {
+        names.map(|names| SiteLock { _names: names }).map_err(|error| match error.kind() {
             std::io::ErrorKind::AddrInUse => Problem::new(format!(
                 "another kedge on this machine, a daemon or an `apply`, manages the site `{}`",
                 desired.site
@@ -65,13 +67,13 @@ impl Leases {
         })
     }
 
-    pub fn are_given_up(&self) -> bool {
+    pub fn are_released(&self) -> bool {
         self.held.values().all(|held| held.strong_count() == 0)
     }
 }
 
 /// One for each of the site's Proxmox endpoints, and each cluster that has none. Releases must agree on these, so the
-/// recipe never changes.
+/// derivation never changes.
 pub fn names(desired: &Desired) -> BTreeSet<String> {
     let endpoints = desired.proxmox.values().flat_map(|proxmox| &proxmox.access.endpoints).map(|url| url.authority());
     let metal = desired.clusters.values().filter(|cluster| cluster.proxmox.is_none());
@@ -79,6 +81,6 @@ pub fn names(desired: &Desired) -> BTreeSet<String> {
     places.map(|place| format!("kedge/{}", digest([desired.site.as_str(), place]))).collect()
 }
 
-fn beacon(cluster: &Cluster) -> String {
+fn bootstrap_name(cluster: &Cluster) -> String {
     format!("kedge/bootstrapped/{}", digest([&cluster.bundle_fingerprint]))
 }

@@ -20,13 +20,13 @@ use kedge_model::Trust;
 
 const QUEUE: usize = 1000;
 /// What one pass finds goes out together.
-const GATHER: Duration = Duration::from_millis(200);
+const BATCH_DELAY: Duration = Duration::from_millis(200);
 const RETRIES: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(300));
 /// About an hour.
 const TRIES: u32 = 20;
 
 /// Once dropped, it still delivers what it was given.
-pub struct Courier<T> {
+pub struct DeliveryQueue<T> {
     pub name: String,
     queue: mpsc::Sender<T>,
     lost: Arc<AtomicU64>,
@@ -45,19 +45,19 @@ pub fn hook(url: &SecretString, token_file: Option<&Path>, ca_file: Option<&Path
     hook.map_err(|fault| Problem::new(fault.to_string()))
 }
 
-impl<T: Send + Sync + 'static> Courier<T> {
-    /// `compose` makes a letter of the first few items, and says how many.
-    pub fn hire(name: String, hook: Hook, compose: impl Fn(&[T]) -> (Payload, usize) + Send + 'static) -> Self {
-        let ((queue, mut given), lost) = (mpsc::channel(QUEUE), Arc::<AtomicU64>::default());
-        let mut route = Route { name: name.clone(), hook, lost: lost.clone(), is_down: false };
+impl<T: Send + Sync + 'static> DeliveryQueue<T> {
+    /// `compose` makes one payload of the first few items, and says how many.
+    pub fn spawn(name: String, hook: Hook, compose: impl Fn(&[T]) -> (Payload, usize) + Send + 'static) -> Self {
+        let ((queue, mut incoming), lost) = (mpsc::channel(QUEUE), Arc::<AtomicU64>::default());
+        let mut destination = Destination { name: name.clone(), hook, lost: lost.clone(), is_down: false };
         let task = tokio::spawn(async move {
-            while let Some(first) = given.recv().await {
-                sleep(GATHER).await;
+            while let Some(first) = incoming.recv().await {
+                sleep(BATCH_DELAY).await;
                 let mut items = vec![first];
-                items.extend(std::iter::from_fn(|| given.try_recv().ok()));
+                items.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
                 while !items.is_empty() {
-                    let (letter, count) = compose(&items);
-                    route.deliver(&letter, items.drain(..count).count()).await;
+                    let (payload, count) = compose(&items);
+                    destination.deliver(&payload, items.drain(..count).count()).await;
                 }
             }
         });
@@ -73,23 +73,23 @@ impl<T: Send + Sync + 'static> Courier<T> {
     }
 
     /// Ends when all is delivered.
-    pub fn dismiss(self) -> JoinHandle<()> {
+    pub fn shutdown(self) -> JoinHandle<()> {
         self.task
     }
 }
 
-struct Route {
+struct Destination {
     name: String,
     hook: Hook,
     lost: Arc<AtomicU64>,
     is_down: bool,
 }
 
-impl Route {
+impl Destination {
     /// A failure is only logged, since an alert about it would take the same way.
-    async fn deliver(&mut self, letter: &Payload, items: usize) {
+    async fn deliver(&mut self, payload: &Payload, items: usize) {
         for attempt in 0..TRIES {
-            let (outcome, name) = (self.hook.post(letter).await, &self.name);
+            let (outcome, name) = (self.hook.post(payload).await, &self.name);
             match (std::mem::replace(&mut self.is_down, outcome.is_err()), &outcome) {
                 (false, Err(why)) => tracing::error!(event = "undelivered", "cannot deliver to {name}: {}", why.reason),
                 (true, Ok(())) => tracing::info!(event = "delivered", "deliveries to {name} go through again"),

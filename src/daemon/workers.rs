@@ -1,0 +1,190 @@
+//! A worker for each cluster and each Proxmox, so that a slow one holds up no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::ticker::Ticker;
+use crate::reconcile::{Context, Input, Reconciler};
+use crate::report::{PassReport, Report};
+use kedge_model::Scope;
+
+const LONGEST_OBSERVATION: Duration = Duration::from_secs(600);
+
+/// Dropping it abandons whatever is under way, as a kill would.
+pub struct Workers {
+    context: Arc<Context>,
+    inputs: watch::Sender<WorkerInput>,
+    ticker: Arc<Ticker>,
+    observing_since: Observing,
+    passes: watch::Sender<BTreeMap<Scope, Pass>>,
+    spawned: Mutex<(BTreeSet<Scope>, JoinSet<()>)>,
+}
+
+/// Since when each worker has been reading live state, while it does.
+type Observing = Arc<Mutex<BTreeMap<Scope, Instant>>>;
+
+#[derive(Clone, Default)]
+struct WorkerInput {
+    serial: u64,
+    interval: Duration,
+    input: Option<Input>,
+    is_shut_down: bool,
+}
+
+struct Pass {
+    serial: u64,
+    report: Report,
+    timing: PassReport,
+}
+
+impl Workers {
+    pub fn new(context: Arc<Context>, interval: Duration) -> Self {
+        Self {
+            context,
+            inputs: watch::Sender::new(WorkerInput { interval, ..WorkerInput::default() }),
+            ticker: Arc::new(Ticker::start()),
+            observing_since: Observing::default(),
+            passes: watch::Sender::default(),
+            spawned: Mutex::default(),
+        }
+    }
+
+    /// Makes every worker start a new pass at once. Steps under way run to their end.
+    pub fn set_input(&self, input: Input) {
+        let scopes = input.scopes();
+        self.inputs.send_modify(|latest| (latest.serial, latest.input) = (latest.serial + 1, Some(input)));
+        let (spawned, tasks) = &mut *self.spawned.lock().expect("no holder panics");
+        for scope in scopes.into_iter().filter(|scope| spawned.insert(scope.clone())) {
+            let (context, inputs, passes) = (self.context.clone(), self.inputs.subscribe(), self.passes.clone());
+            let (ticker, observing_since) = (self.ticker.clone(), self.observing_since.clone());
+            tasks.spawn(Worker { scope, context, inputs, ticker, passes, observing_since }.work());
+        }
+    }
+
+    pub fn interval(&self) -> Duration {
+        self.inputs.borrow().interval
+    }
+
+    pub fn set_interval(&self, interval: Duration) {
+        self.inputs.send_modify(|latest| latest.interval = interval);
+    }
+
+    pub fn timings(&self) -> Vec<PassReport> {
+        self.passes.borrow().values().map(|pass| pass.timing.clone()).collect()
+    }
+
+    /// Whether every worker has read live state at least once.
+    pub fn has_observed(&self) -> bool {
+        let scopes = self.inputs.borrow().input.as_ref().map(Input::scopes);
+        scopes.is_some_and(|scopes| scopes.iter().all(|scope| self.passes.borrow().contains_key(scope)))
+    }
+
+    /// A worker that has been reading live state for longer than all its timeouts allow.
+    pub fn stuck(&self) -> Option<Scope> {
+        let observing_since = self.observing_since.lock().expect("no holder panics");
+        observing_since.iter().find(|(_, since)| since.elapsed() > LONGEST_OBSERVATION).map(|(scope, _)| scope.clone())
+    }
+
+    /// The last report of each scope, and whether it was made since the last input.
+    pub fn reports(&self) -> Vec<(Scope, Option<Report>, bool)> {
+        let (serial, scopes) = {
+            let latest = self.inputs.borrow();
+            (latest.serial, latest.input.iter().flat_map(Input::scopes).collect::<Vec<_>>())
+        };
+        let passes = self.passes.borrow();
+        let last = |scope| {
+            let pass = passes.get(&scope);
+            (scope, pass.map(|pass| pass.report.clone()), pass.is_some_and(|pass| pass.serial == serial))
+        };
+        scopes.into_iter().map(last).collect()
+    }
+
+    /// Ends when a worker next posts a report.
+    pub fn next_pass(&self) -> impl Future<Output = ()> + use<> {
+        let mut passes = self.passes.subscribe();
+        async move { drop(passes.changed().await) }
+    }
+
+    /// A worker that has panicked takes the process with it, since a cluster must not go unwatched.
+    pub fn propagate_panic(&self) {
+        let ended = self.spawned.lock().expect("no holder panics").1.try_join_next();
+        ended.into_iter().for_each(|ended| ended.expect("a worker does not panic"));
+    }
+
+    /// Starts nothing more, and lets the steps under way end.
+    pub async fn shutdown(&self) {
+        self.inputs.send_modify(|latest| (latest.input, latest.is_shut_down) = (None, true));
+        let tasks = std::mem::take(&mut self.spawned.lock().expect("no holder panics").1);
+        tasks.join_all().await;
+    }
+}
+
+struct Worker {
+    scope: Scope,
+    context: Arc<Context>,
+    inputs: watch::Receiver<WorkerInput>,
+    ticker: Arc<Ticker>,
+    observing_since: Observing,
+    passes: watch::Sender<BTreeMap<Scope, Pass>>,
+}
+
+impl Worker {
+    /// Idles while Git does not have its scope.
+    async fn work(mut self) {
+        let scope = self.scope.clone();
+        let has_work = |latest: &WorkerInput| latest.input.as_ref().is_some_and(|input| input.has(&scope));
+        while self
+            .inputs
+            .wait_for(|latest| latest.is_shut_down || has_work(latest))
+            .await
+            .is_ok_and(|latest| !latest.is_shut_down)
+        {
+            let mut reconciler = Reconciler::new(scope.clone(), self.context.clone());
+            let mut woken_at = None;
+            while let Some((serial, input)) = self.current() {
+                woken_at.into_iter().for_each(|at| reconciler.share_reads(self.ticker.read_cache(at, serial)));
+                woken_at = self.pass(&mut reconciler, serial, input).await;
+            }
+            reconciler.finish().await;
+            self.passes.send_modify(|passes| drop(passes.remove(&scope)));
+        }
+    }
+
+    fn current(&mut self) -> Option<(u64, Input)> {
+        let WorkerInput { serial, input, .. } = self.inputs.borrow_and_update().clone();
+        Some((serial, input.filter(|input| input.has(&self.scope))?))
+    }
+
+    /// A new input cuts a pass short, so no step starts from a plan that a commit or a pause has overtaken.
+    /// Gives the tick, if that is what ended the wait.
+    async fn pass(&mut self, reconciler: &mut Reconciler, serial: u64, input: Input) -> Option<Instant> {
+        let (interval, started) = (self.inputs.borrow().interval, Instant::now());
+        let observing_since = || self.observing_since.lock().expect("no holder panics");
+        let pass = async {
+            observing_since().insert(self.scope.clone(), started);
+            let plan = reconciler.observe_and_plan(&input).await;
+            observing_since().remove(&self.scope);
+            reconciler.start_ready_steps(&plan, &input);
+            drop(input);
+            let (ended, seconds) = (self.context.clock.now(), started.elapsed().as_secs_f64());
+            let timing = PassReport { scope: self.scope.to_string(), ended, seconds };
+            let pass = Pass { serial, report: Report::of(&self.scope, &plan), timing };
+            self.passes.send_modify(|passes| drop(passes.insert(self.scope.clone(), pass)));
+            let tick = self.ticker.next(interval);
+            reconciler.wait_for_requeue(&plan, tick - Instant::now()).await;
+            (Instant::now() >= tick).then_some(tick)
+        };
+        let woken_at = tokio::select! {
+            biased;
+            _ = self.inputs.changed() => None,
+            woken_at = pass => woken_at,
+        };
+        observing_since().remove(&self.scope);
+        woken_at
+    }
+}
