@@ -36,7 +36,8 @@ impl<'a> Daemon<'a> {
         site.write("config.yaml", &format!("stateDir: state\n{config}"));
         let mut command = site.kedge(&["run", "--json", "--config"]);
         let mut child = command.arg(site.path("config.yaml")).stderr(Stdio::piped()).spawn().unwrap();
-        let (lines, (sender, log)) = (BufReader::new(child.stderr.take().unwrap()).lines(), channel());
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let (sender, log) = channel();
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
                 let _ = sender.send((Instant::now(), serde_json::from_str(&line).unwrap_or(line.into())));

@@ -54,7 +54,10 @@ fn main() -> ExitCode {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("a soft limit may be raised");
 
-    let (mut sizes, mut rows, mut outcome, start) = (Sizes::default(), Vec::new(), ExitCode::SUCCESS, Instant::now());
+    let mut sizes = Sizes::default();
+    let mut rows = Vec::new();
+    let mut outcome = ExitCode::SUCCESS;
+    let start = Instant::now();
     for (name, measure) in ROWS.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name)) {
         eprintln!("{:>4} s  {name}", start.elapsed().as_secs());
         // One row that cannot be measured should not cost the others.

@@ -17,7 +17,8 @@ pub fn rows() -> Vec<Row> {
     let site = Site::built(shape(100));
     let daemon = Daemon::start(&site, Duration::from_millis(10));
     let samples: Vec<_> = (0..PASSES / SAMPLE_PASSES).map(|_| usage_over(&site, &daemon, SAMPLE_PASSES)).collect();
-    let ((early_mib, early_files), (late_mib, late_files)) = (samples[1], samples[samples.len() - 1]);
+    let (early_mib, early_files) = samples[1];
+    let (late_mib, late_files) = samples[samples.len() - 1];
     let small = peak(&daemon, "100 nodes, over 5,000 passes", 64.0);
     let flat = Row::new(
         "Daemon memory and open files, from pass 1,000 to pass 5,000",
@@ -35,7 +36,9 @@ pub fn rows() -> Vec<Row> {
 
 /// Lets so many passes go by. Gives the most memory, and the median of the open files, since connections come and go.
 fn usage_over(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
-    let (mut arrivals, mut most, mut files) = (site.watch(), 0f64, Vec::new());
+    let mut arrivals = site.watch();
+    let mut most = 0f64;
+    let mut files = Vec::new();
     for _ in 0..passes * site.desired.clusters.len() {
         arrivals.first(is_node_list);
         most = most.max(daemon.mib("VmRSS"));

@@ -37,17 +37,21 @@ pub fn is_node_list(arrival: &Arrival) -> bool {
 
 /// The daemon's interval must leave a silence between two passes.
 pub fn sample(site: &Site, daemon: &Daemon, count: usize) -> Passes {
-    let (mut arrivals, writes) = (site.watch(), site.sim.stats().writes());
+    let mut arrivals = site.watch();
+    let writes = site.sim.stats().writes();
     let silence = Duration::from_millis(if site.desired.nodes().count() > 100 { 600 } else { 200 });
     // Under way already, perhaps, and the last that learns anything new.
     let mut newest = arrivals.burst(silence).iter().map(|arrival| arrival.connection).max();
-    let (mut samples, mut new_talos_connections) = (Vec::new(), 0);
+    let mut samples = Vec::new();
+    let mut new_talos_connections = 0;
     for _ in 0..count * 2 {
         let before = daemon.cpu();
         let requests = arrivals.burst(silence);
-        let (cpu, status) = (daemon.cpu().since(&before), daemon.status().unwrap());
+        let cpu = daemon.cpu().since(&before);
+        let status = daemon.status().unwrap();
         assert!(status.report.in_sync, "{status:#?}");
-        let (time, heard) = (span(&status), requests[requests.len() - 1].at - requests[0].at);
+        let time = span(&status);
+        let heard = requests[requests.len() - 1].at - requests[0].at;
         let is_whole = requests.iter().filter(|it| is_node_list(it)).count() == site.desired.clusters.len()
             && time.abs_diff(heard) < silence;
         new_talos_connections += requests.iter().filter(|it| is_talos(it) && Some(it.connection) > newest).count();
@@ -56,7 +60,9 @@ pub fn sample(site: &Site, daemon: &Daemon, count: usize) -> Passes {
         if !is_whole {
             eprintln!("left out: {} requests in {heard:.2?}, against a pass of {time:.2?}", requests.len());
         }
-        samples.extend(is_whole.then_some((time, cpu, requests)));
+        if is_whole {
+            samples.push((time, cpu, requests));
+        }
         if samples.len() == count {
             let most = |is_its: fn(&Arrival) -> bool| {
                 samples.iter().map(|(.., requests)| requests.iter().filter(|it| is_its(it)).count()).max().unwrap()

@@ -40,7 +40,8 @@ pub fn ansible() -> Vec<Row> {
 
 /// One task for all the VMs, and one for each HA rule that kedge has made.
 fn playbook(site: &Site) -> (Value, String) {
-    let (token, (_, api)) = (site.sim.token(), site.sim.settings().host_addresses().next().unwrap());
+    let token = site.sim.token();
+    let (_, api) = site.sim.settings().host_addresses().next().unwrap();
     let (user, (id, secret)) = token.split_once('!').map(|(user, rest)| (user, rest.split_once('=').unwrap())).unwrap();
     let task = |module: &str, mut arguments: Value| {
         let access = json!({
@@ -79,7 +80,9 @@ pub fn render() -> Vec<Row> {
         let bundle =
             output(site.program("sops").args(["--config", "site/.sops.yaml", "-d", "site/secrets/demo.sops.yaml"]));
         site.write("secrets.yaml", &bundle);
-        cluster.nodes.iter().for_each(generate);
+        for item in cluster.nodes.iter() {
+            generate(item);
+        }
     });
     // It renders and checks every node's config before it prints one.
     let (ratio, figure) =

@@ -34,7 +34,8 @@ pub fn commit() -> Vec<Row> {
     let remote =
         format!("source: {{url: 'git://{host}/site'}}\nlisten: {host}:9753\nwebhook: {{secretFile: webhook}}\n");
 
-    let (mut rows, mut tags) = (Vec::new(), 0..);
+    let mut rows = Vec::new();
+    let mut tags = 0..;
     for (what, config, webhook) in
         [("Local commit", "source: {url: site}\nlisten: 'off'\n", None), ("Webhook", &remote, Some(&host))]
     {
@@ -43,7 +44,8 @@ pub fn commit() -> Vec<Row> {
             site.sim.set_latency(latency);
             let times = tags.by_ref().take(COMMITS).map(|tag| {
                 site.edit("demo", "tags: [", &format!("tags: [t{tag}, "));
-                let (mut arrivals, mut start) = (site.watch(), Instant::now());
+                let mut arrivals = site.watch();
+                let mut start = Instant::now();
                 site.commit();
                 if let Some(host) = webhook {
                     start = Instant::now();
@@ -64,7 +66,8 @@ pub fn commit() -> Vec<Row> {
 }
 
 fn announce(host: &str) {
-    let (mut stream, mut reply) = (TcpStream::connect((host, 9753)).unwrap(), String::new());
+    let mut stream = TcpStream::connect((host, 9753)).unwrap();
+    let mut reply = String::new();
     let request = format!("POST /webhook HTTP/1.1\r\nHost: {host}\r\nX-Gitlab-Token: {SECRET}\r\n\r\n");
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_string(&mut reply).unwrap();
@@ -91,7 +94,9 @@ fn drift_at(latency: Duration) -> [Row; 3] {
     let idle = row("at rest");
 
     let others = &site.desired.clusters["demo2"].nodes;
-    others.iter().for_each(|node| site.sim.inject(GuestFault::NodeUnreachable { node: node.name.clone() }).unwrap());
+    for node in others.iter() {
+        site.sim.inject(GuestFault::NodeUnreachable { node: node.name.clone() }).unwrap();
+    }
     let cut_off = row("unreachable");
     site.sim.inject(GuestFault::ClearGuests).unwrap();
     until("the other cluster is back", || daemon.is_in_sync());
@@ -100,7 +105,8 @@ fn drift_at(latency: Duration) -> [Row; 3] {
     site.edit("demo2", "cores: 2", "cores: 4");
     site.commit();
     until("the rollout is under way", || reboots() > 0);
-    let (before, rolling) = (reboots(), row("mid-rollout"));
+    let before = reboots();
+    let rolling = row("mid-rollout");
     assert!((before + 1..others.len() as u64).contains(&reboots()), "the rollout did not last throughout");
     [idle, cut_off, rolling]
 }

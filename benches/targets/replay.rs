@@ -52,7 +52,9 @@ pub fn time(site: &Site, requests: &[Arrival]) -> Duration {
         let connections: Vec<_> = connections(site, requests).await.into_iter().map(Arc::new).collect();
         let mut times = Vec::new();
         for _ in 0..=RUNS {
-            connections.iter().for_each(|connection| connection.rewind());
+            for connection in connections.iter() {
+                connection.rewind();
+            }
             let start = Instant::now();
             let running =
                 connections.iter().cloned().map(|connection| tokio::spawn(async move { connection.run().await }));
@@ -65,14 +67,17 @@ pub fn time(site: &Site, requests: &[Arrival]) -> Duration {
 }
 
 async fn connections(site: &Site, requests: &[Arrival]) -> Vec<Connection> {
-    let (mut connections, sent) = (Vec::new(), |arrival: &Arrival| arrival.request.clone().map(Full::new));
-    let (now, lifetime) = (Clock::System.now(), Duration::from_secs(3600));
+    let mut connections = Vec::new();
+    let sent = |arrival: &Arrival| arrival.request.clone().map(Full::new);
+    let now = Clock::System.now();
+    let lifetime = Duration::from_secs(3600);
     for cluster in site.desired.clusters.values() {
         let is_its = |it: &&Arrival| cluster.nodes.iter().any(|node| node.ip == Some(*it.server.ip()));
         let [talos, kubernetes] =
             [cluster.bundle.talos_admin(now, lifetime), cluster.bundle.kubernetes_admin(now, lifetime)]
                 .map(Result::unwrap);
-        let (mut nodes, slots) = (BTreeMap::<_, Vec<_>>::new(), Arc::new(Semaphore::new(NODES_AT_ONCE)));
+        let mut nodes = BTreeMap::<_, Vec<_>>::new();
+        let slots = Arc::new(Semaphore::new(NODES_AT_ONCE));
         for arrival in requests.iter().filter(is_its) {
             if is_talos(arrival) {
                 nodes.entry(arrival.server).or_default().push(sent(arrival));
@@ -121,7 +126,8 @@ impl Connection {
     async fn run(&self) -> usize {
         match self {
             Self::Queue { sender, queue } => {
-                let (mut sender, mut sent) = (sender.lock().await, 0);
+                let mut sender = sender.lock().await;
+                let mut sent = 0;
                 while let Some(request) = queue.requests.get(queue.next.fetch_add(1, Ordering::Relaxed)) {
                     sender.ready().await.unwrap();
                     discard(sender.send_request(request.clone()).await.unwrap()).await;

@@ -63,7 +63,9 @@ impl Site {
             let sim = Simulator::new(settings, clock);
             let Sample { mut files, key } = Sample::new(&sim, shape, start).unwrap();
             // Something that can drift, and be put right without a reboot.
-            files.values_mut().for_each(|text| *text = text.replace("  disk: 20\n", "  disk: 20\n  onboot: true\n"));
+            for text in files.values_mut() {
+                *text = text.replace("  disk: 20\n", "  disk: 20\n  onboot: true\n");
+            }
             let desired = Arc::new(load(&files, key.expose_secret()));
             for (path, text) in &files {
                 write(dir.path().join("site").join(path), text);
@@ -163,13 +165,16 @@ fn write(path: PathBuf, text: &str) {
 
 fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
     let mut tree = Tree::default();
-    files.iter().for_each(|(path, text)| tree.insert(path, text.clone()));
+    for (path, text) in files.iter() {
+        tree.insert(path, text.clone());
+    }
     kedge_spec::load(&tree, &Keys::parse(key).unwrap()).unwrap()
 }
 
 /// With the real reconciler, which is given a long interval, so that each pass finds many steps done.
 async fn build(sim: &Simulator, clock: Clock, desired: &Arc<Desired>) {
-    let (wires, journal) = (Arc::new(Wires { simulator: sim.clone(), tap: None }), Arc::new(MemoryJournal::default()));
+    let wires = Arc::new(Wires { simulator: sim.clone(), tap: None });
+    let journal = Arc::new(MemoryJournal::default());
     let context = Context::new(wires, clock, journal, SnapshotFolder::default(), Arc::new(()));
     let options = RunOptions { interactive: true, allow_disruptive: true, ..RunOptions::default() };
     let input = Input { desired: desired.clone(), ..Input::new(Desired::default(), options) };

@@ -29,7 +29,8 @@ impl Figures {
     fn of(site: &Site, nodes: usize, latency: Duration) -> Self {
         site.sim.set_latency(latency);
         // Fewer of the long runs, and more of those whose CPU time is near the clock's tick.
-        let (runs, cpu) = (if nodes > 100 { 3 } else { 15 }, children_cpu());
+        let runs = if nodes > 100 { 3 } else { 15 };
+        let cpu = children_cpu();
         let plan = median((0..runs).map(|_| timed(|| output(&mut site.kedge(&["plan"])))));
         let plan_cpu = (children_cpu() - cpu) / runs;
         let daemon = Daemon::start(site, INTERVAL.max(plan * 3 / 2));
@@ -87,7 +88,8 @@ impl Sizes {
         let mut rows = Vec::new();
         for ((latency, large), small) in LATENCIES.into_iter().zip(large).zip(small) {
             for ((what, time, cpu), (_, small_time, small_cpu)) in large.into_iter().zip(small) {
-                let (time, cpu) = (time.div_duration_f64(small_time), cpu.div_duration_f64(small_cpu));
+                let time = time.div_duration_f64(small_time);
+                let cpu = cpu.div_duration_f64(small_cpu);
                 rows.push(Row::new(
                     format!("{what}, 1,000 nodes against 100, {}", added(latency)),
                     format!("{time:.1} × the time, {cpu:.1} × the CPU"),

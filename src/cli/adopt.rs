@@ -40,7 +40,9 @@ pub fn document(path: &Path, keys: &Keys) -> Result<yaml::Node, Problem> {
 }
 
 pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
-    let (tree, keys, cluster) = (working_tree(&global.directory)?, find_keys()?, arguments.cluster.as_deref());
+    let tree = working_tree(&global.directory)?;
+    let keys = find_keys()?;
+    let cluster = arguments.cluster.as_deref();
     let bundles =
         |path: &PathBuf| Bundle::all_in(&document(path, &keys)?).map_err(|problem| problem.in_file(path.display()));
     let mut bundles = arguments.secrets.as_ref().map(bundles).transpose()?.unwrap_or_default();
@@ -59,7 +61,8 @@ pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
         }
         (None, talosconfig) => {
             let talosconfig = &Talosconfig(document(talosconfig.as_ref().expect("clap requires it"), &keys)?);
-            let (cluster, context) = (cluster.expect("clap requires it"), arguments.context.as_deref());
+            let cluster = cluster.expect("clap requires it");
+            let context = arguments.context.as_deref();
             let request = adopt::Request { cluster, talosconfig, context, bundles };
             adopt::draft(request, (&tree, &keys), Arc::new(Sockets), Clock::System).await?
         }

@@ -30,10 +30,13 @@ pub async fn run(Arguments { cluster, confirm }: Arguments, global: &Global) -> 
         destroy: Some(cluster.clone()),
         ..RunOptions::default()
     };
-    let check_plan = |report: &Report| match report.in_sync {
-        true => Err(Problem::new(format!("no VM carries the mark of a cluster `{cluster}`"))
-            .hint("`kedge plan` lists the orphans")),
-        false => Ok(()),
+    let check_plan = |report: &Report| {
+        if report.in_sync {
+            Err(Problem::new(format!("no VM carries the mark of a cluster `{cluster}`"))
+                .hint("`kedge plan` lists the orphans"))
+        } else {
+            Ok(())
+        }
     };
     confirm.plan_and_apply(scopes, Input::new(desired, options), check_plan, global).await
 }

@@ -30,14 +30,16 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) -> Outcome {
-    let (mut checks, directory) = (Checks::default(), &global.directory);
+    let mut checks = Checks::default();
+    let directory = &global.directory;
     let has_tree = config.is_none() || ["kedge.yaml", "kedge.yml"].iter().any(|name| directory.join(name).exists());
     let fetched = match config {
         Some(path) => checks.git(daemon::Config::read(&path)?.source).await,
         None => {
-            let (verdict, state) = match source::is_in_repository(directory) {
-                true => (Verdict::Ok, "the site is in a repository"),
-                false => (Verdict::Warning, "the site is in no repository"),
+            let (verdict, state) = if source::is_in_repository(directory) {
+                (Verdict::Ok, "the site is in a repository")
+            } else {
+                (Verdict::Warning, "the site is in no repository")
             };
             checks.add("Git", verdict, Problem::new(format!("{state}; --config also checks the daemon's access")));
             None
@@ -49,7 +51,9 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
     } else if let Some(desired) = tree.and_then(|tree| checks.site(&tree, find_keys())) {
         if has_tree {
             let ignored = Checkout::around(directory)?.ignored(&desired.files);
-            ignored.into_iter().for_each(|warning| checks.add("Git", Verdict::Warning, warning));
+            for warning in ignored {
+                checks.add("Git", Verdict::Warning, warning);
+            }
         }
         let usual = std::env::home_dir().map(|home| home.join(".talos/config")).filter(|path| path.exists());
         let read = talosconfig.or(usual).map(|path| adopt::document(&path, &Keys::default()).map(Talosconfig));
@@ -60,7 +64,9 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
     if global.json {
         output::json(&json!({"healthy": !checks.have_errors(), "checks": checks}));
     } else {
-        checks.0.iter().for_each(show);
+        for check in checks.0.iter() {
+            show(check);
+        }
     }
     Ok(if checks.have_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -72,8 +78,7 @@ fn show(Check { subject, verdict, finding }: &Check) {
         Verdict::Error => style("error  ").red(),
     };
     output::print(format!("{label} {}: {}\n", escape_control(subject), escape_control(&finding.headline())));
-    finding
-        .hint
-        .iter()
-        .for_each(|hint| output::print(format!("        {}: {}\n", style("hint").cyan(), escape_control(hint))));
+    if let Some(hint) = &finding.hint {
+        output::print(format!("        {}: {}\n", style("hint").cyan(), escape_control(hint)));
+    }
 }

@@ -33,8 +33,12 @@ pub fn write(Finished { files, notes, .. }: Finished, next: &str, global: &Globa
     if global.json {
         output::json(&json!({"files": Vec::from_iter(files.keys()), "notes": notes}));
     } else {
-        files.keys().for_each(|path| output::print(format!("Wrote {path}\n")));
-        notes.iter().for_each(output::note);
+        for path in files.keys() {
+            output::print(format!("Wrote {path}\n"));
+        }
+        for note in notes.iter() {
+            output::note(note);
+        }
         output::print(format!("\nNext, {next}.\n"));
     }
     Ok(ExitCode::SUCCESS)

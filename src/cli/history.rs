@@ -38,8 +38,8 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
     let Arguments { cluster, named_cluster, object, since, until, limit, config } = arguments;
-    let (config, selection) =
-        (config.read()?, Selection { limit, cluster: cluster.or(named_cluster), object, since, until });
+    let config = config.read()?;
+    let selection = Selection { limit, cluster: cluster.or(named_cluster), object, since, until };
     let events: Vec<Event> = match control::ask(&config, &Request::History(selection.clone())).await {
         Err(_) if DiskJournal::is_in(&config.state_dir) => {
             selection.from(&DiskJournal::open_for_reading(&config.state_dir)?)

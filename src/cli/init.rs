@@ -123,7 +123,8 @@ fn site(prompts: &Prompts, arguments: Arguments) -> Result<Site, Problem> {
         arguments;
     let name = prompts.ask(site, "--site", "A name for this site", Some(init::SITE), label)?;
     let has_proxmox = !no_cluster || token_file.is_some() || ca.is_some() || !fingerprint.is_empty();
-    let (typed, none) = ((!endpoint.is_empty()).then(|| endpoint.join(" ")), (!has_proxmox).then_some(""));
+    let typed = (!endpoint.is_empty()).then(|| endpoint.join(" "));
+    let none = (!has_proxmox).then_some("");
     let endpoints = prompts.ask(typed, "--endpoint", "Proxmox hosts, such as pve1.lab.example", none, endpoints)?;
     let proxmox = (!endpoints.is_empty()).then(|| {
         let token = match token_file {

@@ -203,7 +203,8 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
 
 /// Ends at SIGINT or SIGTERM, which from this call on no longer kill the process.
 fn stop_signal() -> Result<impl Future<Output = ()>, Problem> {
-    let (mut interrupt, mut terminate) = (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
+    let mut interrupt = listen_for(SignalKind::interrupt())?;
+    let mut terminate = listen_for(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

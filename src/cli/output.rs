@@ -22,7 +22,9 @@ pub fn errors(problems: &Problems, as_json: bool) {
     if as_json {
         return json(&serde_json::json!({ "errors": problems }));
     }
-    problems.0.iter().for_each(|problem| explain(style("error").red(), problem));
+    for problem in problems.0.iter() {
+        explain(style("error").red(), problem);
+    }
 }
 
 pub fn warning(problem: &Problem) {

@@ -28,7 +28,9 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     let patches = arguments.patches.iter().map(|path| Patch::verbatim(&name(path), read(path)?));
     let patches = patches.collect::<Result<Vec<_>, _>>()?;
     let (merged, warnings) = merge_like_talosctl(&name(&arguments.base), base, &patches, arguments.talos)?;
-    warnings.iter().for_each(output::warning);
+    for warning in warnings.iter() {
+        output::warning(warning);
+    }
     if global.json {
         output::json(&merged.iter().map(Node::expose_json).collect::<Vec<_>>());
     } else {

@@ -19,14 +19,18 @@ pub struct Arguments {
 
 pub async fn run(Arguments { cluster, confirm }: Arguments, global: &Global) -> Outcome {
     let desired = site::load(global)?;
-    let scopes = match desired.clusters.contains_key(&cluster) {
-        true => vec![Scope::Cluster(cluster.clone())],
-        false => desired.proxmox.keys().cloned().map(Scope::Proxmox).collect(),
+    let scopes = if desired.clusters.contains_key(&cluster) {
+        vec![Scope::Cluster(cluster.clone())]
+    } else {
+        desired.proxmox.keys().cloned().map(Scope::Proxmox).collect()
     };
     let options = RunOptions { interactive: true, release: Some(cluster.clone()), ..RunOptions::default() };
-    let check_plan = |report: &Report| match report.in_sync {
-        true => Err(Problem::new(format!("nothing carries the mark of a cluster `{cluster}`"))),
-        false => Ok(()),
+    let check_plan = |report: &Report| {
+        if report.in_sync {
+            Err(Problem::new(format!("nothing carries the mark of a cluster `{cluster}`")))
+        } else {
+            Ok(())
+        }
     };
     confirm.plan_and_apply(scopes, Input::new(desired, options), check_plan, global).await
 }

@@ -19,14 +19,17 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
-    let (tree, checkout) = (working_tree(&global.directory)?, Checkout::around(&global.directory)?);
+    let tree = working_tree(&global.directory)?;
+    let checkout = Checkout::around(&global.directory)?;
     let outline = kedge_spec::validate(&tree, &find_keys()?)?.outline;
     let pins = outline.ok_or_else(|| Problem::new("kedge.yaml is encrypted, so this needs its age key"))?.pins;
-    let (versions, existing) = (Versions { pins: &pins, folder: &checkout.folder }, checkout.renovate_config()?);
+    let versions = Versions { pins: &pins, folder: &checkout.folder };
+    let existing = checkout.renovate_config()?;
     let old = existing.as_ref().map(Existing::parse).transpose()?;
-    let (new, path) =
-        (renovate::updated(old.clone(), versions), existing.as_ref().map_or(renovate::FILES[0], |it| it.path));
-    let (text, is_changed) = (renovate::text(&new), old.as_ref() != Some(&new));
+    let new = renovate::updated(old.clone(), versions);
+    let path = existing.as_ref().map_or(renovate::FILES[0], |it| it.path);
+    let text = renovate::text(&new);
+    let is_changed = old.as_ref() != Some(&new);
     if print {
         output::print(text);
         return Ok(ExitCode::SUCCESS);
@@ -43,7 +46,9 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
     if global.json {
         output::json(&json!({"file": path, "changed": is_changed, "versions": seen, "warnings": unseen}));
     } else {
-        unseen.iter().for_each(output::warning);
+        for warning in unseen.iter() {
+            output::warning(warning);
+        }
         let state = if is_changed { "is written" } else { "is up to date" };
         output::print(format!("{path} {state}: Renovate sees {}.\n", counted(seen, "version")));
     }

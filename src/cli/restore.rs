@@ -63,14 +63,16 @@ pub async fn run(Arguments { cluster, snapshot, config, confirm }: Arguments, gl
     let options = RunOptions { interactive: true, restore: true, ..RunOptions::default() };
     let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, options) };
     let is_error = |finding: &FindingReport| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded);
-    let check_plan = |report: &Report| match report.findings.iter().any(is_error)
-        || report.changes.iter().any(|change| change.action == Action::Restore)
-    {
-        true => Ok(()),
-        false => Err(Problem::new(format!(
-            "`{cluster}` is not known to have lost all its etcd data, so nothing was restored"
-        ))
-        .hint("to roll a cluster back, first delete the VMs of all its control planes")),
+    let check_plan = |report: &Report| {
+        if report.findings.iter().any(is_error) || report.changes.iter().any(|change| change.action == Action::Restore)
+        {
+            Ok(())
+        } else {
+            Err(Problem::new(format!(
+                "`{cluster}` is not known to have lost all its etcd data, so nothing was restored"
+            ))
+            .hint("to roll a cluster back, first delete the VMs of all its control planes"))
+        }
     };
     confirm.plan_and_apply(scopes, input, check_plan, global).await
 }

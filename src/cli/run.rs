@@ -12,7 +12,8 @@ use crate::report::log::Log;
 use crate::source::find_keys;
 
 pub async fn run(config: ConfigFile) -> Outcome {
-    let (stop, mut hangups) = (stop_signal()?, listen_for(SignalKind::hangup())?);
+    let stop = stop_signal()?;
+    let mut hangups = listen_for(SignalKind::hangup())?;
     let daemon = Daemon::open(config.read()?, Arc::new(find_keys), Arc::new(Log))?;
     tracing::info!(event = "started", url = daemon.url(), "kedge {} has started", env!("CARGO_PKG_VERSION"));
     let reload = async {

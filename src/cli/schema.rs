@@ -40,9 +40,12 @@ pub fn run(Arguments { kind, write }: Arguments, global: &Global) -> Outcome {
         source::replace_file(&global.directory.join(&path), &text)?;
         paths.push(path);
     }
-    match global.json {
-        true => output::json(&json!({"files": paths})),
-        false => paths.iter().for_each(|path| output::print(format!("Wrote {path}\n"))),
+    if global.json {
+        output::json(&json!({"files": paths}))
+    } else {
+        for path in paths.iter() {
+            output::print(format!("Wrote {path}\n"));
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -79,7 +79,8 @@ pub fn run(command: Command, global: &Global) -> Outcome {
 
 fn show(name: &Path, global: &Global) -> Result<(), Problem> {
     let file = SecretFile::new(&global.directory, name)?;
-    let (bytes, keys) = (file.read()?, source::find_keys()?);
+    let bytes = file.read()?;
+    let keys = source::find_keys()?;
     if !global.json {
         return kedge_sops::plain_bytes(&file.name, &bytes, &keys).map(|plain| output::print(&*plain));
     }

@@ -26,7 +26,9 @@ pub struct StateDir {
 
 pub fn load(global: &Global) -> Result<Desired, Problems> {
     let desired = kedge_spec::load(&source::working_tree(&global.directory)?, &source::find_keys()?)?;
-    desired.warnings.iter().for_each(output::warning);
+    for warning in desired.warnings.iter() {
+        output::warning(warning);
+    }
     Ok(desired)
 }
 
@@ -49,7 +51,9 @@ impl StateDir {
         let dir = self.of(desired).ok();
         let context = in_memory(dir.as_deref().map(SnapshotFolder::new).unwrap_or_default());
         let kept = dir.filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::open_for_reading(&dir).ok());
-        kept.iter().for_each(|kept| context.journal.copy_from(kept, desired));
+        if let Some(kept) = &kept {
+            context.journal.copy_from(kept, desired);
+        }
         context
     }
 

@@ -23,9 +23,13 @@ fn show(status: &Status) {
     let verdict = style(status.verdict());
     let verdict = if status.report.in_sync && !status.paused { verdict.green() } else { verdict.yellow() };
     output::print(format!("{}\n{verdict}\n", style(status.title()).bold()));
-    status.notes().for_each(|note| output::print(format!("{}\n", style(note).yellow())));
+    for note in status.notes() {
+        output::print(format!("{}\n", style(note).yellow()));
+    }
     output::print(format!("\n{}", text::clusters(&status.report)));
     output::report(&status.report, false);
-    status.warnings.iter().for_each(output::warning);
+    for warning in status.warnings.iter() {
+        output::warning(warning);
+    }
     output::errors(&status.problems(), false);
 }

@@ -22,10 +22,14 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
-    let (tree, checkout) = (working_tree(&global.directory)?, Checkout::around(&global.directory)?);
-    let (keys, as_markdown) = (find_keys()?, base.is_some() && !global.json);
+    let tree = working_tree(&global.directory)?;
+    let checkout = Checkout::around(&global.directory)?;
+    let keys = find_keys()?;
+    let as_markdown = base.is_some() && !global.json;
     let show = |label, problems: &[Problem]| {
-        problems.iter().filter(|_| as_markdown).for_each(|problem| output::print(markdown::problem(label, problem)));
+        for problem in problems.iter().filter(|_| as_markdown) {
+            output::print(markdown::problem(label, problem));
+        }
     };
     let Validated { outline, skipped } = kedge_spec::validate(&tree, &keys).inspect_err(|all| show("Error", &all.0))?;
     let outline = outline.unwrap_or_default();
@@ -36,12 +40,14 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
     let base = base.map(|revision| checkout.site_at(&revision)).transpose()?;
     let merge = base.map(|base| merge(&base.unwrap_or_default(), (&tree, &outline, &skipped), &keys, &mut warnings));
     let is_valid = !merge.as_ref().is_some_and(Report::has_errors);
-    let (clusters, nodes) = (outline.clusters.len(), outline.nodes().count());
+    let clusters = outline.clusters.len();
+    let nodes = outline.nodes().count();
     if global.json {
         let mut result =
             json!({"valid": is_valid, "clusters": clusters, "nodes": nodes, "warnings": warnings, "skipped": skipped});
         if let Some(Report { changes, findings, .. }) = &merge {
-            (result["changes"], result["findings"]) = (json!(changes), json!(findings));
+            result["changes"] = json!(changes);
+            result["findings"] = json!(findings);
         }
         output::json(&result);
     } else if let Some(merge) = &merge {
@@ -50,7 +56,9 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
         output::print(markdown::plan(merge));
         output::findings(merge);
     } else {
-        warnings.iter().for_each(output::warning);
+        for warning in warnings.iter() {
+            output::warning(warning);
+        }
         output::print(format!("Valid: {}, {}.\n", counted(clusters, "cluster"), counted(nodes, "node")));
         if !skipped.is_empty() {
             output::print(format!(

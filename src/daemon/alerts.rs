@@ -49,7 +49,9 @@ impl OpenAlerts {
             what @ EventKind::Alert { problem, .. } => (log::level(what), key(Some(&problem.message))),
             what => (log::level(what), key(None)),
         };
-        self.0.extend((level < Level::INFO).then_some((started, level)));
+        if level < Level::INFO {
+            self.0.insert((started, level));
+        }
         level
     }
 }
@@ -62,8 +64,8 @@ impl Receiver {
             (None, Some(file)) => read_secret(file)?,
             _ => return Err(Problem::new("give either `url` or `urlFile`")),
         };
-        let (hook, kind) =
-            (delivery::hook(&url, target.token_file.as_deref(), target.ca_file.as_deref())?, target.kind);
+        let hook = delivery::hook(&url, target.token_file.as_deref(), target.ca_file.as_deref())?;
+        let kind = target.kind;
         // It is a metric's label.
         let name = match kind {
             AlertKind::Webhook => format!("webhook-{number}"),
@@ -89,11 +91,13 @@ fn compose(kind: AlertKind, queue: &[Notification]) -> (Payload, usize) {
     let Notification { site, event } = &queue[0];
     if kind == AlertKind::Webhook {
         let mut body = json!(event);
-        (body["site"], body["level"]) = (json!(site), json!(log::level(&event.what).as_str()));
+        body["site"] = json!(site);
+        body["level"] = json!(log::level(&event.what).as_str());
         body["message"] = json!(text::event(event));
         return (Payload::json(&body), 1);
     }
-    let (mut lines, mut length) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut length = 0;
     for Notification { event, .. } in queue {
         let line = format!("{} {}", log::level(&event.what), text::event(event));
         let line = truncate_str(&line, LONGEST_LINE, "…").into_owned();

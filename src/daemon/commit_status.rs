@@ -21,7 +21,8 @@ pub struct StatusUpdate {
 
 impl CommitStatusReporter {
     pub fn new(config: &CommitStatus, source: &SourceConfig) -> Result<Self, Problem> {
-        let (forge, (origin, path)) = (config.forge, source.on_forge().unzip());
+        let forge = config.forge;
+        let (origin, path) = source.on_forge().unzip();
         let api = config.api.clone().or(origin.map(|origin| forge.api(&origin)));
         let (api, repository) = (api.zip(config.repository.clone().or(path)))
             .ok_or_else(|| Problem::new("with a local repository, `api` and `repository` are needed"))?;
@@ -38,9 +39,12 @@ impl CommitStatusReporter {
     /// A commit that has once succeeded is not blamed for later drift.
     pub fn report(&mut self, status: &Status) {
         let reported = std::mem::replace(&mut self.rejected, status.rejected.as_ref().map(|it| it.commit.clone()));
-        if let Some(rejected) = status.rejected.as_ref().filter(|_| reported != self.rejected) {
+        if let Some(rejected) = status.rejected.as_ref()
+            && reported != self.rejected
+        {
             let why = rejected.errors.0.first().map(Problem::headline).unwrap_or_default();
-            let (commit, description) = (rejected.commit.clone(), format!("rejected: {}", escape_control(&why)));
+            let commit = rejected.commit.clone();
+            let description = format!("rejected: {}", escape_control(&why));
             self.queue.send(StatusUpdate { commit, state: CommitState::Failure, description });
         }
         let Some(commit) = status.commit.clone().filter(|_| !status.checking) else { return };

@@ -220,7 +220,9 @@ impl Config {
         if let Some(CommitStatus { token_file, ca_file, .. }) = &mut self.commit_status {
             paths.extend(ca_file.iter_mut().chain([token_file]));
         }
-        paths.into_iter().for_each(|path| *path = base.join(&*path));
+        for path in paths {
+            *path = base.join(&*path);
+        }
     }
 
     /// What only a restart can change.

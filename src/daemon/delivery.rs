@@ -48,7 +48,8 @@ pub fn hook(url: &SecretString, token_file: Option<&Path>, ca_file: Option<&Path
 impl<T: Send + Sync + 'static> DeliveryQueue<T> {
     /// `compose` makes one payload of the first few items, and says how many.
     pub fn spawn(name: String, hook: Hook, compose: impl Fn(&[T]) -> (Payload, usize) + Send + 'static) -> Self {
-        let ((queue, mut incoming), lost) = (mpsc::channel(QUEUE), Arc::<AtomicU64>::default());
+        let (queue, mut incoming) = mpsc::channel(QUEUE);
+        let lost = Arc::<AtomicU64>::default();
         let mut destination = Destination { name: name.clone(), hook, lost: lost.clone(), is_down: false };
         let task = tokio::spawn(async move {
             while let Some(first) = incoming.recv().await {
@@ -89,7 +90,8 @@ impl Destination {
     /// A failure is only logged, since an alert about it would take the same way.
     async fn deliver(&mut self, payload: &Payload, items: usize) {
         for attempt in 0..TRIES {
-            let (outcome, name) = (self.hook.post(payload).await, &self.name);
+            let outcome = self.hook.post(payload).await;
+            let name = &self.name;
             match (std::mem::replace(&mut self.is_down, outcome.is_err()), &outcome) {
                 (false, Err(why)) => tracing::error!(event = "undelivered", "cannot deliver to {name}: {}", why.reason),
                 (true, Ok(())) => tracing::info!(event = "delivered", "deliveries to {name} go through again"),

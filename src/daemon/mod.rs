@@ -77,8 +77,10 @@ impl Setup {
 
 impl Daemon {
     pub fn open(config: Config, find_keys: FindKeys, log: Arc<dyn Listener>) -> Result<Self, Problem> {
-        let (sinks, setup) = (Arc::new(EventSinks::new(log, Receivers::of(&config)?)), Setup::of(config)?);
-        let (config, (state_dir, listen, webhook_listen)) = (&setup.config, setup.config.restart_only_settings());
+        let sinks = Arc::new(EventSinks::new(log, Receivers::of(&config)?));
+        let setup = Setup::of(config)?;
+        let config = &setup.config;
+        let (state_dir, listen, webhook_listen) = setup.config.restart_only_settings();
         // Before any socket, since the journal's lock keeps a second daemon out of the directory.
         let context = Context::on_disk(state_dir, config.journal.bounds(), sinks.clone())?;
         let open = |listen: Listen, is_for_webhook| {
@@ -139,7 +141,8 @@ impl Daemon {
             if config.restart_only_settings() != self.setup().config.restart_only_settings() {
                 return Err(Problem::new("`stateDir` and `listen` change only with a restart"));
             }
-            let (receivers, setup) = (Receivers::of(&config)?, Setup::of(config)?);
+            let receivers = Receivers::of(&config)?;
+            let setup = Setup::of(config)?;
             self.sinks.set_receivers(receivers);
             self.workers.set_interval(setup.config.interval.0);
             self.context.journal.set_bounds(setup.config.journal.bounds());
@@ -203,7 +206,8 @@ impl Daemon {
     }
 
     async fn follow_git(&self) -> Infallible {
-        let (mut setups, mut next_push) = (self.setup.subscribe(), Instant::now());
+        let mut setups = self.setup.subscribe();
+        let mut next_push = Instant::now();
         let fetching = |since| *self.fetching_since.lock().expect("no holder panics") = since;
         loop {
             let setup = setups.borrow_and_update().clone();

@@ -68,7 +68,9 @@ impl EventSinks {
         if self.inner().receivers.commit_status.is_some() {
             // Not under the lock, which whoever holds the daemon's state may be waiting for.
             let status = status();
-            self.inner().receivers.commit_status.iter_mut().for_each(|commit_status| commit_status.report(&status));
+            if let Some(commit_status) = &mut self.inner().receivers.commit_status {
+                commit_status.report(&status);
+            }
         }
     }
 
@@ -101,6 +103,8 @@ impl Listener for EventSinks {
         let name = serde_json::json!(event.what)["event"].as_str().unwrap_or_default().to_owned();
         *counts.entry(name).or_default() += 1;
         let level = open_alerts.level_of(event);
-        receivers.alerts.iter().for_each(|receiver| receiver.offer(site.as_ref(), event, level));
+        for receiver in receivers.alerts.iter() {
+            receiver.offer(site.as_ref(), event, level);
+        }
     }
 }

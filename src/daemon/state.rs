@@ -57,7 +57,9 @@ impl State {
     /// Takes the mode of a config that was read again, or why it could not be used.
     pub fn reloaded(&mut self, outcome: Result<Mode, Problem>) {
         let event = self.config_alert.set(FindingKind::Refused, outcome.as_ref().err().cloned());
-        event.into_iter().for_each(|what| self.emit(Some("config"), what));
+        if let Some(what) = event {
+            self.emit(Some("config"), what);
+        }
         if let Ok(mode) = outcome {
             self.mode = mode;
             self.emit(None, EventKind::Reloaded);
@@ -68,7 +70,8 @@ impl State {
     /// With `wake`, the workers start a new pass even if nothing has changed.
     pub fn set_git_state(&mut self, git_state: GitState, wake: bool) {
         let commit = |git_state: &GitState| git_state.applied.as_ref().map(|applied| applied.commit.clone());
-        let (old, new) = (commit(&self.git_state), commit(&git_state));
+        let old = commit(&self.git_state);
+        let new = commit(&git_state);
         if old != new {
             self.end_approvals();
         }
@@ -163,14 +166,15 @@ impl State {
                     || traces::has_run(cluster, &record, &snapshots.of(cluster, clock.now()))
             });
         }
-        let applied = self.git_state.applied.as_ref().filter(|_| self.lock_alert.problem().is_some());
+        let applied = if self.lock_alert.problem().is_some() { self.git_state.applied.as_ref() } else { None };
         if applied.is_some_and(|applied| self.site_locks.take(&applied.desired).is_ok()) {
             self.update_workers();
         }
     }
 
     pub fn status(&self) -> Status {
-        let (applied, reports) = (self.git_state.applied.as_ref(), self.workers.reports());
+        let applied = self.git_state.applied.as_ref();
+        let reports = self.workers.reports();
         let checking = reports.iter().any(|(.., is_fresh)| !is_fresh);
         let errors: Vec<_> = [&self.git_state.unreachable, &self.lock_alert]
             .into_iter()
@@ -199,7 +203,9 @@ impl State {
     fn update_operator_state(&mut self, what: Option<EventKind>, change: impl FnOnce(&mut OperatorState)) {
         change(&mut self.operator_state);
         self.context.journal.set_operator_state(&self.operator_state);
-        what.into_iter().for_each(|what| self.emit(None, what));
+        if let Some(what) = what {
+            self.emit(None, what);
+        }
         self.update_workers();
     }
 
@@ -208,7 +214,9 @@ impl State {
         let site_lock = (!self.operator_state.paused).then(|| self.site_locks.take(&applied.desired)).transpose();
         let hint = "this daemon only watches until the other one ends or is paused";
         let event = self.lock_alert.set(FindingKind::Refused, site_lock.as_ref().err().map(|it| it.clone().hint(hint)));
-        event.into_iter().for_each(|what| self.emit(Some("lease"), what));
+        if let Some(what) = event {
+            self.emit(Some("lease"), what);
+        }
         let site_lock = site_lock.ok().flatten();
         let options = RunOptions {
             approved: self.operator_state.approved.values().flatten().cloned().collect(),

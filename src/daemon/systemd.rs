@@ -15,9 +15,11 @@ pub async fn notify_loop(daemon: &Daemon) -> Infallible {
         return std::future::pending().await;
     }
     let _ = notify(&[NotifyState::Ready]);
-    let (watchdog, mut last_line) = (sd_notify::watchdog_enabled(), String::new());
+    let watchdog = sd_notify::watchdog_enabled();
+    let mut last_line = String::new();
     loop {
-        let (liveness_error, status) = (daemon.liveness_error(), daemon.status());
+        let liveness_error = daemon.liveness_error();
+        let status = daemon.status();
         if watchdog.is_some() && liveness_error.is_none() {
             let _ = notify(&[NotifyState::Watchdog]);
         }

@@ -44,7 +44,8 @@ impl GitTracker {
     /// Fetches, and hands the outcome to `adopt` before another refresh can begin.
     pub async fn refresh(&self, source: &Source, on_fetched: impl FnOnce(GitState)) {
         let mut git_state = self.git_state.lock().await;
-        let (head, operator_state) = (source.fetch().await, self.context.journal.operator_state());
+        let head = source.fetch().await;
+        let operator_state = self.context.journal.operator_state();
         let is_applied = |commit: &String| git_state.applied.as_ref().is_some_and(|it| it.commit == *commit);
         let (outcome, unreachable) = match head {
             Ok(head) if is_applied(&head.commit) => (Some(Ok(None)), None),
@@ -55,14 +56,17 @@ impl GitTracker {
             Err(FetchError { commit: None, problem }) => (None, Some(problem)),
         };
         let event = git_state.unreachable.set(FindingKind::Unreadable, unreachable);
-        event
-            .into_iter()
-            .for_each(|what| self.context.announce(Some("git"), operator_state.last_good_commit.as_deref(), what));
+        if let Some(what) = event {
+            self.context.announce(Some("git"), operator_state.last_good_commit.as_deref(), what);
+        }
         if let Some(outcome) = outcome {
             self.note_rejection(&mut git_state, outcome.as_ref().err());
-            outcome.into_iter().flatten().for_each(|applied| self.mark_applied(&mut git_state, applied));
+            for applied in outcome.into_iter().flatten() {
+                self.mark_applied(&mut git_state, applied);
+            }
         }
-        if let Some(commit) = operator_state.last_good_commit.filter(|_| git_state.applied.is_none())
+        if let Some(commit) = operator_state.last_good_commit
+            && git_state.applied.is_none()
             && let Ok(revision) = source.at(&commit).await
             && let Ok(applied) = self.load(revision).await
         {
@@ -83,7 +87,9 @@ impl GitTracker {
         for trusted in operator_state.last_good_commit.iter().chain(&operator_state.accepted_rewrite) {
             follows |= source.descends(&commit, trusted).await.map_err(|problem| rejected(problem.into()))?;
         }
-        if let Some(last) = operator_state.last_good_commit.as_ref().filter(|_| !follows) {
+        if let Some(last) = operator_state.last_good_commit.as_ref()
+            && !follows
+        {
             let id = digest(["rewrite", last, &commit]);
             let problem = Problem::new(format!("history was rewritten: it does not follow from {last:.8}"))
                 .hint(format!("if that was meant, run `kedge approve {id}`"));

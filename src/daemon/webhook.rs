@@ -13,14 +13,17 @@ const SIGNATURES: [&str; 3] = ["x-hub-signature-256", "x-forgejo-signature", "x-
 const GITLAB_TOKEN: &str = "x-gitlab-token";
 
 pub async fn authenticate(request: Request<Incoming>, secret: &SecretString) -> Result<(), StatusCode> {
-    let ((head, body), secret) = (request.into_parts(), secret.expose_secret().as_bytes());
+    let (head, body) = request.into_parts();
+    let secret = secret.expose_secret().as_bytes();
     if body.size_hint().lower() > LARGEST_BODY as u64 {
         return Err(StatusCode::PAYLOAD_TOO_LARGE);
     }
     let mut mac = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
     let mut body = Limited::new(body, LARGEST_BODY);
     while let Some(frame) = body.frame().await {
-        frame.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?.data_ref().into_iter().for_each(|data| mac.update(data));
+        if let Some(data) = frame.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?.data_ref() {
+            mac.update(data);
+        }
     }
     let is_genuine = match (signature(&head.headers), head.headers.get(GITLAB_TOKEN)) {
         (Some(signature), _) => mac.verify_slice(&signature).is_ok(),
@@ -28,7 +31,7 @@ pub async fn authenticate(request: Request<Incoming>, secret: &SecretString) -> 
         (None, Some(token)) => Sha256::digest(token)[..].ct_eq(&Sha256::digest(secret)[..]).into(),
         (None, None) => false,
     };
-    is_genuine.then_some(()).ok_or(StatusCode::UNAUTHORIZED)
+    if is_genuine { Ok(()) } else { Err(StatusCode::UNAUTHORIZED) }
 }
 
 fn signature(headers: &HeaderMap) -> Option<Vec<u8>> {

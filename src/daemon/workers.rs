@@ -57,11 +57,17 @@ impl Workers {
     /// Makes every worker start a new pass at once. Steps under way run to their end.
     pub fn set_input(&self, input: Input) {
         let scopes = input.scopes();
-        self.inputs.send_modify(|latest| (latest.serial, latest.input) = (latest.serial + 1, Some(input)));
+        self.inputs.send_modify(|latest| {
+            latest.serial = latest.serial + 1;
+            latest.input = Some(input);
+        });
         let (spawned, tasks) = &mut *self.spawned.lock().expect("no holder panics");
         for scope in scopes.into_iter().filter(|scope| spawned.insert(scope.clone())) {
-            let (context, inputs, passes) = (self.context.clone(), self.inputs.subscribe(), self.passes.clone());
-            let (ticker, observing_since) = (self.ticker.clone(), self.observing_since.clone());
+            let context = self.context.clone();
+            let inputs = self.inputs.subscribe();
+            let passes = self.passes.clone();
+            let ticker = self.ticker.clone();
+            let observing_since = self.observing_since.clone();
             tasks.spawn(Worker { scope, context, inputs, ticker, passes, observing_since }.work());
         }
     }
@@ -113,12 +119,17 @@ impl Workers {
     /// A worker that has panicked takes the process with it, since a cluster must not go unwatched.
     pub fn propagate_panic(&self) {
         let ended = self.spawned.lock().expect("no holder panics").1.try_join_next();
-        ended.into_iter().for_each(|ended| ended.expect("a worker does not panic"));
+        if let Some(ended) = ended {
+            ended.expect("a worker does not panic");
+        }
     }
 
     /// Starts nothing more, and lets the steps under way end.
     pub async fn shutdown(&self) {
-        self.inputs.send_modify(|latest| (latest.input, latest.is_shut_down) = (None, true));
+        self.inputs.send_modify(|latest| {
+            latest.input = None;
+            latest.is_shut_down = true;
+        });
         let tasks = std::mem::take(&mut self.spawned.lock().expect("no holder panics").1);
         tasks.join_all().await;
     }
@@ -147,7 +158,9 @@ impl Worker {
             let mut reconciler = Reconciler::new(scope.clone(), self.context.clone());
             let mut woken_at = None;
             while let Some((serial, input)) = self.current() {
-                woken_at.into_iter().for_each(|at| reconciler.share_reads(self.ticker.read_cache(at, serial)));
+                if let Some(at) = woken_at {
+                    reconciler.share_reads(self.ticker.read_cache(at, serial));
+                }
                 woken_at = self.pass(&mut reconciler, serial, input).await;
             }
             reconciler.finish().await;
@@ -163,7 +176,8 @@ impl Worker {
     /// A new input cuts a pass short, so no step starts from a plan that a commit or a pause has overtaken.
     /// Gives the tick, if that is what ended the wait.
     async fn pass(&mut self, reconciler: &mut Reconciler, serial: u64, input: Input) -> Option<Instant> {
-        let (interval, started) = (self.inputs.borrow().interval, Instant::now());
+        let interval = self.inputs.borrow().interval;
+        let started = Instant::now();
         let observing_since = || self.observing_since.lock().expect("no holder panics");
         let pass = async {
             observing_since().insert(self.scope.clone(), started);
@@ -171,7 +185,8 @@ impl Worker {
             observing_since().remove(&self.scope);
             reconciler.start_ready_steps(&plan, &input);
             drop(input);
-            let (ended, seconds) = (self.context.clock.now(), started.elapsed().as_secs_f64());
+            let ended = self.context.clock.now();
+            let seconds = started.elapsed().as_secs_f64();
             let timing = PassReport { scope: self.scope.to_string(), ended, seconds };
             let pass = Pass { serial, report: Report::of(&self.scope, &plan), timing };
             self.passes.send_modify(|passes| drop(passes.insert(self.scope.clone(), pass)));

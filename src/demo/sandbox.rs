@@ -29,7 +29,8 @@ impl Sandbox {
     /// Takes a network and a seed of its own, whatever `settings` says. Nothing in `dir` is ever overwritten.
     pub async fn start(dir: &Path, settings: Settings, shape: Shape) -> Result<Self, Problem> {
         let dir = prepare(dir)?;
-        let (control, claim) = (Control::bind(&dir)?, kedge_sim::claim_network()?);
+        let control = Control::bind(&dir)?;
+        let claim = kedge_sim::claim_network()?;
         let simulator =
             Simulator::new(Settings { network: claim.number(), seed: rand::random(), ..settings }, Clock::System);
         let serving = kedge_sim::serve(simulator.clone()).await?;
@@ -47,8 +48,8 @@ impl Sandbox {
     }
 
     fn write_files(&self, shape: Shape) -> Result<(), Problem> {
-        let (simulator, Sample { files, key }) =
-            (&self.simulator, Sample::new(&self.simulator, shape, Clock::System.now())?);
+        let simulator = &self.simulator;
+        let Sample { files, key } = Sample::new(&self.simulator, shape, Clock::System.now())?;
         files.iter().try_for_each(|(path, text)| write(&self.site().join(path), text, 0o644))?;
         commit_all(&self.site(), "Declare the site")?;
         let quoted = |name: &str| json!(self.dir.join(name).to_string_lossy());
@@ -62,7 +63,9 @@ impl Sandbox {
         write(&self.dir.join("age.key"), key.expose_secret(), 0o600)?;
         write(&self.dir.join("config.yaml"), &config, 0o644)?;
         write(&self.dir.join(CA_FILE), &simulator.proxmox_ca(), 0o644)?;
-        let (factory, charts, subnet) = (simulator.factory_url(), simulator.charts_url(), simulator.settings().network);
+        let factory = simulator.factory_url();
+        let charts = simulator.charts_url();
+        let subnet = simulator.settings().network;
         let answers = format!("ENDPOINT={}\nSUBNET=127.{subnet}.1.0/24\nFACTORY={factory}\nCHARTS={charts}\n", urls[0]);
         write(&self.dir.join("answers"), &answers, 0o644)?;
         write(&self.dir.join("token"), &format!("{}\n", simulator.token()), 0o600)?;

@@ -40,12 +40,13 @@ pub enum Line {
 pub async fn play(dir: &Path, keep: bool, say: fn(Line), stop: impl Future<Output = ()>) -> Result<(), Problem> {
     let kube = if missing_programs().is_empty() { Kube::Real } else { Kube::Embedded };
     let sandbox = Sandbox::start(dir, Settings { kube, ..Settings::default() }, Shape::default()).await?;
-    let (printer, key) = (Arc::new(EventPrinter { say, drifted: Mutex::default() }), sandbox.dir.join("age.key"));
+    let printer = Arc::new(EventPrinter { say, drifted: Mutex::default() });
+    let key = sandbox.dir.join("age.key");
     let any_port = Listen(Some((Ipv4Addr::LOCALHOST, 0).into()));
     let config = Config { listen: Some(any_port), ..Config::read(&sandbox.dir.join("config.yaml"))? };
     let daemon = Daemon::open(config, Arc::new(move || keys_from(&key)), printer.clone())?;
-    let (script, is_finished) =
-        (Script { sandbox: &sandbox, daemon: &daemon, printer: &printer }, AtomicBool::new(false));
+    let script = Script { sandbox: &sandbox, daemon: &daemon, printer: &printer };
+    let is_finished = AtomicBool::new(false);
     let run_steps = async {
         script.run_steps().await?;
         is_finished.store(true, Ordering::Relaxed);
@@ -90,7 +91,8 @@ struct Script<'a> {
 
 impl Script<'_> {
     async fn run_steps(&self) -> Result<(), Problem> {
-        let (simulator, say) = (&self.sandbox.simulator, self.printer.say);
+        let simulator = &self.sandbox.simulator;
+        let say = self.printer.say;
         let settings = simulator.settings();
 
         say(Line::Step("1. Git declares a cluster of five nodes. The four simulated Proxmox hosts are empty.".into()));
@@ -135,7 +137,8 @@ impl Script<'_> {
     }
 
     async fn break_and_revert(&self) -> Result<(), Problem> {
-        let (simulator, say) = (&self.sandbox.simulator, self.printer.say);
+        let simulator = &self.sandbox.simulator;
+        let say = self.printer.say;
         let holders = |world: &Inspection| {
             let configs = world.guests.nodes.values().filter_map(|node| node.active_config.as_ref());
             configs.filter(|config| config.to_string().contains(BAD_FLAG)).count()
@@ -181,7 +184,8 @@ impl Script<'_> {
     }
 
     fn print_how_to_get_programs(&self) {
-        let (say, missing) = (self.printer.say, missing_programs().join(", "));
+        let say = self.printer.say;
+        let missing = missing_programs().join(", ");
         say(Line::Step(format!("7. A component's bump is left out, because PATH lacks {missing}. To get them:")));
         say(Line::Command(
             "micromamba create -p ~/kedge-tools -c conda-forge kubernetes-helm kubernetes-server etcd".into(),
@@ -190,7 +194,8 @@ impl Script<'_> {
     }
 
     fn push(&self, path: &str, message: &str, edit: impl FnOnce(String) -> String) -> Result<(), Problem> {
-        let (site, file) = (self.sandbox.site(), self.sandbox.site().join(path));
+        let site = self.sandbox.site();
+        let file = self.sandbox.site().join(path);
         let old =
             std::fs::read_to_string(&file).map_err(|error| Problem::new(error.to_string()).in_file(file.display()))?;
         write(&file, &edit(old), 0o644)?;
@@ -232,7 +237,9 @@ impl Script<'_> {
             "kedge history --config config.yaml".into(),
             "kedge sim stats .".into(),
         ];
-        commands.into_iter().for_each(|command| (self.printer.say)(Line::Command(command)));
+        for command in commands {
+            (self.printer.say)(Line::Command(command));
+        }
     }
 }
 

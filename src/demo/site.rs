@@ -37,7 +37,8 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(simulator: &Simulator, shape: Shape, now: Time) -> Result<Self, Problem> {
-        let (settings, (key, recipient)) = (simulator.settings(), kedge_sops::generate_key());
+        let settings = simulator.settings();
+        let (key, recipient) = kedge_sops::generate_key();
         let encrypt =
             |documents: &[yaml::Node]| kedge_sops::encrypt_yaml(documents, std::slice::from_ref(&recipient), now);
         let token = yaml::documents(&format!("proxmox:\n  token: {}\n", simulator.token()))?;
@@ -55,7 +56,8 @@ impl Sample {
             .map(|(path, text)| (path.to_owned(), text)),
         );
         for number in 1..=shape.clusters {
-            let (name, bundle) = (cluster_name(number), Bundle::generate(now, ServiceAccountKey::P256));
+            let name = cluster_name(number);
+            let bundle = Bundle::generate(now, ServiceAccountKey::P256);
             files.insert(format!("secrets/{name}.sops.yaml"), encrypt(&[bundle.to_node()])?);
             files.insert(format!("clusters/{name}.yaml"), cluster_file(settings, number, shape.nodes));
         }
@@ -132,15 +134,17 @@ fn sdn(settings: &Settings) -> String {
 
 fn resolver(settings: &Settings) -> String {
     let server = format!("127.{}.0.253", settings.network);
-    match Feature::NetworkDocuments.is_in(contract(settings)) {
-        true => format!("apiVersion: v1alpha1\nkind: ResolverConfig\nnameservers:\n  - address: {server}\n"),
-        false => format!("machine:\n  network:\n    nameservers: [{server}]\n"),
+    if Feature::NetworkDocuments.is_in(contract(settings)) {
+        format!("apiVersion: v1alpha1\nkind: ResolverConfig\nnameservers:\n  - address: {server}\n")
+    } else {
+        format!("machine:\n  network:\n    nameservers: [{server}]\n")
     }
 }
 
 fn cluster_file(settings: &Settings, number: u8, nodes: u8) -> String {
-    let (name, contract, subnet) =
-        (cluster_name(number), contract(settings), format!("127.{}.{number}", settings.network));
+    let name = cluster_name(number);
+    let contract = contract(settings);
+    let subnet = format!("127.{}.{number}", settings.network);
     let supported = compatibility::kubernetes_range(contract).expect("a known contract has a range");
     let kubernetes = format!("{}.5", Minor::v1(36).min(*supported.end()));
     let control_planes = if nodes >= 3 { 3 } else { 1 };

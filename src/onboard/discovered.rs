@@ -111,7 +111,9 @@ impl DiscoveredCluster {
         };
         let derived = kedge_machineconfig::derive(&Vec::from_iter(self.nodes.iter().map(target_config)), &self.bundle)?;
 
-        let (mut patches, mut own_patches, mut groups) = (json!({}), vec![Vec::new(); self.nodes.len()], 0);
+        let mut patches = json!({});
+        let mut own_patches = vec![Vec::new(); self.nodes.len()];
+        let mut groups = 0;
         for (scope, documents) in &derived.patches {
             let (name, indices) = match scope {
                 PatchScope::All => ("all".into(), &[][..]),
@@ -123,13 +125,15 @@ impl DiscoveredCluster {
                 PatchScope::One(index) => (format!("node-{}", self.nodes[*index].name), std::slice::from_ref(index)),
             };
             let paths = self.add_patches(&name, documents, scaffold);
-            indices.iter().for_each(|index| own_patches[*index].extend(paths.clone()));
+            for index in indices.iter() {
+                own_patches[*index].extend(paths.clone());
+            }
             if indices.is_empty() {
                 patches[name] = paths.into();
             }
         }
         let schematics: Vec<_> = self.nodes.iter().map(|node| node.schematic.clone()).collect();
-        let schematic = commonest(&schematics).flatten().filter(|_| !schematics.contains(&None));
+        let schematic = if !schematics.contains(&None) { commonest(&schematics).flatten() } else { None };
         let mut entries = Keys::new();
         for ((node, derived), own_patches) in self.nodes.iter().zip(&derived.nodes).zip(own_patches) {
             let mut entry = keys(json!({"role": node.role, "ip": node.address}));
@@ -177,7 +181,9 @@ impl DiscoveredCluster {
     fn policy(&self, scaffold: &mut Scaffold) -> Keys {
         let mut unsupported = BTreeMap::<_, Vec<_>>::new();
         for node in &self.nodes {
-            node.unsupported_image.iter().for_each(|why| unsupported.entry(why).or_default().push(node.name.as_str()));
+            if let Some(why) = &node.unsupported_image {
+                unsupported.entry(why).or_default().push(node.name.as_str());
+            }
         }
         for (why, names) in &unsupported {
             let note = Problem::new(format!("{}: {why}, so upgrades are left to you", names.join(", ")));
@@ -187,7 +193,8 @@ impl DiscoveredCluster {
     }
 
     fn add_file(&self, file: yaml::Node, tree: &Tree, scaffold: &mut Scaffold) {
-        let (path, text) = (format!("clusters/{}.yaml", self.name), yaml::to_short_text(&file));
+        let path = format!("clusters/{}.yaml", self.name);
+        let text = yaml::to_short_text(&file);
         if self.secrets.iter().any(|secret| kedge_machineconfig::reveals(&text, secret)) {
             scaffold.notes.push(Problem::new("is encrypted, since it holds a value that was secret").in_file(&path));
             return scaffold.add_secret(path, vec![file]);

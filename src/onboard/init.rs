@@ -74,15 +74,17 @@ impl Site {
     }
 
     pub fn add_to(&self, tree: &Tree, scaffold: &mut Scaffold) {
-        schema_files()
-            .filter(|(path, _)| !tree.files.contains_key(path))
-            .for_each(|(path, text)| scaffold.add(path, text));
+        for (path, text) in schema_files().filter(|(path, _)| !tree.files.contains_key(path)) {
+            scaffold.add(path, text);
+        }
         let proxmox = self.proxmox.as_ref().map(|Proxmox { endpoints, token, ca, fingerprints }| {
             scaffold.add_secret(SECRETS_FILE, vec![json!({"proxmox": {"token": token.expose_secret()}}).into()]);
             // The file that was named may be this very one.
             let is_in_place =
                 |pem: &String| tree.files.get(CA_FILE).is_some_and(|own| own.as_ref().is_ok_and(|own| own == pem));
-            ca.iter().filter(|pem| !is_in_place(pem)).for_each(|pem| scaffold.add(CA_FILE, pem));
+            for pem in ca.iter().filter(|pem| !is_in_place(pem)) {
+                scaffold.add(CA_FILE, pem);
+            }
             json!({"pve": keys(json!({
                 "endpoints": endpoints,
                 "token": {"secret": "proxmox.token"},
@@ -130,9 +132,10 @@ impl Cluster {
         let path = format!("clusters/{}.yaml", self.name);
         scaffold.add_linked(&path, "cluster", &yaml::to_short_text(&json!(file).into()), tree);
         scaffold.add("talos/schematic.yaml", include_str!("../../examples/site/talos/schematic.yaml"));
-        let no_flannel = match !Feature::MultiDocumentConfig.is_in(contract) {
-            true => "# Cilium is the CNI.\ncluster:\n  network:\n    cni: {name: none}\n",
-            false => include_str!("../../examples/site/talos/no-flannel.yaml"),
+        let no_flannel = if Feature::MultiDocumentConfig.is_in(contract) {
+            include_str!("../../examples/site/talos/no-flannel.yaml")
+        } else {
+            "# Cilium is the CNI.\ncluster:\n  network:\n    cni: {name: none}\n"
         };
         scaffold.add("talos/no-flannel.yaml", no_flannel);
         Ok(())

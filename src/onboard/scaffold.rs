@@ -47,10 +47,12 @@ impl Scaffold {
 
     /// With the line that points editors to its schema, if the site has that.
     pub(super) fn add_linked(&mut self, path: &str, kind: &str, text: &str, tree: &Tree) {
-        let (schema, up) = (format!("{SCHEMA_FOLDER}/{kind}.json"), "../".repeat(path.matches('/').count()));
-        match tree.files.contains_key(&schema) || self.plain.contains_key(&schema) {
-            true => self.add(path, format!("# yaml-language-server: $schema={up}{schema}\n{text}")),
-            false => self.add(path, text),
+        let schema = format!("{SCHEMA_FOLDER}/{kind}.json");
+        let up = "../".repeat(path.matches('/').count());
+        if tree.files.contains_key(&schema) || self.plain.contains_key(&schema) {
+            self.add(path, format!("# yaml-language-server: $schema={up}{schema}\n{text}"))
+        } else {
+            self.add(path, text)
         }
     }
 
@@ -82,7 +84,9 @@ impl Scaffold {
             return Err(Problems(taken));
         }
         let mut whole = tree.clone();
-        files.iter().for_each(|(path, text)| whole.insert(path, text.clone()));
+        for (path, text) in files.iter() {
+            whole.insert(path, text.clone());
+        }
         let desired = kedge_spec::load(&whole, keys).map_err(|mut problems| {
             problems.0.push(Problem::new("the site would be invalid as above, so nothing was written"));
             problems

@@ -25,7 +25,9 @@ pub fn plan(report: &Report) -> String {
             "### {title}\n\n{}\n\n| Object | Action | Impact | Details |\n|---|---|---|---|",
             reboots(group)
         );
-        group.iter().for_each(|change| row(change, &mut out));
+        for change in group.iter() {
+            row(change, &mut out);
+        }
         out.push('\n');
     }
     out + &text::counts(report).unwrap_or_else(|| if report.in_sync { "No changes.\n".into() } else { String::new() })
@@ -73,6 +75,7 @@ pub fn code(text: &str) -> String {
     // Before a table's `\|`, a backslash would free the bar again.
     let text = escape_control(text).replace("\\|", "\\ |");
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let (fence, gap) = ("`".repeat(longest + 1), if longest > 0 || text.is_empty() { " " } else { "" });
+    let fence = "`".repeat(longest + 1);
+    let gap = if longest > 0 || text.is_empty() { " " } else { "" };
     format!("{fence}{gap}{text}{gap}{fence}")
 }

@@ -32,7 +32,9 @@ impl Metrics {
         rows: impl IntoIterator<Item = ([String; N], f64)>,
     ) {
         let gauge = GaugeVec::new(Opts::new(name, help).namespace("kedge"), &labels).expect("a valid name");
-        rows.into_iter().for_each(|(values, amount)| gauge.with_label_values(&values).add(amount));
+        for (values, amount) in rows {
+            gauge.with_label_values(&values).add(amount);
+        }
         self.0.register(Box::new(gauge)).expect("each name is used once");
     }
 
@@ -42,7 +44,9 @@ impl Metrics {
 
     fn counter<'a>(&self, (name, help): (&str, &str), label: &str, rows: impl Iterator<Item = (&'a str, u64)>) {
         let counter = IntCounterVec::new(Opts::new(name, help).namespace("kedge"), &[label]).expect("a valid name");
-        rows.for_each(|(value, count)| counter.with_label_values(&[value]).inc_by(count));
+        for (value, count) in rows {
+            counter.with_label_values(&[value]).inc_by(count);
+        }
         self.0.register(Box::new(counter)).expect("each name is used once");
     }
 }

@@ -65,7 +65,9 @@ impl Status {
         let mut parts = Vec::new();
         parts.extend(self.rejected.as_ref().map(|rejected| format!("commit {:.8} rejected", rejected.commit)));
         parts.extend(self.errors.iter().map(|problem| escape_control(&problem.message)));
-        parts.extend(self.paused.then(|| "paused".into()));
+        if self.paused {
+            parts.push("paused".into());
+        }
         parts.extend(self.report.unsettled());
         match self.report.clusters.len() {
             _ if !parts.is_empty() => parts.join("; "),

@@ -111,7 +111,8 @@ impl SourceConfig {
         if self.allowed_signers == Some(AllowedSigners::default()) {
             return Err(Problem::new("`source.allowedSigners` names no file").hint("give `ssh`, `openpgp` or both"));
         }
-        let (web, ssh) = (matches!(location, Location::Web), matches!(location, Location::Ssh { .. }));
+        let web = matches!(location, Location::Web);
+        let ssh = matches!(location, Location::Ssh { .. });
         let unused = [
             ("tokenFile", self.token_file.is_some() && !web, "an HTTPS"),
             ("caFile", self.ca_file.is_some() && !web, "an HTTPS"),

@@ -88,7 +88,9 @@ impl Files {
 
     fn resolve(&self, link: &str) -> Result<String, &'static str> {
         const OUTSIDE: &str = "is a link that leaves the site";
-        let (mut done, mut ahead, mut hops) = (Vec::new(), link.rsplit('/').collect::<Vec<_>>(), 0);
+        let mut done = Vec::new();
+        let mut ahead = link.rsplit('/').collect::<Vec<_>>();
+        let mut hops = 0;
         while let Some(part) = ahead.pop() {
             match part {
                 "" | "." => continue,

@@ -110,7 +110,8 @@ impl Mirror {
             }
         }
         let scratch = tempfile::TempDir::with_prefix_in(SCRATCH_PREFIX, &self.state_dir).map_err(unwritable)?;
-        let (new, path) = (scratch.path().join("new"), self.state_dir.join(CLONE));
+        let new = scratch.path().join("new");
+        let path = self.state_dir.join(CLONE);
         let clone = Repository::init_opts(&new, RepositoryInitOptions::new().bare(true).external_template(false))?;
         // Otherwise a redirect would take the token to another host.
         clone.config()?.set_bool("http.followRedirects", false)?;
@@ -183,7 +184,8 @@ impl Mirror {
         if let Some(signers) = &self.config.allowed_signers {
             signature::check(clone, id, signers)?;
         }
-        let (folder, root) = (self.config.folder(), commit.tree()?);
+        let folder = self.config.folder();
+        let root = commit.tree()?;
         let site = match folder.as_str() {
             "" => root.id(),
             _ => match root.get_path(folder.as_ref()) {
@@ -199,7 +201,7 @@ impl Mirror {
 }
 
 fn commit_id(text: &str) -> Result<Oid, Problem> {
-    let id = text.parse().ok().filter(|_| text.len() == 40);
+    let id = if text.len() == 40 { text.parse().ok() } else { None };
     id.ok_or_else(|| Problem::new(format!("`{}` is not a full commit id", one_line(text))))
 }
 
@@ -210,7 +212,8 @@ fn history(clone: &Repository, head: Oid) -> Result<git2::Revwalk<'_>, git2::Err
 }
 
 pub fn files(clone: &Repository, root: Oid) -> Result<Tree, Failure> {
-    let (objects, mut files) = (clone.odb()?, Files::default());
+    let objects = clone.odb()?;
+    let mut files = Files::default();
     let mut folders = vec![(String::new(), root)];
     while let Some((folder, id)) = folders.pop() {
         for entry in &clone.find_tree(id)? {

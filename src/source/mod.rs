@@ -89,7 +89,8 @@ impl Source {
         let fetch = async {
             let guard = self.one_at_a_time.clone().lock_owned().await;
             self.watch.restart_poll();
-            let (watch, cancelled) = (self.watch.clone(), CancellationToken::new());
+            let watch = self.watch.clone();
+            let cancelled = CancellationToken::new();
             let _cancel_on_return = cancelled.clone().drop_guard();
             let fetch = move |mirror: &Mirror| {
                 let _guard = guard;
@@ -113,7 +114,8 @@ impl Source {
 
     /// Whether `older` is `newer` or one of its ancestors. If not, history was rewritten.
     pub async fn descends(&self, newer: &str, older: &str) -> Result<bool, Problem> {
-        let (newer, older) = (newer.to_owned(), older.to_owned());
+        let newer = newer.to_owned();
+        let older = older.to_owned();
         self.blocking(move |mirror| mirror.descends(&newer, &older)).await
     }
 

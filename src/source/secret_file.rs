@@ -69,9 +69,10 @@ impl SecretFile {
 
     pub fn plain_text(&self, keys: &Keys) -> Result<Zeroizing<String>, Problem> {
         let bytes = Zeroizing::new(self.read()?);
-        let plain = match kedge_sops::is_encrypted(&self.name, &bytes) {
-            true => kedge_sops::plain_bytes(&self.name, &bytes, keys)?,
-            false => bytes,
+        let plain = if kedge_sops::is_encrypted(&self.name, &bytes) {
+            kedge_sops::plain_bytes(&self.name, &bytes, keys)?
+        } else {
+            bytes
         };
         Ok(yaml::text(&plain).map_err(|problem| problem.in_file(&self.name))?.to_owned().into())
     }
@@ -136,7 +137,8 @@ impl SecretFile {
         let Some(base) = self.path.ancestors().skip(1).find(|folder| folder.join(CONFIG).is_file()) else {
             return Ok(None);
         };
-        let (config, relative) = (base.join(CONFIG), self.path.strip_prefix(base).unwrap_or(&self.path));
+        let config = base.join(CONFIG);
+        let relative = self.path.strip_prefix(base).unwrap_or(&self.path);
         let creation = Creation::from_config(&read(&config)?, &relative.to_string_lossy());
         creation.map(Some).map_err(|error| error.in_file(config.display()))
     }

@@ -55,7 +55,8 @@ impl Watch {
     }
 
     fn watch(&self, git_dir: &Path) -> notify::Result<RecommendedWatcher> {
-        let (moved, branch) = (self.moved.clone(), self.branch_ref.clone());
+        let moved = self.moved.clone();
+        let branch = self.branch_ref.clone();
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             let Ok(event) = event else { return };
             let names_branch = event.paths.iter().any(|path| path.ends_with(&branch) || path.ends_with("packed-refs"));

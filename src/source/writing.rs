@@ -18,11 +18,17 @@ pub fn create_files(root: &Path, files: &BTreeMap<String, String>) -> Result<(),
     let outcome = files.iter().try_for_each(|(name, text)| {
         let path = root.join(name);
         let file = make_folder_of(&path).and_then(|()| File::create_new(&path));
-        created.extend(file.is_ok().then_some(path));
+        if file.is_ok() {
+            created.push(path);
+        }
         let written = file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()));
         written.map_err(|error| cannot("written", name.as_ref(), error))
     });
-    outcome.inspect_err(|_| created.iter().for_each(|path| drop(fs::remove_file(path))))
+    outcome.inspect_err(|_| {
+        for path in created.iter() {
+            let _ = fs::remove_file(path);
+        }
+    })
 }
 
 /// In one step, so that a failure leaves the old one.

@@ -23,7 +23,8 @@ impl World {
         let machine = self.guests.machines.values_mut().find(|machine| machine.hardware.vmid == vmid);
         let machine = machine.ok_or_else(|| format!("there is no VM {vmid}"))?;
         machine.disk = disk;
-        let (id, was_running) = (machine.hardware.disk, machine.boot.take().is_some());
+        let id = machine.hardware.disk;
+        let was_running = machine.boot.take().is_some();
         if was_running {
             self.guests.start_boot(id);
         }

@@ -90,7 +90,9 @@ impl Guests {
             ToGuest::PowerOff { vmid, cause } => self.power_off(vmid, cause),
             ToGuest::ShutdownAsked { vmid, ends } => {
                 let asked = self.machines.values_mut().filter(|machine| machine.hardware.vmid == vmid);
-                asked.for_each(|machine| machine.shutdown = Some(now..=ends));
+                for machine in asked {
+                    machine.shutdown = Some(now..=ends);
+                }
             }
             ToGuest::DiskErased(disk) => self.erase(disk),
         }
@@ -153,7 +155,8 @@ impl Guests {
         let Some(disk) = running.map(|machine| machine.hardware.disk) else { return };
         self.judge_disruption(disk, Disruption::PowerOff, cause);
         let machine = self.machine_mut(disk);
-        (machine.boot, machine.shutdown) = (None, None);
+        machine.boot = None;
+        machine.shutdown = None;
         machine.powered_off_by = Some(cause);
     }
 

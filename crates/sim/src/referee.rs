@@ -146,7 +146,8 @@ impl Guests {
             let holder = self.machines.values().find(|other| other.member_id() == Some(voter.id));
             holder.is_some_and(|holder| voter.active && !holder.is_leaving() || !self.is_known_down(holder, machine))
         };
-        let (voters, staying) = (etcd_cluster.voters().count(), etcd_cluster.voters().filter(stays).count());
+        let voters = etcd_cluster.voters().count();
+        let staying = etcd_cluster.voters().filter(stays).count();
         if voters >= 3 && staying == voters / 2 + 1 && member.active && !member.learner {
             let detail = format!("taking {} down cost etcd its quorum", machine.node_name());
             self.referee.record(ViolationKind::QuorumLost, detail);
@@ -169,7 +170,8 @@ impl Guests {
 
     /// A caller cannot be blamed for a failure that came between its check and its act.
     fn is_known_down(&self, machine: &Machine, disrupted: &Machine) -> bool {
-        let (now, notice) = (self.timeline.now(), self.timeline.notice());
+        let now = self.timeline.now();
+        let notice = self.timeline.notice();
         let shutdown = disrupted.shutdown.as_ref().filter(|shutdown| now <= *shutdown.end() + notice);
         let noticed = shutdown.map_or(now, |shutdown| *shutdown.start()) - notice;
         !machine.is_serving() && (machine.taken_down || machine.down_since.is_some_and(|since| since <= noticed))
@@ -187,7 +189,8 @@ impl Guests {
     /// Just before a node takes a caller's config.
     pub(super) fn judge_config(&mut self, disk: DiskId, new: &Config) {
         let machine = &self.machines[&disk];
-        let (name, old) = (machine.node_name(), machine.config());
+        let name = machine.node_name();
+        let old = machine.config();
         if old.is_some_and(|old| old.identity != new.identity || old.role != new.role) {
             self.referee.record(ViolationKind::IdentityChanged, format!("{name} was given another cluster or role"));
         } else if let Some(skew) = self.skew(machine, new) {

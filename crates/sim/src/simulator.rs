@@ -208,7 +208,8 @@ impl Simulator {
     /// As `write_world`, for a client's call. Most are reads, which must not each cost a scan of every listener.
     fn serve_call<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
         self.caught_up(|world| {
-            let (before, result) = (world.revision(), act(world));
+            let before = world.revision();
+            let result = act(world);
             world.deliver_notices();
             if world.revision() != before {
                 self.0.world_changed.notify_one();

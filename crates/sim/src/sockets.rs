@@ -137,7 +137,8 @@ impl Sockets {
         };
         let listener = TcpListener::bind(address).await?;
         let close = self.stop.child_token();
-        let (simulator, tls) = (self.simulator.clone(), tls.map(TlsAcceptor::from));
+        let simulator = self.simulator.clone();
+        let tls = tls.map(TlsAcceptor::from);
         let accepting = tokio::spawn(Acceptor { simulator, address, tls, idle, close: close.clone() }.accept(listener));
         self.open.insert(address, Open { epoch, close, accepting });
         Ok(())

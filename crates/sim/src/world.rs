@@ -70,7 +70,9 @@ impl World {
     pub fn new(settings: &Settings, now: Time) -> Self {
         let mut guests = Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube);
         guests.timeline.boot = settings.boot;
-        (1..=settings.metal).for_each(|number| guests.handle(ToGuest::PowerOn(metal(settings, number)), now));
+        for number in 1..=settings.metal {
+            guests.handle(ToGuest::PowerOn(metal(settings, number)), now);
+        }
         let mut world =
             Self { proxmox: Proxmox::new(settings, now), guests, now, factory: None, settings: settings.clone() };
         world.open_factory(true);
@@ -141,7 +143,9 @@ impl World {
     }
 
     pub fn serve(&mut self, link: &Link, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
-        let (writes, method, uri) = (self.writes(), request.method().clone(), request.uri().clone());
+        let writes = self.writes();
+        let method = request.method().clone();
+        let uri = request.uri().clone();
         let response = self.answer(link, request);
         if self.writes() > writes {
             self.guests.referee_mut().judge_write(self.now, || format!("{method} {uri}"));

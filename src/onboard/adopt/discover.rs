@@ -53,17 +53,19 @@ pub async fn cluster(
     let (server, config) =
         control_plane(context, &TalosClient::with_credentials(connector.clone(), clock, context.credentials()?))
             .await?;
-    let bundle = match offered.is_empty() {
-        true => Bundle::of_control_plane(&config).map_err(|problem| {
+    let bundle = if offered.is_empty() {
+        Bundle::of_control_plane(&config).map_err(|problem| {
             let message = format!("the bundle cannot be recovered from {server}: {}", problem.message);
             Problem::new(message).hint("give it with --secrets")
-        })?,
-        false => offered.into_iter().find(|bundle| config.authority_foreign_to(bundle).is_none()).ok_or_else(|| {
+        })?
+    } else {
+        offered.into_iter().find(|bundle| config.authority_foreign_to(bundle).is_none()).ok_or_else(|| {
             Problem::new("the secrets are another cluster's").hint("without them, kedge recovers this one's by itself")
-        })?,
+        })?
     };
     let clients = ClusterClients::new(connector, clock, &bundle);
-    let (nodes, vips) = (clients.kubernetes.at(server).nodes().await?, config.vips());
+    let nodes = clients.kubernetes.at(server).nodes().await?;
+    let vips = config.vips();
     let reads =
         futures::stream::iter(nodes.iter().map(|node| read_node(&clients.talos, node, &vips)).collect::<Vec<_>>());
     let mut live_nodes: Vec<_> = reads.buffered(NODES_AT_ONCE).try_collect().await?;
@@ -155,7 +157,8 @@ impl ProxmoxInventory {
             futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
         let candidates = || listed.iter().filter(|(_, guest)| !guest.container && !guest.is_template);
         let reads = join_all(candidates().map(|(vmid, guest)| proxmox.vm(&guest.host, *vmid))).await;
-        let (mut vms, mut unread) = (Vec::new(), None);
+        let mut vms = Vec::new();
+        let mut unread = None;
         for ((vmid, guest), read) in candidates().zip(reads) {
             match read {
                 Ok(vm) => vms.extend(vm.map(|vm| LiveVm { running: guest.running, ..vm })),

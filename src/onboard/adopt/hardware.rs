@@ -15,7 +15,8 @@ fn boolean(text: Option<&str>, usual: bool) -> Option<bool> {
 }
 
 pub fn of(vm: &LiveVm) -> Keys {
-    let (boot, has) = (vm.boot_disk(), |key: &str| vm.active.contains_key(key));
+    let boot = vm.boot_disk();
+    let has = |key: &str| vm.active.contains_key(key);
     let storage = boot.and_then(|(_, disk)| disk.storage());
     let disks = data_disks(vm).filter(|(slot, disk)| is_declarable(vm, slot, disk));
     let devices = |kind: &str, describe: &dyn Fn(&Properties) -> Option<Keys>| {

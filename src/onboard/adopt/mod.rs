@@ -34,7 +34,8 @@ pub async fn draft(
     connector: Arc<dyn Connector>,
     clock: Clock,
 ) -> Result<Scaffold, Problems> {
-    let (name, site) = (request.cluster, kedge_spec::load(tree, age_keys)?);
+    let name = request.cluster;
+    let site = kedge_spec::load(tree, age_keys)?;
     Label::try_from(name.to_owned()).map_err(|rule| Problem::new(format!("`{name}`: {rule}")))?;
     if site.clusters.contains_key(name) {
         let problem = Problem::new(format!("the site has a cluster `{name}` already"));
@@ -78,7 +79,9 @@ pub async fn draft(
     };
     if let Some(inventory) = &inventory {
         vms::describe(&mut discovered, inventory, &live_nodes, &node_vms, &mut scaffold.notes)?;
-        discovered.keys.extend((site.proxmox.len() > 1).then(|| ("proxmox".into(), json!(inventory.name))));
+        if site.proxmox.len() > 1 {
+            discovered.keys.insert("proxmox".into(), json!(inventory.name));
+        }
     }
     scaffold.notes.extend(dhcp_note(&discovered));
     discovered.draft(tree, &mut scaffold)?;

@@ -16,7 +16,8 @@ pub fn of(
     notes: &mut Vec<Problem>,
 ) -> (Value, BTreeSet<VmId>) {
     let managed: Vec<_> = nodes.iter().filter(|(_, vm)| inventory.ha_resources.contains_key(&vm.vmid)).collect();
-    let (mut rules, mut misplaced) = (Keys::new(), BTreeSet::new());
+    let mut rules = Keys::new();
+    let mut misplaced = BTreeSet::new();
     for live in &inventory.ha_rules {
         let members = live.rule().members;
         let own: Vec<_> = managed.iter().filter(|(_, vm)| members.contains(&vm.vmid)).collect();

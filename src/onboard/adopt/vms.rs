@@ -86,7 +86,9 @@ pub fn describe(
         notes.extend(notes_on(&node.name, vm));
     }
     let shared = factor_out(&mut own, |key| key != "name");
-    in_vms.iter_mut().zip(own).for_each(|((node, ..), own)| node.keys.extend(keys(json!({"vm": own}))));
+    for ((node, ..), own) in in_vms.iter_mut().zip(own) {
+        node.keys.extend(keys(json!({"vm": own})));
+    }
     discovered.keys.extend(keys(json!({"network": network, "vm": shared, "ha": ha})));
     Ok(())
 }
@@ -94,7 +96,8 @@ pub fn describe(
 /// The subnet and gateway, if cloud-init gives the node the address that it has.
 fn addressing(node: &NodeDraft, vm: &LiveVm) -> Option<(Ipv4Net, Ipv4Addr)> {
     let config = vm.active.get("ipconfig0").filter(|_| node.is_nocloud)?;
-    let (ip, gateway): (Ipv4Net, Ipv4Addr) = (config.get("ip")?.parse().ok()?, config.get("gw")?.parse().ok()?);
+    let ip: Ipv4Net = config.get("ip")?.parse().ok()?;
+    let gateway: Ipv4Addr = config.get("gw")?.parse().ok()?;
     (ip.addr() == node.address && ip.contains(&gateway)).then_some((ip.trunc(), gateway))
 }
 
@@ -109,7 +112,9 @@ fn factor_out(all: &mut [Keys], may_share: impl Fn(&str) -> bool) -> Keys {
         let can_share =
             |usual: &Value| values.iter().all(|value| value == usual || (is_replaced(value) && is_replaced(usual)));
         if let Some(usual) = commonest(&values).filter(can_share) {
-            all.iter_mut().for_each(|own| own.retain(|name, value| *name != key || *value != usual));
+            for own in all.iter_mut() {
+                own.retain(|name, value| *name != key || *value != usual);
+            }
             shared.insert(key, usual);
         }
     }
@@ -117,7 +122,8 @@ fn factor_out(all: &mut [Keys], may_share: impl Fn(&str) -> bool) -> Keys {
 }
 
 fn notes_on(node: &str, vm: &LiveVm) -> impl Iterator<Item = Problem> {
-    let (disks, pending) = (hardware::undeclared_disks(vm), Vec::from_iter(vm.pending.keys().map(String::as_str)));
+    let disks = hardware::undeclared_disks(vm);
+    let pending = Vec::from_iter(vm.pending.keys().map(String::as_str));
     let left = (!disks.is_empty())
         .then(|| Problem::new(format!("{} of {node} is left out, and stays as it is", disks.join(", "))));
     let pending = (!pending.is_empty()).then(|| {

@@ -57,7 +57,9 @@ impl Checks {
         if problems.is_empty() {
             self.pass(subject, if_none);
         }
-        problems.into_iter().for_each(|problem| self.add(subject, Verdict::Error, problem));
+        for problem in problems {
+            self.add(subject, Verdict::Error, problem);
+        }
     }
 
     pub fn have_errors(&self) -> bool {
@@ -81,9 +83,12 @@ impl Checks {
         });
         let desired = desired.ok()?;
         self.pass("age key", "opens the site's secrets");
-        let (clusters, nodes) = (counted(desired.clusters.len(), "cluster"), counted(desired.nodes().count(), "node"));
+        let clusters = counted(desired.clusters.len(), "cluster");
+        let nodes = counted(desired.nodes().count(), "node");
         self.pass("site", format!("is valid, with {clusters} and {nodes}"));
-        desired.warnings.iter().for_each(|warning| self.add("site", Verdict::Warning, warning.clone()));
+        for warning in desired.warnings.iter() {
+            self.add("site", Verdict::Warning, warning.clone());
+        }
         Some(desired)
     }
 
@@ -101,7 +106,9 @@ impl Checks {
         for cluster in desired.clusters.values() {
             let view = cluster.proxmox.as_ref().and_then(|proxmox| views.get(&proxmox.name));
             nodes::check(self, cluster, view, connector, clock).await;
-            talosconfig.iter().for_each(|talosconfig| nodes::check_talosconfig(self, cluster, talosconfig));
+            if let Some(talosconfig) = &talosconfig {
+                nodes::check_talosconfig(self, cluster, talosconfig);
+            }
         }
         let mut components = desired.clusters.values().flat_map(|cluster| &cluster.components);
         match helm::version().await {

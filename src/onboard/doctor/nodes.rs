@@ -27,7 +27,8 @@ pub async fn check(
     connector: &Arc<dyn Connector>,
     clock: Clock,
 ) {
-    let (subject, before) = (format!("cluster {}", cluster.name), checks.0.len());
+    let subject = format!("cluster {}", cluster.name);
+    let before = checks.0.len();
     for (authority, expiry) in cluster.expiries.iter().filter(|(_, expiry)| *expiry < clock.now() + SOON) {
         let verdict = if *expiry < clock.now() { Verdict::Error } else { Verdict::Warning };
         checks.add(&subject, verdict, Problem::new(format!("its {authority} ends on {}", expiry.date_naive())));
@@ -39,15 +40,19 @@ pub async fn check(
             checks.add(&subject, verdict, problem);
         }
         let errors = [metal_image(guest, model), install_disk(node, model)];
-        errors.into_iter().flatten().for_each(|problem| checks.add(&subject, Verdict::Error, problem));
-        missing_agent(node, guest).into_iter().for_each(|problem| checks.add(&subject, Verdict::Warning, problem));
+        for problem in errors.into_iter().flatten() {
+            checks.add(&subject, Verdict::Error, problem);
+        }
+        if let Some(problem) = missing_agent(node, guest) {
+            checks.add(&subject, Verdict::Warning, problem);
+        }
     }
     if checks.0.len() == before {
         checks.pass(&subject, "has none of the usual mistakes in its images, disks and CAs");
     }
 
-    let (clients, subject) =
-        (ClusterClients::new(connector, clock, &cluster.bundle), format!("route to {}", cluster.name));
+    let clients = ClusterClients::new(connector, clock, &cluster.bundle);
+    let subject = format!("route to {}", cluster.name);
     let reach = |node| {
         let node: &NodeSpec = node;
         let live = node.vm.as_ref().map(|guest| view.map(|view| view.get(&guest.vmid)));
@@ -130,10 +135,12 @@ async fn unconfigured(talos: &TalosClient, node: &NodeSpec, address: Ipv4Addr) -
 /// One without a mark may be waiting to be adopted.
 fn check_ownership(cluster: &Cluster, node: &NodeSpec, guest: &VmSpec, vm: &LiveVm) -> Option<(Verdict, Problem)> {
     let is_own = vm.mark.as_ref().is_some_and(|mark| mark.site == cluster.site && mark.cluster == cluster.name);
-    let (verdict, state, hint) = match () {
-        _ if is_own || vm.vmid != guest.vmid || vm.is_half_made() => return None,
-        _ if vm.notes.has_any_mark() => (Verdict::Error, "has another's mark", "choose a free `vmid`"),
-        _ => (Verdict::Warning, "lacks kedge's mark", "run `kedge apply --adopt`, or choose a free `vmid`"),
+    let (verdict, state, hint) = if is_own || vm.vmid != guest.vmid || vm.is_half_made() {
+        return None;
+    } else if vm.notes.has_any_mark() {
+        (Verdict::Error, "has another's mark", "choose a free `vmid`")
+    } else {
+        (Verdict::Warning, "lacks kedge's mark", "run `kedge apply --adopt`, or choose a free `vmid`")
     };
     Some((verdict, Problem::new(format!("VM {}, at the id of {}, {state}", vm.vmid, node.name)).hint(hint)))
 }
@@ -155,7 +162,8 @@ fn install_disk(node: &NodeSpec, model: Option<&LiveVm>) -> Option<Problem> {
         Some(Some((slot, _))) => slot,
         Some(None) => return Some(Problem::new(format!("VM {} has no disk to install Talos to", model?.vmid))),
     };
-    let (disk, prefix) = (node.config.install_disk()?, if family(slot) == "virtio" { "/dev/vd" } else { "/dev/sd" });
+    let disk = node.config.install_disk()?;
+    let prefix = if family(slot) == "virtio" { "/dev/vd" } else { "/dev/sd" };
     let problem = Problem::new(format!("there is no install disk {disk}, since the boot disk is on {slot}"));
     let is_elsewhere = !disk.starts_with(prefix) && !disk.starts_with("/dev/disk/");
     is_elsewhere.then(|| problem.hint(format!("set `talos.installDisk: {prefix}a`")))

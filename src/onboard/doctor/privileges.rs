@@ -29,16 +29,21 @@ impl Needs {
         needs.add(!settings.sdn.0.is_empty(), "/sdn", "SDN.Allocate SDN.Audit SDN.Use");
         needs.add(!settings.ceph_pools.is_empty(), "/", "Sys.Modify");
         needs.add(settings.ceph_pools.values().any(|pool| pool.is_storage), "/storage", "Datastore.Allocate");
-        desired.guests_on(settings).for_each(|(guest, _)| needs.add_guest(guest, settings, has_rules));
+        for (guest, _) in desired.guests_on(settings) {
+            needs.add_guest(guest, settings, has_rules);
+        }
         for node in desired.clusters_on(&settings.name).flat_map(|cluster| &cluster.nodes) {
             let agent = if has_rules { "VM.GuestAgent.Audit" } else { "VM.Monitor" };
-            node.vm.iter().for_each(|guest| needs.add(node.ip.is_none(), format!("/vms/{}", guest.vmid), agent));
+            if let Some(guest) = &node.vm {
+                needs.add(node.ip.is_none(), format!("/vms/{}", guest.vmid), agent);
+            }
         }
         needs
     }
 
     fn add_guest(&mut self, guest: &VmSpec, settings: &kedge_model::ProxmoxSpec, has_rules: bool) {
-        let (own, has_image) = (format!("/vms/{}", guest.vmid), guest.source.download().is_some());
+        let own = format!("/vms/{}", guest.vmid);
+        let has_image = guest.source.download().is_some();
         self.add(true, &own, OF_A_VM);
         self.add(guest.ha && !has_rules, &own, "VM.Migrate");
         self.add(guest.ha, "/", "Sys.Console");
@@ -59,10 +64,12 @@ impl Needs {
             "Datastore.AllocateTemplate Datastore.Audit",
         );
         self.add(has_image, "/nodes", "Sys.AccessNetwork");
-        guest
-            .storages()
-            .for_each(|it| self.add(true, format!("/storage/{it}"), "Datastore.AllocateSpace Datastore.Audit"));
-        guest.pool.iter().for_each(|pool| self.add(true, format!("/pool/{pool}"), "Pool.Allocate Pool.Audit"));
+        for it in guest.storages() {
+            self.add(true, format!("/storage/{it}"), "Datastore.AllocateSpace Datastore.Audit");
+        }
+        if let Some(pool) = &guest.pool {
+            self.add(true, format!("/pool/{pool}"), "Pool.Allocate Pool.Audit");
+        }
         for mapping in
             guest.settings.iter().filter(|(key, _)| key.starts_with("hostpci")).filter_map(|(_, it)| it.get("mapping"))
         {
@@ -79,11 +86,15 @@ pub async fn missing(
     has_rules: bool,
 ) -> Result<Vec<Problem>, Error> {
     let mut needs = Needs::of_site(desired, settings, has_rules);
-    bridges.iter().for_each(|(bridge, zone)| needs.add(true, format!("/sdn/zones/{zone}/{bridge}"), "SDN.Use"));
+    for (bridge, zone) in bridges.iter() {
+        needs.add(true, format!("/sdn/zones/{zone}/{bridge}"), "SDN.Use");
+    }
     let held = try_join_all(needs.0.keys().map(|path| client.privileges(path))).await?;
     let mut lacking = BTreeMap::<_, Vec<_>>::new();
     for ((path, needed), held) in needs.0.iter().zip(held) {
-        needed.iter().filter(|it| !held.contains(**it)).for_each(|it| lacking.entry(*it).or_default().push(path));
+        for it in needed.iter().filter(|it| !held.contains(**it)) {
+            lacking.entry(*it).or_default().push(path);
+        }
     }
     let token = settings.access.token.expose_secret().split('=').next().unwrap_or_default();
     Ok(lacking.into_iter().map(|(privilege, paths)| grant(token, privilege, &paths)).collect())
@@ -98,7 +109,8 @@ fn grant(token: &str, privilege: &str, paths: &[&String]) -> Problem {
         _ => "/".into(),
     };
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-    let (role, user) = (format!("Kedge-{privilege}"), quoted(token.split('!').next().unwrap_or_default()));
+    let role = format!("Kedge-{privilege}");
+    let user = quoted(token.split('!').next().unwrap_or_default());
     Problem::new(format!("the token lacks {privilege} on {path}")).hint(format!(
         "pveum role add {role} --privs {privilege}; pveum acl modify {path} --roles {role} --users {user} --tokens {}",
         quoted(token)

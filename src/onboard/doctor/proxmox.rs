@@ -111,7 +111,7 @@ fn hosts_of<'a>(guest: &'a VmSpec, proxmox_state: &'a ProxmoxState) -> Vec<&'a S
 }
 
 fn storages_of(guest: &VmSpec, settings: &kedge_model::ProxmoxSpec, proxmox_state: &ProxmoxState) -> Vec<Problem> {
-    let download = guest.source.download().filter(|_| !proxmox_state.listed.contains_key(&guest.vmid));
+    let download = if !proxmox_state.listed.contains_key(&guest.vmid) { guest.source.download() } else { None };
     let disks = guest.storages().filter(|it| !settings.ceph_pools.contains_key(*it)).map(|it| (it, "images"));
     let needs: Vec<_> = disks.chain(download.map(|it| (settings.image_storage.as_str(), it.content()))).collect();
     let on_host = |host: &String| {

@@ -66,8 +66,11 @@ impl<'a> Folder<'a> {
     }
 
     fn filled(&mut self, file: &SecretFile) -> Result<Vec<Node>, Problems> {
-        let (mut documents, was_encrypted) = (file.documents(self.keys)?, is_encrypted(file)?);
-        documents.iter_mut().for_each(|document| self.variables.fill(document, was_encrypted));
+        let mut documents = file.documents(self.keys)?;
+        let was_encrypted = is_encrypted(file)?;
+        for document in documents.iter_mut() {
+            self.variables.fill(document, was_encrypted);
+        }
         self.variables.all_were_set(&file.name).map(|()| documents)
     }
 
@@ -90,11 +93,15 @@ impl<'a> Folder<'a> {
             Some(file) => (&*file.name, self.filled(file)?, is_encrypted(file)?),
             None => {
                 let mut documents = yaml::documents(text).map_err(here)?;
-                documents.iter_mut().for_each(|document| document.each_line(&|_| entry.line));
+                for document in documents.iter_mut() {
+                    document.each_line(&|_| entry.line);
+                }
                 (place, documents, self.is_talconfig_encrypted)
             }
         };
-        documents.iter_mut().for_each(|document| self.variables.taint(document, false));
+        for document in documents.iter_mut() {
+            self.variables.taint(document, false);
+        }
         let origin = if is_secret { Origin::Encrypted } else { Origin::Plain };
         Ok(Some(Patch::verbatim_from(name, documents, origin)?))
     }
@@ -103,9 +110,12 @@ impl<'a> Folder<'a> {
     pub fn content(&mut self, path: &str, fills: bool) -> Result<String, Problems> {
         let file = self.file(path)?;
         let text = file.plain_text(self.keys)?;
-        let fill = |(number, line): (u32, &str)| match fills && !line.trim_start().starts_with('#') {
-            true => self.variables.substituted(line, number),
-            false => line.to_owned(),
+        let fill = |(number, line): (u32, &str)| {
+            if fills && !line.trim_start().starts_with('#') {
+                self.variables.substituted(line, number)
+            } else {
+                line.to_owned()
+            }
         };
         let filled = (1..).zip(text.split_inclusive('\n')).map(fill).collect();
         self.variables.all_were_set(&file.name).map(|()| filled)

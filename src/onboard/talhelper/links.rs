@@ -26,18 +26,21 @@ pub fn documents(interfaces: &Value, lose: &mut impl FnMut(&str)) -> Vec<Value> 
     let mut documents = Vec::new();
     for link in items(interfaces) {
         let keys = link.as_object().into_iter().flat_map(|keys| keys.keys());
-        keys.filter(|key| !KNOWN.split(' ').any(|known| known == *key)).for_each(|key| lose(key));
+        for key in keys.filter(|key| !KNOWN.split(' ').any(|known| known == *key)) {
+            lose(key);
+        }
         let name = link["interface"].as_str().map_or_else(|| free_name(link, &mut taken), String::from);
         documents.extend(alias(&name, &link["deviceSelector"]));
-        let (kind, own) = match () {
-            _ if link["bond"].is_object() => ("BondConfig", bond(&name, &link["bond"], &mut documents, lose)),
-            _ if link["bridge"].is_object() => {
-                let bridge = &link["bridge"];
-                let filtering = json!({"filtering": (bridge["vlan"]["vlanFiltering"] == true).then_some(true)});
-                ("BridgeConfig", json!({"links": bridge["interfaces"], "stp": bridge["stp"], "vlan": filtering}))
-            }
-            _ if link["wireguard"].is_object() => ("WireguardConfig", link["wireguard"].clone()),
-            _ => ("LinkConfig", json!({})),
+        let (kind, own) = if link["bond"].is_object() {
+            ("BondConfig", bond(&name, &link["bond"], &mut documents, lose))
+        } else if link["bridge"].is_object() {
+            let bridge = &link["bridge"];
+            let filtering = json!({"filtering": (bridge["vlan"]["vlanFiltering"] == true).then_some(true)});
+            ("BridgeConfig", json!({"links": bridge["interfaces"], "stp": bridge["stp"], "vlan": filtering}))
+        } else if link["wireguard"].is_object() {
+            ("WireguardConfig", link["wireguard"].clone())
+        } else {
+            ("LinkConfig", json!({}))
         };
         documents.extend(with_addresses(kind, &name, own, link));
         for vlan in items(&link["vlans"]) {
@@ -97,10 +100,13 @@ fn with_addresses(kind: &str, name: &str, mut own: Value, link: &Value) -> Vec<V
     let addresses = Vec::from_iter(items(&link["addresses"]).filter_map(Value::as_str).map(address));
     let routes = Vec::from_iter(items(&link["routes"]).map(route));
     let is_needed = kind != "LinkConfig" || !addresses.is_empty() || !routes.is_empty() || link["mtu"].is_number();
-    (own["name"], own["mtu"], own["addresses"], own["routes"]) =
-        (name.into(), link["mtu"].clone(), addresses.into(), routes.into());
+    own["name"] = name.into();
+    own["mtu"] = link["mtu"].clone();
+    own["addresses"] = addresses.into();
+    own["routes"] = routes.into();
 
-    let (options, has_dhcp) = (&link["dhcpOptions"], link["dhcp"] == true);
+    let options = &link["dhcpOptions"];
+    let has_dhcp = link["dhcp"] == true;
     let lease = json!({"name": name, "routeMetric": options["routeMetric"]});
     let documents = [
         is_needed.then(|| document(kind, &own)),

@@ -30,7 +30,8 @@ pub fn draft(
     (tree, keys): (&Tree, &kedge_sops::Keys),
     now: Time,
 ) -> Result<Scaffold, Problems> {
-    let ((mut folder, mut file), mut scaffold) = (Folder::open(talconfig, keys)?, Scaffold::default());
+    let (mut folder, mut file) = Folder::open(talconfig, keys)?;
+    let mut scaffold = Scaffold::default();
     let place = talconfig.display().to_string();
     let shapes::Findings { unknown, invalid } = shapes::check(&mut file);
     refuse(invalid.into_iter().map(|problem| problem.in_file(&place)))?;
@@ -42,7 +43,8 @@ pub fn draft(
         let wrong = |why| Problem::new(format!("{key}: {why}")).in_file(&place).at_line(file.line_of(&[key]));
         required(key)?.parse::<Version>().map_err(wrong)
     };
-    let (talos, kubernetes) = (version("talosVersion")?, version("kubernetesVersion")?);
+    let talos = version("talosVersion")?;
+    let kubernetes = version("kubernetesVersion")?;
     let name = label(name.map_or_else(|| required("clusterName"), Ok)?)?;
     let bundle =
         bundle.map_or_else(|| folder.bundle(), |bundle| Ok(Some(bundle)))?.unwrap_or_else(|| {
@@ -170,22 +172,24 @@ impl Conversion<'_> {
     }
 
     fn image(&self, settings: &Settings) -> Result<Image, Problem> {
-        let (spec, url) = (settings.json("machineSpec"), settings.text("talosImageURL"));
+        let spec = settings.json("machineSpec");
+        let url = settings.text("talosImageURL");
         let named = url.and_then(|url| url.rsplit('/').next()).filter(|id| id.len() == 64 && hex::decode(id).is_ok());
-        let declared = settings.get("schematic").filter(|_| url.is_none());
+        let declared = if url.is_none() { settings.get("schematic") } else { None };
         let parsed = declared.map(Schematic::parse).transpose().map_err(|problem| problem.in_file(self.place))?;
         let id = named.map_or_else(|| parsed.unwrap_or_default().id(), String::from);
         let factory = Factory(kedge_spec::PUBLIC_FACTORY.parse().expect("a constant URL"));
         let is_metal = url.map_or(spec["mode"].as_str().is_none_or(|mode| mode == "metal"), |url| {
             url.split('/').any(|part| ["installer", "metal-installer"].contains(&part))
         });
-        let unsupported = match () {
-            _ if url.is_some() && named.is_none() => Some("`talosImageURL` is none of an Image Factory's"),
-            _ if spec["secureboot"] == true || !is_metal => {
-                Some("kedge knows only the plain metal image for bare metal")
-            }
-            _ if self.file.get("imageFactory").is_some() => Some("kedge takes its `imageFactory` from kedge.yaml"),
-            _ => None,
+        let unsupported = if url.is_some() && named.is_none() {
+            Some("`talosImageURL` is none of an Image Factory's")
+        } else if spec["secureboot"] == true || !is_metal {
+            Some("kedge knows only the plain metal image for bare metal")
+        } else if self.file.get("imageFactory").is_some() {
+            Some("kedge takes its `imageFactory` from kedge.yaml")
+        } else {
+            None
         };
         Ok(Image {
             schematic: named.map(|id| json!(id)).or_else(|| declared.map(Node::expose_json)),

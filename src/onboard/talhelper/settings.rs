@@ -21,7 +21,9 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
 
 pub fn document(kind: &str, fields: &Value) -> Value {
     let mut document = json!({"apiVersion": "v1alpha1", "kind": kind});
-    fields.as_object().into_iter().flatten().for_each(|(key, value)| document[key] = value.clone());
+    for (key, value) in fields.as_object().into_iter().flatten() {
+        document[key] = value.clone();
+    }
     document
 }
 
@@ -82,13 +84,14 @@ impl<'a> Settings<'a> {
 
     /// The node's and its group's, for the keys that add up unless `overriding` is on.
     fn both(&self, key: &str, overriding: &str) -> [&'a [Node]; 2] {
-        let group = self.group().filter(|_| !Self::is_on(self.node, overriding) || self.node.get(key).is_none());
+        let group =
+            if !Self::is_on(self.node, overriding) || self.node.get(key).is_none() { self.group() } else { None };
         [Some(self.node), group].map(|keys| keys.and_then(|keys| keys.get(key)?.as_list()).unwrap_or_default())
     }
 
     pub fn patches(&self) -> Vec<&'a Node> {
-        let ([own, group], all) =
-            (self.both("patches", "overridePatches"), self.file.get("patches").and_then(Node::as_list));
+        let [own, group] = self.both("patches", "overridePatches");
+        let all = self.file.get("patches").and_then(Node::as_list);
         group.iter().chain(own).chain(all.unwrap_or_default()).collect()
     }
 
@@ -98,7 +101,9 @@ impl<'a> Settings<'a> {
         documents.extend(self.network(lost));
         let firewall = self.json("ingressFirewall");
         let action = json!({"ingress": firewall["defaultAction"].as_str().unwrap_or("accept")});
-        documents.extend(firewall.is_object().then(|| document("NetworkDefaultActionConfig", &action)));
+        if firewall.is_object() {
+            documents.push(document("NetworkDefaultActionConfig", &action));
+        }
         let lists = [
             ("NetworkRuleConfig", firewall["rules"].clone()),
             ("ExtensionServiceConfig", self.json("extensionServices")),
@@ -140,7 +145,8 @@ impl<'a> Settings<'a> {
                 Value::from_iter(plain.into_iter().map(|(name, value)| (name, value.as_text().unwrap_or_default())));
             Some(plain).filter(|plain| *plain != json!({}))
         });
-        let (is_control_plane, cni) = (self.role() == Role::ControlPlane, self.of_cluster("cniConfig"));
+        let is_control_plane = self.role() == Role::ControlPlane;
+        let cni = self.of_cluster("cniConfig");
         let names = is_control_plane.then(|| self.of_cluster("additionalApiServerCertSans"));
         let mut network = json!({
             "dnsDomain": self.of_cluster("domain"),
@@ -160,9 +166,9 @@ impl<'a> Settings<'a> {
         }
         let urls = (cni["name"] == "custom").then(|| cni["urls"].clone());
         let has_other_cni = is_control_plane && cni["name"].as_str().is_some_and(|name| name != "flannel");
-        lost.extend(
-            cni["flannel"].is_object().then(|| Problem::new("`cniConfig.flannel`").hint("patch KubeFlannelCNIConfig")),
-        );
+        if cni["flannel"].is_object() {
+            lost.push(Problem::new("`cniConfig.flannel`").hint("patch KubeFlannelCNIConfig"));
+        }
         let documents = [
             Some(json!({"cluster": {"inlineManifests": manifests, "extraManifests": urls}})),
             Some(document("KubeNetworkConfig", &network)),
@@ -174,8 +180,9 @@ impl<'a> Settings<'a> {
     }
 
     fn network(&self, lost: &mut Vec<Problem>) -> Vec<Value> {
-        let hostname = self.text("hostname").filter(|_| !Self::is_on(self.node, "ignoreHostname"));
-        let (servers, interfaces) = (self.json("nameservers"), self.json("networkInterfaces"));
+        let hostname = if !Self::is_on(self.node, "ignoreHostname") { self.text("hostname") } else { None };
+        let servers = self.json("nameservers");
+        let interfaces = self.json("networkInterfaces");
         let has_no_domain = self.get("disableSearchDomain").is_some();
         if !Feature::NetworkDocuments.is_in(self.contract) {
             return vec![json!({"machine": {"network": {
@@ -206,7 +213,9 @@ fn with_contents(mut list: Value, key: &str, folder: &mut Folder, lost: &mut Vec
             && let Some(path) = text.strip_prefix('@')
         {
             let layout = Problem::new(format!("the layout that talhelper gives {path}, which is kept as written"));
-            lost.extend(fills.then(|| layout.hint("look for it in `kedge plan` before you enforce")));
+            if fills {
+                lost.push(layout.hint("look for it in `kedge plan` before you enforce"));
+            }
             *text = folder.content(text, fills)?;
         }
     }

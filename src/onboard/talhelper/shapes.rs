@@ -56,7 +56,8 @@ pub fn check(talconfig: &mut Node) -> Findings {
 
 impl Findings {
     fn value(&mut self, key: &str, shape: Shape, node: &mut Node) {
-        let (line, found) = (node.line, node.describe());
+        let line = node.line;
+        let found = node.describe();
         let expected = match shape {
             _ if node.is_null() => return,
             Shape::Text if node.as_text().is_none() => "text",

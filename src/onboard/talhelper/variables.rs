@@ -47,7 +47,11 @@ impl Variables {
     pub fn fill(&mut self, node: &mut Node, was_encrypted: bool) {
         let line = node.line;
         match &mut node.value {
-            Value::List(items) => items.iter_mut().for_each(|item| self.fill(item, was_encrypted)),
+            Value::List(items) => {
+                for item in items.iter_mut() {
+                    self.fill(item, was_encrypted);
+                }
+            }
             Value::Map(map) => {
                 for (key, mut value) in std::mem::take(map) {
                     self.fill(&mut value, was_encrypted);

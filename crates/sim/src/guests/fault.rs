@@ -157,7 +157,9 @@ impl Guests {
             GuestFault::EtcdDataLost { node } => {
                 for machine in self.machines.values_mut().filter(|machine| machine.hardware.hostname == node) {
                     machine.disk.etcd = None;
-                    machine.boot.iter_mut().for_each(|boot| boot.etcd = EtcdService::Waiting);
+                    if let Some(boot) = &mut machine.boot {
+                        boot.etcd = EtcdService::Waiting;
+                    }
                 }
             }
             GuestFault::ClearGuests => self.faults = Faults::default(),

@@ -83,7 +83,7 @@ impl Guests {
             None => {
                 let vip = self.clusters.values().filter_map(|cluster| cluster.vip);
                 let vip = vip.into_iter().find(|vip| vip.address == *address.ip()).ok_or(Refusal::NoRoute)?;
-                let holder = self.machines.get(&vip.holder).filter(|_| address.port() == KUBERNETES_PORT);
+                let holder = if address.port() == KUBERNETES_PORT { self.machines.get(&vip.holder) } else { None };
                 (holder.ok_or(Refusal::Closed)?, vip.term)
             }
         };

@@ -74,7 +74,9 @@ impl Guests {
         let store = self.store_mut(self.cluster_named(cluster)?)?;
         let known = store.types().find(|known| known.kind == kind).cloned();
         let removed = known.as_ref().and_then(|known| store.remove(&known.resource(), namespace, name));
-        known.iter().for_each(|known| self.referee.note_persons_object([&known.plural, namespace, name], false));
+        if let Some(known) = &known {
+            self.referee.note_persons_object([&known.plural, namespace, name], false);
+        }
         self.settle();
         removed.map(drop).ok_or_else(|| format!("there is no {kind} {name}"))
     }

@@ -68,7 +68,9 @@ impl Guests {
         let request = Request::new(original, self.timeline.now());
         self.stats.kubernetes.count(request.writes());
         let etcd_cluster = self.machines[&disk].cluster().and_then(|id| self.clusters.get(&id)?.etcd_cluster());
-        if let Some(etcd_cluster) = etcd_cluster.filter(|_| request.writes()) {
+        if let Some(etcd_cluster) = etcd_cluster
+            && request.writes()
+        {
             self.referee.judge_kubernetes_write(&etcd_cluster.store, request.method, &request.path);
         }
         if let Some(upstream) = self.real_server(disk, peer, &request) {
@@ -98,7 +100,7 @@ impl Guests {
         let etcd_cluster =
             self.etcd_cluster_of(machine).filter(|etcd_cluster| !(etcd_cluster.has_alarm() && request.writes()))?;
         let passes = is_administrator(peer) && machine.boot.as_ref()?.etcd_is_healthy() && request.path != ["version"];
-        etcd_cluster.store.upstream.clone().filter(|_| passes)
+        if passes { etcd_cluster.store.upstream.clone() } else { None }
     }
 
     fn answer(&mut self, disk: DiskId, peer: &Peer, request: &Request) -> Answer {

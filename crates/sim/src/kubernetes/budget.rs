@@ -63,7 +63,9 @@ fn covered_by(budget: &Object) -> impl Fn(&Object) -> bool {
 
 fn budget_status(store: &Store, budget: &Object) -> BudgetStatus {
     let covers = covered_by(budget);
-    let (mut has, mut loose, mut scales) = (0, 0, BTreeMap::new());
+    let mut has = 0;
+    let mut loose = 0;
+    let mut scales = BTreeMap::new();
     for pod in store.all(PODS).filter(|pod| covers(pod)) {
         has += u64::from(pod.parsed.ready == Some(true) && !pod.parsed.terminating);
         match workloads::deployment_of(store, pod) {

@@ -60,7 +60,9 @@ pub fn apply(
 /// Any other write takes the fields that it changed, from whoever had them.
 pub fn update(old: &Value, new: &Value, owners: &mut Owners, manager: &Manager) {
     for path in leaves(old).into_iter().chain(leaves(new)).filter(|path| at(old, path) != at(new, path)) {
-        owners.values_mut().for_each(|owned| remove(owned, &path));
+        for owned in owners.values_mut() {
+            remove(owned, &path);
+        }
         if let Some(value) = at(new, &path) {
             let field = path.iter().rev().fold(value.clone(), |inner, key| json!({key: inner}));
             json_patch::merge(owners.entry(manager.clone()).or_default(), &field);

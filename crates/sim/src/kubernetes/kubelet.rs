@@ -73,7 +73,8 @@ impl<'a> Kubelet<'a> {
                 && pod.parsed.started_in == Some(self.boot.serial)
                 && NETWORKS.iter().any(|network| pod.parsed.controller_name.contains(network))
         });
-        let (node, last) = (store.node(self.name()), store.reports.get(self.name()));
+        let node = store.node(self.name());
+        let last = store.reports.get(self.name());
         // The CNI's files outlast its pod, so replacing that pod does not make the node unready.
         let same_process = last.filter(|last| last.process == self.process.serial);
         let ready = networked || same_process.is_some() && node.is_some_and(|node| node.parsed.ready == Some(true));
@@ -95,10 +96,9 @@ impl<'a> Kubelet<'a> {
         let network = network_condition(&object)
             .or_else(|| ready.then(|| condition(NO_NETWORK, "False", "CniIsUp", timeline.now())));
         object["status"] = self.node_status(ready, timeline.now());
-        object["status"]["conditions"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|conditions| conditions.extend(network.clone()));
+        if let Some(conditions) = object["status"]["conditions"].as_array_mut() {
+            conditions.extend(network.clone());
+        }
         store.put_builtin(object, timeline.now());
         store
             .reports
@@ -228,7 +228,8 @@ impl<'a> Kubelet<'a> {
 /// The node controller. A silent node stays Ready for a while, which is longer than a reboot takes.
 pub(super) fn watch_nodes(store: &mut Store, kubelets: &[Kubelet], timeline: &mut Timeline) {
     for node in store.all(NODES).cloned().collect::<Vec<_>>() {
-        let (parsed, now) = (&node.parsed, timeline.now());
+        let parsed = &node.parsed;
+        let now = timeline.now();
         let silent = !kubelets.iter().any(|kubelet| kubelet.name() == node.name);
         if silent && parsed.ready.is_some() && timeline.elapsed(parsed.serial, Wait::NodeLost) {
             let mut lost = condition("Ready", "Unknown", "NodeStatusUnknown", now);
@@ -243,7 +244,9 @@ pub(super) fn watch_nodes(store: &mut Store, kubelets: &[Kubelet], timeline: &mu
         if tainted != parsed.unschedulable && timeline.elapsed(parsed.serial, Wait::Controller) {
             let mut taints = node.json["spec"]["taints"].as_array().cloned().unwrap_or_default();
             taints.retain(|taint| taint["key"] != CORDONED);
-            taints.extend(parsed.unschedulable.then(|| json!({"key": CORDONED, "effect": "NoSchedule"})));
+            if parsed.unschedulable {
+                taints.push(json!({"key": CORDONED, "effect": "NoSchedule"}));
+            }
             store.amend(NODES, "", &node.name, &json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}));
         }
     }

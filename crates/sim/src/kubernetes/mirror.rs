@@ -61,7 +61,9 @@ pub fn fill(store: &mut Store, lists: Vec<Value>) -> bool {
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
         let identity = json!({"apiVersion": list["apiVersion"], "kind": kind, "metadata": {"managedFields": null}});
         if let (Some(kind), Value::Array(mut objects)) = (store.type_of(&identity), list["items"].take()) {
-            objects.iter_mut().for_each(|object| json_patch::merge(object, &identity));
+            for object in objects.iter_mut() {
+                json_patch::merge(object, &identity);
+            }
             store.replace_all(kind.resource(), objects);
         }
     }

@@ -50,7 +50,9 @@ pub enum Controller {
 impl Object {
     pub fn new(json: Value, owners: Owners) -> Self {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (metadata, spec, status) = (&json["metadata"], &json["spec"], &json["status"]);
+        let metadata = &json["metadata"];
+        let spec = &json["spec"];
+        let status = &json["status"];
         let ready = items(&status["conditions"]).find(|condition| condition["type"] == "Ready");
         let pod = spec.pointer("/template/spec").unwrap_or(spec);
         let owner = &metadata["ownerReferences"][0];
@@ -76,7 +78,8 @@ impl Object {
             started_in: container.and_then(|id| u64::from_str_radix(id, 16).ok()),
             config_version: metadata["annotations"]["talos.dev/config-version"].as_str().and_then(|v| v.parse().ok()),
         };
-        let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
+        let namespace = text(&metadata["namespace"]);
+        let name = text(&metadata["name"]);
         Self { namespace, name, parsed, owners, text: OnceLock::new(), json }
     }
 

@@ -81,7 +81,8 @@ impl Store {
     }
 
     pub fn type_of(&self, object: &Value) -> Option<&ResourceType> {
-        let (api_version, kind) = (object["apiVersion"].as_str()?, object["kind"].as_str()?);
+        let api_version = object["apiVersion"].as_str()?;
+        let kind = object["kind"].as_str()?;
         self.types().find(|known| known.kind == kind && known.api_version == api_version)
     }
 
@@ -177,10 +178,14 @@ impl Store {
 
     pub fn remove(&mut self, resource: &str, namespace: &str, name: &str) -> Option<Arc<Object>> {
         let removed = self.objects.get_mut(resource)?.get_mut(namespace)?.remove(name)?;
-        self.journal.iter_mut().for_each(|journal| journal.push(Edit::Removed(removed.clone())));
+        if let Some(journal) = &mut self.journal {
+            journal.push(Edit::Removed(removed.clone()));
+        }
         self.revision += 1;
         if resource == "namespaces" {
-            self.objects.values_mut().for_each(|object_map| drop(object_map.remove(name)));
+            for object_map in self.objects.values_mut() {
+                object_map.remove(name);
+            }
         }
         Some(removed)
     }

@@ -66,7 +66,8 @@ impl ResourceType {
         let spec = &definition["spec"];
         let define = |version: &Value| {
             let api_version = format!("{}/{}", spec["group"].as_str()?, version["name"].as_str()?);
-            let (kind, plural) = (spec["names"]["kind"].as_str()?, spec["names"]["plural"].as_str());
+            let kind = spec["names"]["kind"].as_str()?;
+            let plural = spec["names"]["plural"].as_str();
             Some(Self::new(&api_version, kind, plural, spec["scope"] != "Cluster"))
         };
         spec["versions"].as_array().into_iter().flatten().filter_map(define).collect()

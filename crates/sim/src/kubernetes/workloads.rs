@@ -26,7 +26,8 @@ pub fn replicas(deployment: &Object) -> u64 {
 
 pub fn run(store: &mut Store, timeline: &mut Timeline) {
     let all = |store: &Store, resource| store.all(resource).cloned().collect::<Vec<_>>();
-    let (nodes, pods) = (all(store, NODES), all(store, PODS));
+    let nodes = all(store, NODES);
+    let pods = all(store, PODS);
     let mut owned: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
     for pod in &pods {
         owned.entry((pod.namespace.as_str(), pod.parsed.controller_name.as_str())).or_default().push(pod);
@@ -109,7 +110,9 @@ fn run_daemon_set(store: &mut Store, set: &Object, pods: &[&Object], nodes: &[Ar
     let outdated: Vec<_> =
         pods.iter().filter(|pod| pod.parsed.image != set.parsed.image && !pod.parsed.terminating).collect();
     if !(bare.is_empty() && outdated.is_empty()) && timeline.elapsed(set.parsed.serial, Wait::Controller) {
-        outdated.into_iter().for_each(|pod| store.terminate(pod, timeline.now()));
+        for pod in outdated {
+            store.terminate(pod, timeline.now());
+        }
         for node in bare {
             let owner = json!({"kind": "DaemonSet", "name": set.name, "uid": set.json["metadata"]["uid"]});
             create_pod(store, &set.namespace, owner, &set.json["spec"]["template"], Some(&node.name), timeline);
@@ -134,7 +137,9 @@ fn run_deployment(store: &mut Store, deployment: &Object, pods: &[&Object], time
         live.partition(|pod| pod.parsed.image == deployment.parsed.image);
     surplus.extend(kept.split_off(wanted.min(kept.len())));
     if (kept.len() < wanted || !surplus.is_empty()) && timeline.elapsed(deployment.parsed.serial, Wait::Controller) {
-        surplus.into_iter().for_each(|pod| store.terminate(pod, timeline.now()));
+        for pod in surplus {
+            store.terminate(pod, timeline.now());
+        }
         let name = format!("{}{REPLICA_SET}", deployment.name);
         for _ in kept.len()..wanted {
             let owner = json!({"kind": "ReplicaSet", "name": name, "uid": deployment.json["metadata"]["uid"]});
@@ -189,7 +194,8 @@ fn count(workload: &Object, pods: &[&Object]) -> (usize, usize) {
 }
 
 fn publish(store: &mut Store, resource: &str, workload: &Object, counts: &[(&str, usize)]) {
-    let (shown, generation) = (&workload.json["status"], &workload.json["metadata"]["generation"]);
+    let shown = &workload.json["status"];
+    let generation = &workload.json["metadata"]["generation"];
     if shown["observedGeneration"] != *generation || counts.iter().any(|(key, count)| shown[key] != *count) {
         let mut status: Value = counts.iter().copied().collect();
         status["observedGeneration"] = generation.clone();

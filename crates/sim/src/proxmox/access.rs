@@ -62,7 +62,7 @@ impl Proxmox {
 
     pub(super) fn require(&self, caller: Caller, path: &str, privilege: &str) -> Result<(), Error> {
         let refusal = || Error::new(403, format!("Permission check failed ({path}, {privilege})"));
-        self.may(caller, path, privilege).then_some(()).ok_or_else(refusal)
+        if self.may(caller, path, privilege) { Ok(()) } else { Err(refusal()) }
     }
 
     /// A path without any privilege is left out of the whole list, so a hidden VM shows only when asked for.

@@ -61,8 +61,9 @@ impl File {
 
 impl Proxmox {
     pub(super) fn download(&mut self, call: &Call) -> Reply {
-        let (storage, content, name) =
-            (self.storage(call.text("storage"))?, call.text("content"), call.text("filename"));
+        let storage = self.storage(call.text("storage"))?;
+        let content = call.text("content");
+        let name = call.text("filename");
         self.require(call.caller, &format!("/storage/{}", storage.name), "Datastore.AllocateTemplate")?;
         self.require(call.caller, &format!("/nodes/{}", call.host()), "Sys.AccessNetwork")
             .or_else(|refusal| self.require(call.caller, "/", "Sys.Modify").map_err(|_| refusal))?;
@@ -76,7 +77,8 @@ impl Proxmox {
         if call.get("checksum").is_some() != call.get("checksum-algorithm").is_some() {
             return Err(Error::field("checksum", "missing property - 'checksum-algorithm' requires this property"));
         }
-        let (place, asked) = ((call.host().to_owned(), format!("{}:{content}/{name}", storage.name)), call.clone());
+        let place = (call.host().to_owned(), format!("{}:{content}/{name}", storage.name));
+        let asked = call.clone();
         self.reply_with_task(
             call,
             Job::new(TaskKind::Download, 0).then(15, move |proxmox| proxmox.fetch(&place, &asked)),

@@ -93,10 +93,14 @@ impl Proxmox {
             Fault::ApiReachable => self.faults.unreachable.clear(),
             Fault::Clear => {
                 let unloaded = std::mem::take(&mut self.faults).failing_reloads;
-                unloaded.iter().for_each(|host| self.reload_network(host));
+                for host in unloaded.iter() {
+                    self.reload_network(host);
+                }
                 self.sdn.edited_hosts.clear();
                 self.sdn.has_staged_fabric = false;
-                self.hosts.clone().keys().for_each(|host| self.boot_host(host));
+                for host in self.hosts.clone().keys() {
+                    self.boot_host(host);
+                }
             }
             Fault::FactoryUnreachable | Fault::Guest(_) => {}
         }
@@ -135,7 +139,8 @@ impl Proxmox {
     fn boot_host(&mut self, name: &str) {
         self.faults.in_maintenance.remove(name);
         let Some(host) = self.hosts.get_mut(name).filter(|host| host.down_since.is_some()) else { return };
-        (host.down_since, host.booted) = (None, self.now);
+        host.down_since = None;
+        host.booted = self.now;
         self.reload_network(name);
         self.start_on_boot(name.to_owned());
     }
@@ -160,13 +165,17 @@ impl Proxmox {
         self.schedule_rounds();
         if self.is_quorate() {
             self.ha.quorum_lost_at = None;
-            std::mem::take(&mut self.ha.awaiting_quorum).into_iter().for_each(|host| self.start_on_boot(host));
+            for host in std::mem::take(&mut self.ha.awaiting_quorum) {
+                self.start_on_boot(host);
+            }
         } else if was_quorate {
             let lost = Some(self.now);
             self.ha.quorum_lost_at = lost;
             self.after(WATCHDOG, move |proxmox| {
                 if proxmox.ha.quorum_lost_at == lost {
-                    proxmox.ha_hosts().into_iter().for_each(|host| proxmox.reset_host(host));
+                    for host in proxmox.ha_hosts() {
+                        proxmox.reset_host(host);
+                    }
                 }
             });
         }

@@ -82,7 +82,8 @@ impl Proxmox {
 
     /// A pool becomes a storage only with `add_storages`.
     pub(super) fn add_ceph_pool(&mut self, call: &Call) -> Reply {
-        let (name, is_storage) = (call.text("name").to_owned(), call.flag("add_storages"));
+        let name = call.text("name").to_owned();
+        let is_storage = call.flag("add_storages");
         if is_storage {
             self.require(call.caller, "/storage", "Datastore.Allocate")?;
         }
@@ -94,7 +95,9 @@ impl Proxmox {
                     "adding PVE storage for ceph pool '{name}' failed: storage ID '{name}' already defined"
                 ));
             }
-            proxmox.storages.extend(is_storage.then(|| Arc::new(Storage::rbd(&name))));
+            if is_storage {
+                proxmox.storages.push(Arc::new(Storage::rbd(&name)));
+            }
             Ok(())
         });
         self.reply_with_task(call, job)

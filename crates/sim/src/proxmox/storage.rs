@@ -119,7 +119,8 @@ impl Proxmox {
                 (format!("{parent}vm-{owner}-disk-{number}"), size, image, base)
             }
         };
-        let (disk, host) = (DiskId(self.draw(owner)), (!storage.shared).then(|| host.to_owned()));
+        let disk = DiskId(self.draw(owner));
+        let host = (!storage.shared).then(|| host.to_owned());
         self.volumes.insert(format!("{prefix}{name}"), Volume { owner, size, host, disk, image, base });
         Ok(format!("{prefix}{name}"))
     }

@@ -74,7 +74,8 @@ impl Proxmox {
 
     /// Newest first.
     fn visible_tasks(&self, call: &Call) -> impl Iterator<Item = &Task> {
-        let (caller, sees_all) = (call.caller, self.may(call.caller, "/", "Sys.Audit"));
+        let caller = call.caller;
+        let sees_all = self.may(call.caller, "/", "Sys.Audit");
         self.tasks.iter().rev().map(|task| &**task).filter(move |task| sees_all || task.caller == caller)
     }
 

@@ -139,10 +139,13 @@ impl Job {
 
 impl Proxmox {
     pub(super) fn spawn(&mut self, host: &str, caller: Caller, job: Job) -> TaskId {
-        let (id, Job { kind, vmid, .. }) = (TaskId(self.tasks.len()), &job);
+        let id = TaskId(self.tasks.len());
+        let Job { kind, vmid, .. } = &job;
         let pid = 0x1000 + id.0;
         let process_start = (self.now - self.hosts[host].booted).num_milliseconds() / 10 + 0x2000;
-        let (time, name, user) = (self.now.timestamp(), kind.name(), caller.name());
+        let time = self.now.timestamp();
+        let name = kind.name();
+        let user = caller.name();
         self.tasks.push(Arc::new(Task {
             upid: format!("UPID:{host}:{pid:08X}:{process_start:08X}:{time:08X}:{name}:{vmid}:{user}:"),
             host: host.to_owned(),
@@ -185,9 +188,10 @@ impl Proxmox {
             let free = self.storage_locks.entry(key).or_insert(self.now);
             let wait = (*free).max(self.now) - self.now;
             if wait > self.pace.scale(LOCK_WAIT) {
-                let reason = match storage.shared {
-                    true => format!("cfs-lock 'storage-{name}' error: got lock request timeout"),
-                    false => format!("can't lock file '/var/lock/pve-manager/pve-storage-{name}' - got timeout"),
+                let reason = if storage.shared {
+                    format!("cfs-lock 'storage-{name}' error: got lock request timeout")
+                } else {
+                    format!("can't lock file '/var/lock/pve-manager/pve-storage-{name}' - got timeout")
                 };
                 return self.after(LOCK_WAIT, move |proxmox| proxmox.fail_task(id, &job, &reason));
             }
@@ -202,7 +206,8 @@ impl Proxmox {
         if task.end.is_some() {
             return;
         }
-        let (step, is_last) = (&job.steps[task.done], task.done + 1 == job.steps.len());
+        let step = &job.steps[task.done];
+        let is_last = task.done + 1 == job.steps.len();
         // A clone is killed between its first allocation and the config that would name it.
         let injected =
             task.injected.filter(|injected| is_last || (*injected == InjectedOutcome::Killed && task.done == 2));
@@ -234,7 +239,10 @@ impl Proxmox {
             return;
         }
         // Without quorum the config cannot be written, so a lock stays.
-        if let Some(undo) = job.undo.as_ref().filter(|_| task.done > 0 && self.is_quorate()) {
+        if let Some(undo) = job.undo.as_ref()
+            && task.done > 0
+            && self.is_quorate()
+        {
             undo(self);
         }
         let status = if job.kind == TaskKind::Clone { format!("clone failed: {reason}") } else { reason.to_owned() };

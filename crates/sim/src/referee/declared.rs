@@ -153,14 +153,17 @@ impl Guests {
         let machine = &self.machines[&disk];
         let node = self.etcd_cluster_of(machine).and_then(|etcd_cluster| etcd_cluster.store.node(machine.node_name()));
         let is_well = machine.is_settled() && node.is_some_and(|node| node.parsed.ready == Some(true));
-        if let Some(old) = machine.config().filter(|_| is_well) {
+        if let Some(old) = machine.config()
+            && is_well
+        {
             let restarts = old.kubelet != new.kubelet || old.control_plane != new.control_plane;
             self.judge_halt_and_window(disk, &format!("a new config for {}", machine.node_name()), restarts);
         }
     }
 
     fn judge_halt_and_window(&mut self, disk: DiskId, act: &str, is_disruptive: bool) {
-        let (machine, referee) = (&self.machines[&disk], &mut self.referee);
+        let machine = &self.machines[&disk];
+        let referee = &mut self.referee;
         let halted_at = referee.declared.as_ref().and_then(|declared| declared.halted_at.clone());
         if let Some(node) = halted_at.filter(|node| node != machine.node_name()) {
             referee.record(ViolationKind::PastHalt, format!("{act} came while the rollout was halted at {node}"));

@@ -42,7 +42,9 @@ impl Guests {
                 Some(format!("{cluster} was called in sync while {} {why}", machine.node_name()))
             })
             .collect();
-        untrue.into_iter().for_each(|detail| self.referee.record(ViolationKind::FalselyInSync, detail));
+        for detail in untrue {
+            self.referee.record(ViolationKind::FalselyInSync, detail);
+        }
     }
 
     /// Looks for either end of each secret, in any case and in base64.

@@ -16,7 +16,9 @@ impl Guests {
         let detail = (self.faults.harmful_texts(new.role))
             .filter(|text| breaks(new, text) && !is_broken(&self.machines[&disk], *text))
             .find_map(|text| self.second_broken_node(disk, text, |other| is_broken(other, text)));
-        detail.into_iter().for_each(|detail| self.referee.record(ViolationKind::TwoNodesBroken, detail));
+        if let Some(detail) = detail {
+            self.referee.record(ViolationKind::TwoNodesBroken, detail);
+        }
     }
 
     /// Just before a node installs an image.

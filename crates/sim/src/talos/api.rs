@@ -94,7 +94,8 @@ impl Guests {
         let messages = grpc::messages(request.body())?;
         let call = |disk| Call { disk, roles: peer.roles.as_deref(), messages: &messages };
         let metadata = |key| -> Vec<_> { request.headers().get_all(key).iter().flat_map(|v| v.to_str()).collect() };
-        let (node, nodes) = (metadata("node"), metadata("nodes"));
+        let node = metadata("node");
+        let nodes = metadata("nodes");
         let boot = self.boot(disk);
         if boot.phase == Phase::Maintenance || node.is_empty() && nodes.is_empty() {
             return self.call(path, &call(disk));
@@ -139,7 +140,7 @@ impl Guests {
     fn call(&mut self, path: &str, call: &Call) -> Answer {
         let boot = self.boot(call.disk);
         let is_recent = ["/machine.ImageService/", "/machine.LifecycleService/"].iter().any(|s| path.starts_with(s));
-        let method = method(path).filter(|_| boot.since(13) || !is_recent);
+        let method = if boot.since(13) || !is_recent { method(path) } else { None };
         let method = method.ok_or_else(|| Status::unimplemented(format!("unknown method {path}")))?;
         if boot.phase != Phase::Maintenance {
             call.require(method.roles)?;

@@ -11,7 +11,8 @@ use crate::hardware::{DiskId, FromGuest};
 impl Guests {
     pub(crate) fn start_boot(&mut self, id: DiskId) {
         let Some(machine) = self.machines.get_mut(&id) else { return };
-        let (name, disk) = (&machine.hardware.hostname, &mut machine.disk);
+        let name = &machine.hardware.hostname;
+        let disk = &mut machine.disk;
         *self.stats.reboots.entry(name.clone()).or_default() += u64::from(machine.has_booted);
         machine.has_booted = true;
         machine.powered_off_by = None;
@@ -62,7 +63,9 @@ impl Guests {
         if let Some(image) = reference.as_str().and_then(|reference| self.registry.pull(reference).ok()?) {
             self.outbox.push(FromGuest::Installed { disk: id, image: image.clone() });
             let machine = self.machine_mut(id);
-            (machine.disk.image, machine.disk.config, machine.disk.is_uninstalled) = (image, Some(config), false);
+            machine.disk.image = image;
+            machine.disk.config = Some(config);
+            machine.disk.is_uninstalled = false;
             machine.has_booted = false;
         }
         self.start_boot(id);
@@ -139,7 +142,8 @@ impl Boot {
             slot => {
                 if timeline.elapsed(self.serial, Wait::KubeletStop) {
                     let component = config.kubelet.clone();
-                    let (serial, started) = (timeline.random(), timeline.now());
+                    let serial = timeline.random();
+                    let started = timeline.now();
                     *slot = Some(Process {
                         serial,
                         component,
@@ -155,10 +159,11 @@ impl Boot {
     }
 
     fn run_static_pods(&mut self, timeline: &mut Timeline) {
-        let (kubelet, etcd) = (self.kubelet_is_healthy(), self.etcd_is_healthy());
+        let kubelet = self.kubelet_is_healthy();
+        let etcd = self.etcd_is_healthy();
         let Some(config) = self.config.as_ref().filter(|_| kubelet && self.is_control_plane()) else { return };
         for ((index, pod), wanted) in (0..).zip(&mut self.static_pods).zip(&config.control_plane) {
-            let wanted = wanted.as_ref().filter(|_| self.etcd != EtcdService::Left);
+            let wanted = if self.etcd != EtcdService::Left { wanted.as_ref() } else { None };
             match (&mut pod.running, wanted) {
                 (Some(running), Some(_)) if running.config_version == pod.config_version => {
                     running.crashing_since = running.crashes.then(|| running.crashing_since.unwrap_or(timeline.now()));

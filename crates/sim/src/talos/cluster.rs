@@ -57,7 +57,9 @@ impl Guests {
                     .etcd_clusters
                     .iter_mut()
                     .filter(|etcd_cluster| self.kube == Kube::Real && !etcd_cluster.store.is_mirror());
-                etcd_clusters.for_each(|etcd_cluster| mirror::begin(&mut etcd_cluster.store));
+                for etcd_cluster in etcd_clusters {
+                    mirror::begin(&mut etcd_cluster.store);
+                }
                 cluster.create_manifests(node, timeline);
                 note_health(node, timeline);
             }
@@ -117,7 +119,8 @@ impl Cluster {
         let Some(boot) = node.boot.as_mut().filter(|boot| boot.runs_services() && boot.is_control_plane()) else {
             return;
         };
-        let (serial, name) = (boot.serial, &*boot.hostname);
+        let serial = boot.serial;
+        let name = &*boot.hostname;
         let member = |timeline: &mut Timeline, address, learner| Member {
             id: timeline.random(),
             name: name.to_owned(),
@@ -164,7 +167,8 @@ impl Cluster {
                         format!("{} was bootstrapped again, on {name}", self.name),
                     );
                 }
-                let (id, member) = (timeline.random(), member(timeline, address, false));
+                let id = timeline.random();
+                let member = member(timeline, address, false);
                 node.disk.etcd = Some(EtcdData { etcd_cluster: id, member: member.id });
                 self.etcd_clusters.push(EtcdCluster {
                     id,
@@ -207,7 +211,9 @@ impl Cluster {
             && timeline.elapsed(boot.serial, Wait::Manifests)
         {
             manifests::create_missing(&mut etcd_cluster.store, &config, boot.minor(), timeline.now());
-            node.boot.iter_mut().for_each(|boot| boot.manifests_created = Some(config.fingerprint));
+            if let Some(boot) = &mut node.boot {
+                boot.manifests_created = Some(config.fingerprint);
+            }
         }
     }
 
@@ -253,7 +259,9 @@ fn sign_workers(nodes: &mut [&mut Machine], timeline: &mut Timeline) {
     };
     for node in nodes {
         if node.online().is_some_and(|boot| boot.signer.is_none() && timeline.elapsed(boot.serial, Wait::Certificate)) {
-            node.boot.iter_mut().for_each(|boot| boot.signer = Some(signer.clone()));
+            if let Some(boot) = &mut node.boot {
+                boot.signer = Some(signer.clone());
+            }
         }
     }
 }

@@ -203,7 +203,7 @@ impl Config {
         };
         let static_pod = |kind, legacy, index: usize| {
             let repository = format!("registry.k8s.io/{}", COMPONENTS[index]);
-            documents.component(kind, legacy, &repository, talos).filter(|_| role == Role::ControlPlane)
+            if role == Role::ControlPlane { documents.component(kind, legacy, &repository, talos) } else { None }
         };
         let os_ca = documents.legacy_authority("/machine/ca")?.ok_or("issuing CA is required (.machine.ca)")?;
         let kubernetes_ca = documents.kubernetes_authority()?;

@@ -44,7 +44,8 @@ pub fn version_of(reference: &str) -> Option<Version> {
 
 /// The installer's check of the version that it replaces.
 pub fn preflight(host: &Version, target: &Version) -> Result<(), String> {
-    let (from, to) = (host.minor().minor, target.minor().minor);
+    let from = host.minor().minor;
+    let to = target.minor().minor;
     if from + 2 < to {
         Err(format!("host version {host} is too old to upgrade to Talos {target}"))
     } else if from > to + 1 {

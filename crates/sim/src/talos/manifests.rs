@@ -84,7 +84,8 @@ fn render(config: &Config, talos: Minor) -> Vec<(String, Vec<Value>)> {
 
 /// Those that the config itself names.
 pub fn extra(config: &Config) -> Vec<Value> {
-    let (documents, cluster) = (&config.documents, &config.documents.legacy["cluster"]);
+    let documents = &config.documents;
+    let cluster = &config.documents.legacy["cluster"];
     let lists = [("05", &cluster["network"]["cni"]["urls"]), ("99", &cluster["extraManifests"])];
     let urls = lists.into_iter().flat_map(|(priority, urls)| items(urls).map(move |url| (priority, url, url)));
     let urls = urls.chain(documents.of_kind("KubeExternalManifestConfig").map(|it| ("99", &it["name"], &it["url"])));

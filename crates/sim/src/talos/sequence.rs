@@ -98,7 +98,9 @@ impl Guests {
         };
         if done {
             let sequence = self.machine_mut(disk).boot.as_mut().and_then(|boot| boot.sequence.as_mut());
-            sequence.into_iter().for_each(|sequence| drop(sequence.steps.pop_front()));
+            if let Some(sequence) = sequence {
+                sequence.steps.pop_front();
+            }
             self.finish(disk, step, cause);
         }
     }

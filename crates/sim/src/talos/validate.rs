@@ -155,7 +155,8 @@ fn conflicts(documents: &Documents) -> Vec<String> {
 }
 
 fn role(config: &Config) -> Vec<String> {
-    let (documents, worker) = (&config.documents, config.role == Role::Worker);
+    let documents = &config.documents;
+    let worker = config.role == Role::Worker;
     let api_access = documents.field("/machine/features/kubernetesTalosAPIAccess/enabled") == Some(&Value::Bool(true));
     let checks = [
         (config.endpoint.is_empty(), "cluster endpoint is required"),

@@ -63,17 +63,19 @@ fn resources(store: &Store, api_version: &str) -> Option<Value> {
             })
         })
         .collect();
-    resources.extend((api_version == "v1").then(|| {
-        json!({
-            "name": "pods/eviction",
-            "singularName": "",
-            "namespaced": true,
-            "group": "policy",
-            "version": "v1",
-            "kind": "Eviction",
-            "verbs": ["create"],
-        })
-    }));
+    if api_version == "v1" {
+        resources.push({
+            json!({
+                "name": "pods/eviction",
+                "singularName": "",
+                "namespaced": true,
+                "group": "policy",
+                "version": "v1",
+                "kind": "Eviction",
+                "verbs": ["create"],
+            })
+        });
+    }
     (!resources.is_empty()).then(
         || json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources}),
     )

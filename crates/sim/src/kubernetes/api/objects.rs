@@ -57,8 +57,10 @@ impl<'a> Target<'a> {
         let objects = objects.filter(|object| self.namespace.is_empty() || object.namespace == self.namespace);
         let items: Vec<_> =
             objects.filter(|object| selector.matches(&object.json)).map(|object| object.text()).collect();
-        let (kind, api_version) = (json!(format!("{}List", self.kind.kind)), json!(self.kind.api_version));
-        let (revision, items) = (store.revision, items.join(","));
+        let kind = json!(format!("{}List", self.kind.kind));
+        let api_version = json!(self.kind.api_version);
+        let revision = store.revision;
+        let items = items.join(",");
         let metadata = format!(r#"{{"resourceVersion":"{revision}"}}"#);
         Ok((
             StatusCode::OK,
@@ -124,7 +126,8 @@ impl<'a> Target<'a> {
     }
 
     fn apply(&self, store: &mut Store, request: &Request) -> Answer {
-        let (intent, manager) = (body(request)?, request.option("fieldManager"));
+        let intent = body(request)?;
+        let manager = request.option("fieldManager");
         if manager.is_empty() {
             return Err(Failure::new(422, "Invalid", "fieldManager: Required value: is required for apply patch"));
         } else if !intent["apiVersion"].is_string() || !intent["kind"].is_string() {

@@ -46,7 +46,8 @@ impl Programs {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let mut params = CertificateParams::new([address.to_string()])?;
         params.not_after = time::OffsetDateTime::now_utc() + time::Duration::days(365);
-        let (certificate, token) = (params.self_signed(&key)?, hex::encode(rand::random::<[u8; 16]>()));
+        let certificate = params.self_signed(&key)?;
+        let token = hex::encode(rand::random::<[u8; 16]>());
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",

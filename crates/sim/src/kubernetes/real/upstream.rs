@@ -69,7 +69,8 @@ impl Upstream {
             onward = onward.header(name, value);
         }
         let reply = onward.body(request.into_body()).send().await?;
-        let (status, headers) = (reply.status(), reply.headers().clone());
+        let status = reply.status();
+        let headers = reply.headers().clone();
         let mut response = http::Response::new(Body::from(reply.bytes().await?));
         *response.status_mut() = status;
         let kept =

@@ -53,7 +53,7 @@ impl Call {
     }
 
     pub fn check_digest(&self, digest: &str, error: &str) -> Result<(), String> {
-        self.get("digest").is_none_or(|given| given == digest).then_some(()).ok_or_else(|| error.to_owned())
+        if self.get("digest").is_none_or(|given| given == digest) { Ok(()) } else { Err(error.to_owned()) }
     }
 }
 

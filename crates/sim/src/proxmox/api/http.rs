@@ -37,7 +37,8 @@ impl Proxmox {
     }
 
     fn admit(&mut self, host: &str, request: &http::Request<Bytes>) -> Reply {
-        let (method, path) = (request.method(), request.uri().path());
+        let method = request.method();
+        let path = request.uri().path();
         if ![Method::GET, Method::POST, Method::PUT, Method::DELETE].contains(method) {
             return Err(Error::new(501, format!("method '{method}' not available")));
         }
@@ -84,7 +85,8 @@ impl Proxmox {
 }
 
 fn parameters(request: &http::Request<Bytes>) -> Result<Section, Error> {
-    let (method, body) = (request.method(), request.body());
+    let method = request.method();
+    let body = request.body();
     let kind = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let mut parameters = match kind.and_then(|kind| kind.split(';').next()).map(str::trim) {
         _ if request.headers().contains_key(TRANSFER_ENCODING) => {
@@ -109,7 +111,8 @@ fn form(text: &str) -> Section {
     let mut parameters = Section::new();
     for pair in text.split(['&', ';']).filter(|pair| !pair.is_empty()) {
         let mut parts = pair.split('=').map(decode);
-        let (key, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let key = parts.next().unwrap_or_default();
+        let value = parts.next().unwrap_or_default();
         parameters.entry(key).and_modify(|earlier| *earlier += &format!("\0{value}")).or_insert(value);
     }
     parameters

@@ -87,7 +87,8 @@ impl Proxmox {
             Handler::Page(list) => {
                 let rows = list(self, call)?;
                 let limit = Some(call.number("limit").unwrap_or(PAGE)).filter(|limit| *limit > 0);
-                let (total, start) = (rows.len(), call.number("start").unwrap_or(0));
+                let total = rows.len();
+                let start = call.number("start").unwrap_or(0);
                 json!({"total": total, "data": rows.into_iter().skip(start).take(limit.unwrap_or(total)).collect::<Value>()})
             }
             Handler::Write(_) => unreachable!("a write needs the live state"),
@@ -127,7 +128,7 @@ impl Proxmox {
             let reason = format!("failed to get address info for: {host}: Name or service not known");
             return Err(format!("hostname lookup '{host}' failed - {reason}").into());
         }
-        self.is_up(host).then_some(()).ok_or_else(|| Error::new(595, "No route to host"))
+        if self.is_up(host) { Ok(()) } else { Err(Error::new(595, "No route to host")) }
     }
 
     fn require_quorum(&self, route: &Route, call: &Call) -> Result<(), String> {
@@ -151,10 +152,16 @@ fn enveloped(data: Value) -> Value {
 /// An unset field is absent, never null.
 fn drop_nulls(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => {
+            for item in items.iter_mut() {
+                drop_nulls(item);
+            }
+        }
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            for item in fields.values_mut() {
+                drop_nulls(item);
+            }
         }
         _ => {}
     }

@@ -39,7 +39,7 @@ impl Proxmox {
         } else if let Some(object) = aims.iter().find(|object| self.made_by_root.contains(object)) {
             self.notices.push(Notice::WriteToPersonsObject(detail(object)));
         }
-        let deleted = vmid.filter(|_| (route.method, route.path) == ("DELETE", VM));
+        let deleted = if (route.method, route.path) == ("DELETE", VM) { vmid } else { None };
         // A template can be made again.
         if let Some((vmid, vm)) = deleted.and_then(|vmid| self.vms.get_key_value(&vmid))
             && !vm.config.contains_key("template")

@@ -18,13 +18,17 @@ pub fn violations<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> B
     let enabled = rules.iter().filter(|(_, rule)| !property::is_on(rule, "disable"));
     let rules: Vec<_> = enabled.map(|(name, section)| Rule { name, members: members(section), section }).collect();
     let with = |affinity| rules.iter().filter(|rule| text(rule.section, "affinity") == affinity).collect::<Vec<_>>();
-    let (together, apart, pinned) = (with("positive"), with("negative"), with(""));
+    let together = with("positive");
+    let apart = with("negative");
+    let pinned = with("");
     let pins_of = |rule: &Rule| pinned.iter().copied().filter(|pin| !pin.members.is_disjoint(&rule.members)).collect();
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let mut object = |rule: &Rule<'a>, others: &[&Rule<'a>], reason| {
         for rule in others.iter().copied().chain([rule]) {
             let reasons = found.entry(rule.name).or_default();
-            reasons.extend((!reasons.contains(&reason)).then_some(reason));
+            if !reasons.contains(&reason) {
+                reasons.push(reason);
+            }
         }
     };
     for rule in together.iter().chain(&apart) {

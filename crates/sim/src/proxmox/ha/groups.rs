@@ -46,7 +46,7 @@ impl Proxmox {
 
     fn check_groups_exist(&self, action: &str) -> Result<(), String> {
         let gone = || format!("cannot {action}: ha groups have been migrated to rules");
-        (self.version == Pve::V8).then_some(()).ok_or_else(gone)
+        if self.version == Pve::V8 { Ok(()) } else { Err(gone()) }
     }
 
     fn group(&self, call: &Call) -> Result<&Section, String> {

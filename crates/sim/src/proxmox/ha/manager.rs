@@ -70,7 +70,8 @@ impl Proxmox {
         }
         let managed = self.vms.keys().copied().filter(|vmid| self.ha.manages(*vmid)).collect::<BTreeSet<_>>();
         self.ha.services.retain(|vmid, _| managed.contains(vmid));
-        let (before, rules) = (self.ha.services.clone(), self.enforced_rules());
+        let before = self.ha.services.clone();
+        let rules = self.enforced_rules();
         for vmid in managed {
             let service = match self.ha.services.get(&vmid).cloned() {
                 Some(service) => self.work(vmid, service),
@@ -90,12 +91,16 @@ impl Proxmox {
 
     /// The part of the service's host: it notes how its last task ended, or starts the next.
     fn work(&mut self, vmid: u32, mut service: Service) -> Service {
-        let (host, running) = (self.vms[&vmid].host.clone(), self.vms[&vmid].running.is_some());
+        let host = self.vms[&vmid].host.clone();
+        let running = self.vms[&vmid].running.is_some();
         if let Some(task) = service.task.map(|id| &self.tasks[id.0]) {
             match (task.kind, task.has_failed()) {
                 _ if task.end.is_none() => return service,
                 (TaskKind::Start, true) if !running => service.failed_starts += 1,
-                (TaskKind::Start, _) => (service.failed_starts, service.relocations) = (0, 0),
+                (TaskKind::Start, _) => {
+                    service.failed_starts = 0;
+                    service.relocations = 0;
+                }
                 (TaskKind::Migrate, _) if running => service = Service::new(State::Started),
                 (TaskKind::Migrate, _) => service = Service::new(State::Stopped),
                 (_, true) if running => service.state = State::Error,
@@ -115,11 +120,14 @@ impl Proxmox {
     }
 
     fn decide(&mut self, vmid: u32, service: Service, rules: &[Section]) -> Service {
-        let (host, running) = (self.vms[&vmid].host.clone(), self.vms[&vmid].running.is_some());
+        let host = self.vms[&vmid].host.clone();
+        let running = self.vms[&vmid].running.is_some();
         let resource = &self.ha.resources[&vmid];
-        let (wanted, disabled) = (text(resource, "state") == "started", text(resource, "state") == "disabled");
+        let wanted = text(resource, "state") == "started";
+        let disabled = text(resource, "state") == "disabled";
         let limit = |key| text(resource, key).parse().unwrap_or(1);
-        let (max_restart, max_relocate) = (limit("max_restart"), limit("max_relocate"));
+        let max_restart = limit("max_restart");
+        let max_relocate = limit("max_relocate");
         let queued = self.ha.queued.remove(&vmid);
         let queued = queued.filter(|to| *to != host && self.is_up(to) && self.separated_peer_on(vmid, to).is_none());
         if self.faults.in_maintenance.contains(&host) {

@@ -43,7 +43,7 @@ pub struct Ha {
 /// Takes `vm:100` and `100`.
 pub fn vmid_of(sid: &str) -> Option<u32> {
     let digits = sid.strip_prefix("vm:").unwrap_or(sid);
-    digits.parse().ok().filter(|_| !digits.starts_with('+'))
+    if !digits.starts_with('+') { digits.parse().ok() } else { None }
 }
 
 impl Ha {

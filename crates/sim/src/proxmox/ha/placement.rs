@@ -14,7 +14,8 @@ impl Proxmox {
 
     /// The best legal host, which is the present one whenever that will do. `avoid` is where it failed to start.
     pub(super) fn best_host(&self, vmid: u32, rules: &[Section], avoid: Option<&str>) -> Option<String> {
-        let (resource, here) = (&self.ha.resources[&vmid], self.vms[&vmid].host.as_str());
+        let resource = &self.ha.resources[&vmid];
+        let here = self.vms[&vmid].host.as_str();
         let mut hosts: Vec<_> = self.hosts_up().map(String::as_str).filter(|host| Some(*host) != avoid).collect();
         hosts.retain(|host| !self.faults.in_maintenance.contains(*host));
         let pin = rules.iter().find(|rule| rule.contains_key("nodes") && members(rule).contains(&vmid));

@@ -64,7 +64,8 @@ impl Proxmox {
 
     /// A refusal by a rule is no error here: it shows in the result.
     pub fn migrate_ha_resource(&mut self, call: &Call) -> Reply {
-        let (vmid, target) = (sid(call), call.host());
+        let vmid = sid(call);
+        let target = call.host();
         self.ha_resource_row(vmid, "")?;
         self.check_not_in_error(vmid)?;
         self.ha.queued.insert(vmid, target.to_owned());

@@ -24,9 +24,10 @@ impl Proxmox {
 
     pub fn add_rule(&mut self, call: &Call) -> Reply {
         let name = call.text("rule");
-        let outcome = match self.ha.rules.contains_key(name) {
-            true => Err(format!("HA rule '{name}' already defined").into()),
-            false => self.store_rule(call, Section::from([("type".to_owned(), call.text("type").to_owned())])),
+        let outcome = if self.ha.rules.contains_key(name) {
+            Err(format!("HA rule '{name}' already defined").into())
+        } else {
+            self.store_rule(call, Section::from([("type".to_owned(), call.text("type").to_owned())]))
         };
         outcome.map_err(|error| Error { message: format!("create ha rule failed: {}", error.message), ..error })
     }
@@ -51,7 +52,8 @@ impl Proxmox {
     }
 
     fn store_rule(&mut self, call: &Call, mut rule: Section) -> Reply {
-        let (name, mut call) = (call.text("rule"), call.clone());
+        let name = call.text("rule");
+        let mut call = call.clone();
         call.parameters.retain(|key, value| key != "disable" || value == "1");
         let (own, foreign): (&[&str], &[&str]) = match text(&rule, "type") {
             "node-affinity" => (&["nodes", "strict"], &["affinity"]),
@@ -90,7 +92,8 @@ impl Proxmox {
     }
 
     fn rule_rows(&self, wanted: impl Fn(&str) -> bool) -> Vec<Value> {
-        let (violations, digest) = (violations(&self.ha.rules, &self.known_to_manager()), digest(&self.ha.rules));
+        let violations = violations(&self.ha.rules, &self.known_to_manager());
+        let digest = digest(&self.ha.rules);
         let rules = self.ha.rules.iter().zip(1..).filter(|((name, _), _)| wanted(name));
         let row = |((name, rule), order): ((&String, &Section), u32)| {
             let errors = violations.get(name.as_str()).map(|reasons| json!({"resources": reasons}));

@@ -17,7 +17,8 @@ impl Ha {
 
 impl Proxmox {
     pub fn read_ha_status(&self, call: &Call) -> Reply {
-        let (now, quorate) = (self.now.timestamp(), self.is_quorate());
+        let now = self.now.timestamp();
+        let quorate = self.is_quorate();
         let status = if quorate { "OK".to_owned() } else { format!("No quorum on node '{}'!", call.entry) };
         let quorum = json!({"id": "quorum", "type": "quorum", "node": call.entry, "status": status});
         let mut rows = vec![merged(quorum, json!({"quorate": u8::from(quorate)}))];
@@ -66,7 +67,8 @@ impl Proxmox {
     }
 
     fn service_row(&self, vmid: u32) -> Option<Value> {
-        let (vm, requested) = (self.vms.get(&vmid)?, self.ha.requested(vmid)?);
+        let vm = self.vms.get(&vmid)?;
+        let requested = self.ha.requested(vmid)?;
         let known = self.ha.services.get(&vmid).map(|service| service.state);
         let state = match (known, requested) {
             (_, "ignored") | (Some(State::Stopped), "disabled") => requested,

@@ -108,9 +108,10 @@ impl Proxmox {
     }
 
     pub(super) fn unlock_sdn(&mut self, call: &Call) -> Reply {
-        match call.flag("force") {
-            true => self.judge_sdn(call, self.sdn.lock.is_some(), "broke the SDN's lock"),
-            false => self.sdn.check_lock(call, "could not release lock")?,
+        if call.flag("force") {
+            self.judge_sdn(call, self.sdn.lock.is_some(), "broke the SDN's lock")
+        } else {
+            self.sdn.check_lock(call, "could not release lock")?
         }
         self.sdn.lock = None;
         Ok(Value::Null)
@@ -120,7 +121,8 @@ impl Proxmox {
         self.sdn.check_lock(call, "could not rollback SDN configuration")?;
         let is_persons = std::mem::take(&mut self.sdn.has_staged_fabric) || self.sdn.is_persons;
         self.judge_sdn(call, is_persons, "dropped a person's staged SDN edits");
-        (self.sdn.staged, self.sdn.is_persons) = (self.sdn.running.clone(), false);
+        self.sdn.staged = self.sdn.running.clone();
+        self.sdn.is_persons = false;
         self.sdn.release_if_asked(call);
         Ok(Value::Null)
     }
@@ -132,7 +134,8 @@ impl Proxmox {
             || self.sdn.is_persons
             || self.sdn.edited_hosts.iter().any(|host| self.is_up(host));
         self.judge_sdn(call, is_persons, "applied a person's staged network edits");
-        (self.sdn.running, self.sdn.is_persons) = (self.sdn.staged.clone(), false);
+        self.sdn.running = self.sdn.staged.clone();
+        self.sdn.is_persons = false;
         self.sdn.release_if_asked(call);
         let job = Job::new(TaskKind::ReloadAll, 0).then(2, |proxmox| {
             for host in proxmox.hosts_up().cloned().collect::<Vec<_>>() {
@@ -158,7 +161,8 @@ impl Proxmox {
     }
 
     pub(super) fn list_zone_content(&self, call: &Call) -> Rows {
-        let (host, zone) = (call.host(), call.text("zone"));
+        let host = call.host();
+        let zone = call.text("zone");
         self.require(call.caller, &format!("/sdn/zones/{zone}"), "SDN.Audit")?;
         let (status, why) = match self.sdn.loaded.get(host) {
             Some(loaded) if *loaded == self.sdn.running => ("available", None),

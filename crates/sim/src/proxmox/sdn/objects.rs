@@ -92,11 +92,14 @@ impl Proxmox {
         let keys: BTreeSet<_> =
             self.sdn.staged.keys().chain(self.sdn.running.keys()).filter(|key| key.0 == kind && may_see).collect();
         let row = |key: &(Kind, String)| {
-            let (running, staged) = (self.sdn.running.get(key), self.sdn.staged.get(key));
-            let fields = match () {
-                _ if call.flag("pending") => with_pending(running, staged),
-                _ if call.flag("running") => shown(running?),
-                _ => shown(staged?),
+            let running = self.sdn.running.get(key);
+            let staged = self.sdn.staged.get(key);
+            let fields = if call.flag("pending") {
+                with_pending(running, staged)
+            } else if call.flag("running") {
+                shown(running?)
+            } else {
+                shown(staged?)
             };
             Some(merged(fields, json!({kind.name(): key.1})))
         };
@@ -168,7 +171,9 @@ impl Proxmox {
             (Err(_), true) => Section::from([("type".to_owned(), kind.name().to_owned())]),
             (staged, false) => staged?.clone(),
         };
-        property::list(call.text("delete")).for_each(|key| drop(section.remove(key)));
+        for key in property::list(call.text("delete")) {
+            section.remove(key);
+        }
         section.extend(kind.keys().iter().filter_map(|key| Some((key.to_string(), call.get(key)?.to_owned()))));
         match kind {
             Kind::Zone => check_zone(&section).map_err(|why| format!("{doing}: {why}"))?,
@@ -182,7 +187,8 @@ impl Proxmox {
 
     fn check_vnet(&self, id: &str, vnet: &Section) -> Result<(), Error> {
         let kind_of = |vnet: &Section| self.staged(Kind::Zone, &vnet["zone"]).map(|zone| zone["type"].as_str());
-        let (kind, tag) = (kind_of(vnet)?, vnet.get("tag"));
+        let kind = kind_of(vnet)?;
+        let tag = vnet.get("tag");
         let shares_tags =
             |other: &Section| other["zone"] == vnet["zone"] || (kind == "vxlan" && kind_of(other) == Ok("vxlan"));
         let mut others = self.sdn.staged.iter().filter(|((kind, other), _)| *kind == Kind::Vnet && other != id);

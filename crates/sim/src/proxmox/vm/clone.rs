@@ -20,7 +20,8 @@ struct Copy {
 
 impl Proxmox {
     pub fn clone_vm(&mut self, call: &Call) -> Reply {
-        let (host, newid) = (call.host().to_owned(), call.number::<u32>("newid").unwrap_or_default());
+        let host = call.host().to_owned();
+        let newid = call.number::<u32>("newid").unwrap_or_default();
         self.require(call.caller, &format!("/vms/{newid}"), "VM.Allocate")?;
         let copies = self.plan_copies(call)?;
         if self.vms.contains_key(&newid) {
@@ -32,12 +33,15 @@ impl Proxmox {
         let mut job = Job::new(TaskKind::Clone, call.vmid()).then(1, move |proxmox| proxmox.write_stub(&here, newid));
         for copy in copies {
             let seconds = if copy.linked || copy.drive.is_cloud_init() { 0 } else { COPY };
-            let (here, there, config) = (host.clone(), host.clone(), config.clone());
+            let here = host.clone();
+            let there = host.clone();
+            let config = config.clone();
             job = job
                 .then_locking(Some(copy.storage.clone()), 1, move |proxmox| proxmox.allocate_copy(&here, newid, &copy));
             job = job.then(seconds, move |proxmox| proxmox.vm_mut(&there, newid).map(|vm| vm.write_draft(&config)));
         }
-        let (target, pool) = (call.get("target").unwrap_or(&host).to_owned(), call.get("pool").map(String::from));
+        let target = call.get("target").unwrap_or(&host).to_owned();
+        let pool = call.get("pool").map(String::from);
         let job = job.then(1, move |proxmox| {
             let vm = proxmox.vm_mut(&host, newid)?;
             vm.finish_building(&config);
@@ -53,7 +57,9 @@ impl Proxmox {
         let Some(mut vm) = self.vms.remove(&vmid) else { return };
         vm.config = vm.draft.clone();
         let made = vm.volumes();
-        self.volumes_of(vmid).iter().filter(|id| made.contains(id)).for_each(|id| self.free(id));
+        for id in self.volumes_of(vmid).iter().filter(|id| made.contains(id)) {
+            self.free(id);
+        }
     }
 
     fn plan_copies(&self, call: &Call) -> Result<Vec<Copy>, Error> {
@@ -77,7 +83,9 @@ impl Proxmox {
             self.require_use(call.caller, None, key, value)?;
             let Some(drive) = Drive::of(key, value) else { continue };
             let Some(own) = drive.storage().map(|name| self.storage(name)).transpose()? else { continue };
-            if let Some(target) = target.filter(|_| !own.shared) {
+            if let Some(target) = target
+                && !own.shared
+            {
                 return Err(format!("can't clone VM to node '{target}' (VM uses local storage)").into());
             }
             if linked && drive.is_disk() && !source.is_template() {
@@ -129,11 +137,10 @@ impl Proxmox {
         self.vm(host, vmid)?;
         let id = &copy.drive.volume;
         let source = self.volumes.get(id).ok_or_else(|| format!("volume {id} does not exist"))?;
-        let content = match copy.drive.is_cloud_init() {
-            true => Content::CloudInit,
-            false => {
-                Content::Disk { size: source.size, image: source.image.clone(), base: copy.linked.then(|| id.clone()) }
-            }
+        let content = if copy.drive.is_cloud_init() {
+            Content::CloudInit
+        } else {
+            Content::Disk { size: source.size, image: source.image.clone(), base: copy.linked.then(|| id.clone()) }
         };
         let mut drive = Drive { volume: self.allocate(&copy.storage, host, vmid, content)?, ..copy.drive.clone() };
         drive.options.insert("size".to_owned(), property::print_size(self.volumes[&drive.volume].size));

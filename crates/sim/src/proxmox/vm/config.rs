@@ -121,7 +121,8 @@ impl Proxmox {
 
     /// Not a transaction: what was written before a failure stays.
     fn edit_config(&mut self, call: &Call) -> Result<(), Error> {
-        let (host, vmid) = (call.host(), call.vmid());
+        let host = call.host();
+        let vmid = call.vmid();
         self.check_writable(call)?;
         for key in property::list(call.text("revert")) {
             self.vm_mut(host, vmid)?.pending.remove(key);
@@ -170,7 +171,8 @@ impl Proxmox {
 
     fn resize(&mut self, call: &Call) -> Result<(), String> {
         self.check_writable(call)?;
-        let (key, size) = (call.text("disk"), call.text("size"));
+        let key = call.text("disk");
+        let size = call.text("size");
         let drive = self.vm(call.host(), call.vmid())?.drives().find(|(known, _)| *known == key);
         let (_, mut drive) = drive.ok_or_else(|| format!("disk '{key}' does not exist"))?;
         if !drive.is_disk() {

@@ -44,7 +44,8 @@ impl Proxmox {
     }
 
     pub fn create_vm(&mut self, call: &Call) -> Reply {
-        let (host, vmid) = (call.host(), call.vmid());
+        let host = call.host();
+        let vmid = call.vmid();
         self.check_pool(call.get("pool"))?;
         for (key, value) in options(call) {
             self.require_option(call, key, value)?;
@@ -67,7 +68,8 @@ impl Proxmox {
     }
 
     pub fn make_template(&mut self, call: &Call) -> Reply {
-        let (host, vmid) = (call.host().to_owned(), call.vmid());
+        let host = call.host().to_owned();
+        let vmid = call.vmid();
         let vm = self.vm(&host, vmid)?;
         vm.check_lock()?;
         if vm.is_template() {
@@ -104,7 +106,8 @@ impl Proxmox {
     }
 
     fn finish_creating(&mut self, call: &Call) -> Result<(), String> {
-        let (host, vmid) = (call.host(), call.vmid());
+        let host = call.host();
+        let vmid = call.vmid();
         let mut config = self.generated_options(vmid);
         for (key, value) in options(call).filter(|(key, value)| Drive::of(key, value).is_none()) {
             // Only recent releases normalize the tags of a new VM.
@@ -165,14 +168,17 @@ impl Proxmox {
         if !call.flag("skiplock") {
             vm.check_lock()?;
         }
-        let (named, mut owned) = (vm.volumes(), self.volumes_of(call.vmid()));
+        let named = vm.volumes();
+        let mut owned = self.volumes_of(call.vmid());
         owned.retain(|id| named.contains(id) || call.flag("destroy-unreferenced-disks"));
         // A thin LVM snapshot outlives its origin; an RBD clone does not.
         let shared = self.volumes.values().filter(|volume| volume.host.is_none());
         if let Some(base) = shared.filter_map(|volume| volume.base.as_ref()).find(|base| owned.contains(base)) {
             return Err(format!("base volume '{base}' is still in use by linked cloned"));
         }
-        owned.iter().for_each(|id| self.free(id));
+        for id in owned.iter() {
+            self.free(id);
+        }
         self.vms.remove(&call.vmid());
         self.put_in_pool(call.vmid(), None);
         self.ha.forget(call.vmid(), true);

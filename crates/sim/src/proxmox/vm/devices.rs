@@ -64,7 +64,8 @@ impl Nic {
         let mut options = (property::family(key) == "net").then(|| property::parse(value, "model"))?;
         let short = NIC_MODELS.split(' ').find_map(|model| Some((model.to_owned(), options.remove(model)?)));
         let (model, mac) = short.unzip();
-        let (model, mac) = (model.or(options.remove("model")), mac.or(options.remove("macaddr")));
+        let model = model.or(options.remove("model"));
+        let mac = mac.or(options.remove("macaddr"));
         Some(Self { model: model.unwrap_or_default(), mac, options })
     }
 
@@ -116,8 +117,8 @@ impl Proxmox {
                 return Err(Error::field(key, "IPv6 gateway specified without specifying an IPv6 address"));
             }
         }
-        if let Some(mapping) =
-            property::parse(value, "host").get("mapping").filter(|_| property::family(key) == "hostpci")
+        if let Some(mapping) = property::parse(value, "host").get("mapping")
+            && property::family(key) == "hostpci"
         {
             self.require(caller, &format!("/mapping/pci/{mapping}"), "Mapping.Use")?;
         }
@@ -204,7 +205,9 @@ impl Proxmox {
         } else if drive.storage().is_some() {
             // Whatever `size=` said, the volume's own size is written.
             let size = property::print_size(existing(self, &drive.volume)?.size);
-            drive.options.extend(drive.is_disk().then(|| ("size".to_owned(), size)));
+            if drive.is_disk() {
+                drive.options.insert("size".to_owned(), size);
+            }
         }
         Ok(drive.print())
     }

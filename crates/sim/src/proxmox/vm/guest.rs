@@ -52,7 +52,8 @@ impl Proxmox {
             disks.iter().find_map(|(volume, id)| Some((id.clone(), volume.disk, volume.image.clone()?, true)));
         installed.or_else(|| {
             let iso = |key: &str| self.file(&vm.host, &Drive::of(key, vm.config.get(key)?)?.volume)?.image.clone();
-            let (image, (volume, id)) = (property::list(&vm.field("boot", "order")?).find_map(iso)?, disks.first()?);
+            let image = property::list(&vm.field("boot", "order")?).find_map(iso)?;
+            let (volume, id) = disks.first()?;
             Some((id.clone(), volume.disk, image, false))
         })
     }
@@ -79,15 +80,15 @@ impl Proxmox {
     }
 
     pub fn guest_installed(&mut self, disk: DiskId, image: &Image) {
-        self.volumes
-            .values_mut()
-            .filter(|volume| volume.disk == disk)
-            .for_each(|volume| volume.image = Some(image.clone()));
+        for volume in self.volumes.values_mut().filter(|volume| volume.disk == disk) {
+            volume.image = Some(image.clone());
+        }
     }
 
     /// The guest's other links come first, and one of them has an address that looks as good.
     pub fn read_guest_interfaces(&self, call: &Call) -> Reply {
-        let (vmid, vm) = (call.vmid(), self.vm(call.host(), call.vmid())?);
+        let vmid = call.vmid();
+        let vm = self.vm(call.host(), call.vmid())?;
         self.require(call.caller, &format!("/vms/{vmid}"), self.agent_privilege())?;
         if vm.field("agent", "enabled").and_then(|enabled| property::boolean(&enabled)) != Some(true) {
             return Err("No QEMU guest agent configured".into());
@@ -96,8 +97,11 @@ impl Proxmox {
         let has_agent = |guest: &&Hardware| {
             guest.image.schematic.as_ref().and_then(|id| self.web.schematics.get(id)) == Some(&true)
         };
-        let guest =
-            run.guest.as_ref().filter(has_agent).filter(|_| self.now - run.since >= self.pace.scale(AGENT_START));
+        let guest = if self.now - run.since >= self.pace.scale(AGENT_START) {
+            run.guest.as_ref().filter(has_agent)
+        } else {
+            None
+        };
         let address = guest.ok_or("QEMU guest agent is not running")?.address;
         let link = |name: &str, mac: &str, addresses: &[(&str, String)]| {
             let entry = |(kind, address): &(&str, String)| json!({"ip-address-type": kind, "ip-address": address, "prefix": 24});

@@ -6,7 +6,9 @@ use crate::proxmox::worker::{Job, TaskKind};
 
 impl Proxmox {
     pub fn migrate_vm(&mut self, call: &Call) -> Reply {
-        let (host, vmid, target) = (call.host(), call.vmid(), call.text("target").to_owned());
+        let host = call.host();
+        let vmid = call.vmid();
+        let target = call.text("target").to_owned();
         if target == host {
             return Err(Error::field("target", "target is local node."));
         }
@@ -18,9 +20,10 @@ impl Proxmox {
         if vm.running.is_some() && !call.flag("online") {
             return Err("can't migrate running VM without --online".into());
         }
-        let job = match self.ha.manages(vmid) {
-            true => Job::new(TaskKind::HaMigrate, vmid).then(1, move |proxmox| proxmox.queue_migration(vmid, &target)),
-            false => Job::migrate(host, vmid, &target, call.flag("with-local-disks")),
+        let job = if self.ha.manages(vmid) {
+            Job::new(TaskKind::HaMigrate, vmid).then(1, move |proxmox| proxmox.queue_migration(vmid, &target))
+        } else {
+            Job::migrate(host, vmid, &target, call.flag("with-local-disks"))
         };
         self.reply_with_task(call, job)
     }
@@ -58,7 +61,8 @@ impl Proxmox {
 
 impl Job {
     pub fn migrate(host: &str, vmid: u32, target: &str, with_local_disks: bool) -> Self {
-        let (host, target) = (host.to_owned(), target.to_owned());
+        let host = host.to_owned();
+        let target = target.to_owned();
         Self::new(TaskKind::Migrate, vmid)
             .then(1, move |proxmox| proxmox.begin_migration(&host, vmid, with_local_disks))
             .then(8, move |proxmox| {

@@ -49,7 +49,8 @@ impl Vm {
 
     /// Whether a running VM takes the change. An error leaves it pending too.
     fn takes_live(&self, key: &str, new: Option<&str>, bridges: &[String]) -> Result<bool, String> {
-        let (family, old) = (property::family(key), self.config.get(key).map(String::as_str));
+        let family = property::family(key);
+        let old = self.config.get(key).map(String::as_str);
         if is_cloud_init_key(key) || AT_ONCE.split(' ').any(|known| known == family) {
             return Ok(true);
         }
@@ -83,7 +84,8 @@ impl Vm {
 impl Proxmox {
     /// A stopped VM takes every pending change, and a running one tries the `touched`. Gives the failures by key.
     pub(super) fn apply_pending(&mut self, vmid: u32, touched: impl Fn(&str) -> bool) -> Section {
-        let (mut failures, mut erased) = (Section::new(), Vec::new());
+        let mut failures = Section::new();
+        let mut erased = Vec::new();
         let bridges = self.vms.get(&vmid).map(|vm| self.bridges(&vm.host)).unwrap_or_default();
         let Some(vm) = self.vms.get_mut(&vmid) else { return failures };
         vm.pending.retain(|key, value| vm.config.get(key) != value.as_ref());
@@ -113,7 +115,9 @@ impl Proxmox {
                 None => {}
             }
         }
-        erased.iter().for_each(|volume| self.free(volume));
+        for volume in erased.iter() {
+            self.free(volume);
+        }
         failures
     }
 }

@@ -12,9 +12,10 @@ const SHUTDOWN: u32 = 5;
 
 impl Proxmox {
     pub fn start_vm(&mut self, call: &Call) -> Reply {
-        let job = match self.ha.manages(call.vmid()) {
-            true => Job::ha_request(TaskKind::HaStart, call.vmid(), call.caller),
-            false => Job::start(call.host(), call.vmid(), call.flag("skiplock")),
+        let job = if self.ha.manages(call.vmid()) {
+            Job::ha_request(TaskKind::HaStart, call.vmid(), call.caller)
+        } else {
+            Job::start(call.host(), call.vmid(), call.flag("skiplock"))
         };
         self.reply_with_task(call, job)
     }
@@ -33,7 +34,8 @@ impl Proxmox {
         if self.vm(call.host(), vmid)?.running.is_none() {
             return Err(format!("VM {vmid} not running").into());
         }
-        let (host, cause) = (call.host().to_owned(), call.caller.cause());
+        let host = call.host().to_owned();
+        let cause = call.caller.cause();
         self.notices.push(Notice::Guest(ToGuest::ShutdownAsked { vmid, ends: self.now + self.pace.scale(SHUTDOWN) }));
         let job = Job::new(TaskKind::Reboot, vmid).then(SHUTDOWN, move |proxmox| {
             proxmox.vm(&host, vmid)?.check_lock()?;
@@ -66,17 +68,19 @@ impl Proxmox {
 
     pub fn start_as_root(&mut self, vmid: u32) {
         let Some(host) = self.vms.get(&vmid).map(|vm| vm.host.clone()).filter(|host| self.is_up(host)) else { return };
-        let job = match self.ha.manages(vmid) {
-            true => Job::ha_request(TaskKind::HaStart, vmid, Caller::Root),
-            false => Job::start(&host, vmid, false),
+        let job = if self.ha.manages(vmid) {
+            Job::ha_request(TaskKind::HaStart, vmid, Caller::Root)
+        } else {
+            Job::start(&host, vmid, false)
         };
         self.spawn(&host, Caller::Root, job);
     }
 
     fn stop_as(&mut self, kind: TaskKind, call: &Call) -> Reply {
-        let job = match self.ha.manages(call.vmid()) {
-            true => Job::ha_request(TaskKind::HaStop, call.vmid(), call.caller),
-            false => Job::stop(kind, call.host(), call.vmid(), call.caller.cause(), call.flag("skiplock")),
+        let job = if self.ha.manages(call.vmid()) {
+            Job::ha_request(TaskKind::HaStop, call.vmid(), call.caller)
+        } else {
+            Job::stop(kind, call.host(), call.vmid(), call.caller.cause(), call.flag("skiplock"))
         };
         self.reply_with_task(call, job)
     }

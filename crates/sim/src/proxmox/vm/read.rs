@@ -19,7 +19,8 @@ fn shown(key: &str, value: &str) -> Value {
 /// A row for each key, with `pending` or `delete` where `new` differs from `old`.
 fn differences(old: &Section, new: &Section) -> Vec<Value> {
     let row = |key: &String| {
-        let (old, new) = (old.get(key), new.get(key));
+        let old = old.get(key);
+        let new = new.get(key);
         json!({
             "key": key,
             "value": old.map(|value| shown(key, value)),

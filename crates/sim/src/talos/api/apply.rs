@@ -53,7 +53,8 @@ impl Guests {
                 let timeout = request.try_mode_timeout.map_or(TRIAL, |given| given.try_into().unwrap_or_default());
                 details += &format!("\nThe config is applied in 'try' mode and will be reverted in {timeout:?}");
                 // A second trial falls back to the first, not to what is on the disk.
-                let (previous, serial) = (boot.config.clone(), self.timeline.random());
+                let previous = boot.config.clone();
+                let serial = self.timeline.random();
                 self.boot_mut(disk).trial = previous.map(|previous| Trial { serial, timeout, previous });
             }
             self.take_config(disk, config, mode, cause);
@@ -74,9 +75,12 @@ impl Guests {
             return Err(Status::unimplemented(why));
         }
         let config = self.parser.parse(&request.data, self.boot(disk).minor());
-        let config = config.map_err(|why| match validate::is_about_decoding(&why) {
-            true => Status::unknown(format!("failed to parse config: {why}")),
-            false => Status::invalid_argument(format!("configuration validation failed: {why}")),
+        let config = config.map_err(|why| {
+            if validate::is_about_decoding(&why) {
+                Status::unknown(format!("failed to parse config: {why}"))
+            } else {
+                Status::invalid_argument(format!("configuration validation failed: {why}"))
+            }
         })?;
         let mut reply = ApplyConfiguration::default();
         if request.dry_run {

@@ -85,7 +85,8 @@ pub fn decode<M: Message + Default>(message: &Bytes) -> Result<M, Status> {
 
 pub fn messages(body: &Bytes) -> Result<Vec<Bytes>, Status> {
     let cut_short = || Status::internal("unexpected EOF");
-    let (mut body, mut messages) = (body.clone(), Vec::new());
+    let mut body = body.clone();
+    let mut messages = Vec::new();
     while let Ok(compressed) = body.try_get_u8() {
         let length = body.try_get_u32().map_err(|_| cut_short())? as usize;
         if compressed != 0 {

@@ -94,7 +94,7 @@ pub fn services(guests: &mut Guests, call: &Call) -> Answer {
     let boot = guests.boot(call.disk);
     let describe = |(id, state, healthy): (&str, &str, Option<bool>)| {
         let health = ServiceHealth { unknown: healthy.is_none(), healthy: healthy == Some(true), ..Default::default() };
-        let kubelet = boot.kubelet.as_ref().filter(|_| id == "kubelet");
+        let kubelet = if id == "kubelet" { boot.kubelet.as_ref() } else { None };
         let ts = Some(timestamp(kubelet.map_or(boot.started, |kubelet| kubelet.started)));
         let event = ServiceEvent { msg: format!("Service is {state}"), state: state.to_owned(), ts };
         let events = Some(ServiceEvents { events: vec![event] });
@@ -112,7 +112,8 @@ pub fn kubeconfig(guests: &mut Guests, call: &Call) -> Answer {
         minted.map_err(|error| Status::unknown(format!("error generating admin certificate: {error}")))?;
     let [ca, certificate, key] =
         [&*config.kubernetes_ca.pem, &certificate, &key].map(|pem| BASE64_STANDARD.encode(pem));
-    let (cluster, user) = (&config.cluster_name, format!("admin@{}", config.cluster_name));
+    let cluster = &config.cluster_name;
+    let user = format!("admin@{}", config.cluster_name);
     let file = yaml::to_text(&[Node::from(json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -33,7 +33,8 @@ pub fn shutdown(guests: &mut Guests, call: &Call) -> Answer {
 /// An empty request wipes the whole disk, stays in etcd's member list and powers off.
 pub fn reset(guests: &mut Guests, call: &Call) -> Answer {
     let request: ResetRequest = call.request()?;
-    let (partitions, user_disks_only) = (&request.system_partitions_to_wipe, request.mode() == WipeMode::UserDisks);
+    let partitions = &request.system_partitions_to_wipe;
+    let user_disks_only = request.mode() == WipeMode::UserDisks;
     if user_disks_only && !partitions.is_empty() {
         return Err(Status::unknown("reset failed: wipe mode USER_DISKS doesn't support SystemPartitionsToWipe"));
     }

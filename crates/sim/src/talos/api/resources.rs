@@ -116,7 +116,9 @@ fn machine_configs(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
     let describe = |id, config: &Config| {
         let quoted = || config.quoted.get_or_init(|| to_yaml(json!(*config.text))).clone();
         let mut item = Item::encoded(id, if boot.since(12) { quoted() } else { config.text.to_string() });
-        item.annotations.extend(boot.since(12).then(|| ("talos.dev/yaml-spec".to_owned(), "1".to_owned())));
+        if boot.since(12) {
+            item.annotations.insert("talos.dev/yaml-spec".to_owned(), "1".to_owned());
+        }
         item.spec.proto_spec = MachineConfigSpec { yaml_marshalled: config.text.as_bytes().to_vec() }.encode_to_vec();
         Item { version: boot.config_version, updated: Some(boot.configured), ..item }
     };
@@ -209,7 +211,7 @@ fn links(_: &Guests, machine: &Machine, _: &Boot) -> Vec<Item> {
 }
 
 fn etcd_member(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
-    let id = machine.member_id().filter(|_| boot.etcd_is_healthy());
+    let id = if boot.etcd_is_healthy() { machine.member_id() } else { None };
     id.into_iter().map(|id| Item::new("local", json!({"memberID": format!("{id:016x}")}))).collect()
 }
 
