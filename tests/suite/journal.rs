@@ -22,10 +22,13 @@ fn event(time: Time, number: usize) -> Event {
 
 #[test]
 fn the_oldest_events_go_by_age_and_by_size() {
-    let (dir, start) = (tempfile::tempdir().unwrap(), Time::UNIX_EPOCH);
+    let dir = tempfile::tempdir().unwrap();
+    let start = Time::UNIX_EPOCH;
     let bounds = Bounds { age: DAY * 10, bytes: 1 << 20 };
     let journal = DiskJournal::open(dir.path(), bounds).unwrap();
-    (0..30).for_each(|day| journal.append(&event(start + DAY * day, day as usize)));
+    for day in 0..30 {
+        journal.append(&event(start + DAY * day, day as usize));
+    }
     let now = start + DAY * 30;
     assert_eq!(journal.upkeep(now), []);
     assert_eq!(
@@ -33,7 +36,9 @@ fn the_oldest_events_go_by_age_and_by_size() {
         Vec::from_iter((20..30).rev())
     );
 
-    (0..5000).for_each(|number| journal.append(&event(now, number)));
+    for number in 0..5000 {
+        journal.append(&event(now, number));
+    }
     journal.set_bounds(bounds);
     journal.upkeep(now);
     let each = serde_json::to_vec(&event(now, 0)).unwrap().len();

@@ -7,7 +7,7 @@ use kedge_base::problem::Problem;
 use kedge_base::yaml::{self, Kind};
 use kedge_sops::Keys;
 use kedge_sys::clock::Clock;
-use proptest::prelude::*;
+use proptest::prelude::{any, prop, prop_assert_eq, proptest};
 use proptest::test_runner::{Config, RngSeed};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -154,7 +154,8 @@ fn files_that_only_mention_sops_are_not_encrypted() {
 
 #[test]
 fn keys_are_found_in_each_usual_place() {
-    let (vault, key) = (Vault::new(), text("test-key.txt"));
+    let vault = Vault::new();
+    let key = text("test-key.txt");
     let show = || {
         let mut command = kedge(vault.root());
         command.args(["secret", "show"]).arg(case("basic/secret.sops.yaml"));
@@ -190,7 +191,9 @@ fn keys_never_print() {
 
 #[test]
 fn streams_round_trip_and_truncation_shows() {
-    let (plain, mut sealed, mut opened) = (vec![7; 100_000], Vec::new(), Vec::new());
+    let plain = vec![7; 100_000];
+    let mut sealed = Vec::new();
+    let mut opened = Vec::new();
     kedge_sops::encrypt_stream(&keys().recipients(), &plain[..], &mut sealed).unwrap();
     keys().decrypt_stream(&sealed[..]).unwrap().read_to_end(&mut opened).unwrap();
     assert_eq!(opened, plain);

@@ -79,9 +79,12 @@ impl Config {
 
     /// Keeps the image's repository and flavour. A digest pins the old version, so it goes when that changes.
     pub fn with_component_version(&self, component: KubeComponent, version: &Version) -> Self {
-        let image = self.image(component).filter(|_| self.component_version(component).as_ref() != Some(version));
-        let Some((place, image)) = image else { return self.clone() };
-        let ((kind, path), (repository, _, flavour)) = (document::split(&place), split_image(image));
+        if self.component_version(component).as_ref() == Some(version) {
+            return self.clone();
+        }
+        let Some((place, image)) = self.image(component) else { return self.clone() };
+        let (kind, path) = document::split(&place);
+        let (repository, _, flavour) = split_image(image);
         self.edited(|documents| {
             if let Some(document) = document::find_mut(documents, kind) {
                 document::set(document, &path, Node::string(format!("{repository}:{version}{flavour}")));

@@ -43,7 +43,9 @@ impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
         let unquoted = |problem: Problem| Problem { line: problem.line, ..Problem::new("is not valid YAML") };
         let documents = yaml::documents(yaml::text(bytes)?).map_err(unquoted)?;
-        documents.iter().try_for_each(document::check_header)?;
+        for document in &documents {
+            document::check_header(document)?;
+        }
         if documents.is_empty() {
             return Err(Problem::new("is empty"));
         }
@@ -54,7 +56,9 @@ impl Config {
     pub fn ready_made(documents: Vec<Node>, origin: Origin) -> Self {
         let mut secrecy = Secrecy::default();
         if origin == Origin::Encrypted {
-            documents.iter().for_each(|document| secrecy.note_place(Place::of_kind(document::kind_of(document))));
+            for document in &documents {
+                secrecy.note_place(Place::of_kind(document::kind_of(document)));
+            }
         }
         Self::new(documents, Arc::new(secrecy))
     }
@@ -99,7 +103,8 @@ impl Config {
     pub(super) fn edited(&self, edit: impl FnOnce(&mut [Node])) -> Self {
         let mut documents = self.documents().to_vec();
         edit(&mut documents);
-        let (secrecy, is_live) = (self.0.secrecy.clone(), self.0.is_live);
+        let secrecy = self.0.secrecy.clone();
+        let is_live = self.0.is_live;
         Self(Arc::new(Inner { documents, secrecy, is_live, ..Inner::default() }))
     }
 
@@ -116,9 +121,8 @@ impl Config {
 
     pub fn redacted(&self) -> String {
         let redactor = Redactor(&[self.secrecy()]);
-        let shown = |document| match self.is_live() {
-            true => redactor.live_document(document, None),
-            false => redactor.document(document),
+        let shown = |document| {
+            if self.is_live() { redactor.live_document(document, None) } else { redactor.document(document) }
         };
         yaml::to_text(&self.documents().iter().map(shown).collect::<Vec<_>>()).to_string()
     }
@@ -126,7 +130,9 @@ impl Config {
     /// SHA-256 of the meaning, so equal for configs that have no differences.
     pub fn digest(&self) -> String {
         let mut hash = Sha256::new();
-        self.meaning().iter().for_each(|document| feed(&mut hash, document));
+        for document in self.meaning() {
+            feed(&mut hash, document);
+        }
         hex::encode(hash.finalize())
     }
 
@@ -145,16 +151,24 @@ impl Config {
                 *node = Node::string(text.replace(old, new));
             }
         };
-        self.edited(|documents| documents.iter_mut().for_each(|document| document.each_scalar(&mut replace)))
+        self.edited(|documents| {
+            for document in documents {
+                document.each_scalar(&mut replace);
+            }
+        })
     }
 
     /// None if a selector chooses it.
     pub fn install_disk(&self) -> Option<String> {
         let selector = self.first(&[super::render::SELECTOR]).and_then(Node::as_text);
         let selected = selector.and_then(|text| serde_json::from_str(text.strip_prefix("disk.dev_path == ")?).ok());
-        let named =
-            self.first(&["machine.install.disk"]).filter(|_| self.first(&["machine.install.diskSelector"]).is_none());
-        selected.or_else(|| named?.as_text().map(String::from))
+        if selected.is_some() {
+            return selected;
+        }
+        if self.first(&["machine.install.diskSelector"]).is_some() {
+            return None;
+        }
+        self.first(&["machine.install.disk"])?.as_text().map(String::from)
     }
 
     pub fn vips(&self) -> Vec<Ipv4Addr> {
@@ -253,7 +267,9 @@ fn feed(hash: &mut Sha256, node: &Node) {
     match &node.value {
         Value::List(items) => {
             sized(hash, "list", items.len());
-            items.iter().for_each(|item| feed(hash, item));
+            for item in items {
+                feed(hash, item);
+            }
         }
         Value::Map(map) => {
             sized(hash, "map", map.len());
@@ -287,7 +303,8 @@ fn is_verbatim((one, other): (&Node, &Node)) -> bool {
 
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
-        let (own, others) = (self.documents(), other.documents());
+        let own = self.documents();
+        let others = other.documents();
         Arc::ptr_eq(&self.0, &other.0)
             || (own.len() == others.len() && own.iter().zip(others).all(is_verbatim))
             || self.meaning() == other.meaning()

@@ -34,10 +34,9 @@ impl Config {
         }
         let mut pairs: BTreeMap<Id, [Option<&Node>; 2]> = BTreeMap::new();
         for (side, config) in [live, self].into_iter().enumerate() {
-            config
-                .meaning()
-                .iter()
-                .for_each(|document| pairs.entry(Id::of(document)).or_default()[side] = Some(document));
+            for document in config.meaning() {
+                pairs.entry(Id::of(document)).or_default()[side] = Some(document);
+            }
         }
         for (id, [live, wanted]) in pairs.into_iter().filter(|(_, [live, wanted])| live != wanted) {
             walk.documents(&id, live, wanted);
@@ -97,14 +96,14 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn documents(&mut self, id: &Id, live: Option<&Node>, wanted: Option<&Node>) {
-        let shown = |document, is_live, twin| match is_live {
-            true => self.redactor.live_document(document, twin),
-            false => self.redactor.document(document),
+        let shown = |document, is_live, twin| {
+            if is_live { self.redactor.live_document(document, twin) } else { self.redactor.document(document) }
         };
         let shown_wanted = wanted.map(|document| shown(document, self.are_live[1], None));
         let shown_live = live.map(|document| shown(document, self.are_live[0], shown_wanted.as_ref()));
         let side = |real, shown| Option::zip(real, shown).map(|(real, shown)| Side { real, shown });
-        let (live, wanted) = (side(live, shown_live.as_ref()), side(wanted, shown_wanted.as_ref()));
+        let live = side(live, shown_live.as_ref());
+        let wanted = side(wanted, shown_wanted.as_ref());
         let place = if id.kind() == LEGACY { String::new() } else { id.kind().to_owned() };
         let name = wanted.or(live).and_then(|side| side.get("name"));
         let path = name.map_or(place.clone(), |name| format!("{place}/{}", name.text()));
@@ -136,7 +135,10 @@ impl Walk<'_> {
         let mut present = live.iter().chain(&wanted).map(|side| &side.real.value);
         let keys = keys(live, wanted);
         if !keys.is_empty() && present.clone().all(|value| matches!(value, Value::Map(_))) {
-            return keys.into_iter().for_each(|key| self.field(&at, key, live, wanted));
+            for key in keys {
+                self.field(&at, key, live, wanted);
+            }
+            return;
         }
         let items = || live.iter().chain(&wanted).filter_map(|side| side.real.as_list());
         if present.all(|value| matches!(value, Value::List(_))) && items().flatten().any(|item| item.as_map().is_some())

@@ -107,7 +107,10 @@ pub fn split(place: &str) -> (&str, Vec<&str>) {
 
 /// Sets a value, making maps of whatever is on the way to it.
 pub fn set(node: &mut Node, path: &[&str], value: Node) {
-    let Some((key, rest)) = path.split_first() else { return *node = value };
+    let Some((key, rest)) = path.split_first() else {
+        *node = value;
+        return;
+    };
     if node.as_map().is_none() {
         node.value = Value::Map(Map::new());
     }

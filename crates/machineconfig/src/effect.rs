@@ -66,10 +66,12 @@ pub(super) fn effect(place: &str, is_new: bool, running: Minor) -> Effect {
     } else {
         is_in(KEPT_UNTIL_BOOT, place) && !is_new
     };
-    match (needs_reboot || is_in(READ_AT_BOOT, place), is_in(CAN_CUT_OFF, place)) {
-        (true, _) => Effect::Reboot,
-        (_, true) => Effect::Network,
-        _ => Effect::Immediate,
+    if needs_reboot || is_in(READ_AT_BOOT, place) {
+        Effect::Reboot
+    } else if is_in(CAN_CUT_OFF, place) {
+        Effect::Network
+    } else {
+        Effect::Immediate
     }
 }
 
@@ -114,7 +116,9 @@ fn live_part(place: &str, live: Option<&Node>, wanted: Option<&Node>, running: M
     for key in sides().filter_map(Node::as_map).flat_map(Map::keys) {
         let inner = if place.is_empty() { key.clone() } else { format!("{place}.{key}") };
         let [live, wanted] = [live, wanted].map(|side| side?.get(key));
-        merged.extend(live_part(&inner, live, wanted, running).map(|value| (key.clone(), value)));
+        if let Some(value) = live_part(&inner, live, wanted, running) {
+            merged.insert(key.clone(), value);
+        }
     }
     if merged.is_empty() {
         let side = if effect(place, false, running) == Effect::Reboot { live } else { wanted };

@@ -92,11 +92,15 @@ impl Values<'_> {
     fn lay(&self, under: &mut Node, part: &Node) {
         match (&mut under.value, &part.value) {
             (Value::Map(under), Value::Map(map)) => {
-                map.iter().for_each(|(key, node)| self.lay(under.entry(key.clone()).or_insert_with(Node::null), node));
+                for (key, node) in map {
+                    self.lay(under.entry(key.clone()).or_insert_with(Node::null), node);
+                }
             }
             (Value::List(under), Value::List(items)) => {
                 under.resize(under.len().max(items.len()), Node::null());
-                under.iter_mut().zip(items).for_each(|(under, item)| self.lay(under, item));
+                for (under, item) in under.iter_mut().zip(items) {
+                    self.lay(under, item);
+                }
             }
             (_, Value::Scalar(scalar)) => {
                 *under = scalar.text().strip_prefix('$').map_or_else(|| scalar.clone().into(), |name| self.get(name));

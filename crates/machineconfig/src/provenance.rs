@@ -102,7 +102,9 @@ impl Secrecy {
                 }
             }
             (Value::List(written), Value::List(filled)) => {
-                written.iter().zip(filled).for_each(|(written, filled)| self.note(place, written, filled, origin));
+                for (written, filled) in written.iter().zip(filled) {
+                    self.note(place, written, filled, origin);
+                }
             }
             (_, Value::Scalar(scalar)) if origin == Origin::Encrypted || super::patch::uses_secret(written) => {
                 self.note_place(place.clone());

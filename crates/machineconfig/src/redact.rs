@@ -49,7 +49,8 @@ impl Redactor<'_> {
     }
 
     fn start(&self, document: &Node, is_live: bool, twin: Option<&Node>) -> Node {
-        let (kind, of) = (document::kind_of(document), document::type_of(document, Dialect::NEWEST));
+        let kind = document::kind_of(document);
+        let of = document::type_of(document, Dialect::NEWEST);
         let place = Place::of_kind(kind);
         let mut public: Vec<&Node> = generate::defaults(kind).collect();
         public.extend(twin);

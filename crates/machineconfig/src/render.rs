@@ -87,9 +87,12 @@ pub fn render_overriding(
         None => Draft { documents: generate::decoded(inputs, bundle)?, dialect, warnings: Vec::new() },
     };
     let mut secrecy = base.map(|base| base.secrecy().clone()).unwrap_or_default();
-    secrets.values().for_each(|secret| secrecy.note_value(secret.expose_secret()));
+    for secret in secrets.values() {
+        secrecy.note_value(secret.expose_secret());
+    }
 
-    let (mut applied, mut problems) = (Vec::new(), Vec::new());
+    let mut applied = Vec::new();
+    let mut problems = Vec::new();
     for patch in patches {
         let selector = document::lookup(&draft.documents, SELECTOR).cloned();
         let outcome = patch.resolve(&Variables { inputs, secrets }, &mut secrecy);
@@ -112,8 +115,9 @@ pub fn render_overriding(
 }
 
 fn add_own_settings(draft: &mut Draft, inputs: &Inputs, is_ready_made: bool) -> Result<(), Problems> {
-    if let Some(vip) =
-        inputs.vip.filter(|vip| inputs.role == Role::ControlPlane && vips(&draft.documents).all(|own| own != *vip))
+    if let Some(vip) = inputs.vip
+        && inputs.role == Role::ControlPlane
+        && vips(&draft.documents).all(|own| own != vip)
     {
         if !inputs.is_nocloud {
             let problem = Problem::new(format!(
@@ -161,16 +165,19 @@ fn has_any<const N: usize>(documents: &[Node], places: [&str; N]) -> bool {
 }
 
 fn hostname_patch(name: &str, has_document: bool) -> serde_json::Value {
-    match has_document {
-        true => json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": name}),
-        false => json!({"machine": {"network": {"hostname": name}}}),
+    if has_document {
+        json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": name})
+    } else {
+        json!({"machine": {"network": {"hostname": name}}})
     }
 }
 
 fn admit_workloads(draft: &mut Draft) -> Result<(), Problems> {
     if let Some(node) = document::find_mut(&mut draft.documents, "KubeNodeConfig") {
         let taints = node.as_map_mut().and_then(|node| node.get_mut("taints")?.as_map_mut());
-        taints.into_iter().for_each(|taints| drop(taints.shift_remove(CONTROL_PLANE_TAINT)));
+        if let Some(taints) = taints {
+            taints.shift_remove(CONTROL_PLANE_TAINT);
+        }
     } else if !has_any(&draft.documents, ALLOW_SCHEDULING) {
         add(draft, json!({"cluster": {"allowSchedulingOnControlPlanes": true}}))?;
     }

@@ -21,7 +21,10 @@ impl Schematic {
     pub fn parse(node: &Node) -> Result<Self, Problem> {
         let mut decoder = Decoder::new(Dialect::NEWEST);
         let decoded = decoder.value(&SCHEMATIC, node);
-        decoder.problems().into_iter().next().map_or_else(|| Ok(Self::of(&decoded)), Err)
+        match decoder.problems().into_iter().next() {
+            Some(problem) => Err(problem),
+            None => Ok(Self::of(&decoded)),
+        }
     }
 
     fn of(decoded: &Node) -> Self {

@@ -55,7 +55,9 @@ impl Metadata {
         if creation.mac_only_encrypted {
             settings["mac_only_encrypted"] = json!(true);
         }
-        (settings["lastmodified"], settings["mac"], settings["version"]) = (json!(""), json!(""), json!(VERSION));
+        settings["lastmodified"] = json!("");
+        settings["mac"] = json!("");
+        settings["version"] = json!(VERSION);
         settings.sort_all_objects();
         let settings = Node::from(settings);
         let Item::Map(entries) = Item::from_node(&settings, Item::Scalar) else { unreachable!("built as a map above") };
@@ -140,7 +142,8 @@ impl Metadata {
         } else if wanted.iter().any(|recipient| found.iter().any(|key| recipient.starts_with(key))) {
             self.damaged("age")
         } else {
-            let (wanted, found) = (abridged(&wanted), abridged(&found));
+            let wanted = abridged(&wanted);
+            let found = abridged(&found);
             Problem::new(format!("is not encrypted to any age key that was found: it is for {wanted}")).hint(format!(
                 "use one of those keys, or add {found} to .sops.yaml and have a holder of one run `sops updatekeys`"
             ))

@@ -69,7 +69,10 @@ impl Rule {
 
     /// Visits every comment, and every value but null, in the order of the file.
     pub fn walk(&self, documents: &mut [Document], visit: &mut Visit) -> Result<(), Problem> {
-        documents.iter_mut().try_for_each(|document| self.walk_entries(document, &mut Vec::new(), false, visit))
+        for document in documents {
+            self.walk_entries(document, &mut Vec::new(), false, visit)?;
+        }
+        Ok(())
     }
 
     /// A match on a key, or on a comment before it, holds for everything under that key.

@@ -28,7 +28,9 @@ pub fn combine(shares: &[Share]) -> Option<Share> {
         for (_, other) in shares.iter().enumerate().filter(|(other, _)| *other != index) {
             weight = multiply(weight, multiply(other[length], invert(other[length] ^ share[length])?));
         }
-        secret.iter_mut().zip(share.iter()).for_each(|(byte, y)| *byte ^= multiply(*y, weight));
+        for (byte, y) in secret.iter_mut().zip(share.iter()) {
+            *byte ^= multiply(*y, weight);
+        }
     }
     Some(secret)
 }

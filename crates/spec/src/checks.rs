@@ -12,7 +12,10 @@ use kedge_model::{Cluster, Role, VmId, VmSpec};
 const MAX_SITE_NODES: usize = 10_000;
 
 pub fn vmid(vmid: VmId) -> Result<(), &'static str> {
-    (100..=999_999_999).contains(&vmid).then_some(()).ok_or("Proxmox's ids run from 100 to 999999999")
+    if !(100..=999_999_999).contains(&vmid) {
+        return Err("Proxmox's ids run from 100 to 999999999");
+    }
+    Ok(())
 }
 
 pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
@@ -26,14 +29,24 @@ pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &
             );
         }
     };
-    network.gateway.iter().for_each(|gateway| check(&["network", "gateway"], *gateway));
-    network.vip.iter().for_each(|vip| check(&["network", "vip"], *vip));
+    if let Some(gateway) = network.gateway {
+        check(&["network", "gateway"], gateway);
+    }
+    if let Some(vip) = network.vip {
+        check(&["network", "vip"], vip);
+    }
     // Bare metal may be on another network.
     for entry in entries.iter().filter(|entry| entry.vmid.is_some()) {
-        entry.ip.iter().for_each(|ip| check(&entry.key("ip"), *ip));
+        if let Some(ip) = entry.ip {
+            check(&entry.key("ip"), ip);
+        }
     }
     for entry in entries {
-        found.take(entry.vmid.map_or(Ok(()), vmid).map_err(|why| source.problem(&entry.key("vmid"), why)));
+        if let Some(id) = entry.vmid
+            && let Err(why) = vmid(id)
+        {
+            found.add(source.problem(&entry.key("vmid"), why));
+        }
     }
 }
 
@@ -60,8 +73,9 @@ impl Claims {
     fn claim(&mut self, what: &'static str, within: &str, value: impl ToString, holder: &str) -> Result<(), String> {
         let value = value.to_string();
         let other = self.holders.insert((what, format!("{within} {value}")), holder.to_owned());
-        self.doubled.extend(other.as_ref().map(|_| value.clone()));
-        other.map_or(Ok(()), |other| Err(format!("{value} is also the {what} of {other}")))
+        let Some(other) = other else { return Ok(()) };
+        self.doubled.insert(value.clone());
+        Err(format!("{value} is also the {what} of {other}"))
     }
 
     /// None if the site has too many nodes to go on.
@@ -82,7 +96,9 @@ impl Claims {
         let whole = format!("the cluster `{name}`");
         let proxmox = file.proxmox.as_ref().or(site.and_then(|site| site.proxmox.keys().next()));
         let mut note = |key: &[&str], claimed: Result<(), String>| {
-            found.take(claimed.map_err(|message| taken(source.problem(key, message))));
+            if let Err(message) = claimed {
+                found.add(taken(source.problem(key, message)));
+            }
         };
         if let Some(vip) = file.network.vip {
             note(&["network", "vip"], self.claim("address", "", vip, &format!("the VIP of {whole}")));
@@ -90,9 +106,13 @@ impl Claims {
         for entry in entries {
             note(&entry.key, self.claim("name", "", &entry.name, &format!("a node of {whole}")));
             // One bastion reaches every node, so addresses cannot repeat even on separate networks.
-            note(&entry.key("ip"), entry.ip.map_or(Ok(()), |ip| self.claim("address", "", ip, &entry.name)));
+            if let Some(ip) = entry.ip {
+                note(&entry.key("ip"), self.claim("address", "", ip, &entry.name));
+            }
             let within = proxmox.map_or("", String::as_str);
-            note(&entry.key("vmid"), entry.vmid.map_or(Ok(()), |vmid| self.claim("id", within, vmid, &entry.name)));
+            if let Some(vmid) = entry.vmid {
+                note(&entry.key("vmid"), self.claim("id", within, vmid, &entry.name));
+            }
         }
         Some(())
     }
@@ -100,12 +120,17 @@ impl Claims {
     pub fn of_cluster(&mut self, cluster: &Cluster, entries: &[Entry], source: &Source, found: &mut Found) {
         let whole = format!("the cluster `{}`", cluster.name);
         let bundle = self.claim("secrets bundle", "", &cluster.bundle_fingerprint, &whole);
-        found.take(bundle.map_err(|message| taken(source.problem(&["talos", "secrets"], message))));
+        if let Err(message) = bundle {
+            found.add(taken(source.problem(&["talos", "secrets"], message)));
+        }
         for (node, entry) in cluster.nodes.iter().zip(entries) {
             let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) else { continue };
             let is_told = node.ip.is_some_and(|ip| self.doubled.contains(&ip.to_string()));
-            let devices = self.of_devices(guest, &proxmox.name).err().filter(|_| !is_told);
-            devices.into_iter().for_each(|message| found.add(taken(source.problem(&entry.key, message))));
+            if let Err(message) = self.of_devices(guest, &proxmox.name)
+                && !is_told
+            {
+                found.add(taken(source.problem(&entry.key, message)));
+            }
         }
     }
 
@@ -124,9 +149,12 @@ impl Claims {
     /// Two NICs on one network cannot share a MAC or an address.
     fn of_devices(&mut self, guest: &VmSpec, proxmox: &str) -> Result<(), String> {
         for (slot, bridge) in guest.bridges() {
-            let (nic, addresses) = (&guest.settings[slot], guest.settings.get(&slot.replace("net", "ipconfig")));
+            let nic = &guest.settings[slot];
+            let addresses = guest.settings.get(&slot.replace("net", "ipconfig"));
             let network = format!("{proxmox} {bridge} {}", nic.get("tag").unwrap_or_default());
-            nic.get("macaddr").map_or(Ok(()), |mac| self.claim("MAC", &network, mac, &guest.name))?;
+            if let Some(mac) = nic.get("macaddr") {
+                self.claim("MAC", &network, mac, &guest.name)?;
+            }
             for (address, _) in ["ip", "ip6"].into_iter().filter_map(|field| addresses?.get(field)?.split_once('/')) {
                 self.claim("address", &network, address, &guest.name)?;
             }

@@ -22,14 +22,13 @@ pub fn read(
     claims: &mut Claims,
     found: &mut Found,
 ) -> Option<Cluster> {
-    found.take(
-        Label::try_from(name.to_owned()).map_err(|rule| {
-            Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path)
-        }),
-    );
+    if let Err(rule) = Label::try_from(name.to_owned()) {
+        found.add(Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path));
+    }
     let (file, is_whole) = found.take_rest::<format::Cluster>(source)?;
     // What a faulty key leaves of a file can still have an address twice, but whatever it lacks may be that key.
-    let (site_name, mut unheard) = (site.map_or("", |site| &site.name), Found::default());
+    let site_name = site.map_or("", |site| &site.name);
+    let mut unheard = Found::default();
     let entries = roster::read(site_name, name, &file, source, if is_whole { found } else { &mut unheard });
     if let Some(entries) = &entries {
         checks::addresses_and_ids(&file.network, entries, source, found);
@@ -37,15 +36,22 @@ pub fn read(
     }
     let has_versions =
         is_whole || (source.holds::<format::Talos>("talos") && source.holds::<format::Kubernetes>("kubernetes"));
-    let talos = has_versions.then(|| Talos::read(name, &file.talos, source, found)).flatten();
+    let talos = if has_versions { Talos::read(name, &file.talos, source, found) } else { None };
     let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
     let components = component::read_all(name, &file.components, source, &bundle, found);
-    is_whole.then_some(())?;
-    entries.iter().for_each(|entries| checks::control_planes(&file.network, entries, source, found));
+    if !is_whole {
+        return None;
+    }
+    if let Some(entries) = &entries {
+        checks::control_planes(&file.network, entries, source, found);
+    }
     let policy = policy::read(&file.policy, source, found);
-    let (site, entries) = (site?, entries?);
+    let site = site?;
+    let entries = entries?;
     let proxmox = found.take(proxmox(&file, &entries, site, source));
-    let (mut talos, network, no_sdn) = (talos?, network(&file.network, &entries)?, Sdn::default());
+    let mut talos = talos?;
+    let network = network(&file.network, &entries)?;
+    let no_sdn = Sdn::default();
     let setting = Setting {
         site,
         cluster: name,
@@ -58,7 +64,8 @@ pub fn read(
     };
     let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &setting, &mut talos, found)).collect();
     let nodes: Vec<NodeSpec> = nodes.into_iter().collect::<Option<_>>()?;
-    let (ha, prefix) = (file.ha.as_ref().and_then(Shorthand::full), format!("kedge-{}-{name}", site.name));
+    let ha = file.ha.as_ref().and_then(Shorthand::full);
+    let prefix = format!("kedge-{}-{name}", site.name);
     let no_rules = BTreeMap::new();
     let rules =
         rules::read(ha.map_or(&no_rules, |ha| &ha.rules), &names(&file, &entries, &nodes), &prefix, source, found);
@@ -89,7 +96,11 @@ fn names<'a>(file: &'a format::Cluster, entries: &[Entry<'a>], nodes: &'a [NodeS
     let mut names: rules::Names = file.pools.keys().map(|pool| (pool.as_str(), Vec::new())).collect();
     for (entry, guest) in entries.iter().zip(nodes).filter_map(|(entry, node)| Some((entry, node.vm.as_ref()?))) {
         names.insert(&guest.name, vec![guest]);
-        names.get_mut(entry.key[1]).filter(|_| entry.own.is_none()).into_iter().for_each(|pool| pool.push(guest));
+        if entry.own.is_none()
+            && let Some(pool) = names.get_mut(entry.key[1])
+        {
+            pool.push(guest);
+        }
     }
     names
 }
@@ -101,11 +112,12 @@ fn proxmox(
     source: &Source,
 ) -> Result<Option<Arc<ProxmoxSpec>>, Problem> {
     let names = || site.proxmox.keys().map(String::as_str);
-    let choices = match site.proxmox.is_empty() {
-        true => "declare one under `proxmox` in kedge.yaml".to_owned(),
-        false => format!("use one of: {}", names().collect::<Vec<_>>().join(", ")),
+    let choices = if site.proxmox.is_empty() {
+        "declare one under `proxmox` in kedge.yaml".to_owned()
+    } else {
+        format!("use one of: {}", names().collect::<Vec<_>>().join(", "))
     };
-    let only = site.proxmox.keys().next().filter(|_| site.proxmox.len() == 1);
+    let only = if site.proxmox.len() == 1 { site.proxmox.keys().next() } else { None };
     let Some(name) = file.proxmox.as_ref().or(only) else {
         let has_vms = entries.iter().any(|entry| entry.vmid.is_some());
         let problem = source.problem(&["proxmox"], "say which Proxmox the cluster is on").hint(&choices);

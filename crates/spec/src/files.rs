@@ -41,7 +41,9 @@ pub fn normalize(path: &str) -> Result<String, Problem> {
         match part {
             "" if parts.is_empty() => return Err(outside()),
             "" | "." => {}
-            ".." => drop(parts.pop().ok_or_else(outside)?),
+            ".." => {
+                parts.pop().ok_or_else(outside)?;
+            }
             part => parts.push(part),
         }
     }
@@ -214,7 +216,10 @@ impl<'a> Files<'a> {
     /// The value at a dotted path. None if it exists but is sealed.
     pub fn secret(&self, path: &str, name: &str) -> Result<Option<SecretString>, Problem> {
         let missing = || Problem::new(format!("{path} has no secret `{name}`")).hint("add it with `kedge secret set`");
-        let document = if self.has(path) { self.secret_document(path)? } else { return Err(missing()) };
+        if !self.has(path) {
+            return Err(missing());
+        }
+        let document = self.secret_document(path)?;
         let value = document.get(name).or_else(|| document.at(&name.split('.').collect::<Vec<_>>()));
         let text = value.ok_or_else(missing)?.as_text();
         let text = text.ok_or_else(|| Problem::new(format!("the secret `{name}` in {path} is not a single value")))?;
@@ -231,7 +236,9 @@ pub fn check_authority(pem: &str) -> Result<(), Problem> {
 }
 
 fn version_in<T: FromStr<Err = &'static str>>(text: &str) -> Result<T, Problem> {
-    yaml::conflict_marker(text).map_or(Ok(()), Err)?;
+    if let Some(problem) = yaml::conflict_marker(text) {
+        return Err(problem);
+    }
     let words = (1..).zip(text.lines()).map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()));
     match words.filter(|(_, word)| !word.is_empty()).collect::<Vec<_>>()[..] {
         [(line, word)] => word.trim_matches(['"', '\'']).parse().map_err(|why: &str| Problem::new(why).at_line(line)),

@@ -53,8 +53,8 @@ pub fn validate(tree: &Tree, keys: &Keys) -> Result<Validated, Problems> {
             && recipients.iter().any(|recipient| String::from_utf8_lossy(bytes).contains(recipient))
     };
     let mut readable = tree.files.iter().filter_map(|(path, bytes)| Some((path, &bytes.as_ref().ok()?[..])));
-    let files = Files::new(tree, Some(keys).filter(|_| readable.any(is_for_us)));
-    let outline = (!files.is_sealed(&site_file(&files)?)).then(|| read(&files)).transpose()?;
+    let files = Files::new(tree, if readable.any(is_for_us) { Some(keys) } else { None });
+    let outline = if files.is_sealed(&site_file(&files)?) { None } else { Some(read(&files)?) };
     Ok(Validated { outline, skipped: files.into_skipped() })
 }
 
@@ -84,7 +84,8 @@ fn site_file(files: &Files) -> Result<String, Problem> {
 }
 
 fn read(files: &Files) -> Result<Desired, Problems> {
-    let (mut found, mut claims) = (Found::default(), checks::Claims::default());
+    let mut found = Found::default();
+    let mut claims = checks::Claims::default();
     let site = site::read(&Source::open(files, &site_file(files)?)?, &mut claims, &mut found);
     let mut clusters = BTreeMap::new();
     let mut paths = BTreeMap::new();
@@ -94,8 +95,9 @@ fn read(files: &Files) -> Result<Desired, Problems> {
         } else if !files.is_sealed(&path)
             && let Some(source) = found.take(Source::open(files, &path))
         {
-            let cluster = cluster::read(&name, &source, site.as_ref(), &mut claims, &mut found);
-            clusters.extend(cluster.map(|cluster| (name.clone(), cluster)));
+            if let Some(cluster) = cluster::read(&name, &source, site.as_ref(), &mut claims, &mut found) {
+                clusters.insert(name.clone(), cluster);
+            }
             paths.insert(name, path);
         }
     }
@@ -121,7 +123,13 @@ impl Found {
     }
 
     fn take<T>(&mut self, result: Result<T, impl Into<Problems>>) -> Option<T> {
-        result.map_err(|problems| self.problems.extend(problems.into().0)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(problems) => {
+                self.problems.extend(problems.into().0);
+                None
+            }
+        }
     }
 
     /// What is left of a file without its faulty keys, and whether it had none.
@@ -136,7 +144,8 @@ impl Found {
     fn finish(self) -> Result<Vec<Problem>, Problems> {
         let mut problems = Vec::from_iter(self.problems);
         let mut said = Vec::new();
-        while let Some(mut first) = (!problems.is_empty()).then(|| problems.remove(0)) {
+        while !problems.is_empty() {
+            let mut first = problems.remove(0);
             let is_alike = |other: &mut Problem| first.line.or(other.line).is_none() && other.message == first.message;
             let others: Vec<_> = problems.extract_if(.., is_alike).filter_map(|other| other.file).collect();
             if !others.is_empty() {

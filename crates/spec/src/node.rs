@@ -12,7 +12,10 @@ use super::talos::Talos;
 use super::{Found, Source};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Feature, Schematic};
-use kedge_model::*;
+use kedge_model::{
+    AGENT_EXTENSION, Build, Download, Network, NodeSpec, Properties, SchematicChoice, Sdn, Settings, Version, VmId,
+    VmSource, VmSpec,
+};
 
 /// What a cluster's nodes have in common.
 pub struct Setting<'a> {
@@ -146,7 +149,8 @@ impl Machine<'_> {
     }
 
     fn network(&self, build: Build) -> Result<Settings, Problem> {
-        let (network, own) = (&self.setting.file.network, self.entry.own);
+        let network = &self.setting.file.network;
+        let own = self.entry.own;
         let needed = |key, whose| self.setting.source.problem(&["network", key], format!("this is needed for {whose}"));
         let nic = Properties::default()
             .with("bridge", &network.bridge.as_ref().ok_or_else(|| needed("bridge", "the VMs"))?.0)
@@ -154,17 +158,20 @@ impl Machine<'_> {
             .with_any("mtu", network.mtu.map(|mtu| mtu.0))
             .with_any("macaddr", own.and_then(|own| own.mac.as_ref()).map(|mac| &mac.0));
         let mut settings = Settings::from([("net0".into(), nic)]);
-        settings.extend(self.entry.ip.is_none().then(|| ("agent".into(), Properties::plain(1))));
+        if self.entry.ip.is_none() {
+            settings.insert("agent".into(), Properties::plain(1));
+        }
         if !self.vm.cloud_init.unwrap_or(!build.is_metal) {
             return Ok(settings);
         }
         settings.extend(guest::resolver(&network.dns, network.domain.as_ref()));
         let ip = match self.entry.ip {
             Some(ip) => {
-                let [subnet, gateway] =
-                    ["subnet", "gateway"].map(|key| move || needed(key, "VMs with a fixed address"));
-                let prefix = network.subnet.ok_or_else(subnet)?.prefix_len();
-                network.gateway.ok_or_else(gateway)?;
+                let whose = "VMs with a fixed address";
+                let prefix = network.subnet.ok_or_else(|| needed("subnet", whose))?.prefix_len();
+                if network.gateway.is_none() {
+                    return Err(needed("gateway", whose));
+                }
                 Addressing::Fixed(Ipv4Net::new_assert(ip, prefix))
             }
             None => Addressing::Dhcp,

@@ -30,9 +30,13 @@ pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source)
         return Err(layers.problem(&["hosts"], "give `host` or `hosts`, not both"));
     }
     let mut settings = guest::resolver(&vm.dns, vm.domain.as_ref());
-    settings.extend(vm.user.as_ref().map(|user| ("ciuser".into(), Properties::plain(&user.0))));
+    if let Some(user) = &vm.user {
+        settings.insert("ciuser".into(), Properties::plain(&user.0));
+    }
     let keys = ssh_keys(vm.ssh_keys.as_ref().map_or(&[], |keys| keys.all()));
-    settings.extend(keys.map_err(|why| layers.problem(&["sshKeys"], why))?.map(|keys| ("sshkeys".into(), keys)));
+    if let Some(keys) = keys.map_err(|why| layers.problem(&["sshKeys"], why))? {
+        settings.insert("sshkeys".into(), keys);
+    }
     let vmid = vm.vmid.unwrap_or_else(|| derived_vmid([site, "vm", name]));
     checks::vmid(vmid).map_err(|why| layers.problem(&["vmid"], why))?;
     let basis = Basis {

@@ -20,36 +20,50 @@ pub fn read(
 ) -> Vec<Rule> {
     let mut rules = confinements(names, prefix);
     for (name, entry) in entries {
-        let rule = rule(name, entry, names, prefix).and_then(|rule| match rule.clash(rules.iter()) {
-            _ if rules.iter().any(|other| other.name == rule.name) => {
-                Err(Problem::new("kedge makes a rule of this name"))
+        match rule(name, entry, names, prefix).and_then(|rule| check_against(rule, &rules)) {
+            Ok(rule) => rules.push(rule),
+            Err(problem) => {
+                found.add(Problem { hint: problem.hint, ..source.problem(&["ha", "rules", name], problem.message) })
             }
-            Some((other, why)) => Err(Problem::new(format!("it contradicts {}: {why}", other.name))),
-            None => Ok(rule),
-        });
-        let placed = |problem: Problem| Problem {
-            hint: problem.hint,
-            ..source.problem(&["ha", "rules", name], problem.message)
-        };
-        rules.extend(found.take(rule.map_err(placed)));
+        }
     }
     rules.retain(|rule| rule.members.len() >= rule.affinity.fewest_members());
     rules
+}
+
+fn check_against(rule: Rule, earlier: &[Rule]) -> Result<Rule, Problem> {
+    if earlier.iter().any(|other| other.name == rule.name) {
+        return Err(Problem::new("kedge makes a rule of this name"));
+    }
+    if let Some((other, why)) = rule.clash(earlier.iter()) {
+        return Err(Problem::new(format!("it contradicts {}: {why}", other.name)));
+    }
+    Ok(rule)
 }
 
 fn confinements(names: &Names, prefix: &str) -> Vec<Rule> {
     let mut confined = BTreeSet::new();
     let mut widest_first: Vec<_> = names.iter().collect();
     widest_first.sort_by_key(|(name, guests)| guests.iter().all(|guest| guest.name == **name));
-    let confine = |(name, guests): (&&str, &Vec<&VmSpec>)| {
-        let first = guests.first().filter(|first| first.ha && !first.allowed_hosts.is_empty())?;
-        let members: BTreeSet<_> =
-            guests.iter().map(|guest| guest.vmid).filter(|vmid| confined.insert(*vmid)).collect();
-        let ranks = first.allowed_hosts.iter().map(|host| (host.clone(), 0)).collect();
-        let affinity = Affinity::Hosts { ranks, is_strict: true };
-        (!members.is_empty()).then(|| Rule { name: format!("{prefix}-{name}-hosts"), members, affinity })
-    };
-    widest_first.into_iter().filter_map(confine).collect()
+    let mut rules = Vec::new();
+    for (name, guests) in widest_first {
+        let Some(first) = guests.first() else { continue };
+        if !first.ha || first.allowed_hosts.is_empty() {
+            continue;
+        }
+        let mut members = BTreeSet::new();
+        for guest in guests {
+            if confined.insert(guest.vmid) {
+                members.insert(guest.vmid);
+            }
+        }
+        if !members.is_empty() {
+            let ranks = first.allowed_hosts.iter().map(|host| (host.clone(), 0)).collect();
+            let affinity = Affinity::Hosts { ranks, is_strict: true };
+            rules.push(Rule { name: format!("{prefix}-{name}-hosts"), members, affinity });
+        }
+    }
+    rules
 }
 
 fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result<Rule, Problem> {
@@ -81,7 +95,9 @@ fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result
     if let Some(guest) = guests.values().find(|guest| !guest.ha) {
         return Err(Problem::new(format!("{} is not under HA", guest.name)).hint("give it `ha: true`"));
     }
-    contradiction(&affinity, &guests.values().copied().collect::<Vec<_>>()).map_or(Ok(()), Err)?;
+    if let Some(problem) = contradiction(&affinity, &guests.values().copied().collect::<Vec<_>>()) {
+        return Err(problem);
+    }
     let name = entry.name.clone().map_or_else(|| format!("{prefix}-{name}"), |own| own.0);
     Ok(Rule { name, members: guests.into_keys().collect(), affinity })
 }

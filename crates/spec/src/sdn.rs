@@ -11,13 +11,18 @@ use kedge_model::{Sdn, SdnFields, SdnId, sorted_list};
 
 /// `source` is the `sdn` key.
 pub fn read(file: &format::Sdn, source: &Source, found: &mut Found) -> Sdn {
-    let (mut objects, mut tags) = (BTreeMap::new(), BTreeMap::new());
+    let mut objects = BTreeMap::new();
+    let mut tags = BTreeMap::new();
     for (name, entry) in &file.zones {
-        objects.extend(found.take(zone(name, entry, source)).map(|fields| (SdnId::Zone(name.clone()), fields)));
+        if let Some(fields) = found.take(zone(name, entry, source)) {
+            objects.insert(SdnId::Zone(name.clone()), fields);
+        }
     }
     for (name, entry) in &file.vnets {
         let kind = file.zones.get(&entry.zone).map(|zone| zone.kind);
-        objects.extend(found.take(vnet(name, entry, kind, source)).map(|fields| (SdnId::Vnet(name.clone()), fields)));
+        if let Some(fields) = found.take(vnet(name, entry, kind, source)) {
+            objects.insert(SdnId::Vnet(name.clone()), fields);
+        }
         // A VXLAN's number is unique across zones.
         let space = if kind == Some(ZoneKind::Vxlan) { "" } else { &entry.zone };
         if let Some(other) = entry.tag.and_then(|tag| tags.insert((space, tag.0), name)) {
@@ -26,8 +31,9 @@ pub fn read(file: &format::Sdn, source: &Source, found: &mut Found) -> Sdn {
         for (cidr, entry) in &entry.subnets {
             let problem = |message: &str| source.problem(&["vnets", name, "subnets", cidr], message);
             let subnet = subnet(cidr, entry).map_err(problem);
-            objects
-                .extend(found.take(subnet).map(|(cidr, fields)| (SdnId::Subnet { vnet: name.clone(), cidr }, fields)));
+            if let Some((cidr, fields)) = found.take(subnet) {
+                objects.insert(SdnId::Subnet { vnet: name.clone(), cidr }, fields);
+            }
         }
     }
     Sdn(objects)
@@ -54,13 +60,16 @@ fn switch(value: Option<bool>) -> Option<String> {
 }
 
 fn zone(name: &str, entry: &format::Zone, source: &Source) -> Result<SdnFields, Problem> {
-    let objection = match entry.kind {
-        _ if !is_id(name) => Some(ID_RULE),
-        kind if (kind == ZoneKind::Vlan) != entry.bridge.is_some() => Some("a VLAN zone, and no other, has a `bridge`"),
-        kind if (kind == ZoneKind::Vxlan) == entry.peers.is_empty() => Some("a VXLAN zone, and no other, has `peers`"),
-        _ => None,
-    };
-    objection.map_or(Ok(()), |message| Err(source.problem(&["zones", name], message)))?;
+    let problem = |message| source.problem(&["zones", name], message);
+    if !is_id(name) {
+        return Err(problem(ID_RULE));
+    }
+    if (entry.kind == ZoneKind::Vlan) != entry.bridge.is_some() {
+        return Err(problem("a VLAN zone, and no other, has a `bridge`"));
+    }
+    if (entry.kind == ZoneKind::Vxlan) == entry.peers.is_empty() {
+        return Err(problem("a VXLAN zone, and no other, has `peers`"));
+    }
     let kind = match entry.kind {
         ZoneKind::Simple => "simple",
         ZoneKind::Vlan => "vlan",
@@ -89,7 +98,9 @@ fn vnet(name: &str, entry: &format::Vnet, kind: Option<ZoneKind>, source: &Sourc
         _ if entry.vlan_aware == Some(true) && !entry.subnets.is_empty() => Some("a VLAN-aware VNet has no subnets"),
         _ => None,
     };
-    objection.map_or(Ok(()), |message| Err(source.problem(&["vnets", name], message)))?;
+    if let Some(message) = objection {
+        return Err(source.problem(&["vnets", name], message));
+    }
     Ok(fields([
         ("zone", Some(entry.zone.clone())),
         ("tag", entry.tag.map(|tag| tag.0.to_string())),

@@ -50,20 +50,28 @@ fn proxmox(
     claims: &mut Claims,
     found: &mut Found,
 ) -> Option<ProxmoxSpec> {
-    let (access, sdn) = (access(entry, source, found), sdn::read(&entry.sdn, &source.within(&["sdn"]), found));
+    let access = access(entry, source, found);
+    let sdn = sdn::read(&entry.sdn, &source.within(&["sdn"]), found);
     let overcommit = Some(entry.overcommit.unwrap_or(1.0)).filter(|factor| (0.1..=100.0).contains(factor));
     let overcommit = found.take(overcommit.ok_or_else(|| {
         source.problem(&["overcommit"], "expected a factor from 0.1 to 100").hint("1.5 gives out half as much again")
     }));
-    let ceph_pools = entry.ceph_pools.iter().filter_map(|(name, pool)| {
-        let pool = ceph_pool(name, pool).map_err(|why| source.problem(&["cephPools", name], why));
-        Some((name.clone(), found.take(pool)?))
-    });
-    let ceph_pools = ceph_pools.collect();
+    let mut ceph_pools = BTreeMap::new();
+    for (name, pool) in &entry.ceph_pools {
+        match ceph_pool(name, pool) {
+            Ok(pool) => {
+                ceph_pools.insert(name.clone(), pool);
+            }
+            Err(why) => found.add(source.problem(&["cephPools", name], why)),
+        }
+    }
     let vms = entry.vms.iter().map(|(name, vm)| found.take(plain::read(&site.name, name, vm, &sdn, source)));
     let vms: Vec<_> = vms.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
-    vms.iter().for_each(|guest| claims.of_plain(guest, name, source, found));
-    let (names, no_rules) = (vms.iter().map(|guest| (guest.name.as_str(), vec![guest])).collect(), BTreeMap::new());
+    for guest in &vms {
+        claims.of_plain(guest, name, source, found);
+    }
+    let names = vms.iter().map(|guest| (guest.name.as_str(), vec![guest])).collect();
+    let no_rules = BTreeMap::new();
     let entries = entry.ha.as_ref().map_or(&no_rules, |ha| &ha.rules);
     let rules = rules::read(entries, &names, &format!("kedge-{}", site.name), source, found);
     let policy = found.take(source.at(&["policy"]).map(yaml::typed).transpose())?.unwrap_or_default();
@@ -86,7 +94,8 @@ fn access(entry: &format::Proxmox, source: &Source, found: &mut Found) -> Option
     let endpoints = found.take(endpoints.filter(|urls| !urls.is_empty()).ok_or_else(|| {
         source.problem(&["endpoints"], "expected a list of HTTPS addresses, such as https://pve1.lab.example:8006")
     }));
-    let (token, trust) = (found.take(token(&entry.token, source, &["token"])), found.take(trust(entry, source)));
+    let token = found.take(token(&entry.token, source, &["token"]));
+    let trust = found.take(trust(entry, source));
     Some(ApiAccess {
         endpoints: endpoints?,
         token: token?,
@@ -100,11 +109,14 @@ fn ceph_pool(name: &str, pool: &format::CephPool) -> Result<CephPool, &'static s
     let is_id = name.len() > 1 && name.starts_with(|first: char| first.is_ascii_alphabetic());
     format::Word::try_from(name.to_owned())?;
     let size = pool.size.map_or(3, |size| size.0 as u8);
-    match pool.min_size.map_or(size.min(2), |size| size.0 as u8) {
-        _ if !is_id => Err("a pool's name has two characters or more, a letter first"),
-        min_size if min_size > size => Err("`minSize` cannot be above `size`"),
-        min_size => Ok(CephPool { replicas: Replicas { size, min_size }, is_storage: pool.storage.unwrap_or(true) }),
+    let min_size = pool.min_size.map_or(size.min(2), |size| size.0 as u8);
+    if !is_id {
+        return Err("a pool's name has two characters or more, a letter first");
     }
+    if min_size > size {
+        return Err("`minSize` cannot be above `size`");
+    }
+    Ok(CephPool { replicas: Replicas { size, min_size }, is_storage: pool.storage.unwrap_or(true) })
 }
 
 /// Takes what people paste: a bare host, the API's base, or the web interface's address.

@@ -43,7 +43,9 @@ impl<'a> Talos<'a> {
         let mut secrets = BTreeMap::new();
         let mut scoped = |scope| patches(&["talos", "patches", scope], source, &mut secrets, found);
         let [all, control_plane, worker] = ["all", "controlplane", "worker"].map(&mut scoped);
-        let (version, contract, kubernetes) = (version??, contract??, kubernetes??);
+        let version = version??;
+        let contract = contract??;
+        let kubernetes = kubernetes??;
         found.take(check_versions(&version, contract, &kubernetes, source))?;
         found.pins.extend(source.pin("talos", &version, Upstream::Talos));
         found.pins.extend(source.pin("kubernetes", &kubernetes, Upstream::Kubernetes));
@@ -54,7 +56,8 @@ impl<'a> Talos<'a> {
             );
             found.warnings.insert(source.problem(&["talos", "version"], message));
         }
-        let ((bundle, fingerprint), all) = (bundle?, all?);
+        let (bundle, fingerprint) = bundle?;
+        let all = all?;
         let by_role = [(Role::ControlPlane, control_plane?), (Role::Worker, worker?)];
         Some(Self {
             cluster,
@@ -84,7 +87,8 @@ impl<'a> Talos<'a> {
         let schematic = found.take(schematic(&node.key("schematic"), source))?.or_else(|| self.schematic.clone());
         let base = node.own.and_then(|own| own.config.as_ref());
         let base = base.map(|path| source.follow(&node.key("config"), path, |path| ready_made(path, source)));
-        let (own, base) = (own?, found.take(base.transpose())?.flatten());
+        let own = own?;
+        let base = found.take(base.transpose())?.flatten();
         let id = schematic.as_ref().map_or_else(|| Schematic::default().id(), |schematic| schematic.id.clone());
         let inputs = Inputs {
             cluster_name: self.cluster.to_owned(),
@@ -111,7 +115,9 @@ impl<'a> Talos<'a> {
         let rendered =
             found.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
         found.warnings.extend(rendered.warnings.into_iter().map(place));
-        if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle).filter(|_| !self.is_sealed) {
+        if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle)
+            && !self.is_sealed
+        {
             let problem = source.problem(&node.key, format!("the {authority} in its config is not the bundle's"));
             found.add(problem.hint("make the config from this cluster's bundle, or kedge would lock itself out"));
         }
@@ -120,7 +126,8 @@ impl<'a> Talos<'a> {
 }
 
 fn check_versions(talos: &Version, contract: Minor, kubernetes: &Version, source: &Source) -> Result<(), Problem> {
-    let (oldest, newest) = (compatibility::OLDEST_KNOWN, compatibility::NEWEST_KNOWN);
+    let oldest = compatibility::OLDEST_KNOWN;
+    let newest = compatibility::NEWEST_KNOWN;
     let key = ["talos", "contract"];
     if !(oldest..=newest).contains(&contract) {
         return Err(source.problem(&key, format!("this kedge knows the contracts {oldest} to {newest}")));
@@ -220,7 +227,9 @@ fn patches(
             let secret = source.files.secret(&source.files.usual(SECRETS_FILE)?, &name);
             let missing = "a `${kedge:secret:…}` of this encrypted patch names no single value of the secrets file";
             match secret.map_err(|problem| here(unquoted(problem, patch.origin(), missing)))? {
-                Some(value) => drop(secrets.insert(name, value)),
+                Some(value) => {
+                    secrets.insert(name, value);
+                }
                 None => sealed = true,
             }
         }
@@ -238,7 +247,9 @@ fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
         Some(text) if text.contains('\n') => {
             let parse = || yaml::documents(text).map_err(|problem| unquoted(problem, "this patch is not valid YAML"));
             let mut documents = source.files.within_limit(parse).map_err(|it| Problem { line: None, ..it })?;
-            documents.iter_mut().for_each(|document| document.each_line(&|line| line + entry.line.saturating_sub(1)));
+            for document in &mut documents {
+                document.each_line(&|line| line + entry.line.saturating_sub(1));
+            }
             (source.path.clone(), documents)
         }
         Some(path) => {

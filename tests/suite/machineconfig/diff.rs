@@ -24,7 +24,8 @@ fn encrypted_patch(text: &str) -> Patch {
 
 fn with_patches(contract: u64, patches: &[Patch]) -> Config {
     let secrets = BTreeMap::from([("s".to_owned(), "MARKER".into())]);
-    let (inputs, patches) = (inputs(contract, Worker), Vec::from_iter(patches));
+    let inputs = inputs(contract, Worker);
+    let patches = Vec::from_iter(patches);
     kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &secrets).unwrap().config
 }
 
@@ -57,7 +58,8 @@ fn r22_comments_layout_and_order_are_no_difference() {
 #[test]
 fn r22_spellings_of_one_value_are_equal_but_absent_is_not_false() {
     let same = |a: &str, b: &str| {
-        let (a, b) = (live(&format!("machine: {a}")), live(&format!("machine: {b}")));
+        let a = live(&format!("machine: {a}"));
+        let b = live(&format!("machine: {b}"));
         assert_eq!(a.diff(&b, Minor::v1(12)).is_empty(), a.digest() == b.digest());
         a == b
     };
@@ -164,7 +166,8 @@ fn r23_secrets_in_patches_are_hidden_before_and_after_they_change() {
             .unwrap()
             .config
     };
-    let (old, new) = (rendered("MARKER-old", 41111), rendered("MARKER-new", 42222));
+    let old = rendered("MARKER-old", 41111);
+    let new = rendered("MARKER-new", 42222);
     let differences = new.diff(&live(&text(&old)), Minor::v1(12));
     let shown = format!("{differences:#?} {}", new.with_installer_image("other").redacted());
     assert!(differences.len() >= 6 && shown.contains("visible"), "{shown}");
@@ -244,7 +247,8 @@ fn a_secret_is_hidden_when_it_comes_and_when_git_has_forgotten_it() {
         ),
     ];
     for (number, (contract, patch)) in cases.into_iter().enumerate() {
-        let (with, without) = (with_patches(contract, &[patch]), with_patches(contract, &[]));
+        let with = with_patches(contract, &[patch]);
+        let without = with_patches(contract, &[]);
         let is_revealing = |text: &str| text.to_uppercase().contains("MARKER") || text.contains("41111");
         assert!(is_revealing(&text(&with)), "{number}");
         let added = lines(&with, &live(&text(&without)));
@@ -307,7 +311,8 @@ fn errors_never_quote_a_key_of_an_encrypted_patch() {
     let earlier = encrypted_patch("machine: {kubelet: {extraConfig: {MARKER: a}}}");
     for text in patches {
         let said = Patch::from_origin("p.yaml", parsed(text), Origin::Encrypted).and_then(|patch| {
-            let (inputs, patches) = (inputs(11, Worker), [&earlier, &patch]);
+            let inputs = inputs(11, Worker);
+            let patches = [&earlier, &patch];
             kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &BTreeMap::new())
         });
         let said = said.map_or_else(|problems| problems.0, |rendered| rendered.warnings);

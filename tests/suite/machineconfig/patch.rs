@@ -7,7 +7,7 @@ use std::path::Path;
 use kedge_base::yaml::{self, Node};
 use kedge_machineconfig::{Bundle, Patch, merge_like_talosctl};
 use kedge_model::{Minor, Role};
-use proptest::prelude::*;
+use proptest::prelude::{ProptestConfig, Strategy, prop, prop_assert, prop_assert_eq, prop_oneof};
 use proptest::sample::select;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use serde_json::{Value, json};

@@ -33,7 +33,9 @@ fn r13_a_talos_upgrade_changes_nothing_in_the_config() {
 fn identity_is_the_same_in_every_contract_and_follows_what_must_not_change() {
     for role in ROLES {
         let identity = config(9, role, &[]).identity().clone();
-        CONTRACTS.for_each(|contract| assert_eq!(config(contract, role, &[]).identity(), &identity));
+        for contract in CONTRACTS {
+            assert_eq!(config(contract, role, &[]).identity(), &identity);
+        }
     }
     let identity = config(14, Role::ControlPlane, &[]).identity().clone();
     assert!(identity.values().all(|value| !value.is_empty()), "{identity:?}");
@@ -62,7 +64,8 @@ fn the_vip_is_added_once_and_only_to_control_planes() {
 #[test]
 fn the_disk_selector_survives_a_patch_that_omits_it() {
     let patch = |body| format!("apiVersion: v1alpha1\nkind: UnattendedInstallConfig\n{body}");
-    let (other, disk) = (patch("reboot: true"), patch("provisioning: {diskSelector: {match: system_disk}}"));
+    let other = patch("reboot: true");
+    let disk = patch("provisioning: {diskSelector: {match: system_disk}}");
     for (patches, selector) in [(vec![&other], r#"disk.dev_path == "/dev/sda""#), (vec![&disk, &other], "system_disk")]
     {
         let config = config(14, Role::Worker, &patches.iter().map(|patch| patch.as_str()).collect::<Vec<_>>());
@@ -141,7 +144,8 @@ fn a_setting_that_taloss_merge_loses_is_warned_of() {
 fn each_encryption_key_of_a_bundle_gets_a_provider_of_its_own() {
     let secretbox = json!({"secretbox": {"keys": [{"name": "key2", "secret": "bmV3"}]}});
     let aescbc = json!({"aescbc": {"keys": [{"name": "key1", "secret": "b2xk"}]}});
-    let (new, old) = (("secretboxencryptionsecret", "bmV3"), ("aescbcencryptionsecret", "b2xk"));
+    let new = ("secretboxencryptionsecret", "bmV3");
+    let old = ("aescbcencryptionsecret", "b2xk");
     let mut bundle =
         Bundle::generate(chrono::Utc::now(), kedge_machineconfig::ServiceAccountKey::P256).to_node().expose_json();
     let token = bundle["secrets"]["bootstraptoken"].clone();
@@ -149,7 +153,9 @@ fn each_encryption_key_of_a_bundle_gets_a_provider_of_its_own() {
         [(vec![new, old], json!([secretbox, aescbc])), (vec![new], json!([secretbox])), (vec![old], json!([aescbc]))]
     {
         bundle["secrets"] = json!({"bootstraptoken": token});
-        keys.into_iter().for_each(|(name, key)| bundle["secrets"][name] = key.into());
+        for (name, key) in keys {
+            bundle["secrets"][name] = key.into();
+        }
         let bundle = Bundle::parse(&bundle.clone().into()).unwrap();
         let config = kedge_machineconfig::generate(&inputs(14, Role::ControlPlane), &bundle).unwrap();
         let expected = json!([{"resources": ["secrets"], "providers": providers}]);
@@ -208,7 +214,8 @@ fn a_ready_made_config_takes_the_place_of_the_generated_one() {
 
 #[test]
 fn components_move_one_at_a_time_and_keep_their_registry() {
-    let (old, new) = (Version::new(1, 32, 5), Version::new(1, 33, 1));
+    let old = Version::new(1, 32, 5);
+    let new = Version::new(1, 33, 1);
     for (contract, component) in [12, 14].into_iter().flat_map(|contract| KubeComponent::ALL.map(|one| (contract, one)))
     {
         let moved = config(contract, Role::ControlPlane, &[]).with_component_version(component, &new);

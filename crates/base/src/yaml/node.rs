@@ -91,8 +91,16 @@ impl Node {
 
     pub fn each_scalar(&mut self, visit: &mut impl FnMut(&mut Node)) {
         match &mut self.value {
-            Value::List(items) => items.iter_mut().for_each(|item| item.each_scalar(visit)),
-            Value::Map(map) => map.values_mut().for_each(|node| node.each_scalar(visit)),
+            Value::List(items) => {
+                for item in items.iter_mut() {
+                    item.each_scalar(visit);
+                }
+            }
+            Value::Map(map) => {
+                for node in map.values_mut() {
+                    node.each_scalar(visit);
+                }
+            }
             Value::Scalar(_) => visit(self),
         }
     }
@@ -101,8 +109,16 @@ impl Node {
     pub fn each_line(&mut self, renumber: &impl Fn(u32) -> u32) {
         self.line = renumber(self.line);
         match &mut self.value {
-            Value::List(items) => items.iter_mut().for_each(|item| item.each_line(renumber)),
-            Value::Map(map) => map.values_mut().for_each(|node| node.each_line(renumber)),
+            Value::List(items) => {
+                for item in items.iter_mut() {
+                    item.each_line(renumber);
+                }
+            }
+            Value::Map(map) => {
+                for node in map.values_mut() {
+                    node.each_line(renumber);
+                }
+            }
             Value::Scalar(_) => {}
         }
     }

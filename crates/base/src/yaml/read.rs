@@ -108,7 +108,10 @@ impl<'a> Reader<'a> {
             match self.next()? {
                 (Event::StreamEnd { .. }, _) => return Ok(documents),
                 (event, line) if event.is_node() => {
-                    documents.extend(Some(self.node(event, line, 0)?).filter(|node| !node.is_null()));
+                    let node = self.node(event, line, 0)?;
+                    if !node.is_null() {
+                        documents.push(node);
+                    }
                 }
                 _ => {}
             }
@@ -177,7 +180,10 @@ impl<'a> Reader<'a> {
             let key = key.as_scalar().ok_or_else(|| Problem::new("has a key that is not text").at_line(line))?.text();
             let (event, _) = self.next()?;
             let value = Node { line, ..self.node(event, line, depth + 1)? };
-            if let Some(first) = map.insert(key.to_owned(), value).filter(|_| self.reading != Reading::Rendered) {
+            let replaced = map.insert(key.to_owned(), value);
+            if let Some(first) = replaced
+                && self.reading != Reading::Rendered
+            {
                 let hint = format!("keep either this one or the one on line {}", first.line);
                 return Err(Problem::new(format!("has the key `{key}` twice")).at_line(line).hint(hint));
             }

@@ -60,7 +60,7 @@ impl Scalar {
     }
 
     pub fn as_int(&self) -> Option<i128> {
-        (self.kind == Kind::Int).then(|| integer(&self.text)).flatten()
+        if self.kind == Kind::Int { integer(&self.text) } else { None }
     }
 
     pub fn as_float(&self) -> Option<f64> {
@@ -94,7 +94,10 @@ fn integer(text: &str) -> Option<i128> {
         .into_iter()
         .find_map(|(prefix, radix)| Some((radix, digits.strip_prefix(prefix).filter(|rest| !rest.is_empty())?)))
         .unwrap_or((10, digits));
-    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = u64::from_str_radix(digits, radix).ok()?;
     Some(sign * i128::from(magnitude)).filter(|value| *value >= i128::from(i64::MIN))
 }
 
@@ -105,7 +108,10 @@ fn float(text: &str) -> Option<f64> {
         ".nan" | ".NaN" | ".NAN" => Some(f64::NAN),
         _ => {
             let digits = text.replace('_', "");
-            FLOAT.is_match(&digits).then(|| digits.parse().ok()).flatten().filter(|value: &f64| value.is_finite())
+            if !FLOAT.is_match(&digits) {
+                return None;
+            }
+            digits.parse().ok().filter(|value: &f64| value.is_finite())
         }
     }
 }

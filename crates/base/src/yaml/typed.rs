@@ -16,7 +16,9 @@ pub fn typed<T: DeserializeOwned>(node: &Node) -> Result<T, Problem> {
 
 /// Finds every faulty key, by taking each out and reading again. Gives what is left, if that can be read.
 pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>) {
-    let (mut rest, mut problems, mut taken) = (Cow::Borrowed(node), Vec::new(), Vec::<Vec<String>>::new());
+    let mut rest = Cow::Borrowed(node);
+    let mut problems = Vec::new();
+    let mut taken = Vec::<Vec<String>>::new();
     while taken.len() < MAX_FAULTS {
         let mismatch = match T::deserialize(Typed(&rest)) {
             Ok(value) => return (Some(value), problems),
@@ -25,7 +27,9 @@ pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>)
         let path: Vec<_> = mismatch.path.iter().chain(&mismatch.unknown).cloned().collect();
         // A key is no longer missed once it, or a misspelling of it, has been taken out.
         let is_echo = mismatch.is_missing && taken.iter().any(|gone| gone.starts_with(&path));
-        problems.extend((!is_echo).then(|| mismatch.explain(node)));
+        if !is_echo {
+            problems.push(mismatch.explain(node));
+        }
         if !take_out(rest.to_mut(), &path) {
             break;
         }

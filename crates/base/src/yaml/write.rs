@@ -27,14 +27,18 @@ pub fn to_short_text(document: &Node) -> String {
 }
 
 fn short_block(map: &Node, indent: usize) -> String {
-    let entry = |(key, node): (&String, &Node)| {
-        let (head, line) = (format!("{:indent$}{}:", "", flow(&Node::string(key))), flow(node));
-        match node.as_map().is_some_and(|map| !map.is_empty()) && (indent == 0 || head.len() + line.len() >= WIDTH) {
-            true => format!("{head}\n{}", short_block(node, indent + 2)),
-            false => format!("{head} {line}\n"),
+    let mut text = String::new();
+    for (key, node) in map.as_map().into_iter().flatten() {
+        let head = format!("{:indent$}{}:", "", flow(&Node::string(key)));
+        let line = flow(node);
+        let has_entries = node.as_map().is_some_and(|map| !map.is_empty());
+        if has_entries && (indent == 0 || head.len() + line.len() >= WIDTH) {
+            text += &format!("{head}\n{}", short_block(node, indent + 2));
+        } else {
+            text += &format!("{head} {line}\n");
         }
-    };
-    map.as_map().into_iter().flatten().map(entry).collect()
+    }
+    text
 }
 
 fn flow(node: &Node) -> String {

@@ -77,7 +77,10 @@ impl Hook {
         let status = response.map_err(|fault| Undelivered { reason: fault.to_string(), is_final: false })?.status();
         let may_pass =
             status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
-        status.is_success().then_some(()).ok_or(Undelivered { reason: format!("HTTP {status}"), is_final: !may_pass })
+        if !status.is_success() {
+            return Err(Undelivered { reason: format!("HTTP {status}"), is_final: !may_pass });
+        }
+        Ok(())
     }
 }
 

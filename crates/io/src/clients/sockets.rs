@@ -123,7 +123,9 @@ impl Transport for Grpc {
 
 impl Grpc {
     async fn connect(&self, uri: Uri) -> Result<Channel, Fault> {
-        let (mut kept, redials, dials) = (Some(self.tls.clone()), self.redials, self.dials.clone());
+        let mut kept = Some(self.tls.clone());
+        let redials = self.redials;
+        let dials = self.dials.clone();
         let dial = tower::service_fn(move |uri: Uri| {
             dials.fetch_add(1, Ordering::SeqCst);
             let tls = if redials { kept.clone() } else { kept.take() };

@@ -140,7 +140,8 @@ impl Route {
         }
         command.args(OPTIONS.split(' ').flat_map(|option| ["-o", option]));
         for (index, endpoint) in self.endpoints.iter().enumerate() {
-            let (name, port) = (endpoint.host_str().unwrap_or_default(), endpoint.port().unwrap_or(443));
+            let name = endpoint.host_str().unwrap_or_default();
+            let port = endpoint.port().unwrap_or(443);
             command.args(["-L", &format!("./{index}:{name}:{port}")]);
         }
         command.args(["-N", "--", host.as_str()]);
@@ -150,7 +151,8 @@ impl Route {
 
 /// Reads on for as long as ssh runs, which a full pipe would stop.
 async fn last_words(stderr: ChildStderr) -> String {
-    let (mut lines, mut last) = (BufReader::new(stderr).split(b'\n'), [String::new(), String::new()]);
+    let mut lines = BufReader::new(stderr).split(b'\n');
+    let mut last = [String::new(), String::new()];
     while let Ok(Some(line)) = lines.next_segment().await {
         last = [std::mem::take(&mut last[1]), String::from_utf8_lossy(&line).trim().to_owned()];
     }

@@ -71,7 +71,8 @@ impl DiskJournal {
         }
         Self::locked(state_dir, Bounds::default(), |inner| {
             let (store, values) = Store::open(&inner.path)?;
-            (inner.store, inner.values) = (Some(store), values);
+            inner.store = Some(store);
+            inner.values = values;
             Ok(())
         })
     }
@@ -85,14 +86,14 @@ impl DiskJournal {
         let open = || {
             let lock = File::open(state_dir).map_err(Failure::Unwritable)?;
             lock.try_lock().map_err(|_| Failure::InUse)?;
-            let (values, store, alarm, news) = Default::default();
+
             let mut inner = Inner {
                 path: path.clone(),
                 bounds,
-                values,
-                store,
-                alarm,
-                news,
+                values: Values::new(),
+                store: None,
+                alarm: AlertState::default(),
+                news: Vec::new(),
                 next_upkeep: Instant::now(),
                 was_damaged: false,
                 operator_state_doubt: None,
@@ -134,9 +135,11 @@ impl Inner {
     }
 
     fn save_steering(&mut self) {
-        let unsaved = self.unsaved.take();
-        self.unsaved =
-            unsaved.filter(|operator_state| files::write_steering(self.state_dir(), operator_state).is_err());
+        if let Some(operator_state) = &self.unsaved
+            && files::write_steering(self.state_dir(), operator_state).is_ok()
+        {
+            self.unsaved = None;
+        }
     }
 
     /// What is in memory wins over what is stored, since it is newer.
@@ -147,7 +150,8 @@ impl Inner {
         }?;
         store.put(&self.values)?;
         values.append(&mut self.values);
-        (self.store, self.values) = (Some(store), values);
+        self.store = Some(store);
+        self.values = values;
         self.news.extend(self.alarm.set(FindingKind::Failed, None));
         Ok(())
     }
@@ -219,7 +223,8 @@ impl Journal for DiskJournal {
     }
 
     fn put(&self, key: &str, value: Vec<u8>) {
-        let (mut inner, key) = (self.inner(), key.to_owned());
+        let mut inner = self.inner();
+        let key = key.to_owned();
         inner.write(|store| store.put([(&key, &value)]));
         if key == OPERATOR_STATE {
             inner.unsaved = serde_json::from_slice(&value).ok();
@@ -235,8 +240,11 @@ impl Journal for DiskJournal {
     fn upkeep(&self, now: Time) -> Vec<EventKind> {
         let mut inner = self.inner();
         if Instant::now() >= inner.next_upkeep {
-            if inner.store.is_none() && inner.has_room() {
-                inner.open_store().unwrap_or_else(|failure| inner.fail(&failure));
+            if inner.store.is_none()
+                && inner.has_room()
+                && let Err(failure) = inner.open_store()
+            {
+                inner.fail(&failure);
             }
             inner.save_steering();
             let bounds = inner.bounds;
@@ -265,6 +273,7 @@ impl Journal for DiskJournal {
 
     fn set_bounds(&self, bounds: Bounds) {
         let mut inner = self.inner();
-        (inner.bounds, inner.next_upkeep) = (bounds, Instant::now());
+        inner.bounds = bounds;
+        inner.next_upkeep = Instant::now();
     }
 }

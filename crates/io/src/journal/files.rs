@@ -19,12 +19,12 @@ pub fn read_steering(state_dir: &Path) -> Result<Option<OperatorState>, String> 
     match fs::read(state_dir.join(OPERATOR_STATE)) {
         Ok(json) => {
             // Every field has a default, so one whose name is damaged would read as "not paused".
-            let says = serde_json::from_slice::<serde_json::Value>(&json).is_ok_and(|it| it["paused"].is_boolean());
-            serde_json::from_slice(&json)
-                .ok()
-                .filter(|_| says)
-                .map(Some)
-                .ok_or_else(|| format!("{OPERATOR_STATE} is damaged"))
+            let has_paused =
+                serde_json::from_slice::<serde_json::Value>(&json).is_ok_and(|it| it["paused"].is_boolean());
+            match serde_json::from_slice(&json) {
+                Ok(operator_state) if has_paused => Ok(Some(operator_state)),
+                _ => Err(format!("{OPERATOR_STATE} is damaged")),
+            }
         }
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(format!("{OPERATOR_STATE} cannot be read: {error}")),
@@ -33,7 +33,8 @@ pub fn read_steering(state_dir: &Path) -> Result<Option<OperatorState>, String> 
 
 /// If it fails, and the old file would let kedge do more than it may, the next start will not trust that file.
 pub fn write_steering(state_dir: &Path, operator_state: &OperatorState) -> io::Result<()> {
-    let (path, outdated) = (state_dir.join(OPERATOR_STATE), state_dir.join(OUTDATED));
+    let path = state_dir.join(OPERATOR_STATE);
+    let outdated = state_dir.join(OUTDATED);
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(state_dir)?;
         file.write_all(&serde_json::to_vec(operator_state)?)?;

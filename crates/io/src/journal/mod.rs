@@ -124,14 +124,18 @@ impl dyn Journal {
 
     /// Copies what planning reads.
     pub fn copy_from(&self, other: &(dyn Journal + 'static), desired: &Desired) {
-        desired.scopes().iter().for_each(|scope| self.set_record(scope, &other.record(scope)));
+        for scope in &desired.scopes() {
+            self.set_record(scope, &other.record(scope));
+        }
         for cluster in desired.clusters.values() {
             self.amend_metal(cluster, |marks| *marks = other.metal(cluster));
             for (node, rollout) in other.config_rollouts(cluster) {
                 self.set_config_rollout(cluster, &node, rollout);
             }
         }
-        desired.proxmox.keys().for_each(|name| self.set_sdn_token(name, other.sdn_token(name).as_deref()));
+        for name in desired.proxmox.keys() {
+            self.set_sdn_token(name, other.sdn_token(name).as_deref());
+        }
     }
 
     pub fn operator_state(&self) -> OperatorState {

@@ -70,7 +70,10 @@ fn verify(plain: &[u8]) -> Result<(), Problem> {
     let whole = plain
         .split_last_chunk::<32>()
         .is_some_and(|(data, hash)| !data.is_empty() && Sha256::digest(data)[..] == hash[..]);
-    whole.then_some(()).ok_or_else(|| Problem::new("the snapshot is cut short or damaged: its checksum is wrong"))
+    if !whole {
+        return Err(Problem::new("the snapshot is cut short or damaged: its checksum is wrong"));
+    }
+    Ok(())
 }
 
 /// `snapshots/CLUSTER/` in the state directory.
@@ -117,9 +120,10 @@ impl SnapshotFolder {
             file.persist(folder.join(snapshot.file_name()))?;
             // The new one must outlast a power cut before an old one goes.
             std::fs::File::open(&folder)?.sync_all()?;
-            expired(earlier, snapshot, keep)
-                .iter()
-                .try_for_each(|old| std::fs::remove_file(folder.join(old.file_name())))
+            for old in expired(earlier, snapshot, keep) {
+                std::fs::remove_file(folder.join(old.file_name()))?;
+            }
+            Ok::<_, std::io::Error>(())
         };
         save()
             .map_err(|error| Problem::new(format!("cannot save the etcd snapshot: {error}")).in_file(folder.display()))

@@ -58,7 +58,10 @@ impl Store {
         match db.get(FORMAT.0)? {
             Some(format) if format == FORMAT.1 => {}
             Some(_) => return Err(Failure::Newer),
-            None if is_new => drop((db.insert(FORMAT.0, FORMAT.1)?, db.flush()?)),
+            None if is_new => {
+                db.insert(FORMAT.0, FORMAT.1)?;
+                db.flush()?;
+            }
             // sled drops what it cannot read, and says nothing.
             None => return Err(Failure::Damaged("its contents are gone".into())),
         }
@@ -69,7 +72,7 @@ impl Store {
             values.insert(String::from_utf8_lossy(&key).into_owned(), value.to_vec());
         }
         let mut store = Self { events: db.open_tree("events")?, db, last_id: 0, bytes: 0 };
-        for entry in store.events.iter() {
+        for entry in &store.events {
             let (id, json) = entry?;
             store.last_id = id.as_ref().try_into().map_or(store.last_id, u64::from_be_bytes);
             store.bytes += json.len() as u64;
@@ -79,7 +82,8 @@ impl Store {
 
     pub fn append(&mut self, event: &Event) -> Result<(), Failure> {
         let json = serde_json::to_vec(event).expect("an event has a JSON form");
-        (self.last_id, self.bytes) = (self.last_id + 1, self.bytes + json.len() as u64);
+        self.last_id += 1;
+        self.bytes += json.len() as u64;
         Ok(self.events.insert(self.last_id.to_be_bytes(), json).map(drop)?)
     }
 
@@ -103,7 +107,9 @@ impl Store {
     }
 
     pub fn put<'a>(&self, values: impl IntoIterator<Item = (&'a String, &'a Vec<u8>)>) -> Result<(), Failure> {
-        values.into_iter().try_for_each(|(key, value)| self.db.insert(key, &value[..]).map(drop))?;
+        for (key, value) in values {
+            self.db.insert(key, &value[..])?;
+        }
         self.flush()
     }
 

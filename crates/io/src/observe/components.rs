@@ -10,12 +10,15 @@ use renders::Renders;
 
 use crate::clients::kubernetes::{Error, Manager, Revision, Server};
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Cluster, Component, ComponentMark, DiffResult, Effects, Ignore, InventoryEntry, LiveComponent, LiveObject,
+    LiveRelease, Manifest, ObjectId, Prunable, Redactor,
+};
 
 const OBJECTS_AT_ONCE: usize = 8;
 const READS: usize = 3;
 
-/// An object, if it exists, and the resource version that was judged.
+/// An object, if it exists, and the resource version that was compared.
 type Comparison = Result<Option<(LiveObject, String)>, Error>;
 
 #[derive(Default)]
@@ -34,9 +37,11 @@ pub async fn read(
     remembered: &mut BTreeMap<String, Remembered>,
 ) -> BTreeMap<String, Result<LiveComponent, Problem>> {
     let declared = cluster.components.iter().map(|component| &component.name);
-    let (mut earlier, mut seen) = (std::mem::take(remembered), BTreeMap::new());
+    let mut earlier = std::mem::take(remembered);
+    let mut seen = BTreeMap::new();
     for name in std::collections::BTreeSet::from_iter(declared.chain(marks.keys())) {
-        let (component, mut memory) = (cluster.component(name), earlier.remove(name).unwrap_or_default());
+        let component = cluster.component(name);
+        let mut memory = earlier.remove(name).unwrap_or_default();
         let live = match marks.get(name).map(Result::as_ref).transpose() {
             Err(problem) => Err(problem.clone()),
             Ok(Some(mark)) if mark.is_let_go(component) => Ok(LiveComponent::default()),
@@ -96,7 +101,8 @@ impl Reader<'_> {
         let mut live = LiveComponent { release, prunables: self.prunables().await?, ..LiveComponent::default() };
         let Some(component) = self.component else { return Ok(live) };
         if memory.ignore != component.ignore {
-            (memory.ignore, memory.equal) = (component.ignore.clone(), BTreeMap::new());
+            memory.ignore = component.ignore.clone();
+            memory.equal = BTreeMap::new();
         }
         let earlier = Remembered { equal: std::mem::take(&mut memory.equal), ..Remembered::default() };
         let deployed = live.release.iter().filter(|release| release.is_deployed() && component.release.is_some());
@@ -118,26 +124,21 @@ impl Reader<'_> {
         let comparisons: Vec<_> =
             manifests.iter().map(|manifest| self.compare(manifest, manager, &memory.ignore, earlier)).collect();
         let results: Vec<_> = futures::stream::iter(comparisons).buffered(OBJECTS_AT_ONCE).collect().await;
-        let note = |(manifest, result): (&Manifest, Comparison)| {
-            let unseen = |diff| LiveObject {
-                wanted: manifest.clone(),
-                diff,
-                unhealthy_reason: None,
-                is_foreign: false,
-                effects: Effects::default(),
-            };
-            match result {
+        let mut objects = Vec::new();
+        for (manifest, result) in manifests.iter().zip(results) {
+            let object = match result {
                 Ok(Some((object, version))) => {
                     if matches!(object.diff, DiffResult::Equal) {
                         memory.equal.insert(manifest.id.clone(), (manifest.clone(), version, object.clone()));
                     }
                     object
                 }
-                Ok(None) => unseen(DiffResult::Missing),
-                Err(error) => unseen(DiffResult::Unknown(Problem::from(error).message.into())),
-            }
-        };
-        manifests.iter().zip(results).map(note).collect()
+                Ok(None) => not_compared(manifest, DiffResult::Missing),
+                Err(error) => not_compared(manifest, DiffResult::Unknown(Problem::from(error).message.into())),
+            };
+            objects.push(object);
+        }
+        objects
     }
 
     async fn compare(
@@ -171,5 +172,15 @@ impl Reader<'_> {
             }
         }
         Ok(prunables)
+    }
+}
+
+fn not_compared(manifest: &Manifest, diff: DiffResult) -> LiveObject {
+    LiveObject {
+        wanted: manifest.clone(),
+        diff,
+        unhealthy_reason: None,
+        is_foreign: false,
+        effects: Effects::default(),
     }
 }

@@ -24,8 +24,10 @@ pub async fn read(view: &CachedProxmox, needs: &Needs<'_>, proxmox_state: &mut P
     let is_unmade = |guest: &&VmSpec| proxmox_state.listed.get(&guest.vmid).is_none_or(|listed| listed.is_half_made);
     let unmade: Vec<_> = needs.guests.iter().copied().filter(is_unmade).collect();
     if !unmade.is_empty() || needs.has_rules || needs.is_crowded(proxmox_state) {
-        ((proxmox_state.inventory.memory_mib, proxmox_state.inventory.storages), proxmox_state.inventory.manager) =
-            view.capacity().await?;
+        let ((memory_mib, storages), manager) = view.capacity().await?;
+        proxmox_state.inventory.memory_mib = memory_mib;
+        proxmox_state.inventory.storages = storages;
+        proxmox_state.inventory.manager = manager;
     }
     let ceph_storages = needs.settings.ceph_pools.iter().filter(|(_, pool)| pool.is_storage);
     proxmox_state.inventory.ceph_storages = ceph_storages.map(|(name, _)| name.clone()).collect();
@@ -34,7 +36,8 @@ pub async fn read(view: &CachedProxmox, needs: &Needs<'_>, proxmox_state: &mut P
     if needs.guests.iter().any(|guest| guest.pool.is_some() && is_outside(guest)) {
         proxmox_state.inventory.pools = proxmox.pools().await?;
     }
-    let (mut support_vms, mut files) = (needs.disk_holders(), BTreeSet::new());
+    let mut support_vms = needs.disk_holders();
+    let mut files = BTreeSet::new();
     for (guest, download) in unmade.iter().filter_map(|guest| Some((guest, guest.source.download()?))) {
         for host in proxmox_state.hosts_for(guest) {
             let template = proxmox_state.template_for(needs.site, guest, host);
@@ -68,12 +71,16 @@ pub async fn vnets(
     let reads = join_all(places.iter().map(|(host, zone)| proxmox.vnet_states(host, zone))).await;
     let mut states = VnetStates::new();
     for ((host, zone), read) in places.into_iter().zip(reads) {
-        let unread = |error| {
-            let (why, own) =
-                (Problem::from(error), vnets.iter().filter(|vnet| settings.sdn.zone_of(vnet) == Some(zone)));
-            own.map(|vnet| (vnet.to_string(), Some(why.to_string()))).collect()
-        };
-        states.entry(host.clone()).or_default().extend(read.unwrap_or_else(unread));
+        let of_host = states.entry(host.clone()).or_default();
+        match read {
+            Ok(read) => of_host.extend(read),
+            Err(error) => {
+                let why = Problem::from(error).to_string();
+                for vnet in vnets.iter().filter(|vnet| settings.sdn.zone_of(vnet) == Some(zone)) {
+                    of_host.insert(vnet.to_string(), Some(why.clone()));
+                }
+            }
+        }
     }
     states
 }

@@ -34,12 +34,17 @@ async fn read_from(
     }
     let mut failing_checks = Vec::new();
     for (position, check) in cluster.policy.checks.iter().enumerate() {
-        failing_checks.extend(server.objection(check).await.map(|objection| (position, objection)));
+        if let Some(reason) = server.objection(check).await {
+            failing_checks.push((position, reason));
+        }
     }
-    let (wanted, mut removed_apis_in_use) = (cluster.kubernetes.minor(), Vec::new());
+    let wanted = cluster.kubernetes.minor();
+    let mut removed_apis_in_use = Vec::new();
     if nodes.iter().filter_map(|node| node.kubelet.as_ref()).any(|version| version.minor() < wanted) {
         for api in compatibility::removed_apis(wanted) {
-            removed_apis_in_use.extend(server.has_objects_of(api).await?.then_some(*api));
+            if server.has_objects_of(api).await? {
+                removed_apis_in_use.push(*api);
+            }
         }
     }
     Ok(KubernetesState { server: address, nodes, static_pods, failing_checks, removed_apis_in_use, marks })

@@ -103,7 +103,8 @@ async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
         }
     }
     // First, so that nothing read before a reboot is taken for the state after it.
-    let (connection, boot_id) = (client.connection(), client.boot_id().await?);
+    let connection = client.connection();
+    let boot_id = client.boot_id().await?;
     memory.boot_id = connection.filter(stands).map(|connection| (connection, boot_id.clone()));
     Ok((boot_id, read().await?))
 }
@@ -118,7 +119,10 @@ fn parse(stored: &StoredConfig, node: Option<&NodeSpec>) -> Result<LiveConfig, E
 
 /// The control planes to ask about the whole cluster: healthy voters, those that are being worked on last.
 pub fn voters<'a>(marks: impl Iterator<Item = &'a Mark>, machines: &BTreeMap<MachineId, Machine>) -> Vec<Ipv4Addr> {
-    let votes = |machine: &Machine| matches!(machine, Machine::Configured(talos) if matches!(talos.etcd, Seen::Known(LocalEtcd::Healthy { learner: false, .. })));
+    let votes = |machine: &Machine| {
+        let Machine::Configured(talos) = machine else { return false };
+        matches!(talos.etcd, Seen::Known(LocalEtcd::Healthy { learner: false, .. }))
+    };
     let mut marks: Vec<_> = marks.filter(|mark| machines.get(&mark.machine_id()).is_some_and(votes)).collect();
     marks.sort_by_key(|mark| mark.claim.is_some());
     marks.into_iter().filter_map(|mark| mark.ip).collect()

@@ -45,7 +45,8 @@ pub fn sources<'a>(
 pub async fn read(
     clients: &ClusterClients,
     cluster: &Cluster,
-    (server, sources): (Ipv4Addr, &[(Ipv4Addr, &TalosState)]),
+    server: Ipv4Addr,
+    sources: &[(Ipv4Addr, &TalosState)],
     memory: &mut Option<Remembered>,
     now: Time,
 ) -> Seen<Manifests> {
@@ -79,7 +80,8 @@ async fn compare(
     last: Manifests,
 ) -> Result<(Manifests, bool), Problem> {
     let server = clients.kubernetes.at(server);
-    let (mut objects, mut is_whole) = (BTreeMap::new(), true);
+    let mut objects = BTreeMap::new();
+    let mut is_whole = true;
     for (address, _) in sources {
         let node = clients.talos.node(*address);
         is_whole &= node.has_all_manifests().await?;
@@ -106,7 +108,10 @@ async fn compare(
         }
         manifests.digests.insert(key, digest);
     }
-    let unrendered = inventory.iter().filter(|key| is_whole && !manifests.digests.contains_key(*key));
+    if !is_whole {
+        return Ok((manifests, false));
+    }
+    let unrendered = inventory.iter().filter(|key| !manifests.digests.contains_key(*key));
     for key in unrendered.filter_map(|key| InventoryKey::parse(key)).collect::<Vec<_>>() {
         if server.is_still_from_manifest(&key).await? {
             manifests.unrendered.push(key);

@@ -65,7 +65,8 @@ impl Observer {
         stored: Stored,
         now: Time,
     ) -> Result<Observed, Problem> {
-        let (talos, hypervisor) = (&clients.talos, view.zip(cluster.proxmox.as_deref()));
+        let talos = &clients.talos;
+        let hypervisor = view.zip(cluster.proxmox.as_deref());
         let proxmox = view.map(|view| &*view.client);
         let mut proxmox_state = match hypervisor {
             Some((view, settings)) => view.proxmox_state(desired, settings, now).await?,
@@ -77,39 +78,50 @@ impl Observer {
             proxmox_state.undeclared_vms.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
         let vmids = cluster.guests().map(|guest| guest.vmid).chain(undeclared_vms.map(|vm| vm.vmid));
         let mut remembered = std::mem::take(&mut self.remembered);
-        let reads: Vec<_> = (vmids.map(MachineId::Vm).chain(metal.values().map(Mark::machine_id)))
-            .map(|machine_id| {
-                let (proxmox_state, metal, memory) =
-                    (&proxmox_state, &metal, remembered.remove(&machine_id).unwrap_or_default());
-                async move {
-                    let sighting = match (&machine_id, proxmox) {
-                        (MachineId::Vm(vmid), Some(proxmox)) => {
-                            in_vm(proxmox, talos, proxmox_state, (cluster, rollouts), *vmid, memory).await
-                        }
-                        (MachineId::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
-                        (MachineId::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
-                    };
-                    (machine_id, sighting)
-                }
-            })
-            .collect();
-        let (mut vms, mut machines) = (BTreeMap::new(), BTreeMap::new());
-        let (mut leases, mut unmarked) = (BTreeMap::new(), BTreeMap::new());
+        let mut reads = Vec::new();
+        for machine_id in vmids.map(MachineId::Vm).chain(metal.values().map(Mark::machine_id)) {
+            let memory = remembered.remove(&machine_id).unwrap_or_default();
+            let proxmox_state = &proxmox_state;
+            let metal = &metal;
+            reads.push(async move {
+                let sighting = match (&machine_id, proxmox) {
+                    (MachineId::Vm(vmid), Some(proxmox)) => {
+                        in_vm(proxmox, talos, proxmox_state, cluster, rollouts, *vmid, memory).await
+                    }
+                    (MachineId::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
+                    (MachineId::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
+                };
+                (machine_id, sighting)
+            });
+        }
+        let mut vms = BTreeMap::new();
+        let mut machines = BTreeMap::new();
+        let mut leases = BTreeMap::new();
+        let mut unmarked = BTreeMap::new();
         let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
         while let Some((machine_id, Sighting { vm, machine, lease, unmarked: mark, memory })) = reads.next().await {
             if let MachineId::Vm(vmid) = machine_id {
-                vms.extend(vm.map(|vm| (vmid, vm)));
-                unmarked.extend(mark.map(|mark| (vmid, mark)));
-                leases.extend(lease.map(|lease| (vmid, lease)));
+                if let Some(vm) = vm {
+                    vms.insert(vmid, vm);
+                }
+                if let Some(mark) = mark {
+                    unmarked.insert(vmid, mark);
+                }
+                if let Some(lease) = lease {
+                    leases.insert(vmid, lease);
+                }
             }
-            machines.extend(machine.map(|machine| (machine_id.clone(), machine)));
+            if let Some(machine) = machine {
+                machines.insert(machine_id.clone(), machine);
+            }
             self.remembered.insert(machine_id, memory);
         }
         drop(reads);
         let has_no_vm = !vms.is_empty() && vms.values().all(|vm| matches!(vm, Seen::Absent));
         let runs_elsewhere = if has_no_vm { nodes::answering_control_plane(talos, cluster).await } else { None };
         if let Some((view, settings)) = hypervisor {
-            let (guests, has_rules) = (cluster.guests().collect(), !cluster.rules.is_empty());
+            let guests = cluster.guests().collect();
+            let has_rules = !cluster.rules.is_empty();
             let needs = inventory::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
             inventory::read(view, &needs, &mut proxmox_state).await?;
         }
@@ -120,13 +132,14 @@ impl Observer {
         if let Seen::Known(kubernetes) = &mut kubernetes {
             self.pods.fill(kubernetes);
         }
-        let (mut components, mut manifests) = (BTreeMap::new(), Seen::Absent);
+        let mut components = BTreeMap::new();
+        let mut manifests = Seen::Absent;
         if let Some(KubernetesState { server, marks, nodes, .. }) = kubernetes.known() {
             nodes::update_metal(&mut metal, cluster, nodes);
             components = components::read(&clients.kubernetes.at(*server), cluster, marks, &mut self.components).await;
             let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).filter(|mark| mark.is_of(cluster));
             if let Some(sources) = manifests::sources(marks.chain(metal.values()), &machines) {
-                manifests = manifests::read(clients, cluster, (*server, &sources), &mut self.manifests, now).await;
+                manifests = manifests::read(clients, cluster, *server, &sources, &mut self.manifests, now).await;
             }
         }
         // Bare metal that has left both Git and the journal.
@@ -171,11 +184,14 @@ async fn in_vm(
     proxmox: &ProxmoxClient,
     talos: &TalosClient,
     proxmox_state: &ProxmoxState,
-    (cluster, rollouts): (&Cluster, &BTreeMap<String, ConfigRollout>),
+    cluster: &Cluster,
+    rollouts: &BTreeMap<String, ConfigRollout>,
     vmid: VmId,
     mut memory: Remembered,
 ) -> Sighting {
-    let (mut vm, mut machine, mut lease) = (proxmox_state::vm(proxmox, proxmox_state, vmid).await, None, None);
+    let mut vm = proxmox_state::vm(proxmox, proxmox_state, vmid).await;
+    let mut machine = None;
+    let mut lease = None;
     if let Seen::Known(live) = &mut vm {
         let generation = live.generation().map(String::from);
         if let Some(mark) = live.mark.as_mut().filter(|mark| mark.is_of(cluster)) {
@@ -191,7 +207,7 @@ async fn in_vm(
     {
         let mut found = nodes::at_its_address(talos, cluster, mark, &mut memory).await;
         if mark.dhcp {
-            (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, (live, mark), found).await;
+            (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, live, mark, found).await;
         }
         // The list's status lags, so silence may mean that the VM has just stopped.
         if matches!(found, Machine::Unreachable(_)) {

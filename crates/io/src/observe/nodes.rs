@@ -23,7 +23,8 @@ pub async fn confirm_lease(
     proxmox: &ProxmoxClient,
     talos: &TalosClient,
     cluster: &Cluster,
-    (vm, mark): (&LiveVm, &Mark),
+    vm: &LiveVm,
+    mark: &Mark,
     found: Machine,
 ) -> (Machine, Option<Ipv4Addr>) {
     let uuid = match (&found, mark.ip) {
@@ -58,7 +59,10 @@ pub async fn in_unmarked(
         Some(address) => address,
         None => proxmox.guest_addresses(vm).await.ok()?.into_iter().find(|it| Some(*it) != cluster.network.vip)?,
     };
-    talos.node(address).hardware_ids().await.ok().filter(|hardware_ids| hardware_ids.match_score(vm) > 0)?;
+    let hardware_ids = talos.node(address).hardware_ids().await.ok()?;
+    if hardware_ids.match_score(vm) == 0 {
+        return None;
+    }
     let mark = Mark { ip: Some(address), ..Mark::new(cluster, node) };
     let machine = machines::read(talos, address, &mark, Some(node), memory).await;
     matches!(machine, Machine::Configured(_)).then_some((mark, machine))

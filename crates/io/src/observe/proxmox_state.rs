@@ -52,9 +52,10 @@ pub async fn read(
     let is_due = |vmid: &VmId| {
         let known = unmanaged_vms.known();
         let fresh = known.get(vmid).filter(|reading| now < reading.at + fresh_for);
-        match declared.contains(vmid) {
-            true => has_unmade && fresh.is_none(),
-            false => fresh.is_none_or(|reading| reading.site.as_ref() == Some(&desired.site)),
+        if declared.contains(vmid) {
+            has_unmade && fresh.is_none()
+        } else {
+            fresh.is_none_or(|reading| reading.site.as_ref() == Some(&desired.site))
         }
     };
     unmanaged_vms
@@ -84,14 +85,17 @@ pub async fn read(
             undeclared_vms.push(vm);
         }
     }
-    let marked_vms = match has_unmade {
-        true => Arc::new(unmanaged_vms.known().values().filter_map(|reading| reading.holder.clone()).collect()),
-        false => Arc::default(),
+    let marked_vms = if has_unmade {
+        Arc::new(unmanaged_vms.known().values().filter_map(|reading| reading.holder.clone()).collect())
+    } else {
+        Arc::default()
     };
     for vm in &mut undeclared_vms {
         vm.running = proxmox.is_running(&vm.host, vm.vmid).await.unwrap_or(true);
     }
-    let (listed, ha_resources, ha_rules) = (listed.into(), ha_resources.into(), ha_rules.into());
+    let listed = listed.into();
+    let ha_resources = ha_resources.into();
+    let ha_rules = ha_rules.into();
     Ok(ProxmoxState {
         hosts,
         listed,
@@ -127,7 +131,9 @@ pub async fn as_listed(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vm
     let read = async {
         let Some(listed) = find(proxmox, proxmox_state, vmid).await? else { return Ok(None) };
         let mut vm = config(proxmox, &proxmox_state.hosts, &listed, vmid).await?;
-        if let Some(lock) = vm.lock().filter(|_| vm.is_half_made()) {
+        if let Some(lock) = vm.lock()
+            && vm.is_half_made()
+        {
             // The task may have ended between the two reads.
             let cloning = !proxmox.active_tasks(&listed.host, &format!("qm{lock}")).await?.is_empty();
             vm = if cloning {

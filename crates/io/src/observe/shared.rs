@@ -18,7 +18,8 @@ pub async fn read(
     has_token: bool,
     now: Time,
 ) -> Result<SharedState, Problem> {
-    let (proxmox, mut proxmox_state) = (&*view.client, view.proxmox_state(desired, settings, now).await?);
+    let proxmox = &*view.client;
+    let mut proxmox_state = view.proxmox_state(desired, settings, now).await?;
     let vms = plain_vms(proxmox, &proxmox_state, &settings.vms).await;
     let guests: Vec<_> = desired.guests_on(settings).map(|(guest, _)| guest).collect();
     let pools: BTreeSet<_> = guests.iter().filter_map(|guest| guest.pool.as_ref()).collect();
@@ -28,8 +29,9 @@ pub async fn read(
 
     let mut hidden_pools = BTreeMap::new();
     for pool in pools.into_iter().filter(|pool| !proxmox_state.has_pool(pool)) {
-        let sight = proxmox.require(&format!("/pool/{pool}"), "Pool.Audit").await;
-        hidden_pools.extend(sight.err().map(|problem| (pool.clone(), problem)));
+        if let Err(problem) = proxmox.require(&format!("/pool/{pool}"), "Pool.Audit").await {
+            hidden_pools.insert(pool.clone(), problem);
+        }
     }
     let mut sdn = None;
     if has_token || !settings.sdn.0.is_empty() {
@@ -39,7 +41,9 @@ pub async fn read(
         proxmox_state.inventory.vnets = inventory::vnets(proxmox, settings, &proxmox_state, &vnets.collect()).await;
     }
     let mut ceph_pools = None;
-    if let Some(host) = proxmox_state.online_hosts().next().filter(|_| !settings.ceph_pools.is_empty()) {
+    if !settings.ceph_pools.is_empty()
+        && let Some(host) = proxmox_state.online_hosts().next()
+    {
         ceph_pools = Some(proxmox.ceph_pools(host).await.map_err(Problem::from));
     }
     Ok(SharedState { proxmox_state, vms, sdn, ceph_pools, hidden_pools })

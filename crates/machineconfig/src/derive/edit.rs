@@ -72,9 +72,13 @@ impl Patches {
         let mut patches = Self::default();
         for Edit { header, removed, added, is_secret } in edits {
             let removals = if added.is_empty() { &mut patches.plain } else { &mut patches.removals };
-            removed.iter().for_each(|path| put(removals, header, path, json!({"$patch": "delete"}).into()));
+            for path in removed {
+                put(removals, header, path, json!({"$patch": "delete"}).into());
+            }
             let additions = if *is_secret { &mut patches.secret } else { &mut patches.plain };
-            added.iter().for_each(|(path, value)| put(additions, header, path, value.clone()));
+            for (path, value) in added {
+                put(additions, header, path, value.clone());
+            }
         }
         patches
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use edit::Edit;
 pub use edit::Patches;
 
-use super::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
+use super::releases::{self, NEWEST_KNOWN, OLDEST_KNOWN};
 use super::{Bundle, Config, Inputs, KubeComponent, Patch, render};
 use kedge_base::problem::Problems;
 use kedge_base::{Minor, Role};
@@ -59,23 +59,29 @@ pub fn derive(specimens: &[TargetConfig], bundle: &Bundle) -> Result<Derived, Pr
         let own = edits.iter().filter(|(scope, _)| scope.holds(node, ways[node].inputs.role));
         ways[node].is_rendered_by(&Vec::from_iter(own.map(|(_, edits)| &edits[..])))
     };
-    let (mut edits, mut unpatched) = (shared(&ways), Vec::new());
+    let mut edits = shared(&ways);
+    let mut unpatched = Vec::new();
     // A ready-made config would get the shared patches too, so beside one nothing is shared.
     if !(0..ways.len()).all(|node| renders(&edits, node)) {
         edits = ways.iter().enumerate().map(|(node, way)| (Scope::One(node), way.edits.clone())).collect();
         unpatched.extend((0..ways.len()).filter(|node| !renders(&edits, *node)));
-        unpatched.iter().for_each(|node| drop(edits.remove(&Scope::One(*node))));
-    }
-    let node = |(node, (way, specimen)): (usize, (&Way, &TargetConfig))| {
-        let live = as_versioned(&specimen.config, &way.inputs).with_installer_image(&way.inputs.installer_image);
-        DerivedNode {
-            ready_made: unpatched.contains(&node).then(|| way.target.clone()),
-            additions: way.target.diff(&live, way.inputs.talos.minor()).into_iter().map(|found| found.path).collect(),
+        for node in &unpatched {
+            edits.remove(&Scope::One(*node));
         }
-    };
-    let nodes = ways.iter().zip(specimens).enumerate().map(node).collect();
+    }
+    let mut nodes = Vec::new();
+    for (node, (way, specimen)) in ways.iter().zip(specimens).enumerate() {
+        let live = as_versioned(&specimen.config, &way.inputs).with_installer_image(&way.inputs.installer_image);
+        let differences = way.target.diff(&live, way.inputs.talos.minor());
+        nodes.push(DerivedNode {
+            ready_made: unpatched.contains(&node).then(|| way.target.clone()),
+            additions: differences.into_iter().map(|difference| difference.path).collect(),
+        });
+    }
     let images = ways.iter().flat_map(Way::versioned_images).collect();
-    edits.values_mut().flatten().for_each(|edit| edit.unpin(&images));
+    for edit in edits.values_mut().flatten() {
+        edit.unpin(&images);
+    }
     Ok(Derived {
         contract,
         patches: edits.into_iter().map(|(scope, edits)| (scope, Patches::of(&edits))).collect(),
@@ -111,7 +117,7 @@ fn nearest_contract(specimens: &[TargetConfig], bundle: &Bundle) -> Result<Minor
     let samples = BTreeMap::from_iter(specimens.iter().map(|specimen| (specimen.inputs.role, specimen)));
     let newest = specimens.iter().map(|specimen| specimen.inputs.contract).fold(NEWEST_KNOWN, Minor::min);
     let mut costs = Vec::new();
-    for contract in (OLDEST_KNOWN.minor..=newest.max(OLDEST_KNOWN).minor).rev().map(Minor::v1) {
+    for contract in releases::known().rev().filter(|contract| *contract <= newest.max(OLDEST_KNOWN)) {
         let ways = samples.values().map(|specimen| Way::find(specimen, contract, bundle));
         let ways = ways.collect::<Result<Vec<_>, _>>()?;
         let failures = ways.iter().filter(|way| !way.is_rendered_by(&[&way.edits])).count();
@@ -123,14 +129,17 @@ fn nearest_contract(specimens: &[TargetConfig], bundle: &Bundle) -> Result<Minor
 /// Puts each edit with the most nodes that have it, as it is or but for their own name and address.
 fn shared(ways: &[Way]) -> BTreeMap<Scope, Vec<Edit>> {
     let forms = |way: &Way| Vec::from_iter(way.edits.iter().map(|edit| [edit.general(&way.inputs), edit.clone()]));
-    let (mut left, mut scopes) = (Vec::from_iter(ways.iter().map(forms)), BTreeMap::<_, Vec<_>>::new());
+    let mut left = Vec::from_iter(ways.iter().map(forms));
+    let mut scopes = BTreeMap::<_, Vec<_>>::new();
     while let Some(edit) = left.iter().flatten().next().cloned() {
         let holders = |form: usize| {
             Vec::from_iter((0..ways.len()).filter(|node| left[*node].iter().any(|own| own[form] == edit[form])))
         };
         let [general, literal] = [0, 1].map(holders);
         let (form, nodes) = if general.len() > literal.len() { (0, general) } else { (1, literal) };
-        nodes.iter().for_each(|node| left[*node].retain(|own| own[form] != edit[form]));
+        for node in &nodes {
+            left[*node].retain(|own| own[form] != edit[form]);
+        }
         scopes.entry(Scope::of(nodes, ways)).or_default().push(edit[form].clone());
     }
     scopes
@@ -147,14 +156,17 @@ impl<'a> Way<'a> {
         let inputs = Inputs { contract, ..specimen.inputs.clone() };
         let live = as_versioned(&specimen.config, &inputs);
         let target = render(&inputs, bundle, Some(&live), &[], &BTreeMap::new()).map_err(|mut problems| {
-            let name = |message| format!("the config of {}: {message}", inputs.node_name);
-            problems.0.iter_mut().for_each(|it| (it.message, it.line) = (name(it.message.clone()), None));
+            for problem in &mut problems.0 {
+                problem.message = format!("the config of {}: {}", inputs.node_name, problem.message);
+                problem.line = None;
+            }
             problems
         })?;
         let mut way =
             Self { edits: search::edits(&inputs, bundle, &target.config)?, target: target.config, inputs, bundle };
         // kedge adds some things by itself, such as the VIP.
-        let plain = Inputs { vip: way.inputs.vip.filter(|_| way.inputs.is_nocloud), ..way.inputs.clone() };
+        let vip = if way.inputs.is_nocloud { way.inputs.vip } else { None };
+        let plain = Inputs { vip, ..way.inputs.clone() };
         if let Ok(unpatched) = render(&plain, bundle, None, &[], &BTreeMap::new()) {
             for added in search::edits(&way.inputs, bundle, &unpatched.config)? {
                 let rest: Vec<_> = way.edits.iter().filter(|edit| **edit != added).cloned().collect();

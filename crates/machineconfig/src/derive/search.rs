@@ -24,14 +24,17 @@ pub fn edits(inputs: &Inputs, bundle: &Bundle, target: &Config) -> Result<Vec<Ed
     remove_installer_image(&mut wanted);
     let mut pairs: IndexMap<Id, [Option<&Node>; 2]> = IndexMap::new();
     for (side, documents) in [&generated, &wanted].into_iter().enumerate() {
-        documents.iter().for_each(|document| pairs.entry(Id::of(document)).or_default()[side] = Some(document));
+        for document in documents {
+            pairs.entry(Id::of(document)).or_default()[side] = Some(document);
+        }
     }
     let redactor = Redactor(&[target.secrecy()]);
     let of_document = |(id, [old, new]): (Id, [Option<&Node>; 2])| {
         let is_legacy = id.kind() == LEGACY;
         let names = |(key, _): &(&String, &Node)| !is_legacy && (HEADER.contains(&key.as_str()) || *key == "name");
         let header = new.or(old)?.as_map()?.iter().filter(names).map(|(key, node)| (key.clone(), node.clone()));
-        let (header, shown) = (Value::Map(header.collect()).into(), new.map(|new| redactor.document(new)));
+        let header = Value::Map(header.collect()).into();
+        let shown = new.map(|new| redactor.document(new));
         let edits = Search { old, new, shown, header, dialect }.at(&Path::new())?;
         // A patch to such a document clears some of the fields that it leaves out, so its edits stay together.
         Some(if is_legacy { edits } else { Vec::from_iter(edits.into_iter().reduce(joined)) })
@@ -62,14 +65,15 @@ fn below<'a>(document: Option<&'a Node>, path: &Path) -> Option<&'a Node> {
 impl Search<'_> {
     /// The first that works of: editing what is below, appending, setting, deleting, and deleting and then setting.
     fn at(&self, path: &Path) -> Option<Vec<Edit>> {
-        let (old, new) = (below(self.old, path), below(self.new, path));
+        let old = below(self.old, path);
+        let new = below(self.new, path);
         if old == new {
             return Some(Vec::new());
         }
         let edit = |removes: bool, value: Option<Node>| {
             vec![Edit {
                 header: self.header.clone(),
-                removed: Vec::from_iter(removes.then(|| path.clone())),
+                removed: if removes { vec![path.clone()] } else { Vec::new() },
                 is_secret: value.is_some() && below(self.shown.as_ref(), path) != new,
                 added: Vec::from_iter(value.map(|value| (path.clone(), value))),
             }]
@@ -91,7 +95,8 @@ impl Search<'_> {
 
     fn piecewise(&self, path: &Path) -> Option<Vec<Edit>> {
         self.old?;
-        let (old, new) = (below(self.old, path).and_then(Node::as_map), below(self.new, path)?.as_map()?);
+        let old = below(self.old, path).and_then(Node::as_map);
+        let new = below(self.new, path)?.as_map()?;
         let keys: IndexSet<_> = new.keys().chain(old.into_iter().flat_map(Map::keys)).collect();
         let parts = keys.into_iter().map(|key| self.at(&[path, slice::from_ref(key)].concat()));
         Some(parts.collect::<Option<Vec<_>>>()?.concat())

@@ -65,7 +65,8 @@ impl Extraction {
     }
 
     fn deletion(&self, map: &Map, lists: usize, is_item: bool) -> Result<Deletion, Problem> {
-        let (line, place) = (map["$patch"].line, self.origin.path(&self.path, "."));
+        let line = map["$patch"].line;
+        let place = self.origin.path(&self.path, ".");
         if lists > usize::from(is_item) {
             let problem = Problem::new(format!("cannot delete `{place}`, which is inside a list item")).at_line(line);
             return Err(problem.hint("delete the whole item, and add it again as it should be"));
@@ -131,7 +132,10 @@ impl Deletion {
             Type::Text | Type::Choice(..) => true,
             of => matches!(of.pointee(), Type::Formatted(format) if *format != Format::ByteCount),
         };
-        let wanted = wanted.as_scalar().filter(|_| printable)?.text();
+        if !printable {
+            return None;
+        }
+        let wanted = wanted.as_scalar()?.text();
         let index = items.iter().position(|item| document::text_at(item, &[key]).unwrap_or_default() == wanted)?;
         items.remove(index);
         Some(())

@@ -99,9 +99,10 @@ impl<'a> Operation<'a> {
             }
             Verb::Test => {
                 let holds = reach(document, &self.path).map_or(in_map && given().is_null(), |node| *node == given());
-                return holds
-                    .then_some(())
-                    .ok_or_else(|| Problem::new(format!("the test of `/{}` failed", origin.path(&self.path, "/"))));
+                if holds {
+                    return Ok(());
+                }
+                return Err(Problem::new(format!("the test of `/{}` failed", origin.path(&self.path, "/"))));
             }
         };
         put(document, &self.path, value).ok_or_else(|| {
@@ -137,7 +138,9 @@ fn take(document: &mut Node, path: &[String]) -> Option<Node> {
 fn put(document: &mut Node, path: &[String], value: Node) -> Option<()> {
     let (key, parent) = path.split_last()?;
     match &mut reach(document, parent)?.value {
-        Value::Map(map) => drop(map.insert(key.clone(), value)),
+        Value::Map(map) => {
+            map.insert(key.clone(), value);
+        }
         Value::List(items) if key == "-" => items.push(value),
         Value::List(items) => items.insert(index(key, items.len() + 1)?, value),
         Value::Scalar(_) => return None,

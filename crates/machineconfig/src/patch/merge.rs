@@ -14,7 +14,8 @@ use kedge_base::yaml::{Kind, Map, Node, Value};
 /// Gives a warning for each setting that Talos's rules of merging lose.
 pub fn document(old: &mut Node, new: Node, dialect: Dialect, origin: Origin) -> Result<Vec<Problem>, Problem> {
     let path = Some(document::kind_of(old)).filter(|kind| *kind != LEGACY).map(str::to_owned).into_iter().collect();
-    let (mut merger, line) = (Merger { dialect, origin, path, warnings: Vec::new() }, new.line);
+    let mut merger = Merger { dialect, origin, path, warnings: Vec::new() };
+    let line = new.line;
     merger.value(&document::type_of(old, dialect), old, new)?;
     Ok(merger.warnings.into_iter().map(|warning| warning.at_line(line)).collect())
 }
@@ -58,7 +59,8 @@ impl Merger {
     }
 
     fn scalar(&mut self, of: &Type, old: &mut Node, new: Node) {
-        let (old_text, new_text) = (old.as_text().unwrap_or_default(), new.as_text().unwrap_or_default());
+        let old_text = old.as_text().unwrap_or_default();
+        let new_text = new.as_text().unwrap_or_default();
         match of.pointee() {
             Type::Formatted(Format::Url) => *old = Node::string(merge_urls(old_text, new_text)),
             // Talos keeps a size and a percentage side by side, and the size wins.
@@ -113,17 +115,23 @@ impl Merger {
     }
 
     fn field(&mut self, field: &Field, old: &mut Map, new: Node) -> Result<(), Problem> {
-        if let (Type::List(inner), false) = (&field.of, field.keys.is_empty()) {
+        if let Type::List(inner) = &field.of
+            && !field.keys.is_empty()
+        {
             let list = old.entry(field.name.to_owned()).or_insert_with(|| Value::List(Vec::new()).into());
             if let (Value::List(old), Value::List(new)) = (&mut list.value, new.value) {
-                new.into_iter().try_for_each(|item| self.item(field, inner, old, item))?;
+                for item in new {
+                    self.item(field, inner, old, item)?;
+                }
             }
             return Ok(());
         }
         match old.get_mut(field.name) {
             Some(_) if matches!(field.of, Type::Object) && is_zero(&field.of, &new, self.dialect) => {}
             Some(old) if !field.replace => return self.value(&field.of, old, new),
-            _ => drop(old.insert(field.name.to_owned(), new)),
+            _ => {
+                old.insert(field.name.to_owned(), new);
+            }
         }
         Ok(())
     }
@@ -136,8 +144,10 @@ impl Merger {
                 .filter(|node| !is_zero(of, node, self.dialect))
                 .map(|node| schema::encode(of, node, self.dialect))
         };
-        let only_key = field.keys.first().filter(|_| field.keys.len() == 1);
-        let key = only_key.or_else(|| field.keys.iter().find(|key| key_of(&new, key).is_some()));
+        let key = match &field.keys[..] {
+            [only] => Some(only),
+            keys => keys.iter().find(|key| key_of(&new, key).is_some()),
+        };
         // Go compares a selector's `physical` by address, so no two selectors that set it are equal.
         let key = key.filter(|key| new.at(&[key, "physical"]).is_none());
         match key.and_then(|key| items.iter().position(|item| key_of(item, key) == key_of(&new, key))) {
@@ -156,14 +166,18 @@ impl Merger {
                     self.value(of, old, node)?;
                     self.path.pop();
                 }
-                None => drop(old.insert(key, node)),
+                None => {
+                    old.insert(key, node);
+                }
             }
         }
         Ok(())
     }
 
     fn free_form(&mut self, old: &mut Node, new: Node) -> Result<(), Problem> {
-        let (was, is, line) = (old.describe(), new.describe(), new.line);
+        let was = old.describe();
+        let is = new.describe();
+        let line = new.line;
         match (&mut old.value, new.value) {
             (Value::Map(old), Value::Map(new)) => return self.entries(&Type::Object, old, new),
             (Value::List(old), Value::List(new)) => old.extend(new),

@@ -36,7 +36,9 @@ impl Patch {
     pub fn from_origin(file: &str, documents: Vec<Node>, origin: Origin) -> Result<Self, Problems> {
         let patch = Self::verbatim_from(file, documents, origin)?;
         let mut problems = Vec::new();
-        patch.documents.iter().for_each(|document| variables::check(document, &mut problems));
+        for document in &patch.documents {
+            variables::check(document, &mut problems);
+        }
         patch.outcome(problems).map(|()| patch)
     }
 
@@ -50,7 +52,11 @@ impl Patch {
         let mut problems = Vec::new();
         match operations(&patch.documents) {
             Some(items) => problems.extend(items.iter().filter_map(|item| Operation::read(item).err())),
-            None => patch.documents.iter().for_each(|document| strategic::check(document, origin, &mut problems)),
+            None => {
+                for document in &patch.documents {
+                    strategic::check(document, origin, &mut problems);
+                }
+            }
         }
         patch.outcome(problems).map(|()| patch)
     }
@@ -76,7 +82,9 @@ impl Patch {
     pub(super) fn resolve(&self, variables: &Variables, secrecy: &mut Secrecy) -> Result<Self, Problems> {
         let mut resolved = self.clone();
         let mut problems = Vec::new();
-        resolved.documents.iter_mut().for_each(|document| variables.substitute(document, &mut problems));
+        for document in &mut resolved.documents {
+            variables.substitute(document, &mut problems);
+        }
         self.outcome(problems)?;
         match operations(&self.documents).zip(operations(&resolved.documents)) {
             Some((written, filled)) => {
@@ -114,9 +122,10 @@ impl Patch {
     /// The file and line where this patch deletes just `path`, if it does.
     pub(super) fn deletion_of(&self, kind: &str, path: &[&str]) -> Option<(&str, u32)> {
         let line = match operations(&self.documents) {
+            Some(_) if kind != LEGACY => return None,
             Some(items) => {
                 let removes = |item: &&Node| Operation::read(item).is_ok_and(|operation| operation.removes(path));
-                items.iter().find(removes).filter(|_| kind == LEGACY)?.line
+                items.iter().find(removes)?.line
             }
             None => {
                 let mut documents = self.documents.iter().filter(|document| document::kind_of(document) == kind);
@@ -129,9 +138,10 @@ impl Patch {
     /// The file and line where this patch writes `path` in a document, if it does.
     pub(super) fn place_of(&self, id: &Id, path: &[&str]) -> Option<(&str, u32)> {
         let line = match operations(&self.documents) {
+            Some(_) if id.kind() != LEGACY => return None,
             Some(items) => {
                 let writes = |item: &&Node| Operation::read(item).is_ok_and(|operation| operation.writes(path));
-                items.iter().rfind(writes).filter(|_| id.kind() == LEGACY)?.line
+                items.iter().rfind(writes)?.line
             }
             None => {
                 self.documents
@@ -198,7 +208,9 @@ impl Draft {
             Some(items) => {
                 let mut documents = self.encoded();
                 // Lines in messages must be this patch's own.
-                documents.iter_mut().for_each(|document| document.each_line(&|_| 0));
+                for document in &mut documents {
+                    document.each_line(&|_| 0);
+                }
                 json6902::apply(&mut documents, items, patch.origin)
                     .map_err(|problem| vec![problem])
                     .and_then(|()| self.load(&documents, patch.origin))
@@ -227,12 +239,16 @@ pub fn merge_like_talosctl(
     let mut known = releases::known().filter(|release| Feature::ZeroValuePatches.is_in(*release));
     let talos = release.or_else(|| known.find(reads_base)).unwrap_or(NEWEST_KNOWN);
     let dialect = Dialect::for_contract(talos, talos);
-    let (mut source, mut draft, mut warnings) = (base_file, None::<Draft>, Vec::new());
+    let mut source = base_file;
+    let mut draft = None::<Draft>;
+    let mut warnings = Vec::new();
     for patch in patches {
         // JSON6902 works on the text, so talosctl neither checks nor tidies what it leaves.
         if let Some(items) = operations(&patch.documents) {
             documents = draft.take().map_or(documents, |draft| draft.encoded());
-            documents.iter_mut().for_each(|document| document.each_line(&|_| 0));
+            for document in &mut documents {
+                document.each_line(&|_| 0);
+            }
             json6902::apply(&mut documents, items, patch.origin).map_err(|problem| problem.in_file(&patch.file))?;
             source = &patch.file;
             continue;

@@ -26,8 +26,16 @@ fn find_escaped_directives(node: &Node, problems: &mut Vec<Problem>) {
         problems.push(problem.hint("write `$patch`, with one dollar sign"));
     }
     match &node.value {
-        Value::List(items) => items.iter().for_each(|item| find_escaped_directives(item, problems)),
-        Value::Map(map) => map.values().for_each(|node| find_escaped_directives(node, problems)),
+        Value::List(items) => {
+            for item in items {
+                find_escaped_directives(item, problems);
+            }
+        }
+        Value::Map(map) => {
+            for node in map.values() {
+                find_escaped_directives(node, problems);
+            }
+        }
         Value::Scalar(_) => {}
     }
 }
@@ -38,7 +46,8 @@ fn says_nothing(document: &Node) -> bool {
 
 pub fn apply(draft: &mut Draft, documents: &[Node], origin: Origin) -> Result<(), Vec<Problem>> {
     let mut steps = Vec::new();
-    let (mut merged, mut problems) = (Vec::new(), Vec::new());
+    let mut merged = Vec::new();
+    let mut problems = Vec::new();
     for document in documents {
         let mut rest = document.clone();
         let (deletions, is_spent) = delete::extract(&mut rest, origin).map_err(|problem| vec![problem])?;
@@ -73,7 +82,9 @@ fn position(draft: &Draft, id: &Id) -> Option<usize> {
 
 fn remove(draft: &mut Draft, id: &Id, deletion: &delete::Deletion, origin: Origin) -> Result<(), Problem> {
     match position(draft, id) {
-        Some(index) if deletion.is_whole_document() => drop(draft.documents.remove(index)),
+        Some(index) if deletion.is_whole_document() => {
+            draft.documents.remove(index);
+        }
         Some(index) => deletion.apply(&mut draft.documents[index], draft.dialect)?,
         None => {
             let problem = Problem::new(format!("there is no such `{}` document to delete", origin.word(id.kind())));

@@ -32,11 +32,17 @@ fn secrets_in(text: &str) -> impl Iterator<Item = &str> {
 fn each_text(node: &Node, visit: &mut impl FnMut(&str, bool, u32)) {
     match &node.value {
         Value::Scalar(scalar) => visit(scalar.text(), false, node.line),
-        Value::List(items) => items.iter().for_each(|item| each_text(item, visit)),
-        Value::Map(map) => map.iter().for_each(|(key, node)| {
-            visit(key, true, node.line);
-            each_text(node, visit);
-        }),
+        Value::List(items) => {
+            for item in items {
+                each_text(item, visit);
+            }
+        }
+        Value::Map(map) => {
+            for (key, node) in map {
+                visit(key, true, node.line);
+                each_text(node, visit);
+            }
+        }
     }
 }
 
@@ -55,7 +61,9 @@ pub fn check(document: &Node, problems: &mut Vec<Problem>) {
             match name {
                 Some(name) if NAMES.contains(&name) => {}
                 Some(name) if name.strip_prefix(SECRET).is_some_and(|path| !path.is_empty()) => {
-                    problems.extend(is_key.then(|| misplaced(line)));
+                    if is_key {
+                        problems.push(misplaced(line));
+                    }
                 }
                 // The name is not quoted: the patch may come from an encrypted file.
                 Some(name) => problems.push(
@@ -109,9 +117,15 @@ impl Variables<'_> {
                 Err(problem) => problems.push(problem.at_line(node.line)),
             },
             Value::Scalar(_) => {}
-            Value::List(items) => items.iter_mut().for_each(|item| self.substitute(item, problems)),
+            Value::List(items) => {
+                for item in items.iter_mut() {
+                    self.substitute(item, problems);
+                }
+            }
             Value::Map(map) => {
-                map.values_mut().for_each(|node| self.substitute(node, problems));
+                for node in map.values_mut() {
+                    self.substitute(node, problems);
+                }
                 if map.keys().any(|key| key.contains(OPENING)) {
                     self.substitute_keys(map, problems);
                 }

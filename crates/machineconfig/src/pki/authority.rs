@@ -58,7 +58,8 @@ pub fn generate_key(algorithm: Algorithm) -> Pem {
 fn with_named_curve(sec1: &[u8]) -> Zeroizing<Vec<u8>> {
     const CURVE: [u8; 12] = [0xa0, 0x0a, 6, 8, 0x2a, 0x86, 0x48, 0xce, 0x3d, 3, 1, 7];
     // After the sequence's header: the version and the scalar, and at the end the public point.
-    let (private, public) = (&sec1[2..39], &sec1[sec1.len() - 70..]);
+    let private = &sec1[2..39];
+    let public = &sec1[sec1.len() - 70..];
     Zeroizing::new([&[0x30, 0x77], private, &CURVE, public].concat())
 }
 
@@ -79,7 +80,9 @@ fn parameters(subject: &[(DnType, &str)], now: Time, lifetime: Duration) -> Opti
     parameters.not_after = moment(now.checked_add_signed(TimeDelta::from_std(lifetime).ok()?)?)?;
     parameters.serial_number = Some(SerialNumber::from_slice(&(rand::random::<u128>() >> 1).to_be_bytes()));
     parameters.distinguished_name = DistinguishedName::new();
-    subject.iter().for_each(|(part, value)| parameters.distinguished_name.push(part.clone(), *value));
+    for (part, value) in subject {
+        parameters.distinguished_name.push(part.clone(), *value);
+    }
     parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     Some(parameters)

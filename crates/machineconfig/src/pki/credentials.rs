@@ -26,7 +26,8 @@ impl Credentials {
     }
 
     pub fn kubeconfig(&self, cluster: &str, server: &str) -> SecretString {
-        let ([ca, certificate, key], user) = (self.encoded(), format!("admin@{cluster}"));
+        let [ca, certificate, key] = self.encoded();
+        let user = format!("admin@{cluster}");
         text(json!({
             "apiVersion": "v1",
             "kind": "Config",

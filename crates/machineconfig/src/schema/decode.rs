@@ -42,7 +42,8 @@ impl Decoder {
             self.invalid.push(problem);
             return None;
         }
-        let (name, talos) = (document::kind_of(node), self.dialect.talos);
+        let name = document::kind_of(node);
+        let talos = self.dialect.talos;
         let problem = match kind(name) {
             None => Problem::new(format!("unknown kind `{}`", self.origin.word(name)))
                 .suggest(name, kinds().map(|kind| kind.name)),

@@ -29,7 +29,8 @@ pub fn encode(of: &Type, node: &Node, dialect: Dialect) -> Node {
 }
 
 fn fields(record: &Record, map: &Map, dialect: Dialect) -> Map {
-    let header = HEADER.iter().filter(|_| record.is_kind).filter_map(|key| map.get_key_value(*key));
+    let header_keys: &[&str] = if record.is_kind { &HEADER } else { &[] };
+    let header = header_keys.iter().filter_map(|key| map.get_key_value(*key));
     let mut encoded: Map = header.map(|(key, node)| (key.clone(), node.clone())).collect();
     let mut known = encoded.len();
     for field in record.fields(dialect) {

@@ -126,7 +126,11 @@ fn bytes(text: &str) -> Option<u64> {
     let unit = unit.strip_suffix('b').unwrap_or(&unit);
     let (base, unit) =
         unit.strip_suffix('i').filter(|unit| !unit.is_empty()).map_or((1000.0, unit), |unit| (1024.0, unit));
-    let power = if unit.is_empty() { 0 } else { UNITS.find(unit).filter(|_| unit.len() == 1)? + 1 };
+    let power = match unit.len() {
+        0 => 0,
+        1 => UNITS.find(unit)? + 1,
+        _ => return None,
+    };
     let size = number.replace(',', "").parse::<f64>().ok()? * f64::powi(base, power as i32);
     (size < u64::MAX as f64).then_some(size as u64)
 }
@@ -183,8 +187,10 @@ fn duration_text(nanoseconds: i64) -> String {
         let text = format!("{}.{:02$}", value / unit, value % unit, unit.ilog10() as usize);
         text.trim_end_matches('0').trim_end_matches('.').to_owned()
     };
-    let (sign, span) = (if nanoseconds < 0 { "-" } else { "" }, nanoseconds.abs());
-    let (minutes, seconds) = (span / (60 * SECOND), decimal(span % (60 * SECOND), SECOND));
+    let sign = if nanoseconds < 0 { "-" } else { "" };
+    let span = nanoseconds.abs();
+    let minutes = span / (60 * SECOND);
+    let seconds = decimal(span % (60 * SECOND), SECOND);
     match span {
         0 => "0s".to_owned(),
         ..1000 => format!("{sign}{span}ns"),

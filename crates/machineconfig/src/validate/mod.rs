@@ -13,7 +13,9 @@ use kedge_base::{Minor, Role};
 const FOR_CONTROL_PLANES: &str = "list the patch under `patches.controlplane`";
 
 pub fn versions(inputs: &Inputs) -> Result<(), Problem> {
-    let (talos, kubernetes, contract) = (inputs.talos.minor(), inputs.kubernetes.minor(), inputs.contract);
+    let talos = inputs.talos.minor();
+    let kubernetes = inputs.kubernetes.minor();
+    let contract = inputs.contract;
     if talos < OLDEST_KNOWN {
         return Err(
             Problem::new(format!("Talos {talos} is too old")).hint(format!("kedge needs {OLDEST_KNOWN} or newer"))
@@ -158,7 +160,8 @@ impl Check<'_> {
             clashes.push(&encryption);
         }
         for path in clashes {
-            let (field, name) = (path.join("."), kind.name);
+            let field = path.join(".");
+            let name = kind.name;
             let is_patched = self.patches.iter().any(|patch| patch.place_of(&Id::of(self.legacy), path).is_some());
             let hint = if is_patched {
                 format!("move the setting into the `{name}` document")

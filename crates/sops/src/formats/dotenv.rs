@@ -11,7 +11,7 @@ const MAX_METADATA_DEPTH: usize = 10;
 pub fn read(text: &str) -> Result<Document, Problem> {
     // sops takes a carriage return for part of a value, but one after its own lines means the file was converted.
     let converted = text.split('\n').any(|line| line.starts_with("sops_mac=") && line.ends_with('\r'));
-    let lines = text.split('\n').map(|line| line.strip_suffix('\r').filter(|_| converted).unwrap_or(line));
+    let lines = text.split('\n').map(|line| if converted { line.strip_suffix('\r').unwrap_or(line) } else { line });
     let entry = |(line, text): (u32, &str)| match (text.strip_prefix('#'), text.split_once('=')) {
         (Some(comment), _) => Ok(Entry { key: None, line, item: Item::comment(comment, false) }),
         (_, Some((key, value))) => {

@@ -38,7 +38,8 @@ fn invalid(line: u32) -> Problem {
 }
 
 fn entries(tokens: Tokens, keyed: bool, depth: usize) -> Result<Vec<Entry>, Problem> {
-    let (mut found, mut keys) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut keys = HashSet::new();
     while let Some((token, line)) = tokens.next().filter(|(token, _)| !matches!(*token, "]" | "}")) {
         if depth > MAX_DEPTH {
             return Err(Problem::new(format!("nests deeper than {MAX_DEPTH} levels")).at_line(line));

@@ -110,7 +110,9 @@ impl Format {
         let metadata = Entry::keyed(METADATA_KEY, Item::Map(metadata));
         for document in &mut documents {
             for key in document.iter().filter_map(|entry| entry.key.as_deref()) {
-                if if self == Self::Dotenv { key.starts_with(dotenv::METADATA_PREFIX) } else { key == METADATA_KEY } {
+                let is_reserved =
+                    if self == Self::Dotenv { key.starts_with(dotenv::METADATA_PREFIX) } else { key == METADATA_KEY };
+                if is_reserved {
                     return Err(Problem::new(format!("cannot hold the key `{key}`, which sops keeps for itself")));
                 }
                 if self == Self::Binary && key != "data" {

@@ -40,7 +40,8 @@ pub fn read(text: &str) -> Result<Vec<Document>, Problem> {
 }
 
 fn comments_and_document_starts(text: &str) -> (VecDeque<Comment>, Vec<u32>) {
-    let (mut comments, mut starts) = (VecDeque::new(), Vec::new());
+    let mut comments = VecDeque::new();
+    let mut starts = Vec::new();
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let line = span.start.line() as u32;
         match event {

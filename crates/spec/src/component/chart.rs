@@ -22,12 +22,15 @@ pub fn read(folder: &Folder, file: &format::Component, found: &mut Found) -> Opt
     let source = &folder.source;
     let is_remote = file.repository.is_some() || file.chart.as_ref().is_some_and(|chart| chart.contains("://"));
     let unused = ["repository", "credentials", "ca", "plainHttp"].into_iter().find(|key| source.at(&[key]).is_some());
-    if let Some(key) = unused.filter(|_| file.chart.is_none() || !is_remote) {
+    if let Some(key) = unused
+        && (file.chart.is_none() || !is_remote)
+    {
         found.add(source.problem(&[key], "this is only for a `chart` from a repository or a registry"));
         return None;
     }
     let Some(chart) = file.chart.as_deref().map(str::trim) else { return Some(None) };
-    let (shared, own) = (format!("{}/version", folder.path), format!("{}/version-{}", folder.path, folder.cluster));
+    let shared = format!("{}/version", folder.path);
+    let own = format!("{}/version-{}", folder.path, folder.cluster);
     let mut versions = Vec::new();
     for (path, only_for) in [(own, Some(folder.cluster.to_owned())), (shared.clone(), None)] {
         if source.files.has(&path) {
@@ -36,9 +39,8 @@ pub fn read(folder: &Folder, file: &format::Component, found: &mut Found) -> Opt
     }
     if !is_remote {
         let (chart, version) = found.take(source.follow(&["chart"], chart, |path| in_git(source.files, path)))?;
-        if let Some((Some(pinned), path, _)) = versions
-            .first()
-            .filter(|(pinned, ..)| pinned.as_ref().is_some_and(|pinned| !pinned.is(&version.to_string())))
+        if let Some((Some(pinned), path, _)) = versions.first()
+            && !pinned.is(&version.to_string())
         {
             let problem = Problem::new(format!("says {pinned}, but the chart's Chart.yaml says {version}"));
             found.add(problem.in_file(path).hint("make them equal, or remove this file"));
@@ -51,9 +53,16 @@ pub fn read(folder: &Folder, file: &format::Component, found: &mut Found) -> Opt
         found.add(problem.hint("write the chart's version into it, on one line"));
     }
     let (chart, upstream) = found.take(remote(chart, file, access.unwrap_or_default(), source))?;
-    found.pins.extend(versions.iter().cloned().filter_map(|(version, path, only_for)| {
-        Some(Pin { path, key: None, version: version?.to_string(), upstream: upstream.clone(), only_for })
-    }));
+    for (version, path, only_for) in &versions {
+        let Some(version) = version else { continue };
+        found.pins.insert(Pin {
+            path: path.clone(),
+            key: None,
+            version: version.to_string(),
+            upstream: upstream.clone(),
+            only_for: only_for.clone(),
+        });
+    }
     Some(versions.into_iter().next()?.0.map(|version| (chart, version)))
 }
 
@@ -87,7 +96,8 @@ fn remote(
         source.problem(&["chart"], format!("`{name}` is no chart's name")).hint(hint)
     })?;
     if url.scheme() == "oci" {
-        let (reference, plain_http) = (format!("{}{}", url.authority(), url.path()), file.plain_http);
+        let reference = format!("{}{}", url.authority(), url.path());
+        let plain_http = file.plain_http;
         let upstream = Upstream::Registry { reference: reference.clone(), plain_http };
         return Ok((Chart { name, origin: Origin::Registry { reference, plain_http, access } }, upstream));
     }
@@ -103,7 +113,8 @@ fn access(file: &format::Component, source: &Source) -> Result<Access, Problem> 
     let mut access = Access { login: None, ca: ca.transpose()?.flatten() };
     if file.credentials.is_some() {
         let [username, password] = ["username", "password"].map(|key| source.text_or_secret(&["credentials", key]));
-        let ((username, _), (password, is_secret)) = (username?, password?);
+        let (username, _) = username?;
+        let (password, is_secret) = password?;
         if !is_secret {
             let problem = source.problem(&["credentials", "password"], "a password may not stand in plain text");
             return Err(problem.hint("store it with `kedge secret set NAME`, and write {secret: NAME} here"));
@@ -152,9 +163,12 @@ fn unpack(archive: &[u8]) -> Result<BTreeMap<String, Bytes>, Box<dyn std::error:
     }
     let mut contents = BTreeMap::new();
     for entry in tar::Archive::new(&plain[..]).entries()? {
-        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let mut entry = entry?;
+        let mut bytes = Vec::new();
         let path = normalize(&entry.path()?.to_string_lossy())?;
-        if let Some((_, name)) = path.split_once('/').filter(|_| entry.header().entry_type().is_file()) {
+        if entry.header().entry_type().is_file()
+            && let Some((_, name)) = path.split_once('/')
+        {
             entry.read_to_end(&mut bytes)?;
             contents.insert(name.to_owned(), bytes.into());
         }

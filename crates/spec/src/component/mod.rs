@@ -39,13 +39,15 @@ pub fn read_all(
         found.add(listing.problem(&["components"], format!("a cluster has at most {MAX_COMPONENTS} components")));
         return None;
     }
-    let mut read = |(position, name): (usize, &String)| {
-        let path = found.take(locate(name, &names[..position], listing))??;
-        let source = found.take(Source::open(listing.files, &path))?;
+    let mut components = Vec::new();
+    for (position, name) in names.iter().enumerate() {
+        let Some(Some(path)) = found.take(locate(name, &names[..position], listing)) else { continue };
+        let Some(source) = found.take(Source::open(listing.files, &path)) else { continue };
         let folder = Folder { path: format!("k8s/{name}"), cluster, bundle, source };
-        Some((folder.read(name, found)?, folder.source))
-    };
-    let components: Vec<_> = names.iter().enumerate().filter_map(&mut read).collect();
+        if let Some(component) = folder.read(name, found) {
+            components.push((component, folder.source));
+        }
+    }
     objects::check_rivals(&components, found);
     order::sorted(cluster, names, components, found)
 }
@@ -76,10 +78,13 @@ impl Folder<'_> {
         let values = values::read(self, found);
         let objects = objects::read(self, &file, namespace, &mut has_secrets, found);
         let ignore = found.take(file.ignore.iter().map(|rule| ignore(rule, &self.source)).collect::<Result<_, _>>());
-        let (chart, (values, hidden), [early, late]) = (chart?, values?, objects?);
+        let chart = chart?;
+        let (values, hidden) = values?;
+        let [early, late] = objects?;
         has_secrets |= !hidden.is_empty();
         let release = chart.map(|(chart, version)| {
-            let (number, mut sorted) = (version.to_string(), values.clone());
+            let number = version.to_string();
+            let mut sorted = values.clone();
             sorted.sort_all_objects();
             let content = chart.content().unwrap_or_default();
             let inputs =
@@ -118,17 +123,20 @@ impl Folder<'_> {
                 _ => false,
             };
             let unread = |why: String| Problem::new(format!("is not read, because {why}")).in_file(path);
-            found.warnings.extend(match cluster {
-                _ if !["version", "values"].iter().any(|word| name.to_lowercase().starts_with(word)) => None,
-                _ if !has_chart => Some(unread("the component has no `chart`".into())),
-                _ if !is_well_named => {
-                    Some(unread("of its name".into()).hint("use version[-CLUSTER] or values[-CLUSTER][.sops].yaml"))
-                }
-                Some(cluster) if !clusters.iter().any(|name| name == cluster) => Some(
-                    unread(format!("there is no cluster `{cluster}`")).suggest(cluster, clusters.iter().map(|n| &**n)),
-                ),
-                _ => None,
-            });
+            if !["version", "values"].iter().any(|word| name.to_lowercase().starts_with(word)) {
+                continue;
+            }
+            if !has_chart {
+                found.warnings.insert(unread("the component has no `chart`".into()));
+            } else if !is_well_named {
+                let hint = "use version[-CLUSTER] or values[-CLUSTER][.sops].yaml";
+                found.warnings.insert(unread("of its name".into()).hint(hint));
+            } else if let Some(cluster) = cluster
+                && !clusters.iter().any(|name| name == cluster)
+            {
+                let problem = unread(format!("there is no cluster `{cluster}`"));
+                found.warnings.insert(problem.suggest(cluster, clusters.iter().map(|name| &**name)));
+            }
         }
     }
 }

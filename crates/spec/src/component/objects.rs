@@ -37,7 +37,8 @@ pub fn read(
         paths.iter().map(read).collect::<Vec<_>>()
     });
     let whole = |parts: Vec<Option<Vec<Manifest>>>| Some(parts.into_iter().collect::<Option<Vec<_>>>()?.concat());
-    let (mut early, mut late) = (whole([declared, before].concat())?, whole(after)?);
+    let mut early = whole([declared, before].concat())?;
+    let mut late = whole(after)?;
     if file.chart.is_none() && ["secrets", "manifests", "namespaceLabels"].iter().all(|key| source.at(&[key]).is_none())
     {
         found.add(
@@ -89,17 +90,23 @@ fn secret(
 }
 
 fn manifests(files: &Files, path: &str, namespace: &str, has_secrets: &mut bool) -> Result<Vec<Manifest>, Problem> {
-    let (documents, mut all) = (files.documents_as(path, Reading::Kubernetes)?, Vec::new());
+    let documents = files.documents_as(path, Reading::Kubernetes)?;
+    let mut all = Vec::new();
     if path.contains(".sops.") {
         files.demand_encryption(path)?;
     }
-    for document in documents.iter().filter(|_| !files.is_sealed(path)) {
+    for document in documents.iter() {
+        if files.is_sealed(path) {
+            break;
+        }
         let objects = Manifest::all_in(document.expose_json(), namespace);
         all.extend(objects.map_err(|why| Problem::new(why).in_file(path).at_line(document.line))?);
     }
-    for manifest in all.iter_mut().filter(|_| files.is_encrypted(path)) {
-        manifest.is_secret = true;
-        *has_secrets = true;
+    if files.is_encrypted(path) {
+        for manifest in &mut all {
+            manifest.is_secret = true;
+            *has_secrets = true;
+        }
     }
     Ok(all)
 }
@@ -110,17 +117,11 @@ pub fn check_rivals(components: &[(Component, Source)], found: &mut Found) {
     for (component, source) in components {
         for Manifest { id, body, .. } in component.manifests() {
             let labels = body["metadata"]["labels"].as_object().into_iter().flatten();
-            let claims = match id.is_namespace() {
-                true => labels.map(|(key, value)| (format!("the label {key} of {id}"), Some(value))).collect(),
-                false => vec![(
-                    format!(
-                        "{}/{} in {}",
-                        [&id.kind, id.group()].join(".").trim_end_matches('.'),
-                        id.name,
-                        id.namespace
-                    ),
-                    None,
-                )],
+            let claims = if id.is_namespace() {
+                labels.map(|(key, value)| (format!("the label {key} of {id}"), Some(value))).collect()
+            } else {
+                let kind = [&id.kind, id.group()].join(".");
+                vec![(format!("{}/{} in {}", kind.trim_end_matches('.'), id.name, id.namespace), None)]
             };
             for (what, value) in claims {
                 let rival = holders.insert(what.clone(), (&component.name, value));

@@ -13,10 +13,12 @@ use kedge_model::{FieldPath, Mismatch};
 
 /// Also gives the paths of those from encrypted files.
 pub fn read(folder: &Folder, found: &mut Found) -> Option<(Value, BTreeSet<FieldPath>)> {
-    let (files, own) = (folder.source.files, format!("-{}", folder.cluster));
+    let files = folder.source.files;
+    let own = format!("-{}", folder.cluster);
     let layers = [("", ""), (&own, ""), ("", ".sops"), (&own, ".sops")]
         .map(|(cluster, sops)| found.take(layer(files, &format!("{}/values{cluster}{sops}", folder.path))));
-    let (mut values, mut hidden) = (json!({}), BTreeSet::new());
+    let mut values = json!({});
+    let mut hidden = BTreeSet::new();
     for (layer, is_secret) in layers.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten() {
         if is_secret {
             hidden.extend(Mismatch::between(&json!({}), &layer).into_iter().map(|leaf| leaf.path));
@@ -33,19 +35,24 @@ fn layer(files: &Files, stem: &str) -> Result<Vec<(Value, bool)>, Problem> {
     if stem.ends_with(".sops") {
         files.demand_encryption(&path)?;
     }
-    if let Some(undeclared) = documents.iter().find(|document| document.as_map().is_none()) {
-        let message = format!("expected a map of values, found {}", undeclared.describe());
-        return Err(Problem::new(message).in_file(&path).at_line(undeclared.line));
+    if let Some(not_a_map) = documents.iter().find(|document| document.as_map().is_none()) {
+        let message = format!("expected a map of values, found {}", not_a_map.describe());
+        return Err(Problem::new(message).in_file(&path).at_line(not_a_map.line));
     }
-    let (readable, is_secret) = (documents.iter().filter(|_| !files.is_sealed(&path)), files.is_encrypted(&path));
-    Ok(readable.map(|document| (document.expose_json(), is_secret)).collect())
+    if documents.is_empty() || files.is_sealed(&path) {
+        return Ok(Vec::new());
+    }
+    let is_secret = files.is_encrypted(&path);
+    Ok(documents.iter().map(|document| (document.expose_json(), is_secret)).collect())
 }
 
 /// A null stays, since it tells helm to drop the chart's default.
 fn merge(base: &mut Value, over: Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
-            over.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+            for (key, value) in over {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
         }
         (base, over) => *base = over,
     }

@@ -9,10 +9,12 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{Ipv4Net, Ipv6Net};
-pub use proxmox::*;
+pub use proxmox::{CephPool, Proxmox, Sdn, Subnet, Vnet, Zone, ZoneKind};
 use serde::Deserialize;
-pub use values::*;
-pub use vm::*;
+pub use values::{
+    AddressRange, Addressing, Destination, Endpoint, HumanDuration, Label, Mac, Shorthand, Size, Switch, Within, Word,
+};
+pub use vm::{CloudImage, Disk, Mtu, NODE_ONLY, Options, PLAIN_ONLY, Platform, Vlan, Vm};
 
 use kedge_model::{Mode, Role, VmId};
 

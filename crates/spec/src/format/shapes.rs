@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::values::*;
+use super::values::{
+    AddressRange, Addressing, Destination, Endpoint, HumanDuration, Label, Mac, Shorthand, Size, Switch, Within, Word,
+};
 
 pub struct Scalar;
 pub struct Version;

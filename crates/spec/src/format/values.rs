@@ -22,7 +22,7 @@ impl TryFrom<String> for Label {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let allowed = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         let valid = allowed && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-');
-        valid.then_some(Self(text)).ok_or("a name has up to 63 lower-case letters, digits and inner hyphens")
+        if valid { Ok(Self(text)) } else { Err("a name has up to 63 lower-case letters, digits and inner hyphens") }
     }
 }
 
@@ -45,7 +45,7 @@ impl TryFrom<String> for Word {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let allowed = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         let valid = allowed && !text.is_empty() && !text.starts_with(['-', '.']);
-        valid.then_some(Self(text)).ok_or("expected one word of letters, digits, `-`, `_` and `.`")
+        if valid { Ok(Self(text)) } else { Err("expected one word of letters, digits, `-`, `_` and `.`") }
     }
 }
 
@@ -59,7 +59,7 @@ impl TryFrom<String> for HumanDuration {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let span =
             humantime::parse_duration(&text).map_err(|_| "expected a duration with its unit, such as 90s or 3h")?;
-        (span.as_secs() <= 366 * 86_400).then_some(Self(span)).ok_or("a duration is at most a year")
+        if span.as_secs() <= 366 * 86_400 { Ok(Self(span)) } else { Err("a duration is at most a year") }
     }
 }
 
@@ -268,6 +268,6 @@ impl TryFrom<String> for Endpoint {
             host => format!("https://{host}:6443"),
         };
         let is_valid = Url::parse(&text).is_ok_and(|url| url.scheme() == "https" && url.username().is_empty());
-        is_valid.then_some(Self(text)).ok_or("expected an HTTPS URL, such as https://k8s.example:6443")
+        if is_valid { Ok(Self(text)) } else { Err("expected an HTTPS URL, such as https://k8s.example:6443") }
     }
 }

@@ -28,17 +28,20 @@ pub fn option_value(text: &str) -> &str {
 
 /// `taken` are the fields that kedge has its own keys for, or must set itself.
 fn with_options(own: Properties, options: &Options, taken: &str) -> Result<Properties, String> {
-    options.iter().try_fold(own, |all, (field, value)| {
+    let mut all = own;
+    for (field, value) in options {
+        if taken.split(' ').any(|own| own == field) {
+            return Err(format!("`{field}` cannot be set among the options"));
+        }
         let is_field =
             !field.is_empty() && field.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        match option_value(value) {
-            _ if taken.split(' ').any(|own| own == field) => Err(format!("`{field}` cannot be set among the options")),
-            value if !is_field || value.is_empty() || value.contains([',', '\n']) => {
-                Err(format!("`{field}` needs one value, without a comma"))
-            }
-            value => Ok(all.with(field, value)),
+        let value = option_value(value);
+        if !is_field || value.is_empty() || value.contains([',', '\n']) {
+            return Err(format!("`{field}` needs one value, without a comma"));
         }
-    })
+        all = all.with(field, value);
+    }
+    Ok(all)
 }
 
 pub fn disk(entry: Option<&Shorthand<Size<30>, format::Disk>>, storage: &str) -> Result<Disk, String> {
@@ -81,27 +84,32 @@ pub fn disk(entry: Option<&Shorthand<Size<30>, format::Disk>>, storage: &str) ->
 }
 
 pub fn data_disks(vm: &format::Vm, storage: &str, layers: &Layers) -> Result<BTreeMap<String, Disk>, Problem> {
-    let read = |slot: &str, entry| {
-        let disk = disk(Some(entry), storage)?;
-        let has = |field| disk.options.get(field).is_some();
-        Err(match family(slot) {
-            _ if slot == "scsi0" => "scsi0 is the boot disk, which `disk` describes",
-            _ if !is_slot(slot, &[("scsi", 31), ("virtio", 16), ("sata", 6)]) => {
-                "a disk's slot is scsi1 to scsi30, virtio0 to virtio15, or sata0 to sata5"
-            }
-            _ if disk.gib.is_none() => "a disk needs a `size`",
-            "virtio" if has("ssd") => "a virtio disk has no `ssd`",
-            "sata" if disk.retain => "a kept disk is on SCSI or virtio",
-            "sata" if has("iothread") => "a SATA disk has no `iothread`",
-            _ => return Ok(disk),
-        }
-        .to_owned())
-    };
-    let placed = |(slot, entry)| {
-        let slot: &String = slot;
-        Ok((slot.clone(), read(slot, entry).map_err(|why| layers.problem(&["disks", slot], why))?))
-    };
-    vm.disks.iter().map(placed).collect()
+    let mut disks = BTreeMap::new();
+    for (slot, entry) in &vm.disks {
+        let disk = disk(Some(entry), storage).map_err(|why| layers.problem(&["disks", slot], why))?;
+        check_data_disk(slot, &disk).map_err(|why| layers.problem(&["disks", slot], why))?;
+        disks.insert(slot.clone(), disk);
+    }
+    Ok(disks)
+}
+
+fn check_data_disk(slot: &str, disk: &Disk) -> Result<(), &'static str> {
+    if slot == "scsi0" {
+        return Err("scsi0 is the boot disk, which `disk` describes");
+    }
+    if !is_slot(slot, &[("scsi", 31), ("virtio", 16), ("sata", 6)]) {
+        return Err("a disk's slot is scsi1 to scsi30, virtio0 to virtio15, or sata0 to sata5");
+    }
+    if disk.gib.is_none() {
+        return Err("a disk needs a `size`");
+    }
+    let has = |field| disk.options.get(field).is_some();
+    match family(slot) {
+        "virtio" if has("ssd") => Err("a virtio disk has no `ssd`"),
+        "sata" if disk.retain => Err("a kept disk is on SCSI or virtio"),
+        "sata" if has("iothread") => Err("a SATA disk has no `iothread`"),
+        _ => Ok(()),
+    }
 }
 
 /// What cloud-init tells a guest of one NIC.
@@ -137,27 +145,33 @@ pub fn add_nics(settings: &mut Settings, vm: &format::Vm, sdn: &Sdn, layers: &La
             .with_any("queues", nic.queues.map(|queues| queues.0));
         let taken = "bridge model tag mtu macaddr firewall queues virtio";
         let own = with_options(own, &nic.options, taken).map_err(|why| problem(&why))?;
-        let (addresses, key) =
-            (addresses((nic.ip, nic.gateway), (nic.ip6, nic.gateway6)), slot.replace("net", "ipconfig"));
+        let addresses = addresses((nic.ip, nic.gateway), (nic.ip6, nic.gateway6));
+        let key = slot.replace("net", "ipconfig");
         let is_stray = |gateway: bool, field| gateway && addresses.get(field).is_none();
-        match () {
-            _ if !is_slot(slot, &[("net", 32)]) => return Err(problem("a NIC's slot is net0 to net31")),
-            _ if own.get("bridge").is_none() => return Err(problem("a NIC needs a `bridge`")),
-            _ if is_stray(nic.gateway.is_some(), "gw") || is_stray(nic.gateway6.is_some(), "gw6") => {
-                return Err(problem("a gateway needs a fixed address beside it"));
-            }
-            _ if addresses.is_empty() => {}
-            _ if settings.contains_key(&key) => {
+        if !is_slot(slot, &[("net", 32)]) {
+            return Err(problem("a NIC's slot is net0 to net31"));
+        }
+        if own.get("bridge").is_none() {
+            return Err(problem("a NIC needs a `bridge`"));
+        }
+        if is_stray(nic.gateway.is_some(), "gw") || is_stray(nic.gateway6.is_some(), "gw6") {
+            return Err(problem("a gateway needs a fixed address beside it"));
+        }
+        if !addresses.is_empty() {
+            if settings.contains_key(&key) {
                 return Err(problem("a node's first addresses are its own `ip` and `ip6`"));
             }
-            _ => drop(settings.insert(key, addresses)),
+            settings.insert(key, addresses);
         }
         settings.insert(slot.clone(), own);
     }
     // On Proxmox VE 8, a NIC without an MTU does not take its bridge's.
     for nic in settings.values_mut().filter(|nic| nic.get("mtu").is_none()) {
         let is_virtio = nic.get("model").is_none_or(|model| model == "virtio");
-        let mtu = nic.get("bridge").and_then(|bridge| sdn.zone_field(bridge, "mtu")).filter(|_| is_virtio);
+        if !is_virtio {
+            continue;
+        }
+        let mtu = nic.get("bridge").and_then(|bridge| sdn.zone_field(bridge, "mtu"));
         *nic = nic.clone().with_any("mtu", mtu);
     }
     Ok(())
@@ -166,16 +180,17 @@ pub fn add_nics(settings: &mut Settings, vm: &format::Vm, sdn: &Sdn, layers: &La
 pub const USE_A_MAPPING: &str = "add it under Datacenter > Resource Mappings, and give that name as `mapping`";
 
 pub fn pci(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
-    let read = |(slot, device): (&String, &format::Pci)| {
+    let mut devices = Settings::new();
+    for (slot, device) in &vm.pci {
         let problem = |message| layers.problem(&["pci", slot], message);
         let is_name = |name: &&String| {
             name.starts_with(|first: char| first.is_ascii_alphabetic())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        let mapping = device.mapping.as_ref().filter(is_name).filter(|_| device.host.is_none()).ok_or_else(|| {
-            problem("a device needs a `mapping`, since Proxmox lets no token pass one by its address")
-                .hint(USE_A_MAPPING)
-        })?;
+        let (Some(mapping), None) = (device.mapping.as_ref().filter(is_name), &device.host) else {
+            let message = "a device needs a `mapping`, since Proxmox lets no token pass one by its address";
+            return Err(problem(message).hint(USE_A_MAPPING));
+        };
         if !is_slot(slot, &[("hostpci", 16)]) {
             return Err(problem("a device's slot is hostpci0 to hostpci15"));
         }
@@ -188,7 +203,7 @@ pub fn pci(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
             .with_any("rombar", bit(device.rombar))
             .with_any("x-vga", bit(device.primary_gpu))
             .with_any("mdev", device.mdev.as_ref().map(|word| &word.0));
-        Ok((slot.clone(), fields))
-    };
-    vm.pci.iter().map(read).collect()
+        devices.insert(slot.clone(), fields);
+    }
+    Ok(devices)
 }

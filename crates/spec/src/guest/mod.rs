@@ -77,17 +77,25 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
 
 /// What cloud-init tells a guest of name servers.
 pub fn resolver(dns: &[IpAddr], domain: Option<&Word>) -> Settings {
-    let servers = (!dns.is_empty()).then(|| dns.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "));
-    let keys = [("nameserver", servers), ("searchdomain", domain.map(|domain| domain.0.clone()))];
-    keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), Properties::plain(value?)))).collect()
+    let mut settings = Settings::new();
+    if !dns.is_empty() {
+        let servers: Vec<_> = dns.iter().map(ToString::to_string).collect();
+        settings.insert("nameserver".into(), Properties::plain(servers.join(" ")));
+    }
+    if let Some(domain) = domain {
+        settings.insert("searchdomain".into(), Properties::plain(&domain.0));
+    }
+    settings
 }
 
 /// An ISO that is in a storage already.
 pub fn iso_volume(text: &str, layers: &Layers) -> Result<VmSource, Problem> {
     let parts = text.split_once(":iso/").filter(|(_, file)| !file.is_empty() && !file.contains([',', '/', '\n']));
     let is_volume = parts.is_some_and(|(storage, _)| Word::try_from(storage.to_owned()).is_ok());
-    let problem = || layers.problem(&["iso"], "expected a volume, such as local:iso/system.iso");
-    is_volume.then(|| VmSource::Volume(text.to_owned())).ok_or_else(problem)
+    if !is_volume {
+        return Err(layers.problem(&["iso"], "expected a volume, such as local:iso/system.iso"));
+    }
+    Ok(VmSource::Volume(text.to_owned()))
 }
 
 fn has_uefi(vm: &format::Vm) -> Option<bool> {
@@ -97,9 +105,14 @@ fn has_uefi(vm: &format::Vm) -> Option<bool> {
 fn firmware(vm: &format::Vm, storage: &str, is_talos: bool) -> Settings {
     let volume = Properties::plain(format!("{storage}:1"));
     let has_keys = u8::from(vm.secure_boot == Some(true) && !is_talos);
-    let efi = ("efidisk0", has_uefi(vm), volume.clone().with("efitype", "4m").with("pre-enrolled-keys", has_keys));
-    let volumes = [efi, ("tpmstate0", vm.tpm, volume.with("version", "v2.0"))].into_iter();
-    volumes.filter(|(_, wanted, _)| *wanted == Some(true)).map(|(key, _, volume)| (key.to_owned(), volume)).collect()
+    let mut settings = Settings::new();
+    if has_uefi(vm) == Some(true) {
+        settings.insert("efidisk0".into(), volume.clone().with("efitype", "4m").with("pre-enrolled-keys", has_keys));
+    }
+    if vm.tpm == Some(true) {
+        settings.insert("tpmstate0".into(), volume.with("version", "v2.0"));
+    }
+    settings
 }
 
 fn plain_keys(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {

@@ -36,7 +36,9 @@ pub fn all(Versions { pins, folder }: Versions) -> [Vec<Value>; 2] {
         if matches!(pin.upstream, Upstream::Registry { .. }) {
             rule["pinDigests"] = false.into();
         }
-        rules.extend((pin.only_for.is_some() || rule.get("pinDigests").is_some()).then_some(rule));
+        if pin.only_for.is_some() || rule.get("pinDigests").is_some() {
+            rules.push(rule);
+        }
     }
     [pins.iter().map(|pin| manager(pin, folder)).collect(), rules]
 }
@@ -58,8 +60,13 @@ pub fn manager(pin: &Pin, folder: &str) -> Value {
         Some(key) => format!(r#"(?:^[^\w#]?|\n){key}:(?:[^#]|#[^\n]*\n)*?\bversion:\s*["']?V?{VERSION}"#),
     };
     let path = format!("{folder}{}", pin.path);
-    let escaped: String =
-        path.chars().flat_map(|c| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c])).collect();
+    let mut escaped = String::new();
+    for character in path.chars() {
+        if r"\.+*?()|[]{}^$".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
     let mut manager = json!({
         "description": format!("{SIGNATURE}{name} in {path}"),
         "customType": "regex",

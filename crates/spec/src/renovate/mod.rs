@@ -58,9 +58,10 @@ impl Existing {
             let config: Value =
                 json5::from_str(text).map_err(|error| Problem::new(format!("is not valid JSON: {error}")))?;
             let is_list = |key| config[key].is_array() || config[key].is_null();
-            (config.is_object() && entries::KEYS.into_iter().all(is_list))
-                .then_some(config.clone())
-                .ok_or_else(|| Problem::new("expected an object, with `customManagers` and `packageRules` as lists"))
+            if !config.is_object() || !entries::KEYS.into_iter().all(is_list) {
+                return Err(Problem::new("expected an object, with `customManagers` and `packageRules` as lists"));
+            }
+            Ok(config)
         };
         parse().map_err(|problem| problem.in_file(self.path))
     }

@@ -18,7 +18,8 @@ pub fn missed_versions(existing: Option<&Existing>, versions: Versions, tree: &T
         None => return vec![Problem::new("there is no renovate.json, so Renovate would see no version").hint(MEND)],
     };
     let blind_spot = |pin: &Pin| {
-        let (path, own) = (format!("{}{}", versions.folder, pin.path), entries::manager(pin, versions.folder));
+        let path = format!("{}{}", versions.folder, pin.path);
+        let own = entries::manager(pin, versions.folder);
         let content = String::from_utf8_lossy(tree.files.get(&pin.path)?.as_ref().ok()?);
         let mut managers =
             list(&config["customManagers"]).filter(|manager| !entries::is_own(manager) || **manager == own);

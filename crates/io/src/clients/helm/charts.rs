@@ -51,7 +51,9 @@ fn write(files: &BTreeMap<String, Bytes>, folder: &Path) -> std::io::Result<()> 
     // A crafted commit can hold a name such as `..`.
     for (name, content) in files.iter().filter(|(name, _)| name.split('/').all(|part| !["", ".."].contains(&part))) {
         let path = folder.join(name);
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent)?;
+        }
         fs::write(path, content)?;
     }
     Ok(())
@@ -78,7 +80,8 @@ async fn from_repository(program: &Program, release: &Release, url: &Url, access
         update = update.arg("--fail-on-repo-update-fail");
     }
     update.finish().await?;
-    let (chart, version) = (format!("charts/{}", release.chart.name), release.version.to_string());
+    let chart = format!("charts/{}", release.chart.name);
+    let version = release.version.to_string();
     helm().args(["pull", &chart, "--version", &version, "--destination", "chart"]).finish().await
 }
 
@@ -101,5 +104,8 @@ async fn from_registry(
     if let Some(path) = ca_file(program, access)? {
         pull = pull.arg("--ca-file").arg(path);
     }
-    pull.args(plain_http.then_some("--plain-http")).args(["--destination", "chart"]).finish().await
+    if plain_http {
+        pull = pull.arg("--plain-http");
+    }
+    pull.args(["--destination", "chart"]).finish().await
 }

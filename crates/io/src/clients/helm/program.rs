@@ -144,9 +144,10 @@ impl Run {
 
 /// Helm's own words are long, and say nothing of the way out.
 fn about_ownership(error: &str) -> String {
-    match error.contains("Namespace \"") {
-        true => format!("the chart must leave its namespace to kedge: {error}"),
-        false => format!("an object is in the chart's way, and must go: {error}"),
+    if error.contains("Namespace \"") {
+        format!("the chart must leave its namespace to kedge: {error}")
+    } else {
+        format!("an object is in the chart's way, and must go: {error}")
     }
 }
 

@@ -71,9 +71,11 @@ impl Helm<'_> {
         let capabilities = server.capabilities().await;
         let (version, served) = capabilities.map_err(|error| Error::Interrupted(Problem::from(error).message))?;
         let run = |mode: &str| -> Run {
-            let run = with_values(self.on_release("template").arg(&chart.0), release).arg(mode).args(flag);
+            let mut run = with_values(self.on_release("template").arg(&chart.0), release).arg(mode).args(flag);
             // Helm 4 would take a listed CRD that exists for a conflict. The real install checks ownership itself.
-            let run = run.args((self.program.version.minor().major >= 4).then_some("--take-ownership"));
+            if self.program.version.minor().major >= 4 {
+                run = run.arg("--take-ownership");
+            }
             run.args(["--kube-version", &version]).args(served.iter().map(|api| format!("--api-versions={api}")))
         };
         // Only the first lets a chart `lookup`, but with it helm 4 wants every kind to be served.

@@ -71,7 +71,9 @@ impl Server {
         let id = &manifest.id;
         let (home, mut body) = self.placed(manifest).await?;
         // A manager is recorded only if it sets a field, which a bare ServiceAccount does not.
-        if let (Manager::Component(name), false) = (manager, id.is_namespace()) {
+        if let Manager::Component(name) = manager
+            && !id.is_namespace()
+        {
             json_patch::merge(&mut body, &json!({"metadata": {"annotations": {"kedge/component": name}}}));
         }
         let manager = match manager {
@@ -84,7 +86,8 @@ impl Server {
             applied => return applied,
         }
         // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has edited one.
-        let (params, field_manager) = (PatchParams { force: false, ..params }, Some(manager));
+        let params = PatchParams { force: false, ..params };
+        let field_manager = Some(manager);
         match unless_gone(self.send(home.patch(&id.name, &params, &Patch::Merge(&body))?).await)? {
             Some(merged) => Ok(merged),
             None => self.send(home.create(&PostParams { dry_run, field_manager }, body.to_string().into())?).await,
@@ -125,7 +128,8 @@ impl Server {
             let Some(live) = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)? else {
                 return Ok(None);
             };
-            let (wanted, version) = (ceded::as_live(declared, &live, ignore), &live["metadata"]["resourceVersion"]);
+            let wanted = ceded::as_live(declared, &live, ignore);
+            let version = &live["metadata"]["resourceVersion"];
             let diff = match self.patch(&wanted, manager, true).await {
                 Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
                 Ok(applied) => match Mismatch::between(&substance(live.clone()), &substance(applied)) {
@@ -135,7 +139,8 @@ impl Server {
                 Err(error) if error.is_refusal() => DiffResult::Refused(Problem::from(error).message.into()),
                 Err(error) => return Err(error),
             };
-            let (unhealthy_reason, is_foreign) = (readiness::unhealthy_reason(id, &live), !is_ours(&live));
+            let unhealthy_reason = readiness::unhealthy_reason(id, &live);
+            let is_foreign = !is_ours(&live);
             let object = LiveObject { wanted, diff, unhealthy_reason, is_foreign, effects: Effects::default() };
             return Ok(Some((object, text(version))));
         }

@@ -10,10 +10,16 @@ const BLANKS: [&str; 2] = ["", "Cg=="];
 
 pub fn as_live(declared: &Manifest, live: &Value, ignore: &[&Ignore]) -> Manifest {
     let mut body = Value::clone(&declared.body);
-    ignore.iter().flat_map(|rule| &rule.fields).for_each(|path| keep_live(&mut body, live, &path.0));
+    for path in ignore.iter().flat_map(|rule| &rule.fields) {
+        keep_live(&mut body, live, &path.0);
+    }
     match &*declared.id.kind {
         "ClusterRole" if live["aggregationRule"].is_object() => keep_live(&mut body, live, &["rules".into()]),
-        "Secret" => body.get_mut("data").into_iter().for_each(|data| fill_blanks(data, &live["data"], |_| true)),
+        "Secret" => {
+            if let Some(data) = body.get_mut("data") {
+                fill_blanks(data, &live["data"], |_| true);
+            }
+        }
         _ => fill_blanks(&mut body, live, |key| key == "caBundle"),
     }
     Manifest { body: body.into(), ..declared.clone() }
@@ -21,7 +27,8 @@ pub fn as_live(declared: &Manifest, live: &Value, ignore: &[&Ignore]) -> Manifes
 
 fn keep_live(wanted: &mut Value, live: &Value, path: &[String]) {
     if path.is_empty() {
-        return *wanted = live.clone();
+        *wanted = live.clone();
+        return;
     }
     // A key that holds dots, such as `tls.crt`, may have been split at them.
     let below = |key: &str| {
@@ -31,11 +38,15 @@ fn keep_live(wanted: &mut Value, live: &Value, path: &[String]) {
     match wanted {
         Value::Object(map) => map.retain(|key, child| {
             let Some(rest) = below(key) else { return true };
-            live.get(key).inspect(|live| keep_live(child, live, rest)).is_some() || !rest.is_empty()
+            let Some(live) = live.get(key) else { return !rest.is_empty() };
+            keep_live(child, live, rest);
+            true
         }),
         Value::Array(children) => {
             for (position, (child, live)) in children.iter_mut().zip(items(live)).enumerate() {
-                below(&position.to_string()).into_iter().for_each(|rest| keep_live(child, live, rest));
+                if let Some(rest) = below(&position.to_string()) {
+                    keep_live(child, live, rest);
+                }
             }
         }
         _ => {}
@@ -54,7 +65,9 @@ fn fill_blanks(wanted: &mut Value, live: &Value, is_filled_in: fn(&str) -> bool)
             }
         }
         Value::Array(children) => {
-            children.iter_mut().zip(items(live)).for_each(|(child, live)| fill_blanks(child, live, is_filled_in));
+            for (child, live) in children.iter_mut().zip(items(live)) {
+                fill_blanks(child, live, is_filled_in);
+            }
         }
         _ => {}
     }

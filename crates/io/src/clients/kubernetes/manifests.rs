@@ -66,7 +66,8 @@ impl Server {
         let Some(collection) = self.collection_of(&object.body).await? else {
             return Ok(Some(ManifestDifference::Unserved));
         };
-        let (home, name) = (collection.request(Some(&object.key.namespace)), &object.key.name);
+        let home = collection.request(Some(&object.key.namespace));
+        let name = &object.key.name;
         let live = unless_gone(self.send(home.get(name, &GetParams::default())?).await)?;
         let dry_run = PatchParams::apply(MANAGER).force().dry_run();
         // "Not found" means that its namespace is yet to be made.
@@ -161,12 +162,18 @@ fn content(object: &Value) -> Value {
 /// The tool that has taken the whole object over, or made it.
 fn other_owner(live: &Value) -> Option<String> {
     let annotations = &live["metadata"]["annotations"];
-    let release = annotations["meta.helm.sh/release-name"].as_str().map(|name| format!("the Helm release {name}"));
-    let component = annotations["kedge/component"].as_str().map(|name| format!("the component {name}"));
+    if let Some(name) = annotations["meta.helm.sh/release-name"].as_str() {
+        return Some(format!("the Helm release {name}"));
+    }
+    if let Some(name) = annotations["kedge/component"].as_str() {
+        return Some(format!("the component {name}"));
+    }
     let managers: Vec<_> = items(&live["metadata"]["managedFields"]).map(|entry| text(&entry["manager"])).collect();
     let has_own = managers.iter().any(|manager| OWN_MANAGERS.contains(&manager.as_str()));
-    let maker = managers.first().filter(|_| !has_own && annotations[OWNER] != INVENTORY).cloned();
-    release.or(component).or(maker)
+    if has_own || annotations[OWNER] == INVENTORY {
+        return None;
+    }
+    managers.first().cloned()
 }
 
 /// Someone else whose fields the apply has taken. Controllers write only the status, and annotations of their own.

@@ -36,7 +36,8 @@ impl Server {
     }
 
     pub async fn set_mark(&self, component: &str, mark: &ComponentMark) -> Result<(), Error> {
-        let (name, data) = (map_name(component), json!({"mark": json!(mark).to_string()}));
+        let name = map_name(component);
+        let data = json!({"mark": json!(mark).to_string()});
         let metadata = json!({"name": name, "labels": {LABEL: component}});
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
         self.send(maps().patch(&name, &PatchParams::apply("kedge").force(), &Patch::Apply(map))?).await.map(drop)

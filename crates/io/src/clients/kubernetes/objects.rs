@@ -26,7 +26,8 @@ pub(super) struct Collection {
 
 impl Collection {
     pub fn request(&self, namespace: Option<&str>) -> Request {
-        Request::new(DynamicObject::url_path(&self.resource, namespace.filter(|_| self.namespaced)))
+        let namespace = if self.namespaced { namespace } else { None };
+        Request::new(DynamicObject::url_path(&self.resource, namespace))
     }
 }
 
@@ -48,8 +49,8 @@ impl Server {
     }
 
     pub(super) async fn collection(&self, api_version: &str, kind: &str) -> Result<Collection, Error> {
-        let (key, known) =
-            ((api_version.to_owned(), kind.to_owned()), || self.collections.lock().expect("no holder panics"));
+        let key = (api_version.to_owned(), kind.to_owned());
+        let known = || self.collections.lock().expect("no holder panics");
         if let Some(collection) = known().get(&key) {
             return Ok(collection.clone());
         }

@@ -7,13 +7,19 @@ use kedge_model::ObjectId;
 
 /// Why it has not, as words to follow its name.
 pub fn unhealthy_reason(id: &ObjectId, object: &Value) -> Option<String> {
-    let (spec, status) = (&object["spec"], &object["status"]);
+    let spec = &object["spec"];
+    let status = &object["status"];
     let count = |key: &str| status[key].as_u64().unwrap_or(0);
     let lacks = |condition: &str| (!condition_holds(object, condition)).then(|| format!("is not {condition}"));
     let pods = |wanted: u64, updated: u64, ready: u64| {
         let is_manual = spec["updateStrategy"]["type"] == "OnDelete" || spec["paused"] == true;
-        let outdated = (updated < wanted && !is_manual).then(|| format!("has updated {updated} of {wanted} pods"));
-        outdated.or_else(|| (ready < wanted).then(|| format!("has {ready} of {wanted} pods ready")))
+        if updated < wanted && !is_manual {
+            Some(format!("has updated {updated} of {wanted} pods"))
+        } else if ready < wanted {
+            Some(format!("has {ready} of {wanted} pods ready"))
+        } else {
+            None
+        }
     };
     let replicas = spec["replicas"].as_u64().unwrap_or(1);
     let is_unseen = status["observedGeneration"].as_u64() < object["metadata"]["generation"].as_u64();

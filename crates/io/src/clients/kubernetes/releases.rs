@@ -45,8 +45,8 @@ impl Server {
     pub async fn revisions(&self, namespace: &str, name: &str) -> Result<Vec<Revision>, Error> {
         let selector = ListParams::default().labels(&format!("owner=helm,name={name}"));
         let revision = |secret: &Value| {
-            let (labels, resource_version) =
-                (&secret["metadata"]["labels"], text(&secret["metadata"]["resourceVersion"]));
+            let labels = &secret["metadata"]["labels"];
+            let resource_version = text(&secret["metadata"]["resourceVersion"]);
             Some(Revision {
                 number: text(&labels["version"]).parse().ok()?,
                 status: text(&labels["status"]).as_str().into(),

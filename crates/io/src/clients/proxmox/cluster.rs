@@ -65,8 +65,10 @@ impl ProxmoxClient {
 
     /// To be asked before something that a list lacks is taken for absent.
     pub async fn require(&self, path: &str, privilege: &str) -> Result<(), Problem> {
-        let lack = || Problem::new(format!("the token lacks {privilege} on {path}")).hint(super::GRANT_IT);
-        self.privileges(path).await?.contains(privilege).then_some(()).ok_or_else(lack)
+        if !self.privileges(path).await?.contains(privilege) {
+            return Err(Problem::new(format!("the token lacks {privilege} on {path}")).hint(super::GRANT_IT));
+        }
+        Ok(())
     }
 
     /// The bridges and VNets that the token may use on a host.

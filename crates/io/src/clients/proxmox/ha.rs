@@ -78,7 +78,9 @@ impl ProxmoxClient {
     pub async fn comment_on_ha_rule(&self, rule: &HaRule, notes: &Notes) -> Result<(), Error> {
         let mut params = [fields(rule), vec![comment(notes)]].concat();
         params.retain(|(key, value)| (*key, value.as_str()) != ("strict", "0"));
-        params.extend(rule.digest.clone().map(|digest| ("digest", digest)));
+        if let Some(digest) = &rule.digest {
+            params.push(("digest", digest.clone()));
+        }
         self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
     }
 
@@ -94,7 +96,9 @@ impl ProxmoxClient {
     pub async fn update_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
         // `disable=0` is ignored.
         let mut params = [fields(rule), vec![("delete", "disable".into())]].concat();
-        params.extend(rule.digest.clone().map(|digest| ("digest", digest)));
+        if let Some(digest) = &rule.digest {
+            params.push(("digest", digest.clone()));
+        }
         self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
     }
 

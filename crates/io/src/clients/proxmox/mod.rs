@@ -113,14 +113,11 @@ impl ProxmoxClient {
 
     pub fn serves(&self, settings: &ApiAccess) -> bool {
         let ApiAccess { endpoints, token, trust, tunnels, requests } = &self.settings;
-        (endpoints, token.expose_secret(), trust, tunnels, *requests)
-            == (
-                &settings.endpoints,
-                settings.token.expose_secret(),
-                &settings.trust,
-                &settings.tunnels,
-                settings.requests,
-            )
+        *endpoints == settings.endpoints
+            && token.expose_secret() == settings.token.expose_secret()
+            && *trust == settings.trust
+            && *tunnels == settings.tunnels
+            && *requests == settings.requests
     }
 
     async fn get(&self, path: &str, params: Params<'_>) -> Result<Value, Error> {

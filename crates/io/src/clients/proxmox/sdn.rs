@@ -120,9 +120,14 @@ impl ProxmoxClient {
             SdnId::Subnet { vnet, cidr } => (format!("vnets/{vnet}/subnets"), "subnet", cidr.to_string()),
         };
         let mut params: Vec<_> = fields.iter().map(|(key, value)| (key.as_str(), value.clone())).collect();
-        params.extend(token.map(|token| ("lock-token", token.to_owned())));
+        if let Some(token) = token {
+            params.push(("lock-token", token.to_owned()));
+        }
         let Some(staged) = staged else {
-            params.extend([(key, name)].into_iter().chain((key == "subnet").then(|| ("type", "subnet".into()))));
+            params.push((key, name));
+            if key == "subnet" {
+                params.push(("type", "subnet".into()));
+            }
             return self.perform(Method::POST, &format!("cluster/sdn/{folder}"), &params).await;
         };
         params.retain(|(key, _)| *key != "type");
@@ -134,7 +139,10 @@ impl ProxmoxClient {
 
 /// The handlers ignore the default that is documented for `release-lock`.
 fn releasing(token: Option<&str>) -> Vec<(&'static str, String)> {
-    token.into_iter().flat_map(|token| [("lock-token", token.to_owned()), ("release-lock", "1".into())]).collect()
+    match token {
+        Some(token) => vec![("lock-token", token.to_owned()), ("release-lock", "1".into())],
+        None => Vec::new(),
+    }
 }
 
 /// A row has the applied values, and under `pending` those that differ.
@@ -147,7 +155,9 @@ fn object(row: &Value) -> SdnObject {
             |key: &str, value| if ["peers", "nodes"].contains(&key) { sorted_list(&text(value)) } else { text(value) };
         entries.map(|(key, value)| (key.clone(), spelt(key, value))).collect()
     };
-    let (state, applied, pending) = (row["state"].as_str(), fields(row), fields(&row["pending"]));
+    let state = row["state"].as_str();
+    let applied = fields(row);
+    let pending = fields(&row["pending"]);
     let mut staged = applied.clone();
     staged.extend(pending.clone());
     staged.retain(|key, _| pending.get(key).is_none_or(|value| value != "deleted"));

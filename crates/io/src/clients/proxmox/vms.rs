@@ -26,19 +26,26 @@ impl ProxmoxClient {
             Err(error) if error.says("does not exist") => return Ok(None),
             rows => rows?,
         };
-        let (mut active, mut pending) = (Settings::new(), BTreeMap::new());
+        let mut active = Settings::new();
+        let mut pending = BTreeMap::new();
         for row in rows {
             let key = text(&row["key"]);
             let read = |field| row.get(field).map(|value| Properties::parse(&key, &text(value)));
-            active.extend(read("value").map(|value| (key.clone(), value)));
+            if let Some(value) = read("value") {
+                active.insert(key.clone(), value);
+            }
             if row.get("pending").is_some() || is_set(&row["delete"]) {
                 pending.insert(key.clone(), read("pending"));
             }
         }
         let mut take = |key| active.remove(key).map(|value| value.to_string()).unwrap_or_default();
-        let (digest, notes) = (take("digest"), Notes(take("description")));
+        let digest = take("digest");
+        let notes = Notes(take("description"));
         let mark = notes.mark::<Mark>().filter(|mark| mark.vmid == Some(vmid));
-        let plain_mark = mark.is_none().then(|| notes.mark::<PlainMark>()).flatten().filter(|mark| mark.vmid == vmid);
+        let plain_mark = match mark {
+            Some(_) => None,
+            None => notes.mark::<PlainMark>().filter(|mark| mark.vmid == vmid),
+        };
         Ok(Some(LiveVm {
             vmid,
             host: host.to_owned(),
@@ -105,7 +112,9 @@ impl ProxmoxClient {
             ("full", "1".into()),
             ("storage", vm.storage.clone()),
         ];
-        params.extend((vm.host != template_host).then(|| ("target", vm.host.clone())));
+        if vm.host != template_host {
+            params.push(("target", vm.host.clone()));
+        }
         self.perform(Method::POST, &format!("nodes/{template_host}/qemu/{template}/clone"), &params).await?;
         Ok(true)
     }
@@ -135,10 +144,14 @@ impl ProxmoxClient {
     /// Fails if the config no longer has `vm`'s digest.
     pub async fn edit(&self, vm: &VmAt, notes: Option<Notes>, set: &Settings, revert: &[String]) -> Result<(), Error> {
         let mut params = spelt_out(set);
-        let notes =
-            notes.map(|it| if it.0.is_empty() { ("delete", "description".into()) } else { ("description", it.0) });
-        params.extend(notes);
-        params.extend((!revert.is_empty()).then(|| ("revert", revert.join(","))));
+        match notes {
+            Some(notes) if notes.0.is_empty() => params.push(("delete", "description".into())),
+            Some(notes) => params.push(("description", notes.0)),
+            None => {}
+        }
+        if !revert.is_empty() {
+            params.push(("revert", revert.join(",")));
+        }
         params.push(("digest", vm.digest.clone()));
         let mut new_volumes = set.iter().filter(|(key, value)| is_drive(key) && value.allocates());
         let Some(storage) = new_volumes.find_map(|(_, volume)| volume.storage()) else {

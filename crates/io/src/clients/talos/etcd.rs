@@ -118,7 +118,9 @@ impl NodeClient<'_> {
         let request = vec![wire::EtcdSnapshotRequest {}];
         let chunks: Vec<Data> = self.call(Kind::Transfer, "/machine.MachineService/EtcdSnapshot", request).await?;
         let mut snapshot = Zeroizing::new(Vec::with_capacity(chunks.iter().map(|chunk| chunk.bytes.len()).sum()));
-        chunks.into_iter().for_each(|chunk| snapshot.extend_from_slice(&Zeroizing::new(chunk.bytes)));
+        for chunk in chunks {
+            snapshot.extend_from_slice(&Zeroizing::new(chunk.bytes));
+        }
         Ok(snapshot)
     }
 

@@ -6,7 +6,7 @@ use super::renders::{Renders, Request};
 use super::{Reader, Remembered};
 use crate::clients::helm;
 use crate::clients::kubernetes::Error;
-use kedge_model::*;
+use kedge_model::{DiffResult, Forecast, LiveComponent, LiveObject, Redactor, ReleaseName};
 
 impl Reader<'_> {
     /// A component that equals Git costs nothing here.
@@ -75,7 +75,8 @@ impl Reader<'_> {
             |object: &LiveObject| matches!(object.diff, DiffResult::Equal) && object.unhealthy_reason.is_none();
         let early: Vec<_> = live.early.iter().map(is_in_place).collect();
         let surroundings = format!("{} {settled:?} {early:?} {}", component.target, live.prunables.len());
-        let (is_upgrade, redactor) = (installed.is_some(), &live.redactor);
+        let is_upgrade = installed.is_some();
+        let redactor = &live.redactor;
         Some(Request { server, cluster, component, release, is_upgrade, redactor, inputs, surroundings })
     }
 }

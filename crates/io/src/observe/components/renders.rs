@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::clients::helm::{self, Helm, Render};
 use crate::clients::kubernetes::Server;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Cluster, Component, Redactor, Release, ReleaseName};
 use kedge_sys::clock::Clock;
 
 /// `plan` looks only once, so the first try is waited for.
@@ -47,7 +47,8 @@ impl Renders {
         let lacked_something =
             matches!(self.outcome, Some(Ok(Render { is_exact: false, .. }) | Err(helm::Error::Refused(_))));
         if self.inputs != request.inputs || (lacked_something && self.surroundings != request.surroundings) {
-            let (inputs, surroundings) = (request.inputs.clone(), request.surroundings.clone());
+            let inputs = request.inputs.clone();
+            let surroundings = request.surroundings.clone();
             *self = Self { inputs, surroundings, running: Some(start(&request)), ..Self::default() };
             self.collect(PATIENCE).await;
         } else if self.retry_at.take_if(|time| *time <= Instant::now()).is_some() {
@@ -73,8 +74,12 @@ impl Renders {
 }
 
 fn start(request: &Request) -> AbortOnDropHandle<Outcome> {
-    let (server, bundle, is_upgrade) = (request.server.share(), request.cluster.bundle.clone(), request.is_upgrade);
-    let (component, release, redactor) = (request.component.clone(), request.release.clone(), request.redactor.clone());
+    let server = request.server.share();
+    let bundle = request.cluster.bundle.clone();
+    let is_upgrade = request.is_upgrade;
+    let component = request.component.clone();
+    let release = request.release.clone();
+    let redactor = request.redactor.clone();
     let declared: Vec<_> = request.cluster.control_planes().filter_map(|node| node.ip).collect();
     AbortOnDropHandle::new(tokio::spawn(async move {
         let unavailable = |problem: Problem| helm::Error::Interrupted(problem.to_string());

@@ -96,13 +96,17 @@ impl<'a> Survey<'a> {
     /// `earlier` is what helm last applied, if it did.
     pub async fn write(&mut self, live: &Found, wanted: &Manifest, earlier: &Value) -> Result<(), Error> {
         self.check_release(live).await?;
-        let (spec, new) = (&live.body["spec"], &wanted.body["spec"]);
+        let spec = &live.body["spec"];
+        let new = &wanted.body["spec"];
         if is_stateful_set(&live.id) {
             let policy = |spec: &Value| spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"].clone();
-            let deletes_claims = if policy(new).is_null() { policy(spec) } else { policy(new) } == "Delete";
+            let when_scaled = if policy(new).is_null() { policy(spec) } else { policy(new) };
+            let deletes_claims = when_scaled == "Delete";
             let was_set = !earlier["spec"]["replicas"].is_null() || sets_replicas(&live.body);
-            let replicas = new["replicas"].as_u64().or(spec["replicas"].as_u64().filter(|_| !was_set));
-            let (now, then) = (ordinals(spec, spec["replicas"].as_u64()), ordinals(new, replicas));
+            let default_replicas = if was_set { None } else { spec["replicas"].as_u64() };
+            let replicas = new["replicas"].as_u64().or(default_replicas);
+            let now = ordinals(spec, spec["replicas"].as_u64());
+            let then = ordinals(new, replicas);
             if deletes_claims && (now.start < then.start || now.end > then.end) {
                 for claim in self.claims(&live.id.namespace).await? {
                     if live.ordinal_of(&claim).is_some_and(|it| now.contains(&it) && !then.contains(&it)) {
@@ -130,12 +134,18 @@ impl<'a> Survey<'a> {
 
     /// Adds the claims that Kubernetes deletes along with the objects.
     pub async fn finish(mut self) -> Result<Effects, Error> {
-        let place = |found: &Found| match () {
-            _ if found.id.is_namespace() => found.id.name.clone(),
-            _ if found.is_namespaced() => found.id.namespace.clone(),
-            _ => self.release.namespace.to_owned(),
-        };
-        for namespace in self.deleted.iter().map(place).collect::<BTreeSet<_>>() {
+        let mut namespaces = BTreeSet::new();
+        for deleted in &self.deleted {
+            let namespace = if deleted.id.is_namespace() {
+                &deleted.id.name
+            } else if deleted.is_namespaced() {
+                &deleted.id.namespace
+            } else {
+                self.release.namespace
+            };
+            namespaces.insert(namespace.to_owned());
+        }
+        for namespace in namespaces {
             for claim in self.claims(&namespace).await? {
                 if self.deleted.iter().any(|found| takes_along(found, &claim)) || self.loses_owner(&claim).await? {
                     self.lose(&claim).await?;
