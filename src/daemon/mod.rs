@@ -189,7 +189,7 @@ impl Daemon {
         let is_git_reachable = self.state().is_git_reachable();
         let readings = metrics::Readings {
             is_git_reachable,
-            is_journal_writable: self.context.journal.trouble().is_none(),
+            is_journal_writable: self.context.journal.write_error().is_none(),
             snapshots: names.filter_map(|name| Some((name.clone(), self.context.snapshots.newest(name)?))).collect(),
             events: self.sinks.counts(),
             undelivered: self.sinks.undelivered(),
@@ -256,7 +256,7 @@ impl Daemon {
         match request {
             Request::Status => return Ok(json!(self.status())),
             Request::History(selection) => {
-                return journal.trouble().map_or_else(|| Ok(json!(selection.from(journal))), Err);
+                return journal.write_error().map_or_else(|| Ok(json!(selection.from(journal))), Err);
             }
             Request::Sync => drop(self.refresh(true).await),
             Request::Pause => self.state().pause(),

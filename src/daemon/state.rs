@@ -32,7 +32,7 @@ pub struct State {
 impl State {
     pub fn new(context: Arc<Context>, workers: Arc<Workers>, mode: Mode, site_locks: SiteLocks) -> Self {
         let mut operator_state = context.journal.operator_state();
-        if let Some(doubt) = context.journal.operator_state_doubt() {
+        if let Some(doubt) = context.journal.operator_state_error() {
             operator_state.paused = true;
             operator_state.approved.clear();
             let problem =
@@ -194,7 +194,7 @@ impl State {
             checking,
             rejected: self.git_state.rejected.clone(),
             errors,
-            warnings: self.config_alert.problem().cloned().into_iter().chain(self.context.journal.trouble()).collect(),
+            warnings: self.config_alert.problem().cloned().into_iter().chain(self.context.journal.write_error()).collect(),
             passes: self.workers.timings(),
             report,
         }

@@ -57,7 +57,7 @@ impl Context {
 
     /// Lets the journal look after itself, and passes on what it has to say.
     pub fn tend_journal(&self) {
-        self.journal.upkeep(self.clock.now()).into_iter().for_each(|what| self.announce(Some("journal"), None, what));
+        self.journal.maintain(self.clock.now()).into_iter().for_each(|what| self.announce(Some("journal"), None, what));
     }
 
     /// Something that concerns no single cluster.
@@ -77,7 +77,7 @@ impl Context {
 
     pub(super) fn view(&self, settings: &kedge_model::ProxmoxSpec, read_cache: &ReadCache) -> CachedProxmox {
         let Shared { client, unmanaged_vms } = self.shared(settings);
-        read_cache.view(&settings.name, client, unmanaged_vms)
+        read_cache.for_proxmox(&settings.name, client, unmanaged_vms)
     }
 
     fn shared(&self, settings: &kedge_model::ProxmoxSpec) -> Shared {

@@ -30,7 +30,7 @@ fn the_oldest_events_go_by_age_and_by_size() {
         journal.append(&event(start + DAY * day, day as usize));
     }
     let now = start + DAY * 30;
-    assert_eq!(journal.upkeep(now), []);
+    assert_eq!(journal.maintain(now), []);
     assert_eq!(
         Vec::from_iter(journal.events().map(|event| (event.time - start).num_days())),
         Vec::from_iter((20..30).rev())
@@ -40,7 +40,7 @@ fn the_oldest_events_go_by_age_and_by_size() {
         journal.append(&event(now, number));
     }
     journal.set_bounds(bounds);
-    journal.upkeep(now);
+    journal.maintain(now);
     let each = serde_json::to_vec(&event(now, 0)).unwrap().len();
     assert_eq!((journal.events().count(), journal.events().next()), ((1 << 20) / each, Some(event(now, 4999))));
 }

@@ -82,8 +82,8 @@ fn an_alias_bomb_is_refused_in_every_kind_of_file() {
     let level = |n: usize| format!("k{n}: &a{n} {{<<: *a{0}, x: *a{0}, y: [*a{0}, *a{0}]}}\n", n - 1);
     let bomb = format!("k0: &a0 {{z: 'ENC[AES256_GCM,data:x]'}}\n{}", (1..40).map(level).collect::<String>());
     assert!(kedge_sops::is_encrypted("a.yaml", bomb.as_bytes()));
-    let readings = [yaml::Reading::Usual, yaml::Reading::Kubernetes, yaml::Reading::Rendered];
-    let plain = readings.map(|reading| yaml::documents_with(&bomb, reading));
+    let readings = [yaml::Flavor::Usual, yaml::Flavor::Kubernetes, yaml::Flavor::Rendered];
+    let plain = readings.map(|flavor| yaml::documents_with(&bomb, flavor));
     for outcome in plain.into_iter().chain([kedge_sops::shape("a.yaml", bomb.as_bytes())]) {
         assert!(outcome.is_err_and(|problem| problem.message.contains("expand past 32 MiB")));
     }

@@ -1,4 +1,4 @@
-//! Something a person has to fix: what is wrong, where, and the way out.
+//! Something a person has to fix: what is wrong, where, and how to fix it.
 
 use std::fmt;
 
@@ -46,7 +46,7 @@ impl Problem {
         let nearest = known
             .into_iter()
             .map(|word| (strsim::jaro_winkler(&typed, &word.to_lowercase()), word))
-            .filter(|(likeness, _)| *likeness > 0.8)
+            .filter(|(similarity, _)| *similarity > 0.8)
             .max_by(|a, b| a.0.total_cmp(&b.0));
         match nearest {
             Some((_, word)) => self.hint(format!("did you mean `{word}`?")),

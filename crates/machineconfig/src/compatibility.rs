@@ -12,8 +12,8 @@ pub use super::releases::{NEWEST_KNOWN, OLDEST_KNOWN, kubernetes_range, supports
 static REMOVALS: LazyLock<BTreeMap<(Minor, &str), Vec<&str>>> = LazyLock::new(|| {
     let mut removals = BTreeMap::<_, Vec<_>>::new();
     for line in include_str!("kubernetes-removals.txt").lines().filter(|line| !line.starts_with('#')) {
-        let [release, sort, name] = line.split(' ').collect::<Vec<_>>().try_into().expect("three words a line");
-        removals.entry((release.parse().expect("a release such as 1.32"), sort)).or_default().push(name);
+        let [release, category, name] = line.split(' ').collect::<Vec<_>>().try_into().expect("three words a line");
+        removals.entry((release.parse().expect("a release such as 1.32"), category)).or_default().push(name);
     }
     removals
 });
@@ -25,10 +25,10 @@ pub fn removed_apis(to: Minor) -> &'static [&'static str] {
 
 /// One sentence for each flag, feature gate and admission plugin in the config that this release removed.
 pub fn kubernetes_objections(config: &Config, to: Minor) -> Vec<String> {
-    let mut objections = Vec::new();
-    for component in KubeComponent::ALL {
-        let name = component.to_string();
-        let settings = |key: &str| component.places(key).into_iter().filter_map(|place| config.first(&[&place]));
+    let mut reasons = Vec::new();
+    for binary in KubeComponent::ALL {
+        let name = binary.to_string();
+        let settings = |key: &str| binary.places(key).into_iter().filter_map(|place| config.first(&[&place]));
         let keys = |key: &str| settings(key).filter_map(Node::as_map).flat_map(|map| map.keys().map(String::as_str));
         let listed = |flag: &str| {
             let values = settings("extraArgs").filter_map(|arguments| arguments.get(flag));
@@ -41,7 +41,7 @@ pub fn kubernetes_objections(config: &Config, to: Minor) -> Vec<String> {
             .chain(keys("extraConfig.featureGates"))
             .chain(keys("config.featureGates"));
         let mut plugins = listed("enable-admission-plugins");
-        if component == KubeComponent::ApiServer {
+        if binary == KubeComponent::ApiServer {
             let legacy =
                 config.first(&["cluster.apiServer.admissionControl"]).and_then(Node::as_list).unwrap_or_default();
             let documents =
@@ -53,12 +53,12 @@ pub fn kubernetes_objections(config: &Config, to: Minor) -> Vec<String> {
             ("feature gate", "gate", gates.collect()),
             ("admission plugin", "plugin", plugins),
         ];
-        for (noun, sort, used) in used {
-            let removed = REMOVALS.iter().filter(|(key, _)| **key == (to, sort)).flat_map(|(_, names)| names);
+        for (noun, category, used) in used {
+            let removed = REMOVALS.iter().filter(|(key, _)| **key == (to, category)).flat_map(|(_, names)| names);
             for removed in removed.filter(|removed| used.contains(removed)) {
-                objections.push(format!("{name} uses the {noun} `{removed}`, which Kubernetes {to} removed"));
+                reasons.push(format!("{name} uses the {noun} `{removed}`, which Kubernetes {to} removed"));
             }
         }
     }
-    objections
+    reasons
 }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use super::document::{self, Id, LEGACY};
-use super::provenance::{Origin, Place, Secrecy};
+use super::provenance::{Origin, Place, Redactions};
 use super::redact::Redactor;
 use super::schema::{Decoder, Dialect};
 use super::{Bundle, KubeComponent};
@@ -29,11 +29,11 @@ pub struct Config(Arc<Inner>);
 #[derive(Default)]
 struct Inner {
     documents: Vec<Node>,
-    secrecy: Arc<Secrecy>,
+    redactions: Arc<Redactions>,
     /// It was read from a node, so nothing tells which of its values came from secrets.
     is_live: bool,
     // Every pass asks for these.
-    meaning: OnceLock<Vec<Node>>,
+    normalized: OnceLock<Vec<Node>>,
     identity: OnceLock<BTreeMap<&'static str, String>>,
     versions: OnceLock<BTreeMap<KubeComponent, Version>>,
 }
@@ -54,18 +54,18 @@ impl Config {
 
     /// A whole config from Git.
     pub fn ready_made(documents: Vec<Node>, origin: Origin) -> Self {
-        let mut secrecy = Secrecy::default();
+        let mut redactions = Redactions::default();
         if origin == Origin::Encrypted {
             for document in &documents {
-                secrecy.note_place(Place::of_kind(document::kind_of(document)));
+                redactions.note_place(Place::of_kind(document::kind_of(document)));
             }
         }
-        Self::new(documents, Arc::new(secrecy))
+        Self::new(documents, Arc::new(redactions))
     }
 
     /// How far messages may quote it.
     pub(super) fn origin(&self) -> Origin {
-        let is_secret = |document| self.secrecy().covers(&Place::of_kind(document::kind_of(document)));
+        let is_secret = |document| self.redactions().covers(&Place::of_kind(document::kind_of(document)));
         if self.documents().iter().any(is_secret) { Origin::Encrypted } else { Origin::Plain }
     }
 
@@ -77,21 +77,21 @@ impl Config {
         Self::new(documents, Arc::default())
     }
 
-    pub(super) fn new(documents: Vec<Node>, secrecy: Arc<Secrecy>) -> Self {
-        Self(Arc::new(Inner { documents, secrecy, ..Inner::default() }))
+    pub(super) fn new(documents: Vec<Node>, redactions: Arc<Redactions>) -> Self {
+        Self(Arc::new(Inner { documents, redactions, ..Inner::default() }))
     }
 
     pub fn documents(&self) -> &[Node] {
         &self.0.documents
     }
 
-    pub(super) fn secrecy(&self) -> &Secrecy {
-        &self.0.secrecy
+    pub(super) fn redactions(&self) -> &Redactions {
+        &self.0.redactions
     }
 
     /// The documents as Talos would write them back, sorted.
-    pub(super) fn meaning(&self) -> &[Node] {
-        self.0.meaning.get_or_init(|| {
+    pub(super) fn normalized(&self) -> &[Node] {
+        self.0.normalized.get_or_init(|| {
             let mut decoder = Decoder::new(Dialect::NEWEST);
             let decoded: Vec<_> = self.documents().iter().map(|document| decoder.document(document)).collect();
             let mut documents = document::encode_all(&decoded, Dialect::NEWEST);
@@ -103,9 +103,9 @@ impl Config {
     pub(super) fn edited(&self, edit: impl FnOnce(&mut [Node])) -> Self {
         let mut documents = self.documents().to_vec();
         edit(&mut documents);
-        let secrecy = self.0.secrecy.clone();
+        let redactions = self.0.redactions.clone();
         let is_live = self.0.is_live;
-        Self(Arc::new(Inner { documents, secrecy, is_live, ..Inner::default() }))
+        Self(Arc::new(Inner { documents, redactions, is_live, ..Inner::default() }))
     }
 
     /// The value at the first of some places, such as `cluster.clusterName`, that has one.
@@ -120,17 +120,17 @@ impl Config {
     }
 
     pub fn redacted(&self) -> String {
-        let redactor = Redactor(&[self.secrecy()]);
+        let redactor = Redactor(&[self.redactions()]);
         let shown = |document| {
             if self.is_live() { redactor.live_document(document, None) } else { redactor.document(document) }
         };
         yaml::to_text(&self.documents().iter().map(shown).collect::<Vec<_>>()).to_string()
     }
 
-    /// SHA-256 of the meaning, so equal for configs that have no differences.
+    /// SHA-256 of the normalized documents, so equal for configs that have no differences.
     pub fn digest(&self) -> String {
         let mut hash = Sha256::new();
-        for document in self.meaning() {
+        for document in self.normalized() {
             feed(&mut hash, document);
         }
         hex::encode(hash.finalize())
@@ -144,7 +144,7 @@ impl Config {
         self.edited(|documents| set_installer_image(documents, image))
     }
 
-    /// With a host name replaced wherever it stands.
+    /// With a host name replaced wherever it appears.
     pub fn with_replaced(&self, old: &str, new: &str) -> Self {
         let mut replace = |node: &mut Node| {
             if let Some(text) = node.as_text().filter(|text| text.contains(old)) {
@@ -184,8 +184,8 @@ impl Config {
         }
     }
 
-    pub fn component_version(&self, component: KubeComponent) -> Option<Version> {
-        self.0.versions.get_or_init(|| self.read_versions()).get(&component).cloned()
+    pub fn component_version(&self, binary: KubeComponent) -> Option<Version> {
+        self.0.versions.get_or_init(|| self.read_versions()).get(&binary).cloned()
     }
 
     pub fn static_hostname(&self) -> Option<String> {
@@ -307,7 +307,7 @@ impl PartialEq for Config {
         let others = other.documents();
         Arc::ptr_eq(&self.0, &other.0)
             || (own.len() == others.len() && own.iter().zip(others).all(is_verbatim))
-            || self.meaning() == other.meaning()
+            || self.normalized() == other.normalized()
     }
 }
 

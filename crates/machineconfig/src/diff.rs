@@ -26,15 +26,15 @@ pub struct Difference {
 impl Config {
     /// What applying this config would change on a node that runs Talos `running` with `live`.
     pub fn diff(&self, live: &Config, running: Minor) -> Vec<Difference> {
-        let secrecies = [self.secrecy(), live.secrecy()];
+        let redactions = [self.redactions(), live.redactions()];
         let are_live = [live.is_live(), self.is_live()];
-        let mut walk = Walk { redactor: Redactor(&secrecies), are_live, running, found: Vec::new() };
+        let mut walk = Walk { redactor: Redactor(&redactions), are_live, running, found: Vec::new() };
         if self == live {
             return walk.found;
         }
         let mut pairs: BTreeMap<Id, [Option<&Node>; 2]> = BTreeMap::new();
         for (side, config) in [live, self].into_iter().enumerate() {
-            for document in config.meaning() {
+            for document in config.normalized() {
                 pairs.entry(Id::of(document)).or_default()[side] = Some(document);
             }
         }
@@ -45,7 +45,7 @@ impl Config {
     }
 }
 
-/// A value, and its twin that may be shown.
+/// A value, and its redacted copy.
 #[derive(Clone, Copy)]
 struct Side<'a> {
     real: &'a Node,
@@ -96,8 +96,8 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn documents(&mut self, id: &Id, live: Option<&Node>, wanted: Option<&Node>) {
-        let shown = |document, is_live, twin| {
-            if is_live { self.redactor.live_document(document, twin) } else { self.redactor.document(document) }
+        let shown = |document, is_live, counterpart| {
+            if is_live { self.redactor.live_document(document, counterpart) } else { self.redactor.document(document) }
         };
         let shown_wanted = wanted.map(|document| shown(document, self.are_live[1], None));
         let shown_live = live.map(|document| shown(document, self.are_live[0], shown_wanted.as_ref()));

@@ -74,7 +74,7 @@ pub(super) fn decoded(inputs: &Inputs, bundle: &Bundle) -> Result<Vec<Node>, Pro
     let mut documents = indexmap::IndexMap::new();
     let template = if Feature::MultiDocumentConfig.is_in(contract) { &MULTI } else { &SINGLE };
     for part in template.iter().filter(|part| applies(&part.when)) {
-        values.lay(documents.entry(&part.id).or_insert_with(Node::null), &part.document);
+        values.overlay(documents.entry(&part.id).or_insert_with(Node::null), &part.document);
     }
     Ok(documents.into_values().collect())
 }
@@ -89,17 +89,17 @@ struct Values<'a> {
 }
 
 impl Values<'_> {
-    fn lay(&self, under: &mut Node, part: &Node) {
+    fn overlay(&self, under: &mut Node, part: &Node) {
         match (&mut under.value, &part.value) {
             (Value::Map(under), Value::Map(map)) => {
                 for (key, node) in map {
-                    self.lay(under.entry(key.clone()).or_insert_with(Node::null), node);
+                    self.overlay(under.entry(key.clone()).or_insert_with(Node::null), node);
                 }
             }
             (Value::List(under), Value::List(items)) => {
                 under.resize(under.len().max(items.len()), Node::null());
                 for (under, item) in under.iter_mut().zip(items) {
-                    self.lay(under, item);
+                    self.overlay(under, item);
                 }
             }
             (_, Value::Scalar(scalar)) => {
@@ -108,7 +108,7 @@ impl Values<'_> {
             (_, shape) => {
                 under.value =
                     if let Value::Map(_) = shape { Value::Map(yaml::Map::new()) } else { Value::List(Vec::new()) };
-                self.lay(under, part);
+                self.overlay(under, part);
             }
         }
     }
@@ -124,7 +124,7 @@ impl Values<'_> {
             ("selector", _) => disk_selector(install_disk),
             ("installer", _) => self.inputs.installer_image.clone(),
             ("image.kubelet", _) => format!("ghcr.io/siderolabs/kubelet:{kubernetes}"),
-            (_, Some(("image", component))) => format!("registry.k8s.io/{component}:{kubernetes}"),
+            (_, Some(("image", binary))) => format!("registry.k8s.io/{binary}:{kubernetes}"),
             (_, Some(("pem", field))) => self.bundle.pem(field).unwrap_or_default().to_string(),
             _ => self.bundle.value(name).unwrap_or_default().to_owned(),
         })

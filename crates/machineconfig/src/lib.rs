@@ -3,13 +3,13 @@
 //! `docs/machine-configs.md` gives the rules, and `releases.rs` says how to add a Talos release.
 
 pub mod compatibility;
-mod component;
 mod config;
 mod derive;
 mod diff;
 mod document;
 mod effect;
 mod generate;
+mod kube_binary;
 mod overrides;
 mod patch;
 mod pki;
@@ -21,12 +21,12 @@ pub mod schema;
 mod schematic;
 mod validate;
 
-pub use component::KubeComponent;
 pub use config::Config;
 pub use derive::{Patches, Scope as PatchScope, TargetConfig, derive};
 pub use diff::Difference;
 pub use effect::Effect;
 pub use generate::generate;
+pub use kube_binary::KubeComponent;
 pub use patch::{Patch, merge_like_talosctl};
 pub use pki::{Bundle, Credentials, ServiceAccountKey};
 pub use provenance::{Origin, reveals};

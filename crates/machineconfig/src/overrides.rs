@@ -1,8 +1,8 @@
 //! Finds the patches' settings that kedge's own would override, so that none is dropped in silence.
 
-use super::component::split_image;
 use super::config::{INSTALL_KIND, INSTALLER_PLACES};
 use super::document::{self, Id, LEGACY};
+use super::kube_binary::split_image;
 use super::render::CONTROL_PLANE_TAINT;
 use super::{Inputs, KubeComponent, Patch};
 use kedge_base::Version;
@@ -75,8 +75,8 @@ fn undone_deletion(patched: &[Node], patches: &[Patch]) -> Option<Problem> {
 }
 
 /// An upgrade keeps an image's repository, but moves its tag to `kubernetes.version`.
-fn pinned_version(component: KubeComponent, patched: &[Node], inputs: &Inputs, patches: &[Patch]) -> Option<Problem> {
-    component.places("image").iter().find_map(|place| {
+fn pinned_version(binary: KubeComponent, patched: &[Node], inputs: &Inputs, patches: &[Patch]) -> Option<Problem> {
+    binary.places("image").iter().find_map(|place| {
         let (_, tag, _) = split_image(document::lookup(patched, place)?.as_text()?);
         if tag.parse::<Version>().ok()? == inputs.kubernetes {
             return None;

@@ -11,9 +11,9 @@ use kedge_base::REDACTED;
 use kedge_base::yaml::{Kind, Node, Value};
 
 /// A shorter secret is hidden only where it is the whole value: `a` is in most texts.
-const SHORTEST_SOUGHT: usize = 6;
+const SHORTEST_SUBSTRING: usize = 6;
 
-/// The kinds and field names of Talos, which are public wherever they stand.
+/// The kinds and field names of Talos, which are public wherever they appear.
 static SCHEMA_WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
     let fields = RECORDS.values().flat_map(|record| &record.fields).map(|field| field.name);
     fields.chain(RECORDS.keys().copied()).chain(["$patch", "-"]).collect()
@@ -62,8 +62,8 @@ impl Place {
 
 /// What is secret in one config besides the fields that always are.
 #[derive(Clone, Default)]
-pub struct Secrecy {
-    /// All that stands at or below one of these is secret.
+pub struct Redactions {
+    /// Everything at or below one of these is secret.
     places: BTreeSet<Place>,
     /// The last key of each is secret, unless it is a field's name.
     keys: BTreeSet<Place>,
@@ -71,7 +71,7 @@ pub struct Secrecy {
     values: Vec<SecretString>,
 }
 
-impl Secrecy {
+impl Redactions {
     pub fn note_value(&mut self, value: &str) {
         if !value.is_empty() {
             self.values.push(value.into());
@@ -86,7 +86,7 @@ impl Secrecy {
         self.keys.insert(place);
     }
 
-    /// Notes what is secret in `filled`, going by its twin `written`, which is from before variables were filled in.
+    /// Notes what is secret in `filled`, going by `written`, which is from before variables were filled in.
     pub fn note(&mut self, place: &Place, written: &Node, filled: &Node, origin: Origin) {
         match (&written.value, &filled.value) {
             (Value::Map(written), Value::Map(filled)) => {
@@ -130,5 +130,5 @@ impl Secrecy {
 }
 
 pub fn reveals(text: &str, secret: &str) -> bool {
-    if secret.len() < SHORTEST_SOUGHT { text == secret } else { text.contains(secret) }
+    if secret.len() < SHORTEST_SUBSTRING { text == secret } else { text.contains(secret) }
 }

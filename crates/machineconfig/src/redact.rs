@@ -6,27 +6,27 @@ use regex::Regex;
 
 use super::document;
 use super::generate;
-use super::provenance::{Place, Secrecy};
+use super::provenance::{Place, Redactions};
 use super::schema::{self, Dialect, Type};
 use kedge_base::yaml::{Kind, Map, Node, Scalar, Value};
 use kedge_base::{REDACTED, Version};
 
-static TELLING_KEY: LazyLock<Regex> = LazyLock::new(|| {
+static SENSITIVE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i-u)(token|secret|password|passwd|passphrase|credentials?|authorization|(^|api|private|access|auth|[-_.])key)$")
         .expect("a constant pattern")
 });
-static TELLING_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+static SENSITIVE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i-u)(token|secret|password|passwd|key|sig|signature)=|://[!-.0-~]*@|PRIVATE KEY|bearer ")
         .expect("a constant pattern")
 });
 
 /// Hides what any of some configs holds secret: a place that is secret in Git is so in the live config too.
-pub struct Redactor<'a>(pub &'a [&'a Secrecy]);
+pub struct Redactor<'a>(pub &'a [&'a Redactions]);
 
 /// How far down a document the redaction has come.
 struct Position<'a> {
     place: Place,
-    /// What stands at this place in documents that may be shown.
+    /// What is at this place in documents that may be shown.
     public: Vec<&'a Node>,
     /// Nothing tells where the document's values came from.
     is_live: bool,
@@ -43,17 +43,17 @@ impl Redactor<'_> {
     }
 
     /// For a document read from a node, where any value or free-form key may be from a secret that Git has since
-    /// dropped. Only what is public anyway is shown: Talos's own words and defaults, and what `twin` has at that place.
-    pub fn live_document(&self, document: &Node, twin: Option<&Node>) -> Node {
-        self.start(document, true, twin)
+    /// dropped. Only what is public anyway is shown: Talos's own words and defaults, and what `counterpart` has at that place.
+    pub fn live_document(&self, document: &Node, counterpart: Option<&Node>) -> Node {
+        self.start(document, true, counterpart)
     }
 
-    fn start(&self, document: &Node, is_live: bool, twin: Option<&Node>) -> Node {
+    fn start(&self, document: &Node, is_live: bool, counterpart: Option<&Node>) -> Node {
         let kind = document::kind_of(document);
         let of = document::type_of(document, Dialect::NEWEST);
         let place = Place::of_kind(kind);
         let mut public: Vec<&Node> = generate::defaults(kind).collect();
-        public.extend(twin);
+        public.extend(counterpart);
         // Nothing says which parts of an unknown kind are harmless.
         let hides_values = matches!(of, Type::Object);
         let at = Position { is_secret: self.covers(&place), place, public, is_live, hides_values };
@@ -64,7 +64,7 @@ impl Redactor<'_> {
     }
 
     fn covers(&self, place: &Place) -> bool {
-        self.0.iter().any(|secrecy| secrecy.covers(place))
+        self.0.iter().any(|redactions| redactions.covers(place))
     }
 
     fn node(&self, of: &Type, node: &Node, at: &Position) -> Node {
@@ -94,10 +94,10 @@ impl Redactor<'_> {
                 public,
             };
             let value = if below.place.is_header() { node.clone() } else { self.node(inner, node, &below) };
-            let is_doubtful =
-                at.is_live || at.is_secret || self.0.iter().any(|secrecy| secrecy.covers_key(&below.place));
+            let may_be_secret =
+                at.is_live || at.is_secret || self.0.iter().any(|redactions| redactions.covers_key(&below.place));
             let mut label = key.clone();
-            if is_doubtful && !has_fields && below.public.is_empty() {
+            if may_be_secret && !has_fields && below.public.is_empty() {
                 label = REDACTED.to_owned();
             }
             while shown.contains_key(&label) {
@@ -113,7 +113,8 @@ impl Redactor<'_> {
         if text.is_empty() {
             return true;
         }
-        let is_revealing = || TELLING_TEXT.is_match(text) || self.0.iter().any(|secrecy| secrecy.is_revealed_by(text));
+        let is_revealing =
+            || SENSITIVE_TEXT.is_match(text) || self.0.iter().any(|redactions| redactions.is_revealed_by(text));
         if at.is_secret || at.hides_values || is_revealing() {
             return false;
         }
@@ -145,7 +146,7 @@ fn child<'a>(of: &'a Type, key: &str) -> (&'a Type, bool) {
             Some(field) => (&field.of, field.secret),
             None => (&Type::Object, true),
         },
-        Type::Map(inner) => (inner, TELLING_KEY.is_match(key)),
-        _ => (&Type::Object, TELLING_KEY.is_match(key)),
+        Type::Map(inner) => (inner, SENSITIVE_KEY.is_match(key)),
+        _ => (&Type::Object, SENSITIVE_KEY.is_match(key)),
     }
 }

@@ -86,16 +86,16 @@ pub fn render_overriding(
         Some(base) => Draft::from_origin(base.documents(), dialect, base.origin()).map_err(Problems)?,
         None => Draft { documents: generate::decoded(inputs, bundle)?, dialect, warnings: Vec::new() },
     };
-    let mut secrecy = base.map(|base| base.secrecy().clone()).unwrap_or_default();
+    let mut redactions = base.map(|base| base.redactions().clone()).unwrap_or_default();
     for secret in secrets.values() {
-        secrecy.note_value(secret.expose_secret());
+        redactions.note_value(secret.expose_secret());
     }
 
     let mut applied = Vec::new();
     let mut problems = Vec::new();
     for patch in patches {
         let selector = document::lookup(&draft.documents, SELECTOR).cloned();
-        let outcome = patch.resolve(&Variables { inputs, secrets }, &mut secrecy);
+        let outcome = patch.resolve(&Variables { inputs, secrets }, &mut redactions);
         match outcome.and_then(|patch| draft.apply(&patch).map(|()| patch)) {
             Ok(patch) => applied.push(patch),
             Err(found) => problems.extend(found.0),
@@ -111,7 +111,7 @@ pub fn render_overriding(
 
     let documents = draft.encoded();
     validate::config(&documents, inputs, &applied)?;
-    Ok((Rendered { config: Config::new(documents, Arc::new(secrecy)), warnings: draft.warnings }, overridden))
+    Ok((Rendered { config: Config::new(documents, Arc::new(redactions)), warnings: draft.warnings }, overridden))
 }
 
 fn add_own_settings(draft: &mut Draft, inputs: &Inputs, is_ready_made: bool) -> Result<(), Problems> {

@@ -120,14 +120,14 @@ impl Plain {
     }
 
     pub fn of(scalar: &Scalar) -> Self {
-        let spelt = match scalar.kind() {
+        let formatted = match scalar.kind() {
             Kind::Bool => scalar.as_bool().map(|flag| ("bool", if flag { "True" } else { "False" }.to_owned())),
             Kind::Int => scalar.as_int().and_then(|int| i64::try_from(int).ok()).map(|int| ("int", int.to_string())),
             Kind::Float => scalar.as_float().map(|float| ("float", number::hashed_float(float))),
             Kind::Time => number::time(scalar.text()).map(|time| ("time", time)),
             Kind::Str | Kind::Null => None,
         };
-        match spelt {
+        match formatted {
             Some((type_name, text)) => Self { bytes: Zeroizing::new(text.into()), type_name },
             None => Self::text(scalar.text()),
         }

@@ -146,7 +146,7 @@ fn recipient(text: &str) -> Result<Box<dyn age::Recipient>, Problem> {
     }
     let parsers = [parse::<x25519::Recipient>, parse::<pq::Recipient>, parse::<ssh::Recipient>];
     parsers.iter().find_map(|parse| parse(text)).ok_or_else(|| {
-        // What stands there may be a private key pasted by mistake.
+        // The text may be a private key pasted by mistake.
         let public = text.starts_with("age1") || text.starts_with("ssh-");
         let name = if public { format!("the recipient `{}`", text.escape_debug()) } else { "a recipient".into() };
         Problem::new(format!("{name} is not an age or SSH public key"))

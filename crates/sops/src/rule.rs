@@ -22,7 +22,7 @@ pub struct Rule {
     pattern: Regex,
 }
 
-/// Where a value or comment stands.
+/// Where a value or comment is.
 pub struct Place<'a> {
     keys: &'a [String],
     pub line: u32,

@@ -1,11 +1,11 @@
-//! Names, ids and addresses that are each well formed, but cannot stand together.
+//! Names, ids and addresses that are each well formed, but conflict with each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use super::roster::Entry;
+use super::node_list::Entry;
 use super::site::Site;
-use super::{Found, Source, format};
+use super::{Diagnostics, Source, format};
 use kedge_base::problem::Problem;
 use kedge_model::{Cluster, Role, VmId, VmSpec};
 
@@ -18,13 +18,13 @@ pub fn vmid(vmid: VmId) -> Result<(), &'static str> {
     Ok(())
 }
 
-pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
+pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &Source, diagnostics: &mut Diagnostics) {
     let mut check = |key: &[&str], address: Ipv4Addr| {
         let Some(subnet) = network.subnet else { return };
         if !subnet.contains(&address) || [subnet.network(), subnet.broadcast()].contains(&address) {
-            found.add(source.problem(key, format!("{address} is not a host address of the subnet {subnet}")));
+            diagnostics.add(source.problem(key, format!("{address} is not a host address of the subnet {subnet}")));
         } else if network.gateway == Some(address) && key != ["network", "gateway"] {
-            found.add(
+            diagnostics.add(
                 source.problem(key, format!("{address} is also the address of the gateway")).hint("choose a free one"),
             );
         }
@@ -45,118 +45,124 @@ pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &
         if let Some(id) = entry.vmid
             && let Err(why) = vmid(id)
         {
-            found.add(source.problem(&entry.key("vmid"), why));
+            diagnostics.add(source.problem(&entry.key("vmid"), why));
         }
     }
 }
 
-pub fn control_planes(network: &format::Network, entries: &[Entry], source: &Source, found: &mut Found) {
+pub fn control_planes(network: &format::Network, entries: &[Entry], source: &Source, diagnostics: &mut Diagnostics) {
     match entries.iter().filter(|entry| entry.role == Role::ControlPlane).count() {
-        0 => found.add(source.problem(&["nodes"], "a cluster needs a node with `role: controlplane`")),
+        0 => diagnostics.add(source.problem(&["nodes"], "a cluster needs a node with `role: controlplane`")),
         2.. if network.vip.is_none() && network.endpoint.is_none() => {
-            found.add(source.problem(&["network"], "several control planes need a `vip`"))
+            diagnostics.add(source.problem(&["network"], "several control planes need a `vip`"))
         }
         _ => {}
     }
 }
 
-/// Who has what must be unique in the site.
+/// The names, ids and addresses that must be unique in the site, each with its owner.
 #[derive(Default)]
-pub struct Claims {
-    holders: BTreeMap<(&'static str, String), String>,
-    doubled: BTreeSet<String>,
+pub struct UniqueIds {
+    owners: BTreeMap<(&'static str, String), String>,
+    duplicates: BTreeSet<String>,
     nodes: usize,
 }
 
-impl Claims {
+impl UniqueIds {
     /// `within` is where it must be unique, or empty for the whole site.
-    fn claim(&mut self, what: &'static str, within: &str, value: impl ToString, holder: &str) -> Result<(), String> {
+    fn reserve(&mut self, what: &'static str, within: &str, value: impl ToString, owner: &str) -> Result<(), String> {
         let value = value.to_string();
-        let other = self.holders.insert((what, format!("{within} {value}")), holder.to_owned());
+        let other = self.owners.insert((what, format!("{within} {value}")), owner.to_owned());
         let Some(other) = other else { return Ok(()) };
-        self.doubled.insert(value.clone());
+        self.duplicates.insert(value.clone());
         Err(format!("{value} is also the {what} of {other}"))
     }
 
     /// None if the site has too many nodes to go on.
-    pub fn of_roster(
+    pub fn add_nodes(
         &mut self,
         name: &str,
         file: &format::Cluster,
         entries: &[Entry],
         site: Option<&Site>,
         source: &Source,
-        found: &mut Found,
+        diagnostics: &mut Diagnostics,
     ) -> Option<()> {
         self.nodes += entries.len();
         if self.nodes > MAX_SITE_NODES {
-            found.add(Problem::new(format!("a site has at most {MAX_SITE_NODES} nodes")).in_file(&source.path));
+            diagnostics.add(Problem::new(format!("a site has at most {MAX_SITE_NODES} nodes")).in_file(&source.path));
             return None;
         }
         let whole = format!("the cluster `{name}`");
         let proxmox = file.proxmox.as_ref().or(site.and_then(|site| site.proxmox.keys().next()));
-        let mut note = |key: &[&str], claimed: Result<(), String>| {
-            if let Err(message) = claimed {
-                found.add(taken(source.problem(key, message)));
+        let mut note = |key: &[&str], reserved: Result<(), String>| {
+            if let Err(message) = reserved {
+                diagnostics.add(taken(source.problem(key, message)));
             }
         };
         if let Some(vip) = file.network.vip {
-            note(&["network", "vip"], self.claim("address", "", vip, &format!("the VIP of {whole}")));
+            note(&["network", "vip"], self.reserve("address", "", vip, &format!("the VIP of {whole}")));
         }
         for entry in entries {
-            note(&entry.key, self.claim("name", "", &entry.name, &format!("a node of {whole}")));
+            note(&entry.key, self.reserve("name", "", &entry.name, &format!("a node of {whole}")));
             // One bastion reaches every node, so addresses cannot repeat even on separate networks.
             if let Some(ip) = entry.ip {
-                note(&entry.key("ip"), self.claim("address", "", ip, &entry.name));
+                note(&entry.key("ip"), self.reserve("address", "", ip, &entry.name));
             }
             let within = proxmox.map_or("", String::as_str);
             if let Some(vmid) = entry.vmid {
-                note(&entry.key("vmid"), self.claim("id", within, vmid, &entry.name));
+                note(&entry.key("vmid"), self.reserve("id", within, vmid, &entry.name));
             }
         }
         Some(())
     }
 
-    pub fn of_cluster(&mut self, cluster: &Cluster, entries: &[Entry], source: &Source, found: &mut Found) {
+    pub fn add_cluster(
+        &mut self,
+        cluster: &Cluster,
+        entries: &[Entry],
+        source: &Source,
+        diagnostics: &mut Diagnostics,
+    ) {
         let whole = format!("the cluster `{}`", cluster.name);
-        let bundle = self.claim("secrets bundle", "", &cluster.bundle_fingerprint, &whole);
+        let bundle = self.reserve("secrets bundle", "", &cluster.bundle_fingerprint, &whole);
         if let Err(message) = bundle {
-            found.add(taken(source.problem(&["talos", "secrets"], message)));
+            diagnostics.add(taken(source.problem(&["talos", "secrets"], message)));
         }
         for (node, entry) in cluster.nodes.iter().zip(entries) {
             let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) else { continue };
-            let is_told = node.ip.is_some_and(|ip| self.doubled.contains(&ip.to_string()));
-            if let Err(message) = self.of_devices(guest, &proxmox.name)
-                && !is_told
+            let is_reported = node.ip.is_some_and(|ip| self.duplicates.contains(&ip.to_string()));
+            if let Err(message) = self.add_devices(guest, &proxmox.name)
+                && !is_reported
             {
-                found.add(taken(source.problem(&entry.key, message)));
+                diagnostics.add(taken(source.problem(&entry.key, message)));
             }
         }
     }
 
     /// `source` is the Proxmox's key.
-    pub fn of_plain(&mut self, guest: &VmSpec, proxmox: &str, source: &Source, found: &mut Found) {
-        let claimed = [
-            self.claim("name", "", &guest.name, &format!("a VM on `{proxmox}`")),
-            self.claim("id", proxmox, guest.vmid, &guest.name),
-            self.of_devices(guest, proxmox),
+    pub fn add_plain_vm(&mut self, guest: &VmSpec, proxmox: &str, source: &Source, diagnostics: &mut Diagnostics) {
+        let reserved = [
+            self.reserve("name", "", &guest.name, &format!("a VM on `{proxmox}`")),
+            self.reserve("id", proxmox, guest.vmid, &guest.name),
+            self.add_devices(guest, proxmox),
         ];
-        for message in claimed.into_iter().filter_map(Result::err) {
-            found.add(taken(source.problem(&["vms", &guest.name], message)));
+        for message in reserved.into_iter().filter_map(Result::err) {
+            diagnostics.add(taken(source.problem(&["vms", &guest.name], message)));
         }
     }
 
     /// Two NICs on one network cannot share a MAC or an address.
-    fn of_devices(&mut self, guest: &VmSpec, proxmox: &str) -> Result<(), String> {
+    fn add_devices(&mut self, guest: &VmSpec, proxmox: &str) -> Result<(), String> {
         for (slot, bridge) in guest.bridges() {
             let nic = &guest.settings[slot];
             let addresses = guest.settings.get(&slot.replace("net", "ipconfig"));
             let network = format!("{proxmox} {bridge} {}", nic.get("tag").unwrap_or_default());
             if let Some(mac) = nic.get("macaddr") {
-                self.claim("MAC", &network, mac, &guest.name)?;
+                self.reserve("MAC", &network, mac, &guest.name)?;
             }
             for (address, _) in ["ip", "ip6"].into_iter().filter_map(|field| addresses?.get(field)?.split_once('/')) {
-                self.claim("address", &network, address, &guest.name)?;
+                self.reserve("address", &network, address, &guest.name)?;
             }
         }
         Ok(())

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::checks::Claims;
-use super::format::{self, Label, Shorthand, Switch};
-use super::node::{self, Setting};
-use super::roster::{self, Entry};
+use super::checks::UniqueIds;
+use super::format::{self, Boolean, Label, Shorthand};
+use super::node::{self, ClusterContext};
+use super::node_list::{self, Entry};
 use super::site::Site;
 use super::talos::Talos;
-use super::{Found, Source, checks, component, policy, rules};
+use super::{Diagnostics, Source, checks, component, policy, rules};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Bundle;
 use kedge_model::{Cluster, Network, NodeSpec, ProxmoxSpec, Role, Sdn, UNLEASED};
@@ -19,60 +19,65 @@ pub fn read(
     name: &str,
     source: &Source,
     site: Option<&Site>,
-    claims: &mut Claims,
-    found: &mut Found,
+    unique_ids: &mut UniqueIds,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Cluster> {
     if let Err(rule) = Label::try_from(name.to_owned()) {
-        found.add(Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path));
+        diagnostics.add(Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path));
     }
-    let (file, is_whole) = found.take_rest::<format::Cluster>(source)?;
+    let (file, is_whole) = diagnostics.take_rest::<format::Cluster>(source)?;
     // What a faulty key leaves of a file can still have an address twice, but whatever it lacks may be that key.
     let site_name = site.map_or("", |site| &site.name);
-    let mut unheard = Found::default();
-    let entries = roster::read(site_name, name, &file, source, if is_whole { found } else { &mut unheard });
+    let mut ignored = Diagnostics::default();
+    let entries = node_list::read(site_name, name, &file, source, if is_whole { diagnostics } else { &mut ignored });
     if let Some(entries) = &entries {
-        checks::addresses_and_ids(&file.network, entries, source, found);
-        claims.of_roster(name, &file, entries, site, source, found)?;
+        checks::addresses_and_ids(&file.network, entries, source, diagnostics);
+        unique_ids.add_nodes(name, &file, entries, site, source, diagnostics)?;
     }
     let has_versions =
         is_whole || (source.holds::<format::Talos>("talos") && source.holds::<format::Kubernetes>("kubernetes"));
-    let talos = if has_versions { Talos::read(name, &file.talos, source, found) } else { None };
+    let talos = if has_versions { Talos::read(name, &file.talos, source, diagnostics) } else { None };
     let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
-    let components = component::read_all(name, &file.components, source, &bundle, found);
+    let components = component::read_all(name, &file.components, source, &bundle, diagnostics);
     if !is_whole {
         return None;
     }
     if let Some(entries) = &entries {
-        checks::control_planes(&file.network, entries, source, found);
+        checks::control_planes(&file.network, entries, source, diagnostics);
     }
-    let policy = policy::read(&file.policy, source, found);
+    let policy = policy::read(&file.policy, source, diagnostics);
     let site = site?;
     let entries = entries?;
-    let proxmox = found.take(proxmox(&file, &entries, site, source));
+    let proxmox = diagnostics.take(proxmox(&file, &entries, site, source));
     let mut talos = talos?;
     let network = network(&file.network, &entries)?;
     let no_sdn = Sdn::default();
-    let setting = Setting {
+    let context = ClusterContext {
         site,
         cluster: name,
         file: &file,
         source,
         network: &network,
         sdn: proxmox.as_ref().and_then(Option::as_ref).map_or(&no_sdn, |proxmox| &proxmox.sdn),
-        ha: !matches!(file.ha, None | Some(Shorthand::Short(Switch(false)))),
+        ha: !matches!(file.ha, None | Some(Shorthand::Short(Boolean(false)))),
         workloads_on_control_planes: file.kubernetes.workloads_on_control_planes.unwrap_or(entries.len() == 1),
     };
-    let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &setting, &mut talos, found)).collect();
+    let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &context, &mut talos, diagnostics)).collect();
     let nodes: Vec<NodeSpec> = nodes.into_iter().collect::<Option<_>>()?;
     let ha = file.ha.as_ref().and_then(Shorthand::full);
     let prefix = format!("kedge-{}-{name}", site.name);
     let no_rules = BTreeMap::new();
-    let rules =
-        rules::read(ha.map_or(&no_rules, |ha| &ha.rules), &names(&file, &entries, &nodes), &prefix, source, found);
+    let rules = rules::read(
+        ha.map_or(&no_rules, |ha| &ha.rules),
+        &names(&file, &entries, &nodes),
+        &prefix,
+        source,
+        diagnostics,
+    );
     let cluster = Cluster {
         site: site.name.clone(),
         name: name.to_owned(),
-        keeps_roles_apart: setting.ha && ha.and_then(|ha| ha.roles_apart).unwrap_or(true),
+        keeps_roles_apart: context.ha && ha.and_then(|ha| ha.roles_apart).unwrap_or(true),
         proxmox: proxmox?,
         factory: site.factory.clone(),
         talos: talos.version,
@@ -88,7 +93,7 @@ pub fn read(
         components: components?,
         policy: policy?,
     };
-    claims.of_cluster(&cluster, &entries, source, found);
+    unique_ids.add_cluster(&cluster, &entries, source, diagnostics);
     Some(cluster)
 }
 

@@ -12,7 +12,7 @@ use secrecy::SecretString;
 use zeroize::Zeroizing;
 
 use kedge_base::problem::Problem;
-use kedge_base::yaml::{self, Node, Reading};
+use kedge_base::yaml::{self, Flavor, Node};
 use kedge_model::Tree;
 use kedge_sops::Keys;
 
@@ -27,7 +27,7 @@ pub struct Files<'a> {
     tree: &'a Tree,
     /// Without keys, an encrypted file gives only its shape.
     keys: Option<&'a Keys>,
-    parsed: RefCell<BTreeMap<(String, Reading), Parsed>>,
+    parsed: RefCell<BTreeMap<(String, Flavor), Parsed>>,
     parsed_bytes: Cell<usize>,
     skipped: RefCell<BTreeSet<String>>,
     pub used: RefCell<BTreeSet<String>>,
@@ -107,7 +107,7 @@ impl<'a> Files<'a> {
     }
 
     /// A default path, with whichever of YAML's extensions its file has.
-    pub fn usual(&self, path: &str) -> Result<String, Problem> {
+    pub fn default_path(&self, path: &str) -> Result<String, Problem> {
         Ok(self.yaml_file(path.trim_end_matches(".yaml"))?.unwrap_or_else(|| path.to_owned()))
     }
 
@@ -115,7 +115,7 @@ impl<'a> Files<'a> {
         self.bytes(path).is_ok_and(|bytes| kedge_sops::is_encrypted(path, bytes))
     }
 
-    /// Whether a file's values are out of reach, which is then noted as skipped.
+    /// Whether a file is encrypted and there is no key, which is then noted as skipped.
     pub fn is_sealed(&self, path: &str) -> bool {
         let sealed = self.keys.is_none() && self.is_encrypted(path);
         if sealed {
@@ -133,21 +133,21 @@ impl<'a> Files<'a> {
     }
 
     pub fn documents(&self, path: &str) -> Result<Rc<[Node]>, Problem> {
-        self.documents_as(path, Reading::Usual)
+        self.documents_as(path, Flavor::Usual)
     }
 
-    /// An encrypted file's values have the types that sops gave them, whatever the reading.
-    pub fn documents_as(&self, path: &str, reading: Reading) -> Result<Rc<[Node]>, Problem> {
+    /// An encrypted file's values have the types that sops gave them, whatever the flavor.
+    pub fn documents_as(&self, path: &str, flavor: Flavor) -> Result<Rc<[Node]>, Problem> {
         let bytes = self.bytes(path)?;
         let parse = || match self.keys {
             _ if !kedge_sops::is_encrypted(path, bytes) => {
-                yaml::text(bytes).and_then(|text| yaml::documents_with(text, reading))
+                yaml::text(bytes).and_then(|text| yaml::documents_with(text, flavor))
             }
             Some(keys) => kedge_sops::documents(path, bytes, keys),
             None => kedge_sops::shape(path, bytes),
         };
         let parse = || self.within_limit(parse).map(Rc::from).map_err(|problem| problem.in_file(path));
-        self.parsed.borrow_mut().entry((path.to_owned(), reading)).or_insert_with(parse).clone()
+        self.parsed.borrow_mut().entry((path.to_owned(), flavor)).or_insert_with(parse).clone()
     }
 
     /// Parses, unless that takes the site's YAML past its limit.
@@ -170,10 +170,10 @@ impl<'a> Files<'a> {
     /// A file that must never be in Git as plain text.
     pub fn secret_document(&self, path: &str) -> Result<Node, Problem> {
         let document = self.document(path)?;
-        self.demand_encryption(path).map(|()| document)
+        self.require_encryption(path).map(|()| document)
     }
 
-    pub fn demand_encryption(&self, path: &str) -> Result<(), Problem> {
+    pub fn require_encryption(&self, path: &str) -> Result<(), Problem> {
         if !self.is_encrypted(path) {
             let hint = format!("run `sops encrypt --in-place {path}`; if it was pushed like this, replace its secrets");
             return Err(Problem::new("this secrets file is not encrypted").in_file(path).hint(hint));
@@ -187,7 +187,7 @@ impl<'a> Files<'a> {
             let name = path.rsplit('/').next().and_then(|name| name.rsplit_once('.'));
             name.and_then(|(stem, _)| stem.strip_suffix(".sops")).is_some_and(|stem| !stem.is_empty())
         };
-        self.tree.files.keys().filter(is_named_so).filter_map(|path| self.demand_encryption(path).err())
+        self.tree.files.keys().filter(is_named_so).filter_map(|path| self.require_encryption(path).err())
     }
 
     /// None if the file is sealed.

@@ -7,10 +7,10 @@ mod files;
 mod format;
 mod guest;
 mod node;
+mod node_list;
 mod plain;
 mod policy;
 pub mod renovate;
-mod roster;
 mod rules;
 mod sdn;
 mod site;
@@ -48,12 +48,12 @@ pub struct Validated {
 pub fn validate(tree: &Tree, keys: &Keys) -> Result<Validated, Problems> {
     // A key that no file is encrypted to, such as the user's SSH key, is as good as none.
     let recipients = keys.recipients();
-    let is_for_us = |(path, bytes): (&String, &[u8])| {
+    let is_encrypted_to_us = |(path, bytes): (&String, &[u8])| {
         kedge_sops::is_encrypted(path, bytes)
             && recipients.iter().any(|recipient| String::from_utf8_lossy(bytes).contains(recipient))
     };
     let mut readable = tree.files.iter().filter_map(|(path, bytes)| Some((path, &bytes.as_ref().ok()?[..])));
-    let files = Files::new(tree, if readable.any(is_for_us) { Some(keys) } else { None });
+    let files = Files::new(tree, if readable.any(is_encrypted_to_us) { Some(keys) } else { None });
     let outline = if files.is_sealed(&site_file(&files)?) { None } else { Some(read(&files)?) };
     Ok(Validated { outline, skipped: files.into_skipped() })
 }
@@ -84,40 +84,40 @@ fn site_file(files: &Files) -> Result<String, Problem> {
 }
 
 fn read(files: &Files) -> Result<Desired, Problems> {
-    let mut found = Found::default();
-    let mut claims = checks::Claims::default();
-    let site = site::read(&Source::open(files, &site_file(files)?)?, &mut claims, &mut found);
+    let mut diagnostics = Diagnostics::default();
+    let mut unique_ids = checks::UniqueIds::default();
+    let site = site::read(&Source::open(files, &site_file(files)?)?, &mut unique_ids, &mut diagnostics);
     let mut clusters = BTreeMap::new();
     let mut paths = BTreeMap::new();
     for (name, path) in files.cluster_files() {
         if let Some(other) = paths.get(&name) {
-            found.add(Problem::new(format!("{other} declares the cluster `{name}` too")).in_file(&path));
+            diagnostics.add(Problem::new(format!("{other} declares the cluster `{name}` too")).in_file(&path));
         } else if !files.is_sealed(&path)
-            && let Some(source) = found.take(Source::open(files, &path))
+            && let Some(source) = diagnostics.take(Source::open(files, &path))
         {
-            if let Some(cluster) = cluster::read(&name, &source, site.as_ref(), &mut claims, &mut found) {
+            if let Some(cluster) = cluster::read(&name, &source, site.as_ref(), &mut unique_ids, &mut diagnostics) {
                 clusters.insert(name.clone(), cluster);
             }
             paths.insert(name, path);
         }
     }
     let used = files.used.take();
-    found.warnings.extend(files.unencrypted_secrets());
-    let pins = Vec::from_iter(std::mem::take(&mut found.pins));
-    let warnings = found.finish()?;
+    diagnostics.warnings.extend(files.unencrypted_secrets());
+    let pins = Vec::from_iter(std::mem::take(&mut diagnostics.pins));
+    let warnings = diagnostics.finish()?;
     let site = site.expect("a site that cannot be read leaves a problem");
     Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, pins, files: used, warnings })
 }
 
 /// The problems, warnings and versions so far. The same one, met again for another node, counts once.
 #[derive(Default)]
-struct Found {
+struct Diagnostics {
     problems: BTreeSet<Problem>,
     warnings: BTreeSet<Problem>,
     pins: BTreeSet<Pin>,
 }
 
-impl Found {
+impl Diagnostics {
     fn add(&mut self, problem: Problem) {
         self.problems.insert(problem);
     }
@@ -143,7 +143,7 @@ impl Found {
     /// What is wrong with several whole files alike, as with a wrong key, is said once.
     fn finish(self) -> Result<Vec<Problem>, Problems> {
         let mut problems = Vec::from_iter(self.problems);
-        let mut said = Vec::new();
+        let mut merged = Vec::new();
         while !problems.is_empty() {
             let mut first = problems.remove(0);
             let is_alike = |other: &mut Problem| first.line.or(other.line).is_none() && other.message == first.message;
@@ -151,8 +151,8 @@ impl Found {
             if !others.is_empty() {
                 first.message += &format!("; likewise {}", others.join(", "));
             }
-            said.push(first);
+            merged.push(first);
         }
-        if said.is_empty() { Ok(Vec::from_iter(self.warnings)) } else { Err(Problems(said)) }
+        if merged.is_empty() { Ok(Vec::from_iter(self.warnings)) } else { Err(Problems(merged)) }
     }
 }

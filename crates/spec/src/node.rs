@@ -5,11 +5,11 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 
 use super::format::{self, Addressing, PLAIN_ONLY, Platform};
-use super::guest::{self, Basis, Layers};
-use super::roster::Entry;
+use super::guest::{self, Layers, VmInputs};
+use super::node_list::Entry;
 use super::site::Site;
 use super::talos::Talos;
-use super::{Found, Source};
+use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Feature, Schematic};
 use kedge_model::{
@@ -18,7 +18,7 @@ use kedge_model::{
 };
 
 /// What a cluster's nodes have in common.
-pub struct Setting<'a> {
+pub struct ClusterContext<'a> {
     pub site: &'a Site,
     pub cluster: &'a str,
     pub file: &'a format::Cluster,
@@ -29,22 +29,27 @@ pub struct Setting<'a> {
     pub workloads_on_control_planes: bool,
 }
 
-pub fn read(entry: &Entry, setting: &Setting, talos: &mut Talos, found: &mut Found) -> Option<NodeSpec> {
-    let layers = Layers::new(setting.source, vec![vec!["vm"], entry.key("vm").to_vec()]);
-    let vm = found.take(entry.vmid.map(|_| layers.merged()).transpose())?;
+pub fn read(
+    entry: &Entry,
+    context: &ClusterContext,
+    talos: &mut Talos,
+    diagnostics: &mut Diagnostics,
+) -> Option<NodeSpec> {
+    let layers = Layers::new(context.source, vec![vec!["vm"], entry.key("vm").to_vec()]);
+    let vm = diagnostics.take(entry.vmid.map(|_| layers.merged()).transpose())?;
     let has_secure_boot = vm.as_ref().is_some_and(|vm| vm.secure_boot == Some(true));
     let is_metal = vm.as_ref().is_none_or(|vm| vm.platform == Some(Platform::Metal));
     let build = Build { is_metal, has_secure_boot };
-    let (config, schematic) = talos.render(entry, build, setting, found)?;
-    let machine = |(vmid, vm): (VmId, format::Vm)| {
-        let machine = Machine { entry, setting, vm: &vm, layers: &layers, schematic: schematic.as_ref() };
-        machine.guest(vmid, &talos.version, build)
+    let (config, schematic) = talos.render(entry, build, context, diagnostics)?;
+    let node_vm = |(vmid, vm): (VmId, format::Vm)| {
+        let node_vm = NodeVm { entry, context, vm: &vm, layers: &layers, schematic: schematic.as_ref() };
+        node_vm.guest(vmid, &talos.version, build)
     };
     Some(NodeSpec {
         name: entry.name.clone(),
         role: entry.role,
         ip: entry.ip,
-        vm: found.take(entry.vmid.zip(vm).map(machine).transpose())?,
+        vm: diagnostics.take(entry.vmid.zip(vm).map(node_vm).transpose())?,
         uuid: entry.own.and_then(|own| own.uuid.clone()).map(|uuid| uuid.0),
         build,
         schematic,
@@ -53,31 +58,31 @@ pub fn read(entry: &Entry, setting: &Setting, talos: &mut Talos, found: &mut Fou
     })
 }
 
-struct Machine<'a> {
+struct NodeVm<'a> {
     entry: &'a Entry<'a>,
-    setting: &'a Setting<'a>,
+    context: &'a ClusterContext<'a>,
     vm: &'a format::Vm,
     layers: &'a Layers<'a>,
     schematic: Option<&'a SchematicChoice>,
 }
 
-impl Machine<'_> {
+impl NodeVm<'_> {
     fn guest(&self, vmid: VmId, version: &Version, build: Build) -> Result<VmSpec, Problem> {
-        let Self { entry, setting, vm, layers, .. } = *self;
+        let Self { entry, context, vm, layers, .. } = *self;
         self.check()?;
-        let basis = Basis {
-            site: &setting.site.name,
+        let inputs = VmInputs {
+            site: &context.site.name,
             name: &entry.name,
             vmid,
             host: entry.own.and_then(|own| own.host.as_ref()),
             allowed_hosts: entry.allowed_hosts,
-            group: format!("{} {}", setting.cluster, entry.role),
+            group: format!("{} {}", context.cluster, entry.role),
             base: self.base(version, build)?,
             settings: self.network(build)?,
-            ha: vm.ha.map_or(setting.ha, |ha| ha.0),
+            ha: vm.ha.map_or(context.ha, |ha| ha.0),
             is_talos: true,
         };
-        guest::read(basis, vm, layers, setting.sdn)
+        guest::read(inputs, vm, layers, context.sdn)
     }
 
     /// None if Git does not tell.
@@ -107,7 +112,7 @@ impl Machine<'_> {
         }
         if self.entry.ip.is_none() && (self.has_agent() == Some(false) || vm.agent == Some(false)) {
             let problem = self
-                .setting
+                .context
                 .source
                 .problem(&self.entry.key, "without an address, only its guest agent can tell where it is");
             return Err(problem.hint(format!(
@@ -124,7 +129,7 @@ impl Machine<'_> {
             let schematic =
                 schematic.unwrap_or_else(|| SchematicChoice { id: plain.id(), text: Some(plain.canonical()) });
             Arc::new(Download {
-                url: self.setting.site.factory.image(build, &schematic.id, version, extension),
+                url: self.context.site.factory.image(build, &schematic.id, version, extension),
                 checksum: None,
                 title: format!("talos-{version}"),
                 extension,
@@ -149,9 +154,9 @@ impl Machine<'_> {
     }
 
     fn network(&self, build: Build) -> Result<Settings, Problem> {
-        let network = &self.setting.file.network;
+        let network = &self.context.file.network;
         let own = self.entry.own;
-        let needed = |key, whose| self.setting.source.problem(&["network", key], format!("this is needed for {whose}"));
+        let needed = |key, whose| self.context.source.problem(&["network", key], format!("this is needed for {whose}"));
         let nic = Properties::default()
             .with("bridge", &network.bridge.as_ref().ok_or_else(|| needed("bridge", "the VMs"))?.0)
             .with_any("tag", network.vlan.map(|vlan| vlan.0))

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use super::format::{self, CloudImage, Label, NODE_ONLY};
-use super::guest::{self, Basis, Layers};
+use super::guest::{self, Layers, VmInputs};
 use super::{Source, checks};
 use kedge_base::problem::Problem;
 use kedge_model::{Download, Properties, Sdn, VmSource, VmSpec, derived_vmid};
@@ -39,7 +39,7 @@ pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source)
     }
     let vmid = vm.vmid.unwrap_or_else(|| derived_vmid([site, "vm", name]));
     checks::vmid(vmid).map_err(|why| layers.problem(&["vmid"], why))?;
-    let basis = Basis {
+    let inputs = VmInputs {
         site,
         name,
         vmid,
@@ -51,7 +51,7 @@ pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source)
         ha: vm.ha.is_some_and(|ha| ha.0),
         is_talos: false,
     };
-    guest::read(basis, vm, &layers, sdn)
+    guest::read(inputs, vm, &layers, sdn)
 }
 
 /// Proxmox stores them percent-encoded.

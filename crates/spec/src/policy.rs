@@ -5,12 +5,12 @@ use std::time::Duration;
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use super::format::{self, Approve, HumanDuration, Upgrades};
-use super::{Found, Source};
+use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
 use kedge_model::{Check, Layer, Mode, Policy, Schedule, SnapshotPolicy, Test, Window};
 
-pub fn read(policy: &format::Policy, source: &Source, found: &mut Found) -> Option<Policy> {
+pub fn read(policy: &format::Policy, source: &Source, diagnostics: &mut Diagnostics) -> Option<Policy> {
     let window = policy.window.as_ref().map(|window| {
         let start = schedule(&window.start, &window.timezone, source, "window", "start")?;
         if window.duration.0.is_zero() {
@@ -18,10 +18,10 @@ pub fn read(policy: &format::Policy, source: &Source, found: &mut Found) -> Opti
         }
         Ok(Window { start, duration: window.duration.0 })
     });
-    let window = found.take(window.transpose());
-    let observed_layers = found.take(observed_layers(source));
-    let checks = found.take(policy.checks.iter().map(|entry| check(entry, source)).collect::<Result<_, _>>());
-    let snapshots = found.take(snapshots(&policy.snapshots, source));
+    let window = diagnostics.take(window.transpose());
+    let observed_layers = diagnostics.take(observed_layers(source));
+    let checks = diagnostics.take(policy.checks.iter().map(|entry| check(entry, source)).collect::<Result<_, _>>());
+    let snapshots = diagnostics.take(snapshots(&policy.snapshots, source));
     Some(Policy {
         observed_layers: observed_layers?,
         window: window?,
@@ -37,8 +37,8 @@ pub fn read(policy: &format::Policy, source: &Source, found: &mut Found) -> Opti
     })
 }
 
-fn or_seconds(span: Option<HumanDuration>, default: u64) -> Duration {
-    span.map_or(Duration::from_secs(default), |span| span.0)
+fn or_seconds(duration: Option<HumanDuration>, default: u64) -> Duration {
+    duration.map_or(Duration::from_secs(default), |duration| duration.0)
 }
 
 fn observed_layers(source: &Source) -> Result<Vec<Layer>, Problem> {

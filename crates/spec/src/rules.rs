@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{self, Label, Word};
-use super::{Found, Source};
+use super::format::{self, Identifier, Label};
+use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_model::{Affinity, Rule, VmSpec};
 
@@ -16,15 +16,14 @@ pub fn read(
     names: &Names,
     prefix: &str,
     source: &Source,
-    found: &mut Found,
+    diagnostics: &mut Diagnostics,
 ) -> Vec<Rule> {
-    let mut rules = confinements(names, prefix);
+    let mut rules = host_affinity_rules(names, prefix);
     for (name, entry) in entries {
         match rule(name, entry, names, prefix).and_then(|rule| check_against(rule, &rules)) {
             Ok(rule) => rules.push(rule),
-            Err(problem) => {
-                found.add(Problem { hint: problem.hint, ..source.problem(&["ha", "rules", name], problem.message) })
-            }
+            Err(problem) => diagnostics
+                .add(Problem { hint: problem.hint, ..source.problem(&["ha", "rules", name], problem.message) }),
         }
     }
     rules.retain(|rule| rule.members.len() >= rule.affinity.fewest_members());
@@ -41,7 +40,7 @@ fn check_against(rule: Rule, earlier: &[Rule]) -> Result<Rule, Problem> {
     Ok(rule)
 }
 
-fn confinements(names: &Names, prefix: &str) -> Vec<Rule> {
+fn host_affinity_rules(names: &Names, prefix: &str) -> Vec<Rule> {
     let mut confined = BTreeSet::new();
     let mut widest_first: Vec<_> = names.iter().collect();
     widest_first.sort_by_key(|(name, guests)| guests.iter().all(|guest| guest.name == **name));
@@ -85,7 +84,7 @@ fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result
     };
     let mut guests = BTreeMap::new();
     for member in listed {
-        let unknown = || Problem::new(format!("`{member}` is no VM here")).suggest(member, names.keys().copied());
+        let unknown = || Problem::new(format!("`{member}` is not a VM here")).suggest(member, names.keys().copied());
         guests.extend(names.get(member.as_str()).ok_or_else(unknown)?.iter().map(|guest| (guest.vmid, *guest)));
     }
     let has_pool = listed.iter().any(|member| !guests.values().any(|guest| guest.name == *member));
@@ -104,7 +103,7 @@ fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result
 
 fn ranked(text: &str) -> Option<(String, u32)> {
     let (host, rank) = text.split_once(':').unwrap_or((text, "0"));
-    Some((Word::try_from(host.trim().to_owned()).ok()?.0, rank.trim().parse().ok().filter(|rank| *rank <= 1000)?))
+    Some((Identifier::try_from(host.trim().to_owned()).ok()?.0, rank.trim().parse().ok().filter(|rank| *rank <= 1000)?))
 }
 
 /// How the hosts that VMs are to be made on go against their rule.

@@ -5,33 +5,33 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 use super::format::{self, ZoneKind};
-use super::{Found, Source};
+use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_model::{Sdn, SdnFields, SdnId, sorted_list};
 
 /// `source` is the `sdn` key.
-pub fn read(file: &format::Sdn, source: &Source, found: &mut Found) -> Sdn {
+pub fn read(file: &format::Sdn, source: &Source, diagnostics: &mut Diagnostics) -> Sdn {
     let mut objects = BTreeMap::new();
     let mut tags = BTreeMap::new();
     for (name, entry) in &file.zones {
-        if let Some(fields) = found.take(zone(name, entry, source)) {
+        if let Some(fields) = diagnostics.take(zone(name, entry, source)) {
             objects.insert(SdnId::Zone(name.clone()), fields);
         }
     }
     for (name, entry) in &file.vnets {
         let kind = file.zones.get(&entry.zone).map(|zone| zone.kind);
-        if let Some(fields) = found.take(vnet(name, entry, kind, source)) {
+        if let Some(fields) = diagnostics.take(vnet(name, entry, kind, source)) {
             objects.insert(SdnId::Vnet(name.clone()), fields);
         }
         // A VXLAN's number is unique across zones.
         let space = if kind == Some(ZoneKind::Vxlan) { "" } else { &entry.zone };
         if let Some(other) = entry.tag.and_then(|tag| tags.insert((space, tag.0), name)) {
-            found.add(source.problem(&["vnets", name, "tag"], format!("{other} has this tag too")));
+            diagnostics.add(source.problem(&["vnets", name, "tag"], format!("{other} has this tag too")));
         }
         for (cidr, entry) in &entry.subnets {
             let problem = |message: &str| source.problem(&["vnets", name, "subnets", cidr], message);
             let subnet = subnet(cidr, entry).map_err(problem);
-            if let Some((cidr, fields)) = found.take(subnet) {
+            if let Some((cidr, fields)) = diagnostics.take(subnet) {
                 objects.insert(SdnId::Subnet { vnet: name.clone(), cidr }, fields);
             }
         }
@@ -55,7 +55,7 @@ fn list(items: impl Iterator<Item = String>) -> Option<String> {
     Some(sorted_list(&items.collect::<Vec<_>>().join(","))).filter(|list| !list.is_empty())
 }
 
-fn switch(value: Option<bool>) -> Option<String> {
+fn boolean(value: Option<bool>) -> Option<String> {
     value.map(|on| u8::from(on).to_string())
 }
 
@@ -89,7 +89,7 @@ fn vnet(name: &str, entry: &format::Vnet, kind: Option<ZoneKind>, source: &Sourc
     let is_alias = |alias: &String| {
         (1..=256).contains(&alias.len()) && alias.chars().all(|c| c.is_ascii_alphanumeric() || " ()-_.".contains(c))
     };
-    let objection = match (kind, entry.tag) {
+    let error = match (kind, entry.tag) {
         _ if !is_id(name) || !is_id(&entry.zone) => Some(ID_RULE),
         _ if !entry.alias.iter().all(is_alias) => Some("an alias has letters, digits, spaces and `()-_.`"),
         (Some(ZoneKind::Simple), Some(_)) => Some("a VNet of a simple zone has no `tag`"),
@@ -98,14 +98,14 @@ fn vnet(name: &str, entry: &format::Vnet, kind: Option<ZoneKind>, source: &Sourc
         _ if entry.vlan_aware == Some(true) && !entry.subnets.is_empty() => Some("a VLAN-aware VNet has no subnets"),
         _ => None,
     };
-    if let Some(message) = objection {
+    if let Some(message) = error {
         return Err(source.problem(&["vnets", name], message));
     }
     Ok(fields([
         ("zone", Some(entry.zone.clone())),
         ("tag", entry.tag.map(|tag| tag.0.to_string())),
         ("alias", entry.alias.as_ref().map(|alias| alias.trim().to_owned())),
-        ("vlanaware", switch(entry.vlan_aware)),
+        ("vlanaware", boolean(entry.vlan_aware)),
     ]))
 }
 
@@ -114,5 +114,5 @@ fn subnet(cidr: &str, entry: &format::Subnet) -> Result<(IpNet, SdnFields), &'st
     if entry.gateway.is_some_and(|gateway| !cidr.contains(&gateway)) {
         return Err("the gateway is outside the subnet");
     }
-    Ok((cidr.trunc(), fields([("gateway", entry.gateway.map(|ip| ip.to_string())), ("snat", switch(entry.snat))])))
+    Ok((cidr.trunc(), fields([("gateway", entry.gateway.map(|ip| ip.to_string())), ("snat", boolean(entry.snat))])))
 }

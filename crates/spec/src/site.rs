@@ -6,8 +6,8 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::checks::Claims;
-use super::{Found, Source, format, plain, policy, rules, sdn};
+use super::checks::UniqueIds;
+use super::{Diagnostics, Source, format, plain, policy, rules, sdn};
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
 use kedge_model::{ApiAccess, CephPool, Factory, ProxmoxSpec, Replicas, Trust};
@@ -24,18 +24,19 @@ pub struct Site {
     pub factory: Factory,
 }
 
-pub fn read(source: &Source, claims: &mut Claims, found: &mut Found) -> Option<Site> {
+pub fn read(source: &Source, unique_ids: &mut UniqueIds, diagnostics: &mut Diagnostics) -> Option<Site> {
     if source.at(&["format"]).is_some_and(|format| format.as_text() != Some(FORMAT)) {
-        found.add(source.problem(&["format"], format!("this kedge reads format {FORMAT}")).hint("upgrade kedge"));
+        diagnostics.add(source.problem(&["format"], format!("this kedge reads format {FORMAT}")).hint("upgrade kedge"));
         return None;
     }
-    let (site, _) = found.take_rest::<format::Site>(source).filter(|(_, is_whole)| *is_whole)?;
+    let (site, _) = diagnostics.take_rest::<format::Site>(source).filter(|(_, is_whole)| *is_whole)?;
     let factory = Url::parse(site.image_factory.as_deref().unwrap_or(PUBLIC_FACTORY)).ok();
     let factory = factory.filter(|url| ["http", "https"].contains(&url.scheme()) && url.password().is_none());
-    let factory = found.take(factory.ok_or_else(|| source.problem(&["imageFactory"], "expected an HTTP or HTTPS URL")));
+    let factory =
+        diagnostics.take(factory.ok_or_else(|| source.problem(&["imageFactory"], "expected an HTTP or HTTPS URL")));
     let mut whole = Site { name: site.site.0, proxmox: BTreeMap::new(), factory: Factory(factory?) };
     let read = |(name, entry): (&String, _)| {
-        let proxmox = proxmox(&whole, name, entry, &source.within(&["proxmox", name]), claims, found)?;
+        let proxmox = proxmox(&whole, name, entry, &source.within(&["proxmox", name]), unique_ids, diagnostics)?;
         Some((name.clone(), Arc::new(proxmox)))
     };
     whole.proxmox = site.proxmox.iter().map(read).collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
@@ -47,13 +48,13 @@ fn proxmox(
     name: &str,
     entry: &format::Proxmox,
     source: &Source,
-    claims: &mut Claims,
-    found: &mut Found,
+    unique_ids: &mut UniqueIds,
+    diagnostics: &mut Diagnostics,
 ) -> Option<ProxmoxSpec> {
-    let access = access(entry, source, found);
-    let sdn = sdn::read(&entry.sdn, &source.within(&["sdn"]), found);
+    let access = access(entry, source, diagnostics);
+    let sdn = sdn::read(&entry.sdn, &source.within(&["sdn"]), diagnostics);
     let overcommit = Some(entry.overcommit.unwrap_or(1.0)).filter(|factor| (0.1..=100.0).contains(factor));
-    let overcommit = found.take(overcommit.ok_or_else(|| {
+    let overcommit = diagnostics.take(overcommit.ok_or_else(|| {
         source.problem(&["overcommit"], "expected a factor from 0.1 to 100").hint("1.5 gives out half as much again")
     }));
     let mut ceph_pools = BTreeMap::new();
@@ -62,22 +63,22 @@ fn proxmox(
             Ok(pool) => {
                 ceph_pools.insert(name.clone(), pool);
             }
-            Err(why) => found.add(source.problem(&["cephPools", name], why)),
+            Err(why) => diagnostics.add(source.problem(&["cephPools", name], why)),
         }
     }
-    let vms = entry.vms.iter().map(|(name, vm)| found.take(plain::read(&site.name, name, vm, &sdn, source)));
+    let vms = entry.vms.iter().map(|(name, vm)| diagnostics.take(plain::read(&site.name, name, vm, &sdn, source)));
     let vms: Vec<_> = vms.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
     for guest in &vms {
-        claims.of_plain(guest, name, source, found);
+        unique_ids.add_plain_vm(guest, name, source, diagnostics);
     }
     let names = vms.iter().map(|guest| (guest.name.as_str(), vec![guest])).collect();
     let no_rules = BTreeMap::new();
     let entries = entry.ha.as_ref().map_or(&no_rules, |ha| &ha.rules);
-    let rules = rules::read(entries, &names, &format!("kedge-{}", site.name), source, found);
-    let policy = found.take(source.at(&["policy"]).map(yaml::typed).transpose())?.unwrap_or_default();
+    let rules = rules::read(entries, &names, &format!("kedge-{}", site.name), source, diagnostics);
+    let policy = diagnostics.take(source.at(&["policy"]).map(yaml::typed).transpose())?.unwrap_or_default();
     Some(ProxmoxSpec {
         name: name.to_owned(),
-        policy: policy::read(&policy, source, found)?,
+        policy: policy::read(&policy, source, diagnostics)?,
         access: access?,
         factory: site.factory.clone(),
         image_storage: entry.image_storage.clone().map_or("local".into(), |storage| storage.0),
@@ -89,13 +90,13 @@ fn proxmox(
     })
 }
 
-fn access(entry: &format::Proxmox, source: &Source, found: &mut Found) -> Option<ApiAccess> {
+fn access(entry: &format::Proxmox, source: &Source, diagnostics: &mut Diagnostics) -> Option<ApiAccess> {
     let endpoints: Option<Vec<_>> = entry.endpoints.iter().map(|text| endpoint(text)).collect();
-    let endpoints = found.take(endpoints.filter(|urls| !urls.is_empty()).ok_or_else(|| {
+    let endpoints = diagnostics.take(endpoints.filter(|urls| !urls.is_empty()).ok_or_else(|| {
         source.problem(&["endpoints"], "expected a list of HTTPS addresses, such as https://pve1.lab.example:8006")
     }));
-    let token = found.take(token(&entry.token, source, &["token"]));
-    let trust = found.take(trust(entry, source));
+    let token = diagnostics.take(token(&entry.token, source, &["token"]));
+    let trust = diagnostics.take(trust(entry, source));
     Some(ApiAccess {
         endpoints: endpoints?,
         token: token?,
@@ -107,7 +108,7 @@ fn access(entry: &format::Proxmox, source: &Source, found: &mut Found) -> Option
 
 fn ceph_pool(name: &str, pool: &format::CephPool) -> Result<CephPool, &'static str> {
     let is_id = name.len() > 1 && name.starts_with(|first: char| first.is_ascii_alphabetic());
-    format::Word::try_from(name.to_owned())?;
+    format::Identifier::try_from(name.to_owned())?;
     let size = pool.size.map_or(3, |size| size.0 as u8);
     let min_size = pool.min_size.map_or(size.min(2), |size| size.0 as u8);
     if !is_id {

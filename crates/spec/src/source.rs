@@ -1,4 +1,4 @@
-//! One of kedge's own files, able to say on which line a key stands and to follow what a key refers to.
+//! One of kedge's own files, able to say on which line a key is and to follow what a key refers to.
 
 use std::str::FromStr;
 
@@ -84,7 +84,7 @@ impl<'a> Source<'a> {
         self.follow(key, path, |path| self.files.version(path))
     }
 
-    /// Where the `version` under a top-level key stands.
+    /// Where the `version` under a top-level key is.
     pub fn pin(&self, key: &'static str, version: &Version, upstream: Upstream) -> Option<Pin> {
         let (path, key) = match self.at(&[key, "version", "file"]) {
             Some(file) => (normalize(file.as_text()?).ok()?, None),
@@ -95,7 +95,7 @@ impl<'a> Source<'a> {
 
     /// None if the secret's file is sealed.
     pub fn secret(&self, key: &[&str], reference: &Secret) -> Result<Option<SecretString>, Problem> {
-        let file = reference.file.clone().map_or_else(|| self.files.usual(SECRETS_FILE), Ok);
+        let file = reference.file.clone().map_or_else(|| self.files.default_path(SECRETS_FILE), Ok);
         self.follow(key, &file.map_err(|problem| self.place(key, problem))?, |file| {
             self.files.secret(file, &reference.secret)
         })

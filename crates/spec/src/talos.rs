@@ -6,9 +6,9 @@ use std::rc::Rc;
 use secrecy::SecretString;
 
 use super::files::{SECRETS_FILE, normalize};
-use super::node::Setting;
-use super::roster::Entry;
-use super::{Found, Source, format};
+use super::node::ClusterContext;
+use super::node_list::Entry;
+use super::{Diagnostics, Source, format};
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::{self, Node, Value};
 use kedge_machineconfig::{Bundle, Config, Inputs, Origin, Patch, Schematic, compatibility};
@@ -32,29 +32,36 @@ pub struct Talos<'a> {
 }
 
 impl<'a> Talos<'a> {
-    pub fn read(cluster: &'a str, file: &format::Talos, source: &'a Source<'a>, found: &mut Found) -> Option<Self> {
-        let version = found.take(source.version::<Version>(&["talos", "version"]));
-        let contract = found.take(source.version::<Minor>(&["talos", "contract"]));
-        let kubernetes = found.take(source.version::<Version>(&["kubernetes", "version"]));
-        let path = file.secrets.clone().map_or_else(|| source.files.usual(&format!("secrets/{cluster}.sops.yaml")), Ok);
-        let path = found.take(path)?;
-        let bundle = found.take(source.follow(&["talos", "secrets"], &path, |path| bundle(cluster, path, source)));
-        let schematic = found.take(schematic(&["talos", "schematic"], source));
+    pub fn read(
+        cluster: &'a str,
+        file: &format::Talos,
+        source: &'a Source<'a>,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Self> {
+        let version = diagnostics.take(source.version::<Version>(&["talos", "version"]));
+        let contract = diagnostics.take(source.version::<Minor>(&["talos", "contract"]));
+        let kubernetes = diagnostics.take(source.version::<Version>(&["kubernetes", "version"]));
+        let path =
+            file.secrets.clone().map_or_else(|| source.files.default_path(&format!("secrets/{cluster}.sops.yaml")), Ok);
+        let path = diagnostics.take(path)?;
+        let bundle =
+            diagnostics.take(source.follow(&["talos", "secrets"], &path, |path| bundle(cluster, path, source)));
+        let schematic = diagnostics.take(schematic(&["talos", "schematic"], source));
         let mut secrets = BTreeMap::new();
-        let mut scoped = |scope| patches(&["talos", "patches", scope], source, &mut secrets, found);
+        let mut scoped = |scope| patches(&["talos", "patches", scope], source, &mut secrets, diagnostics);
         let [all, control_plane, worker] = ["all", "controlplane", "worker"].map(&mut scoped);
         let version = version??;
         let contract = contract??;
         let kubernetes = kubernetes??;
-        found.take(check_versions(&version, contract, &kubernetes, source))?;
-        found.pins.extend(source.pin("talos", &version, Upstream::Talos));
-        found.pins.extend(source.pin("kubernetes", &kubernetes, Upstream::Kubernetes));
+        diagnostics.take(check_versions(&version, contract, &kubernetes, source))?;
+        diagnostics.pins.extend(source.pin("talos", &version, Upstream::Talos));
+        diagnostics.pins.extend(source.pin("kubernetes", &kubernetes, Upstream::Kubernetes));
         if version.minor() > compatibility::NEWEST_KNOWN {
             let message = format!(
                 "Talos {} is newer than this kedge knows, so an upgrade to it waits for approval",
                 version.minor()
             );
-            found.warnings.insert(source.problem(&["talos", "version"], message));
+            diagnostics.warnings.insert(source.problem(&["talos", "version"], message));
         }
         let (bundle, fingerprint) = bundle?;
         let all = all?;
@@ -79,47 +86,47 @@ impl<'a> Talos<'a> {
         &mut self,
         node: &Entry,
         build: Build,
-        setting: &Setting,
-        found: &mut Found,
+        context: &ClusterContext,
+        diagnostics: &mut Diagnostics,
     ) -> Option<(Config, Option<SchematicChoice>)> {
         let source = self.source;
-        let own = patches(&node.key("patches"), source, &mut self.secrets, found);
-        let schematic = found.take(schematic(&node.key("schematic"), source))?.or_else(|| self.schematic.clone());
+        let own = patches(&node.key("patches"), source, &mut self.secrets, diagnostics);
+        let schematic = diagnostics.take(schematic(&node.key("schematic"), source))?.or_else(|| self.schematic.clone());
         let base = node.own.and_then(|own| own.config.as_ref());
         let base = base.map(|path| source.follow(&node.key("config"), path, |path| ready_made(path, source)));
         let own = own?;
-        let base = found.take(base.transpose())?.flatten();
+        let base = diagnostics.take(base.transpose())?.flatten();
         let id = schematic.as_ref().map_or_else(|| Schematic::default().id(), |schematic| schematic.id.clone());
         let inputs = Inputs {
             cluster_name: self.cluster.to_owned(),
-            endpoint: setting.network.endpoint.clone(),
-            vip: setting.network.vip.map(Into::into),
+            endpoint: context.network.endpoint.clone(),
+            vip: context.network.vip.map(Into::into),
             contract: self.contract,
             talos: self.version.clone(),
             kubernetes: self.kubernetes.clone(),
-            installer_image: setting.site.factory.installer(build, &id, &self.version),
+            installer_image: context.site.factory.installer(build, &id, &self.version),
             install_disk: self.install_disk.clone(),
             role: node.role,
             node_name: node.name.clone(),
             node_address: node.ip.map(Into::into),
             is_metal: node.vmid.is_none(),
             is_nocloud: !build.is_metal,
-            workloads_on_control_planes: setting.workloads_on_control_planes,
+            workloads_on_control_planes: context.workloads_on_control_planes,
         };
-        if let Some(problem) = base.as_ref().and_then(|base| lost_installer(base, &inputs)) {
-            found.warnings.insert(source.place(&node.key("config"), problem));
+        if let Some(problem) = base.as_ref().and_then(|base| unused_installer(base, &inputs)) {
+            diagnostics.warnings.insert(source.place(&node.key("config"), problem));
         }
         let patches: Vec<&Patch> = self.by_role[&node.role].iter().chain(&own).map(|patch| &**patch).collect();
         let rendered = kedge_machineconfig::render(&inputs, &self.bundle, base.as_ref(), &patches, &self.secrets);
         let place = |problem| source.place(&node.key, problem);
         let rendered =
-            found.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
-        found.warnings.extend(rendered.warnings.into_iter().map(place));
+            diagnostics.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
+        diagnostics.warnings.extend(rendered.warnings.into_iter().map(place));
         if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle)
             && !self.is_sealed
         {
             let problem = source.problem(&node.key, format!("the {authority} in its config is not the bundle's"));
-            found.add(problem.hint("make the config from this cluster's bundle, or kedge would lock itself out"));
+            diagnostics.add(problem.hint("make the config from this cluster's bundle, or kedge would lock itself out"));
         }
         Some((rendered.config, schematic))
     }
@@ -165,7 +172,7 @@ fn ready_made(path: &str, source: &Source) -> Result<Option<Config>, Problem> {
 }
 
 /// Every whole config names an installer, so only one that holds something else than kedge's is worth a warning.
-fn lost_installer(base: &Config, inputs: &Inputs) -> Option<Problem> {
+fn unused_installer(base: &Config, inputs: &Inputs) -> Option<Problem> {
     let image = base.installer_image()?;
     let repository = image.rsplit_once(':').map_or(&*image, |(repository, _)| repository);
     let schematic = repository.rsplit('/').next().unwrap_or_default();
@@ -207,7 +214,7 @@ fn patches(
     key: &[&str],
     source: &Source,
     secrets: &mut BTreeMap<String, SecretString>,
-    found: &mut Found,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Vec<Rc<Patch>>> {
     let entries = match source.at(key) {
         None => &[][..],
@@ -224,7 +231,7 @@ fn patches(
         };
         let mut sealed = false;
         for name in patch.secret_references() {
-            let secret = source.files.secret(&source.files.usual(SECRETS_FILE)?, &name);
+            let secret = source.files.secret(&source.files.default_path(SECRETS_FILE)?, &name);
             let missing = "a `${kedge:secret:…}` of this encrypted patch names no single value of the secrets file";
             match secret.map_err(|problem| here(unquoted(problem, patch.origin(), missing)))? {
                 Some(value) => {
@@ -235,7 +242,7 @@ fn patches(
         }
         Ok::<_, Problems>((!sealed).then(|| Rc::new(patch)))
     };
-    let patches: Vec<_> = entries.iter().map(|entry| found.take(read(entry))).collect();
+    let patches: Vec<_> = entries.iter().map(|entry| diagnostics.take(read(entry))).collect();
     patches.into_iter().collect::<Option<Vec<_>>>().map(|patches| patches.into_iter().flatten().collect())
 }
 

@@ -1,4 +1,4 @@
-//! Questions and answers over a Unix socket that only its owner may use. Each is JSON, and ends where its stream does.
+//! Requests and replies over a Unix socket that only its owner may use. Each is JSON, and ends where its stream does.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -17,8 +17,8 @@ use tokio::time::timeout;
 
 use kedge_base::problem::Problem;
 
-const LARGEST_QUESTION: u64 = 1 << 20;
-const TIME_TO_ASK: Duration = Duration::from_secs(10);
+const LARGEST_REQUEST: u64 = 1 << 20;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Removes its socket when dropped.
 pub struct Server {
@@ -46,11 +46,11 @@ impl Server {
         A: Serialize,
         F: Future<Output = Result<A, Problem>>,
     {
-        let converse = async |mut stream: UnixStream| {
-            let mut question = Vec::new();
-            timeout(TIME_TO_ASK, (&mut stream).take(LARGEST_QUESTION).read_to_end(&mut question)).await??;
-            let reply = match serde_json::from_slice(&question) {
-                Ok(question) => answer(question).await,
+        let handle = async |mut stream: UnixStream| {
+            let mut request = Vec::new();
+            timeout(REQUEST_TIMEOUT, (&mut stream).take(LARGEST_REQUEST).read_to_end(&mut request)).await??;
+            let reply = match serde_json::from_slice(&request) {
+                Ok(request) => answer(request).await,
                 Err(error) => Err(Problem::new(format!("the running kedge does not understand the request: {error}"))),
             };
             stream.write_all(&serde_json::to_vec(&reply)?).await
@@ -59,7 +59,7 @@ impl Server {
         loop {
             tokio::select! {
                 accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => open.push(converse(stream)),
+                    Ok((stream, _)) => open.push(handle(stream)),
                     Err(error) => return Problem::new(format!("cannot accept: {error}")).in_file(self.path.display()),
                 },
                 Some(_) = open.next() => {}
@@ -78,13 +78,13 @@ impl Drop for Server {
 pub async fn ask<A: DeserializeOwned>(
     dir: &Path,
     name: &str,
-    question: &impl Serialize,
+    request: &impl Serialize,
     limit: Duration,
 ) -> io::Result<Result<A, Problem>> {
     let exchange = async {
         let dir = File::open(dir)?;
         let mut stream = UnixStream::connect(short_path(&dir, name)).await?;
-        stream.write_all(&serde_json::to_vec(question)?).await?;
+        stream.write_all(&serde_json::to_vec(request)?).await?;
         stream.shutdown().await?;
         let mut reply = Vec::new();
         stream.read_to_end(&mut reply).await?;

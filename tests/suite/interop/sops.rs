@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use kedge_base::yaml::{self, Kind, Reading, Scalar};
+use kedge_base::yaml::{self, Flavor, Kind, Scalar};
 use kedge_sys::clock::Clock;
 use rand::prelude::*;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ fn meaning(file: &str, plain: &[u8]) -> String {
         return plain.escape_ascii().to_string();
     }
     let text = lossy(plain);
-    let documents = yaml::documents_with(&text, Reading::Sops).unwrap_or_else(|problem| panic!("{problem}\n{text}"));
+    let documents = yaml::documents_with(&text, Flavor::Sops).unwrap_or_else(|problem| panic!("{problem}\n{text}"));
     let mut comments: Vec<_> = text.lines().flat_map(|line| line.split('#').skip(1)).map(str::trim).collect();
     comments.sort();
     format!(

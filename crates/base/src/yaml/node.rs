@@ -4,7 +4,7 @@ use super::{Kind, Scalar};
 
 pub type Map = IndexMap<String, Node>;
 
-/// A value and the line it stands on: its key's line inside a map, and 0 when it was generated.
+/// A value and its line: its key's line inside a map, and 0 when it was generated.
 #[derive(Debug, Clone)]
 pub struct Node {
     pub value: Value,
@@ -105,7 +105,7 @@ impl Node {
         }
     }
 
-    /// Renumbers the lines, for a document that stands inside another file, or in none.
+    /// Renumbers the lines, for a document that is embedded in another file, or in none.
     pub fn each_line(&mut self, renumber: &impl Fn(u32) -> u32) {
         self.line = renumber(self.line);
         match &mut self.value {

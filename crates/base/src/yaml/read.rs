@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{Kind, Map, Node, Scalar, Value, old_boolean};
+use super::{Kind, Map, Node, Scalar, Value, yaml11_boolean};
 use crate::problem::Problem;
 
 const MAX_DEPTH: usize = 100;
@@ -10,9 +10,9 @@ const MAX_DEPTH: usize = 100;
 const MAX_ALIAS_BYTES: usize = 32 << 20;
 const VALUE_WEIGHT: usize = 64;
 
-/// Whose reading of YAML to follow.
+/// Which program's YAML rules to follow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reading {
+pub enum Flavor {
     Usual,
     /// `<<` is an ordinary key.
     Sops,
@@ -30,12 +30,12 @@ pub fn text(bytes: &[u8]) -> Result<&str, Problem> {
 
 /// Every document that holds something. Errors give a line and never quote a value.
 pub fn documents(text: &str) -> Result<Vec<Node>, Problem> {
-    documents_with(text, Reading::Usual)
+    documents_with(text, Flavor::Usual)
 }
 
-pub fn documents_with(text: &str, reading: Reading) -> Result<Vec<Node>, Problem> {
+pub fn documents_with(text: &str, flavor: Flavor) -> Result<Vec<Node>, Problem> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, reading, uses: alias_counts(text), anchors: HashMap::new(), copied: 0 };
+    let mut reader = Reader { parser, flavor, uses: alias_counts(text), anchors: HashMap::new(), copied: 0 };
     reader.stream().map_err(|problem| conflict_marker(text).or_else(|| pasted_space(text)).unwrap_or(problem))
 }
 
@@ -79,7 +79,7 @@ pub fn conflict_marker(text: &str) -> Option<Problem> {
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
-    reading: Reading,
+    flavor: Flavor,
     uses: HashMap<usize, usize>,
     /// The anchors that an alias refers to, each with its height.
     anchors: HashMap<usize, (Node, usize)>,
@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
         let anchor = event.anchor_id().filter(|id| *id > 0);
         let value = match event {
             Event::Scalar { value, style, tag, .. } => {
-                Value::Scalar(scalar(&value, style, tag.as_deref(), self.reading))
+                Value::Scalar(scalar(&value, style, tag.as_deref(), self.flavor))
             }
             Event::SequenceStart { .. } => Value::List(self.list(depth)?),
             Event::MappingStart { .. } => Value::Map(self.map(depth)?),
@@ -174,7 +174,7 @@ impl<'a> Reader<'a> {
         loop {
             let (event, line) = self.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
-                return if self.reading == Reading::Sops { Ok(map) } else { merged(map) };
+                return if self.flavor == Flavor::Sops { Ok(map) } else { merged(map) };
             }
             let key = self.node(event, line, depth + 1)?;
             let key = key.as_scalar().ok_or_else(|| Problem::new("has a key that is not text").at_line(line))?.text();
@@ -182,7 +182,7 @@ impl<'a> Reader<'a> {
             let value = Node { line, ..self.node(event, line, depth + 1)? };
             let replaced = map.insert(key.to_owned(), value);
             if let Some(first) = replaced
-                && self.reading != Reading::Rendered
+                && self.flavor != Flavor::Rendered
             {
                 let hint = format!("keep either this one or the one on line {}", first.line);
                 return Err(Problem::new(format!("has the key `{key}` twice")).at_line(line).hint(hint));
@@ -211,14 +211,14 @@ pub fn merged(mut map: Map) -> Result<Map, Problem> {
     Ok(map)
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, reading: Reading) -> Scalar {
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, flavor: Flavor) -> Scalar {
     let typed_by_text = match tag.and_then(Tag::core_suffix) {
         Some(suffix) => suffix != "str",
         None => matches!(style, ScalarStyle::Plain { .. }),
     };
-    match (reading, old_boolean(text)) {
+    match (flavor, yaml11_boolean(text)) {
         _ if !typed_by_text => Scalar::new(text, Kind::Str),
-        (Reading::Kubernetes | Reading::Rendered, Some(flag)) => Scalar::new(flag.to_string(), Kind::Bool),
+        (Flavor::Kubernetes | Flavor::Rendered, Some(flag)) => Scalar::new(flag.to_string(), Kind::Bool),
         _ => Scalar::plain(text),
     }
 }

@@ -138,7 +138,7 @@ impl fmt::Debug for Scalar {
 }
 
 /// The words that only YAML 1.1 takes for booleans.
-pub fn old_boolean(text: &str) -> Option<bool> {
+pub fn yaml11_boolean(text: &str) -> Option<bool> {
     match text {
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),

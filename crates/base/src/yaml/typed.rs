@@ -4,10 +4,10 @@ use std::fmt;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
 
-use super::{Kind, Node, Value, old_boolean};
+use super::{Kind, Node, Value, yaml11_boolean};
 use crate::problem::Problem;
 
-const MAX_FAULTS: usize = 50;
+const MAX_PROBLEMS: usize = 50;
 
 /// Reads a node into a Rust type. Errors give the line and the key, and never quote a value of the wrong type.
 pub fn typed<T: DeserializeOwned>(node: &Node) -> Result<T, Problem> {
@@ -19,15 +19,15 @@ pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>)
     let mut rest = Cow::Borrowed(node);
     let mut problems = Vec::new();
     let mut taken = Vec::<Vec<String>>::new();
-    while taken.len() < MAX_FAULTS {
+    while taken.len() < MAX_PROBLEMS {
         let mismatch = match T::deserialize(Typed(&rest)) {
             Ok(value) => return (Some(value), problems),
             Err(mismatch) => mismatch,
         };
         let path: Vec<_> = mismatch.path.iter().chain(&mismatch.unknown).cloned().collect();
         // A key is no longer missed once it, or a misspelling of it, has been taken out.
-        let is_echo = mismatch.is_missing && taken.iter().any(|gone| gone.starts_with(&path));
-        if !is_echo {
+        let is_follow_on = mismatch.is_missing && taken.iter().any(|gone| gone.starts_with(&path));
+        if !is_follow_on {
             problems.push(mismatch.explain(node));
         }
         if !take_out(rest.to_mut(), &path) {
@@ -43,7 +43,7 @@ pub fn boolean(text: &str) -> Option<bool> {
     match &*text.to_lowercase() {
         "true" | "1" => Some(true),
         "false" | "0" => Some(false),
-        word => old_boolean(word),
+        word => yaml11_boolean(word),
     }
 }
 

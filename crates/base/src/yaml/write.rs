@@ -21,7 +21,7 @@ pub fn to_text(documents: &[Node]) -> Zeroizing<String> {
     text
 }
 
-/// A map as a person would type it: what fits on a line stands on one, except at the top.
+/// A map as a person would type it: what fits on a line goes on one, except at the top.
 pub fn to_short_text(document: &Node) -> String {
     short_block(document, 0)
 }

@@ -56,7 +56,7 @@ impl Admin {
         Ok((transport, false))
     }
 
-    pub fn kept(&self, node: Ipv4Addr) -> Option<Arc<dyn Transport>> {
+    pub fn cached(&self, node: Ipv4Addr) -> Option<Arc<dyn Transport>> {
         self.current.lock().expect("no holder panics").as_ref()?.transports.get(&node).cloned()
     }
 

@@ -1,4 +1,4 @@
-//! Telling others: chat, ntfy, a plain webhook, and a forge's commit statuses.
+//! Notifications: chat, ntfy, a plain webhook, and a forge's commit statuses.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,10 +75,10 @@ impl Hook {
             request.body(body.clone()).map_err(|error| Undelivered { reason: error.to_string(), is_final: true })?;
         let response = self.transport.exchange(request, TIMEOUT).await;
         let status = response.map_err(|fault| Undelivered { reason: fault.to_string(), is_final: false })?.status();
-        let may_pass =
+        let is_transient =
             status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
         if !status.is_success() {
-            return Err(Undelivered { reason: format!("HTTP {status}"), is_final: !may_pass });
+            return Err(Undelivered { reason: format!("HTTP {status}"), is_final: !is_transient });
         }
         Ok(())
     }
@@ -129,7 +129,7 @@ impl Forge {
             _ => format!("repos/{repository}"),
         };
         let description: String = description.chars().take(LONGEST_DESCRIPTION).collect();
-        let letter = Payload::json(&json!({"state": state, "context": name, "description": description}));
-        Payload { path: format!("/{project}/statuses/{commit}"), ..letter }
+        let payload = Payload::json(&json!({"state": state, "context": name, "description": description}));
+        Payload { path: format!("/{project}/statuses/{commit}"), ..payload }
     }
 }

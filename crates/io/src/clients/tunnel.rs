@@ -68,7 +68,7 @@ impl Tunnel {
 
     async fn client(&self, authority: &str) -> Result<Arc<Http>, Fault> {
         let mut state = self.state.lock().await;
-        if state.has_lapsed() {
+        if state.needs_login() {
             *state = State::LoggingIn(self.route.clone().log_in().boxed());
         }
         loop {
@@ -85,7 +85,7 @@ impl Tunnel {
 }
 
 impl State {
-    fn has_lapsed(&mut self) -> bool {
+    fn needs_login(&mut self) -> bool {
         match self {
             Self::LoggingIn(_) => false,
             Self::Open(session) => !matches!(session.ssh.try_wait(), Ok(None)),
@@ -111,13 +111,13 @@ impl Route {
         rustix::fs::chmod(folder.path(), rustix::fs::Mode::RWXU)?;
         let sockets: Vec<_> = (0..self.endpoints.len()).map(|index| folder.path().join(index.to_string())).collect();
         let mut ssh = self.command(host, folder.path())?.spawn()?;
-        let words = tokio::spawn(last_words(ssh.stderr.take().expect("it is piped")));
+        let tail = tokio::spawn(stderr_tail(ssh.stderr.take().expect("it is piped")));
         let started = Instant::now();
         // ssh opens its sockets once it has logged in.
         while !sockets.iter().all(|socket| socket.exists()) {
             if ssh.try_wait()?.is_some() {
                 drop(ssh);
-                return Err(words.await?.into());
+                return Err(tail.await?.into());
             } else if started.elapsed() > LONGEST_LOGIN {
                 return Err("the login takes too long".into());
             }
@@ -150,7 +150,7 @@ impl Route {
 }
 
 /// Reads on for as long as ssh runs, which a full pipe would stop.
-async fn last_words(stderr: ChildStderr) -> String {
+async fn stderr_tail(stderr: ChildStderr) -> String {
     let mut lines = BufReader::new(stderr).split(b'\n');
     let mut last = [String::new(), String::new()];
     while let Ok(Some(line)) = lines.next_segment().await {

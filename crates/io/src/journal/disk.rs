@@ -15,9 +15,9 @@ use kedge_model::{AlertState, Event, EventKind, FindingKind};
 
 const FOLDER: &str = "journal";
 const SET_ASIDE: &str = "journal.damaged";
-const BETWEEN_UPKEEPS: Duration = Duration::from_secs(5);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(5);
 /// With less, a journal that was opened again would soon fail again.
-const ROOM_TO_GO_ON: u64 = 4 << 20;
+const LEAST_FREE_BYTES: u64 = 4 << 20;
 
 pub struct DiskJournal {
     inner: Mutex<Inner>,
@@ -31,13 +31,13 @@ struct Inner {
     values: Values,
     /// None while it cannot be written.
     store: Option<Store>,
-    alarm: AlertState,
-    news: Vec<EventKind>,
-    next_upkeep: Instant,
+    alert: AlertState,
+    pending_events: Vec<EventKind>,
+    next_maintenance: Instant,
     /// The damaged journal that was found at the start has been set aside.
     was_damaged: bool,
-    operator_state_doubt: Option<String>,
-    /// Orders that their file has yet to get.
+    operator_state_error: Option<String>,
+    /// Operator state that is not yet in its own file.
     unsaved: Option<OperatorState>,
 }
 
@@ -53,12 +53,12 @@ impl DiskJournal {
         Self::locked(state_dir, bounds, |inner| {
             match inner.open_store() {
                 Err(Failure::Unwritable(error)) if is_full(&error) => {
-                    inner.values = salvage(&inner.path)?;
+                    inner.values = read_from_copy(&inner.path)?;
                     inner.fail(&Failure::Unwritable(error));
                 }
                 outcome => outcome?,
             }
-            inner.operator_state_doubt = inner.load_steering().err();
+            inner.operator_state_error = inner.load_operator_state().err();
             Ok(())
         })
     }
@@ -92,11 +92,11 @@ impl DiskJournal {
                 bounds,
                 values: Values::new(),
                 store: None,
-                alarm: AlertState::default(),
-                news: Vec::new(),
-                next_upkeep: Instant::now(),
+                alert: AlertState::default(),
+                pending_events: Vec::new(),
+                next_maintenance: Instant::now(),
                 was_damaged: false,
-                operator_state_doubt: None,
+                operator_state_error: None,
                 unsaved: None,
             };
             fill(&mut inner).map(|()| Self { inner: Mutex::new(inner), _lock: lock })
@@ -117,15 +117,21 @@ impl Inner {
         self.path.parent().expect("it is in the state directory")
     }
 
-    /// Takes the orders from their own file, since sled drops what it cannot read, and says nothing.
-    fn load_steering(&mut self) -> Result<(), String> {
+    /// Takes the operator state from its own file, since sled drops what it cannot read, and says nothing.
+    fn load_operator_state(&mut self) -> Result<(), String> {
         let journaled = self.values.get(OPERATOR_STATE).map(|json| serde_json::from_slice::<OperatorState>(json));
-        let Some(operator_state) = files::read_steering(self.state_dir())? else {
+        let Some(operator_state) = files::read_operator_state(self.state_dir())? else {
             let is_lost = self.was_damaged || journaled.is_some_and(|parsed| parsed.is_err());
-            return if is_lost { Err("the journal that held the orders is damaged".into()) } else { Ok(()) };
+            return if is_lost {
+                Err("the journal that held the pause and approvals is damaged".into())
+            } else {
+                Ok(())
+            };
         };
-        self.values
-            .insert(OPERATOR_STATE.into(), serde_json::to_vec(&operator_state).expect("orders have a JSON form"));
+        self.values.insert(
+            OPERATOR_STATE.into(),
+            serde_json::to_vec(&operator_state).expect("the operator state has a JSON form"),
+        );
         match journaled {
             Some(Ok(journaled)) if journaled.paused && !operator_state.paused => {
                 Err("the journal holds a pause".into())
@@ -134,9 +140,9 @@ impl Inner {
         }
     }
 
-    fn save_steering(&mut self) {
+    fn save_operator_state(&mut self) {
         if let Some(operator_state) = &self.unsaved
-            && files::write_steering(self.state_dir(), operator_state).is_ok()
+            && files::write_operator_state(self.state_dir(), operator_state).is_ok()
         {
             self.unsaved = None;
         }
@@ -152,7 +158,7 @@ impl Inner {
         values.append(&mut self.values);
         self.store = Some(store);
         self.values = values;
-        self.news.extend(self.alarm.set(FindingKind::Failed, None));
+        self.pending_events.extend(self.alert.set(FindingKind::Failed, None));
         Ok(())
     }
 
@@ -164,7 +170,7 @@ impl Inner {
         let problem = Problem::new(format!("{damage}; it was moved to {}, and a new one begun", aside.display()))
             .hint("the history is lost; check the disk");
         self.was_damaged = true;
-        self.news.push(EventKind::Alert { kind: FindingKind::Failed, problem });
+        self.pending_events.push(EventKind::Alert { kind: FindingKind::Failed, problem });
         Ok(())
     }
 
@@ -178,12 +184,13 @@ impl Inner {
     fn fail(&mut self, failure: &Failure) {
         self.store = None;
         let hint = "free some space; until then kedge goes on reconciling, and keeps no history";
-        self.news.extend(self.alarm.set(FindingKind::Failed, Some(Problem::new(failure.to_string()).hint(hint))));
+        self.pending_events
+            .extend(self.alert.set(FindingKind::Failed, Some(Problem::new(failure.to_string()).hint(hint))));
     }
 
-    fn has_room(&self) -> bool {
+    fn has_free_space(&self) -> bool {
         let disk = rustix::fs::statvfs(self.state_dir());
-        disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= ROOM_TO_GO_ON)
+        disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_FREE_BYTES)
     }
 }
 
@@ -192,7 +199,7 @@ fn is_full(error: &std::io::Error) -> bool {
 }
 
 /// sled writes as it opens, so a journal on a full disk is read from a copy in memory. It may hold a pause.
-fn salvage(path: &Path) -> Result<Values, Failure> {
+fn read_from_copy(path: &Path) -> Result<Values, Failure> {
     if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
         return Ok(Values::new());
     }
@@ -228,7 +235,7 @@ impl Journal for DiskJournal {
         inner.write(|store| store.put([(&key, &value)]));
         if key == OPERATOR_STATE {
             inner.unsaved = serde_json::from_slice(&value).ok();
-            inner.save_steering();
+            inner.save_operator_state();
         }
         inner.values.insert(key, value);
     }
@@ -237,29 +244,29 @@ impl Journal for DiskJournal {
         self.inner().write(|store| store.flush());
     }
 
-    fn upkeep(&self, now: Time) -> Vec<EventKind> {
+    fn maintain(&self, now: Time) -> Vec<EventKind> {
         let mut inner = self.inner();
-        if Instant::now() >= inner.next_upkeep {
+        if Instant::now() >= inner.next_maintenance {
             if inner.store.is_none()
-                && inner.has_room()
+                && inner.has_free_space()
                 && let Err(failure) = inner.open_store()
             {
                 inner.fail(&failure);
             }
-            inner.save_steering();
+            inner.save_operator_state();
             let bounds = inner.bounds;
             inner.write(|store| store.trim(bounds, now).and_then(|()| store.flush()));
-            inner.next_upkeep = Instant::now() + BETWEEN_UPKEEPS;
+            inner.next_maintenance = Instant::now() + MAINTENANCE_INTERVAL;
         }
-        std::mem::take(&mut inner.news)
+        std::mem::take(&mut inner.pending_events)
     }
 
-    fn trouble(&self) -> Option<Problem> {
-        self.inner().alarm.problem().cloned()
+    fn write_error(&self) -> Option<Problem> {
+        self.inner().alert.problem().cloned()
     }
 
-    fn operator_state_doubt(&self) -> Option<String> {
-        self.inner().operator_state_doubt.clone()
+    fn operator_state_error(&self) -> Option<String> {
+        self.inner().operator_state_error.clone()
     }
 
     fn note_bootstrap(&self, fingerprint: &str) {
@@ -274,6 +281,6 @@ impl Journal for DiskJournal {
     fn set_bounds(&self, bounds: Bounds) {
         let mut inner = self.inner();
         inner.bounds = bounds;
-        inner.next_upkeep = Instant::now();
+        inner.next_maintenance = Instant::now();
     }
 }

@@ -1,4 +1,4 @@
-//! What must outlive a damaged journal is also kept in plain files: people's orders, and which clusters have run.
+//! What must outlive a damaged journal is also kept in plain files: the operator state, and which clusters have run.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -12,9 +12,9 @@ const OUTDATED: &str = "steering.outdated";
 const BOOTSTRAPPED: &str = "bootstrapped";
 
 /// None if there is no such file yet. An error says why it is not to be trusted.
-pub fn read_steering(state_dir: &Path) -> Result<Option<OperatorState>, String> {
+pub fn read_operator_state(state_dir: &Path) -> Result<Option<OperatorState>, String> {
     if state_dir.join(OUTDATED).exists() {
-        return Err("the last orders could not be stored".into());
+        return Err("the last pause or approval could not be stored".into());
     }
     match fs::read(state_dir.join(OPERATOR_STATE)) {
         Ok(json) => {
@@ -32,7 +32,7 @@ pub fn read_steering(state_dir: &Path) -> Result<Option<OperatorState>, String> 
 }
 
 /// If it fails, and the old file would let kedge do more than it may, the next start will not trust that file.
-pub fn write_steering(state_dir: &Path, operator_state: &OperatorState) -> io::Result<()> {
+pub fn write_operator_state(state_dir: &Path, operator_state: &OperatorState) -> io::Result<()> {
     let path = state_dir.join(OPERATOR_STATE);
     let outdated = state_dir.join(OUTDATED);
     let write = || {
@@ -46,7 +46,7 @@ pub fn write_steering(state_dir: &Path, operator_state: &OperatorState) -> io::R
         File::open(state_dir)?.sync_all()
     };
     write().inspect_err(|_| {
-        let had_approvals = read_steering(state_dir).ok().flatten().is_some_and(|old| !old.approved.is_empty());
+        let had_approvals = read_operator_state(state_dir).ok().flatten().is_some_and(|old| !old.approved.is_empty());
         if operator_state.paused || had_approvals {
             let _ = fs::rename(&path, &outdated).or_else(|_| File::create(&outdated).map(drop));
         }

@@ -33,16 +33,16 @@ pub trait Journal: Send + Sync {
     /// Events otherwise reach the disk within seconds, and values at once.
     fn flush(&self) {}
     /// To be called often. Gives the alerts that have started or ended since the last call.
-    fn upkeep(&self, _now: Time) -> Vec<EventKind> {
+    fn maintain(&self, _now: Time) -> Vec<EventKind> {
         Vec::new()
     }
     /// Why nothing is being stored.
-    fn trouble(&self) -> Option<Problem> {
+    fn write_error(&self) -> Option<Problem> {
         None
     }
     fn set_bounds(&self, _bounds: Bounds) {}
-    /// Why the stored orders may not be the last that were given.
-    fn operator_state_doubt(&self) -> Option<String> {
+    /// Why the stored operator state may be out of date.
+    fn operator_state_error(&self) -> Option<String> {
         None
     }
     /// Records apart from the values that etcd has run with a bundle, so that damage to them does not lose it.
@@ -66,7 +66,7 @@ impl Default for Bounds {
     }
 }
 
-/// What people have told the daemon.
+/// What operators have set: pause, approvals and resumes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OperatorState {
@@ -148,8 +148,8 @@ impl dyn Journal {
 
     fn amend<T: Serialize + DeserializeOwned + Default, R>(&self, key: &str, amend: impl FnOnce(&mut T) -> R) -> R {
         // Steps on different nodes run side by side.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        static LOCK: Mutex<()> = Mutex::new(());
+        let _guard = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
         let mut value = self.load(key);
         let outcome = amend(&mut value);
         self.store(key, &value);

@@ -22,7 +22,7 @@ const READS: usize = 3;
 type Comparison = Result<Option<(LiveObject, String)>, Error>;
 
 #[derive(Default)]
-pub struct Remembered {
+pub struct Cache {
     release: (Vec<Revision>, Option<LiveRelease>),
     ignore: Vec<Ignore>,
     /// The objects that were equal to these manifests, at these resource versions.
@@ -34,25 +34,25 @@ pub async fn read(
     server: &Server,
     cluster: &Cluster,
     marks: &BTreeMap<String, Result<ComponentMark, Problem>>,
-    remembered: &mut BTreeMap<String, Remembered>,
+    caches: &mut BTreeMap<String, Cache>,
 ) -> BTreeMap<String, Result<LiveComponent, Problem>> {
     let declared = cluster.components.iter().map(|component| &component.name);
-    let mut earlier = std::mem::take(remembered);
+    let mut earlier = std::mem::take(caches);
     let mut seen = BTreeMap::new();
     for name in std::collections::BTreeSet::from_iter(declared.chain(marks.keys())) {
         let component = cluster.component(name);
-        let mut memory = earlier.remove(name).unwrap_or_default();
+        let mut cache = earlier.remove(name).unwrap_or_default();
         let live = match marks.get(name).map(Result::as_ref).transpose() {
             Err(problem) => Err(problem.clone()),
             Ok(Some(mark)) if mark.is_let_go(component) => Ok(LiveComponent::default()),
             Ok(mark) => {
-                let live = Reader { server, cluster, marks, name, component, mark }.read(&mut memory).await;
-                let redactor = || Redactor::new(name, component, mark, memory.release.1.as_ref());
+                let live = Reader { server, cluster, marks, name, component, mark }.read(&mut cache).await;
+                let redactor = || Redactor::new(name, component, mark, cache.release.1.as_ref());
                 live.map_err(|error| Problem::new(redactor().error(&Problem::from(error).message)))
             }
         };
         seen.insert(name.clone(), live);
-        remembered.insert(name.clone(), memory);
+        caches.insert(name.clone(), cache);
     }
     seen
 }
@@ -67,13 +67,13 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    async fn read(&self, memory: &mut Remembered) -> Result<LiveComponent, Error> {
+    async fn read(&self, cache: &mut Cache) -> Result<LiveComponent, Error> {
         for _ in 0..READS {
-            let mut live = self.read_once(memory).await?;
+            let mut live = self.read_once(cache).await?;
             // Objects that a helm has written since the release was read are no drift.
             let is_equal = live.released.iter().all(|object| matches!(object.diff, DiffResult::Equal));
-            if is_equal || self.revisions().await? == memory.release.0 {
-                self.foresee(&mut live, memory).await?;
+            if is_equal || self.revisions().await? == cache.release.0 {
+                self.add_effects(&mut live, cache).await?;
                 return Ok(live);
             }
         }
@@ -91,26 +91,26 @@ impl Reader<'_> {
         self.server.revisions(namespace, self.name).await
     }
 
-    async fn read_once(&self, memory: &mut Remembered) -> Result<LiveComponent, Error> {
+    async fn read_once(&self, cache: &mut Cache) -> Result<LiveComponent, Error> {
         let listed = self.revisions().await?;
-        if listed != memory.release.0 {
+        if listed != cache.release.0 {
             let release = self.server.release(self.namespace().unwrap_or_default(), self.name, &listed).await?;
-            memory.release = (listed, release);
+            cache.release = (listed, release);
         }
-        let release = memory.release.1.clone();
+        let release = cache.release.1.clone();
         let mut live = LiveComponent { release, prunables: self.prunables().await?, ..LiveComponent::default() };
         let Some(component) = self.component else { return Ok(live) };
-        if memory.ignore != component.ignore {
-            memory.ignore = component.ignore.clone();
-            memory.equal = BTreeMap::new();
+        if cache.ignore != component.ignore {
+            cache.ignore = component.ignore.clone();
+            cache.equal = BTreeMap::new();
         }
-        let earlier = Remembered { equal: std::mem::take(&mut memory.equal), ..Remembered::default() };
+        let earlier = Cache { equal: std::mem::take(&mut cache.equal), ..Cache::default() };
         let deployed = live.release.iter().filter(|release| release.is_deployed() && component.release.is_some());
         let released = deployed.flat_map(|release| release.contents.manifests.clone()).collect::<Vec<_>>();
         let own = Manager::Component(self.name);
-        live.released = self.compare_all(&released, Manager::Helm, &earlier, memory).await;
-        live.early = self.compare_all(&component.early, own, &earlier, memory).await;
-        live.late = self.compare_all(&component.late, own, &earlier, memory).await;
+        live.released = self.compare_all(&released, Manager::Helm, &earlier, cache).await;
+        live.early = self.compare_all(&component.early, own, &earlier, cache).await;
+        live.late = self.compare_all(&component.late, own, &earlier, cache).await;
         Ok(live)
     }
 
@@ -118,18 +118,18 @@ impl Reader<'_> {
         &self,
         manifests: &[Manifest],
         manager: Manager<'_>,
-        earlier: &Remembered,
-        memory: &mut Remembered,
+        earlier: &Cache,
+        cache: &mut Cache,
     ) -> Vec<LiveObject> {
         let comparisons: Vec<_> =
-            manifests.iter().map(|manifest| self.compare(manifest, manager, &memory.ignore, earlier)).collect();
+            manifests.iter().map(|manifest| self.compare(manifest, manager, &cache.ignore, earlier)).collect();
         let results: Vec<_> = futures::stream::iter(comparisons).buffered(OBJECTS_AT_ONCE).collect().await;
         let mut objects = Vec::new();
         for (manifest, result) in manifests.iter().zip(results) {
             let object = match result {
                 Ok(Some((object, version))) => {
                     if matches!(object.diff, DiffResult::Equal) {
-                        memory.equal.insert(manifest.id.clone(), (manifest.clone(), version, object.clone()));
+                        cache.equal.insert(manifest.id.clone(), (manifest.clone(), version, object.clone()));
                     }
                     object
                 }
@@ -146,10 +146,11 @@ impl Reader<'_> {
         manifest: &Manifest,
         manager: Manager<'_>,
         ignore: &[Ignore],
-        earlier: &Remembered,
+        earlier: &Cache,
     ) -> Comparison {
-        if let Some((_, version, object)) = earlier.equal.get(&manifest.id).filter(|(judged, ..)| judged == manifest)
-            && self.server.glimpse(&manifest.id).await?.is_some_and(|now| now.resource_version == *version)
+        if let Some((_, version, object)) =
+            earlier.equal.get(&manifest.id).filter(|(compared, ..)| compared == manifest)
+            && self.server.metadata(&manifest.id).await?.is_some_and(|now| now.resource_version == *version)
         {
             return Ok(Some((object.clone(), version.clone())));
         }
@@ -160,15 +161,15 @@ impl Reader<'_> {
     async fn prunables(&self) -> Result<Vec<Prunable>, Error> {
         let declared = || self.cluster.components.iter().flat_map(Component::manifests);
         let is_declared =
-            |kept: &InventoryEntry, namespaced| declared().any(|manifest| manifest.id.is(&kept.id, namespaced));
+            |entry: &InventoryEntry, namespaced| declared().any(|manifest| manifest.id.is(&entry.id, namespaced));
         let mut prunables = Vec::new();
-        for kept in self.mark.iter().flat_map(|mark| &mark.objects) {
-            if !is_declared(kept, true)
-                && let Some(live) = self.server.glimpse(&kept.id).await?
+        for entry in self.mark.iter().flat_map(|mark| &mark.objects) {
+            if !is_declared(entry, true)
+                && let Some(live) = self.server.metadata(&entry.id).await?
                 && live.is_ours
-                && !is_declared(kept, live.is_namespaced)
+                && !is_declared(entry, live.is_namespaced)
             {
-                prunables.push(Prunable { entry: kept.clone(), terminating: live.terminating });
+                prunables.push(Prunable { entry: entry.clone(), terminating: live.terminating });
             }
         }
         Ok(prunables)

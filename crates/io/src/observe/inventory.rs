@@ -1,4 +1,4 @@
-//! What making and moving VMs takes. A cluster at rest needs none of it, and so is spared the reads.
+//! What creating and migrating VMs needs to know. A converged cluster needs none of it, so it is not read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,38 +9,42 @@ use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::problem::Problem;
 use kedge_model::{LiveVm, ProxmoxState, Seen, VmId, VmSource, VmSpec, VnetStates};
 
-/// The VMs for which stock is taken.
-pub struct Needs<'a> {
+/// The VMs for which the inventory is read.
+pub struct Request<'a> {
     pub site: &'a str,
     pub settings: &'a kedge_model::ProxmoxSpec,
     pub guests: Vec<&'a VmSpec>,
-    /// Those of them that the caller looks after itself.
+    /// Those of them that the caller manages itself.
     pub vms: &'a BTreeMap<VmId, Seen<LiveVm>>,
     pub has_rules: bool,
 }
 
-pub async fn read(view: &CachedProxmox, needs: &Needs<'_>, proxmox_state: &mut ProxmoxState) -> Result<(), Problem> {
-    let proxmox = &*view.client;
-    let is_unmade = |guest: &&VmSpec| proxmox_state.listed.get(&guest.vmid).is_none_or(|listed| listed.is_half_made);
-    let unmade: Vec<_> = needs.guests.iter().copied().filter(is_unmade).collect();
-    if !unmade.is_empty() || needs.has_rules || needs.is_crowded(proxmox_state) {
-        let ((memory_mib, storages), manager) = view.capacity().await?;
+pub async fn read(
+    cached_proxmox: &CachedProxmox,
+    request: &Request<'_>,
+    proxmox_state: &mut ProxmoxState,
+) -> Result<(), Problem> {
+    let proxmox = &*cached_proxmox.client;
+    let is_uncreated = |guest: &&VmSpec| proxmox_state.listed.get(&guest.vmid).is_none_or(|listed| listed.is_half_made);
+    let uncreated: Vec<_> = request.guests.iter().copied().filter(is_uncreated).collect();
+    if !uncreated.is_empty() || request.has_rules || request.has_group_on_one_host(proxmox_state) {
+        let ((memory_mib, storages), manager) = cached_proxmox.capacity().await?;
         proxmox_state.inventory.memory_mib = memory_mib;
         proxmox_state.inventory.storages = storages;
         proxmox_state.inventory.manager = manager;
     }
-    let ceph_storages = needs.settings.ceph_pools.iter().filter(|(_, pool)| pool.is_storage);
+    let ceph_storages = request.settings.ceph_pools.iter().filter(|(_, pool)| pool.is_storage);
     proxmox_state.inventory.ceph_storages = ceph_storages.map(|(name, _)| name.clone()).collect();
     let is_outside =
         |guest: &VmSpec| guest.pool.as_ref() != proxmox_state.listed.get(&guest.vmid).and_then(|it| it.pool.as_ref());
-    if needs.guests.iter().any(|guest| guest.pool.is_some() && is_outside(guest)) {
+    if request.guests.iter().any(|guest| guest.pool.is_some() && is_outside(guest)) {
         proxmox_state.inventory.pools = proxmox.pools().await?;
     }
-    let mut support_vms = needs.disk_holders();
+    let mut support_vms = request.disk_holders();
     let mut files = BTreeSet::new();
-    for (guest, download) in unmade.iter().filter_map(|guest| Some((guest, guest.source.download()?))) {
+    for (guest, download) in uncreated.iter().filter_map(|guest| Some((guest, guest.source.download()?))) {
         for host in proxmox_state.hosts_for(guest) {
-            let template = proxmox_state.template_for(needs.site, guest, host);
+            let template = proxmox_state.template_for(request.site, guest, host);
             support_vms.extend(template);
             if matches!(guest.source, VmSource::Iso(_))
                 || template.is_some_and(|id| !proxmox_state.listed.contains_key(&id))
@@ -51,10 +55,10 @@ pub async fn read(view: &CachedProxmox, needs: &Needs<'_>, proxmox_state: &mut P
     }
     let vms = join_all(support_vms.iter().map(|vmid| proxmox_state::vm(proxmox, proxmox_state, *vmid))).await;
     proxmox_state.inventory.support_vms = support_vms.into_iter().zip(vms).collect();
-    let lists = files.iter().map(|(host, content)| proxmox.files(host, &needs.settings.image_storage, content));
+    let lists = files.iter().map(|(host, content)| proxmox.files(host, &request.settings.image_storage, content));
     let lists = join_all(lists).await.into_iter().map(|list| list.map_err(Problem::from));
     proxmox_state.inventory.files = files.into_iter().zip(lists).collect();
-    proxmox_state.inventory.vnets = vnets(proxmox, needs.settings, proxmox_state, &needs.awaited_vnets()).await;
+    proxmox_state.inventory.vnets = vnets(proxmox, request.settings, proxmox_state, &request.awaited_vnets()).await;
     Ok(())
 }
 
@@ -85,13 +89,13 @@ pub async fn vnets(
     states
 }
 
-impl Needs<'_> {
+impl Request<'_> {
     fn own(&self) -> impl Iterator<Item = (&VmSpec, Option<&LiveVm>)> {
         self.guests.iter().filter_map(|guest| Some((*guest, self.vms.get(&guest.vmid)?.known())))
     }
 
     /// Two VMs that HA may be meant to keep apart share a host.
-    fn is_crowded(&self, proxmox_state: &ProxmoxState) -> bool {
+    fn has_group_on_one_host(&self, proxmox_state: &ProxmoxState) -> bool {
         let mut seen = BTreeSet::new();
         let mut places = self.own().filter(|(guest, _)| guest.ha && !guest.group.is_empty());
         places.any(|(guest, _)| !seen.insert((&guest.group, proxmox_state.listed.get(&guest.vmid).map(|it| &it.host))))

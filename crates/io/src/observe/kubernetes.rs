@@ -34,7 +34,7 @@ async fn read_from(
     }
     let mut failing_checks = Vec::new();
     for (position, check) in cluster.policy.checks.iter().enumerate() {
-        if let Some(reason) = server.objection(check).await {
+        if let Some(reason) = server.check_failure(check).await {
             failing_checks.push((position, reason));
         }
     }

@@ -12,9 +12,9 @@ use kedge_base::problem::Problem;
 use kedge_machineconfig::Config;
 use kedge_model::{Etcd, Image, LiveConfig, LocalEtcd, Machine, MachineId, Mark, NodeSpec, Role, Seen, TalosState};
 
-/// What a node need not be asked, nor kedge parse, again.
+/// What need not be read from a node, or parsed, again.
 #[derive(Default)]
-pub struct Remembered {
+pub struct Cache {
     /// By the connection that it was read over.
     boot_id: Option<(Connection, String)>,
     /// By boot id.
@@ -28,10 +28,10 @@ pub async fn read(
     address: Ipv4Addr,
     mark: &Mark,
     node: Option<&NodeSpec>,
-    memory: &mut Remembered,
+    cache: &mut Cache,
 ) -> Machine {
     let is_untrusted = |error: &Error| matches!(error, Error::Transport(Fault::Untrusted(_)));
-    match configured(&talos.node(address), mark, node, memory).await {
+    match configured(&talos.node(address), mark, node, cache).await {
         Ok(found) => Machine::Configured(Box::new(found)),
         Err(error) if is_untrusted(&error) => match in_maintenance(talos, address).await {
             Ok(machine) => machine,
@@ -63,23 +63,23 @@ async fn configured(
     client: &talos::NodeClient<'_>,
     mark: &Mark,
     node: Option<&NodeSpec>,
-    memory: &mut Remembered,
+    cache: &mut Cache,
 ) -> Result<TalosState, Error> {
     let (boot_id, ((stage, unmet), (active, persistent))) =
-        in_one_boot(client, memory, || futures::future::try_join(client.status(), client.configs())).await?;
+        in_one_boot(client, cache, || futures::future::try_join(client.status(), client.configs())).await?;
     let running = stage == Stage::Running;
-    let image = match memory.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
+    let image = match cache.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
         Some((_, image)) => image.clone(),
         None => Image { version: client.version().await?, schematic: client.schematic().await? },
     };
     // Extensions are listed only some way into the boot.
-    memory.image = running.then(|| (boot_id.clone(), image.clone()));
+    cache.image = running.then(|| (boot_id.clone(), image.clone()));
     let hash = Sha256::digest(&*active.bytes).into();
-    let config = match memory.config.as_ref().filter(|(known, _)| *known == hash) {
+    let config = match cache.config.as_ref().filter(|(known, _)| *known == hash) {
         Some((_, config)) => config.clone(),
         None => parse(&active, node)?,
     };
-    memory.config = Some((hash, config.clone()));
+    cache.config = Some((hash, config.clone()));
     let staged =
         persistent.filter(|stored| stored.bytes != active.bytes).map(|stored| parse(&stored, node)).transpose()?;
     let staged = staged.filter(|staged| staged.digest != config.digest);
@@ -88,24 +88,24 @@ async fn configured(
     Ok(TalosState { boot_id, image, stage, unmet, config, staged, restarts, etcd })
 }
 
-/// Gives the boot id with what `read` gives. A connection that still stands shows that the id is the same.
+/// Gives the boot id with what `read` gives. A connection that is still open shows that the id is the same.
 async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
     client: &talos::NodeClient<'_>,
-    memory: &mut Remembered,
+    cache: &mut Cache,
     read: impl Fn() -> F,
 ) -> Result<(String, T), Error> {
-    let stands = |connection: &Connection| client.connection().as_ref() == Some(connection);
-    if let Some((connection, boot_id)) = memory.boot_id.take().filter(|(connection, _)| stands(connection)) {
+    let is_current = |connection: &Connection| client.connection().as_ref() == Some(connection);
+    if let Some((connection, boot_id)) = cache.boot_id.take().filter(|(connection, _)| is_current(connection)) {
         let found = read().await?;
-        if stands(&connection) {
-            memory.boot_id = Some((connection, boot_id.clone()));
+        if is_current(&connection) {
+            cache.boot_id = Some((connection, boot_id.clone()));
             return Ok((boot_id, found));
         }
     }
     // First, so that nothing read before a reboot is taken for the state after it.
     let connection = client.connection();
     let boot_id = client.boot_id().await?;
-    memory.boot_id = connection.filter(stands).map(|connection| (connection, boot_id.clone()));
+    cache.boot_id = connection.filter(is_current).map(|connection| (connection, boot_id.clone()));
     Ok((boot_id, read().await?))
 }
 

@@ -16,7 +16,7 @@ use kedge_model::{Cluster, InventoryKey, Machine, MachineId, Manifests, Mark, Ro
 const BETWEEN_COMPARISONS: TimeDelta = TimeDelta::hours(1);
 
 /// The last comparison, so that an object that was equal is not compared on every pass.
-pub struct Remembered {
+pub struct Cache {
     /// A digest of the control planes' configs and versions.
     inputs: String,
     at: Time,
@@ -47,12 +47,12 @@ pub async fn read(
     cluster: &Cluster,
     server: Ipv4Addr,
     sources: &[(Ipv4Addr, &TalosState)],
-    memory: &mut Option<Remembered>,
+    cache: &mut Option<Cache>,
     now: Time,
 ) -> Seen<Manifests> {
     let inputs = digest(sources.iter().map(|(_, talos)| format!("{} {}", talos.config.digest, talos.image.version)));
-    let last = memory.take().filter(|last| last.inputs == inputs && (now - last.at).abs() < BETWEEN_COMPARISONS);
-    let is_settled = |last: &Remembered| {
+    let last = cache.take().filter(|last| last.inputs == inputs && (now - last.at).abs() < BETWEEN_COMPARISONS);
+    let is_settled = |last: &Cache| {
         last.is_whole
             && last.manifests.differences.is_empty()
             && last.manifests.unrendered.iter().all(InventoryKey::holds_data)
@@ -64,7 +64,7 @@ pub async fn read(
     };
     match compared {
         Ok((manifests, is_whole)) => {
-            *memory = Some(Remembered { inputs, at, manifests: manifests.clone(), is_whole });
+            *cache = Some(Cache { inputs, at, manifests: manifests.clone(), is_whole });
             Seen::Known(manifests)
         }
         Err(problem) => Seen::Unknown(problem),

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use futures::StreamExt;
-use machines::Remembered;
+use machines::Cache;
 pub use proxmox_state::UnmanagedVmCache;
 pub use read_cache::{CachedProxmox, ReadCache};
 pub use shared::read as shared;
@@ -35,10 +35,10 @@ pub const NODES_AT_ONCE: usize = 64;
 /// What is worth keeping from one pass to the next.
 #[derive(Default)]
 pub struct Observer {
-    remembered: BTreeMap<MachineId, Remembered>,
-    components: BTreeMap<String, components::Remembered>,
-    manifests: Option<manifests::Remembered>,
-    pods: pods::Remembered,
+    caches: BTreeMap<MachineId, Cache>,
+    components: BTreeMap<String, components::Cache>,
+    manifests: Option<manifests::Cache>,
+    pods: pods::Cache,
 }
 
 /// What the journal holds of a cluster's marks, by node.
@@ -48,28 +48,28 @@ pub struct Stored {
 }
 
 #[derive(Default)]
-struct Sighting {
+struct NodeObservation {
     vm: Option<Seen<LiveVm>>,
     machine: Option<Machine>,
     lease: Option<Ipv4Addr>,
     unmarked: Option<Mark>,
-    memory: Remembered,
+    cache: Cache,
 }
 
 impl Observer {
     pub async fn cluster(
         &mut self,
-        view: Option<&CachedProxmox>,
+        cached_proxmox: Option<&CachedProxmox>,
         clients: &ClusterClients,
         (desired, cluster): (&Desired, &Cluster),
         stored: Stored,
         now: Time,
     ) -> Result<Observed, Problem> {
         let talos = &clients.talos;
-        let hypervisor = view.zip(cluster.proxmox.as_deref());
-        let proxmox = view.map(|view| &*view.client);
+        let hypervisor = cached_proxmox.zip(cluster.proxmox.as_deref());
+        let proxmox = cached_proxmox.map(|cached_proxmox| &*cached_proxmox.client);
         let mut proxmox_state = match hypervisor {
-            Some((view, settings)) => view.proxmox_state(desired, settings, now).await?,
+            Some((cached_proxmox, settings)) => cached_proxmox.proxmox_state(desired, settings, now).await?,
             None => ProxmoxState::default(),
         };
         let mut metal = nodes::metal(cluster, stored.metal);
@@ -77,21 +77,21 @@ impl Observer {
         let undeclared_vms =
             proxmox_state.undeclared_vms.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
         let vmids = cluster.guests().map(|guest| guest.vmid).chain(undeclared_vms.map(|vm| vm.vmid));
-        let mut remembered = std::mem::take(&mut self.remembered);
+        let mut caches = std::mem::take(&mut self.caches);
         let mut reads = Vec::new();
         for machine_id in vmids.map(MachineId::Vm).chain(metal.values().map(Mark::machine_id)) {
-            let memory = remembered.remove(&machine_id).unwrap_or_default();
+            let cache = caches.remove(&machine_id).unwrap_or_default();
             let proxmox_state = &proxmox_state;
             let metal = &metal;
             reads.push(async move {
-                let sighting = match (&machine_id, proxmox) {
+                let observation = match (&machine_id, proxmox) {
                     (MachineId::Vm(vmid), Some(proxmox)) => {
-                        in_vm(proxmox, talos, proxmox_state, cluster, rollouts, *vmid, memory).await
+                        in_vm(proxmox, talos, proxmox_state, cluster, rollouts, *vmid, cache).await
                     }
-                    (MachineId::Metal(name), _) => on_metal(talos, cluster, &metal[name], memory).await,
+                    (MachineId::Metal(name), _) => on_metal(talos, cluster, &metal[name], cache).await,
                     (MachineId::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
                 };
-                (machine_id, sighting)
+                (machine_id, observation)
             });
         }
         let mut vms = BTreeMap::new();
@@ -99,7 +99,8 @@ impl Observer {
         let mut leases = BTreeMap::new();
         let mut unmarked = BTreeMap::new();
         let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
-        while let Some((machine_id, Sighting { vm, machine, lease, unmarked: mark, memory })) = reads.next().await {
+        while let Some((machine_id, NodeObservation { vm, machine, lease, unmarked: mark, cache })) = reads.next().await
+        {
             if let MachineId::Vm(vmid) = machine_id {
                 if let Some(vm) = vm {
                     vms.insert(vmid, vm);
@@ -114,16 +115,16 @@ impl Observer {
             if let Some(machine) = machine {
                 machines.insert(machine_id.clone(), machine);
             }
-            self.remembered.insert(machine_id, memory);
+            self.caches.insert(machine_id, cache);
         }
         drop(reads);
         let has_no_vm = !vms.is_empty() && vms.values().all(|vm| matches!(vm, Seen::Absent));
         let runs_elsewhere = if has_no_vm { nodes::answering_control_plane(talos, cluster).await } else { None };
-        if let Some((view, settings)) = hypervisor {
+        if let Some((cached_proxmox, settings)) = hypervisor {
             let guests = cluster.guests().collect();
             let has_rules = !cluster.rules.is_empty();
-            let needs = inventory::Needs { site: &cluster.site, settings, guests, vms: &vms, has_rules };
-            inventory::read(view, &needs, &mut proxmox_state).await?;
+            let request = inventory::Request { site: &cluster.site, settings, guests, vms: &vms, has_rules };
+            inventory::read(cached_proxmox, &request, &mut proxmox_state).await?;
         }
         let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
         let servers = machines::voters(marks.chain(unmarked.values()), &machines);
@@ -145,7 +146,7 @@ impl Observer {
         // Bare metal that has left both Git and the journal.
         for mark in metal.values() {
             if let std::collections::btree_map::Entry::Vacant(unread) = machines.entry(mark.machine_id()) {
-                unread.insert(nodes::at_its_address(talos, cluster, mark, &mut Remembered::default()).await);
+                unread.insert(nodes::at_its_address(talos, cluster, mark, &mut Cache::default()).await);
             }
         }
         let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
@@ -175,9 +176,9 @@ impl Observer {
     }
 }
 
-async fn on_metal(talos: &TalosClient, cluster: &Cluster, mark: &Mark, mut memory: Remembered) -> Sighting {
-    let machine = Some(nodes::at_its_address(talos, cluster, mark, &mut memory).await);
-    Sighting { machine, memory, ..Sighting::default() }
+async fn on_metal(talos: &TalosClient, cluster: &Cluster, mark: &Mark, mut cache: Cache) -> NodeObservation {
+    let machine = Some(nodes::at_its_address(talos, cluster, mark, &mut cache).await);
+    NodeObservation { machine, cache, ..NodeObservation::default() }
 }
 
 async fn in_vm(
@@ -187,8 +188,8 @@ async fn in_vm(
     cluster: &Cluster,
     rollouts: &BTreeMap<String, ConfigRollout>,
     vmid: VmId,
-    mut memory: Remembered,
-) -> Sighting {
+    mut cache: Cache,
+) -> NodeObservation {
     let mut vm = proxmox_state::vm(proxmox, proxmox_state, vmid).await;
     let mut machine = None;
     let mut lease = None;
@@ -205,11 +206,11 @@ async fn in_vm(
     if let Seen::Known(live) = &mut vm
         && let Some(mark) = live.mark.as_ref().filter(|mark| live.running && mark.is_of(cluster))
     {
-        let mut found = nodes::at_its_address(talos, cluster, mark, &mut memory).await;
+        let mut found = nodes::at_its_address(talos, cluster, mark, &mut cache).await;
         if mark.dhcp {
             (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, live, mark, found).await;
         }
-        // The list's status lags, so silence may mean that the VM has just stopped.
+        // The list's status lags, so no answer may mean that the VM has just stopped.
         if matches!(found, Machine::Unreachable(_)) {
             live.running = proxmox.is_running_queued(&live.host, vmid).await.unwrap_or(true);
         }
@@ -217,9 +218,9 @@ async fn in_vm(
     }
     let mut unmarked = None;
     if let Some(live) = vm.known().filter(|live| live.running && !live.notes.has_any_mark()) {
-        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, &mut memory).await.unzip();
+        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, &mut cache).await.unzip();
     }
-    Sighting { vm: Some(vm), machine, lease, unmarked, memory }
+    NodeObservation { vm: Some(vm), machine, lease, unmarked, cache }
 }
 
 /// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.

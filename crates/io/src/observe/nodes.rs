@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::machines::{self, Remembered};
+use super::machines::{self, Cache};
 use crate::clients::proxmox::ProxmoxClient;
 use crate::clients::talos::TalosClient;
 use kedge_base::problem::Problem;
 use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark};
 
-pub async fn at_its_address(talos: &TalosClient, cluster: &Cluster, mark: &Mark, memory: &mut Remembered) -> Machine {
+pub async fn at_its_address(talos: &TalosClient, cluster: &Cluster, mark: &Mark, cache: &mut Cache) -> Machine {
     let node = cluster.nodes.iter().find(|node| node.name == mark.node);
     match mark.ip {
-        Some(address) => machines::read(talos, address, mark, node, memory).await,
+        Some(address) => machines::read(talos, address, mark, node, cache).await,
         None => Machine::Unreachable(Problem::new("its guest agent has told no address")),
     }
 }
@@ -52,7 +52,7 @@ pub async fn in_unmarked(
     talos: &TalosClient,
     cluster: &Cluster,
     vm: &LiveVm,
-    memory: &mut Remembered,
+    cache: &mut Cache,
 ) -> Option<(Mark, Machine)> {
     let node = cluster.nodes.iter().find(|node| node.machine_id() == MachineId::Vm(vm.vmid))?;
     let address = match node.ip {
@@ -64,7 +64,7 @@ pub async fn in_unmarked(
         return None;
     }
     let mark = Mark { ip: Some(address), ..Mark::new(cluster, node) };
-    let machine = machines::read(talos, address, &mark, Some(node), memory).await;
+    let machine = machines::read(talos, address, &mark, Some(node), cache).await;
     matches!(machine, Machine::Configured(_)).then_some((mark, machine))
 }
 
@@ -91,6 +91,6 @@ pub fn update_metal(marks: &mut BTreeMap<String, Mark>, cluster: &Cluster, nodes
 /// The address of a control plane that should be in a VM, and that has the cluster's certificate.
 pub async fn answering_control_plane(talos: &TalosClient, cluster: &Cluster) -> Option<Ipv4Addr> {
     let addresses = cluster.control_planes().filter(|node| node.vm.is_some()).filter_map(|node| node.ip);
-    let asks = addresses.map(|address| async move { talos.node(address).boot_id().await.ok().map(|_| address) });
-    futures::future::join_all(asks.collect::<Vec<_>>()).await.into_iter().flatten().next()
+    let probes = addresses.map(|address| async move { talos.node(address).boot_id().await.ok().map(|_| address) });
+    futures::future::join_all(probes.collect::<Vec<_>>()).await.into_iter().flatten().next()
 }

@@ -15,9 +15,9 @@ const BETWEEN_READS: Duration = Duration::from_secs(300);
 
 /// By the Node's name.
 #[derive(Default)]
-pub struct Remembered(BTreeMap<String, (Instant, Vec<Pod>)>);
+pub struct Cache(BTreeMap<String, (Instant, Vec<Pod>)>);
 
-impl Remembered {
+impl Cache {
     /// Gives each Node the pods that were read of it not long ago, unless it has fresher ones.
     pub fn fill(&mut self, kubernetes: &mut KubernetesState) {
         self.0.retain(|_, (read, _)| read.elapsed() < BETWEEN_READS);

@@ -11,24 +11,24 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Desired, LiveVm, MarkedVm, PlainKind, ProxmoxState, Seen, VmId, VmSummary};
 
-const RECHECK_STRANGERS: Duration = Duration::from_secs(3600);
-/// While a VM is yet to be made, for which it matters what the others hold.
-const RECHECK_HOLDERS: Duration = Duration::from_secs(60);
+const RECHECK_UNMANAGED: Duration = Duration::from_secs(3600);
+/// While a VM is yet to be created, since another VM may carry its mark.
+const RECHECK_BEFORE_CREATE: Duration = Duration::from_secs(60);
 
-/// The last reading of each VM that a worker does not read for itself in every pass.
+/// What was last read of each VM that a worker does not read for itself in every pass.
 #[derive(Default)]
-pub struct UnmanagedVmCache(Mutex<BTreeMap<VmId, Reading>>);
+pub struct UnmanagedVmCache(Mutex<BTreeMap<VmId, CacheEntry>>);
 
-struct Reading {
+struct CacheEntry {
     at: Time,
     was_declared: bool,
     /// That of its mark, unless it is a template.
     site: Option<String>,
-    holder: Option<Arc<MarkedVm>>,
+    marked_vm: Option<Arc<MarkedVm>>,
 }
 
 impl UnmanagedVmCache {
-    fn known(&self) -> MutexGuard<'_, BTreeMap<VmId, Reading>> {
+    fn known(&self) -> MutexGuard<'_, BTreeMap<VmId, CacheEntry>> {
         self.0.lock().expect("no holder panics")
     }
 }
@@ -46,21 +46,21 @@ pub async fn read(
         futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
     let declared: BTreeSet<_> =
         desired.guests_on(settings).flat_map(|(guest, _)| [guest.vmid, guest.disk_holder]).collect();
-    let has_unmade = desired.guests_on(settings).any(|(guest, _)| !listed.contains_key(&guest.vmid));
-    let fresh_for = if has_unmade { RECHECK_HOLDERS } else { RECHECK_STRANGERS };
+    let has_uncreated = desired.guests_on(settings).any(|(guest, _)| !listed.contains_key(&guest.vmid));
+    let fresh_for = if has_uncreated { RECHECK_BEFORE_CREATE } else { RECHECK_UNMANAGED };
     let vms: Vec<_> = listed.iter().filter(|(_, guest)| !guest.container).map(|(vmid, _)| *vmid).collect();
     let is_due = |vmid: &VmId| {
         let known = unmanaged_vms.known();
-        let fresh = known.get(vmid).filter(|reading| now < reading.at + fresh_for);
+        let fresh = known.get(vmid).filter(|entry| now < entry.at + fresh_for);
         if declared.contains(vmid) {
-            has_unmade && fresh.is_none()
+            has_uncreated && fresh.is_none()
         } else {
-            fresh.is_none_or(|reading| reading.site.as_ref() == Some(&desired.site))
+            fresh.is_none_or(|entry| entry.site.as_ref() == Some(&desired.site))
         }
     };
     unmanaged_vms
         .known()
-        .retain(|vmid, reading| listed.contains_key(vmid) && reading.was_declared == declared.contains(vmid));
+        .retain(|vmid, entry| listed.contains_key(vmid) && entry.was_declared == declared.contains(vmid));
     let due: Vec<_> = vms.into_iter().filter(is_due).collect();
     let reads = join_all(due.iter().map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid))).await;
     let mut undeclared_vms = Vec::new();
@@ -73,20 +73,20 @@ pub async fn read(
         let site = site_of(&vm).cloned();
         // A clone gets its mark part-way through.
         if site.is_some() || vm.lock().is_none() {
-            let reading = Reading {
+            let entry = CacheEntry {
                 at: now,
                 was_declared: is_declared,
                 site: site.clone(),
-                holder: MarkedVm::of(&vm).map(Arc::new),
+                marked_vm: MarkedVm::of(&vm).map(Arc::new),
             };
-            unmanaged_vms.known().insert(vmid, reading);
+            unmanaged_vms.known().insert(vmid, entry);
         }
         if !is_declared && site.as_ref() == Some(&desired.site) {
             undeclared_vms.push(vm);
         }
     }
-    let marked_vms = if has_unmade {
-        Arc::new(unmanaged_vms.known().values().filter_map(|reading| reading.holder.clone()).collect())
+    let marked_vms = if has_uncreated {
+        Arc::new(unmanaged_vms.known().values().filter_map(|entry| entry.marked_vm.clone()).collect())
     } else {
         Arc::default()
     };
@@ -114,9 +114,9 @@ fn site_of(vm: &LiveVm) -> Option<&String> {
 }
 
 pub async fn vm(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
-    let is_stray = proxmox_state.undeclared_vms.iter().any(|vm| vm.vmid == vmid);
+    let is_undeclared = proxmox_state.undeclared_vms.iter().any(|vm| vm.vmid == vmid);
     match as_listed(proxmox, proxmox_state, vmid).await {
-        Seen::Known(vm) if !vm.running && !vm.cloning && !is_stray => {
+        Seen::Known(vm) if !vm.running && !vm.cloning && !is_undeclared => {
             proxmox.is_running_queued(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
         }
         other => other,

@@ -1,4 +1,4 @@
-//! Reads that every worker of a Proxmox needs, made once for all those that look at the same moment.
+//! Reads that every worker of a Proxmox needs, made once for all whose passes start together.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -11,30 +11,35 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Desired, HaManager, ProxmoxState, Storage};
 
-/// Only for looks at one commit, none of which follows a step that ended after the round began.
+/// Only for passes over one commit, none of which follows a step that ended after the cache was made.
 #[derive(Default)]
-pub struct ReadCache(Mutex<BTreeMap<String, Arc<Answers>>>);
+pub struct ReadCache(Mutex<BTreeMap<String, Arc<CachedReads>>>);
 
 #[derive(Default)]
-struct Answers {
+struct CachedReads {
     proxmox_state: OnceCell<Result<ProxmoxState, Problem>>,
     capacity: OnceCell<Result<Capacity, Problem>>,
 }
 
-/// Each host's memory in MiB, the storages, and what the HA manager is about.
+/// Each host's memory in MiB, the storages, and the HA manager's status.
 type Capacity = ((BTreeMap<String, u64>, BTreeMap<String, Storage>), HaManager);
 
-/// One Proxmox, as it is read in one round.
+/// One Proxmox, as it is read through one `ReadCache`.
 pub struct CachedProxmox {
     pub(super) client: Arc<ProxmoxClient>,
     unmanaged_vms: Arc<UnmanagedVmCache>,
-    answers: Arc<Answers>,
+    reads: Arc<CachedReads>,
 }
 
 impl ReadCache {
-    pub fn view(&self, name: &str, client: Arc<ProxmoxClient>, unmanaged_vms: Arc<UnmanagedVmCache>) -> CachedProxmox {
-        let answers = self.0.lock().expect("no holder panics").entry(name.to_owned()).or_default().clone();
-        CachedProxmox { client, unmanaged_vms, answers }
+    pub fn for_proxmox(
+        &self,
+        name: &str,
+        client: Arc<ProxmoxClient>,
+        unmanaged_vms: Arc<UnmanagedVmCache>,
+    ) -> CachedProxmox {
+        let reads = self.0.lock().expect("no holder panics").entry(name.to_owned()).or_default().clone();
+        CachedProxmox { client, unmanaged_vms, reads }
     }
 }
 
@@ -46,11 +51,11 @@ impl CachedProxmox {
         now: Time,
     ) -> Result<ProxmoxState, Problem> {
         let read = || proxmox_state::read(&self.client, desired, settings, &self.unmanaged_vms, now);
-        self.answers.proxmox_state.get_or_init(read).await.clone()
+        self.reads.proxmox_state.get_or_init(read).await.clone()
     }
 
     pub(super) async fn capacity(&self) -> Result<Capacity, Problem> {
         let read = async || Ok(futures::try_join!(self.client.capacities(), self.client.ha_manager())?);
-        self.answers.capacity.get_or_init(read).await.clone()
+        self.reads.capacity.get_or_init(read).await.clone()
     }
 }

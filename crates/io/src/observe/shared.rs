@@ -12,20 +12,20 @@ use kedge_model::{Desired, LiveSdn, LiveVm, ProxmoxState, SdnId, Seen, SharedSta
 
 /// With `has_token`, the SDN is read even if Git no longer declares any, so that its lock can be given up.
 pub async fn read(
-    view: &CachedProxmox,
+    cached_proxmox: &CachedProxmox,
     desired: &Desired,
     settings: &kedge_model::ProxmoxSpec,
     has_token: bool,
     now: Time,
 ) -> Result<SharedState, Problem> {
-    let proxmox = &*view.client;
-    let mut proxmox_state = view.proxmox_state(desired, settings, now).await?;
+    let proxmox = &*cached_proxmox.client;
+    let mut proxmox_state = cached_proxmox.proxmox_state(desired, settings, now).await?;
     let vms = plain_vms(proxmox, &proxmox_state, &settings.vms).await;
     let guests: Vec<_> = desired.guests_on(settings).map(|(guest, _)| guest).collect();
     let pools: BTreeSet<_> = guests.iter().filter_map(|guest| guest.pool.as_ref()).collect();
-    let needs =
-        inventory::Needs { site: &desired.site, settings, guests, vms: &vms, has_rules: !settings.rules.is_empty() };
-    inventory::read(view, &needs, &mut proxmox_state).await?;
+    let request =
+        inventory::Request { site: &desired.site, settings, guests, vms: &vms, has_rules: !settings.rules.is_empty() };
+    inventory::read(cached_proxmox, &request, &mut proxmox_state).await?;
 
     let mut hidden_pools = BTreeMap::new();
     for pool in pools.into_iter().filter(|pool| !proxmox_state.has_pool(pool)) {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::Inputs;
-use crate::component::split_image;
 use crate::document;
+use crate::kube_binary::split_image;
 use kedge_base::yaml::{Node, Value};
 
 pub type Path = Vec<String>;

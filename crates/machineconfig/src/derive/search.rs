@@ -1,4 +1,4 @@
-//! Finds the edits from a generated config to another. Each is tried out, so the rules of merging stand only once.
+//! Finds the edits from a generated config to another. Each is tried out, so the merge rules are written only once.
 
 use std::slice;
 
@@ -28,7 +28,7 @@ pub fn edits(inputs: &Inputs, bundle: &Bundle, target: &Config) -> Result<Vec<Ed
             pairs.entry(Id::of(document)).or_default()[side] = Some(document);
         }
     }
-    let redactor = Redactor(&[target.secrecy()]);
+    let redactor = Redactor(&[target.redactions()]);
     let of_document = |(id, [old, new]): (Id, [Option<&Node>; 2])| {
         let is_legacy = id.kind() == LEGACY;
         let names = |(key, _): &(&String, &Node)| !is_legacy && (HEADER.contains(&key.as_str()) || *key == "name");

@@ -18,10 +18,10 @@ pub struct Deletion {
 pub fn extract(document: &mut Node, origin: Origin) -> Result<(Vec<Deletion>, bool), Problem> {
     let mut extraction = Extraction { origin, path: Vec::new(), deletions: Vec::new() };
     let is_legacy = document::kind_of(document) == LEGACY;
-    let is_spent = extraction.visit(document, 0, false)?;
+    let is_emptied = extraction.visit(document, 0, false)?;
     match extraction.deletions.iter().find(|deletion| is_legacy && deletion.is_whole_document()) {
         Some(deletion) => Err(Problem::new("the v1alpha1 document cannot be deleted").at_line(deletion.line)),
-        None => Ok((extraction.deletions, is_spent)),
+        None => Ok((extraction.deletions, is_emptied)),
     }
 }
 
@@ -35,13 +35,13 @@ impl Extraction {
     /// Whether `node` held nothing but deletions. `lists` counts the lists around it.
     fn visit(&mut self, node: &mut Node, lists: usize, is_item: bool) -> Result<bool, Problem> {
         let mut outcome = Ok(());
-        let mut keep = |spent: Result<bool, Problem>| {
-            !spent.unwrap_or_else(|problem| {
+        let mut keep = |emptied: Result<bool, Problem>| {
+            !emptied.unwrap_or_else(|problem| {
                 outcome = Err(problem);
                 false
             })
         };
-        let is_spent = match &mut node.value {
+        let is_emptied = match &mut node.value {
             Value::Map(map) if map.get("$patch").and_then(Node::as_text) == Some("delete") => {
                 self.deletions.push(self.deletion(map, lists, is_item)?);
                 true
@@ -49,9 +49,9 @@ impl Extraction {
             Value::Map(map) if !map.is_empty() => {
                 map.retain(|key, node| {
                     self.path.push(key.clone());
-                    let spent = self.visit(node, lists, false);
+                    let emptied = self.visit(node, lists, false);
                     self.path.pop();
-                    keep(spent)
+                    keep(emptied)
                 });
                 map.is_empty()
             }
@@ -61,7 +61,7 @@ impl Extraction {
             }
             _ => false,
         };
-        outcome.map(|()| is_spent)
+        outcome.map(|()| is_emptied)
     }
 
     fn deletion(&self, map: &Map, lists: usize, is_item: bool) -> Result<Deletion, Problem> {

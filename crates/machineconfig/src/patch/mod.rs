@@ -10,7 +10,7 @@ pub(super) use variables::{Variables, uses_secret};
 
 use super::compatibility::NEWEST_KNOWN;
 use super::document::{self, Id, LEGACY};
-use super::provenance::{Origin, Place, Secrecy};
+use super::provenance::{Origin, Place, Redactions};
 use super::releases::{self, Feature};
 use super::schema::{Decoder, Dialect};
 use json6902::Operation;
@@ -78,8 +78,8 @@ impl Patch {
         Problems(problems.into_iter().map(|problem| problem.in_file(&self.file)).collect())
     }
 
-    /// This patch for one node, with its secret parts noted in `secrecy`.
-    pub(super) fn resolve(&self, variables: &Variables, secrecy: &mut Secrecy) -> Result<Self, Problems> {
+    /// This patch for one node, with its secret parts noted in `redactions`.
+    pub(super) fn resolve(&self, variables: &Variables, redactions: &mut Redactions) -> Result<Self, Problems> {
         let mut resolved = self.clone();
         let mut problems = Vec::new();
         for document in &mut resolved.documents {
@@ -90,32 +90,32 @@ impl Patch {
             Some((written, filled)) => {
                 for (written, filled) in written.iter().zip(filled) {
                     if let Ok(operation) = Operation::read(filled) {
-                        self.note_operation(written, &operation, secrecy);
+                        self.note_operation(written, &operation, redactions);
                     }
                 }
             }
             None => {
                 for (written, filled) in self.documents.iter().zip(&resolved.documents) {
-                    secrecy.note(&Place::of_kind(document::kind_of(filled)), written, filled, self.origin);
+                    redactions.note(&Place::of_kind(document::kind_of(filled)), written, filled, self.origin);
                 }
             }
         }
         Ok(resolved)
     }
 
-    fn note_operation(&self, written: &Node, operation: &Operation, secrecy: &mut Secrecy) {
+    fn note_operation(&self, written: &Node, operation: &Operation, redactions: &mut Redactions) {
         let mut place = Place::of_kind(LEGACY);
         for key in &operation.path {
             place = place.below(key);
             if self.origin == Origin::Encrypted {
-                secrecy.note_key(place.clone());
+                redactions.note_key(place.clone());
             }
         }
         if operation.transfers() {
             // It may have taken a secret to a field that is otherwise shown.
-            secrecy.note_place(place);
+            redactions.note_place(place);
         } else if let Some((written, filled)) = written.get("value").zip(operation.value) {
-            secrecy.note(&place, written, filled, self.origin);
+            redactions.note(&place, written, filled, self.origin);
         }
     }
 

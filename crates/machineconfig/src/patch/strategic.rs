@@ -14,7 +14,7 @@ pub fn check(document: &Node, origin: Origin, problems: &mut Vec<Problem>) {
     if document.as_list().is_some() {
         let problem = Problem::new("a JSON6902 patch must be the only document in its file");
         problems.push(problem.at_line(document.line));
-    } else if !says_nothing(document) {
+    } else if !is_empty_patch(document) {
         problems.extend(document::check_header(document).err());
         problems.extend(delete::extract(&mut document.clone(), origin).err());
     }
@@ -40,7 +40,7 @@ fn find_escaped_directives(node: &Node, problems: &mut Vec<Problem>) {
     }
 }
 
-fn says_nothing(document: &Node) -> bool {
+fn is_empty_patch(document: &Node) -> bool {
     document.as_map().is_some_and(|map| map.keys().all(|key| key == "version"))
 }
 
@@ -50,8 +50,8 @@ pub fn apply(draft: &mut Draft, documents: &[Node], origin: Origin) -> Result<()
     let mut problems = Vec::new();
     for document in documents {
         let mut rest = document.clone();
-        let (deletions, is_spent) = delete::extract(&mut rest, origin).map_err(|problem| vec![problem])?;
-        let rest = if is_spent || says_nothing(&rest) { Vec::new() } else { vec![rest] };
+        let (deletions, is_emptied) = delete::extract(&mut rest, origin).map_err(|problem| vec![problem])?;
+        let rest = if is_emptied || is_empty_patch(&rest) { Vec::new() } else { vec![rest] };
         let decoded = draft.decode(&rest, origin).unwrap_or_else(|found| {
             problems.extend(found);
             Vec::new()

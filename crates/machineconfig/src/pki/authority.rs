@@ -31,7 +31,7 @@ pub enum Algorithm {
     Rsa4096,
 }
 
-fn armour(label: &str, der: &[u8]) -> Pem {
+fn to_pem(label: &str, der: &[u8]) -> Pem {
     let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     Zeroizing::new(pem::encode_config(&pem::Pem::new(label, der), config))
 }
@@ -40,16 +40,16 @@ pub fn generate_key(algorithm: Algorithm) -> Pem {
     match algorithm {
         Algorithm::Ed25519 => {
             let seed = Zeroizing::new(rand::random::<[u8; 32]>());
-            armour("ED25519 PRIVATE KEY", &Zeroizing::new([&ED25519_PREFIX[..], &seed[..]].concat()))
+            to_pem("ED25519 PRIVATE KEY", &Zeroizing::new([&ED25519_PREFIX[..], &seed[..]].concat()))
         }
         Algorithm::P256 => {
             let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).expect(INFALLIBLE);
             let key = p256::SecretKey::from_pkcs8_der(pair.serialized_der()).expect(INFALLIBLE);
-            armour("EC PRIVATE KEY", &with_named_curve(&key.to_sec1_der().expect(INFALLIBLE)))
+            to_pem("EC PRIVATE KEY", &with_named_curve(&key.to_sec1_der().expect(INFALLIBLE)))
         }
         Algorithm::Rsa4096 => {
             let key = rsa::PrivateKey::new(&mut rand::rng(), 4096).expect(INFALLIBLE);
-            armour("RSA PRIVATE KEY", key.to_pkcs1_der().expect(INFALLIBLE).as_bytes())
+            to_pem("RSA PRIVATE KEY", key.to_pkcs1_der().expect(INFALLIBLE).as_bytes())
         }
     }
 }
@@ -102,7 +102,7 @@ impl Authority {
         parameters.key_usages.push(KeyUsagePurpose::KeyCertSign);
         parameters.extended_key_usages.insert(0, ExtendedKeyUsagePurpose::ServerAuth);
         let certificate = parameters.self_signed(&read_key(&key).expect(INFALLIBLE)).expect(INFALLIBLE);
-        Self { certificate: armour("CERTIFICATE", certificate.der()), key }
+        Self { certificate: to_pem("CERTIFICATE", certificate.der()), key }
     }
 
     /// When the certificate expires, and its public key.
@@ -139,8 +139,8 @@ impl Authority {
         let certificate = parameters.signed_by(&key, &issuer).ok()?;
         Some(Credentials {
             ca: self.certificate.to_string(),
-            certificate: armour("CERTIFICATE", certificate.der()).to_string(),
-            key: armour("PRIVATE KEY", key.serialized_der()).as_str().into(),
+            certificate: to_pem("CERTIFICATE", certificate.der()).to_string(),
+            key: to_pem("PRIVATE KEY", key.serialized_der()).as_str().into(),
         })
     }
 }

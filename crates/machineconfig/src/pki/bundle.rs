@@ -119,7 +119,7 @@ impl Bundle {
         })
     }
 
-    /// Whether a field may stand in Git as plain text.
+    /// Whether a field may be in Git as plain text.
     pub fn is_public(field: &str) -> bool {
         field == "cluster.id" || (field.starts_with("certs.") && field.ends_with(".crt"))
     }

@@ -36,7 +36,7 @@ fn places(field: &str) -> impl Iterator<Item = &'static str> {
 
 impl Bundle {
     pub fn of_control_plane(config: &Config) -> Result<Self, Problem> {
-        Self::gathered(|field| {
+        Self::from_fields(|field| {
             places(field).skip(1).map(document::split).find_map(|(kind, path)| {
                 document::reach(document::find(config.documents(), kind)?, &path)?.as_text().filter(|it| !it.is_empty())
             })
@@ -55,14 +55,14 @@ impl Bundle {
         let instances = resources.flat_map(|resource| document::items_at(resource, &["instances"]));
         let secrets = instances.filter_map(|instance| instance.at(&["attributes", "machine_secrets"]));
         let bundle =
-            |secrets| Self::gathered(|field| document::text_at(secrets, &document::split(places(field).next()?).1));
+            |secrets| Self::from_fields(|field| document::text_at(secrets, &document::split(places(field).next()?).1));
         match secrets.map(bundle).collect::<Result<Vec<_>, _>>()? {
             bundles if bundles.is_empty() => Err(Problem::new("is a state without a `talos_machine_secrets`")),
             bundles => Ok(bundles),
         }
     }
 
-    fn gathered<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Result<Self, Problem> {
+    fn from_fields<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Result<Self, Problem> {
         let stored =
             |text: &str| if text.starts_with("-----BEGIN") { BASE64_STANDARD.encode(text) } else { text.into() };
         Self::parse(&Self::from_fn(|field| value_of(field).map(stored).map(Zeroizing::new)).to_node())

@@ -4,7 +4,7 @@ use super::{Dialect, Record, Type, kind, kinds, record};
 use crate::document::{self, HEADER, LEGACY};
 use crate::{Feature, Origin};
 use kedge_base::problem::Problem;
-use kedge_base::yaml::{Kind, Map, Node, Scalar, Value, old_boolean};
+use kedge_base::yaml::{Kind, Map, Node, Scalar, Value, yaml11_boolean};
 
 /// Keeps whatever it cannot read and lists it, so that each caller decides how strict to be. Nulls are dropped.
 pub struct Decoder {
@@ -143,7 +143,7 @@ fn typed(of: &Type, scalar: &Scalar) -> Option<Node> {
         Type::Text => Some(Node::string(text)),
         Type::Bool => {
             // A field that is known to be a boolean takes YAML 1.1's words too.
-            let flag = scalar.as_bool().or(old_boolean(text))?;
+            let flag = scalar.as_bool().or(yaml11_boolean(text))?;
             Some(Scalar::new(flag.to_string(), Kind::Bool).into())
         }
         Type::Int(range) => {

@@ -46,7 +46,7 @@ pub fn config(documents: &[Node], inputs: &Inputs, patches: &[Patch]) -> Result<
         check.own_rules(document);
         for (place, rule) in values::broken(document) {
             check.report(
-                Problem::new(format!("`{place}` must {}", rule.demand)),
+                Problem::new(format!("`{place}` must {}", rule.requirement)),
                 &[(document, &document::split(place).1)],
             );
         }

@@ -15,60 +15,60 @@ pub struct Rule {
     places: &'static str,
     holds: fn(&Node) -> bool,
     /// Completes "`PLACE` must …".
-    pub demand: &'static str,
+    pub requirement: &'static str,
 }
 
 const RULES: &[Rule] = &[
     Rule {
         places: "machine.network.interfaces",
         holds: |links| items(links).all(|link| link.get("interface").is_some() != link.get("deviceSelector").is_some()),
-        demand: "name each link by either `interface` or `deviceSelector`",
+        requirement: "name each link by either `interface` or `deviceSelector`",
     },
     Rule {
         places: "machine.network.interfaces.addresses machine.network.interfaces.vlans.addresses",
         holds: |list| texts(list).all(is_address_or_subnet),
-        demand: "hold IP addresses, such as 192.0.2.5/24",
+        requirement: "hold IP addresses, such as 192.0.2.5/24",
     },
     Rule {
         places: "machine.kubelet.nodeIP.validSubnets cluster.etcd.advertisedSubnets cluster.etcd.listenSubnets",
         holds: |list| texts(list).all(|text| is_address_or_subnet(text.strip_prefix('!').unwrap_or(text))),
-        demand: "hold subnets, such as 192.0.2.0/24",
+        requirement: "hold subnets, such as 192.0.2.0/24",
     },
     Rule {
         places: "machine.network.interfaces.vip.ip Layer2VIPConfig.name",
         holds: |node| texts(node).all(|text| text.parse::<IpAddr>().is_ok()),
-        demand: "be an IP address, without a prefix length",
+        requirement: "be an IP address, without a prefix length",
     },
     Rule {
         places: "machine.network.interfaces.routes.gateway",
         holds: |node| texts(node).all(|text| text.is_empty() || text.parse::<IpAddr>().is_ok()),
-        demand: "be an IP address, without a prefix length",
+        requirement: "be an IP address, without a prefix length",
     },
     Rule {
         places: "machine.network.interfaces.routes.network",
         holds: |node| texts(node).all(|text| text.is_empty() || text.parse::<IpNet>().is_ok()),
-        demand: "be a subnet, such as 0.0.0.0/0",
+        requirement: "be a subnet, such as 0.0.0.0/0",
     },
     Rule {
         places: "machine.nodeLabels machine.nodeAnnotations machine.nodeTaints \
                  KubeNodeConfig.labels KubeNodeConfig.annotations KubeNodeConfig.taints",
         holds: |map| entries(map).all(|(key, _)| LABEL_KEY.is_match(key)),
-        demand: "have keys like `example.com/name`, of letters, digits, `-`, `_` and `.`",
+        requirement: "have keys like `example.com/name`, of letters, digits, `-`, `_` and `.`",
     },
     Rule {
         places: "machine.nodeLabels KubeNodeConfig.labels",
         holds: |map| entries(map).all(|(_, value)| LABEL_VALUE.is_match(value)),
-        demand: "have values of at most 63 letters, digits, `-`, `_` and `.`",
+        requirement: "have values of at most 63 letters, digits, `-`, `_` and `.`",
     },
     Rule {
         places: "machine.nodeTaints KubeNodeConfig.taints",
         holds: |map| entries(map).all(|(_, value)| TAINT_EFFECTS.contains(&value.rsplit(':').next().unwrap_or(value))),
-        demand: "have values that end in NoSchedule, PreferNoSchedule or NoExecute",
+        requirement: "have values that end in NoSchedule, PreferNoSchedule or NoExecute",
     },
     Rule {
         places: "machine.kubelet.extraConfig",
         holds: |map| entries(map).all(|(key, _)| !KUBELET_RESERVED.split(' ').any(|reserved| reserved == key)),
-        demand: "leave alone the fields that Talos sets itself, such as `port` and `authentication`",
+        requirement: "leave alone the fields that Talos sets itself, such as `port` and `authentication`",
     },
     Rule {
         places: "cluster.network.cni",
@@ -76,17 +76,17 @@ const RULES: &[Rule] = &[
             Some("flannel" | "none") => cni.get("urls").is_none(),
             name => name == Some("custom"),
         },
-        demand: "have a `name` of flannel, none or custom, and `urls` only for custom",
+        requirement: "have a `name` of flannel, none or custom, and `urls` only for custom",
     },
     Rule {
         places: "cluster.inlineManifests",
         holds: |list| items(list).all(|item| text_at(item, &["name"]).is_some()) && are_distinct(list, "name"),
-        demand: "give each manifest a name of its own",
+        requirement: "give each manifest a name of its own",
     },
     Rule {
         places: "VolumeConfig.encryption UserVolumeConfig.encryption RawVolumeConfig.encryption SwapVolumeConfig.encryption",
         holds: |encryption| text_at(encryption, &["provider"]) == Some("luks2"),
-        demand: "have `provider: luks2`",
+        requirement: "have `provider: luks2`",
     },
     Rule {
         places: "VolumeConfig.encryption.keys UserVolumeConfig.encryption.keys RawVolumeConfig.encryption.keys \
@@ -97,26 +97,26 @@ const RULES: &[Rule] = &[
                 |key: &Node| ["static", "nodeID", "kms", "tpm"].iter().any(|source| key.get(source).is_some());
             items(keys).next().is_some() && items(keys).all(has_source) && are_distinct(keys, "slot")
         },
-        demand: "hold keys, each with a `slot` of its own and one of `static`, `nodeID`, `kms` and `tpm`",
+        requirement: "hold keys, each with a `slot` of its own and one of `static`, `nodeID`, `kms` and `tpm`",
     },
     Rule {
         places: "UserVolumeConfig.name RawVolumeConfig.name SwapVolumeConfig.name",
         holds: |name| {
             texts(name).all(|name| name.len() <= 34 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
         },
-        demand: "be at most 34 letters, digits and hyphens",
+        requirement: "be at most 34 letters, digits and hyphens",
     },
     Rule {
         places: "NetworkRuleConfig.portSelector.ports",
         holds: |ports| items(ports).next().is_some(),
-        demand: "name a port",
+        requirement: "name a port",
     },
     Rule {
         places: "ExtensionServiceConfig.configFiles",
         holds: |files| {
             items(files).all(|file| text_at(file, &["content"]).and(text_at(file, &["mountPath"])).is_some())
         },
-        demand: "give each file a `content` and a `mountPath`",
+        requirement: "give each file a `content` and a `mountPath`",
     },
 ];
 

@@ -77,15 +77,15 @@ fn insert(item: &mut Item, steps: &[&str], leaf: &Entry) -> Option<()> {
     insert(&mut entries[position].item, rest, leaf)
 }
 
-/// `joint` stands between `name` and the keys of a map.
-pub fn flatten(name: &str, item: &Item, joint: &str, out: &mut Document) {
-    let (entries, joint) = match item {
-        Item::Map(entries) => (entries, joint),
+/// `separator` goes between `name` and the keys of a map.
+pub fn flatten(name: &str, item: &Item, separator: &str, out: &mut Document) {
+    let (entries, separator) = match item {
+        Item::Map(entries) => (entries, separator),
         Item::List(entries) => (entries, "__list_"),
         leaf => return out.push(Entry::keyed(name, leaf.clone())),
     };
     for (position, entry) in tree::values(entries).enumerate() {
         let key = entry.key.clone().unwrap_or_else(|| position.to_string());
-        flatten(&format!("{name}{joint}{key}"), &entry.item, "__map_", out);
+        flatten(&format!("{name}{separator}{key}"), &entry.item, "__map_", out);
     }
 }

@@ -6,7 +6,7 @@ use serde_saphyr::granit_parser::{Event, Parser, Placement};
 
 use crate::tree::{Document, Entry, Item};
 use kedge_base::problem::Problem;
-use kedge_base::yaml::{self, Node, Reading, Value};
+use kedge_base::yaml::{self, Flavor, Node, Value};
 
 struct Comment {
     entry: Entry,
@@ -20,7 +20,7 @@ struct Reader {
 }
 
 pub fn read(text: &str) -> Result<Vec<Document>, Problem> {
-    let nodes = yaml::documents_with(text, Reading::Sops)?;
+    let nodes = yaml::documents_with(text, Flavor::Sops)?;
     let (comments, starts) = comments_and_document_starts(text);
     let mut reader = Reader { columns: text.lines().map(columns).collect(), comments };
     let mut documents = Vec::new();

@@ -117,7 +117,7 @@ impl Writer<'_> {
     }
 
     fn scalar(&mut self, scalar: &Scalar) {
-        let spelt = match scalar.kind() {
+        let formatted = match scalar.kind() {
             Kind::Null => Some("null".into()),
             Kind::Bool => scalar.as_bool().map(|flag| flag.to_string()),
             Kind::Int => scalar.as_int().map(|int| int.to_string()),
@@ -125,7 +125,7 @@ impl Writer<'_> {
             Kind::Time => number::time(scalar.text()),
             Kind::Str => None,
         };
-        match spelt {
+        match formatted {
             Some(text) => self.out.push_str(&Zeroizing::new(text)),
             None => self.one_line(scalar.text()),
         }

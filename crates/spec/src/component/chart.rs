@@ -9,8 +9,8 @@ use url::Url;
 
 use super::{Folder, format};
 use crate::files::{Files, normalize};
-use crate::format::Word;
-use crate::{Found, Source};
+use crate::format::Identifier;
+use crate::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
 use kedge_model::{Access, Chart, ChartVersion, Origin, Pin, Upstream, digest};
@@ -18,14 +18,18 @@ use kedge_model::{Access, Chart, ChartVersion, Origin, Pin, Upstream, digest};
 const LARGEST_CHART: u64 = 64 << 20;
 
 /// The inner None is for a component without a chart, or one whose version is sealed.
-pub fn read(folder: &Folder, file: &format::Component, found: &mut Found) -> Option<Option<(Chart, ChartVersion)>> {
+pub fn read(
+    folder: &Folder,
+    file: &format::Component,
+    diagnostics: &mut Diagnostics,
+) -> Option<Option<(Chart, ChartVersion)>> {
     let source = &folder.source;
     let is_remote = file.repository.is_some() || file.chart.as_ref().is_some_and(|chart| chart.contains("://"));
     let unused = ["repository", "credentials", "ca", "plainHttp"].into_iter().find(|key| source.at(&[key]).is_some());
     if let Some(key) = unused
         && (file.chart.is_none() || !is_remote)
     {
-        found.add(source.problem(&[key], "this is only for a `chart` from a repository or a registry"));
+        diagnostics.add(source.problem(&[key], "this is only for a `chart` from a repository or a registry"));
         return None;
     }
     let Some(chart) = file.chart.as_deref().map(str::trim) else { return Some(None) };
@@ -34,28 +38,28 @@ pub fn read(folder: &Folder, file: &format::Component, found: &mut Found) -> Opt
     let mut versions = Vec::new();
     for (path, only_for) in [(own, Some(folder.cluster.to_owned())), (shared.clone(), None)] {
         if source.files.has(&path) {
-            versions.push((found.take(source.files.version::<ChartVersion>(&path))?, path, only_for));
+            versions.push((diagnostics.take(source.files.version::<ChartVersion>(&path))?, path, only_for));
         }
     }
     if !is_remote {
-        let (chart, version) = found.take(source.follow(&["chart"], chart, |path| in_git(source.files, path)))?;
+        let (chart, version) = diagnostics.take(source.follow(&["chart"], chart, |path| in_git(source.files, path)))?;
         if let Some((Some(pinned), path, _)) = versions.first()
             && !pinned.is(&version.to_string())
         {
             let problem = Problem::new(format!("says {pinned}, but the chart's Chart.yaml says {version}"));
-            found.add(problem.in_file(path).hint("make them equal, or remove this file"));
+            diagnostics.add(problem.in_file(path).hint("make them equal, or remove this file"));
         }
         return Some(Some((chart, version)));
     }
-    let access = found.take(access(file, source));
+    let access = diagnostics.take(access(file, source));
     if versions.is_empty() {
         let problem = source.problem(&["chart"], format!("there is no file {shared}"));
-        found.add(problem.hint("write the chart's version into it, on one line"));
+        diagnostics.add(problem.hint("write the chart's version into it, on one line"));
     }
-    let (chart, upstream) = found.take(remote(chart, file, access.unwrap_or_default(), source))?;
+    let (chart, upstream) = diagnostics.take(remote(chart, file, access.unwrap_or_default(), source))?;
     for (version, path, only_for) in &versions {
         let Some(version) = version else { continue };
-        found.pins.insert(Pin {
+        diagnostics.pins.insert(Pin {
             path: path.clone(),
             key: None,
             version: version.to_string(),
@@ -85,15 +89,15 @@ fn remote(
     let url = Url::parse(&address).ok().filter(|url| schemes.contains(&url.scheme()) && url.has_host());
     let url = url.ok_or_else(|| {
         let hint = "give a `chart` and its `repository: https://…`, or `chart: oci://HOST/PATH/NAME`";
-        source.problem(&[key], "this is no chart repository or registry").hint(hint)
+        source.problem(&[key], "this is not a chart repository or registry").hint(hint)
     })?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err(source.problem(&[key], "an address may not hold credentials").hint("move them to `credentials`"));
     }
     let name = if url.scheme() == "oci" { url.path().rsplit('/').next().unwrap_or_default() } else { chart };
-    let Word(name) = Word::try_from(name.to_owned()).map_err(|_| {
+    let Identifier(name) = Identifier::try_from(name.to_owned()).map_err(|_| {
         let hint = "leave out any repository's nickname, and put the version into the file `version`";
-        source.problem(&["chart"], format!("`{name}` is no chart's name")).hint(hint)
+        source.problem(&["chart"], format!("`{name}` is not a chart's name")).hint(hint)
     })?;
     if url.scheme() == "oci" {
         let reference = format!("{}{}", url.authority(), url.path());
@@ -116,7 +120,7 @@ fn access(file: &format::Component, source: &Source) -> Result<Access, Problem> 
         let (username, _) = username?;
         let (password, is_secret) = password?;
         if !is_secret {
-            let problem = source.problem(&["credentials", "password"], "a password may not stand in plain text");
+            let problem = source.problem(&["credentials", "password"], "a password may not be in plain text");
             return Err(problem.hint("store it with `kedge secret set NAME`, and write {secret: NAME} here"));
         }
         let [username, password] = [username, password].map(|text| text.expose_secret().trim().to_owned());
@@ -129,7 +133,7 @@ fn access(file: &format::Component, source: &Source) -> Result<Access, Problem> 
 fn in_git(files: &Files, path: &str) -> Result<(Chart, ChartVersion), Problem> {
     let contents = if files.has(path) {
         unpack(files.bytes(path)?)
-            .map_err(|error| Problem::new(format!("is no packaged chart: {error}")).in_file(path))?
+            .map_err(|error| Problem::new(format!("is not a packaged chart: {error}")).in_file(path))?
     } else {
         files
             .within(path)

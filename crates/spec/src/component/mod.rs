@@ -9,7 +9,7 @@ mod values;
 use std::time::Duration;
 
 use super::format::Label;
-use super::{Found, Source};
+use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Bundle;
 use kedge_model::{Component, FieldPath, Ignore, Release};
@@ -33,23 +33,23 @@ pub fn read_all(
     names: &[String],
     listing: &Source,
     bundle: &Bundle,
-    found: &mut Found,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Vec<Component>> {
     if names.len() > MAX_COMPONENTS {
-        found.add(listing.problem(&["components"], format!("a cluster has at most {MAX_COMPONENTS} components")));
+        diagnostics.add(listing.problem(&["components"], format!("a cluster has at most {MAX_COMPONENTS} components")));
         return None;
     }
     let mut components = Vec::new();
     for (position, name) in names.iter().enumerate() {
-        let Some(Some(path)) = found.take(locate(name, &names[..position], listing)) else { continue };
-        let Some(source) = found.take(Source::open(listing.files, &path)) else { continue };
+        let Some(Some(path)) = diagnostics.take(locate(name, &names[..position], listing)) else { continue };
+        let Some(source) = diagnostics.take(Source::open(listing.files, &path)) else { continue };
         let folder = Folder { path: format!("k8s/{name}"), cluster, bundle, source };
-        if let Some(component) = folder.read(name, found) {
+        if let Some(component) = folder.read(name, diagnostics) {
             components.push((component, folder.source));
         }
     }
-    objects::check_rivals(&components, found);
-    order::sorted(cluster, names, components, found)
+    objects::check_duplicates(&components, diagnostics);
+    order::sorted(cluster, names, components, diagnostics)
 }
 
 /// None if the component's file is sealed.
@@ -69,15 +69,16 @@ fn locate(name: &str, earlier: &[String], listing: &Source) -> Result<Option<Str
 }
 
 impl Folder<'_> {
-    fn read(&self, name: &str, found: &mut Found) -> Option<Component> {
-        let (file, _) = found.take_rest::<format::Component>(&self.source).filter(|(_, is_whole)| *is_whole)?;
+    fn read(&self, name: &str, diagnostics: &mut Diagnostics) -> Option<Component> {
+        let (file, _) = diagnostics.take_rest::<format::Component>(&self.source).filter(|(_, is_whole)| *is_whole)?;
         let namespace = file.namespace.as_ref().map_or(name, |namespace| &namespace.0);
         let mut has_secrets = self.source.files.is_encrypted(&self.source.path);
-        self.check_file_names(file.chart.is_some(), found);
-        let chart = chart::read(self, &file, found);
-        let values = values::read(self, found);
-        let objects = objects::read(self, &file, namespace, &mut has_secrets, found);
-        let ignore = found.take(file.ignore.iter().map(|rule| ignore(rule, &self.source)).collect::<Result<_, _>>());
+        self.check_file_names(file.chart.is_some(), diagnostics);
+        let chart = chart::read(self, &file, diagnostics);
+        let values = values::read(self, diagnostics);
+        let objects = objects::read(self, &file, namespace, &mut has_secrets, diagnostics);
+        let ignore =
+            diagnostics.take(file.ignore.iter().map(|rule| ignore(rule, &self.source)).collect::<Result<_, _>>());
         let chart = chart?;
         let (values, hidden) = values?;
         let [early, late] = objects?;
@@ -91,7 +92,7 @@ impl Folder<'_> {
                 self.bundle.salted_digest([&chart.name, number.trim_start_matches('v'), content, &sorted.to_string()]);
             Release { chart, version, values: values.into(), hidden, inputs }
         });
-        let timeout = file.timeout.map_or(TIMEOUT, |span| span.0);
+        let timeout = file.timeout.map_or(TIMEOUT, |duration| duration.0);
         let bodies = early.iter().chain(&late).map(|manifest| manifest.body.to_string());
         let inputs = release.iter().map(|release| release.inputs.clone());
         let parts: Vec<_> = bodies.chain(inputs).chain([timeout.as_secs().to_string()]).collect();
@@ -111,7 +112,7 @@ impl Folder<'_> {
     }
 
     /// A file that looks as if it counted, and does not, would be a nasty surprise.
-    fn check_file_names(&self, has_chart: bool, found: &mut Found) {
+    fn check_file_names(&self, has_chart: bool, diagnostics: &mut Diagnostics) {
         let files = self.source.files;
         let clusters: Vec<_> = files.cluster_files().map(|(name, _)| name).collect();
         for (name, path) in files.within(&self.path).filter(|(name, _)| !name.contains('/')) {
@@ -127,15 +128,15 @@ impl Folder<'_> {
                 continue;
             }
             if !has_chart {
-                found.warnings.insert(unread("the component has no `chart`".into()));
+                diagnostics.warnings.insert(unread("the component has no `chart`".into()));
             } else if !is_well_named {
                 let hint = "use version[-CLUSTER] or values[-CLUSTER][.sops].yaml";
-                found.warnings.insert(unread("of its name".into()).hint(hint));
+                diagnostics.warnings.insert(unread("of its name".into()).hint(hint));
             } else if let Some(cluster) = cluster
                 && !clusters.iter().any(|name| name == cluster)
             {
                 let problem = unread(format!("there is no cluster `{cluster}`"));
-                found.warnings.insert(problem.suggest(cluster, clusters.iter().map(|name| &**name)));
+                diagnostics.warnings.insert(problem.suggest(cluster, clusters.iter().map(|name| &**name)));
             }
         }
     }

@@ -8,9 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::{Folder, format};
 use crate::files::Files;
-use crate::{Found, Source};
+use crate::{Diagnostics, Source};
 use kedge_base::problem::Problem;
-use kedge_base::yaml::Reading;
+use kedge_base::yaml::Flavor;
 use kedge_model::{Component, Manifest};
 
 /// What other objects need in order to be accepted.
@@ -22,15 +22,15 @@ pub fn read(
     file: &format::Component,
     namespace: &str,
     has_secrets: &mut bool,
-    found: &mut Found,
+    diagnostics: &mut Diagnostics,
 ) -> Option<[Vec<Manifest>; 2]> {
     let source = &folder.source;
     let declared: Vec<_> = (file.secrets.iter())
-        .map(|(name, entry)| found.take(secret(name, entry, namespace, source, has_secrets)))
+        .map(|(name, entry)| diagnostics.take(secret(name, entry, namespace, source, has_secrets)))
         .collect();
     let [before, after] = [("before", &file.manifests.before), ("after", &file.manifests.after)].map(|(key, paths)| {
         let read = |path: &String| {
-            found.take(
+            diagnostics.take(
                 source.follow(&["manifests", key], path, |path| manifests(source.files, path, namespace, has_secrets)),
             )
         };
@@ -41,23 +41,23 @@ pub fn read(
     let mut late = whole(after)?;
     if file.chart.is_none() && ["secrets", "manifests", "namespaceLabels"].iter().all(|key| source.at(&[key]).is_none())
     {
-        found.add(
+        diagnostics.add(
             source.problem(&["chart"], "a component needs a `chart`, `manifests`, `secrets` or `namespaceLabels`"),
         );
     }
 
-    let is_home = |manifest: &mut Manifest| manifest.id.is_namespace() && manifest.id.name == namespace;
-    let mut home = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+    let is_own_namespace = |manifest: &mut Manifest| manifest.id.is_namespace() && manifest.id.name == namespace;
+    let mut namespace_object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
     let mut is_secret = false;
-    for declared in early.extract_if(.., is_home).chain(late.extract_if(.., is_home)) {
-        json_patch::merge(&mut home, &declared.body);
+    for declared in early.extract_if(.., is_own_namespace).chain(late.extract_if(.., is_own_namespace)) {
+        json_patch::merge(&mut namespace_object, &declared.body);
         is_secret |= declared.is_secret;
     }
     for (key, value) in &file.namespace_labels {
-        json_patch::merge(&mut home, &json!({"metadata": {"labels": {key: value}}}));
+        json_patch::merge(&mut namespace_object, &json!({"metadata": {"labels": {key: value}}}));
     }
-    let home = Manifest::all_in(home, namespace).expect("a namespace's name is a label");
-    early.splice(..0, home.into_iter().map(|home| Manifest { is_secret, ..home }));
+    let namespace_object = Manifest::all_in(namespace_object, namespace).expect("a namespace's name is a label");
+    early.splice(..0, namespace_object.into_iter().map(|namespace_object| Manifest { is_secret, ..namespace_object }));
     for stage in [&mut early, &mut late] {
         stage.sort_by_key(|manifest| FIRST.iter().position(|kind| *kind == manifest.id.kind).unwrap_or(FIRST.len()));
     }
@@ -90,10 +90,10 @@ fn secret(
 }
 
 fn manifests(files: &Files, path: &str, namespace: &str, has_secrets: &mut bool) -> Result<Vec<Manifest>, Problem> {
-    let documents = files.documents_as(path, Reading::Kubernetes)?;
+    let documents = files.documents_as(path, Flavor::Kubernetes)?;
     let mut all = Vec::new();
     if path.contains(".sops.") {
-        files.demand_encryption(path)?;
+        files.require_encryption(path)?;
     }
     for document in documents.iter() {
         if files.is_sealed(path) {
@@ -112,22 +112,22 @@ fn manifests(files: &Files, path: &str, namespace: &str, has_secrets: &mut bool)
 }
 
 /// Two declarations of one thing would undo each other for ever. A namespace may be shared, if its labels agree.
-pub fn check_rivals(components: &[(Component, Source)], found: &mut Found) {
-    let mut holders: BTreeMap<String, (&str, Option<&Value>)> = BTreeMap::new();
+pub fn check_duplicates(components: &[(Component, Source)], diagnostics: &mut Diagnostics) {
+    let mut owners: BTreeMap<String, (&str, Option<&Value>)> = BTreeMap::new();
     for (component, source) in components {
         for Manifest { id, body, .. } in component.manifests() {
             let labels = body["metadata"]["labels"].as_object().into_iter().flatten();
-            let claims = if id.is_namespace() {
+            let declarations = if id.is_namespace() {
                 labels.map(|(key, value)| (format!("the label {key} of {id}"), Some(value))).collect()
             } else {
                 let kind = [&id.kind, id.group()].join(".");
                 vec![(format!("{}/{} in {}", kind.trim_end_matches('.'), id.name, id.namespace), None)]
             };
-            for (what, value) in claims {
-                let rival = holders.insert(what.clone(), (&component.name, value));
-                if let Some((rival, _)) = rival.filter(|(_, other)| value.is_none() || *other != value) {
+            for (what, value) in declarations {
+                let earlier = owners.insert(what.clone(), (&component.name, value));
+                if let Some((earlier, _)) = earlier.filter(|(_, other)| value.is_none() || *other != value) {
                     let key = if id.is_namespace() { "namespaceLabels" } else { "manifests" };
-                    found.add(source.problem(&[key], format!("{what} is declared by `{rival}` already")));
+                    diagnostics.add(source.problem(&[key], format!("{what} is declared by `{earlier}` already")));
                 }
             }
         }

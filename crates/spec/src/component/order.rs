@@ -1,22 +1,22 @@
 //! The order that `after` asks for.
 
-use crate::{Found, Source};
+use crate::{Diagnostics, Source};
 use kedge_model::Component;
 
 pub fn sorted(
     cluster: &str,
     listed: &[String],
     mut waiting: Vec<(Component, Source)>,
-    found: &mut Found,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Vec<Component>> {
     for (component, source) in &mut waiting {
         for name in component.after.extract_if(.., |name| !listed.contains(name)) {
             if source.files.components().any(|known| known == name) {
                 let message = format!("the cluster `{cluster}` does not list `{name}`, so nothing waits for it there");
-                found.warnings.insert(source.problem(&["after"], message));
+                diagnostics.warnings.insert(source.problem(&["after"], message));
             } else {
                 let problem = source.problem(&["after"], format!("there is no component `{name}`"));
-                found.add(problem.suggest(&name, source.files.components()));
+                diagnostics.add(problem.suggest(&name, source.files.components()));
             }
         }
     }
@@ -34,7 +34,7 @@ pub fn sorted(
         let cycle = [start].into_iter().chain(walk(start).skip(1).take_while(|position| *position != start));
         let names: Vec<_> = cycle.chain([start]).map(|position| waiting[position].0.name.as_str()).collect();
         let problem = waiting[start].1.problem(&["after"], format!("there is a cycle: {}", names.join(" → ")));
-        found.add(problem.hint("remove one of these from an `after`"));
+        diagnostics.add(problem.hint("remove one of these from an `after`"));
         return None;
     }
     Some(ordered)

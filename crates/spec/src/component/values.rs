@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Folder;
-use crate::Found;
+use crate::Diagnostics;
 use crate::files::Files;
 use kedge_base::problem::Problem;
-use kedge_base::yaml::Reading;
+use kedge_base::yaml::Flavor;
 use kedge_model::{FieldPath, Mismatch};
 
 /// Also gives the paths of those from encrypted files.
-pub fn read(folder: &Folder, found: &mut Found) -> Option<(Value, BTreeSet<FieldPath>)> {
+pub fn read(folder: &Folder, diagnostics: &mut Diagnostics) -> Option<(Value, BTreeSet<FieldPath>)> {
     let files = folder.source.files;
     let own = format!("-{}", folder.cluster);
     let layers = [("", ""), (&own, ""), ("", ".sops"), (&own, ".sops")]
-        .map(|(cluster, sops)| found.take(layer(files, &format!("{}/values{cluster}{sops}", folder.path))));
+        .map(|(cluster, sops)| diagnostics.take(layer(files, &format!("{}/values{cluster}{sops}", folder.path))));
     let mut values = json!({});
     let mut hidden = BTreeSet::new();
     for (layer, is_secret) in layers.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten() {
@@ -31,9 +31,9 @@ pub fn read(folder: &Folder, found: &mut Found) -> Option<(Value, BTreeSet<Field
 /// Each document of a file, and whether it was encrypted.
 fn layer(files: &Files, stem: &str) -> Result<Vec<(Value, bool)>, Problem> {
     let Some(path) = files.yaml_file(stem)? else { return Ok(Vec::new()) };
-    let documents = files.documents_as(&path, Reading::Kubernetes)?;
+    let documents = files.documents_as(&path, Flavor::Kubernetes)?;
     if stem.ends_with(".sops") {
-        files.demand_encryption(&path)?;
+        files.require_encryption(&path)?;
     }
     if let Some(not_a_map) = documents.iter().find(|document| document.as_map().is_none()) {
         let message = format!("expected a map of values, found {}", not_a_map.describe());

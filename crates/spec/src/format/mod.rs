@@ -12,7 +12,8 @@ use ipnet::{Ipv4Net, Ipv6Net};
 pub use proxmox::{CephPool, Proxmox, Sdn, Subnet, Vnet, Zone, ZoneKind};
 use serde::Deserialize;
 pub use values::{
-    AddressRange, Addressing, Destination, Endpoint, HumanDuration, Label, Mac, Shorthand, Size, Switch, Within, Word,
+    AddressRange, Addressing, Boolean, Destination, Endpoint, HumanDuration, Identifier, Label, Mac, Shorthand, Size,
+    Within,
 };
 pub use vm::{CloudImage, Disk, Mtu, NODE_ONLY, Options, PLAIN_ONLY, Platform, Vlan, Vm};
 
@@ -64,9 +65,9 @@ keys! {
         #[serde(default)]
         pub network: Network,
         /// The VM of every node, or `false` for bare metal.
-        pub vm: Option<Shorthand<Switch, Vm>>,
+        pub vm: Option<Shorthand<Boolean, Vm>>,
         /// Proxmox HA for the VMs. Default: `false`.
-        pub ha: Option<Shorthand<Switch, Ha>>,
+        pub ha: Option<Shorthand<Boolean, Ha>>,
         /// Nodes by name. The cluster needs a control plane.
         #[serde(default)]
         pub nodes: BTreeMap<String, Node>,
@@ -130,7 +131,7 @@ keys! {
     #[derive(Default)]
     pub struct Network {
         /// The bridge or VNet of `net0`. VMs need it.
-        pub bridge: Option<Word>,
+        pub bridge: Option<Identifier>,
         /// The tag of `net0`.
         pub vlan: Option<Vlan>,
         /// The MTU of `net0`.
@@ -152,14 +153,14 @@ keys! {
         #[serde(default)]
         pub dns: Vec<IpAddr>,
         /// The search domain, set through cloud-init.
-        pub domain: Option<Word>,
+        pub domain: Option<Identifier>,
     }
 
     pub struct Node {
         /// What it is for.
         pub role: Role,
         /// Where its VM is made. Default: kedge chooses.
-        pub host: Option<Word>,
+        pub host: Option<Identifier>,
         /// An address in the subnet. Default: `dhcp`.
         pub ip: Option<Addressing<Ipv4Addr>>,
         /// An address with its prefix, `auto` or `dhcp`.
@@ -169,9 +170,9 @@ keys! {
         /// From 100 to 999999999. Default: derived from the site's name and the node's.
         pub vmid: Option<VmId>,
         /// Overrides the cluster's key by key; `false` for bare metal.
-        pub vm: Option<Shorthand<Switch, Vm>>,
+        pub vm: Option<Shorthand<Boolean, Vm>>,
         /// For bare metal: its SMBIOS UUID, so that no other machine at its address is given its config.
-        pub uuid: Option<Word>,
+        pub uuid: Option<Identifier>,
         /// Applied after the cluster's.
         #[serde(rename = "patches")]
         #[schemars(with = "Option<shapes::Patches>")]
@@ -195,7 +196,7 @@ keys! {
         pub vmid: Option<VmId>,
         /// The hosts to choose among. Default: all.
         #[serde(default)]
-        pub hosts: Vec<Word>,
+        pub hosts: Vec<Identifier>,
         /// Overrides the cluster's key by key.
         #[serde(rename = "vm")]
         pub _vm: Option<Vm>,
@@ -219,7 +220,7 @@ keys! {
 
     pub struct Rule {
         /// Its name in Proxmox. Default: `kedge-SITE-CLUSTER-RULE`.
-        pub name: Option<Word>,
+        pub name: Option<Identifier>,
         /// Nodes, pools or plain VMs that share no host.
         pub apart: Option<Vec<String>>,
         /// Those that share one host.
@@ -257,7 +258,7 @@ keys! {
         pub allow_downtime: bool,
         /// With `external`, running nodes keep their Talos, schematic and Kubernetes versions. Default: `kedge`.
         pub upgrades: Option<Upgrades>,
-        /// Your own gates, which must pass before a node is taken down.
+        /// Your own health checks, which must pass before a node is taken down.
         #[serde(default)]
         pub checks: Vec<Check>,
         /// Of etcd.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::{Approve, Destination, HumanDuration, Mtu, Rule, Secret, Shorthand, Vm, Window, Within, Word, keys};
+use super::{Approve, Destination, HumanDuration, Identifier, Mtu, Rule, Secret, Shorthand, Vm, Window, Within, keys};
 use kedge_model::Mode;
 
 keys! {
@@ -22,7 +22,7 @@ keys! {
         /// The most requests in flight. Default: 4.
         pub requests: Option<Within<1, 64>>,
         /// Where downloads go. It must take the content `import`, or `iso` for ISOs. Default: `local`.
-        pub image_storage: Option<Word>,
+        pub image_storage: Option<Identifier>,
         /// How many times its memory a host may give out when kedge chooses hosts. Default: 1.
         pub overcommit: Option<f64>,
         /// Zones, VNets and subnets.
@@ -77,7 +77,7 @@ keys! {
         #[serde(rename = "type")]
         pub kind: ZoneKind,
         /// For `vlan`: the hosts' bridge.
-        pub bridge: Option<Word>,
+        pub bridge: Option<Identifier>,
         /// For `vxlan`: the hosts' addresses.
         #[serde(default)]
         pub peers: Vec<IpAddr>,
@@ -85,7 +85,7 @@ keys! {
         pub mtu: Option<Mtu>,
         /// Confines it. Default: all.
         #[serde(default)]
-        pub hosts: Vec<Word>,
+        pub hosts: Vec<Identifier>,
     }
 
     pub struct Vnet {

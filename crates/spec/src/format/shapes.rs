@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::values::{
-    AddressRange, Addressing, Destination, Endpoint, HumanDuration, Label, Mac, Shorthand, Size, Switch, Within, Word,
+    AddressRange, Addressing, Boolean, Destination, Endpoint, HumanDuration, Identifier, Label, Mac, Shorthand, Size,
+    Within,
 };
 
 pub struct Scalar;
@@ -45,9 +46,9 @@ shapes! {
     Patches => |_| {"title": "list of paths or patches", "type": ["array", "string", "object"]}
     TextOrSecret => |generator| {"anyOf": [generator.subschema_for::<Scalar>(), generator.subschema_for::<super::Secret>()]}
     Label => |_| {"title": "name", "type": ["string", "integer"], "pattern": "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"}
-    Word => |_| {"title": "word", "type": ["string", "number"], "pattern": "^[A-Za-z0-9_][A-Za-z0-9_.-]*$"}
+    Identifier => |_| {"title": "word", "type": ["string", "number"], "pattern": "^[A-Za-z0-9_][A-Za-z0-9_.-]*$"}
     HumanDuration => |_| {"title": "duration", "type": "string", "pattern": "^ *[0-9].*[A-Za-z] *$"}
-    Switch => |_| {"type": "boolean"}
+    Boolean => |_| {"type": "boolean"}
     Mac => |_| {"title": "MAC", "type": "string"}
     AddressRange => |_| {"title": "FIRST-LAST", "type": "string"}
     Destination => |_| {"title": "[USER@]HOST[:PORT]", "type": "string"}

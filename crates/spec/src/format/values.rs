@@ -37,9 +37,9 @@ impl std::str::FromStr for Label {
 /// The name of something in Proxmox, which goes into URLs and option strings.
 #[derive(Deserialize, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]
-pub struct Word(pub String);
+pub struct Identifier(pub String);
 
-impl TryFrom<String> for Word {
+impl TryFrom<String> for Identifier {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -57,9 +57,9 @@ impl TryFrom<String> for HumanDuration {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let span =
+        let duration =
             humantime::parse_duration(&text).map_err(|_| "expected a duration with its unit, such as 90s or 3h")?;
-        if span.as_secs() <= 366 * 86_400 { Ok(Self(span)) } else { Err("a duration is at most a year") }
+        if duration.as_secs() <= 366 * 86_400 { Ok(Self(duration)) } else { Err("a duration is at most a year") }
     }
 }
 
@@ -143,9 +143,9 @@ impl<'de, S: TryFrom<String, Error: fmt::Display>, F: Deserialize<'de>> Visitor<
 
 #[derive(Deserialize, Clone, Copy, PartialEq)]
 #[serde(try_from = "String")]
-pub struct Switch(pub bool);
+pub struct Boolean(pub bool);
 
-impl TryFrom<String> for Switch {
+impl TryFrom<String> for Boolean {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

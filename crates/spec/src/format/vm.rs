@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 
 use ipnet::{Ipv4Net, Ipv6Net};
 
-use super::{Addressing, Mac, Shaped, Shorthand, Size, Switch, Within, Word, keys, shapes};
+use super::{Addressing, Boolean, Identifier, Mac, Shaped, Shorthand, Size, Within, keys, shapes};
 use kedge_model::VmId;
 
 pub type Vlan = Within<1, 4094>;
@@ -27,9 +27,9 @@ keys! {
         #[schemars(with = "Option<shapes::Scalar>")]
         pub iso: Option<String>,
         /// Where its disks go. Every VM needs one.
-        pub storage: Option<Word>,
+        pub storage: Option<Identifier>,
         /// A resource pool.
-        pub pool: Option<Word>,
+        pub pool: Option<Identifier>,
         /// A CPU type, or Proxmox's whole `cpu` string. Talos cannot boot on `kvm64` or `qemu64`.
         pub cpu: Option<String>,
         /// In each socket.
@@ -71,17 +71,17 @@ keys! {
         /// While it is on, the VM cannot be removed.
         pub protection: Option<bool>,
         /// Tags that it must have. None is ever removed.
-        pub tags: Option<Vec<Word>>,
+        pub tags: Option<Vec<Identifier>>,
         /// Any other key of Proxmox's, as in `{vga: serial0}`.
         #[serde(default)]
         #[schemars(with = "BTreeMap<String, shapes::Scalar>")]
         pub options: Options,
         /// Make it an HA resource. Default: for a node, as its cluster's `ha`; else `false`.
-        pub ha: Option<Switch>,
+        pub ha: Option<Boolean>,
 
         /// For a node: the VM's name, which cloud-init makes the host name unless the config sets one. Default: the
         /// node's.
-        pub name: Option<Word>,
+        pub name: Option<Identifier>,
         /// For a node: with `false`, its `ip` must come from its config or a DHCP reservation. Default: `true` on
         /// `nocloud`.
         pub cloud_init: Option<bool>,
@@ -89,23 +89,23 @@ keys! {
         pub platform: Option<Platform>,
 
         /// For a plain VM: where it is made.
-        pub host: Option<Word>,
+        pub host: Option<Identifier>,
         /// For a plain VM: the hosts to choose among.
         #[serde(default)]
-        pub hosts: Vec<Word>,
+        pub hosts: Vec<Identifier>,
         /// For a plain VM: 100 to 999999999. Default: derived.
         pub vmid: Option<VmId>,
         /// For a plain VM: what to build its template from, in place of `template` or `iso`.
         pub image: Option<CloudImage>,
         /// For a plain VM: cloud-init's user. There is no password.
-        pub user: Option<Word>,
+        pub user: Option<Identifier>,
         /// For a plain VM: that user's public keys.
         pub ssh_keys: Option<Shorthand<String, Vec<String>>>,
         /// For a plain VM: name servers.
         #[serde(default)]
         pub dns: Vec<IpAddr>,
         /// For a plain VM: the search domain.
-        pub domain: Option<Word>,
+        pub domain: Option<Identifier>,
     }
 
     #[derive(Default)]
@@ -113,7 +113,7 @@ keys! {
         /// GiB, or a size such as `1TiB`.
         pub size: Option<Size<30>>,
         /// Default: the VM's.
-        pub storage: Option<Word>,
+        pub storage: Option<Identifier>,
         /// It outlives its VM, and the next of that name gets it back.
         pub keep: Option<bool>,
         /// Show it as an SSD.
@@ -127,11 +127,11 @@ keys! {
         /// Include it in replication.
         pub replicate: Option<bool>,
         /// `none`, `writethrough`, `writeback`, `unsafe` or `directsync`.
-        pub cache: Option<Word>,
+        pub cache: Option<Identifier>,
         /// `native`, `threads` or `io_uring`.
-        pub aio: Option<Word>,
+        pub aio: Option<Identifier>,
         /// What the guest sees as its serial number.
-        pub serial: Option<Word>,
+        pub serial: Option<Identifier>,
         /// Any other of Proxmox's fields.
         #[serde(default)]
         #[schemars(with = "BTreeMap<String, shapes::Scalar>")]
@@ -140,9 +140,9 @@ keys! {
 
     pub struct Nic {
         /// A bridge or VNet. A node's `net0` has the cluster's.
-        pub bridge: Option<Word>,
+        pub bridge: Option<Identifier>,
         /// Default: `virtio`.
-        pub model: Option<Word>,
+        pub model: Option<Identifier>,
         /// Its tag.
         pub vlan: Option<Vlan>,
         /// Default: on a VNet of a declared zone, the zone's.
@@ -180,7 +180,7 @@ keys! {
         /// Make it the guest's display.
         pub primary_gpu: Option<bool>,
         /// The type of a mediated device.
-        pub mdev: Option<Word>,
+        pub mdev: Option<Identifier>,
     }
 
     pub struct Startup {

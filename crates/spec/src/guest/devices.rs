@@ -13,8 +13,8 @@ fn is_slot(key: &str, kinds: &[(&str, u8)]) -> bool {
     kinds.iter().any(|(kind, slots)| (0..*slots).any(|slot| key.strip_prefix(kind) == Some(&slot.to_string())))
 }
 
-fn bit(switch: Option<bool>) -> Option<u8> {
-    switch.map(u8::from)
+fn bit(boolean: Option<bool>) -> Option<u8> {
+    boolean.map(u8::from)
 }
 
 /// YAML's `true` and `false` are Proxmox's 1 and 0.
@@ -54,7 +54,7 @@ pub fn disk(entry: Option<&Shorthand<Size<30>, format::Disk>>, storage: &str) ->
             &short
         }
     };
-    let word = |word: &Option<format::Word>| word.clone().map(|word| word.0);
+    let word = |word: &Option<format::Identifier>| word.clone().map(|word| word.0);
     let options = Properties::default()
         .with_any("ssd", bit(entry.ssd))
         .with_any("discard", entry.discard.map(|on| if on { "on" } else { "ignore" }))
@@ -147,14 +147,14 @@ pub fn add_nics(settings: &mut Settings, vm: &format::Vm, sdn: &Sdn, layers: &La
         let own = with_options(own, &nic.options, taken).map_err(|why| problem(&why))?;
         let addresses = addresses((nic.ip, nic.gateway), (nic.ip6, nic.gateway6));
         let key = slot.replace("net", "ipconfig");
-        let is_stray = |gateway: bool, field| gateway && addresses.get(field).is_none();
+        let lacks_address = |gateway: bool, field| gateway && addresses.get(field).is_none();
         if !is_slot(slot, &[("net", 32)]) {
             return Err(problem("a NIC's slot is net0 to net31"));
         }
         if own.get("bridge").is_none() {
             return Err(problem("a NIC needs a `bridge`"));
         }
-        if is_stray(nic.gateway.is_some(), "gw") || is_stray(nic.gateway6.is_some(), "gw6") {
+        if lacks_address(nic.gateway.is_some(), "gw") || lacks_address(nic.gateway6.is_some(), "gw6") {
             return Err(problem("a gateway needs a fixed address beside it"));
         }
         if !addresses.is_empty() {

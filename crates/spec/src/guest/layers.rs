@@ -1,4 +1,4 @@
-//! A VM's keys, which may stand in several places: a cluster's defaults, and a node's or pool's own.
+//! A VM's keys, which may be set in several places: a cluster's defaults, and a node's or pool's own.
 
 use std::fmt::Display;
 
@@ -19,7 +19,7 @@ impl<'a> Layers<'a> {
 
     pub fn merged(&self) -> Result<format::Vm, Problem> {
         let layers = self.keys.iter().filter_map(|key| self.source.at(key)).filter(|layer| layer.as_map().is_some());
-        let merged = layers.fold(Node::null(), |below, layer| lay("", below, layer));
+        let merged = layers.fold(Node::null(), |below, layer| overlay("", below, layer));
         yaml::typed(&merged).map_err(|problem| problem.in_file(&self.source.path))
     }
 
@@ -40,7 +40,7 @@ impl<'a> Layers<'a> {
 }
 
 /// Maps merge key by key, tags add up, and anything else is replaced.
-fn lay(key: &str, below: Node, above: &Node) -> Node {
+fn overlay(key: &str, below: Node, above: &Node) -> Node {
     let in_full = |short: &Node| {
         let field = if key == "startup" { "order" } else { "size" };
         [(field.to_owned(), short.clone())].into_iter().collect::<yaml::Map>()
@@ -58,7 +58,7 @@ fn lay(key: &str, below: Node, above: &Node) -> Node {
     };
     for (key, value) in entries {
         let below = map.shift_remove(&key).unwrap_or_else(Node::null);
-        map.insert(key.clone(), lay(&key, below, &value));
+        map.insert(key.clone(), overlay(&key, below, &value));
     }
     Node { value: Value::Map(map), line: above.line }
 }

@@ -9,17 +9,17 @@ use std::net::IpAddr;
 pub use devices::addresses;
 pub use layers::Layers;
 
-use super::format::{self, Shorthand, Size, Word};
+use super::format::{self, Identifier, Shorthand, Size};
 use kedge_base::problem::Problem;
 use kedge_model::{Properties, Sdn, Settings, VmId, VmSource, VmSpec, derived_vmid};
 
-/// What a node and a plain VM each say in their own way.
-pub struct Basis<'a> {
+/// The settings that nodes and plain VMs declare under different keys.
+pub struct VmInputs<'a> {
     pub site: &'a str,
     pub name: &'a str,
     pub vmid: VmId,
-    pub host: Option<&'a Word>,
-    pub allowed_hosts: &'a [Word],
+    pub host: Option<&'a Identifier>,
+    pub allowed_hosts: &'a [Identifier],
     pub group: String,
     pub base: VmSource,
     pub settings: Settings,
@@ -30,8 +30,8 @@ pub struct Basis<'a> {
 
 const LEAST_TALOS_DISK_GIB: u64 = 20;
 
-pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result<VmSpec, Problem> {
-    let Basis { site, name, vmid, base, mut settings, is_talos, .. } = basis;
+pub fn read(inputs: VmInputs, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result<VmSpec, Problem> {
+    let VmInputs { site, name, vmid, base, mut settings, is_talos, .. } = inputs;
     let missing = || layers.problem(&["storage"], "every VM needs one").hint("name the Proxmox storage for its disks");
     let storage = vm.storage.clone().ok_or_else(missing)?.0;
     if base == VmSource::Template(vmid) {
@@ -59,9 +59,9 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
     Ok(VmSpec {
         name: name.to_owned(),
         vmid,
-        host: basis.host.map(|host| host.0.clone()),
-        allowed_hosts: basis.allowed_hosts.iter().map(|host| host.0.clone()).collect(),
-        group: basis.group,
+        host: inputs.host.map(|host| host.0.clone()),
+        allowed_hosts: inputs.allowed_hosts.iter().map(|host| host.0.clone()).collect(),
+        group: inputs.group,
         source: base,
         settings,
         boot_disk,
@@ -69,14 +69,14 @@ pub fn read(basis: Basis, vm: &format::Vm, layers: &Layers, sdn: &Sdn) -> Result
         firmware: firmware(vm, &storage, is_talos),
         disk_holder: derived_vmid([site, "keeper", name]),
         pool: vm.pool.clone().map(|pool| pool.0),
-        ha: basis.ha,
+        ha: inputs.ha,
         is_secret: layers.is_encrypted(),
         storage,
     })
 }
 
 /// What cloud-init tells a guest of name servers.
-pub fn resolver(dns: &[IpAddr], domain: Option<&Word>) -> Settings {
+pub fn resolver(dns: &[IpAddr], domain: Option<&Identifier>) -> Settings {
     let mut settings = Settings::new();
     if !dns.is_empty() {
         let servers: Vec<_> = dns.iter().map(ToString::to_string).collect();
@@ -91,7 +91,7 @@ pub fn resolver(dns: &[IpAddr], domain: Option<&Word>) -> Settings {
 /// An ISO that is in a storage already.
 pub fn iso_volume(text: &str, layers: &Layers) -> Result<VmSource, Problem> {
     let parts = text.split_once(":iso/").filter(|(_, file)| !file.is_empty() && !file.contains([',', '/', '\n']));
-    let is_volume = parts.is_some_and(|(storage, _)| Word::try_from(storage.to_owned()).is_ok());
+    let is_volume = parts.is_some_and(|(storage, _)| Identifier::try_from(storage.to_owned()).is_ok());
     if !is_volume {
         return Err(layers.problem(&["iso"], "expected a volume, such as local:iso/system.iso"));
     }
@@ -131,7 +131,7 @@ fn plain_keys(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
             Properties::default().with_any("", full.order).with_any("up", full.up).with_any("down", full.down)
         }
     });
-    let bit = |switch: Option<bool>| switch.map(|on| Properties::plain(u8::from(on)));
+    let bit = |boolean: Option<bool>| boolean.map(|on| Properties::plain(u8::from(on)));
     let declared = [
         ("cpu", vm.cpu.as_ref().map(|cpu| Properties::parse("cpu", cpu))),
         ("cores", vm.cores.map(Properties::plain)),

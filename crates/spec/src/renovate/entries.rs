@@ -54,7 +54,7 @@ pub fn manager(pin: &Pin, folder: &str) -> Value {
             ("docker", path, Some(format!("http://{host}")))
         }
     };
-    // Both pass over comments, quotes and a byte order mark.
+    // Both skip comments, quotes and a byte order mark.
     let expression = match pin.key {
         None => format!(r"(?:^|\n)[^\w#\n]*V?{VERSION}"),
         Some(key) => format!(r#"(?:^[^\w#]?|\n){key}:(?:[^#]|#[^\n]*\n)*?\bversion:\s*["']?V?{VERSION}"#),

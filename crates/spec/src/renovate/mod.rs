@@ -1,10 +1,10 @@
 //! Renovate's config: the entries that make it see each version, and whether a config does. No I/O.
 
+mod coverage;
 mod entries;
-mod sight;
 
+pub use coverage::missed_versions;
 use serde_json::{Value, json};
-pub use sight::missed_versions;
 
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
@@ -37,7 +37,7 @@ pub struct Existing {
     pub content: Vec<u8>,
 }
 
-/// The site's versions, and the way to the site from the repository's root: nothing, or a path that ends in `/`.
+/// The site's versions, and the path to the site from the repository's root: nothing, or a path that ends in `/`.
 #[derive(Clone, Copy)]
 pub struct Versions<'a> {
     pub pins: &'a [Pin],

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use kedge_base::yaml::{self, Reading};
+use kedge_base::yaml::{self, Flavor};
 use kedge_model::{Contents, Manifest, ReleaseName, Vocabulary};
 
 /// Helm writes this, and the template's path, before each document.
@@ -35,7 +35,7 @@ pub fn objects(rendered: &str, namespace: &str, vocabulary: &mut Vocabulary) -> 
     let mut all = Vec::new();
     for part in format!("\n{rendered}").split(SOURCE) {
         let (template, body) = part.split_once('\n').unwrap_or((part, ""));
-        let documents = yaml::documents_with(&format!("{body}\n"), Reading::Rendered)
+        let documents = yaml::documents_with(&format!("{body}\n"), Flavor::Rendered)
             .map_err(|problem| format!("the release's manifest {}", problem.message))?;
         // What has no name, as with `generateName`, cannot be looked up.
         let named = documents.iter().filter_map(|document| Manifest::all_in(document.expose_json(), namespace).ok());

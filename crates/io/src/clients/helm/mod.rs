@@ -59,7 +59,7 @@ impl<'a> Helm<'a> {
     }
 
     pub async fn roll_back(&self, revision: u32) -> Result<(), Error> {
-        self.redacted(self.forcing(self.on_release("rollback")).arg(revision.to_string()).finish().await)
+        self.redacted(self.with_force(self.on_release("rollback")).arg(revision.to_string()).finish().await)
     }
 
     pub async fn uninstall(&self) -> Result<(), Error> {
@@ -70,13 +70,13 @@ impl<'a> Helm<'a> {
         // Without --reset-values, empty values would mean the previous ones.
         // Without --skip-crds, helm 4 would overwrite a CRD that exists, whoever manages it.
         let flags = ["--install", "--reset-values", "--skip-crds"];
-        with_values(self.forcing(self.on_release("upgrade")).arg(&chart.0).args(flags), release)
+        with_values(self.with_force(self.on_release("upgrade")).arg(&chart.0).args(flags), release)
     }
 
     fn redacted<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         result.map_err(|error| match error {
-            Error::Refused(words) => Error::Refused(self.redactor.error(&words)),
-            Error::Interrupted(words) => Error::Interrupted(self.redactor.error(&words)),
+            Error::Refused(message) => Error::Refused(self.redactor.error(&message)),
+            Error::Interrupted(message) => Error::Interrupted(self.redactor.error(&message)),
         })
     }
 
@@ -88,7 +88,7 @@ impl<'a> Helm<'a> {
     }
 
     /// Helm 3 overwrites a field that was edited by hand, and helm 4 has to be told to.
-    fn forcing(&self, run: Run) -> Run {
+    fn with_force(&self, run: Run) -> Run {
         if self.program.version.minor().major >= 4 {
             run.args(["--server-side=true", "--force-conflicts"])
         } else {

@@ -25,7 +25,7 @@ const FIRST_FREE_DESCRIPTOR: i32 = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// In helm's words, which may quote values.
+    /// Helm's own message, which may quote values.
     #[error("{0}")]
     Refused(String),
     /// Nothing is known to be wrong with what helm was given.
@@ -67,10 +67,11 @@ impl Program {
         let home =
             tempfile::Builder::new().prefix("kedge-helm-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
         let program = Self { path, home: home.map_err(Error::from)?, version: OLDEST };
-        let told = program.run(Duration::from_secs(60)).args(["version", "--template={{.Version}}"]).output().await?;
-        match told.parse::<Version>() {
+        let reported =
+            program.run(Duration::from_secs(60)).args(["version", "--template={{.Version}}"]).output().await?;
+        match reported.parse::<Version>() {
             Ok(version) if version >= OLDEST => Ok(Self { version, ..program }),
-            _ => Err(Problem::new(format!("helm is at `{told:.40}`, and kedge needs {OLDEST} or later"))),
+            _ => Err(Problem::new(format!("helm is at `{reported:.40}`, and kedge needs {OLDEST} or later"))),
         }
     }
 
@@ -127,23 +128,23 @@ impl Run {
         let too_long =
             |_| Error::Interrupted(format!("helm was stopped after {}", humantime::format_duration(self.limit)));
         let output = tokio::time::timeout(self.limit, child.wait_with_output()).await.map_err(too_long)??;
-        let [printed, said] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         // `repo update` prints its cause apart from its error.
-        let cause = printed.lines().find_map(|line| line.strip_prefix('\t'));
+        let cause = stdout.lines().find_map(|line| line.strip_prefix('\t'));
         // Warnings come first.
-        let error = said.strip_prefix("Error: ").or_else(|| Some(said.split_once("\nError: ")?.1)).map(str::trim);
+        let error = stderr.strip_prefix("Error: ").or_else(|| Some(stderr.split_once("\nError: ")?.1)).map(str::trim);
         match error {
-            _ if output.status.success() => Ok(printed.into_owned()),
-            Some(error) if is_passing(error) => Err(Error::Interrupted(error.to_owned())),
-            Some(error) if error.contains("cannot be imported") => Err(Error::Refused(about_ownership(error))),
+            _ if output.status.success() => Ok(stdout.into_owned()),
+            Some(error) if is_transient(error) => Err(Error::Interrupted(error.to_owned())),
+            Some(error) if error.contains("cannot be imported") => Err(Error::Refused(ownership_error(error))),
             Some(error) => Err(Error::Refused(cause.map_or(error.to_owned(), |cause| format!("{error}: {cause}")))),
             None => Err(Error::Interrupted(format!("helm ended with {}", output.status))),
         }
     }
 }
 
-/// Helm's own words are long, and say nothing of the way out.
-fn about_ownership(error: &str) -> String {
+/// Helm's own message is long, and does not say how to fix it.
+fn ownership_error(error: &str) -> String {
     if error.contains("Namespace \"") {
         format!("the chart must leave its namespace to kedge: {error}")
     } else {
@@ -151,8 +152,8 @@ fn about_ownership(error: &str) -> String {
     }
 }
 
-fn is_passing(error: &str) -> bool {
+fn is_transient(error: &str) -> bool {
     ["ubernetes cluster unreachable", "another operation (install/upgrade/rollback) is in progress", "context canceled"]
         .iter()
-        .any(|words| error.contains(words))
+        .any(|message| error.contains(message))
 }

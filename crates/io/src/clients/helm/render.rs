@@ -37,7 +37,7 @@ impl Helm<'_> {
         self.redacted(render.await)
     }
 
-    /// What is under `crds/`, in the chart and in those of its subcharts that the values switch on.
+    /// What is under `crds/`, in the chart and in those of its subcharts that the values enable.
     pub async fn crds(&self, server: &Server, chart: &Fetched, release: &Release) -> Result<Vec<Manifest>, Error> {
         let objects = async |flag| {
             let text = self.template(server, chart, release, flag).await?;
@@ -87,5 +87,5 @@ impl Helm<'_> {
 }
 
 fn lacks_kind(error: &Error) -> bool {
-    matches!(error, Error::Refused(words) if words.contains("no matches for kind"))
+    matches!(error, Error::Refused(message) if message.contains("no matches for kind"))
 }

@@ -1,4 +1,4 @@
-//! Server-side apply, and its dry-run as the judge of whether an object has drifted.
+//! Server-side apply, and its dry-run to tell whether an object has drifted.
 
 pub(super) mod effects;
 
@@ -8,7 +8,7 @@ use kube::error::DiscoveryError;
 use serde_json::{Value, json};
 
 use super::objects::{items, text};
-use super::{Error, Server, ceded, readiness, unless_gone};
+use super::{Error, Server, ignore_not_found, ignored_fields, readiness};
 use kedge_base::problem::Problem;
 use kedge_model::{DiffResult, Effects, Ignore, LiveObject, Manifest, Mismatch, ObjectId};
 
@@ -24,8 +24,8 @@ pub enum Manager<'a> {
     Component(&'a str),
 }
 
-/// What an object's metadata tells.
-pub struct Glimpse {
+/// What kedge needs of an object's metadata.
+pub struct LiveMetadata {
     pub resource_version: String,
     pub is_namespaced: bool,
     pub terminating: bool,
@@ -35,17 +35,17 @@ pub struct Glimpse {
 
 impl Server {
     /// None if the cluster does not serve its kind.
-    async fn home(&self, id: &ObjectId) -> Result<Option<(Request, bool)>, Error> {
-        match unless_gone(self.collection(&id.api_version, &id.kind).await) {
+    async fn api_for(&self, id: &ObjectId) -> Result<Option<(Request, bool)>, Error> {
+        match ignore_not_found(self.collection(&id.api_version, &id.kind).await) {
             Err(Error::Client(kube::Error::Discovery(DiscoveryError::MissingKind(_)))) => Ok(None),
             served => Ok(served?.map(|collection| (collection.request(Some(&id.namespace)), collection.namespaced))),
         }
     }
 
-    pub async fn glimpse(&self, id: &ObjectId) -> Result<Option<Glimpse>, Error> {
-        let Some((home, is_namespaced)) = self.home(id).await? else { return Ok(None) };
-        let object = unless_gone(self.send(home.get_metadata(&id.name, &GetParams::default())?).await)?;
-        Ok(object.map(|object| Glimpse {
+    pub async fn metadata(&self, id: &ObjectId) -> Result<Option<LiveMetadata>, Error> {
+        let Some((api, is_namespaced)) = self.api_for(id).await? else { return Ok(None) };
+        let object = ignore_not_found(self.send(api.get_metadata(&id.name, &GetParams::default())?).await)?;
+        Ok(object.map(|object| LiveMetadata {
             resource_version: text(&object["metadata"]["resourceVersion"]),
             is_namespaced,
             terminating: object["metadata"]["deletionTimestamp"].is_string(),
@@ -58,18 +58,18 @@ impl Server {
     }
 
     /// Where an object belongs, and its body with a namespace only if its kind has one.
-    async fn placed(&self, manifest: &Manifest) -> Result<(Request, Value), Error> {
+    async fn request_and_body(&self, manifest: &Manifest) -> Result<(Request, Value), Error> {
         let Manifest { id, body, .. } = manifest;
         let unserved = || Error::Unexpected(format!("the cluster serves no {} in {}", id.kind, id.api_version));
-        let (home, is_namespaced) = self.home(id).await?.ok_or_else(unserved)?;
+        let (api, is_namespaced) = self.api_for(id).await?.ok_or_else(unserved)?;
         let mut body = Value::clone(body);
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": is_namespaced.then_some(&id.namespace)}}));
-        Ok((home, body))
+        Ok((api, body))
     }
 
     async fn patch(&self, manifest: &Manifest, manager: Manager<'_>, dry_run: bool) -> Result<Value, Error> {
         let id = &manifest.id;
-        let (home, mut body) = self.placed(manifest).await?;
+        let (api, mut body) = self.request_and_body(manifest).await?;
         // A manager is recorded only if it sets a field, which a bare ServiceAccount does not.
         if let Manager::Component(name) = manager
             && !id.is_namespace()
@@ -81,41 +81,41 @@ impl Server {
             Manager::Component(name) => format!("{OWN_PREFIX}{name}"),
         };
         let params = PatchParams { dry_run, ..PatchParams::apply(&manager).force() };
-        match self.send(home.patch(&id.name, &params, &Patch::Apply(&body))?).await {
+        match self.send(api.patch(&id.name, &params, &Patch::Apply(&body))?).await {
             Err(error) if error.is_refusal() && error.to_string().to_lowercase().contains("duplicate") => {}
             applied => return applied,
         }
         // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has edited one.
         let params = PatchParams { force: false, ..params };
         let field_manager = Some(manager);
-        match unless_gone(self.send(home.patch(&id.name, &params, &Patch::Merge(&body))?).await)? {
+        match ignore_not_found(self.send(api.patch(&id.name, &params, &Patch::Merge(&body))?).await)? {
             Some(merged) => Ok(merged),
-            None => self.send(home.create(&PostParams { dry_run, field_manager }, body.to_string().into())?).await,
+            None => self.send(api.create(&PostParams { dry_run, field_manager }, body.to_string().into())?).await,
         }
     }
 
     /// Leaves an object that exists as it is.
     pub async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
-        let (home, body) = self.placed(manifest).await?;
+        let (api, body) = self.request_and_body(manifest).await?;
         let params = PostParams { dry_run: false, field_manager: Some("helm".into()) };
-        match self.send(home.create(&params, body.to_string().into())?).await {
+        match self.send(api.create(&params, body.to_string().into())?).await {
             Err(error) if error.code() == Some(409) => Ok(()),
             created => created.map(drop),
         }
     }
 
     pub async fn is_ready(&self, id: &ObjectId) -> Result<bool, Error> {
-        let Some((home, _)) = self.home(id).await? else { return Ok(false) };
-        let live = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)?;
+        let Some((api, _)) = self.api_for(id).await? else { return Ok(false) };
+        let live = ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)?;
         Ok(live.is_some_and(|live| readiness::unhealthy_reason(id, &live).is_none()))
     }
 
     pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
-        let Some((home, _)) = self.home(id).await? else { return Ok(()) };
-        unless_gone(self.send(home.delete(&id.name, &DeleteParams::background())?).await).map(drop)
+        let Some((api, _)) = self.api_for(id).await? else { return Ok(()) };
+        ignore_not_found(self.send(api.delete(&id.name, &DeleteParams::background())?).await).map(drop)
     }
 
-    /// Also gives the resource version that was judged. None if the object does not exist.
+    /// Also gives the resource version that was compared. None if the object does not exist.
     pub async fn compare(
         &self,
         declared: &Manifest,
@@ -123,19 +123,21 @@ impl Server {
         ignore: &[&Ignore],
     ) -> Result<Option<(LiveObject, String)>, Error> {
         let id = &declared.id;
-        let Some((home, _)) = self.home(id).await? else { return Ok(None) };
+        let Some((api, _)) = self.api_for(id).await? else { return Ok(None) };
         for _ in 0..COMPARISONS {
-            let Some(live) = unless_gone(self.send(home.get(&id.name, &GetParams::default())?).await)? else {
+            let Some(live) = ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)? else {
                 return Ok(None);
             };
-            let wanted = ceded::as_live(declared, &live, ignore);
+            let wanted = ignored_fields::as_live(declared, &live, ignore);
             let version = &live["metadata"]["resourceVersion"];
             let diff = match self.patch(&wanted, manager, true).await {
                 Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
-                Ok(applied) => match Mismatch::between(&substance(live.clone()), &substance(applied)) {
-                    mismatches if mismatches.is_empty() => DiffResult::Equal,
-                    mismatches => DiffResult::Differs(mismatches),
-                },
+                Ok(applied) => {
+                    match Mismatch::between(&without_server_fields(live.clone()), &without_server_fields(applied)) {
+                        mismatches if mismatches.is_empty() => DiffResult::Equal,
+                        mismatches => DiffResult::Differs(mismatches),
+                    }
+                }
                 Err(error) if error.is_refusal() => DiffResult::Refused(Problem::from(error).message.into()),
                 Err(error) => return Err(error),
             };
@@ -155,7 +157,7 @@ fn is_ours(object: &Value) -> bool {
 }
 
 /// Without what the server keeps for itself.
-fn substance(mut object: Value) -> Value {
+fn without_server_fields(mut object: Value) -> Value {
     if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
         annotations.shift_remove("deprecated.daemonset.template.generation");
     }

@@ -9,7 +9,7 @@ use kube::error::DiscoveryError;
 use serde_json::{Map, Value, json};
 
 use super::objects::{Collection, items, text};
-use super::{Error, Server, unless_gone};
+use super::{Error, Server, ignore_not_found};
 use kedge_model::{BootstrapObject, InventoryKey, ManifestDifference};
 
 /// The names that Talos and talosctl use, so that either can carry on from kedge.
@@ -26,12 +26,12 @@ fn config_maps() -> Request {
 impl Server {
     /// None before Talos 1.13.
     pub async fn inventory(&self) -> Result<Option<BTreeSet<String>>, Error> {
-        let map = unless_gone(self.send(config_maps().get(INVENTORY, &GetParams::default())?).await)?;
+        let map = ignore_not_found(self.send(config_maps().get(INVENTORY, &GetParams::default())?).await)?;
         Ok(map.map(|map| map["data"].as_object().into_iter().flat_map(Map::keys).cloned().collect()))
     }
 
     async fn served(&self, api_version: &str, kind: &str) -> Result<Option<Collection>, Error> {
-        match unless_gone(self.collection(api_version, kind).await) {
+        match ignore_not_found(self.collection(api_version, kind).await) {
             Err(Error::Client(kube::Error::Discovery(DiscoveryError::MissingKind(_)))) => Ok(None),
             served => served,
         }
@@ -66,23 +66,24 @@ impl Server {
         let Some(collection) = self.collection_of(&object.body).await? else {
             return Ok(Some(ManifestDifference::Unserved));
         };
-        let home = collection.request(Some(&object.key.namespace));
+        let api = collection.request(Some(&object.key.namespace));
         let name = &object.key.name;
-        let live = unless_gone(self.send(home.get(name, &GetParams::default())?).await)?;
+        let live = ignore_not_found(self.send(api.get(name, &GetParams::default())?).await)?;
         let dry_run = PatchParams::apply(MANAGER).force().dry_run();
         // "Not found" means that its namespace is yet to be made.
-        let applied = match unless_gone(self.send(home.patch(name, &dry_run, &Patch::Apply(&*object.body))?).await) {
+        let applied = match ignore_not_found(self.send(api.patch(name, &dry_run, &Patch::Apply(&*object.body))?).await)
+        {
             Err(error) if error.is_refusal() => return Ok(Some(ManifestDifference::Refused)),
             applied => applied.map_err(|error| without_message(error, &object.key))?,
         };
         let (Some(live), Some(applied)) = (live, applied) else {
             return Ok(Some(if is_listed { ManifestDifference::Deleted } else { ManifestDifference::Missing }));
         };
-        if content(&live) == content(&applied) {
+        if comparable(&live) == comparable(&applied) {
             return Ok(None);
         }
-        let rival = other_owner(&live).or_else(|| displaced_manager(&live, &applied));
-        Ok(Some(rival.map_or(ManifestDifference::Changed, ManifestDifference::Contested)))
+        let other_manager = other_owner(&live).or_else(|| displaced_manager(&live, &applied));
+        Ok(Some(other_manager.map_or(ManifestDifference::Changed, ManifestDifference::Contested)))
     }
 
     pub async fn apply_manifests(&self, objects: &[BootstrapObject], has_inventory: bool) -> Result<(), Error> {
@@ -96,8 +97,8 @@ impl Server {
                 // First, since nothing would list an object that is already as its manifest has it.
                 self.amend_inventory(key, json!("")).await?;
             }
-            let home = self.collection(&text(&body["apiVersion"]), &key.kind).await?.request(Some(&key.namespace));
-            let request = home.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&body))?;
+            let api = self.collection(&text(&body["apiVersion"]), &key.kind).await?.request(Some(&key.namespace));
+            let request = api.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&body))?;
             self.send(request).await.map_err(|error| without_message(error, key))?;
         }
         Ok(())
@@ -112,11 +113,11 @@ impl Server {
         };
         let Some(api_version) = api_version else { return Ok(None) };
         let Some(collection) = self.served(&api_version, &key.kind).await? else { return Ok(None) };
-        let home = collection.request(Some(&key.namespace));
-        let live = unless_gone(self.send(home.get(&key.name, &GetParams::default())?).await)?.unwrap_or_default();
+        let api = collection.request(Some(&key.namespace));
+        let live = ignore_not_found(self.send(api.get(&key.name, &GetParams::default())?).await)?.unwrap_or_default();
         let metadata = &live["metadata"];
         let is_own = metadata["annotations"][OWNER] == INVENTORY && other_owner(&live).is_none();
-        Ok((is_own && metadata["deletionTimestamp"].is_null()).then_some(home))
+        Ok((is_own && metadata["deletionTimestamp"].is_null()).then_some(api))
     }
 
     pub async fn is_still_from_manifest(&self, key: &InventoryKey) -> Result<bool, Error> {
@@ -125,8 +126,8 @@ impl Server {
 
     pub async fn prune_manifests(&self, keys: &[InventoryKey]) -> Result<(), Error> {
         for key in keys {
-            if let Some(home) = self.still_from_manifest(key).await? {
-                unless_gone(self.send(home.delete(&key.name, &DeleteParams::background())?).await)?;
+            if let Some(api) = self.still_from_manifest(key).await? {
+                ignore_not_found(self.send(api.delete(&key.name, &DeleteParams::background())?).await)?;
             }
             self.amend_inventory(key, Value::Null).await?;
         }
@@ -148,15 +149,15 @@ fn without_message(error: Error, key: &InventoryKey) -> Error {
 }
 
 /// Without what the server, a controller or the inventory adds.
-fn content(object: &Value) -> Value {
+fn comparable(object: &Value) -> Value {
     let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
     for key in [OWNER, "deprecated.daemonset.template.generation", "deployment.kubernetes.io/revision"] {
         annotations.shift_remove(key);
     }
-    let mut content = object.clone();
-    content["metadata"] = json!({"labels": object["metadata"]["labels"], "annotations": annotations});
-    content["status"] = Value::Null;
-    content
+    let mut comparable = object.clone();
+    comparable["metadata"] = json!({"labels": object["metadata"]["labels"], "annotations": annotations});
+    comparable["status"] = Value::Null;
+    comparable
 }
 
 /// The tool that has taken the whole object over, or made it.

@@ -7,7 +7,7 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::objects::text;
-use super::{Error, Server, unless_gone};
+use super::{Error, Server, ignore_not_found};
 use kedge_base::problem::Problem;
 use kedge_model::{ComponentMark, MARK_FORMAT};
 
@@ -44,6 +44,6 @@ impl Server {
     }
 
     pub async fn delete_mark(&self, component: &str) -> Result<(), Error> {
-        unless_gone(self.send(maps().delete(&map_name(component), &DeleteParams::default())?).await).map(drop)
+        ignore_not_found(self.send(maps().delete(&map_name(component), &DeleteParams::default())?).await).map(drop)
     }
 }

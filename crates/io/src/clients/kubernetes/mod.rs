@@ -1,7 +1,7 @@
 //! The Kubernetes API, reached at a control plane's own address, since the VIP is gone whenever etcd is.
 
 mod apply;
-mod ceded;
+mod ignored_fields;
 mod manifests;
 mod marks;
 mod nodes;
@@ -61,7 +61,7 @@ impl Error {
         self.status().map(|status| status.code)
     }
 
-    /// The object changed since it was read, or the write may have happened: only looking again can tell.
+    /// The object changed since it was read, or the write may have happened: only reading it again can tell.
     pub fn is_uncertain(&self) -> bool {
         self.code() == Some(409) || matches!(self, Self::Client(kube::Error::Service(_)))
     }
@@ -125,7 +125,7 @@ async fn send(
 }
 
 /// Deleting what is gone already is success.
-fn unless_gone<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+fn ignore_not_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.code() == Some(404) => Ok(None),
         result => result.map(Some),

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::objects::text;
-use super::{Error, Server, unless_gone};
+use super::{Error, Server, ignore_not_found};
 use kedge_base::Time;
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{CordonAnnotation, KubeNode, Mark, Notes, Pod, PodOwner, PodVersions, StaticPod};
@@ -180,7 +180,7 @@ impl Server {
         let body = serde_json::to_vec(&eviction).expect("an Eviction has a JSON form");
         let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace));
         let request = pods.create_subresource("eviction", &pod.name, &PostParams::default(), body)?;
-        let Err(error) = unless_gone(self.send(request).await) else { return Ok(Eviction::Accepted) };
+        let Err(error) = ignore_not_found(self.send(request).await) else { return Ok(Eviction::Accepted) };
         let Some(status) = error.status() else { return Err(error) };
         match status.details.iter().flat_map(|details| &details.causes).next() {
             // A namespace that is being deleted takes no evictions, and ends its pods itself.
@@ -194,6 +194,6 @@ impl Server {
     }
 
     pub async fn delete_node(&self, node: &str) -> Result<(), Error> {
-        unless_gone(self.send(nodes().delete(node, &DeleteParams::default())?).await).map(drop)
+        ignore_not_found(self.send(nodes().delete(node, &DeleteParams::default())?).await).map(drop)
     }
 }

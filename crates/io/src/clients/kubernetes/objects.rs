@@ -10,7 +10,7 @@ use kube::core::{ApiResource, DynamicObject, GroupVersion, Request, Resource};
 use kube::discovery::{self, Scope};
 use serde_json::Value;
 
-use super::{Error, Server, unless_gone};
+use super::{Error, Server, ignore_not_found};
 use kedge_base::problem::Problem;
 use kedge_model::{Check, Test};
 
@@ -44,7 +44,7 @@ impl Server {
         match self.send(request).await?.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => Ok(items),
             Some(Value::Null) => Ok(Vec::new()),
-            _ => Err(Error::Unexpected("the reply is no list".into())),
+            _ => Err(Error::Unexpected("the reply is not a list".into())),
         }
     }
 
@@ -55,7 +55,7 @@ impl Server {
             return Ok(collection.clone());
         }
         let version: GroupVersion =
-            api_version.parse().map_err(|_| Error::Unexpected(format!("`{api_version}` is no apiVersion")))?;
+            api_version.parse().map_err(|_| Error::Unexpected(format!("`{api_version}` is not an apiVersion")))?;
         let (resource, capabilities) = discovery::pinned_kind(&self.client, &version.with_kind(kind)).await?;
         let collection = Collection { resource, namespaced: capabilities.scope == Scope::Namespaced };
         Ok(known().entry(key).or_insert(collection).clone())
@@ -65,12 +65,12 @@ impl Server {
     pub async fn has_objects_of(&self, api: &str) -> Result<bool, Error> {
         let [resource, version, group] = api.splitn(3, '.').collect::<Vec<_>>()[..] else { return Ok(false) };
         let request = Request::new(format!("/apis/{group}/{version}/{resource}"));
-        let objects = unless_gone(self.list(request, ListParams::default().limit(1)).await)?;
+        let objects = ignore_not_found(self.list(request, ListParams::default().limit(1)).await)?;
         Ok(objects.is_some_and(|objects| !objects.is_empty()))
     }
 
     /// Why a check fails, if it does. What cannot be read does not pass.
-    pub async fn objection(&self, check: &Check) -> Option<String> {
+    pub async fn check_failure(&self, check: &Check) -> Option<String> {
         let objects = match self.checked_objects(check).await {
             Ok(objects) if objects.is_empty() => return Some("there is no such object".into()),
             Ok(objects) => objects,
@@ -95,7 +95,7 @@ impl Server {
         match &check.name {
             Some(name) => {
                 let request = collection.request(check.namespace.as_deref().or(Some("default")));
-                Ok(Vec::from_iter(unless_gone(self.send(request.get(name, &GetParams::default())?).await)?))
+                Ok(Vec::from_iter(ignore_not_found(self.send(request.get(name, &GetParams::default())?).await)?))
             }
             None => self.list(collection.request(check.namespace.as_deref()), ListParams::default()).await,
         }

@@ -22,9 +22,9 @@ pub fn unhealthy_reason(id: &ObjectId, object: &Value) -> Option<String> {
         }
     };
     let replicas = spec["replicas"].as_u64().unwrap_or(1);
-    let is_unseen = status["observedGeneration"].as_u64() < object["metadata"]["generation"].as_u64();
+    let is_unobserved = status["observedGeneration"].as_u64() < object["metadata"]["generation"].as_u64();
     match (id.group(), &*id.kind) {
-        _ if id.is_workload() && is_unseen => Some("has not been seen by its controller".into()),
+        _ if id.is_workload() && is_unobserved => Some("has not been seen by its controller".into()),
         ("apps", "Deployment") => pods(replicas, count("updatedReplicas"), count("availableReplicas")).or_else(|| {
             (count("replicas") > count("updatedReplicas") && spec["paused"] != true)
                 .then(|| "still has old pods".into())

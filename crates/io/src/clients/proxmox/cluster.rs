@@ -12,7 +12,7 @@ impl ProxmoxClient {
     pub async fn hosts(&self) -> Result<Option<BTreeMap<String, bool>>, Error> {
         for _ in &self.settings.endpoints {
             let rows = self.rows("cluster/status", &[]).await?;
-            // A host that stands alone has no cluster row.
+            // A standalone host has no cluster row.
             if rows.iter().all(|row| row["type"] != "cluster" || is_set(&row["quorate"])) {
                 let hosts = rows.iter().filter(|row| row["type"] == "node");
                 return Ok(Some(hosts.map(|row| (text(&row["name"]), is_set(&row["online"]))).collect()));

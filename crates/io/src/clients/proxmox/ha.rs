@@ -53,12 +53,12 @@ impl ProxmoxClient {
     pub async fn ha_manager(&self) -> Result<HaManager, Error> {
         let status = &self.get("cluster/ha/status/manager_status", &[]).await?["manager_status"];
         let entries = |key: &str| status[key].as_object().into_iter().flatten();
-        let is_bound_elsewhere = |service: &Value| {
+        let is_moving = |service: &Value| {
             ["migrate", "relocate"].contains(&&*text(&service["state"]))
                 || service["maintenance_node"].as_str().is_some_and(|home| status["node_status"][home] == "online")
         };
         let in_maintenance = entries("node_status").filter(|(_, state)| *state == "maintenance");
-        let moving = entries("service_status").filter(|(_, service)| is_bound_elsewhere(service));
+        let moving = entries("service_status").filter(|(_, service)| is_moving(service));
         Ok(HaManager {
             hosts: entries("node_status").count(),
             in_maintenance: in_maintenance.map(|(host, _)| host.clone()).collect(),

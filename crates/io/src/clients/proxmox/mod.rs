@@ -72,7 +72,7 @@ impl Error {
         self.status() == Some(400)
     }
 
-    /// The write may have happened, so only looking again can tell.
+    /// The write may have happened, so only reading it again can tell.
     pub fn is_uncertain(&self) -> bool {
         matches!(self, Self::Transport { fault: Fault::NoReply(_), .. }) || self.status() == Some(596)
     }
@@ -127,7 +127,9 @@ impl ProxmoxClient {
     async fn rows(&self, path: &str, params: Params<'_>) -> Result<Vec<Value>, Error> {
         match self.get(path, params).await? {
             Value::Array(rows) => Ok(rows),
-            _ => Err(Error::Api { call: format!("GET /{path}"), status: 200, message: "the reply is no list".into() }),
+            _ => {
+                Err(Error::Api { call: format!("GET /{path}"), status: 200, message: "the reply is not a list".into() })
+            }
         }
     }
 
@@ -145,7 +147,7 @@ impl ProxmoxClient {
             match self.exchange(&endpoints[index], &method, path, params).await {
                 Ok(response) => {
                     self.preferred.store(index, Ordering::Relaxed);
-                    return opened(response, format!("{method} /{path}"));
+                    return parse_response(response, format!("{method} /{path}"));
                 }
                 Err(fault) => {
                     let error = Error::Transport { url: endpoints[index].clone(), fault };
@@ -188,7 +190,7 @@ impl ProxmoxClient {
     }
 }
 
-fn opened(response: Response<Bytes>, call: String) -> Result<Value, Error> {
+fn parse_response(response: Response<Bytes>, call: String) -> Result<Value, Error> {
     let status = response.status();
     let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
     if status.is_success() && reply.get("data").is_some() {

@@ -97,15 +97,15 @@ impl ProxmoxClient {
 
     /// Drops everything that is staged, and the lock.
     pub async fn roll_back_sdn(&self, token: &str) -> Result<(), Error> {
-        self.perform(Method::POST, "cluster/sdn/rollback", &releasing(Some(token))).await
+        self.perform(Method::POST, "cluster/sdn/rollback", &release_lock_params(Some(token))).await
     }
 
     /// Its task ends before the hosts have reloaded, and whether or not they can.
     pub async fn apply_sdn(&self, token: Option<&str>) -> Result<(), Error> {
-        self.perform(Method::PUT, "cluster/sdn", &releasing(token)).await
+        self.perform(Method::PUT, "cluster/sdn", &release_lock_params(token)).await
     }
 
-    /// `staged` is what stands under this id now.
+    /// `staged` is what is staged under this id now.
     pub async fn stage_sdn(
         &self,
         id: &SdnId,
@@ -138,7 +138,7 @@ impl ProxmoxClient {
 }
 
 /// The handlers ignore the default that is documented for `release-lock`.
-fn releasing(token: Option<&str>) -> Vec<(&'static str, String)> {
+fn release_lock_params(token: Option<&str>) -> Vec<(&'static str, String)> {
     match token {
         Some(token) => vec![("lock-token", token.to_owned()), ("release-lock", "1".into())],
         None => Vec::new(),
@@ -151,9 +151,9 @@ fn object(row: &Value) -> SdnObject {
         let entries = map.as_object().into_iter().flatten();
         let entries =
             entries.filter(|(key, value)| !["state", "pending", "digest"].contains(&key.as_str()) && !value.is_null());
-        let spelt =
+        let normalized =
             |key: &str, value| if ["peers", "nodes"].contains(&key) { sorted_list(&text(value)) } else { text(value) };
-        entries.map(|(key, value)| (key.clone(), spelt(key, value))).collect()
+        entries.map(|(key, value)| (key.clone(), normalized(key, value))).collect()
     };
     let state = row["state"].as_str();
     let applied = fields(row);

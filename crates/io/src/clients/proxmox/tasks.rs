@@ -16,12 +16,12 @@ impl ProxmoxClient {
     /// Makes a call and, if it starts a task, waits for that to succeed.
     pub(super) async fn perform(&self, method: Method, path: &str, params: Params<'_>) -> Result<(), Error> {
         match self.call(method, path, params).await?.as_str().filter(|reply| reply.starts_with("UPID:")) {
-            Some(upid) => self.follow(upid).await,
+            Some(upid) => self.wait_for_task(upid).await,
             None => Ok(()),
         }
     }
 
-    pub(super) async fn follow(&self, upid: &str) -> Result<(), Error> {
+    pub(super) async fn wait_for_task(&self, upid: &str) -> Result<(), Error> {
         let host = upid.split(':').nth(1).unwrap_or_default();
         let path = format!("nodes/{host}/tasks/{}/status", utf8_percent_encode(upid, NON_ALPHANUMERIC));
         // The next clone waits for this one, so the time by which a poll is late adds up.
@@ -55,7 +55,7 @@ impl ProxmoxClient {
     /// Waits for those tasks to end, however they do.
     pub async fn wait_for_tasks(&self, host: &str, kind: &str) -> Result<(), Error> {
         for upid in self.active_tasks(host, kind).await? {
-            let _ = self.follow(&upid).await;
+            let _ = self.wait_for_task(&upid).await;
         }
         Ok(())
     }

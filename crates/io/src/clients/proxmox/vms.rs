@@ -21,7 +21,7 @@ pub enum Power {
 impl ProxmoxClient {
     /// None if the VM is not on that host. It counts as stopped until `is_running` is asked.
     pub async fn vm(&self, host: &str, vmid: VmId) -> Result<Option<LiveVm>, Error> {
-        let _turn = self.vm_reads.acquire().await;
+        let _permit = self.vm_reads.acquire().await;
         let rows = match self.rows(&format!("nodes/{host}/qemu/{vmid}/pending"), &[]).await {
             Err(error) if error.says("does not exist") => return Ok(None),
             rows => rows?,
@@ -67,11 +67,11 @@ impl ProxmoxClient {
 
     /// For asking of many VMs at once. A step must not wait like this between its recheck and its write.
     pub async fn is_running_queued(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
-        let _turn = self.vm_reads.acquire().await;
+        let _permit = self.vm_reads.acquire().await;
         self.is_running(host, vmid).await
     }
 
-    /// Of each VM on a host, at first hand. None for one that is stopped.
+    /// Of each VM on a host, from the host itself. None for one that is stopped.
     pub async fn uptimes(&self, host: &str) -> Result<BTreeMap<VmId, Option<Duration>>, Error> {
         let vm = |row: &serde_json::Value| {
             let uptime = Duration::from_secs(text(&row["uptime"]).parse().unwrap_or(0));
@@ -92,14 +92,14 @@ impl ProxmoxClient {
         Ok(addresses.filter(|address| !address.is_link_local()).collect())
     }
 
-    async fn turn_on(&self, storage: &str) -> OwnedMutexGuard<()> {
-        let turn = self.allocating.lock().expect("no holder panics").entry(storage.to_owned()).or_default().clone();
-        turn.lock_owned().await
+    async fn lock_storage(&self, storage: &str) -> OwnedMutexGuard<()> {
+        let lock = self.allocating.lock().expect("no holder panics").entry(storage.to_owned()).or_default().clone();
+        lock.lock_owned().await
     }
 
-    /// A full clone, marked from the start. False if the id is taken by the time its turn comes.
+    /// A full clone, marked from the start. False if the id is taken by the time the storage is free.
     pub async fn clone_vm(&self, vm: &NewVm, template: VmId, template_host: &str) -> Result<bool, Error> {
-        let _turn = self.turn_on(&vm.storage).await;
+        let _permit = self.lock_storage(&vm.storage).await;
         // One of these may be an earlier process's clone of this very VM, whose stub is not written yet.
         self.wait_for_tasks(template_host, "qmclone").await?;
         if !self.is_free(vm.vmid).await? {
@@ -119,13 +119,13 @@ impl ProxmoxClient {
         Ok(true)
     }
 
-    /// False if the id is taken by the time its turn comes.
+    /// False if the id is taken by the time the storage is free.
     pub async fn create_vm(&self, vm: &NewVm, settings: &Settings) -> Result<bool, Error> {
-        let _turn = self.turn_on(&vm.storage).await;
+        let _permit = self.lock_storage(&vm.storage).await;
         if !self.is_free(vm.vmid).await? {
             return Ok(false);
         }
-        let mut params = spelt_out(settings);
+        let mut params = to_params(settings);
         params.extend([("vmid", vm.vmid.to_string()), ("name", vm.name.clone()), ("description", vm.notes.0.clone())]);
         self.perform(Method::POST, &format!("nodes/{}/qemu", vm.host), &params).await?;
         Ok(true)
@@ -143,7 +143,7 @@ impl ProxmoxClient {
 
     /// Fails if the config no longer has `vm`'s digest.
     pub async fn edit(&self, vm: &VmAt, notes: Option<Notes>, set: &Settings, revert: &[String]) -> Result<(), Error> {
-        let mut params = spelt_out(set);
+        let mut params = to_params(set);
         match notes {
             Some(notes) if notes.0.is_empty() => params.push(("delete", "description".into())),
             Some(notes) => params.push(("description", notes.0)),
@@ -158,7 +158,7 @@ impl ProxmoxClient {
             return self.perform(Method::PUT, &path(vm, "/config"), &params).await;
         };
         // POST makes it a task, which no timeout of the proxy cuts off.
-        let _turn = self.turn_on(storage).await;
+        let _permit = self.lock_storage(storage).await;
         self.wait_for_tasks(&vm.host, "qmconfig").await?;
         self.perform(Method::POST, &path(vm, "/config"), &params).await
     }
@@ -187,6 +187,6 @@ fn path(vm: &VmAt, rest: &str) -> String {
     format!("nodes/{}/qemu/{}{rest}", vm.host, vm.vmid)
 }
 
-fn spelt_out(settings: &Settings) -> Vec<(&str, String)> {
+fn to_params(settings: &Settings) -> Vec<(&str, String)> {
     settings.iter().map(|(key, value)| (key.as_str(), value.to_string())).collect()
 }

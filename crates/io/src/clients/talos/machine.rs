@@ -37,16 +37,16 @@ impl NodeClient<'_> {
     }
 
     pub async fn version(&self) -> Result<Version, Error> {
-        let tag = self.about().await?.version.unwrap_or_default().tag;
+        let tag = self.version_info().await?.version.unwrap_or_default().tag;
         tag.parse().map_err(|_| Error::Unexpected(format!("`{tag}` is not a version")))
     }
 
     /// Such as `nocloud` or `metal`.
     pub async fn platform(&self) -> Result<String, Error> {
-        Ok(self.about().await?.platform.unwrap_or_default().name)
+        Ok(self.version_info().await?.platform.unwrap_or_default().name)
     }
 
-    async fn about(&self) -> Result<wire::Version, Error> {
+    async fn version_info(&self) -> Result<wire::Version, Error> {
         let reply: wire::VersionResponse = self.unary(Kind::Read, "/machine.MachineService/Version", ()).await?;
         only(reply.messages, "Version")
     }
@@ -141,14 +141,14 @@ impl NodeClient<'_> {
         let request = wire::LifecycleServiceUpgradeRequest { containerd: Some(system_images()), source };
         let replies: Vec<wire::LifecycleServiceUpgradeResponse> =
             self.call(Kind::Transfer, "/machine.LifecycleService/Upgrade", vec![request]).await?;
-        let mut last_words = String::new();
+        let mut last_line = String::new();
         for progress in replies.into_iter().filter_map(|reply| reply.progress?.response) {
             match progress {
-                Progress::Message(line) => last_words = line,
+                Progress::Message(line) => last_line = line,
                 Progress::ExitCode(0) => return Ok(()),
                 // The stream itself ends with OK.
                 Progress::ExitCode(code) => {
-                    return Err(Error::Unexpected(format!("the installer exited with {code}: {}", last_words.trim())));
+                    return Err(Error::Unexpected(format!("the installer exited with {code}: {}", last_line.trim())));
                 }
             }
         }

@@ -117,7 +117,7 @@ impl TalosClient {
 impl NodeClient<'_> {
     /// The one that the next call will try.
     pub fn connection(&self) -> Option<Connection> {
-        let transport = self.anonymous.clone().or_else(|| self.admin.kept(self.address))?;
+        let transport = self.anonymous.clone().or_else(|| self.admin.cached(self.address))?;
         Some(Connection(Arc::downgrade(&transport), transport.connections()?))
     }
 

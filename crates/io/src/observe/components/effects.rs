@@ -3,14 +3,14 @@
 use secrecy::ExposeSecret;
 
 use super::renders::{Renders, Request};
-use super::{Reader, Remembered};
+use super::{Cache, Reader};
 use crate::clients::helm;
 use crate::clients::kubernetes::Error;
 use kedge_model::{DiffResult, Forecast, LiveComponent, LiveObject, Redactor, ReleaseName};
 
 impl Reader<'_> {
     /// A component that equals Git costs nothing here.
-    pub async fn foresee(&self, live: &mut LiveComponent, memory: &mut Remembered) -> Result<(), Error> {
+    pub async fn add_effects(&self, live: &mut LiveComponent, cache: &mut Cache) -> Result<(), Error> {
         let server = self.server;
         let name = ReleaseName { namespace: self.namespace().unwrap_or_default(), name: self.name };
         live.redactor = Redactor::new(self.name, self.component, self.mark, live.release.as_ref());
@@ -33,10 +33,10 @@ impl Reader<'_> {
             }
         }
         let Some(request) = self.render_request(live) else {
-            memory.renders = Renders::default();
+            cache.renders = Renders::default();
             return Ok(());
         };
-        live.forecast = match memory.renders.get(request).await {
+        live.forecast = match cache.renders.get(request).await {
             None => Forecast::Pending,
             Some(Ok(render)) => {
                 live.redactor.allow(&render.contents.vocabulary);
@@ -44,7 +44,7 @@ impl Reader<'_> {
             }
             Some(Err(helm::Error::Refused(why))) => Forecast::Refused(why.clone()),
             Some(Err(helm::Error::Interrupted(why))) => {
-                Forecast::Unavailable { why: why.clone(), failures: memory.renders.failures }
+                Forecast::Unavailable { why: why.clone(), failures: cache.renders.failures }
             }
         };
         Ok(())
@@ -74,9 +74,9 @@ impl Reader<'_> {
         let is_in_place =
             |object: &LiveObject| matches!(object.diff, DiffResult::Equal) && object.unhealthy_reason.is_none();
         let early: Vec<_> = live.early.iter().map(is_in_place).collect();
-        let surroundings = format!("{} {settled:?} {early:?} {}", component.target, live.prunables.len());
+        let cluster_state = format!("{} {settled:?} {early:?} {}", component.target, live.prunables.len());
         let is_upgrade = installed.is_some();
         let redactor = &live.redactor;
-        Some(Request { server, cluster, component, release, is_upgrade, redactor, inputs, surroundings })
+        Some(Request { server, cluster, component, release, is_upgrade, redactor, inputs, cluster_state })
     }
 }

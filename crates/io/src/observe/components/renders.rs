@@ -12,8 +12,8 @@ use kedge_base::problem::Problem;
 use kedge_model::{Cluster, Component, Redactor, Release, ReleaseName};
 use kedge_sys::clock::Clock;
 
-/// `plan` looks only once, so the first try is waited for.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// `plan` makes only one pass, so the first try is waited for.
+const FIRST_RENDER_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
 type Outcome = Result<Render, helm::Error>;
@@ -28,13 +28,13 @@ pub struct Request<'a> {
     /// Changes with what is rendered.
     pub inputs: String,
     /// Changes with what the chart may have been missing in the cluster.
-    pub surroundings: String,
+    pub cluster_state: String,
 }
 
 #[derive(Default)]
 pub struct Renders {
     inputs: String,
-    surroundings: String,
+    cluster_state: String,
     running: Option<AbortOnDropHandle<Outcome>>,
     outcome: Option<Outcome>,
     pub failures: u32,
@@ -46,11 +46,11 @@ impl Renders {
     pub async fn get(&mut self, request: Request<'_>) -> Option<&Outcome> {
         let lacked_something =
             matches!(self.outcome, Some(Ok(Render { is_exact: false, .. }) | Err(helm::Error::Refused(_))));
-        if self.inputs != request.inputs || (lacked_something && self.surroundings != request.surroundings) {
+        if self.inputs != request.inputs || (lacked_something && self.cluster_state != request.cluster_state) {
             let inputs = request.inputs.clone();
-            let surroundings = request.surroundings.clone();
-            *self = Self { inputs, surroundings, running: Some(start(&request)), ..Self::default() };
-            self.collect(PATIENCE).await;
+            let cluster_state = request.cluster_state.clone();
+            *self = Self { inputs, cluster_state, running: Some(start(&request)), ..Self::default() };
+            self.collect(FIRST_RENDER_TIMEOUT).await;
         } else if self.retry_at.take_if(|time| *time <= Instant::now()).is_some() {
             self.running = Some(start(&request));
         } else {
@@ -59,9 +59,9 @@ impl Renders {
         self.outcome.as_ref()
     }
 
-    async fn collect(&mut self, patience: Duration) {
+    async fn collect(&mut self, timeout: Duration) {
         let Some(running) = &mut self.running else { return };
-        let Ok(ended) = tokio::time::timeout(patience, running).await else { return };
+        let Ok(ended) = tokio::time::timeout(timeout, running).await else { return };
         let outcome = ended.expect("a render does not panic");
         if outcome.is_err() {
             let backoff = Duration::from_secs(1) * 2u32.pow(self.failures.min(10));

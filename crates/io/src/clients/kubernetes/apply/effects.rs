@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::OWN_PREFIX;
 use crate::clients::kubernetes::objects::{items, text};
-use crate::clients::kubernetes::{Error, Server, unless_gone};
+use crate::clients::kubernetes::{Error, Server, ignore_not_found};
 use kedge_model::{Effects, Manifest, ObjectId, ReleaseName};
 
 const CLAIM: &str = "PersistentVolumeClaim";
@@ -15,42 +15,42 @@ const CLAIM: &str = "PersistentVolumeClaim";
 const MOST_OWNERS: usize = 16;
 
 /// A live object.
-pub struct Found {
+pub struct ExistingObject {
     id: ObjectId,
     body: Value,
 }
 
 /// Collects the effects of one step.
-pub struct Survey<'a> {
+pub struct EffectsCollector<'a> {
     server: &'a Server,
     pub release: ReleaseName<'a>,
-    deleted: Vec<Found>,
+    deleted: Vec<ExistingObject>,
     effects: Effects,
 }
 
 impl Server {
     pub async fn effects_of_apply(&self, name: ReleaseName<'_>, manifests: &[Manifest]) -> Result<Effects, Error> {
-        let mut survey = Survey::new(self, name);
+        let mut collector = EffectsCollector::new(self, name);
         for manifest in manifests {
-            if let Some(live) = survey.find(&manifest.id).await? {
-                survey.write(&live, manifest, &Value::Null).await?;
+            if let Some(live) = collector.find(&manifest.id).await? {
+                collector.write(&live, manifest, &Value::Null).await?;
             }
         }
-        survey.finish().await
+        collector.finish().await
     }
 
     pub async fn effects_of_delete(&self, name: ReleaseName<'_>, objects: &[ObjectId]) -> Result<Effects, Error> {
-        let mut survey = Survey::new(self, name);
+        let mut collector = EffectsCollector::new(self, name);
         for id in objects {
-            if let Some(live) = survey.find(id).await? {
-                survey.delete(live).await?;
+            if let Some(live) = collector.find(id).await? {
+                collector.delete(live).await?;
             }
         }
-        survey.finish().await
+        collector.finish().await
     }
 }
 
-impl Found {
+impl ExistingObject {
     pub fn is_namespaced(&self) -> bool {
         !self.id.namespace.is_empty()
     }
@@ -65,36 +65,36 @@ impl Found {
     }
 
     /// The ordinal of a claim that this StatefulSet made.
-    fn ordinal_of(&self, claim: &Found) -> Option<u64> {
+    fn ordinal_of(&self, claim: &ExistingObject) -> Option<u64> {
         let prefix = |template: &Value| format!("{}-{}-", text(&template["metadata"]["name"]), self.id.name);
         let mut templates = items(&self.body["spec"]["volumeClaimTemplates"]);
         templates.find_map(|template| claim.id.name.strip_prefix(&prefix(template))?.parse().ok())
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> EffectsCollector<'a> {
     pub fn new(server: &'a Server, release: ReleaseName<'a>) -> Self {
         Self { server, release, deleted: Vec::new(), effects: Effects::default() }
     }
 
-    pub async fn find(&self, id: &ObjectId) -> Result<Option<Found>, Error> {
-        let Some((home, is_namespaced)) = self.server.home(id).await? else { return Ok(None) };
+    pub async fn find(&self, id: &ObjectId) -> Result<Option<ExistingObject>, Error> {
+        let Some((api, is_namespaced)) = self.server.api_for(id).await? else { return Ok(None) };
         let request = match &*id.kind {
-            "StatefulSet" | "PersistentVolume" | CLAIM => home.get(&id.name, &GetParams::default())?,
-            _ => home.get_metadata(&id.name, &GetParams::default())?,
+            "StatefulSet" | "PersistentVolume" | CLAIM => api.get(&id.name, &GetParams::default())?,
+            _ => api.get_metadata(&id.name, &GetParams::default())?,
         };
         let namespace = if is_namespaced { id.namespace.clone() } else { String::new() };
-        let body = unless_gone(self.server.send(request).await)?;
-        Ok(body.map(|body| Found { id: ObjectId { namespace, ..id.clone() }, body }))
+        let body = ignore_not_found(self.server.send(request).await)?;
+        Ok(body.map(|body| ExistingObject { id: ObjectId { namespace, ..id.clone() }, body }))
     }
 
     /// Notes that the step changes this object, which is someone else's.
-    pub fn take(&mut self, live: &Found) {
+    pub fn note_foreign(&mut self, live: &ExistingObject) {
         self.effects.foreign.insert(live.id.clone());
     }
 
     /// `earlier` is what helm last applied, if it did.
-    pub async fn write(&mut self, live: &Found, wanted: &Manifest, earlier: &Value) -> Result<(), Error> {
+    pub async fn write(&mut self, live: &ExistingObject, wanted: &Manifest, earlier: &Value) -> Result<(), Error> {
         self.check_release(live).await?;
         let spec = &live.body["spec"];
         let new = &wanted.body["spec"];
@@ -110,7 +110,7 @@ impl<'a> Survey<'a> {
             if deletes_claims && (now.start < then.start || now.end > then.end) {
                 for claim in self.claims(&live.id.namespace).await? {
                     if live.ordinal_of(&claim).is_some_and(|it| now.contains(&it) && !then.contains(&it)) {
-                        self.lose(&claim).await?;
+                        self.note_lost(&claim).await?;
                     }
                 }
             }
@@ -118,15 +118,15 @@ impl<'a> Survey<'a> {
         // A volume that has lost its claim is there only because of its policy.
         let is_released = live.id.kind == "PersistentVolume" && live.body["status"]["phase"] == "Released";
         if is_released && new["persistentVolumeReclaimPolicy"] == "Delete" {
-            self.lose(live).await?;
+            self.note_lost(live).await?;
         }
         Ok(())
     }
 
-    pub async fn delete(&mut self, live: Found) -> Result<(), Error> {
+    pub async fn delete(&mut self, live: ExistingObject) -> Result<(), Error> {
         self.check_release(&live).await?;
         if live.id.holds_data() {
-            self.lose(&live).await?;
+            self.note_lost(&live).await?;
         }
         self.deleted.push(live);
         Ok(())
@@ -147,8 +147,8 @@ impl<'a> Survey<'a> {
         }
         for namespace in namespaces {
             for claim in self.claims(&namespace).await? {
-                if self.deleted.iter().any(|found| takes_along(found, &claim)) || self.loses_owner(&claim).await? {
-                    self.lose(&claim).await?;
+                if self.deleted.iter().any(|object| cascades_to(object, &claim)) || self.loses_owner(&claim).await? {
+                    self.note_lost(&claim).await?;
                 }
             }
         }
@@ -156,16 +156,16 @@ impl<'a> Survey<'a> {
     }
 
     /// An annotation outlives its release, so the release is looked for too.
-    async fn check_release(&mut self, live: &Found) -> Result<(), Error> {
+    async fn check_release(&mut self, live: &ExistingObject) -> Result<(), Error> {
         if let Some(other) = live.release().filter(|release| *release != self.release)
             && self.server.revisions(other.namespace, other.name).await?.pop().is_some_and(|it| it.is_installed())
         {
-            self.take(live);
+            self.note_foreign(live);
         }
         Ok(())
     }
 
-    async fn lose(&mut self, live: &Found) -> Result<(), Error> {
+    async fn note_lost(&mut self, live: &ExistingObject) -> Result<(), Error> {
         if live.body["metadata"]["deletionTimestamp"].is_string() {
             return Ok(());
         }
@@ -179,20 +179,21 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    async fn claims(&self, namespace: &str) -> Result<Vec<Found>, Error> {
-        let home = self.server.collection("v1", CLAIM).await?.request(Some(namespace));
-        let found = |body: Value| Found { id: core(CLAIM, namespace, &text(&body["metadata"]["name"])), body };
-        Ok(self.server.list(home, ListParams::default()).await?.into_iter().map(found).collect())
+    async fn claims(&self, namespace: &str) -> Result<Vec<ExistingObject>, Error> {
+        let api = self.server.collection("v1", CLAIM).await?.request(Some(namespace));
+        let object =
+            |body: Value| ExistingObject { id: core(CLAIM, namespace, &text(&body["metadata"]["name"])), body };
+        Ok(self.server.list(api, ListParams::default()).await?.into_iter().map(object).collect())
     }
 
     /// Whether the garbage collector would get to a claim, as from an operator's object through its StatefulSet.
-    async fn loses_owner(&self, claim: &Found) -> Result<bool, Error> {
+    async fn loses_owner(&self, claim: &ExistingObject) -> Result<bool, Error> {
         let mut owners: Vec<_> = items(&claim.body["metadata"]["ownerReferences"]).cloned().collect();
         for _ in 0..MOST_OWNERS {
             let Some(owner) = owners.pop() else { return Ok(false) };
             let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|key| text(&owner[key]));
             let id = ObjectId { api_version, kind, name, namespace: claim.id.namespace.clone() };
-            if self.deleted.iter().any(|found| found.id.is(&id, found.is_namespaced())) {
+            if self.deleted.iter().any(|object| object.id.is(&id, object.is_namespaced())) {
                 return Ok(true);
             }
             // A pod's own claim is ephemeral: any restart deletes it.
@@ -206,7 +207,7 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn takes_along(deleted: &Found, claim: &Found) -> bool {
+fn cascades_to(deleted: &ExistingObject, claim: &ExistingObject) -> bool {
     if deleted.id.is_namespace() {
         return deleted.id.name == claim.id.namespace;
     }

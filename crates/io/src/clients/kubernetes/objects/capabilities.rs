@@ -31,7 +31,7 @@ impl Server {
         paths.extend(versions.map(|version| ("/apis", text(&version["groupVersion"]))));
         let mut served = Vec::new();
         for (root, version) in paths {
-            // Helm also passes over an aggregated API that is down.
+            // Helm also skips an aggregated API that is down.
             let listed = self.describe(&format!("{root}/{version}")).await.unwrap_or_default();
             served.extend(items(&listed["resources"]).map(|it| format!("{version}/{}", text(&it["kind"]))));
             served.push(version);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::clients::kubernetes::apply::effects::Survey;
+use crate::clients::kubernetes::apply::effects::EffectsCollector;
 use crate::clients::kubernetes::{Error, Server};
 use kedge_model::{Contents, Effects, LiveRelease, Manifest, ReleaseName};
 
@@ -41,18 +41,18 @@ impl Server {
     }
 
     pub async fn effects_of_uninstall(&self, name: ReleaseName<'_>, latest: &LiveRelease) -> Result<Effects, Error> {
-        let mut survey = Survey::new(self, name);
+        let mut collector = EffectsCollector::new(self, name);
         // Here helm goes by the chart's annotation, and not by the live one.
         let is_kept = |manifest: &Manifest| {
             manifest.annotation(RESOURCE_POLICY).is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
         };
         for manifest in latest.contents.manifests.iter().filter(|manifest| !is_kept(manifest)) {
-            if let Some(live) = survey.find(&manifest.id).await? {
-                survey.delete(live).await?;
+            if let Some(live) = collector.find(&manifest.id).await? {
+                collector.delete(live).await?;
             }
         }
-        run_hooks(&mut survey, Some(&latest.contents), &latest.contents, "delete").await?;
-        survey.finish().await
+        run_hooks(&mut collector, Some(&latest.contents), &latest.contents, "delete").await?;
+        collector.finish().await
     }
 
     async fn effects_of_change(
@@ -62,51 +62,56 @@ impl Server {
         new: &Contents,
         event: &str,
     ) -> Result<Effects, Error> {
-        let mut survey = Survey::new(self, name);
+        let mut collector = EffectsCollector::new(self, name);
         let before = old.map_or(&[][..], |old| &old.manifests);
         for manifest in before {
             let stays = |is_namespaced| new.manifests.iter().any(|new| new.id.is(&manifest.id, is_namespaced));
             // Here helm goes by the live annotation, and not by the chart's.
             if !stays(true)
-                && let Some(live) = survey.find(&manifest.id).await?
+                && let Some(live) = collector.find(&manifest.id).await?
                 && !stays(live.is_namespaced())
                 && live.annotation(RESOURCE_POLICY) != Some("keep")
             {
-                survey.delete(live).await?;
+                collector.delete(live).await?;
             }
         }
         for manifest in &new.manifests {
-            let Some(live) = survey.find(&manifest.id).await? else { continue };
+            let Some(live) = collector.find(&manifest.id).await? else { continue };
             let earlier = before.iter().find(|earlier| earlier.id.is(&manifest.id, live.is_namespaced()));
             if earlier.is_none() && live.release() != Some(name) {
-                survey.take(&live);
+                collector.note_foreign(&live);
             }
-            survey.write(&live, manifest, earlier.map_or(&Value::Null, |earlier| &earlier.body)).await?;
+            collector.write(&live, manifest, earlier.map_or(&Value::Null, |earlier| &earlier.body)).await?;
         }
-        run_hooks(&mut survey, old, new, event).await?;
-        survey.finish().await
+        run_hooks(&mut collector, old, new, event).await?;
+        collector.finish().await
     }
 }
 
 /// Helm asks nobody whose an object is before it replaces it with a hook.
-async fn run_hooks(survey: &mut Survey<'_>, old: Option<&Contents>, new: &Contents, event: &str) -> Result<(), Error> {
+async fn run_hooks(
+    collector: &mut EffectsCollector<'_>,
+    old: Option<&Contents>,
+    new: &Contents,
+    event: &str,
+) -> Result<(), Error> {
     let hooks = new.hooks.as_ref().ok_or(Error::Unexpected("the release's manifest has an unreadable hook".into()))?;
     let is_due = |hook: &&Manifest| {
         let events = hook.annotation(HOOK).unwrap_or_default().to_lowercase();
         events.split(',').any(|due| due.trim().split_once('-').is_some_and(|(_, due)| due == event))
     };
     for hook in hooks.iter().filter(is_due) {
-        let Some(live) = survey.find(&hook.id).await? else { continue };
+        let Some(live) = collector.find(&hook.id).await? else { continue };
         // A hook names no release. One that an uninstall left behind is no loss, but a CRD may be another chart's.
         let mut earlier = old.iter().flat_map(|old| old.hooks.iter().flatten());
         let is_own_hook = live.annotation(HOOK).is_some()
             && (!hook.id.is_crd() || earlier.any(|earlier| earlier.id.is(&hook.id, false)));
-        if !is_own_hook && live.release() != Some(survey.release) {
-            survey.take(&live);
+        if !is_own_hook && live.release() != Some(collector.release) {
+            collector.note_foreign(&live);
         }
         // Every delete policy deletes, as does having none, and only CRDs are spared.
         if !hook.id.is_crd() {
-            survey.delete(live).await?;
+            collector.delete(live).await?;
         }
     }
     Ok(())

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4AddrRange;
 
-use super::format::{self, Label, Shorthand, Switch, Word};
-use super::{Found, Source};
+use super::format::{self, Boolean, Identifier, Label, Shorthand};
+use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_model::{Role, VmId, derived_vmid};
 
@@ -19,7 +19,7 @@ pub struct Entry<'a> {
     pub ip: Option<Ipv4Addr>,
     /// None for bare metal.
     pub vmid: Option<VmId>,
-    pub allowed_hosts: &'a [Word],
+    pub allowed_hosts: &'a [Identifier],
     /// None for one of a pool.
     pub own: Option<&'a format::Node>,
 }
@@ -37,16 +37,16 @@ pub fn read<'a>(
     cluster: &str,
     file: &'a format::Cluster,
     source: &Source,
-    found: &mut Found,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Vec<Entry<'a>>> {
     let replicas = file.pools.values().map(|pool| pool.replicas.0 as usize);
     if file.nodes.len() + replicas.sum::<usize>() > MAX_NODES {
-        found.add(source.problem(&["nodes"], format!("a cluster has at most {MAX_NODES} nodes")));
+        diagnostics.add(source.problem(&["nodes"], format!("a cluster has at most {MAX_NODES} nodes")));
         return None;
     }
     let nodes = file.nodes.iter().map(|(name, node)| named(site, name, node, file, source).map(|entry| vec![entry]));
     let pools = file.pools.iter().map(|(name, pool)| expanded(site, cluster, name, pool, source));
-    let entries: Vec<_> = nodes.chain(pools).map(|entries| found.take(entries)).collect();
+    let entries: Vec<_> = nodes.chain(pools).map(|entries| diagnostics.take(entries)).collect();
     let mut entries: Vec<_> = entries.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten().collect();
     entries.sort_by_key(|entry| entry.role);
     Some(entries)
@@ -64,7 +64,7 @@ fn named<'a>(
     let of_vm = [("host", node.host.is_some()), ("vmid", node.vmid.is_some()), ("mac", node.mac.is_some())];
     let of_vm = of_vm.into_iter().chain([("ip6", node.ip6.is_some())]).find(|(_, is_given)| *is_given);
     let is_metal = match node.vm.as_ref().or(file.vm.as_ref()) {
-        Some(vm) => matches!(vm, Shorthand::Short(Switch(false))),
+        Some(vm) => matches!(vm, Shorthand::Short(Boolean(false))),
         None => of_vm.is_none(),
     };
     let ip = node.ip.and_then(|ip| ip.fixed());

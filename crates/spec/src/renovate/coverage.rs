@@ -8,16 +8,18 @@ use super::{Existing, Versions, entries, runs_regex_managers};
 use kedge_base::problem::Problem;
 use kedge_model::{Pin, Tree};
 
-const MEND: &str = "run `kedge renovate`";
+const FIX_HINT: &str = "run `kedge renovate`";
 
 pub fn missed_versions(existing: Option<&Existing>, versions: Versions, tree: &Tree) -> Vec<Problem> {
     let config = match existing.map(Existing::parse) {
         Some(Ok(config)) => config,
         Some(Err(problem)) => return vec![problem],
         None if versions.pins.is_empty() => return Vec::new(),
-        None => return vec![Problem::new("there is no renovate.json, so Renovate would see no version").hint(MEND)],
+        None => {
+            return vec![Problem::new("there is no renovate.json, so Renovate would see no version").hint(FIX_HINT)];
+        }
     };
-    let blind_spot = |pin: &Pin| {
+    let missed = |pin: &Pin| {
         let path = format!("{}{}", versions.folder, pin.path);
         let own = entries::manager(pin, versions.folder);
         let content = String::from_utf8_lossy(tree.files.get(&pin.path)?.as_ref().ok()?);
@@ -30,21 +32,21 @@ pub fn missed_versions(existing: Option<&Existing>, versions: Versions, tree: &T
         {
             return None;
         } else if sees(&own, &path, &content, pin) {
-            MEND
+            FIX_HINT
         } else {
             "keep the version in an unencrypted file of its own, then run `kedge renovate`"
         };
         let what = pin.key.map_or("this version".into(), |key| format!("{key}.version"));
         Some(Problem::new(format!("Renovate would not see {what}")).in_file(&pin.path).hint(hint))
     };
-    versions.pins.iter().filter_map(blind_spot).collect()
+    versions.pins.iter().filter_map(missed).collect()
 }
 
 fn sees(manager: &Value, path: &str, content: &str, pin: &Pin) -> bool {
     let older = texts(&manager["fileMatch"]).map(|expression| format!("/{expression}/"));
     let mut patterns = texts(&manager["managerFilePatterns"]).map(String::from).chain(older);
     let finds = |expression: Regex| {
-        let mut values = expression.captures_iter(content).filter_map(|found| found.name("currentValue"));
+        let mut values = expression.captures_iter(content).filter_map(|captures| captures.name("currentValue"));
         values.any(|value| value.as_str().trim_start_matches('v') == pin.version.trim_start_matches('v'))
     };
     patterns.any(|pattern| matches(&pattern, path)) && texts(&manager["matchStrings"]).flat_map(Regex::new).any(finds)

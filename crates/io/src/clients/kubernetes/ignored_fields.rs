@@ -1,4 +1,4 @@
-//! Fields that are somebody else's to set. Leaving one out of an apply would delete it, so it is applied as it is live.
+//! Fields that another manager sets. Leaving one out of an apply would delete it, so it is applied as it is live.
 
 use serde_json::Value;
 

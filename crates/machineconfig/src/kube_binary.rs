@@ -1,4 +1,4 @@
-//! The Kubernetes components whose images a config names.
+//! The Kubernetes binaries whose images a config names.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -61,28 +61,28 @@ pub(super) fn split_image(image: &str) -> (&str, &str, &str) {
 }
 
 impl Config {
-    fn image(&self, component: KubeComponent) -> Option<(String, &str)> {
-        component.places("image").into_iter().find_map(|place| {
+    fn image(&self, binary: KubeComponent) -> Option<(String, &str)> {
+        binary.places("image").into_iter().find_map(|place| {
             let image = self.first(&[&place])?.as_text()?;
             Some((place, image))
         })
     }
 
-    pub fn component_image(&self, component: KubeComponent) -> Option<String> {
-        self.image(component).map(|(_, image)| image.to_owned())
+    pub fn component_image(&self, binary: KubeComponent) -> Option<String> {
+        self.image(binary).map(|(_, image)| image.to_owned())
     }
 
     pub(super) fn read_versions(&self) -> BTreeMap<KubeComponent, Version> {
-        let read = |component| Some((component, split_image(self.image(component)?.1).1.parse().ok()?));
+        let read = |binary| Some((binary, split_image(self.image(binary)?.1).1.parse().ok()?));
         KubeComponent::ALL.into_iter().filter_map(read).collect()
     }
 
     /// Keeps the image's repository and flavour. A digest pins the old version, so it goes when that changes.
-    pub fn with_component_version(&self, component: KubeComponent, version: &Version) -> Self {
-        if self.component_version(component).as_ref() == Some(version) {
+    pub fn with_component_version(&self, binary: KubeComponent, version: &Version) -> Self {
+        if self.component_version(binary).as_ref() == Some(version) {
             return self.clone();
         }
-        let Some((place, image)) = self.image(component) else { return self.clone() };
+        let Some((place, image)) = self.image(binary) else { return self.clone() };
         let (kind, path) = document::split(&place);
         let (repository, _, flavour) = split_image(image);
         self.edited(|documents| {
