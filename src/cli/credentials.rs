@@ -58,12 +58,13 @@ async fn control_planes(cluster: &Cluster, input: &Input) -> Result<Vec<String>,
         reconcile::plan(&site::stateless(), input, vec![Scope::Cluster(cluster.name.clone())]).await.remove(0);
     let found = plan.nodes.iter().filter(|node| node.role == Role::ControlPlane).filter_map(|node| node.address);
     let found: Vec<_> = found.map(|address| address.to_string()).collect();
-    let unbuilt = || Problem::new("no control plane has been found at an address yet").hint("`kedge plan` tells why");
-    let why = || {
-        plan.findings
-            .first()
-            .filter(|_| plan.proxmox_unreachable)
-            .map_or_else(unbuilt, |finding| finding.problem.clone())
-    };
-    if found.is_empty() { Err(why()) } else { Ok(found) }
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    if plan.proxmox_unreachable
+        && let Some(finding) = plan.findings.first()
+    {
+        return Err(finding.problem.clone());
+    }
+    Err(Problem::new("no control plane has been found at an address yet").hint("`kedge plan` tells why"))
 }

@@ -56,9 +56,13 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
             }
         }
         let usual = std::env::home_dir().map(|home| home.join(".talos/config")).filter(|path| path.exists());
-        let read = talosconfig.or(usual).map(|path| adopt::document(&path, &Keys::default()).map(Talosconfig));
-        let talosconfig =
-            read.and_then(|read| read.map_err(|problem| checks.add("talosconfig", Verdict::Warning, problem)).ok());
+        let read = talosconfig.or(usual).map(|path| adopt::document(&path, &Keys::default()));
+        let mut talosconfig = None;
+        match read {
+            Some(Ok(document)) => talosconfig = Some(Talosconfig(document)),
+            Some(Err(problem)) => checks.add("talosconfig", Verdict::Warning, problem),
+            None => {}
+        }
         checks.live(&desired, talosconfig.as_ref(), &(Arc::new(Sockets) as Arc<dyn Connector>), Clock::System).await;
     }
     if global.json {

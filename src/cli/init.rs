@@ -1,6 +1,7 @@
 //! `kedge init`
 
 use std::io::IsTerminal;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -126,40 +127,38 @@ fn site(prompts: &Prompts, arguments: Arguments) -> Result<Site, Problem> {
     let typed = (!endpoint.is_empty()).then(|| endpoint.join(" "));
     let none = (!has_proxmox).then_some("");
     let endpoints = prompts.ask(typed, "--endpoint", "Proxmox hosts, such as pve1.lab.example", none, endpoints)?;
-    let proxmox = (!endpoints.is_empty()).then(|| {
-        let token = match token_file {
-            Some(file) => {
-                token(source::read_secret(&file)?.expose_secret()).map_err(|it| it.in_file(file.display()))?
-            }
-            None => prompts.retry(|| token(secret::read_value(&format!("the API token, as {TOKEN_FORM}"))?.text()))?,
-        };
-        let question = "A copy of /etc/pve/pve-root-ca.pem (nothing for the system's roots)";
+    let mut proxmox = None;
+    if !endpoints.is_empty() {
+        let token = ask_token(prompts, token_file.as_deref())?;
         let ca = match ca {
             Some(file) => Some(authority(&file)?),
             None if !fingerprint.is_empty() => None,
-            None => prompts.ask(None, "--ca", question, Some(""), |typed| {
-                (!typed.is_empty()).then(|| authority(&typed_path(typed))).transpose()
-            })?,
+            None => ask_authority(prompts)?,
         };
-        Ok::<_, Problem>(Proxmox { endpoints, token, ca, fingerprints: fingerprint })
-    });
-    let proxmox = proxmox.transpose()?;
-    Ok(Site { name, image_factory, proxmox, cluster: (!no_cluster).then(|| cluster(prompts, given)).transpose()? })
+        proxmox = Some(Proxmox { endpoints, token, ca, fingerprints: fingerprint });
+    }
+    let cluster = if no_cluster { None } else { Some(cluster(prompts, given)?) };
+    Ok(Site { name, image_factory, proxmox, cluster })
+}
+
+fn ask_token(prompts: &Prompts, file: Option<&Path>) -> Result<SecretString, Problem> {
+    match file {
+        Some(file) => token(source::read_secret(file)?.expose_secret()).map_err(|it| it.in_file(file.display())),
+        None => prompts.retry(|| token(secret::read_value(&format!("the API token, as {TOKEN_FORM}"))?.text())),
+    }
+}
+
+fn ask_authority(prompts: &Prompts) -> Result<Option<String>, Problem> {
+    let question = "A copy of /etc/pve/pve-root-ca.pem (nothing for the system's roots)";
+    prompts.ask(None, "--ca", question, Some(""), |typed| {
+        if typed.is_empty() { Ok(None) } else { authority(&typed_path(typed)).map(Some) }
+    })
 }
 
 fn cluster(prompts: &Prompts, given: ClusterArguments) -> Result<Cluster, Problem> {
     let name = prompts.ask(given.cluster, "--cluster", "A name for the cluster", Some("main"), label)?;
-    let subnet = prompts.ask(given.subnet, "--subnet", "The nodes' network, such as 192.0.2.0/24", None, |typed| {
-        let wrong = |_| Problem::new("expected an IPv4 network with its prefix length, such as 192.0.2.0/24");
-        typed.parse().map(|subnet: Ipv4Net| subnet.trunc()).map_err(wrong)
-    })?;
-    let host = |typed: &str| {
-        let address = typed.parse().ok().filter(|it| (subnet.network()..subnet.broadcast()).contains(it));
-        let address = address.filter(|address| *address != subnet.network());
-        address.ok_or_else(|| Problem::new(format!("expected a host address of {subnet}")))
-    };
-    let count = |typed: &str| typed.parse().map_err(|_| Problem::new("expected a whole number up to 255"));
-    let word = |typed: &str| Ok(typed.to_owned());
+    let subnet = prompts.ask(given.subnet, "--subnet", "The nodes' network, such as 192.0.2.0/24", None, subnet)?;
+    let host = |typed: &str| host_address(typed, subnet);
     // In a subnet with no tenth address, the second.
     let [first, second, tenth] = [0, 1, 9].map(|index| subnet.hosts().nth(index).map(|address| address.to_string()));
     let vip = "A free address for Kubernetes; the nodes take the next";
@@ -200,4 +199,26 @@ fn token(typed: &str) -> Result<SecretString, Problem> {
 fn authority(file: &Path) -> Result<String, Problem> {
     let pem = source::read_text(file)?;
     kedge_spec::check_authority(&pem).map(|()| pem.to_string()).map_err(|problem| problem.in_file(file.display()))
+}
+
+fn subnet(typed: &str) -> Result<Ipv4Net, Problem> {
+    match typed.parse::<Ipv4Net>() {
+        Ok(subnet) => Ok(subnet.trunc()),
+        Err(_) => Err(Problem::new("expected an IPv4 network with its prefix length, such as 192.0.2.0/24")),
+    }
+}
+
+fn host_address(typed: &str, subnet: Ipv4Net) -> Result<Ipv4Addr, Problem> {
+    match typed.parse() {
+        Ok(address) if subnet.network() < address && address < subnet.broadcast() => Ok(address),
+        _ => Err(Problem::new(format!("expected a host address of {subnet}"))),
+    }
+}
+
+fn count(typed: &str) -> Result<u8, Problem> {
+    typed.parse().map_err(|_| Problem::new("expected a whole number up to 255"))
+}
+
+fn word(typed: &str) -> Result<String, Problem> {
+    Ok(typed.to_owned())
 }

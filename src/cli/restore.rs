@@ -9,11 +9,11 @@ use super::apply::ConfirmArgs;
 use super::{Global, Outcome, site};
 use crate::daemon::{Config, config};
 use crate::reconcile::Input;
-use crate::report::{FindingReport, Report};
+use crate::report::Report;
 use crate::source::find_keys;
 use kedge_base::problem::Problem;
 use kedge_io::journal::{SnapshotFolder, snapshots};
-use kedge_model::{Action, FindingKind, RunOptions, Scope};
+use kedge_model::{Action, Cluster, FindingKind, RunOptions, Scope};
 use kedge_sys::clock::Clock;
 
 #[derive(Args)]
@@ -42,13 +42,7 @@ pub async fn run(Arguments { cluster, snapshot, config, confirm }: Arguments, gl
     let state_dirs: Vec<_> =
         daemons.map(|config| config.state_dir).into_iter().chain(confirm.state_dir.of(&desired).ok()).collect();
     let declared = desired.cluster(&cluster)?;
-    let newest_in = |dir: &PathBuf| {
-        let folder = SnapshotFolder::new(dir);
-        let snapshot = folder.of(declared, Clock::System.now()).into_iter().next()?;
-        Some((snapshot.taken, folder.path(&cluster, &snapshot)?))
-    };
-    let newest = || state_dirs.iter().filter_map(newest_in).max().map(|(_, path)| path);
-    let path = snapshot.or_else(newest).ok_or_else(|| {
+    let path = snapshot.or_else(|| newest_snapshot(&state_dirs, declared)).ok_or_else(|| {
         let searched: Vec<_> = state_dirs.iter().map(|dir| dir.display().to_string()).collect();
         Problem::new(format!("no snapshot of `{cluster}` can be read in {}", searched.join(" or ")))
             .hint("give a --snapshot; or run as the daemon's user, with its --config")
@@ -62,17 +56,30 @@ pub async fn run(Arguments { cluster, snapshot, config, confirm }: Arguments, gl
     eprintln!("The snapshot is {}", path.display());
     let options = RunOptions { interactive: true, restore: true, ..RunOptions::default() };
     let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, options) };
-    let is_error = |finding: &FindingReport| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded);
-    let check_plan = |report: &Report| {
-        if report.findings.iter().any(is_error) || report.changes.iter().any(|change| change.action == Action::Restore)
+    confirm.plan_and_apply(scopes, input, |report| check_restores(report, &cluster), global).await
+}
+
+fn newest_snapshot(state_dirs: &[PathBuf], cluster: &Cluster) -> Option<PathBuf> {
+    let mut found = Vec::new();
+    for dir in state_dirs {
+        let folder = SnapshotFolder::new(dir);
+        if let Some(snapshot) = folder.of(cluster, Clock::System.now()).first()
+            && let Some(path) = folder.path(&cluster.name, snapshot)
         {
-            Ok(())
-        } else {
-            Err(Problem::new(format!(
-                "`{cluster}` is not known to have lost all its etcd data, so nothing was restored"
-            ))
-            .hint("to roll a cluster back, first delete the VMs of all its control planes"))
+            found.push((snapshot.taken, path));
         }
-    };
-    confirm.plan_and_apply(scopes, input, check_plan, global).await
+    }
+    found.into_iter().max().map(|(_, path)| path)
+}
+
+/// A plan with errors passes too, so that they are shown.
+fn check_restores(report: &Report, cluster: &str) -> Result<(), Problem> {
+    let has_error =
+        report.findings.iter().any(|finding| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded));
+    if has_error || report.changes.iter().any(|change| change.action == Action::Restore) {
+        return Ok(());
+    }
+    let problem =
+        Problem::new(format!("`{cluster}` is not known to have lost all its etcd data, so nothing was restored"));
+    Err(problem.hint("to roll a cluster back, first delete the VMs of all its control planes"))
 }

@@ -27,7 +27,10 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
     let keys = find_keys()?;
     let as_markdown = base.is_some() && !global.json;
     let show = |label, problems: &[Problem]| {
-        for problem in problems.iter().filter(|_| as_markdown) {
+        if !as_markdown {
+            return;
+        }
+        for problem in problems {
             output::print(markdown::problem(label, problem));
         }
     };

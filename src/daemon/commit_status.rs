@@ -47,7 +47,10 @@ impl CommitStatusReporter {
             let description = format!("rejected: {}", escape_control(&why));
             self.queue.send(StatusUpdate { commit, state: CommitState::Failure, description });
         }
-        let Some(commit) = status.commit.clone().filter(|_| !status.checking) else { return };
+        if status.checking {
+            return;
+        }
+        let Some(commit) = status.commit.clone() else { return };
         let (state, description) = match status.report.unsettled() {
             rest if rest.is_empty() => (CommitState::Success, "in sync".into()),
             rest if status.report.clusters.iter().any(ScopeReport::is_stuck) => (CommitState::Failure, rest.join("; ")),

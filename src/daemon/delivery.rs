@@ -66,7 +66,9 @@ impl<T: Send + Sync + 'static> DeliveryQueue<T> {
     }
 
     pub fn send(&self, item: T) {
-        self.lost.fetch_add(self.queue.try_send(item).is_err().into(), Relaxed);
+        if self.queue.try_send(item).is_err() {
+            self.lost.fetch_add(1, Relaxed);
+        }
     }
 
     pub fn undelivered(&self) -> u64 {

@@ -38,7 +38,7 @@ use crate::reconcile::{Context, Listener};
 use crate::report::{Status, metrics, page};
 use crate::source::{Source, read_secret};
 use kedge_base::problem::Problem;
-use kedge_model::{EventKind, FindingKind};
+use kedge_model::{EventKind, FindingKind, Mode};
 use kedge_sys::socket::Server;
 
 /// After this, steps under way are abandoned. That is safe, since the next start reads their progress from live state.
@@ -136,22 +136,23 @@ impl Daemon {
 
     /// A config that cannot be used whole changes nothing.
     pub fn reload(&self, config: Result<Config, Problem>) {
-        let reload = || {
-            let config = config?;
-            if config.restart_only_settings() != self.setup().config.restart_only_settings() {
-                return Err(Problem::new("`stateDir` and `listen` change only with a restart"));
-            }
-            let receivers = Receivers::of(&config)?;
-            let setup = Setup::of(config)?;
-            self.sinks.set_receivers(receivers);
-            self.workers.set_interval(setup.config.interval.0);
-            self.context.journal.set_bounds(setup.config.journal.bounds());
-            self.setup.send_replace(setup.clone());
-            Ok(setup.config.mode)
-        };
-        let kept = |it: Problem| Problem { message: format!("{}; the old config stays applied", it.message), ..it };
-        let outcome = reload().map_err(kept);
+        let outcome = config.and_then(|config| self.replace_config(config));
+        let outcome =
+            outcome.map_err(|it| Problem { message: format!("{}; the old config stays applied", it.message), ..it });
         self.state().reloaded(outcome);
+    }
+
+    fn replace_config(&self, config: Config) -> Result<Mode, Problem> {
+        if config.restart_only_settings() != self.setup().config.restart_only_settings() {
+            return Err(Problem::new("`stateDir` and `listen` change only with a restart"));
+        }
+        let receivers = Receivers::of(&config)?;
+        let setup = Setup::of(config)?;
+        self.sinks.set_receivers(receivers);
+        self.workers.set_interval(setup.config.interval.0);
+        self.context.journal.set_bounds(setup.config.journal.bounds());
+        self.setup.send_replace(setup.clone());
+        Ok(setup.config.mode)
     }
 
     pub fn status(&self) -> Status {
@@ -165,17 +166,24 @@ impl Daemon {
 
     /// What has gone on for longer than its own timeouts allow, so that only a restart will help.
     fn liveness_error(&self) -> Option<String> {
-        let fetching = *self.fetching_since.lock().expect("no holder panics");
-        let is_stuck = fetching.is_some_and(|since| since.elapsed() > self.setup().config.source.timeout * 2);
-        let part = self.workers.stuck().map(|scope| scope.to_string()).or(is_stuck.then(|| "Git".into()));
-        part.map(|part| format!("stuck in reading {part}"))
+        if let Some(scope) = self.workers.stuck() {
+            return Some(format!("stuck in reading {scope}"));
+        }
+        let fetching_since = (*self.fetching_since.lock().expect("no holder panics"))?;
+        if fetching_since.elapsed() > self.setup().config.source.timeout * 2 {
+            return Some("stuck in reading Git".into());
+        }
+        None
     }
 
     fn readiness_error(&self) -> Option<String> {
-        match self.state().site() {
-            None => Some("no commit is applied".into()),
-            Some(_) => (!self.workers.has_observed()).then(|| "live state is yet to be read".into()),
+        if self.state().site().is_none() {
+            return Some("no commit is applied".into());
         }
+        if !self.workers.has_observed() {
+            return Some("live state is yet to be read".into());
+        }
+        None
     }
 
     fn page(&self) -> String {
@@ -258,7 +266,9 @@ impl Daemon {
             Request::History(selection) => {
                 return journal.write_error().map_or_else(|| Ok(json!(selection.from(journal))), Err);
             }
-            Request::Sync => drop(self.refresh(true).await),
+            Request::Sync => {
+                self.refresh(true).await;
+            }
             Request::Pause => self.state().pause(),
             Request::Resume => self.state().resume(),
             Request::Approve { id } => {

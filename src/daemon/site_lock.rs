@@ -51,13 +51,7 @@ impl SiteLocks {
 
     pub fn take(&mut self, desired: &Desired) -> Result<SiteLock, Problem> {
         self.held.retain(|_, held| held.strong_count() > 0);
-        let take = |name: String| {
-            let held = self.held.get(&name).and_then(Weak::upgrade);
-            let held = held.map_or_else(|| UnixDatagram::bind_addr(&self.address(&name)?).map(Arc::new), Ok)?;
-            self.held.insert(name, Arc::downgrade(&held));
-            Ok(held)
-        };
-        let names = names(desired).into_iter().map(take).collect::<std::io::Result<_>>();
+        let names = names(desired).into_iter().map(|name| self.take_name(name)).collect::<std::io::Result<_>>();
         names.map(|names| SiteLock { _names: names }).map_err(|error| match error.kind() {
             std::io::ErrorKind::AddrInUse => Problem::new(format!(
                 "another kedge on this machine, a daemon or an `apply`, manages the site `{}`",
@@ -65,6 +59,15 @@ impl SiteLocks {
             )),
             _ => Problem::new(format!("cannot make sure that no other kedge manages this site: {error}")),
         })
+    }
+
+    fn take_name(&mut self, name: String) -> std::io::Result<Arc<UnixDatagram>> {
+        if let Some(held) = self.held.get(&name).and_then(Weak::upgrade) {
+            return Ok(held);
+        }
+        let held = Arc::new(UnixDatagram::bind_addr(&self.address(&name)?)?);
+        self.held.insert(name, Arc::downgrade(&held));
+        Ok(held)
     }
 
     pub fn are_released(&self) -> bool {

@@ -42,8 +42,17 @@ impl State {
         }
         context.journal.set_operator_state(&operator_state);
         let confirmed = Confirmed::of(&operator_state);
-        let (git_state, lock_alert, config_alert) = Default::default();
-        Self { context, workers, mode, git_state, operator_state, confirmed, site_locks, lock_alert, config_alert }
+        Self {
+            context,
+            workers,
+            mode,
+            git_state: GitState::default(),
+            operator_state,
+            confirmed,
+            site_locks,
+            lock_alert: AlertState::default(),
+            config_alert: AlertState::default(),
+        }
     }
 
     pub fn site(&self) -> Option<&str> {
@@ -77,26 +86,26 @@ impl State {
         }
         self.git_state = git_state;
         if old != new {
-            // After a restart the last good commit is applied again, and an approval must outlast that.
-            let mut approved =
-                (self.operator_state.last_good_commit != new).then(|| self.confirmed.on_commit(&self.operator_state));
-            // A commit that was never planned may have reverted an approved change.
-            let parent = self.git_state.applied.as_ref().and_then(|applied| applied.parent.as_ref());
-            if let Some(approved) = &mut approved
-                && parent != self.operator_state.last_good_commit.as_ref()
-            {
-                approved.clear();
-            }
-            self.update_operator_state(None, |operator_state| {
-                if let Some(approved) = approved {
-                    operator_state.approved = approved;
-                    operator_state.accepted_rewrite = None;
-                }
-                operator_state.last_good_commit = new;
-            });
+            self.record_commit(new);
         } else if wake {
             self.update_workers();
         }
+    }
+
+    /// Stores the commit that is now applied, with the approvals that outlast it.
+    fn record_commit(&mut self, commit: Option<String>) {
+        // After a restart the last good commit is applied again, and an approval must outlast that.
+        if self.operator_state.last_good_commit != commit {
+            let mut approved = self.confirmed.on_commit(&self.operator_state);
+            // A commit that was never planned may have reverted an approved change.
+            let parent = self.git_state.applied.as_ref().and_then(|applied| applied.parent.as_ref());
+            if parent != self.operator_state.last_good_commit.as_ref() {
+                approved.clear();
+            }
+            self.operator_state.approved = approved;
+            self.operator_state.accepted_rewrite = None;
+        }
+        self.update_operator_state(None, |operator_state| operator_state.last_good_commit = commit);
     }
 
     pub fn pause(&mut self) {
@@ -166,8 +175,10 @@ impl State {
                     || traces::has_run(cluster, &record, &snapshots.of(cluster, clock.now()))
             });
         }
-        let applied = if self.lock_alert.problem().is_some() { self.git_state.applied.as_ref() } else { None };
-        if applied.is_some_and(|applied| self.site_locks.take(&applied.desired).is_ok()) {
+        if self.lock_alert.problem().is_some()
+            && let Some(applied) = &self.git_state.applied
+            && self.site_locks.take(&applied.desired).is_ok()
+        {
             self.update_workers();
         }
     }
@@ -211,7 +222,8 @@ impl State {
 
     fn update_workers(&mut self) {
         let Some(applied) = self.git_state.applied.clone() else { return };
-        let site_lock = (!self.operator_state.paused).then(|| self.site_locks.take(&applied.desired)).transpose();
+        let site_lock =
+            if self.operator_state.paused { Ok(None) } else { self.site_locks.take(&applied.desired).map(Some) };
         let hint = "this daemon only watches until the other one ends or is paused";
         let event = self.lock_alert.set(FindingKind::Refused, site_lock.as_ref().err().map(|it| it.clone().hint(hint)));
         if let Some(what) = event {

@@ -61,7 +61,7 @@ impl GitTracker {
         }
         if let Some(outcome) = outcome {
             self.note_rejection(&mut git_state, outcome.as_ref().err());
-            for applied in outcome.into_iter().flatten() {
+            if let Ok(Some(applied)) = outcome {
                 self.mark_applied(&mut git_state, applied);
             }
         }

@@ -58,7 +58,7 @@ impl Workers {
     pub fn set_input(&self, input: Input) {
         let scopes = input.scopes();
         self.inputs.send_modify(|latest| {
-            latest.serial = latest.serial + 1;
+            latest.serial += 1;
             latest.input = Some(input);
         });
         let (spawned, tasks) = &mut *self.spawned.lock().expect("no holder panics");
@@ -148,13 +148,7 @@ impl Worker {
     /// Idles while Git does not have its scope.
     async fn work(mut self) {
         let scope = self.scope.clone();
-        let has_work = |latest: &WorkerInput| latest.input.as_ref().is_some_and(|input| input.has(&scope));
-        while self
-            .inputs
-            .wait_for(|latest| latest.is_shut_down || has_work(latest))
-            .await
-            .is_ok_and(|latest| !latest.is_shut_down)
-        {
+        while self.wait_for_work().await {
             let mut reconciler = Reconciler::new(scope.clone(), self.context.clone());
             let mut woken_at = None;
             while let Some((serial, input)) = self.current() {
@@ -164,8 +158,17 @@ impl Worker {
                 woken_at = self.pass(&mut reconciler, serial, input).await;
             }
             reconciler.finish().await;
-            self.passes.send_modify(|passes| drop(passes.remove(&scope)));
+            self.passes.send_modify(|passes| {
+                passes.remove(&scope);
+            });
         }
+    }
+
+    /// False at shutdown.
+    async fn wait_for_work(&mut self) -> bool {
+        let has_work = |latest: &WorkerInput| latest.input.as_ref().is_some_and(|input| input.has(&self.scope));
+        let latest = self.inputs.wait_for(|latest| latest.is_shut_down || has_work(latest)).await;
+        latest.is_ok_and(|latest| !latest.is_shut_down)
     }
 
     fn current(&mut self) -> Option<(u64, Input)> {
@@ -189,7 +192,9 @@ impl Worker {
             let seconds = started.elapsed().as_secs_f64();
             let timing = PassReport { scope: self.scope.to_string(), ended, seconds };
             let pass = Pass { serial, report: Report::of(&self.scope, &plan), timing };
-            self.passes.send_modify(|passes| drop(passes.insert(self.scope.clone(), pass)));
+            self.passes.send_modify(|passes| {
+                passes.insert(self.scope.clone(), pass);
+            });
             let tick = self.ticker.next(interval);
             reconciler.wait_for_requeue(&plan, tick - Instant::now()).await;
             (Instant::now() >= tick).then_some(tick)

@@ -59,7 +59,10 @@ pub async fn play(dir: &Path, keep: bool, say: fn(Line), stop: impl Future<Outpu
     tokio::select! {
         outcome = run_steps => outcome,
         problem = sandbox.answer() => Err(problem),
-        outcome = daemon.run(stop) => outcome.and(is_finished.load(Ordering::Relaxed).then_some(()).ok_or(Problem::new("the demo was interrupted"))),
+        outcome = daemon.run(stop) => {
+            outcome?;
+            if is_finished.load(Ordering::Relaxed) { Ok(()) } else { Err(Problem::new("the demo was interrupted")) }
+        }
     }
 }
 

@@ -139,7 +139,7 @@ impl DiscoveredCluster {
             let mut entry = keys(json!({"role": node.role, "ip": node.address}));
             entry.extend(node.keys.clone());
             entry.extend(keys(json!({
-                "schematic": node.schematic.as_ref().filter(|_| node.schematic != schematic),
+                "schematic": if node.schematic == schematic { None } else { node.schematic.as_ref() },
                 "patches": own_patches,
                 "config": derived.ready_made.as_ref().map(|config| self.add_config(node, config, scaffold)),
             })));

@@ -201,8 +201,10 @@ impl Mirror {
 }
 
 fn commit_id(text: &str) -> Result<Oid, Problem> {
-    let id = if text.len() == 40 { text.parse().ok() } else { None };
-    id.ok_or_else(|| Problem::new(format!("`{}` is not a full commit id", one_line(text))))
+    match text.parse() {
+        Ok(id) if text.len() == 40 => Ok(id),
+        _ => Err(Problem::new(format!("`{}` is not a full commit id", one_line(text)))),
+    }
 }
 
 fn history(clone: &Repository, head: Oid) -> Result<git2::Revwalk<'_>, git2::Error> {

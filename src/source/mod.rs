@@ -151,9 +151,10 @@ pub fn read_text(path: &Path) -> Result<zeroize::Zeroizing<String>, Problem> {
 /// A file that holds one token, password or URL.
 pub fn read_secret(path: &Path) -> Result<secrecy::SecretString, Problem> {
     let text = read_text(path)?;
-    let is_alone = text.trim().lines().count() == 1;
-    let problem = || Problem::new("must hold the secret alone, on one line").in_file(path.display());
-    is_alone.then(|| text.trim().into()).ok_or_else(problem)
+    if text.trim().lines().count() != 1 {
+        return Err(Problem::new("must hold the secret alone, on one line").in_file(path.display()));
+    }
+    Ok(text.trim().into())
 }
 
 /// Text from a repository or a server, made fit for one line of a log.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::cannot;
 use kedge_base::problem::Problem;
@@ -15,25 +15,30 @@ fn make_folder_of(path: &Path) -> std::io::Result<()> {
 /// All or none, and never over a file that exists.
 pub fn create_files(root: &Path, files: &BTreeMap<String, String>) -> Result<(), Problem> {
     let mut created = Vec::new();
-    let outcome = files.iter().try_for_each(|(name, text)| {
-        let path = root.join(name);
-        let file = make_folder_of(&path).and_then(|()| File::create_new(&path));
-        if file.is_ok() {
-            created.push(path);
+    for (name, text) in files {
+        if let Err(error) = create_file(root.join(name), text, &mut created) {
+            for path in created {
+                let _ = fs::remove_file(path);
+            }
+            return Err(cannot("written", name.as_ref(), error));
         }
-        let written = file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()));
-        written.map_err(|error| cannot("written", name.as_ref(), error))
-    });
-    outcome.inspect_err(|_| {
-        for path in created.iter() {
-            let _ = fs::remove_file(path);
-        }
-    })
+    }
+    Ok(())
+}
+
+/// Adds the file to `created` as soon as it exists, even if writing it then fails.
+fn create_file(path: PathBuf, text: &str, created: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    make_folder_of(&path)?;
+    let mut file = File::create_new(&path)?;
+    created.push(path);
+    file.write_all(text.as_bytes())?;
+    file.sync_all()
 }
 
 /// In one step, so that a failure leaves the old one.
 pub fn replace_file(path: &Path, text: &str) -> Result<(), Problem> {
-    let (path, scratch) = (path.canonicalize().unwrap_or(path.to_owned()), path.with_extension("kedge-new"));
+    let scratch = path.with_extension("kedge-new");
+    let path = path.canonicalize().unwrap_or(path.to_owned());
     make_folder_of(&scratch)
         .and_then(|()| fs::write(&scratch, text))
         .and_then(|()| fs::rename(&scratch, &path))

@@ -74,8 +74,7 @@ fn canonical(body: &[u8]) -> Result<String, String> {
 /// None for an empty value.
 fn write(node: &Node, shape: &Shape) -> Result<Option<Written>, String> {
     let wrong = || format!("line {}: cannot unmarshal {} here", node.line, node.describe());
-    let inline = |inline: String| Written { inline, lines: Vec::new() };
-    let block = |lines: Vec<String>| Written { inline: String::new(), lines };
+
     Ok(match shape {
         _ if node.is_null() => None,
         Shape::Text => Some(node.as_text().ok_or_else(wrong)?).filter(|text| !text.is_empty()).map(write_text),
@@ -84,40 +83,15 @@ fn write(node: &Node, shape: &Shape) -> Result<Option<Written>, String> {
             let number = node.as_scalar().and_then(Scalar::as_int).filter(|n| (0..=i128::from(*most)).contains(n));
             Some(number.ok_or_else(wrong)?).filter(|number| *number != 0).map(|number| inline(number.to_string()))
         }
-        Shape::List(shape) => {
-            let mut lines = Vec::new();
-            for item in node.as_list().ok_or_else(wrong)? {
-                let item = write(item, shape)?.unwrap_or_else(|| write_text(""));
-                let item = Some(item.inline).filter(|inline| !inline.is_empty()).into_iter().chain(item.lines);
-                lines.extend(item.enumerate().map(|(index, line)| indent(if index == 0 { "- " } else { "  " }, &line)));
-            }
-            (!lines.is_empty()).then(|| block(lines))
-        }
+        Shape::List(shape) => write_list(node.as_list().ok_or_else(wrong)?, shape)?,
         Shape::Fields(fields) => {
             let map = node.as_map().ok_or_else(wrong)?;
             if let Some((key, value)) = map.iter().find(|(key, _)| !fields.iter().any(|(name, _)| name == key)) {
                 return Err(format!("line {}: field {key} not found in the schematic", value.line));
             }
-            let values = fields.iter().map(|(name, shape)| map.get(*name).map_or(Ok(None), |node| write(node, shape)));
-            let values = values.collect::<Result<Vec<_>, _>>()?;
-            values.iter().any(Option::is_some).then(|| {
-                let zero = |name| ALWAYS.iter().find(|(key, _)| *key == name).map(|(_, zero)| inline(zero.to_string()));
-                let values = fields.iter().zip(values);
-                block(entries(values.filter_map(|((name, _), value)| Some((*name, value.or_else(|| zero(*name))?)))))
-            })
+            write_fields(node, fields)?
         }
-        Shape::Any => match (node.as_map(), node.as_scalar()) {
-            (Some(map), _) => {
-                let values = map.iter().map(|(key, node)| {
-                    Ok((key.as_str(), write(node, shape)?.unwrap_or_else(|| inline(node.expose_json().to_string()))))
-                });
-                let values: std::collections::BTreeMap<_, _> = values.collect::<Result<_, String>>()?;
-                (!values.is_empty()).then(|| block(entries(values.into_iter())))
-            }
-            (_, Some(scalar)) if scalar.kind() == yaml::Kind::Str => Some(write_text(scalar.text())),
-            (_, Some(_)) => Some(inline(node.expose_json().to_string())),
-            (None, None) => write(node, &Shape::List(&Shape::Any))?,
-        },
+        Shape::Any => write_any(node)?,
     })
 }
 
@@ -152,4 +126,62 @@ fn write_text(text: &str) -> Written {
         (text.to_owned(), Vec::new())
     };
     Written { inline, lines }
+}
+
+fn inline(inline: String) -> Written {
+    Written { inline, lines: Vec::new() }
+}
+
+/// None without any lines.
+fn block(lines: Vec<String>) -> Option<Written> {
+    if lines.is_empty() { None } else { Some(Written { inline: String::new(), lines }) }
+}
+
+fn write_list(items: &[Node], shape: &Shape) -> Result<Option<Written>, String> {
+    let mut lines = Vec::new();
+    for item in items {
+        let mut item = write(item, shape)?.unwrap_or_else(|| write_text(""));
+        if !item.inline.is_empty() {
+            item.lines.insert(0, item.inline);
+        }
+        for (index, line) in item.lines.iter().enumerate() {
+            lines.push(indent(if index == 0 { "- " } else { "  " }, line));
+        }
+    }
+    Ok(block(lines))
+}
+
+fn write_fields(node: &Node, fields: &[(&'static str, Shape)]) -> Result<Option<Written>, String> {
+    let mut values = Vec::new();
+    let mut has_value = false;
+    for (name, shape) in fields {
+        if let Some(field) = node.get(name)
+            && let Some(value) = write(field, shape)?
+        {
+            has_value = true;
+            values.push((*name, value));
+        } else if let Some((_, zero)) = ALWAYS.iter().find(|(key, _)| key == name) {
+            values.push((*name, inline(zero.to_string())));
+        }
+    }
+    if !has_value {
+        return Ok(None);
+    }
+    Ok(block(entries(values.into_iter())))
+}
+
+fn write_any(node: &Node) -> Result<Option<Written>, String> {
+    if let Some(map) = node.as_map() {
+        let mut values = std::collections::BTreeMap::new();
+        for (key, node) in map {
+            let value = write(node, &Shape::Any)?.unwrap_or_else(|| inline(node.expose_json().to_string()));
+            values.insert(key.as_str(), value);
+        }
+        return Ok(block(entries(values.into_iter())));
+    }
+    match node.as_scalar() {
+        Some(scalar) if scalar.kind() == yaml::Kind::Str => Ok(Some(write_text(scalar.text()))),
+        Some(_) => Ok(Some(inline(node.expose_json().to_string()))),
+        None => write(node, &Shape::List(&Shape::Any)),
+    }
 }

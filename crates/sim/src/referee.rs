@@ -141,7 +141,10 @@ impl Guests {
     /// Just before a caller stops a node's etcd. With one or two voters, any stop costs the quorum.
     pub(super) fn judge_quorum(&mut self, disk: DiskId) {
         let machine = &self.machines[&disk];
-        let Some((etcd_cluster, member)) = self.membership(machine).filter(|_| !machine.is_leaving()) else { return };
+        if machine.is_leaving() {
+            return;
+        }
+        let Some((etcd_cluster, member)) = self.membership(machine) else { return };
         let stays = |voter: &&Member| {
             let holder = self.machines.values().find(|other| other.member_id() == Some(voter.id));
             holder.is_some_and(|holder| voter.active && !holder.is_leaving() || !self.is_known_down(holder, machine))

@@ -80,7 +80,10 @@ fn disk(disk: &Properties, usual_storage: Option<&str>) -> Value {
         "cache": disk.get("cache").filter(|cache| *cache != "none"),
         "aio": disk.get("aio"),
     }));
-    keys.get("size").filter(|_| keys.len() == 1).cloned().unwrap_or(keys.into())
+    match keys.get("size") {
+        Some(size) if keys.len() == 1 => size.clone(),
+        _ => keys.into(),
+    }
 }
 
 pub fn nic(nic: &Properties) -> Keys {
@@ -98,7 +101,7 @@ pub fn nic(nic: &Properties) -> Keys {
 fn pci(device: &Properties, is_q35: bool) -> Option<Keys> {
     Some(keys(json!({
         "mapping": device.get("mapping")?,
-        "pcie": boolean(device.get("pcie"), false).filter(|_| is_q35),
+        "pcie": if is_q35 { boolean(device.get("pcie"), false) } else { None },
         "rombar": boolean(device.get("rombar"), true),
         "primaryGpu": boolean(device.get("x-vga"), false),
         "mdev": device.get("mdev"),

@@ -39,8 +39,10 @@ pub fn of(
             Err(why) => {
                 notes.push(Problem::new(format!("the HA rule {} is left out, and stays as it is: {why}", live.name)))
             }
-            Ok((entry, is_kept)) => {
-                misplaced.extend(members.into_iter().filter(|_| !is_kept));
+            Ok((entry, is_satisfied)) => {
+                if !is_satisfied {
+                    misplaced.extend(members);
+                }
                 let key = label(&live.name).ok().filter(|key| !rules.contains_key(key));
                 let mut rule = keys(json!({"name": live.name}));
                 rule.extend(keys(entry));

@@ -95,7 +95,10 @@ pub fn describe(
 
 /// The subnet and gateway, if cloud-init gives the node the address that it has.
 fn addressing(node: &NodeDraft, vm: &LiveVm) -> Option<(Ipv4Net, Ipv4Addr)> {
-    let config = vm.active.get("ipconfig0").filter(|_| node.is_nocloud)?;
+    if !node.is_nocloud {
+        return None;
+    }
+    let config = vm.active.get("ipconfig0")?;
     let ip: Ipv4Net = config.get("ip")?.parse().ok()?;
     let gateway: Ipv4Addr = config.get("gw")?.parse().ok()?;
     (ip.addr() == node.address && ip.contains(&gateway)).then_some((ip.trunc(), gateway))
@@ -121,14 +124,16 @@ fn factor_out(all: &mut [Keys], may_share: impl Fn(&str) -> bool) -> Keys {
     shared
 }
 
-fn notes_on(node: &str, vm: &LiveVm) -> impl Iterator<Item = Problem> {
+fn notes_on(node: &str, vm: &LiveVm) -> Vec<Problem> {
+    let mut notes = Vec::new();
     let disks = hardware::undeclared_disks(vm);
+    if !disks.is_empty() {
+        notes.push(Problem::new(format!("{} of {node} is left out, and stays as it is", disks.join(", "))));
+    }
     let pending = Vec::from_iter(vm.pending.keys().map(String::as_str));
-    let left = (!disks.is_empty())
-        .then(|| Problem::new(format!("{} of {node} is left out, and stays as it is", disks.join(", "))));
-    let pending = (!pending.is_empty()).then(|| {
+    if !pending.is_empty() {
         let note = Problem::new(format!("the VM of {node} has pending changes to {}", pending.join(", ")));
-        note.hint("the draft has what runs now; put them into it, or kedge reverts those that it manages")
-    });
-    left.into_iter().chain(pending)
+        notes.push(note.hint("the draft has what runs now; put them into it, or kedge reverts those that it manages"));
+    }
+    notes
 }

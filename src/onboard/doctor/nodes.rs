@@ -35,11 +35,11 @@ pub async fn check(
     }
     for (node, guest) in cluster.nodes.iter().filter_map(|node| Some((node, node.vm.as_ref()?))) {
         let template = if let VmSource::Template(template) = guest.source { Some(template) } else { None };
-        let model = view.and_then(|view| view.get(&guest.vmid).or_else(|| view.get(&template?)));
-        if let Some((verdict, problem)) = model.and_then(|vm| check_ownership(cluster, node, guest, vm)) {
+        let vm_or_template = view.and_then(|view| view.get(&guest.vmid).or_else(|| view.get(&template?)));
+        if let Some((verdict, problem)) = vm_or_template.and_then(|vm| check_ownership(cluster, node, guest, vm)) {
             checks.add(&subject, verdict, problem);
         }
-        let errors = [metal_image(guest, model), install_disk(node, model)];
+        let errors = [metal_image(guest, vm_or_template), install_disk(node, vm_or_template)];
         for problem in errors.into_iter().flatten() {
             checks.add(&subject, Verdict::Error, problem);
         }
@@ -53,19 +53,12 @@ pub async fn check(
 
     let clients = ClusterClients::new(connector, clock, &cluster.bundle);
     let subject = format!("route to {}", cluster.name);
-    let reach = |node| {
-        let node: &NodeSpec = node;
-        let live = node.vm.as_ref().map(|guest| view.map(|view| view.get(&guest.vmid)));
-        let expected = match live {
-            None => Expected::Answer,
-            Some(Some(Some(vm))) if vm.running => Expected::Answer,
-            Some(Some(_)) => Expected::Silence,
-            Some(None) => Expected::Unknown,
-        };
-        let clients = &clients;
-        async move { reach(clients, node, node.ip?, expected).await.transpose() }
-    };
-    let reads = futures::stream::iter(Vec::from_iter(cluster.nodes.iter().map(reach))).buffered(NODES_AT_ONCE);
+    let clients = &clients;
+    let reads = cluster
+        .nodes
+        .iter()
+        .map(|node| async move { reach(clients, node, node.ip?, expected(node, view)).await.transpose() });
+    let reads = futures::stream::iter(Vec::from_iter(reads)).buffered(NODES_AT_ONCE);
     let answers: Vec<_> = reads.collect::<Vec<_>>().await.into_iter().flatten().collect();
     let if_none = match answers.len() {
         0 => "exists, and no node runs yet to try it on".to_owned(),
@@ -79,6 +72,15 @@ enum Expected {
     Answer,
     Silence,
     Unknown,
+}
+
+fn expected(node: &NodeSpec, view: Option<&View>) -> Expected {
+    let Some(guest) = &node.vm else { return Expected::Answer };
+    let Some(view) = view else { return Expected::Unknown };
+    match view.get(&guest.vmid) {
+        Some(vm) if vm.running => Expected::Answer,
+        _ => Expected::Silence,
+    }
 }
 
 /// None if there is a route, and nothing at its end yet.
@@ -146,9 +148,9 @@ fn check_ownership(cluster: &Cluster, node: &NodeSpec, guest: &VmSpec, vm: &Live
 }
 
 /// Before a node has booted, only the image's name tells.
-fn metal_image(guest: &VmSpec, model: Option<&LiveVm>) -> Option<Problem> {
-    let drives = model.iter().flat_map(|vm| vm.active.values()).filter(|it| it.get("media") == Some("cdrom"));
-    let template = model.filter(|vm| vm.vmid != guest.vmid).and_then(|vm| vm.value("name"));
+fn metal_image(guest: &VmSpec, vm_or_template: Option<&LiveVm>) -> Option<Problem> {
+    let drives = vm_or_template.iter().flat_map(|vm| vm.active.values()).filter(|it| it.get("media") == Some("cdrom"));
+    let template = vm_or_template.filter(|vm| vm.vmid != guest.vmid).and_then(|vm| vm.value("name"));
     let iso = if let VmSource::Volume(volume) = &guest.source { Some(volume.as_str()) } else { None };
     let mut names = drives.filter_map(|drive| drive.get("")).chain(template).chain(iso);
     let name = names.find(|name| name.split(|c: char| !c.is_alphanumeric()).any(|word| word == "metal"))?;
@@ -156,11 +158,13 @@ fn metal_image(guest: &VmSpec, model: Option<&LiveVm>) -> Option<Problem> {
     guest.settings.contains_key("ipconfig0").then(|| problem.hint(USE_NOCLOUD))
 }
 
-fn install_disk(node: &NodeSpec, model: Option<&LiveVm>) -> Option<Problem> {
-    let slot = match model.map(LiveVm::boot_disk) {
+fn install_disk(node: &NodeSpec, vm_or_template: Option<&LiveVm>) -> Option<Problem> {
+    let slot = match vm_or_template.map(LiveVm::boot_disk) {
         None => "scsi0",
         Some(Some((slot, _))) => slot,
-        Some(None) => return Some(Problem::new(format!("VM {} has no disk to install Talos to", model?.vmid))),
+        Some(None) => {
+            return Some(Problem::new(format!("VM {} has no disk to install Talos to", vm_or_template?.vmid)));
+        }
     };
     let disk = node.config.install_disk()?;
     let prefix = if family(slot) == "virtio" { "/dev/vd" } else { "/dev/sd" };

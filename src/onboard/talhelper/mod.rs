@@ -35,30 +35,17 @@ pub fn draft(
     let place = talconfig.display().to_string();
     let shapes::Findings { unknown, invalid } = shapes::check(&mut file);
     refuse(invalid.into_iter().map(|problem| problem.in_file(&place)))?;
-    let required = |key: &str| {
-        let missing = || Problem::new(format!("`{key}` is missing, and kedge does not guess it")).in_file(&place);
-        file.get(key).and_then(Node::as_text).ok_or_else(missing)
+    let talos = required_version(&file, "talosVersion", &place)?;
+    let kubernetes = required_version(&file, "kubernetesVersion", &place)?;
+    let name = match name {
+        Some(name) => label(name)?,
+        None => label(required(&file, "clusterName", &place)?)?,
     };
-    let version = |key: &str| {
-        let wrong = |why| Problem::new(format!("{key}: {why}")).in_file(&place).at_line(file.line_of(&[key]));
-        required(key)?.parse::<Version>().map_err(wrong)
-    };
-    let talos = version("talosVersion")?;
-    let kubernetes = version("kubernetesVersion")?;
-    let name = label(name.map_or_else(|| required("clusterName"), Ok)?)?;
-    let bundle =
-        bundle.map_or_else(|| folder.bundle(), |bundle| Ok(Some(bundle)))?.unwrap_or_else(|| {
-            scaffold.placeholder = Some(bundle_path(&name));
-            let note = Problem::new("not carried over: the secrets, since no talsecret lies beside the talconfig");
-            scaffold.notes.push(note.hint(format!(
-                "put them at {}; for a new cluster, run `kedge secret talos {name}`",
-                bundle_path(&name)
-            )));
-            Bundle::generate(now, ServiceAccountKey::P256)
-        });
+    let found = if bundle.is_some() { bundle } else { folder.bundle()? };
+    let bundle = found.unwrap_or_else(|| placeholder_bundle(&name, now, &mut scaffold));
     let common = Inputs {
-        cluster_name: required("clusterName")?.into(),
-        endpoint: required("endpoint")?.into(),
+        cluster_name: required(&file, "clusterName", &place)?.into(),
+        endpoint: required(&file, "endpoint", &place)?.into(),
         vip: None,
         contract: talos.minor().clamp(OLDEST_KNOWN, NEWEST_KNOWN),
         talos: talos.clone(),
@@ -101,6 +88,27 @@ pub fn draft(
     };
     discovered.draft(tree, &mut scaffold)?;
     Ok(scaffold)
+}
+
+fn required<'a>(file: &'a Node, key: &str, place: &str) -> Result<&'a str, Problem> {
+    let text = file.get(key).and_then(Node::as_text);
+    text.ok_or_else(|| Problem::new(format!("`{key}` is missing, and kedge does not guess it")).in_file(place))
+}
+
+fn required_version(file: &Node, key: &str, place: &str) -> Result<Version, Problem> {
+    let version = required(file, key, place)?.parse::<Version>();
+    version.map_err(|why| Problem::new(format!("{key}: {why}")).in_file(place).at_line(file.line_of(&[key])))
+}
+
+/// A bundle that lets the draft be checked, and is never written.
+fn placeholder_bundle(cluster: &str, now: Time, scaffold: &mut Scaffold) -> Bundle {
+    let path = bundle_path(cluster);
+    let note = Problem::new("not carried over: the secrets, since no talsecret lies beside the talconfig");
+    scaffold
+        .notes
+        .push(note.hint(format!("put them at {path}; for a new cluster, run `kedge secret talos {cluster}`")));
+    scaffold.placeholder = Some(path);
+    Bundle::generate(now, ServiceAccountKey::P256)
 }
 
 /// What several nodes share is said once.

@@ -66,7 +66,12 @@ impl Findings {
             Shape::Text | Shape::List | Shape::Map => return,
             Shape::Flag => return self.decode(key, &Type::Bool, node),
             Shape::Interfaces => return self.decode(key, &Type::List(Box::new(Type::Record("v1alpha1.Device"))), node),
-            Shape::Nodes => return node.items_mut().for_each(|node| self.value(key, Shape::Of(NODE), node)),
+            Shape::Nodes => {
+                for node in node.items_mut() {
+                    self.value(key, Shape::Of(NODE), node);
+                }
+                return;
+            }
             Shape::Of(table) => return self.entries(table, node),
         };
         self.invalid.push(Problem::new(format!("{key}: expected {expected}, found {found}")).at_line(line));

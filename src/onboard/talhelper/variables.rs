@@ -73,7 +73,9 @@ impl Variables {
             let known = self.values.get(name).cloned().or_else(|| Some((std::env::var(name).ok()?, true)));
             match (known.filter(|(value, _)| !value.is_empty()), found.get(3)) {
                 (Some((value, is_secret)), _) => {
-                    self.keep_secret(Some(&*value).filter(|_| is_secret));
+                    if is_secret {
+                        self.keep_secret(Some(&value));
+                    }
                     value
                 }
                 (None, Some(default)) => default.as_str().into(),

@@ -4,7 +4,8 @@ use std::io::Read;
 
 use kedge_base::yaml::{self, Flavor, Kind, Scalar};
 use kedge_sys::clock::Clock;
-use rand::prelude::*;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
 use serde_json::{Value, json};
 
 use super::sops_documents::{Generator, RULES};

@@ -1,6 +1,8 @@
 //! Seeded plain files for the differential test, written as people write them.
 
-use rand::prelude::*;
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 
 const KEYS: [&str; 20] = [
     "token",

@@ -1,4 +1,4 @@
-//! `kedge run`, and the commands that steer it.
+//! `kedge run`, and the commands that control it.
 
 use serde_json::{Value, json};
 

@@ -78,7 +78,7 @@ fn a_burst_of_webhooks_is_merged_while_a_fetch_is_under_way() {
 }
 
 #[test]
-fn readiness_takes_a_commit_and_nothing_steers_over_http() {
+fn readiness_takes_a_commit_and_nothing_is_controlled_over_http() {
     let site = Site::of(1);
     site.change("kedge.yaml", "site:", "sight:");
     site.commit();

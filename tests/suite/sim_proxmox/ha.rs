@@ -44,7 +44,7 @@ async fn a_reboot_under_ha_happens_once_and_applies_what_is_pending() {
     for round in 1..=10 {
         rig.set(101, &[("cores", &(round + 1).to_string())]).await.data();
         assert_eq!(rig.run("POST", 101, "status/reboot", &[]).await, "OK");
-        // Each round meets the manager's beat at another second.
+        // Each round meets the manager's interval at another second.
         pass(56).await;
         assert_eq!((rig.sim.stats().reboots["vm101"], rig.guest(101).hardware.cores), (round.into(), round + 1));
     }

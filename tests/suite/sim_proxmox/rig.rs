@@ -52,7 +52,7 @@ impl Rig {
         Self::with(Settings::default())
     }
 
-    /// Starts on the beat of the ten-second rounds.
+    /// Starts just as a ten-second round does.
     pub fn with(settings: Settings) -> Self {
         let clock = Clock::starting_at(Time::from_timestamp(1_800_000_000, 0).unwrap());
         Self { sim: Simulator::new(Settings { pace: Pace::Real, ..settings }, clock), clock }

@@ -109,7 +109,10 @@ impl Timeline {
     }
 
     fn ticks(&self, wait: Wait) -> i64 {
-        self.boot.filter(|_| wait == Wait::Kernel).map_or(wait.ticks(), |boot| boot.as_millis() as i64 / self.tick_ms)
+        match self.boot {
+            Some(boot) if wait == Wait::Kernel => boot.as_millis() as i64 / self.tick_ms,
+            _ => wait.ticks(),
+        }
     }
 
     /// As `elapsed`, for a timeout that upstream fixes and no slowdown changes.

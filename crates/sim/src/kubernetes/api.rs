@@ -131,12 +131,12 @@ impl Guests {
         let (cluster, etcd_cluster) =
             etcd_cluster.ok_or_else(|| Failure::new(500, "", "etcdserver: request timed out"))?;
         if request.method == Method::GET {
-            let stale = self
-                .faults
-                .stale_stores
-                .get(&etcd_cluster.id)
-                .filter(|_| Faults::consume_one(&mut self.faults.stale_reads));
-            return read(stale.unwrap_or(&etcd_cluster.store), request);
+            if let Some(stale) = self.faults.stale_stores.get(&etcd_cluster.id)
+                && Faults::consume_one(&mut self.faults.stale_reads)
+            {
+                return read(stale, request);
+            }
+            return read(&etcd_cluster.store, request);
         }
         let target = Target::of(&etcd_cluster.store, &request.path)?;
         if !request.writes() {

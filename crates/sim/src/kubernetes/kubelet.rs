@@ -112,7 +112,7 @@ impl<'a> Kubelet<'a> {
         if self.boot.is_control_plane() {
             node["metadata"]["labels"][CONTROL_PLANE] = json!("");
         }
-        if self.config.repels_workloads {
+        if self.config.has_control_plane_taint {
             node["spec"]["taints"] = json!([{"key": CONTROL_PLANE, "effect": "NoSchedule"}]);
         }
         node

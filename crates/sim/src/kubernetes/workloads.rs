@@ -77,12 +77,9 @@ fn node_for(store: &Store, pod: &Object) -> Option<String> {
     if let Some(pinned) = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str() {
         return store.node(pinned).map(|node| node.name.clone());
     }
-    let siblings = || store.all(PODS).filter(|other| other.parsed.controller_name == pod.parsed.controller_name);
-    let load = |node: &Object| siblings().filter(|other| other.parsed.node == node.name).count();
-    let selector = || pod.json["spec"]["nodeSelector"].as_object().into_iter().flatten();
-    let is_selected = |node: &Object| selector().all(|(key, value)| node.json["metadata"]["labels"][key] == *value);
-    let nodes = store.all(NODES).filter(|node| takes_pods(node) && is_selected(node));
-    nodes.min_by_key(|node| (load(node), node.parsed.taints.len())).map(|node| node.name.clone())
+    let selector = &pod.json["spec"]["nodeSelector"];
+    let nodes = store.all(NODES).filter(|node| takes_pods(node) && is_selected(node, selector));
+    nodes.min_by_key(|node| (siblings_on(store, pod, node), node.parsed.taints.len())).map(|node| node.name.clone())
 }
 
 /// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets know its size.
@@ -201,4 +198,14 @@ fn publish(store: &mut Store, resource: &str, workload: &Object, counts: &[(&str
         status["observedGeneration"] = generation.clone();
         store.amend(resource, &workload.namespace, &workload.name, &json!({"status": status}));
     }
+}
+
+fn is_selected(node: &Object, selector: &Value) -> bool {
+    selector.as_object().into_iter().flatten().all(|(key, value)| node.json["metadata"]["labels"][key] == *value)
+}
+
+/// How many pods of the same controller as `pod` a node has.
+fn siblings_on(store: &Store, pod: &Object, node: &Object) -> usize {
+    let siblings = store.all(PODS).filter(|other| other.parsed.controller_name == pod.parsed.controller_name);
+    siblings.filter(|other| other.parsed.node == node.name).count()
 }

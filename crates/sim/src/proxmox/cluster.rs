@@ -87,16 +87,25 @@ impl Proxmox {
         let usable = self.may(call.caller, "/sdn", "SDN.Use") || self.may(call.caller, "/sdn", "SDN.Audit");
         let row = |name: &str, kind: &str| json!({"iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual", "families": ["inet"]});
         let wanted = |kinds: &[&str]| call.get("type").is_none_or(|kind| kinds.contains(&kind));
-        let visible = self.bridges(call.host()).into_iter().filter(|_| usable);
-        let (bridges, vnets): (Vec<_>, Vec<_>) = visible.partition(|name| self.zone_of(name) == "localnetwork");
-        let bridges = bridges.iter().filter(|_| wanted(&["bridge", "any_bridge", "any_local_bridge", "include_sdn"]));
-        let has_vnets = matches!(call.get("type"), Some("any_bridge" | "include_sdn"));
-        let vnets = vnets.iter().filter(|_| has_vnets).map(|name| row(name, "vnet"));
-        let port = wanted(&["eth", "include_sdn"]).then(|| row("eno1", "eth"));
-        let rows = bridges.map(|name| row(name, "bridge")).chain(vnets).chain(port).collect::<Value>();
-        let changes =
-            self.sdn.edited_hosts.contains(call.host()).then(|| json!({"changes": "@@ -9 +9,2 @@\n+\tmtu 9000\n"}));
-        Ok(merged(json!({"data": rows}), changes.unwrap_or_default()))
+        let mut rows = Vec::new();
+        if usable {
+            let (bridges, vnets): (Vec<_>, Vec<_>) =
+                self.bridges(call.host()).into_iter().partition(|name| self.zone_of(name) == "localnetwork");
+            if wanted(&["bridge", "any_bridge", "any_local_bridge", "include_sdn"]) {
+                rows.extend(bridges.iter().map(|name| row(name, "bridge")));
+            }
+            if matches!(call.get("type"), Some("any_bridge" | "include_sdn")) {
+                rows.extend(vnets.iter().map(|name| row(name, "vnet")));
+            }
+        }
+        if wanted(&["eth", "include_sdn"]) {
+            rows.push(row("eno1", "eth"));
+        }
+        let mut reply = json!({"data": rows});
+        if self.sdn.edited_hosts.contains(call.host()) {
+            reply["changes"] = json!("@@ -9 +9,2 @@\n+\tmtu 9000\n");
+        }
+        Ok(reply)
     }
 
     /// In a partition each host sees only itself.

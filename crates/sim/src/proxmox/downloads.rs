@@ -43,7 +43,10 @@ impl Web {
         let (stem, _) =
             name.split_once('.').filter(|(_, extension)| ["qcow2", "raw", "iso", "raw.xz"].contains(extension))?;
         let suffix = stem.strip_prefix("nocloud-amd64").filter(|suffix| ["", "-secureboot"].contains(suffix))?;
-        let version = version.strip_prefix('v')?.parse().ok().filter(|_| self.schematics.contains_key(id))?;
+        if !self.schematics.contains_key(id) {
+            return None;
+        }
+        let version = version.strip_prefix('v')?.parse().ok()?;
         let image = Image { version, schematic: Some(id.to_owned()), has_secure_boot: !suffix.is_empty() };
         Some(File { size: TALOS_IMAGE_SIZE, image: Some(image), bytes: path.to_owned() })
     }

@@ -42,7 +42,7 @@ impl Faults {
     }
 
     pub fn stale_view(&mut self) -> Option<Arc<Proxmox>> {
-        self.stale_state.clone().filter(|_| consume_one(&mut self.stale_reads))
+        if self.stale_state.is_some() && consume_one(&mut self.stale_reads) { self.stale_state.clone() } else { None }
     }
 }
 
@@ -53,9 +53,15 @@ impl Proxmox {
         match fault {
             Fault::HostDown { host } => self.cut_power(self.known_host(host)?),
             Fault::HostUp { host } => self.boot_host(self.known_host(host)?),
-            Fault::HostMaintenance { host } => _ = self.faults.in_maintenance.insert(self.known_host(host)?.into()),
-            Fault::HostNetworkEdited { host } => _ = self.sdn.edited_hosts.insert(self.known_host(host)?.into()),
-            Fault::NetworkReloadFails { host } => _ = self.faults.failing_reloads.insert(self.known_host(host)?.into()),
+            Fault::HostMaintenance { host } => {
+                self.faults.in_maintenance.insert(self.known_host(host)?.into());
+            }
+            Fault::HostNetworkEdited { host } => {
+                self.sdn.edited_hosts.insert(self.known_host(host)?.into());
+            }
+            Fault::NetworkReloadFails { host } => {
+                self.faults.failing_reloads.insert(self.known_host(host)?.into());
+            }
             Fault::LeasesLost => self.leases.clear(),
             Fault::QuorumLost => self.faults.partitioned = true,
             Fault::QuorumBack => self.faults.partitioned = false,
@@ -81,7 +87,9 @@ impl Proxmox {
                 }
                 self.faults.revoked.insert(privilege.clone());
             }
-            Fault::HideVm { vmid } => _ = self.faults.hidden.insert(*vmid),
+            Fault::HideVm { vmid } => {
+                self.faults.hidden.insert(*vmid);
+            }
             Fault::ApiUnreachable { host: only } => {
                 let only = only.as_deref().map(|host| self.known_host(host)).transpose()?;
                 for (name, host) in self.hosts.iter_mut().filter(|(name, _)| only.is_none_or(|only| only == *name)) {

@@ -37,7 +37,10 @@ pub fn parse_size(text: &str) -> Option<u64> {
     let with_unit = UNITS.iter().find_map(|(letter, unit)| Some((text.strip_suffix(*letter)?, *unit)));
     let (number, unit) = with_unit.unwrap_or((text, 1));
     let is_plain = number.split('.').all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()));
-    number.parse::<f64>().ok().filter(|_| is_plain).map(|number| (number * unit as f64) as u64)
+    if !is_plain {
+        return None;
+    }
+    number.parse::<f64>().ok().map(|number| (number * unit as f64) as u64)
 }
 
 /// In the largest unit that is exact.

@@ -87,7 +87,10 @@ impl Proxmox {
 
     pub(super) fn storage_for_images(&self, name: &str) -> Result<Arc<Storage>, String> {
         let storage = self.storage(name)?;
-        storage.holds("images").then_some(storage).ok_or_else(|| format!("storage '{name}' does not support vm images"))
+        if !storage.holds("images") {
+            return Err(format!("storage '{name}' does not support vm images"));
+        }
+        Ok(storage)
     }
 
     pub fn volume_states(&self) -> BTreeMap<String, VolumeState> {
@@ -114,8 +117,10 @@ impl Proxmox {
                 let number =
                     (0..u32::MAX).find(|number| !taken(&format!("-{owner}-disk-{number}"))).unwrap_or_default();
                 // Only RBD names the base in a linked clone's id.
-                let parent = base.as_deref().filter(|_| storage.shared).and_then(|base| base.strip_prefix(&prefix));
-                let parent = parent.map(|parent| format!("{parent}/")).unwrap_or_default();
+                let parent = match base.as_deref().and_then(|base| base.strip_prefix(&prefix)) {
+                    Some(parent) if storage.shared => format!("{parent}/"),
+                    _ => String::new(),
+                };
                 (format!("{parent}vm-{owner}-disk-{number}"), size, image, base)
             }
         };

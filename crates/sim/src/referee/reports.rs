@@ -21,7 +21,7 @@ const TELLING: usize = 12;
 const KEPT_BEFORE_CHANGES: TimeDelta = TimeDelta::days(14);
 
 impl Guests {
-    /// kedge has called a cluster in sync, after a pass that began at `looked`. `talos` is the version that Git wants.
+    /// kedge has called a cluster in sync, after a pass that began at `pass_started`. `talos` is the version that Git wants.
     pub fn judge_in_sync(&mut self, cluster: &str, pass_started: Time, talos: Option<&Version>) {
         let noticed = pass_started - self.timeline.notice();
         let members = self.machines.values().filter(|machine| {

@@ -161,7 +161,10 @@ impl Boot {
     fn run_static_pods(&mut self, timeline: &mut Timeline) {
         let kubelet = self.kubelet_is_healthy();
         let etcd = self.etcd_is_healthy();
-        let Some(config) = self.config.as_ref().filter(|_| kubelet && self.is_control_plane()) else { return };
+        if !kubelet || !self.is_control_plane() {
+            return;
+        }
+        let Some(config) = &self.config else { return };
         for ((index, pod), wanted) in (0..).zip(&mut self.static_pods).zip(&config.control_plane) {
             let wanted = if self.etcd != EtcdService::Left { wanted.as_ref() } else { None };
             match (&mut pod.running, wanted) {

@@ -136,7 +136,7 @@ impl Cluster {
                 if boot.config.as_ref().is_some_and(|config| config.bootstraps_itself)
                     && timeline.elapsed(serial, Wait::Controller) =>
             {
-                boot.etcd = EtcdService::Founding { recover: false, check_hash: false };
+                boot.etcd = EtcdService::Bootstrapping { recover: false, check_hash: false };
             }
             (EtcdService::Waiting, None, Some(address)) => {
                 if let Some(etcd_cluster) =
@@ -149,7 +149,7 @@ impl Cluster {
                     boot.etcd = started;
                 }
             }
-            (EtcdService::Founding { recover, check_hash }, None, Some(address))
+            (EtcdService::Bootstrapping { recover, check_hash }, None, Some(address))
                 if timeline.elapsed(serial, Wait::EtcdStart) =>
             {
                 let data = if recover {
@@ -201,7 +201,8 @@ impl Cluster {
     }
 
     fn create_manifests(&mut self, node: &mut Machine, timeline: &mut Timeline) {
-        let (Some(boot), Some(data)) = (&node.boot, node.disk.etcd) else { return };
+        let Some(boot) = &node.boot else { return };
+        let Some(data) = node.disk.etcd else { return };
         let Some(config) = boot.config.clone().filter(|config| boot.manifests_created != Some(config.fingerprint))
         else {
             return;
@@ -258,10 +259,10 @@ fn sign_workers(nodes: &mut [&mut Machine], timeline: &mut Timeline) {
         return;
     };
     for node in nodes {
-        if node.online().is_some_and(|boot| boot.signer.is_none() && timeline.elapsed(boot.serial, Wait::Certificate)) {
-            if let Some(boot) = &mut node.boot {
-                boot.signer = Some(signer.clone());
-            }
+        if node.online().is_some_and(|boot| boot.signer.is_none() && timeline.elapsed(boot.serial, Wait::Certificate))
+            && let Some(boot) = &mut node.boot
+        {
+            boot.signer = Some(signer.clone());
         }
     }
 }

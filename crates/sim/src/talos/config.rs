@@ -68,7 +68,7 @@ pub struct Config {
     pub control_plane: [Option<Component>; 3],
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-    pub repels_workloads: bool,
+    pub has_control_plane_taint: bool,
     /// As YAML.
     pub read_at_boot: String,
     /// The part of the config in which a change makes Talos, up to 1.13, demand a reboot.
@@ -213,7 +213,7 @@ impl Config {
         let hostname = text_of("HostnameConfig", "/hostname", "/machine/network/hostname");
         let vips = documents.of_kind("Layer2VIPConfig").map(|vip| &vip["name"]).chain(documents.interface_vips());
         let vip = vips.into_iter().find_map(|vip| vip.as_str()?.parse().ok());
-        let repels_workloads = match documents.of_kind("KubeNodeConfig").next() {
+        let has_control_plane_taint = match documents.of_kind("KubeNodeConfig").next() {
             Some(node) => node["taints"].get("node-role.kubernetes.io/control-plane").is_some(),
             None => role == Role::ControlPlane && documents.legacy["cluster"]["allowSchedulingOnControlPlanes"] != true,
         };
@@ -239,7 +239,7 @@ impl Config {
             ],
             labels: texts_of("/labels", "/machine/nodeLabels"),
             annotations: texts_of("/annotations", "/machine/nodeAnnotations"),
-            repels_workloads,
+            has_control_plane_taint,
             read_at_boot: documents.read_at_boot(),
             demands_reboot: documents.demands_reboot(),
             quoted: OnceLock::new(),

@@ -126,7 +126,7 @@ pub struct InjectedFailures {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EtcdService {
     Waiting,
-    Founding {
+    Bootstrapping {
         recover: bool,
         check_hash: bool,
     },

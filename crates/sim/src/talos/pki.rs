@@ -69,12 +69,13 @@ impl Authority {
     }
 
     fn check_signature(&self, certificate: &str) -> Result<Client, Failure> {
-        let (der, ca_der) = (der(certificate)?, der(&self.pem)?);
-        let (_, parsed) = x509_parser::parse_x509_certificate(&der)?;
+        let leaf_der = der(certificate)?;
+        let ca_der = der(&self.pem)?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(&leaf_der)?;
         let (_, ca) = x509_parser::parse_x509_certificate(&ca_der)?;
         let from = parsed.validity().not_before.timestamp();
         let when_new = UnixTime::since_unix_epoch(Duration::from_secs(from.try_into()?));
-        self.verifier()?.build()?.verify_client_cert(&der, &[], when_new)?;
+        self.verifier()?.build()?.verify_client_cert(&leaf_der, &[], when_new)?;
         let only_client_auth = parsed.extended_key_usage()?.is_some_and(|usage| {
             let usage = usage.value;
             let others = [usage.any, usage.server_auth, usage.code_signing, usage.email_protection, usage.ocsp_signing];

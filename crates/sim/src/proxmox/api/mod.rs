@@ -70,7 +70,7 @@ impl Proxmox {
         }
         // A host knows its own tasks first hand.
         let may_be_stale = caller == Caller::Token && !route.path.starts_with("/nodes/{node}/tasks");
-        let stale = may_be_stale.then(|| self.faults.stale_view()).flatten();
+        let stale = if may_be_stale { self.faults.stale_view() } else { None };
         let shuffle_seed = self.seed ^ self.calls.reads;
         stale.as_deref().unwrap_or(self).read(route.handler, &call, shuffle_seed)
     }

@@ -1,6 +1,9 @@
 //! Every route, with its parameters and the privilege that it needs. Handlers check further privileges.
 
-use super::formats::*;
+use super::formats::{
+    BRIDGE_ID, CONFIG_ID, DNS_NAME, HA_NODE, HA_RESOURCE, HA_RESOURCE_OR_VMID, IP, NEW_SIZE, NODE, SDN_ID, STORAGE_ID,
+    VMID,
+};
 use super::schema::Kind::{Boolean, Format, Integer, ListOf, OneOf, Text};
 use super::schema::{ANY_TEXT, NATURAL, POSITIVE, Parameter, new_in_9, optional, required};
 use super::vm_options::OPTIONS;

@@ -1,6 +1,9 @@
 //! The keys of a VM's config. Those that change nothing in the simulator are mostly taken as any text.
 
-use super::formats::*;
+use super::formats::{
+    ADDRESS, BRIDGE_ID, CONFIG_ID, DNS_NAME, IPV4, IPV4_CONFIG, IPV6, IPV6_CONFIG, MAC, SIZE, TAG, URL_ENCODED, UUID,
+    VOLUME,
+};
 use super::schema::Kind::{Boolean, Format, Integer, ListOf, Number, OneOf, Properties, Text};
 use super::schema::{self, ANY_TEXT, NATURAL, POSITIVE, Parameter, find, new_in_9, numbered, optional, required};
 use crate::Pve;

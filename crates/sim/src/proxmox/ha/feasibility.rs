@@ -23,7 +23,7 @@ pub fn violations<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> B
     let pinned = with("");
     let pins_of = |rule: &Rule| pinned.iter().copied().filter(|pin| !pin.members.is_disjoint(&rule.members)).collect();
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let mut object = |rule: &Rule<'a>, others: &[&Rule<'a>], reason| {
+    let mut reject = |rule: &Rule<'a>, others: &[&Rule<'a>], reason| {
         for rule in others.iter().copied().chain([rule]) {
             let reasons = found.entry(rule.name).or_default();
             if !reasons.contains(&reason) {
@@ -33,36 +33,36 @@ pub fn violations<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> B
     };
     for rule in together.iter().chain(&apart) {
         if rule.members.len() < 2 {
-            object(rule, &[], "rule is ineffective as there are less than two resources");
+            reject(rule, &[], "rule is ineffective as there are less than two resources");
         }
         let mut ranked: Vec<&Rule> = pins_of(rule);
         ranked.retain(|pin| BTreeSet::from_iter(priorities(pin.section).into_values()).len() > 1);
         if !ranked.is_empty() {
-            object(rule, &ranked, "resources are in node affinity rules with multiple priorities");
+            reject(rule, &ranked, "resources are in node affinity rules with multiple priorities");
         }
     }
     for rule in &apart {
         if rule.members.len() > hosts.len() {
-            object(rule, &[], "rule defines more resources than available nodes");
+            reject(rule, &[], "rule defines more resources than available nodes");
         }
         for other in together.iter().filter(|other| other.members.intersection(&rule.members).count() > 1) {
-            object(rule, &[other], "rule shares two or more resources with a rule of the opposite affinity");
+            reject(rule, &[other], "rule shares two or more resources with a rule of the opposite affinity");
         }
         let pins: Vec<&Rule> = pins_of(rule);
         let confined = rule.members.iter().filter(|vmid| pins.iter().any(|pin| pin.members.contains(vmid))).count();
         let room: BTreeSet<_> = pins.iter().flat_map(|pin| priorities(pin.section).into_keys()).collect();
         if room.len() < confined {
-            object(rule, &pins, "two or more resources are restricted to less nodes than available to the resources");
+            reject(rule, &pins, "two or more resources are restricted to less nodes than available to the resources");
         }
     }
     for rule in &together {
         let pins: Vec<&Rule> = pins_of(rule);
         if pins.len() > 1 {
-            object(rule, &pins, "resources are in multiple node affinity rules");
+            reject(rule, &pins, "resources are in multiple node affinity rules");
         }
     }
     for rule in pinned.iter().filter(|rule| Vec::len(&pins_of(rule)) > 1) {
-        object(rule, &[], "a resource is already used in another node affinity rule");
+        reject(rule, &[], "a resource is already used in another node affinity rule");
     }
     found
 }

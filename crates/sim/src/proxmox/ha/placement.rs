@@ -60,7 +60,9 @@ impl Proxmox {
     /// A stopped service occupies no host, and one on the move counts at its target.
     fn occupied_host(&self, vmid: u32) -> Option<&str> {
         let service = self.ha.services.get(&vmid)?;
-        let is_placed = !matches!(service.state, State::Stopped | State::Error | State::Recovery);
-        Some(service.target.as_deref().unwrap_or(&self.vms.get(&vmid)?.host)).filter(|_| is_placed)
+        if matches!(service.state, State::Stopped | State::Error | State::Recovery) {
+            return None;
+        }
+        Some(service.target.as_deref().unwrap_or(&self.vms.get(&vmid)?.host))
     }
 }

@@ -18,9 +18,11 @@ fn sid(call: &Call) -> u32 {
 
 impl Proxmox {
     pub fn list_ha_resources(&self, call: &Call) -> Rows {
-        let vmids = self.ha.resources.keys().filter(|_| call.get("type") != Some("ct"));
+        if call.get("type") == Some("ct") {
+            return Ok(Vec::new());
+        }
         let digest = digest(&self.ha.resources);
-        vmids.map(|vmid| self.ha_resource_row(*vmid, &digest)).collect()
+        self.ha.resources.keys().map(|vmid| self.ha_resource_row(*vmid, &digest)).collect()
     }
 
     pub fn read_ha_resource(&self, call: &Call) -> Reply {

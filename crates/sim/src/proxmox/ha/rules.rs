@@ -48,7 +48,10 @@ impl Proxmox {
 
     /// The hosts that the checks count: those in the manager's status, offline ones too.
     pub(super) fn known_to_manager(&self) -> Vec<&str> {
-        self.hosts.keys().map(String::as_str).filter(|_| self.ha.master.is_some()).collect()
+        if self.ha.master.is_none() {
+            return Vec::new();
+        }
+        self.hosts.keys().map(String::as_str).collect()
     }
 
     fn store_rule(&mut self, call: &Call, mut rule: Section) -> Reply {

@@ -57,7 +57,9 @@ impl Proxmox {
     }
 
     pub fn edit_config_file(&mut self, vmid: u32, key: &str, value: &str) {
-        self.vms.entry(vmid).and_modify(|vm| drop(vm.config.insert(key.to_owned(), value.to_owned())));
+        if let Some(vm) = self.vms.get_mut(&vmid) {
+            vm.config.insert(key.to_owned(), value.to_owned());
+        }
         self.schedule_rounds();
     }
 
@@ -136,9 +138,15 @@ impl Proxmox {
         }
         let touched =
             |key: &str| call.get(key).is_some() || property::list(call.text("delete")).any(|gone| gone == key);
-        let drives = property::list(call.text("delete")).filter(|_| call.flag("force"));
         let old = &self.vm(host, vmid)?.config;
-        let forced: Vec<_> = drives.filter_map(|key| Some(Drive::of(key, old.get(key)?)?.volume)).collect();
+        let mut forced = Vec::new();
+        if call.flag("force") {
+            for key in property::list(call.text("delete")) {
+                if let Some(drive) = old.get(key).and_then(|value| Drive::of(key, value)) {
+                    forced.push(drive.volume);
+                }
+            }
+        }
         let failures = self.apply_pending(vmid, touched);
         for volume in forced {
             let unused = self.vm(host, vmid)?.config.iter().find(|(_, value)| **value == volume);

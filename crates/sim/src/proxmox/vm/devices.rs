@@ -46,7 +46,10 @@ impl Drive {
 
     /// None for an empty CD-ROM drive, or a path.
     pub fn storage(&self) -> Option<&str> {
-        self.volume.split_once(':').filter(|_| !self.volume.starts_with('/')).map(|(storage, _)| storage)
+        if self.volume.starts_with('/') {
+            return None;
+        }
+        self.volume.split_once(':').map(|(storage, _)| storage)
     }
 
     /// In `store:32`, the bytes to allocate.
@@ -79,7 +82,10 @@ impl Proxmox {
     /// The storage to allocate on, if a drive asks for a new volume.
     pub(super) fn allocates_on(&self, drive: &Drive) -> Option<Arc<Storage>> {
         let is_new = drive.new_size().is_some() || drive.volume.ends_with(":cloudinit");
-        self.storage(drive.storage()?).ok().filter(|_| is_new)
+        if !is_new {
+            return None;
+        }
+        self.storage(drive.storage()?).ok()
     }
 
     /// What is checked of a new value before any task starts.
@@ -92,8 +98,12 @@ impl Proxmox {
                     return Err("Only root can pass arbitrary filesystem paths.".into());
                 }
                 None => {}
-                Some(name) if drive.is_disk() || drive.is_cloud_init() => _ = self.storage_for_images(name)?,
-                Some(name) => _ = self.storage(name)?,
+                Some(name) if drive.is_disk() || drive.is_cloud_init() => {
+                    self.storage_for_images(name)?;
+                }
+                Some(name) => {
+                    self.storage(name)?;
+                }
             }
             if drive.options.contains_key("import-from") && drive.new_size() != Some(0) {
                 return Err(Error::field(key, "'import-from' requires special syntax - use <storage ID>:0"));

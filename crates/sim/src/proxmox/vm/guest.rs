@@ -61,7 +61,10 @@ impl Proxmox {
     /// The MAC and cloud-init address of the NIC that the bastion reaches. Hosts with no other bridge route `vmbr0`.
     fn link(&self, vm: &Vm) -> Option<(String, String)> {
         let has_cloud_init = vm.drives().any(|(_, drive)| drive.is_cloud_init());
-        vm.config.iter().filter(|_| has_cloud_init).find_map(|(key, value)| {
+        if !has_cloud_init {
+            return None;
+        }
+        vm.config.iter().find_map(|(key, value)| {
             let nic = Nic::of(key, value)?;
             nic.options
                 .get("bridge")

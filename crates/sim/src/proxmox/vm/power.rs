@@ -127,7 +127,10 @@ impl Job {
     pub fn start(host: &str, vmid: u32, skip_lock: bool) -> Self {
         let host = host.to_owned();
         Self::new(TaskKind::Start, vmid).then(2, move |proxmox| {
-            proxmox.vm(&host, vmid)?.check_lock().or_else(|locked| skip_lock.then_some(()).ok_or(locked))?;
+            let vm = proxmox.vm(&host, vmid)?;
+            if !skip_lock {
+                vm.check_lock()?;
+            }
             proxmox.power_on(&host, vmid)
         })
     }
@@ -136,7 +139,10 @@ impl Job {
     pub fn stop(kind: TaskKind, host: &str, vmid: u32, cause: Cause, skip_lock: bool) -> Self {
         let host = host.to_owned();
         Self::new(kind, vmid).then(if kind == TaskKind::Stop { 1 } else { SHUTDOWN }, move |proxmox| {
-            proxmox.vm(&host, vmid)?.check_lock().or_else(|locked| skip_lock.then_some(()).ok_or(locked))?;
+            let vm = proxmox.vm(&host, vmid)?;
+            if !skip_lock {
+                vm.check_lock()?;
+            }
             proxmox.power_off(vmid, cause);
             Ok(())
         })

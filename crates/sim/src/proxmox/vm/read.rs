@@ -24,7 +24,7 @@ fn differences(old: &Section, new: &Section) -> Vec<Value> {
         json!({
             "key": key,
             "value": old.map(|value| shown(key, value)),
-            "pending": new.filter(|_| new != old).map(|value| shown(key, value)),
+            "pending": if new == old { None } else { new.map(|value| shown(key, value)) },
             "delete": new.is_none().then_some(1),
         })
     };

@@ -34,7 +34,7 @@ pub fn bootstrap(guests: &mut Guests, call: &Call) -> Answer {
         return Err(Status::already_exists("etcd data directory is not empty"));
     }
     guests.boot_mut(call.disk).etcd =
-        EtcdService::Founding { recover: request.recover_etcd, check_hash: !request.recover_skip_hash_check };
+        EtcdService::Bootstrapping { recover: request.recover_etcd, check_hash: !request.recover_skip_hash_check };
     Ok(Reply::unary(()))
 }
 

@@ -81,7 +81,7 @@ pub fn service_states(boot: &Boot) -> Vec<(&'static str, &'static str, Option<bo
         services.push(("trustd", "Running", Some(true)));
         services.push(match boot.etcd {
             EtcdService::Running { healthy } => ("etcd", "Running", Some(healthy)),
-            EtcdService::Waiting | EtcdService::Founding { .. } => ("etcd", "Preparing", None),
+            EtcdService::Waiting | EtcdService::Bootstrapping { .. } => ("etcd", "Preparing", None),
             EtcdService::Failed => ("etcd", "Failed", None),
             EtcdService::Left => ("etcd", "Finished", None),
         });

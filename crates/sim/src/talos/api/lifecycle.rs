@@ -47,9 +47,13 @@ pub fn reset(guests: &mut Guests, call: &Call) -> Answer {
     }
     let system = !user_disks_only && !partitions.iter().any(|spec| spec.wipe);
     let wipes = |label| system || partitions.iter().any(|spec| spec.wipe && spec.label == label);
-    let graceful = [Step::Drain, Step::LeaveEtcd].into_iter().filter(|_| request.graceful);
-    let wipe = Step::Wipe { state: wipes("STATE"), ephemeral: wipes("EPHEMERAL"), system };
-    let steps = graceful.chain([Step::Stop, wipe, if request.reboot { Step::Reboot } else { Step::PowerOff }]);
+    let mut steps = Vec::new();
+    if request.graceful {
+        steps.extend([Step::Drain, Step::LeaveEtcd]);
+    }
+    steps.push(Step::Stop);
+    steps.push(Step::Wipe { state: wipes("STATE"), ephemeral: wipes("EPHEMERAL"), system });
+    steps.push(if request.reboot { Step::Reboot } else { Step::PowerOff });
     guests.begin(call.disk, Disruption::Reset, Cause::Api, steps);
     Ok(Reply::unary(Reset { metadata: None, actor_id: guests.timeline.uuid() }))
 }

@@ -122,9 +122,16 @@ fn machine_configs(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
         item.spec.proto_spec = MachineConfigSpec { yaml_marshalled: config.text.as_bytes().to_vec() }.encode_to_vec();
         Item { version: boot.config_version, updated: Some(boot.configured), ..item }
     };
-    let configs =
-        [("persistent", machine.disk.config.as_ref().filter(|_| boot.since(10))), ("v1alpha1", boot.config.as_ref())];
-    configs.into_iter().filter_map(|(id, config)| Some(describe(id, config?))).collect()
+    let mut items = Vec::new();
+    if let Some(config) = machine.disk.config.as_ref()
+        && boot.since(10)
+    {
+        items.push(describe("persistent", config));
+    }
+    if let Some(config) = boot.config.as_ref() {
+        items.push(describe("v1alpha1", config));
+    }
+    items
 }
 
 /// Only a node that boots or runs has conditions, so any other is "ready".
@@ -148,9 +155,11 @@ fn machine_status(guests: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> 
         let pods = pods.filter(|(_, pod)| pod.running.as_ref().is_some_and(|pod| !pod.ready));
         let pods = pods.map(|(component, _)| format!("kube-system/{component}-{name} not ready"));
         let node = guests.cluster_of(machine).and_then(|cluster| cluster.etcd_cluster()?.store.node(name));
-        let node = match node.filter(|_| boot.runs_services()) {
-            None => Some(format!("node {name:?} status is not available yet")),
-            Some(node) => (node.parsed.ready != Some(true)).then(|| format!("node {name:?} is not ready")),
+        let node = match node {
+            Some(node) if boot.runs_services() => {
+                (node.parsed.ready != Some(true)).then(|| format!("node {name:?} is not ready"))
+            }
+            _ => Some(format!("node {name:?} status is not available yet")),
         };
         let checks =
             [("services", services.collect()), ("staticPods", pods.collect()), ("nodeReady", Vec::from_iter(node))];
@@ -231,7 +240,10 @@ fn kubelet_spec(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
 
 /// What the kubelet finds at its next poll. Talos renders none while etcd is unhealthy.
 fn static_pods(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    let components = boot.config.iter().filter(|_| boot.etcd_is_healthy()).flat_map(|config| &config.control_plane);
+    if !boot.etcd_is_healthy() {
+        return Vec::new();
+    }
+    let components = boot.config.iter().flat_map(|config| &config.control_plane);
     let pods = components.zip(COMPONENTS).zip(&boot.static_pods).filter_map(|((component, name), pod)| {
         let annotations = json!({"talos.dev/config-version": pod.config_version.to_string()});
         let metadata = json!({"name": name, "namespace": "kube-system", "annotations": annotations});
@@ -242,14 +254,21 @@ fn static_pods(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
 }
 
 fn bootstrap_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    let config = boot.config.iter().filter(|_| boot.is_control_plane() && boot.runs_services());
-    let manifests = config.flat_map(|config| manifests::of(config, boot.minor()).iter());
+    if !boot.is_control_plane() || !boot.runs_services() {
+        return Vec::new();
+    }
+    let manifests = boot.config.iter().flat_map(|config| manifests::of(config, boot.minor()).iter());
     manifests.map(|manifest| Item::encoded(&manifest.id, manifest.yaml.clone())).collect()
 }
 
 fn extra_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    let config = boot.config.iter().filter(|_| boot.is_control_plane());
-    config.map(|config| Item::new("extra-manifests", json!({"extraManifests": manifests::extra(config)}))).collect()
+    if !boot.is_control_plane() {
+        return Vec::new();
+    }
+    boot.config
+        .iter()
+        .map(|config| Item::new("extra-manifests", json!({"extraManifests": manifests::extra(config)})))
+        .collect()
 }
 
 /// Its version is what the pod's `talos.dev/config-version` annotation comes to show.
