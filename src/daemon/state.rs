@@ -205,7 +205,13 @@ impl State {
             checking,
             rejected: self.git_state.rejected.clone(),
             errors,
-            warnings: self.config_alert.problem().cloned().into_iter().chain(self.context.journal.write_error()).collect(),
+            warnings: self
+                .config_alert
+                .problem()
+                .cloned()
+                .into_iter()
+                .chain(self.context.journal.write_error())
+                .collect(),
             passes: self.workers.timings(),
             report,
         }

@@ -38,7 +38,9 @@ fn lines(wanted: &Config, old: &Config) -> Vec<String> {
 fn reverse_keys(node: &mut Node) {
     if let Value::Map(map) = &mut node.value {
         map.reverse();
-        map.values_mut().for_each(reverse_keys);
+        for node in map.values_mut() {
+            reverse_keys(node);
+        }
     }
 }
 
@@ -47,7 +49,9 @@ fn r22_comments_layout_and_order_are_no_difference() {
     for contract in CONTRACTS {
         let wanted = config(contract, ControlPlane, &[]);
         let mut documents = parsed(&text(&wanted));
-        documents.iter_mut().for_each(reverse_keys);
+        for document in &mut documents {
+            reverse_keys(document);
+        }
         let rewritten: String =
             documents.iter().rev().map(|node| format!("---\n# a comment\n{}\n", node.expose_json())).collect();
         assert_eq!(wanted.diff(&live(&rewritten), Minor::v1(contract)), []);

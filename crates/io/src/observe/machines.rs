@@ -65,8 +65,10 @@ async fn configured(
     node: Option<&NodeSpec>,
     cache: &mut Cache,
 ) -> Result<TalosState, Error> {
-    let (boot_id, ((stage, unmet), (active, persistent))) =
-        in_one_boot(client, cache, || futures::future::try_join(client.status(), client.configs())).await?;
+    let read = || futures::future::try_join(client.status(), client.configs());
+    let (boot_id, (status, configs)) = in_one_boot(client, cache, read).await?;
+    let (stage, unmet) = status;
+    let (active, persistent) = configs;
     let running = stage == Stage::Running;
     let image = match cache.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
         Some((_, image)) => image.clone(),
