@@ -102,7 +102,7 @@ impl ConfirmArgs {
         let context = Context::on_disk(&self.state_dir.of(&input.desired)?, Bounds::default(), progress.clone())?;
         let remaining = Report::of_all(&reconcile::apply(&context, &input, scopes).await);
         context.journal.flush();
-        context.tend_journal();
+        context.maintain_journal();
         progress.clear();
         if has_work && !global.json {
             output::print(if remaining.changes.is_empty() { "\n" } else { "\nWhat remains:\n\n" });

@@ -254,7 +254,7 @@ impl Daemon {
             let _ = timeout(self.workers.interval(), self.workers.next_pass()).await;
             self.workers.propagate_panic();
             self.state().after_pass();
-            self.context.tend_journal();
+            self.context.maintain_journal();
             self.sinks.report_commit_status(|| self.status());
         }
     }

@@ -244,13 +244,13 @@ impl State {
             lifted: self.operator_state.lifted.iter().copied().collect(),
             ..RunOptions::default()
         };
-        let permit = site_lock.map(|site_lock| Arc::new(site_lock) as _);
+        let site_lock = site_lock.map(|site_lock| Arc::new(site_lock) as _);
         self.workers.set_input(Input {
             desired: applied.desired,
             commit: Some(applied.commit),
             options,
             recovery: None,
-            permit,
+            site_lock,
         });
     }
 

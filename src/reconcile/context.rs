@@ -49,20 +49,24 @@ impl Context {
 
     /// On real sockets and the system's clock, with the journal and snapshots in a state directory.
     pub fn on_disk(state_dir: &Path, bounds: Bounds, listener: Arc<dyn Listener>) -> Result<Arc<Self>, Problem> {
-        let (journal, snapshots) = (DiskJournal::open(state_dir, bounds)?, SnapshotFolder::new(state_dir));
+        let journal = DiskJournal::open(state_dir, bounds)?;
+        let snapshots = SnapshotFolder::new(state_dir);
         let context = Self::new(Arc::new(Sockets), Clock::System, Arc::new(journal), snapshots, listener);
-        context.tend_journal();
+        context.maintain_journal();
         Ok(context)
     }
 
     /// Lets the journal look after itself, and passes on what it has to say.
-    pub fn tend_journal(&self) {
-        self.journal.maintain(self.clock.now()).into_iter().for_each(|what| self.announce(Some("journal"), None, what));
+    pub fn maintain_journal(&self) {
+        for what in self.journal.maintain(self.clock.now()) {
+            self.announce(Some("journal"), None, what);
+        }
     }
 
     /// Something that concerns no single cluster.
     pub fn announce(&self, object: Option<&str>, commit: Option<&str>, what: EventKind) {
-        let (object, commit) = (object.map(String::from), commit.map(String::from));
+        let object = object.map(String::from);
+        let commit = commit.map(String::from);
         self.emit(&Event { time: self.clock.now(), scope: None, commit, object, what });
     }
 
@@ -75,7 +79,7 @@ impl Context {
         self.shared(settings).client
     }
 
-    pub(super) fn view(&self, settings: &kedge_model::ProxmoxSpec, read_cache: &ReadCache) -> CachedProxmox {
+    pub(super) fn cached_proxmox(&self, settings: &kedge_model::ProxmoxSpec, read_cache: &ReadCache) -> CachedProxmox {
         let Shared { client, unmanaged_vms } = self.shared(settings);
         read_cache.for_proxmox(&settings.name, client, unmanaged_vms)
     }

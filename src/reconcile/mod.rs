@@ -1,7 +1,6 @@
 //! The loop that `apply` and the daemon share: observe, plan, start the steps that are ready, and observe again.
 
 mod context;
-mod flapping;
 mod once;
 mod steps;
 mod tracker;
@@ -16,15 +15,16 @@ use steps::Steps;
 use tracker::ChangeTracker;
 use zeroize::Zeroizing;
 
+use kedge_base::Backoff;
 use kedge_io::clients::ClusterClients;
 pub use kedge_io::observe::ReadCache;
-use kedge_io::observe::{self, Observer, Stored};
+use kedge_io::observe::{self, CachedProxmox, Observer, Stored};
 use kedge_model::*;
 
-const QUICKEST: Duration = Duration::from_millis(200);
-const SLOWEST: Duration = Duration::from_secs(5);
-/// A cluster can be unwell for days, and is not helped by being asked.
-const SLOWEST_WHILE_UNWELL: Duration = Duration::from_secs(30);
+/// Between passes while nothing is done. A cluster can be unhealthy for days, and is not helped by being asked.
+const POLL: Backoff = Backoff { first: Duration::from_millis(200), factor: 1.5, longest: Duration::from_secs(30) };
+/// The longest between passes while something is under way.
+const SLOWEST_WHILE_BUSY: Duration = Duration::from_secs(5);
 
 /// What a pass works from.
 #[derive(Clone)]
@@ -35,12 +35,12 @@ pub struct Input {
     /// The snapshot that a person chose to restore from.
     pub recovery: Option<Arc<Zeroizing<Vec<u8>>>>,
     /// Each step holds on to this, so the right to write is given up only once the last has ended.
-    pub permit: Option<Arc<dyn Send + Sync>>,
+    pub site_lock: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Input {
     pub fn new(desired: Desired, options: RunOptions) -> Self {
-        Self { desired: Arc::new(desired), commit: None, options, recovery: None, permit: None }
+        Self { desired: Arc::new(desired), commit: None, options, recovery: None, site_lock: None }
     }
 
     pub fn has(&self, scope: &Scope) -> bool {
@@ -65,7 +65,8 @@ pub struct Reconciler {
     clients: Option<(String, Arc<ClusterClients>)>,
     tracker: ChangeTracker,
     steps: Steps,
-    pause: Duration,
+    /// How many passes there have been since a step last ended.
+    idle_passes: u32,
 }
 
 impl Reconciler {
@@ -79,11 +80,11 @@ impl Reconciler {
             clients: None,
             tracker,
             steps: Steps::default(),
-            pause: QUICKEST,
+            idle_passes: 0,
         }
     }
 
-    /// Lets the next look share its reads of Proxmox's lists. The round must have begun after the last look ended.
+    /// Lets the next pass share its reads of Proxmox's lists. The cache must have been made after the last pass ended.
     pub fn share_reads(&mut self, read_cache: Arc<ReadCache>) {
         self.read_cache = Some(read_cache);
     }
@@ -93,7 +94,7 @@ impl Reconciler {
         // Only here: a step that ends during the observation keeps its lane until it has been observed.
         while let Some(ended) = self.steps.reap() {
             self.tracker.step_ended(ended);
-            self.pause = QUICKEST;
+            self.idle_passes = 0;
             // Its reads may be older than what the step did.
             self.read_cache = None;
         }
@@ -105,9 +106,11 @@ impl Reconciler {
             _ => None,
         };
         let has_news = plan.changes.iter().any(|change| self.tracker.is_news(change) && vmid(change).is_some());
-        let audit_log = match self.scope.proxmox(&input.desired).filter(|_| has_news && !input.options.interactive) {
-            Some(settings) => observe::audit_log(&self.context.proxmox(settings)).await,
-            None => AuditLog::default(),
+        let audit_log = match self.scope.proxmox(&input.desired) {
+            Some(settings) if has_news && !input.options.interactive => {
+                observe::audit_log(&self.context.proxmox(settings)).await
+            }
+            _ => AuditLog::default(),
         };
         self.tracker.note(&plan, input, |change, field| audit_log.author(vmid(change)?, change.action, field));
         self.context.listener.planned(&self.scope, &plan);
@@ -116,75 +119,88 @@ impl Reconciler {
 
     /// Boxed, since an unboxed future is compiled again in each crate that awaits it.
     fn plan<'a>(&'a mut self, input: &'a Input) -> BoxFuture<'a, Plan> {
-        Box::pin(self.plan_unboxed(input))
+        Box::pin(async {
+            let read_cache = self.read_cache.take().unwrap_or_default();
+            let settings = self.scope.proxmox(&input.desired);
+            let proxmox = settings.map(|settings| self.context.cached_proxmox(settings, &read_cache));
+            match (self.scope.cluster(&input.desired), settings.zip(proxmox.as_ref())) {
+                (Some(cluster), _) => self.plan_cluster(input, cluster, proxmox.as_ref()).await,
+                (None, Some((settings, proxmox))) => self.plan_shared(input, settings, proxmox).await,
+                (None, None) => Plan::default(),
+            }
+        })
     }
 
-    async fn plan_unboxed(&mut self, input: &Input) -> Plan {
-        let (desired, Context { clock, journal, connector, .. }) = (&*input.desired, &*self.context);
-        let settings = self.scope.proxmox(desired);
-        let read_cache = self.read_cache.take().unwrap_or_default();
-        let proxmox = settings.map(|settings| self.context.view(settings, &read_cache));
-        let planned = match (self.scope.cluster(desired), settings.zip(proxmox.as_ref())) {
-            (Some(cluster), _) => {
-                let kept = self.clients.take().filter(|(fingerprint, _)| *fingerprint == cluster.bundle_fingerprint);
-                let fresh = || Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle));
-                let (_, clients) =
-                    self.clients.insert(kept.unwrap_or_else(|| (cluster.bundle_fingerprint.clone(), fresh())));
-                let stored = Stored { metal: journal.metal(cluster), rollouts: journal.config_rollouts(cluster) };
-                let observed =
-                    self.observer.cluster(proxmox.as_ref(), clients, (desired, cluster), stored, clock.now());
-                let mut observed = match observed.await {
-                    Ok(observed) => observed,
-                    Err(problem) => {
-                        return kedge_plan::without_proxmox(cluster, problem, self.tracker.plan_context(input));
-                    }
-                };
-                let plan = kedge_plan::cluster(desired, cluster, &observed, self.tracker.plan_context(input));
-                if plan.unread_pods.is_empty() {
-                    return plan;
-                }
-                self.observer.pods(clients, &mut observed, &plan.unread_pods).await;
-                Ok(kedge_plan::cluster(desired, cluster, &observed, self.tracker.plan_context(input)))
+    async fn plan_cluster(&mut self, input: &Input, cluster: &Cluster, proxmox: Option<&CachedProxmox>) -> Plan {
+        let Context { clock, journal, connector, .. } = &*self.context;
+        let desired = &*input.desired;
+        self.clients.take_if(|(fingerprint, _)| *fingerprint != cluster.bundle_fingerprint);
+        let (_, clients) = self.clients.get_or_insert_with(|| {
+            (cluster.bundle_fingerprint.clone(), Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle)))
+        });
+        let stored = Stored { metal: journal.metal(cluster), rollouts: journal.config_rollouts(cluster) };
+        let observed = self.observer.cluster(proxmox, clients, (desired, cluster), stored, clock.now()).await;
+        let mut context = self.tracker.plan_context(input);
+        let mut observed = match observed {
+            Ok(observed) => observed,
+            Err(problem) => {
+                return kedge_plan::without_proxmox(cluster, problem, context);
             }
-            (None, Some((settings, proxmox))) => {
-                let has_token = journal.sdn_token(&settings.name).is_some();
-                (observe::shared(proxmox, desired, settings, has_token, clock.now()).await)
-                    .map(|shared| kedge_plan::shared(desired, settings, &shared, self.tracker.plan_context(input)))
-            }
-            (None, None) => Ok(Plan::default()),
         };
-        planned.unwrap_or_else(|problem| Plan::without_proxmox(settings.map_or("", |settings| &settings.name), problem))
+        let mut plan = kedge_plan::cluster(desired, cluster, &observed, context);
+        // Pods are read only for the nodes that a plan would reboot or remove.
+        if !plan.unread_pods.is_empty() {
+            self.observer.pods(clients, &mut observed, &plan.unread_pods).await;
+            context = self.tracker.plan_context(input);
+            plan = kedge_plan::cluster(desired, cluster, &observed, context);
+        }
+        plan
     }
 
-    /// Starts each ready step whose lane is free and that is not backing off.
-    pub fn start_ready_steps(&mut self, plan: &Plan, input: &Input) {
-        for change in &plan.changes {
-            if let Next::Ready(step) = &change.next
-                && self.steps.is_free(change)
-                && !self.tracker.is_backing_off(&change.key())
-            {
-                self.tracker.step_started(change, step);
-                let clients = self.clients.as_ref().map(|(_, clients)| clients.clone());
-                self.steps.start(change, step, &self.scope, &self.context, clients, input);
+    async fn plan_shared(&self, input: &Input, settings: &ProxmoxSpec, proxmox: &CachedProxmox) -> Plan {
+        let has_token = self.context.journal.sdn_token(&settings.name).is_some();
+        let observed = observe::shared(proxmox, &input.desired, settings, has_token, self.context.clock.now()).await;
+        let context = self.tracker.plan_context(input);
+        match observed {
+            Ok(shared) => {
+                let plan = kedge_plan::shared(&input.desired, settings, &shared, context);
+                plan
             }
+            Err(problem) => Plan::without_proxmox(&settings.name, problem),
         }
     }
 
-    /// Waits until another look is worthwhile: when a step ends, soon while something moves, else after `interval`.
+    /// Starts each ready step of the last plan whose lane is free, that is not backing off.
+    pub fn start_ready_steps(&mut self, plan: &Plan, input: &Input) {
+        for change in &plan.changes {
+            let Ok(step) = &change.next else { continue };
+            if !self.steps.is_free(change) || self.tracker.is_backing_off(&change.key()) {
+                continue;
+            }
+            self.tracker.step_started(change, step);
+            let clients = self.clients.as_ref().map(|(_, clients)| clients.clone());
+            self.steps.start(change, step.clone(), &self.scope, &self.context, clients, input);
+        }
+    }
+
+    /// Waits until another pass is worthwhile: when a step ends, soon while something moves, else after `interval`.
     pub async fn wait_for_requeue(&mut self, plan: &Plan, interval: Duration) {
-        let waits_on = |blocker| plan.changes.iter().any(|change| change.wait().map(|wait| wait.on) == blocker);
-        let pause = if waits_on(None) || waits_on(Some(Blocker::Progress)) || self.tracker.is_in_doubt() {
-            self.pause.min(SLOWEST).min(interval)
-        } else if plan.is_unhealthy || waits_on(Some(Blocker::Health)) || waits_on(Some(Blocker::Dependency)) {
-            self.pause.min(interval)
-        } else {
-            interval
-        };
-        let wake =
-            plan.requeue_at.map(|time| (time - self.context.clock.now()).to_std().unwrap_or_default().max(QUICKEST));
-        let pause = wake.map_or(pause, |wake| wake.min(pause));
-        self.pause = (self.pause * 3 / 2).min(SLOWEST_WHILE_UNWELL);
-        let _ = tokio::time::timeout(pause, self.steps.one_ends()).await;
+        let has = |blocker| plan.changes.iter().any(|change| change.blocker() == blocker);
+        let mut delay = interval;
+        if has(None) || has(Some(Blocker::Progress)) || self.tracker.has_pending_alert() {
+            delay = delay.min(self.poll_delay()).min(SLOWEST_WHILE_BUSY);
+        } else if plan.is_unhealthy || has(Some(Blocker::Health)) || has(Some(Blocker::Dependency)) {
+            delay = delay.min(self.poll_delay());
+        }
+        if let Some(time) = plan.requeue_at {
+            delay = delay.min((time - self.context.clock.now()).to_std().unwrap_or_default().max(POLL.first));
+        }
+        self.idle_passes = self.idle_passes.saturating_add(1);
+        let _ = tokio::time::timeout(delay, self.steps.one_ends()).await;
+    }
+
+    fn poll_delay(&self) -> Duration {
+        POLL.delay(self.idle_passes, &self.scope)
     }
 
     /// Lets the steps under way end.

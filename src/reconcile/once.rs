@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Context, Input, ReadCache, Reconciler, SLOWEST};
+use super::{Context, Input, ReadCache, Reconciler, SLOWEST_WHILE_BUSY};
 use kedge_base::Time;
-use kedge_base::problem::Problem;
 use kedge_model::*;
 
 /// One more than a rollout's own attempts, so that it gets to record its halt.
@@ -30,19 +29,19 @@ pub async fn resume(context: &Arc<Context>, input: &mut Input) {
 
 /// Goes on while anything can move by itself, and gives what remains.
 pub async fn apply(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
-    let suppliers = AtomicUsize::new(scopes.iter().filter(|scope| matches!(scope, Scope::Proxmox(_))).count());
+    let shared_workers = AtomicUsize::new(scopes.iter().filter(|scope| matches!(scope, Scope::Proxmox(_))).count());
     let apply = |reconciler: Reconciler| async {
         let scope = reconciler.scope.clone();
-        let is_supplier = matches!(scope, Scope::Proxmox(_));
-        let awaits_supplies = || !is_supplier && suppliers.load(Relaxed) > 0;
-        let plan = converge(reconciler, input, awaits_supplies).await;
-        suppliers.fetch_sub(is_supplier.into(), Relaxed);
+        let is_shared = matches!(scope, Scope::Proxmox(_));
+        let awaits_shared = || !is_shared && shared_workers.load(Relaxed) > 0;
+        let plan = converge(reconciler, input, awaits_shared).await;
+        shared_workers.fetch_sub(is_shared.into(), Relaxed);
         (scope, plan)
     };
     join_all(reconcilers(context, scopes).map(apply)).await
 }
 
-/// Their first looks make one round.
+/// Their first passes share their reads of Proxmox's lists.
 fn reconcilers(context: &Arc<Context>, scopes: Vec<Scope>) -> impl Iterator<Item = Reconciler> {
     let read_cache = Arc::<ReadCache>::default();
     scopes.into_iter().map(move |scope| {
@@ -52,36 +51,25 @@ fn reconcilers(context: &Arc<Context>, scopes: Vec<Scope>) -> impl Iterator<Item
     })
 }
 
-/// A cluster may be waiting for a template or a network, for as long as `awaits_supplies`.
-async fn converge(mut reconciler: Reconciler, input: &Input, awaits_supplies: impl Fn() -> bool) -> Plan {
+/// A cluster may be waiting for a template or a network, for as long as `awaits_shared`.
+async fn converge(mut reconciler: Reconciler, input: &Input, awaits_shared: impl Fn() -> bool) -> Plan {
     let mut moved = reconciler.tracker.steady();
     loop {
-        let may_be_supplied = awaits_supplies();
+        let is_shared_at_work = awaits_shared();
         let mut plan = reconciler.observe_and_plan(input).await;
-        give_up(&reconciler, &mut plan);
+        kedge_plan::give_up(&mut plan, |key| reconciler.tracker.lasting_error(key, MAX_FAILURES));
         reconciler.start_ready_steps(&plan, input);
-        let is_ready =
-            |change: &Change| change.wait().is_none_or(|wait| may_be_supplied && wait.on == Blocker::Dependency);
+        let is_ready = |change: &Change| {
+            change.blocker().is_none_or(|blocker| is_shared_at_work && blocker == Blocker::Dependency)
+        };
         if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
             moved = reconciler.tracker.steady();
         } else if reconciler.tracker.steady() >= deadline(&reconciler, &plan, input, moved) {
             return plan;
         }
-        let interval = if plan.has_errors() { reconciler.pause.min(SLOWEST) } else { SLOWEST };
+        let interval =
+            if plan.has_errors() { reconciler.poll_delay().min(SLOWEST_WHILE_BUSY) } else { SLOWEST_WHILE_BUSY };
         reconciler.wait_for_requeue(&plan, interval).await;
-    }
-}
-
-fn give_up(reconciler: &Reconciler, plan: &mut Plan) {
-    for change in plan.changes.iter_mut().filter(|change| change.wait().is_none()) {
-        if let Some(error) = reconciler.tracker.failure(&change.key(), MAX_FAILURES) {
-            plan.findings.push(Finding {
-                object: change.object.clone(),
-                kind: FindingKind::Failed,
-                problem: Problem::new(error),
-            });
-            change.next = Blocker::Operator.because("it keeps failing");
-        }
     }
 }
 
@@ -94,15 +82,17 @@ fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) ->
     // Past every timeout, so that a rollout gets to record its halt.
     let components = cluster.iter().flat_map(|cluster| &cluster.components).map(|component| component.timeout);
     let timeouts = policy.iter().flat_map(|policy| [policy.health_timeout, policy.drain_timeout]).chain(components);
-    let long = timeouts.max().map_or(Duration::ZERO, |longest| longest + short + SLOWEST * 2);
-    let waits_for = |blocker| plan.changes.iter().any(|change| change.wait().is_some_and(|wait| wait.on == blocker));
-    let may_mend = waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
-    moved
-        + match () {
-            _ if plan.proxmox_unreachable => short * u32::from(has_acted),
-            _ if waits_for(Blocker::Progress) => long,
-            _ if plan.has(FindingKind::Halted) || !may_mend => Duration::ZERO,
-            _ if has_acted => long,
-            _ => short,
-        }
+    let long = timeouts.max().map_or(Duration::ZERO, |longest| longest + short + SLOWEST_WHILE_BUSY * 2);
+    let waits_for = |blocker| plan.changes.iter().any(|change| change.blocker() == Some(blocker));
+    let may_recover = waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
+    if plan.proxmox_unreachable {
+        return if has_acted { moved + short } else { moved };
+    }
+    if waits_for(Blocker::Progress) {
+        return moved + long;
+    }
+    if plan.has(FindingKind::Halted) || !may_recover {
+        return moved;
+    }
+    moved + if has_acted { long } else { short }
 }

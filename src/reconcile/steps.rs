@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 
 use super::{Context, Input};
 use kedge_io::clients::ClusterClients;
-use kedge_io::execute::{OnCluster, OnProxmox};
+use kedge_io::execute::{Executor, OnCluster, OnProxmox};
 use kedge_model::{Change, ChangeKey, Scope, Step, StepError};
 
 #[derive(Default)]
@@ -36,29 +36,36 @@ impl Steps {
     pub fn start(
         &mut self,
         change: &Change,
-        step: &Step,
+        step: Step,
         scope: &Scope,
         context: &Arc<Context>,
         clients: Option<Arc<ClusterClients>>,
         input: &Input,
     ) {
         self.lanes.push((change.key(), change.queued));
-        let (key, step, scope, context, input) =
-            (change.key(), step.clone(), scope.clone(), context.clone(), input.clone());
+        let key = change.key();
+        let scope = scope.clone();
+        let context = context.clone();
+        let input = input.clone();
         self.running.spawn(async move {
-            let (connector, journal) = (&*context.connector, &*context.journal);
+            let connector = &*context.connector;
+            let journal = &*context.journal;
             let client = scope.proxmox(&input.desired).map(|settings| (context.proxmox(settings), settings));
             let proxmox = client.as_ref().map(|(client, settings)| OnProxmox { client, settings, connector, journal });
-            let outcome = match scope.cluster(&input.desired).zip(clients.as_deref()) {
-                Some((cluster, clients)) => {
-                    let recovery = input.recovery.as_ref().map(|snapshot| &snapshot[..]);
-                    let (snapshots, clock) = (&context.snapshots, context.clock);
-                    OnCluster { proxmox, journal, cluster, clients, connector, snapshots, recovery, clock }
-                        .run(&step)
-                        .await
-                }
-                None => proxmox.expect("a scope is a cluster or a Proxmox").run(&step).await,
+            let executor = match scope.cluster(&input.desired).zip(clients.as_deref()) {
+                Some((cluster, clients)) => Executor::Cluster(OnCluster {
+                    proxmox,
+                    journal,
+                    cluster,
+                    clients,
+                    connector,
+                    snapshots: &context.snapshots,
+                    recovery: input.recovery.as_ref().map(|snapshot| &snapshot[..]),
+                    clock: context.clock,
+                }),
+                None => Executor::Shared(proxmox.expect("a scope is a cluster or a Proxmox")),
             };
+            let outcome = executor.run(&step).await;
             drop(input);
             Ended { key, step, outcome }
         });

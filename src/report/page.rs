@@ -144,7 +144,7 @@ fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
                             td { (escape_control(node.host.as_deref().unwrap_or("-"))) }
                             td { (shown(&node.talos)) }
                             td { (shown(&node.kubelet)) }
-                            td .odd[node.state != "ready"] { (node.state) }
+                            td .odd[node.state != "ready"] { (node.state_and_phase()) }
                         }
                     }
                 }

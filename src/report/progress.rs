@@ -9,7 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{escape_control, text};
 use crate::reconcile::Listener;
-use kedge_model::{Blocker, Change, Event, EventKind, Next, Plan, Scope};
+use kedge_model::{Blocker, Change, Event, EventKind, Plan, Scope};
 
 #[derive(Default)]
 pub struct Progress {
@@ -41,8 +41,8 @@ impl Listener for Progress {
 
     fn planned(&self, scope: &Scope, plan: &Plan) {
         let doing = |change: &Change| match &change.next {
-            Next::Ready(step) => Some(step.to_string()),
-            Next::Waits(wait) => matches!(wait.on, Blocker::Progress | Blocker::Health).then(|| wait.reason.clone()),
+            Ok(step) => Some(step.to_string()),
+            Err(wait) => matches!(wait.blocker(), Blocker::Progress | Blocker::Health).then(|| wait.to_string()),
         };
         let name = |change: &Change| change.object.node().map_or_else(|| change.object.to_string(), String::from);
         let active: BTreeMap<_, _> =

@@ -49,7 +49,13 @@ pub struct ChangeReport {
     #[serde(skip)]
     pub covered_by: Option<String>,
     pub next_step: Option<String>,
-    pub waits: Option<Wait>,
+    pub waits: Option<WaitReport>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WaitReport {
+    pub on: Blocker,
+    pub reason: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,16 +100,13 @@ impl Report {
             object: change.object.to_string(),
             node: change.object.node().map(String::from),
             action: change.action,
-            impact: change.impact,
+            impact: change.impact(),
             cause: change.cause,
             fields: change.fields.clone(),
             id: change.approval.as_ref().map(|approval| approval.id.clone()),
             covered_by: change.covered_by.clone(),
-            next_step: match &change.next {
-                Next::Ready(step) => Some(step.to_string()),
-                Next::Waits(_) => None,
-            },
-            waits: change.wait().cloned(),
+            next_step: change.next.as_ref().ok().map(Step::to_string),
+            waits: change.wait().map(|wait| WaitReport { on: wait.blocker(), reason: wait.to_string() }),
         };
         let finding = |Finding { object, kind, problem }: &Finding| FindingReport {
             cluster: cluster.clone().filter(|_| !plan.proxmox_unreachable || *kind != FindingKind::Unreadable),
@@ -203,16 +206,21 @@ impl Report {
 }
 
 fn state(plan: &Plan) -> &'static str {
-    let has = |kind| plan.has(kind);
-    let moves = |change: &Change| change.wait().is_none_or(|wait| wait.on == Blocker::Progress);
     let [halted, blocked, converging, unreadable, degraded, in_sync, waiting] = STATES;
-    match () {
-        _ if has(FindingKind::Halted) => halted,
-        _ if has(FindingKind::Refused) || has(FindingKind::Failed) => blocked,
-        _ if !plan.proxmox_unreachable && plan.changes.iter().any(moves) => converging,
-        _ if has(FindingKind::Unreadable) => unreadable,
-        _ if plan.changes.is_empty() && has(FindingKind::Degraded) => degraded,
-        _ if plan.changes.is_empty() && !plan.is_unhealthy => in_sync,
-        _ => waiting,
+    let moves = plan.changes.iter().any(|change| matches!(change.blocker(), None | Some(Blocker::Progress)));
+    if plan.has(FindingKind::Halted) {
+        halted
+    } else if plan.has(FindingKind::Refused) || plan.has(FindingKind::Failed) {
+        blocked
+    } else if moves && !plan.proxmox_unreachable {
+        converging
+    } else if plan.has(FindingKind::Unreadable) {
+        unreadable
+    } else if plan.changes.is_empty() && plan.has(FindingKind::Degraded) {
+        degraded
+    } else if plan.changes.is_empty() && !plan.is_unhealthy {
+        in_sync
+    } else {
+        waiting
     }
 }

@@ -111,7 +111,7 @@ pub fn clusters(report: &Report) -> String {
                 host,
                 shown(&node.talos),
                 shown(&node.kubelet),
-                node.state.clone(),
+                node.state_and_phase(),
             ]
         };
         let heading = ["NODE", "ROLE", "VMID", "HOST", "TALOS", "KUBELET", "STATE"].map(String::from);

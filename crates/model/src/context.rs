@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, ChangeKey, Countdown, Flapping, Next, Policy, Wait};
+use super::{Blocker, Cause, ChangeKey, Countdown, Flapping, Policy, Wait};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 
@@ -120,6 +120,12 @@ pub struct ChangeProgress {
     pub step_error: Option<StepError>,
 }
 
+impl ChangeProgress {
+    pub fn new(since: Time, cause: Cause) -> Self {
+        Self { since, cause, waiting: None, under_way: false, stepped: None, draining_since: None, step_error: None }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Waiting {
     pub on: Blocker,
@@ -130,10 +136,11 @@ pub struct Waiting {
 impl Waiting {
     /// Keeps the times of what was waited for before as well.
     pub fn after(before: Option<Self>, wait: &Wait, now: Time) -> Self {
-        let before = before.filter(|before| before.on == wait.on);
+        let on = wait.blocker();
+        let before = before.filter(|before| before.on == on);
         let running = before.and_then(|before| before.countdown);
-        let countdown = wait.countdown.map(|new| running.filter(|(old, _)| *old == new).unwrap_or((new, now)));
-        Self { on: wait.on, since: before.map_or(now, |before| before.since), countdown }
+        let countdown = wait.countdown().map(|new| running.filter(|(old, _)| *old == new).unwrap_or((new, now)));
+        Self { on, since: before.map_or(now, |before| before.since), countdown }
     }
 }
 
@@ -204,10 +211,17 @@ impl PlanContext<'_> {
     }
 
     /// Leaves a stopped or missing VM to whoever may be working on it.
-    pub fn grace(&self, key: &ChangeKey, policy: &Policy) -> Option<Next> {
-        let span = humantime::format_duration(policy.grace);
-        let waits = !self.options.interactive && self.age(key) < policy.grace;
-        waits.then(|| Blocker::Grace.because(format!("{span} grace period, in case someone is working on it")))
+    pub fn check_grace_is_over(&self, key: &ChangeKey, policy: &Policy) -> Result<(), Wait> {
+        if !self.options.interactive && self.age(key) < policy.grace {
+            return Err(Wait::Grace(policy.grace));
+        }
+        Ok(())
+    }
+
+    /// The reason for which the other side refused a change's last step.
+    pub fn rejection(&self, key: &ChangeKey) -> Option<&str> {
+        let error = self.step_error(key)?;
+        (error.kind == StepErrorKind::Rejected).then_some(&error.reason)
     }
 
     pub fn step_error(&self, key: &ChangeKey) -> Option<&StepError> {

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Cause, Change};
-use kedge_base::Time;
+use kedge_base::{Backoff, Time};
 
 const ROUNDS_BEFORE_BACKOFF: u32 = 3;
-const FIRST_BACKOFF: Duration = Duration::from_secs(300);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
+const BACKOFF: Backoff = Backoff::doubling(Duration::from_secs(300), Duration::from_secs(3600));
 
 #[derive(Debug, Clone)]
 pub struct Flapping {
@@ -27,7 +26,6 @@ impl Flapping {
     }
 
     pub fn next_try(&self) -> Time {
-        let doublings = self.rounds.saturating_sub(ROUNDS_BEFORE_BACKOFF).min(8);
-        self.corrected + (FIRST_BACKOFF * 2u32.pow(doublings)).min(LONGEST_BACKOFF)
+        self.corrected + BACKOFF.delay(self.rounds.saturating_sub(ROUNDS_BEFORE_BACKOFF), &self.fields)
     }
 }

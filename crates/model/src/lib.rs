@@ -12,8 +12,10 @@ mod guest;
 mod layout;
 mod manifests;
 mod mark;
+mod object;
 mod observed;
 mod pin;
+mod plan;
 mod policy;
 mod properties;
 mod proxmox_state;
@@ -23,6 +25,7 @@ mod states;
 mod step;
 mod tree;
 mod vm_keys;
+mod wait;
 
 pub use affinity::{Affinity, Rule};
 pub use audit_log::*;
@@ -36,8 +39,10 @@ pub use guest::*;
 pub use layout::*;
 pub use manifests::*;
 pub use mark::*;
+pub use object::{Object, Scope};
 pub use observed::*;
 pub use pin::{Pin, Upstream};
+pub use plan::{Finding, FindingKind, NodeSummary, Plan};
 pub use policy::*;
 pub use properties::{Properties, Settings, family, is_drive, sorted_list};
 pub use proxmox_state::*;
@@ -47,6 +52,7 @@ pub use states::{HaState, HaStatus, ReleaseStatus, Stage, VmLock};
 pub use step::*;
 pub use tree::Tree;
 pub use vm_keys::{InGit, TakesEffect, VmKey, default_of};
+pub use wait::{Blocker, Countdown, Dependency, Health, Operator, OperatorHold, Progress, Queued, Unhealthy, Wait};
 
 pub use kedge_base::{Minor, REDACTED, Role, Version, digest};
 

@@ -12,6 +12,8 @@ use super::{Cluster, Image, LiveVm, MachineId, Minor, NodeSpec, Role, Version, V
 use kedge_base::Time;
 
 pub const MARK_FORMAT: u32 = 1;
+/// The target of a claim, cordon or halt on a node that is no longer in Git.
+pub const REMOVAL_TARGET: &str = "remove";
 const PREFIX: &str = "kedge ";
 const COMMENT: &str = "comment";
 
@@ -261,6 +263,12 @@ pub struct Claim {
     /// The pods without a controller that a removal's consent named.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
+}
+
+impl Claim {
+    pub fn is_for_removal(&self) -> bool {
+        self.target == REMOVAL_TARGET
+    }
 }
 
 /// Written before a node is given a config without a reboot, and removed once it has been seen healthy on it.

@@ -2,7 +2,7 @@
 
 mod marked_vms;
 
-use crate::{HaState, HaStatus, VmLock};
+use crate::{HaState, HaStatus, OperatorHold, VmLock};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -217,6 +217,19 @@ impl ProxmoxState {
         }
     }
 
+    /// Why a VM is to be left alone.
+    pub fn hold_on(&self, vm: &LiveVm) -> Option<OperatorHold> {
+        if let Some(hold) = vm.hold() {
+            return Some(hold);
+        }
+        if let Some(resource) = self.ha_resources.get(&vm.vmid)
+            && matches!(resource.state, HaState::Disabled | HaState::Ignored)
+        {
+            return Some(OperatorHold::SetAsideInHa(resource.state.clone()));
+        }
+        (self.listed.get(&vm.vmid)?.ha_status == Some(HaStatus::Error)).then_some(OperatorHold::HaError)
+    }
+
     /// The HA manager starts such a VM whenever it is stopped.
     pub fn is_left_to_ha(&self, vmid: VmId) -> bool {
         self.ha_resources.get(&vmid).is_some_and(|ha| ha.state == HaState::Started)
@@ -263,8 +276,13 @@ impl LiveVm {
         self.active.get("net0")?.get("macaddr")
     }
 
-    pub fn is_tagged_hold(&self) -> bool {
-        self.active.get("tags").is_some_and(|tags| tags.words().iter().any(|tag| tag == "kedge-hold"))
+    /// The hold that its own config shows. `ProxmoxState::hold_on` also asks HA.
+    pub fn hold(&self) -> Option<OperatorHold> {
+        if let Some(lock) = self.lock() {
+            return Some(OperatorHold::Locked(lock));
+        }
+        let tags = self.active.get("tags")?.words();
+        tags.iter().any(|tag| tag == "kedge-hold").then_some(OperatorHold::Tagged)
     }
 
     pub fn is_half_made(&self) -> bool {

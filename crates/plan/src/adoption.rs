@@ -1,36 +1,40 @@
 //! A running cluster that someone else built. Until all of it is marked, marking it is the only change.
 
-use super::guest::settings;
-use super::view::{ClusterView, ManagedNode, Standing};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::KubeComponent;
 use kedge_model::*;
 
-/// Tells whether there is anything to adopt.
-pub fn plan(view: &ClusterView, plan: &mut Plan) -> bool {
+use crate::guest::{VmStatus, settings};
+use crate::ha;
+use crate::node::ManagedNode;
+use crate::view::ClusterView;
+
+type Found<'a> = (&'a NodeSpec, ManagedNode<'a>);
+
+/// None if there is nothing to adopt.
+pub fn plan(view: &ClusterView) -> Option<Plan> {
     let cluster = view.cluster;
     // kedge builds nothing while it observes, so bare metal that then runs without a mark is someone else's work.
-    let is_found_running = |(_, member): &(&NodeSpec, ManagedNode)| {
+    let is_unmarked_metal = |(_, node): &Found| {
         cluster.policy.observed_layers.contains(&Layer::Talos)
-            && member.vm.is_none()
-            && member.mark.serial.is_none()
-            && member.talos().is_some()
+            && node.vm.is_none()
+            && node.mark.serial.is_none()
+            && node.talos().is_some()
     };
-    let nodes: Vec<_> = view.unmarked.iter().copied().chain(view.declared().filter(is_found_running)).collect();
+    let nodes: Vec<_> = view.unmarked.iter().copied().chain(view.declared().filter(is_unmarked_metal)).collect();
     if nodes.is_empty() {
-        return false;
+        return None;
     }
-    let (object, entries) = (Object::Cluster(cluster.name.clone()), entries(view));
-    let next = match nodes.iter().find_map(|(node, member)| mismatch(cluster, node, member)) {
-        Some(problem) => plan.refuse(object.clone(), problem),
-        None => obstacle(view, &nodes).unwrap_or_else(|| step(view, &nodes, entries.clone())),
-    };
-    let marked_objects =
-        nodes.iter().map(|(node, member)| node.vm.as_ref().map_or(member.node_object(), VmSpec::object));
-    let marked = marked_objects.map(|object| object.to_string()).chain(entries.names());
-    let change = Change::safe(object, Action::Adopt, marked.map(|name| Field::added("mark", name)).collect(), next);
-    plan.changes.push(Change { approval: Some(approval(view)), ..change.caused_by(Cause::Commit) });
-    true
+    let entries = ha_entries(view);
+    let objects = nodes.iter().map(|(spec, node)| spec.vm.as_ref().map_or(node.object(), VmSpec::object));
+    let names = objects.map(|object| object.to_string()).chain(entries.names());
+    let fields = names.map(|name| Field::added("mark", name)).collect();
+    let next = check_may_adopt(view, &nodes).and_then(|()| step(view, &nodes, entries));
+    let change = Change::safe(Object::Cluster(cluster.name.clone()), Action::Adopt, fields, next);
+    let mut plan = Plan::default();
+    plan.note_refusal(&change.object, &change.next);
+    plan.changes.push(change.with_approval(Some(approval(view))).caused_by(Cause::Commit));
+    Some(plan)
 }
 
 /// Over all that Git declares, so that an approval outlasts a kill half-way.
@@ -38,91 +42,95 @@ fn approval(view: &ClusterView) -> Approval {
     let cluster = view.cluster;
     let uuid = |guest: &VmSpec| view.observed.vms[&guest.vmid].known().and_then(LiveVm::uuid).unwrap_or_default();
     // Approvals are stored under their ids, so this spelling stays.
-    let nodes = cluster.nodes.iter().map(|node| match &node.vm {
-        Some(guest) => format!("{} Vm({}) Some({:?})", node.name, guest.vmid, uuid(guest)),
-        None => format!("{0} Metal({0:?}) None", node.name),
+    let nodes = cluster.nodes.iter().map(|spec| match &spec.vm {
+        Some(guest) => format!("{} Vm({}) Some({:?})", spec.name, guest.vmid, uuid(guest)),
+        None => format!("{0} Metal({0:?}) None", spec.name),
     });
     let agreed = [cluster.name.clone(), Action::Adopt.to_string(), cluster.bundle_fingerprint.clone()].into_iter();
     let agreed = agreed.chain(nodes).chain(cluster.rules.iter().map(|rule| rule.name.clone()));
-    Approval {
-        required_because: Some("it runs without kedge's marks".into()),
-        skips_window: true,
-        ..Approval::new(agreed)
+    Approval::new(agreed).required_because("it runs without kedge's marks").skipping_window()
+}
+
+fn check_may_adopt(view: &ClusterView, nodes: &[Found]) -> Result<(), Wait> {
+    for (spec, node) in nodes {
+        check_identity_is_as_in_git(view.cluster, spec, node)?;
     }
+    for (spec, status) in &view.nodes {
+        let is_found = nodes.iter().any(|(found, _)| found.name == spec.name);
+        if !is_found && matches!(status, VmStatus::Unreadable | VmStatus::Foreign(_)) {
+            return Err(Health::NotSeenInItsVm(spec.name.clone()).into());
+        }
+    }
+    view.check_kubernetes_answers()?;
+    nodes.iter().try_for_each(|(_, node)| node.check_not_held())
 }
 
-/// A mark would record it for good.
-fn mismatch(cluster: &Cluster, node: &NodeSpec, member: &ManagedNode) -> Option<Problem> {
-    let (live, wanted) = (member.talos()?.config.parsed.identity(), node.config.identity());
-    let is_unknown = |what: &str| what == "endpoint" && cluster.awaits_lease();
-    let (what, _) = live.iter().find(|(what, value)| wanted.get(*what) != Some(value) && !is_unknown(what))?;
-    let problem = Problem::new(format!("the {what} of {} is not as Git has it, and cannot change", node.name));
-    Some(problem.hint("make Git say what runs; `kedge adopt` drafts that"))
+/// A mark would record a difference for good.
+fn check_identity_is_as_in_git(cluster: &Cluster, spec: &NodeSpec, node: &ManagedNode) -> Result<(), Problem> {
+    let Some(talos) = node.talos() else { return Ok(()) };
+    let wanted = spec.config.identity();
+    for (&what, value) in talos.config.parsed.identity() {
+        let is_not_in_git_yet = what == "endpoint" && cluster.awaits_lease();
+        if wanted.get(what) != Some(value) && !is_not_in_git_yet {
+            let problem = Problem::new(format!("the {what} of {} is not as Git has it, and cannot change", spec.name));
+            return Err(problem.hint("make Git say what runs; `kedge adopt` drafts that"));
+        }
+    }
+    Ok(())
 }
 
-fn obstacle(view: &ClusterView, nodes: &[(&NodeSpec, ManagedNode)]) -> Option<Next> {
-    let is_in_doubt = |(node, standing): &&(&NodeSpec, Standing)| {
-        matches!(standing, Standing::Unknown(_) | Standing::Foreign(_))
-            && nodes.iter().all(|(own, _)| own.name != node.name)
-    };
-    let doubt =
-        view.nodes.iter().find(is_in_doubt).map(|(node, _)| format!("{} is not seen to run in its VM", node.name));
-    let silence = view.kubernetes().is_none().then(|| "Kubernetes does not answer".to_owned());
-    let operator_hold = || nodes.iter().find_map(|(_, member)| member.operator_hold()).map(Next::Waits);
-    doubt.or(silence).map(|why| Blocker::Health.because(why)).or_else(operator_hold)
-}
-
-fn step(view: &ClusterView, nodes: &[(&NodeSpec, ManagedNode)], entries: HaComments) -> Next {
-    let everyone = || nodes.iter().map(|(_, member)| *member).chain(view.members());
-    let Some(voter) = everyone().find(|member| member.etcd_voter_id().is_some()) else {
-        return Blocker::Health.because("etcd does not answer");
-    };
-    let versions = everyone().filter_map(|member| member.talos()).flat_map(|talos| {
+fn step(view: &ClusterView, nodes: &[Found], entries: HaComments) -> Next {
+    let everyone = || nodes.iter().map(|(_, node)| *node).chain(view.managed_nodes());
+    let voter = everyone().find(ManagedNode::is_etcd_voter).ok_or(Health::EtcdUnavailable)?;
+    let versions = everyone().filter_map(|node| node.talos()).flat_map(|talos| {
         KubeComponent::ALL.into_iter().filter_map(|component| talos.config.parsed.component_version(component))
     });
     let kubernetes = versions.min().unwrap_or_else(|| view.cluster.kubernetes.clone());
-    let (mut metal, mut vms) = (Vec::new(), Vec::new());
-    for (node, member) in nodes {
-        let talos = member.talos().expect("it has answered");
+    let mut metal = Vec::new();
+    let mut vms = Vec::new();
+    for (spec, node) in nodes {
+        let talos = node.talos().expect("it has answered");
         let installer = talos.config.parsed.installer_image();
         let mark = Mark {
             kubernetes: kubernetes.clone(),
             bootstrap: Some(Bootstrap::Bootstrapped),
-            joined: member.has_joined(),
+            joined: node.has_joined(),
             adopted: installer.map(|installer| Adopted { image: talos.image.clone(), installer }),
-            ..member.mark.clone()
+            ..node.mark.clone()
         };
-        match view.vm_diff(node, member) {
-            None => metal.push(member.edit(|own| *own = mark)),
+        match view.vm_diff(spec, node) {
+            None => metal.push(node.edit(|own| *own = mark)),
             Some(vm_diff) => {
-                let mark = Mark {
-                    disks: vm_diff.slots(),
-                    cloud_init: settings::booted_text(vm_diff.guest, vm_diff.vm),
-                    ..mark
-                };
+                let cloud_init = settings::booted_text(vm_diff.guest, vm_diff.vm);
+                let mark = Mark { disks: vm_diff.slots(), cloud_init, ..mark };
                 vms.push((vm_diff.vm.into(), vm_diff.vm.notes.with_mark(&mark)));
             }
         }
     }
-    Step::Adopt { snapshot_from: voter.address(), entries, metal, vms }.into()
+    Ok(MarkStep::Adopt { snapshot_from: voter.address(), entries, metal, vms }.into())
 }
 
-/// The HA entries that Git declares, and that nobody has marked.
-fn entries(view: &ClusterView) -> HaComments {
-    let (cluster, proxmox_state) = (view.cluster, &view.observed.proxmox_state);
+/// Those that Git declares, and that nobody has marked.
+fn ha_entries(view: &ClusterView) -> HaComments {
+    let cluster = view.cluster;
+    let proxmox_state = &view.observed.proxmox_state;
     let owner = Owner::new(&cluster.site, Some(&cluster.name));
-    let marked = |notes: &Notes| (!notes.has_any_mark()).then(|| [notes.clone(), notes.inside(&owner)]);
-    let is_of_a_role = |name: &str| {
-        let roles = [Role::ControlPlane, Role::Worker].map(|role| super::ha::role_rule(cluster, role));
-        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('-');
-        cluster.keeps_roles_apart && roles.iter().any(|role| role == stem)
-    };
-    let is_declared =
-        |live: &&HaRule| cluster.rules.iter().any(|rule| rule.name == live.name) || is_of_a_role(&live.name);
-    let rules = proxmox_state.ha_rules.iter().flatten().filter(is_declared);
-    let resource = |guest: &VmSpec| Some((guest.vmid, marked(&proxmox_state.ha_resources.get(&guest.vmid)?.notes)?));
-    HaComments {
-        rules: rules.filter_map(|live| Some((live.name.clone(), marked(&live.notes)?))).collect(),
-        resources: cluster.guests().filter(|guest| guest.ha).filter_map(resource).collect(),
+    let role_rules = [Role::ControlPlane, Role::Worker].map(|role| ha::role_rule(cluster, role));
+    let mut entries = HaComments::default();
+    for live in proxmox_state.ha_rules.iter().flatten() {
+        let stem = live.name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('-');
+        let is_of_a_role = cluster.keeps_roles_apart && role_rules.iter().any(|name| name == stem);
+        let is_declared = is_of_a_role || cluster.rules.iter().any(|rule| rule.name == live.name);
+        if is_declared && !live.notes.has_any_mark() {
+            entries.rules.push((live.name.clone(), [live.notes.clone(), live.notes.inside(&owner)]));
+        }
     }
+    for guest in cluster.guests().filter(|guest| guest.ha) {
+        if let Some(live) = proxmox_state.ha_resources.get(&guest.vmid)
+            && !live.notes.has_any_mark()
+        {
+            entries.resources.push((guest.vmid, [live.notes.clone(), live.notes.inside(&owner)]));
+        }
+    }
+    entries
 }

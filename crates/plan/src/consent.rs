@@ -1,54 +1,78 @@
-//! The brakes that people hold: observe mode, pauses, approvals and windows.
+//! What only a person can allow: observe mode, pauses, approvals and windows. It is applied to every change, last.
 
 use kedge_model::*;
 
 pub fn enforce(plan: &mut Plan, policy: &Policy, context: &PlanContext) {
-    let window = policy.window.as_ref();
-    let closed = window.filter(|window| !context.options.ignore_window && !window.is_open(context.now));
-    let closed =
-        closed.map(|window| format!("the window opens {}", window.next_opening(context.now).unwrap_or("never".into())));
+    let window = check_window_is_open(policy, context);
     for change in &mut plan.changes {
-        if let Some(wait) = brake(change, policy, context.options, closed.as_deref()) {
-            change.next = wait;
+        if let Err(wait) = check_consent(change, policy, context.options, &window) {
+            change.next = Err(wait);
         }
     }
 }
 
-fn brake(change: &Change, policy: &Policy, options: &RunOptions, closed: Option<&str>) -> Option<Next> {
+fn check_consent(
+    change: &Change,
+    policy: &Policy,
+    options: &RunOptions,
+    window: &Result<(), Wait>,
+) -> Result<(), Wait> {
     // A snapshot only reads.
     if change.action == Action::Snapshot {
-        return None;
+        return Ok(());
     }
-    // A cluster is drafted in observe mode, and is to be marked in it.
-    let is_adoption = change.action == Action::Adopt;
-    let is_observed = |layer| options.observe_only || (policy.observed_layers.contains(&layer) && !is_adoption);
-    let writes_mark = matches!(&change.next, Next::Ready(step) if step.writes_proxmox());
-    if is_observed(change.object.layer()) || (writes_mark && is_observed(Layer::Proxmox)) {
-        return Some(Blocker::Observing.because("the mode is `observe`"));
-    }
-    if options.paused {
-        return Some(Blocker::Paused.because("kedge is paused; `kedge resume` goes on"));
-    }
+    check_mode_is_enforce(change, policy, options)?;
+    check_not_paused(options)?;
+    let Some(approval) = &change.approval else { return Ok(()) };
     // What a person has to fix anyway is the more useful thing to say.
-    let approval =
-        change.approval.as_ref().filter(|_| change.wait().is_none_or(|wait| wait.on != Blocker::Operator))?;
-    let Approval { id, required_because, skips_window } = approval;
-    let unapproved = match (required_because, change.impact) {
-        _ if options.approved.contains(id) => None,
-        (Some(required_because), _) if is_adoption => {
-            (!options.adopt).then(|| (required_because.as_str(), "--adopt".into()))
-        }
-        (Some(required_because), _) => Some((required_because.as_str(), format!("--approve {id}"))),
-        (_, Impact::Destructive) => {
-            (!options.allow_destructive).then(|| ("it is destructive", "--allow-destroy".into()))
-        }
-        _ => (policy.approve_disruptive && !options.allow_disruptive).then(|| ("it is disruptive", "--yes".into())),
-    };
-    match unapproved {
-        Some((why, flag)) => Some(
-            Blocker::Approval
-                .because(format!("{why}: run `kedge approve {id}`, or without a daemon `kedge apply {flag}`")),
-        ),
-        None => closed.filter(|_| !skips_window).map(|closed| Blocker::Window.because(closed)),
+    if change.blocker() == Some(Blocker::Operator) {
+        return Ok(());
     }
+    check_approved(change, approval, policy, options)?;
+    if approval.skips_window {
+        return Ok(());
+    }
+    window.clone()
+}
+
+fn check_mode_is_enforce(change: &Change, policy: &Policy, options: &RunOptions) -> Result<(), Wait> {
+    let writes_proxmox = change.next.as_ref().is_ok_and(Step::writes_proxmox);
+    let is_observed = policy.observed_layers.contains(&change.object.layer())
+        || (writes_proxmox && policy.observed_layers.contains(&Layer::Proxmox));
+    // A cluster is drafted in observe mode, and is to be marked in it.
+    if options.observe_only || (is_observed && change.action != Action::Adopt) {
+        return Err(Wait::Observing);
+    }
+    Ok(())
+}
+
+fn check_not_paused(options: &RunOptions) -> Result<(), Wait> {
+    if options.paused {
+        return Err(Wait::Paused);
+    }
+    Ok(())
+}
+
+fn check_approved(change: &Change, approval: &Approval, policy: &Policy, options: &RunOptions) -> Result<(), Wait> {
+    let id = &approval.id;
+    let (is_allowed, why, flag) = match &approval.required_because {
+        Some(why) if change.action == Action::Adopt => (options.adopt, why.as_str(), "--adopt".to_owned()),
+        Some(why) => (false, why.as_str(), format!("--approve {id}")),
+        None if change.impact() == Impact::Destructive => {
+            (options.allow_destructive, "it is destructive", "--allow-destroy".to_owned())
+        }
+        None => (options.allow_disruptive || !policy.approve_disruptive, "it is disruptive", "--yes".to_owned()),
+    };
+    if is_allowed || options.approved.contains(id) {
+        return Ok(());
+    }
+    Err(Wait::Approval { why: why.to_owned(), id: id.clone(), flag })
+}
+
+fn check_window_is_open(policy: &Policy, context: &PlanContext) -> Result<(), Wait> {
+    let Some(window) = &policy.window else { return Ok(()) };
+    if context.options.ignore_window || window.is_open(context.now) {
+        return Ok(());
+    }
+    Err(Wait::Window(window.next_opening(context.now).unwrap_or("never".into())))
 }

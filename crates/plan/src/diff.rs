@@ -1,16 +1,19 @@
 //! All that differs on one running node: its image, its config and its VM's hardware.
 
-use super::guest::VmDiff;
-use super::versions;
-use super::view::{ClusterView, ManagedNode};
 use kedge_machineconfig::{Config, Effect, KubeComponent, Schematic};
 use kedge_model::*;
 
+use crate::guest::VmDiff;
+use crate::node::ManagedNode;
+use crate::versions;
+use crate::view::ClusterView;
+
 pub struct NodeDiff<'a> {
-    pub node: &'a NodeSpec,
-    pub member: ManagedNode<'a>,
+    pub spec: &'a NodeSpec,
+    pub node: ManagedNode<'a>,
     /// What it should run, whether or not it does. None if it does not answer.
     pub wanted_image: Option<Image>,
+    /// The same, if it runs another.
     pub image: Option<Image>,
     pub config: Option<ConfigDiff>,
     /// Of a config that needs a reboot, the part that does not, if that could cut the node off. It is tried first.
@@ -29,32 +32,32 @@ pub struct ConfigDiff {
     pub wanted: Config,
     pub effect: Effect,
     pub fields: Vec<Field>,
-    /// It restarts the kubelet or a control-plane pod, or could cut the node off.
-    pub is_disruptive: bool,
+    /// Disruptive if it restarts the kubelet or a control-plane pod, or could cut the node off.
+    pub impact: Impact,
     /// Only the installer's name changes, which nothing reads before the next install.
     pub is_inert: bool,
 }
 
 impl ConfigDiff {
-    fn between(wanted: Config, talos: &TalosState) -> Self {
-        let live = &talos.config.parsed;
-        let differences = wanted.diff(live, talos.image.version.minor());
+    /// `talos` is the release that the node runs.
+    pub fn between(wanted: Config, live: &Config, talos: Minor) -> Self {
+        let differences = wanted.diff(live, talos);
         let effect = differences.iter().map(|difference| difference.effect).max().unwrap_or(Effect::Immediate);
         let is_disruptive = differences.iter().any(|difference| difference.is_disruptive);
+        let impact = if is_disruptive { Impact::Disruptive } else { Impact::Safe };
         let is_inert = live.installer_image().is_some_and(|installer| wanted.with_installer_image(&installer) == *live);
-        let fields = differences
-            .into_iter()
-            .map(|found| Field { name: found.path, old: found.live, new: found.wanted })
-            .collect();
-        Self { wanted, effect, fields, is_disruptive, is_inert }
+        let fields =
+            differences.into_iter().map(|found| Field { name: found.path, old: found.live, new: found.wanted });
+        Self { wanted, effect, fields: fields.collect(), impact, is_inert }
     }
 
     fn network_part(&self, talos: &TalosState) -> Option<Self> {
         if self.effect != Effect::Reboot {
             return None;
         }
-        let mut part =
-            Self::between(self.wanted.without_reboot(&talos.config.parsed, talos.image.version.minor()), talos);
+        let live = &talos.config.parsed;
+        let minor = talos.image.version.minor();
+        let mut part = Self::between(self.wanted.without_reboot(live, minor), live, minor);
         // Only the whole config knows which of its values are secret.
         let names: Vec<_> = part.fields.iter().map(|field| &field.name).collect();
         part.fields = self.fields.iter().filter(|field| names.contains(&&field.name)).cloned().collect();
@@ -63,51 +66,107 @@ impl ConfigDiff {
 }
 
 impl<'a> NodeDiff<'a> {
-    pub fn of(view: &ClusterView<'a>, node: &'a NodeSpec, member: ManagedNode<'a>) -> Self {
-        let (cluster, talos) = (view.cluster, member.talos());
-        let attempt = member
-            .mark
-            .claim
-            .as_ref()
-            .and_then(|claim| claim.attempt.as_ref())
-            .filter(|attempt| attempt.kind != RestartKind::Install);
-        let rebooted =
-            attempt.zip(talos).is_some_and(|(attempt, talos)| attempt.boot_id.as_ref() != Some(&talos.boot_id));
-        let brought_in = attempt.filter(|_| rebooted).and_then(|attempt| attempt.cloud_init.as_ref());
-        let cloud_init = brought_in.unwrap_or(&member.mark.cloud_init).clone();
-        let (vm_diff, mut hardware) = (view.vm_diff(node, &member), Vec::new());
-        if let Some(vm_diff) = vm_diff.filter(|vm_diff| vm_diff.vm.running) {
-            hardware = vm_diff.hardware(&cloud_init).fields;
-            let misnamed = member.kube.filter(|_| member.is_misnamed && node.config.static_hostname().is_none());
-            hardware.extend(misnamed.map(|kube| Field::new("host name", Some(&kube.name), &node.name)));
-        }
-        let reachable = talos.map(|talos| match versions::talos_refusal(cluster, &member) {
-            Some(_) => talos.image.clone(),
-            None => versions::wanted_image(cluster, node, &talos.image),
-        });
-        // A node lists its schematic only some way into its boot.
-        let lacks = |talos: &TalosState, wanted: &Image| match talos.image.schematic {
-            None if talos.stage != Stage::Running => talos.image.version != wanted.version,
-            _ => !talos.image.satisfies(wanted),
-        };
-        let image = reachable.clone().filter(|wanted| talos.is_some_and(|talos| lacks(talos, wanted)));
-        let is_on_course = image.is_none() && view.upgrade_order != versions::UpgradeOrder::Refused;
-        let config = talos
-            .filter(|_| member.mark.contract == cluster.contract)
-            .and_then(|talos| config(view, node, (talos, member.mark), is_on_course));
-        let before_reboot = config.as_ref().zip(talos).and_then(|(config, talos)| config.network_part(talos));
-        Self {
+    pub fn of(view: &ClusterView<'a>, spec: &'a NodeSpec, node: ManagedNode<'a>) -> Self {
+        let mut diff = Self {
+            spec,
             node,
-            member,
-            wanted_image: reachable,
-            image,
-            config,
-            before_reboot,
-            vm_diff,
-            hardware,
-            cloud_init,
-            rebooted,
+            wanted_image: None,
+            image: None,
+            config: None,
+            before_reboot: None,
+            vm_diff: view.vm_diff(spec, &node),
+            hardware: Vec::new(),
+            cloud_init: node.mark.cloud_init.clone(),
+            rebooted: false,
+        };
+        if let Some(talos) = node.talos() {
+            diff.note_reboot(talos);
+            diff.compare_image(view.cluster, talos);
+            if node.mark.contract == view.cluster.contract {
+                diff.config = diff.compare_config(view, talos);
+                diff.before_reboot = diff.config.as_ref().and_then(|config| config.network_part(talos));
+            }
         }
+        diff.compare_hardware();
+        diff
+    }
+
+    fn note_reboot(&mut self, talos: &TalosState) {
+        let Some(Claim { attempt: Some(attempt), .. }) = &self.node.mark.claim else { return };
+        self.rebooted = attempt.kind != RestartKind::Install && attempt.boot_id.as_ref() != Some(&talos.boot_id);
+        if let Some(brought_in) = &attempt.cloud_init
+            && self.rebooted
+        {
+            self.cloud_init = brought_in.clone();
+        }
+    }
+
+    fn compare_image(&mut self, cluster: &Cluster, talos: &TalosState) {
+        let wanted = match versions::check_talos_upgrade(cluster, &self.node) {
+            Ok(()) => versions::wanted_image(cluster, self.spec, &talos.image),
+            Err(_) => talos.image.clone(),
+        };
+        let runs_it = match talos.image.schematic {
+            // A node lists its schematic only some way into its boot.
+            None if talos.stage != Stage::Running => talos.image.version == wanted.version,
+            _ => talos.image.satisfies(&wanted),
+        };
+        if !runs_it {
+            self.image = Some(wanted.clone());
+        }
+        self.wanted_image = Some(wanted);
+    }
+
+    fn compare_hardware(&mut self) {
+        let Some(vm_diff) = self.vm_diff.filter(|vm_diff| vm_diff.vm.running) else { return };
+        self.hardware = vm_diff.hardware(&self.cloud_init).fields;
+        if let Some(kube) = self.node.kube
+            && self.node.is_misnamed
+            && self.spec.config.static_hostname().is_none()
+        {
+            self.hardware.push(Field::new("host name", Some(&kube.name), &self.spec.name));
+        }
+    }
+
+    fn compare_config(&self, view: &ClusterView, talos: &TalosState) -> Option<ConfigDiff> {
+        if talos.config.digest == self.spec.config_digest && talos.staged.is_none() {
+            return None;
+        }
+        let live = &talos.config.parsed;
+        let minor = talos.image.version.minor();
+        let installer = self.running_installer(view, talos).or_else(|| live.installer_image());
+        let mut config = ConfigDiff::between(at_versions_of(&self.spec.config, live, installer), live, minor);
+        if let Some(staged) = &talos.staged
+            && config.fields.is_empty()
+        {
+            let paths: Vec<_> = config.wanted.diff(&staged.parsed, minor).into_iter().map(|found| found.path).collect();
+            config.fields.push(Field::removed("config staged for the next boot", paths.join(", ")));
+        }
+        (!config.fields.is_empty()).then_some(config)
+    }
+
+    /// The installer of the image that the node runs, if its config is to be made to name that.
+    fn running_installer(&self, view: &ClusterView, talos: &TalosState) -> Option<String> {
+        let named = talos.config.parsed.installer_image();
+        let is_upgraded = self.image.is_none() && view.upgrade_order.is_some();
+        let is_as_adopted = self.node.mark.adopted.as_ref().is_some_and(|adopted| {
+            adopted.image.version == talos.image.version
+                && talos.image.schematic.as_ref().is_none_or(|id| adopted.image.schematic.as_ref() == Some(id))
+                && named.as_ref() == Some(&adopted.installer)
+        });
+        if !is_upgraded
+            || is_as_adopted
+            || view.cluster.policy.external_upgrades
+            || named == self.spec.config.installer_image()
+        {
+            return None;
+        }
+        let schematic = match &talos.image.schematic {
+            Some(id) => id.clone(),
+            None if talos.stage == Stage::Running => Schematic::default().id(),
+            None => return None,
+        };
+        Some(view.cluster.factory.installer(self.spec.build, &schematic, &talos.image.version))
     }
 
     pub fn needs_power_cycle(&self) -> bool {
@@ -130,65 +189,42 @@ impl<'a> NodeDiff<'a> {
     /// What the node's turn in the rollout changes.
     pub fn roll_fields(&self) -> Vec<Field> {
         let mut fields = Vec::new();
-        if let Some((running, wanted)) = self.member.talos().map(|talos| &talos.image).zip(self.image.as_ref()) {
-            let short = |id: &String| format!("{id:.12}");
-            fields.extend(
-                (running.version != wanted.version)
-                    .then(|| Field::new("talos", Some(&running.version), &wanted.version)),
-            );
-            let schematic = wanted.schematic.as_ref().filter(|_| running.schematic != wanted.schematic);
-            fields
-                .extend(schematic.map(|id| Field::new("schematic", running.schematic.as_ref().map(short), short(id))));
+        if let (Some(TalosState { image: running, .. }), Some(wanted)) = (self.node.talos(), &self.image) {
+            if running.version != wanted.version {
+                fields.push(Field::new("talos", Some(&running.version), &wanted.version));
+            }
+            if let Some(id) = &wanted.schematic
+                && running.schematic != wanted.schematic
+            {
+                let short = |id: &String| format!("{id:.12}");
+                fields.push(Field::new("schematic", running.schematic.as_ref().map(short), short(id)));
+            }
         }
         fields.extend(self.hardware.iter().cloned());
-        let config =
-            self.config.iter().filter(|config| config.effect == Effect::Reboot || self.member.mark.claim.is_some());
-        fields.extend(config.flat_map(|config| config.fields.iter().cloned()));
+        if let Some(config) = &self.config
+            && (config.effect == Effect::Reboot || self.node.mark.claim.is_some())
+        {
+            fields.extend(config.fields.iter().cloned());
+        }
         fields
     }
 }
 
-/// Git's config at the rollouts' present step, so that correcting drift neither undoes nor outruns an upgrade.
-fn config(
-    view: &ClusterView,
-    node: &NodeSpec,
-    (talos, mark): (&TalosState, &Mark),
-    is_on_course: bool,
-) -> Option<ConfigDiff> {
-    let (cluster, live) = (view.cluster, &talos.config.parsed);
-    if talos.config.digest == node.config_digest && talos.staged.is_none() {
-        return None;
-    }
-    let mut wanted = node.config.clone();
+/// Git's config with the Kubernetes versions of the live one, and this installer. Those are their own upgrades' to
+/// change, so that a new config neither undoes nor outruns an upgrade.
+pub fn at_versions_of(wanted: &Config, live: &Config, installer: Option<String>) -> Config {
+    let mut wanted = wanted.clone();
     for component in KubeComponent::ALL {
-        if let Some(version) = live
-            .component_version(component)
-            .filter(|live| wanted.component_version(component).is_some_and(|own| own != *live))
+        if let (Some(running), Some(own)) = (live.component_version(component), wanted.component_version(component))
+            && running != own
         {
-            wanted = wanted.with_component_version(component, &version);
+            wanted = wanted.with_component_version(component, &running);
         }
     }
-    let schematic =
-        talos.image.schematic.clone().or_else(|| (talos.stage == Stage::Running).then(|| Schematic::default().id()));
-    let running = schematic.filter(|_| is_on_course && !cluster.policy.external_upgrades);
-    let is_as_adopted = |adopted: &Adopted| {
-        adopted.image.version == talos.image.version
-            && talos.image.schematic.as_ref().is_none_or(|id| adopted.image.schematic.as_ref() == Some(id))
-            && live.installer_image().as_ref() == Some(&adopted.installer)
-    };
-    let running = running.filter(|_| live.installer_image() != node.config.installer_image());
-    let running = running.filter(|_| !mark.adopted.as_ref().is_some_and(is_as_adopted));
-    let installer = running
-        .map(|id| cluster.factory.installer(node.build, &id, &talos.image.version))
-        .or_else(|| live.installer_image());
-    if let Some(installer) = installer.filter(|installer| wanted.installer_image().as_ref() != Some(installer)) {
-        wanted = wanted.with_installer_image(&installer);
+    match installer {
+        Some(installer) if wanted.installer_image().as_ref() != Some(&installer) => {
+            wanted.with_installer_image(&installer)
+        }
+        _ => wanted,
     }
-    let mut config = ConfigDiff::between(wanted, talos);
-    if let Some(staged) = talos.staged.as_ref().filter(|_| config.fields.is_empty()) {
-        let differences = config.wanted.diff(&staged.parsed, talos.image.version.minor());
-        let paths: Vec<_> = differences.into_iter().map(|found| found.path).collect();
-        config.fields.push(Field::removed("config staged for the next boot", paths.join(", ")));
-    }
-    (!config.fields.is_empty()).then_some(config)
 }

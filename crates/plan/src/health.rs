@@ -1,110 +1,129 @@
-//! What is wrong with one node.
+//! Whether one node is healthy, and if not, why.
 
-use super::view::{ClusterView, ManagedNode};
 use kedge_machineconfig::KubeComponent;
-use kedge_model::Stage;
-use kedge_model::{LocalEtcd, Machine, Seen};
+use kedge_model::*;
+
+use crate::node::ManagedNode;
+use crate::view::ClusterView;
 
 impl ClusterView<'_> {
     /// As far as the node itself can tell, which needs no Kubernetes.
-    pub fn talos_ailment(&self, member: &ManagedNode) -> Option<String> {
-        self.own_verdict(member, self.has_network)
+    pub fn talos_health(&self, node: &ManagedNode) -> Result<(), Unhealthy> {
+        own_health(node, self.has_cni)
     }
 
-    fn own_verdict(&self, member: &ManagedNode, needs_ready: bool) -> Option<String> {
-        let name = member.name();
-        let talos = match member.machine {
-            None => return Some(format!("the VM of {name} is stopped")),
-            Some(Machine::Unreachable(why)) => return Some(format!("{name} does not answer ({})", why.message)),
-            Some(Machine::Maintenance { .. }) => return Some(format!("{name} is in maintenance mode")),
-            Some(Machine::Foreign) => return Some(format!("{} answers for another cluster", member.address())),
-            Some(Machine::Configured(talos)) => talos,
-        };
-        let unmet = talos.unmet.iter().filter(|condition| needs_ready || !condition.is_node_ready());
-        let unmet: Vec<_> = unmet.map(|condition| format!("{}: {}", condition.name, condition.reason)).collect();
-        match &talos.etcd {
-            Seen::Known(LocalEtcd::Unhealthy(why)) => Some(format!("etcd on {name} is unhealthy: {why}")),
-            Seen::Known(LocalEtcd::Healthy { learner: true, .. }) => Some(format!("etcd on {name} is still a learner")),
-            _ if talos.stage != Stage::Running => Some(format!("{name} is {}", talos.stage)),
-            Seen::Absent | Seen::Unknown(_) if member.is_control_plane() => {
-                Some(format!("etcd is not running on {name}"))
-            }
-            _ => (!unmet.is_empty()).then(|| format!("{name} is not ready ({})", unmet.join("; "))),
+    /// Both Talos and Kubernetes must say that the node's present boot works.
+    pub fn confirmed_health(&self, node: &ManagedNode) -> Result<(), Unhealthy> {
+        let name = || node.name().to_owned();
+        self.talos_health(node)?;
+        if let Seen::Unknown(why) = &self.observed.kubernetes {
+            return Err(Unhealthy::KubernetesUnreadable(why.message.clone()));
+        }
+        let kube = node.kube.ok_or_else(|| Unhealthy::NotRegistered(name()))?;
+        if !kube.ready || node.talos().is_some_and(|talos| talos.boot_id != kube.boot_id) {
+            return Err(Unhealthy::NotReady(name()));
+        }
+        match KubeComponent::ALL.into_iter().find(|component| !self.runs(node, *component)) {
+            Some(component) => Err(Unhealthy::NotAtItsVersion { component, node: name() }),
+            None => Ok(()),
         }
     }
 
-    /// None only if both Talos and Kubernetes say that the node's present boot works.
-    pub fn unhealthy_reason(&self, member: &ManagedNode) -> Option<String> {
-        let name = member.name();
-        let kubernetes = || match (&self.observed.kubernetes, member.kube) {
-            (Seen::Unknown(why), _) => Some(format!("Kubernetes does not answer ({})", why.message)),
-            (_, None) => Some(format!("{name} has not registered with Kubernetes")),
-            (_, Some(node)) if !node.ready || member.talos().is_some_and(|talos| talos.boot_id != node.boot_id) => {
-                Some(format!("{name} is not Ready"))
-            }
-            _ => (KubeComponent::ALL.into_iter().find(|component| !self.runs(member, *component)))
-                .map(|component| format!("{component} on {name} is not ready at its configured version")),
-        };
-        self.talos_ailment(member).or_else(kubernetes)
-    }
-
-    /// What is known to be wrong with a node. Kubernetes counts where it answers, and readiness with `needs_ready`.
-    pub fn known_ailment(&self, member: &ManagedNode, needs_ready: bool) -> Option<String> {
-        let name = member.name();
-        let in_kubernetes = || match (self.kubernetes()?, member.kube) {
-            (_, None) => Some(format!("{name} has no Node object")),
-            (_, Some(node)) if node.is_unreachable => Some(format!("the kubelet of {name} does not report")),
-            (_, Some(node)) => (needs_ready && !node.ready).then(|| format!("{name} is not Ready")),
-        };
-        self.own_verdict(member, needs_ready).or_else(in_kubernetes)
-    }
-
-    /// None only once whatever its new config restarts has been seen to run with it, and the node is healthy.
-    pub fn ailment_on_new_config(&self, member: &ManagedNode, needs_ready: bool) -> Option<String> {
-        let name = member.name();
-        if let Some(unhealthy_reason) = self.known_ailment(member, needs_ready) {
-            return Some(unhealthy_reason);
+    /// Only what is known to be wrong counts: Kubernetes is asked where it answers, and for readiness with `needs_ready`.
+    pub fn known_health(&self, node: &ManagedNode, needs_ready: bool) -> Result<(), Unhealthy> {
+        let name = || node.name().to_owned();
+        own_health(node, needs_ready)?;
+        if self.kubernetes().is_none() {
+            return Ok(());
         }
-        let (kubernetes, node) = match (&self.observed.kubernetes, member.kube) {
-            (Seen::Known(kubernetes), Some(node)) => (kubernetes, node),
-            (Seen::Unknown(why), _) => return Some(format!("Kubernetes does not answer ({})", why.message)),
-            _ => return Some("Kubernetes does not answer".into()),
+        match node.kube {
+            None => Err(Unhealthy::NoNodeObject(name())),
+            Some(kube) if kube.is_unreachable => Err(Unhealthy::KubeletNotReporting(name())),
+            Some(kube) if needs_ready && !kube.ready => Err(Unhealthy::NotReady(name())),
+            Some(_) => Ok(()),
+        }
+    }
+
+    pub fn is_known_unhealthy(&self, node: &ManagedNode) -> bool {
+        self.known_health(node, self.has_cni).is_err()
+    }
+
+    /// Whatever its new config restarts must have been seen to run with that config.
+    pub fn health_on_new_config(&self, node: &ManagedNode) -> Result<(), Unhealthy> {
+        let name = || node.name().to_owned();
+        self.known_health(node, node.mark.unverified.as_ref().is_some_and(|unverified| unverified.needs_ready))?;
+        let (kubernetes, kube) = match (&self.observed.kubernetes, node.kube) {
+            (Seen::Known(kubernetes), Some(kube)) => (kubernetes, kube),
+            (Seen::Unknown(why), _) => return Err(Unhealthy::KubernetesUnreadable(why.message.clone())),
+            _ => return Err(Unhealthy::KubernetesNotAsked),
         };
-        let restarts = match member.talos().map(|talos| &talos.restarts) {
+        let restarts = match node.talos().map(|talos| &talos.restarts) {
             Some(Seen::Known(restarts)) => restarts,
             Some(Seen::Unknown(why)) => {
-                return Some(format!("the services of {name} cannot be read ({})", why.message));
+                return Err(Unhealthy::ServicesUnreadable { node: name(), why: why.message.clone() });
             }
-            _ => return Some(format!("the services of {name} have not been read")),
+            _ => return Err(Unhealthy::ServicesNotRead(name())),
         };
         if restarts.is_kubelet_outdated {
-            return Some(format!("the kubelet of {name} has not restarted"));
+            return Err(Unhealthy::KubeletNotRestarted(name()));
         }
-        restarts.static_pods.iter().find_map(|(component, versions)| {
+        for (&component, versions) in &restarts.static_pods {
             let mut pods = kubernetes.static_pods.iter();
-            match pods.find(|pod| pod.node == node.name && pod.component == *component && pod.versions == *versions) {
-                None => Some(format!("{component} on {name} has not restarted")),
-                Some(pod) => (!pod.ready).then(|| format!("{component} on {name} is not Ready")),
+            match pods.find(|pod| pod.node == kube.name && pod.component == component && pod.versions == *versions) {
+                None => return Err(Unhealthy::PodNotRestarted { component, node: name() }),
+                Some(pod) if !pod.ready => return Err(Unhealthy::PodNotReady { component, node: name() }),
+                Some(_) => {}
             }
-        })
+        }
+        Ok(())
     }
 
-    /// Whether a component runs as the node's config says.
-    pub fn runs(&self, member: &ManagedNode, component: KubeComponent) -> bool {
-        let (Some(talos), Some(node), Some(kubernetes)) = (member.talos(), member.kube, self.kubernetes()) else {
+    /// Whether one of Kubernetes' own programs runs as the node's config says.
+    pub fn runs(&self, node: &ManagedNode, component: KubeComponent) -> bool {
+        let (Some(talos), Some(kube), Some(kubernetes)) = (node.talos(), node.kube, self.kubernetes()) else {
             return false;
         };
         match (component, talos.config.parsed.component_version(component)) {
             (KubeComponent::Proxy, _) | (_, None) => true,
-            (KubeComponent::Kubelet, version) => node.ready && node.kubelet == version,
-            _ if !member.is_control_plane() => true,
+            (KubeComponent::Kubelet, version) => kube.ready && kube.kubelet == version,
+            _ if !node.is_control_plane() => true,
             (_, version) => (kubernetes.static_pods.iter())
-                .any(|pod| pod.node == node.name && pod.component == component && pod.ready && pod.version == version),
+                .any(|pod| pod.node == kube.name && pod.component == component && pod.ready && pod.version == version),
         }
     }
 
     /// Known to be out of service, as opposed to merely unconfirmed.
-    pub fn is_down(&self, member: &ManagedNode) -> bool {
-        self.talos_ailment(member).is_some() || member.kube.is_some_and(|node| !node.ready)
+    pub fn is_down(&self, node: &ManagedNode) -> bool {
+        self.talos_health(node).is_err() || node.kube.is_some_and(|kube| !kube.ready)
     }
+}
+
+fn own_health(node: &ManagedNode, needs_ready: bool) -> Result<(), Unhealthy> {
+    let name = || node.name().to_owned();
+    let talos = match node.machine {
+        None => return Err(Unhealthy::VmStopped(name())),
+        Some(Machine::Unreachable(why)) => {
+            return Err(Unhealthy::Unreachable { node: name(), why: why.message.clone() });
+        }
+        Some(Machine::Maintenance { .. }) => return Err(Unhealthy::InMaintenanceMode(name())),
+        Some(Machine::Foreign) => return Err(Unhealthy::OfAnotherCluster(node.address())),
+        Some(Machine::Configured(talos)) => talos,
+    };
+    match talos.etcd.known() {
+        Some(LocalEtcd::Unhealthy(why)) => return Err(Unhealthy::EtcdUnhealthy { node: name(), why: why.clone() }),
+        Some(LocalEtcd::Healthy { learner: true, .. }) => return Err(Unhealthy::EtcdLearner(name())),
+        _ => {}
+    }
+    if talos.stage != Stage::Running {
+        return Err(Unhealthy::NotRunning { node: name(), stage: talos.stage.clone() });
+    }
+    if node.is_control_plane() && talos.etcd.known().is_none() {
+        return Err(Unhealthy::EtcdNotRunning(name()));
+    }
+    let unmet = talos.unmet.iter().filter(|condition| needs_ready || !condition.is_node_ready());
+    let unmet: Vec<_> = unmet.map(|condition| format!("{}: {}", condition.name, condition.reason)).collect();
+    if !unmet.is_empty() {
+        return Err(Unhealthy::ConditionsUnmet { node: name(), conditions: unmet.join("; ") });
+    }
+    Ok(())
 }

@@ -2,191 +2,278 @@
 
 use std::net::Ipv4Addr;
 
-use super::bootstrap::{self, EtcdState};
-use super::view::{ClusterView, ManagedNode, Standing};
-use super::{versions, vm};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{KubeComponent, compatibility};
 use kedge_model::*;
 
-pub fn plan(view: &ClusterView, plan: &mut Plan) {
-    let recorded = view.etcd_state == EtcdState::Available && bootstrap::unrecorded(view).is_empty();
-    for (node, standing) in &view.nodes {
-        let object = Object::Node(node.name.clone());
-        let (next, cause) = match standing {
-            Standing::Unknown(_) | Standing::Foreign(_) => continue,
-            Standing::Missing if vm::was_lost(view, node) => {
-                (Blocker::Queued.because("its VM is made first"), Cause::Drift)
-            }
-            Standing::Missing | Standing::Cloning => (Blocker::Queued.because("its VM is made first"), Cause::Commit),
-            Standing::Leaving => (Blocker::Queued.because("its removal ends first"), Cause::Commit),
-            Standing::Ours(member)
-                if member.mark.joined && !matches!(member.machine, Some(Machine::Maintenance { .. })) =>
-            {
-                upkeep(view, member, plan);
+use crate::bootstrap::{self, EtcdState};
+use crate::guest::VmStatus;
+use crate::node::ManagedNode;
+use crate::view::{ClusterView, NodeStatus};
+use crate::{node_vms, versions};
+
+struct Join<'a> {
+    view: &'a ClusterView<'a>,
+    spec: &'a NodeSpec,
+    node: &'a ManagedNode<'a>,
+    key: ChangeKey,
+    /// etcd runs, and every mark says so.
+    is_bootstrap_recorded: bool,
+}
+
+pub fn plan(view: &ClusterView) -> Plan {
+    let mut plan = Plan::default();
+    let is_bootstrap_recorded = view.etcd_state == EtcdState::Available && bootstrap::unrecorded(view).next().is_none();
+    for (spec, status) in &view.nodes {
+        let (next, was_there) = match status {
+            VmStatus::Unreadable | VmStatus::Foreign(_) => continue,
+            VmStatus::Missing => (Err(Queued::VmCreation.into()), node_vms::was_lost(view, spec)),
+            VmStatus::Cloning => (Err(Queued::VmCreation.into()), false),
+            VmStatus::BeingRemoved => (Err(Queued::OwnRemoval.into()), false),
+            VmStatus::Ours(node) if node.mark.joined && !node.is_in_maintenance_mode() => {
+                refresh_mark(view, node, &mut plan);
                 continue;
             }
-            Standing::Ours(member) => {
-                let next = match member.machine {
-                    _ if let Some(lease) = lease(view, member) => Ok(follow(member, lease)),
-                    Some(Machine::Maintenance { uuid, version }) => {
-                        first_config(view, node, member, uuid, version.as_ref(), recorded)
-                    }
-                    _ => await_membership(view, node, member, recorded),
-                };
-                let next = next.unwrap_or_else(|problem| plan.refuse(object.clone(), problem));
-                (
-                    member.operator_hold().map_or(next, Next::Waits),
-                    if member.mark.joined { Cause::Drift } else { Cause::Commit },
-                )
+            VmStatus::Ours(node) => {
+                let key = (node.object(), Action::Configure);
+                let next = Join { view, spec, node, key, is_bootstrap_recorded }.next_step();
+                plan.note_refusal(&node.object(), &next);
+                (node.check_not_held().and(next), node.mark.joined)
             }
         };
-        let fields = vec![Field::added("role", node.role), Field::added("talos", &view.cluster.talos)];
-        // A new member moves etcd's quorum, so it joins through the queue.
-        let queued = node.role == Role::ControlPlane
-            && view.etcd_state == EtcdState::Available
-            && matches!(&next, Next::Ready(step) if matches!(**step, Step::FirstConfig { .. }));
-        let change = Change::safe(object, Action::Configure, fields, next).caused_by(cause);
-        plan.changes.push(match stranger(node, standing) {
-            Some(uuid) => {
-                let required_because =
-                    format!("this erases the install disk of the machine {uuid}, and hands it the cluster's secrets");
-                let approval = Approval::new([&view.cluster.name, "configure", &node.name, uuid]);
-                Change {
-                    queued,
-                    ..change.risky(
-                        Impact::Destructive,
-                        Some(Approval { required_because: Some(required_because), skips_window: true, ..approval }),
-                    )
-                }
-            }
-            None => Change { queued, ..change },
-        });
+        let cause = if was_there { Cause::Drift } else { Cause::Commit };
+        plan.changes.push(change(view, spec, status, next).caused_by(cause));
     }
+    plan
 }
 
-/// The UUID of bare metal in maintenance mode that nothing but its address says is this node.
-fn stranger<'a>(node: &NodeSpec, standing: &Standing<'a>) -> Option<&'a str> {
-    match standing {
-        Standing::Ours(ManagedNode { vm: None, machine: Some(Machine::Maintenance { uuid, .. }), .. })
-            if node.uuid.is_none() =>
+fn change(view: &ClusterView, spec: &NodeSpec, status: &NodeStatus, next: Next) -> Change {
+    let object = Object::Node(spec.name.clone());
+    let fields = vec![Field::added("role", spec.role), Field::added("talos", &view.cluster.talos)];
+    // A new member moves etcd's quorum, so it joins through the queue.
+    let moves_quorum = spec.role == Role::ControlPlane
+        && view.etcd_state == EtcdState::Available
+        && matches!(next, Ok(Step::Node(NodeStep::FirstConfig { .. })));
+    let mut change = match status {
+        // Nothing but its address says that this bare metal is the node.
+        VmStatus::Ours(ManagedNode { vm: None, machine: Some(Machine::Maintenance { uuid, .. }), .. })
+            if spec.uuid.is_none() =>
         {
-            Some(uuid)
+            let why = format!("this erases the install disk of the machine {uuid}, and hands it the cluster's secrets");
+            let approval = Approval::new([&view.cluster.name, "configure", &spec.name, uuid]);
+            let approval = approval.required_because(why).skipping_window();
+            Change::destructive(object, Action::Configure, fields, next, Some(approval))
         }
-        _ => None,
-    }
+        _ => Change::safe(object, Action::Configure, fields, next),
+    };
+    change.queued = moves_quorum;
+    change
 }
 
-fn lease(view: &ClusterView, member: &ManagedNode) -> Option<Ipv4Addr> {
-    view.observed.leases.get(&member.mark.vmid?).copied()
+/// The address that DHCP has given it, if its mark has another.
+fn new_lease(view: &ClusterView, node: &ManagedNode) -> Option<Ipv4Addr> {
+    view.observed.leases.get(&node.mark.vmid?).copied()
 }
 
-fn follow(member: &ManagedNode, lease: Ipv4Addr) -> Next {
-    member.update_mark("record its address", |mark| mark.ip = Some(lease))
+fn record_lease(node: &ManagedNode, lease: Ipv4Addr) -> Step {
+    node.update_mark("record its address", |mark| mark.ip = Some(lease))
 }
 
-/// Keeps a member's mark true: a worker's lease, and bare metal's copy on its Node.
-fn upkeep(view: &ClusterView, member: &ManagedNode, plan: &mut Plan) {
-    let is_uncopied = member.vm.is_none() && member.kube.is_some_and(|node| node.mark.as_deref() != Some(member.mark));
-    let (field, next) = match lease(view, member) {
-        Some(lease) if member.is_control_plane() => {
-            let (known, mac) = (member.address(), member.vm.and_then(LiveVm::mac).unwrap_or_default());
+/// Keeps a joined node's mark true: a worker's lease, and bare metal's copy on its Node.
+fn refresh_mark(view: &ClusterView, node: &ManagedNode, plan: &mut Plan) {
+    let is_uncopied = node.vm.is_none() && node.kube.is_some_and(|kube| kube.mark.as_deref() != Some(node.mark));
+    let (field, step) = match new_lease(view, node) {
+        Some(lease) if node.is_control_plane() => {
+            let known = node.address();
+            let mac = node.vm.and_then(LiveVm::mac).unwrap_or_default();
             let problem = Problem::new(format!("DHCP has given it {lease}, but etcd and its peers know it as {known}"));
             let hint = format!("reserve {known} for {mac} on the DHCP server, and restart the VM");
-            return plan.find(FindingKind::Refused, member.node_object(), problem.hint(hint));
+            return plan.find(FindingKind::Refused, node.object(), problem.hint(hint));
         }
-        Some(lease) => (Field::new("address", member.mark.ip, lease), follow(member, lease)),
+        Some(lease) => (Field::new("address", node.mark.ip, lease), record_lease(node, lease)),
         None if is_uncopied => {
-            (Field::added("mark on its Node", "current"), member.update_mark("copy its mark to its Node", |_| ()))
+            (Field::added("mark on its Node", "current"), node.update_mark("copy its mark to its Node", |_| ()))
         }
         None => return,
     };
-    let next = member.operator_hold().map_or(next, Next::Waits);
-    plan.changes.push(Change::safe(member.node_object(), Action::Configure, vec![field], next).caused_by(Cause::Drift));
+    let next = node.check_not_held().and(Ok(step));
+    plan.changes.push(Change::safe(node.object(), Action::Configure, vec![field], next).caused_by(Cause::Drift));
 }
 
-fn first_config(
-    view: &ClusterView,
-    node: &NodeSpec,
-    member: &ManagedNode,
-    uuid: &str,
-    version: Option<&Version>,
-    recorded: bool,
-) -> Result<Next, Problem> {
-    let key = (member.node_object(), Action::Configure);
-    let (own, whose) = match member.vm {
-        Some(vm) => (Some(vm.uuid().unwrap_or_default()), format!("VM {}", vm.vmid)),
-        None => (node.uuid.as_deref(), format!("the one that `uuid` names, but {uuid}")),
-    };
-    if own.is_some_and(|own| !own.eq_ignore_ascii_case(uuid)) {
-        let problem = Problem::new(format!("the machine in maintenance mode at {} is not {whose}", member.address()));
-        return Err(problem.hint("look for another machine with this address"));
-    }
-    let kubernetes = versions::for_new_node(view);
-    check_template(view.cluster, node, version, &kubernetes)?;
-    if let Some(step_error) =
-        view.context.step_error(&key).filter(|step_error| step_error.kind == StepErrorKind::Rejected)
-    {
-        return Err(Problem::new(&step_error.reason).hint("fix the patches"));
-    }
-    let turn = || match node.role {
-        Role::Worker => (!recorded).then(|| Blocker::Queued.because("etcd is bootstrapped first")),
-        Role::ControlPlane => {
-            bootstrap::room_for_control_plane(view, node).or_else(|| another_is_joining(view, member))
+impl Join<'_> {
+    fn next_step(&self) -> Next {
+        if let Some(lease) = new_lease(self.view, self.node) {
+            return Ok(record_lease(self.node, lease));
         }
-    };
-    let contract = || {
-        (member.mark.contract != view.cluster.contract).then(|| Blocker::Queued.because("the contract changes first"))
-    };
-    let grace = || view.grace(&key).filter(|_| member.mark.joined);
-    let doubt = || config_in_doubt(view, member);
-    if let Some(wait) = view.upgrade_order.frozen().or_else(contract).or_else(turn).or_else(doubt).or_else(grace) {
-        return Ok(wait);
-    }
-    if view.context.stepped_within(&key, view.cluster.policy.settle) {
-        return Ok(Blocker::Progress.because("it is taking its config"));
-    }
-    let config = KubeComponent::ALL.into_iter().fold(node.config.clone(), |config, component| {
-        match kubernetes == view.cluster.kubernetes {
-            true => config,
-            false => config.with_component_version(component, &kubernetes),
+        match self.node.machine {
+            Some(Machine::Maintenance { uuid, version }) => self.first_config(uuid, version.as_ref()),
+            _ => self.record_once_joined(),
         }
-    });
-    let schematic = node.schematic.clone().filter(|_| installs_itself(node));
-    Ok(Step::FirstConfig { node: member.address(), uuid: uuid.to_owned(), config, schematic }.into())
+    }
+
+    fn first_config(&self, uuid: &str, runs: Option<&Version>) -> Next {
+        let Self { view, spec, node, .. } = self;
+        let kubernetes = versions::for_new_node(view);
+        self.check_is_the_right_machine(uuid)?;
+        check_image_fits(view.cluster, spec, runs, &kubernetes)?;
+        self.check_may_configure()?;
+        let mut config = spec.config.clone();
+        if kubernetes != view.cluster.kubernetes {
+            for component in KubeComponent::ALL {
+                config = config.with_component_version(component, &kubernetes);
+            }
+        }
+        let schematic = if installs_itself(spec) { spec.schematic.clone() } else { None };
+        Ok(NodeStep::FirstConfig { node: node.address(), uuid: uuid.to_owned(), config, schematic }.into())
+    }
+
+    fn check_is_the_right_machine(&self, uuid: &str) -> Result<(), Wait> {
+        let (own, whose) = match self.node.vm {
+            Some(vm) => (Some(vm.uuid().unwrap_or_default()), format!("VM {}", vm.vmid)),
+            None => (self.spec.uuid.as_deref(), format!("the one that `uuid` names, but {uuid}")),
+        };
+        if own.is_some_and(|own| !own.eq_ignore_ascii_case(uuid)) {
+            let message = format!("the machine in maintenance mode at {} is not {whose}", self.node.address());
+            return Err(Problem::new(message).hint("look for another machine with this address").into());
+        }
+        Ok(())
+    }
+
+    fn check_may_configure(&self) -> Result<(), Wait> {
+        let Self { view, spec, node, key, .. } = self;
+        if let Some(reason) = view.context.rejection(key) {
+            return Err(Problem::new(reason).hint("fix the patches").into());
+        }
+        view.check_versions_are_supported()?;
+        if node.mark.contract != view.cluster.contract {
+            return Err(Queued::Contract.into());
+        }
+        if spec.role == Role::ControlPlane {
+            bootstrap::check_control_plane_may_join(view, spec)?;
+        } else if !self.is_bootstrap_recorded {
+            return Err(Queued::Bootstrap.into());
+        }
+        if view.etcd_state == EtcdState::Available {
+            if spec.role == Role::ControlPlane {
+                self.check_quorum_is_steady()?;
+            }
+            self.check_config_has_broken_no_peer()?;
+        }
+        if node.mark.joined {
+            view.context.check_grace_is_over(key, &view.cluster.policy)?;
+        }
+        if view.context.stepped_within(key, view.cluster.policy.settle) {
+            return Err(Progress::TakingConfig.into());
+        }
+        Ok(())
+    }
+
+    /// Control planes join one at a time, and not while a healthy node is being taken down.
+    fn check_quorum_is_steady(&self) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        let joining =
+            || view.declared().map(|(_, peer)| peer).filter(|peer| peer.is_control_plane() && !peer.mark.joined);
+        let earlier = joining().take_while(|peer| !peer.is(node)).find(|peer| !peer.is_held());
+        let configured = joining().find(|peer| peer.talos().is_some());
+        let claimed = view.claimed_node().filter(|claimed| claimed.mark.halt.is_none() && !view.is_down(claimed));
+        match earlier.or(configured).or(claimed) {
+            Some(first) => Err(Queued::Behind(first.name().to_owned()).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// A new node is not given what may have broken a running one.
+    fn check_config_has_broken_no_peer(&self) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        if view.broken_node.is_some_and(|broken| broken.node != node.name()) {
+            return view.check_not_halted();
+        }
+        for peer in view.managed_nodes().filter(|peer| !peer.is(node)) {
+            if view.standing_halt(&peer).is_some() && view.is_known_unhealthy(&peer) {
+                return view.check_not_halted();
+            }
+            if peer.mark.unverified.as_ref().is_some_and(|unverified| !unverified.was_unhealthy) {
+                return view.check_no_config_is_unverified(Some(node));
+            }
+        }
+        Ok(())
+    }
+
+    fn record_once_joined(&self) -> Next {
+        let Self { view, spec, node, key, .. } = self;
+        match self.check_has_joined() {
+            Err(Wait::Progress(progress)) if view.context.is_overdue(key, view.cluster.policy.health_timeout) => {
+                return Err(self.overdue(&progress).into());
+            }
+            outcome => outcome?,
+        }
+        let mut edit = node.edit(|mark| mark.joined = true);
+        // An ISO on a host's own storage would block every migration.
+        if node.vm.is_some() && installs_itself(spec) {
+            edit.set.insert("ide0".into(), Properties::plain("none").with("media", "cdrom"));
+        }
+        Ok(edit.step("record that it has joined"))
+    }
+
+    /// Readiness is not awaited, since without a CNI it never comes.
+    fn check_has_joined(&self) -> Result<(), Wait> {
+        let Self { view, node, key, .. } = self;
+        let is_untouched = view.context.progress.get(key).is_none_or(|progress| progress.stepped.is_none());
+        let talos = match node.machine {
+            None => return Err(Queued::VmStart.into()),
+            Some(Machine::Foreign) => return Err(Operator::AddressTaken.into()),
+            Some(Machine::Configured(talos)) if !matches!(talos.etcd, Seen::Unknown(_)) => talos,
+            Some(Machine::Unreachable(_)) if node.vm.is_none() && is_untouched => {
+                return Err(Health::MetalUnreachable(node.address()).into());
+            }
+            Some(Machine::Unreachable(why)) if node.mark.ip.is_none() => {
+                return Err(Progress::AddressUnknown(why.message.clone()).into());
+            }
+            Some(_) => return Err(Progress::InStage(Stage::Booting).into()),
+        };
+        if !self.is_bootstrap_recorded {
+            return Err(Queued::Bootstrap.into());
+        }
+        if node.is_control_plane() && !node.is_etcd_voter() {
+            return Err(Progress::JoiningEtcd.into());
+        }
+        if talos.stage != Stage::Running {
+            return Err(Progress::InStage(talos.stage.clone()).into());
+        }
+        if node.kube.is_none_or(|kube| kube.boot_id != talos.boot_id) {
+            return Err(Progress::Registering.into());
+        }
+        Ok(())
+    }
+
+    fn overdue(&self, progress: &Progress) -> Problem {
+        let timeout = humantime::format_duration(self.view.cluster.policy.health_timeout);
+        let mut message = format!("it has not joined in {timeout}: {progress}");
+        let Some(talos) = self.node.talos() else {
+            let hint = "look at its console; the template must be a nocloud image, and the bastion needs a route to it";
+            return Problem::new(message).hint(hint);
+        };
+        for condition in talos.unmet.iter().filter(|condition| !condition.is_node_ready()) {
+            message += &format!("; {}: {}", condition.name, condition.reason);
+        }
+        Problem::new(message)
+            .hint("it has its config: read its services' logs with `talosctl logs`, and check its patches")
+    }
 }
 
-/// A new node is not given what may have broken a running one.
-fn config_in_doubt(view: &ClusterView, member: &ManagedNode) -> Option<Next> {
-    if view.etcd_state != EtcdState::Available {
-        return None;
-    }
-    if view.broken_node.is_some_and(|broken_node| broken_node.node != member.name()) {
-        return view.halted();
-    }
-    for peer in view.members().filter(|peer| !peer.is(member)) {
-        if view.halt_of(&peer).is_some() && view.known_ailment(&peer, view.has_network).is_some() {
-            return view.halted();
-        }
-        if peer.mark.unverified.as_ref().is_some_and(|unverified| !unverified.was_unhealthy) {
-            return view.unverified_peer(member);
-        }
-    }
-    None
+fn installs_itself(spec: &NodeSpec) -> bool {
+    spec.vm.as_ref().is_none_or(|guest| guest.source.is_iso())
 }
 
-fn installs_itself(node: &NodeSpec) -> bool {
-    node.vm.as_ref().is_none_or(|guest| guest.source.is_iso())
-}
-
-/// A clone runs its template's Talos. One that does not tell its version is 1.9 or older.
-fn check_template(
+/// A clone runs its template's Talos. One that does not tell its version is the oldest that kedge knows, or older.
+fn check_image_fits(
     cluster: &Cluster,
-    node: &NodeSpec,
-    version: Option<&Version>,
+    spec: &NodeSpec,
+    runs: Option<&Version>,
     kubernetes: &Version,
 ) -> Result<(), Problem> {
-    let (runs, wanted) = (version.map_or(Minor::v1(9), Version::minor), cluster.talos.minor());
+    let runs = runs.map_or(compatibility::OLDEST_KNOWN, Version::minor);
+    let wanted = cluster.talos.minor();
     let why = if runs < cluster.contract {
         format!("is older than the contract {}", cluster.contract)
     } else if !cluster.policy.external_upgrades && (runs > wanted || runs.next() < wanted) {
@@ -196,7 +283,7 @@ fn check_template(
     } else {
         return Ok(());
     };
-    let (base, hint) = match node.vm.as_ref().map(|guest| (&guest.source, guest.vmid)) {
+    let (origin, hint) = match spec.vm.as_ref().map(|guest| (&guest.source, guest.vmid)) {
         Some((VmSource::Template(_), vmid)) => (
             "was cloned from a template",
             format!(
@@ -209,67 +296,5 @@ fn check_template(
         ),
         None => ("has booted an image", format!("boot it from an image of Talos {wanted}")),
     };
-    Err(Problem::new(format!("it {base} of Talos {runs}, which {why}")).hint(hint))
-}
-
-fn another_is_joining(view: &ClusterView, member: &ManagedNode) -> Option<Next> {
-    if view.etcd_state != EtcdState::Available {
-        return None;
-    }
-    let unjoined = || view.declared().map(|(_, peer)| peer).filter(|peer| peer.is_control_plane() && !peer.mark.joined);
-    let earlier = unjoined().take_while(|peer| !peer.is(member)).find(|peer| peer.operator_hold().is_none());
-    let first = earlier.or_else(|| unjoined().find(|peer| peer.talos().is_some()));
-    let first =
-        first.or_else(|| view.claimant().filter(|claimant| claimant.mark.halt.is_none() && !view.is_down(claimant)));
-    first.map(|peer| Blocker::Queued.because(format!("{} goes first", peer.name())))
-}
-
-/// Readiness is not awaited, since without a CNI it never comes.
-fn await_membership(
-    view: &ClusterView,
-    node: &NodeSpec,
-    member: &ManagedNode,
-    recorded: bool,
-) -> Result<Next, Problem> {
-    let key = (member.node_object(), Action::Configure);
-    let is_untouched = view.context.progress.get(&key).is_none_or(|progress| progress.stepped.is_none());
-    let reason = match (member.machine, member.talos()) {
-        (None, _) => return Ok(Blocker::Queued.because("its VM starts first")),
-        (Some(Machine::Foreign), _) => return Ok(Blocker::Operator.because("another cluster's node has its address")),
-        (_, None) if member.vm.is_none() && is_untouched => {
-            return Ok(
-                Blocker::Health.because(format!("nothing answers at {}; boot it from a Talos image", member.address()))
-            );
-        }
-        (Some(Machine::Unreachable(why)), _) if member.mark.ip.is_none() => {
-            format!("its address is not known yet: {}", why.message)
-        }
-        (_, None) => "it is booting".to_owned(),
-        (_, Some(talos)) if matches!(talos.etcd, Seen::Unknown(_)) => "it is booting".to_owned(),
-        _ if !recorded => return Ok(Blocker::Queued.because("etcd is bootstrapped first")),
-        _ if member.is_control_plane() && member.etcd_voter_id().is_none() => "it is joining etcd".to_owned(),
-        (_, Some(talos)) if talos.stage != Stage::Running => format!("it is {}", talos.stage),
-        (_, Some(talos)) if member.kube.is_none_or(|node| node.boot_id != talos.boot_id) => {
-            "it is registering with Kubernetes".to_owned()
-        }
-        _ => {
-            // An ISO on a host's own storage would block every migration.
-            let eject = ("ide0".to_owned(), Properties::plain("none").with("media", "cdrom"));
-            let set = Settings::from_iter((member.vm.is_some() && installs_itself(node)).then_some(eject));
-            return Ok(Edit { set, ..member.edit(|mark| mark.joined = true) }.step("record that it has joined").into());
-        }
-    };
-    let timeout = view.cluster.policy.health_timeout;
-    if view.context.is_overdue(&key, timeout) {
-        let mut message = format!("it has not joined in {}: {reason}", humantime::format_duration(timeout));
-        let mut hint = "look at its console; the template must be a nocloud image, and the bastion needs a route to it";
-        if let Some(talos) = member.talos() {
-            for condition in talos.unmet.iter().filter(|condition| !condition.is_node_ready()) {
-                message += &format!("; {}: {}", condition.name, condition.reason);
-            }
-            hint = "it has its config: read its services' logs with `talosctl logs`, and check its patches";
-        }
-        return Err(Problem::new(message).hint(hint));
-    }
-    Ok(Blocker::Progress.because(reason))
+    Err(Problem::new(format!("it {origin} of Talos {runs}, which {why}")).hint(hint))
 }

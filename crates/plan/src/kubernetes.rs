@@ -1,160 +1,206 @@
-//! Kubernetes upgrades, in talosctl's order: each component on each node in turn, and then the bootstrap manifests.
+//! Kubernetes upgrades, in talosctl's order: each program on each node in turn, and then the bootstrap manifests.
 
-use super::bootstrap::EtcdState;
-use super::manifests;
-use super::versions::{self, UpgradeOrder};
-use super::view::{ClusterView, ManagedNode};
 use kedge_machineconfig::KubeComponent;
 use kedge_model::*;
 
-type Part<'a> = (KubeComponent, ManagedNode<'a>, Version);
+use crate::bootstrap::EtcdState;
+use crate::manifests;
+use crate::node::ManagedNode;
+use crate::versions::{self, Program, UpgradeOrder};
+use crate::view::ClusterView;
 
-pub fn plan(view: &ClusterView, plan: &mut Plan) {
-    let (cluster, wanted) = (view.cluster, &view.cluster.kubernetes);
-    plan.targets.insert(Object::Kubernetes, wanted.to_string());
-    if cluster.policy.external_upgrades {
-        return;
-    }
-    let mut parts = versions::components(view);
-    parts.retain(|(.., version)| version != wanted);
-    // Going back, the kubelets must never be left ahead of an API server.
-    if parts.iter().any(|(.., version)| version > wanted) {
-        parts.reverse();
-    }
-    let unsettled: Vec<_> = view
-        .members()
-        .filter(|member| member.mark.kubernetes != *wanted || member.mark.upgrading_to.is_some())
-        .collect();
-    if parts.is_empty() && unsettled.is_empty() {
-        return;
-    }
-    let mut fields: Vec<Field> = Vec::new();
-    for (component, _, version) in &parts {
-        let field = Field::new(component.to_string(), Some(version), wanted);
-        fields.extend((!fields.contains(&field)).then_some(field));
-    }
-    fields.push(Field::new("bootstrap manifests", Some(versions::settled(view)), wanted));
-    let talos_first = plan
-        .changes
-        .iter()
-        .find(|change| change.action == Action::Roll && view.upgrade_order == UpgradeOrder::TalosFirst);
-    let talos_first = talos_first
-        .filter(|_| !is_under_way(view))
-        .map(|change| Blocker::Queued.because(format!("{} goes first", change.object)));
-    let (next, skips_window) = match view.upgrade_order.frozen().or_else(|| view.queue_closed()).or(talos_first) {
-        Some(wait) => (wait, false),
-        None => advance(view, &parts, &unsettled),
-    };
-    let approval = Approval { skips_window, ..Approval::new([&cluster.name, "kubernetes", &wanted.to_string()]) };
-    let change = Change::disruptive(
-        Object::Kubernetes,
-        Action::Upgrade,
-        fields,
-        next,
-        Some(approval).filter(|_| !parts.is_empty() || !is_under_way(view)),
-    );
-    plan.changes.push(change);
+const KEY: ChangeKey = (Object::Kubernetes, Action::Upgrade);
+
+struct Upgrade<'a> {
+    view: &'a ClusterView<'a>,
+    wanted: &'a Version,
+    /// Those that run another version, in the order in which they are switched.
+    due: Vec<Program<'a>>,
+    /// The nodes whose marks are yet to say that the cluster has reached the version.
+    unrecorded: Vec<ManagedNode<'a>>,
+    is_under_way: bool,
 }
 
-fn is_under_way(view: &ClusterView) -> bool {
-    view.members().any(|member| member.mark.upgrading_to.is_some())
+/// `earlier` has the nodes' rollouts.
+pub fn plan(view: &ClusterView, earlier: &[Change]) -> Plan {
+    let mut plan = Plan::default();
+    plan.targets.insert(Object::Kubernetes, view.cluster.kubernetes.to_string());
+    if view.cluster.policy.external_upgrades {
+        return plan;
+    }
+    let upgrade = Upgrade::of(view);
+    if !upgrade.due.is_empty() || !upgrade.unrecorded.is_empty() {
+        plan.changes.push(upgrade.change(earlier));
+    }
+    plan
 }
 
-/// Also tells whether the step fixes something that the upgrade broke.
-fn advance(view: &ClusterView, parts: &[Part], unsettled: &[ManagedNode]) -> (Next, bool) {
-    let (wanted, settled) = (&view.cluster.kubernetes, versions::settled(view));
-    // A node that is down for a moment must not be given a version that has broken another.
-    let has_failed_on = |(component, member, version): &Part| version == wanted && !view.runs(member, *component);
-    let is_safe = *wanted == settled || !versions::components(view).iter().any(has_failed_on);
-    let is_broken = |(component, member, version): &&Part| {
-        is_safe && *version != settled && wanted.minor() <= version.minor() && !view.runs(member, *component)
-    };
-    let key = (Object::Kubernetes, Action::Upgrade);
-    if let Some(part) = parts
-        .iter()
-        .find(is_broken)
-        .filter(|_| is_under_way(view) && !view.context.stepped_within(&key, view.ack_timeout()))
-    {
-        return (switch(part, wanted), true);
-    }
-    let wait = obstacle(view, &key).or_else(|| settling(view, parts, &key));
-    (wait.unwrap_or_else(|| step(view, parts, unsettled)), false)
-}
-
-/// A control-plane pod without a readiness probe is Ready as soon as it starts, so it must also stay up.
-fn settling(view: &ClusterView, parts: &[Part], key: &ChangeKey) -> Option<Next> {
-    let (next, ..) = parts.first()?;
-    let has_switched = versions::components(view).iter().any(|(.., version)| *version == view.cluster.kubernetes);
-    let is_early = view.context.counted(key, Countdown::Settle) < view.cluster.policy.settle;
-    (has_switched && *next != KubeComponent::Kubelet && is_early)
-        .then(|| Countdown::Settle.because("the last node is settling".into()))
-}
-
-fn obstacle(view: &ClusterView, key: &ChangeKey) -> Option<Next> {
-    if view.etcd_state == EtcdState::NotBootstrapped
-        || view.declared().any(|(_, member)| !member.mark.joined && member.talos().is_some())
-    {
-        return Some(Blocker::Queued.because("new nodes join first"));
-    }
-    if let Some(operator_hold) = view.members().find_map(|member| member.operator_hold()) {
-        return Some(Next::Waits(operator_hold));
-    }
-    let Some((node, first)) = view.declared().next() else {
-        return Some(Blocker::Health.because("no VM can be read"));
-    };
-    let members = || view.declared().filter(|(_, member)| member.has_joined());
-    let is_upgraded = |member: &ManagedNode| {
-        let versions = KubeComponent::ALL.map(|component| member.talos()?.config.parsed.component_version(component));
-        versions.iter().flatten().any(|version| *version != member.mark.kubernetes)
-    };
-    match members().find_map(|(node, member)| Some((node, member, view.unhealthy_reason(&member)?))) {
-        Some((node, member, unhealthy_reason)) if is_under_way(view) && is_upgraded(&member) => {
-            return Some(view.wait_or_halt(&member, key, &view.target(node), unhealthy_reason));
+impl<'a> Upgrade<'a> {
+    fn of(view: &'a ClusterView<'a>) -> Self {
+        let wanted = &view.cluster.kubernetes;
+        let mut due = versions::programs(view);
+        due.retain(|program| program.version != *wanted);
+        // Going back, the kubelets must never be left ahead of an API server.
+        if due.iter().any(|program| program.version > *wanted) {
+            due.reverse();
         }
-        Some((.., unhealthy_reason)) => return Some(Blocker::Health.because(unhealthy_reason)),
-        None => {}
+        let is_unrecorded = |node: &ManagedNode| node.mark.kubernetes != *wanted || node.mark.upgrading_to.is_some();
+        let unrecorded = view.managed_nodes().filter(is_unrecorded).collect();
+        Self { view, wanted, due, unrecorded, is_under_way: versions::is_upgrade_under_way(view) }
     }
-    if let Some(StepError { kind: StepErrorKind::Rejected, reason }) = view.context.step_error(key) {
-        return Some(view.halt(&first, &view.target(node), reason.clone()));
-    }
-    let objection = view.objection_to_losing(&first).map(|why| Blocker::Health.because(why));
-    objection.or_else(|| view.failing_check(&first, key, &view.target(node)))
-}
 
-fn step(view: &ClusterView, parts: &[Part], unsettled: &[ManagedNode]) -> Next {
-    let wanted = &view.cluster.kubernetes;
-    let Some(from) = view.any_voter() else { return Blocker::Health.because("etcd does not answer") };
-    let Some(part) = parts.first() else {
-        let settle =
-            |member: &ManagedNode| member.edit(|mark| (mark.kubernetes, mark.upgrading_to) = (wanted.clone(), None));
-        return match (&view.observed.manifests, view.kubernetes()) {
-            (Seen::Known(manifests), Some(kubernetes)) => {
-                let edits = unsettled.iter().map(settle).collect();
-                let record = Step::Record { edits, purpose: "record the upgrade as done", snapshot_from: None };
-                manifests::apply_own(manifests, kubernetes.server).unwrap_or(record).into()
+    fn change(&self, earlier: &[Change]) -> Change {
+        let mut approval = Approval::new([&self.view.cluster.name, "kubernetes", &self.wanted.to_string()]);
+        let next = match (self.check_is_next(earlier), self.broken_program()) {
+            (Err(wait), _) => Err(wait),
+            (Ok(()), Some(broken)) => {
+                approval = approval.skipping_window();
+                Ok(self.switch(broken))
             }
-            _ => Blocker::Health.because("the bootstrap manifests cannot be read"),
+            (Ok(()), None) => self.next_step(),
         };
-    };
-    // A revert keeps the record of the upgrade that it undoes.
-    let is_recorded = |member: &ManagedNode| member.mark.upgrading_to.as_ref().is_some_and(|version| version >= wanted);
-    let unrecorded = view.control_planes().filter(|member| !is_recorded(member));
-    let edits: Vec<_> = unrecorded.map(|member| member.edit(|mark| mark.upgrading_to = Some(wanted.clone()))).collect();
-    if edits.is_empty() {
-        return switch(part, wanted);
+        // Once every program has been switched, the rest is finished without asking again.
+        let needs_approval = !self.due.is_empty() || !self.is_under_way;
+        Change::disruptive(Object::Kubernetes, Action::Upgrade, self.fields(), next, needs_approval.then_some(approval))
     }
-    Step::Record { edits, purpose: "snapshot etcd and record the upgrade", snapshot_from: Some(from) }.into()
+
+    fn fields(&self) -> Vec<Field> {
+        let mut fields = Vec::new();
+        for program in &self.due {
+            let field = Field::new(program.component.to_string(), Some(&program.version), self.wanted);
+            if !fields.contains(&field) {
+                fields.push(field);
+            }
+        }
+        fields.push(Field::new("bootstrap manifests", Some(versions::last_reached(self.view)), self.wanted));
+        fields
+    }
+
+    fn check_is_next(&self, earlier: &[Change]) -> Result<(), Wait> {
+        self.view.check_versions_are_supported()?;
+        self.view.check_queue_is_open(None)?;
+        if self.view.upgrade_order == Some(UpgradeOrder::TalosFirst)
+            && !self.is_under_way
+            && let Some(roll) = earlier.iter().find(|change| change.action == Action::Roll)
+        {
+            return Err(Queued::Behind(roll.object.to_string()).into());
+        }
+        Ok(())
+    }
+
+    /// One that an unfinished upgrade has broken, and that Git's version may fix. It waits for no other node's health.
+    fn broken_program(&self) -> Option<&Program<'a>> {
+        let Self { view, wanted, .. } = self;
+        if !self.is_under_way || view.context.stepped_within(&KEY, view.ack_timeout()) {
+            return None;
+        }
+        let runs = |program: &Program| view.runs(&program.node, program.component);
+        let reached = versions::last_reached(view);
+        // A node that is down for a moment must not be given a version that has broken another.
+        let has_failed = versions::programs(view).iter().any(|program| program.version == **wanted && !runs(program));
+        if has_failed && **wanted != reached {
+            return None;
+        }
+        self.due
+            .iter()
+            .find(|program| program.version != reached && wanted.minor() <= program.version.minor() && !runs(program))
+    }
+
+    fn next_step(&self) -> Next {
+        let view = self.view;
+        self.check_nodes_are_at_rest()?;
+        // A halt that concerns no single node is recorded on the first.
+        let (spec, first) = view.declared().next().ok_or(Health::NoVmReadable)?;
+        for (spec, node) in view.declared().filter(|(_, node)| node.has_joined()) {
+            match view.confirmed_health(&node) {
+                Ok(()) => {}
+                Err(unhealthy) if self.is_under_way && is_switched(&node) => {
+                    return view.halt_if_overdue(
+                        &node,
+                        &KEY,
+                        &view.target(spec),
+                        Progress::Recovering(unhealthy).into(),
+                    );
+                }
+                Err(unhealthy) => return Err(unhealthy.into()),
+            }
+        }
+        if let Some(reason) = view.context.rejection(&KEY) {
+            return Ok(view.halt(&first, &view.target(spec), reason.to_owned()));
+        }
+        view.check_can_spare(&first)?;
+        if let Err(wait) = view.check_policy_checks_pass() {
+            return view.halt_if_overdue(&first, &KEY, &view.target(spec), wait);
+        }
+        self.check_last_pod_has_settled()?;
+        let voter = view.any_voter().ok_or(Health::EtcdUnavailable)?;
+        let Some(program) = self.due.first() else { return self.finish() };
+        // A revert keeps the record of the upgrade that it undoes.
+        let unrecorded = view.control_planes().filter(|node| node.mark.upgrading_to.as_ref() < Some(self.wanted));
+        let edits: Vec<_> =
+            unrecorded.map(|node| node.edit(|mark| mark.upgrading_to = Some(self.wanted.clone()))).collect();
+        if !edits.is_empty() {
+            let purpose = "snapshot etcd and record the upgrade";
+            return Ok(MarkStep::Record { edits, purpose, snapshot_from: Some(voter) }.into());
+        }
+        Ok(self.switch(program))
+    }
+
+    fn check_nodes_are_at_rest(&self) -> Result<(), Wait> {
+        let view = self.view;
+        let is_one_joining = view.declared().any(|(_, node)| !node.mark.joined && node.talos().is_some());
+        if view.etcd_state == EtcdState::NotBootstrapped || is_one_joining {
+            return Err(Queued::NewNodes.into());
+        }
+        view.managed_nodes().try_for_each(|node| node.check_not_held())
+    }
+
+    /// A control-plane pod without a readiness probe is Ready as soon as it starts, so it must also stay up.
+    fn check_last_pod_has_settled(&self) -> Result<(), Wait> {
+        let view = self.view;
+        let is_pod_next = self.due.first().is_some_and(|next| next.component != KubeComponent::Kubelet);
+        let is_one_switched = versions::programs(view).iter().any(|program| program.version == *self.wanted);
+        if is_pod_next && is_one_switched && view.context.counted(&KEY, Countdown::Settle) < view.cluster.policy.settle
+        {
+            return Err(Progress::LastPodSettling.into());
+        }
+        Ok(())
+    }
+
+    /// Changes the live config rather than Git's, so that nothing else rides along.
+    fn switch(&self, program: &Program) -> Step {
+        let component = program.component;
+        let config = program.config.parsed.with_component_version(component, self.wanted);
+        let pull = config.component_image(component).map(|reference| Pull {
+            component,
+            version: self.wanted.clone(),
+            reference,
+        });
+        let replaces = program.config.digest.clone();
+        NodeStep::Reconfigure { record: None, node: program.node.address(), replaces, config, on_trial: false, pull }
+            .into()
+    }
+
+    fn finish(&self) -> Next {
+        let (Some(manifests), Some(kubernetes)) = (self.view.observed.manifests.known(), self.view.kubernetes()) else {
+            return Err(Health::ManifestsUnreadable.into());
+        };
+        if let Some(step) = manifests::apply_own(manifests, kubernetes.server) {
+            return Ok(step);
+        }
+        let record = |mark: &mut Mark| {
+            mark.kubernetes = self.wanted.clone();
+            mark.upgrading_to = None;
+        };
+        let edits = self.unrecorded.iter().map(|node| node.edit(record)).collect();
+        Ok(MarkStep::Record { edits, purpose: "record the upgrade as done", snapshot_from: None }.into())
+    }
 }
 
-/// Changes the live config rather than Git's, so that nothing else rides along.
-fn switch((component, member, _): &Part, wanted: &Version) -> Next {
-    let live = &member.talos().expect("a part is read from a live config").config;
-    let config = live.parsed.with_component_version(*component, wanted);
-    let pull = config.component_image(*component).map(|reference| Pull {
-        component: *component,
-        version: wanted.clone(),
-        reference,
-    });
-    let (node, replaces) = (member.address(), live.digest.clone());
-    Step::Reconfigure { record: None, node, replaces, config, on_trial: false, pull }.into()
+/// Some program on it has another version than the cluster last reached.
+fn is_switched(node: &ManagedNode) -> bool {
+    let Some(talos) = node.talos() else { return false };
+    let mut versions =
+        KubeComponent::ALL.into_iter().filter_map(|component| talos.config.parsed.component_version(component));
+    versions.any(|version| version != node.mark.kubernetes)
 }

@@ -1,16 +1,16 @@
-//! The only code that decides. From Git, live state and the controls it lists every change, and for each either the
+//! The only code that decides. From Git, live state and the context it lists every change, and for each either the
 //! next step or what it waits for. It has no I/O and no clock.
+//!
+//! Start at [`cluster`]. A node's rollout is the `match` in `rollout/mod.rs`, and the safety checks are in `checks.rs`.
 
 mod adoption;
 mod bootstrap;
-mod broken_node;
+mod checks;
 mod components;
-mod config;
 mod consent;
+mod contract;
 mod degraded;
 mod diff;
-mod drain;
-mod gates;
 mod guest;
 mod ha;
 mod health;
@@ -18,139 +18,127 @@ mod identity;
 mod join;
 mod kubernetes;
 mod manifests;
+mod node;
+mod node_vms;
 mod preview;
+mod queue;
 mod release;
 mod removal;
-mod roll;
+mod rollout;
 mod shared;
 mod snapshots;
 mod stale_members;
 mod status;
 mod versions;
 mod view;
-mod vm;
 
+use bootstrap::EtcdState;
+use diff::NodeDiff;
+use guest::Provisioner;
+use ha::HaPlanner;
+use kedge_base::problem::Problem;
+use kedge_model::*;
 pub use preview::preview;
+pub use queue::give_up;
 pub use shared::plan as shared;
 use view::ClusterView;
 
-use kedge_base::Time;
-use kedge_base::problem::Problem;
-use kedge_model::{
-    Blocker, Cause, Cluster, Desired, Flapping, Machine, Next, Observed, Plan, PlanContext, Policy, Role,
-};
-
+/// Plans one cluster.
 pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, context: PlanContext) -> Plan {
-    let mut plan = Plan { carried: context.record.carried.clone(), ..Plan::default() };
-    let marks = observed.vms.values().filter_map(|vm| vm.known()?.mark.as_ref());
-    let mut leases =
-        marks.filter(|mark| mark.is_of(cluster) && mark.role == Role::ControlPlane).filter_map(|mark| mark.ip);
-    let leased = cluster.awaits_lease().then(|| leases.next()).flatten().map(|address| cluster.leased(address));
+    let leased = with_leased_endpoint(cluster, observed);
+    let cluster = leased.as_ref().unwrap_or(cluster);
     let provisioner =
-        cluster.proxmox.as_ref().map(|settings| guest::Provisioner::new(desired, settings, &observed.proxmox_state));
-    let mut view = ClusterView::new(leased.as_ref().unwrap_or(cluster), observed, provisioner.as_ref(), context);
-    // Without the address that they hold, no config can be compared.
-    let endpoint_unknown = cluster.awaits_lease()
-        && leased.is_none()
-        && view.unknown().is_some()
-        && observed.machines.values().any(|machine| matches!(machine, Machine::Configured(_)));
+        cluster.proxmox.as_ref().map(|proxmox| Provisioner::new(desired, proxmox, &observed.proxmox_state));
+    let mut view = ClusterView::new(cluster, observed, provisioner.as_ref(), context);
+    let mut carried = context.record.carried.clone();
     if context.options.release.is_some() {
-        release::of_cluster(&view, &mut plan);
-        return plan;
+        return Plan { carried, ..release::of_cluster(&view) };
     }
-    status::report(&view, &mut plan);
-    plan.bootstrapped =
-        view.etcd_state == bootstrap::EtcdState::Available && view.members().any(|member| member.has_joined());
-    if endpoint_unknown || !identity::holds(&view, &mut plan) || adoption::plan(&view, &mut plan) {
-        plan.unread.extend(plan.targets.keys().cloned());
-        snapshots::plan(&view, &mut plan);
-        consent::enforce(&mut plan, &cluster.policy, &context);
-        degraded::report(&view, &mut plan);
-        plan.requeue_at = wake(&plan, &cluster.policy, &context);
-        return plan;
-    }
-    view.upgrade_order = versions::upgrade_order(&view, &mut plan);
-    let diffs: Vec<_> = view.declared().map(|(node, member)| diff::NodeDiff::of(&view, node, member)).collect();
-    view.broken_node = broken_node::follow(&view, &diffs, &mut plan);
 
-    if let Some(provisioner) = &provisioner {
-        let ha_planner = ha::HaPlanner::of_cluster(&view, provisioner);
-        vm::plan(&view, provisioner, &ha_planner.misplaced(), &mut plan);
-        ha_planner.plan(&mut plan);
+    let mut plan = status::report(&view);
+    plan.bootstrapped = view.etcd_state == EtcdState::Available && view.managed_nodes().any(|node| node.has_joined());
+    let is_endpoint_unknown = leased.is_none() && is_endpoint_unknown(&view);
+    let freeze = if is_endpoint_unknown {
+        Some(Plan::default())
+    } else {
+        identity::refuse(&view).or_else(|| adoption::plan(&view))
+    };
+    let is_frozen = freeze.is_some();
+    match freeze {
+        Some(part) => {
+            plan.append(part);
+            plan.unread.extend(plan.targets.keys().cloned());
+        }
+        None => plan.append(changes(&mut view, &mut carried)),
     }
-    join::plan(&view, &mut plan);
-    bootstrap::plan(&view, &mut plan);
-    removal::plan(&view, &mut plan);
-    stale_members::plan(&view, &mut plan);
-    config::plan(&view, &diffs, &mut plan);
-    roll::plan(&view, &diffs, &mut plan);
-    kubernetes::plan(&view, &mut plan);
-    manifests::plan(&view, &diffs, &mut plan);
-    components::plan(&view, &mut plan);
-    snapshots::plan(&view, &mut plan);
+    plan.append(snapshots::plan(&view, &mut carried));
 
     consent::enforce(&mut plan, &cluster.policy, &context);
-    degraded::report(&view, &mut plan);
-    conclude(&mut plan, &cluster.policy, &context);
+    plan.append(degraded::report(&view, &plan.changes, &mut carried));
+    if !is_frozen {
+        queue::conclude(&mut plan, &context);
+    }
+    status::name_phases(&mut plan);
+    plan.requeue_at = queue::requeue_at(&plan, &cluster.policy, &context);
+    Plan { carried, ..plan }
+}
+
+/// Of the changes that go through the queue and are ready, the first in this order goes first.
+fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
+    let mut plan = Plan::default();
+    match versions::upgrade_order(view) {
+        Ok(order) => view.upgrade_order = Some(order),
+        Err((object, problem)) => plan.find(FindingKind::Refused, object, problem),
+    }
+    let diffs: Vec<_> = view.declared().map(|(spec, node)| NodeDiff::of(view, spec, node)).collect();
+    let (remembered, halts) = rollout::broken_node::follow(view, &diffs);
+    carried.broken_node = remembered;
+    if let Some(broken) = view.context.record.carried.broken_node.as_ref().filter(|_| halts) {
+        view.broken_node = Some(broken);
+        plan.append(rollout::broken_node::report(broken));
+    }
+    let view = &*view;
+
+    if let Some(provisioner) = view.provisioner {
+        let ha = HaPlanner::of_cluster(view, provisioner);
+        plan.append(node_vms::plan(view, provisioner, &ha.misplaced()));
+        plan.append(ha.plan(&plan.changes));
+    }
+    plan.append(join::plan(view));
+    plan.append(bootstrap::plan(view));
+    plan.append(removal::plan(view));
+    plan.append(stale_members::plan(view));
+    plan.append(contract::plan(view));
+    plan.append(rollout::config::plan(view, &diffs));
+    plan.append(rollout::plan(view, &diffs));
+    plan.append(kubernetes::plan(view, &plan.changes));
+    plan.append(manifests::plan(view, &diffs, carried));
+    plan.append(components::plan(view, &plan.changes));
     plan
 }
 
 /// For a cluster whose Proxmox cannot be read.
 pub fn without_proxmox(cluster: &Cluster, problem: Problem, context: PlanContext) -> Plan {
-    let proxmox = cluster.proxmox.as_ref().map_or("", |settings| &settings.name);
+    let proxmox = cluster.proxmox.as_ref().map_or("", |proxmox| &proxmox.name);
     let mut plan = Plan { carried: context.record.carried.clone(), ..Plan::without_proxmox(proxmox, problem) };
-    snapshots::plan_unobserved(cluster, &context, &mut plan);
-    plan.requeue_at = wake(&plan, &cluster.policy, &context);
+    plan.append(snapshots::plan_unobserved(cluster, &context));
+    plan.requeue_at = queue::requeue_at(&plan, &cluster.policy, &context);
     plan
 }
 
-fn conclude(plan: &mut Plan, policy: &Policy, context: &PlanContext) {
-    name_causes(plan, context);
-    back_off(plan, context);
-    take_turns(plan);
-    plan.requeue_at = wake(plan, policy, context);
-}
-
-fn back_off(plan: &mut Plan, context: &PlanContext) {
-    for change in plan.changes.iter_mut().filter(|change| change.wait().is_none()) {
-        let flapping = context.flapping.get(&change.key()).filter(|flapping| flapping.goes_on_in(change));
-        if let Some(time) = flapping.map(Flapping::next_try).filter(|time| context.now < *time) {
-            let time = time.format("%H:%M:%SZ");
-            change.next = Blocker::Flapping
-                .because(format!("something keeps undoing it; the next try is at {time}, or after `kedge resume`"));
-        }
+/// A lone control plane on DHCP is the cluster's endpoint, so its lease goes into every config.
+fn with_leased_endpoint(cluster: &Cluster, observed: &Observed) -> Option<Cluster> {
+    if !cluster.awaits_lease() {
+        return None;
     }
+    let marks = observed.vms.values().filter_map(|vm| vm.known()?.mark.as_ref());
+    let mut control_planes = marks.filter(|mark| mark.is_of(cluster) && mark.role == Role::ControlPlane);
+    Some(cluster.leased(control_planes.find_map(|mark| mark.ip)?))
 }
 
-/// Each change in the queue has passed its gates on the assumption that it goes alone.
-fn take_turns(plan: &mut Plan) {
-    let mut ready = plan.changes.iter_mut().filter(|change| change.queued && matches!(change.next, Next::Ready(_)));
-    if let Some(first) = ready.next().map(|change| change.object.clone()) {
-        ready.for_each(|change| change.next = Blocker::Queued.because(format!("{first} goes first")));
-    }
-}
-
-/// The first moment at which the clock alone changes this plan.
-fn wake(plan: &Plan, policy: &Policy, context: &PlanContext) -> Option<Time> {
-    let ends = plan.changes.iter().filter_map(|change| match change.wait()?.on {
-        Blocker::Grace => Some(context.now + policy.grace.saturating_sub(context.age(&change.key()))),
-        Blocker::Flapping => context.flapping.get(&change.key()).map(Flapping::next_try),
-        Blocker::Window => policy.window.as_ref()?.start.next_after(context.now),
-        _ => None,
-    });
-    ends.chain(policy.snapshots.schedule.as_ref().and_then(|schedule| schedule.next_after(context.now))).min()
-}
-
-/// A difference is drift if the object once equalled what Git still wants of it. An open change keeps its cause.
-fn name_causes(plan: &mut Plan, context: &PlanContext) {
-    let settled = &context.record.last_synced;
-    for change in &mut plan.changes {
-        change.cause = match (context.progress.get(&change.key()), settled.get(&change.object.to_string())) {
-            (Some(progress), _) => progress.cause,
-            _ if change.cause != Cause::Unknown => change.cause,
-            (_, Some(target)) if plan.targets.get(&change.object) == Some(target) => Cause::Drift,
-            _ if settled.is_empty() => Cause::Unknown,
-            _ => Cause::Commit,
-        };
-    }
+/// The VM whose mark has that lease cannot be read, so no running node's config can be compared.
+fn is_endpoint_unknown(view: &ClusterView) -> bool {
+    view.cluster.awaits_lease()
+        && view.unreadable_vm().is_some()
+        && view.observed.machines.values().any(|machine| matches!(machine, Machine::Configured(_)))
 }

@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use base::Built;
 
 use super::components::fields;
+use super::diff::{self, ConfigDiff};
 use super::guest::settings;
 use super::shared;
 use kedge_base::problem::Problem;
-use kedge_machineconfig::{Effect, KubeComponent};
+use kedge_machineconfig::Effect;
 use kedge_model::*;
 
 pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
@@ -51,8 +52,8 @@ struct Preview(Plan);
 impl Preview {
     fn change(&mut self, object: Object, action: Action, impact: Impact, fields: Vec<Field>) {
         if !fields.is_empty() {
-            let change = Change::safe(object, action, fields, Blocker::Queued.because("it is not merged"));
-            self.0.changes.push(Change { impact, cause: Cause::Commit, ..change });
+            let change = Change::new(object, action, impact, fields, Err(Queued::NotMerged.into()));
+            self.0.changes.push(change.caused_by(Cause::Commit));
         }
     }
 
@@ -196,22 +197,12 @@ impl Preview {
             roll.extend(self.guest(before, guest));
         }
 
-        // The versions and the installer image are their own upgrades' to change.
-        let mut config = node.config.clone();
-        for component in KubeComponent::ALL {
-            if let Some(version) = before.config.component_version(component) {
-                config = config.with_component_version(component, &version);
-            }
-        }
-        let config =
-            before.config.installer_image().iter().fold(config, |config, image| config.with_installer_image(image));
-        let differences = config.diff(&before.config, old.talos.minor());
-        let needs_reboot = differences.iter().any(|difference| difference.effect == Effect::Reboot);
-        let fields =
-            differences.into_iter().map(|found| Field { name: found.path, old: found.live, new: found.wanted });
-        match needs_reboot {
-            true => roll.extend(fields),
-            false => self.change(object.clone(), Action::Update, Impact::Safe, fields.collect()),
+        let wanted = diff::at_versions_of(&node.config, &before.config, before.config.installer_image());
+        let config = ConfigDiff::between(wanted, &before.config, old.talos.minor());
+        if config.effect == Effect::Reboot {
+            roll.extend(config.fields);
+        } else {
+            self.change(object.clone(), Action::Update, config.impact, config.fields);
         }
         self.change(object, Action::Roll, Impact::Disruptive, roll);
     }

@@ -1,245 +1,268 @@
-//! Taking members away: nodes that have left Git, and the stale etcd members of lost control planes.
+//! Removing the nodes that have left Git.
 
-use std::net::Ipv4Addr;
-
-use super::bootstrap::EtcdState;
-use super::gates::REMOVAL;
-use super::view::{ClusterView, ManagedNode, Standing};
-use super::{guest, ha};
-use kedge_base::problem::Problem;
 use kedge_model::*;
 
-pub fn plan(view: &ClusterView, plan: &mut Plan) {
-    replace_lost(view, plan);
-    for removed in &view.removed_nodes {
-        let pods = bare_pods(removed.kube, plan);
-        let covers =
-            |claim: &Claim| claim.target == REMOVAL && pods.iter().flatten().all(|pod| claim.pods.contains(pod));
-        let is_covered = removed.mark.claim.as_ref().is_some_and(covers);
-        let is_begun = removed.mark.leaving || is_covered;
-        let next = advance(view, removed, is_begun, pods.as_deref());
-        let next = next.unwrap_or_else(|problem| plan.refuse(removed.node_object(), problem));
-        let pods = pods.unwrap_or_default();
-        let mut fields = vec![match removed.vm {
-            Some(vm) => Field::removed("vm", format!("{} on {}", vm.vmid, vm.host)),
-            None => Field::removed("config and data", format!("on {}", removed.address())),
-        }];
-        fields.extend(removed.vm.into_iter().flat_map(guest::lost_disks));
-        fields.extend(
-            view.etcd_member(removed.address()).map(|member| Field::removed("etcd member", format!("{:x}", member.id))),
-        );
-        fields.extend(removed.kube.map(|node| Field::removed("Node object", &node.name)));
-        fields.extend(removed.ha.and(removed.vm).map(|vm| Field::removed("HA entries", format!("vm:{}", vm.vmid))));
-        fields.extend(pod_fields(&pods));
-        let agreed =
-            [&view.cluster.name, REMOVAL, removed.name(), removed.vm.and_then(LiveVm::uuid).unwrap_or_default()];
-        let approval = Approval::new(agreed.into_iter().chain(pods.iter().map(String::as_str)));
-        let has_consent = is_covered && removed.is_claim_current();
-        let change = Change::destructive(
-            removed.node_object(),
-            Action::Remove,
-            fields,
-            next,
-            (!has_consent).then(|| approval.clone()),
-        );
-        plan.changes.push(change.covered_by(&approval).caused_by(Cause::Commit));
+use crate::bootstrap::EtcdState;
+use crate::node::ManagedNode;
+use crate::rollout::drain::{self, Drain};
+use crate::view::ClusterView;
+use crate::{guest, ha, rollout, snapshots, stale_members};
+
+enum Phase {
+    Queued,
+    /// It is claimed for its removal, and is drained.
+    Draining,
+    /// Past the point of return: it leaves etcd, HA and Kubernetes, and its VM goes last.
+    Leaving,
+
+    Held(Wait),
+    Halted,
+    /// It is healthy, and has a claim that does not cover this removal. It goes back into service, and queues afresh.
+    Superseded,
+}
+
+impl Phase {
+    /// As `status` shows it.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Queued => rollout::QUEUED,
+            Self::Draining => "draining",
+            Self::Leaving => "leaving",
+            Self::Held(_) => "held",
+            Self::Halted => "halted",
+            Self::Superseded => "superseded",
+        }
     }
 }
 
-/// The pods that go for good with a Node. None until they have been read.
-pub fn bare_pods(node: Option<&KubeNode>, plan: &mut Plan) -> Option<Vec<String>> {
-    let Some(node) = node else { return Some(Vec::new()) };
-    plan.unread_pods.extend(node.pods.is_none().then(|| node.name.clone()));
-    crate::drain::bare_pods(node)
+struct Removal<'a> {
+    view: &'a ClusterView<'a>,
+    node: ManagedNode<'a>,
+    key: ChangeKey,
+    /// The pods without a controller that go with it. None until they have been read.
+    pods: Option<Vec<String>>,
+}
+
+pub fn plan(view: &ClusterView) -> Plan {
+    let mut plan = stale_members::of_lost_control_planes(view);
+    for node in &view.removed_nodes {
+        let pods = bare_pods(node.kube, &mut plan);
+        let change = Removal { view, node: *node, key: (node.object(), Action::Remove), pods }.change();
+        plan.note_refusal(&change.object, &change.next);
+        plan.changes.push(change);
+    }
+    plan
+}
+
+/// The pods that go for good with a Node. None until they have been read, which the plan then asks for.
+pub fn bare_pods(kube: Option<&KubeNode>, plan: &mut Plan) -> Option<Vec<String>> {
+    let Some(kube) = kube else { return Some(Vec::new()) };
+    if kube.pods.is_none() {
+        plan.unread_pods.insert(kube.name.clone());
+    }
+    drain::bare_pods(kube)
 }
 
 pub fn pod_fields(pods: &[String]) -> impl Iterator<Item = Field> {
     pods.iter().map(|pod| Field::removed(format!("pod {pod}"), "without a controller"))
 }
 
-fn check_destroyable(removed: &ManagedNode) -> Result<(), Problem> {
-    removed.vm.map_or(Ok(()), |vm| guest::check_destroyable(vm, &removed.mark.disks))
-}
-
-fn advance(
-    view: &ClusterView,
-    removed: &ManagedNode,
-    is_begun: bool,
-    pods: Option<&[String]>,
-) -> Result<Next, Problem> {
-    let key = (removed.node_object(), Action::Remove);
-    if let Some(operator_hold) = removed.operator_hold() {
-        return Ok(Next::Waits(operator_hold));
-    }
-    if view.halt_of(removed).is_some() {
-        return Ok(view.while_halted(removed));
-    }
-    if removed.mark.leaving {
-        // It may have been down when its removal began, and have come up since.
-        let drain = view.drain(removed, &key, REMOVAL).filter(|_| removed.talos().is_some());
-        return drain.map_or_else(|| teardown(view, removed), Ok);
-    }
-    if !is_begun && removed.mark.claim.is_some() && view.unhealthy_reason(removed).is_none() {
-        let release = || removed.update_mark("remove the claim", |mark| (mark.claim, mark.halt) = (None, None));
-        return Ok(view.uncordon(removed).unwrap_or_else(release));
-    }
-    check_destroyable(removed)?;
-    check_quorum(view, removed.address())?;
-    if removed.mark.halt.is_some() {
-        return Ok(removed.update_mark("lift the halt", |mark| mark.halt = None));
-    }
-    if is_begun && view.etcd_state != EtcdState::NotBootstrapped && view.kubernetes().is_none() {
-        return Ok(Blocker::Health.because("Kubernetes does not answer"));
-    }
-    if is_begun {
-        let leave = || removed.update_mark("record that it is leaving", |mark| mark.leaving = true);
-        return Ok(view.vacate(removed, &key, REMOVAL).unwrap_or_else(leave));
-    }
-    if let Some(wait) = obstacle(view, removed, &key) {
-        return Ok(wait);
-    }
-    let Some(pods) = pods else { return Ok(Blocker::Health.because("its pods cannot be read")) };
-    let claim = Claim { pods: pods.to_vec(), ..removed.new_claim(REMOVAL.into()) };
-    let edit = Box::new(removed.edit(|mark| mark.claim = Some(claim)));
-    Ok(Step::Claim {
-        edit,
-        node: removed.address(),
-        installer: None,
-        config: None,
-        snapshot_from: view.snapshot_before(removed),
-    }
-    .into())
-}
-
-fn obstacle(view: &ClusterView, removed: &ManagedNode, key: &ChangeKey) -> Option<Next> {
-    if view.etcd_state == EtcdState::NotBootstrapped {
-        return view.unknown().map(|node| Blocker::Health.because(format!("the VM of {} cannot be read", node.name)));
-    }
-    if view.kubernetes().is_none() {
-        return Some(Blocker::Health.because("Kubernetes does not answer"));
-    }
-    // Removing a node that is down takes nothing from the cluster, and may be what lets the others go on.
-    let is_missed = removed.kube.is_some_and(|node| node.ready) && view.objection_to_losing(removed).is_some();
-    if view.is_down(removed) && removed.etcd_voter_id().is_none() && !is_missed {
-        let busy = view.claimant().filter(|claimant| !claimant.is(removed) && claimant.mark.leaving);
-        let busy = busy.map(|claimant| Blocker::Queued.because(format!("{} goes first", claimant.name())));
-        // One that is only booting will soon have pods again, and is then drained.
-        let may_recover = removed.is_powered()
-            && removed.has_joined()
-            && view.context.counted(key, Countdown::Repair) < view.ack_timeout();
-        return busy
-            .or_else(|| may_recover.then(|| Countdown::Repair.because(format!("{} may yet come up", removed.name()))));
-    }
-    let is_new = |standing: &Standing| !matches!(standing, Standing::Ours(member) if member.mark.joined);
-    let newcomer = view.nodes.iter().find(|(_, standing)| is_new(standing));
-    let newcomer = || newcomer.map(|(node, _)| Blocker::Queued.because(format!("{} joins first", node.name)));
-    let objection = || view.objection_to_losing(removed).map(|why| Blocker::Health.because(why));
-    let closed = match view.broken_node {
-        _ if removed.mark.claim.is_some() => None,
-        Some(broken_node) if broken_node.node == removed.name() => view.busy(),
-        _ => view.queue_closed_to(removed),
-    };
-    closed.or_else(newcomer).or_else(objection).or_else(|| view.failing_check(removed, key, REMOVAL))
-}
-
-fn teardown(view: &ClusterView, removed: &ManagedNode) -> Result<Next, Problem> {
-    if view.etcd_state != EtcdState::NotBootstrapped && view.kubernetes().is_none() {
-        return Ok(Blocker::Health.because("Kubernetes does not answer"));
-    }
-    if view.etcd_state != EtcdState::NotBootstrapped && view.etcd_state != EtcdState::Available {
-        return Ok(Blocker::Health.because("etcd does not answer"));
-    }
-    // Asked at every move, since a node that reboots with its config joins again.
-    if let Some(member) = view.etcd_member(removed.address()) {
-        check_quorum(view, removed.address())?;
-        return Ok(match removed.etcd_voter_id() {
-            Some(_) => (view.voters_objection(removed)).map_or_else(
-                || Step::LeaveEtcd(view.preconditions(removed)).into(),
-                |why| Blocker::Health.because(why),
-            ),
-            None => remove_member(view, member, removed.address()),
-        });
-    }
-    let Some(vm) = removed.vm else { return Ok(erase(removed)) };
-    Ok(match (ha::teardown(&view.observed.proxmox_state, &removed.mark.owner(), vm), removed.node_at()) {
-        // The VM goes last, because its mark is the record of the removal.
-        (Step::DestroyVm(_), Some(node)) => Step::DeleteNode(node),
-        (last @ Step::DestroyVm(_), None) => check_destroyable(removed).map(|()| last)?,
-        (step, _) => step,
-    }
-    .into())
-}
-
-/// Bare metal that keeps its config would register again.
-fn erase(removed: &ManagedNode) -> Next {
-    match removed.talos() {
-        Some(talos) if talos.stage.is_running_or_booting() => {
-            Step::Reset { node: removed.address(), boot_id: talos.boot_id.clone() }.into()
+impl Removal<'_> {
+    fn next_step(&self, phase: Phase) -> Next {
+        let Self { view, node, .. } = self;
+        let drain = Drain { view, node: *node, key: &self.key, target: REMOVAL_TARGET };
+        if matches!(phase, Phase::Queued | Phase::Draining) {
+            self.check_destroyable()?;
+            stale_members::check_quorum_holds_without(view, node.address())?;
         }
-        Some(talos) => Blocker::Progress.because(format!("it is {}", talos.stage)),
-        None if matches!(removed.machine, Some(Machine::Unreachable(_)))
-            && removed.kube.is_some_and(|node| node.ready) =>
-        {
-            Blocker::Progress.because("it does not answer, though its Node is Ready")
-        }
-        None => Step::Forget { name: removed.name().to_owned(), node: removed.node_at() }.into(),
-    }
-}
-
-fn check_quorum(view: &ClusterView, address: Ipv4Addr) -> Result<(), Problem> {
-    let Some((etcd, removed)) = view.observed.etcd.known().zip(view.etcd_member(address)) else { return Ok(()) };
-    let staying = etcd.members.iter().filter(|member| !member.learner && member.id != removed.id).count();
-    let healthy = view.other_voters(address).len();
-    if healthy > staying / 2 {
-        return Ok(());
-    }
-    let problem =
-        Problem::new(format!("without it, etcd would have {healthy} healthy of {staying} members, and no quorum"));
-    Err(problem.hint("fix or add the other control planes first"))
-}
-
-pub fn remove_stale_member(view: &ClusterView, member: &EtcdMember, address: Ipv4Addr) -> Result<Next, Problem> {
-    check_quorum(view, address).map(|()| remove_member(view, member, address))
-}
-
-fn remove_member(view: &ClusterView, member: &EtcdMember, address: Ipv4Addr) -> Next {
-    let voters = view.other_voters(address);
-    match voters.first() {
-        Some(through) => Step::RemoveEtcdMember { through: *through, id: member.id, voters }.into(),
-        None => Blocker::Health.because("etcd does not answer"),
-    }
-}
-
-/// A control plane that has lost its VM or its data cannot join while its old member is listed.
-fn replace_lost(view: &ClusterView, plan: &mut Plan) {
-    for (node, standing) in view.nodes.iter().filter(|(node, _)| node.role == Role::ControlPlane) {
-        let Some(member) = view.etcd_member_of(node) else { continue };
-        let has_no_data = |own: &ManagedNode| match own.machine {
-            Some(Machine::Maintenance { .. }) => true,
-            Some(Machine::Configured(talos)) => {
-                own.mark.joined && !member.learner && matches!(talos.etcd, Seen::Absent)
+        match phase {
+            Phase::Queued | Phase::Draining if node.mark.halt.is_some() => {
+                Ok(node.update_mark("lift the halt", |mark| mark.halt = None))
             }
-            _ => false,
-        };
-        if !matches!(standing, Standing::Missing) && !matches!(standing, Standing::Ours(own) if has_no_data(own)) {
-            continue;
+            Phase::Queued => {
+                self.check_may_start()?;
+                self.claim()
+            }
+            Phase::Draining => {
+                self.check_kubernetes_answers()?;
+                drain.check_node_may_go_down()?;
+                if !drain.is_done() {
+                    return drain.cordon_or_evict();
+                }
+                Ok(node.update_mark("record that it is leaving", |mark| mark.leaving = true))
+            }
+            // It may have been down when its removal began, and have come up since.
+            Phase::Leaving if node.talos().is_some() && !drain.is_done() => drain.cordon_or_evict(),
+            Phase::Leaving => self.teardown(),
+
+            Phase::Held(wait) => Err(wait),
+            Phase::Halted => view.while_halted(node),
+            Phase::Superseded => Ok(drain::uncordon(node).unwrap_or_else(|| {
+                node.update_mark("remove the claim", |mark| {
+                    mark.claim = None;
+                    mark.halt = None;
+                })
+            })),
         }
-        let (object, id) = (Object::Node(node.name.clone()), format!("{:x}", member.id));
-        let next = remove_stale_member(
-            view,
-            member,
-            node.ip.or(member.addresses.first().copied()).unwrap_or(Ipv4Addr::UNSPECIFIED),
-        );
-        let next = next.unwrap_or_else(|problem| plan.refuse(object.clone(), problem));
-        let approval =
-            Approval { skips_window: true, ..Approval::new([&view.cluster.name, "replace", &node.name, &id]) };
-        let change = Change::destructive(
-            object,
-            Action::Replace,
-            vec![Field::removed("stale etcd member", id)],
-            next,
-            Some(approval),
-        );
-        plan.changes.push(change.caused_by(Cause::Drift));
+    }
+
+    fn phase(&self) -> Phase {
+        let Self { view, node, .. } = self;
+        if let Err(hold) = node.check_not_held() {
+            Phase::Held(hold)
+        } else if view.standing_halt(node).is_some() {
+            Phase::Halted
+        } else if node.mark.leaving {
+            Phase::Leaving
+        } else if self.is_claimed() {
+            Phase::Draining
+        } else if node.mark.claim.is_some() && view.confirmed_health(node).is_ok() {
+            Phase::Superseded
+        } else {
+            Phase::Queued
+        }
+    }
+
+    /// Its claim is for a removal, and names every pod that would be lost.
+    fn is_claimed(&self) -> bool {
+        let Some(claim) = &self.node.mark.claim else { return false };
+        claim.is_for_removal() && self.pods.iter().flatten().all(|pod| claim.pods.contains(pod))
+    }
+
+    fn change(&self) -> Change {
+        let Self { view, node, key, .. } = self;
+        let phase = self.phase();
+        let phase_name = phase.name();
+        let next = self.next_step(phase).or_else(|wait| view.halt_if_overdue(node, key, REMOVAL_TARGET, wait));
+        let pods = self.pods.as_deref().unwrap_or_default();
+        let agreed =
+            [&view.cluster.name, REMOVAL_TARGET, node.name(), node.vm.and_then(LiveVm::uuid).unwrap_or_default()];
+        let approval = Approval::new(agreed.into_iter().chain(pods.iter().map(String::as_str)));
+        let has_consent = self.is_claimed() && node.is_claim_current();
+        let needs_approval = (!has_consent).then(|| approval.clone());
+        let change = Change::destructive(node.object(), Action::Remove, self.fields(pods), next, needs_approval);
+        change.covered_by(&approval).caused_by(Cause::Commit).in_phase(phase_name)
+    }
+
+    fn fields(&self, pods: &[String]) -> Vec<Field> {
+        let node = &self.node;
+        let mut fields = match node.vm {
+            Some(vm) => guest::removal_fields(vm),
+            None => vec![Field::removed("config and data", format!("on {}", node.address()))],
+        };
+        if let Some(member) = self.view.etcd_member(node.address()) {
+            fields.push(Field::removed("etcd member", format!("{:x}", member.id)));
+        }
+        if let Some(kube) = node.kube {
+            fields.push(Field::removed("Node object", &kube.name));
+        }
+        if let (Some(_), Some(vm)) = (node.ha, node.vm) {
+            fields.push(Field::removed("HA entries", format!("vm:{}", vm.vmid)));
+        }
+        fields.extend(pod_fields(pods));
+        fields
+    }
+
+    fn check_destroyable(&self) -> Result<(), Wait> {
+        match self.node.vm {
+            Some(vm) => Ok(guest::check_vm_is_destroyable(vm, &self.node.mark.disks)?),
+            None => Ok(()),
+        }
+    }
+
+    fn check_kubernetes_answers(&self) -> Result<(), Wait> {
+        if self.view.etcd_state == EtcdState::NotBootstrapped {
+            return Ok(());
+        }
+        self.view.check_kubernetes_answers()
+    }
+
+    fn check_may_start(&self) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        if view.etcd_state == EtcdState::NotBootstrapped {
+            return view.check_vms_are_readable();
+        }
+        view.check_kubernetes_answers()?;
+        // Removing a node that is down takes nothing from the cluster, and may be what lets the others go on.
+        let would_be_missed = node.is_ready() && view.check_can_spare(node).is_err();
+        if view.is_down(node) && !node.is_etcd_voter() && !would_be_missed {
+            return self.check_may_start_on_down_node();
+        }
+        if node.mark.claim.is_none() {
+            // The node that a rollout broke may go past the halt that it caused.
+            if view.broken_node.is_some_and(|broken| broken.node == node.name()) {
+                view.check_nothing_is_under_way()?;
+            } else {
+                view.check_queue_is_open(Some(node))?;
+            }
+        }
+        for (spec, status) in &view.nodes {
+            if status.ours().is_none_or(|new| !new.mark.joined) {
+                return Err(Queued::JoinOf(spec.name.clone()).into());
+            }
+        }
+        view.check_can_spare(node)?;
+        view.check_policy_checks_pass()
+    }
+
+    fn check_may_start_on_down_node(&self) -> Result<(), Wait> {
+        let Self { view, node, key, .. } = self;
+        if let Some(other) = view.claimed_node().filter(|other| !other.is(node) && other.mark.leaving) {
+            return Err(Queued::Behind(other.name().to_owned()).into());
+        }
+        // One that is only booting will soon have pods again, and is then drained.
+        if node.is_powered() && node.has_joined() && view.context.counted(key, Countdown::Repair) < view.ack_timeout() {
+            return Err(Health::MayComeUp(node.name().to_owned()).into());
+        }
+        Ok(())
+    }
+
+    fn claim(&self) -> Next {
+        let Self { view, node, .. } = self;
+        let pods = self.pods.clone().ok_or(Health::PodsUnreadable)?;
+        let claim = Claim { pods, ..node.new_claim(REMOVAL_TARGET.into()) };
+        let edit = Box::new(node.edit(|mark| mark.claim = Some(claim)));
+        let snapshot_from = snapshots::source_before_claim(view, node);
+        Ok(NodeStep::Claim { edit, node: node.address(), installer: None, config: None, snapshot_from }.into())
+    }
+
+    fn teardown(&self) -> Next {
+        let Self { view, node, .. } = self;
+        self.check_kubernetes_answers()?;
+        if matches!(view.etcd_state, EtcdState::Unavailable | EtcdState::DataLost) {
+            return Err(Health::EtcdUnavailable.into());
+        }
+        // Asked at every step, since a node that reboots with its config joins again.
+        if let Some(member) = view.etcd_member(node.address()) {
+            if !node.is_etcd_voter() {
+                return stale_members::remove_member(view, member, node.address());
+            }
+            stale_members::check_quorum_holds_without(view, node.address())?;
+            view.check_other_control_planes_vote(node)?;
+            return Ok(EtcdStep::LeaveEtcd(view.preconditions(node)).into());
+        }
+        let Some(vm) = node.vm else { return self.erase_metal() };
+        let step = ha::teardown(&view.observed.proxmox_state, &node.mark.owner(), vm);
+        // The VM goes last, because its mark is the record of the removal.
+        if matches!(step, ProxmoxStep::DestroyVm(_)) {
+            if let Some(kube) = node.node_at() {
+                return Ok(KubernetesStep::DeleteNode(kube).into());
+            }
+            self.check_destroyable()?;
+        }
+        Ok(step.into())
+    }
+
+    /// Bare metal that keeps its config would register again.
+    fn erase_metal(&self) -> Next {
+        let node = &self.node;
+        match node.machine {
+            Some(Machine::Configured(talos)) if talos.stage.is_running_or_booting() => {
+                Ok(NodeStep::Reset { node: node.address(), boot_id: talos.boot_id.clone() }.into())
+            }
+            Some(Machine::Configured(talos)) => Err(Progress::InStage(talos.stage.clone()).into()),
+            Some(Machine::Unreachable(_)) if node.is_ready() => Err(Progress::UnreachableButReady.into()),
+            _ => Ok(MarkStep::Forget { name: node.name().to_owned(), node: node.node_at() }.into()),
+        }
     }
 }

@@ -1,50 +1,129 @@
-//! What a node leaves in etcd and Kubernetes when its VM was gone before it left Git, or under a former name.
+//! What a node leaves in etcd and Kubernetes when it loses its VM or its data, or ran under another name.
 
-use super::gates::REMOVAL;
-use super::removal;
-use super::view::ClusterView;
+use std::net::Ipv4Addr;
+
+use kedge_base::problem::Problem;
 use kedge_model::*;
 
+use crate::guest::VmStatus;
+use crate::node::ManagedNode;
+use crate::removal;
+use crate::view::ClusterView;
+
 /// A node that Git does not declare may have been joined by hand, so it is only offered for removal while it is down.
-pub fn plan(view: &ClusterView, plan: &mut Plan) {
-    let (Some(kubernetes), Some(etcd)) = (view.kubernetes(), view.observed.etcd.known()) else { return };
-    let declared = view.cluster.nodes.iter().map(|node| (node.name.as_str(), node.ip));
-    let known: Vec<_> = declared.chain(view.members().map(|member| (member.name(), member.mark.ip))).collect();
+pub fn plan(view: &ClusterView) -> Plan {
+    let mut plan = Plan::default();
+    let (Some(kubernetes), Some(etcd)) = (view.kubernetes(), view.observed.etcd.known()) else { return plan };
+    let declared = view.cluster.nodes.iter().map(|spec| (spec.name.as_str(), spec.ip));
+    let known: Vec<_> = declared.chain(view.managed_nodes().map(|node| (node.name(), node.mark.ip))).collect();
     let is_known = |name: &str, addresses: &[_]| {
         known.iter().any(|(own, ip)| *own == name || ip.is_some_and(|ip| addresses.contains(&ip)))
     };
-    let node_named = |name: &str| kubernetes.nodes.iter().find(|node| node.name == name);
+    let members: Vec<_> =
+        etcd.members.iter().filter(|member| !member.learner && !is_known(&member.name, &member.addresses)).collect();
 
-    let is_left_over =
-        |node: &KubeNode| !is_known(&node.name, if view.is_former_name(node) { &[] } else { &node.addresses });
-    let down = kubernetes.nodes.iter().filter(|node| !node.ready && is_left_over(node));
-    let mut members: Vec<_> = etcd.members.iter().filter(|member| !is_known(&member.name, &member.addresses)).collect();
-    members.retain(|member| !member.learner);
-    let has_node = |member: &EtcdMember| {
-        let mut addresses = kubernetes.nodes.iter().flat_map(|node| &node.addresses);
-        node_named(&member.name).is_some() || addresses.any(|address| member.addresses.contains(address))
-    };
-    let nameless = members.iter().filter(|member| !has_node(member)).map(|member| &member.name);
-    for name in down.map(|node| &node.name).chain(nameless) {
-        let (object, node) = (Object::Node(name.clone()), node_named(name));
-        let member = members.iter().find(|member| member.name == *name);
-        let pods = removal::bare_pods(node, plan);
-        let next = match (member.and_then(|member| Some((member, *member.addresses.first()?))), node) {
-            (Some((member, address)), _) => removal::remove_stale_member(view, member, address)
-                .unwrap_or_else(|problem| plan.refuse(object.clone(), problem)),
-            (None, Some(_)) if pods.is_none() => Blocker::Health.because("its pods cannot be read"),
-            (None, Some(node)) => Step::DeleteNode(NodeAt::of(kubernetes, node)).into(),
-            (None, None) => continue,
-        };
-        let mut fields = Vec::from_iter(member.map(|member| Field::removed("etcd member", format!("{:x}", member.id))));
-        fields.extend(node.map(|node| Field::removed("Node object", &node.name)));
-        let pods = pods.unwrap_or_default();
-        fields.extend(removal::pod_fields(&pods));
-        let last_boot = node.map_or("", |node| &node.boot_id);
-        let required_because = Some("Git does not declare it, and someone may have joined it by hand".into());
-        let agreed = [&view.cluster.name, REMOVAL, name, last_boot].into_iter().chain(pods.iter().map(String::as_str));
-        let approval = Approval { skips_window: true, required_because, ..Approval::new(agreed) };
-        let change = Change::destructive(object, Action::Remove, fields, next, Some(approval));
-        plan.changes.push(change.caused_by(Cause::Commit));
+    for kube in kubernetes.nodes.iter().filter(|kube| !kube.ready) {
+        let addresses = if view.is_former_name(kube) { &[] } else { &kube.addresses[..] };
+        if !is_known(&kube.name, addresses) {
+            let member = members.iter().copied().find(|member| member.name == kube.name);
+            plan_undeclared(view, &kube.name, member, Some((kubernetes, kube)), &mut plan);
+        }
     }
+    for member in members {
+        let is_its =
+            |kube: &KubeNode| kube.name == member.name || kube.addresses.iter().any(|ip| member.addresses.contains(ip));
+        if !kubernetes.nodes.iter().any(is_its) {
+            plan_undeclared(view, &member.name, Some(member), None, &mut plan);
+        }
+    }
+    plan
+}
+
+/// The etcd member goes first, then the Node object.
+fn plan_undeclared(
+    view: &ClusterView,
+    name: &str,
+    member: Option<&EtcdMember>,
+    kube: Option<(&KubernetesState, &KubeNode)>,
+    plan: &mut Plan,
+) {
+    let pods = removal::bare_pods(kube.map(|(_, kube)| kube), plan);
+    let next = match (member.and_then(|member| Some((member, *member.addresses.first()?))), kube) {
+        (Some((member, address)), _) => remove_member(view, member, address),
+        (None, Some(_)) if pods.is_none() => Err(Health::PodsUnreadable.into()),
+        (None, Some((kubernetes, kube))) => Ok(KubernetesStep::DeleteNode(NodeAt::of(kubernetes, kube)).into()),
+        (None, None) => return,
+    };
+    let pods = pods.unwrap_or_default();
+    let mut fields = Vec::new();
+    if let Some(member) = member {
+        fields.push(Field::removed("etcd member", format!("{:x}", member.id)));
+    }
+    if kube.is_some() {
+        fields.push(Field::removed("Node object", name));
+    }
+    fields.extend(removal::pod_fields(&pods));
+    let last_boot = kube.map_or("", |(_, kube)| &kube.boot_id);
+    let agreed =
+        [&view.cluster.name, REMOVAL_TARGET, name, last_boot].into_iter().chain(pods.iter().map(String::as_str));
+    let approval = Approval::new(agreed)
+        .required_because("Git does not declare it, and someone may have joined it by hand")
+        .skipping_window();
+    let object = Object::Node(name.to_owned());
+    plan.note_refusal(&object, &next);
+    plan.changes
+        .push(Change::destructive(object, Action::Remove, fields, next, Some(approval)).caused_by(Cause::Commit));
+}
+
+/// A control plane that has lost its VM or its data cannot join while its old member is listed.
+pub fn of_lost_control_planes(view: &ClusterView) -> Plan {
+    let mut plan = Plan::default();
+    for (spec, status) in view.nodes.iter().filter(|(spec, _)| spec.role == Role::ControlPlane) {
+        let Some(member) = view.etcd_member_of(spec) else { continue };
+        let is_lost = match status {
+            VmStatus::Missing => true,
+            VmStatus::Ours(node) => has_lost_its_data(node, member),
+            _ => false,
+        };
+        if !is_lost {
+            continue;
+        }
+        let address = spec.ip.or(member.addresses.first().copied()).unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let next = remove_member(view, member, address);
+        let object = Object::Node(spec.name.clone());
+        plan.note_refusal(&object, &next);
+        let id = format!("{:x}", member.id);
+        let approval = Approval::new([&view.cluster.name, "replace", &spec.name, &id]).skipping_window();
+        let fields = vec![Field::removed("stale etcd member", id)];
+        let change = Change::destructive(object, Action::Replace, fields, next, Some(approval));
+        plan.changes.push(change.caused_by(Cause::Drift));
+    }
+    plan
+}
+
+fn has_lost_its_data(node: &ManagedNode, member: &EtcdMember) -> bool {
+    match node.machine {
+        Some(Machine::Maintenance { .. }) => true,
+        Some(Machine::Configured(talos)) => node.mark.joined && !member.learner && matches!(talos.etcd, Seen::Absent),
+        _ => false,
+    }
+}
+
+/// For a member that cannot leave by itself.
+pub fn remove_member(view: &ClusterView, member: &EtcdMember, address: Ipv4Addr) -> Next {
+    check_quorum_holds_without(view, address)?;
+    let voters = view.other_voters(address);
+    let through = *voters.first().ok_or(Health::EtcdUnavailable)?;
+    Ok(EtcdStep::RemoveEtcdMember { through, id: member.id, voters }.into())
+}
+
+pub fn check_quorum_holds_without(view: &ClusterView, address: Ipv4Addr) -> Result<(), Wait> {
+    let Some((etcd, leaving)) = view.observed.etcd.known().zip(view.etcd_member(address)) else { return Ok(()) };
+    let staying = etcd.members.iter().filter(|member| !member.learner && member.id != leaving.id).count();
+    let healthy = view.other_voters(address).len();
+    if healthy > staying / 2 {
+        return Ok(());
+    }
+    let message = format!("without it, etcd would have {healthy} healthy of {staying} members, and no quorum");
+    Err(Problem::new(message).hint("fix or add the other control planes first").into())
 }

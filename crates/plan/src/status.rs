@@ -1,146 +1,163 @@
 //! What is said of a cluster besides its changes: each node's state, what could not be read, and warnings.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::bootstrap::EtcdState;
-use super::guest::{self, settings};
-use super::view::{ClusterView, ManagedNode, Standing};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
+use crate::bootstrap::EtcdState;
+use crate::guest::{self, VmStatus, settings};
+use crate::node::ManagedNode;
+use crate::view::{ClusterView, NodeStatus};
+
 const EXPIRY_WARNING: Duration = Duration::from_secs(90 * 86_400);
 
-pub fn report(view: &ClusterView, plan: &mut Plan) {
-    let cluster = view.cluster;
-    for (node, standing) in &view.nodes {
-        let talos = Object::Node(node.name.clone());
-        let vm = node.vm.as_ref().map_or_else(|| talos.clone(), VmSpec::object);
-        plan.targets.extend(node.vm.iter().map(|guest| (vm.clone(), settings::immediate_digest(guest))));
-        plan.targets.insert(talos.clone(), view.target(node));
-        let member = match standing {
-            Standing::Ours(member) => Some(member),
-            _ => view.unmarked.iter().find(|(own, _)| own.name == node.name).map(|(_, member)| member),
-        };
-        let state = match standing {
-            Standing::Foreign(_) if member.is_some() => "not adopted",
-            Standing::Unknown(why) => {
-                plan.find(FindingKind::Unreadable, vm.clone(), (*why).clone());
-                plan.unread.insert(vm);
-                "unknown"
-            }
-            Standing::Foreign(live) => {
-                plan.find(FindingKind::Refused, vm.clone(), guest::conflict(live));
-                plan.unread.insert(vm);
-                "in conflict"
-            }
-            Standing::Missing => "missing",
-            Standing::Cloning => "cloning",
-            Standing::Leaving => continue,
-            Standing::Ours(member) => state(view, member),
-        };
-        if member.is_none_or(|member| member.talos().is_none()) {
-            plan.unread.extend([talos, Object::Kubernetes]);
+pub fn report(view: &ClusterView) -> Plan {
+    let mut plan = Plan::default();
+    for (spec, status) in &view.nodes {
+        report_declared(view, spec, status, &mut plan);
+    }
+    for node in &view.removed_nodes {
+        plan.nodes.push(summary(node.name(), node.mark.role, node.mark.vmid, Some(node), "not in Git"));
+    }
+    for node in view.managed_nodes() {
+        report_node(view, &node, &mut plan);
+    }
+    report_services(view, &mut plan);
+    for (name, expiry) in &view.cluster.expiries {
+        if *expiry < view.context.now + EXPIRY_WARNING {
+            let problem = Problem::new(format!("the {name} CA expires on {}", expiry.format("%Y-%m-%d")));
+            let hint = "kedge does not rotate CAs: build a new cluster before that day";
+            plan.find(FindingKind::Notice, Object::Cluster(view.cluster.name.clone()), problem.hint(hint));
         }
-        plan.nodes.push(summary(&node.name, node.role, node.vm.as_ref().map(|guest| guest.vmid), member, state));
     }
-    for removed in &view.removed_nodes {
-        plan.nodes.push(summary(removed.name(), removed.mark.role, removed.mark.vmid, Some(removed), "not in Git"));
+    plan
+}
+
+/// Of a node that is due both a config and a reboot, the one that is under way gives the phase.
+pub fn name_phases(plan: &mut Plan) {
+    let mut phases = BTreeMap::new();
+    for change in &plan.changes {
+        if let (Some(node), Some(phase)) = (change.object.node(), change.phase) {
+            let shown = phases.entry(node).or_insert(phase);
+            if phase != crate::rollout::QUEUED {
+                *shown = phase;
+            }
+        }
     }
-    view.members().for_each(|member| report_member(view, &member, plan));
-    report_services(view, plan);
-    for (name, expiry) in cluster.expiries.iter().filter(|(_, expiry)| *expiry < view.context.now + EXPIRY_WARNING) {
-        let problem = Problem::new(format!("the {name} CA expires on {}", expiry.format("%Y-%m-%d")));
-        let hint = "kedge does not rotate CAs: build a new cluster before that day";
-        plan.find(FindingKind::Notice, Object::Cluster(cluster.name.clone()), problem.hint(hint));
+    for node in &mut plan.nodes {
+        node.phase = phases.get(node.name.as_str()).map(|phase| (*phase).to_owned());
     }
 }
 
-fn state(view: &ClusterView, member: &ManagedNode) -> &'static str {
-    match member.machine {
-        _ if view.halt_of(member).is_some() => "halted",
-        _ if member.mark.claim.is_some() => "rolling",
-        Some(Machine::Configured(_)) if member.mark.unverified.is_some() => "rolling",
+fn report_declared<'a>(view: &ClusterView<'a>, spec: &NodeSpec, status: &NodeStatus<'a>, plan: &mut Plan) {
+    let object = Object::Node(spec.name.clone());
+    plan.targets.insert(object.clone(), view.target(spec));
+    let unmarked = view.unmarked.iter().find(|(own, _)| own.name == spec.name).map(|(_, node)| node);
+    let node = status.ours().or(unmarked);
+    if let Some(guest) = &spec.vm {
+        plan.targets.insert(guest.object(), settings::immediate_digest(guest));
+        if unmarked.is_none() {
+            guest::report_unusable(guest, &view.observed.vms[&guest.vmid], status, plan);
+        }
+    }
+    let state = match status {
+        VmStatus::Unreadable => "unknown",
+        VmStatus::Foreign(_) if unmarked.is_some() => "not adopted",
+        VmStatus::Foreign(_) => "in conflict",
+        VmStatus::Missing => "missing",
+        VmStatus::Cloning => "cloning",
+        VmStatus::BeingRemoved => return,
+        VmStatus::Ours(node) => state(view, node),
+    };
+    if node.is_none_or(|node| node.talos().is_none()) {
+        plan.unread.extend([object, Object::Kubernetes]);
+    }
+    plan.nodes.push(summary(&spec.name, spec.role, spec.vm.as_ref().map(|guest| guest.vmid), node, state));
+}
+
+fn state<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> &'static str {
+    match node.machine {
+        _ if view.standing_halt(node).is_some() => "halted",
+        _ if node.mark.claim.is_some() => "rolling",
+        Some(Machine::Configured(_)) if node.mark.unverified.is_some() => "rolling",
         None => "stopped",
         Some(Machine::Maintenance { .. }) => "in maintenance mode",
         Some(Machine::Foreign) => "in conflict",
-        Some(_) if !member.mark.joined => "joining",
+        Some(_) if !node.mark.joined => "joining",
         Some(Machine::Unreachable(_)) => "unreachable",
-        Some(Machine::Configured(_)) if view.unhealthy_reason(member).is_some() => "not ready",
+        Some(Machine::Configured(_)) if view.confirmed_health(node).is_err() => "not ready",
         Some(Machine::Configured(_)) => "ready",
     }
 }
 
-fn summary(name: &str, role: Role, vmid: Option<VmId>, member: Option<&ManagedNode>, state: &str) -> NodeSummary {
+fn summary(name: &str, role: Role, vmid: Option<VmId>, node: Option<&ManagedNode>, state: &str) -> NodeSummary {
     NodeSummary {
         name: name.to_owned(),
         role,
         vmid,
-        host: member.and_then(|member| member.vm).map(|vm| vm.host.clone()),
-        address: member.and_then(|member| member.mark.ip),
+        host: node.and_then(|node| node.vm).map(|vm| vm.host.clone()),
+        address: node.and_then(|node| node.mark.ip),
         state: state.to_owned(),
-        talos: member.and_then(|member| Some(member.talos()?.image.version.clone())),
-        kubelet: member.and_then(|member| member.kube?.kubelet.clone()),
+        phase: None,
+        talos: node.and_then(|node| Some(node.talos()?.image.version.clone())),
+        kubelet: node.and_then(|node| node.kube?.kubelet.clone()),
     }
 }
 
-fn report_member<'a>(view: &ClusterView<'a>, member: &ManagedNode<'a>, plan: &mut Plan) {
-    if let Some(vmid) = member.mark.vmid {
-        let object = Object::Vm { node: member.name().to_owned(), vmid };
-        match member.vm.filter(|vm| vm.is_half_made() && !vm.cloning) {
-            Some(stub) => plan.find(FindingKind::Notice, object, guest::conflict(stub)),
-            None => guest::report_held(member.operator_hold(), object, plan),
+fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Plan) {
+    let mark = node.mark;
+    if let Some(vm) = node.vm {
+        let object = Object::Vm { node: node.name().to_owned(), vmid: vm.vmid };
+        if vm.is_half_made() && !vm.cloning {
+            plan.find(FindingKind::Notice, object, guest::conflict(vm));
+        } else {
+            guest::report_hold(&node.check_not_held(), object, plan);
         }
     }
-    if let Some(halt) = view.halt_of(member) {
+    if let Some(halt) = view.standing_halt(node) {
         let hint = "revert the commit; or fix the cause, then run `kedge resume` or `kedge apply --resume`";
-        plan.halt(
-            member.node_object(),
-            halt.at,
-            Problem::new(format!("the rollout halted: {}", halt.reason)).hint(hint),
-        );
+        plan.halt(node.object(), halt.at, Problem::new(format!("the rollout halted: {}", halt.reason)).hint(hint));
     }
-    let is_unnamed = member.talos().is_some_and(|talos| talos.config.parsed.static_hostname().is_none());
-    let stranger = member.kube.filter(|node| node.name.split('.').next() != Some(member.name()));
-    if let Some(node) = stranger.filter(|_| is_unnamed && !member.is_misnamed) {
-        let problem = Problem::new(format!("it runs under the host name `{}`", node.name));
+    if let Some(kube) = node.kube
+        && kube.name.split('.').next() != Some(node.name())
+        && node.talos().is_some_and(|talos| talos.config.parsed.static_hostname().is_none())
+        && !node.is_misnamed
+    {
+        let problem = Problem::new(format!("it runs under the host name `{}`", kube.name));
         let hint = "if its VM had that name when it started, drain it and reboot it through Proxmox";
-        plan.find(FindingKind::Notice, member.node_object(), problem.hint(hint));
+        plan.find(FindingKind::Notice, node.object(), problem.hint(hint));
     }
-    let is_expected_up =
-        member.mark.joined && member.mark.claim.is_none() && member.mark.unverified.is_none() && !member.mark.leaving;
-    match member.machine {
+    let is_expected_up = mark.joined && mark.claim.is_none() && mark.unverified.is_none() && !mark.leaving;
+    match node.machine {
         Some(Machine::Unreachable(why)) if is_expected_up => {
-            let problem = Problem::new(format!("{} does not answer", member.address())).hint(&why.message);
-            plan.find(FindingKind::Unreadable, member.node_object(), problem);
+            let problem = Problem::new(format!("{} does not answer", node.address())).hint(&why.message);
+            plan.find(FindingKind::Unreadable, node.object(), problem);
         }
         Some(Machine::Foreign) => {
             let problem =
-                Problem::new(format!("the node at {} is not of this cluster, and is left alone", member.address()));
-            plan.find(
-                FindingKind::Refused,
-                member.node_object(),
-                problem.hint("look for another machine with this address"),
-            );
+                Problem::new(format!("the node at {} is not of this cluster, and is left alone", node.address()));
+            plan.find(FindingKind::Refused, node.object(), problem.hint("look for another machine with this address"));
         }
         _ => {}
     }
 }
 
 fn report_services(view: &ClusterView, plan: &mut Plan) {
-    let is_rolling = |member: ManagedNode| member.mark.claim.is_some() || member.mark.unverified.is_some();
-    let at_rest = !view.members().any(is_rolling) && view.control_planes().any(|member| member.mark.joined);
-    // A member that says what ails it has been read.
-    let is_unreachable = view.control_planes().all(|member| member.local_etcd().is_none());
+    let is_rolling = view.managed_nodes().any(|node| node.mark.claim.is_some() || node.mark.unverified.is_some());
+    if is_rolling || !view.control_planes().any(|node| node.mark.joined) {
+        return;
+    }
+    // A member that says why it is unhealthy has been read.
+    let is_no_member_read = view.control_planes().all(|node| node.local_etcd().is_none());
     match (&view.observed.etcd, &view.observed.kubernetes) {
-        (Seen::Unknown(why), _) if at_rest && is_unreachable && view.etcd_state == EtcdState::Unavailable => {
+        (Seen::Unknown(why), _) if is_no_member_read && view.etcd_state == EtcdState::Unavailable => {
             plan.find(FindingKind::Unreadable, Object::Etcd, Problem::new("it does not answer").hint(&why.message));
         }
-        (Seen::Known(_), Seen::Unknown(why)) if at_rest => {
-            plan.find(
-                FindingKind::Unreadable,
-                Object::Kubernetes,
-                Problem::new("its API does not answer").hint(&why.message),
-            );
+        (Seen::Known(_), Seen::Unknown(why)) => {
+            let problem = Problem::new("its API does not answer").hint(&why.message);
+            plan.find(FindingKind::Unreadable, Object::Kubernetes, problem);
         }
         _ => {}
     }

@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kedge::onboard::{Talosconfig, adopt};
 use kedge::reconcile;
 use kedge_base::problem::Problems;
-use kedge_io::clients::talos::TalosClient;
 use kedge_machineconfig::{Bundle, Inputs, ServiceAccountKey};
 use kedge_model::{Action, Role, RunOptions, Scope};
 use kedge_sim::Fault;
@@ -61,8 +60,8 @@ impl Foreign {
             self.lab.person(|guests, now| guests.person_applies(node, config(index).as_bytes(), Mode::Auto, now));
         }
         sleep(MINUTE * 3).await;
-        let talos = TalosClient::new(self.lab.connector(), self.lab.clock, self.bundle.clone());
-        talos.node(address(&self.lab.sim, 11)).bootstrap(false).await.unwrap();
+        let bootstrap = kedge_sys::wire::machine::BootstrapRequest::default();
+        self.lab.talosctl(&self.bundle, address(&self.lab.sim, 11), "Bootstrap", bootstrap).await;
         sleep(MINUTE * 6).await;
     }
 

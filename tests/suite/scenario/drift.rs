@@ -132,7 +132,7 @@ async fn a_stopped_vm_is_alerted_on_at_once_and_started_after_the_grace_time() {
     let mut lab = Lab::built().await;
     lab.start();
     lab.root_on("demo-w1", "POST", "/status/stop", &[]);
-    assert_waits(&lab.wait(MINUTE * 3).await, "left for 10m");
+    assert_waits(&lab.wait(MINUTE * 3).await, "10m grace period");
     assert_eq!(drifts(&lab), ["vm demo-w1 (5001021): status"]);
     assert!(!lab.wait(MINUTE * 6).await.in_sync && !lab.vm("demo-w1").running);
     assert!(lab.wait(MINUTE * 6).await.in_sync && lab.node("demo-w1").ready);
@@ -150,7 +150,7 @@ async fn a_missing_worker_is_rebuilt_after_the_grace_time() {
     let mut lab = Lab::built().await;
     lab.delete_vm("demo-w1").await;
     lab.start();
-    assert_waits(&lab.wait(MINUTE * 9).await, "left for 10m");
+    assert_waits(&lab.wait(MINUTE * 9).await, "10m grace period");
     assert!(drifts(&lab).iter().any(|drift| drift.starts_with("vm demo-w1")));
     lab.settle().await;
     assert!(lab.within(MINUTE, |lab| lab.node("demo-w1").ready).await && lab.world().ha_rules.len() == 2);

@@ -2,6 +2,7 @@
 
 mod once;
 mod running;
+mod talosctl;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -229,7 +230,7 @@ impl Lab {
         let (_, desired) =
             self.loaded.insert(kept.unwrap_or_else(|| (self.files.clone(), Arc::new(self.load().unwrap()))));
         let commit = Some(kedge_model::digest(self.files.values()));
-        Input { desired: desired.clone(), commit, options, recovery: None, permit: None }
+        Input { desired: desired.clone(), commit, options, recovery: None, site_lock: None }
     }
 
     pub fn connector(&self) -> Arc<dyn Connector> {
@@ -278,6 +279,14 @@ impl Lab {
         lines.extend(self.events().iter().map(|event| (event.time, text::event(event))));
         lines.sort_by_key(|(time, _)| *time);
         lines.iter().map(|(time, line)| format!("{} {line}\n", time.format("%a %H:%M:%S"))).collect()
+    }
+
+    /// The guard never refuses what the planner has decided, unless one of the two has a bug.
+    fn judge_history(&self) {
+        let events = self.events();
+        self.witness().read_history(&events);
+        let is_refusal = |event: &Event| matches!(&event.what, EventKind::Failed { error, .. } if error.contains("the guard refused"));
+        assert!(!events.iter().any(is_refusal), "the guard refused a step\n{}", self.transcript());
     }
 
     /// With `KEDGE_TRANSCRIPTS=DIR`, so that what two commits do can be compared.
@@ -367,7 +376,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.witness().read_history(&self.events());
+            self.judge_history();
             assert_eq!(self.sim.stats().violations, [], "{}", self.transcript());
             crate::interop::pve_schema::audit(&self.sim);
             self.save_transcript();

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use kedge::reconcile;
 use kedge::report::Report;
-use kedge_io::clients::talos::{Apply, TalosClient};
-use kedge_machineconfig::Config;
 use kedge_model::{Event, EventKind};
 use kedge_sim::GuestFault;
 use kedge_sim::guests::Service;
 use kedge_sim::referee::ViolationKind;
+use kedge_sys::wire::machine::ApplyConfigurationRequest;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use serde_json::json;
 
 use super::Lab;
@@ -40,7 +40,6 @@ async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
     poison(&lab, Service::Etcd, "0.252");
     let desired = lab.load().unwrap();
     let cluster = &desired.clusters["demo"];
-    let talos = TalosClient::new(lab.connector(), lab.clock, cluster.bundle.clone());
     lab.inject(GuestFault::UnhealthyOnVersion {
         service: Service::Etcd,
         version: cluster.talos.clone(),
@@ -48,11 +47,8 @@ async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
     });
     for node in &cluster.nodes[..2] {
         let text = lab.node(&node.name).active_config.unwrap().to_string().replace("0.253", "0.252");
-        talos
-            .node(node.ip.unwrap())
-            .apply(&Config::parse(text.as_bytes()).unwrap(), Apply::NoReboot, false)
-            .await
-            .unwrap();
+        let request = ApplyConfigurationRequest { data: text.into(), mode: Mode::NoReboot.into(), ..Default::default() };
+        lab.talosctl(&cluster.bundle, node.ip.unwrap(), "ApplyConfiguration", request).await;
     }
     assert_caught(lab, ViolationKind::TwoNodesBroken, "0.252 reached demo-cp2 after it had broken demo-cp1");
 }

@@ -10,7 +10,7 @@ use kedge_base::problem::Problem;
 use kedge_model::{Factory, SchematicChoice, Trust};
 
 /// The factory serves a schematic's images only once it has been sent that schematic.
-pub async fn register(
+pub(crate) async fn register(
     connector: &dyn Connector,
     factory: &Factory,
     schematic: &SchematicChoice,

@@ -16,7 +16,7 @@ const CRD_TIMEOUT: Duration = Duration::from_secs(60);
 const CRD_POLL: Duration = Duration::from_millis(100);
 
 impl OnCluster<'_> {
-    pub(super) async fn step(&self, step: &ComponentStep) -> StepResult {
+    pub(super) async fn run_on_component(&self, step: &ComponentStep) -> StepResult {
         let ComponentStep { name, namespace, revision, action, redactor, .. } = step;
         let server = self.clients.kubernetes.at(step.server);
         let release = release_name(step);

@@ -1,5 +1,6 @@
 //! Bootstrapping etcd, and taking members out of it.
 
+use kedge_model::EtcdStep;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -10,6 +11,15 @@ use kedge_base::problem::Problem;
 use kedge_model::{Edit, LocalEtcd, Preconditions, Seen};
 
 impl OnCluster<'_> {
+    pub(super) async fn run_on_etcd(&self, step: &EtcdStep) -> StepResult {
+        match step {
+            EtcdStep::Bootstrap { edit, node, others, recover } => self.bootstrap(edit, *node, others, *recover).await,
+            EtcdStep::Snapshot { from } => self.scheduled_snapshot(from).await,
+            EtcdStep::LeaveEtcd(preconditions) => self.leave_etcd(preconditions).await,
+            EtcdStep::RemoveEtcdMember { through, id, voters } => self.remove_etcd_member(*through, *id, voters).await,
+        }
+    }
+
     pub(super) async fn bootstrap(
         &self,
         edit: &Edit,

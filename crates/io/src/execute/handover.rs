@@ -38,7 +38,7 @@ impl OnCluster<'_> {
         proxmox.describe(vms).await
     }
 
-    pub(super) async fn release(
+    pub(super) async fn unmark(
         &self,
         at: Ipv4Addr,
         components: &[String],

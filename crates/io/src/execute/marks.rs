@@ -1,9 +1,27 @@
 //! Writing a node's mark, wherever that is kept.
 
-use super::{OnCluster, StepResult, retry};
+use super::{OnCluster, StepResult, misplanned, retry};
+use kedge_model::MarkStep;
 use kedge_model::{AnyMark, ConfigRollout, Edit, Mark, MarkLocation, NodeAt};
 
 impl OnCluster<'_> {
+    pub(super) async fn run_on_marks(&self, step: &MarkStep) -> StepResult {
+        match step {
+            MarkStep::Edit { edit, .. } => self.edit(edit).await,
+            MarkStep::Record { edits, purpose, snapshot_from } => {
+                let versions = format!("{} {}", self.cluster.kubernetes, self.cluster.contract);
+                self.snapshot_before(*snapshot_from, &[purpose, &versions]).await?;
+                self.edit_all(edits).await
+            }
+            MarkStep::Forget { name, node } => self.forget(name, node.as_ref()).await,
+            MarkStep::Adopt { snapshot_from, entries, metal, vms } => {
+                self.snapshot_before(Some(*snapshot_from), &["adoption"]).await?;
+                self.adopt(entries, metal, vms).await
+            }
+            MarkStep::UnmarkInKubernetes { server, components, metal } => self.unmark(*server, components, metal).await,
+        }
+    }
+
     pub(super) async fn edit(&self, edit: &Edit) -> StepResult {
         match (&edit.location, &edit.mark) {
             (MarkLocation::Metal(node), Some(AnyMark::Node(mark))) => self.mark_metal(mark, node.as_ref()).await,
@@ -12,7 +30,10 @@ impl OnCluster<'_> {
                 self.journal.set_config_rollout(self.cluster, &mark.node, rollout);
                 Ok(())
             }
-            _ => self.proxmox().edit(edit).await,
+            (MarkLocation::Vm(_), _) => self.proxmox()?.edit(edit).await,
+            (MarkLocation::Metal(_) | MarkLocation::Journal, None | Some(AnyMark::Plain(_))) => {
+                Err(misplanned("node's mark"))
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Configuring a node, and taking it down.
 
+use kedge_model::NodeStep;
 use kedge_model::Stage;
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -17,10 +18,31 @@ use kedge_model::{Edit, Installer, Mark, Preconditions, Pull, RestartKind, Schem
 
 /// How much longer than the settle time a config stays on trial.
 const TRIAL_MARGIN: Duration = Duration::from_secs(50);
-/// For how long the gates count as just checked.
+/// For how long the preconditions count as just checked.
 const FRESH: Duration = Duration::from_millis(500);
 
 impl OnCluster<'_> {
+    pub(super) async fn run_on_node(&self, step: &NodeStep) -> StepResult {
+        match step {
+            NodeStep::FirstConfig { node, uuid, config, schematic } => {
+                self.register(schematic.as_ref()).await?;
+                self.first_config(*node, uuid, config).await
+            }
+            NodeStep::Reconfigure { record, node, replaces, config, on_trial, pull } => {
+                self.reconfigure(record.as_deref(), *node, replaces, config, *on_trial, pull.as_ref()).await
+            }
+            NodeStep::Claim { edit, node, installer, config, snapshot_from } => {
+                self.prepare(*node, installer.as_ref(), config.as_ref()).await?;
+                self.snapshot_before(*snapshot_from, &[&node.to_string(), edit.claim_target()]).await?;
+                self.edit(edit).await
+            }
+            NodeStep::Restart { edit, kind, preconditions, stage, installer, done } => {
+                self.restart(edit, *kind, preconditions, stage.as_ref(), installer.as_ref(), done.as_deref()).await
+            }
+            NodeStep::Reset { node, boot_id } => self.reset(*node, boot_id).await,
+        }
+    }
+
     /// This hands the CA's keys to an unauthenticated peer, so the peer must first prove to be the VM.
     pub(super) async fn first_config(&self, address: Ipv4Addr, uuid: &str, config: &Config) -> StepResult {
         let node = self.clients.talos.in_maintenance(address)?;
@@ -57,7 +79,8 @@ impl OnCluster<'_> {
     }
 
     async fn try_config(&self, address: Ipv4Addr, config: &Config) -> StepResult {
-        let (node, settle) = (self.clients.talos.node(address), self.cluster.policy.settle);
+        let node = self.clients.talos.node(address);
+        let settle = self.cluster.policy.settle;
         // The change itself may cut the reply off.
         if let Err(refusal) = node.apply(config, Apply::Try(settle + TRIAL_MARGIN), false).await
             && refusal.code().is_some()
@@ -116,10 +139,10 @@ impl OnCluster<'_> {
         Ok(installer.reference.clone())
     }
 
-    pub(super) async fn disrupt(
+    pub(super) async fn restart(
         &self,
         edit: &Edit,
-        act: RestartKind,
+        kind: RestartKind,
         preconditions: &Preconditions,
         stage: Option<&Config>,
         installer: Option<&Installer>,
@@ -140,7 +163,7 @@ impl OnCluster<'_> {
         if let Some(config) = stage {
             node.apply(config, Apply::Staged, false).await.map_err(of_apply)?;
         }
-        if preconditions.forfeit_leadership && act != RestartKind::Install {
+        if preconditions.forfeit_leadership && kind != RestartKind::Install {
             node.forfeit_leadership().await?;
         }
         self.recheck(preconditions).await?;
@@ -149,7 +172,7 @@ impl OnCluster<'_> {
         if checked.elapsed() > FRESH {
             self.recheck(preconditions).await?;
         }
-        match (act, edit.vm()) {
+        match (kind, edit.vm()) {
             (RestartKind::Install, _) => node.install(image).await?,
             (RestartKind::Upgrade, _) => {
                 node.upgrade(&image, installer.is_some_and(|installer| installer.force)).await?
@@ -158,14 +181,14 @@ impl OnCluster<'_> {
             (RestartKind::PowerCycle, Some(vm)) => {
                 // A guest that does not answer would not shut down either. The planner starts it again.
                 let power = if preconditions.boot_id.is_some() { Power::Reboot } else { Power::Stop };
-                self.proxmox().client.power(vm, power).await?;
+                self.proxmox()?.client.power(vm, power).await?;
             }
         }
         let Some(done) = done else { return Ok(()) };
         self.edit(&edit.then(done.clone())).await
     }
 
-    /// The gates once more, from the nodes themselves.
+    /// The health checks once more, from the nodes themselves.
     pub(super) async fn recheck(&self, preconditions: &Preconditions) -> StepResult {
         let own = preconditions.boot_id.iter().map(|boot_id| self.is_on_boot(preconditions.node, boot_id, false));
         let peers = preconditions.peers.iter().map(|(address, boot_id)| self.is_on_boot(*address, boot_id, true));

@@ -1,10 +1,54 @@
-//! Writes to VMs and HA, each after a fresh look at what it is about to change.
+//! Writes to VMs and HA, each after a fresh read of what it is about to change.
 
-use super::{OnProxmox, StepResult, retry};
+use super::{OnProxmox, StepResult, misplanned, retry, step_error};
+use crate::clients::factory;
 use crate::clients::proxmox::Power;
+use kedge_model::ProxmoxStep;
 use kedge_model::{Affinity, Edit, HaRule, LiveVm, Notes, StepError, VmAt};
 
 impl OnProxmox<'_> {
+    pub(super) async fn run(&self, step: &ProxmoxStep) -> StepResult {
+        let proxmox = self.client;
+        let made = |is_made: bool| is_made.then_some(()).ok_or_else(|| retry("the id has been taken meanwhile"));
+        match step {
+            ProxmoxStep::CloneVm { vm, template, template_host } => {
+                made(proxmox.clone_vm(vm, *template, template_host).await?)
+            }
+            ProxmoxStep::CreateVm { vm, settings, .. } => made(proxmox.create_vm(vm, settings).await?),
+            ProxmoxStep::MakeTemplate(vm) => self.make_template(vm).await,
+            ProxmoxStep::Download { host, storage, download } => {
+                if let Some(schematic) = &download.schematic {
+                    factory::register(self.connector, &self.settings.factory, schematic).await?;
+                }
+                proxmox.download(host, storage, download).await.map_err(step_error::of_download)
+            }
+            ProxmoxStep::CreatePool(pool) => Ok(proxmox.create_pool(pool).await?),
+            ProxmoxStep::JoinPool { vm, pool } => self.join_pool(vm, pool).await,
+            ProxmoxStep::CreateCephPool { host, name, pool } => Ok(proxmox.create_ceph_pool(host, name, *pool).await?),
+            ProxmoxStep::ApplySdn(update) => self.apply_sdn(update).await,
+            ProxmoxStep::UnlockSdn => self.abandon_sdn().await,
+            ProxmoxStep::Migrate { vm, target } => self.migrate(vm, target).await,
+            ProxmoxStep::PowerCyclePlainVm(edit) => self.restart(edit).await,
+            ProxmoxStep::ResizeDisk { vm, disk, gib } => self.resize(vm, disk, *gib).await,
+            ProxmoxStep::StartVm(vm) => self.power(vm, Power::Start).await,
+            ProxmoxStep::StopVm(vm) => self.power(vm, Power::Stop).await,
+            ProxmoxStep::DestroyVm(vm) => self.destroy(vm).await,
+            ProxmoxStep::AddHaResource { vm, notes } => self.add_ha_resource(vm, notes).await,
+            ProxmoxStep::RemoveHaResource(vmid) => Ok(proxmox.remove_ha_resource(*vmid).await?),
+            ProxmoxStep::CreateHaRule(rule) => self.create_ha_rule(rule).await,
+            ProxmoxStep::UpdateHaRule(rule) => Ok(proxmox.update_ha_rule(rule).await?),
+            ProxmoxStep::ReplaceHaRule(rule) => {
+                proxmox.delete_ha_rule(&rule.name).await?;
+                self.create_ha_rule(rule).await
+            }
+            ProxmoxStep::DeleteHaRule(name) => Ok(proxmox.delete_ha_rule(name).await?),
+            ProxmoxStep::Unmark { vms, entries } => {
+                self.describe(vms).await?;
+                self.comment(entries).await
+            }
+        }
+    }
+
     /// The VM as it is now, provided that it still carries the mark that was observed and nobody has taken hold of it.
     async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, StepError> {
         let live =
@@ -13,14 +57,14 @@ impl OnProxmox<'_> {
         if (live.mark.is_none() && live.plain_mark.is_none()) || mark(&live.notes) != mark(&vm.notes) {
             return Err(retry("the VM's mark has changed"));
         }
-        if live.lock().is_some() || live.is_tagged_hold() {
+        if live.hold().is_some() {
             return Err(retry("someone has taken hold of the VM"));
         }
         Ok(live)
     }
 
     pub(super) async fn edit(&self, edit: &Edit) -> StepResult {
-        let vm = edit.vm().expect("bare metal's mark is not written to Proxmox");
+        let vm = edit.vm().ok_or_else(|| misplanned("VM"))?;
         let live = self.recheck(vm).await?;
         // Values are merged with what was observed, whereas a mark goes in beside whatever people have written since.
         if live.digest != vm.digest && !(edit.set.is_empty() && edit.revert.is_empty()) {
@@ -40,7 +84,7 @@ impl OnProxmox<'_> {
 
     pub(super) async fn restart(&self, edit: &Edit) -> StepResult {
         self.edit(edit).await?;
-        Ok(self.client.power(edit.vm().expect("it has just been edited"), Power::Reboot).await?)
+        Ok(self.client.power(edit.vm().ok_or_else(|| misplanned("VM"))?, Power::Reboot).await?)
     }
 
     pub(super) async fn make_template(&self, vm: &VmAt) -> StepResult {

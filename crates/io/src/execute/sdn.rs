@@ -6,15 +6,15 @@ use kedge_base::problem::Problem;
 use kedge_model::{LiveSdn, SdnUpdate, StepError, StepErrorKind, unmet};
 
 impl OnProxmox<'_> {
-    pub(super) async fn apply_sdn(&self, work: &SdnUpdate) -> StepResult {
-        let token = if work.has_lock { Some(self.lock_sdn(work.is_begun).await?) } else { None };
+    pub(super) async fn apply_sdn(&self, update: &SdnUpdate) -> StepResult {
+        let token = if update.has_lock { Some(self.lock_sdn(update.is_begun).await?) } else { None };
         let token = token.as_deref();
         // Until this has passed, what is staged may be someone else's, and must not be rolled back.
-        let live = match self.unspoilt_sdn(work).await {
+        let live = match self.recheck_sdn(update).await {
             Ok(live) => live,
             Err(step_error) => return self.unlock_sdn(token).await.and(Err(step_error)),
         };
-        match (self.stage_and_apply(work, &live, token).await, token) {
+        match (self.stage_and_apply(update, &live, token).await, token) {
             (Ok(()), _) => self.forget_token(),
             (Err(step_error), Some(_)) if step_error.kind != StepErrorKind::Retry => {
                 self.abandon_sdn().await.and(Err(step_error))
@@ -72,26 +72,26 @@ impl OnProxmox<'_> {
         }
     }
 
-    async fn unspoilt_sdn(&self, work: &SdnUpdate) -> Result<LiveSdn, StepError> {
-        let live = self.client.sdn(&work.hosts).await?;
-        if let Some(edit) = live.foreign_edits(&work.wanted).first() {
+    async fn recheck_sdn(&self, update: &SdnUpdate) -> Result<LiveSdn, StepError> {
+        let live = self.client.sdn(&update.hosts).await?;
+        if let Some(edit) = live.foreign_edits(&update.wanted).first() {
             return Err(retry(format!("someone else has staged an edit of {edit}")));
         }
-        match work.wanted.0.keys().find(|id| live.applied(id).is_some() != work.existing.contains(id)) {
+        match update.wanted.0.keys().find(|id| live.applied(id).is_some() != update.existing.contains(id)) {
             Some(id) => Err(retry(format!("{id} has changed"))),
             None => Ok(live),
         }
     }
 
-    async fn stage_and_apply(&self, work: &SdnUpdate, live: &LiveSdn, token: Option<&str>) -> StepResult {
-        for (id, fields) in &work.wanted.0 {
+    async fn stage_and_apply(&self, update: &SdnUpdate, live: &LiveSdn, token: Option<&str>) -> StepResult {
+        for (id, fields) in &update.wanted.0 {
             let staged = live.objects.get(id).and_then(|object| object.staged.as_ref());
             if staged.is_none_or(|staged| unmet(fields, staged).next().is_some()) {
                 self.client.stage_sdn(id, fields, staged, token).await.map_err(of_lock)?;
             }
         }
         // No lock covers the hosts' own interfaces.
-        self.unspoilt_sdn(work).await?;
+        self.recheck_sdn(update).await?;
         self.client.apply_sdn(token).await.map_err(of_lock)
     }
 }

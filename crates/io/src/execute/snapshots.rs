@@ -26,7 +26,8 @@ impl OnCluster<'_> {
     /// `change` is the same for every try of one step.
     pub(super) async fn snapshot_before(&self, from: Option<Ipv4Addr>, change: &[&str]) -> StepResult {
         let Some(from) = from else { return Ok(()) };
-        let (change, now) = (Some(digest(change)), self.clock.now());
+        let change = Some(digest(change));
+        let now = self.clock.now();
         let newest = self.snapshots.of(self.cluster, now).into_iter().next();
         if newest.is_some_and(|newest| newest.before == change && now - newest.taken < FRESH) {
             return Ok(());
@@ -36,7 +37,8 @@ impl OnCluster<'_> {
 
     async fn snapshot(&self, from: Ipv4Addr, before: Option<String>) -> StepResult {
         let plain = self.clients.talos.node(from).snapshot().await?;
-        let (store, policy) = (self.snapshots.clone(), self.cluster.policy.snapshots.clone());
+        let store = self.snapshots.clone();
+        let policy = self.cluster.policy.snapshots.clone();
         let snapshot =
             Snapshot { taken: self.clock.now(), bundle: Some(self.cluster.bundle_fingerprint.clone()), before };
         let cluster = self.cluster.name.clone();

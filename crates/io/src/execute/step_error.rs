@@ -1,4 +1,4 @@
-//! Which errors mean "look again", and which mean that the step failed.
+//! Which errors mean "plan again", and which mean that the step failed.
 
 use tonic::Code;
 
@@ -10,9 +10,13 @@ pub fn retry(reason: impl Into<String>) -> StepError {
     StepError { kind: StepErrorKind::Retry, reason: reason.into() }
 }
 
-fn step_error(look_again: bool, error: impl Into<Problem>) -> StepError {
+pub fn misplanned(needs: &str) -> StepError {
+    Problem::new(format!("this step needs a {needs} and was given none, which is a bug in kedge")).into()
+}
+
+fn step_error(is_passing: bool, error: impl Into<Problem>) -> StepError {
     StepError {
-        kind: if look_again { StepErrorKind::Retry } else { StepErrorKind::Failed },
+        kind: if is_passing { StepErrorKind::Retry } else { StepErrorKind::Failed },
         reason: error.into().to_string(),
     }
 }

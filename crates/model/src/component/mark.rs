@@ -34,7 +34,7 @@ pub struct ComponentMark {
     /// It has had a value from an encrypted file. Old revisions and ReplicaSets keep that, so this is never unset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub had_secrets: bool,
-    /// As an effort's `named`, for the removal under way.
+    /// As an operation's `named`, for the removal under way.
     #[serde(default, skip_serializing_if = "is_default")]
     pub removing: BTreeSet<String>,
 }

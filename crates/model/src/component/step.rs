@@ -15,12 +15,12 @@ pub struct ComponentStep {
     pub revision: Option<u32>,
     /// For each of helm's hooks.
     pub timeout: Duration,
-    /// Written before the task.
+    /// Written before the action.
     pub mark: Option<ComponentMark>,
     pub action: ComponentAction,
-    /// Written after it, where the task may leave no trace of its own.
+    /// Written after it, where the action may leave no trace of its own.
     pub mark_after: Option<ComponentMark>,
-    /// What the plan has named. A task that would do more is not begun.
+    /// What the plan has named. A action that would do more is not begun.
     pub named: Effects,
     /// Written instead of running helm, if a fresh render shows that it would.
     pub if_stale: Option<ComponentMark>,

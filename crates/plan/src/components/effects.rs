@@ -8,8 +8,8 @@ use kedge_model::*;
 impl ComponentView<'_> {
     /// Salted, since a chart can make a name from a secret.
     pub fn digests(&self, effects: &Effects) -> BTreeSet<String> {
-        let digest = |fate, id: &ObjectId| {
-            self.cluster_view.cluster.bundle.salted_digest([fate, id.group(), &id.kind, &id.namespace, &id.name])
+        let digest = |effect, id: &ObjectId| {
+            self.cluster_view.cluster.bundle.salted_digest([effect, id.group(), &id.kind, &id.namespace, &id.name])
         };
         let lost = effects.lost.iter().map(|id| digest("lost", id));
         lost.chain(effects.foreign.iter().map(|id| digest("foreign", id))).collect()
@@ -26,21 +26,21 @@ impl ComponentView<'_> {
     pub fn show(&self, effects: &Effects, change: &mut Change) {
         for id in &effects.lost {
             change.fields.push(Field::removed(self.place(id), "present"));
-            change.impact = Impact::Destructive;
+            change.raise_impact(Impact::Destructive);
         }
         for id in &effects.foreign {
             change.fields.push(Field::new(self.place(id), Some("someone else's"), "taken over"));
-            change.impact = change.impact.max(Impact::Disruptive);
+            change.raise_impact(Impact::Disruptive);
         }
     }
 
-    /// Puts a change that shows these effects behind the gate.
-    pub fn require_approval(&self, change: Change, effects: &Effects, mut approval: Approval) -> Change {
+    /// Makes a change that shows these effects wait for the queue and for this approval.
+    pub fn require_approval(&self, mut change: Change, effects: &Effects, mut approval: Approval) -> Change {
         if let (None, Some(first)) = (&approval.required_because, effects.foreign.first()) {
             approval.required_because = Some(takes_over(&self.place(first)));
         }
-        let impact = change.impact.max(Impact::Disruptive);
-        change.risky(impact, Some(approval))
+        change.raise_impact(Impact::Disruptive);
+        change.with_approval(Some(approval)).queued()
     }
 
     pub fn place(&self, id: &ObjectId) -> String {
@@ -51,7 +51,7 @@ impl ComponentView<'_> {
         format!("{} in {}", redactor.object(id), redactor.name(&id.namespace))
     }
 
-    /// What the plan names for this task. The executor does no more.
+    /// What the plan names for this action. The executor does no more.
     pub fn effects_of(&self, action: &ComponentAction) -> Effects {
         match (action, &self.live.forecast) {
             (ComponentAction::Install(..), Forecast::Known(effects)) => effects.clone(),

@@ -9,8 +9,8 @@ const LONGEST_REASON: usize = 2000;
 impl<'a> ComponentRollout<'a> {
     /// The last failure, unless there has been a commit since, or a person has resumed.
     pub fn standing_failure(&self) -> Option<&'a Failure> {
-        let (context, last) = (&self.view.cluster_view.context, self.last?);
-        let failure = last.failure.as_ref().filter(|_| last.target == self.component.target)?;
+        let context = &self.view.cluster_view.context;
+        let failure = self.last.filter(|last| last.target == self.component.target)?.failure.as_ref()?;
         let is_new_commit = failure.commit.as_deref().zip(context.commit).is_some_and(|(then, now)| then != now);
         (!is_new_commit && !context.options.lifted.contains(&failure.at)).then_some(failure)
     }
@@ -30,12 +30,12 @@ impl<'a> ComponentRollout<'a> {
         self.last.is_some_and(|last| last.failure.is_some() && last.back_to.is_some())
     }
 
-    /// Fails the present effort if helm or Kubernetes has refused it.
-    pub fn fail_if_refused(&self) -> Option<Next> {
+    /// Why helm or Kubernetes has refused the present operation, if it has.
+    pub fn refusal_of_present(&self) -> Option<String> {
         let operation = self.present()?;
         let failed =
             self.view.release().filter(|release| Some(release.revision) == operation.revision && release.has_failed());
-        self.refusal(failed).map(|why| self.fail(&why))
+        self.refusal(failed)
     }
 
     /// Why a revision has failed, or else why the last step was refused, which the executor has redacted.
@@ -43,20 +43,20 @@ impl<'a> ComponentRollout<'a> {
         if let Some(release) = failed {
             return Some(self.view.live.redactor.error(&release.description));
         }
-        let step_error = self.view.cluster_view.context.step_error(&self.key())?;
-        (step_error.kind == StepErrorKind::Rejected).then(|| step_error.reason.clone())
+        self.view.cluster_view.context.rejection(&self.key()).map(String::from)
     }
 
     pub fn wait_or_fail(&self, unhealthy_reason: String) -> Next {
         let timeout = self.component.timeout;
         if self.view.cluster_view.context.waited(&self.key(), Blocker::Progress) <= timeout {
-            return Blocker::Progress.because(unhealthy_reason);
+            return Err(Progress::ObjectNotReady(unhealthy_reason).into());
         }
-        self.fail(&format!("after {}, {unhealthy_reason}", humantime::format_duration(timeout)))
+        Ok(self.fail(&format!("after {}, {unhealthy_reason}", humantime::format_duration(timeout))))
     }
 
-    pub fn fail(&self, why: &str) -> Next {
-        let (context, operation) = (&self.view.cluster_view.context, self.operation());
+    pub fn fail(&self, why: &str) -> Step {
+        let context = &self.view.cluster_view.context;
+        let operation = self.operation();
         let can_return_to = |number: &u32| {
             let release = self.view.release().filter(|release| release.revision != *number);
             release.is_some_and(|release| release.history.iter().any(|(kept, _)| kept == number))
@@ -72,7 +72,8 @@ impl<'a> ComponentRollout<'a> {
 
     /// A rollback deletes what the failed upgrade has added, and by now that may hold data.
     pub fn require_rollback_approval(&self, mut change: Change) -> Change {
-        let (view, effects) = (self.view, &self.view.live.rollback);
+        let view = self.view;
+        let effects = &view.live.rollback;
         if effects.is_empty() {
             return change;
         }
@@ -80,24 +81,22 @@ impl<'a> ComponentRollout<'a> {
         change.fields = vec![Field::new("revision", view.revision(), to)];
         view.show(effects, &mut change);
         let what = format!("roll back from {} to {to}", view.revision().unwrap_or_default());
-        view.require_approval(
-            change,
-            effects,
-            Approval { skips_window: true, ..view.approval(&what, &view.digests(effects)) },
-        )
+        view.require_approval(change, effects, view.approval(&what, &view.digests(effects)).skipping_window())
     }
 
     /// A rollback is seen through whatever Git says by now, unless it needs consent: then a new try may replace it.
-    pub fn roll_back(&self) -> Option<Next> {
-        let (view, last) = (self.view, self.last?);
-        let (mut failure, to) = (last.failure.clone()?, last.back_to?);
+    pub fn roll_back(&self) -> Option<Step> {
+        let view = self.view;
+        let last = self.last?;
+        let to = last.back_to?;
+        let mut failure = last.failure.clone()?;
         failure.reason = self.reason(&failure);
         failure.redacted = true;
         let with = |operation| view.mark.map(|mark| ComponentMark { operation: Some(operation), ..mark.clone() });
         let is_ours = |release: &&LiveRelease| release.own_mark().is_some() || Some(release.revision) <= last.revision;
         if let Some(release) = view.release().filter(is_ours) {
             let is_rollback = release.is_rollback();
-            if let Some(why) = self.refusal(Some(release).filter(|_| is_rollback && release.has_failed())) {
+            if let Some(why) = self.refusal((is_rollback && release.has_failed()).then_some(release)) {
                 failure.reason += &format!("; the rollback failed too: {why:.LONGEST_REASON$}");
             } else if !(is_rollback && release.is_deployed()) {
                 if !view.live.rollback.is_empty() && self.standing_failure().is_none() {

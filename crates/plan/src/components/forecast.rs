@@ -1,7 +1,7 @@
 //! Helm runs only once a render has shown what it would do.
 
+use super::BlockedDependencies;
 use super::operation::ComponentRollout;
-use super::{BlockedDependencies, NO_HELM};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
@@ -32,14 +32,17 @@ impl ComponentRollout<'_> {
         }
         match &view.live.forecast {
             Forecast::Known(_) => return,
-            _ if !view.cluster_view.observed.has_helm => return change.next = Blocker::Operator.because(NO_HELM),
-            Forecast::Pending => change.next = Blocker::Progress.because("its chart is being rendered"),
+            _ if !view.cluster_view.observed.has_helm => {
+                change.next = Err(Operator::NoHelm.into());
+                return;
+            }
+            Forecast::Pending => change.next = Err(Progress::Rendering.into()),
             Forecast::Unavailable { why, failures } if *failures < MAX_FAILURES => {
                 plan.find(FindingKind::Unreadable, view.object(), Problem::new(why));
-                change.next = Blocker::Health.because("its chart cannot be rendered");
+                change.next = Err(Health::ChartUnavailable.into());
             }
             Forecast::Unavailable { why, .. } => {
-                change.next = plan.refuse(view.object(), Problem::new(why).hint("kedge keeps trying"));
+                change.next = Err(Problem::new(why).hint("kedge keeps trying").into());
             }
             Forecast::Refused(why) if self.has_earlier_stage(blocked) => {
                 change.fields.push(Field::added("chart's objects", format!("not known yet: {why}")));
@@ -47,15 +50,17 @@ impl ComponentRollout<'_> {
             Forecast::Refused(why) => {
                 let mut problem = Problem::new(format!("helm refuses the chart: {why:.2000}"));
                 problem.hint = view.whole_error();
-                change.next = plan.refuse(view.object(), problem);
+                change.next = Err(problem.into());
             }
         }
-        change.impact = change.impact.max(Impact::Disruptive);
+        plan.note_refusal(&change.object, &change.next);
+        change.raise_impact(Impact::Disruptive);
     }
 
     /// Whether something comes before helm that may bring what the chart lacks, such as a Secret to look up.
     fn has_earlier_stage(&self, blocked: &BlockedDependencies) -> bool {
-        let (view, early) = (self.view, &self.view.live.early);
+        let view = self.view;
+        let early = &view.live.early;
         let is_under_way = self.present().is_some();
         (!is_under_way && self.component.after.iter().any(|name| blocked.contains_key(name.as_str())))
             || early.iter().any(|object| view.is_changed(object))

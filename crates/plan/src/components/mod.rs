@@ -4,6 +4,7 @@ mod effects;
 mod failure;
 pub(super) mod fields;
 mod forecast;
+mod marks;
 mod operation;
 mod queue;
 mod removal;
@@ -14,86 +15,105 @@ use std::collections::BTreeMap;
 
 use view::ComponentView;
 
-use super::view::ClusterView;
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
-const NO_HELM: &str = "helm is not on PATH";
+use crate::view::ClusterView;
 
 /// What holds back the components that come after one.
 type BlockedDependencies<'a> = BTreeMap<&'a str, Wait>;
 
-pub fn plan(cluster_view: &ClusterView, plan: &mut Plan) {
-    let (cluster, first_change) = (cluster_view.cluster, plan.changes.len());
-    let object = |name: &String| Object::Component(name.clone());
-    plan.targets.extend(cluster.components.iter().map(|component| (object(&component.name), component.target.clone())));
-    match cluster_view.kubernetes().filter(|kubernetes| !kubernetes.nodes.is_empty()) {
-        Some(kubernetes) => with_kubernetes(cluster_view, kubernetes, plan),
-        None if cluster_view.members().any(|member| member.mark.joined) => {
-            plan.unread.extend(cluster.components.iter().map(|component| object(&component.name)));
+/// `earlier` tells which nodes are being changed.
+pub fn plan(cluster_view: &ClusterView, earlier: &[Change]) -> Plan {
+    let mut plan = Plan::default();
+    let components = &cluster_view.cluster.components;
+    let object = |component: &Component| Object::Component(component.name.clone());
+    plan.targets.extend(components.iter().map(|component| (object(component), component.target.clone())));
+    if let Some(kubernetes) = cluster_view.kubernetes().filter(|kubernetes| !kubernetes.nodes.is_empty()) {
+        plan_in_kubernetes(cluster_view, kubernetes, earlier, &mut plan);
+    } else if cluster_view.managed_nodes().any(|node| node.mark.joined) {
+        plan.unread.extend(components.iter().map(object));
+    } else {
+        for component in components {
+            let change = Change::safe(
+                object(component),
+                Action::Create,
+                fields::first(component),
+                Err(Queued::Kubernetes.into()),
+            );
+            plan.changes.push(change.caused_by(Cause::Commit));
         }
-        None => plan.changes.extend(cluster.components.iter().map(|component| {
-            let next = Blocker::Queued.because("Kubernetes comes first");
-            Change::safe(object(&component.name), Action::Create, fields::first(component), next)
-                .caused_by(Cause::Commit)
-        })),
     }
     if !cluster_view.observed.has_helm {
-        do_without_helm(cluster_view, plan, first_change);
+        do_without_helm(cluster_view.cluster, &mut plan);
     }
+    plan
 }
 
-fn with_kubernetes(cluster_view: &ClusterView, kubernetes: &KubernetesState, plan: &mut Plan) {
-    let (mut blocked, mut views) = (BlockedDependencies::new(), Vec::new());
+fn plan_in_kubernetes(cluster_view: &ClusterView, kubernetes: &KubernetesState, earlier: &[Change], plan: &mut Plan) {
+    let mut blocked = BlockedDependencies::new();
+    let mut views = Vec::new();
     let declared = cluster_view.cluster.components.iter().map(|component| &component.name);
-    for name in declared.chain(kubernetes.marks.keys().filter(|name| cluster_view.cluster.component(name).is_none())) {
-        match &cluster_view.observed.components[name] {
-            Ok(live) => {
-                let view = ComponentView::new(cluster_view, kubernetes, name, live);
-                let hold = view.component.and_then(|component| plan_component(&view, component, &blocked, plan));
-                blocked.extend(hold.map(|hold| (name.as_str(), hold)));
-                views.push(view);
-            }
+    let removed = kubernetes.marks.keys().filter(|name| cluster_view.cluster.component(name).is_none());
+    for name in declared.chain(removed) {
+        let live = match &cluster_view.observed.components[name] {
+            Ok(live) => live,
             Err(problem) => {
                 plan.find(FindingKind::Unreadable, Object::Component(name.clone()), problem.clone());
                 plan.unread.insert(Object::Component(name.clone()));
-                blocked.insert(name, Wait::new(Blocker::Health, format!("{name} cannot be read")));
+                blocked.insert(name, Health::ComponentUnreadable(name.clone()).into());
+                continue;
             }
+        };
+        let view = ComponentView::new(cluster_view, kubernetes, name, live);
+        if let Some(component) = view.component
+            && let Err(wait) = plan_component(&view, component, &blocked, earlier, plan)
+        {
+            blocked.insert(name, wait);
+        }
+        views.push(view);
+    }
+    for view in &views {
+        if let Some(change) = removal::change(view, &views, &plan.changes) {
+            plan.changes.push(change.caused_by(Cause::Commit));
         }
     }
-    views.iter().for_each(|view| removal::plan(view, &views, plan));
 }
 
-/// Plans for one declared component, and tells why those after it have to wait.
+/// Plans for one declared component. Fails with the wait for those that come after it, unless it is ready.
 fn plan_component(
     view: &ComponentView,
     component: &Component,
     blocked: &BlockedDependencies,
+    earlier: &[Change],
     plan: &mut Plan,
-) -> Option<Wait> {
-    let name = view.name;
+) -> Result<(), Wait> {
+    let name = view.name.to_owned();
     if let Some(mark) = view.mark.filter(|mark| mark.is_let_go(Some(component))) {
-        let next = view.step(Some(ComponentMark { let_go: true, ..mark.clone() }), ComponentAction::Record("let go"));
-        let field = Field::new("manage", Some(Manage::Always), Manage::Once);
-        plan.changes.extend((!mark.let_go).then(|| Change::safe(view.object(), Action::Update, vec![field], next)));
-        return None;
+        if !mark.let_go {
+            let step =
+                view.step(Some(ComponentMark { let_go: true, ..mark.clone() }), ComponentAction::Record("let go"));
+            let field = Field::new("manage", Some(Manage::Always), Manage::Once);
+            plan.changes.push(Change::safe(view.object(), Action::Update, vec![field], Ok(step)));
+        }
+        return Ok(());
     }
     if let Some(mark) = view.mark.filter(|mark| mark.has_release && mark.namespace != component.namespace) {
         plan.find(FindingKind::Refused, view.object(), cannot_move(&mark.namespace));
         plan.unread.insert(view.object());
-        return Some(Wait::new(Blocker::Operator, format!("{name} is refused")));
+        return Err(Operator::ComponentRefused(name).into());
     }
-    let change = operation::ComponentRollout::of(view, component).map(|rollout| rollout.plan(blocked, plan));
-    repair::plan(view, change.is_none(), plan);
-    let hold = match change.as_ref().map(Change::wait) {
-        Some(Some(Wait { on: Blocker::Operator, .. })) => Some((Blocker::Operator, format!("{name} is held up"))),
-        Some(_) => Some((Blocker::Queued, format!("{name} goes first"))),
-        None => {
-            view.unhealthy_reason(view.objects()).map(|why| (Blocker::Health, format!("{name} is not ready: {why}")))
-        }
+    let change = operation::ComponentRollout::of(view, component).map(|rollout| rollout.plan(blocked, earlier, plan));
+    plan.append(repair::plan(view, change.is_none()));
+    let Some(change) = change else {
+        return match view.unhealthy_reason(view.objects()) {
+            Some(why) => Err(Health::ComponentNotReady { name, why }.into()),
+            None => Ok(()),
+        };
     };
-    plan.changes.extend(change);
-    hold.map(|(on, reason)| Wait::new(on, reason))
+    let is_stuck = change.blocker() == Some(Blocker::Operator);
+    plan.changes.push(change);
+    Err(if is_stuck { Operator::ComponentStuck(name).into() } else { Queued::Behind(name).into() })
 }
 
 pub fn cannot_move(namespace: &str) -> Problem {
@@ -102,28 +122,26 @@ pub fn cannot_move(namespace: &str) -> Problem {
 }
 
 /// Says it once for the cluster, and holds only what needs helm.
-fn do_without_helm(cluster_view: &ClusterView, plan: &mut Plan, first_change: usize) {
-    let has_chart = |object: &Object| matches!(object, Object::Component(name) if cluster_view.cluster.component(name).is_some_and(|it| it.release.is_some()));
+fn do_without_helm(cluster: &Cluster, plan: &mut Plan) {
+    let with_charts = cluster.components.iter().filter(|component| component.release.is_some());
+    let with_charts: Vec<_> = with_charts.map(|component| Object::Component(component.name.clone())).collect();
     let mut is_needed = false;
-    for change in &mut plan.changes[first_change..] {
+    for change in &mut plan.changes {
         let needs_helm = match &change.next {
-            Next::Ready(step) => {
-                matches!(&**step, Step::Component(component_step) if component_step.action.needs_helm())
-            }
-            Next::Waits(wait) => {
-                let is_first =
-                    wait.on == Blocker::Queued && change.action == Action::Create && has_chart(&change.object);
-                is_first || wait.reason == NO_HELM
-            }
+            Ok(Step::Component(step)) => step.action.needs_helm(),
+            Err(Wait::Queued(_)) => change.action == Action::Create && with_charts.contains(&change.object),
+            Err(Wait::Operator(Operator::NoHelm)) => true,
+            _ => false,
         };
         if needs_helm {
-            (change.next, is_needed) = (Blocker::Operator.because(NO_HELM), true);
+            change.next = Err(Operator::NoHelm.into());
+            is_needed = true;
         }
     }
-    if is_needed || cluster_view.cluster.components.iter().any(|component| component.release.is_some()) {
+    if is_needed || !with_charts.is_empty() {
         let problem = Problem::new("helm is not on PATH, so no chart can be installed, upgraded or removed")
             .hint("install helm 3 or 4 where kedge runs; everything else goes on meanwhile");
         let kind = if is_needed { FindingKind::Refused } else { FindingKind::Notice };
-        plan.find(kind, Object::Cluster(cluster_view.cluster.name.clone()), problem);
+        plan.find(kind, Object::Cluster(cluster.name.clone()), problem);
     }
 }

@@ -1,7 +1,5 @@
 //! A component's way to its target: early objects, the release, late objects, each ready before the next.
 
-use std::collections::BTreeSet;
-
 use super::view::{ComponentView, has_expired};
 use super::{BlockedDependencies, fields};
 use kedge_base::problem::Problem;
@@ -10,10 +8,24 @@ use kedge_model::*;
 /// Helm is started again after an interruption, but not without end.
 const MAX_RUNS: u32 = 5;
 
+enum Phase<'a> {
+    /// It takes its next stage.
+    Advancing,
+    /// A step of this process is running, so whatever was seen may be half done.
+    StepRunning,
+    /// A helm has begun this revision, and not ended it.
+    HelmPending(&'a LiveRelease),
+    /// Helm or Kubernetes has refused the last step, for this reason.
+    Refused(String),
+    /// The rollback, or the record of its end.
+    RollingBack(Box<Step>),
+    Halted,
+}
+
 pub struct ComponentRollout<'a> {
     pub view: &'a ComponentView<'a>,
     pub component: &'a Component,
-    /// The last effort, whatever it aimed at and however it went.
+    /// The last operation, whatever it aimed at and however it went.
     pub last: Option<&'a Operation>,
     /// Git's release, if the live one is not that.
     pub due: Option<&'a Release>,
@@ -54,48 +66,86 @@ impl<'a> ComponentRollout<'a> {
         (self.view.object(), self.action)
     }
 
-    /// The effort at the present target, unless it has failed.
+    /// The operation at the present target, unless it has failed.
     pub fn present(&self) -> Option<&'a Operation> {
         self.last.filter(|operation| operation.target == self.component.target && operation.failure.is_none())
     }
 
-    pub fn plan(&self, blocked: &BlockedDependencies, plan: &mut Plan) -> Change {
-        let change = |next| {
-            let fields = fields::due(self.view, self.component, self.due);
-            Change { impact: self.impact, ..Change::safe(self.view.object(), self.action, fields, next) }
+    pub fn plan(&self, blocked: &BlockedDependencies, earlier: &[Change], plan: &mut Plan) -> Change {
+        let view = self.view;
+        // A failure is over once the component has become ready all the same.
+        let halt = match self.standing_failure() {
+            Some(failure) if self.is_rolling_back() || !self.is_ready() => Some(failure),
+            _ => None,
         };
-        let halt = self.standing_failure().filter(|_| !self.is_ready() || self.is_rolling_back());
         if let Some(failure) = halt {
-            plan.halt(self.view.object(), failure.at, self.problem(failure));
+            plan.halt(view.object(), failure.at, self.problem(failure));
         }
-        let (view, effects) = (self.view, self.effects());
-        let halted = || halt.map(|_| Blocker::Operator.because("it has failed"));
-        if let Some(next) =
-            self.pending(plan).or_else(|| self.roll_back()).or_else(halted).or_else(|| self.fail_if_refused())
+        let next = match self.phase(halt.is_some()) {
+            Phase::Advancing => return self.advancing(blocked, earlier, plan),
+            Phase::StepRunning => Err(Progress::StepRunning.into()),
+            Phase::HelmPending(release) => self.unlock_if_ours(release, plan),
+            Phase::Refused(why) => Ok(self.fail(&why)),
+            Phase::RollingBack(step) if is_rollback(&step) => {
+                return self.require_rollback_approval(self.change(Ok(*step)));
+            }
+            Phase::RollingBack(record) => Ok(*record),
+            Phase::Halted => Err(Operator::ComponentFailed.into()),
+        };
+        let effects = self.effects();
+        let mut change = self.change(next);
+        view.show(&effects, &mut change);
+        // An approval lasts while its id is listed.
+        if view.is_busy() && self.present().is_some() && !effects.is_empty() {
+            return view.require_approval(change, &effects, self.approval().skipping_window());
+        }
+        change
+    }
+
+    fn phase(&self, is_halted: bool) -> Phase<'a> {
+        if self.view.is_busy() {
+            return Phase::StepRunning;
+        }
+        if let Some(release) = self.view.release()
+            && release.is_pending()
+            && self.component.release.is_some()
         {
-            let mut change = change(next);
-            if matches!(&change.next, Next::Ready(step) if is_rollback(step)) {
-                return self.require_rollback_approval(change);
-            }
-            view.show(&effects, &mut change);
-            // An approval lasts while its id is listed.
-            if view.is_busy() && self.present().is_some() && !effects.is_empty() {
-                return view.require_approval(change, &effects, Approval { skips_window: true, ..self.approval() });
-            }
-            return change;
+            return Phase::HelmPending(release);
         }
+        if let Some(step) = self.roll_back() {
+            return Phase::RollingBack(Box::new(step));
+        }
+        if is_halted {
+            return Phase::Halted;
+        }
+        self.refusal_of_present().map_or(Phase::Advancing, Phase::Refused)
+    }
+
+    fn change(&self, next: Next) -> Change {
+        Change::new(
+            self.view.object(),
+            self.action,
+            self.impact,
+            fields::due(self.view, self.component, self.due),
+            next,
+        )
+    }
+
+    fn advancing(&self, blocked: &BlockedDependencies, earlier: &[Change], plan: &mut Plan) -> Change {
+        let view = self.view;
+        let effects = self.effects();
         // Once helm has made a revision, stopping halfway would be the greater risk.
         let is_under_way = self.present().is_some_and(|operation| {
             let has_run = operation.runs > 1 || (operation.runs > 0 && operation.revision == view.revision());
             (self.due.is_none() || has_run) && operation.named.is_superset(&view.digests(&effects))
         });
-        let mut change = change(self.advance());
+        let mut change = self.change(self.next_stage());
         view.show(&effects, &mut change);
         if !is_under_way {
-            change = self.begin(change, &effects, blocked, plan);
+            change = self.begin(change, &effects, blocked, earlier);
         } else if !effects.is_empty() {
             // A mark can come back with a restored etcd, so being under way is no consent.
-            change = view.require_approval(change, &effects, Approval { skips_window: true, ..self.approval() });
+            change = view.require_approval(change, &effects, self.approval().skipping_window());
         }
         self.await_render(&mut change, blocked, plan);
         change
@@ -105,28 +155,26 @@ impl<'a> ComponentRollout<'a> {
         self.view.approval("component", &self.operation().named)
     }
 
-    fn pending(&self, plan: &mut Plan) -> Option<Next> {
-        if self.view.is_busy() {
-            return Some(Blocker::Progress.because("its step is running"));
-        }
-        let release = self.view.release().filter(|release| release.is_pending() && self.component.release.is_some())?;
-        let is_ours = match release.status {
-            ReleaseStatus::PendingRollback => self.is_rolling_back() && self.last?.revision == Some(release.revision),
-            ReleaseStatus::Uninstalling => false,
+    fn unlock_if_ours(&self, release: &LiveRelease, plan: &mut Plan) -> Next {
+        let is_ours = match (&release.status, self.last) {
+            (ReleaseStatus::PendingRollback, Some(last)) => {
+                self.is_rolling_back() && last.revision == Some(release.revision)
+            }
+            (ReleaseStatus::PendingRollback | ReleaseStatus::Uninstalling, _) => false,
             _ => release.own_mark().is_some() && self.view.is_marked(release),
         };
         if is_ours {
-            return Some(self.view.step(None, ComponentAction::Unlock));
+            return Ok(self.view.step(None, ComponentAction::Unlock));
         }
-        let (name, namespace, LiveRelease { status, revision, .. }) =
-            (self.view.name, &self.component.namespace, release);
+        let Component { name, namespace, .. } = self.component;
+        let LiveRelease { status, revision, .. } = release;
         let problem = Problem::new(format!(
             "revision {revision} is {status} through a helm that kedge did not start, and is left alone"
         ));
         let verb = if *revision == 1 || *status == ReleaseStatus::Uninstalling { "uninstall" } else { "rollback" };
         let hint = format!("if nobody is at work on it, run `helm -n {namespace} {verb} {name}`");
         plan.find(FindingKind::Notice, self.view.object(), problem.hint(hint));
-        Some(Blocker::Operator.because("someone else's helm operation is pending"))
+        Err(Operator::ForeignHelmOperation.into())
     }
 
     fn is_ready(&self) -> bool {
@@ -136,26 +184,35 @@ impl<'a> ComponentRollout<'a> {
             && view.unhealthy_reason(view.objects()).is_none()
     }
 
-    fn advance(&self) -> Next {
+    fn next_stage(&self) -> Next {
         let view = self.view;
-        let apply = |stage: &[LiveObject]| {
-            let due: Vec<_> = stage.iter().filter(|object| view.is_changed(object)).collect();
-            (!due.is_empty()).then(|| self.apply(&due))
-        };
-        let wait = |unhealthy_reason: Option<String>| {
-            unhealthy_reason.map(|unhealthy_reason| self.wait_or_fail(unhealthy_reason))
-        };
-        apply(&view.live.early)
-            .or_else(|| wait(view.unhealthy_reason(view.live.early.iter())))
-            .or_else(|| self.due.map(|release| self.install(release)))
-            .or_else(|| wait(view.unhealthy_reason(view.awaited())))
-            .or_else(|| apply(&view.live.late))
-            .or_else(|| wait(view.unhealthy_reason(view.live.late.iter())))
-            .unwrap_or_else(|| view.step(Some(self.settled()), ComponentAction::Record("record that it is ready")))
+        let LiveComponent { early, late, .. } = view.live;
+        if early.iter().any(|object| view.is_changed(object)) {
+            return Ok(self.apply(early));
+        }
+        if let Some(why) = view.unhealthy_reason(early.iter()) {
+            return self.wait_or_fail(why);
+        }
+        if let Some(release) = self.due {
+            return self.install(release);
+        }
+        if let Some(why) = view.unhealthy_reason(view.awaited()) {
+            return self.wait_or_fail(why);
+        }
+        if late.iter().any(|object| view.is_changed(object)) {
+            return Ok(self.apply(late));
+        }
+        if let Some(why) = view.unhealthy_reason(late.iter()) {
+            return self.wait_or_fail(why);
+        }
+        Ok(view.step(Some(self.settled()), ComponentAction::Record("record that it is ready")))
     }
 
-    fn apply(&self, due: &[&LiveObject]) -> Next {
-        let (view, mark) = (self.view, self.marked(self.operation()));
+    /// Those of one stage's objects that Git has changed.
+    fn apply(&self, stage: &[LiveObject]) -> Step {
+        let view = self.view;
+        let due: Vec<_> = stage.iter().filter(|object| view.is_changed(object)).collect();
+        let mark = self.marked(self.operation());
         // A Job that deletes itself may be gone before it is seen.
         let mark_after = due.iter().any(|object| has_expired(object)).then(|| {
             let mut mark_after = mark.clone();
@@ -163,13 +220,14 @@ impl<'a> ComponentRollout<'a> {
             mark_after
         });
         let action = ComponentAction::Apply(due.iter().map(|object| object.wanted.clone()).collect());
-        view.step_with_mark_after(Some(mark), action, mark_after)
+        ComponentStep { mark_after, ..view.component_step(Some(mark), action) }.into()
     }
 
     fn install(&self, release: &Release) -> Next {
-        let (view, operation) = (self.view, self.operation());
+        let view = self.view;
+        let operation = self.operation();
         if !matches!(view.live.forecast, Forecast::Known(_)) {
-            return Blocker::Queued.because("its chart is rendered first");
+            return Err(Queued::Render.into());
         }
         if operation.runs >= MAX_RUNS {
             let last = view
@@ -177,104 +235,20 @@ impl<'a> ComponentRollout<'a> {
                 .context
                 .step_error(&self.key())
                 .map(|step_error| format!(", last with: {}", step_error.reason));
-            return self.fail(&format!("helm was interrupted {MAX_RUNS} times{}", last.unwrap_or_default()));
+            return Ok(self.fail(&format!("helm was interrupted {MAX_RUNS} times{}", last.unwrap_or_default())));
         }
         let revision = view.revision().unwrap_or(0) + 1;
         let deployed = view.release().and_then(LiveRelease::last_deployed);
-        let back_to = operation.back_to.or(deployed).filter(|_| self.action != Action::Create);
+        let back_to = if self.action == Action::Create { None } else { operation.back_to.or(deployed) };
         let if_stale = Some(self.marked(Operation { stale_renders: operation.stale_renders + 1, ..operation.clone() }));
         let mut mark =
             self.marked(Operation { revision: Some(revision), runs: operation.runs + 1, back_to, ..operation });
         mark.hidden.extend(release.hidden.iter().cloned());
-        let (site, content) = (mark.site.clone(), release.chart.content().map(String::from));
-        let labels = ReleaseMark { site, revision, inputs: release.inputs.clone(), content };
+        let content = release.chart.content().map(String::from);
+        let labels = ReleaseMark { site: mark.site.clone(), revision, inputs: release.inputs.clone(), content };
         let component_step =
             view.component_step(Some(mark), ComponentAction::Install(Box::new(release.clone()), labels));
-        Step::Component(Box::new(ComponentStep { if_stale, ..component_step })).into()
-    }
-
-    /// The present effort, or a new one that can still undo what an unfinished one did.
-    pub fn operation(&self) -> Operation {
-        let fresh = || Operation {
-            target: self.component.target.clone(),
-            action: self.action,
-            impact: self.impact,
-            until: self.view.cluster_view.context.now,
-            revision: None,
-            runs: 0,
-            back_to: self.last.and_then(|last| last.back_to),
-            failure: None,
-            named: BTreeSet::new(),
-            stale_renders: self.last.map_or(0, |last| last.stale_renders),
-        };
-        let until = self.view.cluster_view.context.now + self.component.timeout * 2;
-        let mut operation = Operation { until, ..self.present().cloned().unwrap_or_else(fresh) };
-        operation.named.extend(self.view.digests(&self.effects()));
-        operation
-    }
-
-    /// The mark with this effort, listing everything that the effort may make.
-    pub fn marked(&self, operation: Operation) -> ComponentMark {
-        let (old, component) = (self.view.mark, self.component);
-        let mut objects = self.kept();
-        let earlier =
-            old.iter().flat_map(|old| &old.objects).filter(|kept| !component.manifests().any(|it| it.id == kept.id));
-        objects.extend(earlier.cloned());
-        let is_applied =
-            |object: &&LiveObject| matches!(object.diff, DiffResult::Equal) || self.view.was_applied(object);
-        ComponentMark {
-            format: MARK_FORMAT,
-            site: self.view.cluster_view.cluster.site.clone(),
-            namespace: component.namespace.clone(),
-            has_release: component.release.is_some() || old.is_some_and(|old| old.has_release),
-            objects,
-            applied: self.view.plain().filter(is_applied).map(|object| self.view.digest(object)).collect(),
-            after: component.after.clone(),
-            hidden: old.map_or_else(|| self.unaccounted(), |old| old.hidden.clone()),
-            settled: old.and_then(|old| old.settled.clone()),
-            let_go: false,
-            operation: Some(operation),
-            had_secrets: self.view.live.redactor.has_secrets(),
-            removing: old.map(|old| old.removing.clone()).unwrap_or_default(),
-        }
-    }
-
-    /// Without a mark, any live value that Git does not have may have come from an encrypted file.
-    fn unaccounted(&self) -> BTreeSet<FieldPath> {
-        let live = self.view.release().filter(|_| self.view.live.redactor.has_secrets());
-        let Some((live, wanted)) = live.zip(self.component.release.as_ref()) else { return BTreeSet::new() };
-        Mismatch::between(&live.values, &wanted.values).into_iter().map(|mismatch| mismatch.path).collect()
-    }
-
-    /// A namespace holds more than kedge knows of, so it is never listed for deletion.
-    fn kept(&self) -> Vec<InventoryEntry> {
-        let view = self.view;
-        let kept = |object: &LiveObject, late| {
-            let secret = match view.kept(&object.wanted.id) {
-                _ if object.wanted.is_secret => Some(true),
-                Some(earlier) => earlier.secret,
-                None => matches!(object.diff, DiffResult::Missing).then_some(false),
-            };
-            InventoryEntry { id: object.wanted.id.clone(), late, secret }
-        };
-        let early = view.live.early.iter().map(|object| kept(object, false));
-        let late = view.live.late.iter().map(|object| kept(object, true));
-        early.chain(late).filter(|kept| !kept.id.is_namespace()).collect()
-    }
-
-    fn settled(&self) -> ComponentMark {
-        let prunables = self.view.live.prunables.iter().map(|prunable| prunable.entry.clone());
-        // Whatever an object held before, it now has Git's values.
-        let kept = self.kept().into_iter().map(|kept| InventoryEntry { secret: kept.secret.or(Some(false)), ..kept });
-        let mut mark = self.marked(self.operation());
-        mark.hidden.extend(self.component.release.iter().flat_map(|release| release.hidden.iter().cloned()));
-        ComponentMark {
-            objects: kept.chain(prunables).collect(),
-            settled: Some(self.component.target.clone()),
-            let_go: self.component.manage == Manage::Once,
-            operation: None,
-            ..mark
-        }
+        Ok(ComponentStep { if_stale, ..component_step }.into())
     }
 }
 

@@ -7,24 +7,26 @@ use kedge_model::*;
 
 impl ComponentRollout<'_> {
     /// Puts the change behind the components that it needs, the cluster's queue and people's consent.
-    pub fn begin(&self, mut change: Change, effects: &Effects, blocked: &BlockedDependencies, plan: &Plan) -> Change {
+    pub fn begin(
+        &self,
+        mut change: Change,
+        effects: &Effects,
+        blocked: &BlockedDependencies,
+        earlier: &[Change],
+    ) -> Change {
         let takeover = self.takeover();
-        let needed = self.component.after.iter().find_map(|name| blocked.get(name.as_str()));
-        // It replaces a change that is half done.
-        let skips_window = self.last.is_some_and(|last| last.back_to.is_some());
         let is_risky = self.impact > Impact::Safe || takeover.is_some() || !effects.is_empty();
-        let queue = || (is_risky && !skips_window).then(|| self.queue(plan)).flatten();
-        if let Some(wait) = needed.cloned().map(Next::Waits).or_else(queue) {
-            change.next = wait;
+        let replaces_half_done = self.last.is_some_and(|last| last.back_to.is_some());
+        if let Some(wait) = self.component.after.iter().find_map(|name| blocked.get(name.as_str())) {
+            change.next = Err(wait.clone());
+        } else if is_risky && !replaces_half_done {
+            change.next = self.check_cluster_is_at_rest(earlier).and(change.next);
         }
         if !is_risky {
             return change;
         }
-        self.view.require_approval(
-            change,
-            effects,
-            Approval { required_because: takeover, skips_window, ..self.approval() },
-        )
+        let approval = Approval { required_because: takeover, skips_window: replaces_half_done, ..self.approval() };
+        self.view.require_approval(change, effects, approval)
     }
 
     /// Why going on would take the whole component from someone else.
@@ -33,8 +35,8 @@ impl ComponentRollout<'_> {
         if view.mark.is_some_and(|mark| mark.let_go) {
             return Some("kedge had let go of it".into());
         }
-        let release = view.release().filter(|_| self.component.release.is_some())?;
-        (!view.is_marked(release)).then(|| takes_over("the release"))
+        self.component.release.as_ref()?;
+        (!view.is_marked(view.release()?)).then(|| takes_over("the release"))
     }
 
     /// The plain objects that are someone else's. A namespace is shared, so only replacing a value of theirs counts.
@@ -50,26 +52,23 @@ impl ComponentRollout<'_> {
         view.plain().filter(|object| object.is_foreign).filter(is_taken).map(|object| &object.wanted.id).collect()
     }
 
-    /// A node that is NotReady may be waiting for this very component, so that holds back only one that is well.
-    fn queue(&self, plan: &Plan) -> Option<Next> {
-        let (view, cluster_view) = (self.view, self.view.cluster_view);
-        let is_well = view.unhealthy_reason(view.awaited()).is_none()
-            && view.plain().all(|object| object.unhealthy_reason.is_none());
-        let is_moving =
-            |change: &&Change| change.queued && change.wait().is_some_and(|wait| wait.on == Blocker::Progress);
-        let nodes = plan.changes.iter().filter(is_moving).filter(|change| change.object.layer() != Layer::Components);
-        let claimant = cluster_view
-            .claimant()
-            .filter(|member| cluster_view.halt_of(member).is_none())
-            .map(|member| member.node_object());
-        let mut ahead =
-            claimant.into_iter().chain(nodes.map(|change| change.object.clone())).chain(cluster_view.upgrading());
-        if let Some(first) = ahead.find(|object| *object != view.object()) {
-            return Some(Blocker::Queued.because(format!("{first} goes first")));
+    fn check_cluster_is_at_rest(&self, earlier: &[Change]) -> Result<(), Wait> {
+        let view = self.view;
+        let cluster_view = view.cluster_view;
+        let claimed = cluster_view.claimed_node().filter(|node| cluster_view.standing_halt(node).is_none());
+        let moving = earlier.iter().filter(|change| change.queued && change.blocker() == Some(Blocker::Progress));
+        let ahead = claimed.iter().map(|node| node.object()).chain(moving.map(|change| change.object.clone()));
+        if let Some(first) = ahead.chain(cluster_view.upgrading_components()).find(|object| *object != view.object()) {
+            return Err(Queued::Behind(first.to_string()).into());
         }
-        let mut joined = cluster_view.members().filter(|member| member.has_joined());
-        let unhealthy_reason = joined
-            .find_map(|member| cluster_view.unhealthy_reason(&member).filter(|_| is_well || member.talos().is_none()));
-        unhealthy_reason.map(|unhealthy_reason| Blocker::Health.because(unhealthy_reason))
+        let is_healthy = view.unhealthy_reason(view.awaited()).is_none()
+            && view.plain().all(|object| object.unhealthy_reason.is_none());
+        for node in cluster_view.managed_nodes().filter(|node| node.has_joined()) {
+            // A node that answers may be unhealthy for want of this very component.
+            if is_healthy || node.talos().is_none() {
+                cluster_view.confirmed_health(&node)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -5,11 +5,14 @@ use super::view::ComponentView;
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
-/// Until a component is settled, the plain objects that Git has changed are its effort's to apply.
-pub fn plan(view: &ComponentView, is_settled: bool, plan: &mut Plan) {
-    let (object, redactor) = (view.object(), &view.live.redactor);
+/// Until a component is settled, the plain objects that Git has changed are its operation's to apply.
+pub fn plan(view: &ComponentView, is_settled: bool) -> Plan {
+    let mut plan = Plan::default();
+    let object = view.object();
+    let redactor = &view.live.redactor;
     let is_ours = view.mark.is_some_and(|mark| !mark.let_go) && view.release().is_some_and(|it| view.is_marked(it));
-    let released = || view.watched().filter(|_| is_ours);
+    let released: Vec<_> = if is_ours { view.watched().collect() } else { Vec::new() };
+    let released = || released.iter().copied();
     for live in view.plain().chain(released()) {
         if let DiffResult::Unknown(why) = &live.diff {
             let problem =
@@ -34,7 +37,7 @@ pub fn plan(view: &ComponentView, is_settled: bool, plan: &mut Plan) {
     }
     let key = (object.clone(), Action::Repair);
     if view.is_busy() && !view.cluster_view.context.progress.contains_key(&key) {
-        return;
+        return plan;
     }
     let has_drifted = |live: &&LiveObject| view.is_due(live) && (is_settled || view.was_applied(live));
     let plain: Vec<_> = view.plain().filter(has_drifted).collect();
@@ -50,15 +53,16 @@ pub fn plan(view: &ComponentView, is_settled: bool, plan: &mut Plan) {
     let action = match (wanted(&plain), wanted(&released)) {
         (plain, _) if !plain.is_empty() => ComponentAction::Apply(plain),
         (_, released) if !released.is_empty() => ComponentAction::Restore(released),
-        _ => return,
+        _ => return plan,
     };
-    let next = match view.cluster_view.context.step_error(&key) {
-        Some(StepError { kind: StepErrorKind::Rejected, reason }) => {
+    let next = match view.cluster_view.context.rejection(&key) {
+        Some(reason) => {
             let hint = "fix or delete the object, then run `kedge resume`";
-            plan.refuse(object.clone(), Problem::new(format!("the repair is refused: {reason}")).hint(hint))
+            Err(Problem::new(format!("the repair is refused: {reason}")).hint(hint).into())
         }
-        _ => view.step(None, action),
+        None => Ok(view.step(None, action)),
     };
+    plan.note_refusal(&object, &next);
     let mut fields: Vec<_> = plain.iter().flat_map(|live| fields::plain(view, live)).collect();
     fields.extend(released.iter().flat_map(|live| fields::released(view, live)));
     let mut change = Change::safe(object, Action::Repair, fields, next).caused_by(Cause::Drift);
@@ -67,4 +71,5 @@ pub fn plan(view: &ComponentView, is_settled: bool, plan: &mut Plan) {
         change = view.require_approval(change, &effects, view.approval("repair component", &view.digests(&effects)));
     }
     plan.changes.push(change);
+    plan
 }

@@ -135,17 +135,8 @@ impl<'a> ComponentView<'a> {
         self.mark?.objects.iter().find(|kept| kept.id.is(id, true))
     }
 
-    pub fn step(&self, mark: Option<ComponentMark>, action: ComponentAction) -> Next {
-        self.step_with_mark_after(mark, action, None)
-    }
-
-    pub fn step_with_mark_after(
-        &self,
-        mark: Option<ComponentMark>,
-        action: ComponentAction,
-        mark_after: Option<ComponentMark>,
-    ) -> Next {
-        Step::Component(Box::new(ComponentStep { mark_after, ..self.component_step(mark, action) })).into()
+    pub fn step(&self, mark: Option<ComponentMark>, action: ComponentAction) -> Step {
+        self.component_step(mark, action).into()
     }
 
     pub fn component_step(&self, mark: Option<ComponentMark>, action: ComponentAction) -> ComponentStep {

@@ -2,35 +2,33 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Stop, wait};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
-/// Why this cluster may be one that runs already under another name.
-pub fn of_cluster<'a>(cluster: &Cluster, marks: impl IntoIterator<Item = &'a Mark>) -> Option<Problem> {
+/// The cluster is not one that runs already under another name.
+pub fn check_cluster<'a>(cluster: &Cluster, marks: impl IntoIterator<Item = &'a Mark>) -> Result<(), Problem> {
     let endpoint = &cluster.network.endpoint;
     // These lead to another place in each cluster.
     let is_relative = [UNLEASED, "//localhost:", "//127.0.0.1:"].iter().any(|host| endpoint.contains(host));
-    marks.into_iter().filter(|mark| !mark.is_of(cluster)).find_map(|mark| {
+    for mark in marks.into_iter().filter(|mark| !mark.is_of(cluster)) {
         let Mark { site, cluster: name, .. } = mark;
-        let problem = if mark.secrets == cluster.bundle_fingerprint {
+        if mark.secrets == cluster.bundle_fingerprint {
             let renamed = if *site == cluster.site { format!("cluster `{name}`") } else { format!("site `{site}`") };
-            Problem::new(format!("the name of the live {renamed} cannot change"))
-                .hint("restore it; a second cluster needs a secrets bundle and addresses of its own")
-        } else if mark.endpoint == *endpoint && !is_relative {
-            Problem::new(format!("the live cluster `{name}` of site `{site}` has this endpoint"))
-                .hint("sites and clusters cannot be renamed: put the old name back, or choose another endpoint")
-        } else {
-            return None;
-        };
-        Some(problem)
-    })
+            let problem = Problem::new(format!("the name of the live {renamed} cannot change"));
+            return Err(problem.hint("restore it; a second cluster needs a secrets bundle and addresses of its own"));
+        }
+        if mark.endpoint == *endpoint && !is_relative {
+            let problem = Problem::new(format!("the live cluster `{name}` of site `{site}` has this endpoint"));
+            return Err(
+                problem.hint("sites and clusters cannot be renamed: put the old name back, or choose another endpoint")
+            );
+        }
+    }
+    Ok(())
 }
 
-pub fn check_node(marked_vms: &MarkedVms, cluster: &Cluster, node: &NodeSpec, guest: &VmSpec) -> Result<(), Stop> {
-    if let Some(problem) = of_cluster(cluster, marked_vms.clusters()) {
-        return Err(problem.into());
-    }
+pub fn check_node(marked_vms: &MarkedVms, cluster: &Cluster, node: &NodeSpec, guest: &VmSpec) -> Result<(), Wait> {
+    check_cluster(cluster, marked_vms.clusters())?;
     // One bastion reaches every node, so their addresses cannot repeat even on separate networks.
     let holder_of = |address: Ipv4Addr, has_joined: &dyn Fn(&Mark) -> bool| {
         let holds = |mark: &Mark| mark.ip == Some(address) || endpoint_address(&mark.endpoint) == Some(address);
@@ -48,7 +46,7 @@ pub fn check_node(marked_vms: &MarkedVms, cluster: &Cluster, node: &NodeSpec, gu
     check_nics(marked_vms, &cluster.site, guest, node.ip)
 }
 
-pub fn check_plain(marked_vms: &MarkedVms, site: &str, guest: &VmSpec) -> Result<(), Stop> {
+pub fn check_plain(marked_vms: &MarkedVms, site: &str, guest: &VmSpec) -> Result<(), Wait> {
     check_nics(marked_vms, site, guest, None)?;
     // With DHCP, only the name and the network tell that it is the same VM under a renamed site.
     let nics = Nic::all_in(&guest.settings);
@@ -65,7 +63,7 @@ pub fn check_plain(marked_vms: &MarkedVms, site: &str, guest: &VmSpec) -> Result
 }
 
 /// `own` is a node's address, which its settings lack if cloud-init does not give it.
-fn check_nics(marked_vms: &MarkedVms, site: &str, guest: &VmSpec, own: Option<Ipv4Addr>) -> Result<(), Stop> {
+fn check_nics(marked_vms: &MarkedVms, site: &str, guest: &VmSpec, own: Option<Ipv4Addr>) -> Result<(), Wait> {
     let mut nics = Nic::all_in(&guest.settings);
     if let Some((first, own)) = nics.first_mut().zip(own) {
         first.addresses.insert(own.to_string());
@@ -85,7 +83,7 @@ fn check_nics(marked_vms: &MarkedVms, site: &str, guest: &VmSpec, own: Option<Ip
             match others.find(|holder| holder.nics.iter().any(has_it)) {
                 // Git does not give it that address, so kedge is about to remove or readdress it.
                 Some(holder) if holder.site == site && holder.node.is_none() => {
-                    return wait(Blocker::Dependency, format!("{} has its address, and goes first", holder.name));
+                    return Err(Dependency::AddressInUseBy(holder.name.clone()).into());
                 }
                 Some(holder) => return Err(taken("address", holder).into()),
                 None => {}
@@ -103,14 +101,14 @@ fn taken(what: &str, holder: &MarkedVm) -> Problem {
 }
 
 /// Before the first of some VMs is made, any VM that cannot be read may be one of them under an older name.
-pub fn await_unread<'a>(
+pub fn check_other_vms_are_readable<'a>(
     proxmox_state: &ProxmoxState,
     mut guests: impl Iterator<Item = &'a VmSpec>,
-) -> Result<(), Stop> {
+) -> Result<(), Wait> {
     let unread = proxmox_state.listed.iter().find(|(_, listed)| listed.unread && !listed.is_template);
     match unread {
         Some((vmid, _)) if guests.all(|guest| !proxmox_state.listed.contains_key(&guest.vmid)) => {
-            wait(Blocker::Health, format!("VM {vmid} cannot be read, and may hold its address"))
+            Err(Health::UnreadVmMayHoldAddress(*vmid).into())
         }
         _ => Ok(()),
     }

@@ -4,7 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Stop, wait};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
@@ -13,7 +12,7 @@ pub const USUAL_MEMORY_MIB: u64 = 2048;
 
 #[derive(Default)]
 pub struct Placement {
-    pub chosen: BTreeMap<VmId, Result<String, Stop>>,
+    pub chosen: BTreeMap<VmId, Result<String, Wait>>,
     /// By host, once the chosen are there.
     pub free_mib: BTreeMap<String, i64>,
 }
@@ -114,7 +113,7 @@ impl<'a> Placer<'a> {
         })
     }
 
-    fn choose(&self, guest: &'a VmSpec) -> Result<&'a String, Stop> {
+    fn choose(&self, guest: &'a VmSpec) -> Result<&'a String, Wait> {
         let (proxmox_state, needs) = (self.proxmox_state, self.needs_mib(guest));
         guest.allowed_hosts.iter().try_for_each(|host| proxmox_state.check_host(host))?;
         let open = proxmox_state
@@ -139,7 +138,7 @@ impl<'a> Placer<'a> {
             !proxmox_state.is_online(host) || proxmox_state.inventory.manager.in_maintenance.contains(*host)
         };
         match proxmox_state.hosts.keys().find(is_away) {
-            Some(host) => wait(Blocker::Health, format!("{}, while {host} is away", problem.message)),
+            Some(host) => Err(Health::NoHostWhileOneIsAway { why: problem.message, away: host.clone() }.into()),
             None => Err(problem.into()),
         }
     }

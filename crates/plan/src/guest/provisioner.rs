@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use super::placement::{self, Placement, USUAL_MEMORY_MIB};
-use super::{Stop, conflict, settings, wait};
+use super::{conflict, settings};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
@@ -37,8 +37,13 @@ impl<'a> Provisioner<'a> {
         self.placement().free_mib.get(host).copied().unwrap_or_default()
     }
 
+    /// The change that lists a VM until it has been in service.
+    pub fn creation(&self, guest: &VmSpec, next: Next) -> Change {
+        Change::safe(guest.object(), Action::Create, self.create_diff(guest), next).caused_by(Cause::Commit)
+    }
+
     /// What a plan shows of a new VM.
-    pub fn create_diff(&self, guest: &VmSpec) -> Vec<Field> {
+    fn create_diff(&self, guest: &VmSpec) -> Vec<Field> {
         let base = match &guest.source {
             VmSource::Template(template) => Field::added("template", template),
             VmSource::Image(image) => Field::added("template", image.name()),
@@ -58,7 +63,7 @@ impl<'a> Provisioner<'a> {
     }
 
     /// The step that makes a VM, with its mark in `notes`.
-    pub fn make(&self, guest: &VmSpec, notes: Notes) -> Result<Step, Stop> {
+    pub fn create(&self, guest: &VmSpec, notes: Notes) -> Next {
         if let VmSource::Template(template) = guest.source
             && self.proxmox_state.listed.get(&template).is_none_or(|template| template.container)
         {
@@ -66,17 +71,17 @@ impl<'a> Provisioner<'a> {
             return Err(problem.hint("correct `template`, or leave it out and have kedge build one").into());
         }
         let host = self.usable_host(guest)?;
-        self.await_kept_disks(guest, host)?;
+        self.check_kept_disks_are_free(guest, host)?;
         if let Some((vmid, _)) =
             self.proxmox_state.listed.iter().find(|(_, it)| it.unread && it.name.as_ref() == Some(&guest.name))
         {
-            return wait(Blocker::Health, format!("VM {vmid} has this name, and cannot be read"));
+            return Err(Health::UnreadVmHasName(*vmid).into());
         }
         // A token that only clones need not see the storages.
         let is_checked =
             |storage: &&str| guest.source.download().is_some() || self.settings.ceph_pools.contains_key(*storage);
         guest.storages().filter(is_checked).try_for_each(|storage| self.check_storage(storage, host, "images"))?;
-        self.await_vnets(guest, None, host)?;
+        self.check_vnets_are_up(guest, None, host)?;
         let vm = NewVm {
             vmid: guest.vmid,
             name: guest.name.clone(),
@@ -87,14 +92,14 @@ impl<'a> Provisioner<'a> {
         let iso = match &guest.source {
             VmSource::Template(_) | VmSource::Image(_) => return self.clone_of_template(guest, vm),
             VmSource::Iso(iso) if self.has_file(host, iso)? => iso.volume(&self.settings.image_storage),
-            VmSource::Iso(iso) => return wait(Blocker::Dependency, format!("{} is downloaded first", iso.file())),
+            VmSource::Iso(iso) => return Err(Dependency::Download(iso.file()).into()),
             VmSource::Volume(volume) => volume.clone(),
         };
         let disk = Properties::plain(format!("{}:{}", guest.storage, guest.boot_disk.wanted_gib()));
         let mut settings = default_hardware(disk, guest.source.download().is_some_and(|iso| iso.has_agent));
         settings.insert("ide0".into(), Properties::plain(iso).with("media", "cdrom"));
         settings.insert("boot".into(), Properties::default().with("order", "scsi0;ide0"));
-        Ok(Step::CreateVm { vm, settings, purpose: "create the VM" })
+        Ok(ProxmoxStep::CreateVm { vm, settings, purpose: "create the VM" }.into())
     }
 
     /// A VM of the same name that has left Git, and still has them attached.
@@ -104,9 +109,11 @@ impl<'a> Provisioner<'a> {
         others.find(|vm| vm.disks().any(|(_, disk)| disk.owner() == Some(guest.disk_holder)))
     }
 
-    fn await_kept_disks(&self, guest: &VmSpec, host: &String) -> Result<(), Stop> {
-        if let Some(holder) = guest.kept_disks().next().and_then(|_| self.holder_of_kept_disks(guest)) {
-            return wait(Blocker::Dependency, format!("VM {} has its kept disks, and goes first", holder.vmid));
+    fn check_kept_disks_are_free(&self, guest: &VmSpec, host: &String) -> Result<(), Wait> {
+        if guest.kept_disks().next().is_some()
+            && let Some(holder) = self.holder_of_kept_disks(guest)
+        {
+            return Err(Dependency::KeptDisksInUseBy(holder.vmid).into());
         }
         match self.proxmox_state.host_of_kept_disks(guest).filter(|theirs| *theirs != host) {
             Some(theirs) => {
@@ -118,45 +125,45 @@ impl<'a> Provisioner<'a> {
         }
     }
 
-    fn usable_host<'b>(&'b self, guest: &'b VmSpec) -> Result<&'b String, Stop> {
+    fn usable_host<'b>(&'b self, guest: &'b VmSpec) -> Result<&'b String, Wait> {
         let host = match (&guest.host, self.placement().chosen.get(&guest.vmid)) {
             (Some(host), _) | (_, Some(Ok(host))) => host,
-            (_, Some(Err(stop))) => return Err(stop.clone()),
-            (None, None) => return wait(Blocker::Progress, "its host is being chosen"),
+            (_, Some(Err(wait))) => return Err(wait.clone()),
+            (None, None) => return Err(Progress::ChoosingHost.into()),
         };
         self.proxmox_state.check_host(host)?;
-        match self.proxmox_state.is_online(host) {
-            false => wait(Blocker::Health, format!("the host {host} is offline")),
-            _ if self.proxmox_state.inventory.manager.in_maintenance.contains(host) => {
-                wait(Blocker::Health, format!("the host {host} is in maintenance"))
-            }
-            _ => Ok(host),
+        if !self.proxmox_state.is_online(host) {
+            return Err(Health::HostOffline(host.clone()).into());
         }
+        if self.proxmox_state.inventory.manager.in_maintenance.contains(host) {
+            return Err(Health::HostInMaintenance(host.clone()).into());
+        }
+        Ok(host)
     }
 
-    fn clone_of_template(&self, guest: &VmSpec, vm: NewVm) -> Result<Step, Stop> {
+    fn clone_of_template(&self, guest: &VmSpec, vm: NewVm) -> Next {
         let template =
             self.proxmox_state.template_for(self.site, guest, &vm.host).expect("its base is a template or an image");
         let template_host = match &guest.source {
             VmSource::Image(image) => match self.support_vm(template, PlainKind::Template) {
                 Ok(Some(built)) if built.is_template() => &built.host,
-                Err(Stop::Waits(wait @ Wait { on: Blocker::Health, .. })) => return Err(Stop::Waits(wait)),
-                _ => return wait(Blocker::Dependency, format!("the template {} is built first", image.name())),
+                Err(wait @ Wait::Health(_)) => return Err(wait),
+                _ => return Err(Dependency::Template(image.name()).into()),
             },
             _ => &self.proxmox_state.listed[&template].host,
         };
         if !self.proxmox_state.is_online(template_host) {
-            return wait(Blocker::Health, format!("the host {template_host} is offline"));
+            return Err(Health::HostOffline(template_host.clone()).into());
         }
-        Ok(Step::CloneVm { vm, template, template_host: template_host.clone() })
+        Ok(ProxmoxStep::CloneVm { vm, template, template_host: template_host.clone() }.into())
     }
 
     /// A template or disk holder of kedge's, or None if its id is free.
-    pub fn support_vm(&self, vmid: VmId, kind: PlainKind) -> Result<Option<&'a LiveVm>, Stop> {
+    pub fn support_vm(&self, vmid: VmId, kind: PlainKind) -> Result<Option<&'a LiveVm>, Wait> {
         let is_ours = |vm: &LiveVm| vm.plain_mark_of(self.site, kind).is_some();
         match self.proxmox_state.inventory.support_vms.get(&vmid) {
             Some(Seen::Absent) => Ok(None),
-            Some(Seen::Known(vm)) if vm.cloning => wait(Blocker::Progress, format!("VM {vmid} is being made")),
+            Some(Seen::Known(vm)) if vm.cloning => Err(Progress::VmBeingMade(vmid).into()),
             Some(Seen::Known(vm)) if vm.is_half_made() => Err(conflict(vm).into()),
             Some(Seen::Known(vm)) if is_ours(vm) => Ok(Some(vm)),
             Some(Seen::Known(_)) => {
@@ -166,39 +173,44 @@ impl<'a> Provisioner<'a> {
             Some(Seen::Unknown(why)) if !self.proxmox_state.listed.contains_key(&vmid) => {
                 Err(Problem { message: format!("kedge needs the id {vmid}: {}", why.message), ..why.clone() }.into())
             }
-            Some(Seen::Unknown(why)) => wait(Blocker::Health, format!("VM {vmid} cannot be read: {}", why.message)),
-            None => wait(Blocker::Progress, format!("VM {vmid} is yet to be read")),
+            Some(Seen::Unknown(why)) => Err(Health::SupportVmUnreadable { vmid, why: why.message.clone() }.into()),
+            None => Err(Progress::VmNotReadYet(vmid).into()),
         }
     }
 
-    pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Stop> {
+    pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Wait> {
         let is_there =
             self.proxmox_state.inventory.storages.get(name).is_some_and(|storage| storage.hosts.contains(host));
         if !is_there && self.proxmox_state.inventory.ceph_storages.contains(name) {
-            return wait(Blocker::Dependency, format!("the Ceph pool {name} is made first"));
+            return Err(Dependency::CephPool(name.to_owned()).into());
         }
         Ok(self.proxmox_state.check_storage(name, host, content)?)
     }
 
-    pub fn has_file(&self, host: &str, download: &Download) -> Result<bool, Stop> {
+    pub fn has_file(&self, host: &str, download: &Download) -> Result<bool, Wait> {
         let storage = &self.settings.image_storage;
         self.check_storage(storage, host, download.content())?;
         match self.proxmox_state.inventory.files.get(&(host.to_owned(), download.content())) {
             Some(Ok(files)) => Ok(files.contains(&download.volume(storage))),
             Some(Err(problem)) => Err(problem.clone().into()),
-            None => wait(Blocker::Progress, format!("{storage} on {host} is yet to be read")),
+            None => Err(Progress::StorageNotReadYet { storage: storage.clone(), host: host.to_owned() }.into()),
         }
     }
 
     /// A VM does not start, and a NIC is not replugged, on a VNet that is not up.
-    pub fn await_vnets(&self, guest: &VmSpec, vm: Option<&LiveVm>, host: &str) -> Result<(), Stop> {
+    pub fn check_vnets_are_up(&self, guest: &VmSpec, vm: Option<&LiveVm>, host: &str) -> Result<(), Wait> {
         for vnet in guest.new_bridges(vm).filter(|bridge| self.settings.sdn.zone_of(bridge).is_some()) {
             match self.proxmox_state.inventory.vnets.get(host).and_then(|vnets| vnets.get(vnet)) {
                 Some(None) => {}
                 Some(Some(why)) => {
-                    return wait(Blocker::Dependency, format!("the VNet {vnet} is not up on {host}: {why}"));
+                    return Err(Dependency::VnetDown {
+                        vnet: vnet.to_owned(),
+                        host: host.to_owned(),
+                        why: why.clone(),
+                    }
+                    .into());
                 }
-                None => return wait(Blocker::Dependency, format!("the VNet {vnet} comes to {host} first")),
+                None => return Err(Dependency::Vnet { vnet: vnet.to_owned(), host: host.to_owned() }.into()),
             }
         }
         Ok(())
@@ -213,7 +225,7 @@ impl<'a> Provisioner<'a> {
         let notes = Notes(format!("Built from {}", image.url));
         let notes = notes.with_mark(&PlainMark::new(self.site, PlainKind::Template, &image.name(), vmid, storage));
         let vm = NewVm { vmid, name: image.name(), host: host.to_owned(), storage: storage.to_owned(), notes };
-        Step::CreateVm { vm, settings, purpose: "import the image" }
+        ProxmoxStep::CreateVm { vm, settings, purpose: "import the image" }.into()
     }
 }
 

@@ -1,7 +1,7 @@
-//! How a VM that exists differs from Git, volumes included, and the steps that need no reboot.
+//! How a VM that exists differs from Git, volumes included.
 
+use super::Provisioner;
 use super::settings::{self, SettingsDiff};
-use super::{Provisioner, Stop, wait};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
@@ -17,9 +17,11 @@ pub struct VmDiff<'a> {
 impl<'a> VmDiff<'a> {
     /// What is in a declared slot, unless it is not kedge's to touch.
     fn occupant(&self, slot: &str, disk: &Disk) -> Result<Option<&'a Properties>, Problem> {
-        let (vm, guest) = (self.vm, self.guest);
+        let Self { vm, guest, .. } = *self;
         let Some(live) = vm.device(slot) else {
-            if let Some(holder) = self.provisioner.holder_of_kept_disks(guest).filter(|_| disk.retain) {
+            if let Some(holder) = self.provisioner.holder_of_kept_disks(guest)
+                && disk.retain
+            {
                 let problem = Problem::new(format!("VM {} has the kept disks of this name", holder.vmid));
                 return Err(problem.hint("remove that VM first"));
             }
@@ -53,7 +55,7 @@ impl<'a> VmDiff<'a> {
     }
 
     /// Each declared disk that may be touched, the boot disk first, with what is in its slot.
-    fn disks(&self) -> impl Iterator<Item = (&'a str, &'a Disk, Option<&'a Properties>)> {
+    pub(super) fn disks(&self) -> impl Iterator<Item = (&'a str, &'a Disk, Option<&'a Properties>)> {
         let boot = self.vm.boot_disk().map(|(slot, live)| (slot, &self.guest.boot_disk, Some(live)));
         let data = self
             .guest
@@ -75,38 +77,36 @@ impl<'a> VmDiff<'a> {
     }
 
     pub fn report_refusals(&self, plan: &mut Plan) {
-        let taken = self.guest.disks.iter().filter_map(|(slot, disk)| self.occupant(slot, disk).err());
-        let shrunk = self.disks().filter_map(|(slot, disk, live)| {
-            let (holds, gib) = (live?.bytes()? >> 30, disk.gib?);
-            let problem = || Problem::new(format!("{slot} holds {holds} GiB, and cannot shrink to {gib}"));
-            (holds > gib).then(|| problem().hint("raise its size in Git, or add a smaller VM and remove this one"))
-        });
+        let mut refuse = |problem| plan.find(FindingKind::Refused, self.guest.object(), problem);
+        for (slot, disk) in &self.guest.disks {
+            if let Err(problem) = self.occupant(slot, disk) {
+                refuse(problem);
+            }
+        }
+        for (slot, disk, live) in self.disks() {
+            if let (Some(bytes), Some(gib)) = (live.and_then(Properties::bytes), disk.gib)
+                && bytes >> 30 > gib
+            {
+                let problem = Problem::new(format!("{slot} holds {} GiB, and cannot shrink to {gib}", bytes >> 30));
+                refuse(problem.hint("raise its size in Git, or add a smaller VM and remove this one"));
+            }
+        }
         let has_keys = |disk: &Properties| disk.get("pre-enrolled-keys") == Some("1");
-        let lacks_keys = self.guest.firmware.get("efidisk0").is_some_and(has_keys)
-            && self.vm.device("efidisk0").is_some_and(|live| !has_keys(live));
-        let keyless = lacks_keys.then(|| {
-            Problem::new("its EFI disk was made without the keys for Secure Boot")
-                .hint("delete that disk and its boot entries, and kedge makes one with the keys")
-        });
-        taken
-            .chain(shrunk)
-            .chain(keyless)
-            .for_each(|problem| plan.find(FindingKind::Refused, self.guest.object(), problem));
+        if self.guest.firmware.get("efidisk0").is_some_and(has_keys)
+            && self.vm.device("efidisk0").is_some_and(|live| !has_keys(live))
+        {
+            let problem = Problem::new("its EFI disk was made without the keys for Secure Boot");
+            refuse(problem.hint("delete that disk and its boot entries, and kedge makes one with the keys"));
+        }
     }
 
     /// None while the disk holder has yet to get it.
-    fn new_volume(&self, slot: &str, disk: &Disk) -> Option<Properties> {
-        match disk.retain {
-            true => self
-                .provisioner
-                .support_vm(self.guest.disk_holder, PlainKind::DiskHolder)
-                .ok()??
-                .active
-                .get(slot)?
-                .get("")
-                .map(Properties::plain),
-            false => Some(allocation(disk)),
+    pub(super) fn new_volume(&self, slot: &str, disk: &Disk) -> Option<Properties> {
+        if !disk.retain {
+            return Some(allocation(disk));
         }
+        let holder = self.provisioner.support_vm(self.guest.disk_holder, PlainKind::DiskHolder).ok()??;
+        holder.active.get(slot)?.get("").map(Properties::plain)
     }
 
     /// Sending `ceph:32` makes a volume every time, so one that is only pending is asked for by its name.
@@ -127,7 +127,7 @@ impl<'a> VmDiff<'a> {
         disks.chain(firmware.map(|(key, new)| (key.clone(), self.vm.device(key).unwrap_or(new).clone()))).collect()
     }
 
-    fn wanted(&self, at_once: bool) -> Settings {
+    pub(super) fn wanted(&self, at_once: bool) -> Settings {
         let mut wanted = if at_once { settings::immediate(self.guest) } else { settings::hardware(self.guest) };
         wanted.extend(self.volumes(at_once));
         wanted
@@ -135,8 +135,8 @@ impl<'a> VmDiff<'a> {
 
     /// What takes a cold start. `cloud_init` is what the guest has booted with.
     pub fn hardware(&self, cloud_init: &str) -> SettingsDiff {
-        let (mut found, wanted) =
-            (settings::differences(self.guest, self.wanted(false), self.vm), settings::cloud_init_text(self.guest));
+        let mut found = settings::differences(self.guest, self.wanted(false), self.vm);
+        let wanted = settings::cloud_init_text(self.guest);
         let is_due = cloud_init != wanted && !settings::has_only_lost_keys(self.guest, self.vm, cloud_init);
         if is_due {
             let field = Field::new("cloud-init", Some(settings::shown_cloud_init(cloud_init, &wanted)), wanted);
@@ -165,119 +165,12 @@ impl<'a> VmDiff<'a> {
         found
     }
 
-    /// A stopped VM takes all its settings before it starts, since nothing is disrupted by that.
-    /// `mark` is the one that it is to have, if it has another.
-    pub fn start(&self, mark: Option<AnyMark>) -> Result<Step, Stop> {
-        if self.provisioner.proxmox_state.is_left_to_ha(self.vm.vmid) {
-            return wait(Blocker::Progress, "the HA manager is starting it");
-        }
-        self.provisioner.await_vnets(self.guest, Some(self.vm), &self.vm.host)?;
-        let set = self.everything().set;
-        let edit = (!set.is_empty() || mark.is_some()).then(|| {
-            Ok(Edit { set, ..Edit::of(MarkLocation::Vm(self.vm.into()), mark) }.step("set the hardware and address"))
-        });
-        let rest = || self.growth().or_else(|| self.pool()).map(|(_, step)| step);
-        self.retained_disks()
-            .map(|(_, step)| step)
-            .or(edit)
-            .or_else(rest)
-            .unwrap_or_else(|| Ok(Step::StartVm(self.vm.into())))
-    }
-
-    /// What a running VM takes at once. `mark` is the one that it is to have, if it has another.
-    pub fn update(&self, mark: Option<AnyMark>) -> Option<(Vec<Field>, Result<Step, Stop>)> {
-        let SettingsDiff { set, mut fields } = settings::differences(self.guest, self.wanted(true), self.vm);
-        let overridden = if self.vm.pending.is_empty() {
-            Vec::new()
-        } else {
-            settings::overridden_by_pending(&self.wanted(false), self.vm)
-        };
-        fields.extend(overridden.iter().map(|(key, value)| {
-            let value = value.map_or("deletion".into(), |value| settings::shown_live(key, "", &value.to_string()));
-            settings::redacted_if(self.guest.is_secret, Field::removed(format!("pending {key}"), value))
-        }));
-        if fields.is_empty() && mark.is_some() {
-            fields.push(Field::new("data disks", Some(self.recorded.join(",")), self.slots().join(",")));
-        }
-        // Proxmox does not set and revert one key in the same call.
-        let revert = overridden.iter().map(|(key, _)| (*key).clone()).filter(|key| !set.contains_key(key)).collect();
-        let edit = Edit { set, revert, ..Edit::of(MarkLocation::Vm(self.vm.into()), mark) };
-        let edit = (!fields.is_empty()).then(|| (fields, Ok(edit.step("set the VM's config"))));
-        let [retained_disks, growth, pool] =
-            [self.retained_disks(), self.growth(), self.pool()].map(|it| it.map(|(field, step)| (vec![field], step)));
-        let mut parts = [edit, retained_disks, growth, pool].into_iter().flatten();
-        let (mut fields, first) = parts.next()?;
-        fields.extend(parts.flat_map(|(fields, _)| fields));
-        Some((fields, first))
-    }
-
-    fn growth(&self) -> Option<(Field, Result<Step, Stop>)> {
-        let mut attached = self.disks().filter(|(slot, ..)| self.vm.active.contains_key(*slot));
-        attached.find_map(|(slot, disk, live)| {
-            let (bytes, gib) = (live?.bytes()?, disk.wanted_gib());
-            let name = if self.guest.disks.contains_key(slot) { slot } else { "disk" };
-            let field = || Field::new(name, Some(format!("{} GiB", bytes >> 30)), format!("{gib} GiB"));
-            (bytes < gib << 30)
-                .then(|| (field(), Ok(Step::ResizeDisk { vm: self.vm.into(), disk: slot.to_owned(), gib })))
-        })
-    }
-
-    fn pool(&self) -> Option<(Field, Result<Step, Stop>)> {
-        let (proxmox_state, pool) = (self.provisioner.proxmox_state, self.guest.pool.as_ref()?);
-        let live = proxmox_state.listed.get(&self.vm.vmid).and_then(|listed| listed.pool.as_ref());
-        let step = || match proxmox_state.has_pool(pool) {
-            true => Ok(Step::JoinPool { vm: self.vm.into(), pool: pool.clone() }),
-            false => wait(Blocker::Dependency, format!("the pool {pool} is made first")),
-        };
-        (live != Some(pool)).then(|| (Field::new("pool", live, pool), step()))
-    }
-
-    /// Gets the disk holder the kept disks that neither it nor the VM has.
-    fn retained_disks(&self) -> Option<(Field, Result<Step, Stop>)> {
-        let lacking = self
-            .disks()
-            .filter(|(slot, disk, live)| disk.retain && live.is_none() && self.new_volume(slot, disk).is_none());
-        let set: Settings = lacking
-            .map(|(slot, disk, _)| {
-                (slot.to_owned(), allocation(disk).overlaid(&settings::disk_options(&disk.options, true)))
-            })
-            .collect();
-        let (storage, guest) = (set.values().next()?.storage()?.to_owned(), self.guest);
-        let field = Field::added("kept disks", set.keys().cloned().collect::<Vec<_>>().join(","));
-        let step =
-            self.provisioner.support_vm(guest.disk_holder, PlainKind::DiskHolder).map(
-                |disk_holder| match disk_holder {
-                    Some(disk_holder) => Edit { set, ..Edit::of(MarkLocation::Vm(disk_holder.into()), None) }
-                        .step("add the kept disks to the VM that holds them"),
-                    None => {
-                        let notes = Notes(format!(
-                            "Owns the kept disks of {}. Never start it. Destroying it erases them.",
-                            guest.name
-                        ));
-                        let notes = notes.with_mark(&PlainMark::new(
-                            self.provisioner.site,
-                            PlainKind::DiskHolder,
-                            &guest.name,
-                            guest.disk_holder,
-                            &storage,
-                        ));
-                        let vm = NewVm {
-                            vmid: guest.disk_holder,
-                            name: format!("{}-disks", guest.name),
-                            host: self.vm.host.clone(),
-                            storage,
-                            notes,
-                        };
-                        let settings =
-                            set.into_iter().chain([("protection".to_owned(), Properties::plain(1))]).collect();
-                        Step::CreateVm { vm, settings, purpose: "create the VM that holds its kept disks" }
-                    }
-                },
-            );
-        Some((field, step))
+    /// A NIC is not plugged into a VNet that is not up.
+    pub fn check_vnets_are_up(&self) -> Result<(), Wait> {
+        self.provisioner.check_vnets_are_up(self.guest, Some(self.vm), &self.vm.host)
     }
 }
 
-fn allocation(disk: &Disk) -> Properties {
+pub fn allocation(disk: &Disk) -> Properties {
     Properties::plain(format!("{}:{}", disk.storage, disk.wanted_gib()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{HaPlanner, Presence, owned_rules};
+use super::{HaPlanner, owned_rules};
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
@@ -52,7 +52,7 @@ impl HaPlanner<'_> {
                 groups.insert(number, group);
             }
         }
-        let host = |vmid: &VmId| self.provisioner.host_of(self.ha_vms[vmid].guest);
+        let host = |vmid: &VmId| self.provisioner.host_of(self.vms[vmid].guest);
         for vmid in left {
             let has_room =
                 |group: &BTreeSet<VmId>| group.len() < hosts && is_feasible(&(group | &BTreeSet::from([vmid])));
@@ -70,18 +70,18 @@ impl HaPlanner<'_> {
     /// The VMs that Git would have made beside another of their role, although there is a host for each.
     pub fn misplaced(&self) -> BTreeMap<VmId, Problem> {
         let mut misplaced = BTreeMap::new();
-        let is_coming = |vmid: &&VmId| matches!(self.ha_vms[*vmid].presence, Presence::Coming);
+        let is_coming = |vmid: &&VmId| self.vms[*vmid].status.is_coming();
         let small = self.roles.iter().filter(|(_, members)| members.len() <= self.proxmox_state().hosts.len());
         for (name, members) in small {
             for vmid in members.iter().filter(is_coming) {
-                let Some(host) = &self.ha_vms[vmid].guest.host else { continue };
+                let Some(host) = &self.vms[vmid].guest.host else { continue };
                 let is_beside = |peer: &&VmId| {
-                    let guest = self.ha_vms[*peer].guest;
-                    let may_part = apart(name, 1, [*vmid, **peer].into()).clash(self.rules.iter()).is_none();
+                    let guest = self.vms[*peer].guest;
+                    let may_separate = apart(name, 1, [*vmid, **peer].into()).clash(self.rules.iter()).is_none();
                     *peer != vmid
                         && guest.host.as_ref() == Some(host)
                         && self.provisioner.host_of(guest) == Some(host)
-                        && may_part
+                        && may_separate
                 };
                 misplaced.extend(members.iter().find(is_beside).map(|peer| {
                     let pair = self.names(&BTreeSet::from([*vmid, *peer]));

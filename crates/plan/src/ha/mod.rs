@@ -6,10 +6,12 @@ mod spread;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::guest::{self, Provisioner};
-use super::view::{ClusterView, Standing};
 use kedge_base::problem::Problem;
 use kedge_model::*;
+
+use self::rules::RuleDiff;
+use crate::guest::{self, Provisioner, VmStatus};
+use crate::view::ClusterView;
 
 type Services = BTreeSet<String>;
 
@@ -18,8 +20,9 @@ pub struct HaPlanner<'a> {
     pub provisioner: &'a Provisioner<'a>,
     pub context: PlanContext<'a>,
     pub owner: Owner,
-    pub ha_vms: BTreeMap<VmId, HaVm<'a>>,
-    pub removed_nodes: BTreeSet<VmId>,
+    pub vms: BTreeMap<VmId, HaVm<'a>>,
+    /// Those that have left Git.
+    pub removed: BTreeSet<VmId>,
     pub rules: &'a [Rule],
     /// The VMs of each role, under the name of the first rule that keeps them apart.
     pub roles: BTreeMap<String, Vec<VmId>>,
@@ -29,63 +32,73 @@ pub struct HaPlanner<'a> {
 
 pub struct HaVm<'a> {
     pub guest: &'a VmSpec,
-    pub presence: Presence<'a>,
+    pub status: VmStatus<'a, &'a LiveVm>,
     /// It has been in service, so what it lacks was lost.
     pub is_established: bool,
 }
 
-#[derive(Clone, Copy)]
-pub enum Presence<'a> {
-    Unread,
-    Foreign,
-    Coming,
-    Here(&'a LiveVm),
-}
-
 impl<'a> HaPlanner<'a> {
     pub fn of_cluster(view: &'a ClusterView<'a>, provisioner: &'a Provisioner<'a>) -> Self {
-        let (cluster, mut ha_vms, mut roles) = (view.cluster, BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for (node, guest, standing) in view.guests() {
-            let presence = match standing {
-                Standing::Unknown(_) => Presence::Unread,
-                Standing::Foreign(_) => Presence::Foreign,
-                Standing::Ours(member) => member.vm.map_or(Presence::Coming, Presence::Here),
-                Standing::Missing | Standing::Cloning | Standing::Leaving => Presence::Coming,
+        let cluster = view.cluster;
+        let mut vms = BTreeMap::new();
+        let mut roles = BTreeMap::<_, Vec<_>>::new();
+        for (spec, guest, status) in view.guests() {
+            let seen = &view.observed.vms[&guest.vmid];
+            let status = match status {
+                VmStatus::BeingRemoved => VmStatus::BeingRemoved,
+                _ => VmStatus::of(seen, |vm| status.ours().and(Some(vm))),
             };
-            let mark = view.observed.vms[&guest.vmid].known().and_then(|vm| vm.mark.as_ref());
-            ha_vms.insert(guest.vmid, HaVm { guest, presence, is_established: mark.is_some_and(|mark| mark.joined) });
+            let is_established = seen.known().and_then(|vm| vm.mark.as_ref()).is_some_and(|mark| mark.joined);
+            vms.insert(guest.vmid, HaVm { guest, status, is_established });
             if cluster.keeps_roles_apart && guest.ha {
-                roles.entry(role_rule(cluster, node.role)).or_default().push(guest.vmid);
+                roles.entry(role_rule(cluster, spec.role)).or_default().push(guest.vmid);
             }
         }
-        roles.values_mut().for_each(|members| members.sort());
+        for members in roles.values_mut() {
+            members.sort();
+        }
         Self {
             provisioner,
             context: view.context,
             owner: Owner::new(&cluster.site, Some(&cluster.name)),
-            ha_vms,
-            removed_nodes: view.removed_nodes.iter().filter_map(|removed| removed.mark.vmid).collect(),
+            vms,
+            removed: view.removed_nodes.iter().filter_map(|node| node.mark.vmid).collect(),
             rules: &cluster.rules,
             roles,
-            is_busy: view.claimant().is_some(),
+            is_busy: view.claimed_node().is_some(),
         }
     }
 
-    pub fn plan(&self, plan: &mut Plan) {
-        let wanted: Vec<_> = self.rules.iter().cloned().chain(self.role_rules(plan)).collect();
+    /// `vm_changes` tell which VMs will not be running soon.
+    pub fn plan(&self, vm_changes: &[Change]) -> Plan {
+        let mut plan = Plan::default();
+        let wanted: Vec<_> = self.rules.iter().cloned().chain(self.role_rules(&mut plan)).collect();
         for rule in &wanted {
             let affinity = (rule.affinity != Affinity::Apart).then(|| rule.affinity.to_string());
-            plan.targets
-                .insert(Object::HaRule(rule.name.clone()), digest(rule.members.iter().map(service).chain(affinity)));
+            let target = digest(rule.members.iter().map(service).chain(affinity));
+            plan.targets.insert(Object::HaRule(rule.name.clone()), target);
         }
-        self.remove_surplus(&wanted, plan);
-        let coming = self.resources(plan);
-        self.warn(&wanted, plan);
+        plan.changes.extend(self.surplus_rules(&wanted));
+        let coming = self.plan_resources(vm_changes, &mut plan);
+        self.warn(&wanted, &mut plan);
         for rule in &wanted {
-            if !self.proxmox_state().has_ha_rules() || self.plan_rule(rule, &wanted, &coming, plan) {
-                self.separate(rule, &wanted, plan);
-            }
+            let change = match self.diff_rule(rule, &wanted, &coming) {
+                RuleDiff::Differs(change) => change,
+                RuleDiff::Foreign => {
+                    let problem = Problem::new("a rule of this name lacks kedge's mark, and is left alone");
+                    let problem = problem.hint("delete that rule, and kedge makes its own");
+                    plan.find(FindingKind::Refused, Object::HaRule(rule.name.clone()), problem);
+                    continue;
+                }
+                RuleDiff::Equal | RuleDiff::Unsupported => match self.separation(rule, &wanted) {
+                    Some(change) => Box::new(change),
+                    None => continue,
+                },
+            };
+            plan.note_refusal(&change.object, &change.next);
+            plan.changes.push(*change);
         }
+        plan
     }
 
     fn proxmox_state(&self) -> &'a ProxmoxState {
@@ -93,60 +106,62 @@ impl<'a> HaPlanner<'a> {
     }
 
     fn names<'b>(&self, members: impl IntoIterator<Item = &'b VmId>) -> String {
-        let name = |vmid| self.ha_vms.get(vmid).map_or_else(|| service(vmid), |ha_vm| ha_vm.guest.name.clone());
+        let name = |vmid| self.vms.get(vmid).map_or_else(|| service(vmid), |ha_vm| ha_vm.guest.name.clone());
         members.into_iter().map(name).collect::<Vec<_>>().join(", ")
     }
 
     /// Gives the VMs whose resources will come without anyone's help.
-    fn resources(&self, plan: &mut Plan) -> BTreeSet<VmId> {
-        let is_stuck = |change: &&Change| {
-            change.wait().is_some_and(|wait| !matches!(wait.on, Blocker::Progress | Blocker::Dependency))
-        };
-        let stuck: BTreeSet<_> = plan.changes.iter().filter(is_stuck).map(|change| change.object.clone()).collect();
+    fn plan_resources(&self, vm_changes: &[Change], plan: &mut Plan) -> BTreeSet<VmId> {
+        let is_stuck =
+            |change: &&Change| !matches!(change.blocker(), None | Some(Blocker::Progress | Blocker::Dependency));
+        let stuck: BTreeSet<_> = vm_changes.iter().filter(is_stuck).map(|change| &change.object).collect();
         let mut coming = BTreeSet::new();
-        for (vmid, HaVm { guest, presence, is_established }) in &self.ha_vms {
+        for (vmid, HaVm { guest, status, is_established }) in &self.vms {
             let object = Object::HaResource { node: guest.name.clone(), vmid: *vmid };
-            let live = self.proxmox_state().ha_resources.get(vmid);
-            let unless_held =
-                |vm, next| guest::operator_hold(&guest.name, vm, self.proxmox_state()).map_or(next, Next::Waits);
             plan.targets.insert(object.clone(), guest.ha.to_string());
-            let next = match (presence, live) {
-                (Presence::Unread | Presence::Foreign, _) => {
+            match (status, self.proxmox_state().ha_resources.get(vmid)) {
+                (VmStatus::Unreadable | VmStatus::Foreign(_), _) => {
                     plan.unread.insert(object);
-                    continue;
                 }
-                (Presence::Here(vm), Some(live)) if !guest.ha && live.notes.mark().as_ref() == Some(&self.owner) => {
-                    let next = match owned_rules(self.proxmox_state(), &self.owner)
-                        .any(|rule| rule.resources.contains(&service(vmid)))
-                    {
-                        true => Blocker::Queued.because("the rules go first"),
-                        false => Step::RemoveHaResource(*vmid).into(),
-                    };
+                (VmStatus::Ours(vm), Some(live)) if !guest.ha && live.notes.mark().as_ref() == Some(&self.owner) => {
                     let fields = vec![Field::removed("state", &live.state)];
-                    plan.changes.push(Change::safe(object, Action::Remove, fields, unless_held(vm, next)));
-                    continue;
+                    plan.changes.push(Change::safe(object, Action::Remove, fields, self.remove_resource(guest, vm)));
                 }
-                _ if live.is_some() || !guest.ha => continue,
-                // Adding the resource would boot a VM that is not ready for it.
-                (Presence::Here(vm), _) if vm.running => {
-                    let notes = Notes::default().with_mark(&self.owner);
-                    unless_held(vm, Step::AddHaResource { vm: (*vm).into(), notes }.into())
+                (_, None) if guest.ha => {
+                    let fields = vec![Field::added("state", HaState::Started)];
+                    let change = Change::safe(object, Action::Create, fields, self.add_resource(guest, status));
+                    if change.blocker() != Some(Blocker::Operator) && !stuck.contains(&guest.object()) {
+                        coming.insert(*vmid);
+                    }
+                    plan.changes.push(if *is_established { change } else { change.caused_by(Cause::Commit) });
                 }
-                _ => Blocker::Queued.because("its VM starts first"),
-            };
-            let change = Change::safe(object, Action::Create, vec![Field::added("state", "started")], next);
-            let operator_hold = change.wait().is_some_and(|wait| wait.on == Blocker::Operator);
-            coming.extend((!operator_hold && !stuck.contains(&guest.object())).then_some(*vmid));
-            plan.changes.push(if *is_established { change } else { change.caused_by(Cause::Commit) });
+                _ => {}
+            }
         }
         coming
     }
 
+    /// Adding the resource would boot a stopped VM, which may not be ready for that.
+    fn add_resource(&self, guest: &VmSpec, status: &VmStatus<&LiveVm>) -> Next {
+        let vm = *status.ours().filter(|vm| vm.running).ok_or(Queued::VmStart)?;
+        guest::check_vm_not_held(&guest.name, vm, self.proxmox_state())?;
+        Ok(ProxmoxStep::AddHaResource { vm: vm.into(), notes: Notes::default().with_mark(&self.owner) }.into())
+    }
+
+    fn remove_resource(&self, guest: &VmSpec, vm: &LiveVm) -> Next {
+        guest::check_vm_not_held(&guest.name, vm, self.proxmox_state())?;
+        if owned_rules(self.proxmox_state(), &self.owner).any(|rule| rule.resources.contains(&service(&vm.vmid))) {
+            return Err(Queued::HaRules.into());
+        }
+        Ok(ProxmoxStep::RemoveHaResource(vm.vmid).into())
+    }
+
     /// Where HA cannot do what it seems to promise.
     fn warn(&self, wanted: &[Rule], plan: &mut Plan) {
-        let (hosts, has_rules) = (self.proxmox_state().hosts.len(), self.proxmox_state().has_ha_rules());
+        let hosts = self.proxmox_state().hosts.len();
+        let has_rules = self.proxmox_state().has_ha_rules();
         let mut notice = |object, message: String| plan.find(FindingKind::Notice, object, Problem::new(message));
-        if let Some(ha_vm) = self.ha_vms.values().find(|ha_vm| ha_vm.guest.ha && hosts == 1) {
+        if let Some(ha_vm) = self.vms.values().find(|ha_vm| ha_vm.guest.ha && hosts == 1) {
             let object = self.owner.cluster.clone().map_or_else(|| ha_vm.guest.object(), Object::Cluster);
             return notice(object, "with a single host, HA has nowhere to fail over to".into());
         }
@@ -189,17 +204,17 @@ fn service(vmid: &VmId) -> String {
 }
 
 /// The next step in taking a VM out of its owner's rules and out of HA, stopping it, and destroying it.
-pub fn teardown(proxmox_state: &ProxmoxState, owner: &Owner, vm: &LiveVm) -> Step {
+pub fn teardown(proxmox_state: &ProxmoxState, owner: &Owner, vm: &LiveVm) -> ProxmoxStep {
     let sid = service(&vm.vmid);
     match owned_rules(proxmox_state, owner).find(|rule| rule.resources.contains(&sid)) {
         Some(rule) if rule.resources.len() <= rule.affinity.fewest_members() || rule.errors.is_some() => {
-            Step::DeleteHaRule(rule.name.clone())
+            ProxmoxStep::DeleteHaRule(rule.name.clone())
         }
         Some(rule) => {
-            Step::UpdateHaRule(HaRule { resources: &rule.resources - &Services::from([sid]), ..rule.clone() })
+            ProxmoxStep::UpdateHaRule(HaRule { resources: &rule.resources - &Services::from([sid]), ..rule.clone() })
         }
-        None if proxmox_state.ha_resources.contains_key(&vm.vmid) => Step::RemoveHaResource(vm.vmid),
-        None if vm.running => Step::StopVm(vm.into()),
-        None => Step::DestroyVm(vm.into()),
+        None if proxmox_state.ha_resources.contains_key(&vm.vmid) => ProxmoxStep::RemoveHaResource(vm.vmid),
+        None if vm.running => ProxmoxStep::StopVm(vm.into()),
+        None => ProxmoxStep::DestroyVm(vm.into()),
     }
 }

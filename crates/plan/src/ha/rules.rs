@@ -3,49 +3,61 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
-use super::{HaPlanner, Presence, Services, owned_rules, service};
-use crate::guest::{Stop, decide, wait};
 use kedge_base::problem::Problem;
 use kedge_model::*;
+
+use super::{HaPlanner, Services, owned_rules, service};
+use crate::guest::VmStatus;
+
+/// How a wanted rule compares with Proxmox's rule of that name.
+pub enum RuleDiff {
+    /// It stands, and is enforced.
+    Equal,
+    /// It is missing, differs, or is not enforced.
+    Differs(Box<Change>),
+    /// Someone else's rule has its name.
+    Foreign,
+    /// Proxmox VE 8 has no rules.
+    Unsupported,
+}
 
 fn list(services: &Services) -> String {
     services.iter().cloned().collect::<Vec<_>>().join(",")
 }
 
 impl HaPlanner<'_> {
-    fn leaving(&self) -> Services {
-        self.removed_nodes.iter().map(service).collect()
+    fn removed_services(&self) -> Services {
+        self.removed.iter().map(service).collect()
     }
 
-    pub(super) fn remove_surplus(&self, wanted: &[Rule], plan: &mut Plan) {
-        let has_ha = self.ha_vms.values().any(|ha_vm| ha_vm.guest.ha);
-        // A rule that holds a leaver goes together with it.
-        let may_go =
-            |live: &HaRule| live.resources.is_disjoint(&self.leaving()) || (!has_ha && !self.ha_vms.is_empty());
-        let surplus = owned_rules(self.proxmox_state(), &self.owner)
-            .filter(|live| !wanted.iter().any(|rule| rule.name == live.name));
-        for rule in surplus.filter(|live| may_go(live)) {
-            let (fields, step) =
-                (vec![Field::removed("resources", list(&rule.resources))], Step::DeleteHaRule(rule.name.clone()));
-            let change = Change::safe(Object::HaRule(rule.name.clone()), Action::Remove, fields, step.into());
-            plan.changes.push(change.caused_by(Cause::Commit));
+    /// The deletions of this owner's rules that are no longer wanted.
+    pub(super) fn surplus_rules(&self, wanted: &[Rule]) -> Vec<Change> {
+        let is_ha_turned_off = !self.vms.is_empty() && self.vms.values().all(|vm| !vm.guest.ha);
+        let mut changes = Vec::new();
+        for live in owned_rules(self.proxmox_state(), &self.owner) {
+            // A rule that holds a removed VM goes together with that VM.
+            let may_go = is_ha_turned_off || live.resources.is_disjoint(&self.removed_services());
+            if may_go && !wanted.iter().any(|rule| rule.name == live.name) {
+                let fields = vec![Field::removed("resources", list(&live.resources))];
+                let next = Ok(ProxmoxStep::DeleteHaRule(live.name.clone()).into());
+                let change = Change::safe(Object::HaRule(live.name.clone()), Action::Remove, fields, next);
+                changes.push(change.caused_by(Cause::Commit));
+            }
         }
+        changes
     }
 
-    /// Tells whether the rule stands, and is enforced.
-    pub(super) fn plan_rule(&self, rule: &Rule, all: &[Rule], coming: &BTreeSet<VmId>, plan: &mut Plan) -> bool {
-        let (proxmox_state, object) = (self.proxmox_state(), Object::HaRule(rule.name.clone()));
-        let live = proxmox_state.ha_rules.iter().flatten().find(|live| live.name == rule.name);
+    /// `coming` are the VMs that are about to become HA resources.
+    pub(super) fn diff_rule(&self, rule: &Rule, all: &[Rule], coming: &BTreeSet<VmId>) -> RuleDiff {
+        let proxmox_state = self.proxmox_state();
+        let Some(live_rules) = &*proxmox_state.ha_rules else { return RuleDiff::Unsupported };
+        let live = live_rules.iter().find(|live| live.name == rule.name);
         if live.is_some_and(|live| live.notes.mark().as_ref() != Some(&self.owner)) {
-            let problem = Problem::new("a rule of this name lacks kedge's mark, and is left alone");
-            plan.find(FindingKind::Refused, object, problem.hint("delete that rule, and kedge makes its own"));
-            return false;
+            return RuleDiff::Foreign;
         }
-        let ours = || rule.members.iter().filter(|vmid| !matches!(self.ha_vms[vmid].presence, Presence::Foreign));
-        let wanted: Services = ours().map(service).collect();
-        let present: Services =
-            ours().filter(|vmid| proxmox_state.ha_resources.contains_key(vmid)).map(service).collect();
-        let found = live.map(|live| &live.resources - &self.leaving());
+        let members = || rule.members.iter().filter(|vmid| !matches!(self.vms[vmid].status, VmStatus::Foreign(_)));
+        let wanted: Services = members().map(service).collect();
+        let found = live.map(|live| &live.resources - &self.removed_services());
         let mut fields = Vec::new();
         if found.as_ref() != Some(&wanted) {
             fields.push(Field::new("resources", found.as_ref().map(list), list(&wanted)));
@@ -58,77 +70,92 @@ impl HaPlanner<'_> {
         }
         let errors = live.and_then(|live| live.errors.as_ref());
         if fields.is_empty() && errors.is_none() {
-            return true;
+            return RuleDiff::Equal;
         }
-        // A node that awaits its removal stays apart from the others while there is room.
-        let kept = live
-            .map(|live| &live.resources & &self.leaving())
-            .filter(|kept| kept.len() + present.len() <= proxmox_state.hosts.len());
-        let written = HaRule {
+
+        // Proxmox takes only HA resources into a rule.
+        let present: Services =
+            members().filter(|vmid| proxmox_state.ha_resources.contains_key(vmid)).map(service).collect();
+        let written = self.to_write(rule, live, &present);
+        let lacks_only_resources = fields.len() == 1 && present != wanted && found.as_ref() == Some(&present);
+        let is_early = rule.members.iter().any(|vmid| coming.contains(vmid))
+            || written.resources.len() < rule.affinity.fewest_members();
+        let next = self.check_proxmox_takes(rule, &written, all).and_then(|must_give_way| {
+            let step = match live {
+                _ if is_early || lacks_only_resources => return Err(Queued::HaResources.into()),
+                Some(live) if fields.is_empty() && live.resources == written.resources => {
+                    return Err(Operator::RuleNotEnforced(errors.cloned().unwrap_or_default()).into());
+                }
+                None => ProxmoxStep::CreateHaRule(written),
+                Some(_) if must_give_way => ProxmoxStep::DeleteHaRule(rule.name.clone()),
+                Some(live) if !is_same_type(&live.affinity, &rule.affinity) => ProxmoxStep::ReplaceHaRule(written),
+                Some(_) => ProxmoxStep::UpdateHaRule(written),
+            };
+            Ok(step.into())
+        });
+        if let Some(errors) = errors {
+            fields.push(Field::removed("errors", errors));
+        }
+        let object = Object::HaRule(rule.name.clone());
+        let was_in_sync = self.context.record.last_synced.contains_key(&object.to_string());
+        let mut change =
+            Change::safe(object, if live.is_some() { Action::Update } else { Action::Create }, fields, next);
+        if !was_in_sync && !rule.members.iter().all(|vmid| self.vms[vmid].is_established) {
+            change.cause = Cause::Commit;
+        }
+        RuleDiff::Differs(Box::new(change))
+    }
+
+    fn to_write(&self, rule: &Rule, live: Option<&HaRule>, present: &Services) -> HaRule {
+        let mut resources = present.clone();
+        // A node that awaits its removal stays apart from the others while there is a host for it.
+        if let Some(live) = live.filter(|live| live.errors.is_none()) {
+            let awaiting = &live.resources & &self.removed_services();
+            if awaiting.len() + present.len() <= self.proxmox_state().hosts.len() {
+                resources.extend(awaiting);
+            }
+        }
+        HaRule {
             name: rule.name.clone(),
             affinity: rule.affinity.clone(),
-            resources: &present | &kept.filter(|_| errors.is_none()).unwrap_or_default(),
+            resources,
             disabled: false,
             notes: Notes::default().with_mark(&self.owner),
             errors: None,
             digest: live.and_then(|live| live.digest.clone()),
-        };
-        let is_all_there_is = fields.len() == 1 && present != wanted && found.as_ref() == Some(&present);
-        let is_early = rule.members.iter().any(|vmid| coming.contains(vmid))
-            || written.resources.len() < rule.affinity.fewest_members();
-        let step = self.check(rule, &written, all).and_then(|step| match live {
-            _ if is_early || is_all_there_is => wait(Blocker::Queued, "its VMs become HA resources first"),
-            Some(live) if fields.is_empty() && live.resources == written.resources => {
-                wait(Blocker::Operator, format!("Proxmox does not enforce it: {}", errors.map_or("", String::as_str)))
-            }
-            Some(live) if !is_same_type(&live.affinity, &rule.affinity) => {
-                Ok(step.unwrap_or(Step::ReplaceHaRule(written)))
-            }
-            Some(_) => Ok(step.unwrap_or(Step::UpdateHaRule(written))),
-            None => Ok(Step::CreateHaRule(written)),
-        });
-        fields.extend(errors.map(|errors| Field::removed("errors", errors)));
-        let next = decide(plan, object.clone(), step);
-        let change =
-            Change::safe(object.clone(), if live.is_some() { Action::Update } else { Action::Create }, fields, next);
-        let is_known = self.context.record.last_synced.contains_key(&object.to_string());
-        let is_new = !is_known && !rule.members.iter().all(|vmid| self.ha_vms[vmid].is_established);
-        plan.changes.push(if is_new { change.caused_by(Cause::Commit) } else { change });
-        false
+        }
     }
 
-    /// Whether Proxmox would take a rule beside those that it has. Gives any step that must come first.
-    fn check(&self, rule: &Rule, written: &HaRule, wanted: &[Rule]) -> Result<Option<Step>, Stop> {
-        let (proxmox_state, names) = (self.proxmox_state(), || self.names(&rule.members));
-        rule.affinity.ranks().into_iter().flatten().try_for_each(|(host, _)| proxmox_state.check_host(host))?;
-        if rule.affinity == Affinity::Apart && rule.members.len() > proxmox_state.hosts.len() {
-            return Err(Problem::new(format!(
-                "{} cannot be kept apart on {} hosts",
-                names(),
-                proxmox_state.hosts.len()
-            ))
-            .into());
+    /// Proxmox would take the rule beside those that it has. Gives true if the live one must be deleted first, since
+    /// two rules that swap members would each wait for the other.
+    fn check_proxmox_takes(&self, rule: &Rule, written: &HaRule, wanted: &[Rule]) -> Result<bool, Wait> {
+        let proxmox_state = self.proxmox_state();
+        for (host, _) in rule.affinity.ranks().into_iter().flatten() {
+            proxmox_state.check_host(host)?;
         }
-        let others = proxmox_state
-            .ha_rules
-            .iter()
-            .flatten()
-            .filter(|live| !live.disabled && !live.resources.is_disjoint(&written.resources));
-        let (ours, theirs): (Vec<_>, Vec<_>) = others.partition(|live| live.notes.mark().as_ref() == Some(&self.owner));
-        let [ours, theirs] = [ours, theirs].map(|rules| rules.into_iter().map(HaRule::rule).collect::<Vec<_>>());
+        let names = self.names(&rule.members);
+        let hosts = proxmox_state.hosts.len();
+        if rule.affinity == Affinity::Apart && rule.members.len() > hosts {
+            return Err(Problem::new(format!("{names} cannot be kept apart on {hosts} hosts")).into());
+        }
+        let mut ours = Vec::new();
+        let mut theirs = Vec::new();
+        for live in proxmox_state.ha_rules.iter().flatten() {
+            if !live.disabled && !live.resources.is_disjoint(&written.resources) {
+                let rules = if live.notes.mark().as_ref() == Some(&self.owner) { &mut ours } else { &mut theirs };
+                rules.push(live.rule());
+            }
+        }
         if let Some((other, why)) = rule.clash(theirs.iter()) {
-            let problem = Problem::new(format!("for {}, it contradicts the rule {}: {why}", names(), other.name));
+            let problem = Problem::new(format!("for {names}, it contradicts the rule {}: {why}", other.name));
             return Err(problem.hint("change one of the two; kedge leaves the other as it is").into());
         }
-        let Some((other, _)) = written.rule().clash(ours.iter()) else { return Ok(None) };
-        // Two rules that swap members would each wait for the other.
-        let gives_way = ours.iter().any(|live| live.name == rule.name)
-            && wanted.iter().any(|it| it.name == other.name && it.name > rule.name);
-        if gives_way {
-            Ok(Some(Step::DeleteHaRule(rule.name.clone())))
-        } else {
-            wait(Blocker::Queued, format!("{} changes first", other.name))
+        let Some((other, _)) = written.rule().clash(ours.iter()) else { return Ok(false) };
+        let is_live = ours.iter().any(|live| live.name == rule.name);
+        if is_live && other.name > rule.name && wanted.iter().any(|wanted| wanted.name == other.name) {
+            return Ok(true);
         }
+        Err(Queued::HaRule(other.name.clone()).into())
     }
 }
 

@@ -1,7 +1,7 @@
 //! What `plan` would refuse after a merge. The rules are the planner's, given the base in place of live state.
 
 use super::base::Built;
-use crate::guest::{self, Provisioner, Stop, VmDiff, duplicates};
+use crate::guest::{self, Provisioner, VmDiff, duplicates};
 use crate::identity::{self, Existing};
 use crate::shared::{self, plain};
 use crate::versions;
@@ -33,8 +33,8 @@ pub fn of_proxmox(head: &Desired, settings: &ProxmoxSpec, built: &Built, plan: &
     }
     for (vm, mark) in ours() {
         if !settings.vms.iter().any(|guest| guest.name == mark.name || guest.vmid == vm.vmid) {
-            let problem = plain::moved(head, &settings.name, mark);
-            let problem = problem.or_else(|| guest::check_destroyable(vm, &mark.disks).err());
+            let problem = plain::check_not_moved(head, &settings.name, mark).err();
+            let problem = problem.or_else(|| guest::check_vm_is_destroyable(vm, &mark.disks).err());
             refuse(plan, Object::Vm { node: mark.name.clone(), vmid: vm.vmid }, problem);
         }
     }
@@ -52,7 +52,7 @@ pub fn of_cluster(base: &Desired, head: &Desired, new: &Cluster, built: Option<&
         None => {
             let first_mark = |old: &Cluster| Some(Mark::new(old, old.nodes.first()?));
             let marks: Vec<_> = base.clusters.values().filter_map(first_mark).collect();
-            refuse(plan, whole, duplicates::of_cluster(new, &marks));
+            refuse(plan, whole, duplicates::check_cluster(new, &marks).err());
         }
     }
     if let Some((settings, built)) = new.proxmox.as_ref().zip(built).filter(|_| !plan.has_errors()) {
@@ -84,7 +84,7 @@ fn of_identity(old: &Cluster, new: &Cluster, plan: &mut Plan) {
     for (before, mark, host_name) in &nodes {
         existing.push(Existing {
             mark,
-            node: new.nodes.iter().find(|node| node.machine_id() == before.machine_id()),
+            spec: new.nodes.iter().find(|node| node.machine_id() == before.machine_id()),
             storage: Some(&mark.storage),
             config: Some(&before.config).filter(|_| old.has_sealed_bundle == new.has_sealed_bundle),
             host_name: Some(host_name),
@@ -101,11 +101,13 @@ fn of_versions(old: &Cluster, new: &Cluster, plan: &mut Plan) {
     }
     let talos = [&old.talos, &new.talos].map(Version::minor);
     let kubernetes = [&old.kubernetes, &new.kubernetes].map(Version::minor);
-    refuse(plan, Object::Cluster(new.name.clone()), versions::talos_step(talos));
-    let problem = versions::kubernetes_step(kubernetes)
-        .or_else(|| versions::pair_step(talos, kubernetes))
-        .or_else(|| versions::removed_setting(new).filter(|_| kubernetes[1] > kubernetes[0]));
-    refuse(plan, Object::Kubernetes, problem);
+    refuse(plan, Object::Cluster(new.name.clone()), versions::check_talos_step(talos).err());
+    let mut outcome =
+        versions::check_kubernetes_step(kubernetes).and(versions::check_one_can_go_first(talos, kubernetes));
+    if kubernetes[1] > kubernetes[0] {
+        outcome = outcome.and(versions::check_no_removed_setting(new));
+    }
+    refuse(plan, Object::Kubernetes, outcome.err());
 }
 
 fn of_vms(provisioner: &Provisioner, cluster: &Cluster, built: &Built, plan: &mut Plan) {
@@ -127,14 +129,14 @@ fn of_vms(provisioner: &Provisioner, cluster: &Cluster, built: &Built, plan: &mu
     for vm in built.vms.values() {
         let Some(mark) = vm.mark.as_ref().filter(|mark| mark.is_of(cluster)) else { continue };
         if !cluster.guests().any(|guest| guest.vmid == vm.vmid) {
-            refuse(plan, Object::Node(mark.node.clone()), guest::check_destroyable(vm, &mark.disks).err());
+            refuse(plan, Object::Node(mark.node.clone()), guest::check_vm_is_destroyable(vm, &mark.disks).err());
         }
     }
 }
 
-fn refusal(outcome: Result<(), Stop>) -> Option<Problem> {
+fn refusal(outcome: Result<(), Wait>) -> Option<Problem> {
     match outcome {
-        Err(Stop::Refused(problem)) => Some(problem),
+        Err(Wait::Refused(problem)) => Some(problem),
         _ => None,
     }
 }

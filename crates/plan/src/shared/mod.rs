@@ -13,46 +13,52 @@ use std::collections::BTreeSet;
 pub use pools::ceph_fields;
 pub use sdn::{check_type as check_sdn_type, fields as sdn_fields};
 
-use super::consent;
-use super::guest::{Provisioner, Stop, duplicates};
 use kedge_model::*;
 
+use crate::guest::{Provisioner, duplicates};
+use crate::{consent, queue, release};
+
+/// Plans what one Proxmox's clusters share.
 pub fn plan(desired: &Desired, settings: &ProxmoxSpec, shared: &SharedState, context: PlanContext) -> Plan {
-    let (mut plan, provisioner, options) =
-        (Plan::default(), Provisioner::new(desired, settings, &shared.proxmox_state), context.options);
-    if let Some(cluster) = &options.release {
-        super::release::of_orphan(&desired.site, cluster, &shared.proxmox_state, &mut plan);
-        return plan;
+    let proxmox_state = &shared.proxmox_state;
+    if let Some(cluster) = &context.options.release {
+        return release::of_orphan(&desired.site, cluster, proxmox_state);
     }
+    let provisioner = Provisioner::new(desired, settings, proxmox_state);
     // Nothing is made for a cluster that kedge only watches.
     let guests = desired.guests_on(settings).filter(|(_, policy)| !policy.observed_layers.contains(&Layer::Proxmox));
-    let refused = refused_duplicates(desired, settings, &shared.proxmox_state);
+    let refused = refused_duplicates(desired, settings, proxmox_state);
     let guests: Vec<_> = guests.map(|(guest, _)| guest).filter(|guest| !refused.contains(&guest.vmid)).collect();
-    if options.restore {
-        images::plan(&provisioner, &guests, &context, &mut plan);
-    } else if options.destroy.is_none() {
-        sdn::plan(&provisioner, shared, &context, &mut plan);
-        pools::plan(&provisioner, shared, &guests, &mut plan);
+
+    let mut plan = Plan::default();
+    if context.options.restore {
+        plan.append(images::plan(&provisioner, &guests, &context));
+    } else if context.options.destroy.is_none() {
+        plan.append(sdn::plan(&provisioner, shared, &context));
+        plan.append(pools::plan(&provisioner, shared, &guests));
         // Before the first VM, nothing that is missing can have been lost.
-        if guests.iter().all(|guest| !shared.proxmox_state.listed.contains_key(&guest.vmid))
-            && context.record.last_synced.is_empty()
-        {
-            plan.changes.iter_mut().for_each(|change| change.cause = Cause::Commit);
+        let has_no_vm = guests.iter().all(|guest| !proxmox_state.listed.contains_key(&guest.vmid));
+        if has_no_vm && context.record.last_synced.is_empty() {
+            for change in &mut plan.changes {
+                change.cause = Cause::Commit;
+            }
         }
-        images::plan(&provisioner, &guests, &context, &mut plan);
-        plain::plan(desired, &provisioner, shared, context, &mut plan);
+        plan.append(images::plan(&provisioner, &guests, &context));
+        plan.append(plain::plan(desired, &provisioner, shared, context));
     }
-    orphans::plan(desired, &settings.name, &shared.proxmox_state, &context, &mut plan);
+    plan.append(orphans::plan(desired, &settings.name, proxmox_state, &context));
+
     consent::enforce(&mut plan, &settings.policy, &context);
-    sdn::release_if_held_up(shared, &mut plan);
-    super::conclude(&mut plan, &settings.policy, &context);
-    plan.layout = Some(layout::of(desired, settings, &shared.proxmox_state));
+    sdn::unlock_while_waiting(shared, &mut plan);
+    queue::conclude(&mut plan, &context);
+    plan.requeue_at = queue::requeue_at(&plan, &settings.policy, &context);
+    plan.layout = Some(layout::of(desired, settings, proxmox_state));
     plan
 }
 
 /// The VMs that will not be made, and so need no template or pool.
 fn refused_duplicates(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> BTreeSet<VmId> {
-    let is_refused = |outcome| matches!(outcome, Err(Stop::Refused(_)));
+    let is_refused = |outcome| matches!(outcome, Err(Wait::Refused(_)));
     let is_unmade = |guest: &&VmSpec| !proxmox_state.listed.contains_key(&guest.vmid);
     let plain = settings.vms.iter().filter(is_unmade);
     let plain =

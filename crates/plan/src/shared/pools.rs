@@ -6,7 +6,8 @@ use crate::guest::Provisioner;
 use kedge_base::problem::Problem;
 use kedge_model::*;
 
-pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec], plan: &mut Plan) {
+pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec]) -> Plan {
+    let mut plan = Plan::default();
     for pool in guests.iter().filter_map(|guest| guest.pool.as_ref()).collect::<BTreeSet<_>>() {
         let object = Object::Pool(pool.clone());
         plan.targets.insert(object.clone(), String::new());
@@ -15,11 +16,16 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec],
             plan.find(FindingKind::Unreadable, object, problem.clone());
         } else if !provisioner.proxmox_state.has_pool(pool) {
             let fields = vec![Field::added("name", pool)];
-            plan.changes.push(Change::safe(object, Action::Create, fields, Step::CreatePool(pool.clone()).into()));
+            plan.changes.push(Change::safe(
+                object,
+                Action::Create,
+                fields,
+                Ok(ProxmoxStep::CreatePool(pool.clone()).into()),
+            ));
         }
     }
     let Some((live, host)) = shared.ceph_pools.as_ref().zip(provisioner.proxmox_state.online_hosts().next()) else {
-        return;
+        return plan;
     };
     for (name, pool) in &provisioner.settings.ceph_pools {
         let object = Object::CephPool(name.clone());
@@ -30,8 +36,8 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec],
                 plan.find(FindingKind::Unreadable, object, problem.clone());
             }
             Ok(None) => {
-                let step = Step::CreateCephPool { host: host.clone(), name: name.clone(), pool: *pool };
-                plan.changes.push(Change::safe(object, Action::Create, ceph_fields(pool), step.into()));
+                let step = ProxmoxStep::CreateCephPool { host: host.clone(), name: name.clone(), pool: *pool };
+                plan.changes.push(Change::safe(object, Action::Create, ceph_fields(pool), Ok(step.into())));
             }
             Ok(Some(live)) if *live != pool.replicas => {
                 let problem = Problem::new(format!(
@@ -57,6 +63,7 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec],
             Ok(Some(_)) => {}
         }
     }
+    plan
 }
 
 pub fn ceph_fields(pool: &CephPool) -> Vec<Field> {

@@ -7,65 +7,67 @@ use kedge_base::problem::Problem;
 use kedge_model::*;
 
 /// For every host to reload its network.
-const PATIENCE: Duration = Duration::from_secs(120);
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub fn plan(provisioner: &Provisioner, shared: &SharedState, context: &PlanContext, plan: &mut Plan) {
-    let (wanted, proxmox_state, key) =
-        (&provisioner.settings.sdn, provisioner.proxmox_state, (Object::Sdn, Action::Update));
-    let Some(live) = &shared.sdn else { return };
+pub fn plan(provisioner: &Provisioner, shared: &SharedState, context: &PlanContext) -> Plan {
+    let mut plan = Plan::default();
+    let wanted = &provisioner.settings.sdn;
+    let Some(live) = &shared.sdn else { return plan };
     plan.targets.insert(Object::Sdn, digest(spelt_out(wanted)));
     let live = match live {
         Ok(live) => live,
         Err(problem) => {
             plan.unread.insert(Object::Sdn);
-            return plan.find(FindingKind::Unreadable, Object::Sdn, problem.clone());
+            plan.find(FindingKind::Unreadable, Object::Sdn, problem.clone());
+            return plan;
         }
     };
-    let is_due =
-        |(id, fields): &(&SdnId, &SdnFields)| live.applied(id).is_none_or(|live| unmet(fields, live).next().is_some());
-    let due = Sdn(wanted.0.iter().filter(is_due).map(|(id, fields)| (id.clone(), fields.clone())).collect());
-    if due.0.is_empty() {
-        return verify(provisioner, live, context, plan);
+    let mut due = wanted.clone();
+    due.0.retain(|id, fields| live.applied(id).is_none_or(|live| unmet(fields, live).next().is_some()));
+    let is_due = !due.0.is_empty();
+    let change = if is_due { Some(update(provisioner, due, live)) } else { verification(provisioner, live, context) };
+    let Some(change) = change else { return plan };
+    plan.note_refusal(&Object::Sdn, &change.next);
+    if let Some(StepError { kind: StepErrorKind::Failed, reason }) = context.step_error(&change.key())
+        && is_due
+    {
+        plan.find(FindingKind::Failed, Object::Sdn, Problem::new(reason));
     }
-    let work = SdnUpdate {
-        existing: due.0.keys().filter(|id| live.applied(id).is_some()).cloned().collect(),
-        hosts: proxmox_state.online_hosts().cloned().collect(),
-        has_lock: proxmox_state.has_sdn_lock(),
-        is_begun: live.objects.values().any(|object| object.is_pending),
-        wanted: due,
-    };
-    let required_because =
-        (!work.existing.is_empty()).then(|| "it changes a network that others may rely on".to_owned());
-    let fields = fields(&work.wanted, |id| live.applied(id));
+    plan.changes.push(change);
+    plan
+}
+
+fn update(provisioner: &Provisioner, due: Sdn, live: &LiveSdn) -> Change {
+    let proxmox_state = provisioner.proxmox_state;
+    let fields = fields(&due, |id| live.applied(id));
     // Approvals are stored under their ids, so this spelling stays.
     let spelt = |Field { name, old, new }: &Field| format!("Field {{ name: {name:?}, old: {old:?}, new: {new:?} }}");
-    let agreed = fields.iter().map(spelt);
-    let approval = Approval {
-        required_because,
-        ..Approval::new([provisioner.settings.name.clone(), "sdn".into()].into_iter().chain(agreed))
-    };
-    let next = match (refusal(&work.wanted, live), live.foreign_edits(&work.wanted)) {
-        (Some(problem), _) => plan.refuse(Object::Sdn, problem),
-        (_, edits) if !edits.is_empty() => Blocker::Operator.because(format!(
-            "applying would also bring in what someone has staged for {}; apply or revert that first",
-            edits.join(", ")
-        )),
-        _ => Step::ApplySdn(work).into(),
-    };
-    if let Some(step_error) = context.step_error(&key).filter(|step_error| step_error.kind == StepErrorKind::Failed) {
-        plan.find(FindingKind::Failed, Object::Sdn, Problem::new(&step_error.reason));
+    let mut approval =
+        Approval::new([provisioner.settings.name.clone(), "sdn".into()].into_iter().chain(fields.iter().map(spelt)));
+    let existing: Vec<_> = due.0.keys().filter(|id| live.applied(id).is_some()).cloned().collect();
+    let changes_existing = !existing.is_empty();
+    if changes_existing {
+        approval = approval.required_because("it changes a network that others may rely on");
     }
+    let next = check_may_apply(&due, live).map(|()| {
+        let hosts = proxmox_state.online_hosts().cloned().collect();
+        let is_begun = live.objects.values().any(|object| object.is_pending);
+        ProxmoxStep::ApplySdn(SdnUpdate {
+            wanted: due,
+            existing,
+            hosts,
+            has_lock: proxmox_state.has_sdn_lock(),
+            is_begun,
+        })
+        .into()
+    });
     // Every host reloads its whole network.
     let has_vnets = live.objects.iter().any(|(id, object)| matches!(id, SdnId::Vnet(_)) && object.applied.is_some());
-    let is_in_use = has_vnets && proxmox_state.listed.values().any(|listed| listed.running);
-    let change = Change::safe(Object::Sdn, Action::Update, fields, next);
-    plan.changes.push(match is_in_use {
-        true => change.risky(Impact::Disruptive, Some(approval)),
-        false => Change {
-            approval: approval.required_because.is_some().then_some(Approval { skips_window: true, ..approval }),
-            ..change
-        },
-    });
+    if has_vnets && proxmox_state.listed.values().any(|listed| listed.running) {
+        return Change::disruptive(Object::Sdn, Action::Update, fields, next, Some(approval));
+    }
+    Change::safe(Object::Sdn, Action::Update, fields, next)
+        .with_approval(changes_existing.then(|| approval.skipping_window()))
 }
 
 fn spelt_out(sdn: &Sdn) -> impl Iterator<Item = String> {
@@ -87,14 +89,21 @@ pub fn fields<'a>(wanted: &Sdn, applied: impl Fn(&SdnId) -> Option<&'a SdnFields
     wanted.0.iter().flat_map(of).collect()
 }
 
-fn refusal(due: &Sdn, live: &LiveSdn) -> Option<Problem> {
-    due.0.iter().find_map(|(id, fields)| {
+fn check_may_apply(due: &Sdn, live: &LiveSdn) -> Result<(), Wait> {
+    for (id, fields) in &due.0 {
         let zone = fields.get("zone").map(|zone| SdnId::Zone(zone.clone()));
         if let Some(zone) = zone.filter(|zone| live.applied(zone).is_none() && !due.0.contains_key(zone)) {
-            return Some(Problem::new(format!("{id} is in the {zone}, which neither Git nor Proxmox has")));
+            return Err(Problem::new(format!("{id} is in the {zone}, which neither Git nor Proxmox has")).into());
         }
-        check_type(id, fields, live.applied(id)?).err()
-    })
+        if let Some(applied) = live.applied(id) {
+            check_type(id, fields, applied)?;
+        }
+    }
+    let staged = live.foreign_edits(due);
+    if !staged.is_empty() {
+        return Err(Operator::StagedSdnEdits(staged.join(", ")).into());
+    }
+    Ok(())
 }
 
 pub fn check_type(id: &SdnId, wanted: &SdnFields, applied: &SdnFields) -> Result<(), Problem> {
@@ -108,38 +117,37 @@ pub fn check_type(id: &SdnId, wanted: &SdnFields, applied: &SdnFields) -> Result
 }
 
 /// The task of an apply reports success whatever the hosts make of it, so each is asked.
-fn verify(provisioner: &Provisioner, live: &LiveSdn, context: &PlanContext, plan: &mut Plan) {
-    let states = provisioner
-        .proxmox_state
-        .inventory
-        .vnets
-        .iter()
-        .flat_map(|(host, vnets)| vnets.iter().map(move |(vnet, why)| (host, vnet, why)));
-    let down = states.filter(|(_, vnet, _)| provisioner.settings.sdn.zone_of(vnet).is_some());
-    let down: Vec<_> = down.filter_map(|(host, vnet, why)| Some((host, vnet, why.as_ref()?))).collect();
+fn verification(provisioner: &Provisioner, live: &LiveSdn, context: &PlanContext) -> Option<Change> {
+    let mut down = Vec::new();
+    for (host, vnets) in &provisioner.proxmox_state.inventory.vnets {
+        let declared = vnets.iter().filter(|(vnet, _)| provisioner.settings.sdn.zone_of(vnet).is_some());
+        down.extend(declared.filter_map(|(vnet, why)| Some((host, vnet, why.as_ref()?))));
+    }
     let next = match down.first() {
-        None if live.has_token => Step::UnlockSdn.into(),
-        None => return,
-        Some((host, vnet, why)) if context.is_overdue(&(Object::Sdn, Action::Update), PATIENCE) => {
+        None if live.has_token => Ok(ProxmoxStep::UnlockSdn.into()),
+        None => return None,
+        Some((host, vnet, why)) if context.is_overdue(&(Object::Sdn, Action::Update), RELOAD_TIMEOUT) => {
             let problem = Problem::new(format!("the VNet {vnet} is not up on {host}: {why}"));
-            plan.refuse(
-                Object::Sdn,
-                problem.hint(format!("run `ifreload -a` on {host} to see why, then apply the SDN again")),
-            )
+            Err(problem.hint(format!("run `ifreload -a` on {host} to see why, then apply the SDN again")).into())
         }
-        Some((host, ..)) => Blocker::Progress.because(format!("{host} is reloading its network")),
+        Some((host, ..)) => Err(Progress::ReloadingNetwork((*host).clone()).into()),
     };
-    let fields = down.iter().map(|(host, vnet, why)| Field::new(format!("vnet {vnet} on {host}"), Some(why), "up"));
-    let fields = fields.chain(live.has_token.then(|| Field::removed("lock", "kedge's"))).collect();
-    plan.changes.push(Change::safe(Object::Sdn, Action::Update, fields, next));
+    let mut fields: Vec<_> =
+        down.iter().map(|(host, vnet, why)| Field::new(format!("vnet {vnet} on {host}"), Some(why), "up")).collect();
+    if live.has_token {
+        fields.push(Field::removed("lock", "kedge's"));
+    }
+    Some(Change::safe(Object::Sdn, Action::Update, fields, next))
 }
 
 /// The lock shuts everyone else out, so kedge does not keep it while it waits.
-pub fn release_if_held_up(shared: &SharedState, plan: &mut Plan) {
-    let has_token = shared.sdn.iter().flatten().any(|live| live.has_token);
-    for change in plan.changes.iter_mut().filter(|change| has_token && change.object == Object::Sdn) {
-        if change.wait().is_some_and(|wait| !matches!(wait.on, Blocker::Paused | Blocker::Observing)) {
-            change.next = Step::UnlockSdn.into();
+pub fn unlock_while_waiting(shared: &SharedState, plan: &mut Plan) {
+    if !matches!(&shared.sdn, Some(Ok(live)) if live.has_token) {
+        return;
+    }
+    for change in plan.changes.iter_mut().filter(|change| change.object == Object::Sdn) {
+        if change.wait().is_some_and(|wait| !matches!(wait, Wait::Paused | Wait::Observing)) {
+            change.next = Ok(ProxmoxStep::UnlockSdn.into());
         }
     }
 }

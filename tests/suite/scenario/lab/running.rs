@@ -24,7 +24,7 @@ impl Lab {
     /// Kills the daemon too, since no process keeps running without its disk.
     pub fn lose_state(&mut self) {
         self.kill();
-        self.witness().read_history(&self.events());
+        self.judge_history();
         self.remarks.extend(self.events().iter().map(|event| (event.time, text::event(event))));
         self.journal = Default::default();
         self.state_dir = Arc::new(tempfile::tempdir().unwrap());

@@ -53,16 +53,16 @@ impl<'a> Helm<'a> {
     }
 
     /// Returns once the objects are applied and the hooks have run. Readiness is the planner's to wait for.
-    pub async fn install(&self, chart: &Fetched, release: &Release, mark: &ReleaseMark) -> Result<(), Error> {
+    pub(crate) async fn install(&self, chart: &Fetched, release: &Release, mark: &ReleaseMark) -> Result<(), Error> {
         let labels: Vec<_> = mark.labels().map(|(key, value)| format!("{key}={value}")).collect();
         self.redacted(self.upgrade(chart, release).args(["--labels", &labels.join(",")]).finish().await)
     }
 
-    pub async fn roll_back(&self, revision: u32) -> Result<(), Error> {
+    pub(crate) async fn roll_back(&self, revision: u32) -> Result<(), Error> {
         self.redacted(self.with_force(self.on_release("rollback")).arg(revision.to_string()).finish().await)
     }
 
-    pub async fn uninstall(&self) -> Result<(), Error> {
+    pub(crate) async fn uninstall(&self) -> Result<(), Error> {
         self.redacted(self.on_release("uninstall").finish().await)
     }
 

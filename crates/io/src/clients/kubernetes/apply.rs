@@ -53,7 +53,7 @@ impl Server {
         }))
     }
 
-    pub async fn apply(&self, manifest: &Manifest, manager: Manager<'_>) -> Result<(), Error> {
+    pub(crate) async fn apply(&self, manifest: &Manifest, manager: Manager<'_>) -> Result<(), Error> {
         self.patch(manifest, manager, false).await.map(drop)
     }
 
@@ -95,7 +95,7 @@ impl Server {
     }
 
     /// Leaves an object that exists as it is.
-    pub async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
+    pub(crate) async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
         let (api, body) = self.request_and_body(manifest).await?;
         let params = PostParams { dry_run: false, field_manager: Some("helm".into()) };
         match self.send(api.create(&params, body.to_string().into())?).await {
@@ -110,7 +110,7 @@ impl Server {
         Ok(live.is_some_and(|live| readiness::unhealthy_reason(id, &live).is_none()))
     }
 
-    pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
+    pub(crate) async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
         let Some((api, _)) = self.api_for(id).await? else { return Ok(()) };
         ignore_not_found(self.send(api.delete(&id.name, &DeleteParams::background())?).await).map(drop)
     }

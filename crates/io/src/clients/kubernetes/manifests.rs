@@ -86,7 +86,7 @@ impl Server {
         Ok(Some(other_manager.map_or(ManifestDifference::Changed, ManifestDifference::Contested)))
     }
 
-    pub async fn apply_manifests(&self, objects: &[BootstrapObject], has_inventory: bool) -> Result<(), Error> {
+    pub(crate) async fn apply_manifests(&self, objects: &[BootstrapObject], has_inventory: bool) -> Result<(), Error> {
         let stages = ["CustomResourceDefinition", "Namespace", "ConfigMap", "Secret"];
         let mut ordered: Vec<_> = objects.iter().collect();
         ordered.sort_by_key(|object| stages.iter().position(|kind| object.key.kind == *kind).unwrap_or(stages.len()));
@@ -124,7 +124,7 @@ impl Server {
         Ok(self.still_from_manifest(key).await?.is_some())
     }
 
-    pub async fn prune_manifests(&self, keys: &[InventoryKey]) -> Result<(), Error> {
+    pub(crate) async fn prune_manifests(&self, keys: &[InventoryKey]) -> Result<(), Error> {
         for key in keys {
             if let Some(api) = self.still_from_manifest(key).await? {
                 ignore_not_found(self.send(api.delete(&key.name, &DeleteParams::background())?).await)?;

@@ -35,7 +35,7 @@ impl Server {
         Ok(self.list(maps(), ListParams::default().labels(LABEL)).await?.iter().filter_map(entry).collect())
     }
 
-    pub async fn set_mark(&self, component: &str, mark: &ComponentMark) -> Result<(), Error> {
+    pub(crate) async fn set_mark(&self, component: &str, mark: &ComponentMark) -> Result<(), Error> {
         let name = map_name(component);
         let data = json!({"mark": json!(mark).to_string()});
         let metadata = json!({"name": name, "labels": {LABEL: component}});
@@ -43,7 +43,7 @@ impl Server {
         self.send(maps().patch(&name, &PatchParams::apply("kedge").force(), &Patch::Apply(map))?).await.map(drop)
     }
 
-    pub async fn delete_mark(&self, component: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_mark(&self, component: &str) -> Result<(), Error> {
         ignore_not_found(self.send(maps().delete(&map_name(component), &DeleteParams::default())?).await).map(drop)
     }
 }

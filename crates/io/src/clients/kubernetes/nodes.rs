@@ -145,7 +145,7 @@ impl Server {
     }
 
     /// Writes the cordon and kedge's claim to it together, unless the Node has changed since it was read.
-    pub async fn set_cordon(
+    pub(crate) async fn set_cordon(
         &self,
         node: &str,
         resource_version: &str,
@@ -160,7 +160,7 @@ impl Server {
         self.patch_node(node, patch).await
     }
 
-    pub async fn mark_node(&self, node: &str, mark: Option<&Mark>) -> Result<(), Error> {
+    pub(crate) async fn mark_node(&self, node: &str, mark: Option<&Mark>) -> Result<(), Error> {
         let mark = mark.map(|mark| Notes::default().with_mark(mark).0);
         self.patch_node(node, json!({"metadata": {"annotations": {MARK: mark}}})).await
     }
@@ -170,7 +170,7 @@ impl Server {
         self.send(nodes().patch(node, &params, &Patch::Merge(patch))?).await.map(drop)
     }
 
-    pub async fn evict(&self, pod: &Pod) -> Result<Eviction, Error> {
+    pub(crate) async fn evict(&self, pod: &Pod) -> Result<Eviction, Error> {
         let metadata = ObjectMeta {
             name: Some(pod.name.clone()),
             namespace: Some(pod.namespace.clone()),
@@ -193,7 +193,7 @@ impl Server {
         }
     }
 
-    pub async fn delete_node(&self, node: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_node(&self, node: &str) -> Result<(), Error> {
         ignore_not_found(self.send(nodes().delete(node, &DeleteParams::default())?).await).map(drop)
     }
 }

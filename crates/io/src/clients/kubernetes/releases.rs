@@ -92,7 +92,7 @@ impl Server {
     }
 
     /// Marks a revision as failed, if it is still pending.
-    pub async fn unlock(&self, namespace: &str, name: &str, revision: u32) -> Result<(), Error> {
+    pub(crate) async fn unlock(&self, namespace: &str, name: &str, revision: u32) -> Result<(), Error> {
         let name = secret_name(name, revision);
         let mut secret = self.send(secrets(namespace).get(&name, &GetParams::default())?).await?;
         let mut release = decode(&secret)?;

@@ -66,16 +66,16 @@ impl ProxmoxClient {
         })
     }
 
-    pub async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
+    pub(crate) async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
         let params = [("sid", format!("vm:{vmid}")), ("state", "started".into()), ("comment", notes.0.clone())];
         self.perform(Method::POST, "cluster/ha/resources", &params).await
     }
 
-    pub async fn comment_on_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
+    pub(crate) async fn comment_on_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
         self.perform(Method::PUT, &format!("cluster/ha/resources/vm:{vmid}"), &[comment(notes)]).await
     }
 
-    pub async fn comment_on_ha_rule(&self, rule: &HaRule, notes: &Notes) -> Result<(), Error> {
+    pub(crate) async fn comment_on_ha_rule(&self, rule: &HaRule, notes: &Notes) -> Result<(), Error> {
         let mut params = [fields(rule), vec![comment(notes)]].concat();
         params.retain(|(key, value)| (*key, value.as_str()) != ("strict", "0"));
         if let Some(digest) = &rule.digest {
@@ -84,16 +84,16 @@ impl ProxmoxClient {
         self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
     }
 
-    pub async fn remove_ha_resource(&self, vmid: VmId) -> Result<(), Error> {
+    pub(crate) async fn remove_ha_resource(&self, vmid: VmId) -> Result<(), Error> {
         self.perform(Method::DELETE, &format!("cluster/ha/resources/vm:{vmid}"), &[]).await
     }
 
-    pub async fn create_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
+    pub(crate) async fn create_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
         let params = [fields(rule), vec![("rule", rule.name.clone()), ("comment", rule.notes.0.clone())]].concat();
         self.perform(Method::POST, "cluster/ha/rules", &params).await
     }
 
-    pub async fn update_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
+    pub(crate) async fn update_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
         // `disable=0` is ignored.
         let mut params = [fields(rule), vec![("delete", "disable".into())]].concat();
         if let Some(digest) = &rule.digest {
@@ -102,7 +102,7 @@ impl ProxmoxClient {
         self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
     }
 
-    pub async fn delete_ha_rule(&self, name: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_ha_rule(&self, name: &str) -> Result<(), Error> {
         self.perform(Method::DELETE, &format!("cluster/ha/rules/{name}"), &[]).await
     }
 }

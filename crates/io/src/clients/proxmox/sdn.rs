@@ -87,26 +87,26 @@ impl ProxmoxClient {
     }
 
     /// Gives the lock's token.
-    pub async fn lock_sdn(&self, despite_staged: bool) -> Result<String, Error> {
+    pub(crate) async fn lock_sdn(&self, despite_staged: bool) -> Result<String, Error> {
         Ok(text(&self.call(Method::POST, LOCK, &[("allow-pending", u8::from(despite_staged).to_string())]).await?))
     }
 
-    pub async fn unlock_sdn(&self, token: &str) -> Result<(), Error> {
+    pub(crate) async fn unlock_sdn(&self, token: &str) -> Result<(), Error> {
         self.perform(Method::DELETE, LOCK, &[("lock-token", token.to_owned())]).await
     }
 
     /// Drops everything that is staged, and the lock.
-    pub async fn roll_back_sdn(&self, token: &str) -> Result<(), Error> {
+    pub(crate) async fn roll_back_sdn(&self, token: &str) -> Result<(), Error> {
         self.perform(Method::POST, "cluster/sdn/rollback", &release_lock_params(Some(token))).await
     }
 
     /// Its task ends before the hosts have reloaded, and whether or not they can.
-    pub async fn apply_sdn(&self, token: Option<&str>) -> Result<(), Error> {
+    pub(crate) async fn apply_sdn(&self, token: Option<&str>) -> Result<(), Error> {
         self.perform(Method::PUT, "cluster/sdn", &release_lock_params(token)).await
     }
 
     /// `staged` is what is staged under this id now.
-    pub async fn stage_sdn(
+    pub(crate) async fn stage_sdn(
         &self,
         id: &SdnId,
         fields: &SdnFields,

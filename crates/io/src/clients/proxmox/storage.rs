@@ -15,7 +15,7 @@ impl ProxmoxClient {
     }
 
     /// Does nothing if the file is there once the host's running downloads, an earlier process's among them, have ended.
-    pub async fn download(&self, host: &str, storage: &str, download: &Download) -> Result<(), Error> {
+    pub(crate) async fn download(&self, host: &str, storage: &str, download: &Download) -> Result<(), Error> {
         self.wait_for_tasks(host, "download").await?;
         if self.files(host, storage, download.content()).await?.contains(&download.volume(storage)) {
             return Ok(());
@@ -33,11 +33,11 @@ impl ProxmoxClient {
         Ok(self.rows("pools", &[]).await?.iter().map(|row| text(&row["poolid"])).collect())
     }
 
-    pub async fn create_pool(&self, pool: &str) -> Result<(), Error> {
+    pub(crate) async fn create_pool(&self, pool: &str) -> Result<(), Error> {
         self.perform(Method::POST, "pools", &[("poolid", pool.to_owned())]).await
     }
 
-    pub async fn join_pool(&self, vmid: VmId, pool: &str) -> Result<(), Error> {
+    pub(crate) async fn join_pool(&self, vmid: VmId, pool: &str) -> Result<(), Error> {
         let params = [("poolid", pool.to_owned()), ("vms", vmid.to_string()), ("allow-move", "1".into())];
         self.perform(Method::PUT, "pools", &params).await
     }
@@ -52,7 +52,7 @@ impl ProxmoxClient {
     }
 
     /// Never twice: Proxmox would set an existing pool's size.
-    pub async fn create_ceph_pool(&self, host: &str, name: &str, pool: CephPool) -> Result<(), Error> {
+    pub(crate) async fn create_ceph_pool(&self, host: &str, name: &str, pool: CephPool) -> Result<(), Error> {
         self.wait_for_tasks(host, "cephcreatepool").await?;
         if self.ceph_pools(host).await?.contains_key(name) {
             return Ok(());

@@ -98,7 +98,7 @@ impl ProxmoxClient {
     }
 
     /// A full clone, marked from the start. False if the id is taken by the time the storage is free.
-    pub async fn clone_vm(&self, vm: &NewVm, template: VmId, template_host: &str) -> Result<bool, Error> {
+    pub(crate) async fn clone_vm(&self, vm: &NewVm, template: VmId, template_host: &str) -> Result<bool, Error> {
         let _permit = self.lock_storage(&vm.storage).await;
         // One of these may be an earlier process's clone of this very VM, whose stub is not written yet.
         self.wait_for_tasks(template_host, "qmclone").await?;
@@ -120,7 +120,7 @@ impl ProxmoxClient {
     }
 
     /// False if the id is taken by the time the storage is free.
-    pub async fn create_vm(&self, vm: &NewVm, settings: &Settings) -> Result<bool, Error> {
+    pub(crate) async fn create_vm(&self, vm: &NewVm, settings: &Settings) -> Result<bool, Error> {
         let _permit = self.lock_storage(&vm.storage).await;
         if !self.is_free(vm.vmid).await? {
             return Ok(false);
@@ -131,18 +131,24 @@ impl ProxmoxClient {
         Ok(true)
     }
 
-    pub async fn make_template(&self, vm: &VmAt) -> Result<(), Error> {
+    pub(crate) async fn make_template(&self, vm: &VmAt) -> Result<(), Error> {
         self.perform(Method::POST, &path(vm, "/template"), &[]).await
     }
 
     /// Under HA, success means only that the request is queued.
-    pub async fn migrate(&self, vm: &VmAt, target: &str) -> Result<(), Error> {
+    pub(crate) async fn migrate(&self, vm: &VmAt, target: &str) -> Result<(), Error> {
         self.perform(Method::POST, &path(vm, "/migrate"), &[("target", target.to_owned()), ("online", "1".into())])
             .await
     }
 
     /// Fails if the config no longer has `vm`'s digest.
-    pub async fn edit(&self, vm: &VmAt, notes: Option<Notes>, set: &Settings, revert: &[String]) -> Result<(), Error> {
+    pub(crate) async fn edit(
+        &self,
+        vm: &VmAt,
+        notes: Option<Notes>,
+        set: &Settings,
+        revert: &[String],
+    ) -> Result<(), Error> {
         let mut params = to_params(set);
         match notes {
             Some(notes) if notes.0.is_empty() => params.push(("delete", "description".into())),
@@ -163,13 +169,13 @@ impl ProxmoxClient {
         self.perform(Method::POST, &path(vm, "/config"), &params).await
     }
 
-    pub async fn resize(&self, vm: &VmAt, disk: &str, gib: u64) -> Result<(), Error> {
+    pub(crate) async fn resize(&self, vm: &VmAt, disk: &str, gib: u64) -> Result<(), Error> {
         let params = [("disk", disk.to_owned()), ("size", format!("{gib}G")), ("digest", vm.digest.clone())];
         self.perform(Method::PUT, &path(vm, "/resize"), &params).await
     }
 
     /// Under HA, success means only that the request is queued.
-    pub async fn power(&self, vm: &VmAt, power: Power) -> Result<(), Error> {
+    pub(crate) async fn power(&self, vm: &VmAt, power: Power) -> Result<(), Error> {
         let (verb, params) = match power {
             Power::Start => ("/status/start", None),
             Power::Stop => ("/status/stop", None),
@@ -178,7 +184,7 @@ impl ProxmoxClient {
         self.perform(Method::POST, &path(vm, verb), params.as_slice()).await
     }
 
-    pub async fn destroy(&self, vm: &VmAt) -> Result<(), Error> {
+    pub(crate) async fn destroy(&self, vm: &VmAt) -> Result<(), Error> {
         self.perform(Method::DELETE, &path(vm, ""), &[("purge", "1".into())]).await
     }
 }

@@ -84,7 +84,7 @@ impl NodeClient<'_> {
     }
 
     /// A node that has data already has been bootstrapped, which is what was asked.
-    pub async fn bootstrap(&self, recover: bool) -> Result<(), Error> {
+    pub(crate) async fn bootstrap(&self, recover: bool) -> Result<(), Error> {
         let request = wire::BootstrapRequest { recover_etcd: recover, recover_skip_hash_check: false };
         match self.unary::<_, wire::BootstrapResponse>(Kind::Write, "/machine.MachineService/Bootstrap", request).await
         {
@@ -93,19 +93,19 @@ impl NodeClient<'_> {
         }
     }
 
-    pub async fn forfeit_leadership(&self) -> Result<(), Error> {
+    pub(crate) async fn forfeit_leadership(&self) -> Result<(), Error> {
         let request = wire::EtcdForfeitLeadershipRequest {};
         let reply = self.unary(Kind::Write, "/machine.MachineService/EtcdForfeitLeadership", request).await;
         reply.map(|_: wire::EtcdForfeitLeadershipResponse| ())
     }
 
-    pub async fn leave_etcd(&self) -> Result<(), Error> {
+    pub(crate) async fn leave_etcd(&self) -> Result<(), Error> {
         let reply =
             self.unary(Kind::Write, "/machine.MachineService/EtcdLeaveCluster", wire::EtcdLeaveClusterRequest {}).await;
         reply.map(|_: wire::EtcdLeaveClusterResponse| ())
     }
 
-    pub async fn remove_member(&self, member_id: u64) -> Result<(), Error> {
+    pub(crate) async fn remove_member(&self, member_id: u64) -> Result<(), Error> {
         let request = wire::EtcdRemoveMemberByIdRequest { member_id };
         let method = "/machine.MachineService/EtcdRemoveMemberByID";
         match self.unary::<_, wire::EtcdRemoveMemberByIdResponse>(Kind::Write, method, request).await {
@@ -124,7 +124,7 @@ impl NodeClient<'_> {
         Ok(snapshot)
     }
 
-    pub async fn upload_snapshot(&self, snapshot: &[u8]) -> Result<(), Error> {
+    pub(crate) async fn upload_snapshot(&self, snapshot: &[u8]) -> Result<(), Error> {
         let chunks = snapshot.chunks(CHUNK).map(|chunk| Data { metadata: None, bytes: chunk.to_vec() }).collect();
         let reply = self.call(Kind::Transfer, "/machine.MachineService/EtcdRecover", chunks).await;
         reply.map(|_: Vec<wire::EtcdRecoverResponse>| ())

@@ -75,7 +75,7 @@ impl NodeClient<'_> {
     }
 
     /// The reply holds an unredacted diff, so it goes no further.
-    pub async fn apply(&self, config: &Config, how: Apply, dry_run: bool) -> Result<(), Error> {
+    pub(crate) async fn apply(&self, config: &Config, how: Apply, dry_run: bool) -> Result<(), Error> {
         let (mode, timeout) = match how {
             Apply::First => (Mode::Auto, None),
             Apply::NoReboot => (Mode::NoReboot, None),
@@ -91,13 +91,13 @@ impl NodeClient<'_> {
         })
     }
 
-    pub async fn reboot(&self) -> Result<(), Error> {
+    pub(crate) async fn reboot(&self) -> Result<(), Error> {
         let reply = self.unary(Kind::Write, "/machine.MachineService/Reboot", wire::RebootRequest::default()).await;
         reply.map(|_: wire::RebootResponse| ())
     }
 
     /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays installed.
-    pub async fn reset(&self) -> Result<(), Error> {
+    pub(crate) async fn reset(&self) -> Result<(), Error> {
         let has_separate_volumes = Feature::SeparateSystemVolumes.is_in(self.version().await?.minor());
         let own: &[_] = if has_separate_volumes { &["ETCD", "CRI", "KUBELET", "LOG"] } else { &[] };
         let labels = ["STATE", "EPHEMERAL"].iter().chain(own).copied();
@@ -109,7 +109,7 @@ impl NodeClient<'_> {
     }
 
     /// Into the system's image store, or else Kubernetes's.
-    pub async fn pull(&self, reference: &str, system: bool) -> Result<(), Error> {
+    pub(crate) async fn pull(&self, reference: &str, system: bool) -> Result<(), Error> {
         let namespace = if system { ContainerdNamespace::NsSystem } else { ContainerdNamespace::NsCri };
         let request = wire::ImagePullRequest { namespace: namespace.into(), reference: reference.into() };
         self.unary(Kind::Transfer, "/machine.MachineService/ImagePull", request)
@@ -118,13 +118,13 @@ impl NodeClient<'_> {
     }
 
     /// Installs and reboots.
-    pub async fn upgrade(&self, image: &str, force: bool) -> Result<(), Error> {
+    pub(crate) async fn upgrade(&self, image: &str, force: bool) -> Result<(), Error> {
         let request = wire::UpgradeRequest { image: image.into(), force, ..Default::default() };
         self.unary(Kind::Transfer, "/machine.MachineService/Upgrade", request).await.map(|_: wire::UpgradeResponse| ())
     }
 
     /// Talos 1.13 and later. Gives the name under which the image is stored.
-    pub async fn pull_installer(&self, image: &str) -> Result<String, Error> {
+    pub(crate) async fn pull_installer(&self, image: &str) -> Result<String, Error> {
         let request = wire::ImageServicePullRequest { containerd: Some(system_images()), image_ref: image.into() };
         let replies: Vec<wire::ImageServicePullResponse> =
             self.call(Kind::Transfer, "/machine.ImageService/Pull", vec![request]).await?;
@@ -136,7 +136,7 @@ impl NodeClient<'_> {
     }
 
     /// Talos 1.13 and later: writes a pulled image to disk, and does not reboot.
-    pub async fn install(&self, name: String) -> Result<(), Error> {
+    pub(crate) async fn install(&self, name: String) -> Result<(), Error> {
         let source = Some(wire::InstallArtifactsSource { image_name: name });
         let request = wire::LifecycleServiceUpgradeRequest { containerd: Some(system_images()), source };
         let replies: Vec<wire::LifecycleServiceUpgradeResponse> =

@@ -123,7 +123,7 @@ impl<'a> EffectsCollector<'a> {
         Ok(())
     }
 
-    pub async fn delete(&mut self, live: ExistingObject) -> Result<(), Error> {
+    pub(crate) async fn delete(&mut self, live: ExistingObject) -> Result<(), Error> {
         self.check_release(&live).await?;
         if live.id.holds_data() {
             self.note_lost(&live).await?;

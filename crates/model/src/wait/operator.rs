@@ -1,0 +1,69 @@
+//! Waits for a person.
+
+use thiserror::Error;
+
+use crate::{HaState, VmId, VmLock};
+
+/// A person must act: lift a hold, fix Git, resume.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+pub enum Operator {
+    #[error("the VM of {name} {hold}")]
+    Held { name: String, hold: OperatorHold },
+    #[error("it keeps failing")]
+    KeepsFailing,
+
+    // Nodes
+    #[error("the rollout is halted at {0}")]
+    HaltedAt(String),
+    #[error("the rollout is halted here")]
+    HaltedHere,
+    #[error("{0} has a new config, and has not been seen healthy on it")]
+    HeldPeerUnverified(String),
+    #[error("Git's versions are refused")]
+    VersionsRefused,
+    #[error(
+        "with under three control planes, this reboot takes the API down; set `policy.allowDowntime: true` to consent"
+    )]
+    Downtime,
+    #[error("etcd's data is lost")]
+    EtcdDataLost,
+    #[error("another cluster's node has its address")]
+    AddressTaken,
+
+    // Proxmox
+    #[error("its restarts are halted")]
+    RestartsHalted,
+    #[error("applying would also bring in what someone has staged for {0}; apply or revert that first")]
+    StagedSdnEdits(String),
+    #[error("Proxmox does not enforce it: {0}")]
+    RuleNotEnforced(String),
+    #[error("the HA manager has not separated them")]
+    HaHasNotSeparated,
+    #[error("VM {vmid} has not moved to {host}; see its migration tasks")]
+    NotMigrated { vmid: VmId, host: String },
+
+    // Components
+    #[error("helm is not on PATH")]
+    NoHelm,
+    #[error("it has failed")]
+    ComponentFailed,
+    #[error("{0} is refused")]
+    ComponentRefused(String),
+    #[error("{0} is held up")]
+    ComponentStuck(String),
+    #[error("someone else's helm operation is pending")]
+    ForeignHelmOperation,
+}
+
+/// Why kedge leaves a VM, and the node in it, alone.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+pub enum OperatorHold {
+    #[error("is locked ({0})")]
+    Locked(VmLock),
+    #[error("is tagged kedge-hold")]
+    Tagged,
+    #[error("is set to HA `{0}`")]
+    SetAsideInHa(HaState),
+    #[error("is in HA's error state")]
+    HaError,
+}

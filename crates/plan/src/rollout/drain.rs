@@ -1,0 +1,106 @@
+//! Cordoning, draining and uncordoning a claimed node, for a reboot or for its removal.
+
+use kedge_model::*;
+
+use crate::node::ManagedNode;
+use crate::view::ClusterView;
+
+pub struct Drain<'a> {
+    pub view: &'a ClusterView<'a>,
+    pub node: ManagedNode<'a>,
+    /// The change that it is a part of.
+    pub key: &'a ChangeKey,
+    pub target: &'a str,
+}
+
+impl Drain<'_> {
+    fn is_for_removal(&self) -> bool {
+        self.key.1 == Action::Remove
+    }
+
+    /// Asked before each step of the drain, and before the node goes down.
+    pub fn check_node_may_go_down(&self) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        if !view.is_down(node) {
+            view.confirmed_health(node)?;
+            return view.check_can_spare(node);
+        }
+        // One that does not answer may still vote. A removal checks the quorum itself, and must get past such a
+        // member, since that keeps any new one from joining.
+        let may_vote = node.is_etcd_voter() || (node.talos().is_none() && !self.is_for_removal());
+        if node.is_control_plane() && may_vote {
+            return view.check_other_control_planes_vote(node);
+        }
+        Ok(())
+    }
+
+    /// No kubelet would act on an eviction from a node that is not Ready, so that needs no drain.
+    pub fn is_done(&self) -> bool {
+        let Some(kube) = self.node.kube.filter(|kube| kube.ready) else { return true };
+        self.is_cordoned(kube) && kube.pods.as_ref().is_some_and(|pods| !pods.iter().any(|pod| self.evicts(pod)))
+    }
+
+    /// For a drain that is not done.
+    pub fn cordon_or_evict(&self) -> Next {
+        let Self { view, node, key, target } = self;
+        let (kube, at) = node.kube.zip(node.node_at()).ok_or(Health::KubernetesUnavailable)?;
+        if !self.is_cordoned(kube) {
+            if !view.is_down(node) && kube.cordon_annotation.is_none() && !node.mark.leaving {
+                view.check_policy_checks_pass()?;
+            }
+            return Ok(KubernetesStep::Cordon { node: at, annotation: self.annotation(kube) }.into());
+        }
+        let left: Vec<_> = kube.pods.iter().flatten().filter(|pod| self.evicts(pod)).collect();
+        let Some(Pod { namespace, name, .. }) = left.first() else { return Err(Health::PodsUnreadable.into()) };
+        let timeout = view.cluster.policy.drain_timeout;
+        let started = view.context.progress.get(*key).and_then(|progress| progress.draining_since);
+        if started.is_some_and(|time| view.context.since(time) > timeout) {
+            let why = match view.context.step_error(key) {
+                Some(StepError { kind: StepErrorKind::Budget, reason }) => reason.clone(),
+                _ => format!("pod {namespace}/{name} does not end"),
+            };
+            let timeout = humantime::format_duration(timeout);
+            let reason = format!("{} was not drained in {timeout}, and was not taken down: {why}", node.name());
+            return Ok(view.halt(node, target, reason));
+        }
+        let pods: Vec<Pod> = left.iter().copied().filter(|pod| !pod.terminating).cloned().collect();
+        if pods.is_empty() && started.is_some() {
+            return Err(Progress::PodEnding { namespace: namespace.clone(), name: name.clone() }.into());
+        }
+        Ok(KubernetesStep::Evict { server: at.server, pods }.into())
+    }
+
+    fn annotation(&self, kube: &KubeNode) -> CordonAnnotation {
+        let keep_cordon = kube.cordon_annotation.as_ref().map_or(kube.cordoned, |earlier| earlier.keep_cordon);
+        CordonAnnotation { target: self.target.to_owned(), boot_id: kube.boot_id.clone(), keep_cordon }
+    }
+
+    fn is_cordoned(&self, kube: &KubeNode) -> bool {
+        kube.cordoned && kube.cordon_annotation == Some(self.annotation(kube))
+    }
+
+    fn evicts(&self, pod: &Pod) -> bool {
+        if pod.is_finished {
+            return false;
+        }
+        match pod.owner {
+            PodOwner::DaemonSet | PodOwner::Kubelet => false,
+            PodOwner::Controller => true,
+            // Nothing would make it again, so only a removal evicts it, whose plan has named it.
+            PodOwner::Nothing => self.is_for_removal(),
+        }
+    }
+}
+
+/// The step that lifts kedge's own cordon, if there is one.
+pub fn uncordon(node: &ManagedNode) -> Option<Step> {
+    let keep_cordon = node.cordon_annotation()?.keep_cordon && node.kube?.cordoned;
+    Some(KubernetesStep::Uncordon { node: node.node_at()?, keep_cordon }.into())
+}
+
+/// The running pods that nothing would make again, as `namespace/name`. None if they have not been read.
+pub fn bare_pods(kube: &KubeNode) -> Option<Vec<String>> {
+    let is_bare = |pod: &&Pod| pod.owner == PodOwner::Nothing && !pod.is_finished && !pod.terminating;
+    let bare = kube.pods.as_ref()?.iter().filter(is_bare);
+    Some(bare.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect())
+}

@@ -1,0 +1,226 @@
+//! Where a node is in its rollout, from its mark and its live state alone.
+
+use kedge_model::*;
+
+use super::start::DOWN_FOR_GOOD;
+use super::{NodeRollout, QUEUED, is_under_way};
+use crate::diff::ConfigDiff;
+
+const MAX_ATTEMPTS: u32 = 3;
+
+pub enum Phase<'a> {
+    /// It is due, and has not been claimed.
+    Queued,
+    Draining(&'a Claim),
+    /// This install or reboot is next.
+    Drained(&'a Claim, RestartKind),
+    /// The last call may still be taking effect.
+    Rebooting(Progress),
+    /// A power cycle has stopped its VM, and nothing else will start that.
+    PoweredOff(&'a LiveVm),
+    /// It is up, and not healthy yet.
+    Verifying(Unhealthy),
+    /// It is due a config that needs no reboot, before the reboot or after it.
+    Configuring(&'a ConfigDiff),
+    VerifyingConfig,
+    /// Nothing is left to do but to put it back into service.
+    Healthy,
+
+    /// A person is working on its VM.
+    Held(Wait),
+    /// The rollout is to halt, for this reason.
+    Failed(&'a Claim, String),
+    Halted,
+    /// Git wants something else of it, or a person has resumed, and it is not fit to go back into service first.
+    Superseded(&'a Claim),
+    /// It has no claim, but a halt that was lifted, or a cordon whose claim went with a lost VM.
+    Resuming,
+}
+
+impl Phase<'_> {
+    /// As `status` shows it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Queued => QUEUED,
+            Self::Draining(_) => "draining",
+            Self::Drained(..) => "drained",
+            Self::Rebooting(_) => "rebooting",
+            Self::PoweredOff(_) => "powered off",
+            Self::Verifying(_) | Self::VerifyingConfig => "verifying",
+            Self::Configuring(_) => "configuring",
+            Self::Healthy => "healthy",
+            Self::Held(_) => "held",
+            Self::Failed(..) => "failed",
+            Self::Halted => "halted",
+            Self::Superseded(_) => "superseded",
+            Self::Resuming => "resuming",
+        }
+    }
+}
+
+impl<'a> NodeRollout<'a> {
+    pub(super) fn phase(&self) -> Phase<'a> {
+        let node = &self.node;
+        if let Err(hold) = node.check_not_held() {
+            return Phase::Held(hold);
+        }
+        if self.view.standing_halt(node).is_some() {
+            return Phase::Halted;
+        }
+        let Some(claim) = &node.mark.claim else {
+            return if is_under_way(node) { Phase::Resuming } else { Phase::Queued };
+        };
+        let was_halted = node.mark.halt.is_some();
+        if let Some(attempt) = &claim.attempt
+            && !was_halted
+            && let Some(phase) = self.phase_of_attempt(attempt)
+        {
+            return phase;
+        }
+        if was_halted || claim.target != self.target {
+            return self.phase_of_outdated_claim(claim);
+        }
+        self.phase_of_claim(claim)
+    }
+
+    /// None once the attempt is over: the node is on a new boot, or the call has had its time.
+    fn phase_of_attempt(&self, attempt: &Attempt) -> Option<Phase<'a>> {
+        let Self { view, node, .. } = self;
+        let is_recent = view.context.elapsed(attempt.at) < view.ack_timeout()
+            || view.context.stepped_within(&self.key, view.ack_timeout());
+        let Some(talos) = node.talos() else {
+            let is_left_to_ha = node.ha.is_some_and(|ha| ha.state == HaState::Started);
+            return Some(match node.vm {
+                Some(vm) if !vm.running && attempt.kind == RestartKind::PowerCycle && !is_left_to_ha && !is_recent => {
+                    Phase::PoweredOff(vm)
+                }
+                _ => Phase::Rebooting(Progress::Recovering(Unhealthy::NotBack(node.name().to_owned()))),
+            });
+        };
+        if self.diff.rebooted {
+            return None;
+        }
+        if !talos.stage.is_running_or_booting() {
+            let going_down = Unhealthy::NotRunning { node: node.name().to_owned(), stage: talos.stage.clone() };
+            return Some(Phase::Rebooting(Progress::Recovering(going_down)));
+        }
+        is_recent.then_some(Phase::Rebooting(Progress::LastCallTakingEffect))
+    }
+
+    /// Git has changed, or a person has resumed. A healthy node goes back into service, and queues afresh.
+    fn phase_of_outdated_claim(&self, claim: &'a Claim) -> Phase<'a> {
+        let Self { view, node, .. } = self;
+        if view.confirmed_health(node).is_ok() && self.installed(claim).is_none() {
+            return Phase::Healthy;
+        }
+        let time_to_boot = DOWN_FOR_GOOD.min(view.cluster.policy.health_timeout);
+        let is_recent = claim.attempt.as_ref().is_some_and(|attempt| view.context.elapsed(attempt.at) < time_to_boot);
+        if self.diff.rebooted && is_recent && node.mark.halt.is_none() {
+            return Phase::Rebooting(Progress::MayComeUp(node.name().to_owned()));
+        }
+        Phase::Superseded(claim)
+    }
+
+    /// A reboot is judged before anything more is done, so that a node which it broke is not rebooted again.
+    fn phase_of_claim(&self, claim: &'a Claim) -> Phase<'a> {
+        let diff = self.diff;
+        if diff.rebooted {
+            if let Some(reason) = self.fallback(claim) {
+                return Phase::Failed(claim, reason);
+            }
+            if let Err(unhealthy) = self.health() {
+                return Phase::Verifying(unhealthy);
+            }
+        }
+        let is_config_refused = self.is_config_refused();
+        if let Some(error) = self.view.context.step_error(&self.key) {
+            // A config that the running Talos refuses may be meant for the new one.
+            if error.kind == StepErrorKind::Invalid || (is_config_refused && diff.image.is_none()) {
+                return Phase::Failed(claim, error.reason.clone());
+            }
+        }
+        if let Some(kind) = self.restart_kind(claim) {
+            return match &diff.before_reboot {
+                Some(network)
+                    if matches!(kind, RestartKind::Reboot | RestartKind::PowerCycle) && !is_config_refused =>
+                {
+                    Phase::Configuring(network)
+                }
+                _ if attempts(claim, kind) >= MAX_ATTEMPTS => Phase::Failed(claim, self.exhausted(claim, kind)),
+                _ if self.drain().is_done() => Phase::Drained(claim, kind),
+                _ => Phase::Draining(claim),
+            };
+        }
+        if let Some(config) = &diff.config {
+            return Phase::Configuring(config);
+        }
+        if self.node.mark.unverified.is_some() {
+            return Phase::VerifyingConfig;
+        }
+        match self.health() {
+            Ok(()) => Phase::Healthy,
+            Err(unhealthy) => Phase::Verifying(unhealthy),
+        }
+    }
+
+    /// A node that has never joined need only answer, since it may need others to be fixed before it can join.
+    fn health(&self) -> Result<(), Unhealthy> {
+        if !self.node.has_joined() && self.node.talos().is_some() {
+            return Ok(());
+        }
+        self.view.confirmed_health(&self.node)
+    }
+
+    /// What to say of a node that has rebooted into another image than the one it was given.
+    fn fallback(&self, claim: &Claim) -> Option<String> {
+        self.diff.image.as_ref()?;
+        let expected = claim.attempt.as_ref()?.image.as_ref()?;
+        Some(format!("{} came back on Talos {}, not {expected}", self.node.name(), self.node.talos()?.image))
+    }
+
+    fn exhausted(&self, claim: &Claim, kind: RestartKind) -> String {
+        let outcome = match kind {
+            RestartKind::Install => "the new image was not installed on",
+            _ if self.diff.rebooted => "rebooting did not change",
+            _ => "no reboot happened on",
+        };
+        let why =
+            self.view.context.step_error(&self.key).map(|error| format!(": {}", error.reason)).unwrap_or_default();
+        format!("{outcome} {} in {} attempts{why}", self.node.name(), attempts(claim, kind))
+    }
+
+    /// The node has rejected its config, or stopped answering under it.
+    pub(super) fn is_config_refused(&self) -> bool {
+        let error = self.view.context.step_error(&self.key);
+        error.is_some_and(|error| matches!(error.kind, StepErrorKind::Rejected | StepErrorKind::LostContact))
+    }
+
+    /// What an install has left on disk for the next boot.
+    pub(super) fn installed(&self, claim: &'a Claim) -> Option<&'a Installed> {
+        if self.diff.rebooted { None } else { claim.installed.as_ref() }
+    }
+
+    /// None if nothing that is due takes an install or a reboot.
+    fn restart_kind(&self, claim: &'a Claim) -> Option<RestartKind> {
+        let diff = self.diff;
+        let needs_install = diff.wanted_image.as_ref().is_some_and(|wanted| match self.installed(claim) {
+            Some(Installed::Image(installed)) => !installed.satisfies(wanted),
+            Some(Installed::Uncertain) => true,
+            None => diff.image.is_some(),
+        });
+        if needs_install {
+            Some(if self.has_lifecycle_service() { RestartKind::Install } else { RestartKind::Upgrade })
+        } else if diff.needs_power_cycle() {
+            Some(RestartKind::PowerCycle)
+        } else if diff.needs_reboot() {
+            Some(RestartKind::Reboot)
+        } else {
+            None
+        }
+    }
+}
+
+/// How often this kind of restart has been tried under a claim.
+pub fn attempts(claim: &Claim, kind: RestartKind) -> u32 {
+    claim.attempt.as_ref().filter(|attempt| attempt.kind == kind).map_or(0, |attempt| attempt.count)
+}

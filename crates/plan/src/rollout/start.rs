@@ -1,0 +1,109 @@
+//! What must hold before a node is claimed, and before each step that takes it down.
+
+use std::time::Duration;
+
+use kedge_base::problem::Problem;
+use kedge_model::*;
+
+use super::{NodeRollout, config};
+use crate::node::ManagedNode;
+use crate::versions::UpgradeOrder;
+
+/// How long an unclaimed node must have been down before it is rebooted without a drain.
+pub const DOWN_FOR_GOOD: Duration = Duration::from_secs(300);
+
+/// What is the same for every node that is due, and so is worked out once.
+pub struct Queue<'a> {
+    pub first: ManagedNode<'a>,
+    pub open: Result<(), Wait>,
+}
+
+impl NodeRollout<'_> {
+    pub(super) fn check_may_start(&self, queue: &Queue) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        view.check_versions_are_supported()?;
+        self.check_is_next(queue)?;
+        self.check_config_is_accepted()?;
+        self.check_nothing_comes_first()?;
+        view.check_downtime_is_allowed(node)?;
+        if node.has_joined()
+            && let Err(wait) = view.check_can_spare(node)
+        {
+            // The node's own trouble is the more useful thing to say.
+            view.confirmed_health(node)?;
+            return Err(wait);
+        }
+        self.check_healthy_or_down_for_good()?;
+        if !view.is_down(node) {
+            view.check_policy_checks_pass()?;
+        }
+        view.check_last_config_has_settled()
+    }
+
+    pub(super) fn check_may_go_down(&self, claim: &Claim) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        // A node that was healthy when claimed may only seem down, as when a peer has cost etcd its quorum.
+        if !claim.repairing && node.has_joined() && view.is_down(node) {
+            view.check_can_spare(node)?;
+            self.check_healthy_or_down_for_good()?;
+        }
+        self.drain().check_node_may_go_down()
+    }
+
+    fn check_is_next(&self, queue: &Queue) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        // A node that its new config has broken may need a reboot to be fixed.
+        if node.mark.unverified.is_some() && view.is_down(node) {
+            view.check_queue_is_open(Some(node))?;
+        } else {
+            queue.open.clone()?;
+        }
+        if !node.is(&queue.first) {
+            return Err(Queued::Behind(queue.first.name().to_owned()).into());
+        }
+        Ok(())
+    }
+
+    /// With an upgrade, a config that the running Talos rejects is left to the new one.
+    fn check_config_is_accepted(&self) -> Result<(), Wait> {
+        match self.view.context.rejection(&self.key) {
+            Some(reason) if self.diff.image.is_none() => Err(Problem::new(reason).hint("fix the patches").into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_nothing_comes_first(&self) -> Result<(), Wait> {
+        let Self { view, diff, .. } = self;
+        if diff.image.is_some() && view.upgrade_order == Some(UpgradeOrder::KubernetesFirst) {
+            return Err(Queued::KubernetesUpgrade.into());
+        }
+        if let Some(vm_diff) = diff.vm_diff
+            && diff.needs_power_cycle()
+        {
+            vm_diff.check_vnets_are_up()?;
+        }
+        if diff.before_reboot.is_some() && config::pending(view, diff).is_some() {
+            return Err(Queued::NetworkTrial.into());
+        }
+        Ok(())
+    }
+
+    /// A node that stays down while the rest of its cluster is healthy passes in the end, since what is due may be
+    /// what would fix it.
+    fn check_healthy_or_down_for_good(&self) -> Result<(), Wait> {
+        let Self { view, node, .. } = self;
+        let Err(unhealthy) = view.confirmed_health(node) else { return Ok(()) };
+        // One that does not answer may only be out of the bastion's reach.
+        let is_surely_down =
+            view.is_down(node) && (node.talos().is_some() || node.kube.is_some_and(|kube| !kube.ready));
+        if !is_surely_down {
+            return Err(unhealthy.into());
+        }
+        let limit =
+            if view.context.options.interactive && node.mark.joined { view.ack_timeout() } else { DOWN_FOR_GOOD };
+        if view.context.counted(&self.key, Countdown::Repair) < limit {
+            return Err(Health::MayRecover(unhealthy).into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! The steps of a node's rollout. Whether one may be taken has been decided before.
+
+use kedge_machineconfig::{Feature, Schematic};
+use kedge_model::*;
+
+use super::phase::attempts;
+use super::{NodeRollout, drain};
+use crate::guest::settings;
+use crate::snapshots;
+
+impl<'a> NodeRollout<'a> {
+    pub(super) fn claim(&self) -> Step {
+        let Self { view, diff, node, .. } = self;
+        let from = node.talos().map(|talos| talos.image.version.clone());
+        let claim = Claim { from, repairing: view.is_down(node), ..node.new_claim(self.target.clone()) };
+        let is_rejected = view.context.rejection(&self.key).is_some();
+        NodeStep::Claim {
+            edit: Box::new(node.edit(|mark| mark.claim = Some(claim))),
+            node: node.address(),
+            installer: diff.image.as_ref().map(|image| self.installer(image)),
+            config: if is_rejected { None } else { diff.config_for_reboot().cloned() },
+            snapshot_from: snapshots::source_before_claim(view, node),
+        }
+        .into()
+    }
+
+    /// The attempt is written into the mark before it is made.
+    pub(super) fn restart(&self, claim: &'a Claim, kind: RestartKind) -> Step {
+        let Self { view, diff, node, .. } = self;
+        let mut attempt = Attempt {
+            kind,
+            count: attempts(claim, kind) + 1,
+            at: view.context.now,
+            boot_id: node.talos().map(|talos| talos.boot_id.clone()),
+            image: diff.image.clone(),
+            cloud_init: None,
+        };
+        let mut set = Settings::new();
+        if let (RestartKind::PowerCycle, Some(vm_diff)) = (kind, diff.vm_diff) {
+            attempt.cloud_init = Some(settings::cloud_init_text(vm_diff.guest));
+            set = vm_diff.everything().set;
+        }
+        let mark_with = |installed, attempt| Mark {
+            claim: Some(Claim { installed, attempt, ..claim.clone() }),
+            cloud_init: diff.cloud_init.clone(),
+            ..node.mark.clone()
+        };
+
+        let mut installed = self.installed(claim).cloned();
+        let mut installer = None;
+        let mut done = None;
+        if let (RestartKind::Install | RestartKind::Upgrade, Some(image)) = (kind, &diff.wanted_image) {
+            let may_have_installed = (installed == Some(Installed::Uncertain)).then(|| image.version.clone());
+            installer = Some(Installer { may_have_installed, ..self.installer(image) });
+            if kind == RestartKind::Install {
+                installed = Some(Installed::Uncertain);
+                done = Some(Box::new(mark_with(Some(Installed::Image(image.clone())), None)));
+            }
+        }
+        let stages_config = kind != RestartKind::Install && !self.is_config_refused();
+        NodeStep::Restart {
+            edit: Box::new(Edit { set, ..node.edit(|mark| *mark = mark_with(installed, Some(attempt))) }),
+            kind,
+            preconditions: view.preconditions(node),
+            stage: if stages_config { diff.config_for_reboot().cloned() } else { None },
+            installer,
+            done,
+        }
+        .into()
+    }
+
+    /// The claim goes last, since it is the record that the cordon is kedge's to lift.
+    pub(super) fn uncordon_or_unclaim(&self) -> Step {
+        if let Some(step) = drain::uncordon(&self.node) {
+            return step;
+        }
+        self.node.update_mark("remove the claim", |mark| {
+            mark.claim = None;
+            mark.halt = None;
+            mark.cloud_init = self.diff.cloud_init.clone();
+        })
+    }
+
+    pub(super) fn halt(&self, claim: &'a Claim, reason: String) -> Step {
+        self.node.update_mark("halt the rollout", |mark| {
+            mark.halt = Some(self.view.new_halt(&claim.target, reason));
+            mark.claim = Some(Claim { installed: self.installed(claim).cloned(), ..claim.clone() });
+        })
+    }
+
+    /// Replaces the claim with one for what Git wants now, with fresh attempts.
+    pub(super) fn retarget(&self, old: &'a Claim) -> Step {
+        let node = &self.node;
+        let never_came_back = node.talos().is_none() && old.attempt.is_some();
+        let claim = Claim {
+            from: old.from.clone(),
+            repairing: old.repairing || self.diff.rebooted || node.mark.halt.is_some() || never_came_back,
+            installed: self.installed(old).cloned(),
+            ..node.new_claim(self.target.clone())
+        };
+        node.update_mark("retry with the new target", |mark| {
+            mark.claim = Some(claim);
+            mark.halt = None;
+            mark.cloud_init = self.diff.cloud_init.clone();
+        })
+    }
+
+    pub(super) fn clear_halt_or_cordon(&self) -> Next {
+        if self.node.mark.halt.is_some() {
+            return Ok(self.node.update_mark("lift the halt", |mark| mark.halt = None));
+        }
+        self.view.confirmed_health(&self.node)?;
+        drain::uncordon(&self.node).ok_or(Health::KubernetesUnavailable.into())
+    }
+
+    /// With it, the install and the reboot are two calls.
+    pub(super) fn has_lifecycle_service(&self) -> bool {
+        self.node.talos().is_some_and(|talos| Feature::LifecycleService.is_in(talos.image.version.minor()))
+    }
+
+    fn installer(&self, image: &Image) -> Installer {
+        let Self { view, diff, node, .. } = self;
+        let mut schematic = diff.spec.schematic.clone();
+        let id = match (&image.schematic, &schematic) {
+            (Some(id), _) | (None, Some(SchematicChoice { id, .. })) => id.clone(),
+            (None, None) => {
+                let plain = Schematic::default();
+                schematic = Some(SchematicChoice { id: plain.id(), text: Some(plain.canonical()) });
+                plain.id()
+            }
+        };
+        Installer {
+            reference: view.cluster.factory.installer(diff.spec.build, &id, &image.version),
+            schematic,
+            lifecycle: self.has_lifecycle_service(),
+            force: node.is_control_plane() && (!node.is_etcd_voter() || view.other_voters(node.address()).len() == 1),
+            may_have_installed: None,
+        }
+    }
+}
