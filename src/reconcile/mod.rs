@@ -11,11 +11,12 @@ use std::time::Duration;
 pub use context::{Context, Listener};
 use futures::future::BoxFuture;
 pub use once::{apply, plan, resume};
-use steps::Steps;
+use steps::{Ended, Steps};
 use tracker::ChangeTracker;
 use zeroize::Zeroizing;
 
-use kedge_base::Backoff;
+use kedge_base::{Backoff, Time};
+use kedge_guard::{Observation, Permit, Situation};
 use kedge_io::clients::ClusterClients;
 pub use kedge_io::observe::ReadCache;
 use kedge_io::observe::{self, CachedProxmox, Observer, Stored};
@@ -67,6 +68,21 @@ pub struct Reconciler {
     steps: Steps,
     /// How many passes there have been since a step last ended.
     idle_passes: u32,
+    /// Kept from a plan until its steps have been started.
+    basis: Option<PlanBasis>,
+}
+
+/// What a plan was made from, for the guard to judge its steps by.
+struct PlanBasis {
+    observation: Observation,
+    now: Time,
+    was_bootstrapped: bool,
+}
+
+impl PlanBasis {
+    fn new(observation: Observation, context: &PlanContext) -> Self {
+        Self { observation, now: context.now, was_bootstrapped: context.was_bootstrapped }
+    }
 }
 
 impl Reconciler {
@@ -81,6 +97,7 @@ impl Reconciler {
             tracker,
             steps: Steps::default(),
             idle_passes: 0,
+            basis: None,
         }
     }
 
@@ -99,7 +116,8 @@ impl Reconciler {
             self.read_cache = None;
         }
         self.tracker.follow(input);
-        let plan = self.plan(input).await;
+        let (plan, basis) = self.plan(input).await;
+        self.basis = plan.changes.iter().any(|change| change.next.is_ok()).then_some(basis);
         let vmid = |change: &Change| match &change.object {
             Object::Vm { vmid, .. } => Some(*vmid),
             Object::Node(name) => Some(input.desired.nodes().find(|node| node.name == *name)?.vm.as_ref()?.vmid),
@@ -118,7 +136,7 @@ impl Reconciler {
     }
 
     /// Boxed, since an unboxed future is compiled again in each crate that awaits it.
-    fn plan<'a>(&'a mut self, input: &'a Input) -> BoxFuture<'a, Plan> {
+    fn plan<'a>(&'a mut self, input: &'a Input) -> BoxFuture<'a, (Plan, PlanBasis)> {
         Box::pin(async {
             let read_cache = self.read_cache.take().unwrap_or_default();
             let settings = self.scope.proxmox(&input.desired);
@@ -126,12 +144,19 @@ impl Reconciler {
             match (self.scope.cluster(&input.desired), settings.zip(proxmox.as_ref())) {
                 (Some(cluster), _) => self.plan_cluster(input, cluster, proxmox.as_ref()).await,
                 (None, Some((settings, proxmox))) => self.plan_shared(input, settings, proxmox).await,
-                (None, None) => Plan::default(),
+                (None, None) => {
+                    (Plan::default(), PlanBasis::new(Observation::Nothing, &self.tracker.plan_context(input)))
+                }
             }
         })
     }
 
-    async fn plan_cluster(&mut self, input: &Input, cluster: &Cluster, proxmox: Option<&CachedProxmox>) -> Plan {
+    async fn plan_cluster(
+        &mut self,
+        input: &Input,
+        cluster: &Cluster,
+        proxmox: Option<&CachedProxmox>,
+    ) -> (Plan, PlanBasis) {
         let Context { clock, journal, connector, .. } = &*self.context;
         let desired = &*input.desired;
         self.clients.take_if(|(fingerprint, _)| *fingerprint != cluster.bundle_fingerprint);
@@ -144,7 +169,10 @@ impl Reconciler {
         let mut observed = match observed {
             Ok(observed) => observed,
             Err(problem) => {
-                return kedge_plan::without_proxmox(cluster, problem, context);
+                return (
+                    kedge_plan::without_proxmox(cluster, problem, context),
+                    PlanBasis::new(Observation::Nothing, &context),
+                );
             }
         };
         let mut plan = kedge_plan::cluster(desired, cluster, &observed, context);
@@ -154,33 +182,58 @@ impl Reconciler {
             context = self.tracker.plan_context(input);
             plan = kedge_plan::cluster(desired, cluster, &observed, context);
         }
-        plan
+        (plan, PlanBasis::new(Observation::Cluster(Box::new(observed)), &context))
     }
 
-    async fn plan_shared(&self, input: &Input, settings: &ProxmoxSpec, proxmox: &CachedProxmox) -> Plan {
+    async fn plan_shared(&self, input: &Input, settings: &ProxmoxSpec, proxmox: &CachedProxmox) -> (Plan, PlanBasis) {
         let has_token = self.context.journal.sdn_token(&settings.name).is_some();
         let observed = observe::shared(proxmox, &input.desired, settings, has_token, self.context.clock.now()).await;
         let context = self.tracker.plan_context(input);
         match observed {
             Ok(shared) => {
                 let plan = kedge_plan::shared(&input.desired, settings, &shared, context);
-                plan
+                (plan, PlanBasis::new(Observation::Shared(Box::new(shared)), &context))
             }
-            Err(problem) => Plan::without_proxmox(&settings.name, problem),
+            Err(problem) => {
+                (Plan::without_proxmox(&settings.name, problem), PlanBasis::new(Observation::Nothing, &context))
+            }
         }
     }
 
-    /// Starts each ready step of the last plan whose lane is free, that is not backing off.
+    /// Starts each ready step of the last plan whose lane is free, that is not backing off, and that the guard permits.
     pub fn start_ready_steps(&mut self, plan: &Plan, input: &Input) {
+        let Some(basis) = self.basis.take() else { return };
         for change in &plan.changes {
             let Ok(step) = &change.next else { continue };
             if !self.steps.is_free(change) || self.tracker.is_backing_off(&change.key()) {
                 continue;
             }
-            self.tracker.step_started(change, step);
-            let clients = self.clients.as_ref().map(|(_, clients)| clients.clone());
-            self.steps.start(change, step.clone(), &self.scope, &self.context, clients, input);
+            match self.ask_guard(&basis, input, change, step) {
+                Ok(permit) => {
+                    self.tracker.step_started(change, step);
+                    let clients = self.clients.as_ref().map(|(_, clients)| clients.clone());
+                    self.steps.start(change, permit, &self.scope, &self.context, clients, input);
+                }
+                Err(error) => {
+                    self.tracker.step_ended(Ended { key: change.key(), step: step.clone(), outcome: Err(error) })
+                }
+            }
         }
+    }
+
+    fn ask_guard(&self, basis: &PlanBasis, input: &Input, change: &Change, step: &Step) -> Result<Permit, StepError> {
+        let situation = Situation {
+            desired: &input.desired,
+            scope: &self.scope,
+            observation: &basis.observation,
+            options: &input.options,
+            now: basis.now,
+            was_bootstrapped: basis.was_bootstrapped,
+        };
+        kedge_guard::check(situation, change, step).map_err(|refusal| StepError {
+            kind: StepErrorKind::Failed,
+            reason: format!("the guard refused this step, which is a bug in kedge: {refusal}"),
+        })
     }
 
     /// Waits until another pass is worthwhile: when a step ends, soon while something moves, else after `interval`.

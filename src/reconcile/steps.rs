@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::{Context, Input};
+use kedge_guard::Permit;
 use kedge_io::clients::ClusterClients;
 use kedge_io::execute::{Executor, OnCluster, OnProxmox};
 use kedge_model::{Change, ChangeKey, Scope, Step, StepError};
@@ -36,7 +37,7 @@ impl Steps {
     pub fn start(
         &mut self,
         change: &Change,
-        step: Step,
+        permit: Permit,
         scope: &Scope,
         context: &Arc<Context>,
         clients: Option<Arc<ClusterClients>>,
@@ -65,9 +66,9 @@ impl Steps {
                 }),
                 None => Executor::Shared(proxmox.expect("a scope is a cluster or a Proxmox")),
             };
-            let outcome = executor.run(&step).await;
+            let outcome = executor.run(&permit).await;
             drop(input);
-            Ended { key, step, outcome }
+            Ended { key, step: permit.step().clone(), outcome }
         });
     }
 

@@ -1,4 +1,4 @@
-//! Does one step: rechecks its precondition, then acts. It chooses nothing.
+//! Does one step that the guard has permitted: rechecks its precondition, then acts. It chooses nothing.
 
 mod component;
 mod etcd;
@@ -11,6 +11,7 @@ mod sdn;
 mod snapshots;
 mod step_error;
 
+use kedge_guard::Permit;
 use kedge_model::{Cluster, MarkStep, ProxmoxSpec, Step, StepError};
 use kedge_sys::clock::Clock;
 use step_error::{misplanned, retry};
@@ -51,8 +52,8 @@ pub struct OnCluster<'a> {
 
 impl Executor<'_> {
     /// The only way to a write: the clients' methods that write are private to this crate.
-    pub async fn run(&self, step: &Step) -> StepResult {
-        match (step, self) {
+    pub async fn run(&self, permit: &Permit) -> StepResult {
+        match (permit.step(), self) {
             (Step::Proxmox(step), _) => self.proxmox()?.run(step).await,
             // A plain VM belongs to no cluster.
             (Step::Mark(MarkStep::Edit { edit, .. }), Self::Shared(proxmox)) => proxmox.edit(edit).await,

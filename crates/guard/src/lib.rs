@@ -1,0 +1,118 @@
+//! The last check before every write. The executor runs only a [`Permit`], and only [`check`] makes one.
+//!
+//! It reads the step and the observed state for itself, and shares no code with the planner, so that one mistake cannot
+//! be made in both. It asks less than the planner does: only whether the step could break a promise. A refusal is
+//! therefore always a bug in kedge.
+
+mod allowed;
+mod availability;
+mod bootstrap;
+mod consent;
+mod nodes;
+mod ownership;
+mod write;
+
+use kedge_base::Time;
+use kedge_model::*;
+use nodes::Nodes;
+use write::Write;
+
+/// A step that may be executed.
+#[derive(Debug)]
+pub struct Permit(Step);
+
+impl Permit {
+    pub fn step(&self) -> &Step {
+        &self.0
+    }
+}
+
+/// What the plan was made from.
+pub enum Observation {
+    Cluster(Box<Observed>),
+    Shared(Box<SharedState>),
+    /// Proxmox could not be read.
+    Nothing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub desired: &'a Desired,
+    pub scope: &'a Scope,
+    pub observation: &'a Observation,
+    pub options: &'a RunOptions,
+    pub now: Time,
+    /// Something on this machine says that the cluster's etcd has run.
+    pub was_bootstrapped: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("nothing was observed to judge it by")]
+    NotObserved,
+    #[error("{0} is not this site's to change")]
+    NotOurs(String),
+    #[error("a person holds the VM of {0}")]
+    Held(String),
+
+    #[error("the mode is `observe`")]
+    Observing,
+    #[error("kedge is paused")]
+    Paused,
+    #[error("the rollout is halted at {0}")]
+    Halted(String),
+    #[error("the window is closed")]
+    WindowClosed,
+
+    #[error("nobody has agreed to it")]
+    NoConsent,
+    #[error("{0} is not being removed")]
+    NotBeingRemoved(String),
+    #[error("it would erase {0}, which no approval covers")]
+    UndeclaredData(String),
+
+    #[error("etcd would lose its quorum")]
+    QuorumLost,
+    #[error("{0} is down or being changed, and one node at a time may be")]
+    SecondNodeDown(String),
+    #[error("{0} has not been claimed and drained")]
+    NotDrained(String),
+    #[error("one of `policy.checks` fails")]
+    PolicyCheckFails,
+
+    #[error("etcd may have been bootstrapped before")]
+    SecondBootstrap,
+}
+
+/// One step, with all that the questions below go by.
+struct Case<'a> {
+    situation: Situation<'a>,
+    change: &'a Change,
+    write: Write<'a>,
+    policy: &'a Policy,
+    proxmox_state: &'a ProxmoxState,
+    vms: &'a std::collections::BTreeMap<VmId, Seen<LiveVm>>,
+    /// None of them for what a Proxmox shares.
+    nodes: Nodes<'a>,
+}
+
+/// `step` is the next of `change`.
+pub fn check(situation: Situation, change: &Change, step: &Step) -> Result<Permit, Refusal> {
+    let Some(write) = Write::of(step) else { return Ok(Permit(step.clone())) };
+    let (proxmox_state, vms, nodes) = match (situation.observation, situation.scope.cluster(situation.desired)) {
+        (Observation::Cluster(observed), Some(cluster)) => {
+            (&observed.proxmox_state, &observed.vms, Nodes::of(cluster, observed))
+        }
+        (Observation::Shared(shared), None) => (&shared.proxmox_state, &shared.vms, Nodes::default()),
+        _ => return Err(Refusal::NotObserved),
+    };
+    let policy = situation.scope.policy(situation.desired).ok_or(Refusal::NotObserved)?;
+    let case = Case { situation, change, write, policy, proxmox_state, vms, nodes };
+
+    case.is_it_ours()?;
+    case.is_writing_allowed()?;
+    case.is_there_consent()?;
+    case.does_the_cluster_stay_up()?;
+    case.is_it_the_first_bootstrap()?;
+    Ok(Permit(step.clone()))
+}

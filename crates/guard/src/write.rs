@@ -1,0 +1,182 @@
+//! What a step writes to, and what it can do there. The match is exhaustive, so a new step must be described here.
+
+use std::net::Ipv4Addr;
+
+use kedge_machineconfig::KubeComponent;
+use kedge_model::*;
+
+pub struct Write<'a> {
+    /// Beside Proxmox, if `vms` has any.
+    pub layer: Layer,
+    /// The VMs whose configs or marks it writes, or that it starts, stops or moves.
+    pub vms: Vec<VmId>,
+    pub effect: Effect<'a>,
+}
+
+/// How a step names a node.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Address(Ipv4Addr),
+    KubeNode(&'a str),
+    HostOf(&'a Pod),
+    Name(&'a str),
+}
+
+#[derive(Clone, Copy)]
+pub enum Effect<'a> {
+    /// It interrupts nothing and loses nothing.
+    Harmless,
+    /// Giving up the SDN's lock, which is done while the change itself waits.
+    UnlocksSdn,
+    AppliesSdn(&'a SdnUpdate),
+    CreatesVm(VmId),
+    StartsVm,
+    PowerCyclesPlainVm,
+    /// Stops or destroys it.
+    RemovesVm(VmId),
+    ChangesHaRule(&'a str),
+    Adopts(&'a [(VmAt, Notes)]),
+    Unmarks,
+
+    GivesFirstConfig {
+        node: Ipv4Addr,
+        uuid: &'a str,
+    },
+    /// `upgrades` is the program whose version it switches.
+    Reconfigures {
+        node: Ipv4Addr,
+        upgrades: Option<KubeComponent>,
+    },
+    Claims {
+        node: Ipv4Addr,
+        for_removal: bool,
+    },
+    /// A cordon, or the eviction of these pods.
+    Drains(Target<'a>, &'a [Pod]),
+    Restarts(Ipv4Addr),
+    Uncordons(&'a str),
+    /// Bare metal's config and data, or its mark.
+    Erases(Target<'a>),
+
+    Bootstraps {
+        recovers: bool,
+    },
+    LeavesEtcd(Ipv4Addr),
+    RemovesEtcdMember(u64),
+    DeletesKubeNode(&'a str),
+
+    AppliesManifests(&'a [BootstrapObject]),
+    PrunesManifests(&'a [InventoryKey]),
+    ChangesComponent(&'a ComponentStep),
+}
+
+impl<'a> Write<'a> {
+    /// None for a step that only reads.
+    pub fn of(step: &'a Step) -> Option<Self> {
+        Some(match step {
+            Step::Proxmox(step) => Self::on_proxmox(step),
+            Step::Mark(step) => Self::on_marks(step),
+            Step::Node(step) => Self::on_node(step),
+            Step::Etcd(step) => Self::on_etcd(step)?,
+            Step::Kubernetes(step) => Self::on_kubernetes(step),
+            Step::Component(step) => {
+                Self { layer: Layer::Components, vms: Vec::new(), effect: Effect::ChangesComponent(step) }
+            }
+        })
+    }
+
+    fn on_proxmox(step: &'a ProxmoxStep) -> Self {
+        let (vms, effect) = match step {
+            ProxmoxStep::CloneVm { vm, .. } | ProxmoxStep::CreateVm { vm, .. } => (vec![], Effect::CreatesVm(vm.vmid)),
+            ProxmoxStep::Download { .. }
+            | ProxmoxStep::CreatePool(_)
+            | ProxmoxStep::CreateCephPool { .. }
+            | ProxmoxStep::CreateHaRule(_) => (vec![], Effect::Harmless),
+            ProxmoxStep::ApplySdn(update) => (vec![], Effect::AppliesSdn(update)),
+            ProxmoxStep::UnlockSdn => (vec![], Effect::UnlocksSdn),
+            ProxmoxStep::MakeTemplate(vm)
+            | ProxmoxStep::JoinPool { vm, .. }
+            | ProxmoxStep::Migrate { vm, .. }
+            | ProxmoxStep::ResizeDisk { vm, .. }
+            | ProxmoxStep::AddHaResource { vm, .. } => (vec![vm.vmid], Effect::Harmless),
+            ProxmoxStep::RemoveHaResource(vmid) => (vec![*vmid], Effect::Harmless),
+            ProxmoxStep::StartVm(vm) => (vec![vm.vmid], Effect::StartsVm),
+            ProxmoxStep::PowerCyclePlainVm(edit) => (edited([&**edit]), Effect::PowerCyclesPlainVm),
+            ProxmoxStep::StopVm(vm) | ProxmoxStep::DestroyVm(vm) => (vec![vm.vmid], Effect::RemovesVm(vm.vmid)),
+            ProxmoxStep::UpdateHaRule(HaRule { name, .. })
+            | ProxmoxStep::ReplaceHaRule(HaRule { name, .. })
+            | ProxmoxStep::DeleteHaRule(name) => (vec![], Effect::ChangesHaRule(name)),
+            ProxmoxStep::Unmark { vms, .. } => (vms.iter().map(|(vm, _)| vm.vmid).collect(), Effect::Unmarks),
+        };
+        Self { layer: Layer::Proxmox, vms, effect }
+    }
+
+    fn on_marks(step: &'a MarkStep) -> Self {
+        let (vms, effect) = match step {
+            MarkStep::Edit { edit, .. } => (edited([&**edit]), Effect::Harmless),
+            MarkStep::Record { edits, .. } => (edited(edits), Effect::Harmless),
+            MarkStep::Forget { name, .. } => (vec![], Effect::Erases(Target::Name(name))),
+            MarkStep::Adopt { vms, .. } => (vec![], Effect::Adopts(vms)),
+            MarkStep::UnmarkInKubernetes { .. } => (vec![], Effect::Unmarks),
+        };
+        Self { layer: if vms.is_empty() { Layer::Talos } else { Layer::Proxmox }, vms, effect }
+    }
+
+    fn on_node(step: &'a NodeStep) -> Self {
+        let (vms, effect) = match step {
+            NodeStep::FirstConfig { node, uuid, .. } => (vec![], Effect::GivesFirstConfig { node: *node, uuid }),
+            NodeStep::Reconfigure { record, node, pull, .. } => {
+                let upgrades = pull.as_ref().map(|pull| pull.component);
+                (edited(record.as_deref()), Effect::Reconfigures { node: *node, upgrades })
+            }
+            NodeStep::Claim { edit, node, .. } => {
+                (edited([&**edit]), Effect::Claims { node: *node, for_removal: edit.claim_target() == REMOVAL_TARGET })
+            }
+            NodeStep::Restart { edit, preconditions, .. } => (edited([&**edit]), Effect::Restarts(preconditions.node)),
+            NodeStep::Reset { node, .. } => (vec![], Effect::Erases(Target::Address(*node))),
+        };
+        Self { layer: Layer::Talos, vms, effect }
+    }
+
+    fn on_etcd(step: &'a EtcdStep) -> Option<Self> {
+        let (vms, effect) = match step {
+            EtcdStep::Snapshot { .. } => return None,
+            EtcdStep::Bootstrap { edit, recover, .. } => (edited([&**edit]), Effect::Bootstraps { recovers: *recover }),
+            EtcdStep::LeaveEtcd(preconditions) => (vec![], Effect::LeavesEtcd(preconditions.node)),
+            EtcdStep::RemoveEtcdMember { id, .. } => (vec![], Effect::RemovesEtcdMember(*id)),
+        };
+        Some(Self { layer: Layer::Talos, vms, effect })
+    }
+
+    fn on_kubernetes(step: &'a KubernetesStep) -> Self {
+        let effect = match step {
+            KubernetesStep::Cordon { node, .. } => Effect::Drains(Target::KubeNode(&node.name), &[]),
+            KubernetesStep::Evict { pods, .. } => match pods.first() {
+                Some(pod) => Effect::Drains(Target::HostOf(pod), pods),
+                None => Effect::Harmless,
+            },
+            KubernetesStep::Uncordon { node, .. } => Effect::Uncordons(&node.name),
+            KubernetesStep::DeleteNode(node) => Effect::DeletesKubeNode(&node.name),
+            KubernetesStep::ApplyManifests { objects, .. } => Effect::AppliesManifests(objects),
+            KubernetesStep::PruneManifests { keys, .. } => Effect::PrunesManifests(keys),
+        };
+        Self { layer: Layer::Talos, vms: Vec::new(), effect }
+    }
+
+    /// The node that it acts on, which must be this cluster's.
+    pub fn target(&self) -> Option<Target<'a>> {
+        match self.effect {
+            Effect::GivesFirstConfig { node, .. }
+            | Effect::Reconfigures { node, .. }
+            | Effect::Claims { node, .. }
+            | Effect::Restarts(node)
+            | Effect::LeavesEtcd(node) => Some(Target::Address(node)),
+            Effect::Drains(target, _) | Effect::Erases(target) => Some(target),
+            _ => None,
+        }
+    }
+}
+
+fn edited<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> Vec<VmId> {
+    edits.into_iter().filter_map(|edit| Some(edit.vm()?.vmid)).collect()
+}
