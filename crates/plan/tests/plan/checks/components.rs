@@ -1,0 +1,34 @@
+//! What a component's change waits for.
+
+use serde_json::json;
+
+use super::Guard::Permits;
+use super::{Row, run};
+use crate::world::World;
+
+#[test]
+fn rows() {
+    run(ROWS);
+}
+
+pub(super) const ROWS: &[Row] = &[
+    Row {
+        checks: "queue::cluster_is_at_rest",
+        given: World::change_deployment,
+        change: "update component web",
+        trouble: |world| world.mark("w2").claim = serde_json::from_value(json!({"target": "another"})).unwrap(),
+        says: "node w2 goes first",
+        guard: Permits("a component takes no node down"),
+    },
+    Row {
+        checks: "removal::nothing_comes_first",
+        given: |world| {
+            world.leave_component("database", &[]);
+            world.options.allow_destructive = true;
+        },
+        change: "remove component database",
+        trouble: |world| world.leave_component("shop", &["database"]),
+        says: "shop is removed first",
+        guard: Permits("both removals have consent, and only their order is at stake"),
+    },
+];

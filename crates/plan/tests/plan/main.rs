@@ -1,0 +1,8 @@
+//! The planner's table tests. Each row builds a site in memory and plans it once, so they need no simulator.
+
+mod checks;
+mod components;
+mod edits;
+mod live;
+mod phases;
+mod world;
