@@ -88,13 +88,17 @@ impl<'a> ClusterView<'a> {
         Ok(())
     }
 
-    /// By etcd's own list, which also has the members whose VMs are gone.
     pub fn check_etcd_is_healthy(&self, node: &ManagedNode) -> Result<(), Wait> {
         let etcd = self.observed.etcd.known().ok_or(Health::EtcdUnavailable)?;
         if let Some(alarm) = etcd.alarms.first() {
             return Err(Health::EtcdAlarm(alarm.clone()).into());
         }
-        for member in &etcd.members {
+        self.check_other_etcd_members_vote(node)
+    }
+
+    /// By etcd's own list, which also has the members whose VMs are gone.
+    pub fn check_other_etcd_members_vote(&self, node: &ManagedNode) -> Result<(), Wait> {
+        for member in self.observed.etcd.known().into_iter().flat_map(|etcd| &etcd.members) {
             let is_own = member.addresses.contains(&node.address());
             if !is_own && !self.control_planes().any(|peer| peer.etcd_voter_id() == Some(member.id)) {
                 return Err(Health::EtcdMemberUnhealthy(member.name.clone()).into());

@@ -55,7 +55,7 @@ impl<'a> Upgrade<'a> {
             (Err(wait), _) => Err(wait),
             (Ok(()), Some(broken)) => {
                 approval = approval.skipping_window();
-                Ok(self.switch(broken))
+                broken.node.check_not_held().map(|()| self.switch(broken))
             }
             (Ok(()), None) => self.next_step(),
         };

@@ -29,7 +29,10 @@ impl Drain<'_> {
         // member, since that keeps any new one from joining.
         let may_vote = node.is_etcd_voter() || (node.talos().is_none() && !self.is_for_removal());
         if node.is_control_plane() && may_vote {
-            return view.check_other_control_planes_vote(node);
+            view.check_other_control_planes_vote(node)?;
+            if !self.is_for_removal() {
+                view.check_other_etcd_members_vote(node)?;
+            }
         }
         Ok(())
     }

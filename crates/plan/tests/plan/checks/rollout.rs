@@ -45,6 +45,13 @@ fn first_api_server_runs(world: &mut World) {
     world.kubernetes().static_pods[0].version = "1.35.0".parse().ok();
 }
 
+/// The first API server has not started on the new version, and the commit has been reverted.
+fn kubernetes_upgrade_reverted(world: &mut World) {
+    kubernetes_upgrade_begun(world);
+    world.take(1, KUBERNETES);
+    world.commit(json!({"kubernetes": {"version": "1.34.1"}}));
+}
+
 pub(super) const ROWS: &[Row] = &[
     // Before a node is claimed
     Row {
@@ -192,6 +199,14 @@ pub(super) const ROWS: &[Row] = &[
         says: "etcd on cp2 is unhealthy",
         guard: Refuses("etcd would lose its quorum"),
     },
+    Row {
+        checks: "checks::other_etcd_members_vote",
+        given: claimed_for_repair,
+        change: ROLL,
+        trouble: |world| world.delete_vm("cp3"),
+        says: "the etcd member cp3 is not a healthy voter",
+        guard: Refuses("etcd would lose its quorum"),
+    },
     // A config that needs no reboot
     Row {
         checks: "config::may_configure config::may_configure_healthy_node",
@@ -241,6 +256,14 @@ pub(super) const ROWS: &[Row] = &[
     Row {
         checks: "kubernetes::nodes_are_at_rest",
         given: kubernetes_upgrade_begun,
+        change: KUBERNETES,
+        trouble: |world| world.hold("cp1"),
+        says: "is tagged kedge-hold",
+        guard: Refuses("a person holds the VM of cp1"),
+    },
+    Row {
+        checks: "node::not_held",
+        given: kubernetes_upgrade_reverted,
         change: KUBERNETES,
         trouble: |world| world.hold("cp1"),
         says: "is tagged kedge-hold",
