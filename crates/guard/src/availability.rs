@@ -75,10 +75,8 @@ impl Case<'_> {
 
     /// One whose VM cannot be read, or that has yet to be seen healthy on a new config, may be down.
     fn peers_are_up(&self, node: &Node) -> Result<(), Refusal> {
-        for spec in self.nodes.cluster.iter().flat_map(|cluster| &cluster.nodes) {
-            if spec.vm.as_ref().is_some_and(|guest| matches!(self.vms.get(&guest.vmid), Some(Seen::Unknown(_)))) {
-                return Err(Refusal::SecondNodeDown(spec.name.clone()));
-            }
+        if let Some(spec) = self.unreadable_node() {
+            return Err(Refusal::SecondNodeDown(spec.name.clone()));
         }
         for other in self.nodes.others(node).filter(|other| other.mark.joined) {
             if !other.is_up() || other.mark.unverified.is_some() {

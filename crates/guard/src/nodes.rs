@@ -70,6 +70,12 @@ impl<'a> Case<'a> {
     pub(crate) fn node(&self) -> Option<Node<'a>> {
         self.nodes.find(self.write.target()?, self.change.object.node())
     }
+
+    /// The first node in Git whose VM cannot be read.
+    pub(crate) fn unreadable_node(&self) -> Option<&'a NodeSpec> {
+        let is_unreadable = |guest: &VmSpec| matches!(self.vms.get(&guest.vmid), Some(Seen::Unknown(_)));
+        self.nodes.cluster?.nodes.iter().find(|spec| spec.vm.as_ref().is_some_and(is_unreadable))
+    }
 }
 
 impl<'a> Node<'a> {

@@ -32,6 +32,8 @@ impl<'a> Case<'a> {
                 Some(what) => not_ours(format!("what is staged for {what}")),
                 None => Ok(()),
             },
+            // The cluster would be left half marked.
+            Effect::Unmarks if self.unreadable_node().is_some() => Err(Refusal::NotObserved),
             Effect::Adopts(vms) => match vms.iter().find(|(at, _)| self.vm(at.vmid).is_none_or(is_marked)) {
                 Some((at, _)) => not_ours(format!("VM {}", at.vmid)),
                 None => Ok(()),

@@ -1,7 +1,5 @@
 //! What a component's change waits for.
 
-use serde_json::json;
-
 use super::Guard::Permits;
 use super::{Row, run};
 use crate::world::World;
@@ -16,8 +14,8 @@ pub(super) const ROWS: &[Row] = &[
         checks: "queue::cluster_is_at_rest",
         given: World::change_deployment,
         change: "update component web",
-        trouble: |world| world.mark("w2").claim = serde_json::from_value(json!({"target": "another"})).unwrap(),
-        says: "node w2 goes first",
+        trouble: |world| world.crash("w2"),
+        says: "w2 does not answer",
         guard: Permits("a component takes no node down"),
     },
     Row {

@@ -55,18 +55,18 @@ fn kubernetes_upgrade_reverted(world: &mut World) {
 pub(super) const ROWS: &[Row] = &[
     // Before a node is claimed
     Row {
-        checks: "start::may_start start::is_next",
+        checks: "start::is_next",
         given: |world| world.add_memory("cp2"),
         change: "roll node cp2",
-        trouble: |world| world.add_memory("cp1"),
+        trouble: |world| { world.add_memory("cp1"); world.hold("cp1"); },
         says: "cp1 goes first",
         guard: Permits("either order is safe, and the second to be claimed is refused"),
     },
     Row {
-        checks: "start::is_next checks::queue_is_open checks::nothing_is_under_way",
+        checks: "start::may_start start::is_next",
         given: World::upgrade_talos,
         change: ROLL,
-        trouble: |world| claim(world, "cp2"),
+        trouble: |world| { claim(world, "cp2"); world.hold("cp2"); },
         says: "cp2 goes first",
         guard: Refuses("cp2 is down or being changed"),
     },
@@ -80,9 +80,9 @@ pub(super) const ROWS: &[Row] = &[
     },
     Row {
         checks: "checks::no_config_is_unverified",
-        given: World::upgrade_talos,
-        change: ROLL,
-        trouble: |world| world.leave_unverified("w2"),
+        given: World::add_sysctl,
+        change: UPDATE,
+        trouble: |world| { world.leave_unverified("w2"); world.hold("w2"); },
         says: "w2 has a new config",
         guard: Refuses("w2 is down or being changed"),
     },
@@ -209,7 +209,7 @@ pub(super) const ROWS: &[Row] = &[
     },
     // A config that needs no reboot
     Row {
-        checks: "config::may_configure config::may_configure_healthy_node",
+        checks: "config::may_configure checks::queue_is_open checks::nothing_is_under_way",
         given: World::add_sysctl,
         change: UPDATE,
         trouble: |world| claim(world, "w2"),
@@ -249,9 +249,9 @@ pub(super) const ROWS: &[Row] = &[
         checks: "kubernetes::is_next",
         given: kubernetes_upgrade_begun,
         change: KUBERNETES,
-        trouble: |world| claim(world, "w2"),
-        says: "w2 goes first",
-        guard: Refuses("w2 is down or being changed"),
+        trouble: |world| world.halt("w2"),
+        says: "the rollout is halted at w2",
+        guard: Refuses("the rollout is halted at w2"),
     },
     Row {
         checks: "kubernetes::nodes_are_at_rest",
