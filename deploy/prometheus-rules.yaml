@@ -1,4 +1,4 @@
-# For a scrape job named kedge. docs/operations.md says what to do about each.
+# For a scrape job named kedge. docs/runbooks.md says what to do about each.
 groups:
   - name: kedge
     rules:
@@ -13,7 +13,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "kedge has not looked at {{ $labels.scope }} for an hour."
+          summary: "kedge has not checked {{ $labels.scope }} for an hour."
       - alert: KedgeClusterStuck
         expr: kedge_cluster_state{state=~"halted|blocked"} == 1
         for: 1m
@@ -43,7 +43,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "The newest commit is not in force."
+          summary: "The newest commit is not applied."
       - alert: KedgeGitUnreachable
         expr: kedge_git_reachable == 0
         for: 15m

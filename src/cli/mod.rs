@@ -57,7 +57,7 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch a short story: a simulated cluster is built, repaired, grown and upgraded
+    /// Watch a short demo: a simulated cluster is built, repaired, grown and upgraded
     Demo(demo::Arguments),
     /// Start a site: an age key, the token, a cluster and Cilium; it overwrites nothing
     Init(Box<init::Arguments>),

@@ -26,7 +26,7 @@ pub struct Config {
     /// Where the clone, the journal and the snapshots go. Default: `/var/lib/kedge`.
     #[serde(default = "default_state_dir")]
     pub state_dir: PathBuf,
-    /// The time between looks for drift. Default: `1m`.
+    /// The time between checks for drift. Default: `1m`.
     #[serde(default = "default_interval")]
     pub interval: HumanDuration,
     /// `observe` overrides every cluster's `policy.mode`.

@@ -64,7 +64,7 @@ fn daemon(registry: &Metrics, status: &Status, readings: &Readings) {
     registry.gauge(("commit_info", "The applied commit."), ["site", "commit"], commit);
     registry.flag("in_sync", "Live state equals the head of the branch.", status.report.in_sync);
     registry.flag("paused", "A person has paused the daemon.", status.paused);
-    registry.flag("commit_rejected", "The head of the branch is not in force.", status.rejected.is_some());
+    registry.flag("commit_rejected", "The head of the branch is not applied.", status.rejected.is_some());
     registry.flag("git_reachable", "The last fetch went through.", readings.is_git_reachable);
     registry.flag("journal_writable", "History is being kept.", readings.is_journal_writable);
     let passes = || status.passes.iter().map(|pass| ([pass.scope.clone()], pass));

@@ -20,7 +20,8 @@ const HUES: [u16; 6] = [212, 165, 275, 38, 320, 95];
 
 /// `events` has the newest first.
 pub fn render(status: &Status, events: &[Event], now: Time) -> String {
-    let (report, rules) = (&status.report, status.report.broken_rules());
+    let report = &status.report;
+    let rules = report.broken_rules();
     let flagged = rules.iter().flat_map(|rule| &rule.vms).copied().collect();
     let is_bad = report.has_errors() || !status.problems().0.is_empty();
     let mood = if is_bad {
@@ -126,7 +127,8 @@ fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
     };
     let own = report.changes.iter().filter(|change| change.cluster.as_ref() == Some(&cluster.name));
     let due: BTreeSet<_> = own.filter(|change| change.action == Action::Roll).flat_map(|change| &change.node).collect();
-    let (all, done) = (cluster.nodes.len(), cluster.nodes.iter().filter(|node| !due.contains(&node.name)).count());
+    let all = cluster.nodes.len();
+    let done = cluster.nodes.iter().filter(|node| !due.contains(&node.name)).count();
     let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
     html! {
         section {

@@ -19,9 +19,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn clear(&self) {
-        std::mem::take(&mut *self.rows.lock().expect("no holder panics"))
-            .values()
-            .for_each(ProgressBar::finish_and_clear);
+        for row in std::mem::take(&mut *self.rows.lock().expect("no holder panics")).values() {
+            row.finish_and_clear();
+        }
     }
 }
 
@@ -49,12 +49,18 @@ impl Listener for Progress {
             plan.changes.iter().rev().filter_map(|change| Some((name(change), doing(change)?))).collect();
         let mut rows = self.rows.lock().expect("no holder panics");
         let is_idle = |(of, name): &(Scope, String), _: &mut ProgressBar| of == scope && !active.contains_key(name);
-        rows.extract_if(.., is_idle).for_each(|(_, row)| row.finish_and_clear());
-        for (name, doing) in active.into_iter().filter(|_| !self.bars.is_hidden()) {
+        for (_, row) in rows.extract_if(.., is_idle) {
+            row.finish_and_clear();
+        }
+        if self.bars.is_hidden() {
+            return;
+        }
+        for (name, doing) in active {
             let row = rows.entry((scope.clone(), name.clone())).or_insert_with(|| {
-                let look = ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {wide_msg} {elapsed:.dim}")
+                let style = ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {wide_msg} {elapsed:.dim}")
                     .expect("a valid template");
-                let row = self.bars.add(ProgressBar::new_spinner().with_style(look).with_prefix(escape_control(&name)));
+                let row =
+                    self.bars.add(ProgressBar::new_spinner().with_style(style).with_prefix(escape_control(&name)));
                 row.enable_steady_tick(Duration::from_millis(120));
                 row
             });

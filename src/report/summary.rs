@@ -109,7 +109,7 @@ impl Report {
             waits: change.wait().map(|wait| WaitReport { on: wait.blocker(), reason: wait.to_string() }),
         };
         let finding = |Finding { object, kind, problem }: &Finding| FindingReport {
-            cluster: cluster.clone().filter(|_| !plan.proxmox_unreachable || *kind != FindingKind::Unreadable),
+            cluster: if plan.proxmox_unreachable && *kind == FindingKind::Unreadable { None } else { cluster.clone() },
             object: object.to_string(),
             kind: *kind,
             problem: problem.clone(),

@@ -16,7 +16,9 @@ pub fn plan(report: &Report) -> String {
     for group in report.changes.chunk_by(|a, b| a.cluster == b.cluster) {
         let title = group[0].cluster.as_ref().map_or("proxmox".into(), |name| format!("cluster {name}"));
         let _ = writeln!(out, "{}", style(title).bold());
-        group.iter().for_each(|found| change(found, &mut out));
+        for found in group {
+            change(found, &mut out);
+        }
         out.push('\n');
     }
     out + &total(report)
@@ -88,9 +90,12 @@ pub(super) fn counts(report: &Report) -> Option<String> {
 }
 
 pub fn finding(finding: &FindingReport) -> kedge_base::problem::Problem {
-    let cluster =
-        finding.cluster.iter().filter(|_| !finding.object.starts_with("cluster ")).map(|name| format!("{name}: "));
-    let message = format!("{}{}: {}", cluster.collect::<String>(), finding.object, finding.problem.message);
+    let mut message = format!("{}: {}", finding.object, finding.problem.message);
+    if let Some(cluster) = &finding.cluster
+        && !finding.object.starts_with("cluster ")
+    {
+        message = format!("{cluster}: {message}");
+    }
     kedge_base::problem::Problem { message, ..finding.problem.clone() }
 }
 
@@ -115,8 +120,10 @@ pub fn clusters(report: &Report) -> String {
             ]
         };
         let heading = ["NODE", "ROLE", "VMID", "HOST", "TALOS", "KUBELET", "STATE"].map(String::from);
-        let rows: Vec<_> =
-            [heading].into_iter().filter(|_| !cluster.nodes.is_empty()).chain(cluster.nodes.iter().map(row)).collect();
+        let mut rows: Vec<_> = cluster.nodes.iter().map(row).collect();
+        if !rows.is_empty() {
+            rows.insert(0, heading);
+        }
         let widths: Vec<_> = (0..7).map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0)).collect();
         for row in rows {
             let cells: String = row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
@@ -128,7 +135,7 @@ pub fn clusters(report: &Report) -> String {
 }
 
 /// One line, without the time or the object.
-pub fn happening(what: &EventKind) -> String {
+pub fn describe_event(what: &EventKind) -> String {
     let shown =
         |value: &Option<String>| truncate_str(value.as_deref().unwrap_or("(none)"), WIDEST_VALUE, "…").into_owned();
     escape_control(&match what {
@@ -166,5 +173,5 @@ pub fn event(event: &Event) -> String {
         _ => String::new(),
     };
     let object = event.object.as_ref().map(|object| format!("{}: ", escape_control(object))).unwrap_or_default();
-    format!("{cluster}{object}{}", happening(&event.what))
+    format!("{cluster}{object}{}", describe_event(&event.what))
 }

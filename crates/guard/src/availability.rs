@@ -58,10 +58,11 @@ impl Case<'_> {
             return Ok(());
         }
         self.peers_are_up(node)?;
-        let is_stopped_in_ha = |vm: &LiveVm| {
-            self.proxmox_state.ha_resources.get(&vm.vmid).is_some_and(|ha| ha.state == HaState::Stopped)
-        };
-        if let Some(other) = self.nodes.others(node).find(|other| other.mark.joined && other.vm.is_some_and(is_stopped_in_ha)) {
+        let is_stopped_in_ha =
+            |vm: &LiveVm| self.proxmox_state.ha_resources.get(&vm.vmid).is_some_and(|ha| ha.state == HaState::Stopped);
+        if let Some(other) =
+            self.nodes.others(node).find(|other| other.mark.joined && other.vm.is_some_and(is_stopped_in_ha))
+        {
             return Err(Refusal::SecondNodeDown(other.name()));
         }
         // Such as a Node whose VM is gone.

@@ -69,7 +69,8 @@ impl<'a> Case<'a> {
         if live.has_staged_fabrics {
             return Some("a fabric".into());
         }
-        let (id, _) = live.objects.iter().find(|(id, object)| object.is_pending && !update.wanted.0.contains_key(id))?;
+        let (id, _) =
+            live.objects.iter().find(|(id, object)| object.is_pending && !update.wanted.0.contains_key(id))?;
         Some(id.to_string())
     }
 

@@ -24,7 +24,7 @@ pub fn removed_apis(to: Minor) -> &'static [&'static str] {
 }
 
 /// One sentence for each flag, feature gate and admission plugin in the config that this release removed.
-pub fn kubernetes_objections(config: &Config, to: Minor) -> Vec<String> {
+pub fn removed_settings(config: &Config, to: Minor) -> Vec<String> {
     let mut reasons = Vec::new();
     for binary in KubeComponent::ALL {
         let name = binary.to_string();

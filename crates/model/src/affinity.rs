@@ -35,7 +35,10 @@ impl Affinity {
 
     /// The hosts that it confines its members to.
     pub fn only_hosts(&self) -> Option<impl Iterator<Item = &String>> {
-        self.ranks().filter(|_| matches!(self, Self::Hosts { is_strict: true, .. })).map(BTreeMap::keys)
+        match self {
+            Self::Hosts { is_strict: true, .. } => self.ranks().map(BTreeMap::keys),
+            _ => None,
+        }
     }
 
     pub fn admits(&self, host: &str) -> bool {
@@ -83,8 +86,8 @@ impl Rule {
                     (self.shared(other) > 1).then_some("two VMs are to be both together and apart")
                 }
                 (Affinity::Hosts { .. }, Affinity::Hosts { .. }) => Some("a VM is in two rules that name hosts"),
-                (Affinity::Hosts { .. }, _) => other.objection_to_pins(&pins_of(other)),
-                (_, Affinity::Hosts { .. }) => self.objection_to_pins(&pins_of(self)),
+                (Affinity::Hosts { .. }, _) => other.conflict_with_pins(&pins_of(other)),
+                (_, Affinity::Hosts { .. }) => self.conflict_with_pins(&pins_of(self)),
                 _ => None,
             };
             why.map(|why| (other, why))
@@ -92,7 +95,7 @@ impl Rule {
     }
 
     /// `pins` are the rules that name hosts for some of this one's members.
-    fn objection_to_pins(&self, pins: &[&Self]) -> Option<&'static str> {
+    fn conflict_with_pins(&self, pins: &[&Self]) -> Option<&'static str> {
         let ranks = || pins.iter().filter_map(|pin| pin.affinity.ranks());
         let capacity = ranks().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>().len();
         match self.affinity {

@@ -36,7 +36,7 @@ impl<T, E: Into<Problem>> From<Result<T, E>> for Seen<T> {
 #[derive(Debug, Clone)]
 pub struct Observed {
     pub proxmox_state: ProxmoxState,
-    /// The VMs at the cluster's declared ids, and its strays.
+    /// The VMs at the cluster's declared ids, and those of its VMs that have left Git.
     pub vms: BTreeMap<VmId, Seen<LiveVm>>,
     /// The marks of its bare metal, by name. One that kedge has yet to store has no serial.
     pub metal: BTreeMap<String, Mark>,

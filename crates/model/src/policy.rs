@@ -1,4 +1,4 @@
-//! The brakes that a cluster's file puts on kedge.
+//! When and how kedge may act on a cluster.
 
 use std::fmt;
 use std::time::Duration;

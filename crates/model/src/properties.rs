@@ -28,7 +28,10 @@ impl Properties {
 
     pub fn parse(key: &str, text: &str) -> Self {
         // `numa` is a boolean, whereas `numa0` has fields.
-        let Some(unnamed) = VmKey::of(key).unnamed_field.filter(|_| key != "numa") else { return Self::plain(text) };
+        let unnamed = match VmKey::of(key).unnamed_field {
+            Some(unnamed) if key != "numa" => unnamed,
+            _ => return Self::plain(text),
+        };
         let mut fields = BTreeMap::new();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             match part.split_once('=').unwrap_or(("", part)) {

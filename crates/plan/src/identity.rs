@@ -122,7 +122,9 @@ fn cluster_changes(cluster: &Cluster, live: &Existing) -> Vec<String> {
         changed.push(format!("the VIP or endpoint ({}) of a live cluster", live.mark.endpoint));
     }
     // A new bundle or endpoint shows in the config too, and is said once.
-    if let Some((config, spec)) = live.config.zip(live.spec).filter(|_| changed.is_empty()) {
+    if let Some((config, spec)) = live.config.zip(live.spec)
+        && changed.is_empty()
+    {
         let wanted = spec.config.identity();
         for (what, value) in config.identity() {
             if wanted.get(what).is_some_and(|wanted| wanted != value) {
@@ -144,7 +146,8 @@ fn node_changes(cluster: &Cluster, spec: &NodeSpec, live: &Existing) -> Vec<Stri
     if live.mark.storage != wanted.storage && live.storage != Some(&wanted.storage) {
         changed.push(format!("the storage ({}) of a live node", live.mark.storage));
     }
-    if let Some(name) = live.host_name.filter(|_| live.config.is_some())
+    if let Some(name) = live.host_name
+        && live.config.is_some()
         && spec.config.static_hostname().is_some_and(|wanted| wanted.split('.').next() != name.split('.').next())
     {
         // Unquoted, since it may be from a secret.
@@ -154,7 +157,10 @@ fn node_changes(cluster: &Cluster, spec: &NodeSpec, live: &Existing) -> Vec<Stri
 }
 
 fn changes(live: &Mark, wanted: &Mark) -> impl Iterator<Item = String> + use<> {
-    let address = |mark: &Mark| mark.ip.filter(|_| !mark.dhcp).map_or("DHCP".into(), |ip| ip.to_string());
+    let address = |mark: &Mark| match mark.ip {
+        Some(ip) if !mark.dhcp => ip.to_string(),
+        _ => "DHCP".into(),
+    };
     let fixed_fields = |mark: &Mark| {
         [
             ("name", mark.node.clone()),

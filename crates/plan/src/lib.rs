@@ -93,7 +93,9 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
     let diffs: Vec<_> = view.declared().map(|(spec, node)| NodeDiff::of(view, spec, node)).collect();
     let (remembered, halts) = rollout::broken_node::follow(view, &diffs);
     carried.broken_node = remembered;
-    if let Some(broken) = view.context.record.carried.broken_node.as_ref().filter(|_| halts) {
+    if let Some(broken) = view.context.record.carried.broken_node.as_ref()
+        && halts
+    {
         view.broken_node = Some(broken);
         plan.append(rollout::broken_node::report(broken));
     }

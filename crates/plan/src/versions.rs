@@ -163,7 +163,7 @@ fn is_unsupported(talos: Minor, kubernetes: Minor) -> bool {
 /// The configs have no setting that Git's Kubernetes no longer takes.
 pub fn check_no_removed_setting(cluster: &Cluster) -> Result<(), Problem> {
     for spec in &cluster.nodes {
-        if let Some(removed) = compatibility::kubernetes_objections(&spec.config, cluster.kubernetes.minor()).pop() {
+        if let Some(removed) = compatibility::removed_settings(&spec.config, cluster.kubernetes.minor()).pop() {
             return Err(Problem::new(removed).hint("remove it from the patches first"));
         }
     }

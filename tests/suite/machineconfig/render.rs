@@ -250,12 +250,12 @@ fn what_a_kubernetes_release_removed_is_found_in_either_shape() {
             "kube-apiserver uses the feature gate `AppArmor`, which Kubernetes v1.33 removed",
             "kubelet uses the feature gate `CPUManager`, which Kubernetes v1.33 removed",
         ];
-        assert_eq!(compatibility::kubernetes_objections(&config, Minor::v1(33)), expected);
-        assert_eq!(compatibility::kubernetes_objections(&config, Minor::v1(34)), [""; 0]);
+        assert_eq!(compatibility::removed_settings(&config, Minor::v1(33)), expected);
+        assert_eq!(compatibility::removed_settings(&config, Minor::v1(34)), [""; 0]);
     }
     let plugin =
         config(9, Role::ControlPlane, &["cluster: {apiServer: {admissionControl: [{name: SecurityContextDeny}]}}"]);
-    assert_eq!(compatibility::kubernetes_objections(&plugin, Minor::v1(30)).len(), 1);
+    assert_eq!(compatibility::removed_settings(&plugin, Minor::v1(30)).len(), 1);
     assert_eq!(compatibility::removed_apis(Minor::v1(29)), ["clustercidrs.v1alpha1.networking.k8s.io"]);
     assert_eq!(
         [31, 32].map(|minor| compatibility::supports(Minor::v1(14), Minor::v1(minor))),

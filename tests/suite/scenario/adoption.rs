@@ -141,7 +141,7 @@ fn everyday_patches(node: usize) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_draft_is_tidy_keeps_secrets_encrypted_and_is_taken_over_r16() {
+async fn the_draft_is_tidy_keeps_secrets_encrypted_and_is_taken_over() {
     let mut foreign = Foreign::patched("1.12.6", 11, everyday_patches).await;
     let (files, notes) = foreign.draft().await;
     assert!(files.values().all(|text| !text.contains(PASSWORD) && !text.contains("LS0tLS1CRUdJTi")));

@@ -35,7 +35,7 @@ async fn a_host_fails_and_returns_and_kedge_writes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn on_version_8_kedge_parts_what_ha_has_put_together_and_no_more_r09() {
+async fn on_version_8_kedge_parts_what_ha_has_put_together_and_no_more() {
     let mut lab = on(Pve::V8, 4).build().await;
     let writes = lab.writes();
     lab.start();
@@ -105,7 +105,7 @@ async fn rules_of_each_kind_are_kept_and_the_default_gives_way_to_them() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_contradicts_a_rule_fails_at_plan_time_and_names_the_vms_r10() {
+async fn what_contradicts_a_rule_fails_at_plan_time_and_names_the_vms() {
     let mut lab = Lab::empty();
     lab.change(CLUSTER, "controlplane, host: pve2", "controlplane, host: pve1");
     assert_finds(&lab.plan().await, FindingKind::Refused, &["demo-cp1, demo-cp2 both have the host pve1"]);

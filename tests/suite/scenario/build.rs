@@ -70,7 +70,7 @@ async fn a_cluster_without_a_cni_still_converges() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_vm_without_the_mark_is_never_written_to_r11() {
+async fn a_vm_without_the_mark_is_never_written_to() {
     let mut lab = Lab::built().await;
     let (squatter, copy) = (vmid("demo-w3"), vmid("demo-w4"));
     lab.root("POST", "/nodes/pve1/qemu/9100/clone", &[("newid", &squatter.to_string()), ("name", "demo-w3")]);
@@ -92,7 +92,7 @@ async fn a_vm_without_the_mark_is_never_written_to_r11() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_task_fails_its_step_and_nothing_builds_on_it_r12() {
+async fn a_failed_task_fails_its_step_and_nothing_builds_on_it() {
     for (kind, words) in [(TaskKind::Clone, "qmclone"), (TaskKind::Resize, "resize"), (TaskKind::Start, "qmstart")] {
         let mut lab = Lab::empty();
         lab.inject(Fault::FailTasks { kind, count: 1000 });
@@ -114,7 +114,7 @@ async fn an_interrupted_clone_is_named_and_left_to_a_person() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_running_cluster_is_never_bootstrapped_again_r16() {
+async fn a_running_cluster_is_never_bootstrapped_again() {
     let mut lab = Lab::built().await;
     let writes = lab.writes();
     lab.lose_state();

@@ -38,7 +38,7 @@ async fn a_patch_reaches_one_node_after_another_without_a_reboot() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn comments_order_and_layout_are_no_difference_r22() {
+async fn comments_order_and_layout_are_no_difference() {
     let mut lab = Lab::built().await;
     edit_by_hand(&lab, "demo-cp1", Mode::NoReboot, |text| {
         let documents = kedge_base::yaml::documents(&text).unwrap();
@@ -55,7 +55,7 @@ async fn comments_order_and_layout_are_no_difference_r22() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hand_edit_is_shown_by_field_without_its_secrets_and_reverted_r23() {
+async fn a_hand_edit_is_shown_by_field_without_its_secrets_and_reverted() {
     let mut lab = Lab::built().await;
     let before = config(&lab, "demo-w2");
     let token = kedge_base::yaml::documents(&before).unwrap()[0]
@@ -113,7 +113,7 @@ async fn a_config_fix_needs_no_kubernetes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_contract_waits_for_approval_and_a_version_bump_keeps_the_old_one_r13() {
+async fn a_new_contract_waits_for_approval_and_a_version_bump_keeps_the_old_one() {
     let mut lab = Lab::built_on("1.13.4").await;
     let without_installer =
         |lab: &Lab| Config::parse(config(lab, "demo-cp1").as_bytes()).unwrap().with_installer_image("any").digest();
@@ -134,7 +134,7 @@ async fn a_new_contract_waits_for_approval_and_a_version_bump_keeps_the_old_one_
 }
 
 #[tokio::test(start_paused = true)]
-async fn certificates_are_renewed_and_an_expiring_ca_is_announced_r15() {
+async fn certificates_are_renewed_and_an_expiring_ca_is_announced() {
     const DAY: Duration = Duration::from_secs(86_400);
     let mut lab = Lab::built().await;
     lab.interval = DAY * 200;

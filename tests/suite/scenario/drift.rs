@@ -65,7 +65,7 @@ async fn a_node_that_booted_under_another_name_gets_its_own_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_vm_that_ha_has_moved_stays_where_it_is_r02() {
+async fn a_vm_that_ha_has_moved_stays_where_it_is() {
     let mut lab = Lab::built().await;
     lab.start();
     let writes = lab.writes();
@@ -77,7 +77,7 @@ async fn a_vm_that_ha_has_moved_stays_where_it_is_r02() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn order_and_undeclared_settings_are_no_drift_r04() {
+async fn order_and_undeclared_settings_are_no_drift() {
     let mut lab = Lab::empty();
     lab.change(CLUSTER, "  cores: 2\n", "  cores: 2\n  tags: [Zebra, apple]\n");
     lab.change(CLUSTER, "cpu: x86-64-v3", "cpu: 'flags=+aes,cputype=x86-64-v3'");
@@ -115,7 +115,7 @@ async fn order_and_undeclared_settings_are_no_drift_r04() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_boot_disk_grows_and_other_disks_are_left_alone_r06() {
+async fn the_boot_disk_grows_and_other_disks_are_left_alone() {
     let mut lab = Lab::built().await;
     lab.root_on("demo-w1", "PUT", "/config", &[("scsi1", "ceph:8")]);
     let data = lab.vm("demo-w1").config["scsi1"].clone();

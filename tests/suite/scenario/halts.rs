@@ -45,7 +45,7 @@ fn check_ceph(lab: &mut Lab, health: &str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_blocked_drain_names_pod_and_budget_uncordons_and_does_not_reboot_r18() {
+async fn a_blocked_drain_names_pod_and_budget_uncordons_and_does_not_reboot() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         budget(&lab, 0);
@@ -60,7 +60,7 @@ async fn a_blocked_drain_names_pod_and_budget_uncordons_and_does_not_reboot_r18(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_is_not_on_the_new_version_halts_the_rollout_r19() {
+async fn a_node_that_is_not_on_the_new_version_halts_the_rollout() {
     let node = || "demo-cp2".to_owned();
     for talos in ["1.12.6", "1.14.3"] {
         let frozen = Lab::built_on(talos).await.freezer()();
@@ -105,7 +105,7 @@ async fn a_failed_install_is_tried_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_comes_back_sick_halts_the_rollout_and_a_revert_repairs_it_r21() {
+async fn a_node_that_comes_back_sick_halts_the_rollout_and_a_revert_repairs_it() {
     for (old, new) in [("v1.12.6", "v1.12.7"), ("v1.12.6", "v1.13.4"), ("v1.13.4", "v1.14.3"), ("v1.14.3", "v1.14.4")] {
         let frozen = Lab::built_on(old).await.freezer()();
         for service in [Service::Etcd, Service::Kubelet] {
@@ -214,7 +214,7 @@ async fn a_stop_that_ha_has_yet_to_carry_out_closes_the_gate() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failing_check_holds_the_next_node_and_in_the_end_halts_r20() {
+async fn a_failing_check_holds_the_next_node_and_in_the_end_halts() {
     let mut lab = Lab::built().await;
     check_ceph(&mut lab, "HEALTH_OK");
     lab.write("talos/version", "v1.14.4");

@@ -8,7 +8,7 @@ use super::hosts::{SITE, assert_has, bare, templates};
 use super::lab::{CLUSTER, MINUTE, assert_finds, interactive};
 
 #[tokio::test(start_paused = true)]
-async fn a_new_image_replaces_no_vm_and_is_built_only_for_a_new_node_r03() {
+async fn a_new_image_replaces_no_vm_and_is_built_only_for_a_new_node() {
     let mut lab = Lab::with_nodes(bare(Pve::V9), 2);
     lab.policy("allowDowntime: true");
     let mut lab = lab.build().await;

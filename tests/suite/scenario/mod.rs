@@ -1,6 +1,4 @@
 //! The real reconciler against the simulator's own handlers, in memory and on a paused clock, at life's pace.
-//!
-//! A name that ends in `rNN` is a situation that users of other tools have reported.
 
 mod access;
 pub mod adoption;

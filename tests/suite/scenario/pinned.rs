@@ -89,7 +89,8 @@ async fn approval_ids_of_an_adoption_and_of_bare_metal() {
 
 #[tokio::test(start_paused = true)]
 async fn the_steps_of_each_kind_of_change() {
-    let commits: [(&str, fn(&mut Lab)); 6] = [
+    type Commit = fn(&mut Lab);
+    let commits: [(&str, Commit); 6] = [
         ("Talos", |lab| lab.write("talos/version", &lab.sim.settings().talos.next_patch().to_string())),
         ("hardware", |lab| lab.change(CLUSTER, "memory: 8192", "memory: 6144")),
         ("config", |lab| lab.patch_all(super::configs::SWAPPINESS)),

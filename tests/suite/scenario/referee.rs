@@ -47,7 +47,8 @@ async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
     });
     for node in &cluster.nodes[..2] {
         let text = lab.node(&node.name).active_config.unwrap().to_string().replace("0.253", "0.252");
-        let request = ApplyConfigurationRequest { data: text.into(), mode: Mode::NoReboot.into(), ..Default::default() };
+        let request =
+            ApplyConfigurationRequest { data: text.into(), mode: Mode::NoReboot.into(), ..Default::default() };
         lab.talosctl(&cluster.bundle, node.ip.unwrap(), "ApplyConfiguration", request).await;
     }
     assert_caught(lab, ViolationKind::TwoNodesBroken, "0.252 reached demo-cp2 after it had broken demo-cp1");

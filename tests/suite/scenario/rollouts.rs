@@ -23,7 +23,7 @@ fn assert_kubernetes(lab: &Lab, version: &str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn talos_is_upgraded_in_place_on_either_api_control_planes_first_r03() {
+async fn talos_is_upgraded_in_place_on_either_api_control_planes_first() {
     for (old, new) in [("1.11.6", "v1.12.6"), ("1.12.6", "v1.13.4"), ("1.13.4", "v1.14.3"), ("1.14.3", "v1.14.2")] {
         let mut lab = Lab::built_on(old).await;
         let disks = |lab: &Lab| NODES.map(|node| lab.node(node).hardware.disk);
@@ -48,7 +48,7 @@ async fn talos_is_upgraded_in_place_on_either_api_control_planes_first_r03() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_patch_that_needs_a_reboot_takes_one_node_down_at_a_time_r01() {
+async fn a_patch_that_needs_a_reboot_takes_one_node_down_at_a_time() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         lab.patch_all(NEEDS_REBOOT);
@@ -70,7 +70,7 @@ async fn a_patch_that_needs_a_reboot_takes_one_node_down_at_a_time_r01() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn pending_hardware_is_not_converged_until_a_power_cycle_r05() {
+async fn pending_hardware_is_not_converged_until_a_power_cycle() {
     for ha in ["ha: true", "ha: false"] {
         let mut lab = Lab::empty();
         lab.change(CLUSTER, "ha: true", ha);
@@ -104,7 +104,7 @@ async fn image_config_and_hardware_share_one_drain_and_one_reboot() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_node_is_upgraded_to_its_own_schematic_r17() {
+async fn each_node_is_upgraded_to_its_own_schematic() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         lab.write("talos/iscsi.yaml", EXTENSIONS);
@@ -179,7 +179,7 @@ async fn a_commit_that_bumps_both_takes_the_order_that_is_supported() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unsupported_path_is_refused_before_any_node_is_touched_r28() {
+async fn an_unsupported_path_is_refused_before_any_node_is_touched() {
     let mut built = Lab::empty_with(on_talos("1.12.6"), Default::default());
     built.change(CLUSTER, "contract: v1.12", "contract: v1.11");
     built.change(CLUSTER, "[talos/resolver.yaml]", "[]");

@@ -36,7 +36,7 @@ async fn control_planes_join_one_at_a_time() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_removed_node_loses_everything_after_approval_r14() {
+async fn a_removed_node_loses_everything_after_approval() {
     for node in ["demo-cp1", "demo-cp3", "demo-w1"] {
         let mut lab = Lab::built().await;
         lab.remove_node(node);
@@ -59,7 +59,7 @@ async fn a_removed_node_loses_everything_after_approval_r14() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_removal_that_would_lose_quorum_is_refused_r14() {
+async fn a_removal_that_would_lose_quorum_is_refused() {
     let mut lab = Lab::built().await;
     lab.inject(GuestFault::NodeUnreachable { node: "demo-cp2".into() });
     lab.remove_node("demo-cp3");
@@ -107,7 +107,7 @@ async fn a_node_whose_vm_was_deleted_first_still_leaves_etcd_and_kubernetes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_vm_with_an_undeclared_disk_is_not_destroyed_r07() {
+async fn a_vm_with_an_undeclared_disk_is_not_destroyed() {
     let mut lab = Lab::built().await;
     lab.root_on("demo-w1", "PUT", "/config", &[("scsi1", "ceph:8")]);
     let (volume, writes) = (lab.vm("demo-w1").config["scsi1"].split(',').next().unwrap().to_owned(), lab.writes());
@@ -117,7 +117,7 @@ async fn a_vm_with_an_undeclared_disk_is_not_destroyed_r07() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_destroy_is_reported_and_carried_on_with_r12() {
+async fn a_failed_destroy_is_reported_and_carried_on_with() {
     let mut lab = Lab::built().await;
     lab.inject(Fault::FailTasks { kind: TaskKind::Destroy, count: 100 });
     lab.remove_node("demo-w1");

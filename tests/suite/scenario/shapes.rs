@@ -115,7 +115,7 @@ async fn a_kept_disk_outlives_its_vm_and_comes_back_with_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_declared_slot_never_costs_a_disk_r06() {
+async fn a_declared_slot_never_costs_a_disk() {
     let start = with_disks("scsi1: 10").await.freezer()();
     let borrow = |lab: &Lab| {
         lab.root("POST", "/nodes/pve1/qemu", &[("vmid", "9999"), ("scsi0", "ceph:1")]);
@@ -141,7 +141,7 @@ async fn a_declared_slot_never_costs_a_disk_r06() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_disk_that_git_stops_declaring_stays_and_blocks_the_removal_r07() {
+async fn a_disk_that_git_stops_declaring_stays_and_blocks_the_removal() {
     let mut lab = with_disks("scsi1: 10").await;
     lab.change(CLUSTER, "disks: {scsi1: 10}", "disks: {}");
     lab.converge().await;
@@ -150,7 +150,7 @@ async fn a_disk_that_git_stops_declaring_stays_and_blocks_the_removal_r07() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_spelling_of_the_same_is_no_drift_r04() {
+async fn another_spelling_of_the_same_is_no_drift() {
     let mut lab = Lab::without_cluster(bare(Pve::V9));
     lab.share(
         "vms:

@@ -19,7 +19,7 @@ pub struct LiveComponent {
     pub forecast: Forecast,
     /// Of the rollback that the mark asks for.
     pub rollback: Effects,
-    /// Of deleting the leftovers, and a release that Git no longer declares.
+    /// Of deleting the prunables, and a release that Git no longer declares.
     pub removal: Effects,
     pub redactor: Redactor,
 }
@@ -137,7 +137,9 @@ impl Mismatch {
             _ if live == wanted => {}
             (Some(Value::Number(a)), Some(Value::Number(b))) if a.as_f64() == b.as_f64() => {}
             (Some(Value::Array(a)), Some(Value::Array(b))) if a.len() == b.len() => {
-                (0..a.len()).for_each(|index| Self::walk(path.join(index), a.get(index), b.get(index), found));
+                for index in 0..a.len() {
+                    Self::walk(path.join(index), a.get(index), b.get(index), found);
+                }
             }
             _ if live.iter().chain(&wanted).all(|side| side.is_object())
                 && live.into_iter().chain(wanted).any(has_keys) =>

@@ -230,7 +230,9 @@ impl Manifest {
 fn encode_string_data(secret: &mut Value) {
     let encoded = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
     let data = secret["stringData"].as_object().and_then(|map| map.iter().map(encoded).collect::<Option<Map<_, _>>>());
-    data.into_iter().for_each(|data| json_patch::merge(secret, &json!({"data": data, "stringData": null})));
+    if let Some(data) = data {
+        json_patch::merge(secret, &json!({"data": data, "stringData": null}));
+    }
 }
 
 /// Only the API knows which kinds have a namespace, so every id has one.

@@ -66,7 +66,7 @@ pub struct Installer {
     pub schematic: Option<SchematicChoice>,
     /// Through LifecycleService and ImageService, rather than MachineService.
     pub lifecycle: bool,
-    /// Skips MachineService's own etcd check, which refuses a sick member and a pair of members.
+    /// Skips MachineService's own etcd check, which refuses an unhealthy member and a pair of members.
     pub force: bool,
     /// An earlier install may have gone through unheard. The node is asked whether it has installed this version.
     pub may_have_installed: Option<Version>,

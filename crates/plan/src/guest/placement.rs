@@ -50,7 +50,7 @@ pub fn place(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxS
         let live =
             proxmox_state.listed.get(&guest.vmid).filter(|listed| !listed.is_half_made).map(|listed| &listed.host);
         match live.or(guest.host.as_ref()) {
-            Some(host) => placer.settle(guest, host),
+            Some(host) => placer.assign(guest, host),
             None => unplaced.push(guest),
         }
     }
@@ -62,7 +62,9 @@ pub fn place(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxS
     let mut chosen = BTreeMap::new();
     for guest in unplaced {
         let host = placer.choose(guest);
-        host.iter().for_each(|host| placer.settle(guest, host));
+        if let Ok(host) = host {
+            placer.assign(guest, host);
+        }
         chosen.insert(guest.vmid, host.cloned());
     }
     Placement { chosen, free_mib: placer.free_mib }
@@ -77,10 +79,12 @@ impl<'a> Placer<'a> {
         guest.memory_mib().or(live.map(|listed| listed.memory_mib)).unwrap_or(USUAL_MEMORY_MIB) as i64
     }
 
-    fn settle(&mut self, guest: &'a VmSpec, host: &'a String) {
+    fn assign(&mut self, guest: &'a VmSpec, host: &'a String) {
         let needs = self.needs_mib(guest);
         self.hosts.insert(guest.vmid, host);
-        *self.peers.entry((&guest.group, host)).or_default() += 1;
+        if !guest.group.is_empty() {
+            *self.peers.entry((&guest.group, host)).or_default() += 1;
+        }
         self.free_mib.entry(host.clone()).and_modify(|free| *free -= needs);
     }
 
@@ -114,7 +118,8 @@ impl<'a> Placer<'a> {
     }
 
     fn choose(&self, guest: &'a VmSpec) -> Result<&'a String, Wait> {
-        let (proxmox_state, needs) = (self.proxmox_state, self.needs_mib(guest));
+        let proxmox_state = self.proxmox_state;
+        let needs = self.needs_mib(guest);
         guest.allowed_hosts.iter().try_for_each(|host| proxmox_state.check_host(host))?;
         let open = proxmox_state
             .hosts_for(guest)
@@ -123,8 +128,7 @@ impl<'a> Placer<'a> {
             open.filter(|host| self.can_reach_its_volumes(guest, host) && self.keeps_the_rules(guest, host)).collect();
         let free = |host: &String| self.free_mib.get(host).copied().unwrap_or_default();
         let rank = |host: &String| self.rules_of(guest).find_map(|rule| rule.affinity.ranks()?.get(host));
-        let peers =
-            |host: &'a String| self.peers.get(&(guest.group.as_str(), host)).filter(|_| !guest.group.is_empty());
+        let peers = |host: &'a String| self.peers.get(&(guest.group.as_str(), host));
         let roomy = open.iter().copied().filter(|host| free(host) >= needs);
         if let Some(best) = roomy.min_by_key(|host| (Reverse(rank(host)), peers(host), Reverse(free(host)), *host)) {
             return Ok(best);

@@ -67,19 +67,25 @@ fn keys_in_short(encoded: &str) -> String {
 
 /// The declared volumes' part in what takes a cold start, or in what does not.
 pub fn volumes(guest: &VmSpec, at_once: bool) -> Settings {
-    let data = guest.disks.iter().map(|(slot, disk)| (slot.as_str(), disk, is_hot_pluggable(slot) == at_once));
-    let disks = [("disk", &guest.boot_disk, false)].into_iter().chain(data).map(|(slot, disk, is_its_turn)| {
-        let size = disk.gib.filter(|_| at_once && slot != "disk").map(|gib| format!("{gib}G"));
-        (
-            slot.to_owned(),
-            disk_options(&disk.options, at_once)
-                .with_any("", is_its_turn.then_some(&disk.storage))
-                .with_any("size", size),
-        )
-    });
-    let firmware =
-        guest.firmware.keys().filter(|_| !at_once).map(|key| (key.clone(), Properties::plain(&guest.storage)));
-    disks.chain(firmware).filter(|(_, fields)| !fields.is_empty()).collect()
+    let mut settings = Settings::new();
+    settings.insert("disk".into(), disk_options(&guest.boot_disk.options, at_once));
+    for (slot, disk) in &guest.disks {
+        let mut fields = disk_options(&disk.options, at_once);
+        if is_hot_pluggable(slot) == at_once {
+            fields = fields.with("", &disk.storage);
+        }
+        if let Some(gib) = disk.gib
+            && at_once
+        {
+            fields = fields.with("size", format!("{gib}G"));
+        }
+        settings.insert(slot.clone(), fields);
+    }
+    if !at_once {
+        settings.extend(guest.firmware.keys().map(|key| (key.clone(), Properties::plain(&guest.storage))));
+    }
+    settings.retain(|_, fields| !fields.is_empty());
+    settings
 }
 
 pub fn is_hot_pluggable(slot: &str) -> bool {
@@ -198,9 +204,11 @@ fn merge(key: &str, live: Option<&Properties>, wanted: &Properties) -> Propertie
 /// The declared fields whose live value means something else.
 fn unmet<'a>(key: &'a str, live: Option<&'a Properties>, wanted: &'a Properties) -> impl Iterator<Item = &'a str> {
     let is_met = move |field: &str, value: &str| {
-        let found = live
-            .and_then(|live| live.get(field))
-            .or_else(|| default_of(key, field).filter(|_| field.is_empty() || live.is_some()));
+        let found = match live {
+            Some(live) => live.get(field).or_else(|| default_of(key, field)),
+            None if field.is_empty() => default_of(key, field),
+            None => None,
+        };
         found.is_some_and(|found| match (key, field, value) {
             _ if found == value => true,
             ("tags", ..) => live.is_some_and(|live| wanted.words().iter().all(|tag| live.words().contains(tag))),

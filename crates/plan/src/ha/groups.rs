@@ -17,12 +17,11 @@ impl HaPlanner<'_> {
                     Problem::new(format!("the other rules do not let all of {} be kept apart", self.names(members)));
                 plan.find(FindingKind::Notice, Object::HaRule(name.clone()), problem);
             }
-            rules.extend(
-                groups
-                    .into_iter()
-                    .filter(|(_, group)| group.len() > 1)
-                    .map(|(number, group)| apart(name, number, group)),
-            );
+            for (number, group) in groups {
+                if group.len() > 1 {
+                    rules.push(apart(name, number, group));
+                }
+            }
         }
         rules
     }
@@ -57,10 +56,12 @@ impl HaPlanner<'_> {
             let has_room =
                 |group: &BTreeSet<VmId>| group.len() < hosts && is_feasible(&(group | &BTreeSet::from([vmid])));
             let mut open = groups.iter().filter(|(_, group)| has_room(group));
-            let spared = open
-                .clone()
-                .find(|(_, group)| host(&vmid).is_none() || group.iter().all(|peer| host(peer) != host(&vmid)));
-            let chosen = spared.or_else(|| open.next().filter(|_| groups.len() >= needed)).map(|(number, _)| *number);
+            let needs_no_move =
+                |group: &BTreeSet<VmId>| host(&vmid).is_none() || group.iter().all(|peer| host(peer) != host(&vmid));
+            let mut chosen = open.clone().find(|(_, group)| needs_no_move(group)).map(|(number, _)| *number);
+            if chosen.is_none() && groups.len() >= needed {
+                chosen = open.next().map(|(number, _)| *number);
+            }
             let number = chosen.or_else(|| (1..).find(|number| !groups.contains_key(number))).unwrap_or_default();
             groups.entry(number).or_default().insert(vmid);
         }
@@ -83,12 +84,12 @@ impl HaPlanner<'_> {
                         && self.provisioner.host_of(guest) == Some(host)
                         && may_separate
                 };
-                misplaced.extend(members.iter().find(is_beside).map(|peer| {
+                if let Some(peer) = members.iter().find(is_beside) {
                     let pair = self.names(&BTreeSet::from([*vmid, *peer]));
                     let problem =
                         Problem::new(format!("{pair} both have the host {host}, and {name} keeps them apart"));
-                    (*vmid, problem.hint("change one's `host`, or leave it out"))
-                }));
+                    misplaced.insert(*vmid, problem.hint("change one's `host`, or leave it out"));
+                }
             }
         }
         misplaced

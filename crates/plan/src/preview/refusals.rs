@@ -42,27 +42,30 @@ pub fn of_proxmox(head: &Desired, settings: &ProxmoxSpec, built: &Built, plan: &
 
 /// `built` is the cluster's Proxmox, if it has one.
 pub fn of_cluster(base: &Desired, head: &Desired, new: &Cluster, built: Option<&Built>, plan: &mut Plan) {
-    let whole = Object::Cluster(new.name.clone());
+    let object = Object::Cluster(new.name.clone());
     match base.clusters.get(&new.name).filter(|old| old.site == new.site) {
         Some(old) => {
-            refuse(plan, whole, moved(old, built));
+            refuse(plan, object, moved(old, built));
             of_identity(old, new, plan);
             of_versions(old, new, plan);
         }
         None => {
             let first_mark = |old: &Cluster| Some(Mark::new(old, old.nodes.first()?));
             let marks: Vec<_> = base.clusters.values().filter_map(first_mark).collect();
-            refuse(plan, whole, duplicates::check_cluster(new, &marks).err());
+            refuse(plan, object, duplicates::check_cluster(new, &marks).err());
         }
     }
-    if let Some((settings, built)) = new.proxmox.as_ref().zip(built).filter(|_| !plan.has_errors()) {
+    if let Some((settings, built)) = new.proxmox.as_ref().zip(built)
+        && !plan.has_errors()
+    {
         of_vms(&Provisioner::new(head, settings, &built.proxmox_state), new, built, plan);
     }
 }
 
 fn moved(old: &Cluster, built: Option<&Built>) -> Option<Problem> {
-    let before = old.proxmox.as_ref().filter(|_| old.guests().next().is_some())?;
-    if built.and_then(|built| built.proxmox).is_some_and(|proxmox| proxmox.name == before.name) {
+    let before = old.proxmox.as_ref()?;
+    let has_no_vm = old.guests().next().is_none();
+    if has_no_vm || built.and_then(|built| built.proxmox).is_some_and(|proxmox| proxmox.name == before.name) {
         return None;
     }
     let problem = Problem::new(format!("the Proxmox ({}) of a live cluster cannot change", before.name));
@@ -86,7 +89,7 @@ fn of_identity(old: &Cluster, new: &Cluster, plan: &mut Plan) {
             mark,
             spec: new.nodes.iter().find(|node| node.machine_id() == before.machine_id()),
             storage: Some(&mark.storage),
-            config: Some(&before.config).filter(|_| old.has_sealed_bundle == new.has_sealed_bundle),
+            config: (old.has_sealed_bundle == new.has_sealed_bundle).then_some(&before.config),
             host_name: Some(host_name),
         });
     }

@@ -7,8 +7,8 @@ use kedge_model::*;
 pub fn of(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> Layout {
     let mut declared: BTreeMap<_, _> = settings.vms.iter().map(|guest| (guest.vmid, None)).collect();
     for cluster in desired.clusters_on(&settings.name) {
-        let machine_id = |node: &NodeSpec| Some((node.vm.as_ref()?.vmid, Some((&cluster.name, node.role))));
-        declared.extend(cluster.nodes.iter().filter_map(machine_id));
+        let entry = |node: &NodeSpec| Some((node.vm.as_ref()?.vmid, Some((&cluster.name, node.role))));
+        declared.extend(cluster.nodes.iter().filter_map(entry));
     }
     let host = |(name, online): (&String, &bool)| {
         let here = proxmox_state.listed.iter().filter(|(_, listed)| listed.host == *name && !listed.is_template);
@@ -29,27 +29,30 @@ pub fn of(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxStat
     Layout {
         name: settings.name.clone(),
         hosts: proxmox_state.hosts.iter().map(host).collect(),
-        broken_rules: rules.filter_map(|rule| breach(rule, proxmox_state)).collect(),
+        broken_rules: rules.filter_map(|rule| broken_rule(rule, proxmox_state)).collect(),
     }
 }
 
-fn breach(live: &HaRule, proxmox_state: &ProxmoxState) -> Option<BrokenRule> {
+fn broken_rule(live: &HaRule, proxmox_state: &ProxmoxState) -> Option<BrokenRule> {
     let rule = live.rule();
     let mut by_host = BTreeMap::<_, BTreeSet<_>>::new();
     for vmid in &rule.members {
-        let listed = proxmox_state.listed.get(vmid).filter(|listed| listed.running);
-        listed.into_iter().for_each(|listed| by_host.entry(&listed.host).or_default().extend([*vmid]));
+        if let Some(listed) = proxmox_state.listed.get(vmid)
+            && listed.running
+        {
+            by_host.entry(&listed.host).or_default().insert(*vmid);
+        }
     }
     let (reason, vms) = match (&live.errors, &rule.affinity) {
         (Some(errors), _) => (format!("Proxmox does not enforce it: {errors}"), rule.members),
         (_, Affinity::Together) if by_host.len() > 1 => ("its VMs are on different hosts".into(), rule.members),
         (_, Affinity::Apart) => {
-            let (host, crowd) = by_host.into_iter().find(|(_, vms)| vms.len() > 1)?;
-            (format!("{} of its VMs share {host}", crowd.len()), crowd)
+            let (host, colocated) = by_host.into_iter().find(|(_, vms)| vms.len() > 1)?;
+            (format!("{} of its VMs share {host}", colocated.len()), colocated)
         }
         (_, affinity) => {
-            let (host, undeclared_vms) = by_host.into_iter().find(|(host, _)| !affinity.admits(host))?;
-            (format!("it does not allow {host}"), undeclared_vms)
+            let (host, misplaced) = by_host.into_iter().find(|(host, _)| !affinity.admits(host))?;
+            (format!("it does not allow {host}"), misplaced)
         }
     };
     Some(BrokenRule { name: live.name.clone(), reason, vms })

@@ -1,7 +1,8 @@
 //! Components in a world: one of plain objects, and one with a chart.
 
 use kedge_model::{
-    Contents, DiffResult, Effects, Forecast, LiveComponent, LiveObject, LiveRelease, Manifest, ReleaseMark, ReleaseStatus,
+    Contents, DiffResult, Effects, Forecast, LiveComponent, LiveObject, LiveRelease, Manifest, ReleaseMark,
+    ReleaseStatus,
 };
 use serde_json::json;
 
@@ -51,7 +52,11 @@ impl World {
             chart: "web".into(),
             version: "1.0.0".into(),
             values: json!({}).into(),
-            contents: Contents { manifests: Vec::new(), hooks: None, vocabulary: kedge_model::Vocabulary::default().into() },
+            contents: Contents {
+                manifests: Vec::new(),
+                hooks: None,
+                vocabulary: kedge_model::Vocabulary::default().into(),
+            },
             history,
         });
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    AnyMark, ComponentStep, Edit, Etcd, HaResource, HaState, Halt, KubeNode, KubernetesState, KubernetesStep, LiveConfig, LiveVm,
-    LocalEtcd, Machine, MachineId, Mark, MarkStep, NodeStep, Owner, Notes, Properties, ProxmoxStep, Restarts, Role, Seen,
-    Step, TalosState, Unverified, VmId,
+    AnyMark, ComponentStep, Edit, Etcd, HaResource, HaState, Halt, KubeNode, KubernetesState, KubernetesStep,
+    LiveConfig, LiveVm, LocalEtcd, Machine, MachineId, Mark, MarkStep, NodeStep, Notes, Owner, Properties, ProxmoxStep,
+    Restarts, Role, Seen, Step, TalosState, Unverified, VmId,
 };
 use serde_json::json;
 
@@ -151,7 +151,8 @@ impl World {
     pub fn put_under_ha(&mut self, name: &str, state: HaState) {
         let notes = Notes::default().with_mark(&Owner::new("home", Some(CLUSTER)));
         let vmid = self.vmid(name);
-        Arc::make_mut(&mut self.observed.proxmox_state.ha_resources).insert(vmid, HaResource { state, notes, group: None });
+        Arc::make_mut(&mut self.observed.proxmox_state.ha_resources)
+            .insert(vmid, HaResource { state, notes, group: None });
     }
 
     /// Its VM runs, and waits for its first config.

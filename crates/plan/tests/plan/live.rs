@@ -119,13 +119,16 @@ fn vm(guest: &VmSpec) -> LiveVm {
 }
 
 fn cloud_init(guest: &VmSpec) -> String {
-    let settings = guest.settings.iter().filter(|(key, _)| VmKey::of(key).takes_effect == TakesEffect::ThroughCloudInit);
+    let settings =
+        guest.settings.iter().filter(|(key, _)| VmKey::of(key).takes_effect == TakesEffect::ThroughCloudInit);
     settings.map(|(_, value)| value.to_string()).collect::<Vec<_>>().join(" ")
 }
 
 fn machine(cluster: &Cluster, spec: &NodeSpec) -> Machine {
     let etcd = match spec.role {
-        Role::ControlPlane => Seen::Known(LocalEtcd::Healthy { id: etcd_member(spec).id, leader: false, learner: false }),
+        Role::ControlPlane => {
+            Seen::Known(LocalEtcd::Healthy { id: etcd_member(spec).id, leader: false, learner: false })
+        }
         Role::Worker => Seen::Absent,
     };
     Machine::Configured(Box::new(TalosState {
@@ -150,7 +153,13 @@ fn kubernetes(cluster: &Cluster) -> KubernetesState {
     for spec in cluster.control_planes() {
         for component in [KubeComponent::ApiServer, KubeComponent::ControllerManager, KubeComponent::Scheduler] {
             let version = Some(cluster.kubernetes.clone());
-            static_pods.push(StaticPod { node: spec.name.clone(), component, version, versions: BTreeMap::new(), ready: true });
+            static_pods.push(StaticPod {
+                node: spec.name.clone(),
+                component,
+                version,
+                versions: BTreeMap::new(),
+                ready: true,
+            });
         }
     }
     KubernetesState {

@@ -40,9 +40,7 @@ pub struct Planned {
 impl World {
     /// Three control planes, two workers and two plain VMs, all healthy and equal to Git.
     pub fn healthy() -> Self {
-        let node = |role, number: u32, host| {
-            json!({"role": role, "ip": format!("192.0.2.{number}"), "vmid": 100 + number, "host": host})
-        };
+        let node = |role, number: u32, host| json!({"role": role, "ip": format!("192.0.2.{number}"), "vmid": 100 + number, "host": host});
         let plain = |vmid| json!({"vmid": vmid, "template": 9000, "storage": "ceph", "host": "pve1", "memory": 1024});
         Self::running(json!({
             "kedge.yaml": {"format": 1, "site": "home", "proxmox": {PROXMOX: {

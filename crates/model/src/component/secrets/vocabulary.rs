@@ -36,7 +36,9 @@ impl Vocabulary {
         vocabulary.add(name);
         if let Some(mark) = mark {
             vocabulary.add(&mark.namespace);
-            mark.objects.iter().for_each(|kept| vocabulary.add(&kept.id.name));
+            for entry in &mark.objects {
+                vocabulary.add(&entry.id.name);
+            }
         }
         let Some(component) = component else { return vocabulary };
         vocabulary.add(&component.namespace);

@@ -86,7 +86,11 @@ pub(super) const ROWS: &[Row] = &[
             world.make_new("cp5");
         },
         change: "configure node cp5",
-        trouble: |world| { world.mark("cp4").joined = false; world.talos("cp4").etcd = Seen::Absent; world.etcd().members.pop(); },
+        trouble: |world| {
+            world.mark("cp4").joined = false;
+            world.talos("cp4").etcd = Seen::Absent;
+            world.etcd().members.pop();
+        },
         says: "cp4 goes first",
         guard: Permits("it joins as a learner, of which etcd takes one at a time"),
     },
@@ -126,7 +130,7 @@ pub(super) const ROWS: &[Row] = &[
         trouble: |world| {
             world.mark("w2").claim = serde_json::from_value(json!({"target": "remove"})).unwrap();
             world.mark("w2").leaving = true;
- world.hold("w2");
+            world.hold("w2");
         },
         says: "w2 goes first",
         guard: Permits("the node is out of service already"),

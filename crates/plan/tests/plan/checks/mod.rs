@@ -38,7 +38,8 @@ const TABLES: [&[Row]; 7] =
     [components::ROWS, consent::ROWS, membership::ROWS, ownership::ROWS, proxmox::ROWS, rollout::ROWS, versions::ROWS];
 
 fn run(rows: &[Row]) {
-    let failures: Vec<_> = rows.iter().filter_map(|row| Some(format!("{}: {}", row.checks, judge(row).err()?))).collect();
+    let failures: Vec<_> =
+        rows.iter().filter_map(|row| Some(format!("{}: {}", row.checks, judge(row).err()?))).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 

@@ -70,7 +70,9 @@ pub(super) const ROWS: &[Row] = &[
         checks: "duplicates::node",
         given: |world| world.add_node("w3", Role::Worker, 23),
         change: "create vm w3 (123)",
-        trouble: |world| copy_for_another_site(world, "w2", |vm| vm.mark.as_mut().unwrap().ip = "192.0.2.23".parse().ok()),
+        trouble: |world| {
+            copy_for_another_site(world, "w2", |vm| vm.mark.as_mut().unwrap().ip = "192.0.2.23".parse().ok())
+        },
         says: "its address 192.0.2.23 is held by VM 500",
         guard: Permits(ONLY_MAKES),
     },
@@ -105,8 +107,11 @@ pub(super) const ROWS: &[Row] = &[
         change: "remove vm dns2 (202)",
         trouble: |world| {
             let vm = json!({"vmid": 202, "template": 9000, "storage": "ceph", "host": "pve1"});
-            let other = json!({"endpoints": ["pve2.lab.example"], "token": {"secret": "proxmox.token"}, "vms": {"dns2": vm}});
-            world.commit_files(json!({"kedge.yaml": {"proxmox": {"other": other}}, "clusters/demo.yaml": {"proxmox": "lab"}}));
+            let other =
+                json!({"endpoints": ["pve2.lab.example"], "token": {"secret": "proxmox.token"}, "vms": {"dns2": vm}});
+            world.commit_files(
+                json!({"kedge.yaml": {"proxmox": {"other": other}}, "clusters/demo.yaml": {"proxmox": "lab"}}),
+            );
         },
         says: "is declared under other",
         guard: Refuses("VM 202 is not being removed"),

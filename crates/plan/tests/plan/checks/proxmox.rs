@@ -42,12 +42,14 @@ fn colocated(world: &mut World) {
     with_ha(world);
     world.vm("cp3").host = "pve1".into();
     world.reread();
-    world.observed.proxmox_state.inventory.memory_mib = ["pve1", "pve2", "pve3"].map(|host| (host.into(), 65_536)).into();
+    world.observed.proxmox_state.inventory.memory_mib =
+        ["pve1", "pve2", "pve3"].map(|host| (host.into(), 65_536)).into();
 }
 
 fn with_ceph_pool(world: &mut World) {
     world.commit_proxmox(json!({"cephPools": {"ceph": {}}}));
-    let storage = kedge_model::Storage { is_shared: true, content: ["images".into()].into(), hosts: ["pve3".into()].into() };
+    let storage =
+        kedge_model::Storage { is_shared: true, content: ["images".into()].into(), hosts: ["pve3".into()].into() };
     world.observed.proxmox_state.inventory.storages.insert("ceph".into(), storage);
 }
 

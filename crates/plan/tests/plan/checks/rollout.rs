@@ -58,7 +58,10 @@ pub(super) const ROWS: &[Row] = &[
         checks: "start::is_next",
         given: |world| world.add_memory("cp2"),
         change: "roll node cp2",
-        trouble: |world| { world.add_memory("cp1"); world.hold("cp1"); },
+        trouble: |world| {
+            world.add_memory("cp1");
+            world.hold("cp1");
+        },
         says: "cp1 goes first",
         guard: Permits("either order is safe, and the second to be claimed is refused"),
     },
@@ -66,7 +69,10 @@ pub(super) const ROWS: &[Row] = &[
         checks: "start::may_start start::is_next",
         given: World::upgrade_talos,
         change: ROLL,
-        trouble: |world| { claim(world, "cp2"); world.hold("cp2"); },
+        trouble: |world| {
+            claim(world, "cp2");
+            world.hold("cp2");
+        },
         says: "cp2 goes first",
         guard: Refuses("cp2 is down or being changed"),
     },
@@ -82,7 +88,10 @@ pub(super) const ROWS: &[Row] = &[
         checks: "checks::no_config_is_unverified",
         given: World::add_sysctl,
         change: UPDATE,
-        trouble: |world| { world.leave_unverified("w2"); world.hold("w2"); },
+        trouble: |world| {
+            world.leave_unverified("w2");
+            world.hold("w2");
+        },
         says: "w2 has a new config",
         guard: Refuses("w2 is down or being changed"),
     },

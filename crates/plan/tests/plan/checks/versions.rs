@@ -40,7 +40,8 @@ pub(super) const ROWS: &[Row] = &[
         change: "upgrade kubernetes",
         trouble: |world| {
             let config = &mut world.talos("w2").config;
-            let parsed = config.parsed.with_component_version(kedge_machineconfig::KubeComponent::Kubelet, &version("1.33.0"));
+            let parsed =
+                config.parsed.with_component_version(kedge_machineconfig::KubeComponent::Kubelet, &version("1.33.0"));
             *config = LiveConfig { digest: parsed.digest(), parsed };
         },
         says: "Git's versions are refused",

@@ -1,13 +1,13 @@
 //! What a merge would do, judged from two commits alone, as if the site were equal to the first.
 
 mod base;
+mod components;
 mod refusals;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base::Built;
 
-use super::components::fields;
 use super::diff::{self, ConfigDiff};
 use super::guest::settings;
 use super::shared;
@@ -16,34 +16,33 @@ use kedge_machineconfig::Effect;
 use kedge_model::*;
 
 pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
-    let names: std::collections::BTreeSet<_> = base.clusters.keys().chain(head.clusters.keys()).collect();
     let built: BTreeMap<_, _> = head.proxmox.iter().map(|(name, new)| (name, Built::on(base, new))).collect();
-    let plan = |name: &String| {
-        let mut preview = Preview::default();
-        match (base.clusters.get(name), head.clusters.get(name)) {
-            (old, Some(new)) => {
-                let built = new.proxmox.as_ref().map(|proxmox| &built[&proxmox.name]);
-                refusals::of_cluster(base, head, new, built, &mut preview.0);
-                // A renamed cluster is refused, and not made anew.
-                if old.is_some() || !preview.0.has_errors() {
-                    preview.cluster(old, new);
-                }
-            }
-            (_, None) => {
-                let problem =
-                    Problem::new("its file is deleted, which leaves its VMs running, with nobody to look after them");
-                preview.0.find(FindingKind::Notice, Object::Cluster(name.clone()), problem);
-            }
-        }
-        (Scope::Cluster(name.clone()), preview.0)
-    };
-    let shared = head.proxmox.iter().map(|(name, new)| {
+    let mut plans = Vec::new();
+    for (name, new) in &head.proxmox {
         let mut preview = Preview::default();
         refusals::of_proxmox(head, new, &built[name], &mut preview.0);
         preview.shared(built[name].proxmox, new);
-        (Scope::Proxmox(name.clone()), preview.0)
-    });
-    shared.chain(names.into_iter().map(plan)).collect()
+        plans.push((Scope::Proxmox(name.clone()), preview.0));
+    }
+    let names: BTreeSet<_> = base.clusters.keys().chain(head.clusters.keys()).collect();
+    for name in names {
+        let mut preview = Preview::default();
+        let old = base.clusters.get(name);
+        if let Some(new) = head.clusters.get(name) {
+            let built = new.proxmox.as_ref().map(|proxmox| &built[&proxmox.name]);
+            refusals::of_cluster(base, head, new, built, &mut preview.0);
+            // A renamed cluster is refused, and not made anew.
+            if old.is_some() || !preview.0.has_errors() {
+                preview.cluster(old, new);
+            }
+        } else {
+            let problem =
+                Problem::new("its file is deleted, which leaves its VMs running, with nobody to look after them");
+            preview.0.find(FindingKind::Notice, Object::Cluster(name.clone()), problem);
+        }
+        plans.push((Scope::Cluster(name.clone()), preview.0));
+    }
+    plans
 }
 
 #[derive(Default)]
@@ -94,19 +93,16 @@ impl Preview {
     fn rules(&mut self, old: &[Rule], new: &[Rule]) {
         let shown = |rule: &Rule| format!("{}: {:?}", rule.affinity, Vec::from_iter(&rule.members));
         let named = |rules: &[Rule], name: &str| rules.iter().find(|rule| rule.name == name).map(shown);
-        for name in old.iter().chain(new).map(|rule| &rule.name).collect::<std::collections::BTreeSet<_>>() {
+        for name in old.iter().chain(new).map(|rule| &rule.name).collect::<BTreeSet<_>>() {
             let field = Field { name: "rule".into(), old: named(old, name), new: named(new, name) };
             let action = match (&field.old, &field.new) {
                 (None, _) => Action::Create,
                 (_, None) => Action::Remove,
                 _ => Action::Update,
             };
-            self.change(
-                Object::HaRule(name.clone()),
-                action,
-                Impact::Safe,
-                Vec::from_iter((field.old != field.new).then_some(field)),
-            );
+            if field.old != field.new {
+                self.change(Object::HaRule(name.clone()), action, Impact::Safe, vec![field]);
+            }
         }
     }
 
@@ -118,9 +114,11 @@ impl Preview {
         immediate.extend(settings_changed(settings::volumes(old, true), settings::volumes(new, true)));
         let grown = new.boot_disk.gib.filter(|gib| Some(*gib) > old.boot_disk.gib);
         immediate.extend(grown.map(|gib| Field::new("disk", old.boot_disk.gib, gib)));
-        immediate.extend(
-            new.pool.iter().filter(|_| new.pool != old.pool).map(|pool| Field::new("pool", old.pool.as_ref(), pool)),
-        );
+        if let Some(pool) = &new.pool
+            && new.pool != old.pool
+        {
+            immediate.push(Field::new("pool", old.pool.as_ref(), pool));
+        }
         self.change(new.object(), Action::Update, Impact::Safe, shown(immediate));
         let mut cycle = settings_changed(settings::hardware(old), settings::hardware(new));
         cycle.extend(settings_changed(settings::volumes(old, false), settings::volumes(new, false)));
@@ -150,7 +148,7 @@ impl Preview {
             self.change(Object::Node(gone.name.clone()), Action::Remove, Impact::Destructive, fields);
         }
         if let Some(old) = old {
-            self.whole(old, new);
+            self.cluster_wide(old, new);
         }
         for component in &new.components {
             self.component(old.and_then(|old| old.component(&component.name)), component);
@@ -166,8 +164,8 @@ impl Preview {
         }
     }
 
-    fn whole(&mut self, old: &Cluster, new: &Cluster) {
-        let whole = Object::Cluster(new.name.clone());
+    fn cluster_wide(&mut self, old: &Cluster, new: &Cluster) {
+        let object = Object::Cluster(new.name.clone());
         let has_ha = |cluster: &Cluster| cluster.guests().any(|guest| guest.ha);
         if !new.policy.external_upgrades {
             self.change(
@@ -177,8 +175,13 @@ impl Preview {
                 changed("version", &old.kubernetes, &new.kubernetes),
             );
         }
-        self.change(whole.clone(), Action::Update, Impact::Disruptive, changed("contract", old.contract, new.contract));
-        self.change(whole, Action::Update, Impact::Safe, changed("ha", has_ha(old), has_ha(new)));
+        self.change(
+            object.clone(),
+            Action::Update,
+            Impact::Disruptive,
+            changed("contract", old.contract, new.contract),
+        );
+        self.change(object, Action::Update, Impact::Safe, changed("ha", has_ha(old), has_ha(new)));
     }
 
     fn node(&mut self, (old, before): (&Cluster, &NodeSpec), (new, node): (&Cluster, &NodeSpec)) {
@@ -187,11 +190,11 @@ impl Preview {
         if !new.policy.external_upgrades {
             roll.extend(changed("talos", &old.talos, &new.talos));
             let short = |node: &NodeSpec| node.schematic.as_ref().map(|schematic| format!("{:.12}", schematic.id));
-            roll.extend(
-                short(node)
-                    .filter(|id| Some(id) != short(before).as_ref())
-                    .map(|id| Field::new("schematic", short(before), id)),
-            );
+            if let Some(id) = short(node)
+                && short(node) != short(before)
+            {
+                roll.push(Field::new("schematic", short(before), id));
+            }
         }
         if let Some((before, guest)) = before.vm.as_ref().zip(node.vm.as_ref()) {
             roll.extend(self.guest(before, guest));
@@ -205,68 +208,6 @@ impl Preview {
             self.change(object.clone(), Action::Update, config.impact, config.fields);
         }
         self.change(object, Action::Roll, Impact::Disruptive, roll);
-    }
-
-    fn component(&mut self, old: Option<&Component>, new: &Component) {
-        let object = Object::Component(new.name.clone());
-        let Some(old) = old else { return self.change(object, Action::Create, Impact::Safe, fields::first(new)) };
-        let mut notice = |words: String| self.0.find(FindingKind::Notice, object.clone(), Problem::new(words));
-        if new.manage == Manage::Once {
-            if old.target != new.target {
-                notice("with `manage: once`, this change reaches only a cluster that has yet to install it".into());
-            }
-            let fields = changed("manage", old.manage, new.manage);
-            return self.change(object, Action::Update, Impact::Safe, fields);
-        }
-        let address = |component: &Component| component.release.as_ref()?.chart.origin.address().map(String::from);
-        if let Some((before, after)) = address(old).zip(address(new)).filter(|(before, after)| before != after) {
-            notice(format!("from its next upgrade on, its chart comes from {after} and not {before}"));
-        }
-        let fields = changed("manage", old.manage, new.manage);
-        self.change(object.clone(), Action::Update, Impact::Disruptive, fields);
-        if old.release.is_some() && old.namespace != new.namespace {
-            return self.0.find(FindingKind::Refused, object, super::components::cannot_move(&old.namespace));
-        }
-        let (mut action, mut impact, mut shown) = (Action::Update, Impact::Safe, Vec::new());
-        match (&old.release, &new.release) {
-            (Some(before), Some(release)) if before.inputs != release.inputs => {
-                (action, impact) = (Action::Upgrade, Impact::Disruptive);
-                shown =
-                    fields::chart((&before.chart.name, &before.version.to_string(), before.chart.content()), release);
-                shown.extend(fields::values(&before.values, release, |path, _| {
-                    !before.hidden.iter().any(|it| it.overlaps(path))
-                }));
-            }
-            (None, Some(release)) => {
-                shown.push(Field::added("chart", format!("{} {}", release.chart.name, release.version)))
-            }
-            _ => {}
-        }
-        for manifest in new.manifests() {
-            let Some(before) = old.manifests().find(|before| before.id.is(&manifest.id, true)) else {
-                shown.push(Field::added(manifest.id.to_string(), "present"));
-                continue;
-            };
-            let mismatches = Mismatch::between(&before.body, &manifest.body);
-            if manifest.id.is_workload() && !mismatches.is_empty() {
-                impact = Impact::Disruptive;
-            }
-            shown.extend(fields::differences(&manifest.id, &mismatches, before.is_secret || manifest.is_secret));
-        }
-        self.change(object.clone(), action, impact, shown);
-
-        let is_gone = |id: &&ObjectId| !id.is_namespace() && !new.manifests().any(|manifest| manifest.id.is(id, true));
-        let release = old
-            .release
-            .iter()
-            .filter(|_| new.release.is_none())
-            .map(|release| Field::removed("release", &release.chart.name));
-        let objects = old
-            .manifests()
-            .map(|manifest| &manifest.id)
-            .filter(is_gone)
-            .map(|id| Field::removed(id.to_string(), "present"));
-        self.change(object, Action::Remove, Impact::Destructive, release.chain(objects).collect());
     }
 }
 
