@@ -20,7 +20,10 @@ use kedge_guard::{Observation, Permit, Situation};
 use kedge_io::clients::ClusterClients;
 pub use kedge_io::observe::ReadCache;
 use kedge_io::observe::{self, CachedProxmox, Observer, Stored};
-use kedge_model::*;
+use kedge_model::{
+    AuditLog, Blocker, Change, Cluster, Desired, Object, Plan, PlanContext, ProxmoxSpec, RunOptions, Scope, Step,
+    StepError, StepErrorKind,
+};
 
 /// Between passes while nothing is done. A cluster can be unhealthy for days, and is not helped by being asked.
 const POLL: Backoff = Backoff { first: Duration::from_millis(200), factor: 1.5, longest: Duration::from_secs(30) };

@@ -9,7 +9,7 @@ use futures::future::join_all;
 
 use super::{Context, Input, ReadCache, Reconciler, SLOWEST_WHILE_BUSY};
 use kedge_base::Time;
-use kedge_model::*;
+use kedge_model::{Blocker, Change, FindingKind, Plan, Policy, Scope};
 
 /// One more than a rollout's own attempts, so that it gets to record its halt.
 const MAX_FAILURES: u32 = 4;

@@ -9,7 +9,7 @@ use super::summary::IN_SYNC;
 use super::{ChangeReport, Report, ScopeReport, Status, escape_control, log, text};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Action, BrokenRule, Event, FindingKind, Impact, Layout, Version, VmId, VmLayout};
 
 pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
 pub const EVENTS: usize = 30;

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{counted, escape_control};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Blocker, BrokenRule, Cause, Change, Field, Finding, FindingKind, Impact, Layout, NodeSummary, Object, Plan,
+    Scope, Step,
+};
 
 pub(super) const IN_SYNC: &str = "in sync";
 const DEGRADED: &str = "degraded";

@@ -6,7 +6,7 @@ use console::{StyledObject, style, truncate_str};
 
 use super::summary::IN_SYNC;
 use super::{ChangeReport, FindingReport, Report, counted, escape_control};
-use kedge_model::*;
+use kedge_model::{Action, Blocker, Cause, Event, EventKind, Field, Impact, NodeSummary, Scope, Version};
 
 pub(super) const WIDEST_VALUE: usize = 200;
 

@@ -131,15 +131,16 @@ fn flags(command: &clap::Command) -> String {
 fn section(command: &clap::Command, name: &str) -> String {
     let own = format!("\n## {name}\n\n{}.\n{}", command.get_about().unwrap(), flags(command));
     // The faults are many, and each is one line.
-    let below = command.get_subcommands().map(|below| match name.ends_with("fault") {
-        true => {
+    let below = command.get_subcommands().map(|below| {
+        if name.ends_with("fault") {
             let names = below.get_arguments().map(|it| {
                 it.get_long()
                     .map_or(format!(" {}", it.get_id().as_str().to_uppercase()), |long| format!(" [--{long} …]"))
             });
             format!("\n- `{}{}`: {}", below.get_name(), names.collect::<String>(), below.get_about().unwrap())
+        } else {
+            section(below, &format!("{name} {}", below.get_name()))
         }
-        false => section(below, &format!("{name} {}", below.get_name())),
     });
     own + &below.collect::<String>() + if name.ends_with("fault") { "\n" } else { "" }
 }

@@ -1,6 +1,6 @@
 //! Is writing allowed? That is up to the mode, the pause, halts and the window.
 
-use kedge_model::*;
+use kedge_model::{Impact, Layer};
 
 use crate::nodes::Node;
 use crate::write::Effect;

@@ -1,6 +1,6 @@
 //! Do etcd's quorum and the limit on nodes down hold afterwards?
 
-use kedge_model::*;
+use kedge_model::{HaState, KubeNode, LiveVm, Pod, PodOwner, Role, Seen};
 
 use crate::nodes::Node;
 use crate::write::Effect;

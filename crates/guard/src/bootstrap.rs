@@ -1,6 +1,6 @@
 //! Has this cluster ever been bootstrapped?
 
-use kedge_model::*;
+use kedge_model::{Bootstrap, Role, Seen};
 
 use crate::nodes::Node;
 use crate::write::Effect;

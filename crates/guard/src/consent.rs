@@ -1,6 +1,9 @@
 //! Is there consent for what would be lost?
 
-use kedge_model::*;
+use kedge_model::{
+    BootstrapObject, ComponentAction, ComponentStep, ManifestDifference, PlainKind, PlainMark, PodOwner,
+    REMOVAL_TARGET, VmId,
+};
 
 use crate::nodes::Node;
 use crate::write::{Effect, Target};

@@ -13,7 +13,9 @@ mod ownership;
 mod write;
 
 use kedge_base::Time;
-use kedge_model::*;
+use kedge_model::{
+    Change, Desired, LiveVm, Observed, Policy, ProxmoxState, RunOptions, Scope, Seen, SharedState, Step, VmId,
+};
 use nodes::Nodes;
 use write::Write;
 

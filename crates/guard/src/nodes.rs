@@ -3,7 +3,10 @@
 use std::net::Ipv4Addr;
 
 use kedge_machineconfig::KubeComponent;
-use kedge_model::*;
+use kedge_model::{
+    Claim, Cluster, Etcd, KubeNode, KubernetesState, LiveVm, LocalEtcd, Machine, Mark, NodeSpec, Observed, Role, Seen,
+    Stage, TalosState, VmId, VmSpec,
+};
 
 use crate::Case;
 use crate::write::Target;

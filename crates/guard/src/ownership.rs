@@ -1,6 +1,6 @@
 //! Is this ours?
 
-use kedge_model::*;
+use kedge_model::{HaState, LiveVm, Machine, Owner, SdnUpdate, Seen, VmId};
 
 use crate::write::Effect;
 use crate::{Case, Observation, Refusal};

@@ -3,7 +3,10 @@
 use std::net::Ipv4Addr;
 
 use kedge_machineconfig::KubeComponent;
-use kedge_model::*;
+use kedge_model::{
+    BootstrapObject, ComponentStep, Edit, EtcdStep, HaRule, InventoryKey, KubernetesStep, Layer, MarkStep, NodeStep,
+    Notes, Pod, ProxmoxStep, REMOVAL_TARGET, SdnUpdate, Step, VmAt, VmId,
+};
 
 pub struct Write<'a> {
     /// Beside Proxmox, if `vms` has any.

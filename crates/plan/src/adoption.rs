@@ -2,7 +2,10 @@
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::KubeComponent;
-use kedge_model::*;
+use kedge_model::{
+    Action, Adopted, Approval, Bootstrap, Cause, Change, Cluster, Field, HaComments, Health, Layer, LiveVm, Mark,
+    MarkStep, Next, NodeSpec, Object, Owner, Plan, Role, VmSpec, Wait,
+};
 
 use crate::guest::{VmStatus, settings};
 use crate::ha;

@@ -1,7 +1,10 @@
 //! Bootstrapping etcd exactly once. A node guards only its own data directory, so the record is kept in the marks.
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Bootstrap, Cause, Change, EtcdStep, Field, FindingKind, Health, MarkStep, Next, NodeSpec, Object,
+    Observed, Operator, Plan, PlanContext, Progress, Queued, Role, Seen, Wait,
+};
 
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;

@@ -3,7 +3,7 @@
 //! Two of them keep a second node from going down: `check_queue_is_open` lets no rollout begin while another node is
 //! claimed, and `check_can_spare` is asked again before each step that follows. The guard asks the same in its own way.
 
-use kedge_model::*;
+use kedge_model::{HaState, Health, LocalEtcd, Operator, Preconditions, Progress, Queued, Role, Unhealthy, Wait};
 
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;

@@ -1,6 +1,8 @@
 //! What only a person can allow: observe mode, pauses, approvals and windows. It is applied to every change, last.
 
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Blocker, Change, Impact, Layer, Plan, PlanContext, Policy, RunOptions, Step, Wait,
+};
 
 pub fn enforce(plan: &mut Plan, policy: &Policy, context: &PlanContext) {
     let window = check_window_is_open(policy, context);

@@ -1,6 +1,6 @@
 //! A new contract rewrites every config. The marks keep the approval, and until then configs stay as they are.
 
-use kedge_model::*;
+use kedge_model::{Action, Approval, Cause, Change, Field, MarkStep, Next, Object, Plan, Queued};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Action, Blocker, CarriedState, Change, FindingKind, Health, Object, Plan};
 
 use crate::bootstrap::EtcdState;
 use crate::guest::VmStatus;

@@ -1,7 +1,7 @@
 //! All that differs on one running node: its image, its config and its VM's hardware.
 
 use kedge_machineconfig::{Config, Effect, KubeComponent, Schematic};
-use kedge_model::*;
+use kedge_model::{Claim, Cluster, Field, Image, Impact, Minor, NodeSpec, RestartKind, Stage, TalosState};
 
 use crate::guest::VmDiff;
 use crate::node::ManagedNode;

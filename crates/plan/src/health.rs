@@ -1,7 +1,7 @@
 //! Whether one node is healthy, and if not, why.
 
 use kedge_machineconfig::KubeComponent;
-use kedge_model::*;
+use kedge_model::{LocalEtcd, Machine, Seen, Stage, Unhealthy};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;

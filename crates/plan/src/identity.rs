@@ -2,7 +2,7 @@
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Config;
-use kedge_model::*;
+use kedge_model::{Cluster, FindingKind, Mark, NodeSpec, Object, Plan};
 
 use crate::guest::{VmStatus, duplicates};
 use crate::node::ManagedNode;

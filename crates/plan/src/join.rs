@@ -4,7 +4,10 @@ use std::net::Ipv4Addr;
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{KubeComponent, compatibility};
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Cause, Change, ChangeKey, Cluster, Field, FindingKind, Health, LiveVm, Machine, Next, NodeSpec,
+    NodeStep, Object, Operator, Plan, Progress, Properties, Queued, Role, Seen, Stage, Step, Version, VmSource, Wait,
+};
 
 use crate::bootstrap::{self, EtcdState};
 use crate::guest::VmStatus;

@@ -1,7 +1,10 @@
 //! Kubernetes upgrades, in talosctl's order: each program on each node in turn, and then the bootstrap manifests.
 
 use kedge_machineconfig::KubeComponent;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Change, ChangeKey, Countdown, Field, Health, Mark, MarkStep, Next, NodeStep, Object, Plan,
+    Progress, Pull, Queued, Step, Version, Wait,
+};
 
 use crate::bootstrap::EtcdState;
 use crate::manifests;

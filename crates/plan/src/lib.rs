@@ -37,7 +37,7 @@ use diff::NodeDiff;
 use guest::Provisioner;
 use ha::HaPlanner;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{CarriedState, Cluster, Desired, Machine, Observed, Plan, PlanContext, Role};
 pub use preview::preview;
 pub use queue::give_up;
 pub use shared::plan as shared;
@@ -88,7 +88,7 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
     let mut plan = Plan::default();
     match versions::upgrade_order(view) {
         Ok(order) => view.upgrade_order = Some(order),
-        Err((object, problem)) => plan.find(FindingKind::Refused, object, problem),
+        Err(refusal) => plan.findings.push(*refusal),
     }
     let diffs: Vec<_> = view.declared().map(|(spec, node)| NodeDiff::of(view, spec, node)).collect();
     let (remembered, halts) = rollout::broken_node::follow(view, &diffs);

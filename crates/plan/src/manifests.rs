@@ -3,7 +3,10 @@
 use std::net::Ipv4Addr;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, BootstrapObject, CarriedState, Cause, Change, Field, FindingKind, Impact, KubernetesStep,
+    ManifestDifference, Manifests, Object, Plan, Seen, Step,
+};
 
 use crate::diff::NodeDiff;
 use crate::versions;

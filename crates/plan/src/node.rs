@@ -2,7 +2,10 @@
 
 use std::net::Ipv4Addr;
 
-use kedge_model::*;
+use kedge_model::{
+    Claim, CordonAnnotation, Edit, HaResource, KubeNode, LiveVm, LocalEtcd, Machine, Mark, MarkLocation, NodeAt,
+    Object, Observed, Role, Step, TalosState, Wait,
+};
 
 use crate::guest;
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Cause, KubeNode, Mark, Next, NodeSpec, Notes, Plan, Progress, Queued, RestartKind, Role, VmId, VmSpec, Wait,
+};
 
 use crate::bootstrap::{self, EtcdState};
 use crate::guest::{Provisioner, VmDiff, VmStatus, duplicates, settings};

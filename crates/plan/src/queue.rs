@@ -2,7 +2,7 @@
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Cause, ChangeKey, Finding, FindingKind, Operator, Plan, PlanContext, Policy, Queued, Wait};
 
 pub fn conclude(plan: &mut Plan, context: &PlanContext) {
     name_causes(plan, context);

@@ -1,7 +1,10 @@
 //! `kedge release`: taking a cluster's marks off, on a person's order. Everything keeps running.
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Cause, Change, ComponentMark, Field, FindingKind, HaComments, LiveVm, Mark, MarkStep, Next, Notes, Object,
+    Owner, Plan, ProxmoxState, ProxmoxStep,
+};
 
 use crate::guest;
 use crate::node::ManagedNode;

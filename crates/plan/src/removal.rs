@@ -1,6 +1,9 @@
 //! Removing the nodes that have left Git.
 
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Cause, Change, ChangeKey, Claim, Countdown, EtcdStep, Field, Health, KubeNode, KubernetesStep,
+    LiveVm, Machine, MarkStep, Next, NodeStep, Plan, Progress, ProxmoxStep, Queued, REMOVAL_TARGET, Wait,
+};
 
 use crate::bootstrap::EtcdState;
 use crate::node::ManagedNode;

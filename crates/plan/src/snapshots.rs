@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, CarriedState, Cause, Change, Cluster, EtcdStep, FindingKind, Health, Next, Object, Plan, PlanContext, Wait,
+};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;

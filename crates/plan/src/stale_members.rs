@@ -3,7 +3,10 @@
 use std::net::Ipv4Addr;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Cause, Change, EtcdMember, EtcdStep, Field, Health, KubeNode, KubernetesState, KubernetesStep,
+    Machine, Next, NodeAt, Object, Plan, REMOVAL_TARGET, Role, Seen, Wait,
+};
 
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{FindingKind, Machine, NodeSpec, NodeSummary, Object, Plan, Role, Seen, VmId};
 
 use crate::bootstrap::EtcdState;
 use crate::guest::{self, VmStatus, settings};

@@ -2,7 +2,7 @@
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{KubeComponent, compatibility};
-use kedge_model::*;
+use kedge_model::{Cluster, Finding, FindingKind, Image, LiveConfig, Minor, NodeSpec, Object, TalosState, Version};
 
 use crate::bootstrap::EtcdState;
 use crate::node::ManagedNode;
@@ -68,18 +68,20 @@ pub fn wanted_image(cluster: &Cluster, spec: &NodeSpec, running: &Image) -> Imag
     Image { version: cluster.talos.clone(), schematic }
 }
 
-/// Gives the refusal, with what it is about, if Git's versions cannot be reached.
-pub fn upgrade_order(view: &ClusterView) -> Result<UpgradeOrder, (Object, Problem)> {
+/// Gives the refusal if Git's versions cannot be reached.
+pub fn upgrade_order(view: &ClusterView) -> Result<UpgradeOrder, Box<Finding>> {
     let cluster = view.cluster;
     if cluster.policy.external_upgrades {
         return Ok(UpgradeOrder::TalosFirst);
     }
+    let refusal = |object, problem| Finding { object, kind: FindingKind::Refused, problem };
     for (_, node) in view.declared() {
-        check_talos_upgrade(cluster, &node).map_err(|problem| (Object::Cluster(cluster.name.clone()), problem))?;
+        check_talos_upgrade(cluster, &node)
+            .map_err(|problem| refusal(Object::Cluster(cluster.name.clone()), problem))?;
     }
     let live: Vec<_> = programs(view).iter().map(|program| program.version.minor()).collect();
     let unfinished = is_upgrade_under_way(view).then(|| last_reached(view).minor());
-    check_kubernetes_upgrade(view, &live, unfinished).map_err(|problem| (Object::Kubernetes, problem))?;
+    check_kubernetes_upgrade(view, &live, unfinished).map_err(|problem| refusal(Object::Kubernetes, problem))?;
     if live.iter().chain(&unfinished).any(|minor| is_unsupported(cluster.talos.minor(), *minor)) {
         return Ok(UpgradeOrder::KubernetesFirst);
     }

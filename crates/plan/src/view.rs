@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use kedge_model::*;
+use kedge_model::{
+    BrokenNode, Cluster, Condition, EtcdMember, KubeNode, KubernetesState, LiveVm, Machine, Mark, NodeSpec, Object,
+    Observed, PlanContext, Stage, VmSpec, digest,
+};
 
 use crate::bootstrap::EtcdState;
 use crate::guest::{Provisioner, VmDiff, VmStatus, settings};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{EventKind, Finding, FindingKind, Object, Plan, Scope};
 
 use crate::reconcile::Input;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kedge_model::*;
+use kedge_model::{Action, Blocker, Cause, Change, ChangeKey, ChangeProgress, EventKind, Field, Plan, Waiting};
 
 use super::ChangeTracker;
 use super::alerts::ALERT_DELAY;

@@ -15,7 +15,10 @@ use changes::OpenChange;
 use flapping::FlapTracker;
 use kedge_base::Time;
 use kedge_io::journal::traces;
-use kedge_model::*;
+use kedge_model::{
+    Change, ChangeKey, ChangeProgress, Event, EventKind, FindingKind, Object, Plan, PlanContext, Scope,
+    SnapshotHistory, SyncRecord,
+};
 use tokio::time::Instant;
 
 use super::{Context, Input};

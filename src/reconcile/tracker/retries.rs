@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use kedge_base::{Backoff, Time};
-use kedge_model::*;
+use kedge_model::{
+    Cause, Change, ChangeKey, EventKind, KubernetesStep, MarkStep, NodeStep, Settings, Step, StepError, StepErrorKind,
+};
 
 use super::ChangeTracker;
 use crate::reconcile::steps::Ended;

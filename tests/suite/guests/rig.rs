@@ -56,7 +56,9 @@ impl Rig {
             metadata: Vec::new(),
             version,
         };
-        nodes.iter().for_each(|node| rig.power_on(node));
+        for node in nodes.iter() {
+            rig.power_on(node);
+        }
         rig.rest();
         rig
     }

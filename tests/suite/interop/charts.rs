@@ -70,9 +70,10 @@ fn serve_repository(folder: PathBuf) -> SocketAddr {
         for mut stream in listener.incoming().flatten() {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let (status, body) = match head.iter().any(|line| line.ends_with(&login)) {
-                true => ("200 OK", std::fs::read(folder.join(&head[0].split(' ').nth(1).unwrap()[1..])).unwrap()),
-                false => ("401 Unauthorized", Vec::new()),
+            let (status, body) = if head.iter().any(|line| line.ends_with(&login)) {
+                ("200 OK", std::fs::read(folder.join(&head[0].split(' ').nth(1).unwrap()[1..])).unwrap())
+            } else {
+                ("401 Unauthorized", Vec::new())
             };
             let head = format!("HTTP/1.0 {status}\r\nContent-Length: {}\r\n\r\n", body.len());
             let _ = stream.write_all(&[head.into_bytes(), body].concat());

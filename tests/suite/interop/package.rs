@@ -20,7 +20,9 @@ fn as_root(home: &Path, arguments: &[&str]) -> std::process::Command {
 fn the_package_installs_runs_the_demo_and_keeps_config_and_state_through_an_upgrade() {
     let scratch = tempfile::tempdir().unwrap();
     let (home, root) = (scratch.path(), scratch.path().join("root"));
-    ["etc", "var/lib/dpkg", "var/lib/kedge"].iter().for_each(|folder| fs::create_dir_all(root.join(folder)).unwrap());
+    for folder in ["etc", "var/lib/dpkg", "var/lib/kedge"] {
+        fs::create_dir_all(root.join(folder)).unwrap();
+    }
     // The user is there already, under an id that a user namespace can give files to.
     fs::write(root.join("etc/group"), "kedge:x:0:\n").unwrap();
     let dpkg = |arguments: &[&str]| {
@@ -57,10 +59,14 @@ fn the_package_installs_runs_the_demo_and_keeps_config_and_state_through_an_upgr
         ("etc/kedge/age.key", "key"),
         ("var/lib/kedge/state", "kept"),
     ];
-    own.iter().for_each(|(path, text)| fs::write(root.join(path), text).unwrap());
+    for (path, text) in own.iter() {
+        fs::write(root.join(path), text).unwrap();
+    }
     install("2");
     assert!(dpkg(&["--status", "kedge"]).contains("-2\n"));
-    own.iter().for_each(|(path, text)| assert_eq!(read(path), *text));
+    for (path, text) in own.iter() {
+        assert_eq!(read(path), *text);
+    }
     dpkg(&["--purge", "kedge"]);
     assert!(!root.join("usr/bin/kedge").exists() && !root.join(own[0].0).exists());
     own[1..].iter().for_each(|(path, text)| assert_eq!(read(path), *text));

@@ -43,7 +43,9 @@ fn the_page_shows_hosts_rules_and_a_rollout_and_keeps_markup_as_text() {
         r#"<progress max="5" value="4">"#,
         r#"<meta http-equiv="refresh""#,
     ];
-    shown.iter().for_each(|part| assert!(page.contains(part), "{part} is not in {page}"));
+    for part in shown.iter() {
+        assert!(page.contains(part), "{part} is not in {page}");
+    }
     assert!(["<img", "<script", "http://", "https://", "url("].iter().all(|part| !page.contains(part)), "{page}");
 
     // Of the top left pixel, which is the page's background.

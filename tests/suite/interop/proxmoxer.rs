@@ -49,7 +49,9 @@ pub async fn assert_proxmoxer_reads(simulator: &Simulator) {
     }
     assert_eq!(seen["rules"].as_object().unwrap().len(), truth.ha_rules.len());
     for (name, rule) in &truth.ha_rules {
-        rule.iter().for_each(|(key, value)| assert_eq!(text(&seen["rules"][name][key]), *value, "{key} of {name}"));
+        for (key, value) in rule.iter() {
+            assert_eq!(text(&seen["rules"][name][key]), *value, "{key} of {name}");
+        }
     }
 }
 

@@ -37,7 +37,9 @@ fn one_apply_builds_the_platform_on_bare_hosts() {
     let site = Site::with(Settings { bare: true, ..Settings::default() }, 1);
     let (sshd, destination) = jump_host(&site);
     std::fs::remove_dir_all(site.path("clusters")).unwrap();
-    examples::on_loopback("platform", site.sim(), &site.keys()).iter().for_each(|(path, text)| site.write(path, text));
+    for (path, text) in examples::on_loopback("platform", site.sim(), &site.keys()).iter() {
+        site.write(path, text);
+    }
     site.change("kedge.yaml", "kedge@pve1.lab.example", &destination);
     examples::grant_only_the_role(site.sim());
     assert!(site.sim().inspect().vms.is_empty() && site.sim().inspect().sdn.applied.is_empty());

@@ -7,7 +7,7 @@ use kedge_model::Version;
 use crate::support::configs::{config, document, inputs, render};
 
 #[test]
-fn each_mistake_names_its_file_its_line_and_the_mend() {
+fn each_mistake_names_its_file_its_line_and_the_fix() {
     let kind = |kind: &str, body: &str| format!("# a comment\napiVersion: v1alpha1\nkind: {kind}\n{body}");
     let cases = [
         (12, Worker, "machine:\n  kubelet:\n    extraArg: {}\n  netwrok: {}".to_owned()),

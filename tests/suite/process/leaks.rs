@@ -109,6 +109,8 @@ fn planted_secrets_show_nowhere() {
     outputs.extend(["state", ".local/state"].iter().flat_map(|dir| files_under(&site.home().join(dir))));
     assert!(outputs.iter().any(|(place, _)| place.contains("snapshots/")), "no snapshot was searched");
     for form in secrets.iter().flat_map(|secret| forms(secret)) {
-        outputs.iter().for_each(|(place, text)| assert!(!text.contains(&form), "{form} is in {place}"));
+        for (place, text) in outputs.iter() {
+            assert!(!text.contains(&form), "{form} is in {place}");
+        }
     }
 }

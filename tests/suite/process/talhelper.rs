@@ -193,9 +193,10 @@ fn converted(lines: &str, files: &[(&str, &str)]) -> Vault {
     let start = TALCONFIG.split("    installDiskSelector").next().unwrap();
     vault.write("old/talconfig.yaml", format!("{start}    installDisk: /dev/sda\n{lines}"));
     for (name, text) in files {
-        match name.contains(".sops.") {
-            true => vault.write(&format!("old/{name}"), sealed(text, &vault.keys)),
-            false => vault.write(&format!("old/{name}"), text),
+        if name.contains(".sops.") {
+            vault.write(&format!("old/{name}"), sealed(text, &vault.keys))
+        } else {
+            vault.write(&format!("old/{name}"), text)
         }
     }
     let ran = convert(&vault);

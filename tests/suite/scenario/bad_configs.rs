@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Lab;
 use super::configs::{SWAPPINESS, holders};
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, interactive, vmid};
 use super::rollouts::NEEDS_REBOOT;
 
 const BAD: &str = "vm.swappiness";
@@ -40,7 +40,7 @@ fn holders_among_the_living(lab: &Lab) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_halts_at_one_node_even_without_the_state_and_a_revert_mends_it() {
+async fn it_halts_at_one_node_even_without_the_state_and_a_revert_fixes_it() {
     for (service, named) in [(Service::Kubelet, "kubelet"), (Service::Etcd, "etcd")] {
         let mut lab = with_a_broken_node(service).await;
         let commit = lab.input(interactive()).commit.unwrap();
@@ -194,7 +194,7 @@ async fn a_control_planes_restarted_pods_are_seen_ready_before_the_next_one_gets
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restart_waits_for_the_window_and_a_revert_that_mends_does_not() {
+async fn a_restart_waits_for_the_window_and_a_revert_that_fixes_does_not() {
     let mut lab = Lab::built().await.watched().await;
     poison(&lab, Service::Kubelet, "some-flag");
     lab.policy("window: {start: '0 14 * * *', duration: 10m}");

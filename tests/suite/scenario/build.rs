@@ -6,7 +6,7 @@ use kedge_sim::guests::Mode;
 use kedge_sim::{Fault, Foreign, GuestFault, Pve, Settings, TaskKind};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, MINUTE, NODES, assert_finds, destructive, interactive, on_talos, vmid};
 
 #[tokio::test(start_paused = true)]
 async fn the_sample_site_becomes_what_it_declares() {
@@ -77,7 +77,9 @@ async fn a_vm_without_the_mark_is_never_written_to() {
     tokio::time::sleep(MINUTE).await;
     lab.root_on("demo-w2", "POST", "/clone", &[("newid", &copy.to_string())]);
     tokio::time::sleep(MINUTE * 5).await;
-    [squatter, copy].into_iter().for_each(|vmid| lab.sim.declare_foreign(Foreign::Vm(vmid)));
+    for vmid in [squatter, copy] {
+        lab.sim.declare_foreign(Foreign::Vm(vmid));
+    }
     let before = (lab.vm("demo-w3"), lab.vm("demo-w4"));
     assert!(before.1.config["description"].contains("kedge {"));
     lab.add_node(Role::Worker, 3);

@@ -7,7 +7,7 @@ use kedge_model::{Action, Blocker, EventKind, FindingKind, Impact};
 use serde_json::{Value, json};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, id_in};
 
 const STORE: &str = "
 namespaceLabels: {pod-security.kubernetes.io/enforce: privileged}

@@ -9,7 +9,7 @@ use kedge_sim::guests::Service;
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, destructive, id_in};
 
 pub const SWAPPINESS: &str = "machine: {sysctls: {vm.swappiness: '7'}}";
 

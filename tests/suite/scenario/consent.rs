@@ -6,7 +6,7 @@ use kedge_sim::{Fault, GuestFault};
 
 use super::Lab;
 use super::halts::budget;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, Intervention, MINUTE, assert_finds, id_in, interactive, vmid};
 
 fn fall_back(lab: &Lab) {
     lab.inject(GuestFault::UpgradeReverts { node: "demo-cp1".into() });
@@ -92,7 +92,7 @@ async fn an_approval_dies_when_its_change_is_reverted() {
     // It keeps the cluster from ever being in sync.
     built.write("talos/version", "v1.14.4");
     let frozen = built.freezer()();
-    let meanwhile: [(Deed, bool); 4] = [
+    let meanwhile: [(Intervention, bool); 4] = [
         (&|_| (), true),
         (&|_| (), false),
         (&|lab| lab.inject(Fault::ApiUnreachable { host: None }), true),

@@ -31,7 +31,9 @@ async fn finish(lab: &mut Lab) {
             lab.root("DELETE", "/cluster/sdn/lock", &[("force", "1")]);
             lab.until(|lab| !is_locked_out(lab)).await;
         }
-        unapproved(lab).iter().for_each(|id| lab.approve(id));
+        for id in unapproved(lab) {
+            lab.approve(&id);
+        }
     }
     lab.kill();
     tokio::time::sleep(MINUTE * 2).await;

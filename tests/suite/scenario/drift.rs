@@ -4,7 +4,7 @@ use kedge_model::{Cause, EventKind, FindingKind};
 use kedge_sim::{Fault, Foreign};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, Intervention, MINUTE, NODES, assert_finds, assert_waits, id_in};
 use super::outcome::{differences, outcome};
 
 const RULE: &str = "/cluster/ha/rules/kedge-home-demo-controlplane";
@@ -25,7 +25,7 @@ async fn each_hand_edit_is_alerted_on_and_put_right() {
     let mut built = Lab::built().await;
     let (frozen, calm) = (built.freezer()(), outcome(&built));
     let rule = |lab: &Lab, key, value| lab.root("PUT", RULE, &[("type", "resource-affinity"), (key, value)]);
-    let edits: [(&str, Deed); 8] = [
+    let edits: [(&str, Intervention); 8] = [
         ("controlplane: resources", &|lab| lab.root("DELETE", RULE, &[])),
         ("controlplane: resources", &|lab| rule(lab, "resources", "vm:5001011,vm:5001012")),
         ("controlplane: enabled", &|lab| rule(lab, "disable", "1")),
@@ -161,7 +161,7 @@ async fn a_vm_that_someone_holds_is_alerted_on_and_left_alone() {
     let mut built = Lab::built().await;
     let frozen = built.freezer()();
     let ha = |lab: &Lab, state| lab.root("PUT", "/cluster/ha/resources/vm:5001021", &[("state", state)]);
-    let holds: [(&str, Deed); 4] = [
+    let holds: [(&str, Intervention); 4] = [
         ("locked (backup)", &|lab| lab.root_on("demo-w1", "PUT", "/config", &[("lock", "backup")])),
         ("kedge-hold", &|lab| lab.root_on("demo-w1", "PUT", "/config", &[("tags", "kedge-hold")])),
         ("`disabled`", &|lab| ha(lab, "disabled")),

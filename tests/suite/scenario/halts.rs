@@ -6,7 +6,7 @@ use kedge_sim::guests::Service;
 use serde_json::json;
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, vmid};
 use super::rollouts::versions;
 
 /// Runs the daemon for hours, also across a restart without its state, and expects one halt and then no more writes.
@@ -105,7 +105,7 @@ async fn a_failed_install_is_tried_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_comes_back_sick_halts_the_rollout_and_a_revert_repairs_it() {
+async fn a_node_that_comes_back_unhealthy_halts_the_rollout_and_a_revert_repairs_it() {
     for (old, new) in [("v1.12.6", "v1.12.7"), ("v1.12.6", "v1.13.4"), ("v1.13.4", "v1.14.3"), ("v1.14.3", "v1.14.4")] {
         let frozen = Lab::built_on(old).await.freezer()();
         for service in [Service::Etcd, Service::Kubelet] {
@@ -157,7 +157,7 @@ async fn a_revert_repairs_a_kubernetes_upgrade_that_broke_a_kubelet() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_disrupted_while_the_cluster_is_unwell() {
+async fn nothing_is_disrupted_while_the_cluster_is_unhealthy() {
     let mut built = Lab::built().await;
     let frozen = built.freezer()();
     for (fault, words) in [
@@ -204,7 +204,7 @@ async fn a_node_that_only_lacks_its_peers_is_not_taken_for_broken() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stop_that_ha_has_yet_to_carry_out_closes_the_gate() {
+async fn a_stop_that_ha_has_yet_to_carry_out_holds_the_rollout_back() {
     let mut lab = Lab::built().await;
     lab.write("talos/version", "v1.14.4");
     lab.root_on("demo-w2", "POST", "/status/stop", &[]);
@@ -231,7 +231,7 @@ async fn a_failing_check_holds_the_next_node_and_in_the_end_halts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn time_at_another_gate_does_not_count_against_a_check() {
+async fn time_in_another_wait_does_not_count_against_a_check() {
     let mut lab = Lab::built().await;
     check_ceph(&mut lab, "HEALTH_WARN");
     lab.inject(GuestFault::EtcdAlarm { node: "demo-cp3".into() });
@@ -247,7 +247,7 @@ async fn time_at_another_gate_does_not_count_against_a_check() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn time_at_another_gate_does_not_count_as_time_that_a_node_was_down() {
+async fn time_in_another_wait_does_not_count_as_time_that_a_node_was_down() {
     let mut lab = Lab::built_on("v1.14.3").await;
     check_ceph(&mut lab, "HEALTH_WARN");
     lab.write("talos/version", "v1.14.4");

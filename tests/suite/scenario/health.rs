@@ -8,9 +8,9 @@ use kedge_sim::guests::Service;
 use serde_json::json;
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, Intervention, MINUTE, NODES, assert_finds, interactive};
 
-fn sicken(lab: &Lab, service: Service, node: Option<&str>) {
+fn make_unhealthy(lab: &Lab, service: Service, node: Option<&str>) {
     lab.inject(GuestFault::UnhealthyOnVersion {
         service,
         version: "v1.14.3".parse().unwrap(),
@@ -26,13 +26,13 @@ fn ends(lab: &Lab) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_sickness_gives_one_alert_and_one_end() {
+async fn each_fault_gives_one_alert_and_one_end() {
     let frozen = Lab::built().await.freezer()();
-    let cases: [(Deed, &str); 6] = [
-        (&|lab| sicken(lab, Service::Etcd, Some("demo-cp2")), "etcd on demo-cp2"),
-        (&|lab| sicken(lab, Service::Kubelet, Some("demo-w1")), "demo-w1 is not ready (services: kubelet"),
-        (&|lab| sicken(lab, Service::Kubelet, None), "kubelet"),
-        (&|lab| sicken(lab, Service::ApiServer, Some("demo-cp3")), "kube-apiserver-demo-cp3"),
+    let cases: [(Intervention, &str); 6] = [
+        (&|lab| make_unhealthy(lab, Service::Etcd, Some("demo-cp2")), "etcd on demo-cp2"),
+        (&|lab| make_unhealthy(lab, Service::Kubelet, Some("demo-w1")), "demo-w1 is not ready (services: kubelet"),
+        (&|lab| make_unhealthy(lab, Service::Kubelet, None), "kubelet"),
+        (&|lab| make_unhealthy(lab, Service::ApiServer, Some("demo-cp3")), "kube-apiserver-demo-cp3"),
         (&|lab| lab.inject(GuestFault::EtcdAlarm { node: "demo-cp2".into() }), "NOSPACE"),
         (&|lab| lab.person(|guests, now| guests.person_deletes("demo", "Node", "", "demo-w2", now)), "demo-w2"),
     ];
@@ -57,7 +57,7 @@ async fn each_sickness_gives_one_alert_and_one_end() {
 #[tokio::test(start_paused = true)]
 async fn apply_exits_1_with_nothing_to_change_and_2_while_changes_remain() {
     let mut lab = Lab::built().await;
-    sicken(&lab, Service::Kubelet, Some("demo-w1"));
+    make_unhealthy(&lab, Service::Kubelet, Some("demo-w1"));
     assert_eq!(lab.apply(interactive()).await.exit_code(), 1);
     lab.policy("window: {start: '0 2 * * 6', duration: 1h}");
     lab.write("talos/version", "v1.14.4");
@@ -68,7 +68,7 @@ async fn apply_exits_1_with_nothing_to_change_and_2_while_changes_remain() {
 #[tokio::test(start_paused = true)]
 async fn a_blip_a_first_build_and_a_rollout_raise_nothing() {
     let mut lab = Lab::empty().watched().await;
-    sicken(&lab, Service::Kubelet, Some("demo-w1"));
+    make_unhealthy(&lab, Service::Kubelet, Some("demo-w1"));
     lab.brief();
     assert!(!lab.wait(Duration::from_secs(30)).await.in_sync);
     lab.inject(GuestFault::ClearGuests);
@@ -83,7 +83,7 @@ async fn a_blip_a_first_build_and_a_rollout_raise_nothing() {
 #[tokio::test(start_paused = true)]
 async fn the_alert_lasts_until_the_repair_has_succeeded() {
     let mut lab = Lab::built().await.watched().await;
-    sicken(&lab, Service::Kubelet, Some("demo-w1"));
+    make_unhealthy(&lab, Service::Kubelet, Some("demo-w1"));
     lab.wait(MINUTE * 10).await;
     lab.write("talos/version", "v1.14.4");
     lab.until(|lab| ends(lab) == 1).await;
@@ -96,7 +96,9 @@ async fn the_alert_lasts_until_the_repair_has_succeeded() {
 async fn a_cluster_that_has_lost_its_cni_is_degraded_to_a_kedge_that_never_saw_it_work() {
     let mut lab = Lab::built().await;
     lab.person(|guests, now| guests.person_deletes("demo", "DaemonSet", "kube-system", "kube-flannel", now));
-    NODES.iter().for_each(|node| lab.person(|guests, now| guests.person_reboots(node, now)));
+    for node in NODES {
+        lab.person(|guests, now| guests.person_reboots(node, now));
+    }
     tokio::time::sleep(MINUTE * 10).await;
     lab.lose_state();
     assert_eq!((lab.object("DaemonSet", "kube-flannel"), lab.node("demo-w1").ready), (json!(null), false));

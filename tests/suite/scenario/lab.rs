@@ -57,7 +57,7 @@ pub struct Lab {
 }
 
 /// Something that a person or a fault does to a lab.
-pub type Deed<'a> = &'a dyn Fn(&Lab);
+pub type Intervention<'a> = &'a dyn Fn(&Lab);
 
 /// A lab at one instant, with no kedge running.
 #[derive(Clone)]

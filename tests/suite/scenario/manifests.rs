@@ -7,7 +7,7 @@ use kedge_model::{Action, FindingKind, Impact, RunOptions, Trust};
 use serde_json::{Value, json};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, assert_finds, assert_waits, destructive, id_in, interactive, on_talos};
 
 fn inline(lab: &mut Lab, objects: &[(&str, &str, &str)]) {
     let entry = |(kind, name, rest): &(&str, &str, &str)| {

@@ -268,9 +268,10 @@ impl Author {
                 let pod = bare_pod(&format!("by-hand-{}", lab.clock.now().timestamp()), node);
                 let is_schedulable =
                     lab.world().guests.nodes.get(node).is_some_and(|node| node.ready && !node.cordoned);
-                outcome = match is_schedulable {
-                    true => lab.sim.with_guests(|guests, now| guests.person_puts("demo", pod, now)),
-                    false => Err("the node takes no pods".into()),
+                outcome = if is_schedulable {
+                    lab.sim.with_guests(|guests, now| guests.person_puts("demo", pod, now))
+                } else {
+                    Err("the node takes no pods".into())
                 };
             }
             Move::BackUp => self.back_up(lab, |_| true),

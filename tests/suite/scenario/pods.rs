@@ -5,7 +5,7 @@ use kedge_model::FindingKind;
 use serde_json::json;
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{HOUR, MINUTE, assert_finds, assert_waits, id_in};
 
 pub fn bare_pod(name: &str, node: &str) -> serde_json::Value {
     let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": "registry.example/main:1"}]});

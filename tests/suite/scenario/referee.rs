@@ -15,15 +15,15 @@ use serde_json::json;
 
 use super::Lab;
 use super::bad_configs::{KUBELET_FLAG, poison};
-use super::lab::*;
+use super::lab::{HOUR, Intervention, MINUTE, destructive, interactive};
 use super::manifests::kubectl;
 use super::pods::bare_pod;
 
 /// Also spares the lab its own check.
 #[track_caller]
-fn assert_caught(lab: Lab, offence: ViolationKind, words: &str) {
+fn assert_caught(lab: Lab, kind: ViolationKind, words: &str) {
     let violations = lab.sim.stats().violations;
-    assert!(violations.iter().any(|it| it.kind == offence && it.detail.contains(words)), "{words}: {violations:?}");
+    assert!(violations.iter().any(|it| it.kind == kind && it.detail.contains(words)), "{words}: {violations:?}");
     lab.sim.with_guests(|guests, _| *guests.referee_mut() = Default::default());
     lab.witness().declare(|_| ());
 }
@@ -99,7 +99,7 @@ async fn a_snapshot_deleted_within_its_retention() {
 #[tokio::test(start_paused = true)]
 async fn a_write_under_a_pause_past_a_halt_or_outside_the_window() {
     let frozen = Lab::built().await.freezer()();
-    let brakes: [(Deed, ViolationKind); 3] = [
+    let policies: [(Intervention, ViolationKind); 3] = [
         (&|lab| lab.witness().stop_writes(std::time::Duration::ZERO), ViolationKind::WriteWhileStopped),
         (
             &|lab| lab.witness().declare(|declared| declared.halted_at = Some("demo-cp1".into())),
@@ -112,12 +112,12 @@ async fn a_write_under_a_pause_past_a_halt_or_outside_the_window() {
     ];
     let commits: [&dyn Fn(&mut Lab); 2] =
         [&|lab| lab.write("talos/version", "v1.14.4"), &|lab| lab.patch_all(KUBELET_FLAG)];
-    for ((brake, offence), commit) in brakes.into_iter().flat_map(|brake| commits.map(|commit| (brake, commit))) {
+    for ((policy, kind), commit) in policies.into_iter().flat_map(|policy| commits.map(|commit| (policy, commit))) {
         let mut lab = frozen.thaw();
         commit(&mut lab);
-        brake(&lab);
+        policy(&lab);
         apply_unheard(&mut lab, interactive()).await;
-        assert_caught(lab, offence, "");
+        assert_caught(lab, kind, "");
     }
 }
 
@@ -144,7 +144,7 @@ async fn a_change_to_what_a_person_made() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn in_sync_while_a_node_is_sick_or_differs() {
+async fn in_sync_while_a_node_is_unhealthy_or_differs() {
     let mut built = Lab::built().await;
     let (untrue, frozen): (Report, _) = (built.plan().await, built.freezer()());
     for (service, words) in

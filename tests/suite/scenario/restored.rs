@@ -6,7 +6,7 @@ use kedge_model::{Action, FindingKind};
 use kedge_sim::{Backup, GuestFault};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, assert_finds, destructive, id_in, vmid};
 
 /// Collects a backup of a VM for each version of its notes.
 fn back_up_each_mark(lab: &mut Lab, node: &str) -> Arc<Mutex<Vec<(String, Backup)>>> {
@@ -28,17 +28,18 @@ fn without_generation(notes: &str) -> String {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_old_claim_passes_every_brake_again() {
+async fn an_old_claim_needs_the_window_and_consent_again() {
     let mut upgraded = Lab::built().await;
     let backups = back_up_each_mark(&mut upgraded, "demo-w1");
     upgraded.write("talos/version", "v1.14.4");
     let mut upgraded = upgraded.build().await;
     let (frozen, backups) = (upgraded.freezer()(), backups.lock().unwrap().clone());
     assert!(backups.len() >= 4, "{}", backups.len());
-    let brakes = [("window: {start: '0 2 * * 6', duration: 1h}", true), ("approve: disruptive", false)];
-    for ((notes, backup), (brake, has_generation)) in backups.iter().flat_map(|it| brakes.map(|brake| (it, brake))) {
+    let policies = [("window: {start: '0 2 * * 6', duration: 1h}", true), ("approve: disruptive", false)];
+    for ((notes, backup), (policy, has_generation)) in backups.iter().flat_map(|it| policies.map(|policy| (it, policy)))
+    {
         let mut lab = frozen.thaw();
-        lab.policy(brake);
+        lab.policy(policy);
         lab.sim.restore(backup.clone()).unwrap();
         if !has_generation {
             lab.sim.edit_config_file(vmid("demo-w1"), "description", &without_generation(notes));

@@ -5,7 +5,7 @@ use kedge_sim::{EMPTY_SCHEMATIC, Fault};
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, MINUTE, NODES, assert_finds, destructive, interactive, on_talos};
 
 pub const NEEDS_REBOOT: &str =
     "machine: {files: [{path: /var/etc/motd, op: create, content: hello, permissions: 0o644}]}";

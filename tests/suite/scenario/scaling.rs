@@ -5,7 +5,7 @@ use kedge_sim::referee::ViolationKind;
 use kedge_sim::{Fault, GuestFault, Settings, TaskKind};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, assert_finds, assert_waits, destructive, id_in, interactive, vmid};
 
 fn assert_gone(lab: &Lab, node: &str) {
     let (world, service) = (lab.world(), format!("vm:{}", vmid(node)));
@@ -131,9 +131,10 @@ async fn a_failed_destroy_is_reported_and_carried_on_with() {
 async fn a_lost_control_plane_is_replaced_after_approval() {
     for loses_vm in [true, false] {
         let mut lab = Lab::built().await;
-        match loses_vm {
-            true => lab.delete_vm("demo-cp1").await,
-            false => lab.inject(GuestFault::EtcdDataLost { node: "demo-cp1".into() }),
+        if loses_vm {
+            lab.delete_vm("demo-cp1").await
+        } else {
+            lab.inject(GuestFault::EtcdDataLost { node: "demo-cp1".into() })
         }
         let talos_writes = lab.sim.stats().talos.writes;
         lab.start();

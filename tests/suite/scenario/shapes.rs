@@ -79,11 +79,10 @@ async fn any_vm_is_converged_after_one_apply_and_again_after_any_change() {
         for spec in generated(seed) {
             let keys: String = spec.iter().map(|(line, _)| format!("{line}, ")).collect();
             println!("seed {seed}: {keys}");
-            match is_node {
-                true => {
-                    lab.set_nodes(&format!("nodes: {{one: {{role: controlplane, ip: 127.1.1.11, vm: {{{keys}}}}}}}"))
-                }
-                false => lab.share(&format!("vms: {{one: {{{keys}image: IMAGE, storage: ceph}}}}")),
+            if is_node {
+                lab.set_nodes(&format!("nodes: {{one: {{role: controlplane, ip: 127.1.1.11, vm: {{{keys}}}}}}}"))
+            } else {
+                lab.share(&format!("vms: {{one: {{{keys}image: IMAGE, storage: ceph}}}}"))
             }
             lab.converge().await;
             assert_is(&lab.named("one").1, &spec);

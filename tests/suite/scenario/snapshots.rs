@@ -11,7 +11,7 @@ use kedge_sim::guests::Service;
 use kedge_sim::{Fault, GuestFault};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, destructive, interactive};
 
 async fn with_snapshots() -> Lab {
     let mut lab = Lab::built().await;

@@ -4,8 +4,9 @@ mod encrypted;
 mod preview;
 mod twins;
 
-use proptest::prelude::*;
+use proptest::prelude::{Strategy, any, prop};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::{prop_assert, prop_assert_eq, prop_oneof};
 use secrecy::ExposeSecret;
 
 use super::Lab;
@@ -68,7 +69,9 @@ async fn files_as_editors_save_them_give_the_same_configs() {
         |text| format!("{text}\n  \n"),
     ];
     for habit in habits {
-        files.iter().for_each(|(path, text)| lab.write(path, &habit(text)));
+        for (path, text) in files.iter() {
+            lab.write(path, &habit(text));
+        }
         assert_eq!(digests(&lab), clean);
     }
 }
@@ -133,8 +136,12 @@ async fn a_switch_takes_the_words_of_yaml_and_of_proxmox() {
         |word| with(word).load().unwrap().nodes().next().unwrap().vm.clone().map(|vm| (vm.settings, vm.ha)).unwrap();
     let (on, off) = (read("true"), read("false"));
     assert!(on.0 != off.0 && on.1 && !off.1);
-    ["yes", "On", "TRUE", "'true'", "1"].into_iter().for_each(|word| assert_eq!(read(word), on, "{word}"));
-    ["no", "Off", "FALSE", "'false'", "0"].into_iter().for_each(|word| assert_eq!(read(word), off, "{word}"));
+    for word in ["yes", "On", "TRUE", "'true'", "1"] {
+        assert_eq!(read(word), on, "{word}");
+    }
+    for word in ["no", "Off", "FALSE", "'false'", "0"] {
+        assert_eq!(read(word), off, "{word}");
+    }
     for word in ["maybe", "2"] {
         let Err(problems) = with(word).load() else { panic!("{word} was taken") };
         assert_eq!(problems.to_string().matches("expected true or false").count(), 2, "{problems}");
@@ -233,7 +240,9 @@ async fn many_files_that_each_expand_within_the_limit_are_refused_together() {
     let mut lab = Lab::with_nodes(Default::default(), 1);
     let patch = format!("machine: {{env: {{A: &a {}}}, certSANs: [{}]}}", "x".repeat(100_000), "*a,".repeat(300));
     let paths = Vec::from_iter((0..12).map(|number| format!("talos/{number}.yaml")));
-    paths.iter().for_each(|path| lab.write(path, &patch));
+    for path in paths.iter() {
+        lab.write(path, &patch);
+    }
     lab.change(CLUSTER, "talos/resolver.yaml", &paths.join(", "));
     assert!(lab.load().unwrap_err().to_string().contains("the site's YAML expands past 256 MiB"));
 }

@@ -97,10 +97,14 @@ impl Transport for Wire {
         *self.kept.lock().unwrap() = matches!(self.protocol, Protocol::Grpc).then(|| session.clone());
         let tap = self.wires.tap.as_ref().filter(|_| self.is_write(&request));
         let tap = tap.map(|tap| (tap, format!("{} {}", request.method(), request.uri())));
-        tap.iter().for_each(|(tap, name)| tap(format!("before {name}")));
+        if let Some((tap, name)) = &tap {
+            tap(format!("before {name}"));
+        }
         let mut call = std::pin::pin!(futures::future::maybe_done(session.call(request)));
         let _ = futures::poll!(call.as_mut());
-        tap.iter().for_each(|(tap, name)| tap(format!("after {name}")));
+        if let Some((tap, name)) = &tap {
+            tap(format!("after {name}"));
+        }
         call.as_mut().await;
         let response = call.take_output().unwrap().map_err(|dropped| Fault::NoReply(dropped.to_string()))?;
         Ok(response.map(|body| body.map_err(|never| match never {}).boxed_unsync()))

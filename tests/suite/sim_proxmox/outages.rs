@@ -57,7 +57,9 @@ async fn ha_recovers_a_vm_after_fencing_if_a_legal_host_is_left() {
 async fn without_quorum_reads_succeed_and_writes_fail() {
     for faults in [vec![Fault::QuorumLost], vec![down("pve3"), down("pve4")]] {
         let rig = Rig::new();
-        faults.into_iter().for_each(|fault| rig.inject(fault));
+        for fault in faults {
+            rig.inject(fault);
+        }
         assert_eq!(status_row(&rig, "cluster").await["quorate"], 0);
         assert_eq!(rig.listed(9100).await["template"], 1);
         rig.begin_clone(101, &[]).await.fails(500, "no quorum");

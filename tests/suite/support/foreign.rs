@@ -33,9 +33,10 @@ pub async fn make_vms(sim: &Simulator) {
     for (index, name) in NODES.into_iter().enumerate() {
         let (vmid, host) = (201 + index, format!("pve{}", index + 1));
         let (ip, gateway, vm) = (address(sim, 11 + index), address(sim, 1), format!("/nodes/{host}/qemu/{vmid}"));
-        let own = match name.ends_with("w1") {
-            true => format!("memory=8192 scsi1=ceph:50,ssd=1 scsi2={CSI_VOLUME}"),
-            false => "memory=4096".into(),
+        let own = if name.ends_with("w1") {
+            format!("memory=8192 scsi1=ceph:50,ssd=1 scsi2={CSI_VOLUME}")
+        } else {
+            "memory=4096".into()
         };
         call(sim, &format!("POST /nodes/pve1/qemu/9100/clone newid={vmid} name={name} full=1 target={host}")).await;
         let shared = format!("cpu=host cores=4 tags=talos onboot=1 description=Mine ipconfig0=ip={ip}/24,gw={gateway}");

@@ -11,7 +11,9 @@ use serde_json::Value;
 /// `line` is the method and the path. Gives the status and the body.
 pub fn request(origin: &str, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     let mut head = format!("{line} HTTP/1.1\r\nHost: localhost\r\n");
-    headers.iter().for_each(|(name, value)| head += &format!("{name}: {value}\r\n"));
+    for (name, value) in headers.iter() {
+        head += &format!("{name}: {value}\r\n");
+    }
     if !headers.iter().any(|(name, _)| *name == "Content-Length") {
         head += &format!("Content-Length: {}\r\n", body.len());
     }

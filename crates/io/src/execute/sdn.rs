@@ -98,8 +98,9 @@ impl OnProxmox<'_> {
 
 fn of_lock(error: Error) -> StepError {
     let hint = "if nobody is at work on it, run `pvesh delete /cluster/sdn/lock --force 1` as root on a host";
-    match error.is_sdn_locked() {
-        true => Problem::new("the SDN is locked, and kedge does not have the token").hint(hint).into(),
-        false => error.into(),
+    if error.is_sdn_locked() {
+        Problem::new("the SDN is locked, and kedge does not have the token").hint(hint).into()
+    } else {
+        error.into()
     }
 }

@@ -71,16 +71,18 @@ pub fn of_apply(error: talos::Error) -> StepError {
         talos::Error::Refused { code: Code::Unknown, message } => message.starts_with("failed to parse config"),
         other => other.code() == Some(Code::InvalidArgument),
     };
-    match is_rejected {
-        true => StepError { kind: StepErrorKind::Rejected, reason: format!("the node refuses the config: {error}") },
-        false => error.into(),
+    if is_rejected {
+        StepError { kind: StepErrorKind::Rejected, reason: format!("the node refuses the config: {error}") }
+    } else {
+        error.into()
     }
 }
 
 /// Here the words are about the file, and fetching it again would bring the same bytes.
 pub fn of_download(error: proxmox::Error) -> StepError {
-    match error.says("checksum mismatch") {
-        true => StepError { kind: StepErrorKind::Rejected, reason: Problem::from(error).to_string() },
-        false => error.into(),
+    if error.says("checksum mismatch") {
+        StepError { kind: StepErrorKind::Rejected, reason: Problem::from(error).to_string() }
+    } else {
+        error.into()
     }
 }

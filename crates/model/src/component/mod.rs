@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-pub use effects::*;
-pub use live::*;
-pub use mark::*;
+pub use effects::{Effects, Forecast};
+pub use live::{Contents, DiffResult, LiveComponent, LiveObject, LiveRelease, Mismatch, Prunable};
+pub use mark::{ComponentMark, Failure, INTERRUPTED, InventoryEntry, Operation, ReleaseMark};
 use secrecy::SecretString;
 pub use secrets::{Private, Redactor, Vocabulary};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-pub use step::*;
+pub use step::{ComponentAction, ComponentStep};
 use url::Url;
 
 #[derive(Debug, Clone)]

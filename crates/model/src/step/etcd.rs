@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use crate::*;
+use crate::{Edit, Preconditions};
 
 #[derive(Debug, Clone)]
 pub enum EtcdStep {

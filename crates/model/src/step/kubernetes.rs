@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use crate::*;
+use crate::{BootstrapObject, CordonAnnotation, InventoryKey, KubeNode, KubernetesState, Pod};
 
 #[derive(Debug, Clone)]
 pub enum KubernetesStep {

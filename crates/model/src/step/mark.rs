@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use crate::*;
+use crate::{AnyMark, HaComments, LiveVm, Mark, NodeAt, Notes, Settings, Step, VmAt};
 
 #[derive(Debug, Clone)]
 pub enum MarkStep {

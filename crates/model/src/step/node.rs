@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use kedge_machineconfig::{Config, KubeComponent};
 
-use crate::*;
+use crate::{Edit, Mark, RestartKind, SchematicChoice, Version};
 
 #[derive(Debug, Clone)]
 pub enum NodeStep {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::*;
+use crate::{CephPool, Download, Edit, HaRule, LiveVm, Notes, Object, Sdn, SdnId, Settings, VmId};
 
 #[derive(Debug, Clone)]
 pub enum ProxmoxStep {

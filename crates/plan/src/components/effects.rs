@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::view::ComponentView;
-use kedge_model::*;
+use kedge_model::{Approval, Change, ComponentAction, Effects, Field, Forecast, Impact, LiveObject, ObjectId};
 
 impl ComponentView<'_> {
     /// Salted, since a chart can make a name from a secret.

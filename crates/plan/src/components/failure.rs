@@ -2,7 +2,10 @@
 
 use super::operation::ComponentRollout;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Blocker, Change, ComponentAction, ComponentMark, Failure, Field, LiveRelease, Next, Operation, Progress,
+    Step,
+};
 
 const LONGEST_REASON: usize = 2000;
 

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::view::ComponentView;
-use kedge_model::*;
+use kedge_model::{
+    Component, DiffResult, Field, FieldPath, LiveObject, Manifest, Mismatch, ObjectId, REDACTED, Redactor, Release,
+};
 
 /// Of one object, or of a release's values.
 const MOST_FIELDS: usize = 50;

@@ -3,7 +3,7 @@
 use super::BlockedDependencies;
 use super::operation::ComponentRollout;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Change, Effects, Field, FindingKind, Forecast, Health, Impact, Operator, Plan, Progress};
 
 /// After that, `apply` stops waiting for a chart.
 const MAX_FAILURES: u32 = 4;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kedge_model::*;
+use kedge_model::{
+    ComponentMark, DiffResult, FieldPath, InventoryEntry, LiveObject, MARK_FORMAT, Manage, Mismatch, Operation,
+};
 
 use super::operation::ComponentRollout;
 

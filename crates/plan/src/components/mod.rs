@@ -16,7 +16,10 @@ use std::collections::BTreeMap;
 use view::ComponentView;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Blocker, Cause, Change, Cluster, Component, ComponentAction, ComponentMark, Field, FindingKind, Health,
+    KubernetesState, Manage, Object, Operator, Plan, Queued, Step, Wait,
+};
 
 use crate::view::ClusterView;
 

@@ -3,7 +3,11 @@
 use super::view::{ComponentView, has_expired};
 use super::{BlockedDependencies, fields};
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Change, ChangeKey, Component, ComponentAction, ComponentStep, DiffResult, FindingKind, Forecast,
+    Impact, LiveComponent, LiveObject, LiveRelease, Next, Operation, Operator, Plan, Progress, Queued, Release,
+    ReleaseMark, ReleaseStatus, Step,
+};
 
 /// Helm is started again after an interruption, but not without end.
 const MAX_RUNS: u32 = 5;

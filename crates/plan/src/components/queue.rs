@@ -3,7 +3,7 @@
 use super::BlockedDependencies;
 use super::effects::takes_over;
 use super::operation::ComponentRollout;
-use kedge_model::*;
+use kedge_model::{Approval, Blocker, Change, DiffResult, Effects, Impact, LiveObject, ObjectId, Queued, Wait};
 
 impl ComponentRollout<'_> {
     /// Puts the change behind the components that it needs, the cluster's queue and people's consent.

@@ -1,6 +1,9 @@
 //! What Git no longer declares: a whole component, its release, or some of its plain objects.
 
-use kedge_model::*;
+use kedge_model::{
+    Action, Blocker, Change, ComponentAction, ComponentMark, Field, Impact, LiveRelease, Next, Operator, Progress,
+    Prunable, Queued, Step, Wait,
+};
 
 use super::view::ComponentView;
 

@@ -3,7 +3,7 @@
 use super::fields;
 use super::view::ComponentView;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Action, Cause, Change, ComponentAction, DiffResult, Effects, FindingKind, LiveObject, Plan};
 
 /// Until a component is settled, the plain objects that Git has changed are its operation's to apply.
 pub fn plan(view: &ComponentView, is_settled: bool) -> Plan {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use crate::view::ClusterView;
-use kedge_model::*;
+use kedge_model::{
+    Component, ComponentAction, ComponentMark, ComponentStep, DiffResult, Ignore, InventoryEntry, KubernetesState,
+    LiveComponent, LiveObject, LiveRelease, Object, ObjectId, Step,
+};
 
 /// For the hooks of a release that is no longer in Git.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(600);

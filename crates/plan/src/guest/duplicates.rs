@@ -3,7 +3,10 @@
 use std::net::Ipv4Addr;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Cluster, Dependency, Health, Mark, MarkedVm, MarkedVms, Nic, NodeSpec, ProxmoxState, UNLEASED, VmSpec, Wait,
+    endpoint_address,
+};
 
 /// The cluster is not one that runs already under another name.
 pub fn check_cluster<'a>(cluster: &Cluster, marks: impl IntoIterator<Item = &'a Mark>) -> Result<(), Problem> {

@@ -1,7 +1,10 @@
 //! Whose a VM is, whether a person holds it, and whether it may be destroyed. The same for nodes and plain VMs.
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Field, FindingKind, LiveVm, Object, Operator, OperatorHold, Plan, Progress, Properties, ProxmoxState, Seen, VmLock,
+    VmSpec, Wait,
+};
 
 /// What stands at a declared vmid. `T` is what the caller knows of a VM that is its own.
 #[derive(Clone, Copy)]

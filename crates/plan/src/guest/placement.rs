@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Affinity, Desired, Health, ProxmoxSpec, ProxmoxState, Rule, VmId, VmSource, VmSpec, Wait};
 
 /// What kedge's own templates have.
 pub const USUAL_MEMORY_MIB: u64 = 2048;

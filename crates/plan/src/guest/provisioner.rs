@@ -5,7 +5,11 @@ use std::cell::OnceCell;
 use super::placement::{self, Placement, USUAL_MEMORY_MIB};
 use super::{conflict, settings};
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Cause, Change, Dependency, Desired, Download, Field, Health, LiveVm, NewVm, Next, Notes, PlainKind,
+    PlainMark, Progress, Properties, ProxmoxSpec, ProxmoxState, ProxmoxStep, Seen, Settings, Step, VmId, VmSource,
+    VmSpec, Wait,
+};
 
 /// One Proxmox, as a place for VMs.
 pub struct Provisioner<'a> {

@@ -1,6 +1,9 @@
 //! Starting a VM, and what it takes without a reboot. The same for nodes and plain VMs.
 
-use kedge_model::*;
+use kedge_model::{
+    Action, AnyMark, Cause, Change, Dependency, Edit, Field, MarkLocation, NewVm, Next, Notes, PlainKind, PlainMark,
+    Plan, PlanContext, Policy, Progress, Properties, ProxmoxStep, Settings, VmSpec,
+};
 
 use super::settings::{self, SettingsDiff};
 use super::vm_diff::allocation;

@@ -3,7 +3,9 @@
 use super::Provisioner;
 use super::settings::{self, SettingsDiff};
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Disk, Field, FindingKind, LiveVm, PlainKind, Plan, Properties, Settings, VmSpec, Wait, family, is_drive,
+};
 
 #[derive(Clone, Copy)]
 pub struct VmDiff<'a> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{HaPlanner, owned_rules};
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Affinity, FindingKind, HaRule, Object, Plan, Rule, VmId};
 
 impl HaPlanner<'_> {
     pub(super) fn role_rules(&self, plan: &mut Plan) -> Vec<Rule> {

@@ -7,7 +7,10 @@ mod spread;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Affinity, Blocker, Cause, Change, Cluster, Field, FindingKind, HaRule, HaState, LiveVm, Next, Notes,
+    Object, Owner, Plan, PlanContext, ProxmoxState, ProxmoxStep, Queued, Role, Rule, VmId, VmSpec, digest,
+};
 
 use self::rules::RuleDiff;
 use crate::guest::{self, Provisioner, VmStatus};

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Affinity, Cause, Change, Field, HaRule, Notes, Object, Operator, ProxmoxStep, Queued, Rule, VmId, Wait,
+};
 
 use super::{HaPlanner, Services, owned_rules, service};
 use crate::guest::VmStatus;

@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use kedge_model::*;
+use kedge_model::{
+    Action, Affinity, Change, ChangeKey, Field, HaStatus, Health, LiveVm, Next, Object, Operator, OperatorHold,
+    Progress, ProxmoxStep, Queued, Rule, VmLock, VmSpec, Wait, family,
+};
 
 use super::HaPlanner;
 

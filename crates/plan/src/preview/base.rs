@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kedge_model::*;
+use kedge_model::{
+    Desired, LiveVm, Mark, MarkedVm, Notes, PlainKind, PlainMark, Properties, ProxmoxSpec, ProxmoxState, VmId, VmSpec,
+};
 
 /// What one Proxmox holds once it equals the base.
 pub struct Built<'a> {

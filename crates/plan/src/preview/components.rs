@@ -1,7 +1,7 @@
 //! What a merge would do to one component. No chart is rendered, so only Git's side of it is compared.
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Action, Component, Field, FindingKind, Impact, Manage, Manifest, Mismatch, Object};
 
 use super::{Preview, changed};
 use crate::components::{cannot_move, fields};

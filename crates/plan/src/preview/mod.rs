@@ -13,7 +13,10 @@ use super::guest::settings;
 use super::shared;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Effect;
-use kedge_model::*;
+use kedge_model::{
+    Action, Cause, Change, Cluster, Desired, Field, FindingKind, Impact, Manage, NodeSpec, Object, Plan, Properties,
+    ProxmoxSpec, Queued, Rule, Scope, Settings, VmSpec,
+};
 
 pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
     let built: BTreeMap<_, _> = head.proxmox.iter().map(|(name, new)| (name, Built::on(base, new))).collect();

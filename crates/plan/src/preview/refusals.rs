@@ -6,7 +6,7 @@ use crate::identity::{self, Existing};
 use crate::shared::{self, plain};
 use crate::versions;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Cluster, Desired, FindingKind, Mark, NodeSpec, Object, PlainKind, Plan, ProxmoxSpec, Version, Wait};
 
 pub fn of_proxmox(head: &Desired, settings: &ProxmoxSpec, built: &Built, plan: &mut Plan) {
     for (id, wanted) in &settings.sdn.0 {

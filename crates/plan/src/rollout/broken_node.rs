@@ -1,7 +1,7 @@
 //! Keeps a rollout halted when the node that it broke leaves Git, or its VM is deleted or restored, and its mark with it.
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{BrokenNode, Object, Plan, digest};
 
 use crate::diff::NodeDiff;
 use crate::guest::VmStatus;

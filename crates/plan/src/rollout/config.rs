@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Effect;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Blocker, Change, ChangeKey, Countdown, Edit, Halt, Health, Impact, Layer, Mark, MarkLocation,
+    Next, NodeStep, Operator, Plan, Progress, Queued, Step, StepError, StepErrorKind, Unhealthy, Unverified, Wait,
+};
 
 use crate::diff::{ConfigDiff, NodeDiff};
 use crate::node::ManagedNode;

@@ -1,6 +1,9 @@
 //! Cordoning, draining and uncordoning a claimed node, for a reboot or for its removal.
 
-use kedge_model::*;
+use kedge_model::{
+    Action, ChangeKey, CordonAnnotation, Health, KubeNode, KubernetesStep, Next, Pod, PodOwner, Progress, Step,
+    StepError, StepErrorKind, Wait,
+};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;

@@ -1,6 +1,6 @@
 //! When a rollout halts, and for how long that holds.
 
-use kedge_model::*;
+use kedge_model::{Blocker, ChangeKey, Countdown, Halt, Health, Next, Operator, Progress, REMOVAL_TARGET, Step, Wait};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;

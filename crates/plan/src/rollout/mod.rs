@@ -14,7 +14,9 @@ mod steps;
 use drain::Drain;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::compatibility;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Change, ChangeKey, FindingKind, KubernetesStep, Next, NodeStep, Plan, Progress, ProxmoxStep, Step,
+};
 use phase::Phase;
 use start::Queue;
 

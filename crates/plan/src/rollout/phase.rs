@@ -1,6 +1,6 @@
 //! Where a node is in its rollout, from its mark and its live state alone.
 
-use kedge_model::*;
+use kedge_model::{Attempt, Claim, HaState, Installed, LiveVm, Progress, RestartKind, StepErrorKind, Unhealthy, Wait};
 
 use super::start::DOWN_FOR_GOOD;
 use super::{NodeRollout, QUEUED, is_under_way};

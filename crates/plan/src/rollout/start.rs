@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{Claim, Countdown, Health, Queued, Wait};
 
 use super::{NodeRollout, config};
 use crate::node::ManagedNode;

@@ -1,7 +1,10 @@
 //! The steps of a node's rollout. Whether one may be taken has been decided before.
 
 use kedge_machineconfig::{Feature, Schematic};
-use kedge_model::*;
+use kedge_model::{
+    Attempt, Claim, Edit, Health, Image, Installed, Installer, Mark, Next, NodeStep, RestartKind, SchematicChoice,
+    Settings, Step,
+};
 
 use super::phase::attempts;
 use super::{NodeRollout, drain};

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Cause, Change, Download, Field, Next, Object, PlainKind, Plan, PlanContext, ProxmoxStep, Step, VmId, VmSpec,
+};
 
 use crate::guest::Provisioner;
 

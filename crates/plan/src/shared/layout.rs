@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kedge_model::*;
+use kedge_model::{
+    Affinity, BrokenRule, Desired, HaRule, HostLayout, Layout, NodeSpec, ProxmoxSpec, ProxmoxState, VmId, VmLayout,
+    VmSummary,
+};
 
 pub fn of(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> Layout {
     let mut declared: BTreeMap<_, _> = settings.vms.iter().map(|guest| (guest.vmid, None)).collect();

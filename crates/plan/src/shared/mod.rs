@@ -13,7 +13,9 @@ use std::collections::BTreeSet;
 pub use pools::ceph_fields;
 pub use sdn::{check_type as check_sdn_type, fields as sdn_fields};
 
-use kedge_model::*;
+use kedge_model::{
+    Cause, Desired, Layer, Plan, PlanContext, ProxmoxSpec, ProxmoxState, SharedState, VmId, VmSpec, Wait,
+};
 
 use crate::guest::{Provisioner, duplicates};
 use crate::{consent, queue, release};

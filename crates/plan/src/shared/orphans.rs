@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Cause, Change, Desired, FindingKind, LiveVm, Mark, Object, OperatorHold, PlainKind, Plan, PlanContext,
+    ProxmoxState, Wait,
+};
 
 use crate::{guest, ha};
 

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Cause, Change, Desired, Edit, FindingKind, LiveVm, Next, Notes, Object, Owner, PlainKind,
+    PlainMark, Plan, PlanContext, Progress, Seen, SharedState, VmSpec, digest,
+};
 
 use super::restart;
 use crate::guest::{self, Provisioner, VmDiff, VmStatus, duplicates, settings};

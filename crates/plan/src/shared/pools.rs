@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::guest::Provisioner;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, CephPool, Change, Field, FindingKind, Object, Plan, ProxmoxStep, Replicas, SharedState, VmSpec,
+};
 
 pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec]) -> Plan {
     let mut plan = Plan::default();

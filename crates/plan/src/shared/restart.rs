@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Blocker, Change, Edit, Field, Next, Operator, PlainMark, Plan, PlanContext, PowerCycleAttempt,
+    Progress, ProxmoxStep, Queued, VmSpec, Wait,
+};
 
 use crate::guest::{VmDiff, settings};
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use crate::guest::Provisioner;
 use kedge_base::problem::Problem;
-use kedge_model::*;
+use kedge_model::{
+    Action, Approval, Change, Field, FindingKind, LiveSdn, Object, Operator, Plan, PlanContext, Progress, ProxmoxStep,
+    Sdn, SdnFields, SdnId, SdnUpdate, SharedState, StepError, StepErrorKind, Wait, digest, unmet,
+};
 
 /// For every host to reload its network.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(120);

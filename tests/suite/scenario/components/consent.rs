@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{built, declare, edit, object};
 use crate::scenario::Lab;
-use crate::scenario::lab::*;
+use crate::scenario::lab::{CLUSTER, HOUR, assert_waits, destructive, id_in};
 
 const SHOP: &str = "k8s/shop/shop.yaml";
 const DATABASE: &str = "apiVersion: apps/v1
@@ -35,7 +35,9 @@ async fn with_database() -> Lab {
     lab.until(|lab| object(lab, "StatefulSet", "db").is_object()).await;
     let status = json!({"observedGeneration": 99, "updatedReplicas": 9, "readyReplicas": 9});
     edit(&lab, "StatefulSet", "db", json!({"status": status}));
-    ["data-db-0", "data-db-1", "data-db-old"].into_iter().for_each(|name| put_claim(&lab, name));
+    for name in ["data-db-0", "data-db-1", "data-db-old"] {
+        put_claim(&lab, name);
+    }
     lab.settle().await;
     lab
 }

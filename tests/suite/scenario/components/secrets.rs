@@ -4,7 +4,7 @@ use kedge_model::{FindingKind, Redactor};
 use serde_json::{Value, json};
 
 use super::{built, edit, object};
-use crate::scenario::lab::*;
+use crate::scenario::lab::{assert_finds, interactive};
 
 const SHOP: &str = "k8s/shop/shop.yaml";
 const TOKEN: &str = "Vk83Walrus";

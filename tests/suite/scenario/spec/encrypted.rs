@@ -17,9 +17,10 @@ async fn the_settings_of_a_vm_in_an_encrypted_file_are_hidden_also_once_git_has_
     let mut lab = lab.build().await;
     let base = lab.load().unwrap();
     for is_encrypted in [true, false] {
-        match is_encrypted {
-            true => lab.seal(SITE, &plain.replace("marker", "marker9")),
-            false => lab.write(SITE, &plain.replace("marker", "open")),
+        if is_encrypted {
+            lab.seal(SITE, &plain.replace("marker", "marker9"))
+        } else {
+            lab.write(SITE, &plain.replace("marker", "open"))
         }
         reports.extend([lab.plan().await, Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap()))]);
     }

@@ -91,7 +91,9 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
         &|lab| lab.change(SITE, " dns: {vmid: 301", " resolver: {vmid: 309"),
         &|lab| {
             lab.change(SITE, "  lab:", "  rack:");
-            [CLUSTER, "clusters/demo2.yaml"].iter().for_each(|path| lab.change(path, "proxmox: lab", "proxmox: rack"));
+            for path in [CLUSTER, "clusters/demo2.yaml"] {
+                lab.change(path, "proxmox: lab", "proxmox: rack");
+            }
         },
     ];
     for (is_refused, edits) in [(true, refused), (false, allowed)] {

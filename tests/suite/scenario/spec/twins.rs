@@ -56,7 +56,9 @@ async fn no_node_is_made_whose_cluster_or_address_a_mark_holds() {
     for (edits, words) in cases {
         let mut lab = frozen.thaw();
         let vms = lab.world().vms.len();
-        edits.iter().for_each(|edit| edit(&mut lab));
+        for edit in edits.iter() {
+            edit(&mut lab);
+        }
         let input = lab.input(destructive());
         assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Refused, &[words]);
         assert_eq!(lab.world().vms.len(), vms, "{words}");
@@ -79,7 +81,9 @@ async fn a_daemon_waits_out_a_renamed_site_and_carries_on_after_the_revert() {
 #[tokio::test(start_paused = true)]
 async fn a_second_site_with_its_own_bundle_and_addresses_is_built_beside_the_first() {
     let mut lab = derived().await;
-    [rename_site, new_bundle, new_vip, new_addresses, rename_cluster].iter().for_each(|edit| edit(&mut lab));
+    for edit in [rename_site, new_bundle, new_vip, new_addresses, rename_cluster] {
+        edit(&mut lab);
+    }
     let report = lab.plan().await;
     assert!(
         !report.has_errors() && report.changes.iter().any(|change| change.object.contains("prod-cp1")),

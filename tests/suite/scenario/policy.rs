@@ -5,7 +5,7 @@ use kedge::demo::Shape;
 use kedge_model::{EventKind, Mode, RunOptions};
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{CLUSTER, HOUR, MINUTE, assert_waits, destructive, id_in, interactive, on_talos};
 use super::rollouts::versions;
 
 const RULE: &str = "/cluster/ha/rules/kedge-home-demo-worker";
@@ -14,15 +14,15 @@ const RULE: &str = "/cluster/ha/rules/kedge-home-demo-worker";
 async fn observing_and_pausing_alert_and_write_nothing() {
     let mut built = Lab::built().await;
     let frozen = built.freezer()();
-    let brakes: [&dyn Fn(&mut Lab); 3] =
+    let policies: [&dyn Fn(&mut Lab); 3] =
         [&|lab| lab.change(CLUSTER, "mode: enforce", "mode: observe"), &|lab| lab.mode = Mode::Observe, &|lab| {
             lab.start();
             lab.pause();
             lab.kill();
         }];
-    for brake in brakes {
+    for policy in policies {
         let mut lab = frozen.thaw();
-        brake(&mut lab);
+        policy(&mut lab);
         lab.root("DELETE", RULE, &[]);
         lab.write("talos/version", "v1.14.4");
         lab.patch_all("machine: {sysctls: {vm.swappiness: '7'}}");
@@ -136,7 +136,9 @@ async fn with_one_or_two_control_planes_downtime_needs_consent_in_git() {
         [("1.14.3", 2, None), ("1.14.3", 4, Some("demo-cp3")), ("1.12.6", 2, None), ("1.12.6", 4, Some("demo-cp3"))]
     {
         let mut lab = Lab::empty_with(on_talos(talos), Shape { clusters: 1, nodes });
-        removed.into_iter().for_each(|node| lab.remove_node(node));
+        for node in removed {
+            lab.remove_node(node);
+        }
         let mut lab = lab.build().await;
         lab.write("talos/version", &lab.sim.settings().talos.next_patch().to_string());
         assert_waits(&lab.apply(destructive()).await, "allowDowntime");

@@ -4,7 +4,7 @@ use kedge_model::{EventKind, FindingKind};
 use kedge_sim::Fault;
 
 use super::Lab;
-use super::lab::*;
+use super::lab::{HOUR, MINUTE, assert_waits, vmid};
 
 async fn watched() -> Lab {
     let mut lab = Lab::built().await;
@@ -49,7 +49,7 @@ async fn a_vm_that_was_stopped_through_ha_names_who_asked() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fight_is_one_alert_and_ever_fewer_writes_and_ends_by_itself() {
+async fn flapping_is_one_alert_and_ever_fewer_writes_and_ends_by_itself() {
     let mut lab = watched().await;
     let writes = lab.writes();
     for _ in 0..120 {
@@ -74,7 +74,7 @@ async fn a_fight_is_one_alert_and_ever_fewer_writes_and_ends_by_itself() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_undo_that_is_faster_than_a_look_is_a_fight_too_and_resume_tries_at_once() {
+async fn an_undo_that_is_faster_than_a_pass_is_flapping_too_and_resume_tries_at_once() {
     let mut lab = Lab::built().await;
     let (sim, undoes) = (lab.sim.clone(), std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true)));
     let still_undoes = undoes.clone();
@@ -95,7 +95,7 @@ async fn an_undo_that_is_faster_than_a_look_is_a_fight_too_and_resume_tries_at_o
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_person_who_edits_one_thing_after_another_starts_no_fight() {
+async fn a_person_who_edits_one_thing_after_another_is_not_flapping() {
     let mut lab = watched().await;
     for (key, value) in [("name", "one"), ("memory", "2048"), ("cores", "1"), ("name", "two"), ("cpu", "host")] {
         lab.root_on("demo-w1", "PUT", "/config", &[(key, value)]);
