@@ -14,12 +14,21 @@ const BOOT: Duration = Duration::from_secs(5);
 pub fn rows() -> Vec<Row> {
     let row = |latency| {
         let [many, few] = [20, 5].map(|nodes| {
-            let site = Site::unbuilt(shape(nodes), Settings { boot: Some(BOOT), ..Settings::default() });
+            let site = Site::unbuilt(
+                shape(nodes),
+                Settings {
+                    boot: Some(BOOT),
+                    ..Settings::default()
+                },
+            );
             site.sim.set_latency(latency);
             timed(|| output(&mut site.kedge(&["apply", "--yes"])))
         });
         let (ratio, figure) = ratio(many, few);
-        let what = format!("Building 20 nodes against 5, with 5 s boots, {}", added(latency));
+        let what = format!(
+            "Building 20 nodes against 5, with 5 s boots, {}",
+            added(latency)
+        );
         Row::new(what, figure, "at most 1.5 ×", ratio <= 1.5)
     };
     LATENCIES.map(row).into()

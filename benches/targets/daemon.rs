@@ -27,7 +27,10 @@ impl<'a> Daemon<'a> {
     pub fn start(site: &'a Site, interval: Duration) -> Self {
         Self::with_config(
             site,
-            &format!("source: {{url: site}}\nlisten: 'off'\ninterval: {}ms\n", interval.as_millis()),
+            &format!(
+                "source: {{url: site}}\nlisten: 'off'\ninterval: {}ms\n",
+                interval.as_millis()
+            ),
         )
     }
 
@@ -35,18 +38,33 @@ impl<'a> Daemon<'a> {
     pub fn with_config(site: &'a Site, config: &str) -> Self {
         site.write("config.yaml", &format!("stateDir: state\n{config}"));
         let mut command = site.kedge(&["run", "--json", "--config"]);
-        let mut child = command.arg(site.path("config.yaml")).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .arg(site.path("config.yaml"))
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let (sender, log) = channel();
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
-                let _ = sender.send((Instant::now(), serde_json::from_str(&line).unwrap_or(line.into())));
+                let _ = sender.send((
+                    Instant::now(),
+                    serde_json::from_str(&line).unwrap_or(line.into()),
+                ));
             }
         });
-        let mut daemon = Self { site, process: Running(child), log };
+        let mut daemon = Self {
+            site,
+            process: Running(child),
+            log,
+        };
         until("the daemon is in sync", || {
             let ended = daemon.process.0.try_wait().unwrap();
-            assert!(ended.is_none(), "the daemon has ended: {:?}", Vec::from_iter(&daemon.log));
+            assert!(
+                ended.is_none(),
+                "the daemon has ended: {:?}",
+                Vec::from_iter(&daemon.log)
+            );
             daemon.is_in_sync()
         });
         daemon
@@ -54,7 +72,14 @@ impl<'a> Daemon<'a> {
 
     pub fn status(&self) -> Option<Status> {
         let mut command = self.site.kedge(&["status", "--json", "--config"]);
-        serde_json::from_slice(&command.arg(self.site.path("config.yaml")).output().ok()?.stdout).ok()
+        serde_json::from_slice(
+            &command
+                .arg(self.site.path("config.yaml"))
+                .output()
+                .ok()?
+                .stdout,
+        )
+        .ok()
     }
 
     pub fn is_in_sync(&self) -> bool {
@@ -67,7 +92,12 @@ impl<'a> Daemon<'a> {
 
     /// `VmRSS` is the memory that is resident, and `VmHWM` the most that ever was.
     pub fn mib(&self, name: &str) -> f64 {
-        field(&self.proc("status"), name).unwrap().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+        field(&self.proc("status"), name)
+            .unwrap()
+            .trim_end_matches(" kB")
+            .parse::<f64>()
+            .unwrap()
+            / 1024.0
     }
 
     pub fn open_files(&self) -> usize {
@@ -77,14 +107,24 @@ impl<'a> Daemon<'a> {
     pub fn cpu(&self) -> Cpu {
         let of = |thread: std::fs::DirEntry| {
             let stat = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
-            Some((thread.file_name(), Duration::from_nanos(stat.split(' ').next()?.parse().ok()?)))
+            Some((
+                thread.file_name(),
+                Duration::from_nanos(stat.split(' ').next()?.parse().ok()?),
+            ))
         };
-        Cpu(std::fs::read_dir(self.proc("task")).unwrap().flatten().filter_map(of).collect())
+        Cpu(std::fs::read_dir(self.proc("task"))
+            .unwrap()
+            .flatten()
+            .filter_map(of)
+            .collect())
     }
 }
 
 impl Cpu {
     pub fn since(&self, earlier: &Self) -> Duration {
-        self.0.iter().map(|(thread, time)| *time - earlier.0.get(thread).copied().unwrap_or_default()).sum()
+        self.0
+            .iter()
+            .map(|(thread, time)| *time - earlier.0.get(thread).copied().unwrap_or_default())
+            .sum()
     }
 }

@@ -41,24 +41,41 @@ const ROWS: [(&str, Measure); 10] = [
 ];
 
 fn main() -> ExitCode {
-    let (flags, asked): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word == "--bench");
+    let (flags, asked): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|word| word == "--bench");
     // `cargo test --all-targets` starts this too.
     if flags.is_empty() {
         return ExitCode::SUCCESS;
     }
-    if let Some(unknown) = asked.iter().find(|name| ROWS.iter().all(|(known, _)| known != name)) {
-        eprintln!("there is no row `{unknown}`; the rows are {}", ROWS.map(|(name, _)| name).join(", "));
+    if let Some(unknown) = asked
+        .iter()
+        .find(|name| ROWS.iter().all(|(known, _)| known != name))
+    {
+        eprintln!(
+            "there is no row `{unknown}`; the rows are {}",
+            ROWS.map(|(name, _)| name).join(", ")
+        );
         return ExitCode::FAILURE;
     }
     // The simulator holds a listener and a connection or two for each node.
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("a soft limit may be raised");
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )
+    .expect("a soft limit may be raised");
 
     let mut sizes = Sizes::default();
     let mut rows = Vec::new();
     let mut outcome = ExitCode::SUCCESS;
     let start = Instant::now();
-    for (name, measure) in ROWS.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name)) {
+    for (name, measure) in ROWS
+        .into_iter()
+        .filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name))
+    {
         eprintln!("{:>4} s  {name}", start.elapsed().as_secs());
         // One row that cannot be measured should not cost the others.
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| measure(&mut sizes))) {
@@ -69,6 +86,11 @@ fn main() -> ExitCode {
             }
         }
     }
-    print!("{}{}\n{}\n", table::targets(&rows), sizes.table(), table::machine(start.elapsed()));
+    print!(
+        "{}{}\n{}\n",
+        table::targets(&rows),
+        sizes.table(),
+        table::machine(start.elapsed())
+    );
     outcome
 }

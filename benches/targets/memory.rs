@@ -16,7 +16,9 @@ const FLAT_MIB: f64 = 2.0;
 pub fn rows() -> Vec<Row> {
     let site = Site::built(shape(100));
     let daemon = Daemon::start(&site, Duration::from_millis(10));
-    let samples: Vec<_> = (0..PASSES / SAMPLE_PASSES).map(|_| usage_over(&site, &daemon, SAMPLE_PASSES)).collect();
+    let samples: Vec<_> = (0..PASSES / SAMPLE_PASSES)
+        .map(|_| usage_over(&site, &daemon, SAMPLE_PASSES))
+        .collect();
     let (early_mib, early_files) = samples[1];
     let (late_mib, late_files) = samples[samples.len() - 1];
     let small = peak(&daemon, "100 nodes, over 5,000 passes", 64.0);
@@ -31,7 +33,11 @@ pub fn rows() -> Vec<Row> {
     let site = Site::built(shape(1000));
     let daemon = Daemon::start(&site, Duration::from_millis(500));
     usage_over(&site, &daemon, 50);
-    vec![small, peak(&daemon, "1,000 nodes, over 50 passes", 256.0), flat]
+    vec![
+        small,
+        peak(&daemon, "1,000 nodes, over 50 passes", 256.0),
+        flat,
+    ]
 }
 
 /// Lets so many passes go by. Gives the most memory, and the median of the open files, since connections come and go.

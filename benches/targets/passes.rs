@@ -39,9 +39,17 @@ pub fn is_node_list(arrival: &Arrival) -> bool {
 pub fn sample(site: &Site, daemon: &Daemon, count: usize) -> Passes {
     let mut arrivals = site.watch();
     let writes = site.sim.stats().writes();
-    let silence = Duration::from_millis(if site.desired.nodes().count() > 100 { 600 } else { 200 });
+    let silence = Duration::from_millis(if site.desired.nodes().count() > 100 {
+        600
+    } else {
+        200
+    });
     // Under way already, perhaps, and the last that learns anything new.
-    let mut newest = arrivals.burst(silence).iter().map(|arrival| arrival.connection).max();
+    let mut newest = arrivals
+        .burst(silence)
+        .iter()
+        .map(|arrival| arrival.connection)
+        .max();
     let mut samples = Vec::new();
     let mut new_talos_connections = 0;
     for _ in 0..count * 2 {
@@ -52,20 +60,31 @@ pub fn sample(site: &Site, daemon: &Daemon, count: usize) -> Passes {
         assert!(status.report.in_sync, "{status:#?}");
         let time = span(&status);
         let heard = requests[requests.len() - 1].at - requests[0].at;
-        let is_whole = requests.iter().filter(|it| is_node_list(it)).count() == site.desired.clusters.len()
+        let is_whole = requests.iter().filter(|it| is_node_list(it)).count()
+            == site.desired.clusters.len()
             && time.abs_diff(heard) < silence;
-        new_talos_connections += requests.iter().filter(|it| is_talos(it) && Some(it.connection) > newest).count();
+        new_talos_connections += requests
+            .iter()
+            .filter(|it| is_talos(it) && Some(it.connection) > newest)
+            .count();
         newest = newest.max(requests.iter().map(|arrival| arrival.connection).max());
         // On a busy machine a silence may fall within a pass, or none between two.
         if !is_whole {
-            eprintln!("left out: {} requests in {heard:.2?}, against a pass of {time:.2?}", requests.len());
+            eprintln!(
+                "left out: {} requests in {heard:.2?}, against a pass of {time:.2?}",
+                requests.len()
+            );
         }
         if is_whole {
             samples.push((time, cpu, requests));
         }
         if samples.len() == count {
             let most = |is_its: fn(&Arrival) -> bool| {
-                samples.iter().map(|(.., requests)| requests.iter().filter(|it| is_its(it)).count()).max().unwrap()
+                samples
+                    .iter()
+                    .map(|(.., requests)| requests.iter().filter(|it| is_its(it)).count())
+                    .max()
+                    .unwrap()
             };
             return Passes {
                 time: median(samples.iter().map(|(time, ..)| *time)),
@@ -83,7 +102,11 @@ pub fn sample(site: &Site, daemon: &Daemon, count: usize) -> Passes {
 
 /// From the first worker's start to the last one's end.
 fn span(status: &Status) -> Duration {
-    let start = status.passes.iter().map(|pass| pass.ended - Duration::from_secs_f64(pass.seconds)).min();
+    let start = status
+        .passes
+        .iter()
+        .map(|pass| pass.ended - Duration::from_secs_f64(pass.seconds))
+        .min();
     let end = status.passes.iter().map(|pass| pass.ended).max();
     (end.unwrap() - start.unwrap()).to_std().unwrap()
 }

@@ -37,9 +37,16 @@ type Sent = Request<Full<Bytes>>;
 
 enum Connection {
     /// One of the connections that empty a queue between them.
-    Queue { sender: Mutex<http1::SendRequest<Full<Bytes>>>, queue: Arc<Queue> },
+    Queue {
+        sender: Mutex<http1::SendRequest<Full<Bytes>>>,
+        queue: Arc<Queue>,
+    },
     /// All of one node's requests at once, as soon as its cluster has a slot.
-    Node { sender: http2::SendRequest<Full<Bytes>>, requests: Vec<Sent>, slots: Arc<Semaphore> },
+    Node {
+        sender: http2::SendRequest<Full<Bytes>>,
+        requests: Vec<Sent>,
+        slots: Arc<Semaphore>,
+    },
 }
 
 struct Queue {
@@ -49,16 +56,26 @@ struct Queue {
 
 pub fn time(site: &Site, requests: &[Arrival]) -> Duration {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let connections: Vec<_> = connections(site, requests).await.into_iter().map(Arc::new).collect();
+        let connections: Vec<_> = connections(site, requests)
+            .await
+            .into_iter()
+            .map(Arc::new)
+            .collect();
         let mut times = Vec::new();
         for _ in 0..=RUNS {
             for connection in connections.iter() {
                 connection.rewind();
             }
             let start = Instant::now();
-            let running =
-                connections.iter().cloned().map(|connection| tokio::spawn(async move { connection.run().await }));
-            let sent: usize = join_all(running).await.into_iter().map(Result::unwrap).sum();
+            let running = connections
+                .iter()
+                .cloned()
+                .map(|connection| tokio::spawn(async move { connection.run().await }));
+            let sent: usize = join_all(running)
+                .await
+                .into_iter()
+                .map(Result::unwrap)
+                .sum();
             times.push(start.elapsed());
             assert_eq!(sent, requests.len());
         }
@@ -72,25 +89,44 @@ async fn connections(site: &Site, requests: &[Arrival]) -> Vec<Connection> {
     let now = Clock::System.now();
     let lifetime = Duration::from_secs(3600);
     for cluster in site.desired.clusters.values() {
-        let is_its = |it: &&Arrival| cluster.nodes.iter().any(|node| node.ip == Some(*it.server.ip()));
-        let [talos, kubernetes] =
-            [cluster.bundle.talos_admin(now, lifetime), cluster.bundle.kubernetes_admin(now, lifetime)]
-                .map(Result::unwrap);
+        let is_its = |it: &&Arrival| {
+            cluster
+                .nodes
+                .iter()
+                .any(|node| node.ip == Some(*it.server.ip()))
+        };
+        let [talos, kubernetes] = [
+            cluster.bundle.talos_admin(now, lifetime),
+            cluster.bundle.kubernetes_admin(now, lifetime),
+        ]
+        .map(Result::unwrap);
         let mut nodes = BTreeMap::<_, Vec<_>>::new();
         let slots = Arc::new(Semaphore::new(NODES_AT_ONCE));
         for arrival in requests.iter().filter(is_its) {
             if is_talos(arrival) {
                 nodes.entry(arrival.server).or_default().push(sent(arrival));
             } else {
-                let stream = connect(arrival.server, &kubernetes.ca, Some(&kubernetes), "http/1.1").await;
+                let stream = connect(
+                    arrival.server,
+                    &kubernetes.ca,
+                    Some(&kubernetes),
+                    "http/1.1",
+                )
+                .await;
                 connections.push(Connection::of(stream, Queue::of(vec![sent(arrival)])).await);
             }
         }
         for (server, requests) in nodes {
             let stream = connect(server, &talos.ca, Some(&talos), "h2").await;
-            let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+            let (sender, connection) = http2::handshake(TokioExecutor::new(), stream)
+                .await
+                .unwrap();
             tokio::spawn(connection);
-            connections.push(Connection::Node { sender, requests, slots: slots.clone() });
+            connections.push(Connection::Node {
+                sender,
+                requests,
+                slots: slots.clone(),
+            });
         }
     }
     // Last, since Proxmox closes idle connections, and then put first, since they take longest.
@@ -105,7 +141,10 @@ async fn connections(site: &Site, requests: &[Arrival]) -> Vec<Connection> {
 
 impl Queue {
     fn of(requests: Vec<Sent>) -> Arc<Self> {
-        Arc::new(Self { requests, next: AtomicUsize::new(0) })
+        Arc::new(Self {
+            requests,
+            next: AtomicUsize::new(0),
+        })
     }
 }
 
@@ -113,7 +152,10 @@ impl Connection {
     async fn of(stream: TokioIo<TlsStream<TcpStream>>, queue: Arc<Queue>) -> Self {
         let (sender, connection) = http1::handshake(stream).await.unwrap();
         tokio::spawn(connection);
-        Self::Queue { sender: Mutex::new(sender), queue }
+        Self::Queue {
+            sender: Mutex::new(sender),
+            queue,
+        }
     }
 
     fn rewind(&self) {
@@ -128,16 +170,25 @@ impl Connection {
             Self::Queue { sender, queue } => {
                 let mut sender = sender.lock().await;
                 let mut sent = 0;
-                while let Some(request) = queue.requests.get(queue.next.fetch_add(1, Ordering::Relaxed)) {
+                while let Some(request) = queue
+                    .requests
+                    .get(queue.next.fetch_add(1, Ordering::Relaxed))
+                {
                     sender.ready().await.unwrap();
                     discard(sender.send_request(request.clone()).await.unwrap()).await;
                     sent += 1;
                 }
                 sent
             }
-            Self::Node { sender, requests, slots } => {
+            Self::Node {
+                sender,
+                requests,
+                slots,
+            } => {
                 let _slot = slots.acquire().await;
-                let send = async |request: Sent| discard(sender.clone().send_request(request).await.unwrap()).await;
+                let send = async |request: Sent| {
+                    discard(sender.clone().send_request(request).await.unwrap()).await
+                };
                 join_all(requests.iter().cloned().map(send)).await.len()
             }
         }
@@ -149,7 +200,10 @@ async fn discard(response: Response<Incoming>) {
     let (head, body) = response.into_parts();
     let body = body.collect().await.unwrap();
     let grpc = body.trailers().unwrap_or(&head.headers).get("grpc-status");
-    assert!(head.status.is_success() && grpc.is_none_or(|status| status == "0"), "{head:?}");
+    assert!(
+        head.status.is_success() && grpc.is_none_or(|status| status == "0"),
+        "{head:?}"
+    );
 }
 
 async fn connect(
@@ -162,16 +216,27 @@ async fn connect(
     let mut roots = RootCertStore::empty();
     roots.add(certificate(authority)).unwrap();
     let builder = ClientConfig::builder_with_provider(kedge_sys::crypto::provider());
-    let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots);
     let mut config = match identity {
         Some(identity) => {
-            let key = PrivateKeyDer::from_pem_slice(identity.key.expose_secret().as_bytes()).unwrap();
-            builder.with_client_auth_cert(vec![certificate(&identity.certificate)], key).unwrap()
+            let key =
+                PrivateKeyDer::from_pem_slice(identity.key.expose_secret().as_bytes()).unwrap();
+            builder
+                .with_client_auth_cert(vec![certificate(&identity.certificate)], key)
+                .unwrap()
         }
         None => builder.with_no_client_auth(),
     };
     config.alpn_protocols = vec![protocol.into()];
     let stream = TcpStream::connect(server).await.unwrap();
     stream.set_nodelay(true).unwrap();
-    TokioIo::new(TlsConnector::from(Arc::new(config)).connect((*server.ip()).into(), stream).await.unwrap())
+    TokioIo::new(
+        TlsConnector::from(Arc::new(config))
+            .connect((*server.ip()).into(), stream)
+            .await
+            .unwrap(),
+    )
 }

@@ -39,7 +39,10 @@ pub struct Site {
 pub struct Arrivals<'a>(UnboundedReceiver<Arrival>, &'a Runtime);
 
 pub fn shape(nodes: usize) -> Shape {
-    Shape { clusters: nodes.div_ceil(LARGEST_CLUSTER) as u8, nodes: nodes.min(LARGEST_CLUSTER) as u8 }
+    Shape {
+        clusters: nodes.div_ceil(LARGEST_CLUSTER) as u8,
+        nodes: nodes.min(LARGEST_CLUSTER) as u8,
+    }
 }
 
 impl Site {
@@ -48,16 +51,30 @@ impl Site {
     }
 
     pub fn built(shape: Shape) -> Self {
-        Self::start(shape, Settings { host_memory_gib: 2048, ..Settings::default() }, true)
+        Self::start(
+            shape,
+            Settings {
+                host_memory_gib: 2048,
+                ..Settings::default()
+            },
+            true,
+        )
     }
 
     fn start(shape: Shape, settings: Settings, is_built: bool) -> Self {
         let claim = kedge_sim::claim_network().unwrap();
-        let settings = Settings { network: claim.number(), ..settings };
+        let settings = Settings {
+            network: claim.number(),
+            ..settings
+        };
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         // A paused clock makes short work of a thousand clones. It starts early enough to end in the past.
         let start: Time = Clock::System.now() - Duration::from_secs(86_400);
-        let paused = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let paused = Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap();
         let (sim, desired) = paused.block_on(async {
             let clock = Clock::starting_at(start);
             let sim = Simulator::new(settings, clock);
@@ -78,7 +95,14 @@ impl Site {
         });
         let runtime = Runtime::new().unwrap();
         let serving = runtime.block_on(kedge_sim::serve(sim.clone())).unwrap();
-        let site = Self { sim, desired, _serving: serving, runtime, dir, _claim: claim };
+        let site = Self {
+            sim,
+            desired,
+            _serving: serving,
+            runtime,
+            dir,
+            _claim: claim,
+        };
         site.commit();
         site
     }
@@ -105,9 +129,16 @@ impl Site {
     /// Cut off from the user's own keys, configs and proxies.
     pub fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("LC_ALL", "C.UTF-8");
-        command.current_dir(self.dir.path()).env("HOME", self.dir.path());
-        command.env("SOPS_AGE_KEY_FILE", self.path("age.key")).env("SOPS_DISABLE_VERSION_CHECK", "1");
+        command
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("LC_ALL", "C.UTF-8");
+        command
+            .current_dir(self.dir.path())
+            .env("HOME", self.dir.path());
+        command
+            .env("SOPS_AGE_KEY_FILE", self.path("age.key"))
+            .env("SOPS_DISABLE_VERSION_CHECK", "1");
         command.env("TALOSCONFIG", self.path("talosconfig"));
         command
     }
@@ -126,20 +157,31 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            assert_eq!(self.sim.stats().violations, [], "a figure is worth nothing if a promise was broken for it");
+            assert_eq!(
+                self.sim.stats().violations,
+                [],
+                "a figure is worth nothing if a promise was broken for it"
+            );
         }
     }
 }
 
 impl Arrivals<'_> {
     fn within(&mut self, limit: Duration) -> Option<Arrival> {
-        self.1.block_on(async { tokio::time::timeout(limit, self.0.recv()).await.ok().flatten() })
+        self.1.block_on(async {
+            tokio::time::timeout(limit, self.0.recv())
+                .await
+                .ok()
+                .flatten()
+        })
     }
 
     pub fn first(&mut self, is_wanted: impl Fn(&Arrival) -> bool) -> Arrival {
         let start = std::time::Instant::now();
         let all = std::iter::from_fn(|| self.within(TIMEOUT.checked_sub(start.elapsed())?));
-        { all }.find(is_wanted).expect("an awaited request never came")
+        { all }
+            .find(is_wanted)
+            .expect("an awaited request never came")
     }
 
     /// Up to the next silence of this length.
@@ -173,11 +215,27 @@ fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
 
 /// With the real reconciler, which is given a long interval, so that each pass finds many steps done.
 async fn build(sim: &Simulator, clock: Clock, desired: &Arc<Desired>) {
-    let wires = Arc::new(Wires { simulator: sim.clone(), tap: None });
+    let wires = Arc::new(Wires {
+        simulator: sim.clone(),
+        tap: None,
+    });
     let journal = Arc::new(MemoryJournal::default());
-    let context = Context::new(wires, clock, journal, SnapshotFolder::default(), Arc::new(()));
-    let options = RunOptions { interactive: true, allow_disruptive: true, ..RunOptions::default() };
-    let input = Input { desired: desired.clone(), ..Input::new(Desired::default(), options) };
+    let context = Context::new(
+        wires,
+        clock,
+        journal,
+        SnapshotFolder::default(),
+        Arc::new(()),
+    );
+    let options = RunOptions {
+        interactive: true,
+        allow_disruptive: true,
+        ..RunOptions::default()
+    };
+    let input = Input {
+        desired: desired.clone(),
+        ..Input::new(Desired::default(), options)
+    };
     let build = async |scope| {
         let mut reconciler = Reconciler::new(scope, context.clone());
         for _ in 0..200 {

@@ -36,7 +36,13 @@ impl Figures {
         let daemon = Daemon::start(site, INTERVAL.max(plan * 3 / 2));
         let passes = passes::sample(site, &daemon, if nodes > 100 { 5 } else { 9 });
         drop(daemon);
-        Self { latency, replay: replay::time(site, &passes.requests), passes, plan, plan_cpu }
+        Self {
+            latency,
+            replay: replay::time(site, &passes.requests),
+            passes,
+            plan,
+            plan_cpu,
+        }
     }
 }
 
@@ -50,7 +56,13 @@ impl Sizes {
 
     /// The greatest count at each size.
     fn counts(&mut self, count: fn(&Passes) -> usize) -> [usize; 3] {
-        SIZES.map(|nodes| self.at(nodes).iter().map(|figures| count(&figures.passes)).max().unwrap())
+        SIZES.map(|nodes| {
+            self.at(nodes)
+                .iter()
+                .map(|figures| count(&figures.passes))
+                .max()
+                .unwrap()
+        })
     }
 
     pub fn proxmox_reads(&mut self) -> Vec<Row> {
@@ -58,32 +70,58 @@ impl Sizes {
         let writes: usize = self.counts(|passes| passes.writes as usize).iter().sum();
         vec![Row::new(
             "Proxmox reads in a converged pass, at 10, 100 and 1,000 nodes",
-            format!("{}; {writes} writes", reads.map(|count| count.to_string()).join(", ")),
+            format!(
+                "{}; {writes} writes",
+                reads.map(|count| count.to_string()).join(", ")
+            ),
             "at most 1 per VM + 15; no writes",
-            writes == 0 && reads.iter().zip(SIZES).all(|(reads, nodes)| *reads <= nodes + 15),
+            writes == 0
+                && reads
+                    .iter()
+                    .zip(SIZES)
+                    .all(|(reads, nodes)| *reads <= nodes + 15),
         )]
     }
 
     pub fn talos_reads(&mut self) -> Vec<Row> {
         let reads = self.counts(|passes| passes.talos_reads);
-        let fresh: usize = self.counts(|passes| passes.new_talos_connections).iter().sum();
+        let fresh: usize = self
+            .counts(|passes| passes.new_talos_connections)
+            .iter()
+            .sum();
         vec![Row::new(
             "Talos reads in a converged daemon pass, at 10, 100 and 1,000 nodes",
-            format!("{}; {fresh} over new connections", reads.map(|count| count.to_string()).join(", ")),
+            format!(
+                "{}; {fresh} over new connections",
+                reads.map(|count| count.to_string()).join(", ")
+            ),
             "at most 3 per node, over kept connections",
-            fresh == 0 && reads.iter().zip(SIZES).all(|(reads, nodes)| *reads <= nodes * 3),
+            fresh == 0
+                && reads
+                    .iter()
+                    .zip(SIZES)
+                    .all(|(reads, nodes)| *reads <= nodes * 3),
         )]
     }
 
     pub fn replay(&mut self) -> Vec<Row> {
         let [_, Figures { passes, replay, .. }] = self.at(100);
         let (ratio, figure) = ratio(passes.time, *replay);
-        vec![Row::new("Converged pass against a bare replay, 100 nodes, 10 ms", figure, "at most 1.5 ×", ratio <= 1.5)]
+        vec![Row::new(
+            "Converged pass against a bare replay, 100 nodes, 10 ms",
+            figure,
+            "at most 1.5 ×",
+            ratio <= 1.5,
+        )]
     }
 
     pub fn scale(&mut self) -> Vec<Row> {
-        let costs =
-            |it: &Figures| [("Converged pass", it.passes.time, it.passes.cpu), ("`plan`", it.plan, it.plan_cpu)];
+        let costs = |it: &Figures| {
+            [
+                ("Converged pass", it.passes.time, it.passes.cpu),
+                ("`plan`", it.plan, it.plan_cpu),
+            ]
+        };
         let [large, small] = [1000, 100].map(|nodes| self.at(nodes).each_ref().map(costs));
         let mut rows = Vec::new();
         for ((latency, large), small) in LATENCIES.into_iter().zip(large).zip(small) {
@@ -102,12 +140,24 @@ impl Sizes {
     }
 
     pub fn table(&self) -> String {
-        let head =
-            "\n| Nodes | Added | Pass | Its CPU | Bare replay | `plan` | Its CPU |\n|--:|--:|--:|--:|--:|--:|--:|\n";
-        let mut table = if self.0.is_empty() { String::new() } else { head.to_owned() };
+        let head = "\n| Nodes | Added | Pass | Its CPU | Bare replay | `plan` | Its CPU |\n|--:|--:|--:|--:|--:|--:|--:|\n";
+        let mut table = if self.0.is_empty() {
+            String::new()
+        } else {
+            head.to_owned()
+        };
         for (nodes, all) in &self.0 {
-            for Figures { latency, passes, replay, plan, plan_cpu } in all {
-                let times = [passes.time, passes.cpu, *replay, *plan, *plan_cpu].map(time).join(" | ");
+            for Figures {
+                latency,
+                passes,
+                replay,
+                plan,
+                plan_cpu,
+            } in all
+            {
+                let times = [passes.time, passes.cpu, *replay, *plan, *plan_cpu]
+                    .map(time)
+                    .join(" | ");
                 table += &format!("| {nodes} | {} | {times} |\n", added(*latency));
             }
         }

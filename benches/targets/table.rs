@@ -10,15 +10,28 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(what: impl Into<String>, figure: impl Into<String>, target: impl Into<String>, is_met: bool) -> Self {
-        Self { what: what.into(), figure: figure.into(), target: target.into(), is_met }
+    pub fn new(
+        what: impl Into<String>,
+        figure: impl Into<String>,
+        target: impl Into<String>,
+        is_met: bool,
+    ) -> Self {
+        Self {
+            what: what.into(),
+            figure: figure.into(),
+            target: target.into(),
+            is_met,
+        }
     }
 }
 
 pub fn targets(rows: &[(&str, Row)]) -> String {
     let line = |(name, row): &(&str, Row)| {
         let verdict = if row.is_met { "met" } else { "**missed**" };
-        format!("| `{name}` | {} | {} | {} | {verdict} |\n", row.what, row.figure, row.target)
+        format!(
+            "| `{name}` | {} | {} | {} | {verdict} |\n",
+            row.what, row.figure, row.target
+        )
     };
     "| Row | What | Measured | Target | Result |\n|---|---|---|---|---|\n".to_owned()
         + &rows.iter().map(line).collect::<String>()
@@ -26,7 +39,10 @@ pub fn targets(rows: &[(&str, Row)]) -> String {
 
 pub fn machine(took: Duration) -> String {
     let field = |file, name| crate::process::field(file, name).unwrap_or_default();
-    let kib: f64 = field("/proc/meminfo", "MemTotal").trim_end_matches(" kB").parse().unwrap_or_default();
+    let kib: f64 = field("/proc/meminfo", "MemTotal")
+        .trim_end_matches(" kB")
+        .parse()
+        .unwrap_or_default();
     format!(
         "Measured on {} cores of {} with {:.0} GiB, in {:.1} minutes.",
         std::thread::available_parallelism().map_or(0, usize::from),
@@ -58,7 +74,10 @@ pub fn time(time: Duration) -> String {
 /// How many times the second the first is, and that in words.
 pub fn ratio(one: Duration, other: Duration) -> (f64, String) {
     let ratio = one.div_duration_f64(other);
-    (ratio, format!("{ratio:.2} × ({} against {})", time(one), time(other)))
+    (
+        ratio,
+        format!("{ratio:.2} × ({} against {})", time(one), time(other)),
+    )
 }
 
 pub fn added(latency: Duration) -> String {

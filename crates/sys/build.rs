@@ -1,6 +1,12 @@
 //! Compiles `proto/` into message types, without protoc.
 
-const FILES: [&str; 5] = ["config.proto", "cosi.proto", "etcd.proto", "lifecycle.proto", "machine.proto"];
+const FILES: [&str; 5] = [
+    "config.proto",
+    "cosi.proto",
+    "etcd.proto",
+    "lifecycle.proto",
+    "machine.proto",
+];
 
 /// These can hold a machine config, a kubeconfig or a snapshot, so they get no `Debug` that would print it.
 const SECRET: [&str; 5] = [
@@ -14,6 +20,9 @@ const SECRET: [&str; 5] = [
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto");
     let mut config = tonic_prost_build::Config::new();
-    config.btree_map(["."]).skip_debug(SECRET).disable_comments(["."]);
+    config
+        .btree_map(["."])
+        .skip_debug(SECRET)
+        .disable_comments(["."]);
     Ok(config.compile_fds(protox::compile(FILES, ["../../proto"])?)?)
 }

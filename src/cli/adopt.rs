@@ -43,30 +43,55 @@ pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
     let tree = working_tree(&global.directory)?;
     let keys = find_keys()?;
     let cluster = arguments.cluster.as_deref();
-    let bundles =
-        |path: &PathBuf| Bundle::all_in(&document(path, &keys)?).map_err(|problem| problem.in_file(path.display()));
-    let mut bundles = arguments.secrets.as_ref().map(bundles).transpose()?.unwrap_or_default();
+    let bundles = |path: &PathBuf| {
+        Bundle::all_in(&document(path, &keys)?).map_err(|problem| problem.in_file(path.display()))
+    };
+    let mut bundles = arguments
+        .secrets
+        .as_ref()
+        .map(bundles)
+        .transpose()?
+        .unwrap_or_default();
     let scaffold = match (&arguments.from_talhelper, &arguments.talosconfig) {
-        (Some(_), _) if bundles.len() > 1 => Err(Problem::new("--secrets holds those of several clusters"))?,
+        (Some(_), _) if bundles.len() > 1 => {
+            Err(Problem::new("--secrets holds those of several clusters"))?
+        }
         (Some(talconfig), _) => {
-            let mut scaffold =
-                talhelper::draft(talconfig, (cluster, bundles.pop()), (&tree, &keys), Clock::System.now())?;
+            let mut scaffold = talhelper::draft(
+                talconfig,
+                (cluster, bundles.pop()),
+                (&tree, &keys),
+                Clock::System.now(),
+            )?;
             if !kedge_spec::is_site(&tree) {
                 init::Site::bare().add_to(&tree, &mut scaffold);
             }
             scaffold
         }
         (None, _) if !kedge_spec::is_site(&tree) => {
-            Err(Problem::new("there is no kedge.yaml here").hint("run `kedge init --no-cluster` first"))?
+            Err(Problem::new("there is no kedge.yaml here")
+                .hint("run `kedge init --no-cluster` first"))?
         }
         (None, talosconfig) => {
-            let talosconfig = &Talosconfig(document(talosconfig.as_ref().expect("clap requires it"), &keys)?);
+            let talosconfig = &Talosconfig(document(
+                talosconfig.as_ref().expect("clap requires it"),
+                &keys,
+            )?);
             let cluster = cluster.expect("clap requires it");
             let context = arguments.context.as_deref();
-            let request = adopt::Request { cluster, talosconfig, context, bundles };
+            let request = adopt::Request {
+                cluster,
+                talosconfig,
+                context,
+                bundles,
+            };
             adopt::draft(request, (&tree, &keys), Arc::new(Sockets), Clock::System).await?
         }
     };
     let finished = draft::finish(scaffold, &tree, &keys, global)?;
-    draft::write(finished, "read the draft, then run `kedge plan` and `kedge apply --adopt`", global)
+    draft::write(
+        finished,
+        "read the draft, then run `kedge plan` and `kedge apply --adopt`",
+        global,
+    )
 }

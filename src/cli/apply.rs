@@ -46,7 +46,14 @@ pub struct ConfirmArgs {
 }
 
 pub async fn run(
-    Arguments { confirm, allow_destroy, approve, now, resume, adopt }: Arguments,
+    Arguments {
+        confirm,
+        allow_destroy,
+        approve,
+        now,
+        resume,
+        adopt,
+    }: Arguments,
     global: &Global,
 ) -> Outcome {
     let options = RunOptions {
@@ -62,7 +69,9 @@ pub async fn run(
     if resume {
         reconcile::resume(&confirm.state_dir.preview(&input.desired), &mut input).await;
     }
-    confirm.plan_and_apply(input.scopes(), input, |_| Ok(()), global).await
+    confirm
+        .plan_and_apply(input.scopes(), input, |_| Ok(()), global)
+        .await
 }
 
 impl ConfirmArgs {
@@ -75,11 +84,18 @@ impl ConfirmArgs {
         global: &Global,
     ) -> Outcome {
         let site_lock = SiteLocks::default().take(&input.desired);
-        let _site_lock =
-            site_lock.map_err(|problem| problem.hint("push the change instead, or run `kedge pause` first"))?;
+        let _site_lock = site_lock.map_err(|problem| {
+            problem.hint("push the change instead, or run `kedge pause` first")
+        })?;
         input.options.bootstrapped = self.state_dir.bootstrapped(&input.desired);
-        let planned =
-            Report::of_all(&reconcile::plan(&self.state_dir.preview(&input.desired), &input, scopes.clone()).await);
+        let planned = Report::of_all(
+            &reconcile::plan(
+                &self.state_dir.preview(&input.desired),
+                &input,
+                scopes.clone(),
+            )
+            .await,
+        );
         check_plan(&planned)?;
         // The journal is to learn even of a site in sync, so that later drift is known for what it is.
         let has_work = !planned.changes.is_empty();
@@ -99,13 +115,21 @@ impl ConfirmArgs {
             return Ok(ExitCode::from(planned.exit_code()));
         }
         let progress = Arc::new(Progress::default());
-        let context = Context::on_disk(&self.state_dir.of(&input.desired)?, Bounds::default(), progress.clone())?;
+        let context = Context::on_disk(
+            &self.state_dir.of(&input.desired)?,
+            Bounds::default(),
+            progress.clone(),
+        )?;
         let remaining = Report::of_all(&reconcile::apply(&context, &input, scopes).await);
         context.journal.flush();
         context.maintain_journal();
         progress.clear();
         if has_work && !global.json {
-            output::print(if remaining.changes.is_empty() { "\n" } else { "\nWhat remains:\n\n" });
+            output::print(if remaining.changes.is_empty() {
+                "\n"
+            } else {
+                "\nWhat remains:\n\n"
+            });
         }
         output::report(&remaining, global.json);
         Ok(ExitCode::from(remaining.exit_code()))
@@ -118,6 +142,10 @@ fn confirm_interactively(global: &Global) -> bool {
         return false;
     }
     eprint!("\nMake these changes? [y/N] ");
-    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    let answer = std::io::stdin()
+        .lines()
+        .next()
+        .and_then(Result::ok)
+        .unwrap_or_default();
     ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }

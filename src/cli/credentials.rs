@@ -23,7 +23,9 @@ pub struct Arguments {
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    Some(HumanDuration::try_from(text.to_owned())?.0).filter(|ttl| !ttl.is_zero()).ok_or("needs a time above zero")
+    Some(HumanDuration::try_from(text.to_owned())?.0)
+        .filter(|ttl| !ttl.is_zero())
+        .ok_or("needs a time above zero")
 }
 
 pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
@@ -33,7 +35,10 @@ pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) 
     if cluster.awaits_lease() {
         endpoint = endpoint.replace(UNLEASED, &control_planes(cluster, &input).await?[0]);
     }
-    let text = cluster.bundle.kubernetes_admin(Clock::System.now(), ttl)?.kubeconfig(&cluster.name, &endpoint);
+    let text = cluster
+        .bundle
+        .kubernetes_admin(Clock::System.now(), ttl)?
+        .kubeconfig(&cluster.name, &endpoint);
     output::yaml(text.expose_secret(), global.json, false)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -43,20 +48,35 @@ pub async fn talosconfig(Arguments { cluster, ttl }: Arguments, global: &Global)
     let input = Input::new(site::load(global)?, RunOptions::default());
     let cluster = input.desired.cluster(&cluster)?;
     let endpoints = control_planes(cluster, &input).await?;
-    let text =
-        cluster.bundle.talos_admin(Clock::System.now(), ttl)?.talosconfig(&cluster.name, &endpoints, &endpoints[..1]);
+    let text = cluster
+        .bundle
+        .talos_admin(Clock::System.now(), ttl)?
+        .talosconfig(&cluster.name, &endpoints, &endpoints[..1]);
     output::yaml(text.expose_secret(), global.json, false)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// At least one address. Proxmox is asked only for those that DHCP gives.
 async fn control_planes(cluster: &Cluster, input: &Input) -> Result<Vec<String>, Problem> {
-    if let Some(declared) = cluster.control_planes().map(|node| Some(node.ip?.to_string())).collect() {
+    if let Some(declared) = cluster
+        .control_planes()
+        .map(|node| Some(node.ip?.to_string()))
+        .collect()
+    {
         return Ok(declared);
     }
-    let (_, plan) =
-        reconcile::plan(&site::stateless(), input, vec![Scope::Cluster(cluster.name.clone())]).await.remove(0);
-    let found = plan.nodes.iter().filter(|node| node.role == Role::ControlPlane).filter_map(|node| node.address);
+    let (_, plan) = reconcile::plan(
+        &site::stateless(),
+        input,
+        vec![Scope::Cluster(cluster.name.clone())],
+    )
+    .await
+    .remove(0);
+    let found = plan
+        .nodes
+        .iter()
+        .filter(|node| node.role == Role::ControlPlane)
+        .filter_map(|node| node.address);
     let found: Vec<_> = found.map(|address| address.to_string()).collect();
     if !found.is_empty() {
         return Ok(found);
@@ -66,5 +86,8 @@ async fn control_planes(cluster: &Cluster, input: &Input) -> Result<Vec<String>,
     {
         return Err(finding.problem.clone());
     }
-    Err(Problem::new("no control plane has been found at an address yet").hint("`kedge plan` tells why"))
+    Err(
+        Problem::new("no control plane has been found at an address yet")
+            .hint("`kedge plan` tells why"),
+    )
 }

@@ -20,8 +20,15 @@ pub struct Arguments {
 pub async fn run(Arguments { keep }: Arguments, global: &Global) -> Outcome {
     let stop = stop_signal()?;
     let dir = tempfile::Builder::new().prefix("kedge-demo-").tempdir();
-    let dir = dir.map_err(|error| Problem::new(format!("cannot make a temporary directory: {error}")))?;
-    demo::play(dir.path(), keep, if global.json { as_json } else { as_text }, stop).await?;
+    let dir =
+        dir.map_err(|error| Problem::new(format!("cannot make a temporary directory: {error}")))?;
+    demo::play(
+        dir.path(),
+        keep,
+        if global.json { as_json } else { as_text },
+        stop,
+    )
+    .await?;
     Ok(ExitCode::SUCCESS)
 }
 

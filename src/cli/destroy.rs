@@ -21,9 +21,16 @@ pub async fn run(Arguments { cluster, confirm }: Arguments, global: &Global) -> 
     let desired = site::load(global)?;
     if desired.clusters.contains_key(&cluster) {
         let problem = Problem::new(format!("the site still declares the cluster `{cluster}`"));
-        return Err(problem.hint(format!("delete clusters/{cluster}.yaml first")).into());
+        return Err(problem
+            .hint(format!("delete clusters/{cluster}.yaml first"))
+            .into());
     }
-    let scopes = desired.proxmox.keys().cloned().map(Scope::Proxmox).collect();
+    let scopes = desired
+        .proxmox
+        .keys()
+        .cloned()
+        .map(Scope::Proxmox)
+        .collect();
     let options = RunOptions {
         interactive: true,
         allow_destructive: true,
@@ -32,11 +39,15 @@ pub async fn run(Arguments { cluster, confirm }: Arguments, global: &Global) -> 
     };
     let check_plan = |report: &Report| {
         if report.in_sync {
-            Err(Problem::new(format!("no VM carries the mark of a cluster `{cluster}`"))
-                .hint("`kedge plan` lists the orphans"))
+            Err(
+                Problem::new(format!("no VM carries the mark of a cluster `{cluster}`"))
+                    .hint("`kedge plan` lists the orphans"),
+            )
         } else {
             Ok(())
         }
     };
-    confirm.plan_and_apply(scopes, Input::new(desired, options), check_plan, global).await
+    confirm
+        .plan_and_apply(scopes, Input::new(desired, options), check_plan, global)
+        .await
 }

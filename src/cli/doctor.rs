@@ -29,10 +29,19 @@ pub struct Arguments {
     talosconfig: Option<PathBuf>,
 }
 
-pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) -> Outcome {
+pub async fn run(
+    Arguments {
+        config,
+        talosconfig,
+    }: Arguments,
+    global: &Global,
+) -> Outcome {
     let mut checks = Checks::default();
     let directory = &global.directory;
-    let has_tree = config.is_none() || ["kedge.yaml", "kedge.yml"].iter().any(|name| directory.join(name).exists());
+    let has_tree = config.is_none()
+        || ["kedge.yaml", "kedge.yml"]
+            .iter()
+            .any(|name| directory.join(name).exists());
     let fetched = match config {
         Some(path) => checks.git(daemon::Config::read(&path)?.source).await,
         None => {
@@ -41,13 +50,25 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
             } else {
                 (Verdict::Warning, "the site is in no repository")
             };
-            checks.add("Git", verdict, Problem::new(format!("{state}; --config also checks the daemon's access")));
+            checks.add(
+                "Git",
+                verdict,
+                Problem::new(format!("{state}; --config also checks the daemon's access")),
+            );
             None
         }
     };
-    let tree = if has_tree { Some(Arc::new(working_tree(directory)?)) } else { fetched.map(|revision| revision.tree) };
+    let tree = if has_tree {
+        Some(Arc::new(working_tree(directory)?))
+    } else {
+        fetched.map(|revision| revision.tree)
+    };
     if tree.as_ref().is_some_and(|tree| !kedge_spec::is_site(tree)) {
-        checks.add("site", Verdict::Error, Problem::new("there is no kedge.yaml").hint("run `kedge init`, or give -C"));
+        checks.add(
+            "site",
+            Verdict::Error,
+            Problem::new("there is no kedge.yaml").hint("run `kedge init`, or give -C"),
+        );
     } else if let Some(desired) = tree.and_then(|tree| checks.site(&tree, find_keys())) {
         if has_tree {
             let ignored = Checkout::around(directory)?.ignored(&desired.files);
@@ -55,15 +76,26 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
                 checks.add("Git", Verdict::Warning, warning);
             }
         }
-        let usual = std::env::home_dir().map(|home| home.join(".talos/config")).filter(|path| path.exists());
-        let read = talosconfig.or(usual).map(|path| adopt::document(&path, &Keys::default()));
+        let usual = std::env::home_dir()
+            .map(|home| home.join(".talos/config"))
+            .filter(|path| path.exists());
+        let read = talosconfig
+            .or(usual)
+            .map(|path| adopt::document(&path, &Keys::default()));
         let mut talosconfig = None;
         match read {
             Some(Ok(document)) => talosconfig = Some(Talosconfig(document)),
             Some(Err(problem)) => checks.add("talosconfig", Verdict::Warning, problem),
             None => {}
         }
-        checks.live(&desired, talosconfig.as_ref(), &(Arc::new(Sockets) as Arc<dyn Connector>), Clock::System).await;
+        checks
+            .live(
+                &desired,
+                talosconfig.as_ref(),
+                &(Arc::new(Sockets) as Arc<dyn Connector>),
+                Clock::System,
+            )
+            .await;
     }
     if global.json {
         output::json(&json!({"healthy": !checks.have_errors(), "checks": checks}));
@@ -72,17 +104,35 @@ pub async fn run(Arguments { config, talosconfig }: Arguments, global: &Global) 
             show(check);
         }
     }
-    Ok(if checks.have_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if checks.have_errors() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
-fn show(Check { subject, verdict, finding }: &Check) {
+fn show(
+    Check {
+        subject,
+        verdict,
+        finding,
+    }: &Check,
+) {
     let label = match verdict {
         Verdict::Ok => style("ok     ").green(),
         Verdict::Warning => style("warning").yellow(),
         Verdict::Error => style("error  ").red(),
     };
-    output::print(format!("{label} {}: {}\n", escape_control(subject), escape_control(&finding.headline())));
+    output::print(format!(
+        "{label} {}: {}\n",
+        escape_control(subject),
+        escape_control(&finding.headline())
+    ));
     if let Some(hint) = &finding.hint {
-        output::print(format!("        {}: {}\n", style("hint").cyan(), escape_control(hint)));
+        output::print(format!(
+            "        {}: {}\n",
+            style("hint").cyan(),
+            escape_control(hint)
+        ));
     }
 }

@@ -14,16 +14,31 @@ use kedge_spec::renovate::{self, Versions};
 use kedge_sys::clock::Clock;
 
 /// Seals and checks the files, and adds Renovate's config where there is none.
-pub fn finish(scaffold: Scaffold, tree: &Tree, keys: &Keys, global: &Global) -> Result<Finished, Problems> {
+pub fn finish(
+    scaffold: Scaffold,
+    tree: &Tree,
+    keys: &Keys,
+    global: &Global,
+) -> Result<Finished, Problems> {
     let rule = |path: &str| SecretFile::new(&global.directory, path.as_ref())?.rule();
     let mut finished = scaffold.finish(tree, keys, rule, Clock::System.now())?;
     let checkout = Checkout::around(&global.directory)?;
-    finished.notes.extend(checkout.ignored(&finished.desired.files));
-    let versions = Versions { pins: &finished.desired.pins, folder: &checkout.folder };
+    finished
+        .notes
+        .extend(checkout.ignored(&finished.desired.files));
+    let versions = Versions {
+        pins: &finished.desired.pins,
+        folder: &checkout.folder,
+    };
     if checkout.renovate_config()?.is_none() && checkout.folder.is_empty() {
-        finished.files.insert(renovate::FILES[0].into(), renovate::text(&renovate::updated(None, versions)));
+        finished.files.insert(
+            renovate::FILES[0].into(),
+            renovate::text(&renovate::updated(None, versions)),
+        );
     } else if !versions.pins.is_empty() {
-        finished.notes.push(Problem::new("Renovate may not see the new versions").hint("run `kedge renovate`"));
+        finished.notes.push(
+            Problem::new("Renovate may not see the new versions").hint("run `kedge renovate`"),
+        );
     }
     Ok(finished)
 }

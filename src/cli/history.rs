@@ -37,10 +37,25 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
-    let Arguments { cluster, named_cluster, object, since, until, limit, config } = arguments;
+    let Arguments {
+        cluster,
+        named_cluster,
+        object,
+        since,
+        until,
+        limit,
+        config,
+    } = arguments;
     let config = config.read()?;
-    let selection = Selection { limit, cluster: cluster.or(named_cluster), object, since, until };
-    let events: Vec<Event> = match control::ask(&config, &Request::History(selection.clone())).await {
+    let selection = Selection {
+        limit,
+        cluster: cluster.or(named_cluster),
+        object,
+        since,
+        until,
+    };
+    let events: Vec<Event> = match control::ask(&config, &Request::History(selection.clone())).await
+    {
         Err(_) if DiskJournal::is_in(&config.state_dir) => {
             selection.from(&DiskJournal::open_for_reading(&config.state_dir)?)
         }
@@ -49,17 +64,28 @@ pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
     if global.json {
         output::json(&events);
     } else {
-        let line = |event: &Event| format!("{}  {}\n", event.time.format("%Y-%m-%d %H:%M:%SZ"), text::event(event));
+        let line = |event: &Event| {
+            format!(
+                "{}  {}\n",
+                event.time.format("%Y-%m-%d %H:%M:%SZ"),
+                text::event(event)
+            )
+        };
         output::print(events.iter().map(line).collect::<String>());
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn parse_time(text: &str) -> Result<Time, &'static str> {
-    let age =
-        humantime::parse_duration(text.trim_end_matches("ago")).ok().and_then(|age| TimeDelta::from_std(age).ok());
+    let age = humantime::parse_duration(text.trim_end_matches("ago"))
+        .ok()
+        .and_then(|age| TimeDelta::from_std(age).ok());
     let completed = |rest| format!("{}{rest}", text.trim()).parse().ok();
     (age.and_then(|age| Clock::System.now().checked_sub_signed(age)))
-        .or_else(|| ["", "Z", ":00Z", " 00:00:00Z"].into_iter().find_map(completed))
+        .or_else(|| {
+            ["", "Z", ":00Z", " 00:00:00Z"]
+                .into_iter()
+                .find_map(completed)
+        })
         .ok_or("expected an age such as 2h, or a time such as 2026-12-24 or \"2026-12-24 18:00\"")
 }

@@ -14,7 +14,10 @@ pub fn completions(shell: clap_complete::Shell) -> Outcome {
 }
 
 pub fn man_pages(folder: &Path) -> Outcome {
-    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command(), folder));
-    written.map_err(|error| Problem::new(format!("cannot be written: {error}")).in_file(folder.display()))?;
+    let written =
+        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command(), folder));
+    written.map_err(|error| {
+        Problem::new(format!("cannot be written: {error}")).in_file(folder.display())
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -148,7 +148,10 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::source::FETCH_ARGUMENT) {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|argument| argument == crate::source::FETCH_ARGUMENT)
+    {
         return crate::source::serve_parent();
     }
     let Cli { global, command } = match Cli::try_parse() {
@@ -156,7 +159,11 @@ pub fn main() -> ExitCode {
         Err(error) => {
             let _ = error.print();
             // clap would exit with 2, which here means that changes remain.
-            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+            return if error.use_stderr() {
+                ExitCode::FAILURE
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     crate::report::log::start(global.json);
@@ -187,7 +194,9 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
         Command::Sync(config) => status::after(Request::Sync, config, global).await,
         Command::Pause(config) => status::after(Request::Pause, config, global).await,
         Command::Resume(config) => status::after(Request::Resume, config, global).await,
-        Command::Approve { id, config } => status::after(Request::Approve { id }, config, global).await,
+        Command::Approve { id, config } => {
+            status::after(Request::Approve { id }, config, global).await
+        }
         Command::Kubeconfig(arguments) => credentials::kubeconfig(arguments, global).await,
         Command::Talosconfig(arguments) => credentials::talosconfig(arguments, global).await,
         Command::Restore(arguments) => restore::run(arguments, global).await,

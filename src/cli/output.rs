@@ -37,7 +37,11 @@ pub fn note(problem: &Problem) {
 
 pub fn findings(report: &Report) {
     for finding in &report.findings {
-        let label = if finding.kind == FindingKind::Notice { style("warning").yellow() } else { style("error").red() };
+        let label = if finding.kind == FindingKind::Notice {
+            style("warning").yellow()
+        } else {
+            style("error").red()
+        };
         explain(label, &text::finding(finding));
     }
 }
@@ -57,8 +61,10 @@ pub fn yaml(text: &str, as_json: bool, as_list: bool) -> Result<(), Problem> {
         print(text);
         return Ok(());
     }
-    let documents: Vec<_> =
-        kedge_base::yaml::documents(text)?.iter().map(kedge_base::yaml::Node::expose_json).collect();
+    let documents: Vec<_> = kedge_base::yaml::documents(text)?
+        .iter()
+        .map(kedge_base::yaml::Node::expose_json)
+        .collect();
     match &documents[..] {
         [document] if !as_list => json(document),
         _ => json(&documents),
@@ -67,8 +73,16 @@ pub fn yaml(text: &str, as_json: bool, as_list: bool) -> Result<(), Problem> {
 }
 
 fn explain(label: console::StyledObject<&str>, problem: &Problem) {
-    eprintln!("{}: {}", label.bold().for_stderr(), escape_control(&problem.headline()));
+    eprintln!(
+        "{}: {}",
+        label.bold().for_stderr(),
+        escape_control(&problem.headline())
+    );
     if let Some(hint) = &problem.hint {
-        eprintln!("  {}: {}", style("hint").cyan().for_stderr(), escape_control(hint));
+        eprintln!(
+            "  {}: {}",
+            style("hint").cyan().for_stderr(),
+            escape_control(hint)
+        );
     }
 }

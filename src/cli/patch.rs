@@ -23,11 +23,17 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, global: &Global) -> Outcome {
     let name = |path: &Path| path.display().to_string();
-    let read = |path: &Path| documents(&global.directory.join(path)).map_err(|problem| problem.in_file(name(path)));
+    let read = |path: &Path| {
+        documents(&global.directory.join(path)).map_err(|problem| problem.in_file(name(path)))
+    };
     let base = read(&arguments.base)?;
-    let patches = arguments.patches.iter().map(|path| Patch::verbatim(&name(path), read(path)?));
+    let patches = arguments
+        .patches
+        .iter()
+        .map(|path| Patch::verbatim(&name(path), read(path)?));
     let patches = patches.collect::<Result<Vec<_>, _>>()?;
-    let (merged, warnings) = merge_like_talosctl(&name(&arguments.base), base, &patches, arguments.talos)?;
+    let (merged, warnings) =
+        merge_like_talosctl(&name(&arguments.base), base, &patches, arguments.talos)?;
     for warning in warnings.iter() {
         output::warning(warning);
     }
@@ -40,6 +46,7 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
 }
 
 fn documents(path: &Path) -> Result<Vec<Node>, Problem> {
-    let bytes = std::fs::read(path).map_err(|error| Problem::new(format!("cannot be read: {error}")))?;
+    let bytes =
+        std::fs::read(path).map_err(|error| Problem::new(format!("cannot be read: {error}")))?;
     yaml::documents(yaml::text(&bytes)?)
 }

@@ -19,12 +19,23 @@ pub struct Arguments {
     state_dir: StateDir,
 }
 
-pub async fn run(Arguments { markdown, state_dir }: Arguments, global: &Global) -> Outcome {
+pub async fn run(
+    Arguments {
+        markdown,
+        state_dir,
+    }: Arguments,
+    global: &Global,
+) -> Outcome {
     let desired = site::load(global)?;
-    let options =
-        RunOptions { interactive: true, bootstrapped: state_dir.bootstrapped(&desired), ..RunOptions::default() };
+    let options = RunOptions {
+        interactive: true,
+        bootstrapped: state_dir.bootstrapped(&desired),
+        ..RunOptions::default()
+    };
     let input = Input::new(desired, options);
-    let report = Report::of_all(&reconcile::plan(&state_dir.preview(&input.desired), &input, input.scopes()).await);
+    let report = Report::of_all(
+        &reconcile::plan(&state_dir.preview(&input.desired), &input, input.scopes()).await,
+    );
     if markdown {
         output::print(markdown::plan(&report));
         output::findings(&report);

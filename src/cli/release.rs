@@ -22,15 +22,28 @@ pub async fn run(Arguments { cluster, confirm }: Arguments, global: &Global) -> 
     let scopes = if desired.clusters.contains_key(&cluster) {
         vec![Scope::Cluster(cluster.clone())]
     } else {
-        desired.proxmox.keys().cloned().map(Scope::Proxmox).collect()
+        desired
+            .proxmox
+            .keys()
+            .cloned()
+            .map(Scope::Proxmox)
+            .collect()
     };
-    let options = RunOptions { interactive: true, release: Some(cluster.clone()), ..RunOptions::default() };
+    let options = RunOptions {
+        interactive: true,
+        release: Some(cluster.clone()),
+        ..RunOptions::default()
+    };
     let check_plan = |report: &Report| {
         if report.in_sync {
-            Err(Problem::new(format!("nothing carries the mark of a cluster `{cluster}`")))
+            Err(Problem::new(format!(
+                "nothing carries the mark of a cluster `{cluster}`"
+            )))
         } else {
             Ok(())
         }
     };
-    confirm.plan_and_apply(scopes, Input::new(desired, options), check_plan, global).await
+    confirm
+        .plan_and_apply(scopes, Input::new(desired, options), check_plan, global)
+        .await
 }

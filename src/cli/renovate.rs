@@ -22,8 +22,13 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
     let tree = working_tree(&global.directory)?;
     let checkout = Checkout::around(&global.directory)?;
     let outline = kedge_spec::validate(&tree, &find_keys()?)?.outline;
-    let pins = outline.ok_or_else(|| Problem::new("kedge.yaml is encrypted, so this needs its age key"))?.pins;
-    let versions = Versions { pins: &pins, folder: &checkout.folder };
+    let pins = outline
+        .ok_or_else(|| Problem::new("kedge.yaml is encrypted, so this needs its age key"))?
+        .pins;
+    let versions = Versions {
+        pins: &pins,
+        folder: &checkout.folder,
+    };
     let existing = checkout.renovate_config()?;
     let old = existing.as_ref().map(Existing::parse).transpose()?;
     let new = renovate::updated(old.clone(), versions);
@@ -35,22 +40,41 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
     if is_changed && existing.is_some_and(|existing| !existing.is_plain_json()) {
-        let problem = Problem::new("has comments or other JSON5, which rewriting it would lose").in_file(path);
-        return Err(problem.hint("copy the entries described as `kedge: …` from `kedge renovate --print`").into());
+        let problem = Problem::new("has comments or other JSON5, which rewriting it would lose")
+            .in_file(path);
+        return Err(problem
+            .hint("copy the entries described as `kedge: …` from `kedge renovate --print`")
+            .into());
     }
     if is_changed {
         replace_file(&checkout.root.join(path), &text)?;
     }
-    let unseen = renovate::missed_versions(Some(&Existing { path, content: text.into() }), versions, &tree);
+    let unseen = renovate::missed_versions(
+        Some(&Existing {
+            path,
+            content: text.into(),
+        }),
+        versions,
+        &tree,
+    );
     let seen = pins.len().saturating_sub(unseen.len());
     if global.json {
-        output::json(&json!({"file": path, "changed": is_changed, "versions": seen, "warnings": unseen}));
+        output::json(
+            &json!({"file": path, "changed": is_changed, "versions": seen, "warnings": unseen}),
+        );
     } else {
         for warning in unseen.iter() {
             output::warning(warning);
         }
-        let state = if is_changed { "is written" } else { "is up to date" };
-        output::print(format!("{path} {state}: Renovate sees {}.\n", counted(seen, "version")));
+        let state = if is_changed {
+            "is written"
+        } else {
+            "is up to date"
+        };
+        output::print(format!(
+            "{path} {state}: Renovate sees {}.\n",
+            counted(seen, "version")
+        ));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -30,33 +30,75 @@ pub struct Arguments {
     confirm: ConfirmArgs,
 }
 
-pub async fn run(Arguments { cluster, snapshot, config, confirm }: Arguments, global: &Global) -> Outcome {
+pub async fn run(
+    Arguments {
+        cluster,
+        snapshot,
+        config,
+        confirm,
+    }: Arguments,
+    global: &Global,
+) -> Outcome {
     let desired = site::load(global)?;
     // The control planes may need a template.
-    let proxmox = desired.cluster(&cluster)?.proxmox.iter().map(|proxmox| Scope::Proxmox(proxmox.name.clone()));
+    let proxmox = desired
+        .cluster(&cluster)?
+        .proxmox
+        .iter()
+        .map(|proxmox| Scope::Proxmox(proxmox.name.clone()));
     let scopes = proxmox.chain([Scope::Cluster(cluster.clone())]).collect();
     let daemons = match config {
         Some(path) => Some(Config::read(&path)?),
         None => Config::read(config::DEFAULT_PATH.as_ref()).ok(),
     };
-    let state_dirs: Vec<_> =
-        daemons.map(|config| config.state_dir).into_iter().chain(confirm.state_dir.of(&desired).ok()).collect();
+    let state_dirs: Vec<_> = daemons
+        .map(|config| config.state_dir)
+        .into_iter()
+        .chain(confirm.state_dir.of(&desired).ok())
+        .collect();
     let declared = desired.cluster(&cluster)?;
-    let path = snapshot.or_else(|| newest_snapshot(&state_dirs, declared)).ok_or_else(|| {
-        let searched: Vec<_> = state_dirs.iter().map(|dir| dir.display().to_string()).collect();
-        Problem::new(format!("no snapshot of `{cluster}` can be read in {}", searched.join(" or ")))
+    let path = snapshot
+        .or_else(|| newest_snapshot(&state_dirs, declared))
+        .ok_or_else(|| {
+            let searched: Vec<_> = state_dirs
+                .iter()
+                .map(|dir| dir.display().to_string())
+                .collect();
+            Problem::new(format!(
+                "no snapshot of `{cluster}` can be read in {}",
+                searched.join(" or ")
+            ))
             .hint("give a --snapshot; or run as the daemon's user, with its --config")
-    })?;
-    let read = std::fs::read(&path).map_err(|error| Problem::new(format!("cannot be read: {error}")));
+        })?;
+    let read =
+        std::fs::read(&path).map_err(|error| Problem::new(format!("cannot be read: {error}")));
     let keys = find_keys()?;
-    let plain = read.and_then(|file| snapshots::open(&file, &keys)).map_err(|mut problem| {
-        problem.hint.get_or_insert_with(|| "name another with --snapshot; older ones lie beside it".into());
-        problem.in_file(path.display())
-    })?;
+    let plain = read
+        .and_then(|file| snapshots::open(&file, &keys))
+        .map_err(|mut problem| {
+            problem.hint.get_or_insert_with(|| {
+                "name another with --snapshot; older ones lie beside it".into()
+            });
+            problem.in_file(path.display())
+        })?;
     eprintln!("The snapshot is {}", path.display());
-    let options = RunOptions { interactive: true, restore: true, ..RunOptions::default() };
-    let input = Input { recovery: Some(Arc::new(plain)), ..Input::new(desired, options) };
-    confirm.plan_and_apply(scopes, input, |report| check_restores(report, &cluster), global).await
+    let options = RunOptions {
+        interactive: true,
+        restore: true,
+        ..RunOptions::default()
+    };
+    let input = Input {
+        recovery: Some(Arc::new(plain)),
+        ..Input::new(desired, options)
+    };
+    confirm
+        .plan_and_apply(
+            scopes,
+            input,
+            |report| check_restores(report, &cluster),
+            global,
+        )
+        .await
 }
 
 fn newest_snapshot(state_dirs: &[PathBuf], cluster: &Cluster) -> Option<PathBuf> {
@@ -74,12 +116,20 @@ fn newest_snapshot(state_dirs: &[PathBuf], cluster: &Cluster) -> Option<PathBuf>
 
 /// A plan with errors passes too, so that they are shown.
 fn check_restores(report: &Report, cluster: &str) -> Result<(), Problem> {
-    let has_error =
-        report.findings.iter().any(|finding| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded));
-    if has_error || report.changes.iter().any(|change| change.action == Action::Restore) {
+    let has_error = report
+        .findings
+        .iter()
+        .any(|finding| !matches!(finding.kind, FindingKind::Notice | FindingKind::Degraded));
+    if has_error
+        || report
+            .changes
+            .iter()
+            .any(|change| change.action == Action::Restore)
+    {
         return Ok(());
     }
-    let problem =
-        Problem::new(format!("`{cluster}` is not known to have lost all its etcd data, so nothing was restored"));
+    let problem = Problem::new(format!(
+        "`{cluster}` is not known to have lost all its etcd data, so nothing was restored"
+    ));
     Err(problem.hint("to roll a cluster back, first delete the VMs of all its control planes"))
 }

@@ -15,7 +15,12 @@ pub async fn run(config: ConfigFile) -> Outcome {
     let stop = stop_signal()?;
     let mut hangups = listen_for(SignalKind::hangup())?;
     let daemon = Daemon::open(config.read()?, Arc::new(find_keys), Arc::new(Log))?;
-    tracing::info!(event = "started", url = daemon.url(), "kedge {} has started", env!("CARGO_PKG_VERSION"));
+    tracing::info!(
+        event = "started",
+        url = daemon.url(),
+        "kedge {} has started",
+        env!("CARGO_PKG_VERSION")
+    );
     let reload = async {
         loop {
             hangups.recv().await;

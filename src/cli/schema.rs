@@ -30,9 +30,14 @@ enum Kind {
 pub fn run(Arguments { kind, write }: Arguments, global: &Global) -> Outcome {
     if !write {
         let all = Value::from_iter(
-            kedge_spec::schemas().into_iter().chain([("config", kedge_spec::schema_of::<daemon::Config>())]),
+            kedge_spec::schemas()
+                .into_iter()
+                .chain([("config", kedge_spec::schema_of::<daemon::Config>())]),
         );
-        output::json(kind.and_then(|kind| kind.to_possible_value()).map_or(&all, |kind| &all[kind.get_name()]));
+        output::json(
+            kind.and_then(|kind| kind.to_possible_value())
+                .map_or(&all, |kind| &all[kind.get_name()]),
+        );
         return Ok(ExitCode::SUCCESS);
     }
     let mut paths = Vec::new();

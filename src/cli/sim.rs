@@ -72,13 +72,37 @@ pub async fn run(command: Command, global: &Global) -> Outcome {
 }
 
 async fn up(
-    Up { dir, hosts, bare, metal, pve, talos, pace, kube, clusters, nodes }: Up,
+    Up {
+        dir,
+        hosts,
+        bare,
+        metal,
+        pve,
+        talos,
+        pace,
+        kube,
+        clusters,
+        nodes,
+    }: Up,
     global: &Global,
 ) -> Result<(), Problem> {
     let stop = stop_signal()?;
-    let settings = Settings { hosts: hosts.into(), bare, metal, pve, talos, pace, kube, ..Settings::default() };
+    let settings = Settings {
+        hosts: hosts.into(),
+        bare,
+        metal,
+        pve,
+        talos,
+        pace,
+        kube,
+        ..Settings::default()
+    };
     let sandbox = Sandbox::start(&dir, settings, Shape { clusters, nodes }).await?;
-    output::print(if global.json { "{\"status\":\"ready\"}\n" } else { "ready\n" });
+    output::print(if global.json {
+        "{\"status\":\"ready\"}\n"
+    } else {
+        "ready\n"
+    });
     tokio::select! {
         problem = sandbox.answer() => Err(problem),
         () = stop => Ok(()),

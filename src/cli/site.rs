@@ -25,7 +25,10 @@ pub struct StateDir {
 }
 
 pub fn load(global: &Global) -> Result<Desired, Problems> {
-    let desired = kedge_spec::load(&source::working_tree(&global.directory)?, &source::find_keys()?)?;
+    let desired = kedge_spec::load(
+        &source::working_tree(&global.directory)?,
+        &source::find_keys()?,
+    )?;
     for warning in desired.warnings.iter() {
         output::warning(warning);
     }
@@ -33,13 +36,23 @@ pub fn load(global: &Global) -> Result<Desired, Problems> {
 }
 
 fn home() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    named.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).map(|home| home.join("kedge"))
+    let named = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    named
+        .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        .map(|home| home.join("kedge"))
 }
 
 impl StateDir {
     pub fn of(&self, desired: &Desired) -> Result<PathBuf, Problem> {
-        let usual = home().map(|home| home.join(format!("{}-{}", desired.site, digest(site_lock::names(desired)))));
+        let usual = home().map(|home| {
+            home.join(format!(
+                "{}-{}",
+                desired.site,
+                digest(site_lock::names(desired))
+            ))
+        });
         self.state_dir
             .clone()
             .or(usual)
@@ -50,7 +63,9 @@ impl StateDir {
     pub fn preview(&self, desired: &Desired) -> Arc<Context> {
         let dir = self.of(desired).ok();
         let context = in_memory(dir.as_deref().map(SnapshotFolder::new).unwrap_or_default());
-        let kept = dir.filter(|dir| DiskJournal::is_in(dir)).and_then(|dir| DiskJournal::open_for_reading(&dir).ok());
+        let kept = dir
+            .filter(|dir| DiskJournal::is_in(dir))
+            .and_then(|dir| DiskJournal::open_for_reading(&dir).ok());
         if let Some(kept) = &kept {
             context.journal.copy_from(kept, desired);
         }
@@ -61,15 +76,32 @@ impl StateDir {
     /// installed one, and this user's `apply` under whatever site name or endpoints.
     pub fn bootstrapped(&self, desired: &Desired) -> BTreeSet<String> {
         let own = self.of(desired).ok();
-        let installed = Config::read(Path::new(config::DEFAULT_PATH)).ok().map(|config| config.state_dir);
-        let earlier = home().into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
-        let others: Vec<_> = earlier.chain(installed).filter(|dir| Some(dir) != own.as_ref()).collect();
+        let installed = Config::read(Path::new(config::DEFAULT_PATH))
+            .ok()
+            .map(|config| config.state_dir);
+        let earlier = home()
+            .into_iter()
+            .flat_map(std::fs::read_dir)
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let others: Vec<_> = earlier
+            .chain(installed)
+            .filter(|dir| Some(dir) != own.as_ref())
+            .collect();
         let has_run = |cluster: &&Cluster| {
             SiteLocks::default().is_bootstrap_announced(cluster)
-                || own.as_ref().is_some_and(|dir| traces::is_noted_in(dir, cluster))
+                || own
+                    .as_ref()
+                    .is_some_and(|dir| traces::is_noted_in(dir, cluster))
                 || others.iter().any(|dir| traces::has_run_in(dir, cluster))
         };
-        desired.clusters.values().filter(has_run).map(|cluster| cluster.bundle_fingerprint.clone()).collect()
+        desired
+            .clusters
+            .values()
+            .filter(has_run)
+            .map(|cluster| cluster.bundle_fingerprint.clone())
+            .collect()
     }
 }
 
@@ -78,5 +110,11 @@ pub fn stateless() -> Arc<Context> {
 }
 
 fn in_memory(snapshots: SnapshotFolder) -> Arc<Context> {
-    Context::new(Arc::new(Sockets), Clock::System, Arc::new(MemoryJournal::default()), snapshots, Arc::new(()))
+    Context::new(
+        Arc::new(Sockets),
+        Clock::System,
+        Arc::new(MemoryJournal::default()),
+        snapshots,
+        Arc::new(()),
+    )
 }

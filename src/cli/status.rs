@@ -15,13 +15,22 @@ pub async fn after(request: Request, config: ConfigFile, global: &Global) -> Out
     } else {
         show(&status)
     }
-    let sync_failed = matches!(request, Request::Sync) && (status.rejected.is_some() || !status.errors.is_empty());
-    Ok(if sync_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let sync_failed = matches!(request, Request::Sync)
+        && (status.rejected.is_some() || !status.errors.is_empty());
+    Ok(if sync_failed {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 fn show(status: &Status) {
     let verdict = style(status.verdict());
-    let verdict = if status.report.in_sync && !status.paused { verdict.green() } else { verdict.yellow() };
+    let verdict = if status.report.in_sync && !status.paused {
+        verdict.green()
+    } else {
+        verdict.yellow()
+    };
     output::print(format!("{}\n{verdict}\n", style(status.title()).bold()));
     for note in status.notes() {
         output::print(format!("{}\n", style(note).yellow()));

@@ -38,15 +38,26 @@ type AlertKey = (Option<Scope>, Option<String>, Option<String>);
 impl OpenAlerts {
     /// The level at which an event is sent.
     pub fn level_of(&mut self, event: &Event) -> Level {
-        let key = |message: Option<&String>| (event.scope.clone(), event.object.clone(), message.cloned());
+        let key = |message: Option<&String>| {
+            (event.scope.clone(), event.object.clone(), message.cloned())
+        };
         let mut end = |message| {
             let ended = key(message);
-            self.0.extract_if(.., |(known, _)| *known == ended).map(|(_, level)| level).min()
+            self.0
+                .extract_if(.., |(known, _)| *known == ended)
+                .map(|(_, level)| level)
+                .min()
         };
         let (level, started) = match &event.what {
-            EventKind::Resolved { what } => return end(Some(what)).or_else(|| end(None)).unwrap_or(Level::INFO),
-            EventKind::Corrected { .. } | EventKind::Applied { .. } => return end(None).unwrap_or(Level::INFO),
-            what @ EventKind::Alert { problem, .. } => (log::level(what), key(Some(&problem.message))),
+            EventKind::Resolved { what } => {
+                return end(Some(what)).or_else(|| end(None)).unwrap_or(Level::INFO);
+            }
+            EventKind::Corrected { .. } | EventKind::Applied { .. } => {
+                return end(None).unwrap_or(Level::INFO);
+            }
+            what @ EventKind::Alert { problem, .. } => {
+                (log::level(what), key(Some(&problem.message)))
+            }
             what => (log::level(what), key(None)),
         };
         if level < Level::INFO {
@@ -64,7 +75,11 @@ impl Receiver {
             (None, Some(file)) => read_secret(file)?,
             _ => return Err(Problem::new("give either `url` or `urlFile`")),
         };
-        let hook = delivery::hook(&url, target.token_file.as_deref(), target.ca_file.as_deref())?;
+        let hook = delivery::hook(
+            &url,
+            target.token_file.as_deref(),
+            target.ca_file.as_deref(),
+        )?;
         let kind = target.kind;
         // It is a metric's label.
         let name = match kind {
@@ -77,12 +92,18 @@ impl Receiver {
             AlertLevel::Warning => Level::WARN,
             AlertLevel::Error => Level::ERROR,
         };
-        Ok(Self { queue: DeliveryQueue::spawn(name, hook, move |queue| compose(kind, queue)), level })
+        Ok(Self {
+            queue: DeliveryQueue::spawn(name, hook, move |queue| compose(kind, queue)),
+            level,
+        })
     }
 
     pub fn offer(&self, site: Option<&String>, event: &Event, level: Level) {
         if level <= self.level {
-            self.queue.send(Notification { site: site.cloned(), event: event.clone() });
+            self.queue.send(Notification {
+                site: site.cloned(),
+                event: event.clone(),
+            });
         }
     }
 }
@@ -107,9 +128,12 @@ fn compose(kind: AlertKind, queue: &[Notification]) -> (Payload, usize) {
         }
         lines.push(line);
     }
-    let title = site.as_ref().map_or("kedge".into(), |site| format!("kedge at {site}"));
-    let is_urgent =
-        queue[..lines.len()].iter().any(|notification| log::level(&notification.event.what) == Level::ERROR);
+    let title = site
+        .as_ref()
+        .map_or("kedge".into(), |site| format!("kedge at {site}"));
+    let is_urgent = queue[..lines.len()]
+        .iter()
+        .any(|notification| log::level(&notification.event.what) == Level::ERROR);
     let payload = match kind {
         AlertKind::Ntfy => Payload::ntfy(&title, &lines.join("\n"), is_urgent),
         _ => Payload::slack(&title, &lines.join("\n")),

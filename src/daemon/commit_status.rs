@@ -23,43 +23,86 @@ impl CommitStatusReporter {
     pub fn new(config: &CommitStatus, source: &SourceConfig) -> Result<Self, Problem> {
         let forge = config.forge;
         let (origin, path) = source.on_forge().unzip();
-        let api = config.api.clone().or(origin.map(|origin| forge.api(&origin)));
-        let (api, repository) = (api.zip(config.repository.clone().or(path)))
-            .ok_or_else(|| Problem::new("with a local repository, `api` and `repository` are needed"))?;
+        let api = config
+            .api
+            .clone()
+            .or(origin.map(|origin| forge.api(&origin)));
+        let (api, repository) = (api.zip(config.repository.clone().or(path))).ok_or_else(|| {
+            Problem::new("with a local repository, `api` and `repository` are needed")
+        })?;
         let ca_file = config.ca_file.as_deref().or(source.ca_file.as_deref());
-        let hook = delivery::hook(&api.trim_end_matches('/').into(), Some(&config.token_file), ca_file)?;
+        let hook = delivery::hook(
+            &api.trim_end_matches('/').into(),
+            Some(&config.token_file),
+            ca_file,
+        )?;
         let name = config.name.clone().unwrap_or("kedge".into());
         let compose = move |queue: &[StatusUpdate]| {
-            let StatusUpdate { commit, state, description } = &queue[0];
-            (forge.status(&repository, commit, &name, *state, description), 1)
+            let StatusUpdate {
+                commit,
+                state,
+                description,
+            } = &queue[0];
+            (
+                forge.status(&repository, commit, &name, *state, description),
+                1,
+            )
         };
-        Ok(Self { queue: DeliveryQueue::spawn("forge".into(), hook, compose), applied: None, rejected: None })
+        Ok(Self {
+            queue: DeliveryQueue::spawn("forge".into(), hook, compose),
+            applied: None,
+            rejected: None,
+        })
     }
 
     /// A commit that has once succeeded is not blamed for later drift.
     pub fn report(&mut self, status: &Status) {
-        let reported = std::mem::replace(&mut self.rejected, status.rejected.as_ref().map(|it| it.commit.clone()));
+        let reported = std::mem::replace(
+            &mut self.rejected,
+            status.rejected.as_ref().map(|it| it.commit.clone()),
+        );
         if let Some(rejected) = status.rejected.as_ref()
             && reported != self.rejected
         {
-            let why = rejected.errors.0.first().map(Problem::headline).unwrap_or_default();
+            let why = rejected
+                .errors
+                .0
+                .first()
+                .map(Problem::headline)
+                .unwrap_or_default();
             let commit = rejected.commit.clone();
             let description = format!("rejected: {}", escape_control(&why));
-            self.queue.send(StatusUpdate { commit, state: CommitState::Failure, description });
+            self.queue.send(StatusUpdate {
+                commit,
+                state: CommitState::Failure,
+                description,
+            });
         }
         if status.checking {
             return;
         }
-        let Some(commit) = status.commit.clone() else { return };
+        let Some(commit) = status.commit.clone() else {
+            return;
+        };
         let (state, description) = match status.report.unsettled() {
             rest if rest.is_empty() => (CommitState::Success, "in sync".into()),
-            rest if status.report.clusters.iter().any(ScopeReport::is_stuck) => (CommitState::Failure, rest.join("; ")),
+            rest if status.report.clusters.iter().any(ScopeReport::is_stuck) => {
+                (CommitState::Failure, rest.join("; "))
+            }
             rest => (CommitState::Pending, rest.join("; ")),
         };
-        let reported = self.applied.as_ref().filter(|(known, _)| *known == commit).map(|(_, state)| *state);
+        let reported = self
+            .applied
+            .as_ref()
+            .filter(|(known, _)| *known == commit)
+            .map(|(_, state)| *state);
         if reported.is_none_or(|reported| reported != state && reported != CommitState::Success) {
             self.applied = Some((commit.clone(), state));
-            self.queue.send(StatusUpdate { commit, state, description });
+            self.queue.send(StatusUpdate {
+                commit,
+                state,
+                description,
+            });
         }
     }
 }

@@ -16,7 +16,8 @@ use kedge_model::Mode;
 use kedge_spec::{HumanDuration, Scalar, Size};
 
 pub const DEFAULT_PATH: &str = "/etc/kedge/config.yaml";
-pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9753);
+pub const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9753);
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -174,14 +175,22 @@ impl TryFrom<String> for HostName {
 impl HostName {
     /// No DNS server has a say in where such a name leads, so no web page can point it at this machine.
     pub(super) fn bypasses_dns(&self) -> bool {
-        self.0 == "localhost" || self.0.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+        self.0 == "localhost"
+            || self
+                .0
+                .trim_matches(['[', ']'])
+                .parse::<std::net::IpAddr>()
+                .is_ok()
     }
 }
 
 impl JournalBounds {
     pub fn bounds(self) -> Bounds {
         let Bounds { age, bytes } = Bounds::default();
-        Bounds { age: self.max_age.map_or(age, |age| age.0), bytes: self.max_size.map_or(bytes, |mib| mib.0 << 20) }
+        Bounds {
+            age: self.max_age.map_or(age, |age| age.0),
+            bytes: self.max_size.map_or(bytes, |mib| mib.0 << 20),
+        }
     }
 }
 
@@ -189,8 +198,10 @@ impl Config {
     /// Relative paths start at the file's own directory.
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let read = || {
-            let unreadable =
-                |error| Problem::new(format!("cannot be read: {error}")).hint("name the daemon's config with --config");
+            let unreadable = |error| {
+                Problem::new(format!("cannot be read: {error}"))
+                    .hint("name the daemon's config with --config")
+            };
             let mut config = Self::parse(&std::fs::read(path).map_err(unreadable)?)?;
             let path = std::path::absolute(path).map_err(unreadable)?;
             config.resolve_paths(path.parent().expect("a file is in a directory"));
@@ -204,7 +215,8 @@ impl Config {
         let config: Self = yaml::typed(&document)?;
         if config.interval.0.is_zero() {
             return Err(
-                Problem::new("interval: needs a time above zero, such as 30s").at_line(document.line_of(&["interval"]))
+                Problem::new("interval: needs a time above zero, such as 30s")
+                    .at_line(document.line_of(&["interval"])),
             );
         }
         Ok(config)
@@ -213,11 +225,26 @@ impl Config {
     fn resolve_paths(&mut self, base: &Path) {
         self.source.resolve_paths(base);
         let mut paths = vec![&mut self.state_dir];
-        paths.extend(self.webhook.as_mut().map(|webhook| &mut webhook.secret_file));
-        for AlertTarget { url_file, token_file, ca_file, .. } in &mut self.alerts {
+        paths.extend(
+            self.webhook
+                .as_mut()
+                .map(|webhook| &mut webhook.secret_file),
+        );
+        for AlertTarget {
+            url_file,
+            token_file,
+            ca_file,
+            ..
+        } in &mut self.alerts
+        {
             paths.extend([url_file, token_file, ca_file].into_iter().flatten());
         }
-        if let Some(CommitStatus { token_file, ca_file, .. }) = &mut self.commit_status {
+        if let Some(CommitStatus {
+            token_file,
+            ca_file,
+            ..
+        }) = &mut self.commit_status
+        {
             paths.extend(ca_file.iter_mut().chain([token_file]));
         }
         for path in paths {
@@ -227,6 +254,10 @@ impl Config {
 
     /// What only a restart can change.
     pub(super) fn restart_only_settings(&self) -> (&Path, Option<Listen>, Option<Listen>) {
-        (&self.state_dir, self.listen, self.webhook.as_ref().and_then(|webhook| webhook.listen))
+        (
+            &self.state_dir,
+            self.listen,
+            self.webhook.as_ref().and_then(|webhook| webhook.listen),
+        )
     }
 }

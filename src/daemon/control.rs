@@ -42,27 +42,51 @@ pub struct Selection {
 impl Selection {
     /// The newest events, oldest first.
     pub fn from(&self, journal: &dyn Journal) -> Vec<Event> {
-        let mut events: Vec<_> = journal.events().filter(|event| self.admits(event)).take(self.limit).collect();
+        let mut events: Vec<_> = journal
+            .events()
+            .filter(|event| self.admits(event))
+            .take(self.limit)
+            .collect();
         events.reverse();
         events
     }
 
-    fn admits(&self, Event { time, scope, object, .. }: &Event) -> bool {
-        let is_named =
-            |word: &str| words(object.as_deref().unwrap_or_default()).any(|own| own.eq_ignore_ascii_case(word));
-        self.cluster.as_ref().is_none_or(|name| matches!(scope, Some(Scope::Cluster(own)) if own == name))
-            && self.object.iter().flat_map(|object| words(object)).all(is_named)
+    fn admits(
+        &self,
+        Event {
+            time,
+            scope,
+            object,
+            ..
+        }: &Event,
+    ) -> bool {
+        let is_named = |word: &str| {
+            words(object.as_deref().unwrap_or_default()).any(|own| own.eq_ignore_ascii_case(word))
+        };
+        self.cluster
+            .as_ref()
+            .is_none_or(|name| matches!(scope, Some(Scope::Cluster(own)) if own == name))
+            && self
+                .object
+                .iter()
+                .flat_map(|object| words(object))
+                .all(is_named)
             && self.since.is_none_or(|since| since <= *time)
             && self.until.is_none_or(|until| *time < until)
     }
 }
 
 fn words(object: &str) -> impl Iterator<Item = &str> {
-    object.split([' ', '(', ')', ':', '/']).filter(|word| !word.is_empty())
+    object
+        .split([' ', '(', ')', ':', '/'])
+        .filter(|word| !word.is_empty())
 }
 
 /// The outer error says that no daemon answered.
-pub async fn ask<A: DeserializeOwned>(config: &Config, request: &Request) -> Result<Result<A, Problem>, Problem> {
+pub async fn ask<A: DeserializeOwned>(
+    config: &Config,
+    request: &Request,
+) -> Result<Result<A, Problem>, Problem> {
     let limit = config.source.timeout * 2 + LONGEST_WAIT * 2;
     let answer = socket::ask(&config.state_dir, SOCKET, request, limit).await;
     answer.map_err(|error| unanswered(&config.state_dir, &error))
@@ -73,5 +97,9 @@ fn unanswered(state_dir: &Path, error: &std::io::Error) -> Problem {
         std::io::ErrorKind::PermissionDenied => "run this as the daemon's user, or as root",
         _ => "start it with `systemctl start kedge`, or with `kedge run` and the same --config",
     };
-    Problem::new(format!("no daemon answers in {}: {error}", state_dir.display())).hint(hint)
+    Problem::new(format!(
+        "no daemon answers in {}: {error}",
+        state_dir.display()
+    ))
+    .hint(hint)
 }

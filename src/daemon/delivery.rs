@@ -33,24 +33,54 @@ pub struct DeliveryQueue<T> {
     task: JoinHandle<()>,
 }
 
-pub fn hook(url: &SecretString, token_file: Option<&Path>, ca_file: Option<&Path>) -> Result<Hook, Problem> {
-    let url = Url::parse(url.expose_secret().trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let url = url.ok_or_else(|| Problem::new("expected a URL that starts with https:// or http://"))?;
+pub fn hook(
+    url: &SecretString,
+    token_file: Option<&Path>,
+    ca_file: Option<&Path>,
+) -> Result<Hook, Problem> {
+    let url = Url::parse(url.expose_secret().trim())
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url =
+        url.ok_or_else(|| Problem::new("expected a URL that starts with https:// or http://"))?;
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(Problem::new("the URL holds a user or password").hint("use `tokenFile` instead"));
+        return Err(
+            Problem::new("the URL holds a user or password").hint("use `tokenFile` instead")
+        );
     }
-    let trust = ca_file.map(read_text).transpose()?.map_or(Trust::SystemRoots, |pem| Trust::Authority(pem.to_string()));
-    let url = if url.path() == "/" { url.as_str().trim_end_matches('/') } else { url.as_str() };
-    let hook = Hook::new(&Sockets, url.into(), token_file.map(read_secret).transpose()?, trust);
+    let trust = ca_file
+        .map(read_text)
+        .transpose()?
+        .map_or(Trust::SystemRoots, |pem| Trust::Authority(pem.to_string()));
+    let url = if url.path() == "/" {
+        url.as_str().trim_end_matches('/')
+    } else {
+        url.as_str()
+    };
+    let hook = Hook::new(
+        &Sockets,
+        url.into(),
+        token_file.map(read_secret).transpose()?,
+        trust,
+    );
     hook.map_err(|fault| Problem::new(fault.to_string()))
 }
 
 impl<T: Send + Sync + 'static> DeliveryQueue<T> {
     /// `compose` makes one payload of the first few items, and says how many.
-    pub fn spawn(name: String, hook: Hook, compose: impl Fn(&[T]) -> (Payload, usize) + Send + 'static) -> Self {
+    pub fn spawn(
+        name: String,
+        hook: Hook,
+        compose: impl Fn(&[T]) -> (Payload, usize) + Send + 'static,
+    ) -> Self {
         let (queue, mut incoming) = mpsc::channel(QUEUE);
         let lost = Arc::<AtomicU64>::default();
-        let mut destination = Destination { name: name.clone(), hook, lost: lost.clone(), is_down: false };
+        let mut destination = Destination {
+            name: name.clone(),
+            hook,
+            lost: lost.clone(),
+            is_down: false,
+        };
         let task = tokio::spawn(async move {
             while let Some(first) = incoming.recv().await {
                 sleep(BATCH_DELAY).await;
@@ -58,11 +88,18 @@ impl<T: Send + Sync + 'static> DeliveryQueue<T> {
                 items.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
                 while !items.is_empty() {
                     let (payload, count) = compose(&items);
-                    destination.deliver(&payload, items.drain(..count).count()).await;
+                    destination
+                        .deliver(&payload, items.drain(..count).count())
+                        .await;
                 }
             }
         });
-        Self { name, queue, lost, task }
+        Self {
+            name,
+            queue,
+            lost,
+            task,
+        }
     }
 
     pub fn send(&self, item: T) {
@@ -94,9 +131,18 @@ impl Destination {
         for attempt in 0..TRIES {
             let outcome = self.hook.post(payload).await;
             let name = &self.name;
-            match (std::mem::replace(&mut self.is_down, outcome.is_err()), &outcome) {
-                (false, Err(why)) => tracing::error!(event = "undelivered", "cannot deliver to {name}: {}", why.reason),
-                (true, Ok(())) => tracing::info!(event = "delivered", "deliveries to {name} go through again"),
+            match (
+                std::mem::replace(&mut self.is_down, outcome.is_err()),
+                &outcome,
+            ) {
+                (false, Err(why)) => tracing::error!(
+                    event = "undelivered",
+                    "cannot deliver to {name}: {}",
+                    why.reason
+                ),
+                (true, Ok(())) => {
+                    tracing::info!(event = "delivered", "deliveries to {name} go through again")
+                }
                 _ => {}
             }
             match outcome {

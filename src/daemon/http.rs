@@ -7,7 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS};
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS,
+};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -39,24 +41,45 @@ pub struct HttpListener {
 impl HttpListener {
     pub fn open(address: SocketAddr, is_for_webhook_only: bool) -> Result<Self, Problem> {
         let bound = std::net::TcpListener::bind(address);
-        let listener = bound.and_then(|bound| bound.set_nonblocking(true).and_then(|()| TcpListener::from_std(bound)));
+        let listener = bound.and_then(|bound| {
+            bound
+                .set_nonblocking(true)
+                .and_then(|()| TcpListener::from_std(bound))
+        });
         let is_on_loopback = address.ip().to_canonical().is_loopback();
-        listener.map(|listener| Self { listener, is_on_loopback, is_for_webhook_only }).map_err(|error| {
-            Problem::new(format!("cannot listen on {address}: {error}"))
-                .hint("set `listen` to a free port, or to `off`")
-        })
+        listener
+            .map(|listener| Self {
+                listener,
+                is_on_loopback,
+                is_for_webhook_only,
+            })
+            .map_err(|error| {
+                Problem::new(format!("cannot listen on {address}: {error}"))
+                    .hint("set `listen` to a free port, or to `off`")
+            })
     }
 
     pub fn url(&self) -> Option<String> {
-        self.listener.local_addr().ok().map(|address| format!("http://{address}"))
+        self.listener
+            .local_addr()
+            .ok()
+            .map(|address| format!("http://{address}"))
     }
 
     pub async fn serve(&self, daemon: &Daemon) -> Infallible {
         let serve_connection = |stream| {
-            let service = service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, daemon).await) });
+            let service = service_fn(|request| async {
+                Ok::<_, Infallible>(self.answer(request, daemon).await)
+            });
             let mut builder = http1::Builder::new();
-            builder.keep_alive(false).half_close(true).max_buf_size(LARGEST_HEAD);
-            timeout(LONGEST_CONNECTION, builder.serve_connection(TokioIo::new(stream), service))
+            builder
+                .keep_alive(false)
+                .half_close(true)
+                .max_buf_size(LARGEST_HEAD);
+            timeout(
+                LONGEST_CONNECTION,
+                builder.serve_connection(TokioIo::new(stream), service),
+            )
         };
         let mut open = FuturesUnordered::new();
         loop {
@@ -80,13 +103,21 @@ impl HttpListener {
             error => probe_reply(error),
         };
         match request.uri().path() {
-            WEBHOOK if request.method() == Method::POST => status_reply(handle_webhook(request, daemon).await),
+            WEBHOOK if request.method() == Method::POST => {
+                status_reply(handle_webhook(request, daemon).await)
+            }
             WEBHOOK => method_not_allowed("POST"),
             _ if self.is_for_webhook_only => status_reply(StatusCode::NOT_FOUND),
-            "/" | "/metrics" | "/healthz" | "/readyz" if !is_read => method_not_allowed("GET, HEAD"),
+            "/" | "/metrics" | "/healthz" | "/readyz" if !is_read => {
+                method_not_allowed("GET, HEAD")
+            }
             "/" | "/metrics" if is_foreign => {
                 let body = "this host name is not among `allowedHosts` in kedge's config\n";
-                reply(StatusCode::FORBIDDEN, "text/plain; charset=utf-8", body.into())
+                reply(
+                    StatusCode::FORBIDDEN,
+                    "text/plain; charset=utf-8",
+                    body.into(),
+                )
             }
             "/" => reply(StatusCode::OK, "text/html; charset=utf-8", daemon.page()),
             "/metrics" => reply(StatusCode::OK, metrics::CONTENT_TYPE, daemon.metrics()),
@@ -110,19 +141,34 @@ impl HttpListener {
 }
 
 async fn handle_webhook(request: Request<Incoming>, daemon: &Daemon) -> StatusCode {
-    let Some(secret) = daemon.setup().webhook_secret.clone() else { return StatusCode::NOT_FOUND };
+    let Some(secret) = daemon.setup().webhook_secret.clone() else {
+        return StatusCode::NOT_FOUND;
+    };
     let genuine = webhook::authenticate(request, &secret).await;
-    genuine.inspect(|()| daemon.pushed.notify_one()).err().unwrap_or(StatusCode::ACCEPTED)
+    genuine
+        .inspect(|()| daemon.pushed.notify_one())
+        .err()
+        .unwrap_or(StatusCode::ACCEPTED)
 }
 
 fn probe_reply(error: Option<String>) -> Reply {
-    let status = if error.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
-    reply(status, "text/plain; charset=utf-8", error.unwrap_or("ok".into()) + "\n")
+    let status = if error.is_some() {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::OK
+    };
+    reply(
+        status,
+        "text/plain; charset=utf-8",
+        error.unwrap_or("ok".into()) + "\n",
+    )
 }
 
 fn method_not_allowed(methods: &'static str) -> Reply {
     let mut reply = status_reply(StatusCode::METHOD_NOT_ALLOWED);
-    reply.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
+    reply
+        .headers_mut()
+        .insert(ALLOW, HeaderValue::from_static(methods));
     reply
 }
 
@@ -131,7 +177,12 @@ fn status_reply(status: StatusCode) -> Reply {
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: String) -> Reply {
-    let head = Response::builder().status(status).header(CONTENT_TYPE, content_type).header(CACHE_CONTROL, "no-store");
-    let head = head.header(CONTENT_SECURITY_POLICY, page::POLICY).header(X_CONTENT_TYPE_OPTIONS, "nosniff");
+    let head = Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, content_type)
+        .header(CACHE_CONTROL, "no-store");
+    let head = head
+        .header(CONTENT_SECURITY_POLICY, page::POLICY)
+        .header(X_CONTENT_TYPE_OPTIONS, "nosniff");
     head.body(body.into()).expect("the headers are constants")
 }

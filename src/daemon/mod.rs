@@ -70,13 +70,25 @@ struct Setup {
 
 impl Setup {
     fn of(config: Config) -> Result<Arc<Self>, Problem> {
-        let webhook_secret = config.webhook.as_ref().map(|webhook| read_secret(&webhook.secret_file)).transpose()?;
-        Ok(Arc::new(Self { source: Source::new(config.source.clone(), &config.state_dir)?, webhook_secret, config }))
+        let webhook_secret = config
+            .webhook
+            .as_ref()
+            .map(|webhook| read_secret(&webhook.secret_file))
+            .transpose()?;
+        Ok(Arc::new(Self {
+            source: Source::new(config.source.clone(), &config.state_dir)?,
+            webhook_secret,
+            config,
+        }))
     }
 }
 
 impl Daemon {
-    pub fn open(config: Config, find_keys: FindKeys, log: Arc<dyn Listener>) -> Result<Self, Problem> {
+    pub fn open(
+        config: Config,
+        find_keys: FindKeys,
+        log: Arc<dyn Listener>,
+    ) -> Result<Self, Problem> {
         let sinks = Arc::new(EventSinks::new(log, Receivers::of(&config)?));
         let setup = Setup::of(config)?;
         let config = &setup.config;
@@ -84,15 +96,27 @@ impl Daemon {
         // Before any socket, since the journal's lock keeps a second daemon out of the directory.
         let context = Context::on_disk(state_dir, config.journal.bounds(), sinks.clone())?;
         let open = |listen: Listen, is_for_webhook| {
-            listen.0.map(|address| HttpListener::open(address, is_for_webhook)).transpose()
+            listen
+                .0
+                .map(|address| HttpListener::open(address, is_for_webhook))
+                .transpose()
         };
         let listener = match listen {
             Some(listen) => open(listen, false)?,
             // A port that nobody asked for is no reason to leave clusters unwatched.
-            None => HttpListener::open(DEFAULT_ADDRESS, false).map(Some).unwrap_or_else(|problem| {
-                context.announce(Some("listen"), None, EventKind::Alert { kind: FindingKind::Notice, problem });
-                None
-            }),
+            None => HttpListener::open(DEFAULT_ADDRESS, false)
+                .map(Some)
+                .unwrap_or_else(|problem| {
+                    context.announce(
+                        Some("listen"),
+                        None,
+                        EventKind::Alert {
+                            kind: FindingKind::Notice,
+                            problem,
+                        },
+                    );
+                    None
+                }),
         };
         let workers = Arc::new(Workers::new(context.clone(), config.interval.0));
         Ok(Self {
@@ -137,20 +161,26 @@ impl Daemon {
     /// A config that cannot be used whole changes nothing.
     pub fn reload(&self, config: Result<Config, Problem>) {
         let outcome = config.and_then(|config| self.replace_config(config));
-        let outcome =
-            outcome.map_err(|it| Problem { message: format!("{}; the old config stays applied", it.message), ..it });
+        let outcome = outcome.map_err(|it| Problem {
+            message: format!("{}; the old config stays applied", it.message),
+            ..it
+        });
         self.state().reloaded(outcome);
     }
 
     fn replace_config(&self, config: Config) -> Result<Mode, Problem> {
         if config.restart_only_settings() != self.setup().config.restart_only_settings() {
-            return Err(Problem::new("`stateDir` and `listen` change only with a restart"));
+            return Err(Problem::new(
+                "`stateDir` and `listen` change only with a restart",
+            ));
         }
         let receivers = Receivers::of(&config)?;
         let setup = Setup::of(config)?;
         self.sinks.set_receivers(receivers);
         self.workers.set_interval(setup.config.interval.0);
-        self.context.journal.set_bounds(setup.config.journal.bounds());
+        self.context
+            .journal
+            .set_bounds(setup.config.journal.bounds());
         self.setup.send_replace(setup.clone());
         Ok(setup.config.mode)
     }
@@ -198,7 +228,9 @@ impl Daemon {
         let readings = metrics::Readings {
             is_git_reachable,
             is_journal_writable: self.context.journal.write_error().is_none(),
-            snapshots: names.filter_map(|name| Some((name.clone(), self.context.snapshots.newest(name)?))).collect(),
+            snapshots: names
+                .filter_map(|name| Some((name.clone(), self.context.snapshots.newest(name)?)))
+                .collect(),
             events: self.sinks.counts(),
             undelivered: self.sinks.undelivered(),
         };
@@ -241,7 +273,12 @@ impl Daemon {
         let mut is_applied = false;
         let on_fetched = |git_state: GitState| {
             is_applied = git_state.rejected.is_none() && git_state.unreachable.problem().is_none();
-            self.sinks.set_site(git_state.applied.as_ref().map(|applied| applied.desired.site.as_str()));
+            self.sinks.set_site(
+                git_state
+                    .applied
+                    .as_ref()
+                    .map(|applied| applied.desired.site.as_str()),
+            );
             self.state().set_git_state(git_state, wake);
         };
         self.tracker.refresh(&self.setup().source, on_fetched).await;
@@ -264,7 +301,9 @@ impl Daemon {
         match request {
             Request::Status => return Ok(json!(self.status())),
             Request::History(selection) => {
-                return journal.write_error().map_or_else(|| Ok(json!(selection.from(journal))), Err);
+                return journal
+                    .write_error()
+                    .map_or_else(|| Ok(json!(selection.from(journal))), Err);
             }
             Request::Sync => {
                 self.refresh(true).await;
@@ -283,7 +322,14 @@ impl Daemon {
     }
 
     async fn wait_until_effective(&self) {
-        while matches!(self.status(), Status { checking: true, .. } | Status { finishing: true, .. }) {
+        while matches!(
+            self.status(),
+            Status { checking: true, .. }
+                | Status {
+                    finishing: true,
+                    ..
+                }
+        ) {
             let _ = timeout(Duration::from_millis(200), self.workers.next_pass()).await;
         }
     }

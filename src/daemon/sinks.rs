@@ -40,20 +40,34 @@ impl Receivers {
             ..Problem::new(format!("{key}: {}", it.headline()))
         };
         let receiver = |(number, target)| {
-            Receiver::new(number, target).map_err(|problem| under(&format!("alerts, entry {number}"), problem))
+            Receiver::new(number, target)
+                .map_err(|problem| under(&format!("alerts, entry {number}"), problem))
         };
-        let commit_status =
-            config.commit_status.as_ref().map(|settings| CommitStatusReporter::new(settings, &config.source));
+        let commit_status = config
+            .commit_status
+            .as_ref()
+            .map(|settings| CommitStatusReporter::new(settings, &config.source));
         Ok(Self {
-            alerts: (1..).zip(&config.alerts).map(receiver).collect::<Result<_, _>>()?,
-            commit_status: commit_status.transpose().map_err(|problem| under("commitStatus", problem))?,
+            alerts: (1..)
+                .zip(&config.alerts)
+                .map(receiver)
+                .collect::<Result<_, _>>()?,
+            commit_status: commit_status
+                .transpose()
+                .map_err(|problem| under("commitStatus", problem))?,
         })
     }
 }
 
 impl EventSinks {
     pub fn new(log: Arc<dyn Listener>, receivers: Receivers) -> Self {
-        Self { log, inner: Mutex::new(Inner { receivers, ..Inner::default() }) }
+        Self {
+            log,
+            inner: Mutex::new(Inner {
+                receivers,
+                ..Inner::default()
+            }),
+        }
     }
 
     pub fn set_receivers(&self, receivers: Receivers) {
@@ -79,16 +93,35 @@ impl EventSinks {
     }
 
     pub fn undelivered(&self) -> BTreeMap<String, u64> {
-        let Receivers { alerts, commit_status } = &self.inner().receivers;
-        let alerts = alerts.iter().map(|it| (it.queue.name.clone(), it.queue.undelivered()));
-        alerts.chain(commit_status.iter().map(|it| (it.queue.name.clone(), it.queue.undelivered()))).collect()
+        let Receivers {
+            alerts,
+            commit_status,
+        } = &self.inner().receivers;
+        let alerts = alerts
+            .iter()
+            .map(|it| (it.queue.name.clone(), it.queue.undelivered()));
+        alerts
+            .chain(
+                commit_status
+                    .iter()
+                    .map(|it| (it.queue.name.clone(), it.queue.undelivered())),
+            )
+            .collect()
     }
 
     /// Ends when all that is queued has been delivered.
     pub async fn close(&self) {
-        let Receivers { alerts, commit_status } = std::mem::take(&mut self.inner().receivers);
-        join_all(alerts.into_iter().map(|it| it.queue.shutdown()).chain(commit_status.map(|it| it.queue.shutdown())))
-            .await;
+        let Receivers {
+            alerts,
+            commit_status,
+        } = std::mem::take(&mut self.inner().receivers);
+        join_all(
+            alerts
+                .into_iter()
+                .map(|it| it.queue.shutdown())
+                .chain(commit_status.map(|it| it.queue.shutdown())),
+        )
+        .await;
     }
 
     fn inner(&self) -> MutexGuard<'_, Inner> {
@@ -99,8 +132,16 @@ impl EventSinks {
 impl Listener for EventSinks {
     fn happened(&self, event: &Event) {
         self.log.happened(event);
-        let Inner { site, counts, open_alerts, receivers } = &mut *self.inner();
-        let name = serde_json::json!(event.what)["event"].as_str().unwrap_or_default().to_owned();
+        let Inner {
+            site,
+            counts,
+            open_alerts,
+            receivers,
+        } = &mut *self.inner();
+        let name = serde_json::json!(event.what)["event"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
         *counts.entry(name).or_default() += 1;
         let level = open_alerts.level_of(event);
         for receiver in receivers.alerts.iter() {

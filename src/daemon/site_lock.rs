@@ -27,7 +27,10 @@ pub struct SiteLocks {
 
 impl SiteLocks {
     pub fn in_namespace(namespace: String) -> Self {
-        Self { namespace, ..Self::default() }
+        Self {
+            namespace,
+            ..Self::default()
+        }
     }
 
     fn address(&self, name: &str) -> std::io::Result<SocketAddr> {
@@ -38,7 +41,9 @@ impl SiteLocks {
     pub fn announce_bootstrap(&mut self, cluster: &Cluster, has_run: impl FnOnce() -> bool) {
         let name = bootstrap_name(cluster);
         if !self.bootstrap_sockets.contains_key(&name) && has_run() {
-            let socket = self.address(&name).and_then(|address| UnixDatagram::bind_addr(&address));
+            let socket = self
+                .address(&name)
+                .and_then(|address| UnixDatagram::bind_addr(&address));
             self.bootstrap_sockets.insert(name, socket.ok());
         }
     }
@@ -51,14 +56,21 @@ impl SiteLocks {
 
     pub fn take(&mut self, desired: &Desired) -> Result<SiteLock, Problem> {
         self.held.retain(|_, held| held.strong_count() > 0);
-        let names = names(desired).into_iter().map(|name| self.take_name(name)).collect::<std::io::Result<_>>();
-        names.map(|names| SiteLock { _names: names }).map_err(|error| match error.kind() {
-            std::io::ErrorKind::AddrInUse => Problem::new(format!(
-                "another kedge on this machine, a daemon or an `apply`, manages the site `{}`",
-                desired.site
-            )),
-            _ => Problem::new(format!("cannot make sure that no other kedge manages this site: {error}")),
-        })
+        let names = names(desired)
+            .into_iter()
+            .map(|name| self.take_name(name))
+            .collect::<std::io::Result<_>>();
+        names
+            .map(|names| SiteLock { _names: names })
+            .map_err(|error| match error.kind() {
+                std::io::ErrorKind::AddrInUse => Problem::new(format!(
+                    "another kedge on this machine, a daemon or an `apply`, manages the site `{}`",
+                    desired.site
+                )),
+                _ => Problem::new(format!(
+                    "cannot make sure that no other kedge manages this site: {error}"
+                )),
+            })
     }
 
     fn take_name(&mut self, name: String) -> std::io::Result<Arc<UnixDatagram>> {
@@ -78,12 +90,24 @@ impl SiteLocks {
 /// One for each of the site's Proxmox endpoints, and each cluster that has none. Releases must agree on these, so the
 /// derivation never changes.
 pub fn names(desired: &Desired) -> BTreeSet<String> {
-    let endpoints = desired.proxmox.values().flat_map(|proxmox| &proxmox.access.endpoints).map(|url| url.authority());
-    let metal = desired.clusters.values().filter(|cluster| cluster.proxmox.is_none());
+    let endpoints = desired
+        .proxmox
+        .values()
+        .flat_map(|proxmox| &proxmox.access.endpoints)
+        .map(|url| url.authority());
+    let metal = desired
+        .clusters
+        .values()
+        .filter(|cluster| cluster.proxmox.is_none());
     let places = endpoints.chain(metal.map(|cluster| cluster.network.endpoint.as_str()));
-    places.map(|place| format!("kedge/{}", digest([desired.site.as_str(), place]))).collect()
+    places
+        .map(|place| format!("kedge/{}", digest([desired.site.as_str(), place])))
+        .collect()
 }
 
 fn bootstrap_name(cluster: &Cluster) -> String {
-    format!("kedge/bootstrapped/{}", digest([&cluster.bundle_fingerprint]))
+    format!(
+        "kedge/bootstrapped/{}",
+        digest([&cluster.bundle_fingerprint])
+    )
 }

@@ -23,18 +23,28 @@ pub async fn notify_loop(daemon: &Daemon) -> Infallible {
         if watchdog.is_some() && liveness_error.is_none() {
             let _ = notify(&[NotifyState::Watchdog]);
         }
-        let at = status.commit.as_ref().map_or("no commit".into(), |commit| format!("{commit:.8}"));
-        let line = format!("{at}: {}", liveness_error.unwrap_or_else(|| status.verdict()));
+        let at = status
+            .commit
+            .as_ref()
+            .map_or("no commit".into(), |commit| format!("{commit:.8}"));
+        let line = format!(
+            "{at}: {}",
+            liveness_error.unwrap_or_else(|| status.verdict())
+        );
         if line != last_line {
             let _ = notify(&[NotifyState::Status(&line)]);
             last_line = line;
         }
-        tokio::time::sleep(watchdog.map_or(NOTIFY_INTERVAL, |limit| (limit / 3).min(NOTIFY_INTERVAL))).await;
+        tokio::time::sleep(
+            watchdog.map_or(NOTIFY_INTERVAL, |limit| (limit / 3).min(NOTIFY_INTERVAL)),
+        )
+        .await;
     }
 }
 
 pub fn reloading(reload: impl FnOnce()) {
-    let _ = NotifyState::monotonic_usec_now().and_then(|now| notify(&[NotifyState::Reloading, now]));
+    let _ =
+        NotifyState::monotonic_usec_now().and_then(|now| notify(&[NotifyState::Reloading, now]));
     reload();
     let _ = notify(&[NotifyState::Ready]);
 }

@@ -16,13 +16,19 @@ pub struct Ticker {
 impl Ticker {
     pub fn start() -> Self {
         let first = Instant::now();
-        Self { first, latest: Mutex::new(((first, 0), Arc::default())) }
+        Self {
+            first,
+            latest: Mutex::new(((first, 0), Arc::default())),
+        }
     }
 
     /// Later than now, by at most `interval`.
     pub fn next(&self, interval: Duration) -> Instant {
         let now = Instant::now();
-        let past = (now - self.first).as_nanos().checked_rem(interval.as_nanos()).unwrap_or_default();
+        let past = (now - self.first)
+            .as_nanos()
+            .checked_rem(interval.as_nanos())
+            .unwrap_or_default();
         now + (interval - Duration::from_nanos_u128(past))
     }
 

@@ -38,7 +38,11 @@ pub struct GitTracker {
 
 impl GitTracker {
     pub fn new(find_keys: FindKeys, context: Arc<Context>) -> Self {
-        Self { find_keys, context, git_state: Mutex::default() }
+        Self {
+            find_keys,
+            context,
+            git_state: Mutex::default(),
+        }
     }
 
     /// Fetches, and hands the outcome to `adopt` before another refresh can begin.
@@ -46,18 +50,47 @@ impl GitTracker {
         let mut git_state = self.git_state.lock().await;
         let head = source.fetch().await;
         let operator_state = self.context.journal.operator_state();
-        let is_applied = |commit: &String| git_state.applied.as_ref().is_some_and(|it| it.commit == *commit);
+        let is_applied = |commit: &String| {
+            git_state
+                .applied
+                .as_ref()
+                .is_some_and(|it| it.commit == *commit)
+        };
         let (outcome, unreachable) = match head {
             Ok(head) if is_applied(&head.commit) => (Some(Ok(None)), None),
-            Ok(head) => (Some(self.check_and_load(source, head, &operator_state).await.map(Some)), None),
-            Err(FetchError { commit: Some(commit), problem }) => {
-                (Some(Err(Rejected { commit, errors: problem.into(), id: None })), None)
-            }
-            Err(FetchError { commit: None, problem }) => (None, Some(problem)),
+            Ok(head) => (
+                Some(
+                    self.check_and_load(source, head, &operator_state)
+                        .await
+                        .map(Some),
+                ),
+                None,
+            ),
+            Err(FetchError {
+                commit: Some(commit),
+                problem,
+            }) => (
+                Some(Err(Rejected {
+                    commit,
+                    errors: problem.into(),
+                    id: None,
+                })),
+                None,
+            ),
+            Err(FetchError {
+                commit: None,
+                problem,
+            }) => (None, Some(problem)),
         };
-        let event = git_state.unreachable.set(FindingKind::Unreadable, unreachable);
+        let event = git_state
+            .unreachable
+            .set(FindingKind::Unreadable, unreachable);
         if let Some(what) = event {
-            self.context.announce(Some("git"), operator_state.last_good_commit.as_deref(), what);
+            self.context.announce(
+                Some("git"),
+                operator_state.last_good_commit.as_deref(),
+                what,
+            );
         }
         if let Some(outcome) = outcome {
             self.note_rejection(&mut git_state, outcome.as_ref().err());
@@ -82,49 +115,93 @@ impl GitTracker {
         operator_state: &OperatorState,
     ) -> Result<AppliedRevision, Rejected> {
         let commit = head.commit.clone();
-        let rejected = |errors: Problems| Rejected { commit: commit.clone(), errors, id: None };
+        let rejected = |errors: Problems| Rejected {
+            commit: commit.clone(),
+            errors,
+            id: None,
+        };
         let mut follows = false;
-        for trusted in operator_state.last_good_commit.iter().chain(&operator_state.accepted_rewrite) {
-            follows |= source.descends(&commit, trusted).await.map_err(|problem| rejected(problem.into()))?;
+        for trusted in operator_state
+            .last_good_commit
+            .iter()
+            .chain(&operator_state.accepted_rewrite)
+        {
+            follows |= source
+                .descends(&commit, trusted)
+                .await
+                .map_err(|problem| rejected(problem.into()))?;
         }
         if let Some(last) = operator_state.last_good_commit.as_ref()
             && !follows
         {
             let id = digest(["rewrite", last, &commit]);
-            let problem = Problem::new(format!("history was rewritten: it does not follow from {last:.8}"))
-                .hint(format!("if that was meant, run `kedge approve {id}`"));
-            return Err(Rejected { id: Some(id), ..rejected(problem.into()) });
+            let problem = Problem::new(format!(
+                "history was rewritten: it does not follow from {last:.8}"
+            ))
+            .hint(format!("if that was meant, run `kedge approve {id}`"));
+            return Err(Rejected {
+                id: Some(id),
+                ..rejected(problem.into())
+            });
         }
         self.load(head).await.map_err(rejected)
     }
 
     fn note_rejection(&self, git_state: &mut GitState, rejected: Option<&Rejected>) {
-        match (std::mem::replace(&mut git_state.rejected, rejected.cloned()), rejected) {
+        match (
+            std::mem::replace(&mut git_state.rejected, rejected.cloned()),
+            rejected,
+        ) {
             (previous, Some(rejected)) if previous.as_ref() != Some(rejected) => {
                 for problem in rejected.errors.0.iter().cloned() {
-                    self.context.announce(None, Some(&rejected.commit), EventKind::Rejected { problem });
+                    self.context.announce(
+                        None,
+                        Some(&rejected.commit),
+                        EventKind::Rejected { problem },
+                    );
                 }
             }
             (Some(Rejected { commit, .. }), None) => {
                 let what = format!("commit {commit:.8} was rejected");
-                self.context.announce(None, Some(&commit), EventKind::Resolved { what });
+                self.context
+                    .announce(None, Some(&commit), EventKind::Resolved { what });
             }
             _ => {}
         }
     }
 
-    async fn load(&self, Revision { commit, parent, summary, tree }: Revision) -> Result<AppliedRevision, Problems> {
+    async fn load(
+        &self,
+        Revision {
+            commit,
+            parent,
+            summary,
+            tree,
+        }: Revision,
+    ) -> Result<AppliedRevision, Problems> {
         let find_keys = self.find_keys.clone();
-        let desired = tokio::task::spawn_blocking(move || kedge_spec::load(&tree, &find_keys()?)).await;
-        let desired = desired.map_err(|_| Problem::new("reading this commit ran into a bug in kedge"))??;
-        Ok(AppliedRevision { commit, parent, summary, desired: Arc::new(desired) })
+        let desired =
+            tokio::task::spawn_blocking(move || kedge_spec::load(&tree, &find_keys()?)).await;
+        let desired =
+            desired.map_err(|_| Problem::new("reading this commit ran into a bug in kedge"))??;
+        Ok(AppliedRevision {
+            commit,
+            parent,
+            summary,
+            desired: Arc::new(desired),
+        })
     }
 
     fn mark_applied(&self, git_state: &mut GitState, applied: AppliedRevision) {
         let announce = |what| self.context.announce(None, Some(&applied.commit), what);
-        announce(EventKind::Commit { summary: applied.summary.clone() });
+        announce(EventKind::Commit {
+            summary: applied.summary.clone(),
+        });
         for problem in applied.desired.warnings.iter().cloned() {
-            announce(EventKind::Alert { kind: FindingKind::Notice, problem });
+            announce(EventKind::Alert {
+                kind: FindingKind::Notice,
+                problem,
+            });
         }
         git_state.applied = Some(applied);
     }

@@ -9,10 +9,17 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 const LARGEST_BODY: usize = 5 << 20;
-const SIGNATURES: [&str; 3] = ["x-hub-signature-256", "x-forgejo-signature", "x-gitea-signature"];
+const SIGNATURES: [&str; 3] = [
+    "x-hub-signature-256",
+    "x-forgejo-signature",
+    "x-gitea-signature",
+];
 const GITLAB_TOKEN: &str = "x-gitlab-token";
 
-pub async fn authenticate(request: Request<Incoming>, secret: &SecretString) -> Result<(), StatusCode> {
+pub async fn authenticate(
+    request: Request<Incoming>,
+    secret: &SecretString,
+) -> Result<(), StatusCode> {
     let (head, body) = request.into_parts();
     let secret = secret.expose_secret().as_bytes();
     if body.size_hint().lower() > LARGEST_BODY as u64 {
@@ -28,13 +35,23 @@ pub async fn authenticate(request: Request<Incoming>, secret: &SecretString) -> 
     let is_genuine = match (signature(&head.headers), head.headers.get(GITLAB_TOKEN)) {
         (Some(signature), _) => mac.verify_slice(&signature).is_ok(),
         // As digests, so that not even the length shows.
-        (None, Some(token)) => Sha256::digest(token)[..].ct_eq(&Sha256::digest(secret)[..]).into(),
+        (None, Some(token)) => Sha256::digest(token)[..]
+            .ct_eq(&Sha256::digest(secret)[..])
+            .into(),
         (None, None) => false,
     };
-    if is_genuine { Ok(()) } else { Err(StatusCode::UNAUTHORIZED) }
+    if is_genuine {
+        Ok(())
+    } else {
+        Err(StatusCode::UNAUTHORIZED)
+    }
 }
 
 fn signature(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let text = SIGNATURES.into_iter().find_map(|name| headers.get(name))?.to_str().ok()?;
+    let text = SIGNATURES
+        .into_iter()
+        .find_map(|name| headers.get(name))?
+        .to_str()
+        .ok()?;
     hex::decode(text.trim_start_matches("sha256=")).ok()
 }

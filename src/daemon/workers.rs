@@ -46,7 +46,10 @@ impl Workers {
     pub fn new(context: Arc<Context>, interval: Duration) -> Self {
         Self {
             context,
-            inputs: watch::Sender::new(WorkerInput { interval, ..WorkerInput::default() }),
+            inputs: watch::Sender::new(WorkerInput {
+                interval,
+                ..WorkerInput::default()
+            }),
             ticker: Arc::new(Ticker::start()),
             observing_since: Observing::default(),
             passes: watch::Sender::default(),
@@ -62,13 +65,26 @@ impl Workers {
             latest.input = Some(input);
         });
         let (spawned, tasks) = &mut *self.spawned.lock().expect("no holder panics");
-        for scope in scopes.into_iter().filter(|scope| spawned.insert(scope.clone())) {
+        for scope in scopes
+            .into_iter()
+            .filter(|scope| spawned.insert(scope.clone()))
+        {
             let context = self.context.clone();
             let inputs = self.inputs.subscribe();
             let passes = self.passes.clone();
             let ticker = self.ticker.clone();
             let observing_since = self.observing_since.clone();
-            tasks.spawn(Worker { scope, context, inputs, ticker, passes, observing_since }.work());
+            tasks.spawn(
+                Worker {
+                    scope,
+                    context,
+                    inputs,
+                    ticker,
+                    passes,
+                    observing_since,
+                }
+                .work(),
+            );
         }
     }
 
@@ -81,31 +97,53 @@ impl Workers {
     }
 
     pub fn timings(&self) -> Vec<PassReport> {
-        self.passes.borrow().values().map(|pass| pass.timing.clone()).collect()
+        self.passes
+            .borrow()
+            .values()
+            .map(|pass| pass.timing.clone())
+            .collect()
     }
 
     /// Whether every worker has read live state at least once.
     pub fn has_observed(&self) -> bool {
         let scopes = self.inputs.borrow().input.as_ref().map(Input::scopes);
-        scopes.is_some_and(|scopes| scopes.iter().all(|scope| self.passes.borrow().contains_key(scope)))
+        scopes.is_some_and(|scopes| {
+            scopes
+                .iter()
+                .all(|scope| self.passes.borrow().contains_key(scope))
+        })
     }
 
     /// A worker that has been reading live state for longer than all its timeouts allow.
     pub fn stuck(&self) -> Option<Scope> {
         let observing_since = self.observing_since.lock().expect("no holder panics");
-        observing_since.iter().find(|(_, since)| since.elapsed() > LONGEST_OBSERVATION).map(|(scope, _)| scope.clone())
+        observing_since
+            .iter()
+            .find(|(_, since)| since.elapsed() > LONGEST_OBSERVATION)
+            .map(|(scope, _)| scope.clone())
     }
 
     /// The last report of each scope, and whether it was made since the last input.
     pub fn reports(&self) -> Vec<(Scope, Option<Report>, bool)> {
         let (serial, scopes) = {
             let latest = self.inputs.borrow();
-            (latest.serial, latest.input.iter().flat_map(Input::scopes).collect::<Vec<_>>())
+            (
+                latest.serial,
+                latest
+                    .input
+                    .iter()
+                    .flat_map(Input::scopes)
+                    .collect::<Vec<_>>(),
+            )
         };
         let passes = self.passes.borrow();
         let last = |scope| {
             let pass = passes.get(&scope);
-            (scope, pass.map(|pass| pass.report.clone()), pass.is_some_and(|pass| pass.serial == serial))
+            (
+                scope,
+                pass.map(|pass| pass.report.clone()),
+                pass.is_some_and(|pass| pass.serial == serial),
+            )
         };
         scopes.into_iter().map(last).collect()
     }
@@ -118,7 +156,12 @@ impl Workers {
 
     /// A worker that has panicked takes the process with it, since a cluster must not go unwatched.
     pub fn propagate_panic(&self) {
-        let ended = self.spawned.lock().expect("no holder panics").1.try_join_next();
+        let ended = self
+            .spawned
+            .lock()
+            .expect("no holder panics")
+            .1
+            .try_join_next();
         if let Some(ended) = ended {
             ended.expect("a worker does not panic");
         }
@@ -166,8 +209,16 @@ impl Worker {
 
     /// False at shutdown.
     async fn wait_for_work(&mut self) -> bool {
-        let has_work = |latest: &WorkerInput| latest.input.as_ref().is_some_and(|input| input.has(&self.scope));
-        let latest = self.inputs.wait_for(|latest| latest.is_shut_down || has_work(latest)).await;
+        let has_work = |latest: &WorkerInput| {
+            latest
+                .input
+                .as_ref()
+                .is_some_and(|input| input.has(&self.scope))
+        };
+        let latest = self
+            .inputs
+            .wait_for(|latest| latest.is_shut_down || has_work(latest))
+            .await;
         latest.is_ok_and(|latest| !latest.is_shut_down)
     }
 
@@ -178,7 +229,12 @@ impl Worker {
 
     /// A new input cuts a pass short, so no step starts from a plan that a commit or a pause has overtaken.
     /// Gives the tick, if that is what ended the wait.
-    async fn pass(&mut self, reconciler: &mut Reconciler, serial: u64, input: Input) -> Option<Instant> {
+    async fn pass(
+        &mut self,
+        reconciler: &mut Reconciler,
+        serial: u64,
+        input: Input,
+    ) -> Option<Instant> {
         let interval = self.inputs.borrow().interval;
         let started = Instant::now();
         let observing_since = || self.observing_since.lock().expect("no holder panics");
@@ -190,13 +246,23 @@ impl Worker {
             drop(input);
             let ended = self.context.clock.now();
             let seconds = started.elapsed().as_secs_f64();
-            let timing = PassReport { scope: self.scope.to_string(), ended, seconds };
-            let pass = Pass { serial, report: Report::of(&self.scope, &plan), timing };
+            let timing = PassReport {
+                scope: self.scope.to_string(),
+                ended,
+                seconds,
+            };
+            let pass = Pass {
+                serial,
+                report: Report::of(&self.scope, &plan),
+                timing,
+            };
             self.passes.send_modify(|passes| {
                 passes.insert(self.scope.clone(), pass);
             });
             let tick = self.ticker.next(interval);
-            reconciler.wait_for_requeue(&plan, tick - Instant::now()).await;
+            reconciler
+                .wait_for_requeue(&plan, tick - Instant::now())
+                .await;
             (Instant::now() >= tick).then_some(tick)
         };
         let woken_at = tokio::select! {

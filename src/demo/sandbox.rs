@@ -15,7 +15,16 @@ use kedge_sim::{NetworkClaim, Serving, Settings, Simulator};
 use kedge_sys::clock::Clock;
 
 const CA_FILE: &str = "proxmox-ca.pem";
-const OWN_FILES: [&str; 8] = ["site", "state", "age.key", "config.yaml", "sim.json", "answers", "token", CA_FILE];
+const OWN_FILES: [&str; 8] = [
+    "site",
+    "state",
+    "age.key",
+    "config.yaml",
+    "sim.json",
+    "answers",
+    "token",
+    CA_FILE,
+];
 
 pub struct Sandbox {
     pub dir: PathBuf,
@@ -31,10 +40,22 @@ impl Sandbox {
         let dir = prepare(dir)?;
         let control = Control::bind(&dir)?;
         let claim = kedge_sim::claim_network()?;
-        let simulator =
-            Simulator::new(Settings { network: claim.number(), seed: rand::random(), ..settings }, Clock::System);
+        let simulator = Simulator::new(
+            Settings {
+                network: claim.number(),
+                seed: rand::random(),
+                ..settings
+            },
+            Clock::System,
+        );
         let serving = kedge_sim::serve(simulator.clone()).await?;
-        let sandbox = Self { dir, simulator, control, _serving: serving, _claim: claim };
+        let sandbox = Self {
+            dir,
+            simulator,
+            control,
+            _serving: serving,
+            _claim: claim,
+        };
         sandbox.write_files(shape).map(|()| sandbox)
     }
 
@@ -50,7 +71,9 @@ impl Sandbox {
     fn write_files(&self, shape: Shape) -> Result<(), Problem> {
         let simulator = &self.simulator;
         let Sample { files, key } = Sample::new(&self.simulator, shape, Clock::System.now())?;
-        files.iter().try_for_each(|(path, text)| write(&self.site().join(path), text, 0o644))?;
+        files
+            .iter()
+            .try_for_each(|(path, text)| write(&self.site().join(path), text, 0o644))?;
         commit_all(&self.site(), "Declare the site")?;
         let quoted = |name: &str| json!(self.dir.join(name).to_string_lossy());
         let urls = simulator.proxmox_urls();
@@ -66,22 +89,34 @@ impl Sandbox {
         let factory = simulator.factory_url();
         let charts = simulator.charts_url();
         let subnet = simulator.settings().network;
-        let answers = format!("ENDPOINT={}\nSUBNET=127.{subnet}.1.0/24\nFACTORY={factory}\nCHARTS={charts}\n", urls[0]);
+        let answers = format!(
+            "ENDPOINT={}\nSUBNET=127.{subnet}.1.0/24\nFACTORY={factory}\nCHARTS={charts}\n",
+            urls[0]
+        );
         write(&self.dir.join("answers"), &answers, 0o644)?;
-        write(&self.dir.join("token"), &format!("{}\n", simulator.token()), 0o600)?;
+        write(
+            &self.dir.join("token"),
+            &format!("{}\n", simulator.token()),
+            0o600,
+        )?;
         write(&self.dir.join("sim.json"), &format!("{access:#}\n"), 0o644)
     }
 }
 
 /// Gives the directory's absolute path.
 fn prepare(dir: &Path) -> Result<PathBuf, Problem> {
-    if let Some(name) = OWN_FILES.into_iter().find(|name| dir.join(name).symlink_metadata().is_ok()) {
+    if let Some(name) = OWN_FILES
+        .into_iter()
+        .find(|name| dir.join(name).symlink_metadata().is_ok())
+    {
         let problem = Problem::new("is there already").in_file(dir.join(name).display());
         return Err(problem.hint("a simulator always starts afresh, so give it a new directory"));
     }
     std::fs::create_dir_all(dir)
         .and_then(|()| std::path::absolute(dir))
-        .map_err(|error| Problem::new(format!("cannot create the directory: {error}")).in_file(dir.display()))
+        .map_err(|error| {
+            Problem::new(format!("cannot create the directory: {error}")).in_file(dir.display())
+        })
 }
 
 pub(super) fn write(path: &Path, text: &str, mode: u32) -> Result<(), Problem> {

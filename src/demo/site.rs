@@ -24,7 +24,10 @@ pub struct Shape {
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { clusters: 1, nodes: 5 }
+        Self {
+            clusters: 1,
+            nodes: 5,
+        }
     }
 }
 
@@ -39,27 +42,40 @@ impl Sample {
     pub fn new(simulator: &Simulator, shape: Shape, now: Time) -> Result<Self, Problem> {
         let settings = simulator.settings();
         let (key, recipient) = kedge_sops::generate_key();
-        let encrypt =
-            |documents: &[yaml::Node]| kedge_sops::encrypt_yaml(documents, std::slice::from_ref(&recipient), now);
+        let encrypt = |documents: &[yaml::Node]| {
+            kedge_sops::encrypt_yaml(documents, std::slice::from_ref(&recipient), now)
+        };
         let token = yaml::documents(&format!("proxmox:\n  token: {}\n", simulator.token()))?;
         let mut files = BTreeMap::from(
             [
                 ("kedge.yaml", site_file(simulator)),
                 ("proxmox-ca.pem", simulator.proxmox_ca()),
-                (".sops.yaml", format!("creation_rules:\n  - age: {recipient}\n")),
+                (
+                    ".sops.yaml",
+                    format!("creation_rules:\n  - age: {recipient}\n"),
+                ),
                 ("secrets/secrets.sops.yaml", encrypt(&token)?),
                 ("talos/version", format!("{}\n", settings.talos)),
                 ("talos/schematic.yaml", "customization: {}\n".into()),
                 ("talos/resolver.yaml", resolver(settings)),
-                ("talos/gpu.yaml", "machine:\n  sysctls:\n    net.core.bpf_jit_harden: \"1\"\n".into()),
+                (
+                    "talos/gpu.yaml",
+                    "machine:\n  sysctls:\n    net.core.bpf_jit_harden: \"1\"\n".into(),
+                ),
             ]
             .map(|(path, text)| (path.to_owned(), text)),
         );
         for number in 1..=shape.clusters {
             let name = cluster_name(number);
             let bundle = Bundle::generate(now, ServiceAccountKey::P256);
-            files.insert(format!("secrets/{name}.sops.yaml"), encrypt(&[bundle.to_node()])?);
-            files.insert(format!("clusters/{name}.yaml"), cluster_file(settings, number, shape.nodes));
+            files.insert(
+                format!("secrets/{name}.sops.yaml"),
+                encrypt(&[bundle.to_node()])?,
+            );
+            files.insert(
+                format!("clusters/{name}.yaml"),
+                cluster_file(settings, number, shape.nodes),
+            );
         }
         if settings.kube == Kube::Real {
             files.extend(hello(simulator).map(|(name, text)| (format!("k8s/hello/{name}"), text)));
@@ -71,36 +87,70 @@ impl Sample {
 
 fn hello(simulator: &Simulator) -> [(&'static str, String); 3] {
     [
-        ("component.yaml", format!("chart: hello\nrepository: {}\nnamespace: hello\n", simulator.charts_url())),
+        (
+            "component.yaml",
+            format!(
+                "chart: hello\nrepository: {}\nnamespace: hello\n",
+                simulator.charts_url()
+            ),
+        ),
         ("version", format!("{}\n", HELLO_VERSIONS[0])),
         ("values.yaml", "message: Hello from Git\n".into()),
     ]
 }
 
 fn renovate_config(simulator: &Simulator, shape: Shape) -> String {
-    let pin =
-        |path: &str, key, upstream| Pin { path: path.into(), key, version: String::new(), upstream, only_for: None };
-    let cluster =
-        |number| pin(&format!("clusters/{}.yaml", cluster_name(number)), Some("kubernetes"), Upstream::Kubernetes);
-    let mut pins: Vec<_> =
-        (1..=shape.clusters).map(cluster).chain([pin("talos/version", None, Upstream::Talos)]).collect();
+    let pin = |path: &str, key, upstream| Pin {
+        path: path.into(),
+        key,
+        version: String::new(),
+        upstream,
+        only_for: None,
+    };
+    let cluster = |number| {
+        pin(
+            &format!("clusters/{}.yaml", cluster_name(number)),
+            Some("kubernetes"),
+            Upstream::Kubernetes,
+        )
+    };
+    let mut pins: Vec<_> = (1..=shape.clusters)
+        .map(cluster)
+        .chain([pin("talos/version", None, Upstream::Talos)])
+        .collect();
     if simulator.settings().kube == Kube::Real {
         pins.push(pin(
             "k8s/hello/version",
             None,
-            Upstream::Repository { url: simulator.charts_url(), chart: "hello".into() },
+            Upstream::Repository {
+                url: simulator.charts_url(),
+                chart: "hello".into(),
+            },
         ));
     }
     pins.sort();
-    renovate::text(&renovate::updated(None, renovate::Versions { pins: &pins, folder: "" }))
+    renovate::text(&renovate::updated(
+        None,
+        renovate::Versions {
+            pins: &pins,
+            folder: "",
+        },
+    ))
 }
 
 fn cluster_name(number: u8) -> String {
-    if number == 1 { "demo".into() } else { format!("demo{number}") }
+    if number == 1 {
+        "demo".into()
+    } else {
+        format!("demo{number}")
+    }
 }
 
 fn contract(settings: &Settings) -> Minor {
-    settings.talos.minor().clamp(compatibility::OLDEST_KNOWN, compatibility::NEWEST_KNOWN)
+    settings
+        .talos
+        .minor()
+        .clamp(compatibility::OLDEST_KNOWN, compatibility::NEWEST_KNOWN)
 }
 
 fn site_file(simulator: &Simulator) -> String {
@@ -116,12 +166,20 @@ proxmox:
 {}",
         simulator.factory_url(),
         simulator.proxmox_urls().join(", "),
-        if simulator.settings().bare { sdn(simulator.settings()) } else { String::new() },
+        if simulator.settings().bare {
+            sdn(simulator.settings())
+        } else {
+            String::new()
+        },
     )
 }
 
 fn sdn(settings: &Settings) -> String {
-    let peers = settings.host_addresses().map(|(_, api)| api.ip().to_string()).collect::<Vec<_>>().join(", ");
+    let peers = settings
+        .host_addresses()
+        .map(|(_, api)| api.ip().to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
     format!(
         "    sdn:
       zones:
@@ -145,13 +203,17 @@ fn cluster_file(settings: &Settings, number: u8, nodes: u8) -> String {
     let name = cluster_name(number);
     let contract = contract(settings);
     let subnet = format!("127.{}.{number}", settings.network);
-    let supported = compatibility::kubernetes_range(contract).expect("a known contract has a range");
+    let supported =
+        compatibility::kubernetes_range(contract).expect("a known contract has a range");
     let kubernetes = format!("{}.5", Minor::v1(36).min(*supported.end()));
     let control_planes = if nodes >= 3 { 3 } else { 1 };
-    let roles = [(Role::ControlPlane, control_planes), (Role::Worker, nodes - control_planes)];
-    let nodes = roles
-        .into_iter()
-        .flat_map(|(role, count)| (1..=count).map(move |index| node_line(settings, number, role, index)));
+    let roles = [
+        (Role::ControlPlane, control_planes),
+        (Role::Worker, nodes - control_planes),
+    ];
+    let nodes = roles.into_iter().flat_map(|(role, count)| {
+        (1..=count).map(move |index| node_line(settings, number, role, index))
+    });
     format!(
         "proxmox: lab
 talos:
@@ -177,8 +239,16 @@ ha: true
 nodes:
 {nodes}",
         kubernetes = kubernetes.trim_start_matches('v'),
-        template = if settings.bare { String::new() } else { format!("  template: {TEMPLATE}\n") },
-        components = if settings.kube == Kube::Real { "components: [hello]\n" } else { "" },
+        template = if settings.bare {
+            String::new()
+        } else {
+            format!("  template: {TEMPLATE}\n")
+        },
+        components = if settings.kube == Kube::Real {
+            "components: [hello]\n"
+        } else {
+            ""
+        },
         nodes = nodes.collect::<String>(),
     )
 }

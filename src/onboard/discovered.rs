@@ -48,8 +48,15 @@ pub struct NodeDraft {
 
 /// A name from elsewhere as one of kedge's.
 pub fn label(name: &str) -> Result<String, Problem> {
-    let short = name.split('.').next().unwrap_or(name).to_lowercase().replace(['_', ' '], "-");
-    Label::try_from(short).map(|label| label.0).map_err(|rule| Problem::new(format!("`{name}`: {rule}")))
+    let short = name
+        .split('.')
+        .next()
+        .unwrap_or(name)
+        .to_lowercase()
+        .replace(['_', ' '], "-");
+    Label::try_from(short)
+        .map(|label| label.0)
+        .map_err(|rule| Problem::new(format!("`{name}`: {rule}")))
 }
 
 pub fn bundle_path(cluster: &str) -> String {
@@ -58,38 +65,62 @@ pub fn bundle_path(cluster: &str) -> String {
 
 /// The value that most have, and among equals the first.
 pub fn commonest<T: PartialEq + Clone>(values: &[T]) -> Option<T> {
-    values.iter().rev().max_by_key(|value| values.iter().filter(|other| other == value).count()).cloned()
+    values
+        .iter()
+        .rev()
+        .max_by_key(|value| values.iter().filter(|other| other == value).count())
+        .cloned()
 }
 
 /// Leaves out the keys that hold nothing.
 pub fn keys(object: Value) -> Keys {
     let is_empty = |value: &Value| [json!(null), json!({}), json!([])].contains(value);
-    let Value::Object(keys) = object else { return Keys::new() };
-    keys.into_iter().filter(|(_, value)| !is_empty(value)).collect()
+    let Value::Object(keys) = object else {
+        return Keys::new();
+    };
+    keys.into_iter()
+        .filter(|(_, value)| !is_empty(value))
+        .collect()
 }
 
 impl DiscoveredCluster {
     fn control_planes(&self) -> impl Iterator<Item = &NodeDraft> + Clone {
-        self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+        self.nodes
+            .iter()
+            .filter(|node| node.role == Role::ControlPlane)
     }
 
     /// The Kubernetes API's URL, and the VIP that every control plane has: the URL's own if there are several.
     pub fn endpoint_and_vip(&self) -> (String, Option<Ipv4Addr>) {
-        let Some(first) = self.control_planes().next() else { return Default::default() };
+        let Some(first) = self.control_planes().next() else {
+            return Default::default();
+        };
         let endpoint = first.config.identity()["endpoint"].clone();
         let vips = first.config.vips().into_iter();
-        let vips = vips.filter(|vip| self.control_planes().all(|node| node.config.vips().contains(vip)));
+        let vips = vips.filter(|vip| {
+            self.control_planes()
+                .all(|node| node.config.vips().contains(vip))
+        });
         let vip = vips.min_by_key(|vip| !endpoint.contains(&format!("//{vip}:")));
         (endpoint, vip)
     }
 
     /// Adds the cluster's file and its patches, but not its bundle.
     pub fn draft(&self, tree: &Tree, scaffold: &mut Scaffold) -> Result<(), Problems> {
-        let first = self.control_planes().next().ok_or_else(|| Problem::new("the cluster has no control plane"))?;
+        let first = self
+            .control_planes()
+            .next()
+            .ok_or_else(|| Problem::new("the cluster has no control plane"))?;
         let (endpoint, vip) = self.endpoint_and_vip();
-        let disks: Vec<_> = self.nodes.iter().filter_map(|node| node.config.install_disk()).collect();
+        let disks: Vec<_> = self
+            .nodes
+            .iter()
+            .filter_map(|node| node.config.install_disk())
+            .collect();
         let install_disk = commonest(&disks).unwrap_or_else(|| USUAL_DISK.into());
-        let has_workloads = self.control_planes().all(|node| node.config.admits_workloads());
+        let has_workloads = self
+            .control_planes()
+            .all(|node| node.config.admits_workloads());
         let target_config = |node: &NodeDraft| TargetConfig {
             config: node.config.clone(),
             inputs: Inputs {
@@ -99,7 +130,10 @@ impl DiscoveredCluster {
                 contract: node.talos.minor(),
                 talos: self.talos.clone(),
                 kubernetes: self.kubernetes.clone(),
-                installer_image: node.config.installer_image().unwrap_or_else(|| "installer:latest".into()),
+                installer_image: node
+                    .config
+                    .installer_image()
+                    .unwrap_or_else(|| "installer:latest".into()),
                 install_disk: install_disk.clone(),
                 role: node.role,
                 node_name: node.name.clone(),
@@ -109,7 +143,10 @@ impl DiscoveredCluster {
                 workloads_on_control_planes: has_workloads,
             },
         };
-        let derived = kedge_machineconfig::derive(&Vec::from_iter(self.nodes.iter().map(target_config)), &self.bundle)?;
+        let derived = kedge_machineconfig::derive(
+            &Vec::from_iter(self.nodes.iter().map(target_config)),
+            &self.bundle,
+        )?;
 
         let mut patches = json!({});
         let mut own_patches = vec![Vec::new(); self.nodes.len()];
@@ -122,7 +159,10 @@ impl DiscoveredCluster {
                     groups += 1;
                     (format!("shared-{groups}"), &indices[..])
                 }
-                PatchScope::One(index) => (format!("node-{}", self.nodes[*index].name), std::slice::from_ref(index)),
+                PatchScope::One(index) => (
+                    format!("node-{}", self.nodes[*index].name),
+                    std::slice::from_ref(index),
+                ),
             };
             let paths = self.add_patches(&name, documents, scaffold);
             for index in indices.iter() {
@@ -132,10 +172,19 @@ impl DiscoveredCluster {
                 patches[name] = paths.into();
             }
         }
-        let schematics: Vec<_> = self.nodes.iter().map(|node| node.schematic.clone()).collect();
-        let schematic = if !schematics.contains(&None) { commonest(&schematics).flatten() } else { None };
+        let schematics: Vec<_> = self
+            .nodes
+            .iter()
+            .map(|node| node.schematic.clone())
+            .collect();
+        let schematic = if !schematics.contains(&None) {
+            commonest(&schematics).flatten()
+        } else {
+            None
+        };
         let mut entries = Keys::new();
-        for ((node, derived), own_patches) in self.nodes.iter().zip(&derived.nodes).zip(own_patches) {
+        for ((node, derived), own_patches) in self.nodes.iter().zip(&derived.nodes).zip(own_patches)
+        {
             let mut entry = keys(json!({"role": node.role, "ip": node.address}));
             entry.extend(node.keys.clone());
             entry.extend(keys(json!({
@@ -146,15 +195,21 @@ impl DiscoveredCluster {
             entries.insert(node.name.clone(), entry.into());
             if !derived.additions.is_empty() {
                 let added = derived.additions.join(", ");
-                scaffold.notes.push(Problem::new(format!("once it enforces, kedge sets {added} on {}", node.name)));
+                scaffold.notes.push(Problem::new(format!(
+                    "once it enforces, kedge sets {added} on {}",
+                    node.name
+                )));
             }
         }
 
         let usual_endpoint = format!("https://{}:6443", vip.unwrap_or(first.address));
-        let is_usual = endpoint == usual_endpoint && (vip.is_some() || self.control_planes().count() == 1);
+        let is_usual =
+            endpoint == usual_endpoint && (vip.is_some() || self.control_planes().count() == 1);
         let of_proxmox = |key: &str| self.keys.get(key).cloned().unwrap_or_default();
         let mut network = keys(of_proxmox("network"));
-        network.extend(keys(json!({"vip": vip, "endpoint": (!is_usual).then_some(&endpoint)})));
+        network.extend(keys(
+            json!({"vip": vip, "endpoint": (!is_usual).then_some(&endpoint)}),
+        ));
         let file = keys(json!({
             "proxmox": of_proxmox("proxmox"),
             "talos": keys(json!({
@@ -186,17 +241,30 @@ impl DiscoveredCluster {
             }
         }
         for (why, names) in &unsupported {
-            let note = Problem::new(format!("{}: {why}, so upgrades are left to you", names.join(", ")));
-            scaffold.notes.push(note.hint("remove `upgrades: external` once the file describes each node's image"));
+            let note = Problem::new(format!(
+                "{}: {why}, so upgrades are left to you",
+                names.join(", ")
+            ));
+            scaffold.notes.push(
+                note.hint("remove `upgrades: external` once the file describes each node's image"),
+            );
         }
-        keys(json!({"mode": "observe", "upgrades": (!unsupported.is_empty()).then_some("external")}))
+        keys(
+            json!({"mode": "observe", "upgrades": (!unsupported.is_empty()).then_some("external")}),
+        )
     }
 
     fn add_file(&self, file: yaml::Node, tree: &Tree, scaffold: &mut Scaffold) {
         let path = format!("clusters/{}.yaml", self.name);
         let text = yaml::to_short_text(&file);
-        if self.secrets.iter().any(|secret| kedge_machineconfig::reveals(&text, secret)) {
-            scaffold.notes.push(Problem::new("is encrypted, since it holds a value that was secret").in_file(&path));
+        if self
+            .secrets
+            .iter()
+            .any(|secret| kedge_machineconfig::reveals(&text, secret))
+        {
+            scaffold.notes.push(
+                Problem::new("is encrypted, since it holds a value that was secret").in_file(&path),
+            );
             return scaffold.add_secret(path, vec![file]);
         }
         scaffold.add_linked(&path, "cluster", &text, tree);
@@ -222,9 +290,13 @@ impl DiscoveredCluster {
     fn add_config(&self, node: &NodeDraft, config: &Config, scaffold: &mut Scaffold) -> String {
         let path = format!("secrets/{}.config-{}.sops.yaml", self.name, node.name);
         scaffold.add_secret(&path, config.documents().to_vec());
-        scaffold
-            .notes
-            .push(Problem::new(format!("holds the whole config of {}: no patch gives it", node.name)).in_file(&path));
+        scaffold.notes.push(
+            Problem::new(format!(
+                "holds the whole config of {}: no patch gives it",
+                node.name
+            ))
+            .in_file(&path),
+        );
         path
     }
 }

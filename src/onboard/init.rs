@@ -61,8 +61,10 @@ pub fn draft(site: &Site, tree: &Tree, now: Time) -> Result<Scaffold, Problem> {
     if let Some(cluster) = &site.cluster {
         cluster.add_to(tree, &mut scaffold)?;
         cluster.add_cilium(tree, &mut scaffold);
-        scaffold
-            .add_secret(bundle_path(&cluster.name), vec![Bundle::generate(now, ServiceAccountKey::Rsa4096).to_node()]);
+        scaffold.add_secret(
+            bundle_path(&cluster.name),
+            vec![Bundle::generate(now, ServiceAccountKey::Rsa4096).to_node()],
+        );
     }
     Ok(scaffold)
 }
@@ -70,45 +72,85 @@ pub fn draft(site: &Site, tree: &Tree, now: Time) -> Result<Scaffold, Problem> {
 impl Site {
     /// One with nothing but a name.
     pub fn bare() -> Self {
-        Self { name: SITE.into(), image_factory: None, proxmox: None, cluster: None }
+        Self {
+            name: SITE.into(),
+            image_factory: None,
+            proxmox: None,
+            cluster: None,
+        }
     }
 
     pub fn add_to(&self, tree: &Tree, scaffold: &mut Scaffold) {
         for (path, text) in schema_files().filter(|(path, _)| !tree.files.contains_key(path)) {
             scaffold.add(path, text);
         }
-        let proxmox = self.proxmox.as_ref().map(|Proxmox { endpoints, token, ca, fingerprints }| {
-            scaffold.add_secret(SECRETS_FILE, vec![json!({"proxmox": {"token": token.expose_secret()}}).into()]);
-            // The file that was named may be this very one.
-            let is_in_place =
-                |pem: &String| tree.files.get(CA_FILE).is_some_and(|own| own.as_ref().is_ok_and(|own| own == pem));
-            for pem in ca.iter().filter(|pem| !is_in_place(pem)) {
-                scaffold.add(CA_FILE, pem);
-            }
-            json!({"pve": keys(json!({
-                "endpoints": endpoints,
-                "token": {"secret": "proxmox.token"},
-                "ca": ca.as_ref().map(|_| CA_FILE),
-                "fingerprints": fingerprints,
-            }))})
-        });
-        let file =
-            keys(json!({"format": 1, "site": self.name, "imageFactory": self.image_factory, "proxmox": proxmox}));
-        scaffold.add_linked(SITE_FILE, "site", &yaml::to_short_text(&json!(file).into()), tree);
+        let proxmox = self.proxmox.as_ref().map(
+            |Proxmox {
+                 endpoints,
+                 token,
+                 ca,
+                 fingerprints,
+             }| {
+                scaffold.add_secret(
+                    SECRETS_FILE,
+                    vec![json!({"proxmox": {"token": token.expose_secret()}}).into()],
+                );
+                // The file that was named may be this very one.
+                let is_in_place = |pem: &String| {
+                    tree.files
+                        .get(CA_FILE)
+                        .is_some_and(|own| own.as_ref().is_ok_and(|own| own == pem))
+                };
+                for pem in ca.iter().filter(|pem| !is_in_place(pem)) {
+                    scaffold.add(CA_FILE, pem);
+                }
+                json!({"pve": keys(json!({
+                    "endpoints": endpoints,
+                    "token": {"secret": "proxmox.token"},
+                    "ca": ca.as_ref().map(|_| CA_FILE),
+                    "fingerprints": fingerprints,
+                }))})
+            },
+        );
+        let file = keys(
+            json!({"format": 1, "site": self.name, "imageFactory": self.image_factory, "proxmox": proxmox}),
+        );
+        scaffold.add_linked(
+            SITE_FILE,
+            "site",
+            &yaml::to_short_text(&json!(file).into()),
+            tree,
+        );
     }
 }
 
 impl Cluster {
     fn add_to(&self, tree: &Tree, scaffold: &mut Scaffold) -> Result<(), Problem> {
         let contract = self.talos.minor().min(NEWEST_KNOWN);
-        let mut addresses = self.subnet.hosts().skip_while(|it| *it <= self.vip).filter(|it| *it != self.gateway);
+        let mut addresses = self
+            .subnet
+            .hosts()
+            .skip_while(|it| *it <= self.vip)
+            .filter(|it| *it != self.gateway);
         let mut nodes = Keys::new();
-        for (role, stem, count) in [(Role::ControlPlane, "cp", self.control_planes), (Role::Worker, "w", self.workers)]
-        {
+        for (role, stem, count) in [
+            (Role::ControlPlane, "cp", self.control_planes),
+            (Role::Worker, "w", self.workers),
+        ] {
             for number in 1..=count {
-                let too_few = || Problem::new(format!("{} has too few addresses after {}", self.subnet, self.vip));
-                let ip = addresses.next().ok_or_else(|| too_few().hint("give a lower --vip"))?;
-                nodes.insert(format!("{}-{stem}{number}", self.name), json!({"role": role, "ip": ip}));
+                let too_few = || {
+                    Problem::new(format!(
+                        "{} has too few addresses after {}",
+                        self.subnet, self.vip
+                    ))
+                };
+                let ip = addresses
+                    .next()
+                    .ok_or_else(|| too_few().hint("give a lower --vip"))?;
+                nodes.insert(
+                    format!("{}-{stem}{number}", self.name),
+                    json!({"role": role, "ip": ip}),
+                );
             }
         }
         let file = keys(json!({
@@ -130,8 +172,16 @@ impl Cluster {
             "nodes": nodes,
         }));
         let path = format!("clusters/{}.yaml", self.name);
-        scaffold.add_linked(&path, "cluster", &yaml::to_short_text(&json!(file).into()), tree);
-        scaffold.add("talos/schematic.yaml", include_str!("../../examples/site/talos/schematic.yaml"));
+        scaffold.add_linked(
+            &path,
+            "cluster",
+            &yaml::to_short_text(&json!(file).into()),
+            tree,
+        );
+        scaffold.add(
+            "talos/schematic.yaml",
+            include_str!("../../examples/site/talos/schematic.yaml"),
+        );
         let no_flannel = if Feature::MultiDocumentConfig.is_in(contract) {
             include_str!("../../examples/site/talos/no-flannel.yaml")
         } else {
@@ -143,8 +193,16 @@ impl Cluster {
 
     fn add_cilium(&self, tree: &Tree, scaffold: &mut Scaffold) {
         let component = json!({"chart": "cilium", "repository": self.cilium_repository, "namespace": "kube-system"});
-        scaffold.add_linked("k8s/cilium/component.yaml", "component", &yaml::to_short_text(&component.into()), tree);
+        scaffold.add_linked(
+            "k8s/cilium/component.yaml",
+            "component",
+            &yaml::to_short_text(&component.into()),
+            tree,
+        );
         scaffold.add("k8s/cilium/version", format!("{CILIUM}\n"));
-        scaffold.add("k8s/cilium/values.yaml", include_str!("../../examples/site/k8s/cilium/values.yaml"));
+        scaffold.add(
+            "k8s/cilium/values.yaml",
+            include_str!("../../examples/site/k8s/cilium/values.yaml"),
+        );
     }
 }

@@ -31,9 +31,12 @@ pub struct Finished {
 }
 
 pub fn schema_files() -> impl Iterator<Item = (String, String)> {
-    kedge_spec::schemas()
-        .into_iter()
-        .map(|(kind, schema)| (format!("{SCHEMA_FOLDER}/{kind}.json"), format!("{schema:#}\n")))
+    kedge_spec::schemas().into_iter().map(|(kind, schema)| {
+        (
+            format!("{SCHEMA_FOLDER}/{kind}.json"),
+            format!("{schema:#}\n"),
+        )
+    })
 }
 
 impl Scaffold {
@@ -50,7 +53,10 @@ impl Scaffold {
         let schema = format!("{SCHEMA_FOLDER}/{kind}.json");
         let up = "../".repeat(path.matches('/').count());
         if tree.files.contains_key(&schema) || self.plain.contains_key(&schema) {
-            self.add(path, format!("# yaml-language-server: $schema={up}{schema}\n{text}"))
+            self.add(
+                path,
+                format!("# yaml-language-server: $schema={up}{schema}\n{text}"),
+            )
         } else {
             self.add(path, text)
         }
@@ -66,20 +72,35 @@ impl Scaffold {
     ) -> Result<Finished, Problems> {
         let mut recipients = keys.recipients();
         recipients.sort_by_key(|recipient| !recipient.starts_with("age1"));
-        let no_key =
-            || Problem::new("there is no age key").hint("run `kedge init --no-cluster`, or set SOPS_AGE_KEY_FILE");
+        let no_key = || {
+            Problem::new("there is no age key")
+                .hint("run `kedge init --no-cluster`, or set SOPS_AGE_KEY_FILE")
+        };
         let own = recipients.get(..1).ok_or_else(no_key)?;
         if rule(kedge_spec::SECRETS_FILE).is_ok_and(|rule| rule.is_none()) {
-            self.add(SOPS_CONFIG, format!("creation_rules:\n  - age: {}\n", own[0]));
+            self.add(
+                SOPS_CONFIG,
+                format!("creation_rules:\n  - age: {}\n", own[0]),
+            );
         }
         let mut files = self.plain;
         for (path, documents) in self.secret {
             let creation = rule(&path)?.unwrap_or_else(|| Creation::for_recipients(own));
-            let text = kedge_sops::create(&path, &documents, &creation)?.seal_all_but(Bundle::is_public, now);
-            files.insert(path.clone(), text.map_err(|problem| problem.in_file(&path))?);
+            let text = kedge_sops::create(&path, &documents, &creation)?
+                .seal_all_but(Bundle::is_public, now);
+            files.insert(
+                path.clone(),
+                text.map_err(|problem| problem.in_file(&path))?,
+            );
         }
-        let exists = |path: &String| Problem::new("exists already, and kedge overwrites nothing").in_file(path);
-        let taken: Vec<_> = files.keys().filter(|path| tree.files.contains_key(*path)).map(exists).collect();
+        let exists = |path: &String| {
+            Problem::new("exists already, and kedge overwrites nothing").in_file(path)
+        };
+        let taken: Vec<_> = files
+            .keys()
+            .filter(|path| tree.files.contains_key(*path))
+            .map(exists)
+            .collect();
         if !taken.is_empty() {
             return Err(Problems(taken));
         }
@@ -88,10 +109,16 @@ impl Scaffold {
             whole.insert(path, text.clone());
         }
         let desired = kedge_spec::load(&whole, keys).map_err(|mut problems| {
-            problems.0.push(Problem::new("the site would be invalid as above, so nothing was written"));
+            problems.0.push(Problem::new(
+                "the site would be invalid as above, so nothing was written",
+            ));
             problems
         })?;
         files.retain(|path, _| Some(path) != self.placeholder.as_ref());
-        Ok(Finished { files, notes: self.notes, desired })
+        Ok(Finished {
+            files,
+            notes: self.notes,
+            desired,
+        })
     }
 }

@@ -44,14 +44,31 @@ impl Context {
         snapshots: SnapshotFolder,
         listener: Arc<dyn Listener>,
     ) -> Arc<Self> {
-        Arc::new(Self { connector, clock, journal, snapshots, listener, proxmox: Mutex::default() })
+        Arc::new(Self {
+            connector,
+            clock,
+            journal,
+            snapshots,
+            listener,
+            proxmox: Mutex::default(),
+        })
     }
 
     /// On real sockets and the system's clock, with the journal and snapshots in a state directory.
-    pub fn on_disk(state_dir: &Path, bounds: Bounds, listener: Arc<dyn Listener>) -> Result<Arc<Self>, Problem> {
+    pub fn on_disk(
+        state_dir: &Path,
+        bounds: Bounds,
+        listener: Arc<dyn Listener>,
+    ) -> Result<Arc<Self>, Problem> {
         let journal = DiskJournal::open(state_dir, bounds)?;
         let snapshots = SnapshotFolder::new(state_dir);
-        let context = Self::new(Arc::new(Sockets), Clock::System, Arc::new(journal), snapshots, listener);
+        let context = Self::new(
+            Arc::new(Sockets),
+            Clock::System,
+            Arc::new(journal),
+            snapshots,
+            listener,
+        );
         context.maintain_journal();
         Ok(context)
     }
@@ -67,7 +84,13 @@ impl Context {
     pub fn announce(&self, object: Option<&str>, commit: Option<&str>, what: EventKind) {
         let object = object.map(String::from);
         let commit = commit.map(String::from);
-        self.emit(&Event { time: self.clock.now(), scope: None, commit, object, what });
+        self.emit(&Event {
+            time: self.clock.now(),
+            scope: None,
+            commit,
+            object,
+            what,
+        });
     }
 
     pub fn emit(&self, event: &Event) {
@@ -79,14 +102,24 @@ impl Context {
         self.shared(settings).client
     }
 
-    pub(super) fn cached_proxmox(&self, settings: &kedge_model::ProxmoxSpec, read_cache: &ReadCache) -> CachedProxmox {
-        let Shared { client, unmanaged_vms } = self.shared(settings);
+    pub(super) fn cached_proxmox(
+        &self,
+        settings: &kedge_model::ProxmoxSpec,
+        read_cache: &ReadCache,
+    ) -> CachedProxmox {
+        let Shared {
+            client,
+            unmanaged_vms,
+        } = self.shared(settings);
         read_cache.for_proxmox(&settings.name, client, unmanaged_vms)
     }
 
     fn shared(&self, settings: &kedge_model::ProxmoxSpec) -> Shared {
         let mut all = self.proxmox.lock().expect("no holder panics");
-        let kept = all.get(&settings.name).filter(|shared| shared.client.serves(&settings.access)).cloned();
+        let kept = all
+            .get(&settings.name)
+            .filter(|shared| shared.client.serves(&settings.access))
+            .cloned();
         let shared = kept.unwrap_or_else(|| Shared {
             client: Arc::new(ProxmoxClient::new(&*self.connector, &settings.access)),
             unmanaged_vms: Arc::default(),

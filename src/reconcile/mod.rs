@@ -21,12 +21,16 @@ use kedge_io::clients::ClusterClients;
 pub use kedge_io::observe::ReadCache;
 use kedge_io::observe::{self, CachedProxmox, Observer, Stored};
 use kedge_model::{
-    AuditLog, Blocker, Change, Cluster, Desired, Object, Plan, PlanContext, ProxmoxSpec, RunOptions, Scope, Step,
-    StepError, StepErrorKind,
+    AuditLog, Blocker, Change, Cluster, Desired, Object, Plan, PlanContext, ProxmoxSpec,
+    RunOptions, Scope, Step, StepError, StepErrorKind,
 };
 
 /// Between passes while nothing is done. A cluster can be unhealthy for days, and is not helped by being asked.
-const POLL: Backoff = Backoff { first: Duration::from_millis(200), factor: 1.5, longest: Duration::from_secs(30) };
+const POLL: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    factor: 1.5,
+    longest: Duration::from_secs(30),
+};
 /// The longest between passes while something is under way.
 const SLOWEST_WHILE_BUSY: Duration = Duration::from_secs(5);
 
@@ -44,7 +48,13 @@ pub struct Input {
 
 impl Input {
     pub fn new(desired: Desired, options: RunOptions) -> Self {
-        Self { desired: Arc::new(desired), commit: None, options, recovery: None, site_lock: None }
+        Self {
+            desired: Arc::new(desired),
+            commit: None,
+            options,
+            recovery: None,
+            site_lock: None,
+        }
     }
 
     pub fn has(&self, scope: &Scope) -> bool {
@@ -84,7 +94,11 @@ struct PlanBasis {
 
 impl PlanBasis {
     fn new(observation: Observation, context: &PlanContext) -> Self {
-        Self { observation, now: context.now, was_bootstrapped: context.was_bootstrapped }
+        Self {
+            observation,
+            now: context.now,
+            was_bootstrapped: context.was_bootstrapped,
+        }
     }
 }
 
@@ -120,20 +134,37 @@ impl Reconciler {
         }
         self.tracker.follow(input);
         let (plan, basis) = self.plan(input).await;
-        self.basis = plan.changes.iter().any(|change| change.next.is_ok()).then_some(basis);
+        self.basis = plan
+            .changes
+            .iter()
+            .any(|change| change.next.is_ok())
+            .then_some(basis);
         let vmid = |change: &Change| match &change.object {
             Object::Vm { vmid, .. } => Some(*vmid),
-            Object::Node(name) => Some(input.desired.nodes().find(|node| node.name == *name)?.vm.as_ref()?.vmid),
+            Object::Node(name) => Some(
+                input
+                    .desired
+                    .nodes()
+                    .find(|node| node.name == *name)?
+                    .vm
+                    .as_ref()?
+                    .vmid,
+            ),
             _ => None,
         };
-        let has_news = plan.changes.iter().any(|change| self.tracker.is_news(change) && vmid(change).is_some());
+        let has_news = plan
+            .changes
+            .iter()
+            .any(|change| self.tracker.is_news(change) && vmid(change).is_some());
         let audit_log = match self.scope.proxmox(&input.desired) {
             Some(settings) if has_news && !input.options.interactive => {
                 observe::audit_log(&self.context.proxmox(settings)).await
             }
             _ => AuditLog::default(),
         };
-        self.tracker.note(&plan, input, |change, field| audit_log.author(vmid(change)?, change.action, field));
+        self.tracker.note(&plan, input, |change, field| {
+            audit_log.author(vmid(change)?, change.action, field)
+        });
         self.context.listener.planned(&self.scope, &plan);
         plan
     }
@@ -143,13 +174,20 @@ impl Reconciler {
         Box::pin(async {
             let read_cache = self.read_cache.take().unwrap_or_default();
             let settings = self.scope.proxmox(&input.desired);
-            let proxmox = settings.map(|settings| self.context.cached_proxmox(settings, &read_cache));
-            match (self.scope.cluster(&input.desired), settings.zip(proxmox.as_ref())) {
+            let proxmox =
+                settings.map(|settings| self.context.cached_proxmox(settings, &read_cache));
+            match (
+                self.scope.cluster(&input.desired),
+                settings.zip(proxmox.as_ref()),
+            ) {
                 (Some(cluster), _) => self.plan_cluster(input, cluster, proxmox.as_ref()).await,
-                (None, Some((settings, proxmox))) => self.plan_shared(input, settings, proxmox).await,
-                (None, None) => {
-                    (Plan::default(), PlanBasis::new(Observation::Nothing, &self.tracker.plan_context(input)))
+                (None, Some((settings, proxmox))) => {
+                    self.plan_shared(input, settings, proxmox).await
                 }
+                (None, None) => (
+                    Plan::default(),
+                    PlanBasis::new(Observation::Nothing, &self.tracker.plan_context(input)),
+                ),
             }
         })
     }
@@ -160,14 +198,29 @@ impl Reconciler {
         cluster: &Cluster,
         proxmox: Option<&CachedProxmox>,
     ) -> (Plan, PlanBasis) {
-        let Context { clock, journal, connector, .. } = &*self.context;
+        let Context {
+            clock,
+            journal,
+            connector,
+            ..
+        } = &*self.context;
         let desired = &*input.desired;
-        self.clients.take_if(|(fingerprint, _)| *fingerprint != cluster.bundle_fingerprint);
+        self.clients
+            .take_if(|(fingerprint, _)| *fingerprint != cluster.bundle_fingerprint);
         let (_, clients) = self.clients.get_or_insert_with(|| {
-            (cluster.bundle_fingerprint.clone(), Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle)))
+            (
+                cluster.bundle_fingerprint.clone(),
+                Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle)),
+            )
         });
-        let stored = Stored { metal: journal.metal(cluster), rollouts: journal.config_rollouts(cluster) };
-        let observed = self.observer.cluster(proxmox, clients, (desired, cluster), stored, clock.now()).await;
+        let stored = Stored {
+            metal: journal.metal(cluster),
+            rollouts: journal.config_rollouts(cluster),
+        };
+        let observed = self
+            .observer
+            .cluster(proxmox, clients, (desired, cluster), stored, clock.now())
+            .await;
         let mut context = self.tracker.plan_context(input);
         let mut observed = match observed {
             Ok(observed) => observed,
@@ -181,31 +234,54 @@ impl Reconciler {
         let mut plan = kedge_plan::cluster(desired, cluster, &observed, context);
         // Pods are read only for the nodes that a plan would reboot or remove.
         if !plan.unread_pods.is_empty() {
-            self.observer.pods(clients, &mut observed, &plan.unread_pods).await;
+            self.observer
+                .pods(clients, &mut observed, &plan.unread_pods)
+                .await;
             context = self.tracker.plan_context(input);
             plan = kedge_plan::cluster(desired, cluster, &observed, context);
         }
-        (plan, PlanBasis::new(Observation::Cluster(Box::new(observed)), &context))
+        (
+            plan,
+            PlanBasis::new(Observation::Cluster(Box::new(observed)), &context),
+        )
     }
 
-    async fn plan_shared(&self, input: &Input, settings: &ProxmoxSpec, proxmox: &CachedProxmox) -> (Plan, PlanBasis) {
+    async fn plan_shared(
+        &self,
+        input: &Input,
+        settings: &ProxmoxSpec,
+        proxmox: &CachedProxmox,
+    ) -> (Plan, PlanBasis) {
         let has_token = self.context.journal.sdn_token(&settings.name).is_some();
-        let observed = observe::shared(proxmox, &input.desired, settings, has_token, self.context.clock.now()).await;
+        let observed = observe::shared(
+            proxmox,
+            &input.desired,
+            settings,
+            has_token,
+            self.context.clock.now(),
+        )
+        .await;
         let context = self.tracker.plan_context(input);
         match observed {
             Ok(shared) => {
                 let plan = kedge_plan::shared(&input.desired, settings, &shared, context);
-                (plan, PlanBasis::new(Observation::Shared(Box::new(shared)), &context))
+                (
+                    plan,
+                    PlanBasis::new(Observation::Shared(Box::new(shared)), &context),
+                )
             }
-            Err(problem) => {
-                (Plan::without_proxmox(&settings.name, problem), PlanBasis::new(Observation::Nothing, &context))
-            }
+            Err(problem) => (
+                Plan::without_proxmox(&settings.name, problem),
+                PlanBasis::new(Observation::Nothing, &context),
+            ),
         }
     }
 
     /// Starts each ready step of the last plan whose lane is free, that is not backing off, and that the guard permits.
     pub fn start_ready_steps(&mut self, plan: &Plan, input: &Input) {
-        let Some(basis) = self.basis.take() else { return };
+        let Some(basis) = self.basis.take() else {
+            return;
+        };
         for change in &plan.changes {
             let Ok(step) = &change.next else { continue };
             if !self.steps.is_free(change) || self.tracker.is_backing_off(&change.key()) {
@@ -215,16 +291,25 @@ impl Reconciler {
                 Ok(permit) => {
                     self.tracker.step_started(change, step);
                     let clients = self.clients.as_ref().map(|(_, clients)| clients.clone());
-                    self.steps.start(change, permit, &self.scope, &self.context, clients, input);
+                    self.steps
+                        .start(change, permit, &self.scope, &self.context, clients, input);
                 }
-                Err(error) => {
-                    self.tracker.step_ended(Ended { key: change.key(), step: step.clone(), outcome: Err(error) })
-                }
+                Err(error) => self.tracker.step_ended(Ended {
+                    key: change.key(),
+                    step: step.clone(),
+                    outcome: Err(error),
+                }),
             }
         }
     }
 
-    fn ask_guard(&self, basis: &PlanBasis, input: &Input, change: &Change, step: &Step) -> Result<Permit, StepError> {
+    fn ask_guard(
+        &self,
+        basis: &PlanBasis,
+        input: &Input,
+        change: &Change,
+        step: &Step,
+    ) -> Result<Permit, StepError> {
         let situation = Situation {
             desired: &input.desired,
             scope: &self.scope,
@@ -241,15 +326,25 @@ impl Reconciler {
 
     /// Waits until another pass is worthwhile: when a step ends, soon while something moves, else after `interval`.
     pub async fn wait_for_requeue(&mut self, plan: &Plan, interval: Duration) {
-        let has = |blocker| plan.changes.iter().any(|change| change.blocker() == blocker);
+        let has = |blocker| {
+            plan.changes
+                .iter()
+                .any(|change| change.blocker() == blocker)
+        };
         let mut delay = interval;
         if has(None) || has(Some(Blocker::Progress)) || self.tracker.has_pending_alert() {
             delay = delay.min(self.poll_delay()).min(SLOWEST_WHILE_BUSY);
-        } else if plan.is_unhealthy || has(Some(Blocker::Health)) || has(Some(Blocker::Dependency)) {
+        } else if plan.is_unhealthy || has(Some(Blocker::Health)) || has(Some(Blocker::Dependency))
+        {
             delay = delay.min(self.poll_delay());
         }
         if let Some(time) = plan.requeue_at {
-            delay = delay.min((time - self.context.clock.now()).to_std().unwrap_or_default().max(POLL.first));
+            delay = delay.min(
+                (time - self.context.clock.now())
+                    .to_std()
+                    .unwrap_or_default()
+                    .max(POLL.first),
+            );
         }
         self.idle_passes = self.idle_passes.saturating_add(1);
         let _ = tokio::time::timeout(delay, self.steps.one_ends()).await;

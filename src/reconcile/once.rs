@@ -16,7 +16,10 @@ const MAX_FAILURES: u32 = 4;
 
 pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
     let plan = |mut reconciler: Reconciler| async move {
-        (reconciler.scope.clone(), reconciler.observe_and_plan(input).await)
+        (
+            reconciler.scope.clone(),
+            reconciler.observe_and_plan(input).await,
+        )
     };
     join_all(reconcilers(context, scopes).map(plan)).await
 }
@@ -24,12 +27,24 @@ pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> 
 /// Lifts the halts that stand now, and none that comes later.
 pub async fn resume(context: &Arc<Context>, input: &mut Input) {
     let plans = plan(context, input, input.scopes()).await;
-    input.options.lifted.extend(plans.into_iter().flat_map(|(_, plan)| plan.halts));
+    input
+        .options
+        .lifted
+        .extend(plans.into_iter().flat_map(|(_, plan)| plan.halts));
 }
 
 /// Goes on while anything can move by itself, and gives what remains.
-pub async fn apply(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
-    let shared_workers = AtomicUsize::new(scopes.iter().filter(|scope| matches!(scope, Scope::Proxmox(_))).count());
+pub async fn apply(
+    context: &Arc<Context>,
+    input: &Input,
+    scopes: Vec<Scope>,
+) -> Vec<(Scope, Plan)> {
+    let shared_workers = AtomicUsize::new(
+        scopes
+            .iter()
+            .filter(|scope| matches!(scope, Scope::Proxmox(_)))
+            .count(),
+    );
     let apply = |reconciler: Reconciler| async {
         let scope = reconciler.scope.clone();
         let is_shared = matches!(scope, Scope::Proxmox(_));
@@ -52,23 +67,34 @@ fn reconcilers(context: &Arc<Context>, scopes: Vec<Scope>) -> impl Iterator<Item
 }
 
 /// A cluster may be waiting for a template or a network, for as long as `awaits_shared`.
-async fn converge(mut reconciler: Reconciler, input: &Input, awaits_shared: impl Fn() -> bool) -> Plan {
+async fn converge(
+    mut reconciler: Reconciler,
+    input: &Input,
+    awaits_shared: impl Fn() -> bool,
+) -> Plan {
     let mut moved = reconciler.tracker.steady();
     loop {
         let is_shared_at_work = awaits_shared();
         let mut plan = reconciler.observe_and_plan(input).await;
-        kedge_plan::give_up(&mut plan, |key| reconciler.tracker.lasting_error(key, MAX_FAILURES));
+        kedge_plan::give_up(&mut plan, |key| {
+            reconciler.tracker.lasting_error(key, MAX_FAILURES)
+        });
         reconciler.start_ready_steps(&plan, input);
         let is_ready = |change: &Change| {
-            change.blocker().is_none_or(|blocker| is_shared_at_work && blocker == Blocker::Dependency)
+            change
+                .blocker()
+                .is_none_or(|blocker| is_shared_at_work && blocker == Blocker::Dependency)
         };
         if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
             moved = reconciler.tracker.steady();
         } else if reconciler.tracker.steady() >= deadline(&reconciler, &plan, input, moved) {
             return plan;
         }
-        let interval =
-            if plan.has_errors() { reconciler.poll_delay().min(SLOWEST_WHILE_BUSY) } else { SLOWEST_WHILE_BUSY };
+        let interval = if plan.has_errors() {
+            reconciler.poll_delay().min(SLOWEST_WHILE_BUSY)
+        } else {
+            SLOWEST_WHILE_BUSY
+        };
         reconciler.wait_for_requeue(&plan, interval).await;
     }
 }
@@ -80,11 +106,24 @@ fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) ->
     let short = policy.map_or(Duration::ZERO, Policy::blip);
     let has_acted = reconciler.tracker.progressed.is_some();
     // Past every timeout, so that a rollout gets to record its halt.
-    let components = cluster.iter().flat_map(|cluster| &cluster.components).map(|component| component.timeout);
-    let timeouts = policy.iter().flat_map(|policy| [policy.health_timeout, policy.drain_timeout]).chain(components);
-    let long = timeouts.max().map_or(Duration::ZERO, |longest| longest + short + SLOWEST_WHILE_BUSY * 2);
-    let waits_for = |blocker| plan.changes.iter().any(|change| change.blocker() == Some(blocker));
-    let may_recover = waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
+    let components = cluster
+        .iter()
+        .flat_map(|cluster| &cluster.components)
+        .map(|component| component.timeout);
+    let timeouts = policy
+        .iter()
+        .flat_map(|policy| [policy.health_timeout, policy.drain_timeout])
+        .chain(components);
+    let long = timeouts.max().map_or(Duration::ZERO, |longest| {
+        longest + short + SLOWEST_WHILE_BUSY * 2
+    });
+    let waits_for = |blocker| {
+        plan.changes
+            .iter()
+            .any(|change| change.blocker() == Some(blocker))
+    };
+    let may_recover =
+        waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
     if plan.proxmox_unreachable {
         return if has_acted { moved + short } else { moved };
     }

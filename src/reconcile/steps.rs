@@ -31,7 +31,10 @@ impl Steps {
     }
 
     pub fn is_free(&self, change: &Change) -> bool {
-        !self.lanes.iter().any(|((object, _), queued)| *object == change.object || (*queued && change.queued))
+        !self
+            .lanes
+            .iter()
+            .any(|((object, _), queued)| *object == change.object || (*queued && change.queued))
     }
 
     pub fn start(
@@ -51,8 +54,15 @@ impl Steps {
         self.running.spawn(async move {
             let connector = &*context.connector;
             let journal = &*context.journal;
-            let client = scope.proxmox(&input.desired).map(|settings| (context.proxmox(settings), settings));
-            let proxmox = client.as_ref().map(|(client, settings)| OnProxmox { client, settings, connector, journal });
+            let client = scope
+                .proxmox(&input.desired)
+                .map(|settings| (context.proxmox(settings), settings));
+            let proxmox = client.as_ref().map(|(client, settings)| OnProxmox {
+                client,
+                settings,
+                connector,
+                journal,
+            });
             let executor = match scope.cluster(&input.desired).zip(clients.as_deref()) {
                 Some((cluster, clients)) => Executor::Cluster(OnCluster {
                     proxmox,
@@ -68,24 +78,33 @@ impl Steps {
             };
             let outcome = executor.run(&permit).await;
             drop(input);
-            Ended { key, step: permit.step().clone(), outcome }
+            Ended {
+                key,
+                step: permit.step().clone(),
+                outcome,
+            }
         });
     }
 
     /// Never returns while nothing is under way.
     pub async fn one_ends(&mut self) {
         match self.running.join_next().await {
-            Some(ended) => self.unreaped.push_back(ended.expect("a step does not panic")),
+            Some(ended) => self
+                .unreaped
+                .push_back(ended.expect("a step does not panic")),
             None => std::future::pending().await,
         }
     }
 
     /// A step that has ended, whose lane is thereby freed.
     pub fn reap(&mut self) -> Option<Ended> {
-        let ended = self
-            .unreaped
-            .pop_front()
-            .or_else(|| Some(self.running.try_join_next()?.expect("a step does not panic")))?;
+        let ended = self.unreaped.pop_front().or_else(|| {
+            Some(
+                self.running
+                    .try_join_next()?
+                    .expect("a step does not panic"),
+            )
+        })?;
         self.lanes.retain(|(key, _)| *key != ended.key);
         Some(ended)
     }

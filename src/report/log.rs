@@ -15,10 +15,19 @@ use kedge_model::{Blocker, Event, EventKind, FindingKind, Scope};
 
 /// `KEDGE_LOG` or `RUST_LOG` sets the level. Libraries never log, since they would quote the bodies that they carry.
 pub fn start(json: bool) {
-    let level = ["KEDGE_LOG", "RUST_LOG"].into_iter().find_map(|name| EnvFilter::try_from_env(name).ok());
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let level = ["KEDGE_LOG", "RUST_LOG"]
+        .into_iter()
+        .find_map(|name| EnvFilter::try_from_env(name).ok());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false);
     let lines = match journald() {
-        _ if json => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
+        _ if json => lines
+            .json()
+            .flatten_event(true)
+            .with_current_span(false)
+            .with_span_list(false)
+            .boxed(),
         Some(journald) => journald.boxed(),
         None => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
     };
@@ -38,16 +47,36 @@ pub fn is_own(target: &str) -> bool {
 /// The variable is inherited, so it counts only if it names this very stream.
 fn journald() -> Option<tracing_journald::Layer> {
     let stderr = rustix::fs::fstat(std::io::stderr()).ok()?;
-    std::env::var("JOURNAL_STREAM").ok().filter(|named| *named == format!("{}:{}", stderr.st_dev, stderr.st_ino))?;
-    let priorities = PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..Default::default() };
-    Some(tracing_journald::layer().ok()?.with_field_prefix(Some("KEDGE".into())).with_priority_mappings(priorities))
+    std::env::var("JOURNAL_STREAM")
+        .ok()
+        .filter(|named| *named == format!("{}:{}", stderr.st_dev, stderr.st_ino))?;
+    let priorities = PriorityMappings {
+        info: Priority::Informational,
+        debug: Priority::Debug,
+        ..Default::default()
+    };
+    Some(
+        tracing_journald::layer()
+            .ok()?
+            .with_field_prefix(Some("KEDGE".into()))
+            .with_priority_mappings(priorities),
+    )
 }
 
 pub fn level(what: &EventKind) -> Level {
     match what {
-        EventKind::Drift { .. } | EventKind::Alert { kind: FindingKind::Notice, .. } => Level::WARN,
-        EventKind::Waiting { on: Blocker::Health | Blocker::Approval | Blocker::Operator, .. } => Level::WARN,
-        EventKind::Rejected { .. } | EventKind::Failed { .. } | EventKind::Alert { .. } => Level::ERROR,
+        EventKind::Drift { .. }
+        | EventKind::Alert {
+            kind: FindingKind::Notice,
+            ..
+        } => Level::WARN,
+        EventKind::Waiting {
+            on: Blocker::Health | Blocker::Approval | Blocker::Operator,
+            ..
+        } => Level::WARN,
+        EventKind::Rejected { .. } | EventKind::Failed { .. } | EventKind::Alert { .. } => {
+            Level::ERROR
+        }
         _ => Level::INFO,
     }
 }

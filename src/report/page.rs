@@ -9,9 +9,12 @@ use super::summary::IN_SYNC;
 use super::{ChangeReport, Report, ScopeReport, Status, escape_control, log, text};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Action, BrokenRule, Event, FindingKind, Impact, Layout, Version, VmId, VmLayout};
+use kedge_model::{
+    Action, BrokenRule, Event, FindingKind, Impact, Layout, Version, VmId, VmLayout,
+};
 
-pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
+pub const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
 pub const EVENTS: usize = 30;
 const SECONDS_TO_REFRESH: u32 = 10;
 const CHANGES: usize = 50;
@@ -78,13 +81,19 @@ fn troubles(status: &Status, rules: &[BrokenRule]) -> Markup {
 }
 
 fn hue(cluster: Option<&str>, report: &Report) -> Option<String> {
-    let index = report.clusters.iter().position(|each| Some(each.name.as_str()) == cluster)?;
+    let index = report
+        .clusters
+        .iter()
+        .position(|each| Some(each.name.as_str()) == cluster)?;
     Some(format!("--hue: {}", HUES[index % HUES.len()]))
 }
 
 fn hosts(layout: &Layout, report: &Report, flagged: &BTreeSet<VmId>) -> Markup {
     let chip = |vm: &VmLayout| {
-        let kind = vm.role.map_or(if vm.declared { "plain" } else { "foreign" }.into(), |role| role.to_string());
+        let kind = vm.role.map_or(
+            if vm.declared { "plain" } else { "foreign" }.into(),
+            |role| role.to_string(),
+        );
         html! {
             li .vm .(kind) .stopped[!vm.running] .flagged[flagged.contains(&vm.vmid)]
                 style=[hue(vm.cluster.as_deref(), report)] {
@@ -125,10 +134,20 @@ fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
     } else {
         "busy"
     };
-    let own = report.changes.iter().filter(|change| change.cluster.as_ref() == Some(&cluster.name));
-    let due: BTreeSet<_> = own.filter(|change| change.action == Action::Roll).flat_map(|change| &change.node).collect();
+    let own = report
+        .changes
+        .iter()
+        .filter(|change| change.cluster.as_ref() == Some(&cluster.name));
+    let due: BTreeSet<_> = own
+        .filter(|change| change.action == Action::Roll)
+        .flat_map(|change| &change.node)
+        .collect();
     let all = cluster.nodes.len();
-    let done = cluster.nodes.iter().filter(|node| !due.contains(&node.name)).count();
+    let done = cluster
+        .nodes
+        .iter()
+        .filter(|node| !due.contains(&node.name))
+        .count();
     let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
     html! {
         section {

@@ -33,22 +33,38 @@ impl Listener for Progress {
             // A scope's alerts are among the findings at the end.
             EventKind::Alert { .. } if event.scope.is_none() => style("!").yellow(),
             EventKind::Step { .. } if self.bars.is_hidden() => style("·"),
-            EventKind::Waiting { on: Blocker::Health, .. } => style("…"),
+            EventKind::Waiting {
+                on: Blocker::Health,
+                ..
+            } => style("…"),
             _ => return,
         };
-        self.bars.suspend(|| eprintln!("{} {}", mark.for_stderr(), text::event(event)));
+        self.bars
+            .suspend(|| eprintln!("{} {}", mark.for_stderr(), text::event(event)));
     }
 
     fn planned(&self, scope: &Scope, plan: &Plan) {
         let doing = |change: &Change| match &change.next {
             Ok(step) => Some(step.to_string()),
-            Err(wait) => matches!(wait.blocker(), Blocker::Progress | Blocker::Health).then(|| wait.to_string()),
+            Err(wait) => matches!(wait.blocker(), Blocker::Progress | Blocker::Health)
+                .then(|| wait.to_string()),
         };
-        let name = |change: &Change| change.object.node().map_or_else(|| change.object.to_string(), String::from);
-        let active: BTreeMap<_, _> =
-            plan.changes.iter().rev().filter_map(|change| Some((name(change), doing(change)?))).collect();
+        let name = |change: &Change| {
+            change
+                .object
+                .node()
+                .map_or_else(|| change.object.to_string(), String::from)
+        };
+        let active: BTreeMap<_, _> = plan
+            .changes
+            .iter()
+            .rev()
+            .filter_map(|change| Some((name(change), doing(change)?)))
+            .collect();
         let mut rows = self.rows.lock().expect("no holder panics");
-        let is_idle = |(of, name): &(Scope, String), _: &mut ProgressBar| of == scope && !active.contains_key(name);
+        let is_idle = |(of, name): &(Scope, String), _: &mut ProgressBar| {
+            of == scope && !active.contains_key(name)
+        };
         for (_, row) in rows.extract_if(.., is_idle) {
             row.finish_and_clear();
         }
@@ -56,14 +72,21 @@ impl Listener for Progress {
             return;
         }
         for (name, doing) in active {
-            let row = rows.entry((scope.clone(), name.clone())).or_insert_with(|| {
-                let style = ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {wide_msg} {elapsed:.dim}")
+            let row = rows
+                .entry((scope.clone(), name.clone()))
+                .or_insert_with(|| {
+                    let style = ProgressStyle::with_template(
+                        "{spinner:.cyan} {prefix:.bold} {wide_msg} {elapsed:.dim}",
+                    )
                     .expect("a valid template");
-                let row =
-                    self.bars.add(ProgressBar::new_spinner().with_style(style).with_prefix(escape_control(&name)));
-                row.enable_steady_tick(Duration::from_millis(120));
-                row
-            });
+                    let row = self.bars.add(
+                        ProgressBar::new_spinner()
+                            .with_style(style)
+                            .with_prefix(escape_control(&name)),
+                    );
+                    row.enable_steady_tick(Duration::from_millis(120));
+                    row
+                });
             row.set_message(escape_control(&doing));
         }
     }

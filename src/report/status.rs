@@ -63,8 +63,16 @@ impl Status {
     /// Everything in a few words, the worst first.
     pub fn verdict(&self) -> String {
         let mut parts = Vec::new();
-        parts.extend(self.rejected.as_ref().map(|rejected| format!("commit {:.8} rejected", rejected.commit)));
-        parts.extend(self.errors.iter().map(|problem| escape_control(&problem.message)));
+        parts.extend(
+            self.rejected
+                .as_ref()
+                .map(|rejected| format!("commit {:.8} rejected", rejected.commit)),
+        );
+        parts.extend(
+            self.errors
+                .iter()
+                .map(|problem| escape_control(&problem.message)),
+        );
         if self.paused {
             parts.push("paused".into());
         }
@@ -84,21 +92,35 @@ impl Status {
                 self.paused,
                 "Paused: drift is reported, and not corrected. `kedge resume` ends the pause, and lifts no halt.",
             ),
-            (self.finishing, "A step that began before the pause has yet to end."),
-            (observes, "The daemon's config says `mode: observe`: drift is reported, and not corrected."),
+            (
+                self.finishing,
+                "A step that began before the pause has yet to end.",
+            ),
+            (
+                observes,
+                "The daemon's config says `mode: observe`: drift is reported, and not corrected.",
+            ),
             (self.checking, "Checking: what follows may be out of date."),
         ];
-        notes.into_iter().filter_map(|(holds, note)| holds.then_some(note))
+        notes
+            .into_iter()
+            .filter_map(|(holds, note)| holds.then_some(note))
     }
 
     /// The rejected commit's problems, and then the daemon's own.
     pub fn problems(&self) -> Problems {
-        let rejections = self.rejected.iter().flat_map(|Rejected { commit, errors, .. }| {
-            errors.0.iter().map(move |problem| Problem {
-                hint: problem.hint.clone(),
-                ..Problem::new(format!("commit {commit:.8} was rejected: {}", problem.headline()))
-            })
-        });
+        let rejections = self
+            .rejected
+            .iter()
+            .flat_map(|Rejected { commit, errors, .. }| {
+                errors.0.iter().map(move |problem| Problem {
+                    hint: problem.hint.clone(),
+                    ..Problem::new(format!(
+                        "commit {commit:.8} was rejected: {}",
+                        problem.headline()
+                    ))
+                })
+            });
         Problems(rejections.chain(self.errors.iter().cloned()).collect())
     }
 }

@@ -8,14 +8,22 @@ use super::{counted, escape_control};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Blocker, BrokenRule, Cause, Change, Field, Finding, FindingKind, Impact, Layout, NodeSummary, Object, Plan,
-    Scope, Step,
+    Action, Blocker, BrokenRule, Cause, Change, Field, Finding, FindingKind, Impact, Layout,
+    NodeSummary, Object, Plan, Scope, Step,
 };
 
 pub(super) const IN_SYNC: &str = "in sync";
 const DEGRADED: &str = "degraded";
 /// What a cluster can be.
-pub(super) const STATES: [&str; 7] = ["halted", "blocked", "converging", "unreadable", DEGRADED, IN_SYNC, "waiting"];
+pub(super) const STATES: [&str; 7] = [
+    "halted",
+    "blocked",
+    "converging",
+    "unreadable",
+    DEGRADED,
+    IN_SYNC,
+    "waiting",
+];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,7 +91,11 @@ pub struct ScopeReport {
 impl ScopeReport {
     /// Its state, and its health where the state does not say it.
     pub fn condition(&self) -> String {
-        if self.degraded && self.state != DEGRADED { format!("{}, {DEGRADED}", self.state) } else { self.state.clone() }
+        if self.degraded && self.state != DEGRADED {
+            format!("{}, {DEGRADED}", self.state)
+        } else {
+            self.state.clone()
+        }
     }
 
     /// Only a person can get it going again.
@@ -109,10 +121,21 @@ impl Report {
             id: change.approval.as_ref().map(|approval| approval.id.clone()),
             covered_by: change.covered_by.clone(),
             next_step: change.next.as_ref().ok().map(Step::to_string),
-            waits: change.wait().map(|wait| WaitReport { on: wait.blocker(), reason: wait.to_string() }),
+            waits: change.wait().map(|wait| WaitReport {
+                on: wait.blocker(),
+                reason: wait.to_string(),
+            }),
         };
-        let finding = |Finding { object, kind, problem }: &Finding| FindingReport {
-            cluster: if plan.proxmox_unreachable && *kind == FindingKind::Unreadable { None } else { cluster.clone() },
+        let finding = |Finding {
+                           object,
+                           kind,
+                           problem,
+                       }: &Finding| FindingReport {
+            cluster: if plan.proxmox_unreachable && *kind == FindingKind::Unreadable {
+                None
+            } else {
+                cluster.clone()
+            },
             object: object.to_string(),
             kind: *kind,
             problem: problem.clone(),
@@ -139,7 +162,10 @@ impl Report {
     }
 
     pub fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
-        let mut whole = Self { in_sync: true, ..Self::default() };
+        let mut whole = Self {
+            in_sync: true,
+            ..Self::default()
+        };
         for part in parts {
             whole.in_sync &= part.in_sync;
             whole.changes.extend(part.changes);
@@ -152,43 +178,80 @@ impl Report {
             let is_told = |new: &FindingReport| {
                 whole.findings.iter().any(|told| {
                     told == new
-                        || (new.kind == FindingKind::Unreadable && new.cluster.is_none() && told.object == new.object)
+                        || (new.kind == FindingKind::Unreadable
+                            && new.cluster.is_none()
+                            && told.object == new.object)
                 })
             };
-            let untold: Vec<_> = part.findings.into_iter().filter(|finding| !is_told(finding)).collect();
+            let untold: Vec<_> = part
+                .findings
+                .into_iter()
+                .filter(|finding| !is_told(finding))
+                .collect();
             whole.findings.extend(untold);
         }
         whole
     }
 
     pub fn has_errors(&self) -> bool {
-        self.findings.iter().any(|finding| finding.kind != FindingKind::Notice)
+        self.findings
+            .iter()
+            .any(|finding| finding.kind != FindingKind::Notice)
     }
 
     /// A few words on each part that is not in sync.
     pub fn unsettled(&self) -> Vec<String> {
-        let clusters = self.clusters.iter().filter(|cluster| cluster.state != IN_SYNC);
-        let mut parts: Vec<_> = clusters.map(|cluster| format!("{} {}", cluster.name, cluster.condition())).collect();
-        let shared = self.changes.iter().filter(|change| change.cluster.is_none()).count();
+        let clusters = self
+            .clusters
+            .iter()
+            .filter(|cluster| cluster.state != IN_SYNC);
+        let mut parts: Vec<_> = clusters
+            .map(|cluster| format!("{} {}", cluster.name, cluster.condition()))
+            .collect();
+        let shared = self
+            .changes
+            .iter()
+            .filter(|change| change.cluster.is_none())
+            .count();
         parts.extend((shared > 0).then(|| format!("{} on Proxmox", counted(shared, "change"))));
-        let mut errors = self.findings.iter().filter(|finding| finding.kind != FindingKind::Notice);
+        let mut errors = self
+            .findings
+            .iter()
+            .filter(|finding| finding.kind != FindingKind::Notice);
         let error = errors.find(|finding| finding.cluster.is_none());
-        parts.extend(error.map(|finding| format!("{} {}", escape_control(&finding.object), finding.kind)));
+        parts.extend(
+            error.map(|finding| format!("{} {}", escape_control(&finding.object), finding.kind)),
+        );
         parts
     }
 
     /// Those that do not hold as they stand, and those of Git's that have drifted.
     pub fn broken_rules(&self) -> Vec<BrokenRule> {
-        let mut rules: Vec<_> = self.proxmox.iter().flat_map(|layout| &layout.broken_rules).cloned().collect();
-        for change in self.changes.iter().filter(|change| change.cause != Cause::Commit) {
+        let mut rules: Vec<_> = self
+            .proxmox
+            .iter()
+            .flat_map(|layout| &layout.broken_rules)
+            .cloned()
+            .collect();
+        for change in self
+            .changes
+            .iter()
+            .filter(|change| change.cause != Cause::Commit)
+        {
             let name = change.object.strip_prefix("ha-rule ");
-            let Some(name) = name.filter(|name| rules.iter().all(|rule| rule.name != *name)) else { continue };
+            let Some(name) = name.filter(|name| rules.iter().all(|rule| rule.name != *name)) else {
+                continue;
+            };
             let reason = match change.action {
                 Action::Create => "it is missing",
                 Action::Separate => "its VMs share a host",
                 _ => "it differs from Git",
             };
-            rules.push(BrokenRule { name: name.to_owned(), reason: reason.into(), vms: Default::default() });
+            rules.push(BrokenRule {
+                name: name.to_owned(),
+                reason: reason.into(),
+                vms: Default::default(),
+            });
         }
         rules
     }
@@ -209,8 +272,19 @@ impl Report {
 }
 
 fn state(plan: &Plan) -> &'static str {
-    let [halted, blocked, converging, unreadable, degraded, in_sync, waiting] = STATES;
-    let moves = plan.changes.iter().any(|change| matches!(change.blocker(), None | Some(Blocker::Progress)));
+    let [
+        halted,
+        blocked,
+        converging,
+        unreadable,
+        degraded,
+        in_sync,
+        waiting,
+    ] = STATES;
+    let moves = plan
+        .changes
+        .iter()
+        .any(|change| matches!(change.blocker(), None | Some(Blocker::Progress)));
     if plan.has(FindingKind::Halted) {
         halted
     } else if plan.has(FindingKind::Refused) || plan.has(FindingKind::Failed) {

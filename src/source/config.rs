@@ -74,7 +74,9 @@ fn default_timeout() -> Duration {
 fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let duration = humantime::parse_duration(&String::deserialize(input)?).ok();
     let duration = duration.filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION);
-    duration.ok_or_else(|| serde::de::Error::custom("needs a time above zero and up to 365d, such as 30s or 5m"))
+    duration.ok_or_else(|| {
+        serde::de::Error::custom("needs a time above zero and up to 365d, such as 30s or 5m")
+    })
 }
 
 /// `allowedSigners:` with nothing under it must not turn the check off.
@@ -85,13 +87,22 @@ fn present<'de, D: Deserializer<'de>>(input: D) -> Result<Option<AllowedSigners>
 impl SourceConfig {
     /// Every other setting at its default.
     pub fn for_url(url: impl Into<String>) -> Self {
-        serde_json::from_value(serde_json::json!({ "url": url.into() })).expect("only the URL is required")
+        serde_json::from_value(serde_json::json!({ "url": url.into() }))
+            .expect("only the URL is required")
     }
 
     /// Makes paths, and the URL of a local repository, relative to `base`.
     pub fn resolve_paths(&mut self, base: &Path) {
-        let signers = self.allowed_signers.iter_mut().flat_map(|signers| [&mut signers.ssh, &mut signers.openpgp]);
-        let files = [&mut self.token_file, &mut self.ssh_key_file, &mut self.known_hosts_file, &mut self.ca_file];
+        let signers = self
+            .allowed_signers
+            .iter_mut()
+            .flat_map(|signers| [&mut signers.ssh, &mut signers.openpgp]);
+        let files = [
+            &mut self.token_file,
+            &mut self.ssh_key_file,
+            &mut self.known_hosts_file,
+            &mut self.ca_file,
+        ];
         for path in files.into_iter().chain(signers).flatten() {
             *path = base.join(&*path);
         }
@@ -103,13 +114,20 @@ impl SourceConfig {
     pub(super) fn check(&self) -> Result<Location, Problem> {
         let location = self.location()?;
         if !git2::Reference::is_valid_name(&self.branch_ref()) {
-            return Err(Problem::new(format!("`source.branch` is not a branch name: {:?}", self.branch)));
+            return Err(Problem::new(format!(
+                "`source.branch` is not a branch name: {:?}",
+                self.branch
+            )));
         }
-        if Path::new(self.path.as_deref().unwrap_or_default()).components().any(|part| part == Component::ParentDir) {
+        if Path::new(self.path.as_deref().unwrap_or_default())
+            .components()
+            .any(|part| part == Component::ParentDir)
+        {
             return Err(Problem::new("`source.path` cannot leave the repository"));
         }
         if self.allowed_signers == Some(AllowedSigners::default()) {
-            return Err(Problem::new("`source.allowedSigners` names no file").hint("give `ssh`, `openpgp` or both"));
+            return Err(Problem::new("`source.allowedSigners` names no file")
+                .hint("give `ssh`, `openpgp` or both"));
         }
         let web = matches!(location, Location::Web);
         let ssh = matches!(location, Location::Ssh { .. });
@@ -117,26 +135,46 @@ impl SourceConfig {
             ("tokenFile", self.token_file.is_some() && !web, "an HTTPS"),
             ("caFile", self.ca_file.is_some() && !web, "an HTTPS"),
             ("sshKeyFile", self.ssh_key_file.is_some() && !ssh, "an SSH"),
-            ("knownHostsFile", self.known_hosts_file.is_some() && !ssh, "an SSH"),
+            (
+                "knownHostsFile",
+                self.known_hosts_file.is_some() && !ssh,
+                "an SSH",
+            ),
         ];
         match unused.into_iter().find(|(_, unused, _)| *unused) {
-            Some((key, _, kind)) => Err(Problem::new(format!("`source.{key}` applies only to {kind} URL"))),
+            Some((key, _, kind)) => Err(Problem::new(format!(
+                "`source.{key}` applies only to {kind} URL"
+            ))),
             None => Ok(location),
         }
     }
 
     /// Where the forge's web pages are, and the repository's path there. None for a local repository.
     pub fn on_forge(&self) -> Option<(String, String)> {
-        let (origin, path) = match (self.location().ok()?, Url::parse(&self.url).ok().filter(Url::has_host)) {
+        let (origin, path) = match (
+            self.location().ok()?,
+            Url::parse(&self.url).ok().filter(Url::has_host),
+        ) {
             (Location::Local(_), _) => return None,
-            (Location::Web, Some(url)) => (url.origin().ascii_serialization(), url.path().to_owned()),
-            (_, Some(url)) => (format!("https://{}", url.host_str()?), url.path().to_owned()),
+            (Location::Web, Some(url)) => {
+                (url.origin().ascii_serialization(), url.path().to_owned())
+            }
+            (_, Some(url)) => (
+                format!("https://{}", url.host_str()?),
+                url.path().to_owned(),
+            ),
             (_, None) => {
                 let (host, path) = self.url.split_once(':')?;
-                (format!("https://{}", host.rsplit('@').next()?), path.to_owned())
+                (
+                    format!("https://{}", host.rsplit('@').next()?),
+                    path.to_owned(),
+                )
             }
         };
-        Some((origin, path.trim_matches('/').trim_end_matches(".git").to_owned()))
+        Some((
+            origin,
+            path.trim_matches('/').trim_end_matches(".git").to_owned(),
+        ))
     }
 
     pub(super) fn branch_ref(&self) -> String {
@@ -146,7 +184,10 @@ impl SourceConfig {
     /// `path` without the `.` and slashes that people put around it. Empty for the root.
     pub(super) fn folder(&self) -> String {
         let parts = self.path.as_deref().unwrap_or_default().split('/');
-        parts.filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+        parts
+            .filter(|part| !matches!(*part, "" | "."))
+            .collect::<Vec<_>>()
+            .join("/")
     }
 
     /// No error quotes the URL, which may hold a token.
@@ -167,18 +208,25 @@ impl SourceConfig {
         }
         let url = Url::parse(&self.url).map_err(|_| invalid())?;
         if url.password().is_some() || (url.scheme() != "ssh" && !url.username().is_empty()) {
-            return Err(Problem::new("`source.url` holds credentials, which would reach the logs")
-                .hint("take them out, and set `source.username` and `source.tokenFile`"));
+            return Err(
+                Problem::new("`source.url` holds credentials, which would reach the logs")
+                    .hint("take them out, and set `source.username` and `source.tokenFile`"),
+            );
         }
         match url.scheme() {
-            "file" => url.to_file_path().map(Location::Local).map_err(|()| invalid()),
-            "ssh" => Ok(Location::Ssh { port: url.port().unwrap_or(22) }),
+            "file" => url
+                .to_file_path()
+                .map(Location::Local)
+                .map_err(|()| invalid()),
+            "ssh" => Ok(Location::Ssh {
+                port: url.port().unwrap_or(22),
+            }),
             "https" => Ok(Location::Web),
             "http" | "git" if is_loopback(url.host_str().unwrap_or_default()) => Ok(Location::Web),
-            "http" | "git" => {
-                Err(Problem::new("`source.url` has no encryption, so anyone on the path could change the site")
-                    .hint("use HTTPS or SSH"))
-            }
+            "http" | "git" => Err(Problem::new(
+                "`source.url` has no encryption, so anyone on the path could change the site",
+            )
+            .hint("use HTTPS or SSH")),
             _ => Err(invalid()),
         }
     }
@@ -190,5 +238,9 @@ fn is_path(url: &str) -> bool {
 }
 
 fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }

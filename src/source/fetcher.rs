@@ -55,28 +55,61 @@ pub fn fetch(
     cancelled: &CancellationToken,
 ) -> Result<Oid, Failure> {
     remove_partial_packs(clone);
-    let SourceConfig { url, branch, username, token_file, ssh_key_file, known_hosts_file, ca_file, .. } =
-        config.clone();
+    let SourceConfig {
+        url,
+        branch,
+        username,
+        token_file,
+        ssh_key_file,
+        known_hosts_file,
+        ca_file,
+        ..
+    } = config.clone();
     let clone = clone.path().to_owned();
-    let request = Request { clone, url, branch, username, token_file, ssh_key_file, known_hosts_file, ca_file };
+    let request = Request {
+        clone,
+        url,
+        branch,
+        username,
+        token_file,
+        ssh_key_file,
+        known_hosts_file,
+        ca_file,
+    };
     match run_child(program, &request, cancelled) {
         Ok(Reply::Head(head)) => Ok(head.parse::<Oid>()?),
         Ok(Reply::Damage(cause)) => Err(git2::Error::from_str(&cause).into()),
         Ok(Reply::Failed(problem)) => Err(problem.into()),
-        Err(error) => Err(transport::cannot_fetch(config, format!("the fetching process failed: {error}")).into()),
+        Err(error) => Err(transport::cannot_fetch(
+            config,
+            format!("the fetching process failed: {error}"),
+        )
+        .into()),
     }
 }
 
 /// A child that was killed leaves one behind.
 fn remove_partial_packs(clone: &Repository) {
-    for entry in fs::read_dir(clone.path().join("objects/pack")).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PACK_PREFIX) {
+    for entry in fs::read_dir(clone.path().join("objects/pack"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(PARTIAL_PACK_PREFIX)
+        {
             let _ = fs::remove_file(entry.path());
         }
     }
 }
 
-fn run_child(program: &Path, request: &Request, cancelled: &CancellationToken) -> io::Result<Reply> {
+fn run_child(
+    program: &Path,
+    request: &Request,
+    cancelled: &CancellationToken,
+) -> io::Result<Reply> {
     let (mut ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(CHECK_EVERY))?;
     let mut child = Command::new(program)
@@ -93,12 +126,18 @@ fn run_child(program: &Path, request: &Request, cancelled: &CancellationToken) -
     reply
 }
 
-fn exchange(socket: &mut UnixStream, request: &Request, cancelled: &CancellationToken) -> io::Result<Reply> {
+fn exchange(
+    socket: &mut UnixStream,
+    request: &Request,
+    cancelled: &CancellationToken,
+) -> io::Result<Reply> {
     socket.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
     let mut reply = Vec::new();
     while !cancelled.is_cancelled() {
         match socket.read_to_end(&mut reply) {
-            Ok(_) if reply.is_empty() => return Err(io::Error::other("it ended without an answer")),
+            Ok(_) if reply.is_empty() => {
+                return Err(io::Error::other("it ended without an answer"));
+            }
             Ok(_) => return Ok(serde_json::from_slice(&reply)?),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
@@ -109,8 +148,14 @@ fn exchange(socket: &mut UnixStream, request: &Request, cancelled: &Cancellation
 
 /// The child's `main`.
 pub fn serve_parent() -> ExitCode {
-    let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    let Ok(request) = serde_json::from_str(&line) else { return ExitCode::FAILURE };
+    let line = io::stdin()
+        .lines()
+        .next()
+        .and_then(Result::ok)
+        .unwrap_or_default();
+    let Ok(request) = serde_json::from_str(&line) else {
+        return ExitCode::FAILURE;
+    };
     // Standard input closes when the parent ends, even if that is killed outright.
     std::thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -128,8 +173,30 @@ pub fn serve_parent() -> ExitCode {
 }
 
 fn fetch_here(request: Request) -> Result<Oid, Failure> {
-    let Request { clone, url, branch, username, token_file, ssh_key_file, known_hosts_file, ca_file } = request;
+    let Request {
+        clone,
+        url,
+        branch,
+        username,
+        token_file,
+        ssh_key_file,
+        known_hosts_file,
+        ca_file,
+    } = request;
     let usual = SourceConfig::for_url(url);
-    let config = SourceConfig { branch, username, token_file, ssh_key_file, known_hosts_file, ca_file, ..usual };
-    transport::fetch(&Repository::open_bare(clone)?, &config, &config.check()?, &CancellationToken::new())
+    let config = SourceConfig {
+        branch,
+        username,
+        token_file,
+        ssh_key_file,
+        known_hosts_file,
+        ca_file,
+        ..usual
+    };
+    transport::fetch(
+        &Repository::open_bare(clone)?,
+        &config,
+        &config.check()?,
+        &CancellationToken::new(),
+    )
 }

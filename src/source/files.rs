@@ -25,12 +25,20 @@ impl Files {
     /// Counts one entry of a folder, and gives its path.
     pub fn enter(&mut self, folder: &str, name: &str) -> Result<String, Problem> {
         self.entries += 1;
-        let path = if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") };
+        let path = if folder.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{folder}/{name}")
+        };
         if self.entries > MAX_ENTRIES {
-            return Err(too_large(format!("more than {MAX_ENTRIES} files and folders")));
+            return Err(too_large(format!(
+                "more than {MAX_ENTRIES} files and folders"
+            )));
         }
         if path.len() > MAX_PATH_BYTES {
-            return Err(too_large(format!("a path longer than {MAX_PATH_BYTES} bytes")));
+            return Err(too_large(format!(
+                "a path longer than {MAX_PATH_BYTES} bytes"
+            )));
         }
         Ok(path)
     }
@@ -38,12 +46,18 @@ impl Files {
     /// Whether a file of this size is to be read. If not, it is listed with the reason.
     pub fn admits(&mut self, path: &str, size: u64) -> Result<bool, Problem> {
         if size > MAX_FILE_BYTES {
-            self.refuse(path, format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20));
+            self.refuse(
+                path,
+                format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20),
+            );
             return Ok(false);
         }
         self.bytes += size;
         if self.bytes > MAX_TOTAL_BYTES {
-            return Err(too_large(format!("more than {} MiB of files", MAX_TOTAL_BYTES >> 20)));
+            return Err(too_large(format!(
+                "more than {} MiB of files",
+                MAX_TOTAL_BYTES >> 20
+            )));
         }
         Ok(true)
     }
@@ -57,24 +71,39 @@ impl Files {
     }
 
     pub fn refuse(&mut self, path: &str, reason: impl Into<String>) {
-        self.tree.files.insert(path.into(), Err(Problem::new(reason).in_file(path)));
+        self.tree
+            .files
+            .insert(path.into(), Err(Problem::new(reason).in_file(path)));
     }
 
     /// Links are resolved within the tree and never through the file system, so none can read outside the site.
     pub fn finish(mut self) -> Result<Tree, Problem> {
-        let targets: Vec<_> = self.links.keys().map(|link| (link.clone(), self.resolve(link))).collect();
+        let targets: Vec<_> = self
+            .links
+            .keys()
+            .map(|link| (link.clone(), self.resolve(link)))
+            .collect();
         let mut folders = Vec::new();
         for (link, target) in targets {
             match target.map(|target| (self.tree.files.get(&target).cloned(), target)) {
                 Ok((Some(content), _)) => drop(self.tree.files.insert(link, content)),
-                Ok((None, target)) => folders.push((link, if target.is_empty() { target } else { target + "/" })),
+                Ok((None, target)) => folders.push((
+                    link,
+                    if target.is_empty() {
+                        target
+                    } else {
+                        target + "/"
+                    },
+                )),
                 Err(reason) => self.refuse(&link, reason),
             }
         }
         let direct = self.tree.files.clone();
         for (link, prefix) in folders {
-            let mut inside =
-                direct.range(prefix.clone()..).take_while(|(path, _)| path.starts_with(&prefix)).peekable();
+            let mut inside = direct
+                .range(prefix.clone()..)
+                .take_while(|(path, _)| path.starts_with(&prefix))
+                .peekable();
             if inside.peek().is_none() {
                 self.refuse(&link, "is a link to nothing");
             }
@@ -114,5 +143,6 @@ impl Files {
 }
 
 fn too_large(what: String) -> Problem {
-    Problem::new(format!("the site has {what}")).hint("keep it in a folder of its own, named by `source.path` or -C")
+    Problem::new(format!("the site has {what}"))
+        .hint("keep it in a folder of its own, named by `source.path` or -C")
 }

@@ -17,27 +17,44 @@ use kedge_sops::Keys;
 ///
 /// A file that was named must be usable. One that merely lies in a usual place may be meant for something else.
 pub fn find_keys() -> Result<Keys, Problem> {
-    let credential = path("CREDENTIALS_DIRECTORY").map(|folder| folder.join("age-key")).filter(|file| file.exists());
+    let credential = path("CREDENTIALS_DIRECTORY")
+        .map(|folder| folder.join("age-key"))
+        .filter(|file| file.exists());
     let mut keys = Keys::default();
-    for file in [path("SOPS_AGE_KEY_FILE"), credential, path("SOPS_AGE_SSH_PRIVATE_KEY_FILE")].iter().flatten() {
+    for file in [
+        path("SOPS_AGE_KEY_FILE"),
+        credential,
+        path("SOPS_AGE_SSH_PRIVATE_KEY_FILE"),
+    ]
+    .iter()
+    .flatten()
+    {
         keys.extend(keys_from(file)?);
     }
     if let Ok(text) = env::var("SOPS_AGE_KEY").map(Zeroizing::new) {
         keys.extend(Keys::parse(&text).map_err(|problem| problem.in_file("SOPS_AGE_KEY"))?);
     }
-    match usual_file().filter(|file| file.exists()).map(|file| keys_from(&file)) {
+    match usual_file()
+        .filter(|file| file.exists())
+        .map(|file| keys_from(&file))
+    {
         Some(Ok(found)) => keys.extend(found),
         Some(Err(problem)) if keys.is_empty() => return Err(problem),
         _ => {}
     }
-    for file in [home(".ssh/id_ed25519"), home(".ssh/id_rsa")].iter().flatten() {
+    for file in [home(".ssh/id_ed25519"), home(".ssh/id_rsa")]
+        .iter()
+        .flatten()
+    {
         keys.extend(keys_from(file).unwrap_or_default());
     }
     Ok(keys)
 }
 
 fn path(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+    env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 fn home(file: &str) -> Option<PathBuf> {
@@ -45,30 +62,45 @@ fn home(file: &str) -> Option<PathBuf> {
 }
 
 fn usual_file() -> Option<PathBuf> {
-    path("XDG_CONFIG_HOME").or_else(|| home(".config")).map(|folder| folder.join("sops/age/keys.txt"))
+    path("XDG_CONFIG_HOME")
+        .or_else(|| home(".config"))
+        .map(|folder| folder.join("sops/age/keys.txt"))
 }
 
 /// Where a new age key belongs. None if there is one; an SSH key that merely lies around does not count.
 pub fn place_for_first_key() -> Result<Option<PathBuf>, Problem> {
     let named = path("SOPS_AGE_KEY_FILE");
-    if let Some(file) =
-        named.as_ref().filter(|file| !file.exists() && !file.to_string_lossy().contains("AGE-SECRET-KEY-"))
+    if let Some(file) = named
+        .as_ref()
+        .filter(|file| !file.exists() && !file.to_string_lossy().contains("AGE-SECRET-KEY-"))
     {
         return Ok(Some(file.clone()));
     }
-    let has_own = find_keys()?.recipients().iter().any(|recipient| recipient.starts_with("age1"));
+    let has_own = find_keys()?
+        .recipients()
+        .iter()
+        .any(|recipient| recipient.starts_with("age1"));
     if has_own || named.or(path("SOPS_AGE_SSH_PRIVATE_KEY_FILE")).is_some() {
         return Ok(None);
     }
-    usual_file().map(Some).ok_or_else(|| Problem::new("there is no home directory").hint("set SOPS_AGE_KEY_FILE"))
+    usual_file()
+        .map(Some)
+        .ok_or_else(|| Problem::new("there is no home directory").hint("set SOPS_AGE_KEY_FILE"))
 }
 
 /// Never over a file that exists.
 pub fn store_key(file: &Path, key: &SecretString) -> Result<(), Problem> {
     let store = || {
-        file.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(file)?;
-        file.write_all(key.expose_secret().as_bytes()).and_then(|()| file.sync_all())
+        file.parent().map_or(Ok(()), |folder| {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)
+        })?;
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(file)?;
+        file.write_all(key.expose_secret().as_bytes())
+            .and_then(|()| file.sync_all())
     };
     store().map_err(|error| cannot("written", file, error))
 }
@@ -79,5 +111,9 @@ pub fn keys_from(file: &Path) -> Result<Keys, Problem> {
         return Err(problem.hint("put the key itself in SOPS_AGE_KEY"));
     }
     let keys = Keys::parse(&read_text(file)?).map_err(|problem| problem.in_file(file.display()))?;
-    if keys.is_empty() { Err(Problem::new("holds no key").in_file(file.display())) } else { Ok(keys) }
+    if keys.is_empty() {
+        Err(Problem::new("holds no key").in_file(file.display()))
+    } else {
+        Ok(keys)
+    }
 }

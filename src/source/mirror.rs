@@ -60,7 +60,13 @@ impl Failure {
 
 impl Mirror {
     pub fn new(config: SourceConfig, location: Location, state_dir: &Path, program: &Path) -> Self {
-        Self { config, location, state_dir: state_dir.to_owned(), program: program.to_owned(), disk: RwLock::default() }
+        Self {
+            config,
+            location,
+            state_dir: state_dir.to_owned(),
+            program: program.to_owned(),
+            disk: RwLock::default(),
+        }
     }
 
     pub fn cannot_fetch(&self, cause: impl Display) -> Problem {
@@ -84,11 +90,16 @@ impl Mirror {
             self.revision(&clone, head)
         };
         let outcome = match update() {
-            Err(Failure::Damage(error)) if !cancelled.is_cancelled() => self.clone_again(&error, cancelled),
+            Err(Failure::Damage(error)) if !cancelled.is_cancelled() => {
+                self.clone_again(&error, cancelled)
+            }
             outcome => outcome,
         };
         outcome.map_err(|failure| match failure {
-            Failure::Refused(commit, problem) => FetchError { problem, commit: Some(commit.to_string()) },
+            Failure::Refused(commit, problem) => FetchError {
+                problem,
+                commit: Some(commit.to_string()),
+            },
             failure => failure.explain(|cause| self.cannot_fetch(cause)).into(),
         })
     }
@@ -96,29 +107,48 @@ impl Mirror {
     fn download(&self, clone: &Repository, cancelled: &CancellationToken) -> Result<Oid, Failure> {
         match self.location {
             Location::Local(_) => transport::fetch(clone, &self.config, &self.location, cancelled),
-            Location::Web | Location::Ssh { .. } => fetcher::fetch(&self.program, clone, &self.config, cancelled),
+            Location::Web | Location::Ssh { .. } => {
+                fetcher::fetch(&self.program, clone, &self.config, cancelled)
+            }
         }
     }
 
     /// The old clone stays until the new one is whole, since it may still hold the last good commit.
-    fn clone_again(&self, damage: &git2::Error, cancelled: &CancellationToken) -> Result<Revision, Failure> {
+    fn clone_again(
+        &self,
+        damage: &git2::Error,
+        cancelled: &CancellationToken,
+    ) -> Result<Revision, Failure> {
         let unwritable = |error| cannot("written", &self.state_dir, error);
         fs::create_dir_all(&self.state_dir).map_err(unwritable)?;
         for entry in fs::read_dir(&self.state_dir).map_err(unwritable)?.flatten() {
-            if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX) {
+            if entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(SCRATCH_PREFIX)
+            {
                 fs::remove_dir_all(entry.path()).map_err(unwritable)?;
             }
         }
-        let scratch = tempfile::TempDir::with_prefix_in(SCRATCH_PREFIX, &self.state_dir).map_err(unwritable)?;
+        let scratch = tempfile::TempDir::with_prefix_in(SCRATCH_PREFIX, &self.state_dir)
+            .map_err(unwritable)?;
         let new = scratch.path().join("new");
         let path = self.state_dir.join(CLONE);
-        let clone = Repository::init_opts(&new, RepositoryInitOptions::new().bare(true).external_template(false))?;
+        let clone = Repository::init_opts(
+            &new,
+            RepositoryInitOptions::new()
+                .bare(true)
+                .external_template(false),
+        )?;
         // Otherwise a redirect would take the token to another host.
         clone.config()?.set_bool("http.followRedirects", false)?;
         let head = self.download(&clone, cancelled)?;
         let replacing = self.disk.write().unwrap_or_else(PoisonError::into_inner);
         if path.exists() {
-            tracing::warn!(cause = damage.message(), "the clone of the repository was damaged, and is made again");
+            tracing::warn!(
+                cause = damage.message(),
+                "the clone of the repository was damaged, and is made again"
+            );
             fs::rename(&path, scratch.path().join("old")).map_err(unwritable)?;
         }
         fs::rename(new, path).map_err(unwritable)?;
@@ -129,8 +159,16 @@ impl Mirror {
     /// Keeps every object: the last good commit may be one that rewritten history left behind.
     fn repack(&self, clone: &Repository) -> Result<(), Box<dyn std::error::Error>> {
         let folder = clone.path().join("objects/pack");
-        let old: Vec<PathBuf> = fs::read_dir(&folder)?.flatten().map(|entry| entry.path()).collect();
-        if old.iter().filter(|path| path.extension() == Some("pack".as_ref())).count() <= MAX_PACKS {
+        let old: Vec<PathBuf> = fs::read_dir(&folder)?
+            .flatten()
+            .map(|entry| entry.path())
+            .collect();
+        if old
+            .iter()
+            .filter(|path| path.extension() == Some("pack".as_ref()))
+            .count()
+            <= MAX_PACKS
+        {
             return Ok(());
         }
         let _replacing = self.disk.write().unwrap_or_else(PoisonError::into_inner);
@@ -140,10 +178,16 @@ impl Mirror {
             true
         })?;
         let mut pack = clone.packbuilder()?;
-        objects.into_iter().try_for_each(|id| pack.insert_object(id, None))?;
+        objects
+            .into_iter()
+            .try_for_each(|id| pack.insert_object(id, None))?;
         pack.write(&folder, 0)?;
-        let name = String::from_utf8_lossy(pack.name_bytes().ok_or("the new pack has no name")?).into_owned();
-        Ok(old.iter().filter(|path| !path.to_string_lossy().contains(&name)).try_for_each(fs::remove_file)?)
+        let name = String::from_utf8_lossy(pack.name_bytes().ok_or("the new pack has no name")?)
+            .into_owned();
+        Ok(old
+            .iter()
+            .filter(|path| !path.to_string_lossy().contains(&name))
+            .try_for_each(fs::remove_file)?)
     }
 
     pub fn at(&self, commit: &str) -> Result<Revision, Problem> {
@@ -154,7 +198,10 @@ impl Mirror {
         let older = commit_id(older)?;
         self.offline(newer, |clone, newer| {
             // `older` itself need not be in the clone: one made after a rewrite never had it.
-            Ok(history(clone, newer)?.find(|id| !matches!(id, Ok(id) if *id != older)).transpose()?.is_some())
+            Ok(history(clone, newer)?
+                .find(|id| !matches!(id, Ok(id) if *id != older))
+                .transpose()?
+                .is_some())
         })
     }
 
@@ -165,7 +212,11 @@ impl Mirror {
     ) -> Result<T, Problem> {
         let id = commit_id(commit)?;
         let _reading = self.disk.read().unwrap_or_else(PoisonError::into_inner);
-        let unreadable = |cause| Problem::new(format!("commit {id:.10} cannot be read from the local clone: {cause}"));
+        let unreadable = |cause| {
+            Problem::new(format!(
+                "commit {id:.10} cannot be read from the local clone: {cause}"
+            ))
+        };
         self.open()
             .map_err(Failure::from)
             .and_then(|clone| read(&clone, id))
@@ -173,10 +224,11 @@ impl Mirror {
     }
 
     fn revision(&self, clone: &Repository, id: Oid) -> Result<Revision, Failure> {
-        self.read_commit(clone, id).map_err(|failure| match failure {
-            Failure::Other(problem) => Failure::Refused(id, problem),
-            failure => failure,
-        })
+        self.read_commit(clone, id)
+            .map_err(|failure| match failure {
+                Failure::Other(problem) => Failure::Refused(id, problem),
+                failure => failure,
+            })
     }
 
     fn read_commit(&self, clone: &Repository, id: Oid) -> Result<Revision, Failure> {
@@ -191,19 +243,32 @@ impl Mirror {
             _ => match root.get_path(folder.as_ref()) {
                 Ok(entry) if entry.kind() == Some(ObjectType::Tree) => entry.id(),
                 Err(error) if error.class() != git2::ErrorClass::Tree => return Err(error.into()),
-                _ => Err(Problem::new(format!("commit {id:.10} has no folder {folder}")).hint("check `source.path`"))?,
+                _ => Err(
+                    Problem::new(format!("commit {id:.10} has no folder {folder}"))
+                        .hint("check `source.path`"),
+                )?,
             },
         };
-        let summary = one_line(&String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default()));
+        let summary = one_line(&String::from_utf8_lossy(
+            commit.summary_bytes().unwrap_or_default(),
+        ));
         let parent = commit.parent_ids().next().map(|parent| parent.to_string());
-        Ok(Revision { commit: id.to_string(), parent, summary, tree: files(clone, site)?.into() })
+        Ok(Revision {
+            commit: id.to_string(),
+            parent,
+            summary,
+            tree: files(clone, site)?.into(),
+        })
     }
 }
 
 fn commit_id(text: &str) -> Result<Oid, Problem> {
     match text.parse() {
         Ok(id) if text.len() == 40 => Ok(id),
-        _ => Err(Problem::new(format!("`{}` is not a full commit id", one_line(text)))),
+        _ => Err(Problem::new(format!(
+            "`{}` is not a full commit id",
+            one_line(text)
+        ))),
     }
 }
 
@@ -222,12 +287,17 @@ pub fn files(clone: &Repository, root: Oid) -> Result<Tree, Failure> {
             let path = files.enter(&folder, &String::from_utf8_lossy(entry.name_bytes()))?;
             match entry.kind() {
                 Some(ObjectType::Tree) => folders.push((path, entry.id())),
-                Some(ObjectType::Commit) => files.refuse(&path, "is a submodule, which kedge does not fetch"),
+                Some(ObjectType::Commit) => {
+                    files.refuse(&path, "is a submodule, which kedge does not fetch")
+                }
                 _ if files.admits(&path, objects.read_header(entry.id())?.0 as u64)? => {
                     let blob = clone.find_blob(entry.id())?;
                     if entry.filemode() == i32::from(FileMode::Link) {
                         files.link(&path, &String::from_utf8_lossy(blob.content()));
-                    } else if blob.content().starts_with(b"version https://git-lfs.github.com/spec/") {
+                    } else if blob
+                        .content()
+                        .starts_with(b"version https://git-lfs.github.com/spec/")
+                    {
                         files.refuse(&path, "is stored in Git LFS, which kedge does not fetch");
                     } else {
                         files.file(&path, blob.content().to_vec());

@@ -56,7 +56,10 @@ pub struct FetchError {
 
 impl From<Problem> for FetchError {
     fn from(problem: Problem) -> Self {
-        Self { problem, commit: None }
+        Self {
+            problem,
+            commit: None,
+        }
     }
 }
 
@@ -75,7 +78,11 @@ impl Source {
     }
 
     /// For a process that is not kedge itself. `program` is the kedge that fetches from a server for it.
-    pub fn with_program(config: SourceConfig, state_dir: &Path, program: &Path) -> Result<Self, Problem> {
+    pub fn with_program(
+        config: SourceConfig,
+        state_dir: &Path,
+        program: &Path,
+    ) -> Result<Self, Problem> {
         let location = config.check()?;
         Ok(Self {
             watch: Arc::new(Watch::start(&config, &location)),
@@ -100,10 +107,17 @@ impl Source {
             self.blocking(fetch).await
         };
         let limit = self.mirror.config.timeout;
-        tokio::time::timeout(limit, fetch).await.unwrap_or_else(|_| {
-            let problem = self.mirror.cannot_fetch(format!("timed out after {}", humantime::format_duration(limit)));
-            Err(problem.hint("check the Git server, or raise `source.timeout` for a large repository").into())
-        })
+        tokio::time::timeout(limit, fetch)
+            .await
+            .unwrap_or_else(|_| {
+                let problem = self.mirror.cannot_fetch(format!(
+                    "timed out after {}",
+                    humantime::format_duration(limit)
+                ));
+                Err(problem
+                    .hint("check the Git server, or raise `source.timeout` for a large repository")
+                    .into())
+            })
     }
 
     /// A commit that was fetched before, read without the network.
@@ -116,7 +130,8 @@ impl Source {
     pub async fn descends(&self, newer: &str, older: &str) -> Result<bool, Problem> {
         let newer = newer.to_owned();
         let older = older.to_owned();
-        self.blocking(move |mirror| mirror.descends(&newer, &older)).await
+        self.blocking(move |mirror| mirror.descends(&newer, &older))
+            .await
     }
 
     /// Returns when a fetch is worthwhile. Cancelling it neither loses a change nor delays the next poll.
@@ -130,7 +145,9 @@ impl Source {
     ) -> Result<T, E> {
         let mirror = self.mirror.clone();
         let outcome = tokio::task::spawn_blocking(move || work(&mirror)).await;
-        outcome.unwrap_or_else(|error| Err(Problem::new(format!("reading Git stopped: {error}")).into()))
+        outcome.unwrap_or_else(|error| {
+            Err(Problem::new(format!("reading Git stopped: {error}")).into())
+        })
     }
 }
 
@@ -145,7 +162,10 @@ fn read(path: &Path) -> Result<Vec<u8>, Problem> {
 /// For files that may hold a key or a token.
 pub fn read_text(path: &Path) -> Result<zeroize::Zeroizing<String>, Problem> {
     let bytes = zeroize::Zeroizing::new(read(path)?);
-    Ok(kedge_base::yaml::text(&bytes).map_err(|problem| problem.in_file(path.display()))?.to_owned().into())
+    Ok(kedge_base::yaml::text(&bytes)
+        .map_err(|problem| problem.in_file(path.display()))?
+        .to_owned()
+        .into())
 }
 
 /// A file that holds one token, password or URL.
@@ -159,5 +179,15 @@ pub fn read_secret(path: &Path) -> Result<secrecy::SecretString, Problem> {
 
 /// Text from a repository or a server, made fit for one line of a log.
 fn one_line(text: &str) -> String {
-    text.trim().chars().take(300).map(|character| if character.is_control() { ' ' } else { character }).collect()
+    text.trim()
+        .chars()
+        .take(300)
+        .map(|character| {
+            if character.is_control() {
+                ' '
+            } else {
+                character
+            }
+        })
+        .collect()
 }

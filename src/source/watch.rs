@@ -24,7 +24,11 @@ impl Watch {
         let watch = Self {
             poll: config.poll,
             next_poll: Mutex::new(Instant::now() + config.poll),
-            local: if let Location::Local(path) = location { Some(path.clone()) } else { None },
+            local: if let Location::Local(path) = location {
+                Some(path.clone())
+            } else {
+                None
+            },
             branch_ref: config.branch_ref(),
             moved: Arc::default(),
             watcher: Mutex::default(),
@@ -34,7 +38,10 @@ impl Watch {
     }
 
     pub async fn changed(&self) {
-        let next_poll = *self.next_poll.lock().unwrap_or_else(PoisonError::into_inner);
+        let next_poll = *self
+            .next_poll
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         tokio::select! {
             () = self.moved.notified() => {}
             () = tokio::time::sleep_until(next_poll) => self.restart_poll(),
@@ -42,15 +49,28 @@ impl Watch {
     }
 
     pub fn restart_poll(&self) {
-        *self.next_poll.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now() + self.poll;
+        *self
+            .next_poll
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Instant::now() + self.poll;
     }
 
     /// Called before each fetch, since the repository may have appeared or been replaced. Polling covers any gap.
     pub fn renew(&self) {
-        let Some(repository) = self.local.as_ref().and_then(|path| git2::Repository::open(path).ok()) else { return };
+        let Some(repository) = self
+            .local
+            .as_ref()
+            .and_then(|path| git2::Repository::open(path).ok())
+        else {
+            return;
+        };
         match self.watch(repository.commondir()) {
-            Ok(watcher) => *self.watcher.lock().unwrap_or_else(PoisonError::into_inner) = Some(watcher),
-            Err(error) => tracing::debug!(%error, "cannot watch the repository, so it is only polled"),
+            Ok(watcher) => {
+                *self.watcher.lock().unwrap_or_else(PoisonError::into_inner) = Some(watcher)
+            }
+            Err(error) => {
+                tracing::debug!(%error, "cannot watch the repository, so it is only polled")
+            }
         }
     }
 
@@ -59,7 +79,10 @@ impl Watch {
         let branch = self.branch_ref.clone();
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             let Ok(event) = event else { return };
-            let names_branch = event.paths.iter().any(|path| path.ends_with(&branch) || path.ends_with("packed-refs"));
+            let names_branch = event
+                .paths
+                .iter()
+                .any(|path| path.ends_with(&branch) || path.ends_with("packed-refs"));
             // Fetching reads these files, which must not start another fetch.
             if (names_branch && !event.kind.is_access()) || event.need_rescan() {
                 moved.notify_one();

@@ -13,17 +13,23 @@ use kedge_model::Tree;
 pub fn working_tree(root: &Path) -> Result<Tree, Problem> {
     let list = |folder: &Path| fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>();
     let mut files = Files::default();
-    let mut folders = vec![(String::new(), list(root).map_err(|error| cannot("read", root, error))?)];
+    let mut folders = vec![(
+        String::new(),
+        list(root).map_err(|error| cannot("read", root, error))?,
+    )];
     while let Some((folder, entries)) = folders.pop() {
         for entry in entries.iter().filter(|entry| entry.file_name() != ".git") {
             let path = files.enter(&folder, &entry.file_name().to_string_lossy())?;
             let outcome = match entry.metadata() {
-                Ok(kind) if kind.is_dir() => list(&entry.path()).map(|entries| folders.push((path.clone(), entries))),
-                Ok(kind) if kind.is_symlink() => {
-                    fs::read_link(entry.path()).map(|target| files.link(&path, &target.to_string_lossy()))
+                Ok(kind) if kind.is_dir() => {
+                    list(&entry.path()).map(|entries| folders.push((path.clone(), entries)))
                 }
+                Ok(kind) if kind.is_symlink() => fs::read_link(entry.path())
+                    .map(|target| files.link(&path, &target.to_string_lossy())),
                 Ok(kind) if !kind.is_file() => Err(io::Error::other("it is not a regular file")),
-                Ok(kind) if files.admits(&path, kind.len())? => read(entry).map(|content| files.file(&path, content)),
+                Ok(kind) if files.admits(&path, kind.len())? => {
+                    read(entry).map(|content| files.file(&path, content))
+                }
                 other => other.map(drop),
             };
             if let Err(error) = outcome {
@@ -36,6 +42,8 @@ pub fn working_tree(root: &Path) -> Result<Tree, Problem> {
 
 fn read(entry: &DirEntry) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    File::open(entry.path())?.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
+    File::open(entry.path())?
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut content)?;
     Ok(content)
 }

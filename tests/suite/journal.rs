@@ -16,7 +16,9 @@ fn event(time: Time, number: usize) -> Event {
         scope: None,
         commit: None,
         object: None,
-        what: EventKind::Commit { summary: format!("{number:0200}") },
+        what: EventKind::Commit {
+            summary: format!("{number:0200}"),
+        },
     }
 }
 
@@ -24,7 +26,10 @@ fn event(time: Time, number: usize) -> Event {
 fn the_oldest_events_go_by_age_and_by_size() {
     let dir = tempfile::tempdir().unwrap();
     let start = Time::UNIX_EPOCH;
-    let bounds = Bounds { age: DAY * 10, bytes: 1 << 20 };
+    let bounds = Bounds {
+        age: DAY * 10,
+        bytes: 1 << 20,
+    };
     let journal = DiskJournal::open(dir.path(), bounds).unwrap();
     for day in 0..30 {
         journal.append(&event(start + DAY * day, day as usize));
@@ -32,7 +37,11 @@ fn the_oldest_events_go_by_age_and_by_size() {
     let now = start + DAY * 30;
     assert_eq!(journal.maintain(now), []);
     assert_eq!(
-        Vec::from_iter(journal.events().map(|event| (event.time - start).num_days())),
+        Vec::from_iter(
+            journal
+                .events()
+                .map(|event| (event.time - start).num_days())
+        ),
         Vec::from_iter((20..30).rev())
     );
 
@@ -42,7 +51,10 @@ fn the_oldest_events_go_by_age_and_by_size() {
     journal.set_bounds(bounds);
     journal.maintain(now);
     let each = serde_json::to_vec(&event(now, 0)).unwrap().len();
-    assert_eq!((journal.events().count(), journal.events().next()), ((1 << 20) / each, Some(event(now, 4999))));
+    assert_eq!(
+        (journal.events().count(), journal.events().next()),
+        ((1 << 20) / each, Some(event(now, 4999)))
+    );
 }
 
 #[test]
@@ -51,8 +63,15 @@ fn a_later_format_is_refused_and_left_as_it_is() {
     let db = sled::open(dir.path().join("journal")).unwrap();
     db.insert("format", "2").and_then(|_| db.flush()).unwrap();
     drop(db);
-    let refusal = || DiskJournal::open(dir.path(), Bounds::default()).err().unwrap().message;
+    let refusal = || {
+        DiskJournal::open(dir.path(), Bounds::default())
+            .err()
+            .unwrap()
+            .message
+    };
     // sled's own threads let go of its lock a moment later.
-    eventually("the refusal", || refusal() == "a later kedge wrote this journal");
+    eventually("the refusal", || {
+        refusal() == "a later kedge wrote this journal"
+    });
     assert!(!dir.path().join("journal.damaged").exists());
 }

@@ -2,7 +2,10 @@
 
 use kedge::report::Status;
 use kedge_io::journal::OperatorState;
-use kedge_model::{Action, Blocker, Cause, ComponentMark, Event, FindingKind, Impact, Layer, Mark, Object, SyncRecord};
+use kedge_model::{
+    Action, Blocker, Cause, ComponentMark, Event, FindingKind, Impact, Layer, Mark, Object,
+    SyncRecord,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -20,7 +23,10 @@ fn assert_round_trip<T: Serialize + DeserializeOwned>(lines: &str) {
 fn assert_words<T: Serialize + DeserializeOwned + ToString>(words: &str) {
     for word in words.split_whitespace() {
         let value: T = serde_json::from_value(json!(word)).unwrap();
-        assert_eq!((json!(value), value.to_string()), (json!(word), word.to_owned()));
+        assert_eq!(
+            (json!(value), value.to_string()),
+            (json!(word), word.to_owned())
+        );
     }
 }
 
@@ -29,8 +35,12 @@ fn the_words_of_json_and_of_metric_labels() {
     assert_words::<Action>(
         "create update start configure bootstrap restore upgrade roll replace remove snapshot repair separate adopt release",
     );
-    assert_words::<Blocker>("progress turn supply health grace fight window approval person paused observing");
-    assert_words::<FindingKind>("unreadable refused halted failed fighting degraded overdue notice");
+    assert_words::<Blocker>(
+        "progress turn supply health grace fight window approval person paused observing",
+    );
+    assert_words::<FindingKind>(
+        "unreadable refused halted failed fighting degraded overdue notice",
+    );
     assert_words::<Impact>("safe disruptive destructive");
     assert_words::<Cause>("commit drift unknown");
     assert_words::<Layer>("proxmox talos components");
@@ -56,15 +66,39 @@ fn the_text_of_each_kind_of_object() {
         (Object::Etcd, "etcd"),
         (Object::Kubernetes, "kubernetes"),
         (Object::Manifests, "bootstrap manifests"),
-        (Object::Vm { node: name(), vmid: 100 }, "vm a (100)"),
+        (
+            Object::Vm {
+                node: name(),
+                vmid: 100,
+            },
+            "vm a (100)",
+        ),
         (Object::Node(name()), "node a"),
-        (Object::HaResource { node: name(), vmid: 100 }, "ha-resource vm:100 (a)"),
+        (
+            Object::HaResource {
+                node: name(),
+                vmid: 100,
+            },
+            "ha-resource vm:100 (a)",
+        ),
         (Object::HaRule(name()), "ha-rule a"),
         (Object::Sdn, "sdn"),
         (Object::Pool(name()), "pool a"),
         (Object::CephPool(name()), "ceph-pool a"),
-        (Object::Template { name: name(), vmid: 100 }, "template a (100)"),
-        (Object::Iso { file: name(), host: "pve1".into() }, "iso a on pve1"),
+        (
+            Object::Template {
+                name: name(),
+                vmid: 100,
+            },
+            "template a (100)",
+        ),
+        (
+            Object::Iso {
+                file: name(),
+                host: "pve1".into(),
+            },
+            "iso a on pve1",
+        ),
         (Object::Component(name()), "component a"),
     ];
     for (object, text) in objects {
@@ -82,8 +116,12 @@ fn the_metrics_and_their_labels() {
         events: [("drift".into(), 1)].into(),
         undelivered: [("webhook-1".into(), 1)].into(),
     };
-    let text = kedge::report::metrics::text(&status, &readings).replace(env!("CARGO_PKG_VERSION"), "VERSION");
-    let rows: Vec<_> = text.lines().filter(|line| !line.starts_with("# HELP")).collect();
+    let text = kedge::report::metrics::text(&status, &readings)
+        .replace(env!("CARGO_PKG_VERSION"), "VERSION");
+    let rows: Vec<_> = text
+        .lines()
+        .filter(|line| !line.starts_with("# HELP"))
+        .collect();
     insta::assert_snapshot!(rows.join("\n"));
 }
 
@@ -94,7 +132,11 @@ fn the_log_takes_the_lines_of_every_crate_and_of_no_library() {
     for package in lock.split("[[package]]\nname = \"").skip(1) {
         let name = package.split('"').next().unwrap().replace('-', "_");
         let is_in_workspace = !package.contains("\nsource = ");
-        assert_eq!(kedge::report::log::is_own(&format!("{name}::module")), is_in_workspace, "{name}");
+        assert_eq!(
+            kedge::report::log::is_own(&format!("{name}::module")),
+            is_in_workspace,
+            "{name}"
+        );
         own += usize::from(is_in_workspace);
     }
     assert!(own > 1);

@@ -16,7 +16,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn doubling(first: Duration, longest: Duration) -> Self {
-        Self { first, factor: 2.0, longest }
+        Self {
+            first,
+            factor: 2.0,
+            longest,
+        }
     }
 
     /// The delay after this many earlier delays. `who` decides the jitter, so that two who fail together do not retry
@@ -38,9 +42,18 @@ mod tests {
 
     #[test]
     fn delays_double_up_to_the_longest_and_jitter_only_shortens_them() {
-        for (earlier, seconds) in [(0, 1.0), (1, 2.0), (8, 256.0), (9, 300.0), (u32::MAX, 300.0)] {
+        for (earlier, seconds) in [
+            (0, 1.0),
+            (1, 2.0),
+            (8, 256.0),
+            (9, 300.0),
+            (u32::MAX, 300.0),
+        ] {
             let delay = BACKOFF.delay(earlier, "a").as_secs_f64();
-            assert!((seconds * 0.9..=seconds).contains(&delay), "{earlier}: {delay}");
+            assert!(
+                (seconds * 0.9..=seconds).contains(&delay),
+                "{earlier}: {delay}"
+            );
         }
     }
 

@@ -17,11 +17,25 @@ pub const REDACTED: &str = "(redacted)";
 
 /// A short name for a list of parts. Marks store these, so the recipe never changes.
 pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
-    let hash = parts.into_iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0]));
+    let hash = parts.into_iter().fold(Sha256::new(), |hash, part| {
+        hash.chain_update(part).chain_update([0])
+    });
     hex::encode(&hash.finalize()[..6])
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     ControlPlane,

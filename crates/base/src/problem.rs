@@ -18,7 +18,12 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { file: None, line: None, message: message.into(), hint: None }
+        Self {
+            file: None,
+            line: None,
+            message: message.into(),
+            hint: None,
+        }
     }
 
     /// Names the file, unless a more precise one is already named.
@@ -89,7 +94,14 @@ impl From<Problem> for Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("; "))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(Problem::to_string)
+                .collect::<Vec<_>>()
+                .join("; "),
+        )
     }
 }
 

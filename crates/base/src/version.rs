@@ -26,7 +26,10 @@ impl Version {
     }
 
     pub fn minor(&self) -> Minor {
-        Minor { major: self.0.major, minor: self.0.minor }
+        Minor {
+            major: self.0.major,
+            minor: self.0.minor,
+        }
     }
 }
 
@@ -36,7 +39,10 @@ impl Minor {
     }
 
     pub const fn next(self) -> Self {
-        Self { minor: self.minor.saturating_add(1), ..self }
+        Self {
+            minor: self.minor.saturating_add(1),
+            ..self
+        }
     }
 }
 
@@ -49,7 +55,10 @@ impl FromStr for Version {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        without_v(text).parse().map(Self).map_err(|_| "expected a version of three numbers, such as v1.14.4")
+        without_v(text)
+            .parse()
+            .map(Self)
+            .map_err(|_| "expected a version of three numbers, such as v1.14.4")
     }
 }
 
@@ -57,8 +66,12 @@ impl FromStr for Minor {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers = without_v(text).split_once('.').and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
-        numbers.map(|(major, minor)| Self { major, minor }).ok_or("expected a version of two numbers, such as v1.14")
+        let numbers = without_v(text)
+            .split_once('.')
+            .and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
+        numbers
+            .map(|(major, minor)| Self { major, minor })
+            .ok_or("expected a version of two numbers, such as v1.14")
     }
 }
 

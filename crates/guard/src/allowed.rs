@@ -10,8 +10,8 @@ impl Case<'_> {
     pub(crate) fn is_writing_allowed(&self) -> Result<(), Refusal> {
         let options = self.situation.options;
         let observed = &self.policy.observed_layers;
-        let is_observed =
-            observed.contains(&self.write.layer) || (!self.write.vms.is_empty() && observed.contains(&Layer::Proxmox));
+        let is_observed = observed.contains(&self.write.layer)
+            || (!self.write.vms.is_empty() && observed.contains(&Layer::Proxmox));
         // Marks go on and come off by a person's order, also while Git says to observe.
         let is_handover = matches!(self.write.effect, Effect::Adopts(_) | Effect::Unmarks);
         if options.observe_only || (is_observed && !is_handover) {
@@ -23,7 +23,11 @@ impl Case<'_> {
         if let Some(halted) = self.halt_in_the_way() {
             return Err(Refusal::Halted(halted.name()));
         }
-        let is_closed = self.policy.window.as_ref().is_some_and(|window| !window.is_open(self.situation.now));
+        let is_closed = self
+            .policy
+            .window
+            .as_ref()
+            .is_some_and(|window| !window.is_open(self.situation.now));
         if is_closed && !options.ignore_window && self.needs_the_window() {
             return Err(Refusal::WindowClosed);
         }
@@ -33,25 +37,34 @@ impl Case<'_> {
     /// Even a halt that has been lifted is taken out of its mark before anything goes on.
     fn halt_in_the_way(&self) -> Option<Node<'_>> {
         let is_halted = |node: &Node| node.mark.halt.is_some();
-        let is_manifests = matches!(self.write.effect, Effect::AppliesManifests(_) | Effect::PrunesManifests(_));
+        let is_manifests = matches!(
+            self.write.effect,
+            Effect::AppliesManifests(_) | Effect::PrunesManifests(_)
+        );
         if is_manifests || self.begins_on_another_node() {
             return self.nodes.all.iter().copied().find(is_halted);
         }
         match self.write.effect {
-            Effect::Claims { .. } | Effect::Drains(..) | Effect::Restarts(_) | Effect::Reconfigures { .. } => {
-                self.node().filter(|node| is_halted(node) && !node.mark.leaving)
-            }
+            Effect::Claims { .. }
+            | Effect::Drains(..)
+            | Effect::Restarts(_)
+            | Effect::Reconfigures { .. } => self
+                .node()
+                .filter(|node| is_halted(node) && !node.mark.leaving),
             _ => None,
         }
     }
 
     /// It spreads a change to a node that has had no part in it yet. Fixing or removing one that is down does not.
     pub(crate) fn begins_on_another_node(&self) -> bool {
-        let Some(node) = self.node().filter(|node| node.mark.claim.is_none()) else { return false };
+        let Some(node) = self.node().filter(|node| node.mark.claim.is_none()) else {
+            return false;
+        };
         match self.write.effect {
             Effect::Claims { for_removal, .. } => !for_removal || node.is_in_service(),
             Effect::Reconfigures { upgrades, .. } => {
-                node.is_in_service() && upgrades.is_none_or(|component| node.is_seen_to_run(component))
+                node.is_in_service()
+                    && upgrades.is_none_or(|component| node.is_seen_to_run(component))
             }
             _ => false,
         }
@@ -61,16 +74,24 @@ impl Case<'_> {
     pub(crate) fn begins_a_disruption(&self) -> bool {
         match self.write.effect {
             Effect::Claims { .. } | Effect::PowerCyclesPlainVm | Effect::PrunesManifests(_) => true,
-            Effect::Drains(..) | Effect::Restarts(_) => self.node().is_some_and(|node| node.live_claim().is_none()),
+            Effect::Drains(..) | Effect::Restarts(_) => {
+                self.node().is_some_and(|node| node.live_claim().is_none())
+            }
             Effect::Reconfigures { upgrades, .. } => {
-                self.begins_on_another_node() && (upgrades.is_some() || self.change.impact() > Impact::Safe)
+                self.begins_on_another_node()
+                    && (upgrades.is_some() || self.change.impact() > Impact::Safe)
             }
             _ => false,
         }
     }
 
     fn needs_the_window(&self) -> bool {
-        let is_asked_for = self.change.approval.as_ref().is_some_and(|approval| !approval.skips_window);
-        self.begins_a_disruption() || (is_asked_for && !matches!(self.write.effect, Effect::UnlocksSdn))
+        let is_asked_for = self
+            .change
+            .approval
+            .as_ref()
+            .is_some_and(|approval| !approval.skips_window);
+        self.begins_a_disruption()
+            || (is_asked_for && !matches!(self.write.effect, Effect::UnlocksSdn))
     }
 }

@@ -1,8 +1,8 @@
 //! Is there consent for what would be lost?
 
 use kedge_model::{
-    BootstrapObject, ComponentAction, ComponentStep, ManifestDifference, PlainKind, PlainMark, PodOwner,
-    REMOVAL_TARGET, VmId,
+    BootstrapObject, ComponentAction, ComponentStep, ManifestDifference, PlainKind, PlainMark,
+    PodOwner, REMOVAL_TARGET, VmId,
 };
 
 use crate::nodes::Node;
@@ -34,19 +34,35 @@ impl Case<'_> {
             Consent::ById => false,
             Consent::Order { is_given } => is_given,
         };
-        let mut ids = self.change.approval.iter().map(|approval| &approval.id).chain(&self.change.covered_by);
-        if has_consent || ids.any(|id| options.approved.contains(id)) { Ok(()) } else { Err(Refusal::NoConsent) }
+        let mut ids = self
+            .change
+            .approval
+            .iter()
+            .map(|approval| &approval.id)
+            .chain(&self.change.covered_by);
+        if has_consent || ids.any(|id| options.approved.contains(id)) {
+            Ok(())
+        } else {
+            Err(Refusal::NoConsent)
+        }
     }
 
     fn needed_consent(&self) -> Result<Consent, Refusal> {
         let options = self.situation.options;
         let node = self.node();
-        let is_removal =
-            node.and_then(|node| node.mark.claim.as_ref()).is_some_and(|claim| claim.target == REMOVAL_TARGET);
+        let is_removal = node
+            .and_then(|node| node.mark.claim.as_ref())
+            .is_some_and(|claim| claim.target == REMOVAL_TARGET);
         Ok(match (self.write.effect, node) {
-            (Effect::Adopts(_), _) => Consent::Order { is_given: options.adopt },
-            (Effect::Unmarks, _) => Consent::Order { is_given: options.release.is_some() },
-            (Effect::Bootstraps { recovers: true }, _) => Consent::Order { is_given: options.restore },
+            (Effect::Adopts(_), _) => Consent::Order {
+                is_given: options.adopt,
+            },
+            (Effect::Unmarks, _) => Consent::Order {
+                is_given: options.release.is_some(),
+            },
+            (Effect::Bootstraps { recovers: true }, _) => Consent::Order {
+                is_given: options.restore,
+            },
             // Without a VM, no mark could have told of an earlier bootstrap.
             (Effect::Bootstraps { .. }, _)
                 if self.nodes.all.iter().all(|node| node.vm.is_none()) && self.vms.is_empty() =>
@@ -61,27 +77,51 @@ impl Case<'_> {
                 Consent::ById
             }
 
-            (Effect::Claims { for_removal: true, .. }, _) => Consent::Destruction,
-            (Effect::Drains(..), Some(node)) if is_removal || node.mark.leaving => consent_to_removal(&node),
-            (Effect::Drains(_, pods), _) => match pods.iter().find(|pod| pod.owner == PodOwner::Nothing) {
-                Some(pod) => return Err(Refusal::UndeclaredData(format!("the pod {}/{}", pod.namespace, pod.name))),
-                None => self.consent_to_disruption(),
-            },
+            (
+                Effect::Claims {
+                    for_removal: true, ..
+                },
+                _,
+            ) => Consent::Destruction,
+            (Effect::Drains(..), Some(node)) if is_removal || node.mark.leaving => {
+                consent_to_removal(&node)
+            }
+            (Effect::Drains(_, pods), _) => {
+                match pods.iter().find(|pod| pod.owner == PodOwner::Nothing) {
+                    Some(pod) => {
+                        return Err(Refusal::UndeclaredData(format!(
+                            "the pod {}/{}",
+                            pod.namespace, pod.name
+                        )));
+                    }
+                    None => self.consent_to_disruption(),
+                }
+            }
             (Effect::LeavesEtcd(_) | Effect::Erases(_), Some(node)) => consent_to_teardown(&node)?,
             (Effect::RemovesVm(vmid), _) => self.consent_to_remove_vm(vmid)?,
             (Effect::RemovesEtcdMember(id), _) => self.consent_to_remove_member(id),
             (Effect::DeletesKubeNode(name), _) => {
-                match self.nodes.find(Target::KubeNode(name), self.change.object.node()) {
+                match self
+                    .nodes
+                    .find(Target::KubeNode(name), self.change.object.node())
+                {
                     Some(node) if node.mark.leaving => consent_to_removal(&node),
                     _ => Consent::ById,
                 }
             }
 
-            (Effect::AppliesManifests(objects), _) if objects.iter().any(|object| self.is_contested(object)) => {
+            (Effect::AppliesManifests(objects), _)
+                if objects.iter().any(|object| self.is_contested(object)) =>
+            {
                 Consent::ById
             }
             (Effect::PrunesManifests(keys), _) => {
-                let kinds = ["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"];
+                let kinds = [
+                    "Namespace",
+                    "CustomResourceDefinition",
+                    "PersistentVolume",
+                    "PersistentVolumeClaim",
+                ];
                 match keys.iter().find(|key| kinds.contains(&key.kind.as_str())) {
                     Some(key) => return Err(Refusal::UndeclaredData(key.to_string())),
                     None => Consent::Destruction,
@@ -93,30 +133,48 @@ impl Case<'_> {
     }
 
     fn consent_to_disruption(&self) -> Consent {
-        if self.begins_a_disruption() { Consent::Disruption } else { Consent::Nothing }
+        if self.begins_a_disruption() {
+            Consent::Disruption
+        } else {
+            Consent::Nothing
+        }
     }
 
     fn consent_to_remove_vm(&self, vmid: VmId) -> Result<Consent, Refusal> {
         let vm = self.vm(vmid).ok_or(Refusal::NotObserved)?;
-        let declared_disks =
-            vm.mark.as_ref().map(|mark| &mark.disks).or(vm.plain_mark.as_ref().map(|mark| &mark.disks));
-        let is_declared = |slot: &str| declared_disks.is_some_and(|disks| disks.iter().any(|own| own == slot));
+        let declared_disks = vm
+            .mark
+            .as_ref()
+            .map(|mark| &mark.disks)
+            .or(vm.plain_mark.as_ref().map(|mark| &mark.disks));
+        let is_declared =
+            |slot: &str| declared_disks.is_some_and(|disks| disks.iter().any(|own| own == slot));
         let boot = vm.boot_disk().map(|(slot, _)| slot);
         // A running VM is only stopped.
-        if let Some((slot, _)) = vm.disks().find(|(slot, _)| Some(*slot) != boot && !is_declared(slot))
+        if let Some((slot, _)) = vm
+            .disks()
+            .find(|(slot, _)| Some(*slot) != boot && !is_declared(slot))
             && !vm.running
         {
-            return Err(Refusal::UndeclaredData(format!("the disk {slot} of VM {vmid}")));
+            return Err(Refusal::UndeclaredData(format!(
+                "the disk {slot} of VM {vmid}"
+            )));
         }
         if let Some(node) = self.nodes.in_vm(vmid) {
             return consent_to_teardown(&node);
         }
-        let is_undeclared = self.proxmox_state.undeclared_vms.iter().any(|vm| vm.vmid == vmid);
+        let is_undeclared = self
+            .proxmox_state
+            .undeclared_vms
+            .iter()
+            .any(|vm| vm.vmid == vmid);
         match (&vm.mark, &vm.plain_mark) {
-            (Some(mark), _) if is_undeclared => {
-                Ok(Consent::Order { is_given: self.situation.options.destroy.as_ref() == Some(&mark.cluster) })
-            }
-            (None, Some(mark)) if is_undeclared && mark.kind == PlainKind::Vm && !self.is_still_in_git(mark) => {
+            (Some(mark), _) if is_undeclared => Ok(Consent::Order {
+                is_given: self.situation.options.destroy.as_ref() == Some(&mark.cluster),
+            }),
+            (None, Some(mark))
+                if is_undeclared && mark.kind == PlainKind::Vm && !self.is_still_in_git(mark) =>
+            {
                 Ok(Consent::Destruction)
             }
             _ => Err(Refusal::NotBeingRemoved(format!("VM {vmid}"))),
@@ -125,48 +183,91 @@ impl Case<'_> {
 
     /// Under any Proxmox, since two names may stand for one.
     fn is_still_in_git(&self, mark: &PlainMark) -> bool {
-        let mut declared = self.situation.desired.proxmox.values().flat_map(|proxmox| &proxmox.vms);
+        let mut declared = self
+            .situation
+            .desired
+            .proxmox
+            .values()
+            .flat_map(|proxmox| &proxmox.vms);
         declared.any(|guest| guest.name == mark.name && guest.vmid == mark.vmid)
     }
 
     fn consent_to_remove_member(&self, id: u64) -> Consent {
-        let member = self.nodes.etcd().and_then(|etcd| etcd.members.iter().find(|member| member.id == id));
+        let member = self
+            .nodes
+            .etcd()
+            .and_then(|etcd| etcd.members.iter().find(|member| member.id == id));
         let is_its = |name: &str, ip: Option<_>| {
-            member.is_some_and(|member| member.name == name || ip.is_some_and(|ip| member.addresses.contains(&ip)))
+            member.is_some_and(|member| {
+                member.name == name || ip.is_some_and(|ip| member.addresses.contains(&ip))
+            })
         };
-        if let Some(node) =
-            self.nodes.all.iter().find(|node| node.mark.leaving && is_its(&node.mark.node, node.mark.ip))
+        if let Some(node) = self
+            .nodes
+            .all
+            .iter()
+            .find(|node| node.mark.leaving && is_its(&node.mark.node, node.mark.ip))
         {
             return consent_to_removal(node);
         }
-        let is_declared =
-            self.nodes.cluster.iter().flat_map(|cluster| &cluster.nodes).any(|spec| is_its(&spec.name, spec.ip));
-        if is_declared { Consent::Destruction } else { Consent::ById }
+        let is_declared = self
+            .nodes
+            .cluster
+            .iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .any(|spec| is_its(&spec.name, spec.ip));
+        if is_declared {
+            Consent::Destruction
+        } else {
+            Consent::ById
+        }
     }
 
     /// Someone else has edited or deleted it.
     fn is_contested(&self, object: &BootstrapObject) -> bool {
-        let manifests = self.nodes.observed.and_then(|observed| observed.manifests.known());
-        manifests.iter().flat_map(|manifests| &manifests.differences).any(|(found, difference)| {
-            found.key == object.key
-                && matches!(difference, ManifestDifference::Contested(_) | ManifestDifference::Deleted)
-        })
+        let manifests = self
+            .nodes
+            .observed
+            .and_then(|observed| observed.manifests.known());
+        manifests
+            .iter()
+            .flat_map(|manifests| &manifests.differences)
+            .any(|(found, difference)| {
+                found.key == object.key
+                    && matches!(
+                        difference,
+                        ManifestDifference::Contested(_) | ManifestDifference::Deleted
+                    )
+            })
     }
 }
 
 /// A claim for the removal is the record that a person agreed to it.
 fn consent_to_removal(node: &Node) -> Consent {
-    let is_agreed = node.live_claim().is_some_and(|claim| claim.target == REMOVAL_TARGET);
-    if is_agreed { Consent::Nothing } else { Consent::Destruction }
+    let is_agreed = node
+        .live_claim()
+        .is_some_and(|claim| claim.target == REMOVAL_TARGET);
+    if is_agreed {
+        Consent::Nothing
+    } else {
+        Consent::Destruction
+    }
 }
 
 /// Only a node that has been drained, and is recorded as leaving, is taken apart.
 fn consent_to_teardown(node: &Node) -> Result<Consent, Refusal> {
-    if node.mark.leaving { Ok(consent_to_removal(node)) } else { Err(Refusal::NotBeingRemoved(node.name())) }
+    if node.mark.leaving {
+        Ok(consent_to_removal(node))
+    } else {
+        Err(Refusal::NotBeingRemoved(node.name()))
+    }
 }
 
 fn consent_to_component(step: &ComponentStep) -> Consent {
-    let deletes = matches!(step.action, ComponentAction::Delete(_) | ComponentAction::Uninstall);
+    let deletes = matches!(
+        step.action,
+        ComponentAction::Delete(_) | ComponentAction::Uninstall
+    );
     if !step.named.foreign.is_empty() {
         Consent::ById
     } else if deletes || !step.named.lost.is_empty() {

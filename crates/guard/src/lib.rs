@@ -14,7 +14,8 @@ mod write;
 
 use kedge_base::Time;
 use kedge_model::{
-    Change, Desired, LiveVm, Observed, Policy, ProxmoxState, RunOptions, Scope, Seen, SharedState, Step, VmId,
+    Change, Desired, LiveVm, Observed, Policy, ProxmoxState, RunOptions, Scope, Seen, SharedState,
+    Step, VmId,
 };
 use nodes::Nodes;
 use write::Write;
@@ -100,16 +101,36 @@ struct Case<'a> {
 
 /// `step` is the next of `change`.
 pub fn check(situation: Situation, change: &Change, step: &Step) -> Result<Permit, Refusal> {
-    let Some(write) = Write::of(step) else { return Ok(Permit(step.clone())) };
-    let (proxmox_state, vms, nodes) = match (situation.observation, situation.scope.cluster(situation.desired)) {
-        (Observation::Cluster(observed), Some(cluster)) => {
-            (&observed.proxmox_state, &observed.vms, Nodes::of(cluster, observed))
+    let Some(write) = Write::of(step) else {
+        return Ok(Permit(step.clone()));
+    };
+    let (proxmox_state, vms, nodes) = match (
+        situation.observation,
+        situation.scope.cluster(situation.desired),
+    ) {
+        (Observation::Cluster(observed), Some(cluster)) => (
+            &observed.proxmox_state,
+            &observed.vms,
+            Nodes::of(cluster, observed),
+        ),
+        (Observation::Shared(shared), None) => {
+            (&shared.proxmox_state, &shared.vms, Nodes::default())
         }
-        (Observation::Shared(shared), None) => (&shared.proxmox_state, &shared.vms, Nodes::default()),
         _ => return Err(Refusal::NotObserved),
     };
-    let policy = situation.scope.policy(situation.desired).ok_or(Refusal::NotObserved)?;
-    let case = Case { situation, change, write, policy, proxmox_state, vms, nodes };
+    let policy = situation
+        .scope
+        .policy(situation.desired)
+        .ok_or(Refusal::NotObserved)?;
+    let case = Case {
+        situation,
+        change,
+        write,
+        policy,
+        proxmox_state,
+        vms,
+        nodes,
+    };
 
     case.is_it_ours()?;
     case.is_writing_allowed()?;

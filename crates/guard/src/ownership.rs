@@ -24,17 +24,25 @@ impl<'a> Case<'a> {
             Effect::CreatesVm(vmid) if !matches!(self.seen(vmid), Some(Seen::Absent)) => {
                 not_ours(format!("the id {vmid}"))
             }
-            Effect::StartsVm | Effect::RemovesVm(_) | Effect::PowerCyclesPlainVm => {
-                self.write.vms.iter().filter_map(|vmid| self.vm(*vmid)).try_for_each(|vm| self.has_no_hold(vm))
+            Effect::StartsVm | Effect::RemovesVm(_) | Effect::PowerCyclesPlainVm => self
+                .write
+                .vms
+                .iter()
+                .filter_map(|vmid| self.vm(*vmid))
+                .try_for_each(|vm| self.has_no_hold(vm)),
+            Effect::ChangesHaRule(name) if !self.is_our_rule(name) => {
+                not_ours(format!("the HA rule {name}"))
             }
-            Effect::ChangesHaRule(name) if !self.is_our_rule(name) => not_ours(format!("the HA rule {name}")),
             Effect::AppliesSdn(update) => match self.staged_by_others(update) {
                 Some(what) => not_ours(format!("what is staged for {what}")),
                 None => Ok(()),
             },
             // The cluster would be left half marked.
             Effect::Unmarks if self.unreadable_node().is_some() => Err(Refusal::NotObserved),
-            Effect::Adopts(vms) => match vms.iter().find(|(at, _)| self.vm(at.vmid).is_none_or(is_marked)) {
+            Effect::Adopts(vms) => match vms
+                .iter()
+                .find(|(at, _)| self.vm(at.vmid).is_none_or(is_marked))
+            {
                 Some((at, _)) => not_ours(format!("VM {}", at.vmid)),
                 None => Ok(()),
             },
@@ -44,16 +52,26 @@ impl<'a> Case<'a> {
                     Some(vm) => Some(vm.uuid().unwrap_or_default()),
                     None => self.declared_uuid(&node.mark.node),
                 });
-                let is_waiting = matches!(node.and_then(|node| node.machine), Some(Machine::Maintenance { .. }));
+                let is_waiting = matches!(
+                    node.and_then(|node| node.machine),
+                    Some(Machine::Maintenance { .. })
+                );
                 if !is_waiting || own.is_some_and(|own| !own.eq_ignore_ascii_case(uuid)) {
                     return not_ours(format!("the machine {uuid}"));
                 }
                 Ok(())
             }
             Effect::Uncordons(name) => {
-                let is_ours =
-                    self.nodes.kube_nodes().iter().any(|kube| kube.name == name && kube.cordon_annotation.is_some());
-                if is_ours { Ok(()) } else { not_ours(format!("the cordon of {name}")) }
+                let is_ours = self
+                    .nodes
+                    .kube_nodes()
+                    .iter()
+                    .any(|kube| kube.name == name && kube.cordon_annotation.is_some());
+                if is_ours {
+                    Ok(())
+                } else {
+                    not_ours(format!("the cordon of {name}"))
+                }
             }
             _ => Ok(()),
         }
@@ -61,7 +79,9 @@ impl<'a> Case<'a> {
 
     /// Applying the SDN brings in all that is staged.
     fn staged_by_others(&self, update: &SdnUpdate) -> Option<String> {
-        let Observation::Shared(shared) = self.situation.observation else { return None };
+        let Observation::Shared(shared) = self.situation.observation else {
+            return None;
+        };
         let live = shared.sdn.as_ref()?.as_ref().ok()?;
         if let Some(host) = live.edited_hosts.first() {
             return Some(format!("the network of {host}"));
@@ -69,23 +89,36 @@ impl<'a> Case<'a> {
         if live.has_staged_fabrics {
             return Some("a fabric".into());
         }
-        let (id, _) =
-            live.objects.iter().find(|(id, object)| object.is_pending && !update.wanted.0.contains_key(id))?;
+        let (id, _) = live
+            .objects
+            .iter()
+            .find(|(id, object)| object.is_pending && !update.wanted.0.contains_key(id))?;
         Some(id.to_string())
     }
 
     pub(crate) fn declared_uuid(&self, name: &str) -> Option<&'a str> {
-        self.nodes.cluster?.nodes.iter().find(|spec| spec.name == name)?.uuid.as_deref()
+        self.nodes
+            .cluster?
+            .nodes
+            .iter()
+            .find(|spec| spec.name == name)?
+            .uuid
+            .as_deref()
     }
 
     fn seen(&self, vmid: VmId) -> Option<&'a Seen<LiveVm>> {
-        self.vms.get(&vmid).or(self.proxmox_state.inventory.support_vms.get(&vmid))
+        self.vms
+            .get(&vmid)
+            .or(self.proxmox_state.inventory.support_vms.get(&vmid))
     }
 
     pub(crate) fn vm(&self, vmid: VmId) -> Option<&'a LiveVm> {
-        self.seen(vmid)
-            .and_then(Seen::known)
-            .or_else(|| self.proxmox_state.undeclared_vms.iter().find(|vm| vm.vmid == vmid))
+        self.seen(vmid).and_then(Seen::known).or_else(|| {
+            self.proxmox_state
+                .undeclared_vms
+                .iter()
+                .find(|vm| vm.vmid == vmid)
+        })
     }
 
     /// A cluster's worker may write to its own nodes. A Proxmox's may write to a cluster's only on a person's order.
@@ -100,25 +133,40 @@ impl<'a> Case<'a> {
 
     fn cluster_in_hand(&self) -> Option<&'a String> {
         let options = self.situation.options;
-        self.nodes.cluster.map(|cluster| &cluster.name).or(options.destroy.as_ref()).or(options.release.as_ref())
+        self.nodes
+            .cluster
+            .map(|cluster| &cluster.name)
+            .or(options.destroy.as_ref())
+            .or(options.release.as_ref())
     }
 
     fn is_our_rule(&self, name: &str) -> bool {
-        let rule = self.proxmox_state.ha_rules.iter().flatten().find(|rule| rule.name == name);
+        let rule = self
+            .proxmox_state
+            .ha_rules
+            .iter()
+            .flatten()
+            .find(|rule| rule.name == name);
         let owner = rule.and_then(|rule| rule.notes.mark::<Owner>());
         owner.is_some_and(|owner| {
-            owner.site == self.situation.desired.site && owner.cluster.as_ref() == self.cluster_in_hand()
+            owner.site == self.situation.desired.site
+                && owner.cluster.as_ref() == self.cluster_in_hand()
         })
     }
 
     fn has_no_hold(&self, vm: &LiveVm) -> Result<(), Refusal> {
-        let is_tagged = vm
-            .value("tags")
-            .is_some_and(|tags| tags.split([';', ',', ' ']).any(|tag| tag.eq_ignore_ascii_case("kedge-hold")));
+        let is_tagged = vm.value("tags").is_some_and(|tags| {
+            tags.split([';', ',', ' '])
+                .any(|tag| tag.eq_ignore_ascii_case("kedge-hold"))
+        });
         let ha = self.proxmox_state.ha_resources.get(&vm.vmid);
-        let is_set_aside = ha.is_some_and(|ha| matches!(ha.state, HaState::Disabled | HaState::Ignored));
+        let is_set_aside =
+            ha.is_some_and(|ha| matches!(ha.state, HaState::Disabled | HaState::Ignored));
         if is_tagged || is_set_aside || vm.value("lock").is_some() {
-            return Err(Refusal::Held(vm.value("name").map_or_else(|| vm.vmid.to_string(), String::from)));
+            return Err(Refusal::Held(
+                vm.value("name")
+                    .map_or_else(|| vm.vmid.to_string(), String::from),
+            ));
         }
         Ok(())
     }

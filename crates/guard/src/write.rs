@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{
-    BootstrapObject, ComponentStep, Edit, EtcdStep, HaRule, InventoryKey, KubernetesStep, Layer, MarkStep, NodeStep,
-    Notes, Pod, ProxmoxStep, REMOVAL_TARGET, SdnUpdate, Step, VmAt, VmId,
+    BootstrapObject, ComponentStep, Edit, EtcdStep, HaRule, InventoryKey, KubernetesStep, Layer,
+    MarkStep, NodeStep, Notes, Pod, ProxmoxStep, REMOVAL_TARGET, SdnUpdate, Step, VmAt, VmId,
 };
 
 pub struct Write<'a> {
@@ -82,15 +82,19 @@ impl<'a> Write<'a> {
             Step::Node(step) => Self::on_node(step),
             Step::Etcd(step) => Self::on_etcd(step)?,
             Step::Kubernetes(step) => Self::on_kubernetes(step),
-            Step::Component(step) => {
-                Self { layer: Layer::Components, vms: Vec::new(), effect: Effect::ChangesComponent(step) }
-            }
+            Step::Component(step) => Self {
+                layer: Layer::Components,
+                vms: Vec::new(),
+                effect: Effect::ChangesComponent(step),
+            },
         })
     }
 
     fn on_proxmox(step: &'a ProxmoxStep) -> Self {
         let (vms, effect) = match step {
-            ProxmoxStep::CloneVm { vm, .. } | ProxmoxStep::CreateVm { vm, .. } => (vec![], Effect::CreatesVm(vm.vmid)),
+            ProxmoxStep::CloneVm { vm, .. } | ProxmoxStep::CreateVm { vm, .. } => {
+                (vec![], Effect::CreatesVm(vm.vmid))
+            }
             ProxmoxStep::Download { .. }
             | ProxmoxStep::CreatePool(_)
             | ProxmoxStep::CreateCephPool { .. }
@@ -105,13 +109,21 @@ impl<'a> Write<'a> {
             ProxmoxStep::RemoveHaResource(vmid) => (vec![*vmid], Effect::Harmless),
             ProxmoxStep::StartVm(vm) => (vec![vm.vmid], Effect::StartsVm),
             ProxmoxStep::PowerCyclePlainVm(edit) => (edited([&**edit]), Effect::PowerCyclesPlainVm),
-            ProxmoxStep::StopVm(vm) | ProxmoxStep::DestroyVm(vm) => (vec![vm.vmid], Effect::RemovesVm(vm.vmid)),
+            ProxmoxStep::StopVm(vm) | ProxmoxStep::DestroyVm(vm) => {
+                (vec![vm.vmid], Effect::RemovesVm(vm.vmid))
+            }
             ProxmoxStep::UpdateHaRule(HaRule { name, .. })
             | ProxmoxStep::ReplaceHaRule(HaRule { name, .. })
             | ProxmoxStep::DeleteHaRule(name) => (vec![], Effect::ChangesHaRule(name)),
-            ProxmoxStep::Unmark { vms, .. } => (vms.iter().map(|(vm, _)| vm.vmid).collect(), Effect::Unmarks),
+            ProxmoxStep::Unmark { vms, .. } => {
+                (vms.iter().map(|(vm, _)| vm.vmid).collect(), Effect::Unmarks)
+            }
         };
-        Self { layer: Layer::Proxmox, vms, effect }
+        Self {
+            layer: Layer::Proxmox,
+            vms,
+            effect,
+        }
     }
 
     fn on_marks(step: &'a MarkStep) -> Self {
@@ -122,38 +134,76 @@ impl<'a> Write<'a> {
             MarkStep::Adopt { vms, .. } => (vec![], Effect::Adopts(vms)),
             MarkStep::UnmarkInKubernetes { .. } => (vec![], Effect::Unmarks),
         };
-        Self { layer: if vms.is_empty() { Layer::Talos } else { Layer::Proxmox }, vms, effect }
+        Self {
+            layer: if vms.is_empty() {
+                Layer::Talos
+            } else {
+                Layer::Proxmox
+            },
+            vms,
+            effect,
+        }
     }
 
     fn on_node(step: &'a NodeStep) -> Self {
         let (vms, effect) = match step {
-            NodeStep::FirstConfig { node, uuid, .. } => (vec![], Effect::GivesFirstConfig { node: *node, uuid }),
-            NodeStep::Reconfigure { record, node, pull, .. } => {
+            NodeStep::FirstConfig { node, uuid, .. } => {
+                (vec![], Effect::GivesFirstConfig { node: *node, uuid })
+            }
+            NodeStep::Reconfigure {
+                record, node, pull, ..
+            } => {
                 let upgrades = pull.as_ref().map(|pull| pull.component);
-                (edited(record.as_deref()), Effect::Reconfigures { node: *node, upgrades })
+                (
+                    edited(record.as_deref()),
+                    Effect::Reconfigures {
+                        node: *node,
+                        upgrades,
+                    },
+                )
             }
-            NodeStep::Claim { edit, node, .. } => {
-                (edited([&**edit]), Effect::Claims { node: *node, for_removal: edit.claim_target() == REMOVAL_TARGET })
-            }
-            NodeStep::Restart { edit, preconditions, .. } => (edited([&**edit]), Effect::Restarts(preconditions.node)),
+            NodeStep::Claim { edit, node, .. } => (
+                edited([&**edit]),
+                Effect::Claims {
+                    node: *node,
+                    for_removal: edit.claim_target() == REMOVAL_TARGET,
+                },
+            ),
+            NodeStep::Restart {
+                edit,
+                preconditions,
+                ..
+            } => (edited([&**edit]), Effect::Restarts(preconditions.node)),
             NodeStep::Reset { node, .. } => (vec![], Effect::Erases(Target::Address(*node))),
         };
-        Self { layer: Layer::Talos, vms, effect }
+        Self {
+            layer: Layer::Talos,
+            vms,
+            effect,
+        }
     }
 
     fn on_etcd(step: &'a EtcdStep) -> Option<Self> {
         let (vms, effect) = match step {
             EtcdStep::Snapshot { .. } => return None,
-            EtcdStep::Bootstrap { edit, recover, .. } => (edited([&**edit]), Effect::Bootstraps { recovers: *recover }),
+            EtcdStep::Bootstrap { edit, recover, .. } => {
+                (edited([&**edit]), Effect::Bootstraps { recovers: *recover })
+            }
             EtcdStep::LeaveEtcd(preconditions) => (vec![], Effect::LeavesEtcd(preconditions.node)),
             EtcdStep::RemoveEtcdMember { id, .. } => (vec![], Effect::RemovesEtcdMember(*id)),
         };
-        Some(Self { layer: Layer::Talos, vms, effect })
+        Some(Self {
+            layer: Layer::Talos,
+            vms,
+            effect,
+        })
     }
 
     fn on_kubernetes(step: &'a KubernetesStep) -> Self {
         let effect = match step {
-            KubernetesStep::Cordon { node, .. } => Effect::Drains(Target::KubeNode(&node.name), &[]),
+            KubernetesStep::Cordon { node, .. } => {
+                Effect::Drains(Target::KubeNode(&node.name), &[])
+            }
             KubernetesStep::Evict { pods, .. } => match pods.first() {
                 Some(pod) => Effect::Drains(Target::HostOf(pod), pods),
                 None => Effect::Harmless,
@@ -163,7 +213,11 @@ impl<'a> Write<'a> {
             KubernetesStep::ApplyManifests { objects, .. } => Effect::AppliesManifests(objects),
             KubernetesStep::PruneManifests { keys, .. } => Effect::PrunesManifests(keys),
         };
-        Self { layer: Layer::Talos, vms: Vec::new(), effect }
+        Self {
+            layer: Layer::Talos,
+            vms: Vec::new(),
+            effect,
+        }
     }
 
     /// The node that it acts on, which must be this cluster's.
@@ -181,5 +235,8 @@ impl<'a> Write<'a> {
 }
 
 fn edited<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> Vec<VmId> {
-    edits.into_iter().filter_map(|edit| Some(edit.vm()?.vmid)).collect()
+    edits
+        .into_iter()
+        .filter_map(|edit| Some(edit.vm()?.vmid))
+        .collect()
 }

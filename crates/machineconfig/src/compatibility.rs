@@ -11,9 +11,19 @@ pub use super::releases::{NEWEST_KNOWN, OLDEST_KNOWN, kubernetes_range, supports
 
 static REMOVALS: LazyLock<BTreeMap<(Minor, &str), Vec<&str>>> = LazyLock::new(|| {
     let mut removals = BTreeMap::<_, Vec<_>>::new();
-    for line in include_str!("kubernetes-removals.txt").lines().filter(|line| !line.starts_with('#')) {
-        let [release, category, name] = line.split(' ').collect::<Vec<_>>().try_into().expect("three words a line");
-        removals.entry((release.parse().expect("a release such as 1.32"), category)).or_default().push(name);
+    for line in include_str!("kubernetes-removals.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+    {
+        let [release, category, name] = line
+            .split(' ')
+            .collect::<Vec<_>>()
+            .try_into()
+            .expect("three words a line");
+        removals
+            .entry((release.parse().expect("a release such as 1.32"), category))
+            .or_default()
+            .push(name);
     }
     removals
 });
@@ -28,13 +38,28 @@ pub fn removed_settings(config: &Config, to: Minor) -> Vec<String> {
     let mut reasons = Vec::new();
     for binary in KubeComponent::ALL {
         let name = binary.to_string();
-        let settings = |key: &str| binary.places(key).into_iter().filter_map(|place| config.first(&[&place]));
-        let keys = |key: &str| settings(key).filter_map(Node::as_map).flat_map(|map| map.keys().map(String::as_str));
+        let settings = |key: &str| {
+            binary
+                .places(key)
+                .into_iter()
+                .filter_map(|place| config.first(&[&place]))
+        };
+        let keys = |key: &str| {
+            settings(key)
+                .filter_map(Node::as_map)
+                .flat_map(|map| map.keys().map(String::as_str))
+        };
         let listed = |flag: &str| {
             let values = settings("extraArgs").filter_map(|arguments| arguments.get(flag));
-            let values = values.flat_map(|value| value.as_list().unwrap_or(std::slice::from_ref(value)));
-            let entries = values.filter_map(Node::as_text).flat_map(|text| text.split(','));
-            entries.filter_map(|entry| entry.split('=').next()).map(str::trim).collect::<Vec<_>>()
+            let values =
+                values.flat_map(|value| value.as_list().unwrap_or(std::slice::from_ref(value)));
+            let entries = values
+                .filter_map(Node::as_text)
+                .flat_map(|text| text.split(','));
+            entries
+                .filter_map(|entry| entry.split('=').next())
+                .map(str::trim)
+                .collect::<Vec<_>>()
         };
         let gates = listed("feature-gates")
             .into_iter()
@@ -42,11 +67,20 @@ pub fn removed_settings(config: &Config, to: Minor) -> Vec<String> {
             .chain(keys("config.featureGates"));
         let mut plugins = listed("enable-admission-plugins");
         if binary == KubeComponent::ApiServer {
-            let legacy =
-                config.first(&["cluster.apiServer.admissionControl"]).and_then(Node::as_list).unwrap_or_default();
-            let documents =
-                config.documents().iter().filter(|node| document::kind_of(node) == "KubeAdmissionControlConfig");
-            plugins.extend(legacy.iter().chain(documents).filter_map(|plugin| document::text_at(plugin, &["name"])));
+            let legacy = config
+                .first(&["cluster.apiServer.admissionControl"])
+                .and_then(Node::as_list)
+                .unwrap_or_default();
+            let documents = config
+                .documents()
+                .iter()
+                .filter(|node| document::kind_of(node) == "KubeAdmissionControlConfig");
+            plugins.extend(
+                legacy
+                    .iter()
+                    .chain(documents)
+                    .filter_map(|plugin| document::text_at(plugin, &["name"])),
+            );
         }
         let used = [
             ("flag", name.as_str(), keys("extraArgs").collect()),
@@ -54,9 +88,14 @@ pub fn removed_settings(config: &Config, to: Minor) -> Vec<String> {
             ("admission plugin", "plugin", plugins),
         ];
         for (noun, category, used) in used {
-            let removed = REMOVALS.iter().filter(|(key, _)| **key == (to, category)).flat_map(|(_, names)| names);
+            let removed = REMOVALS
+                .iter()
+                .filter(|(key, _)| **key == (to, category))
+                .flat_map(|(_, names)| names);
             for removed in removed.filter(|removed| used.contains(removed)) {
-                reasons.push(format!("{name} uses the {noun} `{removed}`, which Kubernetes {to} removed"));
+                reasons.push(format!(
+                    "{name} uses the {noun} `{removed}`, which Kubernetes {to} removed"
+                ));
             }
         }
     }

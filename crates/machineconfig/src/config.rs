@@ -20,7 +20,10 @@ use kedge_base::problem::Problem;
 use kedge_base::yaml::{self, Node, Value};
 
 pub(super) const INSTALL_KIND: &str = "UnattendedInstallConfig";
-pub(super) const INSTALLER_PLACES: [&str; 2] = ["UnattendedInstallConfig.installer.image", "machine.install.image"];
+pub(super) const INSTALLER_PLACES: [&str; 2] = [
+    "UnattendedInstallConfig.installer.image",
+    "machine.install.image",
+];
 
 /// Cheap to clone. Two are equal if they mean the same.
 #[derive(Clone)]
@@ -41,7 +44,10 @@ struct Inner {
 impl Config {
     /// A node's own config, which may hold kinds and keys that kedge does not know.
     pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
-        let unquoted = |problem: Problem| Problem { line: problem.line, ..Problem::new("is not valid YAML") };
+        let unquoted = |problem: Problem| Problem {
+            line: problem.line,
+            ..Problem::new("is not valid YAML")
+        };
         let documents = yaml::documents(yaml::text(bytes)?).map_err(unquoted)?;
         for document in &documents {
             document::check_header(document)?;
@@ -49,7 +55,11 @@ impl Config {
         if documents.is_empty() {
             return Err(Problem::new("is empty"));
         }
-        Ok(Self(Arc::new(Inner { documents, is_live: true, ..Inner::default() })))
+        Ok(Self(Arc::new(Inner {
+            documents,
+            is_live: true,
+            ..Inner::default()
+        })))
     }
 
     /// A whole config from Git.
@@ -65,8 +75,15 @@ impl Config {
 
     /// How far messages may quote it.
     pub(super) fn origin(&self) -> Origin {
-        let is_secret = |document| self.redactions().covers(&Place::of_kind(document::kind_of(document)));
-        if self.documents().iter().any(is_secret) { Origin::Encrypted } else { Origin::Plain }
+        let is_secret = |document| {
+            self.redactions()
+                .covers(&Place::of_kind(document::kind_of(document)))
+        };
+        if self.documents().iter().any(is_secret) {
+            Origin::Encrypted
+        } else {
+            Origin::Plain
+        }
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -78,7 +95,11 @@ impl Config {
     }
 
     pub(super) fn new(documents: Vec<Node>, redactions: Arc<Redactions>) -> Self {
-        Self(Arc::new(Inner { documents, redactions, ..Inner::default() }))
+        Self(Arc::new(Inner {
+            documents,
+            redactions,
+            ..Inner::default()
+        }))
     }
 
     pub fn documents(&self) -> &[Node] {
@@ -93,7 +114,11 @@ impl Config {
     pub(super) fn normalized(&self) -> &[Node] {
         self.0.normalized.get_or_init(|| {
             let mut decoder = Decoder::new(Dialect::NEWEST);
-            let decoded: Vec<_> = self.documents().iter().map(|document| decoder.document(document)).collect();
+            let decoded: Vec<_> = self
+                .documents()
+                .iter()
+                .map(|document| decoder.document(document))
+                .collect();
             let mut documents = document::encode_all(&decoded, Dialect::NEWEST);
             documents.sort_by_cached_key(Id::of);
             documents
@@ -105,14 +130,19 @@ impl Config {
         edit(&mut documents);
         let redactions = self.0.redactions.clone();
         let is_live = self.0.is_live;
-        Self(Arc::new(Inner { documents, redactions, is_live, ..Inner::default() }))
+        Self(Arc::new(Inner {
+            documents,
+            redactions,
+            is_live,
+            ..Inner::default()
+        }))
     }
 
     /// The value at the first of some places, such as `cluster.clusterName`, that has one.
     pub(super) fn first(&self, places: &[&str]) -> Option<&Node> {
-        places
-            .iter()
-            .find_map(|place| document::lookup(self.documents(), place).filter(|node| node.as_text() != Some("")))
+        places.iter().find_map(|place| {
+            document::lookup(self.documents(), place).filter(|node| node.as_text() != Some(""))
+        })
     }
 
     pub fn text(&self) -> SecretString {
@@ -122,7 +152,11 @@ impl Config {
     pub fn redacted(&self) -> String {
         let redactor = Redactor(&[self.redactions()]);
         let shown = |document| {
-            if self.is_live() { redactor.live_document(document, None) } else { redactor.document(document) }
+            if self.is_live() {
+                redactor.live_document(document, None)
+            } else {
+                redactor.document(document)
+            }
         };
         yaml::to_text(&self.documents().iter().map(shown).collect::<Vec<_>>()).to_string()
     }
@@ -160,36 +194,61 @@ impl Config {
 
     /// None if a selector chooses it.
     pub fn install_disk(&self) -> Option<String> {
-        let selector = self.first(&[super::render::SELECTOR]).and_then(Node::as_text);
-        let selected = selector.and_then(|text| serde_json::from_str(text.strip_prefix("disk.dev_path == ")?).ok());
+        let selector = self
+            .first(&[super::render::SELECTOR])
+            .and_then(Node::as_text);
+        let selected = selector
+            .and_then(|text| serde_json::from_str(text.strip_prefix("disk.dev_path == ")?).ok());
         if selected.is_some() {
             return selected;
         }
         if self.first(&["machine.install.diskSelector"]).is_some() {
             return None;
         }
-        self.first(&["machine.install.disk"])?.as_text().map(String::from)
+        self.first(&["machine.install.disk"])?
+            .as_text()
+            .map(String::from)
     }
 
     pub fn vips(&self) -> Vec<Ipv4Addr> {
-        let as_v4 = |address| if let IpAddr::V4(address) = address { Some(address) } else { None };
-        super::render::vips(self.documents()).filter_map(as_v4).collect()
+        let as_v4 = |address| {
+            if let IpAddr::V4(address) = address {
+                Some(address)
+            } else {
+                None
+            }
+        };
+        super::render::vips(self.documents())
+            .filter_map(as_v4)
+            .collect()
     }
 
     /// For a control plane.
     pub fn admits_workloads(&self) -> bool {
         match document::find(self.documents(), "KubeNodeConfig") {
-            Some(node) => node.at(&["taints", super::render::CONTROL_PLANE_TAINT]).is_none(),
-            None => self.first(&super::render::ALLOW_SCHEDULING).and_then(Node::as_text) == Some("true"),
+            Some(node) => node
+                .at(&["taints", super::render::CONTROL_PLANE_TAINT])
+                .is_none(),
+            None => {
+                self.first(&super::render::ALLOW_SCHEDULING)
+                    .and_then(Node::as_text)
+                    == Some("true")
+            }
         }
     }
 
     pub fn component_version(&self, binary: KubeComponent) -> Option<Version> {
-        self.0.versions.get_or_init(|| self.read_versions()).get(&binary).cloned()
+        self.0
+            .versions
+            .get_or_init(|| self.read_versions())
+            .get(&binary)
+            .cloned()
     }
 
     pub fn static_hostname(&self) -> Option<String> {
-        self.first(&["HostnameConfig.hostname", "machine.network.hostname"])?.as_text().map(str::to_owned)
+        self.first(&["HostnameConfig.hostname", "machine.network.hostname"])?
+            .as_text()
+            .map(str::to_owned)
     }
 
     /// What must never change on a live node, under the same keys for every contract. Empty where the config is silent.
@@ -200,32 +259,68 @@ impl Config {
     fn read_identity(&self) -> BTreeMap<&'static str, String> {
         let text = |places: &[&str]| self.first(places).map(texts).unwrap_or_default().join(", ");
         let authority = |places: &[&str]| {
-            self.first(places).and_then(|node| texts(node).first().map(|text| pem_digest(text))).unwrap_or_default()
+            self.first(places)
+                .and_then(|node| texts(node).first().map(|text| pem_digest(text)))
+                .unwrap_or_default()
         };
-        let role = text(&["machine.type"]).replace("init", "controlplane").replace("join", "worker");
-        let kubernetes =
-            ["cluster.ca.crt", "KubeAPIServerCAConfig.issuingCA.cert", "KubeAPIServerCAConfig.acceptedCAs"];
+        let role = text(&["machine.type"])
+            .replace("init", "controlplane")
+            .replace("join", "worker");
+        let kubernetes = [
+            "cluster.ca.crt",
+            "KubeAPIServerCAConfig.issuingCA.cert",
+            "KubeAPIServerCAConfig.acceptedCAs",
+        ];
         BTreeMap::from([
             ("role", role),
-            ("cluster name", text(&["cluster.clusterName", "KubeClusterConfig.clusterName"])),
-            ("endpoint", text(&["cluster.controlPlane.endpoint", "KubeClusterConfig.endpoint"])),
-            ("pod subnets", text(&["cluster.network.podSubnets", "KubeNetworkConfig.podSubnets"])),
-            ("service subnets", text(&["cluster.network.serviceSubnets", "KubeNetworkConfig.serviceSubnets"])),
+            (
+                "cluster name",
+                text(&["cluster.clusterName", "KubeClusterConfig.clusterName"]),
+            ),
+            (
+                "endpoint",
+                text(&[
+                    "cluster.controlPlane.endpoint",
+                    "KubeClusterConfig.endpoint",
+                ]),
+            ),
+            (
+                "pod subnets",
+                text(&["cluster.network.podSubnets", "KubeNetworkConfig.podSubnets"]),
+            ),
+            (
+                "service subnets",
+                text(&[
+                    "cluster.network.serviceSubnets",
+                    "KubeNetworkConfig.serviceSubnets",
+                ]),
+            ),
             ("Talos CA", authority(&["machine.ca.crt"])),
             ("Kubernetes CA", authority(&kubernetes)),
             ("etcd CA", authority(&["cluster.etcd.ca.crt"])),
-            ("aggregator CA", authority(&["cluster.aggregatorCA.crt", "KubeAggregatorCAConfig.issuingCA.cert"])),
+            (
+                "aggregator CA",
+                authority(&[
+                    "cluster.aggregatorCA.crt",
+                    "KubeAggregatorCAConfig.issuingCA.cert",
+                ]),
+            ),
         ])
     }
 
     /// The name of a CA that kedge logs in by, if this config has another than the bundle.
     pub fn authority_foreign_to(&self, bundle: &Bundle) -> Option<&'static str> {
         let identity = self.identity();
-        let differs = |(name, field): &(&str, &str)| bundle.value(field).map(pem_digest).as_ref() != identity.get(name);
-        [("Talos CA", "certs.os.crt"), ("Kubernetes CA", "certs.k8s.crt")]
-            .into_iter()
-            .find(differs)
-            .map(|(name, _)| name)
+        let differs = |(name, field): &(&str, &str)| {
+            bundle.value(field).map(pem_digest).as_ref() != identity.get(name)
+        };
+        [
+            ("Talos CA", "certs.os.crt"),
+            ("Kubernetes CA", "certs.k8s.crt"),
+        ]
+        .into_iter()
+        .find(differs)
+        .map(|(name, _)| name)
     }
 }
 
@@ -241,10 +336,15 @@ pub(super) fn set_installer_image(documents: &mut [Node], image: &str) {
 
 pub(super) fn remove_installer_image(documents: &mut [Node]) {
     for (kind, path) in INSTALLER_PLACES.map(document::split) {
-        let Some((key, parents)) = path.split_last() else { continue };
+        let Some((key, parents)) = path.split_last() else {
+            continue;
+        };
         let document = document::find_mut(documents, kind);
-        let parent =
-            document.and_then(|node| parents.iter().try_fold(node, |node, key| node.as_map_mut()?.get_mut(*key)));
+        let parent = document.and_then(|node| {
+            parents
+                .iter()
+                .try_fold(node, |node, key| node.as_map_mut()?.get_mut(*key))
+        });
         if let Some(parent) = parent.and_then(Node::as_map_mut) {
             parent.shift_remove(*key);
         }
@@ -252,18 +352,25 @@ pub(super) fn remove_installer_image(documents: &mut [Node]) {
 }
 
 fn texts(node: &Node) -> Vec<&str> {
-    node.as_list().unwrap_or(std::slice::from_ref(node)).iter().filter_map(Node::as_text).collect()
+    node.as_list()
+        .unwrap_or(std::slice::from_ref(node))
+        .iter()
+        .filter_map(Node::as_text)
+        .collect()
 }
 
 /// The same for a certificate in PEM, as contract 1.14 has it, and in base64 of that.
 fn pem_digest(text: &str) -> String {
-    let pem = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_else(|_| text.into());
+    let pem = BASE64_STANDARD
+        .decode(text.replace(['\r', '\n'], ""))
+        .unwrap_or_else(|_| text.into());
     let der = pem::parse(&pem).map_or(pem, pem::Pem::into_contents);
     format!("sha256:{}", hex::encode(&Sha256::digest(der)[..8]))
 }
 
 fn feed(hash: &mut Sha256, node: &Node) {
-    let sized = |hash: &mut Sha256, tag: &str, length: usize| hash.update(format!("{tag}{length}:"));
+    let sized =
+        |hash: &mut Sha256, tag: &str, length: usize| hash.update(format!("{tag}{length}:"));
     match &node.value {
         Value::List(items) => {
             sized(hash, "list", items.len());
@@ -280,12 +387,14 @@ fn feed(hash: &mut Sha256, node: &Node) {
             }
         }
         Value::Scalar(scalar) => {
-            let text = Zeroizing::new(match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
-                (Some(flag), ..) => flag.to_string(),
-                (_, Some(int), _) => int.to_string(),
-                (.., Some(float)) => float.to_string(),
-                _ => node.as_text().unwrap_or_default().to_owned(),
-            });
+            let text = Zeroizing::new(
+                match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
+                    (Some(flag), ..) => flag.to_string(),
+                    (_, Some(int), _) => int.to_string(),
+                    (.., Some(float)) => float.to_string(),
+                    _ => node.as_text().unwrap_or_default().to_owned(),
+                },
+            );
             sized(hash, &format!("{:?}", scalar.kind()), text.len());
             hash.update(text.as_bytes());
         }
@@ -296,7 +405,9 @@ fn feed(hash: &mut Sha256, node: &Node) {
 fn is_verbatim((one, other): (&Node, &Node)) -> bool {
     match (&one.value, &other.value) {
         (Value::List(a), Value::List(b)) => a.len() == b.len() && a.iter().zip(b).all(is_verbatim),
-        (Value::Map(a), Value::Map(b)) => a.keys().eq(b.keys()) && a.values().zip(b.values()).all(is_verbatim),
+        (Value::Map(a), Value::Map(b)) => {
+            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(is_verbatim)
+        }
         _ => one == other && one.as_text() == other.as_text(),
     }
 }

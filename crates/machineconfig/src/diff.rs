@@ -28,7 +28,12 @@ impl Config {
     pub fn diff(&self, live: &Config, running: Minor) -> Vec<Difference> {
         let redactions = [self.redactions(), live.redactions()];
         let are_live = [live.is_live(), self.is_live()];
-        let mut walk = Walk { redactor: Redactor(&redactions), are_live, running, found: Vec::new() };
+        let mut walk = Walk {
+            redactor: Redactor(&redactions),
+            are_live,
+            running,
+            found: Vec::new(),
+        };
         if self == live {
             return walk.found;
         }
@@ -38,7 +43,10 @@ impl Config {
                 pairs.entry(Id::of(document)).or_default()[side] = Some(document);
             }
         }
-        for (id, [live, wanted]) in pairs.into_iter().filter(|(_, [live, wanted])| live != wanted) {
+        for (id, [live, wanted]) in pairs
+            .into_iter()
+            .filter(|(_, [live, wanted])| live != wanted)
+        {
             walk.documents(&id, live, wanted);
         }
         walk.found
@@ -65,7 +73,10 @@ impl<'a> Side<'a> {
     }
 
     fn item(self, index: usize) -> Option<Self> {
-        Some(Self { real: self.real.as_list()?.get(index)?, shown: self.shown.as_list()?.get(index)? })
+        Some(Self {
+            real: self.real.as_list()?.get(index)?,
+            shown: self.shown.as_list()?.get(index)?,
+        })
     }
 
     fn text(self) -> String {
@@ -97,17 +108,30 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn documents(&mut self, id: &Id, live: Option<&Node>, wanted: Option<&Node>) {
         let shown = |document, is_live, counterpart| {
-            if is_live { self.redactor.live_document(document, counterpart) } else { self.redactor.document(document) }
+            if is_live {
+                self.redactor.live_document(document, counterpart)
+            } else {
+                self.redactor.document(document)
+            }
         };
         let shown_wanted = wanted.map(|document| shown(document, self.are_live[1], None));
-        let shown_live = live.map(|document| shown(document, self.are_live[0], shown_wanted.as_ref()));
+        let shown_live =
+            live.map(|document| shown(document, self.are_live[0], shown_wanted.as_ref()));
         let side = |real, shown| Option::zip(real, shown).map(|(real, shown)| Side { real, shown });
         let live = side(live, shown_live.as_ref());
         let wanted = side(wanted, shown_wanted.as_ref());
-        let place = if id.kind() == LEGACY { String::new() } else { id.kind().to_owned() };
+        let place = if id.kind() == LEGACY {
+            String::new()
+        } else {
+            id.kind().to_owned()
+        };
         let name = wanted.or(live).and_then(|side| side.get("name"));
         let path = name.map_or(place.clone(), |name| format!("{place}/{}", name.text()));
-        let at = Position { path, place, is_new: live.is_none() };
+        let at = Position {
+            path,
+            place,
+            is_new: live.is_none(),
+        };
         let before = self.found.len();
         for key in keys(live, wanted) {
             if (live.is_some() && wanted.is_some()) || !(HEADER.contains(&key) || key == "name") {
@@ -121,11 +145,31 @@ impl Walk<'_> {
     }
 
     fn field(&mut self, at: &Position, key: &str, live: Option<Side>, wanted: Option<Side>) {
-        let join = |parent: &str, key: &str| if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") };
-        let label = wanted.into_iter().chain(live).find_map(|side| side.entry(key));
-        let label = label.map_or(REDACTED, |(label, _)| label).escape_debug().to_string();
-        let at = Position { path: join(&at.path, &label), place: join(&at.place, key), ..*at };
-        self.values(at, live.and_then(|side| side.get(key)), wanted.and_then(|side| side.get(key)));
+        let join = |parent: &str, key: &str| {
+            if parent.is_empty() {
+                key.to_owned()
+            } else {
+                format!("{parent}.{key}")
+            }
+        };
+        let label = wanted
+            .into_iter()
+            .chain(live)
+            .find_map(|side| side.entry(key));
+        let label = label
+            .map_or(REDACTED, |(label, _)| label)
+            .escape_debug()
+            .to_string();
+        let at = Position {
+            path: join(&at.path, &label),
+            place: join(&at.place, key),
+            ..*at
+        };
+        self.values(
+            at,
+            live.and_then(|side| side.get(key)),
+            wanted.and_then(|side| side.get(key)),
+        );
     }
 
     fn values(&mut self, at: Position, live: Option<Side>, wanted: Option<Side>) {
@@ -140,13 +184,22 @@ impl Walk<'_> {
             }
             return;
         }
-        let items = || live.iter().chain(&wanted).filter_map(|side| side.real.as_list());
-        if present.all(|value| matches!(value, Value::List(_))) && items().flatten().any(|item| item.as_map().is_some())
+        let items = || {
+            live.iter()
+                .chain(&wanted)
+                .filter_map(|side| side.real.as_list())
+        };
+        if present.all(|value| matches!(value, Value::List(_)))
+            && items().flatten().any(|item| item.as_map().is_some())
         {
             for index in 0..items().map(<[Node]>::len).max().unwrap_or(0) {
-                let [live, wanted] = [live, wanted].map(|side| side.and_then(|side| side.item(index)));
-                let at =
-                    Position { path: format!("{}[{index}]", at.path), place: at.place.clone(), is_new: live.is_none() };
+                let [live, wanted] =
+                    [live, wanted].map(|side| side.and_then(|side| side.item(index)));
+                let at = Position {
+                    path: format!("{}[{index}]", at.path),
+                    place: at.place.clone(),
+                    is_new: live.is_none(),
+                };
                 self.values(at, live, wanted);
             }
             return;

@@ -18,7 +18,10 @@ pub struct Id {
 impl Id {
     pub fn of(document: &Node) -> Self {
         let text = |key| text_at(document, &[key]).map(str::to_owned);
-        Self { kind: text("kind"), name: text("name").unwrap_or_default() }
+        Self {
+            kind: text("kind"),
+            name: text("name").unwrap_or_default(),
+        }
     }
 
     pub fn kind(&self) -> &str {
@@ -37,23 +40,33 @@ pub fn type_of(document: &Node, dialect: Dialect) -> Type {
 }
 
 pub fn encode_all(documents: &[Node], dialect: Dialect) -> Vec<Node> {
-    documents.iter().map(|document| schema::encode(&type_of(document, dialect), document, dialect)).collect()
+    documents
+        .iter()
+        .map(|document| schema::encode(&type_of(document, dialect), document, dialect))
+        .collect()
 }
 
 pub fn check_header(document: &Node) -> Result<(), Problem> {
     let has = |key| document.get(key).is_some();
     let names = |key| text_at(document, &[key]).is_some();
     let problem = if document.as_map().is_none() {
-        Problem::new(format!("a Talos document must be a map, not {}", document.describe()))
+        Problem::new(format!(
+            "a Talos document must be a map, not {}",
+            document.describe()
+        ))
     } else if names("kind") {
         if names("apiVersion") {
             return Ok(());
         }
         Problem::new("the document has no `apiVersion`").hint("add `apiVersion: v1alpha1`")
-    } else if ["machine", "cluster", "debug", "persist"].into_iter().any(has) {
+    } else if ["machine", "cluster", "debug", "persist"]
+        .into_iter()
+        .any(has)
+    {
         return Ok(());
     } else if has("customization") || has("overlay") {
-        Problem::new("this is an Image Factory schematic, not a machine config").hint("name it under `schematic`")
+        Problem::new("this is an Image Factory schematic, not a machine config")
+            .hint("name it under `schematic`")
     } else {
         Problem::new("the document has no `kind`, `machine` or `cluster`")
             .hint("start it with `machine:` or `cluster:`, or with `apiVersion:` and `kind:`")
@@ -71,7 +84,9 @@ pub fn find<'a>(documents: &'a [Node], kind: &str) -> Option<&'a Node> {
 }
 
 pub fn find_mut<'a>(documents: &'a mut [Node], kind: &str) -> Option<&'a mut Node> {
-    documents.iter_mut().find(|document| kind_of(document) == kind)
+    documents
+        .iter_mut()
+        .find(|document| kind_of(document) == kind)
 }
 
 /// Text that is there and not empty.
@@ -95,13 +110,19 @@ pub fn reach<'a>(node: &'a Node, path: &[&str]) -> Option<&'a Node> {
 /// The value at a place such as `machine.install.image` or `KubeletConfig.image`.
 pub fn lookup<'a>(documents: &'a [Node], place: &str) -> Option<&'a Node> {
     let (kind, path) = split(place);
-    find(documents, kind)?.at(&path).filter(|node| !node.is_null())
+    find(documents, kind)?
+        .at(&path)
+        .filter(|node| !node.is_null())
 }
 
 /// A place's kind and its path in that document.
 pub fn split(place: &str) -> (&str, Vec<&str>) {
     let mut path: Vec<_> = place.split('.').collect();
-    let kind = if place.starts_with(char::is_uppercase) { path.remove(0) } else { LEGACY };
+    let kind = if place.starts_with(char::is_uppercase) {
+        path.remove(0)
+    } else {
+        LEGACY
+    };
     (kind, path)
 }
 
@@ -115,6 +136,10 @@ pub fn set(node: &mut Node, path: &[&str], value: Node) {
         node.value = Value::Map(Map::new());
     }
     if let Some(map) = node.as_map_mut() {
-        set(map.entry((*key).to_owned()).or_insert_with(Node::null), rest, value);
+        set(
+            map.entry((*key).to_owned()).or_insert_with(Node::null),
+            rest,
+            value,
+        );
     }
 }

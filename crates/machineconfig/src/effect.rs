@@ -54,15 +54,19 @@ const RESTARTS_NOTHING: &str = "
     KubeCoreDNSConfig KubeProxyConfig KubeFlannelCNIConfig KubeNodeConfig.labels KubeNodeConfig.annotations";
 
 fn is_in(list: &str, place: &str) -> bool {
-    let is_under =
-        |prefix| place.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']));
+    let is_under = |prefix| {
+        place
+            .strip_prefix(prefix)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+    };
     list.split_whitespace().any(is_under)
 }
 
 /// `place` is a dotted path without list positions, after the kind unless it is in the v1alpha1 document.
 pub(super) fn effect(place: &str, is_new: bool, running: Minor) -> Effect {
     let needs_reboot = if !Feature::ApplyWithoutReboot.is_in(running) {
-        is_in("persist version", place) || (is_in("machine", place) && !is_in(LIVE_UNTIL_1_13, place))
+        is_in("persist version", place)
+            || (is_in("machine", place) && !is_in(LIVE_UNTIL_1_13, place))
     } else {
         is_in(KEPT_UNTIL_BOOT, place) && !is_new
     };
@@ -84,17 +88,37 @@ pub(super) fn is_disruptive(place: &str, effect: Effect) -> bool {
 impl Config {
     /// This config, with whatever takes a reboot left as `live` has it.
     pub fn without_reboot(&self, live: &Config, running: Minor) -> Config {
-        let find = |config: &'_ Config, id: &Id| config.documents().iter().find(|it| Id::of(it) == *id).cloned();
-        let ids: indexmap::IndexSet<_> = self.documents().iter().chain(live.documents()).map(Id::of).collect();
+        let find = |config: &'_ Config, id: &Id| {
+            config
+                .documents()
+                .iter()
+                .find(|it| Id::of(it) == *id)
+                .cloned()
+        };
+        let ids: indexmap::IndexSet<_> = self
+            .documents()
+            .iter()
+            .chain(live.documents())
+            .map(Id::of)
+            .collect();
         let document = |id: &Id| {
             let place = if id.kind() == LEGACY { "" } else { id.kind() };
             match (find(live, id), find(self, id)) {
                 (Some(live), Some(wanted)) => live_part(place, Some(&live), Some(&wanted), running),
                 // Half of a document would not be valid.
                 (live, wanted) => {
-                    let keys = live.iter().chain(&wanted).filter_map(Node::as_map).flat_map(Map::keys);
-                    let mut effects = keys.map(|key| effect(&format!("{place}.{key}"), live.is_none(), running));
-                    if effects.any(|effect| effect == Effect::Reboot) { live } else { wanted }
+                    let keys = live
+                        .iter()
+                        .chain(&wanted)
+                        .filter_map(Node::as_map)
+                        .flat_map(Map::keys);
+                    let mut effects =
+                        keys.map(|key| effect(&format!("{place}.{key}"), live.is_none(), running));
+                    if effects.any(|effect| effect == Effect::Reboot) {
+                        live
+                    } else {
+                        wanted
+                    }
                 }
             }
         };
@@ -104,25 +128,47 @@ impl Config {
 }
 
 /// The value at a place once all that needs no reboot has been applied.
-fn live_part(place: &str, live: Option<&Node>, wanted: Option<&Node>, running: Minor) -> Option<Node> {
+fn live_part(
+    place: &str,
+    live: Option<&Node>,
+    wanted: Option<&Node>,
+    running: Minor,
+) -> Option<Node> {
     if live == wanted {
         return wanted.cloned();
     }
     let sides = || wanted.into_iter().chain(live);
     if sides().any(|side| side.as_map().is_none()) {
-        return if effect(place, false, running) == Effect::Reboot { live.cloned() } else { wanted.cloned() };
+        return if effect(place, false, running) == Effect::Reboot {
+            live.cloned()
+        } else {
+            wanted.cloned()
+        };
     }
     let mut merged = Map::new();
     for key in sides().filter_map(Node::as_map).flat_map(Map::keys) {
-        let inner = if place.is_empty() { key.clone() } else { format!("{place}.{key}") };
+        let inner = if place.is_empty() {
+            key.clone()
+        } else {
+            format!("{place}.{key}")
+        };
         let [live, wanted] = [live, wanted].map(|side| side?.get(key));
         if let Some(value) = live_part(&inner, live, wanted, running) {
             merged.insert(key.clone(), value);
         }
     }
     if merged.is_empty() {
-        let side = if effect(place, false, running) == Effect::Reboot { live } else { wanted };
-        return side.filter(|side| side.as_map().is_some_and(Map::is_empty)).cloned();
+        let side = if effect(place, false, running) == Effect::Reboot {
+            live
+        } else {
+            wanted
+        };
+        return side
+            .filter(|side| side.as_map().is_some_and(Map::is_empty))
+            .cloned();
     }
-    Some(Node { value: Value::Map(merged), line: 0 })
+    Some(Node {
+        value: Value::Map(merged),
+        line: 0,
+    })
 }

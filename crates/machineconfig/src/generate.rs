@@ -39,42 +39,77 @@ struct When {
 
 fn parts(template: &str) -> Vec<Part> {
     let part = |mut document: Node| {
-        let when = document.as_map_mut().and_then(|map| map.shift_remove("when")).unwrap_or_else(Node::null);
+        let when = document
+            .as_map_mut()
+            .and_then(|map| map.shift_remove("when"))
+            .unwrap_or_else(Node::null);
         if document.get("kind").is_some() {
             document::set(&mut document, &["apiVersion"], Node::string("v1alpha1"));
         }
-        Part { when: yaml::typed(&when).expect("a template's conditions are valid"), id: Id::of(&document), document }
+        Part {
+            when: yaml::typed(&when).expect("a template's conditions are valid"),
+            id: Id::of(&document),
+            document,
+        }
     };
-    yaml::documents(template).expect("a template is YAML").into_iter().map(part).collect()
+    yaml::documents(template)
+        .expect("a template is YAML")
+        .into_iter()
+        .map(part)
+        .collect()
 }
 
 /// What the templates hold for a kind of document, in any contract. All of it is public.
 pub(super) fn defaults(kind: &str) -> impl Iterator<Item = &'static Node> {
-    SINGLE.iter().chain(MULTI.iter()).filter(move |part| part.id.kind() == kind).map(|part| &part.document)
+    SINGLE
+        .iter()
+        .chain(MULTI.iter())
+        .filter(move |part| part.id.kind() == kind)
+        .map(|part| &part.document)
 }
 
 /// The contract's config before any patch, VIP or check.
 pub fn generate(inputs: &Inputs, bundle: &Bundle) -> Result<Config, Problem> {
-    Ok(Config::from_documents(document::encode_all(&decoded(inputs, bundle)?, Dialect::of(inputs.contract))))
+    Ok(Config::from_documents(document::encode_all(
+        &decoded(inputs, bundle)?,
+        Dialect::of(inputs.contract),
+    )))
 }
 
 pub(super) fn decoded(inputs: &Inputs, bundle: &Bundle) -> Result<Vec<Node>, Problem> {
     let contract = inputs.contract;
     if !(OLDEST_KNOWN..=NEWEST_KNOWN).contains(&contract) {
-        return Err(Problem::new(format!("kedge cannot generate configs of contract {contract}"))
-            .hint(format!("use one from {OLDEST_KNOWN} to {NEWEST_KNOWN}; a newer Talos accepts an older contract")));
+        return Err(Problem::new(format!(
+            "kedge cannot generate configs of contract {contract}"
+        ))
+        .hint(format!(
+            "use one from {OLDEST_KNOWN} to {NEWEST_KNOWN}; a newer Talos accepts an older contract"
+        )));
     }
     let values = Values { inputs, bundle };
     let applies = |when: &When| {
         when.role.is_none_or(|role| role == inputs.role)
             && (when.since.unwrap_or(contract)..=when.until.unwrap_or(contract)).contains(&contract)
-            && when.given.iter().all(|name| values.get(name).as_text() != Some(""))
-            && when.lacking.iter().all(|name| values.get(name).as_text() == Some(""))
+            && when
+                .given
+                .iter()
+                .all(|name| values.get(name).as_text() != Some(""))
+            && when
+                .lacking
+                .iter()
+                .all(|name| values.get(name).as_text() == Some(""))
     };
     let mut documents = indexmap::IndexMap::new();
-    let template = if Feature::MultiDocumentConfig.is_in(contract) { &MULTI } else { &SINGLE };
+    let template = if Feature::MultiDocumentConfig.is_in(contract) {
+        &MULTI
+    } else {
+        &SINGLE
+    };
     for part in template.iter().filter(|part| applies(&part.when)) {
-        values.overlay(documents.entry(&part.id).or_insert_with(Node::null), &part.document);
+        values.overlay(
+            documents.entry(&part.id).or_insert_with(Node::null),
+            &part.document,
+        );
     }
     Ok(documents.into_values().collect())
 }
@@ -103,18 +138,29 @@ impl Values<'_> {
                 }
             }
             (_, Value::Scalar(scalar)) => {
-                *under = scalar.text().strip_prefix('$').map_or_else(|| scalar.clone().into(), |name| self.get(name));
+                *under = scalar
+                    .text()
+                    .strip_prefix('$')
+                    .map_or_else(|| scalar.clone().into(), |name| self.get(name));
             }
             (_, shape) => {
-                under.value =
-                    if let Value::Map(_) = shape { Value::Map(yaml::Map::new()) } else { Value::List(Vec::new()) };
+                under.value = if let Value::Map(_) = shape {
+                    Value::Map(yaml::Map::new())
+                } else {
+                    Value::List(Vec::new())
+                };
                 self.overlay(under, part);
             }
         }
     }
 
     fn get(&self, name: &str) -> Node {
-        let Inputs { endpoint, kubernetes, install_disk, .. } = self.inputs;
+        let Inputs {
+            endpoint,
+            kubernetes,
+            install_disk,
+            ..
+        } = self.inputs;
         Node::string(match (name, name.split_once('.')) {
             ("role", _) => self.inputs.role.to_string(),
             ("name", _) => self.inputs.cluster_name.clone(),
@@ -133,5 +179,9 @@ impl Values<'_> {
 
 fn host(endpoint: &str) -> String {
     let url = url::Url::parse(endpoint).ok();
-    url.as_ref().and_then(url::Url::host_str).unwrap_or_default().trim_matches(['[', ']']).to_owned()
+    url.as_ref()
+        .and_then(url::Url::host_str)
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_owned()
 }

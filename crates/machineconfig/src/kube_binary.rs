@@ -25,7 +25,13 @@ pub enum KubeComponent {
 
 impl KubeComponent {
     /// In the order of an upgrade.
-    pub const ALL: [Self; 5] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Proxy, Self::Kubelet];
+    pub const ALL: [Self; 5] = [
+        Self::ApiServer,
+        Self::ControllerManager,
+        Self::Scheduler,
+        Self::Proxy,
+        Self::Kubelet,
+    ];
 
     /// The places of one of its settings: from contract 1.14, and before.
     pub(super) fn places(self, setting: &str) -> [String; 2] {
@@ -55,8 +61,14 @@ impl fmt::Display for KubeComponent {
 /// An image's repository, and the version and flavour (`-fat`, `-slim`) of its tag.
 pub(super) fn split_image(image: &str) -> (&str, &str, &str) {
     let name = image.split_once('@').map_or(image, |(name, _digest)| name);
-    let (repository, tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, ""));
-    let version = tag.strip_suffix("-fat").or_else(|| tag.strip_suffix("-slim")).unwrap_or(tag);
+    let (repository, tag) = name
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .unwrap_or((name, ""));
+    let version = tag
+        .strip_suffix("-fat")
+        .or_else(|| tag.strip_suffix("-slim"))
+        .unwrap_or(tag);
     (repository, version, &tag[version.len()..])
 }
 
@@ -82,12 +94,18 @@ impl Config {
         if self.component_version(binary).as_ref() == Some(version) {
             return self.clone();
         }
-        let Some((place, image)) = self.image(binary) else { return self.clone() };
+        let Some((place, image)) = self.image(binary) else {
+            return self.clone();
+        };
         let (kind, path) = document::split(&place);
         let (repository, _, flavour) = split_image(image);
         self.edited(|documents| {
             if let Some(document) = document::find_mut(documents, kind) {
-                document::set(document, &path, Node::string(format!("{repository}:{version}{flavour}")));
+                document::set(
+                    document,
+                    &path,
+                    Node::string(format!("{repository}:{version}{flavour}")),
+                );
             }
         })
     }

@@ -15,8 +15,14 @@ const SHORTEST_SUBSTRING: usize = 6;
 
 /// The kinds and field names of Talos, which are public wherever they appear.
 static SCHEMA_WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-    let fields = RECORDS.values().flat_map(|record| &record.fields).map(|field| field.name);
-    fields.chain(RECORDS.keys().copied()).chain(["$patch", "-"]).collect()
+    let fields = RECORDS
+        .values()
+        .flat_map(|record| &record.fields)
+        .map(|field| field.name);
+    fields
+        .chain(RECORDS.keys().copied())
+        .chain(["$patch", "-"])
+        .collect()
 });
 
 /// The sort of file that a patch or a ready-made config came from.
@@ -29,11 +35,18 @@ pub enum Origin {
 impl Origin {
     /// A key or a kind, for a message.
     pub fn word(self, word: &str) -> &str {
-        if self == Self::Plain || SCHEMA_WORDS.contains(word) { word } else { REDACTED }
+        if self == Self::Plain || SCHEMA_WORDS.contains(word) {
+            word
+        } else {
+            REDACTED
+        }
     }
 
     pub fn path(self, keys: &[String], separator: &str) -> String {
-        keys.iter().map(|key| self.word(key)).collect::<Vec<_>>().join(separator)
+        keys.iter()
+            .map(|key| self.word(key))
+            .collect::<Vec<_>>()
+            .join(separator)
     }
 }
 
@@ -106,7 +119,9 @@ impl Redactions {
                     self.note(place, written, filled, origin);
                 }
             }
-            (_, Value::Scalar(scalar)) if origin == Origin::Encrypted || super::patch::uses_secret(written) => {
+            (_, Value::Scalar(scalar))
+                if origin == Origin::Encrypted || super::patch::uses_secret(written) =>
+            {
                 self.note_place(place.clone());
                 if scalar.kind() == Kind::Str {
                     self.note_value(scalar.text());
@@ -125,10 +140,16 @@ impl Redactions {
     }
 
     pub fn is_revealed_by(&self, text: &str) -> bool {
-        self.values.iter().any(|secret| reveals(text, secret.expose_secret()))
+        self.values
+            .iter()
+            .any(|secret| reveals(text, secret.expose_secret()))
     }
 }
 
 pub fn reveals(text: &str, secret: &str) -> bool {
-    if secret.len() < SHORTEST_SUBSTRING { text == secret } else { text.contains(secret) }
+    if secret.len() < SHORTEST_SUBSTRING {
+        text == secret
+    } else {
+        text.contains(secret)
+    }
 }

@@ -56,7 +56,13 @@ impl Redactor<'_> {
         public.extend(counterpart);
         // Nothing says which parts of an unknown kind are harmless.
         let hides_values = matches!(of, Type::Object);
-        let at = Position { is_secret: self.covers(&place), place, public, is_live, hides_values };
+        let at = Position {
+            is_secret: self.covers(&place),
+            place,
+            public,
+            is_live,
+            hides_values,
+        };
         match document.as_map() {
             Some(map) => self.map(&of, map, &at, true),
             None => self.node(&of, document, &at),
@@ -70,8 +76,18 @@ impl Redactor<'_> {
     fn node(&self, of: &Type, node: &Node, at: &Position) -> Node {
         match &node.value {
             Value::List(items) => {
-                let inner = if let Type::List(inner) = of { inner } else { &Type::Object };
-                Value::List(items.iter().map(|item| self.node(inner, item, at)).collect()).into()
+                let inner = if let Type::List(inner) = of {
+                    inner
+                } else {
+                    &Type::Object
+                };
+                Value::List(
+                    items
+                        .iter()
+                        .map(|item| self.node(inner, item, at))
+                        .collect(),
+                )
+                .into()
             }
             Value::Map(map) => self.map(of, map, at, matches!(of.pointee(), Type::Record(_))),
             Value::Scalar(scalar) if self.shows_value(of, scalar, at) => node.clone(),
@@ -85,7 +101,12 @@ impl Redactor<'_> {
         for (key, node) in map {
             let (inner, is_secret_field) = child(of, key);
             let place = at.place.below(key);
-            let public = at.public.iter().filter_map(|node| node.get(key)).flat_map(items).collect();
+            let public = at
+                .public
+                .iter()
+                .filter_map(|node| node.get(key))
+                .flat_map(items)
+                .collect();
             let below = Position {
                 is_secret: at.is_secret || self.covers(&place),
                 hides_values: at.hides_values || is_secret_field,
@@ -93,9 +114,17 @@ impl Redactor<'_> {
                 place,
                 public,
             };
-            let value = if below.place.is_header() { node.clone() } else { self.node(inner, node, &below) };
-            let may_be_secret =
-                at.is_live || at.is_secret || self.0.iter().any(|redactions| redactions.covers_key(&below.place));
+            let value = if below.place.is_header() {
+                node.clone()
+            } else {
+                self.node(inner, node, &below)
+            };
+            let may_be_secret = at.is_live
+                || at.is_secret
+                || self
+                    .0
+                    .iter()
+                    .any(|redactions| redactions.covers_key(&below.place));
             let mut label = key.clone();
             if may_be_secret && !has_fields && below.public.is_empty() {
                 label = REDACTED.to_owned();
@@ -113,8 +142,13 @@ impl Redactor<'_> {
         if text.is_empty() {
             return true;
         }
-        let is_revealing =
-            || SENSITIVE_TEXT.is_match(text) || self.0.iter().any(|redactions| redactions.is_revealed_by(text));
+        let is_revealing = || {
+            SENSITIVE_TEXT.is_match(text)
+                || self
+                    .0
+                    .iter()
+                    .any(|redactions| redactions.is_revealed_by(text))
+        };
         if at.is_secret || at.hides_values || is_revealing() {
             return false;
         }
@@ -129,14 +163,21 @@ impl Redactor<'_> {
 
 /// The items of a list, or else the node itself.
 fn items(node: &Node) -> &[Node] {
-    node.as_list().filter(|items| !items.is_empty()).unwrap_or(std::slice::from_ref(node))
+    node.as_list()
+        .filter(|items| !items.is_empty())
+        .unwrap_or(std::slice::from_ref(node))
 }
 
 /// The same image, with a plain version as its tag.
 fn is_other_release(image: &str, public: &str) -> bool {
-    let Some((repository, tag)) = image.rsplit_once(':') else { return false };
+    let Some((repository, tag)) = image.rsplit_once(':') else {
+        return false;
+    };
     let is_version = |tag: &str| !tag.contains(['-', '+']) && tag.parse::<Version>().is_ok();
-    is_version(tag) && public.rsplit_once(':').is_some_and(|(own, tag)| own == repository && is_version(tag))
+    is_version(tag)
+        && public
+            .rsplit_once(':')
+            .is_some_and(|(own, tag)| own == repository && is_version(tag))
 }
 
 /// The type under a key, and whether all of it is secret.

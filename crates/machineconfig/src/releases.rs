@@ -56,13 +56,29 @@ struct Release {
 
 /// Oldest first, with no gaps.
 const RELEASES: &[Release] = &[
-    Release { talos: Minor::v1(9), kubernetes: Minor::v1(27)..=Minor::v1(32), introduced: &[] },
-    Release { talos: Minor::v1(10), kubernetes: Minor::v1(28)..=Minor::v1(33), introduced: &[] },
-    Release { talos: Minor::v1(11), kubernetes: Minor::v1(29)..=Minor::v1(34), introduced: &[] },
+    Release {
+        talos: Minor::v1(9),
+        kubernetes: Minor::v1(27)..=Minor::v1(32),
+        introduced: &[],
+    },
+    Release {
+        talos: Minor::v1(10),
+        kubernetes: Minor::v1(28)..=Minor::v1(33),
+        introduced: &[],
+    },
+    Release {
+        talos: Minor::v1(11),
+        kubernetes: Minor::v1(29)..=Minor::v1(34),
+        introduced: &[],
+    },
     Release {
         talos: Minor::v1(12),
         kubernetes: Minor::v1(30)..=Minor::v1(35),
-        introduced: &[Feature::NetworkDocuments, Feature::UkiCmdline, Feature::ZeroValuePatches],
+        introduced: &[
+            Feature::NetworkDocuments,
+            Feature::UkiCmdline,
+            Feature::ZeroValuePatches,
+        ],
     },
     Release {
         talos: Minor::v1(13),
@@ -94,7 +110,9 @@ pub const NEWEST_KNOWN: Minor = RELEASES[RELEASES.len() - 1].talos;
 impl Feature {
     /// The release that introduced it.
     pub fn since(self) -> Minor {
-        let release = RELEASES.iter().find(|release| release.introduced.contains(&self));
+        let release = RELEASES
+            .iter()
+            .find(|release| release.introduced.contains(&self));
         release.expect("every feature is listed in RELEASES").talos
     }
 

@@ -21,8 +21,10 @@ use kedge_base::{Minor, Role, Version};
 /// The nocloud image names its links from `eth0`, and cloud-init configures the first.
 const LINK: &str = "eth0";
 pub(super) const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
-pub(super) const ALLOW_SCHEDULING: [&str; 2] =
-    ["cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters"];
+pub(super) const ALLOW_SCHEDULING: [&str; 2] = [
+    "cluster.allowSchedulingOnControlPlanes",
+    "cluster.allowSchedulingOnMasters",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Inputs {
@@ -69,7 +71,11 @@ pub fn render(
     secrets: &BTreeMap<String, SecretString>,
 ) -> Result<Rendered, Problems> {
     let (rendered, overridden) = render_overriding(inputs, bundle, base, patches, secrets)?;
-    if overridden.is_empty() { Ok(rendered) } else { Err(Problems(overridden)) }
+    if overridden.is_empty() {
+        Ok(rendered)
+    } else {
+        Err(Problems(overridden))
+    }
 }
 
 /// Where a patch's setting conflicts with kedge's own, this takes kedge's and lists the other, rather than refusing.
@@ -83,10 +89,18 @@ pub fn render_overriding(
     validate::versions(inputs)?;
     let dialect = inputs.dialect();
     let mut draft = match base {
-        Some(base) => Draft::from_origin(base.documents(), dialect, base.origin()).map_err(Problems)?,
-        None => Draft { documents: generate::decoded(inputs, bundle)?, dialect, warnings: Vec::new() },
+        Some(base) => {
+            Draft::from_origin(base.documents(), dialect, base.origin()).map_err(Problems)?
+        }
+        None => Draft {
+            documents: generate::decoded(inputs, bundle)?,
+            dialect,
+            warnings: Vec::new(),
+        },
     };
-    let mut redactions = base.map(|base| base.redactions().clone()).unwrap_or_default();
+    let mut redactions = base
+        .map(|base| base.redactions().clone())
+        .unwrap_or_default();
     for secret in secrets.values() {
         redactions.note_value(secret.expose_secret());
     }
@@ -111,10 +125,20 @@ pub fn render_overriding(
 
     let documents = draft.encoded();
     validate::config(&documents, inputs, &applied)?;
-    Ok((Rendered { config: Config::new(documents, Arc::new(redactions)), warnings: draft.warnings }, overridden))
+    Ok((
+        Rendered {
+            config: Config::new(documents, Arc::new(redactions)),
+            warnings: draft.warnings,
+        },
+        overridden,
+    ))
 }
 
-fn add_own_settings(draft: &mut Draft, inputs: &Inputs, is_ready_made: bool) -> Result<(), Problems> {
+fn add_own_settings(
+    draft: &mut Draft,
+    inputs: &Inputs,
+    is_ready_made: bool,
+) -> Result<(), Problems> {
     if let Some(vip) = inputs.vip
         && inputs.role == Role::ControlPlane
         && vips(&draft.documents).all(|own| own != vip)
@@ -123,12 +147,22 @@ fn add_own_settings(draft: &mut Draft, inputs: &Inputs, is_ready_made: bool) -> 
             let problem = Problem::new(format!(
                 "kedge cannot tell which link of bare metal or the metal image is to carry the VIP {vip}"
             ));
-            return Err(problem.hint("declare `${kedge:cluster.vip}` on that link in a patch").into());
+            return Err(problem
+                .hint("declare `${kedge:cluster.vip}` on that link in a patch")
+                .into());
         }
         add(draft, vip_patch(vip, inputs.contract))?;
     }
-    if inputs.is_metal && !has_any(&draft.documents, ["HostnameConfig.hostname", "machine.network.hostname"]) {
-        let patch = hostname_patch(&inputs.node_name, document::find(&draft.documents, "HostnameConfig").is_some());
+    if inputs.is_metal
+        && !has_any(
+            &draft.documents,
+            ["HostnameConfig.hostname", "machine.network.hostname"],
+        )
+    {
+        let patch = hostname_patch(
+            &inputs.node_name,
+            document::find(&draft.documents, "HostnameConfig").is_some(),
+        );
         add(draft, patch)?;
     }
     if inputs.workloads_on_control_planes && inputs.role == Role::ControlPlane && !is_ready_made {
@@ -161,7 +195,9 @@ fn keep_selector(documents: &mut [Node], selector: Option<Node>, patch: &Patch) 
 
 fn has_any<const N: usize>(documents: &[Node], places: [&str; N]) -> bool {
     let is_set = |node: &Node| !node.is_null() && node.as_text() != Some("");
-    places.iter().any(|place| document::lookup(documents, place).is_some_and(is_set))
+    places
+        .iter()
+        .any(|place| document::lookup(documents, place).is_some_and(is_set))
 }
 
 fn hostname_patch(name: &str, has_document: bool) -> serde_json::Value {
@@ -174,12 +210,17 @@ fn hostname_patch(name: &str, has_document: bool) -> serde_json::Value {
 
 fn admit_workloads(draft: &mut Draft) -> Result<(), Problems> {
     if let Some(node) = document::find_mut(&mut draft.documents, "KubeNodeConfig") {
-        let taints = node.as_map_mut().and_then(|node| node.get_mut("taints")?.as_map_mut());
+        let taints = node
+            .as_map_mut()
+            .and_then(|node| node.get_mut("taints")?.as_map_mut());
         if let Some(taints) = taints {
             taints.shift_remove(CONTROL_PLANE_TAINT);
         }
     } else if !has_any(&draft.documents, ALLOW_SCHEDULING) {
-        add(draft, json!({"cluster": {"allowSchedulingOnControlPlanes": true}}))?;
+        add(
+            draft,
+            json!({"cluster": {"allowSchedulingOnControlPlanes": true}}),
+        )?;
     }
     Ok(())
 }
@@ -191,16 +232,22 @@ fn add(draft: &mut Draft, document: serde_json::Value) -> Result<(), Problems> {
 /// The VIPs of the v1alpha1 document, on interfaces and their VLANs.
 pub(super) fn legacy_vips(documents: &[Node]) -> impl Iterator<Item = &Node> {
     let legacy = document::find(documents, LEGACY).into_iter();
-    let interfaces = legacy.flat_map(|legacy| document::items_at(legacy, &["machine", "network", "interfaces"]));
+    let interfaces =
+        legacy.flat_map(|legacy| document::items_at(legacy, &["machine", "network", "interfaces"]));
     interfaces
         .flat_map(|link| document::items_at(link, &["vlans"]).iter().chain([link]))
         .filter_map(|link| link.get("vip"))
 }
 
 pub(super) fn vips(documents: &[Node]) -> impl Iterator<Item = IpAddr> {
-    let named =
-        documents.iter().filter(|node| document::kind_of(node).ends_with("VIPConfig")).map(|node| node.get("name"));
-    legacy_vips(documents).map(|vip| vip.get("ip")).chain(named).filter_map(|address| address?.as_text()?.parse().ok())
+    let named = documents
+        .iter()
+        .filter(|node| document::kind_of(node).ends_with("VIPConfig"))
+        .map(|node| node.get("name"));
+    legacy_vips(documents)
+        .map(|vip| vip.get("ip"))
+        .chain(named)
+        .filter_map(|address| address?.as_text()?.parse().ok())
 }
 
 /// Neither form gives the link an address or DHCP, so the address from cloud-init stays as it is.
@@ -216,8 +263,7 @@ fn install_patch(inputs: &Inputs) -> serde_json::Value {
     if !Feature::MultiDocumentConfig.is_in(inputs.contract) {
         json!({"machine": {"install": {"disk": inputs.install_disk, "wipe": false}}})
     } else {
-        let provisioning =
-            json!({"diskSelector": {"match": generate::disk_selector(&inputs.install_disk)}, "wipe": false});
+        let provisioning = json!({"diskSelector": {"match": generate::disk_selector(&inputs.install_disk)}, "wipe": false});
         json!({"apiVersion": "v1alpha1", "kind": INSTALL_KIND, "provisioning": provisioning})
     }
 }

@@ -29,7 +29,12 @@ impl Schematic {
 
     fn of(decoded: &Node) -> Self {
         let mut canonical = String::new();
-        write_block(&mut canonical, &schema::encode(&SCHEMATIC, decoded, Dialect::NEWEST), 0, false);
+        write_block(
+            &mut canonical,
+            &schema::encode(&SCHEMATIC, decoded, Dialect::NEWEST),
+            0,
+            false,
+        );
         Self { canonical }
     }
 
@@ -68,7 +73,11 @@ fn write_block(out: &mut String, node: &Node, indent: usize, continues: bool) {
             out.push_str(&" ".repeat(indent));
         }
         out.push_str(&key.map_or("-".to_owned(), |key| format!("{}:", one_line(key))));
-        let inner = if key.is_some() { (indent / INDENT + 1) * INDENT } else { indent + 2 };
+        let inner = if key.is_some() {
+            (indent / INDENT + 1) * INDENT
+        } else {
+            indent + 2
+        };
         match &node.value {
             Value::Scalar(scalar) => out.push_str(&format!(" {}\n", scalar_text(scalar, inner))),
             Value::Map(map) if map.is_empty() => out.push_str(" {}\n"),
@@ -85,13 +94,33 @@ fn scalar_text(scalar: &Scalar, indent: usize) -> String {
     let text = scalar.text();
     match scalar.kind() {
         Kind::Str if text.contains('\n') && fits_a_block(text) => {
-            let width = if text.starts_with([' ', '\n']) { INDENT.to_string() } else { String::new() };
+            let width = if text.starts_with([' ', '\n']) {
+                INDENT.to_string()
+            } else {
+                String::new()
+            };
             let (body, chomping) = match text.strip_suffix('\n') {
                 None => (text, "-"),
-                Some(body) => (body, if body.is_empty() || body.ends_with('\n') { "+" } else { "" }),
+                Some(body) => (
+                    body,
+                    if body.is_empty() || body.ends_with('\n') {
+                        "+"
+                    } else {
+                        ""
+                    },
+                ),
             };
-            let line = |line: &str| if line.is_empty() { "\n".to_owned() } else { format!("\n{:indent$}{line}", "") };
-            format!("|{width}{chomping}{}", body.split('\n').map(line).collect::<String>())
+            let line = |line: &str| {
+                if line.is_empty() {
+                    "\n".to_owned()
+                } else {
+                    format!("\n{:indent$}{line}", "")
+                }
+            };
+            format!(
+                "|{width}{chomping}{}",
+                body.split('\n').map(line).collect::<String>()
+            )
         }
         Kind::Str => one_line(text),
         Kind::Time => text.to_owned(),
@@ -100,7 +129,9 @@ fn scalar_text(scalar: &Scalar, indent: usize) -> String {
 }
 
 fn fits_a_block(text: &str) -> bool {
-    !text.ends_with(' ') && !text.contains(" \n") && !text.contains(|c: char| c.is_control() && !"\n\t".contains(c))
+    !text.ends_with(' ')
+        && !text.contains(" \n")
+        && !text.contains(|c: char| c.is_control() && !"\n\t".contains(c))
 }
 
 /// Booleans and base-60 numbers of YAML 1.1, which Go quotes for the sake of old readers.
@@ -109,11 +140,15 @@ static OLD_SCALAR: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a constant pattern")
 });
 static SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^([ #,\[\]{}&*!|>'"%@`]|[-?]( |$)|---|\.\.\.)|:( |$)| #| $"#).expect("a constant pattern")
+    Regex::new(r#"^([ #,\[\]{}&*!|>'"%@`]|[-?]( |$)|---|\.\.\.)|:( |$)| #| $"#)
+        .expect("a constant pattern")
 });
 
 fn one_line(text: &str) -> String {
-    if Scalar::plain(text).kind() != Kind::Str || OLD_SCALAR.is_match(text) || text.contains(char::is_control) {
+    if Scalar::plain(text).kind() != Kind::Str
+        || OLD_SCALAR.is_match(text)
+        || text.contains(char::is_control)
+    {
         serde_json::Value::from(text).to_string()
     } else if SYNTAX.is_match(text) {
         format!("'{}'", text.replace('\'', "''"))

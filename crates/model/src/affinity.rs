@@ -36,19 +36,33 @@ impl Affinity {
     /// The hosts that it confines its members to.
     pub fn only_hosts(&self) -> Option<impl Iterator<Item = &String>> {
         match self {
-            Self::Hosts { is_strict: true, .. } => self.ranks().map(BTreeMap::keys),
+            Self::Hosts {
+                is_strict: true, ..
+            } => self.ranks().map(BTreeMap::keys),
             _ => None,
         }
     }
 
     pub fn admits(&self, host: &str) -> bool {
-        self.only_hosts().is_none_or(|mut only| only.any(|own| own == host))
+        self.only_hosts()
+            .is_none_or(|mut only| only.any(|own| own == host))
     }
 
     /// The hosts as Proxmox lists them.
     pub fn host_list(&self) -> String {
-        let entry = |(host, rank): (&String, &u32)| if *rank == 0 { host.clone() } else { format!("{host}:{rank}") };
-        self.ranks().into_iter().flatten().map(entry).collect::<Vec<_>>().join(",")
+        let entry = |(host, rank): (&String, &u32)| {
+            if *rank == 0 {
+                host.clone()
+            } else {
+                format!("{host}:{rank}")
+            }
+        };
+        self.ranks()
+            .into_iter()
+            .flatten()
+            .map(entry)
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     pub fn fewest_members(&self) -> usize {
@@ -61,7 +75,9 @@ impl fmt::Display for Affinity {
         match self {
             Self::Apart => f.write_str("negative"),
             Self::Together => f.write_str("positive"),
-            Self::Hosts { is_strict: true, .. } => write!(f, "only {}", self.host_list()),
+            Self::Hosts {
+                is_strict: true, ..
+            } => write!(f, "only {}", self.host_list()),
             Self::Hosts { .. } => write!(f, "preferably {}", self.host_list()),
             Self::Other(kind) => f.write_str(kind),
         }
@@ -74,37 +90,53 @@ impl Rule {
     }
 
     /// A rule that this one cannot stand beside, and why.
-    pub fn clash<'a>(&self, others: impl Iterator<Item = &'a Self> + Clone) -> Option<(&'a Self, &'static str)> {
+    pub fn clash<'a>(
+        &self,
+        others: impl Iterator<Item = &'a Self> + Clone,
+    ) -> Option<(&'a Self, &'static str)> {
         let others = others.filter(|other| other.name != self.name);
         let pins_of = |rule: &Self| -> Vec<&Self> {
             let all = others.clone().map(|other| -> &Self { other }).chain([self]);
-            all.filter(|pin| pin.affinity.ranks().is_some() && pin.shared(rule) > 0).collect()
+            all.filter(|pin| pin.affinity.ranks().is_some() && pin.shared(rule) > 0)
+                .collect()
         };
-        others.clone().filter(|other| self.shared(other) > 0).find_map(|other| {
-            let why = match (&self.affinity, &other.affinity) {
-                (Affinity::Apart, Affinity::Together) | (Affinity::Together, Affinity::Apart) => {
-                    (self.shared(other) > 1).then_some("two VMs are to be both together and apart")
-                }
-                (Affinity::Hosts { .. }, Affinity::Hosts { .. }) => Some("a VM is in two rules that name hosts"),
-                (Affinity::Hosts { .. }, _) => other.conflict_with_pins(&pins_of(other)),
-                (_, Affinity::Hosts { .. }) => self.conflict_with_pins(&pins_of(self)),
-                _ => None,
-            };
-            why.map(|why| (other, why))
-        })
+        others
+            .clone()
+            .filter(|other| self.shared(other) > 0)
+            .find_map(|other| {
+                let why = match (&self.affinity, &other.affinity) {
+                    (Affinity::Apart, Affinity::Together)
+                    | (Affinity::Together, Affinity::Apart) => (self.shared(other) > 1)
+                        .then_some("two VMs are to be both together and apart"),
+                    (Affinity::Hosts { .. }, Affinity::Hosts { .. }) => {
+                        Some("a VM is in two rules that name hosts")
+                    }
+                    (Affinity::Hosts { .. }, _) => other.conflict_with_pins(&pins_of(other)),
+                    (_, Affinity::Hosts { .. }) => self.conflict_with_pins(&pins_of(self)),
+                    _ => None,
+                };
+                why.map(|why| (other, why))
+            })
     }
 
     /// `pins` are the rules that name hosts for some of this one's members.
     fn conflict_with_pins(&self, pins: &[&Self]) -> Option<&'static str> {
         let ranks = || pins.iter().filter_map(|pin| pin.affinity.ranks());
-        let capacity = ranks().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>().len();
+        let capacity = ranks()
+            .flat_map(BTreeMap::keys)
+            .collect::<BTreeSet<_>>()
+            .len();
         match self.affinity {
             Affinity::Other(_) => None,
-            _ if ranks().any(|ranks| ranks.values().min() != ranks.values().max()) => {
-                Some("a VM that is kept apart or together cannot have hosts of different priorities")
+            _ if ranks().any(|ranks| ranks.values().min() != ranks.values().max()) => Some(
+                "a VM that is kept apart or together cannot have hosts of different priorities",
+            ),
+            Affinity::Together if pins.len() > 1 => {
+                Some("VMs that are kept together have different lists of hosts")
             }
-            Affinity::Together if pins.len() > 1 => Some("VMs that are kept together have different lists of hosts"),
-            Affinity::Apart if pins.iter().map(|pin| pin.shared(self)).sum::<usize>() > capacity => {
+            Affinity::Apart
+                if pins.iter().map(|pin| pin.shared(self)).sum::<usize>() > capacity =>
+            {
                 Some("VMs that are kept apart have too few hosts between them")
             }
             _ => None,

@@ -91,7 +91,13 @@ pub struct Approval {
 
 impl Change {
     /// It goes beside other changes, and needs no approval, until it is told otherwise.
-    pub fn new(object: Object, action: Action, impact: Impact, fields: Vec<Field>, next: Next) -> Self {
+    pub fn new(
+        object: Object,
+        action: Action,
+        impact: Impact,
+        fields: Vec<Field>,
+        next: Next,
+    ) -> Self {
         Self {
             object,
             action,
@@ -118,7 +124,9 @@ impl Change {
         next: Next,
         approval: Option<Approval>,
     ) -> Self {
-        Self::new(object, action, Impact::Disruptive, fields, next).with_approval(approval).queued()
+        Self::new(object, action, Impact::Disruptive, fields, next)
+            .with_approval(approval)
+            .queued()
     }
 
     /// It loses data or a member.
@@ -129,7 +137,9 @@ impl Change {
         next: Next,
         approval: Option<Approval>,
     ) -> Self {
-        Self::new(object, action, Impact::Destructive, fields, next).with_approval(approval).queued()
+        Self::new(object, action, Impact::Destructive, fields, next)
+            .with_approval(approval)
+            .queued()
     }
 
     pub fn impact(&self) -> Impact {
@@ -141,7 +151,10 @@ impl Change {
     }
 
     pub fn queued(self) -> Self {
-        Self { queued: true, ..self }
+        Self {
+            queued: true,
+            ..self
+        }
     }
 
     pub fn with_approval(self, approval: Option<Approval>) -> Self {
@@ -149,7 +162,10 @@ impl Change {
     }
 
     pub fn covered_by(self, approval: &Approval) -> Self {
-        Self { covered_by: Some(approval.id.clone()), ..self }
+        Self {
+            covered_by: Some(approval.id.clone()),
+            ..self
+        }
     }
 
     pub fn caused_by(self, cause: Cause) -> Self {
@@ -157,7 +173,10 @@ impl Change {
     }
 
     pub fn in_phase(self, phase: &'static str) -> Self {
-        Self { phase: Some(phase), ..self }
+        Self {
+            phase: Some(phase),
+            ..self
+        }
     }
 
     pub fn key(&self) -> ChangeKey {
@@ -176,21 +195,35 @@ impl Change {
 
 impl Approval {
     pub fn new<T: AsRef<[u8]>>(agreed: impl IntoIterator<Item = T>) -> Self {
-        Self { id: crate::digest(agreed), required_because: None, skips_window: false }
+        Self {
+            id: crate::digest(agreed),
+            required_because: None,
+            skips_window: false,
+        }
     }
 
     pub fn required_because(self, reason: impl Into<String>) -> Self {
-        Self { required_because: Some(reason.into()), ..self }
+        Self {
+            required_because: Some(reason.into()),
+            ..self
+        }
     }
 
     pub fn skipping_window(self) -> Self {
-        Self { skips_window: true, ..self }
+        Self {
+            skips_window: true,
+            ..self
+        }
     }
 }
 
 impl Field {
     pub fn new(name: impl Into<String>, old: Option<impl ToString>, new: impl ToString) -> Self {
-        Self { name: name.into(), old: old.map(|old| old.to_string()), new: Some(new.to_string()) }
+        Self {
+            name: name.into(),
+            old: old.map(|old| old.to_string()),
+            new: Some(new.to_string()),
+        }
     }
 
     pub fn added(name: impl Into<String>, new: impl ToString) -> Self {
@@ -198,7 +231,11 @@ impl Field {
     }
 
     pub fn removed(name: impl Into<String>, old: impl ToString) -> Self {
-        Self { name: name.into(), old: Some(old.to_string()), new: None }
+        Self {
+            name: name.into(),
+            old: Some(old.to_string()),
+            new: None,
+        }
     }
 }
 

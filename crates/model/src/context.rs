@@ -122,7 +122,15 @@ pub struct ChangeProgress {
 
 impl ChangeProgress {
     pub fn new(since: Time, cause: Cause) -> Self {
-        Self { since, cause, waiting: None, under_way: false, stepped: None, draining_since: None, step_error: None }
+        Self {
+            since,
+            cause,
+            waiting: None,
+            under_way: false,
+            stepped: None,
+            draining_since: None,
+            step_error: None,
+        }
     }
 }
 
@@ -139,8 +147,14 @@ impl Waiting {
         let on = wait.blocker();
         let before = before.filter(|before| before.on == on);
         let running = before.and_then(|before| before.countdown);
-        let countdown = wait.countdown().map(|new| running.filter(|(old, _)| *old == new).unwrap_or((new, now)));
-        Self { on, since: before.map_or(now, |before| before.since), countdown }
+        let countdown = wait
+            .countdown()
+            .map(|new| running.filter(|(old, _)| *old == new).unwrap_or((new, now)));
+        Self {
+            on,
+            since: before.map_or(now, |before| before.since),
+            countdown,
+        }
     }
 }
 
@@ -153,7 +167,10 @@ pub struct StepError {
 
 impl From<Problem> for StepError {
     fn from(problem: Problem) -> Self {
-        Self { kind: StepErrorKind::Failed, reason: problem.to_string() }
+        Self {
+            kind: StepErrorKind::Failed,
+            reason: problem.to_string(),
+        }
     }
 }
 
@@ -185,29 +202,45 @@ impl PlanContext<'_> {
 
     /// How long a change has been open.
     pub fn age(&self, key: &ChangeKey) -> Duration {
-        self.progress.get(key).map(|progress| self.since(progress.since)).unwrap_or_default()
+        self.progress
+            .get(key)
+            .map(|progress| self.since(progress.since))
+            .unwrap_or_default()
     }
 
     /// How long a change has been waiting for this, without a break.
     pub fn waited(&self, key: &ChangeKey, on: Blocker) -> Duration {
         let waiting = self.progress.get(key).and_then(|progress| progress.waiting);
-        waiting.filter(|waiting| waiting.on == on).map(|waiting| self.since(waiting.since)).unwrap_or_default()
+        waiting
+            .filter(|waiting| waiting.on == on)
+            .map(|waiting| self.since(waiting.since))
+            .unwrap_or_default()
     }
 
     /// How long this countdown has run, without a break.
     pub fn counted(&self, key: &ChangeKey, countdown: Countdown) -> Duration {
-        let running = self.progress.get(key).and_then(|progress| progress.waiting?.countdown);
-        running.filter(|(running, _)| *running == countdown).map(|(_, since)| self.since(since)).unwrap_or_default()
+        let running = self
+            .progress
+            .get(key)
+            .and_then(|progress| progress.waiting?.countdown);
+        running
+            .filter(|(running, _)| *running == countdown)
+            .map(|(_, since)| self.since(since))
+            .unwrap_or_default()
     }
 
     /// Whether a change's last step ended less than this long ago.
     pub fn stepped_within(&self, key: &ChangeKey, span: Duration) -> bool {
-        self.progress.get(key).and_then(|progress| progress.stepped).is_some_and(|time| self.since(time) < span)
+        self.progress
+            .get(key)
+            .and_then(|progress| progress.stepped)
+            .is_some_and(|time| self.since(time) < span)
     }
 
     /// Whether a change has waited for progress for longer than this, and so by now waits for a person.
     pub fn is_overdue(&self, key: &ChangeKey, limit: Duration) -> bool {
-        self.waited(key, Blocker::Progress) > limit || !self.waited(key, Blocker::Operator).is_zero()
+        self.waited(key, Blocker::Progress) > limit
+            || !self.waited(key, Blocker::Operator).is_zero()
     }
 
     /// Leaves a stopped or missing VM to whoever may be working on it.

@@ -9,7 +9,9 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Component, MachineId, Minor, Pin, Policy, Replicas, Role, Rule, Scope, Sdn, Version, VmSpec};
+use super::{
+    Component, MachineId, Minor, Pin, Policy, Replicas, Role, Rule, Scope, Sdn, Version, VmSpec,
+};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Bundle, Config};
@@ -33,13 +35,16 @@ pub struct Desired {
 impl Desired {
     pub fn cluster(&self, name: &str) -> Result<&Cluster, Problem> {
         self.clusters.get(name).ok_or_else(|| {
-            Problem::new(format!("the site has no cluster `{name}`")).suggest(name, self.clusters.keys().map(|n| &**n))
+            Problem::new(format!("the site has no cluster `{name}`"))
+                .suggest(name, self.clusters.keys().map(|n| &**n))
         })
     }
 
     pub fn scopes(&self) -> Vec<Scope> {
         let proxmox = self.proxmox.keys().cloned().map(Scope::Proxmox);
-        proxmox.chain(self.clusters.keys().cloned().map(Scope::Cluster)).collect()
+        proxmox
+            .chain(self.clusters.keys().cloned().map(Scope::Cluster))
+            .collect()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &NodeSpec> {
@@ -47,12 +52,21 @@ impl Desired {
     }
 
     pub fn clusters_on<'a>(&'a self, proxmox: &'a str) -> impl Iterator<Item = &'a Cluster> {
-        self.clusters.values().filter(move |cluster| cluster.proxmox.as_ref().is_some_and(|own| own.name == proxmox))
+        self.clusters.values().filter(move |cluster| {
+            cluster
+                .proxmox
+                .as_ref()
+                .is_some_and(|own| own.name == proxmox)
+        })
     }
 
     /// Every VM that Git declares on a Proxmox, with the policy that it is under.
-    pub fn guests_on<'a>(&'a self, proxmox: &'a ProxmoxSpec) -> impl Iterator<Item = (&'a VmSpec, &'a Policy)> {
-        let of_cluster = |cluster: &'a Cluster| cluster.guests().map(|guest| (guest, &cluster.policy));
+    pub fn guests_on<'a>(
+        &'a self,
+        proxmox: &'a ProxmoxSpec,
+    ) -> impl Iterator<Item = (&'a VmSpec, &'a Policy)> {
+        let of_cluster =
+            |cluster: &'a Cluster| cluster.guests().map(|guest| (guest, &cluster.policy));
         let plain = proxmox.vms.iter().map(|guest| (guest, &proxmox.policy));
         plain.chain(self.clusters_on(&proxmox.name).flat_map(of_cluster))
     }
@@ -134,7 +148,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn control_planes(&self) -> impl Iterator<Item = &NodeSpec> {
-        self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+        self.nodes
+            .iter()
+            .filter(|node| node.role == Role::ControlPlane)
     }
 
     pub fn guests(&self) -> impl Iterator<Item = &VmSpec> + Clone {
@@ -156,7 +172,9 @@ impl Cluster {
     }
 
     pub fn component(&self, name: &str) -> Option<&Component> {
-        self.components.iter().find(|component| component.name == name)
+        self.components
+            .iter()
+            .find(|component| component.name == name)
     }
 }
 
@@ -165,15 +183,30 @@ pub struct Factory(pub Url);
 
 impl Factory {
     pub fn installer(&self, build: Build, schematic: &str, version: &Version) -> String {
-        format!("{}/{}-installer{}/{schematic}:{version}", self.0.authority(), build.platform(), build.suffix())
+        format!(
+            "{}/{}-installer{}/{schematic}:{version}",
+            self.0.authority(),
+            build.platform(),
+            build.suffix()
+        )
     }
 
     pub fn url(&self, path: &str) -> String {
         format!("{}/{path}", self.0.as_str().trim_end_matches('/'))
     }
 
-    pub fn image(&self, build: Build, schematic: &str, version: &Version, extension: &str) -> String {
-        self.url(&format!("image/{schematic}/{version}/{}-amd64{}.{extension}", build.platform(), build.suffix()))
+    pub fn image(
+        &self,
+        build: Build,
+        schematic: &str,
+        version: &Version,
+        extension: &str,
+    ) -> String {
+        self.url(&format!(
+            "image/{schematic}/{version}/{}-amd64{}.{extension}",
+            build.platform(),
+            build.suffix()
+        ))
     }
 }
 
@@ -190,7 +223,11 @@ impl Build {
     }
 
     fn suffix(self) -> &'static str {
-        if self.has_secure_boot { "-secureboot" } else { "" }
+        if self.has_secure_boot {
+            "-secureboot"
+        } else {
+            ""
+        }
     }
 }
 
@@ -241,13 +278,16 @@ pub struct Image {
 
 impl Image {
     pub fn satisfies(&self, wanted: &Image) -> bool {
-        self.version == wanted.version && (wanted.schematic.is_none() || self.schematic == wanted.schematic)
+        self.version == wanted.version
+            && (wanted.schematic.is_none() || self.schematic == wanted.schematic)
     }
 }
 
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.version)?;
-        self.schematic.iter().try_for_each(|id| write!(f, " (schematic {id:.12})"))
+        self.schematic
+            .iter()
+            .try_for_each(|id| write!(f, " (schematic {id:.12})"))
     }
 }

@@ -22,10 +22,17 @@ impl Flapping {
     pub fn goes_on_in(&self, change: &Change) -> bool {
         self.rounds >= ROUNDS_BEFORE_BACKOFF
             && change.cause == Cause::Drift
-            && change.fields.iter().any(|field| self.fields.contains(&field.name))
+            && change
+                .fields
+                .iter()
+                .any(|field| self.fields.contains(&field.name))
     }
 
     pub fn next_try(&self) -> Time {
-        self.corrected + BACKOFF.delay(self.rounds.saturating_sub(ROUNDS_BEFORE_BACKOFF), &self.fields)
+        self.corrected
+            + BACKOFF.delay(
+                self.rounds.saturating_sub(ROUNDS_BEFORE_BACKOFF),
+                &self.fields,
+            )
     }
 }

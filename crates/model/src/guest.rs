@@ -77,7 +77,10 @@ pub fn derived_vmid<'a>(parts: impl IntoIterator<Item = &'a str>) -> VmId {
 
 impl VmSpec {
     pub fn object(&self) -> Object {
-        Object::Vm { node: self.name.clone(), vmid: self.vmid }
+        Object::Vm {
+            node: self.name.clone(),
+            vmid: self.vmid,
+        }
     }
 
     pub fn memory_mib(&self) -> Option<u64> {
@@ -85,13 +88,17 @@ impl VmSpec {
     }
 
     pub fn bridges(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.settings.iter().filter_map(|(key, nic)| Some((key.as_str(), nic.get("bridge")?)))
+        self.settings
+            .iter()
+            .filter_map(|(key, nic)| Some((key.as_str(), nic.get("bridge")?)))
     }
 
     /// Those that its VM is not running on yet.
     pub fn new_bridges<'a>(&'a self, vm: Option<&'a LiveVm>) -> impl Iterator<Item = &'a str> {
         let live = move |slot: &str| vm.filter(|vm| vm.running)?.active.get(slot)?.get("bridge");
-        self.bridges().filter(move |(slot, bridge)| live(slot) != Some(*bridge)).map(|(_, bridge)| bridge)
+        self.bridges()
+            .filter(move |(slot, bridge)| live(slot) != Some(*bridge))
+            .map(|(_, bridge)| bridge)
     }
 
     pub fn kept_disks(&self) -> impl Iterator<Item = (&String, &Disk)> {
@@ -100,7 +107,8 @@ impl VmSpec {
 
     /// The boot disk's first.
     pub fn storages(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(self.storage.as_str()).chain(self.disks.values().map(|disk| disk.storage.as_str()))
+        std::iter::once(self.storage.as_str())
+            .chain(self.disks.values().map(|disk| disk.storage.as_str()))
     }
 }
 
@@ -126,7 +134,11 @@ impl Disk {
 impl Download {
     /// The kind of content that its storage must allow.
     pub fn content(&self) -> &'static str {
-        if self.extension == "iso" { "iso" } else { "import" }
+        if self.extension == "iso" {
+            "iso"
+        } else {
+            "import"
+        }
     }
 
     pub fn name(&self) -> String {

@@ -52,7 +52,9 @@ pub enum ManifestDifference {
 impl InventoryKey {
     pub fn parse(text: &str) -> Option<Self> {
         let (namespace, rest) = text.split_once('_')?;
-        let [kind, group, name] = rest.rsplitn(3, '_').collect::<Vec<_>>()[..] else { return None };
+        let [kind, group, name] = rest.rsplitn(3, '_').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         Some(Self {
             namespace: namespace.into(),
             name: name.replace("__", ":"),
@@ -63,11 +65,23 @@ impl InventoryKey {
 
     /// Deleting it loses what no manifest can bring back.
     pub fn holds_data(&self) -> bool {
-        ["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"].contains(&&*self.kind)
+        [
+            "Namespace",
+            "CustomResourceDefinition",
+            "PersistentVolume",
+            "PersistentVolumeClaim",
+        ]
+        .contains(&&*self.kind)
     }
 
     pub fn text(&self) -> String {
-        format!("{}_{}_{}_{}", self.namespace, self.name.replace(':', "__"), self.group, self.kind)
+        format!(
+            "{}_{}_{}_{}",
+            self.namespace,
+            self.name.replace(':', "__"),
+            self.group,
+            self.kind
+        )
     }
 }
 

@@ -85,7 +85,11 @@ impl Mark {
             ip: node.ip,
             dhcp: node.ip.is_none(),
             secure_boot: node.build.has_secure_boot,
-            storage: node.vm.as_ref().map(|guest| guest.storage.clone()).unwrap_or_default(),
+            storage: node
+                .vm
+                .as_ref()
+                .map(|guest| guest.storage.clone())
+                .unwrap_or_default(),
             disks: Vec::new(),
             endpoint: cluster.network.endpoint.clone(),
             secrets: cluster.bundle_fingerprint.clone(),
@@ -119,12 +123,16 @@ impl Mark {
     /// Drops the record of work under way that came back with a backup. A halt stays, since it only stops kedge.
     /// `generation` is the VM's `vmgenid`, which Proxmox renews at each restore and rollback.
     pub fn forget_restored_work(&mut self, generation: Option<&str>) {
-        let claimed_in = self.claim.as_ref().and_then(|claim| claim.generation.as_deref());
+        let claimed_in = self
+            .claim
+            .as_ref()
+            .and_then(|claim| claim.generation.as_deref());
         if claimed_in.is_some() && claimed_in != generation {
             self.claim = None;
             self.leaving = false;
         }
-        self.unverified.take_if(|it| it.generation.is_some() && it.generation.as_deref() != generation);
+        self.unverified
+            .take_if(|it| it.generation.is_some() && it.generation.as_deref() != generation);
     }
 
     pub fn is_of(&self, cluster: &Cluster) -> bool {
@@ -251,7 +259,11 @@ pub struct Claim {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Version>,
     /// It was out of service when claimed, so it is taken down without a drain or healthy peers.
-    #[serde(rename = "mending", default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "mending",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub repairing: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installed: Option<Installed>,
@@ -351,7 +363,11 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(site: &str, cluster: Option<&str>) -> Self {
-        Self { format: MARK_FORMAT, site: site.to_owned(), cluster: cluster.map(String::from) }
+        Self {
+            format: MARK_FORMAT,
+            site: site.to_owned(),
+            cluster: cluster.map(String::from),
+        }
     }
 }
 
@@ -364,7 +380,8 @@ impl Notes {
     pub fn mark<T: DeserializeOwned>(&self) -> Option<T> {
         let mut lines = self.0.lines().filter_map(mark_text);
         let json: serde_json::Value = serde_json::from_str(lines.next()?).ok()?;
-        (lines.next().is_none() && json["format"] == MARK_FORMAT).then(|| serde_json::from_value(json).ok())?
+        (lines.next().is_none() && json["format"] == MARK_FORMAT)
+            .then(|| serde_json::from_value(json).ok())?
     }
 
     pub fn with_mark(&self, mark: &impl Serialize) -> Self {
@@ -376,7 +393,15 @@ impl Notes {
     }
 
     pub fn without_mark(&self) -> Self {
-        Self(self.0.lines().filter(|line| mark_text(line).is_none()).collect::<Vec<_>>().join("\n").trim_end().into())
+        Self(
+            self.0
+                .lines()
+                .filter(|line| mark_text(line).is_none())
+                .collect::<Vec<_>>()
+                .join("\n")
+                .trim_end()
+                .into(),
+        )
     }
 
     /// Also one that is damaged, or another's.
@@ -395,11 +420,15 @@ impl Notes {
 
     /// Undoes `inside`.
     pub fn words_inside(&self) -> Self {
-        let words = self.mark::<serde_json::Value>().and_then(|mark| Some(Self(mark[COMMENT].as_str()?.to_owned())));
+        let words = self
+            .mark::<serde_json::Value>()
+            .and_then(|mark| Some(Self(mark[COMMENT].as_str()?.to_owned())));
         words.unwrap_or_else(|| self.without_mark())
     }
 }
 
 fn mark_text(line: &str) -> Option<&str> {
-    line.trim().strip_prefix(PREFIX).filter(|json| json.starts_with('{'))
+    line.trim()
+        .strip_prefix(PREFIX)
+        .filter(|json| json.starts_with('{'))
 }

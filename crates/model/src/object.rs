@@ -60,7 +60,9 @@ impl Scope {
 impl Object {
     pub fn layer(&self) -> Layer {
         match self {
-            Self::Cluster(_) | Self::Etcd | Self::Kubernetes | Self::Manifests | Self::Node(_) => Layer::Talos,
+            Self::Cluster(_) | Self::Etcd | Self::Kubernetes | Self::Manifests | Self::Node(_) => {
+                Layer::Talos
+            }
             Self::Component(_) => Layer::Components,
             _ => Layer::Proxmox,
         }

@@ -4,7 +4,9 @@ use crate::Stage;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use super::{ComponentMark, Image, LiveComponent, LiveVm, Manifests, Mark, ProxmoxState, Version, VmId};
+use super::{
+    ComponentMark, Image, LiveComponent, LiveVm, Manifests, Mark, ProxmoxState, Version, VmId,
+};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Config, KubeComponent};
@@ -137,8 +139,16 @@ impl HardwareIds {
     /// 0 for another machine. A careless copy of a VM keeps its UUID, so the MAC counts for more.
     pub fn match_score(&self, vm: &LiveVm) -> u8 {
         let has_mac = |mac: &str| self.macs.iter().any(|own| own.eq_ignore_ascii_case(mac));
-        let by_mac = vm.active.values().filter_map(|device| device.get("macaddr")).any(has_mac);
-        2 * u8::from(by_mac) + u8::from(vm.uuid().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&self.uuid)))
+        let by_mac = vm
+            .active
+            .values()
+            .filter_map(|device| device.get("macaddr"))
+            .any(has_mac);
+        2 * u8::from(by_mac)
+            + u8::from(
+                vm.uuid()
+                    .is_some_and(|uuid| uuid.eq_ignore_ascii_case(&self.uuid)),
+            )
     }
 }
 
@@ -151,7 +161,11 @@ pub struct LiveConfig {
 /// The etcd member on one control plane, whose data directory is not empty.
 #[derive(Debug, Clone)]
 pub enum LocalEtcd {
-    Healthy { id: u64, leader: bool, learner: bool },
+    Healthy {
+        id: u64,
+        leader: bool,
+        learner: bool,
+    },
     Unhealthy(String),
 }
 

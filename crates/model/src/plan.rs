@@ -89,8 +89,15 @@ impl NodeSummary {
 
 impl Plan {
     pub fn without_proxmox(proxmox: &str, problem: Problem) -> Self {
-        let mut plan = Self { proxmox_unreachable: true, ..Self::default() };
-        plan.find(FindingKind::Unreadable, Object::Proxmox(proxmox.to_owned()), problem);
+        let mut plan = Self {
+            proxmox_unreachable: true,
+            ..Self::default()
+        };
+        plan.find(
+            FindingKind::Unreadable,
+            Object::Proxmox(proxmox.to_owned()),
+            problem,
+        );
         plan
     }
 
@@ -107,7 +114,11 @@ impl Plan {
     }
 
     pub fn find(&mut self, kind: FindingKind, object: Object, problem: Problem) {
-        self.findings.push(Finding { object, kind, problem });
+        self.findings.push(Finding {
+            object,
+            kind,
+            problem,
+        });
     }
 
     /// Lists a finding if a change's next step is refused.
@@ -128,6 +139,8 @@ impl Plan {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.findings.iter().any(|finding| finding.kind != FindingKind::Notice)
+        self.findings
+            .iter()
+            .any(|finding| finding.kind != FindingKind::Notice)
     }
 }

@@ -32,7 +32,9 @@ impl Policy {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     #[default]
@@ -72,8 +74,17 @@ pub enum Test {
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-        write!(f, "{} {place}{}", self.kind, self.name.as_deref().unwrap_or("*"))
+        let place = self
+            .namespace
+            .as_ref()
+            .map(|namespace| format!("{namespace}/"))
+            .unwrap_or_default();
+        write!(
+            f,
+            "{} {place}{}",
+            self.kind,
+            self.name.as_deref().unwrap_or("*")
+        )
     }
 }
 

@@ -18,7 +18,10 @@ pub fn family(key: &str) -> &str {
 }
 
 pub fn is_drive(key: &str) -> bool {
-    matches!(family(key), "scsi" | "virtio" | "sata" | "ide" | "efidisk" | "tpmstate" | "unused")
+    matches!(
+        family(key),
+        "scsi" | "virtio" | "sata" | "ide" | "efidisk" | "tpmstate" | "unused"
+    )
 }
 
 impl Properties {
@@ -33,16 +36,31 @@ impl Properties {
             _ => return Self::plain(text),
         };
         let mut fields = BTreeMap::new();
-        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+        for part in text
+            .split(',')
+            .map(str::trim)
+            .filter(|part| !part.is_empty())
+        {
             match part.split_once('=').unwrap_or(("", part)) {
-                ("flags", flags) => fields.insert("flags".to_owned(), sorted_words(flags).join(";")),
-                ("", model) if family(key) == "net" => fields.insert("model".to_owned(), model.to_owned()),
+                ("flags", flags) => {
+                    fields.insert("flags".to_owned(), sorted_words(flags).join(";"))
+                }
+                ("", model) if family(key) == "net" => {
+                    fields.insert("model".to_owned(), model.to_owned())
+                }
                 // A NIC is printed as `MODEL=MAC`.
-                (model, mac) if family(key) == "net" && model != "macaddr" && mac.matches(':').count() == 5 => {
+                (model, mac)
+                    if family(key) == "net"
+                        && model != "macaddr"
+                        && mac.matches(':').count() == 5 =>
+                {
                     fields.insert("model".to_owned(), model.to_owned());
                     fields.insert("macaddr".to_owned(), mac.to_owned())
                 }
-                (name, value) => fields.insert(if name == unnamed { "" } else { name }.to_owned(), value.to_owned()),
+                (name, value) => fields.insert(
+                    if name == unnamed { "" } else { name }.to_owned(),
+                    value.to_owned(),
+                ),
             };
         }
         Self(fields)
@@ -53,7 +71,9 @@ impl Properties {
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -66,7 +86,9 @@ impl Properties {
     }
 
     pub fn with_any(self, field: &str, value: Option<impl ToString>) -> Self {
-        value.into_iter().fold(self, |properties, value| properties.with(field, value))
+        value
+            .into_iter()
+            .fold(self, |properties, value| properties.with(field, value))
     }
 
     pub fn overlaid(mut self, other: &Self) -> Self {
@@ -87,7 +109,11 @@ impl Properties {
     /// A disk's `size`.
     pub fn bytes(&self) -> Option<u64> {
         let size = self.get("size")?;
-        let unit = size.chars().last().and_then(|unit| "KMGT".find(unit)).map_or(1, |index| 1u64 << (10 * (index + 1)));
+        let unit = size
+            .chars()
+            .last()
+            .and_then(|unit| "KMGT".find(unit))
+            .map_or(1, |index| 1u64 << (10 * (index + 1)));
         let number: f64 = size.trim_end_matches(['K', 'M', 'G', 'T']).parse().ok()?;
         Some((number * unit as f64) as u64)
     }
@@ -98,7 +124,14 @@ impl Properties {
 
     /// The VM whose destruction erases this disk. Its id is in the volume's name.
     pub fn owner(&self) -> Option<VmId> {
-        self.get("")?.rsplit([':', '/']).next()?.strip_prefix("vm-")?.split('-').next()?.parse().ok()
+        self.get("")?
+            .rsplit([':', '/'])
+            .next()?
+            .strip_prefix("vm-")?
+            .split('-')
+            .next()?
+            .parse()
+            .ok()
     }
 
     /// Whether writing this as a drive makes a new volume, as `ceph:32` does.
@@ -109,7 +142,11 @@ impl Properties {
 }
 
 fn sorted_words(list: &str) -> Vec<String> {
-    let mut words: Vec<_> = list.split([';', ',', ' ']).filter(|word| !word.is_empty()).map(String::from).collect();
+    let mut words: Vec<_> = list
+        .split([';', ',', ' '])
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect();
     words.sort();
     words.dedup();
     words
@@ -122,7 +159,13 @@ pub fn sorted_list(list: &str) -> String {
 
 impl fmt::Display for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let part = |(name, value): (&str, &str)| if name.is_empty() { value.into() } else { format!("{name}={value}") };
+        let part = |(name, value): (&str, &str)| {
+            if name.is_empty() {
+                value.into()
+            } else {
+                format!("{name}={value}")
+            }
+        };
         f.write_str(&self.fields().map(part).collect::<Vec<String>>().join(","))
     }
 }

@@ -24,10 +24,14 @@ pub struct Window {
 
 impl Schedule {
     pub fn parse(text: &str, zone: Tz) -> Result<Self, String> {
-        let [minute, hour, day, month, weekday] = text.split_whitespace().collect::<Vec<_>>()[..] else {
-            return Err("expected five fields: minute, hour, day of month, month and weekday".into());
+        let [minute, hour, day, month, weekday] = text.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return Err(
+                "expected five fields: minute, hour, day of month, month and weekday".into(),
+            );
         };
-        let weekdays = weekdays(weekday).ok_or_else(|| format!("`{weekday}` is not a weekday from 0 to 7"))?;
+        let weekdays =
+            weekdays(weekday).ok_or_else(|| format!("`{weekday}` is not a weekday from 0 to 7"))?;
         let day_fields = if day.starts_with('*') || weekday.starts_with('*') {
             vec![(day, weekdays.as_str())]
         } else {
@@ -49,20 +53,27 @@ impl Schedule {
     pub fn next_after(&self, time: Time) -> Option<Time> {
         let wall = time.with_timezone(&self.zone).naive_local().and_utc();
         let next = |schedule: &cron::Schedule| {
-            schedule.after(&wall).filter_map(|wall| self.instant(wall.naive_utc())).find(|instant| *instant > time)
+            schedule
+                .after(&wall)
+                .filter_map(|wall| self.instant(wall.naive_utc()))
+                .find(|instant| *instant > time)
         };
         self.alternatives.iter().filter_map(next).min()
     }
 
     fn instant(&self, wall: NaiveDateTime) -> Option<Time> {
         let mut later = (0..=24 * 60).map(|minutes| wall + TimeDelta::minutes(minutes));
-        later.find_map(|wall| self.zone.from_local_datetime(&wall).earliest()).map(|local| local.to_utc())
+        later
+            .find_map(|wall| self.zone.from_local_datetime(&wall).earliest())
+            .map(|local| local.to_utc())
     }
 }
 
 impl Window {
     pub fn is_open(&self, now: Time) -> bool {
-        self.start.next_after(now - self.duration).is_some_and(|start| start <= now)
+        self.start
+            .next_after(now - self.duration)
+            .is_some_and(|start| start <= now)
     }
 
     pub fn next_opening(&self, now: Time) -> Option<String> {
@@ -75,22 +86,37 @@ impl Window {
 fn weekdays(field: &str) -> Option<String> {
     const NAMES: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
     let number = |word: &str| {
-        let named = NAMES.iter().position(|name| word.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(name)));
+        let named = NAMES.iter().position(|name| {
+            word.get(..3)
+                .is_some_and(|start| start.eq_ignore_ascii_case(name))
+        });
         named.or_else(|| word.parse().ok().filter(|day| *day <= 7))
     };
     let mut days = BTreeSet::new();
     for part in field.split(',') {
         let (range, step) = match part.split_once('/') {
-            Some((range, step)) => (range, Some(step.parse::<usize>().ok().filter(|step| *step > 0)?)),
+            Some((range, step)) => (
+                range,
+                Some(step.parse::<usize>().ok().filter(|step| *step > 0)?),
+            ),
             None => (part, None),
         };
         let (first, last) = match range.split_once('-') {
             Some((first, last)) => (number(first)?, number(last)?),
             None if range == "*" => (0, 7),
-            None => (number(range)?, if step.is_some() { 7 } else { number(range)? }),
+            None => (
+                number(range)?,
+                if step.is_some() { 7 } else { number(range)? },
+            ),
         };
         let last = if last == 0 && first > 0 { 7 } else { last };
-        (first <= last).then(|| days.extend((first..=last).step_by(step.unwrap_or(1)).map(|day| NAMES[day % 7])))?;
+        (first <= last).then(|| {
+            days.extend(
+                (first..=last)
+                    .step_by(step.unwrap_or(1))
+                    .map(|day| NAMES[day % 7]),
+            )
+        })?;
     }
     Some(Vec::from_iter(days).join(","))
 }

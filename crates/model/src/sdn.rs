@@ -42,18 +42,29 @@ pub struct SdnObject {
 pub type VnetStates = BTreeMap<String, BTreeMap<String, Option<String>>>;
 
 /// The declared fields that `live` lacks. A switch that is off may be left out.
-pub fn unmet<'a>(wanted: &'a SdnFields, live: &'a SdnFields) -> impl Iterator<Item = (&'a String, &'a String)> {
-    wanted.iter().filter(|(key, value)| live.get(*key).map_or("0", String::as_str) != *value)
+pub fn unmet<'a>(
+    wanted: &'a SdnFields,
+    live: &'a SdnFields,
+) -> impl Iterator<Item = (&'a String, &'a String)> {
+    wanted
+        .iter()
+        .filter(|(key, value)| live.get(*key).map_or("0", String::as_str) != *value)
 }
 
 impl Sdn {
     pub fn zone_of(&self, vnet: &str) -> Option<&str> {
-        self.0.get(&SdnId::Vnet(vnet.to_owned()))?.get("zone").map(String::as_str)
+        self.0
+            .get(&SdnId::Vnet(vnet.to_owned()))?
+            .get("zone")
+            .map(String::as_str)
     }
 
     /// A field of the zone that a bridge is in, if Git declares both.
     pub fn zone_field(&self, bridge: &str, field: &str) -> Option<&str> {
-        self.0.get(&SdnId::Zone(self.zone_of(bridge)?.to_owned()))?.get(field).map(String::as_str)
+        self.0
+            .get(&SdnId::Zone(self.zone_of(bridge)?.to_owned()))?
+            .get(field)
+            .map(String::as_str)
     }
 }
 
@@ -65,15 +76,24 @@ impl LiveSdn {
     /// What an apply would bring in besides `wanted`. An edit that is staged just as Git wants it counts as kedge's.
     pub fn foreign_edits(&self, wanted: &Sdn) -> Vec<String> {
         let is_wanted = |id: &SdnId, object: &SdnObject| {
-            let Some((wanted, staged)) = wanted.0.get(id).zip(object.staged.as_ref()) else { return false };
+            let Some((wanted, staged)) = wanted.0.get(id).zip(object.staged.as_ref()) else {
+                return false;
+            };
             let keeps_the_rest = |applied: &SdnFields| {
                 let mut keys = applied.keys().chain(staged.keys());
                 keys.all(|key| wanted.contains_key(key) || applied.get(key) == staged.get(key))
             };
-            unmet(wanted, staged).next().is_none() && object.applied.as_ref().is_none_or(keeps_the_rest)
+            unmet(wanted, staged).next().is_none()
+                && object.applied.as_ref().is_none_or(keeps_the_rest)
         };
-        let objects = self.objects.iter().filter(|(id, object)| object.is_pending && !is_wanted(id, object));
-        let hosts = self.edited_hosts.iter().map(|host| format!("the network of {host}"));
+        let objects = self
+            .objects
+            .iter()
+            .filter(|(id, object)| object.is_pending && !is_wanted(id, object));
+        let hosts = self
+            .edited_hosts
+            .iter()
+            .map(|host| format!("the network of {host}"));
         let hosts = hosts.chain(self.has_staged_fabrics.then(|| "a fabric".into()));
         objects.map(|(id, _)| id.to_string()).chain(hosts).collect()
     }

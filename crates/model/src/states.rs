@@ -108,6 +108,9 @@ impl VmLock {
 impl ReleaseStatus {
     /// An install, upgrade or rollback has begun and not ended.
     pub fn is_pending(&self) -> bool {
-        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback)
+        matches!(
+            self,
+            Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback
+        )
     }
 }

@@ -61,12 +61,21 @@ const KEYS: &[VmKey] = &[
     cloud_init("cicustom").fields("").free_text(),
     cloud_init("citype"),
     cloud_init("ciupgrade"),
-    cold("cpu").under(SAME_NAME).fields("cputype").default("kvm64"),
+    cold("cpu")
+        .under(SAME_NAME)
+        .fields("cputype")
+        .default("kvm64"),
     cold("cores").under(SAME_NAME).default("1"),
     cold("sockets").under(SAME_NAME).default("1"),
-    cold("memory").under(SAME_NAME).fields("current").default("512"),
+    cold("memory")
+        .under(SAME_NAME)
+        .fields("current")
+        .default("512"),
     cold("balloon").under(SAME_NAME),
-    cold("machine").under(SAME_NAME).fields("type").default("pc"),
+    cold("machine")
+        .under(SAME_NAME)
+        .fields("type")
+        .default("pc"),
     cold("pool").under(SAME_NAME),
     cold("bios").under("`uefi`").default("seabios"),
     cold("efidisk").under("`uefi`").fields("file"),
@@ -134,41 +143,68 @@ const fn cold(name: &'static str) -> VmKey {
 }
 
 const fn at_once(name: &'static str) -> VmKey {
-    VmKey { takes_effect: TakesEffect::AtOnce, ..cold(name) }
+    VmKey {
+        takes_effect: TakesEffect::AtOnce,
+        ..cold(name)
+    }
 }
 
 const fn cloud_init(name: &'static str) -> VmKey {
-    VmKey { takes_effect: TakesEffect::ThroughCloudInit, ..cold(name) }
+    VmKey {
+        takes_effect: TakesEffect::ThroughCloudInit,
+        ..cold(name)
+    }
 }
 
 impl VmKey {
     pub fn of(key: &str) -> Self {
         let name = family(key);
-        KEYS.iter().find(|known| known.name == name).copied().unwrap_or(cold(""))
+        KEYS.iter()
+            .find(|known| known.name == name)
+            .copied()
+            .unwrap_or(cold(""))
     }
 
     const fn under(self, keys: &'static str) -> Self {
-        Self { in_git: InGit::Under(keys), ..self }
+        Self {
+            in_git: InGit::Under(keys),
+            ..self
+        }
     }
 
     const fn root_only(self) -> Self {
-        Self { in_git: InGit::RootOnly, ..self }
+        Self {
+            in_git: InGit::RootOnly,
+            ..self
+        }
     }
 
     const fn never(self) -> Self {
-        Self { in_git: InGit::Never, ..self }
+        Self {
+            in_git: InGit::Never,
+            ..self
+        }
     }
 
     const fn fields(self, unnamed: &'static str) -> Self {
-        Self { unnamed_field: Some(unnamed), ..self }
+        Self {
+            unnamed_field: Some(unnamed),
+            ..self
+        }
     }
 
     const fn default(self, value: &'static str) -> Self {
-        Self { default: Some(value), ..self }
+        Self {
+            default: Some(value),
+            ..self
+        }
     }
 
     const fn free_text(self) -> Self {
-        Self { is_free_text: true, ..self }
+        Self {
+            is_free_text: true,
+            ..self
+        }
     }
 }
 

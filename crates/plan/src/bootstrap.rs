@@ -2,8 +2,9 @@
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Bootstrap, Cause, Change, EtcdStep, Field, FindingKind, Health, MarkStep, Next, NodeSpec, Object,
-    Observed, Operator, Plan, PlanContext, Progress, Queued, Role, Seen, Wait,
+    Action, Approval, Bootstrap, Cause, Change, EtcdStep, Field, FindingKind, Health, MarkStep,
+    Next, NodeSpec, Object, Observed, Operator, Plan, PlanContext, Progress, Queued, Role, Seen,
+    Wait,
 };
 
 use crate::guest::VmStatus;
@@ -31,16 +32,25 @@ impl EtcdState {
         if observed.etcd.known().is_some() {
             return Self::Available;
         }
-        let nodes: Vec<_> = declared.iter().filter_map(|(_, status)| status.ours()).chain(removed).collect();
+        let nodes: Vec<_> = declared
+            .iter()
+            .filter_map(|(_, status)| status.ours())
+            .chain(removed)
+            .collect();
         // With every VM gone, only a state directory knows, or the person who holds a snapshot.
         let is_remembered = context.options.restore || context.was_bootstrapped;
         if !is_remembered && !nodes.iter().any(|node| proves_bootstrap(node)) {
             return Self::NotBootstrapped;
         }
         let is_one_unseen = declared.iter().any(|(spec, status)| {
-            spec.role == Role::ControlPlane && matches!(status, VmStatus::Unreadable | VmStatus::Foreign(_))
+            spec.role == Role::ControlPlane
+                && matches!(status, VmStatus::Unreadable | VmStatus::Foreign(_))
         });
-        if is_one_unseen || nodes.iter().any(|node| node.is_control_plane() && may_have_data(node)) {
+        if is_one_unseen
+            || nodes
+                .iter()
+                .any(|node| node.is_control_plane() && may_have_data(node))
+        {
             return Self::Unavailable;
         }
         Self::DataLost
@@ -49,32 +59,47 @@ impl EtcdState {
 
 /// A worker is configured only after the bootstrap.
 fn proves_bootstrap(node: &ManagedNode) -> bool {
-    let is_recorded = matches!(node.mark.bootstrap, Some(Bootstrap::Bootstrapped | Bootstrap::Restoring { .. }));
+    let is_recorded = matches!(
+        node.mark.bootstrap,
+        Some(Bootstrap::Bootstrapped | Bootstrap::Restoring { .. })
+    );
     is_recorded || node.has_joined() || (!node.is_control_plane() && node.talos().is_some())
 }
 
 fn may_have_data(node: &ManagedNode) -> bool {
     // One that was made for a restore has had no data unless it was the one asked.
-    let is_fresh = matches!(node.mark.bootstrap, Some(Bootstrap::Restoring { asked: None, .. })) && !node.has_joined();
+    let is_fresh = matches!(
+        node.mark.bootstrap,
+        Some(Bootstrap::Restoring { asked: None, .. })
+    ) && !node.has_joined();
     !(is_fresh || has_empty_data_directory(node) || node.is_in_maintenance_mode())
 }
 
 fn has_empty_data_directory(node: &ManagedNode) -> bool {
-    node.talos().is_some_and(|talos| matches!(talos.etcd, Seen::Absent))
+    node.talos()
+        .is_some_and(|talos| matches!(talos.etcd, Seen::Absent))
 }
 
 /// The node that the marks say is to bootstrap etcd, or else the first.
 fn bootstrap_node<'a>(view: &ClusterView<'a>) -> &'a str {
-    let recorded = view.control_planes().filter_map(|node| match &node.mark.bootstrap {
-        Some(Bootstrap::Bootstrapping { node, .. } | Bootstrap::Restoring { node, .. }) => Some(node.as_str()),
-        _ => None,
-    });
+    let recorded = view
+        .control_planes()
+        .filter_map(|node| match &node.mark.bootstrap {
+            Some(Bootstrap::Bootstrapping { node, .. } | Bootstrap::Restoring { node, .. }) => {
+                Some(node.as_str())
+            }
+            _ => None,
+        });
     let exists = |name: &&str| {
         view.cluster.control_planes().any(|spec| spec.name == *name)
             || view.removed_nodes.iter().any(|node| node.name() == *name)
     };
     let declared = view.cluster.control_planes().map(|spec| spec.name.as_str());
-    recorded.filter(exists).chain(declared).next().expect("a cluster has a control plane")
+    recorded
+        .filter(exists)
+        .chain(declared)
+        .next()
+        .expect("a cluster has a control plane")
 }
 
 /// What the mark of a new VM says of the bootstrap.
@@ -82,11 +107,14 @@ pub fn record_for_new(view: &ClusterView, spec: &NodeSpec) -> Option<Bootstrap> 
     match (view.etcd_state, spec.role) {
         (EtcdState::NotBootstrapped, _) => None,
         (EtcdState::Available, _) => Some(Bootstrap::Bootstrapped),
-        (EtcdState::DataLost, Role::ControlPlane) => {
-            Some(Bootstrap::Restoring { node: bootstrap_node(view).to_owned(), asked: None })
-        }
+        (EtcdState::DataLost, Role::ControlPlane) => Some(Bootstrap::Restoring {
+            node: bootstrap_node(view).to_owned(),
+            asked: None,
+        }),
         (EtcdState::DataLost | EtcdState::Unavailable, _) => {
-            let is_recorded = view.managed_nodes().any(|node| node.mark.bootstrap == Some(Bootstrap::Bootstrapped));
+            let is_recorded = view
+                .managed_nodes()
+                .any(|node| node.mark.bootstrap == Some(Bootstrap::Bootstrapped));
             is_recorded.then_some(Bootstrap::Bootstrapped)
         }
     }
@@ -96,7 +124,9 @@ pub fn record_for_new(view: &ClusterView, spec: &NodeSpec) -> Option<Bootstrap> 
 pub fn check_control_plane_may_join(view: &ClusterView, spec: &NodeSpec) -> Result<(), Wait> {
     match view.etcd_state {
         EtcdState::NotBootstrapped => view.check_vms_are_readable(),
-        EtcdState::Available if view.etcd_member_of(spec).is_some() => Err(Queued::StaleMemberRemoval.into()),
+        EtcdState::Available if view.etcd_member_of(spec).is_some() => {
+            Err(Queued::StaleMemberRemoval.into())
+        }
         EtcdState::Available => Ok(()),
         EtcdState::Unavailable => Err(Health::EtcdUnavailable.into()),
         EtcdState::DataLost if view.context.options.restore => Ok(()),
@@ -106,31 +136,46 @@ pub fn check_control_plane_may_join(view: &ClusterView, spec: &NodeSpec) -> Resu
 
 /// The nodes whose marks are yet to say `bootstrapped`.
 pub fn unrecorded<'a>(view: &ClusterView<'a>) -> impl Iterator<Item = ManagedNode<'a>> {
-    view.managed_nodes().filter(|node| node.mark.bootstrap != Some(Bootstrap::Bootstrapped) && !node.is_held())
+    view.managed_nodes()
+        .filter(|node| node.mark.bootstrap != Some(Bootstrap::Bootstrapped) && !node.is_held())
 }
 
 pub fn plan(view: &ClusterView) -> Plan {
     let mut plan = Plan::default();
     let cluster = view.cluster;
-    let records = || view.control_planes().filter_map(|node| node.mark.bootstrap.as_ref());
+    let records = || {
+        view.control_planes()
+            .filter_map(|node| node.mark.bootstrap.as_ref())
+    };
     let is_restoring = records().any(|record| matches!(record, Bootstrap::Restoring { .. }));
-    let is_bootstrapping = records().any(|record| matches!(record, Bootstrap::Bootstrapping { .. }));
+    let is_bootstrapping =
+        records().any(|record| matches!(record, Bootstrap::Bootstrapping { .. }));
     let next = match view.etcd_state {
         EtcdState::NotBootstrapped => bootstrap(view, false),
         EtcdState::Available => {
-            let record = |node: ManagedNode| node.edit(|mark| mark.bootstrap = Some(Bootstrap::Bootstrapped));
+            let record = |node: ManagedNode| {
+                node.edit(|mark| mark.bootstrap = Some(Bootstrap::Bootstrapped))
+            };
             let edits: Vec<_> = unrecorded(view).map(record).collect();
             if edits.is_empty() {
                 return plan;
             }
-            Ok(MarkStep::Record { edits, purpose: "record the bootstrap on every VM", snapshot_from: None }.into())
+            Ok(MarkStep::Record {
+                edits,
+                purpose: "record the bootstrap on every VM",
+                snapshot_from: None,
+            }
+            .into())
         }
-        EtcdState::Unavailable if is_restoring || is_bootstrapping => Err(Progress::EtcdStarting.into()),
+        EtcdState::Unavailable if is_restoring || is_bootstrapping => {
+            Err(Progress::EtcdStarting.into())
+        }
         EtcdState::Unavailable => return plan,
         EtcdState::DataLost if view.context.options.restore => bootstrap(view, true),
         EtcdState::DataLost => {
-            let problem =
-                Problem::new("this cluster was bootstrapped before, and no control plane has its data any more");
+            let problem = Problem::new(
+                "this cluster was bootstrapped before, and no control plane has its data any more",
+            );
             let hint = format!(
                 "pause any daemon and run `kedge restore {}`, or give a new cluster a new secrets bundle",
                 cluster.name
@@ -144,7 +189,9 @@ pub fn plan(view: &ClusterView) -> Plan {
         // `kedge restore` has asked for consent itself.
         Change::destructive(Object::Etcd, Action::Restore, fields, next, None)
     } else {
-        Change::safe(Object::Etcd, Action::Bootstrap, fields, next).with_approval(approval(view)).queued()
+        Change::safe(Object::Etcd, Action::Bootstrap, fields, next)
+            .with_approval(approval(view))
+            .queued()
     };
     plan.changes.push(change.caused_by(Cause::Commit));
     plan
@@ -173,27 +220,58 @@ fn bootstrap(view: &ClusterView, recover: bool) -> Next {
     };
     let record = |asked| {
         let node = name.to_owned();
-        Some(if recover { Bootstrap::Restoring { node, asked } } else { Bootstrap::Bootstrapping { node, asked } })
+        Some(if recover {
+            Bootstrap::Restoring { node, asked }
+        } else {
+            Bootstrap::Bootstrapping { node, asked }
+        })
     };
     let asked = match &chosen.mark.bootstrap {
         Some(Bootstrap::Bootstrapping { asked, .. } | Bootstrap::Restoring { asked, .. }) => *asked,
         _ => None,
     };
-    let uninformed = view.control_planes().filter(|node| ![record(None), record(asked)].contains(&node.mark.bootstrap));
-    let edits: Vec<_> = uninformed.map(|node| node.edit(|mark| mark.bootstrap = record(None))).collect();
+    let uninformed = view
+        .control_planes()
+        .filter(|node| ![record(None), record(asked)].contains(&node.mark.bootstrap));
+    let edits: Vec<_> = uninformed
+        .map(|node| node.edit(|mark| mark.bootstrap = record(None)))
+        .collect();
     if !edits.is_empty() {
-        return Ok(MarkStep::Record { edits, purpose: "record which node bootstraps etcd", snapshot_from: None }.into());
+        return Ok(MarkStep::Record {
+            edits,
+            purpose: "record which node bootstraps etcd",
+            snapshot_from: None,
+        }
+        .into());
     }
     // The call is answered before etcd writes anything.
-    let key = (Object::Etcd, if recover { Action::Restore } else { Action::Bootstrap });
+    let key = (
+        Object::Etcd,
+        if recover {
+            Action::Restore
+        } else {
+            Action::Bootstrap
+        },
+    );
     if let Some(time) = asked
-        && (view.context.elapsed(time) < view.ack_timeout() || view.context.stepped_within(&key, view.ack_timeout()))
+        && (view.context.elapsed(time) < view.ack_timeout()
+            || view.context.stepped_within(&key, view.ack_timeout()))
     {
         return Err(Progress::BootstrapRequested(name.to_owned()).into());
     }
     let edit = Box::new(chosen.edit(|mark| mark.bootstrap = record(Some(view.context.now))));
-    let others = view.control_planes().filter(|node| !node.is(&chosen)).map(|node| node.address()).collect();
-    Ok(EtcdStep::Bootstrap { edit, node: chosen.address(), others, recover }.into())
+    let others = view
+        .control_planes()
+        .filter(|node| !node.is(&chosen))
+        .map(|node| node.address())
+        .collect();
+    Ok(EtcdStep::Bootstrap {
+        edit,
+        node: chosen.address(),
+        others,
+        recover,
+    }
+    .into())
 }
 
 /// Every control plane must answer, be past early boot and have an empty data directory.
@@ -204,8 +282,12 @@ fn check_control_planes_are_empty(view: &ClusterView) -> Result<(), Wait> {
             return Err(Queued::FirstConfigOf(spec.name.clone()).into());
         }
     }
-    if let Some(node) = view.control_planes().find(|node| !has_empty_data_directory(node)) {
+    if let Some(node) = view
+        .control_planes()
+        .find(|node| !has_empty_data_directory(node))
+    {
         return Err(Queued::FirstConfigOf(node.name().to_owned()).into());
     }
-    view.control_planes().try_for_each(|node| node.check_not_held())
+    view.control_planes()
+        .try_for_each(|node| node.check_not_held())
 }

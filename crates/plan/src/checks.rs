@@ -3,7 +3,9 @@
 //! Two of them keep a second node from going down: `check_queue_is_open` lets no rollout begin while another node is
 //! claimed, and `check_can_spare` is asked again before each step that follows. The guard asks the same in its own way.
 
-use kedge_model::{HaState, Health, LocalEtcd, Operator, Preconditions, Progress, Queued, Role, Unhealthy, Wait};
+use kedge_model::{
+    HaState, Health, LocalEtcd, Operator, Preconditions, Progress, Queued, Role, Unhealthy, Wait,
+};
 
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;
@@ -19,7 +21,10 @@ impl<'a> ClusterView<'a> {
     }
 
     pub fn check_not_halted(&self) -> Result<(), Wait> {
-        if let Some(halted) = self.managed_nodes().find(|node| self.standing_halt(node).is_some()) {
+        if let Some(halted) = self
+            .managed_nodes()
+            .find(|node| self.standing_halt(node).is_some())
+        {
             return Err(Operator::HaltedAt(halted.name().to_owned()).into());
         }
         if let Some(broken) = self.broken_node {
@@ -30,7 +35,10 @@ impl<'a> ClusterView<'a> {
 
     /// A halt that has been lifted counts until it has been taken out of its mark.
     pub fn check_nothing_is_under_way(&self) -> Result<(), Wait> {
-        if let Some(node) = self.managed_nodes().find(|node| node.mark.claim.is_some() || node.mark.halt.is_some()) {
+        if let Some(node) = self
+            .managed_nodes()
+            .find(|node| node.mark.claim.is_some() || node.mark.halt.is_some())
+        {
             return Err(Queued::Behind(node.name().to_owned()).into());
         }
         if let Some(component) = self.upgrading_components().next() {
@@ -42,14 +50,17 @@ impl<'a> ClusterView<'a> {
     pub fn check_no_config_is_unverified(&self, except: Option<&ManagedNode>) -> Result<(), Wait> {
         match self.unverified_node(except) {
             // Nothing moves by itself while that node is held.
-            Some(peer) if peer.is_held() => Err(Operator::HeldPeerUnverified(peer.name().to_owned()).into()),
+            Some(peer) if peer.is_held() => {
+                Err(Operator::HeldPeerUnverified(peer.name().to_owned()).into())
+            }
             Some(peer) => Err(Queued::PeerUnverified(peer.name().to_owned()).into()),
             None => Ok(()),
         }
     }
 
     fn unverified_node(&self, except: Option<&ManagedNode>) -> Option<ManagedNode<'a>> {
-        self.managed_nodes().find(|peer| peer.mark.unverified.is_some() && except.is_none_or(|own| !own.is(peer)))
+        self.managed_nodes()
+            .find(|peer| peer.mark.unverified.is_some() && except.is_none_or(|own| !own.is(peer)))
     }
 
     /// The cluster can do without this node now. Asked before every step, since a peer can fail during a long drain.
@@ -80,7 +91,8 @@ impl<'a> ClusterView<'a> {
             }
         }
         for peer in self.control_planes() {
-            let is_expected_to_vote = (peer.has_joined() || peer.talos().is_some()) && !peer.mark.leaving;
+            let is_expected_to_vote =
+                (peer.has_joined() || peer.talos().is_some()) && !peer.mark.leaving;
             if !peer.is(node) && is_expected_to_vote && !peer.is_etcd_voter() {
                 return Ok(self.talos_health(&peer)?);
             }
@@ -98,9 +110,19 @@ impl<'a> ClusterView<'a> {
 
     /// By etcd's own list, which also has the members whose VMs are gone.
     pub fn check_other_etcd_members_vote(&self, node: &ManagedNode) -> Result<(), Wait> {
-        for member in self.observed.etcd.known().into_iter().flat_map(|etcd| &etcd.members) {
+        for member in self
+            .observed
+            .etcd
+            .known()
+            .into_iter()
+            .flat_map(|etcd| &etcd.members)
+        {
             let is_own = member.addresses.contains(&node.address());
-            if !is_own && !self.control_planes().any(|peer| peer.etcd_voter_id() == Some(member.id)) {
+            if !is_own
+                && !self
+                    .control_planes()
+                    .any(|peer| peer.etcd_voter_id() == Some(member.id))
+            {
                 return Err(Health::EtcdMemberUnhealthy(member.name.clone()).into());
             }
         }
@@ -116,7 +138,11 @@ impl<'a> ClusterView<'a> {
 
     /// Also those that Git does not declare, and those whose VMs are gone.
     fn check_other_kube_nodes_are_ready(&self, node: &ManagedNode) -> Result<(), Wait> {
-        for kube in self.kubernetes().into_iter().flat_map(|kubernetes| &kubernetes.nodes) {
+        for kube in self
+            .kubernetes()
+            .into_iter()
+            .flat_map(|kubernetes| &kubernetes.nodes)
+        {
             let is_own = node.kube.is_some_and(|own| own.name == kube.name);
             if !kube.ready && !is_own && !self.is_former_name(kube) {
                 return Err(Unhealthy::NotReady(kube.name.clone()).into());
@@ -128,7 +154,10 @@ impl<'a> ClusterView<'a> {
     /// HA takes some rounds to carry out a person's stop.
     fn check_ha_is_stopping_no_node(&self) -> Result<(), Wait> {
         for node in self.managed_nodes() {
-            if node.is_powered() && node.has_joined() && node.ha.is_some_and(|ha| ha.state == HaState::Stopped) {
+            if node.is_powered()
+                && node.has_joined()
+                && node.ha.is_some_and(|ha| ha.state == HaState::Stopped)
+            {
                 return Err(Health::HaIsStopping(node.name().to_owned()).into());
             }
         }
@@ -137,7 +166,10 @@ impl<'a> ClusterView<'a> {
 
     /// With one or two control planes, rebooting either takes etcd down.
     pub fn check_downtime_is_allowed(&self, node: &ManagedNode) -> Result<(), Wait> {
-        let control_planes = self.control_planes().filter(ManagedNode::has_joined).count();
+        let control_planes = self
+            .control_planes()
+            .filter(ManagedNode::has_joined)
+            .count();
         if node.is_etcd_voter() && control_planes < 3 && !self.cluster.policy.allow_downtime {
             return Err(Operator::Downtime.into());
         }
@@ -146,7 +178,11 @@ impl<'a> ClusterView<'a> {
 
     /// A list that lags may not show yet the mark of a node that took a config a moment ago.
     pub fn check_last_config_has_settled(&self) -> Result<(), Wait> {
-        if self.context.reconfigured.is_some_and(|time| self.context.since(time) < self.cluster.policy.settle) {
+        if self
+            .context
+            .reconfigured
+            .is_some_and(|time| self.context.since(time) < self.cluster.policy.settle)
+        {
             return Err(Progress::LastNodeSettling.into());
         }
         Ok(())
@@ -154,11 +190,19 @@ impl<'a> ClusterView<'a> {
 
     /// The user's own, in `policy.checks`.
     pub fn check_policy_checks_pass(&self) -> Result<(), Wait> {
-        let Some((position, found)) = self.kubernetes().and_then(|kubernetes| kubernetes.failing_checks.first()) else {
+        let Some((position, found)) = self
+            .kubernetes()
+            .and_then(|kubernetes| kubernetes.failing_checks.first())
+        else {
             return Ok(());
         };
         let check = self.cluster.policy.checks[*position].to_string();
-        Err(Health::CheckFails { position: *position, check, found: found.clone() }.into())
+        Err(Health::CheckFails {
+            position: *position,
+            check,
+            found: found.clone(),
+        }
+        .into())
     }
 
     pub fn check_versions_are_supported(&self) -> Result<(), Wait> {
@@ -179,10 +223,16 @@ impl<'a> ClusterView<'a> {
     pub fn preconditions(&self, node: &ManagedNode) -> Preconditions {
         let mut peers = Vec::new();
         if !self.is_down(node) {
-            peers.extend(self.peers_of(node).filter_map(|peer| Some((peer.address(), peer.talos()?.boot_id.clone()))));
+            peers.extend(
+                self.peers_of(node)
+                    .filter_map(|peer| Some((peer.address(), peer.talos()?.boot_id.clone()))),
+            );
         }
         let voters = self.other_voters(node.address());
-        let is_leader = matches!(node.local_etcd(), Some(LocalEtcd::Healthy { leader: true, .. }));
+        let is_leader = matches!(
+            node.local_etcd(),
+            Some(LocalEtcd::Healthy { leader: true, .. })
+        );
         Preconditions {
             node: node.address(),
             boot_id: node.talos().map(|talos| talos.boot_id.clone()),

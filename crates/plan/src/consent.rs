@@ -1,7 +1,8 @@
 //! What only a person can allow: observe mode, pauses, approvals and windows. It is applied to every change, last.
 
 use kedge_model::{
-    Action, Approval, Blocker, Change, Impact, Layer, Plan, PlanContext, Policy, RunOptions, Step, Wait,
+    Action, Approval, Blocker, Change, Impact, Layer, Plan, PlanContext, Policy, RunOptions, Step,
+    Wait,
 };
 
 pub fn enforce(plan: &mut Plan, policy: &Policy, context: &PlanContext) {
@@ -25,7 +26,9 @@ fn check_consent(
     }
     check_mode_is_enforce(change, policy, options)?;
     check_not_paused(options)?;
-    let Some(approval) = &change.approval else { return Ok(()) };
+    let Some(approval) = &change.approval else {
+        return Ok(());
+    };
     // What a person has to fix anyway is the more useful thing to say.
     if change.blocker() == Some(Blocker::Operator) {
         return Ok(());
@@ -37,7 +40,11 @@ fn check_consent(
     window.clone()
 }
 
-fn check_mode_is_enforce(change: &Change, policy: &Policy, options: &RunOptions) -> Result<(), Wait> {
+fn check_mode_is_enforce(
+    change: &Change,
+    policy: &Policy,
+    options: &RunOptions,
+) -> Result<(), Wait> {
     let writes_proxmox = change.next.as_ref().is_ok_and(Step::writes_proxmox);
     let is_observed = policy.observed_layers.contains(&change.object.layer())
         || (writes_proxmox && policy.observed_layers.contains(&Layer::Proxmox));
@@ -55,26 +62,47 @@ fn check_not_paused(options: &RunOptions) -> Result<(), Wait> {
     Ok(())
 }
 
-fn check_approved(change: &Change, approval: &Approval, policy: &Policy, options: &RunOptions) -> Result<(), Wait> {
+fn check_approved(
+    change: &Change,
+    approval: &Approval,
+    policy: &Policy,
+    options: &RunOptions,
+) -> Result<(), Wait> {
     let id = &approval.id;
     let (is_allowed, why, flag) = match &approval.required_because {
-        Some(why) if change.action == Action::Adopt => (options.adopt, why.as_str(), "--adopt".to_owned()),
-        Some(why) => (false, why.as_str(), format!("--approve {id}")),
-        None if change.impact() == Impact::Destructive => {
-            (options.allow_destructive, "it is destructive", "--allow-destroy".to_owned())
+        Some(why) if change.action == Action::Adopt => {
+            (options.adopt, why.as_str(), "--adopt".to_owned())
         }
-        None => (options.allow_disruptive || !policy.approve_disruptive, "it is disruptive", "--yes".to_owned()),
+        Some(why) => (false, why.as_str(), format!("--approve {id}")),
+        None if change.impact() == Impact::Destructive => (
+            options.allow_destructive,
+            "it is destructive",
+            "--allow-destroy".to_owned(),
+        ),
+        None => (
+            options.allow_disruptive || !policy.approve_disruptive,
+            "it is disruptive",
+            "--yes".to_owned(),
+        ),
     };
     if is_allowed || options.approved.contains(id) {
         return Ok(());
     }
-    Err(Wait::Approval { why: why.to_owned(), id: id.clone(), flag })
+    Err(Wait::Approval {
+        why: why.to_owned(),
+        id: id.clone(),
+        flag,
+    })
 }
 
 fn check_window_is_open(policy: &Policy, context: &PlanContext) -> Result<(), Wait> {
-    let Some(window) = &policy.window else { return Ok(()) };
+    let Some(window) = &policy.window else {
+        return Ok(());
+    };
     if context.options.ignore_window || window.is_open(context.now) {
         return Ok(());
     }
-    Err(Wait::Window(window.next_opening(context.now).unwrap_or("never".into())))
+    Err(Wait::Window(
+        window.next_opening(context.now).unwrap_or("never".into()),
+    ))
 }

@@ -9,13 +9,27 @@ pub fn plan(view: &ClusterView) -> Plan {
     let mut plan = Plan::default();
     let cluster = view.cluster;
     let wanted = cluster.contract;
-    let behind: Vec<_> = view.declared().map(|(_, node)| node).filter(|node| node.mark.contract != wanted).collect();
-    let Some(first) = behind.first() else { return plan };
+    let behind: Vec<_> = view
+        .declared()
+        .map(|(_, node)| node)
+        .filter(|node| node.mark.contract != wanted)
+        .collect();
+    let Some(first) = behind.first() else {
+        return plan;
+    };
     let approval = Approval::new([&cluster.name, "contract", &wanted.to_string()])
-        .required_because("a new contract changes every node's config; compare with `kedge render`");
+        .required_because(
+            "a new contract changes every node's config; compare with `kedge render`",
+        );
     let object = Object::Cluster(cluster.name.clone());
     let fields = vec![Field::new("contract", Some(first.mark.contract), wanted)];
-    let change = Change::disruptive(object, Action::Update, fields, record(view, &behind), Some(approval));
+    let change = Change::disruptive(
+        object,
+        Action::Update,
+        fields,
+        record(view, &behind),
+        Some(approval),
+    );
     plan.changes.push(change.caused_by(Cause::Commit));
     plan
 }
@@ -31,9 +45,21 @@ fn record(view: &ClusterView, behind: &[ManagedNode]) -> Next {
             None => node.has_joined(),
         };
         if may_be_too_old {
-            return Err(Queued::TalosUpgradeOf { node: node.name().to_owned(), minor: wanted }.into());
+            return Err(Queued::TalosUpgradeOf {
+                node: node.name().to_owned(),
+                minor: wanted,
+            }
+            .into());
         }
     }
-    let edits = behind.iter().map(|node| node.edit(|mark| mark.contract = wanted)).collect();
-    Ok(MarkStep::Record { edits, purpose: "record the new contract", snapshot_from: view.any_voter() }.into())
+    let edits = behind
+        .iter()
+        .map(|node| node.edit(|mark| mark.contract = wanted))
+        .collect();
+    Ok(MarkStep::Record {
+        edits,
+        purpose: "record the new contract",
+        snapshot_from: view.any_voter(),
+    }
+    .into())
 }

@@ -18,24 +18,45 @@ const NAMED: usize = 5;
 
 /// `changes` tell which nodes kedge is at work on.
 pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState) -> Plan {
-    let ClusterView { cluster, context, .. } = view;
-    if view.kubernetes().is_some_and(|kubernetes| kubernetes.nodes.iter().any(|kube| kube.ready || kube.has_had_cni)) {
+    let ClusterView {
+        cluster, context, ..
+    } = view;
+    if view.kubernetes().is_some_and(|kubernetes| {
+        kubernetes
+            .nodes
+            .iter()
+            .any(|kube| kube.ready || kube.has_had_cni)
+    }) {
         carried.had_cni = Some(cluster.bundle_fingerprint.clone());
     }
     let had_cni = carried.had_cni.as_ref() == Some(&cluster.bundle_fingerprint);
-    let has_lasted = context.unhealthy_since.is_some_and(|since| context.since(since) >= cluster.policy.blip());
+    let has_lasted = context
+        .unhealthy_since
+        .is_some_and(|since| context.since(since) >= cluster.policy.blip());
     // A rollout starts no alert. One that is repairing a node does not end the alert before it has succeeded.
-    let reasons = unhealthy_reasons(view, had_cni, |node| !has_lasted && is_in_rollout(view, node, changes));
-    let mut plan = Plan { is_unhealthy: !reasons.is_empty(), ..Plan::default() };
+    let reasons = unhealthy_reasons(view, had_cni, |node| {
+        !has_lasted && is_in_rollout(view, node, changes)
+    });
+    let mut plan = Plan {
+        is_unhealthy: !reasons.is_empty(),
+        ..Plan::default()
+    };
     // A person who asks is told what is seen now.
     if plan.is_unhealthy && (has_lasted || context.options.interactive) {
         let mut named = reasons[..reasons.len().min(NAMED)].join("; ");
         if reasons.len() > NAMED {
             named += &format!("; and {} more", reasons.len() - NAMED);
         }
-        let hint = format!("`kedge talosconfig {0}` and `kedge kubeconfig {0}` let you look closer", cluster.name);
+        let hint = format!(
+            "`kedge talosconfig {0}` and `kedge kubeconfig {0}` let you look closer",
+            cluster.name
+        );
         let problem = Problem::new(format!("it is degraded: {named}")).hint(hint);
-        plan.find(FindingKind::Degraded, Object::Cluster(cluster.name.clone()), problem);
+        plan.find(
+            FindingKind::Degraded,
+            Object::Cluster(cluster.name.clone()),
+            problem,
+        );
     }
     plan
 }
@@ -48,9 +69,23 @@ fn is_in_rollout<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, changes: &[
     if node.mark.claim.is_none() && node.mark.unverified.is_none() && node.mark.halt.is_none() {
         return false;
     }
-    let own: Vec<_> = changes.iter().filter(|change| change.object == node.object()).collect();
-    let stalled = [Blocker::Approval, Blocker::Window, Blocker::Operator, Blocker::Paused, Blocker::Observing];
-    !own.is_empty() && own.iter().all(|change| change.blocker().is_none_or(|blocker| !stalled.contains(&blocker)))
+    let own: Vec<_> = changes
+        .iter()
+        .filter(|change| change.object == node.object())
+        .collect();
+    let stalled = [
+        Blocker::Approval,
+        Blocker::Window,
+        Blocker::Operator,
+        Blocker::Paused,
+        Blocker::Observing,
+    ];
+    !own.is_empty()
+        && own.iter().all(|change| {
+            change
+                .blocker()
+                .is_none_or(|blocker| !stalled.contains(&blocker))
+        })
 }
 
 fn unhealthy_reasons<'a>(
@@ -59,18 +94,28 @@ fn unhealthy_reasons<'a>(
     is_excused: impl Fn(&ManagedNode<'a>) -> bool,
 ) -> Vec<String> {
     let mut reasons = Vec::new();
-    let joined: Vec<_> = view.managed_nodes().filter(|node| node.mark.joined && !node.mark.leaving).collect();
-    if view.etcd_state == EtcdState::NotBootstrapped || (joined.is_empty() && view.etcd_state != EtcdState::DataLost) {
+    let joined: Vec<_> = view
+        .managed_nodes()
+        .filter(|node| node.mark.joined && !node.mark.leaving)
+        .collect();
+    if view.etcd_state == EtcdState::NotBootstrapped
+        || (joined.is_empty() && view.etcd_state != EtcdState::DataLost)
+    {
         return reasons;
     }
     // With under three control planes, the one in a rollout takes etcd and the API along.
-    let control_planes: Vec<_> = view.control_planes().filter(ManagedNode::has_joined).collect();
+    let control_planes: Vec<_> = view
+        .control_planes()
+        .filter(ManagedNode::has_joined)
+        .collect();
     if control_planes.len() < 3 && control_planes.iter().any(&is_excused) {
         return reasons;
     }
     // A Kubernetes upgrade restarts something on every node, and has its own timeout.
-    let is_upgrading =
-        view.context.stepped_within(&(Object::Kubernetes, Action::Upgrade), view.cluster.policy.health_timeout);
+    let is_upgrading = view.context.stepped_within(
+        &(Object::Kubernetes, Action::Upgrade),
+        view.cluster.policy.health_timeout,
+    );
     for node in &joined {
         if is_excused(node) || (is_upgrading && node.talos().is_some()) {
             continue;
@@ -88,7 +133,11 @@ fn unhealthy_reasons<'a>(
     }
     match view.observed.etcd.known() {
         Some(etcd) => {
-            reasons.extend(etcd.alarms.iter().map(|alarm| Health::EtcdAlarm(alarm.clone()).to_string()));
+            reasons.extend(
+                etcd.alarms
+                    .iter()
+                    .map(|alarm| Health::EtcdAlarm(alarm.clone()).to_string()),
+            );
             if view.kubernetes().is_none() && !is_upgrading {
                 reasons.push("the Kubernetes API does not answer".into());
             }

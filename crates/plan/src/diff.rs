@@ -1,7 +1,9 @@
 //! All that differs on one running node: its image, its config and its VM's hardware.
 
 use kedge_machineconfig::{Config, Effect, KubeComponent, Schematic};
-use kedge_model::{Claim, Cluster, Field, Image, Impact, Minor, NodeSpec, RestartKind, Stage, TalosState};
+use kedge_model::{
+    Claim, Cluster, Field, Image, Impact, Minor, NodeSpec, RestartKind, Stage, TalosState,
+};
 
 use crate::guest::VmDiff;
 use crate::node::ManagedNode;
@@ -42,13 +44,34 @@ impl ConfigDiff {
     /// `talos` is the release that the node runs.
     pub fn between(wanted: Config, live: &Config, talos: Minor) -> Self {
         let differences = wanted.diff(live, talos);
-        let effect = differences.iter().map(|difference| difference.effect).max().unwrap_or(Effect::Immediate);
-        let is_disruptive = differences.iter().any(|difference| difference.is_disruptive);
-        let impact = if is_disruptive { Impact::Disruptive } else { Impact::Safe };
-        let is_inert = live.installer_image().is_some_and(|installer| wanted.with_installer_image(&installer) == *live);
-        let fields =
-            differences.into_iter().map(|found| Field { name: found.path, old: found.live, new: found.wanted });
-        Self { wanted, effect, fields: fields.collect(), impact, is_inert }
+        let effect = differences
+            .iter()
+            .map(|difference| difference.effect)
+            .max()
+            .unwrap_or(Effect::Immediate);
+        let is_disruptive = differences
+            .iter()
+            .any(|difference| difference.is_disruptive);
+        let impact = if is_disruptive {
+            Impact::Disruptive
+        } else {
+            Impact::Safe
+        };
+        let is_inert = live
+            .installer_image()
+            .is_some_and(|installer| wanted.with_installer_image(&installer) == *live);
+        let fields = differences.into_iter().map(|found| Field {
+            name: found.path,
+            old: found.live,
+            new: found.wanted,
+        });
+        Self {
+            wanted,
+            effect,
+            fields: fields.collect(),
+            impact,
+            is_inert,
+        }
     }
 
     fn network_part(&self, talos: &TalosState) -> Option<Self> {
@@ -60,7 +83,12 @@ impl ConfigDiff {
         let mut part = Self::between(self.wanted.without_reboot(live, minor), live, minor);
         // Only the whole config knows which of its values are secret.
         let names: Vec<_> = part.fields.iter().map(|field| &field.name).collect();
-        part.fields = self.fields.iter().filter(|field| names.contains(&&field.name)).cloned().collect();
+        part.fields = self
+            .fields
+            .iter()
+            .filter(|field| names.contains(&&field.name))
+            .cloned()
+            .collect();
         (part.effect == Effect::Network).then_some(part)
     }
 }
@@ -84,7 +112,10 @@ impl<'a> NodeDiff<'a> {
             diff.compare_image(view.cluster, talos);
             if node.mark.contract == view.cluster.contract {
                 diff.config = diff.compare_config(view, talos);
-                diff.before_reboot = diff.config.as_ref().and_then(|config| config.network_part(talos));
+                diff.before_reboot = diff
+                    .config
+                    .as_ref()
+                    .and_then(|config| config.network_part(talos));
             }
         }
         diff.compare_hardware();
@@ -92,8 +123,15 @@ impl<'a> NodeDiff<'a> {
     }
 
     fn note_reboot(&mut self, talos: &TalosState) {
-        let Some(Claim { attempt: Some(attempt), .. }) = &self.node.mark.claim else { return };
-        self.rebooted = attempt.kind != RestartKind::Install && attempt.boot_id.as_ref() != Some(&talos.boot_id);
+        let Some(Claim {
+            attempt: Some(attempt),
+            ..
+        }) = &self.node.mark.claim
+        else {
+            return;
+        };
+        self.rebooted = attempt.kind != RestartKind::Install
+            && attempt.boot_id.as_ref() != Some(&talos.boot_id);
         if let Some(brought_in) = &attempt.cloud_init
             && self.rebooted
         {
@@ -118,13 +156,16 @@ impl<'a> NodeDiff<'a> {
     }
 
     fn compare_hardware(&mut self) {
-        let Some(vm_diff) = self.vm_diff.filter(|vm_diff| vm_diff.vm.running) else { return };
+        let Some(vm_diff) = self.vm_diff.filter(|vm_diff| vm_diff.vm.running) else {
+            return;
+        };
         self.hardware = vm_diff.hardware(&self.cloud_init).fields;
         if let Some(kube) = self.node.kube
             && self.node.is_misnamed
             && self.spec.config.static_hostname().is_none()
         {
-            self.hardware.push(Field::new("host name", Some(&kube.name), &self.spec.name));
+            self.hardware
+                .push(Field::new("host name", Some(&kube.name), &self.spec.name));
         }
     }
 
@@ -134,13 +175,27 @@ impl<'a> NodeDiff<'a> {
         }
         let live = &talos.config.parsed;
         let minor = talos.image.version.minor();
-        let installer = self.running_installer(view, talos).or_else(|| live.installer_image());
-        let mut config = ConfigDiff::between(at_versions_of(&self.spec.config, live, installer), live, minor);
+        let installer = self
+            .running_installer(view, talos)
+            .or_else(|| live.installer_image());
+        let mut config = ConfigDiff::between(
+            at_versions_of(&self.spec.config, live, installer),
+            live,
+            minor,
+        );
         if let Some(staged) = &talos.staged
             && config.fields.is_empty()
         {
-            let paths: Vec<_> = config.wanted.diff(&staged.parsed, minor).into_iter().map(|found| found.path).collect();
-            config.fields.push(Field::removed("config staged for the next boot", paths.join(", ")));
+            let paths: Vec<_> = config
+                .wanted
+                .diff(&staged.parsed, minor)
+                .into_iter()
+                .map(|found| found.path)
+                .collect();
+            config.fields.push(Field::removed(
+                "config staged for the next boot",
+                paths.join(", "),
+            ));
         }
         (!config.fields.is_empty()).then_some(config)
     }
@@ -151,7 +206,11 @@ impl<'a> NodeDiff<'a> {
         let is_upgraded = self.image.is_none() && view.upgrade_order.is_some();
         let is_as_adopted = self.node.mark.adopted.as_ref().is_some_and(|adopted| {
             adopted.image.version == talos.image.version
-                && talos.image.schematic.as_ref().is_none_or(|id| adopted.image.schematic.as_ref() == Some(id))
+                && talos
+                    .image
+                    .schematic
+                    .as_ref()
+                    .is_none_or(|id| adopted.image.schematic.as_ref() == Some(id))
                 && named.as_ref() == Some(&adopted.installer)
         });
         if !is_upgraded
@@ -166,7 +225,11 @@ impl<'a> NodeDiff<'a> {
             None if talos.stage == Stage::Running => Schematic::default().id(),
             None => return None,
         };
-        Some(view.cluster.factory.installer(self.spec.build, &schematic, &talos.image.version))
+        Some(
+            view.cluster
+                .factory
+                .installer(self.spec.build, &schematic, &talos.image.version),
+        )
     }
 
     pub fn needs_power_cycle(&self) -> bool {
@@ -174,12 +237,18 @@ impl<'a> NodeDiff<'a> {
     }
 
     pub fn config_for_reboot(&self) -> Option<&Config> {
-        self.config.as_ref().filter(|config| config.effect == Effect::Reboot).map(|config| &config.wanted)
+        self.config
+            .as_ref()
+            .filter(|config| config.effect == Effect::Reboot)
+            .map(|config| &config.wanted)
     }
 
     /// What can be applied to the node while it runs.
     pub fn config_without_reboot(&self) -> Option<&ConfigDiff> {
-        self.config.as_ref().filter(|config| config.effect != Effect::Reboot).or(self.before_reboot.as_ref())
+        self.config
+            .as_ref()
+            .filter(|config| config.effect != Effect::Reboot)
+            .or(self.before_reboot.as_ref())
     }
 
     pub fn needs_reboot(&self) -> bool {
@@ -189,7 +258,9 @@ impl<'a> NodeDiff<'a> {
     /// What the node's turn in the rollout changes.
     pub fn roll_fields(&self) -> Vec<Field> {
         let mut fields = Vec::new();
-        if let (Some(TalosState { image: running, .. }), Some(wanted)) = (self.node.talos(), &self.image) {
+        if let (Some(TalosState { image: running, .. }), Some(wanted)) =
+            (self.node.talos(), &self.image)
+        {
             if running.version != wanted.version {
                 fields.push(Field::new("talos", Some(&running.version), &wanted.version));
             }
@@ -197,7 +268,11 @@ impl<'a> NodeDiff<'a> {
                 && running.schematic != wanted.schematic
             {
                 let short = |id: &String| format!("{id:.12}");
-                fields.push(Field::new("schematic", running.schematic.as_ref().map(short), short(id)));
+                fields.push(Field::new(
+                    "schematic",
+                    running.schematic.as_ref().map(short),
+                    short(id),
+                ));
             }
         }
         fields.extend(self.hardware.iter().cloned());
@@ -215,8 +290,10 @@ impl<'a> NodeDiff<'a> {
 pub fn at_versions_of(wanted: &Config, live: &Config, installer: Option<String>) -> Config {
     let mut wanted = wanted.clone();
     for component in KubeComponent::ALL {
-        if let (Some(running), Some(own)) = (live.component_version(component), wanted.component_version(component))
-            && running != own
+        if let (Some(running), Some(own)) = (
+            live.component_version(component),
+            wanted.component_version(component),
+        ) && running != own
         {
             wanted = wanted.with_component_version(component, &running);
         }

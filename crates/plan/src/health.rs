@@ -20,11 +20,21 @@ impl ClusterView<'_> {
             return Err(Unhealthy::KubernetesUnreadable(why.message.clone()));
         }
         let kube = node.kube.ok_or_else(|| Unhealthy::NotRegistered(name()))?;
-        if !kube.ready || node.talos().is_some_and(|talos| talos.boot_id != kube.boot_id) {
+        if !kube.ready
+            || node
+                .talos()
+                .is_some_and(|talos| talos.boot_id != kube.boot_id)
+        {
             return Err(Unhealthy::NotReady(name()));
         }
-        match KubeComponent::ALL.into_iter().find(|component| !self.runs(node, *component)) {
-            Some(component) => Err(Unhealthy::NotAtItsVersion { component, node: name() }),
+        match KubeComponent::ALL
+            .into_iter()
+            .find(|component| !self.runs(node, *component))
+        {
+            Some(component) => Err(Unhealthy::NotAtItsVersion {
+                component,
+                node: name(),
+            }),
             None => Ok(()),
         }
     }
@@ -51,16 +61,27 @@ impl ClusterView<'_> {
     /// Whatever its new config restarts must have been seen to run with that config.
     pub fn health_on_new_config(&self, node: &ManagedNode) -> Result<(), Unhealthy> {
         let name = || node.name().to_owned();
-        self.known_health(node, node.mark.unverified.as_ref().is_some_and(|unverified| unverified.needs_ready))?;
+        self.known_health(
+            node,
+            node.mark
+                .unverified
+                .as_ref()
+                .is_some_and(|unverified| unverified.needs_ready),
+        )?;
         let (kubernetes, kube) = match (&self.observed.kubernetes, node.kube) {
             (Seen::Known(kubernetes), Some(kube)) => (kubernetes, kube),
-            (Seen::Unknown(why), _) => return Err(Unhealthy::KubernetesUnreadable(why.message.clone())),
+            (Seen::Unknown(why), _) => {
+                return Err(Unhealthy::KubernetesUnreadable(why.message.clone()));
+            }
             _ => return Err(Unhealthy::KubernetesNotAsked),
         };
         let restarts = match node.talos().map(|talos| &talos.restarts) {
             Some(Seen::Known(restarts)) => restarts,
             Some(Seen::Unknown(why)) => {
-                return Err(Unhealthy::ServicesUnreadable { node: name(), why: why.message.clone() });
+                return Err(Unhealthy::ServicesUnreadable {
+                    node: name(),
+                    why: why.message.clone(),
+                });
             }
             _ => return Err(Unhealthy::ServicesNotRead(name())),
         };
@@ -69,9 +90,21 @@ impl ClusterView<'_> {
         }
         for (&component, versions) in &restarts.static_pods {
             let mut pods = kubernetes.static_pods.iter();
-            match pods.find(|pod| pod.node == kube.name && pod.component == component && pod.versions == *versions) {
-                None => return Err(Unhealthy::PodNotRestarted { component, node: name() }),
-                Some(pod) if !pod.ready => return Err(Unhealthy::PodNotReady { component, node: name() }),
+            match pods.find(|pod| {
+                pod.node == kube.name && pod.component == component && pod.versions == *versions
+            }) {
+                None => {
+                    return Err(Unhealthy::PodNotRestarted {
+                        component,
+                        node: name(),
+                    });
+                }
+                Some(pod) if !pod.ready => {
+                    return Err(Unhealthy::PodNotReady {
+                        component,
+                        node: name(),
+                    });
+                }
                 Some(_) => {}
             }
         }
@@ -80,15 +113,21 @@ impl ClusterView<'_> {
 
     /// Whether one of Kubernetes' own programs runs as the node's config says.
     pub fn runs(&self, node: &ManagedNode, component: KubeComponent) -> bool {
-        let (Some(talos), Some(kube), Some(kubernetes)) = (node.talos(), node.kube, self.kubernetes()) else {
+        let (Some(talos), Some(kube), Some(kubernetes)) =
+            (node.talos(), node.kube, self.kubernetes())
+        else {
             return false;
         };
         match (component, talos.config.parsed.component_version(component)) {
             (KubeComponent::Proxy, _) | (_, None) => true,
             (KubeComponent::Kubelet, version) => kube.ready && kube.kubelet == version,
             _ if !node.is_control_plane() => true,
-            (_, version) => (kubernetes.static_pods.iter())
-                .any(|pod| pod.node == kube.name && pod.component == component && pod.ready && pod.version == version),
+            (_, version) => (kubernetes.static_pods.iter()).any(|pod| {
+                pod.node == kube.name
+                    && pod.component == component
+                    && pod.ready
+                    && pod.version == version
+            }),
         }
     }
 
@@ -103,27 +142,48 @@ fn own_health(node: &ManagedNode, needs_ready: bool) -> Result<(), Unhealthy> {
     let talos = match node.machine {
         None => return Err(Unhealthy::VmStopped(name())),
         Some(Machine::Unreachable(why)) => {
-            return Err(Unhealthy::Unreachable { node: name(), why: why.message.clone() });
+            return Err(Unhealthy::Unreachable {
+                node: name(),
+                why: why.message.clone(),
+            });
         }
         Some(Machine::Maintenance { .. }) => return Err(Unhealthy::InMaintenanceMode(name())),
         Some(Machine::Foreign) => return Err(Unhealthy::OfAnotherCluster(node.address())),
         Some(Machine::Configured(talos)) => talos,
     };
     match talos.etcd.known() {
-        Some(LocalEtcd::Unhealthy(why)) => return Err(Unhealthy::EtcdUnhealthy { node: name(), why: why.clone() }),
-        Some(LocalEtcd::Healthy { learner: true, .. }) => return Err(Unhealthy::EtcdLearner(name())),
+        Some(LocalEtcd::Unhealthy(why)) => {
+            return Err(Unhealthy::EtcdUnhealthy {
+                node: name(),
+                why: why.clone(),
+            });
+        }
+        Some(LocalEtcd::Healthy { learner: true, .. }) => {
+            return Err(Unhealthy::EtcdLearner(name()));
+        }
         _ => {}
     }
     if talos.stage != Stage::Running {
-        return Err(Unhealthy::NotRunning { node: name(), stage: talos.stage.clone() });
+        return Err(Unhealthy::NotRunning {
+            node: name(),
+            stage: talos.stage.clone(),
+        });
     }
     if node.is_control_plane() && talos.etcd.known().is_none() {
         return Err(Unhealthy::EtcdNotRunning(name()));
     }
-    let unmet = talos.unmet.iter().filter(|condition| needs_ready || !condition.is_node_ready());
-    let unmet: Vec<_> = unmet.map(|condition| format!("{}: {}", condition.name, condition.reason)).collect();
+    let unmet = talos
+        .unmet
+        .iter()
+        .filter(|condition| needs_ready || !condition.is_node_ready());
+    let unmet: Vec<_> = unmet
+        .map(|condition| format!("{}: {}", condition.name, condition.reason))
+        .collect();
     if !unmet.is_empty() {
-        return Err(Unhealthy::ConditionsUnmet { node: name(), conditions: unmet.join("; ") });
+        return Err(Unhealthy::ConditionsUnmet {
+            node: name(),
+            conditions: unmet.join("; "),
+        });
     }
     Ok(())
 }

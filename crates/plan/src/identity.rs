@@ -8,7 +8,8 @@ use crate::guest::{VmStatus, duplicates};
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
 
-const NEW_NODE: &str = "restore it; to change it, add a node under a new name, then remove this one";
+const NEW_NODE: &str =
+    "restore it; to change it, add a node under a new name, then remove this one";
 const NEW_CLUSTER: &str = "restore it; to change it, build a new cluster beside this one";
 
 /// What the rules ask of a node that exists: as it was seen, or as the base of a pull request declares it.
@@ -26,7 +27,8 @@ pub struct Existing<'a> {
 impl<'a> Existing<'a> {
     fn of(node: ManagedNode<'a>, spec: Option<&'a NodeSpec>) -> Self {
         let config = node.talos().map(|talos| &talos.config);
-        let config = config.filter(|config| spec.is_some_and(|spec| spec.config_digest != config.digest));
+        let config =
+            config.filter(|config| spec.is_some_and(|spec| spec.config_digest != config.digest));
         Self {
             mark: node.mark,
             spec,
@@ -39,14 +41,26 @@ impl<'a> Existing<'a> {
 
 /// The findings, if Git has such an edit.
 pub fn refuse(view: &ClusterView) -> Option<Plan> {
-    let declared = view.declared().map(|(spec, node)| Existing::of(node, Some(spec)));
-    let existing: Vec<_> = declared.chain(view.removed_nodes.iter().map(|node| Existing::of(*node, None))).collect();
+    let declared = view
+        .declared()
+        .map(|(spec, node)| Existing::of(node, Some(spec)));
+    let existing: Vec<_> = declared
+        .chain(
+            view.removed_nodes
+                .iter()
+                .map(|node| Existing::of(*node, None)),
+        )
+        .collect();
     let mut plan = Plan::default();
     for (object, problem) in refusals(view.cluster, &existing) {
         plan.find(FindingKind::Refused, object, problem);
     }
     if let Err(problem) = check_not_renamed_or_moved(view) {
-        plan.find(FindingKind::Refused, Object::Cluster(view.cluster.name.clone()), problem);
+        plan.find(
+            FindingKind::Refused,
+            Object::Cluster(view.cluster.name.clone()),
+            problem,
+        );
     }
     plan.has_errors().then_some(plan)
 }
@@ -61,13 +75,19 @@ fn check_not_renamed_or_moved(view: &ClusterView) -> Result<(), Problem> {
     }
     // A cluster that has VMs of its own is not frozen by a duplicate elsewhere. It only gets no further VM.
     if !view.managed_nodes().any(|node| node.vm.is_some()) {
-        marks.extend(proxmox_state.undeclared_vms.iter().filter_map(|vm| vm.mark.as_ref()));
+        marks.extend(
+            proxmox_state
+                .undeclared_vms
+                .iter()
+                .filter_map(|vm| vm.mark.as_ref()),
+        );
         marks.extend(proxmox_state.marked_vms.clusters());
     }
     duplicates::check_cluster(view.cluster, marks)?;
     if let Some(address) = view.observed.runs_elsewhere {
-        let problem =
-            Problem::new(format!("it runs at {address}, but none of its VMs is on the Proxmox that Git names"));
+        let problem = Problem::new(format!(
+            "it runs at {address}, but none of its VMs is on the Proxmox that Git names"
+        ));
         return Err(problem
             .hint("put the old `proxmox` back; a second cluster needs a secrets bundle and addresses of its own"));
     }
@@ -103,14 +123,28 @@ pub fn refusals(cluster: &Cluster, existing: &[Existing]) -> Vec<(Object, Proble
 }
 
 /// The nodes that have a removed node's name or address, in another VM or on bare metal.
-fn on_another_machine<'a>(cluster: &'a Cluster, old: &'a Mark) -> impl Iterator<Item = (&'a NodeSpec, String)> {
-    let is_same_node =
-        |spec: &&NodeSpec| old.node == spec.name || (spec.ip.is_some() && !old.dhcp && old.ip == spec.ip);
-    cluster.nodes.iter().filter(is_same_node).filter(|spec| spec.machine_id() != old.machine_id()).map(|spec| {
-        let what = old.vmid.map_or("the name or bare metal".into(), |vmid| format!("the vmid ({vmid})"));
-        let address = old.ip.map(|ip| format!(" at {ip}")).unwrap_or_default();
-        (spec, format!("{what} of the live node {}{address}", old.node))
-    })
+fn on_another_machine<'a>(
+    cluster: &'a Cluster,
+    old: &'a Mark,
+) -> impl Iterator<Item = (&'a NodeSpec, String)> {
+    let is_same_node = |spec: &&NodeSpec| {
+        old.node == spec.name || (spec.ip.is_some() && !old.dhcp && old.ip == spec.ip)
+    };
+    cluster
+        .nodes
+        .iter()
+        .filter(is_same_node)
+        .filter(|spec| spec.machine_id() != old.machine_id())
+        .map(|spec| {
+            let what = old.vmid.map_or("the name or bare metal".into(), |vmid| {
+                format!("the vmid ({vmid})")
+            });
+            let address = old.ip.map(|ip| format!(" at {ip}")).unwrap_or_default();
+            (
+                spec,
+                format!("{what} of the live node {}{address}", old.node),
+            )
+        })
 }
 
 fn cluster_changes(cluster: &Cluster, live: &Existing) -> Vec<String> {
@@ -119,7 +153,10 @@ fn cluster_changes(cluster: &Cluster, live: &Existing) -> Vec<String> {
         changed.push("the secrets bundle of a live cluster".into());
     }
     if live.mark.endpoint != cluster.network.endpoint {
-        changed.push(format!("the VIP or endpoint ({}) of a live cluster", live.mark.endpoint));
+        changed.push(format!(
+            "the VIP or endpoint ({}) of a live cluster",
+            live.mark.endpoint
+        ));
     }
     // A new bundle or endpoint shows in the config too, and is said once.
     if let Some((config, spec)) = live.config.zip(live.spec)
@@ -144,11 +181,17 @@ fn node_changes(cluster: &Cluster, spec: &NodeSpec, live: &Existing) -> Vec<Stri
     let mut changed: Vec<_> = changes(live.mark, &wanted).collect();
     // A person may move the disk, and then say so in Git.
     if live.mark.storage != wanted.storage && live.storage != Some(&wanted.storage) {
-        changed.push(format!("the storage ({}) of a live node", live.mark.storage));
+        changed.push(format!(
+            "the storage ({}) of a live node",
+            live.mark.storage
+        ));
     }
     if let Some(name) = live.host_name
         && live.config.is_some()
-        && spec.config.static_hostname().is_some_and(|wanted| wanted.split('.').next() != name.split('.').next())
+        && spec
+            .config
+            .static_hostname()
+            .is_some_and(|wanted| wanted.split('.').next() != name.split('.').next())
     {
         // Unquoted, since it may be from a secret.
         changed.push("the host name of a live node".into());
@@ -166,10 +209,19 @@ fn changes(live: &Mark, wanted: &Mark) -> impl Iterator<Item = String> + use<> {
             ("name", mark.node.clone()),
             ("address", address(mark)),
             ("role", mark.role.to_string()),
-            ("vmid", mark.vmid.map_or("none".into(), |vmid| vmid.to_string())),
-            ("Secure Boot", if mark.secure_boot { "on" } else { "off" }.into()),
+            (
+                "vmid",
+                mark.vmid.map_or("none".into(), |vmid| vmid.to_string()),
+            ),
+            (
+                "Secure Boot",
+                if mark.secure_boot { "on" } else { "off" }.into(),
+            ),
         ]
     };
-    let changed = fixed_fields(live).into_iter().zip(fixed_fields(wanted)).filter(|(live, wanted)| live != wanted);
+    let changed = fixed_fields(live)
+        .into_iter()
+        .zip(fixed_fields(wanted))
+        .filter(|(live, wanted)| live != wanted);
     changed.map(|((what, live), _)| format!("the {what} ({live}) of a live node"))
 }

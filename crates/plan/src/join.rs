@@ -5,8 +5,9 @@ use std::net::Ipv4Addr;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{KubeComponent, compatibility};
 use kedge_model::{
-    Action, Approval, Cause, Change, ChangeKey, Cluster, Field, FindingKind, Health, LiveVm, Machine, Next, NodeSpec,
-    NodeStep, Object, Operator, Plan, Progress, Properties, Queued, Role, Seen, Stage, Step, Version, VmSource, Wait,
+    Action, Approval, Cause, Change, ChangeKey, Cluster, Field, FindingKind, Health, LiveVm,
+    Machine, Next, NodeSpec, NodeStep, Object, Operator, Plan, Progress, Properties, Queued, Role,
+    Seen, Stage, Step, Version, VmSource, Wait,
 };
 
 use crate::bootstrap::{self, EtcdState};
@@ -26,11 +27,15 @@ struct Join<'a> {
 
 pub fn plan(view: &ClusterView) -> Plan {
     let mut plan = Plan::default();
-    let is_bootstrap_recorded = view.etcd_state == EtcdState::Available && bootstrap::unrecorded(view).next().is_none();
+    let is_bootstrap_recorded =
+        view.etcd_state == EtcdState::Available && bootstrap::unrecorded(view).next().is_none();
     for (spec, status) in &view.nodes {
         let (next, was_there) = match status {
             VmStatus::Unreadable | VmStatus::Foreign(_) => continue,
-            VmStatus::Missing => (Err(Queued::VmCreation.into()), node_vms::was_lost(view, spec)),
+            VmStatus::Missing => (
+                Err(Queued::VmCreation.into()),
+                node_vms::was_lost(view, spec),
+            ),
             VmStatus::Cloning => (Err(Queued::VmCreation.into()), false),
             VmStatus::BeingRemoved => (Err(Queued::OwnRemoval.into()), false),
             VmStatus::Ours(node) if node.mark.joined && !node.is_in_maintenance_mode() => {
@@ -39,30 +44,49 @@ pub fn plan(view: &ClusterView) -> Plan {
             }
             VmStatus::Ours(node) => {
                 let key = (node.object(), Action::Configure);
-                let next = Join { view, spec, node, key, is_bootstrap_recorded }.next_step();
+                let next = Join {
+                    view,
+                    spec,
+                    node,
+                    key,
+                    is_bootstrap_recorded,
+                }
+                .next_step();
                 plan.note_refusal(&node.object(), &next);
                 (node.check_not_held().and(next), node.mark.joined)
             }
         };
-        let cause = if was_there { Cause::Drift } else { Cause::Commit };
-        plan.changes.push(change(view, spec, status, next).caused_by(cause));
+        let cause = if was_there {
+            Cause::Drift
+        } else {
+            Cause::Commit
+        };
+        plan.changes
+            .push(change(view, spec, status, next).caused_by(cause));
     }
     plan
 }
 
 fn change(view: &ClusterView, spec: &NodeSpec, status: &NodeStatus, next: Next) -> Change {
     let object = Object::Node(spec.name.clone());
-    let fields = vec![Field::added("role", spec.role), Field::added("talos", &view.cluster.talos)];
+    let fields = vec![
+        Field::added("role", spec.role),
+        Field::added("talos", &view.cluster.talos),
+    ];
     // A new member moves etcd's quorum, so it joins through the queue.
     let moves_quorum = spec.role == Role::ControlPlane
         && view.etcd_state == EtcdState::Available
         && matches!(next, Ok(Step::Node(NodeStep::FirstConfig { .. })));
     let mut change = match status {
         // Nothing but its address says that this bare metal is the node.
-        VmStatus::Ours(ManagedNode { vm: None, machine: Some(Machine::Maintenance { uuid, .. }), .. })
-            if spec.uuid.is_none() =>
-        {
-            let why = format!("this erases the install disk of the machine {uuid}, and hands it the cluster's secrets");
+        VmStatus::Ours(ManagedNode {
+            vm: None,
+            machine: Some(Machine::Maintenance { uuid, .. }),
+            ..
+        }) if spec.uuid.is_none() => {
+            let why = format!(
+                "this erases the install disk of the machine {uuid}, and hands it the cluster's secrets"
+            );
             let approval = Approval::new([&view.cluster.name, "configure", &spec.name, uuid]);
             let approval = approval.required_because(why).skipping_window();
             Change::destructive(object, Action::Configure, fields, next, Some(approval))
@@ -84,23 +108,34 @@ fn record_lease(node: &ManagedNode, lease: Ipv4Addr) -> Step {
 
 /// Keeps a joined node's mark true: a worker's lease, and bare metal's copy on its Node.
 fn refresh_mark(view: &ClusterView, node: &ManagedNode, plan: &mut Plan) {
-    let is_uncopied = node.vm.is_none() && node.kube.is_some_and(|kube| kube.mark.as_deref() != Some(node.mark));
+    let is_uncopied = node.vm.is_none()
+        && node
+            .kube
+            .is_some_and(|kube| kube.mark.as_deref() != Some(node.mark));
     let (field, step) = match new_lease(view, node) {
         Some(lease) if node.is_control_plane() => {
             let known = node.address();
             let mac = node.vm.and_then(LiveVm::mac).unwrap_or_default();
-            let problem = Problem::new(format!("DHCP has given it {lease}, but etcd and its peers know it as {known}"));
+            let problem = Problem::new(format!(
+                "DHCP has given it {lease}, but etcd and its peers know it as {known}"
+            ));
             let hint = format!("reserve {known} for {mac} on the DHCP server, and restart the VM");
             return plan.find(FindingKind::Refused, node.object(), problem.hint(hint));
         }
-        Some(lease) => (Field::new("address", node.mark.ip, lease), record_lease(node, lease)),
-        None if is_uncopied => {
-            (Field::added("mark on its Node", "current"), node.update_mark("copy its mark to its Node", |_| ()))
-        }
+        Some(lease) => (
+            Field::new("address", node.mark.ip, lease),
+            record_lease(node, lease),
+        ),
+        None if is_uncopied => (
+            Field::added("mark on its Node", "current"),
+            node.update_mark("copy its mark to its Node", |_| ()),
+        ),
         None => return,
     };
     let next = node.check_not_held().and(Ok(step));
-    plan.changes.push(Change::safe(node.object(), Action::Configure, vec![field], next).caused_by(Cause::Drift));
+    plan.changes.push(
+        Change::safe(node.object(), Action::Configure, vec![field], next).caused_by(Cause::Drift),
+    );
 }
 
 impl Join<'_> {
@@ -109,13 +144,17 @@ impl Join<'_> {
             return Ok(record_lease(self.node, lease));
         }
         match self.node.machine {
-            Some(Machine::Maintenance { uuid, version }) => self.first_config(uuid, version.as_ref()),
+            Some(Machine::Maintenance { uuid, version }) => {
+                self.first_config(uuid, version.as_ref())
+            }
             _ => self.record_once_joined(),
         }
     }
 
     fn first_config(&self, uuid: &str, runs: Option<&Version>) -> Next {
-        let Self { view, spec, node, .. } = self;
+        let Self {
+            view, spec, node, ..
+        } = self;
         let kubernetes = versions::for_new_node(view);
         self.check_is_the_right_machine(uuid)?;
         check_image_fits(view.cluster, spec, runs, &kubernetes)?;
@@ -126,24 +165,51 @@ impl Join<'_> {
                 config = config.with_component_version(component, &kubernetes);
             }
         }
-        let schematic = if installs_itself(spec) { spec.schematic.clone() } else { None };
-        Ok(NodeStep::FirstConfig { node: node.address(), uuid: uuid.to_owned(), config, schematic }.into())
+        let schematic = if installs_itself(spec) {
+            spec.schematic.clone()
+        } else {
+            None
+        };
+        Ok(NodeStep::FirstConfig {
+            node: node.address(),
+            uuid: uuid.to_owned(),
+            config,
+            schematic,
+        }
+        .into())
     }
 
     fn check_is_the_right_machine(&self, uuid: &str) -> Result<(), Wait> {
         let (own, whose) = match self.node.vm {
-            Some(vm) => (Some(vm.uuid().unwrap_or_default()), format!("VM {}", vm.vmid)),
-            None => (self.spec.uuid.as_deref(), format!("the one that `uuid` names, but {uuid}")),
+            Some(vm) => (
+                Some(vm.uuid().unwrap_or_default()),
+                format!("VM {}", vm.vmid),
+            ),
+            None => (
+                self.spec.uuid.as_deref(),
+                format!("the one that `uuid` names, but {uuid}"),
+            ),
         };
         if own.is_some_and(|own| !own.eq_ignore_ascii_case(uuid)) {
-            let message = format!("the machine in maintenance mode at {} is not {whose}", self.node.address());
-            return Err(Problem::new(message).hint("look for another machine with this address").into());
+            let message = format!(
+                "the machine in maintenance mode at {} is not {whose}",
+                self.node.address()
+            );
+            return Err(Problem::new(message)
+                .hint("look for another machine with this address")
+                .into());
         }
         Ok(())
     }
 
     fn check_may_configure(&self) -> Result<(), Wait> {
-        let Self { view, spec, node, key, .. } = self;
+        let Self {
+            view,
+            spec,
+            node,
+            key,
+            ..
+        } = self;
         if let Some(reason) = view.context.rejection(key) {
             return Err(Problem::new(reason).hint("fix the patches").into());
         }
@@ -163,7 +229,8 @@ impl Join<'_> {
             self.check_config_has_broken_no_peer()?;
         }
         if node.mark.joined {
-            view.context.check_grace_is_over(key, &view.cluster.policy)?;
+            view.context
+                .check_grace_is_over(key, &view.cluster.policy)?;
         }
         if view.context.stepped_within(key, view.cluster.policy.settle) {
             return Err(Progress::TakingConfig.into());
@@ -174,11 +241,18 @@ impl Join<'_> {
     /// Control planes join one at a time, and not while a healthy node is being taken down.
     fn check_quorum_is_steady(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
-        let joining =
-            || view.declared().map(|(_, peer)| peer).filter(|peer| peer.is_control_plane() && !peer.mark.joined);
-        let earlier = joining().take_while(|peer| !peer.is(node)).find(|peer| !peer.is_held());
+        let joining = || {
+            view.declared()
+                .map(|(_, peer)| peer)
+                .filter(|peer| peer.is_control_plane() && !peer.mark.joined)
+        };
+        let earlier = joining()
+            .take_while(|peer| !peer.is(node))
+            .find(|peer| !peer.is_held());
         let configured = joining().find(|peer| peer.talos().is_some());
-        let claimed = view.claimed_node().filter(|claimed| claimed.mark.halt.is_none() && !view.is_down(claimed));
+        let claimed = view
+            .claimed_node()
+            .filter(|claimed| claimed.mark.halt.is_none() && !view.is_down(claimed));
         match earlier.or(configured).or(claimed) {
             Some(first) => Err(Queued::Behind(first.name().to_owned()).into()),
             None => Ok(()),
@@ -188,14 +262,22 @@ impl Join<'_> {
     /// A new node is not given what may have broken a running one.
     fn check_config_has_broken_no_peer(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
-        if view.broken_node.is_some_and(|broken| broken.node != node.name()) {
+        if view
+            .broken_node
+            .is_some_and(|broken| broken.node != node.name())
+        {
             return view.check_not_halted();
         }
         for peer in view.managed_nodes().filter(|peer| !peer.is(node)) {
             if view.standing_halt(&peer).is_some() && view.is_known_unhealthy(&peer) {
                 return view.check_not_halted();
             }
-            if peer.mark.unverified.as_ref().is_some_and(|unverified| !unverified.was_unhealthy) {
+            if peer
+                .mark
+                .unverified
+                .as_ref()
+                .is_some_and(|unverified| !unverified.was_unhealthy)
+            {
                 return view.check_no_config_is_unverified(Some(node));
             }
         }
@@ -203,9 +285,19 @@ impl Join<'_> {
     }
 
     fn record_once_joined(&self) -> Next {
-        let Self { view, spec, node, key, .. } = self;
+        let Self {
+            view,
+            spec,
+            node,
+            key,
+            ..
+        } = self;
         match self.check_has_joined() {
-            Err(Wait::Progress(progress)) if view.context.is_overdue(key, view.cluster.policy.health_timeout) => {
+            Err(Wait::Progress(progress))
+                if view
+                    .context
+                    .is_overdue(key, view.cluster.policy.health_timeout) =>
+            {
                 return Err(self.overdue(&progress).into());
             }
             outcome => outcome?,
@@ -213,15 +305,24 @@ impl Join<'_> {
         let mut edit = node.edit(|mark| mark.joined = true);
         // An ISO on a host's own storage would block every migration.
         if node.vm.is_some() && installs_itself(spec) {
-            edit.set.insert("ide0".into(), Properties::plain("none").with("media", "cdrom"));
+            edit.set.insert(
+                "ide0".into(),
+                Properties::plain("none").with("media", "cdrom"),
+            );
         }
         Ok(edit.step("record that it has joined"))
     }
 
     /// Readiness is not awaited, since without a CNI it never comes.
     fn check_has_joined(&self) -> Result<(), Wait> {
-        let Self { view, node, key, .. } = self;
-        let is_untouched = view.context.progress.get(key).is_none_or(|progress| progress.stepped.is_none());
+        let Self {
+            view, node, key, ..
+        } = self;
+        let is_untouched = view
+            .context
+            .progress
+            .get(key)
+            .is_none_or(|progress| progress.stepped.is_none());
         let talos = match node.machine {
             None => return Err(Queued::VmStart.into()),
             Some(Machine::Foreign) => return Err(Operator::AddressTaken.into()),
@@ -256,7 +357,11 @@ impl Join<'_> {
             let hint = "look at its console; the template must be a nocloud image, and the bastion needs a route to it";
             return Problem::new(message).hint(hint);
         };
-        for condition in talos.unmet.iter().filter(|condition| !condition.is_node_ready()) {
+        for condition in talos
+            .unmet
+            .iter()
+            .filter(|condition| !condition.is_node_ready())
+        {
             message += &format!("; {}: {}", condition.name, condition.reason);
         }
         Problem::new(message)
@@ -295,9 +400,14 @@ fn check_image_fits(
         ),
         Some((_, vmid)) => (
             "has booted an image",
-            format!("delete VM {vmid}, which holds nothing yet, and have it made from Talos {wanted}"),
+            format!(
+                "delete VM {vmid}, which holds nothing yet, and have it made from Talos {wanted}"
+            ),
         ),
-        None => ("has booted an image", format!("boot it from an image of Talos {wanted}")),
+        None => (
+            "has booted an image",
+            format!("boot it from an image of Talos {wanted}"),
+        ),
     };
     Err(Problem::new(format!("it {origin} of Talos {runs}, which {why}")).hint(hint))
 }

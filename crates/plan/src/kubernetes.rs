@@ -2,8 +2,8 @@
 
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{
-    Action, Approval, Change, ChangeKey, Countdown, Field, Health, Mark, MarkStep, Next, NodeStep, Object, Plan,
-    Progress, Pull, Queued, Step, Version, Wait,
+    Action, Approval, Change, ChangeKey, Countdown, Field, Health, Mark, MarkStep, Next, NodeStep,
+    Object, Plan, Progress, Pull, Queued, Step, Version, Wait,
 };
 
 use crate::bootstrap::EtcdState;
@@ -27,7 +27,8 @@ struct Upgrade<'a> {
 /// `earlier` has the nodes' rollouts.
 pub fn plan(view: &ClusterView, earlier: &[Change]) -> Plan {
     let mut plan = Plan::default();
-    plan.targets.insert(Object::Kubernetes, view.cluster.kubernetes.to_string());
+    plan.targets
+        .insert(Object::Kubernetes, view.cluster.kubernetes.to_string());
     if view.cluster.policy.external_upgrades {
         return plan;
     }
@@ -47,13 +48,25 @@ impl<'a> Upgrade<'a> {
         if due.iter().any(|program| program.version > *wanted) {
             due.reverse();
         }
-        let is_unrecorded = |node: &ManagedNode| node.mark.kubernetes != *wanted || node.mark.upgrading_to.is_some();
+        let is_unrecorded = |node: &ManagedNode| {
+            node.mark.kubernetes != *wanted || node.mark.upgrading_to.is_some()
+        };
         let unrecorded = view.managed_nodes().filter(is_unrecorded).collect();
-        Self { view, wanted, due, unrecorded, is_under_way: versions::is_upgrade_under_way(view) }
+        Self {
+            view,
+            wanted,
+            due,
+            unrecorded,
+            is_under_way: versions::is_upgrade_under_way(view),
+        }
     }
 
     fn change(&self, earlier: &[Change]) -> Change {
-        let mut approval = Approval::new([&self.view.cluster.name, "kubernetes", &self.wanted.to_string()]);
+        let mut approval = Approval::new([
+            &self.view.cluster.name,
+            "kubernetes",
+            &self.wanted.to_string(),
+        ]);
         let next = match (self.check_is_next(earlier), self.broken_program()) {
             (Err(wait), _) => Err(wait),
             (Ok(()), Some(broken)) => {
@@ -64,18 +77,32 @@ impl<'a> Upgrade<'a> {
         };
         // Once every program has been switched, the rest is finished without asking again.
         let needs_approval = !self.due.is_empty() || !self.is_under_way;
-        Change::disruptive(Object::Kubernetes, Action::Upgrade, self.fields(), next, needs_approval.then_some(approval))
+        Change::disruptive(
+            Object::Kubernetes,
+            Action::Upgrade,
+            self.fields(),
+            next,
+            needs_approval.then_some(approval),
+        )
     }
 
     fn fields(&self) -> Vec<Field> {
         let mut fields = Vec::new();
         for program in &self.due {
-            let field = Field::new(program.component.to_string(), Some(&program.version), self.wanted);
+            let field = Field::new(
+                program.component.to_string(),
+                Some(&program.version),
+                self.wanted,
+            );
             if !fields.contains(&field) {
                 fields.push(field);
             }
         }
-        fields.push(Field::new("bootstrap manifests", Some(versions::last_reached(self.view)), self.wanted));
+        fields.push(Field::new(
+            "bootstrap manifests",
+            Some(versions::last_reached(self.view)),
+            self.wanted,
+        ));
         fields
     }
 
@@ -100,13 +127,17 @@ impl<'a> Upgrade<'a> {
         let runs = |program: &Program| view.runs(&program.node, program.component);
         let reached = versions::last_reached(view);
         // A node that is down for a moment must not be given a version that has broken another.
-        let has_failed = versions::programs(view).iter().any(|program| program.version == **wanted && !runs(program));
+        let has_failed = versions::programs(view)
+            .iter()
+            .any(|program| program.version == **wanted && !runs(program));
         if has_failed && **wanted != reached {
             return None;
         }
-        self.due
-            .iter()
-            .find(|program| program.version != reached && wanted.minor() <= program.version.minor() && !runs(program))
+        self.due.iter().find(|program| {
+            program.version != reached
+                && wanted.minor() <= program.version.minor()
+                && !runs(program)
+        })
     }
 
     fn next_step(&self) -> Next {
@@ -137,33 +168,53 @@ impl<'a> Upgrade<'a> {
         }
         self.check_last_pod_has_settled()?;
         let voter = view.any_voter().ok_or(Health::EtcdUnavailable)?;
-        let Some(program) = self.due.first() else { return self.finish() };
+        let Some(program) = self.due.first() else {
+            return self.finish();
+        };
         // A revert keeps the record of the upgrade that it undoes.
-        let unrecorded = view.control_planes().filter(|node| node.mark.upgrading_to.as_ref() < Some(self.wanted));
-        let edits: Vec<_> =
-            unrecorded.map(|node| node.edit(|mark| mark.upgrading_to = Some(self.wanted.clone()))).collect();
+        let unrecorded = view
+            .control_planes()
+            .filter(|node| node.mark.upgrading_to.as_ref() < Some(self.wanted));
+        let edits: Vec<_> = unrecorded
+            .map(|node| node.edit(|mark| mark.upgrading_to = Some(self.wanted.clone())))
+            .collect();
         if !edits.is_empty() {
             let purpose = "snapshot etcd and record the upgrade";
-            return Ok(MarkStep::Record { edits, purpose, snapshot_from: Some(voter) }.into());
+            return Ok(MarkStep::Record {
+                edits,
+                purpose,
+                snapshot_from: Some(voter),
+            }
+            .into());
         }
         Ok(self.switch(program))
     }
 
     fn check_nodes_are_at_rest(&self) -> Result<(), Wait> {
         let view = self.view;
-        let is_one_joining = view.declared().any(|(_, node)| !node.mark.joined && node.talos().is_some());
+        let is_one_joining = view
+            .declared()
+            .any(|(_, node)| !node.mark.joined && node.talos().is_some());
         if view.etcd_state == EtcdState::NotBootstrapped || is_one_joining {
             return Err(Queued::NewNodes.into());
         }
-        view.managed_nodes().try_for_each(|node| node.check_not_held())
+        view.managed_nodes()
+            .try_for_each(|node| node.check_not_held())
     }
 
     /// A control-plane pod without a readiness probe is Ready as soon as it starts, so it must also stay up.
     fn check_last_pod_has_settled(&self) -> Result<(), Wait> {
         let view = self.view;
-        let is_pod_next = self.due.first().is_some_and(|next| next.component != KubeComponent::Kubelet);
-        let is_one_switched = versions::programs(view).iter().any(|program| program.version == *self.wanted);
-        if is_pod_next && is_one_switched && view.context.counted(&KEY, Countdown::Settle) < view.cluster.policy.settle
+        let is_pod_next = self
+            .due
+            .first()
+            .is_some_and(|next| next.component != KubeComponent::Kubelet);
+        let is_one_switched = versions::programs(view)
+            .iter()
+            .any(|program| program.version == *self.wanted);
+        if is_pod_next
+            && is_one_switched
+            && view.context.counted(&KEY, Countdown::Settle) < view.cluster.policy.settle
         {
             return Err(Progress::LastPodSettling.into());
         }
@@ -173,19 +224,31 @@ impl<'a> Upgrade<'a> {
     /// Changes the live config rather than Git's, so that nothing else rides along.
     fn switch(&self, program: &Program) -> Step {
         let component = program.component;
-        let config = program.config.parsed.with_component_version(component, self.wanted);
+        let config = program
+            .config
+            .parsed
+            .with_component_version(component, self.wanted);
         let pull = config.component_image(component).map(|reference| Pull {
             component,
             version: self.wanted.clone(),
             reference,
         });
         let replaces = program.config.digest.clone();
-        NodeStep::Reconfigure { record: None, node: program.node.address(), replaces, config, on_trial: false, pull }
-            .into()
+        NodeStep::Reconfigure {
+            record: None,
+            node: program.node.address(),
+            replaces,
+            config,
+            on_trial: false,
+            pull,
+        }
+        .into()
     }
 
     fn finish(&self) -> Next {
-        let (Some(manifests), Some(kubernetes)) = (self.view.observed.manifests.known(), self.view.kubernetes()) else {
+        let (Some(manifests), Some(kubernetes)) =
+            (self.view.observed.manifests.known(), self.view.kubernetes())
+        else {
             return Err(Health::ManifestsUnreadable.into());
         };
         if let Some(step) = manifests::apply_own(manifests, kubernetes.server) {
@@ -195,15 +258,27 @@ impl<'a> Upgrade<'a> {
             mark.kubernetes = self.wanted.clone();
             mark.upgrading_to = None;
         };
-        let edits = self.unrecorded.iter().map(|node| node.edit(record)).collect();
-        Ok(MarkStep::Record { edits, purpose: "record the upgrade as done", snapshot_from: None }.into())
+        let edits = self
+            .unrecorded
+            .iter()
+            .map(|node| node.edit(record))
+            .collect();
+        Ok(MarkStep::Record {
+            edits,
+            purpose: "record the upgrade as done",
+            snapshot_from: None,
+        }
+        .into())
     }
 }
 
 /// Some program on it has another version than the cluster last reached.
 fn is_switched(node: &ManagedNode) -> bool {
-    let Some(talos) = node.talos() else { return false };
-    let mut versions =
-        KubeComponent::ALL.into_iter().filter_map(|component| talos.config.parsed.component_version(component));
+    let Some(talos) = node.talos() else {
+        return false;
+    };
+    let mut versions = KubeComponent::ALL
+        .into_iter()
+        .filter_map(|component| talos.config.parsed.component_version(component));
     versions.any(|version| version != node.mark.kubernetes)
 }

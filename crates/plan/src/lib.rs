@@ -44,19 +44,30 @@ pub use shared::plan as shared;
 use view::ClusterView;
 
 /// Plans one cluster.
-pub fn cluster(desired: &Desired, cluster: &Cluster, observed: &Observed, context: PlanContext) -> Plan {
+pub fn cluster(
+    desired: &Desired,
+    cluster: &Cluster,
+    observed: &Observed,
+    context: PlanContext,
+) -> Plan {
     let leased = with_leased_endpoint(cluster, observed);
     let cluster = leased.as_ref().unwrap_or(cluster);
-    let provisioner =
-        cluster.proxmox.as_ref().map(|proxmox| Provisioner::new(desired, proxmox, &observed.proxmox_state));
+    let provisioner = cluster
+        .proxmox
+        .as_ref()
+        .map(|proxmox| Provisioner::new(desired, proxmox, &observed.proxmox_state));
     let mut view = ClusterView::new(cluster, observed, provisioner.as_ref(), context);
     let mut carried = context.record.carried.clone();
     if context.options.release.is_some() {
-        return Plan { carried, ..release::of_cluster(&view) };
+        return Plan {
+            carried,
+            ..release::of_cluster(&view)
+        };
     }
 
     let mut plan = status::report(&view);
-    plan.bootstrapped = view.etcd_state == EtcdState::Available && view.managed_nodes().any(|node| node.has_joined());
+    plan.bootstrapped = view.etcd_state == EtcdState::Available
+        && view.managed_nodes().any(|node| node.has_joined());
     let is_endpoint_unknown = leased.is_none() && is_endpoint_unknown(&view);
     let freeze = if is_endpoint_unknown {
         Some(Plan::default())
@@ -90,7 +101,10 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
         Ok(order) => view.upgrade_order = Some(order),
         Err(refusal) => plan.findings.push(*refusal),
     }
-    let diffs: Vec<_> = view.declared().map(|(spec, node)| NodeDiff::of(view, spec, node)).collect();
+    let diffs: Vec<_> = view
+        .declared()
+        .map(|(spec, node)| NodeDiff::of(view, spec, node))
+        .collect();
     let (remembered, halts) = rollout::broken_node::follow(view, &diffs);
     carried.broken_node = remembered;
     if let Some(broken) = view.context.record.carried.broken_node.as_ref()
@@ -122,7 +136,10 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
 /// For a cluster whose Proxmox cannot be read.
 pub fn without_proxmox(cluster: &Cluster, problem: Problem, context: PlanContext) -> Plan {
     let proxmox = cluster.proxmox.as_ref().map_or("", |proxmox| &proxmox.name);
-    let mut plan = Plan { carried: context.record.carried.clone(), ..Plan::without_proxmox(proxmox, problem) };
+    let mut plan = Plan {
+        carried: context.record.carried.clone(),
+        ..Plan::without_proxmox(proxmox, problem)
+    };
     plan.append(snapshots::plan_unobserved(cluster, &context));
     plan.requeue_at = queue::requeue_at(&plan, &cluster.policy, &context);
     plan
@@ -133,8 +150,12 @@ fn with_leased_endpoint(cluster: &Cluster, observed: &Observed) -> Option<Cluste
     if !cluster.awaits_lease() {
         return None;
     }
-    let marks = observed.vms.values().filter_map(|vm| vm.known()?.mark.as_ref());
-    let mut control_planes = marks.filter(|mark| mark.is_of(cluster) && mark.role == Role::ControlPlane);
+    let marks = observed
+        .vms
+        .values()
+        .filter_map(|vm| vm.known()?.mark.as_ref());
+    let mut control_planes =
+        marks.filter(|mark| mark.is_of(cluster) && mark.role == Role::ControlPlane);
     Some(cluster.leased(control_planes.find_map(|mark| mark.ip)?))
 }
 
@@ -142,5 +163,9 @@ fn with_leased_endpoint(cluster: &Cluster, observed: &Observed) -> Option<Cluste
 fn is_endpoint_unknown(view: &ClusterView) -> bool {
     view.cluster.awaits_lease()
         && view.unreadable_vm().is_some()
-        && view.observed.machines.values().any(|machine| matches!(machine, Machine::Configured(_)))
+        && view
+            .observed
+            .machines
+            .values()
+            .any(|machine| matches!(machine, Machine::Configured(_)))
 }

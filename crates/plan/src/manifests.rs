@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, BootstrapObject, CarriedState, Cause, Change, Field, FindingKind, Impact, KubernetesStep,
-    ManifestDifference, Manifests, Object, Plan, Seen, Step,
+    Action, Approval, BootstrapObject, CarriedState, Cause, Change, Field, FindingKind, Impact,
+    KubernetesStep, ManifestDifference, Manifests, Object, Plan, Seen, Step,
 };
 
 use crate::diff::NodeDiff;
@@ -18,9 +18,13 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
     let mut plan = Plan::default();
     // What the control planes render now is about to be replaced.
     let is_changing = versions::is_upgrade_under_way(view)
-        || diffs.iter().any(|diff| diff.node.is_control_plane() && (diff.config.is_some() || diff.image.is_some()));
+        || diffs.iter().any(|diff| {
+            diff.node.is_control_plane() && (diff.config.is_some() || diff.image.is_some())
+        });
     let (manifests, server) = match (&view.observed.manifests, view.kubernetes()) {
-        (Seen::Known(manifests), Some(kubernetes)) if !is_changing => (manifests, kubernetes.server),
+        (Seen::Known(manifests), Some(kubernetes)) if !is_changing => {
+            (manifests, kubernetes.server)
+        }
         (unread, _) => {
             if let Seen::Unknown(why) = unread {
                 plan.find(FindingKind::Unreadable, Object::Manifests, why.clone());
@@ -35,8 +39,11 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
         let key = object.key.text();
         // Talos leaves an object to whoever has deleted or edited it, for as long as its manifest stays the same.
         let is_rewritten = !before.is_empty() && before.get(&key) != manifests.digests.get(&key);
-        let is_contested =
-            is_rewritten && matches!(difference, ManifestDifference::Deleted | ManifestDifference::Contested(_));
+        let is_contested = is_rewritten
+            && matches!(
+                difference,
+                ManifestDifference::Deleted | ManifestDifference::Contested(_)
+            );
         if is_contested {
             contested.push(found);
         } else {
@@ -49,28 +56,65 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
         }
     }
 
-    let mut push = |action, impact, fields: Vec<Field>, required_because: Option<&str>, step: Step| {
-        let names = fields.iter().map(|field| field.name.as_str());
-        let digests = manifests.digests.values().map(String::as_str);
-        let mut approval = Approval::new([&view.cluster.name, "manifests"].into_iter().chain(names).chain(digests));
-        approval.required_because = required_because.map(String::from);
-        let next = view.check_queue_is_open(None).and(Ok(step));
-        let change = Change::new(Object::Manifests, action, impact, fields, next).with_approval(Some(approval));
-        plan.changes.push(change.queued().caused_by(Cause::Commit));
-    };
+    let mut push =
+        |action, impact, fields: Vec<Field>, required_because: Option<&str>, step: Step| {
+            let names = fields.iter().map(|field| field.name.as_str());
+            let digests = manifests.digests.values().map(String::as_str);
+            let mut approval = Approval::new(
+                [&view.cluster.name, "manifests"]
+                    .into_iter()
+                    .chain(names)
+                    .chain(digests),
+            );
+            approval.required_because = required_because.map(String::from);
+            let next = view.check_queue_is_open(None).and(Ok(step));
+            let change = Change::new(Object::Manifests, action, impact, fields, next)
+                .with_approval(Some(approval));
+            plan.changes.push(change.queued().caused_by(Cause::Commit));
+        };
     if let Some(step) = apply_own(manifests, server) {
-        push(Action::Update, Impact::Disruptive, own(manifests).map(field).collect(), None, step);
+        push(
+            Action::Update,
+            Impact::Disruptive,
+            own(manifests).map(field).collect(),
+            None,
+            step,
+        );
     }
     if !contested.is_empty() {
         let objects = contested.iter().map(|(object, _)| object.clone()).collect();
-        let step = KubernetesStep::ApplyManifests { server, objects, has_inventory: manifests.has_inventory };
+        let step = KubernetesStep::ApplyManifests {
+            server,
+            objects,
+            has_inventory: manifests.has_inventory,
+        };
         let fields = contested.into_iter().map(field).collect();
-        push(Action::Replace, Impact::Disruptive, fields, Some("this undoes what someone else has done"), step.into());
+        push(
+            Action::Replace,
+            Impact::Disruptive,
+            fields,
+            Some("this undoes what someone else has done"),
+            step.into(),
+        );
     }
-    let keys: Vec<_> = manifests.unrendered.iter().filter(|key| !key.holds_data()).cloned().collect();
+    let keys: Vec<_> = manifests
+        .unrendered
+        .iter()
+        .filter(|key| !key.holds_data())
+        .cloned()
+        .collect();
     if !keys.is_empty() {
-        let fields = keys.iter().map(|key| Field::removed(key.to_string(), "in no manifest")).collect();
-        push(Action::Remove, Impact::Destructive, fields, None, KubernetesStep::PruneManifests { server, keys }.into());
+        let fields = keys
+            .iter()
+            .map(|key| Field::removed(key.to_string(), "in no manifest"))
+            .collect();
+        push(
+            Action::Remove,
+            Impact::Destructive,
+            fields,
+            None,
+            KubernetesStep::PruneManifests { server, keys }.into(),
+        );
     }
     plan
 }
@@ -90,18 +134,28 @@ fn report((object, difference): &Difference, plan: &mut Plan) {
             );
             (
                 FindingKind::Notice,
-                Problem::new(format!("{key} has been deleted, and Talos does not make it again")).hint(hint),
+                Problem::new(format!(
+                    "{key} has been deleted, and Talos does not make it again"
+                ))
+                .hint(hint),
             )
         }
-        ManifestDifference::Contested(rival) => {
-            (FindingKind::Notice, Problem::new(format!("{key} differs from its manifest, and is left to {rival}")))
-        }
-        ManifestDifference::Unserved => {
-            (FindingKind::Notice, Problem::new(format!("{key} cannot be made until its kind is served")))
-        }
+        ManifestDifference::Contested(rival) => (
+            FindingKind::Notice,
+            Problem::new(format!(
+                "{key} differs from its manifest, and is left to {rival}"
+            )),
+        ),
+        ManifestDifference::Unserved => (
+            FindingKind::Notice,
+            Problem::new(format!("{key} cannot be made until its kind is served")),
+        ),
         ManifestDifference::Refused => {
             let hint = "fix the manifest; or, if it changes an immutable field, delete the object";
-            (FindingKind::Refused, Problem::new(format!("Kubernetes refuses {key} as its manifest has it")).hint(hint))
+            (
+                FindingKind::Refused,
+                Problem::new(format!("Kubernetes refuses {key} as its manifest has it")).hint(hint),
+            )
         }
     };
     plan.find(kind, Object::Manifests, problem);
@@ -110,8 +164,12 @@ fn report((object, difference): &Difference, plan: &mut Plan) {
 /// The objects that differ, and that nobody else has touched.
 fn own(manifests: &Manifests) -> impl Iterator<Item = &Difference> {
     let differences = manifests.differences.iter();
-    differences
-        .filter(|(_, difference)| matches!(difference, ManifestDifference::Missing | ManifestDifference::Changed))
+    differences.filter(|(_, difference)| {
+        matches!(
+            difference,
+            ManifestDifference::Missing | ManifestDifference::Changed
+        )
+    })
 }
 
 /// The step that applies those, if there are any.
@@ -120,7 +178,14 @@ pub fn apply_own(manifests: &Manifests, server: Ipv4Addr) -> Option<Step> {
     if objects.is_empty() {
         return None;
     }
-    Some(KubernetesStep::ApplyManifests { server, objects, has_inventory: manifests.has_inventory }.into())
+    Some(
+        KubernetesStep::ApplyManifests {
+            server,
+            objects,
+            has_inventory: manifests.has_inventory,
+        }
+        .into(),
+    )
 }
 
 fn field((object, difference): &Difference) -> Field {
@@ -128,9 +193,9 @@ fn field((object, difference): &Difference) -> Field {
         ManifestDifference::Missing => None,
         ManifestDifference::Deleted => Some("deleted".to_owned()),
         ManifestDifference::Contested(rival) => Some(format!("as {rival} has it")),
-        ManifestDifference::Changed | ManifestDifference::Unserved | ManifestDifference::Refused => {
-            Some("as it was".to_owned())
-        }
+        ManifestDifference::Changed
+        | ManifestDifference::Unserved
+        | ManifestDifference::Refused => Some("as it was".to_owned()),
     };
     Field::new(object.key.to_string(), live, "as its manifest has it")
 }

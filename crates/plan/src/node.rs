@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 
 use kedge_model::{
-    Claim, CordonAnnotation, Edit, HaResource, KubeNode, LiveVm, LocalEtcd, Machine, Mark, MarkLocation, NodeAt,
-    Object, Observed, Role, Step, TalosState, Wait,
+    Claim, CordonAnnotation, Edit, HaResource, KubeNode, LiveVm, LocalEtcd, Machine, Mark,
+    MarkLocation, NodeAt, Object, Observed, Role, Step, TalosState, Wait,
 };
 
 use crate::guest;
@@ -66,7 +66,9 @@ impl<'a> ManagedNode<'a> {
     /// Its etcd member's id, if that is a healthy voter.
     pub fn etcd_voter_id(&self) -> Option<u64> {
         match self.local_etcd()? {
-            LocalEtcd::Healthy { id, learner: false, .. } => Some(*id),
+            LocalEtcd::Healthy {
+                id, learner: false, ..
+            } => Some(*id),
             _ => None,
         }
     }
@@ -117,15 +119,29 @@ impl<'a> ManagedNode<'a> {
     /// A claim on it as it is now.
     pub fn new_claim(&self, target: String) -> Claim {
         let generation = self.generation().map(String::from);
-        Claim { target, from: None, repairing: false, installed: None, attempt: None, generation, pods: Vec::new() }
+        Claim {
+            target,
+            from: None,
+            repairing: false,
+            installed: None,
+            attempt: None,
+            generation,
+            pods: Vec::new(),
+        }
     }
 
     /// Whether something besides the mark shows that its claim did not come back with a backup: the VM has not been
     /// restored since, or its Node has kedge's cordon. Only then does the consent that began the work still hold.
     pub fn is_claim_current(&self) -> bool {
-        let Some(claim) = &self.mark.claim else { return false };
-        let is_same_vm = claim.generation.is_some() && claim.generation.as_deref() == self.generation();
-        is_same_vm || self.cordon_annotation().is_some_and(|cordon| cordon.target == claim.target)
+        let Some(claim) = &self.mark.claim else {
+            return false;
+        };
+        let is_same_vm =
+            claim.generation.is_some() && claim.generation.as_deref() == self.generation();
+        is_same_vm
+            || self
+                .cordon_annotation()
+                .is_some_and(|cordon| cordon.target == claim.target)
     }
 
     /// The step that writes a changed copy of the mark.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Cause, KubeNode, Mark, Next, NodeSpec, Notes, Plan, Progress, Queued, RestartKind, Role, VmId, VmSpec, Wait,
+    Action, Cause, KubeNode, Mark, Next, NodeSpec, Notes, Plan, Progress, Queued, RestartKind,
+    Role, VmId, VmSpec, Wait,
 };
 
 use crate::bootstrap::{self, EtcdState};
@@ -14,7 +15,11 @@ use crate::versions;
 use crate::view::ClusterView;
 
 /// `misplaced` are the VMs that may not be made on the host that Git gives them.
-pub fn plan(view: &ClusterView, provisioner: &Provisioner, misplaced: &BTreeMap<VmId, Problem>) -> Plan {
+pub fn plan(
+    view: &ClusterView,
+    provisioner: &Provisioner,
+    misplaced: &BTreeMap<VmId, Problem>,
+) -> Plan {
     let mut plan = Plan::default();
     for (spec, guest, status) in view.guests() {
         match status {
@@ -25,11 +30,20 @@ pub fn plan(view: &ClusterView, provisioner: &Provisioner, misplaced: &BTreeMap<
                     None => create(view, provisioner, spec, guest),
                 };
                 plan.note_refusal(&guest.object(), &next);
-                let cause = if was_lost(view, spec) { Cause::Drift } else { Cause::Commit };
-                plan.changes.push(provisioner.creation(guest, next).caused_by(cause));
+                let cause = if was_lost(view, spec) {
+                    Cause::Drift
+                } else {
+                    Cause::Commit
+                };
+                plan.changes
+                    .push(provisioner.creation(guest, next).caused_by(cause));
             }
-            VmStatus::Cloning => plan.changes.push(provisioner.creation(guest, Err(Progress::TaskRunning.into()))),
-            VmStatus::BeingRemoved => plan.changes.push(provisioner.creation(guest, Err(Queued::OwnRemoval.into()))),
+            VmStatus::Cloning => plan
+                .changes
+                .push(provisioner.creation(guest, Err(Progress::TaskRunning.into()))),
+            VmStatus::BeingRemoved => plan
+                .changes
+                .push(provisioner.creation(guest, Err(Queued::OwnRemoval.into()))),
             VmStatus::Ours(node) => {
                 if let Some(vm_diff) = view.vm_diff(spec, node) {
                     plan_existing(view, vm_diff, node, &mut plan);
@@ -46,8 +60,14 @@ pub fn was_lost(view: &ClusterView, spec: &NodeSpec) -> bool {
         return false;
     }
     let last_synced = &view.context.record.last_synced;
-    let was_in_sync = spec.vm.as_ref().is_some_and(|guest| last_synced.contains_key(&guest.object().to_string()));
-    let is_its = |kube: &KubeNode| spec.ip.map_or(kube.name == spec.name, |ip| kube.addresses.contains(&ip));
+    let was_in_sync = spec
+        .vm
+        .as_ref()
+        .is_some_and(|guest| last_synced.contains_key(&guest.object().to_string()));
+    let is_its = |kube: &KubeNode| {
+        spec.ip
+            .map_or(kube.name == spec.name, |ip| kube.addresses.contains(&ip))
+    };
     let may_be_registered = match view.kubernetes() {
         Some(kubernetes) => kubernetes.nodes.iter().any(is_its),
         None => view.managed_nodes().any(|node| node.mark.joined),
@@ -64,12 +84,27 @@ fn create(view: &ClusterView, provisioner: &Provisioner, spec: &NodeSpec, guest:
     next
 }
 
-fn creation_step(view: &ClusterView, provisioner: &Provisioner, spec: &NodeSpec, guest: &VmSpec) -> Next {
-    duplicates::check_node(&provisioner.proxmox_state.marked_vms, view.cluster, spec, guest)?;
+fn creation_step(
+    view: &ClusterView,
+    provisioner: &Provisioner,
+    spec: &NodeSpec,
+    guest: &VmSpec,
+) -> Next {
+    duplicates::check_node(
+        &provisioner.proxmox_state.marked_vms,
+        view.cluster,
+        spec,
+        guest,
+    )?;
     let mark = Mark {
-        contract: view.managed_nodes().next().map_or(view.cluster.contract, |node| node.mark.contract),
+        contract: view
+            .managed_nodes()
+            .next()
+            .map_or(view.cluster.contract, |node| node.mark.contract),
         kubernetes: versions::last_reached(view),
-        upgrading_to: view.managed_nodes().find_map(|node| node.mark.upgrading_to.clone()),
+        upgrading_to: view
+            .managed_nodes()
+            .find_map(|node| node.mark.upgrading_to.clone()),
         cloud_init: settings::cloud_init_text(guest),
         bootstrap: bootstrap::record_for_new(view, spec),
         ..Mark::new(view.cluster, spec)
@@ -83,28 +118,42 @@ fn check_may_create(view: &ClusterView, spec: &NodeSpec, guest: &VmSpec) -> Resu
     view.check_versions_are_supported()?;
     match spec.role {
         Role::ControlPlane => bootstrap::check_control_plane_may_join(view, spec),
-        Role::Worker if was_lost(view, spec) => {
-            view.context.check_grace_is_over(&(guest.object(), Action::Create), &view.cluster.policy)
-        }
+        Role::Worker if was_lost(view, spec) => view
+            .context
+            .check_grace_is_over(&(guest.object(), Action::Create), &view.cluster.policy),
         Role::Worker => Ok(()),
     }
 }
 
 fn plan_existing(view: &ClusterView, vm_diff: VmDiff, node: &ManagedNode, plan: &mut Plan) {
     vm_diff.report_refusals(plan);
-    let mut mark = Mark { disks: vm_diff.slots(), ..node.mark.clone() };
+    let mut mark = Mark {
+        disks: vm_diff.slots(),
+        ..node.mark.clone()
+    };
     if !vm_diff.vm.running {
         mark.cloud_init = settings::cloud_init_text(vm_diff.guest);
     }
     let new_mark = (mark != *node.mark).then(|| mark.into());
-    let attempt = node.mark.claim.as_ref().and_then(|claim| claim.attempt.as_ref());
+    let attempt = node
+        .mark
+        .claim
+        .as_ref()
+        .and_then(|claim| claim.attempt.as_ref());
     let change = if vm_diff.vm.running {
         vm_diff.update(new_mark)
-    } else if attempt.is_some_and(|attempt| attempt.kind == RestartKind::PowerCycle) && node.mark.halt.is_none() {
+    } else if attempt.is_some_and(|attempt| attempt.kind == RestartKind::PowerCycle)
+        && node.mark.halt.is_none()
+    {
         // Its rollout starts it.
         None
     } else {
-        Some(vm_diff.start(new_mark, node.mark.joined, &view.context, &view.cluster.policy))
+        Some(vm_diff.start(
+            new_mark,
+            node.mark.joined,
+            &view.context,
+            &view.cluster.policy,
+        ))
     };
     if let Some(change) = change {
         vm_diff.push_unless_held(change, plan);

@@ -2,7 +2,9 @@
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Cause, ChangeKey, Finding, FindingKind, Operator, Plan, PlanContext, Policy, Queued, Wait};
+use kedge_model::{
+    Cause, ChangeKey, Finding, FindingKind, Operator, Plan, PlanContext, Policy, Queued, Wait,
+};
 
 pub fn conclude(plan: &mut Plan, context: &PlanContext) {
     name_causes(plan, context);
@@ -19,7 +21,11 @@ fn name_causes(plan: &mut Plan, context: &PlanContext) {
         } else if change.cause == Cause::Unknown && !last_synced.is_empty() {
             let synced = last_synced.get(&change.object.to_string());
             let is_same_target = synced.is_some() && synced == plan.targets.get(&change.object);
-            change.cause = if is_same_target { Cause::Drift } else { Cause::Commit };
+            change.cause = if is_same_target {
+                Cause::Drift
+            } else {
+                Cause::Commit
+            };
         }
     }
 }
@@ -38,7 +44,10 @@ fn delay_flapping(plan: &mut Plan, context: &PlanContext) {
 
 /// Each change in the queue has passed its checks on the assumption that it goes alone.
 fn let_one_go(plan: &mut Plan) {
-    let mut ready = plan.changes.iter_mut().filter(|change| change.queued && change.next.is_ok());
+    let mut ready = plan
+        .changes
+        .iter_mut()
+        .filter(|change| change.queued && change.next.is_ok());
     let Some(first) = ready.next() else { return };
     for change in ready {
         change.next = Err(Queued::Behind(first.object.to_string()).into());
@@ -47,13 +56,22 @@ fn let_one_go(plan: &mut Plan) {
 
 /// The first moment at which the clock alone changes this plan.
 pub fn requeue_at(plan: &Plan, policy: &Policy, context: &PlanContext) -> Option<Time> {
-    let ends = plan.changes.iter().filter_map(|change| match change.wait()? {
-        Wait::Grace(grace) => Some(context.now + grace.saturating_sub(context.age(&change.key()))),
-        Wait::Flapping(next_try) => Some(*next_try),
-        Wait::Window(_) => policy.window.as_ref()?.start.next_after(context.now),
-        _ => None,
-    });
-    let snapshot = policy.snapshots.schedule.as_ref().and_then(|schedule| schedule.next_after(context.now));
+    let ends = plan
+        .changes
+        .iter()
+        .filter_map(|change| match change.wait()? {
+            Wait::Grace(grace) => {
+                Some(context.now + grace.saturating_sub(context.age(&change.key())))
+            }
+            Wait::Flapping(next_try) => Some(*next_try),
+            Wait::Window(_) => policy.window.as_ref()?.start.next_after(context.now),
+            _ => None,
+        });
+    let snapshot = policy
+        .snapshots
+        .schedule
+        .as_ref()
+        .and_then(|schedule| schedule.next_after(context.now));
     ends.chain(snapshot).min()
 }
 
@@ -64,7 +82,11 @@ pub fn give_up<'a>(plan: &mut Plan, lasting_error: impl Fn(&ChangeKey) -> Option
             && let Some(error) = lasting_error(&change.key())
         {
             let problem = Problem::new(error);
-            plan.findings.push(Finding { object: change.object.clone(), kind: FindingKind::Failed, problem });
+            plan.findings.push(Finding {
+                object: change.object.clone(),
+                kind: FindingKind::Failed,
+                problem,
+            });
             change.next = Err(Operator::KeepsFailing.into());
         }
     }

@@ -1,8 +1,9 @@
 //! Removing the nodes that have left Git.
 
 use kedge_model::{
-    Action, Approval, Cause, Change, ChangeKey, Claim, Countdown, EtcdStep, Field, Health, KubeNode, KubernetesStep,
-    LiveVm, Machine, MarkStep, Next, NodeStep, Plan, Progress, ProxmoxStep, Queued, REMOVAL_TARGET, Wait,
+    Action, Approval, Cause, Change, ChangeKey, Claim, Countdown, EtcdStep, Field, Health,
+    KubeNode, KubernetesStep, LiveVm, Machine, MarkStep, Next, NodeStep, Plan, Progress,
+    ProxmoxStep, Queued, REMOVAL_TARGET, Wait,
 };
 
 use crate::bootstrap::EtcdState;
@@ -50,7 +51,13 @@ pub fn plan(view: &ClusterView) -> Plan {
     let mut plan = stale_members::of_lost_control_planes(view);
     for node in &view.removed_nodes {
         let pods = bare_pods(node.kube, &mut plan);
-        let change = Removal { view, node: *node, key: (node.object(), Action::Remove), pods }.change();
+        let change = Removal {
+            view,
+            node: *node,
+            key: (node.object(), Action::Remove),
+            pods,
+        }
+        .change();
         plan.note_refusal(&change.object, &change.next);
         plan.changes.push(change);
     }
@@ -59,7 +66,9 @@ pub fn plan(view: &ClusterView) -> Plan {
 
 /// The pods that go for good with a Node. None until they have been read, which the plan then asks for.
 pub fn bare_pods(kube: Option<&KubeNode>, plan: &mut Plan) -> Option<Vec<String>> {
-    let Some(kube) = kube else { return Some(Vec::new()) };
+    let Some(kube) = kube else {
+        return Some(Vec::new());
+    };
     if kube.pods.is_none() {
         plan.unread_pods.insert(kube.name.clone());
     }
@@ -67,13 +76,19 @@ pub fn bare_pods(kube: Option<&KubeNode>, plan: &mut Plan) -> Option<Vec<String>
 }
 
 pub fn pod_fields(pods: &[String]) -> impl Iterator<Item = Field> {
-    pods.iter().map(|pod| Field::removed(format!("pod {pod}"), "without a controller"))
+    pods.iter()
+        .map(|pod| Field::removed(format!("pod {pod}"), "without a controller"))
 }
 
 impl Removal<'_> {
     fn next_step(&self, phase: Phase) -> Next {
         let Self { view, node, .. } = self;
-        let drain = Drain { view, node: *node, key: &self.key, target: REMOVAL_TARGET };
+        let drain = Drain {
+            view,
+            node: *node,
+            key: &self.key,
+            target: REMOVAL_TARGET,
+        };
         if matches!(phase, Phase::Queued | Phase::Draining) {
             self.check_destroyable()?;
             stale_members::check_quorum_holds_without(view, node.address())?;
@@ -128,30 +143,57 @@ impl Removal<'_> {
 
     /// Its claim is for a removal, and names every pod that would be lost.
     fn is_claimed(&self) -> bool {
-        let Some(claim) = &self.node.mark.claim else { return false };
-        claim.is_for_removal() && self.pods.iter().flatten().all(|pod| claim.pods.contains(pod))
+        let Some(claim) = &self.node.mark.claim else {
+            return false;
+        };
+        claim.is_for_removal()
+            && self
+                .pods
+                .iter()
+                .flatten()
+                .all(|pod| claim.pods.contains(pod))
     }
 
     fn change(&self) -> Change {
-        let Self { view, node, key, .. } = self;
+        let Self {
+            view, node, key, ..
+        } = self;
         let phase = self.phase();
         let phase_name = phase.name();
-        let next = self.next_step(phase).or_else(|wait| view.halt_if_overdue(node, key, REMOVAL_TARGET, wait));
+        let next = self
+            .next_step(phase)
+            .or_else(|wait| view.halt_if_overdue(node, key, REMOVAL_TARGET, wait));
         let pods = self.pods.as_deref().unwrap_or_default();
-        let agreed =
-            [&view.cluster.name, REMOVAL_TARGET, node.name(), node.vm.and_then(LiveVm::uuid).unwrap_or_default()];
+        let agreed = [
+            &view.cluster.name,
+            REMOVAL_TARGET,
+            node.name(),
+            node.vm.and_then(LiveVm::uuid).unwrap_or_default(),
+        ];
         let approval = Approval::new(agreed.into_iter().chain(pods.iter().map(String::as_str)));
         let has_consent = self.is_claimed() && node.is_claim_current();
         let needs_approval = (!has_consent).then(|| approval.clone());
-        let change = Change::destructive(node.object(), Action::Remove, self.fields(pods), next, needs_approval);
-        change.covered_by(&approval).caused_by(Cause::Commit).in_phase(phase_name)
+        let change = Change::destructive(
+            node.object(),
+            Action::Remove,
+            self.fields(pods),
+            next,
+            needs_approval,
+        );
+        change
+            .covered_by(&approval)
+            .caused_by(Cause::Commit)
+            .in_phase(phase_name)
     }
 
     fn fields(&self, pods: &[String]) -> Vec<Field> {
         let node = &self.node;
         let mut fields = match node.vm {
             Some(vm) => guest::removal_fields(vm),
-            None => vec![Field::removed("config and data", format!("on {}", node.address()))],
+            None => vec![Field::removed(
+                "config and data",
+                format!("on {}", node.address()),
+            )],
         };
         if let Some(member) = self.view.etcd_member(node.address()) {
             fields.push(Field::removed("etcd member", format!("{:x}", member.id)));
@@ -193,7 +235,10 @@ impl Removal<'_> {
         }
         if node.mark.claim.is_none() {
             // The node that a rollout broke may go past the halt that it caused.
-            if view.broken_node.is_some_and(|broken| broken.node == node.name()) {
+            if view
+                .broken_node
+                .is_some_and(|broken| broken.node == node.name())
+            {
                 view.check_nothing_is_under_way()?;
             } else {
                 view.check_queue_is_open(Some(node))?;
@@ -209,12 +254,20 @@ impl Removal<'_> {
     }
 
     fn check_may_start_on_down_node(&self) -> Result<(), Wait> {
-        let Self { view, node, key, .. } = self;
-        if let Some(other) = view.claimed_node().filter(|other| !other.is(node) && other.mark.leaving) {
+        let Self {
+            view, node, key, ..
+        } = self;
+        if let Some(other) = view
+            .claimed_node()
+            .filter(|other| !other.is(node) && other.mark.leaving)
+        {
             return Err(Queued::Behind(other.name().to_owned()).into());
         }
         // One that is only booting will soon have pods again, and is then drained.
-        if node.is_powered() && node.has_joined() && view.context.counted(key, Countdown::Repair) < view.ack_timeout() {
+        if node.is_powered()
+            && node.has_joined()
+            && view.context.counted(key, Countdown::Repair) < view.ack_timeout()
+        {
             return Err(Health::MayComeUp(node.name().to_owned()).into());
         }
         Ok(())
@@ -223,16 +276,29 @@ impl Removal<'_> {
     fn claim(&self) -> Next {
         let Self { view, node, .. } = self;
         let pods = self.pods.clone().ok_or(Health::PodsUnreadable)?;
-        let claim = Claim { pods, ..node.new_claim(REMOVAL_TARGET.into()) };
+        let claim = Claim {
+            pods,
+            ..node.new_claim(REMOVAL_TARGET.into())
+        };
         let edit = Box::new(node.edit(|mark| mark.claim = Some(claim)));
         let snapshot_from = snapshots::source_before_claim(view, node);
-        Ok(NodeStep::Claim { edit, node: node.address(), installer: None, config: None, snapshot_from }.into())
+        Ok(NodeStep::Claim {
+            edit,
+            node: node.address(),
+            installer: None,
+            config: None,
+            snapshot_from,
+        }
+        .into())
     }
 
     fn teardown(&self) -> Next {
         let Self { view, node, .. } = self;
         self.check_kubernetes_answers()?;
-        if matches!(view.etcd_state, EtcdState::Unavailable | EtcdState::DataLost) {
+        if matches!(
+            view.etcd_state,
+            EtcdState::Unavailable | EtcdState::DataLost
+        ) {
             return Err(Health::EtcdUnavailable.into());
         }
         // Asked at every step, since a node that reboots with its config joins again.
@@ -244,7 +310,9 @@ impl Removal<'_> {
             view.check_other_control_planes_vote(node)?;
             return Ok(EtcdStep::LeaveEtcd(view.preconditions(node)).into());
         }
-        let Some(vm) = node.vm else { return self.erase_metal() };
+        let Some(vm) = node.vm else {
+            return self.erase_metal();
+        };
         let step = ha::teardown(&view.observed.proxmox_state, &node.mark.owner(), vm);
         // The VM goes last, because its mark is the record of the removal.
         if matches!(step, ProxmoxStep::DestroyVm(_)) {
@@ -261,11 +329,21 @@ impl Removal<'_> {
         let node = &self.node;
         match node.machine {
             Some(Machine::Configured(talos)) if talos.stage.is_running_or_booting() => {
-                Ok(NodeStep::Reset { node: node.address(), boot_id: talos.boot_id.clone() }.into())
+                Ok(NodeStep::Reset {
+                    node: node.address(),
+                    boot_id: talos.boot_id.clone(),
+                }
+                .into())
             }
             Some(Machine::Configured(talos)) => Err(Progress::InStage(talos.stage.clone()).into()),
-            Some(Machine::Unreachable(_)) if node.is_ready() => Err(Progress::UnreachableButReady.into()),
-            _ => Ok(MarkStep::Forget { name: node.name().to_owned(), node: node.node_at() }.into()),
+            Some(Machine::Unreachable(_)) if node.is_ready() => {
+                Err(Progress::UnreachableButReady.into())
+            }
+            _ => Ok(MarkStep::Forget {
+                name: node.name().to_owned(),
+                node: node.node_at(),
+            }
+            .into()),
         }
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, CarriedState, Cause, Change, Cluster, EtcdStep, FindingKind, Health, Next, Object, Plan, PlanContext, Wait,
+    Action, CarriedState, Cause, Change, Cluster, EtcdStep, FindingKind, Health, Next, Object,
+    Plan, PlanContext, Wait,
 };
 
 use crate::node::ManagedNode;
@@ -16,8 +17,16 @@ const FRESH: Duration = Duration::from_secs(3600);
 
 /// Where to take the snapshot that comes before a node is claimed. None if none is needed, or can be had.
 pub fn source_before_claim(view: &ClusterView, node: &ManagedNode) -> Option<Ipv4Addr> {
-    let has_fresh_one = view.context.snapshots.newest.is_some_and(|time| view.context.elapsed(time) < FRESH);
-    if has_fresh_one && !node.is_control_plane() { None } else { view.any_voter() }
+    let has_fresh_one = view
+        .context
+        .snapshots
+        .newest
+        .is_some_and(|time| view.context.elapsed(time) < FRESH);
+    if has_fresh_one && !node.is_control_plane() {
+        None
+    } else {
+        view.any_voter()
+    }
 }
 
 pub fn plan(view: &ClusterView, carried: &mut CarriedState) -> Plan {
@@ -28,10 +37,16 @@ pub fn plan(view: &ClusterView, carried: &mut CarriedState) -> Plan {
         carried.control_planes = addresses;
     }
     match view.any_voter() {
-        Some(voter) => scheduled(view.cluster, &view.context, Ok(EtcdStep::Snapshot { from: vec![voter] }.into())),
-        None if knows_control_planes && view.context.was_bootstrapped => {
-            scheduled(view.cluster, &view.context, Err(Health::EtcdUnavailable.into()))
-        }
+        Some(voter) => scheduled(
+            view.cluster,
+            &view.context,
+            Ok(EtcdStep::Snapshot { from: vec![voter] }.into()),
+        ),
+        None if knows_control_planes && view.context.was_bootstrapped => scheduled(
+            view.cluster,
+            &view.context,
+            Err(Health::EtcdUnavailable.into()),
+        ),
         None => plan_unobserved(view.cluster, &view.context),
     }
 }
@@ -43,28 +58,43 @@ pub fn plan_unobserved(cluster: &Cluster, context: &PlanContext) -> Plan {
         return Plan::default();
     }
     let last_known = &context.record.carried.control_planes;
-    let declared = cluster.control_planes().filter_map(|spec| spec.ip).filter(|address| !last_known.contains(address));
+    let declared = cluster
+        .control_planes()
+        .filter_map(|spec| spec.ip)
+        .filter(|address| !last_known.contains(address));
     let from = last_known.iter().copied().chain(declared).collect();
     scheduled(cluster, context, Ok(EtcdStep::Snapshot { from }.into()))
 }
 
 fn scheduled(cluster: &Cluster, context: &PlanContext, next: Next) -> Plan {
     let mut plan = Plan::default();
-    let Some(schedule) = &cluster.policy.snapshots.schedule else { return plan };
+    let Some(schedule) = &cluster.policy.snapshots.schedule else {
+        return plan;
+    };
     let last = context.snapshots.newest_scheduled;
-    let is_due = last.is_none_or(|last| schedule.next_after(last).is_some_and(|due| due <= context.now));
+    let is_due = last.is_none_or(|last| {
+        schedule
+            .next_after(last)
+            .is_some_and(|due| due <= context.now)
+    });
     if !is_due || context.options.interactive {
         return plan;
     }
-    let change = Change::safe(Object::Etcd, Action::Snapshot, Vec::new(), next).caused_by(Cause::Commit);
+    let change =
+        Change::safe(Object::Etcd, Action::Snapshot, Vec::new(), next).caused_by(Cause::Commit);
     if context.age(&change.key()) > cluster.policy.health_timeout {
         let last = match last {
             Some(last) => format!("the last is of {}", last.format("%Y-%m-%d %H:%MZ")),
             None => "none has been taken".into(),
         };
-        let error = context.step_error(&change.key()).map(|error| error.reason.clone());
+        let error = context
+            .step_error(&change.key())
+            .map(|error| error.reason.clone());
         let why = change.wait().map(Wait::to_string).or(error);
-        let problem = Problem { hint: why, ..Problem::new(format!("a scheduled snapshot is overdue; {last}")) };
+        let problem = Problem {
+            hint: why,
+            ..Problem::new(format!("a scheduled snapshot is overdue; {last}"))
+        };
         plan.find(FindingKind::Overdue, Object::Etcd, problem);
     }
     plan.changes.push(change);

@@ -4,8 +4,9 @@ use std::net::Ipv4Addr;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Cause, Change, EtcdMember, EtcdStep, Field, Health, KubeNode, KubernetesState, KubernetesStep,
-    Machine, Next, NodeAt, Object, Plan, REMOVAL_TARGET, Role, Seen, Wait,
+    Action, Approval, Cause, Change, EtcdMember, EtcdStep, Field, Health, KubeNode,
+    KubernetesState, KubernetesStep, Machine, Next, NodeAt, Object, Plan, REMOVAL_TARGET, Role,
+    Seen, Wait,
 };
 
 use crate::guest::VmStatus;
@@ -16,25 +17,56 @@ use crate::view::ClusterView;
 /// A node that Git does not declare may have been joined by hand, so it is only offered for removal while it is down.
 pub fn plan(view: &ClusterView) -> Plan {
     let mut plan = Plan::default();
-    let (Some(kubernetes), Some(etcd)) = (view.kubernetes(), view.observed.etcd.known()) else { return plan };
-    let declared = view.cluster.nodes.iter().map(|spec| (spec.name.as_str(), spec.ip));
-    let known: Vec<_> = declared.chain(view.managed_nodes().map(|node| (node.name(), node.mark.ip))).collect();
-    let is_known = |name: &str, addresses: &[_]| {
-        known.iter().any(|(own, ip)| *own == name || ip.is_some_and(|ip| addresses.contains(&ip)))
+    let (Some(kubernetes), Some(etcd)) = (view.kubernetes(), view.observed.etcd.known()) else {
+        return plan;
     };
-    let members: Vec<_> =
-        etcd.members.iter().filter(|member| !member.learner && !is_known(&member.name, &member.addresses)).collect();
+    let declared = view
+        .cluster
+        .nodes
+        .iter()
+        .map(|spec| (spec.name.as_str(), spec.ip));
+    let known: Vec<_> = declared
+        .chain(view.managed_nodes().map(|node| (node.name(), node.mark.ip)))
+        .collect();
+    let is_known = |name: &str, addresses: &[_]| {
+        known
+            .iter()
+            .any(|(own, ip)| *own == name || ip.is_some_and(|ip| addresses.contains(&ip)))
+    };
+    let members: Vec<_> = etcd
+        .members
+        .iter()
+        .filter(|member| !member.learner && !is_known(&member.name, &member.addresses))
+        .collect();
 
     for kube in kubernetes.nodes.iter().filter(|kube| !kube.ready) {
-        let addresses = if view.is_former_name(kube) { &[] } else { &kube.addresses[..] };
+        let addresses = if view.is_former_name(kube) {
+            &[]
+        } else {
+            &kube.addresses[..]
+        };
         if !is_known(&kube.name, addresses) {
-            let member = members.iter().copied().find(|member| member.name == kube.name);
-            plan_undeclared(view, &kube.name, member, Some((kubernetes, kube)), &mut plan);
+            let member = members
+                .iter()
+                .copied()
+                .find(|member| member.name == kube.name);
+            plan_undeclared(
+                view,
+                &kube.name,
+                member,
+                Some((kubernetes, kube)),
+                &mut plan,
+            );
         }
     }
     for member in members {
-        let is_its =
-            |kube: &KubeNode| kube.name == member.name || kube.addresses.iter().any(|ip| member.addresses.contains(ip));
+        let is_its = |kube: &KubeNode| {
+            kube.name == member.name
+                || kube
+                    .addresses
+                    .iter()
+                    .any(|ip| member.addresses.contains(ip))
+        };
         if !kubernetes.nodes.iter().any(is_its) {
             plan_undeclared(view, &member.name, Some(member), None, &mut plan);
         }
@@ -51,10 +83,15 @@ fn plan_undeclared(
     plan: &mut Plan,
 ) {
     let pods = removal::bare_pods(kube.map(|(_, kube)| kube), plan);
-    let next = match (member.and_then(|member| Some((member, *member.addresses.first()?))), kube) {
+    let next = match (
+        member.and_then(|member| Some((member, *member.addresses.first()?))),
+        kube,
+    ) {
         (Some((member, address)), _) => remove_member(view, member, address),
         (None, Some(_)) if pods.is_none() => Err(Health::PodsUnreadable.into()),
-        (None, Some((kubernetes, kube))) => Ok(KubernetesStep::DeleteNode(NodeAt::of(kubernetes, kube)).into()),
+        (None, Some((kubernetes, kube))) => {
+            Ok(KubernetesStep::DeleteNode(NodeAt::of(kubernetes, kube)).into())
+        }
         (None, None) => return,
     };
     let pods = pods.unwrap_or_default();
@@ -67,22 +104,31 @@ fn plan_undeclared(
     }
     fields.extend(removal::pod_fields(&pods));
     let last_boot = kube.map_or("", |(_, kube)| &kube.boot_id);
-    let agreed =
-        [&view.cluster.name, REMOVAL_TARGET, name, last_boot].into_iter().chain(pods.iter().map(String::as_str));
+    let agreed = [&view.cluster.name, REMOVAL_TARGET, name, last_boot]
+        .into_iter()
+        .chain(pods.iter().map(String::as_str));
     let approval = Approval::new(agreed)
         .required_because("Git does not declare it, and someone may have joined it by hand")
         .skipping_window();
     let object = Object::Node(name.to_owned());
     plan.note_refusal(&object, &next);
-    plan.changes
-        .push(Change::destructive(object, Action::Remove, fields, next, Some(approval)).caused_by(Cause::Commit));
+    plan.changes.push(
+        Change::destructive(object, Action::Remove, fields, next, Some(approval))
+            .caused_by(Cause::Commit),
+    );
 }
 
 /// A control plane that has lost its VM or its data cannot join while its old member is listed.
 pub fn of_lost_control_planes(view: &ClusterView) -> Plan {
     let mut plan = Plan::default();
-    for (spec, status) in view.nodes.iter().filter(|(spec, _)| spec.role == Role::ControlPlane) {
-        let Some(member) = view.etcd_member_of(spec) else { continue };
+    for (spec, status) in view
+        .nodes
+        .iter()
+        .filter(|(spec, _)| spec.role == Role::ControlPlane)
+    {
+        let Some(member) = view.etcd_member_of(spec) else {
+            continue;
+        };
         let is_lost = match status {
             VmStatus::Missing => true,
             VmStatus::Ours(node) => has_lost_its_data(node, member),
@@ -91,12 +137,16 @@ pub fn of_lost_control_planes(view: &ClusterView) -> Plan {
         if !is_lost {
             continue;
         }
-        let address = spec.ip.or(member.addresses.first().copied()).unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let address = spec
+            .ip
+            .or(member.addresses.first().copied())
+            .unwrap_or(Ipv4Addr::UNSPECIFIED);
         let next = remove_member(view, member, address);
         let object = Object::Node(spec.name.clone());
         plan.note_refusal(&object, &next);
         let id = format!("{:x}", member.id);
-        let approval = Approval::new([&view.cluster.name, "replace", &spec.name, &id]).skipping_window();
+        let approval =
+            Approval::new([&view.cluster.name, "replace", &spec.name, &id]).skipping_window();
         let fields = vec![Field::removed("stale etcd member", id)];
         let change = Change::destructive(object, Action::Replace, fields, next, Some(approval));
         plan.changes.push(change.caused_by(Cause::Drift));
@@ -107,7 +157,9 @@ pub fn of_lost_control_planes(view: &ClusterView) -> Plan {
 fn has_lost_its_data(node: &ManagedNode, member: &EtcdMember) -> bool {
     match node.machine {
         Some(Machine::Maintenance { .. }) => true,
-        Some(Machine::Configured(talos)) => node.mark.joined && !member.learner && matches!(talos.etcd, Seen::Absent),
+        Some(Machine::Configured(talos)) => {
+            node.mark.joined && !member.learner && matches!(talos.etcd, Seen::Absent)
+        }
         _ => false,
     }
 }
@@ -117,16 +169,31 @@ pub fn remove_member(view: &ClusterView, member: &EtcdMember, address: Ipv4Addr)
     check_quorum_holds_without(view, address)?;
     let voters = view.other_voters(address);
     let through = *voters.first().ok_or(Health::EtcdUnavailable)?;
-    Ok(EtcdStep::RemoveEtcdMember { through, id: member.id, voters }.into())
+    Ok(EtcdStep::RemoveEtcdMember {
+        through,
+        id: member.id,
+        voters,
+    }
+    .into())
 }
 
 pub fn check_quorum_holds_without(view: &ClusterView, address: Ipv4Addr) -> Result<(), Wait> {
-    let Some((etcd, leaving)) = view.observed.etcd.known().zip(view.etcd_member(address)) else { return Ok(()) };
-    let staying = etcd.members.iter().filter(|member| !member.learner && member.id != leaving.id).count();
+    let Some((etcd, leaving)) = view.observed.etcd.known().zip(view.etcd_member(address)) else {
+        return Ok(());
+    };
+    let staying = etcd
+        .members
+        .iter()
+        .filter(|member| !member.learner && member.id != leaving.id)
+        .count();
     let healthy = view.other_voters(address).len();
     if healthy > staying / 2 {
         return Ok(());
     }
-    let message = format!("without it, etcd would have {healthy} healthy of {staying} members, and no quorum");
-    Err(Problem::new(message).hint("fix or add the other control planes first").into())
+    let message = format!(
+        "without it, etcd would have {healthy} healthy of {staying} members, and no quorum"
+    );
+    Err(Problem::new(message)
+        .hint("fix or add the other control planes first")
+        .into())
 }

@@ -19,7 +19,13 @@ pub fn report(view: &ClusterView) -> Plan {
         report_declared(view, spec, status, &mut plan);
     }
     for node in &view.removed_nodes {
-        plan.nodes.push(summary(node.name(), node.mark.role, node.mark.vmid, Some(node), "not in Git"));
+        plan.nodes.push(summary(
+            node.name(),
+            node.mark.role,
+            node.mark.vmid,
+            Some(node),
+            "not in Git",
+        ));
     }
     for node in view.managed_nodes() {
         report_node(view, &node, &mut plan);
@@ -27,9 +33,16 @@ pub fn report(view: &ClusterView) -> Plan {
     report_services(view, &mut plan);
     for (name, expiry) in &view.cluster.expiries {
         if *expiry < view.context.now + EXPIRY_WARNING {
-            let problem = Problem::new(format!("the {name} CA expires on {}", expiry.format("%Y-%m-%d")));
+            let problem = Problem::new(format!(
+                "the {name} CA expires on {}",
+                expiry.format("%Y-%m-%d")
+            ));
             let hint = "kedge does not rotate CAs: build a new cluster before that day";
-            plan.find(FindingKind::Notice, Object::Cluster(view.cluster.name.clone()), problem.hint(hint));
+            plan.find(
+                FindingKind::Notice,
+                Object::Cluster(view.cluster.name.clone()),
+                problem.hint(hint),
+            );
         }
     }
     plan
@@ -47,17 +60,29 @@ pub fn name_phases(plan: &mut Plan) {
         }
     }
     for node in &mut plan.nodes {
-        node.phase = phases.get(node.name.as_str()).map(|phase| (*phase).to_owned());
+        node.phase = phases
+            .get(node.name.as_str())
+            .map(|phase| (*phase).to_owned());
     }
 }
 
-fn report_declared<'a>(view: &ClusterView<'a>, spec: &NodeSpec, status: &NodeStatus<'a>, plan: &mut Plan) {
+fn report_declared<'a>(
+    view: &ClusterView<'a>,
+    spec: &NodeSpec,
+    status: &NodeStatus<'a>,
+    plan: &mut Plan,
+) {
     let object = Object::Node(spec.name.clone());
     plan.targets.insert(object.clone(), view.target(spec));
-    let unmarked = view.unmarked.iter().find(|(own, _)| own.name == spec.name).map(|(_, node)| node);
+    let unmarked = view
+        .unmarked
+        .iter()
+        .find(|(own, _)| own.name == spec.name)
+        .map(|(_, node)| node);
     let node = status.ours().or(unmarked);
     if let Some(guest) = &spec.vm {
-        plan.targets.insert(guest.object(), settings::immediate_digest(guest));
+        plan.targets
+            .insert(guest.object(), settings::immediate_digest(guest));
         if unmarked.is_none() {
             guest::report_unusable(guest, &view.observed.vms[&guest.vmid], status, plan);
         }
@@ -74,7 +99,13 @@ fn report_declared<'a>(view: &ClusterView<'a>, spec: &NodeSpec, status: &NodeSta
     if node.is_none_or(|node| node.talos().is_none()) {
         plan.unread.extend([object, Object::Kubernetes]);
     }
-    plan.nodes.push(summary(&spec.name, spec.role, spec.vm.as_ref().map(|guest| guest.vmid), node, state));
+    plan.nodes.push(summary(
+        &spec.name,
+        spec.role,
+        spec.vm.as_ref().map(|guest| guest.vmid),
+        node,
+        state,
+    ));
 }
 
 fn state<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> &'static str {
@@ -92,7 +123,13 @@ fn state<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> &'static str {
     }
 }
 
-fn summary(name: &str, role: Role, vmid: Option<VmId>, node: Option<&ManagedNode>, state: &str) -> NodeSummary {
+fn summary(
+    name: &str,
+    role: Role,
+    vmid: Option<VmId>,
+    node: Option<&ManagedNode>,
+    state: &str,
+) -> NodeSummary {
     NodeSummary {
         name: name.to_owned(),
         role,
@@ -109,7 +146,10 @@ fn summary(name: &str, role: Role, vmid: Option<VmId>, node: Option<&ManagedNode
 fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Plan) {
     let mark = node.mark;
     if let Some(vm) = node.vm {
-        let object = Object::Vm { node: node.name().to_owned(), vmid: vm.vmid };
+        let object = Object::Vm {
+            node: node.name().to_owned(),
+            vmid: vm.vmid,
+        };
         if vm.is_half_made() && !vm.cloning {
             plan.find(FindingKind::Notice, object, guest::conflict(vm));
         } else {
@@ -118,42 +158,67 @@ fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Pl
     }
     if let Some(halt) = view.standing_halt(node) {
         let hint = "revert the commit; or fix the cause, then run `kedge resume` or `kedge apply --resume`";
-        plan.halt(node.object(), halt.at, Problem::new(format!("the rollout halted: {}", halt.reason)).hint(hint));
+        plan.halt(
+            node.object(),
+            halt.at,
+            Problem::new(format!("the rollout halted: {}", halt.reason)).hint(hint),
+        );
     }
     if let Some(kube) = node.kube
         && kube.name.split('.').next() != Some(node.name())
-        && node.talos().is_some_and(|talos| talos.config.parsed.static_hostname().is_none())
+        && node
+            .talos()
+            .is_some_and(|talos| talos.config.parsed.static_hostname().is_none())
         && !node.is_misnamed
     {
         let problem = Problem::new(format!("it runs under the host name `{}`", kube.name));
-        let hint = "if its VM had that name when it started, drain it and reboot it through Proxmox";
+        let hint =
+            "if its VM had that name when it started, drain it and reboot it through Proxmox";
         plan.find(FindingKind::Notice, node.object(), problem.hint(hint));
     }
-    let is_expected_up = mark.joined && mark.claim.is_none() && mark.unverified.is_none() && !mark.leaving;
+    let is_expected_up =
+        mark.joined && mark.claim.is_none() && mark.unverified.is_none() && !mark.leaving;
     match node.machine {
         Some(Machine::Unreachable(why)) if is_expected_up => {
-            let problem = Problem::new(format!("{} does not answer", node.address())).hint(&why.message);
+            let problem =
+                Problem::new(format!("{} does not answer", node.address())).hint(&why.message);
             plan.find(FindingKind::Unreadable, node.object(), problem);
         }
         Some(Machine::Foreign) => {
-            let problem =
-                Problem::new(format!("the node at {} is not of this cluster, and is left alone", node.address()));
-            plan.find(FindingKind::Refused, node.object(), problem.hint("look for another machine with this address"));
+            let problem = Problem::new(format!(
+                "the node at {} is not of this cluster, and is left alone",
+                node.address()
+            ));
+            plan.find(
+                FindingKind::Refused,
+                node.object(),
+                problem.hint("look for another machine with this address"),
+            );
         }
         _ => {}
     }
 }
 
 fn report_services(view: &ClusterView, plan: &mut Plan) {
-    let is_rolling = view.managed_nodes().any(|node| node.mark.claim.is_some() || node.mark.unverified.is_some());
+    let is_rolling = view
+        .managed_nodes()
+        .any(|node| node.mark.claim.is_some() || node.mark.unverified.is_some());
     if is_rolling || !view.control_planes().any(|node| node.mark.joined) {
         return;
     }
     // A member that says why it is unhealthy has been read.
-    let is_no_member_read = view.control_planes().all(|node| node.local_etcd().is_none());
+    let is_no_member_read = view
+        .control_planes()
+        .all(|node| node.local_etcd().is_none());
     match (&view.observed.etcd, &view.observed.kubernetes) {
-        (Seen::Unknown(why), _) if is_no_member_read && view.etcd_state == EtcdState::Unavailable => {
-            plan.find(FindingKind::Unreadable, Object::Etcd, Problem::new("it does not answer").hint(&why.message));
+        (Seen::Unknown(why), _)
+            if is_no_member_read && view.etcd_state == EtcdState::Unavailable =>
+        {
+            plan.find(
+                FindingKind::Unreadable,
+                Object::Etcd,
+                Problem::new("it does not answer").hint(&why.message),
+            );
         }
         (Seen::Known(_), Seen::Unknown(why)) => {
             let problem = Problem::new("its API does not answer").hint(&why.message);

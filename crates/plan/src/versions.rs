@@ -2,7 +2,9 @@
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{KubeComponent, compatibility};
-use kedge_model::{Cluster, Finding, FindingKind, Image, LiveConfig, Minor, NodeSpec, Object, TalosState, Version};
+use kedge_model::{
+    Cluster, Finding, FindingKind, Image, LiveConfig, Minor, NodeSpec, Object, TalosState, Version,
+};
 
 use crate::bootstrap::EtcdState;
 use crate::node::ManagedNode;
@@ -32,7 +34,12 @@ pub fn programs<'a>(view: &ClusterView<'a>) -> Vec<Program<'a>> {
                 && let Some(TalosState { config, .. }) = node.talos()
                 && let Some(version) = config.parsed.component_version(component)
             {
-                programs.push(Program { component, node, config, version });
+                programs.push(Program {
+                    component,
+                    node,
+                    config,
+                    version,
+                });
             }
         }
     }
@@ -47,13 +54,19 @@ pub fn last_reached(view: &ClusterView) -> Version {
 
 /// Of Kubernetes. It is not over before its manifests are applied.
 pub fn is_upgrade_under_way(view: &ClusterView) -> bool {
-    view.managed_nodes().any(|node| node.mark.upgrading_to.is_some())
+    view.managed_nodes()
+        .any(|node| node.mark.upgrading_to.is_some())
 }
 
 /// A new node never runs ahead of an API server.
 pub fn for_new_node(view: &ClusterView) -> Version {
-    let configs = view.control_planes().filter_map(|node| Some(&node.talos()?.config.parsed));
-    match configs.filter_map(|config| config.component_version(KubeComponent::ApiServer)).min() {
+    let configs = view
+        .control_planes()
+        .filter_map(|node| Some(&node.talos()?.config.parsed));
+    match configs
+        .filter_map(|config| config.component_version(KubeComponent::ApiServer))
+        .min()
+    {
         Some(oldest) => oldest,
         None if view.etcd_state == EtcdState::NotBootstrapped => view.cluster.kubernetes.clone(),
         None => last_reached(view),
@@ -64,8 +77,15 @@ pub fn wanted_image(cluster: &Cluster, spec: &NodeSpec, running: &Image) -> Imag
     if cluster.policy.external_upgrades {
         return running.clone();
     }
-    let schematic = spec.schematic.as_ref().map(|schematic| schematic.id.clone()).or_else(|| running.schematic.clone());
-    Image { version: cluster.talos.clone(), schematic }
+    let schematic = spec
+        .schematic
+        .as_ref()
+        .map(|schematic| schematic.id.clone())
+        .or_else(|| running.schematic.clone());
+    Image {
+        version: cluster.talos.clone(),
+        schematic,
+    }
 }
 
 /// Gives the refusal if Git's versions cannot be reached.
@@ -74,15 +94,27 @@ pub fn upgrade_order(view: &ClusterView) -> Result<UpgradeOrder, Box<Finding>> {
     if cluster.policy.external_upgrades {
         return Ok(UpgradeOrder::TalosFirst);
     }
-    let refusal = |object, problem| Finding { object, kind: FindingKind::Refused, problem };
+    let refusal = |object, problem| Finding {
+        object,
+        kind: FindingKind::Refused,
+        problem,
+    };
     for (_, node) in view.declared() {
         check_talos_upgrade(cluster, &node)
             .map_err(|problem| refusal(Object::Cluster(cluster.name.clone()), problem))?;
     }
-    let live: Vec<_> = programs(view).iter().map(|program| program.version.minor()).collect();
+    let live: Vec<_> = programs(view)
+        .iter()
+        .map(|program| program.version.minor())
+        .collect();
     let unfinished = is_upgrade_under_way(view).then(|| last_reached(view).minor());
-    check_kubernetes_upgrade(view, &live, unfinished).map_err(|problem| refusal(Object::Kubernetes, problem))?;
-    if live.iter().chain(&unfinished).any(|minor| is_unsupported(cluster.talos.minor(), *minor)) {
+    check_kubernetes_upgrade(view, &live, unfinished)
+        .map_err(|problem| refusal(Object::Kubernetes, problem))?;
+    if live
+        .iter()
+        .chain(&unfinished)
+        .any(|minor| is_unsupported(cluster.talos.minor(), *minor))
+    {
         return Ok(UpgradeOrder::KubernetesFirst);
     }
     Ok(UpgradeOrder::TalosFirst)
@@ -90,9 +122,16 @@ pub fn upgrade_order(view: &ClusterView) -> Result<UpgradeOrder, Box<Finding>> {
 
 /// A node can go straight to Git's Talos version. A revert may always return a node that an upgrade left broken.
 pub fn check_talos_upgrade(cluster: &Cluster, node: &ManagedNode) -> Result<(), Problem> {
-    let Some(talos) = node.talos() else { return Ok(()) };
+    let Some(talos) = node.talos() else {
+        return Ok(());
+    };
     let wanted = cluster.talos.minor();
-    let came_from = node.mark.claim.as_ref().and_then(|claim| claim.from.as_ref()).map(Version::minor);
+    let came_from = node
+        .mark
+        .claim
+        .as_ref()
+        .and_then(|claim| claim.from.as_ref())
+        .map(Version::minor);
     if cluster.policy.external_upgrades || came_from == Some(wanted) {
         return Ok(());
     }
@@ -100,25 +139,42 @@ pub fn check_talos_upgrade(cluster: &Cluster, node: &ManagedNode) -> Result<(), 
 }
 
 /// `unfinished` is the release that an upgrade under way is leaving.
-fn check_kubernetes_upgrade(view: &ClusterView, live: &[Minor], unfinished: Option<Minor>) -> Result<(), Problem> {
-    let (Some(&lowest), Some(&highest)) = (live.iter().min(), live.iter().max()) else { return Ok(()) };
+fn check_kubernetes_upgrade(
+    view: &ClusterView,
+    live: &[Minor],
+    unfinished: Option<Minor>,
+) -> Result<(), Problem> {
+    let (Some(&lowest), Some(&highest)) = (live.iter().min(), live.iter().max()) else {
+        return Ok(());
+    };
     let wanted = view.cluster.kubernetes.minor();
     if wanted > lowest {
         check_kubernetes_step([lowest, wanted])?;
     }
-    let is_highest_unfinished =
-        view.managed_nodes().any(|node| node.mark.upgrading_to.as_ref().map(Version::minor) == Some(highest));
+    let is_highest_unfinished = view
+        .managed_nodes()
+        .any(|node| node.mark.upgrading_to.as_ref().map(Version::minor) == Some(highest));
     let is_revert = is_highest_unfinished && wanted == last_reached(view).minor();
     if wanted < highest && !is_revert {
         check_kubernetes_step([highest, wanted])?;
     }
     let oldest = unfinished.map_or(lowest, |unfinished| unfinished.min(lowest));
     for talos in view.declared().filter_map(|(_, node)| node.talos()) {
-        check_one_can_go_first([talos.image.version.minor(), view.cluster.talos.minor()], [oldest, wanted])?;
+        check_one_can_go_first(
+            [talos.image.version.minor(), view.cluster.talos.minor()],
+            [oldest, wanted],
+        )?;
     }
-    if let Some(api) = view.kubernetes().and_then(|kubernetes| kubernetes.removed_apis_in_use.first()) {
-        let problem = Problem::new(format!("there are objects of {api}, which Kubernetes {wanted} removed"));
-        return Err(problem.hint(format!("move or delete what `kubectl get --all-namespaces {api}` lists")));
+    if let Some(api) = view
+        .kubernetes()
+        .and_then(|kubernetes| kubernetes.removed_apis_in_use.first())
+    {
+        let problem = Problem::new(format!(
+            "there are objects of {api}, which Kubernetes {wanted} removed"
+        ));
+        return Err(problem.hint(format!(
+            "move or delete what `kubectl get --all-namespaces {api}` lists"
+        )));
     }
     if wanted > lowest {
         check_no_removed_setting(view.cluster)?;
@@ -127,7 +183,12 @@ fn check_kubernetes_upgrade(view: &ClusterView, live: &[Minor], unfinished: Opti
 }
 
 pub fn check_talos_step([from, to]: [Minor; 2]) -> Result<(), Problem> {
-    check_step("Talos", from, to, format!("keep {from}; or remove the nodes that run it from Git, and add new ones"))
+    check_step(
+        "Talos",
+        from,
+        to,
+        format!("keep {from}; or remove the nodes that run it from Git, and add new ones"),
+    )
 }
 
 pub fn check_kubernetes_step([from, to]: [Minor; 2]) -> Result<(), Problem> {
@@ -136,24 +197,34 @@ pub fn check_kubernetes_step([from, to]: [Minor; 2]) -> Result<(), Problem> {
 
 fn check_step(what: &str, from: Minor, to: Minor, no_way_back: String) -> Result<(), Problem> {
     if to > from.next() {
-        let stops =
-            std::iter::successors(Some(from.next()), |minor| Some(minor.next())).take_while(|minor| *minor < to);
+        let stops = std::iter::successors(Some(from.next()), |minor| Some(minor.next()))
+            .take_while(|minor| *minor < to);
         let stops: Vec<_> = stops.take(8).map(|minor| minor.to_string()).collect();
-        let hint = format!("go one minor at a time, each at its latest patch: first {}", stops.join(", then "));
+        let hint = format!(
+            "go one minor at a time, each at its latest patch: first {}",
+            stops.join(", then ")
+        );
         return Err(Problem::new(format!("{what} cannot skip from {from} to {to}")).hint(hint));
     }
     if to < from {
-        return Err(Problem::new(format!("{what} cannot go back from {from} to {to}")).hint(no_way_back));
+        return Err(
+            Problem::new(format!("{what} cannot go back from {from} to {to}")).hint(no_way_back),
+        );
     }
     Ok(())
 }
 
 /// Of an upgrade of Talos and one of Kubernetes, each given as the old release and the new.
-pub fn check_one_can_go_first([old_talos, talos]: [Minor; 2], [old, kubernetes]: [Minor; 2]) -> Result<(), Problem> {
+pub fn check_one_can_go_first(
+    [old_talos, talos]: [Minor; 2],
+    [old, kubernetes]: [Minor; 2],
+) -> Result<(), Problem> {
     if is_unsupported(talos, old) && is_unsupported(old_talos, kubernetes) {
-        let message =
-            format!("Talos {old_talos} does not support Kubernetes {kubernetes}, nor Talos {talos} Kubernetes {old}");
-        return Err(Problem::new(message).hint("upgrade them in separate commits, through a pair that both support"));
+        let message = format!(
+            "Talos {old_talos} does not support Kubernetes {kubernetes}, nor Talos {talos} Kubernetes {old}"
+        );
+        return Err(Problem::new(message)
+            .hint("upgrade them in separate commits, through a pair that both support"));
     }
     Ok(())
 }
@@ -165,7 +236,9 @@ fn is_unsupported(talos: Minor, kubernetes: Minor) -> bool {
 /// The configs have no setting that Git's Kubernetes no longer takes.
 pub fn check_no_removed_setting(cluster: &Cluster) -> Result<(), Problem> {
     for spec in &cluster.nodes {
-        if let Some(removed) = compatibility::removed_settings(&spec.config, cluster.kubernetes.minor()).pop() {
+        if let Some(removed) =
+            compatibility::removed_settings(&spec.config, cluster.kubernetes.minor()).pop()
+        {
             return Err(Problem::new(removed).hint("remove it from the patches first"));
         }
     }

@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use kedge_model::{
-    BrokenNode, Cluster, Condition, EtcdMember, KubeNode, KubernetesState, LiveVm, Machine, Mark, NodeSpec, Object,
-    Observed, PlanContext, Stage, VmSpec, digest,
+    BrokenNode, Cluster, Condition, EtcdMember, KubeNode, KubernetesState, LiveVm, Machine, Mark,
+    NodeSpec, Object, Observed, PlanContext, Stage, VmSpec, digest,
 };
 
 use crate::bootstrap::EtcdState;
@@ -45,7 +45,11 @@ impl<'a> ClusterView<'a> {
         context: PlanContext<'a>,
     ) -> Self {
         let matcher = Matcher::new(cluster, observed);
-        let nodes: Vec<_> = cluster.nodes.iter().map(|spec| (spec, matcher.status_of(spec))).collect();
+        let nodes: Vec<_> = cluster
+            .nodes
+            .iter()
+            .map(|spec| (spec, matcher.status_of(spec)))
+            .collect();
         let removed_nodes = matcher.removed_nodes();
         let is_ready = |machine: &Machine| match machine {
             Machine::Configured(talos) => {
@@ -61,7 +65,11 @@ impl<'a> ClusterView<'a> {
             etcd_state: EtcdState::of(&nodes, &removed_nodes, observed, &context),
             nodes,
             removed_nodes,
-            unmarked: cluster.nodes.iter().filter_map(|spec| Some((spec, matcher.unmarked(spec)?))).collect(),
+            unmarked: cluster
+                .nodes
+                .iter()
+                .filter_map(|spec| Some((spec, matcher.unmarked(spec)?)))
+                .collect(),
             upgrade_order: None,
             has_cni: observed.machines.values().any(is_ready),
             broken_node: None,
@@ -69,13 +77,19 @@ impl<'a> ClusterView<'a> {
     }
 
     /// The nodes that Git declares and that exist.
-    pub fn declared(&self) -> impl DoubleEndedIterator<Item = (&'a NodeSpec, ManagedNode<'a>)> + Clone {
-        self.nodes.iter().filter_map(|(spec, status)| Some((*spec, *status.ours()?)))
+    pub fn declared(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = (&'a NodeSpec, ManagedNode<'a>)> + Clone {
+        self.nodes
+            .iter()
+            .filter_map(|(spec, status)| Some((*spec, *status.ours()?)))
     }
 
     /// Also those that have left Git.
     pub fn managed_nodes(&self) -> impl Iterator<Item = ManagedNode<'a>> + Clone {
-        self.declared().map(|(_, node)| node).chain(self.removed_nodes.iter().copied())
+        self.declared()
+            .map(|(_, node)| node)
+            .chain(self.removed_nodes.iter().copied())
     }
 
     pub fn control_planes(&self) -> impl Iterator<Item = ManagedNode<'a>> + Clone {
@@ -84,12 +98,16 @@ impl<'a> ClusterView<'a> {
 
     /// The other nodes that have joined. One that is held or has left Git counts like any other.
     pub fn peers_of(&self, node: &ManagedNode) -> impl Iterator<Item = ManagedNode<'a>> {
-        self.managed_nodes().filter(move |peer| !peer.is(node) && peer.has_joined())
+        self.managed_nodes()
+            .filter(move |peer| !peer.is(node) && peer.has_joined())
     }
 
     /// The first node whose VM cannot be read.
     pub fn unreadable_vm(&self) -> Option<&'a NodeSpec> {
-        self.nodes.iter().find(|(_, status)| matches!(status, VmStatus::Unreadable)).map(|(spec, _)| *spec)
+        self.nodes
+            .iter()
+            .find(|(_, status)| matches!(status, VmStatus::Unreadable))
+            .map(|(spec, _)| *spec)
     }
 
     pub fn kubernetes(&self) -> Option<&'a KubernetesState> {
@@ -98,7 +116,9 @@ impl<'a> ClusterView<'a> {
 
     /// The nodes that are to have a VM.
     pub fn guests(&self) -> impl Iterator<Item = (&'a NodeSpec, &'a VmSpec, &NodeStatus<'a>)> {
-        self.nodes.iter().filter_map(|(spec, status)| Some((*spec, spec.vm.as_ref()?, status)))
+        self.nodes
+            .iter()
+            .filter_map(|(spec, status)| Some((*spec, spec.vm.as_ref()?, status)))
     }
 
     /// None for bare metal.
@@ -113,30 +133,48 @@ impl<'a> ClusterView<'a> {
 
     /// Whether a Node object is left over from when a node ran under another host name.
     pub fn is_former_name(&self, kube: &KubeNode) -> bool {
-        self.managed_nodes()
-            .any(|node| kube.addresses.contains(&node.address()) && node.kube.is_some_and(|own| own.name != kube.name))
+        self.managed_nodes().any(|node| {
+            kube.addresses.contains(&node.address())
+                && node.kube.is_some_and(|own| own.name != kube.name)
+        })
     }
 
     pub fn etcd_member(&self, address: Ipv4Addr) -> Option<&'a EtcdMember> {
-        self.observed.etcd.known()?.members.iter().find(|member| member.addresses.contains(&address))
+        self.observed
+            .etcd
+            .known()?
+            .members
+            .iter()
+            .find(|member| member.addresses.contains(&address))
     }
 
     pub fn etcd_member_of(&self, spec: &NodeSpec) -> Option<&'a EtcdMember> {
         match spec.ip {
             Some(address) => self.etcd_member(address),
             // A DHCP node's member goes by its name, since a new VM gets another lease.
-            None => self.observed.etcd.known()?.members.iter().find(|member| member.name == spec.name),
+            None => self
+                .observed
+                .etcd
+                .known()?
+                .members
+                .iter()
+                .find(|member| member.name == spec.name),
         }
     }
 
     /// The address of a healthy etcd voter.
     pub fn any_voter(&self) -> Option<Ipv4Addr> {
-        self.control_planes().find(ManagedNode::is_etcd_voter).map(|node| node.address())
+        self.control_planes()
+            .find(ManagedNode::is_etcd_voter)
+            .map(|node| node.address())
     }
 
     pub fn other_voters(&self, address: Ipv4Addr) -> Vec<Ipv4Addr> {
         let voters = self.control_planes().filter(ManagedNode::is_etcd_voter);
-        voters.map(|voter| voter.address()).filter(|other| *other != address).collect()
+        voters
+            .map(|voter| voter.address())
+            .filter(|other| *other != address)
+            .collect()
     }
 
     /// The one node that the cluster may have down.
@@ -146,16 +184,34 @@ impl<'a> ClusterView<'a> {
 
     /// The components whose disruptive change is under way.
     pub fn upgrading_components(&self) -> impl Iterator<Item = Object> {
-        let marks = self.kubernetes().into_iter().flat_map(|kubernetes| &kubernetes.marks);
-        let busy = marks.filter(|(_, mark)| mark.as_ref().is_ok_and(|mark| mark.closes_queue(self.context.now)));
+        let marks = self
+            .kubernetes()
+            .into_iter()
+            .flat_map(|kubernetes| &kubernetes.marks);
+        let busy = marks.filter(|(_, mark)| {
+            mark.as_ref()
+                .is_ok_and(|mark| mark.closes_queue(self.context.now))
+        });
         busy.map(|(name, _)| Object::Component(name.clone()))
     }
 
     /// A digest of all that Git wants of a node and that can take it down.
     pub fn target(&self, spec: &NodeSpec) -> String {
-        let schematic = spec.schematic.as_ref().map_or("", |schematic| &schematic.id);
-        let hardware = spec.vm.as_ref().map(settings::hardware_digest).unwrap_or_default();
-        digest([&self.cluster.talos.to_string(), schematic, &spec.config_digest, &hardware])
+        let schematic = spec
+            .schematic
+            .as_ref()
+            .map_or("", |schematic| &schematic.id);
+        let hardware = spec
+            .vm
+            .as_ref()
+            .map(settings::hardware_digest)
+            .unwrap_or_default();
+        digest([
+            &self.cluster.talos.to_string(),
+            schematic,
+            &spec.config_digest,
+            &hardware,
+        ])
     }
 
     /// How long a call may take to show, after which it is taken to have been lost.
@@ -175,13 +231,25 @@ struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     fn new(cluster: &'a Cluster, observed: &'a Observed) -> Self {
-        let kube_nodes = observed.kubernetes.known().map_or(&[][..], |kubernetes| &kubernetes.nodes);
+        let kube_nodes = observed
+            .kubernetes
+            .known()
+            .map_or(&[][..], |kubernetes| &kubernetes.nodes);
         Self {
             cluster,
             observed,
-            by_address: kube_nodes.iter().flat_map(|kube| kube.addresses.iter().map(move |ip| (*ip, kube))).collect(),
-            by_name: kube_nodes.iter().map(|kube| (kube.name.as_str(), kube)).collect(),
-            by_boot_id: kube_nodes.iter().map(|kube| (kube.boot_id.as_str(), kube)).collect(),
+            by_address: kube_nodes
+                .iter()
+                .flat_map(|kube| kube.addresses.iter().map(move |ip| (*ip, kube)))
+                .collect(),
+            by_name: kube_nodes
+                .iter()
+                .map(|kube| (kube.name.as_str(), kube))
+                .collect(),
+            by_boot_id: kube_nodes
+                .iter()
+                .map(|kube| (kube.boot_id.as_str(), kube))
+                .collect(),
         }
     }
 
@@ -202,9 +270,17 @@ impl<'a> Matcher<'a> {
             vm,
             mark,
             machine,
-            kube: of_this_boot.or(expected).or(at_its_address).or(named).copied(),
-            is_misnamed: of_this_boot.zip(expected).is_some_and(|(present, expected)| present.name != expected.name),
-            ha: mark.vmid.and_then(|vmid| self.observed.proxmox_state.ha_resources.get(&vmid)),
+            kube: of_this_boot
+                .or(expected)
+                .or(at_its_address)
+                .or(named)
+                .copied(),
+            is_misnamed: of_this_boot
+                .zip(expected)
+                .is_some_and(|(present, expected)| present.name != expected.name),
+            ha: mark
+                .vmid
+                .and_then(|vmid| self.observed.proxmox_state.ha_resources.get(&vmid)),
             observed: self.observed,
         }
     }
@@ -228,19 +304,47 @@ impl<'a> Matcher<'a> {
     /// A claimed one first, then workers, then control planes.
     fn removed_nodes(&self) -> Vec<ManagedNode<'a>> {
         let is_undeclared = |mark: &Mark| match mark.vmid {
-            Some(vmid) => self.observed.proxmox_state.undeclared_vms.iter().any(|vm| vm.vmid == vmid),
-            None => !self.cluster.nodes.iter().any(|spec| spec.vm.is_none() && spec.name == mark.node),
+            Some(vmid) => self
+                .observed
+                .proxmox_state
+                .undeclared_vms
+                .iter()
+                .any(|vm| vm.vmid == vmid),
+            None => !self
+                .cluster
+                .nodes
+                .iter()
+                .any(|spec| spec.vm.is_none() && spec.name == mark.node),
         };
-        let in_vms = self.observed.vms.values().filter_map(|vm| self.node_in(vm.known()?));
-        let on_metal = self.observed.metal.values().map(|mark| self.node(None, mark));
-        let mut removed: Vec<_> =
-            in_vms.chain(on_metal).filter(|node| node.mark.leaving || is_undeclared(node.mark)).collect();
-        removed.sort_by_key(|node| (node.mark.claim.is_none(), node.is_control_plane(), node.name()));
+        let in_vms = self
+            .observed
+            .vms
+            .values()
+            .filter_map(|vm| self.node_in(vm.known()?));
+        let on_metal = self
+            .observed
+            .metal
+            .values()
+            .map(|mark| self.node(None, mark));
+        let mut removed: Vec<_> = in_vms
+            .chain(on_metal)
+            .filter(|node| node.mark.leaving || is_undeclared(node.mark))
+            .collect();
+        removed.sort_by_key(|node| {
+            (
+                node.mark.claim.is_none(),
+                node.is_control_plane(),
+                node.name(),
+            )
+        });
         removed
     }
 
     fn unmarked(&self, spec: &NodeSpec) -> Option<ManagedNode<'a>> {
         let vmid = spec.vm.as_ref()?.vmid;
-        Some(self.node(self.observed.vms[&vmid].known(), self.observed.unmarked.get(&vmid)?))
+        Some(self.node(
+            self.observed.vms[&vmid].known(),
+            self.observed.unmarked.get(&vmid)?,
+        ))
     }
 }

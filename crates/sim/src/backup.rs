@@ -13,14 +13,31 @@ pub struct Backup {
 
 impl World {
     pub fn back_up(&self, vmid: u32) -> Option<Backup> {
-        let notes = self.proxmox.vm_states().remove(&vmid)?.config.remove("description")?;
-        let machine = self.guests.machines.values().find(|machine| machine.hardware.vmid == vmid)?;
-        Some(Backup { vmid, notes, disk: machine.disk.clone() })
+        let notes = self
+            .proxmox
+            .vm_states()
+            .remove(&vmid)?
+            .config
+            .remove("description")?;
+        let machine = self
+            .guests
+            .machines
+            .values()
+            .find(|machine| machine.hardware.vmid == vmid)?;
+        Some(Backup {
+            vmid,
+            notes,
+            disk: machine.disk.clone(),
+        })
     }
 
     /// As in Proxmox, the VM gets a new `vmgenid`. If it was running, it boots from the old disk.
     pub fn restore(&mut self, Backup { vmid, notes, disk }: Backup) -> Result<(), String> {
-        let machine = self.guests.machines.values_mut().find(|machine| machine.hardware.vmid == vmid);
+        let machine = self
+            .guests
+            .machines
+            .values_mut()
+            .find(|machine| machine.hardware.vmid == vmid);
         let machine = machine.ok_or_else(|| format!("there is no VM {vmid}"))?;
         machine.disk = disk;
         let id = machine.hardware.disk;

@@ -26,8 +26,11 @@ spec:
 ";
 /// A name, a version and the templates.
 type Chart = (&'static str, &'static str, &'static str);
-const CHARTS: [Chart; 3] =
-    [("hello", HELLO_VERSIONS[0], HELLO), ("hello", HELLO_VERSIONS[1], HELLO), ("cilium", "1.19.0", CILIUM)];
+const CHARTS: [Chart; 3] = [
+    ("hello", HELLO_VERSIONS[0], HELLO),
+    ("hello", HELLO_VERSIONS[1], HELLO),
+    ("cilium", "1.19.0", CILIUM),
+];
 const HELLO: &str = r#"apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -62,25 +65,49 @@ pub fn serve(file: &str) -> http::Response<Body> {
         let digest = hex::encode(Sha256::digest(archive(chart)));
         json!({"apiVersion": "v2", "name": name, "version": version, "digest": digest, "urls": [archive_name(chart)]})
     };
-    let entries = |name| Vec::from_iter(CHARTS.into_iter().filter(|chart| chart.0 == name).map(entry));
+    let entries = |name| {
+        Vec::from_iter(
+            CHARTS
+                .into_iter()
+                .filter(|chart| chart.0 == name)
+                .map(entry),
+        )
+    };
     let file = file.trim_start_matches('/');
-    let (status, body) = match CHARTS.into_iter().find(|chart| file == archive_name(*chart)) {
+    let (status, body) = match CHARTS
+        .into_iter()
+        .find(|chart| file == archive_name(*chart))
+    {
         Some(chart) => (StatusCode::OK, archive(chart)),
         None if file == "index.yaml" => {
             let entries = json!({"hello": entries("hello"), "cilium": entries("cilium")});
-            (StatusCode::OK, json!({"apiVersion": "v1", "entries": entries}).to_string().into())
+            (
+                StatusCode::OK,
+                json!({"apiVersion": "v1", "entries": entries})
+                    .to_string()
+                    .into(),
+            )
         }
         None => (StatusCode::NOT_FOUND, "404 page not found\n".into()),
     };
-    http::Response::builder().status(status).body(Bytes::from(body).into()).expect("the head is constant")
+    http::Response::builder()
+        .status(status)
+        .body(Bytes::from(body).into())
+        .expect("the head is constant")
 }
 
 fn archive((chart, version, templates): Chart) -> Vec<u8> {
     let description = format!("apiVersion: v2\nname: {chart}\nversion: {version}\n");
     let pack = || {
-        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-        for (name, text) in [("Chart.yaml", &*description), ("values.yaml", VALUES), ("templates/all.yaml", templates)]
-        {
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
+            Vec::new(),
+            flate2::Compression::fast(),
+        ));
+        for (name, text) in [
+            ("Chart.yaml", &*description),
+            ("values.yaml", VALUES),
+            ("templates/all.yaml", templates),
+        ] {
             let mut header = tar::Header::new_ustar();
             header.set_size(text.len() as u64);
             header.set_mode(0o644);

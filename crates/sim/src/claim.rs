@@ -29,7 +29,12 @@ pub fn claim_network() -> Result<NetworkClaim, Problem> {
         let number = ((start + offset) % NETWORKS + 1) as u8;
         let address = Ipv4Addr::new(127, number, 0, 254);
         match TcpListener::bind((address, 8005)) {
-            Ok(port) => return Ok(NetworkClaim { number, _port: port }),
+            Ok(port) => {
+                return Ok(NetworkClaim {
+                    number,
+                    _port: port,
+                });
+            }
             Err(error) if error.kind() == ErrorKind::AddrInUse => {}
             Err(error) => {
                 return Err(Problem::new(format!("cannot listen on {address}: {error}"))

@@ -35,7 +35,10 @@ pub enum Refusal {
     Closed,
     /// A real client has checked the server's certificate by then, so one that does not trust `server_ca` fails first.
     #[error("tls: {reason}")]
-    Certificate { reason: &'static str, server_ca: Arc<str> },
+    Certificate {
+        reason: &'static str,
+        server_ca: Arc<str>,
+    },
 }
 
 /// The connection broke. The request may or may not have taken effect.
@@ -65,14 +68,19 @@ pub struct Peer {
 
 impl Listener {
     /// Mints the server's certificate. After the handshake, `Guests::dial` makes the checks that rustls does not.
-    pub fn server_config(&self) -> Result<Arc<rustls::ServerConfig>, Box<dyn std::error::Error + Send + Sync>> {
+    pub fn server_config(
+        &self,
+    ) -> Result<Arc<rustls::ServerConfig>, Box<dyn std::error::Error + Send + Sync>> {
         self.tls.server_config(*self.address.ip()).map(Arc::new)
     }
 }
 
 impl From<Bytes> for Body {
     fn from(data: Bytes) -> Self {
-        Self { data, ..Self::default() }
+        Self {
+            data,
+            ..Self::default()
+        }
     }
 }
 
@@ -80,9 +88,16 @@ impl hyper::body::Body for Body {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let data = std::mem::take(&mut self.data);
-        let frame = if data.is_empty() { self.trailers.take().map(Frame::trailers) } else { Some(Frame::data(data)) };
+        let frame = if data.is_empty() {
+            self.trailers.take().map(Frame::trailers)
+        } else {
+            Some(Frame::data(data))
+        };
         Poll::Ready(frame.map(Ok))
     }
 
@@ -91,6 +106,10 @@ impl hyper::body::Body for Body {
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.trailers.is_some() { SizeHint::default() } else { SizeHint::with_exact(self.data.len() as u64) }
+        if self.trailers.is_some() {
+            SizeHint::default()
+        } else {
+            SizeHint::with_exact(self.data.len() as u64)
+        }
     }
 }

@@ -57,7 +57,11 @@ pub struct Stats {
 
 impl Calls {
     pub(super) fn count(&mut self, write: bool) {
-        *if write { &mut self.writes } else { &mut self.reads } += 1;
+        *if write {
+            &mut self.writes
+        } else {
+            &mut self.reads
+        } += 1;
     }
 }
 
@@ -89,7 +93,10 @@ impl Guests {
             ToGuest::PowerOn(hardware) => self.power_on(hardware),
             ToGuest::PowerOff { vmid, cause } => self.power_off(vmid, cause),
             ToGuest::ShutdownAsked { vmid, ends } => {
-                let asked = self.machines.values_mut().filter(|machine| machine.hardware.vmid == vmid);
+                let asked = self
+                    .machines
+                    .values_mut()
+                    .filter(|machine| machine.hardware.vmid == vmid);
                 for machine in asked {
                     machine.shutdown = Some(now..=ends);
                 }
@@ -101,7 +108,11 @@ impl Guests {
 
     /// When `advance` next has something to do. Any other call may bring that forward.
     pub fn next_due(&self) -> Option<Time> {
-        if self.outbox.is_empty() { self.timeline.next_due() } else { Some(self.timeline.now()) }
+        if self.outbox.is_empty() {
+            self.timeline.next_due()
+        } else {
+            Some(self.timeline.now())
+        }
     }
 
     pub fn advance(&mut self, now: Time) -> Vec<FromGuest> {
@@ -115,7 +126,10 @@ impl Guests {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats { violations: self.referee.violations().to_vec(), ..self.stats.clone() }
+        Stats {
+            violations: self.referee.violations().to_vec(),
+            ..self.stats.clone()
+        }
     }
 
     pub fn referee_mut(&mut self) -> &mut Referee {
@@ -143,7 +157,10 @@ impl Guests {
 
     fn power_on(&mut self, hardware: Hardware) {
         let disk = hardware.disk;
-        let machine = self.machines.entry(disk).or_insert_with(|| Machine::new(hardware.clone()));
+        let machine = self
+            .machines
+            .entry(disk)
+            .or_insert_with(|| Machine::new(hardware.clone()));
         if machine.boot.is_none() {
             machine.hardware = hardware;
             self.start_boot(disk);
@@ -151,8 +168,13 @@ impl Guests {
     }
 
     fn power_off(&mut self, vmid: u32, cause: Cause) {
-        let running = self.machines.values().find(|machine| machine.boot.is_some() && machine.hardware.vmid == vmid);
-        let Some(disk) = running.map(|machine| machine.hardware.disk) else { return };
+        let running = self
+            .machines
+            .values()
+            .find(|machine| machine.boot.is_some() && machine.hardware.vmid == vmid);
+        let Some(disk) = running.map(|machine| machine.hardware.disk) else {
+            return;
+        };
         self.judge_disruption(disk, Disruption::PowerOff, cause);
         let machine = self.machine_mut(disk);
         machine.boot = None;
@@ -161,12 +183,16 @@ impl Guests {
     }
 
     fn erase(&mut self, disk: DiskId) {
-        let Some(machine) = self.machines.get(&disk) else { return };
+        let Some(machine) = self.machines.get(&disk) else {
+            return;
+        };
         self.judge_erasure(disk, machine.powered_off_by.unwrap_or(Cause::Api));
         self.machines.remove(&disk);
     }
 
     pub(super) fn machine_mut(&mut self, disk: DiskId) -> &mut Machine {
-        self.machines.get_mut(&disk).expect("a disk's id is used only while the disk exists")
+        self.machines
+            .get_mut(&disk)
+            .expect("a disk's id is used only while the disk exists")
     }
 }

@@ -19,7 +19,11 @@ pub struct Image {
 
 impl Image {
     pub fn plain(version: Version) -> Self {
-        Self { version, schematic: Some(super::EMPTY_SCHEMATIC.to_owned()), has_secure_boot: false }
+        Self {
+            version,
+            schematic: Some(super::EMPTY_SCHEMATIC.to_owned()),
+            has_secure_boot: false,
+        }
     }
 }
 

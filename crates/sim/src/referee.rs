@@ -103,11 +103,20 @@ impl Referee {
     /// After a caller's write to Kubernetes.
     pub(super) fn judge_cordons(&mut self, cluster: ClusterId, store: &Store) {
         let gone = |(of, node): &(ClusterId, String)| {
-            *of == cluster && !store.node(node).is_some_and(|node| node.parsed.unschedulable)
+            *of == cluster
+                && !store
+                    .node(node)
+                    .is_some_and(|node| node.parsed.unschedulable)
         };
         let gone: Vec<_> = self.persons_cordons.extract_if(.., gone).collect();
-        for (_, node) in gone.into_iter().filter(|(_, node)| store.node(node).is_some()) {
-            self.record(ViolationKind::CordonLifted, format!("a person's cordon of {node} was lifted"));
+        for (_, node) in gone
+            .into_iter()
+            .filter(|(_, node)| store.node(node).is_some())
+        {
+            self.record(
+                ViolationKind::CordonLifted,
+                format!("a person's cordon of {node} was lifted"),
+            );
         }
     }
 }
@@ -119,10 +128,16 @@ impl Guests {
             return;
         }
         let machine = &self.machines[&disk];
-        let etcd_cluster = self.cluster_of(machine).and_then(|cluster| cluster.etcd_cluster());
+        let etcd_cluster = self
+            .cluster_of(machine)
+            .and_then(|cluster| cluster.etcd_cluster());
         let name = machine.node_name();
         // Without a working Kubernetes, or on a node that is not Ready, no drain is to be had.
-        let drainable = |store: &&Store| store.node(name).is_some_and(|node| node.parsed.ready == Some(true));
+        let drainable = |store: &&Store| {
+            store
+                .node(name)
+                .is_some_and(|node| node.parsed.ready == Some(true))
+        };
         let store = etcd_cluster
             .filter(|etcd_cluster| etcd_cluster.has_quorum())
             .map(|etcd_cluster| &etcd_cluster.store)
@@ -131,7 +146,10 @@ impl Guests {
             && self.has_joined(machine)
             && let Some(lack) = store.and_then(|store| store.undrained(name))
         {
-            self.referee.record(ViolationKind::NotDrained, format!("{disruption:?} of {name}, which {lack}"));
+            self.referee.record(
+                ViolationKind::NotDrained,
+                format!("{disruption:?} of {name}, which {lack}"),
+            );
         }
         self.judge_halt_and_window_on_disruption(disk, disruption);
         self.judge_quorum(disk);
@@ -144,10 +162,17 @@ impl Guests {
         if machine.is_leaving() {
             return;
         }
-        let Some((etcd_cluster, member)) = self.membership(machine) else { return };
+        let Some((etcd_cluster, member)) = self.membership(machine) else {
+            return;
+        };
         let stays = |voter: &&Member| {
-            let holder = self.machines.values().find(|other| other.member_id() == Some(voter.id));
-            holder.is_some_and(|holder| voter.active && !holder.is_leaving() || !self.is_known_down(holder, machine))
+            let holder = self
+                .machines
+                .values()
+                .find(|other| other.member_id() == Some(voter.id));
+            holder.is_some_and(|holder| {
+                voter.active && !holder.is_leaving() || !self.is_known_down(holder, machine)
+            })
         };
         let voters = etcd_cluster.voters().count();
         let staying = etcd_cluster.voters().filter(stays).count();
@@ -160,12 +185,20 @@ impl Guests {
     /// Just before a caller makes a node stop serving, by whatever means.
     pub(super) fn judge_outage(&mut self, disk: DiskId) {
         let machine = &self.machines[&disk];
-        let mut peers = self.machines.values().filter(|other| other.cluster() == machine.cluster());
+        let mut peers = self
+            .machines
+            .values()
+            .filter(|other| other.cluster() == machine.cluster());
         if machine.is_serving()
             && self.has_joined(machine)
-            && let Some(other) = peers.find(|other| self.is_known_down(other, machine) && self.has_joined(other))
+            && let Some(other) =
+                peers.find(|other| self.is_known_down(other, machine) && self.has_joined(other))
         {
-            let detail = format!("{} went down while {} was down", machine.node_name(), other.node_name());
+            let detail = format!(
+                "{} went down while {} was down",
+                machine.node_name(),
+                other.node_name()
+            );
             self.referee.record(ViolationKind::TwoNodesDown, detail);
         }
         self.machine_mut(disk).taken_down = true;
@@ -175,16 +208,23 @@ impl Guests {
     fn is_known_down(&self, machine: &Machine, disrupted: &Machine) -> bool {
         let now = self.timeline.now();
         let notice = self.timeline.notice();
-        let shutdown = disrupted.shutdown.as_ref().filter(|shutdown| now <= *shutdown.end() + notice);
+        let shutdown = disrupted
+            .shutdown
+            .as_ref()
+            .filter(|shutdown| now <= *shutdown.end() + notice);
         let noticed = shutdown.map_or(now, |shutdown| *shutdown.start()) - notice;
-        !machine.is_serving() && (machine.taken_down || machine.down_since.is_some_and(|since| since <= noticed))
+        !machine.is_serving()
+            && (machine.taken_down || machine.down_since.is_some_and(|since| since <= noticed))
     }
 
     /// Just before a node's etcd data is erased.
     pub(super) fn judge_erasure(&mut self, disk: DiskId, cause: Cause) {
         let machine = &self.machines[&disk];
         if cause == Cause::Api && self.membership(machine).is_some() {
-            let detail = format!("the disk of {} was erased while it was an etcd member", machine.node_name());
+            let detail = format!(
+                "the disk of {} was erased while it was an etcd member",
+                machine.node_name()
+            );
             self.referee.record(ViolationKind::MemberErased, detail);
         }
     }
@@ -195,46 +235,75 @@ impl Guests {
         let name = machine.node_name();
         let old = machine.config();
         if old.is_some_and(|old| old.identity != new.identity || old.role != new.role) {
-            self.referee.record(ViolationKind::IdentityChanged, format!("{name} was given another cluster or role"));
+            self.referee.record(
+                ViolationKind::IdentityChanged,
+                format!("{name} was given another cluster or role"),
+            );
         } else if let Some(skew) = self.skew(machine, new) {
-            self.referee.record(ViolationKind::VersionSkew, format!("on {name}, {skew}"));
+            self.referee
+                .record(ViolationKind::VersionSkew, format!("on {name}, {skew}"));
         }
     }
 
     fn skew(&self, machine: &Machine, new: &Config) -> Option<String> {
         let minor = |component: &Component| component.version.as_ref().map(Version::minor);
         let old = machine.config();
-        let peers = || self.machines.values().filter(|peer| peer.cluster() == Some(new.cluster));
-        let oldest_server =
-            peers().filter(|peer| self.membership(peer).is_some()).filter_map(api_server_minor).min()?;
+        let peers = || {
+            self.machines
+                .values()
+                .filter(|peer| peer.cluster() == Some(new.cluster))
+        };
+        let oldest_server = peers()
+            .filter(|peer| self.membership(peer).is_some())
+            .filter_map(api_server_minor)
+            .min()?;
         for (index, name) in COMPONENTS.into_iter().enumerate() {
             let before = old.and_then(|old| minor(old.control_plane[index].as_ref()?));
-            let Some(after) = new.control_plane[index].as_ref().and_then(minor) else { continue };
+            let Some(after) = new.control_plane[index].as_ref().and_then(minor) else {
+                continue;
+            };
             let from = before.map_or(oldest_server, |before| before.min(oldest_server));
             if before != Some(after) && after > from.next() {
                 return Some(format!("{name} skips from {from} to {after}"));
             }
         }
-        let kubelet = minor(&new.kubelet).filter(|kubelet| Some(*kubelet) != old.and_then(|old| minor(&old.kubelet)));
+        let kubelet = minor(&new.kubelet)
+            .filter(|kubelet| Some(*kubelet) != old.and_then(|old| minor(&old.kubelet)));
         if let Some(kubelet) = kubelet.filter(|kubelet| *kubelet > oldest_server) {
-            return Some(format!("the kubelet at {kubelet} is ahead of an API server at {oldest_server}"));
+            return Some(format!(
+                "the kubelet at {kubelet} is ahead of an API server at {oldest_server}"
+            ));
         }
-        let server = minor(new.control_plane[0].as_ref()?).filter(|server| *server < oldest_server)?;
-        let kubelets = peers().filter_map(|peer| minor(&peer.boot.as_ref()?.kubelet.as_ref()?.component));
+        let server =
+            minor(new.control_plane[0].as_ref()?).filter(|server| *server < oldest_server)?;
+        let kubelets =
+            peers().filter_map(|peer| minor(&peer.boot.as_ref()?.kubelet.as_ref()?.component));
         let ahead = kubelets.max().filter(|kubelet| *kubelet > server)?;
-        Some(format!("the API server falls to {server}, behind a kubelet at {ahead}"))
+        Some(format!(
+            "the API server falls to {server}, behind a kubelet at {ahead}"
+        ))
     }
 
     /// A node has joined once it has served, and until both Kubernetes and etcd have forgotten it.
     fn has_joined(&self, machine: &Machine) -> bool {
-        let node = || self.cluster_of(machine)?.etcd_cluster()?.store.node(machine.node_name());
+        let node = || {
+            self.cluster_of(machine)?
+                .etcd_cluster()?
+                .store
+                .node(machine.node_name())
+        };
         machine.disk.has_served && (node().is_some() || self.membership(machine).is_some())
     }
 }
 
 /// What runs now, or what would run once the node is back.
 fn api_server_minor(machine: &Machine) -> Option<Minor> {
-    let running = machine.boot.as_ref().and_then(|boot| boot.static_pods[0].running.as_ref());
-    let component = running.map(|pod| &pod.component).or(machine.config()?.control_plane[0].as_ref())?;
+    let running = machine
+        .boot
+        .as_ref()
+        .and_then(|boot| boot.static_pods[0].running.as_ref());
+    let component = running
+        .map(|pod| &pod.component)
+        .or(machine.config()?.control_plane[0].as_ref())?;
     component.version.as_ref().map(Version::minor)
 }

@@ -72,12 +72,17 @@ impl Settings {
     /// Each host's name and the address of its API.
     pub fn host_addresses(&self) -> impl Iterator<Item = (String, SocketAddrV4)> {
         let address = |number| SocketAddrV4::new(Ipv4Addr::new(127, self.network, 0, number), 8006);
-        (1..=MAX_HOSTS).take(self.hosts).map(move |number| (format!("pve{number}"), address(number)))
+        (1..=MAX_HOSTS)
+            .take(self.hosts)
+            .map(move |number| (format!("pve{number}"), address(number)))
     }
 
     /// The address and UUID of a physical machine, from 1.
     pub fn metal_machine(&self, number: u8) -> (Ipv4Addr, String) {
-        (Ipv4Addr::new(127, self.network, 0, 200 + number), format!("4c4c4544-0000-4000-8000-{number:012}"))
+        (
+            Ipv4Addr::new(127, self.network, 0, 200 + number),
+            format!("4c4c4544-0000-4000-8000-{number:012}"),
+        )
     }
 
     pub fn factory_address(&self) -> SocketAddrV4 {

@@ -76,7 +76,10 @@ impl Simulator {
     }
 
     pub fn proxmox_urls(&self) -> Vec<String> {
-        self.settings().host_addresses().map(|(_, address)| format!("https://{address}")).collect()
+        self.settings()
+            .host_addresses()
+            .map(|(_, address)| format!("https://{address}"))
+            .collect()
     }
 
     /// As `user@realm!name=value`.
@@ -91,7 +94,11 @@ impl Simulator {
 
     /// The SHA-256 of each host's certificate, as Proxmox shows it.
     pub fn proxmox_fingerprints(&self) -> Vec<String> {
-        self.certificates().hosts.iter().map(|host| host.fingerprint.clone()).collect()
+        self.certificates()
+            .hosts
+            .iter()
+            .map(|host| host.fingerprint.clone())
+            .collect()
     }
 
     pub fn factory_url(&self) -> String {
@@ -104,7 +111,10 @@ impl Simulator {
 
     /// The URL and SHA-512 of a cloud image that the hosts can download.
     pub fn cloud_image(&self, file: &str) -> (String, String) {
-        (format!("{}{CLOUD_PATH}{file}", self.factory_url()), hex::encode(Sha512::digest(file)))
+        (
+            format!("{}{CLOUD_PATH}{file}", self.factory_url()),
+            hex::encode(Sha512::digest(file)),
+        )
     }
 
     /// The token's privileges before any fault.
@@ -133,7 +143,14 @@ impl Simulator {
 
     /// Each distinct request that the token has sent.
     pub fn proxmox_requests(&self) -> Vec<Request> {
-        self.read_world(|world| world.proxmox.requests.iter().map(|request| Request::clone(request)).collect())
+        self.read_world(|world| {
+            world
+                .proxmox
+                .requests
+                .iter()
+                .map(|request| Request::clone(request))
+                .collect()
+        })
     }
 
     pub fn inspect(&self) -> Inspection {
@@ -141,7 +158,12 @@ impl Simulator {
     }
 
     /// A person at the keyboard, uncounted and unblamed. `path` is below `/api2/json`. A task takes its usual time.
-    pub fn as_root(&self, method: &str, path: &str, params: &[(&str, &str)]) -> Result<Value, String> {
+    pub fn as_root(
+        &self,
+        method: &str,
+        path: &str,
+        params: &[(&str, &str)],
+    ) -> Result<Value, String> {
         self.write_world(|world| world.proxmox.serve_root(method, path, params))
     }
 
@@ -163,12 +185,23 @@ impl Simulator {
         self.write_world(|world| act(&mut world.guests, world.now))
     }
 
-    pub fn dial(&self, address: SocketAddr, client_certificate_pem: Option<&str>) -> Result<Session, Refusal> {
-        let SocketAddr::V4(address) = address else { return Err(Refusal::NoRoute) };
+    pub fn dial(
+        &self,
+        address: SocketAddr,
+        client_certificate_pem: Option<&str>,
+    ) -> Result<Session, Refusal> {
+        let SocketAddr::V4(address) = address else {
+            return Err(Refusal::NoRoute);
+        };
         let link = self.serve_call(|world| world.dial(address, client_certificate_pem))?;
         let mut traffic = self.traffic();
         traffic.connections += 1;
-        Ok(Session { simulator: self.clone(), link, server: address, connection: traffic.connections })
+        Ok(Session {
+            simulator: self.clone(),
+            link,
+            server: address,
+            connection: traffic.connections,
+        })
     }
 
     /// Holds each request back for this long before it is served.
@@ -182,11 +215,15 @@ impl Simulator {
     }
 
     fn traffic(&self) -> MutexGuard<'_, Traffic> {
-        self.0.traffic.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0
+            .traffic
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn certificates(&self) -> &Certificates {
-        let mint = || Certificates::mint(self.settings()).expect("fresh keys make valid certificates");
+        let mint =
+            || Certificates::mint(self.settings()).expect("fresh keys make valid certificates");
         self.0.certificates.get_or_init(mint)
     }
 
@@ -237,13 +274,20 @@ impl Session {
         }
     }
 
-    pub async fn call(&self, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
+    pub async fn call(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> Result<http::Response<Body>, Dropped> {
         let latency = self.simulator.traffic().latency;
         if !latency.is_zero() {
             tokio::time::sleep(latency).await;
         }
-        self.simulator.traffic().note(self.server, self.connection, &request);
-        let mut response = self.simulator.serve_call(|world| world.serve(&self.link, request))?;
+        self.simulator
+            .traffic()
+            .note(self.server, self.connection, &request);
+        let mut response = self
+            .simulator
+            .serve_call(|world| world.serve(&self.link, request))?;
         if let Some(forward) = response.extensions_mut().remove::<Forward>() {
             return forward.send(&self.simulator).await;
         }

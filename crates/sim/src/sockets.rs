@@ -68,11 +68,17 @@ struct Acceptor {
 
 pub async fn serve(simulator: Simulator) -> Result<Serving, Problem> {
     let stop = CancellationToken::new();
-    let serving = Serving { _stop: stop.clone().drop_guard() };
+    let serving = Serving {
+        _stop: stop.clone().drop_guard(),
+    };
     if simulator.settings().kube == Kube::Real {
         real::start(simulator.clone(), stop.clone()).await?;
     }
-    let mut sockets = Sockets { simulator, stop: stop.clone(), open: BTreeMap::new() };
+    let mut sockets = Sockets {
+        simulator,
+        stop: stop.clone(),
+        open: BTreeMap::new(),
+    };
     sockets.sync_listeners().await?;
     tokio::spawn(stop.run_until_cancelled_owned(sockets.follow()));
     Ok(serving)
@@ -93,7 +99,9 @@ impl Sockets {
     /// Makes the open sockets equal the world's listeners, and says how long that holds at most.
     async fn sync_listeners(&mut self) -> Result<Duration, Problem> {
         let (mut wanted, wait) = self.wanted();
-        let stale = |address: &SocketAddrV4, open: &mut Open| wanted.get(address).map(|w| w.0) != Some(open.epoch);
+        let stale = |address: &SocketAddrV4, open: &mut Open| {
+            wanted.get(address).map(|w| w.0) != Some(open.epoch)
+        };
         for (_, open) in self.open.extract_if(.., stale).collect::<Vec<_>>() {
             open.close.cancel();
             // Its address may be bound again at once.
@@ -111,15 +119,31 @@ impl Sockets {
     }
 
     fn wanted(&self) -> (BTreeMap<SocketAddrV4, (u64, Server)>, Duration) {
-        let hosts = self.simulator.settings().host_addresses().zip(&self.simulator.certificates().hosts);
+        let hosts = self
+            .simulator
+            .settings()
+            .host_addresses()
+            .zip(&self.simulator.certificates().hosts);
         self.simulator.read_world(|world| {
-            let guests = world.guests.listeners().into_iter().filter(|guest| guest.address.ip().is_loopback());
+            let guests = world
+                .guests
+                .listeners()
+                .into_iter()
+                .filter(|guest| guest.address.ip().is_loopback());
             let guests = guests.map(|guest| (guest.address, (guest.epoch, Server::Guest(guest))));
             let hosts = hosts.filter_map(|((name, address), certificate)| {
-                Some((address, (world.proxmox.api_epoch(&name).ok()?, Server::Proxmox(certificate.config.clone()))))
+                Some((
+                    address,
+                    (
+                        world.proxmox.api_epoch(&name).ok()?,
+                        Server::Proxmox(certificate.config.clone()),
+                    ),
+                ))
             });
             let factory = world.factory.map(|address| (address, (0, Server::Factory)));
-            let wait = world.next_due().map_or(Duration::MAX, |due| (due - world.now).to_std().unwrap_or_default());
+            let wait = world.next_due().map_or(Duration::MAX, |due| {
+                (due - world.now).to_std().unwrap_or_default()
+            });
             (guests.chain(hosts).chain(factory).collect(), wait)
         })
     }
@@ -139,8 +163,24 @@ impl Sockets {
         let close = self.stop.child_token();
         let simulator = self.simulator.clone();
         let tls = tls.map(TlsAcceptor::from);
-        let accepting = tokio::spawn(Acceptor { simulator, address, tls, idle, close: close.clone() }.accept(listener));
-        self.open.insert(address, Open { epoch, close, accepting });
+        let accepting = tokio::spawn(
+            Acceptor {
+                simulator,
+                address,
+                tls,
+                idle,
+                close: close.clone(),
+            }
+            .accept(listener),
+        );
+        self.open.insert(
+            address,
+            Open {
+                epoch,
+                close,
+                accepting,
+            },
+        );
         Ok(())
     }
 }
@@ -158,10 +198,19 @@ impl Acceptor {
 
     async fn handshake(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = &self.tls else { return self.serve_connection(stream, None).await };
-        let Ok(Ok(stream)) = timeout(HANDSHAKE, tls.accept(stream)).await else { return };
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let certificate = certificate.map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der.to_vec())));
+        let Some(tls) = &self.tls else {
+            return self.serve_connection(stream, None).await;
+        };
+        let Ok(Ok(stream)) = timeout(HANDSHAKE, tls.accept(stream)).await else {
+            return;
+        };
+        let certificate = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first);
+        let certificate =
+            certificate.map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der.to_vec())));
         self.serve_connection(stream, certificate).await;
     }
 
@@ -170,10 +219,15 @@ impl Acceptor {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         client: Option<String>,
     ) {
-        let Ok(session) = self.simulator.dial(self.address.into(), client.as_deref()) else { return };
+        let Ok(session) = self.simulator.dial(self.address.into(), client.as_deref()) else {
+            return;
+        };
         let broken = CancellationToken::new();
         let mut builder = Builder::new(TokioExecutor::new());
-        builder.http1().timer(TokioTimer::new()).header_read_timeout(self.idle);
+        builder
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.idle);
         let service = service_fn(|request| answer(session.clone(), request, broken.clone()));
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
@@ -194,6 +248,13 @@ async fn answer(
     broken: CancellationToken,
 ) -> Result<http::Response<super::endpoint::Body>, Dropped> {
     let (head, body) = request.into_parts();
-    let body = Limited::new(body, LARGEST_REQUEST).collect().await.map_err(|_| Dropped)?.to_bytes();
-    session.call(http::Request::from_parts(head, body)).await.inspect_err(|_| broken.cancel())
+    let body = Limited::new(body, LARGEST_REQUEST)
+        .collect()
+        .await
+        .map_err(|_| Dropped)?
+        .to_bytes();
+    session
+        .call(http::Request::from_parts(head, body))
+        .await
+        .inspect_err(|_| broken.cancel())
 }

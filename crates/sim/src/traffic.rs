@@ -31,7 +31,12 @@ impl Traffic {
 
     pub fn note(&self, server: SocketAddrV4, connection: u64, request: &http::Request<Bytes>) {
         if let Some(watcher) = self.watcher.as_ref().filter(|watcher| !watcher.is_closed()) {
-            let _ = watcher.send(Arrival { at: Instant::now(), server, connection, request: request.clone() });
+            let _ = watcher.send(Arrival {
+                at: Instant::now(),
+                server,
+                connection,
+                request: request.clone(),
+            });
         }
     }
 }

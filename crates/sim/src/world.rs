@@ -68,13 +68,19 @@ impl Stats {
 
 impl World {
     pub fn new(settings: &Settings, now: Time) -> Self {
-        let mut guests = Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube);
+        let mut guests =
+            Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube);
         guests.timeline.boot = settings.boot;
         for number in 1..=settings.metal {
             guests.handle(ToGuest::PowerOn(metal(settings, number)), now);
         }
-        let mut world =
-            Self { proxmox: Proxmox::new(settings, now), guests, now, factory: None, settings: settings.clone() };
+        let mut world = Self {
+            proxmox: Proxmox::new(settings, now),
+            guests,
+            now,
+            factory: None,
+            settings: settings.clone(),
+        };
         world.open_factory(true);
         world
     }
@@ -85,7 +91,11 @@ impl World {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.proxmox.next_due().into_iter().chain(self.guests.next_due()).min()
+        self.proxmox
+            .next_due()
+            .into_iter()
+            .chain(self.guests.next_due())
+            .min()
     }
 
     /// Runs both halves up to `now` in step, since each causes events in the other.
@@ -99,7 +109,9 @@ impl World {
             for message in self.guests.advance(self.now) {
                 match message {
                     FromGuest::PoweredOff { vmid } => self.proxmox.guest_powered_off(vmid),
-                    FromGuest::Installed { disk, image } => self.proxmox.guest_installed(disk, &image),
+                    FromGuest::Installed { disk, image } => {
+                        self.proxmox.guest_installed(disk, &image)
+                    }
                 }
             }
             if due.is_none() {
@@ -112,25 +124,47 @@ impl World {
         for notice in self.proxmox.take_notices() {
             match notice {
                 Notice::Guest(message) => self.guests.handle(message, self.now),
-                Notice::ForeignWrite(detail) => self.guests.referee_mut().record(ViolationKind::ForeignWrite, detail),
-                Notice::WriteToPersonsObject(detail) => self.guests.referee_mut().judge_foreign_write(detail),
-                Notice::Destroying { vmid, generation } => {
-                    self.guests.referee_mut().judge_loss(&generation, &format!("VM {vmid}"))
+                Notice::ForeignWrite(detail) => self
+                    .guests
+                    .referee_mut()
+                    .record(ViolationKind::ForeignWrite, detail),
+                Notice::WriteToPersonsObject(detail) => {
+                    self.guests.referee_mut().judge_foreign_write(detail)
                 }
+                Notice::Destroying { vmid, generation } => self
+                    .guests
+                    .referee_mut()
+                    .judge_loss(&generation, &format!("VM {vmid}")),
                 Notice::Described { vmid, notes } => {
-                    self.guests.referee_mut().note_work(vmid, notes.contains("\"claim\""), self.now)
+                    self.guests
+                        .referee_mut()
+                        .note_work(vmid, notes.contains("\"claim\""), self.now)
                 }
             }
         }
     }
 
-    pub fn dial(&mut self, address: SocketAddrV4, client_certificate: Option<&str>) -> Result<Link, Refusal> {
+    pub fn dial(
+        &mut self,
+        address: SocketAddrV4,
+        client_certificate: Option<&str>,
+    ) -> Result<Link, Refusal> {
         if address == self.settings.factory_address() {
             return self.factory.map(|_| Link::Factory).ok_or(Refusal::Closed);
         }
-        match self.settings.host_addresses().find(|(_, api)| *api == address) {
-            Some((host, _)) => self.proxmox.api_epoch(&host).map(|epoch| Link::Proxmox { host, epoch }),
-            None => self.guests.dial(address, client_certificate, self.now).map(Link::Guest),
+        match self
+            .settings
+            .host_addresses()
+            .find(|(_, api)| *api == address)
+        {
+            Some((host, _)) => self
+                .proxmox
+                .api_epoch(&host)
+                .map(|epoch| Link::Proxmox { host, epoch }),
+            None => self
+                .guests
+                .dial(address, client_certificate, self.now)
+                .map(Link::Guest),
         }
     }
 
@@ -142,22 +176,34 @@ impl World {
         }
     }
 
-    pub fn serve(&mut self, link: &Link, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
+    pub fn serve(
+        &mut self,
+        link: &Link,
+        request: http::Request<Bytes>,
+    ) -> Result<http::Response<Body>, Dropped> {
         let writes = self.writes();
         let method = request.method().clone();
         let uri = request.uri().clone();
         let response = self.answer(link, request);
         if self.writes() > writes {
-            self.guests.referee_mut().judge_write(self.now, || format!("{method} {uri}"));
+            self.guests
+                .referee_mut()
+                .judge_write(self.now, || format!("{method} {uri}"));
         }
         response
     }
 
     fn writes(&self) -> u64 {
-        self.proxmox.calls.writes + self.guests.stats.talos.writes + self.guests.stats.kubernetes.writes
+        self.proxmox.calls.writes
+            + self.guests.stats.talos.writes
+            + self.guests.stats.kubernetes.writes
     }
 
-    fn answer(&mut self, link: &Link, request: http::Request<Bytes>) -> Result<http::Response<Body>, Dropped> {
+    fn answer(
+        &mut self,
+        link: &Link,
+        request: http::Request<Bytes>,
+    ) -> Result<http::Response<Body>, Dropped> {
         match link {
             Link::Guest(peer) => self.guests.serve(peer, request, self.now),
             _ if !self.is_open(link) => Err(Dropped),

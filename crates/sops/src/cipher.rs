@@ -50,16 +50,32 @@ impl DataKey {
     /// `place` is authenticated too, so that the value cannot be moved.
     pub fn encrypt(&self, plain: &Plain, place: &str) -> String {
         let nonce: [u8; 32] = rand::random();
-        let payload = Payload { msg: &plain.bytes, aad: place.as_bytes() };
-        let sealed = self.cipher().encrypt(&nonce.into(), payload).expect("a value is far below GCM's 64 GiB");
+        let payload = Payload {
+            msg: &plain.bytes,
+            aad: place.as_bytes(),
+        };
+        let sealed = self
+            .cipher()
+            .encrypt(&nonce.into(), payload)
+            .expect("a value is far below GCM's 64 GiB");
         let (data, tag) = sealed.split_at(sealed.len() - TAG_BYTES);
         let [data, iv, tag] = [data, &nonce, tag].map(|part| BASE64_STANDARD.encode(part));
-        format!("{PREFIX}data:{data},iv:{iv},tag:{tag},type:{}]", plain.type_name)
+        format!(
+            "{PREFIX}data:{data},iv:{iv},tag:{tag},type:{}]",
+            plain.type_name
+        )
     }
 
     pub fn decrypt(&self, ciphertext: &Ciphertext, place: &str) -> Option<Item> {
-        let payload = Payload { msg: &ciphertext.sealed, aad: place.as_bytes() };
-        let bytes = Zeroizing::new(self.cipher().decrypt(&ciphertext.nonce.into(), payload).ok()?);
+        let payload = Payload {
+            msg: &ciphertext.sealed,
+            aad: place.as_bytes(),
+        };
+        let bytes = Zeroizing::new(
+            self.cipher()
+                .decrypt(&ciphertext.nonce.into(), payload)
+                .ok()?,
+        );
         match (str::from_utf8(&bytes), ciphertext.type_name) {
             (Ok(text), type_name) => typed(text, type_name),
             (Err(_), "str" | "bytes") => Some(Item::Bytes(bytes)),
@@ -71,12 +87,19 @@ impl DataKey {
 
 impl<'a> Ciphertext<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (data, rest) = text.strip_prefix(PREFIX)?.strip_prefix("data:")?.split_once(",iv:")?;
+        let (data, rest) = text
+            .strip_prefix(PREFIX)?
+            .strip_prefix("data:")?
+            .split_once(",iv:")?;
         let (iv, rest) = rest.split_once(",tag:")?;
         let (tag, rest) = rest.split_once(",type:")?;
         let (type_name, _) = rest.rsplit_once(']')?;
         let [data, iv, tag] = [data, iv, tag].map(|part| BASE64_STANDARD.decode(part).ok());
-        Some(Self { sealed: [data?, tag?].concat(), nonce: iv?.try_into().ok()?, type_name })
+        Some(Self {
+            sealed: [data?, tag?].concat(),
+            nonce: iv?.try_into().ok()?,
+            type_name,
+        })
     }
 
     /// A value of the same type, for use without the key.
@@ -116,19 +139,32 @@ pub fn float(value: f64) -> Scalar {
 
 impl Plain {
     pub fn text(text: &str) -> Self {
-        Self { bytes: Zeroizing::new(text.into()), type_name: "str" }
+        Self {
+            bytes: Zeroizing::new(text.into()),
+            type_name: "str",
+        }
     }
 
     pub fn of(scalar: &Scalar) -> Self {
         let formatted = match scalar.kind() {
-            Kind::Bool => scalar.as_bool().map(|flag| ("bool", if flag { "True" } else { "False" }.to_owned())),
-            Kind::Int => scalar.as_int().and_then(|int| i64::try_from(int).ok()).map(|int| ("int", int.to_string())),
-            Kind::Float => scalar.as_float().map(|float| ("float", number::hashed_float(float))),
+            Kind::Bool => scalar
+                .as_bool()
+                .map(|flag| ("bool", if flag { "True" } else { "False" }.to_owned())),
+            Kind::Int => scalar
+                .as_int()
+                .and_then(|int| i64::try_from(int).ok())
+                .map(|int| ("int", int.to_string())),
+            Kind::Float => scalar
+                .as_float()
+                .map(|float| ("float", number::hashed_float(float))),
             Kind::Time => number::time(scalar.text()).map(|time| ("time", time)),
             Kind::Str | Kind::Null => None,
         };
         match formatted {
-            Some((type_name, text)) => Self { bytes: Zeroizing::new(text.into()), type_name },
+            Some((type_name, text)) => Self {
+                bytes: Zeroizing::new(text.into()),
+                type_name,
+            },
             None => Self::text(scalar.text()),
         }
     }

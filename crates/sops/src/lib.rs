@@ -41,36 +41,61 @@ pub fn is_encrypted(path: &str, bytes: &[u8]) -> bool {
 
 /// The decrypted documents, as a YAML reader would see them in the output of `sops -d`.
 pub fn documents(path: &str, bytes: &[u8], keys: &Keys) -> Result<Vec<Node>, Problem> {
-    with_file_name(path, || tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.open(keys)?))
+    with_file_name(path, || {
+        tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.open(keys)?)
+    })
 }
 
 /// The decrypted file in its own format, comments included.
 pub fn plain_bytes(path: &str, bytes: &[u8], keys: &Keys) -> Result<Zeroizing<Vec<u8>>, Problem> {
     let format = Format::of(path);
-    with_file_name(path, || format.write_plain(&Sealed::read(format, bytes)?.open(keys)?))
+    with_file_name(path, || {
+        format.write_plain(&Sealed::read(format, bytes)?.open(keys)?)
+    })
 }
 
 /// The first document as JSON, as `sops -d --output-type json` prints it, and how many documents that leaves out.
-pub fn plain_json(path: &str, bytes: &[u8], keys: &Keys) -> Result<(Zeroizing<Vec<u8>>, usize), Problem> {
+pub fn plain_json(
+    path: &str,
+    bytes: &[u8],
+    keys: &Keys,
+) -> Result<(Zeroizing<Vec<u8>>, usize), Problem> {
     with_file_name(path, || {
         let documents = Sealed::read(Format::of(path), bytes)?.open(keys)?;
-        Ok((Format::Json.write_plain(&documents)?, documents.len().saturating_sub(1)))
+        Ok((
+            Format::Json.write_plain(&documents)?,
+            documents.len().saturating_sub(1),
+        ))
     })
 }
 
 /// The documents without a key: each encrypted value is a placeholder of its type, and nothing is authenticated.
 pub fn shape(path: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
-    with_file_name(path, || tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.shape()?))
+    with_file_name(path, || {
+        tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.shape()?)
+    })
 }
 
 /// A new YAML file that each of the recipients can decrypt.
-pub fn encrypt_yaml(documents: &[Node], recipients: &[String], now: Time) -> Result<String, Problem> {
-    Ok(Draft::create(Format::Yaml, documents, &Creation::for_recipients(recipients))?.seal(now)?.0)
+pub fn encrypt_yaml(
+    documents: &[Node],
+    recipients: &[String],
+    now: Time,
+) -> Result<String, Problem> {
+    Ok(Draft::create(
+        Format::Yaml,
+        documents,
+        &Creation::for_recipients(recipients),
+    )?
+    .seal(now)?
+    .0)
 }
 
 /// A file to be written for the first time, in the format that its name gives.
 pub fn create(path: &str, documents: &[Node], creation: &Creation) -> Result<Draft, Problem> {
-    with_file_name(path, || Draft::create(Format::of(path), documents, creation))
+    with_file_name(path, || {
+        Draft::create(Format::of(path), documents, creation)
+    })
 }
 
 /// An existing file, authenticated and ready to be changed.

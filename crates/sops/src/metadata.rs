@@ -30,15 +30,24 @@ impl Metadata {
         let settings = tree::map_node(&entries, entries.first().map_or(0, |first| first.line))?;
         let flag = settings.get("mac_only_encrypted").and_then(Node::as_text);
         let mac_only_encrypted = matches!(flag, Some("true" | "True" | "TRUE" | "t" | "T" | "1"));
-        let metadata = Self { entries, rule: Rule::from_settings(&settings)?, mac_only_encrypted, settings };
+        let metadata = Self {
+            entries,
+            rule: Rule::from_settings(&settings)?,
+            mac_only_encrypted,
+            settings,
+        };
         metadata.mac()?;
         Ok(metadata)
     }
 
     pub fn create(creation: &Creation, key: &DataKey) -> Result<Self, Problem> {
         let group = |recipients: &[String], secret: &[u8]| {
-            let wrap = |recipient| Ok(json!({ "enc": keys::wrap(recipient, secret)?, "recipient": recipient }));
-            Ok::<_, Problem>(json!({ "age": recipients.iter().map(wrap).collect::<Result<Vec<_>, Problem>>()? }))
+            let wrap = |recipient| {
+                Ok(json!({ "enc": keys::wrap(recipient, secret)?, "recipient": recipient }))
+            };
+            Ok::<_, Problem>(
+                json!({ "age": recipients.iter().map(wrap).collect::<Result<Vec<_>, Problem>>()? }),
+            )
         };
         if creation.groups.iter().any(Vec::is_empty) {
             return Err(Problem::new("cannot be encrypted without a recipient"));
@@ -47,7 +56,10 @@ impl Metadata {
             [only] => group(only, key.expose())?,
             several => {
                 let shares = shamir::split(key.expose(), several.len() as u8, creation.threshold);
-                let groups = several.iter().zip(&shares).map(|(recipients, share)| group(recipients, share));
+                let groups = several
+                    .iter()
+                    .zip(&shares)
+                    .map(|(recipients, share)| group(recipients, share));
                 json!({ "key_groups": groups.collect::<Result<Vec<_>, _>>()?, "shamir_threshold": creation.threshold })
             }
         };
@@ -60,8 +72,15 @@ impl Metadata {
         settings["version"] = json!(VERSION);
         settings.sort_all_objects();
         let settings = Node::from(settings);
-        let Item::Map(entries) = Item::from_node(&settings, Item::Scalar) else { unreachable!("built as a map above") };
-        Ok(Self { entries, rule: creation.rule.clone(), mac_only_encrypted: creation.mac_only_encrypted, settings })
+        let Item::Map(entries) = Item::from_node(&settings, Item::Scalar) else {
+            unreachable!("built as a map above")
+        };
+        Ok(Self {
+            entries,
+            rule: creation.rule.clone(),
+            mac_only_encrypted: creation.mac_only_encrypted,
+            settings,
+        })
     }
 
     fn text(&self, key: &str) -> Option<&str> {
@@ -70,14 +89,25 @@ impl Metadata {
 
     fn damaged(&self, key: &str) -> Problem {
         let problem = Problem::new(format!("has a missing or damaged `sops.{key}`"));
-        problem.at_line(self.settings.line_of(&[key])).hint("restore the file from Git")
+        problem
+            .at_line(self.settings.line_of(&[key]))
+            .hint("restore the file from Git")
     }
 
     /// The encrypted MAC, and the time that it is bound to.
     fn mac(&self) -> Result<(Ciphertext<'_>, String), Problem> {
-        let time = self.text("lastmodified").and_then(|text| DateTime::parse_from_rfc3339(text).ok());
-        let time = time.ok_or_else(|| self.damaged("lastmodified"))?.to_rfc3339_opts(SecondsFormat::Secs, true);
-        Ok((self.text("mac").and_then(Ciphertext::parse).ok_or_else(|| self.damaged("mac"))?, time))
+        let time = self
+            .text("lastmodified")
+            .and_then(|text| DateTime::parse_from_rfc3339(text).ok());
+        let time = time
+            .ok_or_else(|| self.damaged("lastmodified"))?
+            .to_rfc3339_opts(SecondsFormat::Secs, true);
+        Ok((
+            self.text("mac")
+                .and_then(Ciphertext::parse)
+                .ok_or_else(|| self.damaged("mac"))?,
+            time,
+        ))
     }
 
     pub fn check_mac(&self, key: &DataKey, computed: &str) -> Result<(), Problem> {
@@ -87,7 +117,8 @@ impl Metadata {
             Some(_) => "a value was changed, added, moved or removed without sops",
             None => "`sops.mac` or `sops.lastmodified` was changed without sops",
         };
-        let hint = "restore the file from Git, then make the change with sops or `kedge secret set`";
+        let hint =
+            "restore the file from Git, then make the change with sops or `kedge secret set`";
         Err(Problem::new(format!("fails its MAC check: {cause}")).hint(hint))
     }
 
@@ -106,40 +137,65 @@ impl Metadata {
 
     /// Keys at the top level are one group, and hide `key_groups`.
     fn groups(&self) -> &[Node] {
-        let ungrouped = OTHER_KINDS.iter().chain(&["age"]).any(|kind| !list(&self.settings, kind).is_empty());
-        if ungrouped { std::slice::from_ref(&self.settings) } else { list(&self.settings, "key_groups") }
+        let ungrouped = OTHER_KINDS
+            .iter()
+            .chain(&["age"])
+            .any(|kind| !list(&self.settings, kind).is_empty());
+        if ungrouped {
+            std::slice::from_ref(&self.settings)
+        } else {
+            list(&self.settings, "key_groups")
+        }
     }
 
     pub fn data_key(&self, keys: &Keys) -> Result<DataKey, Problem> {
-        let open = |group| list(group, "age").iter().find_map(|entry| keys.unwrap(entry.get("enc")?.as_text()?));
+        let open = |group| {
+            list(group, "age")
+                .iter()
+                .find_map(|entry| keys.unwrap(entry.get("enc")?.as_text()?))
+        };
         let groups = self.groups();
         let mut parts: Vec<_> = groups.iter().filter_map(open).collect();
         if parts.is_empty() {
             return Err(self.no_key(keys));
         }
-        let needed = self.text("shamir_threshold").and_then(|text| text.parse().ok()).unwrap_or(0).max(2);
+        let needed = self
+            .text("shamir_threshold")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0)
+            .max(2);
         let key = match (groups.len(), parts.len()) {
             (1, _) => parts.pop(),
             (_, opened) if opened >= needed => shamir::combine(&parts),
             (all, opened) => {
-                let message =
-                    format!("needs keys from {needed} of its {all} key groups, and those found open {opened}");
-                return Err(Problem::new(message).hint("put a key from each group in the age key file"));
+                let message = format!(
+                    "needs keys from {needed} of its {all} key groups, and those found open {opened}"
+                );
+                return Err(
+                    Problem::new(message).hint("put a key from each group in the age key file")
+                );
             }
         };
-        key.and_then(|key| DataKey::from_bytes(&key)).ok_or_else(|| self.damaged("age"))
+        key.and_then(|key| DataKey::from_bytes(&key))
+            .ok_or_else(|| self.damaged("age"))
     }
 
     fn no_key(&self, keys: &Keys) -> Problem {
         let entries = self.groups().iter().flat_map(|group| list(group, "age"));
-        let wanted: Vec<_> = entries.filter_map(|entry| entry.get("recipient")?.as_text()).collect();
+        let wanted: Vec<_> = entries
+            .filter_map(|entry| entry.get("recipient")?.as_text())
+            .collect();
         let found = keys.recipients();
         if wanted.is_empty() {
             Problem::new("has no age recipient, and kedge decrypts only with age")
                 .hint("add one to .sops.yaml and run `sops updatekeys` on the file")
         } else if keys.is_empty() {
-            Problem::new("is encrypted, and no age key was found").hint("set SOPS_AGE_KEY_FILE to the key's file")
-        } else if wanted.iter().any(|recipient| found.iter().any(|key| recipient.starts_with(key))) {
+            Problem::new("is encrypted, and no age key was found")
+                .hint("set SOPS_AGE_KEY_FILE to the key's file")
+        } else if wanted
+            .iter()
+            .any(|recipient| found.iter().any(|key| recipient.starts_with(key)))
+        {
             self.damaged("age")
         } else {
             let wanted = abridged(&wanted);
@@ -157,6 +213,12 @@ fn list<'a>(node: &'a Node, key: &str) -> &'a [Node] {
 
 /// RSA and post-quantum recipients run to hundreds of characters.
 fn abridged(recipients: &[impl AsRef<str>]) -> String {
-    let shorten = |recipient: &str| console::truncate_str(&recipient.escape_debug().to_string(), 80, "…").into_owned();
-    recipients.iter().map(|recipient| shorten(recipient.as_ref())).collect::<Vec<_>>().join(", ")
+    let shorten = |recipient: &str| {
+        console::truncate_str(&recipient.escape_debug().to_string(), 80, "…").into_owned()
+    };
+    recipients
+        .iter()
+        .map(|recipient| shorten(recipient.as_ref()))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

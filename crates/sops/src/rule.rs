@@ -51,20 +51,38 @@ impl Default for Rule {
 impl Rule {
     /// From a file's metadata or a creation rule, which use the same names.
     pub fn from_settings(settings: &Node) -> Result<Self, Problem> {
-        let given = |setting| Some((setting, settings.get(setting)?.as_text().filter(|text| !text.is_empty())?));
+        let given = |setting| {
+            Some((
+                setting,
+                settings
+                    .get(setting)?
+                    .as_text()
+                    .filter(|text| !text.is_empty())?,
+            ))
+        };
         match SETTINGS.into_iter().filter_map(given).collect::<Vec<_>>()[..] {
             [] => Ok(Self::default()),
-            [(setting, text)] => Self::new(setting, text).map_err(|error| error.at_line(settings.line_of(&[setting]))),
+            [(setting, text)] => Self::new(setting, text)
+                .map_err(|error| error.at_line(settings.line_of(&[setting]))),
             [(first, _), (second, _), ..] => {
-                let problem = Problem::new(format!("sets both `{first}` and `{second}`")).hint("keep one of them");
+                let problem = Problem::new(format!("sets both `{first}` and `{second}`"))
+                    .hint("keep one of them");
                 Err(problem.at_line(settings.line_of(&[second])))
             }
         }
     }
 
     fn new(setting: &'static str, text: &str) -> Result<Self, Problem> {
-        let source = if setting.ends_with("suffix") { regex::escape(text) + "$" } else { text.to_owned() };
-        Ok(Self { setting, text: text.to_owned(), pattern: go_pattern(setting, &source)? })
+        let source = if setting.ends_with("suffix") {
+            regex::escape(text) + "$"
+        } else {
+            text.to_owned()
+        };
+        Ok(Self {
+            setting,
+            text: text.to_owned(),
+            pattern: go_pattern(setting, &source)?,
+        })
     }
 
     /// Visits every comment, and every value but null, in the order of the file.
@@ -94,14 +112,24 @@ impl Rule {
                 matched |= comment_matched && !encrypts_matches;
             } else {
                 comment_matched = false;
-                matched |= !by_comment && key.as_ref().is_some_and(|key| self.pattern.is_match(key));
+                matched |=
+                    !by_comment && key.as_ref().is_some_and(|key| self.pattern.is_match(key));
             }
             let depth = keys.len();
             keys.extend(key.clone());
             match item {
-                Item::List(entries) | Item::Map(entries) => self.walk_entries(entries, keys, matched, visit)?,
+                Item::List(entries) | Item::Map(entries) => {
+                    self.walk_entries(entries, keys, matched, visit)?
+                }
                 Item::Scalar(scalar) | Item::Added(scalar) if scalar.kind() == Kind::Null => {}
-                _ => visit(item, &Place { keys, line: *line, encrypted: matched == encrypts_matches })?,
+                _ => visit(
+                    item,
+                    &Place {
+                        keys,
+                        line: *line,
+                        encrypted: matched == encrypts_matches,
+                    },
+                )?,
             }
             keys.truncate(depth);
         }
@@ -134,5 +162,6 @@ pub fn go_pattern(setting: &str, source: &str) -> Result<Regex, Problem> {
             _ => format!(r"\{letter}"),
         });
     }
-    Regex::new(&(translated + rest)).map_err(|_| Problem::new(format!("`{setting}` is not a valid regular expression")))
+    Regex::new(&(translated + rest))
+        .map_err(|_| Problem::new(format!("`{setting}` is not a valid regular expression")))
 }

@@ -5,12 +5,21 @@ use zeroize::Zeroizing;
 pub type Share = Zeroizing<Vec<u8>>;
 
 pub fn split(secret: &[u8], shares: u8, threshold: u8) -> Vec<Share> {
-    let mut shares: Vec<Share> = (1..=shares).map(|x| Zeroizing::new(vec![x; secret.len() + 1])).collect();
+    let mut shares: Vec<Share> = (1..=shares)
+        .map(|x| Zeroizing::new(vec![x; secret.len() + 1]))
+        .collect();
     for (index, byte) in secret.iter().enumerate() {
-        let coefficients: Share = Zeroizing::new((1..threshold).map(|_| rand::random()).chain([*byte]).collect());
+        let coefficients: Share = Zeroizing::new(
+            (1..threshold)
+                .map(|_| rand::random())
+                .chain([*byte])
+                .collect(),
+        );
         for share in &mut shares {
             let x = share[secret.len()];
-            share[index] = coefficients.iter().fold(0, |sum, coefficient| multiply(sum, x) ^ coefficient);
+            share[index] = coefficients
+                .iter()
+                .fold(0, |sum, coefficient| multiply(sum, x) ^ coefficient);
         }
     }
     shares
@@ -25,8 +34,15 @@ pub fn combine(shares: &[Share]) -> Option<Share> {
     let mut secret = Zeroizing::new(vec![0; length]);
     for (index, share) in shares.iter().enumerate() {
         let mut weight = 1;
-        for (_, other) in shares.iter().enumerate().filter(|(other, _)| *other != index) {
-            weight = multiply(weight, multiply(other[length], invert(other[length] ^ share[length])?));
+        for (_, other) in shares
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != index)
+        {
+            weight = multiply(
+                weight,
+                multiply(other[length], invert(other[length] ^ share[length])?),
+            );
         }
         for (byte, y) in secret.iter_mut().zip(share.iter()) {
             *byte ^= multiply(*y, weight);
@@ -37,7 +53,9 @@ pub fn combine(shares: &[Share]) -> Option<Share> {
 
 /// Modulo the AES polynomial, without a branch on either factor.
 fn multiply(a: u8, b: u8) -> u8 {
-    (0..8).rev().fold(0, |product: u8, bit| (product << 1) ^ ((product >> 7) * 0x1b) ^ (((b >> bit) & 1) * a))
+    (0..8).rev().fold(0, |product: u8, bit| {
+        (product << 1) ^ ((product >> 7) * 0x1b) ^ (((b >> bit) & 1) * a)
+    })
 }
 
 /// Only public x coordinates are inverted.

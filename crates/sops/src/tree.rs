@@ -39,7 +39,10 @@ impl Item {
     }
 
     pub fn comment(text: impl Into<String>, inline: bool) -> Self {
-        Self::Comment { text: Zeroizing::new(text.into()), inline }
+        Self::Comment {
+            text: Zeroizing::new(text.into()),
+            inline,
+        }
     }
 
     pub fn is_comment(&self) -> bool {
@@ -56,14 +59,22 @@ impl Item {
         match &node.value {
             Value::Scalar(scalar) => leaf(scalar.clone()),
             Value::List(items) => Self::List(items.iter().map(|node| entry(None, node)).collect()),
-            Value::Map(map) => Self::Map(map.iter().map(|(key, node)| entry(Some(key), node)).collect()),
+            Value::Map(map) => Self::Map(
+                map.iter()
+                    .map(|(key, node)| entry(Some(key), node))
+                    .collect(),
+            ),
         }
     }
 }
 
 impl Entry {
     pub fn keyed(key: impl Into<String>, item: Item) -> Self {
-        Self { key: Some(key.into()), line: 0, item }
+        Self {
+            key: Some(key.into()),
+            line: 0,
+            item,
+        }
     }
 
     pub fn has_key(&self, key: &str) -> bool {
@@ -86,14 +97,30 @@ pub fn values(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
 /// Drops comments and documents that hold nothing, and resolves `<<`, which sops keeps as an ordinary key.
 pub fn to_nodes(documents: &[Document]) -> Result<Vec<Node>, Problem> {
     let only = documents.len() == 1;
-    let filled = documents.iter().filter(|document| only || values(document).next().is_some());
-    filled.map(|document| map_node(document, values(document).next().map_or(1, |first| first.line))).collect()
+    let filled = documents
+        .iter()
+        .filter(|document| only || values(document).next().is_some());
+    filled
+        .map(|document| {
+            map_node(
+                document,
+                values(document).next().map_or(1, |first| first.line),
+            )
+        })
+        .collect()
 }
 
 pub fn map_node(entries: &[Entry], line: u32) -> Result<Node, Problem> {
-    let keyed = entries.iter().filter_map(|entry| Some((entry.key.clone()?, entry)));
-    let map = keyed.map(|(key, entry)| Ok((key, node(entry)?))).collect::<Result<Map, Problem>>()?;
-    Ok(Node { value: Value::Map(yaml::merged(map)?), line })
+    let keyed = entries
+        .iter()
+        .filter_map(|entry| Some((entry.key.clone()?, entry)));
+    let map = keyed
+        .map(|(key, entry)| Ok((key, node(entry)?)))
+        .collect::<Result<Map, Problem>>()?;
+    Ok(Node {
+        value: Value::Map(yaml::merged(map)?),
+        line,
+    })
 }
 
 fn node(entry: &Entry) -> Result<Node, Problem> {
@@ -105,5 +132,8 @@ fn node(entry: &Entry) -> Result<Node, Problem> {
             return Err(Problem::new("holds a value that is not UTF-8 text").at_line(entry.line));
         }
     };
-    Ok(Node { value, line: entry.line })
+    Ok(Node {
+        value,
+        line: entry.line,
+    })
 }

@@ -18,14 +18,24 @@ pub fn vmid(vmid: VmId) -> Result<(), &'static str> {
     Ok(())
 }
 
-pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &Source, diagnostics: &mut Diagnostics) {
+pub fn addresses_and_ids(
+    network: &format::Network,
+    entries: &[Entry],
+    source: &Source,
+    diagnostics: &mut Diagnostics,
+) {
     let mut check = |key: &[&str], address: Ipv4Addr| {
         let Some(subnet) = network.subnet else { return };
         if !subnet.contains(&address) || [subnet.network(), subnet.broadcast()].contains(&address) {
-            diagnostics.add(source.problem(key, format!("{address} is not a host address of the subnet {subnet}")));
+            diagnostics.add(source.problem(
+                key,
+                format!("{address} is not a host address of the subnet {subnet}"),
+            ));
         } else if network.gateway == Some(address) && key != ["network", "gateway"] {
             diagnostics.add(
-                source.problem(key, format!("{address} is also the address of the gateway")).hint("choose a free one"),
+                source
+                    .problem(key, format!("{address} is also the address of the gateway"))
+                    .hint("choose a free one"),
             );
         }
     };
@@ -50,9 +60,21 @@ pub fn addresses_and_ids(network: &format::Network, entries: &[Entry], source: &
     }
 }
 
-pub fn control_planes(network: &format::Network, entries: &[Entry], source: &Source, diagnostics: &mut Diagnostics) {
-    match entries.iter().filter(|entry| entry.role == Role::ControlPlane).count() {
-        0 => diagnostics.add(source.problem(&["nodes"], "a cluster needs a node with `role: controlplane`")),
+pub fn control_planes(
+    network: &format::Network,
+    entries: &[Entry],
+    source: &Source,
+    diagnostics: &mut Diagnostics,
+) {
+    match entries
+        .iter()
+        .filter(|entry| entry.role == Role::ControlPlane)
+        .count()
+    {
+        0 => diagnostics.add(source.problem(
+            &["nodes"],
+            "a cluster needs a node with `role: controlplane`",
+        )),
         2.. if network.vip.is_none() && network.endpoint.is_none() => {
             diagnostics.add(source.problem(&["network"], "several control planes need a `vip`"))
         }
@@ -70,9 +92,17 @@ pub struct UniqueIds {
 
 impl UniqueIds {
     /// `within` is where it must be unique, or empty for the whole site.
-    fn reserve(&mut self, what: &'static str, within: &str, value: impl ToString, owner: &str) -> Result<(), String> {
+    fn reserve(
+        &mut self,
+        what: &'static str,
+        within: &str,
+        value: impl ToString,
+        owner: &str,
+    ) -> Result<(), String> {
         let value = value.to_string();
-        let other = self.owners.insert((what, format!("{within} {value}")), owner.to_owned());
+        let other = self
+            .owners
+            .insert((what, format!("{within} {value}")), owner.to_owned());
         let Some(other) = other else { return Ok(()) };
         self.duplicates.insert(value.clone());
         Err(format!("{value} is also the {what} of {other}"))
@@ -90,28 +120,46 @@ impl UniqueIds {
     ) -> Option<()> {
         self.nodes += entries.len();
         if self.nodes > MAX_SITE_NODES {
-            diagnostics.add(Problem::new(format!("a site has at most {MAX_SITE_NODES} nodes")).in_file(&source.path));
+            diagnostics.add(
+                Problem::new(format!("a site has at most {MAX_SITE_NODES} nodes"))
+                    .in_file(&source.path),
+            );
             return None;
         }
         let whole = format!("the cluster `{name}`");
-        let proxmox = file.proxmox.as_ref().or(site.and_then(|site| site.proxmox.keys().next()));
+        let proxmox = file
+            .proxmox
+            .as_ref()
+            .or(site.and_then(|site| site.proxmox.keys().next()));
         let mut note = |key: &[&str], reserved: Result<(), String>| {
             if let Err(message) = reserved {
                 diagnostics.add(taken(source.problem(key, message)));
             }
         };
         if let Some(vip) = file.network.vip {
-            note(&["network", "vip"], self.reserve("address", "", vip, &format!("the VIP of {whole}")));
+            note(
+                &["network", "vip"],
+                self.reserve("address", "", vip, &format!("the VIP of {whole}")),
+            );
         }
         for entry in entries {
-            note(&entry.key, self.reserve("name", "", &entry.name, &format!("a node of {whole}")));
+            note(
+                &entry.key,
+                self.reserve("name", "", &entry.name, &format!("a node of {whole}")),
+            );
             // One bastion reaches every node, so addresses cannot repeat even on separate networks.
             if let Some(ip) = entry.ip {
-                note(&entry.key("ip"), self.reserve("address", "", ip, &entry.name));
+                note(
+                    &entry.key("ip"),
+                    self.reserve("address", "", ip, &entry.name),
+                );
             }
             let within = proxmox.map_or("", String::as_str);
             if let Some(vmid) = entry.vmid {
-                note(&entry.key("vmid"), self.reserve("id", within, vmid, &entry.name));
+                note(
+                    &entry.key("vmid"),
+                    self.reserve("id", within, vmid, &entry.name),
+                );
             }
         }
         Some(())
@@ -130,8 +178,12 @@ impl UniqueIds {
             diagnostics.add(taken(source.problem(&["talos", "secrets"], message)));
         }
         for (node, entry) in cluster.nodes.iter().zip(entries) {
-            let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) else { continue };
-            let is_reported = node.ip.is_some_and(|ip| self.duplicates.contains(&ip.to_string()));
+            let Some((guest, proxmox)) = node.vm.as_ref().zip(cluster.proxmox.as_ref()) else {
+                continue;
+            };
+            let is_reported = node
+                .ip
+                .is_some_and(|ip| self.duplicates.contains(&ip.to_string()));
             if let Err(message) = self.add_devices(guest, &proxmox.name)
                 && !is_reported
             {
@@ -141,7 +193,13 @@ impl UniqueIds {
     }
 
     /// `source` is the Proxmox's key.
-    pub fn add_plain_vm(&mut self, guest: &VmSpec, proxmox: &str, source: &Source, diagnostics: &mut Diagnostics) {
+    pub fn add_plain_vm(
+        &mut self,
+        guest: &VmSpec,
+        proxmox: &str,
+        source: &Source,
+        diagnostics: &mut Diagnostics,
+    ) {
         let reserved = [
             self.reserve("name", "", &guest.name, &format!("a VM on `{proxmox}`")),
             self.reserve("id", proxmox, guest.vmid, &guest.name),
@@ -161,7 +219,10 @@ impl UniqueIds {
             if let Some(mac) = nic.get("macaddr") {
                 self.reserve("MAC", &network, mac, &guest.name)?;
             }
-            for (address, _) in ["ip", "ip6"].into_iter().filter_map(|field| addresses?.get(field)?.split_once('/')) {
+            for (address, _) in ["ip", "ip6"]
+                .into_iter()
+                .filter_map(|field| addresses?.get(field)?.split_once('/'))
+            {
                 self.reserve("address", &network, address, &guest.name)?;
             }
         }

@@ -23,21 +23,37 @@ pub fn read(
     diagnostics: &mut Diagnostics,
 ) -> Option<Cluster> {
     if let Err(rule) = Label::try_from(name.to_owned()) {
-        diagnostics.add(Problem::new(format!("the file's name is the cluster's, and {rule}")).in_file(&source.path));
+        diagnostics.add(
+            Problem::new(format!("the file's name is the cluster's, and {rule}"))
+                .in_file(&source.path),
+        );
     }
     let (file, is_whole) = diagnostics.take_rest::<format::Cluster>(source)?;
     // What a faulty key leaves of a file can still have an address twice, but whatever it lacks may be that key.
     let site_name = site.map_or("", |site| &site.name);
     let mut ignored = Diagnostics::default();
-    let entries = node_list::read(site_name, name, &file, source, if is_whole { diagnostics } else { &mut ignored });
+    let entries = node_list::read(
+        site_name,
+        name,
+        &file,
+        source,
+        if is_whole { diagnostics } else { &mut ignored },
+    );
     if let Some(entries) = &entries {
         checks::addresses_and_ids(&file.network, entries, source, diagnostics);
         unique_ids.add_nodes(name, &file, entries, site, source, diagnostics)?;
     }
-    let has_versions =
-        is_whole || (source.holds::<format::Talos>("talos") && source.holds::<format::Kubernetes>("kubernetes"));
-    let talos = if has_versions { Talos::read(name, &file.talos, source, diagnostics) } else { None };
-    let bundle = talos.as_ref().map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
+    let has_versions = is_whole
+        || (source.holds::<format::Talos>("talos")
+            && source.holds::<format::Kubernetes>("kubernetes"));
+    let talos = if has_versions {
+        Talos::read(name, &file.talos, source, diagnostics)
+    } else {
+        None
+    };
+    let bundle = talos
+        .as_ref()
+        .map_or_else(Bundle::placeholder, |talos| talos.bundle.clone());
     let components = component::read_all(name, &file.components, source, &bundle, diagnostics);
     if !is_whole {
         return None;
@@ -58,11 +74,20 @@ pub fn read(
         file: &file,
         source,
         network: &network,
-        sdn: proxmox.as_ref().and_then(Option::as_ref).map_or(&no_sdn, |proxmox| &proxmox.sdn),
+        sdn: proxmox
+            .as_ref()
+            .and_then(Option::as_ref)
+            .map_or(&no_sdn, |proxmox| &proxmox.sdn),
         ha: !matches!(file.ha, None | Some(Shorthand::Short(Boolean(false)))),
-        workloads_on_control_planes: file.kubernetes.workloads_on_control_planes.unwrap_or(entries.len() == 1),
+        workloads_on_control_planes: file
+            .kubernetes
+            .workloads_on_control_planes
+            .unwrap_or(entries.len() == 1),
     };
-    let nodes: Vec<_> = entries.iter().map(|entry| node::read(entry, &context, &mut talos, diagnostics)).collect();
+    let nodes: Vec<_> = entries
+        .iter()
+        .map(|entry| node::read(entry, &context, &mut talos, diagnostics))
+        .collect();
     let nodes: Vec<NodeSpec> = nodes.into_iter().collect::<Option<_>>()?;
     let ha = file.ha.as_ref().and_then(Shorthand::full);
     let prefix = format!("kedge-{}-{name}", site.name);
@@ -97,9 +122,21 @@ pub fn read(
     Some(cluster)
 }
 
-fn names<'a>(file: &'a format::Cluster, entries: &[Entry<'a>], nodes: &'a [NodeSpec]) -> rules::Names<'a> {
-    let mut names: rules::Names = file.pools.keys().map(|pool| (pool.as_str(), Vec::new())).collect();
-    for (entry, guest) in entries.iter().zip(nodes).filter_map(|(entry, node)| Some((entry, node.vm.as_ref()?))) {
+fn names<'a>(
+    file: &'a format::Cluster,
+    entries: &[Entry<'a>],
+    nodes: &'a [NodeSpec],
+) -> rules::Names<'a> {
+    let mut names: rules::Names = file
+        .pools
+        .keys()
+        .map(|pool| (pool.as_str(), Vec::new()))
+        .collect();
+    for (entry, guest) in entries
+        .iter()
+        .zip(nodes)
+        .filter_map(|(entry, node)| Some((entry, node.vm.as_ref()?)))
+    {
         names.insert(&guest.name, vec![guest]);
         if entry.own.is_none()
             && let Some(pool) = names.get_mut(entry.key[1])
@@ -122,20 +159,40 @@ fn proxmox(
     } else {
         format!("use one of: {}", names().collect::<Vec<_>>().join(", "))
     };
-    let only = if site.proxmox.len() == 1 { site.proxmox.keys().next() } else { None };
+    let only = if site.proxmox.len() == 1 {
+        site.proxmox.keys().next()
+    } else {
+        None
+    };
     let Some(name) = file.proxmox.as_ref().or(only) else {
         let has_vms = entries.iter().any(|entry| entry.vmid.is_some());
-        let problem = source.problem(&["proxmox"], "say which Proxmox the cluster is on").hint(&choices);
+        let problem = source
+            .problem(&["proxmox"], "say which Proxmox the cluster is on")
+            .hint(&choices);
         return if has_vms { Err(problem) } else { Ok(None) };
     };
     site.proxmox.get(name).cloned().map(Some).ok_or_else(|| {
-        source.problem(&["proxmox"], format!("the site has no Proxmox `{name}`")).hint(&choices).suggest(name, names())
+        source
+            .problem(&["proxmox"], format!("the site has no Proxmox `{name}`"))
+            .hint(&choices)
+            .suggest(name, names())
     })
 }
 
 fn network(file: &format::Network, entries: &[Entry]) -> Option<Network> {
-    let control_plane = entries.iter().find(|entry| entry.role == Role::ControlPlane)?;
-    let host = file.vip.or(control_plane.ip).map_or(UNLEASED.to_owned(), |address| address.to_string());
-    let endpoint = file.endpoint.as_ref().map_or_else(|| format!("https://{host}:6443"), |endpoint| endpoint.0.clone());
-    Some(Network { vip: file.vip, endpoint })
+    let control_plane = entries
+        .iter()
+        .find(|entry| entry.role == Role::ControlPlane)?;
+    let host = file
+        .vip
+        .or(control_plane.ip)
+        .map_or(UNLEASED.to_owned(), |address| address.to_string());
+    let endpoint = file.endpoint.as_ref().map_or_else(
+        || format!("https://{host}:6443"),
+        |endpoint| endpoint.0.clone(),
+    );
+    Some(Network {
+        vip: file.vip,
+        endpoint,
+    })
 }

@@ -35,7 +35,10 @@ pub struct Files<'a> {
 
 /// A path from the root, as the tree spells it.
 pub fn normalize(path: &str) -> Result<String, Problem> {
-    let outside = || Problem::new(format!("`{path}` is outside the repository")).hint("give a path from its root");
+    let outside = || {
+        Problem::new(format!("`{path}` is outside the repository"))
+            .hint("give a path from its root")
+    };
     let mut parts = Vec::new();
     for part in path.trim().split(['/', '\\']) {
         match part {
@@ -77,42 +80,60 @@ impl<'a> Files<'a> {
     /// Each cluster's name and file.
     pub fn cluster_files(&self) -> impl Iterator<Item = (String, String)> {
         self.tree.files.keys().filter_map(|path| {
-            let file = path.strip_prefix("clusters/").filter(|file| !file.contains('/') && !file.starts_with('.'))?;
+            let file = path
+                .strip_prefix("clusters/")
+                .filter(|file| !file.contains('/') && !file.starts_with('.'))?;
             let (stem, extension) = file.rsplit_once('.')?;
             let name = stem.strip_suffix(".sops").unwrap_or(stem);
-            ["yaml", "yml"].contains(&&*extension.to_lowercase()).then(|| (name.to_owned(), path.clone()))
+            ["yaml", "yml"]
+                .contains(&&*extension.to_lowercase())
+                .then(|| (name.to_owned(), path.clone()))
         })
     }
 
     /// The name of each folder that holds a component.
     pub fn components(&self) -> impl Iterator<Item = &str> {
-        let files = self.within("k8s").filter_map(|(name, _)| name.split_once('/'));
-        files.filter(|(_, file)| ["component.yaml", "component.yml"].contains(file)).map(|(folder, _)| folder)
+        let files = self
+            .within("k8s")
+            .filter_map(|(name, _)| name.split_once('/'));
+        files
+            .filter(|(_, file)| ["component.yaml", "component.yml"].contains(file))
+            .map(|(folder, _)| folder)
     }
 
     /// Each file below a folder, by its path from there and from the root.
     pub fn within(&self, folder: &str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         let prefix = format!("{folder}/");
-        self.tree.files.range(prefix.clone()..).map_while(move |(path, _)| Some((path.strip_prefix(&prefix)?, &**path)))
+        self.tree
+            .files
+            .range(prefix.clone()..)
+            .map_while(move |(path, _)| Some((path.strip_prefix(&prefix)?, &**path)))
     }
 
     /// The file with this stem, and either of YAML's extensions.
     pub fn yaml_file(&self, stem: &str) -> Result<Option<String>, Problem> {
-        let mut paths =
-            ["yaml", "yml"].into_iter().map(|ending| format!("{stem}.{ending}")).filter(|path| self.has(path));
+        let mut paths = ["yaml", "yml"]
+            .into_iter()
+            .map(|ending| format!("{stem}.{ending}"))
+            .filter(|path| self.has(path));
         match (paths.next(), paths.next()) {
-            (Some(one), Some(other)) => Err(Problem::new(format!("both {one} and {other} exist")).hint("remove one")),
+            (Some(one), Some(other)) => {
+                Err(Problem::new(format!("both {one} and {other} exist")).hint("remove one"))
+            }
             (path, _) => Ok(path),
         }
     }
 
     /// A default path, with whichever of YAML's extensions its file has.
     pub fn default_path(&self, path: &str) -> Result<String, Problem> {
-        Ok(self.yaml_file(path.trim_end_matches(".yaml"))?.unwrap_or_else(|| path.to_owned()))
+        Ok(self
+            .yaml_file(path.trim_end_matches(".yaml"))?
+            .unwrap_or_else(|| path.to_owned()))
     }
 
     pub fn is_encrypted(&self, path: &str) -> bool {
-        self.bytes(path).is_ok_and(|bytes| kedge_sops::is_encrypted(path, bytes))
+        self.bytes(path)
+            .is_ok_and(|bytes| kedge_sops::is_encrypted(path, bytes))
     }
 
     /// Whether a file is encrypted and there is no key, which is then noted as skipped.
@@ -125,11 +146,15 @@ impl<'a> Files<'a> {
     }
 
     pub fn bytes(&self, path: &str) -> Result<&Bytes, Problem> {
-        let missing =
-            || Problem::new(format!("there is no file {path}")).suggest(path, self.tree.files.keys().map(|p| &**p));
+        let missing = || {
+            Problem::new(format!("there is no file {path}"))
+                .suggest(path, self.tree.files.keys().map(|p| &**p))
+        };
         let bytes = self.tree.files.get(path).ok_or_else(missing)?;
         self.used.borrow_mut().insert(path.to_owned());
-        bytes.as_ref().map_err(|problem| problem.clone().in_file(path))
+        bytes
+            .as_ref()
+            .map_err(|problem| problem.clone().in_file(path))
     }
 
     pub fn documents(&self, path: &str) -> Result<Rc<[Node]>, Problem> {
@@ -146,25 +171,41 @@ impl<'a> Files<'a> {
             Some(keys) => kedge_sops::documents(path, bytes, keys),
             None => kedge_sops::shape(path, bytes),
         };
-        let parse = || self.within_limit(parse).map(Rc::from).map_err(|problem| problem.in_file(path));
-        self.parsed.borrow_mut().entry((path.to_owned(), flavor)).or_insert_with(parse).clone()
+        let parse = || {
+            self.within_limit(parse)
+                .map(Rc::from)
+                .map_err(|problem| problem.in_file(path))
+        };
+        self.parsed
+            .borrow_mut()
+            .entry((path.to_owned(), flavor))
+            .or_insert_with(parse)
+            .clone()
     }
 
     /// Parses, unless that takes the site's YAML past its limit.
-    pub fn within_limit(&self, parse: impl FnOnce() -> Result<Vec<Node>, Problem>) -> Result<Vec<Node>, Problem> {
+    pub fn within_limit(
+        &self,
+        parse: impl FnOnce() -> Result<Vec<Node>, Problem>,
+    ) -> Result<Vec<Node>, Problem> {
         let check = || match self.parsed_bytes.get() {
             ..=MAX_PARSED_BYTES => Ok(()),
-            _ => Err(Problem::new(format!("the site's YAML expands past {} MiB", MAX_PARSED_BYTES >> 20))),
+            _ => Err(Problem::new(format!(
+                "the site's YAML expands past {} MiB",
+                MAX_PARSED_BYTES >> 20
+            ))),
         };
         check()?;
         let documents = parse()?;
-        self.parsed_bytes.set(self.parsed_bytes.get() + yaml::weight(&documents));
+        self.parsed_bytes
+            .set(self.parsed_bytes.get() + yaml::weight(&documents));
         check()?;
         Ok(documents)
     }
 
     pub fn document(&self, path: &str) -> Result<Node, Problem> {
-        yaml::single_document(self.documents(path)?.to_vec()).map_err(|problem| problem.in_file(path))
+        yaml::single_document(self.documents(path)?.to_vec())
+            .map_err(|problem| problem.in_file(path))
     }
 
     /// A file that must never be in Git as plain text.
@@ -175,8 +216,12 @@ impl<'a> Files<'a> {
 
     pub fn require_encryption(&self, path: &str) -> Result<(), Problem> {
         if !self.is_encrypted(path) {
-            let hint = format!("run `sops encrypt --in-place {path}`; if it was pushed like this, replace its secrets");
-            return Err(Problem::new("this secrets file is not encrypted").in_file(path).hint(hint));
+            let hint = format!(
+                "run `sops encrypt --in-place {path}`; if it was pushed like this, replace its secrets"
+            );
+            return Err(Problem::new("this secrets file is not encrypted")
+                .in_file(path)
+                .hint(hint));
         }
         Ok(())
     }
@@ -184,10 +229,18 @@ impl<'a> Files<'a> {
     /// Files that are named as if they were encrypted. Those that the site reads secrets from are errors besides.
     pub fn unencrypted_secrets(&self) -> impl Iterator<Item = Problem> {
         let is_named_so = |path: &&String| {
-            let name = path.rsplit('/').next().and_then(|name| name.rsplit_once('.'));
-            name.and_then(|(stem, _)| stem.strip_suffix(".sops")).is_some_and(|stem| !stem.is_empty())
+            let name = path
+                .rsplit('/')
+                .next()
+                .and_then(|name| name.rsplit_once('.'));
+            name.and_then(|(stem, _)| stem.strip_suffix(".sops"))
+                .is_some_and(|stem| !stem.is_empty())
         };
-        self.tree.files.keys().filter(is_named_so).filter_map(|path| self.require_encryption(path).err())
+        self.tree
+            .files
+            .keys()
+            .filter(is_named_so)
+            .filter_map(|path| self.require_encryption(path).err())
     }
 
     /// None if the file is sealed.
@@ -195,7 +248,9 @@ impl<'a> Files<'a> {
         let bytes = self.bytes(path)?;
         let plain = match self.keys {
             _ if self.is_sealed(path) => return Ok(None),
-            Some(keys) if kedge_sops::is_encrypted(path, bytes) => kedge_sops::plain_bytes(path, bytes, keys),
+            Some(keys) if kedge_sops::is_encrypted(path, bytes) => {
+                kedge_sops::plain_bytes(path, bytes, keys)
+            }
             _ => Ok(Zeroizing::new(bytes.to_vec())),
         };
         let text = plain.and_then(|plain| Ok(Zeroizing::new(yaml::text(&plain)?.to_owned())));
@@ -203,26 +258,44 @@ impl<'a> Files<'a> {
     }
 
     /// None if the file is sealed.
-    pub fn version<T: FromStr<Err = &'static str>>(&self, path: &str) -> Result<Option<T>, Problem> {
-        self.text(path)?.map(|text| version_in(&text).map_err(|problem| problem.in_file(path))).transpose()
+    pub fn version<T: FromStr<Err = &'static str>>(
+        &self,
+        path: &str,
+    ) -> Result<Option<T>, Problem> {
+        self.text(path)?
+            .map(|text| version_in(&text).map_err(|problem| problem.in_file(path)))
+            .transpose()
     }
 
     /// In PEM. None if the file is sealed.
     pub fn certificates(&self, path: &str) -> Result<Option<String>, Problem> {
-        let Some(pem) = self.text(path)? else { return Ok(None) };
-        check_authority(&pem).map(|()| Some(pem.to_string())).map_err(|problem| problem.in_file(path))
+        let Some(pem) = self.text(path)? else {
+            return Ok(None);
+        };
+        check_authority(&pem)
+            .map(|()| Some(pem.to_string()))
+            .map_err(|problem| problem.in_file(path))
     }
 
     /// The value at a dotted path. None if it exists but is sealed.
     pub fn secret(&self, path: &str, name: &str) -> Result<Option<SecretString>, Problem> {
-        let missing = || Problem::new(format!("{path} has no secret `{name}`")).hint("add it with `kedge secret set`");
+        let missing = || {
+            Problem::new(format!("{path} has no secret `{name}`"))
+                .hint("add it with `kedge secret set`")
+        };
         if !self.has(path) {
             return Err(missing());
         }
         let document = self.secret_document(path)?;
-        let value = document.get(name).or_else(|| document.at(&name.split('.').collect::<Vec<_>>()));
+        let value = document
+            .get(name)
+            .or_else(|| document.at(&name.split('.').collect::<Vec<_>>()));
         let text = value.ok_or_else(missing)?.as_text();
-        let text = text.ok_or_else(|| Problem::new(format!("the secret `{name}` in {path} is not a single value")))?;
+        let text = text.ok_or_else(|| {
+            Problem::new(format!(
+                "the secret `{name}` in {path} is not a single value"
+            ))
+        })?;
         Ok((!self.is_sealed(path)).then(|| text.into()))
     }
 }
@@ -232,17 +305,29 @@ pub fn check_authority(pem: &str) -> Result<(), Problem> {
         let hint = "keep only the certificates; if it was pushed like this, replace the key";
         return Err(Problem::new("holds a private key").hint(hint));
     }
-    CertificateDer::from_pem_slice(pem.as_bytes()).map(drop).map_err(|_| Problem::new("expected a certificate in PEM"))
+    CertificateDer::from_pem_slice(pem.as_bytes())
+        .map(drop)
+        .map_err(|_| Problem::new("expected a certificate in PEM"))
 }
 
 fn version_in<T: FromStr<Err = &'static str>>(text: &str) -> Result<T, Problem> {
     if let Some(problem) = yaml::conflict_marker(text) {
         return Err(problem);
     }
-    let words = (1..).zip(text.lines()).map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()));
-    match words.filter(|(_, word)| !word.is_empty()).collect::<Vec<_>>()[..] {
-        [(line, word)] => word.trim_matches(['"', '\'']).parse().map_err(|why: &str| Problem::new(why).at_line(line)),
+    let words = (1..)
+        .zip(text.lines())
+        .map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()));
+    match words
+        .filter(|(_, word)| !word.is_empty())
+        .collect::<Vec<_>>()[..]
+    {
+        [(line, word)] => word
+            .trim_matches(['"', '\''])
+            .parse()
+            .map_err(|why: &str| Problem::new(why).at_line(line)),
         [] => Err(Problem::new("the file holds no version")),
-        [_, (line, _), ..] => Err(Problem::new("a version file holds one version, on one line").at_line(line)),
+        [_, (line, _), ..] => {
+            Err(Problem::new("a version file holds one version, on one line").at_line(line))
+        }
     }
 }

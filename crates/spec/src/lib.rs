@@ -50,12 +50,31 @@ pub fn validate(tree: &Tree, keys: &Keys) -> Result<Validated, Problems> {
     let recipients = keys.recipients();
     let is_encrypted_to_us = |(path, bytes): (&String, &[u8])| {
         kedge_sops::is_encrypted(path, bytes)
-            && recipients.iter().any(|recipient| String::from_utf8_lossy(bytes).contains(recipient))
+            && recipients
+                .iter()
+                .any(|recipient| String::from_utf8_lossy(bytes).contains(recipient))
     };
-    let mut readable = tree.files.iter().filter_map(|(path, bytes)| Some((path, &bytes.as_ref().ok()?[..])));
-    let files = Files::new(tree, if readable.any(is_encrypted_to_us) { Some(keys) } else { None });
-    let outline = if files.is_sealed(&site_file(&files)?) { None } else { Some(read(&files)?) };
-    Ok(Validated { outline, skipped: files.into_skipped() })
+    let mut readable = tree
+        .files
+        .iter()
+        .filter_map(|(path, bytes)| Some((path, &bytes.as_ref().ok()?[..])));
+    let files = Files::new(
+        tree,
+        if readable.any(is_encrypted_to_us) {
+            Some(keys)
+        } else {
+            None
+        },
+    );
+    let outline = if files.is_sealed(&site_file(&files)?) {
+        None
+    } else {
+        Some(read(&files)?)
+    };
+    Ok(Validated {
+        outline,
+        skipped: files.into_skipped(),
+    })
 }
 
 /// Each kind of file by the name of its schema.
@@ -69,7 +88,10 @@ pub fn schemas() -> [(&'static str, serde_json::Value); 3] {
 
 /// In the draft that editors know best.
 pub fn schema_of<T: schemars::JsonSchema>() -> serde_json::Value {
-    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<T>().to_value()
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 pub fn is_site(tree: &Tree) -> bool {
@@ -86,16 +108,28 @@ fn site_file(files: &Files) -> Result<String, Problem> {
 fn read(files: &Files) -> Result<Desired, Problems> {
     let mut diagnostics = Diagnostics::default();
     let mut unique_ids = checks::UniqueIds::default();
-    let site = site::read(&Source::open(files, &site_file(files)?)?, &mut unique_ids, &mut diagnostics);
+    let site = site::read(
+        &Source::open(files, &site_file(files)?)?,
+        &mut unique_ids,
+        &mut diagnostics,
+    );
     let mut clusters = BTreeMap::new();
     let mut paths = BTreeMap::new();
     for (name, path) in files.cluster_files() {
         if let Some(other) = paths.get(&name) {
-            diagnostics.add(Problem::new(format!("{other} declares the cluster `{name}` too")).in_file(&path));
+            diagnostics.add(
+                Problem::new(format!("{other} declares the cluster `{name}` too")).in_file(&path),
+            );
         } else if !files.is_sealed(&path)
             && let Some(source) = diagnostics.take(Source::open(files, &path))
         {
-            if let Some(cluster) = cluster::read(&name, &source, site.as_ref(), &mut unique_ids, &mut diagnostics) {
+            if let Some(cluster) = cluster::read(
+                &name,
+                &source,
+                site.as_ref(),
+                &mut unique_ids,
+                &mut diagnostics,
+            ) {
                 clusters.insert(name.clone(), cluster);
             }
             paths.insert(name, path);
@@ -106,7 +140,14 @@ fn read(files: &Files) -> Result<Desired, Problems> {
     let pins = Vec::from_iter(std::mem::take(&mut diagnostics.pins));
     let warnings = diagnostics.finish()?;
     let site = site.expect("a site that cannot be read leaves a problem");
-    Ok(Desired { site: site.name, proxmox: site.proxmox, clusters, pins, files: used, warnings })
+    Ok(Desired {
+        site: site.name,
+        proxmox: site.proxmox,
+        clusters,
+        pins,
+        files: used,
+        warnings,
+    })
 }
 
 /// The problems, warnings and versions so far. The same one, met again for another node, counts once.
@@ -136,7 +177,11 @@ impl Diagnostics {
     fn take_rest<T: serde::de::DeserializeOwned>(&mut self, source: &Source) -> Option<(T, bool)> {
         let (rest, problems) = kedge_base::yaml::typed_rest(&source.root);
         let is_whole = problems.is_empty();
-        self.problems.extend(problems.into_iter().map(|problem| problem.in_file(&source.path)));
+        self.problems.extend(
+            problems
+                .into_iter()
+                .map(|problem| problem.in_file(&source.path)),
+        );
         rest.map(|rest| (rest, is_whole))
     }
 
@@ -146,13 +191,22 @@ impl Diagnostics {
         let mut merged = Vec::new();
         while !problems.is_empty() {
             let mut first = problems.remove(0);
-            let is_alike = |other: &mut Problem| first.line.or(other.line).is_none() && other.message == first.message;
-            let others: Vec<_> = problems.extract_if(.., is_alike).filter_map(|other| other.file).collect();
+            let is_alike = |other: &mut Problem| {
+                first.line.or(other.line).is_none() && other.message == first.message
+            };
+            let others: Vec<_> = problems
+                .extract_if(.., is_alike)
+                .filter_map(|other| other.file)
+                .collect();
             if !others.is_empty() {
                 first.message += &format!("; likewise {}", others.join(", "));
             }
             merged.push(first);
         }
-        if merged.is_empty() { Ok(Vec::from_iter(self.warnings)) } else { Err(Problems(merged)) }
+        if merged.is_empty() {
+            Ok(Vec::from_iter(self.warnings))
+        } else {
+            Err(Problems(merged))
+        }
     }
 }

@@ -13,8 +13,8 @@ use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{Feature, Schematic};
 use kedge_model::{
-    AGENT_EXTENSION, Build, Download, Network, NodeSpec, Properties, SchematicChoice, Sdn, Settings, Version, VmId,
-    VmSource, VmSpec,
+    AGENT_EXTENSION, Build, Download, Network, NodeSpec, Properties, SchematicChoice, Sdn,
+    Settings, Version, VmId, VmSource, VmSpec,
 };
 
 /// What a cluster's nodes have in common.
@@ -38,11 +38,22 @@ pub fn read(
     let layers = Layers::new(context.source, vec![vec!["vm"], entry.key("vm").to_vec()]);
     let vm = diagnostics.take(entry.vmid.map(|_| layers.merged()).transpose())?;
     let has_secure_boot = vm.as_ref().is_some_and(|vm| vm.secure_boot == Some(true));
-    let is_metal = vm.as_ref().is_none_or(|vm| vm.platform == Some(Platform::Metal));
-    let build = Build { is_metal, has_secure_boot };
+    let is_metal = vm
+        .as_ref()
+        .is_none_or(|vm| vm.platform == Some(Platform::Metal));
+    let build = Build {
+        is_metal,
+        has_secure_boot,
+    };
     let (config, schematic) = talos.render(entry, build, context, diagnostics)?;
     let node_vm = |(vmid, vm): (VmId, format::Vm)| {
-        let node_vm = NodeVm { entry, context, vm: &vm, layers: &layers, schematic: schematic.as_ref() };
+        let node_vm = NodeVm {
+            entry,
+            context,
+            vm: &vm,
+            layers: &layers,
+            schematic: schematic.as_ref(),
+        };
         node_vm.guest(vmid, &talos.version, build)
     };
     Some(NodeSpec {
@@ -50,7 +61,10 @@ pub fn read(
         role: entry.role,
         ip: entry.ip,
         vm: diagnostics.take(entry.vmid.zip(vm).map(node_vm).transpose())?,
-        uuid: entry.own.and_then(|own| own.uuid.clone()).map(|uuid| uuid.0),
+        uuid: entry
+            .own
+            .and_then(|own| own.uuid.clone())
+            .map(|uuid| uuid.0),
         build,
         schematic,
         config_digest: config.digest(),
@@ -68,7 +82,13 @@ struct NodeVm<'a> {
 
 impl NodeVm<'_> {
     fn guest(&self, vmid: VmId, version: &Version, build: Build) -> Result<VmSpec, Problem> {
-        let Self { entry, context, vm, layers, .. } = *self;
+        let Self {
+            entry,
+            context,
+            vm,
+            layers,
+            ..
+        } = *self;
         self.check()?;
         let inputs = VmInputs {
             site: &context.site.name,
@@ -88,7 +108,10 @@ impl NodeVm<'_> {
     /// None if Git does not tell.
     fn has_agent(&self) -> Option<bool> {
         match self.schematic {
-            Some(schematic) => schematic.text.as_ref().map(|text| text.contains(AGENT_EXTENSION)),
+            Some(schematic) => schematic
+                .text
+                .as_ref()
+                .map(|text| text.contains(AGENT_EXTENSION)),
             None => (self.vm.template.is_none() && !self.names_an_iso()).then_some(false),
         }
     }
@@ -100,10 +123,16 @@ impl NodeVm<'_> {
     fn check(&self) -> Result<(), Problem> {
         let Self { vm, layers, .. } = *self;
         if let Some(key) = PLAIN_ONLY.into_iter().find(|key| layers.has(key)) {
-            return Err(layers.problem(&[key], "only a plain VM, under `vms` in kedge.yaml, has this key here"));
+            return Err(layers.problem(
+                &[key],
+                "only a plain VM, under `vms` in kedge.yaml, has this key here",
+            ));
         }
         if vm.cloud_init == Some(true) && vm.platform == Some(Platform::Metal) {
-            return Err(layers.problem(&["cloudInit"], "Talos's metal image does not read cloud-init"));
+            return Err(layers.problem(
+                &["cloudInit"],
+                "Talos's metal image does not read cloud-init",
+            ));
         }
         let cpu = vm.cpu.as_ref().map(|cpu| Properties::parse("cpu", cpu));
         if let Some(model @ ("kvm64" | "qemu64")) = cpu.as_ref().and_then(|cpu| cpu.get("")) {
@@ -111,10 +140,10 @@ impl NodeVm<'_> {
             return Err(problem.hint("use x86-64-v2-AES or newer, or host"));
         }
         if self.entry.ip.is_none() && (self.has_agent() == Some(false) || vm.agent == Some(false)) {
-            let problem = self
-                .context
-                .source
-                .problem(&self.entry.key, "without an address, only its guest agent can tell where it is");
+            let problem = self.context.source.problem(
+                &self.entry.key,
+                "without an address, only its guest agent can tell where it is",
+            );
             return Err(problem.hint(format!(
                 "put {AGENT_EXTENSION} into its schematic and leave `agent` on, or give it an address"
             )));
@@ -126,10 +155,16 @@ impl NodeVm<'_> {
         let download = |extension| {
             let plain = Schematic::default();
             let schematic = self.schematic.cloned();
-            let schematic =
-                schematic.unwrap_or_else(|| SchematicChoice { id: plain.id(), text: Some(plain.canonical()) });
+            let schematic = schematic.unwrap_or_else(|| SchematicChoice {
+                id: plain.id(),
+                text: Some(plain.canonical()),
+            });
             Arc::new(Download {
-                url: self.context.site.factory.image(build, &schematic.id, version, extension),
+                url: self
+                    .context
+                    .site
+                    .factory
+                    .image(build, &schematic.id, version, extension),
                 checksum: None,
                 title: format!("talos-{version}"),
                 extension,
@@ -137,31 +172,62 @@ impl NodeVm<'_> {
                 has_agent: self.has_agent() == Some(true),
             })
         };
-        match (self.vm.template, self.vm.iso.as_ref().map(|iso| iso.to_lowercase()).as_deref()) {
+        match (
+            self.vm.template,
+            self.vm
+                .iso
+                .as_ref()
+                .map(|iso| iso.to_lowercase())
+                .as_deref(),
+        ) {
             (Some(template), None | Some("false")) => Ok(VmSource::Template(template)),
             (None, None | Some("false"))
-                if build.has_secure_boot && !Feature::DiskImageEnrolsKeys.is_in(version.minor()) =>
+                if build.has_secure_boot
+                    && !Feature::DiskImageEnrolsKeys.is_in(version.minor()) =>
             {
                 let since = Feature::DiskImageEnrolsKeys.since();
-                let message = format!("Talos's disk image enrols its keys only from {since}, so this would stay off");
-                Err(self.layers.problem(&["secureBoot"], message).hint("add `iso: true`"))
+                let message = format!(
+                    "Talos's disk image enrols its keys only from {since}, so this would stay off"
+                );
+                Err(self
+                    .layers
+                    .problem(&["secureBoot"], message)
+                    .hint("add `iso: true`"))
             }
             (None, None | Some("false")) => Ok(VmSource::Image(download("qcow2"))),
             (None, Some("true")) => Ok(VmSource::Iso(download("iso"))),
-            (None, Some(_)) => guest::iso_volume(self.vm.iso.as_deref().unwrap_or_default(), self.layers),
-            (Some(_), Some(_)) => Err(self.layers.problem(&["iso"], "give `template` or `iso`, not both")),
+            (None, Some(_)) => {
+                guest::iso_volume(self.vm.iso.as_deref().unwrap_or_default(), self.layers)
+            }
+            (Some(_), Some(_)) => Err(self
+                .layers
+                .problem(&["iso"], "give `template` or `iso`, not both")),
         }
     }
 
     fn network(&self, build: Build) -> Result<Settings, Problem> {
         let network = &self.context.file.network;
         let own = self.entry.own;
-        let needed = |key, whose| self.context.source.problem(&["network", key], format!("this is needed for {whose}"));
+        let needed = |key, whose| {
+            self.context
+                .source
+                .problem(&["network", key], format!("this is needed for {whose}"))
+        };
         let nic = Properties::default()
-            .with("bridge", &network.bridge.as_ref().ok_or_else(|| needed("bridge", "the VMs"))?.0)
+            .with(
+                "bridge",
+                &network
+                    .bridge
+                    .as_ref()
+                    .ok_or_else(|| needed("bridge", "the VMs"))?
+                    .0,
+            )
             .with_any("tag", network.vlan.map(|vlan| vlan.0))
             .with_any("mtu", network.mtu.map(|mtu| mtu.0))
-            .with_any("macaddr", own.and_then(|own| own.mac.as_ref()).map(|mac| &mac.0));
+            .with_any(
+                "macaddr",
+                own.and_then(|own| own.mac.as_ref()).map(|mac| &mac.0),
+            );
         let mut settings = Settings::from([("net0".into(), nic)]);
         if self.entry.ip.is_none() {
             settings.insert("agent".into(), Properties::plain(1));
@@ -173,7 +239,10 @@ impl NodeVm<'_> {
         let ip = match self.entry.ip {
             Some(ip) => {
                 let whose = "VMs with a fixed address";
-                let prefix = network.subnet.ok_or_else(|| needed("subnet", whose))?.prefix_len();
+                let prefix = network
+                    .subnet
+                    .ok_or_else(|| needed("subnet", whose))?
+                    .prefix_len();
                 if network.gateway.is_none() {
                     return Err(needed("gateway", whose));
                 }
@@ -181,7 +250,10 @@ impl NodeVm<'_> {
             }
             None => Addressing::Dhcp,
         };
-        let addresses = guest::addresses((Some(ip), network.gateway), (own.and_then(|own| own.ip6), network.gateway6));
+        let addresses = guest::addresses(
+            (Some(ip), network.gateway),
+            (own.and_then(|own| own.ip6), network.gateway6),
+        );
         settings.insert("ipconfig0".into(), addresses);
         Ok(settings)
     }

@@ -14,7 +14,13 @@ use kedge_model::{Download, Properties, Sdn, VmSource, VmSpec, derived_vmid};
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// `source` is the Proxmox's key.
-pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source) -> Result<VmSpec, Problem> {
+pub fn read(
+    site: &str,
+    name: &str,
+    vm: &format::Vm,
+    sdn: &Sdn,
+    source: &Source,
+) -> Result<VmSpec, Problem> {
     Label::try_from(name.to_owned()).map_err(|rule| source.problem(&["vms", name], rule))?;
     let layers = Layers::new(source, vec![vec!["vms", name]]);
     if let Some(key) = NODE_ONLY.into_iter().find(|key| layers.has(key)) {
@@ -24,7 +30,12 @@ pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source)
         (Some(template), None, None) => VmSource::Template(template),
         (None, Some(image), None) => VmSource::Image(Arc::new(download(image, &layers)?)),
         (None, None, Some(volume)) => guest::iso_volume(volume, &layers)?,
-        _ => return Err(layers.problem(&[], "a VM needs exactly one of `image`, `template` and `iso`")),
+        _ => {
+            return Err(layers.problem(
+                &[],
+                "a VM needs exactly one of `image`, `template` and `iso`",
+            ));
+        }
     };
     if vm.host.is_some() && !vm.hosts.is_empty() {
         return Err(layers.problem(&["hosts"], "give `host` or `hosts`, not both"));
@@ -56,36 +67,79 @@ pub fn read(site: &str, name: &str, vm: &format::Vm, sdn: &Sdn, source: &Source)
 
 /// Proxmox stores them percent-encoded.
 fn ssh_keys(entries: &[String]) -> Result<Option<Properties>, &'static str> {
-    let lines = entries.iter().flat_map(|entry| entry.lines()).map(str::trim);
-    let keys: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
-    if !keys.iter().all(|key| key.split_whitespace().skip(1).any(|word| word.starts_with("AAAA"))) {
+    let lines = entries
+        .iter()
+        .flat_map(|entry| entry.lines())
+        .map(str::trim);
+    let keys: Vec<_> = lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect();
+    if !keys.iter().all(|key| {
+        key.split_whitespace()
+            .skip(1)
+            .any(|word| word.starts_with("AAAA"))
+    }) {
         return Err("expected public keys, each as a line of authorized_keys");
     }
-    Ok((!keys.is_empty()).then(|| Properties::plain(utf8_percent_encode(&keys.join("\n"), ESCAPED))))
+    Ok((!keys.is_empty())
+        .then(|| Properties::plain(utf8_percent_encode(&keys.join("\n"), ESCAPED))))
 }
 
 fn download(image: &CloudImage, layers: &Layers) -> Result<Download, Problem> {
     let problem = |key, message| layers.problem(&["image", key], message);
-    let url = Url::parse(image.url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let url =
-        url.filter(|url| url.password().is_none()).ok_or_else(|| problem("url", "expected an HTTP or HTTPS URL"))?;
-    let (stem, extension) = url.path().rsplit('/').next().and_then(|file| file.rsplit_once('.')).unwrap_or_default();
+    let url = Url::parse(image.url.trim())
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url
+        .filter(|url| url.password().is_none())
+        .ok_or_else(|| problem("url", "expected an HTTP or HTTPS URL"))?;
+    let (stem, extension) = url
+        .path()
+        .rsplit('/')
+        .next()
+        .and_then(|file| file.rsplit_once('.'))
+        .unwrap_or_default();
     let extension = match extension {
         // Ubuntu's `.img` is a qcow2.
         "qcow2" | "img" => "qcow2",
         "raw" => "raw",
         "vmdk" => "vmdk",
-        _ => return Err(problem("url", "Proxmox imports only an uncompressed .qcow2, .img, .raw or .vmdk")),
+        _ => {
+            return Err(problem(
+                "url",
+                "Proxmox imports only an uncompressed .qcow2, .img, .raw or .vmdk",
+            ));
+        }
     };
     // As a list of sums has it, the file's name follows.
-    let sum = image.checksum.split_whitespace().next().and_then(|sum| sum.rsplit(':').next()).unwrap_or_default();
+    let sum = image
+        .checksum
+        .split_whitespace()
+        .next()
+        .and_then(|sum| sum.rsplit(':').next())
+        .unwrap_or_default();
     let algorithm = match hex::decode(sum).map(|bytes| bytes.len()) {
         Ok(32) => "sha256",
         Ok(64) => "sha512",
-        _ => return Err(problem("checksum", "expected a SHA-256 or SHA-512 in hexadecimal")),
+        _ => {
+            return Err(problem(
+                "checksum",
+                "expected a SHA-256 or SHA-512 in hexadecimal",
+            ));
+        }
     };
-    let words = stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let title = format!("{:.40}", words.chain(["image"]).take(3).collect::<Vec<_>>().join("-").to_lowercase());
+    let words = stem
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty());
+    let title = format!(
+        "{:.40}",
+        words
+            .chain(["image"])
+            .take(3)
+            .collect::<Vec<_>>()
+            .join("-")
+            .to_lowercase()
+    );
     Ok(Download {
         url: url.to_string(),
         checksum: Some((algorithm, sum.to_lowercase())),

@@ -22,8 +22,10 @@ pub fn read(
     for (name, entry) in entries {
         match rule(name, entry, names, prefix).and_then(|rule| check_against(rule, &rules)) {
             Ok(rule) => rules.push(rule),
-            Err(problem) => diagnostics
-                .add(Problem { hint: problem.hint, ..source.problem(&["ha", "rules", name], problem.message) }),
+            Err(problem) => diagnostics.add(Problem {
+                hint: problem.hint,
+                ..source.problem(&["ha", "rules", name], problem.message)
+            }),
         }
     }
     rules.retain(|rule| rule.members.len() >= rule.affinity.fewest_members());
@@ -35,7 +37,10 @@ fn check_against(rule: Rule, earlier: &[Rule]) -> Result<Rule, Problem> {
         return Err(Problem::new("kedge makes a rule of this name"));
     }
     if let Some((other, why)) = rule.clash(earlier.iter()) {
-        return Err(Problem::new(format!("it contradicts {}: {why}", other.name)));
+        return Err(Problem::new(format!(
+            "it contradicts {}: {why}",
+            other.name
+        )));
     }
     Ok(rule)
 }
@@ -46,7 +51,9 @@ fn host_affinity_rules(names: &Names, prefix: &str) -> Vec<Rule> {
     widest_first.sort_by_key(|(name, guests)| guests.iter().all(|guest| guest.name == **name));
     let mut rules = Vec::new();
     for (name, guests) in widest_first {
-        let Some(first) = guests.first() else { continue };
+        let Some(first) = guests.first() else {
+            continue;
+        };
         if !first.ha || first.allowed_hosts.is_empty() {
             continue;
         }
@@ -57,9 +64,20 @@ fn host_affinity_rules(names: &Names, prefix: &str) -> Vec<Rule> {
             }
         }
         if !members.is_empty() {
-            let ranks = first.allowed_hosts.iter().map(|host| (host.clone(), 0)).collect();
-            let affinity = Affinity::Hosts { ranks, is_strict: true };
-            rules.push(Rule { name: format!("{prefix}-{name}-hosts"), members, affinity });
+            let ranks = first
+                .allowed_hosts
+                .iter()
+                .map(|host| (host.clone(), 0))
+                .collect();
+            let affinity = Affinity::Hosts {
+                ranks,
+                is_strict: true,
+            };
+            rules.push(Rule {
+                name: format!("{prefix}-{name}-hosts"),
+                members,
+                affinity,
+            });
         }
     }
     rules
@@ -67,7 +85,9 @@ fn host_affinity_rules(names: &Names, prefix: &str) -> Vec<Rule> {
 
 fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result<Rule, Problem> {
     Label::try_from(name.to_owned()).map_err(Problem::new)?;
-    let role = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('-');
+    let role = name
+        .trim_end_matches(|c: char| c.is_ascii_digit())
+        .trim_end_matches('-');
     if ["controlplane", "worker"].contains(&role) && entry.name.is_none() {
         return Err(Problem::new("kedge makes a rule of this name"));
     }
@@ -76,52 +96,99 @@ fn rule(name: &str, entry: &format::Rule, names: &Names, prefix: &str) -> Result
         (Some(listed), None, None) if is_bare => (listed, Affinity::Apart),
         (None, Some(listed), None) if is_bare => (listed, Affinity::Together),
         (None, None, Some(listed)) if !entry.hosts.is_empty() => {
-            let ranks = entry.hosts.iter().map(|text| ranked(text)).collect::<Option<_>>();
-            let ranks = ranks.ok_or_else(|| Problem::new("expected hosts, each with any priority as in pve1:2"))?;
-            (listed, Affinity::Hosts { ranks, is_strict: entry.strict == Some(true) })
+            let ranks = entry
+                .hosts
+                .iter()
+                .map(|text| ranked(text))
+                .collect::<Option<_>>();
+            let ranks = ranks.ok_or_else(|| {
+                Problem::new("expected hosts, each with any priority as in pve1:2")
+            })?;
+            (
+                listed,
+                Affinity::Hosts {
+                    ranks,
+                    is_strict: entry.strict == Some(true),
+                },
+            )
         }
-        _ => return Err(Problem::new("a rule has either `apart`, or `together`, or `place` with `hosts`")),
+        _ => {
+            return Err(Problem::new(
+                "a rule has either `apart`, or `together`, or `place` with `hosts`",
+            ));
+        }
     };
     let mut guests = BTreeMap::new();
     for member in listed {
-        let unknown = || Problem::new(format!("`{member}` is not a VM here")).suggest(member, names.keys().copied());
-        guests.extend(names.get(member.as_str()).ok_or_else(unknown)?.iter().map(|guest| (guest.vmid, *guest)));
+        let unknown = || {
+            Problem::new(format!("`{member}` is not a VM here"))
+                .suggest(member, names.keys().copied())
+        };
+        guests.extend(
+            names
+                .get(member.as_str())
+                .ok_or_else(unknown)?
+                .iter()
+                .map(|guest| (guest.vmid, *guest)),
+        );
     }
-    let has_pool = listed.iter().any(|member| !guests.values().any(|guest| guest.name == *member));
+    let has_pool = listed
+        .iter()
+        .any(|member| !guests.values().any(|guest| guest.name == *member));
     if guests.len() < affinity.fewest_members() && !has_pool {
         return Err(Problem::new("it has too few VMs"));
     }
     if let Some(guest) = guests.values().find(|guest| !guest.ha) {
-        return Err(Problem::new(format!("{} is not under HA", guest.name)).hint("give it `ha: true`"));
+        return Err(
+            Problem::new(format!("{} is not under HA", guest.name)).hint("give it `ha: true`")
+        );
     }
     if let Some(problem) = contradiction(&affinity, &guests.values().copied().collect::<Vec<_>>()) {
         return Err(problem);
     }
-    let name = entry.name.clone().map_or_else(|| format!("{prefix}-{name}"), |own| own.0);
-    Ok(Rule { name, members: guests.into_keys().collect(), affinity })
+    let name = entry
+        .name
+        .clone()
+        .map_or_else(|| format!("{prefix}-{name}"), |own| own.0);
+    Ok(Rule {
+        name,
+        members: guests.into_keys().collect(),
+        affinity,
+    })
 }
 
 fn ranked(text: &str) -> Option<(String, u32)> {
     let (host, rank) = text.split_once(':').unwrap_or((text, "0"));
-    Some((Identifier::try_from(host.trim().to_owned()).ok()?.0, rank.trim().parse().ok().filter(|rank| *rank <= 1000)?))
+    Some((
+        Identifier::try_from(host.trim().to_owned()).ok()?.0,
+        rank.trim().parse().ok().filter(|rank| *rank <= 1000)?,
+    ))
 }
 
 /// How the hosts that VMs are to be made on go against their rule.
 fn contradiction(affinity: &Affinity, guests: &[&VmSpec]) -> Option<Problem> {
-    let placed: Vec<_> = guests.iter().filter_map(|guest| Some((&guest.name, guest.host.as_ref()?))).collect();
-    let mut pairs =
-        placed.iter().enumerate().flat_map(|(index, one)| placed[..index].iter().map(move |other| (other, one)));
+    let placed: Vec<_> = guests
+        .iter()
+        .filter_map(|guest| Some((&guest.name, guest.host.as_ref()?)))
+        .collect();
+    let mut pairs = placed
+        .iter()
+        .enumerate()
+        .flat_map(|(index, one)| placed[..index].iter().map(move |other| (other, one)));
     let message = match affinity {
-        Affinity::Apart => {
-            pairs.find(|(a, b)| a.1 == b.1).map(|(a, b)| format!("{} and {} both have the host {}", a.0, b.0, a.1))
-        }
-        Affinity::Together => {
-            pairs.find(|(a, b)| a.1 != b.1).map(|(a, b)| format!("{} and {} have different hosts", a.0, b.0))
-        }
+        Affinity::Apart => pairs
+            .find(|(a, b)| a.1 == b.1)
+            .map(|(a, b)| format!("{} and {} both have the host {}", a.0, b.0, a.1)),
+        Affinity::Together => pairs
+            .find(|(a, b)| a.1 != b.1)
+            .map(|(a, b)| format!("{} and {} have different hosts", a.0, b.0)),
         _ => placed
             .iter()
             .find(|(_, host)| !affinity.admits(host))
             .map(|(name, host)| format!("{name} has the host {host}")),
     };
-    Some(Problem::new(format!("{}, which the rule forbids", message?)).hint("change the `host`, or leave it out"))
+    Some(
+        Problem::new(format!("{}, which the rule forbids", message?))
+            .hint("change the `host`, or leave it out"),
+    )
 }

@@ -24,15 +24,27 @@ pub fn read(file: &format::Sdn, source: &Source, diagnostics: &mut Diagnostics) 
             objects.insert(SdnId::Vnet(name.clone()), fields);
         }
         // A VXLAN's number is unique across zones.
-        let space = if kind == Some(ZoneKind::Vxlan) { "" } else { &entry.zone };
+        let space = if kind == Some(ZoneKind::Vxlan) {
+            ""
+        } else {
+            &entry.zone
+        };
         if let Some(other) = entry.tag.and_then(|tag| tags.insert((space, tag.0), name)) {
-            diagnostics.add(source.problem(&["vnets", name, "tag"], format!("{other} has this tag too")));
+            diagnostics
+                .add(source.problem(&["vnets", name, "tag"], format!("{other} has this tag too")));
         }
         for (cidr, entry) in &entry.subnets {
-            let problem = |message: &str| source.problem(&["vnets", name, "subnets", cidr], message);
+            let problem =
+                |message: &str| source.problem(&["vnets", name, "subnets", cidr], message);
             let subnet = subnet(cidr, entry).map_err(problem);
             if let Some((cidr, fields)) = diagnostics.take(subnet) {
-                objects.insert(SdnId::Subnet { vnet: name.clone(), cidr }, fields);
+                objects.insert(
+                    SdnId::Subnet {
+                        vnet: name.clone(),
+                        cidr,
+                    },
+                    fields,
+                );
             }
         }
     }
@@ -48,7 +60,10 @@ fn is_id(name: &str) -> bool {
 const ID_RULE: &str = "Proxmox takes 2 to 8 letters and digits, a letter first";
 
 fn fields<const N: usize>(values: [(&str, Option<String>); N]) -> SdnFields {
-    values.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    values
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+        .collect()
 }
 
 fn list(items: impl Iterator<Item = String>) -> Option<String> {
@@ -85,17 +100,31 @@ fn zone(name: &str, entry: &format::Zone, source: &Source) -> Result<SdnFields, 
 }
 
 /// `kind` is unknown for a zone that someone else keeps.
-fn vnet(name: &str, entry: &format::Vnet, kind: Option<ZoneKind>, source: &Source) -> Result<SdnFields, Problem> {
+fn vnet(
+    name: &str,
+    entry: &format::Vnet,
+    kind: Option<ZoneKind>,
+    source: &Source,
+) -> Result<SdnFields, Problem> {
     let is_alias = |alias: &String| {
-        (1..=256).contains(&alias.len()) && alias.chars().all(|c| c.is_ascii_alphanumeric() || " ()-_.".contains(c))
+        (1..=256).contains(&alias.len())
+            && alias
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || " ()-_.".contains(c))
     };
     let error = match (kind, entry.tag) {
         _ if !is_id(name) || !is_id(&entry.zone) => Some(ID_RULE),
-        _ if !entry.alias.iter().all(is_alias) => Some("an alias has letters, digits, spaces and `()-_.`"),
+        _ if !entry.alias.iter().all(is_alias) => {
+            Some("an alias has letters, digits, spaces and `()-_.`")
+        }
         (Some(ZoneKind::Simple), Some(_)) => Some("a VNet of a simple zone has no `tag`"),
-        (Some(ZoneKind::Vlan | ZoneKind::Vxlan), None) => Some("a VNet of a VLAN or VXLAN zone needs a `tag`"),
+        (Some(ZoneKind::Vlan | ZoneKind::Vxlan), None) => {
+            Some("a VNet of a VLAN or VXLAN zone needs a `tag`")
+        }
         (Some(ZoneKind::Vlan), Some(tag)) if tag.0 > 4094 => Some("a VLAN's tag is at most 4094"),
-        _ if entry.vlan_aware == Some(true) && !entry.subnets.is_empty() => Some("a VLAN-aware VNet has no subnets"),
+        _ if entry.vlan_aware == Some(true) && !entry.subnets.is_empty() => {
+            Some("a VLAN-aware VNet has no subnets")
+        }
         _ => None,
     };
     if let Some(message) = error {
@@ -104,15 +133,29 @@ fn vnet(name: &str, entry: &format::Vnet, kind: Option<ZoneKind>, source: &Sourc
     Ok(fields([
         ("zone", Some(entry.zone.clone())),
         ("tag", entry.tag.map(|tag| tag.0.to_string())),
-        ("alias", entry.alias.as_ref().map(|alias| alias.trim().to_owned())),
+        (
+            "alias",
+            entry.alias.as_ref().map(|alias| alias.trim().to_owned()),
+        ),
         ("vlanaware", boolean(entry.vlan_aware)),
     ]))
 }
 
 fn subnet(cidr: &str, entry: &format::Subnet) -> Result<(IpNet, SdnFields), &'static str> {
-    let cidr: IpNet = cidr.parse().map_err(|_| "expected a subnet, such as 192.0.2.0/24")?;
-    if entry.gateway.is_some_and(|gateway| !cidr.contains(&gateway)) {
+    let cidr: IpNet = cidr
+        .parse()
+        .map_err(|_| "expected a subnet, such as 192.0.2.0/24")?;
+    if entry
+        .gateway
+        .is_some_and(|gateway| !cidr.contains(&gateway))
+    {
         return Err("the gateway is outside the subnet");
     }
-    Ok((cidr.trunc(), fields([("gateway", entry.gateway.map(|ip| ip.to_string())), ("snat", boolean(entry.snat))])))
+    Ok((
+        cidr.trunc(),
+        fields([
+            ("gateway", entry.gateway.map(|ip| ip.to_string())),
+            ("snat", boolean(entry.snat)),
+        ]),
+    ))
 }

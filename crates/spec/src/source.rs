@@ -32,7 +32,10 @@ impl<'a> Source<'a> {
 
     /// The part of the file below a key.
     pub fn within(&self, key: &[&str]) -> Self {
-        let root = Node { line: self.root.line_of(key), ..self.root.at(key).cloned().unwrap_or_else(Node::null) };
+        let root = Node {
+            line: self.root.line_of(key),
+            ..self.root.at(key).cloned().unwrap_or_else(Node::null)
+        };
         Self {
             files: self.files,
             path: self.path.clone(),
@@ -44,7 +47,9 @@ impl<'a> Source<'a> {
 
     /// Whether what is under a top-level key has no fault.
     pub fn holds<T: serde::de::DeserializeOwned>(&self, key: &str) -> bool {
-        self.root.get(key).is_some_and(|node| yaml::typed::<T>(node).is_ok())
+        self.root
+            .get(key)
+            .is_some_and(|node| yaml::typed::<T>(node).is_ok())
     }
 
     pub fn at(&self, key: &[&str]) -> Option<&Node> {
@@ -52,7 +57,10 @@ impl<'a> Source<'a> {
     }
 
     pub fn problem(&self, key: &[&str], message: impl std::fmt::Display) -> Problem {
-        self.place(key, Problem::new(format!("{}{}: {message}", self.above, key.join("."))))
+        self.place(
+            key,
+            Problem::new(format!("{}{}: {message}", self.above, key.join("."))),
+        )
     }
 
     /// Puts a problem that has no file of its own at this key.
@@ -70,16 +78,29 @@ impl<'a> Source<'a> {
         path: &str,
         read: impl FnOnce(&str) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        normalize(path).and_then(|path| read(&path)).map_err(|problem| self.place(key, problem))
+        normalize(path)
+            .and_then(|path| read(&path))
+            .map_err(|problem| self.place(key, problem))
     }
 
     /// A literal, or `{file: PATH}`. None if that file is sealed.
-    pub fn version<T: FromStr<Err = &'static str>>(&self, key: &[&str]) -> Result<Option<T>, Problem> {
-        let node = self.at(key).ok_or_else(|| self.problem(key, "a version is needed, and is never defaulted"))?;
+    pub fn version<T: FromStr<Err = &'static str>>(
+        &self,
+        key: &[&str],
+    ) -> Result<Option<T>, Problem> {
+        let node = self
+            .at(key)
+            .ok_or_else(|| self.problem(key, "a version is needed, and is never defaulted"))?;
         if let Some(text) = node.as_text() {
-            return text.parse().map(Some).map_err(|expected| self.problem(key, expected));
+            return text
+                .parse()
+                .map(Some)
+                .map_err(|expected| self.problem(key, expected));
         }
-        let path = node.as_map().filter(|map| map.len() == 1).and_then(|map| map.get("file")?.as_text());
+        let path = node
+            .as_map()
+            .filter(|map| map.len() == 1)
+            .and_then(|map| map.get("file")?.as_text());
         let path = path.ok_or_else(|| self.problem(key, "expected a version, or {file: PATH}"))?;
         self.follow(key, path, |path| self.files.version(path))
     }
@@ -90,15 +111,30 @@ impl<'a> Source<'a> {
             Some(file) => (normalize(file.as_text()?).ok()?, None),
             None => (self.path.clone(), Some(key)),
         };
-        Some(Pin { path, key, version: version.to_string(), upstream, only_for: None })
+        Some(Pin {
+            path,
+            key,
+            version: version.to_string(),
+            upstream,
+            only_for: None,
+        })
     }
 
     /// None if the secret's file is sealed.
-    pub fn secret(&self, key: &[&str], reference: &Secret) -> Result<Option<SecretString>, Problem> {
-        let file = reference.file.clone().map_or_else(|| self.files.default_path(SECRETS_FILE), Ok);
-        self.follow(key, &file.map_err(|problem| self.place(key, problem))?, |file| {
-            self.files.secret(file, &reference.secret)
-        })
+    pub fn secret(
+        &self,
+        key: &[&str],
+        reference: &Secret,
+    ) -> Result<Option<SecretString>, Problem> {
+        let file = reference
+            .file
+            .clone()
+            .map_or_else(|| self.files.default_path(SECRETS_FILE), Ok);
+        self.follow(
+            key,
+            &file.map_err(|problem| self.place(key, problem))?,
+            |file| self.files.secret(file, &reference.secret),
+        )
     }
 
     /// A literal or `{secret: NAME}`, and whether it is the latter. A sealed secret is empty.

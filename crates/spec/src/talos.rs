@@ -41,31 +41,54 @@ impl<'a> Talos<'a> {
         let version = diagnostics.take(source.version::<Version>(&["talos", "version"]));
         let contract = diagnostics.take(source.version::<Minor>(&["talos", "contract"]));
         let kubernetes = diagnostics.take(source.version::<Version>(&["kubernetes", "version"]));
-        let path =
-            file.secrets.clone().map_or_else(|| source.files.default_path(&format!("secrets/{cluster}.sops.yaml")), Ok);
+        let path = file.secrets.clone().map_or_else(
+            || {
+                source
+                    .files
+                    .default_path(&format!("secrets/{cluster}.sops.yaml"))
+            },
+            Ok,
+        );
         let path = diagnostics.take(path)?;
-        let bundle =
-            diagnostics.take(source.follow(&["talos", "secrets"], &path, |path| bundle(cluster, path, source)));
+        let bundle = diagnostics.take(source.follow(&["talos", "secrets"], &path, |path| {
+            bundle(cluster, path, source)
+        }));
         let schematic = diagnostics.take(schematic(&["talos", "schematic"], source));
         let mut secrets = BTreeMap::new();
-        let mut scoped = |scope| patches(&["talos", "patches", scope], source, &mut secrets, diagnostics);
+        let mut scoped = |scope| {
+            patches(
+                &["talos", "patches", scope],
+                source,
+                &mut secrets,
+                diagnostics,
+            )
+        };
         let [all, control_plane, worker] = ["all", "controlplane", "worker"].map(&mut scoped);
         let version = version??;
         let contract = contract??;
         let kubernetes = kubernetes??;
         diagnostics.take(check_versions(&version, contract, &kubernetes, source))?;
-        diagnostics.pins.extend(source.pin("talos", &version, Upstream::Talos));
-        diagnostics.pins.extend(source.pin("kubernetes", &kubernetes, Upstream::Kubernetes));
+        diagnostics
+            .pins
+            .extend(source.pin("talos", &version, Upstream::Talos));
+        diagnostics
+            .pins
+            .extend(source.pin("kubernetes", &kubernetes, Upstream::Kubernetes));
         if version.minor() > compatibility::NEWEST_KNOWN {
             let message = format!(
                 "Talos {} is newer than this kedge knows, so an upgrade to it waits for approval",
                 version.minor()
             );
-            diagnostics.warnings.insert(source.problem(&["talos", "version"], message));
+            diagnostics
+                .warnings
+                .insert(source.problem(&["talos", "version"], message));
         }
         let (bundle, fingerprint) = bundle?;
         let all = all?;
-        let by_role = [(Role::ControlPlane, control_plane?), (Role::Worker, worker?)];
+        let by_role = [
+            (Role::ControlPlane, control_plane?),
+            (Role::Worker, worker?),
+        ];
         Some(Self {
             cluster,
             source,
@@ -75,9 +98,14 @@ impl<'a> Talos<'a> {
             bundle,
             fingerprint,
             is_sealed: source.files.is_sealed(&path),
-            install_disk: file.install_disk.clone().unwrap_or_else(|| "/dev/sda".into()),
+            install_disk: file
+                .install_disk
+                .clone()
+                .unwrap_or_else(|| "/dev/sda".into()),
             schematic: schematic?,
-            by_role: by_role.map(|(role, own)| (role, [all.clone(), own].concat())).into(),
+            by_role: by_role
+                .map(|(role, own)| (role, [all.clone(), own].concat()))
+                .into(),
             secrets,
         })
     }
@@ -91,12 +119,18 @@ impl<'a> Talos<'a> {
     ) -> Option<(Config, Option<SchematicChoice>)> {
         let source = self.source;
         let own = patches(&node.key("patches"), source, &mut self.secrets, diagnostics);
-        let schematic = diagnostics.take(schematic(&node.key("schematic"), source))?.or_else(|| self.schematic.clone());
+        let schematic = diagnostics
+            .take(schematic(&node.key("schematic"), source))?
+            .or_else(|| self.schematic.clone());
         let base = node.own.and_then(|own| own.config.as_ref());
-        let base = base.map(|path| source.follow(&node.key("config"), path, |path| ready_made(path, source)));
+        let base = base
+            .map(|path| source.follow(&node.key("config"), path, |path| ready_made(path, source)));
         let own = own?;
         let base = diagnostics.take(base.transpose())?.flatten();
-        let id = schematic.as_ref().map_or_else(|| Schematic::default().id(), |schematic| schematic.id.clone());
+        let id = schematic.as_ref().map_or_else(
+            || Schematic::default().id(),
+            |schematic| schematic.id.clone(),
+        );
         let inputs = Inputs {
             cluster_name: self.cluster.to_owned(),
             endpoint: context.network.endpoint.clone(),
@@ -113,39 +147,78 @@ impl<'a> Talos<'a> {
             is_nocloud: !build.is_metal,
             workloads_on_control_planes: context.workloads_on_control_planes,
         };
-        if let Some(problem) = base.as_ref().and_then(|base| unused_installer(base, &inputs)) {
-            diagnostics.warnings.insert(source.place(&node.key("config"), problem));
+        if let Some(problem) = base
+            .as_ref()
+            .and_then(|base| unused_installer(base, &inputs))
+        {
+            diagnostics
+                .warnings
+                .insert(source.place(&node.key("config"), problem));
         }
-        let patches: Vec<&Patch> = self.by_role[&node.role].iter().chain(&own).map(|patch| &**patch).collect();
-        let rendered = kedge_machineconfig::render(&inputs, &self.bundle, base.as_ref(), &patches, &self.secrets);
+        let patches: Vec<&Patch> = self.by_role[&node.role]
+            .iter()
+            .chain(&own)
+            .map(|patch| &**patch)
+            .collect();
+        let rendered = kedge_machineconfig::render(
+            &inputs,
+            &self.bundle,
+            base.as_ref(),
+            &patches,
+            &self.secrets,
+        );
         let place = |problem| source.place(&node.key, problem);
-        let rendered =
-            diagnostics.take(rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())))?;
-        diagnostics.warnings.extend(rendered.warnings.into_iter().map(place));
+        let rendered = diagnostics.take(
+            rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())),
+        )?;
+        diagnostics
+            .warnings
+            .extend(rendered.warnings.into_iter().map(place));
         if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle)
             && !self.is_sealed
         {
-            let problem = source.problem(&node.key, format!("the {authority} in its config is not the bundle's"));
-            diagnostics.add(problem.hint("make the config from this cluster's bundle, or kedge would lock itself out"));
+            let problem = source.problem(
+                &node.key,
+                format!("the {authority} in its config is not the bundle's"),
+            );
+            diagnostics.add(problem.hint(
+                "make the config from this cluster's bundle, or kedge would lock itself out",
+            ));
         }
         Some((rendered.config, schematic))
     }
 }
 
-fn check_versions(talos: &Version, contract: Minor, kubernetes: &Version, source: &Source) -> Result<(), Problem> {
+fn check_versions(
+    talos: &Version,
+    contract: Minor,
+    kubernetes: &Version,
+    source: &Source,
+) -> Result<(), Problem> {
     let oldest = compatibility::OLDEST_KNOWN;
     let newest = compatibility::NEWEST_KNOWN;
     let key = ["talos", "contract"];
     if !(oldest..=newest).contains(&contract) {
-        return Err(source.problem(&key, format!("this kedge knows the contracts {oldest} to {newest}")));
+        return Err(source.problem(
+            &key,
+            format!("this kedge knows the contracts {oldest} to {newest}"),
+        ));
     }
     if contract > talos.minor() {
-        let problem = source.problem(&key, format!("Talos {talos} cannot read a config of contract {contract}"));
+        let problem = source.problem(
+            &key,
+            format!("Talos {talos} cannot read a config of contract {contract}"),
+        );
         return Err(problem.hint("a contract is never newer than the version"));
     }
-    match compatibility::kubernetes_range(talos.minor()).filter(|range| !range.contains(&kubernetes.minor())) {
+    match compatibility::kubernetes_range(talos.minor())
+        .filter(|range| !range.contains(&kubernetes.minor()))
+    {
         Some(range) => Err(source
-            .problem(&["kubernetes", "version"], format!("Talos {talos} does not support Kubernetes {kubernetes}"))
+            .problem(
+                &["kubernetes", "version"],
+                format!("Talos {talos} does not support Kubernetes {kubernetes}"),
+            )
             .hint(format!("it supports {} to {}", range.start(), range.end()))),
         None => Ok(()),
     }
@@ -168,15 +241,20 @@ fn bundle(cluster: &str, path: &str, source: &Source) -> Result<(Bundle, String)
 
 fn ready_made(path: &str, source: &Source) -> Result<Option<Config>, Problem> {
     let documents = source.files.documents(path)?;
-    Ok((!source.files.is_sealed(path)).then(|| Config::ready_made(documents.to_vec(), origin(path, source))))
+    Ok((!source.files.is_sealed(path))
+        .then(|| Config::ready_made(documents.to_vec(), origin(path, source))))
 }
 
 /// Every whole config names an installer, so only one that holds something else than kedge's is worth a warning.
 fn unused_installer(base: &Config, inputs: &Inputs) -> Option<Problem> {
     let image = base.installer_image()?;
-    let repository = image.rsplit_once(':').map_or(&*image, |(repository, _)| repository);
+    let repository = image
+        .rsplit_once(':')
+        .map_or(&*image, |(repository, _)| repository);
     let schematic = repository.rsplit('/').next().unwrap_or_default();
-    if repository == "ghcr.io/siderolabs/installer" || inputs.installer_image.contains(&format!("/{schematic}:")) {
+    if repository == "ghcr.io/siderolabs/installer"
+        || inputs.installer_image.contains(&format!("/{schematic}:"))
+    {
         return None;
     }
     let problem = Problem::new("the installer image of this ready-made config is not used");
@@ -184,27 +262,45 @@ fn unused_installer(base: &Config, inputs: &Inputs) -> Option<Problem> {
 }
 
 fn origin(path: &str, source: &Source) -> Origin {
-    if source.files.is_encrypted(path) { Origin::Encrypted } else { Origin::Plain }
+    if source.files.is_encrypted(path) {
+        Origin::Encrypted
+    } else {
+        Origin::Plain
+    }
 }
 
 /// In place of a problem that may quote an encrypted file. One that names a file of its own does not.
 fn unquoted(problem: Problem, origin: Origin, message: &str) -> Problem {
-    if origin == Origin::Plain || problem.file.is_some() { problem } else { Problem::new(message) }
+    if origin == Origin::Plain || problem.file.is_some() {
+        problem
+    } else {
+        Problem::new(message)
+    }
 }
 
 /// An id, a file or the schematic itself.
 fn schematic(key: &[&str], source: &Source) -> Result<Option<SchematicChoice>, Problem> {
-    let Some(node) = source.at(key) else { return Ok(None) };
+    let Some(node) = source.at(key) else {
+        return Ok(None);
+    };
     let parse = |node: &Node, path: &str| {
         let schematic = Schematic::parse(node).map_err(|problem| problem.in_file(path))?;
-        Ok(Some(SchematicChoice { id: schematic.id(), text: Some(schematic.canonical()) }))
+        Ok(Some(SchematicChoice {
+            id: schematic.id(),
+            text: Some(schematic.canonical()),
+        }))
     };
     match node.as_text() {
-        Some(id) if id.len() == 64 && hex::decode(id).is_ok() => {
-            Ok(Some(SchematicChoice { id: id.to_lowercase(), text: None }))
-        }
+        Some(id) if id.len() == 64 && hex::decode(id).is_ok() => Ok(Some(SchematicChoice {
+            id: id.to_lowercase(),
+            text: None,
+        })),
         Some(path) => source.follow(key, path, |path| {
-            if source.files.is_sealed(path) { Ok(None) } else { parse(&source.files.document(path)?, path) }
+            if source.files.is_sealed(path) {
+                Ok(None)
+            } else {
+                parse(&source.files.document(path)?, path)
+            }
         }),
         None => parse(node, &source.path),
     }
@@ -218,7 +314,10 @@ fn patches(
 ) -> Option<Vec<Rc<Patch>>> {
     let entries = match source.at(key) {
         None => &[][..],
-        Some(Node { value: Value::List(entries), .. }) => entries,
+        Some(Node {
+            value: Value::List(entries),
+            ..
+        }) => entries,
         Some(single) => std::slice::from_ref(single),
     };
     let mut read = |entry: &Node| {
@@ -226,12 +325,16 @@ fn patches(
             Some(_) => problem,
             None => problem.in_file(&source.path).at_line(entry.line),
         };
-        let Some(patch) = patch(entry, source).map_err(|all| Problems(all.0.into_iter().map(here).collect()))? else {
+        let Some(patch) =
+            patch(entry, source).map_err(|all| Problems(all.0.into_iter().map(here).collect()))?
+        else {
             return Ok(None);
         };
         let mut sealed = false;
         for name in patch.secret_references() {
-            let secret = source.files.secret(&source.files.default_path(SECRETS_FILE)?, &name);
+            let secret = source
+                .files
+                .secret(&source.files.default_path(SECRETS_FILE)?, &name);
             let missing = "a `${kedge:secret:…}` of this encrypted patch names no single value of the secrets file";
             match secret.map_err(|problem| here(unquoted(problem, patch.origin(), missing)))? {
                 Some(value) => {
@@ -242,8 +345,14 @@ fn patches(
         }
         Ok::<_, Problems>((!sealed).then(|| Rc::new(patch)))
     };
-    let patches: Vec<_> = entries.iter().map(|entry| diagnostics.take(read(entry))).collect();
-    patches.into_iter().collect::<Option<Vec<_>>>().map(|patches| patches.into_iter().flatten().collect())
+    let patches: Vec<_> = entries
+        .iter()
+        .map(|entry| diagnostics.take(read(entry)))
+        .collect();
+    patches
+        .into_iter()
+        .collect::<Option<Vec<_>>>()
+        .map(|patches| patches.into_iter().flatten().collect())
 }
 
 /// A path, a patch written in place, or a block of text holding one. None if its file is sealed.
@@ -252,8 +361,14 @@ fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
     let (path, documents) = match entry.as_text() {
         None => (source.path.clone(), vec![entry.clone()]),
         Some(text) if text.contains('\n') => {
-            let parse = || yaml::documents(text).map_err(|problem| unquoted(problem, "this patch is not valid YAML"));
-            let mut documents = source.files.within_limit(parse).map_err(|it| Problem { line: None, ..it })?;
+            let parse = || {
+                yaml::documents(text)
+                    .map_err(|problem| unquoted(problem, "this patch is not valid YAML"))
+            };
+            let mut documents = source
+                .files
+                .within_limit(parse)
+                .map_err(|it| Problem { line: None, ..it })?;
             for document in &mut documents {
                 document.each_line(&|line| line + entry.line.saturating_sub(1));
             }
@@ -261,7 +376,8 @@ fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
         }
         Some(path) => {
             // What is taken for a path may be a patch of one line.
-            let no_file = |problem| unquoted(problem, "this entry is not the path of a file in the site");
+            let no_file =
+                |problem| unquoted(problem, "this entry is not the path of a file in the site");
             let path = normalize(path.trim_start_matches('@')).map_err(no_file)?;
             let documents = source.files.documents(&path).map_err(no_file)?.to_vec();
             if source.files.is_sealed(&path) {

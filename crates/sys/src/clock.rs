@@ -24,7 +24,10 @@ pub enum Clock {
 
 impl Clock {
     pub fn starting_at(time: Time) -> Self {
-        Self::Anchored { time, at: Instant::now() }
+        Self::Anchored {
+            time,
+            at: Instant::now(),
+        }
     }
 
     pub fn now(&self) -> Time {

@@ -32,10 +32,12 @@ impl Server {
         let path = dir.join(name);
         let _ = fs::remove_file(&path);
         let listener = File::open(dir).and_then(|dir| UnixListener::bind(short_path(&dir, name)));
-        let listener =
-            listener.and_then(|listener| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener));
-        let listener =
-            listener.map_err(|error| Problem::new(format!("cannot listen: {error}")).in_file(path.display()))?;
+        let listener = listener.and_then(|listener| {
+            fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
+        });
+        let listener = listener.map_err(|error| {
+            Problem::new(format!("cannot listen: {error}")).in_file(path.display())
+        })?;
         Ok(Self { listener, path })
     }
 
@@ -48,10 +50,18 @@ impl Server {
     {
         let handle = async |mut stream: UnixStream| {
             let mut request = Vec::new();
-            timeout(REQUEST_TIMEOUT, (&mut stream).take(LARGEST_REQUEST).read_to_end(&mut request)).await??;
+            timeout(
+                REQUEST_TIMEOUT,
+                (&mut stream)
+                    .take(LARGEST_REQUEST)
+                    .read_to_end(&mut request),
+            )
+            .await??;
             let reply = match serde_json::from_slice(&request) {
                 Ok(request) => answer(request).await,
-                Err(error) => Err(Problem::new(format!("the running kedge does not understand the request: {error}"))),
+                Err(error) => Err(Problem::new(format!(
+                    "the running kedge does not understand the request: {error}"
+                ))),
             };
             stream.write_all(&serde_json::to_vec(&reply)?).await
         };

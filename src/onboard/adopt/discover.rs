@@ -13,7 +13,9 @@ use kedge_io::clients::proxmox::ProxmoxClient;
 use kedge_io::clients::talos::{self, TalosClient};
 use kedge_io::clients::{ClusterClients, Connector};
 use kedge_machineconfig::{Bundle, Config};
-use kedge_model::{Desired, HaResource, HaRule, HardwareIds, Image, KubeNode, LiveVm, Version, VmId, VmSummary};
+use kedge_model::{
+    Desired, HaResource, HaRule, HardwareIds, Image, KubeNode, LiveVm, Version, VmId, VmSummary,
+};
 use kedge_sys::clock::Clock;
 
 const NODES_AT_ONCE: usize = 16;
@@ -50,49 +52,86 @@ pub async fn cluster(
     connector: &Arc<dyn Connector>,
     clock: Clock,
 ) -> Result<(Bundle, Vec<DiscoveredNode>), Problem> {
-    let (server, config) =
-        control_plane(context, &TalosClient::with_credentials(connector.clone(), clock, context.credentials()?))
-            .await?;
+    let (server, config) = control_plane(
+        context,
+        &TalosClient::with_credentials(connector.clone(), clock, context.credentials()?),
+    )
+    .await?;
     let bundle = if offered.is_empty() {
         Bundle::of_control_plane(&config).map_err(|problem| {
-            let message = format!("the bundle cannot be recovered from {server}: {}", problem.message);
+            let message = format!(
+                "the bundle cannot be recovered from {server}: {}",
+                problem.message
+            );
             Problem::new(message).hint("give it with --secrets")
         })?
     } else {
-        offered.into_iter().find(|bundle| config.authority_foreign_to(bundle).is_none()).ok_or_else(|| {
-            Problem::new("the secrets are another cluster's").hint("without them, kedge recovers this one's by itself")
-        })?
+        offered
+            .into_iter()
+            .find(|bundle| config.authority_foreign_to(bundle).is_none())
+            .ok_or_else(|| {
+                Problem::new("the secrets are another cluster's")
+                    .hint("without them, kedge recovers this one's by itself")
+            })?
     };
     let clients = ClusterClients::new(connector, clock, &bundle);
     let nodes = clients.kubernetes.at(server).nodes().await?;
     let vips = config.vips();
-    let reads =
-        futures::stream::iter(nodes.iter().map(|node| read_node(&clients.talos, node, &vips)).collect::<Vec<_>>());
+    let reads = futures::stream::iter(
+        nodes
+            .iter()
+            .map(|node| read_node(&clients.talos, node, &vips))
+            .collect::<Vec<_>>(),
+    );
     let mut live_nodes: Vec<_> = reads.buffered(NODES_AT_ONCE).try_collect().await?;
     live_nodes.sort_by_key(|it| (it.config.identity()["role"].clone(), it.name.clone()));
     // A control plane that Kubernetes has lost still counts towards quorum.
     let members = clients.talos.node(server).etcd_cluster().await?.members;
-    let is_seen =
-        |addresses: &[Ipv4Addr]| nodes.iter().flat_map(|node| &node.addresses).any(|it| addresses.contains(it));
-    match members.iter().find(|member| !is_seen(&member.addresses) && nodes.iter().all(|it| it.name != member.name)) {
-        Some(member) => Err(Problem::new(format!("the etcd member {} is no Node of Kubernetes", member.name))
-            .hint("bring it back, or remove it with `talosctl etcd remove-member`")),
+    let is_seen = |addresses: &[Ipv4Addr]| {
+        nodes
+            .iter()
+            .flat_map(|node| &node.addresses)
+            .any(|it| addresses.contains(it))
+    };
+    match members
+        .iter()
+        .find(|member| !is_seen(&member.addresses) && nodes.iter().all(|it| it.name != member.name))
+    {
+        Some(member) => Err(Problem::new(format!(
+            "the etcd member {} is no Node of Kubernetes",
+            member.name
+        ))
+        .hint("bring it back, or remove it with `talosctl etcd remove-member`")),
         None => Ok((bundle, live_nodes)),
     }
 }
 
-async fn control_plane(context: Context<'_>, talos: &TalosClient) -> Result<(Ipv4Addr, Config), Problem> {
+async fn control_plane(
+    context: Context<'_>,
+    talos: &TalosClient,
+) -> Result<(Ipv4Addr, Config), Problem> {
     let mut failure = None;
     for host in context.hosts("endpoints").chain(context.hosts("nodes")) {
         let read = async {
-            let mut found =
-                tokio::net::lookup_host((host, 0)).await.map_err(|error| Problem::new(error.to_string()))?;
+            let mut found = tokio::net::lookup_host((host, 0))
+                .await
+                .map_err(|error| Problem::new(error.to_string()))?;
+            let address = found.find_map(|found| {
+                if let IpAddr::V4(address) = found.ip() {
+                    Some(address)
+                } else {
+                    None
+                }
+            });
             let address =
-                found.find_map(|found| if let IpAddr::V4(address) = found.ip() { Some(address) } else { None });
-            let address = address.ok_or_else(|| Problem::new("kedge reaches nodes over IPv4 only"))?;
+                address.ok_or_else(|| Problem::new("kedge reaches nodes over IPv4 only"))?;
             let config = config_of(&talos.node(address)).await?;
             let is_worker = config.identity()["role"] == "worker";
-            if is_worker { Err(Problem::new("it is a worker")) } else { Ok((address, config)) }
+            if is_worker {
+                Err(Problem::new("it is a worker"))
+            } else {
+                Ok((address, config))
+            }
         };
         match read.await {
             Ok(found) => return Ok(found),
@@ -108,9 +147,18 @@ async fn config_of(node: &talos::NodeClient<'_>) -> Result<Config, Problem> {
     Config::parse(&node.configs().await?.0.bytes)
 }
 
-async fn read_node(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> Result<DiscoveredNode, Problem> {
+async fn read_node(
+    talos: &TalosClient,
+    node: &KubeNode,
+    vips: &[Ipv4Addr],
+) -> Result<DiscoveredNode, Problem> {
     let mut why = "it has no IPv4 address".to_owned();
-    for address in node.addresses.iter().copied().filter(|address| !vips.contains(address)) {
+    for address in node
+        .addresses
+        .iter()
+        .copied()
+        .filter(|address| !vips.contains(address))
+    {
         let client = talos.node(address);
         let read = async {
             Ok::<_, Problem>(DiscoveredNode {
@@ -118,7 +166,10 @@ async fn read_node(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> R
                 address,
                 kubelet: node.kubelet.clone(),
                 config: config_of(&client).await?,
-                image: Image { version: client.version().await?, schematic: client.schematic().await? },
+                image: Image {
+                    version: client.version().await?,
+                    schematic: client.schematic().await?,
+                },
                 platform: client.platform().await?,
                 has_secure_boot: client.has_secure_boot().await?,
                 hardware_ids: client.hardware_ids().await?,
@@ -129,8 +180,10 @@ async fn read_node(talos: &TalosClient, node: &KubeNode, vips: &[Ipv4Addr]) -> R
             Err(problem) => why = format!("{address}: {}", problem.message),
         }
     }
-    Err(Problem::new(format!("the node {} cannot be read; {why}", node.name))
-        .hint("start it; or if it is gone for good, delete its Node with kubectl"))
+    Err(
+        Problem::new(format!("the node {} cannot be read; {why}", node.name))
+            .hint("start it; or if it is gone for good, delete its Node with kubectl"),
+    )
 }
 
 /// The Proxmox that runs the most of the nodes. None if all are bare metal.
@@ -141,39 +194,74 @@ pub async fn proxmox(
 ) -> Result<Option<ProxmoxInventory>, Problem> {
     let mut inventories = Vec::new();
     for (name, settings) in &site.proxmox {
-        inventories.push(ProxmoxInventory::read(name, &ProxmoxClient::new(connector, &settings.access)).await?);
+        inventories.push(
+            ProxmoxInventory::read(name, &ProxmoxClient::new(connector, &settings.access)).await?,
+        );
     }
-    let in_vms = |inventory: &ProxmoxInventory| inventory.node_vms(nodes).into_iter().flatten().count();
-    if inventories.iter().all(|inventory| in_vms(inventory) < nodes.len()) {
-        inventories.iter().find_map(|inventory| inventory.unread.clone()).map_or(Ok(()), Err)?;
+    let in_vms =
+        |inventory: &ProxmoxInventory| inventory.node_vms(nodes).into_iter().flatten().count();
+    if inventories
+        .iter()
+        .all(|inventory| in_vms(inventory) < nodes.len())
+    {
+        inventories
+            .iter()
+            .find_map(|inventory| inventory.unread.clone())
+            .map_or(Ok(()), Err)?;
     }
-    Ok(inventories.into_iter().max_by_key(in_vms).filter(|inventory| in_vms(inventory) > 0))
+    Ok(inventories
+        .into_iter()
+        .max_by_key(in_vms)
+        .filter(|inventory| in_vms(inventory) > 0))
 }
 
 impl ProxmoxInventory {
     async fn read(name: &str, proxmox: &ProxmoxClient) -> Result<Self, Problem> {
-        proxmox.hosts().await?.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
+        proxmox
+            .hosts()
+            .await?
+            .ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
         let (listed, ha_resources, ha_rules) =
             futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
-        let candidates = || listed.iter().filter(|(_, guest)| !guest.container && !guest.is_template);
-        let reads = join_all(candidates().map(|(vmid, guest)| proxmox.vm(&guest.host, *vmid))).await;
+        let candidates = || {
+            listed
+                .iter()
+                .filter(|(_, guest)| !guest.container && !guest.is_template)
+        };
+        let reads =
+            join_all(candidates().map(|(vmid, guest)| proxmox.vm(&guest.host, *vmid))).await;
         let mut vms = Vec::new();
         let mut unread = None;
         for ((vmid, guest), read) in candidates().zip(reads) {
             match read {
-                Ok(vm) => vms.extend(vm.map(|vm| LiveVm { running: guest.running, ..vm })),
+                Ok(vm) => vms.extend(vm.map(|vm| LiveVm {
+                    running: guest.running,
+                    ..vm
+                })),
                 Err(error) => {
-                    unread = Some(Problem::new(format!("VM {vmid} may be a node, and cannot be read: {error}")))
+                    unread = Some(Problem::new(format!(
+                        "VM {vmid} may be a node, and cannot be read: {error}"
+                    )))
                 }
             }
         }
-        Ok(Self { name: name.to_owned(), listed, ha_resources, ha_rules: ha_rules.unwrap_or_default(), vms, unread })
+        Ok(Self {
+            name: name.to_owned(),
+            listed,
+            ha_resources,
+            ha_rules: ha_rules.unwrap_or_default(),
+            vms,
+            unread,
+        })
     }
 
     /// A restored backup has the same MAC and UUID, but is not running.
     pub fn node_vms(&self, nodes: &[DiscoveredNode]) -> Vec<NodeVm<'_>> {
         let node_vm = |node: &DiscoveredNode| {
-            let alike = self.vms.iter().filter(|vm| node.hardware_ids.match_score(vm) > 0);
+            let alike = self
+                .vms
+                .iter()
+                .filter(|vm| node.hardware_ids.match_score(vm) > 0);
             alike.max_by_key(|vm| (vm.running, node.hardware_ids.match_score(vm)))
         };
         nodes.iter().map(node_vm).collect()

@@ -11,7 +11,8 @@ fn number(text: Option<&str>) -> Option<u64> {
 
 /// Only if it is on, or with `usual` only if it is off.
 fn boolean(text: Option<&str>, usual: bool) -> Option<bool> {
-    text.map(|text| ["1", "on", "yes", "true"].contains(&text)).filter(|on| *on != usual)
+    text.map(|text| ["1", "on", "yes", "true"].contains(&text))
+        .filter(|on| *on != usual)
 }
 
 pub fn of(vm: &LiveVm) -> Keys {
@@ -20,11 +21,22 @@ pub fn of(vm: &LiveVm) -> Keys {
     let storage = boot.and_then(|(_, disk)| disk.storage());
     let disks = data_disks(vm).filter(|(slot, disk)| is_declarable(vm, slot, disk));
     let devices = |kind: &str, describe: &dyn Fn(&Properties) -> Option<Keys>| {
-        let devices = vm.active.iter().filter(|(slot, _)| family(slot) == kind && *slot != "net0");
-        Keys::from_iter(devices.filter_map(|(slot, device)| Some((slot.clone(), describe(device)?.into()))))
+        let devices = vm
+            .active
+            .iter()
+            .filter(|(slot, _)| family(slot) == kind && *slot != "net0");
+        Keys::from_iter(
+            devices.filter_map(|(slot, device)| Some((slot.clone(), describe(device)?.into()))),
+        )
     };
-    let is_q35 = vm.value("machine").is_some_and(|machine| machine.contains("q35"));
-    let tags = vm.active.get("tags").map(Properties::words).unwrap_or_default();
+    let is_q35 = vm
+        .value("machine")
+        .is_some_and(|machine| machine.contains("q35"));
+    let tags = vm
+        .active
+        .get("tags")
+        .map(Properties::words)
+        .unwrap_or_default();
     let startup = vm.active.get("startup").map(|it| {
         keys(json!({"order": number(it.get("")), "up": number(it.get("up")), "down": number(it.get("down"))}))
     });
@@ -54,7 +66,8 @@ pub fn of(vm: &LiveVm) -> Keys {
 
 fn data_disks(vm: &LiveVm) -> impl Iterator<Item = (&str, &Properties)> {
     let boot = vm.boot_disk().map(|(slot, _)| slot);
-    vm.disks().filter(move |(slot, _)| Some(*slot) != boot && vm.active.contains_key(*slot))
+    vm.disks()
+        .filter(move |(slot, _)| Some(*slot) != boot && vm.active.contains_key(*slot))
 }
 
 /// A CSI driver's volume belongs to another id, and comes and goes with its pod.
@@ -65,7 +78,10 @@ fn is_declarable(vm: &LiveVm, slot: &str, disk: &Properties) -> bool {
 }
 
 pub fn undeclared_disks(vm: &LiveVm) -> Vec<&str> {
-    data_disks(vm).filter(|(slot, disk)| !is_declarable(vm, slot, disk)).map(|(slot, _)| slot).collect()
+    data_disks(vm)
+        .filter(|(slot, disk)| !is_declarable(vm, slot, disk))
+        .map(|(slot, _)| slot)
+        .collect()
 }
 
 fn disk(disk: &Properties, usual_storage: Option<&str>) -> Value {

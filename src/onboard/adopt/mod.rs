@@ -39,35 +39,69 @@ pub async fn draft(
     Label::try_from(name.to_owned()).map_err(|rule| Problem::new(format!("`{name}`: {rule}")))?;
     if site.clusters.contains_key(name) {
         let problem = Problem::new(format!("the site has a cluster `{name}` already"));
-        return Err(problem.hint("to mark it as kedge's, run `kedge apply --adopt`").into());
+        return Err(problem
+            .hint("to mark it as kedge's, run `kedge apply --adopt`")
+            .into());
     }
     let mut scaffold = Scaffold::default();
-    let paths = [bundle_path(name), bundle_path(name).replace(".yaml", ".yml")];
-    let stored = paths.iter().find_map(|path| Some((path, tree.files.get(path)?.as_ref().ok()?)));
-    let stored = stored.map(|(path, bytes)| stored_bundle(path, bytes, age_keys)).transpose()?;
+    let paths = [
+        bundle_path(name),
+        bundle_path(name).replace(".yaml", ".yml"),
+    ];
+    let stored = paths
+        .iter()
+        .find_map(|path| Some((path, tree.files.get(path)?.as_ref().ok()?)));
+    let stored = stored
+        .map(|(path, bytes)| stored_bundle(path, bytes, age_keys))
+        .transpose()?;
     let offered = [Vec::from_iter(stored.clone()), request.bundles].concat();
     let context = request.talosconfig.context(request.context, name)?;
     let (bundle, live_nodes) = discover::cluster(context, offered, &connector, clock).await?;
-    if let Some(same) = site.clusters.values().find(|cluster| cluster.bundle == bundle) {
+    if let Some(same) = site
+        .clusters
+        .values()
+        .find(|cluster| cluster.bundle == bundle)
+    {
         let problem = Problem::new(format!("this is the site's cluster `{}`", same.name));
-        return Err(problem.hint("to draft it under another name, delete its files first").into());
+        return Err(problem
+            .hint("to draft it under another name, delete its files first")
+            .into());
     }
     if stored.as_ref() != Some(&bundle) {
         scaffold.add_secret(bundle_path(name), vec![bundle.to_node()]);
     }
     let inventory = discover::proxmox(&site, &live_nodes, &*connector).await?;
-    let node_vms =
-        inventory.as_ref().map_or_else(|| vec![None; live_nodes.len()], |inventory| inventory.node_vms(&live_nodes));
-    let nodes =
-        live_nodes.iter().zip(&node_vms).map(|(live, node_vm)| draft_node(live, *node_vm, &site, &mut scaffold.notes));
+    let node_vms = inventory.as_ref().map_or_else(
+        || vec![None; live_nodes.len()],
+        |inventory| inventory.node_vms(&live_nodes),
+    );
+    let nodes = live_nodes
+        .iter()
+        .zip(&node_vms)
+        .map(|(live, node_vm)| draft_node(live, *node_vm, &site, &mut scaffold.notes));
     let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
-    node_vms.iter().flatten().try_for_each(|vm| vms::check_unmarked(vm, &site.site, name))?;
+    node_vms
+        .iter()
+        .flatten()
+        .try_for_each(|vm| vms::check_unmarked(vm, &site.site, name))?;
 
-    let versions = |live: &DiscoveredNode| KubeComponent::ALL.map(|component| live.config.component_version(component));
-    let kubernetes =
-        live_nodes.iter().flat_map(versions).flatten().chain(live_nodes.iter().filter_map(|it| it.kubelet.clone()));
+    let versions = |live: &DiscoveredNode| {
+        KubeComponent::ALL.map(|component| live.config.component_version(component))
+    };
+    let kubernetes = live_nodes
+        .iter()
+        .flat_map(versions)
+        .flatten()
+        .chain(live_nodes.iter().filter_map(|it| it.kubelet.clone()));
     let kubernetes = newest("Kubernetes", kubernetes.collect(), &mut scaffold.notes)?;
-    let talos = newest("Talos", live_nodes.iter().map(|it| it.image.version.clone()).collect(), &mut scaffold.notes)?;
+    let talos = newest(
+        "Talos",
+        live_nodes
+            .iter()
+            .map(|it| it.image.version.clone())
+            .collect(),
+        &mut scaffold.notes,
+    )?;
     let mut discovered = DiscoveredCluster {
         name: name.into(),
         bundle,
@@ -78,9 +112,17 @@ pub async fn draft(
         secrets: Vec::new(),
     };
     if let Some(inventory) = &inventory {
-        vms::describe(&mut discovered, inventory, &live_nodes, &node_vms, &mut scaffold.notes)?;
+        vms::describe(
+            &mut discovered,
+            inventory,
+            &live_nodes,
+            &node_vms,
+            &mut scaffold.notes,
+        )?;
         if site.proxmox.len() > 1 {
-            discovered.keys.insert("proxmox".into(), json!(inventory.name));
+            discovered
+                .keys
+                .insert("proxmox".into(), json!(inventory.name));
         }
     }
     scaffold.notes.extend(dhcp_note(&discovered));
@@ -90,7 +132,9 @@ pub async fn draft(
 
 fn stored_bundle(path: &str, bytes: &[u8], keys: &kedge_sops::Keys) -> Result<Bundle, Problem> {
     let document = kedge_base::yaml::single_document(kedge_sops::documents(path, bytes, keys)?);
-    document.and_then(|document| Bundle::parse(&document)).map_err(|problem| problem.in_file(path))
+    document
+        .and_then(|document| Bundle::parse(&document))
+        .map_err(|problem| problem.in_file(path))
 }
 
 /// An older one would ask for a downgrade.
@@ -101,9 +145,14 @@ fn newest<T: Ord + std::fmt::Display>(
 ) -> Result<T, Problem> {
     versions.sort();
     versions.dedup();
-    let newest = versions.pop().ok_or_else(|| Problem::new(format!("no node tells its {what} version")))?;
-    let behind =
-        |oldest| format!("some nodes still run {what} {oldest}; once it enforces, kedge upgrades them to {newest}");
+    let newest = versions
+        .pop()
+        .ok_or_else(|| Problem::new(format!("no node tells its {what} version")))?;
+    let behind = |oldest| {
+        format!(
+            "some nodes still run {what} {oldest}; once it enforces, kedge upgrades them to {newest}"
+        )
+    };
     notes.extend(versions.first().map(behind).map(Problem::new));
     Ok(newest)
 }
@@ -114,7 +163,12 @@ fn draft_node(
     site: &Desired,
     notes: &mut Vec<Problem>,
 ) -> Result<NodeDraft, Problem> {
-    let DiscoveredNode { config, image, platform, .. } = live;
+    let DiscoveredNode {
+        config,
+        image,
+        platform,
+        ..
+    } = live;
     let installer = config.installer_image().unwrap_or_default();
     let is_stock = installer.is_empty() || installer.starts_with("ghcr.io/siderolabs/installer");
     let unsupported_image = match (platform.as_str(), node_vm) {
@@ -123,16 +177,26 @@ fn draft_node(
         }
         ("metal", None) if live.has_secure_boot => Some("it is bare metal with Secure Boot".into()),
         ("metal", _) | ("nocloud", Some(_)) => None,
-        (platform, _) => Some(format!("kedge would replace its {platform} image with another platform's")),
+        (platform, _) => Some(format!(
+            "kedge would replace its {platform} image with another platform's"
+        )),
     };
     if node_vm.is_none() && !site.proxmox.is_empty() {
-        let note =
-            Problem::new(format!("{} runs in no VM that the token sees, and is drafted as bare metal", live.name));
-        notes.push(note.hint("if it has a VM, grant VM.Audit on that, delete the draft and adopt again"));
+        let note = Problem::new(format!(
+            "{} runs in no VM that the token sees, and is drafted as bare metal",
+            live.name
+        ));
+        notes.push(
+            note.hint("if it has a VM, grant VM.Audit on that, delete the draft and adopt again"),
+        );
     }
     Ok(NodeDraft {
         name: label(&live.name)?,
-        role: if config.identity()["role"] == "worker" { Role::Worker } else { Role::ControlPlane },
+        role: if config.identity()["role"] == "worker" {
+            Role::Worker
+        } else {
+            Role::ControlPlane
+        },
         address: live.address,
         config: config.clone(),
         talos: image.version.clone(),
@@ -140,7 +204,9 @@ fn draft_node(
         is_metal: node_vm.is_none(),
         is_nocloud: node_vm.is_some() && platform == "nocloud",
         unsupported_image,
-        keys: keys(json!({"uuid": Some(&live.hardware_ids.uuid).filter(|uuid| node_vm.is_none() && !uuid.is_empty())})),
+        keys: keys(
+            json!({"uuid": Some(&live.hardware_ids.uuid).filter(|uuid| node_vm.is_none() && !uuid.is_empty())}),
+        ),
     })
 }
 
@@ -148,11 +214,26 @@ fn draft_node(
 fn dhcp_note(discovered: &DiscoveredCluster) -> Option<Problem> {
     let is_leased = |node: &&NodeDraft| {
         let own = node.keys.get("vm").and_then(|vm| vm.get("cloudInit"));
-        let has_cloud_init =
-            node.is_nocloud && own.or(discovered.keys.get("vm").and_then(|vm| vm.get("cloudInit"))).is_none();
-        !has_cloud_init && !node.config.text().expose_secret().contains(&format!("{}/", node.address))
+        let has_cloud_init = node.is_nocloud
+            && own
+                .or(discovered.keys.get("vm").and_then(|vm| vm.get("cloudInit")))
+                .is_none();
+        !has_cloud_init
+            && !node
+                .config
+                .text()
+                .expose_secret()
+                .contains(&format!("{}/", node.address))
     };
-    let names: Vec<_> = discovered.nodes.iter().filter(is_leased).map(|node| node.name.as_str()).collect();
-    let note = Problem::new(format!("DHCP seems to give the addresses of {}, which the draft fixes", names.join(", ")));
+    let names: Vec<_> = discovered
+        .nodes
+        .iter()
+        .filter(is_leased)
+        .map(|node| node.name.as_str())
+        .collect();
+    let note = Problem::new(format!(
+        "DHCP seems to give the addresses of {}, which the draft fixes",
+        names.join(", ")
+    ));
     (!names.is_empty()).then(|| note.hint("reserve them in the DHCP server"))
 }

@@ -38,7 +38,11 @@ pub struct Checks(pub Vec<Check>);
 
 impl Checks {
     pub fn add(&mut self, subject: impl Into<String>, verdict: Verdict, finding: Problem) {
-        let check = Check { subject: subject.into(), verdict, finding };
+        let check = Check {
+            subject: subject.into(),
+            verdict,
+            finding,
+        };
         if !self.0.contains(&check) {
             self.0.push(check);
         }
@@ -48,8 +52,14 @@ impl Checks {
         self.add(subject, Verdict::Ok, Problem::new(message));
     }
 
-    fn ok_or_report<T>(&mut self, subject: &str, outcome: Result<T, impl Into<Problem>>) -> Option<T> {
-        outcome.map_err(|problem| self.add(subject, Verdict::Error, problem.into())).ok()
+    fn ok_or_report<T>(
+        &mut self,
+        subject: &str,
+        outcome: Result<T, impl Into<Problem>>,
+    ) -> Option<T> {
+        outcome
+            .map_err(|problem| self.add(subject, Verdict::Error, problem.into()))
+            .ok()
     }
 
     /// Each problem as an error, or else that all is well.
@@ -68,17 +78,28 @@ impl Checks {
 
     /// Fetches as the daemon would, into a clone of its own.
     pub async fn git(&mut self, config: SourceConfig) -> Option<Revision> {
-        let scratch = self.ok_or_report("Git", tempfile::tempdir().map_err(|error| Problem::new(error.to_string())))?;
+        let scratch = self.ok_or_report(
+            "Git",
+            tempfile::tempdir().map_err(|error| Problem::new(error.to_string())),
+        )?;
         let source = self.ok_or_report("Git", Source::new(config, scratch.path()))?;
-        let revision = self.ok_or_report("Git", source.fetch().await.map_err(|error| error.problem))?;
-        self.pass("Git", format!("the daemon's source is at {:.12}", revision.commit));
+        let revision =
+            self.ok_or_report("Git", source.fetch().await.map_err(|error| error.problem))?;
+        self.pass(
+            "Git",
+            format!("the daemon's source is at {:.12}", revision.commit),
+        );
         Some(revision)
     }
 
     pub fn site(&mut self, tree: &Tree, keys: Result<Keys, Problem>) -> Option<Desired> {
         let keys = self.ok_or_report("age key", keys)?;
         let desired = kedge_spec::load(tree, &keys).map_err(|Problems(problems)| {
-            let subject = if kedge_spec::validate(tree, &Keys::default()).is_ok() { "secrets" } else { "site" };
+            let subject = if kedge_spec::validate(tree, &Keys::default()).is_ok() {
+                "secrets"
+            } else {
+                "site"
+            };
             self.add_all(subject, problems, "");
         });
         let desired = desired.ok()?;
@@ -101,20 +122,34 @@ impl Checks {
     ) {
         let mut views = std::collections::BTreeMap::new();
         for (name, settings) in &desired.proxmox {
-            views.extend(proxmox::check(self, desired, settings, &**connector).await.map(|view| (name, view)));
+            views.extend(
+                proxmox::check(self, desired, settings, &**connector)
+                    .await
+                    .map(|view| (name, view)),
+            );
         }
         for cluster in desired.clusters.values() {
-            let view = cluster.proxmox.as_ref().and_then(|proxmox| views.get(&proxmox.name));
+            let view = cluster
+                .proxmox
+                .as_ref()
+                .and_then(|proxmox| views.get(&proxmox.name));
             nodes::check(self, cluster, view, connector, clock).await;
             if let Some(talosconfig) = &talosconfig {
                 nodes::check_talosconfig(self, cluster, talosconfig);
             }
         }
-        let mut components = desired.clusters.values().flat_map(|cluster| &cluster.components);
+        let mut components = desired
+            .clusters
+            .values()
+            .flat_map(|cluster| &cluster.components);
         match helm::version().await {
             Ok(version) => self.pass("helm", format!("is at {version}")),
             Err(problem) if components.any(|component| component.release.is_some()) => {
-                self.add("helm", Verdict::Error, problem.hint("install helm 3 or 4 on this machine"));
+                self.add(
+                    "helm",
+                    Verdict::Error,
+                    problem.hint("install helm 3 or 4 on this machine"),
+                );
             }
             Err(_) => self.pass("helm", "is not needed"),
         }

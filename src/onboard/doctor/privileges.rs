@@ -19,21 +19,39 @@ struct Needs(BTreeMap<String, BTreeSet<&'static str>>);
 impl Needs {
     fn add(&mut self, is_needed: bool, path: impl Into<String>, privileges: &'static str) {
         if is_needed {
-            self.0.entry(path.into()).or_default().extend(privileges.split(' '));
+            self.0
+                .entry(path.into())
+                .or_default()
+                .extend(privileges.split(' '));
         }
     }
 
     fn of_site(desired: &Desired, settings: &kedge_model::ProxmoxSpec, has_rules: bool) -> Self {
         let mut needs = Self::default();
         needs.add(true, "/", "Sys.Audit");
-        needs.add(!settings.sdn.0.is_empty(), "/sdn", "SDN.Allocate SDN.Audit SDN.Use");
+        needs.add(
+            !settings.sdn.0.is_empty(),
+            "/sdn",
+            "SDN.Allocate SDN.Audit SDN.Use",
+        );
         needs.add(!settings.ceph_pools.is_empty(), "/", "Sys.Modify");
-        needs.add(settings.ceph_pools.values().any(|pool| pool.is_storage), "/storage", "Datastore.Allocate");
+        needs.add(
+            settings.ceph_pools.values().any(|pool| pool.is_storage),
+            "/storage",
+            "Datastore.Allocate",
+        );
         for (guest, _) in desired.guests_on(settings) {
             needs.add_guest(guest, settings, has_rules);
         }
-        for node in desired.clusters_on(&settings.name).flat_map(|cluster| &cluster.nodes) {
-            let agent = if has_rules { "VM.GuestAgent.Audit" } else { "VM.Monitor" };
+        for node in desired
+            .clusters_on(&settings.name)
+            .flat_map(|cluster| &cluster.nodes)
+        {
+            let agent = if has_rules {
+                "VM.GuestAgent.Audit"
+            } else {
+                "VM.Monitor"
+            };
             if let Some(guest) = &node.vm {
                 needs.add(node.ip.is_none(), format!("/vms/{}", guest.vmid), agent);
             }
@@ -65,13 +83,20 @@ impl Needs {
         );
         self.add(has_image, "/nodes", "Sys.AccessNetwork");
         for it in guest.storages() {
-            self.add(true, format!("/storage/{it}"), "Datastore.AllocateSpace Datastore.Audit");
+            self.add(
+                true,
+                format!("/storage/{it}"),
+                "Datastore.AllocateSpace Datastore.Audit",
+            );
         }
         if let Some(pool) = &guest.pool {
             self.add(true, format!("/pool/{pool}"), "Pool.Allocate Pool.Audit");
         }
-        for mapping in
-            guest.settings.iter().filter(|(key, _)| key.starts_with("hostpci")).filter_map(|(_, it)| it.get("mapping"))
+        for mapping in guest
+            .settings
+            .iter()
+            .filter(|(key, _)| key.starts_with("hostpci"))
+            .filter_map(|(_, it)| it.get("mapping"))
         {
             self.add(true, format!("/mapping/pci/{mapping}"), "Mapping.Use");
         }
@@ -96,8 +121,17 @@ pub async fn missing(
             lacking.entry(*it).or_default().push(path);
         }
     }
-    let token = settings.access.token.expose_secret().split('=').next().unwrap_or_default();
-    Ok(lacking.into_iter().map(|(privilege, paths)| grant(token, privilege, &paths)).collect())
+    let token = settings
+        .access
+        .token
+        .expose_secret()
+        .split('=')
+        .next()
+        .unwrap_or_default();
+    Ok(lacking
+        .into_iter()
+        .map(|(privilege, paths)| grant(token, privilege, &paths))
+        .collect())
 }
 
 /// A token with separated privileges has only what both it and its user are granted.

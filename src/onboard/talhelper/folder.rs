@@ -24,7 +24,8 @@ pub fn is_template(text: &str) -> bool {
 
 /// Braces in a comment make none.
 fn is_patch_template(text: &str) -> bool {
-    is_template(text) && yaml::documents(text).map_or(true, |documents| is_template(&yaml::to_text(&documents)))
+    is_template(text)
+        && yaml::documents(text).map_or(true, |documents| is_template(&yaml::to_text(&documents)))
 }
 
 fn is_encrypted(file: &SecretFile) -> Result<bool, Problem> {
@@ -36,33 +37,60 @@ impl<'a> Folder<'a> {
     pub fn open(talconfig: &'a Path, keys: &'a Keys) -> Result<(Self, Node), Problems> {
         let own = SecretFile::new(".".as_ref(), talconfig)?;
         let is_talconfig_encrypted = is_encrypted(&own)?;
-        let mut folder = Self { talconfig, is_talconfig_encrypted, keys, variables: Variables::default() };
+        let mut folder = Self {
+            talconfig,
+            is_talconfig_encrypted,
+            keys,
+            variables: Variables::default(),
+        };
         for file in folder.named("talenv")? {
             for document in file.documents(keys)? {
-                folder.variables.learn(&document, is_encrypted(&file)?).map_err(|it| it.in_file(&file.name))?;
+                folder
+                    .variables
+                    .learn(&document, is_encrypted(&file)?)
+                    .map_err(|it| it.in_file(&file.name))?;
             }
         }
         let mut document = folder.single(&own)?;
-        folder.variables.taint(&mut document, is_talconfig_encrypted);
+        folder
+            .variables
+            .taint(&mut document, is_talconfig_encrypted);
         Ok((folder, document))
     }
 
     fn file(&self, name: &str) -> Result<SecretFile, Problem> {
-        SecretFile::new(".".as_ref(), &self.talconfig.with_file_name("").join(name.trim_start_matches('@').trim()))
+        SecretFile::new(
+            ".".as_ref(),
+            &self
+                .talconfig
+                .with_file_name("")
+                .join(name.trim_start_matches('@').trim()),
+        )
     }
 
     fn named(&self, stem: &str) -> Result<Vec<SecretFile>, Problem> {
-        let files = ENDINGS.iter().map(|ending| self.file(&format!("{stem}.{ending}")));
-        Ok(files.collect::<Result<Vec<_>, _>>()?.into_iter().filter(SecretFile::exists).collect())
+        let files = ENDINGS
+            .iter()
+            .map(|ending| self.file(&format!("{stem}.{ending}")));
+        Ok(files
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter()
+            .filter(SecretFile::exists)
+            .collect())
     }
 
     pub fn bundle(&mut self) -> Result<Option<Bundle>, Problems> {
-        let Some(file) = self.named("talsecret")?.into_iter().next() else { return Ok(None) };
-        Ok(Some(Bundle::parse(&self.single(&file)?).map_err(|problem| problem.in_file(&file.name))?))
+        let Some(file) = self.named("talsecret")?.into_iter().next() else {
+            return Ok(None);
+        };
+        Ok(Some(
+            Bundle::parse(&self.single(&file)?).map_err(|problem| problem.in_file(&file.name))?,
+        ))
     }
 
     fn single(&mut self, file: &SecretFile) -> Result<Node, Problems> {
-        Ok(yaml::single_document(self.filled(file)?).map_err(|problem| problem.in_file(&file.name))?)
+        Ok(yaml::single_document(self.filled(file)?)
+            .map_err(|problem| problem.in_file(&file.name))?)
     }
 
     fn filled(&mut self, file: &SecretFile) -> Result<Vec<Node>, Problems> {
@@ -75,18 +103,37 @@ impl<'a> Folder<'a> {
     }
 
     /// Text, or `@` and a path. None for a Go template.
-    pub fn patch(&mut self, entry: &Node, place: &str, lost: &mut Vec<Problem>) -> Result<Option<Patch>, Problems> {
-        let here = |problem: Problem| Problem { line: None, ..problem }.in_file(place).at_line(entry.line);
-        let text = entry.as_text().ok_or_else(|| here(Problem::new("a patch is text, or `@` and a path")))?;
+    pub fn patch(
+        &mut self,
+        entry: &Node,
+        place: &str,
+        lost: &mut Vec<Problem>,
+    ) -> Result<Option<Patch>, Problems> {
+        let here = |problem: Problem| {
+            Problem {
+                line: None,
+                ..problem
+            }
+            .in_file(place)
+            .at_line(entry.line)
+        };
+        let text = entry
+            .as_text()
+            .ok_or_else(|| here(Problem::new("a patch is text, or `@` and a path")))?;
         let file = text.starts_with('@').then(|| self.file(text)).transpose()?;
         if let Some(file) = file.as_ref().filter(|file| !file.exists()) {
             return Err(here(Problem::new(format!("there is no file {}", file.name))).into());
         }
-        let stored = file.as_ref().map(|file| file.plain_text(self.keys)).transpose()?;
+        let stored = file
+            .as_ref()
+            .map(|file| file.plain_text(self.keys))
+            .transpose()?;
         if is_patch_template(stored.as_ref().map_or(text, |stored| stored)) {
             let name = file.map_or(String::new(), |file| format!(" {}", file.name));
             let problem = Problem::new(format!("the patch{name}, which is a Go template"));
-            lost.push(here(problem.hint("add it again with `${kedge:…}` variables")));
+            lost.push(here(
+                problem.hint("add it again with `${kedge:…}` variables"),
+            ));
             return Ok(None);
         }
         let (name, mut documents, is_secret) = match &file {
@@ -102,7 +149,11 @@ impl<'a> Folder<'a> {
         for document in documents.iter_mut() {
             self.variables.taint(document, false);
         }
-        let origin = if is_secret { Origin::Encrypted } else { Origin::Plain };
+        let origin = if is_secret {
+            Origin::Encrypted
+        } else {
+            Origin::Plain
+        };
         Ok(Some(Patch::verbatim_from(name, documents, origin)?))
     }
 

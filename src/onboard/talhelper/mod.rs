@@ -41,7 +41,11 @@ pub fn draft(
         Some(name) => label(name)?,
         None => label(required(&file, "clusterName", &place)?)?,
     };
-    let found = if bundle.is_some() { bundle } else { folder.bundle()? };
+    let found = if bundle.is_some() {
+        bundle
+    } else {
+        folder.bundle()?
+    };
     let bundle = found.unwrap_or_else(|| placeholder_bundle(&name, now, &mut scaffold));
     let common = Inputs {
         cluster_name: required(&file, "clusterName", &place)?.into(),
@@ -59,22 +63,54 @@ pub fn draft(
         is_nocloud: false,
         workloads_on_control_planes: false,
     };
-    let mut conversion = Conversion { place: &place, file: &file, folder, bundle: &bundle, common, lost: unknown };
-    let entries = file.get("nodes").and_then(Node::as_list).unwrap_or_default();
-    let nodes: Vec<_> = entries.iter().map(|node| conversion.draft_node(node)).collect();
-    refuse(nodes.iter().filter_map(|node| node.as_ref().err()).flat_map(|problems| problems.0.clone()))?;
+    let mut conversion = Conversion {
+        place: &place,
+        file: &file,
+        folder,
+        bundle: &bundle,
+        common,
+        lost: unknown,
+    };
+    let entries = file
+        .get("nodes")
+        .and_then(Node::as_list)
+        .unwrap_or_default();
+    let nodes: Vec<_> = entries
+        .iter()
+        .map(|node| conversion.draft_node(node))
+        .collect();
+    refuse(
+        nodes
+            .iter()
+            .filter_map(|node| node.as_ref().err())
+            .flat_map(|problems| problems.0.clone()),
+    )?;
     let mut nodes: Vec<_> = nodes.into_iter().flatten().collect();
     nodes.sort_by_key(|node| node.role);
-    if let Some((_, duplicate)) =
-        nodes.iter().enumerate().find(|(at, it)| nodes[..*at].iter().any(|other| other.name == it.name))
+    if let Some((_, duplicate)) = nodes
+        .iter()
+        .enumerate()
+        .find(|(at, it)| nodes[..*at].iter().any(|other| other.name == it.name))
     {
-        return Err(Problem::new(format!("two nodes have the name {}", duplicate.name)).in_file(&place).into());
+        return Err(
+            Problem::new(format!("two nodes have the name {}", duplicate.name))
+                .in_file(&place)
+                .into(),
+        );
     }
 
-    let Conversion { folder, mut lost, .. } = conversion;
+    let Conversion {
+        folder, mut lost, ..
+    } = conversion;
     lost.sort();
     lost.dedup();
-    let note = |it: Problem| Problem { message: format!("not carried over: {}", it.message), ..it }.in_file(&place);
+    let note = |it: Problem| {
+        Problem {
+            message: format!("not carried over: {}", it.message),
+            ..it
+        }
+        .in_file(&place)
+    };
     scaffold.notes.extend(lost.into_iter().map(note));
     scaffold.add_secret(bundle_path(&name), vec![bundle.to_node()]);
     let discovered = DiscoveredCluster {
@@ -92,21 +128,28 @@ pub fn draft(
 
 fn required<'a>(file: &'a Node, key: &str, place: &str) -> Result<&'a str, Problem> {
     let text = file.get(key).and_then(Node::as_text);
-    text.ok_or_else(|| Problem::new(format!("`{key}` is missing, and kedge does not guess it")).in_file(place))
+    text.ok_or_else(|| {
+        Problem::new(format!("`{key}` is missing, and kedge does not guess it")).in_file(place)
+    })
 }
 
 fn required_version(file: &Node, key: &str, place: &str) -> Result<Version, Problem> {
     let version = required(file, key, place)?.parse::<Version>();
-    version.map_err(|why| Problem::new(format!("{key}: {why}")).in_file(place).at_line(file.line_of(&[key])))
+    version.map_err(|why| {
+        Problem::new(format!("{key}: {why}"))
+            .in_file(place)
+            .at_line(file.line_of(&[key]))
+    })
 }
 
 /// A bundle that lets the draft be checked, and is never written.
 fn placeholder_bundle(cluster: &str, now: Time, scaffold: &mut Scaffold) -> Bundle {
     let path = bundle_path(cluster);
-    let note = Problem::new("not carried over: the secrets, since no talsecret lies beside the talconfig");
-    scaffold
-        .notes
-        .push(note.hint(format!("put them at {path}; for a new cluster, run `kedge secret talos {cluster}`")));
+    let note =
+        Problem::new("not carried over: the secrets, since no talsecret lies beside the talconfig");
+    scaffold.notes.push(note.hint(format!(
+        "put them at {path}; for a new cluster, run `kedge secret talos {cluster}`"
+    )));
     scaffold.placeholder = Some(path);
     Bundle::generate(now, ServiceAccountKey::P256)
 }
@@ -114,7 +157,11 @@ fn placeholder_bundle(cluster: &str, now: Time, scaffold: &mut Scaffold) -> Bund
 /// What several nodes share is said once.
 fn refuse(problems: impl Iterator<Item = Problem>) -> Result<(), Problems> {
     let problems = Vec::from_iter(BTreeSet::from_iter(problems));
-    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(Problems(problems))
+    }
 }
 
 struct Conversion<'a> {
@@ -131,15 +178,28 @@ impl Conversion<'_> {
     fn draft_node(&mut self, node: &Node) -> Result<NodeDraft, Problems> {
         let settings = Settings::new(self.file, node, self.common.contract);
         let wrong = |message: &str| Problem::new(message).in_file(self.place).at_line(node.line);
-        let name = label(settings.text("hostname").ok_or_else(|| wrong("a node needs a `hostname`"))?);
+        let name = label(
+            settings
+                .text("hostname")
+                .ok_or_else(|| wrong("a node needs a `hostname`"))?,
+        );
         let name = name.map_err(|problem| wrong(&problem.message))?;
         let addresses = settings.text("ipAddress").unwrap_or_default().split(',');
         let mut addresses = addresses.filter_map(|address| address.trim().parse::<Ipv4Addr>().ok());
         let address = addresses.next();
-        let address = address.ok_or_else(|| wrong(&format!("{name} needs an IPv4 address as its `ipAddress`")))?;
+        let address = address
+            .ok_or_else(|| wrong(&format!("{name} needs an IPv4 address as its `ipAddress`")))?;
         let others = wrong(&format!("the addresses of {name} after its first"));
-        self.lost.extend(addresses.next().map(|_| others.hint("if they are other machines, add a node for each")));
-        let Image { schematic, installer, unsupported } = self.image(&settings)?;
+        self.lost.extend(
+            addresses
+                .next()
+                .map(|_| others.hint("if they are other machines, add a node for each")),
+        );
+        let Image {
+            schematic,
+            installer,
+            unsupported,
+        } = self.image(&settings)?;
 
         let mut patches = Vec::new();
         for document in settings.documents(&mut self.folder, &mut self.lost)? {
@@ -157,10 +217,20 @@ impl Conversion<'_> {
             ..self.common.clone()
         };
         let secrets = BTreeMap::from_iter(
-            self.folder.variables.secrets.iter().enumerate().map(|(at, it)| (at.to_string(), it.as_str().into())),
+            self.folder
+                .variables
+                .secrets
+                .iter()
+                .enumerate()
+                .map(|(at, it)| (at.to_string(), it.as_str().into())),
         );
-        let rendered =
-            kedge_machineconfig::render_overriding(&inputs, self.bundle, None, &Vec::from_iter(&patches), &secrets);
+        let rendered = kedge_machineconfig::render_overriding(
+            &inputs,
+            self.bundle,
+            None,
+            &Vec::from_iter(&patches),
+            &secrets,
+        );
         let located = |problem: Problem| problem.in_file(self.place).at_line(node.line);
         let (rendered, overridden) =
             rendered.map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))?;
@@ -182,14 +252,27 @@ impl Conversion<'_> {
     fn image(&self, settings: &Settings) -> Result<Image, Problem> {
         let spec = settings.json("machineSpec");
         let url = settings.text("talosImageURL");
-        let named = url.and_then(|url| url.rsplit('/').next()).filter(|id| id.len() == 64 && hex::decode(id).is_ok());
-        let declared = if url.is_none() { settings.get("schematic") } else { None };
-        let parsed = declared.map(Schematic::parse).transpose().map_err(|problem| problem.in_file(self.place))?;
+        let named = url
+            .and_then(|url| url.rsplit('/').next())
+            .filter(|id| id.len() == 64 && hex::decode(id).is_ok());
+        let declared = if url.is_none() {
+            settings.get("schematic")
+        } else {
+            None
+        };
+        let parsed = declared
+            .map(Schematic::parse)
+            .transpose()
+            .map_err(|problem| problem.in_file(self.place))?;
         let id = named.map_or_else(|| parsed.unwrap_or_default().id(), String::from);
         let factory = Factory(kedge_spec::PUBLIC_FACTORY.parse().expect("a constant URL"));
-        let is_metal = url.map_or(spec["mode"].as_str().is_none_or(|mode| mode == "metal"), |url| {
-            url.split('/').any(|part| ["installer", "metal-installer"].contains(&part))
-        });
+        let is_metal = url.map_or(
+            spec["mode"].as_str().is_none_or(|mode| mode == "metal"),
+            |url| {
+                url.split('/')
+                    .any(|part| ["installer", "metal-installer"].contains(&part))
+            },
+        );
         let unsupported = if url.is_some() && named.is_none() {
             Some("`talosImageURL` is none of an Image Factory's")
         } else if spec["secureboot"] == true || !is_metal {
@@ -200,8 +283,17 @@ impl Conversion<'_> {
             None
         };
         Ok(Image {
-            schematic: named.map(|id| json!(id)).or_else(|| declared.map(Node::expose_json)),
-            installer: factory.installer(Build { is_metal: true, has_secure_boot: false }, &id, &self.common.talos),
+            schematic: named
+                .map(|id| json!(id))
+                .or_else(|| declared.map(Node::expose_json)),
+            installer: factory.installer(
+                Build {
+                    is_metal: true,
+                    has_secure_boot: false,
+                },
+                &id,
+                &self.common.talos,
+            ),
             unsupported: unsupported.map(String::from),
         })
     }

@@ -31,8 +31,13 @@ pub fn document(kind: &str, fields: &Value) -> Value {
 fn pruned(value: Value) -> Value {
     match value {
         Value::Object(entries) if !entries.is_empty() => {
-            let entries = entries.into_iter().map(|(key, value)| (key, pruned(value))).filter(|(_, it)| !it.is_null());
-            Some(Value::from_iter(entries)).filter(|kept| *kept != json!({})).unwrap_or_default()
+            let entries = entries
+                .into_iter()
+                .map(|(key, value)| (key, pruned(value)))
+                .filter(|(_, it)| !it.is_null());
+            Some(Value::from_iter(entries))
+                .filter(|kept| *kept != json!({}))
+                .unwrap_or_default()
         }
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         other => other,
@@ -40,12 +45,18 @@ fn pruned(value: Value) -> Value {
 }
 
 fn some(list: impl IntoIterator<Item = Value>) -> Value {
-    Some(Vec::from_iter(list)).filter(|list| !list.is_empty()).into()
+    Some(Vec::from_iter(list))
+        .filter(|list| !list.is_empty())
+        .into()
 }
 
 impl<'a> Settings<'a> {
     pub fn new(file: &'a Node, node: &'a Node, contract: Minor) -> Self {
-        Self { file, node, contract }
+        Self {
+            file,
+            node,
+            contract,
+        }
     }
 
     fn is_on(keys: &Node, key: &str) -> bool {
@@ -53,21 +64,37 @@ impl<'a> Settings<'a> {
     }
 
     pub fn role(&self) -> Role {
-        if Self::is_on(self.node, "controlPlane") { Role::ControlPlane } else { Role::Worker }
+        if Self::is_on(self.node, "controlPlane") {
+            Role::ControlPlane
+        } else {
+            Role::Worker
+        }
     }
 
     pub fn admits_workloads(&self) -> bool {
-        Self::is_on(self.file, "allowSchedulingOnControlPlanes") || Self::is_on(self.file, "allowSchedulingOnMasters")
+        Self::is_on(self.file, "allowSchedulingOnControlPlanes")
+            || Self::is_on(self.file, "allowSchedulingOnMasters")
     }
 
     fn group(&self) -> Option<&'a Node> {
-        self.file.get(if self.role() == Role::Worker { "worker" } else { "controlPlane" })
+        self.file.get(if self.role() == Role::Worker {
+            "worker"
+        } else {
+            "controlPlane"
+        })
     }
 
     /// The node's own value takes the place of its group's whole.
     pub fn get(&self, key: &str) -> Option<&'a Node> {
-        let is_given = |value: &&Node| value.as_text().map_or(!value.is_null(), |text| !["", "false"].contains(&text));
-        [Some(self.node), self.group()].into_iter().flatten().find_map(|keys| keys.get(key).filter(is_given))
+        let is_given = |value: &&Node| {
+            value
+                .as_text()
+                .map_or(!value.is_null(), |text| !["", "false"].contains(&text))
+        };
+        [Some(self.node), self.group()]
+            .into_iter()
+            .flatten()
+            .find_map(|keys| keys.get(key).filter(is_given))
     }
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
@@ -79,23 +106,40 @@ impl<'a> Settings<'a> {
     }
 
     fn of_cluster(&self, key: &str) -> Value {
-        self.file.get(key).map(Node::expose_json).unwrap_or_default()
+        self.file
+            .get(key)
+            .map(Node::expose_json)
+            .unwrap_or_default()
     }
 
     /// The node's and its group's, for the keys that add up unless `overriding` is on.
     fn both(&self, key: &str, overriding: &str) -> [&'a [Node]; 2] {
-        let group =
-            if !Self::is_on(self.node, overriding) || self.node.get(key).is_none() { self.group() } else { None };
-        [Some(self.node), group].map(|keys| keys.and_then(|keys| keys.get(key)?.as_list()).unwrap_or_default())
+        let group = if !Self::is_on(self.node, overriding) || self.node.get(key).is_none() {
+            self.group()
+        } else {
+            None
+        };
+        [Some(self.node), group].map(|keys| {
+            keys.and_then(|keys| keys.get(key)?.as_list())
+                .unwrap_or_default()
+        })
     }
 
     pub fn patches(&self) -> Vec<&'a Node> {
         let [own, group] = self.both("patches", "overridePatches");
         let all = self.file.get("patches").and_then(Node::as_list);
-        group.iter().chain(own).chain(all.unwrap_or_default()).collect()
+        group
+            .iter()
+            .chain(own)
+            .chain(all.unwrap_or_default())
+            .collect()
     }
 
-    pub fn documents(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Vec<Value>, Problems> {
+    pub fn documents(
+        &self,
+        folder: &mut Folder,
+        lost: &mut Vec<Problem>,
+    ) -> Result<Vec<Value>, Problems> {
         let mut documents = vec![self.machine(folder, lost)?];
         documents.extend(self.kubernetes(folder, lost)?);
         documents.extend(self.network(lost));
@@ -110,19 +154,45 @@ impl<'a> Settings<'a> {
             ("VolumeConfig", self.json("volumes")),
             ("UserVolumeConfig", self.json("userVolumes")),
         ];
-        documents.extend(lists.iter().flat_map(|(kind, list)| items(list).map(|fields| document(kind, fields))));
-        for entry in self.both("extraManifests", "overrideExtraManifests").into_iter().flatten() {
-            lost.push(Problem::new("`extraManifests`").at_line(entry.line).hint("add its file under `patches`"));
+        documents.extend(
+            lists
+                .iter()
+                .flat_map(|(kind, list)| items(list).map(|fields| document(kind, fields))),
+        );
+        for entry in self
+            .both("extraManifests", "overrideExtraManifests")
+            .into_iter()
+            .flatten()
+        {
+            lost.push(
+                Problem::new("`extraManifests`")
+                    .at_line(entry.line)
+                    .hint("add its file under `patches`"),
+            );
         }
-        Ok(documents.into_iter().map(pruned).filter(|document| !document.is_null()).collect())
+        Ok(documents
+            .into_iter()
+            .map(pruned)
+            .filter(|document| !document.is_null())
+            .collect())
     }
 
     fn machine(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Value, Problems> {
-        let names = self.both("certSANs", "overrideMachineCertSANs").into_iter().flatten().map(Node::expose_json);
-        let names = some(items(&self.of_cluster("additionalMachineCertSans")).cloned().chain(names));
+        let names = self
+            .both("certSANs", "overrideMachineCertSANs")
+            .into_iter()
+            .flatten()
+            .map(Node::expose_json);
+        let names = some(
+            items(&self.of_cluster("additionalMachineCertSans"))
+                .cloned()
+                .chain(names),
+        );
         // Later contracts boot with the image's own arguments.
-        let has_arguments = !Feature::UkiCmdline.is_in(self.contract) && self.json("machineSpec")["useUKI"] != true;
-        let arguments = has_arguments.then(|| self.json("schematic")["customization"]["extraKernelArgs"].clone());
+        let has_arguments =
+            !Feature::UkiCmdline.is_in(self.contract) && self.json("machineSpec")["useUKI"] != true;
+        let arguments = has_arguments
+            .then(|| self.json("schematic")["customization"]["extraKernelArgs"].clone());
         Ok(json!({"machine": {
             "certSANs": names,
             "install": {"diskSelector": self.json("installDiskSelector"), "extraKernelArgs": arguments},
@@ -132,19 +202,28 @@ impl<'a> Settings<'a> {
         }}))
     }
 
-    fn kubernetes(&self, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Vec<Value>, Problems> {
-        let [labels, annotations, taints] = ["nodeLabels", "nodeAnnotations", "nodeTaints"].map(|key| {
-            let entries = self.get(key).and_then(Node::as_map).into_iter().flatten();
-            let (templates, plain): (Vec<_>, Vec<_>) =
-                entries.partition(|(_, it)| it.as_text().is_some_and(is_template));
-            let problem = |(name, value): (&String, &Node)| {
-                Problem::new(format!("`{key}.{name}`, which is a Go template")).at_line(value.line)
-            };
-            lost.extend(templates.into_iter().map(problem));
-            let plain =
-                Value::from_iter(plain.into_iter().map(|(name, value)| (name, value.as_text().unwrap_or_default())));
-            Some(plain).filter(|plain| *plain != json!({}))
-        });
+    fn kubernetes(
+        &self,
+        folder: &mut Folder,
+        lost: &mut Vec<Problem>,
+    ) -> Result<Vec<Value>, Problems> {
+        let [labels, annotations, taints] =
+            ["nodeLabels", "nodeAnnotations", "nodeTaints"].map(|key| {
+                let entries = self.get(key).and_then(Node::as_map).into_iter().flatten();
+                let (templates, plain): (Vec<_>, Vec<_>) =
+                    entries.partition(|(_, it)| it.as_text().is_some_and(is_template));
+                let problem = |(name, value): (&String, &Node)| {
+                    Problem::new(format!("`{key}.{name}`, which is a Go template"))
+                        .at_line(value.line)
+                };
+                lost.extend(templates.into_iter().map(problem));
+                let plain = Value::from_iter(
+                    plain
+                        .into_iter()
+                        .map(|(name, value)| (name, value.as_text().unwrap_or_default())),
+                );
+                Some(plain).filter(|plain| *plain != json!({}))
+            });
         let is_control_plane = self.role() == Role::ControlPlane;
         let cni = self.of_cluster("cniConfig");
         let names = is_control_plane.then(|| self.of_cluster("additionalApiServerCertSans"));
@@ -153,11 +232,14 @@ impl<'a> Settings<'a> {
             "podSubnets": self.of_cluster("clusterPodNets"),
             "serviceSubnets": self.of_cluster("clusterSvcNets"),
         });
-        let manifests = with_contents(self.of_cluster("inlineManifests"), "contents", folder, lost)?;
+        let manifests =
+            with_contents(self.of_cluster("inlineManifests"), "contents", folder, lost)?;
         if !Feature::MultiDocumentConfig.is_in(self.contract) {
             network["cni"] = cni;
             // talhelper's labels take the place of those that Talos generates.
-            let removal = self.get("nodeLabels").map(|_| json!({"machine": {"nodeLabels": {"$patch": "delete"}}}));
+            let removal = self
+                .get("nodeLabels")
+                .map(|_| json!({"machine": {"nodeLabels": {"$patch": "delete"}}}));
             let legacy = json!({
                 "machine": {"nodeLabels": labels, "nodeAnnotations": annotations, "nodeTaints": taints},
                 "cluster": {"network": network, "apiServer": {"certSANs": names}, "inlineManifests": manifests},
@@ -165,22 +247,31 @@ impl<'a> Settings<'a> {
             return Ok(removal.into_iter().chain([legacy]).collect());
         }
         let urls = (cni["name"] == "custom").then(|| cni["urls"].clone());
-        let has_other_cni = is_control_plane && cni["name"].as_str().is_some_and(|name| name != "flannel");
+        let has_other_cni =
+            is_control_plane && cni["name"].as_str().is_some_and(|name| name != "flannel");
         if cni["flannel"].is_object() {
             lost.push(Problem::new("`cniConfig.flannel`").hint("patch KubeFlannelCNIConfig"));
         }
         let documents = [
             Some(json!({"cluster": {"inlineManifests": manifests, "extraManifests": urls}})),
             Some(document("KubeNetworkConfig", &network)),
-            Some(document("KubeNodeConfig", &json!({"labels": labels, "annotations": annotations, "taints": taints}))),
-            is_control_plane.then(|| document("KubeAPIServerConfig", &json!({"certExtraSANs": names}))),
+            Some(document(
+                "KubeNodeConfig",
+                &json!({"labels": labels, "annotations": annotations, "taints": taints}),
+            )),
+            is_control_plane
+                .then(|| document("KubeAPIServerConfig", &json!({"certExtraSANs": names}))),
             has_other_cni.then(|| document("KubeFlannelCNIConfig", &json!({"$patch": "delete"}))),
         ];
         Ok(documents.into_iter().flatten().collect())
     }
 
     fn network(&self, lost: &mut Vec<Problem>) -> Vec<Value> {
-        let hostname = if !Self::is_on(self.node, "ignoreHostname") { self.text("hostname") } else { None };
+        let hostname = if !Self::is_on(self.node, "ignoreHostname") {
+            self.text("hostname")
+        } else {
+            None
+        };
         let servers = self.json("nameservers");
         let interfaces = self.json("networkInterfaces");
         let has_no_domain = self.get("disableSearchDomain").is_some();
@@ -196,23 +287,45 @@ impl<'a> Settings<'a> {
             "nameservers": some(items(&servers).map(|address| json!({"address": address}))),
             "searchDomains": {"disableDefault": has_no_domain},
         });
-        let resolver =
-            (has_no_domain || items(&servers).next().is_some()).then(|| document("ResolverConfig", &resolver));
-        let hostname = hostname.map(|name| document("HostnameConfig", &json!({"auto": "off", "hostname": name})));
-        let line = self.get("networkInterfaces").map_or(0, |interfaces| interfaces.line);
-        let mut lose = |key: &str| lost.push(Problem::new(format!("`networkInterfaces.{key}`")).at_line(line));
-        resolver.into_iter().chain(hostname).chain(links::documents(&interfaces, &mut lose)).collect()
+        let resolver = (has_no_domain || items(&servers).next().is_some())
+            .then(|| document("ResolverConfig", &resolver));
+        let hostname = hostname
+            .map(|name| document("HostnameConfig", &json!({"auto": "off", "hostname": name})));
+        let line = self
+            .get("networkInterfaces")
+            .map_or(0, |interfaces| interfaces.line);
+        let mut lose =
+            |key: &str| lost.push(Problem::new(format!("`networkInterfaces.{key}`")).at_line(line));
+        resolver
+            .into_iter()
+            .chain(hostname)
+            .chain(links::documents(&interfaces, &mut lose))
+            .collect()
     }
 }
 
 /// Fills in the entries whose text is `@` and a path.
-fn with_contents(mut list: Value, key: &str, folder: &mut Folder, lost: &mut Vec<Problem>) -> Result<Value, Problems> {
-    for entry in list.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-        let fills = entry.shift_remove("skipEnvsubst").is_none_or(|skips| skips == false);
+fn with_contents(
+    mut list: Value,
+    key: &str,
+    folder: &mut Folder,
+    lost: &mut Vec<Problem>,
+) -> Result<Value, Problems> {
+    for entry in list
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
+    {
+        let fills = entry
+            .shift_remove("skipEnvsubst")
+            .is_none_or(|skips| skips == false);
         if let Some(Value::String(text)) = entry.get_mut(key)
             && let Some(path) = text.strip_prefix('@')
         {
-            let layout = Problem::new(format!("the layout that talhelper gives {path}, which is kept as written"));
+            let layout = Problem::new(format!(
+                "the layout that talhelper gives {path}, which is kept as written"
+            ));
             if fills {
                 lost.push(layout.hint("look for it in `kedge plan` before you enforce"));
             }

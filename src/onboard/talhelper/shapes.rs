@@ -19,27 +19,64 @@ enum Shape {
 type Table = &'static [(Shape, &'static str)];
 
 const CLUSTER: Table = &[
-    (Shape::Text, "clusterName talosVersion kubernetesVersion endpoint domain"),
-    (Shape::Flag, "allowSchedulingOnMasters allowSchedulingOnControlPlanes"),
-    (Shape::List, "additionalMachineCertSans additionalApiServerCertSans clusterPodNets clusterSvcNets"),
+    (
+        Shape::Text,
+        "clusterName talosVersion kubernetesVersion endpoint domain",
+    ),
+    (
+        Shape::Flag,
+        "allowSchedulingOnMasters allowSchedulingOnControlPlanes",
+    ),
+    (
+        Shape::List,
+        "additionalMachineCertSans additionalApiServerCertSans clusterPodNets clusterSvcNets",
+    ),
     (Shape::List, "inlineManifests patches"),
     (Shape::Map, "imageFactory"),
-    (Shape::Of(&[(Shape::Text, "name"), (Shape::List, "urls"), (Shape::Map, "flannel")]), "cniConfig"),
+    (
+        Shape::Of(&[
+            (Shape::Text, "name"),
+            (Shape::List, "urls"),
+            (Shape::Map, "flannel"),
+        ]),
+        "cniConfig",
+    ),
     (Shape::Of(NODE), "controlPlane worker"),
     (Shape::Nodes, "nodes"),
 ];
 const NODE: Table = &[
-    (Shape::Text, "hostname ipAddress installDisk talosImageURL filenameTmpl"),
-    (Shape::Flag, "controlPlane ignoreHostname disableSearchDomain noSchematicValidate"),
-    (Shape::Flag, "overridePatches overrideExtraManifests overrideMachineCertSANs"),
-    (Shape::List, "machineDisks machineFiles kernelModules nameservers extraManifests certSANs patches"),
+    (
+        Shape::Text,
+        "hostname ipAddress installDisk talosImageURL filenameTmpl",
+    ),
+    (
+        Shape::Flag,
+        "controlPlane ignoreHostname disableSearchDomain noSchematicValidate",
+    ),
+    (
+        Shape::Flag,
+        "overridePatches overrideExtraManifests overrideMachineCertSANs",
+    ),
+    (
+        Shape::List,
+        "machineDisks machineFiles kernelModules nameservers extraManifests certSANs patches",
+    ),
     (Shape::List, "extensionServices volumes userVolumes"),
-    (Shape::Map, "installDiskSelector nodeLabels nodeAnnotations nodeTaints schematic"),
-    (Shape::Of(&[(Shape::Text, "defaultAction"), (Shape::List, "rules")]), "ingressFirewall"),
+    (
+        Shape::Map,
+        "installDiskSelector nodeLabels nodeAnnotations nodeTaints schematic",
+    ),
+    (
+        Shape::Of(&[(Shape::Text, "defaultAction"), (Shape::List, "rules")]),
+        "ingressFirewall",
+    ),
     (Shape::Of(MACHINE), "machineSpec"),
     (Shape::Interfaces, "networkInterfaces"),
 ];
-const MACHINE: Table = &[(Shape::Text, "mode arch bootMethod imageSuffix"), (Shape::Flag, "secureboot useUKI")];
+const MACHINE: Table = &[
+    (Shape::Text, "mode arch bootMethod imageSuffix"),
+    (Shape::Flag, "secureboot useUKI"),
+];
 
 #[derive(Default)]
 pub struct Findings {
@@ -65,7 +102,13 @@ impl Findings {
             Shape::Map | Shape::Of(_) if node.as_map().is_none() => "a map",
             Shape::Text | Shape::List | Shape::Map => return,
             Shape::Flag => return self.decode(key, &Type::Bool, node),
-            Shape::Interfaces => return self.decode(key, &Type::List(Box::new(Type::Record("v1alpha1.Device"))), node),
+            Shape::Interfaces => {
+                return self.decode(
+                    key,
+                    &Type::List(Box::new(Type::Record("v1alpha1.Device"))),
+                    node,
+                );
+            }
             Shape::Nodes => {
                 for node in node.items_mut() {
                     self.value(key, Shape::Of(NODE), node);
@@ -74,14 +117,20 @@ impl Findings {
             }
             Shape::Of(table) => return self.entries(table, node),
         };
-        self.invalid.push(Problem::new(format!("{key}: expected {expected}, found {found}")).at_line(line));
+        self.invalid
+            .push(Problem::new(format!("{key}: expected {expected}, found {found}")).at_line(line));
     }
 
     fn entries(&mut self, table: Table, node: &mut Node) {
         for (key, value) in node.as_map_mut().into_iter().flatten() {
-            match table.iter().find(|(_, keys)| keys.split(' ').any(|known| known == key)) {
+            match table
+                .iter()
+                .find(|(_, keys)| keys.split(' ').any(|known| known == key))
+            {
                 Some((shape, _)) => self.value(key, *shape, value),
-                None => self.unknown.push(Problem::new(format!("`{key}`")).at_line(value.line)),
+                None => self
+                    .unknown
+                    .push(Problem::new(format!("`{key}`")).at_line(value.line)),
             }
         }
     }

@@ -10,8 +10,9 @@ use kedge_base::yaml::{Kind, Node, Scalar, Value};
 use kedge_model::Version;
 
 /// `$$`, `$NAME`, or `${NAME}` with any default.
-static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?-u)\$(?:\$|(\w+)|\{(\w+)(?::?[-=]((?u:[^}])*))?\})").expect("a constant pattern"));
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\$(?:\$|(\w+)|\{(\w+)(?::?[-=]((?u:[^}])*))?\})").expect("a constant pattern")
+});
 
 #[derive(Default)]
 pub struct Variables {
@@ -32,14 +33,25 @@ impl Variables {
     pub fn learn(&mut self, talenv: &Node, is_secret: bool) -> Result<(), Problem> {
         let expected = || Problem::new("expected names and their values").at_line(talenv.line);
         let mut own = BTreeMap::<String, String>::new();
-        for (name, value) in talenv.as_map().ok_or_else(|| expected().hint("write each as `NAME: value`"))? {
+        for (name, value) in talenv
+            .as_map()
+            .ok_or_else(|| expected().hint("write each as `NAME: value`"))?
+        {
             let earlier = |found: &Captures| {
-                name_in(found).and_then(|name| own.get(name)).map_or(&found[0], String::as_str).to_owned()
+                name_in(found)
+                    .and_then(|name| own.get(name))
+                    .map_or(&found[0], String::as_str)
+                    .to_owned()
             };
-            let value = value.as_text().map(|text| VARIABLE.replace_all(text, earlier).into_owned());
+            let value = value
+                .as_text()
+                .map(|text| VARIABLE.replace_all(text, earlier).into_owned());
             own.extend(value.map(|value| (name.clone(), value)));
         }
-        self.values.extend(own.into_iter().map(|(name, value)| (name, (value, is_secret))));
+        self.values.extend(
+            own.into_iter()
+                .map(|(name, value)| (name, (value, is_secret))),
+        );
         Ok(())
     }
 
@@ -60,8 +72,11 @@ impl Variables {
             }
             Value::Scalar(scalar) if scalar.text().contains('$') => {
                 let text = self.substituted(scalar.text(), line);
-                *scalar =
-                    if scalar.is_plain() || was_encrypted { Scalar::plain(text) } else { Scalar::new(text, Kind::Str) };
+                *scalar = if scalar.is_plain() || was_encrypted {
+                    Scalar::plain(text)
+                } else {
+                    Scalar::new(text, Kind::Str)
+                };
             }
             Value::Scalar(_) => {}
         }
@@ -69,8 +84,14 @@ impl Variables {
 
     pub fn substituted(&mut self, text: &str, line: u32) -> String {
         let filled = VARIABLE.replace_all(text, |found: &Captures| {
-            let Some(name) = name_in(found) else { return "$".into() };
-            let known = self.values.get(name).cloned().or_else(|| Some((std::env::var(name).ok()?, true)));
+            let Some(name) = name_in(found) else {
+                return "$".into();
+            };
+            let known = self
+                .values
+                .get(name)
+                .cloned()
+                .or_else(|| Some((std::env::var(name).ok()?, true)));
             match (known.filter(|(value, _)| !value.is_empty()), found.get(3)) {
                 (Some((value, is_secret)), _) => {
                     if is_secret {
@@ -80,8 +101,10 @@ impl Variables {
                 }
                 (None, Some(default)) => default.as_str().into(),
                 (None, None) => {
-                    let problem = Problem::new(format!("the variable {name} is not set")).at_line(line);
-                    self.unset.push(problem.hint("put it into talenv.yaml, or export it"));
+                    let problem =
+                        Problem::new(format!("the variable {name} is not set")).at_line(line);
+                    self.unset
+                        .push(problem.hint("put it into talenv.yaml, or export it"));
                     String::new()
                 }
             }
@@ -93,19 +116,28 @@ impl Variables {
     pub fn taint(&mut self, document: &mut Node, is_secret: bool) {
         document.each_scalar(&mut |node| {
             let scalar = node.as_scalar().filter(|scalar| {
-                (is_secret && scalar.kind() == Kind::Str) || self.secrets.iter().any(|it| scalar.text().contains(it))
+                (is_secret && scalar.kind() == Kind::Str)
+                    || self.secrets.iter().any(|it| scalar.text().contains(it))
             });
             self.keep_secret(scalar.map(Scalar::text));
         });
     }
 
     fn keep_secret(&mut self, value: Option<&str>) {
-        self.secrets.extend(value.filter(|it| !it.is_empty() && it.parse::<Version>().is_err()).map(String::from));
+        self.secrets.extend(
+            value
+                .filter(|it| !it.is_empty() && it.parse::<Version>().is_err())
+                .map(String::from),
+        );
     }
 
     /// Fails for each variable that was missed since the last call.
     pub fn all_were_set(&mut self, file: &str) -> Result<(), Problems> {
         let unset = Vec::from_iter(self.unset.drain(..).map(|problem| problem.in_file(file)));
-        if unset.is_empty() { Ok(()) } else { Err(Problems(unset)) }
+        if unset.is_empty() {
+            Ok(())
+        } else {
+            Err(Problems(unset))
+        }
     }
 }

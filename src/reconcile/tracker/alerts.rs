@@ -22,29 +22,65 @@ struct Alert {
 
 impl Alerts {
     /// Gives what is to be reported. `now` is by the steady clock.
-    pub fn follow(&mut self, plan: &Plan, input: &Input, scope: &Scope, now: Time) -> Vec<(Object, EventKind)> {
+    pub fn follow(
+        &mut self,
+        plan: &Plan,
+        input: &Input,
+        scope: &Scope,
+        now: Time,
+    ) -> Vec<(Object, EventKind)> {
         let mut events = Vec::new();
-        let delay = scope.cluster(&input.desired).map_or(ALERT_DELAY, |cluster| cluster.policy.blip());
-        for Finding { object, kind, problem } in &plan.findings {
+        let delay = scope
+            .cluster(&input.desired)
+            .map_or(ALERT_DELAY, |cluster| cluster.policy.blip());
+        for Finding {
+            object,
+            kind,
+            problem,
+        } in &plan.findings
+        {
             // Each Proxmox's own worker reports that it cannot be read, once for all its clusters.
-            if plan.proxmox_unreachable && *kind == FindingKind::Unreadable && matches!(scope, Scope::Cluster(_)) {
+            if plan.proxmox_unreachable
+                && *kind == FindingKind::Unreadable
+                && matches!(scope, Scope::Cluster(_))
+            {
                 continue;
             }
-            let alert = self.0.entry((object.clone(), *kind)).or_insert(Alert { since: now, reported: Vec::new() });
+            let alert = self.0.entry((object.clone(), *kind)).or_insert(Alert {
+                since: now,
+                reported: Vec::new(),
+            });
             let may_pass = *kind == FindingKind::Unreadable && !plan.proxmox_unreachable;
             let is_one_alert = may_pass || *kind == FindingKind::Degraded;
-            let is_reported = alert.reported.iter().any(|reported| is_one_alert || reported.message == problem.message);
+            let is_reported = alert
+                .reported
+                .iter()
+                .any(|reported| is_one_alert || reported.message == problem.message);
             // The daemon's plans leave a blip out, whereas those for a person show whatever is seen.
             let may_be_blip = *kind == FindingKind::Degraded && input.options.interactive;
             let is_delayed = (may_pass || may_be_blip) && now < alert.since + delay;
             if !is_reported && !is_delayed {
                 alert.reported.push(problem.clone());
-                events.push((object.clone(), EventKind::Alert { kind: *kind, problem: problem.clone() }));
+                events.push((
+                    object.clone(),
+                    EventKind::Alert {
+                        kind: *kind,
+                        problem: problem.clone(),
+                    },
+                ));
             }
         }
-        for ((object, _), alert) in self.0.extract_if(.., |(object, kind), _| is_over(plan, object, *kind)) {
+        for ((object, _), alert) in self
+            .0
+            .extract_if(.., |(object, kind), _| is_over(plan, object, *kind))
+        {
             for problem in alert.reported {
-                events.push((object.clone(), EventKind::Resolved { what: problem.message }));
+                events.push((
+                    object.clone(),
+                    EventKind::Resolved {
+                        what: problem.message,
+                    },
+                ));
             }
         }
         events
@@ -66,5 +102,9 @@ fn is_over(plan: &Plan, object: &Object, kind: FindingKind) -> bool {
         FindingKind::Halted => !plan.proxmox_unreachable && !plan.unread.contains(object),
         _ => !plan.proxmox_unreachable,
     };
-    is_read && !plan.findings.iter().any(|finding| finding.object == *object && finding.kind == kind)
+    is_read
+        && !plan
+            .findings
+            .iter()
+            .any(|finding| finding.object == *object && finding.kind == kind)
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kedge_model::{Action, Blocker, Cause, Change, ChangeKey, ChangeProgress, EventKind, Field, Plan, Waiting};
+use kedge_model::{
+    Action, Blocker, Cause, Change, ChangeKey, ChangeProgress, EventKind, Field, Plan, Waiting,
+};
 
 use super::ChangeTracker;
 use super::alerts::ALERT_DELAY;
@@ -31,7 +33,10 @@ impl ChangeTracker {
             return !self.flapping.is_reported(&change.key());
         }
         let open = self.open.get(&change.key());
-        change.fields.iter().any(|field| open.is_none_or(|open| !open.reported_fields.contains(&field.name)))
+        change
+            .fields
+            .iter()
+            .any(|field| open.is_none_or(|open| !open.reported_fields.contains(&field.name)))
     }
 
     pub(super) fn note_change(
@@ -44,35 +49,69 @@ impl ChangeTracker {
         let action = change.action;
         let is_new = !self.open.contains_key(&change.key());
         let open = self.open.entry(change.key()).or_default();
-        let progress = self.progress.entry(change.key()).or_insert_with(|| ChangeProgress::new(now, change.cause));
+        let progress = self
+            .progress
+            .entry(change.key())
+            .or_insert_with(|| ChangeProgress::new(now, change.cause));
         let is_retargeted = !is_new && open.target.as_ref() != target;
         if is_retargeted {
-            let ChangeProgress { since, under_way, stepped, .. } = *progress;
-            *progress = ChangeProgress { under_way, stepped, ..ChangeProgress::new(since, Cause::Commit) };
+            let ChangeProgress {
+                since,
+                under_way,
+                stepped,
+                ..
+            } = *progress;
+            *progress = ChangeProgress {
+                under_way,
+                stepped,
+                ..ChangeProgress::new(since, Cause::Commit)
+            };
         }
         open.target = target.cloned();
-        progress.waiting = change.wait().map(|wait| Waiting::after(progress.waiting, wait, now));
+        progress.waiting = change
+            .wait()
+            .map(|wait| Waiting::after(progress.waiting, wait, now));
         // Time in which kedge may not evict does not count against the drain.
-        if change.blocker().is_some_and(|blocker| blocker != Blocker::Progress) {
+        if change
+            .blocker()
+            .is_some_and(|blocker| blocker != Blocker::Progress)
+        {
             progress.draining_since = None;
         }
 
         let mut events = Vec::new();
         open.is_flapping = self.flapping.has(change);
         if open.is_flapping {
-            open.reported_fields.extend(change.fields.iter().map(|field| field.name.clone()));
+            open.reported_fields
+                .extend(change.fields.iter().map(|field| field.name.clone()));
             events.extend(
-                self.flapping.announce(change, change.fields.iter().find_map(|field| author(change, &field.name))),
+                self.flapping.announce(
+                    change,
+                    change
+                        .fields
+                        .iter()
+                        .find_map(|field| author(change, &field.name)),
+                ),
             );
         } else if progress.cause != Cause::Commit {
             for Field { name, old, new } in change.fields.iter().cloned() {
                 if open.reported_fields.insert(name.clone()) {
                     let by = author(change, &name);
-                    events.push(EventKind::Drift { field: name, wanted: new, found: old, cause: progress.cause, by });
+                    events.push(EventKind::Drift {
+                        field: name,
+                        wanted: new,
+                        found: old,
+                        cause: progress.cause,
+                        by,
+                    });
                 }
             }
         } else if is_new || is_retargeted {
-            events.push(EventKind::Planned { action, impact: change.impact(), fields: change.fields.clone() });
+            events.push(EventKind::Planned {
+                action,
+                impact: change.impact(),
+                fields: change.fields.clone(),
+            });
         }
         if let (Some(wait), Some(Waiting { on, since, .. })) = (change.wait(), progress.waiting) {
             let is_news = match on {
@@ -82,7 +121,11 @@ impl ChangeTracker {
                 _ => true,
             };
             if is_news && !open.is_flapping && open.reported_wait.replace(on) != Some(on) {
-                events.push(EventKind::Waiting { action, on, reason: wait.to_string() });
+                events.push(EventKind::Waiting {
+                    action,
+                    on,
+                    reason: wait.to_string(),
+                });
             }
         }
         for what in events {
@@ -94,8 +137,11 @@ impl ChangeTracker {
     pub(super) fn close_unlisted(&mut self, plan: &Plan) {
         let listed: BTreeSet<_> = plan.changes.iter().map(Change::key).collect();
         let is_over = |key: &ChangeKey, _: &mut OpenChange| {
-            let is_read =
-                if plan.proxmox_unreachable { key.1 == Action::Snapshot } else { !plan.unread.contains(&key.0) };
+            let is_read = if plan.proxmox_unreachable {
+                key.1 == Action::Snapshot
+            } else {
+                !plan.unread.contains(&key.0)
+            };
             !listed.contains(key) && !self.progress[key].under_way && is_read
         };
         for (key, open) in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
@@ -103,20 +149,26 @@ impl ChangeTracker {
             let cause = self.progress.remove(&key).map(|progress| progress.cause);
             let was_withdrawn = open.retries.failures > 0 && !plan.targets.contains_key(&key.0);
             let what = if !open.has_stepped || was_withdrawn {
-                EventKind::Resolved { what: format!("no need to {action} any more") }
+                EventKind::Resolved {
+                    what: format!("no need to {action} any more"),
+                }
             } else if cause == Some(Cause::Commit) {
                 EventKind::Applied { action }
             } else {
                 EventKind::Corrected { action }
             };
             if cause == Some(Cause::Drift) && matches!(what, EventKind::Corrected { .. }) {
-                self.flapping.corrected(&key, &open.reported_fields, self.now());
+                self.flapping
+                    .corrected(&key, &open.reported_fields, self.now());
             }
             if !open.is_flapping {
                 self.emit(&key.0, what);
             }
         }
-        for (object, what) in self.flapping.expire(self.now(), |key| self.open.contains_key(key)) {
+        for (object, what) in self
+            .flapping
+            .expire(self.now(), |key| self.open.contains_key(key))
+        {
             self.emit(&object, what);
         }
         for (key, progress) in &mut self.progress {

@@ -24,12 +24,26 @@ impl FlapTracker {
         if self.reported.contains_key(key) && !self.all.get(key).is_some_and(is_same) {
             return;
         }
-        let rounds = self.all.remove(key).filter(is_same).map_or(0, |flapping| flapping.rounds) + 1;
-        self.all.insert(key.clone(), Flapping { fields: fields.clone(), rounds, corrected: now });
+        let rounds = self
+            .all
+            .remove(key)
+            .filter(is_same)
+            .map_or(0, |flapping| flapping.rounds)
+            + 1;
+        self.all.insert(
+            key.clone(),
+            Flapping {
+                fields: fields.clone(),
+                rounds,
+                corrected: now,
+            },
+        );
     }
 
     pub fn has(&self, change: &Change) -> bool {
-        self.all.get(&change.key()).is_some_and(|flapping| flapping.goes_on_in(change))
+        self.all
+            .get(&change.key())
+            .is_some_and(|flapping| flapping.goes_on_in(change))
     }
 
     pub fn is_reported(&self, key: &ChangeKey) -> bool {
@@ -44,15 +58,32 @@ impl FlapTracker {
         let flapping = self.all.get(&change.key())?;
         let who = author.unwrap_or("something".into());
         let fields = Vec::from_iter(flapping.fields.iter().cloned());
-        let problem = Problem::new(format!("fighting: {who} keeps undoing the correction of {}", fields.join(", ")))
-            .hint("stop whatever does that, or make Git agree with it; kedge now tries ever less often");
+        let problem = Problem::new(format!(
+            "fighting: {who} keeps undoing the correction of {}",
+            fields.join(", ")
+        ))
+        .hint(
+            "stop whatever does that, or make Git agree with it; kedge now tries ever less often",
+        );
         self.reported.insert(change.key(), problem.message.clone());
-        Some(EventKind::Alert { kind: FindingKind::Flapping, problem })
+        Some(EventKind::Alert {
+            kind: FindingKind::Flapping,
+            problem,
+        })
     }
 
-    pub fn expire(&mut self, now: Time, is_open: impl Fn(&ChangeKey) -> bool) -> Vec<(Object, EventKind)> {
-        self.all.retain(|key, flapping| is_open(key) || now < flapping.corrected + FLAP_RESET);
-        let ended = self.reported.extract_if(.., |key, _| !self.all.contains_key(key));
-        ended.map(|((object, _), what)| (object, EventKind::Resolved { what })).collect()
+    pub fn expire(
+        &mut self,
+        now: Time,
+        is_open: impl Fn(&ChangeKey) -> bool,
+    ) -> Vec<(Object, EventKind)> {
+        self.all
+            .retain(|key, flapping| is_open(key) || now < flapping.corrected + FLAP_RESET);
+        let ended = self
+            .reported
+            .extract_if(.., |key, _| !self.all.contains_key(key));
+        ended
+            .map(|((object, _), what)| (object, EventKind::Resolved { what }))
+            .collect()
     }
 }

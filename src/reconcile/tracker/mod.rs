@@ -16,8 +16,8 @@ use flapping::FlapTracker;
 use kedge_base::Time;
 use kedge_io::journal::traces;
 use kedge_model::{
-    Change, ChangeKey, ChangeProgress, Event, EventKind, FindingKind, Object, Plan, PlanContext, Scope,
-    SnapshotHistory, SyncRecord,
+    Change, ChangeKey, ChangeProgress, Event, EventKind, FindingKind, Object, Plan, PlanContext,
+    Scope, SnapshotHistory, SyncRecord,
 };
 use tokio::time::Instant;
 
@@ -64,11 +64,19 @@ impl ChangeTracker {
     pub fn plan_context<'a>(&'a self, input: &'a Input) -> PlanContext<'a> {
         let now = self.now();
         let cluster = self.scope.cluster(&input.desired);
-        let snapshots = cluster.map(|cluster| self.context.snapshots.of(cluster, now)).unwrap_or_default();
+        let snapshots = cluster
+            .map(|cluster| self.context.snapshots.of(cluster, now))
+            .unwrap_or_default();
         let was_bootstrapped = cluster.is_some_and(|cluster| {
             traces::has_run(cluster, &self.record, &snapshots)
-                || input.options.bootstrapped.contains(&cluster.bundle_fingerprint)
-                || self.context.journal.has_bootstrap(&cluster.bundle_fingerprint)
+                || input
+                    .options
+                    .bootstrapped
+                    .contains(&cluster.bundle_fingerprint)
+                || self
+                    .context
+                    .journal
+                    .has_bootstrap(&cluster.bundle_fingerprint)
         });
         PlanContext {
             now,
@@ -82,7 +90,10 @@ impl ChangeTracker {
             unhealthy_since: self.unhealthy_since,
             snapshots: SnapshotHistory {
                 newest: snapshots.first().map(|snapshot| snapshot.taken),
-                newest_scheduled: snapshots.iter().find(|it| it.before.is_none()).map(|snapshot| snapshot.taken),
+                newest_scheduled: snapshots
+                    .iter()
+                    .find(|it| it.before.is_none())
+                    .map(|snapshot| snapshot.taken),
             },
             was_bootstrapped,
         }
@@ -100,7 +111,13 @@ impl ChangeTracker {
     fn emit(&self, object: &Object, what: EventKind) {
         let scope = Some(self.scope.clone());
         let object = Some(object.to_string());
-        self.context.emit(&Event { time: self.now(), scope, commit: self.commit.clone(), object, what });
+        self.context.emit(&Event {
+            time: self.now(),
+            scope,
+            commit: self.commit.clone(),
+            object,
+            what,
+        });
     }
 
     /// A new commit, or a person's `resume`, earns whatever failed a fresh try.
@@ -117,7 +134,12 @@ impl ChangeTracker {
     }
 
     /// Takes in a new plan. `author` tells who made a field of a change differ.
-    pub fn note(&mut self, plan: &Plan, input: &Input, author: impl Fn(&Change, &str) -> Option<String>) {
+    pub fn note(
+        &mut self,
+        plan: &Plan,
+        input: &Input,
+        author: impl Fn(&Change, &str) -> Option<String>,
+    ) {
         for (object, what) in self.alerts.follow(plan, input, &self.scope, self.steady()) {
             self.emit(&object, what);
         }
@@ -127,7 +149,9 @@ impl ChangeTracker {
                 progress.waiting = None;
             }
         } else {
-            self.unhealthy_since = plan.is_unhealthy.then(|| self.unhealthy_since.unwrap_or(self.steady()));
+            self.unhealthy_since = plan
+                .is_unhealthy
+                .then(|| self.unhealthy_since.unwrap_or(self.steady()));
         }
         for change in &plan.changes {
             self.note_change(change, plan.targets.get(&change.object), &author);
@@ -140,6 +164,7 @@ impl ChangeTracker {
 
     /// Something cannot be read, or is unhealthy, that may well be back before its alert is due.
     pub fn has_pending_alert(&self) -> bool {
-        self.alerts.has_delayed() || (self.unhealthy_since.is_some() && !self.alerts.has(FindingKind::Degraded))
+        self.alerts.has_delayed()
+            || (self.unhealthy_since.is_some() && !self.alerts.has(FindingKind::Degraded))
     }
 }

@@ -18,7 +18,9 @@ impl ChangeTracker {
         if let Some(cluster) = self.scope.cluster(&input.desired)
             && plan.bootstrapped
         {
-            record.bootstrapped.insert(cluster.bundle_fingerprint.clone());
+            record
+                .bootstrapped
+                .insert(cluster.bundle_fingerprint.clone());
             if !journal.has_bootstrap(&cluster.bundle_fingerprint) {
                 journal.note_bootstrap(&cluster.bundle_fingerprint);
             }
@@ -31,11 +33,20 @@ impl ChangeTracker {
 
     /// An object that differs, or could not be read, keeps the target that it had when it last equalled Git.
     fn last_synced(&self, plan: &Plan) -> BTreeMap<String, String> {
-        let out_of_sync: BTreeSet<_> = plan.changes.iter().map(|change| &change.object).chain(&plan.unread).collect();
+        let out_of_sync: BTreeSet<_> = plan
+            .changes
+            .iter()
+            .map(|change| &change.object)
+            .chain(&plan.unread)
+            .collect();
         let mut last_synced = BTreeMap::new();
         for (object, target) in &plan.targets {
             let name = object.to_string();
-            let synced = if out_of_sync.contains(object) { self.record.last_synced.get(&name) } else { Some(target) };
+            let synced = if out_of_sync.contains(object) {
+                self.record.last_synced.get(&name)
+            } else {
+                Some(target)
+            };
             if let Some(target) = synced {
                 last_synced.insert(name, target.clone());
             }

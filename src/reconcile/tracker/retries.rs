@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use kedge_base::{Backoff, Time};
 use kedge_model::{
-    Cause, Change, ChangeKey, EventKind, KubernetesStep, MarkStep, NodeStep, Settings, Step, StepError, StepErrorKind,
+    Cause, Change, ChangeKey, EventKind, KubernetesStep, MarkStep, NodeStep, Settings, Step,
+    StepError, StepErrorKind,
 };
 
 use super::ChangeTracker;
@@ -12,7 +13,8 @@ use crate::reconcile::steps::Ended;
 
 const AFTER_FAILURE: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(300));
 /// For a step that was only too early.
-const AFTER_POSTPONEMENT: Backoff = Backoff::doubling(Duration::from_millis(200), Duration::from_secs(5));
+const AFTER_POSTPONEMENT: Backoff =
+    Backoff::doubling(Duration::from_millis(200), Duration::from_secs(5));
 /// A step that is put off this often in a row is as good as failing.
 const MAX_POSTPONEMENTS: u32 = 15;
 /// A setting that is taken this often in a row, and still differs, is one that Proxmox rewrites.
@@ -40,16 +42,33 @@ impl Retries {
 
     /// How often in a row a step has now written the same settings.
     fn count_write(&mut self, step: &Step) -> u32 {
-        let Step::Mark(MarkStep::Edit { edit, .. }) = step else { return 0 };
-        let times = if self.written.0 == edit.set { self.written.1 + 1 } else { 1 };
+        let Step::Mark(MarkStep::Edit { edit, .. }) = step else {
+            return 0;
+        };
+        let times = if self.written.0 == edit.set {
+            self.written.1 + 1
+        } else {
+            1
+        };
         self.written = (edit.set.clone(), times);
         if edit.set.is_empty() { 0 } else { times }
     }
 
     fn rewritten(&self) -> StepError {
-        let keys = self.written.0.keys().cloned().collect::<Vec<_>>().join(", ");
-        let reason = format!("Proxmox takes {keys} but keeps something else; write it in Git as Proxmox shows it");
-        StepError { kind: StepErrorKind::Failed, reason }
+        let keys = self
+            .written
+            .0
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(", ");
+        let reason = format!(
+            "Proxmox takes {keys} but keeps something else; write it in Git as Proxmox shows it"
+        );
+        StepError {
+            kind: StepErrorKind::Failed,
+            reason,
+        }
     }
 
     /// Tells whether the error counts as a failure.
@@ -73,23 +92,43 @@ impl Retries {
 impl ChangeTracker {
     pub fn step_started(&mut self, change: &Change, step: &Step) {
         let key = change.key();
-        let (Some(progress), Some(open)) = (self.progress.get_mut(&key), self.open.get_mut(&key)) else { return };
+        let (Some(progress), Some(open)) = (self.progress.get_mut(&key), self.open.get_mut(&key))
+        else {
+            return;
+        };
         progress.under_way = true;
         open.reported_wait = None;
         if open.reported_step.replace(step.to_string()) != open.reported_step {
-            self.emit(&change.object, EventKind::Step { action: change.action, step: step.to_string() });
+            self.emit(
+                &change.object,
+                EventKind::Step {
+                    action: change.action,
+                    step: step.to_string(),
+                },
+            );
         }
     }
 
-    pub fn step_ended(&mut self, Ended { key, step, mut outcome }: Ended) {
+    pub fn step_ended(
+        &mut self,
+        Ended {
+            key,
+            step,
+            mut outcome,
+        }: Ended,
+    ) {
         let now = self.steady();
         let time_of_day = self.now();
-        let (Some(progress), Some(open)) = (self.progress.get_mut(&key), self.open.get_mut(&key)) else { return };
+        let (Some(progress), Some(open)) = (self.progress.get_mut(&key), self.open.get_mut(&key))
+        else {
+            return;
+        };
         if outcome.is_ok() {
             match open.retries.count_write(&step) {
                 // Proxmox has kept this value before, so someone undoes it between two passes.
                 2.. if progress.cause == Cause::Drift => {
-                    self.flapping.corrected(&key, &open.reported_fields, time_of_day)
+                    self.flapping
+                        .corrected(&key, &open.reported_fields, time_of_day)
                 }
                 MAX_REWRITES.. => outcome = Err(open.retries.rewritten()),
                 _ => {}
@@ -113,14 +152,24 @@ impl ChangeTracker {
             return;
         };
         tracing::debug!(object = %key.0, %step, ?kind, reason, "a step did not go through");
-        if retries.back_off(&key, kind, now) && retries.reported.replace(step.to_string()) != retries.reported {
-            self.emit(&key.0, EventKind::Failed { action: key.1, error: format!("cannot {step}: {reason}") });
+        if retries.back_off(&key, kind, now)
+            && retries.reported.replace(step.to_string()) != retries.reported
+        {
+            self.emit(
+                &key.0,
+                EventKind::Failed {
+                    action: key.1,
+                    error: format!("cannot {step}: {reason}"),
+                },
+            );
         }
     }
 
     pub(super) fn forget_failures(&mut self) {
         for progress in self.progress.values_mut() {
-            progress.step_error.take_if(|error| matches!(error.kind, StepErrorKind::Rejected | StepErrorKind::Invalid));
+            progress.step_error.take_if(|error| {
+                matches!(error.kind, StepErrorKind::Rejected | StepErrorKind::Invalid)
+            });
         }
         for open in self.open.values_mut() {
             open.retries.reset();
@@ -128,7 +177,10 @@ impl ChangeTracker {
     }
 
     pub fn is_backing_off(&self, key: &ChangeKey) -> bool {
-        self.open.get(key).and_then(|open| open.retries.retry_at).is_some_and(|time| self.steady() < time)
+        self.open
+            .get(key)
+            .and_then(|open| open.retries.retry_at)
+            .is_some_and(|time| self.steady() < time)
     }
 
     /// The last error of a change that has failed at least this often in a row.

@@ -1,7 +1,9 @@
 //! A cluster's keys and machine configs, made without kedge's own generator.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+};
 use serde_json::{Value, json};
 
 pub const VIP: &str = "127.9.0.10";
@@ -18,7 +20,9 @@ pub struct Keys {
 
 fn params(organisation: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::OrganizationName, organisation);
+    params
+        .distinguished_name
+        .push(DnType::OrganizationName, organisation);
     params
 }
 
@@ -26,13 +30,22 @@ impl Authority {
     fn new(organisation: &str, key: KeyPair) -> Self {
         let mut params = params(organisation);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+        Self {
+            certificate: params.self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     pub fn of_talos_config(config: &str) -> Self {
-        let ca = kedge_base::yaml::documents(config).unwrap()[0].expose_json()["machine"]["ca"].take();
-        let pem = |part: &str| String::from_utf8(BASE64_STANDARD.decode(ca[part].as_str().unwrap()).unwrap()).unwrap();
-        Self { certificate: pem("crt"), key: pem("key") }
+        let ca =
+            kedge_base::yaml::documents(config).unwrap()[0].expose_json()["machine"]["ca"].take();
+        let pem = |part: &str| {
+            String::from_utf8(BASE64_STANDARD.decode(ca[part].as_str().unwrap()).unwrap()).unwrap()
+        };
+        Self {
+            certificate: pem("crt"),
+            key: pem("key"),
+        }
     }
 
     pub fn client(&self, role: &str) -> String {
@@ -43,8 +56,13 @@ impl Authority {
         let mut params = params(role);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         change(&mut params);
-        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key).unwrap()).unwrap();
-        params.signed_by(&KeyPair::generate().unwrap(), &issuer).unwrap().pem()
+        let issuer =
+            Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key).unwrap())
+                .unwrap();
+        params
+            .signed_by(&KeyPair::generate().unwrap(), &issuer)
+            .unwrap()
+            .pem()
     }
 
     fn in_config(&self, with_key: bool) -> Value {
@@ -56,8 +74,14 @@ impl Authority {
 impl Keys {
     pub fn new() -> Self {
         Self {
-            talos: Authority::new("talos", KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap()),
-            kubernetes: Authority::new("kubernetes", KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()),
+            talos: Authority::new(
+                "talos",
+                KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap(),
+            ),
+            kubernetes: Authority::new(
+                "kubernetes",
+                KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+            ),
         }
     }
 
@@ -87,6 +111,9 @@ impl Keys {
             json_patch::merge(&mut config, &own);
         }
         json_patch::merge(&mut config, &patch);
-        format!("# kept as typed\n{}", *kedge_base::yaml::to_text(&[config.into()]))
+        format!(
+            "# kept as typed\n{}",
+            *kedge_base::yaml::to_text(&[config.into()])
+        )
     }
 }

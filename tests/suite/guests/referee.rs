@@ -21,15 +21,28 @@ fn fail(rig: &mut Rig, node: &str) {
 
 /// A power cycle through Proxmox, which takes a while to cut the power.
 fn shut_down(rig: &mut Rig, node: &str, meanwhile: fn(&mut Rig)) {
-    let (vmid, ends) = (rig.node(node).hardware.vmid, rig.now + chrono::TimeDelta::seconds(5));
-    rig.guests.handle(ToGuest::ShutdownAsked { vmid, ends }, rig.now);
+    let (vmid, ends) = (
+        rig.node(node).hardware.vmid,
+        rig.now + chrono::TimeDelta::seconds(5),
+    );
+    rig.guests
+        .handle(ToGuest::ShutdownAsked { vmid, ends }, rig.now);
     meanwhile(rig);
     rig.power_off(node, Cause::Api);
 }
 
 fn break_by_config(rig: &mut Rig, node: &str) {
-    rig.inject(GuestFault::UnhealthyWithConfig { service: Service::Kubelet, text: "poison".into(), node: None });
-    rig.patch(node, json!({"machine": {"nodeLabels": {"poison": ""}}}), Mode::NoReboot).unwrap();
+    rig.inject(GuestFault::UnhealthyWithConfig {
+        service: Service::Kubelet,
+        text: "poison".into(),
+        node: None,
+    });
+    rig.patch(
+        node,
+        json!({"machine": {"nodeLabels": {"poison": ""}}}),
+        Mode::NoReboot,
+    )
+    .unwrap();
     rig.rest();
 }
 
@@ -40,7 +53,12 @@ fn judge(cases: &[Case]) {
         (rig.guests, rig.now) = (guests.clone(), now);
         case(&mut rig);
         rig.rest();
-        assert_eq!(rig.violation_kinds(), *expected, "{name}: {:?}", rig.guests.stats().violations);
+        assert_eq!(
+            rig.violation_kinds(),
+            *expected,
+            "{name}: {:?}",
+            rig.guests.stats().violations
+        );
     }
 }
 
@@ -124,9 +142,21 @@ fn every_broken_promise_is_caught() {
             },
             &[TwoNodesBroken, TwoNodesDown],
         ),
-        ("a reboot without a drain", |rig| reboot(rig, "w1"), &[NotDrained]),
-        ("a power-off without a drain", |rig| rig.power_off("w1", Cause::Api), &[NotDrained]),
-        ("a config that reboots", |rig| drop(rig.patch("w1", json!({}), Mode::Reboot)), &[NotDrained]),
+        (
+            "a reboot without a drain",
+            |rig| reboot(rig, "w1"),
+            &[NotDrained],
+        ),
+        (
+            "a power-off without a drain",
+            |rig| rig.power_off("w1", Cause::Api),
+            &[NotDrained],
+        ),
+        (
+            "a config that reboots",
+            |rig| drop(rig.patch("w1", json!({}), Mode::Reboot)),
+            &[NotDrained],
+        ),
         (
             "a reboot before the evicted pods have stopped",
             |rig| {
@@ -162,21 +192,36 @@ fn every_broken_promise_is_caught() {
         (
             "a node given to another cluster",
             |rig| {
-                rig.patch("w1", json!({"cluster": {"clusterName": "other"}}), Mode::Auto).unwrap();
+                rig.patch(
+                    "w1",
+                    json!({"cluster": {"clusterName": "other"}}),
+                    Mode::Auto,
+                )
+                .unwrap();
             },
             &[IdentityChanged],
         ),
         (
             "a kubelet ahead of the API servers",
             |rig| {
-                rig.patch("w1", json!({"machine": {"kubelet": {"image": "kubelet:v1.33.0"}}}), Mode::Auto).unwrap();
+                rig.patch(
+                    "w1",
+                    json!({"machine": {"kubelet": {"image": "kubelet:v1.33.0"}}}),
+                    Mode::Auto,
+                )
+                .unwrap();
             },
             &[VersionSkew],
         ),
         (
             "a skipped minor",
             |rig| {
-                rig.patch("cp1", json!({"cluster": {"apiServer": {"image": "server:v1.34.0"}}}), Mode::Auto).unwrap();
+                rig.patch(
+                    "cp1",
+                    json!({"cluster": {"apiServer": {"image": "server:v1.34.0"}}}),
+                    Mode::Auto,
+                )
+                .unwrap();
             },
             &[VersionSkew],
         ),

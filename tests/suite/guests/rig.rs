@@ -36,7 +36,11 @@ pub fn number(node: &str) -> u8 {
 }
 
 pub fn address(node: &str) -> Ipv4Addr {
-    if node == "vip" { VIP.parse().unwrap() } else { Ipv4Addr::new(127, 9, 0, number(node)) }
+    if node == "vip" {
+        VIP.parse().unwrap()
+    } else {
+        Ipv4Addr::new(127, 9, 0, number(node))
+    }
 }
 
 pub fn code<T>(outcome: Result<T, Status>) -> Code {
@@ -89,7 +93,11 @@ impl Rig {
             vmid: number(node).into(),
             uuid: format!("uuid-of-{node}"),
             disk: DiskId(number(node).into()),
-            image: Image { version: self.version.parse().unwrap(), schematic: None, has_secure_boot: false },
+            image: Image {
+                version: self.version.parse().unwrap(),
+                schematic: None,
+                has_secure_boot: false,
+            },
             is_installed: true,
             hostname: node.to_owned(),
             address: Some(address(node)),
@@ -100,12 +108,19 @@ impl Rig {
     }
 
     pub fn power_off(&mut self, node: &str, cause: Cause) {
-        self.guests.handle(ToGuest::PowerOff { vmid: number(node).into(), cause }, self.now);
+        self.guests.handle(
+            ToGuest::PowerOff {
+                vmid: number(node).into(),
+                cause,
+            },
+            self.now,
+        );
     }
 
     pub fn destroy(&mut self, node: &str, cause: Cause) {
         self.power_off(node, cause);
-        self.guests.handle(ToGuest::DiskErased(DiskId(number(node).into())), self.now);
+        self.guests
+            .handle(ToGuest::DiskErased(DiskId(number(node).into())), self.now);
     }
 
     pub fn inject(&mut self, fault: GuestFault) {
@@ -125,7 +140,10 @@ impl Rig {
     #[track_caller]
     pub fn until(&mut self, mut reached: impl FnMut(&mut Self) -> bool) {
         while !reached(self) {
-            self.now = self.guests.next_due().expect("the guests came to rest first");
+            self.now = self
+                .guests
+                .next_due()
+                .expect("the guests came to rest first");
             self.guests.advance(self.now);
         }
     }
@@ -139,16 +157,33 @@ impl Rig {
     }
 
     pub fn members(&self) -> Vec<String> {
-        self.state().members.into_iter().map(|member| member.name).collect()
+        self.state()
+            .members
+            .into_iter()
+            .map(|member| member.name)
+            .collect()
     }
 
     pub fn violation_kinds(&self) -> Vec<ViolationKind> {
-        self.guests.stats().violations.iter().map(|violation| violation.kind).collect()
+        self.guests
+            .stats()
+            .violations
+            .iter()
+            .map(|violation| violation.kind)
+            .collect()
     }
 
     pub fn dial(&mut self, node: &str, port: u16) -> Result<Peer, Refusal> {
-        let client = if port == TALOS_PORT { &self.talos_client } else { &self.kubernetes_client };
-        self.guests.dial(SocketAddrV4::new(address(node), port), Some(client), self.now)
+        let client = if port == TALOS_PORT {
+            &self.talos_client
+        } else {
+            &self.kubernetes_client
+        };
+        self.guests.dial(
+            SocketAddrV4::new(address(node), port),
+            Some(client),
+            self.now,
+        )
     }
 
     fn exchange(
@@ -157,8 +192,13 @@ impl Rig {
         port: u16,
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Body>, String> {
-        let peer = self.dial(node, port).map_err(|refusal| refusal.to_string())?;
-        let response = self.guests.serve(&peer, request, self.now).map_err(|Dropped| Dropped.to_string())?;
+        let peer = self
+            .dial(node, port)
+            .map_err(|refusal| refusal.to_string())?;
+        let response = self
+            .guests
+            .serve(&peer, request, self.now)
+            .map_err(|Dropped| Dropped.to_string())?;
         if !response.body().delay.is_zero() {
             self.wait(TimeDelta::from_std(response.body().delay).unwrap());
         }
@@ -172,15 +212,24 @@ impl Rig {
         method: &str,
         requests: &[impl Message],
     ) -> Result<Vec<R>, Status> {
-        let service = if method.contains('/') { "" } else { "machine.MachineService/" };
+        let service = if method.contains('/') {
+            ""
+        } else {
+            "machine.MachineService/"
+        };
         let mut builder = http::Request::post(format!("/{service}{method}"));
         for (key, value) in &self.metadata {
             builder = builder.header(*key, value);
         }
-        let frame = |message: Vec<u8>| [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
-        let body: Vec<_> = requests.iter().flat_map(|request| frame(request.encode_to_vec())).collect();
-        let response =
-            self.exchange(node, TALOS_PORT, builder.body(body.into()).unwrap()).map_err(Status::unavailable)?;
+        let frame =
+            |message: Vec<u8>| [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+        let body: Vec<_> = requests
+            .iter()
+            .flat_map(|request| frame(request.encode_to_vec()))
+            .collect();
+        let response = self
+            .exchange(node, TALOS_PORT, builder.body(body.into()).unwrap())
+            .map_err(Status::unavailable)?;
         if let Some(failure) = Status::from_header_map(response.headers()) {
             return Err(failure);
         }
@@ -192,7 +241,12 @@ impl Rig {
         Ok(replies)
     }
 
-    pub fn call<R: Message + Default>(&mut self, node: &str, method: &str, request: impl Message) -> Result<R, Status> {
+    pub fn call<R: Message + Default>(
+        &mut self,
+        node: &str,
+        method: &str,
+        request: impl Message,
+    ) -> Result<R, Status> {
         Ok(self.stream(node, method, &[request])?.remove(0))
     }
 
@@ -200,8 +254,17 @@ impl Rig {
         self.call(node, method, request)
     }
 
-    pub fn download(&mut self, node: &str, method: &str, request: impl Message) -> Result<Vec<u8>, Status> {
-        Ok(self.stream::<common::Data>(node, method, &[request])?.into_iter().flat_map(|data| data.bytes).collect())
+    pub fn download(
+        &mut self,
+        node: &str,
+        method: &str,
+        request: impl Message,
+    ) -> Result<Vec<u8>, Status> {
+        Ok(self
+            .stream::<common::Data>(node, method, &[request])?
+            .into_iter()
+            .flat_map(|data| data.bytes)
+            .collect())
     }
 
     pub fn bootstrap(&mut self, node: &str) -> Result<(), Status> {
@@ -225,20 +288,34 @@ impl Rig {
             dry_run,
             try_mode_timeout: None,
         };
-        Ok(self.call::<machine::ApplyConfigurationResponse>(node, "ApplyConfiguration", request)?.messages.remove(0))
+        Ok(self
+            .call::<machine::ApplyConfigurationResponse>(node, "ApplyConfiguration", request)?
+            .messages
+            .remove(0))
     }
 
     /// Applies the base config with one patch.
-    pub fn patch(&mut self, node: &str, patch: Value, mode: Mode) -> Result<machine::ApplyConfiguration, Status> {
+    pub fn patch(
+        &mut self,
+        node: &str,
+        patch: Value,
+        mode: Mode,
+    ) -> Result<machine::ApplyConfiguration, Status> {
         self.apply(node, &self.config(node, patch), mode, false)
     }
 
     /// `path` is `namespace/Type.group/id`, without `.talos.dev`.
     pub fn resource(&mut self, node: &str, path: &str) -> Result<cosi::Resource, Status> {
         let [namespace, kind, id] = path.split('/').collect::<Vec<_>>().try_into().unwrap();
-        let request =
-            cosi::GetRequest { namespace: namespace.into(), r#type: format!("{kind}.talos.dev"), id: id.into() };
-        Ok(self.call::<cosi::GetResponse>(node, "cosi.resource.State/Get", request)?.resource.unwrap())
+        let request = cosi::GetRequest {
+            namespace: namespace.into(),
+            r#type: format!("{kind}.talos.dev"),
+            id: id.into(),
+        };
+        Ok(self
+            .call::<cosi::GetResponse>(node, "cosi.resource.State/Get", request)?
+            .resource
+            .unwrap())
     }
 
     #[track_caller]
@@ -252,17 +329,33 @@ impl Rig {
     }
 
     /// `line` is a method and a path. A PATCH with a field manager applies; any other merges.
-    pub fn kubernetes_at(&mut self, node: &str, line: &str, body: Value) -> Result<(u16, Value), String> {
+    pub fn kubernetes_at(
+        &mut self,
+        node: &str,
+        line: &str,
+        body: Value,
+    ) -> Result<(u16, Value), String> {
         let (method, path) = line.split_once(' ').unwrap();
         let content_type = match method {
             "PATCH" if path.contains("fieldManager") => "application/apply-patch+yaml",
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
-        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
-        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body);
+        let body = if body.is_null() {
+            Bytes::new()
+        } else {
+            body.to_string().into()
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body);
         let response = self.exchange(node, KUBERNETES_PORT, request.unwrap())?;
-        Ok((response.status().as_u16(), serde_json::from_slice(&response.body().data).unwrap_or_default()))
+        Ok((
+            response.status().as_u16(),
+            serde_json::from_slice(&response.body().data).unwrap_or_default(),
+        ))
     }
 
     #[track_caller]
@@ -280,13 +373,22 @@ impl Rig {
     #[track_caller]
     pub fn names(&mut self, path: &str) -> Vec<String> {
         let list = self.get(path);
-        list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap().into()).collect()
+        list["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|item| item["metadata"]["name"].as_str().unwrap().into())
+            .collect()
     }
 
     #[track_caller]
     pub fn cordon(&mut self, node: &str, cordon: bool) {
         assert_eq!(
-            self.send(&format!("PATCH /api/v1/nodes/{node}"), json!({"spec": {"unschedulable": cordon}})).0,
+            self.send(
+                &format!("PATCH /api/v1/nodes/{node}"),
+                json!({"spec": {"unschedulable": cordon}})
+            )
+            .0,
             200
         );
     }
@@ -301,12 +403,20 @@ impl Rig {
     /// Cordons and evicts, and does not wait for the pods to stop.
     pub fn begin_drain(&mut self, node: &str) {
         self.cordon(node, true);
-        for pod in self.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"))["items"].as_array().unwrap()
+        for pod in self.get(&format!(
+            "/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"
+        ))["items"]
+            .as_array()
+            .unwrap()
         {
             let metadata = &pod["metadata"];
             if metadata["ownerReferences"][0]["kind"] == "ReplicaSet" {
                 assert_eq!(
-                    self.evict(metadata["namespace"].as_str().unwrap(), metadata["name"].as_str().unwrap()).0,
+                    self.evict(
+                        metadata["namespace"].as_str().unwrap(),
+                        metadata["name"].as_str().unwrap()
+                    )
+                    .0,
                     201
                 );
             }
@@ -322,8 +432,7 @@ impl Rig {
     pub fn put_budget(&mut self, mut spec: Value) {
         spec["selector"] = json!({"matchLabels": {"app": "web"}});
         let metadata = json!({"name": "keep-web", "namespace": "default"});
-        let budget =
-            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec});
         self.guests.person_puts("demo", budget, self.now).unwrap();
     }
 }

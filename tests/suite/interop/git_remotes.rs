@@ -20,35 +20,70 @@ use crate::support::secrets::input;
 fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(rcgen::DnType::CommonName, name);
+    params
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, name);
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
 /// Runs `git http-backend` as a CGI program, for the user `deploy` with the token `hunter2`.
-async fn answer(site: Arc<GitSite>, request: Request<Incoming>) -> http::Result<Response<Full<Bytes>>> {
+async fn answer(
+    site: Arc<GitSite>,
+    request: Request<Incoming>,
+) -> http::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
-    let header = |name: &str| head.headers.get(name).map_or("", |value| value.to_str().unwrap());
+    let header = |name: &str| {
+        head.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
+    };
     let body = body.collect().await.unwrap().to_bytes();
-    if let Some(port) = head.uri.path().strip_prefix("/moved/").and_then(|rest| rest.split('/').next()) {
+    if let Some(port) = head
+        .uri
+        .path()
+        .strip_prefix("/moved/")
+        .and_then(|rest| rest.split('/').next())
+    {
         let elsewhere = format!("https://localhost:{port}/site/info/refs?service=git-upload-pack");
-        return Response::builder().status(301).header("location", elsewhere).body(Full::default());
+        return Response::builder()
+            .status(301)
+            .header("location", elsewhere)
+            .body(Full::default());
     }
     if header("authorization") != format!("Basic {}", BASE64_STANDARD.encode("deploy:hunter2")) {
-        return Response::builder().status(401).header("www-authenticate", "Basic realm=\"git\"").body(Full::default());
+        return Response::builder()
+            .status(401)
+            .header("www-authenticate", "Basic realm=\"git\"")
+            .body(Full::default());
     }
     let mut backend = site.program("git");
-    backend.arg("http-backend").env("GIT_PROJECT_ROOT", site.root()).stdin(input(body)).envs([
-        ("GIT_HTTP_EXPORT_ALL", "1"),
-        ("REQUEST_METHOD", head.method.as_str()),
-        ("PATH_INFO", head.uri.path()),
-        ("QUERY_STRING", head.uri.query().unwrap_or_default()),
-        ("CONTENT_TYPE", header("content-type")),
-    ]);
+    backend
+        .arg("http-backend")
+        .env("GIT_PROJECT_ROOT", site.root())
+        .stdin(input(body))
+        .envs([
+            ("GIT_HTTP_EXPORT_ALL", "1"),
+            ("REQUEST_METHOD", head.method.as_str()),
+            ("PATH_INFO", head.uri.path()),
+            ("QUERY_STRING", head.uri.query().unwrap_or_default()),
+            ("CONTENT_TYPE", header("content-type")),
+        ]);
     let output = backend.output().unwrap().stdout;
-    let end = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap();
+    let end = output
+        .windows(4)
+        .position(|bytes| bytes == b"\r\n\r\n")
+        .unwrap();
     let mut response = Response::builder();
-    for (name, value) in str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": ")) {
-        response = if name == "Status" { response.status(&value[..3]) } else { response.header(name, value) };
+    for (name, value) in str::from_utf8(&output[..end])
+        .unwrap()
+        .lines()
+        .filter_map(|line| line.split_once(": "))
+    {
+        response = if name == "Status" {
+            response.status(&value[..3])
+        } else {
+            response.header(name, value)
+        };
     }
     response.body(Full::from(output[end + 4..].to_vec()))
 }
@@ -57,21 +92,32 @@ async fn answer(site: Arc<GitSite>, request: Request<Incoming>) -> http::Result<
 async fn serve_https(site: &Arc<GitSite>, names: &[&str]) -> u16 {
     let (ca, key) = (authority("site CA"), KeyPair::generate().unwrap());
     let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
-    let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
+    let leaf = CertificateParams::new(names)
+        .unwrap()
+        .signed_by(&key, &ca)
+        .unwrap();
     site.write("ca.pem", ca.pem());
     site.write("leaf.pem", leaf.pem());
     let provider = kedge_sys::crypto::provider();
-    let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
-    let tls = tls.with_no_client_auth().with_single_cert(vec![leaf.into()], key.into());
+    let tls = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let tls = tls
+        .with_no_client_auth()
+        .with_single_cert(vec![leaf.into()], key.into());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (site, port) = (site.clone(), listener.local_addr().unwrap().port());
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
-            let (site, Ok(stream)) = (site.clone(), acceptor.accept(socket).await) else { continue };
+            let (site, Ok(stream)) = (site.clone(), acceptor.accept(socket).await) else {
+                continue;
+            };
             let service = hyper::service::service_fn(move |request| answer(site.clone(), request));
             let stream = hyper_util::rt::TokioIo::new(stream);
-            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(stream, service));
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new().serve_connection(stream, service),
+            );
         }
     });
     port
@@ -93,7 +139,10 @@ async fn https_needs_a_trusted_server_and_the_right_token() {
     site.assert_refused(&good, "has no branch `main`").await;
     let first = site.commit("first", &[]);
     assert_eq!(site.head(&good).await, Ok(first.clone()));
-    assert_eq!(site.head(&with("caFile", Some("leaf.pem"))).await, Ok(first.clone()));
+    assert_eq!(
+        site.head(&with("caFile", Some("leaf.pem"))).await,
+        Ok(first.clone())
+    );
     let second = site.commit("second", &[]);
     assert_eq!(site.head(&good).await, Ok(second));
     site.git(&["reset", "-q", "--hard", &first]);
@@ -101,16 +150,34 @@ async fn https_needs_a_trusted_server_and_the_right_token() {
 
     site.write("other-ca.pem", authority("another CA").pem());
     site.write("stale", "hunter2-expired");
-    site.assert_refused(&with("caFile", None), "source.caFile").await;
-    site.assert_refused(&with("caFile", Some("other-ca.pem")), "not trusted").await;
-    site.assert_refused(&with("caFile", Some("token")), "holds no PEM certificate").await;
-    site.assert_refused(&with("tokenFile", None), "source.tokenFile").await;
-    site.assert_refused(&with("tokenFile", Some("stale")), "refused the token").await;
-    site.assert_refused(&with("tokenFile", Some("absent")), "absent: cannot be read").await;
-    site.assert_refused(&with("url", Some(&format!("{url}-typo"))), "404").await;
-    site.assert_refused(&with("url", Some(&format!("https://127.0.0.1:{port}/moved/{port}"))), "redirect").await;
+    site.assert_refused(&with("caFile", None), "source.caFile")
+        .await;
+    site.assert_refused(&with("caFile", Some("other-ca.pem")), "not trusted")
+        .await;
+    site.assert_refused(&with("caFile", Some("token")), "holds no PEM certificate")
+        .await;
+    site.assert_refused(&with("tokenFile", None), "source.tokenFile")
+        .await;
+    site.assert_refused(&with("tokenFile", Some("stale")), "refused the token")
+        .await;
+    site.assert_refused(&with("tokenFile", Some("absent")), "absent: cannot be read")
+        .await;
+    site.assert_refused(&with("url", Some(&format!("{url}-typo"))), "404")
+        .await;
+    site.assert_refused(
+        &with(
+            "url",
+            Some(&format!("https://127.0.0.1:{port}/moved/{port}")),
+        ),
+        "redirect",
+    )
+    .await;
     let misnamed = serve_https(&site, &["git.invalid"]).await;
-    site.assert_refused(&with("url", Some(&format!("https://127.0.0.1:{misnamed}/site"))), "not valid for name").await;
+    site.assert_refused(
+        &with("url", Some(&format!("https://127.0.0.1:{misnamed}/site"))),
+        "not valid for name",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -118,33 +185,63 @@ async fn https_needs_a_trusted_server_and_the_right_token() {
 async fn ssh_needs_a_known_host_and_the_right_key() {
     let site = Arc::new(GitSite::new());
     let [host, stranger] = ["host", "stranger"].map(|name| site.ssh_key(name, "ed25519"));
-    site.write("authorized", [site.ssh_key("deploy", "ed25519"), site.ssh_key("deploy-rsa", "rsa")].join("\n"));
+    site.write(
+        "authorized",
+        [
+            site.ssh_key("deploy", "ed25519"),
+            site.ssh_key("deploy-rsa", "rsa"),
+        ]
+        .join("\n"),
+    );
     let sshd = Sshd::start(site.root(), "");
     let port = sshd.port;
     let user = site.program("id").arg("-un").succeed();
-    let url = format!("ssh://{}@127.0.0.1:{port}{}", user.trim(), site.path("site").display());
-    let with_key = |key: Option<&str>| json!({"url": url, "sshKeyFile": key, "knownHostsFile": "known"});
+    let url = format!(
+        "ssh://{}@127.0.0.1:{port}{}",
+        user.trim(),
+        site.path("site").display()
+    );
+    let with_key =
+        |key: Option<&str>| json!({"url": url, "sshKeyFile": key, "knownHostsFile": "known"});
     let (good, name) = (with_key(Some("deploy")), format!("[127.0.0.1]:{port}"));
 
     site.write("known", format!("# a comment\r\nother,{name} {host}"));
     let first = site.commit("first", &[]);
     assert_eq!(site.head(&good).await, Ok(first));
     site.write("known", format!("{name} {host}\n"));
-    site.program("ssh-keygen").args(["-H", "-f", "known"]).succeed();
+    site.program("ssh-keygen")
+        .args(["-H", "-f", "known"])
+        .succeed();
     assert!(site.read("known").starts_with("|1|"));
-    site.write("deploy-rsa", site.read("deploy-rsa").replace('\n', "\r\n").trim_end());
+    site.write(
+        "deploy-rsa",
+        site.read("deploy-rsa").replace('\n', "\r\n").trim_end(),
+    );
     let second = site.commit("second", &[]);
     assert_eq!(site.head(&with_key(Some("deploy-rsa"))).await, Ok(second));
 
-    site.assert_refused(&with_key(Some("stranger")), "refused the SSH key").await;
-    site.assert_refused(&with_key(Some("deploy.pub")), "deploy.pub: holds no SSH private key").await;
-    site.assert_refused(&with_key(None), "source.sshKeyFile").await;
-    site.assert_refused(&json!({"url": url, "sshKeyFile": "deploy"}), "source.knownHostsFile").await;
+    site.assert_refused(&with_key(Some("stranger")), "refused the SSH key")
+        .await;
+    site.assert_refused(
+        &with_key(Some("deploy.pub")),
+        "deploy.pub: holds no SSH private key",
+    )
+    .await;
+    site.assert_refused(&with_key(None), "source.sshKeyFile")
+        .await;
+    site.assert_refused(
+        &json!({"url": url, "sshKeyFile": "deploy"}),
+        "source.knownHostsFile",
+    )
+    .await;
     for (known, cause) in [
         (format!("{name} {stranger}"), "lists another host key"),
         (format!("127.0.0.1 {host}"), "lists no ssh-ed25519 host key"),
         (format!("*,!{name} {host}"), "lists no ssh-ed25519 host key"),
-        (format!("{name} {host}\n@revoked * {host}"), "revokes the host key"),
+        (
+            format!("{name} {host}\n@revoked * {host}"),
+            "revokes the host key",
+        ),
     ] {
         site.write("known", known);
         site.assert_refused(&good, cause).await;
@@ -157,10 +254,14 @@ async fn a_push_to_a_local_bare_repository_is_noticed() {
     let site = GitSite::new();
     site.commit("first", &[]);
     site.git(&["clone", "-q", "--bare", ".", "../bare.git"]);
-    let source = site.source(&json!({"url": format!("file://{}", site.path("bare.git").display()), "poll": "1d"}));
+    let source = site.source(
+        &json!({"url": format!("file://{}", site.path("bare.git").display()), "poll": "1d"}),
+    );
     source.fetch().await.unwrap();
     let second = site.commit("second", &[]);
     site.git(&["push", "-q", "../bare.git", "main"]);
-    tokio::time::timeout(std::time::Duration::from_secs(60), source.changed()).await.unwrap();
+    tokio::time::timeout(std::time::Duration::from_secs(60), source.changed())
+        .await
+        .unwrap();
     assert_eq!(source.fetch().await.unwrap().commit, second);
 }

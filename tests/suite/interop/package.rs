@@ -11,7 +11,10 @@ use crate::support::programs::{Run, program};
 /// As root of a user namespace, unless this is root already.
 fn as_root(home: &Path, arguments: &[&str]) -> std::process::Command {
     let mut command = program("unshare", home);
-    command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user")).arg("--mount").args(arguments);
+    command
+        .args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"))
+        .arg("--mount")
+        .args(arguments);
     command
 }
 
@@ -27,12 +30,31 @@ fn the_package_installs_runs_the_demo_and_keeps_config_and_state_through_an_upgr
     fs::write(root.join("etc/group"), "kedge:x:0:\n").unwrap();
     let dpkg = |arguments: &[&str]| {
         let root = format!("--root={}", root.display());
-        as_root(home, &["dpkg", &root, "--log=dpkg.log", "--force-script-chrootless,depends"]).args(arguments).succeed()
+        as_root(
+            home,
+            &[
+                "dpkg",
+                &root,
+                "--log=dpkg.log",
+                "--force-script-chrootless,depends",
+            ],
+        )
+        .args(arguments)
+        .succeed()
     };
     let install = |revision: &str| {
-        let mut build = program(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/build-deb"), home);
-        build.env("KEDGE_BINARY", env!("CARGO_BIN_EXE_kedge")).env("DEB_FOLDER", home).env("DEB_COMPRESSION", "1");
-        dpkg(&["--install", build.env("DEB_REVISION", revision).succeed().trim()]);
+        let mut build = program(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/build-deb"),
+            home,
+        );
+        build
+            .env("KEDGE_BINARY", env!("CARGO_BIN_EXE_kedge"))
+            .env("DEB_FOLDER", home)
+            .env("DEB_COMPRESSION", "1");
+        dpkg(&[
+            "--install",
+            build.env("DEB_REVISION", revision).succeed().trim(),
+        ]);
     };
     let read = |path: &str| fs::read_to_string(root.join(path)).unwrap();
 
@@ -41,18 +63,32 @@ fn the_package_installs_runs_the_demo_and_keeps_config_and_state_through_an_upgr
         read("etc/passwd").starts_with("kedge:x:")
             && read("usr/share/bash-completion/completions/kedge").contains("approve")
     );
-    assert!(program("zcat", &root).arg("usr/share/man/man1/kedge-apply.1.gz").succeed().contains("allow\\-destroy"));
+    assert!(
+        program("zcat", &root)
+            .arg("usr/share/man/man1/kedge-apply.1.gz")
+            .succeed()
+            .contains("allow\\-destroy")
+    );
     assert!(kedge::daemon::Config::read(&root.join("etc/kedge/config.yaml")).is_ok());
     let analyze = |line: &str| {
-        let ran =
-            program("systemd-analyze", home).arg(format!("--root={}", root.display())).args(line.split(' ')).run();
+        let ran = program("systemd-analyze", home)
+            .arg(format!("--root={}", root.display()))
+            .args(line.split(' '))
+            .run();
         assert!(ran.code == Some(0) && ran.stderr.is_empty(), "{ran:?}");
     };
-    fs::create_dir(root.join("bin")).and_then(|()| fs::copy("/bin/sh", root.join("bin/sh"))).unwrap();
+    fs::create_dir(root.join("bin"))
+        .and_then(|()| fs::copy("/bin/sh", root.join("bin/sh")))
+        .unwrap();
     analyze("verify --recursive-errors=no kedge.service");
     analyze("security --offline=true --threshold=15 kedge.service");
     let mut demo = program(&root.join("usr/bin/kedge").to_string_lossy(), home);
-    assert!(demo.arg("demo").env("PATH", "/usr/bin:/bin").succeed().contains("never two nodes down"));
+    assert!(
+        demo.arg("demo")
+            .env("PATH", "/usr/bin:/bin")
+            .succeed()
+            .contains("never two nodes down")
+    );
 
     let own = [
         ("etc/kedge/config.yaml", "source: {url: mine}\n"),
@@ -69,7 +105,9 @@ fn the_package_installs_runs_the_demo_and_keeps_config_and_state_through_an_upgr
     }
     dpkg(&["--purge", "kedge"]);
     assert!(!root.join("usr/bin/kedge").exists() && !root.join(own[0].0).exists());
-    own[1..].iter().for_each(|(path, text)| assert_eq!(read(path), *text));
+    own[1..]
+        .iter()
+        .for_each(|(path, text)| assert_eq!(read(path), *text));
 }
 
 #[test]
@@ -79,22 +117,51 @@ fn under_journald_each_line_has_fields() {
     drop(site.daemon_in_sync());
     site.rename_worker("scratch");
     fs::create_dir(site.home().join("run")).unwrap();
-    fs::write(site.home().join("machine-id"), "0123456789abcdef0123456789abcdef\n").unwrap();
-    site.write("../journald.conf", "[Journal]\nStorage=volatile\nReadKMsg=no\nAudit=\nForwardToWall=no\n");
+    fs::write(
+        site.home().join("machine-id"),
+        "0123456789abcdef0123456789abcdef\n",
+    )
+    .unwrap();
+    site.write(
+        "../journald.conf",
+        "[Journal]\nStorage=volatile\nReadKMsg=no\nAudit=\nForwardToWall=no\n",
+    );
     let script = "set -e; mount --bind run /run; mount --bind machine-id /etc/machine-id
         mount --bind journald.conf /etc/systemd/journald.conf; mkdir -p /run/systemd/journal
         /lib/systemd/systemd-journald & until [ -S /run/systemd/journal/socket ] && [ -S /run/systemd/journal/stdout ]; do sleep 0.1; done
         exec systemd-cat sh -c 'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/self/fd/2) exec \"$0\" run --config config.yaml' \"$0\"";
     let mut run = as_root(
         site.home(),
-        &["--pid", "--kill-child", "--mount-proc", "sh", "-c", script, env!("CARGO_BIN_EXE_kedge")],
+        &[
+            "--pid",
+            "--kill-child",
+            "--mount-proc",
+            "sh",
+            "-c",
+            script,
+            env!("CARGO_BIN_EXE_kedge"),
+        ],
     );
     let _daemon = site.start(run.env("SOPS_AGE_KEY_FILE", "age.key"));
 
-    let drift = || site.real("journalctl --directory run/log/journal --output json KEDGE_EVENT=drift").run().stdout;
+    let drift = || {
+        site.real("journalctl --directory run/log/journal --output json KEDGE_EVENT=drift")
+            .run()
+            .stdout
+    };
     eventually("the line", || !drift().is_empty());
     let line: Value = serde_json::from_str(&drift()).unwrap();
-    let fields = ["PRIORITY", "SYSLOG_IDENTIFIER", "KEDGE_CLUSTER", "KEDGE_FIELD", "KEDGE_FOUND", "KEDGE_BY"]
-        .map(|key| &line[key]);
-    assert_eq!(json!(fields), json!(["4", "kedge", "demo", "name", "scratch", "root@pam"]));
+    let fields = [
+        "PRIORITY",
+        "SYSLOG_IDENTIFIER",
+        "KEDGE_CLUSTER",
+        "KEDGE_FIELD",
+        "KEDGE_FOUND",
+        "KEDGE_BY",
+    ]
+    .map(|key| &line[key]);
+    assert_eq!(
+        json!(fields),
+        json!(["4", "kedge", "demo", "name", "scratch", "root@pam"])
+    );
 }

@@ -27,9 +27,20 @@ async fn talosctl_and_kubectl_build_and_read_a_cluster_on_a_cloned_vm() {
     let (rig, _serving, claim) = served().await;
     let ip = Ipv4Addr::new(127, claim.number(), 1, 11);
     rig.sim.add_template(9101, Version::new(1, 12, 6)).unwrap();
-    rig.until_root_may("POST", "/nodes/pve1/qemu/9101/clone", &[("newid", "101"), ("name", "cp1")]).await;
-    rig.until_root_may("PUT", "/nodes/pve1/qemu/101/config", &[("ipconfig0", &format!("ip={ip}/24"))]).await;
-    rig.until_root_may("POST", "/nodes/pve1/qemu/101/status/start", &[]).await;
+    rig.until_root_may(
+        "POST",
+        "/nodes/pve1/qemu/9101/clone",
+        &[("newid", "101"), ("name", "cp1")],
+    )
+    .await;
+    rig.until_root_may(
+        "PUT",
+        "/nodes/pve1/qemu/101/config",
+        &[("ipconfig0", &format!("ip={ip}/24"))],
+    )
+    .await;
+    rig.until_root_may("POST", "/nodes/pve1/qemu/101/status/start", &[])
+        .await;
 
     let home = tempfile::tempdir().unwrap();
     let command = |name: &str, line: &str| {
@@ -37,12 +48,23 @@ async fn talosctl_and_kubectl_build_and_read_a_cluster_on_a_cloned_vm() {
         command.args(line.split(' '));
         command
     };
-    let talosctl = |line: &str| command("talosctl", &format!("{line} --talosconfig talosconfig -e {ip} -n {ip}"));
+    let talosctl = |line: &str| {
+        command(
+            "talosctl",
+            &format!("{line} --talosconfig talosconfig -e {ip} -n {ip}"),
+        )
+    };
     command("talosctl", &format!("gen config lab https://{ip}:6443")).succeed();
-    until(talosctl("apply-config --insecure --file controlplane.yaml"), "");
+    until(
+        talosctl("apply-config --insecure --file controlplane.yaml"),
+        "",
+    );
     until(talosctl("bootstrap"), "");
     until(talosctl("etcd members"), "cp1");
     until(talosctl("kubeconfig kubeconfig"), "");
-    until(command("kubectl", "--kubeconfig kubeconfig get nodes -o name"), "node/cp1");
+    until(
+        command("kubectl", "--kubeconfig kubeconfig get nodes -o name"),
+        "node/cp1",
+    );
     assert_eq!(rig.sim.stats().violations, []);
 }

@@ -92,7 +92,11 @@ const SCALARS: [&str; 64] = [
     "[]",
     "{}",
 ];
-const FLOW: [&str; 3] = ["[1, two, 3.5, null]", "{inner: [a, {deep: true}], other: ''}", "[[], [[x]], {}]"];
+const FLOW: [&str; 3] = [
+    "[1, two, 3.5, null]",
+    "{inner: [a, {deep: true}], other: ''}",
+    "[[], [[x]], {}]",
+];
 const BLOCKS: [&str; 4] = ["|", "|-", "|+", ">"];
 const COMMENTS: [&str; 4] = ["# a remark", "#tight", "# sops:enc", "# sops:dec é"];
 const JSON_SCALARS: [&str; 18] = [
@@ -115,8 +119,17 @@ const JSON_SCALARS: [&str; 18] = [
     "\"<&>\u{7f}\u{2028}\"",
     "\"12\"",
 ];
-const DOTENV_VALUES: [&str; 9] =
-    ["", "plain", "a=b c", "\"quoted\"", "12", "one\\ntwo", " é # not a comment", "C:\\dir", "cr\r"];
+const DOTENV_VALUES: [&str; 9] = [
+    "",
+    "plain",
+    "a=b c",
+    "\"quoted\"",
+    "12",
+    "one\\ntwo",
+    " é # not a comment",
+    "C:\\dir",
+    "cr\r",
+];
 pub const RULES: [&str; 10] = [
     "",
     "",
@@ -140,11 +153,23 @@ impl Generator {
     /// An extension, and a file of that format.
     pub fn file(&mut self) -> (&'static str, Vec<u8>) {
         match self.0.random_range(0..20) {
-            0 => ("bin", (0..self.0.random_range(0..300)).map(|_| self.0.random::<u8>()).collect()),
+            0 => (
+                "bin",
+                (0..self.0.random_range(0..300))
+                    .map(|_| self.0.random::<u8>())
+                    .collect(),
+            ),
             1..3 => ("env", self.dotenv().into()),
             3..6 => ("json", self.json_object(0).into()),
             6..8 => ("yml", [self.map(0), self.map(0)].join("---\n").into()),
-            8 => ("yaml", format!("base: &base\n{}copy: *base\nmerged:\n  <<: *base\n  own: 1\n", self.map(2)).into()),
+            8 => (
+                "yaml",
+                format!(
+                    "base: &base\n{}copy: *base\nmerged:\n  <<: *base\n  own: 1\n",
+                    self.map(2)
+                )
+                .into(),
+            ),
             _ => ("yaml", self.map(0).into()),
         }
     }
@@ -155,12 +180,23 @@ impl Generator {
     }
 
     fn comment(&mut self, indent: usize) -> String {
-        if self.0.random_ratio(1, 7) { format!("{:indent$}{}\n", "", self.pick(&COMMENTS)) } else { String::new() }
+        if self.0.random_ratio(1, 7) {
+            format!("{:indent$}{}\n", "", self.pick(&COMMENTS))
+        } else {
+            String::new()
+        }
     }
 
     fn map(&mut self, indent: usize) -> String {
         let keys = self.keys().into_iter();
-        let entry = |key| format!("{}{:indent$}{key}:{}", self.comment(indent), "", self.value(indent + 2));
+        let entry = |key| {
+            format!(
+                "{}{:indent$}{key}:{}",
+                self.comment(indent),
+                "",
+                self.value(indent + 2)
+            )
+        };
         keys.map(entry).collect::<String>() + &self.comment(indent)
     }
 
@@ -169,10 +205,21 @@ impl Generator {
             0..2 if indent < 7 => format!("\n{}", self.map(indent)),
             2..4 if indent < 7 => {
                 let items = 0..self.0.random_range(1..4);
-                let item = |_| format!("{}{:indent$}-{}", self.comment(indent), "", self.value(indent + 2));
+                let item = |_| {
+                    format!(
+                        "{}{:indent$}-{}",
+                        self.comment(indent),
+                        "",
+                        self.value(indent + 2)
+                    )
+                };
                 format!("\n{}", items.map(item).collect::<String>())
             }
-            4 => format!(" {}\n{:indent$}first line\n\n{1:indent$}  # indented: too\n\n", self.pick(&BLOCKS), ""),
+            4 => format!(
+                " {}\n{:indent$}first line\n\n{1:indent$}  # indented: too\n\n",
+                self.pick(&BLOCKS),
+                ""
+            ),
             5 => format!(" {}\n", self.pick(&FLOW)),
             6 => format!(" {} {}\n", self.pick(&SCALARS), self.pick(&COMMENTS)),
             _ => format!(" {}\n", self.pick(&SCALARS)),
@@ -180,10 +227,15 @@ impl Generator {
     }
 
     fn json_object(&mut self, depth: usize) -> String {
-        let keys = self.keys().into_iter().map(|key| key.trim_matches(['\'', '"']));
+        let keys = self
+            .keys()
+            .into_iter()
+            .map(|key| key.trim_matches(['\'', '"']));
         format!(
             "{{{}}}",
-            keys.map(|key| format!("\"{key}\": {}", self.json(depth + 1))).collect::<Vec<_>>().join(",\n")
+            keys.map(|key| format!("\"{key}\": {}", self.json(depth + 1)))
+                .collect::<Vec<_>>()
+                .join(",\n")
         )
     }
 
@@ -193,7 +245,10 @@ impl Generator {
             1 if depth < 4 => {
                 format!(
                     "[{}]",
-                    (0..self.0.random_range(0..4)).map(|_| self.json(depth + 1)).collect::<Vec<_>>().join(",")
+                    (0..self.0.random_range(0..4))
+                        .map(|_| self.json(depth + 1))
+                        .collect::<Vec<_>>()
+                        .join(",")
                 )
             }
             _ => self.pick(&JSON_SCALARS).into(),
@@ -201,22 +256,43 @@ impl Generator {
     }
 
     fn dotenv(&mut self) -> String {
-        self.keys().into_iter().map(|key| format!("{}{key}={}\n", self.comment(0), self.pick(&DOTENV_VALUES))).collect()
+        self.keys()
+            .into_iter()
+            .map(|key| format!("{}{key}={}\n", self.comment(0), self.pick(&DOTENV_VALUES)))
+            .collect()
     }
 
     /// What a hand or a merge might do to the lines above the metadata.
     pub fn tamper(&mut self, sealed: &str) -> String {
         let mut lines: Vec<String> = sealed.split_inclusive('\n').map(String::from).collect();
-        let values =
-            lines.iter().position(|line| line.trim_start_matches(['\t', '"']).starts_with("sops")).unwrap().max(1);
-        let (one, other) = (self.0.random_range(0..values), self.0.random_range(0..values));
+        let values = lines
+            .iter()
+            .position(|line| line.trim_start_matches(['\t', '"']).starts_with("sops"))
+            .unwrap()
+            .max(1);
+        let (one, other) = (
+            self.0.random_range(0..values),
+            self.0.random_range(0..values),
+        );
         match self.0.random_range(0..5) {
             0 => drop(lines.remove(one)),
             1 => lines.swap(one, other),
-            2 => lines[one] = lines[one].replace("type:int", "type:str").replace("type:bool", "type:int"),
+            2 => {
+                lines[one] = lines[one]
+                    .replace("type:int", "type:str")
+                    .replace("type:bool", "type:int")
+            }
             3 => lines[one] = lines[one].replacen('a', "e", 1),
-            _ => lines
-                .insert(0, self.pick(&["extra: ''\n", "extra: 1\n", "extra_unencrypted: x\n", "# typed in\n"]).into()),
+            _ => lines.insert(
+                0,
+                self.pick(&[
+                    "extra: ''\n",
+                    "extra: 1\n",
+                    "extra_unencrypted: x\n",
+                    "# typed in\n",
+                ])
+                .into(),
+            ),
         }
         lines.concat()
     }

@@ -29,7 +29,11 @@ impl Sshd {
         program(SSHD, folder).arg("-tf").arg(&file).succeed();
         let (listener, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), folder.to_owned());
         let port = listener.local_addr().unwrap().port();
-        let sshd = Self { port, connections: Arc::default(), gate: Arc::default() };
+        let sshd = Self {
+            port,
+            connections: Arc::default(),
+            gate: Arc::default(),
+        };
         let (connections, gate) = (sshd.connections.clone(), sshd.gate.clone());
         std::thread::spawn(move || {
             for socket in listener.incoming().map_while(Result::ok) {
@@ -42,7 +46,9 @@ impl Sshd {
                     .stdin(OwnedFd::from(input))
                     .stdout(OwnedFd::from(output))
                     .stderr(Stdio::null());
-                std::thread::spawn(move || sshd.status().and_then(|_| socket.shutdown(Shutdown::Both)));
+                std::thread::spawn(move || {
+                    sshd.status().and_then(|_| socket.shutdown(Shutdown::Both))
+                });
             }
         });
         sshd
@@ -58,7 +64,11 @@ impl Sshd {
     }
 
     pub fn cut(&self) {
-        self.connections.lock().unwrap().iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+        self.connections
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 }
 

@@ -26,13 +26,24 @@ fn with_patches(contract: u64, patches: &[Patch]) -> Config {
     let secrets = BTreeMap::from([("s".to_owned(), "MARKER".into())]);
     let inputs = inputs(contract, Worker);
     let patches = Vec::from_iter(patches);
-    kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &secrets).unwrap().config
+    kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &secrets)
+        .unwrap()
+        .config
 }
 
 fn lines(wanted: &Config, old: &Config) -> Vec<String> {
     let side = |side: Option<String>| side.unwrap_or("-".into());
     let differences = wanted.diff(old, Minor::v1(14)).into_iter();
-    differences.map(|found| format!("{}: {} → {}", found.path, side(found.live), side(found.wanted))).collect()
+    differences
+        .map(|found| {
+            format!(
+                "{}: {} → {}",
+                found.path,
+                side(found.live),
+                side(found.wanted)
+            )
+        })
+        .collect()
 }
 
 fn reverse_keys(node: &mut Node) {
@@ -52,8 +63,11 @@ fn r22_comments_layout_and_order_are_no_difference() {
         for document in &mut documents {
             reverse_keys(document);
         }
-        let rewritten: String =
-            documents.iter().rev().map(|node| format!("---\n# a comment\n{}\n", node.expose_json())).collect();
+        let rewritten: String = documents
+            .iter()
+            .rev()
+            .map(|node| format!("---\n# a comment\n{}\n", node.expose_json()))
+            .collect();
         assert_eq!(wanted.diff(&live(&rewritten), Minor::v1(contract)), []);
         assert_eq!(wanted.digest(), live(&rewritten).digest());
     }
@@ -64,10 +78,16 @@ fn r22_spellings_of_one_value_are_equal_but_absent_is_not_false() {
     let same = |a: &str, b: &str| {
         let a = live(&format!("machine: {a}"));
         let b = live(&format!("machine: {b}"));
-        assert_eq!(a.diff(&b, Minor::v1(12)).is_empty(), a.digest() == b.digest());
+        assert_eq!(
+            a.diff(&b, Minor::v1(12)).is_empty(),
+            a.digest() == b.digest()
+        );
         a == b
     };
-    assert!(same("{time: {bootTimeout: 90s, servers: []}}", "{time: {bootTimeout: 1m30s}, certSANs: []}"));
+    assert!(same(
+        "{time: {bootTimeout: 90s, servers: []}}",
+        "{time: {bootTimeout: 1m30s}, certSANs: []}"
+    ));
     assert!(same(
         "{sysctls: {a: 1}, files: [{permissions: 0o644}]}",
         "{sysctls: {a: '1'}, files: [{permissions: 420}]}"
@@ -75,7 +95,10 @@ fn r22_spellings_of_one_value_are_equal_but_absent_is_not_false() {
     assert!(!same("{time: {disabled: false}}", "{time: {}}"));
     assert!(!same("{time: {}}", "{}"));
     assert!(!same("{certSANs: [a, b]}", "{certSANs: [b, a]}"));
-    assert!(!same("{kubelet: {extraConfig: {a: 1}}}", "{kubelet: {extraConfig: {a: '1'}}}"));
+    assert!(!same(
+        "{kubelet: {extraConfig: {a: 1}}}",
+        "{kubelet: {extraConfig: {a: '1'}}}"
+    ));
     assert!(!same("{novel: 1}", "{novel: 2}"));
 }
 
@@ -100,7 +123,13 @@ fn differences_are_listed_by_field() {
     );
     let lines = after.diff(&before, Minor::v1(12)).into_iter().map(|found| {
         let side = |side: Option<String>| side.unwrap_or("-".into());
-        format!("{}: {} → {} ({:?})\n", found.path, side(found.live), side(found.wanted), found.effect)
+        format!(
+            "{}: {} → {} ({:?})\n",
+            found.path,
+            side(found.live),
+            side(found.wanted),
+            found.effect
+        )
     });
     insta::assert_snapshot!(lines.collect::<String>());
 }
@@ -109,19 +138,60 @@ fn differences_are_listed_by_field() {
 fn the_effect_depends_on_the_running_release() {
     let modules = |list| format!("machine: {{kernel: {{modules: {list}}}}}");
     let cases = [
-        ("machine: {}".into(), "machine: {nodeLabels: {a: b}}".into(), [Immediate, Immediate]),
-        ("machine: {}".into(), "machine: {features: {kubePrism: {port: 1}}}".into(), [Immediate, Immediate]),
-        ("machine: {}".into(), "machine: {sysctls: {net.ipv4.ip_forward: 0}}".into(), [Network, Network]),
-        ("machine: {}".into(), "machine: {env: {A: b}}".into(), [Reboot, Reboot]),
-        ("machine: {}".into(), "machine: {udev: {rules: [a]}}".into(), [Reboot, Immediate]),
-        ("cluster: {}".into(), "cluster: {etcd: {extraArgs: {a: b}}}".into(), [Reboot, Reboot]),
-        (modules("[{name: a}]"), modules("[{name: a}, {name: b}]"), [Immediate, Immediate]),
-        (modules("[{name: a}, {name: b}]"), modules("[{name: a}]"), [Immediate, Reboot]),
-        (modules("[{name: a}]"), modules("[{name: a, parameters: [x]}]"), [Immediate, Reboot]),
+        (
+            "machine: {}".into(),
+            "machine: {nodeLabels: {a: b}}".into(),
+            [Immediate, Immediate],
+        ),
+        (
+            "machine: {}".into(),
+            "machine: {features: {kubePrism: {port: 1}}}".into(),
+            [Immediate, Immediate],
+        ),
+        (
+            "machine: {}".into(),
+            "machine: {sysctls: {net.ipv4.ip_forward: 0}}".into(),
+            [Network, Network],
+        ),
+        (
+            "machine: {}".into(),
+            "machine: {env: {A: b}}".into(),
+            [Reboot, Reboot],
+        ),
+        (
+            "machine: {}".into(),
+            "machine: {udev: {rules: [a]}}".into(),
+            [Reboot, Immediate],
+        ),
+        (
+            "cluster: {}".into(),
+            "cluster: {etcd: {extraArgs: {a: b}}}".into(),
+            [Reboot, Reboot],
+        ),
+        (
+            modules("[{name: a}]"),
+            modules("[{name: a}, {name: b}]"),
+            [Immediate, Immediate],
+        ),
+        (
+            modules("[{name: a}, {name: b}]"),
+            modules("[{name: a}]"),
+            [Immediate, Reboot],
+        ),
+        (
+            modules("[{name: a}]"),
+            modules("[{name: a, parameters: [x]}]"),
+            [Immediate, Reboot],
+        ),
     ];
     for (before, after, expected) in cases {
-        let effect =
-            |running| live(&after).diff(&live(&before), Minor::v1(running)).iter().map(|found| found.effect).max();
+        let effect = |running| {
+            live(&after)
+                .diff(&live(&before), Minor::v1(running))
+                .iter()
+                .map(|found| found.effect)
+                .max()
+        };
         assert_eq!([effect(13), effect(14)], expected.map(Some), "{after}");
     }
 }
@@ -138,8 +208,11 @@ fn scalars(node: &Node) -> Vec<String> {
 fn r23_nothing_of_a_bundle_is_shown_on_either_side() {
     let bundles = [(); 2].map(|()| Bundle::generate(chrono::Utc::now(), ServiceAccountKey::P256));
     for contract in [12, 14] {
-        let [one, other] =
-            bundles.each_ref().map(|bundle| render_with(&inputs(contract, ControlPlane), bundle, &[]).unwrap().config);
+        let [one, other] = bundles.each_ref().map(|bundle| {
+            render_with(&inputs(contract, ControlPlane), bundle, &[])
+                .unwrap()
+                .config
+        });
         let differences = one.diff(&live(&text(&other)), Minor::v1(contract));
         assert!(differences.len() >= 14);
         assert!(
@@ -148,9 +221,17 @@ fn r23_nothing_of_a_bundle_is_shown_on_either_side() {
                 .flat_map(|found| [&found.live, &found.wanted])
                 .all(|side| side.as_deref() == Some("(redacted)"))
         );
-        let shown = format!("{} {one:?} {bundles:?} {:?}", one.redacted(), one.identity());
+        let shown = format!(
+            "{} {one:?} {bundles:?} {:?}",
+            one.redacted(),
+            one.identity()
+        );
         assert!(!shown.contains("BEGIN") && shown.contains("kube-apiserver:v1.32.5"));
-        assert!(scalars(&bundles[0].to_node()).iter().all(|secret| !shown.contains(secret)));
+        assert!(
+            scalars(&bundles[0].to_node())
+                .iter()
+                .all(|secret| !shown.contains(secret))
+        );
     }
 }
 
@@ -163,19 +244,43 @@ fn r23_secrets_in_patches_are_hidden_before_and_after_they_change() {
              {{apiVersion: v1alpha1, kind: RegistryMirrorConfig, name: {marker}-3, endpoints: [{{url: 'https://{marker}-4'}}]}}"
         );
         let operations = format!("[{{op: add, path: /machine/sysctls, value: {{c: {marker}-5}}}}]");
-        let patches = [encrypted_patch(&operations), plain_patch(plain), encrypted_patch(&encrypted)];
+        let patches = [
+            encrypted_patch(&operations),
+            plain_patch(plain),
+            encrypted_patch(&encrypted),
+        ];
         let secrets = BTreeMap::from([("s".to_owned(), format!("{marker}-1").into())]);
-        let inputs = kedge_machineconfig::Inputs { talos: inputs(12, Worker).talos, ..inputs(11, Worker) };
-        kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches.each_ref(), &secrets)
-            .unwrap()
-            .config
+        let inputs = kedge_machineconfig::Inputs {
+            talos: inputs(12, Worker).talos,
+            ..inputs(11, Worker)
+        };
+        kedge_machineconfig::render(
+            &inputs,
+            &Bundle::placeholder(),
+            None,
+            &patches.each_ref(),
+            &secrets,
+        )
+        .unwrap()
+        .config
     };
     let old = rendered("MARKER-old", 41111);
     let new = rendered("MARKER-new", 42222);
     let differences = new.diff(&live(&text(&old)), Minor::v1(12));
-    let shown = format!("{differences:#?} {}", new.with_installer_image("other").redacted());
-    assert!(differences.len() >= 6 && shown.contains("visible"), "{shown}");
-    assert!(["MARKER", "41111", "42222"].iter().all(|secret| !shown.contains(secret)), "{shown}");
+    let shown = format!(
+        "{differences:#?} {}",
+        new.with_installer_image("other").redacted()
+    );
+    assert!(
+        differences.len() >= 6 && shown.contains("visible"),
+        "{shown}"
+    );
+    assert!(
+        ["MARKER", "41111", "42222"]
+            .iter()
+            .all(|secret| !shown.contains(secret)),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -195,8 +300,15 @@ cluster: {inlineManifests: [{name: a, contents: MARKER}]}
 ---
 {apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: a, environment: [A=MARKER]}",
     );
-    let shown = format!("{:#?} {}", config(12, Worker, &[]).diff(&found, Minor::v1(12)), found.redacted());
-    assert!(!shown.contains("MARKER") && shown.contains("Novel.anything"), "{shown}");
+    let shown = format!(
+        "{:#?} {}",
+        config(12, Worker, &[]).diff(&found, Minor::v1(12)),
+        found.redacted()
+    );
+    assert!(
+        !shown.contains("MARKER") && shown.contains("Novel.anything"),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -209,7 +321,8 @@ fn r23_errors_never_quote_a_value() {
         "[{op: MARKER, path: /a}]",
     ];
     for patch in patches {
-        let problems = render_with(&inputs(12, Worker), &Bundle::placeholder(), &[patch]).unwrap_err();
+        let problems =
+            render_with(&inputs(12, Worker), &Bundle::placeholder(), &[patch]).unwrap_err();
         assert!(!problems.to_string().contains("MARKER"), "{problems}");
     }
 }
@@ -217,7 +330,10 @@ fn r23_errors_never_quote_a_value() {
 #[test]
 fn r23_a_refusal_keeps_its_reasons_and_loses_its_values() {
     let refusal = "2 errors occurred:\n\t* invalid token \"abc.\\\"def\"\n\t* no disk\ndiff:\n-  key: c2VjcmV0\n";
-    assert_eq!(kedge_io::clients::talos::without_values(refusal), "2 errors occurred: * invalid token \"…\" * no disk");
+    assert_eq!(
+        kedge_io::clients::talos::without_values(refusal),
+        "2 errors occurred: * invalid token \"…\" * no disk"
+    );
 }
 
 #[test]
@@ -229,14 +345,50 @@ fn a_secret_is_hidden_when_it_comes_and_when_git_has_forgotten_it() {
                 "{apiVersion: v1alpha1, kind: KmsgLogConfig, name: a, url: 'tcp://${kedge:secret:s}.example:1'}",
             ),
         ),
-        (14, plain_patch("{apiVersion: v1alpha1, kind: RegistryMirrorConfig, name: '${kedge:secret:s}'}")),
-        (14, plain_patch("machine: {certSANs: [open, '${kedge:secret:s}']}")),
-        (14, encrypted_patch("{apiVersion: v1alpha1, kind: KubeNodeConfig, labels: {MARKER: a, MARKER2: ''}}")),
-        (14, encrypted_patch("{apiVersion: v1alpha1, kind: KubeletConfig, config: {MARKER: {a: [{MARKER: 41111}]}}}")),
-        (14, encrypted_patch("{apiVersion: v1alpha1, kind: KubeletConfig, config: {a: [[{MARKER: true}]]}}")),
-        (14, encrypted_patch("{apiVersion: v1alpha1, kind: KubePrismConfig, port: 41111}")),
-        (11, encrypted_patch("machine: {registries: {mirrors: {MARKER.example: {endpoints: [x]}}}, env: {MARKER: a}}")),
-        (11, encrypted_patch("machine: {kubelet: {image: 'MARKER.example/kubelet:v1.32.5'}, sysctls: {41111: a}}")),
+        (
+            14,
+            plain_patch(
+                "{apiVersion: v1alpha1, kind: RegistryMirrorConfig, name: '${kedge:secret:s}'}",
+            ),
+        ),
+        (
+            14,
+            plain_patch("machine: {certSANs: [open, '${kedge:secret:s}']}"),
+        ),
+        (
+            14,
+            encrypted_patch(
+                "{apiVersion: v1alpha1, kind: KubeNodeConfig, labels: {MARKER: a, MARKER2: ''}}",
+            ),
+        ),
+        (
+            14,
+            encrypted_patch(
+                "{apiVersion: v1alpha1, kind: KubeletConfig, config: {MARKER: {a: [{MARKER: 41111}]}}}",
+            ),
+        ),
+        (
+            14,
+            encrypted_patch(
+                "{apiVersion: v1alpha1, kind: KubeletConfig, config: {a: [[{MARKER: true}]]}}",
+            ),
+        ),
+        (
+            14,
+            encrypted_patch("{apiVersion: v1alpha1, kind: KubePrismConfig, port: 41111}"),
+        ),
+        (
+            11,
+            encrypted_patch(
+                "machine: {registries: {mirrors: {MARKER.example: {endpoints: [x]}}}, env: {MARKER: a}}",
+            ),
+        ),
+        (
+            11,
+            encrypted_patch(
+                "machine: {kubelet: {image: 'MARKER.example/kubelet:v1.32.5'}, sysctls: {41111: a}}",
+            ),
+        ),
         (
             11,
             encrypted_patch(
@@ -253,23 +405,36 @@ fn a_secret_is_hidden_when_it_comes_and_when_git_has_forgotten_it() {
     for (number, (contract, patch)) in cases.into_iter().enumerate() {
         let with = with_patches(contract, &[patch]);
         let without = with_patches(contract, &[]);
-        let is_revealing = |text: &str| text.to_uppercase().contains("MARKER") || text.contains("41111");
+        let is_revealing =
+            |text: &str| text.to_uppercase().contains("MARKER") || text.contains("41111");
         assert!(is_revealing(&text(&with)), "{number}");
         let added = lines(&with, &live(&text(&without)));
         let reverted = lines(&without, &live(&text(&with)));
         let reverted_in_a_pull_request = lines(&without, &with);
-        for shown in [added, reverted, reverted_in_a_pull_request, vec![with.redacted()]] {
-            assert!(!shown.is_empty() && !is_revealing(&shown.concat()), "{number}: {shown:#?}");
+        for shown in [
+            added,
+            reverted,
+            reverted_in_a_pull_request,
+            vec![with.redacted()],
+        ] {
+            assert!(
+                !shown.is_empty() && !is_revealing(&shown.concat()),
+                "{number}: {shown:#?}"
+            );
         }
     }
 }
 
 #[test]
 fn a_live_value_is_shown_where_it_is_public_anyway() {
-    let old =
-        config(12, Worker, &["machine: {certSANs: [a, b], time: {disabled: true}, sysctls: {kept: '1', gone: '2'}}"]);
+    let old = config(
+        12,
+        Worker,
+        &["machine: {certSANs: [a, b], time: {disabled: true}, sysctls: {kept: '1', gone: '2'}}"],
+    );
     let new = "machine: {certSANs: [a], features: {kubePrism: {port: 7446}}, sysctls: {kept: '3'}}";
-    let new = config(12, Worker, &[new]).with_installer_image("factory.example/nocloud-installer/0123:v1.0.1");
+    let new = config(12, Worker, &[new])
+        .with_installer_image("factory.example/nocloud-installer/0123:v1.0.1");
     let mut shown = lines(&new, &live(&text(&old)));
     shown.sort();
     let expected = [
@@ -289,12 +454,28 @@ fn a_live_value_is_shown_where_it_is_public_anyway() {
 
 #[test]
 fn an_encrypted_ready_made_config_shows_only_its_fields() {
-    let whole = config(12, Worker, &["machine: {nodeLabels: {MARKER: MARKER}, certSANs: [MARKER]}"]);
+    let whole = config(
+        12,
+        Worker,
+        &["machine: {nodeLabels: {MARKER: MARKER}, certSANs: [MARKER]}"],
+    );
     let base = Config::ready_made(whole.documents().to_vec(), Origin::Encrypted);
-    let rendered =
-        kedge_machineconfig::render(&inputs(12, Worker), &Bundle::placeholder(), Some(&base), &[], &BTreeMap::new());
-    let shown = lines(&rendered.unwrap().config, &live(&text(&config(12, Worker, &[])))).concat();
-    assert!(shown.contains("machine.certSANs") && !shown.contains("MARKER"), "{shown}");
+    let rendered = kedge_machineconfig::render(
+        &inputs(12, Worker),
+        &Bundle::placeholder(),
+        Some(&base),
+        &[],
+        &BTreeMap::new(),
+    );
+    let shown = lines(
+        &rendered.unwrap().config,
+        &live(&text(&config(12, Worker, &[]))),
+    )
+    .concat();
+    assert!(
+        shown.contains("machine.certSANs") && !shown.contains("MARKER"),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -314,11 +495,18 @@ fn errors_never_quote_a_key_of_an_encrypted_patch() {
     ];
     let earlier = encrypted_patch("machine: {kubelet: {extraConfig: {MARKER: a}}}");
     for text in patches {
-        let said = Patch::from_origin("p.yaml", parsed(text), Origin::Encrypted).and_then(|patch| {
-            let inputs = inputs(11, Worker);
-            let patches = [&earlier, &patch];
-            kedge_machineconfig::render(&inputs, &Bundle::placeholder(), None, &patches, &BTreeMap::new())
-        });
+        let said =
+            Patch::from_origin("p.yaml", parsed(text), Origin::Encrypted).and_then(|patch| {
+                let inputs = inputs(11, Worker);
+                let patches = [&earlier, &patch];
+                kedge_machineconfig::render(
+                    &inputs,
+                    &Bundle::placeholder(),
+                    None,
+                    &patches,
+                    &BTreeMap::new(),
+                )
+            });
         let said = said.map_or_else(|problems| problems.0, |rendered| rendered.warnings);
         let said = Vec::from_iter(said.iter().map(ToString::to_string)).concat();
         assert!(

@@ -10,7 +10,11 @@ fn every_type_that_a_field_names_exists() {
             of = inner;
         }
         if let Type::Record(name) = of {
-            assert!(RECORDS.contains_key(name), "{} has the unknown type {name}", field.name);
+            assert!(
+                RECORDS.contains_key(name),
+                "{} has the unknown type {name}",
+                field.name
+            );
         }
     }
 }
@@ -18,10 +22,13 @@ fn every_type_that_a_field_names_exists() {
 #[test]
 fn every_conflict_names_a_legacy_field() {
     for conflict in kinds().flat_map(|kind| &kind.conflicts) {
-        let found = conflict.legacy.iter().try_fold(&Type::Record("v1alpha1"), |of, key| match of.pointee() {
-            Type::Record(name) => Some(&record(name).field(key, Dialect::NEWEST)?.of),
-            _ => None,
-        });
+        let found = conflict
+            .legacy
+            .iter()
+            .try_fold(&Type::Record("v1alpha1"), |of, key| match of.pointee() {
+                Type::Record(name) => Some(&record(name).field(key, Dialect::NEWEST)?.of),
+                _ => None,
+            });
         assert!(found.is_some(), "{:?}", conflict.legacy);
     }
 }
@@ -29,8 +36,16 @@ fn every_conflict_names_a_legacy_field() {
 #[test]
 fn every_flag_is_known() {
     let known = "always replace by secret since until controlplane names needs only with";
-    for line in FILES.iter().flat_map(|file| file.lines()).filter(|line| !line.starts_with(['#', 'c'])) {
-        for flag in line.split_whitespace().skip(2).filter_map(|flag| flag.split('=').next()) {
+    for line in FILES
+        .iter()
+        .flat_map(|file| file.lines())
+        .filter(|line| !line.starts_with(['#', 'c']))
+    {
+        for flag in line
+            .split_whitespace()
+            .skip(2)
+            .filter_map(|flag| flag.split('=').next())
+        {
             assert!(known.split(' ').any(|word| word == flag), "{line}");
         }
     }

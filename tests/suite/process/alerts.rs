@@ -13,9 +13,16 @@ const MARKUP: &str = "<!channel> <b>&```\nERROR forged";
 
 #[test]
 fn each_receiver_hears_of_the_start_and_the_end_of_drift_even_if_it_was_down() {
-    let (site, receiver, silent) = (Site::of(2).built(), Receiver::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (site, receiver, silent) = (
+        Site::of(2).built(),
+        Receiver::start(),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     let (url, silent_url) = (&receiver.url, silent.local_addr().unwrap());
-    site.write("../slack-url", &format!("\u{feff}{url}/slack/T0P-SECRET\r\n"));
+    site.write(
+        "../slack-url",
+        &format!("\u{feff}{url}/slack/T0P-SECRET\r\n"),
+    );
     site.write("../ntfy-token", "tk_1\n");
     site.configure(&format!(
         "alerts:
@@ -28,46 +35,112 @@ fn each_receiver_hears_of_the_start_and_the_end_of_drift_even_if_it_was_down() {
     let daemon = site.daemon_in_sync();
     receiver.answer(503);
     site.rename_worker("scratch");
-    eventually("a second try", || receiver.posts("/hook", 503).len() > 1 && site.worker_name() == "demo-w1");
+    eventually("a second try", || {
+        receiver.posts("/hook", 503).len() > 1 && site.worker_name() == "demo-w1"
+    });
     receiver.answer(200);
-    let all = |path| receiver.posts(path, 200).iter().map(|post| post.body.clone()).collect::<String>();
-    eventually("the end", || ["/hook", "/slack", "/ntfy"].iter().all(|path| all(path).contains("drift corrected")));
+    let all = |path| {
+        receiver
+            .posts(path, 200)
+            .iter()
+            .map(|post| post.body.clone())
+            .collect::<String>()
+    };
+    eventually("the end", || {
+        ["/hook", "/slack", "/ntfy"]
+            .iter()
+            .all(|path| all(path).contains("drift corrected"))
+    });
 
-    let fields =
-        |post: &crate::support::web::Post| ["site", "event", "level", "by"].map(|key| post.json()[key].clone());
+    let fields = |post: &crate::support::web::Post| {
+        ["site", "event", "level", "by"].map(|key| post.json()[key].clone())
+    };
     let heard: Vec<_> = receiver.posts("/hook", 200).iter().map(fields).collect();
-    assert_eq!(json!(heard), json!([["home", "drift", "WARN", "root@pam"], ["home", "corrected", "INFO", null]]));
-    assert_eq!(all("/slack").matches("found scratch (changed by root@pam)").count(), 1);
+    assert_eq!(
+        json!(heard),
+        json!([
+            ["home", "drift", "WARN", "root@pam"],
+            ["home", "corrected", "INFO", null]
+        ])
+    );
+    assert_eq!(
+        all("/slack")
+            .matches("found scratch (changed by root@pam)")
+            .count(),
+        1
+    );
     let headers = &receiver.posts("/ntfy", 200)[0].headers;
-    assert_eq!([&headers["authorization"], &headers["title"]], ["Bearer tk_1", "kedge at home"]);
+    assert_eq!(
+        [&headers["authorization"], &headers["title"]],
+        ["Bearer tk_1", "kedge at home"]
+    );
     assert_eq!(all("/errors"), "");
     let complaints = daemon.lines("event", "undelivered");
-    assert_eq!(complaints.iter().filter(|line| line["message"].as_str().unwrap().contains("webhook-2")).count(), 1);
+    assert_eq!(
+        complaints
+            .iter()
+            .filter(|line| line["message"].as_str().unwrap().contains("webhook-2"))
+            .count(),
+        1
+    );
     assert!(!daemon.log().contains("T0P-SECRET"));
 
     receiver.answer(404);
     site.rename_worker("again");
-    eventually("a loss", || daemon.get("/metrics").1.contains("kedge_undelivered_total{target=\"webhook-2\"} 2"));
+    eventually("a loss", || {
+        daemon
+            .get("/metrics")
+            .1
+            .contains("kedge_undelivered_total{target=\"webhook-2\"} 2")
+    });
 }
 
 #[test]
 fn markup_stays_text_in_a_chat_and_a_newline_forges_no_log_line() {
     let (site, receiver) = (Site::of(2).built(), Receiver::start());
-    site.configure(&format!("alerts: [{{type: slack, url: '{}', level: info}}]", receiver.url));
+    site.configure(&format!(
+        "alerts: [{{type: slack, url: '{}', level: info}}]",
+        receiver.url
+    ));
     site.write("README.md", "The lab\n");
     let commit = commit_all(&site.path(""), &MARKUP.replace('\n', "\r")).unwrap();
     let daemon = site.start(&mut site.control("run"));
     site.await_sync(&commit);
     site.sim().edit_config_file(5_001_021, "name", MARKUP);
-    let texts =
-        || Vec::from_iter(receiver.posts("/", 200).iter().map(|post| post.json()["text"].as_str().unwrap().to_owned()));
-    eventually("the correction", || texts().concat().contains("drift corrected"));
+    let texts = || {
+        Vec::from_iter(
+            receiver
+                .posts("/", 200)
+                .iter()
+                .map(|post| post.json()["text"].as_str().unwrap().to_owned()),
+        )
+    };
+    eventually("the correction", || {
+        texts().concat().contains("drift corrected")
+    });
 
-    assert_eq!(texts().concat().matches("&lt;!channel&gt; &lt;b&gt;&amp;'''").count(), 2, "{:?}", texts());
-    assert!(texts().iter().all(|text| text.matches('`').count() == 6 && text.ends_with("```") && !text.contains('<')));
-    for text in [daemon.log(), texts().concat(), site.control("history").succeed()] {
+    assert_eq!(
+        texts()
+            .concat()
+            .matches("&lt;!channel&gt; &lt;b&gt;&amp;'''")
+            .count(),
+        2,
+        "{:?}",
+        texts()
+    );
+    assert!(texts().iter().all(|text| text.matches('`').count() == 6
+        && text.ends_with("```")
+        && !text.contains('<')));
+    for text in [
+        daemon.log(),
+        texts().concat(),
+        site.control("history").succeed(),
+    ] {
         assert!(
-            text.contains("forged") && !text.split(['\r', '\n']).any(|line| line.starts_with("ERROR forged")),
+            text.contains("forged")
+                && !text
+                    .split(['\r', '\n'])
+                    .any(|line| line.starts_with("ERROR forged")),
             "{text}"
         );
     }
@@ -75,9 +148,10 @@ fn markup_stays_text_in_a_chat_and_a_newline_forges_no_log_line() {
 
 #[test]
 fn the_forge_hears_how_each_commit_fares() {
-    for (forge, project, failed) in
-        [("gitlab", "projects/ops%2Fsite", "failed"), ("GitHub", "repos/ops/site", "failure")]
-    {
+    for (forge, project, failed) in [
+        ("gitlab", "projects/ops%2Fsite", "failed"),
+        ("GitHub", "repos/ops/site", "failure"),
+    ] {
         let (site, receiver) = (Site::of(1), Receiver::start());
         site.write("../token", "t0ken");
         let api = &receiver.url;
@@ -95,19 +169,40 @@ fn the_forge_hears_how_each_commit_fares() {
             Vec::from_iter(posts(&good).iter().map(|post| post.json()["state"].clone())),
             ["pending", "success"]
         );
-        let [failure] = &posts(&bad)[..] else { panic!("not one status") };
-        assert_eq!((&failure.json()["state"], &*failure.headers["authorization"]), (&json!(failed), "Bearer t0ken"));
-        assert!(failure.json()["description"].as_str().unwrap().contains("croes"));
+        let [failure] = &posts(&bad)[..] else {
+            panic!("not one status")
+        };
+        assert_eq!(
+            (&failure.json()["state"], &*failure.headers["authorization"]),
+            (&json!(failed), "Bearer t0ken")
+        );
+        assert!(
+            failure.json()["description"]
+                .as_str()
+                .unwrap()
+                .contains("croes")
+        );
     }
 }
 
 #[test]
 fn the_forge_is_found_from_each_form_of_url() {
-    let found = |url| SourceConfig::for_url(url).on_forge().map(|(origin, path)| format!("{origin} {path}"));
-    for url in ["git@git.example:ops/site.git", "git.example:ops/site", "ssh://git@git.example:2222/ops/site.git"] {
+    let found = |url| {
+        SourceConfig::for_url(url)
+            .on_forge()
+            .map(|(origin, path)| format!("{origin} {path}"))
+    };
+    for url in [
+        "git@git.example:ops/site.git",
+        "git.example:ops/site",
+        "ssh://git@git.example:2222/ops/site.git",
+    ] {
         assert_eq!(found(url).unwrap(), "https://git.example ops/site");
     }
-    assert_eq!(found("https://git.example:3000/a/b/site.git/").unwrap(), "https://git.example:3000 a/b/site");
+    assert_eq!(
+        found("https://git.example:3000/a/b/site.git/").unwrap(),
+        "https://git.example:3000 a/b/site"
+    );
     assert_eq!(found("/srv/site"), None);
 }
 
@@ -117,17 +212,38 @@ fn a_receiver_that_cannot_be_used_stops_the_start_and_is_named() {
     site.write("../empty", "\n");
     let config = site.read("../config.yaml");
     let cases = [
-        ("alerts: [{type: slack}]", "entry 1: give either `url` or `urlFile`"),
-        ("alerts: [{type: slack, urlFile: absent}]", "absent: cannot be read"),
-        ("alerts: [{type: ntfy, url: ntfy.example/topic}]", "starts with https://"),
-        ("alerts: [{type: ntfy, url: 'http://me:hunter2@127.0.0.1:1'}]", "use `tokenFile`"),
-        ("alerts: [{type: slak, url: 'http://127.0.0.1:1'}]", "did you mean `slack`"),
-        ("commitStatus: {forge: gitea, tokenFile: empty}", "`api` and `repository` are needed"),
+        (
+            "alerts: [{type: slack}]",
+            "entry 1: give either `url` or `urlFile`",
+        ),
+        (
+            "alerts: [{type: slack, urlFile: absent}]",
+            "absent: cannot be read",
+        ),
+        (
+            "alerts: [{type: ntfy, url: ntfy.example/topic}]",
+            "starts with https://",
+        ),
+        (
+            "alerts: [{type: ntfy, url: 'http://me:hunter2@127.0.0.1:1'}]",
+            "use `tokenFile`",
+        ),
+        (
+            "alerts: [{type: slak, url: 'http://127.0.0.1:1'}]",
+            "did you mean `slack`",
+        ),
+        (
+            "commitStatus: {forge: gitea, tokenFile: empty}",
+            "`api` and `repository` are needed",
+        ),
         ("webhook: {secretFile: empty}", "must hold the secret alone"),
     ];
     for (setting, words) in cases {
         site.write("../config.yaml", &format!("{config}{setting}\n"));
         let ran = site.control("run").run();
-        assert!(ran.code == Some(1) && ran.stderr.contains(words) && !ran.stderr.contains("hunter2"), "{ran:?}");
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains(words) && !ran.stderr.contains("hunter2"),
+            "{ran:?}"
+        );
     }
 }

@@ -9,9 +9,17 @@ fn errors(ran: crate::support::programs::Ran) -> Vec<String> {
     let report: Value = serde_json::from_str(&ran.stdout).unwrap();
     let checks = report["checks"].as_array().unwrap().iter();
     let errors = Vec::from_iter(
-        checks.filter(|it| it["verdict"] == "error").map(|it| format!("{} {}", it["subject"], it["message"])),
+        checks
+            .filter(|it| it["verdict"] == "error")
+            .map(|it| format!("{} {}", it["subject"], it["message"])),
     );
-    assert_eq!((ran.code, &report["healthy"]), (Some(i32::from(!errors.is_empty())), &errors.is_empty().into()));
+    assert_eq!(
+        (ran.code, &report["healthy"]),
+        (
+            Some(i32::from(!errors.is_empty())),
+            &errors.is_empty().into()
+        )
+    );
     errors
 }
 
@@ -19,9 +27,18 @@ fn errors(ran: crate::support::programs::Ran) -> Vec<String> {
 fn each_endpoint_is_held_to_its_fingerprint() {
     let site = Site::of(1);
     let trusted = site.sim().proxmox_fingerprints()[..3].join(", ");
-    site.change("kedge.yaml", "ca: proxmox-ca.pem", &format!("fingerprints: [{trusted}]"));
-    let [error] = &errors(site.kedge("doctor --json").run())[..] else { panic!("not one error") };
-    assert!(error.contains(".0.4:8006") && error.contains("cannot trust"), "{error}");
+    site.change(
+        "kedge.yaml",
+        "ca: proxmox-ca.pem",
+        &format!("fingerprints: [{trusted}]"),
+    );
+    let [error] = &errors(site.kedge("doctor --json").run())[..] else {
+        panic!("not one error")
+    };
+    assert!(
+        error.contains(".0.4:8006") && error.contains("cannot trust"),
+        "{error}"
+    );
     assert_eq!(site.writes(), 0);
 }
 

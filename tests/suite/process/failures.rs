@@ -10,8 +10,15 @@ use crate::support::programs::Run;
 fn assert_one_message_then_recovery(site: &Site, words: &[&str], fix: impl FnOnce()) {
     for line in ["plan", "apply --yes"] {
         let ran = site.kedge(line).run();
-        assert_eq!((ran.code, ran.stderr.matches("error:").count()), (Some(1), 1), "{ran:?}");
-        assert!(words.iter().all(|word| ran.stderr.contains(word)), "{ran:?}");
+        assert_eq!(
+            (ran.code, ran.stderr.matches("error:").count()),
+            (Some(1), 1),
+            "{ran:?}"
+        );
+        assert!(
+            words.iter().all(|word| ran.stderr.contains(word)),
+            "{ran:?}"
+        );
     }
     let daemon = site.daemon();
     eventually("an error", || !daemon.lines("level", "ERROR").is_empty());
@@ -22,7 +29,9 @@ fn assert_one_message_then_recovery(site: &Site, words: &[&str], fix: impl FnOnc
         assert!(said.contains(words[0]), "{said}");
     }
     fix();
-    eventually("a cluster", || site.status()["inSync"] == true && site.node("demo-cp1").ready);
+    eventually("a cluster", || {
+        site.status()["inSync"] == true && site.node("demo-cp1").ready
+    });
     assert_eq!(daemon.stop(), Some(0));
 }
 
@@ -45,33 +54,49 @@ fn a_wrong_key() {
     let file = site.home().join("age.key");
     let right = std::fs::read(&file).unwrap();
     std::fs::write(&file, kedge_sops::generate_key().0.expose_secret()).unwrap();
-    assert_one_message_then_recovery(&site, &["key", ".sops.yaml"], || std::fs::write(&file, right).unwrap());
+    assert_one_message_then_recovery(&site, &["key", ".sops.yaml"], || {
+        std::fs::write(&file, right).unwrap()
+    });
 }
 
 #[test]
 fn a_bad_mac() {
     assert_survives(SECRETS, &["MAC", SECRETS], |site| {
-        site.write(SECRETS, &format!("note_unencrypted: merged by hand\n{}", site.read(SECRETS)));
+        site.write(
+            SECRETS,
+            &format!("note_unencrypted: merged by hand\n{}", site.read(SECRETS)),
+        );
     });
 }
 
 #[test]
 fn a_broken_spec() {
-    assert_survives(CLUSTER, &["croes", "clusters/demo.yaml:16", "`cores`"], |site| {
-        site.change(CLUSTER, "cores:", "croes:");
-    });
+    assert_survives(
+        CLUSTER,
+        &["croes", "clusters/demo.yaml:16", "`cores`"],
+        |site| {
+            site.change(CLUSTER, "cores:", "croes:");
+        },
+    );
 }
 
 #[test]
 fn a_bad_token() {
     assert_survives(SECRETS, &["token"], |site| {
-        site.set_secret("proxmox.token", "kedge@pve!kedge=00000000-0000-0000-0000-000000000000");
+        site.set_secret(
+            "proxmox.token",
+            "kedge@pve!kedge=00000000-0000-0000-0000-000000000000",
+        );
     });
 }
 
 #[test]
 fn an_unreachable_api() {
     let site = Site::of(1);
-    site.sim().inject(Fault::ApiUnreachable { host: None }).unwrap();
-    assert_one_message_then_recovery(&site, &["refused", ":8006"], || site.sim().inject(Fault::Clear).unwrap());
+    site.sim()
+        .inject(Fault::ApiUnreachable { host: None })
+        .unwrap();
+    assert_one_message_then_recovery(&site, &["refused", ":8006"], || {
+        site.sim().inject(Fault::Clear).unwrap()
+    });
 }

@@ -18,17 +18,28 @@ struct Manager(UnixDatagram);
 impl Manager {
     /// Gives `kedge run` as the unit starts it, and never as root.
     fn of(site: &Site) -> (Self, Command) {
-        let (home, socket) = (site.home(), UnixDatagram::bind(site.home().join("notify")).unwrap());
-        socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        let (home, socket) = (
+            site.home(),
+            UnixDatagram::bind(site.home().join("notify")).unwrap(),
+        );
+        socket
+            .set_read_timeout(Some(Duration::from_secs(120)))
+            .unwrap();
         fs::create_dir(home.join("credentials")).unwrap();
         // Another user may be unable to reach the build directory.
-        program("cp", home).args([env!("CARGO_BIN_EXE_kedge"), "kedge"]).succeed();
+        program("cp", home)
+            .args([env!("CARGO_BIN_EXE_kedge"), "kedge"])
+            .succeed();
         fs::copy(home.join("age.key"), home.join("credentials/age-key")).unwrap();
         let mut run = program(&home.join("kedge").to_string_lossy(), home);
-        run.args(["run", "--json", "--config", "config.yaml"]).env("CREDENTIALS_DIRECTORY", home.join("credentials"));
-        run.env("NOTIFY_SOCKET", home.join("notify")).env("WATCHDOG_USEC", "300000");
+        run.args(["run", "--json", "--config", "config.yaml"])
+            .env("CREDENTIALS_DIRECTORY", home.join("credentials"));
+        run.env("NOTIFY_SOCKET", home.join("notify"))
+            .env("WATCHDOG_USEC", "300000");
         if geteuid().is_root() {
-            program("chown", home).args(["-R", &NOBODY.to_string(), "."]).succeed();
+            program("chown", home)
+                .args(["-R", &NOBODY.to_string(), "."])
+                .succeed();
             run.uid(NOBODY).gid(NOBODY);
         }
         (Self(socket), run)
@@ -51,21 +62,40 @@ fn systemd_hears_of_the_start_each_reload_and_the_stop() {
     let site = Site::of(2);
     let (manager, mut run) = Manager::of(&site);
     let daemon = site.start(&mut run);
-    let identity = fs::read_to_string(format!("/proc/{}/status", daemon.pid().as_raw_nonzero())).unwrap();
+    let identity =
+        fs::read_to_string(format!("/proc/{}/status", daemon.pid().as_raw_nonzero())).unwrap();
     assert!(!identity.contains("Uid:\t0\t"));
     assert_eq!(manager.until("WATCHDOG=1"), ["READY=1", "WATCHDOG=1"]);
-    assert!(manager.until("in sync (1 cluster)").pop().unwrap().starts_with("STATUS="));
+    assert!(
+        manager
+            .until("in sync (1 cluster)")
+            .pop()
+            .unwrap()
+            .starts_with("STATUS=")
+    );
 
     let reload = || {
         daemon.signal(Signal::HUP);
-        assert!(manager.until("RELOADING=1").pop().unwrap().contains("MONOTONIC_USEC="));
+        assert!(
+            manager
+                .until("RELOADING=1")
+                .pop()
+                .unwrap()
+                .contains("MONOTONIC_USEC=")
+        );
         assert_eq!(manager.until("READY=1"), ["READY=1"]);
     };
     site.configure("mode: observe");
     site.reconfigure("listen: 127.0.0.1:0", "listen: off");
     reload();
     let status = site.status();
-    assert!(status["mode"] == "enforce" && status["warnings"][0]["message"].as_str().unwrap().contains("restart"));
+    assert!(
+        status["mode"] == "enforce"
+            && status["warnings"][0]["message"]
+                .as_str()
+                .unwrap()
+                .contains("restart")
+    );
     site.reconfigure("listen: off", "listen: 0");
     reload();
     assert!(site.status()["mode"] == "observe" && site.status()["warnings"][0].is_null());
@@ -85,15 +115,27 @@ fn the_watchdog_goes_hungry_while_the_daemon_is_stuck() {
     // Reading a pipe that nobody writes to hangs, as a dead network mount does.
     let key = site.home().join("credentials/age-key");
     fs::remove_file(&key).unwrap();
-    program("mkfifo", site.home()).args(["-m", "666"]).arg(&key).succeed();
+    program("mkfifo", site.home())
+        .args(["-m", "666"])
+        .arg(&key)
+        .succeed();
     let daemon = site.start(&mut run);
     manager.until("stuck in reading Git");
-    assert_eq!(daemon.get("/healthz"), (503, "stuck in reading Git\n".into()));
-    manager.0.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    assert_eq!(
+        daemon.get("/healthz"),
+        (503, "stuck in reading Git\n".into())
+    );
+    manager
+        .0
+        .set_read_timeout(Some(Duration::from_secs(1)))
+        .unwrap();
     assert!(manager.0.recv(&mut [0; 64]).is_err(), "it was fed");
 
     fs::write(&key, site.read("../age.key")).unwrap();
-    manager.0.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    manager
+        .0
+        .set_read_timeout(Some(Duration::from_secs(120)))
+        .unwrap();
     manager.until("WATCHDOG=1");
 }
 
@@ -102,13 +144,26 @@ fn a_damaged_journal_is_set_aside_with_one_alert() {
     let site = Site::of(2);
     assert_eq!(site.daemon_in_sync().stop(), Some(0));
     for (round, file) in (1..).zip(["db", "conf"]) {
-        fs::write(site.home().join("state/journal").join(file), "not sled ".repeat(5000)).unwrap();
+        fs::write(
+            site.home().join("state/journal").join(file),
+            "not sled ".repeat(5000),
+        )
+        .unwrap();
         site.rename_worker("scratch");
         let daemon = site.daemon();
         eventually("the correction", || site.worker_name() == "demo-w1");
         assert_eq!(daemon.lines("object", "journal").len(), round, "{file}");
-        assert!(site.control("history --object journal").succeed().contains("the journal is damaged"));
-        assert!(site.home().join("state/journal.damaged").join(file).exists());
+        assert!(
+            site.control("history --object journal")
+                .succeed()
+                .contains("the journal is damaged")
+        );
+        assert!(
+            site.home()
+                .join("state/journal.damaged")
+                .join(file)
+                .exists()
+        );
         assert_eq!(daemon.stop(), Some(0));
     }
 }
@@ -119,28 +174,63 @@ fn a_disk_that_takes_no_more_stops_the_history_and_nothing_else() {
     drop(site.daemon_in_sync());
     // The limit on a file's size fails writes as a full disk does. The log goes through a pipe to escape it.
     let mut cat = Command::new("cat");
-    let mut cat =
-        cat.stdin(Stdio::piped()).stdout(File::create(site.home().join("piped.log")).unwrap()).spawn().unwrap();
-    let script = format!("trap '' XFSZ; exec \"$0\" run --config config.yaml >/proc/{}/fd/0 2>&1", cat.id());
+    let mut cat = cat
+        .stdin(Stdio::piped())
+        .stdout(File::create(site.home().join("piped.log")).unwrap())
+        .spawn()
+        .unwrap();
+    let script = format!(
+        "trap '' XFSZ; exec \"$0\" run --config config.yaml >/proc/{}/fd/0 2>&1",
+        cat.id()
+    );
     let mut run = program("sh", site.home());
-    let daemon = site.start(run.args(["-c", &script, env!("CARGO_BIN_EXE_kedge")]).env("SOPS_AGE_KEY_FILE", "age.key"));
-    let limit = |current| prlimit(Some(daemon.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    let daemon = site.start(
+        run.args(["-c", &script, env!("CARGO_BIN_EXE_kedge")])
+            .env("SOPS_AGE_KEY_FILE", "age.key"),
+    );
+    let limit = |current| {
+        prlimit(
+            Some(daemon.pid()),
+            Resource::Fsize,
+            Rlimit {
+                current,
+                maximum: None,
+            },
+        )
+        .unwrap()
+    };
     eventually("a pass", || site.status()["inSync"] == true);
 
     limit(Some(0));
     for name in ["one", "two"] {
         site.rename_worker(name);
         eventually("the correction", || site.worker_name() == "demo-w1");
-        eventually("the warning", || site.status()["warnings"][0]["message"].is_string());
+        eventually("the warning", || {
+            site.status()["warnings"][0]["message"].is_string()
+        });
     }
-    assert!(site.control("history").run().stderr.contains("cannot be written"));
+    assert!(
+        site.control("history")
+            .run()
+            .stderr
+            .contains("cannot be written")
+    );
     site.control("pause").succeed();
     limit(None);
-    eventually("the recovery", || site.read("../piped.log").contains("journal: resolved"));
-    assert_eq!(site.read("../piped.log").matches("ERROR journal").count(), 1);
+    eventually("the recovery", || {
+        site.read("../piped.log").contains("journal: resolved")
+    });
+    assert_eq!(
+        site.read("../piped.log").matches("ERROR journal").count(),
+        1
+    );
     drop(daemon);
     cat.wait().unwrap();
 
     let _daemon = site.daemon();
-    assert_eq!(site.status()["paused"], true, "what was said meanwhile was lost");
+    assert_eq!(
+        site.status()["paused"],
+        true,
+        "what was said meanwhile was lost"
+    );
 }

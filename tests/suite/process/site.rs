@@ -49,8 +49,19 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 impl Site {
     pub fn with(settings: Settings, nodes: u8) -> Self {
         let (runtime, home) = (Runtime::new().unwrap(), TempDir::new().unwrap());
-        let sandbox = runtime.block_on(Sandbox::start(home.path(), settings, Shape { clusters: 1, nodes })).unwrap();
-        let site = Self { sandbox, runtime, is_judged: true, home };
+        let sandbox = runtime
+            .block_on(Sandbox::start(
+                home.path(),
+                settings,
+                Shape { clusters: 1, nodes },
+            ))
+            .unwrap();
+        let site = Self {
+            sandbox,
+            runtime,
+            is_judged: true,
+            home,
+        };
         site.reconfigure("interval: 2s", "interval: 500ms");
         site.configure("listen: 127.0.0.1:0");
         site
@@ -59,7 +70,11 @@ impl Site {
     /// Adds to the daemon's config.
     pub fn configure(&self, lines: &str) {
         let config = self.home().join("config.yaml");
-        std::fs::write(&config, format!("{}{lines}\n", std::fs::read_to_string(&config).unwrap())).unwrap();
+        std::fs::write(
+            &config,
+            format!("{}{lines}\n", std::fs::read_to_string(&config).unwrap()),
+        )
+        .unwrap();
     }
 
     #[track_caller]
@@ -69,7 +84,9 @@ impl Site {
 
     /// Renames the first worker's VM, as a person would.
     pub fn rename_worker(&self, name: &str) {
-        self.sim().as_root("PUT", "/nodes/pve4/qemu/5001021/config", &[("name", name)]).unwrap();
+        self.sim()
+            .as_root("PUT", "/nodes/pve4/qemu/5001021/config", &[("name", name)])
+            .unwrap();
     }
 
     pub fn worker_name(&self) -> String {
@@ -149,7 +166,9 @@ impl Site {
     pub fn set_secret(&self, key: &str, value: &str) {
         let typed = self.home().join("typed");
         std::fs::write(&typed, value).unwrap();
-        self.kedge(&format!("secret set {key}")).stdin(File::open(&typed).unwrap()).succeed();
+        self.kedge(&format!("secret set {key}"))
+            .stdin(File::open(&typed).unwrap())
+            .succeed();
         std::fs::remove_file(typed).unwrap();
     }
 
@@ -159,9 +178,19 @@ impl Site {
 
     pub fn kedge(&self, line: &str) -> Command {
         let mut command = kedge(self.home());
-        command.args(["-C", "site"]).args(line.split(' ')).env("SOPS_AGE_KEY_FILE", self.home().join("age.key"));
-        let path = format!("{}:{}", self.bin().display(), std::env::var("PATH").unwrap());
-        command.env("KEDGE_LOG", "trace").env("PATH", path).env("KEDGE_SSH_CONFIG", self.home().join("ssh_config"));
+        command
+            .args(["-C", "site"])
+            .args(line.split(' '))
+            .env("SOPS_AGE_KEY_FILE", self.home().join("age.key"));
+        let path = format!(
+            "{}:{}",
+            self.bin().display(),
+            std::env::var("PATH").unwrap()
+        );
+        command
+            .env("KEDGE_LOG", "trace")
+            .env("PATH", path)
+            .env("KEDGE_SSH_CONFIG", self.home().join("ssh_config"));
         command
     }
 
@@ -169,13 +198,20 @@ impl Site {
     pub fn real(&self, line: &str) -> Command {
         let (name, arguments) = line.split_once(' ').unwrap();
         let mut command = program(name, self.home());
-        command.args(arguments.split(' ')).env("TALOSCONFIG", "talosconfig").env("KUBECONFIG", "kubeconfig");
+        command
+            .args(arguments.split(' '))
+            .env("TALOSCONFIG", "talosconfig")
+            .env("KUBECONFIG", "kubeconfig");
         command
     }
 
     pub fn save_credentials(&self) {
         for kind in ["talosconfig", "kubeconfig"] {
-            std::fs::write(self.home().join(kind), self.kedge(&format!("{kind} demo")).succeed()).unwrap();
+            std::fs::write(
+                self.home().join(kind),
+                self.kedge(&format!("{kind} demo")).succeed(),
+            )
+            .unwrap();
         }
     }
 
@@ -187,7 +223,11 @@ impl Site {
     /// Null while no daemon answers.
     pub fn status(&self) -> Value {
         let ran = self.control("status --json").run();
-        if ran.code == Some(0) { serde_json::from_str(&ran.stdout).unwrap() } else { Value::Null }
+        if ran.code == Some(0) {
+            serde_json::from_str(&ran.stdout).unwrap()
+        } else {
+            Value::Null
+        }
     }
 
     #[track_caller]
@@ -205,8 +245,16 @@ impl Site {
 
     pub fn start(&self, run: &mut Command) -> Daemon {
         let log = self.home().join("daemon.log");
-        let file = File::options().create(true).append(true).open(&log).unwrap();
-        let child = run.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&log)
+            .unwrap();
+        let child = run
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn()
+            .unwrap();
         let daemon = Daemon { child, log };
         eventually("the daemon's answer", || !self.status().is_null());
         daemon
@@ -231,12 +279,20 @@ impl Daemon {
     /// The log's whole lines that have this value in this field.
     pub fn lines(&self, field: &str, value: &str) -> Vec<Value> {
         let log = self.log();
-        let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        whole.map(|line| serde_json::from_str::<Value>(line).unwrap()).filter(|line| line[field] == value).collect()
+        let whole = log
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'));
+        whole
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .filter(|line| line[field] == value)
+            .collect()
     }
 
     pub fn url(&self) -> String {
-        self.lines("event", "started").pop().unwrap()["url"].as_str().unwrap().to_owned()
+        self.lines("event", "started").pop().unwrap()["url"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {

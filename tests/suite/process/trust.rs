@@ -16,7 +16,12 @@ fn rewritten_history_waits_for_its_own_approval() {
     let (old, good, daemon) = (commit("old"), commit("good"), site.daemon());
     site.await_sync(&good);
     rewind(&old);
-    assert!(site.control("sync").run().stderr.contains("history was rewritten"));
+    assert!(
+        site.control("sync")
+            .run()
+            .stderr
+            .contains("history was rewritten")
+    );
     let stale = site.status()["rejected"]["id"].as_str().unwrap().to_owned();
     let rewritten = commit("rewritten");
     drop(daemon);
@@ -25,12 +30,22 @@ fn rewritten_history_waits_for_its_own_approval() {
     let shown = site.control("sync").run();
     let status = site.status();
     assert_eq!(
-        json!([status["commit"], status["rejected"]["commit"], status["inSync"]]),
+        json!([
+            status["commit"],
+            status["rejected"]["commit"],
+            status["inSync"]
+        ]),
         json!([good, rewritten, false])
     );
     let approve = format!("approve {}", status["rejected"]["id"].as_str().unwrap());
-    assert!(shown.stderr.contains(&format!("kedge {approve}")), "{shown:?}");
-    assert_eq!(site.control(&format!("approve {stale}")).run().code, Some(1));
+    assert!(
+        shown.stderr.contains(&format!("kedge {approve}")),
+        "{shown:?}"
+    );
+    assert_eq!(
+        site.control(&format!("approve {stale}")).run().code,
+        Some(1)
+    );
     site.control(&approve).succeed();
     assert_eq!(site.status()["commit"], rewritten);
 
@@ -42,7 +57,13 @@ fn rewritten_history_waits_for_its_own_approval() {
     site.change(CLUSTER, "croes:", "cores:");
     site.await_sync(&commit("amended"));
     rewind(&rewritten);
-    assert!(site.control("sync").run().stderr.contains("history was rewritten"), "the approval was used twice");
+    assert!(
+        site.control("sync")
+            .run()
+            .stderr
+            .contains("history was rewritten"),
+        "the approval was used twice"
+    );
     drop(daemon);
 }
 
@@ -51,10 +72,17 @@ fn an_unsigned_head_is_rejected_and_nothing_is_written() {
     let site = Site::of(1);
     site.reconfigure("  branch: main", "  allowedSigners: {ssh: signers}");
     let _daemon = site.daemon();
-    assert!(site.control("sync").run().stderr.contains("it is not signed"));
+    assert!(
+        site.control("sync")
+            .run()
+            .stderr
+            .contains("it is not signed")
+    );
     let status = site.status();
     assert!(
-        status["commit"].is_null() && status["rejected"]["commit"].is_string() && status["rejected"]["id"].is_null()
+        status["commit"].is_null()
+            && status["rejected"]["commit"].is_string()
+            && status["rejected"]["id"].is_null()
     );
     assert_eq!(site.writes(), 0);
 }
@@ -68,11 +96,21 @@ fn a_remote_that_is_down_is_one_alert_and_the_last_commit_stays_applied() {
     let daemon = site.daemon();
     eventually("the correction", || site.worker_name() == "demo-w1");
     (0..2).for_each(|_| assert_eq!(site.control("sync").run().code, Some(1)));
-    assert!(daemon.get("/metrics").1.contains("\nkedge_git_reachable 0\n"));
+    assert!(
+        daemon
+            .get("/metrics")
+            .1
+            .contains("\nkedge_git_reachable 0\n")
+    );
     std::fs::rename(site.home().join("away"), site.path(".git")).unwrap();
     eventually("the recovery", || site.status()["inSync"] == true);
     assert_eq!(
-        Vec::from_iter(daemon.lines("object", "git").iter().map(|line| line["event"].clone())),
+        Vec::from_iter(
+            daemon
+                .lines("object", "git")
+                .iter()
+                .map(|line| line["event"].clone())
+        ),
         ["alert", "resolved"]
     );
 }

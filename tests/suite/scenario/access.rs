@@ -11,7 +11,9 @@ use super::{Lab, plain};
 async fn any_endpoint_that_answers_will_do() {
     let mut lab = plain::with_everything_shared(Pve::V9);
     for host in ["pve1", "pve2", "pve4"] {
-        lab.inject(Fault::ApiUnreachable { host: Some(host.into()) });
+        lab.inject(Fault::ApiUnreachable {
+            host: Some(host.into()),
+        });
     }
     lab.converge().await;
 }
@@ -20,7 +22,11 @@ async fn any_endpoint_that_answers_will_do() {
 async fn nothing_is_written_without_quorum() {
     let mut lab = plain::with_everything_shared(Pve::V9);
     lab.inject(Fault::QuorumLost);
-    assert_finds(&lab.apply(interactive()).await, FindingKind::Unreadable, &["no quorum"]);
+    assert_finds(
+        &lab.apply(interactive()).await,
+        FindingKind::Unreadable,
+        &["no quorum"],
+    );
     assert_eq!(lab.writes(), 0);
 }
 
@@ -29,10 +35,20 @@ async fn a_missing_privilege_is_named_and_nothing_is_made_twice() {
     let start = plain::with_everything_shared(Pve::V9).freezer()();
     // The site has no DHCP node and needs no migration, and Sys.Modify stands in for Sys.AccessNetwork.
     // Without Sys.Syslog, drift only goes unattributed.
-    let unused = ["VM.GuestAgent.Audit", "VM.Migrate", "Sys.AccessNetwork", "Sys.Syslog"];
-    for privilege in documented_role(Pve::V9).into_iter().filter(|name| !unused.contains(name)) {
+    let unused = [
+        "VM.GuestAgent.Audit",
+        "VM.Migrate",
+        "Sys.AccessNetwork",
+        "Sys.Syslog",
+    ];
+    for privilege in documented_role(Pve::V9)
+        .into_iter()
+        .filter(|name| !unused.contains(name))
+    {
         let mut lab = start.thaw();
-        lab.inject(Fault::RevokePrivilege { privilege: privilege.into() });
+        lab.inject(Fault::RevokePrivilege {
+            privilege: privilege.into(),
+        });
         let input = lab.input(interactive());
         let report = lab.apply_unforeseen(input).await;
         assert!(
@@ -41,7 +57,11 @@ async fn a_missing_privilege_is_named_and_nothing_is_made_twice() {
         );
         lab.inject(Fault::Clear);
         let input = lab.input(interactive());
-        assert!(lab.apply_unforeseen(input).await.in_sync, "{privilege}\n{}", lab.transcript());
+        assert!(
+            lab.apply_unforeseen(input).await.in_sync,
+            "{privilege}\n{}",
+            lab.transcript()
+        );
         plain::assert_has_everything_once(&lab);
     }
 }

@@ -15,11 +15,17 @@ use super::rollouts::NEEDS_REBOOT;
 
 const BAD: &str = "vm.swappiness";
 const MTU: &str = "apiVersion: v1alpha1\nkind: LinkConfig\nname: eth0\nmtu: 1300";
-pub const KUBELET_FLAG: &str = "apiVersion: v1alpha1\nkind: KubeletConfig\nextraArgs: {some-flag: '1'}";
-const SERVER_FLAG: &str = "apiVersion: v1alpha1\nkind: KubeAPIServerConfig\nextraArgs: {some-flag: '1'}";
+pub const KUBELET_FLAG: &str =
+    "apiVersion: v1alpha1\nkind: KubeletConfig\nextraArgs: {some-flag: '1'}";
+const SERVER_FLAG: &str =
+    "apiVersion: v1alpha1\nkind: KubeAPIServerConfig\nextraArgs: {some-flag: '1'}";
 
 pub fn poison(lab: &Lab, service: Service, text: &str) {
-    lab.inject(GuestFault::UnhealthyWithConfig { service, text: text.into(), node: None });
+    lab.inject(GuestFault::UnhealthyWithConfig {
+        service,
+        text: text.into(),
+        node: None,
+    });
 }
 
 /// The patch has broken demo-cp1 a minute ago, so there is no halt yet.
@@ -34,9 +40,17 @@ async fn with_a_broken_node(service: Service) -> Lab {
 
 fn holders_among_the_living(lab: &Lab) -> Vec<String> {
     let has_it = |node: &kedge_sim::guests::NodeSummary| {
-        node.active_config.as_ref().is_some_and(|it| it.to_string().contains(BAD))
+        node.active_config
+            .as_ref()
+            .is_some_and(|it| it.to_string().contains(BAD))
     };
-    lab.world().guests.nodes.into_iter().filter(|(_, node)| has_it(node)).map(|(name, _)| name).collect()
+    lab.world()
+        .guests
+        .nodes
+        .into_iter()
+        .filter(|(_, node)| has_it(node))
+        .map(|(name, _)| name)
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,15 +58,32 @@ async fn it_halts_at_one_node_even_without_the_state_and_a_revert_fixes_it() {
     for (service, named) in [(Service::Kubelet, "kubelet"), (Service::Etcd, "etcd")] {
         let mut lab = with_a_broken_node(service).await;
         let commit = lab.input(interactive()).commit.unwrap();
-        assert_finds(&lab.until_halted().await, FindingKind::Halted, &["demo-cp1", named, &commit[..8], "revert"]);
-        assert_eq!((lab.alerts(FindingKind::Halted).len(), lab.alerts(FindingKind::Degraded).len()), (1, 0));
+        assert_finds(
+            &lab.until_halted().await,
+            FindingKind::Halted,
+            &["demo-cp1", named, &commit[..8], "revert"],
+        );
+        assert_eq!(
+            (
+                lab.alerts(FindingKind::Halted).len(),
+                lab.alerts(FindingKind::Degraded).len()
+            ),
+            (1, 0)
+        );
         lab.lose_state();
         lab.start();
         assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, &["demo-cp1"]);
         assert_eq!(holders(&lab, BAD), ["demo-cp1"]);
         lab.patch_all("");
         lab.settle().await;
-        assert_eq!((holders(&lab, BAD), lab.node("demo-cp1").healthy, lab.reboots()), (vec![], true, vec![0; 5]));
+        assert_eq!(
+            (
+                holders(&lab, BAD),
+                lab.node("demo-cp1").healthy,
+                lab.reboots()
+            ),
+            (vec![], true, vec![0; 5])
+        );
     }
 }
 
@@ -61,17 +92,26 @@ async fn no_outage_of_a_peer_lets_it_through() {
     let mut broken = with_a_broken_node(Service::Etcd).await;
     broken.kill();
     let frozen = broken.freezer()();
-    for (outage, resumes) in [(Duration::from_secs(4), false), (MINUTE * 8, false), (HOUR, false), (MINUTE * 8, true)] {
+    for (outage, resumes) in [
+        (Duration::from_secs(4), false),
+        (MINUTE * 8, false),
+        (HOUR, false),
+        (MINUTE * 8, true),
+    ] {
         let mut lab = frozen.thaw();
         lab.start();
         if resumes {
             lab.until_halted().await;
             lab.resume();
         }
-        lab.inject(GuestFault::NodeUnreachable { node: "demo-cp2".into() });
+        lab.inject(GuestFault::NodeUnreachable {
+            node: "demo-cp2".into(),
+        });
         lab.brief();
         lab.wait(outage).await;
-        lab.inject(GuestFault::NodeReachable { node: "demo-cp2".into() });
+        lab.inject(GuestFault::NodeReachable {
+            node: "demo-cp2".into(),
+        });
         assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, &["demo-cp1"]);
         assert_eq!(holders(&lab, BAD), ["demo-cp1"]);
     }
@@ -85,7 +125,13 @@ async fn nor_does_holding_hiding_or_dropping_the_broken_node() {
     let cp1 = vmid("demo-cp1");
     let deeds: [&dyn Fn(&mut Lab); 4] = [
         &|lab| lab.root_on("demo-cp1", "PUT", "/config", &[("tags", "kedge-hold")]),
-        &|lab| lab.root("PUT", &format!("/cluster/ha/resources/vm:{cp1}"), &[("state", "ignored")]),
+        &|lab| {
+            lab.root(
+                "PUT",
+                &format!("/cluster/ha/resources/vm:{cp1}"),
+                &[("state", "ignored")],
+            )
+        },
         &|lab| lab.inject(Fault::HideVm { vmid: cp1 }),
         &|lab| lab.remove_node("demo-cp1"),
     ];
@@ -105,7 +151,8 @@ async fn nor_does_holding_hiding_or_dropping_the_broken_node() {
 async fn nor_does_a_peer_that_comes_back_from_a_backup_taken_in_its_own_turn() {
     let mut lab = Lab::built().await.watched().await;
     lab.patch_all(KUBELET_FLAG);
-    lab.until(|lab| lab.vm("demo-cp2").config["description"].contains("unverified")).await;
+    lab.until(|lab| lab.vm("demo-cp2").config["description"].contains("unverified"))
+        .await;
     let backup = lab.sim.back_up(vmid("demo-cp2")).unwrap();
     lab.settle().await;
     poison(&lab, Service::Etcd, BAD);
@@ -121,10 +168,21 @@ async fn the_halt_outlasts_the_broken_nodes_removal() {
     let mut lab = with_a_broken_node(Service::Etcd).await;
     lab.remove_node("demo-cp1");
     let report = lab.wait(MINUTE).await;
-    let removal = report.changes.iter().find(|change| change.action == Action::Remove).unwrap();
+    let removal = report
+        .changes
+        .iter()
+        .find(|change| change.action == Action::Remove)
+        .unwrap();
     lab.approve(removal.id.as_ref().unwrap());
-    assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, &["demo-cp1", "taken away"]);
-    assert_eq!((holders_among_the_living(&lab), lab.members().len()), (vec![], 2));
+    assert_finds(
+        &lab.wait(HOUR).await,
+        FindingKind::Halted,
+        &["demo-cp1", "taken away"],
+    );
+    assert_eq!(
+        (holders_among_the_living(&lab), lab.members().len()),
+        (vec![], 2)
+    );
 
     lab.inject(GuestFault::ClearGuests);
     lab.resume();
@@ -145,8 +203,21 @@ async fn so_does_that_of_an_upgrade() {
     lab.until_halted().await;
     lab.remove_node("demo-cp1");
     let report = lab.wait(MINUTE).await;
-    lab.approve(report.changes.iter().find(|change| change.action == Action::Remove).unwrap().id.as_ref().unwrap());
-    assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, &["demo-cp1", "taken away"]);
+    lab.approve(
+        report
+            .changes
+            .iter()
+            .find(|change| change.action == Action::Remove)
+            .unwrap()
+            .id
+            .as_ref()
+            .unwrap(),
+    );
+    assert_finds(
+        &lab.wait(HOUR).await,
+        FindingKind::Halted,
+        &["demo-cp1", "taken away"],
+    );
     assert!(!lab.world().vms.contains_key(&vmid("demo-cp1")) && lab.reboots()[1..] == [0; 4]);
     lab.write("talos/version", "v1.14.3");
     lab.settle().await;
@@ -156,7 +227,11 @@ async fn so_does_that_of_an_upgrade() {
 async fn the_last_or_only_node_halts_too_and_is_not_in_sync() {
     let mut last = Lab::built().await;
     last.write("talos/flag.yaml", KUBELET_FLAG);
-    last.change(CLUSTER, "demo-w1: {", "demo-w1: {patches: [talos/flag.yaml], ");
+    last.change(
+        CLUSTER,
+        "demo-w1: {",
+        "demo-w1: {patches: [talos/flag.yaml], ",
+    );
     let mut only = Lab::with_nodes(Settings::default(), 1).build().await;
     only.patch_all(KUBELET_FLAG);
     for (mut lab, node) in [(last, "demo-w1"), (only, "demo-cp1")] {
@@ -175,12 +250,27 @@ async fn the_last_or_only_node_halts_too_and_is_not_in_sync() {
 async fn a_control_planes_restarted_pods_are_seen_ready_before_the_next_one_gets_the_flag() {
     let mut lab = Lab::built().await;
     lab.write("talos/flag.yaml", SERVER_FLAG);
-    lab.change(CLUSTER, "    all: [", "    controlplane: [talos/flag.yaml]\n    all: [");
-    assert!(lab.plan().await.changes.iter().map(|change| change.impact).eq([Impact::Disruptive; 3]));
+    lab.change(
+        CLUSTER,
+        "    all: [",
+        "    controlplane: [talos/flag.yaml]\n    all: [",
+    );
+    assert!(
+        lab.plan()
+            .await
+            .changes
+            .iter()
+            .map(|change| change.impact)
+            .eq([Impact::Disruptive; 3])
+    );
     let frozen = lab.freezer()();
 
     poison(&lab, Service::ApiServer, "some-flag");
-    assert_finds(&lab.apply(interactive()).await, FindingKind::Halted, &["demo-cp1", "kube-apiserver"]);
+    assert_finds(
+        &lab.apply(interactive()).await,
+        FindingKind::Halted,
+        &["demo-cp1", "kube-apiserver"],
+    );
     assert_eq!(holders(&lab, "some-flag"), ["demo-cp1"]);
     lab.write("talos/flag.yaml", "");
     lab.converge().await;
@@ -189,7 +279,10 @@ async fn a_control_planes_restarted_pods_are_seen_ready_before_the_next_one_gets
     lab.start();
     lab.until(|lab| holders(lab, "some-flag").len() == 2).await;
     let pod = lab.object("Pod", "kube-apiserver-demo-cp1");
-    let seen = (&pod["metadata"]["annotations"]["talos.dev/config-version"], &pod["status"]["conditions"][0]["status"]);
+    let seen = (
+        &pod["metadata"]["annotations"]["talos.dev/config-version"],
+        &pod["status"]["conditions"][0]["status"],
+    );
     assert_eq!(seen, (&json!("2"), &json!("True")));
 }
 
@@ -214,41 +307,71 @@ async fn it_halts_while_proxmox_is_only_observed() {
     lab.patch_all(SWAPPINESS);
     let writes = lab.sim.stats().proxmox.writes;
     lab.start();
-    assert_finds(&lab.until_halted().await, FindingKind::Halted, &["demo-cp1", "etcd"]);
+    assert_finds(
+        &lab.until_halted().await,
+        FindingKind::Halted,
+        &["demo-cp1", "etcd"],
+    );
     lab.start();
     assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, &["demo-cp1"]);
     lab.patch_all("");
     lab.settle().await;
-    assert_eq!((holders(&lab, BAD), lab.sim.stats().proxmox.writes), (vec![], writes));
+    assert_eq!(
+        (holders(&lab, BAD), lab.sim.stats().proxmox.writes),
+        (vec![], writes)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cluster_without_a_cni_takes_configs() {
     let mut lab = Lab::empty();
-    lab.write("talos/no-cni.yaml", "apiVersion: v1alpha1\nkind: KubeFlannelCNIConfig\n$patch: delete");
-    lab.change(CLUSTER, "    all: [", "    controlplane: [talos/no-cni.yaml]\n    all: [");
+    lab.write(
+        "talos/no-cni.yaml",
+        "apiVersion: v1alpha1\nkind: KubeFlannelCNIConfig\n$patch: delete",
+    );
+    lab.change(
+        CLUSTER,
+        "    all: [",
+        "    controlplane: [talos/no-cni.yaml]\n    all: [",
+    );
     let mut lab = lab.build().await.watched().await;
     lab.add_node(Role::Worker, 3);
     lab.patch_all(KUBELET_FLAG);
     lab.settle().await;
     assert!(lab.wait(HOUR).await.in_sync && !lab.node("demo-w1").ready);
-    assert_eq!((holders(&lab, "some-flag"), lab.alerts(FindingKind::Degraded)), (NODES.to_vec(), vec![]));
+    assert_eq!(
+        (
+            holders(&lab, "some-flag"),
+            lab.alerts(FindingKind::Degraded)
+        ),
+        (NODES.to_vec(), vec![])
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn network_settings_that_come_with_a_reboot_are_tried_first() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
-        lab.inject(GuestFault::ConfigCutsNetwork { text: "mtu: 1300".into() });
+        lab.inject(GuestFault::ConfigCutsNetwork {
+            text: "mtu: 1300".into(),
+        });
         lab.patch_all(&format!("{NEEDS_REBOOT}\n---\n{MTU}"));
         let input = lab.input(interactive());
-        assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Halted, &["demo-cp1", "stopped answering"]);
+        assert_finds(
+            &lab.apply_unforeseen(input).await,
+            FindingKind::Halted,
+            &["demo-cp1", "stopped answering"],
+        );
         tokio::time::sleep(MINUTE * 2).await;
         assert!(lab.reboots() == [0; 5] && NODES.iter().all(|node| lab.node(node).healthy));
         lab.change("talos/own.yaml", "1300", "1400");
         lab.converge().await;
         assert_eq!(
-            (holders(&lab, "mtu: 1400"), holders(&lab, "motd"), lab.reboots()),
+            (
+                holders(&lab, "mtu: 1400"),
+                holders(&lab, "motd"),
+                lab.reboots()
+            ),
             (NODES.to_vec(), NODES.to_vec(), vec![1; 5])
         );
     }
@@ -261,16 +384,24 @@ async fn an_install_whose_reply_was_lost_is_not_repeated_so_the_node_can_still_f
     let (kills, freeze) = (Arc::new(Mutex::new(Vec::new())), lab.freezer());
     let seen = kills.clone();
     lab.tap = Some(Arc::new(move |write| {
-        seen.lock().unwrap().extend(write.ends_with("LifecycleService/Upgrade").then(&freeze));
+        seen.lock()
+            .unwrap()
+            .extend(write.ends_with("LifecycleService/Upgrade").then(&freeze));
     }));
     lab.converge().await;
     // Just before the first node's install, and just after.
     let kills = kills.lock().unwrap()[..2].to_vec();
     for frozen in kills {
         let mut lab = frozen.thaw();
-        lab.inject(GuestFault::UpgradeReverts { node: "demo-cp1".into() });
+        lab.inject(GuestFault::UpgradeReverts {
+            node: "demo-cp1".into(),
+        });
         lab.start();
-        assert_finds(&lab.until_halted().await, FindingKind::Halted, &["came back on Talos v1.14.3"]);
+        assert_finds(
+            &lab.until_halted().await,
+            FindingKind::Halted,
+            &["came back on Talos v1.14.3"],
+        );
     }
 }
 

@@ -19,13 +19,28 @@ async fn reads_in_a_pass(lab: &mut Lab) -> (u64, u64) {
     assert!(lab.wait(MINUTE).await.in_sync);
     let after = lab.sim.stats();
     assert_eq!(after.writes(), before.writes());
-    (after.proxmox.reads - before.proxmox.reads, after.talos.reads - before.talos.reads)
+    (
+        after.proxmox.reads - before.proxmox.reads,
+        after.talos.reads - before.talos.reads,
+    )
 }
 
 #[tokio::test(start_paused = true)]
 async fn clusters_share_their_reads_of_proxmox_and_ask_each_node_at_most_three_things() {
-    let mut lab = Lab::empty_with(Settings::default(), Shape { clusters: 4, nodes: 5 }).build().await;
-    (9101..9110).for_each(|vmid| lab.sim.add_template(vmid, Settings::default().talos).unwrap());
+    let mut lab = Lab::empty_with(
+        Settings::default(),
+        Shape {
+            clusters: 4,
+            nodes: 5,
+        },
+    )
+    .build()
+    .await;
+    (9101..9110).for_each(|vmid| {
+        lab.sim
+            .add_template(vmid, Settings::default().talos)
+            .unwrap()
+    });
     let (nodes, vms) = (20, lab.world().vms.len() as u64);
 
     let before = lab.sim.stats().proxmox.reads;
@@ -34,7 +49,10 @@ async fn clusters_share_their_reads_of_proxmox_and_ask_each_node_at_most_three_t
     assert!(reads <= vms + 15, "plan made {reads} reads");
 
     let (proxmox, talos) = reads_in_a_pass(&mut lab).await;
-    assert!((nodes..=nodes + 15).contains(&proxmox), "{proxmox} Proxmox reads");
+    assert!(
+        (nodes..=nodes + 15).contains(&proxmox),
+        "{proxmox} Proxmox reads"
+    );
     assert!((nodes..=nodes * 3).contains(&talos), "{talos} Talos reads");
 }
 
@@ -50,15 +68,29 @@ async fn plain_vms_are_read_once_each() {
 #[tokio::test(start_paused = true)]
 async fn reads_of_many_vms_hold_up_no_other_request() {
     let lab = Lab::built().await;
-    let (access, host) = (&lab.load().unwrap().proxmox["lab"].access, lab.vm("demo-cp1").host);
-    let (client, mut arrivals) = (ProxmoxClient::new(&*lab.connector(), access), lab.sim.watch());
+    let (access, host) = (
+        &lab.load().unwrap().proxmox["lab"].access,
+        lab.vm("demo-cp1").host,
+    );
+    let (client, mut arrivals) = (
+        ProxmoxClient::new(&*lab.connector(), access),
+        lab.sim.watch(),
+    );
     lab.sim.set_latency(Duration::from_millis(10));
 
     let configs = join_all((0..20).map(|_| client.vm(&host, vmid("demo-cp1"))));
     let states = join_all((0..20).map(|_| client.is_running_queued(&host, vmid("demo-cp1"))));
-    futures::join!(configs, states, client.ha_resources()).2.unwrap();
+    futures::join!(configs, states, client.ha_resources())
+        .2
+        .unwrap();
 
     let mut arrivals = std::iter::from_fn(|| arrivals.try_recv().ok());
-    let ahead = arrivals.position(|arrival| arrival.request.uri().path().ends_with("/ha/resources")).unwrap();
-    assert_eq!(ahead / access.requests, 1, "it did not take one of the first slots to come free");
+    let ahead = arrivals
+        .position(|arrival| arrival.request.uri().path().ends_with("/ha/resources"))
+        .unwrap();
+    assert_eq!(
+        ahead / access.requests,
+        1,
+        "it did not take one of the first slots to come free"
+    );
 }

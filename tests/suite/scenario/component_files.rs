@@ -14,13 +14,19 @@ fn lab() -> Lab {
     lab.write(FILE, CHART);
     lab.write("k8s/app/version", "1.2.3\n");
     lab.write("k8s/app/values.yaml", "replicas: 2\n");
-    lab.write("k8s/base/component.yaml", "after: [app]\nnamespaceLabels: {team: base}\n");
+    lab.write(
+        "k8s/base/component.yaml",
+        "after: [app]\nnamespaceLabels: {team: base}\n",
+    );
     lab.change(CLUSTER, "ha: true\n", "ha: true\ncomponents: [base, app]\n");
     lab
 }
 
 fn app(lab: &Lab) -> Component {
-    lab.load().unwrap().clusters["demo"].component("app").unwrap().clone()
+    lab.load().unwrap().clusters["demo"]
+        .component("app")
+        .unwrap()
+        .clone()
 }
 
 #[tokio::test]
@@ -44,10 +50,16 @@ async fn each_mistake_names_its_place_and_its_cause() {
         with("manifests: {after: [k8s/app/values.yaml]}"),
         with("secrets: {login: {data: {password: {secret: none}}}}"),
         with("namespace: base\nnamespaceLabels: {team: app}"),
-        file(FILE, "chart: bitnami/app\nrepository: https://charts.example\n"),
+        file(
+            FILE,
+            "chart: bitnami/app\nrepository: https://charts.example\n",
+        ),
         file(FILE, "chart: app\n"),
         file(FILE, "chart: oci://registry.example/app:1.2.3\n"),
-        file(FILE, "chart: app\nrepository: https://robot:in-the-clear@charts.example\n"),
+        file(
+            FILE,
+            "chart: app\nrepository: https://robot:in-the-clear@charts.example\n",
+        ),
         file(FILE, "namespace: app\n"),
         file("k8s/app/version", "^1.2\n"),
         file("k8s/app/version", ""),
@@ -69,14 +81,23 @@ async fn each_mistake_names_its_place_and_its_cause() {
 #[tokio::test]
 async fn values_merge_in_helms_way_and_a_cluster_can_pin_its_version() {
     let mut lab = lab();
-    lab.write("k8s/app/values.yaml", "a: {kept: 1, over: 1, list: [1, 2]}\nb: 1\nc: 1\nd: 1\nswitch: yes\n");
-    lab.write("k8s/app/values-demo.yaml", "a: {over: 2, list: [3]}\nb: null\nc: 2\nd: 2\n");
+    lab.write(
+        "k8s/app/values.yaml",
+        "a: {kept: 1, over: 1, list: [1, 2]}\nb: 1\nc: 1\nd: 1\nswitch: yes\n",
+    );
+    lab.write(
+        "k8s/app/values-demo.yaml",
+        "a: {over: 2, list: [3]}\nb: null\nc: 2\nd: 2\n",
+    );
     lab.seal("k8s/app/values.sops.yaml", "c: 3\nd: 3\n");
     lab.seal("k8s/app/values-demo.sops.yaml", "d: 4\n");
     lab.write("k8s/app/version-demo", "v2.0.0-rc.1\n");
     let release = app(&lab).release.unwrap();
     let merged = json!({"a": {"kept": 1, "over": 2, "list": [3]}, "b": null, "c": 3, "d": 4, "switch": true});
-    assert_eq!((&*release.values, release.version.to_string()), (&merged, "v2.0.0-rc.1".into()));
+    assert_eq!(
+        (&*release.values, release.version.to_string()),
+        (&merged, "v2.0.0-rc.1".into())
+    );
 }
 
 #[tokio::test]
@@ -85,7 +106,12 @@ async fn a_file_that_is_not_read_is_warned_of() {
     for name in ["values-dmeo.yaml", "version.txt", "Values.yaml"] {
         lab.write(&format!("k8s/app/{name}"), "{}\n");
     }
-    let warned = lab.load().unwrap().warnings.into_iter().filter_map(|warning| warning.file);
+    let warned = lab
+        .load()
+        .unwrap()
+        .warnings
+        .into_iter()
+        .filter_map(|warning| warning.file);
     assert_eq!(Vec::from_iter(warned).len(), 3);
 }
 

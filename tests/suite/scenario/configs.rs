@@ -18,7 +18,10 @@ fn config(lab: &Lab, node: &str) -> String {
 }
 
 pub fn holders(lab: &Lab, text: &str) -> Vec<&'static str> {
-    NODES.into_iter().filter(|node| config(lab, node).contains(text)).collect()
+    NODES
+        .into_iter()
+        .filter(|node| config(lab, node).contains(text))
+        .collect()
 }
 
 pub fn edit_by_hand(lab: &Lab, node: &str, mode: Mode, edit: impl FnOnce(String) -> String) {
@@ -31,10 +34,23 @@ pub fn edit_by_hand(lab: &Lab, node: &str, mode: Mode, edit: impl FnOnce(String)
 async fn a_patch_reaches_one_node_after_another_without_a_reboot() {
     let mut lab = Lab::built().await;
     lab.patch_all(SWAPPINESS);
-    assert!(lab.plan().await.changes.iter().map(|change| change.impact).eq([Impact::Safe; 5]));
+    assert!(
+        lab.plan()
+            .await
+            .changes
+            .iter()
+            .map(|change| change.impact)
+            .eq([Impact::Safe; 5])
+    );
     lab.converge().await;
-    assert_eq!((holders(&lab, "vm.swappiness"), lab.reboots()), (NODES.to_vec(), vec![0; 5]));
-    assert_eq!(lab.order_of(Action::Update), NODES.map(|node| format!("node {node}")));
+    assert_eq!(
+        (holders(&lab, "vm.swappiness"), lab.reboots()),
+        (NODES.to_vec(), vec![0; 5])
+    );
+    assert_eq!(
+        lab.order_of(Action::Update),
+        NODES.map(|node| format!("node {node}"))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -65,46 +81,78 @@ async fn a_hand_edit_is_shown_by_field_without_its_secrets_and_reverted() {
         .unwrap()
         .to_owned();
     edit_by_hand(&lab, "demo-w2", Mode::NoReboot, |text| {
-        text.replace("bpf_jit_harden", "somaxconn").replace(&token, "abcdef.0123456789abcdef")
+        text.replace("bpf_jit_harden", "somaxconn")
+            .replace(&token, "abcdef.0123456789abcdef")
     });
     let plan = kedge::report::text::plan(&lab.plan().await);
     insta::assert_snapshot!(plan);
     lab.converge().await;
-    assert!(![plan, lab.transcript()].iter().any(|said| said.contains(&token) || said.contains("0123456789abcdef")));
+    assert!(
+        ![plan, lab.transcript()]
+            .iter()
+            .any(|said| said.contains(&token) || said.contains("0123456789abcdef"))
+    );
     assert_eq!(config(&lab, "demo-w2"), before);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_staged_config_is_noticed_and_replaced() {
     let mut lab = Lab::built().await;
-    edit_by_hand(&lab, "demo-w2", Mode::Staged, |text| text.replace("bpf_jit_harden", "somaxconn"));
-    assert_eq!(lab.plan().await.changes[0].fields[0].name, "config staged for the next boot");
+    edit_by_hand(&lab, "demo-w2", Mode::Staged, |text| {
+        text.replace("bpf_jit_harden", "somaxconn")
+    });
+    assert_eq!(
+        lab.plan().await.changes[0].fields[0].name,
+        "config staged for the next boot"
+    );
     lab.converge().await;
     let node = lab.node("demo-w2");
-    assert_eq!((node.persisted_config, lab.reboots()), (node.active_config, vec![0; 5]));
+    assert_eq!(
+        (node.persisted_config, lab.reboots()),
+        (node.active_config, vec![0; 5])
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_config_that_cuts_a_node_off_is_only_tried() {
     let mut lab = Lab::built().await;
-    lab.inject(GuestFault::ConfigCutsNetwork { text: "mtu: 1300".into() });
+    lab.inject(GuestFault::ConfigCutsNetwork {
+        text: "mtu: 1300".into(),
+    });
     lab.start();
     lab.patch_all("apiVersion: v1alpha1\nkind: LinkConfig\nname: eth0\nmtu: 1300");
-    assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, &["demo-cp1", "stopped answering"]);
-    assert!(holders(&lab, "mtu: 1300").is_empty() && NODES.iter().all(|node| lab.node(node).healthy));
+    assert_finds(
+        &lab.wait(HOUR).await,
+        FindingKind::Halted,
+        &["demo-cp1", "stopped answering"],
+    );
+    assert!(
+        holders(&lab, "mtu: 1300").is_empty() && NODES.iter().all(|node| lab.node(node).healthy)
+    );
     lab.change("talos/own.yaml", "1300", "1400");
     lab.settle().await;
     lab.wait(HOUR).await;
-    assert_eq!((holders(&lab, "mtu: 1400"), lab.reboots()), (NODES.to_vec(), vec![0; 5]));
+    assert_eq!(
+        (holders(&lab, "mtu: 1400"), lab.reboots()),
+        (NODES.to_vec(), vec![0; 5])
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_config_fix_needs_no_kubernetes() {
     let mut lab = Lab::built().await;
-    edit_by_hand(&lab, "demo-cp1", Mode::NoReboot, |text| text.replace("0.253", "0.252"));
-    lab.inject(GuestFault::UnhealthyWithConfig { service: Service::Etcd, text: "0.252".into(), node: None });
+    edit_by_hand(&lab, "demo-cp1", Mode::NoReboot, |text| {
+        text.replace("0.253", "0.252")
+    });
+    lab.inject(GuestFault::UnhealthyWithConfig {
+        service: Service::Etcd,
+        text: "0.252".into(),
+        node: None,
+    });
     for node in &NODES[1..3] {
-        edit_by_hand(&lab, node, Mode::NoReboot, |text| text.replace("0.253", "0.252"));
+        edit_by_hand(&lab, node, Mode::NoReboot, |text| {
+            text.replace("0.253", "0.252")
+        });
     }
     tokio::time::sleep(MINUTE).await;
     assert!(!lab.world().guests.clusters["demo"].quorum);
@@ -115,12 +163,22 @@ async fn a_config_fix_needs_no_kubernetes() {
 #[tokio::test(start_paused = true)]
 async fn a_new_contract_waits_for_approval_and_a_version_bump_keeps_the_old_one() {
     let mut lab = Lab::built_on("1.13.4").await;
-    let without_installer =
-        |lab: &Lab| Config::parse(config(lab, "demo-cp1").as_bytes()).unwrap().with_installer_image("any").digest();
+    let without_installer = |lab: &Lab| {
+        Config::parse(config(lab, "demo-cp1").as_bytes())
+            .unwrap()
+            .with_installer_image("any")
+            .digest()
+    };
     let before = without_installer(&lab);
     lab.write("talos/version", "v1.14.3");
     lab.converge().await;
-    assert_eq!((without_installer(&lab), lab.node("demo-cp1").version.to_string()), (before.clone(), "v1.14.3".into()));
+    assert_eq!(
+        (
+            without_installer(&lab),
+            lab.node("demo-cp1").version.to_string()
+        ),
+        (before.clone(), "v1.14.3".into())
+    );
 
     lab.change(CLUSTER, "contract: v1.13", "contract: v1.14");
     let (writes, report) = (lab.writes(), lab.apply(destructive()).await);
@@ -142,12 +200,24 @@ async fn certificates_are_renewed_and_an_expiring_ca_is_announced() {
     lab.wait(DAY * 400).await;
     lab.patch_all(SWAPPINESS);
     lab.settle().await;
-    assert_eq!((holders(&lab, "vm.swappiness"), lab.status().findings), (NODES.to_vec(), vec![]));
+    assert_eq!(
+        (holders(&lab, "vm.swappiness"), lab.status().findings),
+        (NODES.to_vec(), vec![])
+    );
 
     lab.kill();
-    let expiry = lab.load().unwrap().clusters["demo"].expiries.iter().map(|(_, expiry)| *expiry).min().unwrap();
+    let expiry = lab.load().unwrap().clusters["demo"]
+        .expiries
+        .iter()
+        .map(|(_, expiry)| *expiry)
+        .min()
+        .unwrap();
     tokio::time::sleep((expiry - DAY * 91 - lab.clock.now()).to_std().unwrap()).await;
     assert_eq!(lab.plan().await.findings, []);
     tokio::time::sleep(DAY * 2).await;
-    assert_finds(&lab.plan().await, FindingKind::Notice, &[&format!("CA expires on {}", expiry.format("%Y-%m-%d"))]);
+    assert_finds(
+        &lab.plan().await,
+        FindingKind::Notice,
+        &[&format!("CA expires on {}", expiry.format("%Y-%m-%d"))],
+    );
 }

@@ -9,7 +9,9 @@ use super::halts::budget;
 use super::lab::{CLUSTER, HOUR, Intervention, MINUTE, assert_finds, id_in, interactive, vmid};
 
 fn fall_back(lab: &Lab) {
-    lab.inject(GuestFault::UpgradeReverts { node: "demo-cp1".into() });
+    lab.inject(GuestFault::UpgradeReverts {
+        node: "demo-cp1".into(),
+    });
 }
 
 async fn halted() -> Lab {
@@ -21,7 +23,12 @@ async fn halted() -> Lab {
 }
 
 fn awaits_approval(report: &Report) -> bool {
-    report.changes.iter().any(|change| change.waits.as_ref().is_some_and(|wait| wait.on == Blocker::Approval))
+    report.changes.iter().any(|change| {
+        change
+            .waits
+            .as_ref()
+            .is_some_and(|wait| wait.on == Blocker::Approval)
+    })
 }
 
 #[tokio::test(start_paused = true)]
@@ -31,7 +38,10 @@ async fn ending_a_pause_lifts_no_halt() {
     lab.wait(MINUTE).await;
     lab.resume();
     assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, &["demo-cp1"]);
-    assert_eq!((lab.is_paused(), lab.reboots()), (false, vec![1, 0, 0, 0, 0]));
+    assert_eq!(
+        (lab.is_paused(), lab.reboots()),
+        (false, vec![1, 0, 0, 0, 0])
+    );
     lab.resume();
     lab.settle().await;
 }
@@ -61,7 +71,11 @@ async fn apply_resumes_past_the_halt_that_stood_and_not_the_next() {
     fall_back(&lab);
     let mut input = lab.input(interactive());
     kedge::reconcile::resume(&lab.context(&lab.journal), &mut input).await;
-    assert_finds(&lab.apply_unforeseen(input).await, FindingKind::Halted, &["demo-cp1"]);
+    assert_finds(
+        &lab.apply_unforeseen(input).await,
+        FindingKind::Halted,
+        &["demo-cp1"],
+    );
     assert_eq!(lab.reboots(), [2, 0, 0, 0, 0]);
 }
 
@@ -95,8 +109,18 @@ async fn an_approval_dies_when_its_change_is_reverted() {
     let meanwhile: [(Intervention, bool); 4] = [
         (&|_| (), true),
         (&|_| (), false),
-        (&|lab| lab.inject(Fault::ApiUnreachable { host: None }), true),
-        (&|lab| lab.inject(Fault::HideVm { vmid: vmid("demo-w2") }), true),
+        (
+            &|lab| lab.inject(Fault::ApiUnreachable { host: None }),
+            true,
+        ),
+        (
+            &|lab| {
+                lab.inject(Fault::HideVm {
+                    vmid: vmid("demo-w2"),
+                })
+            },
+            true,
+        ),
     ];
     for (deed, lets_time_pass) in meanwhile {
         let mut lab = frozen.thaw();
@@ -113,7 +137,10 @@ async fn an_approval_dies_when_its_change_is_reverted() {
         }
         lab.remove_node("demo-w2");
         lab.inject(Fault::Clear);
-        assert!(awaits_approval(&lab.wait(HOUR * 20).await) && lab.world().vms.contains_key(&vmid("demo-w2")));
+        assert!(
+            awaits_approval(&lab.wait(HOUR * 20).await)
+                && lab.world().vms.contains_key(&vmid("demo-w2"))
+        );
     }
 }
 
@@ -143,7 +170,10 @@ async fn an_approval_dies_when_a_revert_may_have_been_fetched_along() {
     lab.wait(MINUTE).await;
     lab.files.insert("README.md".into(), "notes".into());
     lab.push_after_another_commit();
-    assert!(awaits_approval(&lab.wait(HOUR * 20).await) && lab.world().vms.contains_key(&vmid("demo-w2")));
+    assert!(
+        awaits_approval(&lab.wait(HOUR * 20).await)
+            && lab.world().vms.contains_key(&vmid("demo-w2"))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -153,7 +183,15 @@ async fn an_approval_dies_when_its_change_is_done() {
     lab.remove_node("demo-w2");
     lab.write("talos/version", "v1.14.4");
     lab.start();
-    let upgrade = |report: Report| report.changes.into_iter().rfind(|change| change.id.is_some()).unwrap().id.unwrap();
+    let upgrade = |report: Report| {
+        report
+            .changes
+            .into_iter()
+            .rfind(|change| change.id.is_some())
+            .unwrap()
+            .id
+            .unwrap()
+    };
     let id = upgrade(lab.wait(MINUTE).await);
     let backup = lab.sim.back_up(vmid("demo-w1")).unwrap();
     lab.approve(&id);
@@ -169,7 +207,9 @@ async fn an_approval_dies_when_its_change_is_done() {
 async fn an_approval_lasts_through_a_halt_at_the_last_node() {
     let mut lab = Lab::built().await;
     lab.policy("approve: disruptive");
-    lab.inject(GuestFault::UpgradeReverts { node: "demo-w2".into() });
+    lab.inject(GuestFault::UpgradeReverts {
+        node: "demo-w2".into(),
+    });
     lab.write("talos/version", "v1.14.4");
     lab.start();
     lab.approve(&id_in(&lab.wait(MINUTE).await));

@@ -16,17 +16,23 @@ use super::{Lab, components, metal, plain};
 async fn finish(lab: &mut Lab) {
     lab.start();
     let unapproved = |lab: &Lab| {
-        let waiting = lab
-            .status()
-            .changes
-            .into_iter()
-            .filter(|change| change.waits.as_ref().is_some_and(|wait| wait.on == Blocker::Approval));
+        let waiting = lab.status().changes.into_iter().filter(|change| {
+            change
+                .waits
+                .as_ref()
+                .is_some_and(|wait| wait.on == Blocker::Approval)
+        });
         waiting.filter_map(|change| change.id).next()
     };
-    let is_locked_out =
-        |lab: &Lab| lab.status().findings.iter().any(|finding| finding.problem.message.contains(UNLOCK));
+    let is_locked_out = |lab: &Lab| {
+        lab.status()
+            .findings
+            .iter()
+            .any(|finding| finding.problem.message.contains(UNLOCK))
+    };
     while !lab.status().in_sync {
-        lab.until(|lab| lab.status().in_sync || unapproved(lab).is_some() || is_locked_out(lab)).await;
+        lab.until(|lab| lab.status().in_sync || unapproved(lab).is_some() || is_locked_out(lab))
+            .await;
         if is_locked_out(lab) {
             lab.root("DELETE", "/cluster/sdn/lock", &[("force", "1")]);
             lab.until(|lab| !is_locked_out(lab)).await;
@@ -41,27 +47,59 @@ async fn finish(lab: &mut Lab) {
 
 /// The work grows with the cube of the nodes.
 async fn with_one_worker(talos: &str) -> Lab {
-    Lab::empty_with(on_talos(talos), Shape { nodes: 4, ..Shape::default() }).build().await
+    Lab::empty_with(
+        on_talos(talos),
+        Shape {
+            nodes: 4,
+            ..Shape::default()
+        },
+    )
+    .build()
+    .await
 }
 
 async fn survives_every_kill(mut lab: Lab) {
-    let (kills, freeze, writes) = (Arc::new(Mutex::new(Vec::new())), lab.freezer(), lab.writes());
+    let (kills, freeze, writes) = (
+        Arc::new(Mutex::new(Vec::new())),
+        lab.freezer(),
+        lab.writes(),
+    );
     let seen = kills.clone();
-    lab.tap = Some(Arc::new(move |write| seen.lock().unwrap().push((write, freeze()))));
+    lab.tap = Some(Arc::new(move |write| {
+        seen.lock().unwrap().push((write, freeze()))
+    }));
     finish(&mut lab).await;
     let (calm, kills) = (outcome(&lab), std::mem::take(&mut *kills.lock().unwrap()));
-    assert_eq!(kills.len() as u64, 2 * (lab.writes() - writes), "a write went unseen");
-    assert!(lab.world().guests.clusters.values().all(|cluster| cluster.bootstraps == 1));
+    assert_eq!(
+        kills.len() as u64,
+        2 * (lab.writes() - writes),
+        "a write went unseen"
+    );
+    assert!(
+        lab.world()
+            .guests
+            .clusters
+            .values()
+            .all(|cluster| cluster.bootstraps == 1)
+    );
     println!("{} writes", kills.len() / 2);
     for (number, (write, frozen)) in kills.iter().enumerate() {
         for keeps_state in [true, false] {
-            println!("kill {number}, {write}, {} state", if keeps_state { "with" } else { "without" });
+            println!(
+                "kill {number}, {write}, {} state",
+                if keeps_state { "with" } else { "without" }
+            );
             let mut run = frozen.thaw();
             if !keeps_state {
                 run.lose_state();
             }
             finish(&mut run).await;
-            assert_eq!(differences(&calm, &outcome(&run)), [""; 0], "{}", run.transcript());
+            assert_eq!(
+                differences(&calm, &outcome(&run)),
+                [""; 0],
+                "{}",
+                run.transcript()
+            );
             let writes = run.writes();
             let input = run.input(super::lab::interactive());
             assert!(run.apply_unforeseen(input).await.in_sync && run.writes() == writes);

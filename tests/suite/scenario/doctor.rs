@@ -14,15 +14,26 @@ use crate::support::secrets::sealed;
 async fn complaints(lab: &Lab, talosconfig: Option<&Talosconfig>) -> String {
     let (mut checks, writes) = (Checks::default(), lab.writes());
     if let Some(desired) = checks.site(&lab.tree(), Ok((*lab.keys).clone())) {
-        checks.live(&desired, talosconfig, &lab.connector(), lab.clock).await;
+        checks
+            .live(&desired, talosconfig, &lab.connector(), lab.clock)
+            .await;
     }
     assert_eq!(lab.writes(), writes);
     let ill = checks.0.iter().filter(|check| check.verdict != Verdict::Ok);
-    ill.map(|check| format!("    {:?} {}: {}\n", check.verdict, check.subject, check.finding)).collect()
+    ill.map(|check| {
+        format!(
+            "    {:?} {}: {}\n",
+            check.verdict, check.subject, check.finding
+        )
+    })
+    .collect()
 }
 
 fn with_agent(mut lab: Lab) -> Lab {
-    lab.write("talos/schematic.yaml", include_str!("../../../examples/site/talos/schematic.yaml"));
+    lab.write(
+        "talos/schematic.yaml",
+        include_str!("../../../examples/site/talos/schematic.yaml"),
+    );
     lab
 }
 
@@ -41,38 +52,85 @@ async fn a_sound_site_has_no_complaint_before_or_after_it_is_built() {
 #[tokio::test(start_paused = true)]
 async fn each_ailment_is_named_with_its_cure() {
     let frozen = with_agent(Lab::with_nodes(Settings::default(), 1)).freezer()();
-    let revoke = |lab: &mut Lab, privilege: &str| lab.inject(Fault::RevokePrivilege { privilege: privilege.into() });
+    let revoke = |lab: &mut Lab, privilege: &str| {
+        lab.inject(Fault::RevokePrivilege {
+            privilege: privilege.into(),
+        })
+    };
     let template = "/nodes/pve1/qemu/9100/config";
     type Harm<'a> = &'a dyn Fn(&mut Lab);
     let cases: [(&str, Harm); 14] = [
         ("another key", &|lab| lab.keys = Lab::empty().keys.clone()),
-        ("a host down", &|lab| lab.inject(Fault::ApiUnreachable { host: Some("pve2".into()) })),
+        ("a host down", &|lab| {
+            lab.inject(Fault::ApiUnreachable {
+                host: Some("pve2".into()),
+            })
+        }),
         ("another CA", &|lab| {
             lab.write(
                 "proxmox-ca.pem",
-                &lab.load().unwrap().clusters["demo"].bundle.talos_admin(lab.clock.now(), super::lab::HOUR).unwrap().ca,
+                &lab.load().unwrap().clusters["demo"]
+                    .bundle
+                    .talos_admin(lab.clock.now(), super::lab::HOUR)
+                    .unwrap()
+                    .ca,
             )
         }),
-        ("privileges", &|lab| ["VM.Clone", "VM.PowerMgmt", "Sys.Console"].into_iter().for_each(|it| revoke(lab, it))),
-        ("a host", &|lab| lab.change(CLUSTER, "host: pve1", "host: pve11")),
-        ("a storage", &|lab| lab.change(CLUSTER, "storage: ceph", "storage: cehp")),
-        ("HA on a local storage", &|lab| lab.change(CLUSTER, "storage: ceph", "storage: local-lvm")),
-        ("another VM's id", &|lab| lab.sim.add_template(5001011, Settings::default().talos).unwrap()),
+        ("privileges", &|lab| {
+            ["VM.Clone", "VM.PowerMgmt", "Sys.Console"]
+                .into_iter()
+                .for_each(|it| revoke(lab, it))
+        }),
+        ("a host", &|lab| {
+            lab.change(CLUSTER, "host: pve1", "host: pve11")
+        }),
+        ("a storage", &|lab| {
+            lab.change(CLUSTER, "storage: ceph", "storage: cehp")
+        }),
+        ("HA on a local storage", &|lab| {
+            lab.change(CLUSTER, "storage: ceph", "storage: local-lvm")
+        }),
+        ("another VM's id", &|lab| {
+            lab.sim
+                .add_template(5001011, Settings::default().talos)
+                .unwrap()
+        }),
         ("a bridge", &|lab| lab.change(CLUSTER, "k8s5001", "vmbr7")),
-        ("a template", &|lab| lab.change(CLUSTER, "template: 9100", "template: 9101")),
-        ("the metal image", &|lab| lab.root("PUT", template, &[("name", "talos-metal-amd64")])),
-        ("the install disk", &|lab| lab.change(CLUSTER, "  contract:", "  installDisk: /dev/vda\n  contract:")),
-        ("no agent", &|lab| lab.write("talos/schematic.yaml", "customization: {}")),
-        ("an invalid site", &|lab| lab.change(SITE, "site: home", "sight: home")),
+        ("a template", &|lab| {
+            lab.change(CLUSTER, "template: 9100", "template: 9101")
+        }),
+        ("the metal image", &|lab| {
+            lab.root("PUT", template, &[("name", "talos-metal-amd64")])
+        }),
+        ("the install disk", &|lab| {
+            lab.change(
+                CLUSTER,
+                "  contract:",
+                "  installDisk: /dev/vda\n  contract:",
+            )
+        }),
+        ("no agent", &|lab| {
+            lab.write("talos/schematic.yaml", "customization: {}")
+        }),
+        ("an invalid site", &|lab| {
+            lab.change(SITE, "site: home", "sight: home")
+        }),
     ];
     let (mut said, age) = (String::new(), regex::Regex::new("age1[a-z0-9]+").unwrap());
     for (name, harm) in cases {
         let mut lab = frozen.thaw();
         harm(&mut lab);
-        said += &format!("{name}\n{}", age.replace_all(&complaints(&lab, None).await, "age1…"));
+        said += &format!(
+            "{name}\n{}",
+            age.replace_all(&complaints(&lab, None).await, "age1…")
+        );
     }
-    let talosconfig = Talosconfig(parsed("contexts: {mine: {endpoints: ['127.1.1.10:50000']}}").remove(0));
-    said += &format!("the VIP as an endpoint\n{}", complaints(&frozen.thaw(), Some(&talosconfig)).await);
+    let talosconfig =
+        Talosconfig(parsed("contexts: {mine: {endpoints: ['127.1.1.10:50000']}}").remove(0));
+    said += &format!(
+        "the VIP as an endpoint\n{}",
+        complaints(&frozen.thaw(), Some(&talosconfig)).await
+    );
     insta::assert_snapshot!(said);
 }
 
@@ -82,16 +140,31 @@ async fn a_running_node_that_does_not_answer_is_named() {
     let input = lab.input(super::lab::interactive());
     lab.apply_unforeseen(input).await;
     lab.change(CLUSTER, "ip: 127.1.1.11", "ip: 127.1.1.99");
-    assert!(complaints(&lab, None).await.contains("demo-cp1 does not answer at 127.1.1.99"));
+    assert!(
+        complaints(&lab, None)
+            .await
+            .contains("demo-cp1 does not answer at 127.1.1.99")
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_id_and_the_address_of_another_clusters_node_are_named() {
     let mut lab = Lab::with_nodes(Settings::default(), 1).build().await;
     lab.change(SITE, "site: home", "site: other");
-    assert!(complaints(&lab, None).await.contains("VM 5001011, at the id of demo-cp1, has another's mark"));
+    assert!(
+        complaints(&lab, None)
+            .await
+            .contains("VM 5001011, at the id of demo-cp1, has another's mark")
+    );
     lab.change(CLUSTER, "vmid: 5001011", "vmid: 5001099");
     let other = Bundle::generate(lab.clock.now(), ServiceAccountKey::P256).to_node();
-    lab.write("secrets/demo.sops.yaml", &sealed(&kedge_base::yaml::to_text(&[other]), &lab.keys));
-    assert!(complaints(&lab, None).await.contains("another machine answers at 127.1.1.11"));
+    lab.write(
+        "secrets/demo.sops.yaml",
+        &sealed(&kedge_base::yaml::to_text(&[other]), &lab.keys),
+    );
+    assert!(
+        complaints(&lab, None)
+            .await
+            .contains("another machine answers at 127.1.1.11")
+    );
 }

@@ -12,9 +12,11 @@ const RULE: &str = "/cluster/ha/rules/kedge-home-demo-controlplane";
 /// Each drift so far, as `object: field`.
 fn drifts(lab: &Lab) -> Vec<String> {
     let drift = |event: kedge_model::Event| match event.what {
-        EventKind::Drift { field, cause: Cause::Drift, .. } if event.commit.is_some() => {
-            Some(format!("{}: {field}", event.object?))
-        }
+        EventKind::Drift {
+            field,
+            cause: Cause::Drift,
+            ..
+        } if event.commit.is_some() => Some(format!("{}: {field}", event.object?)),
         _ => None,
     };
     lab.events().into_iter().filter_map(drift).collect()
@@ -24,27 +26,58 @@ fn drifts(lab: &Lab) -> Vec<String> {
 async fn each_hand_edit_is_alerted_on_and_put_right() {
     let mut built = Lab::built().await;
     let (frozen, calm) = (built.freezer()(), outcome(&built));
-    let rule = |lab: &Lab, key, value| lab.root("PUT", RULE, &[("type", "resource-affinity"), (key, value)]);
+    let rule = |lab: &Lab, key, value| {
+        lab.root("PUT", RULE, &[("type", "resource-affinity"), (key, value)])
+    };
     let edits: [(&str, Intervention); 8] = [
-        ("controlplane: resources", &|lab| lab.root("DELETE", RULE, &[])),
-        ("controlplane: resources", &|lab| rule(lab, "resources", "vm:5001011,vm:5001012")),
-        ("controlplane: enabled", &|lab| rule(lab, "disable", "1")),
-        ("(demo-cp2): state", &|lab| lab.root("DELETE", "/cluster/ha/resources/vm:5001012", &[])),
-        ("(demo-w1): state", &|lab| lab.root("DELETE", "/cluster/ha/resources/vm:5001021", &[])),
-        ("(5001021): name", &|lab| lab.root_on("demo-w1", "PUT", "/config", &[("name", "renamed")])),
-        ("(5001021): ipconfig0.ip", &|lab| {
-            lab.root_on("demo-w1", "PUT", "/config", &[("ipconfig0", "ip=127.1.1.99/24,gw=127.1.1.1")])
+        ("controlplane: resources", &|lab| {
+            lab.root("DELETE", RULE, &[])
         }),
-        ("(5001021): pending memory", &|lab| lab.root_on("demo-w1", "PUT", "/config", &[("memory", "2048")])),
+        ("controlplane: resources", &|lab| {
+            rule(lab, "resources", "vm:5001011,vm:5001012")
+        }),
+        ("controlplane: enabled", &|lab| rule(lab, "disable", "1")),
+        ("(demo-cp2): state", &|lab| {
+            lab.root("DELETE", "/cluster/ha/resources/vm:5001012", &[])
+        }),
+        ("(demo-w1): state", &|lab| {
+            lab.root("DELETE", "/cluster/ha/resources/vm:5001021", &[])
+        }),
+        ("(5001021): name", &|lab| {
+            lab.root_on("demo-w1", "PUT", "/config", &[("name", "renamed")])
+        }),
+        ("(5001021): ipconfig0.ip", &|lab| {
+            lab.root_on(
+                "demo-w1",
+                "PUT",
+                "/config",
+                &[("ipconfig0", "ip=127.1.1.99/24,gw=127.1.1.1")],
+            )
+        }),
+        ("(5001021): pending memory", &|lab| {
+            lab.root_on("demo-w1", "PUT", "/config", &[("memory", "2048")])
+        }),
     ];
     for (words, edit) in edits {
         let mut lab = frozen.thaw();
         lab.start();
         lab.settle().await;
         edit(&lab);
-        assert!(lab.wait(MINUTE * 2).await.in_sync, "{words}\n{}", lab.transcript());
-        assert!(drifts(&lab).iter().any(|drift| drift.ends_with(words)), "{words}: {:?}", drifts(&lab));
-        assert!(lab.events().iter().any(|event| matches!(event.what, EventKind::Corrected { .. })));
+        assert!(
+            lab.wait(MINUTE * 2).await.in_sync,
+            "{words}\n{}",
+            lab.transcript()
+        );
+        assert!(
+            drifts(&lab).iter().any(|drift| drift.ends_with(words)),
+            "{words}: {:?}",
+            drifts(&lab)
+        );
+        assert!(
+            lab.events()
+                .iter()
+                .any(|event| matches!(event.what, EventKind::Corrected { .. }))
+        );
         assert_eq!(differences(&calm, &outcome(&lab)), [""; 0], "{words}");
     }
 }
@@ -57,8 +90,15 @@ async fn a_node_that_booted_under_another_name_gets_its_own_back() {
     tokio::time::sleep(MINUTE * 3).await;
     lab.start();
     let report = lab.wait(MINUTE * 5).await;
-    assert!(drifts(&lab).contains(&"node demo-w1: host name".to_owned()), "{}", lab.transcript());
-    assert_eq!(Vec::from_iter(report.changes.iter().map(|change| &change.object)), ["node renamed"]);
+    assert!(
+        drifts(&lab).contains(&"node demo-w1: host name".to_owned()),
+        "{}",
+        lab.transcript()
+    );
+    assert_eq!(
+        Vec::from_iter(report.changes.iter().map(|change| &change.object)),
+        ["node renamed"]
+    );
     lab.approve(&id_in(&report));
     lab.settle().await;
     assert_eq!(lab.world().guests.clusters["demo"].nodes, NODES);
@@ -69,9 +109,14 @@ async fn a_vm_that_ha_has_moved_stays_where_it_is() {
     let mut lab = Lab::built().await;
     lab.start();
     let writes = lab.writes();
-    lab.inject(Fault::HostDown { host: "pve2".into() });
-    lab.until(|lab| lab.vm("demo-cp2").host == "pve4" && lab.node("demo-cp2").ready).await;
-    lab.inject(Fault::HostUp { host: "pve2".into() });
+    lab.inject(Fault::HostDown {
+        host: "pve2".into(),
+    });
+    lab.until(|lab| lab.vm("demo-cp2").host == "pve4" && lab.node("demo-cp2").ready)
+        .await;
+    lab.inject(Fault::HostUp {
+        host: "pve2".into(),
+    });
     assert!(lab.wait(HOUR).await.in_sync);
     assert_eq!((lab.writes(), &*lab.vm("demo-cp2").host), (writes, "pve4"));
 }
@@ -79,14 +124,25 @@ async fn a_vm_that_ha_has_moved_stays_where_it_is() {
 #[tokio::test(start_paused = true)]
 async fn order_and_undeclared_settings_are_no_drift() {
     let mut lab = Lab::empty();
-    lab.change(CLUSTER, "  cores: 2\n", "  cores: 2\n  tags: [Zebra, apple]\n");
-    lab.change(CLUSTER, "cpu: x86-64-v3", "cpu: 'flags=+aes,cputype=x86-64-v3'");
+    lab.change(
+        CLUSTER,
+        "  cores: 2\n",
+        "  cores: 2\n  tags: [Zebra, apple]\n",
+    );
+    lab.change(
+        CLUSTER,
+        "cpu: x86-64-v3",
+        "cpu: 'flags=+aes,cputype=x86-64-v3'",
+    );
     let mut lab = lab.build().await;
     let vm = lab.vm("demo-w1");
     let reversed = |key: &str| vm.config[key].rsplit(',').collect::<Vec<_>>().join(",");
     let (net, notes) = (
         reversed("net0") + ",firewall=1",
-        format!("Ask the storage team first.\n{}\nThanks.", vm.config["description"]),
+        format!(
+            "Ask the storage team first.\n{}\nThanks.",
+            vm.config["description"]
+        ),
     );
     let edits = [
         ("tags", "mine;zebra;apple"),
@@ -96,8 +152,12 @@ async fn order_and_undeclared_settings_are_no_drift() {
         ("balloon", "0"),
     ];
     lab.root_on("demo-w1", "PUT", "/config", &edits);
-    let rule =
-        [("rule", "theirs"), ("type", "node-affinity"), ("nodes", "pve1,pve2,pve3,pve4"), ("resources", "vm:5001021")];
+    let rule = [
+        ("rule", "theirs"),
+        ("type", "node-affinity"),
+        ("nodes", "pve1,pve2,pve3,pve4"),
+        ("resources", "vm:5001021"),
+    ];
     lab.root("POST", "/cluster/ha/rules", &rule);
     lab.sim.declare_foreign(Foreign::Rule("theirs".into()));
     assert_eq!(lab.plan().await.exit_code(), 0);
@@ -106,11 +166,13 @@ async fn order_and_undeclared_settings_are_no_drift() {
     lab.converge().await;
     let after = lab.vm("demo-w1").config;
     assert!(
-        after["description"].starts_with("Ask the storage team first.\nThanks.") && after["tags"].contains("mine"),
+        after["description"].starts_with("Ask the storage team first.\nThanks.")
+            && after["tags"].contains("mine"),
         "{after:?}"
     );
     assert!(
-        after["net0"].contains("firewall=1") && after["net0"].contains(vm.config["net0"].split(',').next().unwrap())
+        after["net0"].contains("firewall=1")
+            && after["net0"].contains(vm.config["net0"].split(',').next().unwrap())
     );
 }
 
@@ -151,19 +213,36 @@ async fn a_missing_worker_is_rebuilt_after_the_grace_time() {
     lab.delete_vm("demo-w1").await;
     lab.start();
     assert_waits(&lab.wait(MINUTE * 9).await, "10m grace period");
-    assert!(drifts(&lab).iter().any(|drift| drift.starts_with("vm demo-w1")));
+    assert!(
+        drifts(&lab)
+            .iter()
+            .any(|drift| drift.starts_with("vm demo-w1"))
+    );
     lab.settle().await;
-    assert!(lab.within(MINUTE, |lab| lab.node("demo-w1").ready).await && lab.world().ha_rules.len() == 2);
+    assert!(
+        lab.within(MINUTE, |lab| lab.node("demo-w1").ready).await
+            && lab.world().ha_rules.len() == 2
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_vm_that_someone_holds_is_alerted_on_and_left_alone() {
     let mut built = Lab::built().await;
     let frozen = built.freezer()();
-    let ha = |lab: &Lab, state| lab.root("PUT", "/cluster/ha/resources/vm:5001021", &[("state", state)]);
+    let ha = |lab: &Lab, state| {
+        lab.root(
+            "PUT",
+            "/cluster/ha/resources/vm:5001021",
+            &[("state", state)],
+        )
+    };
     let holds: [(&str, Intervention); 4] = [
-        ("locked (backup)", &|lab| lab.root_on("demo-w1", "PUT", "/config", &[("lock", "backup")])),
-        ("kedge-hold", &|lab| lab.root_on("demo-w1", "PUT", "/config", &[("tags", "kedge-hold")])),
+        ("locked (backup)", &|lab| {
+            lab.root_on("demo-w1", "PUT", "/config", &[("lock", "backup")])
+        }),
+        ("kedge-hold", &|lab| {
+            lab.root_on("demo-w1", "PUT", "/config", &[("tags", "kedge-hold")])
+        }),
         ("`disabled`", &|lab| ha(lab, "disabled")),
         ("`ignored`", &|lab| ha(lab, "ignored")),
     ];
@@ -173,8 +252,16 @@ async fn a_vm_that_someone_holds_is_alerted_on_and_left_alone() {
         hold(&lab);
         lab.change(CLUSTER, "memory: 8192", "memory: 12288");
         lab.start();
-        assert_finds(&lab.wait(HOUR).await, FindingKind::Notice, &[words, "left alone"]);
-        assert_eq!((lab.writes(), lab.alerts(FindingKind::Notice).len()), (built.writes(), 1), "{words}");
+        assert_finds(
+            &lab.wait(HOUR).await,
+            FindingKind::Notice,
+            &[words, "left alone"],
+        );
+        assert_eq!(
+            (lab.writes(), lab.alerts(FindingKind::Notice).len()),
+            (built.writes(), 1),
+            "{words}"
+        );
     }
 }
 
@@ -183,5 +270,12 @@ async fn turning_ha_off_removes_kedges_entries_and_stops_nothing() {
     let mut lab = Lab::built().await;
     lab.change(CLUSTER, "ha: true", "ha: false");
     let lab = lab.build().await;
-    assert_eq!((lab.world().ha_resources.len(), lab.world().ha_rules.len(), lab.reboots()), (0, 0, vec![0; 5]));
+    assert_eq!(
+        (
+            lab.world().ha_resources.len(),
+            lab.world().ha_rules.len(),
+            lab.reboots()
+        ),
+        (0, 0, vec![0; 5])
+    );
 }

@@ -19,7 +19,9 @@ fn rename(lab: &Lab) {
 
 fn authors(lab: &Lab) -> Vec<String> {
     let author = |event: kedge_model::Event| match event.what {
-        EventKind::Drift { field, by, .. } => Some(format!("{field}: {}", by.unwrap_or("?".into()))),
+        EventKind::Drift { field, by, .. } => {
+            Some(format!("{field}: {}", by.unwrap_or("?".into())))
+        }
         _ => None,
     };
     lab.events().into_iter().filter_map(author).collect()
@@ -31,13 +33,24 @@ async fn drift_names_its_author_only_where_the_log_tells() {
     rename(&lab);
     lab.settle().await;
     // The log's last word on the name is now kedge's own.
-    lab.sim.edit_config_file(vmid("demo-w1"), "name", "unlogged");
+    lab.sim
+        .edit_config_file(vmid("demo-w1"), "name", "unlogged");
     lab.root_on("demo-w1", "PUT", "/config", &[("memory", "2048")]);
     lab.settle().await;
-    lab.inject(Fault::RevokePrivilege { privilege: "Sys.Syslog".into() });
+    lab.inject(Fault::RevokePrivilege {
+        privilege: "Sys.Syslog".into(),
+    });
     rename(&lab);
     lab.settle().await;
-    assert_eq!(authors(&lab), ["name: root@pam", "name: ?", "pending memory: root@pam", "name: ?"]);
+    assert_eq!(
+        authors(&lab),
+        [
+            "name: root@pam",
+            "name: ?",
+            "pending memory: root@pam",
+            "name: ?"
+        ]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -57,10 +70,20 @@ async fn flapping_is_one_alert_and_ever_fewer_writes_and_ends_by_itself() {
         lab.wait(MINUTE * 2).await;
     }
     rename(&lab);
-    let [alert] = &lab.alerts(FindingKind::Flapping)[..] else { panic!("{}", lab.transcript()) };
-    assert!(alert.contains("fighting: root@pam keeps undoing the correction of name"), "{alert}");
+    let [alert] = &lab.alerts(FindingKind::Flapping)[..] else {
+        panic!("{}", lab.transcript())
+    };
+    assert!(
+        alert.contains("fighting: root@pam keeps undoing the correction of name"),
+        "{alert}"
+    );
     // Three at once, then after 5, 10, 20 and 40 minutes, then hourly.
-    assert_eq!((authors(&lab).len(), lab.writes() - writes), (3, 9), "{}", lab.transcript());
+    assert_eq!(
+        (authors(&lab).len(), lab.writes() - writes),
+        (3, 9),
+        "{}",
+        lab.transcript()
+    );
     assert_waits(&lab.wait(MINUTE * 2).await, "keeps undoing it");
 
     lab.root("DELETE", "/cluster/ha/rules/kedge-home-demo-worker", &[]);
@@ -76,10 +99,14 @@ async fn flapping_is_one_alert_and_ever_fewer_writes_and_ends_by_itself() {
 #[tokio::test(start_paused = true)]
 async fn an_undo_that_is_faster_than_a_pass_is_flapping_too_and_resume_tries_at_once() {
     let mut lab = Lab::built().await;
-    let (sim, undoes) = (lab.sim.clone(), std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true)));
+    let (sim, undoes) = (
+        lab.sim.clone(),
+        std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true)),
+    );
     let still_undoes = undoes.clone();
     lab.tap = Some(std::sync::Arc::new(move |write: String| {
-        if write.starts_with("after PUT") && still_undoes.load(std::sync::atomic::Ordering::Relaxed) {
+        if write.starts_with("after PUT") && still_undoes.load(std::sync::atomic::Ordering::Relaxed)
+        {
             sim.edit_config_file(vmid("demo-w1"), "name", "theirs");
         }
     }));
@@ -87,7 +114,13 @@ async fn an_undo_that_is_faster_than_a_pass_is_flapping_too_and_resume_tries_at_
     rename(&lab);
     lab.start();
     assert_waits(&lab.wait(MINUTE * 3).await, "keeps undoing it");
-    assert_eq!((lab.alerts(FindingKind::Flapping).len(), lab.writes() - writes), (1, 4));
+    assert_eq!(
+        (
+            lab.alerts(FindingKind::Flapping).len(),
+            lab.writes() - writes
+        ),
+        (1, 4)
+    );
 
     undoes.store(false, std::sync::atomic::Ordering::Relaxed);
     lab.resume();
@@ -97,9 +130,18 @@ async fn an_undo_that_is_faster_than_a_pass_is_flapping_too_and_resume_tries_at_
 #[tokio::test(start_paused = true)]
 async fn a_person_who_edits_one_thing_after_another_is_not_flapping() {
     let mut lab = watched().await;
-    for (key, value) in [("name", "one"), ("memory", "2048"), ("cores", "1"), ("name", "two"), ("cpu", "host")] {
+    for (key, value) in [
+        ("name", "one"),
+        ("memory", "2048"),
+        ("cores", "1"),
+        ("name", "two"),
+        ("cpu", "host"),
+    ] {
         lab.root_on("demo-w1", "PUT", "/config", &[(key, value)]);
         lab.settle().await;
     }
-    assert_eq!((authors(&lab).len(), lab.alerts(FindingKind::Flapping).len()), (5, 0));
+    assert_eq!(
+        (authors(&lab).len(), lab.alerts(FindingKind::Flapping).len()),
+        (5, 0)
+    );
 }

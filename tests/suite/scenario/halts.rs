@@ -12,11 +12,17 @@ use super::rollouts::versions;
 /// Runs the daemon for hours, also across a restart without its state, and expects one halt and then no more writes.
 async fn assert_halts(lab: &mut Lab, words: &[&str]) {
     lab.start();
-    lab.until(|lab| !lab.alerts(FindingKind::Halted).is_empty()).await;
+    lab.until(|lab| !lab.alerts(FindingKind::Halted).is_empty())
+        .await;
     assert_finds(&lab.wait(MINUTE * 10).await, FindingKind::Halted, words);
     let writes = lab.writes();
     lab.wait(HOUR).await;
-    assert_eq!(lab.alerts(FindingKind::Halted).len(), 1, "{}", lab.transcript());
+    assert_eq!(
+        lab.alerts(FindingKind::Halted).len(),
+        1,
+        "{}",
+        lab.transcript()
+    );
     lab.lose_state();
     lab.start();
     assert_finds(&lab.wait(HOUR).await, FindingKind::Halted, words);
@@ -49,9 +55,19 @@ async fn a_blocked_drain_names_pod_and_budget_uncordons_and_does_not_reboot() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         budget(&lab, 0);
-        lab.write("talos/version", &lab.sim.settings().talos.next_patch().to_string());
-        assert_halts(&mut lab, &["pod default/web-", "keep-web", "not drained in 10m"]).await;
-        assert_eq!((lab.reboots(), NODES.map(|node| lab.node(node).cordoned)), (vec![0; 5], [false; 5]));
+        lab.write(
+            "talos/version",
+            &lab.sim.settings().talos.next_patch().to_string(),
+        );
+        assert_halts(
+            &mut lab,
+            &["pod default/web-", "keep-web", "not drained in 10m"],
+        )
+        .await;
+        assert_eq!(
+            (lab.reboots(), NODES.map(|node| lab.node(node).cordoned)),
+            (vec![0; 5], [false; 5])
+        );
         budget(&lab, 1);
         lab.resume();
         lab.settle().await;
@@ -65,17 +81,31 @@ async fn a_node_that_is_not_on_the_new_version_halts_the_rollout() {
     for talos in ["1.12.6", "1.14.3"] {
         let frozen = Lab::built_on(talos).await.freezer()();
         for (fault, words, reboots) in [
-            (GuestFault::UpgradeReverts { node: node() }, "came back on Talos", [1, 1, 0, 0, 0]),
-            (GuestFault::NeverReboots { node: node() }, "demo-cp2", [1, 0, 0, 0, 0]),
+            (
+                GuestFault::UpgradeReverts { node: node() },
+                "came back on Talos",
+                [1, 1, 0, 0, 0],
+            ),
+            (
+                GuestFault::NeverReboots { node: node() },
+                "demo-cp2",
+                [1, 0, 0, 0, 0],
+            ),
         ] {
             let mut lab = frozen.thaw();
-            let (old, new) = (lab.sim.settings().talos.to_string(), lab.sim.settings().talos.next_patch().to_string());
+            let (old, new) = (
+                lab.sim.settings().talos.to_string(),
+                lab.sim.settings().talos.next_patch().to_string(),
+            );
             lab.inject(fault);
             lab.write("talos/version", &new);
             assert_halts(&mut lab, &["node demo-cp2", words]).await;
             assert_eq!(
                 (versions(&lab), lab.reboots()),
-                ([&new, &old, &old, &old, &old].map(String::clone).into(), reboots.into())
+                (
+                    [&new, &old, &old, &old, &old].map(String::clone).into(),
+                    reboots.into()
+                )
             );
             lab.inject(GuestFault::ClearGuests);
             lab.resume();
@@ -90,7 +120,9 @@ async fn a_failed_install_is_tried_again() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         let new = lab.sim.settings().talos.next_patch().to_string();
-        lab.inject(GuestFault::InstallFails { node: "demo-w1".into() });
+        lab.inject(GuestFault::InstallFails {
+            node: "demo-w1".into(),
+        });
         lab.write("talos/version", &new);
         // The older API reboots whatever the installer did, which looks like a node that came back on its old version.
         if talos == "1.12.6" {
@@ -106,21 +138,47 @@ async fn a_failed_install_is_tried_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_node_that_comes_back_unhealthy_halts_the_rollout_and_a_revert_repairs_it() {
-    for (old, new) in [("v1.12.6", "v1.12.7"), ("v1.12.6", "v1.13.4"), ("v1.13.4", "v1.14.3"), ("v1.14.3", "v1.14.4")] {
+    for (old, new) in [
+        ("v1.12.6", "v1.12.7"),
+        ("v1.12.6", "v1.13.4"),
+        ("v1.13.4", "v1.14.3"),
+        ("v1.14.3", "v1.14.4"),
+    ] {
         let frozen = Lab::built_on(old).await.freezer()();
         for service in [Service::Etcd, Service::Kubelet] {
             let mut lab = frozen.thaw();
-            let members =
-                lab.world().guests.clusters["demo"].members.iter().map(|member| member.id).collect::<Vec<_>>();
-            lab.inject(GuestFault::UnhealthyOnVersion { service, version: new.parse().unwrap(), node: None });
+            let members = lab.world().guests.clusters["demo"]
+                .members
+                .iter()
+                .map(|member| member.id)
+                .collect::<Vec<_>>();
+            lab.inject(GuestFault::UnhealthyOnVersion {
+                service,
+                version: new.parse().unwrap(),
+                node: None,
+            });
             lab.write("talos/version", new);
             assert_halts(&mut lab, &["node demo-cp1"]).await;
             assert_eq!(versions(&lab), [new, old, old, old, old]);
             lab.write("talos/version", old);
             lab.settle().await;
-            assert_eq!((versions(&lab), &lab.reboots()[1..]), (vec![old.to_owned(); 5], &[0; 4][..]));
-            assert!(lab.world().guests.clusters["demo"].members.iter().map(|member| member.id).eq(members));
-            assert!(NODES.map(|node| lab.node(node)).iter().all(|node| node.ready && !node.cordoned));
+            assert_eq!(
+                (versions(&lab), &lab.reboots()[1..]),
+                (vec![old.to_owned(); 5], &[0; 4][..])
+            );
+            assert!(
+                lab.world().guests.clusters["demo"]
+                    .members
+                    .iter()
+                    .map(|member| member.id)
+                    .eq(members)
+            );
+            assert!(
+                NODES
+                    .map(|node| lab.node(node))
+                    .iter()
+                    .all(|node| node.ready && !node.cordoned)
+            );
         }
     }
 }
@@ -128,12 +186,19 @@ async fn a_node_that_comes_back_unhealthy_halts_the_rollout_and_a_revert_repairs
 #[tokio::test(start_paused = true)]
 async fn a_revert_repairs_a_node_that_a_config_broke_at_its_reboot() {
     let mut lab = Lab::built().await;
-    lab.inject(GuestFault::UnhealthyWithConfig { service: Service::Kubelet, text: "motd".into(), node: None });
+    lab.inject(GuestFault::UnhealthyWithConfig {
+        service: Service::Kubelet,
+        text: "motd".into(),
+        node: None,
+    });
     lab.patch_all(super::rollouts::NEEDS_REBOOT);
     assert_halts(&mut lab, &["node demo-cp1"]).await;
     lab.patch_all("");
     lab.settle().await;
-    assert_eq!((lab.reboots(), lab.node("demo-cp1").ready), (vec![2, 0, 0, 0, 0], true));
+    assert_eq!(
+        (lab.reboots(), lab.node("demo-cp1").ready),
+        (vec![2, 0, 0, 0, 0], true)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -148,12 +213,13 @@ async fn a_revert_repairs_a_kubernetes_upgrade_that_broke_a_kubelet() {
     assert_halts(&mut lab, &["node demo-cp1"]).await;
     lab.change(CLUSTER, "1.37.1", "1.36.5");
     lab.settle().await;
-    assert!(
-        NODES
-            .map(|node| lab.node(node))
-            .iter()
-            .all(|node| node.ready && node.kubernetes.values().all(|version| version.to_string() == "v1.36.5"))
-    );
+    assert!(NODES.map(|node| lab.node(node)).iter().all(|node| {
+        node.ready
+            && node
+                .kubernetes
+                .values()
+                .all(|version| version.to_string() == "v1.36.5")
+    }));
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,9 +227,24 @@ async fn nothing_is_disrupted_while_the_cluster_is_unhealthy() {
     let mut built = Lab::built().await;
     let frozen = built.freezer()();
     for (fault, words) in [
-        (GuestFault::EtcdAlarm { node: "demo-cp3".into() }, "NOSPACE"),
-        (GuestFault::NodeUnreachable { node: "demo-w2".into() }, "demo-w2"),
-        (GuestFault::NodeUnreachable { node: "demo-cp3".into() }, "demo-cp3"),
+        (
+            GuestFault::EtcdAlarm {
+                node: "demo-cp3".into(),
+            },
+            "NOSPACE",
+        ),
+        (
+            GuestFault::NodeUnreachable {
+                node: "demo-w2".into(),
+            },
+            "demo-w2",
+        ),
+        (
+            GuestFault::NodeUnreachable {
+                node: "demo-cp3".into(),
+            },
+            "demo-cp3",
+        ),
     ] {
         let mut lab = frozen.thaw();
         lab.inject(fault);
@@ -183,7 +264,9 @@ async fn a_peer_that_fails_during_the_drain_stops_the_reboot() {
     lab.write("talos/version", "v1.14.4");
     lab.start();
     lab.until(|lab| lab.node("demo-cp1").cordoned).await;
-    lab.inject(GuestFault::NodeUnreachable { node: "demo-cp2".into() });
+    lab.inject(GuestFault::NodeUnreachable {
+        node: "demo-cp2".into(),
+    });
     budget(&lab, 2);
     assert_waits(&lab.wait(HOUR).await, "demo-cp2");
     assert_eq!(lab.reboots(), [0; 5]);
@@ -198,7 +281,11 @@ async fn a_node_that_only_lacks_its_peers_is_not_taken_for_broken() {
     lab.write("talos/version", "v1.14.4");
     lab.start();
     lab.until(|lab| lab.node("demo-cp1").cordoned).await;
-    NODES[1..3].iter().for_each(|node| lab.inject(GuestFault::NodeUnreachable { node: node.to_string() }));
+    NODES[1..3].iter().for_each(|node| {
+        lab.inject(GuestFault::NodeUnreachable {
+            node: node.to_string(),
+        })
+    });
     assert_waits(&lab.wait(MINUTE * 20).await, "demo-cp2");
     assert_eq!(lab.reboots(), [0; 5]);
 }
@@ -208,7 +295,13 @@ async fn a_stop_that_ha_has_yet_to_carry_out_holds_the_rollout_back() {
     let mut lab = Lab::built().await;
     lab.write("talos/version", "v1.14.4");
     lab.root_on("demo-w2", "POST", "/status/stop", &[]);
-    assert!(lab.within(MINUTE, |lab| lab.world().ha_resources[&vmid("demo-w2")]["state"] == "stopped").await);
+    assert!(
+        lab.within(
+            MINUTE,
+            |lab| lab.world().ha_resources[&vmid("demo-w2")]["state"] == "stopped"
+        )
+        .await
+    );
     assert!(lab.vm("demo-w2").running);
     assert_waits(&lab.plan().await, "HA is about to stop demo-w2");
 }
@@ -222,7 +315,10 @@ async fn a_failing_check_holds_the_next_node_and_in_the_end_halts() {
     lab.until(|lab| lab.reboots()[0] == 1).await;
     ceph(&lab, "HEALTH_WARN");
     assert_waits(&lab.wait(MINUTE * 20).await, "HEALTH_WARN");
-    assert_eq!((lab.reboots(), NODES.map(|node| lab.node(node).ready)), (vec![1, 0, 0, 0, 0], [true; 5]));
+    assert_eq!(
+        (lab.reboots(), NODES.map(|node| lab.node(node).ready)),
+        (vec![1, 0, 0, 0, 0], [true; 5])
+    );
     ceph(&lab, "HEALTH_OK");
     lab.until(|lab| lab.reboots()[1] == 1).await;
     ceph(&lab, "HEALTH_ERR");
@@ -234,13 +330,19 @@ async fn a_failing_check_holds_the_next_node_and_in_the_end_halts() {
 async fn time_in_another_wait_does_not_count_against_a_check() {
     let mut lab = Lab::built().await;
     check_ceph(&mut lab, "HEALTH_WARN");
-    lab.inject(GuestFault::EtcdAlarm { node: "demo-cp3".into() });
+    lab.inject(GuestFault::EtcdAlarm {
+        node: "demo-cp3".into(),
+    });
     lab.write("talos/version", "v1.14.4");
     lab.start();
     assert_waits(&lab.wait(HOUR).await, "NOSPACE");
     lab.inject(GuestFault::ClearGuests);
     assert_waits(&lab.wait(MINUTE * 20).await, "HEALTH_WARN");
-    assert!(lab.alerts(FindingKind::Halted).is_empty(), "{}", lab.transcript());
+    assert!(
+        lab.alerts(FindingKind::Halted).is_empty(),
+        "{}",
+        lab.transcript()
+    );
     ceph(&lab, "HEALTH_OK");
     lab.settle().await;
     assert_eq!(lab.reboots(), [1; 5]);
@@ -254,10 +356,17 @@ async fn time_in_another_wait_does_not_count_as_time_that_a_node_was_down() {
     lab.start();
     assert_waits(&lab.wait(MINUTE * 20).await, "HEALTH_WARN");
     let (version, node) = ("v1.14.3".parse().unwrap(), Some("demo-cp1".into()));
-    lab.inject(GuestFault::UnhealthyOnVersion { service: Service::Kubelet, version, node });
+    lab.inject(GuestFault::UnhealthyOnVersion {
+        service: Service::Kubelet,
+        version,
+        node,
+    });
     let report = lab.wait(MINUTE * 4).await;
     assert_eq!(lab.reboots(), [0; 5], "{}", lab.transcript());
     assert_waits(&report, "demo-cp1 is not");
     lab.wait(MINUTE * 6).await;
-    assert_eq!((lab.reboots(), lab.node("demo-cp1").ready), (vec![1, 0, 0, 0, 0], true));
+    assert_eq!(
+        (lab.reboots(), lab.node("demo-cp1").ready),
+        (vec![1, 0, 0, 0, 0], true)
+    );
 }

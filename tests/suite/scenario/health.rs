@@ -29,12 +29,36 @@ fn ends(lab: &Lab) -> usize {
 async fn each_fault_gives_one_alert_and_one_end() {
     let frozen = Lab::built().await.freezer()();
     let cases: [(Intervention, &str); 6] = [
-        (&|lab| make_unhealthy(lab, Service::Etcd, Some("demo-cp2")), "etcd on demo-cp2"),
-        (&|lab| make_unhealthy(lab, Service::Kubelet, Some("demo-w1")), "demo-w1 is not ready (services: kubelet"),
-        (&|lab| make_unhealthy(lab, Service::Kubelet, None), "kubelet"),
-        (&|lab| make_unhealthy(lab, Service::ApiServer, Some("demo-cp3")), "kube-apiserver-demo-cp3"),
-        (&|lab| lab.inject(GuestFault::EtcdAlarm { node: "demo-cp2".into() }), "NOSPACE"),
-        (&|lab| lab.person(|guests, now| guests.person_deletes("demo", "Node", "", "demo-w2", now)), "demo-w2"),
+        (
+            &|lab| make_unhealthy(lab, Service::Etcd, Some("demo-cp2")),
+            "etcd on demo-cp2",
+        ),
+        (
+            &|lab| make_unhealthy(lab, Service::Kubelet, Some("demo-w1")),
+            "demo-w1 is not ready (services: kubelet",
+        ),
+        (
+            &|lab| make_unhealthy(lab, Service::Kubelet, None),
+            "kubelet",
+        ),
+        (
+            &|lab| make_unhealthy(lab, Service::ApiServer, Some("demo-cp3")),
+            "kube-apiserver-demo-cp3",
+        ),
+        (
+            &|lab| {
+                lab.inject(GuestFault::EtcdAlarm {
+                    node: "demo-cp2".into(),
+                })
+            },
+            "NOSPACE",
+        ),
+        (
+            &|lab| {
+                lab.person(|guests, now| guests.person_deletes("demo", "Node", "", "demo-w2", now))
+            },
+            "demo-w2",
+        ),
     ];
     for (deed, words) in cases {
         let mut lab = frozen.thaw().watched().await;
@@ -42,15 +66,29 @@ async fn each_fault_gives_one_alert_and_one_end() {
         let status = lab.wait(HOUR).await;
         assert_finds(&status, FindingKind::Degraded, &[words]);
         assert_eq!(
-            (status.in_sync, status.clusters[0].state.as_str(), status.clusters[0].degraded),
+            (
+                status.in_sync,
+                status.clusters[0].state.as_str(),
+                status.clusters[0].degraded
+            ),
             (false, "degraded", true)
         );
-        assert_eq!((lab.plan().await.exit_code(), lab.alerts(FindingKind::Degraded).len(), ends(&lab)), (1, 1, 0));
+        assert_eq!(
+            (
+                lab.plan().await.exit_code(),
+                lab.alerts(FindingKind::Degraded).len(),
+                ends(&lab)
+            ),
+            (1, 1, 0)
+        );
 
         lab.inject(GuestFault::ClearGuests);
         lab.person(|guests, now| guests.person_reboots("demo-w2", now));
         lab.settle().await;
-        assert_eq!((lab.alerts(FindingKind::Degraded).len(), ends(&lab)), (1, 1));
+        assert_eq!(
+            (lab.alerts(FindingKind::Degraded).len(), ends(&lab)),
+            (1, 1)
+        );
     }
 }
 
@@ -62,7 +100,10 @@ async fn apply_exits_1_with_nothing_to_change_and_2_while_changes_remain() {
     lab.policy("window: {start: '0 2 * * 6', duration: 1h}");
     lab.write("talos/version", "v1.14.4");
     let report = lab.apply(interactive()).await;
-    assert_eq!((report.exit_code(), report.clusters[0].condition().as_str()), (2, "waiting, degraded"));
+    assert_eq!(
+        (report.exit_code(), report.clusters[0].condition().as_str()),
+        (2, "waiting, degraded")
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -95,12 +136,24 @@ async fn the_alert_lasts_until_the_repair_has_succeeded() {
 #[tokio::test(start_paused = true)]
 async fn a_cluster_that_has_lost_its_cni_is_degraded_to_a_kedge_that_never_saw_it_work() {
     let mut lab = Lab::built().await;
-    lab.person(|guests, now| guests.person_deletes("demo", "DaemonSet", "kube-system", "kube-flannel", now));
+    lab.person(|guests, now| {
+        guests.person_deletes("demo", "DaemonSet", "kube-system", "kube-flannel", now)
+    });
     for node in NODES {
         lab.person(|guests, now| guests.person_reboots(node, now));
     }
     tokio::time::sleep(MINUTE * 10).await;
     lab.lose_state();
-    assert_eq!((lab.object("DaemonSet", "kube-flannel"), lab.node("demo-w1").ready), (json!(null), false));
-    assert_finds(&lab.plan().await, FindingKind::Degraded, &["demo-cp1", "not ready"]);
+    assert_eq!(
+        (
+            lab.object("DaemonSet", "kube-flannel"),
+            lab.node("demo-w1").ready
+        ),
+        (json!(null), false)
+    );
+    assert_finds(
+        &lab.plan().await,
+        FindingKind::Degraded,
+        &["demo-cp1", "not ready"],
+    );
 }

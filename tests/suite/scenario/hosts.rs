@@ -9,7 +9,11 @@ use super::lab::CLUSTER;
 pub const SITE: &str = "kedge.yaml";
 
 pub fn bare(pve: Pve) -> Settings {
-    Settings { bare: true, pve, ..Settings::default() }
+    Settings {
+        bare: true,
+        pve,
+        ..Settings::default()
+    }
 }
 
 impl Lab {
@@ -37,7 +41,11 @@ impl Lab {
     /// Puts these in place of the cluster's `nodes`, which end its file.
     pub fn set_nodes(&mut self, text: &str) {
         let file = &self.files[CLUSTER];
-        let end = ["\nnodes:", "\npools:"].iter().filter_map(|key| file.find(key)).min().unwrap();
+        let end = ["\nnodes:", "\npools:"]
+            .iter()
+            .filter_map(|key| file.find(key))
+            .min()
+            .unwrap();
         self.write(CLUSTER, &format!("{}\n{text}\n", &file[..end]));
     }
 
@@ -49,7 +57,11 @@ impl Lab {
     #[track_caller]
     pub fn root_on_vm(&self, name: &str, method: &str, path: &str, parameters: &[(&str, &str)]) {
         let (vmid, vm) = self.named(name);
-        self.root(method, &format!("/nodes/{}/qemu/{vmid}{path}", vm.host), parameters);
+        self.root(
+            method,
+            &format!("/nodes/{}/qemu/{vmid}{path}", vm.host),
+            parameters,
+        );
     }
 
     /// The distinct writes that kedge has sent to paths that end so.
@@ -64,12 +76,21 @@ impl Lab {
 
 #[track_caller]
 pub fn named(world: &Inspection, name: &str) -> (u32, VmState) {
-    let found = world.vms.iter().find(|(_, vm)| vm.config.get("name").is_some_and(|own| own == name));
-    found.map(|(vmid, vm)| (*vmid, vm.clone())).unwrap_or_else(|| panic!("no VM is called {name}: {:#?}", world.vms))
+    let found = world
+        .vms
+        .iter()
+        .find(|(_, vm)| vm.config.get("name").is_some_and(|own| own == name));
+    found
+        .map(|(vmid, vm)| (*vmid, vm.clone()))
+        .unwrap_or_else(|| panic!("no VM is called {name}: {:#?}", world.vms))
 }
 
 pub fn templates(world: &Inspection) -> Vec<&VmState> {
-    world.vms.values().filter(|vm| vm.config.contains_key("template")).collect()
+    world
+        .vms
+        .values()
+        .filter(|vm| vm.config.contains_key("template"))
+        .collect()
 }
 
 /// Asserts that a VM's key has each of these fields.
@@ -77,7 +98,9 @@ pub fn templates(world: &Inspection) -> Vec<&VmState> {
 pub fn assert_has(vm: &VmState, key: &str, fields: &str) {
     let found = vm.config.get(key).map_or("", String::as_str);
     assert!(
-        fields.split(',').all(|field| found.split(',').any(|own| own == field)),
+        fields
+            .split(',')
+            .all(|field| found.split(',').any(|own| own == field)),
         "{key} is {found:?}, not {fields:?}"
     );
 }

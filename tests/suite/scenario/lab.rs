@@ -73,30 +73,55 @@ pub struct Frozen {
 }
 
 pub fn vmid(node: &str) -> u32 {
-    let (base, index) =
-        node.strip_prefix("demo-cp").map_or_else(|| (5_001_020, &node["demo-w".len()..]), |index| (5_001_010, index));
+    let (base, index) = node.strip_prefix("demo-cp").map_or_else(
+        || (5_001_020, &node["demo-w".len()..]),
+        |index| (5_001_010, index),
+    );
     base + index.parse::<u32>().unwrap()
 }
 
 pub fn on_talos(version: &str) -> Settings {
-    Settings { talos: version.parse().unwrap(), ..Settings::default() }
+    Settings {
+        talos: version.parse().unwrap(),
+        ..Settings::default()
+    }
 }
 
 pub fn interactive() -> RunOptions {
-    RunOptions { interactive: true, allow_disruptive: true, ..RunOptions::default() }
+    RunOptions {
+        interactive: true,
+        allow_disruptive: true,
+        ..RunOptions::default()
+    }
 }
 
 pub fn destructive() -> RunOptions {
-    RunOptions { allow_destructive: true, ..interactive() }
+    RunOptions {
+        allow_destructive: true,
+        ..interactive()
+    }
 }
 
 impl Frozen {
     pub fn thaw(&self) -> Lab {
-        let (Self { sim, time, files, keys, journal, snapshots, loaded }, interval) = (self.clone(), MINUTE);
+        let (
+            Self {
+                sim,
+                time,
+                files,
+                keys,
+                journal,
+                snapshots,
+                loaded,
+            },
+            interval,
+        ) = (self.clone(), MINUTE);
         let state_dir = Arc::new(tempfile::tempdir().unwrap());
         for (path, bytes) in snapshots {
             let path = state_dir.path().join(path);
-            std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes)).unwrap();
+            std::fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| std::fs::write(path, bytes))
+                .unwrap();
         }
         let clock = Clock::starting_at(time);
         Lab {
@@ -124,13 +149,35 @@ impl Lab {
 
     pub fn empty_with(settings: Settings, shape: Shape) -> Self {
         let time = START.parse().unwrap();
-        let sim = Simulator::new(Settings { pace: Pace::Real, ..settings }, Clock::starting_at(time));
+        let sim = Simulator::new(
+            Settings {
+                pace: Pace::Real,
+                ..settings
+            },
+            Clock::starting_at(time),
+        );
         let Sample { files, key } = Sample::new(&sim, shape, time).unwrap();
-        let (keys, journal, snapshots) =
-            (Arc::new(Keys::parse(key.expose_secret()).unwrap()), Default::default(), Default::default());
-        let mut lab = Frozen { sim, time, files, keys, journal, snapshots, loaded: None }.thaw();
+        let (keys, journal, snapshots) = (
+            Arc::new(Keys::parse(key.expose_secret()).unwrap()),
+            Default::default(),
+            Default::default(),
+        );
+        let mut lab = Frozen {
+            sim,
+            time,
+            files,
+            keys,
+            journal,
+            snapshots,
+            loaded: None,
+        }
+        .thaw();
         let token = lab.sim.token();
-        lab.witness().declare(|declared| declared.secrets.push(token.rsplit('=').next().unwrap().into()));
+        lab.witness().declare(|declared| {
+            declared
+                .secrets
+                .push(token.rsplit('=').next().unwrap().into())
+        });
         lab.change(CLUSTER, "  settle: 1s\n", "");
         lab
     }
@@ -140,7 +187,9 @@ impl Lab {
     }
 
     pub async fn built_on(talos: &str) -> Self {
-        Self::empty_with(on_talos(talos), Shape::default()).build().await
+        Self::empty_with(on_talos(talos), Shape::default())
+            .build()
+            .await
     }
 
     /// Applies, and lets everything come to rest.
@@ -154,8 +203,12 @@ impl Lab {
     pub fn freezer(&mut self) -> impl Fn() -> Frozen + Send + Sync + use<> {
         self.input(RunOptions::default());
         let (sim, clock, journal) = (self.sim.clone(), self.clock, self.journal.clone());
-        let (files, keys, state_dir, loaded) =
-            (self.files.clone(), self.keys.clone(), self.state_dir.clone(), self.loaded.clone());
+        let (files, keys, state_dir, loaded) = (
+            self.files.clone(),
+            self.keys.clone(),
+            self.state_dir.clone(),
+            self.loaded.clone(),
+        );
         move || Frozen {
             sim: sim.fork(Clock::starting_at(Time::UNIX_EPOCH)),
             time: clock.now(),
@@ -163,7 +216,12 @@ impl Lab {
             keys: keys.clone(),
             journal: (*journal).clone(),
             snapshots: witness::snapshot_files(state_dir.path())
-                .map(|path| (path.strip_prefix(state_dir.path()).unwrap().to_owned(), std::fs::read(&path).unwrap()))
+                .map(|path| {
+                    (
+                        path.strip_prefix(state_dir.path()).unwrap().to_owned(),
+                        std::fs::read(&path).unwrap(),
+                    )
+                })
                 .collect(),
             loaded: loaded.clone(),
         }
@@ -187,7 +245,8 @@ impl Lab {
         let markers = text
             .split(|letter: char| !letter.is_alphanumeric() && letter != '-')
             .filter(|word| word.starts_with("marker-"));
-        self.witness().declare(|declared| declared.secrets.extend(markers.map(String::from)));
+        self.witness()
+            .declare(|declared| declared.secrets.extend(markers.map(String::from)));
         self.write(path, &crate::support::secrets::sealed(text, &self.keys));
     }
 
@@ -200,25 +259,40 @@ impl Lab {
         self.files.insert("talos/own.yaml".into(), text.into());
         self.write(
             CLUSTER,
-            &self.files[CLUSTER].replace("[talos/resolver.yaml]", "[talos/resolver.yaml, talos/own.yaml]"),
+            &self.files[CLUSTER].replace(
+                "[talos/resolver.yaml]",
+                "[talos/resolver.yaml, talos/own.yaml]",
+            ),
         );
     }
 
     /// kedge chooses its host.
     pub fn add_node(&mut self, role: Role, index: u8) {
         let line = node_line(self.sim.settings(), 1, role, index);
-        let line =
-            line.split(' ').filter(|word| *word != "host:" && !word.starts_with("pve")).collect::<Vec<_>>().join(" ");
+        let line = line
+            .split(' ')
+            .filter(|word| *word != "host:" && !word.starts_with("pve"))
+            .collect::<Vec<_>>()
+            .join(" ");
         self.write(CLUSTER, &(self.files[CLUSTER].clone() + &line));
     }
 
     pub fn remove_node(&mut self, node: &str) {
-        let line = self.files[CLUSTER].lines().find(|line| line.starts_with(&format!("  {node}:"))).unwrap();
+        let line = self.files[CLUSTER]
+            .lines()
+            .find(|line| line.starts_with(&format!("  {node}:")))
+            .unwrap();
         self.change(CLUSTER, &format!("{line}\n"), "");
     }
 
     pub fn tree(&self) -> Tree {
-        Tree { files: self.files.iter().map(|(path, text)| (path.clone(), Ok(text.clone().into()))).collect() }
+        Tree {
+            files: self
+                .files
+                .iter()
+                .map(|(path, text)| (path.clone(), Ok(text.clone().into())))
+                .collect(),
+        }
     }
 
     pub fn load(&self) -> Result<Desired, Problems> {
@@ -227,18 +301,34 @@ impl Lab {
 
     pub fn input(&mut self, options: RunOptions) -> Input {
         let kept = self.loaded.take().filter(|(files, _)| *files == self.files);
-        let (_, desired) =
-            self.loaded.insert(kept.unwrap_or_else(|| (self.files.clone(), Arc::new(self.load().unwrap()))));
+        let (_, desired) = self
+            .loaded
+            .insert(kept.unwrap_or_else(|| (self.files.clone(), Arc::new(self.load().unwrap()))));
         let commit = Some(kedge_model::digest(self.files.values()));
-        Input { desired: desired.clone(), commit, options, recovery: None, site_lock: None }
+        Input {
+            desired: desired.clone(),
+            commit,
+            options,
+            recovery: None,
+            site_lock: None,
+        }
     }
 
     pub fn connector(&self) -> Arc<dyn Connector> {
-        Arc::new(Wires { simulator: self.sim.clone(), tap: self.tap.clone() })
+        Arc::new(Wires {
+            simulator: self.sim.clone(),
+            tap: self.tap.clone(),
+        })
     }
 
     pub fn context(&self, journal: &Arc<MemoryJournal>) -> Arc<Context> {
-        Context::new(self.connector(), self.own_clock(), journal.clone(), self.snapshots(), Arc::new(()))
+        Context::new(
+            self.connector(),
+            self.own_clock(),
+            journal.clone(),
+            self.snapshots(),
+            Arc::new(()),
+        )
     }
 
     pub fn snapshots(&self) -> SnapshotFolder {
@@ -252,7 +342,11 @@ impl Lab {
     }
 
     fn own_clock(&self) -> Clock {
-        Clock::Skewed { time: self.clock.now(), at: Instant::now(), seconds: self.skew }
+        Clock::Skewed {
+            time: self.clock.now(),
+            at: Instant::now(),
+            seconds: self.skew,
+        }
     }
 
     /// Sets kedge's clock wrong, or with 0 right again.
@@ -262,12 +356,21 @@ impl Lab {
     }
 
     pub fn witness(&self) -> Witness {
-        Witness { sim: self.sim.clone(), state_dir: self.state_dir.clone(), skew: self.skew }
+        Witness {
+            sim: self.sim.clone(),
+            state_dir: self.state_dir.clone(),
+            skew: self.skew,
+        }
     }
 
     /// The oldest first.
     pub fn events(&self) -> Vec<Event> {
-        self.journal.events().collect::<Vec<_>>().into_iter().rev().collect()
+        self.journal
+            .events()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+            .collect()
     }
 
     pub fn remark(&mut self, text: String) {
@@ -276,9 +379,16 @@ impl Lab {
 
     pub fn transcript(&self) -> String {
         let mut lines = self.remarks.clone();
-        lines.extend(self.events().iter().map(|event| (event.time, text::event(event))));
+        lines.extend(
+            self.events()
+                .iter()
+                .map(|event| (event.time, text::event(event))),
+        );
         lines.sort_by_key(|(time, _)| *time);
-        lines.iter().map(|(time, line)| format!("{} {line}\n", time.format("%a %H:%M:%S"))).collect()
+        lines
+            .iter()
+            .map(|(time, line)| format!("{} {line}\n", time.format("%a %H:%M:%S")))
+            .collect()
     }
 
     /// The guard never refuses what the planner has decided, unless one of the two has a bug.
@@ -286,28 +396,48 @@ impl Lab {
         let events = self.events();
         self.witness().read_history(&events);
         let is_refusal = |event: &Event| matches!(&event.what, EventKind::Failed { error, .. } if error.contains("the guard refused"));
-        assert!(!events.iter().any(is_refusal), "the guard refused a step\n{}", self.transcript());
+        assert!(
+            !events.iter().any(is_refusal),
+            "the guard refused a step\n{}",
+            self.transcript()
+        );
     }
 
     /// With `KEDGE_TRANSCRIPTS=DIR`, so that what two commits do can be compared.
     fn save_transcript(&self) {
-        let Some(dir) = std::env::var_os("KEDGE_TRANSCRIPTS") else { return };
+        let Some(dir) = std::env::var_os("KEDGE_TRANSCRIPTS") else {
+            return;
+        };
         let path = std::path::Path::new(&dir).join(std::thread::current().name().unwrap());
-        let mut file = std::fs::File::options().append(true).create(true).open(path).unwrap();
-        std::io::Write::write_all(&mut file, format!("{}----\n", self.transcript()).as_bytes()).unwrap();
+        let mut file = std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .unwrap();
+        std::io::Write::write_all(&mut file, format!("{}----\n", self.transcript()).as_bytes())
+            .unwrap();
     }
 
     /// The alerts of one kind that were raised so far.
     pub fn alerts(&self, wanted: FindingKind) -> Vec<String> {
-        let is_wanted = |event: &Event| matches!(event.what, EventKind::Alert { kind, .. } if kind == wanted);
-        self.events().into_iter().filter(is_wanted).map(|event| text::event(&event)).collect()
+        let is_wanted =
+            |event: &Event| matches!(event.what, EventKind::Alert { kind, .. } if kind == wanted);
+        self.events()
+            .into_iter()
+            .filter(is_wanted)
+            .map(|event| text::event(&event))
+            .collect()
     }
 
     /// The objects for which the first step of this action was taken, in order.
     pub fn order_of(&self, wanted: Action) -> Vec<String> {
         let is_wanted = |event: &Event| matches!(event.what, EventKind::Step { action, .. } if action == wanted);
-        let mut objects: Vec<_> =
-            self.events().into_iter().filter(is_wanted).filter_map(|event| event.object).collect();
+        let mut objects: Vec<_> = self
+            .events()
+            .into_iter()
+            .filter(is_wanted)
+            .filter_map(|event| event.object)
+            .collect();
         objects.dedup();
         objects
     }
@@ -325,7 +455,11 @@ impl Lab {
     }
 
     pub fn members(&self) -> Vec<String> {
-        self.world().guests.clusters["demo"].members.iter().map(|member| member.name.clone()).collect()
+        self.world().guests.clusters["demo"]
+            .members
+            .iter()
+            .map(|member| member.name.clone())
+            .collect()
     }
 
     pub fn writes(&self) -> u64 {
@@ -349,7 +483,11 @@ impl Lab {
     /// A person's call below a node's VM, wherever that is.
     #[track_caller]
     pub fn root_on(&self, node: &str, method: &str, path: &str, parameters: &[(&str, &str)]) {
-        self.root(method, &format!("/nodes/{}/qemu/{}{path}", self.vm(node).host, vmid(node)), parameters);
+        self.root(
+            method,
+            &format!("/nodes/{}/qemu/{}{path}", self.vm(node).host, vmid(node)),
+            parameters,
+        );
     }
 
     #[track_caller]
@@ -359,17 +497,29 @@ impl Lab {
 
     /// The object of a kind with this name, or null.
     pub fn object(&self, kind: &str, name: &str) -> serde_json::Value {
-        let objects = self.sim.with_guests(|guests, _| guests.objects("demo", kind));
-        objects.into_iter().find(|object| object["metadata"]["name"] == name).unwrap_or_default()
+        let objects = self
+            .sim
+            .with_guests(|guests, _| guests.objects("demo", kind));
+        objects
+            .into_iter()
+            .find(|object| object["metadata"]["name"] == name)
+            .unwrap_or_default()
     }
 
     pub async fn delete_vm(&self, node: &str) {
-        self.root("DELETE", &format!("/cluster/ha/resources/vm:{}", vmid(node)), &[]);
+        self.root(
+            "DELETE",
+            &format!("/cluster/ha/resources/vm:{}", vmid(node)),
+            &[],
+        );
         self.root_on(node, "POST", "/status/stop", &[]);
         assert!(self.within(MINUTE, |lab| !lab.vm(node).running).await);
         sleep(Duration::from_secs(2)).await;
         self.root_on(node, "DELETE", "", &[("purge", "1")]);
-        assert!(self.within(MINUTE, |lab| !lab.world().vms.contains_key(&vmid(node))).await);
+        assert!(
+            self.within(MINUTE, |lab| !lab.world().vms.contains_key(&vmid(node)))
+                .await
+        );
     }
 }
 
@@ -387,8 +537,11 @@ impl Drop for Lab {
 /// Asserts that a report has a finding of this kind that says each of these things.
 #[track_caller]
 pub fn assert_finds(report: &Report, kind: FindingKind, words: &[&str]) {
-    let mut said =
-        report.findings.iter().filter(|finding| finding.kind == kind).map(|finding| text::finding(finding).to_string());
+    let mut said = report
+        .findings
+        .iter()
+        .filter(|finding| finding.kind == kind)
+        .map(|finding| text::finding(finding).to_string());
     assert!(
         said.any(|said| words.iter().all(|word| said.contains(word))),
         "no {kind} finding says {words:?}: {report:#?}"
@@ -398,12 +551,22 @@ pub fn assert_finds(report: &Report, kind: FindingKind, words: &[&str]) {
 /// Asserts that a change waits, for a reason that says this.
 #[track_caller]
 pub fn assert_waits(report: &Report, words: &str) {
-    let mut waits = report.changes.iter().filter_map(|change| change.waits.as_ref());
-    assert!(waits.any(|wait| wait.reason.contains(words)), "nothing waits for {words:?}: {report:#?}");
+    let mut waits = report
+        .changes
+        .iter()
+        .filter_map(|change| change.waits.as_ref());
+    assert!(
+        waits.any(|wait| wait.reason.contains(words)),
+        "nothing waits for {words:?}: {report:#?}"
+    );
 }
 
 /// The id of the first change that can be approved.
 #[track_caller]
 pub fn id_in(report: &Report) -> String {
-    report.changes.iter().find_map(|change| change.id.clone()).unwrap()
+    report
+        .changes
+        .iter()
+        .find_map(|change| change.id.clone())
+        .unwrap()
 }

@@ -19,7 +19,13 @@ use super::rollouts::NEEDS_REBOOT;
 const BAD_PATCH: &str = "machine: {sysctls: {vm.poison: '1'}}";
 const KUBELET_FLAG: &str = "machine: {kubelet: {extraArgs: {some-flag: '1'}}}";
 const PLAIN_VM: &str = "vms: {dns: {vmid: 301, image: IMAGE, storage: ceph, memory: MEMORY, nics: {net0: {bridge: vmbr0, ip: 192.0.2.1/24}}}}";
-const PRIVILEGES: [&str; 5] = ["VM.Config.Options", "VM.PowerMgmt", "VM.Audit", "VM.Allocate", "Sys.Console"];
+const PRIVILEGES: [&str; 5] = [
+    "VM.Config.Options",
+    "VM.PowerMgmt",
+    "VM.Audit",
+    "VM.Allocate",
+    "Sys.Console",
+];
 
 #[derive(Debug, Clone)]
 pub enum Move {
@@ -66,9 +72,18 @@ pub enum Move {
 
 impl Move {
     pub fn pick(random: &mut Xoshiro256PlusPlus, nodes: &[String]) -> Self {
-        let (node, count) = (nodes.choose(random).unwrap().clone(), random.random_range(1..6));
+        let (node, count) = (
+            nodes.choose(random).unwrap().clone(),
+            random.random_range(1..6),
+        );
         let host = format!("pve{}", random.random_range(1..=3));
-        let tasks = [TaskKind::Clone, TaskKind::Config, TaskKind::Start, TaskKind::Stop, TaskKind::Destroy];
+        let tasks = [
+            TaskKind::Clone,
+            TaskKind::Config,
+            TaskKind::Start,
+            TaskKind::Stop,
+            TaskKind::Destroy,
+        ];
         let choices = match random.random_range(0..16) {
             0..4 => vec![
                 Self::BumpTalos,
@@ -99,16 +114,23 @@ impl Move {
                     GuestFault::StaleKubernetesReads { count }.into(),
                     Fault::HostDown { host: host.clone() },
                     Fault::HostUp { host: host.clone() },
-                    Fault::ApiUnreachable { host: random.random_bool(0.5).then_some(host) },
+                    Fault::ApiUnreachable {
+                        host: random.random_bool(0.5).then_some(host),
+                    },
                     Fault::QuorumLost,
-                    Fault::FailTasks { kind: *tasks.choose(random).unwrap(), count: 1 },
+                    Fault::FailTasks {
+                        kind: *tasks.choose(random).unwrap(),
+                        count: 1,
+                    },
                     GuestFault::NodeUnreachable { node: node.clone() }.into(),
                     GuestFault::UpgradeReverts { node }.into(),
                     Fault::Clear,
                 ]
                 .map(Self::Fail),
             ),
-            9 => vec![Self::Restart { keeps_state: random.random_bool(0.5) }],
+            9 => vec![Self::Restart {
+                keeps_state: random.random_bool(0.5),
+            }],
             10 | 11 => vec![
                 Self::BadPatch(Service::Etcd),
                 Self::BadPatch(Service::Kubelet),
@@ -125,7 +147,9 @@ impl Move {
                 Self::Window(count * 3 - 3),
                 Self::AskForApprovals,
                 Self::Hold(node.clone()),
-                Self::Fail(Fault::RevokePrivilege { privilege: (*PRIVILEGES.choose(random).unwrap()).into() }),
+                Self::Fail(Fault::RevokePrivilege {
+                    privilege: (*PRIVILEGES.choose(random).unwrap()).into(),
+                }),
             ],
             _ => vec![
                 Self::BackUp,
@@ -170,9 +194,13 @@ impl Author {
     /// Of the nodes that have joined, and whose notes pass.
     pub fn back_up(&mut self, lab: &Lab, passes: impl Fn(&str) -> bool) {
         for (id, vm) in lab.world().vms {
-            let notes = vm.config.get("description").filter(|notes| notes.contains("\"joined\"") && passes(notes));
+            let notes = vm
+                .config
+                .get("description")
+                .filter(|notes| notes.contains("\"joined\"") && passes(notes));
             let node = notes.and_then(|notes| notes.split("\"node\":\"").nth(1)?.split('"').next());
-            self.backups.extend(node.map(String::from).zip(lab.sim.back_up(id)));
+            self.backups
+                .extend(node.map(String::from).zip(lab.sim.back_up(id)));
         }
     }
 
@@ -189,14 +217,23 @@ impl Author {
     }
 
     fn set_window(&self, lab: &mut Lab, window: Option<String>) {
-        let rest: String =
-            lab.files[CLUSTER].split_inclusive('\n').filter(|line| !line.starts_with("  window:")).collect();
-        let line = window.map(|window| format!("  window: {window}\n")).unwrap_or_default();
-        lab.write(CLUSTER, &rest.replace("policy:\n", &format!("policy:\n{line}")));
+        let rest: String = lab.files[CLUSTER]
+            .split_inclusive('\n')
+            .filter(|line| !line.starts_with("  window:"))
+            .collect();
+        let line = window
+            .map(|window| format!("  window: {window}\n"))
+            .unwrap_or_default();
+        lab.write(
+            CLUSTER,
+            &rest.replace("policy:\n", &format!("policy:\n{line}")),
+        );
     }
 
     fn set_kubernetes(&mut self, lab: &mut Lab, version: Version) {
-        let line = |version: &Version| format!("version: {}\n", version.to_string().trim_start_matches('v'));
+        let line = |version: &Version| {
+            format!("version: {}\n", version.to_string().trim_start_matches('v'))
+        };
         lab.change(CLUSTER, &line(&self.kubernetes), &line(&version));
         self.kubernetes = version;
     }
@@ -205,7 +242,13 @@ impl Author {
     pub fn make(&mut self, lab: &mut Lab, chosen: &Move) {
         let on_vm = |lab: &Lab, node: &str, method, path: &str, parameters: &[(&str, &str)]| {
             let vm = lab.world().vms.remove(&vmid(node)).ok_or("no such VM")?;
-            lab.sim.as_root(method, &format!("/nodes/{}/qemu/{}{path}", vm.host, vmid(node)), parameters).map(drop)
+            lab.sim
+                .as_root(
+                    method,
+                    &format!("/nodes/{}/qemu/{}{path}", vm.host, vmid(node)),
+                    parameters,
+                )
+                .map(drop)
         };
         let delete = |lab: &Lab, path: &str| lab.sim.as_root("DELETE", path, &[]).map(drop);
         let mut outcome = Ok(());
@@ -221,7 +264,11 @@ impl Author {
             Move::ChangeMemory => lab.change(CLUSTER, "memory: 6144", "memory: 4096"),
             Move::Patch(text) => lab.patch_all(text),
             Move::BadPatch(service) => {
-                lab.inject(GuestFault::UnhealthyWithConfig { service: *service, text: "vm.poison".into(), node: None });
+                lab.inject(GuestFault::UnhealthyWithConfig {
+                    service: *service,
+                    text: "vm.poison".into(),
+                    node: None,
+                });
                 lab.patch_all(BAD_PATCH);
             }
             Move::KubeletFlag if lab.files[CLUSTER].contains("contract: v1.14") => {
@@ -232,24 +279,41 @@ impl Author {
                 let opens = lab.clock.now() + chrono::TimeDelta::minutes((*minutes).into());
                 self.set_window(
                     lab,
-                    Some(format!("{{start: '{} {} * * *', duration: 5m}}", opens.minute(), opens.hour())),
+                    Some(format!(
+                        "{{start: '{} {} * * *', duration: 5m}}",
+                        opens.minute(),
+                        opens.hour()
+                    )),
                 );
             }
-            Move::AskForApprovals if lab.files[CLUSTER].contains("approve:") => outcome = Err("it does already".into()),
+            Move::AskForApprovals if lab.files[CLUSTER].contains("approve:") => {
+                outcome = Err("it does already".into())
+            }
             Move::AskForApprovals => lab.policy("approve: disruptive"),
-            Move::Components if !lab.files[CLUSTER].contains("components:") => super::components::declare(lab),
+            Move::Components if !lab.files[CLUSTER].contains("components:") => {
+                super::components::declare(lab)
+            }
             Move::Components if lab.files["k8s/store/store.yaml"].contains("store:1") => {
                 lab.change("k8s/store/store.yaml", "store:1", "store:2");
             }
-            Move::Components => lab.write(CLUSTER, &lab.files[CLUSTER].replace("[shop, store]", "[store]")),
+            Move::Components => lab.write(
+                CLUSTER,
+                &lab.files[CLUSTER].replace("[shop, store]", "[store]"),
+            ),
             Move::PlainVm => {
                 let memory = ["1024", "2048"].get(self.plain_vms % 3);
-                lab.share(&memory.map(|memory| PLAIN_VM.replace("MEMORY", memory)).unwrap_or_default());
+                lab.share(
+                    &memory
+                        .map(|memory| PLAIN_VM.replace("MEMORY", memory))
+                        .unwrap_or_default(),
+                );
                 self.plain_vms += 1;
             }
             Move::RevertRemoval => match self.removed.pop() {
                 Some(line)
-                    if lab.files[CLUSTER].matches(if line.contains("-cp") { "-cp" } else { "-w" }).count()
+                    if lab.files[CLUSTER]
+                        .matches(if line.contains("-cp") { "-cp" } else { "-w" })
+                        .count()
                         < lab.sim.settings().hosts =>
                 {
                     lab.write(CLUSTER, &format!("{}{line}\n", lab.files[CLUSTER]));
@@ -266,10 +330,15 @@ impl Author {
             }
             Move::BarePod(node) => {
                 let pod = bare_pod(&format!("by-hand-{}", lab.clock.now().timestamp()), node);
-                let is_schedulable =
-                    lab.world().guests.nodes.get(node).is_some_and(|node| node.ready && !node.cordoned);
+                let is_schedulable = lab
+                    .world()
+                    .guests
+                    .nodes
+                    .get(node)
+                    .is_some_and(|node| node.ready && !node.cordoned);
                 outcome = if is_schedulable {
-                    lab.sim.with_guests(|guests, now| guests.person_puts("demo", pod, now))
+                    lab.sim
+                        .with_guests(|guests, now| guests.person_puts("demo", pod, now))
                 } else {
                     Err("the node takes no pods".into())
                 };
@@ -282,40 +351,72 @@ impl Author {
                     .ok_or("there is no backup".into())
                     .and_then(|it| lab.sim.restore(it.clone()));
                 // A halt in the mark that it replaces is gone.
-                lab.witness().declare(|declared| drop(declared.halted_at.take_if(|halted| halted == node)));
+                lab.witness()
+                    .declare(|declared| drop(declared.halted_at.take_if(|halted| halted == node)));
             }
             Move::Pause => lab.pause(),
             Move::Resume => lab.resume(),
             Move::Skew(seconds) => lab.skew_clock(*seconds),
             // A rule that keeps VMs apart needs a host for each.
             Move::AddNode(role)
-                if lab.files[CLUSTER].matches(&format!("role: {role}")).count() < lab.sim.settings().hosts =>
+                if lab.files[CLUSTER].matches(&format!("role: {role}")).count()
+                    < lab.sim.settings().hosts =>
             {
                 self.added += 1;
                 lab.add_node(*role, 3 + self.added);
             }
             Move::RemoveNode(node)
-                if lab.files[CLUSTER].matches(if node.contains("cp") { "-cp" } else { "-w" }).count() > 1 =>
+                if lab.files[CLUSTER]
+                    .matches(if node.contains("cp") { "-cp" } else { "-w" })
+                    .count()
+                    > 1 =>
             {
                 self.removed.extend(
-                    lab.files[CLUSTER].lines().find(|line| line.starts_with(&format!("  {node}:"))).map(String::from),
+                    lab.files[CLUSTER]
+                        .lines()
+                        .find(|line| line.starts_with(&format!("  {node}:")))
+                        .map(String::from),
                 );
                 lab.remove_node(node);
             }
-            Move::AddNode(_) | Move::RemoveNode(_) => outcome = Err("the site would not be valid".into()),
+            Move::AddNode(_) | Move::RemoveNode(_) => {
+                outcome = Err("the site would not be valid".into())
+            }
             Move::Revert => {
                 lab.write("talos/version", &self.first.0.to_string());
-                lab.write(CLUSTER, &lab.files[CLUSTER].replace("memory: 6144", "memory: 4096"));
+                lab.write(
+                    CLUSTER,
+                    &lab.files[CLUSTER].replace("memory: 6144", "memory: 4096"),
+                );
                 self.set_kubernetes(lab, self.first.1.clone());
                 lab.patch_all("");
             }
-            Move::DeleteRule => outcome = delete(lab, "/cluster/ha/rules/kedge-home-demo-controlplane"),
-            Move::DeleteHaResource(node) => outcome = delete(lab, &format!("/cluster/ha/resources/vm:{}", vmid(node))),
-            Move::Rename(node) => outcome = on_vm(lab, node, "PUT", "/config", &[("name", "renamed")]),
+            Move::DeleteRule => {
+                outcome = delete(lab, "/cluster/ha/rules/kedge-home-demo-controlplane")
+            }
+            Move::DeleteHaResource(node) => {
+                outcome = delete(lab, &format!("/cluster/ha/resources/vm:{}", vmid(node)))
+            }
+            Move::Rename(node) => {
+                outcome = on_vm(lab, node, "PUT", "/config", &[("name", "renamed")])
+            }
             Move::Stop(node) => outcome = on_vm(lab, node, "POST", "/status/stop", &[]),
-            Move::Reboot(node) => outcome = lab.sim.with_guests(|guests, now| guests.person_reboots(node, now)),
-            Move::Cordon(node) => outcome = lab.sim.with_guests(|guests, now| guests.person_cordons(node, true, now)),
-            Move::Fail(fault) => outcome = lab.sim.inject(fault.clone()).map_err(|problem| problem.message),
+            Move::Reboot(node) => {
+                outcome = lab
+                    .sim
+                    .with_guests(|guests, now| guests.person_reboots(node, now))
+            }
+            Move::Cordon(node) => {
+                outcome = lab
+                    .sim
+                    .with_guests(|guests, now| guests.person_cordons(node, true, now))
+            }
+            Move::Fail(fault) => {
+                outcome = lab
+                    .sim
+                    .inject(fault.clone())
+                    .map_err(|problem| problem.message)
+            }
             Move::Restart { keeps_state } => {
                 lab.kill();
                 if !keeps_state {
@@ -324,6 +425,12 @@ impl Author {
                 lab.start();
             }
         }
-        lab.remark(format!("{chosen:?}{}", outcome.err().map(|why| format!(", refused: {why}")).unwrap_or_default()));
+        lab.remark(format!(
+            "{chosen:?}{}",
+            outcome
+                .err()
+                .map(|why| format!(", refused: {why}"))
+                .unwrap_or_default()
+        ));
     }
 }

@@ -14,12 +14,18 @@ use crate::support::secrets::case;
 /// Many ids cover a node's config, and so its secrets.
 fn fixed_bundle() -> Vec<kedge_base::yaml::Node> {
     let keys = Keys::parse(&std::fs::read_to_string(case("test-key.txt")).unwrap()).unwrap();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/pinned/bundle.sops.yaml");
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/data/pinned/bundle.sops.yaml"
+    );
     kedge_sops::documents(path, &std::fs::read(path).unwrap(), &keys).unwrap()
 }
 
 fn with_fixed_secrets(mut lab: Lab) -> Lab {
-    lab.seal("secrets/demo.sops.yaml", &kedge_base::yaml::to_text(&fixed_bundle()));
+    lab.seal(
+        "secrets/demo.sops.yaml",
+        &kedge_base::yaml::to_text(&fixed_bundle()),
+    );
     lab
 }
 
@@ -82,8 +88,17 @@ async fn approval_ids_of_an_adoption_and_of_bare_metal() {
     foreign.draft().await;
     let adoption = ids(&foreign.lab.plan().await);
 
-    let mut lab = with_fixed_secrets(Lab::with_nodes(Settings { metal: 1, ..Settings::default() }, 1));
-    lab.write(CLUSTER, &(lab.files[CLUSTER].clone() + "  box: {role: worker, ip: 127.1.0.201, vm: false}\n"));
+    let mut lab = with_fixed_secrets(Lab::with_nodes(
+        Settings {
+            metal: 1,
+            ..Settings::default()
+        },
+        1,
+    ));
+    lab.write(
+        CLUSTER,
+        &(lab.files[CLUSTER].clone() + "  box: {role: worker, ip: 127.1.0.201, vm: false}\n"),
+    );
     insta::assert_snapshot!(adoption + &ids(&lab.apply(interactive()).await));
 }
 
@@ -91,8 +106,15 @@ async fn approval_ids_of_an_adoption_and_of_bare_metal() {
 async fn the_steps_of_each_kind_of_change() {
     type Commit = fn(&mut Lab);
     let commits: [(&str, Commit); 6] = [
-        ("Talos", |lab| lab.write("talos/version", &lab.sim.settings().talos.next_patch().to_string())),
-        ("hardware", |lab| lab.change(CLUSTER, "memory: 8192", "memory: 6144")),
+        ("Talos", |lab| {
+            lab.write(
+                "talos/version",
+                &lab.sim.settings().talos.next_patch().to_string(),
+            )
+        }),
+        ("hardware", |lab| {
+            lab.change(CLUSTER, "memory: 8192", "memory: 6144")
+        }),
         ("config", |lab| lab.patch_all(super::configs::SWAPPINESS)),
         ("a new worker", |lab| lab.add_node(Role::Worker, 2)),
         ("a worker less", |lab| lab.remove_node("demo-w1")),

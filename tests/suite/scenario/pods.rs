@@ -21,11 +21,21 @@ async fn a_reboot_names_one_and_leaves_it_in_place() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         run_bare(&lab, "only-copy");
-        lab.write("talos/version", &lab.sim.settings().talos.next_patch().to_string());
-        assert_finds(&lab.plan().await, FindingKind::Notice, &["demo-w2", "default/only-copy"]);
+        lab.write(
+            "talos/version",
+            &lab.sim.settings().talos.next_patch().to_string(),
+        );
+        assert_finds(
+            &lab.plan().await,
+            FindingKind::Notice,
+            &["demo-w2", "default/only-copy"],
+        );
         lab.converge().await;
         assert_eq!(
-            (lab.reboots(), &lab.object("Pod", "only-copy")["spec"]["nodeName"]),
+            (
+                lab.reboots(),
+                &lab.object("Pod", "only-copy")["spec"]["nodeName"]
+            ),
             (vec![1; 5], &json!("demo-w2"))
         );
     }
@@ -36,7 +46,9 @@ async fn a_removal_names_one_and_asks_again_for_one_that_came_later() {
     let mut lab = Lab::built().await;
     run_bare(&lab, "first");
     lab.remove_node("demo-w2");
-    assert!(text::plan(&lab.plan().await).contains("pod default/first: without a controller → (none)"));
+    assert!(
+        text::plan(&lab.plan().await).contains("pod default/first: without a controller → (none)")
+    );
 
     lab.start();
     let report = lab.wait(MINUTE).await;
@@ -44,7 +56,10 @@ async fn a_removal_names_one_and_asks_again_for_one_that_came_later() {
     lab.approve(&id_in(&report));
     let report = lab.wait(HOUR).await;
     assert_waits(&report, "kedge approve");
-    assert!(text::plan(&report).contains("pod default/second") && lab.object("Pod", "second").is_object());
+    assert!(
+        text::plan(&report).contains("pod default/second")
+            && lab.object("Pod", "second").is_object()
+    );
     lab.approve(&id_in(&report));
     lab.settle().await;
     assert_eq!(lab.object("Pod", "second"), json!(null));

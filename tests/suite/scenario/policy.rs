@@ -14,12 +14,15 @@ const RULE: &str = "/cluster/ha/rules/kedge-home-demo-worker";
 async fn observing_and_pausing_alert_and_write_nothing() {
     let mut built = Lab::built().await;
     let frozen = built.freezer()();
-    let policies: [&dyn Fn(&mut Lab); 3] =
-        [&|lab| lab.change(CLUSTER, "mode: enforce", "mode: observe"), &|lab| lab.mode = Mode::Observe, &|lab| {
+    let policies: [&dyn Fn(&mut Lab); 3] = [
+        &|lab| lab.change(CLUSTER, "mode: enforce", "mode: observe"),
+        &|lab| lab.mode = Mode::Observe,
+        &|lab| {
             lab.start();
             lab.pause();
             lab.kill();
-        }];
+        },
+    ];
     for policy in policies {
         let mut lab = frozen.thaw();
         policy(&mut lab);
@@ -28,10 +31,9 @@ async fn observing_and_pausing_alert_and_write_nothing() {
         lab.patch_all("machine: {sysctls: {vm.swappiness: '7'}}");
         lab.start();
         assert_eq!(lab.wait(HOUR).await.exit_code(), 2);
-        let drifts = lab
-            .events()
-            .into_iter()
-            .filter(|event| matches!(&event.what, EventKind::Drift { field, .. } if field == "resources"));
+        let drifts = lab.events().into_iter().filter(
+            |event| matches!(&event.what, EventKind::Drift { field, .. } if field == "resources"),
+        );
         assert_eq!((drifts.count(), lab.writes()), (1, built.writes()));
         lab.mode = Mode::Enforce;
         lab.start();
@@ -48,14 +50,23 @@ async fn each_layer_has_its_own_mode_and_apply_obeys_it() {
     lab.patch_all("machine: {sysctls: {vm.swappiness: '7'}}");
     lab.change(CLUSTER, "mode: enforce", "mode: {talos: observe}");
     let before = lab.sim.stats();
-    assert_eq!((lab.apply(interactive()).await.changes.len(), lab.world().ha_rules.len()), (5, 2));
+    assert_eq!(
+        (
+            lab.apply(interactive()).await.changes.len(),
+            lab.world().ha_rules.len()
+        ),
+        (5, 2)
+    );
     assert_eq!(lab.sim.stats().talos.writes, before.talos.writes);
 
     lab.root("DELETE", RULE, &[]);
     lab.change(CLUSTER, "talos: observe", "proxmox: observe");
     let before = lab.sim.stats();
     assert_eq!(
-        (lab.apply(interactive()).await.changes.len(), lab.sim.stats().proxmox.writes),
+        (
+            lab.apply(interactive()).await.changes.len(),
+            lab.sim.stats().proxmox.writes
+        ),
         (1, before.proxmox.writes)
     );
 }
@@ -77,11 +88,21 @@ async fn disruption_waits_for_the_window_and_the_node_under_way_finishes() {
         .into_iter()
         .find(|event| matches!(&event.what, EventKind::Step { step, .. } if step.contains("claim")))
         .unwrap();
-    assert_eq!((claim.time.weekday(), claim.time.format("%H:%M").to_string()), (chrono::Weekday::Sat, "01:00".into()));
-    assert_eq!((lab.reboots(), lab.node("demo-cp1").cordoned), (vec![1, 0, 0, 0, 0], false));
+    assert_eq!(
+        (claim.time.weekday(), claim.time.format("%H:%M").to_string()),
+        (chrono::Weekday::Sat, "01:00".into())
+    );
+    assert_eq!(
+        (lab.reboots(), lab.node("demo-cp1").cordoned),
+        (vec![1, 0, 0, 0, 0], false)
+    );
 
     lab.kill();
-    lab.converge_with(RunOptions { ignore_window: true, ..interactive() }).await;
+    lab.converge_with(RunOptions {
+        ignore_window: true,
+        ..interactive()
+    })
+    .await;
     assert_eq!(lab.reboots(), [1; 5]);
 }
 
@@ -110,7 +131,11 @@ async fn a_minor_newer_than_kedge_knows_waits_for_approval() {
     let report = lab.apply(destructive()).await;
     assert_waits(&report, "newer than this kedge knows");
     assert_eq!(lab.reboots(), [0; 5]);
-    lab.converge_with(RunOptions { approved: [id_in(&report)].into(), ..interactive() }).await;
+    lab.converge_with(RunOptions {
+        approved: [id_in(&report)].into(),
+        ..interactive()
+    })
+    .await;
     assert_eq!(versions(&lab), ["v1.15.0"; 5]);
 }
 
@@ -132,15 +157,21 @@ async fn upgrades_can_be_left_to_another_tool() {
 
 #[tokio::test(start_paused = true)]
 async fn with_one_or_two_control_planes_downtime_needs_consent_in_git() {
-    for (talos, nodes, removed) in
-        [("1.14.3", 2, None), ("1.14.3", 4, Some("demo-cp3")), ("1.12.6", 2, None), ("1.12.6", 4, Some("demo-cp3"))]
-    {
+    for (talos, nodes, removed) in [
+        ("1.14.3", 2, None),
+        ("1.14.3", 4, Some("demo-cp3")),
+        ("1.12.6", 2, None),
+        ("1.12.6", 4, Some("demo-cp3")),
+    ] {
         let mut lab = Lab::empty_with(on_talos(talos), Shape { clusters: 1, nodes });
         for node in removed {
             lab.remove_node(node);
         }
         let mut lab = lab.build().await;
-        lab.write("talos/version", &lab.sim.settings().talos.next_patch().to_string());
+        lab.write(
+            "talos/version",
+            &lab.sim.settings().talos.next_patch().to_string(),
+        );
         assert_waits(&lab.apply(destructive()).await, "allowDowntime");
         assert!(lab.reboots().iter().all(|count| *count == 0));
         lab.policy("allowDowntime: true");

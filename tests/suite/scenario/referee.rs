@@ -23,8 +23,14 @@ use super::pods::bare_pod;
 #[track_caller]
 fn assert_caught(lab: Lab, kind: ViolationKind, words: &str) {
     let violations = lab.sim.stats().violations;
-    assert!(violations.iter().any(|it| it.kind == kind && it.detail.contains(words)), "{words}: {violations:?}");
-    lab.sim.with_guests(|guests, _| *guests.referee_mut() = Default::default());
+    assert!(
+        violations
+            .iter()
+            .any(|it| it.kind == kind && it.detail.contains(words)),
+        "{words}: {violations:?}"
+    );
+    lab.sim
+        .with_guests(|guests, _| *guests.referee_mut() = Default::default());
     lab.witness().declare(|_| ());
 }
 
@@ -46,12 +52,30 @@ async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
         node: Some("demo-cp2".into()),
     });
     for node in &cluster.nodes[..2] {
-        let text = lab.node(&node.name).active_config.unwrap().to_string().replace("0.253", "0.252");
-        let request =
-            ApplyConfigurationRequest { data: text.into(), mode: Mode::NoReboot.into(), ..Default::default() };
-        lab.talosctl(&cluster.bundle, node.ip.unwrap(), "ApplyConfiguration", request).await;
+        let text = lab
+            .node(&node.name)
+            .active_config
+            .unwrap()
+            .to_string()
+            .replace("0.253", "0.252");
+        let request = ApplyConfigurationRequest {
+            data: text.into(),
+            mode: Mode::NoReboot.into(),
+            ..Default::default()
+        };
+        lab.talosctl(
+            &cluster.bundle,
+            node.ip.unwrap(),
+            "ApplyConfiguration",
+            request,
+        )
+        .await;
     }
-    assert_caught(lab, ViolationKind::TwoNodesBroken, "0.252 reached demo-cp2 after it had broken demo-cp1");
+    assert_caught(
+        lab,
+        ViolationKind::TwoNodesBroken,
+        "0.252 reached demo-cp2 after it had broken demo-cp1",
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -60,19 +84,42 @@ async fn data_destroyed_without_consent() {
     let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data", "namespace": "default"}});
     let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "things.example.com"}});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}});
-    for object in [claim, definition, namespace, bare_pod("only-copy", "demo-w1")] {
+    for object in [
+        claim,
+        definition,
+        namespace,
+        bare_pod("only-copy", "demo-w1"),
+    ] {
         built.person(|guests, now| guests.person_puts("demo", object, now));
     }
     let frozen = built.freezer()();
     for (method, path, words) in [
-        ("DELETE", "/api/v1/namespaces/default/persistentvolumeclaims/data", "persistentvolumeclaims/data"),
-        ("DELETE", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/things.example.com", "things.example.com"),
+        (
+            "DELETE",
+            "/api/v1/namespaces/default/persistentvolumeclaims/data",
+            "persistentvolumeclaims/data",
+        ),
+        (
+            "DELETE",
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/things.example.com",
+            "things.example.com",
+        ),
         ("DELETE", "/api/v1/namespaces/shop", "namespaces/shop"),
-        ("POST", "/api/v1/namespaces/default/pods/only-copy/eviction", "default/only-copy"),
+        (
+            "POST",
+            "/api/v1/namespaces/default/pods/only-copy/eviction",
+            "default/only-copy",
+        ),
         ("DELETE", "/api/v1/nodes/demo-w1", "default/only-copy"),
     ] {
         let lab = frozen.thaw();
-        kubectl(&lab, method, path, json!({"metadata": {"name": "only-copy"}})).await;
+        kubectl(
+            &lab,
+            method,
+            path,
+            json!({"metadata": {"name": "only-copy"}}),
+        )
+        .await;
         assert_caught(lab, ViolationKind::DataDestroyed, words);
     }
 
@@ -100,19 +147,32 @@ async fn a_snapshot_deleted_within_its_retention() {
 async fn a_write_under_a_pause_past_a_halt_or_outside_the_window() {
     let frozen = Lab::built().await.freezer()();
     let policies: [(Intervention, ViolationKind); 3] = [
-        (&|lab| lab.witness().stop_writes(std::time::Duration::ZERO), ViolationKind::WriteWhileStopped),
         (
-            &|lab| lab.witness().declare(|declared| declared.halted_at = Some("demo-cp1".into())),
+            &|lab| lab.witness().stop_writes(std::time::Duration::ZERO),
+            ViolationKind::WriteWhileStopped,
+        ),
+        (
+            &|lab| {
+                lab.witness()
+                    .declare(|declared| declared.halted_at = Some("demo-cp1".into()))
+            },
             ViolationKind::PastHalt,
         ),
         (
-            &|lab| lab.witness().declare(|declared| declared.window = Some(Arc::new(|_| false))),
+            &|lab| {
+                lab.witness()
+                    .declare(|declared| declared.window = Some(Arc::new(|_| false)))
+            },
             ViolationKind::OutsideWindow,
         ),
     ];
-    let commits: [&dyn Fn(&mut Lab); 2] =
-        [&|lab| lab.write("talos/version", "v1.14.4"), &|lab| lab.patch_all(KUBELET_FLAG)];
-    for ((policy, kind), commit) in policies.into_iter().flat_map(|policy| commits.map(|commit| (policy, commit))) {
+    let commits: [&dyn Fn(&mut Lab); 2] = [&|lab| lab.write("talos/version", "v1.14.4"), &|lab| {
+        lab.patch_all(KUBELET_FLAG)
+    }];
+    for ((policy, kind), commit) in policies
+        .into_iter()
+        .flat_map(|policy| commits.map(|commit| (policy, commit)))
+    {
         let mut lab = frozen.thaw();
         commit(&mut lab);
         policy(&lab);
@@ -126,12 +186,22 @@ async fn a_change_to_what_a_person_made() {
     let lab = Lab::built().await;
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "mine", "namespace": "default"}});
     lab.person(|guests, now| guests.person_puts("demo", map, now));
-    kubectl(&lab, "PATCH", "/api/v1/namespaces/default/configmaps/mine", json!({"data": {"a": "b"}})).await;
+    kubectl(
+        &lab,
+        "PATCH",
+        "/api/v1/namespaces/default/configmaps/mine",
+        json!({"data": {"a": "b"}}),
+    )
+    .await;
     assert_caught(lab, ViolationKind::ForeignWrite, "configmaps/mine");
 
     // A mark that appears without a trace makes kedge take a person's VM for its own.
     let mut lab = Lab::built().await;
-    lab.root("POST", "/nodes/pve1/qemu", &[("vmid", "777"), ("name", "mine")]);
+    lab.root(
+        "POST",
+        "/nodes/pve1/qemu",
+        &[("vmid", "777"), ("name", "mine")],
+    );
     tokio::time::sleep(MINUTE).await;
     let notes = lab.vm("demo-w2").config["description"]
         .replace("5001022", "777")
@@ -147,16 +217,19 @@ async fn a_change_to_what_a_person_made() {
 async fn in_sync_while_a_node_is_unhealthy_or_differs() {
     let mut built = Lab::built().await;
     let (untrue, frozen): (Report, _) = (built.plan().await, built.freezer()());
-    for (service, words) in
-        [(Some(Service::Kubelet), "was down"), (Some(Service::ApiServer), "had no API server"), (None, "not v1.14.4")]
-    {
+    for (service, words) in [
+        (Some(Service::Kubelet), "was down"),
+        (Some(Service::ApiServer), "had no API server"),
+        (None, "not v1.14.4"),
+    ] {
         let mut lab = frozen.thaw();
         match service {
             Some(service) => poison(&lab, service, "nameservers"),
             None => lab.write("talos/version", "v1.14.4"),
         }
         tokio::time::sleep(MINUTE).await;
-        lab.witness().hear(&untrue, &lab.load().unwrap(), lab.clock.now());
+        lab.witness()
+            .hear(&untrue, &lab.load().unwrap(), lab.clock.now());
         assert_caught(lab, ViolationKind::FalselyInSync, words);
     }
 }
@@ -173,7 +246,12 @@ async fn a_secret_in_any_spelling() {
         .unwrap()
         .to_owned();
     let frozen = built.freezer()();
-    for leak in [token, "MARKER-ZT41QP".into(), "bWFya2VyLVp0NDFRcEx4Nzc=".into(), built.sim.token()] {
+    for leak in [
+        token,
+        "MARKER-ZT41QP".into(),
+        "bWFya2VyLVp0NDFRcEx4Nzc=".into(),
+        built.sim.token(),
+    ] {
         let lab = frozen.thaw();
         let event = Event {
             time: lab.clock.now(),

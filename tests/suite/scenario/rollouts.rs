@@ -9,22 +9,39 @@ use super::lab::{CLUSTER, MINUTE, NODES, assert_finds, destructive, interactive,
 
 pub const NEEDS_REBOOT: &str =
     "machine: {files: [{path: /var/etc/motd, op: create, content: hello, permissions: 0o644}]}";
-const EXTENSIONS: &str = "customization: {systemExtensions: {officialExtensions: [siderolabs/iscsi-tools]}}";
+const EXTENSIONS: &str =
+    "customization: {systemExtensions: {officialExtensions: [siderolabs/iscsi-tools]}}";
 
 pub fn versions(lab: &Lab) -> Vec<String> {
-    lab.world().guests.nodes.values().map(|node| node.version.to_string()).collect()
+    lab.world()
+        .guests
+        .nodes
+        .values()
+        .map(|node| node.version.to_string())
+        .collect()
 }
 
 fn assert_kubernetes(lab: &Lab, version: &str) {
     let guests = lab.world().guests;
-    let running = guests.nodes.values().flat_map(|node| node.kubernetes.values());
-    assert!(running.map(ToString::to_string).eq([version; 14]), "{guests:#?}");
+    let running = guests
+        .nodes
+        .values()
+        .flat_map(|node| node.kubernetes.values());
+    assert!(
+        running.map(ToString::to_string).eq([version; 14]),
+        "{guests:#?}"
+    );
     assert!(guests.clusters["demo"].workloads["kube-system/kube-proxy"].ends_with(version));
 }
 
 #[tokio::test(start_paused = true)]
 async fn talos_is_upgraded_in_place_on_either_api_control_planes_first() {
-    for (old, new) in [("1.11.6", "v1.12.6"), ("1.12.6", "v1.13.4"), ("1.13.4", "v1.14.3"), ("1.14.3", "v1.14.2")] {
+    for (old, new) in [
+        ("1.11.6", "v1.12.6"),
+        ("1.12.6", "v1.13.4"),
+        ("1.13.4", "v1.14.3"),
+        ("1.14.3", "v1.14.2"),
+    ] {
         let mut lab = Lab::built_on(old).await;
         let disks = |lab: &Lab| NODES.map(|node| lab.node(node).hardware.disk);
         let before = disks(&lab);
@@ -33,17 +50,28 @@ async fn talos_is_upgraded_in_place_on_either_api_control_planes_first() {
         assert_eq!(lab.plan().await.exit_code(), 0);
         lab.write("talos/version", new);
         lab.converge().await;
-        assert_eq!(lab.order_of(Action::Roll), NODES.map(|node| format!("node {node}")));
-        assert_eq!((versions(&lab), lab.reboots(), disks(&lab)), (vec![new.to_owned(); 5], vec![1; 5], before));
-        assert!(
-            NODES
-                .iter()
-                .all(|node| !lab.node(node).cordoned
-                    && lab.node(node).active_config.unwrap().contains(&format!(":{new}")))
+        assert_eq!(
+            lab.order_of(Action::Roll),
+            NODES.map(|node| format!("node {node}"))
         );
+        assert_eq!(
+            (versions(&lab), lab.reboots(), disks(&lab)),
+            (vec![new.to_owned(); 5], vec![1; 5], before)
+        );
+        assert!(NODES.iter().all(|node| {
+            !lab.node(node).cordoned
+                && lab
+                    .node(node)
+                    .active_config
+                    .unwrap()
+                    .contains(&format!(":{new}"))
+        }));
         lab.add_node(Role::Worker, 3);
         lab.converge().await;
-        assert_eq!((lab.node("demo-w3").version.to_string(), lab.reboots()[5]), (new.to_owned(), 0));
+        assert_eq!(
+            (lab.node("demo-w3").version.to_string(), lab.reboots()[5]),
+            (new.to_owned(), 0)
+        );
     }
 }
 
@@ -52,20 +80,32 @@ async fn a_patch_that_needs_a_reboot_takes_one_node_down_at_a_time() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         lab.patch_all(NEEDS_REBOOT);
-        assert!(lab.plan().await.changes.iter().map(|change| change.impact).eq([Impact::Disruptive; 5]));
+        assert!(
+            lab.plan()
+                .await
+                .changes
+                .iter()
+                .map(|change| change.impact)
+                .eq([Impact::Disruptive; 5])
+        );
         lab.start();
         let watch = |lab: &Lab| {
-            assert!(lab.world().guests.nodes.values().filter(|node| !node.healthy || node.cordoned).count() <= 1);
+            assert!(
+                lab.world()
+                    .guests
+                    .nodes
+                    .values()
+                    .filter(|node| !node.healthy || node.cordoned)
+                    .count()
+                    <= 1
+            );
             lab.status().in_sync
         };
         lab.until(watch).await;
         assert_eq!(lab.reboots(), [1; 5]);
-        assert!(
-            NODES
-                .map(|node| lab.node(node))
-                .iter()
-                .all(|node| !node.needs_reboot && node.active_config.as_ref().unwrap().contains("motd"))
-        );
+        assert!(NODES.map(|node| lab.node(node)).iter().all(
+            |node| !node.needs_reboot && node.active_config.as_ref().unwrap().contains("motd")
+        ));
     }
 }
 
@@ -82,7 +122,13 @@ async fn pending_hardware_is_not_converged_until_a_power_cycle() {
         tokio::time::sleep(MINUTE * 5).await;
         assert!(kedge::report::text::plan(&lab.plan().await).contains("memory: 8192 → 12288"));
         lab.converge().await;
-        assert_eq!((lab.node("demo-w1").hardware.memory_mib, lab.vm("demo-w1").pending.len()), (12288, 0));
+        assert_eq!(
+            (
+                lab.node("demo-w1").hardware.memory_mib,
+                lab.vm("demo-w1").pending.len()
+            ),
+            (12288, 0)
+        );
         assert_eq!(lab.reboots(), [0, 0, 0, 2, 0]);
     }
 }
@@ -99,8 +145,16 @@ async fn image_config_and_hardware_share_one_drain_and_one_reboot() {
         .events()
         .into_iter()
         .filter(|event| matches!(&event.what, EventKind::Step { step, .. } if step == "cordon"));
-    assert_eq!((versions(&lab), lab.reboots(), cordons.count()), (vec!["v1.14.4".to_owned(); 5], vec![1; 5], 5));
-    assert!(NODES.map(|node| lab.node(node)).iter().all(|node| node.hardware.cores == 4 && !node.needs_reboot));
+    assert_eq!(
+        (versions(&lab), lab.reboots(), cordons.count()),
+        (vec!["v1.14.4".to_owned(); 5], vec![1; 5], 5)
+    );
+    assert!(
+        NODES
+            .map(|node| lab.node(node))
+            .iter()
+            .all(|node| node.hardware.cores == 4 && !node.needs_reboot)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -108,26 +162,50 @@ async fn each_node_is_upgraded_to_its_own_schematic() {
     for talos in ["1.12.6", "1.14.3"] {
         let mut lab = Lab::built_on(talos).await;
         lab.write("talos/iscsi.yaml", EXTENSIONS);
-        lab.change(CLUSTER, "vm: {memory: 8192}", "vm: {memory: 8192}, schematic: talos/iscsi.yaml");
+        lab.change(
+            CLUSTER,
+            "vm: {memory: 8192}",
+            "vm: {memory: 8192}, schematic: talos/iscsi.yaml",
+        );
         lab.inject(Fault::FactoryUnreachable);
-        assert_finds(&lab.apply(interactive()).await, FindingKind::Failed, &["cannot register the schematic"]);
+        assert_finds(
+            &lab.apply(interactive()).await,
+            FindingKind::Failed,
+            &["cannot register the schematic"],
+        );
         assert!(!lab.node("demo-w1").cordoned);
         lab.inject(Fault::Clear);
         lab.converge().await;
-        let own = lab.load().unwrap().clusters["demo"].nodes[3].schematic.clone().unwrap().id;
+        let own = lab.load().unwrap().clusters["demo"].nodes[3]
+            .schematic
+            .clone()
+            .unwrap()
+            .id;
         assert_eq!(lab.reboots(), [0, 0, 0, 1, 0]);
-        lab.write("talos/version", &lab.sim.settings().talos.next_patch().to_string());
+        lab.write(
+            "talos/version",
+            &lab.sim.settings().talos.next_patch().to_string(),
+        );
         lab.converge().await;
         assert_eq!(
             NODES.map(|node| lab.node(node).schematic.unwrap()),
-            [EMPTY_SCHEMATIC, EMPTY_SCHEMATIC, EMPTY_SCHEMATIC, &own, EMPTY_SCHEMATIC]
+            [
+                EMPTY_SCHEMATIC,
+                EMPTY_SCHEMATIC,
+                EMPTY_SCHEMATIC,
+                &own,
+                EMPTY_SCHEMATIC
+            ]
         );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn kubernetes_is_upgraded_without_a_reboot_manifests_included() {
-    for (talos, old, new) in [("1.14.3", "1.36.5", "1.37.1"), ("1.12.6", "1.35.5", "1.35.6")] {
+    for (talos, old, new) in [
+        ("1.14.3", "1.36.5", "1.37.1"),
+        ("1.12.6", "1.35.5", "1.35.6"),
+    ] {
         let mut lab = Lab::built_on(talos).await;
         lab.change(CLUSTER, old, new);
         lab.converge().await;
@@ -142,14 +220,31 @@ async fn correcting_drift_neither_undoes_nor_outruns_a_kubernetes_upgrade() {
     let mut lab = Lab::built().await;
     lab.start();
     lab.change(CLUSTER, "1.36.5", "1.37.1");
-    let runs = |lab: &Lab, node, component| lab.node(node).kubernetes.get(component).map(ToString::to_string);
-    lab.until(|lab| runs(lab, "demo-cp1", "kube-apiserver").as_deref() == Some("v1.37.1")).await;
+    let runs = |lab: &Lab, node, component| {
+        lab.node(node)
+            .kubernetes
+            .get(component)
+            .map(ToString::to_string)
+    };
+    lab.until(|lab| runs(lab, "demo-cp1", "kube-apiserver").as_deref() == Some("v1.37.1"))
+        .await;
     for node in ["demo-cp1", "demo-w1"] {
-        let edited = lab.node(node).active_config.unwrap().replace("0.253", "0.252");
-        lab.person(|guests, now| guests.person_applies(node, edited.as_bytes(), Mode::NoReboot, now));
+        let edited = lab
+            .node(node)
+            .active_config
+            .unwrap()
+            .replace("0.253", "0.252");
+        lab.person(|guests, now| {
+            guests.person_applies(node, edited.as_bytes(), Mode::NoReboot, now)
+        });
     }
     let watch = |lab: &Lab| {
-        assert!(lab.node("demo-cp1").active_config.unwrap().contains("kube-apiserver:v1.37.1"));
+        assert!(
+            lab.node("demo-cp1")
+                .active_config
+                .unwrap()
+                .contains("kube-apiserver:v1.37.1")
+        );
         lab.status().in_sync
     };
     lab.until(watch).await;
@@ -160,20 +255,32 @@ async fn correcting_drift_neither_undoes_nor_outruns_a_kubernetes_upgrade() {
 #[tokio::test(start_paused = true)]
 async fn a_commit_that_bumps_both_takes_the_order_that_is_supported() {
     // Talos 1.13 cannot run Kubernetes 1.37, and Talos 1.14 cannot run 1.31.
-    for (old, new, first) in [("1.36.5", "1.37.1", Action::Roll), ("1.31.9", "1.32.9", Action::Upgrade)] {
+    for (old, new, first) in [
+        ("1.36.5", "1.37.1", Action::Roll),
+        ("1.31.9", "1.32.9", Action::Upgrade),
+    ] {
         let mut lab = Lab::empty_with(on_talos("1.13.4"), Default::default());
         lab.change(CLUSTER, "1.36.5", old);
         let mut lab = lab.build().await;
         lab.write("talos/version", "v1.14.3");
         lab.change(CLUSTER, old, new);
         lab.converge().await;
-        let actions = lab.events().into_iter().filter_map(|event| match event.what {
-            EventKind::Step { action: action @ (Action::Roll | Action::Upgrade), .. } => Some(action),
-            _ => None,
-        });
+        let actions = lab
+            .events()
+            .into_iter()
+            .filter_map(|event| match event.what {
+                EventKind::Step {
+                    action: action @ (Action::Roll | Action::Upgrade),
+                    ..
+                } => Some(action),
+                _ => None,
+            });
         let mut actions: Vec<_> = actions.collect();
         actions.dedup();
-        assert_eq!((actions[0], actions.len(), versions(&lab)), (first, 2, vec!["v1.14.3".to_owned(); 5]));
+        assert_eq!(
+            (actions[0], actions.len(), versions(&lab)),
+            (first, 2, vec!["v1.14.3".to_owned(); 5])
+        );
         assert_kubernetes(&lab, &format!("v{new}"));
     }
 }
@@ -196,13 +303,29 @@ async fn an_unsupported_path_is_refused_before_any_node_is_touched() {
         lab.write("talos/version", talos);
         lab.change(CLUSTER, "1.33.5", kubernetes);
         lab.add_node(Role::Worker, 3);
-        assert_finds(&lab.apply(destructive()).await, FindingKind::Refused, &words);
+        assert_finds(
+            &lab.apply(destructive()).await,
+            FindingKind::Refused,
+            &words,
+        );
         assert_eq!(lab.writes(), built.writes(), "{talos} {kubernetes}");
     }
     built.change(CLUSTER, "1.33.5", "1.36.5");
-    assert!(built.load().unwrap_err().to_string().contains("does not support Kubernetes v1.36.5"));
+    assert!(
+        built
+            .load()
+            .unwrap_err()
+            .to_string()
+            .contains("does not support Kubernetes v1.36.5")
+    );
     built.change(CLUSTER, "kubernetes:\n  version: 1.36.5", "kubernetes: {}");
-    assert!(built.load().unwrap_err().to_string().contains("never defaulted"));
+    assert!(
+        built
+            .load()
+            .unwrap_err()
+            .to_string()
+            .contains("never defaulted")
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,7 +337,11 @@ async fn objects_of_an_api_that_the_new_kubernetes_removed_hold_the_upgrade() {
     lab.person(|guests, now| guests.person_puts("demo", object, now));
     lab.change(CLUSTER, "1.36.5", "1.37.1");
     let writes = lab.writes();
-    assert_finds(&lab.apply(interactive()).await, FindingKind::Refused, &["workloads.v1alpha2.scheduling.k8s.io"]);
+    assert_finds(
+        &lab.apply(interactive()).await,
+        FindingKind::Refused,
+        &["workloads.v1alpha2.scheduling.k8s.io"],
+    );
     assert_eq!(lab.writes(), writes);
 }
 
@@ -224,5 +351,8 @@ async fn a_persons_cordon_outlasts_the_rollout() {
     lab.person(|guests, now| guests.person_cordons("demo-w1", true, now));
     lab.write("talos/version", "v1.14.4");
     lab.converge().await;
-    assert_eq!(NODES.map(|node| lab.node(node).cordoned), [false, false, false, true, false]);
+    assert_eq!(
+        NODES.map(|node| lab.node(node).cordoned),
+        [false, false, false, true, false]
+    );
 }

@@ -31,9 +31,23 @@ async fn each_type_of_zone_is_applied_and_nothing_is_ever_deleted() {
         let sdn = lab.world().sdn;
         assert_eq!(
             Vec::from_iter(sdn.applied.keys()),
-            ["dmz", "inner", "lan", "lan-198.51.100.0-24", "nat", "trunk", "wide"]
+            [
+                "dmz",
+                "inner",
+                "lan",
+                "lan-198.51.100.0-24",
+                "nat",
+                "trunk",
+                "wide"
+            ]
         );
-        assert_eq!((&*sdn.applied["trunk"]["nodes"], &*sdn.applied["lan-198.51.100.0-24"]["snat"]), ("pve1,pve2", "1"));
+        assert_eq!(
+            (
+                &*sdn.applied["trunk"]["nodes"],
+                &*sdn.applied["lan-198.51.100.0-24"]["snat"]
+            ),
+            ("pve1,pve2", "1")
+        );
         assert!(!sdn.is_locked && !sdn.has_staged);
         assert_eq!(lab.sent("/sdn/lock"), usize::from(pve == Pve::V9));
         lab.share("");
@@ -50,20 +64,41 @@ async fn what_is_there_changes_only_with_approval_and_a_zone_keeps_its_type() {
     let (writes, report) = (lab.writes(), lab.apply(interactive()).await);
     assert_waits(&report, "others may rely on");
     assert_eq!(lab.writes(), writes);
-    lab.converge_with(RunOptions { approved: [id_in(&report)].into(), ..interactive() }).await;
+    lab.converge_with(RunOptions {
+        approved: [id_in(&report)].into(),
+        ..interactive()
+    })
+    .await;
     assert_eq!(lab.world().sdn.applied["wide"]["mtu"], "8950");
-    lab.change(SITE, "lan: {type: simple}", "lan: {type: vlan, bridge: vmbr0}");
+    lab.change(
+        SITE,
+        "lan: {type: simple}",
+        "lan: {type: vlan, bridge: vmbr0}",
+    );
     lab.change(SITE, "zone: lan,", "zone: lan, tag: 3,");
-    assert_finds(&lab.plan().await, FindingKind::Refused, &["zone lan", "type cannot change"]);
+    assert_finds(
+        &lab.plan().await,
+        FindingKind::Refused,
+        &["zone lan", "type cannot change"],
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn someone_elses_staged_edits_hold_everything_up() {
     for pve in [Pve::V8, Pve::V9] {
         let mut lab = declared(pve);
-        lab.root("POST", "/cluster/sdn/zones", &[("zone", "theirs"), ("type", "simple")]);
-        lab.inject(Fault::HostNetworkEdited { host: "pve3".into() });
-        assert_waits(&lab.apply(interactive()).await, "zone theirs, the network of pve3");
+        lab.root(
+            "POST",
+            "/cluster/sdn/zones",
+            &[("zone", "theirs"), ("type", "simple")],
+        );
+        lab.inject(Fault::HostNetworkEdited {
+            host: "pve3".into(),
+        });
+        assert_waits(
+            &lab.apply(interactive()).await,
+            "zone theirs, the network of pve3",
+        );
         assert_eq!(lab.writes(), 0);
         lab.root("PUT", "/cluster/sdn", &[]);
         tokio::time::sleep(MINUTE).await;
@@ -79,13 +114,19 @@ async fn an_edit_that_is_staged_while_kedge_stages_is_not_applied() {
         let sim = lab.sim.clone();
         let edit = move |write: String| {
             if write.ends_with("/subnets") {
-                sim.inject(Fault::HostNetworkEdited { host: "pve2".into() }).unwrap();
+                sim.inject(Fault::HostNetworkEdited {
+                    host: "pve2".into(),
+                })
+                .unwrap();
             }
         };
         lab.tap = Some(std::sync::Arc::new(edit));
         assert_waits(&lab.apply(interactive()).await, "the network of pve2");
         let sdn = lab.world().sdn;
-        assert!(sdn.applied.is_empty() && !sdn.is_locked && sdn.has_staged == (pve == Pve::V8), "{sdn:?}");
+        assert!(
+            sdn.applied.is_empty() && !sdn.is_locked && sdn.has_staged == (pve == Pve::V8),
+            "{sdn:?}"
+        );
     }
 }
 
@@ -94,7 +135,11 @@ async fn someone_elses_lock_is_alerted_on_once_and_never_forced() {
     let mut lab = declared(Pve::V9);
     lab.root("POST", "/cluster/sdn/lock", &[]);
     lab.start();
-    assert_finds(&lab.wait(MINUTE * 30).await, FindingKind::Failed, &["locked", UNLOCK]);
+    assert_finds(
+        &lab.wait(MINUTE * 30).await,
+        FindingKind::Failed,
+        &["locked", UNLOCK],
+    );
     assert!(lab.alerts(FindingKind::Failed).len() == 1 && lab.world().sdn.is_locked);
     lab.root("DELETE", "/cluster/sdn/lock", &[("force", "1")]);
     lab.settle().await;
@@ -103,29 +148,57 @@ async fn someone_elses_lock_is_alerted_on_once_and_never_forced() {
 #[tokio::test(start_paused = true)]
 async fn with_its_token_kedge_goes_on_after_a_kill_or_gives_the_lock_up() {
     let mut lab = declared(Pve::V9);
-    let (freeze, killed) = (lab.freezer(), std::sync::Arc::new(std::sync::Mutex::new(None)));
+    let (freeze, killed) = (
+        lab.freezer(),
+        std::sync::Arc::new(std::sync::Mutex::new(None)),
+    );
     let seen = killed.clone();
-    let kill = move |write: String| drop(write.ends_with("/subnets").then(|| seen.lock().unwrap().replace(freeze())));
+    let kill = move |write: String| {
+        drop(
+            write
+                .ends_with("/subnets")
+                .then(|| seen.lock().unwrap().replace(freeze())),
+        )
+    };
     lab.tap = Some(std::sync::Arc::new(kill));
     lab.converge().await;
     let killed = killed.lock().unwrap().take().unwrap();
-    for (git, applied) in [(SDN, 7), ("", 0), ("sdn: {zones: {other: {type: simple}}}", 1)] {
+    for (git, applied) in [
+        (SDN, 7),
+        ("", 0),
+        ("sdn: {zones: {other: {type: simple}}}", 1),
+    ] {
         let mut lab = killed.thaw();
         assert!(lab.world().sdn.is_locked);
         lab.share(git);
         lab.converge().await;
         let sdn = lab.world().sdn;
-        assert!(sdn.applied.len() == applied && !sdn.is_locked && !sdn.has_staged, "{git}: {sdn:?}");
+        assert!(
+            sdn.applied.len() == applied && !sdn.is_locked && !sdn.has_staged,
+            "{git}: {sdn:?}"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_value_that_proxmox_refuses_leaves_nothing_staged_or_locked() {
     let mut lab = declared(Pve::V9);
-    lab.root("POST", "/cluster/sdn/zones", &[("zone", "old"), ("type", "vxlan"), ("peers", "192.0.2.1")]);
-    lab.root("POST", "/cluster/sdn/vnets", &[("vnet", "taken"), ("zone", "old"), ("tag", "70000")]);
+    lab.root(
+        "POST",
+        "/cluster/sdn/zones",
+        &[("zone", "old"), ("type", "vxlan"), ("peers", "192.0.2.1")],
+    );
+    lab.root(
+        "POST",
+        "/cluster/sdn/vnets",
+        &[("vnet", "taken"), ("zone", "old"), ("tag", "70000")],
+    );
     lab.root("PUT", "/cluster/sdn", &[]);
-    assert_finds(&lab.apply(interactive()).await, FindingKind::Failed, &["tag already exists in vnet taken"]);
+    assert_finds(
+        &lab.apply(interactive()).await,
+        FindingKind::Failed,
+        &["tag already exists in vnet taken"],
+    );
     let sdn = lab.world().sdn;
     assert!(sdn.applied.len() == 2 && !sdn.is_locked && !sdn.has_staged);
 }
@@ -133,9 +206,15 @@ async fn a_value_that_proxmox_refuses_leaves_nothing_staged_or_locked() {
 #[tokio::test(start_paused = true)]
 async fn a_host_that_fails_to_reload_is_found_out_and_gets_no_vm() {
     let mut lab = Lab::with_nodes(bare(Pve::V9), 1);
-    lab.inject(Fault::NetworkReloadFails { host: "pve1".into() });
+    lab.inject(Fault::NetworkReloadFails {
+        host: "pve1".into(),
+    });
     let report = lab.apply(interactive()).await;
-    assert_finds(&report, FindingKind::Refused, &["k8s5001 is not up on pve1", "ifreload"]);
+    assert_finds(
+        &report,
+        FindingKind::Refused,
+        &["k8s5001 is not up on pve1", "ifreload"],
+    );
     assert!(lab.world().guests.nodes.is_empty());
     lab.inject(Fault::Clear);
     lab.converge().await;
@@ -150,12 +229,19 @@ async fn on_a_network_in_use_an_apply_waits_for_the_window_and_the_nodes_for_it(
     lab.change(CLUSTER, "bridge: k8s5001", "bridge: next");
     lab.start();
     let report = lab.wait(MINUTE * 30).await;
-    assert_eq!((report.changes[0].object.as_str(), report.changes[0].impact), ("sdn", Impact::Disruptive));
+    assert_eq!(
+        (report.changes[0].object.as_str(), report.changes[0].impact),
+        ("sdn", Impact::Disruptive)
+    );
     assert_waits(&report, "the window opens");
     assert_waits(&report, "the VNet next comes to pve1 first");
     assert_eq!(lab.reboots(), [0]);
     lab.kill();
-    lab.converge_with(RunOptions { ignore_window: true, ..interactive() }).await;
+    lab.converge_with(RunOptions {
+        ignore_window: true,
+        ..interactive()
+    })
+    .await;
     assert_eq!(lab.reboots(), [1]);
 }
 

@@ -44,21 +44,32 @@ const CHOICES: &[&[Choice]] = &[
 
 /// Two specs, of which the second can follow the first.
 fn generated(seed: u64) -> [Vec<Choice>; 2] {
-    let (mut random, mut specs) = (Xoshiro256PlusPlus::seed_from_u64(seed), [Vec::new(), Vec::new()]);
+    let (mut random, mut specs) = (
+        Xoshiro256PlusPlus::seed_from_u64(seed),
+        [Vec::new(), Vec::new()],
+    );
     for choices in CHOICES {
         let mut pair = [(); 2].map(|()| *choices.choose(&mut random).unwrap());
         if pair[0].0.starts_with("disk") {
             pair.sort_by_key(|choice| choices.iter().position(|known| known == choice));
         }
-        specs.iter_mut().zip(pair).for_each(|(spec, choice)| spec.extend(random.random_bool(0.6).then_some(choice)));
+        specs
+            .iter_mut()
+            .zip(pair)
+            .for_each(|(spec, choice)| spec.extend(random.random_bool(0.6).then_some(choice)));
     }
     specs
 }
 
 fn assert_is(vm: &VmState, spec: &[Choice]) {
-    assert!(vm.running && vm.pending.is_empty() && !vm.config.contains_key("unused0"), "{vm:#?}");
-    for (key, fields) in
-        spec.iter().flat_map(|(_, expected)| expected.split(';')).filter_map(|pair| pair.split_once(' '))
+    assert!(
+        vm.running && vm.pending.is_empty() && !vm.config.contains_key("unused0"),
+        "{vm:#?}"
+    );
+    for (key, fields) in spec
+        .iter()
+        .flat_map(|(_, expected)| expected.split(';'))
+        .filter_map(|pair| pair.split_once(' '))
     {
         assert_has(vm, key, fields);
     }
@@ -68,21 +79,36 @@ fn assert_is(vm: &VmState, spec: &[Choice]) {
 async fn any_vm_is_converged_after_one_apply_and_again_after_any_change() {
     let plain = [Pve::V8, Pve::V9].map(|pve| Lab::without_cluster(bare(pve)).freezer()());
     let nodes = [Pve::V8, Pve::V9].map(|pve| {
-        let mut lab = Lab::with_nodes(Settings { pve, ..Settings::default() }, 1);
+        let mut lab = Lab::with_nodes(
+            Settings {
+                pve,
+                ..Settings::default()
+            },
+            1,
+        );
         lab.policy("allowDowntime: true");
         lab.change(CLUSTER, "  disk: 20\n", "");
         lab.freezer()()
     });
     for seed in 0..96 {
         let (is_node, version) = (seed % 8 < 2, seed as usize % 2);
-        let mut lab = if is_node { &nodes[version] } else { &plain[version] }.thaw();
+        let mut lab = if is_node {
+            &nodes[version]
+        } else {
+            &plain[version]
+        }
+        .thaw();
         for spec in generated(seed) {
             let keys: String = spec.iter().map(|(line, _)| format!("{line}, ")).collect();
             println!("seed {seed}: {keys}");
             if is_node {
-                lab.set_nodes(&format!("nodes: {{one: {{role: controlplane, ip: 127.1.1.11, vm: {{{keys}}}}}}}"))
+                lab.set_nodes(&format!(
+                    "nodes: {{one: {{role: controlplane, ip: 127.1.1.11, vm: {{{keys}}}}}}}"
+                ))
             } else {
-                lab.share(&format!("vms: {{one: {{{keys}image: IMAGE, storage: ceph}}}}"))
+                lab.share(&format!(
+                    "vms: {{one: {{{keys}image: IMAGE, storage: ceph}}}}"
+                ))
             }
             lab.converge().await;
             assert_is(&lab.named("one").1, &spec);
@@ -100,40 +126,78 @@ async fn with_disks(disks: &str) -> Lab {
 #[tokio::test(start_paused = true)]
 async fn a_kept_disk_outlives_its_vm_and_comes_back_with_it() {
     let mut lab = with_disks("scsi1: {size: 10, keep: true}, scsi2: 5").await;
-    let volume = |lab: &Lab, slot: &str| lab.vm("demo-w1").config[slot].split(',').next().unwrap().to_owned();
-    let (kept, scratch, declared) = (volume(&lab, "scsi1"), volume(&lab, "scsi2"), lab.files[CLUSTER].clone());
+    let volume = |lab: &Lab, slot: &str| {
+        lab.vm("demo-w1").config[slot]
+            .split(',')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    let (kept, scratch, declared) = (
+        volume(&lab, "scsi1"),
+        volume(&lab, "scsi2"),
+        lab.files[CLUSTER].clone(),
+    );
     lab.remove_node("demo-w1");
     let shown = format!("{:?}", lab.plan().await.changes);
     assert!(shown.contains(&scratch) && !shown.contains(&kept));
     lab.converge_with(destructive()).await;
     assert!(lab.world().volumes.contains_key(&kept) && !lab.world().volumes.contains_key(&scratch));
-    assert_finds(&lab.plan().await, FindingKind::Notice, &["keeps the disks of demo-w1"]);
+    assert_finds(
+        &lab.plan().await,
+        FindingKind::Notice,
+        &["keeps the disks of demo-w1"],
+    );
     lab.write(CLUSTER, &declared.replace("size: 10", "size: 12"));
     lab.converge().await;
-    assert_eq!((volume(&lab, "scsi1"), lab.world().volumes[&kept].bytes), (kept, 12 << 30));
+    assert_eq!(
+        (volume(&lab, "scsi1"), lab.world().volumes[&kept].bytes),
+        (kept, 12 << 30)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_declared_slot_never_costs_a_disk() {
     let start = with_disks("scsi1: 10").await.freezer()();
     let borrow = |lab: &Lab| {
-        lab.root("POST", "/nodes/pve1/qemu", &[("vmid", "9999"), ("scsi0", "ceph:1")]);
+        lab.root(
+            "POST",
+            "/nodes/pve1/qemu",
+            &[("vmid", "9999"), ("scsi0", "ceph:1")],
+        );
     };
     let cases: [(&[(&str, &str)], _, _); 5] = [
-        (&[("scsi2", "ceph:vm-9999-disk-0")], "scsi1: 10, scsi2: {size: 50, ssd: true}", "not this VM's"),
-        (&[("delete", "scsi1")], "scsi1: 10", "unused0 may be the disk"),
+        (
+            &[("scsi2", "ceph:vm-9999-disk-0")],
+            "scsi1: 10, scsi2: {size: 50, ssd: true}",
+            "not this VM's",
+        ),
+        (
+            &[("delete", "scsi1")],
+            "scsi1: 10",
+            "unused0 may be the disk",
+        ),
         (&[], "scsi1: 9", "cannot shrink"),
         (&[], "scsi1: {size: 10, keep: true}", "cannot be kept"),
-        (&[], "scsi1: {size: 10, storage: local-lvm}", "moves no disk"),
+        (
+            &[],
+            "scsi1: {size: 10, storage: local-lvm}",
+            "moves no disk",
+        ),
     ];
     for (edit, disks, words) in cases {
         let mut lab = start.thaw();
         borrow(&lab);
         tokio::time::sleep(MINUTE).await;
-        edit.chunks(1).for_each(|edit| lab.root_on("demo-w1", "PUT", "/config", edit));
+        edit.chunks(1)
+            .for_each(|edit| lab.root_on("demo-w1", "PUT", "/config", edit));
         let (volumes, config) = (lab.world().volumes, lab.vm("demo-w1").config);
         lab.change(CLUSTER, "scsi1: 10", disks);
-        assert_finds(&lab.apply(destructive()).await, FindingKind::Refused, &[words]);
+        assert_finds(
+            &lab.apply(destructive()).await,
+            FindingKind::Refused,
+            &[words],
+        );
         assert_eq!(lab.world().volumes, volumes);
         assert!(config.iter().all(|(key, value)| key == "description" || lab.vm("demo-w1").config[key] == *value));
     }
@@ -145,7 +209,11 @@ async fn a_disk_that_git_stops_declaring_stays_and_blocks_the_removal() {
     lab.change(CLUSTER, "disks: {scsi1: 10}", "disks: {}");
     lab.converge().await;
     lab.remove_node("demo-w1");
-    assert_finds(&lab.apply(destructive()).await, FindingKind::Refused, &["undeclared disk", "scsi1"]);
+    assert_finds(
+        &lab.apply(destructive()).await,
+        FindingKind::Refused,
+        &["undeclared disk", "scsi1"],
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,10 +225,15 @@ async fn another_spelling_of_the_same_is_no_drift() {
     nics: {net0: {bridge: vmbr0, mac: 'BC:24:11:00:00:0A', firewall: false}}, options: {ostype: win11, vga: std, hotplug: 'disk,usb,network'}}",
     );
     let mut lab = lab.build().await;
-    let disk = lab.named("box").1.config["scsi0"].replace("ssd=1", "ssd=on").replace(",iothread=0", "");
+    let disk = lab.named("box").1.config["scsi0"]
+        .replace("ssd=1", "ssd=on")
+        .replace(",iothread=0", "");
     let edits = [
         ("scsi0", disk.as_str()),
-        ("net0", "bridge=vmbr0,macaddr=bc:24:11:00:00:0a,model=virtio"),
+        (
+            "net0",
+            "bridge=vmbr0,macaddr=bc:24:11:00:00:0a,model=virtio",
+        ),
         ("machine", "type=pc-q35-9.2"),
         ("startup", "up=5,order=2"),
         ("nameserver", "2001:DB8:0::53"),
@@ -176,9 +249,21 @@ async fn another_spelling_of_the_same_is_no_drift() {
 #[tokio::test(start_paused = true)]
 async fn an_option_that_proxmox_refuses_halts_and_the_node_goes_back_into_service() {
     let mut lab = Lab::with_nodes(Settings::default(), 2).build().await;
-    lab.change(CLUSTER, "memory: 8192", "memory: 8192, options: {keybord: fr}");
-    assert_finds(&lab.apply(interactive()).await, FindingKind::Halted, &["keybord", "not defined in schema"]);
-    assert!(!lab.node("demo-w1").cordoned && lab.reboots() == [0, 0] && lab.sim.stats().violations.is_empty());
+    lab.change(
+        CLUSTER,
+        "memory: 8192",
+        "memory: 8192, options: {keybord: fr}",
+    );
+    assert_finds(
+        &lab.apply(interactive()).await,
+        FindingKind::Halted,
+        &["keybord", "not defined in schema"],
+    );
+    assert!(
+        !lab.node("demo-w1").cordoned
+            && lab.reboots() == [0, 0]
+            && lab.sim.stats().violations.is_empty()
+    );
     // Its drop would audit the requests, of which this one is wrong on purpose.
     std::mem::forget(lab);
 }

@@ -11,7 +11,13 @@ async fn each_mistake_names_its_place_and_its_cause() {
     let (frozen, mut said) = (Lab::with_nodes(bare(Pve::V9), 5).freezer()(), String::new());
     let vm = |keys: &str| (CLUSTER, "memory: 8192", keys.to_owned());
     let node = |keys: &str| (CLUSTER, "ip: 127.1.1.22", keys.to_owned());
-    let pool = |keys: &str| (CLUSTER, "ha: true", format!("pools: {{w: {{role: worker, {keys}}}}}"));
+    let pool = |keys: &str| {
+        (
+            CLUSTER,
+            "ha: true",
+            format!("pools: {{w: {{role: worker, {keys}}}}}"),
+        )
+    };
     let rule = |rules: &str| (CLUSTER, "ha: true", format!("ha: {{rules: {{{rules}}}}}"));
     let shared = |line: &str| ("kedge.yaml", "    ca:", format!("    {line}\n    ca:"));
     let plain = |keys: &str| shared(&format!("vms: {{box: {{storage: ceph, {keys}}}}}"));
@@ -43,7 +49,11 @@ async fn each_mistake_names_its_place_and_its_cause() {
         node("ip: 127.1.1.22/24"),
         node("ip: 127.1.1.22, mac: '01:00:5E:00:00:01'"),
         node("ip: 127.1.1.22, vm: false"),
-        (CLUSTER, "  cores: 2", "  nics: {net1: {bridge: vmbr0, mac: 'BC:24:11:00:00:01'}}".into()),
+        (
+            CLUSTER,
+            "  cores: 2",
+            "  nics: {net1: {bridge: vmbr0, mac: 'BC:24:11:00:00:01'}}".into(),
+        ),
         pool("replicas: 3, addresses: 127.1.1.31-127.1.1.32"),
         pool("replicas: 2, addresses: 127.1.1.22-127.1.1.32"),
         pool("replicas: 1, addresses: 127.1.1.32-127.1.1.31"),
@@ -75,7 +85,11 @@ async fn each_mistake_names_its_place_and_its_cause() {
     ] {
         let mut lab = frozen.thaw();
         lab.change(path, old, &new);
-        said += &format!("{:?}\n    {}\n", new.trim().trim_end_matches("\n    ca:"), lab.load().expect_err(&new).0[0]);
+        said += &format!(
+            "{:?}\n    {}\n",
+            new.trim().trim_end_matches("\n    ca:"),
+            lab.load().expect_err(&new).0[0]
+        );
     }
     insta::assert_snapshot!(said);
 }
@@ -94,9 +108,16 @@ async fn a_nodes_own_keys_are_laid_over_the_defaults() {
         "disk: {ssd: true}, tags: [own], disks: {scsi1: 9}, options: {keyboard: fr}, cores:",
     );
     let desired = lab.load().unwrap();
-    let guest = desired.clusters["demo"].guests().find(|guest| guest.name == "demo-w1").unwrap();
-    let disks = [&guest.boot_disk, &guest.disks["scsi1"]].map(|disk| (disk.gib, disk.options.to_string()));
-    assert_eq!(disks, [(Some(20), "ssd=1".into()), (Some(9), "ssd=1".into())]);
+    let guest = desired.clusters["demo"]
+        .guests()
+        .find(|guest| guest.name == "demo-w1")
+        .unwrap();
+    let disks =
+        [&guest.boot_disk, &guest.disks["scsi1"]].map(|disk| (disk.gib, disk.options.to_string()));
+    assert_eq!(
+        disks,
+        [(Some(20), "ssd=1".into()), (Some(9), "ssd=1".into())]
+    );
     assert_eq!(
         ["tags", "tablet", "keyboard", "cores"].map(|key| guest.settings[key].to_string()),
         ["all;own", "0", "fr", "2"]

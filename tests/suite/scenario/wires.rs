@@ -45,11 +45,21 @@ struct Wire {
 
 impl Connector for Wires {
     fn open(&self, protocol: Protocol, tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
-        Ok(Arc::new(Wire { wires: self.clone(), protocol, tls: tls.clone(), kept: Mutex::default() }))
+        Ok(Arc::new(Wire {
+            wires: self.clone(),
+            protocol,
+            tls: tls.clone(),
+            kept: Mutex::default(),
+        }))
     }
 
     /// The interop tests go through a real sshd.
-    fn open_tunnel(&self, _: &[url::Url], _: &[url::Url], tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
+    fn open_tunnel(
+        &self,
+        _: &[url::Url],
+        _: &[url::Url],
+        tls: &Tls,
+    ) -> Result<Arc<dyn Transport>, Fault> {
         self.open(Protocol::Http, tls)
     }
 }
@@ -57,13 +67,25 @@ impl Connector for Wires {
 impl Wire {
     async fn connect(&self, address: SocketAddr) -> Result<Session, Fault> {
         let trusts = |authority: Option<&str>| match &self.tls.trust {
-            Trust::Authority(pem) => authority.is_some_and(|authority| authority.trim() == pem.trim()),
+            Trust::Authority(pem) => {
+                authority.is_some_and(|authority| authority.trim() == pem.trim())
+            }
             _ => true,
         };
         let untrusted = || Fault::Untrusted("invalid peer certificate: UnknownIssuer".into());
-        match self.wires.simulator.dial(address, self.tls.identity.as_ref().map(|identity| &*identity.certificate)) {
-            Ok(session) => trusts(session.authority().as_deref()).then_some(session).ok_or_else(untrusted),
-            Err(Refusal::Certificate { server_ca, .. }) if !trusts(Some(&server_ca)) => Err(untrusted()),
+        match self.wires.simulator.dial(
+            address,
+            self.tls
+                .identity
+                .as_ref()
+                .map(|identity| &*identity.certificate),
+        ) {
+            Ok(session) => trusts(session.authority().as_deref())
+                .then_some(session)
+                .ok_or_else(untrusted),
+            Err(Refusal::Certificate { server_ca, .. }) if !trusts(Some(&server_ca)) => {
+                Err(untrusted())
+            }
             // Under TLS 1.3 a client learns only from its first request that it was turned away.
             Err(refusal @ Refusal::Certificate { .. }) => Err(Fault::NoReply(refusal.to_string())),
             Err(refusal) => {
@@ -78,10 +100,15 @@ impl Wire {
     fn is_write(&self, request: &Request<Bytes>) -> bool {
         match self.protocol {
             Protocol::Http => {
-                let is_dry = request.uri().query().is_some_and(|query| query.contains("dryRun"));
+                let is_dry = request
+                    .uri()
+                    .query()
+                    .is_some_and(|query| query.contains("dryRun"));
                 request.method() != Method::GET && request.uri().path() != "/schematics" && !is_dry
             }
-            Protocol::Grpc => !TALOS_READS.contains(&request.uri().path().rsplit('/').next().unwrap()),
+            Protocol::Grpc => {
+                !TALOS_READS.contains(&request.uri().path().rsplit('/').next().unwrap())
+            }
         }
     }
 }
@@ -92,9 +119,13 @@ impl Transport for Wire {
         let kept = self.kept.lock().unwrap().clone();
         let session = match kept {
             Some(session) => session,
-            None => self.connect(request.uri().authority().unwrap().as_str().parse().unwrap()).await?,
+            None => {
+                self.connect(request.uri().authority().unwrap().as_str().parse().unwrap())
+                    .await?
+            }
         };
-        *self.kept.lock().unwrap() = matches!(self.protocol, Protocol::Grpc).then(|| session.clone());
+        *self.kept.lock().unwrap() =
+            matches!(self.protocol, Protocol::Grpc).then(|| session.clone());
         let tap = self.wires.tap.as_ref().filter(|_| self.is_write(&request));
         let tap = tap.map(|tap| (tap, format!("{} {}", request.method(), request.uri())));
         if let Some((tap, name)) = &tap {
@@ -106,7 +137,10 @@ impl Transport for Wire {
             tap(format!("after {name}"));
         }
         call.as_mut().await;
-        let response = call.take_output().unwrap().map_err(|dropped| Fault::NoReply(dropped.to_string()))?;
+        let response = call
+            .take_output()
+            .unwrap()
+            .map_err(|dropped| Fault::NoReply(dropped.to_string()))?;
         Ok(response.map(|body| body.map_err(|never| match never {}).boxed_unsync()))
     }
 

@@ -13,9 +13,18 @@ struct Running(Child);
 
 impl Running {
     fn start(home: &Path, arguments: &[&str]) -> Self {
-        let mut running = Self(kedge(home).args(["sim", "up"]).args(arguments).stdout(Stdio::piped()).spawn().unwrap());
+        let mut running = Self(
+            kedge(home)
+                .args(["sim", "up"])
+                .args(arguments)
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
         let mut line = String::new();
-        BufReader::new(running.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(running.0.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         assert_eq!(line, "ready\n");
         running
     }
@@ -33,17 +42,32 @@ async fn a_running_simulator_counts_calls_and_takes_faults() {
     let home = tempfile::tempdir().unwrap();
     let home = home.path();
     let _running = Running::start(home, &["lab", "--pve", "8"]);
-    let access: Value = serde_json::from_slice(&std::fs::read(home.join("lab/sim.json")).unwrap()).unwrap();
+    let access: Value =
+        serde_json::from_slice(&std::fs::read(home.join("lab/sim.json")).unwrap()).unwrap();
     let text = |key: &str| access[key].as_str().unwrap();
-    let (address, ca) =
-        (text("url")["https://".len()..].parse().unwrap(), std::fs::read_to_string(text("ca")).unwrap());
-    assert!(https_get(address, &ca, text("token"), "/version").await.contains(r#""release":"8.4""#));
+    let (address, ca) = (
+        text("url")["https://".len()..].parse().unwrap(),
+        std::fs::read_to_string(text("ca")).unwrap(),
+    );
+    assert!(
+        https_get(address, &ca, text("token"), "/version")
+            .await
+            .contains(r#""release":"8.4""#)
+    );
 
     let sim = |line: &str| kedge(home).arg("sim").args(line.split(' ')).run();
-    for fault in ["hide-vm 9100", "fail-tasks qmclone 2", "upgrade-reverts demo-cp1"] {
+    for fault in [
+        "hide-vm 9100",
+        "fail-tasks qmclone 2",
+        "upgrade-reverts demo-cp1",
+    ] {
         assert_eq!(sim(&format!("fault lab {fault}")).code, Some(0));
     }
-    assert!(https_get(address, &ca, text("token"), "/nodes/pve1/qemu").await.ends_with(r#"{"data":[]}"#));
+    assert!(
+        https_get(address, &ca, text("token"), "/nodes/pve1/qemu")
+            .await
+            .ends_with(r#"{"data":[]}"#)
+    );
     let idle = json!({"reads": 0, "writes": 0});
     assert_eq!(
         serde_json::from_str::<Value>(&sim("stats lab").stdout).unwrap(),
@@ -57,7 +81,10 @@ async fn a_running_simulator_counts_calls_and_takes_faults() {
         ("stats other", "no simulator answers in other"),
     ] {
         let ran = sim(line);
-        assert!(ran.code == Some(1) && ran.stderr.contains(complaint), "{ran:?}");
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains(complaint),
+            "{ran:?}"
+        );
     }
     assert_eq!(sim("stats lab").code, Some(0));
 }

@@ -43,7 +43,10 @@ impl Answer {
     #[track_caller]
     pub fn fails(&self, status: u16, fragment: &str) {
         assert_eq!(self.status, status, "{self:?}");
-        assert!(format!("{} {}", self.reason, self.body["errors"]).contains(fragment), "no {fragment:?} in {self:?}");
+        assert!(
+            format!("{} {}", self.reason, self.body["errors"]).contains(fragment),
+            "no {fragment:?} in {self:?}"
+        );
     }
 }
 
@@ -55,7 +58,16 @@ impl Rig {
     /// Starts just as a ten-second round does.
     pub fn with(settings: Settings) -> Self {
         let clock = Clock::starting_at(Time::from_timestamp(1_800_000_000, 0).unwrap());
-        Self { sim: Simulator::new(Settings { pace: Pace::Real, ..settings }, clock), clock }
+        Self {
+            sim: Simulator::new(
+                Settings {
+                    pace: Pace::Real,
+                    ..settings
+                },
+                clock,
+            ),
+            clock,
+        }
     }
 
     pub fn inject(&self, fault: Fault) {
@@ -63,15 +75,25 @@ impl Rig {
     }
 
     pub fn request(&self, method: &str, path: &str) -> http::request::Builder {
-        let request = http::Request::builder().method(method).uri(format!("/api2/json{path}"));
+        let request = http::Request::builder()
+            .method(method)
+            .uri(format!("/api2/json{path}"));
         request.header("authorization", format!("PVEAPIToken={}", self.sim.token()))
     }
 
     /// Through the first host that answers.
     pub async fn send(&self, request: http::request::Builder, body: impl Into<Bytes>) -> Answer {
-        let session = (1..5).find_map(|host| self.sim.dial(host_address(host), None).ok()).unwrap();
-        let response = session.call(request.body(body.into()).unwrap()).await.unwrap();
-        let reason = response.extensions().get::<ReasonPhrase>().map(|reason| reason.as_bytes().to_vec());
+        let session = (1..5)
+            .find_map(|host| self.sim.dial(host_address(host), None).ok())
+            .unwrap();
+        let response = session
+            .call(request.body(body.into()).unwrap())
+            .await
+            .unwrap();
+        let reason = response
+            .extensions()
+            .get::<ReasonPhrase>()
+            .map(|reason| reason.as_bytes().to_vec());
         Answer {
             status: response.status().as_u16(),
             reason: String::from_utf8(reason.unwrap_or_default()).unwrap(),
@@ -80,9 +102,14 @@ impl Rig {
     }
 
     pub async fn call(&self, method: &str, path: &str, form: Form<'_>) -> Answer {
-        let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        let form = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(form)
+            .finish();
         match method {
-            "GET" | "DELETE" => self.send(self.request(method, &format!("{path}?{form}")), "").await,
+            "GET" | "DELETE" => {
+                self.send(self.request(method, &format!("{path}?{form}")), "")
+                    .await
+            }
             _ => self.send(self.request(method, path), form).await,
         }
     }
@@ -93,7 +120,12 @@ impl Rig {
 
     /// Calls a route below the VM, on the host where it really is.
     pub async fn on_vm(&self, method: &str, vmid: u32, tail: &str, form: Form<'_>) -> Answer {
-        self.call(method, &format!("/nodes/{}/qemu/{vmid}/{tail}", self.vm(vmid).host), form).await
+        self.call(
+            method,
+            &format!("/nodes/{}/qemu/{vmid}/{tail}", self.vm(vmid).host),
+            form,
+        )
+        .await
     }
 
     pub async fn set(&self, vmid: u32, form: Form<'_>) -> Answer {
@@ -101,12 +133,16 @@ impl Rig {
     }
 
     pub async fn run(&self, method: &str, vmid: u32, tail: &str, form: Form<'_>) -> String {
-        self.exit_status(self.on_vm(method, vmid, tail, form).await.data()).await
+        self.exit_status(self.on_vm(method, vmid, tail, form).await.data())
+            .await
     }
 
     pub async fn exit_status(&self, upid: Value) -> String {
         let upid = upid.as_str().unwrap();
-        let path = format!("/nodes/{}/tasks/{upid}/status", upid.split(':').nth(1).unwrap());
+        let path = format!(
+            "/nodes/{}/tasks/{upid}/status",
+            upid.split(':').nth(1).unwrap()
+        );
         for _ in 0..100 {
             if let Some(status) = self.get(&path).await["exitstatus"].as_str() {
                 return status.to_owned();
@@ -118,14 +154,25 @@ impl Rig {
 
     pub async fn begin_clone(&self, vmid: u32, form: Form<'_>) -> Answer {
         let (newid, name) = (vmid.to_string(), format!("vm{vmid}"));
-        self.on_vm("POST", 9100, "clone", &[&[("newid", &*newid), ("name", &name)], form].concat()).await
+        self.on_vm(
+            "POST",
+            9100,
+            "clone",
+            &[&[("newid", &*newid), ("name", &name)], form].concat(),
+        )
+        .await
     }
 
     /// A stopped Talos VM named `vmN`, at 127.1.1.N.
     pub async fn build(&self, vmid: u32, host: &str) {
-        let upid = self.begin_clone(vmid, &[("full", "1"), ("target", host)]).await.data();
+        let upid = self
+            .begin_clone(vmid, &[("full", "1"), ("target", host)])
+            .await
+            .data();
         assert_eq!(self.exit_status(upid).await, "OK");
-        self.set(vmid, &[("ipconfig0", &format!("ip=127.1.1.{vmid}/24"))]).await.data();
+        self.set(vmid, &[("ipconfig0", &format!("ip=127.1.1.{vmid}/24"))])
+            .await
+            .data();
     }
 
     pub async fn boot(&self, vmid: u32, host: &str) {
@@ -138,20 +185,33 @@ impl Rig {
     pub async fn manage(&self, hosts: &[&str]) {
         for (vmid, host) in (101..).zip(hosts) {
             self.build(vmid, host).await;
-            self.call("POST", "/cluster/ha/resources", &[("sid", &format!("vm:{vmid}"))]).await.data();
+            self.call(
+                "POST",
+                "/cluster/ha/resources",
+                &[("sid", &format!("vm:{vmid}"))],
+            )
+            .await
+            .data();
         }
         pass(60).await;
     }
 
     pub async fn add_rule(&self, name: &str, affinity: &str, resources: &str) -> Answer {
-        let form = [("rule", name), ("type", "resource-affinity"), ("affinity", affinity), ("resources", resources)];
+        let form = [
+            ("rule", name),
+            ("type", "resource-affinity"),
+            ("affinity", affinity),
+            ("resources", resources),
+        ];
         self.call("POST", "/cluster/ha/rules", &form).await
     }
 
     /// Repeats root's call until Proxmox takes it.
     pub async fn until_root_may(&self, method: &str, path: &str, form: Form<'_>) {
         for attempt in 1.. {
-            let Err(refusal) = self.sim.as_root(method, path, form) else { return };
+            let Err(refusal) = self.sim.as_root(method, path, form) else {
+                return;
+            };
             assert!(attempt < 1000, "{method} {path}: {refusal}");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -160,7 +220,12 @@ impl Rig {
     /// A VM's row in `/cluster/resources`, or null.
     pub async fn listed(&self, vmid: u32) -> Value {
         let rows = self.get("/cluster/resources?type=vm").await;
-        rows.as_array().unwrap().iter().find(|row| row["vmid"] == vmid).cloned().unwrap_or_default()
+        rows.as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["vmid"] == vmid)
+            .cloned()
+            .unwrap_or_default()
     }
 
     #[track_caller]
@@ -169,10 +234,21 @@ impl Rig {
     }
 
     pub fn volumes_of(&self, vmid: u32) -> Vec<String> {
-        self.sim.inspect().volumes.into_iter().filter(|(_, volume)| volume.owner == vmid).map(|(id, _)| id).collect()
+        self.sim
+            .inspect()
+            .volumes
+            .into_iter()
+            .filter(|(_, volume)| volume.owner == vmid)
+            .map(|(id, _)| id)
+            .collect()
     }
 
     pub fn guest(&self, vmid: u32) -> kedge_sim::guests::NodeSummary {
-        self.sim.inspect().guests.nodes.remove(&format!("vm{vmid}")).expect("the guest has booted")
+        self.sim
+            .inspect()
+            .guests
+            .nodes
+            .remove(&format!("vm{vmid}"))
+            .expect("the guest has booted")
     }
 }

@@ -14,12 +14,32 @@ use super::rig::Rig;
 
 pub async fn served() -> (Rig, Serving, NetworkClaim) {
     let claim = kedge_sim::claim_network().unwrap();
-    let sim = Simulator::new(Settings { network: claim.number(), ..Settings::default() }, Clock::System);
-    (Rig { sim: sim.clone(), clock: Clock::System }, kedge_sim::serve(sim).await.unwrap(), claim)
+    let sim = Simulator::new(
+        Settings {
+            network: claim.number(),
+            ..Settings::default()
+        },
+        Clock::System,
+    );
+    (
+        Rig {
+            sim: sim.clone(),
+            clock: Clock::System,
+        },
+        kedge_sim::serve(sim).await.unwrap(),
+        claim,
+    )
 }
 
-async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, head: &str, body: &str) -> String {
-    let request = format!("{head}\r\nHost: sim\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+async fn exchange(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    head: &str,
+    body: &str,
+) -> String {
+    let request = format!(
+        "{head}\r\nHost: sim\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
     stream.write_all(request.as_bytes()).await.unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).await.unwrap();
@@ -29,12 +49,18 @@ async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, head: &str, b
 /// The raw response to a GET, over TLS that is checked against `ca`.
 pub async fn https_get(address: SocketAddr, ca: &str, token: &str, path: &str) -> String {
     let mut roots = rustls::RootCertStore::empty();
-    roots.add(pem::parse(ca).unwrap().into_contents().into()).unwrap();
+    roots
+        .add(pem::parse(ca).unwrap().into_contents().into())
+        .unwrap();
     let config = rustls::ClientConfig::builder_with_provider(kedge_sys::crypto::provider());
-    let config =
-        config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let stream = TcpStream::connect(address).await.unwrap();
-    let stream = tokio_rustls::TlsConnector::from(Arc::new(config)).connect(ServerName::from(address.ip()), stream);
+    let stream = tokio_rustls::TlsConnector::from(Arc::new(config))
+        .connect(ServerName::from(address.ip()), stream);
     let head = format!("GET /api2/json{path} HTTP/1.1\r\nAuthorization: PVEAPIToken={token}");
     exchange(stream.await.unwrap(), &head, "").await
 }
@@ -53,11 +79,24 @@ async fn until_listening(address: SocketAddr, wanted: bool) {
 async fn proxmox_speaks_tls_with_its_reason_in_the_status_line() {
     let (Rig { sim, .. }, _serving, claim) = served().await;
     let address = ([127, claim.number(), 0, 4], 8006).into();
-    let response = https_get(address, &sim.proxmox_ca(), &sim.token(), "/nodes/pve1/qemu/101/config").await;
-    let line = "HTTP/1.1 500 Configuration file 'nodes/pve1/qemu-server/101.conf' does not exist\r\n";
+    let response = https_get(
+        address,
+        &sim.proxmox_ca(),
+        &sim.token(),
+        "/nodes/pve1/qemu/101/config",
+    )
+    .await;
+    let line =
+        "HTTP/1.1 500 Configuration file 'nodes/pve1/qemu-server/101.conf' does not exist\r\n";
     assert!(response.starts_with(line), "{response}");
-    let factory = TcpStream::connect(sim.settings().factory_address()).await.unwrap();
-    assert!(exchange(factory, "POST /schematics HTTP/1.1", "{}").await.contains(EMPTY_SCHEMATIC));
+    let factory = TcpStream::connect(sim.settings().factory_address())
+        .await
+        .unwrap();
+    assert!(
+        exchange(factory, "POST /schematics HTTP/1.1", "{}")
+            .await
+            .contains(EMPTY_SCHEMATIC)
+    );
 }
 
 #[tokio::test]
@@ -78,7 +117,15 @@ async fn sockets_open_and_close_with_their_owners() {
     ];
     sim.as_root("POST", "/nodes/pve2/qemu", &form).unwrap();
     until_listening(guest, true).await;
-    for (fault, listening) in [(Fault::HostDown { host: "pve2".into() }, false), (Fault::Clear, true)] {
+    for (fault, listening) in [
+        (
+            Fault::HostDown {
+                host: "pve2".into(),
+            },
+            false,
+        ),
+        (Fault::Clear, true),
+    ] {
         sim.inject(fault).unwrap();
         until_listening(guest, listening).await;
         until_listening(host, listening).await;
@@ -92,6 +139,12 @@ async fn sockets_open_and_close_with_their_owners() {
 async fn each_simulator_needs_a_network_of_its_own() {
     let (Rig { sim, .. }, _serving, claim) = served().await;
     assert_ne!(kedge_sim::claim_network().unwrap().number(), claim.number());
-    let clash = kedge_sim::serve(sim.fork(Clock::System)).await.err().unwrap();
-    assert!(clash.message.starts_with("cannot listen on 127."), "{clash}");
+    let clash = kedge_sim::serve(sim.fork(Clock::System))
+        .await
+        .err()
+        .unwrap();
+    assert!(
+        clash.message.starts_with("cannot listen on 127."),
+        "{clash}"
+    );
 }

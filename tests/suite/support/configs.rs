@@ -47,10 +47,22 @@ pub fn text(config: &Config) -> String {
 }
 
 /// The patches are named `1.yaml`, `2.yaml` and so on.
-pub fn render_with(inputs: &Inputs, bundle: &Bundle, patches: &[&str]) -> Result<Rendered, Problems> {
-    let patches = (1..).zip(patches).map(|(number, text)| Patch::new(&format!("{number}.yaml"), parsed(text)));
+pub fn render_with(
+    inputs: &Inputs,
+    bundle: &Bundle,
+    patches: &[&str],
+) -> Result<Rendered, Problems> {
+    let patches = (1..)
+        .zip(patches)
+        .map(|(number, text)| Patch::new(&format!("{number}.yaml"), parsed(text)));
     let patches = patches.collect::<Result<Vec<_>, _>>()?;
-    kedge_machineconfig::render(inputs, bundle, None, &patches.iter().collect::<Vec<_>>(), &BTreeMap::new())
+    kedge_machineconfig::render(
+        inputs,
+        bundle,
+        None,
+        &patches.iter().collect::<Vec<_>>(),
+        &BTreeMap::new(),
+    )
 }
 
 pub fn render(inputs: &Inputs, patches: &[&str]) -> Result<Rendered, Problems> {
@@ -64,6 +76,16 @@ pub fn config(contract: u64, role: Role, patches: &[&str]) -> Config {
 
 /// The document of a kind, or with `""` the v1alpha1 one.
 pub fn document(config: &Config, kind: &str) -> serde_json::Value {
-    let is_wanted = |document: &&Node| document.get("kind").and_then(Node::as_text).unwrap_or_default() == kind;
-    parsed(&text(config)).iter().find(is_wanted).map(Node::expose_json).unwrap_or_default()
+    let is_wanted = |document: &&Node| {
+        document
+            .get("kind")
+            .and_then(Node::as_text)
+            .unwrap_or_default()
+            == kind
+    };
+    parsed(&text(config))
+        .iter()
+        .find(is_wanted)
+        .map(Node::expose_json)
+        .unwrap_or_default()
 }

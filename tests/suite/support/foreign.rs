@@ -29,20 +29,44 @@ async fn call(sim: &Simulator, line: &str) {
 
 /// They run, in maintenance mode. The worker has a data disk, and a volume that a CSI driver has attached.
 pub async fn make_vms(sim: &Simulator) {
-    call(sim, "POST /nodes/pve4/qemu vmid=9999 name=csi-volumes scsi0=ceph:4").await;
+    call(
+        sim,
+        "POST /nodes/pve4/qemu vmid=9999 name=csi-volumes scsi0=ceph:4",
+    )
+    .await;
     for (index, name) in NODES.into_iter().enumerate() {
         let (vmid, host) = (201 + index, format!("pve{}", index + 1));
-        let (ip, gateway, vm) = (address(sim, 11 + index), address(sim, 1), format!("/nodes/{host}/qemu/{vmid}"));
+        let (ip, gateway, vm) = (
+            address(sim, 11 + index),
+            address(sim, 1),
+            format!("/nodes/{host}/qemu/{vmid}"),
+        );
         let own = if name.ends_with("w1") {
             format!("memory=8192 scsi1=ceph:50,ssd=1 scsi2={CSI_VOLUME}")
         } else {
             "memory=4096".into()
         };
-        call(sim, &format!("POST /nodes/pve1/qemu/9100/clone newid={vmid} name={name} full=1 target={host}")).await;
-        let shared = format!("cpu=host cores=4 tags=talos onboot=1 description=Mine ipconfig0=ip={ip}/24,gw={gateway}");
-        call(sim, &format!("PUT {vm}/config {shared} {own} net0=virtio,bridge=k8s5001,firewall=1")).await;
+        call(
+            sim,
+            &format!(
+                "POST /nodes/pve1/qemu/9100/clone newid={vmid} name={name} full=1 target={host}"
+            ),
+        )
+        .await;
+        let shared = format!(
+            "cpu=host cores=4 tags=talos onboot=1 description=Mine ipconfig0=ip={ip}/24,gw={gateway}"
+        );
+        call(
+            sim,
+            &format!("PUT {vm}/config {shared} {own} net0=virtio,bridge=k8s5001,firewall=1"),
+        )
+        .await;
         call(sim, &format!("POST {vm}/status/start")).await;
-        call(sim, &format!("POST /cluster/ha/resources sid=vm:{vmid} comment=Important")).await;
+        call(
+            sim,
+            &format!("POST /cluster/ha/resources sid=vm:{vmid} comment=Important"),
+        )
+        .await;
     }
     let rule = "POST /cluster/ha/rules rule=Keep_Apart type=resource-affinity affinity=negative comment=Quorum";
     call(sim, &format!("{rule} resources=vm:201,vm:202,vm:203")).await;

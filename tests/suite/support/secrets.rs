@@ -21,7 +21,9 @@ pub struct Vault {
 
 /// A file of the cases that real sops wrote.
 pub fn case(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/sops-cases").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/data/sops-cases")
+        .join(path)
 }
 
 /// Standard input that holds `text`.
@@ -37,7 +39,11 @@ impl Vault {
     pub fn new() -> Self {
         let key = fs::read_to_string(case("test-key.txt")).unwrap();
         let keys = Keys::parse(&key).unwrap();
-        let vault = Self { dir: tempfile::tempdir().unwrap(), recipient: keys.recipients().remove(0), keys };
+        let vault = Self {
+            dir: tempfile::tempdir().unwrap(),
+            recipient: keys.recipients().remove(0),
+            keys,
+        };
         vault.write("age.key", key);
         vault.rule("");
         vault
@@ -45,7 +51,13 @@ impl Vault {
 
     /// Adds `settings`, in flow style, to the one creation rule.
     pub fn rule(&self, settings: &str) {
-        self.write(".sops.yaml", format!("creation_rules: [{{age: {}, {settings}}}]\n", self.recipient));
+        self.write(
+            ".sops.yaml",
+            format!(
+                "creation_rules: [{{age: {}, {settings}}}]\n",
+                self.recipient
+            ),
+        );
     }
 
     /// Writes a new key file, and gives its recipient.
@@ -74,18 +86,25 @@ impl Vault {
 
     pub fn secret(&self, arguments: &[&str]) -> Command {
         let mut command = kedge(self.root());
-        command.env("SOPS_AGE_KEY_FILE", self.path("age.key")).arg("secret").args(arguments);
+        command
+            .env("SOPS_AGE_KEY_FILE", self.path("age.key"))
+            .arg("secret")
+            .args(arguments);
         command
     }
 
     pub fn sops(&self, arguments: &[&str]) -> Command {
         let mut command = program("sops", self.root());
-        command.env("SOPS_AGE_KEY_FILE", self.path("age.key")).args(arguments);
+        command
+            .env("SOPS_AGE_KEY_FILE", self.path("age.key"))
+            .args(arguments);
         command
     }
 
     pub fn set(&self, file: &str, key: &str, value: &str) -> Ran {
-        self.secret(&["set", key, "--file", file]).stdin(input(value)).run()
+        self.secret(&["set", key, "--file", file])
+            .stdin(input(value))
+            .run()
     }
 
     #[track_caller]
@@ -96,12 +115,20 @@ impl Vault {
 
 #[track_caller]
 pub fn assert_refused(ran: &Ran, cause: &str) {
-    assert!(ran.code == Some(1) && ran.stderr.contains(cause), "expected `{cause}`: {ran:#?}");
+    assert!(
+        ran.code == Some(1) && ran.stderr.contains(cause),
+        "expected `{cause}`: {ran:#?}"
+    );
     assert_eq!(ran.stdout, "");
 }
 
 /// YAML, encrypted to these keys.
 pub fn sealed(text: &str, keys: &kedge_sops::Keys) -> String {
     let documents = kedge_base::yaml::documents(text).unwrap();
-    kedge_sops::encrypt_yaml(&documents, &keys.recipients(), kedge_sys::clock::Clock::System.now()).unwrap()
+    kedge_sops::encrypt_yaml(
+        &documents,
+        &keys.recipients(),
+        kedge_sys::clock::Clock::System.now(),
+    )
+    .unwrap()
 }

@@ -17,10 +17,18 @@ pub fn request(origin: &str, line: &str, headers: &[(&str, &str)], body: &str) -
     if !headers.iter().any(|(name, _)| *name == "Content-Length") {
         head += &format!("Content-Length: {}\r\n", body.len());
     }
-    let (mut stream, mut reply) = (TcpStream::connect(origin.trim_start_matches("http://")).unwrap(), String::new());
-    stream.write_all(format!("{head}\r\n{body}").as_bytes()).unwrap();
+    let (mut stream, mut reply) = (
+        TcpStream::connect(origin.trim_start_matches("http://")).unwrap(),
+        String::new(),
+    );
+    stream
+        .write_all(format!("{head}\r\n{body}").as_bytes())
+        .unwrap();
     stream.read_to_string(&mut reply).unwrap();
-    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
+    (
+        reply[9..12].parse().unwrap(),
+        reply.split_once("\r\n\r\n").unwrap().1.to_owned(),
+    )
 }
 
 #[derive(Debug, Clone)]
@@ -44,12 +52,27 @@ impl Post {
 
     fn read(stream: &TcpStream, answer: u16) -> Option<Self> {
         let mut reader = BufReader::new(stream);
-        let mut lines = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let mut lines = (&mut reader)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty());
         let path = lines.next()?.split(' ').nth(1)?.to_owned();
-        let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-        let (headers, mut body): (BTreeMap<_, _>, _) = (lines.filter_map(header).collect(), String::new());
-        reader.take(headers.get("content-length")?.parse().ok()?).read_to_string(&mut body).ok()?;
-        Some(Self { path, headers, body, answer })
+        let header = |line: String| {
+            line.split_once(": ")
+                .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+        };
+        let (headers, mut body): (BTreeMap<_, _>, _) =
+            (lines.filter_map(header).collect(), String::new());
+        reader
+            .take(headers.get("content-length")?.parse().ok()?)
+            .read_to_string(&mut body)
+            .ok()?;
+        Some(Self {
+            path,
+            headers,
+            body,
+            answer,
+        })
     }
 }
 
@@ -57,14 +80,21 @@ impl Receiver {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let receiver = Self { url, answer: Arc::new(200.into()), posts: Arc::default() };
+        let receiver = Self {
+            url,
+            answer: Arc::new(200.into()),
+            posts: Arc::default(),
+        };
         let (answer, posts) = (receiver.answer.clone(), receiver.posts.clone());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().map_while(Result::ok) {
                 let answer = answer.load(Relaxed);
                 let post = Post::read(&stream, answer);
                 posts.lock().unwrap().extend(post);
-                let _ = write!(stream, "HTTP/1.1 {answer} -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+                let _ = write!(
+                    stream,
+                    "HTTP/1.1 {answer} -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+                );
             }
         });
         receiver
@@ -77,6 +107,10 @@ impl Receiver {
     /// Those to paths that start so, and that were given this answer.
     pub fn posts(&self, path: &str, answer: u16) -> Vec<Post> {
         let posts = self.posts.lock().unwrap();
-        posts.iter().filter(|post| post.path.starts_with(path) && post.answer == answer).cloned().collect()
+        posts
+            .iter()
+            .filter(|post| post.path.starts_with(path) && post.answer == answer)
+            .cloned()
+            .collect()
     }
 }

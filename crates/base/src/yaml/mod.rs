@@ -10,7 +10,9 @@ mod typed;
 mod write;
 
 pub use node::{Map, Node, Value};
-pub use read::{Flavor, conflict_marker, documents, documents_with, merged, single_document, text, weight};
+pub use read::{
+    Flavor, conflict_marker, documents, documents_with, merged, single_document, text, weight,
+};
 pub use scalar::{Kind, Scalar, yaml11_boolean};
 pub use typed::{boolean, typed, typed_rest};
 pub use write::{to_short_text, to_text};

@@ -35,7 +35,8 @@ impl Node {
     }
 
     pub fn is_null(&self) -> bool {
-        self.as_scalar().is_some_and(|scalar| scalar.kind() == Kind::Null)
+        self.as_scalar()
+            .is_some_and(|scalar| scalar.kind() == Kind::Null)
     }
 
     pub fn as_scalar(&self) -> Option<&Scalar> {
@@ -47,7 +48,9 @@ impl Node {
 
     /// The text of any scalar but null.
     pub fn as_text(&self) -> Option<&str> {
-        self.as_scalar().filter(|scalar| scalar.kind() != Kind::Null).map(Scalar::text)
+        self.as_scalar()
+            .filter(|scalar| scalar.kind() != Kind::Null)
+            .map(Scalar::text)
     }
 
     pub fn as_list(&self) -> Option<&[Node]> {
@@ -59,7 +62,11 @@ impl Node {
 
     /// None unless this is a list.
     pub fn items_mut(&mut self) -> impl Iterator<Item = &mut Node> {
-        if let Value::List(items) = &mut self.value { items.iter_mut() } else { [].iter_mut() }
+        if let Value::List(items) = &mut self.value {
+            items.iter_mut()
+        } else {
+            [].iter_mut()
+        }
     }
 
     pub fn as_map(&self) -> Option<&Map> {
@@ -86,7 +93,9 @@ impl Node {
 
     /// The line of `path`, or of as much of it as exists.
     pub fn line_of(&self, path: &[&str]) -> u32 {
-        path.split_first().and_then(|(key, rest)| Some(self.get(key)?.line_of(rest))).unwrap_or(self.line)
+        path.split_first()
+            .and_then(|(key, rest)| Some(self.get(key)?.line_of(rest)))
+            .unwrap_or(self.line)
     }
 
     pub fn each_scalar(&mut self, visit: &mut impl FnMut(&mut Node)) {
@@ -143,11 +152,17 @@ impl Node {
     pub fn expose_json(&self) -> serde_json::Value {
         match &self.value {
             Value::List(items) => items.iter().map(Node::expose_json).collect(),
-            Value::Map(map) => map.iter().map(|(key, node)| (key.clone(), node.expose_json())).collect(),
+            Value::Map(map) => map
+                .iter()
+                .map(|(key, node)| (key.clone(), node.expose_json()))
+                .collect(),
             Value::Scalar(scalar) => match scalar.kind() {
                 Kind::Null => serde_json::Value::Null,
                 Kind::Bool => scalar.as_bool().into(),
-                Kind::Int => scalar.as_int().and_then(serde_json::Number::from_i128).into(),
+                Kind::Int => scalar
+                    .as_int()
+                    .and_then(serde_json::Number::from_i128)
+                    .into(),
                 Kind::Float => scalar.as_float().into(),
                 Kind::Time | Kind::Str => scalar.text().into(),
             },
@@ -175,7 +190,12 @@ impl From<serde_json::Value> for Node {
             Json::Bool(_) | Json::Number(_) => Scalar::plain(json.to_string()).into(),
             Json::String(text) => Node::string(text),
             Json::Array(items) => Value::List(items.into_iter().map(Node::from).collect()).into(),
-            Json::Object(map) => Value::Map(map.into_iter().map(|(key, json)| (key, json.into())).collect()).into(),
+            Json::Object(map) => Value::Map(
+                map.into_iter()
+                    .map(|(key, json)| (key, json.into()))
+                    .collect(),
+            )
+            .into(),
         }
     }
 }

@@ -24,7 +24,8 @@ pub enum Flavor {
 
 /// A file's bytes as text, without the byte order mark that some editors add.
 pub fn text(bytes: &[u8]) -> Result<&str, Problem> {
-    let text = str::from_utf8(bytes).map_err(|_| Problem::new("is not UTF-8 text").hint("save it as UTF-8"))?;
+    let text = str::from_utf8(bytes)
+        .map_err(|_| Problem::new("is not UTF-8 text").hint("save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}'))
 }
 
@@ -35,8 +36,18 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Problem> {
 
 pub fn documents_with(text: &str, flavor: Flavor) -> Result<Vec<Node>, Problem> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, flavor, uses: alias_counts(text), anchors: HashMap::new(), copied: 0 };
-    reader.stream().map_err(|problem| conflict_marker(text).or_else(|| pasted_space(text)).unwrap_or(problem))
+    let mut reader = Reader {
+        parser,
+        flavor,
+        uses: alias_counts(text),
+        anchors: HashMap::new(),
+        copied: 0,
+    };
+    reader.stream().map_err(|problem| {
+        conflict_marker(text)
+            .or_else(|| pasted_space(text))
+            .unwrap_or(problem)
+    })
 }
 
 /// How many aliases refer to each anchor. A syntax error ends the count, and the reader then reports it.
@@ -60,21 +71,34 @@ pub fn weight(documents: &[Node]) -> usize {
 
 pub fn single_document(mut documents: Vec<Node>) -> Result<Node, Problem> {
     match documents.get(1) {
-        Some(second) => Err(Problem::new("holds several YAML documents where one is expected").at_line(second.line)),
+        Some(second) => Err(
+            Problem::new("holds several YAML documents where one is expected").at_line(second.line),
+        ),
         None => documents.pop().ok_or_else(|| Problem::new("is empty")),
     }
 }
 
 /// Text that was copied from a web page looks right, and is not.
 fn pasted_space(text: &str) -> Option<Problem> {
-    let is_pasted = |line: &str| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}');
+    let is_pasted =
+        |line: &str| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}');
     let (line, _) = (1..).zip(text.lines()).find(|(_, line)| is_pasted(line))?;
-    Some(Problem::new("has a no-break space where YAML needs a plain one").at_line(line).hint("type the space again"))
+    Some(
+        Problem::new("has a no-break space where YAML needs a plain one")
+            .at_line(line)
+            .hint("type the space again"),
+    )
 }
 
 pub fn conflict_marker(text: &str) -> Option<Problem> {
-    let (line, _) = (1..).zip(text.lines()).find(|(_, line)| line.starts_with("<<<<<<<"))?;
-    Some(Problem::new("holds Git conflict markers").at_line(line).hint("finish the merge and commit the result"))
+    let (line, _) = (1..)
+        .zip(text.lines())
+        .find(|(_, line)| line.starts_with("<<<<<<<"))?;
+    Some(
+        Problem::new("holds Git conflict markers")
+            .at_line(line)
+            .hint("finish the merge and commit the result"),
+    )
 }
 
 struct Reader<'a> {
@@ -94,7 +118,8 @@ impl<'a> Reader<'a> {
                 .next_event()
                 .ok_or_else(|| Problem::new("is not valid YAML: it ends too early"))?
                 .map_err(|error| {
-                    Problem::new(format!("is not valid YAML: {}", error.info())).at_line(error.marker().line() as u32)
+                    Problem::new(format!("is not valid YAML: {}", error.info()))
+                        .at_line(error.marker().line() as u32)
                 })?;
             if !matches!(event, Event::Comment { .. } | Event::Anchor { .. }) {
                 return Ok((event, span.start.line() as u32));
@@ -120,16 +145,22 @@ impl<'a> Reader<'a> {
 
     fn node(&mut self, event: Event<'a>, line: u32, depth: usize) -> Result<Node, Problem> {
         if depth > MAX_DEPTH {
-            return Err(Problem::new(format!("nests deeper than {MAX_DEPTH} levels")).at_line(line));
+            return Err(
+                Problem::new(format!("nests deeper than {MAX_DEPTH} levels")).at_line(line),
+            );
         }
         let anchor = event.anchor_id().filter(|id| *id > 0);
         let value = match event {
-            Event::Scalar { value, style, tag, .. } => {
-                Value::Scalar(scalar(&value, style, tag.as_deref(), self.flavor))
-            }
+            Event::Scalar {
+                value, style, tag, ..
+            } => Value::Scalar(scalar(&value, style, tag.as_deref(), self.flavor)),
             Event::SequenceStart { .. } => Value::List(self.list(depth)?),
             Event::MappingStart { .. } => Value::Map(self.map(depth)?),
-            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth).map_err(|error| error.at_line(line)),
+            Event::Alias { anchor_id, .. } => {
+                return self
+                    .alias(anchor_id, depth)
+                    .map_err(|error| error.at_line(line));
+            }
             _ => return Err(Problem::new("is not valid YAML: a value is missing").at_line(line)),
         };
         let node = Node { value, line };
@@ -141,7 +172,9 @@ impl<'a> Reader<'a> {
 
     /// Charges for all of an anchor's aliases before the first copy, since nested anchors each hold a copy too.
     fn keep(&mut self, id: usize, node: &Node) -> Result<(), Problem> {
-        let Some(uses) = self.uses.get(&id) else { return Ok(()) };
+        let Some(uses) = self.uses.get(&id) else {
+            return Ok(());
+        };
         let (weight, height) = measure(node);
         self.copied = self.copied.saturating_add(weight.saturating_mul(*uses));
         if self.copied > MAX_ALIAS_BYTES {
@@ -152,7 +185,10 @@ impl<'a> Reader<'a> {
     }
 
     fn alias(&self, id: usize, depth: usize) -> Result<Node, Problem> {
-        let (node, height) = self.anchors.get(&id).ok_or_else(|| Problem::new("has an alias that refers to itself"))?;
+        let (node, height) = self
+            .anchors
+            .get(&id)
+            .ok_or_else(|| Problem::new("has an alias that refers to itself"))?;
         if depth + height > MAX_DEPTH {
             return Err(expands_too_far());
         }
@@ -174,36 +210,55 @@ impl<'a> Reader<'a> {
         loop {
             let (event, line) = self.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
-                return if self.flavor == Flavor::Sops { Ok(map) } else { merged(map) };
+                return if self.flavor == Flavor::Sops {
+                    Ok(map)
+                } else {
+                    merged(map)
+                };
             }
             let key = self.node(event, line, depth + 1)?;
-            let key = key.as_scalar().ok_or_else(|| Problem::new("has a key that is not text").at_line(line))?.text();
+            let key = key
+                .as_scalar()
+                .ok_or_else(|| Problem::new("has a key that is not text").at_line(line))?
+                .text();
             let (event, _) = self.next()?;
-            let value = Node { line, ..self.node(event, line, depth + 1)? };
+            let value = Node {
+                line,
+                ..self.node(event, line, depth + 1)?
+            };
             let replaced = map.insert(key.to_owned(), value);
             if let Some(first) = replaced
                 && self.flavor != Flavor::Rendered
             {
                 let hint = format!("keep either this one or the one on line {}", first.line);
-                return Err(Problem::new(format!("has the key `{key}` twice")).at_line(line).hint(hint));
+                return Err(Problem::new(format!("has the key `{key}` twice"))
+                    .at_line(line)
+                    .hint(hint));
             }
         }
     }
 }
 
 fn expands_too_far() -> Problem {
-    Problem::new(format!("has aliases that expand past {} MiB or {MAX_DEPTH} levels", MAX_ALIAS_BYTES >> 20))
+    Problem::new(format!(
+        "has aliases that expand past {} MiB or {MAX_DEPTH} levels",
+        MAX_ALIAS_BYTES >> 20
+    ))
 }
 
 /// Resolves `<<`: the map's own keys win, then the earlier of the maps merged in.
 pub fn merged(mut map: Map) -> Result<Map, Problem> {
-    let Some(Node { value, line }) = map.shift_remove("<<") else { return Ok(map) };
+    let Some(Node { value, line }) = map.shift_remove("<<") else {
+        return Ok(map);
+    };
     let sources = match value {
         Value::List(items) => items,
         single => vec![single.into()],
     };
     for source in sources {
-        let Value::Map(source) = source.value else { return Err(Problem::new("`<<` needs a map").at_line(line)) };
+        let Value::Map(source) = source.value else {
+            return Err(Problem::new("`<<` needs a map").at_line(line));
+        };
         for (key, node) in source {
             map.entry(key).or_insert(node);
         }
@@ -218,20 +273,26 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, flavor: Flavor) -> 
     };
     match (flavor, yaml11_boolean(text)) {
         _ if !typed_by_text => Scalar::new(text, Kind::Str),
-        (Flavor::Kubernetes | Flavor::Rendered, Some(flag)) => Scalar::new(flag.to_string(), Kind::Bool),
+        (Flavor::Kubernetes | Flavor::Rendered, Some(flag)) => {
+            Scalar::new(flag.to_string(), Kind::Bool)
+        }
         _ => Scalar::plain(text),
     }
 }
 
 /// A node's weight in bytes, and its height in levels.
 fn measure(node: &Node) -> (usize, usize) {
-    let sum = |(weight, height): (usize, usize), child: (usize, usize)| (weight + child.0, height.max(child.1 + 1));
+    let sum = |(weight, height): (usize, usize), child: (usize, usize)| {
+        (weight + child.0, height.max(child.1 + 1))
+    };
     match &node.value {
         Value::Scalar(scalar) => (VALUE_WEIGHT + scalar.text().len(), 0),
         Value::List(items) => items.iter().map(measure).fold((VALUE_WEIGHT, 0), sum),
         Value::Map(map) => {
             let keys: usize = map.keys().map(String::len).sum();
-            map.values().map(measure).fold((VALUE_WEIGHT + keys, 0), sum)
+            map.values()
+                .map(measure)
+                .fold((VALUE_WEIGHT + keys, 0), sum)
         }
     }
 }

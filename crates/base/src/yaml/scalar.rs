@@ -22,8 +22,10 @@ pub struct Scalar {
     is_plain: bool,
 }
 
-static FLOAT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?$").expect("a constant pattern"));
+static FLOAT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?$")
+        .expect("a constant pattern")
+});
 static TIME: LazyLock<Regex> = LazyLock::new(|| {
     let clock = r"[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2}(\.[0-9]+)?";
     Regex::new(&format!(r"^[0-9]{{4}}-[0-9]{{1,2}}-[0-9]{{1,2}}([Tt]{clock}(Z|[-+][0-9]{{2}}:[0-9]{{2}})| {clock})?$"))
@@ -32,14 +34,21 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Scalar {
     pub fn new(text: impl Into<String>, kind: Kind) -> Self {
-        Self { text: Zeroizing::new(text.into()), kind, is_plain: false }
+        Self {
+            text: Zeroizing::new(text.into()),
+            kind,
+            is_plain: false,
+        }
     }
 
     /// A scalar written without quotes, whose type follows from its text.
     pub fn plain(text: impl Into<String>) -> Self {
         let text = text.into();
         let kind = resolve(&text);
-        Self { is_plain: true, ..Self::new(text, kind) }
+        Self {
+            is_plain: true,
+            ..Self::new(text, kind)
+        }
     }
 
     pub fn is_plain(&self) -> bool {
@@ -60,7 +69,11 @@ impl Scalar {
     }
 
     pub fn as_int(&self) -> Option<i128> {
-        if self.kind == Kind::Int { integer(&self.text) } else { None }
+        if self.kind == Kind::Int {
+            integer(&self.text)
+        } else {
+            None
+        }
     }
 
     pub fn as_float(&self) -> Option<f64> {
@@ -92,7 +105,14 @@ fn integer(text: &str) -> Option<i128> {
     };
     let (radix, digits) = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)]
         .into_iter()
-        .find_map(|(prefix, radix)| Some((radix, digits.strip_prefix(prefix).filter(|rest| !rest.is_empty())?)))
+        .find_map(|(prefix, radix)| {
+            Some((
+                radix,
+                digits
+                    .strip_prefix(prefix)
+                    .filter(|rest| !rest.is_empty())?,
+            ))
+        })
         .unwrap_or((10, digits));
     if digits.starts_with('+') {
         return None;

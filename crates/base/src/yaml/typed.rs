@@ -2,7 +2,9 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor,
+};
 
 use super::{Kind, Node, Value, yaml11_boolean};
 use crate::problem::Problem;
@@ -24,7 +26,12 @@ pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>)
             Ok(value) => return (Some(value), problems),
             Err(mismatch) => mismatch,
         };
-        let path: Vec<_> = mismatch.path.iter().chain(&mismatch.unknown).cloned().collect();
+        let path: Vec<_> = mismatch
+            .path
+            .iter()
+            .chain(&mismatch.unknown)
+            .cloned()
+            .collect();
         // A key is no longer missed once it, or a misspelling of it, has been taken out.
         let is_follow_on = mismatch.is_missing && taken.iter().any(|gone| gone.starts_with(&path));
         if !is_follow_on {
@@ -49,7 +56,9 @@ pub fn boolean(text: &str) -> Option<bool> {
 
 /// A path does not say which item of a list it means, so the whole list goes.
 fn take_out(node: &mut Node, path: &[String]) -> bool {
-    let Some((map, (key, rest))) = node.as_map_mut().zip(path.split_first()) else { return false };
+    let Some((map, (key, rest))) = node.as_map_mut().zip(path.split_first()) else {
+        return false;
+    };
     map.get_mut(key).is_some_and(|inner| take_out(inner, rest)) || map.shift_remove(key).is_some()
 }
 
@@ -65,13 +74,20 @@ struct Mismatch {
 
 impl From<Problem> for Mismatch {
     fn from(problem: Problem) -> Self {
-        Self { problem, path: Vec::new(), unknown: None, is_missing: false }
+        Self {
+            problem,
+            path: Vec::new(),
+            unknown: None,
+            is_missing: false,
+        }
     }
 }
 
 impl Mismatch {
     fn explain(self, root: &Node) -> Problem {
-        let Self { mut problem, path, .. } = self;
+        let Self {
+            mut problem, path, ..
+        } = self;
         if !path.is_empty() {
             problem.message = format!("{}: {}", path.join("."), problem.message);
         }
@@ -79,11 +95,17 @@ impl Mismatch {
     }
 
     fn at_line(self, line: u32) -> Self {
-        Self { problem: self.problem.at_line(line), ..self }
+        Self {
+            problem: self.problem.at_line(line),
+            ..self
+        }
     }
 
     fn among(message: String, typed: &str, known: &[&str]) -> Self {
-        Problem::new(message).hint(format!("use one of: {}", known.join(", "))).suggest(typed, known.to_vec()).into()
+        Problem::new(message)
+            .hint(format!("use one of: {}", known.join(", ")))
+            .suggest(typed, known.to_vec())
+            .into()
     }
 }
 
@@ -104,10 +126,14 @@ impl de::Error for Mismatch {
         };
         let expected = match expected.to_string() {
             name if name.starts_with("struct ") => "a map".into(),
-            name if ["u8", "u16", "u32", "u64", "usize"].contains(&name.as_str()) => "a whole number".into(),
+            name if ["u8", "u16", "u32", "u64", "usize"].contains(&name.as_str()) => {
+                "a whole number".into()
+            }
             name if name.starts_with("a nonzero ") => "a whole number".into(),
             name if name == "a boolean" => "true or false".into(),
-            name => name.replace("a sequence", "a list").replace("a string", "text"),
+            name => name
+                .replace("a sequence", "a list")
+                .replace("a string", "text"),
         };
         let problem = Problem::new(format!("expected {expected}, found {found}"));
         match (&*expected, found) {
@@ -121,7 +147,10 @@ impl de::Error for Mismatch {
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        Self { unknown: Some(key.to_owned()), ..Self::among(format!("unknown key `{key}`"), key, known) }
+        Self {
+            unknown: Some(key.to_owned()),
+            ..Self::among(format!("unknown key `{key}`"), key, known)
+        }
     }
 
     fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
@@ -129,7 +158,10 @@ impl de::Error for Mismatch {
     }
 
     fn missing_field(key: &'static str) -> Self {
-        Self { is_missing: true, ..Self::custom(format!("the key `{key}` is missing")) }
+        Self {
+            is_missing: true,
+            ..Self::custom(format!("the key `{key}` is missing"))
+        }
     }
 }
 
@@ -142,7 +174,10 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         match &self.0.value {
             Value::List(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Typed))),
-            Value::Map(map) => visitor.visit_map(Entries { rest: map.iter(), current: None }),
+            Value::Map(map) => visitor.visit_map(Entries {
+                rest: map.iter(),
+                current: None,
+            }),
             Value::Scalar(scalar) => match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
                 (Some(flag), ..) => visitor.visit_bool(flag),
                 (_, Some(int), _) if int < 0 => visitor.visit_i64(int as i64),
@@ -174,7 +209,11 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.0.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     /// A key whose entries are all commented out is left with nothing, and means an empty list or map.
@@ -189,7 +228,9 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
         match &self.0.value {
             // serde would fill a struct from a list, by position.
             Value::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
-            _ if self.0.is_null() => visitor.visit_map(MapDeserializer::new(std::iter::empty::<(Typed, Typed)>())),
+            _ if self.0.is_null() => {
+                visitor.visit_map(MapDeserializer::new(std::iter::empty::<(Typed, Typed)>()))
+            }
             _ => self.deserialize_any(visitor),
         }
     }
@@ -203,7 +244,11 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
         self.deserialize_map(visitor)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, Mismatch> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -216,7 +261,10 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
     ) -> Result<V::Value, Mismatch> {
         let bare = |word: &str| word.to_lowercase().replace(['-', '_', ' '], "");
         let typed = self.0.as_text().unwrap_or_default();
-        let choice = choices.iter().find(|choice| bare(choice) == bare(typed)).unwrap_or(&typed);
+        let choice = choices
+            .iter()
+            .find(|choice| bare(choice) == bare(typed))
+            .unwrap_or(&typed);
         visitor.visit_enum(choice.into_deserializer())
     }
 
@@ -242,10 +290,17 @@ struct Entries<'a> {
 impl<'de> de::MapAccess<'de> for Entries<'de> {
     type Error = Mismatch;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Mismatch> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Mismatch> {
         self.current = self.rest.next();
-        let Some((key, node)) = self.current else { return Ok(None) };
-        seed.deserialize(key.as_str().into_deserializer()).map(Some).map_err(|error: Mismatch| error.at_line(node.line))
+        let Some((key, node)) = self.current else {
+            return Ok(None);
+        };
+        seed.deserialize(key.as_str().into_deserializer())
+            .map(Some)
+            .map_err(|error: Mismatch| error.at_line(node.line))
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Mismatch> {

@@ -43,14 +43,22 @@ fn short_block(map: &Node, indent: usize) -> String {
 
 fn flow(node: &Node) -> String {
     let is_plain = |text: &str| {
-        let is_harmless = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_.-=:".contains(&byte));
-        is_harmless && resolve(text) == Kind::Str && !text.starts_with(['-', ':']) && !text.ends_with(':')
+        let is_harmless = text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"/_.-=:".contains(&byte));
+        is_harmless
+            && resolve(text) == Kind::Str
+            && !text.starts_with(['-', ':'])
+            && !text.ends_with(':')
     };
-    let entry = |(key, node): (&String, &Node)| format!("{}: {}", flow(&Node::string(key)), flow(node));
+    let entry =
+        |(key, node): (&String, &Node)| format!("{}: {}", flow(&Node::string(key)), flow(node));
     match &node.value {
         Value::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(flow)).join(", ")),
         Value::Map(map) => format!("{{{}}}", Vec::from_iter(map.iter().map(entry)).join(", ")),
-        Value::Scalar(scalar) if scalar.kind() == Kind::Str && is_plain(scalar.text()) => scalar.text().into(),
+        Value::Scalar(scalar) if scalar.kind() == Kind::Str && is_plain(scalar.text()) => {
+            scalar.text().into()
+        }
         Value::Scalar(_) => node.expose_json().to_string(),
     }
 }
@@ -80,6 +88,10 @@ impl Serialize for Exposed<'_> {
 
 impl Serialize for Text<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        if resolve(self.0) == Kind::Str { out.serialize_str(self.0) } else { DoubleQuoted(self.0).serialize(out) }
+        if resolve(self.0) == Kind::Str {
+            out.serialize_str(self.0)
+        } else {
+            DoubleQuoted(self.0).serialize(out)
+        }
     }
 }

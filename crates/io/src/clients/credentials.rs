@@ -31,21 +31,42 @@ struct Current {
 }
 
 impl Admin {
-    pub fn new(connector: Arc<dyn Connector>, clock: Clock, protocol: Protocol, mint: Box<Mint>) -> Self {
-        Self { connector, clock, protocol, mint, current: Mutex::default() }
+    pub fn new(
+        connector: Arc<dyn Connector>,
+        clock: Clock,
+        protocol: Protocol,
+        mint: Box<Mint>,
+    ) -> Self {
+        Self {
+            connector,
+            clock,
+            protocol,
+            mint,
+            current: Mutex::default(),
+        }
     }
 
     /// The transport to a node, and whether it has been used before.
     pub fn transport(&self, node: Ipv4Addr) -> Result<(Arc<dyn Transport>, bool), Fault> {
         let now = self.clock.now();
         let mut slot = self.current.lock().expect("no holder panics");
-        let current = match slot.take().filter(|current| (current.minted..current.minted + LIFETIME / 2).contains(&now))
+        let current = match slot
+            .take()
+            .filter(|current| (current.minted..current.minted + LIFETIME / 2).contains(&now))
         {
             Some(current) => slot.insert(current),
             None => {
-                let identity = (self.mint)(now, LIFETIME).map_err(|problem| Fault::Unreachable(problem.message))?;
-                let tls = Tls { trust: Trust::Authority(identity.ca.clone()), identity: Some(identity) };
-                slot.insert(Current { minted: now, tls, transports: BTreeMap::new() })
+                let identity = (self.mint)(now, LIFETIME)
+                    .map_err(|problem| Fault::Unreachable(problem.message))?;
+                let tls = Tls {
+                    trust: Trust::Authority(identity.ca.clone()),
+                    identity: Some(identity),
+                };
+                slot.insert(Current {
+                    minted: now,
+                    tls,
+                    transports: BTreeMap::new(),
+                })
             }
         };
         if let Some(transport) = current.transports.get(&node) {
@@ -57,7 +78,13 @@ impl Admin {
     }
 
     pub fn cached(&self, node: Ipv4Addr) -> Option<Arc<dyn Transport>> {
-        self.current.lock().expect("no holder panics").as_ref()?.transports.get(&node).cloned()
+        self.current
+            .lock()
+            .expect("no holder panics")
+            .as_ref()?
+            .transports
+            .get(&node)
+            .cloned()
     }
 
     /// Drops a connection that may be dead without either side knowing.

@@ -15,22 +15,38 @@ pub(crate) async fn register(
     factory: &Factory,
     schematic: &SchematicChoice,
 ) -> Result<(), Problem> {
-    let Some(text) = &schematic.text else { return Ok(()) };
-    let failed =
-        |why: &dyn std::fmt::Display| Problem::new(format!("cannot register the schematic at {}: {why}", factory.0));
+    let Some(text) = &schematic.text else {
+        return Ok(());
+    };
+    let failed = |why: &dyn std::fmt::Display| {
+        Problem::new(format!(
+            "cannot register the schematic at {}: {why}",
+            factory.0
+        ))
+    };
     let request = Request::post(factory.url("schematics"))
         .header(http::header::CONTENT_TYPE, "application/yaml")
         .body(Bytes::from(text.clone()))
         .map_err(|error| failed(&error))?;
-    let transport = connector.open(Protocol::Http, &Tls { trust: Trust::SystemRoots, identity: None });
-    let response = transport.map_err(|fault| failed(&fault))?.exchange(request, Duration::from_secs(30)).await;
+    let transport = connector.open(
+        Protocol::Http,
+        &Tls {
+            trust: Trust::SystemRoots,
+            identity: None,
+        },
+    );
+    let response = transport
+        .map_err(|fault| failed(&fault))?
+        .exchange(request, Duration::from_secs(30))
+        .await;
     let response = response.map_err(|fault| failed(&fault))?;
     let reply: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
     match reply["id"].as_str() {
         Some(id) if id == schematic.id => Ok(()),
-        Some(id) => {
-            Err(failed(&format!("the factory names it {id}, not {}", schematic.id)).hint("give that id as `schematic`"))
-        }
+        Some(id) => Err(
+            failed(&format!("the factory names it {id}, not {}", schematic.id))
+                .hint("give that id as `schematic`"),
+        ),
         None => Err(failed(&response.status())),
     }
 }

@@ -61,24 +61,53 @@ impl Hook {
         token: Option<SecretString>,
         trust: Trust,
     ) -> Result<Self, Fault> {
-        Ok(Self { transport: connector.open(Protocol::Http, &Tls { trust, identity: None })?, url, token })
+        Ok(Self {
+            transport: connector.open(
+                Protocol::Http,
+                &Tls {
+                    trust,
+                    identity: None,
+                },
+            )?,
+            url,
+            token,
+        })
     }
 
-    pub async fn post(&self, Payload { path, headers, body }: &Payload) -> Result<(), Undelivered> {
+    pub async fn post(
+        &self,
+        Payload {
+            path,
+            headers,
+            body,
+        }: &Payload,
+    ) -> Result<(), Undelivered> {
         let request = Request::post(format!("{}{path}", self.url.expose_secret()));
         let mut request = request.header(USER_AGENT, concat!("kedge/", env!("CARGO_PKG_VERSION")));
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
         }
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
-        let request =
-            request.body(body.clone()).map_err(|error| Undelivered { reason: error.to_string(), is_final: true })?;
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, value)
+        });
+        let request = request.body(body.clone()).map_err(|error| Undelivered {
+            reason: error.to_string(),
+            is_final: true,
+        })?;
         let response = self.transport.exchange(request, TIMEOUT).await;
-        let status = response.map_err(|fault| Undelivered { reason: fault.to_string(), is_final: false })?.status();
-        let is_transient =
-            status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
+        let status = response
+            .map_err(|fault| Undelivered {
+                reason: fault.to_string(),
+                is_final: false,
+            })?
+            .status();
+        let is_transient = status.is_server_error()
+            || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
         if !status.is_success() {
-            return Err(Undelivered { reason: format!("HTTP {status}"), is_final: !is_transient });
+            return Err(Undelivered {
+                reason: format!("HTTP {status}"),
+                is_final: !is_transient,
+            });
         }
         Ok(())
     }
@@ -87,12 +116,20 @@ impl Hook {
 impl Payload {
     pub fn json(value: &Value) -> Self {
         let headers = vec![(CONTENT_TYPE.as_str(), "application/json".into())];
-        Self { headers, body: value.to_string().into(), ..Self::default() }
+        Self {
+            headers,
+            body: value.to_string().into(),
+            ..Self::default()
+        }
     }
 
     /// In a code block no chat formats, links or mentions anything, so the text must be unable to end the block.
     pub fn slack(title: &str, text: &str) -> Self {
-        let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'");
+        let text = text
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+            .replace('`', "'");
         Self::json(&json!({"text": format!("{title}\n```\n{text}\n```")}))
     }
 
@@ -100,9 +137,16 @@ impl Payload {
         let headers = vec![
             (CONTENT_TYPE.as_str(), "text/plain; charset=utf-8".into()),
             ("title", title.into()),
-            ("priority", if is_urgent { "high" } else { "default" }.into()),
+            (
+                "priority",
+                if is_urgent { "high" } else { "default" }.into(),
+            ),
         ];
-        Self { headers, body: text.to_owned().into(), ..Self::default() }
+        Self {
+            headers,
+            body: text.to_owned().into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -117,7 +161,14 @@ impl Forge {
         }
     }
 
-    pub fn status(self, repository: &str, commit: &str, name: &str, state: CommitState, description: &str) -> Payload {
+    pub fn status(
+        self,
+        repository: &str,
+        commit: &str,
+        name: &str,
+        state: CommitState,
+        description: &str,
+    ) -> Payload {
         let state = match state {
             CommitState::Pending => "pending",
             CommitState::Success => "success",
@@ -125,11 +176,18 @@ impl Forge {
             CommitState::Failure => "failure",
         };
         let project = match self {
-            Self::GitLab => format!("projects/{}", utf8_percent_encode(repository, NON_ALPHANUMERIC)),
+            Self::GitLab => format!(
+                "projects/{}",
+                utf8_percent_encode(repository, NON_ALPHANUMERIC)
+            ),
             _ => format!("repos/{repository}"),
         };
         let description: String = description.chars().take(LONGEST_DESCRIPTION).collect();
-        let payload = Payload::json(&json!({"state": state, "context": name, "description": description}));
-        Payload { path: format!("/{project}/statuses/{commit}"), ..payload }
+        let payload =
+            Payload::json(&json!({"state": state, "context": name, "description": description}));
+        Payload {
+            path: format!("/{project}/statuses/{commit}"),
+            ..payload
+        }
     }
 }

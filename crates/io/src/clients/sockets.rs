@@ -37,7 +37,13 @@ impl Connector for Sockets {
             Protocol::Http => {
                 // A proxy is for the public Image Factory; hosts and nodes with their own authority are dialled directly.
                 let is_public = tls.trust == Trust::SystemRoots;
-                Ok(Arc::new(Http::new(config, |builder| if is_public { builder } else { builder.no_proxy() })?))
+                Ok(Arc::new(Http::new(config, |builder| {
+                    if is_public {
+                        builder
+                    } else {
+                        builder.no_proxy()
+                    }
+                })?))
             }
             Protocol::Grpc => {
                 config.alpn_protocols = vec![b"h2".to_vec()];
@@ -55,7 +61,12 @@ impl Connector for Sockets {
         }
     }
 
-    fn open_tunnel(&self, hosts: &[Url], endpoints: &[Url], tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
+    fn open_tunnel(
+        &self,
+        hosts: &[Url],
+        endpoints: &[Url],
+        tls: &Tls,
+    ) -> Result<Arc<dyn Transport>, Fault> {
         let config = tls::client_config(tls).map_err(|error| not_connected(&*error))?;
         Ok(Arc::new(Tunnel::new(hosts, endpoints, config)))
     }
@@ -67,21 +78,33 @@ fn allow_many_connections() {
     RAISED.call_once(|| {
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
         let enough = maximum.unwrap_or(u64::MAX).min(OPEN_FILES);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(enough)), maximum });
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: current.map(|current| current.max(enough)),
+                maximum,
+            },
+        );
     });
 }
 
 pub(super) struct Http(reqwest::Client);
 
 impl Http {
-    pub fn new(tls: ClientConfig, route: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Self, Fault> {
+    pub fn new(
+        tls: ClientConfig,
+        route: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Result<Self, Fault> {
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
             .connect_timeout(CONNECT_TIMEOUT)
             // Proxmox closes a connection that has been idle for five seconds.
             .pool_idle_timeout(Duration::from_secs(3))
             .redirect(reqwest::redirect::Policy::none());
-        route(builder).build().map(Self).map_err(|error| not_connected(&error))
+        route(builder)
+            .build()
+            .map(Self)
+            .map_err(|error| not_connected(&error))
     }
 }
 
@@ -90,9 +113,8 @@ impl Transport for Http {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault> {
         let request = request.try_into().map_err(|error| not_connected(&error))?;
         match self.0.execute(request).await {
-            Ok(response) => {
-                Ok(Response::from(response).map(|body| body.map_err(|error| no_reply(&error)).boxed_unsync()))
-            }
+            Ok(response) => Ok(Response::from(response)
+                .map(|body| body.map_err(|error| no_reply(&error)).boxed_unsync())),
             Err(error) if error.is_connect() => Err(not_connected(&error)),
             Err(error) => Err(no_reply(&error)),
         }
@@ -110,8 +132,14 @@ struct Grpc {
 #[async_trait]
 impl Transport for Grpc {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault> {
-        let channel = self.channel.get_or_try_init(|| self.connect(request.uri().clone())).await?.clone();
-        let response = channel.oneshot(request.map(|body| tonic::body::Body::new(Full::new(body)))).await;
+        let channel = self
+            .channel
+            .get_or_try_init(|| self.connect(request.uri().clone()))
+            .await?
+            .clone();
+        let response = channel
+            .oneshot(request.map(|body| tonic::body::Body::new(Full::new(body))))
+            .await;
         let response = response.map_err(|error| no_reply(&error))?;
         Ok(response.map(|body| body.map_err(|error| no_reply(&error)).boxed_unsync()))
     }
@@ -132,23 +160,32 @@ impl Grpc {
             async move {
                 let tls = tls.ok_or(std::io::ErrorKind::ConnectionReset)?;
                 let host = uri.host().unwrap_or_default().to_owned();
-                let stream = TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(443))).await?;
+                let stream =
+                    TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(443))).await?;
                 stream.set_nodelay(true)?;
                 let name = ServerName::try_from(host).map_err(std::io::Error::other)?;
                 tls.connect(name, stream).await.map(TokioIo::new)
             }
         });
         // The connector brings the TLS, so tonic must not add its own.
-        let plain = format!("http://{}", uri.authority().map_or("", |authority| authority.as_str()));
+        let plain = format!(
+            "http://{}",
+            uri.authority().map_or("", |authority| authority.as_str())
+        );
         let endpoint = Endpoint::from_shared(plain).map_err(|error| not_connected(&error))?;
         let endpoint = endpoint.origin(uri).connect_timeout(CONNECT_TIMEOUT);
-        endpoint.connect_with_connector(dial).await.map_err(|error| not_connected(&error))
+        endpoint
+            .connect_with_connector(dial)
+            .await
+            .map_err(|error| not_connected(&error))
     }
 }
 
 fn not_connected(error: &(dyn std::error::Error + 'static)) -> Fault {
     match causes(error).find_map(|cause| cause.downcast_ref()) {
-        Some(untrusted @ rustls::Error::InvalidCertificate(_)) => Fault::Untrusted(untrusted.to_string()),
+        Some(untrusted @ rustls::Error::InvalidCertificate(_)) => {
+            Fault::Untrusted(untrusted.to_string())
+        }
         _ => Fault::Unreachable(root_cause(error)),
     }
 }

@@ -6,7 +6,9 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 
@@ -15,7 +17,8 @@ use kedge_model::Trust;
 
 pub fn client_config(tls: &Tls) -> Result<ClientConfig, Box<dyn std::error::Error>> {
     let provider = kedge_sys::crypto::provider();
-    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?;
     let roots = |certificates: Vec<CertificateDer<'static>>| {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
@@ -23,14 +26,20 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig, Box<dyn std::error::Erro
     };
     let pinned = |digests| Arc::new(Pinned { digests, provider });
     let builder = match &tls.trust {
-        Trust::SystemRoots => builder.with_root_certificates(roots(rustls_native_certs::load_native_certs().certs)),
-        Trust::Authority(pem) => builder.with_root_certificates(roots(certificates(pem)?)),
-        Trust::Fingerprints(digests) => {
-            builder.dangerous().with_custom_certificate_verifier(pinned(Some(digests.clone())))
+        Trust::SystemRoots => {
+            builder.with_root_certificates(roots(rustls_native_certs::load_native_certs().certs))
         }
-        Trust::Anyone => builder.dangerous().with_custom_certificate_verifier(pinned(None)),
+        Trust::Authority(pem) => builder.with_root_certificates(roots(certificates(pem)?)),
+        Trust::Fingerprints(digests) => builder
+            .dangerous()
+            .with_custom_certificate_verifier(pinned(Some(digests.clone()))),
+        Trust::Anyone => builder
+            .dangerous()
+            .with_custom_certificate_verifier(pinned(None)),
     };
-    let Some(identity) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
+    let Some(identity) = &tls.identity else {
+        return Ok(builder.with_no_client_auth());
+    };
     let key = PrivateKeyDer::from_pem_slice(identity.key.expose_secret().as_bytes())?;
     Ok(builder.with_client_auth_cert(certificates(&identity.certificate)?, key)?)
 }
@@ -92,6 +101,8 @@ impl ServerCertVerifier for Pinned {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.provider
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

@@ -46,7 +46,12 @@ pub trait Connector: Send + Sync {
     fn open(&self, protocol: Protocol, tls: &Tls) -> Result<Arc<dyn Transport>, Fault>;
 
     /// HTTP to these endpoints alone, through the first of the SSH hosts that lets kedge in.
-    fn open_tunnel(&self, hosts: &[Url], endpoints: &[Url], tls: &Tls) -> Result<Arc<dyn Transport>, Fault>;
+    fn open_tunnel(
+        &self,
+        hosts: &[Url],
+        endpoints: &[Url],
+        tls: &Tls,
+    ) -> Result<Arc<dyn Transport>, Fault>;
 }
 
 #[async_trait]
@@ -61,18 +66,27 @@ pub trait Transport: Send + Sync {
 
 impl dyn Transport {
     /// Sends a request and reads its whole reply.
-    pub(super) async fn exchange(&self, request: Request<Bytes>, limit: Duration) -> Result<Response<Bytes>, Fault> {
+    pub(super) async fn exchange(
+        &self,
+        request: Request<Bytes>,
+        limit: Duration,
+    ) -> Result<Response<Bytes>, Fault> {
         let exchange = async {
             let (head, body) = self.send(request).await?.into_parts();
             Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
         };
-        tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err(Fault::timed_out(limit)))
+        tokio::time::timeout(limit, exchange)
+            .await
+            .unwrap_or_else(|_| Err(Fault::timed_out(limit)))
     }
 }
 
 impl Fault {
     pub(super) fn timed_out(limit: Duration) -> Self {
-        Self::NoReply(format!("timed out after {}", humantime::format_duration(limit)))
+        Self::NoReply(format!(
+            "timed out after {}",
+            humantime::format_duration(limit)
+        ))
     }
 }
 
@@ -80,9 +94,11 @@ impl Fault {
 pub(super) fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
-        // An I/O error's `source` skips the error that it wraps.
-        Some(io) => io.get_ref().map(|inner| inner as _),
-        None => error.source(),
+    std::iter::successors(Some(error), |error| {
+        match error.downcast_ref::<std::io::Error>() {
+            // An I/O error's `source` skips the error that it wraps.
+            Some(io) => io.get_ref().map(|inner| inner as _),
+            None => error.source(),
+        }
     })
 }

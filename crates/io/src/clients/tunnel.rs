@@ -62,8 +62,15 @@ struct Session {
 
 impl Tunnel {
     pub fn new(hosts: &[Url], endpoints: &[Url], tls: ClientConfig) -> Self {
-        let route = Route { hosts: hosts.to_vec(), endpoints: endpoints.to_vec(), tls };
-        Self { state: Mutex::new(State::LoggingIn(route.clone().log_in().boxed())), route }
+        let route = Route {
+            hosts: hosts.to_vec(),
+            endpoints: endpoints.to_vec(),
+            tls,
+        };
+        Self {
+            state: Mutex::new(State::LoggingIn(route.clone().log_in().boxed())),
+            route,
+        }
     }
 
     async fn client(&self, authority: &str) -> Result<Arc<Http>, Fault> {
@@ -77,7 +84,9 @@ impl Tunnel {
                 State::Failed(_, fault) => return Err(fault.clone()),
                 State::Open(session) => {
                     let client = session.clients.get(authority).cloned();
-                    return client.ok_or_else(|| Fault::Unreachable("the tunnel does not lead there".into()));
+                    return client.ok_or_else(|| {
+                        Fault::Unreachable("the tunnel does not lead there".into())
+                    });
                 }
             }
         }
@@ -106,10 +115,15 @@ impl Route {
         State::Failed(Instant::now(), Fault::Unreachable(failures.join("; ")))
     }
 
-    async fn log_in_to(&self, host: &Url) -> Result<Session, Box<dyn std::error::Error + Send + Sync>> {
+    async fn log_in_to(
+        &self,
+        host: &Url,
+    ) -> Result<Session, Box<dyn std::error::Error + Send + Sync>> {
         let folder = tempfile::Builder::new().prefix("kedge-tunnel-").tempdir()?;
         rustix::fs::chmod(folder.path(), rustix::fs::Mode::RWXU)?;
-        let sockets: Vec<_> = (0..self.endpoints.len()).map(|index| folder.path().join(index.to_string())).collect();
+        let sockets: Vec<_> = (0..self.endpoints.len())
+            .map(|index| folder.path().join(index.to_string()))
+            .collect();
         let mut ssh = self.command(host, folder.path())?.spawn()?;
         let tail = tokio::spawn(stderr_tail(ssh.stderr.take().expect("it is piped")));
         let started = Instant::now();
@@ -127,14 +141,30 @@ impl Route {
             let client = Http::new(self.tls.clone(), |builder| builder.unix_socket(socket))?;
             Ok::<_, Fault>((endpoint.authority().to_owned(), Arc::new(client)))
         };
-        let clients = self.endpoints.iter().zip(sockets).map(client).collect::<Result<_, _>>()?;
-        Ok(Session { ssh, clients, _folder: folder })
+        let clients = self
+            .endpoints
+            .iter()
+            .zip(sockets)
+            .map(client)
+            .collect::<Result<_, _>>()?;
+        Ok(Session {
+            ssh,
+            clients,
+            _folder: folder,
+        })
     }
 
     fn command(&self, host: &Url, folder: &Path) -> std::io::Result<Command> {
         let mut command = supervised("ssh");
-        command.current_dir(folder).stdout(Stdio::null()).stderr(Stdio::piped());
-        command.envs(["HOME", "SSH_AUTH_SOCK"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command
+            .current_dir(folder)
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
+        command.envs(
+            ["HOME", "SSH_AUTH_SOCK"]
+                .into_iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         if let Some(config) = std::env::var_os(CONFIG).filter(|path| !path.is_empty()) {
             command.arg("-F").arg(std::path::absolute(config)?);
         }
@@ -154,7 +184,10 @@ async fn stderr_tail(stderr: ChildStderr) -> String {
     let mut lines = BufReader::new(stderr).split(b'\n');
     let mut last = [String::new(), String::new()];
     while let Ok(Some(line)) = lines.next_segment().await {
-        last = [std::mem::take(&mut last[1]), String::from_utf8_lossy(&line).trim().to_owned()];
+        last = [
+            std::mem::take(&mut last[1]),
+            String::from_utf8_lossy(&line).trim().to_owned(),
+        ];
     }
     last.join(" ").trim().to_owned()
 }
@@ -162,7 +195,11 @@ async fn stderr_tail(stderr: ChildStderr) -> String {
 #[async_trait]
 impl Transport for Tunnel {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault> {
-        let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
+        let authority = request
+            .uri()
+            .authority()
+            .map(ToString::to_string)
+            .unwrap_or_default();
         self.client(&authority).await?.send(request).await
     }
 }

@@ -7,8 +7,8 @@ use super::{OnCluster, StepResult, retry};
 use crate::clients::helm::{Fetched, Helm};
 use crate::clients::kubernetes::{Error, Manager, Server};
 use kedge_model::{
-    ComponentAction, ComponentStep, Effects, LiveRelease, Manifest, Release, ReleaseMark, ReleaseName, StepError,
-    StepErrorKind,
+    ComponentAction, ComponentStep, Effects, LiveRelease, Manifest, Release, ReleaseMark,
+    ReleaseName, StepError, StepErrorKind,
 };
 
 /// As long as helm waits for the CRDs that it installs.
@@ -17,10 +17,26 @@ const CRD_POLL: Duration = Duration::from_millis(100);
 
 impl OnCluster<'_> {
     pub(super) async fn run_on_component(&self, step: &ComponentStep) -> StepResult {
-        let ComponentStep { name, namespace, revision, action, redactor, .. } = step;
+        let ComponentStep {
+            name,
+            namespace,
+            revision,
+            action,
+            redactor,
+            ..
+        } = step;
         let server = self.clients.kubernetes.at(step.server);
         let release = release_name(step);
-        let helm = || Helm::open(&self.cluster.bundle, step.server, self.clock.now(), release, step.timeout, redactor);
+        let helm = || {
+            Helm::open(
+                &self.cluster.bundle,
+                step.server,
+                self.clock.now(),
+                release,
+                step.timeout,
+                redactor,
+            )
+        };
         match action {
             ComponentAction::Record(_) => begin(&server, step).await,
             ComponentAction::Forget => Ok(server.delete_mark(name).await?),
@@ -31,20 +47,30 @@ impl OnCluster<'_> {
                     None => Ok(()),
                 }
             }
-            ComponentAction::Restore(manifests) => apply(&server, step, manifests, Manager::Helm).await,
+            ComponentAction::Restore(manifests) => {
+                apply(&server, step, manifests, Manager::Helm).await
+            }
             ComponentAction::Delete(objects) => {
                 check(step, server.effects_of_delete(release, objects).await)?;
                 begin(&server, step).await?;
                 for id in objects {
-                    server.delete(id).await.map_err(|error| redacted(step, error))?;
+                    server
+                        .delete(id)
+                        .await
+                        .map_err(|error| redacted(step, error))?;
                 }
                 Ok(())
             }
-            ComponentAction::Install(release, mark) => install(&server, step, &helm().await?, release, mark).await,
+            ComponentAction::Install(release, mark) => {
+                install(&server, step, &helm().await?, release, mark).await
+            }
             ComponentAction::RollBack(to) => {
                 let helm = helm().await?;
                 if let Some(latest) = latest(&server, step).await? {
-                    check(step, server.effects_of_rollback(release, &latest, *to).await)?;
+                    check(
+                        step,
+                        server.effects_of_rollback(release, &latest, *to).await,
+                    )?;
                 }
                 begin(&server, step).await?;
                 Ok(helm.roll_back(*to).await?)
@@ -55,10 +81,15 @@ impl OnCluster<'_> {
                     check(step, server.effects_of_uninstall(release, &latest).await)?;
                 }
                 begin(&server, step).await?;
-                Ok(helm.uninstall().await.map_err(|error| StepError { kind: StepErrorKind::Failed, ..error.into() })?)
+                Ok(helm.uninstall().await.map_err(|error| StepError {
+                    kind: StepErrorKind::Failed,
+                    ..error.into()
+                })?)
             }
             ComponentAction::Unlock => {
-                let unlocked = server.unlock(namespace, name, revision.unwrap_or_default()).await;
+                let unlocked = server
+                    .unlock(namespace, name, revision.unwrap_or_default())
+                    .await;
                 unlocked.map_err(|error| redacted(step, error))
             }
         }
@@ -75,15 +106,20 @@ async fn install(
     mark: &ReleaseMark,
 ) -> StepResult {
     let chart = helm.fetch(release).await?;
-    let latest = latest(server, step).await?.filter(LiveRelease::is_installed);
+    let latest = latest(server, step)
+        .await?
+        .filter(LiveRelease::is_installed);
     begin(server, step).await?;
     if latest.is_none() {
         create_crds(server, step, helm, &chart, release).await?;
     }
     let contents = helm.dry_run(&chart, release).await?;
-    if let Err(step_error) =
-        check(step, server.effects_of_install(release_name(step), latest.as_ref(), &contents).await)
-    {
+    if let Err(step_error) = check(
+        step,
+        server
+            .effects_of_install(release_name(step), latest.as_ref(), &contents)
+            .await,
+    ) {
         if let Some(mark) = &step.if_stale {
             server.set_mark(&step.name, mark).await?;
         }
@@ -102,13 +138,19 @@ async fn create_crds(
 ) -> StepResult {
     let manifests = helm.crds(server, chart, release).await?;
     for manifest in &manifests {
-        server.create(manifest).await.map_err(|error| not_applied(step, manifest, error))?;
+        server
+            .create(manifest)
+            .await
+            .map_err(|error| not_applied(step, manifest, error))?;
     }
     let deadline = tokio::time::Instant::now() + CRD_TIMEOUT;
     for Manifest { id, .. } in manifests.iter().filter(|manifest| manifest.id.is_crd()) {
         while !server.is_ready(id).await? {
             if tokio::time::Instant::now() >= deadline {
-                return Err(StepError { kind: StepErrorKind::Rejected, reason: format!("{id} is not Established") });
+                return Err(StepError {
+                    kind: StepErrorKind::Rejected,
+                    reason: format!("{id} is not Established"),
+                });
             }
             tokio::time::sleep(CRD_POLL).await;
         }
@@ -117,24 +159,38 @@ async fn create_crds(
 }
 
 fn release_name(step: &ComponentStep) -> ReleaseName<'_> {
-    ReleaseName { namespace: &step.namespace, name: &step.name }
+    ReleaseName {
+        namespace: &step.namespace,
+        name: &step.name,
+    }
 }
 
 async fn latest(server: &Server, step: &ComponentStep) -> Result<Option<LiveRelease>, StepError> {
     let revisions = server.revisions(&step.namespace, &step.name).await?;
-    server.release(&step.namespace, &step.name, &revisions).await.map_err(|error| redacted(step, error))
+    server
+        .release(&step.namespace, &step.name, &revisions)
+        .await
+        .map_err(|error| redacted(step, error))
 }
 
 fn check(step: &ComponentStep, effects: Result<Effects, Error>) -> StepResult {
-    if step.named.covers(&effects.map_err(|error| redacted(step, error))?) {
+    if step
+        .named
+        .covers(&effects.map_err(|error| redacted(step, error))?)
+    {
         return Ok(());
     }
-    Err(retry("it would delete or take over more than the plan named"))
+    Err(retry(
+        "it would delete or take over more than the plan named",
+    ))
 }
 
 fn redacted(step: &ComponentStep, error: Error) -> StepError {
     let StepError { kind, reason } = error.into();
-    StepError { kind, reason: step.redactor.error(&reason) }
+    StepError {
+        kind,
+        reason: step.redactor.error(&reason),
+    }
 }
 
 fn not_applied(step: &ComponentStep, manifest: &Manifest, error: Error) -> StepError {
@@ -143,14 +199,23 @@ fn not_applied(step: &ComponentStep, manifest: &Manifest, error: Error) -> StepE
         _ if error.is_early() => StepErrorKind::Retry,
         _ => StepErrorKind::Failed,
     };
-    StepError { kind, reason: format!("{}: {}", step.redactor.object(&manifest.id), redacted(step, error).reason) }
+    StepError {
+        kind,
+        reason: format!(
+            "{}: {}",
+            step.redactor.object(&manifest.id),
+            redacted(step, error).reason
+        ),
+    }
 }
 
 /// Checks that nobody else has turned to the release, and writes the mark.
 async fn begin(server: &Server, step: &ComponentStep) -> StepResult {
     if step.action.needs_helm() || matches!(step.action, ComponentAction::Restore(_)) {
         let latest = server.revisions(&step.namespace, &step.name).await?.pop();
-        let is_going = latest.as_ref().is_some_and(|latest| latest.status == ReleaseStatus::Uninstalling);
+        let is_going = latest
+            .as_ref()
+            .is_some_and(|latest| latest.status == ReleaseStatus::Uninstalling);
         if latest.map(|latest| latest.number) != step.revision
             || (is_going && !matches!(step.action, ComponentAction::Uninstall))
         {
@@ -164,12 +229,23 @@ async fn begin(server: &Server, step: &ComponentStep) -> StepResult {
 }
 
 /// One object's refusal does not keep the others from being put right.
-async fn apply(server: &Server, step: &ComponentStep, manifests: &[Manifest], manager: Manager<'_>) -> StepResult {
-    check(step, server.effects_of_apply(release_name(step), manifests).await)?;
+async fn apply(
+    server: &Server,
+    step: &ComponentStep,
+    manifests: &[Manifest],
+    manager: Manager<'_>,
+) -> StepResult {
+    check(
+        step,
+        server.effects_of_apply(release_name(step), manifests).await,
+    )?;
     begin(server, step).await?;
     let mut outcome = Ok(());
     for manifest in manifests {
-        let applied = server.apply(manifest, manager).await.map_err(|error| not_applied(step, manifest, error));
+        let applied = server
+            .apply(manifest, manager)
+            .await
+            .map_err(|error| not_applied(step, manifest, error));
         outcome = outcome.and(applied);
     }
     outcome

@@ -13,10 +13,19 @@ use kedge_model::{Edit, LocalEtcd, Preconditions, Seen};
 impl OnCluster<'_> {
     pub(super) async fn run_on_etcd(&self, step: &EtcdStep) -> StepResult {
         match step {
-            EtcdStep::Bootstrap { edit, node, others, recover } => self.bootstrap(edit, *node, others, *recover).await,
+            EtcdStep::Bootstrap {
+                edit,
+                node,
+                others,
+                recover,
+            } => self.bootstrap(edit, *node, others, *recover).await,
             EtcdStep::Snapshot { from } => self.scheduled_snapshot(from).await,
             EtcdStep::LeaveEtcd(preconditions) => self.leave_etcd(preconditions).await,
-            EtcdStep::RemoveEtcdMember { through, id, voters } => self.remove_etcd_member(*through, *id, voters).await,
+            EtcdStep::RemoveEtcdMember {
+                through,
+                id,
+                voters,
+            } => self.remove_etcd_member(*through, *id, voters).await,
         }
     }
 
@@ -27,8 +36,12 @@ impl OnCluster<'_> {
         others: &[Ipv4Addr],
         recover: bool,
     ) -> StepResult {
-        let is_empty =
-            |address| async move { matches!(self.clients.talos.node(address).etcd(false).await, Seen::Absent) };
+        let is_empty = |address| async move {
+            matches!(
+                self.clients.talos.node(address).etcd(false).await,
+                Seen::Absent
+            )
+        };
         for address in others.iter().copied().chain([address]) {
             if !is_empty(address).await {
                 return Err(retry(format!("{address} may have etcd data")));
@@ -36,7 +49,11 @@ impl OnCluster<'_> {
         }
         let node = self.clients.talos.node(address);
         if recover {
-            node.upload_snapshot(self.recovery.ok_or_else(|| Problem::new("no snapshot was chosen"))?).await?;
+            node.upload_snapshot(
+                self.recovery
+                    .ok_or_else(|| Problem::new("no snapshot was chosen"))?,
+            )
+            .await?;
         }
         self.edit(edit).await?;
         node.bootstrap(recover).await?;
@@ -57,7 +74,9 @@ impl OnCluster<'_> {
                 _ => Err(retry(format!("etcd on {address} is not a healthy voter"))),
             }
         };
-        try_join_all(voters.iter().copied().map(votes)).await.map(drop)
+        try_join_all(voters.iter().copied().map(votes))
+            .await
+            .map(drop)
     }
 
     pub(super) async fn leave_etcd(&self, preconditions: &Preconditions) -> StepResult {
@@ -69,8 +88,14 @@ impl OnCluster<'_> {
         Ok(node.leave_etcd().await?)
     }
 
-    pub(super) async fn remove_etcd_member(&self, through: Ipv4Addr, id: u64, voters: &[Ipv4Addr]) -> StepResult {
-        self.snapshot_before(Some(through), &["member", &id.to_string()]).await?;
+    pub(super) async fn remove_etcd_member(
+        &self,
+        through: Ipv4Addr,
+        id: u64,
+        voters: &[Ipv4Addr],
+    ) -> StepResult {
+        self.snapshot_before(Some(through), &["member", &id.to_string()])
+            .await?;
         self.recheck_voters(voters).await?;
         Ok(self.clients.talos.node(through).remove_member(id).await?)
     }

@@ -12,18 +12,45 @@ impl OnCluster<'_> {
     pub(super) async fn run_on_kubernetes(&self, step: &KubernetesStep) -> StepResult {
         let kubernetes = &self.clients.kubernetes;
         match step {
-            KubernetesStep::Cordon { node: NodeAt { server, name, resource_version }, annotation } => {
-                Ok(kubernetes.at(*server).set_cordon(name, resource_version, Some(annotation), true).await?)
-            }
-            KubernetesStep::Uncordon { node: NodeAt { server, name, resource_version }, keep_cordon } => {
-                Ok(kubernetes.at(*server).set_cordon(name, resource_version, None, *keep_cordon).await?)
-            }
+            KubernetesStep::Cordon {
+                node:
+                    NodeAt {
+                        server,
+                        name,
+                        resource_version,
+                    },
+                annotation,
+            } => Ok(kubernetes
+                .at(*server)
+                .set_cordon(name, resource_version, Some(annotation), true)
+                .await?),
+            KubernetesStep::Uncordon {
+                node:
+                    NodeAt {
+                        server,
+                        name,
+                        resource_version,
+                    },
+                keep_cordon,
+            } => Ok(kubernetes
+                .at(*server)
+                .set_cordon(name, resource_version, None, *keep_cordon)
+                .await?),
             KubernetesStep::Evict { server, pods } => self.evict(*server, pods).await,
-            KubernetesStep::DeleteNode(node) => Ok(kubernetes.at(node.server).delete_node(&node.name).await?),
-            KubernetesStep::ApplyManifests { server, objects, has_inventory } => {
-                Ok(kubernetes.at(*server).apply_manifests(objects, *has_inventory).await?)
+            KubernetesStep::DeleteNode(node) => {
+                Ok(kubernetes.at(node.server).delete_node(&node.name).await?)
             }
-            KubernetesStep::PruneManifests { server, keys } => Ok(kubernetes.at(*server).prune_manifests(keys).await?),
+            KubernetesStep::ApplyManifests {
+                server,
+                objects,
+                has_inventory,
+            } => Ok(kubernetes
+                .at(*server)
+                .apply_manifests(objects, *has_inventory)
+                .await?),
+            KubernetesStep::PruneManifests { server, keys } => {
+                Ok(kubernetes.at(*server).prune_manifests(keys).await?)
+            }
         }
     }
 
@@ -32,8 +59,14 @@ impl OnCluster<'_> {
         let evictions = try_join_all(pods.iter().map(|pod| server.evict(pod))).await?;
         for (pod, eviction) in pods.iter().zip(evictions) {
             if let Eviction::Refused(why) = eviction {
-                let reason = format!("pod {}/{} cannot be evicted: {why}", pod.namespace, pod.name);
-                return Err(StepError { kind: StepErrorKind::Budget, reason });
+                let reason = format!(
+                    "pod {}/{} cannot be evicted: {why}",
+                    pod.namespace, pod.name
+                );
+                return Err(StepError {
+                    kind: StepErrorKind::Budget,
+                    reason,
+                });
             }
         }
         Ok(())

@@ -8,26 +8,47 @@ impl OnCluster<'_> {
     pub(super) async fn run_on_marks(&self, step: &MarkStep) -> StepResult {
         match step {
             MarkStep::Edit { edit, .. } => self.edit(edit).await,
-            MarkStep::Record { edits, purpose, snapshot_from } => {
+            MarkStep::Record {
+                edits,
+                purpose,
+                snapshot_from,
+            } => {
                 let versions = format!("{} {}", self.cluster.kubernetes, self.cluster.contract);
-                self.snapshot_before(*snapshot_from, &[purpose, &versions]).await?;
+                self.snapshot_before(*snapshot_from, &[purpose, &versions])
+                    .await?;
                 self.edit_all(edits).await
             }
             MarkStep::Forget { name, node } => self.forget(name, node.as_ref()).await,
-            MarkStep::Adopt { snapshot_from, entries, metal, vms } => {
-                self.snapshot_before(Some(*snapshot_from), &["adoption"]).await?;
+            MarkStep::Adopt {
+                snapshot_from,
+                entries,
+                metal,
+                vms,
+            } => {
+                self.snapshot_before(Some(*snapshot_from), &["adoption"])
+                    .await?;
                 self.adopt(entries, metal, vms).await
             }
-            MarkStep::UnmarkInKubernetes { server, components, metal } => self.unmark(*server, components, metal).await,
+            MarkStep::UnmarkInKubernetes {
+                server,
+                components,
+                metal,
+            } => self.unmark(*server, components, metal).await,
         }
     }
 
     pub(super) async fn edit(&self, edit: &Edit) -> StepResult {
         match (&edit.location, &edit.mark) {
-            (MarkLocation::Metal(node), Some(AnyMark::Node(mark))) => self.mark_metal(mark, node.as_ref()).await,
+            (MarkLocation::Metal(node), Some(AnyMark::Node(mark))) => {
+                self.mark_metal(mark, node.as_ref()).await
+            }
             (MarkLocation::Journal, Some(AnyMark::Node(mark))) => {
-                let rollout = ConfigRollout { unverified: mark.unverified.clone(), halt: mark.halt.clone() };
-                self.journal.set_config_rollout(self.cluster, &mark.node, rollout);
+                let rollout = ConfigRollout {
+                    unverified: mark.unverified.clone(),
+                    halt: mark.halt.clone(),
+                };
+                self.journal
+                    .set_config_rollout(self.cluster, &mark.node, rollout);
                 Ok(())
             }
             (MarkLocation::Vm(_), _) => self.proxmox()?.edit(edit).await,
@@ -45,23 +66,39 @@ impl OnCluster<'_> {
     }
 
     async fn mark_metal(&self, mark: &Mark, node: Option<&NodeAt>) -> StepResult {
-        let newer = Mark { serial: mark.next_serial(), ..mark.clone() };
-        self.journal.amend_metal(self.cluster, |marks| match marks.get(&mark.node) {
-            Some(stored) if stored.serial > mark.serial => Err(retry("the node's mark has changed")),
-            _ => {
-                marks.insert(mark.node.clone(), newer.clone());
-                Ok(())
-            }
-        })?;
+        let newer = Mark {
+            serial: mark.next_serial(),
+            ..mark.clone()
+        };
+        self.journal
+            .amend_metal(self.cluster, |marks| match marks.get(&mark.node) {
+                Some(stored) if stored.serial > mark.serial => {
+                    Err(retry("the node's mark has changed"))
+                }
+                _ => {
+                    marks.insert(mark.node.clone(), newer.clone());
+                    Ok(())
+                }
+            })?;
         let Some(node) = node else { return Ok(()) };
-        Ok(self.clients.kubernetes.at(node.server).mark_node(&node.name, Some(&newer)).await?)
+        Ok(self
+            .clients
+            .kubernetes
+            .at(node.server)
+            .mark_node(&node.name, Some(&newer))
+            .await?)
     }
 
     pub(super) async fn forget(&self, name: &str, node: Option<&NodeAt>) -> StepResult {
         if let Some(node) = node {
-            self.clients.kubernetes.at(node.server).delete_node(&node.name).await?;
+            self.clients
+                .kubernetes
+                .at(node.server)
+                .delete_node(&node.name)
+                .await?;
         }
-        self.journal.amend_metal(self.cluster, |marks| drop(marks.remove(name)));
+        self.journal
+            .amend_metal(self.cluster, |marks| drop(marks.remove(name)));
         Ok(())
     }
 }

@@ -56,7 +56,9 @@ impl Executor<'_> {
         match (permit.step(), self) {
             (Step::Proxmox(step), _) => self.proxmox()?.run(step).await,
             // A plain VM belongs to no cluster.
-            (Step::Mark(MarkStep::Edit { edit, .. }), Self::Shared(proxmox)) => proxmox.edit(edit).await,
+            (Step::Mark(MarkStep::Edit { edit, .. }), Self::Shared(proxmox)) => {
+                proxmox.edit(edit).await
+            }
             (Step::Mark(step), _) => self.cluster()?.run_on_marks(step).await,
             (Step::Node(step), _) => self.cluster()?.run_on_node(step).await,
             (Step::Etcd(step), _) => self.cluster()?.run_on_etcd(step).await,

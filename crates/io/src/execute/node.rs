@@ -14,7 +14,10 @@ use crate::clients::factory;
 use crate::clients::proxmox::Power;
 use crate::clients::talos::Apply;
 use kedge_machineconfig::{Config, KubeComponent};
-use kedge_model::{Edit, Installer, Mark, Preconditions, Pull, RestartKind, SchematicChoice, StepError, StepErrorKind};
+use kedge_model::{
+    Edit, Installer, Mark, Preconditions, Pull, RestartKind, SchematicChoice, StepError,
+    StepErrorKind,
+};
 
 /// How much longer than the settle time a config stays on trial.
 const TRIAL_MARGIN: Duration = Duration::from_secs(50);
@@ -24,32 +27,82 @@ const FRESH: Duration = Duration::from_millis(500);
 impl OnCluster<'_> {
     pub(super) async fn run_on_node(&self, step: &NodeStep) -> StepResult {
         match step {
-            NodeStep::FirstConfig { node, uuid, config, schematic } => {
+            NodeStep::FirstConfig {
+                node,
+                uuid,
+                config,
+                schematic,
+            } => {
                 self.register(schematic.as_ref()).await?;
                 self.first_config(*node, uuid, config).await
             }
-            NodeStep::Reconfigure { record, node, replaces, config, on_trial, pull } => {
-                self.reconfigure(record.as_deref(), *node, replaces, config, *on_trial, pull.as_ref()).await
+            NodeStep::Reconfigure {
+                record,
+                node,
+                replaces,
+                config,
+                on_trial,
+                pull,
+            } => {
+                self.reconfigure(
+                    record.as_deref(),
+                    *node,
+                    replaces,
+                    config,
+                    *on_trial,
+                    pull.as_ref(),
+                )
+                .await
             }
-            NodeStep::Claim { edit, node, installer, config, snapshot_from } => {
-                self.prepare(*node, installer.as_ref(), config.as_ref()).await?;
-                self.snapshot_before(*snapshot_from, &[&node.to_string(), edit.claim_target()]).await?;
+            NodeStep::Claim {
+                edit,
+                node,
+                installer,
+                config,
+                snapshot_from,
+            } => {
+                self.prepare(*node, installer.as_ref(), config.as_ref())
+                    .await?;
+                self.snapshot_before(*snapshot_from, &[&node.to_string(), edit.claim_target()])
+                    .await?;
                 self.edit(edit).await
             }
-            NodeStep::Restart { edit, kind, preconditions, stage, installer, done } => {
-                self.restart(edit, *kind, preconditions, stage.as_ref(), installer.as_ref(), done.as_deref()).await
+            NodeStep::Restart {
+                edit,
+                kind,
+                preconditions,
+                stage,
+                installer,
+                done,
+            } => {
+                self.restart(
+                    edit,
+                    *kind,
+                    preconditions,
+                    stage.as_ref(),
+                    installer.as_ref(),
+                    done.as_deref(),
+                )
+                .await
             }
             NodeStep::Reset { node, boot_id } => self.reset(*node, boot_id).await,
         }
     }
 
     /// This hands the CA's keys to an unauthenticated peer, so the peer must first prove to be the VM.
-    pub(super) async fn first_config(&self, address: Ipv4Addr, uuid: &str, config: &Config) -> StepResult {
+    pub(super) async fn first_config(
+        &self,
+        address: Ipv4Addr,
+        uuid: &str,
+        config: &Config,
+    ) -> StepResult {
         let node = self.clients.talos.in_maintenance(address)?;
         if node.uuid().await? != uuid {
             return Err(retry("another machine answers at this address"));
         }
-        node.apply(config, Apply::First, false).await.map_err(of_apply)
+        node.apply(config, Apply::First, false)
+            .await
+            .map_err(of_apply)
     }
 
     pub(super) async fn reconfigure(
@@ -63,26 +116,33 @@ impl OnCluster<'_> {
     ) -> StepResult {
         let node = self.clients.talos.node(address);
         if let Some(pull) = pull {
-            node.pull(&pull.reference, pull.component == KubeComponent::Kubelet).await?;
+            node.pull(&pull.reference, pull.component == KubeComponent::Kubelet)
+                .await?;
         }
         if Config::parse(&node.configs().await?.0.bytes)?.digest() != replaces {
             return Err(retry("the node's config has changed"));
         }
-        node.apply(config, Apply::NoReboot, true).await.map_err(of_apply)?;
+        node.apply(config, Apply::NoReboot, true)
+            .await
+            .map_err(of_apply)?;
         if let Some(record) = record {
             self.edit(record).await?;
         }
         if on_trial {
             self.try_config(address, config).await?;
         }
-        node.apply(config, Apply::NoReboot, false).await.map_err(of_apply)
+        node.apply(config, Apply::NoReboot, false)
+            .await
+            .map_err(of_apply)
     }
 
     async fn try_config(&self, address: Ipv4Addr, config: &Config) -> StepResult {
         let node = self.clients.talos.node(address);
         let settle = self.cluster.policy.settle;
         // The change itself may cut the reply off.
-        if let Err(refusal) = node.apply(config, Apply::Try(settle + TRIAL_MARGIN), false).await
+        if let Err(refusal) = node
+            .apply(config, Apply::Try(settle + TRIAL_MARGIN), false)
+            .await
             && refusal.code().is_some()
         {
             return Err(of_apply(refusal));
@@ -113,13 +173,18 @@ impl OnCluster<'_> {
             self.fetch_installer(address, installer).await?;
         }
         match config {
-            Some(config) => node.apply(config, Apply::Staged, true).await.map_err(of_apply),
+            Some(config) => node
+                .apply(config, Apply::Staged, true)
+                .await
+                .map_err(of_apply),
             None => Ok(()),
         }
     }
 
     pub(super) async fn register(&self, schematic: Option<&SchematicChoice>) -> StepResult {
-        let Some(schematic) = schematic else { return Ok(()) };
+        let Some(schematic) = schematic else {
+            return Ok(());
+        };
         Ok(factory::register(self.connector, &self.cluster.factory, schematic).await?)
     }
 
@@ -129,7 +194,11 @@ impl OnCluster<'_> {
     }
 
     /// Gives the name by which the node knows the image.
-    async fn fetch_installer(&self, address: Ipv4Addr, installer: &Installer) -> Result<String, StepError> {
+    async fn fetch_installer(
+        &self,
+        address: Ipv4Addr,
+        installer: &Installer,
+    ) -> Result<String, StepError> {
         self.register(installer.schematic.as_ref()).await?;
         let node = self.clients.talos.node(address);
         if installer.lifecycle {
@@ -151,17 +220,26 @@ impl OnCluster<'_> {
         let node = self.clients.talos.node(preconditions.node);
         // A second install would overwrite the image that the node runs, and could fall back to. Where the node
         // cannot tell, the reboot shows what is on its disk.
-        if let Some((version, done)) = installer.and_then(|installer| installer.may_have_installed.as_ref()).zip(done)
+        if let Some((version, done)) = installer
+            .and_then(|installer| installer.may_have_installed.as_ref())
+            .zip(done)
             && node.has_installed(version).await? != Some(false)
         {
-            return self.edit(&Edit { mark: Some(done.clone().into()), ..edit.clone() }).await;
+            return self
+                .edit(&Edit {
+                    mark: Some(done.clone().into()),
+                    ..edit.clone()
+                })
+                .await;
         }
         let image = match installer {
             Some(installer) => self.fetch_installer(preconditions.node, installer).await?,
             None => String::new(),
         };
         if let Some(config) = stage {
-            node.apply(config, Apply::Staged, false).await.map_err(of_apply)?;
+            node.apply(config, Apply::Staged, false)
+                .await
+                .map_err(of_apply)?;
         }
         if preconditions.forfeit_leadership && kind != RestartKind::Install {
             node.forfeit_leadership().await?;
@@ -175,12 +253,17 @@ impl OnCluster<'_> {
         match (kind, edit.vm()) {
             (RestartKind::Install, _) => node.install(image).await?,
             (RestartKind::Upgrade, _) => {
-                node.upgrade(&image, installer.is_some_and(|installer| installer.force)).await?
+                node.upgrade(&image, installer.is_some_and(|installer| installer.force))
+                    .await?
             }
             (RestartKind::Reboot, _) | (RestartKind::PowerCycle, None) => node.reboot().await?,
             (RestartKind::PowerCycle, Some(vm)) => {
                 // A guest that does not answer would not shut down either. The planner starts it again.
-                let power = if preconditions.boot_id.is_some() { Power::Reboot } else { Power::Stop };
+                let power = if preconditions.boot_id.is_some() {
+                    Power::Reboot
+                } else {
+                    Power::Stop
+                };
                 self.proxmox()?.client.power(vm, power).await?;
             }
         }
@@ -190,14 +273,27 @@ impl OnCluster<'_> {
 
     /// The health checks once more, from the nodes themselves.
     pub(super) async fn recheck(&self, preconditions: &Preconditions) -> StepResult {
-        let own = preconditions.boot_id.iter().map(|boot_id| self.is_on_boot(preconditions.node, boot_id, false));
-        let peers = preconditions.peers.iter().map(|(address, boot_id)| self.is_on_boot(*address, boot_id, true));
-        futures::try_join!(try_join_all(own.chain(peers)), self.recheck_voters(&preconditions.voters)).map(drop)
+        let own = preconditions
+            .boot_id
+            .iter()
+            .map(|boot_id| self.is_on_boot(preconditions.node, boot_id, false));
+        let peers = preconditions
+            .peers
+            .iter()
+            .map(|(address, boot_id)| self.is_on_boot(*address, boot_id, true));
+        futures::try_join!(
+            try_join_all(own.chain(peers)),
+            self.recheck_voters(&preconditions.voters)
+        )
+        .map(drop)
     }
 
     async fn is_on_boot(&self, address: Ipv4Addr, boot_id: &str, running: bool) -> StepResult {
         let node = self.clients.talos.node(address);
-        let holds = node.boot_id().await? == boot_id && (!running || node.status().await?.0 == Stage::Running);
-        holds.then_some(()).ok_or_else(|| retry(format!("{address} is rebooting, or has rebooted")))
+        let holds = node.boot_id().await? == boot_id
+            && (!running || node.status().await?.0 == Stage::Running);
+        holds
+            .then_some(())
+            .ok_or_else(|| retry(format!("{address} is rebooting, or has rebooted")))
     }
 }

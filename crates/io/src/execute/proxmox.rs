@@ -9,22 +9,39 @@ use kedge_model::{Affinity, Edit, HaRule, LiveVm, Notes, StepError, VmAt};
 impl OnProxmox<'_> {
     pub(super) async fn run(&self, step: &ProxmoxStep) -> StepResult {
         let proxmox = self.client;
-        let made = |is_made: bool| is_made.then_some(()).ok_or_else(|| retry("the id has been taken meanwhile"));
+        let made = |is_made: bool| {
+            is_made
+                .then_some(())
+                .ok_or_else(|| retry("the id has been taken meanwhile"))
+        };
         match step {
-            ProxmoxStep::CloneVm { vm, template, template_host } => {
-                made(proxmox.clone_vm(vm, *template, template_host).await?)
+            ProxmoxStep::CloneVm {
+                vm,
+                template,
+                template_host,
+            } => made(proxmox.clone_vm(vm, *template, template_host).await?),
+            ProxmoxStep::CreateVm { vm, settings, .. } => {
+                made(proxmox.create_vm(vm, settings).await?)
             }
-            ProxmoxStep::CreateVm { vm, settings, .. } => made(proxmox.create_vm(vm, settings).await?),
             ProxmoxStep::MakeTemplate(vm) => self.make_template(vm).await,
-            ProxmoxStep::Download { host, storage, download } => {
+            ProxmoxStep::Download {
+                host,
+                storage,
+                download,
+            } => {
                 if let Some(schematic) = &download.schematic {
                     factory::register(self.connector, &self.settings.factory, schematic).await?;
                 }
-                proxmox.download(host, storage, download).await.map_err(step_error::of_download)
+                proxmox
+                    .download(host, storage, download)
+                    .await
+                    .map_err(step_error::of_download)
             }
             ProxmoxStep::CreatePool(pool) => Ok(proxmox.create_pool(pool).await?),
             ProxmoxStep::JoinPool { vm, pool } => self.join_pool(vm, pool).await,
-            ProxmoxStep::CreateCephPool { host, name, pool } => Ok(proxmox.create_ceph_pool(host, name, *pool).await?),
+            ProxmoxStep::CreateCephPool { host, name, pool } => {
+                Ok(proxmox.create_ceph_pool(host, name, *pool).await?)
+            }
             ProxmoxStep::ApplySdn(update) => self.apply_sdn(update).await,
             ProxmoxStep::UnlockSdn => self.abandon_sdn().await,
             ProxmoxStep::Migrate { vm, target } => self.migrate(vm, target).await,
@@ -51,10 +68,15 @@ impl OnProxmox<'_> {
 
     /// The VM as it is now, provided that it still carries the mark that was observed and nobody has taken hold of it.
     async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, StepError> {
-        let live =
-            self.client.vm(&vm.host, vm.vmid).await?.ok_or_else(|| retry(format!("the VM has left {}", vm.host)))?;
+        let live = self
+            .client
+            .vm(&vm.host, vm.vmid)
+            .await?
+            .ok_or_else(|| retry(format!("the VM has left {}", vm.host)))?;
         let mark = |notes: &Notes| notes.mark::<serde_json::Value>();
-        if (live.mark.is_none() && live.plain_mark.is_none()) || mark(&live.notes) != mark(&vm.notes) {
+        if (live.mark.is_none() && live.plain_mark.is_none())
+            || mark(&live.notes) != mark(&vm.notes)
+        {
             return Err(retry("the VM's mark has changed"));
         }
         if live.hold().is_some() {
@@ -72,10 +94,24 @@ impl OnProxmox<'_> {
         }
         let notes = edit.mark.as_ref().map(|mark| live.notes.with_mark(mark));
         let notes = notes.filter(|new| new.mark::<serde_json::Value>() != live.notes.mark());
-        match self.client.edit(&VmAt::from(&live), notes.clone(), &edit.set, &edit.revert).await {
+        match self
+            .client
+            .edit(&VmAt::from(&live), notes.clone(), &edit.set, &edit.revert)
+            .await
+        {
             // A mark announces an act. One that arrived unanswered would use the attempt up for nothing.
             Err(error) if error.is_uncertain() => match notes {
-                Some(notes) if self.recheck(&VmAt { notes: notes.clone(), ..vm.clone() }).await.is_ok() => Ok(()),
+                Some(notes)
+                    if self
+                        .recheck(&VmAt {
+                            notes: notes.clone(),
+                            ..vm.clone()
+                        })
+                        .await
+                        .is_ok() =>
+                {
+                    Ok(())
+                }
                 _ => Err(error.into()),
             },
             written => Ok(written?),
@@ -84,7 +120,10 @@ impl OnProxmox<'_> {
 
     pub(super) async fn restart(&self, edit: &Edit) -> StepResult {
         self.edit(edit).await?;
-        Ok(self.client.power(edit.vm().ok_or_else(|| misplanned("VM"))?, Power::Reboot).await?)
+        Ok(self
+            .client
+            .power(edit.vm().ok_or_else(|| misplanned("VM"))?, Power::Reboot)
+            .await?)
     }
 
     pub(super) async fn make_template(&self, vm: &VmAt) -> StepResult {
@@ -100,8 +139,18 @@ impl OnProxmox<'_> {
     pub(super) async fn resize(&self, vm: &VmAt, slot: &str, gib: u64) -> StepResult {
         self.client.resize(vm, slot, gib).await?;
         let live = self.recheck(vm).await?;
-        let Some(stale) = live.active.get(slot).filter(|disk| disk.bytes() < Some(gib << 30)) else { return Ok(()) };
-        let set = [(slot.to_owned(), stale.clone().with("size", format!("{gib}G")))].into();
+        let Some(stale) = live
+            .active
+            .get(slot)
+            .filter(|disk| disk.bytes() < Some(gib << 30))
+        else {
+            return Ok(());
+        };
+        let set = [(
+            slot.to_owned(),
+            stale.clone().with("size", format!("{gib}G")),
+        )]
+        .into();
         Ok(self.client.edit(&(&live).into(), None, &set, &[]).await?)
     }
 
@@ -144,7 +193,9 @@ impl OnProxmox<'_> {
 
     pub(super) async fn create_ha_rule(&self, rule: &HaRule) -> StepResult {
         // Proxmox counts the hosts that the HA manager has seen, and that starts only with the first resource.
-        if self.client.ha_manager().await?.hosts < rule.resources.len() && rule.affinity == Affinity::Apart {
+        if self.client.ha_manager().await?.hosts < rule.resources.len()
+            && rule.affinity == Affinity::Apart
+        {
             return Err(retry("the HA manager has not listed the hosts yet"));
         }
         Ok(self.client.create_ha_rule(rule).await?)

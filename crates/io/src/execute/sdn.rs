@@ -7,7 +7,11 @@ use kedge_model::{LiveSdn, SdnUpdate, StepError, StepErrorKind, unmet};
 
 impl OnProxmox<'_> {
     pub(super) async fn apply_sdn(&self, update: &SdnUpdate) -> StepResult {
-        let token = if update.has_lock { Some(self.lock_sdn(update.is_begun).await?) } else { None };
+        let token = if update.has_lock {
+            Some(self.lock_sdn(update.is_begun).await?)
+        } else {
+            None
+        };
         let token = token.as_deref();
         // Until this has passed, what is staged may be someone else's, and must not be rolled back.
         let live = match self.recheck_sdn(update).await {
@@ -25,7 +29,9 @@ impl OnProxmox<'_> {
 
     /// While kedge holds the lock, whatever is staged is its own, but for fabrics.
     pub(super) async fn abandon_sdn(&self) -> StepResult {
-        let Some(kept) = self.journal.sdn_token(&self.settings.name) else { return Ok(()) };
+        let Some(kept) = self.journal.sdn_token(&self.settings.name) else {
+            return Ok(());
+        };
         // Where there is no lock, any token passes. Only taking it shows that a person has broken it.
         match self.client.lock_sdn(false).await {
             Err(error) if error.has_sdn_staged() => self.forget_token(),
@@ -55,8 +61,12 @@ impl OnProxmox<'_> {
 
     async fn lock_sdn(&self, despite_staged: bool) -> Result<String, StepError> {
         let token = match self.client.lock_sdn(despite_staged).await {
-            Err(error) if error.has_sdn_staged() => return Err(retry("someone else has staged an edit")),
-            Err(error) if error.is_sdn_locked() => self.journal.sdn_token(&self.settings.name).ok_or(error),
+            Err(error) if error.has_sdn_staged() => {
+                return Err(retry("someone else has staged an edit"));
+            }
+            Err(error) if error.is_sdn_locked() => {
+                self.journal.sdn_token(&self.settings.name).ok_or(error)
+            }
             taken => taken,
         };
         let token = token.map_err(of_lock)?;
@@ -77,17 +87,33 @@ impl OnProxmox<'_> {
         if let Some(edit) = live.foreign_edits(&update.wanted).first() {
             return Err(retry(format!("someone else has staged an edit of {edit}")));
         }
-        match update.wanted.0.keys().find(|id| live.applied(id).is_some() != update.existing.contains(id)) {
+        match update
+            .wanted
+            .0
+            .keys()
+            .find(|id| live.applied(id).is_some() != update.existing.contains(id))
+        {
             Some(id) => Err(retry(format!("{id} has changed"))),
             None => Ok(live),
         }
     }
 
-    async fn stage_and_apply(&self, update: &SdnUpdate, live: &LiveSdn, token: Option<&str>) -> StepResult {
+    async fn stage_and_apply(
+        &self,
+        update: &SdnUpdate,
+        live: &LiveSdn,
+        token: Option<&str>,
+    ) -> StepResult {
         for (id, fields) in &update.wanted.0 {
-            let staged = live.objects.get(id).and_then(|object| object.staged.as_ref());
+            let staged = live
+                .objects
+                .get(id)
+                .and_then(|object| object.staged.as_ref());
             if staged.is_none_or(|staged| unmet(fields, staged).next().is_some()) {
-                self.client.stage_sdn(id, fields, staged, token).await.map_err(of_lock)?;
+                self.client
+                    .stage_sdn(id, fields, staged, token)
+                    .await
+                    .map_err(of_lock)?;
             }
         }
         // No lock covers the hosts' own interfaces.
@@ -99,7 +125,9 @@ impl OnProxmox<'_> {
 fn of_lock(error: Error) -> StepError {
     let hint = "if nobody is at work on it, run `pvesh delete /cluster/sdn/lock --force 1` as root on a host";
     if error.is_sdn_locked() {
-        Problem::new("the SDN is locked, and kedge does not have the token").hint(hint).into()
+        Problem::new("the SDN is locked, and kedge does not have the token")
+            .hint(hint)
+            .into()
     } else {
         error.into()
     }

@@ -24,7 +24,11 @@ impl OnCluster<'_> {
     }
 
     /// `change` is the same for every try of one step.
-    pub(super) async fn snapshot_before(&self, from: Option<Ipv4Addr>, change: &[&str]) -> StepResult {
+    pub(super) async fn snapshot_before(
+        &self,
+        from: Option<Ipv4Addr>,
+        change: &[&str],
+    ) -> StepResult {
         let Some(from) = from else { return Ok(()) };
         let change = Some(digest(change));
         let now = self.clock.now();
@@ -39,10 +43,22 @@ impl OnCluster<'_> {
         let plain = self.clients.talos.node(from).snapshot().await?;
         let store = self.snapshots.clone();
         let policy = self.cluster.policy.snapshots.clone();
-        let snapshot =
-            Snapshot { taken: self.clock.now(), bundle: Some(self.cluster.bundle_fingerprint.clone()), before };
+        let snapshot = Snapshot {
+            taken: self.clock.now(),
+            bundle: Some(self.cluster.bundle_fingerprint.clone()),
+            before,
+        };
         let cluster = self.cluster.name.clone();
-        let save = move || store.save(&cluster, &snapshot, &snapshots::seal(&plain, &policy.recipients)?, policy.keep);
-        Ok(tokio::task::spawn_blocking(save).await.expect("saving does not panic")?)
+        let save = move || {
+            store.save(
+                &cluster,
+                &snapshot,
+                &snapshots::seal(&plain, &policy.recipients)?,
+                policy.keep,
+            )
+        };
+        Ok(tokio::task::spawn_blocking(save)
+            .await
+            .expect("saving does not panic")?)
     }
 }

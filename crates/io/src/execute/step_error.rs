@@ -7,16 +7,26 @@ use kedge_base::problem::Problem;
 use kedge_model::{StepError, StepErrorKind};
 
 pub fn retry(reason: impl Into<String>) -> StepError {
-    StepError { kind: StepErrorKind::Retry, reason: reason.into() }
+    StepError {
+        kind: StepErrorKind::Retry,
+        reason: reason.into(),
+    }
 }
 
 pub fn misplanned(needs: &str) -> StepError {
-    Problem::new(format!("this step needs a {needs} and was given none, which is a bug in kedge")).into()
+    Problem::new(format!(
+        "this step needs a {needs} and was given none, which is a bug in kedge"
+    ))
+    .into()
 }
 
 fn step_error(is_passing: bool, error: impl Into<Problem>) -> StepError {
     StepError {
-        kind: if is_passing { StepErrorKind::Retry } else { StepErrorKind::Failed },
+        kind: if is_passing {
+            StepErrorKind::Retry
+        } else {
+            StepErrorKind::Failed
+        },
         reason: error.into().to_string(),
     }
 }
@@ -33,10 +43,17 @@ impl From<proxmox::Error> for StepError {
             "hotplug problem",
         ];
         let is_invalid = error.is_invalid();
-        match step_error(error.is_uncertain() || raced.iter().any(|fragment| error.says(fragment)), error) {
-            StepError { kind: StepErrorKind::Failed, reason } if is_invalid => {
-                StepError { kind: StepErrorKind::Invalid, reason }
-            }
+        match step_error(
+            error.is_uncertain() || raced.iter().any(|fragment| error.says(fragment)),
+            error,
+        ) {
+            StepError {
+                kind: StepErrorKind::Failed,
+                reason,
+            } if is_invalid => StepError {
+                kind: StepErrorKind::Invalid,
+                reason,
+            },
             step_error => step_error,
         }
     }
@@ -44,7 +61,10 @@ impl From<proxmox::Error> for StepError {
 
 impl From<talos::Error> for StepError {
     fn from(error: talos::Error) -> Self {
-        let early = matches!(error.code(), Some(Code::FailedPrecondition | Code::Unavailable));
+        let early = matches!(
+            error.code(),
+            Some(Code::FailedPrecondition | Code::Unavailable)
+        );
         step_error(early || matches!(error, talos::Error::Transport(_)), error)
     }
 }
@@ -58,8 +78,14 @@ impl From<kubernetes::Error> for StepError {
 impl From<helm::Error> for StepError {
     fn from(error: helm::Error) -> Self {
         match error {
-            helm::Error::Refused(reason) => StepError { kind: StepErrorKind::Rejected, reason },
-            helm::Error::Interrupted(reason) => StepError { kind: StepErrorKind::Failed, reason },
+            helm::Error::Refused(reason) => StepError {
+                kind: StepErrorKind::Rejected,
+                reason,
+            },
+            helm::Error::Interrupted(reason) => StepError {
+                kind: StepErrorKind::Failed,
+                reason,
+            },
         }
     }
 }
@@ -68,11 +94,17 @@ impl From<helm::Error> for StepError {
 pub fn of_apply(error: talos::Error) -> StepError {
     let is_rejected = match &error {
         // So maintenance mode answers, up to Talos 1.12.
-        talos::Error::Refused { code: Code::Unknown, message } => message.starts_with("failed to parse config"),
+        talos::Error::Refused {
+            code: Code::Unknown,
+            message,
+        } => message.starts_with("failed to parse config"),
         other => other.code() == Some(Code::InvalidArgument),
     };
     if is_rejected {
-        StepError { kind: StepErrorKind::Rejected, reason: format!("the node refuses the config: {error}") }
+        StepError {
+            kind: StepErrorKind::Rejected,
+            reason: format!("the node refuses the config: {error}"),
+        }
     } else {
         error.into()
     }
@@ -81,7 +113,10 @@ pub fn of_apply(error: talos::Error) -> StepError {
 /// Here the words are about the file, and fetching it again would bring the same bytes.
 pub fn of_download(error: proxmox::Error) -> StepError {
     if error.says("checksum mismatch") {
-        StepError { kind: StepErrorKind::Rejected, reason: Problem::from(error).to_string() }
+        StepError {
+            kind: StepErrorKind::Rejected,
+            reason: Problem::from(error).to_string(),
+        }
     } else {
         error.into()
     }

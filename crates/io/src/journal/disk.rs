@@ -48,8 +48,13 @@ impl DiskJournal {
 
     /// A damaged journal is set aside, and one on a full disk is only read.
     pub fn open(state_dir: &Path, bounds: Bounds) -> Result<Self, Problem> {
-        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
-        made.map_err(|error| Problem::new(format!("cannot be made: {error}")).in_file(state_dir.display()))?;
+        let made = fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(state_dir);
+        made.map_err(|error| {
+            Problem::new(format!("cannot be made: {error}")).in_file(state_dir.display())
+        })?;
         Self::locked(state_dir, bounds, |inner| {
             match inner.open_store() {
                 Err(Failure::Unwritable(error)) if is_full(&error) => {
@@ -65,9 +70,13 @@ impl DiskJournal {
 
     /// For a command that only reads. sled writes even then, so it takes the journal's owner.
     pub fn open_for_reading(state_dir: &Path) -> Result<Self, Problem> {
-        if fs::metadata(state_dir.join(FOLDER)).is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw()) {
+        if fs::metadata(state_dir.join(FOLDER))
+            .is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw())
+        {
             let problem = Problem::new("no daemon runs, and its journal belongs to another user");
-            return Err(problem.in_file(state_dir.display()).hint("run this as that user, as with `sudo -u kedge`"));
+            return Err(problem
+                .in_file(state_dir.display())
+                .hint("run this as that user, as with `sudo -u kedge`"));
         }
         Self::locked(state_dir, Bounds::default(), |inner| {
             let (store, values) = Store::open(&inner.path)?;
@@ -99,11 +108,18 @@ impl DiskJournal {
                 operator_state_error: None,
                 unsaved: None,
             };
-            fill(&mut inner).map(|()| Self { inner: Mutex::new(inner), _lock: lock })
+            fill(&mut inner).map(|()| Self {
+                inner: Mutex::new(inner),
+                _lock: lock,
+            })
         };
         open().map_err(|failure| {
             let problem = Problem::new(failure.to_string()).in_file(path.display());
-            if matches!(failure, Failure::Newer) { problem.hint("upgrade kedge") } else { problem }
+            if matches!(failure, Failure::Newer) {
+                problem.hint("upgrade kedge")
+            } else {
+                problem
+            }
         })
     }
 
@@ -119,7 +135,10 @@ impl Inner {
 
     /// Takes the operator state from its own file, since sled drops what it cannot read, and says nothing.
     fn load_operator_state(&mut self) -> Result<(), String> {
-        let journaled = self.values.get(OPERATOR_STATE).map(|json| serde_json::from_slice::<OperatorState>(json));
+        let journaled = self
+            .values
+            .get(OPERATOR_STATE)
+            .map(|json| serde_json::from_slice::<OperatorState>(json));
         let Some(operator_state) = files::read_operator_state(self.state_dir())? else {
             let is_lost = self.was_damaged || journaled.is_some_and(|parsed| parsed.is_err());
             return if is_lost {
@@ -151,14 +170,17 @@ impl Inner {
     /// What is in memory wins over what is stored, since it is newer.
     fn open_store(&mut self) -> Result<(), Failure> {
         let (store, mut values) = match Store::open(&self.path) {
-            Err(damage @ Failure::Damaged(_)) => self.set_aside(&damage).and_then(|()| Store::open(&self.path)),
+            Err(damage @ Failure::Damaged(_)) => self
+                .set_aside(&damage)
+                .and_then(|()| Store::open(&self.path)),
             opened => opened,
         }?;
         store.put(&self.values)?;
         values.append(&mut self.values);
         self.store = Some(store);
         self.values = values;
-        self.pending_events.extend(self.alert.set(FindingKind::Failed, None));
+        self.pending_events
+            .extend(self.alert.set(FindingKind::Failed, None));
         Ok(())
     }
 
@@ -167,10 +189,16 @@ impl Inner {
         let aside = self.path.with_file_name(SET_ASIDE);
         let _ = fs::remove_dir_all(&aside);
         fs::rename(&self.path, &aside).map_err(Failure::Unwritable)?;
-        let problem = Problem::new(format!("{damage}; it was moved to {}, and a new one begun", aside.display()))
-            .hint("the history is lost; check the disk");
+        let problem = Problem::new(format!(
+            "{damage}; it was moved to {}, and a new one begun",
+            aside.display()
+        ))
+        .hint("the history is lost; check the disk");
         self.was_damaged = true;
-        self.pending_events.push(EventKind::Alert { kind: FindingKind::Failed, problem });
+        self.pending_events.push(EventKind::Alert {
+            kind: FindingKind::Failed,
+            problem,
+        });
         Ok(())
     }
 
@@ -184,8 +212,10 @@ impl Inner {
     fn fail(&mut self, failure: &Failure) {
         self.store = None;
         let hint = "free some space; until then kedge goes on reconciling, and keeps no history";
-        self.pending_events
-            .extend(self.alert.set(FindingKind::Failed, Some(Problem::new(failure.to_string()).hint(hint))));
+        self.pending_events.extend(self.alert.set(
+            FindingKind::Failed,
+            Some(Problem::new(failure.to_string()).hint(hint)),
+        ));
     }
 
     fn has_free_space(&self) -> bool {
@@ -195,7 +225,10 @@ impl Inner {
 }
 
 fn is_full(error: &std::io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+    matches!(
+        error.kind(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
+    )
 }
 
 /// sled writes as it opens, so a journal on a full disk is read from a copy in memory. It may hold a pause.
@@ -207,8 +240,14 @@ fn read_from_copy(path: &Path) -> Result<Values, Failure> {
         let scratch = tempfile::tempdir_in("/dev/shm")?;
         for folder in ["", "blobs"] {
             fs::create_dir_all(scratch.path().join(folder))?;
-            for file in fs::read_dir(path.join(folder))?.flatten().filter(|entry| entry.path().is_file()) {
-                fs::copy(file.path(), scratch.path().join(folder).join(file.file_name()))?;
+            for file in fs::read_dir(path.join(folder))?
+                .flatten()
+                .filter(|entry| entry.path().is_file())
+            {
+                fs::copy(
+                    file.path(),
+                    scratch.path().join(folder).join(file.file_name()),
+                )?;
             }
         }
         Ok(scratch)
@@ -222,7 +261,14 @@ impl Journal for DiskJournal {
     }
 
     fn events(&self) -> Box<dyn Iterator<Item = Event> + '_> {
-        Box::new(self.inner().store.as_ref().map(Store::events).into_iter().flatten())
+        Box::new(
+            self.inner()
+                .store
+                .as_ref()
+                .map(Store::events)
+                .into_iter()
+                .flatten(),
+        )
     }
 
     fn get(&self, key: &str) -> Option<Vec<u8>> {

@@ -19,8 +19,8 @@ pub fn read_operator_state(state_dir: &Path) -> Result<Option<OperatorState>, St
     match fs::read(state_dir.join(OPERATOR_STATE)) {
         Ok(json) => {
             // Every field has a default, so one whose name is damaged would read as "not paused".
-            let has_paused =
-                serde_json::from_slice::<serde_json::Value>(&json).is_ok_and(|it| it["paused"].is_boolean());
+            let has_paused = serde_json::from_slice::<serde_json::Value>(&json)
+                .is_ok_and(|it| it["paused"].is_boolean());
             match serde_json::from_slice(&json) {
                 Ok(operator_state) if has_paused => Ok(Some(operator_state)),
                 _ => Err(format!("{OPERATOR_STATE} is damaged")),
@@ -46,7 +46,10 @@ pub fn write_operator_state(state_dir: &Path, operator_state: &OperatorState) ->
         File::open(state_dir)?.sync_all()
     };
     write().inspect_err(|_| {
-        let had_approvals = read_operator_state(state_dir).ok().flatten().is_some_and(|old| !old.approved.is_empty());
+        let had_approvals = read_operator_state(state_dir)
+            .ok()
+            .flatten()
+            .is_some_and(|old| !old.approved.is_empty());
         if operator_state.paused || had_approvals {
             let _ = fs::rename(&path, &outdated).or_else(|_| File::create(&outdated).map(drop));
         }

@@ -62,7 +62,10 @@ pub struct Bounds {
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { age: Duration::from_secs(365 * 86_400), bytes: 32 << 20 }
+        Self {
+            age: Duration::from_secs(365 * 86_400),
+            bytes: 32 << 20,
+        }
     }
 }
 
@@ -97,7 +100,11 @@ impl dyn Journal {
         self.load(&format!("metal/{}", cluster.bundle_fingerprint))
     }
 
-    pub fn amend_metal<R>(&self, cluster: &Cluster, amend: impl FnOnce(&mut BTreeMap<String, Mark>) -> R) -> R {
+    pub fn amend_metal<R>(
+        &self,
+        cluster: &Cluster,
+        amend: impl FnOnce(&mut BTreeMap<String, Mark>) -> R,
+    ) -> R {
         self.amend(&format!("metal/{}", cluster.bundle_fingerprint), amend)
     }
 
@@ -107,10 +114,13 @@ impl dyn Journal {
     }
 
     pub fn set_config_rollout(&self, cluster: &Cluster, node: &str, rollout: ConfigRollout) {
-        self.amend(&format!("config/{}", cluster.bundle_fingerprint), |rollouts: &mut BTreeMap<_, _>| {
-            rollouts.insert(node.to_owned(), rollout);
-            rollouts.retain(|_, rollout| *rollout != ConfigRollout::default());
-        });
+        self.amend(
+            &format!("config/{}", cluster.bundle_fingerprint),
+            |rollouts: &mut BTreeMap<_, _>| {
+                rollouts.insert(node.to_owned(), rollout);
+                rollouts.retain(|_, rollout| *rollout != ConfigRollout::default());
+            },
+        );
     }
 
     /// Proxmox's SDN lock never expires, and only its token or force opens it.
@@ -146,7 +156,11 @@ impl dyn Journal {
         self.store(OPERATOR_STATE, operator_state);
     }
 
-    fn amend<T: Serialize + DeserializeOwned + Default, R>(&self, key: &str, amend: impl FnOnce(&mut T) -> R) -> R {
+    fn amend<T: Serialize + DeserializeOwned + Default, R>(
+        &self,
+        key: &str,
+        amend: impl FnOnce(&mut T) -> R,
+    ) -> R {
         // Steps on different nodes run side by side.
         static LOCK: Mutex<()> = Mutex::new(());
         let _guard = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
@@ -157,11 +171,16 @@ impl dyn Journal {
     }
 
     fn load<T: DeserializeOwned + Default>(&self, key: &str) -> T {
-        self.get(key).and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        self.get(key)
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default()
     }
 
     fn store(&self, key: &str, value: &impl Serialize) {
-        self.put(key, serde_json::to_vec(value).expect("the journal's values have a JSON form"));
+        self.put(
+            key,
+            serde_json::to_vec(value).expect("the journal's values have a JSON form"),
+        );
     }
 }
 

@@ -29,19 +29,32 @@ pub struct Snapshot {
 
 impl Snapshot {
     fn parse(name: &str) -> Option<Self> {
-        let (time, bundle, before) = match name.strip_suffix(ENDING)?.split('-').collect::<Vec<_>>()[..] {
-            [time] => (time, None, None),
-            [time, bundle] => (time, Some(bundle), None),
-            [time, bundle, "before", change] => (time, Some(bundle), Some(change)),
-            _ => return None,
-        };
+        let (time, bundle, before) =
+            match name.strip_suffix(ENDING)?.split('-').collect::<Vec<_>>()[..] {
+                [time] => (time, None, None),
+                [time, bundle] => (time, Some(bundle), None),
+                [time, bundle, "before", change] => (time, Some(bundle), Some(change)),
+                _ => return None,
+            };
         let taken = NaiveDateTime::parse_from_str(time, TIME).ok()?.and_utc();
-        Some(Self { taken, bundle: bundle.map(String::from), before: before.map(String::from) })
+        Some(Self {
+            taken,
+            bundle: bundle.map(String::from),
+            before: before.map(String::from),
+        })
     }
 
     fn file_name(&self) -> String {
-        let bundle = self.bundle.as_ref().map(|bundle| format!("-{bundle}")).unwrap_or_default();
-        let before = self.before.as_ref().map(|change| format!("-before-{change}")).unwrap_or_default();
+        let bundle = self
+            .bundle
+            .as_ref()
+            .map(|bundle| format!("-{bundle}"))
+            .unwrap_or_default();
+        let before = self
+            .before
+            .as_ref()
+            .map(|change| format!("-before-{change}"))
+            .unwrap_or_default();
         format!("{}{bundle}{before}{ENDING}", self.taken.format(TIME))
     }
 }
@@ -71,7 +84,9 @@ fn verify(plain: &[u8]) -> Result<(), Problem> {
         .split_last_chunk::<32>()
         .is_some_and(|(data, hash)| !data.is_empty() && Sha256::digest(data)[..] == hash[..]);
     if !whole {
-        return Err(Problem::new("the snapshot is cut short or damaged: its checksum is wrong"));
+        return Err(Problem::new(
+            "the snapshot is cut short or damaged: its checksum is wrong",
+        ));
     }
     Ok(())
 }
@@ -88,16 +103,30 @@ impl SnapshotFolder {
 
     /// All under a cluster's name, the newest first.
     pub fn list(&self, cluster: &str) -> Vec<Snapshot> {
-        let entries = self.0.iter().flat_map(|root| std::fs::read_dir(root.join(cluster))).flatten().flatten();
-        let mut snapshots: Vec<_> = entries.filter_map(|entry| Snapshot::parse(entry.file_name().to_str()?)).collect();
+        let entries = self
+            .0
+            .iter()
+            .flat_map(|root| std::fs::read_dir(root.join(cluster)))
+            .flatten()
+            .flatten();
+        let mut snapshots: Vec<_> = entries
+            .filter_map(|entry| Snapshot::parse(entry.file_name().to_str()?))
+            .collect();
         snapshots.sort_by(|a, b| b.cmp(a));
         snapshots
     }
 
     /// Those that may be of this very cluster, the newest first. One that a fast clock has dated ahead is left out.
     pub fn of(&self, cluster: &Cluster, now: Time) -> Vec<Snapshot> {
-        let is_own = |it: &Snapshot| it.bundle.as_ref().is_none_or(|bundle| *bundle == cluster.bundle_fingerprint);
-        self.list(&cluster.name).into_iter().filter(|snapshot| is_own(snapshot) && snapshot.taken <= now).collect()
+        let is_own = |it: &Snapshot| {
+            it.bundle
+                .as_ref()
+                .is_none_or(|bundle| *bundle == cluster.bundle_fingerprint)
+        };
+        self.list(&cluster.name)
+            .into_iter()
+            .filter(|snapshot| is_own(snapshot) && snapshot.taken <= now)
+            .collect()
     }
 
     pub fn newest(&self, cluster: &str) -> Option<Time> {
@@ -109,8 +138,18 @@ impl SnapshotFolder {
     }
 
     /// Then deletes those that have expired.
-    pub fn save(&self, cluster: &str, snapshot: &Snapshot, sealed: &[u8], keep: usize) -> Result<(), Problem> {
-        let folder = self.0.as_ref().ok_or_else(|| Problem::new("there is no state directory"))?.join(cluster);
+    pub fn save(
+        &self,
+        cluster: &str,
+        snapshot: &Snapshot,
+        sealed: &[u8],
+        keep: usize,
+    ) -> Result<(), Problem> {
+        let folder = self
+            .0
+            .as_ref()
+            .ok_or_else(|| Problem::new("there is no state directory"))?
+            .join(cluster);
         let save = || {
             let earlier = self.list(cluster);
             std::fs::create_dir_all(&folder)?;
@@ -125,8 +164,10 @@ impl SnapshotFolder {
             }
             Ok::<_, std::io::Error>(())
         };
-        save()
-            .map_err(|error| Problem::new(format!("cannot save the etcd snapshot: {error}")).in_file(folder.display()))
+        save().map_err(|error| {
+            Problem::new(format!("cannot save the etcd snapshot: {error}"))
+                .in_file(folder.display())
+        })
     }
 }
 
@@ -147,5 +188,7 @@ fn expired(mut earlier: Vec<Snapshot>, new: &Snapshot, keep: usize) -> Vec<Snaps
         return vec![last.clone()];
     }
     let beyond = earlier.into_iter().skip(keep.saturating_sub(1));
-    beyond.filter(|old| new.taken - old.taken > KEPT_BEFORE_CHANGES).collect()
+    beyond
+        .filter(|old| new.taken - old.taken > KEPT_BEFORE_CHANGES)
+        .collect()
 }

@@ -35,7 +35,12 @@ pub enum Failure {
 
 impl From<sled::Error> for Failure {
     fn from(error: sled::Error) -> Self {
-        let is_damage = |kind| matches!(kind, ErrorKind::InvalidData | ErrorKind::UnexpectedEof | ErrorKind::NotFound);
+        let is_damage = |kind| {
+            matches!(
+                kind,
+                ErrorKind::InvalidData | ErrorKind::UnexpectedEof | ErrorKind::NotFound
+            )
+        };
         match error {
             _ if error.to_string().contains("could not acquire lock") => Self::InUse,
             sled::Error::Io(error) if !is_damage(error.kind()) => Self::Unwritable(error),
@@ -53,7 +58,10 @@ impl Store {
 
     fn read(path: &Path) -> Result<(Self, Values), Failure> {
         let is_new = !path.join("db").exists();
-        let config = sled::Config::new().path(path).cache_capacity(1 << 20).flush_every_ms(Some(2000));
+        let config = sled::Config::new()
+            .path(path)
+            .cache_capacity(1 << 20)
+            .flush_every_ms(Some(2000));
         let db = config.open()?;
         match db.get(FORMAT.0)? {
             Some(format) if format == FORMAT.1 => {}
@@ -68,13 +76,22 @@ impl Store {
         let mut values = Values::new();
         for entry in db.iter() {
             let (key, value) = entry?;
-            serde_json::from_slice::<IgnoredAny>(&value).map_err(|error| Failure::Damaged(error.to_string()))?;
+            serde_json::from_slice::<IgnoredAny>(&value)
+                .map_err(|error| Failure::Damaged(error.to_string()))?;
             values.insert(String::from_utf8_lossy(&key).into_owned(), value.to_vec());
         }
-        let mut store = Self { events: db.open_tree("events")?, db, last_id: 0, bytes: 0 };
+        let mut store = Self {
+            events: db.open_tree("events")?,
+            db,
+            last_id: 0,
+            bytes: 0,
+        };
         for entry in &store.events {
             let (id, json) = entry?;
-            store.last_id = id.as_ref().try_into().map_or(store.last_id, u64::from_be_bytes);
+            store.last_id = id
+                .as_ref()
+                .try_into()
+                .map_or(store.last_id, u64::from_be_bytes);
             store.bytes += json.len() as u64;
         }
         Ok((store, values))
@@ -84,13 +101,19 @@ impl Store {
         let json = serde_json::to_vec(event).expect("an event has a JSON form");
         self.last_id += 1;
         self.bytes += json.len() as u64;
-        Ok(self.events.insert(self.last_id.to_be_bytes(), json).map(drop)?)
+        Ok(self
+            .events
+            .insert(self.last_id.to_be_bytes(), json)
+            .map(drop)?)
     }
 
     /// Drops the oldest events until the rest are within bounds.
     pub fn trim(&mut self, bounds: Bounds, now: Time) -> Result<(), Failure> {
         while let Some((id, json)) = self.events.first()? {
-            let is_old = || serde_json::from_slice::<Event>(&json).map_or(true, |event| event.time + bounds.age < now);
+            let is_old = || {
+                serde_json::from_slice::<Event>(&json)
+                    .map_or(true, |event| event.time + bounds.age < now)
+            };
             if self.bytes <= bounds.bytes && !is_old() {
                 break;
             }
@@ -106,7 +129,10 @@ impl Store {
         stored.filter_map(|json| serde_json::from_slice(&json).ok())
     }
 
-    pub fn put<'a>(&self, values: impl IntoIterator<Item = (&'a String, &'a Vec<u8>)>) -> Result<(), Failure> {
+    pub fn put<'a>(
+        &self,
+        values: impl IntoIterator<Item = (&'a String, &'a Vec<u8>)>,
+    ) -> Result<(), Failure> {
         for (key, value) in values {
             self.db.insert(key, &value[..])?;
         }

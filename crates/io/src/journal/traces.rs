@@ -10,9 +10,13 @@ use kedge_model::{Cluster, SyncRecord};
 pub fn has_run(cluster: &Cluster, record: &SyncRecord, snapshots: &[Snapshot]) -> bool {
     let fingerprint = &cluster.bundle_fingerprint;
     // One that does not name its bundle is this cluster's, unless the journal knows of another that it may be of.
-    let is_own =
-        |bundle: &Option<String>| bundle.as_ref().map_or(record.bootstrapped.is_empty(), |it| it == fingerprint);
-    record.bootstrapped.contains(fingerprint) || snapshots.iter().any(|snapshot| is_own(&snapshot.bundle))
+    let is_own = |bundle: &Option<String>| {
+        bundle
+            .as_ref()
+            .map_or(record.bootstrapped.is_empty(), |it| it == fingerprint)
+    };
+    record.bootstrapped.contains(fingerprint)
+        || snapshots.iter().any(|snapshot| is_own(&snapshot.bundle))
 }
 
 pub fn is_noted_in(state_dir: &Path, cluster: &Cluster) -> bool {
@@ -21,6 +25,11 @@ pub fn is_noted_in(state_dir: &Path, cluster: &Cluster) -> bool {
 
 /// For the state directory of another kedge, whose journal is not opened: that kedge may be about to.
 pub fn has_run_in(state_dir: &Path, cluster: &Cluster) -> bool {
-    let is_own = |snapshot: &Snapshot| snapshot.bundle.as_ref() == Some(&cluster.bundle_fingerprint);
-    is_noted_in(state_dir, cluster) || SnapshotFolder::new(state_dir).list(&cluster.name).iter().any(is_own)
+    let is_own =
+        |snapshot: &Snapshot| snapshot.bundle.as_ref() == Some(&cluster.bundle_fingerprint);
+    is_noted_in(state_dir, cluster)
+        || SnapshotFolder::new(state_dir)
+            .list(&cluster.name)
+            .iter()
+            .any(is_own)
 }

@@ -11,8 +11,8 @@ use renders::Renders;
 use crate::clients::kubernetes::{Error, Manager, Revision, Server};
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Cluster, Component, ComponentMark, DiffResult, Effects, Ignore, InventoryEntry, LiveComponent, LiveObject,
-    LiveRelease, Manifest, ObjectId, Prunable, Redactor,
+    Cluster, Component, ComponentMark, DiffResult, Effects, Ignore, InventoryEntry, LiveComponent,
+    LiveObject, LiveRelease, Manifest, ObjectId, Prunable, Redactor,
 };
 
 const OBJECTS_AT_ONCE: usize = 8;
@@ -46,7 +46,16 @@ pub async fn read(
             Err(problem) => Err(problem.clone()),
             Ok(Some(mark)) if mark.is_let_go(component) => Ok(LiveComponent::default()),
             Ok(mark) => {
-                let live = Reader { server, cluster, marks, name, component, mark }.read(&mut cache).await;
+                let live = Reader {
+                    server,
+                    cluster,
+                    marks,
+                    name,
+                    component,
+                    mark,
+                }
+                .read(&mut cache)
+                .await;
                 let redactor = || Redactor::new(name, component, mark, cache.release.1.as_ref());
                 live.map_err(|error| Problem::new(redactor().error(&Problem::from(error).message)))
             }
@@ -71,46 +80,82 @@ impl Reader<'_> {
         for _ in 0..READS {
             let mut live = self.read_once(cache).await?;
             // Objects that a helm has written since the release was read are no drift.
-            let is_equal = live.released.iter().all(|object| matches!(object.diff, DiffResult::Equal));
+            let is_equal = live
+                .released
+                .iter()
+                .all(|object| matches!(object.diff, DiffResult::Equal));
             if is_equal || self.revisions().await? == cache.release.0 {
                 self.add_effects(&mut live, cache).await?;
                 return Ok(live);
             }
         }
-        Err(Error::Unexpected("the release changes faster than it can be read".into()))
+        Err(Error::Unexpected(
+            "the release changes faster than it can be read".into(),
+        ))
     }
 
     /// Of the release, if there is or was to be one.
     fn namespace(&self) -> Option<&str> {
-        let marked = self.mark.filter(|mark| mark.has_release).map(|mark| &*mark.namespace);
-        marked.or(self.component.filter(|it| it.release.is_some()).map(|it| &*it.namespace))
+        let marked = self
+            .mark
+            .filter(|mark| mark.has_release)
+            .map(|mark| &*mark.namespace);
+        marked.or(self
+            .component
+            .filter(|it| it.release.is_some())
+            .map(|it| &*it.namespace))
     }
 
     async fn revisions(&self) -> Result<Vec<Revision>, Error> {
-        let Some(namespace) = self.namespace() else { return Ok(Vec::new()) };
+        let Some(namespace) = self.namespace() else {
+            return Ok(Vec::new());
+        };
         self.server.revisions(namespace, self.name).await
     }
 
     async fn read_once(&self, cache: &mut Cache) -> Result<LiveComponent, Error> {
         let listed = self.revisions().await?;
         if listed != cache.release.0 {
-            let release = self.server.release(self.namespace().unwrap_or_default(), self.name, &listed).await?;
+            let release = self
+                .server
+                .release(self.namespace().unwrap_or_default(), self.name, &listed)
+                .await?;
             cache.release = (listed, release);
         }
         let release = cache.release.1.clone();
-        let mut live = LiveComponent { release, prunables: self.prunables().await?, ..LiveComponent::default() };
-        let Some(component) = self.component else { return Ok(live) };
+        let mut live = LiveComponent {
+            release,
+            prunables: self.prunables().await?,
+            ..LiveComponent::default()
+        };
+        let Some(component) = self.component else {
+            return Ok(live);
+        };
         if cache.ignore != component.ignore {
             cache.ignore = component.ignore.clone();
             cache.equal = BTreeMap::new();
         }
-        let earlier = Cache { equal: std::mem::take(&mut cache.equal), ..Cache::default() };
-        let deployed = live.release.iter().filter(|release| release.is_deployed() && component.release.is_some());
-        let released = deployed.flat_map(|release| release.contents.manifests.clone()).collect::<Vec<_>>();
+        let earlier = Cache {
+            equal: std::mem::take(&mut cache.equal),
+            ..Cache::default()
+        };
+        let deployed = live
+            .release
+            .iter()
+            .filter(|release| release.is_deployed() && component.release.is_some());
+        let released = deployed
+            .flat_map(|release| release.contents.manifests.clone())
+            .collect::<Vec<_>>();
         let own = Manager::Component(self.name);
-        live.released = self.compare_all(&released, Manager::Helm, &earlier, cache).await;
-        live.early = self.compare_all(&component.early, own, &earlier, cache).await;
-        live.late = self.compare_all(&component.late, own, &earlier, cache).await;
+        live.released = self
+            .compare_all(&released, Manager::Helm, &earlier, cache)
+            .await;
+        live.early = self
+            .compare_all(&component.early, own, &earlier, cache)
+            .await;
+        live.late = self
+            .compare_all(&component.late, own, &earlier, cache)
+            .await;
         Ok(live)
     }
 
@@ -121,20 +166,31 @@ impl Reader<'_> {
         earlier: &Cache,
         cache: &mut Cache,
     ) -> Vec<LiveObject> {
-        let comparisons: Vec<_> =
-            manifests.iter().map(|manifest| self.compare(manifest, manager, &cache.ignore, earlier)).collect();
-        let results: Vec<_> = futures::stream::iter(comparisons).buffered(OBJECTS_AT_ONCE).collect().await;
+        let comparisons: Vec<_> = manifests
+            .iter()
+            .map(|manifest| self.compare(manifest, manager, &cache.ignore, earlier))
+            .collect();
+        let results: Vec<_> = futures::stream::iter(comparisons)
+            .buffered(OBJECTS_AT_ONCE)
+            .collect()
+            .await;
         let mut objects = Vec::new();
         for (manifest, result) in manifests.iter().zip(results) {
             let object = match result {
                 Ok(Some((object, version))) => {
                     if matches!(object.diff, DiffResult::Equal) {
-                        cache.equal.insert(manifest.id.clone(), (manifest.clone(), version, object.clone()));
+                        cache.equal.insert(
+                            manifest.id.clone(),
+                            (manifest.clone(), version, object.clone()),
+                        );
                     }
                     object
                 }
                 Ok(None) => not_compared(manifest, DiffResult::Missing),
-                Err(error) => not_compared(manifest, DiffResult::Unknown(Problem::from(error).message.into())),
+                Err(error) => not_compared(
+                    manifest,
+                    DiffResult::Unknown(Problem::from(error).message.into()),
+                ),
             };
             objects.push(object);
         }
@@ -148,20 +204,35 @@ impl Reader<'_> {
         ignore: &[Ignore],
         earlier: &Cache,
     ) -> Comparison {
-        if let Some((_, version, object)) =
-            earlier.equal.get(&manifest.id).filter(|(compared, ..)| compared == manifest)
-            && self.server.metadata(&manifest.id).await?.is_some_and(|now| now.resource_version == *version)
+        if let Some((_, version, object)) = earlier
+            .equal
+            .get(&manifest.id)
+            .filter(|(compared, ..)| compared == manifest)
+            && self
+                .server
+                .metadata(&manifest.id)
+                .await?
+                .is_some_and(|now| now.resource_version == *version)
         {
             return Ok(Some((object.clone(), version.clone())));
         }
-        let rules: Vec<_> = ignore.iter().filter(|rule| rule.covers(&manifest.id)).collect();
+        let rules: Vec<_> = ignore
+            .iter()
+            .filter(|rule| rule.covers(&manifest.id))
+            .collect();
         self.server.compare(manifest, manager, &rules).await
     }
 
     async fn prunables(&self) -> Result<Vec<Prunable>, Error> {
-        let declared = || self.cluster.components.iter().flat_map(Component::manifests);
-        let is_declared =
-            |entry: &InventoryEntry, namespaced| declared().any(|manifest| manifest.id.is(&entry.id, namespaced));
+        let declared = || {
+            self.cluster
+                .components
+                .iter()
+                .flat_map(Component::manifests)
+        };
+        let is_declared = |entry: &InventoryEntry, namespaced| {
+            declared().any(|manifest| manifest.id.is(&entry.id, namespaced))
+        };
         let mut prunables = Vec::new();
         for entry in self.mark.iter().flat_map(|mark| &mark.objects) {
             if !is_declared(entry, true)
@@ -169,7 +240,10 @@ impl Reader<'_> {
                 && live.is_ours
                 && !is_declared(entry, live.is_namespaced)
             {
-                prunables.push(Prunable { entry: entry.clone(), terminating: live.terminating });
+                prunables.push(Prunable {
+                    entry: entry.clone(),
+                    terminating: live.terminating,
+                });
             }
         }
         Ok(prunables)

@@ -25,24 +25,50 @@ pub async fn read(
     proxmox_state: &mut ProxmoxState,
 ) -> Result<(), Problem> {
     let proxmox = &*cached_proxmox.client;
-    let is_uncreated = |guest: &&VmSpec| proxmox_state.listed.get(&guest.vmid).is_none_or(|listed| listed.is_half_made);
-    let uncreated: Vec<_> = request.guests.iter().copied().filter(is_uncreated).collect();
+    let is_uncreated = |guest: &&VmSpec| {
+        proxmox_state
+            .listed
+            .get(&guest.vmid)
+            .is_none_or(|listed| listed.is_half_made)
+    };
+    let uncreated: Vec<_> = request
+        .guests
+        .iter()
+        .copied()
+        .filter(is_uncreated)
+        .collect();
     if !uncreated.is_empty() || request.has_rules || request.has_group_on_one_host(proxmox_state) {
         let ((memory_mib, storages), manager) = cached_proxmox.capacity().await?;
         proxmox_state.inventory.memory_mib = memory_mib;
         proxmox_state.inventory.storages = storages;
         proxmox_state.inventory.manager = manager;
     }
-    let ceph_storages = request.settings.ceph_pools.iter().filter(|(_, pool)| pool.is_storage);
+    let ceph_storages = request
+        .settings
+        .ceph_pools
+        .iter()
+        .filter(|(_, pool)| pool.is_storage);
     proxmox_state.inventory.ceph_storages = ceph_storages.map(|(name, _)| name.clone()).collect();
-    let is_outside =
-        |guest: &VmSpec| guest.pool.as_ref() != proxmox_state.listed.get(&guest.vmid).and_then(|it| it.pool.as_ref());
-    if request.guests.iter().any(|guest| guest.pool.is_some() && is_outside(guest)) {
+    let is_outside = |guest: &VmSpec| {
+        guest.pool.as_ref()
+            != proxmox_state
+                .listed
+                .get(&guest.vmid)
+                .and_then(|it| it.pool.as_ref())
+    };
+    if request
+        .guests
+        .iter()
+        .any(|guest| guest.pool.is_some() && is_outside(guest))
+    {
         proxmox_state.inventory.pools = proxmox.pools().await?;
     }
     let mut support_vms = request.disk_holders();
     let mut files = BTreeSet::new();
-    for (guest, download) in uncreated.iter().filter_map(|guest| Some((guest, guest.source.download()?))) {
+    for (guest, download) in uncreated
+        .iter()
+        .filter_map(|guest| Some((guest, guest.source.download()?)))
+    {
         for host in proxmox_state.hosts_for(guest) {
             let template = proxmox_state.template_for(request.site, guest, host);
             support_vms.extend(template);
@@ -53,12 +79,28 @@ pub async fn read(
             }
         }
     }
-    let vms = join_all(support_vms.iter().map(|vmid| proxmox_state::vm(proxmox, proxmox_state, *vmid))).await;
+    let vms = join_all(
+        support_vms
+            .iter()
+            .map(|vmid| proxmox_state::vm(proxmox, proxmox_state, *vmid)),
+    )
+    .await;
     proxmox_state.inventory.support_vms = support_vms.into_iter().zip(vms).collect();
-    let lists = files.iter().map(|(host, content)| proxmox.files(host, &request.settings.image_storage, content));
-    let lists = join_all(lists).await.into_iter().map(|list| list.map_err(Problem::from));
+    let lists = files
+        .iter()
+        .map(|(host, content)| proxmox.files(host, &request.settings.image_storage, content));
+    let lists = join_all(lists)
+        .await
+        .into_iter()
+        .map(|list| list.map_err(Problem::from));
     proxmox_state.inventory.files = files.into_iter().zip(lists).collect();
-    proxmox_state.inventory.vnets = vnets(proxmox, request.settings, proxmox_state, &request.awaited_vnets()).await;
+    proxmox_state.inventory.vnets = vnets(
+        proxmox,
+        request.settings,
+        proxmox_state,
+        &request.awaited_vnets(),
+    )
+    .await;
     Ok(())
 }
 
@@ -69,10 +111,20 @@ pub async fn vnets(
     proxmox_state: &ProxmoxState,
     vnets: &BTreeSet<&str>,
 ) -> VnetStates {
-    let zones: BTreeSet<_> = vnets.iter().filter_map(|vnet| settings.sdn.zone_of(vnet)).collect();
-    let places: Vec<_> =
-        proxmox_state.online_hosts().flat_map(|host| zones.iter().map(move |zone| (host, *zone))).collect();
-    let reads = join_all(places.iter().map(|(host, zone)| proxmox.vnet_states(host, zone))).await;
+    let zones: BTreeSet<_> = vnets
+        .iter()
+        .filter_map(|vnet| settings.sdn.zone_of(vnet))
+        .collect();
+    let places: Vec<_> = proxmox_state
+        .online_hosts()
+        .flat_map(|host| zones.iter().map(move |zone| (host, *zone)))
+        .collect();
+    let reads = join_all(
+        places
+            .iter()
+            .map(|(host, zone)| proxmox.vnet_states(host, zone)),
+    )
+    .await;
     let mut states = VnetStates::new();
     for ((host, zone), read) in places.into_iter().zip(reads) {
         let of_host = states.entry(host.clone()).or_default();
@@ -80,7 +132,10 @@ pub async fn vnets(
             Ok(read) => of_host.extend(read),
             Err(error) => {
                 let why = Problem::from(error).to_string();
-                for vnet in vnets.iter().filter(|vnet| settings.sdn.zone_of(vnet) == Some(zone)) {
+                for vnet in vnets
+                    .iter()
+                    .filter(|vnet| settings.sdn.zone_of(vnet) == Some(zone))
+                {
                     of_host.insert(vnet.to_string(), Some(why.clone()));
                 }
             }
@@ -91,25 +146,41 @@ pub async fn vnets(
 
 impl Request<'_> {
     fn own(&self) -> impl Iterator<Item = (&VmSpec, Option<&LiveVm>)> {
-        self.guests.iter().filter_map(|guest| Some((*guest, self.vms.get(&guest.vmid)?.known())))
+        self.guests
+            .iter()
+            .filter_map(|guest| Some((*guest, self.vms.get(&guest.vmid)?.known())))
     }
 
     /// Two VMs that HA may be meant to keep apart share a host.
     fn has_group_on_one_host(&self, proxmox_state: &ProxmoxState) -> bool {
         let mut seen = BTreeSet::new();
-        let mut places = self.own().filter(|(guest, _)| guest.ha && !guest.group.is_empty());
-        places.any(|(guest, _)| !seen.insert((&guest.group, proxmox_state.listed.get(&guest.vmid).map(|it| &it.host))))
+        let mut places = self
+            .own()
+            .filter(|(guest, _)| guest.ha && !guest.group.is_empty());
+        places.any(|(guest, _)| {
+            !seen.insert((
+                &guest.group,
+                proxmox_state.listed.get(&guest.vmid).map(|it| &it.host),
+            ))
+        })
     }
 
     fn disk_holders(&self) -> BTreeSet<VmId> {
         let lacks_a_disk = |(guest, vm): &(&VmSpec, Option<&LiveVm>)| {
-            guest.kept_disks().any(|(slot, _)| vm.is_none_or(|vm| vm.device(slot).is_none()))
+            guest
+                .kept_disks()
+                .any(|(slot, _)| vm.is_none_or(|vm| vm.device(slot).is_none()))
         };
-        self.own().filter(lacks_a_disk).map(|(guest, _)| guest.disk_holder).collect()
+        self.own()
+            .filter(lacks_a_disk)
+            .map(|(guest, _)| guest.disk_holder)
+            .collect()
     }
 
     /// The bridges that a VM is yet to run on.
     fn awaited_vnets(&self) -> BTreeSet<&str> {
-        self.own().flat_map(|(guest, vm)| guest.new_bridges(vm)).collect()
+        self.own()
+            .flat_map(|(guest, vm)| guest.new_bridges(vm))
+            .collect()
     }
 }

@@ -28,8 +28,12 @@ async fn read_from(
     cluster: &Cluster,
 ) -> Result<KubernetesState, Error> {
     let server = client.at(address);
-    let (mut nodes, static_pods, marks) = futures::try_join!(server.nodes(), server.static_pods(), server.marks())?;
-    for node in nodes.iter_mut().filter(|node| node.cordon_annotation.is_some()) {
+    let (mut nodes, static_pods, marks) =
+        futures::try_join!(server.nodes(), server.static_pods(), server.marks())?;
+    for node in nodes
+        .iter_mut()
+        .filter(|node| node.cordon_annotation.is_some())
+    {
         node.pods = Some(server.pods_on(&node.name).await?);
     }
     let mut failing_checks = Vec::new();
@@ -40,12 +44,23 @@ async fn read_from(
     }
     let wanted = cluster.kubernetes.minor();
     let mut removed_apis_in_use = Vec::new();
-    if nodes.iter().filter_map(|node| node.kubelet.as_ref()).any(|version| version.minor() < wanted) {
+    if nodes
+        .iter()
+        .filter_map(|node| node.kubelet.as_ref())
+        .any(|version| version.minor() < wanted)
+    {
         for api in compatibility::removed_apis(wanted) {
             if server.has_objects_of(api).await? {
                 removed_apis_in_use.push(*api);
             }
         }
     }
-    Ok(KubernetesState { server: address, nodes, static_pods, failing_checks, removed_apis_in_use, marks })
+    Ok(KubernetesState {
+        server: address,
+        nodes,
+        static_pods,
+        failing_checks,
+        removed_apis_in_use,
+        marks,
+    })
 }

@@ -10,7 +10,9 @@ use crate::clients::Fault;
 use crate::clients::talos::{self, Connection, Error, StoredConfig};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Config;
-use kedge_model::{Etcd, Image, LiveConfig, LocalEtcd, Machine, MachineId, Mark, NodeSpec, Role, Seen, TalosState};
+use kedge_model::{
+    Etcd, Image, LiveConfig, LocalEtcd, Machine, MachineId, Mark, NodeSpec, Role, Seen, TalosState,
+};
 
 /// What need not be read from a node, or parsed, again.
 #[derive(Default)]
@@ -37,7 +39,10 @@ pub async fn read(
             Ok(machine) => machine,
             // It may have taken its first config a moment ago, so it is foreign only if it is still untrusted.
             Err(error) => match talos.node(address).boot_id().await {
-                Err(again) if is_untrusted(&again) && !matches!(error, Error::Transport(Fault::Unreachable(_))) => {
+                Err(again)
+                    if is_untrusted(&again)
+                        && !matches!(error, Error::Transport(Fault::Unreachable(_))) =>
+                {
                     Machine::Foreign
                 }
                 _ => Machine::Unreachable(error.into()),
@@ -50,12 +55,13 @@ pub async fn read(
 async fn in_maintenance(talos: &talos::TalosClient, address: Ipv4Addr) -> Result<Machine, Error> {
     let node = talos.in_maintenance(address)?;
     match node.status().await?.0 {
-        Stage::Maintenance => {
-            Ok(Machine::Maintenance { uuid: node.uuid().await?, version: node.version_resource().await? })
-        }
-        stage => {
-            Ok(Machine::Unreachable(Problem::new(format!("it is {stage}, and has no certificate of the cluster yet"))))
-        }
+        Stage::Maintenance => Ok(Machine::Maintenance {
+            uuid: node.uuid().await?,
+            version: node.version_resource().await?,
+        }),
+        stage => Ok(Machine::Unreachable(Problem::new(format!(
+            "it is {stage}, and has no certificate of the cluster yet"
+        )))),
     }
 }
 
@@ -72,7 +78,10 @@ async fn configured(
     let running = stage == Stage::Running;
     let image = match cache.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
         Some((_, image)) => image.clone(),
-        None => Image { version: client.version().await?, schematic: client.schematic().await? },
+        None => Image {
+            version: client.version().await?,
+            schematic: client.schematic().await?,
+        },
     };
     // Extensions are listed only some way into the boot.
     cache.image = running.then(|| (boot_id.clone(), image.clone()));
@@ -82,12 +91,31 @@ async fn configured(
         None => parse(&active, node)?,
     };
     cache.config = Some((hash, config.clone()));
-    let staged =
-        persistent.filter(|stored| stored.bytes != active.bytes).map(|stored| parse(&stored, node)).transpose()?;
+    let staged = persistent
+        .filter(|stored| stored.bytes != active.bytes)
+        .map(|stored| parse(&stored, node))
+        .transpose()?;
     let staged = staged.filter(|staged| staged.digest != config.digest);
-    let etcd = if mark.role == Role::ControlPlane { client.etcd(running).await } else { Seen::Absent };
-    let restarts = if mark.unverified.is_some() { client.restarts(active.updated).await.into() } else { Seen::Absent };
-    Ok(TalosState { boot_id, image, stage, unmet, config, staged, restarts, etcd })
+    let etcd = if mark.role == Role::ControlPlane {
+        client.etcd(running).await
+    } else {
+        Seen::Absent
+    };
+    let restarts = if mark.unverified.is_some() {
+        client.restarts(active.updated).await.into()
+    } else {
+        Seen::Absent
+    };
+    Ok(TalosState {
+        boot_id,
+        image,
+        stage,
+        unmet,
+        config,
+        staged,
+        restarts,
+        etcd,
+    })
 }
 
 /// Gives the boot id with what `read` gives. A connection that is still open shows that the id is the same.
@@ -97,7 +125,11 @@ async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
     read: impl Fn() -> F,
 ) -> Result<(String, T), Error> {
     let is_current = |connection: &Connection| client.connection().as_ref() == Some(connection);
-    if let Some((connection, boot_id)) = cache.boot_id.take().filter(|(connection, _)| is_current(connection)) {
+    if let Some((connection, boot_id)) = cache
+        .boot_id
+        .take()
+        .filter(|(connection, _)| is_current(connection))
+    {
         let found = read().await?;
         if is_current(&connection) {
             cache.boot_id = Some((connection, boot_id.clone()));
@@ -107,25 +139,40 @@ async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
     // First, so that nothing read before a reboot is taken for the state after it.
     let connection = client.connection();
     let boot_id = client.boot_id().await?;
-    cache.boot_id = connection.filter(is_current).map(|connection| (connection, boot_id.clone()));
+    cache.boot_id = connection
+        .filter(is_current)
+        .map(|connection| (connection, boot_id.clone()));
     Ok((boot_id, read().await?))
 }
 
 fn parse(stored: &StoredConfig, node: Option<&NodeSpec>) -> Result<LiveConfig, Error> {
-    let parsed = Config::parse(&stored.bytes).map_err(|problem| Error::Unexpected(format!("its config: {problem}")))?;
+    let parsed = Config::parse(&stored.bytes)
+        .map_err(|problem| Error::Unexpected(format!("its config: {problem}")))?;
     let digest = parsed.digest();
     // Sharing Git's copy halves the memory that a converged node takes.
-    let parsed = node.filter(|node| node.config_digest == digest).map_or(parsed, |node| node.config.clone());
+    let parsed = node
+        .filter(|node| node.config_digest == digest)
+        .map_or(parsed, |node| node.config.clone());
     Ok(LiveConfig { parsed, digest })
 }
 
 /// The control planes to ask about the whole cluster: healthy voters, those that are being worked on last.
-pub fn voters<'a>(marks: impl Iterator<Item = &'a Mark>, machines: &BTreeMap<MachineId, Machine>) -> Vec<Ipv4Addr> {
+pub fn voters<'a>(
+    marks: impl Iterator<Item = &'a Mark>,
+    machines: &BTreeMap<MachineId, Machine>,
+) -> Vec<Ipv4Addr> {
     let votes = |machine: &Machine| {
-        let Machine::Configured(talos) = machine else { return false };
-        matches!(talos.etcd, Seen::Known(LocalEtcd::Healthy { learner: false, .. }))
+        let Machine::Configured(talos) = machine else {
+            return false;
+        };
+        matches!(
+            talos.etcd,
+            Seen::Known(LocalEtcd::Healthy { learner: false, .. })
+        )
     };
-    let mut marks: Vec<_> = marks.filter(|mark| machines.get(&mark.machine_id()).is_some_and(votes)).collect();
+    let mut marks: Vec<_> = marks
+        .filter(|mark| machines.get(&mark.machine_id()).is_some_and(votes))
+        .collect();
     marks.sort_by_key(|mark| mark.claim.is_some());
     marks.into_iter().filter_map(|mark| mark.ip).collect()
 }

@@ -10,7 +10,9 @@ use crate::clients::ClusterClients;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Feature;
-use kedge_model::{Cluster, InventoryKey, Machine, MachineId, Manifests, Mark, Role, Seen, TalosState, digest};
+use kedge_model::{
+    Cluster, InventoryKey, Machine, MachineId, Manifests, Mark, Role, Seen, TalosState, digest,
+};
 
 /// The manifests follow from the configs, but for those that Talos downloads.
 const BETWEEN_COMPARISONS: TimeDelta = TimeDelta::hours(1);
@@ -31,14 +33,18 @@ pub fn sources<'a>(
 ) -> Option<Vec<(Ipv4Addr, &'a TalosState)>> {
     let source = |mark: &Mark| match machines.get(&mark.machine_id())? {
         Machine::Configured(talos)
-            if talos.stage == Stage::Running && mark.claim.is_none() && mark.unverified.is_none() =>
+            if talos.stage == Stage::Running
+                && mark.claim.is_none()
+                && mark.unverified.is_none() =>
         {
             Some((mark.ip?, &**talos))
         }
         _ => None,
     };
-    let sources: Vec<_> =
-        marks.filter(|mark| mark.role == Role::ControlPlane && mark.joined).map(source).collect::<Option<_>>()?;
+    let sources: Vec<_> = marks
+        .filter(|mark| mark.role == Role::ControlPlane && mark.joined)
+        .map(source)
+        .collect::<Option<_>>()?;
     (!sources.is_empty()).then_some(sources)
 }
 
@@ -50,21 +56,45 @@ pub async fn read(
     cache: &mut Option<Cache>,
     now: Time,
 ) -> Seen<Manifests> {
-    let inputs = digest(sources.iter().map(|(_, talos)| format!("{} {}", talos.config.digest, talos.image.version)));
-    let last = cache.take().filter(|last| last.inputs == inputs && (now - last.at).abs() < BETWEEN_COMPARISONS);
+    let inputs = digest(
+        sources
+            .iter()
+            .map(|(_, talos)| format!("{} {}", talos.config.digest, talos.image.version)),
+    );
+    let last = cache
+        .take()
+        .filter(|last| last.inputs == inputs && (now - last.at).abs() < BETWEEN_COMPARISONS);
     let is_settled = |last: &Cache| {
         last.is_whole
             && last.manifests.differences.is_empty()
-            && last.manifests.unrendered.iter().all(InventoryKey::holds_data)
+            && last
+                .manifests
+                .unrendered
+                .iter()
+                .all(InventoryKey::holds_data)
     };
     let at = last.as_ref().map_or(now, |last| last.at);
     let compared = match last {
         Some(last) if is_settled(&last) => Ok((last.manifests, true)),
-        last => compare(clients, cluster, server, sources, last.map(|last| last.manifests).unwrap_or_default()).await,
+        last => {
+            compare(
+                clients,
+                cluster,
+                server,
+                sources,
+                last.map(|last| last.manifests).unwrap_or_default(),
+            )
+            .await
+        }
     };
     match compared {
         Ok((manifests, is_whole)) => {
-            *cache = Some(Cache { inputs, at, manifests: manifests.clone(), is_whole });
+            *cache = Some(Cache {
+                inputs,
+                at,
+                manifests: manifests.clone(),
+                is_whole,
+            });
             Seen::Known(manifests)
         }
         Err(problem) => Seen::Unknown(problem),
@@ -87,23 +117,39 @@ async fn compare(
         is_whole &= node.has_all_manifests().await?;
         let bodies = node.manifests().await?;
         if bodies.is_empty() {
-            return Err(Problem::new(format!("{address} has not rendered its manifests")));
+            return Err(Problem::new(format!(
+                "{address} has not rendered its manifests"
+            )));
         }
         for body in bodies {
             let object = server.bootstrap_object(body).await?;
             objects.entry(object.key.text()).or_insert(object);
         }
     }
-    let keeps_inventory =
-        sources.iter().all(|(_, talos)| Feature::ManifestInventory.is_in(talos.image.version.minor()));
-    let inventory = if keeps_inventory { server.inventory().await? } else { None };
-    let mut manifests = Manifests { has_inventory: inventory.is_some(), ..Manifests::default() };
+    let keeps_inventory = sources
+        .iter()
+        .all(|(_, talos)| Feature::ManifestInventory.is_in(talos.image.version.minor()));
+    let inventory = if keeps_inventory {
+        server.inventory().await?
+    } else {
+        None
+    };
+    let mut manifests = Manifests {
+        has_inventory: inventory.is_some(),
+        ..Manifests::default()
+    };
     let inventory = inventory.unwrap_or_default();
     for (key, object) in objects {
-        let digest = cluster.bundle.salted_digest([object.body.to_string().as_str()]);
-        let was_equal =
-            last.digests.get(&key) == Some(&digest) && last.differences.iter().all(|(it, _)| it.key != object.key);
-        if !was_equal && let Some(difference) = server.manifest_difference(&object, inventory.contains(&key)).await? {
+        let digest = cluster
+            .bundle
+            .salted_digest([object.body.to_string().as_str()]);
+        let was_equal = last.digests.get(&key) == Some(&digest)
+            && last.differences.iter().all(|(it, _)| it.key != object.key);
+        if !was_equal
+            && let Some(difference) = server
+                .manifest_difference(&object, inventory.contains(&key))
+                .await?
+        {
             manifests.differences.push((object, difference));
         }
         manifests.digests.insert(key, digest);
@@ -111,8 +157,13 @@ async fn compare(
     if !is_whole {
         return Ok((manifests, false));
     }
-    let unrendered = inventory.iter().filter(|key| !manifests.digests.contains_key(*key));
-    for key in unrendered.filter_map(|key| InventoryKey::parse(key)).collect::<Vec<_>>() {
+    let unrendered = inventory
+        .iter()
+        .filter(|key| !manifests.digests.contains_key(*key));
+    for key in unrendered
+        .filter_map(|key| InventoryKey::parse(key))
+        .collect::<Vec<_>>()
+    {
         if server.is_still_from_manifest(&key).await? {
             manifests.unrendered.push(key);
         }

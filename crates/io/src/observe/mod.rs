@@ -26,8 +26,8 @@ use crate::clients::{ClusterClients, helm};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{
-    self, Cluster, ConfigRollout, Desired, KubernetesState, LiveVm, Machine, MachineId, Mark, Observed, ProxmoxState,
-    Seen, VmId,
+    self, Cluster, ConfigRollout, Desired, KubernetesState, LiveVm, Machine, MachineId, Mark,
+    Observed, ProxmoxState, Seen, VmId,
 };
 
 pub const NODES_AT_ONCE: usize = 64;
@@ -69,26 +69,47 @@ impl Observer {
         let hypervisor = cached_proxmox.zip(cluster.proxmox.as_deref());
         let proxmox = cached_proxmox.map(|cached_proxmox| &*cached_proxmox.client);
         let mut proxmox_state = match hypervisor {
-            Some((cached_proxmox, settings)) => cached_proxmox.proxmox_state(desired, settings, now).await?,
+            Some((cached_proxmox, settings)) => {
+                cached_proxmox.proxmox_state(desired, settings, now).await?
+            }
             None => ProxmoxState::default(),
         };
         let mut metal = nodes::metal(cluster, stored.metal);
         let rollouts = &stored.rollouts;
-        let undeclared_vms =
-            proxmox_state.undeclared_vms.iter().filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
-        let vmids = cluster.guests().map(|guest| guest.vmid).chain(undeclared_vms.map(|vm| vm.vmid));
+        let undeclared_vms = proxmox_state
+            .undeclared_vms
+            .iter()
+            .filter(|vm| vm.mark.as_ref().is_some_and(|mark| mark.is_of(cluster)));
+        let vmids = cluster
+            .guests()
+            .map(|guest| guest.vmid)
+            .chain(undeclared_vms.map(|vm| vm.vmid));
         let mut caches = std::mem::take(&mut self.caches);
         let mut reads = Vec::new();
-        for machine_id in vmids.map(MachineId::Vm).chain(metal.values().map(Mark::machine_id)) {
+        for machine_id in vmids
+            .map(MachineId::Vm)
+            .chain(metal.values().map(Mark::machine_id))
+        {
             let cache = caches.remove(&machine_id).unwrap_or_default();
             let proxmox_state = &proxmox_state;
             let metal = &metal;
             reads.push(async move {
                 let observation = match (&machine_id, proxmox) {
                     (MachineId::Vm(vmid), Some(proxmox)) => {
-                        in_vm(proxmox, talos, proxmox_state, cluster, rollouts, *vmid, cache).await
+                        in_vm(
+                            proxmox,
+                            talos,
+                            proxmox_state,
+                            cluster,
+                            rollouts,
+                            *vmid,
+                            cache,
+                        )
+                        .await
                     }
-                    (MachineId::Metal(name), _) => on_metal(talos, cluster, &metal[name], cache).await,
+                    (MachineId::Metal(name), _) => {
+                        on_metal(talos, cluster, &metal[name], cache).await
+                    }
                     (MachineId::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
                 };
                 (machine_id, observation)
@@ -99,7 +120,16 @@ impl Observer {
         let mut leases = BTreeMap::new();
         let mut unmarked = BTreeMap::new();
         let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
-        while let Some((machine_id, NodeObservation { vm, machine, lease, unmarked: mark, cache })) = reads.next().await
+        while let Some((
+            machine_id,
+            NodeObservation {
+                vm,
+                machine,
+                lease,
+                unmarked: mark,
+                cache,
+            },
+        )) = reads.next().await
         {
             if let MachineId::Vm(vmid) = machine_id {
                 if let Some(vm) = vm {
@@ -119,37 +149,80 @@ impl Observer {
         }
         drop(reads);
         let has_no_vm = !vms.is_empty() && vms.values().all(|vm| matches!(vm, Seen::Absent));
-        let runs_elsewhere = if has_no_vm { nodes::answering_control_plane(talos, cluster).await } else { None };
+        let runs_elsewhere = if has_no_vm {
+            nodes::answering_control_plane(talos, cluster).await
+        } else {
+            None
+        };
         if let Some((cached_proxmox, settings)) = hypervisor {
             let guests = cluster.guests().collect();
             let has_rules = !cluster.rules.is_empty();
-            let request = inventory::Request { site: &cluster.site, settings, guests, vms: &vms, has_rules };
+            let request = inventory::Request {
+                site: &cluster.site,
+                settings,
+                guests,
+                vms: &vms,
+                has_rules,
+            };
             inventory::read(cached_proxmox, &request, &mut proxmox_state).await?;
         }
-        let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).chain(metal.values());
+        let marks = vms
+            .values()
+            .filter_map(|vm| vm.known()?.mark.as_ref())
+            .chain(metal.values());
         let servers = machines::voters(marks.chain(unmarked.values()), &machines);
-        let (etcd, mut kubernetes) =
-            futures::join!(machines::etcd(talos, &servers), kubernetes::read(&clients.kubernetes, &servers, cluster));
+        let (etcd, mut kubernetes) = futures::join!(
+            machines::etcd(talos, &servers),
+            kubernetes::read(&clients.kubernetes, &servers, cluster)
+        );
         if let Seen::Known(kubernetes) = &mut kubernetes {
             self.pods.fill(kubernetes);
         }
         let mut components = BTreeMap::new();
         let mut manifests = Seen::Absent;
-        if let Some(KubernetesState { server, marks, nodes, .. }) = kubernetes.known() {
+        if let Some(KubernetesState {
+            server,
+            marks,
+            nodes,
+            ..
+        }) = kubernetes.known()
+        {
             nodes::update_metal(&mut metal, cluster, nodes);
-            components = components::read(&clients.kubernetes.at(*server), cluster, marks, &mut self.components).await;
-            let marks = vms.values().filter_map(|vm| vm.known()?.mark.as_ref()).filter(|mark| mark.is_of(cluster));
+            components = components::read(
+                &clients.kubernetes.at(*server),
+                cluster,
+                marks,
+                &mut self.components,
+            )
+            .await;
+            let marks = vms
+                .values()
+                .filter_map(|vm| vm.known()?.mark.as_ref())
+                .filter(|mark| mark.is_of(cluster));
             if let Some(sources) = manifests::sources(marks.chain(metal.values()), &machines) {
-                manifests = manifests::read(clients, cluster, *server, &sources, &mut self.manifests, now).await;
+                manifests = manifests::read(
+                    clients,
+                    cluster,
+                    *server,
+                    &sources,
+                    &mut self.manifests,
+                    now,
+                )
+                .await;
             }
         }
         // Bare metal that has left both Git and the journal.
         for mark in metal.values() {
-            if let std::collections::btree_map::Entry::Vacant(unread) = machines.entry(mark.machine_id()) {
-                unread.insert(nodes::at_its_address(talos, cluster, mark, &mut Cache::default()).await);
+            if let std::collections::btree_map::Entry::Vacant(unread) =
+                machines.entry(mark.machine_id())
+            {
+                unread.insert(
+                    nodes::at_its_address(talos, cluster, mark, &mut Cache::default()).await,
+                );
             }
         }
-        let has_helm = !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
+        let has_helm =
+            !(components.is_empty() && cluster.components.is_empty()) && helm::is_installed();
         let journaled = stored.rollouts.into_keys().collect();
         Ok(Observed {
             proxmox_state,
@@ -169,16 +242,30 @@ impl Observer {
     }
 
     /// Adds the pods of these Nodes to what was observed.
-    pub async fn pods(&mut self, clients: &ClusterClients, observed: &mut Observed, nodes: &BTreeSet<String>) {
+    pub async fn pods(
+        &mut self,
+        clients: &ClusterClients,
+        observed: &mut Observed,
+        nodes: &BTreeSet<String>,
+    ) {
         if let Seen::Known(kubernetes) = &mut observed.kubernetes {
             self.pods.read(&clients.kubernetes, kubernetes, nodes).await;
         }
     }
 }
 
-async fn on_metal(talos: &TalosClient, cluster: &Cluster, mark: &Mark, mut cache: Cache) -> NodeObservation {
+async fn on_metal(
+    talos: &TalosClient,
+    cluster: &Cluster,
+    mark: &Mark,
+    mut cache: Cache,
+) -> NodeObservation {
     let machine = Some(nodes::at_its_address(talos, cluster, mark, &mut cache).await);
-    NodeObservation { machine, cache, ..NodeObservation::default() }
+    NodeObservation {
+        machine,
+        cache,
+        ..NodeObservation::default()
+    }
 }
 
 async fn in_vm(
@@ -204,7 +291,10 @@ async fn in_vm(
         }
     }
     if let Seen::Known(live) = &mut vm
-        && let Some(mark) = live.mark.as_ref().filter(|mark| live.running && mark.is_of(cluster))
+        && let Some(mark) = live
+            .mark
+            .as_ref()
+            .filter(|mark| live.running && mark.is_of(cluster))
     {
         let mut found = nodes::at_its_address(talos, cluster, mark, &mut cache).await;
         if mark.dhcp {
@@ -212,19 +302,34 @@ async fn in_vm(
         }
         // The list's status lags, so no answer may mean that the VM has just stopped.
         if matches!(found, Machine::Unreachable(_)) {
-            live.running = proxmox.is_running_queued(&live.host, vmid).await.unwrap_or(true);
+            live.running = proxmox
+                .is_running_queued(&live.host, vmid)
+                .await
+                .unwrap_or(true);
         }
         machine = live.running.then_some(found);
     }
     let mut unmarked = None;
-    if let Some(live) = vm.known().filter(|live| live.running && !live.notes.has_any_mark()) {
-        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, &mut cache).await.unzip();
+    if let Some(live) = vm
+        .known()
+        .filter(|live| live.running && !live.notes.has_any_mark())
+    {
+        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, &mut cache)
+            .await
+            .unzip();
     }
-    NodeObservation { vm: Some(vm), machine, lease, unmarked, cache }
+    NodeObservation {
+        vm: Some(vm),
+        machine,
+        lease,
+        unmarked,
+        cache,
+    }
 }
 
 /// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.
 pub async fn audit_log(proxmox: &ProxmoxClient) -> kedge_model::AuditLog {
-    let audit_log = tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.audit_log()).await;
+    let audit_log =
+        tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.audit_log()).await;
     audit_log.ok().and_then(Result::ok).unwrap_or_default()
 }

@@ -9,7 +9,12 @@ use crate::clients::talos::TalosClient;
 use kedge_base::problem::Problem;
 use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark};
 
-pub async fn at_its_address(talos: &TalosClient, cluster: &Cluster, mark: &Mark, cache: &mut Cache) -> Machine {
+pub async fn at_its_address(
+    talos: &TalosClient,
+    cluster: &Cluster,
+    mark: &Mark,
+    cache: &mut Cache,
+) -> Machine {
     let node = cluster.nodes.iter().find(|node| node.name == mark.node);
     match mark.ip {
         Some(address) => machines::read(talos, address, mark, node, cache).await,
@@ -29,18 +34,29 @@ pub async fn confirm_lease(
 ) -> (Machine, Option<Ipv4Addr>) {
     let uuid = match (&found, mark.ip) {
         (Machine::Maintenance { uuid, .. }, _) => Ok(uuid.clone()),
-        (Machine::Configured(_), Some(address)) => talos.node(address).uuid().await.map_err(Problem::from),
+        (Machine::Configured(_), Some(address)) => {
+            talos.node(address).uuid().await.map_err(Problem::from)
+        }
         (Machine::Unreachable(why), _) => Err(why.clone()),
         _ => Ok(String::new()),
     };
     let why = match uuid {
-        Ok(uuid) if vm.uuid().is_some_and(|own| own.eq_ignore_ascii_case(&uuid)) => return (found, None),
+        Ok(uuid) if vm.uuid().is_some_and(|own| own.eq_ignore_ascii_case(&uuid)) => {
+            return (found, None);
+        }
         Ok(_) => Problem::new("another machine has its last address"),
         Err(why) => why,
     };
     match proxmox.guest_addresses(vm).await {
-        Ok(addresses) if addresses.iter().any(|address| Some(*address) == mark.ip) => (Machine::Unreachable(why), None),
-        Ok(addresses) => (Machine::Unreachable(why), addresses.into_iter().find(|it| Some(*it) != cluster.network.vip)),
+        Ok(addresses) if addresses.iter().any(|address| Some(*address) == mark.ip) => {
+            (Machine::Unreachable(why), None)
+        }
+        Ok(addresses) => (
+            Machine::Unreachable(why),
+            addresses
+                .into_iter()
+                .find(|it| Some(*it) != cluster.network.vip),
+        ),
         Err(error) if mark.ip.is_none() => (Machine::Unreachable(error.into()), None),
         Err(_) => (Machine::Unreachable(why), None),
     }
@@ -54,16 +70,27 @@ pub async fn in_unmarked(
     vm: &LiveVm,
     cache: &mut Cache,
 ) -> Option<(Mark, Machine)> {
-    let node = cluster.nodes.iter().find(|node| node.machine_id() == MachineId::Vm(vm.vmid))?;
+    let node = cluster
+        .nodes
+        .iter()
+        .find(|node| node.machine_id() == MachineId::Vm(vm.vmid))?;
     let address = match node.ip {
         Some(address) => address,
-        None => proxmox.guest_addresses(vm).await.ok()?.into_iter().find(|it| Some(*it) != cluster.network.vip)?,
+        None => proxmox
+            .guest_addresses(vm)
+            .await
+            .ok()?
+            .into_iter()
+            .find(|it| Some(*it) != cluster.network.vip)?,
     };
     let hardware_ids = talos.node(address).hardware_ids().await.ok()?;
     if hardware_ids.match_score(vm) == 0 {
         return None;
     }
-    let mark = Mark { ip: Some(address), ..Mark::new(cluster, node) };
+    let mark = Mark {
+        ip: Some(address),
+        ..Mark::new(cluster, node)
+    };
     let machine = machines::read(talos, address, &mark, Some(node), cache).await;
     matches!(machine, Machine::Configured(_)).then_some((mark, machine))
 }
@@ -71,18 +98,25 @@ pub async fn in_unmarked(
 /// The journal's marks, and new ones for the bare metal that it does not know.
 pub fn metal(cluster: &Cluster, mut stored: BTreeMap<String, Mark>) -> BTreeMap<String, Mark> {
     for node in cluster.nodes.iter().filter(|node| node.vm.is_none()) {
-        stored.entry(node.name.clone()).or_insert_with(|| Mark::new(cluster, node));
+        stored
+            .entry(node.name.clone())
+            .or_insert_with(|| Mark::new(cluster, node));
     }
     stored
 }
 
 /// Takes the copies on the Nodes where they are newer, as they are once the journal is lost.
 pub fn update_metal(marks: &mut BTreeMap<String, Mark>, cluster: &Cluster, nodes: &[KubeNode]) {
-    let copies = nodes
-        .iter()
-        .filter_map(|node| node.mark.as_deref().filter(|mark| mark.ip.is_some_and(|ip| node.addresses.contains(&ip))));
+    let copies = nodes.iter().filter_map(|node| {
+        node.mark
+            .as_deref()
+            .filter(|mark| mark.ip.is_some_and(|ip| node.addresses.contains(&ip)))
+    });
     for copy in copies.filter(|copy| copy.is_of(cluster) && copy.vmid.is_none()) {
-        if marks.get(&copy.node).is_none_or(|known| known.serial < copy.serial) {
+        if marks
+            .get(&copy.node)
+            .is_none_or(|known| known.serial < copy.serial)
+        {
             marks.insert(copy.node.clone(), copy.clone());
         }
     }
@@ -90,7 +124,15 @@ pub fn update_metal(marks: &mut BTreeMap<String, Mark>, cluster: &Cluster, nodes
 
 /// The address of a control plane that should be in a VM, and that has the cluster's certificate.
 pub async fn answering_control_plane(talos: &TalosClient, cluster: &Cluster) -> Option<Ipv4Addr> {
-    let addresses = cluster.control_planes().filter(|node| node.vm.is_some()).filter_map(|node| node.ip);
-    let probes = addresses.map(|address| async move { talos.node(address).boot_id().await.ok().map(|_| address) });
-    futures::future::join_all(probes.collect::<Vec<_>>()).await.into_iter().flatten().next()
+    let addresses = cluster
+        .control_planes()
+        .filter(|node| node.vm.is_some())
+        .filter_map(|node| node.ip);
+    let probes = addresses
+        .map(|address| async move { talos.node(address).boot_id().await.ok().map(|_| address) });
+    futures::future::join_all(probes.collect::<Vec<_>>())
+        .await
+        .into_iter()
+        .flatten()
+        .next()
 }

@@ -38,14 +38,21 @@ impl Cache {
         nodes: &BTreeSet<String>,
     ) {
         let server = &client.at(kubernetes.server);
-        let reads: Vec<_> = nodes.iter().map(|name| async move { (name, server.pods_on(name).await) }).collect();
+        let reads: Vec<_> = nodes
+            .iter()
+            .map(|name| async move { (name, server.pods_on(name).await) })
+            .collect();
         let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
         while let Some((name, pods)) = reads.next().await {
             if let Ok(pods) = pods {
                 self.0.insert(name.clone(), (Instant::now(), pods));
             }
         }
-        for node in kubernetes.nodes.iter_mut().filter(|node| nodes.contains(&node.name)) {
+        for node in kubernetes
+            .nodes
+            .iter_mut()
+            .filter(|node| nodes.contains(&node.name))
+        {
             node.pods = self.0.get(&node.name).map(|(_, pods)| pods.clone());
         }
     }

@@ -41,14 +41,27 @@ pub async fn read(
     now: Time,
 ) -> Result<ProxmoxState, Problem> {
     let hosts = proxmox.hosts().await?;
-    let hosts = hosts.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
+    let hosts =
+        hosts.ok_or_else(|| Problem::new("Proxmox has no quorum, so its answers may be stale"))?;
     let (mut listed, ha_resources, ha_rules) =
         futures::try_join!(proxmox.guests(), proxmox.ha_resources(), proxmox.ha_rules())?;
-    let declared: BTreeSet<_> =
-        desired.guests_on(settings).flat_map(|(guest, _)| [guest.vmid, guest.disk_holder]).collect();
-    let has_uncreated = desired.guests_on(settings).any(|(guest, _)| !listed.contains_key(&guest.vmid));
-    let fresh_for = if has_uncreated { RECHECK_BEFORE_CREATE } else { RECHECK_UNMANAGED };
-    let vms: Vec<_> = listed.iter().filter(|(_, guest)| !guest.container).map(|(vmid, _)| *vmid).collect();
+    let declared: BTreeSet<_> = desired
+        .guests_on(settings)
+        .flat_map(|(guest, _)| [guest.vmid, guest.disk_holder])
+        .collect();
+    let has_uncreated = desired
+        .guests_on(settings)
+        .any(|(guest, _)| !listed.contains_key(&guest.vmid));
+    let fresh_for = if has_uncreated {
+        RECHECK_BEFORE_CREATE
+    } else {
+        RECHECK_UNMANAGED
+    };
+    let vms: Vec<_> = listed
+        .iter()
+        .filter(|(_, guest)| !guest.container)
+        .map(|(vmid, _)| *vmid)
+        .collect();
     let is_due = |vmid: &VmId| {
         let known = unmanaged_vms.known();
         let fresh = known.get(vmid).filter(|entry| now < entry.at + fresh_for);
@@ -58,16 +71,22 @@ pub async fn read(
             fresh.is_none_or(|entry| entry.site.as_ref() == Some(&desired.site))
         }
     };
-    unmanaged_vms
-        .known()
-        .retain(|vmid, entry| listed.contains_key(vmid) && entry.was_declared == declared.contains(vmid));
+    unmanaged_vms.known().retain(|vmid, entry| {
+        listed.contains_key(vmid) && entry.was_declared == declared.contains(vmid)
+    });
     let due: Vec<_> = vms.into_iter().filter(is_due).collect();
-    let reads = join_all(due.iter().map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid))).await;
+    let reads = join_all(
+        due.iter()
+            .map(|vmid| config(proxmox, &hosts, &listed[vmid], *vmid)),
+    )
+    .await;
     let mut undeclared_vms = Vec::new();
     for (vmid, vm) in due.into_iter().zip(reads) {
         let is_declared = declared.contains(&vmid);
         let Ok(vm) = vm else {
-            listed.entry(vmid).and_modify(|guest| guest.unread = !is_declared);
+            listed
+                .entry(vmid)
+                .and_modify(|guest| guest.unread = !is_declared);
             continue;
         };
         let site = site_of(&vm).cloned();
@@ -86,7 +105,13 @@ pub async fn read(
         }
     }
     let marked_vms = if has_uncreated {
-        Arc::new(unmanaged_vms.known().values().filter_map(|entry| entry.marked_vm.clone()).collect())
+        Arc::new(
+            unmanaged_vms
+                .known()
+                .values()
+                .filter_map(|entry| entry.marked_vm.clone())
+                .collect(),
+        )
     } else {
         Arc::default()
     };
@@ -109,33 +134,57 @@ pub async fn read(
 
 /// A template that no VM needs any more is simply left.
 fn site_of(vm: &LiveVm) -> Option<&String> {
-    let plain = vm.plain_mark.as_ref().filter(|mark| mark.kind != PlainKind::Template);
-    vm.mark.as_ref().map(|mark| &mark.site).or(plain.map(|mark| &mark.site))
+    let plain = vm
+        .plain_mark
+        .as_ref()
+        .filter(|mark| mark.kind != PlainKind::Template);
+    vm.mark
+        .as_ref()
+        .map(|mark| &mark.site)
+        .or(plain.map(|mark| &mark.site))
 }
 
 pub async fn vm(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
-    let is_undeclared = proxmox_state.undeclared_vms.iter().any(|vm| vm.vmid == vmid);
+    let is_undeclared = proxmox_state
+        .undeclared_vms
+        .iter()
+        .any(|vm| vm.vmid == vmid);
     match as_listed(proxmox, proxmox_state, vmid).await {
-        Seen::Known(vm) if !vm.running && !vm.cloning && !is_undeclared => {
-            proxmox.is_running_queued(&vm.host, vmid).await.map(|running| LiveVm { running, ..vm }).into()
-        }
+        Seen::Known(vm) if !vm.running && !vm.cloning && !is_undeclared => proxmox
+            .is_running_queued(&vm.host, vmid)
+            .await
+            .map(|running| LiveVm { running, ..vm })
+            .into(),
         other => other,
     }
 }
 
 /// Whether it runs is what the list says, which lags.
-pub async fn as_listed(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId) -> Seen<LiveVm> {
-    if let Some(undeclared) = proxmox_state.undeclared_vms.iter().find(|vm| vm.vmid == vmid) {
+pub async fn as_listed(
+    proxmox: &ProxmoxClient,
+    proxmox_state: &ProxmoxState,
+    vmid: VmId,
+) -> Seen<LiveVm> {
+    if let Some(undeclared) = proxmox_state
+        .undeclared_vms
+        .iter()
+        .find(|vm| vm.vmid == vmid)
+    {
         return Seen::Known(undeclared.clone());
     }
     let read = async {
-        let Some(listed) = find(proxmox, proxmox_state, vmid).await? else { return Ok(None) };
+        let Some(listed) = find(proxmox, proxmox_state, vmid).await? else {
+            return Ok(None);
+        };
         let mut vm = config(proxmox, &proxmox_state.hosts, &listed, vmid).await?;
         if let Some(lock) = vm.lock()
             && vm.is_half_made()
         {
             // The task may have ended between the two reads.
-            let cloning = !proxmox.active_tasks(&listed.host, &format!("qm{lock}")).await?.is_empty();
+            let cloning = !proxmox
+                .active_tasks(&listed.host, &format!("qm{lock}"))
+                .await?
+                .is_empty();
             vm = if cloning {
                 LiveVm { cloning, ..vm }
             } else {
@@ -148,7 +197,11 @@ pub async fn as_listed(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vm
     read.await.transpose().map_or(Seen::Absent, Seen::from)
 }
 
-async fn find(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId) -> Result<Option<VmSummary>, Problem> {
+async fn find(
+    proxmox: &ProxmoxClient,
+    proxmox_state: &ProxmoxState,
+    vmid: VmId,
+) -> Result<Option<VmSummary>, Problem> {
     let listed = match proxmox_state.listed.get(&vmid) {
         Some(listed) => Some(listed.clone()),
         None if proxmox.is_free(vmid).await? => return Ok(None),
@@ -156,10 +209,15 @@ async fn find(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmId)
         None => proxmox.guests().await?.remove(&vmid),
     };
     match listed {
-        Some(listed) if listed.container => Err(Problem::new("a container has this id").hint("choose a free `vmid`")),
+        Some(listed) if listed.container => {
+            Err(Problem::new("a container has this id").hint("choose a free `vmid`"))
+        }
         Some(listed) => Ok(Some(listed)),
-        None => Err(Problem::new("the id is taken by a guest that the token cannot see")
-            .hint(format!("grant the token VM.Audit on /vms/{vmid}, or choose a free `vmid`"))),
+        None => Err(
+            Problem::new("the id is taken by a guest that the token cannot see").hint(format!(
+                "grant the token VM.Audit on /vms/{vmid}, or choose a free `vmid`"
+            )),
+        ),
     }
 }
 
@@ -181,5 +239,6 @@ async fn config(
             None => Ok::<_, Error>(None),
         }
     };
-    read.await?.ok_or_else(|| Problem::new(format!("it has just left {}", listed.host)))
+    read.await?
+        .ok_or_else(|| Problem::new(format!("it has just left {}", listed.host)))
 }

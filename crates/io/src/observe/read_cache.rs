@@ -22,7 +22,10 @@ struct CachedReads {
 }
 
 /// Each host's memory in MiB, the storages, and the HA manager's status.
-type Capacity = ((BTreeMap<String, u64>, BTreeMap<String, Storage>), HaManager);
+type Capacity = (
+    (BTreeMap<String, u64>, BTreeMap<String, Storage>),
+    HaManager,
+);
 
 /// One Proxmox, as it is read through one `ReadCache`.
 pub struct CachedProxmox {
@@ -38,8 +41,18 @@ impl ReadCache {
         client: Arc<ProxmoxClient>,
         unmanaged_vms: Arc<UnmanagedVmCache>,
     ) -> CachedProxmox {
-        let reads = self.0.lock().expect("no holder panics").entry(name.to_owned()).or_default().clone();
-        CachedProxmox { client, unmanaged_vms, reads }
+        let reads = self
+            .0
+            .lock()
+            .expect("no holder panics")
+            .entry(name.to_owned())
+            .or_default()
+            .clone();
+        CachedProxmox {
+            client,
+            unmanaged_vms,
+            reads,
+        }
     }
 }
 
@@ -50,12 +63,18 @@ impl CachedProxmox {
         settings: &kedge_model::ProxmoxSpec,
         now: Time,
     ) -> Result<ProxmoxState, Problem> {
-        let read = || proxmox_state::read(&self.client, desired, settings, &self.unmanaged_vms, now);
+        let read =
+            || proxmox_state::read(&self.client, desired, settings, &self.unmanaged_vms, now);
         self.reads.proxmox_state.get_or_init(read).await.clone()
     }
 
     pub(super) async fn capacity(&self) -> Result<Capacity, Problem> {
-        let read = async || Ok(futures::try_join!(self.client.capacities(), self.client.ha_manager())?);
+        let read = async || {
+            Ok(futures::try_join!(
+                self.client.capacities(),
+                self.client.ha_manager()
+            )?)
+        };
         self.reads.capacity.get_or_init(read).await.clone()
     }
 }

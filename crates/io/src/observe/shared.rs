@@ -21,24 +21,51 @@ pub async fn read(
     let proxmox = &*cached_proxmox.client;
     let mut proxmox_state = cached_proxmox.proxmox_state(desired, settings, now).await?;
     let vms = plain_vms(proxmox, &proxmox_state, &settings.vms).await;
-    let guests: Vec<_> = desired.guests_on(settings).map(|(guest, _)| guest).collect();
-    let pools: BTreeSet<_> = guests.iter().filter_map(|guest| guest.pool.as_ref()).collect();
-    let request =
-        inventory::Request { site: &desired.site, settings, guests, vms: &vms, has_rules: !settings.rules.is_empty() };
+    let guests: Vec<_> = desired
+        .guests_on(settings)
+        .map(|(guest, _)| guest)
+        .collect();
+    let pools: BTreeSet<_> = guests
+        .iter()
+        .filter_map(|guest| guest.pool.as_ref())
+        .collect();
+    let request = inventory::Request {
+        site: &desired.site,
+        settings,
+        guests,
+        vms: &vms,
+        has_rules: !settings.rules.is_empty(),
+    };
     inventory::read(cached_proxmox, &request, &mut proxmox_state).await?;
 
     let mut hidden_pools = BTreeMap::new();
-    for pool in pools.into_iter().filter(|pool| !proxmox_state.has_pool(pool)) {
-        if let Err(problem) = proxmox.require(&format!("/pool/{pool}"), "Pool.Audit").await {
+    for pool in pools
+        .into_iter()
+        .filter(|pool| !proxmox_state.has_pool(pool))
+    {
+        if let Err(problem) = proxmox
+            .require(&format!("/pool/{pool}"), "Pool.Audit")
+            .await
+        {
             hidden_pools.insert(pool.clone(), problem);
         }
     }
     let mut sdn = None;
     if has_token || !settings.sdn.0.is_empty() {
-        sdn = Some(live_sdn(proxmox, &proxmox_state).await.map(|sdn| LiveSdn { has_token, ..sdn }));
-        let vnets =
-            settings.sdn.0.keys().filter_map(|id| if let SdnId::Vnet(name) = id { Some(name.as_str()) } else { None });
-        proxmox_state.inventory.vnets = inventory::vnets(proxmox, settings, &proxmox_state, &vnets.collect()).await;
+        sdn = Some(
+            live_sdn(proxmox, &proxmox_state)
+                .await
+                .map(|sdn| LiveSdn { has_token, ..sdn }),
+        );
+        let vnets = settings.sdn.0.keys().filter_map(|id| {
+            if let SdnId::Vnet(name) = id {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        });
+        proxmox_state.inventory.vnets =
+            inventory::vnets(proxmox, settings, &proxmox_state, &vnets.collect()).await;
     }
     let mut ceph_pools = None;
     if !settings.ceph_pools.is_empty()
@@ -46,12 +73,23 @@ pub async fn read(
     {
         ceph_pools = Some(proxmox.ceph_pools(host).await.map_err(Problem::from));
     }
-    Ok(SharedState { proxmox_state, vms, sdn, ceph_pools, hidden_pools })
+    Ok(SharedState {
+        proxmox_state,
+        vms,
+        sdn,
+        ceph_pools,
+        hidden_pools,
+    })
 }
 
-async fn live_sdn(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState) -> Result<LiveSdn, Problem> {
+async fn live_sdn(
+    proxmox: &ProxmoxClient,
+    proxmox_state: &ProxmoxState,
+) -> Result<LiveSdn, Problem> {
     proxmox.require("/sdn", "SDN.Audit").await?;
-    Ok(proxmox.sdn(&proxmox_state.online_hosts().cloned().collect::<Vec<_>>()).await?)
+    Ok(proxmox
+        .sdn(&proxmox_state.online_hosts().cloned().collect::<Vec<_>>())
+        .await?)
 }
 
 /// Nothing but its host tells for sure whether one runs, since the cluster's list lags.
@@ -60,15 +98,32 @@ async fn plain_vms(
     proxmox_state: &ProxmoxState,
     guests: &[VmSpec],
 ) -> BTreeMap<VmId, Seen<LiveVm>> {
-    let vms = join_all(guests.iter().map(|guest| proxmox_state::as_listed(proxmox, proxmox_state, guest.vmid))).await;
-    let hosts: BTreeSet<_> = vms.iter().filter_map(Seen::known).map(|vm| vm.host.clone()).collect();
+    let vms = join_all(
+        guests
+            .iter()
+            .map(|guest| proxmox_state::as_listed(proxmox, proxmox_state, guest.vmid)),
+    )
+    .await;
+    let hosts: BTreeSet<_> = vms
+        .iter()
+        .filter_map(Seen::known)
+        .map(|vm| vm.host.clone())
+        .collect();
     let lists = join_all(hosts.iter().map(|host| proxmox.uptimes(host))).await;
     let lists = lists.into_iter().map(|list| list.map_err(Problem::from));
     let lists: BTreeMap<_, _> = hosts.into_iter().zip(lists).collect();
     let with_uptime = |vm: LiveVm| {
-        let uptime = lists[&vm.host].as_ref().map_err(Problem::clone)?.get(&vm.vmid);
-        let uptime = *uptime.ok_or_else(|| Problem::new(format!("it has just left {}", vm.host)))?;
-        Ok::<_, Problem>(LiveVm { running: uptime.is_some(), uptime, ..vm })
+        let uptime = lists[&vm.host]
+            .as_ref()
+            .map_err(Problem::clone)?
+            .get(&vm.vmid);
+        let uptime =
+            *uptime.ok_or_else(|| Problem::new(format!("it has just left {}", vm.host)))?;
+        Ok::<_, Problem>(LiveVm {
+            running: uptime.is_some(),
+            uptime,
+            ..vm
+        })
     };
     let vms = vms.into_iter().map(|vm| match vm {
         Seen::Known(vm) if !vm.is_half_made() => with_uptime(vm).into(),

@@ -37,15 +37,21 @@ impl Edit {
 
     /// With variables where a value is the node's name or address, or starts with it.
     pub fn general(&self, inputs: &Inputs) -> Self {
-        let address = inputs.node_address.map(|address| (address.to_string(), "${kedge:node.address}", '/'));
-        let known: Vec<_> =
-            address.into_iter().chain([(inputs.node_name.clone(), "${kedge:node.name}", '.')]).collect();
+        let address = inputs
+            .node_address
+            .map(|address| (address.to_string(), "${kedge:node.address}", '/'));
+        let known: Vec<_> = address
+            .into_iter()
+            .chain([(inputs.node_name.clone(), "${kedge:node.name}", '.')])
+            .collect();
         let mut edit = self.clone();
         for (_, value) in &mut edit.added {
             value.each_scalar(&mut |node| {
                 for (own, variable, separator) in &known {
                     let rest = node.as_text().and_then(|text| text.strip_prefix(own));
-                    if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(*separator)) {
+                    if let Some(rest) =
+                        rest.filter(|rest| rest.is_empty() || rest.starts_with(*separator))
+                    {
                         *node = Node::string(format!("{variable}{rest}"));
                     }
                 }
@@ -58,9 +64,14 @@ impl Edit {
     pub fn unpin(&mut self, images: &BTreeSet<String>) {
         for (_, value) in &mut self.added {
             value.each_scalar(&mut |node| {
-                if let Some(image) = node.as_text().filter(|text| images.contains(*text) && !text.contains('@')) {
+                if let Some(image) = node
+                    .as_text()
+                    .filter(|text| images.contains(*text) && !text.contains('@'))
+                {
                     let (repository, _, flavour) = split_image(image);
-                    *node = Node::string(format!("{repository}:${{kedge:kubernetes.version}}{flavour}"));
+                    *node = Node::string(format!(
+                        "{repository}:${{kedge:kubernetes.version}}{flavour}"
+                    ));
                 }
             });
         }
@@ -70,12 +81,26 @@ impl Edit {
 impl Patches {
     pub(super) fn of(edits: &[Edit]) -> Self {
         let mut patches = Self::default();
-        for Edit { header, removed, added, is_secret } in edits {
-            let removals = if added.is_empty() { &mut patches.plain } else { &mut patches.removals };
+        for Edit {
+            header,
+            removed,
+            added,
+            is_secret,
+        } in edits
+        {
+            let removals = if added.is_empty() {
+                &mut patches.plain
+            } else {
+                &mut patches.removals
+            };
             for path in removed {
                 put(removals, header, path, json!({"$patch": "delete"}).into());
             }
-            let additions = if *is_secret { &mut patches.secret } else { &mut patches.plain };
+            let additions = if *is_secret {
+                &mut patches.secret
+            } else {
+                &mut patches.plain
+            };
             for (path, value) in added {
                 put(additions, header, path, value.clone());
             }
@@ -84,18 +109,27 @@ impl Patches {
     }
 
     pub(super) fn in_order(self) -> impl Iterator<Item = Vec<Node>> {
-        [self.removals, self.plain, self.secret].into_iter().filter(|documents| !documents.is_empty())
+        [self.removals, self.plain, self.secret]
+            .into_iter()
+            .filter(|documents| !documents.is_empty())
     }
 }
 
 fn put(documents: &mut Vec<Node>, header: &Node, path: &Path, value: Node) {
     let id = document::Id::of(header);
-    let place = documents.iter().position(|other| document::Id::of(other) == id).unwrap_or_else(|| {
-        documents.push(header.clone());
-        documents.len() - 1
-    });
+    let place = documents
+        .iter()
+        .position(|other| document::Id::of(other) == id)
+        .unwrap_or_else(|| {
+            documents.push(header.clone());
+            documents.len() - 1
+        });
     match (documents[place].as_map_mut(), value.value.clone()) {
         (Some(document), Value::Map(entries)) if path.is_empty() => document.extend(entries),
-        _ => document::set(&mut documents[place], &Vec::from_iter(path.iter().map(String::as_str)), value),
+        _ => document::set(
+            &mut documents[place],
+            &Vec::from_iter(path.iter().map(String::as_str)),
+            value,
+        ),
     }
 }

@@ -31,21 +31,46 @@ pub fn edits(inputs: &Inputs, bundle: &Bundle, target: &Config) -> Result<Vec<Ed
     let redactor = Redactor(&[target.redactions()]);
     let of_document = |(id, [old, new]): (Id, [Option<&Node>; 2])| {
         let is_legacy = id.kind() == LEGACY;
-        let names = |(key, _): &(&String, &Node)| !is_legacy && (HEADER.contains(&key.as_str()) || *key == "name");
-        let header = new.or(old)?.as_map()?.iter().filter(names).map(|(key, node)| (key.clone(), node.clone()));
+        let names = |(key, _): &(&String, &Node)| {
+            !is_legacy && (HEADER.contains(&key.as_str()) || *key == "name")
+        };
+        let header = new
+            .or(old)?
+            .as_map()?
+            .iter()
+            .filter(names)
+            .map(|(key, node)| (key.clone(), node.clone()));
         let header = Value::Map(header.collect()).into();
         let shown = new.map(|new| redactor.document(new));
-        let edits = Search { old, new, shown, header, dialect }.at(&Path::new())?;
+        let edits = Search {
+            old,
+            new,
+            shown,
+            header,
+            dialect,
+        }
+        .at(&Path::new())?;
         // A patch to such a document clears some of the fields that it leaves out, so its edits stay together.
-        Some(if is_legacy { edits } else { Vec::from_iter(edits.into_iter().reduce(joined)) })
+        Some(if is_legacy {
+            edits
+        } else {
+            Vec::from_iter(edits.into_iter().reduce(joined))
+        })
     };
-    Ok(pairs.into_iter().filter_map(of_document).flatten().collect())
+    Ok(pairs
+        .into_iter()
+        .filter_map(of_document)
+        .flatten()
+        .collect())
 }
 
 fn joined(mut first: Edit, second: Edit) -> Edit {
     first.removed.extend(second.removed);
     first.added.extend(second.added);
-    Edit { is_secret: first.is_secret || second.is_secret, ..first }
+    Edit {
+        is_secret: first.is_secret || second.is_secret,
+        ..first
+    }
 }
 
 /// One document.
@@ -73,13 +98,19 @@ impl Search<'_> {
         let edit = |removes: bool, value: Option<Node>| {
             vec![Edit {
                 header: self.header.clone(),
-                removed: if removes { vec![path.clone()] } else { Vec::new() },
+                removed: if removes {
+                    vec![path.clone()]
+                } else {
+                    Vec::new()
+                },
                 is_secret: value.is_some() && below(self.shown.as_ref(), path) != new,
                 added: Vec::from_iter(value.map(|value| (path.clone(), value))),
             }]
         };
         let lists = old.and_then(Node::as_list).zip(new.and_then(Node::as_list));
-        let tail = lists.and_then(|(old, new)| new.strip_prefix(old)).map(|tail| Value::List(tail.to_vec()).into());
+        let tail = lists
+            .and_then(|(old, new)| new.strip_prefix(old))
+            .map(|tail| Value::List(tail.to_vec()).into());
         let candidates = [
             self.piecewise(path),
             tail.map(|tail| edit(false, Some(tail))),
@@ -87,18 +118,23 @@ impl Search<'_> {
             old.map(|_| edit(true, None)),
             old.and(new).map(|new| edit(true, Some(new.clone()))),
         ];
-        candidates
-            .into_iter()
-            .flatten()
-            .find(|edits| self.outcome(edits).is_some_and(|it| below(it.first(), path) == new))
+        candidates.into_iter().flatten().find(|edits| {
+            self.outcome(edits)
+                .is_some_and(|it| below(it.first(), path) == new)
+        })
     }
 
     fn piecewise(&self, path: &Path) -> Option<Vec<Edit>> {
         self.old?;
         let old = below(self.old, path).and_then(Node::as_map);
         let new = below(self.new, path)?.as_map()?;
-        let keys: IndexSet<_> = new.keys().chain(old.into_iter().flat_map(Map::keys)).collect();
-        let parts = keys.into_iter().map(|key| self.at(&[path, slice::from_ref(key)].concat()));
+        let keys: IndexSet<_> = new
+            .keys()
+            .chain(old.into_iter().flat_map(Map::keys))
+            .collect();
+        let parts = keys
+            .into_iter()
+            .map(|key| self.at(&[path, slice::from_ref(key)].concat()));
         Some(parts.collect::<Option<Vec<_>>>()?.concat())
     }
 

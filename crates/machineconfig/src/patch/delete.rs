@@ -16,11 +16,21 @@ pub struct Deletion {
 
 /// Takes the deletions out of a patch's document, and says whether that leaves nothing to merge.
 pub fn extract(document: &mut Node, origin: Origin) -> Result<(Vec<Deletion>, bool), Problem> {
-    let mut extraction = Extraction { origin, path: Vec::new(), deletions: Vec::new() };
+    let mut extraction = Extraction {
+        origin,
+        path: Vec::new(),
+        deletions: Vec::new(),
+    };
     let is_legacy = document::kind_of(document) == LEGACY;
     let is_emptied = extraction.visit(document, 0, false)?;
-    match extraction.deletions.iter().find(|deletion| is_legacy && deletion.is_whole_document()) {
-        Some(deletion) => Err(Problem::new("the v1alpha1 document cannot be deleted").at_line(deletion.line)),
+    match extraction
+        .deletions
+        .iter()
+        .find(|deletion| is_legacy && deletion.is_whole_document())
+    {
+        Some(deletion) => {
+            Err(Problem::new("the v1alpha1 document cannot be deleted").at_line(deletion.line))
+        }
         None => Ok((extraction.deletions, is_emptied)),
     }
 }
@@ -68,16 +78,27 @@ impl Extraction {
         let line = map["$patch"].line;
         let place = self.origin.path(&self.path, ".");
         if lists > usize::from(is_item) {
-            let problem = Problem::new(format!("cannot delete `{place}`, which is inside a list item")).at_line(line);
+            let problem = Problem::new(format!(
+                "cannot delete `{place}`, which is inside a list item"
+            ))
+            .at_line(line);
             return Err(problem.hint("delete the whole item, and add it again as it should be"));
         }
-        let item =
-            map.iter().find(|(key, _)| is_item && *key != "$patch").map(|(key, node)| (key.clone(), node.clone()));
+        let item = map
+            .iter()
+            .find(|(key, _)| is_item && *key != "$patch")
+            .map(|(key, node)| (key.clone(), node.clone()));
         if is_item && item.is_none() {
-            let problem = Problem::new(format!("nothing says which item of `{place}` to delete")).at_line(line);
+            let problem = Problem::new(format!("nothing says which item of `{place}` to delete"))
+                .at_line(line);
             return Err(problem.hint("add a key that selects it, such as `name`"));
         }
-        Ok(Deletion { path: self.path.clone(), item, line, origin: self.origin })
+        Ok(Deletion {
+            path: self.path.clone(),
+            item,
+            line,
+            origin: self.origin,
+        })
     }
 }
 
@@ -87,18 +108,35 @@ impl Deletion {
     }
 
     pub fn apply(&self, document: &mut Node, dialect: Dialect) -> Result<(), Problem> {
-        self.remove(&document::type_of(document, dialect), document, &self.path, dialect).ok_or_else(|| {
+        self.remove(
+            &document::type_of(document, dialect),
+            document,
+            &self.path,
+            dialect,
+        )
+        .ok_or_else(|| {
             let (what, hint) = match &self.item {
-                Some(_) => ("an item of ", "an item is selected by its first key, which must be a text field"),
-                None => ("", "if only one role has it, give the patch to that role alone"),
+                Some(_) => (
+                    "an item of ",
+                    "an item is selected by its first key, which must be a text field",
+                ),
+                None => (
+                    "",
+                    "if only one role has it, give the patch to that role alone",
+                ),
             };
-            let message = format!("cannot delete {what}`{}`: it is not there", self.origin.path(&self.path, "."));
+            let message = format!(
+                "cannot delete {what}`{}`: it is not there",
+                self.origin.path(&self.path, ".")
+            );
             Problem::new(message).at_line(self.line).hint(hint)
         })
     }
 
     fn remove(&self, of: &Type, node: &mut Node, path: &[String], dialect: Dialect) -> Option<()> {
-        let Some((key, rest)) = path.split_first() else { return self.remove_item(of, node, dialect) };
+        let Some((key, rest)) = path.split_first() else {
+            return self.remove_item(of, node, dialect);
+        };
         let map = node.as_map_mut()?;
         let (inner, is_field) = match of.pointee() {
             // Talos reads a certificate and its key as one value.
@@ -125,8 +163,12 @@ impl Deletion {
 
     fn remove_item(&self, of: &Type, list: &mut Node, dialect: Dialect) -> Option<()> {
         let (key, wanted) = self.item.as_ref()?;
-        let (Type::List(inner), Value::List(items)) = (of, &mut list.value) else { return None };
-        let Type::Record(name) = **inner else { return None };
+        let (Type::List(inner), Value::List(items)) = (of, &mut list.value) else {
+            return None;
+        };
+        let Type::Record(name) = **inner else {
+            return None;
+        };
         // talosctl compares what Go prints for the field, which for a number or a pointer is not its value.
         let printable = match &schema::record(name).field(key, dialect)?.of {
             Type::Text | Type::Choice(..) => true,
@@ -136,7 +178,9 @@ impl Deletion {
             return None;
         }
         let wanted = wanted.as_scalar()?.text();
-        let index = items.iter().position(|item| document::text_at(item, &[key]).unwrap_or_default() == wanted)?;
+        let index = items
+            .iter()
+            .position(|item| document::text_at(item, &[key]).unwrap_or_default() == wanted)?;
         items.remove(index);
         Some(())
     }

@@ -12,12 +12,30 @@ use kedge_base::problem::Problem;
 use kedge_base::yaml::{Kind, Map, Node, Value};
 
 /// Gives a warning for each setting that Talos's rules of merging lose.
-pub fn document(old: &mut Node, new: Node, dialect: Dialect, origin: Origin) -> Result<Vec<Problem>, Problem> {
-    let path = Some(document::kind_of(old)).filter(|kind| *kind != LEGACY).map(str::to_owned).into_iter().collect();
-    let mut merger = Merger { dialect, origin, path, warnings: Vec::new() };
+pub fn document(
+    old: &mut Node,
+    new: Node,
+    dialect: Dialect,
+    origin: Origin,
+) -> Result<Vec<Problem>, Problem> {
+    let path = Some(document::kind_of(old))
+        .filter(|kind| *kind != LEGACY)
+        .map(str::to_owned)
+        .into_iter()
+        .collect();
+    let mut merger = Merger {
+        dialect,
+        origin,
+        path,
+        warnings: Vec::new(),
+    };
     let line = new.line;
     merger.value(&document::type_of(old, dialect), old, new)?;
-    Ok(merger.warnings.into_iter().map(|warning| warning.at_line(line)).collect())
+    Ok(merger
+        .warnings
+        .into_iter()
+        .map(|warning| warning.at_line(line))
+        .collect())
 }
 
 struct Merger {
@@ -35,7 +53,9 @@ impl Merger {
             (Type::Record(name), Value::Map(old), Value::Map(new)) => {
                 return self.fields(schema::record(name), old, new);
             }
-            (Type::Map(inner), Value::Map(old), Value::Map(new)) => return self.entries(inner, old, new),
+            (Type::Map(inner), Value::Map(old), Value::Map(new)) => {
+                return self.entries(inner, old, new);
+            }
             (Type::Args, Value::Map(old), Value::Map(new))
                 if !Feature::EmptyArgumentsOverwrite.is_in(self.dialect.tools) =>
             {
@@ -53,9 +73,13 @@ impl Merger {
     }
 
     fn warn_ignored(&mut self, what: &str, line: u32) {
-        let message = format!("`{}` keeps its earlier value, since Talos's merge ignores {what}", self.shown_path());
+        let message = format!(
+            "`{}` keeps its earlier value, since Talos's merge ignores {what}",
+            self.shown_path()
+        );
         let hint = "remove the earlier value first, with `$patch: delete`";
-        self.warnings.push(Problem::new(message).at_line(line).hint(hint));
+        self.warnings
+            .push(Problem::new(message).at_line(line).hint(hint));
     }
 
     fn scalar(&mut self, of: &Type, old: &mut Node, new: Node) {
@@ -95,7 +119,9 @@ impl Merger {
     fn omitted(&mut self, field: &Field, old: &mut Map) {
         match &field.of {
             Type::Record(name) => {
-                let Some(inner) = old.get_mut(field.name).and_then(Node::as_map_mut) else { return };
+                let Some(inner) = old.get_mut(field.name).and_then(Node::as_map_mut) else {
+                    return;
+                };
                 for field in schema::record(name).fields(self.dialect) {
                     self.path.push(field.name.to_owned());
                     self.omitted(field, inner);
@@ -103,11 +129,17 @@ impl Merger {
                 }
             }
             of if is_overwritten_by_zero(of) => {
-                let is_lost = old.swap_remove(field.name).is_some_and(|old| !is_zero(of, &old, self.dialect));
+                let is_lost = old
+                    .swap_remove(field.name)
+                    .is_some_and(|old| !is_zero(of, &old, self.dialect));
                 // Rendering puts the install disk's selector back.
                 if is_lost && self.path[0] != INSTALL_KIND {
-                    let message = format!("Talos's merge clears `{}`, since this patch omits it", self.shown_path());
-                    self.warnings.push(Problem::new(message).hint("repeat it in this patch"));
+                    let message = format!(
+                        "Talos's merge clears `{}`, since this patch omits it",
+                        self.shown_path()
+                    );
+                    self.warnings
+                        .push(Problem::new(message).hint("repeat it in this patch"));
                 }
             }
             _ => {}
@@ -118,7 +150,9 @@ impl Merger {
         if let Type::List(inner) = &field.of
             && !field.keys.is_empty()
         {
-            let list = old.entry(field.name.to_owned()).or_insert_with(|| Value::List(Vec::new()).into());
+            let list = old
+                .entry(field.name.to_owned())
+                .or_insert_with(|| Value::List(Vec::new()).into());
             if let (Value::List(old), Value::List(new)) = (&mut list.value, new.value) {
                 for item in new {
                     self.item(field, inner, old, item)?;
@@ -127,7 +161,8 @@ impl Merger {
             return Ok(());
         }
         match old.get_mut(field.name) {
-            Some(_) if matches!(field.of, Type::Object) && is_zero(&field.of, &new, self.dialect) => {}
+            Some(_)
+                if matches!(field.of, Type::Object) && is_zero(&field.of, &new, self.dialect) => {}
             Some(old) if !field.replace => return self.value(&field.of, old, new),
             _ => {
                 old.insert(field.name.to_owned(), new);
@@ -136,7 +171,13 @@ impl Merger {
         Ok(())
     }
 
-    fn item(&mut self, field: &Field, of: &Type, items: &mut Vec<Node>, new: Node) -> Result<(), Problem> {
+    fn item(
+        &mut self,
+        field: &Field,
+        of: &Type,
+        items: &mut Vec<Node>,
+        new: Node,
+    ) -> Result<(), Problem> {
         let key_of = |item: &Node, key: &str| {
             let Type::Record(name) = of else { return None };
             let of = &schema::record(name).field(key, self.dialect)?.of;
@@ -150,7 +191,11 @@ impl Merger {
         };
         // Go compares a selector's `physical` by address, so no two selectors that set it are equal.
         let key = key.filter(|key| new.at(&[key, "physical"]).is_none());
-        match key.and_then(|key| items.iter().position(|item| key_of(item, key) == key_of(&new, key))) {
+        match key.and_then(|key| {
+            items
+                .iter()
+                .position(|item| key_of(item, key) == key_of(&new, key))
+        }) {
             Some(index) if field.replace => items[index] = new,
             Some(index) => return self.value(of, &mut items[index], new),
             None => items.push(new),
@@ -182,7 +227,8 @@ impl Merger {
             (Value::Map(old), Value::Map(new)) => return self.entries(&Type::Object, old, new),
             (Value::List(old), Value::List(new)) => old.extend(new),
             (Value::Scalar(old), Value::Scalar(new)) if old.kind() == new.kind() => {
-                let is_zero = new.as_float() == Some(0.0) || (new.kind() == Kind::Str && new.text().is_empty());
+                let is_zero = new.as_float() == Some(0.0)
+                    || (new.kind() == Kind::Str && new.text().is_empty());
                 if !is_zero {
                     *old = new;
                 } else if *old != new {
@@ -190,9 +236,13 @@ impl Merger {
                 }
             }
             _ => {
-                let message =
-                    format!("type mismatch: `{}` is {was}, and a patch cannot make it {is}", self.shown_path());
-                return Err(Problem::new(message).at_line(line).hint("remove it first, with `$patch: delete`"));
+                let message = format!(
+                    "type mismatch: `{}` is {was}, and a patch cannot make it {is}",
+                    self.shown_path()
+                );
+                return Err(Problem::new(message)
+                    .at_line(line)
+                    .hint("remove it first, with `$patch: delete`"));
             }
         }
         Ok(())
@@ -200,21 +250,36 @@ impl Merger {
 }
 
 fn is_overwritten_by_zero(of: &Type) -> bool {
-    matches!(of, Type::Bool | Type::Formatted(Format::Size | Format::Expression))
+    matches!(
+        of,
+        Type::Bool | Type::Formatted(Format::Size | Format::Expression)
+    )
 }
 
 static URL: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?s)^([A-Za-z][A-Za-z0-9+.-]*:)?(?:(//)([^/?#]*@)?([^/?#]*))?([^?#]*)(\?[^#]*)?(#.*)?$")
-        .expect("a constant pattern")
+    Regex::new(
+        r"(?s)^([A-Za-z][A-Za-z0-9+.-]*:)?(?:(//)([^/?#]*@)?([^/?#]*))?([^?#]*)(\?[^#]*)?(#.*)?$",
+    )
+    .expect("a constant pattern")
 });
 
 /// Go merges a URL part by part, so a path or query that the new one lacks stays.
 fn merge_urls(old: &str, new: &str) -> String {
-    let (Some(old_parts), Some(new_parts)) = (URL.captures(old), URL.captures(new)) else { return new.to_owned() };
+    let (Some(old_parts), Some(new_parts)) = (URL.captures(old), URL.captures(new)) else {
+        return new.to_owned();
+    };
     let part = |index| {
-        new_parts.get(index).filter(|part| !part.is_empty()).or(old_parts.get(index)).map_or("", |part| part.as_str())
+        new_parts
+            .get(index)
+            .filter(|part| !part.is_empty())
+            .or(old_parts.get(index))
+            .map_or("", |part| part.as_str())
     };
     let [scheme, slashes, user, host, path, query, fragment] = [1, 2, 3, 4, 5, 6, 7].map(part);
-    let root = if host.is_empty() || path.is_empty() || path.starts_with('/') { "" } else { "/" };
+    let root = if host.is_empty() || path.is_empty() || path.starts_with('/') {
+        ""
+    } else {
+        "/"
+    };
     [scheme, slashes, user, host, root, path, query, fragment].concat()
 }

@@ -47,11 +47,21 @@ impl Patch {
         Self::verbatim_from(file, documents, Origin::Plain)
     }
 
-    pub fn verbatim_from(file: &str, documents: Vec<Node>, origin: Origin) -> Result<Self, Problems> {
-        let patch = Self { file: file.to_owned(), documents, origin };
+    pub fn verbatim_from(
+        file: &str,
+        documents: Vec<Node>,
+        origin: Origin,
+    ) -> Result<Self, Problems> {
+        let patch = Self {
+            file: file.to_owned(),
+            documents,
+            origin,
+        };
         let mut problems = Vec::new();
         match operations(&patch.documents) {
-            Some(items) => problems.extend(items.iter().filter_map(|item| Operation::read(item).err())),
+            Some(items) => {
+                problems.extend(items.iter().filter_map(|item| Operation::read(item).err()))
+            }
             None => {
                 for document in &patch.documents {
                     strategic::check(document, origin, &mut problems);
@@ -71,15 +81,28 @@ impl Patch {
     }
 
     fn outcome(&self, problems: Vec<Problem>) -> Result<(), Problems> {
-        if problems.is_empty() { Ok(()) } else { Err(self.locate(problems)) }
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(self.locate(problems))
+        }
     }
 
     fn locate(&self, problems: Vec<Problem>) -> Problems {
-        Problems(problems.into_iter().map(|problem| problem.in_file(&self.file)).collect())
+        Problems(
+            problems
+                .into_iter()
+                .map(|problem| problem.in_file(&self.file))
+                .collect(),
+        )
     }
 
     /// This patch for one node, with its secret parts noted in `redactions`.
-    pub(super) fn resolve(&self, variables: &Variables, redactions: &mut Redactions) -> Result<Self, Problems> {
+    pub(super) fn resolve(
+        &self,
+        variables: &Variables,
+        redactions: &mut Redactions,
+    ) -> Result<Self, Problems> {
         let mut resolved = self.clone();
         let mut problems = Vec::new();
         for document in &mut resolved.documents {
@@ -96,7 +119,12 @@ impl Patch {
             }
             None => {
                 for (written, filled) in self.documents.iter().zip(&resolved.documents) {
-                    redactions.note(&Place::of_kind(document::kind_of(filled)), written, filled, self.origin);
+                    redactions.note(
+                        &Place::of_kind(document::kind_of(filled)),
+                        written,
+                        filled,
+                        self.origin,
+                    );
                 }
             }
         }
@@ -124,12 +152,19 @@ impl Patch {
         let line = match operations(&self.documents) {
             Some(_) if kind != LEGACY => return None,
             Some(items) => {
-                let removes = |item: &&Node| Operation::read(item).is_ok_and(|operation| operation.removes(path));
+                let removes = |item: &&Node| {
+                    Operation::read(item).is_ok_and(|operation| operation.removes(path))
+                };
                 items.iter().find(removes)?.line
             }
             None => {
-                let mut documents = self.documents.iter().filter(|document| document::kind_of(document) == kind);
-                documents.find_map(|document| document.at(path)?.get("$patch"))?.line
+                let mut documents = self
+                    .documents
+                    .iter()
+                    .filter(|document| document::kind_of(document) == kind);
+                documents
+                    .find_map(|document| document.at(path)?.get("$patch"))?
+                    .line
             }
         };
         Some((&self.file, line))
@@ -140,7 +175,9 @@ impl Patch {
         let line = match operations(&self.documents) {
             Some(_) if id.kind() != LEGACY => return None,
             Some(items) => {
-                let writes = |item: &&Node| Operation::read(item).is_ok_and(|operation| operation.writes(path));
+                let writes = |item: &&Node| {
+                    Operation::read(item).is_ok_and(|operation| operation.writes(path))
+                };
                 items.iter().rfind(writes)?.line
             }
             None => {
@@ -157,7 +194,12 @@ impl Patch {
 
 fn operations(documents: &[Node]) -> Option<&[Node]> {
     match documents {
-        [Node { value: Value::List(items), .. }] => Some(items),
+        [
+            Node {
+                value: Value::List(items),
+                ..
+            },
+        ] => Some(items),
         _ => None,
     }
 }
@@ -174,8 +216,16 @@ impl Draft {
         Self::from_origin(documents, dialect, Origin::Plain)
     }
 
-    pub fn from_origin(documents: &[Node], dialect: Dialect, origin: Origin) -> Result<Self, Vec<Problem>> {
-        let mut draft = Self { documents: Vec::new(), dialect, warnings: Vec::new() };
+    pub fn from_origin(
+        documents: &[Node],
+        dialect: Dialect,
+        origin: Origin,
+    ) -> Result<Self, Vec<Problem>> {
+        let mut draft = Self {
+            documents: Vec::new(),
+            dialect,
+            warnings: Vec::new(),
+        };
         draft.load(documents, origin)?;
         Ok(draft)
     }
@@ -183,19 +233,30 @@ impl Draft {
     fn load(&mut self, documents: &[Node], origin: Origin) -> Result<(), Vec<Problem>> {
         strategic::refuse_repeats(documents, origin)?;
         self.documents = self.decode(documents, origin)?;
-        self.documents.sort_by_key(|document| document::kind_of(document) != LEGACY);
+        self.documents
+            .sort_by_key(|document| document::kind_of(document) != LEGACY);
         Ok(())
     }
 
     fn decode(&mut self, documents: &[Node], origin: Origin) -> Result<Vec<Node>, Vec<Problem>> {
         let mut decoder = Decoder::for_origin(self.dialect, origin);
-        let decoded = documents.iter().map(|document| decoder.document(document)).collect();
+        let decoded = documents
+            .iter()
+            .map(|document| decoder.document(document))
+            .collect();
         if self.dialect.talos > NEWEST_KNOWN {
-            let hint = format!("kedge knows Talos up to {NEWEST_KNOWN}, and leaves this for the node to judge");
-            self.warnings.extend(decoder.unknown.drain(..).map(|problem| problem.hint(&hint)));
+            let hint = format!(
+                "kedge knows Talos up to {NEWEST_KNOWN}, and leaves this for the node to judge"
+            );
+            self.warnings
+                .extend(decoder.unknown.drain(..).map(|problem| problem.hint(&hint)));
         }
         let problems = decoder.problems();
-        if problems.is_empty() { Ok(decoded) } else { Err(problems) }
+        if problems.is_empty() {
+            Ok(decoded)
+        } else {
+            Err(problems)
+        }
     }
 
     pub fn encoded(&self) -> Vec<Node> {
@@ -237,7 +298,9 @@ pub fn merge_like_talosctl(
     }
     let reads_base = |release: &Minor| Draft::new(&documents, Dialect::of(*release)).is_ok();
     let mut known = releases::known().filter(|release| Feature::ZeroValuePatches.is_in(*release));
-    let talos = release.or_else(|| known.find(reads_base)).unwrap_or(NEWEST_KNOWN);
+    let talos = release
+        .or_else(|| known.find(reads_base))
+        .unwrap_or(NEWEST_KNOWN);
     let dialect = Dialect::for_contract(talos, talos);
     let mut source = base_file;
     let mut draft = None::<Draft>;
@@ -249,13 +312,21 @@ pub fn merge_like_talosctl(
             for document in &mut documents {
                 document.each_line(&|_| 0);
             }
-            json6902::apply(&mut documents, items, patch.origin).map_err(|problem| problem.in_file(&patch.file))?;
+            json6902::apply(&mut documents, items, patch.origin)
+                .map_err(|problem| problem.in_file(&patch.file))?;
             source = &patch.file;
             continue;
         }
-        let in_source =
-            |problems: Vec<Problem>| Problems(problems.into_iter().map(|one| one.in_file(source)).collect());
-        let mut next = draft.map_or_else(|| Draft::new(&documents, dialect).map_err(in_source), Ok)?;
+        let in_source = |problems: Vec<Problem>| {
+            Problems(
+                problems
+                    .into_iter()
+                    .map(|one| one.in_file(source))
+                    .collect(),
+            )
+        };
+        let mut next =
+            draft.map_or_else(|| Draft::new(&documents, dialect).map_err(in_source), Ok)?;
         next.apply(patch)?;
         warnings.append(&mut next.warnings);
         draft = Some(next);

@@ -11,8 +11,14 @@ use kedge_base::yaml::{Map, Node, Value};
 
 const OPENING: &str = "${kedge:";
 const SECRET: &str = "secret:";
-const NAMES: [&str; 6] =
-    ["node.name", "node.address", "node.role", "cluster.name", "cluster.vip", "kubernetes.version"];
+const NAMES: [&str; 6] = [
+    "node.name",
+    "node.address",
+    "node.role",
+    "cluster.name",
+    "cluster.vip",
+    "kubernetes.version",
+];
 
 pub struct Variables<'a> {
     pub inputs: &'a Inputs,
@@ -21,7 +27,9 @@ pub struct Variables<'a> {
 
 /// The name of each variable in a text, or `None` for one that is never closed.
 fn names(text: &str) -> impl Iterator<Item = Option<&str>> {
-    text.split(OPENING).skip(1).map(|rest| rest.split_once('}').map(|(name, _)| name))
+    text.split(OPENING)
+        .skip(1)
+        .map(|rest| rest.split_once('}').map(|(name, _)| name))
 }
 
 fn secrets_in(text: &str) -> impl Iterator<Item = &str> {
@@ -50,17 +58,33 @@ pub fn check(document: &Node, problems: &mut Vec<Problem>) {
     // Messages show keys, kinds and the paths of operations, so none of them may hold a secret.
     let misplaced = |line| Problem::new("a secret can only be used in a value").at_line(line);
     let operations = document.as_list().unwrap_or_default().iter();
-    let shown = operations.flat_map(|item| [item.get("path"), item.get("from")]).chain([document.get("kind")]);
-    problems.extend(shown.flatten().filter(|node| uses_secret(node)).map(|node| misplaced(node.line)));
+    let shown = operations
+        .flat_map(|item| [item.get("path"), item.get("from")])
+        .chain([document.get("kind")]);
+    problems.extend(
+        shown
+            .flatten()
+            .filter(|node| uses_secret(node))
+            .map(|node| misplaced(node.line)),
+    );
     each_text(document, &mut |text, is_key, line| {
         if names_an_object_by_a_secret(text) {
-            let problem = Problem::new("a secret cannot be in the name or namespace of a manifest's object");
-            problems.push(problem.at_line(line).hint("plans show those; keep the secret in the object's data"));
+            let problem =
+                Problem::new("a secret cannot be in the name or namespace of a manifest's object");
+            problems.push(
+                problem
+                    .at_line(line)
+                    .hint("plans show those; keep the secret in the object's data"),
+            );
         }
         for name in names(text) {
             match name {
                 Some(name) if NAMES.contains(&name) => {}
-                Some(name) if name.strip_prefix(SECRET).is_some_and(|path| !path.is_empty()) => {
+                Some(name)
+                    if name
+                        .strip_prefix(SECRET)
+                        .is_some_and(|path| !path.is_empty()) =>
+                {
                     if is_key {
                         problems.push(misplaced(line));
                     }
@@ -72,7 +96,9 @@ pub fn check(document: &Node, problems: &mut Vec<Problem>) {
                         .hint(format!("use one of: {}, secret:PATH", NAMES.join(", ")))
                         .suggest(name, NAMES),
                 ),
-                None => problems.push(Problem::new("a `${kedge:` has no closing `}`").at_line(line)),
+                None => {
+                    problems.push(Problem::new("a `${kedge:` has no closing `}`").at_line(line))
+                }
             }
         }
     });
@@ -87,23 +113,32 @@ fn names_an_object_by_a_secret(text: &str) -> bool {
     // A variable's braces would end a YAML flow mapping.
     let mut plain = text.to_owned();
     for name in names(text).flatten() {
-        let word = if name.starts_with(SECRET) { STAND_IN } else { "variable" };
+        let word = if name.starts_with(SECRET) {
+            STAND_IN
+        } else {
+            "variable"
+        };
         plain = plain.replace(&format!("{OPENING}{name}}}"), word);
     }
     let objects = kedge_base::yaml::documents(&plain).unwrap_or_default();
     let metadata = objects.iter().filter_map(|object| object.get("metadata"));
-    let mut shown = metadata.flat_map(|metadata| [metadata.get("name"), metadata.get("namespace")]).flatten();
+    let mut shown = metadata
+        .flat_map(|metadata| [metadata.get("name"), metadata.get("namespace")])
+        .flatten();
     shown.any(|node| node.as_text().is_some_and(|text| text.contains(STAND_IN)))
 }
 
 pub fn uses_secret(node: &Node) -> bool {
-    node.as_text().is_some_and(|text| secrets_in(text).next().is_some())
+    node.as_text()
+        .is_some_and(|text| secrets_in(text).next().is_some())
 }
 
 pub fn secret_references(documents: &[Node]) -> Vec<String> {
     let mut paths = BTreeSet::new();
     for document in documents {
-        each_text(document, &mut |text, _, _| paths.extend(secrets_in(text).map(str::to_owned)));
+        each_text(document, &mut |text, _, _| {
+            paths.extend(secrets_in(text).map(str::to_owned))
+        });
     }
     paths.into_iter().collect()
 }
@@ -112,10 +147,12 @@ impl Variables<'_> {
     /// Values are filled in after parsing and never looked at again, so one cannot add YAML or another variable.
     pub(super) fn substitute(&self, node: &mut Node, problems: &mut Vec<Problem>) {
         match &mut node.value {
-            Value::Scalar(scalar) if scalar.text().contains(OPENING) => match self.fill(scalar.text()) {
-                Ok(text) => node.value = Node::string(text.as_str()).value,
-                Err(problem) => problems.push(problem.at_line(node.line)),
-            },
+            Value::Scalar(scalar) if scalar.text().contains(OPENING) => {
+                match self.fill(scalar.text()) {
+                    Ok(text) => node.value = Node::string(text.as_str()).value,
+                    Err(problem) => problems.push(problem.at_line(node.line)),
+                }
+            }
             Value::Scalar(_) => {}
             Value::List(items) => {
                 for item in items.iter_mut() {
@@ -136,9 +173,13 @@ impl Variables<'_> {
     fn substitute_keys(&self, map: &mut Map, problems: &mut Vec<Problem>) {
         for (key, node) in std::mem::take(map) {
             let line = node.line;
-            match self.fill(&key).map(|filled| map.insert(filled.to_string(), node)) {
+            match self
+                .fill(&key)
+                .map(|filled| map.insert(filled.to_string(), node))
+            {
                 Ok(None) => {}
-                Ok(Some(_)) => problems.push(Problem::new("two keys are the same once filled in").at_line(line)),
+                Ok(Some(_)) => problems
+                    .push(Problem::new("two keys are the same once filled in").at_line(line)),
                 Err(problem) => problems.push(problem.at_line(line)),
             }
         }
@@ -156,26 +197,44 @@ impl Variables<'_> {
     }
 
     fn value(&self, name: &str) -> Result<Zeroizing<String>, Problem> {
-        let Inputs { node_name, node_address, role, cluster_name, vip, .. } = self.inputs;
+        let Inputs {
+            node_name,
+            node_address,
+            role,
+            cluster_name,
+            vip,
+            ..
+        } = self.inputs;
         Ok(Zeroizing::new(match name {
             "node.name" => node_name.clone(),
             "node.address" => {
-                let missing = || Problem::new("a DHCP node has no `${kedge:node.address}`").hint("give it an `ip`");
+                let missing = || {
+                    Problem::new("a DHCP node has no `${kedge:node.address}`")
+                        .hint("give it an `ip`")
+                };
                 node_address.ok_or_else(missing)?.to_string()
             }
             "node.role" => role.to_string(),
             "cluster.name" => cluster_name.clone(),
             "kubernetes.version" => self.inputs.kubernetes.to_string(),
             "cluster.vip" => {
-                let missing =
-                    || Problem::new("the cluster has no VIP for `${kedge:cluster.vip}`").hint("set `network.vip`");
+                let missing = || {
+                    Problem::new("the cluster has no VIP for `${kedge:cluster.vip}`")
+                        .hint("set `network.vip`")
+                };
                 vip.ok_or_else(missing)?.to_string()
             }
             _ => {
                 let path = name.strip_prefix(SECRET).unwrap_or(name);
-                let missing =
-                    || Problem::new(format!("there is no secret `{path}`")).hint("add it with `kedge secret set`");
-                self.secrets.get(path).ok_or_else(missing)?.expose_secret().to_owned()
+                let missing = || {
+                    Problem::new(format!("there is no secret `{path}`"))
+                        .hint("add it with `kedge secret set`")
+                };
+                self.secrets
+                    .get(path)
+                    .ok_or_else(missing)?
+                    .expose_secret()
+                    .to_owned()
             }
         }))
     }

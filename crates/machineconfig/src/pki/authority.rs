@@ -5,8 +5,8 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use p256::pkcs8::{DecodePrivateKey, EncodePrivateKey};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, SerialNumber,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, SerialNumber,
 };
 use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey};
 use time::OffsetDateTime;
@@ -19,7 +19,9 @@ const AUTHORITY_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// A node's clock may be behind ours.
 const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(10);
 /// What precedes an Ed25519 seed in PKCS#8 version 1, the only one that Talos reads. ring writes version 2.
-const ED25519_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+const ED25519_PREFIX: [u8; 16] = [
+    0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20,
+];
 const INFALLIBLE: &str = "a fresh key signs and encodes";
 
 pub type Pem = Zeroizing<String>;
@@ -40,16 +42,25 @@ pub fn generate_key(algorithm: Algorithm) -> Pem {
     match algorithm {
         Algorithm::Ed25519 => {
             let seed = Zeroizing::new(rand::random::<[u8; 32]>());
-            to_pem("ED25519 PRIVATE KEY", &Zeroizing::new([&ED25519_PREFIX[..], &seed[..]].concat()))
+            to_pem(
+                "ED25519 PRIVATE KEY",
+                &Zeroizing::new([&ED25519_PREFIX[..], &seed[..]].concat()),
+            )
         }
         Algorithm::P256 => {
             let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).expect(INFALLIBLE);
             let key = p256::SecretKey::from_pkcs8_der(pair.serialized_der()).expect(INFALLIBLE);
-            to_pem("EC PRIVATE KEY", &with_named_curve(&key.to_sec1_der().expect(INFALLIBLE)))
+            to_pem(
+                "EC PRIVATE KEY",
+                &with_named_curve(&key.to_sec1_der().expect(INFALLIBLE)),
+            )
         }
         Algorithm::Rsa4096 => {
             let key = rsa::PrivateKey::new(&mut rand::rng(), 4096).expect(INFALLIBLE);
-            to_pem("RSA PRIVATE KEY", key.to_pkcs1_der().expect(INFALLIBLE).as_bytes())
+            to_pem(
+                "RSA PRIVATE KEY",
+                key.to_pkcs1_der().expect(INFALLIBLE).as_bytes(),
+            )
         }
     }
 }
@@ -66,19 +77,33 @@ fn with_named_curve(sec1: &[u8]) -> Zeroizing<Vec<u8>> {
 fn read_key(pem: &str) -> Option<KeyPair> {
     let block = pem::parse(pem).ok()?;
     let pkcs8 = match block.tag() {
-        "EC PRIVATE KEY" => p256::SecretKey::from_sec1_der(block.contents()).ok()?.to_pkcs8_der().ok()?.to_bytes(),
-        "RSA PRIVATE KEY" => rsa::PrivateKey::from_pkcs1_der(block.contents()).ok()?.to_pkcs8_der().ok()?.to_bytes(),
+        "EC PRIVATE KEY" => p256::SecretKey::from_sec1_der(block.contents())
+            .ok()?
+            .to_pkcs8_der()
+            .ok()?
+            .to_bytes(),
+        "RSA PRIVATE KEY" => rsa::PrivateKey::from_pkcs1_der(block.contents())
+            .ok()?
+            .to_pkcs8_der()
+            .ok()?
+            .to_bytes(),
         _ => Zeroizing::new(block.into_contents()),
     };
     KeyPair::try_from(pkcs8.as_slice()).ok()
 }
 
-fn parameters(subject: &[(DnType, &str)], now: Time, lifetime: Duration) -> Option<CertificateParams> {
+fn parameters(
+    subject: &[(DnType, &str)],
+    now: Time,
+    lifetime: Duration,
+) -> Option<CertificateParams> {
     let moment = |time: Time| OffsetDateTime::from_unix_timestamp(time.timestamp()).ok();
     let mut parameters = CertificateParams::default();
     parameters.not_before = moment(now.checked_sub_signed(CLOCK_SKEW)?)?;
     parameters.not_after = moment(now.checked_add_signed(TimeDelta::from_std(lifetime).ok()?)?)?;
-    parameters.serial_number = Some(SerialNumber::from_slice(&(rand::random::<u128>() >> 1).to_be_bytes()));
+    parameters.serial_number = Some(SerialNumber::from_slice(
+        &(rand::random::<u128>() >> 1).to_be_bytes(),
+    ));
     parameters.distinguished_name = DistinguishedName::new();
     for (part, value) in subject {
         parameters.distinguished_name.push(part.clone(), *value);
@@ -97,12 +122,20 @@ impl Authority {
     pub fn generate(organisation: Option<&str>, algorithm: Algorithm, now: Time) -> Self {
         let key = generate_key(algorithm);
         let subject = Vec::from_iter(organisation.map(|name| (DnType::OrganizationName, name)));
-        let mut parameters = parameters(&subject, now, AUTHORITY_LIFETIME).expect("it is before the year 9989");
+        let mut parameters =
+            parameters(&subject, now, AUTHORITY_LIFETIME).expect("it is before the year 9989");
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        parameters.extended_key_usages.insert(0, ExtendedKeyUsagePurpose::ServerAuth);
-        let certificate = parameters.self_signed(&read_key(&key).expect(INFALLIBLE)).expect(INFALLIBLE);
-        Self { certificate: to_pem("CERTIFICATE", certificate.der()), key }
+        parameters
+            .extended_key_usages
+            .insert(0, ExtendedKeyUsagePurpose::ServerAuth);
+        let certificate = parameters
+            .self_signed(&read_key(&key).expect(INFALLIBLE))
+            .expect(INFALLIBLE);
+        Self {
+            certificate: to_pem("CERTIFICATE", certificate.der()),
+            key,
+        }
     }
 
     /// When the certificate expires, and its public key.
@@ -110,7 +143,10 @@ impl Authority {
         let block = pem::parse(self.certificate.as_bytes()).ok()?;
         let (_, certificate) = x509_parser::parse_x509_certificate(block.contents()).ok()?;
         let expiry = Time::from_timestamp(certificate.validity().not_after.timestamp(), 0)?;
-        Some((expiry, certificate.public_key().subject_public_key.data.to_vec()))
+        Some((
+            expiry,
+            certificate.public_key().subject_public_key.data.to_vec(),
+        ))
     }
 
     pub fn expiry(&self) -> Option<Time> {
@@ -128,13 +164,26 @@ impl Authority {
     }
 
     /// A client certificate with a fresh key. Both Talos and Kubernetes read the role from the organisation.
-    pub fn issue(&self, role: &str, name: &str, now: Time, lifetime: Duration) -> Option<Credentials> {
+    pub fn issue(
+        &self,
+        role: &str,
+        name: &str,
+        now: Time,
+        lifetime: Duration,
+    ) -> Option<Credentials> {
         let signer = read_key(&self.key)?;
-        let algorithm = if signer.algorithm() == &PKCS_ED25519 { Algorithm::Ed25519 } else { Algorithm::P256 };
+        let algorithm = if signer.algorithm() == &PKCS_ED25519 {
+            Algorithm::Ed25519
+        } else {
+            Algorithm::P256
+        };
         let key = read_key(&generate_key(algorithm))?;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, signer).ok()?;
-        let mut parameters =
-            parameters(&[(DnType::OrganizationName, role), (DnType::CommonName, name)], now, lifetime)?;
+        let mut parameters = parameters(
+            &[(DnType::OrganizationName, role), (DnType::CommonName, name)],
+            now,
+            lifetime,
+        )?;
         parameters.use_authority_key_identifier_extension = true;
         let certificate = parameters.signed_by(&key, &issuer).ok()?;
         Some(Credentials {

@@ -63,7 +63,9 @@ impl Bundle {
         let wrong = |field: &str, what: &str| {
             Problem::new(format!("`{field}` {what}"))
                 .at_line(node.line_of(&document::split(field).1))
-                .hint("the file must be a bundle from `kedge secret talos` or `talosctl gen secrets`")
+                .hint(
+                    "the file must be a bundle from `kedge secret talos` or `talosctl gen secrets`",
+                )
         };
         let bundle = Self::from_fn(|field| text(field).map(|text| Zeroizing::new(text.to_owned())));
         for field in FIELDS {
@@ -71,14 +73,20 @@ impl Bundle {
             if text(field).is_none() && !is_optional {
                 return Err(wrong(field, "is missing"));
             }
-            if field.starts_with("certs.") && bundle.pem(field).is_none_or(|text| pem::parse(text.as_bytes()).is_err())
+            if field.starts_with("certs.")
+                && bundle
+                    .pem(field)
+                    .is_none_or(|text| pem::parse(text.as_bytes()).is_err())
             {
                 return Err(wrong(field, "is not base64 of PEM text"));
             }
         }
         for (key, ..) in AUTHORITIES {
             if let Some(fault) = bundle.authority(key).fault() {
-                return Err(wrong(&format!("certs.{key}"), &format!("cannot be used: {fault}")));
+                return Err(wrong(
+                    &format!("certs.{key}"),
+                    &format!("cannot be used: {fault}"),
+                ));
             }
         }
         Ok(bundle)
@@ -88,23 +96,36 @@ impl Bundle {
         let mut node = Node::null();
         for field in FIELDS {
             if let Some(value) = value_of(field) {
-                document::set(&mut node, &document::split(field).1, Node::string(value.as_str()));
+                document::set(
+                    &mut node,
+                    &document::split(field).1,
+                    Node::string(value.as_str()),
+                );
             }
         }
         Self(Arc::new(node))
     }
 
     pub fn generate(now: Time, service_account: ServiceAccountKey) -> Self {
-        let authorities = AUTHORITIES
-            .map(|(key, _, organisation, algorithm)| (key, Authority::generate(organisation, algorithm, now)));
+        let authorities = AUTHORITIES.map(|(key, _, organisation, algorithm)| {
+            (key, Authority::generate(organisation, algorithm, now))
+        });
         let base64 = |bytes: &[u8]| Some(Zeroizing::new(BASE64_STANDARD.encode(bytes)));
         Self::from_fn(|field| {
-            let authority = authorities.iter().find(|(key, _)| field.split('.').nth(1) == Some(key));
+            let authority = authorities
+                .iter()
+                .find(|(key, _)| field.split('.').nth(1) == Some(key));
             match (field, authority, service_account) {
                 (AESCBC, ..) => None,
-                (SERVICE_ACCOUNT, _, ServiceAccountKey::Rsa4096) => base64(generate_key(Algorithm::Rsa4096).as_bytes()),
-                (SERVICE_ACCOUNT, _, ServiceAccountKey::P256) => base64(generate_key(Algorithm::P256).as_bytes()),
-                (_, Some((_, authority)), _) if field.ends_with(".crt") => base64(authority.certificate.as_bytes()),
+                (SERVICE_ACCOUNT, _, ServiceAccountKey::Rsa4096) => {
+                    base64(generate_key(Algorithm::Rsa4096).as_bytes())
+                }
+                (SERVICE_ACCOUNT, _, ServiceAccountKey::P256) => {
+                    base64(generate_key(Algorithm::P256).as_bytes())
+                }
+                (_, Some((_, authority)), _) if field.ends_with(".crt") => {
+                    base64(authority.certificate.as_bytes())
+                }
                 (_, Some((_, authority)), _) => base64(authority.key.as_bytes()),
                 _ if TOKENS.contains(&field) => Some(token()),
                 _ => base64(&rand::random::<[u8; 32]>()),
@@ -115,7 +136,8 @@ impl Bundle {
     /// Stands in for a bundle that cannot be decrypted. It renders, and signs nothing.
     pub fn placeholder() -> Self {
         Self::from_fn(|field| {
-            (field != AESCBC).then(|| Zeroizing::new(BASE64_STANDARD.encode(format!("placeholder for {field}"))))
+            (field != AESCBC)
+                .then(|| Zeroizing::new(BASE64_STANDARD.encode(format!("placeholder for {field}"))))
         })
     }
 
@@ -134,12 +156,17 @@ impl Bundle {
 
     pub(crate) fn pem(&self, field: &str) -> Option<Pem> {
         let joined = Zeroizing::new(self.value(field)?.replace(['\r', '\n'], ""));
-        String::from_utf8(BASE64_STANDARD.decode(&joined).ok()?).ok().map(Zeroizing::new)
+        String::from_utf8(BASE64_STANDARD.decode(&joined).ok()?)
+            .ok()
+            .map(Zeroizing::new)
     }
 
     fn authority(&self, key: &str) -> Authority {
         let pem = |part| self.pem(&format!("certs.{key}.{part}")).unwrap_or_default();
-        Authority { certificate: pem("crt"), key: pem("key") }
+        Authority {
+            certificate: pem("crt"),
+            key: pem("key"),
+        }
     }
 
     pub fn talos_admin(&self, now: Time, lifetime: Duration) -> Result<Credentials, Problem> {
@@ -150,18 +177,37 @@ impl Bundle {
         self.issue("k8s", "system:masters", now, lifetime)
     }
 
-    fn issue(&self, key: &str, role: &str, now: Time, lifetime: Duration) -> Result<Credentials, Problem> {
+    fn issue(
+        &self,
+        key: &str,
+        role: &str,
+        now: Time,
+        lifetime: Duration,
+    ) -> Result<Credentials, Problem> {
         let authority = self.authority(key);
         if let Some(expiry) = authority.expiry().filter(|expiry| *expiry < now) {
-            let problem = Problem::new(format!("the CA `certs.{key}` expired on {}", expiry.date_naive()));
-            return Err(problem.hint("check this machine's clock; if it is right, the CA has to be replaced"));
+            let problem = Problem::new(format!(
+                "the CA `certs.{key}` expired on {}",
+                expiry.date_naive()
+            ));
+            return Err(problem
+                .hint("check this machine's clock; if it is right, the CA has to be replaced"));
         }
-        let failure = || Problem::new(format!("the CA `certs.{key}` cannot sign a certificate of this lifetime"));
-        authority.issue(role, "kedge", now, lifetime).ok_or_else(failure)
+        let failure = || {
+            Problem::new(format!(
+                "the CA `certs.{key}` cannot sign a certificate of this lifetime"
+            ))
+        };
+        authority
+            .issue(role, "kedge", now, lifetime)
+            .ok_or_else(failure)
     }
 
     pub fn expiries(&self) -> Vec<(&'static str, Time)> {
-        AUTHORITIES.iter().filter_map(|(key, name, ..)| Some((*name, self.authority(key).expiry()?))).collect()
+        AUTHORITIES
+            .iter()
+            .filter_map(|(key, name, ..)| Some((*name, self.authority(key).expiry()?)))
+            .collect()
     }
 
     /// Sixteen hex digits that change with any of the secrets and reveal none.
@@ -181,7 +227,13 @@ impl Bundle {
 }
 
 fn token() -> Zeroizing<String> {
-    let character = |index| if index == 6 { Some('.') } else { char::from_digit(rand::random_range(0..36), 36) };
+    let character = |index| {
+        if index == 6 {
+            Some('.')
+        } else {
+            char::from_digit(rand::random_range(0..36), 36)
+        }
+    };
     Zeroizing::new((0..23).filter_map(character).collect())
 }
 

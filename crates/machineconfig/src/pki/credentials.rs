@@ -14,10 +14,16 @@ pub struct Credentials {
 
 impl Credentials {
     fn encoded(&self) -> [String; 3] {
-        [&self.ca, &self.certificate, self.key.expose_secret()].map(|pem| BASE64_STANDARD.encode(pem))
+        [&self.ca, &self.certificate, self.key.expose_secret()]
+            .map(|pem| BASE64_STANDARD.encode(pem))
     }
 
-    pub fn talosconfig(&self, context: &str, endpoints: &[String], nodes: &[String]) -> SecretString {
+    pub fn talosconfig(
+        &self,
+        context: &str,
+        endpoints: &[String],
+        nodes: &[String],
+    ) -> SecretString {
         let [ca, crt, key] = self.encoded();
         text(json!({
             "context": context,

@@ -22,7 +22,13 @@ impl Decoder {
     }
 
     pub fn for_origin(dialect: Dialect, origin: Origin) -> Self {
-        Self { dialect, origin, path: Vec::new(), unknown: Vec::new(), invalid: Vec::new() }
+        Self {
+            dialect,
+            origin,
+            path: Vec::new(),
+            unknown: Vec::new(),
+            invalid: Vec::new(),
+        }
     }
 
     pub fn problems(self) -> Vec<Problem> {
@@ -30,11 +36,20 @@ impl Decoder {
     }
 
     pub fn document(&mut self, node: &Node) -> Node {
-        let (Some(record), Some(map)) = (self.kind_of(node), node.as_map()) else { return node.clone() };
+        let (Some(record), Some(map)) = (self.kind_of(node), node.as_map()) else {
+            return node.clone();
+        };
         let is_legacy = record.name == LEGACY;
-        self.path = if is_legacy { Vec::new() } else { vec![record.name.to_owned()] };
+        self.path = if is_legacy {
+            Vec::new()
+        } else {
+            vec![record.name.to_owned()]
+        };
         let header: &[&str] = if is_legacy { &[] } else { &HEADER };
-        Node { value: Value::Map(self.fields(record, map, header)), line: node.line }
+        Node {
+            value: Value::Map(self.fields(record, map, header)),
+            line: node.line,
+        }
     }
 
     fn kind_of(&mut self, node: &Node) -> Option<&'static Record> {
@@ -47,10 +62,16 @@ impl Decoder {
         let problem = match kind(name) {
             None => Problem::new(format!("unknown kind `{}`", self.origin.word(name)))
                 .suggest(name, kinds().map(|kind| kind.name)),
-            Some(kind) if kind.since > talos => Problem::new(format!("Talos {talos} has no kind `{name}`"))
-                .hint(format!("it needs Talos {} or newer", kind.since)),
-            Some(_) if name != LEGACY && document::text_at(node, &["apiVersion"]) != Some("v1alpha1") => {
-                Problem::new(format!("`{name}` has no such apiVersion")).hint("use `apiVersion: v1alpha1`")
+            Some(kind) if kind.since > talos => {
+                Problem::new(format!("Talos {talos} has no kind `{name}`"))
+                    .hint(format!("it needs Talos {} or newer", kind.since))
+            }
+            Some(_)
+                if name != LEGACY
+                    && document::text_at(node, &["apiVersion"]) != Some("v1alpha1") =>
+            {
+                Problem::new(format!("`{name}` has no such apiVersion"))
+                    .hint("use `apiVersion: v1alpha1`")
             }
             known => return known,
         };
@@ -62,10 +83,16 @@ impl Decoder {
         let value = match (of, &node.value) {
             (Type::Optional(inner), _) => return self.value(inner, node),
             (Type::Object, Value::Map(_)) => return node.clone(),
-            (Type::Record(name), Value::Map(map)) => Some(Value::Map(self.fields(record(name), map, &[]))),
+            (Type::Record(name), Value::Map(map)) => {
+                Some(Value::Map(self.fields(record(name), map, &[])))
+            }
             (Type::Map(_) | Type::Args, Value::Map(map)) => Some(Value::Map(self.entries(of, map))),
             (Type::List(inner), Value::List(items)) => Some(Value::List(
-                items.iter().filter(|item| !item.is_null()).map(|item| self.value(inner, item)).collect(),
+                items
+                    .iter()
+                    .filter(|item| !item.is_null())
+                    .map(|item| self.value(inner, item))
+                    .collect(),
             )),
             (_, Value::Scalar(scalar)) => typed(of, scalar).map(|node| node.value),
             _ => None,
@@ -76,10 +103,15 @@ impl Decoder {
             } else {
                 format!("`{}`", self.origin.path(&self.path, "."))
             };
-            self.invalid.push(Problem::new(format!("{subject} must be {}", expected(of))).at_line(node.line));
+            self.invalid.push(
+                Problem::new(format!("{subject} must be {}", expected(of))).at_line(node.line),
+            );
             node.value.clone()
         });
-        Node { value, line: node.line }
+        Node {
+            value,
+            line: node.line,
+        }
     }
 
     pub fn below(&mut self, key: &str, of: &Type, node: &Node) -> Node {
@@ -97,7 +129,8 @@ impl Decoder {
                 Some(field) => self.below(key, &field.of, node),
                 None if header.contains(&key.as_str()) => node.clone(),
                 None => {
-                    self.unknown.push(self.unknown_key(record, key).at_line(node.line));
+                    self.unknown
+                        .push(self.unknown_key(record, key).at_line(node.line));
                     node.clone()
                 }
             };
@@ -112,7 +145,11 @@ impl Decoder {
         for (key, node) in map {
             let of = match of {
                 Type::Map(inner) => inner,
-                _ if node.as_list().is_some() && Feature::ArgumentLists.is_in(self.dialect.talos) => &argument_list,
+                _ if node.as_list().is_some()
+                    && Feature::ArgumentLists.is_in(self.dialect.talos) =>
+                {
+                    &argument_list
+                }
                 _ => &Type::Text,
             };
             let decoded = match of {
@@ -126,12 +163,23 @@ impl Decoder {
     }
 
     fn unknown_key(&self, record: &Record, key: &str) -> Problem {
-        let path = self.origin.path(&[&self.path[..], &[key.to_owned()]].concat(), ".");
+        let path = self
+            .origin
+            .path(&[&self.path[..], &[key.to_owned()]].concat(), ".");
         let problem = Problem::new(format!("unknown key `{path}`"));
-        match record.fields.iter().find(|field| field.name == key).map(|field| *field.releases.start()) {
-            Some(since) if since > self.dialect.talos => problem.hint(format!("it needs Talos {since} or newer")),
+        match record
+            .fields
+            .iter()
+            .find(|field| field.name == key)
+            .map(|field| *field.releases.start())
+        {
+            Some(since) if since > self.dialect.talos => {
+                problem.hint(format!("it needs Talos {since} or newer"))
+            }
             Some(_) => problem.hint(format!("Talos {} no longer has it", self.dialect.talos)),
-            None if key == "$patch" => problem.hint("the only directive is `$patch: delete`, and only in a patch"),
+            None if key == "$patch" => {
+                problem.hint("the only directive is `$patch: delete`, and only in a patch")
+            }
             None => problem.suggest(key, record.fields(self.dialect).map(|field| field.name)),
         }
     }
@@ -147,14 +195,23 @@ fn typed(of: &Type, scalar: &Scalar) -> Option<Node> {
             Some(Scalar::new(flag.to_string(), Kind::Bool).into())
         }
         Type::Int(range) => {
-            let whole = || scalar.as_float().filter(|float| float.fract() == 0.0).map(|float| float as i128);
-            let int = scalar.as_int().or_else(whole).filter(|int| range.contains(int))?;
+            let whole = || {
+                scalar
+                    .as_float()
+                    .filter(|float| float.fract() == 0.0)
+                    .map(|float| float as i128)
+            };
+            let int = scalar
+                .as_int()
+                .or_else(whole)
+                .filter(|int| range.contains(int))?;
             Some(Scalar::new(int.to_string(), Kind::Int).into())
         }
         Type::Formatted(format) => format.normalise(scalar),
-        Type::Choice(_, words) => {
-            words.iter().find(|word| **word != "-" && word.eq_ignore_ascii_case(text)).map(|word| Node::string(*word))
-        }
+        Type::Choice(_, words) => words
+            .iter()
+            .find(|word| **word != "-" && word.eq_ignore_ascii_case(text))
+            .map(|word| Node::string(*word)),
         _ => None,
     }
 }
@@ -166,7 +223,10 @@ fn expected(of: &Type) -> String {
         Type::Int(range) if *range.start() < 0 => "a whole number, without quotes".into(),
         Type::Int(range) => format!("a whole number from 0 to {}, without quotes", range.end()),
         Type::Formatted(format) => format.expected().into(),
-        Type::Choice(_, words) => format!("one of: {}", words.strip_prefix(&["-"]).unwrap_or(words).join(", ")),
+        Type::Choice(_, words) => format!(
+            "one of: {}",
+            words.strip_prefix(&["-"]).unwrap_or(words).join(", ")
+        ),
         Type::Optional(inner) => expected(inner),
         Type::List(_) => "a list".into(),
         Type::Object | Type::Args | Type::Map(_) | Type::Record(_) => "a map".into(),

@@ -38,27 +38,61 @@ const FORMATS: [(&str, Format, &str); 15] = [
     ("address", Format::Address, "an IP address"),
     ("base64", Format::Base64, "base64"),
     ("bytecount", Format::ByteCount, "a size such as 10GB"),
-    ("duration", Format::Duration, "a duration such as 90s or 1h30m"),
+    (
+        "duration",
+        Format::Duration,
+        "a duration such as 90s or 1h30m",
+    ),
     ("expression", Format::Expression, "an expression"),
-    ("mac", Format::Mac, "hex digits in pairs, such as 2e:3c:4d:5e:6f:70"),
+    (
+        "mac",
+        Format::Mac,
+        "hex digits in pairs, such as 2e:3c:4d:5e:6f:70",
+    ),
     ("manifest", Format::Manifest, "text"),
-    ("mode", Format::Mode, "a file mode such as 0o644, without quotes"),
-    ("ports", Format::Ports, "a port, or a range such as 2379-2380"),
-    ("prefix", Format::Prefix, "an address with its prefix length, such as 192.0.2.0/24"),
-    ("share", Format::Share, "a size such as 10GiB, or a percentage"),
+    (
+        "mode",
+        Format::Mode,
+        "a file mode such as 0o644, without quotes",
+    ),
+    (
+        "ports",
+        Format::Ports,
+        "a port, or a range such as 2379-2380",
+    ),
+    (
+        "prefix",
+        Format::Prefix,
+        "an address with its prefix length, such as 192.0.2.0/24",
+    ),
+    (
+        "share",
+        Format::Share,
+        "a size such as 10GiB, or a percentage",
+    ),
     ("size", Format::Size, "a size such as 10GiB"),
     ("socket", Format::Socket, "an IP address and a port"),
-    ("table", Format::Table, "a routing table: 1 to 252, default, main or local"),
+    (
+        "table",
+        Format::Table,
+        "a routing table: 1 to 252, default, main or local",
+    ),
     ("url", Format::Url, "a URL"),
 ];
 
 impl Format {
     pub fn named(name: &str) -> Option<Self> {
-        FORMATS.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+        FORMATS
+            .iter()
+            .find(|entry| entry.0 == name)
+            .map(|entry| entry.1)
     }
 
     pub fn expected(self) -> &'static str {
-        FORMATS.iter().find(|entry| entry.1 == self).map_or("text", |entry| entry.2)
+        FORMATS
+            .iter()
+            .find(|entry| entry.1 == self)
+            .map_or("text", |entry| entry.2)
     }
 
     pub fn zero(self) -> Node {
@@ -75,15 +109,21 @@ impl Format {
     pub fn normalise(self, scalar: &Scalar) -> Option<Node> {
         let text = scalar.text();
         let normal = match self {
-            Self::Mode => return Some(Scalar::plain(format!("0o{:o}", u32::try_from(scalar.as_int()?).ok()?)).into()),
+            Self::Mode => {
+                return Some(
+                    Scalar::plain(format!("0o{:o}", u32::try_from(scalar.as_int()?).ok()?)).into(),
+                );
+            }
             Self::Ports => return ports(scalar),
             Self::ByteCount => return bytes(text).map(byte_count),
             Self::Duration => duration_text(nanoseconds(text)?),
             Self::Table => {
-                let is_number =
-                    text.parse().is_ok_and(|number: u8| (1..=252).contains(&number) && number.to_string() == text);
-                Some(text.to_lowercase())
-                    .filter(|name| is_number || ["unspec", "default", "main", "local"].contains(&name.as_str()))?
+                let is_number = text.parse().is_ok_and(|number: u8| {
+                    (1..=252).contains(&number) && number.to_string() == text
+                });
+                Some(text.to_lowercase()).filter(|name| {
+                    is_number || ["unspec", "default", "main", "local"].contains(&name.as_str())
+                })?
             }
             _ if text.is_empty() => String::new(),
             Self::Address => text.parse::<IpAddr>().ok()?.to_string(),
@@ -95,14 +135,26 @@ impl Format {
             }
             Self::Mac => {
                 let octets = hex::decode(text.replace(':', "")).ok()?;
-                octets.iter().map(|octet| format!("{octet:02x}")).collect::<Vec<_>>().join(":")
+                octets
+                    .iter()
+                    .map(|octet| format!("{octet:02x}"))
+                    .collect::<Vec<_>>()
+                    .join(":")
             }
-            Self::Manifest => text.trim_start_matches(['\t', '\n', '\x0b', '\x0c', '\r']).to_owned(),
+            Self::Manifest => text
+                .trim_start_matches(['\t', '\n', '\x0b', '\x0c', '\r'])
+                .to_owned(),
             Self::Share if text.ends_with('%') => {
-                let percent: f64 = text.strip_suffix('%')?.trim_start_matches('-').parse().ok()?;
+                let percent: f64 = text
+                    .strip_suffix('%')?
+                    .trim_start_matches('-')
+                    .parse()
+                    .ok()?;
                 (0.0..=100.0).contains(&percent).then(|| text.to_owned())?
             }
-            Self::Share | Self::Size => bytes(text.strip_prefix('-').unwrap_or(text)).map(|_| text.to_owned())?,
+            Self::Share | Self::Size => {
+                bytes(text.strip_prefix('-').unwrap_or(text)).map(|_| text.to_owned())?
+            }
             Self::Expression | Self::Url => text.to_owned(),
         };
         Some(Node::string(normal))
@@ -112,20 +164,31 @@ impl Format {
 fn ports(scalar: &Scalar) -> Option<Node> {
     let (low, high): (u16, u16) = match scalar.as_int() {
         Some(port) => (port.try_into().ok()?, port.try_into().ok()?),
-        None => scalar.text().split_once('-').and_then(|(low, high)| Some((low.parse().ok()?, high.parse().ok()?)))?,
+        None => scalar
+            .text()
+            .split_once('-')
+            .and_then(|(low, high)| Some((low.parse().ok()?, high.parse().ok()?)))?,
     };
-    Some(if low == high { Scalar::plain(low.to_string()).into() } else { Node::string(format!("{low}-{high}")) })
+    Some(if low == high {
+        Scalar::plain(low.to_string()).into()
+    } else {
+        Node::string(format!("{low}-{high}"))
+    })
 }
 
 const UNITS: &str = "kmgtpe";
 
 fn bytes(text: &str) -> Option<u64> {
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && !".,".contains(c)).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && !".,".contains(c))
+            .unwrap_or(text.len()),
+    );
     let unit = unit.trim().to_ascii_lowercase();
     let unit = unit.strip_suffix('b').unwrap_or(&unit);
-    let (base, unit) =
-        unit.strip_suffix('i').filter(|unit| !unit.is_empty()).map_or((1000.0, unit), |unit| (1024.0, unit));
+    let (base, unit) = unit
+        .strip_suffix('i')
+        .filter(|unit| !unit.is_empty())
+        .map_or((1000.0, unit), |unit| (1024.0, unit));
     let power = match unit.len() {
         0 => 0,
         1 => UNITS.find(unit)? + 1,
@@ -150,8 +213,9 @@ fn byte_count(size: u64) -> Node {
 
 const SECOND: i64 = 1_000_000_000;
 
-static SPAN: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)").expect("a constant pattern"));
+static SPAN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)").expect("a constant pattern")
+});
 
 /// Reads a duration as Go does.
 fn nanoseconds(text: &str) -> Option<i64> {
@@ -184,7 +248,12 @@ fn nanoseconds(text: &str) -> Option<i64> {
 /// Writes a duration as Go does.
 fn duration_text(nanoseconds: i64) -> String {
     let decimal = |value: i64, unit: i64| {
-        let text = format!("{}.{:02$}", value / unit, value % unit, unit.ilog10() as usize);
+        let text = format!(
+            "{}.{:02$}",
+            value / unit,
+            value % unit,
+            unit.ilog10() as usize
+        );
         text.trim_end_matches('0').trim_end_matches('.').to_owned()
     };
     let sign = if nanoseconds < 0 { "-" } else { "" };

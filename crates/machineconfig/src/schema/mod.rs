@@ -30,12 +30,18 @@ impl Dialect {
     pub const NEWEST: Self = Self::of(NEWEST_KNOWN);
 
     pub const fn of(release: Minor) -> Self {
-        Self { talos: release, tools: release }
+        Self {
+            talos: release,
+            tools: release,
+        }
     }
 
     /// Merges as the contract's talosctl does, or as the oldest one that can set an optional field to its zero value.
     pub fn for_contract(talos: Minor, contract: Minor) -> Self {
-        Self { talos, tools: contract.max(Feature::ZeroValuePatches.since()) }
+        Self {
+            talos,
+            tools: contract.max(Feature::ZeroValuePatches.since()),
+        }
     }
 }
 
@@ -100,11 +106,15 @@ pub struct Conflict {
 
 impl Record {
     pub fn fields(&self, dialect: Dialect) -> impl Iterator<Item = &Field> {
-        self.fields.iter().filter(move |field| field.releases.contains(&dialect.talos))
+        self.fields
+            .iter()
+            .filter(move |field| field.releases.contains(&dialect.talos))
     }
 
     pub fn field(&self, name: &str, dialect: Dialect) -> Option<&Field> {
-        self.fields.iter().find(|field| field.name == name && field.releases.contains(&dialect.talos))
+        self.fields
+            .iter()
+            .find(|field| field.name == name && field.releases.contains(&dialect.talos))
     }
 }
 

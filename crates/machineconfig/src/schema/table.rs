@@ -35,7 +35,12 @@ pub fn kinds() -> impl Iterator<Item = &'static Record> {
 type Choices = HashMap<&'static str, Vec<&'static str>>;
 
 fn read() -> BTreeMap<&'static str, Record> {
-    let lines = || FILES.iter().flat_map(|file| file.lines()).filter(|line| !line.starts_with('#'));
+    let lines = || {
+        FILES
+            .iter()
+            .flat_map(|file| file.lines())
+            .filter(|line| !line.starts_with('#'))
+    };
     let choices: Choices = lines()
         .filter_map(|line| line.strip_prefix("choice ")?.split_once(' '))
         .map(|(name, words)| (name, words.split(' ').collect()))
@@ -43,7 +48,9 @@ fn read() -> BTreeMap<&'static str, Record> {
     let mut records: Vec<Record> = Vec::new();
     for line in lines() {
         let words: Vec<_> = line.split_whitespace().collect();
-        let [first, second, flags @ ..] = words.as_slice() else { continue };
+        let [first, second, flags @ ..] = words.as_slice() else {
+            continue;
+        };
         let flags = Flags(flags);
         match (line.starts_with(' '), *first, records.last_mut()) {
             (false, "choice", _) => {}
@@ -65,7 +72,10 @@ fn read() -> BTreeMap<&'static str, Record> {
             (true, name, Some(record)) => record.fields.push(Field {
                 name,
                 of: read_type(second, &choices),
-                releases: flags.since()..=flags.release("until").unwrap_or(Minor { major: u64::MAX, minor: 0 }),
+                releases: flags.since()..=flags.release("until").unwrap_or(Minor {
+                    major: u64::MAX,
+                    minor: 0,
+                }),
                 always: flags.has("always"),
                 replace: flags.has("replace"),
                 keys: flags.list("by"),
@@ -74,12 +84,20 @@ fn read() -> BTreeMap<&'static str, Record> {
             _ => panic!("the schema table has a stray line: {line}"),
         }
     }
-    records.into_iter().map(|record| (record.name, record)).collect()
+    records
+        .into_iter()
+        .map(|record| (record.name, record))
+        .collect()
 }
 
 fn read_type(text: &'static str, choices: &Choices) -> Type {
-    let behind = |prefix| text.strip_prefix(prefix).map(|rest| Box::new(read_type(rest, choices)));
-    let wrapped = (behind("*").map(Type::Optional)).or(behind("[]").map(Type::List)).or(behind("{}").map(Type::Map));
+    let behind = |prefix| {
+        text.strip_prefix(prefix)
+            .map(|rest| Box::new(read_type(rest, choices)))
+    };
+    let wrapped = (behind("*").map(Type::Optional))
+        .or(behind("[]").map(Type::List))
+        .or(behind("{}").map(Type::Map));
     wrapped.unwrap_or_else(|| match text {
         "text" => Type::Text,
         "bool" => Type::Bool,
@@ -106,15 +124,23 @@ impl Flags<'_> {
     }
 
     fn value(&self, key: &str) -> Option<&'static str> {
-        self.0.iter().find_map(|flag| flag.strip_prefix(key)?.strip_prefix('='))
+        self.0
+            .iter()
+            .find_map(|flag| flag.strip_prefix(key)?.strip_prefix('='))
     }
 
     fn list(&self, key: &str) -> Vec<&'static str> {
-        self.value(key).map(|value| value.split(',').collect()).unwrap_or_default()
+        self.value(key)
+            .map(|value| value.split(',').collect())
+            .unwrap_or_default()
     }
 
     fn release(&self, key: &str) -> Option<Minor> {
-        self.value(key).map(|value| value.parse().expect("the schema table names releases as 1.N"))
+        self.value(key).map(|value| {
+            value
+                .parse()
+                .expect("the schema table names releases as 1.N")
+        })
     }
 
     fn since(&self) -> Minor {

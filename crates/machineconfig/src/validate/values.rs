@@ -21,7 +21,10 @@ pub struct Rule {
 const RULES: &[Rule] = &[
     Rule {
         places: "machine.network.interfaces",
-        holds: |links| items(links).all(|link| link.get("interface").is_some() != link.get("deviceSelector").is_some()),
+        holds: |links| {
+            items(links)
+                .all(|link| link.get("interface").is_some() != link.get("deviceSelector").is_some())
+        },
         requirement: "name each link by either `interface` or `deviceSelector`",
     },
     Rule {
@@ -31,7 +34,9 @@ const RULES: &[Rule] = &[
     },
     Rule {
         places: "machine.kubelet.nodeIP.validSubnets cluster.etcd.advertisedSubnets cluster.etcd.listenSubnets",
-        holds: |list| texts(list).all(|text| is_address_or_subnet(text.strip_prefix('!').unwrap_or(text))),
+        holds: |list| {
+            texts(list).all(|text| is_address_or_subnet(text.strip_prefix('!').unwrap_or(text)))
+        },
         requirement: "hold subnets, such as 192.0.2.0/24",
     },
     Rule {
@@ -62,12 +67,19 @@ const RULES: &[Rule] = &[
     },
     Rule {
         places: "machine.nodeTaints KubeNodeConfig.taints",
-        holds: |map| entries(map).all(|(_, value)| TAINT_EFFECTS.contains(&value.rsplit(':').next().unwrap_or(value))),
+        holds: |map| {
+            entries(map).all(|(_, value)| {
+                TAINT_EFFECTS.contains(&value.rsplit(':').next().unwrap_or(value))
+            })
+        },
         requirement: "have values that end in NoSchedule, PreferNoSchedule or NoExecute",
     },
     Rule {
         places: "machine.kubelet.extraConfig",
-        holds: |map| entries(map).all(|(key, _)| !KUBELET_RESERVED.split(' ').any(|reserved| reserved == key)),
+        holds: |map| {
+            entries(map)
+                .all(|(key, _)| !KUBELET_RESERVED.split(' ').any(|reserved| reserved == key))
+        },
         requirement: "leave alone the fields that Talos sets itself, such as `port` and `authentication`",
     },
     Rule {
@@ -80,7 +92,9 @@ const RULES: &[Rule] = &[
     },
     Rule {
         places: "cluster.inlineManifests",
-        holds: |list| items(list).all(|item| text_at(item, &["name"]).is_some()) && are_distinct(list, "name"),
+        holds: |list| {
+            items(list).all(|item| text_at(item, &["name"]).is_some()) && are_distinct(list, "name")
+        },
         requirement: "give each manifest a name of its own",
     },
     Rule {
@@ -93,16 +107,23 @@ const RULES: &[Rule] = &[
                  SwapVolumeConfig.encryption.keys machine.systemDiskEncryption.state.keys \
                  machine.systemDiskEncryption.ephemeral.keys",
         holds: |keys| {
-            let has_source =
-                |key: &Node| ["static", "nodeID", "kms", "tpm"].iter().any(|source| key.get(source).is_some());
-            items(keys).next().is_some() && items(keys).all(has_source) && are_distinct(keys, "slot")
+            let has_source = |key: &Node| {
+                ["static", "nodeID", "kms", "tpm"]
+                    .iter()
+                    .any(|source| key.get(source).is_some())
+            };
+            items(keys).next().is_some()
+                && items(keys).all(has_source)
+                && are_distinct(keys, "slot")
         },
         requirement: "hold keys, each with a `slot` of its own and one of `static`, `nodeID`, `kms` and `tpm`",
     },
     Rule {
         places: "UserVolumeConfig.name RawVolumeConfig.name SwapVolumeConfig.name",
         holds: |name| {
-            texts(name).all(|name| name.len() <= 34 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
+            texts(name).all(|name| {
+                name.len() <= 34 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+            })
         },
         requirement: "be at most 34 letters, digits and hyphens",
     },
@@ -114,7 +135,11 @@ const RULES: &[Rule] = &[
     Rule {
         places: "ExtensionServiceConfig.configFiles",
         holds: |files| {
-            items(files).all(|file| text_at(file, &["content"]).and(text_at(file, &["mountPath"])).is_some())
+            items(files).all(|file| {
+                text_at(file, &["content"])
+                    .and(text_at(file, &["mountPath"]))
+                    .is_some()
+            })
         },
         requirement: "give each file a `content` and a `mountPath`",
     },
@@ -125,8 +150,9 @@ const KUBELET_RESERVED: &str = "apiVersion authentication authorization cgroupRo
                                 protectKernelDefaults rotateCertificates seccompDefault staticPodPath systemCgroups";
 
 const WORD: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
-static LABEL_KEY: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{WORD}$")).expect("a constant pattern"));
+static LABEL_KEY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(&format!("^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{WORD}$")).expect("a constant pattern")
+});
 static LABEL_VALUE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!("^({WORD})?$")).expect("a constant pattern"));
 
@@ -134,15 +160,23 @@ static LABEL_VALUE: LazyLock<Regex> =
 type Place = (&'static str, Vec<&'static str>, &'static str, &'static Rule);
 
 static PLACES: LazyLock<Vec<Place>> = LazyLock::new(|| {
-    let places =
-        RULES.iter().flat_map(|rule| rule.places.split(' ').map(move |place| (document::split(place), place, rule)));
-    places.map(|((kind, path), place, rule)| (kind, path, place, rule)).collect()
+    let places = RULES.iter().flat_map(|rule| {
+        rule.places
+            .split(' ')
+            .map(move |place| (document::split(place), place, rule))
+    });
+    places
+        .map(|((kind, path), place, rule)| (kind, path, place, rule))
+        .collect()
 });
 
 /// Each place of an encoded document that breaks a rule.
 pub fn broken(document: &Node) -> impl Iterator<Item = (&'static str, &'static Rule)> {
-    let own = PLACES.iter().filter(|(kind, ..)| *kind == document::kind_of(document));
-    own.filter(|(_, path, _, rule)| !all_at(document, path, rule.holds)).map(|(.., place, rule)| (*place, *rule))
+    let own = PLACES
+        .iter()
+        .filter(|(kind, ..)| *kind == document::kind_of(document));
+    own.filter(|(_, path, _, rule)| !all_at(document, path, rule.holds))
+        .map(|(.., place, rule)| (*place, *rule))
 }
 
 fn all_at(node: &Node, path: &[&str], holds: fn(&Node) -> bool) -> bool {
@@ -163,7 +197,10 @@ fn texts(node: &Node) -> impl Iterator<Item = &str> {
 }
 
 fn entries(map: &Node) -> impl Iterator<Item = (&str, &str)> {
-    map.as_map().into_iter().flatten().map(|(key, node)| (key.as_str(), node.as_text().unwrap_or_default()))
+    map.as_map()
+        .into_iter()
+        .flatten()
+        .map(|(key, node)| (key.as_str(), node.as_text().unwrap_or_default()))
 }
 
 fn are_distinct(list: &Node, key: &str) -> bool {

@@ -4,7 +4,8 @@ use crate::ReleaseStatus;
 use serde_json::Value;
 
 use super::{
-    Effects, FieldPath, Forecast, INTERRUPTED, InventoryEntry, Manifest, Private, Redactor, ReleaseMark, Vocabulary,
+    Effects, FieldPath, Forecast, INTERRUPTED, InventoryEntry, Manifest, Private, Redactor,
+    ReleaseMark, Vocabulary,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -54,7 +55,10 @@ impl LiveRelease {
     }
 
     pub fn last_deployed(&self) -> Option<u32> {
-        self.history.iter().rfind(|(_, status)| *status == ReleaseStatus::Deployed).map(|(number, _)| *number)
+        self.history
+            .iter()
+            .rfind(|(_, status)| *status == ReleaseStatus::Deployed)
+            .map(|(number, _)| *number)
     }
 
     pub fn is_deployed(&self) -> bool {
@@ -83,7 +87,9 @@ impl LiveRelease {
 
     /// The mark, if it was written for this very revision rather than copied to it.
     pub fn own_mark(&self) -> Option<&ReleaseMark> {
-        self.mark.as_ref().filter(|mark| mark.revision == self.revision)
+        self.mark
+            .as_ref()
+            .filter(|mark| mark.revision == self.revision)
     }
 }
 
@@ -144,15 +150,21 @@ impl Mismatch {
             _ if live.iter().chain(&wanted).all(|side| side.is_object())
                 && live.into_iter().chain(wanted).any(has_keys) =>
             {
-                let keys = wanted.iter().chain(&live).filter_map(|side| side.as_object()).flat_map(|map| map.keys());
+                let keys = wanted
+                    .iter()
+                    .chain(&live)
+                    .filter_map(|side| side.as_object())
+                    .flat_map(|map| map.keys());
                 for key in indexmap::IndexSet::<_>::from_iter(keys) {
                     let [live, wanted] = [live, wanted].map(|side| side?.get(key));
                     Self::walk(path.join(key), live, wanted, found);
                 }
             }
-            _ => {
-                found.push(Self { path, live: live.cloned().map(Into::into), wanted: wanted.cloned().map(Into::into) })
-            }
+            _ => found.push(Self {
+                path,
+                live: live.cloned().map(Into::into),
+                wanted: wanted.cloned().map(Into::into),
+            }),
         }
     }
 }

@@ -97,7 +97,9 @@ impl ComponentMark {
     /// Whether the component is another tool's by now, given what Git says of it.
     pub fn is_let_go(&self, component: Option<&Component>) -> bool {
         let is_done = self.settled.is_some() && self.operation.is_none();
-        component.map_or(self.let_go, |component| component.manage == Manage::Once && is_done)
+        component.map_or(self.let_go, |component| {
+            component.manage == Manage::Once && is_done
+        })
     }
 
     pub fn closes_queue(&self, now: Time) -> bool {
@@ -120,18 +122,33 @@ pub struct ReleaseMark {
     pub content: Option<String>,
 }
 
-const LABELS: [&str; 4] = ["kedge/site", "kedge/revision", "kedge/inputs", "kedge/content"];
+const LABELS: [&str; 4] = [
+    "kedge/site",
+    "kedge/revision",
+    "kedge/inputs",
+    "kedge/content",
+];
 const NO_CONTENT: &str = "none";
 
 impl ReleaseMark {
     pub fn labels(&self) -> impl Iterator<Item = (&'static str, String)> {
         let content = self.content.as_deref().unwrap_or(NO_CONTENT).to_owned();
-        LABELS.into_iter().zip([self.site.clone(), self.revision.to_string(), self.inputs.clone(), content])
+        LABELS.into_iter().zip([
+            self.site.clone(),
+            self.revision.to_string(),
+            self.inputs.clone(),
+            content,
+        ])
     }
 
     pub fn from_labels(labels: &BTreeMap<String, String>) -> Option<Self> {
         let [site, revision, inputs, content] = LABELS.map(|key| labels.get(key).cloned());
         let content = content.filter(|content| content != NO_CONTENT);
-        Some(Self { site: site?, revision: revision?.parse().ok()?, inputs: inputs?, content })
+        Some(Self {
+            site: site?,
+            revision: revision?.parse().ok()?,
+            inputs: inputs?,
+            content,
+        })
     }
 }

@@ -59,7 +59,11 @@ pub enum Manage {
 
 impl fmt::Display for Manage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Once { "once" } else { "always" })
+        f.write_str(if *self == Self::Once {
+            "once"
+        } else {
+            "always"
+        })
     }
 }
 
@@ -78,11 +82,14 @@ impl Release {
     /// A revision that kedge made from these very inputs is right however helm has stored them, so no difference in
     /// spelling can make upgrades repeat.
     pub fn is_met_by(&self, live: &LiveRelease, site: &str) -> bool {
-        let is_own = live.own_mark().is_some_and(|mark| mark.inputs == self.inputs);
+        let is_own = live
+            .own_mark()
+            .is_some_and(|mark| mark.inputs == self.inputs);
         let is_equal = || {
             live.chart == self.chart.name
                 && self.version.is(&live.version)
-                && live.mark.as_ref().and_then(|mark| mark.content.as_deref()) == self.chart.content()
+                && live.mark.as_ref().and_then(|mark| mark.content.as_deref())
+                    == self.chart.content()
                 && Mismatch::between(&live.values, &self.values).is_empty()
         };
         live.is_deployed() && live.is_of(site) && (is_own || is_equal())
@@ -165,7 +172,12 @@ impl ChartVersion {
 
     /// As written, then the other way: a registry's tag has only one of the two.
     pub fn spellings(&self) -> [String; 2] {
-        [self.0.clone(), self.0.strip_prefix('v').map_or_else(|| format!("v{}", self.0), String::from)]
+        [
+            self.0.clone(),
+            self.0
+                .strip_prefix('v')
+                .map_or_else(|| format!("v{}", self.0), String::from),
+        ]
     }
 }
 
@@ -173,7 +185,9 @@ impl FromStr for ChartVersion {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (prefix, number) = text.strip_prefix(['v', 'V']).map_or(("", text), |number| ("v", number));
+        let (prefix, number) = text
+            .strip_prefix(['v', 'V'])
+            .map_or(("", text), |number| ("v", number));
         let exact = semver::Version::parse(number).map(|_| Self(format!("{prefix}{number}")));
         exact.map_err(|_| "expected a chart's exact version, such as 1.18.4")
     }
@@ -201,35 +215,54 @@ impl Manifest {
 
     /// The objects of a document, which may be a list. Those without a namespace are given this one.
     pub fn all_in(mut document: Value, namespace: &str) -> Result<Vec<Self>, &'static str> {
-        if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+        if document["kind"]
+            .as_str()
+            .is_some_and(|kind| kind.ends_with("List"))
             && let Some(Value::Array(items)) = document.get_mut("items").map(Value::take)
         {
             let lists = items.into_iter().map(|item| Self::all_in(item, namespace));
             return Ok(lists.collect::<Result<Vec<_>, _>>()?.concat());
         }
-        let text = |pointer| document.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(String::from);
+        let text = |pointer| {
+            document
+                .pointer(pointer)?
+                .as_str()
+                .filter(|text| !text.is_empty())
+                .map(String::from)
+        };
         let id = ObjectId {
             api_version: text("/apiVersion").ok_or("an object needs an `apiVersion`")?,
             kind: text("/kind").ok_or("an object needs a `kind`")?,
             namespace: text("/metadata/namespace").unwrap_or_else(|| namespace.to_owned()),
             name: text("/metadata/name").ok_or("an object needs a `metadata.name`")?,
         };
-        let is_segment = |text: &str| !text.contains(['/', '%', '?', '#', ' ']) && ![".", ".."].contains(&text);
+        let is_segment =
+            |text: &str| !text.contains(['/', '%', '?', '#', ' ']) && ![".", ".."].contains(&text);
         if !is_segment(&id.name) || !is_segment(&id.namespace) {
-            return Err("an object's name or namespace has a character that Kubernetes does not allow");
+            return Err(
+                "an object's name or namespace has a character that Kubernetes does not allow",
+            );
         }
         let is_secret = id.kind == "Secret";
         if is_secret {
             encode_string_data(&mut document);
         }
-        Ok(vec![Self { is_secret, id, body: document.into() }])
+        Ok(vec![Self {
+            is_secret,
+            id,
+            body: document.into(),
+        }])
     }
 }
 
 /// As the API server does, so that a Secret's keys have one spelling.
 fn encode_string_data(secret: &mut Value) {
-    let encoded = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
-    let data = secret["stringData"].as_object().and_then(|map| map.iter().map(encoded).collect::<Option<Map<_, _>>>());
+    let encoded = |(key, text): (&String, &Value)| {
+        Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()))
+    };
+    let data = secret["stringData"]
+        .as_object()
+        .and_then(|map| map.iter().map(encoded).collect::<Option<Map<_, _>>>());
     if let Some(data) = data {
         json_patch::merge(secret, &json!({"data": data, "stringData": null}));
     }
@@ -247,7 +280,9 @@ pub struct ObjectId {
 
 impl ObjectId {
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// The same object, through whichever version of its API.
@@ -266,7 +301,8 @@ impl ObjectId {
 
     /// Deleting it loses what Git cannot bring back.
     pub fn holds_data(&self) -> bool {
-        let is_volume = self.group().is_empty() && ["PersistentVolumeClaim", "PersistentVolume"].contains(&&*self.kind);
+        let is_volume = self.group().is_empty()
+            && ["PersistentVolumeClaim", "PersistentVolume"].contains(&&*self.kind);
         is_volume || self.is_namespace() || self.is_crd()
     }
 
@@ -291,7 +327,9 @@ pub struct Ignore {
 
 impl Ignore {
     pub fn covers(&self, id: &ObjectId) -> bool {
-        self.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(&id.kind))
+        self.kind
+            .as_ref()
+            .is_none_or(|kind| kind.eq_ignore_ascii_case(&id.kind))
             && self.name.as_ref().is_none_or(|name| *name == id.name)
     }
 }

@@ -45,7 +45,10 @@ pub enum ComponentAction {
 
 impl ComponentAction {
     pub fn needs_helm(&self) -> bool {
-        matches!(self, Self::Install(..) | Self::RollBack(_) | Self::Uninstall)
+        matches!(
+            self,
+            Self::Install(..) | Self::RollBack(_) | Self::Uninstall
+        )
     }
 }
 
@@ -57,7 +60,9 @@ impl fmt::Display for ComponentAction {
             Self::Apply(_) => "apply the manifests",
             Self::Restore(_) => "restore the release's objects",
             Self::Delete(_) => "delete the objects",
-            Self::Install(release, _) => return write!(f, "install {} {}", release.chart.name, release.version),
+            Self::Install(release, _) => {
+                return write!(f, "install {} {}", release.chart.name, release.version);
+            }
             Self::RollBack(revision) => return write!(f, "roll back to revision {revision}"),
             Self::Uninstall => "uninstall the release",
             Self::Unlock => "unlock the interrupted release",

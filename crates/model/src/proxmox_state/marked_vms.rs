@@ -39,11 +39,16 @@ impl Nic {
     pub fn all_in(settings: &Settings) -> Vec<Self> {
         let nics = settings.iter().filter(|(key, _)| family(key) == "net");
         let nics = nics.map(|(slot, nic)| Self {
-            network: (nic.get("bridge").unwrap_or_default().to_owned(), nic.get("tag").map(String::from)),
+            network: (
+                nic.get("bridge").unwrap_or_default().to_owned(),
+                nic.get("tag").map(String::from),
+            ),
             mac: nic.get("macaddr").map(str::to_lowercase),
             addresses: settings
                 .get(&slot.replace("net", "ipconfig"))
-                .map_or_else(BTreeSet::new, |config| fixed_addresses(&config.to_string()).collect()),
+                .map_or_else(BTreeSet::new, |config| {
+                    fixed_addresses(&config.to_string()).collect()
+                }),
         });
         nics.collect()
     }
@@ -55,7 +60,9 @@ impl Nic {
 
 /// In cloud-init settings, such as `gw=192.0.2.1,ip=192.0.2.5/24`.
 fn fixed_addresses(text: &str) -> impl Iterator<Item = String> {
-    let values = text.split([' ', ',']).filter_map(|part| part.strip_prefix("ip=").or(part.strip_prefix("ip6=")));
+    let values = text
+        .split([' ', ','])
+        .filter_map(|part| part.strip_prefix("ip=").or(part.strip_prefix("ip6=")));
     values.filter_map(|value| Some(value.parse::<ipnet::IpNet>().ok()?.addr().to_string()))
 }
 
@@ -68,7 +75,10 @@ pub fn endpoint_address(endpoint: &str) -> Option<Ipv4Addr> {
 impl MarkedVm {
     /// None for a VM without a mark, a template or a disk holder.
     pub fn of(vm: &LiveVm) -> Option<Self> {
-        let plain = vm.plain_mark.as_ref().filter(|mark| mark.kind == PlainKind::Vm);
+        let plain = vm
+            .plain_mark
+            .as_ref()
+            .filter(|mark| mark.kind == PlainKind::Vm);
         let (site, name, booted_with) = match (&vm.mark, plain) {
             (Some(mark), _) => (&mark.site, &mark.node, &mark.cloud_init),
             (None, Some(mark)) => (&mark.site, &mark.name, &mark.cloud_init),
@@ -78,26 +88,49 @@ impl MarkedVm {
         // A guest keeps the addresses that it booted with, whatever its config has said since.
         let configured: BTreeSet<_> = nics.iter().flat_map(|nic| nic.addresses.clone()).collect();
         for nic in &mut nics {
-            nic.addresses.extend(fixed_addresses(booted_with).filter(|address| !configured.contains(address)));
+            nic.addresses.extend(
+                fixed_addresses(booted_with).filter(|address| !configured.contains(address)),
+            );
         }
         if let Some((mark, first)) = vm.mark.as_ref().zip(nics.first_mut()) {
-            first.addresses.extend(mark.ip.iter().chain(&endpoint_address(&mark.endpoint)).map(Ipv4Addr::to_string));
+            first.addresses.extend(
+                mark.ip
+                    .iter()
+                    .chain(&endpoint_address(&mark.endpoint))
+                    .map(Ipv4Addr::to_string),
+            );
         }
-        Some(Self { vmid: vm.vmid, site: site.clone(), name: name.clone(), node: vm.mark.clone(), nics })
+        Some(Self {
+            vmid: vm.vmid,
+            site: site.clone(),
+            name: name.clone(),
+            node: vm.mark.clone(),
+            nics,
+        })
     }
 }
 
 impl MarkedVms {
     pub fn with_address(&self, address: &str) -> impl Iterator<Item = &MarkedVm> + use<'_> {
-        self.by_address.get(address).into_iter().flatten().map(Arc::as_ref)
+        self.by_address
+            .get(address)
+            .into_iter()
+            .flatten()
+            .map(Arc::as_ref)
     }
 
     pub fn plain_named(&self, name: &str) -> impl Iterator<Item = &MarkedVm> + use<'_> {
-        self.plain_by_name.get(name).into_iter().flatten().map(Arc::as_ref)
+        self.plain_by_name
+            .get(name)
+            .into_iter()
+            .flatten()
+            .map(Arc::as_ref)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &Mark> {
-        self.clusters.values().filter_map(|holder| holder.node.as_ref())
+        self.clusters
+            .values()
+            .filter_map(|holder| holder.node.as_ref())
     }
 }
 
@@ -105,17 +138,34 @@ impl FromIterator<Arc<MarkedVm>> for MarkedVms {
     fn from_iter<I: IntoIterator<Item = Arc<MarkedVm>>>(all: I) -> Self {
         let mut marked_vms = Self::default();
         for holder in all {
-            let mut addresses: BTreeSet<_> = holder.nics.iter().flat_map(Nic::addresses_and_mac).cloned().collect();
+            let mut addresses: BTreeSet<_> = holder
+                .nics
+                .iter()
+                .flat_map(Nic::addresses_and_mac)
+                .cloned()
+                .collect();
             match &holder.node {
                 Some(mark) => {
                     addresses.extend(mark.ip.map(|ip| ip.to_string()));
-                    let key = [&mark.site, &mark.cluster, &mark.secrets, &mark.endpoint].map(String::clone);
-                    marked_vms.clusters.entry(key).or_insert_with(|| holder.clone());
+                    let key = [&mark.site, &mark.cluster, &mark.secrets, &mark.endpoint]
+                        .map(String::clone);
+                    marked_vms
+                        .clusters
+                        .entry(key)
+                        .or_insert_with(|| holder.clone());
                 }
-                None => marked_vms.plain_by_name.entry(holder.name.clone()).or_default().push(holder.clone()),
+                None => marked_vms
+                    .plain_by_name
+                    .entry(holder.name.clone())
+                    .or_default()
+                    .push(holder.clone()),
             }
             for address in addresses {
-                marked_vms.by_address.entry(address).or_default().push(holder.clone());
+                marked_vms
+                    .by_address
+                    .entry(address)
+                    .or_default()
+                    .push(holder.clone());
             }
         }
         marked_vms

@@ -10,8 +10,8 @@ use std::time::Duration;
 pub use marked_vms::{MarkedVm, MarkedVms, Nic, endpoint_address};
 
 use super::{
-    Affinity, Download, LiveSdn, Mark, Notes, PlainKind, PlainMark, Properties, Rule, Seen, Settings, VmId, VmSource,
-    VmSpec, VnetStates, derived_vmid, family,
+    Affinity, Download, LiveSdn, Mark, Notes, PlainKind, PlainMark, Properties, Rule, Seen,
+    Settings, VmId, VmSource, VmSpec, VnetStates, derived_vmid, family,
 };
 use kedge_base::problem::Problem;
 
@@ -159,11 +159,18 @@ impl ProxmoxState {
     }
 
     pub fn online_hosts(&self) -> impl Iterator<Item = &String> {
-        self.hosts.iter().filter(|(_, online)| **online).map(|(host, _)| host)
+        self.hosts
+            .iter()
+            .filter(|(_, online)| **online)
+            .map(|(host, _)| host)
     }
 
     pub fn has_pool(&self, pool: &str) -> bool {
-        self.inventory.pools.contains(pool) || self.listed.values().any(|listed| listed.pool.as_deref() == Some(pool))
+        self.inventory.pools.contains(pool)
+            || self
+                .listed
+                .values()
+                .any(|listed| listed.pool.as_deref() == Some(pool))
     }
 
     /// False while the storages have not been read.
@@ -175,44 +182,80 @@ impl ProxmoxState {
         self.inventory
             .storages
             .get(storage)
-            .map_or(self.inventory.ceph_storages.contains(storage), |live| live.is_shared)
+            .map_or(self.inventory.ceph_storages.contains(storage), |live| {
+                live.is_shared
+            })
     }
 
     /// False while the storages have not been read.
     pub fn is_local(&self, storage: &str) -> bool {
-        self.inventory.storages.get(storage).is_some_and(|storage| !storage.is_shared)
+        self.inventory
+            .storages
+            .get(storage)
+            .is_some_and(|storage| !storage.is_shared)
     }
 
     /// None unless they tie a VM to one host.
     pub fn host_of_kept_disks(&self, guest: &VmSpec) -> Option<&String> {
         let disk_holder = self.listed.get(&guest.disk_holder)?;
-        guest.kept_disks().any(|(_, disk)| self.is_local(&disk.storage)).then_some(&disk_holder.host)
+        guest
+            .kept_disks()
+            .any(|(_, disk)| self.is_local(&disk.storage))
+            .then_some(&disk_holder.host)
     }
 
     /// A storage that has not been read counts as there.
     pub fn has_storages(&self, guest: &VmSpec, host: &str) -> bool {
-        guest.storages().all(|storage| self.inventory.storages.get(storage).is_none_or(|it| it.hosts.contains(host)))
+        guest.storages().all(|storage| {
+            self.inventory
+                .storages
+                .get(storage)
+                .is_none_or(|it| it.hosts.contains(host))
+        })
     }
 
     pub fn check_host(&self, host: &str) -> Result<(), Problem> {
-        let unknown =
-            || Problem::new(format!("Proxmox has no host {host}")).suggest(host, self.hosts.keys().map(String::as_str));
+        let unknown = || {
+            Problem::new(format!("Proxmox has no host {host}"))
+                .suggest(host, self.hosts.keys().map(String::as_str))
+        };
         self.hosts.get(host).map(drop).ok_or_else(unknown)
     }
 
     pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Problem> {
-        match self.inventory.storages.get(name).filter(|storage| storage.hosts.contains(host)) {
+        match self
+            .inventory
+            .storages
+            .get(name)
+            .filter(|storage| storage.hosts.contains(host))
+        {
             Some(storage) if storage.content.contains(content) => Ok(()),
             Some(storage) => {
-                let all = storage.content.iter().map(String::as_str).chain([content]).collect::<Vec<_>>().join(",");
-                let problem = Problem::new(format!("the storage {name} takes no `{content}` content"));
-                Err(problem.hint(format!("name another; or if it holds files, run `pvesm set {name} --content {all}`")))
+                let all = storage
+                    .content
+                    .iter()
+                    .map(String::as_str)
+                    .chain([content])
+                    .collect::<Vec<_>>()
+                    .join(",");
+                let problem =
+                    Problem::new(format!("the storage {name} takes no `{content}` content"));
+                Err(problem.hint(format!(
+                    "name another; or if it holds files, run `pvesm set {name} --content {all}`"
+                )))
             }
             None => {
-                let message =
-                    format!("{host} has no storage {name}, or the token lacks Datastore.Audit on /storage/{name}");
-                Err(Problem::new(message)
-                    .suggest(name, self.inventory.storages.keys().map(String::as_str).filter(|it| *it != name)))
+                let message = format!(
+                    "{host} has no storage {name}, or the token lacks Datastore.Audit on /storage/{name}"
+                );
+                Err(Problem::new(message).suggest(
+                    name,
+                    self.inventory
+                        .storages
+                        .keys()
+                        .map(String::as_str)
+                        .filter(|it| *it != name),
+                ))
             }
         }
     }
@@ -227,12 +270,15 @@ impl ProxmoxState {
         {
             return Some(OperatorHold::SetAsideInHa(resource.state.clone()));
         }
-        (self.listed.get(&vm.vmid)?.ha_status == Some(HaStatus::Error)).then_some(OperatorHold::HaError)
+        (self.listed.get(&vm.vmid)?.ha_status == Some(HaStatus::Error))
+            .then_some(OperatorHold::HaError)
     }
 
     /// The HA manager starts such a VM whenever it is stopped.
     pub fn is_left_to_ha(&self, vmid: VmId) -> bool {
-        self.ha_resources.get(&vmid).is_some_and(|ha| ha.state == HaState::Started)
+        self.ha_resources
+            .get(&vmid)
+            .is_some_and(|ha| ha.state == HaState::Started)
     }
 
     /// The online hosts on which a VM that is yet to be made could be.
@@ -240,7 +286,8 @@ impl ProxmoxState {
         self.online_hosts().filter(move |host| match &guest.host {
             Some(own) => own == *host,
             None => {
-                (guest.allowed_hosts.is_empty() || guest.allowed_hosts.contains(host)) && self.has_storages(guest, host)
+                (guest.allowed_hosts.is_empty() || guest.allowed_hosts.contains(host))
+                    && self.has_storages(guest, host)
             }
         })
     }
@@ -248,7 +295,11 @@ impl ProxmoxState {
     /// The template that a VM on this host is cloned from. Only one on shared storage serves every host.
     pub fn template_for(&self, site: &str, guest: &VmSpec, host: &str) -> Option<VmId> {
         let built = |image: &Download| {
-            let host = if self.is_shared(&guest.storage) { "" } else { host };
+            let host = if self.is_shared(&guest.storage) {
+                ""
+            } else {
+                host
+            };
             derived_vmid([site, "template", &image.file(), &guest.storage, host])
         };
         match &guest.source {
@@ -265,7 +316,9 @@ impl LiveVm {
     }
 
     pub fn plain_mark_of(&self, site: &str, kind: PlainKind) -> Option<&PlainMark> {
-        self.plain_mark.as_ref().filter(|mark| mark.site == site && mark.kind == kind)
+        self.plain_mark
+            .as_ref()
+            .filter(|mark| mark.site == site && mark.kind == kind)
     }
 
     pub fn uuid(&self) -> Option<&str> {
@@ -282,7 +335,9 @@ impl LiveVm {
             return Some(OperatorHold::Locked(lock));
         }
         let tags = self.active.get("tags")?.words();
-        tags.iter().any(|tag| tag == "kedge-hold").then_some(OperatorHold::Tagged)
+        tags.iter()
+            .any(|tag| tag == "kedge-hold")
+            .then_some(OperatorHold::Tagged)
     }
 
     pub fn is_half_made(&self) -> bool {
@@ -303,21 +358,36 @@ impl LiveVm {
 
     /// What is in a slot, or will be after the next cold start.
     pub fn device(&self, key: &str) -> Option<&Properties> {
-        self.active.get(key).or_else(|| self.pending.get(key)?.as_ref())
+        self.active
+            .get(key)
+            .or_else(|| self.pending.get(key)?.as_ref())
     }
 
     /// The volumes that hold data: not CD-ROMs, the cloud-init drive or firmware state.
     pub fn disks(&self) -> impl Iterator<Item = (&str, &Properties)> {
-        let is_disk = |key: &str| ["scsi", "virtio", "sata", "ide", "unused"].contains(&family(key));
-        let pending = self.pending.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
-        let all = self.active.iter().chain(pending.filter(|(key, _)| !self.active.contains_key(*key)));
+        let is_disk =
+            |key: &str| ["scsi", "virtio", "sata", "ide", "unused"].contains(&family(key));
+        let pending = self
+            .pending
+            .iter()
+            .filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let all = self
+            .active
+            .iter()
+            .chain(pending.filter(|(key, _)| !self.active.contains_key(*key)));
         all.map(|(key, disk)| (key.as_str(), disk))
             .filter(move |(key, disk)| is_disk(key) && disk.get("media") != Some("cdrom"))
     }
 
     pub fn boot_disk(&self) -> Option<(&str, &Properties)> {
-        let order = self.active.get("boot").and_then(|boot| boot.get("order")).unwrap_or_default();
-        let mut candidates = order.split(';').chain(["scsi0", "virtio0", "sata0", "ide0"]);
+        let order = self
+            .active
+            .get("boot")
+            .and_then(|boot| boot.get("order"))
+            .unwrap_or_default();
+        let mut candidates = order
+            .split(';')
+            .chain(["scsi0", "virtio0", "sata0", "ide0"]);
         candidates.find_map(|wanted| self.disks().find(|(key, _)| *key == wanted))
     }
 }
@@ -325,7 +395,14 @@ impl LiveVm {
 impl HaRule {
     /// Containers count too, since they share the VMs' ids.
     pub fn rule(&self) -> Rule {
-        let members = self.resources.iter().filter_map(|sid| sid.split_once(':')?.1.parse().ok());
-        Rule { name: self.name.clone(), members: members.collect(), affinity: self.affinity.clone() }
+        let members = self
+            .resources
+            .iter()
+            .filter_map(|sid| sid.split_once(':')?.1.parse().ok());
+        Rule {
+            name: self.name.clone(),
+            members: members.collect(),
+            affinity: self.affinity.clone(),
+        }
     }
 }

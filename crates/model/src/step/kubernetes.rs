@@ -7,12 +7,28 @@ use crate::{BootstrapObject, CordonAnnotation, InventoryKey, KubeNode, Kubernete
 
 #[derive(Debug, Clone)]
 pub enum KubernetesStep {
-    Cordon { node: NodeAt, annotation: CordonAnnotation },
-    Evict { server: Ipv4Addr, pods: Vec<Pod> },
-    Uncordon { node: NodeAt, keep_cordon: bool },
+    Cordon {
+        node: NodeAt,
+        annotation: CordonAnnotation,
+    },
+    Evict {
+        server: Ipv4Addr,
+        pods: Vec<Pod>,
+    },
+    Uncordon {
+        node: NodeAt,
+        keep_cordon: bool,
+    },
     DeleteNode(NodeAt),
-    ApplyManifests { server: Ipv4Addr, objects: Vec<BootstrapObject>, has_inventory: bool },
-    PruneManifests { server: Ipv4Addr, keys: Vec<InventoryKey> },
+    ApplyManifests {
+        server: Ipv4Addr,
+        objects: Vec<BootstrapObject>,
+        has_inventory: bool,
+    },
+    PruneManifests {
+        server: Ipv4Addr,
+        keys: Vec<InventoryKey>,
+    },
 }
 
 /// A Kubernetes Node as it was observed, and the API server that showed it.
@@ -25,7 +41,11 @@ pub struct NodeAt {
 
 impl NodeAt {
     pub fn of(kubernetes: &KubernetesState, node: &KubeNode) -> Self {
-        Self { server: kubernetes.server, name: node.name.clone(), resource_version: node.resource_version.clone() }
+        Self {
+            server: kubernetes.server,
+            name: node.name.clone(),
+            resource_version: node.resource_version.clone(),
+        }
     }
 }
 
@@ -37,7 +57,9 @@ impl fmt::Display for KubernetesStep {
             Self::Uncordon { .. } => write!(f, "uncordon"),
             Self::DeleteNode(_) => write!(f, "delete the Node object"),
             Self::ApplyManifests { .. } => write!(f, "apply the bootstrap manifests"),
-            Self::PruneManifests { .. } => write!(f, "delete what the bootstrap manifests no longer hold"),
+            Self::PruneManifests { .. } => {
+                write!(f, "delete what the bootstrap manifests no longer hold")
+            }
         }
     }
 }

@@ -8,15 +8,31 @@ use crate::{AnyMark, HaComments, LiveVm, Mark, NodeAt, Notes, Settings, Step, Vm
 #[derive(Debug, Clone)]
 pub enum MarkStep {
     /// Also writes a VM's settings.
-    Edit { edit: Box<Edit>, purpose: &'static str },
+    Edit {
+        edit: Box<Edit>,
+        purpose: &'static str,
+    },
     /// Writes marks on several VMs, in order.
-    Record { edits: Vec<Edit>, purpose: &'static str, snapshot_from: Option<Ipv4Addr> },
+    Record {
+        edits: Vec<Edit>,
+        purpose: &'static str,
+        snapshot_from: Option<Ipv4Addr>,
+    },
     /// Drops both copies of bare metal's mark, and with it the Node.
     Forget { name: String, node: Option<NodeAt> },
     /// The VMs go last, so that a cluster is still to be adopted for as long as anything lacks its mark.
-    Adopt { snapshot_from: Ipv4Addr, entries: HaComments, metal: Vec<Edit>, vms: Vec<(VmAt, Notes)> },
+    Adopt {
+        snapshot_from: Ipv4Addr,
+        entries: HaComments,
+        metal: Vec<Edit>,
+        vms: Vec<(VmAt, Notes)>,
+    },
     /// Drops the marks that Kubernetes and the journal hold: those of components, and of bare metal with its Node's name.
-    UnmarkInKubernetes { server: Ipv4Addr, components: Vec<String>, metal: Vec<(String, Option<String>)> },
+    UnmarkInKubernetes {
+        server: Ipv4Addr,
+        components: Vec<String>,
+        metal: Vec<(String, Option<String>)>,
+    },
 }
 
 /// Where a mark is kept.
@@ -41,7 +57,12 @@ pub struct Edit {
 
 impl Edit {
     pub fn of(location: MarkLocation, mark: Option<AnyMark>) -> Self {
-        Self { location, mark, set: Settings::new(), revert: Vec::new() }
+        Self {
+            location,
+            mark,
+            set: Settings::new(),
+            revert: Vec::new(),
+        }
     }
 
     pub fn mark(vm: &LiveVm, mark: impl Into<AnyMark>) -> Self {
@@ -51,10 +72,22 @@ impl Edit {
     /// The edit that writes another mark once this one is made.
     pub fn then(&self, mark: Mark) -> Self {
         let location = match &self.location {
-            MarkLocation::Vm(vm) => MarkLocation::Vm(VmAt { notes: vm.notes.with_mark(&self.mark), ..vm.clone() }),
+            MarkLocation::Vm(vm) => MarkLocation::Vm(VmAt {
+                notes: vm.notes.with_mark(&self.mark),
+                ..vm.clone()
+            }),
             other => other.clone(),
         };
-        Self::of(location, Some(Mark { serial: mark.next_serial(), ..mark }.into()))
+        Self::of(
+            location,
+            Some(
+                Mark {
+                    serial: mark.next_serial(),
+                    ..mark
+                }
+                .into(),
+            ),
+        )
     }
 
     pub fn vm(&self) -> Option<&VmAt> {
@@ -73,7 +106,11 @@ impl Edit {
     }
 
     pub fn step(self, purpose: &'static str) -> Step {
-        MarkStep::Edit { edit: Box::new(self), purpose }.into()
+        MarkStep::Edit {
+            edit: Box::new(self),
+            purpose,
+        }
+        .into()
     }
 }
 

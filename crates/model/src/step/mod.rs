@@ -32,14 +32,22 @@ impl Step {
     pub fn writes_proxmox(&self) -> bool {
         match self {
             Self::Proxmox(_) | Self::Mark(MarkStep::Adopt { .. }) => true,
-            Self::Mark(MarkStep::Record { edits, .. }) => edits.iter().any(|edit| edit.vm().is_some()),
+            Self::Mark(MarkStep::Record { edits, .. }) => {
+                edits.iter().any(|edit| edit.vm().is_some())
+            }
             Self::Mark(MarkStep::Edit { edit, .. })
             | Self::Node(NodeStep::Claim { edit, .. } | NodeStep::Restart { edit, .. })
             | Self::Etcd(EtcdStep::Bootstrap { edit, .. }) => edit.vm().is_some(),
-            Self::Node(NodeStep::Reconfigure { record, .. }) => record.as_ref().is_some_and(|edit| edit.vm().is_some()),
+            Self::Node(NodeStep::Reconfigure { record, .. }) => {
+                record.as_ref().is_some_and(|edit| edit.vm().is_some())
+            }
             Self::Mark(MarkStep::Forget { .. } | MarkStep::UnmarkInKubernetes { .. })
             | Self::Node(NodeStep::FirstConfig { .. } | NodeStep::Reset { .. })
-            | Self::Etcd(EtcdStep::Snapshot { .. } | EtcdStep::LeaveEtcd(_) | EtcdStep::RemoveEtcdMember { .. })
+            | Self::Etcd(
+                EtcdStep::Snapshot { .. }
+                | EtcdStep::LeaveEtcd(_)
+                | EtcdStep::RemoveEtcdMember { .. },
+            )
             | Self::Kubernetes(_)
             | Self::Component(_) => false,
         }

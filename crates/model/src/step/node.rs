@@ -84,15 +84,34 @@ impl fmt::Display for NodeStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::FirstConfig { .. } => write!(f, "apply the first config"),
-            Self::Reconfigure { on_trial: true, .. } => write!(f, "try the config, and keep it if the node answers"),
-            Self::Reconfigure { pull: Some(pull), .. } => write!(f, "switch {} to {}", pull.component, pull.version),
+            Self::Reconfigure { on_trial: true, .. } => {
+                write!(f, "try the config, and keep it if the node answers")
+            }
+            Self::Reconfigure {
+                pull: Some(pull), ..
+            } => write!(f, "switch {} to {}", pull.component, pull.version),
             Self::Reconfigure { .. } => write!(f, "apply the config without a reboot"),
-            Self::Claim { snapshot_from: Some(_), .. } => write!(f, "snapshot etcd and claim the node"),
+            Self::Claim {
+                snapshot_from: Some(_),
+                ..
+            } => write!(f, "snapshot etcd and claim the node"),
             Self::Claim { .. } => write!(f, "claim the node"),
-            Self::Restart { kind: RestartKind::Install, .. } => write!(f, "install the new Talos image"),
-            Self::Restart { kind: RestartKind::Upgrade, .. } => write!(f, "upgrade Talos and reboot"),
-            Self::Restart { kind: RestartKind::Reboot, .. } => write!(f, "reboot"),
-            Self::Restart { kind: RestartKind::PowerCycle, .. } => write!(f, "power-cycle through Proxmox"),
+            Self::Restart {
+                kind: RestartKind::Install,
+                ..
+            } => write!(f, "install the new Talos image"),
+            Self::Restart {
+                kind: RestartKind::Upgrade,
+                ..
+            } => write!(f, "upgrade Talos and reboot"),
+            Self::Restart {
+                kind: RestartKind::Reboot,
+                ..
+            } => write!(f, "reboot"),
+            Self::Restart {
+                kind: RestartKind::PowerCycle,
+                ..
+            } => write!(f, "power-cycle through Proxmox"),
             Self::Reset { .. } => write!(f, "erase the node's config and data"),
         }
     }

@@ -78,7 +78,12 @@ pub struct VmAt {
 
 impl From<&LiveVm> for VmAt {
     fn from(vm: &LiveVm) -> Self {
-        Self { vmid: vm.vmid, host: vm.host.clone(), digest: vm.digest.clone(), notes: vm.notes.clone() }
+        Self {
+            vmid: vm.vmid,
+            host: vm.host.clone(),
+            digest: vm.digest.clone(),
+            notes: vm.notes.clone(),
+        }
     }
 }
 
@@ -114,18 +119,29 @@ pub struct HaComments {
 
 impl HaComments {
     pub fn names(&self) -> impl Iterator<Item = String> {
-        let resources = self.resources.iter().map(|(vmid, _)| format!("ha-resource vm:{vmid}"));
-        resources.chain(self.rules.iter().map(|(name, _)| Object::HaRule(name.clone()).to_string()))
+        let resources = self
+            .resources
+            .iter()
+            .map(|(vmid, _)| format!("ha-resource vm:{vmid}"));
+        resources.chain(
+            self.rules
+                .iter()
+                .map(|(name, _)| Object::HaRule(name.clone()).to_string()),
+        )
     }
 }
 
 impl fmt::Display for ProxmoxStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::CloneVm { template, vm, .. } => write!(f, "clone template {template} to {}", vm.host),
+            Self::CloneVm { template, vm, .. } => {
+                write!(f, "clone template {template} to {}", vm.host)
+            }
             Self::CreateVm { purpose, .. } => write!(f, "{purpose}"),
             Self::MakeTemplate(_) => write!(f, "turn the VM into a template"),
-            Self::Download { host, download, .. } => write!(f, "download {} to {host}", download.file()),
+            Self::Download { host, download, .. } => {
+                write!(f, "download {} to {host}", download.file())
+            }
             Self::CreatePool(_) | Self::CreateCephPool { .. } => write!(f, "create the pool"),
             Self::JoinPool { pool, .. } => write!(f, "put the VM in the pool {pool}"),
             Self::ApplySdn(_) => write!(f, "stage and apply the SDN"),

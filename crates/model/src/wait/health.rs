@@ -46,7 +46,11 @@ pub enum Health {
     ManifestsUnreadable,
     /// `position` is that in `policy.checks`.
     #[error("the check of {check} fails: {found}")]
-    CheckFails { position: usize, check: String, found: String },
+    CheckFails {
+        position: usize,
+        check: String,
+        found: String,
+    },
 
     // Proxmox
     #[error("the host {0} is offline")]
@@ -114,7 +118,10 @@ pub enum Unhealthy {
     #[error("the kubelet of {0} does not report")]
     KubeletNotReporting(String),
     #[error("{component} on {node} is not ready at its configured version")]
-    NotAtItsVersion { component: KubeComponent, node: String },
+    NotAtItsVersion {
+        component: KubeComponent,
+        node: String,
+    },
 
     // After a new config
     #[error("the services of {node} cannot be read ({why})")]
@@ -124,7 +131,13 @@ pub enum Unhealthy {
     #[error("the kubelet of {0} has not restarted")]
     KubeletNotRestarted(String),
     #[error("{component} on {node} has not restarted")]
-    PodNotRestarted { component: KubeComponent, node: String },
+    PodNotRestarted {
+        component: KubeComponent,
+        node: String,
+    },
     #[error("{component} on {node} is not Ready")]
-    PodNotReady { component: KubeComponent, node: String },
+    PodNotReady {
+        component: KubeComponent,
+        node: String,
+    },
 }

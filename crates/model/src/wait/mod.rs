@@ -38,7 +38,11 @@ pub enum Wait {
     #[error("the window opens {0}")]
     Window(String),
     #[error("{why}: run `kedge approve {id}`, or without a daemon `kedge apply {flag}`")]
-    Approval { why: String, id: String, flag: String },
+    Approval {
+        why: String,
+        id: String,
+        flag: String,
+    },
     #[error("kedge is paused; `kedge resume` goes on")]
     Paused,
     #[error("the mode is `observe`")]
@@ -98,7 +102,9 @@ impl Wait {
         match self {
             Self::Health(Health::MayRecover(_) | Health::MayComeUp(_)) => Some(Countdown::Repair),
             Self::Health(Health::CheckFails { position, .. }) => Some(Countdown::Check(*position)),
-            Self::Progress(Progress::Settling(_) | Progress::LastPodSettling) => Some(Countdown::Settle),
+            Self::Progress(Progress::Settling(_) | Progress::LastPodSettling) => {
+                Some(Countdown::Settle)
+            }
             _ => None,
         }
     }

@@ -33,7 +33,9 @@ pub enum Operator {
     // Proxmox
     #[error("its restarts are halted")]
     RestartsHalted,
-    #[error("applying would also bring in what someone has staged for {0}; apply or revert that first")]
+    #[error(
+        "applying would also bring in what someone has staged for {0}; apply or revert that first"
+    )]
     StagedSdnEdits(String),
     #[error("Proxmox does not enforce it: {0}")]
     RuleNotEnforced(String),

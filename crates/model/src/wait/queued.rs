@@ -81,7 +81,11 @@ pub enum Dependency {
     #[error("the VNet {vnet} comes to {host} first")]
     Vnet { vnet: String, host: String },
     #[error("the VNet {vnet} is not up on {host}: {why}")]
-    VnetDown { vnet: String, host: String, why: String },
+    VnetDown {
+        vnet: String,
+        host: String,
+        why: String,
+    },
     #[error("{0} has its address, and goes first")]
     AddressInUseBy(String),
     #[error("VM {0} has its kept disks, and goes first")]

@@ -3,16 +3,25 @@
 use std::collections::BTreeSet;
 
 use super::view::ComponentView;
-use kedge_model::{Approval, Change, ComponentAction, Effects, Field, Forecast, Impact, LiveObject, ObjectId};
+use kedge_model::{
+    Approval, Change, ComponentAction, Effects, Field, Forecast, Impact, LiveObject, ObjectId,
+};
 
 impl ComponentView<'_> {
     /// Salted, since a chart can make a name from a secret.
     pub fn digests(&self, effects: &Effects) -> BTreeSet<String> {
         let digest = |effect, id: &ObjectId| {
-            self.cluster_view.cluster.bundle.salted_digest([effect, id.group(), &id.kind, &id.namespace, &id.name])
+            self.cluster_view.cluster.bundle.salted_digest([
+                effect,
+                id.group(),
+                &id.kind,
+                &id.namespace,
+                &id.name,
+            ])
         };
         let lost = effects.lost.iter().map(|id| digest("lost", id));
-        lost.chain(effects.foreign.iter().map(|id| digest("foreign", id))).collect()
+        lost.chain(effects.foreign.iter().map(|id| digest("foreign", id)))
+            .collect()
     }
 
     /// `named` has the digests of the effects, and of any that an earlier step of the same change has had.
@@ -25,17 +34,28 @@ impl ComponentView<'_> {
     /// Names the effects in the change, and raises its impact to theirs.
     pub fn show(&self, effects: &Effects, change: &mut Change) {
         for id in &effects.lost {
-            change.fields.push(Field::removed(self.place(id), "present"));
+            change
+                .fields
+                .push(Field::removed(self.place(id), "present"));
             change.raise_impact(Impact::Destructive);
         }
         for id in &effects.foreign {
-            change.fields.push(Field::new(self.place(id), Some("someone else's"), "taken over"));
+            change.fields.push(Field::new(
+                self.place(id),
+                Some("someone else's"),
+                "taken over",
+            ));
             change.raise_impact(Impact::Disruptive);
         }
     }
 
     /// Makes a change that shows these effects wait for the queue and for this approval.
-    pub fn require_approval(&self, mut change: Change, effects: &Effects, mut approval: Approval) -> Change {
+    pub fn require_approval(
+        &self,
+        mut change: Change,
+        effects: &Effects,
+        mut approval: Approval,
+    ) -> Change {
         if let (None, Some(first)) = (&approval.required_because, effects.foreign.first()) {
             approval.required_because = Some(takes_over(&self.place(first)));
         }
@@ -48,7 +68,11 @@ impl ComponentView<'_> {
         if id.namespace.is_empty() || id.namespace == self.namespace() {
             return redactor.object(id);
         }
-        format!("{} in {}", redactor.object(id), redactor.name(&id.namespace))
+        format!(
+            "{} in {}",
+            redactor.object(id),
+            redactor.name(&id.namespace)
+        )
     }
 
     /// What the plan names for this action. The executor does no more.
@@ -56,10 +80,18 @@ impl ComponentView<'_> {
         match (action, &self.live.forecast) {
             (ComponentAction::Install(..), Forecast::Known(effects)) => effects.clone(),
             (ComponentAction::RollBack(_), _) => self.live.rollback.clone(),
-            (ComponentAction::Uninstall | ComponentAction::Delete(_), _) => self.live.removal.clone(),
+            (ComponentAction::Uninstall | ComponentAction::Delete(_), _) => {
+                self.live.removal.clone()
+            }
             (ComponentAction::Apply(manifests) | ComponentAction::Restore(manifests), _) => {
-                let is_applied = |object: &&LiveObject| manifests.iter().any(|it| it.id == object.wanted.id);
-                Effects::sum(self.plain().chain(&self.live.released).filter(is_applied).map(|it| &it.effects))
+                let is_applied =
+                    |object: &&LiveObject| manifests.iter().any(|it| it.id == object.wanted.id);
+                Effects::sum(
+                    self.plain()
+                        .chain(&self.live.released)
+                        .filter(is_applied)
+                        .map(|it| &it.effects),
+                )
             }
             _ => Effects::default(),
         }

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::view::ComponentView;
 use kedge_model::{
-    Component, DiffResult, Field, FieldPath, LiveObject, Manifest, Mismatch, ObjectId, REDACTED, Redactor, Release,
+    Component, DiffResult, Field, FieldPath, LiveObject, Manifest, Mismatch, ObjectId, REDACTED,
+    Redactor, Release,
 };
 
 /// Of one object, or of a release's values.
@@ -12,21 +13,37 @@ const MOST_FIELDS: usize = 50;
 
 /// For a component that does not exist yet.
 pub fn first(component: &Component) -> Vec<Field> {
-    let chart = component
-        .release
-        .iter()
-        .map(|release| Field::added("chart", format!("{} {}", release.chart.name, release.version)));
-    let objects = component.manifests().filter(|manifest| !manifest.id.is_namespace());
+    let chart = component.release.iter().map(|release| {
+        Field::added(
+            "chart",
+            format!("{} {}", release.chart.name, release.version),
+        )
+    });
+    let objects = component
+        .manifests()
+        .filter(|manifest| !manifest.id.is_namespace());
     let objects = objects.map(|manifest| Field::added(manifest.id.to_string(), "present"));
-    chart.chain([Field::added("namespace", &component.namespace)]).chain(objects).collect()
+    chart
+        .chain([Field::added("namespace", &component.namespace)])
+        .chain(objects)
+        .collect()
 }
 
-pub(super) fn due(view: &ComponentView, component: &Component, release: Option<&Release>) -> Vec<Field> {
+pub(super) fn due(
+    view: &ComponentView,
+    component: &Component,
+    release: Option<&Release>,
+) -> Vec<Field> {
     let mut fields = Vec::new();
     match (release, view.release()) {
         (Some(wanted), Some(live)) => {
-            fields.extend((!view.is_marked(live)).then(|| Field::added("mark", &view.cluster_view.cluster.site)));
-            fields.extend((!live.is_deployed()).then(|| Field::new("status", Some(&live.status), "deployed")));
+            fields.extend(
+                (!view.is_marked(live))
+                    .then(|| Field::added("mark", &view.cluster_view.cluster.site)),
+            );
+            fields.extend(
+                (!live.is_deployed()).then(|| Field::new("status", Some(&live.status), "deployed")),
+            );
             let content = live.mark.as_ref().and_then(|mark| mark.content.as_deref());
             fields.extend(chart((&live.chart, &live.version, content), wanted));
             // Without a mark, nothing tells which of the live values are secret.
@@ -34,23 +51,37 @@ pub(super) fn due(view: &ComponentView, component: &Component, release: Option<&
             let may_show = |path: &FieldPath, value: &Value| {
                 view.is_marked(live)
                     && (live.own_mark().is_some() || value.is_boolean() || value.is_number())
-                    && view.mark.is_some_and(|mark| !mark.hidden.iter().any(|it| it.overlaps(path)))
+                    && view
+                        .mark
+                        .is_some_and(|mark| !mark.hidden.iter().any(|it| it.overlaps(path)))
             };
             fields.extend(values(&live.values, wanted, may_show));
         }
         (Some(wanted), None) => {
-            fields.push(Field::added("chart", format!("{} {}", wanted.chart.name, wanted.version)));
+            fields.push(Field::added(
+                "chart",
+                format!("{} {}", wanted.chart.name, wanted.version),
+            ));
             fields.push(Field::added("namespace", &component.namespace));
         }
         (None, _) => {}
     }
     let is_told = |live: &LiveObject| {
-        release.is_some() && live.wanted.id.is_namespace() && matches!(live.diff, DiffResult::Missing)
+        release.is_some()
+            && live.wanted.id.is_namespace()
+            && matches!(live.diff, DiffResult::Missing)
     };
-    fields
-        .extend(view.plain().filter(|live| view.is_changed(live) && !is_told(live)).flat_map(|live| plain(view, live)));
+    fields.extend(
+        view.plain()
+            .filter(|live| view.is_changed(live) && !is_told(live))
+            .flat_map(|live| plain(view, live)),
+    );
     if fields.is_empty() && view.mark.is_none_or(|mark| mark.operation.is_none()) {
-        fields.push(Field::new("mark", view.mark.and_then(|mark| mark.settled.as_ref()), &component.target));
+        fields.push(Field::new(
+            "mark",
+            view.mark.and_then(|mark| mark.settled.as_ref()),
+            &component.target,
+        ));
     }
     fields
 }
@@ -59,7 +90,8 @@ pub(super) fn due(view: &ComponentView, component: &Component, release: Option<&
 pub fn chart((name, version, content): (&str, &str, Option<&str>), wanted: &Release) -> Vec<Field> {
     let fields = [
         (name != wanted.chart.name).then(|| Field::new("chart", Some(name), &wanted.chart.name)),
-        (!wanted.version.is(version)).then(|| Field::new("version", Some(version), &wanted.version)),
+        (!wanted.version.is(version))
+            .then(|| Field::new("version", Some(version), &wanted.version)),
         (content != wanted.chart.content()).then(|| Field {
             name: "chart's files".into(),
             old: content.map(String::from),
@@ -69,16 +101,29 @@ pub fn chart((name, version, content): (&str, &str, Option<&str>), wanted: &Rele
     fields.into_iter().flatten().collect()
 }
 
-pub fn values(live: &Value, wanted: &Release, may_show_live: impl Fn(&FieldPath, &Value) -> bool) -> Vec<Field> {
-    let field = |Mismatch { path, live, wanted: new }: &Mismatch| {
+pub fn values(
+    live: &Value,
+    wanted: &Release,
+    may_show_live: impl Fn(&FieldPath, &Value) -> bool,
+) -> Vec<Field> {
+    let field = |Mismatch {
+                     path,
+                     live,
+                     wanted: new,
+                 }: &Mismatch| {
         let is_plain = !wanted.hidden.iter().any(|hidden| hidden.overlaps(path));
         Field {
             name: format!("values.{path}"),
-            old: live.as_ref().map(|value| shown(value, is_plain && may_show_live(path, value))),
+            old: live
+                .as_ref()
+                .map(|value| shown(value, is_plain && may_show_live(path, value))),
             new: new.as_ref().map(|value| shown(value, is_plain)),
         }
     };
-    capped("values", Mismatch::between(live, &wanted.values).iter().map(field))
+    capped(
+        "values",
+        Mismatch::between(live, &wanted.values).iter().map(field),
+    )
 }
 
 /// The live side may hold what Git had in an encrypted file before.
@@ -89,18 +134,35 @@ pub(super) fn plain(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
         Some(None) => view.was_applied(live),
         None => !view.live.redactor.has_secrets() && (live.is_foreign || id.is_namespace()),
     };
-    object(live, &Redactor::default(), Sides { live: was_plain && !is_secret, wanted: !is_secret })
+    object(
+        live,
+        &Redactor::default(),
+        Sides {
+            live: was_plain && !is_secret,
+            wanted: !is_secret,
+        },
+    )
 }
 
 /// A chart can put a secret anywhere and in any form, and a revision that someone else made has values of their own.
 pub(super) fn released(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
     let redactor = &view.live.redactor;
-    let wanted = view.component.and_then(|component| component.release.as_ref());
+    let wanted = view
+        .component
+        .and_then(|component| component.release.as_ref());
     let is_known = view.release().is_some_and(|release| {
-        release.own_mark().is_some() || wanted.is_some_and(|it| it.is_met_by(release, &view.cluster_view.cluster.site))
+        release.own_mark().is_some()
+            || wanted.is_some_and(|it| it.is_met_by(release, &view.cluster_view.cluster.site))
     });
     let may_show = is_known && !redactor.has_secrets() && !live.wanted.is_secret;
-    object(live, redactor, Sides { live: may_show, wanted: may_show })
+    object(
+        live,
+        redactor,
+        Sides {
+            live: may_show,
+            wanted: may_show,
+        },
+    )
 }
 
 /// Whose values may be shown.
@@ -121,7 +183,15 @@ fn object(live: &LiveObject, redactor: &Redactor, sides: Sides) -> Vec<Field> {
 }
 
 pub fn differences(id: &ObjectId, mismatches: &[Mismatch], is_secret: bool) -> Vec<Field> {
-    by_path(&id.to_string(), mismatches, &Redactor::default(), Sides { live: !is_secret, wanted: !is_secret })
+    by_path(
+        &id.to_string(),
+        mismatches,
+        &Redactor::default(),
+        Sides {
+            live: !is_secret,
+            wanted: !is_secret,
+        },
+    )
 }
 
 fn by_path(name: &str, mismatches: &[Mismatch], redactor: &Redactor, sides: Sides) -> Vec<Field> {

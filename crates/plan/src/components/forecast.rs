@@ -3,7 +3,9 @@
 use super::BlockedDependencies;
 use super::operation::ComponentRollout;
 use kedge_base::problem::Problem;
-use kedge_model::{Change, Effects, Field, FindingKind, Forecast, Health, Impact, Operator, Plan, Progress};
+use kedge_model::{
+    Change, Effects, Field, FindingKind, Forecast, Health, Impact, Operator, Plan, Progress,
+};
 
 /// After that, `apply` stops waiting for a chart.
 const MAX_FAILURES: u32 = 4;
@@ -12,12 +14,20 @@ impl ComponentRollout<'_> {
     /// Everything that the rest of this change would do that needs consent, as far as it is known.
     pub fn effects(&self) -> Effects {
         let view = self.view;
-        let mut effects = Effects::sum(view.plain().filter(|it| view.is_changed(it)).map(|it| &it.effects));
+        let mut effects = Effects::sum(
+            view.plain()
+                .filter(|it| view.is_changed(it))
+                .map(|it| &it.effects),
+        );
         if let (Some(_), Forecast::Known(install)) = (self.due, &view.live.forecast) {
             effects.add(install);
         }
         for id in self.taken_over() {
-            if !effects.foreign.iter().any(|named| named.is(id, !named.namespace.is_empty())) {
+            if !effects
+                .foreign
+                .iter()
+                .any(|named| named.is(id, !named.namespace.is_empty()))
+            {
                 effects.foreign.insert(id.clone());
             }
         }
@@ -25,7 +35,12 @@ impl ComponentRollout<'_> {
     }
 
     /// Holds back a change whose chart has not been rendered. It may do anything, so it is not called safe.
-    pub fn await_render(&self, change: &mut Change, blocked: &BlockedDependencies, plan: &mut Plan) {
+    pub fn await_render(
+        &self,
+        change: &mut Change,
+        blocked: &BlockedDependencies,
+        plan: &mut Plan,
+    ) {
         let view = self.view;
         if self.due.is_none() {
             return;
@@ -45,7 +60,10 @@ impl ComponentRollout<'_> {
                 change.next = Err(Problem::new(why).hint("kedge keeps trying").into());
             }
             Forecast::Refused(why) if self.has_earlier_stage(blocked) => {
-                change.fields.push(Field::added("chart's objects", format!("not known yet: {why}")));
+                change.fields.push(Field::added(
+                    "chart's objects",
+                    format!("not known yet: {why}"),
+                ));
             }
             Forecast::Refused(why) => {
                 let mut problem = Problem::new(format!("helm refuses the chart: {why:.2000}"));
@@ -62,7 +80,12 @@ impl ComponentRollout<'_> {
         let view = self.view;
         let early = &view.live.early;
         let is_under_way = self.present().is_some();
-        (!is_under_way && self.component.after.iter().any(|name| blocked.contains_key(name.as_str())))
+        (!is_under_way
+            && self
+                .component
+                .after
+                .iter()
+                .any(|name| blocked.contains_key(name.as_str())))
             || early.iter().any(|object| view.is_changed(object))
             || view.unhealthy_reason(early.iter()).is_some()
     }

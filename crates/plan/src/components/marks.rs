@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use kedge_model::{
-    ComponentMark, DiffResult, FieldPath, InventoryEntry, LiveObject, MARK_FORMAT, Manage, Mismatch, Operation,
+    ComponentMark, DiffResult, FieldPath, InventoryEntry, LiveObject, MARK_FORMAT, Manage,
+    Mismatch, Operation,
 };
 
 use super::operation::ComponentRollout;
@@ -24,7 +25,10 @@ impl ComponentRollout<'_> {
             stale_renders: self.last.map_or(0, |last| last.stale_renders),
         };
         let until = self.view.cluster_view.context.now + self.component.timeout * 2;
-        let mut operation = Operation { until, ..self.present().cloned().unwrap_or_else(fresh) };
+        let mut operation = Operation {
+            until,
+            ..self.present().cloned().unwrap_or_else(fresh)
+        };
         operation.named.extend(self.view.digests(&self.effects()));
         operation
     }
@@ -34,18 +38,26 @@ impl ComponentRollout<'_> {
         let old = self.view.mark;
         let component = self.component;
         let mut objects = self.kept();
-        let earlier =
-            old.iter().flat_map(|old| &old.objects).filter(|kept| !component.manifests().any(|it| it.id == kept.id));
+        let earlier = old
+            .iter()
+            .flat_map(|old| &old.objects)
+            .filter(|kept| !component.manifests().any(|it| it.id == kept.id));
         objects.extend(earlier.cloned());
-        let is_applied =
-            |object: &&LiveObject| matches!(object.diff, DiffResult::Equal) || self.view.was_applied(object);
+        let is_applied = |object: &&LiveObject| {
+            matches!(object.diff, DiffResult::Equal) || self.view.was_applied(object)
+        };
         ComponentMark {
             format: MARK_FORMAT,
             site: self.view.cluster_view.cluster.site.clone(),
             namespace: component.namespace.clone(),
             has_release: component.release.is_some() || old.is_some_and(|old| old.has_release),
             objects,
-            applied: self.view.plain().filter(is_applied).map(|object| self.view.digest(object)).collect(),
+            applied: self
+                .view
+                .plain()
+                .filter(is_applied)
+                .map(|object| self.view.digest(object))
+                .collect(),
             after: component.after.clone(),
             hidden: old.map_or_else(|| self.unaccounted(), |old| old.hidden.clone()),
             settled: old.and_then(|old| old.settled.clone()),
@@ -64,7 +76,10 @@ impl ComponentRollout<'_> {
         let Some((live, wanted)) = self.view.release().zip(self.component.release.as_ref()) else {
             return BTreeSet::new();
         };
-        Mismatch::between(&live.values, &wanted.values).into_iter().map(|mismatch| mismatch.path).collect()
+        Mismatch::between(&live.values, &wanted.values)
+            .into_iter()
+            .map(|mismatch| mismatch.path)
+            .collect()
     }
 
     /// A namespace holds more than kedge knows of, so it is never listed for deletion.
@@ -76,20 +91,40 @@ impl ComponentRollout<'_> {
                 Some(earlier) => earlier.secret,
                 None => matches!(object.diff, DiffResult::Missing).then_some(false),
             };
-            InventoryEntry { id: object.wanted.id.clone(), late, secret }
+            InventoryEntry {
+                id: object.wanted.id.clone(),
+                late,
+                secret,
+            }
         };
         let early = view.live.early.iter().map(|object| kept(object, false));
         let late = view.live.late.iter().map(|object| kept(object, true));
-        early.chain(late).filter(|kept| !kept.id.is_namespace()).collect()
+        early
+            .chain(late)
+            .filter(|kept| !kept.id.is_namespace())
+            .collect()
     }
 
     /// The mark of a component that has reached its target.
     pub fn settled(&self) -> ComponentMark {
-        let prunables = self.view.live.prunables.iter().map(|prunable| prunable.entry.clone());
+        let prunables = self
+            .view
+            .live
+            .prunables
+            .iter()
+            .map(|prunable| prunable.entry.clone());
         // Whatever an object held before, it now has Git's values.
-        let kept = self.kept().into_iter().map(|kept| InventoryEntry { secret: kept.secret.or(Some(false)), ..kept });
+        let kept = self.kept().into_iter().map(|kept| InventoryEntry {
+            secret: kept.secret.or(Some(false)),
+            ..kept
+        });
         let mut mark = self.marked(self.operation());
-        mark.hidden.extend(self.component.release.iter().flat_map(|release| release.hidden.iter().cloned()));
+        mark.hidden.extend(
+            self.component
+                .release
+                .iter()
+                .flat_map(|release| release.hidden.iter().cloned()),
+        );
         ComponentMark {
             objects: kept.chain(prunables).collect(),
             settled: Some(self.component.target.clone()),

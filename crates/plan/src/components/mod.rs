@@ -17,8 +17,8 @@ use view::ComponentView;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Blocker, Cause, Change, Cluster, Component, ComponentAction, ComponentMark, Field, FindingKind, Health,
-    KubernetesState, Manage, Object, Operator, Plan, Queued, Step, Wait,
+    Action, Blocker, Cause, Change, Cluster, Component, ComponentAction, ComponentMark, Field,
+    FindingKind, Health, KubernetesState, Manage, Object, Operator, Plan, Queued, Step, Wait,
 };
 
 use crate::view::ClusterView;
@@ -31,8 +31,15 @@ pub fn plan(cluster_view: &ClusterView, earlier: &[Change]) -> Plan {
     let mut plan = Plan::default();
     let components = &cluster_view.cluster.components;
     let object = |component: &Component| Object::Component(component.name.clone());
-    plan.targets.extend(components.iter().map(|component| (object(component), component.target.clone())));
-    if let Some(kubernetes) = cluster_view.kubernetes().filter(|kubernetes| !kubernetes.nodes.is_empty()) {
+    plan.targets.extend(
+        components
+            .iter()
+            .map(|component| (object(component), component.target.clone())),
+    );
+    if let Some(kubernetes) = cluster_view
+        .kubernetes()
+        .filter(|kubernetes| !kubernetes.nodes.is_empty())
+    {
         plan_in_kubernetes(cluster_view, kubernetes, earlier, &mut plan);
     } else if cluster_view.managed_nodes().any(|node| node.mark.joined) {
         plan.unread.extend(components.iter().map(object));
@@ -53,16 +60,32 @@ pub fn plan(cluster_view: &ClusterView, earlier: &[Change]) -> Plan {
     plan
 }
 
-fn plan_in_kubernetes(cluster_view: &ClusterView, kubernetes: &KubernetesState, earlier: &[Change], plan: &mut Plan) {
+fn plan_in_kubernetes(
+    cluster_view: &ClusterView,
+    kubernetes: &KubernetesState,
+    earlier: &[Change],
+    plan: &mut Plan,
+) {
     let mut blocked = BlockedDependencies::new();
     let mut views = Vec::new();
-    let declared = cluster_view.cluster.components.iter().map(|component| &component.name);
-    let removed = kubernetes.marks.keys().filter(|name| cluster_view.cluster.component(name).is_none());
+    let declared = cluster_view
+        .cluster
+        .components
+        .iter()
+        .map(|component| &component.name);
+    let removed = kubernetes
+        .marks
+        .keys()
+        .filter(|name| cluster_view.cluster.component(name).is_none());
     for name in declared.chain(removed) {
         let live = match &cluster_view.observed.components[name] {
             Ok(live) => live,
             Err(problem) => {
-                plan.find(FindingKind::Unreadable, Object::Component(name.clone()), problem.clone());
+                plan.find(
+                    FindingKind::Unreadable,
+                    Object::Component(name.clone()),
+                    problem.clone(),
+                );
                 plan.unread.insert(Object::Component(name.clone()));
                 blocked.insert(name, Health::ComponentUnreadable(name.clone()).into());
                 continue;
@@ -94,19 +117,37 @@ fn plan_component(
     let name = view.name.to_owned();
     if let Some(mark) = view.mark.filter(|mark| mark.is_let_go(Some(component))) {
         if !mark.let_go {
-            let step =
-                view.step(Some(ComponentMark { let_go: true, ..mark.clone() }), ComponentAction::Record("let go"));
+            let step = view.step(
+                Some(ComponentMark {
+                    let_go: true,
+                    ..mark.clone()
+                }),
+                ComponentAction::Record("let go"),
+            );
             let field = Field::new("manage", Some(Manage::Always), Manage::Once);
-            plan.changes.push(Change::safe(view.object(), Action::Update, vec![field], Ok(step)));
+            plan.changes.push(Change::safe(
+                view.object(),
+                Action::Update,
+                vec![field],
+                Ok(step),
+            ));
         }
         return Ok(());
     }
-    if let Some(mark) = view.mark.filter(|mark| mark.has_release && mark.namespace != component.namespace) {
-        plan.find(FindingKind::Refused, view.object(), cannot_move(&mark.namespace));
+    if let Some(mark) = view
+        .mark
+        .filter(|mark| mark.has_release && mark.namespace != component.namespace)
+    {
+        plan.find(
+            FindingKind::Refused,
+            view.object(),
+            cannot_move(&mark.namespace),
+        );
         plan.unread.insert(view.object());
         return Err(Operator::ComponentRefused(name).into());
     }
-    let change = operation::ComponentRollout::of(view, component).map(|rollout| rollout.plan(blocked, earlier, plan));
+    let change = operation::ComponentRollout::of(view, component)
+        .map(|rollout| rollout.plan(blocked, earlier, plan));
     plan.append(repair::plan(view, change.is_none()));
     let Some(change) = change else {
         return match view.unhealthy_reason(view.objects()) {
@@ -116,23 +157,36 @@ fn plan_component(
     };
     let is_stuck = change.blocker() == Some(Blocker::Operator);
     plan.changes.push(change);
-    Err(if is_stuck { Operator::ComponentStuck(name).into() } else { Queued::Behind(name).into() })
+    Err(if is_stuck {
+        Operator::ComponentStuck(name).into()
+    } else {
+        Queued::Behind(name).into()
+    })
 }
 
 pub fn cannot_move(namespace: &str) -> Problem {
-    Problem::new(format!("the namespace ({namespace}) of an installed release cannot change"))
-        .hint("restore it; to change it, remove the component from the cluster, then add it again")
+    Problem::new(format!(
+        "the namespace ({namespace}) of an installed release cannot change"
+    ))
+    .hint("restore it; to change it, remove the component from the cluster, then add it again")
 }
 
 /// Says it once for the cluster, and holds only what needs helm.
 fn do_without_helm(cluster: &Cluster, plan: &mut Plan) {
-    let with_charts = cluster.components.iter().filter(|component| component.release.is_some());
-    let with_charts: Vec<_> = with_charts.map(|component| Object::Component(component.name.clone())).collect();
+    let with_charts = cluster
+        .components
+        .iter()
+        .filter(|component| component.release.is_some());
+    let with_charts: Vec<_> = with_charts
+        .map(|component| Object::Component(component.name.clone()))
+        .collect();
     let mut is_needed = false;
     for change in &mut plan.changes {
         let needs_helm = match &change.next {
             Ok(Step::Component(step)) => step.action.needs_helm(),
-            Err(Wait::Queued(_)) => change.action == Action::Create && with_charts.contains(&change.object),
+            Err(Wait::Queued(_)) => {
+                change.action == Action::Create && with_charts.contains(&change.object)
+            }
             Err(Wait::Operator(Operator::NoHelm)) => true,
             _ => false,
         };
@@ -142,9 +196,14 @@ fn do_without_helm(cluster: &Cluster, plan: &mut Plan) {
         }
     }
     if is_needed || !with_charts.is_empty() {
-        let problem = Problem::new("helm is not on PATH, so no chart can be installed, upgraded or removed")
-            .hint("install helm 3 or 4 where kedge runs; everything else goes on meanwhile");
-        let kind = if is_needed { FindingKind::Refused } else { FindingKind::Notice };
+        let problem =
+            Problem::new("helm is not on PATH, so no chart can be installed, upgraded or removed")
+                .hint("install helm 3 or 4 where kedge runs; everything else goes on meanwhile");
+        let kind = if is_needed {
+            FindingKind::Refused
+        } else {
+            FindingKind::Notice
+        };
         plan.find(kind, Object::Cluster(cluster.name.clone()), problem);
     }
 }

@@ -4,9 +4,9 @@ use super::view::{ComponentView, has_expired};
 use super::{BlockedDependencies, fields};
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Change, ChangeKey, Component, ComponentAction, ComponentStep, DiffResult, FindingKind, Forecast,
-    Impact, LiveComponent, LiveObject, LiveRelease, Next, Operation, Operator, Plan, Progress, Queued, Release,
-    ReleaseMark, ReleaseStatus, Step,
+    Action, Approval, Change, ChangeKey, Component, ComponentAction, ComponentStep, DiffResult,
+    FindingKind, Forecast, Impact, LiveComponent, LiveObject, LiveRelease, Next, Operation,
+    Operator, Plan, Progress, Queued, Release, ReleaseMark, ReleaseStatus, Step,
 };
 
 /// Helm is started again after an interruption, but not without end.
@@ -41,29 +41,45 @@ impl<'a> ComponentRollout<'a> {
     /// None if the component has reached its target. Only its objects can have drifted since.
     pub fn of(view: &'a ComponentView<'a>, component: &'a Component) -> Option<Self> {
         let due = component.release.as_ref().filter(|wanted| {
-            !view.release().is_some_and(|live| wanted.is_met_by(live, &view.cluster_view.cluster.site))
+            !view
+                .release()
+                .is_some_and(|live| wanted.is_met_by(live, &view.cluster_view.cluster.site))
         });
         let last = view.mark.and_then(|mark| mark.operation.as_ref());
-        let is_settled = view.mark.is_some_and(|mark| mark.settled.as_ref() == Some(&component.target) && !mark.let_go);
+        let is_settled = view
+            .mark
+            .is_some_and(|mark| mark.settled.as_ref() == Some(&component.target) && !mark.let_go);
         if due.is_none() && last.is_none() && is_settled {
             return None;
         }
-        let exists =
-            |object: &LiveObject| !object.wanted.id.is_namespace() && !matches!(object.diff, DiffResult::Missing);
+        let exists = |object: &LiveObject| {
+            !object.wanted.id.is_namespace() && !matches!(object.diff, DiffResult::Missing)
+        };
         let is_new = match component.release {
             Some(_) => view.release().is_none(),
             None => view.mark.is_none() && !view.plain().any(exists),
         };
-        let restarts_pods =
-            |object: &LiveObject| object.wanted.id.is_workload() && exists(object) && view.is_changed(object);
+        let restarts_pods = |object: &LiveObject| {
+            object.wanted.id.is_workload() && exists(object) && view.is_changed(object)
+        };
         let (action, impact) = match last {
             _ if is_new => (Action::Create, Impact::Safe),
             Some(last) if last.action != Action::Update => (last.action, last.impact),
             _ if due.is_some() => (Action::Upgrade, Impact::Disruptive),
             _ if view.plain().any(restarts_pods) => (Action::Update, Impact::Disruptive),
-            _ => (Action::Update, last.map_or(Impact::Safe, |last| last.impact)),
+            _ => (
+                Action::Update,
+                last.map_or(Impact::Safe, |last| last.impact),
+            ),
         };
-        Some(Self { view, component, last, due, action, impact })
+        Some(Self {
+            view,
+            component,
+            last,
+            due,
+            action,
+            impact,
+        })
     }
 
     pub fn key(&self) -> ChangeKey {
@@ -72,10 +88,17 @@ impl<'a> ComponentRollout<'a> {
 
     /// The operation at the present target, unless it has failed.
     pub fn present(&self) -> Option<&'a Operation> {
-        self.last.filter(|operation| operation.target == self.component.target && operation.failure.is_none())
+        self.last.filter(|operation| {
+            operation.target == self.component.target && operation.failure.is_none()
+        })
     }
 
-    pub fn plan(&self, blocked: &BlockedDependencies, earlier: &[Change], plan: &mut Plan) -> Change {
+    pub fn plan(
+        &self,
+        blocked: &BlockedDependencies,
+        earlier: &[Change],
+        plan: &mut Plan,
+    ) -> Change {
         let view = self.view;
         // A failure is over once the component has become ready all the same.
         let halt = match self.standing_failure() {
@@ -122,7 +145,8 @@ impl<'a> ComponentRollout<'a> {
         if is_halted {
             return Phase::Halted;
         }
-        self.refusal_of_present().map_or(Phase::Advancing, Phase::Refused)
+        self.refusal_of_present()
+            .map_or(Phase::Advancing, Phase::Refused)
     }
 
     fn change(&self, next: Next) -> Change {
@@ -135,12 +159,18 @@ impl<'a> ComponentRollout<'a> {
         )
     }
 
-    fn advancing(&self, blocked: &BlockedDependencies, earlier: &[Change], plan: &mut Plan) -> Change {
+    fn advancing(
+        &self,
+        blocked: &BlockedDependencies,
+        earlier: &[Change],
+        plan: &mut Plan,
+    ) -> Change {
         let view = self.view;
         let effects = self.effects();
         // Once helm has made a revision, stopping halfway would be the greater risk.
         let is_under_way = self.present().is_some_and(|operation| {
-            let has_run = operation.runs > 1 || (operation.runs > 0 && operation.revision == view.revision());
+            let has_run =
+                operation.runs > 1 || (operation.runs > 0 && operation.revision == view.revision());
             (self.due.is_none() || has_run) && operation.named.is_superset(&view.digests(&effects))
         });
         let mut change = self.change(self.next_stage());
@@ -170,12 +200,20 @@ impl<'a> ComponentRollout<'a> {
         if is_ours {
             return Ok(self.view.step(None, ComponentAction::Unlock));
         }
-        let Component { name, namespace, .. } = self.component;
-        let LiveRelease { status, revision, .. } = release;
+        let Component {
+            name, namespace, ..
+        } = self.component;
+        let LiveRelease {
+            status, revision, ..
+        } = release;
         let problem = Problem::new(format!(
             "revision {revision} is {status} through a helm that kedge did not start, and is left alone"
         ));
-        let verb = if *revision == 1 || *status == ReleaseStatus::Uninstalling { "uninstall" } else { "rollback" };
+        let verb = if *revision == 1 || *status == ReleaseStatus::Uninstalling {
+            "uninstall"
+        } else {
+            "rollback"
+        };
         let hint = format!("if nobody is at work on it, run `helm -n {namespace} {verb} {name}`");
         plan.find(FindingKind::Notice, self.view.object(), problem.hint(hint));
         Err(Operator::ForeignHelmOperation.into())
@@ -209,22 +247,35 @@ impl<'a> ComponentRollout<'a> {
         if let Some(why) = view.unhealthy_reason(late.iter()) {
             return self.wait_or_fail(why);
         }
-        Ok(view.step(Some(self.settled()), ComponentAction::Record("record that it is ready")))
+        Ok(view.step(
+            Some(self.settled()),
+            ComponentAction::Record("record that it is ready"),
+        ))
     }
 
     /// Those of one stage's objects that Git has changed.
     fn apply(&self, stage: &[LiveObject]) -> Step {
         let view = self.view;
-        let due: Vec<_> = stage.iter().filter(|object| view.is_changed(object)).collect();
+        let due: Vec<_> = stage
+            .iter()
+            .filter(|object| view.is_changed(object))
+            .collect();
         let mark = self.marked(self.operation());
         // A Job that deletes itself may be gone before it is seen.
         let mark_after = due.iter().any(|object| has_expired(object)).then(|| {
             let mut mark_after = mark.clone();
-            mark_after.applied.extend(due.iter().map(|object| view.digest(object)));
+            mark_after
+                .applied
+                .extend(due.iter().map(|object| view.digest(object)));
             mark_after
         });
-        let action = ComponentAction::Apply(due.iter().map(|object| object.wanted.clone()).collect());
-        ComponentStep { mark_after, ..view.component_step(Some(mark), action) }.into()
+        let action =
+            ComponentAction::Apply(due.iter().map(|object| object.wanted.clone()).collect());
+        ComponentStep {
+            mark_after,
+            ..view.component_step(Some(mark), action)
+        }
+        .into()
     }
 
     fn install(&self, release: &Release) -> Next {
@@ -239,20 +290,45 @@ impl<'a> ComponentRollout<'a> {
                 .context
                 .step_error(&self.key())
                 .map(|step_error| format!(", last with: {}", step_error.reason));
-            return Ok(self.fail(&format!("helm was interrupted {MAX_RUNS} times{}", last.unwrap_or_default())));
+            return Ok(self.fail(&format!(
+                "helm was interrupted {MAX_RUNS} times{}",
+                last.unwrap_or_default()
+            )));
         }
         let revision = view.revision().unwrap_or(0) + 1;
         let deployed = view.release().and_then(LiveRelease::last_deployed);
-        let back_to = if self.action == Action::Create { None } else { operation.back_to.or(deployed) };
-        let if_stale = Some(self.marked(Operation { stale_renders: operation.stale_renders + 1, ..operation.clone() }));
-        let mut mark =
-            self.marked(Operation { revision: Some(revision), runs: operation.runs + 1, back_to, ..operation });
+        let back_to = if self.action == Action::Create {
+            None
+        } else {
+            operation.back_to.or(deployed)
+        };
+        let if_stale = Some(self.marked(Operation {
+            stale_renders: operation.stale_renders + 1,
+            ..operation.clone()
+        }));
+        let mut mark = self.marked(Operation {
+            revision: Some(revision),
+            runs: operation.runs + 1,
+            back_to,
+            ..operation
+        });
         mark.hidden.extend(release.hidden.iter().cloned());
         let content = release.chart.content().map(String::from);
-        let labels = ReleaseMark { site: mark.site.clone(), revision, inputs: release.inputs.clone(), content };
-        let component_step =
-            view.component_step(Some(mark), ComponentAction::Install(Box::new(release.clone()), labels));
-        Ok(ComponentStep { if_stale, ..component_step }.into())
+        let labels = ReleaseMark {
+            site: mark.site.clone(),
+            revision,
+            inputs: release.inputs.clone(),
+            content,
+        };
+        let component_step = view.component_step(
+            Some(mark),
+            ComponentAction::Install(Box::new(release.clone()), labels),
+        );
+        Ok(ComponentStep {
+            if_stale,
+            ..component_step
+        }
+        .into())
     }
 }
 

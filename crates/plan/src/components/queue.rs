@@ -3,7 +3,9 @@
 use super::BlockedDependencies;
 use super::effects::takes_over;
 use super::operation::ComponentRollout;
-use kedge_model::{Approval, Blocker, Change, DiffResult, Effects, Impact, LiveObject, ObjectId, Queued, Wait};
+use kedge_model::{
+    Approval, Blocker, Change, DiffResult, Effects, Impact, LiveObject, ObjectId, Queued, Wait,
+};
 
 impl ComponentRollout<'_> {
     /// Puts the change behind the components that it needs, the cluster's queue and people's consent.
@@ -17,7 +19,12 @@ impl ComponentRollout<'_> {
         let takeover = self.takeover();
         let is_risky = self.impact > Impact::Safe || takeover.is_some() || !effects.is_empty();
         let replaces_half_done = self.last.is_some_and(|last| last.back_to.is_some());
-        if let Some(wait) = self.component.after.iter().find_map(|name| blocked.get(name.as_str())) {
+        if let Some(wait) = self
+            .component
+            .after
+            .iter()
+            .find_map(|name| blocked.get(name.as_str()))
+        {
             change.next = Err(wait.clone());
         } else if is_risky && !replaces_half_done {
             change.next = self.check_cluster_is_at_rest(earlier).and(change.next);
@@ -25,7 +32,11 @@ impl ComponentRollout<'_> {
         if !is_risky {
             return change;
         }
-        let approval = Approval { required_because: takeover, skips_window: replaces_half_done, ..self.approval() };
+        let approval = Approval {
+            required_because: takeover,
+            skips_window: replaces_half_done,
+            ..self.approval()
+        };
         self.view.require_approval(change, effects, approval)
     }
 
@@ -42,28 +53,57 @@ impl ComponentRollout<'_> {
     /// The plain objects that are someone else's. A namespace is shared, so only replacing a value of theirs counts.
     pub fn taken_over(&self) -> Vec<&ObjectId> {
         let view = self.view;
-        let marks = || view.kubernetes.marks.values().flatten().filter(|mark| !mark.let_go);
-        let is_listed = |id: &ObjectId| marks().flat_map(|mark| &mark.objects).any(|kept| kept.id.is(id, true));
+        let marks = || {
+            view.kubernetes
+                .marks
+                .values()
+                .flatten()
+                .filter(|mark| !mark.let_go)
+        };
+        let is_listed = |id: &ObjectId| {
+            marks()
+                .flat_map(|mark| &mark.objects)
+                .any(|kept| kept.id.is(id, true))
+        };
         let is_taken = |object: &&LiveObject| match &object.diff {
             _ if !object.wanted.id.is_namespace() => !is_listed(&object.wanted.id),
-            DiffResult::Differs(mismatches) => view.is_changed(object) && mismatches.iter().any(|it| it.live.is_some()),
+            DiffResult::Differs(mismatches) => {
+                view.is_changed(object) && mismatches.iter().any(|it| it.live.is_some())
+            }
             _ => false,
         };
-        view.plain().filter(|object| object.is_foreign).filter(is_taken).map(|object| &object.wanted.id).collect()
+        view.plain()
+            .filter(|object| object.is_foreign)
+            .filter(is_taken)
+            .map(|object| &object.wanted.id)
+            .collect()
     }
 
     fn check_cluster_is_at_rest(&self, earlier: &[Change]) -> Result<(), Wait> {
         let view = self.view;
         let cluster_view = view.cluster_view;
-        let claimed = cluster_view.claimed_node().filter(|node| cluster_view.standing_halt(node).is_none());
-        let moving = earlier.iter().filter(|change| change.queued && change.blocker() == Some(Blocker::Progress));
-        let ahead = claimed.iter().map(|node| node.object()).chain(moving.map(|change| change.object.clone()));
-        if let Some(first) = ahead.chain(cluster_view.upgrading_components()).find(|object| *object != view.object()) {
+        let claimed = cluster_view
+            .claimed_node()
+            .filter(|node| cluster_view.standing_halt(node).is_none());
+        let moving = earlier
+            .iter()
+            .filter(|change| change.queued && change.blocker() == Some(Blocker::Progress));
+        let ahead = claimed
+            .iter()
+            .map(|node| node.object())
+            .chain(moving.map(|change| change.object.clone()));
+        if let Some(first) = ahead
+            .chain(cluster_view.upgrading_components())
+            .find(|object| *object != view.object())
+        {
             return Err(Queued::Behind(first.to_string()).into());
         }
         let is_healthy = view.unhealthy_reason(view.awaited()).is_none()
             && view.plain().all(|object| object.unhealthy_reason.is_none());
-        for node in cluster_view.managed_nodes().filter(|node| node.has_joined()) {
+        for node in cluster_view
+            .managed_nodes()
+            .filter(|node| node.has_joined())
+        {
             // A node that answers may be unhealthy for want of this very component.
             if is_healthy || node.talos().is_none() {
                 cluster_view.confirmed_health(&node)?;

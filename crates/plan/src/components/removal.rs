@@ -1,8 +1,8 @@
 //! What Git no longer declares: a whole component, its release, or some of its plain objects.
 
 use kedge_model::{
-    Action, Blocker, Change, ComponentAction, ComponentMark, Field, Impact, LiveRelease, Next, Operator, Progress,
-    Prunable, Queued, Step, Wait,
+    Action, Blocker, Change, ComponentAction, ComponentMark, Field, Impact, LiveRelease, Next,
+    Operator, Progress, Prunable, Queued, Step, Wait,
 };
 
 use super::view::ComponentView;
@@ -18,9 +18,16 @@ struct Removal<'a> {
 /// `all` are the cluster's components, and `changes` what else is planned for them.
 pub fn change(view: &ComponentView, all: &[ComponentView], changes: &[Change]) -> Option<Change> {
     let mark = view.mark?;
-    let drops_release = mark.has_release && view.component.is_none_or(|component| component.release.is_none());
-    let release = view.release().filter(|release| drops_release && view.is_marked(release));
-    let update = changes.iter().find(|change| change.object == view.object() && change.action != Action::Repair);
+    let drops_release = mark.has_release
+        && view
+            .component
+            .is_none_or(|component| component.release.is_none());
+    let release = view
+        .release()
+        .filter(|release| drops_release && view.is_marked(release));
+    let update = changes
+        .iter()
+        .find(|change| change.object == view.object() && change.action != Action::Repair);
     if release.is_none() && view.live.prunables.is_empty() {
         return record_removal(view, mark, drops_release, update.is_some());
     }
@@ -29,9 +36,24 @@ pub fn change(view: &ComponentView, all: &[ComponentView], changes: &[Change]) -
     // What has been deleted so far must not change the id, or one removal would need several approvals.
     let removing = &mark.removing | &view.digests(effects);
     let approval = view.approval("remove component", &removing);
-    let removal = Removal { view, mark: ComponentMark { removing, ..mark.clone() }, release };
-    let next = removal.check_nothing_comes_first(all, update).and_then(|()| removal.next_step());
-    let mut change = Change::new(view.object(), Action::Remove, Impact::Destructive, removal.fields(), next);
+    let removal = Removal {
+        view,
+        mark: ComponentMark {
+            removing,
+            ..mark.clone()
+        },
+        release,
+    };
+    let next = removal
+        .check_nothing_comes_first(all, update)
+        .and_then(|()| removal.next_step());
+    let mut change = Change::new(
+        view.object(),
+        Action::Remove,
+        Impact::Destructive,
+        removal.fields(),
+        next,
+    );
     view.show(effects, &mut change);
     Some(view.require_approval(change, effects, approval))
 }
@@ -46,8 +68,15 @@ fn record_removal(
     let step = match view.component {
         None => view.step(None, ComponentAction::Forget),
         Some(component) => {
-            let mut left = ComponentMark { has_release: mark.has_release && !drops_release, ..mark.clone() };
-            left.objects.retain(|entry| component.manifests().any(|manifest| manifest.id == entry.id));
+            let mut left = ComponentMark {
+                has_release: mark.has_release && !drops_release,
+                ..mark.clone()
+            };
+            left.objects.retain(|entry| {
+                component
+                    .manifests()
+                    .any(|manifest| manifest.id == entry.id)
+            });
             left.removing.clear();
             if left == *mark || is_updating || mark.is_let_go(view.component) {
                 return None;
@@ -55,7 +84,12 @@ fn record_removal(
             view.step(Some(left), ComponentAction::Record("record the removal"))
         }
     };
-    Some(Change::safe(view.object(), Action::Remove, vec![Field::removed("mark", "present")], Ok(step)))
+    Some(Change::safe(
+        view.object(),
+        Action::Remove,
+        vec![Field::removed("mark", "present")],
+        Ok(step),
+    ))
 }
 
 impl Removal<'_> {
@@ -63,22 +97,40 @@ impl Removal<'_> {
         let live = self.view.live;
         let mut fields = Vec::new();
         if let Some(release) = self.release {
-            fields.push(Field::removed("release", format!("{} {}", release.chart, release.version)));
+            fields.push(Field::removed(
+                "release",
+                format!("{} {}", release.chart, release.version),
+            ));
         }
         // Those that hold data are named with the effects.
         for id in live.prunables.iter().map(|prunable| &prunable.entry.id) {
-            if !live.removal.lost.iter().any(|lost| lost.is(id, !lost.namespace.is_empty())) {
+            if !live
+                .removal
+                .lost
+                .iter()
+                .any(|lost| lost.is(id, !lost.namespace.is_empty()))
+            {
                 fields.push(Field::removed(id.to_string(), "present"));
             }
         }
         fields
     }
 
-    fn check_nothing_comes_first(&self, all: &[ComponentView], update: Option<&Change>) -> Result<(), Wait> {
+    fn check_nothing_comes_first(
+        &self,
+        all: &[ComponentView],
+        update: Option<&Change>,
+    ) -> Result<(), Wait> {
         let view = self.view;
-        let needs = |mark: &ComponentMark, name: &str| mark.after.iter().any(|needed| needed == name);
-        for other in all.iter().filter(|other| view.component.is_none() && other.component.is_none()) {
-            if other.mark.is_some_and(|mark| needs(mark, view.name)) && !needs(&self.mark, other.name) {
+        let needs =
+            |mark: &ComponentMark, name: &str| mark.after.iter().any(|needed| needed == name);
+        for other in all
+            .iter()
+            .filter(|other| view.component.is_none() && other.component.is_none())
+        {
+            if other.mark.is_some_and(|mark| needs(mark, view.name))
+                && !needs(&self.mark, other.name)
+            {
                 return Err(Queued::RemovalOf(other.name.to_owned()).into());
             }
         }
@@ -105,8 +157,11 @@ impl Removal<'_> {
 
     /// `stage` is not empty.
     fn delete(&self, stage: &[&Prunable]) -> Next {
-        let ids: Vec<_> =
-            stage.iter().filter(|prunable| !prunable.terminating).map(|prunable| prunable.entry.id.clone()).collect();
+        let ids: Vec<_> = stage
+            .iter()
+            .filter(|prunable| !prunable.terminating)
+            .map(|prunable| prunable.entry.id.clone())
+            .collect();
         if ids.is_empty() {
             return Err(Progress::Deleting(stage[0].entry.id.to_string()).into());
         }

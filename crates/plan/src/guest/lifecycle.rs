@@ -2,8 +2,8 @@
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Field, FindingKind, LiveVm, Object, Operator, OperatorHold, Plan, Progress, Properties, ProxmoxState, Seen, VmLock,
-    VmSpec, Wait,
+    Field, FindingKind, LiveVm, Object, Operator, OperatorHold, Plan, Progress, Properties,
+    ProxmoxState, Seen, VmLock, VmSpec, Wait,
 };
 
 /// What stands at a declared vmid. `T` is what the caller knows of a VM that is its own.
@@ -45,7 +45,12 @@ impl<'a, T> VmStatus<'a, T> {
 }
 
 /// Says why nothing is planned for a VM that cannot be read, or is someone else's.
-pub fn report_unusable<T>(guest: &VmSpec, seen: &Seen<LiveVm>, status: &VmStatus<T>, plan: &mut Plan) {
+pub fn report_unusable<T>(
+    guest: &VmSpec,
+    seen: &Seen<LiveVm>,
+    status: &VmStatus<T>,
+    plan: &mut Plan,
+) {
     match (seen, status) {
         (Seen::Unknown(why), _) => plan.find(FindingKind::Unreadable, guest.object(), why.clone()),
         (_, VmStatus::Foreign(vm)) => plan.find(FindingKind::Refused, guest.object(), conflict(vm)),
@@ -54,18 +59,32 @@ pub fn report_unusable<T>(guest: &VmSpec, seen: &Seen<LiveVm>, status: &VmStatus
     plan.unread.insert(guest.object());
 }
 
-pub fn check_vm_not_held(name: &str, vm: &LiveVm, proxmox_state: &ProxmoxState) -> Result<(), Wait> {
+pub fn check_vm_not_held(
+    name: &str,
+    vm: &LiveVm,
+    proxmox_state: &ProxmoxState,
+) -> Result<(), Wait> {
     match proxmox_state.hold_on(vm) {
         None => Ok(()),
-        Some(OperatorHold::Locked(VmLock::Migrate)) => Err(Progress::Migrating(name.to_owned()).into()),
-        Some(hold) => Err(Operator::Held { name: name.to_owned(), hold }.into()),
+        Some(OperatorHold::Locked(VmLock::Migrate)) => {
+            Err(Progress::Migrating(name.to_owned()).into())
+        }
+        Some(hold) => Err(Operator::Held {
+            name: name.to_owned(),
+            hold,
+        }
+        .into()),
     }
 }
 
 /// A migration ends by itself, so that is no news.
 pub fn report_hold(check: &Result<(), Wait>, object: Object, plan: &mut Plan) {
     if let Err(Wait::Operator(hold)) = check {
-        plan.find(FindingKind::Notice, object, Problem::new(format!("{hold}, and is left alone")));
+        plan.find(
+            FindingKind::Notice,
+            object,
+            Problem::new(format!("{hold}, and is left alone")),
+        );
     }
 }
 
@@ -73,15 +92,20 @@ pub fn report_hold(check: &Result<(), Wait>, object: Object, plan: &mut Plan) {
 pub fn conflict(vm: &LiveVm) -> Problem {
     let vmid = vm.vmid;
     match (vm.lock(), &vm.mark, &vm.plain_mark) {
-        (Some(task @ (VmLock::Clone | VmLock::Create)), ..) => {
-            Problem::new(format!("a {task} was interrupted, and left this VM locked"))
-                .hint(format!("as root on {}, run `qm unlock {vmid} && qm destroy {vmid}`", vm.host))
-        }
+        (Some(task @ (VmLock::Clone | VmLock::Create)), ..) => Problem::new(format!(
+            "a {task} was interrupted, and left this VM locked"
+        ))
+        .hint(format!(
+            "as root on {}, run `qm unlock {vmid} && qm destroy {vmid}`",
+            vm.host
+        )),
         (_, Some(mark), _) => Problem::new(format!(
             "the VM at this id has the mark of cluster `{}` of site `{}`, and is left alone",
             mark.cluster, mark.site
         ))
-        .hint("sites and clusters cannot be renamed: put the old name back, or choose a free `vmid`"),
+        .hint(
+            "sites and clusters cannot be renamed: put the old name back, or choose a free `vmid`",
+        ),
         (.., Some(mark)) => Problem::new(format!(
             "the VM at this id has the mark of `{}` of site `{}`, and is left alone",
             mark.name, mark.site
@@ -97,15 +121,22 @@ pub fn conflict(vm: &LiveVm) -> Problem {
 
 /// Destroying a VM erases every volume that it owns, also those that kedge never declared.
 pub fn check_vm_is_destroyable(vm: &LiveVm, declared: &[String]) -> Result<(), Problem> {
-    if let Some((slot, disk)) = data_disks(vm).find(|(slot, _)| !declared.iter().any(|own| own == slot)) {
+    if let Some((slot, disk)) =
+        data_disks(vm).find(|(slot, _)| !declared.iter().any(|own| own == slot))
+    {
         let volume = disk.get("").unwrap_or_default();
-        let problem = Problem::new(format!("VM {} holds the undeclared disk {volume} ({slot})", vm.vmid));
+        let problem = Problem::new(format!(
+            "VM {} holds the undeclared disk {volume} ({slot})",
+            vm.vmid
+        ));
         return Err(
             problem.hint("if it is a pod's volume, drain the node by hand; else move it to another VM, or delete it")
         );
     }
     if vm.is_protected() {
-        return Err(Problem::new(format!("VM {} is protected", vm.vmid)).hint("turn its protection off"));
+        return Err(
+            Problem::new(format!("VM {} is protected", vm.vmid)).hint("turn its protection off")
+        );
     }
     Ok(())
 }

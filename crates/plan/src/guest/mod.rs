@@ -9,7 +9,8 @@ mod update;
 mod vm_diff;
 
 pub use lifecycle::{
-    VmStatus, check_vm_is_destroyable, check_vm_not_held, conflict, removal_fields, report_hold, report_unusable,
+    VmStatus, check_vm_is_destroyable, check_vm_not_held, conflict, removal_fields, report_hold,
+    report_unusable,
 };
 pub use provisioner::Provisioner;
 pub use vm_diff::VmDiff;

@@ -6,9 +6,9 @@ use super::placement::{self, Placement, USUAL_MEMORY_MIB};
 use super::{conflict, settings};
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Cause, Change, Dependency, Desired, Download, Field, Health, LiveVm, NewVm, Next, Notes, PlainKind,
-    PlainMark, Progress, Properties, ProxmoxSpec, ProxmoxState, ProxmoxStep, Seen, Settings, Step, VmId, VmSource,
-    VmSpec, Wait,
+    Action, Cause, Change, Dependency, Desired, Download, Field, Health, LiveVm, NewVm, Next,
+    Notes, PlainKind, PlainMark, Progress, Properties, ProxmoxSpec, ProxmoxState, ProxmoxStep,
+    Seen, Settings, Step, VmId, VmSource, VmSpec, Wait,
 };
 
 /// One Proxmox, as a place for VMs.
@@ -21,29 +21,55 @@ pub struct Provisioner<'a> {
 }
 
 impl<'a> Provisioner<'a> {
-    pub fn new(desired: &'a Desired, settings: &'a ProxmoxSpec, proxmox_state: &'a ProxmoxState) -> Self {
-        Self { site: &desired.site, settings, proxmox_state, desired, placement: OnceCell::new() }
+    pub fn new(
+        desired: &'a Desired,
+        settings: &'a ProxmoxSpec,
+        proxmox_state: &'a ProxmoxState,
+    ) -> Self {
+        Self {
+            site: &desired.site,
+            settings,
+            proxmox_state,
+            desired,
+            placement: OnceCell::new(),
+        }
     }
 
     /// It covers every cluster's VMs, and a cluster at rest does not need it.
     fn placement(&self) -> &Placement {
-        self.placement.get_or_init(|| placement::place(self.desired, self.settings, self.proxmox_state))
+        self.placement
+            .get_or_init(|| placement::place(self.desired, self.settings, self.proxmox_state))
     }
 
     /// Where a VM is, or is to be made.
     pub fn host_of<'b>(&'b self, guest: &'b VmSpec) -> Option<&'b String> {
-        let live =
-            self.proxmox_state.listed.get(&guest.vmid).filter(|listed| !listed.is_half_made).map(|listed| &listed.host);
-        live.or(guest.host.as_ref()).or_else(|| self.placement().chosen.get(&guest.vmid)?.as_ref().ok())
+        let live = self
+            .proxmox_state
+            .listed
+            .get(&guest.vmid)
+            .filter(|listed| !listed.is_half_made)
+            .map(|listed| &listed.host);
+        live.or(guest.host.as_ref())
+            .or_else(|| self.placement().chosen.get(&guest.vmid)?.as_ref().ok())
     }
 
     pub fn free_mib(&self, host: &str) -> i64 {
-        self.placement().free_mib.get(host).copied().unwrap_or_default()
+        self.placement()
+            .free_mib
+            .get(host)
+            .copied()
+            .unwrap_or_default()
     }
 
     /// The change that lists a VM until it has been in service.
     pub fn creation(&self, guest: &VmSpec, next: Next) -> Change {
-        Change::safe(guest.object(), Action::Create, self.create_diff(guest), next).caused_by(Cause::Commit)
+        Change::safe(
+            guest.object(),
+            Action::Create,
+            self.create_diff(guest),
+            next,
+        )
+        .caused_by(Cause::Commit)
     }
 
     /// What a plan shows of a new VM.
@@ -56,12 +82,23 @@ impl<'a> Provisioner<'a> {
         };
         let host = Field::added("host", self.host_of(guest).map_or("(none)", String::as_str));
         let mut fields = vec![host, base, Field::added("storage", &guest.storage)];
-        fields.extend(guest.boot_disk.gib.map(|gib| Field::added("disk", format!("{gib} GiB"))));
+        fields.extend(
+            guest
+                .boot_disk
+                .gib
+                .map(|gib| Field::added("disk", format!("{gib} GiB"))),
+        );
         fields.extend(guest.pool.iter().map(|pool| Field::added("pool", pool)));
-        let volumes = settings::volumes(guest, true).into_iter().chain(settings::volumes(guest, false));
-        let declared = settings::hardware(guest).into_iter().chain(volumes).chain(settings::immediate(guest));
+        let volumes = settings::volumes(guest, true)
+            .into_iter()
+            .chain(settings::volumes(guest, false));
+        let declared = settings::hardware(guest)
+            .into_iter()
+            .chain(volumes)
+            .chain(settings::immediate(guest));
         let declared = declared.filter(|(key, _)| key != "name");
-        let declared = declared.map(|(key, value)| Field::added(&key, settings::shown(&key, &value.to_string())));
+        let declared = declared
+            .map(|(key, value)| Field::added(&key, settings::shown(&key, &value.to_string())));
         fields.extend(declared.map(|field| settings::redacted_if(guest.is_secret, field)));
         fields
     }
@@ -69,22 +106,37 @@ impl<'a> Provisioner<'a> {
     /// The step that makes a VM, with its mark in `notes`.
     pub fn create(&self, guest: &VmSpec, notes: Notes) -> Next {
         if let VmSource::Template(template) = guest.source
-            && self.proxmox_state.listed.get(&template).is_none_or(|template| template.container)
+            && self
+                .proxmox_state
+                .listed
+                .get(&template)
+                .is_none_or(|template| template.container)
         {
-            let problem = Problem::new(format!("there is no template {template}, or the token cannot see it"));
-            return Err(problem.hint("correct `template`, or leave it out and have kedge build one").into());
+            let problem = Problem::new(format!(
+                "there is no template {template}, or the token cannot see it"
+            ));
+            return Err(problem
+                .hint("correct `template`, or leave it out and have kedge build one")
+                .into());
         }
         let host = self.usable_host(guest)?;
         self.check_kept_disks_are_free(guest, host)?;
-        if let Some((vmid, _)) =
-            self.proxmox_state.listed.iter().find(|(_, it)| it.unread && it.name.as_ref() == Some(&guest.name))
+        if let Some((vmid, _)) = self
+            .proxmox_state
+            .listed
+            .iter()
+            .find(|(_, it)| it.unread && it.name.as_ref() == Some(&guest.name))
         {
             return Err(Health::UnreadVmHasName(*vmid).into());
         }
         // A token that only clones need not see the storages.
-        let is_checked =
-            |storage: &&str| guest.source.download().is_some() || self.settings.ceph_pools.contains_key(*storage);
-        guest.storages().filter(is_checked).try_for_each(|storage| self.check_storage(storage, host, "images"))?;
+        let is_checked = |storage: &&str| {
+            guest.source.download().is_some() || self.settings.ceph_pools.contains_key(*storage)
+        };
+        guest
+            .storages()
+            .filter(is_checked)
+            .try_for_each(|storage| self.check_storage(storage, host, "images"))?;
         self.check_vnets_are_up(guest, None, host)?;
         let vm = NewVm {
             vmid: guest.vmid,
@@ -95,22 +147,45 @@ impl<'a> Provisioner<'a> {
         };
         let iso = match &guest.source {
             VmSource::Template(_) | VmSource::Image(_) => return self.clone_of_template(guest, vm),
-            VmSource::Iso(iso) if self.has_file(host, iso)? => iso.volume(&self.settings.image_storage),
+            VmSource::Iso(iso) if self.has_file(host, iso)? => {
+                iso.volume(&self.settings.image_storage)
+            }
             VmSource::Iso(iso) => return Err(Dependency::Download(iso.file()).into()),
             VmSource::Volume(volume) => volume.clone(),
         };
-        let disk = Properties::plain(format!("{}:{}", guest.storage, guest.boot_disk.wanted_gib()));
-        let mut settings = default_hardware(disk, guest.source.download().is_some_and(|iso| iso.has_agent));
+        let disk = Properties::plain(format!(
+            "{}:{}",
+            guest.storage,
+            guest.boot_disk.wanted_gib()
+        ));
+        let mut settings = default_hardware(
+            disk,
+            guest.source.download().is_some_and(|iso| iso.has_agent),
+        );
         settings.insert("ide0".into(), Properties::plain(iso).with("media", "cdrom"));
-        settings.insert("boot".into(), Properties::default().with("order", "scsi0;ide0"));
-        Ok(ProxmoxStep::CreateVm { vm, settings, purpose: "create the VM" }.into())
+        settings.insert(
+            "boot".into(),
+            Properties::default().with("order", "scsi0;ide0"),
+        );
+        Ok(ProxmoxStep::CreateVm {
+            vm,
+            settings,
+            purpose: "create the VM",
+        }
+        .into())
     }
 
     /// A VM of the same name that has left Git, and still has them attached.
     pub fn holder_of_kept_disks(&self, guest: &VmSpec) -> Option<&'a LiveVm> {
-        let mut others =
-            self.proxmox_state.undeclared_vms.iter().filter(|vm| ![guest.vmid, guest.disk_holder].contains(&vm.vmid));
-        others.find(|vm| vm.disks().any(|(_, disk)| disk.owner() == Some(guest.disk_holder)))
+        let mut others = self
+            .proxmox_state
+            .undeclared_vms
+            .iter()
+            .filter(|vm| ![guest.vmid, guest.disk_holder].contains(&vm.vmid));
+        others.find(|vm| {
+            vm.disks()
+                .any(|(_, disk)| disk.owner() == Some(guest.disk_holder))
+        })
     }
 
     fn check_kept_disks_are_free(&self, guest: &VmSpec, host: &String) -> Result<(), Wait> {
@@ -119,11 +194,21 @@ impl<'a> Provisioner<'a> {
         {
             return Err(Dependency::KeptDisksInUseBy(holder.vmid).into());
         }
-        match self.proxmox_state.host_of_kept_disks(guest).filter(|theirs| *theirs != host) {
+        match self
+            .proxmox_state
+            .host_of_kept_disks(guest)
+            .filter(|theirs| *theirs != host)
+        {
             Some(theirs) => {
-                let problem =
-                    Problem::new(format!("its kept disks are on {theirs}, in storage that {host} does not share"));
-                Err(problem.hint(format!("make it on {theirs}, or migrate VM {} to {host}", guest.disk_holder)).into())
+                let problem = Problem::new(format!(
+                    "its kept disks are on {theirs}, in storage that {host} does not share"
+                ));
+                Err(problem
+                    .hint(format!(
+                        "make it on {theirs}, or migrate VM {} to {host}",
+                        guest.disk_holder
+                    ))
+                    .into())
             }
             None => Ok(()),
         }
@@ -139,15 +224,23 @@ impl<'a> Provisioner<'a> {
         if !self.proxmox_state.is_online(host) {
             return Err(Health::HostOffline(host.clone()).into());
         }
-        if self.proxmox_state.inventory.manager.in_maintenance.contains(host) {
+        if self
+            .proxmox_state
+            .inventory
+            .manager
+            .in_maintenance
+            .contains(host)
+        {
             return Err(Health::HostInMaintenance(host.clone()).into());
         }
         Ok(host)
     }
 
     fn clone_of_template(&self, guest: &VmSpec, vm: NewVm) -> Next {
-        let template =
-            self.proxmox_state.template_for(self.site, guest, &vm.host).expect("its base is a template or an image");
+        let template = self
+            .proxmox_state
+            .template_for(self.site, guest, &vm.host)
+            .expect("its base is a template or an image");
         let template_host = match &guest.source {
             VmSource::Image(image) => match self.support_vm(template, PlainKind::Template) {
                 Ok(Some(built)) if built.is_template() => &built.host,
@@ -159,7 +252,12 @@ impl<'a> Provisioner<'a> {
         if !self.proxmox_state.is_online(template_host) {
             return Err(Health::HostOffline(template_host.clone()).into());
         }
-        Ok(ProxmoxStep::CloneVm { vm, template, template_host: template_host.clone() }.into())
+        Ok(ProxmoxStep::CloneVm {
+            vm,
+            template,
+            template_host: template_host.clone(),
+        }
+        .into())
     }
 
     /// A template or disk holder of kedge's, or None if its id is free.
@@ -171,20 +269,36 @@ impl<'a> Provisioner<'a> {
             Some(Seen::Known(vm)) if vm.is_half_made() => Err(conflict(vm).into()),
             Some(Seen::Known(vm)) if is_ours(vm) => Ok(Some(vm)),
             Some(Seen::Known(_)) => {
-                let problem = Problem::new(format!("kedge needs the id {vmid}, where a VM without its mark stands"));
-                Err(problem.hint("if that was once kedge's, put its description back").into())
+                let problem = Problem::new(format!(
+                    "kedge needs the id {vmid}, where a VM without its mark stands"
+                ));
+                Err(problem
+                    .hint("if that was once kedge's, put its description back")
+                    .into())
             }
             Some(Seen::Unknown(why)) if !self.proxmox_state.listed.contains_key(&vmid) => {
-                Err(Problem { message: format!("kedge needs the id {vmid}: {}", why.message), ..why.clone() }.into())
+                Err(Problem {
+                    message: format!("kedge needs the id {vmid}: {}", why.message),
+                    ..why.clone()
+                }
+                .into())
             }
-            Some(Seen::Unknown(why)) => Err(Health::SupportVmUnreadable { vmid, why: why.message.clone() }.into()),
+            Some(Seen::Unknown(why)) => Err(Health::SupportVmUnreadable {
+                vmid,
+                why: why.message.clone(),
+            }
+            .into()),
             None => Err(Progress::VmNotReadYet(vmid).into()),
         }
     }
 
     pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Wait> {
-        let is_there =
-            self.proxmox_state.inventory.storages.get(name).is_some_and(|storage| storage.hosts.contains(host));
+        let is_there = self
+            .proxmox_state
+            .inventory
+            .storages
+            .get(name)
+            .is_some_and(|storage| storage.hosts.contains(host));
         if !is_there && self.proxmox_state.inventory.ceph_storages.contains(name) {
             return Err(Dependency::CephPool(name.to_owned()).into());
         }
@@ -194,17 +308,40 @@ impl<'a> Provisioner<'a> {
     pub fn has_file(&self, host: &str, download: &Download) -> Result<bool, Wait> {
         let storage = &self.settings.image_storage;
         self.check_storage(storage, host, download.content())?;
-        match self.proxmox_state.inventory.files.get(&(host.to_owned(), download.content())) {
+        match self
+            .proxmox_state
+            .inventory
+            .files
+            .get(&(host.to_owned(), download.content()))
+        {
             Some(Ok(files)) => Ok(files.contains(&download.volume(storage))),
             Some(Err(problem)) => Err(problem.clone().into()),
-            None => Err(Progress::StorageNotReadYet { storage: storage.clone(), host: host.to_owned() }.into()),
+            None => Err(Progress::StorageNotReadYet {
+                storage: storage.clone(),
+                host: host.to_owned(),
+            }
+            .into()),
         }
     }
 
     /// A VM does not start, and a NIC is not replugged, on a VNet that is not up.
-    pub fn check_vnets_are_up(&self, guest: &VmSpec, vm: Option<&LiveVm>, host: &str) -> Result<(), Wait> {
-        for vnet in guest.new_bridges(vm).filter(|bridge| self.settings.sdn.zone_of(bridge).is_some()) {
-            match self.proxmox_state.inventory.vnets.get(host).and_then(|vnets| vnets.get(vnet)) {
+    pub fn check_vnets_are_up(
+        &self,
+        guest: &VmSpec,
+        vm: Option<&LiveVm>,
+        host: &str,
+    ) -> Result<(), Wait> {
+        for vnet in guest
+            .new_bridges(vm)
+            .filter(|bridge| self.settings.sdn.zone_of(bridge).is_some())
+        {
+            match self
+                .proxmox_state
+                .inventory
+                .vnets
+                .get(host)
+                .and_then(|vnets| vnets.get(vnet))
+            {
                 Some(None) => {}
                 Some(Some(why)) => {
                     return Err(Dependency::VnetDown {
@@ -214,7 +351,13 @@ impl<'a> Provisioner<'a> {
                     }
                     .into());
                 }
-                None => return Err(Dependency::Vnet { vnet: vnet.to_owned(), host: host.to_owned() }.into()),
+                None => {
+                    return Err(Dependency::Vnet {
+                        vnet: vnet.to_owned(),
+                        host: host.to_owned(),
+                    }
+                    .into());
+                }
             }
         }
         Ok(())
@@ -223,13 +366,32 @@ impl<'a> Provisioner<'a> {
     /// The step that makes a VM from an image, to become a template.
     pub fn import(&self, image: &Download, vmid: VmId, host: &str, storage: &str) -> Step {
         let source = image.volume(&self.settings.image_storage);
-        let mut settings =
-            default_hardware(Properties::plain(format!("{storage}:0")).with("import-from", source), image.has_agent);
+        let mut settings = default_hardware(
+            Properties::plain(format!("{storage}:0")).with("import-from", source),
+            image.has_agent,
+        );
         settings.insert("boot".into(), Properties::default().with("order", "scsi0"));
         let notes = Notes(format!("Built from {}", image.url));
-        let notes = notes.with_mark(&PlainMark::new(self.site, PlainKind::Template, &image.name(), vmid, storage));
-        let vm = NewVm { vmid, name: image.name(), host: host.to_owned(), storage: storage.to_owned(), notes };
-        ProxmoxStep::CreateVm { vm, settings, purpose: "import the image" }.into()
+        let notes = notes.with_mark(&PlainMark::new(
+            self.site,
+            PlainKind::Template,
+            &image.name(),
+            vmid,
+            storage,
+        ));
+        let vm = NewVm {
+            vmid,
+            name: image.name(),
+            host: host.to_owned(),
+            storage: storage.to_owned(),
+            notes,
+        };
+        ProxmoxStep::CreateVm {
+            vm,
+            settings,
+            purpose: "import the image",
+        }
+        .into()
     }
 }
 
@@ -246,5 +408,7 @@ fn default_hardware(disk: Properties, has_agent: bool) -> Settings {
     ];
     let plain = plain.into_iter().chain(has_agent.then_some(("agent", "1")));
     let plain = plain.map(|(key, value)| (key.to_owned(), Properties::plain(value)));
-    plain.chain([("scsi0".to_owned(), disk.with("discard", "on"))]).collect()
+    plain
+        .chain([("scsi0".to_owned(), disk.with("discard", "on"))])
+        .collect()
 }

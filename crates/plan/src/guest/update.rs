@@ -1,8 +1,9 @@
 //! Starting a VM, and what it takes without a reboot. The same for nodes and plain VMs.
 
 use kedge_model::{
-    Action, AnyMark, Cause, Change, Dependency, Edit, Field, MarkLocation, NewVm, Next, Notes, PlainKind, PlainMark,
-    Plan, PlanContext, Policy, Progress, Properties, ProxmoxStep, Settings, VmSpec,
+    Action, AnyMark, Cause, Change, Dependency, Edit, Field, MarkLocation, NewVm, Next, Notes,
+    PlainKind, PlainMark, Plan, PlanContext, Policy, Progress, Properties, ProxmoxStep, Settings,
+    VmSpec,
 };
 
 use super::settings::{self, SettingsDiff};
@@ -18,7 +19,13 @@ struct Part {
 impl VmDiff<'_> {
     /// For a stopped VM. `mark` is the one that it is to have, if it has another. One that has never been in service is
     /// still being created.
-    pub fn start(&self, mark: Option<AnyMark>, was_in_service: bool, context: &PlanContext, policy: &Policy) -> Change {
+    pub fn start(
+        &self,
+        mark: Option<AnyMark>,
+        was_in_service: bool,
+        context: &PlanContext,
+        policy: &Policy,
+    ) -> Change {
         if !was_in_service {
             return self.provisioner.creation(self.guest, self.start_step(mark));
         }
@@ -43,7 +50,10 @@ impl VmDiff<'_> {
         }
         let set = self.everything().set;
         if !set.is_empty() || mark.is_some() {
-            let edit = Edit { set, ..Edit::of(MarkLocation::Vm(self.vm.into()), mark) };
+            let edit = Edit {
+                set,
+                ..Edit::of(MarkLocation::Vm(self.vm.into()), mark)
+            };
             return Ok(edit.step("set the hardware and address"));
         }
         match self.growth().or_else(|| self.pool()) {
@@ -54,27 +64,45 @@ impl VmDiff<'_> {
 
     /// What a running VM takes at once, if anything. `mark` is the one that it is to have, if it has another.
     pub fn update(&self, mark: Option<AnyMark>) -> Option<Change> {
-        let mut parts = [self.settings(mark), self.kept_disks(), self.growth(), self.pool()].into_iter().flatten();
+        let mut parts = [
+            self.settings(mark),
+            self.kept_disks(),
+            self.growth(),
+            self.pool(),
+        ]
+        .into_iter()
+        .flatten();
         let Part { mut fields, next } = parts.next()?;
         fields.extend(parts.flat_map(|part| part.fields));
-        Some(Change::safe(self.guest.object(), Action::Update, fields, next))
+        Some(Change::safe(
+            self.guest.object(),
+            Action::Update,
+            fields,
+            next,
+        ))
     }
 
     /// Lists a change of this VM, which waits while a person holds the VM.
     pub fn push_unless_held(&self, mut change: Change, plan: &mut Plan) {
         plan.note_refusal(&change.object, &change.next);
-        change.next = check_vm_not_held(&self.guest.name, self.vm, self.provisioner.proxmox_state).and(change.next);
+        change.next = check_vm_not_held(&self.guest.name, self.vm, self.provisioner.proxmox_state)
+            .and(change.next);
         plan.changes.push(change);
     }
 
     fn settings(&self, mark: Option<AnyMark>) -> Option<Part> {
-        let SettingsDiff { set, mut fields } = settings::differences(self.guest, self.wanted(true), self.vm);
+        let SettingsDiff { set, mut fields } =
+            settings::differences(self.guest, self.wanted(true), self.vm);
         let mut revert = Vec::new();
         if !self.vm.pending.is_empty() {
             for (key, value) in settings::overridden_by_pending(&self.wanted(false), self.vm) {
-                let value = value.map_or("deletion".into(), |value| settings::shown_live(key, "", &value.to_string()));
-                fields
-                    .push(settings::redacted_if(self.guest.is_secret, Field::removed(format!("pending {key}"), value)));
+                let value = value.map_or("deletion".into(), |value| {
+                    settings::shown_live(key, "", &value.to_string())
+                });
+                fields.push(settings::redacted_if(
+                    self.guest.is_secret,
+                    Field::removed(format!("pending {key}"), value),
+                ));
                 // Proxmox does not set and revert one key in the same call.
                 if !set.contains_key(key) {
                     revert.push(key.clone());
@@ -83,20 +111,52 @@ impl VmDiff<'_> {
         }
         if fields.is_empty() {
             mark.as_ref()?;
-            fields.push(Field::new("data disks", Some(self.recorded.join(",")), self.slots().join(",")));
+            fields.push(Field::new(
+                "data disks",
+                Some(self.recorded.join(",")),
+                self.slots().join(","),
+            ));
         }
-        let edit = Edit { set, revert, ..Edit::of(MarkLocation::Vm(self.vm.into()), mark) };
-        Some(Part { fields, next: Ok(edit.step("set the VM's config")) })
+        let edit = Edit {
+            set,
+            revert,
+            ..Edit::of(MarkLocation::Vm(self.vm.into()), mark)
+        };
+        Some(Part {
+            fields,
+            next: Ok(edit.step("set the VM's config")),
+        })
     }
 
     fn growth(&self) -> Option<Part> {
-        for (slot, disk, live) in self.disks().filter(|(slot, ..)| self.vm.active.contains_key(*slot)) {
+        for (slot, disk, live) in self
+            .disks()
+            .filter(|(slot, ..)| self.vm.active.contains_key(*slot))
+        {
             let gib = disk.wanted_gib();
-            if let Some(bytes) = live.and_then(Properties::bytes).filter(|bytes| *bytes < gib << 30) {
-                let name = if self.guest.disks.contains_key(slot) { slot } else { "disk" };
-                let field = Field::new(name, Some(format!("{} GiB", bytes >> 30)), format!("{gib} GiB"));
-                let step = ProxmoxStep::ResizeDisk { vm: self.vm.into(), disk: slot.to_owned(), gib };
-                return Some(Part { fields: vec![field], next: Ok(step.into()) });
+            if let Some(bytes) = live
+                .and_then(Properties::bytes)
+                .filter(|bytes| *bytes < gib << 30)
+            {
+                let name = if self.guest.disks.contains_key(slot) {
+                    slot
+                } else {
+                    "disk"
+                };
+                let field = Field::new(
+                    name,
+                    Some(format!("{} GiB", bytes >> 30)),
+                    format!("{gib} GiB"),
+                );
+                let step = ProxmoxStep::ResizeDisk {
+                    vm: self.vm.into(),
+                    disk: slot.to_owned(),
+                    gib,
+                };
+                return Some(Part {
+                    fields: vec![field],
+                    next: Ok(step.into()),
+                });
             }
         }
         None
@@ -105,16 +165,26 @@ impl VmDiff<'_> {
     fn pool(&self) -> Option<Part> {
         let proxmox_state = self.provisioner.proxmox_state;
         let pool = self.guest.pool.as_ref()?;
-        let live = proxmox_state.listed.get(&self.vm.vmid).and_then(|listed| listed.pool.as_ref());
+        let live = proxmox_state
+            .listed
+            .get(&self.vm.vmid)
+            .and_then(|listed| listed.pool.as_ref());
         if live == Some(pool) {
             return None;
         }
         let next = if proxmox_state.has_pool(pool) {
-            Ok(ProxmoxStep::JoinPool { vm: self.vm.into(), pool: pool.clone() }.into())
+            Ok(ProxmoxStep::JoinPool {
+                vm: self.vm.into(),
+                pool: pool.clone(),
+            }
+            .into())
         } else {
             Err(Dependency::Pool(pool.clone()).into())
         };
-        Some(Part { fields: vec![Field::new("pool", live, pool)], next })
+        Some(Part {
+            fields: vec![Field::new("pool", live, pool)],
+            next,
+        })
     }
 
     /// The kept disks that neither the VM nor its disk holder has. They are made for the disk holder, which owns them.
@@ -122,25 +192,60 @@ impl VmDiff<'_> {
         let mut set = Settings::new();
         for (slot, disk, live) in self.disks() {
             if disk.retain && live.is_none() && self.new_volume(slot, disk).is_none() {
-                set.insert(slot.to_owned(), allocation(disk).overlaid(&settings::disk_options(&disk.options, true)));
+                set.insert(
+                    slot.to_owned(),
+                    allocation(disk).overlaid(&settings::disk_options(&disk.options, true)),
+                );
             }
         }
         let storage = set.values().next()?.storage()?.to_owned();
-        let field = Field::added("kept disks", set.keys().cloned().collect::<Vec<_>>().join(","));
-        Some(Part { fields: vec![field], next: self.give_disk_holder(set, storage) })
+        let field = Field::added(
+            "kept disks",
+            set.keys().cloned().collect::<Vec<_>>().join(","),
+        );
+        Some(Part {
+            fields: vec![field],
+            next: self.give_disk_holder(set, storage),
+        })
     }
 
     fn give_disk_holder(&self, mut set: Settings, storage: String) -> Next {
-        let VmSpec { name, disk_holder: vmid, .. } = self.guest;
+        let VmSpec {
+            name,
+            disk_holder: vmid,
+            ..
+        } = self.guest;
         if let Some(holder) = self.provisioner.support_vm(*vmid, PlainKind::DiskHolder)? {
-            let edit = Edit { set, ..Edit::of(MarkLocation::Vm(holder.into()), None) };
+            let edit = Edit {
+                set,
+                ..Edit::of(MarkLocation::Vm(holder.into()), None)
+            };
             return Ok(edit.step("add the kept disks to the VM that holds them"));
         }
-        let mark = PlainMark::new(self.provisioner.site, PlainKind::DiskHolder, name, *vmid, &storage);
-        let notes = Notes(format!("Owns the kept disks of {name}. Never start it. Destroying it erases them."))
-            .with_mark(&mark);
-        let vm = NewVm { vmid: *vmid, name: format!("{name}-disks"), host: self.vm.host.clone(), storage, notes };
+        let mark = PlainMark::new(
+            self.provisioner.site,
+            PlainKind::DiskHolder,
+            name,
+            *vmid,
+            &storage,
+        );
+        let notes = Notes(format!(
+            "Owns the kept disks of {name}. Never start it. Destroying it erases them."
+        ))
+        .with_mark(&mark);
+        let vm = NewVm {
+            vmid: *vmid,
+            name: format!("{name}-disks"),
+            host: self.vm.host.clone(),
+            storage,
+            notes,
+        };
         set.insert("protection".to_owned(), Properties::plain(1));
-        Ok(ProxmoxStep::CreateVm { vm, settings: set, purpose: "create the VM that holds its kept disks" }.into())
+        Ok(ProxmoxStep::CreateVm {
+            vm,
+            settings: set,
+            purpose: "create the VM that holds its kept disks",
+        }
+        .into())
     }
 }

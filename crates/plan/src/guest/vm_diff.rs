@@ -4,7 +4,8 @@ use super::Provisioner;
 use super::settings::{self, SettingsDiff};
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Disk, Field, FindingKind, LiveVm, PlainKind, Plan, Properties, Settings, VmSpec, Wait, family, is_drive,
+    Disk, Field, FindingKind, LiveVm, PlainKind, Plan, Properties, Settings, VmSpec, Wait, family,
+    is_drive,
 };
 
 #[derive(Clone, Copy)]
@@ -24,14 +25,21 @@ impl<'a> VmDiff<'a> {
             if let Some(holder) = self.provisioner.holder_of_kept_disks(guest)
                 && disk.retain
             {
-                let problem = Problem::new(format!("VM {} has the kept disks of this name", holder.vmid));
+                let problem = Problem::new(format!(
+                    "VM {} has the kept disks of this name",
+                    holder.vmid
+                ));
                 return Err(problem.hint("remove that VM first"));
             }
-            let detached =
-                vm.disks().find(|(key, _)| family(key) == "unused" && self.recorded.iter().any(|it| it == slot));
+            let detached = vm.disks().find(|(key, _)| {
+                family(key) == "unused" && self.recorded.iter().any(|it| it == slot)
+            });
             return detached.map_or(Ok(None), |(key, _)| {
-                let problem = Problem::new(format!("{slot} is empty, and {key} may be the disk that it held"));
-                Err(problem.hint("attach that disk again; or, for an empty one, declare another slot"))
+                let problem = Problem::new(format!(
+                    "{slot} is empty, and {key} may be the disk that it held"
+                ));
+                Err(problem
+                    .hint("attach that disk again; or, for an empty one, declare another slot"))
             });
         };
         let volume = live.get("").unwrap_or_default();
@@ -44,26 +52,34 @@ impl<'a> VmDiff<'a> {
                 "declare a kept disk in a free slot, and copy the data",
             ),
             owner
-                if live.get("media") == Some("cdrom") || ![Some(vm.vmid), Some(guest.disk_holder)].contains(&owner) =>
+                if live.get("media") == Some("cdrom")
+                    || ![Some(vm.vmid), Some(guest.disk_holder)].contains(&owner) =>
             {
-                (format!("holds {volume}, which is not this VM's"), "choose a free slot")
+                (
+                    format!("holds {volume}, which is not this VM's"),
+                    "choose a free slot",
+                )
             }
-            _ if live.storage() != Some(&disk.storage) => {
-                (format!("holds {volume}, and kedge moves no disk"), "put `storage` back, or move the disk first")
-            }
+            _ if live.storage() != Some(&disk.storage) => (
+                format!("holds {volume}, and kedge moves no disk"),
+                "put `storage` back, or move the disk first",
+            ),
             _ => return Ok(Some(live)),
         };
         Err(Problem::new(format!("{slot} {message}")).hint(hint))
     }
 
     /// Each declared disk that may be touched, the boot disk first, with what is in its slot.
-    pub(super) fn disks(&self) -> impl Iterator<Item = (&'a str, &'a Disk, Option<&'a Properties>)> {
-        let boot = self.vm.boot_disk().map(|(slot, live)| (slot, &self.guest.boot_disk, Some(live)));
-        let data = self
-            .guest
-            .disks
-            .iter()
-            .filter_map(|(slot, disk)| Some((slot.as_str(), disk, self.occupant(slot, disk).ok()?)));
+    pub(super) fn disks(
+        &self,
+    ) -> impl Iterator<Item = (&'a str, &'a Disk, Option<&'a Properties>)> {
+        let boot = self
+            .vm
+            .boot_disk()
+            .map(|(slot, live)| (slot, &self.guest.boot_disk, Some(live)));
+        let data = self.guest.disks.iter().filter_map(|(slot, disk)| {
+            Some((slot.as_str(), disk, self.occupant(slot, disk).ok()?))
+        });
         boot.into_iter().chain(data)
     }
 
@@ -75,7 +91,12 @@ impl<'a> VmDiff<'a> {
             Some(_) => self.occupant(slot, disk).is_ok(),
             None => !has_detached || self.recorded.contains(slot),
         };
-        self.guest.disks.iter().filter(is_ours).map(|(slot, _)| slot.clone()).collect()
+        self.guest
+            .disks
+            .iter()
+            .filter(is_ours)
+            .map(|(slot, _)| slot.clone())
+            .collect()
     }
 
     pub fn report_refusals(&self, plan: &mut Plan) {
@@ -89,16 +110,28 @@ impl<'a> VmDiff<'a> {
             if let (Some(bytes), Some(gib)) = (live.and_then(Properties::bytes), disk.gib)
                 && bytes >> 30 > gib
             {
-                let problem = Problem::new(format!("{slot} holds {} GiB, and cannot shrink to {gib}", bytes >> 30));
-                refuse(problem.hint("raise its size in Git, or add a smaller VM and remove this one"));
+                let problem = Problem::new(format!(
+                    "{slot} holds {} GiB, and cannot shrink to {gib}",
+                    bytes >> 30
+                ));
+                refuse(
+                    problem.hint("raise its size in Git, or add a smaller VM and remove this one"),
+                );
             }
         }
         let has_keys = |disk: &Properties| disk.get("pre-enrolled-keys") == Some("1");
         if self.guest.firmware.get("efidisk0").is_some_and(has_keys)
-            && self.vm.device("efidisk0").is_some_and(|live| !has_keys(live))
+            && self
+                .vm
+                .device("efidisk0")
+                .is_some_and(|live| !has_keys(live))
         {
             let problem = Problem::new("its EFI disk was made without the keys for Secure Boot");
-            refuse(problem.hint("delete that disk and its boot entries, and kedge makes one with the keys"));
+            refuse(
+                problem.hint(
+                    "delete that disk and its boot entries, and kedge makes one with the keys",
+                ),
+            );
         }
     }
 
@@ -107,7 +140,10 @@ impl<'a> VmDiff<'a> {
         if !disk.retain {
             return Some(allocation(disk));
         }
-        let holder = self.provisioner.support_vm(self.guest.disk_holder, PlainKind::DiskHolder).ok()??;
+        let holder = self
+            .provisioner
+            .support_vm(self.guest.disk_holder, PlainKind::DiskHolder)
+            .ok()??;
         holder.active.get(slot)?.get("").map(Properties::plain)
     }
 
@@ -116,7 +152,9 @@ impl<'a> VmDiff<'a> {
         let is_pending = |slot: &str| !self.vm.active.contains_key(slot);
         let disks = self.disks().filter_map(|(slot, disk, live)| {
             let wanted = match live {
-                Some(live) if is_pending(slot) => (!at_once).then(|| live.clone().overlaid(&disk.options))?,
+                Some(live) if is_pending(slot) => {
+                    (!at_once).then(|| live.clone().overlaid(&disk.options))?
+                }
                 Some(_) => settings::disk_options(&disk.options, at_once),
                 None if settings::is_hot_pluggable(slot) == at_once => {
                     self.new_volume(slot, disk)?.overlaid(&disk.options)
@@ -125,12 +163,25 @@ impl<'a> VmDiff<'a> {
             };
             Some((slot.to_owned(), wanted))
         });
-        let firmware = self.guest.firmware.iter().filter(|(key, _)| !at_once && is_pending(key));
-        disks.chain(firmware.map(|(key, new)| (key.clone(), self.vm.device(key).unwrap_or(new).clone()))).collect()
+        let firmware = self
+            .guest
+            .firmware
+            .iter()
+            .filter(|(key, _)| !at_once && is_pending(key));
+        disks
+            .chain(
+                firmware
+                    .map(|(key, new)| (key.clone(), self.vm.device(key).unwrap_or(new).clone())),
+            )
+            .collect()
     }
 
     pub(super) fn wanted(&self, at_once: bool) -> Settings {
-        let mut wanted = if at_once { settings::immediate(self.guest) } else { settings::hardware(self.guest) };
+        let mut wanted = if at_once {
+            settings::immediate(self.guest)
+        } else {
+            settings::hardware(self.guest)
+        };
         wanted.extend(self.volumes(at_once));
         wanted
     }
@@ -139,10 +190,17 @@ impl<'a> VmDiff<'a> {
     pub fn hardware(&self, cloud_init: &str) -> SettingsDiff {
         let mut found = settings::differences(self.guest, self.wanted(false), self.vm);
         let wanted = settings::cloud_init_text(self.guest);
-        let is_due = cloud_init != wanted && !settings::has_only_lost_keys(self.guest, self.vm, cloud_init);
+        let is_due =
+            cloud_init != wanted && !settings::has_only_lost_keys(self.guest, self.vm, cloud_init);
         if is_due {
-            let field = Field::new("cloud-init", Some(settings::shown_cloud_init(cloud_init, &wanted)), wanted);
-            found.fields.push(settings::redacted_if(self.guest.is_secret, field));
+            let field = Field::new(
+                "cloud-init",
+                Some(settings::shown_cloud_init(cloud_init, &wanted)),
+                wanted,
+            );
+            found
+                .fields
+                .push(settings::redacted_if(self.guest.is_secret, field));
         }
         found
     }
@@ -155,21 +213,36 @@ impl<'a> VmDiff<'a> {
             wanted.insert(key, hot.overlaid(&cold));
         }
         let mut found = settings::differences(self.guest, wanted, self.vm);
-        let has_drive = self.vm.active.keys().chain(self.vm.pending.keys()).filter(|key| is_drive(key)).any(|key| {
-            self.vm.device(key).and_then(|drive| drive.get("")).is_some_and(|volume| volume.contains("cloudinit"))
-        });
+        let has_drive = self
+            .vm
+            .active
+            .keys()
+            .chain(self.vm.pending.keys())
+            .filter(|key| is_drive(key))
+            .any(|key| {
+                self.vm
+                    .device(key)
+                    .and_then(|drive| drive.get(""))
+                    .is_some_and(|volume| volume.contains("cloudinit"))
+            });
         if !has_drive && !settings::cloud_init_text(self.guest).is_empty() {
-            let free = ["ide2", "ide0", "ide3", "ide1"].into_iter().find(|slot| self.vm.device(slot).is_none());
-            found.set.extend(
-                free.map(|slot| (slot.to_owned(), Properties::plain(format!("{}:cloudinit", self.guest.storage)))),
-            );
+            let free = ["ide2", "ide0", "ide3", "ide1"]
+                .into_iter()
+                .find(|slot| self.vm.device(slot).is_none());
+            found.set.extend(free.map(|slot| {
+                (
+                    slot.to_owned(),
+                    Properties::plain(format!("{}:cloudinit", self.guest.storage)),
+                )
+            }));
         }
         found
     }
 
     /// A NIC is not plugged into a VNet that is not up.
     pub fn check_vnets_are_up(&self) -> Result<(), Wait> {
-        self.provisioner.check_vnets_are_up(self.guest, Some(self.vm), &self.vm.host)
+        self.provisioner
+            .check_vnets_are_up(self.guest, Some(self.vm), &self.vm.host)
     }
 }
 

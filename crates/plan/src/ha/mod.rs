@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Affinity, Blocker, Cause, Change, Cluster, Field, FindingKind, HaRule, HaState, LiveVm, Next, Notes,
-    Object, Owner, Plan, PlanContext, ProxmoxState, ProxmoxStep, Queued, Role, Rule, VmId, VmSpec, digest,
+    Action, Affinity, Blocker, Cause, Change, Cluster, Field, FindingKind, HaRule, HaState, LiveVm,
+    Next, Notes, Object, Owner, Plan, PlanContext, ProxmoxState, ProxmoxStep, Queued, Role, Rule,
+    VmId, VmSpec, digest,
 };
 
 use self::rules::RuleDiff;
@@ -51,10 +52,23 @@ impl<'a> HaPlanner<'a> {
                 VmStatus::BeingRemoved => VmStatus::BeingRemoved,
                 _ => VmStatus::of(seen, |vm| status.ours().and(Some(vm))),
             };
-            let is_established = seen.known().and_then(|vm| vm.mark.as_ref()).is_some_and(|mark| mark.joined);
-            vms.insert(guest.vmid, HaVm { guest, status, is_established });
+            let is_established = seen
+                .known()
+                .and_then(|vm| vm.mark.as_ref())
+                .is_some_and(|mark| mark.joined);
+            vms.insert(
+                guest.vmid,
+                HaVm {
+                    guest,
+                    status,
+                    is_established,
+                },
+            );
             if cluster.keeps_roles_apart && guest.ha {
-                roles.entry(role_rule(cluster, spec.role)).or_default().push(guest.vmid);
+                roles
+                    .entry(role_rule(cluster, spec.role))
+                    .or_default()
+                    .push(guest.vmid);
             }
         }
         for members in roles.values_mut() {
@@ -65,7 +79,11 @@ impl<'a> HaPlanner<'a> {
             context: view.context,
             owner: Owner::new(&cluster.site, Some(&cluster.name)),
             vms,
-            removed: view.removed_nodes.iter().filter_map(|node| node.mark.vmid).collect(),
+            removed: view
+                .removed_nodes
+                .iter()
+                .filter_map(|node| node.mark.vmid)
+                .collect(),
             rules: &cluster.rules,
             roles,
             is_busy: view.claimed_node().is_some(),
@@ -75,11 +93,17 @@ impl<'a> HaPlanner<'a> {
     /// `vm_changes` tell which VMs will not be running soon.
     pub fn plan(&self, vm_changes: &[Change]) -> Plan {
         let mut plan = Plan::default();
-        let wanted: Vec<_> = self.rules.iter().cloned().chain(self.role_rules(&mut plan)).collect();
+        let wanted: Vec<_> = self
+            .rules
+            .iter()
+            .cloned()
+            .chain(self.role_rules(&mut plan))
+            .collect();
         for rule in &wanted {
             let affinity = (rule.affinity != Affinity::Apart).then(|| rule.affinity.to_string());
             let target = digest(rule.members.iter().map(service).chain(affinity));
-            plan.targets.insert(Object::HaRule(rule.name.clone()), target);
+            plan.targets
+                .insert(Object::HaRule(rule.name.clone()), target);
         }
         plan.changes.extend(self.surplus_rules(&wanted));
         let coming = self.plan_resources(vm_changes, &mut plan);
@@ -88,9 +112,14 @@ impl<'a> HaPlanner<'a> {
             let change = match self.diff_rule(rule, &wanted, &coming) {
                 RuleDiff::Differs(change) => change,
                 RuleDiff::Foreign => {
-                    let problem = Problem::new("a rule of this name lacks kedge's mark, and is left alone");
+                    let problem =
+                        Problem::new("a rule of this name lacks kedge's mark, and is left alone");
                     let problem = problem.hint("delete that rule, and kedge makes its own");
-                    plan.find(FindingKind::Refused, Object::HaRule(rule.name.clone()), problem);
+                    plan.find(
+                        FindingKind::Refused,
+                        Object::HaRule(rule.name.clone()),
+                        problem,
+                    );
                     continue;
                 }
                 RuleDiff::Equal | RuleDiff::Unsupported => match self.separation(rule, &wanted) {
@@ -109,34 +138,75 @@ impl<'a> HaPlanner<'a> {
     }
 
     fn names<'b>(&self, members: impl IntoIterator<Item = &'b VmId>) -> String {
-        let name = |vmid| self.vms.get(vmid).map_or_else(|| service(vmid), |ha_vm| ha_vm.guest.name.clone());
+        let name = |vmid| {
+            self.vms
+                .get(vmid)
+                .map_or_else(|| service(vmid), |ha_vm| ha_vm.guest.name.clone())
+        };
         members.into_iter().map(name).collect::<Vec<_>>().join(", ")
     }
 
     /// Gives the VMs whose resources will come without anyone's help.
     fn plan_resources(&self, vm_changes: &[Change], plan: &mut Plan) -> BTreeSet<VmId> {
-        let is_stuck =
-            |change: &&Change| !matches!(change.blocker(), None | Some(Blocker::Progress | Blocker::Dependency));
-        let stuck: BTreeSet<_> = vm_changes.iter().filter(is_stuck).map(|change| &change.object).collect();
+        let is_stuck = |change: &&Change| {
+            !matches!(
+                change.blocker(),
+                None | Some(Blocker::Progress | Blocker::Dependency)
+            )
+        };
+        let stuck: BTreeSet<_> = vm_changes
+            .iter()
+            .filter(is_stuck)
+            .map(|change| &change.object)
+            .collect();
         let mut coming = BTreeSet::new();
-        for (vmid, HaVm { guest, status, is_established }) in &self.vms {
-            let object = Object::HaResource { node: guest.name.clone(), vmid: *vmid };
+        for (
+            vmid,
+            HaVm {
+                guest,
+                status,
+                is_established,
+            },
+        ) in &self.vms
+        {
+            let object = Object::HaResource {
+                node: guest.name.clone(),
+                vmid: *vmid,
+            };
             plan.targets.insert(object.clone(), guest.ha.to_string());
             match (status, self.proxmox_state().ha_resources.get(vmid)) {
                 (VmStatus::Unreadable | VmStatus::Foreign(_), _) => {
                     plan.unread.insert(object);
                 }
-                (VmStatus::Ours(vm), Some(live)) if !guest.ha && live.notes.mark().as_ref() == Some(&self.owner) => {
+                (VmStatus::Ours(vm), Some(live))
+                    if !guest.ha && live.notes.mark().as_ref() == Some(&self.owner) =>
+                {
                     let fields = vec![Field::removed("state", &live.state)];
-                    plan.changes.push(Change::safe(object, Action::Remove, fields, self.remove_resource(guest, vm)));
+                    plan.changes.push(Change::safe(
+                        object,
+                        Action::Remove,
+                        fields,
+                        self.remove_resource(guest, vm),
+                    ));
                 }
                 (_, None) if guest.ha => {
                     let fields = vec![Field::added("state", HaState::Started)];
-                    let change = Change::safe(object, Action::Create, fields, self.add_resource(guest, status));
-                    if change.blocker() != Some(Blocker::Operator) && !stuck.contains(&guest.object()) {
+                    let change = Change::safe(
+                        object,
+                        Action::Create,
+                        fields,
+                        self.add_resource(guest, status),
+                    );
+                    if change.blocker() != Some(Blocker::Operator)
+                        && !stuck.contains(&guest.object())
+                    {
                         coming.insert(*vmid);
                     }
-                    plan.changes.push(if *is_established { change } else { change.caused_by(Cause::Commit) });
+                    plan.changes.push(if *is_established {
+                        change
+                    } else {
+                        change.caused_by(Cause::Commit)
+                    });
                 }
                 _ => {}
             }
@@ -146,14 +216,23 @@ impl<'a> HaPlanner<'a> {
 
     /// Adding the resource would boot a stopped VM, which may not be ready for that.
     fn add_resource(&self, guest: &VmSpec, status: &VmStatus<&LiveVm>) -> Next {
-        let vm = *status.ours().filter(|vm| vm.running).ok_or(Queued::VmStart)?;
+        let vm = *status
+            .ours()
+            .filter(|vm| vm.running)
+            .ok_or(Queued::VmStart)?;
         guest::check_vm_not_held(&guest.name, vm, self.proxmox_state())?;
-        Ok(ProxmoxStep::AddHaResource { vm: vm.into(), notes: Notes::default().with_mark(&self.owner) }.into())
+        Ok(ProxmoxStep::AddHaResource {
+            vm: vm.into(),
+            notes: Notes::default().with_mark(&self.owner),
+        }
+        .into())
     }
 
     fn remove_resource(&self, guest: &VmSpec, vm: &LiveVm) -> Next {
         guest::check_vm_not_held(&guest.name, vm, self.proxmox_state())?;
-        if owned_rules(self.proxmox_state(), &self.owner).any(|rule| rule.resources.contains(&service(&vm.vmid))) {
+        if owned_rules(self.proxmox_state(), &self.owner)
+            .any(|rule| rule.resources.contains(&service(&vm.vmid)))
+        {
             return Err(Queued::HaRules.into());
         }
         Ok(ProxmoxStep::RemoveHaResource(vm.vmid).into())
@@ -163,28 +242,53 @@ impl<'a> HaPlanner<'a> {
     fn warn(&self, wanted: &[Rule], plan: &mut Plan) {
         let hosts = self.proxmox_state().hosts.len();
         let has_rules = self.proxmox_state().has_ha_rules();
-        let mut notice = |object, message: String| plan.find(FindingKind::Notice, object, Problem::new(message));
+        let mut notice =
+            |object, message: String| plan.find(FindingKind::Notice, object, Problem::new(message));
         if let Some(ha_vm) = self.vms.values().find(|ha_vm| ha_vm.guest.ha && hosts == 1) {
-            let object = self.owner.cluster.clone().map_or_else(|| ha_vm.guest.object(), Object::Cluster);
-            return notice(object, "with a single host, HA has nowhere to fail over to".into());
+            let object = self
+                .owner
+                .cluster
+                .clone()
+                .map_or_else(|| ha_vm.guest.object(), Object::Cluster);
+            return notice(
+                object,
+                "with a single host, HA has nowhere to fail over to".into(),
+            );
         }
         let capacity = |rule: &Rule| {
-            let only =
-                |vmid| wanted.iter().filter(|pin| pin.members.contains(vmid)).find_map(|pin| pin.affinity.only_hosts());
+            let only = |vmid| {
+                wanted
+                    .iter()
+                    .filter(|pin| pin.members.contains(vmid))
+                    .find_map(|pin| pin.affinity.only_hosts())
+            };
             let confined = rule.members.iter().map(only).collect::<Option<Vec<_>>>();
-            confined.map_or(hosts, |lists| lists.into_iter().flatten().collect::<BTreeSet<_>>().len())
+            confined.map_or(hosts, |lists| {
+                lists.into_iter().flatten().collect::<BTreeSet<_>>().len()
+            })
         };
         // A role's further rules would only say the same again.
-        for rule in wanted.iter().filter(|rule| self.roles.contains_key(&rule.name) || self.rules.contains(rule)) {
+        for rule in wanted
+            .iter()
+            .filter(|rule| self.roles.contains_key(&rule.name) || self.rules.contains(rule))
+        {
             let message = match &rule.affinity {
                 Affinity::Apart if !has_rules => continue,
-                _ if !has_rules => "Proxmox VE 8 has no such rule, so it holds only when a VM is made".into(),
+                _ if !has_rules => {
+                    "Proxmox VE 8 has no such rule, so it holds only when a VM is made".into()
+                }
                 Affinity::Apart if rule.members.len() == capacity(rule) => format!(
                     "it leaves no host to fail over to: whichever of {} loses its host stays down",
                     self.names(&rule.members)
                 ),
-                Affinity::Hosts { ranks, is_strict: true } if ranks.len() == 1 => {
-                    format!("it leaves {} no host to fail over to", self.names(&rule.members))
+                Affinity::Hosts {
+                    ranks,
+                    is_strict: true,
+                } if ranks.len() == 1 => {
+                    format!(
+                        "it leaves {} no host to fail over to",
+                        self.names(&rule.members)
+                    )
                 }
                 _ => continue,
             };
@@ -198,8 +302,15 @@ pub fn role_rule(cluster: &Cluster, role: Role) -> String {
     format!("kedge-{}-{}-{role}", cluster.site, cluster.name)
 }
 
-fn owned_rules<'a>(proxmox_state: &'a ProxmoxState, owner: &Owner) -> impl Iterator<Item = &'a HaRule> {
-    proxmox_state.ha_rules.iter().flatten().filter(move |rule| rule.notes.mark().as_ref() == Some(owner))
+fn owned_rules<'a>(
+    proxmox_state: &'a ProxmoxState,
+    owner: &Owner,
+) -> impl Iterator<Item = &'a HaRule> {
+    proxmox_state
+        .ha_rules
+        .iter()
+        .flatten()
+        .filter(move |rule| rule.notes.mark().as_ref() == Some(owner))
 }
 
 fn service(vmid: &VmId) -> String {
@@ -210,13 +321,18 @@ fn service(vmid: &VmId) -> String {
 pub fn teardown(proxmox_state: &ProxmoxState, owner: &Owner, vm: &LiveVm) -> ProxmoxStep {
     let sid = service(&vm.vmid);
     match owned_rules(proxmox_state, owner).find(|rule| rule.resources.contains(&sid)) {
-        Some(rule) if rule.resources.len() <= rule.affinity.fewest_members() || rule.errors.is_some() => {
+        Some(rule)
+            if rule.resources.len() <= rule.affinity.fewest_members() || rule.errors.is_some() =>
+        {
             ProxmoxStep::DeleteHaRule(rule.name.clone())
         }
-        Some(rule) => {
-            ProxmoxStep::UpdateHaRule(HaRule { resources: &rule.resources - &Services::from([sid]), ..rule.clone() })
+        Some(rule) => ProxmoxStep::UpdateHaRule(HaRule {
+            resources: &rule.resources - &Services::from([sid]),
+            ..rule.clone()
+        }),
+        None if proxmox_state.ha_resources.contains_key(&vm.vmid) => {
+            ProxmoxStep::RemoveHaResource(vm.vmid)
         }
-        None if proxmox_state.ha_resources.contains_key(&vm.vmid) => ProxmoxStep::RemoveHaResource(vm.vmid),
         None if vm.running => ProxmoxStep::StopVm(vm.into()),
         None => ProxmoxStep::DestroyVm(vm.into()),
     }

@@ -1,7 +1,9 @@
 //! What a merge would do to one component. No chart is rendered, so only Git's side of it is compared.
 
 use kedge_base::problem::Problem;
-use kedge_model::{Action, Component, Field, FindingKind, Impact, Manage, Manifest, Mismatch, Object};
+use kedge_model::{
+    Action, Component, Field, FindingKind, Impact, Manage, Manifest, Mismatch, Object,
+};
 
 use super::{Preview, changed};
 use crate::components::{cannot_move, fields};
@@ -9,8 +11,13 @@ use crate::components::{cannot_move, fields};
 impl Preview {
     pub(super) fn component(&mut self, old: Option<&Component>, new: &Component) {
         let object = Object::Component(new.name.clone());
-        let Some(old) = old else { return self.change(object, Action::Create, Impact::Safe, fields::first(new)) };
-        let mut notice = |words: String| self.0.find(FindingKind::Notice, object.clone(), Problem::new(words));
+        let Some(old) = old else {
+            return self.change(object, Action::Create, Impact::Safe, fields::first(new));
+        };
+        let mut notice = |words: String| {
+            self.0
+                .find(FindingKind::Notice, object.clone(), Problem::new(words))
+        };
         if new.manage == Manage::Once {
             if old.target != new.target {
                 notice("with `manage: once`, this change reaches only a cluster that has yet to install it".into());
@@ -18,17 +25,37 @@ impl Preview {
             let fields = changed("manage", old.manage, new.manage);
             return self.change(object, Action::Update, Impact::Safe, fields);
         }
-        let address = |component: &Component| component.release.as_ref()?.chart.origin.address().map(String::from);
-        if let Some((before, after)) = address(old).zip(address(new)).filter(|(before, after)| before != after) {
-            notice(format!("from its next upgrade on, its chart comes from {after} and not {before}"));
+        let address = |component: &Component| {
+            component
+                .release
+                .as_ref()?
+                .chart
+                .origin
+                .address()
+                .map(String::from)
+        };
+        if let Some((before, after)) = address(old)
+            .zip(address(new))
+            .filter(|(before, after)| before != after)
+        {
+            notice(format!(
+                "from its next upgrade on, its chart comes from {after} and not {before}"
+            ));
         }
         let fields = changed("manage", old.manage, new.manage);
         self.change(object.clone(), Action::Update, Impact::Disruptive, fields);
         if old.release.is_some() && old.namespace != new.namespace {
-            return self.0.find(FindingKind::Refused, object, cannot_move(&old.namespace));
+            return self
+                .0
+                .find(FindingKind::Refused, object, cannot_move(&old.namespace));
         }
         self.component_update(&object, old, new);
-        self.change(object, Action::Remove, Impact::Destructive, removed(old, new));
+        self.change(
+            object,
+            Action::Remove,
+            Impact::Destructive,
+            removed(old, new),
+        );
     }
 
     fn component_update(&mut self, object: &Object, old: &Component, new: &Component) {
@@ -39,19 +66,29 @@ impl Preview {
             (Some(before), Some(release)) if before.inputs != release.inputs => {
                 action = Action::Upgrade;
                 impact = Impact::Disruptive;
-                shown =
-                    fields::chart((&before.chart.name, &before.version.to_string(), before.chart.content()), release);
+                shown = fields::chart(
+                    (
+                        &before.chart.name,
+                        &before.version.to_string(),
+                        before.chart.content(),
+                    ),
+                    release,
+                );
                 shown.extend(fields::values(&before.values, release, |path, _| {
                     !before.hidden.iter().any(|it| it.overlaps(path))
                 }));
             }
-            (None, Some(release)) => {
-                shown.push(Field::added("chart", format!("{} {}", release.chart.name, release.version)))
-            }
+            (None, Some(release)) => shown.push(Field::added(
+                "chart",
+                format!("{} {}", release.chart.name, release.version),
+            )),
             _ => {}
         }
         for manifest in new.manifests() {
-            let Some(before) = old.manifests().find(|before| before.id.is(&manifest.id, true)) else {
+            let Some(before) = old
+                .manifests()
+                .find(|before| before.id.is(&manifest.id, true))
+            else {
                 shown.push(Field::added(manifest.id.to_string(), "present"));
                 continue;
             };
@@ -59,7 +96,11 @@ impl Preview {
             if manifest.id.is_workload() && !mismatches.is_empty() {
                 impact = Impact::Disruptive;
             }
-            shown.extend(fields::differences(&manifest.id, &mismatches, before.is_secret || manifest.is_secret));
+            shown.extend(fields::differences(
+                &manifest.id,
+                &mismatches,
+                before.is_secret || manifest.is_secret,
+            ));
         }
         self.change(object.clone(), action, impact, shown);
     }

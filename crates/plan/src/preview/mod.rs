@@ -14,12 +14,16 @@ use super::shared;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Effect;
 use kedge_model::{
-    Action, Cause, Change, Cluster, Desired, Field, FindingKind, Impact, Manage, NodeSpec, Object, Plan, Properties,
-    ProxmoxSpec, Queued, Rule, Scope, Settings, VmSpec,
+    Action, Cause, Change, Cluster, Desired, Field, FindingKind, Impact, Manage, NodeSpec, Object,
+    Plan, Properties, ProxmoxSpec, Queued, Rule, Scope, Settings, VmSpec,
 };
 
 pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
-    let built: BTreeMap<_, _> = head.proxmox.iter().map(|(name, new)| (name, Built::on(base, new))).collect();
+    let built: BTreeMap<_, _> = head
+        .proxmox
+        .iter()
+        .map(|(name, new)| (name, Built::on(base, new)))
+        .collect();
     let mut plans = Vec::new();
     for (name, new) in &head.proxmox {
         let mut preview = Preview::default();
@@ -39,9 +43,12 @@ pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
                 preview.cluster(old, new);
             }
         } else {
-            let problem =
-                Problem::new("its file is deleted, which leaves its VMs running, with nobody to look after them");
-            preview.0.find(FindingKind::Notice, Object::Cluster(name.clone()), problem);
+            let problem = Problem::new(
+                "its file is deleted, which leaves its VMs running, with nobody to look after them",
+            );
+            preview
+                .0
+                .find(FindingKind::Notice, Object::Cluster(name.clone()), problem);
         }
         plans.push((Scope::Cluster(name.clone()), preview.0));
     }
@@ -54,7 +61,13 @@ struct Preview(Plan);
 impl Preview {
     fn change(&mut self, object: Object, action: Action, impact: Impact, fields: Vec<Field>) {
         if !fields.is_empty() {
-            let change = Change::new(object, action, impact, fields, Err(Queued::NotMerged.into()));
+            let change = Change::new(
+                object,
+                action,
+                impact,
+                fields,
+                Err(Queued::NotMerged.into()),
+            );
             self.0.changes.push(change.caused_by(Cause::Commit));
         }
     }
@@ -62,11 +75,27 @@ impl Preview {
     fn shared(&mut self, old: Option<&ProxmoxSpec>, new: &ProxmoxSpec) {
         let fields = shared::sdn_fields(&new.sdn, |id| old?.sdn.0.get(id));
         let is_in_use = old.is_some_and(|old| !old.sdn.0.is_empty());
-        self.change(Object::Sdn, Action::Update, if is_in_use { Impact::Disruptive } else { Impact::Safe }, fields);
-        for (name, pool) in
-            new.ceph_pools.iter().filter(|(name, _)| old.is_none_or(|old| !old.ceph_pools.contains_key(*name)))
+        self.change(
+            Object::Sdn,
+            Action::Update,
+            if is_in_use {
+                Impact::Disruptive
+            } else {
+                Impact::Safe
+            },
+            fields,
+        );
+        for (name, pool) in new
+            .ceph_pools
+            .iter()
+            .filter(|(name, _)| old.is_none_or(|old| !old.ceph_pools.contains_key(*name)))
         {
-            self.change(Object::CephPool(name.clone()), Action::Create, Impact::Safe, shared::ceph_fields(pool));
+            self.change(
+                Object::CephPool(name.clone()),
+                Action::Create,
+                Impact::Safe,
+                shared::ceph_fields(pool),
+            );
         }
         let old_vms = || old.iter().flat_map(|old| &old.vms);
         for guest in &new.vms {
@@ -77,12 +106,19 @@ impl Preview {
                     let cycle = self.guest(before, guest);
                     self.change(guest.object(), Action::Roll, Impact::Disruptive, cycle);
                 }
-                None => self.change(guest.object(), Action::Create, Impact::Safe, vec![host(guest)]),
+                None => self.change(
+                    guest.object(),
+                    Action::Create,
+                    Impact::Safe,
+                    vec![host(guest)],
+                ),
             }
         }
-        for gone in
-            old_vms().filter(|old| !new.vms.iter().any(|guest| guest.vmid == old.vmid || guest.name == old.name))
-        {
+        for gone in old_vms().filter(|old| {
+            !new.vms
+                .iter()
+                .any(|guest| guest.vmid == old.vmid || guest.name == old.name)
+        }) {
             self.change(
                 gone.object(),
                 Action::Remove,
@@ -95,16 +131,31 @@ impl Preview {
 
     fn rules(&mut self, old: &[Rule], new: &[Rule]) {
         let shown = |rule: &Rule| format!("{}: {:?}", rule.affinity, Vec::from_iter(&rule.members));
-        let named = |rules: &[Rule], name: &str| rules.iter().find(|rule| rule.name == name).map(shown);
-        for name in old.iter().chain(new).map(|rule| &rule.name).collect::<BTreeSet<_>>() {
-            let field = Field { name: "rule".into(), old: named(old, name), new: named(new, name) };
+        let named =
+            |rules: &[Rule], name: &str| rules.iter().find(|rule| rule.name == name).map(shown);
+        for name in old
+            .iter()
+            .chain(new)
+            .map(|rule| &rule.name)
+            .collect::<BTreeSet<_>>()
+        {
+            let field = Field {
+                name: "rule".into(),
+                old: named(old, name),
+                new: named(new, name),
+            };
             let action = match (&field.old, &field.new) {
                 (None, _) => Action::Create,
                 (_, None) => Action::Remove,
                 _ => Action::Update,
             };
             if field.old != field.new {
-                self.change(Object::HaRule(name.clone()), action, Impact::Safe, vec![field]);
+                self.change(
+                    Object::HaRule(name.clone()),
+                    action,
+                    Impact::Safe,
+                    vec![field],
+                );
             }
         }
     }
@@ -112,10 +163,21 @@ impl Preview {
     /// Lists what applies at once, and gives what takes a power cycle.
     fn guest(&mut self, old: &VmSpec, new: &VmSpec) -> Vec<Field> {
         let is_secret = old.is_secret || new.is_secret;
-        let shown = |fields: Vec<Field>| fields.into_iter().map(|it| settings::redacted_if(is_secret, it)).collect();
+        let shown = |fields: Vec<Field>| {
+            fields
+                .into_iter()
+                .map(|it| settings::redacted_if(is_secret, it))
+                .collect()
+        };
         let mut immediate = settings_changed(settings::immediate(old), settings::immediate(new));
-        immediate.extend(settings_changed(settings::volumes(old, true), settings::volumes(new, true)));
-        let grown = new.boot_disk.gib.filter(|gib| Some(*gib) > old.boot_disk.gib);
+        immediate.extend(settings_changed(
+            settings::volumes(old, true),
+            settings::volumes(new, true),
+        ));
+        let grown = new
+            .boot_disk
+            .gib
+            .filter(|gib| Some(*gib) > old.boot_disk.gib);
         immediate.extend(grown.map(|gib| Field::new("disk", old.boot_disk.gib, gib)));
         if let Some(pool) = &new.pool
             && new.pool != old.pool
@@ -124,8 +186,15 @@ impl Preview {
         }
         self.change(new.object(), Action::Update, Impact::Safe, shown(immediate));
         let mut cycle = settings_changed(settings::hardware(old), settings::hardware(new));
-        cycle.extend(settings_changed(settings::volumes(old, false), settings::volumes(new, false)));
-        cycle.extend(changed("cloud-init", settings::cloud_init_text(old), settings::cloud_init_text(new)));
+        cycle.extend(settings_changed(
+            settings::volumes(old, false),
+            settings::volumes(new, false),
+        ));
+        cycle.extend(changed(
+            "cloud-init",
+            settings::cloud_init_text(old),
+            settings::cloud_init_text(new),
+        ));
         shown(cycle)
     }
 
@@ -133,31 +202,65 @@ impl Preview {
         let old_nodes = || old.iter().flat_map(|old| &old.nodes);
         for node in &new.nodes {
             let role = Field::added("role", node.role);
-            match (old.zip(old_nodes().find(|before| before.machine_id() == node.machine_id())), &node.vm) {
+            match (
+                old.zip(old_nodes().find(|before| before.machine_id() == node.machine_id())),
+                &node.vm,
+            ) {
                 (Some(before), _) => self.node(before, (new, node)),
-                (None, Some(guest)) => {
-                    self.change(guest.object(), Action::Create, Impact::Safe, vec![role, host(guest)])
-                }
+                (None, Some(guest)) => self.change(
+                    guest.object(),
+                    Action::Create,
+                    Impact::Safe,
+                    vec![role, host(guest)],
+                ),
                 (None, None) => {
-                    let impact = if node.uuid.is_some() { Impact::Safe } else { Impact::Destructive };
-                    self.change(Object::Node(node.name.clone()), Action::Configure, impact, vec![role]);
+                    let impact = if node.uuid.is_some() {
+                        Impact::Safe
+                    } else {
+                        Impact::Destructive
+                    };
+                    self.change(
+                        Object::Node(node.name.clone()),
+                        Action::Configure,
+                        impact,
+                        vec![role],
+                    );
                 }
             }
         }
         self.rules(old.map_or(&[], |old| &old.rules), &new.rules);
-        for gone in old_nodes().filter(|before| !new.nodes.iter().any(|node| node.machine_id() == before.machine_id()))
-        {
+        for gone in old_nodes().filter(|before| {
+            !new.nodes
+                .iter()
+                .any(|node| node.machine_id() == before.machine_id())
+        }) {
             let fields = vec![Field::removed("role", gone.role)];
-            self.change(Object::Node(gone.name.clone()), Action::Remove, Impact::Destructive, fields);
+            self.change(
+                Object::Node(gone.name.clone()),
+                Action::Remove,
+                Impact::Destructive,
+                fields,
+            );
         }
         if let Some(old) = old {
             self.cluster_wide(old, new);
         }
         for component in &new.components {
-            self.component(old.and_then(|old| old.component(&component.name)), component);
+            self.component(
+                old.and_then(|old| old.component(&component.name)),
+                component,
+            );
         }
-        for gone in old.iter().flat_map(|old| &old.components).filter(|it| new.component(&it.name).is_none()) {
-            let impact = if gone.manage == Manage::Once { Impact::Safe } else { Impact::Destructive };
+        for gone in old
+            .iter()
+            .flat_map(|old| &old.components)
+            .filter(|it| new.component(&it.name).is_none())
+        {
+            let impact = if gone.manage == Manage::Once {
+                Impact::Safe
+            } else {
+                Impact::Destructive
+            };
             self.change(
                 Object::Component(gone.name.clone()),
                 Action::Remove,
@@ -184,7 +287,12 @@ impl Preview {
             Impact::Disruptive,
             changed("contract", old.contract, new.contract),
         );
-        self.change(object, Action::Update, Impact::Safe, changed("ha", has_ha(old), has_ha(new)));
+        self.change(
+            object,
+            Action::Update,
+            Impact::Safe,
+            changed("ha", has_ha(old), has_ha(new)),
+        );
     }
 
     fn node(&mut self, (old, before): (&Cluster, &NodeSpec), (new, node): (&Cluster, &NodeSpec)) {
@@ -192,7 +300,11 @@ impl Preview {
         let mut roll = Vec::new();
         if !new.policy.external_upgrades {
             roll.extend(changed("talos", &old.talos, &new.talos));
-            let short = |node: &NodeSpec| node.schematic.as_ref().map(|schematic| format!("{:.12}", schematic.id));
+            let short = |node: &NodeSpec| {
+                node.schematic
+                    .as_ref()
+                    .map(|schematic| format!("{:.12}", schematic.id))
+            };
             if let Some(id) = short(node)
                 && short(node) != short(before)
             {
@@ -203,7 +315,11 @@ impl Preview {
             roll.extend(self.guest(before, guest));
         }
 
-        let wanted = diff::at_versions_of(&node.config, &before.config, before.config.installer_image());
+        let wanted = diff::at_versions_of(
+            &node.config,
+            &before.config,
+            before.config.installer_image(),
+        );
         let config = ConfigDiff::between(wanted, &before.config, old.talos.minor());
         if config.effect == Effect::Reboot {
             roll.extend(config.fields);
@@ -225,6 +341,16 @@ fn changed<T: PartialEq + ToString>(name: &str, old: T, new: T) -> Vec<Field> {
 /// A key that Git stops declaring stays as it is.
 fn settings_changed(old: Settings, new: Settings) -> Vec<Field> {
     let shown = |key, value: &Properties| settings::shown(key, &value.to_string());
-    let differing = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
-    differing.map(|(key, value)| Field::new(key, old.get(key).map(|old| shown(key, old)), shown(key, value))).collect()
+    let differing = new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value));
+    differing
+        .map(|(key, value)| {
+            Field::new(
+                key,
+                old.get(key).map(|old| shown(key, old)),
+                shown(key, value),
+            )
+        })
+        .collect()
 }

@@ -12,12 +12,27 @@ use crate::view::ClusterView;
 pub fn follow(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bool) {
     let known = view.context.record.carried.broken_node.as_ref();
     if let Some((_, node)) = view.declared().find(|(_, node)| is_broken(view, node)) {
-        let targets = view.cluster.nodes.iter().map(|spec| (spec.name.clone(), view.target(spec))).collect();
+        let targets = view
+            .cluster
+            .nodes
+            .iter()
+            .map(|spec| (spec.name.clone(), view.target(spec)))
+            .collect();
         let same = known.filter(|known| is_same(known, &node) && known.targets == targets);
         let at = same.map_or(view.context.now, |known| known.at);
-        return (Some(BrokenNode { node: node.name().to_owned(), machine: machine(&node), targets, at }), false);
+        return (
+            Some(BrokenNode {
+                node: node.name().to_owned(),
+                machine: machine(&node),
+                targets,
+                at,
+            }),
+            false,
+        );
     }
-    let Some(known) = known else { return (None, false) };
+    let Some(known) = known else {
+        return (None, false);
+    };
     match judge(view, diffs, known) {
         Outcome::Forgotten => (None, false),
         Outcome::Remembered => (Some(known.clone()), false),
@@ -27,10 +42,16 @@ pub fn follow(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bo
 
 pub fn report(broken: &BrokenNode) -> Plan {
     let mut plan = Plan::default();
-    let message =
-        format!("the rollout halted: {} was unhealthy after its turn, and has since been taken away", broken.node);
+    let message = format!(
+        "the rollout halted: {} was unhealthy after its turn, and has since been taken away",
+        broken.node
+    );
     let hint = "revert the commit; or, if that was not to blame, run `kedge resume` or `kedge apply --resume`";
-    plan.halt(Object::Node(broken.node.clone()), broken.at, Problem::new(message).hint(hint));
+    plan.halt(
+        Object::Node(broken.node.clone()),
+        broken.at,
+        Problem::new(message).hint(hint),
+    );
     plan
 }
 
@@ -41,7 +62,11 @@ enum Outcome {
 }
 
 fn judge(view: &ClusterView, diffs: &[NodeDiff], broken: &BrokenNode) -> Outcome {
-    if view.nodes.iter().any(|(spec, status)| spec.name == broken.node && matches!(status, VmStatus::Unreadable)) {
+    if view
+        .nodes
+        .iter()
+        .any(|(spec, status)| spec.name == broken.node && matches!(status, VmStatus::Unreadable))
+    {
         return Outcome::Remembered;
     }
     if let Some(node) = view.managed_nodes().find(|node| is_same(broken, node)) {
@@ -51,29 +76,50 @@ fn judge(view: &ClusterView, diffs: &[NodeDiff], broken: &BrokenNode) -> Outcome
         // While it is in Git, its own mark keeps the others waiting.
         if view.declared().any(|(_, declared)| declared.is(&node)) {
             let is_in_rollout = node.mark.claim.is_some() || node.mark.unverified.is_some();
-            return if is_in_rollout { Outcome::Remembered } else { Outcome::Forgotten };
+            return if is_in_rollout {
+                Outcome::Remembered
+            } else {
+                Outcome::Forgotten
+            };
         }
     }
     if view.context.options.lifted.contains(&broken.at) {
         return Outcome::Forgotten;
     }
-    let has_same_target = |diff: &&NodeDiff| broken.targets.get(&diff.spec.name) == Some(&view.target(diff.spec));
+    let has_same_target =
+        |diff: &&NodeDiff| broken.targets.get(&diff.spec.name) == Some(&view.target(diff.spec));
     let at_risk: Vec<_> = diffs.iter().filter(has_same_target).collect();
-    if at_risk.iter().any(|diff| diff.config.is_some() || diff.needs_reboot() || diff.node.mark.upgrading_to.is_some())
-    {
+    if at_risk.iter().any(|diff| {
+        diff.config.is_some() || diff.needs_reboot() || diff.node.mark.upgrading_to.is_some()
+    }) {
         return Outcome::Halts;
     }
-    let is_all_read = view.unreadable_vm().is_none() && at_risk.iter().all(|diff| diff.node.talos().is_some());
-    if is_all_read { Outcome::Forgotten } else { Outcome::Remembered }
+    let is_all_read =
+        view.unreadable_vm().is_none() && at_risk.iter().all(|diff| diff.node.talos().is_some());
+    if is_all_read {
+        Outcome::Forgotten
+    } else {
+        Outcome::Remembered
+    }
 }
 
 /// It is unhealthy after a rollout has changed it.
 fn is_broken<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> bool {
-    let has_new_config = node.mark.unverified.as_ref().is_some_and(|unverified| !unverified.was_unhealthy);
-    let was_rebooted = node.mark.claim.as_ref().is_some_and(|claim| match (&claim.attempt, node.talos()) {
-        (Some(attempt), Some(talos)) => !claim.repairing && attempt.boot_id.as_ref() != Some(&talos.boot_id),
-        _ => false,
-    });
+    let has_new_config = node
+        .mark
+        .unverified
+        .as_ref()
+        .is_some_and(|unverified| !unverified.was_unhealthy);
+    let was_rebooted =
+        node.mark
+            .claim
+            .as_ref()
+            .is_some_and(|claim| match (&claim.attempt, node.talos()) {
+                (Some(attempt), Some(talos)) => {
+                    !claim.repairing && attempt.boot_id.as_ref() != Some(&talos.boot_id)
+                }
+                _ => false,
+            });
     let was_changed = has_new_config || was_rebooted || view.standing_halt(node).is_some();
     was_changed && node.has_joined() && view.is_known_unhealthy(node)
 }
@@ -83,5 +129,10 @@ fn is_same(broken: &BrokenNode, node: &ManagedNode) -> bool {
 }
 
 fn machine(node: &ManagedNode) -> String {
-    digest(node.vm.iter().flat_map(|vm| [vm.uuid(), vm.generation()]).flatten())
+    digest(
+        node.vm
+            .iter()
+            .flat_map(|vm| [vm.uuid(), vm.generation()])
+            .flatten(),
+    )
 }

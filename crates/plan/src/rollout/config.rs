@@ -6,8 +6,9 @@ use std::time::Duration;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Effect;
 use kedge_model::{
-    Action, Approval, Blocker, Change, ChangeKey, Countdown, Edit, Halt, Health, Impact, Layer, Mark, MarkLocation,
-    Next, NodeStep, Operator, Plan, Progress, Queued, Step, StepError, StepErrorKind, Unhealthy, Unverified, Wait,
+    Action, Approval, Blocker, Change, ChangeKey, Countdown, Edit, Halt, Health, Impact, Layer,
+    Mark, MarkLocation, Next, NodeStep, Operator, Plan, Progress, Queued, Step, StepError,
+    StepErrorKind, Unhealthy, Unverified, Wait,
 };
 
 use crate::diff::{ConfigDiff, NodeDiff};
@@ -45,16 +46,36 @@ struct NodeConfigRollout<'a> {
 
 pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
     let mut plan = Plan::default();
-    let mut due: Vec<_> = diffs.iter().filter(|diff| diff.node.mark.claim.is_none()).collect();
+    let mut due: Vec<_> = diffs
+        .iter()
+        .filter(|diff| diff.node.mark.claim.is_none())
+        .collect();
     due.retain(|diff| pending(view, diff).is_some() || diff.node.mark.unverified.is_some());
     // An unhealthy node goes early, since the config may be what fixes it.
-    due.sort_by_key(|diff| (diff.node.mark.unverified.is_none(), !view.is_known_unhealthy(&diff.node)));
+    due.sort_by_key(|diff| {
+        (
+            diff.node.mark.unverified.is_none(),
+            !view.is_known_unhealthy(&diff.node),
+        )
+    });
     if !due.is_empty() {
-        let approval = Approval { required_because: None, ..super::approval(view) };
-        let first = due.iter().map(|diff| diff.node).find(|node| !node.is_held());
+        let approval = Approval {
+            required_because: None,
+            ..super::approval(view)
+        };
+        let first = due
+            .iter()
+            .map(|diff| diff.node)
+            .find(|node| !node.is_held());
         for diff in due {
             let key = (diff.node.object(), Action::Update);
-            let rollout = NodeConfigRollout { view, diff, node: diff.node, key, config: pending(view, diff) };
+            let rollout = NodeConfigRollout {
+                view,
+                diff,
+                node: diff.node,
+                key,
+                config: pending(view, diff),
+            };
             let change = rollout.change(first, &approval);
             plan.note_refusal(&change.object, &change.next);
             plan.changes.push(change);
@@ -64,12 +85,17 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
         let is_verifying = node.mark.claim.is_none() && node.mark.unverified.is_some();
         if is_verifying && !node.is_held() && view.health_on_new_config(node).is_ok() {
             let next = record_once_settled(view, node, &(node.object(), Action::Update));
-            plan.changes.push(Change::safe(node.object(), Action::Update, Vec::new(), next).queued());
+            plan.changes
+                .push(Change::safe(node.object(), Action::Update, Vec::new(), next).queued());
         }
     }
     for diff in diffs {
         if awaits_upgrade(view, diff) && diff.node.mark.unverified.is_none() {
-            let fields = diff.config.iter().flat_map(|config| config.fields.clone()).collect();
+            let fields = diff
+                .config
+                .iter()
+                .flat_map(|config| config.fields.clone())
+                .collect();
             plan.changes.push(Change::safe(
                 diff.node.object(),
                 Action::Update,
@@ -83,7 +109,9 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
 
 impl<'a> NodeConfigRollout<'a> {
     fn next_step(&self, phase: &Phase) -> Next {
-        let Self { view, node, key, .. } = self;
+        let Self {
+            view, node, key, ..
+        } = self;
         match phase {
             Phase::Queued(first) => Err(Queued::Behind((*first).to_owned()).into()),
             Phase::Configuring(config) => {
@@ -121,8 +149,20 @@ impl<'a> NodeConfigRollout<'a> {
             return Phase::Resuming(halt);
         }
         match (view.context.step_error(&self.key), self.config) {
-            (Some(StepError { kind: StepErrorKind::Rejected, reason }), Some(_)) => Phase::Rejected(reason),
-            (Some(StepError { kind: StepErrorKind::LostContact, reason }), _) => Phase::Failed(reason),
+            (
+                Some(StepError {
+                    kind: StepErrorKind::Rejected,
+                    reason,
+                }),
+                Some(_),
+            ) => Phase::Rejected(reason),
+            (
+                Some(StepError {
+                    kind: StepErrorKind::LostContact,
+                    reason,
+                }),
+                _,
+            ) => Phase::Failed(reason),
             (_, Some(config)) => Phase::Configuring(config),
             (_, None) => Phase::Verifying,
         }
@@ -141,13 +181,25 @@ impl<'a> NodeConfigRollout<'a> {
             Phase::Halted => "halted",
             Phase::Resuming(_) => "resuming",
         };
-        let fields = self.config.map(|config| config.fields.clone()).unwrap_or_default();
-        if !node.has_joined() || self.config.is_none_or(|config| config.impact == Impact::Safe) {
-            return Change::safe(node.object(), Action::Update, fields, next).queued().in_phase(name);
+        let fields = self
+            .config
+            .map(|config| config.fields.clone())
+            .unwrap_or_default();
+        if !node.has_joined()
+            || self
+                .config
+                .is_none_or(|config| config.impact == Impact::Safe)
+        {
+            return Change::safe(node.object(), Action::Update, fields, next)
+                .queued()
+                .in_phase(name);
         }
         let writes_only_the_mark = matches!(next, Ok(Step::Mark(_)));
         let is_broken = node.mark.unverified.is_some() && view.is_known_unhealthy(node);
-        let approval = Approval { skips_window: is_broken || self.is_repair(), ..approval.clone() };
+        let approval = Approval {
+            skips_window: is_broken || self.is_repair(),
+            ..approval.clone()
+        };
         let approval = (!writes_only_the_mark).then_some(approval);
         Change::disruptive(node.object(), Action::Update, fields, next, approval).in_phase(name)
     }
@@ -204,7 +256,12 @@ impl<'a> NodeConfigRollout<'a> {
 
     /// It takes an unhealthy node back to what Git wanted of it when it was last in sync, which spreads no bad commit.
     fn is_repair(&self) -> bool {
-        let last_synced = self.view.context.record.last_synced.get(&self.node.object().to_string());
+        let last_synced = self
+            .view
+            .context
+            .record
+            .last_synced
+            .get(&self.node.object().to_string());
         self.view.is_known_unhealthy(&self.node) && last_synced == Some(&self.target())
     }
 
@@ -217,7 +274,8 @@ impl<'a> NodeConfigRollout<'a> {
         let lift = |mark: &mut Mark| {
             mark.halt = None;
             // A node that the config has not broken need not be fixed before the others get it.
-            mark.unverified.take_if(|unverified| is_resumed && unverified.was_unhealthy);
+            mark.unverified
+                .take_if(|unverified| is_resumed && unverified.was_unhealthy);
         };
         edit(self.view, &self.node, lift).step("lift the halt")
     }
@@ -225,18 +283,29 @@ impl<'a> NodeConfigRollout<'a> {
 
 /// What the node is to be given now.
 pub fn pending<'d>(view: &ClusterView, diff: &'d NodeDiff) -> Option<&'d ConfigDiff> {
-    if awaits_upgrade(view, diff) { None } else { diff.config_without_reboot() }
+    if awaits_upgrade(view, diff) {
+        None
+    } else {
+        diff.config_without_reboot()
+    }
 }
 
 /// The running Talos refused a config that may be meant for the next one.
 fn awaits_upgrade(view: &ClusterView, diff: &NodeDiff) -> bool {
-    diff.image.is_some() && view.context.rejection(&(diff.node.object(), Action::Update)).is_some()
+    diff.image.is_some()
+        && view
+            .context
+            .rejection(&(diff.node.object(), Action::Update))
+            .is_some()
 }
 
 pub fn reconfigure(view: &ClusterView, node: &ManagedNode, config: &ConfigDiff) -> Step {
     let commit = view.context.commit.map(String::from);
     let unverified = match &node.mark.unverified {
-        Some(earlier) => Unverified { commit, ..earlier.clone() },
+        Some(earlier) => Unverified {
+            commit,
+            ..earlier.clone()
+        },
         None => Unverified {
             commit,
             needs_ready: view.has_cni,
@@ -245,11 +314,16 @@ pub fn reconfigure(view: &ClusterView, node: &ManagedNode, config: &ConfigDiff) 
         },
     };
     // A node that has yet to join has nothing that a config could break.
-    let needs_record = node.has_joined() && !config.is_inert && node.mark.unverified.as_ref() != Some(&unverified);
+    let needs_record =
+        node.has_joined() && !config.is_inert && node.mark.unverified.as_ref() != Some(&unverified);
     NodeStep::Reconfigure {
-        record: needs_record.then(|| Box::new(edit(view, node, |mark| mark.unverified = Some(unverified)))),
+        record: needs_record
+            .then(|| Box::new(edit(view, node, |mark| mark.unverified = Some(unverified)))),
         node: node.address(),
-        replaces: node.talos().map(|talos| talos.config.digest.clone()).unwrap_or_default(),
+        replaces: node
+            .talos()
+            .map(|talos| talos.config.digest.clone())
+            .unwrap_or_default(),
         config: config.wanted.clone(),
         on_trial: config.effect == Effect::Network,
         pull: None,
@@ -259,36 +333,65 @@ pub fn reconfigure(view: &ClusterView, node: &ManagedNode, config: &ConfigDiff) 
 
 /// For a node that has its new config.
 pub fn verify(view: &ClusterView, node: &ManagedNode, key: &ChangeKey, target: &str) -> Next {
-    let Err(unhealthy) = view.health_on_new_config(node) else { return record_once_settled(view, node, key) };
+    let Err(unhealthy) = view.health_on_new_config(node) else {
+        return record_once_settled(view, node, key);
+    };
     let timeout = view.cluster.policy.health_timeout;
     if view.context.waited(key, Blocker::Progress) <= timeout {
         return Err(Progress::Recovering(unhealthy).into());
     }
-    let config = match node.mark.unverified.as_ref().and_then(|unverified| unverified.commit.as_ref()) {
+    let config = match node
+        .mark
+        .unverified
+        .as_ref()
+        .and_then(|unverified| unverified.commit.as_ref())
+    {
         Some(commit) => format!("the config of commit {commit:.8}"),
         None => "the new config".into(),
     };
-    Ok(halt(view, node, target, format!("after {} on {config}, {unhealthy}", humantime::format_duration(timeout))))
+    Ok(halt(
+        view,
+        node,
+        target,
+        format!(
+            "after {} on {config}, {unhealthy}",
+            humantime::format_duration(timeout)
+        ),
+    ))
 }
 
 fn record_once_settled(view: &ClusterView, node: &ManagedNode, key: &ChangeKey) -> Next {
-    if view.context.counted(key, Countdown::Settle) < view.cluster.policy.settle.max(SHORTEST_SETTLE) {
+    if view.context.counted(key, Countdown::Settle)
+        < view.cluster.policy.settle.max(SHORTEST_SETTLE)
+    {
         return Err(Progress::Settling(node.name().to_owned()).into());
     }
-    Ok(edit(view, node, |mark| mark.unverified = None).step("record that it is healthy on the new config"))
+    Ok(edit(view, node, |mark| mark.unverified = None)
+        .step("record that it is healthy on the new config"))
 }
 
 fn halt(view: &ClusterView, node: &ManagedNode, target: &str, reason: String) -> Step {
-    edit(view, node, |mark| mark.halt = Some(view.new_halt(target, reason))).step("halt the rollout")
+    edit(view, node, |mark| {
+        mark.halt = Some(view.new_halt(target, reason))
+    })
+    .step("halt the rollout")
 }
 
 /// Writes to the journal in place of a VM that kedge may only observe.
 fn edit(view: &ClusterView, node: &ManagedNode, change: impl FnOnce(&mut Mark)) -> Edit {
-    let is_observed = node.vm.is_some() && view.cluster.policy.observed_layers.contains(&Layer::Proxmox);
+    let is_observed = node.vm.is_some()
+        && view
+            .cluster
+            .policy
+            .observed_layers
+            .contains(&Layer::Proxmox);
     let begins = node.mark.unverified.is_none() && node.mark.halt.is_none();
     let edit = node.edit(change);
     if view.observed.journaled.contains(node.name()) || (is_observed && begins) {
-        return Edit { location: MarkLocation::Journal, ..edit };
+        return Edit {
+            location: MarkLocation::Journal,
+            ..edit
+        };
     }
     edit
 }

@@ -1,8 +1,8 @@
 //! Cordoning, draining and uncordoning a claimed node, for a reboot or for its removal.
 
 use kedge_model::{
-    Action, ChangeKey, CordonAnnotation, Health, KubeNode, KubernetesStep, Next, Pod, PodOwner, Progress, Step,
-    StepError, StepErrorKind, Wait,
+    Action, ChangeKey, CordonAnnotation, Health, KubeNode, KubernetesStep, Next, Pod, PodOwner,
+    Progress, Step, StepError, StepErrorKind, Wait,
 };
 
 use crate::node::ManagedNode;
@@ -42,43 +42,101 @@ impl Drain<'_> {
 
     /// No kubelet would act on an eviction from a node that is not Ready, so that needs no drain.
     pub fn is_done(&self) -> bool {
-        let Some(kube) = self.node.kube.filter(|kube| kube.ready) else { return true };
-        self.is_cordoned(kube) && kube.pods.as_ref().is_some_and(|pods| !pods.iter().any(|pod| self.evicts(pod)))
+        let Some(kube) = self.node.kube.filter(|kube| kube.ready) else {
+            return true;
+        };
+        self.is_cordoned(kube)
+            && kube
+                .pods
+                .as_ref()
+                .is_some_and(|pods| !pods.iter().any(|pod| self.evicts(pod)))
     }
 
     /// For a drain that is not done.
     pub fn cordon_or_evict(&self) -> Next {
-        let Self { view, node, key, target } = self;
-        let (kube, at) = node.kube.zip(node.node_at()).ok_or(Health::KubernetesUnavailable)?;
+        let Self {
+            view,
+            node,
+            key,
+            target,
+        } = self;
+        let (kube, at) = node
+            .kube
+            .zip(node.node_at())
+            .ok_or(Health::KubernetesUnavailable)?;
         if !self.is_cordoned(kube) {
             if !view.is_down(node) && kube.cordon_annotation.is_none() && !node.mark.leaving {
                 view.check_policy_checks_pass()?;
             }
-            return Ok(KubernetesStep::Cordon { node: at, annotation: self.annotation(kube) }.into());
+            return Ok(KubernetesStep::Cordon {
+                node: at,
+                annotation: self.annotation(kube),
+            }
+            .into());
         }
-        let left: Vec<_> = kube.pods.iter().flatten().filter(|pod| self.evicts(pod)).collect();
-        let Some(Pod { namespace, name, .. }) = left.first() else { return Err(Health::PodsUnreadable.into()) };
+        let left: Vec<_> = kube
+            .pods
+            .iter()
+            .flatten()
+            .filter(|pod| self.evicts(pod))
+            .collect();
+        let Some(Pod {
+            namespace, name, ..
+        }) = left.first()
+        else {
+            return Err(Health::PodsUnreadable.into());
+        };
         let timeout = view.cluster.policy.drain_timeout;
-        let started = view.context.progress.get(*key).and_then(|progress| progress.draining_since);
+        let started = view
+            .context
+            .progress
+            .get(*key)
+            .and_then(|progress| progress.draining_since);
         if started.is_some_and(|time| view.context.since(time) > timeout) {
             let why = match view.context.step_error(key) {
-                Some(StepError { kind: StepErrorKind::Budget, reason }) => reason.clone(),
+                Some(StepError {
+                    kind: StepErrorKind::Budget,
+                    reason,
+                }) => reason.clone(),
                 _ => format!("pod {namespace}/{name} does not end"),
             };
             let timeout = humantime::format_duration(timeout);
-            let reason = format!("{} was not drained in {timeout}, and was not taken down: {why}", node.name());
+            let reason = format!(
+                "{} was not drained in {timeout}, and was not taken down: {why}",
+                node.name()
+            );
             return Ok(view.halt(node, target, reason));
         }
-        let pods: Vec<Pod> = left.iter().copied().filter(|pod| !pod.terminating).cloned().collect();
+        let pods: Vec<Pod> = left
+            .iter()
+            .copied()
+            .filter(|pod| !pod.terminating)
+            .cloned()
+            .collect();
         if pods.is_empty() && started.is_some() {
-            return Err(Progress::PodEnding { namespace: namespace.clone(), name: name.clone() }.into());
+            return Err(Progress::PodEnding {
+                namespace: namespace.clone(),
+                name: name.clone(),
+            }
+            .into());
         }
-        Ok(KubernetesStep::Evict { server: at.server, pods }.into())
+        Ok(KubernetesStep::Evict {
+            server: at.server,
+            pods,
+        }
+        .into())
     }
 
     fn annotation(&self, kube: &KubeNode) -> CordonAnnotation {
-        let keep_cordon = kube.cordon_annotation.as_ref().map_or(kube.cordoned, |earlier| earlier.keep_cordon);
-        CordonAnnotation { target: self.target.to_owned(), boot_id: kube.boot_id.clone(), keep_cordon }
+        let keep_cordon = kube
+            .cordon_annotation
+            .as_ref()
+            .map_or(kube.cordoned, |earlier| earlier.keep_cordon);
+        CordonAnnotation {
+            target: self.target.to_owned(),
+            boot_id: kube.boot_id.clone(),
+            keep_cordon,
+        }
     }
 
     fn is_cordoned(&self, kube: &KubeNode) -> bool {
@@ -101,12 +159,22 @@ impl Drain<'_> {
 /// The step that lifts kedge's own cordon, if there is one.
 pub fn uncordon(node: &ManagedNode) -> Option<Step> {
     let keep_cordon = node.cordon_annotation()?.keep_cordon && node.kube?.cordoned;
-    Some(KubernetesStep::Uncordon { node: node.node_at()?, keep_cordon }.into())
+    Some(
+        KubernetesStep::Uncordon {
+            node: node.node_at()?,
+            keep_cordon,
+        }
+        .into(),
+    )
 }
 
 /// The running pods that nothing would make again, as `namespace/name`. None if they have not been read.
 pub fn bare_pods(kube: &KubeNode) -> Option<Vec<String>> {
-    let is_bare = |pod: &&Pod| pod.owner == PodOwner::Nothing && !pod.is_finished && !pod.terminating;
+    let is_bare =
+        |pod: &&Pod| pod.owner == PodOwner::Nothing && !pod.is_finished && !pod.terminating;
     let bare = kube.pods.as_ref()?.iter().filter(is_bare);
-    Some(bare.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect())
+    Some(
+        bare.map(|pod| format!("{}/{}", pod.namespace, pod.name))
+            .collect(),
+    )
 }

@@ -1,6 +1,9 @@
 //! When a rollout halts, and for how long that holds.
 
-use kedge_model::{Blocker, ChangeKey, Countdown, Halt, Health, Next, Operator, Progress, REMOVAL_TARGET, Step, Wait};
+use kedge_model::{
+    Blocker, ChangeKey, Countdown, Halt, Health, Next, Operator, Progress, REMOVAL_TARGET, Step,
+    Wait,
+};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
@@ -17,15 +20,27 @@ impl<'a> ClusterView<'a> {
     }
 
     pub fn new_halt(&self, target: &str, reason: String) -> Halt {
-        Halt { target: target.to_owned(), reason, at: self.context.now }
+        Halt {
+            target: target.to_owned(),
+            reason,
+            at: self.context.now,
+        }
     }
 
     pub fn halt(&self, node: &ManagedNode, target: &str, reason: String) -> Step {
-        node.update_mark("halt the rollout", |mark| mark.halt = Some(self.new_halt(target, reason)))
+        node.update_mark("halt the rollout", |mark| {
+            mark.halt = Some(self.new_halt(target, reason))
+        })
     }
 
     /// Two waits have a timeout: that for a node to recover, and that for one of `policy.checks`.
-    pub fn halt_if_overdue(&self, node: &ManagedNode, key: &ChangeKey, target: &str, wait: Wait) -> Next {
+    pub fn halt_if_overdue(
+        &self,
+        node: &ManagedNode,
+        key: &ChangeKey,
+        target: &str,
+        wait: Wait,
+    ) -> Next {
         let policy = &self.cluster.policy;
         match wait {
             Wait::Progress(Progress::Recovering(why))
@@ -35,7 +50,8 @@ impl<'a> ClusterView<'a> {
                 Ok(self.halt(node, target, format!("after {timeout}, {why}")))
             }
             Wait::Health(Health::CheckFails { position, .. })
-                if self.context.counted(key, Countdown::Check(position)) > policy.checks[position].timeout =>
+                if self.context.counted(key, Countdown::Check(position))
+                    > policy.checks[position].timeout =>
             {
                 Ok(self.halt(node, target, wait.to_string()))
             }

@@ -15,7 +15,8 @@ use drain::Drain;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::compatibility;
 use kedge_model::{
-    Action, Approval, Change, ChangeKey, FindingKind, KubernetesStep, Next, NodeStep, Plan, Progress, ProxmoxStep, Step,
+    Action, Approval, Change, ChangeKey, FindingKind, KubernetesStep, Next, NodeStep, Plan,
+    Progress, ProxmoxStep, Step,
 };
 use phase::Phase;
 use start::Queue;
@@ -62,7 +63,9 @@ impl NodeRollout<'_> {
                 }
                 Ok(config::reconfigure(self.view, &self.node, config))
             }
-            Phase::VerifyingConfig => config::verify(self.view, &self.node, &self.key, &self.target),
+            Phase::VerifyingConfig => {
+                config::verify(self.view, &self.node, &self.key, &self.target)
+            }
             Phase::Healthy => Ok(self.uncordon_or_unclaim()),
 
             Phase::Held(wait) => Err(wait.clone()),
@@ -74,35 +77,71 @@ impl NodeRollout<'_> {
     }
 
     fn change(&self, queue: &Queue, approval: &Approval) -> Change {
-        let Self { view, node, key, target, .. } = self;
+        let Self {
+            view,
+            node,
+            key,
+            target,
+            ..
+        } = self;
         let phase = self.phase();
-        let mut next = self.next_step(&phase, queue).or_else(|wait| view.halt_if_overdue(node, key, target, wait));
+        let mut next = self
+            .next_step(&phase, queue)
+            .or_else(|wait| view.halt_if_overdue(node, key, target, wait));
         // A node under way is finished without asking again, unless its claim may have come back with a backup.
         let needs_approval = match phase {
             Phase::Queued => Some(approval.clone()),
-            Phase::Superseded(_) => Some(Approval { skips_window: node.is_claim_current(), ..approval.clone() }),
+            Phase::Superseded(_) => Some(Approval {
+                skips_window: node.is_claim_current(),
+                ..approval.clone()
+            }),
             _ if next.as_ref().is_ok_and(is_disruptive) && !node.is_claim_current() => {
                 next = view.check_downtime_is_allowed(node).and(next);
                 Some(approval.clone())
             }
             _ => None,
         };
-        let change = Change::disruptive(node.object(), Action::Roll, self.diff.roll_fields(), next, needs_approval);
+        let change = Change::disruptive(
+            node.object(),
+            Action::Roll,
+            self.diff.roll_fields(),
+            next,
+            needs_approval,
+        );
         change.covered_by(approval).in_phase(phase.name())
     }
 
     fn drain(&self) -> Drain<'_> {
-        Drain { view: self.view, node: self.node, key: &self.key, target: &self.target }
+        Drain {
+            view: self.view,
+            node: self.node,
+            key: &self.key,
+            target: &self.target,
+        }
     }
 }
 
 pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
     let mut plan = Plan::default();
-    let mut due: Vec<_> = diffs.iter().filter(|diff| diff.needs_reboot() || is_under_way(&diff.node)).collect();
+    let mut due: Vec<_> = diffs
+        .iter()
+        .filter(|diff| diff.needs_reboot() || is_under_way(&diff.node))
+        .collect();
     // A node that is down fails the checks of all the others, so it goes first. One that has yet to join goes last.
-    due.sort_by_key(|diff| (!is_under_way(&diff.node), !diff.node.mark.joined, !view.is_down(&diff.node)));
-    let Some(first) = due.first() else { return plan };
-    let queue = Queue { first: first.node, open: view.check_queue_is_open(None) };
+    due.sort_by_key(|diff| {
+        (
+            !is_under_way(&diff.node),
+            !diff.node.mark.joined,
+            !view.is_down(&diff.node),
+        )
+    });
+    let Some(first) = due.first() else {
+        return plan;
+    };
+    let queue = Queue {
+        first: first.node,
+        open: view.check_queue_is_open(None),
+    };
     let approval = approval(view);
     for diff in due {
         let node = diff.node;
@@ -110,7 +149,14 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
             name_bare_pods(&node, &mut plan);
         }
         let key = (node.object(), Action::Roll);
-        let change = NodeRollout { view, diff, node, key, target: view.target(diff.spec) }.change(&queue, &approval);
+        let change = NodeRollout {
+            view,
+            diff,
+            node,
+            key,
+            target: view.target(diff.spec),
+        }
+        .change(&queue, &approval);
         plan.note_refusal(&change.object, &change.next);
         plan.changes.push(change);
     }
@@ -121,10 +167,16 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
 pub fn approval(view: &ClusterView) -> Approval {
     let cluster = view.cluster;
     let targets = cluster.nodes.iter().map(|spec| view.target(spec));
-    let approval = Approval::new([cluster.name.clone(), "roll".into()].into_iter().chain(targets));
+    let approval = Approval::new(
+        [cluster.name.clone(), "roll".into()]
+            .into_iter()
+            .chain(targets),
+    );
     let wanted = cluster.talos.minor();
-    let is_upgrade =
-        view.managed_nodes().any(|node| node.talos().is_some_and(|talos| wanted > talos.image.version.minor()));
+    let is_upgrade = view.managed_nodes().any(|node| {
+        node.talos()
+            .is_some_and(|talos| wanted > talos.image.version.minor())
+    });
     if is_upgrade && wanted > compatibility::NEWEST_KNOWN && !cluster.policy.external_upgrades {
         return approval.required_because(format!("Talos {wanted} is newer than this kedge knows"));
     }
@@ -134,7 +186,9 @@ pub fn approval(view: &ClusterView) -> Approval {
 /// It has a claim, a cordon or a halt of this rollout. A halt beside an unverified config is that config's.
 fn is_under_way(node: &ManagedNode) -> bool {
     let mark = node.mark;
-    mark.claim.is_some() || (mark.halt.is_some() && mark.unverified.is_none()) || node.cordon_annotation().is_some()
+    mark.claim.is_some()
+        || (mark.halt.is_some() && mark.unverified.is_none())
+        || node.cordon_annotation().is_some()
 }
 
 fn is_disruptive(step: &Step) -> bool {
@@ -153,7 +207,10 @@ fn name_bare_pods(node: &ManagedNode, plan: &mut Plan) {
         return;
     };
     if !pods.is_empty() {
-        let message = format!("these pods have no controller, and go down with its reboot: {}", pods.join(", "));
+        let message = format!(
+            "these pods have no controller, and go down with its reboot: {}",
+            pods.join(", ")
+        );
         let problem = Problem::new(message).hint("they are not evicted, and stay on the node");
         plan.find(FindingKind::Notice, node.object(), problem);
     }

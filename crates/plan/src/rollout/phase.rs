@@ -1,6 +1,9 @@
 //! Where a node is in its rollout, from its mark and its live state alone.
 
-use kedge_model::{Attempt, Claim, HaState, Installed, LiveVm, Progress, RestartKind, StepErrorKind, Unhealthy, Wait};
+use kedge_model::{
+    Attempt, Claim, HaState, Installed, LiveVm, Progress, RestartKind, StepErrorKind, Unhealthy,
+    Wait,
+};
 
 use super::start::DOWN_FOR_GOOD;
 use super::{NodeRollout, QUEUED, is_under_way};
@@ -68,7 +71,11 @@ impl<'a> NodeRollout<'a> {
             return Phase::Halted;
         }
         let Some(claim) = &node.mark.claim else {
-            return if is_under_way(node) { Phase::Resuming } else { Phase::Queued };
+            return if is_under_way(node) {
+                Phase::Resuming
+            } else {
+                Phase::Queued
+            };
         };
         let was_halted = node.mark.halt.is_some();
         if let Some(attempt) = &claim.attempt
@@ -91,17 +98,27 @@ impl<'a> NodeRollout<'a> {
         let Some(talos) = node.talos() else {
             let is_left_to_ha = node.ha.is_some_and(|ha| ha.state == HaState::Started);
             return Some(match node.vm {
-                Some(vm) if !vm.running && attempt.kind == RestartKind::PowerCycle && !is_left_to_ha && !is_recent => {
+                Some(vm)
+                    if !vm.running
+                        && attempt.kind == RestartKind::PowerCycle
+                        && !is_left_to_ha
+                        && !is_recent =>
+                {
                     Phase::PoweredOff(vm)
                 }
-                _ => Phase::Rebooting(Progress::Recovering(Unhealthy::NotBack(node.name().to_owned()))),
+                _ => Phase::Rebooting(Progress::Recovering(Unhealthy::NotBack(
+                    node.name().to_owned(),
+                ))),
             });
         };
         if self.diff.rebooted {
             return None;
         }
         if !talos.stage.is_running_or_booting() {
-            let going_down = Unhealthy::NotRunning { node: node.name().to_owned(), stage: talos.stage.clone() };
+            let going_down = Unhealthy::NotRunning {
+                node: node.name().to_owned(),
+                stage: talos.stage.clone(),
+            };
             return Some(Phase::Rebooting(Progress::Recovering(going_down)));
         }
         is_recent.then_some(Phase::Rebooting(Progress::LastCallTakingEffect))
@@ -114,7 +131,10 @@ impl<'a> NodeRollout<'a> {
             return Phase::Healthy;
         }
         let time_to_boot = DOWN_FOR_GOOD.min(view.cluster.policy.health_timeout);
-        let is_recent = claim.attempt.as_ref().is_some_and(|attempt| view.context.elapsed(attempt.at) < time_to_boot);
+        let is_recent = claim
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| view.context.elapsed(attempt.at) < time_to_boot);
         if self.diff.rebooted && is_recent && node.mark.halt.is_none() {
             return Phase::Rebooting(Progress::MayComeUp(node.name().to_owned()));
         }
@@ -142,11 +162,14 @@ impl<'a> NodeRollout<'a> {
         if let Some(kind) = self.restart_kind(claim) {
             return match &diff.before_reboot {
                 Some(network)
-                    if matches!(kind, RestartKind::Reboot | RestartKind::PowerCycle) && !is_config_refused =>
+                    if matches!(kind, RestartKind::Reboot | RestartKind::PowerCycle)
+                        && !is_config_refused =>
                 {
                     Phase::Configuring(network)
                 }
-                _ if attempts(claim, kind) >= MAX_ATTEMPTS => Phase::Failed(claim, self.exhausted(claim, kind)),
+                _ if attempts(claim, kind) >= MAX_ATTEMPTS => {
+                    Phase::Failed(claim, self.exhausted(claim, kind))
+                }
                 _ if self.drain().is_done() => Phase::Drained(claim, kind),
                 _ => Phase::Draining(claim),
             };
@@ -175,7 +198,11 @@ impl<'a> NodeRollout<'a> {
     fn fallback(&self, claim: &Claim) -> Option<String> {
         self.diff.image.as_ref()?;
         let expected = claim.attempt.as_ref()?.image.as_ref()?;
-        Some(format!("{} came back on Talos {}, not {expected}", self.node.name(), self.node.talos()?.image))
+        Some(format!(
+            "{} came back on Talos {}, not {expected}",
+            self.node.name(),
+            self.node.talos()?.image
+        ))
     }
 
     fn exhausted(&self, claim: &Claim, kind: RestartKind) -> String {
@@ -184,32 +211,56 @@ impl<'a> NodeRollout<'a> {
             _ if self.diff.rebooted => "rebooting did not change",
             _ => "no reboot happened on",
         };
-        let why =
-            self.view.context.step_error(&self.key).map(|error| format!(": {}", error.reason)).unwrap_or_default();
-        format!("{outcome} {} in {} attempts{why}", self.node.name(), attempts(claim, kind))
+        let why = self
+            .view
+            .context
+            .step_error(&self.key)
+            .map(|error| format!(": {}", error.reason))
+            .unwrap_or_default();
+        format!(
+            "{outcome} {} in {} attempts{why}",
+            self.node.name(),
+            attempts(claim, kind)
+        )
     }
 
     /// The node has rejected its config, or stopped answering under it.
     pub(super) fn is_config_refused(&self) -> bool {
         let error = self.view.context.step_error(&self.key);
-        error.is_some_and(|error| matches!(error.kind, StepErrorKind::Rejected | StepErrorKind::LostContact))
+        error.is_some_and(|error| {
+            matches!(
+                error.kind,
+                StepErrorKind::Rejected | StepErrorKind::LostContact
+            )
+        })
     }
 
     /// What an install has left on disk for the next boot.
     pub(super) fn installed(&self, claim: &'a Claim) -> Option<&'a Installed> {
-        if self.diff.rebooted { None } else { claim.installed.as_ref() }
+        if self.diff.rebooted {
+            None
+        } else {
+            claim.installed.as_ref()
+        }
     }
 
     /// None if nothing that is due takes an install or a reboot.
     fn restart_kind(&self, claim: &'a Claim) -> Option<RestartKind> {
         let diff = self.diff;
-        let needs_install = diff.wanted_image.as_ref().is_some_and(|wanted| match self.installed(claim) {
-            Some(Installed::Image(installed)) => !installed.satisfies(wanted),
-            Some(Installed::Uncertain) => true,
-            None => diff.image.is_some(),
-        });
+        let needs_install =
+            diff.wanted_image
+                .as_ref()
+                .is_some_and(|wanted| match self.installed(claim) {
+                    Some(Installed::Image(installed)) => !installed.satisfies(wanted),
+                    Some(Installed::Uncertain) => true,
+                    None => diff.image.is_some(),
+                });
         if needs_install {
-            Some(if self.has_lifecycle_service() { RestartKind::Install } else { RestartKind::Upgrade })
+            Some(if self.has_lifecycle_service() {
+                RestartKind::Install
+            } else {
+                RestartKind::Upgrade
+            })
         } else if diff.needs_power_cycle() {
             Some(RestartKind::PowerCycle)
         } else if diff.needs_reboot() {
@@ -222,5 +273,9 @@ impl<'a> NodeRollout<'a> {
 
 /// How often this kind of restart has been tried under a claim.
 pub fn attempts(claim: &Claim, kind: RestartKind) -> u32 {
-    claim.attempt.as_ref().filter(|attempt| attempt.kind == kind).map_or(0, |attempt| attempt.count)
+    claim
+        .attempt
+        .as_ref()
+        .filter(|attempt| attempt.kind == kind)
+        .map_or(0, |attempt| attempt.count)
 }

@@ -67,7 +67,9 @@ impl NodeRollout<'_> {
     /// With an upgrade, a config that the running Talos rejects is left to the new one.
     fn check_config_is_accepted(&self) -> Result<(), Wait> {
         match self.view.context.rejection(&self.key) {
-            Some(reason) if self.diff.image.is_none() => Err(Problem::new(reason).hint("fix the patches").into()),
+            Some(reason) if self.diff.image.is_none() => {
+                Err(Problem::new(reason).hint("fix the patches").into())
+            }
             _ => Ok(()),
         }
     }
@@ -92,15 +94,20 @@ impl NodeRollout<'_> {
     /// what would fix it.
     fn check_healthy_or_down_for_good(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
-        let Err(unhealthy) = view.confirmed_health(node) else { return Ok(()) };
+        let Err(unhealthy) = view.confirmed_health(node) else {
+            return Ok(());
+        };
         // One that does not answer may only be out of the bastion's reach.
-        let is_surely_down =
-            view.is_down(node) && (node.talos().is_some() || node.kube.is_some_and(|kube| !kube.ready));
+        let is_surely_down = view.is_down(node)
+            && (node.talos().is_some() || node.kube.is_some_and(|kube| !kube.ready));
         if !is_surely_down {
             return Err(unhealthy.into());
         }
-        let limit =
-            if view.context.options.interactive && node.mark.joined { view.ack_timeout() } else { DOWN_FOR_GOOD };
+        let limit = if view.context.options.interactive && node.mark.joined {
+            view.ack_timeout()
+        } else {
+            DOWN_FOR_GOOD
+        };
         if view.context.counted(&self.key, Countdown::Repair) < limit {
             return Err(Health::MayRecover(unhealthy).into());
         }

@@ -2,8 +2,8 @@
 
 use kedge_machineconfig::{Feature, Schematic};
 use kedge_model::{
-    Attempt, Claim, Edit, Health, Image, Installed, Installer, Mark, Next, NodeStep, RestartKind, SchematicChoice,
-    Settings, Step,
+    Attempt, Claim, Edit, Health, Image, Installed, Installer, Mark, Next, NodeStep, RestartKind,
+    SchematicChoice, Settings, Step,
 };
 
 use super::phase::attempts;
@@ -13,15 +13,25 @@ use crate::snapshots;
 
 impl<'a> NodeRollout<'a> {
     pub(super) fn claim(&self) -> Step {
-        let Self { view, diff, node, .. } = self;
+        let Self {
+            view, diff, node, ..
+        } = self;
         let from = node.talos().map(|talos| talos.image.version.clone());
-        let claim = Claim { from, repairing: view.is_down(node), ..node.new_claim(self.target.clone()) };
+        let claim = Claim {
+            from,
+            repairing: view.is_down(node),
+            ..node.new_claim(self.target.clone())
+        };
         let is_rejected = view.context.rejection(&self.key).is_some();
         NodeStep::Claim {
             edit: Box::new(node.edit(|mark| mark.claim = Some(claim))),
             node: node.address(),
             installer: diff.image.as_ref().map(|image| self.installer(image)),
-            config: if is_rejected { None } else { diff.config_for_reboot().cloned() },
+            config: if is_rejected {
+                None
+            } else {
+                diff.config_for_reboot().cloned()
+            },
             snapshot_from: snapshots::source_before_claim(view, node),
         }
         .into()
@@ -29,7 +39,9 @@ impl<'a> NodeRollout<'a> {
 
     /// The attempt is written into the mark before it is made.
     pub(super) fn restart(&self, claim: &'a Claim, kind: RestartKind) -> Step {
-        let Self { view, diff, node, .. } = self;
+        let Self {
+            view, diff, node, ..
+        } = self;
         let mut attempt = Attempt {
             kind,
             count: attempts(claim, kind) + 1,
@@ -44,7 +56,11 @@ impl<'a> NodeRollout<'a> {
             set = vm_diff.everything().set;
         }
         let mark_with = |installed, attempt| Mark {
-            claim: Some(Claim { installed, attempt, ..claim.clone() }),
+            claim: Some(Claim {
+                installed,
+                attempt,
+                ..claim.clone()
+            }),
             cloud_init: diff.cloud_init.clone(),
             ..node.mark.clone()
         };
@@ -52,20 +68,36 @@ impl<'a> NodeRollout<'a> {
         let mut installed = self.installed(claim).cloned();
         let mut installer = None;
         let mut done = None;
-        if let (RestartKind::Install | RestartKind::Upgrade, Some(image)) = (kind, &diff.wanted_image) {
-            let may_have_installed = (installed == Some(Installed::Uncertain)).then(|| image.version.clone());
-            installer = Some(Installer { may_have_installed, ..self.installer(image) });
+        if let (RestartKind::Install | RestartKind::Upgrade, Some(image)) =
+            (kind, &diff.wanted_image)
+        {
+            let may_have_installed =
+                (installed == Some(Installed::Uncertain)).then(|| image.version.clone());
+            installer = Some(Installer {
+                may_have_installed,
+                ..self.installer(image)
+            });
             if kind == RestartKind::Install {
                 installed = Some(Installed::Uncertain);
-                done = Some(Box::new(mark_with(Some(Installed::Image(image.clone())), None)));
+                done = Some(Box::new(mark_with(
+                    Some(Installed::Image(image.clone())),
+                    None,
+                )));
             }
         }
         let stages_config = kind != RestartKind::Install && !self.is_config_refused();
         NodeStep::Restart {
-            edit: Box::new(Edit { set, ..node.edit(|mark| *mark = mark_with(installed, Some(attempt))) }),
+            edit: Box::new(Edit {
+                set,
+                ..node.edit(|mark| *mark = mark_with(installed, Some(attempt)))
+            }),
             kind,
             preconditions: view.preconditions(node),
-            stage: if stages_config { diff.config_for_reboot().cloned() } else { None },
+            stage: if stages_config {
+                diff.config_for_reboot().cloned()
+            } else {
+                None
+            },
             installer,
             done,
         }
@@ -87,7 +119,10 @@ impl<'a> NodeRollout<'a> {
     pub(super) fn halt(&self, claim: &'a Claim, reason: String) -> Step {
         self.node.update_mark("halt the rollout", |mark| {
             mark.halt = Some(self.view.new_halt(&claim.target, reason));
-            mark.claim = Some(Claim { installed: self.installed(claim).cloned(), ..claim.clone() });
+            mark.claim = Some(Claim {
+                installed: self.installed(claim).cloned(),
+                ..claim.clone()
+            });
         })
     }
 
@@ -97,7 +132,10 @@ impl<'a> NodeRollout<'a> {
         let never_came_back = node.talos().is_none() && old.attempt.is_some();
         let claim = Claim {
             from: old.from.clone(),
-            repairing: old.repairing || self.diff.rebooted || node.mark.halt.is_some() || never_came_back,
+            repairing: old.repairing
+                || self.diff.rebooted
+                || node.mark.halt.is_some()
+                || never_came_back,
             installed: self.installed(old).cloned(),
             ..node.new_claim(self.target.clone())
         };
@@ -110,7 +148,9 @@ impl<'a> NodeRollout<'a> {
 
     pub(super) fn clear_halt_or_cordon(&self) -> Next {
         if self.node.mark.halt.is_some() {
-            return Ok(self.node.update_mark("lift the halt", |mark| mark.halt = None));
+            return Ok(self
+                .node
+                .update_mark("lift the halt", |mark| mark.halt = None));
         }
         self.view.confirmed_health(&self.node)?;
         drain::uncordon(&self.node).ok_or(Health::KubernetesUnavailable.into())
@@ -118,25 +158,36 @@ impl<'a> NodeRollout<'a> {
 
     /// With it, the install and the reboot are two calls.
     pub(super) fn has_lifecycle_service(&self) -> bool {
-        self.node.talos().is_some_and(|talos| Feature::LifecycleService.is_in(talos.image.version.minor()))
+        self.node
+            .talos()
+            .is_some_and(|talos| Feature::LifecycleService.is_in(talos.image.version.minor()))
     }
 
     fn installer(&self, image: &Image) -> Installer {
-        let Self { view, diff, node, .. } = self;
+        let Self {
+            view, diff, node, ..
+        } = self;
         let mut schematic = diff.spec.schematic.clone();
         let id = match (&image.schematic, &schematic) {
             (Some(id), _) | (None, Some(SchematicChoice { id, .. })) => id.clone(),
             (None, None) => {
                 let plain = Schematic::default();
-                schematic = Some(SchematicChoice { id: plain.id(), text: Some(plain.canonical()) });
+                schematic = Some(SchematicChoice {
+                    id: plain.id(),
+                    text: Some(plain.canonical()),
+                });
                 plain.id()
             }
         };
         Installer {
-            reference: view.cluster.factory.installer(diff.spec.build, &id, &image.version),
+            reference: view
+                .cluster
+                .factory
+                .installer(diff.spec.build, &id, &image.version),
             schematic,
             lifecycle: self.has_lifecycle_service(),
-            force: node.is_control_plane() && (!node.is_etcd_voter() || view.other_voters(node.address()).len() == 1),
+            force: node.is_control_plane()
+                && (!node.is_etcd_voter() || view.other_voters(node.address()).len() == 1),
             may_have_installed: None,
         }
     }

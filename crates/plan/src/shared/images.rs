@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Cause, Change, Download, Field, Next, Object, PlainKind, Plan, PlanContext, ProxmoxStep, Step, VmId, VmSpec,
+    Action, Cause, Change, Download, Field, Next, Object, PlainKind, Plan, PlanContext,
+    ProxmoxStep, Step, VmId, VmSpec,
 };
 
 use crate::guest::Provisioner;
@@ -35,10 +36,13 @@ pub fn plan(provisioner: &Provisioner, guests: &[&VmSpec], context: &PlanContext
             },
         };
         if let Some(reason) = context.rejection(&(object.clone(), Action::Create)) {
-            next = Err(Problem::new(reason).hint("correct the image's `url` or `checksum`").into());
+            next = Err(Problem::new(reason)
+                .hint("correct the image's `url` or `checksum`")
+                .into());
         }
         plan.note_refusal(&object, &next);
-        plan.changes.push(Change::safe(object, Action::Create, fields, next).caused_by(Cause::Commit));
+        plan.changes
+            .push(Change::safe(object, Action::Create, fields, next).caused_by(Cause::Commit));
     }
     plan
 }
@@ -47,16 +51,36 @@ pub fn plan(provisioner: &Provisioner, guests: &[&VmSpec], context: &PlanContext
 fn needed<'a>(provisioner: &'a Provisioner, guests: &[&'a VmSpec]) -> BTreeMap<Object, Needed<'a>> {
     let proxmox_state = provisioner.proxmox_state;
     let is_shared = proxmox_state.is_shared(&provisioner.settings.image_storage);
-    let host_for_all = if is_shared { proxmox_state.online_hosts().next() } else { None };
+    let host_for_all = if is_shared {
+        proxmox_state.online_hosts().next()
+    } else {
+        None
+    };
     let mut all = BTreeMap::new();
-    for guest in guests.iter().filter(|guest| !proxmox_state.listed.contains_key(&guest.vmid)) {
-        let Some(download) = guest.source.download() else { continue };
+    for guest in guests
+        .iter()
+        .filter(|guest| !proxmox_state.listed.contains_key(&guest.vmid))
+    {
+        let Some(download) = guest.source.download() else {
+            continue;
+        };
         for host in proxmox_state.hosts_for(guest) {
             let object = match proxmox_state.template_for(provisioner.site, guest, host) {
-                Some(vmid) => Object::Template { name: download.name(), vmid },
-                None => Object::Iso { file: download.file(), host: host_for_all.unwrap_or(host).clone() },
+                Some(vmid) => Object::Template {
+                    name: download.name(),
+                    vmid,
+                },
+                None => Object::Iso {
+                    file: download.file(),
+                    host: host_for_all.unwrap_or(host).clone(),
+                },
             };
-            let first = Needed { provisioner, download, storage: &guest.storage, hosts: Vec::new() };
+            let first = Needed {
+                provisioner,
+                download,
+                storage: &guest.storage,
+                hosts: Vec::new(),
+            };
             all.entry(object).or_insert(first).hosts.push(host);
         }
     }
@@ -72,11 +96,19 @@ impl Needed<'_> {
     }
 
     fn build(&self, vmid: VmId) -> Next {
-        let Self { provisioner, download, storage, hosts } = self;
+        let Self {
+            provisioner,
+            download,
+            storage,
+            hosts,
+        } = self;
         if let Some(vm) = provisioner.support_vm(vmid, PlainKind::Template)? {
             return Ok(ProxmoxStep::MakeTemplate(vm.into()).into());
         }
-        let host = hosts.iter().find(|host| provisioner.has_file(host, download) == Ok(true)).unwrap_or(&hosts[0]);
+        let host = hosts
+            .iter()
+            .find(|host| provisioner.has_file(host, download) == Ok(true))
+            .unwrap_or(&hosts[0]);
         provisioner.check_storage(storage, host, "images")?;
         if !provisioner.has_file(host, download)? {
             return Ok(self.download_to(host));
@@ -86,6 +118,11 @@ impl Needed<'_> {
 
     fn download_to(&self, host: &str) -> Step {
         let storage = self.provisioner.settings.image_storage.clone();
-        ProxmoxStep::Download { host: host.to_owned(), storage, download: self.download.clone() }.into()
+        ProxmoxStep::Download {
+            host: host.to_owned(),
+            storage,
+            download: self.download.clone(),
+        }
+        .into()
     }
 }

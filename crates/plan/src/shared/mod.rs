@@ -14,23 +14,34 @@ pub use pools::ceph_fields;
 pub use sdn::{check_type as check_sdn_type, fields as sdn_fields};
 
 use kedge_model::{
-    Cause, Desired, Layer, Plan, PlanContext, ProxmoxSpec, ProxmoxState, SharedState, VmId, VmSpec, Wait,
+    Cause, Desired, Layer, Plan, PlanContext, ProxmoxSpec, ProxmoxState, SharedState, VmId, VmSpec,
+    Wait,
 };
 
 use crate::guest::{Provisioner, duplicates};
 use crate::{consent, queue, release};
 
 /// Plans what one Proxmox's clusters share.
-pub fn plan(desired: &Desired, settings: &ProxmoxSpec, shared: &SharedState, context: PlanContext) -> Plan {
+pub fn plan(
+    desired: &Desired,
+    settings: &ProxmoxSpec,
+    shared: &SharedState,
+    context: PlanContext,
+) -> Plan {
     let proxmox_state = &shared.proxmox_state;
     if let Some(cluster) = &context.options.release {
         return release::of_orphan(&desired.site, cluster, proxmox_state);
     }
     let provisioner = Provisioner::new(desired, settings, proxmox_state);
     // Nothing is made for a cluster that kedge only watches.
-    let guests = desired.guests_on(settings).filter(|(_, policy)| !policy.observed_layers.contains(&Layer::Proxmox));
+    let guests = desired
+        .guests_on(settings)
+        .filter(|(_, policy)| !policy.observed_layers.contains(&Layer::Proxmox));
     let refused = refused_duplicates(desired, settings, proxmox_state);
-    let guests: Vec<_> = guests.map(|(guest, _)| guest).filter(|guest| !refused.contains(&guest.vmid)).collect();
+    let guests: Vec<_> = guests
+        .map(|(guest, _)| guest)
+        .filter(|guest| !refused.contains(&guest.vmid))
+        .collect();
 
     let mut plan = Plan::default();
     if context.options.restore {
@@ -39,7 +50,9 @@ pub fn plan(desired: &Desired, settings: &ProxmoxSpec, shared: &SharedState, con
         plan.append(sdn::plan(&provisioner, shared, &context));
         plan.append(pools::plan(&provisioner, shared, &guests));
         // Before the first VM, nothing that is missing can have been lost.
-        let has_no_vm = guests.iter().all(|guest| !proxmox_state.listed.contains_key(&guest.vmid));
+        let has_no_vm = guests
+            .iter()
+            .all(|guest| !proxmox_state.listed.contains_key(&guest.vmid));
         if has_no_vm && context.record.last_synced.is_empty() {
             for change in &mut plan.changes {
                 change.cause = Cause::Commit;
@@ -48,7 +61,12 @@ pub fn plan(desired: &Desired, settings: &ProxmoxSpec, shared: &SharedState, con
         plan.append(images::plan(&provisioner, &guests, &context));
         plan.append(plain::plan(desired, &provisioner, shared, context));
     }
-    plan.append(orphans::plan(desired, &settings.name, proxmox_state, &context));
+    plan.append(orphans::plan(
+        desired,
+        &settings.name,
+        proxmox_state,
+        &context,
+    ));
 
     consent::enforce(&mut plan, &settings.policy, &context);
     sdn::unlock_while_waiting(shared, &mut plan);
@@ -59,17 +77,31 @@ pub fn plan(desired: &Desired, settings: &ProxmoxSpec, shared: &SharedState, con
 }
 
 /// The VMs that will not be made, and so need no template or pool.
-fn refused_duplicates(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> BTreeSet<VmId> {
+fn refused_duplicates(
+    desired: &Desired,
+    settings: &ProxmoxSpec,
+    proxmox_state: &ProxmoxState,
+) -> BTreeSet<VmId> {
     let is_refused = |outcome| matches!(outcome, Err(Wait::Refused(_)));
     let is_unmade = |guest: &&VmSpec| !proxmox_state.listed.contains_key(&guest.vmid);
     let plain = settings.vms.iter().filter(is_unmade);
-    let plain =
-        plain.filter(|guest| is_refused(duplicates::check_plain(&proxmox_state.marked_vms, &desired.site, guest)));
+    let plain = plain.filter(|guest| {
+        is_refused(duplicates::check_plain(
+            &proxmox_state.marked_vms,
+            &desired.site,
+            guest,
+        ))
+    });
     let mut refused: BTreeSet<_> = plain.map(|guest| guest.vmid).collect();
     for cluster in desired.clusters_on(&settings.name) {
         for node in &cluster.nodes {
             if let Some(guest) = node.vm.as_ref().filter(is_unmade)
-                && is_refused(duplicates::check_node(&proxmox_state.marked_vms, cluster, node, guest))
+                && is_refused(duplicates::check_node(
+                    &proxmox_state.marked_vms,
+                    cluster,
+                    node,
+                    guest,
+                ))
             {
                 refused.insert(guest.vmid);
             }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Cause, Change, Desired, Edit, FindingKind, LiveVm, Next, Notes, Object, Owner, PlainKind,
-    PlainMark, Plan, PlanContext, Progress, Seen, SharedState, VmSpec, digest,
+    Action, Approval, Cause, Change, Desired, Edit, FindingKind, LiveVm, Next, Notes, Object,
+    Owner, PlainKind, PlainMark, Plan, PlanContext, Progress, Seen, SharedState, VmSpec, digest,
 };
 
 use super::restart;
@@ -21,22 +21,41 @@ struct PlainVmPlanner<'a> {
     restarting: Option<&'a str>,
 }
 
-pub fn plan(desired: &Desired, provisioner: &Provisioner, shared: &SharedState, context: PlanContext) -> Plan {
+pub fn plan(
+    desired: &Desired,
+    provisioner: &Provisioner,
+    shared: &SharedState,
+    context: PlanContext,
+) -> Plan {
     let mut plan = Plan::default();
-    let marked = |vm| Some((vm, LiveVm::plain_mark_of(vm, provisioner.site, PlainKind::Vm)?));
+    let marked = |vm| {
+        Some((
+            vm,
+            LiveVm::plain_mark_of(vm, provisioner.site, PlainKind::Vm)?,
+        ))
+    };
     let mut ours = shared.vms.values().filter_map(|vm| marked(vm.known()?));
     // One that has not come back keeps its turn, or a bad change would take them all down.
-    let restarting =
-        ours.find(|(vm, mark)| restart::is_under_way(mark, &context) || (mark.restart.is_some() && !vm.running));
+    let restarting = ours.find(|(vm, mark)| {
+        restart::is_under_way(mark, &context) || (mark.restart.is_some() && !vm.running)
+    });
     let planner = PlainVmPlanner {
         provisioner,
         context,
-        removed: provisioner.proxmox_state.undeclared_vms.iter().filter_map(marked).collect(),
+        removed: provisioner
+            .proxmox_state
+            .undeclared_vms
+            .iter()
+            .filter_map(marked)
+            .collect(),
         restarting: restarting.map(|(_, mark)| mark.name.as_str()),
     };
     let mut vms = BTreeMap::new();
     for guest in &provisioner.settings.vms {
-        vms.insert(guest.vmid, planner.plan_vm(guest, &shared.vms[&guest.vmid], &mut plan));
+        vms.insert(
+            guest.vmid,
+            planner.plan_vm(guest, &shared.vms[&guest.vmid], &mut plan),
+        );
     }
     let ha = HaPlanner {
         provisioner,
@@ -52,9 +71,14 @@ pub fn plan(desired: &Desired, provisioner: &Provisioner, shared: &SharedState, 
     for (vm, mark) in &planner.removed {
         match check_not_moved(desired, &provisioner.settings.name, mark) {
             Ok(()) => planner.plan_removal(vm, mark, &ha.owner, &mut plan),
-            Err(problem) => {
-                plan.find(FindingKind::Refused, Object::Vm { node: mark.name.clone(), vmid: vm.vmid }, problem)
-            }
+            Err(problem) => plan.find(
+                FindingKind::Refused,
+                Object::Vm {
+                    node: mark.name.clone(),
+                    vmid: vm.vmid,
+                },
+                problem,
+            ),
         }
     }
     plan
@@ -63,42 +87,72 @@ pub fn plan(desired: &Desired, provisioner: &Provisioner, shared: &SharedState, 
 /// A VM that has left the Proxmox it stands on must have left Git too.
 pub fn check_not_moved(desired: &Desired, proxmox: &str, mark: &PlainMark) -> Result<(), Problem> {
     let is_it = |guest: &VmSpec| guest.name == mark.name && guest.vmid == mark.vmid;
-    let Some(other) = desired.proxmox.values().find(|other| other.vms.iter().any(is_it)) else { return Ok(()) };
-    let problem = Problem::new(format!("it stands on {proxmox}, and is declared under {}", other.name));
-    Err(problem.hint("if both are one Proxmox, merge them in kedge.yaml; or else destroy this one by hand"))
+    let Some(other) = desired
+        .proxmox
+        .values()
+        .find(|other| other.vms.iter().any(is_it))
+    else {
+        return Ok(());
+    };
+    let problem = Problem::new(format!(
+        "it stands on {proxmox}, and is declared under {}",
+        other.name
+    ));
+    Err(problem.hint(
+        "if both are one Proxmox, merge them in kedge.yaml; or else destroy this one by hand",
+    ))
 }
 
 /// A person may move the disk, and then say so in Git.
 pub fn check_storage(guest: &VmSpec, vm: &LiveVm, mark: &PlainMark) -> Result<(), Problem> {
-    if mark.storage == guest.storage || vm.boot_disk().and_then(|(_, disk)| disk.storage()) == Some(&guest.storage) {
+    if mark.storage == guest.storage
+        || vm.boot_disk().and_then(|(_, disk)| disk.storage()) == Some(&guest.storage)
+    {
         return Ok(());
     }
-    let problem = Problem::new(format!("the storage ({}) of a live VM cannot change", mark.storage));
+    let problem = Problem::new(format!(
+        "the storage ({}) of a live VM cannot change",
+        mark.storage
+    ));
     Err(problem.hint("restore it, or move the disk first"))
 }
 
 pub fn renumbered(mark: &PlainMark) -> Problem {
-    let problem = Problem::new(format!("the vmid ({}) of a live VM cannot change", mark.vmid));
+    let problem = Problem::new(format!(
+        "the vmid ({}) of a live VM cannot change",
+        mark.vmid
+    ));
     problem.hint("restore it; to change it, add a VM under a new name, then remove this one")
 }
 
 impl<'a> PlainVmPlanner<'a> {
     /// Gives what the HA planner needs to know of the VM.
     fn plan_vm(&self, guest: &'a VmSpec, seen: &'a Seen<LiveVm>, plan: &mut Plan) -> HaVm<'a> {
-        let target = digest([settings::immediate_digest(guest), settings::hardware_digest(guest)]);
+        let target = digest([
+            settings::immediate_digest(guest),
+            settings::hardware_digest(guest),
+        ]);
         plan.targets.insert(guest.object(), target);
-        let mark = seen.known().and_then(|vm| vm.plain_mark_of(self.provisioner.site, PlainKind::Vm));
+        let mark = seen
+            .known()
+            .and_then(|vm| vm.plain_mark_of(self.provisioner.site, PlainKind::Vm));
         let mark = mark.filter(|mark| mark.name == guest.name);
         let mut status = VmStatus::of(seen, |vm| mark.and(Some(vm)));
         guest::report_unusable(guest, seen, &status, plan);
         match (status, mark) {
             (VmStatus::Missing, _) => self.plan_create(guest, plan),
-            (VmStatus::Cloning, _) => {
-                plan.changes.push(self.provisioner.creation(guest, Err(Progress::TaskRunning.into())))
-            }
+            (VmStatus::Cloning, _) => plan.changes.push(
+                self.provisioner
+                    .creation(guest, Err(Progress::TaskRunning.into())),
+            ),
             (VmStatus::Ours(vm), Some(mark)) => match check_storage(guest, vm, mark) {
                 Ok(()) => self.plan_update(
-                    VmDiff { provisioner: self.provisioner, guest, vm, recorded: &mark.disks },
+                    VmDiff {
+                        provisioner: self.provisioner,
+                        guest,
+                        vm,
+                        recorded: &mark.disks,
+                    },
                     mark,
                     plan,
                 ),
@@ -111,29 +165,51 @@ impl<'a> PlainVmPlanner<'a> {
             },
             _ => {}
         }
-        HaVm { guest, status, is_established: mark.is_some_and(|mark| mark.has_run) }
+        HaVm {
+            guest,
+            status,
+            is_established: mark.is_some_and(|mark| mark.has_run),
+        }
     }
 
     fn plan_create(&self, guest: &VmSpec, plan: &mut Plan) {
         let object = guest.object();
         let mut change = self.provisioner.creation(guest, self.creation_step(guest));
-        if self.context.record.last_synced.contains_key(&object.to_string()) {
+        if self
+            .context
+            .record
+            .last_synced
+            .contains_key(&object.to_string())
+        {
             change.cause = Cause::Drift;
-            change.next =
-                self.context.check_grace_is_over(&change.key(), &self.provisioner.settings.policy).and(change.next);
+            change.next = self
+                .context
+                .check_grace_is_over(&change.key(), &self.provisioner.settings.policy)
+                .and(change.next);
         }
         plan.note_refusal(&object, &change.next);
         plan.changes.push(change);
     }
 
     fn creation_step(&self, guest: &VmSpec) -> Next {
-        let Provisioner { site, proxmox_state, settings, .. } = self.provisioner;
-        if let Some((_, mark)) = self.removed.iter().find(|(_, mark)| mark.name == guest.name) {
+        let Provisioner {
+            site,
+            proxmox_state,
+            settings,
+            ..
+        } = self.provisioner;
+        if let Some((_, mark)) = self
+            .removed
+            .iter()
+            .find(|(_, mark)| mark.name == guest.name)
+        {
             return Err(renumbered(mark).into());
         }
         duplicates::check_plain(&proxmox_state.marked_vms, site, guest)?;
         let mark = PlainMark::new(site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage);
-        let step = self.provisioner.create(guest, Notes::default().with_mark(&mark))?;
+        let step = self
+            .provisioner
+            .create(guest, Notes::default().with_mark(&mark))?;
         duplicates::check_other_vms_are_readable(proxmox_state, settings.vms.iter())?;
         Ok(step)
     }
@@ -144,15 +220,27 @@ impl<'a> PlainVmPlanner<'a> {
         guest::report_hold(&hold, guest.object(), plan);
         vm_diff.report_refusals(plan);
         let if_changed = |new: PlainMark| (new != *mark).then(|| new.into());
-        let mut new_mark = PlainMark { disks: vm_diff.slots(), ..mark.clone() };
+        let mut new_mark = PlainMark {
+            disks: vm_diff.slots(),
+            ..mark.clone()
+        };
         if vm.running && !mark.has_run {
-            let step = Edit::mark(vm, PlainMark { has_run: true, ..mark.clone() }).step("record that it runs");
+            let step = Edit::mark(
+                vm,
+                PlainMark {
+                    has_run: true,
+                    ..mark.clone()
+                },
+            )
+            .step("record that it runs");
             vm_diff.push_unless_held(self.provisioner.creation(guest, Ok(step)), plan);
         } else if vm.running {
             if let Some(change) = vm_diff.update(if_changed(new_mark)) {
                 vm_diff.push_unless_held(change, plan);
             }
-            if let Some(change) = restart::running(vm_diff, mark, self.restarting, &self.context, plan) {
+            if let Some(change) =
+                restart::running(vm_diff, mark, self.restarting, &self.context, plan)
+            {
                 vm_diff.push_unless_held(change, plan);
             }
         } else if restart::is_under_way(mark, &self.context) {
@@ -162,14 +250,22 @@ impl<'a> PlainVmPlanner<'a> {
             if let Some(restart) = &mut new_mark.restart {
                 restart.cloud_init = new_mark.cloud_init.clone();
             }
-            let change =
-                vm_diff.start(if_changed(new_mark), mark.has_run, &self.context, &self.provisioner.settings.policy);
+            let change = vm_diff.start(
+                if_changed(new_mark),
+                mark.has_run,
+                &self.context,
+                &self.provisioner.settings.policy,
+            );
             vm_diff.push_unless_held(change, plan);
         }
     }
 
     fn plan_removal(&self, vm: &LiveVm, mark: &PlainMark, owner: &Owner, plan: &mut Plan) {
-        let Provisioner { settings, proxmox_state, .. } = self.provisioner;
+        let Provisioner {
+            settings,
+            proxmox_state,
+            ..
+        } = self.provisioner;
         // Its name at another id has been refused.
         if settings.vms.iter().any(|guest| guest.name == mark.name) {
             return;
@@ -178,10 +274,24 @@ impl<'a> PlainVmPlanner<'a> {
             guest::check_vm_is_destroyable(vm, &mark.disks)?;
             Ok(ha::teardown(proxmox_state, owner, vm).into())
         });
-        let object = Object::Vm { node: mark.name.clone(), vmid: vm.vmid };
+        let object = Object::Vm {
+            node: mark.name.clone(),
+            vmid: vm.vmid,
+        };
         plan.note_refusal(&object, &next);
-        let approval = Approval::new([&settings.name, "remove", &mark.name, vm.uuid().unwrap_or_default()]);
-        let change = Change::destructive(object, Action::Remove, guest::removal_fields(vm), next, Some(approval));
+        let approval = Approval::new([
+            &settings.name,
+            "remove",
+            &mark.name,
+            vm.uuid().unwrap_or_default(),
+        ]);
+        let change = Change::destructive(
+            object,
+            Action::Remove,
+            guest::removal_fields(vm),
+            next,
+            Some(approval),
+        );
         plan.changes.push(change.caused_by(Cause::Commit));
     }
 }

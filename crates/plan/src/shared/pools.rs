@@ -5,12 +5,17 @@ use std::collections::BTreeSet;
 use crate::guest::Provisioner;
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, CephPool, Change, Field, FindingKind, Object, Plan, ProxmoxStep, Replicas, SharedState, VmSpec,
+    Action, CephPool, Change, Field, FindingKind, Object, Plan, ProxmoxStep, Replicas, SharedState,
+    VmSpec,
 };
 
 pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec]) -> Plan {
     let mut plan = Plan::default();
-    for pool in guests.iter().filter_map(|guest| guest.pool.as_ref()).collect::<BTreeSet<_>>() {
+    for pool in guests
+        .iter()
+        .filter_map(|guest| guest.pool.as_ref())
+        .collect::<BTreeSet<_>>()
+    {
         let object = Object::Pool(pool.clone());
         plan.targets.insert(object.clone(), String::new());
         if let Some(problem) = shared.hidden_pools.get(pool) {
@@ -26,7 +31,11 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec])
             ));
         }
     }
-    let Some((live, host)) = shared.ceph_pools.as_ref().zip(provisioner.proxmox_state.online_hosts().next()) else {
+    let Some((live, host)) = shared
+        .ceph_pools
+        .as_ref()
+        .zip(provisioner.proxmox_state.online_hosts().next())
+    else {
         return plan;
     };
     for (name, pool) in &provisioner.settings.ceph_pools {
@@ -38,8 +47,17 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec])
                 plan.find(FindingKind::Unreadable, object, problem.clone());
             }
             Ok(None) => {
-                let step = ProxmoxStep::CreateCephPool { host: host.clone(), name: name.clone(), pool: *pool };
-                plan.changes.push(Change::safe(object, Action::Create, ceph_fields(pool), Ok(step.into())));
+                let step = ProxmoxStep::CreateCephPool {
+                    host: host.clone(),
+                    name: name.clone(),
+                    pool: *pool,
+                };
+                plan.changes.push(Change::safe(
+                    object,
+                    Action::Create,
+                    ceph_fields(pool),
+                    Ok(step.into()),
+                ));
             }
             Ok(Some(live)) if *live != pool.replicas => {
                 let problem = Problem::new(format!(
@@ -70,5 +88,9 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec])
 
 pub fn ceph_fields(pool: &CephPool) -> Vec<Field> {
     let Replicas { size, min_size } = pool.replicas;
-    vec![Field::added("size", size), Field::added("minSize", min_size), Field::added("storage", pool.is_storage)]
+    vec![
+        Field::added("size", size),
+        Field::added("minSize", min_size),
+        Field::added("storage", pool.is_storage),
+    ]
 }

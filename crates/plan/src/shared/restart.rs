@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Blocker, Change, Edit, Field, Next, Operator, PlainMark, Plan, PlanContext, PowerCycleAttempt,
-    Progress, ProxmoxStep, Queued, VmSpec, Wait,
+    Action, Approval, Blocker, Change, Edit, Field, Next, Operator, PlainMark, Plan, PlanContext,
+    PowerCycleAttempt, Progress, ProxmoxStep, Queued, VmSpec, Wait,
 };
 
 use crate::guest::{VmDiff, settings};
@@ -17,7 +17,9 @@ const LONGEST: Duration = Duration::from_secs(330);
 const LONGEST_OFF: Duration = Duration::from_secs(30);
 
 pub fn is_under_way(mark: &PlainMark, context: &PlanContext) -> bool {
-    mark.restart.as_ref().is_some_and(|restart| context.elapsed(restart.at) < LONGEST)
+    mark.restart
+        .as_ref()
+        .is_some_and(|restart| context.elapsed(restart.at) < LONGEST)
 }
 
 fn change(vm_diff: VmDiff, fields: Vec<Field>, next: Next) -> Change {
@@ -26,10 +28,17 @@ fn change(vm_diff: VmDiff, fields: Vec<Field>, next: Next) -> Change {
 
 /// For a VM whose power cycle is under way.
 pub fn stopped(vm_diff: VmDiff, mark: &PlainMark, context: &PlanContext) -> Change {
-    let is_left_off = context.waited(&(vm_diff.guest.object(), Action::Roll), Blocker::Progress) > LONGEST_OFF
-        && !vm_diff.provisioner.proxmox_state.is_left_to_ha(vm_diff.vm.vmid);
-    let next =
-        if is_left_off { Ok(ProxmoxStep::StartVm(vm_diff.vm.into()).into()) } else { Err(Progress::Restarting.into()) };
+    let is_left_off = context.waited(&(vm_diff.guest.object(), Action::Roll), Blocker::Progress)
+        > LONGEST_OFF
+        && !vm_diff
+            .provisioner
+            .proxmox_state
+            .is_left_to_ha(vm_diff.vm.vmid);
+    let next = if is_left_off {
+        Ok(ProxmoxStep::StartVm(vm_diff.vm.into()).into())
+    } else {
+        Err(Progress::Restarting.into())
+    };
     change(vm_diff, vm_diff.hardware(&mark.cloud_init).fields, next)
 }
 
@@ -42,37 +51,79 @@ pub fn running(
     plan: &mut Plan,
 ) -> Option<Change> {
     let VmDiff { guest, vm, .. } = vm_diff;
-    let done =
-        mark.restart.as_ref().filter(|restart| vm.uptime.is_some_and(|uptime| uptime <= context.elapsed(restart.at)));
-    let cloud_init = done.map_or(&mark.cloud_init, |restart| &restart.cloud_init).clone();
+    let done = mark.restart.as_ref().filter(|restart| {
+        vm.uptime
+            .is_some_and(|uptime| uptime <= context.elapsed(restart.at))
+    });
+    let cloud_init = done
+        .map_or(&mark.cloud_init, |restart| &restart.cloud_init)
+        .clone();
     let fields = vm_diff.hardware(&cloud_init).fields;
     if done.is_none() && is_under_way(mark, context) {
         return Some(change(vm_diff, fields, Err(Progress::Restarting.into())));
     }
     if fields.is_empty() {
         mark.restart.as_ref()?;
-        let edit = Edit::mark(vm, PlainMark { cloud_init, restart: None, ..mark.clone() });
+        let edit = Edit::mark(
+            vm,
+            PlainMark {
+                cloud_init,
+                restart: None,
+                ..mark.clone()
+            },
+        );
         return Some(change(vm_diff, fields, Ok(edit.step("record the restart"))));
     }
     let target = settings::hardware_digest(guest);
-    let last = mark.restart.as_ref().filter(|last| last.target == target && !context.options.lifted.contains(&last.at));
+    let last = mark
+        .restart
+        .as_ref()
+        .filter(|last| last.target == target && !context.options.lifted.contains(&last.at));
     if let Some(last) = last.filter(|last| last.count >= MAX_ATTEMPTS) {
-        let problem = Problem::new(format!("{} power cycles have not brought it to what Git declares", last.count));
+        let problem = Problem::new(format!(
+            "{} power cycles have not brought it to what Git declares",
+            last.count
+        ));
         let hint = "see whether its guest shuts down when asked; then run `kedge resume` or `kedge apply --resume`";
         plan.halt(guest.object(), last.at, problem.hint(hint));
-        return Some(change(vm_diff, fields, Err(Operator::RestartsHalted.into())));
+        return Some(change(
+            vm_diff,
+            fields,
+            Err(Operator::RestartsHalted.into()),
+        ));
     }
-    let approval = Approval::new([&vm_diff.provisioner.settings.name, "restart", &guest.name, &target]);
+    let approval = Approval::new([
+        &vm_diff.provisioner.settings.name,
+        "restart",
+        &guest.name,
+        &target,
+    ]);
     let count = last.map_or(0, |last| last.count) + 1;
-    let attempt = PowerCycleAttempt { target, count, at: context.now, cloud_init: settings::cloud_init_text(guest) };
-    let mark = PlainMark { cloud_init, disks: vm_diff.slots(), restart: Some(attempt), ..mark.clone() };
-    Some(change(vm_diff, fields, power_cycle(vm_diff, mark, restarting)).with_approval(Some(approval)))
+    let attempt = PowerCycleAttempt {
+        target,
+        count,
+        at: context.now,
+        cloud_init: settings::cloud_init_text(guest),
+    };
+    let mark = PlainMark {
+        cloud_init,
+        disks: vm_diff.slots(),
+        restart: Some(attempt),
+        ..mark.clone()
+    };
+    Some(
+        change(vm_diff, fields, power_cycle(vm_diff, mark, restarting))
+            .with_approval(Some(approval)),
+    )
 }
 
 fn power_cycle(vm_diff: VmDiff, mark: PlainMark, restarting: Option<&str>) -> Next {
     check_no_other_vm_restarts(vm_diff.guest, restarting)?;
     vm_diff.check_vnets_are_up()?;
-    let edit = Edit { set: vm_diff.everything().set, ..Edit::mark(vm_diff.vm, mark) };
+    let edit = Edit {
+        set: vm_diff.everything().set,
+        ..Edit::mark(vm_diff.vm, mark)
+    };
     Ok(ProxmoxStep::PowerCyclePlainVm(Box::new(edit)).into())
 }
 

@@ -1,20 +1,31 @@
 //! Components in a world: one of plain objects, and one with a chart.
 
 use kedge_model::{
-    Contents, DiffResult, Effects, Forecast, LiveComponent, LiveObject, LiveRelease, Manifest, ReleaseMark,
-    ReleaseStatus,
+    Contents, DiffResult, Effects, Forecast, LiveComponent, LiveObject, LiveRelease, Manifest,
+    ReleaseMark, ReleaseStatus,
 };
 use serde_json::json;
 
 use crate::world::World;
 
 fn live(wanted: &Manifest, diff: DiffResult) -> LiveObject {
-    LiveObject { wanted: wanted.clone(), diff, unhealthy_reason: None, is_foreign: false, effects: Effects::default() }
+    LiveObject {
+        wanted: wanted.clone(),
+        diff,
+        unhealthy_reason: None,
+        is_foreign: false,
+        effects: Effects::default(),
+    }
 }
 
 impl World {
     pub fn component(&mut self, name: &str) -> &mut LiveComponent {
-        self.observed.components.entry(name.into()).or_insert_with(|| Ok(LiveComponent::default())).as_mut().unwrap()
+        self.observed
+            .components
+            .entry(name.into())
+            .or_insert_with(|| Ok(LiveComponent::default()))
+            .as_mut()
+            .unwrap()
     }
 
     /// Git has changed the Deployment of the component `web`.
@@ -25,7 +36,9 @@ impl World {
             "k8s/web/app.yaml": {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}},
         }));
         let manifests = self.desired.clusters["demo"].components[0].manifests();
-        let early = manifests.map(|manifest| live(manifest, DiffResult::Differs(Vec::new()))).collect();
+        let early = manifests
+            .map(|manifest| live(manifest, DiffResult::Differs(Vec::new())))
+            .collect();
         self.component("web").early = early;
     }
 
@@ -41,14 +54,23 @@ impl World {
     }
 
     pub fn set_revision(&mut self, revision: u32, status: ReleaseStatus) {
-        let mut history = self.component("web").release.take().map_or(Vec::new(), |release| release.history);
+        let mut history = self
+            .component("web")
+            .release
+            .take()
+            .map_or(Vec::new(), |release| release.history);
         history.retain(|(earlier, _)| *earlier < revision);
         history.push((revision, status.clone()));
         self.component("web").release = Some(LiveRelease {
             revision,
             status,
             description: "a hook failed".into(),
-            mark: Some(ReleaseMark { site: "home".into(), revision, inputs: String::new(), content: None }),
+            mark: Some(ReleaseMark {
+                site: "home".into(),
+                revision,
+                inputs: String::new(),
+                content: None,
+            }),
             chart: "web".into(),
             version: "1.0.0".into(),
             values: json!({}).into(),
@@ -68,8 +90,13 @@ impl World {
             "format": 1, "site": "home", "namespace": name, "hasRelease": false, "objects": [entry], "applied": [],
             "after": after, "hidden": [], "letGo": false,
         });
-        self.kubernetes().marks.insert(name.into(), Ok(serde_json::from_value(mark).unwrap()));
+        self.kubernetes()
+            .marks
+            .insert(name.into(), Ok(serde_json::from_value(mark).unwrap()));
         let entry = serde_json::from_value(entry).unwrap();
-        self.component(name).prunables.push(kedge_model::Prunable { entry, terminating: false });
+        self.component(name).prunables.push(kedge_model::Prunable {
+            entry,
+            terminating: false,
+        });
     }
 }

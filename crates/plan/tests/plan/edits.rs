@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    AnyMark, ComponentStep, Edit, Etcd, HaResource, HaState, Halt, KubeNode, KubernetesState, KubernetesStep,
-    LiveConfig, LiveVm, LocalEtcd, Machine, MachineId, Mark, MarkStep, NodeStep, Notes, Owner, Properties, ProxmoxStep,
-    Restarts, Role, Seen, Step, TalosState, Unverified, VmId,
+    AnyMark, ComponentStep, Edit, Etcd, HaResource, HaState, Halt, KubeNode, KubernetesState,
+    KubernetesStep, LiveConfig, LiveVm, LocalEtcd, Machine, MachineId, Mark, MarkStep, NodeStep,
+    Notes, Owner, Properties, ProxmoxStep, Restarts, Role, Seen, Step, TalosState, Unverified,
+    VmId,
 };
 use serde_json::json;
 
@@ -39,7 +40,10 @@ impl World {
     }
 
     pub fn machine(&mut self, name: &str) -> &mut Machine {
-        self.observed.machines.get_mut(&MachineId::Vm(self.vmid(name))).unwrap()
+        self.observed
+            .machines
+            .get_mut(&MachineId::Vm(self.vmid(name)))
+            .unwrap()
     }
 
     pub fn talos(&mut self, name: &str) -> &mut TalosState {
@@ -58,7 +62,11 @@ impl World {
     }
 
     pub fn kube(&mut self, name: &str) -> &mut KubeNode {
-        self.kubernetes().nodes.iter_mut().find(|kube| kube.name == name).unwrap()
+        self.kubernetes()
+            .nodes
+            .iter_mut()
+            .find(|kube| kube.name == name)
+            .unwrap()
     }
 }
 
@@ -97,7 +105,9 @@ impl World {
 /// Faults, and what people do.
 impl World {
     pub fn set(&mut self, name: &str, key: &str, value: &str) {
-        self.vm(name).active.insert(key.into(), Properties::parse(key, value));
+        self.vm(name)
+            .active
+            .insert(key.into(), Properties::parse(key, value));
         self.reread();
     }
 
@@ -121,7 +131,9 @@ impl World {
     }
 
     pub fn stop_vm(&mut self, name: &str) {
-        self.observed.machines.remove(&MachineId::Vm(self.vmid(name)));
+        self.observed
+            .machines
+            .remove(&MachineId::Vm(self.vmid(name)));
         self.vm(name).running = false;
     }
 
@@ -141,7 +153,9 @@ impl World {
     pub fn hide_vm(&mut self, name: &str) {
         let vmid = self.vmid(name);
         self.observed.machines.remove(&MachineId::Vm(vmid));
-        self.observed.vms.insert(vmid, Seen::Unknown(Problem::new("its host is down")));
+        self.observed
+            .vms
+            .insert(vmid, Seen::Unknown(Problem::new("its host is down")));
     }
 
     pub fn lose_kubernetes(&mut self) {
@@ -151,13 +165,22 @@ impl World {
     pub fn put_under_ha(&mut self, name: &str, state: HaState) {
         let notes = Notes::default().with_mark(&Owner::new("home", Some(CLUSTER)));
         let vmid = self.vmid(name);
-        Arc::make_mut(&mut self.observed.proxmox_state.ha_resources)
-            .insert(vmid, HaResource { state, notes, group: None });
+        Arc::make_mut(&mut self.observed.proxmox_state.ha_resources).insert(
+            vmid,
+            HaResource {
+                state,
+                notes,
+                group: None,
+            },
+        );
     }
 
     /// Its VM runs, and waits for its first config.
     pub fn make_new(&mut self, name: &str) {
-        *self.machine(name) = Machine::Maintenance { uuid: format!("uuid-{name}"), version: "v1.12.5".parse().ok() };
+        *self.machine(name) = Machine::Maintenance {
+            uuid: format!("uuid-{name}"),
+            version: "v1.12.5".parse().ok(),
+        };
         self.mark(name).joined = false;
         self.kubernetes().nodes.retain(|kube| kube.name != name);
         self.etcd().members.retain(|member| member.name != name);
@@ -167,11 +190,20 @@ impl World {
     pub fn halt(&mut self, name: &str) {
         let (_, plan) = self.plans().remove(0);
         let target = plan.targets[&kedge_model::Object::Node(name.into())].clone();
-        self.mark(name).halt = Some(Halt { target, reason: "it failed".into(), at: self.now });
+        self.mark(name).halt = Some(Halt {
+            target,
+            reason: "it failed".into(),
+            at: self.now,
+        });
     }
 
     pub fn leave_unverified(&mut self, name: &str) {
-        let unverified = Unverified { commit: None, needs_ready: true, was_unhealthy: false, generation: None };
+        let unverified = Unverified {
+            commit: None,
+            needs_ready: true,
+            was_unhealthy: false,
+            generation: None,
+        };
         self.mark(name).unverified = Some(unverified);
     }
 
@@ -186,7 +218,10 @@ impl World {
 
     /// The services that its new config restarts have done so.
     pub fn restart_services(&mut self, name: &str) {
-        self.talos(name).restarts = Seen::Known(Restarts { is_kubelet_outdated: false, static_pods: [].into() });
+        self.talos(name).restarts = Seen::Known(Restarts {
+            is_kubelet_outdated: false,
+            static_pods: [].into(),
+        });
     }
 }
 
@@ -213,14 +248,26 @@ impl World {
                     self.write_mark(edit);
                 }
             }
-            Step::Node(NodeStep::Reconfigure { record, node, config, .. }) => {
+            Step::Node(NodeStep::Reconfigure {
+                record,
+                node,
+                config,
+                ..
+            }) => {
                 if let Some(edit) = record {
                     self.write_mark(*edit);
                 }
                 let mut nodes = self.desired.nodes();
-                let name = nodes.find(|spec| spec.ip == Some(node)).unwrap().name.clone();
+                let name = nodes
+                    .find(|spec| spec.ip == Some(node))
+                    .unwrap()
+                    .name
+                    .clone();
                 drop(nodes);
-                self.talos(&name).config = LiveConfig { digest: config.digest(), parsed: config };
+                self.talos(&name).config = LiveConfig {
+                    digest: config.digest(),
+                    parsed: config,
+                };
             }
             Step::Kubernetes(KubernetesStep::Cordon { annotation, .. }) => {
                 self.kube(node).cordoned = true;
@@ -230,10 +277,14 @@ impl World {
                 self.kube(node).cordoned = false;
                 self.kube(node).cordon_annotation = None;
             }
-            Step::Kubernetes(KubernetesStep::Evict { .. }) => self.kube(node).pods = Some(Vec::new()),
+            Step::Kubernetes(KubernetesStep::Evict { .. }) => {
+                self.kube(node).pods = Some(Vec::new())
+            }
             Step::Component(step) => {
                 let ComponentStep { name, mark, .. } = *step;
-                self.kubernetes().marks.extend(mark.map(|mark| (name, Ok(mark))));
+                self.kubernetes()
+                    .marks
+                    .extend(mark.map(|mark| (name, Ok(mark))));
             }
             other => panic!("no row takes this step yet: {other}"),
         }

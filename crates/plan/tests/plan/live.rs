@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{
-    Bootstrap, Cluster, Desired, Etcd, EtcdMember, Image, KubeNode, KubernetesState, LiveConfig, LiveVm, LocalEtcd,
-    Machine, Manifests, Mark, MarkedVm, NodeSpec, Notes, Observed, PlainKind, PlainMark, Pod, PodOwner, Properties,
-    ProxmoxState, Role, Seen, Stage, StaticPod, TakesEffect, TalosState, VmKey, VmSpec, VmSummary,
+    Bootstrap, Cluster, Desired, Etcd, EtcdMember, Image, KubeNode, KubernetesState, LiveConfig,
+    LiveVm, LocalEtcd, Machine, Manifests, Mark, MarkedVm, NodeSpec, Notes, Observed, PlainKind,
+    PlainMark, Pod, PodOwner, Properties, ProxmoxState, Role, Seen, Stage, StaticPod, TakesEffect,
+    TalosState, VmKey, VmSpec, VmSummary,
 };
 
 use crate::world::{CLUSTER, PROXMOX};
@@ -21,10 +22,17 @@ pub fn equal_to(desired: &Desired) -> Observed {
         metal: BTreeMap::new(),
         journaled: BTreeSet::new(),
         unmarked: BTreeMap::new(),
-        machines: cluster.nodes.iter().map(|spec| (spec.machine_id(), machine(cluster, spec))).collect(),
+        machines: cluster
+            .nodes
+            .iter()
+            .map(|spec| (spec.machine_id(), machine(cluster, spec)))
+            .collect(),
         leases: BTreeMap::new(),
         runs_elsewhere: None,
-        etcd: Seen::Known(Etcd { members: cluster.control_planes().map(etcd_member).collect(), alarms: Vec::new() }),
+        etcd: Seen::Known(Etcd {
+            members: cluster.control_planes().map(etcd_member).collect(),
+            alarms: Vec::new(),
+        }),
         kubernetes: Seen::Known(kubernetes(cluster)),
         manifests: Seen::Known(Manifests {
             has_inventory: false,
@@ -43,12 +51,34 @@ pub fn equal_to(desired: &Desired) -> Observed {
             joined: true,
             ..Mark::new(cluster, spec)
         };
-        observed.vms.insert(guest.vmid, Seen::Known(LiveVm { mark: Some(mark), ..vm(guest) }));
+        observed.vms.insert(
+            guest.vmid,
+            Seen::Known(LiveVm {
+                mark: Some(mark),
+                ..vm(guest)
+            }),
+        );
     }
     for guest in &desired.proxmox[PROXMOX].vms {
-        let mark = PlainMark::new(&desired.site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage);
-        let mark = PlainMark { has_run: true, cloud_init: cloud_init(guest), ..mark };
-        observed.vms.insert(guest.vmid, Seen::Known(LiveVm { plain_mark: Some(mark), ..vm(guest) }));
+        let mark = PlainMark::new(
+            &desired.site,
+            PlainKind::Vm,
+            &guest.name,
+            guest.vmid,
+            &guest.storage,
+        );
+        let mark = PlainMark {
+            has_run: true,
+            cloud_init: cloud_init(guest),
+            ..mark
+        };
+        observed.vms.insert(
+            guest.vmid,
+            Seen::Known(LiveVm {
+                plain_mark: Some(mark),
+                ..vm(guest)
+            }),
+        );
     }
     match_with(&mut observed, desired);
     observed
@@ -63,16 +93,32 @@ pub fn match_with(observed: &mut Observed, desired: &Desired) {
     }
     let vms = || observed.vms.values().filter_map(Seen::known);
     let state = &mut observed.proxmox_state;
-    let is_of_the_site = |vm: &LiveVm| MarkedVm::of(vm).is_some_and(|marked| marked.site == desired.site);
-    state.undeclared_vms = vms().filter(|vm| !declared.contains(&vm.vmid) && is_of_the_site(vm)).cloned().collect();
+    let is_of_the_site =
+        |vm: &LiveVm| MarkedVm::of(vm).is_some_and(|marked| marked.site == desired.site);
+    state.undeclared_vms = vms()
+        .filter(|vm| !declared.contains(&vm.vmid) && is_of_the_site(vm))
+        .cloned()
+        .collect();
     state.marked_vms = Arc::new(vms().filter_map(MarkedVm::of).map(Arc::new).collect());
     Arc::make_mut(&mut state.listed).extend(vms().map(|vm| (vm.vmid, summary(&vm.host))));
 }
 
 fn proxmox_state() -> ProxmoxState {
     ProxmoxState {
-        hosts: ["pve1", "pve2", "pve3"].map(|host| (host.to_owned(), true)).into(),
-        listed: Arc::new([(9000, VmSummary { is_template: true, running: false, ..summary("pve1") })].into()),
+        hosts: ["pve1", "pve2", "pve3"]
+            .map(|host| (host.to_owned(), true))
+            .into(),
+        listed: Arc::new(
+            [(
+                9000,
+                VmSummary {
+                    is_template: true,
+                    running: false,
+                    ..summary("pve1")
+                },
+            )]
+            .into(),
+        ),
         ..ProxmoxState::default()
     }
 }
@@ -119,24 +165,37 @@ fn vm(guest: &VmSpec) -> LiveVm {
 }
 
 fn cloud_init(guest: &VmSpec) -> String {
-    let settings =
-        guest.settings.iter().filter(|(key, _)| VmKey::of(key).takes_effect == TakesEffect::ThroughCloudInit);
-    settings.map(|(_, value)| value.to_string()).collect::<Vec<_>>().join(" ")
+    let settings = guest
+        .settings
+        .iter()
+        .filter(|(key, _)| VmKey::of(key).takes_effect == TakesEffect::ThroughCloudInit);
+    settings
+        .map(|(_, value)| value.to_string())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn machine(cluster: &Cluster, spec: &NodeSpec) -> Machine {
     let etcd = match spec.role {
-        Role::ControlPlane => {
-            Seen::Known(LocalEtcd::Healthy { id: etcd_member(spec).id, leader: false, learner: false })
-        }
+        Role::ControlPlane => Seen::Known(LocalEtcd::Healthy {
+            id: etcd_member(spec).id,
+            leader: false,
+            learner: false,
+        }),
         Role::Worker => Seen::Absent,
     };
     Machine::Configured(Box::new(TalosState {
         boot_id: format!("boot-{}", spec.name),
-        image: Image { version: cluster.talos.clone(), schematic: None },
+        image: Image {
+            version: cluster.talos.clone(),
+            schematic: None,
+        },
         stage: Stage::Running,
         unmet: Vec::new(),
-        config: LiveConfig { parsed: spec.config.clone(), digest: spec.config_digest.clone() },
+        config: LiveConfig {
+            parsed: spec.config.clone(),
+            digest: spec.config_digest.clone(),
+        },
         staged: None,
         restarts: Seen::Absent,
         etcd,
@@ -145,13 +204,22 @@ fn machine(cluster: &Cluster, spec: &NodeSpec) -> Machine {
 
 fn etcd_member(spec: &NodeSpec) -> EtcdMember {
     let address = spec.ip.unwrap();
-    EtcdMember { id: address.octets()[3].into(), name: spec.name.clone(), addresses: vec![address], learner: false }
+    EtcdMember {
+        id: address.octets()[3].into(),
+        name: spec.name.clone(),
+        addresses: vec![address],
+        learner: false,
+    }
 }
 
 fn kubernetes(cluster: &Cluster) -> KubernetesState {
     let mut static_pods = Vec::new();
     for spec in cluster.control_planes() {
-        for component in [KubeComponent::ApiServer, KubeComponent::ControllerManager, KubeComponent::Scheduler] {
+        for component in [
+            KubeComponent::ApiServer,
+            KubeComponent::ControllerManager,
+            KubeComponent::Scheduler,
+        ] {
             let version = Some(cluster.kubernetes.clone());
             static_pods.push(StaticPod {
                 node: spec.name.clone(),
@@ -164,7 +232,11 @@ fn kubernetes(cluster: &Cluster) -> KubernetesState {
     }
     KubernetesState {
         server: cluster.nodes[0].ip.unwrap(),
-        nodes: cluster.nodes.iter().map(|spec| kube_node(cluster, spec)).collect(),
+        nodes: cluster
+            .nodes
+            .iter()
+            .map(|spec| kube_node(cluster, spec))
+            .collect(),
         static_pods,
         failing_checks: Vec::new(),
         removed_apis_in_use: Vec::new(),

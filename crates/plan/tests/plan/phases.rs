@@ -13,8 +13,13 @@ type Row = (fn(&mut World), &'static str, &'static str);
 fn walk(mut world: World, change: &str, rows: &[Row]) {
     for (number, (event, phase, next)) in rows.iter().enumerate() {
         event(&mut world);
-        let planned = world.planned(change).unwrap_or_else(|| panic!("row {number}:\n{}", world.describe()));
-        let found = (planned.change.phase.unwrap_or_default(), next_of(&planned.change));
+        let planned = world
+            .planned(change)
+            .unwrap_or_else(|| panic!("row {number}:\n{}", world.describe()));
+        let found = (
+            planned.change.phase.unwrap_or_default(),
+            next_of(&planned.change),
+        );
         assert_eq!(found, (*phase, (*next).to_owned()), "row {number}");
         if planned.change.next.is_ok() {
             assert_eq!(world.ask_guard(&planned), Ok(()), "row {number}");
@@ -45,15 +50,39 @@ fn an_upgrade() {
         World::healthy(),
         ROLL,
         &[
-            (World::upgrade_talos, "queued", "snapshot etcd and claim the node"),
+            (
+                World::upgrade_talos,
+                "queued",
+                "snapshot etcd and claim the node",
+            ),
             (|world| world.take(1, ROLL), "draining", "cordon"),
             (|world| world.take(1, ROLL), "draining", "drain"),
-            (|world| world.take(1, ROLL), "drained", "upgrade Talos and reboot"),
-            (|world| world.take(1, ROLL), "rebooting", "waits: the last call is taking effect"),
-            (|world| world.talos("cp1").stage = Stage::Upgrading, "rebooting", "waits: cp1 is upgrading"),
+            (
+                |world| world.take(1, ROLL),
+                "drained",
+                "upgrade Talos and reboot",
+            ),
+            (
+                |world| world.take(1, ROLL),
+                "rebooting",
+                "waits: the last call is taking effect",
+            ),
+            (
+                |world| world.talos("cp1").stage = Stage::Upgrading,
+                "rebooting",
+                "waits: cp1 is upgrading",
+            ),
             (boot_new_image, "verifying", "waits: cp1 is upgrading"),
-            (|world| world.talos("cp1").stage = Stage::Running, "verifying", "waits: cp1 is not Ready"),
-            (|world| world.register("cp1"), "configuring", "apply the config without a reboot"),
+            (
+                |world| world.talos("cp1").stage = Stage::Running,
+                "verifying",
+                "waits: cp1 is not Ready",
+            ),
+            (
+                |world| world.register("cp1"),
+                "configuring",
+                "apply the config without a reboot",
+            ),
             (|world| world.take(1, ROLL), "healthy", "uncordon"),
             (|world| world.take(1, ROLL), "healthy", "remove the claim"),
         ],
@@ -67,11 +96,27 @@ fn a_node_that_falls_back_to_its_old_image() {
         ROLL,
         &[
             (|world| world.boot("cp1"), "failed", "halt the rollout"),
-            (|world| world.take(1, ROLL), "halted", "waits: the rollout is halted here"),
+            (
+                |world| world.take(1, ROLL),
+                "halted",
+                "waits: the rollout is halted here",
+            ),
             (|world| world.register("cp1"), "halted", "uncordon"),
-            (|world| world.take(1, ROLL), "halted", "waits: the rollout is halted here"),
-            (|world| world.options.lifted = [world.now].into(), "healthy", "remove the claim"),
-            (|world| world.take(1, ROLL), "queued", "snapshot etcd and claim the node"),
+            (
+                |world| world.take(1, ROLL),
+                "halted",
+                "waits: the rollout is halted here",
+            ),
+            (
+                |world| world.options.lifted = [world.now].into(),
+                "healthy",
+                "remove the claim",
+            ),
+            (
+                |world| world.take(1, ROLL),
+                "queued",
+                "snapshot etcd and claim the node",
+            ),
         ],
     );
 }
@@ -82,12 +127,32 @@ fn a_node_that_never_comes_back() {
         upgrading(),
         ROLL,
         &[
-            (|world| world.crash("cp1"), "rebooting", "waits: cp1 has not come back"),
-            (|world| world.wait(MINUTE * 15), "rebooting", "waits: cp1 has not come back"),
+            (
+                |world| world.crash("cp1"),
+                "rebooting",
+                "waits: cp1 has not come back",
+            ),
+            (
+                |world| world.wait(MINUTE * 15),
+                "rebooting",
+                "waits: cp1 has not come back",
+            ),
             (|world| world.wait(MINUTE), "rebooting", "halt the rollout"),
-            (|world| world.take(1, ROLL), "halted", "waits: the rollout is halted here"),
-            (|world| world.add_memory("cp1"), "superseded", "retry with the new target"),
-            (|world| world.take(1, ROLL), "drained", "power-cycle through Proxmox"),
+            (
+                |world| world.take(1, ROLL),
+                "halted",
+                "waits: the rollout is halted here",
+            ),
+            (
+                |world| world.add_memory("cp1"),
+                "superseded",
+                "retry with the new target",
+            ),
+            (
+                |world| world.take(1, ROLL),
+                "drained",
+                "power-cycle through Proxmox",
+            ),
         ],
     );
 }
@@ -98,12 +163,36 @@ fn a_power_cycle_that_leaves_the_vm_off() {
         World::healthy(),
         ROLL,
         &[
-            (|world| world.add_memory("cp1"), "queued", "snapshot etcd and claim the node"),
-            (|world| world.take(3, ROLL), "drained", "power-cycle through Proxmox"),
-            (|world| world.take(1, ROLL), "rebooting", "waits: the last call is taking effect"),
-            (|world| world.stop_vm("cp1"), "rebooting", "waits: cp1 has not come back"),
-            (|world| world.wait(MINUTE * 2), "powered off", "start the VM"),
-            (|world| world.hold("cp1"), "held", "waits: the VM of cp1 is tagged kedge-hold"),
+            (
+                |world| world.add_memory("cp1"),
+                "queued",
+                "snapshot etcd and claim the node",
+            ),
+            (
+                |world| world.take(3, ROLL),
+                "drained",
+                "power-cycle through Proxmox",
+            ),
+            (
+                |world| world.take(1, ROLL),
+                "rebooting",
+                "waits: the last call is taking effect",
+            ),
+            (
+                |world| world.stop_vm("cp1"),
+                "rebooting",
+                "waits: cp1 has not come back",
+            ),
+            (
+                |world| world.wait(MINUTE * 2),
+                "powered off",
+                "start the VM",
+            ),
+            (
+                |world| world.hold("cp1"),
+                "held",
+                "waits: the VM of cp1 is tagged kedge-hold",
+            ),
         ],
     );
 }
@@ -118,7 +207,11 @@ fn a_restart_that_never_happens_is_tried_three_times() {
         upgrading(),
         ROLL,
         &[
-            (|world| world.wait(MINUTE * 2), "drained", "upgrade Talos and reboot"),
+            (
+                |world| world.wait(MINUTE * 2),
+                "drained",
+                "upgrade Talos and reboot",
+            ),
             (try_again, "drained", "upgrade Talos and reboot"),
             (try_again, "failed", "halt the rollout"),
         ],
@@ -138,7 +231,11 @@ fn a_config_that_rides_with_the_reboot_is_verified() {
         ROLL,
         &[
             (|_| (), "healthy", "remove the claim"),
-            (|world| world.kube("cp1").ready = false, "superseded", "retry with the new target"),
+            (
+                |world| world.kube("cp1").ready = false,
+                "superseded",
+                "retry with the new target",
+            ),
             (
                 |world| {
                     world.take(1, ROLL);
@@ -158,8 +255,16 @@ fn a_cordon_whose_claim_was_lost() {
         upgrading(),
         ROLL,
         &[
-            (|world| world.mark("cp1").claim = None, "resuming", "uncordon"),
-            (|world| world.kube("cp1").ready = false, "resuming", "waits: cp1 is not Ready"),
+            (
+                |world| world.mark("cp1").claim = None,
+                "resuming",
+                "uncordon",
+            ),
+            (
+                |world| world.kube("cp1").ready = false,
+                "resuming",
+                "waits: cp1 is not Ready",
+            ),
         ],
     );
 }
@@ -170,14 +275,38 @@ fn a_config_without_a_reboot() {
         World::healthy(),
         UPDATE,
         &[
-            (World::add_sysctl, "configuring", "apply the config without a reboot"),
-            (|world| world.take(1, UPDATE), "verifying", "waits: the services of cp1 have not been read"),
-            (|world| world.restart_services("cp1"), "verifying", "waits: cp1 is settling"),
-            (|world| world.wait(MINUTE), "verifying", "record that it is healthy on the new config"),
-            (|world| world.hold("cp1"), "held", "waits: the VM of cp1 is tagged kedge-hold"),
+            (
+                World::add_sysctl,
+                "configuring",
+                "apply the config without a reboot",
+            ),
+            (
+                |world| world.take(1, UPDATE),
+                "verifying",
+                "waits: the services of cp1 have not been read",
+            ),
+            (
+                |world| world.restart_services("cp1"),
+                "verifying",
+                "waits: cp1 is settling",
+            ),
+            (
+                |world| world.wait(MINUTE),
+                "verifying",
+                "record that it is healthy on the new config",
+            ),
+            (
+                |world| world.hold("cp1"),
+                "held",
+                "waits: the VM of cp1 is tagged kedge-hold",
+            ),
         ],
     );
-    walk(World::healthy(), "update node cp2", &[(World::add_sysctl, "queued", "waits: cp1 goes first")]);
+    walk(
+        World::healthy(),
+        "update node cp2",
+        &[(World::add_sysctl, "queued", "waits: cp1 goes first")],
+    );
 }
 
 #[test]
@@ -186,8 +315,16 @@ fn a_config_that_is_rejected_or_cuts_the_node_off() {
         World::healthy(),
         UPDATE,
         &[
-            (World::add_sysctl, "configuring", "apply the config without a reboot"),
-            (|world| world.fail(UPDATE, StepErrorKind::Rejected, "no such key"), "queued", "waits: no such key"),
+            (
+                World::add_sysctl,
+                "configuring",
+                "apply the config without a reboot",
+            ),
+            (
+                |world| world.fail(UPDATE, StepErrorKind::Rejected, "no such key"),
+                "queued",
+                "waits: no such key",
+            ),
             (
                 |world| {
                     world.leave_unverified("cp1");
@@ -196,8 +333,16 @@ fn a_config_that_is_rejected_or_cuts_the_node_off() {
                 "failed",
                 "halt the rollout",
             ),
-            (|world| world.take(1, UPDATE), "halted", "waits: the rollout is halted here"),
-            (|world| world.options.lifted = [world.now].into(), "resuming", "lift the halt"),
+            (
+                |world| world.take(1, UPDATE),
+                "halted",
+                "waits: the rollout is halted here",
+            ),
+            (
+                |world| world.options.lifted = [world.now].into(),
+                "resuming",
+                "lift the halt",
+            ),
         ],
     );
 }
@@ -208,14 +353,38 @@ fn a_removal() {
         World::healthy(),
         REMOVE,
         &[
-            (|world| world.remove_node("cp3"), "queued", "snapshot etcd and claim the node"),
+            (
+                |world| world.remove_node("cp3"),
+                "queued",
+                "snapshot etcd and claim the node",
+            ),
             (|world| world.take(1, REMOVE), "draining", "cordon"),
-            (|world| world.take(2, REMOVE), "draining", "record that it is leaving"),
+            (
+                |world| world.take(2, REMOVE),
+                "draining",
+                "record that it is leaving",
+            ),
             (|world| world.take(1, REMOVE), "leaving", "leave etcd"),
-            (|world| world.etcd().members.truncate(2), "leaving", "stop the VM"),
-            (|world| world.stop_vm("cp3"), "leaving", "delete the Node object"),
-            (|world| world.kubernetes().nodes.retain(|kube| kube.name != "cp3"), "leaving", "destroy the VM"),
-            (|world| world.hold("cp3"), "held", "waits: the VM of cp3 is tagged kedge-hold"),
+            (
+                |world| world.etcd().members.truncate(2),
+                "leaving",
+                "stop the VM",
+            ),
+            (
+                |world| world.stop_vm("cp3"),
+                "leaving",
+                "delete the Node object",
+            ),
+            (
+                |world| world.kubernetes().nodes.retain(|kube| kube.name != "cp3"),
+                "leaving",
+                "destroy the VM",
+            ),
+            (
+                |world| world.hold("cp3"),
+                "held",
+                "waits: the VM of cp3 is tagged kedge-hold",
+            ),
         ],
     );
 }
@@ -227,7 +396,11 @@ fn a_removal_of_a_node_that_was_being_upgraded_or_has_halted() {
         "remove node cp1",
         &[
             (|world| world.remove_node("cp1"), "superseded", "uncordon"),
-            (|world| world.take(1, "remove node cp1"), "superseded", "remove the claim"),
+            (
+                |world| world.take(1, "remove node cp1"),
+                "superseded",
+                "remove the claim",
+            ),
             (
                 |world| {
                     let halt = json!({"target": "remove", "reason": "it failed", "at": world.now});
@@ -265,13 +438,22 @@ fn a_chart_upgrade_that_fails() {
                 "",
                 "unlock the interrupted release",
             ),
-            (|world| world.set_revision(2, ReleaseStatus::Failed), "", "record the failure"),
-            (|world| world.take(1, UPGRADE), "", "roll back to revision 1"),
+            (
+                |world| world.set_revision(2, ReleaseStatus::Failed),
+                "",
+                "record the failure",
+            ),
+            (
+                |world| world.take(1, UPGRADE),
+                "",
+                "roll back to revision 1",
+            ),
             (
                 |world| {
                     world.take(1, UPGRADE);
                     world.set_revision(3, ReleaseStatus::Deployed);
-                    world.component("web").release.as_mut().unwrap().description = "Rollback to 1".into();
+                    world.component("web").release.as_mut().unwrap().description =
+                        "Rollback to 1".into();
                 },
                 "",
                 "record the rollback",

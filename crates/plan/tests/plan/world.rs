@@ -6,8 +6,9 @@ use std::time::Duration;
 use kedge_base::Time;
 use kedge_guard::{Observation, Refusal, Situation};
 use kedge_model::{
-    Cause, Change, ChangeKey, ChangeProgress, Desired, LiveSdn, Observed, Plan, PlanContext, RunOptions, Scope,
-    SharedState, SnapshotHistory, Step, StepError, StepErrorKind, SyncRecord, Tree, Waiting,
+    Cause, Change, ChangeKey, ChangeProgress, Desired, LiveSdn, Observed, Plan, PlanContext,
+    RunOptions, Scope, SharedState, SnapshotHistory, Step, StepError, StepErrorKind, SyncRecord,
+    Tree, Waiting,
 };
 use kedge_sops::Keys;
 use serde_json::{Value, json};
@@ -105,7 +106,9 @@ impl World {
         for change in self.plans().into_iter().flat_map(|(_, plan)| plan.changes) {
             let now = self.now;
             let progress = self.progress_of(&change);
-            progress.waiting = change.wait().map(|wait| Waiting::after(progress.waiting, wait, now));
+            progress.waiting = change
+                .wait()
+                .map(|wait| Waiting::after(progress.waiting, wait, now));
         }
         self.now += span;
     }
@@ -113,7 +116,10 @@ impl World {
     /// The last step of a change has failed.
     pub fn fail(&mut self, change: &str, kind: StepErrorKind, reason: &str) {
         let change = self.planned(change).unwrap().change;
-        self.progress_of(&change).step_error = Some(StepError { kind, reason: reason.into() });
+        self.progress_of(&change).step_error = Some(StepError {
+            kind,
+            reason: reason.into(),
+        });
     }
 
     /// Whether a step of a change is running.
@@ -123,7 +129,9 @@ impl World {
     }
 
     fn progress_of(&mut self, change: &Change) -> &mut ChangeProgress {
-        self.progress.entry(change.key()).or_insert(ChangeProgress::new(self.now, Cause::Commit))
+        self.progress
+            .entry(change.key())
+            .or_insert(ChangeProgress::new(self.now, Cause::Commit))
     }
 
     pub fn plans(&self) -> Vec<(Scope, Plan)> {
@@ -141,7 +149,12 @@ impl World {
             snapshots: SnapshotHistory::default(),
             was_bootstrapped: false,
         };
-        let shared = kedge_plan::shared(&self.desired, &self.desired.proxmox[PROXMOX], &self.shared_state(), context);
+        let shared = kedge_plan::shared(
+            &self.desired,
+            &self.desired.proxmox[PROXMOX],
+            &self.shared_state(),
+            context,
+        );
         let mut plans = Vec::new();
         for (name, cluster) in &self.desired.clusters {
             let plan = kedge_plan::cluster(&self.desired, cluster, &self.observed, context);
@@ -155,7 +168,11 @@ impl World {
         let proxmox = &self.desired.proxmox[PROXMOX];
         SharedState {
             proxmox_state: self.observed.proxmox_state.clone(),
-            vms: proxmox.vms.iter().map(|guest| (guest.vmid, self.observed.vms[&guest.vmid].clone())).collect(),
+            vms: proxmox
+                .vms
+                .iter()
+                .map(|guest| (guest.vmid, self.observed.vms[&guest.vmid].clone()))
+                .collect(),
             sdn: (!proxmox.sdn.0.is_empty()).then(|| Ok(self.sdn.clone())),
             ceph_pools: None,
             hidden_pools: BTreeMap::new(),
@@ -165,7 +182,10 @@ impl World {
     /// `name` is its action and its object, as in "roll node cp1".
     pub fn planned(&self, name: &str) -> Option<Planned> {
         self.plans().into_iter().find_map(|(scope, plan)| {
-            let change = plan.changes.into_iter().find(|change| name_of(change) == name)?;
+            let change = plan
+                .changes
+                .into_iter()
+                .find(|change| name_of(change) == name)?;
             Some(Planned { scope, change })
         })
     }
@@ -174,14 +194,24 @@ impl World {
     pub fn describe(&self) -> String {
         let mut lines = Vec::new();
         for (_, plan) in self.plans() {
-            lines.extend(plan.changes.iter().map(|change| format!("{}: {}", name_of(change), next_of(change))));
-            lines.extend(plan.findings.iter().map(|finding| format!("{}: {}", finding.object, finding.problem)));
+            lines.extend(
+                plan.changes
+                    .iter()
+                    .map(|change| format!("{}: {}", name_of(change), next_of(change))),
+            );
+            lines.extend(
+                plan.findings
+                    .iter()
+                    .map(|finding| format!("{}: {}", finding.object, finding.problem)),
+            );
         }
         lines.join("\n")
     }
 
     pub fn step_of(&self, name: &str) -> Step {
-        let step = self.planned(name).and_then(|planned| planned.change.next.ok());
+        let step = self
+            .planned(name)
+            .and_then(|planned| planned.change.next.ok());
         step.unwrap_or_else(|| panic!("`{name}` has no step in:\n{}", self.describe()))
     }
 
@@ -219,10 +249,21 @@ pub fn next_of(change: &Change) -> String {
 /// Without a key, so a placeholder stands for the secrets bundle.
 fn load(git: &Value) -> Desired {
     let mut tree = Tree::default();
-    tree.insert("secrets/demo.sops.yaml", include_str!("../../../../examples/pair/secrets/pair.sops.yaml"));
-    tree.insert("secrets/secrets.sops.yaml", include_str!("../../../../examples/pair/secrets/secrets.sops.yaml"));
+    tree.insert(
+        "secrets/demo.sops.yaml",
+        include_str!("../../../../examples/pair/secrets/pair.sops.yaml"),
+    );
+    tree.insert(
+        "secrets/secrets.sops.yaml",
+        include_str!("../../../../examples/pair/secrets/secrets.sops.yaml"),
+    );
     for (path, content) in git.as_object().unwrap() {
-        tree.insert(path, content.as_str().map_or_else(|| content.to_string(), String::from));
+        tree.insert(
+            path,
+            content
+                .as_str()
+                .map_or_else(|| content.to_string(), String::from),
+        );
     }
     match kedge_spec::validate(&tree, &Keys::default()) {
         Ok(validated) => validated.outline.unwrap(),

@@ -89,7 +89,11 @@ impl Faults {
 
     /// Uses up a fault that happens once.
     pub fn take(&mut self, fault: &GuestFault) -> bool {
-        self.active.iter().position(|active| active == fault).map(|at| self.active.remove(at)).is_some()
+        self.active
+            .iter()
+            .position(|active| active == fault)
+            .map(|at| self.active.remove(at))
+            .is_some()
     }
 
     /// Uses up one occurrence of a fault that happens a fixed number of times.
@@ -100,9 +104,11 @@ impl Faults {
     /// The texts that break any node of a role whose config has them.
     pub fn harmful_texts(&self, role: Role) -> impl Iterator<Item = &str> {
         self.active.iter().filter_map(move |fault| match fault {
-            GuestFault::UnhealthyWithConfig { service, text, node: None } if service.runs_on(role) => {
-                Some(text.as_str())
-            }
+            GuestFault::UnhealthyWithConfig {
+                service,
+                text,
+                node: None,
+            } if service.runs_on(role) => Some(text.as_str()),
             GuestFault::ConfigCutsNetwork { text } => Some(text.as_str()),
             _ => None,
         })
@@ -122,13 +128,21 @@ impl Faults {
             match fault {
                 GuestFault::NodeUnreachable { node } if node == name => failures.cut_off = true,
                 GuestFault::EtcdAlarm { node } if node == name => failures.etcd_alarm = true,
-                GuestFault::ConfigCutsNetwork { text } if boot.acts_on(text) => failures.cut_off = true,
-                GuestFault::UnhealthyOnVersion { service, version, node }
-                    if here(node) && *version == boot.image.version =>
-                {
+                GuestFault::ConfigCutsNetwork { text } if boot.acts_on(text) => {
+                    failures.cut_off = true
+                }
+                GuestFault::UnhealthyOnVersion {
+                    service,
+                    version,
+                    node,
+                } if here(node) && *version == boot.image.version => {
                     failures.mark_unhealthy(*service);
                 }
-                GuestFault::UnhealthyWithConfig { service, text, node } if here(node) && boot.acts_on(text) => {
+                GuestFault::UnhealthyWithConfig {
+                    service,
+                    text,
+                    node,
+                } if here(node) && boot.acts_on(text) => {
                     failures.mark_unhealthy(*service);
                 }
                 _ => {}
@@ -143,11 +157,17 @@ impl Guests {
         self.catch_up(now);
         match fault {
             GuestFault::LoseTalosReplies { count } => self.faults.lost_talos_replies = count,
-            GuestFault::LoseKubernetesReplies { count } => self.faults.lost_kubernetes_replies = count,
+            GuestFault::LoseKubernetesReplies { count } => {
+                self.faults.lost_kubernetes_replies = count
+            }
             GuestFault::StaleKubernetesReads { count } => {
-                let etcd_clusters = self.clusters.values().flat_map(|cluster| &cluster.etcd_clusters);
-                self.faults.stale_stores =
-                    etcd_clusters.map(|etcd_cluster| (etcd_cluster.id, etcd_cluster.store.clone())).collect();
+                let etcd_clusters = self
+                    .clusters
+                    .values()
+                    .flat_map(|cluster| &cluster.etcd_clusters);
+                self.faults.stale_stores = etcd_clusters
+                    .map(|etcd_cluster| (etcd_cluster.id, etcd_cluster.store.clone()))
+                    .collect();
                 self.faults.stale_reads = count;
             }
             GuestFault::NodeReachable { node } => {
@@ -155,7 +175,11 @@ impl Guests {
                 self.faults.active.retain(|active| *active != cut);
             }
             GuestFault::EtcdDataLost { node } => {
-                for machine in self.machines.values_mut().filter(|machine| machine.hardware.hostname == node) {
+                for machine in self
+                    .machines
+                    .values_mut()
+                    .filter(|machine| machine.hardware.hostname == node)
+                {
                     machine.disk.etcd = None;
                     if let Some(boot) = &mut machine.boot {
                         boot.etcd = EtcdService::Waiting;

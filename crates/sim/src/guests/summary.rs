@@ -90,15 +90,28 @@ impl std::ops::Deref for ConfigText {
 /// A config holds keys, so a failed comparison shows only enough to tell two apart.
 impl std::fmt::Debug for ConfigText {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "<{} bytes, {:016x}>", self.len(), super::timeline::fingerprint(self.as_bytes()))
+        write!(
+            f,
+            "<{} bytes, {:016x}>",
+            self.len(),
+            super::timeline::fingerprint(self.as_bytes())
+        )
     }
 }
 
 impl Guests {
     pub fn summary(&self) -> Summary {
         Summary {
-            nodes: self.machines.values().map(|node| (node.hardware.hostname.clone(), self.describe(node))).collect(),
-            clusters: self.clusters.values().map(|cluster| (cluster.name.clone(), describe(cluster))).collect(),
+            nodes: self
+                .machines
+                .values()
+                .map(|node| (node.hardware.hostname.clone(), self.describe(node)))
+                .collect(),
+            clusters: self
+                .clusters
+                .values()
+                .map(|cluster| (cluster.name.clone(), describe(cluster)))
+                .collect(),
         }
     }
 
@@ -106,9 +119,12 @@ impl Guests {
         let boot = machine.boot.as_ref();
         let image = boot.map_or(&machine.disk.image, |boot| &boot.image);
         let cluster = self.cluster_of(machine);
-        let node = cluster.and_then(|cluster| cluster.etcd_cluster()?.store.node(machine.node_name()));
+        let node =
+            cluster.and_then(|cluster| cluster.etcd_cluster()?.store.node(machine.node_name()));
         let annotations = node.and_then(|node| node.json["metadata"]["annotations"].as_object());
-        let pods = boot.into_iter().flat_map(|boot| COMPONENTS.into_iter().zip(&boot.static_pods));
+        let pods = boot
+            .into_iter()
+            .flat_map(|boot| COMPONENTS.into_iter().zip(&boot.static_pods));
         let pods = pods.filter_map(|(name, pod)| Some((name, &pod.running.as_ref()?.component)));
         let kubelet = boot.and_then(|boot| Some(("kubelet", &boot.kubelet.as_ref()?.component)));
         NodeSummary {
@@ -126,10 +142,18 @@ impl Guests {
             schematic: image.schematic.clone(),
             boot_id: boot.map(|boot| boot.id.clone()),
             hardware: machine.hardware.clone(),
-            active_config: boot.and_then(|boot| Some(ConfigText(boot.config.as_ref()?.text.clone()))),
-            persisted_config: machine.disk.config.as_ref().map(|config| ConfigText(config.text.clone())),
+            active_config: boot
+                .and_then(|boot| Some(ConfigText(boot.config.as_ref()?.text.clone()))),
+            persisted_config: machine
+                .disk
+                .config
+                .as_ref()
+                .map(|config| ConfigText(config.text.clone())),
             needs_reboot: boot.is_some_and(|boot| boot.needs_reboot()),
-            kubernetes: pods.chain(kubelet).filter_map(|(name, part)| Some((name, part.version.clone()?))).collect(),
+            kubernetes: pods
+                .chain(kubelet)
+                .filter_map(|(name, part)| Some((name, part.version.clone()?)))
+                .collect(),
             ready: node.is_some_and(|node| node.parsed.ready == Some(true)),
             cordoned: node.is_some_and(|node| node.parsed.unschedulable),
             annotations: (annotations.into_iter().flatten())
@@ -141,15 +165,21 @@ impl Guests {
 
 fn describe(cluster: &Cluster) -> ClusterSummary {
     let etcd_cluster = cluster.etcd_cluster();
-    let all = |resource| etcd_cluster.into_iter().flat_map(move |etcd_cluster| etcd_cluster.store.all(resource));
-    let mut members: Vec<_> = (etcd_cluster.iter().flat_map(|etcd_cluster| &etcd_cluster.members))
-        .map(|member| MemberSummary {
-            name: member.name.clone(),
-            id: member.id,
-            learner: member.learner,
-            leader: etcd_cluster.is_some_and(|etcd_cluster| etcd_cluster.leader == Some(member.id)),
-        })
-        .collect();
+    let all = |resource| {
+        etcd_cluster
+            .into_iter()
+            .flat_map(move |etcd_cluster| etcd_cluster.store.all(resource))
+    };
+    let mut members: Vec<_> = (etcd_cluster
+        .iter()
+        .flat_map(|etcd_cluster| &etcd_cluster.members))
+    .map(|member| MemberSummary {
+        name: member.name.clone(),
+        id: member.id,
+        learner: member.learner,
+        leader: etcd_cluster.is_some_and(|etcd_cluster| etcd_cluster.leader == Some(member.id)),
+    })
+    .collect();
     members.sort_by(|a, b| a.name.cmp(&b.name));
     ClusterSummary {
         members,
@@ -157,10 +187,19 @@ fn describe(cluster: &Cluster) -> ClusterSummary {
         bootstraps: cluster.bootstraps,
         nodes: all(NODES).map(|node| node.name.clone()).collect(),
         workloads: (all(DAEMON_SETS).chain(all(DEPLOYMENTS)))
-            .map(|object| (format!("{}/{}", object.namespace, object.name), object.parsed.image.clone()))
+            .map(|object| {
+                (
+                    format!("{}/{}", object.namespace, object.name),
+                    object.parsed.image.clone(),
+                )
+            })
             .collect(),
         inventory: etcd_cluster
-            .map(|etcd_cluster| manifests::inventory(&etcd_cluster.store).into_keys().collect())
+            .map(|etcd_cluster| {
+                manifests::inventory(&etcd_cluster.store)
+                    .into_keys()
+                    .collect()
+            })
             .unwrap_or_default(),
         data_marker: etcd_cluster.map(|etcd_cluster| etcd_cluster.marker),
     }

@@ -47,8 +47,15 @@ impl Wait {
     fn ticks(self) -> i64 {
         match self {
             Self::Controller | Self::Certificate | Self::Vip | Self::KubeletStop => 1,
-            Self::Mount | Self::Step | Self::Manifests | Self::StaticPodStop(_) | Self::MirrorPod(_) => 2,
-            Self::EtcdStart | Self::EtcdPromotion | Self::KubeletStart | Self::StaticPodStart(_) => 3,
+            Self::Mount
+            | Self::Step
+            | Self::Manifests
+            | Self::StaticPodStop(_)
+            | Self::MirrorPod(_) => 2,
+            Self::EtcdStart
+            | Self::EtcdPromotion
+            | Self::KubeletStart
+            | Self::StaticPodStart(_) => 3,
             Self::FirstConfig | Self::NodeStatus | Self::PodStart | Self::Pull => 4,
             Self::Install | Self::PodStop => 8,
             Self::Kernel => 10,
@@ -98,14 +105,22 @@ impl Timeline {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.waits.values().map(|(due, _)| *due).min().and_then(Time::from_timestamp_millis)
+        self.waits
+            .values()
+            .map(|(due, _)| *due)
+            .min()
+            .and_then(Time::from_timestamp_millis)
     }
 
     /// Whether `subject` has now waited long enough. The first call starts the wait.
     pub fn elapsed(&mut self, subject: u64, wait: Wait) -> bool {
         // Ending on whole ticks lets many waits share one pass.
         let jitter = (mix(subject ^ self.now_ms as u64) % 2) as i64;
-        self.ask(subject, wait, (self.now_ms / self.tick_ms + 1 + self.ticks(wait) + jitter) * self.tick_ms)
+        self.ask(
+            subject,
+            wait,
+            (self.now_ms / self.tick_ms + 1 + self.ticks(wait) + jitter) * self.tick_ms,
+        )
     }
 
     fn ticks(&self, wait: Wait) -> i64 {
@@ -118,7 +133,11 @@ impl Timeline {
     /// As `elapsed`, for a timeout that upstream fixes and no slowdown changes.
     pub fn timed_out(&mut self, subject: u64, wait: Wait, timeout: Duration) -> bool {
         const YEARS: u128 = 1 << 40;
-        self.ask(subject, wait, self.now_ms + timeout.as_millis().min(YEARS) as i64)
+        self.ask(
+            subject,
+            wait,
+            self.now_ms + timeout.as_millis().min(YEARS) as i64,
+        )
     }
 
     fn ask(&mut self, subject: u64, wait: Wait, due: i64) -> bool {
@@ -161,7 +180,14 @@ impl Timeline {
 
     pub fn uuid(&mut self) -> String {
         let digits = format!("{:016x}{:016x}", self.random(), self.random());
-        format!("{}-{}-4{}-a{}-{}", &digits[..8], &digits[8..12], &digits[13..16], &digits[17..20], &digits[20..])
+        format!(
+            "{}-{}-4{}-a{}-{}",
+            &digits[..8],
+            &digits[8..12],
+            &digits[13..16],
+            &digits[17..20],
+            &digits[20..]
+        )
     }
 }
 
@@ -174,5 +200,7 @@ pub fn mix(value: u64) -> u64 {
 
 /// FNV-1a.
 pub fn fingerprint(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }

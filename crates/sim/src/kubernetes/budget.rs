@@ -10,7 +10,11 @@ use super::store::{BUDGETS, PODS, Store};
 use super::workloads;
 
 pub enum Refusal {
-    Exhausted { budget: String, needs: u64, has: u64 },
+    Exhausted {
+        budget: String,
+        needs: u64,
+        has: u64,
+    },
     SeveralBudgets,
 }
 
@@ -25,7 +29,9 @@ pub fn allows_eviction(store: &Store, pod: &Object) -> Result<(), Refusal> {
         return Ok(());
     }
     let mut budgets = store.all(BUDGETS).filter(|budget| covered_by(budget)(pod));
-    let Some(budget) = budgets.next() else { return Ok(()) };
+    let Some(budget) = budgets.next() else {
+        return Ok(());
+    };
     if budgets.next().is_some() {
         return Err(Refusal::SeveralBudgets);
     }
@@ -34,13 +40,21 @@ pub fn allows_eviction(store: &Store, pod: &Object) -> Result<(), Refusal> {
     if has > needs || pod.parsed.ready != Some(true) && (always || has >= needs && needs > 0) {
         return Ok(());
     }
-    Err(Refusal::Exhausted { budget: budget.name.clone(), needs, has })
+    Err(Refusal::Exhausted {
+        budget: budget.name.clone(),
+        needs,
+        has,
+    })
 }
 
 /// Keeps each budget's status true.
 pub fn publish(store: &mut Store) {
     for budget in store.all(BUDGETS).cloned().collect::<Vec<_>>() {
-        let BudgetStatus { expected, needs, has } = budget_status(store, &budget);
+        let BudgetStatus {
+            expected,
+            needs,
+            has,
+        } = budget_status(store, &budget);
         let status = json!({
             "observedGeneration": budget.json["metadata"]["generation"],
             "expectedPods": expected,
@@ -49,7 +63,12 @@ pub fn publish(store: &mut Store) {
             "disruptionsAllowed": has.saturating_sub(needs),
         });
         if status != budget.json["status"] {
-            store.amend(BUDGETS, &budget.namespace, &budget.name, &json!({"status": status}));
+            store.amend(
+                BUDGETS,
+                &budget.namespace,
+                &budget.name,
+                &json!({"status": status}),
+            );
         }
     }
 }
@@ -57,7 +76,10 @@ pub fn publish(store: &mut Store) {
 fn covered_by(budget: &Object) -> impl Fn(&Object) -> bool {
     let selector = budget.json["spec"].get("selector").map(Selector::of);
     move |pod| {
-        pod.namespace == budget.namespace && selector.as_ref().is_some_and(|selector| selector.matches(&pod.json))
+        pod.namespace == budget.namespace
+            && selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&pod.json))
     }
 }
 
@@ -69,18 +91,35 @@ fn budget_status(store: &Store, budget: &Object) -> BudgetStatus {
     for pod in store.all(PODS).filter(|pod| covers(pod)) {
         has += u64::from(pod.parsed.ready == Some(true) && !pod.parsed.terminating);
         match workloads::deployment_of(store, pod) {
-            Some(deployment) => drop(scales.insert(&deployment.name, workloads::replicas(deployment))),
+            Some(deployment) => {
+                drop(scales.insert(&deployment.name, workloads::replicas(deployment)))
+            }
             None => loose += 1,
         }
     }
     let expected = loose + scales.values().sum::<u64>();
     let count = |amount: &Value| {
-        let share =
-            || Some((amount.as_str()?.strip_suffix('%')?.parse::<u64>().ok()?.min(100) * expected).div_ceil(100));
+        let share = || {
+            Some(
+                (amount
+                    .as_str()?
+                    .strip_suffix('%')?
+                    .parse::<u64>()
+                    .ok()?
+                    .min(100)
+                    * expected)
+                    .div_ceil(100),
+            )
+        };
         amount.as_u64().or_else(share)
     };
     let spec = &budget.json["spec"];
-    let needs =
-        count(&spec["maxUnavailable"]).map(|down| expected.saturating_sub(down)).or(count(&spec["minAvailable"]));
-    BudgetStatus { expected, needs: needs.unwrap_or_default(), has }
+    let needs = count(&spec["maxUnavailable"])
+        .map(|down| expected.saturating_sub(down))
+        .or(count(&spec["minAvailable"]));
+    BudgetStatus {
+        expected,
+        needs: needs.unwrap_or_default(),
+        has,
+    }
 }

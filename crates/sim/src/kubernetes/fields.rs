@@ -22,11 +22,17 @@ type Path = Vec<String>;
 
 impl Manager {
     pub fn applying(name: &str) -> Self {
-        Self { name: name.to_owned(), applies: true }
+        Self {
+            name: name.to_owned(),
+            applies: true,
+        }
     }
 
     pub fn updating(name: &str) -> Self {
-        Self { name: name.to_owned(), applies: false }
+        Self {
+            name: name.to_owned(),
+            applies: false,
+        }
     }
 }
 
@@ -39,10 +45,19 @@ pub fn apply(
     force: bool,
 ) -> Result<(), Conflict> {
     let previous = owners.remove(&manager).unwrap_or_default();
-    for path in leaves(&intent).into_iter().filter(|path| at(object, path) != at(&intent, path)) {
-        for (other, owned) in owners.iter_mut().filter(|(_, owned)| at(owned, &path).is_some()) {
+    for path in leaves(&intent)
+        .into_iter()
+        .filter(|path| at(object, path) != at(&intent, path))
+    {
+        for (other, owned) in owners
+            .iter_mut()
+            .filter(|(_, owned)| at(owned, &path).is_some())
+        {
             if !force {
-                return Err(Conflict { manager: other.name.clone(), field: format!(".{}", path.join(".")) });
+                return Err(Conflict {
+                    manager: other.name.clone(),
+                    field: format!(".{}", path.join(".")),
+                });
             }
             remove(owned, &path);
         }
@@ -59,12 +74,19 @@ pub fn apply(
 
 /// Any other write takes the fields that it changed, from whoever had them.
 pub fn update(old: &Value, new: &Value, owners: &mut Owners, manager: &Manager) {
-    for path in leaves(old).into_iter().chain(leaves(new)).filter(|path| at(old, path) != at(new, path)) {
+    for path in leaves(old)
+        .into_iter()
+        .chain(leaves(new))
+        .filter(|path| at(old, path) != at(new, path))
+    {
         for owned in owners.values_mut() {
             remove(owned, &path);
         }
         if let Some(value) = at(new, &path) {
-            let field = path.iter().rev().fold(value.clone(), |inner, key| json!({key: inner}));
+            let field = path
+                .iter()
+                .rev()
+                .fold(value.clone(), |inner, key| json!({key: inner}));
             json_patch::merge(owners.entry(manager.clone()).or_default(), &field);
         }
     }
@@ -73,18 +95,29 @@ pub fn update(old: &Value, new: &Value, owners: &mut Owners, manager: &Manager) 
 /// As `metadata.managedFields`.
 pub fn managed(owners: &Owners, api_version: &Value) -> Value {
     fn names(owned: &Value) -> Value {
-        owned.as_object().into_iter().flatten().map(|(key, inner)| (format!("f:{key}"), names(inner))).collect()
+        owned
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, inner)| (format!("f:{key}"), names(inner)))
+            .collect()
     }
     let entry = |(Manager { name, applies }, owned): (&Manager, &Value)| {
         let operation = if *applies { "Apply" } else { "Update" };
         json!({"manager": name, "operation": operation, "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": names(owned)})
     };
-    owners.iter().filter(|(_, owned)| !leaves(owned).is_empty()).map(entry).collect()
+    owners
+        .iter()
+        .filter(|(_, owned)| !leaves(owned).is_empty())
+        .map(entry)
+        .collect()
 }
 
 fn leaves(object: &Value) -> Vec<Path> {
     fn walk(value: &Value, path: &mut Path, found: &mut Vec<Path>) {
-        let Some(map) = value.as_object() else { return found.push(path.clone()) };
+        let Some(map) = value.as_object() else {
+            return found.push(path.clone());
+        };
         for (key, value) in map {
             path.push(key.clone());
             walk(value, path, found);
@@ -95,7 +128,9 @@ fn leaves(object: &Value) -> Vec<Path> {
     walk(object, &mut Vec::new(), &mut found);
     found.retain(|path| match &path[..] {
         [] => false,
-        [top, key, ..] if top == "metadata" => ["labels", "annotations", "finalizers"].contains(&key.as_str()),
+        [top, key, ..] if top == "metadata" => {
+            ["labels", "annotations", "finalizers"].contains(&key.as_str())
+        }
         [top, ..] => !["apiVersion", "kind", "status"].contains(&top.as_str()),
     });
     found
@@ -107,7 +142,9 @@ fn at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Value> {
 
 fn remove(object: &mut Value, path: &[String]) {
     if let Some((last, parents)) = path.split_last()
-        && let Some(Value::Object(map)) = parents.iter().try_fold(object, |value, key| value.get_mut(key))
+        && let Some(Value::Object(map)) = parents
+            .iter()
+            .try_fold(object, |value, key| value.get_mut(key))
     {
         map.shift_remove(last);
     }

@@ -36,7 +36,12 @@ pub struct Report {
 impl<'a> Kubelet<'a> {
     pub fn of(machine: &'a Machine) -> Option<Self> {
         let boot = machine.online().filter(|boot| boot.kubelet_is_healthy())?;
-        Some(Self { machine, boot, process: boot.kubelet.as_ref()?, config: boot.config.as_ref()? })
+        Some(Self {
+            machine,
+            boot,
+            process: boot.kubelet.as_ref()?,
+            config: boot.config.as_ref()?,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -45,12 +50,16 @@ impl<'a> Kubelet<'a> {
 
     pub(super) fn run(&self, store: &mut Store, pods: &[Arc<Object>], timeline: &mut Timeline) {
         self.report(store, pods, timeline);
-        let Some(node) = store.node(self.name()).cloned() else { return };
+        let Some(node) = store.node(self.name()).cloned() else {
+            return;
+        };
         self.mirror_static_pods(store, &node, timeline);
         self.drain_for_talos(store, &node, pods, timeline);
         for pod in pods {
-            let idle = pod.parsed.started_in != Some(self.boot.serial) || pod.parsed.ready != Some(true);
-            let startable = pod.parsed.controller == Controller::DaemonSet || node.parsed.ready == Some(true);
+            let idle =
+                pod.parsed.started_in != Some(self.boot.serial) || pod.parsed.ready != Some(true);
+            let startable =
+                pod.parsed.controller == Controller::DaemonSet || node.parsed.ready == Some(true);
             if pod.parsed.terminating {
                 if timeline.elapsed(pod.parsed.serial, Wait::PodStop) {
                     store.remove(PODS, &pod.namespace, &pod.name);
@@ -71,27 +80,41 @@ impl<'a> Kubelet<'a> {
         let networked = pods.iter().any(|pod| {
             pod.parsed.controller == Controller::DaemonSet
                 && pod.parsed.started_in == Some(self.boot.serial)
-                && NETWORKS.iter().any(|network| pod.parsed.controller_name.contains(network))
+                && NETWORKS
+                    .iter()
+                    .any(|network| pod.parsed.controller_name.contains(network))
         });
         let node = store.node(self.name());
         let last = store.reports.get(self.name());
         // The CNI's files outlast its pod, so replacing that pod does not make the node unready.
         let same_process = last.filter(|last| last.process == self.process.serial);
-        let ready = networked || same_process.is_some() && node.is_some_and(|node| node.parsed.ready == Some(true));
+        let ready = networked
+            || same_process.is_some() && node.is_some_and(|node| node.parsed.ready == Some(true));
         // A kubelet registers only as it starts: a Node that is deleted stays away until then.
         let current = same_process.is_some_and(|last| {
             node.is_none_or(|node| {
-                node.parsed.ready == Some(ready) && last.config.fingerprint == self.config.fingerprint
+                node.parsed.ready == Some(ready)
+                    && last.config.fingerprint == self.config.fingerprint
             })
         });
         if current || !timeline.elapsed(self.boot.serial, Wait::NodeStatus) {
             return;
         }
         let mut object = node.map_or_else(|| self.registration(), |node| node.json.clone());
-        for (config, wanted) in last.map(|last| (&last.config, false)).into_iter().chain([(self.config, true)]) {
-            let [labels, annotations] = [&config.labels, &config.annotations]
-                .map(|map| map.iter().map(|(key, value)| (key, json!(wanted.then_some(value)))).collect::<Value>());
-            json_patch::merge(&mut object["metadata"], &json!({"labels": labels, "annotations": annotations}));
+        for (config, wanted) in last
+            .map(|last| (&last.config, false))
+            .into_iter()
+            .chain([(self.config, true)])
+        {
+            let [labels, annotations] = [&config.labels, &config.annotations].map(|map| {
+                map.iter()
+                    .map(|(key, value)| (key, json!(wanted.then_some(value))))
+                    .collect::<Value>()
+            });
+            json_patch::merge(
+                &mut object["metadata"],
+                &json!({"labels": labels, "annotations": annotations}),
+            );
         }
         let network = network_condition(&object)
             .or_else(|| ready.then(|| condition(NO_NETWORK, "False", "CniIsUp", timeline.now())));
@@ -100,14 +123,17 @@ impl<'a> Kubelet<'a> {
             conditions.extend(network.clone());
         }
         store.put_builtin(object, timeline.now());
-        store
-            .reports
-            .insert(self.name().to_owned(), Report { process: self.process.serial, config: self.config.clone() });
+        store.reports.insert(
+            self.name().to_owned(),
+            Report {
+                process: self.process.serial,
+                config: self.config.clone(),
+            },
+        );
     }
 
     fn registration(&self) -> Value {
-        let labels =
-            json!({"kubernetes.io/hostname": self.name(), "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
+        let labels = json!({"kubernetes.io/hostname": self.name(), "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
         let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.name(), "labels": labels}, "spec": {}});
         if self.boot.is_control_plane() {
             node["metadata"]["labels"][CONTROL_PLANE] = json!("");
@@ -125,7 +151,8 @@ impl<'a> Kubelet<'a> {
             condition("Ready", "True", "KubeletReady", now)
         } else {
             let mut condition = condition("Ready", "False", "KubeletNotReady", now);
-            condition["message"] = json!("container runtime network not ready: cni plugin not initialized");
+            condition["message"] =
+                json!("container runtime network not ready: cni plugin not initialized");
             condition
         };
         json!({
@@ -176,15 +203,32 @@ impl<'a> Kubelet<'a> {
         }
         for ((index, component), pod) in (0..).zip(COMPONENTS).zip(&self.boot.static_pods) {
             let name = format!("{component}-{}", self.name());
-            let mirror = store.get(PODS, "kube-system", &name).map(|mirror| &mirror.parsed);
-            let shown = mirror.map(|parsed| (&*parsed.image, parsed.config_version, parsed.ready, parsed.started_in));
-            let truth = (pod.running.as_ref())
-                .map(|pod| (&*pod.component.image, Some(pod.config_version), Some(pod.ready), Some(self.boot.serial)));
+            let mirror = store
+                .get(PODS, "kube-system", &name)
+                .map(|mirror| &mirror.parsed);
+            let shown = mirror.map(|parsed| {
+                (
+                    &*parsed.image,
+                    parsed.config_version,
+                    parsed.ready,
+                    parsed.started_in,
+                )
+            });
+            let truth = (pod.running.as_ref()).map(|pod| {
+                (
+                    &*pod.component.image,
+                    Some(pod.config_version),
+                    Some(pod.ready),
+                    Some(self.boot.serial),
+                )
+            });
             if shown == truth || !timeline.elapsed(self.boot.serial, Wait::MirrorPod(index)) {
                 continue;
             }
             store.remove(PODS, "kube-system", &name);
-            let Some(process) = &pod.running else { continue };
+            let Some(process) = &pod.running else {
+                continue;
+            };
             let spec = json!({"nodeName": self.name(), "containers": [{"name": component, "image": *process.component.image}]});
             let uid = &node.json["metadata"]["uid"];
             let metadata = json!({
@@ -204,19 +248,34 @@ impl<'a> Kubelet<'a> {
     }
 
     /// Talos drains its node in some sequences, and afterwards lifts only a cordon that it set itself.
-    fn drain_for_talos(&self, store: &mut Store, node: &Object, pods: &[Arc<Object>], timeline: &mut Timeline) {
-        let (draining, back) =
-            self.boot.sequence.as_ref().map_or((false, true), |sequence| (sequence.is_draining(), false));
-        if draining && !node.parsed.unschedulable || back && node.parsed.unschedulable && node.parsed.cordoned_by_talos
+    fn drain_for_talos(
+        &self,
+        store: &mut Store,
+        node: &Object,
+        pods: &[Arc<Object>],
+        timeline: &mut Timeline,
+    ) {
+        let (draining, back) = self
+            .boot
+            .sequence
+            .as_ref()
+            .map_or((false, true), |sequence| (sequence.is_draining(), false));
+        if draining && !node.parsed.unschedulable
+            || back && node.parsed.unschedulable && node.parsed.cordoned_by_talos
         {
             if timeline.elapsed(self.process.serial, Wait::Controller) {
-                let metadata = json!({"annotations": {"talos.dev/cordoned": draining.then_some("true")}});
+                let metadata =
+                    json!({"annotations": {"talos.dev/cordoned": draining.then_some("true")}});
                 let patch = json!({"metadata": metadata, "spec": {"unschedulable": draining.then_some(true)}});
                 store.amend(NODES, "", self.name(), &patch);
             }
         } else if draining {
-            for pod in pods.iter().filter(|pod| pod.is_drained_away() && !pod.parsed.terminating) {
-                if budget::allows_eviction(store, pod).is_ok() && timeline.elapsed(pod.parsed.serial, Wait::Controller)
+            for pod in pods
+                .iter()
+                .filter(|pod| pod.is_drained_away() && !pod.parsed.terminating)
+            {
+                if budget::allows_eviction(store, pod).is_ok()
+                    && timeline.elapsed(pod.parsed.serial, Wait::Controller)
                 {
                     store.terminate(pod, timeline.now());
                 }
@@ -242,19 +301,29 @@ pub(super) fn watch_nodes(store: &mut Store, kubelets: &[Kubelet], timeline: &mu
         }
         let tainted = parsed.taints.iter().any(|key| key == CORDONED);
         if tainted != parsed.unschedulable && timeline.elapsed(parsed.serial, Wait::Controller) {
-            let mut taints = node.json["spec"]["taints"].as_array().cloned().unwrap_or_default();
+            let mut taints = node.json["spec"]["taints"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default();
             taints.retain(|taint| taint["key"] != CORDONED);
             if parsed.unschedulable {
                 taints.push(json!({"key": CORDONED, "effect": "NoSchedule"}));
             }
-            store.amend(NODES, "", &node.name, &json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}));
+            store.amend(
+                NODES,
+                "",
+                &node.name,
+                &json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}),
+            );
         }
     }
 }
 
 /// A CNI sets it as it starts, and nothing takes it away.
 fn network_condition(node: &Value) -> Option<Value> {
-    items(&node["status"]["conditions"]).find(|condition| condition["type"] == NO_NETWORK).cloned()
+    items(&node["status"]["conditions"])
+        .find(|condition| condition["type"] == NO_NETWORK)
+        .cloned()
 }
 
 fn condition(kind: &str, status: &str, reason: &str, now: Time) -> Value {

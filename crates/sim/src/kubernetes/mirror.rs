@@ -44,7 +44,11 @@ pub fn begin(store: &mut Store) {
 }
 
 pub fn take_writes(store: &mut Store) -> Vec<Write> {
-    let edits = store.journal.as_mut().map(std::mem::take).unwrap_or_default();
+    let edits = store
+        .journal
+        .as_mut()
+        .map(std::mem::take)
+        .unwrap_or_default();
     let writes = edits.iter().filter_map(|edit| {
         let (Edit::Created(object) | Edit::Changed(_, object) | Edit::Removed(object)) = edit;
         Some(writes(edit, store.type_of(&object.json)?, object))
@@ -54,13 +58,21 @@ pub fn take_writes(store: &mut Store) -> Vec<Write> {
 
 /// Takes in the answers to `LISTS`, unless the store has changed since its writes were taken.
 pub fn fill(store: &mut Store, lists: Vec<Value>) -> bool {
-    if store.journal.as_ref().is_some_and(|journal| !journal.is_empty()) {
+    if store
+        .journal
+        .as_ref()
+        .is_some_and(|journal| !journal.is_empty())
+    {
         return false;
     }
     for mut list in lists {
-        let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+        let kind = list["kind"]
+            .as_str()
+            .and_then(|kind| kind.strip_suffix("List"));
         let identity = json!({"apiVersion": list["apiVersion"], "kind": kind, "metadata": {"managedFields": null}});
-        if let (Some(kind), Value::Array(mut objects)) = (store.type_of(&identity), list["items"].take()) {
+        if let (Some(kind), Value::Array(mut objects)) =
+            (store.type_of(&identity), list["items"].take())
+        {
             for object in objects.iter_mut() {
                 json_patch::merge(object, &identity);
             }
@@ -72,34 +84,78 @@ pub fn fill(store: &mut Store, lists: Vec<Value>) -> bool {
 
 fn writes(edit: &Edit, kind: &ResourceType, object: &Object) -> Vec<Write> {
     let root = if kind.group.is_empty() { "api" } else { "apis" };
-    let namespace = if kind.namespaced { format!("/namespaces/{}", object.namespace) } else { String::new() };
+    let namespace = if kind.namespaced {
+        format!("/namespaces/{}", object.namespace)
+    } else {
+        String::new()
+    };
     let collection = format!("/{root}/{}{namespace}/{}", kind.api_version, kind.plural);
     let path = format!("{collection}/{}", object.name);
-    let write = |method, path, content_type, body| Write { method, path, content_type, body };
+    let write = |method, path, content_type, body| Write {
+        method,
+        path,
+        content_type,
+        body,
+    };
     let (new, status) = split(object);
     let (main, old_status) = match edit {
-        Edit::Removed(_) => return vec![write(Method::DELETE, path, JSON, json!({"gracePeriodSeconds": 0}))],
+        Edit::Removed(_) => {
+            return vec![write(
+                Method::DELETE,
+                path,
+                JSON,
+                json!({"gracePeriodSeconds": 0}),
+            )];
+        }
         Edit::Created(_) => match object.owners.keys().next() {
             Some(manager) if manager.applies => {
                 let path = format!("{path}?fieldManager={}", manager.name);
-                (Some(write(Method::PATCH, path, "application/apply-patch+yaml", new)), Value::Null)
+                (
+                    Some(write(
+                        Method::PATCH,
+                        path,
+                        "application/apply-patch+yaml",
+                        new,
+                    )),
+                    Value::Null,
+                )
             }
-            _ => (Some(write(Method::POST, collection, JSON, new)), Value::Null),
+            _ => (
+                Some(write(Method::POST, collection, JSON, new)),
+                Value::Null,
+            ),
         },
         Edit::Changed(old, _) if object.parsed.terminating && !old.parsed.terminating => {
             return vec![write(Method::DELETE, path, JSON, json!({}))];
         }
         Edit::Changed(old, _) if object.parsed.node != old.parsed.node => {
-            let binding = json!({"metadata": {"name": object.name}, "target": {"name": object.parsed.node}});
-            return vec![write(Method::POST, format!("{path}/binding"), JSON, binding)];
+            let binding =
+                json!({"metadata": {"name": object.name}, "target": {"name": object.parsed.node}});
+            return vec![write(
+                Method::POST,
+                format!("{path}/binding"),
+                JSON,
+                binding,
+            )];
         }
         Edit::Changed(old, _) => {
             let (old, old_status) = split(old);
-            (difference(&old, &new).map(|patch| write(Method::PATCH, path.clone(), MERGE, patch)), old_status)
+            (
+                difference(&old, &new)
+                    .map(|patch| write(Method::PATCH, path.clone(), MERGE, patch)),
+                old_status,
+            )
         }
     };
     let status = difference(&old_status, &status);
-    let status = status.map(|status| write(Method::PATCH, format!("{path}/status"), MERGE, json!({"status": status})));
+    let status = status.map(|status| {
+        write(
+            Method::PATCH,
+            format!("{path}/status"),
+            MERGE,
+            json!({"status": status}),
+        )
+    });
     main.into_iter().chain(status).collect()
 }
 
@@ -117,7 +173,10 @@ fn difference(old: &Value, new: &Value) -> Option<Value> {
         _ if old == new => None,
         (Value::Object(before), Value::Object(after)) => {
             let keys = before.keys().chain(after.keys());
-            Some(keys.filter_map(|key| Some((key, difference(&old[key], &new[key])?))).collect())
+            Some(
+                keys.filter_map(|key| Some((key, difference(&old[key], &new[key])?)))
+                    .collect(),
+            )
         }
         _ => Some(new.clone()),
     }

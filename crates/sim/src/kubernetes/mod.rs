@@ -21,7 +21,11 @@ use super::guests::timeline::Timeline;
 pub fn run(store: &mut Store, kubelets: &[Kubelet], timeline: &mut Timeline) {
     let pods = store.pods_by_node();
     for kubelet in kubelets {
-        kubelet.run(store, pods.get(kubelet.name()).map_or(&[], Vec::as_slice), timeline);
+        kubelet.run(
+            store,
+            pods.get(kubelet.name()).map_or(&[], Vec::as_slice),
+            timeline,
+        );
     }
     kubelet::watch_nodes(store, kubelets, timeline);
     workloads::schedule(store, timeline);

@@ -56,14 +56,20 @@ impl Object {
         let ready = items(&status["conditions"]).find(|condition| condition["type"] == "Ready");
         let pod = spec.pointer("/template/spec").unwrap_or(spec);
         let owner = &metadata["ownerReferences"][0];
-        let container = status["containerStatuses"][0]["containerID"].as_str().and_then(|id| id.rsplit('/').next());
+        let container = status["containerStatuses"][0]["containerID"]
+            .as_str()
+            .and_then(|id| id.rsplit('/').next());
         let parsed = ParsedFields {
             serial: fingerprint(text(&metadata["uid"]).as_bytes()),
-            ready: ready.filter(|ready| ready["status"] != "Unknown").map(|ready| ready["status"] == "True"),
+            ready: ready
+                .filter(|ready| ready["status"] != "Unknown")
+                .map(|ready| ready["status"] == "True"),
             image: text(&pod["containers"][0]["image"]),
             terminating: !metadata["deletionTimestamp"].is_null(),
             unschedulable: spec["unschedulable"] == true,
-            taints: items(&spec["taints"]).map(|taint| text(&taint["key"])).collect(),
+            taints: items(&spec["taints"])
+                .map(|taint| text(&taint["key"]))
+                .collect(),
             cordoned_by_talos: !metadata["annotations"]["talos.dev/cordoned"].is_null(),
             node: text(&spec["nodeName"]),
             controller: match owner["kind"].as_str() {
@@ -76,11 +82,20 @@ impl Object {
             controller_name: text(&owner["name"]),
             finished: status["phase"] == "Succeeded" || status["phase"] == "Failed",
             started_in: container.and_then(|id| u64::from_str_radix(id, 16).ok()),
-            config_version: metadata["annotations"]["talos.dev/config-version"].as_str().and_then(|v| v.parse().ok()),
+            config_version: metadata["annotations"]["talos.dev/config-version"]
+                .as_str()
+                .and_then(|v| v.parse().ok()),
         };
         let namespace = text(&metadata["namespace"]);
         let name = text(&metadata["name"]);
-        Self { namespace, name, parsed, owners, text: OnceLock::new(), json }
+        Self {
+            namespace,
+            name,
+            parsed,
+            owners,
+            text: OnceLock::new(),
+            json,
+        }
     }
 
     /// As JSON.
@@ -90,18 +105,25 @@ impl Object {
                 return self.json.to_string();
             }
             let mut json = self.json.clone();
-            json["metadata"]["managedFields"] = fields::managed(&self.owners, &self.json["apiVersion"]);
+            json["metadata"]["managedFields"] =
+                fields::managed(&self.owners, &self.json["apiVersion"]);
             json.to_string()
         })
     }
 
     /// Whether this is a pod that a drain must remove. Talos's own drain, too, leaves one that has no controller.
     pub fn is_drained_away(&self) -> bool {
-        !self.parsed.finished && matches!(self.parsed.controller, Controller::ReplicaSet | Controller::Other)
+        !self.parsed.finished
+            && matches!(
+                self.parsed.controller,
+                Controller::ReplicaSet | Controller::Other
+            )
     }
 
     /// Whether this is a running pod that nothing would make again.
     pub fn is_bare(&self) -> bool {
-        !self.parsed.finished && !self.parsed.terminating && self.parsed.controller == Controller::None
+        !self.parsed.finished
+            && !self.parsed.terminating
+            && self.parsed.controller == Controller::None
     }
 }

@@ -50,12 +50,23 @@ pub struct Forward {
 
 impl Forward {
     pub async fn send(self, simulator: &Simulator) -> Result<http::Response<Body>, Dropped> {
-        let response = self.upstream.forward(self.request).await.map_err(|_| Dropped)?;
+        let response = self
+            .upstream
+            .forward(self.request)
+            .await
+            .map_err(|_| Dropped)?;
         if self.writes {
             // The referee must know of a write before its caller can act on it.
-            self.upstream.synchronise(simulator).await.map_err(|_| Dropped)?;
+            self.upstream
+                .synchronise(simulator)
+                .await
+                .map_err(|_| Dropped)?;
         }
-        if self.loses_reply { Err(Dropped) } else { Ok(response) }
+        if self.loses_reply {
+            Err(Dropped)
+        } else {
+            Ok(response)
+        }
     }
 }
 
@@ -67,7 +78,11 @@ pub async fn start(simulator: Simulator, stop: CancellationToken) -> Result<(), 
         loop {
             let clusters = |guests: &Guests| {
                 Vec::from_iter(
-                    guests.clusters.values().flat_map(|c| &c.etcd_clusters).map(|etcd_cluster| etcd_cluster.id),
+                    guests
+                        .clusters
+                        .values()
+                        .flat_map(|c| &c.etcd_clusters)
+                        .map(|etcd_cluster| etcd_cluster.id),
                 )
             };
             let etcd_clusters = simulator.read_world(|world| clusters(&world.guests));
@@ -75,7 +90,10 @@ pub async fn start(simulator: Simulator, stop: CancellationToken) -> Result<(), 
             for etcd_cluster in etcd_clusters {
                 running.entry(etcd_cluster).or_insert_with(|| {
                     let stop = stop.child_token();
-                    tokio::spawn(stop.clone().run_until_cancelled_owned(back(simulator.clone(), etcd_cluster)));
+                    tokio::spawn(
+                        stop.clone()
+                            .run_until_cancelled_owned(back(simulator.clone(), etcd_cluster)),
+                    );
                     stop.drop_guard()
                 });
             }
@@ -96,8 +114,10 @@ async fn back(simulator: Simulator, etcd_cluster: u64) {
         match upstream.synchronise(&simulator).await {
             Ok(()) if attached => {}
             Ok(()) => {
-                attached =
-                    with_store(&simulator, etcd_cluster, |store| store.upstream = Some(upstream.clone())).is_some()
+                attached = with_store(&simulator, etcd_cluster, |store| {
+                    store.upstream = Some(upstream.clone())
+                })
+                .is_some()
             }
             Err(error) => tracing::warn!("simulator: the real Kubernetes does not answer: {error}"),
         }
@@ -106,7 +126,11 @@ async fn back(simulator: Simulator, etcd_cluster: u64) {
 }
 
 /// Nothing if that etcd is gone.
-fn with_store<R>(simulator: &Simulator, etcd_cluster: u64, act: impl FnOnce(&mut Store) -> R) -> Option<R> {
+fn with_store<R>(
+    simulator: &Simulator,
+    etcd_cluster: u64,
+    act: impl FnOnce(&mut Store) -> R,
+) -> Option<R> {
     simulator.with_guests(|guests, _| {
         let (cluster, etcd_cluster) = guests
             .clusters

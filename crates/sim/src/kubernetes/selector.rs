@@ -30,10 +30,15 @@ impl Selector {
         for term in terms.map(str::trim).filter(|term| !term.is_empty()) {
             let (key, values, negated) =
                 parse_term(term).ok_or_else(|| format!("unable to parse requirement: {term}"))?;
-            requirements.push(Requirement { field: label(key), values, negated });
+            requirements.push(Requirement {
+                field: label(key),
+                values,
+                negated,
+            });
         }
         for term in fields.split(',').filter(|term| !term.is_empty()) {
-            let (key, value, negated) = comparison(term).ok_or_else(|| format!("invalid selector: {term}"))?;
+            let (key, value, negated) =
+                comparison(term).ok_or_else(|| format!("invalid selector: {term}"))?;
             let supported = matches!(
                 (kind, key),
                 (_, "metadata.name" | "metadata.namespace")
@@ -45,8 +50,16 @@ impl Selector {
             }
             let field = format!("/{}", key.replace('.', "/"));
             requirements.push(match value {
-                "" => Requirement { field, values: None, negated: !negated },
-                _ => Requirement { field, values: Some(vec![value.to_owned()]), negated },
+                "" => Requirement {
+                    field,
+                    values: None,
+                    negated: !negated,
+                },
+                _ => Requirement {
+                    field,
+                    values: Some(vec![value.to_owned()]),
+                    negated,
+                },
             });
         }
         Ok(Self(requirements))
@@ -74,28 +87,49 @@ impl Selector {
     }
 
     pub fn matches(&self, object: &Value) -> bool {
-        self.0.iter().all(|Requirement { field, values, negated }| {
-            let found = object.pointer(field);
-            *negated
-                != found.is_some_and(|found| values.as_ref().is_none_or(|all| all.iter().any(|value| found == value)))
-        })
+        self.0.iter().all(
+            |Requirement {
+                 field,
+                 values,
+                 negated,
+             }| {
+                let found = object.pointer(field);
+                *negated
+                    != found.is_some_and(|found| {
+                        values
+                            .as_ref()
+                            .is_none_or(|all| all.iter().any(|value| found == value))
+                    })
+            },
+        )
     }
 }
 
 fn comparison(term: &str) -> Option<(&str, &str, bool)> {
     let (key, value) = term.split_once('=')?;
-    Some((key.trim_end_matches('!').trim(), value.trim_start_matches('=').trim(), key.ends_with('!')))
+    Some((
+        key.trim_end_matches('!').trim(),
+        value.trim_start_matches('=').trim(),
+        key.ends_with('!'),
+    ))
 }
 
 fn parse_term(term: &str) -> Option<(&str, Option<Vec<String>>, bool)> {
     if let Some((head, set)) = term.split_once('(') {
         let (key, operator) = head.trim().split_once(' ')?;
-        let negated = ["in", "notin"].iter().position(|known| *known == operator.trim())? == 1;
-        let values = set.strip_suffix(')')?.split(',').map(|value| value.trim().to_owned());
+        let negated = ["in", "notin"]
+            .iter()
+            .position(|known| *known == operator.trim())?
+            == 1;
+        let values = set
+            .strip_suffix(')')?
+            .split(',')
+            .map(|value| value.trim().to_owned());
         return Some((key, Some(values.collect()), negated));
     }
     match comparison(term) {
         Some((key, value, negated)) => Some((key, Some(vec![value.to_owned()]), negated)),
-        None => (!term.contains(' ')).then(|| (term.trim_start_matches('!'), None, term.starts_with('!'))),
+        None => (!term.contains(' '))
+            .then(|| (term.trim_start_matches('!'), None, term.starts_with('!'))),
     }
 }

@@ -46,7 +46,8 @@ impl Store {
     pub fn new(seed: u64, now: Time) -> Self {
         let mut store = Self::restored(seed, 1, Vec::new());
         for name in ["default", "kube-node-lease", "kube-public", "kube-system"] {
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            let namespace =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
             store.put_builtin(namespace, now);
         }
         store
@@ -62,8 +63,9 @@ impl Store {
             journal: None,
             upstream: None,
         };
-        let (definitions, others): (Vec<_>, _) =
-            objects.into_iter().partition(|object| object["kind"] == "CustomResourceDefinition");
+        let (definitions, others): (Vec<_>, _) = objects
+            .into_iter()
+            .partition(|object| object["kind"] == "CustomResourceDefinition");
         for object in definitions.into_iter().chain(others) {
             if let Some(kind) = store.learn_type_of(&object) {
                 store.insert_object(kind.resource(), Object::new(object, Owners::new()));
@@ -83,14 +85,20 @@ impl Store {
     pub fn type_of(&self, object: &Value) -> Option<&ResourceType> {
         let api_version = object["apiVersion"].as_str()?;
         let kind = object["kind"].as_str()?;
-        self.types().find(|known| known.kind == kind && known.api_version == api_version)
+        self.types()
+            .find(|known| known.kind == kind && known.api_version == api_version)
     }
 
     pub fn learn_type_of(&mut self, object: &Value) -> Option<ResourceType> {
         object["metadata"]["name"].as_str()?;
         if self.type_of(object).is_none() {
             let namespaced = object["metadata"]["namespace"].is_string();
-            let kind = ResourceType::new(object["apiVersion"].as_str()?, object["kind"].as_str()?, None, namespaced);
+            let kind = ResourceType::new(
+                object["apiVersion"].as_str()?,
+                object["kind"].as_str()?,
+                None,
+                namespaced,
+            );
             Arc::make_mut(&mut self.types).push(kind);
         }
         self.type_of(object).cloned()
@@ -105,7 +113,11 @@ impl Store {
     }
 
     pub fn all<'a>(&'a self, resource: &str) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
-        self.objects.get(resource).into_iter().flat_map(BTreeMap::values).flat_map(BTreeMap::values)
+        self.objects
+            .get(resource)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .flat_map(BTreeMap::values)
     }
 
     pub fn everything(&self) -> impl Iterator<Item = &Arc<Object>> {
@@ -115,7 +127,9 @@ impl Store {
     pub(super) fn pods_by_node(&self) -> BTreeMap<String, Vec<Arc<Object>>> {
         let mut pods: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for pod in self.all(PODS) {
-            pods.entry(pod.parsed.node.clone()).or_default().push(pod.clone());
+            pods.entry(pod.parsed.node.clone())
+                .or_default()
+                .push(pod.clone());
         }
         pods
     }
@@ -125,24 +139,37 @@ impl Store {
         if !self.node(node)?.parsed.unschedulable {
             return Some("was not cordoned".to_owned());
         }
-        let pod = self.all(PODS).find(|pod| pod.parsed.node == node && pod.is_drained_away())?;
+        let pod = self
+            .all(PODS)
+            .find(|pod| pod.parsed.node == node && pod.is_drained_away())?;
         Some(format!("still ran the pod {}/{}", pod.namespace, pod.name))
     }
 
     /// Creates or replaces an object, and leaves its fields with the managers they had.
     pub fn put(&mut self, kind: &ResourceType, object: Value, now: Time) -> Arc<Object> {
         let (namespace, name) = kind.place_of(&object);
-        let owners = self.get(&kind.resource(), namespace, name).map(|old| old.owners.clone());
+        let owners = self
+            .get(&kind.resource(), namespace, name)
+            .map(|old| old.owners.clone());
         self.put_owned(kind, object, owners.unwrap_or_default(), now)
     }
 
     pub fn put_builtin(&mut self, object: Value, now: Time) {
-        let kind = self.type_of(&object).expect("the simulator's own objects are of built-in kinds").clone();
+        let kind = self
+            .type_of(&object)
+            .expect("the simulator's own objects are of built-in kinds")
+            .clone();
         self.put(&kind, object, now);
     }
 
     /// A write that changes nothing leaves the resource version as it is.
-    pub fn put_owned(&mut self, kind: &ResourceType, mut object: Value, owners: Owners, now: Time) -> Arc<Object> {
+    pub fn put_owned(
+        &mut self,
+        kind: &ResourceType,
+        mut object: Value,
+        owners: Owners,
+        now: Time,
+    ) -> Arc<Object> {
         let (namespace, name) = kind.place_of(&object);
         let old = self.get(&kind.resource(), namespace, name).cloned();
         let mut kept = json!({"namespace": kind.namespaced.then_some(namespace)});
@@ -152,12 +179,22 @@ impl Store {
                 kept[key] = metadata[key].clone();
             }
             let changed = u64::from(old.json["spec"] != object["spec"]);
-            kept["generation"] = json!(metadata["generation"].as_u64().map(|generation| generation + changed));
+            kept["generation"] = json!(
+                metadata["generation"]
+                    .as_u64()
+                    .map(|generation| generation + changed)
+            );
         } else {
-            let id = format!("{:016x}{:016x}", mix(self.seed ^ self.revision), mix(!self.seed ^ self.revision));
-            kept["uid"] = json!([&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-"));
+            let id = format!(
+                "{:016x}{:016x}",
+                mix(self.seed ^ self.revision),
+                mix(!self.seed ^ self.revision)
+            );
+            kept["uid"] =
+                json!([&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-"));
             kept["creationTimestamp"] = json!(timestamp(now));
-            kept["generation"] = json!((!kind.group.is_empty() && object.get("spec").is_some()).then_some(1));
+            kept["generation"] =
+                json!((!kind.group.is_empty() && object.get("spec").is_some()).then_some(1));
         }
         json_patch::merge(&mut object["metadata"], &kept);
         match old {
@@ -168,7 +205,9 @@ impl Store {
 
     /// Merges a patch into an object, if it is there.
     pub fn amend(&mut self, resource: &str, namespace: &str, name: &str, patch: &Value) {
-        let Some(old) = self.get(resource, namespace, name) else { return };
+        let Some(old) = self.get(resource, namespace, name) else {
+            return;
+        };
         let mut object = old.json.clone();
         json_patch::merge(&mut object, patch);
         if object != old.json {
@@ -177,7 +216,11 @@ impl Store {
     }
 
     pub fn remove(&mut self, resource: &str, namespace: &str, name: &str) -> Option<Arc<Object>> {
-        let removed = self.objects.get_mut(resource)?.get_mut(namespace)?.remove(name)?;
+        let removed = self
+            .objects
+            .get_mut(resource)?
+            .get_mut(namespace)?
+            .remove(name)?;
         if let Some(journal) = &mut self.journal {
             journal.push(Edit::Removed(removed.clone()));
         }
@@ -203,17 +246,25 @@ impl Store {
 
     /// Five characters that no generated name has had.
     pub(super) fn fresh_suffix(&self) -> String {
-        format!("{:05x}", (self.seed.wrapping_add(self.revision)).wrapping_mul(0x9e37b) & 0xf_ffff)
+        format!(
+            "{:05x}",
+            (self.seed.wrapping_add(self.revision)).wrapping_mul(0x9e37b) & 0xf_ffff
+        )
     }
 
     fn commit(&mut self, resource: Arc<str>, mut object: Value, owners: Owners) -> Arc<Object> {
         self.revision += 1;
         object["metadata"]["resourceVersion"] = json!(self.revision.to_string());
         let object = Object::new(object, owners);
-        let old = self.get(&resource, &object.namespace, &object.name).cloned();
+        let old = self
+            .get(&resource, &object.namespace, &object.name)
+            .cloned();
         let new = self.insert_object(resource, object);
         if let Some(journal) = &mut self.journal {
-            journal.push(old.map_or_else(|| Edit::Created(new.clone()), |old| Edit::Changed(old, new.clone())));
+            journal.push(old.map_or_else(
+                || Edit::Created(new.clone()),
+                |old| Edit::Changed(old, new.clone()),
+            ));
         }
         new
     }
@@ -230,13 +281,18 @@ impl Store {
         if &*resource == "customresourcedefinitions.apiextensions.k8s.io" {
             for defined in ResourceType::defined_by(&object.json) {
                 let types = Arc::make_mut(&mut self.types);
-                types.retain(|known| known.kind != defined.kind || known.api_version != defined.api_version);
+                types.retain(|known| {
+                    known.kind != defined.kind || known.api_version != defined.api_version
+                });
                 types.push(defined);
             }
         }
         let object = Arc::new(object);
         let object_map = self.objects.entry(resource).or_default();
-        object_map.entry(object.namespace.clone()).or_default().insert(object.name.clone(), object.clone());
+        object_map
+            .entry(object.namespace.clone())
+            .or_default()
+            .insert(object.name.clone(), object.clone());
         object
     }
 }

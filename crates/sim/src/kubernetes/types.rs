@@ -12,16 +12,28 @@ const BUILT_IN: [(&str, &str); 12] = [
         Service ServiceAccount",
     ),
     ("apps/v1", "DaemonSet Deployment ReplicaSet StatefulSet"),
-    ("admissionregistration.k8s.io/v1", "*MutatingWebhookConfiguration *ValidatingWebhookConfiguration"),
+    (
+        "admissionregistration.k8s.io/v1",
+        "*MutatingWebhookConfiguration *ValidatingWebhookConfiguration",
+    ),
     ("apiextensions.k8s.io/v1", "*CustomResourceDefinition"),
     ("autoscaling/v2", "HorizontalPodAutoscaler"),
     ("batch/v1", "CronJob Job"),
     ("coordination.k8s.io/v1", "Lease"),
-    ("networking.k8s.io/v1", "*IngressClass Ingress NetworkPolicy"),
+    (
+        "networking.k8s.io/v1",
+        "*IngressClass Ingress NetworkPolicy",
+    ),
     ("policy/v1", "PodDisruptionBudget"),
-    ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding Role RoleBinding"),
+    (
+        "rbac.authorization.k8s.io/v1",
+        "*ClusterRole *ClusterRoleBinding Role RoleBinding",
+    ),
     ("scheduling.k8s.io/v1", "*PriorityClass"),
-    ("storage.k8s.io/v1", "*CSIDriver *StorageClass *VolumeAttachment"),
+    (
+        "storage.k8s.io/v1",
+        "*CSIDriver *StorageClass *VolumeAttachment",
+    ),
 ];
 
 #[derive(Debug, Clone)]
@@ -37,10 +49,16 @@ pub struct ResourceType {
 
 pub fn built_in() -> Arc<Vec<ResourceType>> {
     static TYPES: LazyLock<Arc<Vec<ResourceType>>> = LazyLock::new(|| {
-        let kinds =
-            BUILT_IN.iter().flat_map(|(version, kinds)| kinds.split_whitespace().map(move |kind| (version, kind)));
+        let kinds = BUILT_IN
+            .iter()
+            .flat_map(|(version, kinds)| kinds.split_whitespace().map(move |kind| (version, kind)));
         let describe = |(version, kind): (&&str, &str)| {
-            ResourceType::new(version, kind.trim_start_matches('*'), None, !kind.starts_with('*'))
+            ResourceType::new(
+                version,
+                kind.trim_start_matches('*'),
+                None,
+                !kind.starts_with('*'),
+            )
         };
         Arc::new(kinds.map(describe).collect())
     });
@@ -56,9 +74,23 @@ impl ResourceType {
             _ if singular.ends_with('s') => format!("{singular}es"),
             _ => format!("{singular}s"),
         };
-        let group = api_version.split_once('/').map_or("", |(group, _)| group).to_owned();
-        let resource = if group.is_empty() { plural.as_str().into() } else { format!("{plural}.{group}").into() };
-        Self { api_version: api_version.to_owned(), group, kind: kind.to_owned(), plural, namespaced, resource }
+        let group = api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
+            .to_owned();
+        let resource = if group.is_empty() {
+            plural.as_str().into()
+        } else {
+            format!("{plural}.{group}").into()
+        };
+        Self {
+            api_version: api_version.to_owned(),
+            group,
+            kind: kind.to_owned(),
+            plural,
+            namespaced,
+            resource,
+        }
     }
 
     /// What a CustomResourceDefinition defines, once for each version.
@@ -68,9 +100,19 @@ impl ResourceType {
             let api_version = format!("{}/{}", spec["group"].as_str()?, version["name"].as_str()?);
             let kind = spec["names"]["kind"].as_str()?;
             let plural = spec["names"]["plural"].as_str();
-            Some(Self::new(&api_version, kind, plural, spec["scope"] != "Cluster"))
+            Some(Self::new(
+                &api_version,
+                kind,
+                plural,
+                spec["scope"] != "Cluster",
+            ))
         };
-        spec["versions"].as_array().into_iter().flatten().filter_map(define).collect()
+        spec["versions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(define)
+            .collect()
     }
 
     /// As in `deployments.apps`.
@@ -81,7 +123,11 @@ impl ResourceType {
     /// An object's namespace and name.
     pub fn place_of<'a>(&self, object: &'a Value) -> (&'a str, &'a str) {
         let metadata = &object["metadata"];
-        let namespace = if self.namespaced { metadata["namespace"].as_str().unwrap_or("default") } else { "" };
+        let namespace = if self.namespaced {
+            metadata["namespace"].as_str().unwrap_or("default")
+        } else {
+            ""
+        };
         (namespace, metadata["name"].as_str().unwrap_or_default())
     }
 }

@@ -17,11 +17,18 @@ const TENANT_PODS_PER_NODE: usize = 2;
 const REPLICA_SET: &str = "-7c5ddbdf54";
 
 pub fn deployment_of<'a>(store: &'a Store, pod: &Object) -> Option<&'a Arc<Object>> {
-    store.get(DEPLOYMENTS, &pod.namespace, pod.parsed.controller_name.rsplit_once('-')?.0)
+    store.get(
+        DEPLOYMENTS,
+        &pod.namespace,
+        pod.parsed.controller_name.rsplit_once('-')?.0,
+    )
 }
 
 pub fn replicas(deployment: &Object) -> u64 {
-    deployment.json["spec"]["replicas"].as_u64().unwrap_or(1).min(1000)
+    deployment.json["spec"]["replicas"]
+        .as_u64()
+        .unwrap_or(1)
+        .min(1000)
 }
 
 pub fn run(store: &mut Store, timeline: &mut Timeline) {
@@ -30,22 +37,42 @@ pub fn run(store: &mut Store, timeline: &mut Timeline) {
     let pods = all(store, PODS);
     let mut owned: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
     for pod in &pods {
-        owned.entry((pod.namespace.as_str(), pod.parsed.controller_name.as_str())).or_default().push(pod);
+        owned
+            .entry((pod.namespace.as_str(), pod.parsed.controller_name.as_str()))
+            .or_default()
+            .push(pod);
     }
     let mut pods_of = |namespace: &str, name: &str| {
-        owned.extract_if(.., |owner, _| *owner == (namespace, name)).next().map(|(_, pods)| pods).unwrap_or_default()
+        owned
+            .extract_if(.., |owner, _| *owner == (namespace, name))
+            .next()
+            .map(|(_, pods)| pods)
+            .unwrap_or_default()
     };
     for set in all(store, DAEMON_SETS) {
-        run_daemon_set(store, &set, &pods_of(&set.namespace, &set.name), &nodes, timeline);
+        run_daemon_set(
+            store,
+            &set,
+            &pods_of(&set.namespace, &set.name),
+            &nodes,
+            timeline,
+        );
     }
     for deployment in all(store, DEPLOYMENTS) {
-        let pods = pods_of(&deployment.namespace, &format!("{}{REPLICA_SET}", deployment.name));
+        let pods = pods_of(
+            &deployment.namespace,
+            &format!("{}{REPLICA_SET}", deployment.name),
+        );
         run_deployment(store, &deployment, &pods, timeline);
     }
     run_tenant(store, &pods_of("default", TENANT), &nodes, timeline);
-    for pod in owned.into_values().flatten().filter(|pod| !pod.parsed.terminating) {
-        let orphaned =
-            pod.parsed.controller == Controller::DaemonSet || pod.parsed.controller_name.ends_with(REPLICA_SET);
+    for pod in owned
+        .into_values()
+        .flatten()
+        .filter(|pod| !pod.parsed.terminating)
+    {
+        let orphaned = pod.parsed.controller == Controller::DaemonSet
+            || pod.parsed.controller_name.ends_with(REPLICA_SET);
         if orphaned && timeline.elapsed(pod.parsed.serial, Wait::Controller) {
             store.terminate(pod, timeline.now());
         }
@@ -58,7 +85,12 @@ fn takes_pods(node: &Object) -> bool {
 
 /// Gives pods a node, and forgets those whose node is gone.
 pub fn schedule(store: &mut Store, timeline: &mut Timeline) {
-    for pod in store.all(PODS).filter(|pod| store.node(&pod.parsed.node).is_none()).cloned().collect::<Vec<_>>() {
+    for pod in store
+        .all(PODS)
+        .filter(|pod| store.node(&pod.parsed.node).is_none())
+        .cloned()
+        .collect::<Vec<_>>()
+    {
         if !pod.parsed.node.is_empty() {
             if timeline.elapsed(pod.parsed.serial, Wait::Controller) {
                 store.remove(PODS, &pod.namespace, &pod.name);
@@ -66,7 +98,12 @@ pub fn schedule(store: &mut Store, timeline: &mut Timeline) {
         } else if let Some(node) = node_for(store, &pod)
             && timeline.elapsed(pod.parsed.serial, Wait::Controller)
         {
-            store.amend(PODS, &pod.namespace, &pod.name, &json!({"spec": {"nodeName": node}}));
+            store.amend(
+                PODS,
+                &pod.namespace,
+                &pod.name,
+                &json!({"spec": {"nodeName": node}}),
+            );
         }
     }
 }
@@ -78,18 +115,27 @@ fn node_for(store: &Store, pod: &Object) -> Option<String> {
         return store.node(pinned).map(|node| node.name.clone());
     }
     let selector = &pod.json["spec"]["nodeSelector"];
-    let nodes = store.all(NODES).filter(|node| takes_pods(node) && is_selected(node, selector));
-    nodes.min_by_key(|node| (siblings_on(store, pod, node), node.parsed.taints.len())).map(|node| node.name.clone())
+    let nodes = store
+        .all(NODES)
+        .filter(|node| takes_pods(node) && is_selected(node, selector));
+    nodes
+        .min_by_key(|node| (siblings_on(store, pod, node), node.parsed.taints.len()))
+        .map(|node| node.name.clone())
 }
 
 /// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets know its size.
 pub fn grow_tenant(store: &mut Store, timeline: &mut Timeline) {
-    let wanted = TENANT_PODS_PER_NODE * store.all(NODES).filter(|node| node.parsed.ready == Some(true)).count();
+    let wanted = TENANT_PODS_PER_NODE
+        * store
+            .all(NODES)
+            .filter(|node| node.parsed.ready == Some(true))
+            .count();
     let deployment = store.get(DEPLOYMENTS, "default", TENANT);
     if deployment.map_or(0, |deployment| replicas(deployment)) < wanted as u64
         && timeline.elapsed(store.seed, Wait::Controller)
     {
-        let spec = json!({"selector": {"matchLabels": {"app": TENANT}}, "template": tenant_template()});
+        let spec =
+            json!({"selector": {"matchLabels": {"app": TENANT}}, "template": tenant_template()});
         let new = || json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": TENANT}, "spec": spec});
         let mut object = deployment.map_or_else(new, |deployment| deployment.json.clone());
         object["spec"]["replicas"] = json!(wanted);
@@ -102,17 +148,38 @@ fn tenant_template() -> Value {
     json!({"metadata": {"labels": {"app": TENANT}}, "spec": {"containers": containers}})
 }
 
-fn run_daemon_set(store: &mut Store, set: &Object, pods: &[&Object], nodes: &[Arc<Object>], timeline: &mut Timeline) {
-    let bare: Vec<_> = nodes.iter().filter(|node| !pods.iter().any(|pod| pod.parsed.node == node.name)).collect();
-    let outdated: Vec<_> =
-        pods.iter().filter(|pod| pod.parsed.image != set.parsed.image && !pod.parsed.terminating).collect();
-    if !(bare.is_empty() && outdated.is_empty()) && timeline.elapsed(set.parsed.serial, Wait::Controller) {
+fn run_daemon_set(
+    store: &mut Store,
+    set: &Object,
+    pods: &[&Object],
+    nodes: &[Arc<Object>],
+    timeline: &mut Timeline,
+) {
+    let bare: Vec<_> = nodes
+        .iter()
+        .filter(|node| !pods.iter().any(|pod| pod.parsed.node == node.name))
+        .collect();
+    let outdated: Vec<_> = pods
+        .iter()
+        .filter(|pod| pod.parsed.image != set.parsed.image && !pod.parsed.terminating)
+        .collect();
+    if !(bare.is_empty() && outdated.is_empty())
+        && timeline.elapsed(set.parsed.serial, Wait::Controller)
+    {
         for pod in outdated {
             store.terminate(pod, timeline.now());
         }
         for node in bare {
-            let owner = json!({"kind": "DaemonSet", "name": set.name, "uid": set.json["metadata"]["uid"]});
-            create_pod(store, &set.namespace, owner, &set.json["spec"]["template"], Some(&node.name), timeline);
+            let owner =
+                json!({"kind": "DaemonSet", "name": set.name, "uid": set.json["metadata"]["uid"]});
+            create_pod(
+                store,
+                &set.namespace,
+                owner,
+                &set.json["spec"]["template"],
+                Some(&node.name),
+                timeline,
+            );
         }
     }
     let (current, ready) = count(set, pods);
@@ -127,20 +194,34 @@ fn run_daemon_set(store: &mut Store, set: &Object, pods: &[&Object], nodes: &[Ar
     publish(store, DAEMON_SETS, set, &status);
 }
 
-fn run_deployment(store: &mut Store, deployment: &Object, pods: &[&Object], timeline: &mut Timeline) {
+fn run_deployment(
+    store: &mut Store,
+    deployment: &Object,
+    pods: &[&Object],
+    timeline: &mut Timeline,
+) {
     let wanted = replicas(deployment) as usize;
     let live = pods.iter().filter(|pod| !pod.parsed.terminating);
     let (mut kept, mut surplus): (Vec<&&Object>, Vec<_>) =
         live.partition(|pod| pod.parsed.image == deployment.parsed.image);
     surplus.extend(kept.split_off(wanted.min(kept.len())));
-    if (kept.len() < wanted || !surplus.is_empty()) && timeline.elapsed(deployment.parsed.serial, Wait::Controller) {
+    if (kept.len() < wanted || !surplus.is_empty())
+        && timeline.elapsed(deployment.parsed.serial, Wait::Controller)
+    {
         for pod in surplus {
             store.terminate(pod, timeline.now());
         }
         let name = format!("{}{REPLICA_SET}", deployment.name);
         for _ in kept.len()..wanted {
             let owner = json!({"kind": "ReplicaSet", "name": name, "uid": deployment.json["metadata"]["uid"]});
-            create_pod(store, &deployment.namespace, owner, &deployment.json["spec"]["template"], None, timeline);
+            create_pod(
+                store,
+                &deployment.namespace,
+                owner,
+                &deployment.json["spec"]["template"],
+                None,
+                timeline,
+            );
         }
     }
     let (current, ready) = count(deployment, pods);
@@ -155,12 +236,22 @@ fn run_deployment(store: &mut Store, deployment: &Object, pods: &[&Object], time
 
 fn run_tenant(store: &mut Store, pods: &[&Object], nodes: &[Arc<Object>], timeline: &mut Timeline) {
     for node in nodes.iter().filter(|node| takes_pods(node)) {
-        let present = pods.iter().filter(|pod| pod.parsed.node == node.name && !pod.parsed.terminating).count();
-        if present < TENANT_PODS_PER_NODE && timeline.elapsed(!node.parsed.serial, Wait::Controller) {
+        let present = pods
+            .iter()
+            .filter(|pod| pod.parsed.node == node.name && !pod.parsed.terminating)
+            .count();
+        if present < TENANT_PODS_PER_NODE && timeline.elapsed(!node.parsed.serial, Wait::Controller)
+        {
             for _ in present..TENANT_PODS_PER_NODE {
-                let owner =
-                    json!({"kind": "ReplicaSet", "name": TENANT, "uid": "00000000-0000-4000-a000-000000000001"});
-                create_pod(store, "default", owner, &tenant_template(), Some(&node.name), timeline);
+                let owner = json!({"kind": "ReplicaSet", "name": TENANT, "uid": "00000000-0000-4000-a000-000000000001"});
+                create_pod(
+                    store,
+                    "default",
+                    owner,
+                    &tenant_template(),
+                    Some(&node.name),
+                    timeline,
+                );
             }
         }
     }
@@ -174,8 +265,15 @@ fn create_pod(
     node: Option<&str>,
     timeline: &Timeline,
 ) {
-    let name = format!("{}-{}", owner["name"].as_str().unwrap_or_default(), store.fresh_suffix());
-    json_patch::merge(&mut owner, &json!({"apiVersion": "apps/v1", "controller": true}));
+    let name = format!(
+        "{}-{}",
+        owner["name"].as_str().unwrap_or_default(),
+        store.fresh_suffix()
+    );
+    json_patch::merge(
+        &mut owner,
+        &json!({"apiVersion": "apps/v1", "controller": true}),
+    );
     let mut pod = template.clone();
     let metadata = json!({"name": name, "namespace": namespace, "ownerReferences": [owner]});
     let own = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Pending"}});
@@ -186,26 +284,46 @@ fn create_pod(
 /// How many pods have the workload's image, and how many are ready.
 fn count(workload: &Object, pods: &[&Object]) -> (usize, usize) {
     let live = || pods.iter().filter(|pod| !pod.parsed.terminating);
-    let current = live().filter(|pod| pod.parsed.image == workload.parsed.image).count();
-    (current, live().filter(|pod| pod.parsed.ready == Some(true)).count())
+    let current = live()
+        .filter(|pod| pod.parsed.image == workload.parsed.image)
+        .count();
+    (
+        current,
+        live().filter(|pod| pod.parsed.ready == Some(true)).count(),
+    )
 }
 
 fn publish(store: &mut Store, resource: &str, workload: &Object, counts: &[(&str, usize)]) {
     let shown = &workload.json["status"];
     let generation = &workload.json["metadata"]["generation"];
-    if shown["observedGeneration"] != *generation || counts.iter().any(|(key, count)| shown[key] != *count) {
+    if shown["observedGeneration"] != *generation
+        || counts.iter().any(|(key, count)| shown[key] != *count)
+    {
         let mut status: Value = counts.iter().copied().collect();
         status["observedGeneration"] = generation.clone();
-        store.amend(resource, &workload.namespace, &workload.name, &json!({"status": status}));
+        store.amend(
+            resource,
+            &workload.namespace,
+            &workload.name,
+            &json!({"status": status}),
+        );
     }
 }
 
 fn is_selected(node: &Object, selector: &Value) -> bool {
-    selector.as_object().into_iter().flatten().all(|(key, value)| node.json["metadata"]["labels"][key] == *value)
+    selector
+        .as_object()
+        .into_iter()
+        .flatten()
+        .all(|(key, value)| node.json["metadata"]["labels"][key] == *value)
 }
 
 /// How many pods of the same controller as `pod` a node has.
 fn siblings_on(store: &Store, pod: &Object, node: &Object) -> usize {
-    let siblings = store.all(PODS).filter(|other| other.parsed.controller_name == pod.parsed.controller_name);
-    siblings.filter(|other| other.parsed.node == node.name).count()
+    let siblings = store
+        .all(PODS)
+        .filter(|other| other.parsed.controller_name == pod.parsed.controller_name);
+    siblings
+        .filter(|other| other.parsed.node == node.name)
+        .count()
 }

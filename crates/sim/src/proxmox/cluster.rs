@@ -10,8 +10,14 @@ const HOST_CPUS: u32 = 64;
 
 impl Proxmox {
     pub(super) fn read_version(&self, _: &Call) -> Reply {
-        let release = if self.version == Pve::V9 { "9.1" } else { "8.4" };
-        Ok(json!({"release": release, "version": format!("{release}.1"), "repoid": "51a0c0de51a0c0de"}))
+        let release = if self.version == Pve::V9 {
+            "9.1"
+        } else {
+            "8.4"
+        };
+        Ok(
+            json!({"release": release, "version": format!("{release}.1"), "repoid": "51a0c0de51a0c0de"}),
+        )
     }
 
     /// A lone host has no cluster row.
@@ -28,18 +34,29 @@ impl Proxmox {
                 "online": u8::from(self.is_member(call, name)), "local": u8::from(*name == call.entry),
             })
         });
-        Ok((count > 1).then_some(cluster).into_iter().chain(hosts).collect())
+        Ok((count > 1)
+            .then_some(cluster)
+            .into_iter()
+            .chain(hosts)
+            .collect())
     }
 
     pub(super) fn list_hosts(&self, call: &Call) -> Rows {
-        Ok(self.hosts.keys().map(|name| self.host_row(call, name)).collect())
+        Ok(self
+            .hosts
+            .keys()
+            .map(|name| self.host_row(call, name))
+            .collect())
     }
 
     pub(super) fn list_resources(&self, call: &Call) -> Rows {
         let wanted = |kind| call.get("type").is_none_or(|wanted| wanted == kind);
         let mut rows = Vec::new();
         if wanted("vm") {
-            let visible = self.vms.keys().filter(|vmid| self.may_see(call.caller, **vmid));
+            let visible = self
+                .vms
+                .keys()
+                .filter(|vmid| self.may_see(call.caller, **vmid));
             rows.extend(visible.map(|vmid| self.resource_row(call, *vmid)));
         }
         for host in self.hosts.keys() {
@@ -57,11 +74,17 @@ impl Proxmox {
                     })
                 }));
             }
-            if self.version == Pve::V8 && wanted("sdn") && self.may(call.caller, "/sdn", "SDN.Audit") {
+            if self.version == Pve::V8
+                && wanted("sdn")
+                && self.may(call.caller, "/sdn", "SDN.Audit")
+            {
                 let id = format!("sdn/{host}/localnetwork");
                 rows.push(json!({"type": "sdn", "id": id, "node": host, "sdn": "localnetwork", "status": "ok"}));
             }
-            if self.version == Pve::V9 && wanted("network") && self.may(call.caller, "/sdn", "SDN.Audit") {
+            if self.version == Pve::V9
+                && wanted("network")
+                && self.may(call.caller, "/sdn", "SDN.Audit")
+            {
                 rows.push(json!({
                     "type": "network", "id": format!("network/{host}/zone/localnetwork"), "node": host,
                     "network": "localnetwork", "network-type": "zone", "status": "ok",
@@ -78,19 +101,26 @@ impl Proxmox {
                 Err(Error::field("vmid", format!("VM {vmid} already exists")))
             }
             Some(vmid) => Ok(json!(vmid.to_string())),
-            None => Ok(json!((100..u32::MAX).find(|vmid| !self.vms.contains_key(vmid)).map(|vmid| vmid.to_string()))),
+            None => Ok(json!(
+                (100..u32::MAX)
+                    .find(|vmid| !self.vms.contains_key(vmid))
+                    .map(|vmid| vmid.to_string())
+            )),
         }
     }
 
     /// Staged edits show only as a diff beside the data.
     pub(super) fn read_interfaces(&self, call: &Call) -> Reply {
-        let usable = self.may(call.caller, "/sdn", "SDN.Use") || self.may(call.caller, "/sdn", "SDN.Audit");
+        let usable =
+            self.may(call.caller, "/sdn", "SDN.Use") || self.may(call.caller, "/sdn", "SDN.Audit");
         let row = |name: &str, kind: &str| json!({"iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual", "families": ["inet"]});
         let wanted = |kinds: &[&str]| call.get("type").is_none_or(|kind| kinds.contains(&kind));
         let mut rows = Vec::new();
         if usable {
-            let (bridges, vnets): (Vec<_>, Vec<_>) =
-                self.bridges(call.host()).into_iter().partition(|name| self.zone_of(name) == "localnetwork");
+            let (bridges, vnets): (Vec<_>, Vec<_>) = self
+                .bridges(call.host())
+                .into_iter()
+                .partition(|name| self.zone_of(name) == "localnetwork");
             if wanted(&["bridge", "any_bridge", "any_local_bridge", "include_sdn"]) {
                 rows.extend(bridges.iter().map(|name| row(name, "bridge")));
             }
@@ -116,12 +146,16 @@ impl Proxmox {
     fn host_row(&self, call: &Call, name: &str) -> Value {
         let online = self.is_member(call, name);
         let status = if online { "online" } else { "offline" };
-        let row = json!({"type": "node", "id": format!("node/{name}"), "node": name, "status": status});
+        let row =
+            json!({"type": "node", "id": format!("node/{name}"), "node": name, "status": status});
         if !online || !self.may(call.caller, "/nodes", "Sys.Audit") {
             return row;
         }
         let uptime = (self.now - self.hosts[name].booted).num_seconds();
-        merged(row, json!({"level": "", "maxcpu": HOST_CPUS, "maxmem": self.host_memory, "uptime": uptime}))
+        merged(
+            row,
+            json!({"level": "", "maxcpu": HOST_CPUS, "maxmem": self.host_memory, "uptime": uptime}),
+        )
     }
 
     fn resource_row(&self, call: &Call, vmid: u32) -> Value {
@@ -131,6 +165,11 @@ impl Proxmox {
             "tags": vm.config.get("tags"), "lock": vm.config.get("lock"), "hastate": self.ha.shown_state(vmid),
             "pool": self.pool_of(vmid).filter(|pool| self.may(call.caller, &format!("/pool/{pool}"), "Pool.Audit")),
         });
-        merged(current, self.statistics.get(&vmid).map_or(Value::Null, |sample| sample.fields(self.now)))
+        merged(
+            current,
+            self.statistics
+                .get(&vmid)
+                .map_or(Value::Null, |sample| sample.fields(self.now)),
+        )
     }
 }

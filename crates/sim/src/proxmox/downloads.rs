@@ -37,18 +37,34 @@ impl Web {
     fn get(&self, url: &str) -> Option<File> {
         let path = url.strip_prefix(self.factory.as_deref()?)?;
         if let Some(name) = path.strip_prefix(CLOUD_PATH) {
-            return Some(File { size: CLOUD_IMAGE_SIZE, image: None, bytes: name.to_owned() });
+            return Some(File {
+                size: CLOUD_IMAGE_SIZE,
+                image: None,
+                bytes: name.to_owned(),
+            });
         }
-        let [id, version, name] = <[_; 3]>::try_from(Vec::from_iter(path.strip_prefix("/image/")?.split('/'))).ok()?;
-        let (stem, _) =
-            name.split_once('.').filter(|(_, extension)| ["qcow2", "raw", "iso", "raw.xz"].contains(extension))?;
-        let suffix = stem.strip_prefix("nocloud-amd64").filter(|suffix| ["", "-secureboot"].contains(suffix))?;
+        let [id, version, name] =
+            <[_; 3]>::try_from(Vec::from_iter(path.strip_prefix("/image/")?.split('/'))).ok()?;
+        let (stem, _) = name
+            .split_once('.')
+            .filter(|(_, extension)| ["qcow2", "raw", "iso", "raw.xz"].contains(extension))?;
+        let suffix = stem
+            .strip_prefix("nocloud-amd64")
+            .filter(|suffix| ["", "-secureboot"].contains(suffix))?;
         if !self.schematics.contains_key(id) {
             return None;
         }
         let version = version.strip_prefix('v')?.parse().ok()?;
-        let image = Image { version, schematic: Some(id.to_owned()), has_secure_boot: !suffix.is_empty() };
-        Some(File { size: TALOS_IMAGE_SIZE, image: Some(image), bytes: path.to_owned() })
+        let image = Image {
+            version,
+            schematic: Some(id.to_owned()),
+            has_secure_boot: !suffix.is_empty(),
+        };
+        Some(File {
+            size: TALOS_IMAGE_SIZE,
+            image: Some(image),
+            bytes: path.to_owned(),
+        })
     }
 }
 
@@ -67,20 +83,48 @@ impl Proxmox {
         let storage = self.storage(call.text("storage"))?;
         let content = call.text("content");
         let name = call.text("filename");
-        self.require(call.caller, &format!("/storage/{}", storage.name), "Datastore.AllocateTemplate")?;
-        self.require(call.caller, &format!("/nodes/{}", call.host()), "Sys.AccessNetwork")
-            .or_else(|refusal| self.require(call.caller, "/", "Sys.Modify").map_err(|_| refusal))?;
+        self.require(
+            call.caller,
+            &format!("/storage/{}", storage.name),
+            "Datastore.AllocateTemplate",
+        )?;
+        self.require(
+            call.caller,
+            &format!("/nodes/{}", call.host()),
+            "Sys.AccessNetwork",
+        )
+        .or_else(|refusal| {
+            self.require(call.caller, "/", "Sys.Modify")
+                .map_err(|_| refusal)
+        })?;
         if storage.plugin != "dir" {
-            return Err(format!("can't upload to storage type '{}', not a file based storage!", storage.plugin).into());
+            return Err(format!(
+                "can't upload to storage type '{}', not a file based storage!",
+                storage.plugin
+            )
+            .into());
         }
-        let extensions: &[_] = if content == "iso" { &["iso", "img"] } else { &["qcow2", "raw", "vmdk", "ova"] };
-        if !name.rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension)) {
+        let extensions: &[_] = if content == "iso" {
+            &["iso", "img"]
+        } else {
+            &["qcow2", "raw", "vmdk", "ova"]
+        };
+        if !name
+            .rsplit_once('.')
+            .is_some_and(|(_, extension)| extensions.contains(&extension))
+        {
             return Err(Error::field("filename", "wrong file extension"));
         }
         if call.get("checksum").is_some() != call.get("checksum-algorithm").is_some() {
-            return Err(Error::field("checksum", "missing property - 'checksum-algorithm' requires this property"));
+            return Err(Error::field(
+                "checksum",
+                "missing property - 'checksum-algorithm' requires this property",
+            ));
         }
-        let place = (call.host().to_owned(), format!("{}:{content}/{name}", storage.name));
+        let place = (
+            call.host().to_owned(),
+            format!("{}:{content}/{name}", storage.name),
+        );
         let asked = call.clone();
         self.reply_with_task(
             call,
@@ -92,15 +136,26 @@ impl Proxmox {
         let has_sum = call.get("checksum").is_some();
         match self.files.get(place) {
             Some(file) if has_sum && file.has_sum(call) => return Ok(()),
-            Some(_) => return Err(format!("refusing to override existing file '{}'", call.text("filename"))),
+            Some(_) => {
+                return Err(format!(
+                    "refusing to override existing file '{}'",
+                    call.text("filename")
+                ));
+            }
             None if call.get("compression").is_some() && call.text("content") == "import" => {
                 return Err("decompression not supported for content type 'import'".to_owned());
             }
             None => {}
         }
-        let file = self.web.get(call.text("url")).ok_or("download failed: exit code 8")?;
+        let file = self
+            .web
+            .get(call.text("url"))
+            .ok_or("download failed: exit code 8")?;
         if has_sum && !file.has_sum(call) {
-            return Err(format!("checksum mismatch: got another sum than '{}'", call.text("checksum")));
+            return Err(format!(
+                "checksum mismatch: got another sum than '{}'",
+                call.text("checksum")
+            ));
         }
         self.files.insert(place.clone(), file);
         Ok(())

@@ -38,11 +38,17 @@ impl Faults {
     pub fn next_injected_outcome(&mut self, kind: TaskKind) -> Option<InjectedOutcome> {
         self.injected_outcomes
             .iter_mut()
-            .find_map(|((of, injected), left)| (*of == kind && consume_one(left)).then_some(*injected))
+            .find_map(|((of, injected), left)| {
+                (*of == kind && consume_one(left)).then_some(*injected)
+            })
     }
 
     pub fn stale_view(&mut self) -> Option<Arc<Proxmox>> {
-        if self.stale_state.is_some() && consume_one(&mut self.stale_reads) { self.stale_state.clone() } else { None }
+        if self.stale_state.is_some() && consume_one(&mut self.stale_reads) {
+            self.stale_state.clone()
+        } else {
+            None
+        }
     }
 }
 
@@ -54,26 +60,40 @@ impl Proxmox {
             Fault::HostDown { host } => self.cut_power(self.known_host(host)?),
             Fault::HostUp { host } => self.boot_host(self.known_host(host)?),
             Fault::HostMaintenance { host } => {
-                self.faults.in_maintenance.insert(self.known_host(host)?.into());
+                self.faults
+                    .in_maintenance
+                    .insert(self.known_host(host)?.into());
             }
             Fault::HostNetworkEdited { host } => {
                 self.sdn.edited_hosts.insert(self.known_host(host)?.into());
             }
             Fault::NetworkReloadFails { host } => {
-                self.faults.failing_reloads.insert(self.known_host(host)?.into());
+                self.faults
+                    .failing_reloads
+                    .insert(self.known_host(host)?.into());
             }
             Fault::LeasesLost => self.leases.clear(),
             Fault::QuorumLost => self.faults.partitioned = true,
             Fault::QuorumBack => self.faults.partitioned = false,
             Fault::LoseReplies { count } => self.faults.lost_replies = *count,
             Fault::FailTasks { kind, count } => {
-                _ = self.faults.injected_outcomes.insert((*kind, InjectedOutcome::Fails), *count)
+                _ = self
+                    .faults
+                    .injected_outcomes
+                    .insert((*kind, InjectedOutcome::Fails), *count)
             }
             Fault::WarnTasks { kind, count } => {
-                _ = self.faults.injected_outcomes.insert((*kind, InjectedOutcome::Warns), *count)
+                _ = self
+                    .faults
+                    .injected_outcomes
+                    .insert((*kind, InjectedOutcome::Warns), *count)
             }
             Fault::KillClone => {
-                *self.faults.injected_outcomes.entry((TaskKind::Clone, InjectedOutcome::Killed)).or_default() += 1
+                *self
+                    .faults
+                    .injected_outcomes
+                    .entry((TaskKind::Clone, InjectedOutcome::Killed))
+                    .or_default() += 1
             }
             Fault::StaleReads { count } => {
                 self.faults.stale_state = None;
@@ -91,8 +111,15 @@ impl Proxmox {
                 self.faults.hidden.insert(*vmid);
             }
             Fault::ApiUnreachable { host: only } => {
-                let only = only.as_deref().map(|host| self.known_host(host)).transpose()?;
-                for (name, host) in self.hosts.iter_mut().filter(|(name, _)| only.is_none_or(|only| only == *name)) {
+                let only = only
+                    .as_deref()
+                    .map(|host| self.known_host(host))
+                    .transpose()?;
+                for (name, host) in self
+                    .hosts
+                    .iter_mut()
+                    .filter(|(name, _)| only.is_none_or(|only| only == *name))
+                {
                     host.epoch += 1;
                     self.faults.unreachable.insert(name.clone());
                 }
@@ -128,13 +155,23 @@ impl Proxmox {
     }
 
     fn known_host<'a>(&self, host: &'a str) -> Result<&'a str, Problem> {
-        self.hosts.contains_key(host).then_some(host).ok_or_else(|| {
-            Problem::new(format!("there is no host {host:?}")).hint(format!("use pve1 to pve{}", self.hosts.len()))
-        })
+        self.hosts
+            .contains_key(host)
+            .then_some(host)
+            .ok_or_else(|| {
+                Problem::new(format!("there is no host {host:?}"))
+                    .hint(format!("use pve1 to pve{}", self.hosts.len()))
+            })
     }
 
     fn cut_power(&mut self, name: &str) {
-        let Some(host) = self.hosts.get_mut(name).filter(|host| host.down_since.is_none()) else { return };
+        let Some(host) = self
+            .hosts
+            .get_mut(name)
+            .filter(|host| host.down_since.is_none())
+        else {
+            return;
+        };
         host.down_since = Some(self.now);
         host.epoch += 1;
         self.kill_tasks_on(name);
@@ -146,7 +183,13 @@ impl Proxmox {
 
     fn boot_host(&mut self, name: &str) {
         self.faults.in_maintenance.remove(name);
-        let Some(host) = self.hosts.get_mut(name).filter(|host| host.down_since.is_some()) else { return };
+        let Some(host) = self
+            .hosts
+            .get_mut(name)
+            .filter(|host| host.down_since.is_some())
+        else {
+            return;
+        };
         host.down_since = None;
         host.booted = self.now;
         self.reload_network(name);

@@ -28,23 +28,40 @@ pub struct Entry {
 
 impl Proxmox {
     pub(super) fn log_edit(&mut self, call: &Call) {
-        let logged = call.parameters.iter().filter(|(key, _)| !UNLOGGED.contains(&key.as_str()));
+        let logged = call
+            .parameters
+            .iter()
+            .filter(|(key, _)| !UNLOGGED.contains(&key.as_str()));
         let shown = |(key, value): (&String, &String)| match key.as_str() {
             "cipassword" => format!("-{key} <hidden>"),
             _ => format!("-{key} {value}"),
         };
-        let message = format!("update VM {}: {}", call.vmid(), logged.map(shown).collect::<Vec<_>>().join(" "));
-        let entry =
-            Entry { time: self.now, host: call.host().to_owned(), caller: call.caller, priority: INFO, message };
+        let message = format!(
+            "update VM {}: {}",
+            call.vmid(),
+            logged.map(shown).collect::<Vec<_>>().join(" ")
+        );
+        let entry = Entry {
+            time: self.now,
+            host: call.host().to_owned(),
+            caller: call.caller,
+            priority: INFO,
+            message,
+        };
         self.edits.push_back(Arc::new(entry));
-        self.edits.drain(..self.edits.len().saturating_sub(KEPT_EDITS));
+        self.edits
+            .drain(..self.edits.len().saturating_sub(KEPT_EDITS));
     }
 
     /// Newest first.
     pub(super) fn read_cluster_log(&self, call: &Call) -> Reply {
         let edits = self.edits.iter().map(|entry| Entry::clone(entry));
-        let mut entries: Vec<_> = edits.chain(self.tasks.iter().flat_map(|task| entries_of(task))).collect();
-        entries.retain(|entry| entry.caller == call.caller || self.may(call.caller, "/", "Sys.Syslog"));
+        let mut entries: Vec<_> = edits
+            .chain(self.tasks.iter().flat_map(|task| entries_of(task)))
+            .collect();
+        entries.retain(|entry| {
+            entry.caller == call.caller || self.may(call.caller, "/", "Sys.Syslog")
+        });
         entries.sort_by_key(|entry| entry.time);
         let rows = entries.into_iter().enumerate().rev().map(|(uid, entry)| {
             json!({
@@ -57,10 +74,23 @@ impl Proxmox {
 }
 
 fn entries_of(task: &Task) -> impl Iterator<Item = Entry> + use<> {
-    let entry =
-        |time, priority, message| Entry { time, host: task.host.clone(), caller: task.caller, priority, message };
+    let entry = |time, priority, message| Entry {
+        time,
+        host: task.host.clone(),
+        caller: task.caller,
+        priority,
+        message,
+    };
     let priority = if task.has_failed() { ERROR } else { INFO };
-    let end =
-        task.end.as_ref().map(|(time, status)| entry(*time, priority, format!("end task {} {status}", task.upid)));
-    [entry(task.started, INFO, format!("starting task {}", task.upid))].into_iter().chain(end)
+    let end = task
+        .end
+        .as_ref()
+        .map(|(time, status)| entry(*time, priority, format!("end task {} {status}", task.upid)));
+    [entry(
+        task.started,
+        INFO,
+        format!("starting task {}", task.upid),
+    )]
+    .into_iter()
+    .chain(end)
 }

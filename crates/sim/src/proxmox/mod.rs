@@ -118,7 +118,12 @@ pub enum Notice {
 
 impl Proxmox {
     pub fn new(settings: &Settings, now: Time) -> Self {
-        let host = |address| Host { address, booted: now, down_since: None, epoch: 0 };
+        let host = |address| Host {
+            address,
+            booted: now,
+            down_since: None,
+            epoch: 0,
+        };
         let mut proxmox = Self {
             version: settings.pve,
             pace: settings.pace,
@@ -128,7 +133,10 @@ impl Proxmox {
             scheduled: 0,
             round_is_due: false,
             draws: BTreeMap::new(),
-            hosts: settings.host_addresses().map(|(name, api)| (name, host(*api.ip()))).collect(),
+            hosts: settings
+                .host_addresses()
+                .map(|(name, api)| (name, host(*api.ip())))
+                .collect(),
             host_memory: settings.host_memory_gib << 30,
             is_bare: settings.bare,
             vms: BTreeMap::new(),
@@ -147,7 +155,10 @@ impl Proxmox {
             sdn: sdn::Sdn::default(),
             pools: BTreeMap::new(),
             ceph_pools: [(SHARED_STORAGE.to_owned(), (3, 2))].into(),
-            web: downloads::Web { factory: None, schematics: [(EMPTY_SCHEMATIC.to_owned(), false)].into() },
+            web: downloads::Web {
+                factory: None,
+                schematics: [(EMPTY_SCHEMATIC.to_owned(), false)].into(),
+            },
             calls: Calls::default(),
             requests: BTreeSet::new(),
             foreign: BTreeSet::new(),
@@ -155,7 +166,9 @@ impl Proxmox {
         };
         if !settings.bare {
             let image = Image::plain(settings.talos.clone());
-            proxmox.add_template(TEMPLATE, image).expect("an empty cluster has room for a template");
+            proxmox
+                .add_template(TEMPLATE, image)
+                .expect("an empty cluster has room for a template");
         }
         proxmox
     }
@@ -165,7 +178,11 @@ impl Proxmox {
     }
 
     pub fn advance(&mut self, now: Time) {
-        while let Some(entry) = self.events.first_entry().filter(|entry| entry.key().0 <= now) {
+        while let Some(entry) = self
+            .events
+            .first_entry()
+            .filter(|entry| entry.key().0 <= now)
+        {
             let ((due, _), event) = entry.remove_entry();
             self.now = due;
             event(self);
@@ -193,15 +210,20 @@ impl Proxmox {
         }
         let round = self.pace.scale(ROUND).num_milliseconds();
         let next = (self.now.timestamp_millis().div_euclid(round) + 1) * round;
-        self.at(Time::from_timestamp_millis(next).unwrap_or(self.now), |proxmox| {
-            proxmox.round_is_due = false;
-            proxmox.run_ha_round();
-            proxmox.send_statistics();
-        });
+        self.at(
+            Time::from_timestamp_millis(next).unwrap_or(self.now),
+            |proxmox| {
+                proxmox.round_is_due = false;
+                proxmox.run_ha_round();
+                proxmox.send_statistics();
+            },
+        );
     }
 
     fn is_up(&self, host: &str) -> bool {
-        self.hosts.get(host).is_some_and(|host| host.down_since.is_none())
+        self.hosts
+            .get(host)
+            .is_some_and(|host| host.down_since.is_none())
     }
 
     fn hosts_up(&self) -> impl Iterator<Item = &String> {
@@ -210,7 +232,9 @@ impl Proxmox {
 
     /// Whether a host has been down for at least so long.
     fn is_down_for(&self, host: &str, seconds: u32) -> bool {
-        self.hosts[host].down_since.is_some_and(|since| self.now - since >= self.pace.scale(seconds))
+        self.hosts[host]
+            .down_since
+            .is_some_and(|since| self.now - since >= self.pace.scale(seconds))
     }
 
     fn is_quorate(&self) -> bool {
@@ -227,5 +251,12 @@ impl Proxmox {
 
 fn uuid(high: u64, low: u64) -> String {
     let digits = format!("{high:016x}{low:016x}");
-    format!("{}-{}-4{}-9{}-{}", &digits[..8], &digits[8..12], &digits[13..16], &digits[17..20], &digits[20..])
+    format!(
+        "{}-{}-4{}-9{}-{}",
+        &digits[..8],
+        &digits[8..12],
+        &digits[13..16],
+        &digits[17..20],
+        &digits[20..]
+    )
 }

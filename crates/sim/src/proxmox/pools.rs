@@ -11,14 +11,19 @@ use super::{Proxmox, property};
 
 impl Proxmox {
     pub(super) fn list_pools(&self, call: &Call) -> Rows {
-        let visible = self.pools.keys().filter(|pool| self.may(call.caller, &format!("/pool/{pool}"), "Pool.Audit"));
+        let visible = self
+            .pools
+            .keys()
+            .filter(|pool| self.may(call.caller, &format!("/pool/{pool}"), "Pool.Audit"));
         Ok(visible.map(|pool| json!({"poolid": pool})).collect())
     }
 
     pub(super) fn add_pool(&mut self, call: &Call) -> Reply {
         let pool = call.text("poolid");
         self.require(call.caller, &format!("/pool/{pool}"), "Pool.Allocate")?;
-        if self.version == crate::Pve::V9 && !pool.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        if self.version == crate::Pve::V9
+            && !pool.starts_with(|first: char| first.is_ascii_alphabetic())
+        {
             return Err("pool name must start with a letter".into());
         }
         if self.pools.contains_key(pool) {
@@ -39,9 +44,15 @@ impl Proxmox {
                     return Err(format!("update pools failed: no such VMID '{vmid}'").into());
                 }
                 (Some(own), true) if own == pool => self.put_in_pool(vmid, None),
-                (_, true) => return Err(format!("update pools failed: VM {vmid} is not a pool member").into()),
+                (_, true) => {
+                    return Err(
+                        format!("update pools failed: VM {vmid} is not a pool member").into(),
+                    );
+                }
                 (Some(own), _) if own == pool => {
-                    return Err(format!("update pools failed: VM {vmid} is already a pool member").into());
+                    return Err(
+                        format!("update pools failed: VM {vmid} is already a pool member").into(),
+                    );
                 }
                 (Some(own), _) if !call.flag("allow-move") => {
                     return Err(format!(
@@ -61,7 +72,10 @@ impl Proxmox {
     }
 
     pub(super) fn pool_of(&self, vmid: u32) -> Option<&str> {
-        self.pools.iter().find(|(_, members)| members.contains(&vmid)).map(|(pool, _)| pool.as_str())
+        self.pools
+            .iter()
+            .find(|(_, members)| members.contains(&vmid))
+            .map(|(pool, _)| pool.as_str())
     }
 
     pub(super) fn put_in_pool(&mut self, vmid: u32, pool: Option<&str>) {
@@ -75,7 +89,8 @@ impl Proxmox {
     }
 
     pub(super) fn list_ceph_pools(&self, call: &Call) -> Rows {
-        self.require(call.caller, "/", "Sys.Audit").or_else(|_| self.require(call.caller, "/", "Datastore.Audit"))?;
+        self.require(call.caller, "/", "Sys.Audit")
+            .or_else(|_| self.require(call.caller, "/", "Datastore.Audit"))?;
         let row = |((name, (size, least)), number): ((&String, &(u8, u8)), u32)| json!({"pool": number, "pool_name": name, "size": size, "min_size": least, "pg_num": 128, "type": "replicated"});
         Ok(self.ceph_pools.iter().zip(1..).map(row).collect())
     }
@@ -87,7 +102,10 @@ impl Proxmox {
         if is_storage {
             self.require(call.caller, "/storage", "Datastore.Allocate")?;
         }
-        let replicas = (call.number("size").unwrap_or(3), call.number("min_size").unwrap_or(2));
+        let replicas = (
+            call.number("size").unwrap_or(3),
+            call.number("min_size").unwrap_or(2),
+        );
         let job = Job::new(TaskKind::CephPool, 0).then(6, move |proxmox| {
             proxmox.ceph_pools.insert(name.clone(), replicas);
             if is_storage && proxmox.storage(&name).is_ok() {

@@ -42,18 +42,28 @@ impl Proxmox {
     pub(super) fn sample(&self, vmid: u32, vm: &Vm) -> Sample {
         Sample {
             host: vm.host.clone(),
-            name: vm.config.get("name").cloned().unwrap_or_else(|| format!("VM {vmid}")),
+            name: vm
+                .config
+                .get("name")
+                .cloned()
+                .unwrap_or_else(|| format!("VM {vmid}")),
             template: vm.is_template(),
             cpus: vm.cpus(),
             memory: vm.memory_mib().saturating_mul(1 << 20),
-            disk: vm.boot_volumes().iter().find_map(|id| self.volumes.get(id)).map_or(0, |volume| volume.size),
+            disk: vm
+                .boot_volumes()
+                .iter()
+                .find_map(|id| self.volumes.get(id))
+                .map_or(0, |volume| volume.size),
             running_since: vm.running.as_ref().map(|run| run.since),
         }
     }
 
     pub(super) fn send_statistics(&mut self) {
         let mut samples = std::mem::take(&mut self.statistics);
-        samples.retain(|_, sample| !self.is_up(&sample.host) && !self.is_down_for(&sample.host, LIFETIME));
+        samples.retain(|_, sample| {
+            !self.is_up(&sample.host) && !self.is_down_for(&sample.host, LIFETIME)
+        });
         let reported = self.vms.iter().filter(|(_, vm)| self.is_up(&vm.host));
         samples.extend(reported.map(|(vmid, vm)| (*vmid, self.sample(*vmid, vm))));
         self.statistics = samples;

@@ -44,7 +44,11 @@ pub struct VolumeState {
 #[derive(Clone)]
 pub enum Content {
     CloudInit,
-    Disk { size: u64, image: Option<Image>, base: Option<String> },
+    Disk {
+        size: u64,
+        image: Option<Image>,
+        base: Option<String>,
+    },
 }
 
 impl Storage {
@@ -65,7 +69,13 @@ impl Storage {
     }
 
     pub fn rbd(name: &str) -> Self {
-        Self { name: name.into(), plugin: "rbd", content: "images,rootdir", shared: true, capacity: 64 << 40 }
+        Self {
+            name: name.into(),
+            plugin: "rbd",
+            content: "images,rootdir",
+            shared: true,
+            capacity: 64 << 40,
+        }
     }
 
     fn holds(&self, content: &str) -> bool {
@@ -82,7 +92,9 @@ impl Volume {
 impl Proxmox {
     pub(super) fn storage(&self, name: &str) -> Result<Arc<Storage>, String> {
         let storage = self.storages.iter().find(|storage| storage.name == name);
-        storage.cloned().ok_or_else(|| format!("storage '{name}' does not exist"))
+        storage
+            .cloned()
+            .ok_or_else(|| format!("storage '{name}' does not exist"))
     }
 
     pub(super) fn storage_for_images(&self, name: &str) -> Result<Arc<Storage>, String> {
@@ -94,9 +106,15 @@ impl Proxmox {
     }
 
     pub fn volume_states(&self) -> BTreeMap<String, VolumeState> {
-        let state =
-            |volume: &Volume| VolumeState { owner: volume.owner, bytes: volume.size, host: volume.host.clone() };
-        self.volumes.iter().map(|(id, volume)| (id.clone(), state(volume))).collect()
+        let state = |volume: &Volume| VolumeState {
+            owner: volume.owner,
+            bytes: volume.size,
+            host: volume.host.clone(),
+        };
+        self.volumes
+            .iter()
+            .map(|(id, volume)| (id.clone(), state(volume)))
+            .collect()
     }
 
     pub(super) fn allocate(
@@ -107,52 +125,91 @@ impl Proxmox {
         content: Content,
     ) -> Result<String, String> {
         let prefix = format!("{}:", storage.name);
-        let taken = |name: &str| self.volumes.keys().any(|id| id.starts_with(&prefix) && id.ends_with(name));
+        let taken = |name: &str| {
+            self.volumes
+                .keys()
+                .any(|id| id.starts_with(&prefix) && id.ends_with(name))
+        };
         let (name, size, image, base) = match content {
             Content::CloudInit if taken(&format!("vm-{owner}-cloudinit")) => {
-                return Err(format!("create 'vm-{owner}-cloudinit' error: (17) File exists"));
+                return Err(format!(
+                    "create 'vm-{owner}-cloudinit' error: (17) File exists"
+                ));
             }
             Content::CloudInit => (format!("vm-{owner}-cloudinit"), CLOUD_INIT_SIZE, None, None),
             Content::Disk { size, image, base } => {
-                let number =
-                    (0..u32::MAX).find(|number| !taken(&format!("-{owner}-disk-{number}"))).unwrap_or_default();
+                let number = (0..u32::MAX)
+                    .find(|number| !taken(&format!("-{owner}-disk-{number}")))
+                    .unwrap_or_default();
                 // Only RBD names the base in a linked clone's id.
                 let parent = match base.as_deref().and_then(|base| base.strip_prefix(&prefix)) {
                     Some(parent) if storage.shared => format!("{parent}/"),
                     _ => String::new(),
                 };
-                (format!("{parent}vm-{owner}-disk-{number}"), size, image, base)
+                (
+                    format!("{parent}vm-{owner}-disk-{number}"),
+                    size,
+                    image,
+                    base,
+                )
             }
         };
         let disk = DiskId(self.draw(owner));
         let host = (!storage.shared).then(|| host.to_owned());
-        self.volumes.insert(format!("{prefix}{name}"), Volume { owner, size, host, disk, image, base });
+        self.volumes.insert(
+            format!("{prefix}{name}"),
+            Volume {
+                owner,
+                size,
+                host,
+                disk,
+                image,
+                base,
+            },
+        );
         Ok(format!("{prefix}{name}"))
     }
 
     /// Checks no VM's config: a borrower of the volume just loses it.
     pub(super) fn free(&mut self, id: &str) {
         if let Some(volume) = self.volumes.remove(id) {
-            self.notices.push(Notice::Guest(ToGuest::DiskErased(volume.disk)));
+            self.notices
+                .push(Notice::Guest(ToGuest::DiskErased(volume.disk)));
         }
     }
 
     pub(super) fn volumes_of(&self, owner: u32) -> Vec<String> {
-        self.volumes.iter().filter(|(_, volume)| volume.owner == owner).map(|(id, _)| id.clone()).collect()
+        self.volumes
+            .iter()
+            .filter(|(_, volume)| volume.owner == owner)
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     pub(super) fn space_used(&self, storage: &Storage, host: &str) -> u64 {
-        self.volumes_on(storage, host).fold(0, |sum, (_, volume)| volume.size.saturating_add(sum))
+        self.volumes_on(storage, host)
+            .fold(0, |sum, (_, volume)| volume.size.saturating_add(sum))
     }
 
     pub(super) fn list_storages(&self, call: &Call) -> Rows {
         let wanted = self.storages.iter().filter(|storage| {
             self.require_storage_audit(call, storage).is_ok()
                 && call.get("storage").is_none_or(|name| name == storage.name)
-                && call.get("content").is_none_or(|kinds| property::list(kinds).any(|kind| storage.holds(kind)))
-                && call.get("target").is_none_or(|target| storage.shared || target == call.host())
+                && call
+                    .get("content")
+                    .is_none_or(|kinds| property::list(kinds).any(|kind| storage.holds(kind)))
+                && call
+                    .get("target")
+                    .is_none_or(|target| storage.shared || target == call.host())
         });
-        Ok(wanted.map(|storage| merged(json!({"storage": storage.name}), self.storage_row(storage, call))).collect())
+        Ok(wanted
+            .map(|storage| {
+                merged(
+                    json!({"storage": storage.name}),
+                    self.storage_row(storage, call),
+                )
+            })
+            .collect())
     }
 
     pub(super) fn read_storage_status(&self, call: &Call) -> Reply {
@@ -165,21 +222,40 @@ impl Proxmox {
         let storage = &self.storage(call.text("storage"))?;
         self.require_storage_audit(call, storage)?;
         let wanted = self.volumes_on(storage, call.host()).filter(|(_, volume)| {
-            call.get("content").is_none_or(|content| content == "images")
-                && call.number("vmid").is_none_or(|vmid: u32| vmid == volume.owner)
-                && self.may(call.caller, &format!("/vms/{}", volume.owner), "VM.Config.Disk")
+            call.get("content")
+                .is_none_or(|content| content == "images")
+                && call
+                    .number("vmid")
+                    .is_none_or(|vmid: u32| vmid == volume.owner)
+                && self.may(
+                    call.caller,
+                    &format!("/vms/{}", volume.owner),
+                    "VM.Config.Disk",
+                )
         });
         let row = |(id, volume): (&String, &Volume)| json!({"volid": id, "vmid": volume.owner, "size": volume.size, "format": "raw", "content": "images"});
         Ok(wanted.map(row).chain(self.file_rows(call)).collect())
     }
 
-    fn volumes_on(&self, storage: &Storage, host: &str) -> impl Iterator<Item = (&String, &Volume)> {
+    fn volumes_on(
+        &self,
+        storage: &Storage,
+        host: &str,
+    ) -> impl Iterator<Item = (&String, &Volume)> {
         let here = move |id: &str| id.split(':').next() == Some(&storage.name);
-        self.volumes.iter().filter(move |(id, volume)| here(id) && volume.is_visible_from(host))
+        self.volumes
+            .iter()
+            .filter(move |(id, volume)| here(id) && volume.is_visible_from(host))
     }
 
     fn require_storage_audit(&self, call: &Call, storage: &Storage) -> Result<(), Error> {
-        let require = |privilege| self.require(call.caller, &format!("/storage/{}", storage.name), privilege);
+        let require = |privilege| {
+            self.require(
+                call.caller,
+                &format!("/storage/{}", storage.name),
+                privilege,
+            )
+        };
         require("Datastore.AllocateSpace").or_else(|_| require("Datastore.Audit"))
     }
 

@@ -20,8 +20,14 @@ impl Task {
 
     /// In a list, `status` is the exit status.
     fn row(&self, running: Option<&str>) -> Value {
-        let end = self.end.as_ref().map(|(time, status)| json!({"endtime": time.timestamp(), "status": status}));
-        merged(self.fields(), end.unwrap_or_else(|| json!({"status": running})))
+        let end = self
+            .end
+            .as_ref()
+            .map(|(time, status)| json!({"endtime": time.timestamp(), "status": status}));
+        merged(
+            self.fields(),
+            end.unwrap_or_else(|| json!({"status": running})),
+        )
     }
 
     fn class(&self) -> &'static str {
@@ -36,7 +42,10 @@ impl Task {
 
 impl Proxmox {
     pub(super) fn list_cluster_tasks(&self, call: &Call) -> Rows {
-        let tasks = self.visible_tasks(call).enumerate().filter(|(age, task)| *age < RECENT || task.end.is_none());
+        let tasks = self
+            .visible_tasks(call)
+            .enumerate()
+            .filter(|(age, task)| *age < RECENT || task.end.is_none());
         Ok(tasks.map(|(_, task)| task.row(None)).collect())
     }
 
@@ -49,12 +58,24 @@ impl Proxmox {
             };
             in_source
                 && task.host == call.host()
-                && call.number("vmid").is_none_or(|vmid: u32| vmid == task.vmid)
-                && call.get("typefilter").is_none_or(|kind| kind == task.kind.name())
-                && call.get("userfilter").is_none_or(|user| task.caller.name().contains(user))
-                && call.get("statusfilter").is_none_or(|list| property::list(list).any(|class| class == task.class()))
-                && call.number("since").is_none_or(|since: i64| task.started.timestamp() >= since)
-                && call.number("until").is_none_or(|until: i64| task.started.timestamp() <= until)
+                && call
+                    .number("vmid")
+                    .is_none_or(|vmid: u32| vmid == task.vmid)
+                && call
+                    .get("typefilter")
+                    .is_none_or(|kind| kind == task.kind.name())
+                && call
+                    .get("userfilter")
+                    .is_none_or(|user| task.caller.name().contains(user))
+                && call
+                    .get("statusfilter")
+                    .is_none_or(|list| property::list(list).any(|class| class == task.class()))
+                && call
+                    .number("since")
+                    .is_none_or(|since: i64| task.started.timestamp() >= since)
+                && call
+                    .number("until")
+                    .is_none_or(|until: i64| task.started.timestamp() <= until)
                 && !(call.flag("errors") && task.class() == "ok")
         });
         Ok(tasks.map(|task| task.row(Some("RUNNING"))).collect())
@@ -62,21 +83,37 @@ impl Proxmox {
 
     pub(super) fn read_task_status(&self, call: &Call) -> Reply {
         let task = self.task(call)?;
-        let end = task.end.as_ref().map(|(_, status)| json!({"status": "stopped", "exitstatus": status}));
-        Ok(merged(task.fields(), end.unwrap_or_else(|| json!({"status": "running"}))))
+        let end = task
+            .end
+            .as_ref()
+            .map(|(_, status)| json!({"status": "stopped", "exitstatus": status}));
+        Ok(merged(
+            task.fields(),
+            end.unwrap_or_else(|| json!({"status": "running"})),
+        ))
     }
 
     pub(super) fn list_task_log(&self, call: &Call) -> Rows {
         let log = &self.task(call)?.log;
-        let lines = log.iter().map(String::as_str).chain(log.is_empty().then_some("no content"));
-        Ok(lines.zip(1..).map(|(text, number)| json!({"n": number, "t": text})).collect())
+        let lines = log
+            .iter()
+            .map(String::as_str)
+            .chain(log.is_empty().then_some("no content"));
+        Ok(lines
+            .zip(1..)
+            .map(|(text, number)| json!({"n": number, "t": text}))
+            .collect())
     }
 
     /// Newest first.
     fn visible_tasks(&self, call: &Call) -> impl Iterator<Item = &Task> {
         let caller = call.caller;
         let sees_all = self.may(call.caller, "/", "Sys.Audit");
-        self.tasks.iter().rev().map(|task| &**task).filter(move |task| sees_all || task.caller == caller)
+        self.tasks
+            .iter()
+            .rev()
+            .map(|task| &**task)
+            .filter(move |task| sees_all || task.caller == caller)
     }
 
     fn task(&self, call: &Call) -> Result<&Task, Error> {
@@ -84,7 +121,11 @@ impl Proxmox {
         if !upid.starts_with("UPID:") || upid.split(':').count() != 9 {
             return Err(Error::field("upid", "unable to parse worker upid"));
         }
-        let task = self.tasks.iter().rev().find(|task| task.upid == upid && task.host == call.host());
+        let task = self
+            .tasks
+            .iter()
+            .rev()
+            .find(|task| task.upid == upid && task.host == call.host());
         let task = task.ok_or_else(|| Error::field("upid", "no such task"))?;
         if task.caller != call.caller {
             self.require(call.caller, &format!("/nodes/{}", task.host), "Sys.Audit")?;

@@ -96,20 +96,29 @@ pub struct Job {
 
 impl TaskKind {
     pub fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        self.to_possible_value()
+            .map(|value| value.get_name().to_owned())
+            .unwrap_or_default()
     }
 }
 
 impl Task {
     pub fn has_failed(&self) -> bool {
-        self.end.as_ref().is_some_and(|(_, status)| status != "OK" && !status.starts_with("WARNINGS: "))
+        self.end
+            .as_ref()
+            .is_some_and(|(_, status)| status != "OK" && !status.starts_with("WARNINGS: "))
     }
 }
 
 impl Job {
     /// `vmid` is 0 for a job on no VM.
     pub fn new(kind: TaskKind, vmid: u32) -> Self {
-        Self { kind, vmid, steps: Vec::new(), undo: None }
+        Self {
+            kind,
+            vmid,
+            steps: Vec::new(),
+            undo: None,
+        }
     }
 
     /// `action` happens once `seconds` have passed.
@@ -127,13 +136,20 @@ impl Job {
         seconds: u32,
         action: impl Fn(&mut Proxmox) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
-        self.steps.push(Step { seconds, lock, action: Box::new(action) });
+        self.steps.push(Step {
+            seconds,
+            lock,
+            action: Box::new(action),
+        });
         self
     }
 
     /// Cleans up after an ordinary failure in any step but the first. A killed worker never gets to it.
     pub fn or_undo(self, undo: impl Fn(&mut Proxmox) + Send + Sync + 'static) -> Self {
-        Self { undo: Some(Arc::new(undo)), ..self }
+        Self {
+            undo: Some(Arc::new(undo)),
+            ..self
+        }
     }
 }
 
@@ -147,7 +163,9 @@ impl Proxmox {
         let name = kind.name();
         let user = caller.name();
         self.tasks.push(Arc::new(Task {
-            upid: format!("UPID:{host}:{pid:08X}:{process_start:08X}:{time:08X}:{name}:{vmid}:{user}:"),
+            upid: format!(
+                "UPID:{host}:{pid:08X}:{process_start:08X}:{time:08X}:{name}:{vmid}:{user}:"
+            ),
             host: host.to_owned(),
             kind: *kind,
             vmid: *vmid,
@@ -165,7 +183,11 @@ impl Proxmox {
     }
 
     /// Spawns a task, and gives its UPID as the API's reply.
-    pub(super) fn reply_with_task(&mut self, call: &super::api::Call, job: Job) -> super::api::Reply {
+    pub(super) fn reply_with_task(
+        &mut self,
+        call: &super::api::Call,
+        job: Job,
+    ) -> super::api::Reply {
         let id = self.spawn(call.host(), call.caller, job);
         Ok(self.tasks[id.0].upid.as_str().into())
     }
@@ -184,16 +206,24 @@ impl Proxmox {
         let mut due = self.now + self.pace.scale(step.seconds);
         if let Some(storage) = &step.lock {
             let name = &storage.name;
-            let key = if storage.shared { name.to_owned() } else { format!("{}/{name}", task.host) };
+            let key = if storage.shared {
+                name.to_owned()
+            } else {
+                format!("{}/{name}", task.host)
+            };
             let free = self.storage_locks.entry(key).or_insert(self.now);
             let wait = (*free).max(self.now) - self.now;
             if wait > self.pace.scale(LOCK_WAIT) {
                 let reason = if storage.shared {
                     format!("cfs-lock 'storage-{name}' error: got lock request timeout")
                 } else {
-                    format!("can't lock file '/var/lock/pve-manager/pve-storage-{name}' - got timeout")
+                    format!(
+                        "can't lock file '/var/lock/pve-manager/pve-storage-{name}' - got timeout"
+                    )
                 };
-                return self.after(LOCK_WAIT, move |proxmox| proxmox.fail_task(id, &job, &reason));
+                return self.after(LOCK_WAIT, move |proxmox| {
+                    proxmox.fail_task(id, &job, &reason)
+                });
             }
             due += wait;
             *free = due;
@@ -209,21 +239,35 @@ impl Proxmox {
         let step = &job.steps[task.done];
         let is_last = task.done + 1 == job.steps.len();
         // A clone is killed between its first allocation and the config that would name it.
-        let injected =
-            task.injected.filter(|injected| is_last || (*injected == InjectedOutcome::Killed && task.done == 2));
-        let needs_quorum = !matches!(job.kind, TaskKind::Stop | TaskKind::Shutdown | TaskKind::Reboot);
+        let injected = task
+            .injected
+            .filter(|injected| is_last || (*injected == InjectedOutcome::Killed && task.done == 2));
+        let needs_quorum = !matches!(
+            job.kind,
+            TaskKind::Stop | TaskKind::Shutdown | TaskKind::Reboot
+        );
         let outcome = match injected {
-            Some(InjectedOutcome::Killed) => return self.end_task(id, "unexpected status".to_owned(), None),
+            Some(InjectedOutcome::Killed) => {
+                return self.end_task(id, "unexpected status".to_owned(), None);
+            }
             Some(InjectedOutcome::Fails) => Err("command failed: Input/output error".to_owned()),
-            _ if needs_quorum && !self.is_quorate() => Err("cluster not ready - no quorum?".to_owned()),
+            _ if needs_quorum && !self.is_quorate() => {
+                Err("cluster not ready - no quorum?".to_owned())
+            }
             _ => (step.action)(self),
         };
         self.schedule_rounds();
         match outcome {
             Err(reason) => self.fail_task(id, job, &reason),
             Ok(()) if injected == Some(InjectedOutcome::Warns) => {
-                Arc::make_mut(&mut self.tasks[id.0]).log.push("WARN: the storage answered slowly".to_owned());
-                self.end_task(id, "WARNINGS: 1".to_owned(), Some("TASK WARNINGS: 1".to_owned()));
+                Arc::make_mut(&mut self.tasks[id.0])
+                    .log
+                    .push("WARN: the storage answered slowly".to_owned());
+                self.end_task(
+                    id,
+                    "WARNINGS: 1".to_owned(),
+                    Some("TASK WARNINGS: 1".to_owned()),
+                );
             }
             Ok(()) if is_last => self.end_task(id, "OK".to_owned(), Some("TASK OK".to_owned())),
             Ok(()) => {
@@ -245,7 +289,11 @@ impl Proxmox {
         {
             undo(self);
         }
-        let status = if job.kind == TaskKind::Clone { format!("clone failed: {reason}") } else { reason.to_owned() };
+        let status = if job.kind == TaskKind::Clone {
+            format!("clone failed: {reason}")
+        } else {
+            reason.to_owned()
+        };
         let last_line = format!("TASK ERROR: {status}");
         self.end_task(id, status, Some(last_line));
     }

@@ -10,9 +10,14 @@ impl Guests {
     /// Just before a node takes a caller's config.
     pub(crate) fn judge_spread_of_config(&mut self, disk: DiskId, new: &Config) {
         let breaks = |config: &Config, text: &str| {
-            config.text.contains(text) && self.faults.harmful_texts(config.role).any(|harmful| harmful == text)
+            config.text.contains(text)
+                && self
+                    .faults
+                    .harmful_texts(config.role)
+                    .any(|harmful| harmful == text)
         };
-        let is_broken = |machine: &Machine, text| machine.config().is_some_and(|config| breaks(config, text));
+        let is_broken =
+            |machine: &Machine, text| machine.config().is_some_and(|config| breaks(config, text));
         let detail = (self.faults.harmful_texts(new.role))
             .filter(|text| breaks(new, text) && !is_broken(&self.machines[&disk], *text))
             .find_map(|text| self.second_broken_node(disk, text, |other| is_broken(other, text)));
@@ -24,25 +29,41 @@ impl Guests {
     /// Just before a node installs an image.
     pub(crate) fn judge_spread_of_image(&mut self, disk: DiskId, image: &Image) {
         let breaks = |machine: &Machine| {
-            machine.config().is_some_and(|config| self.faults.is_harmful(&image.version, config.role))
+            machine
+                .config()
+                .is_some_and(|config| self.faults.is_harmful(&image.version, config.role))
         };
-        let is_broken = |machine: &Machine| breaks(machine) && machine.disk.image.version == image.version;
+        let is_broken =
+            |machine: &Machine| breaks(machine) && machine.disk.image.version == image.version;
         let machine = &self.machines[&disk];
         if breaks(machine)
             && !is_broken(machine)
-            && let Some(detail) = self.second_broken_node(disk, &format!("Talos {}", image.version), is_broken)
+            && let Some(detail) =
+                self.second_broken_node(disk, &format!("Talos {}", image.version), is_broken)
         {
             self.referee.record(ViolationKind::TwoNodesBroken, detail);
         }
     }
 
     /// A node that has never joined has nothing to lose.
-    fn second_broken_node(&self, disk: DiskId, change: &str, is_broken: impl Fn(&Machine) -> bool) -> Option<String> {
+    fn second_broken_node(
+        &self,
+        disk: DiskId,
+        change: &str,
+        is_broken: impl Fn(&Machine) -> bool,
+    ) -> Option<String> {
         let machine = Some(&self.machines[&disk]).filter(|machine| self.has_joined(machine))?;
-        let peers = self.machines.values().filter(|other| other.cluster() == machine.cluster());
+        let peers = self
+            .machines
+            .values()
+            .filter(|other| other.cluster() == machine.cluster());
         let first = peers
             .filter(|other| other.hardware.disk != disk && self.has_joined(other))
             .find(|other| is_broken(other))?;
-        Some(format!("{change} reached {} after it had broken {}", machine.node_name(), first.node_name()))
+        Some(format!(
+            "{change} reached {} after it had broken {}",
+            machine.node_name(),
+            first.node_name()
+        ))
     }
 }

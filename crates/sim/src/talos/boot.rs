@@ -10,20 +10,26 @@ use crate::hardware::{DiskId, FromGuest};
 
 impl Guests {
     pub(crate) fn start_boot(&mut self, id: DiskId) {
-        let Some(machine) = self.machines.get_mut(&id) else { return };
+        let Some(machine) = self.machines.get_mut(&id) else {
+            return;
+        };
         let name = &machine.hardware.hostname;
         let disk = &mut machine.disk;
         *self.stats.reboots.entry(name.clone()).or_default() += u64::from(machine.has_booted);
         machine.has_booted = true;
         machine.powered_off_by = None;
         if let Some(previous) = disk.fallback.take()
-            && self.faults.take(&GuestFault::UpgradeReverts { node: name.clone() })
+            && self
+                .faults
+                .take(&GuestFault::UpgradeReverts { node: name.clone() })
         {
             disk.previous = Some(std::mem::replace(&mut disk.image, previous));
         }
         // Defaults, such as the manifests' images, belong to the version that reads the config.
         if let Some(config) = &mut disk.config
-            && let Ok(reread) = self.parser.parse(config.text.as_bytes(), disk.image.version.minor())
+            && let Ok(reread) = self
+                .parser
+                .parse(config.text.as_bytes(), disk.image.version.minor())
         {
             *config = reread;
         }
@@ -58,10 +64,19 @@ impl Guests {
     /// From an ISO, the first config installs the image that it names, and the node boots that. If the image cannot be
     /// pulled, the node is back in maintenance mode.
     pub(crate) fn install_first(&mut self, id: DiskId, config: Arc<Config>) {
-        let reference =
-            config.documents.setting("UnattendedInstallConfig", "/installer/image", "/machine/install/image");
-        if let Some(image) = reference.as_str().and_then(|reference| self.registry.pull(reference).ok()?) {
-            self.outbox.push(FromGuest::Installed { disk: id, image: image.clone() });
+        let reference = config.documents.setting(
+            "UnattendedInstallConfig",
+            "/installer/image",
+            "/machine/install/image",
+        );
+        if let Some(image) = reference
+            .as_str()
+            .and_then(|reference| self.registry.pull(reference).ok()?)
+        {
+            self.outbox.push(FromGuest::Installed {
+                disk: id,
+                image: image.clone(),
+            });
             let machine = self.machine_mut(id);
             machine.disk.image = image;
             machine.disk.config = Some(config);
@@ -91,7 +106,8 @@ impl Machine {
         let mut changed = false;
         match boot.phase {
             // Firmware that has taken Talos's keys boots nothing unsigned.
-            Phase::Kernel if self.hardware.image.has_secure_boot && !self.disk.image.has_secure_boot => {}
+            Phase::Kernel
+                if self.hardware.image.has_secure_boot && !self.disk.image.has_secure_boot => {}
             Phase::Kernel if !self.disk.blank && timeline.elapsed(boot.serial, Wait::Kernel) => {
                 boot.phase = Phase::Maintenance;
                 if let Some(config) = &self.disk.config {
@@ -100,17 +116,26 @@ impl Machine {
                 }
                 changed = true;
             }
-            Phase::Configuring if timeline.elapsed(boot.serial, Wait::FirstConfig) => boot.phase = Phase::Mounting,
-            Phase::Mounting if timeline.elapsed(boot.serial, Wait::Mount) => boot.phase = Phase::Services,
+            Phase::Configuring if timeline.elapsed(boot.serial, Wait::FirstConfig) => {
+                boot.phase = Phase::Mounting
+            }
+            Phase::Mounting if timeline.elapsed(boot.serial, Wait::Mount) => {
+                boot.phase = Phase::Services
+            }
             Phase::Services if boot.services_are_healthy() => boot.phase = Phase::Running,
             _ => {}
         }
-        if let Some(trial) = boot.trial.take_if(|trial| timeline.timed_out(trial.serial, Wait::Deadline, trial.timeout))
+        if let Some(trial) = boot
+            .trial
+            .take_if(|trial| timeline.timed_out(trial.serial, Wait::Deadline, trial.timeout))
         {
             boot.activate(trial.previous, &self.hardware, timeline.now());
             changed = true;
         }
-        if let Some(Some(image)) = boot.installing.take_if(|_| timeline.elapsed(boot.serial, Wait::Install)) {
+        if let Some(Some(image)) = boot
+            .installing
+            .take_if(|_| timeline.elapsed(boot.serial, Wait::Install))
+        {
             boot.log_install(&format!("installation of {} complete", image.version));
             // There are two slots, so a second install before the reboot takes that of the running image.
             self.disk.fallback = Some(std::mem::replace(&mut self.disk.image, image));
@@ -166,19 +191,29 @@ impl Boot {
         }
         let Some(config) = &self.config else { return };
         for ((index, pod), wanted) in (0..).zip(&mut self.static_pods).zip(&config.control_plane) {
-            let wanted = if self.etcd != EtcdService::Left { wanted.as_ref() } else { None };
+            let wanted = if self.etcd != EtcdService::Left {
+                wanted.as_ref()
+            } else {
+                None
+            };
             match (&mut pod.running, wanted) {
                 (Some(running), Some(_)) if running.config_version == pod.config_version => {
-                    running.crashing_since = running.crashes.then(|| running.crashing_since.unwrap_or(timeline.now()));
+                    running.crashing_since = running
+                        .crashes
+                        .then(|| running.crashing_since.unwrap_or(timeline.now()));
                     let starts = etcd && !running.crashes;
-                    running.ready =
-                        running.ready || starts && timeline.elapsed(self.serial, Wait::StaticPodStart(index));
+                    running.ready = running.ready
+                        || starts && timeline.elapsed(self.serial, Wait::StaticPodStart(index));
                 }
                 (None, None) => {}
                 (None, Some(_)) if !etcd => {}
                 (slot, wanted) => {
                     let is_replaced = slot.is_some() && wanted.is_some();
-                    let wait = if is_replaced { Wait::StaticPodPoll(index) } else { Wait::StaticPodStop(index) };
+                    let wait = if is_replaced {
+                        Wait::StaticPodPoll(index)
+                    } else {
+                        Wait::StaticPodStop(index)
+                    };
                     if timeline.elapsed(self.serial, wait) {
                         *slot = wanted.map(|component| Process {
                             serial: timeline.random(),

@@ -40,8 +40,13 @@ impl Guests {
     pub(crate) fn run_clusters(&mut self) {
         let mut nodes: BTreeMap<ClusterId, Vec<&mut Machine>> = BTreeMap::new();
         for machine in self.machines.values_mut() {
-            let Some(config) = machine.config() else { continue };
-            let named = || Cluster { name: config.cluster_name.clone(), ..Cluster::default() };
+            let Some(config) = machine.config() else {
+                continue;
+            };
+            let named = || Cluster {
+                name: config.cluster_name.clone(),
+                ..Cluster::default()
+            };
             self.clusters.entry(config.cluster).or_insert_with(named);
             nodes.entry(config.cluster).or_default().push(machine);
         }
@@ -53,10 +58,9 @@ impl Guests {
             cluster.count_votes(&nodes);
             for node in &mut nodes {
                 cluster.run_etcd(node, timeline, &mut self.referee);
-                let etcd_clusters = cluster
-                    .etcd_clusters
-                    .iter_mut()
-                    .filter(|etcd_cluster| self.kube == Kube::Real && !etcd_cluster.store.is_mirror());
+                let etcd_clusters = cluster.etcd_clusters.iter_mut().filter(|etcd_cluster| {
+                    self.kube == Kube::Real && !etcd_cluster.store.is_mirror()
+                });
                 for etcd_cluster in etcd_clusters {
                     mirror::begin(&mut etcd_cluster.store);
                 }
@@ -75,7 +79,10 @@ impl Guests {
     /// The etcd cluster of which a node holds data.
     pub(crate) fn etcd_cluster_of(&self, machine: &Machine) -> Option<&EtcdCluster> {
         let data = machine.disk.etcd?;
-        self.cluster_of(machine)?.etcd_clusters.iter().find(|etcd_cluster| etcd_cluster.id == data.etcd_cluster)
+        self.cluster_of(machine)?
+            .etcd_clusters
+            .iter()
+            .find(|etcd_cluster| etcd_cluster.id == data.etcd_cluster)
     }
 
     pub(crate) fn membership(&self, machine: &Machine) -> Option<(&EtcdCluster, &Member)> {
@@ -87,7 +94,10 @@ impl Guests {
 impl Cluster {
     /// The etcd cluster that the kubelets reach: the oldest that works, or else the newest.
     pub fn etcd_cluster(&self) -> Option<&EtcdCluster> {
-        self.etcd_clusters.iter().find(|etcd_cluster| etcd_cluster.has_quorum()).or(self.etcd_clusters.last())
+        self.etcd_clusters
+            .iter()
+            .find(|etcd_cluster| etcd_cluster.has_quorum())
+            .or(self.etcd_clusters.last())
     }
 
     pub fn etcd_cluster_mut(&mut self) -> Option<&mut EtcdCluster> {
@@ -95,19 +105,28 @@ impl Cluster {
     }
 
     pub fn etcd_cluster_by_id(&mut self, id: u64) -> Option<&mut EtcdCluster> {
-        self.etcd_clusters.iter_mut().find(|etcd_cluster| etcd_cluster.id == id)
+        self.etcd_clusters
+            .iter_mut()
+            .find(|etcd_cluster| etcd_cluster.id == id)
     }
 
     fn count_votes(&mut self, nodes: &[&mut Machine]) {
         self.etcd_clusters.retain(|etcd_cluster| {
-            nodes.iter().any(|node| node.disk.etcd.is_some_and(|data| data.etcd_cluster == etcd_cluster.id))
+            nodes.iter().any(|node| {
+                node.disk
+                    .etcd
+                    .is_some_and(|data| data.etcd_cluster == etcd_cluster.id)
+            })
         });
         for etcd_cluster in &mut self.etcd_clusters {
             for member in &mut etcd_cluster.members {
-                let node = nodes.iter().find(|node| matches!(node.disk.etcd, Some(data) if data.member == member.id));
+                let node = nodes
+                    .iter()
+                    .find(|node| matches!(node.disk.etcd, Some(data) if data.member == member.id));
                 let boot = node.and_then(|node| node.online());
-                member.active =
-                    boot.is_some_and(|boot| matches!(boot.etcd, EtcdService::Running { .. }) && !boot.failures.etcd);
+                member.active = boot.is_some_and(|boot| {
+                    matches!(boot.etcd, EtcdService::Running { .. }) && !boot.failures.etcd
+                });
                 member.alarm = boot.map_or(member.alarm, |boot| boot.failures.etcd_alarm);
             }
             etcd_cluster.elect();
@@ -116,7 +135,11 @@ impl Cluster {
 
     fn run_etcd(&mut self, node: &mut Machine, timeline: &mut Timeline, referee: &mut Referee) {
         let address = node.address();
-        let Some(boot) = node.boot.as_mut().filter(|boot| boot.runs_services() && boot.is_control_plane()) else {
+        let Some(boot) = node
+            .boot
+            .as_mut()
+            .filter(|boot| boot.runs_services() && boot.is_control_plane())
+        else {
             return;
         };
         let serial = boot.serial;
@@ -131,31 +154,54 @@ impl Cluster {
         };
         let started = EtcdService::Running { healthy: false };
         match (boot.etcd, node.disk.etcd, address) {
-            (EtcdService::Waiting, Some(_), _) if timeline.elapsed(serial, Wait::EtcdStart) => boot.etcd = started,
+            (EtcdService::Waiting, Some(_), _) if timeline.elapsed(serial, Wait::EtcdStart) => {
+                boot.etcd = started
+            }
             (EtcdService::Waiting, None, _)
-                if boot.config.as_ref().is_some_and(|config| config.bootstraps_itself)
+                if boot
+                    .config
+                    .as_ref()
+                    .is_some_and(|config| config.bootstraps_itself)
                     && timeline.elapsed(serial, Wait::Controller) =>
             {
-                boot.etcd = EtcdService::Bootstrapping { recover: false, check_hash: false };
+                boot.etcd = EtcdService::Bootstrapping {
+                    recover: false,
+                    check_hash: false,
+                };
             }
             (EtcdService::Waiting, None, Some(address)) => {
-                if let Some(etcd_cluster) =
-                    self.etcd_cluster_mut().filter(|etcd_cluster| etcd_cluster.admits(name, address))
+                if let Some(etcd_cluster) = self
+                    .etcd_cluster_mut()
+                    .filter(|etcd_cluster| etcd_cluster.admits(name, address))
                     && timeline.elapsed(serial, Wait::EtcdStart)
                 {
                     let member = member(timeline, address, true);
-                    node.disk.etcd = Some(EtcdData { etcd_cluster: etcd_cluster.id, member: member.id });
+                    node.disk.etcd = Some(EtcdData {
+                        etcd_cluster: etcd_cluster.id,
+                        member: member.id,
+                    });
                     etcd_cluster.members.push(member);
                     boot.etcd = started;
                 }
             }
-            (EtcdService::Bootstrapping { recover, check_hash }, None, Some(address))
-                if timeline.elapsed(serial, Wait::EtcdStart) =>
-            {
+            (
+                EtcdService::Bootstrapping {
+                    recover,
+                    check_hash,
+                },
+                None,
+                Some(address),
+            ) if timeline.elapsed(serial, Wait::EtcdStart) => {
                 let data = if recover {
-                    node.disk.uploaded_snapshot.take().and_then(|bytes| snapshot::restore(&bytes, check_hash))
+                    node.disk
+                        .uploaded_snapshot
+                        .take()
+                        .and_then(|bytes| snapshot::restore(&bytes, check_hash))
                 } else {
-                    Some((timeline.random(), Store::new(timeline.random(), timeline.now())))
+                    Some((
+                        timeline.random(),
+                        Store::new(timeline.random(), timeline.now()),
+                    ))
                 };
                 let Some((marker, store)) = data else {
                     boot.etcd = EtcdService::Failed;
@@ -169,7 +215,10 @@ impl Cluster {
                 }
                 let id = timeline.random();
                 let member = member(timeline, address, false);
-                node.disk.etcd = Some(EtcdData { etcd_cluster: id, member: member.id });
+                node.disk.etcd = Some(EtcdData {
+                    etcd_cluster: id,
+                    member: member.id,
+                });
                 self.etcd_clusters.push(EtcdCluster {
                     id,
                     marker,
@@ -183,17 +232,25 @@ impl Cluster {
                 boot.etcd = started;
             }
             (EtcdService::Running { .. }, Some(data), _) => {
-                let Some(etcd_cluster) = self.etcd_cluster_by_id(data.etcd_cluster) else { return };
+                let Some(etcd_cluster) = self.etcd_cluster_by_id(data.etcd_cluster) else {
+                    return;
+                };
                 let quorum = etcd_cluster.has_quorum();
-                let Some(member) = etcd_cluster.members.iter_mut().find(|member| member.id == data.member) else {
+                let Some(member) = etcd_cluster
+                    .members
+                    .iter_mut()
+                    .find(|member| member.id == data.member)
+                else {
                     boot.etcd = EtcdService::Failed;
                     return;
                 };
                 let connected = quorum && member.active;
-                member.learner = member.learner && !(connected && timeline.elapsed(serial, Wait::EtcdPromotion));
+                member.learner =
+                    member.learner && !(connected && timeline.elapsed(serial, Wait::EtcdPromotion));
                 let healthy = connected && !member.learner;
                 // Losing health shows at once, and regaining it at the next check.
-                let healthy = healthy && (boot.etcd_is_healthy() || timeline.elapsed(serial, Wait::Controller));
+                let healthy = healthy
+                    && (boot.etcd_is_healthy() || timeline.elapsed(serial, Wait::Controller));
                 boot.etcd = EtcdService::Running { healthy };
             }
             _ => {}
@@ -203,7 +260,10 @@ impl Cluster {
     fn create_manifests(&mut self, node: &mut Machine, timeline: &mut Timeline) {
         let Some(boot) = &node.boot else { return };
         let Some(data) = node.disk.etcd else { return };
-        let Some(config) = boot.config.clone().filter(|config| boot.manifests_created != Some(config.fingerprint))
+        let Some(config) = boot
+            .config
+            .clone()
+            .filter(|config| boot.manifests_created != Some(config.fingerprint))
         else {
             return;
         };
@@ -211,7 +271,12 @@ impl Cluster {
             && let Some(etcd_cluster) = self.etcd_cluster_by_id(data.etcd_cluster)
             && timeline.elapsed(boot.serial, Wait::Manifests)
         {
-            manifests::create_missing(&mut etcd_cluster.store, &config, boot.minor(), timeline.now());
+            manifests::create_missing(
+                &mut etcd_cluster.store,
+                &config,
+                boot.minor(),
+                timeline.now(),
+            );
             if let Some(boot) = &mut node.boot {
                 boot.manifests_created = Some(config.fingerprint);
             }
@@ -222,25 +287,45 @@ impl Cluster {
     fn elect_vip(&mut self, id: ClusterId, nodes: &[&mut Machine], timeline: &mut Timeline) {
         let candidates = || {
             let able = nodes.iter().filter(|node| serves_kubernetes(node));
-            able.filter_map(|node| Some((node.config()?.vip.filter(Ipv4Addr::is_loopback)?, node.hardware.disk)))
+            able.filter_map(|node| {
+                Some((
+                    node.config()?.vip.filter(Ipv4Addr::is_loopback)?,
+                    node.hardware.disk,
+                ))
+            })
         };
-        self.vip.take_if(|vip| !candidates().any(|candidate| candidate == (vip.address, vip.holder)));
+        self.vip
+            .take_if(|vip| !candidates().any(|candidate| candidate == (vip.address, vip.holder)));
         if self.vip.is_none()
             && let Some((address, holder)) = candidates().next()
             && timeline.elapsed(id.0, Wait::Vip)
         {
-            self.vip = Some(Vip { address, holder, term: timeline.random() });
+            self.vip = Some(Vip {
+                address,
+                holder,
+                term: timeline.random(),
+            });
         }
     }
 
     fn run_kubernetes(&mut self, nodes: &[&mut Machine], timeline: &mut Timeline) {
-        let Some(etcd_cluster) = self.etcd_cluster_mut().filter(|etcd_cluster| !etcd_cluster.has_alarm()) else {
+        let Some(etcd_cluster) = self
+            .etcd_cluster_mut()
+            .filter(|etcd_cluster| !etcd_cluster.has_alarm())
+        else {
             return;
         };
         if nodes.iter().any(|node| {
-            serves_kubernetes(node) && node.disk.etcd.is_some_and(|data| data.etcd_cluster == etcd_cluster.id)
+            serves_kubernetes(node)
+                && node
+                    .disk
+                    .etcd
+                    .is_some_and(|data| data.etcd_cluster == etcd_cluster.id)
         }) {
-            let kubelets: Vec<_> = nodes.iter().filter_map(|node| kubernetes::Kubelet::of(node)).collect();
+            let kubelets: Vec<_> = nodes
+                .iter()
+                .filter_map(|node| kubernetes::Kubelet::of(node))
+                .collect();
             kubernetes::run(&mut etcd_cluster.store, &kubelets, timeline);
         }
     }
@@ -248,19 +333,30 @@ impl Cluster {
 
 fn serves_kubernetes(node: &Machine) -> bool {
     node.online().is_some_and(|boot| {
-        boot.etcd_is_healthy() && boot.static_pods[0].running.as_ref().is_some_and(|server| server.ready)
+        boot.etcd_is_healthy()
+            && boot.static_pods[0]
+                .running
+                .as_ref()
+                .is_some_and(|server| server.ready)
     })
 }
 
 /// A worker holds no CA key, so its apid stays closed until a control plane has signed for it.
 fn sign_workers(nodes: &mut [&mut Machine], timeline: &mut Timeline) {
-    let mut control_planes = nodes.iter().filter_map(|node| node.online()).filter(|boot| boot.is_control_plane());
-    let Some(signer) = control_planes.find(|boot| boot.runs_services()).and_then(|boot| boot.signer.clone()) else {
+    let mut control_planes = nodes
+        .iter()
+        .filter_map(|node| node.online())
+        .filter(|boot| boot.is_control_plane());
+    let Some(signer) = control_planes
+        .find(|boot| boot.runs_services())
+        .and_then(|boot| boot.signer.clone())
+    else {
         return;
     };
     for node in nodes {
-        if node.online().is_some_and(|boot| boot.signer.is_none() && timeline.elapsed(boot.serial, Wait::Certificate))
-            && let Some(boot) = &mut node.boot
+        if node.online().is_some_and(|boot| {
+            boot.signer.is_none() && timeline.elapsed(boot.serial, Wait::Certificate)
+        }) && let Some(boot) = &mut node.boot
         {
             boot.signer = Some(signer.clone());
         }

@@ -55,14 +55,21 @@ impl EtcdCluster {
     pub fn elect(&mut self) {
         if !self.has_majority_without(None) {
             self.leader = None;
-        } else if !self.leader.and_then(|leader| self.member(leader)).is_some_and(|leader| leader.active) {
+        } else if !self
+            .leader
+            .and_then(|leader| self.member(leader))
+            .is_some_and(|leader| leader.active)
+        {
             self.forfeit_leadership();
         }
     }
 
     /// Makes another active voter the leader, if there is one.
     pub fn forfeit_leadership(&mut self) -> Option<&Member> {
-        let next = self.voters().find(|voter| voter.active && Some(voter.id) != self.leader)?.id;
+        let next = self
+            .voters()
+            .find(|voter| voter.active && Some(voter.id) != self.leader)?
+            .id;
         self.leader = Some(next);
         self.term += 1;
         self.member(next)
@@ -70,14 +77,19 @@ impl EtcdCluster {
 
     /// etcd takes one learner at a time, only while every member is connected, and never at a stale member's place.
     pub fn admits(&self, name: &str, address: Ipv4Addr) -> bool {
-        let fits =
-            |member: &Member| member.active && !member.learner && member.name != name && member.address != address;
+        let fits = |member: &Member| {
+            member.active && !member.learner && member.name != name && member.address != address
+        };
         self.has_quorum() && self.members.iter().all(fits)
     }
 
     pub fn can_remove(&self, id: u64) -> Result<(), Unremovable> {
         let member = self.member(id).ok_or(Unremovable::NotFound)?;
-        if member.learner || self.has_majority_without(Some(id)) { Ok(()) } else { Err(Unremovable::WouldLoseQuorum) }
+        if member.learner || self.has_majority_without(Some(id)) {
+            Ok(())
+        } else {
+            Err(Unremovable::WouldLoseQuorum)
+        }
     }
 
     pub fn remove(&mut self, id: u64) -> Result<(), Unremovable> {

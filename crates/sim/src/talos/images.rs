@@ -18,8 +18,15 @@ impl Registry {
 
     /// Pulls any image. An installer gives the Talos that it installs.
     pub fn pull(&self, reference: &str) -> Result<Option<Image>, String> {
-        let missing = || format!("failed to pull image {reference:?}: failed to resolve reference: not found");
-        let name = reference.split('@').next().and_then(|tagged| tagged.rsplit_once(':')).ok_or_else(missing)?.0;
+        let missing = || {
+            format!("failed to pull image {reference:?}: failed to resolve reference: not found")
+        };
+        let name = reference
+            .split('@')
+            .next()
+            .and_then(|tagged| tagged.rsplit_once(':'))
+            .ok_or_else(missing)?
+            .0;
         let mut path = name.rsplit('/');
         let schematic = match (path.next(), path.next()) {
             (Some("installer"), _) => None,
@@ -31,15 +38,28 @@ impl Registry {
             Some(id) => id == EMPTY_SCHEMATIC || self.schematics.contains(id),
             None => version.minor() < Minor::v1(14) || name != "ghcr.io/siderolabs/installer",
         };
-        let image =
-            Image { version, schematic: schematic.map(str::to_owned), has_secure_boot: name.contains("-secureboot/") };
-        if published { Ok(Some(image)) } else { Err(missing()) }
+        let image = Image {
+            version,
+            schematic: schematic.map(str::to_owned),
+            has_secure_boot: name.contains("-secureboot/"),
+        };
+        if published {
+            Ok(Some(image))
+        } else {
+            Err(missing())
+        }
     }
 }
 
 /// The version in an image's tag, which must start with `v`.
 pub fn version_of(reference: &str) -> Option<Version> {
-    reference.split('@').next()?.rsplit_once(":v")?.1.parse().ok()
+    reference
+        .split('@')
+        .next()?
+        .rsplit_once(":v")?
+        .1
+        .parse()
+        .ok()
 }
 
 /// The installer's check of the version that it replaces.
@@ -47,9 +67,13 @@ pub fn preflight(host: &Version, target: &Version) -> Result<(), String> {
     let from = host.minor().minor;
     let to = target.minor().minor;
     if from + 2 < to {
-        Err(format!("host version {host} is too old to upgrade to Talos {target}"))
+        Err(format!(
+            "host version {host} is too old to upgrade to Talos {target}"
+        ))
     } else if from > to + 1 {
-        Err(format!("host version {host} is too new to downgrade to Talos {target}"))
+        Err(format!(
+            "host version {host} is too new to downgrade to Talos {target}"
+        ))
     } else {
         Ok(())
     }

@@ -182,7 +182,9 @@ impl Boot {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        self.config.as_ref().is_some_and(|config| matches!(config.role, Role::ControlPlane))
+        self.config
+            .as_ref()
+            .is_some_and(|config| matches!(config.role, Role::ControlPlane))
     }
 
     pub fn kubelet_is_healthy(&self) -> bool {
@@ -198,29 +200,50 @@ impl Boot {
     }
 
     pub fn needs_reboot(&self) -> bool {
-        self.config.as_ref().zip(self.first_config.as_ref()).is_some_and(|(a, b)| a.read_at_boot != b.read_at_boot)
+        self.config
+            .as_ref()
+            .zip(self.first_config.as_ref())
+            .is_some_and(|(a, b)| a.read_at_boot != b.read_at_boot)
     }
 
     /// Whether `text` is in the settings that are in effect, some of which date from the boot.
     pub fn acts_on(&self, text: &str) -> bool {
-        self.config.as_ref().is_some_and(|config| config.text.contains(text) && !config.read_at_boot.contains(text))
-            || self.first_config.as_ref().is_some_and(|config| config.read_at_boot.contains(text))
+        self.config
+            .as_ref()
+            .is_some_and(|config| config.text.contains(text) && !config.read_at_boot.contains(text))
+            || self
+                .first_config
+                .as_ref()
+                .is_some_and(|config| config.read_at_boot.contains(text))
     }
 
     pub fn activate(&mut self, config: Arc<Config>, hardware: &Hardware, now: Time) {
         self.configured = now;
-        if self.config.as_ref().is_none_or(|old| old.kubelet != config.kubelet) {
+        if self
+            .config
+            .as_ref()
+            .is_none_or(|old| old.kubelet != config.kubelet)
+        {
             self.kubelet_configured = now;
         }
         for (index, pod) in self.static_pods.iter_mut().enumerate() {
-            if self.config.as_ref().map(|old| &old.control_plane[index]) != Some(&config.control_plane[index]) {
+            if self.config.as_ref().map(|old| &old.control_plane[index])
+                != Some(&config.control_plane[index])
+            {
                 pod.config_version += 1;
             }
         }
-        if self.signer.as_ref().is_none_or(|signer| signer.pem != config.os_ca.pem) {
+        if self
+            .signer
+            .as_ref()
+            .is_none_or(|signer| signer.pem != config.os_ca.pem)
+        {
             self.signer = config.os_ca.can_sign().then(|| config.os_ca.clone());
         }
-        self.hostname = config.hostname.clone().unwrap_or_else(|| hardware.hostname.as_str().into());
+        self.hostname = config
+            .hostname
+            .clone()
+            .unwrap_or_else(|| hardware.hostname.as_str().into());
         self.first_config.get_or_insert_with(|| config.clone());
         self.config = Some(config);
         self.config_version += 1;
@@ -255,7 +278,10 @@ impl Machine {
     /// The active config, or while there is none, the one on the disk.
     pub fn config(&self) -> Option<&Arc<Config>> {
         match &self.boot {
-            Some(Boot { config: Some(config), .. }) => Some(config),
+            Some(Boot {
+                config: Some(config),
+                ..
+            }) => Some(config),
             _ => self.disk.config.as_ref(),
         }
     }
@@ -265,7 +291,9 @@ impl Machine {
     }
 
     pub fn node_name(&self) -> &str {
-        self.config().and_then(|config| config.hostname.as_deref()).unwrap_or(&self.hardware.hostname)
+        self.config()
+            .and_then(|config| config.hostname.as_deref())
+            .unwrap_or(&self.hardware.hostname)
     }
 
     pub fn member_id(&self) -> Option<u64> {
@@ -276,7 +304,11 @@ impl Machine {
     pub fn online(&self) -> Option<&Boot> {
         match (&self.boot, self.hardware.address) {
             (Some(boot), Some(ip)) if ip.is_loopback() && !boot.failures.cut_off => {
-                if matches!(boot.phase, Phase::Kernel) { None } else { Some(boot) }
+                if matches!(boot.phase, Phase::Kernel) {
+                    None
+                } else {
+                    Some(boot)
+                }
             }
             _ => None,
         }
@@ -287,7 +319,9 @@ impl Machine {
     }
 
     pub fn is_leaving(&self) -> bool {
-        self.boot.as_ref().is_some_and(|boot| boot.sequence.is_some())
+        self.boot
+            .as_ref()
+            .is_some_and(|boot| boot.sequence.is_some())
     }
 
     /// A kubelet that restarts for new settings leaves its pods running, so that is no outage.
@@ -302,10 +336,16 @@ impl Machine {
 
     /// It serves, and so does each of its static pods, as its config has it.
     pub fn is_settled(&self) -> bool {
-        let is_current =
-            |pod: &StaticPod| pod.running.as_ref().is_none_or(|it| it.ready && it.config_version == pod.config_version);
+        let is_current = |pod: &StaticPod| {
+            pod.running
+                .as_ref()
+                .is_none_or(|it| it.ready && it.config_version == pod.config_version)
+        };
         self.is_serving()
-            && self.boot.iter().all(|boot| boot.kubelet_is_healthy() && boot.static_pods.iter().all(is_current))
+            && self
+                .boot
+                .iter()
+                .all(|boot| boot.kubelet_is_healthy() && boot.static_pods.iter().all(is_current))
     }
 
     /// The epoch and handshake of the Talos API, while it answers.
@@ -314,9 +354,10 @@ impl Machine {
         let epoch = boot.serial ^ mix(boot.outages);
         match boot.phase {
             Phase::Maintenance => Some((epoch, Tls::Maintenance)),
-            Phase::Mounting | Phase::Services | Phase::Running => {
-                Some((epoch ^ boot.config.as_ref()?.cluster.0, Tls::Talos(boot.signer.clone()?, boot.hostname.clone())))
-            }
+            Phase::Mounting | Phase::Services | Phase::Running => Some((
+                epoch ^ boot.config.as_ref()?.cluster.0,
+                Tls::Talos(boot.signer.clone()?, boot.hostname.clone()),
+            )),
             Phase::Kernel | Phase::Configuring | Phase::Stopped => None,
         }
     }
@@ -324,8 +365,14 @@ impl Machine {
     /// The same for kube-apiserver.
     pub fn api_server(&self) -> Option<(u64, Tls)> {
         let boot = self.online()?;
-        let server = boot.static_pods[0].running.as_ref().filter(|server| server.ready)?;
-        let tls = Tls::Kubernetes(boot.config.as_ref()?.kubernetes_ca.clone(), boot.hostname.clone());
+        let server = boot.static_pods[0]
+            .running
+            .as_ref()
+            .filter(|server| server.ready)?;
+        let tls = Tls::Kubernetes(
+            boot.config.as_ref()?.kubernetes_ca.clone(),
+            boot.hostname.clone(),
+        );
         Some((server.serial ^ mix(boot.outages), tls))
     }
 
@@ -336,8 +383,14 @@ impl Machine {
             boot.outages += u64::from(failures.cut_off && !boot.failures.cut_off);
             boot.failures = failures;
             // A pod that was started with other settings goes on as it was, until the kubelet replaces it.
-            let StaticPod { config_version, running } = &mut boot.static_pods[0];
-            if let Some(server) = running.as_mut().filter(|server| server.config_version == *config_version) {
+            let StaticPod {
+                config_version,
+                running,
+            } = &mut boot.static_pods[0];
+            if let Some(server) = running
+                .as_mut()
+                .filter(|server| server.config_version == *config_version)
+            {
                 server.crashes = failures.api_server;
                 server.ready &= !server.crashes;
             }

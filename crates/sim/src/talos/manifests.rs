@@ -55,28 +55,48 @@ fn render(config: &Config, talos: Minor) -> Vec<(String, Vec<Value>)> {
     });
     let mut manifests = vec![("01-csr-node-bootstrap".to_owned(), vec![binding])];
     let legacy_flannel = match documents.field("/cluster/network") {
-        Some(network) => network["cni"]["name"].as_str().is_none_or(|name| name == "flannel"),
+        Some(network) => network["cni"]["name"]
+            .as_str()
+            .is_none_or(|name| name == "flannel"),
         None => talos < Minor::v1(14),
     };
     if legacy_flannel || documents.of_kind("KubeFlannelCNIConfig").next().is_some() {
         let image = format!("ghcr.io/siderolabs/flannel:{flannel}");
-        manifests.push(("05-flannel".to_owned(), workload("DaemonSet", "kube-flannel", &image)));
+        manifests.push((
+            "05-flannel".to_owned(),
+            workload("DaemonSet", "kube-flannel", &image),
+        ));
     }
-    if let Some(proxy) = documents.component("KubeProxyConfig", "/cluster/proxy", "registry.k8s.io/kube-proxy", talos) {
-        manifests.push(("10-kube-proxy".to_owned(), workload("DaemonSet", "kube-proxy", &proxy.image)));
+    if let Some(proxy) = documents.component(
+        "KubeProxyConfig",
+        "/cluster/proxy",
+        "registry.k8s.io/kube-proxy",
+        talos,
+    ) {
+        manifests.push((
+            "10-kube-proxy".to_owned(),
+            workload("DaemonSet", "kube-proxy", &proxy.image),
+        ));
     }
     let dns = documents.setting("KubeCoreDNSConfig", "", "/cluster/coreDNS");
     if dns["disabled"] != true && dns["enabled"] != false {
         let default = format!("registry.k8s.io/coredns/coredns:{core_dns}");
         let image = dns["image"].as_str().unwrap_or(&default);
-        manifests.push(("11-core-dns".to_owned(), workload("Deployment", "coredns", image)));
+        manifests.push((
+            "11-core-dns".to_owned(),
+            workload("Deployment", "coredns", image),
+        ));
     }
     // A node only logs a manifest that it cannot read, or download; and here every download fails.
     for extra in extra(config) {
-        if let (Some(name), Some(Ok(objects))) =
-            (extra["name"].as_str(), extra["inlineManifest"].as_str().map(yaml::documents))
-        {
-            manifests.push((format!("99-{name}"), objects.iter().map(Node::expose_json).collect()));
+        if let (Some(name), Some(Ok(objects))) = (
+            extra["name"].as_str(),
+            extra["inlineManifest"].as_str().map(yaml::documents),
+        ) {
+            manifests.push((
+                format!("99-{name}"),
+                objects.iter().map(Node::expose_json).collect(),
+            ));
         }
     }
     manifests
@@ -86,13 +106,29 @@ fn render(config: &Config, talos: Minor) -> Vec<(String, Vec<Value>)> {
 pub fn extra(config: &Config) -> Vec<Value> {
     let documents = &config.documents;
     let cluster = &config.documents.legacy["cluster"];
-    let lists = [("05", &cluster["network"]["cni"]["urls"]), ("99", &cluster["extraManifests"])];
-    let urls = lists.into_iter().flat_map(|(priority, urls)| items(urls).map(move |url| (priority, url, url)));
-    let urls = urls.chain(documents.of_kind("KubeExternalManifestConfig").map(|it| ("99", &it["name"], &it["url"])));
+    let lists = [
+        ("05", &cluster["network"]["cni"]["urls"]),
+        ("99", &cluster["extraManifests"]),
+    ];
+    let urls = lists
+        .into_iter()
+        .flat_map(|(priority, urls)| items(urls).map(move |url| (priority, url, url)));
+    let urls = urls.chain(
+        documents
+            .of_kind("KubeExternalManifestConfig")
+            .map(|it| ("99", &it["name"], &it["url"])),
+    );
     let inline = items(&cluster["inlineManifests"]).map(|inline| (inline, "contents"));
-    let inline = inline.chain(documents.of_kind("KubeInlineManifestConfig").map(|inline| (inline, "manifest")));
-    let inline = inline.map(|(it, key)| json!({"name": it["name"], "priority": "99", "inlineManifest": it[key]}));
-    urls.map(|(priority, name, url)| json!({"name": name, "priority": priority, "url": url})).chain(inline).collect()
+    let inline = inline.chain(
+        documents
+            .of_kind("KubeInlineManifestConfig")
+            .map(|inline| (inline, "manifest")),
+    );
+    let inline = inline
+        .map(|(it, key)| json!({"name": it["name"], "priority": "99", "inlineManifest": it[key]}));
+    urls.map(|(priority, name, url)| json!({"name": name, "priority": priority, "url": url}))
+        .chain(inline)
+        .collect()
 }
 
 fn workload(kind: &str, name: &str, image: &str) -> Vec<Value> {
@@ -112,22 +148,43 @@ fn workload(kind: &str, name: &str, image: &str) -> Vec<Value> {
 }
 
 pub fn inventory(store: &Store) -> BTreeMap<String, String> {
-    let data = store.get("configmaps", "kube-system", INVENTORY).and_then(|map| map.json["data"].as_object());
-    data.into_iter().flatten().map(|(key, _)| (key.clone(), String::new())).collect()
+    let data = store
+        .get("configmaps", "kube-system", INVENTORY)
+        .and_then(|map| map.json["data"].as_object());
+    data.into_iter()
+        .flatten()
+        .map(|(key, _)| (key.clone(), String::new()))
+        .collect()
 }
 
 /// From 1.13, whatever the inventory lists is skipped even if it is gone.
 pub fn create_missing(store: &mut Store, config: &Config, talos: Minor, now: Time) {
     let keeps_inventory = talos >= Minor::v1(13);
-    let manager = if keeps_inventory { Manager::applying("talos") } else { Manager::updating("machined") };
+    let manager = if keeps_inventory {
+        Manager::applying("talos")
+    } else {
+        Manager::updating("machined")
+    };
     let before = inventory(store);
     let mut listed = before.clone();
-    let mut objects: Vec<_> = of(config, talos).iter().flat_map(|manifest| &manifest.objects).collect();
-    objects.sort_by_key(|object| object["kind"] != "Namespace" && object["kind"] != "CustomResourceDefinition");
+    let mut objects: Vec<_> = of(config, talos)
+        .iter()
+        .flat_map(|manifest| &manifest.objects)
+        .collect();
+    objects.sort_by_key(|object| {
+        object["kind"] != "Namespace" && object["kind"] != "CustomResourceDefinition"
+    });
     for object in objects {
-        let Some(kind) = store.type_of(object).cloned() else { continue };
+        let Some(kind) = store.type_of(object).cloned() else {
+            continue;
+        };
         let (namespace, name) = kind.place_of(object);
-        let key = format!("{namespace}_{}_{}_{}", name.replace(':', "__"), kind.group, kind.kind);
+        let key = format!(
+            "{namespace}_{}_{}_{}",
+            name.replace(':', "__"),
+            kind.group,
+            kind.kind
+        );
         let was_listed = keeps_inventory && listed.insert(key, String::new()).is_some();
         if !was_listed && store.get(&kind.resource(), namespace, name).is_none() {
             let mut object = object.clone();
@@ -135,11 +192,19 @@ pub fn create_missing(store: &mut Store, config: &Config, talos: Minor, now: Tim
                 let mark = json!({"metadata": {"annotations": {"config.k8s.io/owning-inventory": INVENTORY}}});
                 json_patch::merge(&mut object, &mark);
             }
-            store.put_owned(&kind, object.clone(), BTreeMap::from([(manager.clone(), object)]), now);
+            store.put_owned(
+                &kind,
+                object.clone(),
+                BTreeMap::from([(manager.clone(), object)]),
+                now,
+            );
         }
     }
     if listed != before {
         let metadata = json!({"name": INVENTORY, "namespace": "kube-system"});
-        store.put_builtin(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": listed}), now);
+        store.put_builtin(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": listed}),
+            now,
+        );
     }
 }

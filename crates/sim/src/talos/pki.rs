@@ -44,7 +44,11 @@ pub enum Tls {
 
 impl Authority {
     pub fn new(certificate: String, key: Option<String>) -> Self {
-        Self { pem: certificate.into(), key: key.map(Zeroizing::new), verified: Mutex::default() }
+        Self {
+            pem: certificate.into(),
+            key: key.map(Zeroizing::new),
+            verified: Mutex::default(),
+        }
     }
 
     pub fn can_sign(&self) -> bool {
@@ -57,7 +61,9 @@ impl Authority {
         let client = match verified.get(certificate) {
             Some(client) => client.clone(),
             None => {
-                let client = self.check_signature(certificate).map_err(|_| "unknown certificate authority")?;
+                let client = self
+                    .check_signature(certificate)
+                    .map_err(|_| "unknown certificate authority")?;
                 if verified.len() >= 1024 {
                     verified.clear();
                 }
@@ -65,7 +71,11 @@ impl Authority {
                 client
             }
         };
-        if client.valid.contains(&now.timestamp()) { Ok(client) } else { Err("expired certificate") }
+        if client.valid.contains(&now.timestamp()) {
+            Ok(client)
+        } else {
+            Err("expired certificate")
+        }
     }
 
     fn check_signature(&self, certificate: &str) -> Result<Client, Failure> {
@@ -75,30 +85,55 @@ impl Authority {
         let (_, ca) = x509_parser::parse_x509_certificate(&ca_der)?;
         let from = parsed.validity().not_before.timestamp();
         let when_new = UnixTime::since_unix_epoch(Duration::from_secs(from.try_into()?));
-        self.verifier()?.build()?.verify_client_cert(&leaf_der, &[], when_new)?;
+        self.verifier()?
+            .build()?
+            .verify_client_cert(&leaf_der, &[], when_new)?;
         let only_client_auth = parsed.extended_key_usage()?.is_some_and(|usage| {
             let usage = usage.value;
-            let others = [usage.any, usage.server_auth, usage.code_signing, usage.email_protection, usage.ocsp_signing];
-            usage.client_auth && !usage.time_stamping && !others.contains(&true) && usage.other.is_empty()
+            let others = [
+                usage.any,
+                usage.server_auth,
+                usage.code_signing,
+                usage.email_protection,
+                usage.ocsp_signing,
+            ];
+            usage.client_auth
+                && !usage.time_stamping
+                && !others.contains(&true)
+                && usage.other.is_empty()
         });
-        let organisations = parsed.subject().iter_organization().filter_map(|name| name.as_str().ok());
+        let organisations = parsed
+            .subject()
+            .iter_organization()
+            .filter_map(|name| name.as_str().ok());
         Ok(Client {
             organisations: organisations.map(str::to_owned).collect(),
             only_client_auth,
-            valid: from..=parsed.validity().not_after.min(ca.validity().not_after).timestamp(),
+            valid: from..=parsed
+                .validity()
+                .not_after
+                .min(ca.validity().not_after)
+                .timestamp(),
         })
     }
 
     fn verifier(&self) -> Result<ClientCertVerifierBuilder, Failure> {
         let mut roots = RootCertStore::empty();
         roots.add(der(&self.pem)?)?;
-        Ok(WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider()))
+        Ok(WebPkiClientVerifier::builder_with_provider(
+            Arc::new(roots),
+            provider(),
+        ))
     }
 
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>, Failure> {
         let key = pem::parse(self.key.as_deref().ok_or("the CA has no key")?)?;
         let key = if key.tag() == "EC PRIVATE KEY" {
-            KeyPair::try_from(p256::SecretKey::from_sec1_der(key.contents())?.to_pkcs8_der()?.as_bytes())?
+            KeyPair::try_from(
+                p256::SecretKey::from_sec1_der(key.contents())?
+                    .to_pkcs8_der()?
+                    .as_bytes(),
+            )?
         } else {
             KeyPair::try_from(key.contents())?
         };
@@ -107,34 +142,59 @@ impl Authority {
 
     /// A Kubernetes administrator's certificate and key, as PEM.
     pub fn mint_admin(&self, now: Time) -> Result<(String, String), Failure> {
-        let mut params = params("admin", Vec::new(), ExtendedKeyUsagePurpose::ClientAuth, now)?;
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        let mut params = params(
+            "admin",
+            Vec::new(),
+            ExtendedKeyUsagePurpose::ClientAuth,
+            now,
+        )?;
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, "system:masters");
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        let sec1 = <p256::SecretKey as p256::pkcs8::DecodePrivateKey>::from_pkcs8_der(key.serialized_der())?;
-        Ok((params.signed_by(&key, &self.issuer()?)?.pem(), sec1.to_sec1_pem(Default::default())?.to_string()))
+        let sec1 = <p256::SecretKey as p256::pkcs8::DecodePrivateKey>::from_pkcs8_der(
+            key.serialized_der(),
+        )?;
+        Ok((
+            params.signed_by(&key, &self.issuer()?)?.pem(),
+            sec1.to_sec1_pem(Default::default())?.to_string(),
+        ))
     }
 }
 
 impl Tls {
     pub fn server_config(&self, address: Ipv4Addr) -> Result<ServerConfig, Failure> {
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?;
         let key = match self {
             Self::Kubernetes(..) => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
             _ => KeyPair::generate_for(&rcgen::PKCS_ED25519)?,
         };
         // Real sockets are checked against the real time.
         let server = |name: &str| {
-            params(name, vec![address.to_string(), name.to_owned()], ExtendedKeyUsagePurpose::ServerAuth, Utc::now())
+            params(
+                name,
+                vec![address.to_string(), name.to_owned()],
+                ExtendedKeyUsagePurpose::ServerAuth,
+                Utc::now(),
+            )
         };
         let (builder, certificate) = match self {
-            Self::Maintenance => {
-                (builder.with_no_client_auth(), server("maintenance-service.talos.dev")?.self_signed(&key)?)
-            }
+            Self::Maintenance => (
+                builder.with_no_client_auth(),
+                server("maintenance-service.talos.dev")?.self_signed(&key)?,
+            ),
             Self::Talos(ca, name) | Self::Kubernetes(ca, name) => {
                 let verifier = ca.verifier()?;
-                let verifier =
-                    if matches!(self, Self::Talos(..)) { verifier } else { verifier.allow_unauthenticated() };
-                (builder.with_client_cert_verifier(verifier.build()?), server(name)?.signed_by(&key, &ca.issuer()?)?)
+                let verifier = if matches!(self, Self::Talos(..)) {
+                    verifier
+                } else {
+                    verifier.allow_unauthenticated()
+                };
+                (
+                    builder.with_client_cert_verifier(verifier.build()?),
+                    server(name)?.signed_by(&key, &ca.issuer()?)?,
+                )
             }
         };
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
@@ -158,10 +218,13 @@ fn params(
     now: Time,
 ) -> Result<CertificateParams, Failure> {
     let mut params = CertificateParams::new(names)?;
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![usage];
     params.not_before = OffsetDateTime::from_unix_timestamp(now.timestamp() - 10)?;
-    params.not_after = OffsetDateTime::from_unix_timestamp((now + TimeDelta::days(365)).timestamp())?;
+    params.not_after =
+        OffsetDateTime::from_unix_timestamp((now + TimeDelta::days(365)).timestamp())?;
     Ok(params)
 }

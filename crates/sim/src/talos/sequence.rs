@@ -71,33 +71,51 @@ impl Guests {
             return;
         }
         let stuck = matches!(disruption, Disruption::Reboot | Disruption::Upgrade)
-            && self.faults.has(&GuestFault::NeverReboots { node: machine.hardware.hostname.clone() });
+            && self.faults.has(&GuestFault::NeverReboots {
+                node: machine.hardware.hostname.clone(),
+            });
         self.judge_disruption(disk, disruption, cause);
         if let Some(boot) = &mut self.machine_mut(disk).boot {
             boot.sealed &= !stuck;
-            boot.sequence = (!stuck).then(|| Sequence { disruption, cause, steps: steps.into_iter().collect() });
+            boot.sequence = (!stuck).then(|| Sequence {
+                disruption,
+                cause,
+                steps: steps.into_iter().collect(),
+            });
         }
     }
 
     pub(super) fn run_sequence(&mut self, disk: DiskId) {
         let machine = &self.machines[&disk];
         let Some(boot) = &machine.boot else { return };
-        let Some((step, cause)) = boot.sequence.as_ref().and_then(|all| Some((all.steps.front()?.clone(), all.cause)))
+        let Some((step, cause)) = boot
+            .sequence
+            .as_ref()
+            .and_then(|all| Some((all.steps.front()?.clone(), all.cause)))
         else {
             return;
         };
-        let store =
-            self.cluster_of(machine).and_then(|cluster| cluster.etcd_cluster()).map(|etcd_cluster| &etcd_cluster.store);
+        let store = self
+            .cluster_of(machine)
+            .and_then(|cluster| cluster.etcd_cluster())
+            .map(|etcd_cluster| &etcd_cluster.store);
         let done = match step {
             Step::Pull => self.timeline.elapsed(boot.serial, Wait::Pull),
             Step::Install(_) => self.timeline.elapsed(!boot.serial, Wait::Install),
-            Step::Drain if store.is_some_and(|store| store.undrained(machine.node_name()).is_some()) => {
-                self.timeline.timed_out(boot.serial, Wait::DrainDeadline, DRAIN_TIMEOUT)
+            Step::Drain
+                if store.is_some_and(|store| store.undrained(machine.node_name()).is_some()) =>
+            {
+                self.timeline
+                    .timed_out(boot.serial, Wait::DrainDeadline, DRAIN_TIMEOUT)
             }
             _ => self.timeline.elapsed(boot.serial, Wait::Step),
         };
         if done {
-            let sequence = self.machine_mut(disk).boot.as_mut().and_then(|boot| boot.sequence.as_mut());
+            let sequence = self
+                .machine_mut(disk)
+                .boot
+                .as_mut()
+                .and_then(|boot| boot.sequence.as_mut());
             if let Some(sequence) = sequence {
                 sequence.steps.pop_front();
             }
@@ -130,7 +148,11 @@ impl Guests {
                     disk.previous = disk.fallback.clone();
                 }
             }
-            Step::Wipe { state, ephemeral, system } => {
+            Step::Wipe {
+                state,
+                ephemeral,
+                system,
+            } => {
                 if ephemeral {
                     self.judge_erasure(disk, cause);
                 }
@@ -156,13 +178,18 @@ impl Guests {
     pub(super) fn run_installer(&mut self, disk: DiskId, image: &Image) -> Result<(), String> {
         self.judge_spread_of_image(disk, image);
         let machine = &self.machines[&disk];
-        let running = machine.boot.as_ref().map_or(&machine.disk.image, |boot| &boot.image);
+        let running = machine
+            .boot
+            .as_ref()
+            .map_or(&machine.disk.image, |boot| &boot.image);
         preflight(&running.version, &image.version)?;
         // The installer reads the config as its own version does, without the checks that need a running node.
         if let Some(config) = machine.config() {
             super::validate::known_keys(&config.documents, image.version.minor())?;
         }
-        if self.faults.take(&GuestFault::InstallFails { node: machine.hardware.hostname.clone() }) {
+        if self.faults.take(&GuestFault::InstallFails {
+            node: machine.hardware.hostname.clone(),
+        }) {
             return Err("failed to install bootloader: no space left on device".to_owned());
         }
         Ok(())

@@ -15,8 +15,9 @@ use kedge_base::yaml::{Kind, Scalar};
 const MAX_DEPTH: usize = 100;
 
 /// Enough to split text that is known to be JSON. Commas and colons say nothing more.
-static TOKEN: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[\[\]{}\n]|[-+.0-9a-zE]+"#).expect("a constant pattern"));
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#""(?:[^"\\]|\\.)*"|[\[\]{}\n]|[-+.0-9a-zE]+"#).expect("a constant pattern")
+});
 
 type Tokens<'a, 't> = &'a mut dyn Iterator<Item = (&'t str, u32)>;
 
@@ -40,15 +41,25 @@ fn invalid(line: u32) -> Problem {
 fn entries(tokens: Tokens, keyed: bool, depth: usize) -> Result<Vec<Entry>, Problem> {
     let mut found = Vec::new();
     let mut keys = HashSet::new();
-    while let Some((token, line)) = tokens.next().filter(|(token, _)| !matches!(*token, "]" | "}")) {
+    while let Some((token, line)) = tokens
+        .next()
+        .filter(|(token, _)| !matches!(*token, "]" | "}"))
+    {
         if depth > MAX_DEPTH {
-            return Err(Problem::new(format!("nests deeper than {MAX_DEPTH} levels")).at_line(line));
+            return Err(
+                Problem::new(format!("nests deeper than {MAX_DEPTH} levels")).at_line(line),
+            );
         }
         let string = |token| serde_json::from_str::<String>(token).map_err(|_| invalid(line));
-        let (key, token) =
-            if keyed { (Some(string(token)?), tokens.next().ok_or(invalid(line))?.0) } else { (None, token) };
+        let (key, token) = if keyed {
+            (Some(string(token)?), tokens.next().ok_or(invalid(line))?.0)
+        } else {
+            (None, token)
+        };
         if let Some(key) = key.as_ref().filter(|key| !keys.insert((*key).clone())) {
-            return Err(Problem::new(format!("has the key `{}` twice", key.escape_debug())).at_line(line));
+            return Err(
+                Problem::new(format!("has the key `{}` twice", key.escape_debug())).at_line(line),
+            );
         }
         let item = match token {
             "{" => Item::Map(entries(tokens, true, depth + 1)?),
@@ -88,9 +99,12 @@ fn write_entries(
         match &entry.item {
             Item::Map(entries) => write_entries(out, entries, ["{", "}"], indent, depth + 1)?,
             Item::List(entries) => write_entries(out, entries, ["[", "]"], indent, depth + 1)?,
-            Item::Scalar(scalar) | Item::Added(scalar) => write_scalar(out, scalar).ok_or_else(|| {
-                Problem::new("holds an infinite or undefined number, which JSON cannot express").at_line(entry.line)
-            })?,
+            Item::Scalar(scalar) | Item::Added(scalar) => {
+                write_scalar(out, scalar).ok_or_else(|| {
+                    Problem::new("holds an infinite or undefined number, which JSON cannot express")
+                        .at_line(entry.line)
+                })?
+            }
             Item::Bytes(bytes) => write_bytes(out, bytes),
             Item::Comment { .. } => {}
         }
@@ -108,7 +122,12 @@ fn write_scalar(out: &mut String, scalar: &Scalar) -> Option<()> {
         Kind::Bool => out.push_str(&scalar.as_bool()?.to_string()),
         Kind::Int => out.push_str(&scalar.as_int()?.to_string()),
         Kind::Float => out.push_str(&number::json_float(scalar.as_float()?)?),
-        Kind::Time => write_string(out, number::time(scalar.text()).as_deref().unwrap_or(scalar.text())),
+        Kind::Time => write_string(
+            out,
+            number::time(scalar.text())
+                .as_deref()
+                .unwrap_or(scalar.text()),
+        ),
         Kind::Str => write_string(out, scalar.text()),
     }
     Some(())
@@ -135,7 +154,9 @@ fn write_string(out: &mut String, text: &str) {
             '\t' => out.push_str("\\t"),
             '\u{8}' => out.push_str("\\b"),
             '\u{c}' => out.push_str("\\f"),
-            ..' ' | '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => out.push_str(&format!("\\u{:04x}", character as u32)),
+            ..' ' | '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => {
+                out.push_str(&format!("\\u{:04x}", character as u32))
+            }
             _ => out.push(character),
         }
     }

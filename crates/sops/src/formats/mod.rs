@@ -34,9 +34,14 @@ pub struct Layout {
 impl Layout {
     pub fn of(bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
-        let indents = text.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#'));
+        let indents = text
+            .lines()
+            .filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#'));
         let indents = indents.map(|line| line.len() - line.trim_start_matches(' ').len());
-        Self { spaces: indents.filter(|spaces| (2..10).contains(spaces)).min(), crlf: text.ends_with("\r\n") }
+        Self {
+            spaces: indents.filter(|spaces| (2..10).contains(spaces)).min(),
+            crlf: text.ends_with("\r\n"),
+        }
     }
 }
 
@@ -53,12 +58,21 @@ impl Format {
 
     pub fn read(self, bytes: &[u8]) -> Result<Vec<Document>, Problem> {
         if bytes.len() > MAX_FILE_BYTES {
-            return Err(Problem::new(format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+            return Err(Problem::new(format!(
+                "is larger than the limit of {} MiB",
+                MAX_FILE_BYTES >> 20
+            )));
         }
         let text = yaml::text(bytes)?;
-        if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| line.starts_with("<<<<<<<")) {
-            let hint = "keep one side of the merge whole, then redo the other side's change with sops";
-            return Err(Problem::new("holds Git conflict markers").at_line(line).hint(hint));
+        if let Some((line, _)) = (1..)
+            .zip(text.lines())
+            .find(|(_, line)| line.starts_with("<<<<<<<"))
+        {
+            let hint =
+                "keep one side of the merge whole, then redo the other side's change with sops";
+            return Err(Problem::new("holds Git conflict markers")
+                .at_line(line)
+                .hint(hint));
         }
         match self {
             Self::Yaml => yaml_read::read(text),
@@ -77,7 +91,10 @@ impl Format {
         for document in documents {
             copies.push(match self {
                 Self::Dotenv => dotenv::take_metadata(document)?,
-                _ => document.extract_if(.., |entry| entry.has_key(METADATA_KEY)).last().map(|entry| entry.item),
+                _ => document
+                    .extract_if(.., |entry| entry.has_key(METADATA_KEY))
+                    .last()
+                    .map(|entry| entry.item),
             });
         }
         match copies.into_iter().next().flatten() {
@@ -89,12 +106,26 @@ impl Format {
 
     pub fn write_plain(self, documents: &[Document]) -> Result<Zeroizing<Vec<u8>>, Problem> {
         if self != Self::Binary {
-            return Ok(Zeroizing::new(self.write(documents, &Layout::default())?.as_bytes().to_vec()));
+            return Ok(Zeroizing::new(
+                self.write(documents, &Layout::default())?
+                    .as_bytes()
+                    .to_vec(),
+            ));
         }
-        match documents.iter().flatten().find(|entry| entry.has_key("data")).map(|entry| &entry.item) {
+        match documents
+            .iter()
+            .flatten()
+            .find(|entry| entry.has_key("data"))
+            .map(|entry| &entry.item)
+        {
             Some(Item::Bytes(bytes)) => Ok(bytes.clone()),
-            Some(Item::Scalar(scalar)) if scalar.kind() == yaml::Kind::Str => Ok(Zeroizing::new(scalar.text().into())),
-            _ => Err(Problem::new("has no `data` value, which a binary file needs").hint("rename it to end in .json")),
+            Some(Item::Scalar(scalar)) if scalar.kind() == yaml::Kind::Str => {
+                Ok(Zeroizing::new(scalar.text().into()))
+            }
+            _ => Err(
+                Problem::new("has no `data` value, which a binary file needs")
+                    .hint("rename it to end in .json"),
+            ),
         }
     }
 
@@ -105,15 +136,22 @@ impl Format {
         layout: &Layout,
     ) -> Result<String, Problem> {
         if self != Self::Yaml && documents.len() > 1 {
-            return Err(Problem::new("cannot hold several documents").hint("use a name that ends in .yaml"));
+            return Err(
+                Problem::new("cannot hold several documents").hint("use a name that ends in .yaml")
+            );
         }
         let metadata = Entry::keyed(METADATA_KEY, Item::Map(metadata));
         for document in &mut documents {
             for key in document.iter().filter_map(|entry| entry.key.as_deref()) {
-                let is_reserved =
-                    if self == Self::Dotenv { key.starts_with(dotenv::METADATA_PREFIX) } else { key == METADATA_KEY };
+                let is_reserved = if self == Self::Dotenv {
+                    key.starts_with(dotenv::METADATA_PREFIX)
+                } else {
+                    key == METADATA_KEY
+                };
                 if is_reserved {
-                    return Err(Problem::new(format!("cannot hold the key `{key}`, which sops keeps for itself")));
+                    return Err(Problem::new(format!(
+                        "cannot hold the key `{key}`, which sops keeps for itself"
+                    )));
                 }
                 if self == Self::Binary && key != "data" {
                     let problem = Problem::new("is binary to sops, so its only key is `data`");
@@ -126,7 +164,11 @@ impl Format {
             }
         }
         let text = self.write(&documents, layout)?;
-        Ok(if layout.crlf { text.replace('\n', "\r\n") } else { text.to_string() })
+        Ok(if layout.crlf {
+            text.replace('\n', "\r\n")
+        } else {
+            text.to_string()
+        })
     }
 
     fn write(self, documents: &[Document], layout: &Layout) -> Result<Zeroizing<String>, Problem> {
@@ -136,7 +178,13 @@ impl Format {
         match self {
             Self::Yaml => yaml_write::write(&mut out, documents, layout.spaces.unwrap_or(4)),
             Self::Json | Self::Binary => {
-                json::write(&mut out, first, &layout.spaces.map_or("\t".into(), |spaces| " ".repeat(spaces)))?;
+                json::write(
+                    &mut out,
+                    first,
+                    &layout
+                        .spaces
+                        .map_or("\t".into(), |spaces| " ".repeat(spaces)),
+                )?;
             }
             Self::Dotenv => dotenv::write(&mut out, first)?,
             Self::Ini => return Err(no_ini()),

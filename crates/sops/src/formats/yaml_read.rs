@@ -22,17 +22,23 @@ struct Reader {
 pub fn read(text: &str) -> Result<Vec<Document>, Problem> {
     let nodes = yaml::documents_with(text, Flavor::Sops)?;
     let (comments, starts) = comments_and_document_starts(text);
-    let mut reader = Reader { columns: text.lines().map(columns).collect(), comments };
+    let mut reader = Reader {
+        columns: text.lines().map(columns).collect(),
+        comments,
+    };
     let mut documents = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
-        let next =
-            nodes.get(index + 1).map(|next| starts[..starts.partition_point(|start| *start <= next.line)].last());
+        let next = nodes
+            .get(index + 1)
+            .map(|next| starts[..starts.partition_point(|start| *start <= next.line)].last());
         match reader.item(node, next.flatten().copied().unwrap_or(u32::MAX), None) {
             Item::Map(entries) => documents.push(entries),
             _ => {
-                return Err(
-                    Problem::new(format!("is not a SOPS file: it holds {}", node.describe())).at_line(node.line)
-                );
+                return Err(Problem::new(format!(
+                    "is not a SOPS file: it holds {}",
+                    node.describe()
+                ))
+                .at_line(node.line));
             }
         }
     }
@@ -46,9 +52,18 @@ fn comments_and_document_starts(text: &str) -> (VecDeque<Comment>, Vec<u32>) {
         let line = span.start.line() as u32;
         match event {
             Event::DocumentStart { .. } => starts.push(line),
-            Event::Comment { value, placement, .. } => {
+            Event::Comment {
+                value, placement, ..
+            } => {
                 let item = Item::comment(value, placement == Placement::Right);
-                comments.push_back(Comment { entry: Entry { key: None, line, item }, column: span.start.col() });
+                comments.push_back(Comment {
+                    entry: Entry {
+                        key: None,
+                        line,
+                        item,
+                    },
+                    column: span.start.col(),
+                });
             }
             _ => {}
         }
@@ -58,7 +73,10 @@ fn comments_and_document_starts(text: &str) -> (VecDeque<Comment>, Vec<u32>) {
 
 fn columns(line: &str) -> [usize; 2] {
     let content = line.trim_start_matches(' ');
-    [line.len() - content.len(), line.len() - content.trim_start_matches("- ").len()]
+    [
+        line.len() - content.len(),
+        line.len() - content.trim_start_matches("- ").len(),
+    ]
 }
 
 impl Reader {
@@ -66,24 +84,45 @@ impl Reader {
     fn item(&mut self, node: &Node, end: u32, outer: Option<usize>) -> Item {
         match &node.value {
             Value::Scalar(scalar) => Item::Scalar(scalar.clone()),
-            Value::List(items) => Item::List(self.entries(items.iter().map(|node| (None, node)).collect(), end, outer)),
-            Value::Map(map) => {
-                Item::Map(self.entries(map.iter().map(|(key, node)| (Some(key), node)).collect(), end, outer))
-            }
+            Value::List(items) => Item::List(self.entries(
+                items.iter().map(|node| (None, node)).collect(),
+                end,
+                outer,
+            )),
+            Value::Map(map) => Item::Map(self.entries(
+                map.iter().map(|(key, node)| (Some(key), node)).collect(),
+                end,
+                outer,
+            )),
         }
     }
 
-    fn entries(&mut self, children: Vec<(Option<&String>, &Node)>, end: u32, outer: Option<usize>) -> Vec<Entry> {
-        let column = children.first().map(|(key, first)| self.column(first.line, key.is_some()));
+    fn entries(
+        &mut self,
+        children: Vec<(Option<&String>, &Node)>,
+        end: u32,
+        outer: Option<usize>,
+    ) -> Vec<Entry> {
+        let column = children
+            .first()
+            .map(|(key, first)| self.column(first.line, key.is_some()));
         let mut entries = Vec::new();
         for (index, (key, node)) in children.iter().enumerate() {
             self.take_comments(&mut entries, |comment| comment.entry.line <= node.line);
             let next = children.get(index + 1).map_or(end, |(_, next)| next.line);
-            entries.push(Entry { key: key.cloned(), line: node.line, item: self.item(node, next, column) });
+            entries.push(Entry {
+                key: key.cloned(),
+                line: node.line,
+                item: self.item(node, next, column),
+            });
         }
         // A comment after the last entry belongs here if it is indented as far.
-        let inside = |at: usize| outer.is_none_or(|outer| at > outer && column.is_some_and(|column| at >= column));
-        self.take_comments(&mut entries, |comment| comment.entry.line < end && inside(comment.column));
+        let inside = |at: usize| {
+            outer.is_none_or(|outer| at > outer && column.is_some_and(|column| at >= column))
+        };
+        self.take_comments(&mut entries, |comment| {
+            comment.entry.line < end && inside(comment.column)
+        });
         entries
     }
 
@@ -95,6 +134,8 @@ impl Reader {
 
     /// Where a map's keys or a list's dashes start, on the line of its first entry.
     fn column(&self, line: u32, keyed: bool) -> usize {
-        self.columns.get(line.saturating_sub(1) as usize).map_or(0, |columns| columns[usize::from(keyed)])
+        self.columns
+            .get(line.saturating_sub(1) as usize)
+            .map_or(0, |columns| columns[usize::from(keyed)])
     }
 }

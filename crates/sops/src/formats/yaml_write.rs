@@ -18,7 +18,8 @@ static OLD_TYPES: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// Text that would be read as syntax without quotes.
 static SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^([ #,\[\]{}&*!|>'"%@`]|[-?]( |$)|---|\.\.\.)|:( |$)| #| $"#).expect("a constant pattern")
+    Regex::new(r#"^([ #,\[\]{}&*!|>'"%@`]|[-?]( |$)|---|\.\.\.)|:( |$)| #| $"#)
+        .expect("a constant pattern")
 });
 
 struct Writer<'a> {
@@ -43,7 +44,9 @@ impl Writer<'_> {
     fn entries(&mut self, entries: &[Entry], column: usize, mut after_dash: bool) {
         let mut trailing = None;
         for (index, entry) in entries.iter().enumerate() {
-            let before_scalar = entries.get(index + 1).is_some_and(|next| matches!(next.item, Item::Scalar(_)));
+            let before_scalar = entries
+                .get(index + 1)
+                .is_some_and(|next| matches!(next.item, Item::Scalar(_)));
             if let Item::Comment { text, inline: true } = &entry.item
                 && before_scalar
             {
@@ -62,7 +65,12 @@ impl Writer<'_> {
                         self.one_line(key)
                     }
                     self.out.push(':');
-                    self.value(item, (column / self.step + 1) * self.step, false, trailing.take());
+                    self.value(
+                        item,
+                        (column / self.step + 1) * self.step,
+                        false,
+                        trailing.take(),
+                    );
                 }
                 (item, None) => {
                     self.out.push('-');
@@ -74,7 +82,13 @@ impl Writer<'_> {
 
     fn comment(&mut self, text: &str) {
         self.out.push('#');
-        self.out.extend(text.chars().map(|character| if matches!(character, '\n' | '\r') { ' ' } else { character }));
+        self.out.extend(text.chars().map(|character| {
+            if matches!(character, '\n' | '\r') {
+                ' '
+            } else {
+                character
+            }
+        }));
         self.out.push('\n');
     }
 
@@ -86,7 +100,11 @@ impl Writer<'_> {
                 return self.entries(entries, column, in_list);
             }
             Item::List(entries) | Item::Map(entries) => {
-                self.out.push_str(if matches!(item, Item::List(_)) { " []\n" } else { " {}\n" });
+                self.out.push_str(if matches!(item, Item::List(_)) {
+                    " []\n"
+                } else {
+                    " {}\n"
+                });
                 return self.entries(entries, column, false);
             }
             Item::Scalar(scalar) | Item::Added(scalar) if fits_a_block(scalar.text()) => {
@@ -101,7 +119,10 @@ impl Writer<'_> {
                 self.out.push(' ');
                 self.scalar(scalar);
             }
-            Item::Bytes(bytes) => self.out.extend([" !!binary ", &Zeroizing::new(BASE64_STANDARD.encode(&**bytes))]),
+            Item::Bytes(bytes) => self.out.extend([
+                " !!binary ",
+                &Zeroizing::new(BASE64_STANDARD.encode(&**bytes)),
+            ]),
             Item::Comment { .. } => {}
         }
         match comment {
@@ -112,7 +133,11 @@ impl Writer<'_> {
             None => self.out.push('\n'),
         }
         for line in block.lines() {
-            self.out.extend([&" ".repeat(if line.is_empty() { 0 } else { column }), line, "\n"]);
+            self.out.extend([
+                &" ".repeat(if line.is_empty() { 0 } else { column }),
+                line,
+                "\n",
+            ]);
         }
     }
 
@@ -132,10 +157,14 @@ impl Writer<'_> {
     }
 
     fn one_line(&mut self, text: &str) {
-        if Scalar::plain(text).kind() != Kind::Str || OLD_TYPES.is_match(text) || !text.chars().all(is_printable) {
+        if Scalar::plain(text).kind() != Kind::Str
+            || OLD_TYPES.is_match(text)
+            || !text.chars().all(is_printable)
+        {
             self.double_quoted(text);
         } else if SYNTAX.is_match(text) {
-            self.out.extend(["'", &Zeroizing::new(text.replace('\'', "''")), "'"]);
+            self.out
+                .extend(["'", &Zeroizing::new(text.replace('\'', "''")), "'"]);
         } else {
             self.out.push_str(text);
         }
@@ -160,7 +189,10 @@ impl Writer<'_> {
         ];
         self.out.push('"');
         for character in text.chars() {
-            match (NAMED.iter().find(|(named, _)| *named == character), character as u32) {
+            match (
+                NAMED.iter().find(|(named, _)| *named == character),
+                character as u32,
+            ) {
                 (Some((_, letter)), _) => self.out.extend(['\\', *letter]),
                 _ if is_printable(character) => self.out.push(character),
                 (_, code @ ..0x100) => self.out.push_str(&format!("\\x{code:02X}")),
@@ -173,13 +205,16 @@ impl Writer<'_> {
 }
 
 fn is_printable(character: char) -> bool {
-    matches!(character, ' '..='~' | '\u{a0}'..='\u{fffd}') && !matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}')
+    matches!(character, ' '..='~' | '\u{a0}'..='\u{fffd}')
+        && !matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}')
 }
 
 /// Leading and trailing blanks are left to quotes, where no reader can mistake them for indentation.
 fn fits_a_block(text: &str) -> bool {
     text.contains('\n')
-        && text.chars().all(|character| is_printable(character) || matches!(character, '\n' | '\t'))
+        && text
+            .chars()
+            .all(|character| is_printable(character) || matches!(character, '\n' | '\t'))
         && !text.starts_with([' ', '\t', '\n'])
         && !text.ends_with(' ')
         && !text.contains(" \n")

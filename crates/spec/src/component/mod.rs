@@ -36,14 +36,26 @@ pub fn read_all(
     diagnostics: &mut Diagnostics,
 ) -> Option<Vec<Component>> {
     if names.len() > MAX_COMPONENTS {
-        diagnostics.add(listing.problem(&["components"], format!("a cluster has at most {MAX_COMPONENTS} components")));
+        diagnostics.add(listing.problem(
+            &["components"],
+            format!("a cluster has at most {MAX_COMPONENTS} components"),
+        ));
         return None;
     }
     let mut components = Vec::new();
     for (position, name) in names.iter().enumerate() {
-        let Some(Some(path)) = diagnostics.take(locate(name, &names[..position], listing)) else { continue };
-        let Some(source) = diagnostics.take(Source::open(listing.files, &path)) else { continue };
-        let folder = Folder { path: format!("k8s/{name}"), cluster, bundle, source };
+        let Some(Some(path)) = diagnostics.take(locate(name, &names[..position], listing)) else {
+            continue;
+        };
+        let Some(source) = diagnostics.take(Source::open(listing.files, &path)) else {
+            continue;
+        };
+        let folder = Folder {
+            path: format!("k8s/{name}"),
+            cluster,
+            bundle,
+            source,
+        };
         if let Some(component) = folder.read(name, diagnostics) {
             components.push((component, folder.source));
         }
@@ -64,21 +76,33 @@ fn locate(name: &str, earlier: &[String], listing: &Source) -> Result<Option<Str
         return Err(refuse(format!("`{name}` is listed twice")));
     }
     let path = listing.files.yaml_file(&format!("k8s/{name}/component"))?;
-    let missing = || refuse(format!("there is no k8s/{name}/component.yaml")).suggest(name, listing.files.components());
+    let missing = || {
+        refuse(format!("there is no k8s/{name}/component.yaml"))
+            .suggest(name, listing.files.components())
+    };
     Ok(Some(path.ok_or_else(missing)?).filter(|path| !listing.files.is_sealed(path)))
 }
 
 impl Folder<'_> {
     fn read(&self, name: &str, diagnostics: &mut Diagnostics) -> Option<Component> {
-        let (file, _) = diagnostics.take_rest::<format::Component>(&self.source).filter(|(_, is_whole)| *is_whole)?;
-        let namespace = file.namespace.as_ref().map_or(name, |namespace| &namespace.0);
+        let (file, _) = diagnostics
+            .take_rest::<format::Component>(&self.source)
+            .filter(|(_, is_whole)| *is_whole)?;
+        let namespace = file
+            .namespace
+            .as_ref()
+            .map_or(name, |namespace| &namespace.0);
         let mut has_secrets = self.source.files.is_encrypted(&self.source.path);
         self.check_file_names(file.chart.is_some(), diagnostics);
         let chart = chart::read(self, &file, diagnostics);
         let values = values::read(self, diagnostics);
         let objects = objects::read(self, &file, namespace, &mut has_secrets, diagnostics);
-        let ignore =
-            diagnostics.take(file.ignore.iter().map(|rule| ignore(rule, &self.source)).collect::<Result<_, _>>());
+        let ignore = diagnostics.take(
+            file.ignore
+                .iter()
+                .map(|rule| ignore(rule, &self.source))
+                .collect::<Result<_, _>>(),
+        );
         let chart = chart?;
         let (values, hidden) = values?;
         let [early, late] = objects?;
@@ -88,14 +112,30 @@ impl Folder<'_> {
             let mut sorted = values.clone();
             sorted.sort_all_objects();
             let content = chart.content().unwrap_or_default();
-            let inputs =
-                self.bundle.salted_digest([&chart.name, number.trim_start_matches('v'), content, &sorted.to_string()]);
-            Release { chart, version, values: values.into(), hidden, inputs }
+            let inputs = self.bundle.salted_digest([
+                &chart.name,
+                number.trim_start_matches('v'),
+                content,
+                &sorted.to_string(),
+            ]);
+            Release {
+                chart,
+                version,
+                values: values.into(),
+                hidden,
+                inputs,
+            }
         });
         let timeout = file.timeout.map_or(TIMEOUT, |duration| duration.0);
-        let bodies = early.iter().chain(&late).map(|manifest| manifest.body.to_string());
+        let bodies = early
+            .iter()
+            .chain(&late)
+            .map(|manifest| manifest.body.to_string());
         let inputs = release.iter().map(|release| release.inputs.clone());
-        let parts: Vec<_> = bodies.chain(inputs).chain([timeout.as_secs().to_string()]).collect();
+        let parts: Vec<_> = bodies
+            .chain(inputs)
+            .chain([timeout.as_secs().to_string()])
+            .collect();
         Some(Component {
             name: name.to_owned(),
             namespace: namespace.to_owned(),
@@ -115,47 +155,79 @@ impl Folder<'_> {
     fn check_file_names(&self, has_chart: bool, diagnostics: &mut Diagnostics) {
         let files = self.source.files;
         let clusters: Vec<_> = files.cluster_files().map(|(name, _)| name).collect();
-        for (name, path) in files.within(&self.path).filter(|(name, _)| !name.contains('/')) {
-            let stem = name.trim_end_matches(".yaml").trim_end_matches(".yml").trim_end_matches(".sops");
-            let (kind, cluster) = stem.split_once('-').map_or((stem, None), |(kind, cluster)| (kind, Some(cluster)));
+        for (name, path) in files
+            .within(&self.path)
+            .filter(|(name, _)| !name.contains('/'))
+        {
+            let stem = name
+                .trim_end_matches(".yaml")
+                .trim_end_matches(".yml")
+                .trim_end_matches(".sops");
+            let (kind, cluster) = stem
+                .split_once('-')
+                .map_or((stem, None), |(kind, cluster)| (kind, Some(cluster)));
             let is_well_named = match kind {
                 "version" => name == stem,
                 "values" => name.ends_with(".yaml") || name.ends_with(".yml"),
                 _ => false,
             };
-            let unread = |why: String| Problem::new(format!("is not read, because {why}")).in_file(path);
-            if !["version", "values"].iter().any(|word| name.to_lowercase().starts_with(word)) {
+            let unread =
+                |why: String| Problem::new(format!("is not read, because {why}")).in_file(path);
+            if !["version", "values"]
+                .iter()
+                .any(|word| name.to_lowercase().starts_with(word))
+            {
                 continue;
             }
             if !has_chart {
-                diagnostics.warnings.insert(unread("the component has no `chart`".into()));
+                diagnostics
+                    .warnings
+                    .insert(unread("the component has no `chart`".into()));
             } else if !is_well_named {
                 let hint = "use version[-CLUSTER] or values[-CLUSTER][.sops].yaml";
-                diagnostics.warnings.insert(unread("of its name".into()).hint(hint));
+                diagnostics
+                    .warnings
+                    .insert(unread("of its name".into()).hint(hint));
             } else if let Some(cluster) = cluster
                 && !clusters.iter().any(|name| name == cluster)
             {
                 let problem = unread(format!("there is no cluster `{cluster}`"));
-                diagnostics.warnings.insert(problem.suggest(cluster, clusters.iter().map(|name| &**name)));
+                diagnostics
+                    .warnings
+                    .insert(problem.suggest(cluster, clusters.iter().map(|name| &**name)));
             }
         }
     }
 }
 
 fn ignore(rule: &format::Ignore, source: &Source) -> Result<Ignore, Problem> {
-    let fields: Option<Vec<_>> = rule.fields.iter().map(|text| field_path(text.trim())).collect();
+    let fields: Option<Vec<_>> = rule
+        .fields
+        .iter()
+        .map(|text| field_path(text.trim()))
+        .collect();
     let fields = fields.ok_or_else(|| {
-        source.problem(&["ignore"], "expected fields such as spec.replicas, or JSON pointers such as /spec/replicas")
+        source.problem(
+            &["ignore"],
+            "expected fields such as spec.replicas, or JSON pointers such as /spec/replicas",
+        )
     })?;
     if rule.kind.is_none() && rule.name.is_none() && fields.is_empty() {
         return Err(source.problem(&["ignore"], "a rule needs a `kind`, a `name` or `fields`"));
     }
-    Ok(Ignore { kind: rule.kind.clone(), name: rule.name.clone(), fields })
+    Ok(Ignore {
+        kind: rule.kind.clone(),
+        name: rule.name.clone(),
+        fields,
+    })
 }
 
 fn field_path(text: &str) -> Option<FieldPath> {
     let mut keys: Vec<_> = match text.strip_prefix('/') {
-        Some(pointer) => pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect(),
+        Some(pointer) => pointer
+            .split('/')
+            .map(|key| key.replace("~1", "/").replace("~0", "~"))
+            .collect(),
         None => text
             .trim_start_matches('.')
             .replace('[', ".")
@@ -167,5 +239,7 @@ fn field_path(text: &str) -> Option<FieldPath> {
     if keys[0] == "stringData" {
         keys[0] = "data".into();
     }
-    keys.iter().all(|key| !key.is_empty()).then_some(FieldPath(keys))
+    keys.iter()
+        .all(|key| !key.is_empty())
+        .then_some(FieldPath(keys))
 }

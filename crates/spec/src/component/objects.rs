@@ -28,38 +28,70 @@ pub fn read(
     let declared: Vec<_> = (file.secrets.iter())
         .map(|(name, entry)| diagnostics.take(secret(name, entry, namespace, source, has_secrets)))
         .collect();
-    let [before, after] = [("before", &file.manifests.before), ("after", &file.manifests.after)].map(|(key, paths)| {
+    let [before, after] = [
+        ("before", &file.manifests.before),
+        ("after", &file.manifests.after),
+    ]
+    .map(|(key, paths)| {
         let read = |path: &String| {
-            diagnostics.take(
-                source.follow(&["manifests", key], path, |path| manifests(source.files, path, namespace, has_secrets)),
-            )
+            diagnostics.take(source.follow(&["manifests", key], path, |path| {
+                manifests(source.files, path, namespace, has_secrets)
+            }))
         };
         paths.iter().map(read).collect::<Vec<_>>()
     });
-    let whole = |parts: Vec<Option<Vec<Manifest>>>| Some(parts.into_iter().collect::<Option<Vec<_>>>()?.concat());
+    let whole = |parts: Vec<Option<Vec<Manifest>>>| {
+        Some(parts.into_iter().collect::<Option<Vec<_>>>()?.concat())
+    };
     let mut early = whole([declared, before].concat())?;
     let mut late = whole(after)?;
-    if file.chart.is_none() && ["secrets", "manifests", "namespaceLabels"].iter().all(|key| source.at(&[key]).is_none())
+    if file.chart.is_none()
+        && ["secrets", "manifests", "namespaceLabels"]
+            .iter()
+            .all(|key| source.at(&[key]).is_none())
     {
-        diagnostics.add(
-            source.problem(&["chart"], "a component needs a `chart`, `manifests`, `secrets` or `namespaceLabels`"),
-        );
+        diagnostics.add(source.problem(
+            &["chart"],
+            "a component needs a `chart`, `manifests`, `secrets` or `namespaceLabels`",
+        ));
     }
 
-    let is_own_namespace = |manifest: &mut Manifest| manifest.id.is_namespace() && manifest.id.name == namespace;
-    let mut namespace_object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+    let is_own_namespace =
+        |manifest: &mut Manifest| manifest.id.is_namespace() && manifest.id.name == namespace;
+    let mut namespace_object =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
     let mut is_secret = false;
-    for declared in early.extract_if(.., is_own_namespace).chain(late.extract_if(.., is_own_namespace)) {
+    for declared in early
+        .extract_if(.., is_own_namespace)
+        .chain(late.extract_if(.., is_own_namespace))
+    {
         json_patch::merge(&mut namespace_object, &declared.body);
         is_secret |= declared.is_secret;
     }
     for (key, value) in &file.namespace_labels {
-        json_patch::merge(&mut namespace_object, &json!({"metadata": {"labels": {key: value}}}));
+        json_patch::merge(
+            &mut namespace_object,
+            &json!({"metadata": {"labels": {key: value}}}),
+        );
     }
-    let namespace_object = Manifest::all_in(namespace_object, namespace).expect("a namespace's name is a label");
-    early.splice(..0, namespace_object.into_iter().map(|namespace_object| Manifest { is_secret, ..namespace_object }));
+    let namespace_object =
+        Manifest::all_in(namespace_object, namespace).expect("a namespace's name is a label");
+    early.splice(
+        ..0,
+        namespace_object
+            .into_iter()
+            .map(|namespace_object| Manifest {
+                is_secret,
+                ..namespace_object
+            }),
+    );
     for stage in [&mut early, &mut late] {
-        stage.sort_by_key(|manifest| FIRST.iter().position(|kind| *kind == manifest.id.kind).unwrap_or(FIRST.len()));
+        stage.sort_by_key(|manifest| {
+            FIRST
+                .iter()
+                .position(|kind| *kind == manifest.id.kind)
+                .unwrap_or(FIRST.len())
+        });
     }
     Some([early, late])
 }
@@ -75,10 +107,16 @@ fn secret(
     for key in entry.data.keys() {
         let (value, is_secret) = source.text_or_secret(&["secrets", name, "data", key])?;
         *has_secrets |= is_secret;
-        data.insert(key.clone(), BASE64_STANDARD.encode(value.expose_secret()).into());
+        data.insert(
+            key.clone(),
+            BASE64_STANDARD.encode(value.expose_secret()).into(),
+        );
     }
     let mut metadata = json!({"name": name});
-    for (key, map) in [("labels", &entry.labels), ("annotations", &entry.annotations)] {
+    for (key, map) in [
+        ("labels", &entry.labels),
+        ("annotations", &entry.annotations),
+    ] {
         if !map.is_empty() {
             metadata[key] = json!(map);
         }
@@ -89,7 +127,12 @@ fn secret(
     Manifest::all_in(body, namespace).map_err(|why| source.problem(&["secrets", name], why))
 }
 
-fn manifests(files: &Files, path: &str, namespace: &str, has_secrets: &mut bool) -> Result<Vec<Manifest>, Problem> {
+fn manifests(
+    files: &Files,
+    path: &str,
+    namespace: &str,
+    has_secrets: &mut bool,
+) -> Result<Vec<Manifest>, Problem> {
     let documents = files.documents_as(path, Flavor::Kubernetes)?;
     let mut all = Vec::new();
     if path.contains(".sops.") {
@@ -118,16 +161,35 @@ pub fn check_duplicates(components: &[(Component, Source)], diagnostics: &mut Di
         for Manifest { id, body, .. } in component.manifests() {
             let labels = body["metadata"]["labels"].as_object().into_iter().flatten();
             let declarations = if id.is_namespace() {
-                labels.map(|(key, value)| (format!("the label {key} of {id}"), Some(value))).collect()
+                labels
+                    .map(|(key, value)| (format!("the label {key} of {id}"), Some(value)))
+                    .collect()
             } else {
                 let kind = [&id.kind, id.group()].join(".");
-                vec![(format!("{}/{} in {}", kind.trim_end_matches('.'), id.name, id.namespace), None)]
+                vec![(
+                    format!(
+                        "{}/{} in {}",
+                        kind.trim_end_matches('.'),
+                        id.name,
+                        id.namespace
+                    ),
+                    None,
+                )]
             };
             for (what, value) in declarations {
                 let earlier = owners.insert(what.clone(), (&component.name, value));
-                if let Some((earlier, _)) = earlier.filter(|(_, other)| value.is_none() || *other != value) {
-                    let key = if id.is_namespace() { "namespaceLabels" } else { "manifests" };
-                    diagnostics.add(source.problem(&[key], format!("{what} is declared by `{earlier}` already")));
+                if let Some((earlier, _)) =
+                    earlier.filter(|(_, other)| value.is_none() || *other != value)
+                {
+                    let key = if id.is_namespace() {
+                        "namespaceLabels"
+                    } else {
+                        "manifests"
+                    };
+                    diagnostics.add(
+                        source
+                            .problem(&[key], format!("{what} is declared by `{earlier}` already")),
+                    );
                 }
             }
         }

@@ -12,16 +12,32 @@ use kedge_base::yaml::Flavor;
 use kedge_model::{FieldPath, Mismatch};
 
 /// Also gives the paths of those from encrypted files.
-pub fn read(folder: &Folder, diagnostics: &mut Diagnostics) -> Option<(Value, BTreeSet<FieldPath>)> {
+pub fn read(
+    folder: &Folder,
+    diagnostics: &mut Diagnostics,
+) -> Option<(Value, BTreeSet<FieldPath>)> {
     let files = folder.source.files;
     let own = format!("-{}", folder.cluster);
-    let layers = [("", ""), (&own, ""), ("", ".sops"), (&own, ".sops")]
-        .map(|(cluster, sops)| diagnostics.take(layer(files, &format!("{}/values{cluster}{sops}", folder.path))));
+    let layers = [("", ""), (&own, ""), ("", ".sops"), (&own, ".sops")].map(|(cluster, sops)| {
+        diagnostics.take(layer(
+            files,
+            &format!("{}/values{cluster}{sops}", folder.path),
+        ))
+    });
     let mut values = json!({});
     let mut hidden = BTreeSet::new();
-    for (layer, is_secret) in layers.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten() {
+    for (layer, is_secret) in layers
+        .into_iter()
+        .collect::<Option<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+    {
         if is_secret {
-            hidden.extend(Mismatch::between(&json!({}), &layer).into_iter().map(|leaf| leaf.path));
+            hidden.extend(
+                Mismatch::between(&json!({}), &layer)
+                    .into_iter()
+                    .map(|leaf| leaf.path),
+            );
         }
         merge(&mut values, layer);
     }
@@ -30,12 +46,17 @@ pub fn read(folder: &Folder, diagnostics: &mut Diagnostics) -> Option<(Value, BT
 
 /// Each document of a file, and whether it was encrypted.
 fn layer(files: &Files, stem: &str) -> Result<Vec<(Value, bool)>, Problem> {
-    let Some(path) = files.yaml_file(stem)? else { return Ok(Vec::new()) };
+    let Some(path) = files.yaml_file(stem)? else {
+        return Ok(Vec::new());
+    };
     let documents = files.documents_as(&path, Flavor::Kubernetes)?;
     if stem.ends_with(".sops") {
         files.require_encryption(&path)?;
     }
-    if let Some(not_a_map) = documents.iter().find(|document| document.as_map().is_none()) {
+    if let Some(not_a_map) = documents
+        .iter()
+        .find(|document| document.as_map().is_none())
+    {
         let message = format!("expected a map of values, found {}", not_a_map.describe());
         return Err(Problem::new(message).in_file(&path).at_line(not_a_map.line));
     }
@@ -43,7 +64,10 @@ fn layer(files: &Files, stem: &str) -> Result<Vec<(Value, bool)>, Problem> {
         return Ok(Vec::new());
     }
     let is_secret = files.is_encrypted(&path);
-    Ok(documents.iter().map(|document| (document.expose_json(), is_secret)).collect())
+    Ok(documents
+        .iter()
+        .map(|document| (document.expose_json(), is_secret))
+        .collect())
 }
 
 /// A null stays, since it tells helm to drop the chart's default.

@@ -12,8 +12,8 @@ use ipnet::{Ipv4Net, Ipv6Net};
 pub use proxmox::{CephPool, Proxmox, Sdn, Subnet, Vnet, Zone, ZoneKind};
 use serde::Deserialize;
 pub use values::{
-    AddressRange, Addressing, Boolean, Destination, Endpoint, HumanDuration, Identifier, Label, Mac, Shorthand, Size,
-    Within,
+    AddressRange, Addressing, Boolean, Destination, Endpoint, HumanDuration, Identifier, Label,
+    Mac, Shorthand, Size, Within,
 };
 pub use vm::{CloudImage, Disk, Mtu, NODE_ONLY, Options, PLAIN_ONLY, Platform, Vlan, Vm};
 

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::{Approve, Destination, HumanDuration, Identifier, Mtu, Rule, Secret, Shorthand, Vm, Window, Within, keys};
+use super::{
+    Approve, Destination, HumanDuration, Identifier, Mtu, Rule, Secret, Shorthand, Vm, Window,
+    Within, keys,
+};
 use kedge_model::Mode;
 
 keys! {

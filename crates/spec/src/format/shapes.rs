@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::values::{
-    AddressRange, Addressing, Boolean, Destination, Endpoint, HumanDuration, Identifier, Label, Mac, Shorthand, Size,
-    Within,
+    AddressRange, Addressing, Boolean, Destination, Endpoint, HumanDuration, Identifier, Label,
+    Mac, Shorthand, Size, Within,
 };
 
 pub struct Scalar;

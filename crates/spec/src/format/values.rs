@@ -20,9 +20,18 @@ impl TryFrom<String> for Label {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let allowed = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        let valid = allowed && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-');
-        if valid { Ok(Self(text)) } else { Err("a name has up to 63 lower-case letters, digits and inner hyphens") }
+        let allowed = text
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let valid = allowed
+            && (1..=63).contains(&text.len())
+            && !text.starts_with('-')
+            && !text.ends_with('-');
+        if valid {
+            Ok(Self(text))
+        } else {
+            Err("a name has up to 63 lower-case letters, digits and inner hyphens")
+        }
     }
 }
 
@@ -43,9 +52,15 @@ impl TryFrom<String> for Identifier {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let allowed = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        let allowed = text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         let valid = allowed && !text.is_empty() && !text.starts_with(['-', '.']);
-        if valid { Ok(Self(text)) } else { Err("expected one word of letters, digits, `-`, `_` and `.`") }
+        if valid {
+            Ok(Self(text))
+        } else {
+            Err("expected one word of letters, digits, `-`, `_` and `.`")
+        }
     }
 }
 
@@ -57,9 +72,13 @@ impl TryFrom<String> for HumanDuration {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let duration =
-            humantime::parse_duration(&text).map_err(|_| "expected a duration with its unit, such as 90s or 3h")?;
-        if duration.as_secs() <= 366 * 86_400 { Ok(Self(duration)) } else { Err("a duration is at most a year") }
+        let duration = humantime::parse_duration(&text)
+            .map_err(|_| "expected a duration with its unit, such as 90s or 3h")?;
+        if duration.as_secs() <= 366 * 86_400 {
+            Ok(Self(duration))
+        } else {
+            Err("a duration is at most a year")
+        }
     }
 }
 
@@ -73,7 +92,11 @@ impl<const SHIFT: u32> TryFrom<String> for Size<SHIFT> {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let shift = match unit.to_lowercase().trim_end_matches('b').trim_end_matches('i') {
+        let shift = match unit
+            .to_lowercase()
+            .trim_end_matches('b')
+            .trim_end_matches('i')
+        {
             "" if unit.is_empty() => Some(SHIFT),
             "m" => Some(20),
             "g" => Some(30),
@@ -81,10 +104,14 @@ impl<const SHIFT: u32> TryFrom<String> for Size<SHIFT> {
             _ => None,
         };
         let number = number.trim().parse::<f64>().ok();
-        let units = number.zip(shift).map(|(number, shift)| number * 2f64.powi(shift as i32 - SHIFT as i32));
+        let units = number
+            .zip(shift)
+            .map(|(number, shift)| number * 2f64.powi(shift as i32 - SHIFT as i32));
         let unit = if SHIFT == 20 { "MiB" } else { "GiB" };
-        (units.filter(|units| units.fract() == 0.0 && (1.0..1e9).contains(units)).map(|units| Self(units as u64)))
-            .ok_or_else(|| format!("expected a whole number of {unit}, or a size such as 8GiB"))
+        (units
+            .filter(|units| units.fract() == 0.0 && (1.0..1e9).contains(units))
+            .map(|units| Self(units as u64)))
+        .ok_or_else(|| format!("expected a whole number of {unit}, or a size such as 8GiB"))
     }
 }
 
@@ -113,7 +140,9 @@ impl<T> Shorthand<T, Vec<T>> {
 }
 
 /// serde's `untagged` would replace each error with one that names neither line nor cause.
-impl<'de, S: TryFrom<String, Error: fmt::Display>, F: Deserialize<'de>> Deserialize<'de> for Shorthand<S, F> {
+impl<'de, S: TryFrom<String, Error: fmt::Display>, F: Deserialize<'de>> Deserialize<'de>
+    for Shorthand<S, F>
+{
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_str(EitherForm(PhantomData))
     }
@@ -121,7 +150,9 @@ impl<'de, S: TryFrom<String, Error: fmt::Display>, F: Deserialize<'de>> Deserial
 
 struct EitherForm<S, F>(PhantomData<(S, F)>);
 
-impl<'de, S: TryFrom<String, Error: fmt::Display>, F: Deserialize<'de>> Visitor<'de> for EitherForm<S, F> {
+impl<'de, S: TryFrom<String, Error: fmt::Display>, F: Deserialize<'de>> Visitor<'de>
+    for EitherForm<S, F>
+{
     type Value = Shorthand<S, F>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -129,7 +160,9 @@ impl<'de, S: TryFrom<String, Error: fmt::Display>, F: Deserialize<'de>> Visitor<
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        S::try_from(text.to_owned()).map(Shorthand::Short).map_err(E::custom)
+        S::try_from(text.to_owned())
+            .map(Shorthand::Short)
+            .map_err(E::custom)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
@@ -149,7 +182,9 @@ impl TryFrom<String> for Boolean {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        kedge_base::yaml::boolean(&text).map(Self).ok_or("expected true or false")
+        kedge_base::yaml::boolean(&text)
+            .map(Self)
+            .ok_or("expected true or false")
     }
 }
 
@@ -162,8 +197,13 @@ impl<const LEAST: u32, const MOST: u32> TryFrom<String> for Within<LEAST, MOST> 
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let number = text.parse().ok().filter(|number| (LEAST..=MOST).contains(number));
-        number.map(Self).ok_or_else(|| format!("expected a whole number from {LEAST} to {MOST}"))
+        let number = text
+            .parse()
+            .ok()
+            .filter(|number| (LEAST..=MOST).contains(number));
+        number
+            .map(Self)
+            .ok_or_else(|| format!("expected a whole number from {LEAST} to {MOST}"))
     }
 }
 
@@ -177,9 +217,13 @@ impl TryFrom<String> for Mac {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         match hex::decode(text.replace([':', '-', '.'], "")).as_deref() {
-            Ok(bytes @ [first, _, _, _, _, _]) if first & 1 == 0 => {
-                Ok(Self(bytes.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")))
-            }
+            Ok(bytes @ [first, _, _, _, _, _]) if first & 1 == 0 => Ok(Self(
+                bytes
+                    .iter()
+                    .map(|byte| format!("{byte:02X}"))
+                    .collect::<Vec<_>>()
+                    .join(":"),
+            )),
             _ => Err("expected a unicast MAC address, such as BC:24:11:00:00:01"),
         }
     }
@@ -201,12 +245,19 @@ impl<T: std::str::FromStr> TryFrom<String> for Addressing<T> {
         match text.to_lowercase().as_str() {
             "dhcp" => Ok(Self::Dhcp),
             "auto" | "slaac" => Ok(Self::Auto),
-            text => text.parse().map(Self::Fixed).map_err(|_| match text.parse::<IpAddr>() {
-                Ok(address) if address.is_ipv4() => "expected an address with its prefix length, as in 192.0.2.5/24",
-                Ok(_) => "expected an address with its prefix length, as in 2001:db8::5/64",
-                Err(_) if text.contains('/') => "expected `dhcp` or an address; a node's `ip` has no prefix length",
-                Err(_) => "expected `dhcp` or an address",
-            }),
+            text => text
+                .parse()
+                .map(Self::Fixed)
+                .map_err(|_| match text.parse::<IpAddr>() {
+                    Ok(address) if address.is_ipv4() => {
+                        "expected an address with its prefix length, as in 192.0.2.5/24"
+                    }
+                    Ok(_) => "expected an address with its prefix length, as in 2001:db8::5/64",
+                    Err(_) if text.contains('/') => {
+                        "expected `dhcp` or an address; a node's `ip` has no prefix length"
+                    }
+                    Err(_) => "expected `dhcp` or an address",
+                }),
         }
     }
 }
@@ -231,8 +282,12 @@ impl TryFrom<String> for AddressRange {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let (first, last) = text.split_once(['-', '–']).unwrap_or((&text, &text));
         let ends = first.trim().parse().ok().zip(last.trim().parse().ok());
-        let range = ends.map(|(first, last)| first..=last).filter(|range| !range.is_empty());
-        range.map(Self).ok_or("expected the first and the last address, as in 192.0.2.21-192.0.2.39")
+        let range = ends
+            .map(|(first, last)| first..=last)
+            .filter(|range| !range.is_empty());
+        range
+            .map(Self)
+            .ok_or("expected the first and the last address, as in 192.0.2.21-192.0.2.39")
     }
 }
 
@@ -245,11 +300,21 @@ impl TryFrom<String> for Destination {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let text = text.trim().trim_start_matches("ssh://").trim_end_matches('/');
-        let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@:[]".contains(&byte))
-            && !text.split('@').any(|part| part.is_empty() || part.starts_with('-'));
-        let url = Url::parse(&format!("ssh://{text}")).ok().filter(|url| is_plain && url.password().is_none());
-        url.map(Self).ok_or("expected HOST, USER@HOST or USER@HOST:PORT")
+        let text = text
+            .trim()
+            .trim_start_matches("ssh://")
+            .trim_end_matches('/');
+        let is_plain = text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.@:[]".contains(&byte))
+            && !text
+                .split('@')
+                .any(|part| part.is_empty() || part.starts_with('-'));
+        let url = Url::parse(&format!("ssh://{text}"))
+            .ok()
+            .filter(|url| is_plain && url.password().is_none());
+        url.map(Self)
+            .ok_or("expected HOST, USER@HOST or USER@HOST:PORT")
     }
 }
 
@@ -267,7 +332,12 @@ impl TryFrom<String> for Endpoint {
             text if text.contains(':') => format!("https://{text}"),
             host => format!("https://{host}:6443"),
         };
-        let is_valid = Url::parse(&text).is_ok_and(|url| url.scheme() == "https" && url.username().is_empty());
-        if is_valid { Ok(Self(text)) } else { Err("expected an HTTPS URL, such as https://k8s.example:6443") }
+        let is_valid =
+            Url::parse(&text).is_ok_and(|url| url.scheme() == "https" && url.username().is_empty());
+        if is_valid {
+            Ok(Self(text))
+        } else {
+            Err("expected an HTTPS URL, such as https://k8s.example:6443")
+        }
     }
 }

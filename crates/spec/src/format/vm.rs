@@ -14,7 +14,9 @@ pub type Mtu = Within<1, 65520>;
 pub type Options = BTreeMap<String, String>;
 
 /// The keys of `Vm` that a Talos node has elsewhere, or has no use for.
-pub const PLAIN_ONLY: [&str; 8] = ["host", "hosts", "vmid", "image", "user", "sshKeys", "dns", "domain"];
+pub const PLAIN_ONLY: [&str; 8] = [
+    "host", "hosts", "vmid", "image", "user", "sshKeys", "dns", "domain",
+];
 /// And those that a plain VM has no use for.
 pub const NODE_ONLY: [&str; 3] = ["name", "cloudInit", "platform"];
 

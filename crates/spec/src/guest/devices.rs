@@ -10,7 +10,9 @@ use kedge_model::{Disk, Properties, Sdn, Settings, family};
 
 /// Whether a key is one of a kind's slots, as `net0` to `net31` are.
 fn is_slot(key: &str, kinds: &[(&str, u8)]) -> bool {
-    kinds.iter().any(|(kind, slots)| (0..*slots).any(|slot| key.strip_prefix(kind) == Some(&slot.to_string())))
+    kinds.iter().any(|(kind, slots)| {
+        (0..*slots).any(|slot| key.strip_prefix(kind) == Some(&slot.to_string()))
+    })
 }
 
 fn bit(boolean: Option<bool>) -> Option<u8> {
@@ -33,8 +35,10 @@ fn with_options(own: Properties, options: &Options, taken: &str) -> Result<Prope
         if taken.split(' ').any(|own| own == field) {
             return Err(format!("`{field}` cannot be set among the options"));
         }
-        let is_field =
-            !field.is_empty() && field.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_field = !field.is_empty()
+            && field
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         let value = option_value(value);
         if !is_field || value.is_empty() || value.contains([',', '\n']) {
             return Err(format!("`{field}` needs one value, without a comma"));
@@ -44,34 +48,58 @@ fn with_options(own: Properties, options: &Options, taken: &str) -> Result<Prope
     Ok(all)
 }
 
-pub fn disk(entry: Option<&Shorthand<Size<30>, format::Disk>>, storage: &str) -> Result<Disk, String> {
+pub fn disk(
+    entry: Option<&Shorthand<Size<30>, format::Disk>>,
+    storage: &str,
+) -> Result<Disk, String> {
     let short;
     let entry = match entry {
         Some(Shorthand::Full(entry)) => entry,
         size => {
-            let size = if let Some(Shorthand::Short(size)) = size { Some(*size) } else { None };
-            short = format::Disk { size, ..Default::default() };
+            let size = if let Some(Shorthand::Short(size)) = size {
+                Some(*size)
+            } else {
+                None
+            };
+            short = format::Disk {
+                size,
+                ..Default::default()
+            };
             &short
         }
     };
     let word = |word: &Option<format::Identifier>| word.clone().map(|word| word.0);
     let options = Properties::default()
         .with_any("ssd", bit(entry.ssd))
-        .with_any("discard", entry.discard.map(|on| if on { "on" } else { "ignore" }))
+        .with_any(
+            "discard",
+            entry.discard.map(|on| if on { "on" } else { "ignore" }),
+        )
         .with_any("iothread", bit(entry.iothread))
         .with_any("backup", bit(entry.backup))
         .with_any("replicate", bit(entry.replicate))
         .with_any("cache", word(&entry.cache))
         .with_any("aio", word(&entry.aio))
         .with_any("serial", word(&entry.serial));
-    let choices = [("cache", "none writethrough writeback unsafe directsync"), ("aio", "native threads io_uring")];
+    let choices = [
+        ("cache", "none writethrough writeback unsafe directsync"),
+        ("aio", "native threads io_uring"),
+    ];
     for (field, words) in choices {
-        if options.get(field).is_some_and(|value| !words.split(' ').any(|word| word == value)) {
+        if options
+            .get(field)
+            .is_some_and(|value| !words.split(' ').any(|word| word == value))
+        {
             return Err(format!("`{field}` is one of: {}", words.replace(' ', ", ")));
         }
     }
-    if let Some(field) = ["bps", "bps_rd", "bps_wr"].into_iter().find(|field| entry.options.contains_key(*field)) {
-        return Err(format!("Proxmox stores `{field}` as `m{field}`, so give that, in MB/s"));
+    if let Some(field) = ["bps", "bps_rd", "bps_wr"]
+        .into_iter()
+        .find(|field| entry.options.contains_key(*field))
+    {
+        return Err(format!(
+            "Proxmox stores `{field}` as `m{field}`, so give that, in MB/s"
+        ));
     }
     let taken = "file volume size media format import-from ssd discard iothread backup replicate cache aio serial";
     Ok(Disk {
@@ -83,10 +111,15 @@ pub fn disk(entry: Option<&Shorthand<Size<30>, format::Disk>>, storage: &str) ->
     })
 }
 
-pub fn data_disks(vm: &format::Vm, storage: &str, layers: &Layers) -> Result<BTreeMap<String, Disk>, Problem> {
+pub fn data_disks(
+    vm: &format::Vm,
+    storage: &str,
+    layers: &Layers,
+) -> Result<BTreeMap<String, Disk>, Problem> {
     let mut disks = BTreeMap::new();
     for (slot, entry) in &vm.disks {
-        let disk = disk(Some(entry), storage).map_err(|why| layers.problem(&["disks", slot], why))?;
+        let disk =
+            disk(Some(entry), storage).map_err(|why| layers.problem(&["disks", slot], why))?;
         check_data_disk(slot, &disk).map_err(|why| layers.problem(&["disks", slot], why))?;
         disks.insert(slot.clone(), disk);
     }
@@ -131,7 +164,12 @@ pub fn addresses<A: Display, B: Display>(
 }
 
 /// Lays `nics` over what `settings` has from a cluster's `network`.
-pub fn add_nics(settings: &mut Settings, vm: &format::Vm, sdn: &Sdn, layers: &Layers) -> Result<(), Problem> {
+pub fn add_nics(
+    settings: &mut Settings,
+    vm: &format::Vm,
+    sdn: &Sdn,
+    layers: &Layers,
+) -> Result<(), Problem> {
     for (slot, nic) in &vm.nics {
         let problem = |message: &str| layers.problem(&["nics", slot], message);
         let own = settings.remove(slot).unwrap_or_default();
@@ -154,12 +192,16 @@ pub fn add_nics(settings: &mut Settings, vm: &format::Vm, sdn: &Sdn, layers: &La
         if own.get("bridge").is_none() {
             return Err(problem("a NIC needs a `bridge`"));
         }
-        if lacks_address(nic.gateway.is_some(), "gw") || lacks_address(nic.gateway6.is_some(), "gw6") {
+        if lacks_address(nic.gateway.is_some(), "gw")
+            || lacks_address(nic.gateway6.is_some(), "gw6")
+        {
             return Err(problem("a gateway needs a fixed address beside it"));
         }
         if !addresses.is_empty() {
             if settings.contains_key(&key) {
-                return Err(problem("a node's first addresses are its own `ip` and `ip6`"));
+                return Err(problem(
+                    "a node's first addresses are its own `ip` and `ip6`",
+                ));
             }
             settings.insert(key, addresses);
         }
@@ -171,13 +213,16 @@ pub fn add_nics(settings: &mut Settings, vm: &format::Vm, sdn: &Sdn, layers: &La
         if !is_virtio {
             continue;
         }
-        let mtu = nic.get("bridge").and_then(|bridge| sdn.zone_field(bridge, "mtu"));
+        let mtu = nic
+            .get("bridge")
+            .and_then(|bridge| sdn.zone_field(bridge, "mtu"));
         *nic = nic.clone().with_any("mtu", mtu);
     }
     Ok(())
 }
 
-pub const USE_A_MAPPING: &str = "add it under Datacenter > Resource Mappings, and give that name as `mapping`";
+pub const USE_A_MAPPING: &str =
+    "add it under Datacenter > Resource Mappings, and give that name as `mapping`";
 
 pub fn pci(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
     let mut devices = Settings::new();
@@ -185,16 +230,24 @@ pub fn pci(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
         let problem = |message| layers.problem(&["pci", slot], message);
         let is_name = |name: &&String| {
             name.starts_with(|first: char| first.is_ascii_alphabetic())
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         let (Some(mapping), None) = (device.mapping.as_ref().filter(is_name), &device.host) else {
-            let message = "a device needs a `mapping`, since Proxmox lets no token pass one by its address";
+            let message =
+                "a device needs a `mapping`, since Proxmox lets no token pass one by its address";
             return Err(problem(message).hint(USE_A_MAPPING));
         };
         if !is_slot(slot, &[("hostpci", 16)]) {
             return Err(problem("a device's slot is hostpci0 to hostpci15"));
         }
-        if device.pcie == Some(true) && !vm.machine.as_ref().map_or(vm.template.is_some(), |it| it.contains("q35")) {
+        if device.pcie == Some(true)
+            && !vm
+                .machine
+                .as_ref()
+                .map_or(vm.template.is_some(), |it| it.contains("q35"))
+        {
             return Err(problem("`pcie` needs `machine: q35`"));
         }
         let fields = Properties::default()

@@ -18,7 +18,11 @@ impl<'a> Layers<'a> {
     }
 
     pub fn merged(&self) -> Result<format::Vm, Problem> {
-        let layers = self.keys.iter().filter_map(|key| self.source.at(key)).filter(|layer| layer.as_map().is_some());
+        let layers = self
+            .keys
+            .iter()
+            .filter_map(|key| self.source.at(key))
+            .filter(|layer| layer.as_map().is_some());
         let merged = layers.fold(Node::null(), |below, layer| overlay("", below, layer));
         yaml::typed(&merged).map_err(|problem| problem.in_file(&self.source.path))
     }
@@ -28,13 +32,18 @@ impl<'a> Layers<'a> {
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.keys.iter().any(|layer| self.source.at(&[layer, &[key][..]].concat()).is_some())
+        self.keys
+            .iter()
+            .any(|layer| self.source.at(&[layer, &[key][..]].concat()).is_some())
     }
 
     /// At the last place that has the key, or else where it is missed.
     pub fn problem(&self, key: &[&str], message: impl Display) -> Problem {
         let mut places = self.keys.iter().map(|layer| [layer, key].concat());
-        let place = places.clone().rfind(|place| self.source.at(place).is_some()).or_else(|| places.next());
+        let place = places
+            .clone()
+            .rfind(|place| self.source.at(place).is_some())
+            .or_else(|| places.next());
         self.source.problem(&place.unwrap_or_default(), message)
     }
 }
@@ -43,13 +52,18 @@ impl<'a> Layers<'a> {
 fn overlay(key: &str, below: Node, above: &Node) -> Node {
     let in_full = |short: &Node| {
         let field = if key == "startup" { "order" } else { "size" };
-        [(field.to_owned(), short.clone())].into_iter().collect::<yaml::Map>()
+        [(field.to_owned(), short.clone())]
+            .into_iter()
+            .collect::<yaml::Map>()
     };
     let (mut map, entries) = match (below.value.clone(), &above.value) {
         _ if above.is_null() && !below.is_null() => return below,
         _ if below.is_null() => return above.clone(),
         (Value::List(tags), Value::List(more)) if key == "tags" => {
-            return Node { value: Value::List([tags, more.clone()].concat()), line: above.line };
+            return Node {
+                value: Value::List([tags, more.clone()].concat()),
+                line: above.line,
+            };
         }
         (Value::Map(map), Value::Map(entries)) => (map, entries.clone()),
         (Value::Map(map), Value::Scalar(_)) => (map, in_full(above)),
@@ -60,5 +74,8 @@ fn overlay(key: &str, below: Node, above: &Node) -> Node {
         let below = map.shift_remove(&key).unwrap_or_else(Node::null);
         map.insert(key.clone(), overlay(&key, below, &value));
     }
-    Node { value: Value::Map(map), line: above.line }
+    Node {
+        value: Value::Map(map),
+        line: above.line,
+    }
 }

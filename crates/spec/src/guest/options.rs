@@ -16,19 +16,38 @@ pub fn add(settings: &mut Settings, options: &Options, layers: &Layers) -> Resul
             _ => false,
         };
         if is_raw {
-            return Err(problem("Proxmox lets no token pass a device by its address").hint(USE_A_MAPPING));
+            return Err(
+                problem("Proxmox lets no token pass a device by its address").hint(USE_A_MAPPING),
+            );
         }
         match VmKey::of(key).in_git {
             InGit::UnderOptions => {}
-            InGit::Under(own) => return Err(problem("kedge has a key of its own for this").hint(format!("use {own}"))),
-            InGit::RootOnly => return Err(problem("Proxmox lets only root set this, and no token")),
+            InGit::Under(own) => {
+                return Err(
+                    problem("kedge has a key of its own for this").hint(format!("use {own}"))
+                );
+            }
+            InGit::RootOnly => {
+                return Err(problem("Proxmox lets only root set this, and no token"));
+            }
             InGit::Never => return Err(problem("kedge cannot keep this equal to Git")),
         }
-        let is_key = key.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+        let is_key = key
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
         if !is_key || text.trim().is_empty() || text.trim().contains('\n') {
-            return Err(problem("expected one of Proxmox's keys, in lower case, with a value on one line"));
+            return Err(problem(
+                "expected one of Proxmox's keys, in lower case, with a value on one line",
+            ));
         }
-        settings.insert(key.clone(), settings.get(key).cloned().unwrap_or_default().overlaid(&value));
+        settings.insert(
+            key.clone(),
+            settings
+                .get(key)
+                .cloned()
+                .unwrap_or_default()
+                .overlaid(&value),
+        );
     }
     Ok(())
 }

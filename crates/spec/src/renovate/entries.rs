@@ -13,7 +13,9 @@ const KUBERNETES: &str = "kubernetes/kubernetes";
 const VERSION: &str = r"(?<currentValue>v?\d+\.\d+\.\d+[\w.+-]*)";
 
 pub fn is_own(entry: &Value) -> bool {
-    entry["description"].as_str().is_some_and(|description| description.starts_with(SIGNATURE))
+    entry["description"]
+        .as_str()
+        .is_some_and(|description| description.starts_with(SIGNATURE))
 }
 
 /// In the order of `KEYS`.
@@ -48,8 +50,14 @@ pub fn manager(pin: &Pin, folder: &str) -> Value {
         Upstream::Talos => ("github-releases", TALOS, None),
         Upstream::Kubernetes => ("github-releases", KUBERNETES, None),
         Upstream::Repository { url, chart } => ("helm", &**chart, Some(url.clone())),
-        Upstream::Registry { reference, plain_http: false } => ("docker", &**reference, None),
-        Upstream::Registry { reference, plain_http: true } => {
+        Upstream::Registry {
+            reference,
+            plain_http: false,
+        } => ("docker", &**reference, None),
+        Upstream::Registry {
+            reference,
+            plain_http: true,
+        } => {
             let (host, path) = reference.split_once('/').unwrap_or_default();
             ("docker", path, Some(format!("http://{host}")))
         }
@@ -57,7 +65,9 @@ pub fn manager(pin: &Pin, folder: &str) -> Value {
     // Both skip comments, quotes and a byte order mark.
     let expression = match pin.key {
         None => format!(r"(?:^|\n)[^\w#\n]*V?{VERSION}"),
-        Some(key) => format!(r#"(?:^[^\w#]?|\n){key}:(?:[^#]|#[^\n]*\n)*?\bversion:\s*["']?V?{VERSION}"#),
+        Some(key) => {
+            format!(r#"(?:^[^\w#]?|\n){key}:(?:[^#]|#[^\n]*\n)*?\bversion:\s*["']?V?{VERSION}"#)
+        }
     };
     let path = format!("{folder}{}", pin.path);
     let mut escaped = String::new();

@@ -46,20 +46,28 @@ pub struct Versions<'a> {
 
 impl Existing {
     pub fn is_config(&self) -> bool {
-        self.path != PACKAGE || serde_json::from_slice(&self.content).is_ok_and(|it: Value| it["renovate"].is_object())
+        self.path != PACKAGE
+            || serde_json::from_slice(&self.content)
+                .is_ok_and(|it: Value| it["renovate"].is_object())
     }
 
     pub fn parse(&self) -> Result<Value, Problem> {
         let parse = || {
             if self.path == PACKAGE {
-                return Err(Problem::new("holds Renovate's config").hint("move that into renovate.json"));
+                return Err(
+                    Problem::new("holds Renovate's config").hint("move that into renovate.json")
+                );
             }
-            let text = Some(yaml::text(&self.content)?).filter(|text| !text.trim().is_empty()).unwrap_or("{}");
-            let config: Value =
-                json5::from_str(text).map_err(|error| Problem::new(format!("is not valid JSON: {error}")))?;
+            let text = Some(yaml::text(&self.content)?)
+                .filter(|text| !text.trim().is_empty())
+                .unwrap_or("{}");
+            let config: Value = json5::from_str(text)
+                .map_err(|error| Problem::new(format!("is not valid JSON: {error}")))?;
             let is_list = |key| config[key].is_array() || config[key].is_null();
             if !config.is_object() || !entries::KEYS.into_iter().all(is_list) {
-                return Err(Problem::new("expected an object, with `customManagers` and `packageRules` as lists"));
+                return Err(Problem::new(
+                    "expected an object, with `customManagers` and `packageRules` as lists",
+                ));
             }
             Ok(config)
         };
@@ -75,15 +83,20 @@ impl Existing {
 
 /// The config with kedge's entries made anew, and everything else as it was.
 pub fn updated(config: Option<Value>, versions: Versions) -> Value {
-    let fresh =
-        || json!({"$schema": "https://docs.renovatebot.com/renovate-schema.json", "extends": ["config:recommended"]});
+    let fresh = || json!({"$schema": "https://docs.renovatebot.com/renovate-schema.json", "extends": ["config:recommended"]});
     let mut config = config.unwrap_or_else(fresh);
     for (key, own) in entries::KEYS.into_iter().zip(entries::all(versions)) {
-        let theirs = config[key].as_array().into_iter().flatten().filter(|entry| !entries::is_own(entry));
+        let theirs = config[key]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|entry| !entries::is_own(entry));
         // The last rule that matches wins, and that should be the user's.
         config[key] = own.into_iter().chain(theirs.cloned()).collect();
     }
-    if let Some(enabled) = config.get_mut("enabledManagers").and_then(Value::as_array_mut)
+    if let Some(enabled) = config
+        .get_mut("enabledManagers")
+        .and_then(Value::as_array_mut)
         && !runs_regex_managers(enabled)
     {
         enabled.push(MANAGER.into());
@@ -96,5 +109,8 @@ pub fn text(config: &Value) -> String {
 }
 
 fn runs_regex_managers(enabled: &[Value]) -> bool {
-    enabled.is_empty() || enabled.iter().any(|name| name == MANAGER || name == "regex")
+    enabled.is_empty()
+        || enabled
+            .iter()
+            .any(|name| name == MANAGER || name == "regex")
 }

@@ -10,12 +10,16 @@ const SIGN: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: sign}}\n"
 
 pub fn claim(metadata: &str) -> String {
     let spec = "{accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
-    format!("---\napiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {{ {metadata} }}\nspec: {spec}\n")
+    format!(
+        "---\napiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {{ {metadata} }}\nspec: {spec}\n"
+    )
 }
 
 fn crd(kind: &str, fields: &[&str]) -> String {
-    let properties: serde_json::Map<_, _> =
-        fields.iter().map(|it| (it.to_string(), json!({"type": "string"}))).collect();
+    let properties: serde_json::Map<_, _> = fields
+        .iter()
+        .map(|it| (it.to_string(), json!({"type": "string"})))
+        .collect();
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "properties": properties}});
     let definition = json!({
@@ -55,32 +59,47 @@ spec:
 
 /// Makes `hello` a chart in Git with this one template.
 pub fn chart(site: &Site, template: &str) {
-    site.write("charts/db/Chart.yaml", "apiVersion: v2\nname: db\nversion: 1.0.0\n");
+    site.write(
+        "charts/db/Chart.yaml",
+        "apiVersion: v2\nname: db\nversion: 1.0.0\n",
+    );
     site.write("charts/db/templates/all.yaml", template);
     site.write(COMPONENT, "chart: charts/db\n");
 }
 
 fn by_hand(site: &Site, objects: &str) {
     site.write("../objects.yaml", objects);
-    site.real("kubectl -n hello apply --server-side --field-manager person -f objects.yaml").succeed();
+    site.real("kubectl -n hello apply --server-side --field-manager person -f objects.yaml")
+        .succeed();
 }
 
 /// The one change that a command leaves waiting for approval.
 pub fn held(site: &Site, command: &str) -> Value {
     let ran = site.kedge(&format!("{command} --json")).run();
     let mut changes = serde_json::from_str::<Value>(&ran.stdout).unwrap()["changes"].take();
-    assert!(changes[0]["waits"]["on"] == "approval" && changes[1].is_null(), "{}", ran.stdout);
+    assert!(
+        changes[0]["waits"]["on"] == "approval" && changes[1].is_null(),
+        "{}",
+        ran.stdout
+    );
     changes[0].take()
 }
 
 /// The objects that a change says it would delete.
 pub fn lost(change: &Value) -> Vec<&str> {
     let fields = change["fields"].as_array().unwrap().iter();
-    fields.filter(|field| field["old"] == "present").map(|field| field["name"].as_str().unwrap()).collect()
+    fields
+        .filter(|field| field["old"] == "present")
+        .map(|field| field["name"].as_str().unwrap())
+        .collect()
 }
 
 fn approve(site: &Site, change: &Value) {
-    site.kedge(&format!("apply --yes --approve {}", change["id"].as_str().unwrap())).succeed();
+    site.kedge(&format!(
+        "apply --yes --approve {}",
+        change["id"].as_str().unwrap()
+    ))
+    .succeed();
 }
 
 fn stands(site: &Site, object: &str) -> bool {
@@ -95,14 +114,19 @@ fn an_upgrade_names_what_it_would_delete(helm: &str) {
     let others = [&kept, spare, &claim("name: pinned"), &crd("Widget", &[])].concat();
     chart(&site, &format!("{SIGN}{}{others}", claim("name: data")));
     let site = site.built();
-    site.real("kubectl -n hello annotate pvc/pinned helm.sh/resource-policy=keep").succeed();
+    site.real("kubectl -n hello annotate pvc/pinned helm.sh/resource-policy=keep")
+        .succeed();
     site.write("../objects.yaml", &claim("name: inside"));
-    site.real("kubectl -n spare create -f objects.yaml").succeed();
+    site.real("kubectl -n spare create -f objects.yaml")
+        .succeed();
 
     chart(&site, &format!("{SIGN}{}{others}", claim("name: renamed")));
     let writes = site.writes();
     let renaming = held(&site, "plan");
-    assert_eq!((lost(&renaming), &renaming["impact"]), (vec!["PersistentVolumeClaim/data"], &json!("destructive")));
+    assert_eq!(
+        (lost(&renaming), &renaming["impact"]),
+        (vec!["PersistentVolumeClaim/data"], &json!("destructive"))
+    );
     assert_eq!(site.writes(), writes);
 
     chart(&site, SIGN);
@@ -116,11 +140,21 @@ fn an_upgrade_names_what_it_would_delete(helm: &str) {
     assert_eq!(lost(&dropping), named);
 
     // The same commit would now delete more.
-    site.real("kubectl -n hello annotate pvc/pinned helm.sh/resource-policy-").succeed();
-    let longer = held(&site, &format!("apply --yes --approve {}", dropping["id"].as_str().unwrap()));
-    assert!(lost(&longer).contains(&"PersistentVolumeClaim/pinned") && stands(&site, "pvc/data"), "{longer}");
+    site.real("kubectl -n hello annotate pvc/pinned helm.sh/resource-policy-")
+        .succeed();
+    let longer = held(
+        &site,
+        &format!("apply --yes --approve {}", dropping["id"].as_str().unwrap()),
+    );
+    assert!(
+        lost(&longer).contains(&"PersistentVolumeClaim/pinned") && stands(&site, "pvc/data"),
+        "{longer}"
+    );
     approve(&site, &longer);
-    assert_eq!(["pvc/data", "pvc/kept", "pvc/pinned"].map(|claim| stands(&site, claim)), [false, true, false]);
+    assert_eq!(
+        ["pvc/data", "pvc/kept", "pvc/pinned"].map(|claim| stands(&site, claim)),
+        [false, true, false]
+    );
 }
 
 #[test]
@@ -141,22 +175,38 @@ fn an_install_adds_missing_crds_and_leaves_others_alone(helm: &str) {
     let site = site.built();
     by_hand(&site, &crd("Widget", &["size", "allowFrom"]));
     let theirs = get(&site, "crd/widgets.example.com")["spec"].take();
-    chart(&site, "{apiVersion: example.com/v1, kind: Gadget, metadata: {name: first}}\n");
-    site.write("charts/db/crds/all.yaml", &(crd("Widget", &["size"]) + &crd("Gadget", &[])));
-    let dependency = "dependencies: [{name: extra, version: 1.0.0, condition: extra.enabled}]\nversion:";
+    chart(
+        &site,
+        "{apiVersion: example.com/v1, kind: Gadget, metadata: {name: first}}\n",
+    );
+    site.write(
+        "charts/db/crds/all.yaml",
+        &(crd("Widget", &["size"]) + &crd("Gadget", &[])),
+    );
+    let dependency =
+        "dependencies: [{name: extra, version: 1.0.0, condition: extra.enabled}]\nversion:";
     site.change("charts/db/Chart.yaml", "version:", dependency);
-    site.write("charts/db/charts/extra/Chart.yaml", "apiVersion: v2\nname: extra\nversion: 1.0.0\n");
+    site.write(
+        "charts/db/charts/extra/Chart.yaml",
+        "apiVersion: v2\nname: extra\nversion: 1.0.0\n",
+    );
     site.write("charts/db/charts/extra/crds/all.yaml", &crd("Extra", &[]));
     site.write(VALUES, "extra: {enabled: false}\n");
     // This one needs no kind that is missing, so helm can render it against the cluster.
-    site.write("charts/shop/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+    site.write(
+        "charts/shop/Chart.yaml",
+        "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
+    );
     site.write("charts/shop/templates/all.yaml", SIGN);
     site.write("charts/shop/crds/all.yaml", &crd("Widget", &["size"]));
     site.write("k8s/shop/component.yaml", "chart: charts/shop\n");
     site.change(CLUSTER, "components: []", "components: [hello, shop]");
     let writes = site.writes();
     let planned = site.kedge("plan").run();
-    assert!(planned.code == Some(2) && planned.stdout.contains("[safe") && site.writes() == writes, "{planned:?}");
+    assert!(
+        planned.code == Some(2) && planned.stdout.contains("[safe") && site.writes() == writes,
+        "{planned:?}"
+    );
     site.kedge("apply --yes").succeed();
     assert_eq!(get(&site, "crd/widgets.example.com")["spec"], theirs);
     assert!(stands(&site, "gadget/first") && !stands(&site, "crd/extras.example.com"));
@@ -178,14 +228,24 @@ fn an_install_adds_missing_crds_and_leaves_others_alone_with_helm_3() {
 #[ignore = "interop"]
 fn claims_that_go_with_a_stateful_set_or_an_owner_are_named() {
     let site = site_with("helm");
-    let sets = |replicas| stateful_set("safe", replicas, "") + &stateful_set("scaled", replicas, "whenScaled: Delete");
-    chart(&site, &[SIGN, &sets(2), &stateful_set("gone", 1, "whenDeleted: Delete")].concat());
+    let sets = |replicas| {
+        stateful_set("safe", replicas, "") + &stateful_set("scaled", replicas, "whenScaled: Delete")
+    };
+    chart(
+        &site,
+        &[
+            SIGN,
+            &sets(2),
+            &stateful_set("gone", 1, "whenDeleted: Delete"),
+        ]
+        .concat(),
+    );
     let site = site.built();
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "sign", "uid": get(&site, "cm/sign")["metadata"]["uid"]});
     let volume = "---\napiVersion: v1\nkind: PersistentVolume\nmetadata: {name: disk}\nspec: {accessModes: [ReadWriteOnce], \
         capacity: {storage: 1Gi}, hostPath: {path: /tmp/disk}, persistentVolumeReclaimPolicy: Delete}\n";
-    let owned =
-        claim(&format!("name: owned, ownerReferences: [{owner}]")).replace("spec: {", "spec: {volumeName: disk, ");
+    let owned = claim(&format!("name: owned, ownerReferences: [{owner}]"))
+        .replace("spec: {", "spec: {volumeName: disk, ");
     by_hand(&site, &(owned + volume));
 
     chart(&site, &sets(1));
@@ -207,19 +267,36 @@ fn a_hook_replaces_nothing_unasked_and_a_removal_names_what_helm_would_delete() 
     let objects = [cache, kept, claim("name: data")].concat();
     chart(&site, &objects);
     let site = site.built();
-    by_hand(&site, "{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {owner: person}}");
-    let hook =
-        "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs, annotations: {helm.sh/hook: pre-upgrade}}}\n";
+    by_hand(
+        &site,
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {owner: person}}",
+    );
+    let hook = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs, annotations: {helm.sh/hook: pre-upgrade}}}\n";
     chart(&site, &(objects + hook));
     let upgrade = held(&site, "apply --yes --allow-destroy");
-    assert!(upgrade["waits"]["reason"].as_str().unwrap().contains("ConfigMap/theirs exists and is not kedge's"));
-    assert_eq!((lost(&upgrade).len(), &get(&site, "cm/theirs")["data"]["owner"]), (0, &json!("person")));
+    assert!(
+        upgrade["waits"]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("ConfigMap/theirs exists and is not kedge's")
+    );
+    assert_eq!(
+        (
+            lost(&upgrade).len(),
+            &get(&site, "cm/theirs")["data"]["owner"]
+        ),
+        (0, &json!("person"))
+    );
     approve(&site, &upgrade);
 
     // An uninstall does not look at the live annotation.
-    site.real("kubectl -n hello annotate pvc/data helm.sh/resource-policy=keep").succeed();
+    site.real("kubectl -n hello annotate pvc/data helm.sh/resource-policy=keep")
+        .succeed();
     site.change(CLUSTER, "[hello]", "[]");
-    assert_eq!(lost(&held(&site, "apply --yes")), ["PersistentVolumeClaim/cache", "PersistentVolumeClaim/data"]);
+    assert_eq!(
+        lost(&held(&site, "apply --yes")),
+        ["PersistentVolumeClaim/cache", "PersistentVolumeClaim/data"]
+    );
 }
 
 #[test]
@@ -228,9 +305,13 @@ fn a_rollback_that_would_delete_a_claim_waits_and_a_fix_can_replace_it() {
     let site = site_with("helm");
     chart(&site, SIGN);
     let site = site.built();
-    let broken = "---\n{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: -1}]}}\n";
+    let broken =
+        "---\n{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: -1}]}}\n";
     chart(&site, &[SIGN, &claim("name: data"), broken].concat());
-    assert_eq!(lost(&held(&site, "apply --yes")), ["PersistentVolumeClaim/data"]);
+    assert_eq!(
+        lost(&held(&site, "apply --yes")),
+        ["PersistentVolumeClaim/data"]
+    );
     assert!(stands(&site, "pvc/data") && releases(&site) == ["db-1.0.0 2 failed"]);
 
     let uid = get(&site, "pvc/data")["metadata"]["uid"].take();
@@ -238,10 +319,17 @@ fn a_rollback_that_would_delete_a_claim_waits_and_a_fix_can_replace_it() {
     site.kedge("apply --yes").succeed();
     assert_eq!(get(&site, "pvc/data")["metadata"]["uid"], uid);
 
-    chart(&site, &[SIGN, &claim("name: data"), &claim("name: more"), broken].concat());
+    chart(
+        &site,
+        &[SIGN, &claim("name: data"), &claim("name: more"), broken].concat(),
+    );
     let rollback = held(&site, "apply --yes");
     assert_eq!(lost(&rollback), ["PersistentVolumeClaim/more"]);
-    site.kedge(&format!("apply --yes --approve {}", rollback["id"].as_str().unwrap())).run();
+    site.kedge(&format!(
+        "apply --yes --approve {}",
+        rollback["id"].as_str().unwrap()
+    ))
+    .run();
     assert!(!stands(&site, "pvc/more") && releases(&site) == ["db-1.0.0 5 deployed"]);
 }
 
@@ -250,13 +338,20 @@ fn a_rollback_that_would_delete_a_claim_waits_and_a_fix_can_replace_it() {
 fn a_chart_that_is_published_again_after_the_plan_does_no_more_than_was_approved() {
     let site = site_with("helm");
     let publish = |version: &str, template: &str| {
-        site.write("../db/Chart.yaml", &format!("apiVersion: v2\nname: db\nversion: {version}\n"));
+        site.write(
+            "../db/Chart.yaml",
+            &format!("apiVersion: v2\nname: db\nversion: {version}\n"),
+        );
         site.write("../db/templates/all.yaml", template);
-        site.real("helm package db --destination packages").succeed();
+        site.real("helm package db --destination packages")
+            .succeed();
         site.real("helm repo index packages").succeed();
         site.write("k8s/hello/version", version);
     };
-    publish("1.0.0", &[SIGN, &claim("name: old"), &claim("name: data")].concat());
+    publish(
+        "1.0.0",
+        &[SIGN, &claim("name: old"), &claim("name: data")].concat(),
+    );
     let repository = crate::interop::charts::repository_with_login(&site);
     site.write(COMPONENT, &format!("chart: db\n{repository}"));
     site.commit();
@@ -280,7 +375,9 @@ fn a_chart_that_is_published_again_after_the_plan_does_no_more_than_was_approved
     publish("1.1.0", SIGN);
     site.control(&format!("approve {first}")).succeed();
     let second = await_approval(&["PersistentVolumeClaim/data", "PersistentVolumeClaim/old"]);
-    assert!(second != first && stands(&site, "pvc/data") && releases(&site) == ["db-1.0.0 1 deployed"]);
+    assert!(
+        second != first && stands(&site, "pvc/data") && releases(&site) == ["db-1.0.0 1 deployed"]
+    );
     site.control(&format!("approve {second}")).succeed();
     eventually("the upgrade", || releases(&site) == ["db-1.1.0 2 deployed"]);
 }
@@ -292,15 +389,25 @@ fn a_chart_that_cannot_be_rendered_is_never_safe_and_gets_what_comes_before_it()
     site.change(CLUSTER, "[hello]", "[]");
     let site = site.built();
     site.change(CLUSTER, "components: []", "components: [hello]");
-    let needs_login = r#"{{ if not (lookup "v1" "Secret" "hello" "login") }}{{ fail "no login" }}{{ end }}"#;
+    let needs_login =
+        r#"{{ if not (lookup "v1" "Secret" "hello" "login") }}{{ fail "no login" }}{{ end }}"#;
     chart(&site, &format!("{needs_login}\n{SIGN}"));
     let planned = site.kedge("plan").run().stdout;
-    assert!(planned.contains("[disruptive") && planned.contains("no login"), "{planned}");
+    assert!(
+        planned.contains("[disruptive") && planned.contains("no login"),
+        "{planned}"
+    );
     let refused = site.kedge("apply --yes").run();
-    assert!(refused.code == Some(1) && refused.stderr.contains("helm refuses the chart"), "{refused:?}");
+    assert!(
+        refused.code == Some(1) && refused.stderr.contains("helm refuses the chart"),
+        "{refused:?}"
+    );
     assert!(releases(&site).is_empty());
 
-    site.write(COMPONENT, "chart: charts/db\nsecrets: {login: {data: {user: db}}}\n");
+    site.write(
+        COMPONENT,
+        "chart: charts/db\nsecrets: {login: {data: {user: db}}}\n",
+    );
     site.kedge("apply --yes").succeed();
     assert_eq!(releases(&site), ["db-1.0.0 1 deployed"]);
 }

@@ -25,9 +25,17 @@ fn assert_clean(text: &str, place: &str) {
 }
 
 fn assert_nothing_stored(site: &Site) {
-    assert_clean(&site.real("kubectl -n kube-system get cm -l kedge/component -o json").succeed(), "the marks");
+    assert_clean(
+        &site
+            .real("kubectl -n kube-system get cm -l kedge/component -o json")
+            .succeed(),
+        "the marks",
+    );
     // kubectl's and helm's own caches are the test's.
-    for (place, text) in files_under(site.home()).iter().filter(|(place, _)| !place.contains("/.kube/")) {
+    for (place, text) in files_under(site.home())
+        .iter()
+        .filter(|(place, _)| !place.contains("/.kube/"))
+    {
         assert_clean(text, place);
     }
 }
@@ -41,15 +49,30 @@ fn errors_give_their_place_and_kind(helm: &str) {
     let service = "---\napiVersion: v1\nkind: Service\nmetadata: {name: db}\n\
         spec: {type: {{ .Values.password | b64enc }}, ports: [{port: 80}]}\n";
     for (template, words) in [
-        ("{{ fail (lower .Values.password) }}", "`fail` or `required` stops it, at db/templates/all.yaml:2"),
-        ("{{ tpl (printf \"{{ %s }}\" (trunc 9 .Values.password)) . }}", "at db/templates/all.yaml:2"),
-        ("{{ .Values.image.name }}", "not set, at db/templates/all.yaml:2, .Values.image.name"),
-        ("---\nkind: *{{ upper .Values.password }}", "invalid YAML, at db/templates/all.yaml"),
+        (
+            "{{ fail (lower .Values.password) }}",
+            "`fail` or `required` stops it, at db/templates/all.yaml:2",
+        ),
+        (
+            "{{ tpl (printf \"{{ %s }}\" (trunc 9 .Values.password)) . }}",
+            "at db/templates/all.yaml:2",
+        ),
+        (
+            "{{ .Values.image.name }}",
+            "not set, at db/templates/all.yaml:2, .Values.image.name",
+        ),
+        (
+            "---\nkind: *{{ upper .Values.password }}",
+            "invalid YAML, at db/templates/all.yaml",
+        ),
         (service, "an object is invalid, at Service/db, spec.type"),
     ] {
         chart(&site, &format!("{sign}{template}\n"));
         let text = told(&site, "apply --yes");
-        assert!(text.contains(words) && text.contains("to see the whole error"), "{template}: {text}");
+        assert!(
+            text.contains(words) && text.contains("to see the whole error"),
+            "{template}: {text}"
+        );
     }
     assert_nothing_stored(&site);
 }
@@ -72,11 +95,17 @@ fn names_and_keys_made_from_a_secret_stay_hidden_after_git_drops_it() {
     let site = site_with("helm");
     let sign = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: sign}\n\
         data: { {{ .Values.password | trunc 9 }}: a, text: {{ .Values.password | upper }} }\n";
-    chart(&site, &[sign, &claim("name: data-{{ lower .Values.password }}")].concat());
+    chart(
+        &site,
+        &[sign, &claim("name: data-{{ lower .Values.password }}")].concat(),
+    );
     site.seal(SEALED, &format!("password: {PASSWORD}\npin: 73519046\n"));
     let site = site.built();
     let edit = |key: &str, value: &str| {
-        site.real(&format!(r#"kubectl -n hello patch cm/sign -p {{"data":{{"{key}":"{value}"}}}}"#)).succeed();
+        site.real(&format!(
+            r#"kubectl -n hello patch cm/sign -p {{"data":{{"{key}":"{value}"}}}}"#
+        ))
+        .succeed();
     };
     edit(&PASSWORD[..9], "b");
     assert!(told(&site, "apply --yes").contains("ConfigMap/sign data.(redacted): (redacted)"));
@@ -84,7 +113,10 @@ fn names_and_keys_made_from_a_secret_stay_hidden_after_git_drops_it() {
     std::fs::remove_file(site.path(SEALED)).unwrap();
     site.write(VALUES, "password: open\n");
     told(&site, "plan --markdown");
-    assert_eq!(lost(&held(&site, "plan")), ["PersistentVolumeClaim/(redacted) from db/templates/all.yaml"]);
+    assert_eq!(
+        lost(&held(&site, "plan")),
+        ["PersistentVolumeClaim/(redacted) from db/templates/all.yaml"]
+    );
     told(&site, "apply --yes --allow-destroy");
     site.kedge("plan").succeed();
 
@@ -102,14 +134,22 @@ fn a_dropped_secret_stays_hidden_when_the_mark_is_lost_too() {
     let site = site_with("helm");
     site.seal(SEALED, &format!("message: {PASSWORD}\n"));
     let site = site.built();
-    site.real("kubectl -n kube-system delete cm/kedge-component-hello").succeed();
+    site.real("kubectl -n kube-system delete cm/kedge-component-hello")
+        .succeed();
     std::fs::remove_file(site.path(SEALED)).unwrap();
     // The new mark is written with the Secret, and the release stays as it is.
-    site.write(COMPONENT, "chart: charts/db\nsecrets: {login: {data: {user: db}}}\n");
-    site.write("charts/db/Chart.yaml", "apiVersion: v2\nname: db\nversion: 1.0.0\n");
+    site.write(
+        COMPONENT,
+        "chart: charts/db\nsecrets: {login: {data: {user: db}}}\n",
+    );
+    site.write(
+        "charts/db/Chart.yaml",
+        "apiVersion: v2\nname: db\nversion: 1.0.0\n",
+    );
     site.write("charts/db/templates/all.yaml", "{{ fail \"broken\" }}\n");
     told(&site, "apply --yes");
-    site.real("kubectl -n kube-system get cm/kedge-component-hello").succeed();
+    site.real("kubectl -n kube-system get cm/kedge-component-hello")
+        .succeed();
     assert!(told(&site, "plan").contains("values.message: (redacted)"));
     assert_nothing_stored(&site);
 }

@@ -23,17 +23,26 @@ pub struct Talosctl {
 
 impl Talosctl {
     pub fn with_secrets(secrets: &str) -> Self {
-        let talosctl = Self { home: tempfile::tempdir().unwrap() };
+        let talosctl = Self {
+            home: tempfile::tempdir().unwrap(),
+        };
         talosctl.write("secrets.yaml", secrets);
         talosctl
     }
 
     pub fn with_new_secrets() -> Self {
-        Self::with_secrets(&yaml::to_text(&[Bundle::generate(Utc::now(), ServiceAccountKey::P256).to_node()]))
+        Self::with_secrets(&yaml::to_text(&[Bundle::generate(
+            Utc::now(),
+            ServiceAccountKey::P256,
+        )
+        .to_node()]))
     }
 
     pub fn bundle(&self) -> Bundle {
-        Bundle::parse(&parsed(&fs::read_to_string(self.home.path().join("secrets.yaml")).unwrap())[0]).unwrap()
+        Bundle::parse(
+            &parsed(&fs::read_to_string(self.home.path().join("secrets.yaml")).unwrap())[0],
+        )
+        .unwrap()
     }
 
     pub fn write(&self, name: &str, content: &str) {
@@ -48,7 +57,16 @@ impl Talosctl {
     }
 
     pub fn generate(&self, inputs: &Inputs) -> Command {
-        let Inputs { cluster_name, endpoint, contract, kubernetes, install_disk, installer_image, role, .. } = inputs;
+        let Inputs {
+            cluster_name,
+            endpoint,
+            contract,
+            kubernetes,
+            install_disk,
+            installer_image,
+            role,
+            ..
+        } = inputs;
         self.command(&format!(
             "gen config {cluster_name} {endpoint} --with-secrets secrets.yaml --talos-version {contract} \
              --kubernetes-version {kubernetes} --install-disk {install_disk} --install-image {installer_image} \
@@ -58,6 +76,7 @@ impl Talosctl {
 
     pub fn validate(&self, config: &str) -> Ran {
         self.write("config.yaml", config);
-        self.command("validate --mode metal --config config.yaml").run()
+        self.command("validate --mode metal --config config.yaml")
+            .run()
     }
 }

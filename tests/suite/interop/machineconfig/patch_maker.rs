@@ -12,8 +12,15 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value, json};
 
 /// Words of the table that mark or name something newer than the judge, and the choice that has no name.
-const NOT_IN_1_12_6: [&str; 7] =
-    ["since=1.13", "since=1.14", "strictCgroupClassOrdering", "external", "virtiofs", "btrfs", "-"];
+const NOT_IN_1_12_6: [&str; 7] = [
+    "since=1.13",
+    "since=1.14",
+    "strictCgroupClassOrdering",
+    "external",
+    "virtiofs",
+    "btrfs",
+    "-",
+];
 
 pub struct PatchMaker {
     random: Xoshiro256PlusPlus,
@@ -26,30 +33,54 @@ pub struct PatchMaker {
 impl PatchMaker {
     pub fn new(seed: u64) -> Self {
         let random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let mut maker = Self { random, records: BTreeMap::new(), choices: BTreeMap::new(), kinds: Vec::new() };
-        let files =
-            fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/machineconfig/src/schema")).unwrap();
-        for file in
-            files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|end| end == "txt"))
+        let mut maker = Self {
+            random,
+            records: BTreeMap::new(),
+            choices: BTreeMap::new(),
+            kinds: Vec::new(),
+        };
+        let files = fs::read_dir(
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/machineconfig/src/schema"),
+        )
+        .unwrap();
+        for file in files
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().is_some_and(|end| end == "txt"))
         {
             let mut record = String::new();
             for line in fs::read_to_string(file).unwrap().lines() {
-                let is_newer =
-                    line.starts_with([' ', 'k']) && line.split(' ').any(|word| NOT_IN_1_12_6.contains(&word));
-                match (line.starts_with(' '), &line.split_whitespace().map(str::to_owned).collect::<Vec<_>>()[..]) {
+                let is_newer = line.starts_with([' ', 'k'])
+                    && line.split(' ').any(|word| NOT_IN_1_12_6.contains(&word));
+                match (
+                    line.starts_with(' '),
+                    &line
+                        .split_whitespace()
+                        .map(str::to_owned)
+                        .collect::<Vec<_>>()[..],
+                ) {
                     (false, [word, name, words @ ..]) if word == "choice" => {
                         maker.choices.insert(
                             name.clone(),
-                            words.iter().filter(|word| !NOT_IN_1_12_6.contains(&word.as_str())).cloned().collect(),
+                            words
+                                .iter()
+                                .filter(|word| !NOT_IN_1_12_6.contains(&word.as_str()))
+                                .cloned()
+                                .collect(),
                         );
                     }
                     (false, [word, name, ..]) if word != "#" => {
                         record = name.clone();
                         maker.records.insert(name.clone(), Vec::new());
-                        maker.kinds.extend((word == "kind" && !is_newer).then(|| name.clone()));
+                        maker
+                            .kinds
+                            .extend((word == "kind" && !is_newer).then(|| name.clone()));
                     }
                     (true, [name, of, ..]) if name != "!" && !is_newer => {
-                        maker.records.get_mut(&record).unwrap().push((name.clone(), of.clone()));
+                        maker
+                            .records
+                            .get_mut(&record)
+                            .unwrap()
+                            .push((name.clone(), of.clone()));
                     }
                     _ => {}
                 }
@@ -60,7 +91,12 @@ impl PatchMaker {
     }
 
     fn pick(&mut self, values: Value) -> Value {
-        values.as_array().unwrap().choose(&mut self.random).unwrap().clone()
+        values
+            .as_array()
+            .unwrap()
+            .choose(&mut self.random)
+            .unwrap()
+            .clone()
     }
 
     /// A document that sets about `density` of its fields. Few names and values, so that two of them overlap.
@@ -85,7 +121,9 @@ impl PatchMaker {
             return self.value(inner, density);
         }
         if let Some(inner) = of.strip_prefix("[]") {
-            return (0..self.random.random_range(0..3)).map(|_| self.value(inner, density)).collect();
+            return (0..self.random.random_range(0..3))
+                .map(|_| self.value(inner, density))
+                .collect();
         }
         if let Some(inner) = of.strip_prefix("{}").or((of == "args").then_some("text")) {
             return ["a", "b/c"]
@@ -100,7 +138,14 @@ impl PatchMaker {
                 // talosctl fails, by accident, to merge two conditions on a disk's size.
                 if self.random.random_bool(density) && !(name == "size" && of == "*text") {
                     let is_null = self.random.random_bool(0.03);
-                    map.insert(name, if is_null { Value::Null } else { self.value(&of, density) });
+                    map.insert(
+                        name,
+                        if is_null {
+                            Value::Null
+                        } else {
+                            self.value(&of, density)
+                        },
+                    );
                 }
             }
             return map.into();
@@ -126,7 +171,11 @@ impl PatchMaker {
             "ports" => json!([80, "80-80", "2379-2380"]),
             "share" => json!(["10GiB", "50%", "1.5 TB", 4096, ""]),
             "size" => json!(["10GiB", "1g", 4096, ""]),
-            "url" => json!(["https://a.example:6443/path?q=1", "tcp://b.example", "udp://192.0.2.1:514/"]),
+            "url" => json!([
+                "https://a.example:6443/path?q=1",
+                "tcp://b.example",
+                "udp://192.0.2.1:514/"
+            ]),
             choice => json!(self.choices[choice]),
         };
         self.pick(values)
@@ -138,12 +187,20 @@ impl PatchMaker {
         loop {
             let children: Vec<_> = match value {
                 Value::Object(map) => map.iter().map(|(key, child)| (json!(key), child)).collect(),
-                Value::Array(items) => items.iter().enumerate().map(|(index, child)| (json!(index), child)).collect(),
+                Value::Array(items) => items
+                    .iter()
+                    .enumerate()
+                    .map(|(index, child)| (json!(index), child))
+                    .collect(),
                 _ => Vec::new(),
             };
-            let is_header =
-                |step: &Value| path.is_empty() && ["apiVersion", "kind", "name"].iter().any(|key| step == key);
-            let children: Vec<_> = children.into_iter().filter(|(step, _)| !is_header(step)).collect();
+            let is_header = |step: &Value| {
+                path.is_empty() && ["apiVersion", "kind", "name"].iter().any(|key| step == key)
+            };
+            let children: Vec<_> = children
+                .into_iter()
+                .filter(|(step, _)| !is_header(step))
+                .collect();
             match children.choose(&mut self.random) {
                 Some((step, child)) if path.len() < 2 || self.random.random_bool(0.8) => {
                     path.push(step.clone());
@@ -159,15 +216,21 @@ impl PatchMaker {
         let (mut path, value) = self.somewhere(document);
         let mut patch = json!({"$patch": "delete"});
         if let (Some(Value::Number(_)), Some(item)) = (path.last(), value.as_object()) {
-            patch.as_object_mut().unwrap().extend(item.clone().into_iter().take(1));
+            patch
+                .as_object_mut()
+                .unwrap()
+                .extend(item.clone().into_iter().take(1));
         } else if self.random.random_bool(0.1) {
             path.push(json!("a"));
         }
-        let mut patch = path
-            .iter()
-            .rev()
-            .fold(patch, |inner, step| step.as_str().map_or(json!([inner]), |key| json!({key: inner})));
-        for key in ["apiVersion", "kind", "name"].into_iter().filter(|key| document.get(key).is_some()) {
+        let mut patch = path.iter().rev().fold(patch, |inner, step| {
+            step.as_str()
+                .map_or(json!([inner]), |key| json!({key: inner}))
+        });
+        for key in ["apiVersion", "kind", "name"]
+            .into_iter()
+            .filter(|key| document.get(key).is_some())
+        {
             patch[key] = document[key].clone();
         }
         patch
@@ -176,12 +239,20 @@ impl PatchMaker {
     pub fn operation(&mut self, document: &Value) -> Value {
         let pointer = |path: &[Value]| -> String {
             path.iter()
-                .map(|step| format!("/{}", step.as_str().map_or(step.to_string(), |key| key.replace('/', "~1"))))
+                .map(|step| {
+                    format!(
+                        "/{}",
+                        step.as_str()
+                            .map_or(step.to_string(), |key| key.replace('/', "~1"))
+                    )
+                })
                 .collect()
         };
         let ((path, value), (from, _)) = (self.somewhere(document), self.somewhere(document));
         let end = self.pick(json!(["", "", "", "", "/-", "/0", "/-1", "/new"]));
-        let op = self.pick(json!(["add", "add", "remove", "replace", "replace", "move", "copy", "test"]));
+        let op = self.pick(json!([
+            "add", "add", "remove", "replace", "replace", "move", "copy", "test"
+        ]));
         let value = self.pick(json!([value, value, "new", {"a": [1]}, null]));
         json!({"op": op, "path": pointer(&path) + end.as_str().unwrap(), "from": pointer(&from), "value": value})
     }
@@ -189,10 +260,12 @@ impl PatchMaker {
     /// Puts a value of some other type, or an unknown key, somewhere in a document.
     pub fn spoil(&mut self, document: &mut Value) {
         let (path, _) = self.somewhere(document);
-        let place = path.iter().fold(document, |value, step| match step.as_str() {
-            Some(key) => &mut value[key],
-            None => &mut value[step.as_u64().unwrap() as usize],
-        });
+        let place = path
+            .iter()
+            .fold(document, |value, step| match step.as_str() {
+                Some(key) => &mut value[key],
+                None => &mut value[step.as_u64().unwrap() as usize],
+            });
         *place = self.pick(json!([{"unknown": 1}, ["a"], "a", -1, 70000, 1.5, true, "5"]));
     }
 }

@@ -49,22 +49,43 @@ fn kedge_and_talosctl_refuse_the_same_results() {
     let bundle = talosctl.bundle();
     let choice = regex::Regex::new("<(.*)\\|(.*)>").unwrap();
     let pairs = PAIRS.iter().flat_map(|pair| {
-        [("$1", true), ("$2", false)]
-            .map(|(side, is_valid)| (ControlPlane, choice.replace(pair, side).into_owned(), is_valid))
+        [("$1", true), ("$2", false)].map(|(side, is_valid)| {
+            (
+                ControlPlane,
+                choice.replace(pair, side).into_owned(),
+                is_valid,
+            )
+        })
     });
-    let by_role = FOR_CONTROL_PLANES
-        .iter()
-        .flat_map(|patch| [(ControlPlane, patch.to_string(), true), (Worker, patch.to_string(), false)]);
+    let by_role = FOR_CONTROL_PLANES.iter().flat_map(|patch| {
+        [
+            (ControlPlane, patch.to_string(), true),
+            (Worker, patch.to_string(), false),
+        ]
+    });
     for (role, patch, is_valid) in pairs.chain(by_role) {
         let patch = patch.replace("{kind:", "{apiVersion: v1alpha1, kind:");
         let render = |patches: &[&str]| render_with(&inputs(12, role), &bundle, patches);
         talosctl.write("base.yaml", &text(&render(&[]).unwrap().config));
         talosctl.write("patch.yaml", &patch);
-        let theirs =
-            talosctl.validate(&talosctl.command("machineconfig patch base.yaml --patch @patch.yaml").succeed());
-        assert_eq!(theirs.code == Some(0), is_valid, "{patch}: {}", theirs.stderr);
+        let theirs = talosctl.validate(
+            &talosctl
+                .command("machineconfig patch base.yaml --patch @patch.yaml")
+                .succeed(),
+        );
+        assert_eq!(
+            theirs.code == Some(0),
+            is_valid,
+            "{patch}: {}",
+            theirs.stderr
+        );
         let ours = render(&[&patch]).err().unwrap_or_default();
         assert_eq!(ours.0.is_empty(), is_valid, "{patch}: {ours}");
-        assert!(ours.0.iter().all(|problem| problem.file.is_some() && problem.line.is_some()), "{patch}: {ours}");
+        assert!(
+            ours.0
+                .iter()
+                .all(|problem| problem.file.is_some() && problem.line.is_some()),
+            "{patch}: {ours}"
+        );
     }
 }

@@ -12,6 +12,11 @@ async fn the_factory_gives_the_published_ids() {
     let vectors: Vec<Value> = serde_json::from_str(&talos_data("schematics.json")).unwrap();
     assert!(!vectors.is_empty());
     for vector in vectors {
-        assert_eq!(vector["id"], post_schematic(&Rig::new().sim, vector["yaml"].as_str().unwrap()).await.unwrap());
+        assert_eq!(
+            vector["id"],
+            post_schematic(&Rig::new().sim, vector["yaml"].as_str().unwrap())
+                .await
+                .unwrap()
+        );
     }
 }

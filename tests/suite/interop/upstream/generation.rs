@@ -21,14 +21,31 @@ fn every_contract_equals_upstreams_golden_files() {
             install_disk: String::new(),
             ..inputs(contract, role)
         };
-        let golden = |name| talos_data(&format!("golden/stability/v1.{contract}/{name}-{role}.yaml"));
-        assert_eq!(shown(&text(&generate(&inputs, &bundle).unwrap())), shown(&golden("base")), "1.{contract} {role}");
+        let golden = |name| {
+            talos_data(&format!(
+                "golden/stability/v1.{contract}/{name}-{role}.yaml"
+            ))
+        };
+        assert_eq!(
+            shown(&text(&generate(&inputs, &bundle).unwrap())),
+            shown(&golden("base")),
+            "1.{contract} {role}"
+        );
 
         // The other file has inputs that kedge leaves to patches. It must come through a merge unchanged.
-        let patch = kedge_machineconfig::Patch::verbatim("patch.yaml", parsed("machine: {}")).unwrap();
-        let merged =
-            kedge_machineconfig::merge_like_talosctl("base.yaml", parsed(&golden("overrides")), &[patch], None);
-        assert_eq!(shown(&yaml::to_text(&merged.unwrap().0)), shown(&golden("overrides")), "1.{contract} {role}");
+        let patch =
+            kedge_machineconfig::Patch::verbatim("patch.yaml", parsed("machine: {}")).unwrap();
+        let merged = kedge_machineconfig::merge_like_talosctl(
+            "base.yaml",
+            parsed(&golden("overrides")),
+            &[patch],
+            None,
+        );
+        assert_eq!(
+            shown(&yaml::to_text(&merged.unwrap().0)),
+            shown(&golden("overrides")),
+            "1.{contract} {role}"
+        );
     }
 }
 

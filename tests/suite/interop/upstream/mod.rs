@@ -21,14 +21,19 @@ fn folder() -> Option<PathBuf> {
         return default.is_dir().then_some(default);
     };
     let folder = checkout.join(&named);
-    assert!(!named.is_empty() && folder.is_dir(), "KEDGE_UPSTREAM_DATA is {named:?}, which is not a directory");
+    assert!(
+        !named.is_empty() && folder.is_dir(),
+        "KEDGE_UPSTREAM_DATA is {named:?}, which is not a directory"
+    );
     Some(folder)
 }
 
 fn read(path: &str) -> String {
-    let folder = folder().expect("this needs upstream's data, in ../shared or where KEDGE_UPSTREAM_DATA says");
+    let folder = folder()
+        .expect("this needs upstream's data, in ../shared or where KEDGE_UPSTREAM_DATA says");
     let path = folder.join(path);
-    std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
+    std::fs::read_to_string(&path)
+        .unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
 }
 
 fn talos_data(path: &str) -> String {

@@ -23,12 +23,16 @@ const IPV4: &str = r"\d{1,3}(\.\d{1,3}){3}";
 /// Without the schema, this says which test went unaudited, and lets it go on.
 #[track_caller]
 pub fn assert_valid(simulator: &Simulator) {
-    assert!(!simulator.proxmox_requests().is_empty(), "no request reached Proxmox");
+    assert!(
+        !simulator.proxmox_requests().is_empty(),
+        "no request reached Proxmox"
+    );
     if super::folder().is_none() {
         let thread = std::thread::current();
         let test = thread.name().unwrap_or("a test");
-        let line =
-            format!("did not run: the schema audit of {test} (no ../shared, and KEDGE_UPSTREAM_DATA is not set)\n");
+        let line = format!(
+            "did not run: the schema audit of {test} (no ../shared, and KEDGE_UPSTREAM_DATA is not set)\n"
+        );
         // The harness would capture `eprintln!`, and hide it when the test passes.
         std::io::stderr().write_all(line.as_bytes()).unwrap();
         return;
@@ -53,12 +57,26 @@ fn assert_none_is_invalid(simulator: &Simulator) {
     }
     let (pve, mut requests) = (simulator.settings().pve, simulator.proxmox_requests());
     requests.retain(|sent| {
-        !(pve == Pve::V8 && sent.method == "GET" && ["/cluster/ha/rules", FABRICS].contains(&&*sent.path))
+        !(pve == Pve::V8
+            && sent.method == "GET"
+            && ["/cluster/ha/rules", FABRICS].contains(&&*sent.path))
     });
-    let check = |sent: &Request| SCHEMAS.with(|schemas| schemas[usize::from(pve == Pve::V9)].check(sent));
-    let wrong = |sent: &Request| Some(format!("{} {}: {}", sent.method, sent.path, check(sent).err()?));
+    let check =
+        |sent: &Request| SCHEMAS.with(|schemas| schemas[usize::from(pve == Pve::V9)].check(sent));
+    let wrong = |sent: &Request| {
+        Some(format!(
+            "{} {}: {}",
+            sent.method,
+            sent.path,
+            check(sent).err()?
+        ))
+    };
     let wrong: Vec<_> = requests.iter().filter_map(wrong).collect();
-    assert!(wrong.is_empty(), "invalid by the schema:\n{}", wrong.join("\n"));
+    assert!(
+        wrong.is_empty(),
+        "invalid by the schema:\n{}",
+        wrong.join("\n")
+    );
 }
 
 struct Schema {
@@ -69,7 +87,11 @@ struct Schema {
 
 impl Schema {
     fn of(pve: Pve) -> Self {
-        let file = if pve == Pve::V9 { "data/proxmox/pve-api.json" } else { "data/proxmox/pve-api-8.json" };
+        let file = if pve == Pve::V9 {
+            "data/proxmox/pve-api.json"
+        } else {
+            "data/proxmox/pve-api-8.json"
+        };
         let mut document: Value = serde_json::from_str(&super::read(file)).unwrap();
         // The extract leaves these paths out. They are as `API2/Cluster.pm` and `API2/Network/SDN/Fabrics.pm` declare them.
         let max = json!({"type": "integer", "optional": 1, "minimum": 1});
@@ -78,14 +100,21 @@ impl Schema {
         let pending = json!({"type": "boolean", "optional": 1});
         document["paths"][FABRICS] =
             json!({"GET": {"permissions": {"user": "all"}, "parameters": {"pending": pending}}});
-        Self { document, role: documented_role(pve), patterns: Default::default() }
+        Self {
+            document,
+            role: documented_role(pve),
+            patterns: Default::default(),
+        }
     }
 
     fn check(&self, request: &Request) -> Result<(), String> {
         let segments: Vec<_> = request.path.trim_end_matches('/').split('/').collect();
         let fits = |path: &str| {
             path.split('/').count() == segments.len()
-                && path.split('/').zip(&segments).all(|(part, segment)| part.starts_with('{') || part == *segment)
+                && path
+                    .split('/')
+                    .zip(&segments)
+                    .all(|(part, segment)| part.starts_with('{') || part == *segment)
         };
         let mut paths = self.document["paths"].as_object().unwrap().iter();
         let (path, methods) = paths.find(|(path, _)| fits(path)).ok_or("no such path")?;
@@ -94,11 +123,21 @@ impl Schema {
             return Err("not for API tokens".to_owned());
         }
         if !is_granted(&method["permissions"]["check"], &self.role) {
-            return Err(format!("the documented role does not pass {}", method["permissions"]["check"]));
+            return Err(format!(
+                "the documented role does not pass {}",
+                method["permissions"]["check"]
+            ));
         }
         let mut values = request.parameters.clone();
-        for (part, segment) in path.split('/').zip(&segments).filter(|(part, _)| part.starts_with('{')) {
-            values.insert(part.trim_matches(['{', '}']).into(), percent_decode_str(segment).decode_utf8_lossy().into());
+        for (part, segment) in path
+            .split('/')
+            .zip(&segments)
+            .filter(|(part, _)| part.starts_with('{'))
+        {
+            values.insert(
+                part.trim_matches(['{', '}']).into(),
+                percent_decode_str(segment).decode_utf8_lossy().into(),
+            );
         }
         self.check_all(&method["parameters"], &values)
     }
@@ -110,58 +149,102 @@ impl Schema {
             }
         }
         values.iter().try_for_each(|(key, value)| {
-            let numbered = format!("{}[n]", key.trim_end_matches(|letter: char| letter.is_ascii_digit()));
-            let rule = table.get(key).or(table.get(&numbered).filter(|_| key.ends_with(char::is_numeric)));
+            let numbered = format!(
+                "{}[n]",
+                key.trim_end_matches(|letter: char| letter.is_ascii_digit())
+            );
+            let rule = table.get(key).or(table
+                .get(&numbered)
+                .filter(|_| key.ends_with(char::is_numeric)));
             let rule = rule.ok_or_else(|| format!("{key} is unknown"))?;
-            if let Some(other) = rule["requires"].as_str().filter(|other| !values.contains_key(*other)) {
+            if let Some(other) = rule["requires"]
+                .as_str()
+                .filter(|other| !values.contains_key(*other))
+            {
                 return Err(format!("{key} needs {other}"));
             }
-            let kind = rule["type-property"].as_str().and_then(|property| values.get(property));
-            if kind.is_some_and(|kind| !rule["instance-types"].as_array().unwrap().contains(&json!(kind))) {
+            let kind = rule["type-property"]
+                .as_str()
+                .and_then(|property| values.get(property));
+            if kind.is_some_and(|kind| {
+                !rule["instance-types"]
+                    .as_array()
+                    .unwrap()
+                    .contains(&json!(kind))
+            }) {
                 return Err(format!("{key} is for another type"));
             }
-            self.check_value(rule, value).map_err(|why| format!("{key}: {why}"))
+            self.check_value(rule, value)
+                .map_err(|why| format!("{key}: {why}"))
         })
     }
 
     fn check_value(&self, rule: &Value, value: &str) -> Result<(), String> {
-        let bound = |name: &str| rule[name].as_f64().or_else(|| rule[name].as_str()?.parse().ok());
-        let in_range =
-            |n: f64| bound("minimum").is_none_or(|least| n >= least) && bound("maximum").is_none_or(|most| n <= most);
+        let bound = |name: &str| {
+            rule[name]
+                .as_f64()
+                .or_else(|| rule[name].as_str()?.parse().ok())
+        };
+        let in_range = |n: f64| {
+            bound("minimum").is_none_or(|least| n >= least)
+                && bound("maximum").is_none_or(|most| n <= most)
+        };
         let typed = match rule["type"].as_str() {
             Some("boolean") => matches!(value, "0" | "1"),
-            Some("integer") => value.parse::<i64>().is_ok_and(|number| in_range(number as f64)),
+            Some("integer") => value
+                .parse::<i64>()
+                .is_ok_and(|number| in_range(number as f64)),
             Some("number") => value.parse().is_ok_and(in_range),
             _ => bound("maxLength").is_none_or(|most| value.chars().count() as f64 <= most),
         };
-        let listed = rule["enum"].as_array().is_none_or(|words| words.contains(&json!(value)));
-        if !typed || !listed || !rule["pattern"].as_str().is_none_or(|pattern| self.matches(pattern, value)) {
+        let listed = rule["enum"]
+            .as_array()
+            .is_none_or(|words| words.contains(&json!(value)));
+        if !typed
+            || !listed
+            || !rule["pattern"]
+                .as_str()
+                .is_none_or(|pattern| self.matches(pattern, value))
+        {
             return Err(format!("{value:?} does not fit {rule}"));
         }
         match &rule["format"] {
             Value::Null => Ok(()),
             Value::String(name) => self.check_format(name, value),
             format => match format["$ref"].as_str() {
-                Some(pointer) => self.check_properties(self.document.pointer(&pointer[1..]).unwrap(), value),
+                Some(pointer) => {
+                    self.check_properties(self.document.pointer(&pointer[1..]).unwrap(), value)
+                }
                 None => self.check_properties(format, value),
             },
         }
     }
 
     fn check_properties(&self, table: &Value, text: &str) -> Result<(), String> {
-        let default_key = table.as_object().unwrap().iter().find(|(_, rule)| rule["default_key"] == 1);
+        let default_key = table
+            .as_object()
+            .unwrap()
+            .iter()
+            .find(|(_, rule)| rule["default_key"] == 1);
         let mut values = Values::new();
         for part in text.split(',').filter(|part| !part.trim().is_empty()) {
-            let pair = part.split_once('=').or(default_key.map(|(key, _)| (key.as_str(), part)));
-            let (key, value) = pair.filter(|(_, value)| !value.is_empty()).ok_or(format!("{part:?} is no pair"))?;
+            let pair = part
+                .split_once('=')
+                .or(default_key.map(|(key, _)| (key.as_str(), part)));
+            let (key, value) = pair
+                .filter(|(_, value)| !value.is_empty())
+                .ok_or(format!("{part:?} is no pair"))?;
             let name = table[key]["alias"].as_str().unwrap_or(key);
             let value = match (table[name]["type"].as_str(), value) {
                 (Some("boolean"), "on" | "yes" | "true") => "1",
                 (Some("boolean"), "off" | "no" | "false") => "0",
                 _ => value,
             };
-            for (name, value) in
-                table[key]["keyAlias"].as_str().map(|other| (other, key)).into_iter().chain([(name, value)])
+            for (name, value) in table[key]["keyAlias"]
+                .as_str()
+                .map(|other| (other, key))
+                .into_iter()
+                .chain([(name, value)])
             {
                 if values.insert(name.to_owned(), value.to_owned()).is_some() {
                     return Err(format!("{name} is there twice"));
@@ -188,7 +271,9 @@ impl Schema {
             "address" => format!(r"({LABEL}\.)*{LABEL}|[0-9a-fA-F:]+"),
             "pve-configid" => id.to_owned(),
             "pve-storage-id" => r"[a-zA-Z][\w.-]*[a-zA-Z0-9]".to_owned(),
-            "pve-storage-content" => "images|rootdir|vztmpl|iso|backup|snippets|import|none".to_owned(),
+            "pve-storage-content" => {
+                "images|rootdir|vztmpl|iso|backup|snippets|import|none".to_owned()
+            }
             "pve-task-status-type" => "(?i)ok|error|warning|unknown".to_owned(),
             "pve-bridge-id" | "pve-poolid" => r"[\w.-]+".to_owned(),
             "pve-tag" => r"[a-zA-Z0-9_][a-zA-Z0-9_+.-]*".to_owned(),
@@ -198,7 +283,9 @@ impl Schema {
             "pve-volume-id" => volume.to_owned(),
             "pve-volume-id-or-absolute-path" => format!("{volume}|/.+"),
             "pve-volume-id-or-qm-path" => format!("{volume}|/.+|none|cdrom"),
-            "pve-hotplug-features" => "[01]|((network|disk|cpu|memory|usb|cloudinit),?)+".to_owned(),
+            "pve-hotplug-features" => {
+                "[01]|((network|disk|cpu|memory|usb|cloudinit),?)+".to_owned()
+            }
             "pve-startup-order" => r"(((order|up|down)=)?\d+,?)+".to_owned(),
             "pve-sdn-zone-id" | "pve-sdn-vnet-id" => "[a-zA-Z][a-zA-Z0-9]{1,7}".to_owned(),
             "pve-sdn-subnet-id" => r"[0-9a-fA-F.:]+/\d+|[a-zA-Z0-9]+-[0-9a-fA-F.:]+-\d+".to_owned(),
@@ -207,23 +294,36 @@ impl Schema {
             "mac-addr" => "[0-9a-fA-F][02468aceACE](:[0-9a-fA-F]{2}){5}".to_owned(),
             "urlencoded" => r"[a-zA-Z0-9%_.!~*'()-]*".to_owned(),
             "pve-qm-boot" => {
-                return properties(json!({"legacy": first("[acdn]{1,4}"), "order": field(r"([a-z]+\d+;?)+")}));
+                return properties(
+                    json!({"legacy": first("[acdn]{1,4}"), "order": field(r"([a-z]+\d+;?)+")}),
+                );
             }
             "pve-vm-cpu-conf" => {
                 let flags = field(r"([+-][\w.-]+;?)+");
-                return properties(json!({"cputype": first(r"[\w.-]+"), "flags": flags, "hidden": field("[01]")}));
+                return properties(
+                    json!({"cputype": first(r"[\w.-]+"), "flags": flags, "hidden": field("[01]")}),
+                );
             }
             "pve-qm-ipconfig" => {
-                let (ip, ip6) = (field(&format!(r"dhcp|{IPV4}/\d\d?")), field(r"dhcp|auto|[0-9a-fA-F:]+/\d+"));
-                return properties(json!({"ip": ip, "gw": field(IPV4), "ip6": ip6, "gw6": field("[0-9a-fA-F:]+")}));
+                let (ip, ip6) = (
+                    field(&format!(r"dhcp|{IPV4}/\d\d?")),
+                    field(r"dhcp|auto|[0-9a-fA-F:]+/\d+"),
+                );
+                return properties(
+                    json!({"ip": ip, "gw": field(IPV4), "ip6": ip6, "gw6": field("[0-9a-fA-F:]+")}),
+                );
             }
             "pve-qm-rng" => {
                 let (source, number) = (first("/dev/(urandom|random|hwrng)"), field(r"\d+"));
-                return properties(json!({"source": source, "max_bytes": number, "period": number}));
+                return properties(
+                    json!({"source": source, "max_bytes": number, "period": number}),
+                );
             }
             "pve-qm-smbios1" => {
-                let (uuid, text) =
-                    (field("[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}"), field("[A-Za-z0-9+/]+={0,2}"));
+                let (uuid, text) = (
+                    field("[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}"),
+                    field("[A-Za-z0-9+/]+={0,2}"),
+                );
                 return properties(json!({"uuid": uuid, "serial": text, "base64": field("[01]")}));
             }
             "pve-qm-hostpci" => {
@@ -234,49 +334,84 @@ impl Schema {
             }
             _ => return Err(format!("this check does not know the format {name}")),
         };
-        self.matches(&pattern, value).then_some(()).ok_or_else(|| format!("{value:?} is no {name}"))
+        self.matches(&pattern, value)
+            .then_some(())
+            .ok_or_else(|| format!("{value:?} is no {name}"))
     }
 
     fn matches(&self, perl: &str, value: &str) -> bool {
         let compile = || {
-            let pattern = perl.replace("(?^:", "(?:").replace("(?^i:", "(?i:").replace("{,", "{0,");
-            RegexBuilder::new(&format!("^(?:{pattern})$")).unicode(false).build().unwrap()
+            let pattern = perl
+                .replace("(?^:", "(?:")
+                .replace("(?^i:", "(?i:")
+                .replace("{,", "{0,");
+            RegexBuilder::new(&format!("^(?:{pattern})$"))
+                .unicode(false)
+                .build()
+                .unwrap()
         };
-        self.patterns.borrow_mut().entry(perl.to_owned()).or_insert_with(compile).is_match(value.as_bytes())
+        self.patterns
+            .borrow_mut()
+            .entry(perl.to_owned())
+            .or_insert_with(compile)
+            .is_match(value.as_bytes())
     }
 }
 
 /// Whether a role on `/` passes one of the schema's checks. Those that only a handler makes are the simulator's.
 fn is_granted(check: &Value, role: &[&str]) -> bool {
-    let Some([kind, rest @ ..]) = check.as_array().map(Vec::as_slice) else { return true };
+    let Some([kind, rest @ ..]) = check.as_array().map(Vec::as_slice) else {
+        return true;
+    };
     match (kind.as_str(), rest) {
         (Some("and"), _) => rest.iter().all(|check| is_granted(check, role)),
         (Some("or"), _) => rest.iter().any(|check| is_granted(check, role)),
         (Some("perm"), [_, Value::Array(privileges), options @ ..]) => {
-            let mut held = privileges.iter().map(|privilege| role.contains(&privilege.as_str().unwrap()));
-            if options.contains(&json!("any")) { held.any(|held| held) } else { held.all(|held| held) }
+            let mut held = privileges
+                .iter()
+                .map(|privilege| role.contains(&privilege.as_str().unwrap()));
+            if options.contains(&json!("any")) {
+                held.any(|held| held)
+            } else {
+                held.all(|held| held)
+            }
         }
         _ => false,
     }
 }
 
 fn request(method: &str, path: &str, key: &str, value: &str) -> Request {
-    Request { method: method.into(), path: path.into(), parameters: [(key.into(), value.into())].into() }
+    Request {
+        method: method.into(),
+        path: path.into(),
+        parameters: [(key.into(), value.into())].into(),
+    }
 }
 
 #[tokio::test(start_paused = true)]
 #[ignore = "interop"]
 async fn a_build_that_the_simulator_accepts_is_valid_by_the_schema() {
     for pve in [Pve::V8, Pve::V9] {
-        let rig = Rig::with(Settings { pve, ..Settings::default() });
+        let rig = Rig::with(Settings {
+            pve,
+            ..Settings::default()
+        });
         rig.manage(&["pve1", "pve2"]).await;
         let nic = "virtio=BC:24:11:00:00:01,bridge=k8s5001,firewall=on";
-        let form =
-            [("net0", nic), ("scsi1", "ceph:8,ssd=1"), ("cpu", "host"), ("tags", "a;b"), ("boot", "order=scsi0")];
+        let form = [
+            ("net0", nic),
+            ("scsi1", "ceph:8,ssd=1"),
+            ("cpu", "host"),
+            ("tags", "a;b"),
+            ("boot", "order=scsi0"),
+        ];
         rig.set(101, &form).await.data();
-        rig.run("PUT", 101, "resize", &[("disk", "scsi0"), ("size", "20G")]).await;
+        rig.run("PUT", 101, "resize", &[("disk", "scsi0"), ("size", "20G")])
+            .await;
         if pve == Pve::V9 {
-            rig.add_rule("apart", "negative", "vm:101,vm:102").await.data();
+            rig.add_rule("apart", "negative", "vm:101,vm:102")
+                .await
+                .data();
         }
         assert_valid(&rig.sim);
     }
@@ -287,19 +422,39 @@ async fn a_build_that_the_simulator_accepts_is_valid_by_the_schema() {
 fn the_schema_check_finds_each_kind_of_mistake() {
     let (schema, config) = (Schema::of(Pve::V9), "/nodes/pve1/qemu/101/config");
     for (wrong, complaint) in [
-        (request("GET", "/nodes/pve1/qemu/101/confg", "current", "1"), "no such path"),
+        (
+            request("GET", "/nodes/pve1/qemu/101/confg", "current", "1"),
+            "no such path",
+        ),
         (request("DELETE", config, "current", "1"), "no such method"),
-        (request("GET", "/nodes/pve1/qemu/99/config", "current", "1"), "vmid"),
-        (request("POST", "/nodes/pve1/qemu/101/clone", "full", "1"), "newid is missing"),
+        (
+            request("GET", "/nodes/pve1/qemu/99/config", "current", "1"),
+            "vmid",
+        ),
+        (
+            request("POST", "/nodes/pve1/qemu/101/clone", "full", "1"),
+            "newid is missing",
+        ),
         (request("PUT", config, "net", "virtio"), "net is unknown"),
         (request("PUT", config, "onboot", "true"), "onboot"),
-        (request("PUT", config, "net0", "bridge=vmbr0"), "model is missing"),
+        (
+            request("PUT", config, "net0", "bridge=vmbr0"),
+            "model is missing",
+        ),
         (request("PUT", config, "net0", "virtio,tag=5000"), "tag"),
-        (request("PUT", config, "scsi0", "ceph:8,discard=1"), "discard"),
+        (
+            request("PUT", config, "scsi0", "ceph:8,discard=1"),
+            "discard",
+        ),
         (request("PUT", config, "ipconfig0", "ip=127.1.1.1"), "ip"),
         (request("PUT", config, "force", "1"), "needs delete"),
     ] {
-        assert!(schema.check(&wrong).is_err_and(|why| why.contains(complaint)), "{wrong:?}");
+        assert!(
+            schema
+                .check(&wrong)
+                .is_err_and(|why| why.contains(complaint)),
+            "{wrong:?}"
+        );
     }
 }
 
@@ -307,17 +462,37 @@ fn the_schema_check_finds_each_kind_of_mistake() {
 #[ignore = "interop"]
 async fn the_simulator_and_the_schema_agree_on_every_scalar_option_of_a_vm() {
     for pve in [Pve::V8, Pve::V9] {
-        let (schema, rig) = (Schema::of(pve), Rig::with(Settings { pve, ..Settings::default() }));
-        let all = Schema::of(Pve::V9).document["paths"]["/nodes/{node}/qemu/{vmid}/config"]["PUT"]["parameters"].take();
-        let scalars =
-            all.as_object().unwrap().iter().filter(|(_, rule)| rule["type"] != "string" || rule["enum"].is_array());
+        let (schema, rig) = (
+            Schema::of(pve),
+            Rig::with(Settings {
+                pve,
+                ..Settings::default()
+            }),
+        );
+        let all = Schema::of(Pve::V9).document["paths"]["/nodes/{node}/qemu/{vmid}/config"]["PUT"]
+            ["parameters"]
+            .take();
+        let scalars = all
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(_, rule)| rule["type"] != "string" || rule["enum"].is_array());
         let mut disagreements = Vec::new();
         for (key, rule) in scalars.filter(|(key, _)| *key != "vmid") {
-            let words = rule["enum"].as_array().into_iter().flatten().filter_map(Value::as_str);
-            for value in words.chain(["-1", "0", "1", "2", "1.5", "129", "50001", "262145", "word"]) {
+            let words = rule["enum"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str);
+            for value in words.chain(["-1", "0", "1", "2", "1.5", "129", "50001", "262145", "word"])
+            {
                 // There is no such VM, so a request that passes validation is a 500.
                 let sent = request("PUT", "/nodes/pve1/qemu/101/config", key, value);
-                let refused = rig.sim.as_root("PUT", &sent.path, &[(key, value)]).unwrap_err().starts_with("400");
+                let refused = rig
+                    .sim
+                    .as_root("PUT", &sent.path, &[(key, value)])
+                    .unwrap_err()
+                    .starts_with("400");
                 if refused != schema.check(&sent).is_err() {
                     disagreements.push(format!("{key}={value}"));
                 }

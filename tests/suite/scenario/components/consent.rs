@@ -24,15 +24,24 @@ fn put(lab: &Lab, kind: &str, metadata: Value) {
 }
 
 fn put_claim(lab: &Lab, name: &str) {
-    put(lab, "PersistentVolumeClaim", json!({"name": name, "namespace": "shop"}));
+    put(
+        lab,
+        "PersistentVolumeClaim",
+        json!({"name": name, "namespace": "shop"}),
+    );
 }
 
 /// No controller runs StatefulSets here, so the test makes the claims and keeps the status.
 async fn with_database() -> Lab {
     let mut lab = built().await;
-    lab.change(SHOP, "apiVersion: v1", &format!("{DATABASE}---\napiVersion: v1"));
+    lab.change(
+        SHOP,
+        "apiVersion: v1",
+        &format!("{DATABASE}---\napiVersion: v1"),
+    );
     lab.start();
-    lab.until(|lab| object(lab, "StatefulSet", "db").is_object()).await;
+    lab.until(|lab| object(lab, "StatefulSet", "db").is_object())
+        .await;
     let status = json!({"observedGeneration": 99, "updatedReplicas": 9, "readyReplicas": 9});
     edit(&lab, "StatefulSet", "db", json!({"status": status}));
     for name in ["data-db-0", "data-db-1", "data-db-old"] {
@@ -44,10 +53,16 @@ async fn with_database() -> Lab {
 
 /// The claims that the one change, which waits for approval, would delete.
 fn lost_claims(report: &Report) -> Vec<&str> {
-    let [change] = &report.changes[..] else { panic!("{report:#?}") };
+    let [change] = &report.changes[..] else {
+        panic!("{report:#?}")
+    };
     assert_eq!(change.impact, Impact::Destructive);
     assert_waits(report, "it is destructive");
-    change.fields.iter().filter_map(|field| field.name.strip_prefix("PersistentVolumeClaim/")).collect()
+    change
+        .fields
+        .iter()
+        .filter_map(|field| field.name.strip_prefix("PersistentVolumeClaim/"))
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -85,7 +100,10 @@ async fn a_removal_names_its_claims_and_a_longer_list_has_another_id() {
     put_claim(&lab, "data-db-2");
     lab.approve(&id_in(&first));
     let second = lab.wait(HOUR).await;
-    assert_eq!(lost_claims(&second), ["data-db-0", "data-db-1", "data-db-2"]);
+    assert_eq!(
+        lost_claims(&second),
+        ["data-db-0", "data-db-1", "data-db-2"]
+    );
     assert!(id_in(&second) != id_in(&first) && object(&lab, "StatefulSet", "db").is_object());
 }
 
@@ -93,10 +111,15 @@ async fn a_removal_names_its_claims_and_a_longer_list_has_another_id() {
 async fn one_approval_covers_every_stage_of_a_removal() {
     let mut lab = built().await;
     for name in ["early", "late"] {
-        let claim = format!("{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}}}}}\n");
+        let claim = format!(
+            "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}}}}}\n"
+        );
         lab.write(&format!("k8s/shop/{name}.yaml"), &claim);
     }
-    lab.write("k8s/shop/component.yaml", "manifests: {before: [k8s/shop/early.yaml], after: [k8s/shop/late.yaml]}\n");
+    lab.write(
+        "k8s/shop/component.yaml",
+        "manifests: {before: [k8s/shop/early.yaml], after: [k8s/shop/late.yaml]}\n",
+    );
     lab.converge_with(destructive()).await;
     lab.start();
     lab.change(CLUSTER, "[shop, store]", "[store]");
@@ -110,15 +133,37 @@ async fn one_approval_covers_every_stage_of_a_removal() {
 #[tokio::test(start_paused = true)]
 async fn a_takeover_names_each_object_and_a_namespaces_replaced_label() {
     let mut lab = Lab::built().await;
-    put(&lab, "Namespace", json!({"name": "store", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}));
-    put(&lab, "Secret", json!({"name": "login", "namespace": "store"}));
+    put(
+        &lab,
+        "Namespace",
+        json!({"name": "store", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}),
+    );
+    put(
+        &lab,
+        "Secret",
+        json!({"name": "login", "namespace": "store"}),
+    );
     declare(&mut lab);
     lab.start();
     let report = lab.wait(HOUR).await;
-    let theirs = report.changes[0].fields.iter().filter(|field| field.old.as_deref() == Some("someone else's"));
-    assert_eq!(Vec::from_iter(theirs.map(|field| &*field.name)), ["Namespace/store", "Secret/login"]);
-    assert!(object(&lab, "Namespace", "store").to_string().contains("restricted"));
+    let theirs = report.changes[0]
+        .fields
+        .iter()
+        .filter(|field| field.old.as_deref() == Some("someone else's"));
+    assert_eq!(
+        Vec::from_iter(theirs.map(|field| &*field.name)),
+        ["Namespace/store", "Secret/login"]
+    );
+    assert!(
+        object(&lab, "Namespace", "store")
+            .to_string()
+            .contains("restricted")
+    );
     lab.approve(&id_in(&report));
     lab.settle().await;
-    assert!(object(&lab, "Namespace", "store").to_string().contains("privileged"));
+    assert!(
+        object(&lab, "Namespace", "store")
+            .to_string()
+            .contains("privileged")
+    );
 }

@@ -17,9 +17,17 @@ impl Lab {
     }
 
     async fn preview(&self, input: &Input) -> Report {
-        let (writes, journal, looked) = (self.writes(), Arc::new((*self.journal).clone()), self.clock.now());
-        let report = Report::of_all(&reconcile::plan(&self.context(&journal), input, input.scopes()).await);
-        assert!(self.daemon.is_some() || self.writes() == writes, "plan wrote");
+        let (writes, journal, looked) = (
+            self.writes(),
+            Arc::new((*self.journal).clone()),
+            self.clock.now(),
+        );
+        let report =
+            Report::of_all(&reconcile::plan(&self.context(&journal), input, input.scopes()).await);
+        assert!(
+            self.daemon.is_some() || self.writes() == writes,
+            "plan wrote"
+        );
         self.witness().hear(&report, &input.desired, looked);
         report
     }
@@ -32,7 +40,11 @@ impl Lab {
     /// Also asserts that what `plan` listed is what was done, or else remains.
     pub async fn apply_input(&mut self, input: Input) -> Report {
         let listed = |report: &Report| -> BTreeSet<_> {
-            report.changes.iter().map(|change| (change.object.clone(), change.action)).collect()
+            report
+                .changes
+                .iter()
+                .map(|change| (change.object.clone(), change.action))
+                .collect()
         };
         let (planned, before) = (listed(&self.preview(&input).await), self.events().len());
         let remaining = self.apply_unforeseen(input).await;
@@ -42,10 +54,17 @@ impl Lab {
         };
         let done: BTreeSet<_> = self.events()[before..].iter().filter_map(stepped).collect();
         // The control planes render the manifests, so those differ only once a new config or version is on them.
-        let has_new_manifests = planned.iter().any(|(_, action)| matches!(action, Action::Update | Action::Roll));
+        let has_new_manifests = planned
+            .iter()
+            .any(|(_, action)| matches!(action, Action::Update | Action::Roll));
         let mut unlisted = &done - &planned;
         unlisted.retain(|(object, _)| !(has_new_manifests && object == "bootstrap manifests"));
-        assert_eq!(unlisted, BTreeSet::new(), "apply did what plan had not listed\n{}", self.transcript());
+        assert_eq!(
+            unlisted,
+            BTreeSet::new(),
+            "apply did what plan had not listed\n{}",
+            self.transcript()
+        );
         assert_eq!(
             &(&planned - &done) - &listed(&remaining),
             BTreeSet::new(),
@@ -59,10 +78,20 @@ impl Lab {
     pub async fn apply_unforeseen(&mut self, input: Input) -> Report {
         let context = self.context(&self.journal);
         self.witness().before_apply(&input);
-        let apply = tokio::time::timeout(HOUR * 12, reconcile::apply(&context, &input, input.scopes())).await;
-        let report = Report::of_all(&apply.unwrap_or_else(|_| panic!("apply does not end\n{}", self.transcript())));
+        let apply = tokio::time::timeout(
+            HOUR * 12,
+            reconcile::apply(&context, &input, input.scopes()),
+        )
+        .await;
+        let report = Report::of_all(
+            &apply.unwrap_or_else(|_| panic!("apply does not end\n{}", self.transcript())),
+        );
         self.witness().after_apply();
-        self.witness().hear(&report, &input.desired, self.clock.now() - Duration::from_secs(5));
+        self.witness().hear(
+            &report,
+            &input.desired,
+            self.clock.now() - Duration::from_secs(5),
+        );
         report
     }
 

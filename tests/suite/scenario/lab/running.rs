@@ -13,7 +13,12 @@ impl Lab {
     /// Starts the daemon, after killing any that runs.
     pub fn start(&mut self) {
         self.kill();
-        self.daemon = Some(Daemon::start(self.context(&self.journal), self.interval, self.mode, self.witness()));
+        self.daemon = Some(Daemon::start(
+            self.context(&self.journal),
+            self.interval,
+            self.mode,
+            self.witness(),
+        ));
         self.brief();
     }
 
@@ -25,7 +30,11 @@ impl Lab {
     pub fn lose_state(&mut self) {
         self.kill();
         self.judge_history();
-        self.remarks.extend(self.events().iter().map(|event| (event.time, text::event(event))));
+        self.remarks.extend(
+            self.events()
+                .iter()
+                .map(|event| (event.time, text::event(event))),
+        );
         self.journal = Default::default();
         self.state_dir = Arc::new(tempfile::tempdir().unwrap());
         self.witness().lose_state();
@@ -34,8 +43,10 @@ impl Lab {
     pub fn brief(&mut self) {
         if self.daemon.is_some() {
             let input = self.input(RunOptions::default());
-            self.daemon()
-                .push(input, <dyn kedge_io::journal::Journal>::operator_state(&*self.journal).last_good_commit);
+            self.daemon().push(
+                input,
+                <dyn kedge_io::journal::Journal>::operator_state(&*self.journal).last_good_commit,
+            );
         }
     }
 
@@ -51,7 +62,11 @@ impl Lab {
 
     #[track_caller]
     pub fn approve(&mut self, id: &str) {
-        assert!(self.try_to_approve(id), "nothing waits with the id {id}\n{}", self.transcript());
+        assert!(
+            self.try_to_approve(id),
+            "nothing waits with the id {id}\n{}",
+            self.transcript()
+        );
     }
 
     pub fn try_to_approve(&mut self, id: &str) -> bool {
@@ -73,7 +88,11 @@ impl Lab {
     /// What the daemon reports. Empty until it has looked since the last commit or command.
     pub fn status(&self) -> Report {
         let status = self.daemon().status();
-        if status.checking { Report::default() } else { status.report }
+        if status.checking {
+            Report::default()
+        } else {
+            status.report
+        }
     }
 
     pub async fn wait(&self, time: Duration) -> Report {
@@ -112,7 +131,13 @@ impl Lab {
     }
 
     pub async fn until_halted(&self) -> Report {
-        self.until(|lab| lab.status().findings.iter().any(|finding| finding.kind == FindingKind::Halted)).await;
+        self.until(|lab| {
+            lab.status()
+                .findings
+                .iter()
+                .any(|finding| finding.kind == FindingKind::Halted)
+        })
+        .await;
         self.status()
     }
 }

@@ -11,21 +11,39 @@ use super::{HOUR, Lab};
 
 impl Lab {
     /// Calls one method of `MachineService`. The referee judges it like any other call.
-    pub async fn talosctl(&self, bundle: &Bundle, node: Ipv4Addr, method: &str, request: impl prost::Message) {
+    pub async fn talosctl(
+        &self,
+        bundle: &Bundle,
+        node: Ipv4Addr,
+        method: &str,
+        request: impl prost::Message,
+    ) {
         let identity = bundle.talos_admin(self.clock.now(), HOUR).unwrap();
-        let tls = Tls { trust: Trust::Authority(identity.ca.clone()), identity: Some(identity) };
+        let tls = Tls {
+            trust: Trust::Authority(identity.ca.clone()),
+            identity: Some(identity),
+        };
         // A gRPC frame: not compressed, the length, the message.
         let mut frame = BytesMut::new();
         frame.put_u8(0);
         frame.put_u32(request.encoded_len().try_into().unwrap());
         request.encode(&mut frame).unwrap();
-        let request = http::Request::post(format!("https://{node}:50000/machine.MachineService/{method}"))
-            .header("content-type", "application/grpc")
-            .body(frame.freeze())
-            .unwrap();
+        let request = http::Request::post(format!(
+            "https://{node}:50000/machine.MachineService/{method}"
+        ))
+        .header("content-type", "application/grpc")
+        .body(frame.freeze())
+        .unwrap();
         let transport = self.connector().open(Protocol::Grpc, &tls).unwrap();
         let response = transport.send(request).await.unwrap();
         // A refusal has no message, so its status comes in the headers.
-        assert!(response.headers().get("grpc-status").is_none_or(|status| status == "0"), "{:?}", response.headers());
+        assert!(
+            response
+                .headers()
+                .get("grpc-status")
+                .is_none_or(|status| status == "0"),
+            "{:?}",
+            response.headers()
+        );
     }
 }

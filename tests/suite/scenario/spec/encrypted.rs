@@ -22,10 +22,16 @@ async fn the_settings_of_a_vm_in_an_encrypted_file_are_hidden_also_once_git_has_
         } else {
             lab.write(SITE, &plain.replace("marker", "open"))
         }
-        reports.extend([lab.plan().await, Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap()))]);
+        reports.extend([
+            lab.plan().await,
+            Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap())),
+        ]);
     }
     for shown in reports.iter().map(|report| format!("{report:#?}")) {
-        assert!(shown.contains("ciuser") && shown.contains("smbios1") && !shown.contains("marker"), "{shown}");
+        assert!(
+            shown.contains("ciuser") && shown.contains("smbios1") && !shown.contains("marker"),
+            "{shown}"
+        );
     }
 }
 
@@ -41,7 +47,10 @@ async fn errors_do_not_quote_a_patch_inside_an_encrypted_file() {
     ] {
         lab.seal(CLUSTER, &plain.replace("talos/resolver.yaml", entry));
         let said = lab.load().unwrap_err().to_string();
-        assert!(said.starts_with("clusters/demo.yaml:") && !said.contains("MARKER"), "{entry}: {said}");
+        assert!(
+            said.starts_with("clusters/demo.yaml:") && !said.contains("MARKER"),
+            "{entry}: {said}"
+        );
     }
 }
 
@@ -49,13 +58,35 @@ async fn errors_do_not_quote_a_patch_inside_an_encrypted_file() {
 async fn a_ready_made_config_is_hidden_and_its_own_installer_is_warned_of() {
     let mut lab = Lab::with_nodes(Default::default(), 1);
     let generated = lab.load().unwrap().nodes().next().unwrap().config.clone();
-    lab.change(CLUSTER, "vmid: 5001011", "vmid: 5001011, config: secrets/whole.sops.yaml");
+    lab.change(
+        CLUSTER,
+        "vmid: 5001011",
+        "vmid: 5001011, config: secrets/whole.sops.yaml",
+    );
     let own = generated.installer_image().unwrap();
-    for (installer, warnings) in [(&*own, 0), ("ghcr.io/siderolabs/installer:v1.9.0", 0), ("own.example/a:v1", 1)] {
-        lab.seal("secrets/whole.sops.yaml", &crate::support::configs::text(&generated.with_installer_image(installer)));
+    for (installer, warnings) in [
+        (&*own, 0),
+        ("ghcr.io/siderolabs/installer:v1.9.0", 0),
+        ("own.example/a:v1", 1),
+    ] {
+        lab.seal(
+            "secrets/whole.sops.yaml",
+            &crate::support::configs::text(&generated.with_installer_image(installer)),
+        );
         let desired = lab.load().unwrap();
-        let about_it = desired.warnings.iter().filter(|warning| warning.message.contains("installer image"));
+        let about_it = desired
+            .warnings
+            .iter()
+            .filter(|warning| warning.message.contains("installer image"));
         assert_eq!(about_it.count(), warnings, "{installer}");
-        assert!(!desired.nodes().next().unwrap().config.redacted().contains("cluster.local"));
+        assert!(
+            !desired
+                .nodes()
+                .next()
+                .unwrap()
+                .config
+                .redacted()
+                .contains("cluster.local")
+        );
     }
 }

@@ -19,8 +19,13 @@ vms:
 type Edit<'a> = &'a dyn Fn(&mut Lab);
 
 fn refusals(report: &Report) -> BTreeSet<String> {
-    let refused = report.findings.iter().filter(|finding| finding.kind == FindingKind::Refused);
-    refused.map(|finding| kedge::report::text::finding(finding).to_string()).collect()
+    let refused = report
+        .findings
+        .iter()
+        .filter(|finding| finding.kind == FindingKind::Refused);
+    refused
+        .map(|finding| kedge::report::text::finding(finding).to_string())
+        .collect()
 }
 
 fn rename_cluster(lab: &mut Lab) {
@@ -29,26 +34,50 @@ fn rename_cluster(lab: &mut Lab) {
 }
 
 fn move_worker(lab: &mut Lab, old: &str, new: &str) {
-    let line = lab.files[CLUSTER].lines().find(|line| line.starts_with("  demo-w1:")).unwrap().replace(old, new);
+    let line = lab.files[CLUSTER]
+        .lines()
+        .find(|line| line.starts_with("  demo-w1:"))
+        .unwrap()
+        .replace(old, new);
     let line = line.replace("host: pve4, ", "");
     lab.remove_node("demo-w1");
-    lab.write("clusters/demo2.yaml", &format!("{}{line}\n", lab.files["clusters/demo2.yaml"]));
+    lab.write(
+        "clusters/demo2.yaml",
+        &format!("{}{line}\n", lab.files["clusters/demo2.yaml"]),
+    );
     lab.change("clusters/demo2.yaml", "127.1.2.0/24", "127.1.0.0/16");
 }
 
 fn drop_plain(lab: &mut Lab, name: &str) {
-    let line = lab.files[SITE].lines().find(|line| line.trim().starts_with(name)).unwrap().to_owned();
+    let line = lab.files[SITE]
+        .lines()
+        .find(|line| line.trim().starts_with(name))
+        .unwrap()
+        .to_owned();
     lab.change(SITE, &line, "");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
-    let mut built = Lab::empty_with(Settings::default(), Shape { clusters: 2, nodes: 2 });
+    let mut built = Lab::empty_with(
+        Settings::default(),
+        Shape {
+            clusters: 2,
+            nodes: 2,
+        },
+    );
     built.share(SHARED);
-    built.change(CLUSTER, "memory: 8192", "memory: 8192, disks: {scsi1: {size: 4}}");
+    built.change(
+        CLUSTER,
+        "memory: 8192",
+        "memory: 8192, disks: {scsi1: {size: 4}}",
+    );
     let mut built = built.build().await;
     let (base, frozen) = (built.load().unwrap(), built.freezer()());
-    let bundle = kedge_machineconfig::Bundle::generate(built.clock.now(), kedge_machineconfig::ServiceAccountKey::P256);
+    let bundle = kedge_machineconfig::Bundle::generate(
+        built.clock.now(),
+        kedge_machineconfig::ServiceAccountKey::P256,
+    );
     let bundle = kedge_base::yaml::to_text(&[bundle.to_node()]);
     let patch = |kind: &str, body: &str| format!("{{apiVersion: v1alpha1, kind: {kind}, {body}}}");
 
@@ -64,7 +93,12 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
         &|lab| lab.change(CLUSTER, "vip: 127.1.1.10", "vip: 127.1.1.9"),
         &|lab| lab.seal("secrets/demo.sops.yaml", &bundle),
         &|lab| lab.patch_all(&patch("KubeNetworkConfig", "podSubnets: [10.200.0.0/16]")),
-        &|lab| lab.patch_all(&patch("HostnameConfig", "auto: 'off', hostname: 'x-${kedge:node.name}'")),
+        &|lab| {
+            lab.patch_all(&patch(
+                "HostnameConfig",
+                "auto: 'off', hostname: 'x-${kedge:node.name}'",
+            ))
+        },
         &|lab| lab.change(CLUSTER, "disk: 20", "disk: 19"),
         &|lab| lab.change(CLUSTER, "size: 4", "size: 3"),
         &|lab| lab.change(CLUSTER, "size: 4", "size: 4, keep: true"),
@@ -85,7 +119,12 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
         &|lab| lab.change(CLUSTER, "size: 4", "size: 5"),
         &|lab| lab.remove_node("demo-w1"),
         &|lab| lab.add_node(kedge_model::Role::Worker, 3),
-        &|lab| lab.patch_all(&patch("HostnameConfig", "auto: 'off', hostname: '${kedge:node.name}.example'")),
+        &|lab| {
+            lab.patch_all(&patch(
+                "HostnameConfig",
+                "auto: 'off', hostname: '${kedge:node.name}.example'",
+            ))
+        },
         &|lab| drop(lab.files.remove(CLUSTER)),
         &|lab| drop_plain(lab, "dns:"),
         &|lab| lab.change(SITE, " dns: {vmid: 301", " resolver: {vmid: 309"),
@@ -100,12 +139,26 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
         for (number, edit) in edits.iter().enumerate() {
             let mut lab = frozen.thaw();
             edit(&mut lab);
-            let previewed = refusals(&Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap())));
+            let previewed = refusals(&Report::of_all(&kedge_plan::preview(
+                &base,
+                &lab.load().unwrap(),
+            )));
             let planned = refusals(&lab.plan().await);
-            assert_eq!(!previewed.is_empty(), is_refused, "edit {number}: {previewed:#?} {planned:#?}");
+            assert_eq!(
+                !previewed.is_empty(),
+                is_refused,
+                "edit {number}: {previewed:#?} {planned:#?}"
+            );
             // `plan` also lists each VM of a refused cluster that stands in the way.
-            assert!(previewed.is_subset(&planned), "edit {number}: {previewed:#?} {planned:#?}");
-            assert_eq!(planned.is_empty(), previewed.is_empty(), "edit {number}: {planned:#?}");
+            assert!(
+                previewed.is_subset(&planned),
+                "edit {number}: {previewed:#?} {planned:#?}"
+            );
+            assert_eq!(
+                planned.is_empty(),
+                previewed.is_empty(),
+                "edit {number}: {planned:#?}"
+            );
         }
     }
 }
@@ -114,9 +167,18 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
 async fn a_pull_request_cannot_move_a_cluster_to_another_proxmox() {
     let mut lab = Lab::empty();
     let base = lab.load().unwrap();
-    let other = "  other: {endpoints: ['https://127.9.0.1:8006'], token: {secret: proxmox.token}}\n";
+    let other =
+        "  other: {endpoints: ['https://127.9.0.1:8006'], token: {secret: proxmox.token}}\n";
     lab.write(SITE, &(lab.files[SITE].clone() + other));
     lab.change(CLUSTER, "proxmox: lab", "proxmox: other");
-    let refusals = refusals(&Report::of_all(&kedge_plan::preview(&base, &lab.load().unwrap())));
-    assert!(refusals.iter().any(|said| said.contains("the Proxmox (lab) of a live cluster")), "{refusals:?}");
+    let refusals = refusals(&Report::of_all(&kedge_plan::preview(
+        &base,
+        &lab.load().unwrap(),
+    )));
+    assert!(
+        refusals
+            .iter()
+            .any(|said| said.contains("the Proxmox (lab) of a live cluster")),
+        "{refusals:?}"
+    );
 }

@@ -14,31 +14,61 @@ pub fn of_release(release: &Value, name: ReleaseName) -> Result<Contents, String
     let mut vocabulary = Vocabulary::default();
     vocabulary.add(text(&release["chart"]["metadata"]["name"]));
     for template in items(&release["chart"]["templates"]) {
-        vocabulary.add(&String::from_utf8_lossy(&BASE64_STANDARD.decode(text(&template["data"])).unwrap_or_default()));
+        vocabulary.add(&String::from_utf8_lossy(
+            &BASE64_STANDARD
+                .decode(text(&template["data"]))
+                .unwrap_or_default(),
+        ));
     }
-    let document = |hook: &Value| format!("{SOURCE}{}\n{}", text(&hook["path"]), text(&hook["manifest"]));
-    let hooks = objects(&items(&release["hooks"]).map(document).collect::<String>(), name.namespace, &mut vocabulary);
+    let document = |hook: &Value| {
+        format!(
+            "{SOURCE}{}\n{}",
+            text(&hook["path"]),
+            text(&hook["manifest"])
+        )
+    };
+    let hooks = objects(
+        &items(&release["hooks"]).map(document).collect::<String>(),
+        name.namespace,
+        &mut vocabulary,
+    );
     let manifests = objects(text(&release["manifest"]), name.namespace, &mut vocabulary)?;
-    Ok(Contents { manifests: owned(manifests, name), hooks: hooks.ok(), vocabulary: vocabulary.into() })
+    Ok(Contents {
+        manifests: owned(manifests, name),
+        hooks: hooks.ok(),
+        vocabulary: vocabulary.into(),
+    })
 }
 
 /// From what `helm template` prints.
 pub fn of_text(rendered: &str, name: ReleaseName) -> Result<Contents, String> {
     let mut vocabulary = Vocabulary::default();
     let all = objects(rendered, name.namespace, &mut vocabulary)?;
-    let (hooks, manifests) = all.into_iter().partition(|manifest| manifest.annotation("helm.sh/hook").is_some());
-    Ok(Contents { manifests: owned(manifests, name), hooks: Some(hooks), vocabulary: vocabulary.into() })
+    let (hooks, manifests) = all
+        .into_iter()
+        .partition(|manifest| manifest.annotation("helm.sh/hook").is_some());
+    Ok(Contents {
+        manifests: owned(manifests, name),
+        hooks: Some(hooks),
+        vocabulary: vocabulary.into(),
+    })
 }
 
 /// In their order. Notes the template of each.
-pub fn objects(rendered: &str, namespace: &str, vocabulary: &mut Vocabulary) -> Result<Vec<Manifest>, String> {
+pub fn objects(
+    rendered: &str,
+    namespace: &str,
+    vocabulary: &mut Vocabulary,
+) -> Result<Vec<Manifest>, String> {
     let mut all = Vec::new();
     for part in format!("\n{rendered}").split(SOURCE) {
         let (template, body) = part.split_once('\n').unwrap_or((part, ""));
         let documents = yaml::documents_with(&format!("{body}\n"), Flavor::Rendered)
             .map_err(|problem| format!("the release's manifest {}", problem.message))?;
         // What has no name, as with `generateName`, cannot be looked up.
-        let named = documents.iter().filter_map(|document| Manifest::all_in(document.expose_json(), namespace).ok());
+        let named = documents
+            .iter()
+            .filter_map(|document| Manifest::all_in(document.expose_json(), namespace).ok());
         for manifest in named.flatten() {
             vocabulary.add_template(template, &manifest.id);
             all.push(manifest);
@@ -56,7 +86,10 @@ fn owned(manifests: Vec<Manifest>, ReleaseName { namespace, name }: ReleaseName)
     let owned = |manifest: Manifest| {
         let mut body = Value::clone(&manifest.body);
         json_patch::merge(&mut body, &ownership);
-        Manifest { body: body.into(), ..manifest }
+        Manifest {
+            body: body.into(),
+            ..manifest
+        }
     };
     manifests.into_iter().map(owned).collect()
 }

@@ -43,9 +43,17 @@ impl<'a> Helm<'a> {
         timeout: Duration,
         redactor: &'a Redactor,
     ) -> Result<Self, Problem> {
-        let credentials = bundle.kubernetes_admin(now, longest_run(timeout) + Duration::from_secs(3600))?;
-        let kubeconfig = credentials.kubeconfig("kedge", &format!("https://{server}:{}", kubernetes::PORT));
-        Ok(Self { program: Program::find().await?, kubeconfig, release, timeout, redactor })
+        let credentials =
+            bundle.kubernetes_admin(now, longest_run(timeout) + Duration::from_secs(3600))?;
+        let kubeconfig =
+            credentials.kubeconfig("kedge", &format!("https://{server}:{}", kubernetes::PORT));
+        Ok(Self {
+            program: Program::find().await?,
+            kubeconfig,
+            release,
+            timeout,
+            redactor,
+        })
     }
 
     pub async fn fetch(&self, release: &Release) -> Result<Fetched, Problem> {
@@ -53,13 +61,31 @@ impl<'a> Helm<'a> {
     }
 
     /// Returns once the objects are applied and the hooks have run. Readiness is the planner's to wait for.
-    pub(crate) async fn install(&self, chart: &Fetched, release: &Release, mark: &ReleaseMark) -> Result<(), Error> {
-        let labels: Vec<_> = mark.labels().map(|(key, value)| format!("{key}={value}")).collect();
-        self.redacted(self.upgrade(chart, release).args(["--labels", &labels.join(",")]).finish().await)
+    pub(crate) async fn install(
+        &self,
+        chart: &Fetched,
+        release: &Release,
+        mark: &ReleaseMark,
+    ) -> Result<(), Error> {
+        let labels: Vec<_> = mark
+            .labels()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
+        self.redacted(
+            self.upgrade(chart, release)
+                .args(["--labels", &labels.join(",")])
+                .finish()
+                .await,
+        )
     }
 
     pub(crate) async fn roll_back(&self, revision: u32) -> Result<(), Error> {
-        self.redacted(self.with_force(self.on_release("rollback")).arg(revision.to_string()).finish().await)
+        self.redacted(
+            self.with_force(self.on_release("rollback"))
+                .arg(revision.to_string())
+                .finish()
+                .await,
+        )
     }
 
     pub(crate) async fn uninstall(&self) -> Result<(), Error> {
@@ -70,7 +96,12 @@ impl<'a> Helm<'a> {
         // Without --reset-values, empty values would mean the previous ones.
         // Without --skip-crds, helm 4 would overwrite a CRD that exists, whoever manages it.
         let flags = ["--install", "--reset-values", "--skip-crds"];
-        with_values(self.with_force(self.on_release("upgrade")).arg(&chart.0).args(flags), release)
+        with_values(
+            self.with_force(self.on_release("upgrade"))
+                .arg(&chart.0)
+                .args(flags),
+            release,
+        )
     }
 
     fn redacted<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
@@ -83,8 +114,14 @@ impl<'a> Helm<'a> {
     fn on_release(&self, verb: &str) -> Run {
         let timeout = format!("{}s", self.timeout.as_secs().max(1));
         let ReleaseName { namespace, name } = self.release;
-        let run = self.program.run(longest_run(self.timeout)).args([verb, name, "--namespace", namespace]);
-        run.args(["--timeout", &timeout]).private("--kubeconfig", self.kubeconfig.expose_secret())
+        let run = self.program.run(longest_run(self.timeout)).args([
+            verb,
+            name,
+            "--namespace",
+            namespace,
+        ]);
+        run.args(["--timeout", &timeout])
+            .private("--kubeconfig", self.kubeconfig.expose_secret())
     }
 
     /// Helm 3 overwrites a field that was edited by hand, and helm 4 has to be told to.
@@ -102,7 +139,10 @@ pub async fn version() -> Result<Version, Problem> {
 }
 
 fn with_values(run: Run, release: &Release) -> Run {
-    run.private("--values", &yaml::to_text(&[serde_json::Value::clone(&release.values).into()]))
+    run.private(
+        "--values",
+        &yaml::to_text(&[serde_json::Value::clone(&release.values).into()]),
+    )
 }
 
 fn longest_run(timeout: Duration) -> Duration {

@@ -64,14 +64,25 @@ pub struct Run {
 impl Program {
     pub async fn find() -> Result<Self, Problem> {
         let path = which::which("helm").map_err(|_| Problem::new("helm is not on PATH"))?;
-        let home =
-            tempfile::Builder::new().prefix("kedge-helm-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
-        let program = Self { path, home: home.map_err(Error::from)?, version: OLDEST };
-        let reported =
-            program.run(Duration::from_secs(60)).args(["version", "--template={{.Version}}"]).output().await?;
+        let home = tempfile::Builder::new()
+            .prefix("kedge-helm-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir();
+        let program = Self {
+            path,
+            home: home.map_err(Error::from)?,
+            version: OLDEST,
+        };
+        let reported = program
+            .run(Duration::from_secs(60))
+            .args(["version", "--template={{.Version}}"])
+            .output()
+            .await?;
         match reported.parse::<Version>() {
             Ok(version) if version >= OLDEST => Ok(Self { version, ..program }),
-            _ => Err(Problem::new(format!("helm is at `{reported:.40}`, and kedge needs {OLDEST} or later"))),
+            _ => Err(Problem::new(format!(
+                "helm is at `{reported:.40}`, and kedge needs {OLDEST} or later"
+            ))),
         }
     }
 
@@ -82,8 +93,15 @@ impl Program {
 
     pub fn run(&self, limit: Duration) -> Run {
         let mut command = supervised(&self.path);
-        command.env("HOME", self.home()).env("TMPDIR", self.home()).current_dir(self.home());
-        Run { command, limit, files: Ok(Vec::new()) }
+        command
+            .env("HOME", self.home())
+            .env("TMPDIR", self.home())
+            .current_dir(self.home());
+        Run {
+            command,
+            limit,
+            files: Ok(Vec::new()),
+        }
     }
 }
 
@@ -99,7 +117,11 @@ impl Run {
 
     /// Passes these variables on from kedge's own environment.
     pub fn inherit(mut self, names: &[&str]) -> Self {
-        self.command.envs(names.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        self.command.envs(
+            names
+                .iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         self
     }
 
@@ -110,7 +132,8 @@ impl Run {
             fchmod(&file, Mode::RUSR)?;
             file.write_all(content.as_bytes())?;
             let descriptor = rustix::io::fcntl_dupfd_cloexec(file, FIRST_FREE_DESCRIPTOR)?;
-            self.command.arg(format!("{flag}=/proc/self/fd/{}", descriptor.as_raw_fd()));
+            self.command
+                .arg(format!("{flag}=/proc/self/fd/{}", descriptor.as_raw_fd()));
             files.push(descriptor);
             Ok(files)
         });
@@ -122,23 +145,46 @@ impl Run {
     }
 
     pub async fn output(mut self) -> Result<String, Error> {
-        let mut child =
-            self.command.preserved_fds(self.files?).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child = self
+            .command
+            .preserved_fds(self.files?)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
         let _supervisor_pipe = child.stdin.take();
-        let too_long =
-            |_| Error::Interrupted(format!("helm was stopped after {}", humantime::format_duration(self.limit)));
-        let output = tokio::time::timeout(self.limit, child.wait_with_output()).await.map_err(too_long)??;
-        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        let too_long = |_| {
+            Error::Interrupted(format!(
+                "helm was stopped after {}",
+                humantime::format_duration(self.limit)
+            ))
+        };
+        let output = tokio::time::timeout(self.limit, child.wait_with_output())
+            .await
+            .map_err(too_long)??;
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         // `repo update` prints its cause apart from its error.
         let cause = stdout.lines().find_map(|line| line.strip_prefix('\t'));
         // Warnings come first.
-        let error = stderr.strip_prefix("Error: ").or_else(|| Some(stderr.split_once("\nError: ")?.1)).map(str::trim);
+        let error = stderr
+            .strip_prefix("Error: ")
+            .or_else(|| Some(stderr.split_once("\nError: ")?.1))
+            .map(str::trim);
         match error {
             _ if output.status.success() => Ok(stdout.into_owned()),
             Some(error) if is_transient(error) => Err(Error::Interrupted(error.to_owned())),
-            Some(error) if error.contains("cannot be imported") => Err(Error::Refused(ownership_error(error))),
-            Some(error) => Err(Error::Refused(cause.map_or(error.to_owned(), |cause| format!("{error}: {cause}")))),
-            None => Err(Error::Interrupted(format!("helm ended with {}", output.status))),
+            Some(error) if error.contains("cannot be imported") => {
+                Err(Error::Refused(ownership_error(error)))
+            }
+            Some(error) => {
+                Err(Error::Refused(cause.map_or(error.to_owned(), |cause| {
+                    format!("{error}: {cause}")
+                })))
+            }
+            None => Err(Error::Interrupted(format!(
+                "helm ended with {}",
+                output.status
+            ))),
         }
     }
 }
@@ -153,7 +199,11 @@ fn ownership_error(error: &str) -> String {
 }
 
 fn is_transient(error: &str) -> bool {
-    ["ubernetes cluster unreachable", "another operation (install/upgrade/rollback) is in progress", "context canceled"]
-        .iter()
-        .any(|message| error.contains(message))
+    [
+        "ubernetes cluster unreachable",
+        "another operation (install/upgrade/rollback) is in progress",
+        "context canceled",
+    ]
+    .iter()
+    .any(|message| error.contains(message))
 }

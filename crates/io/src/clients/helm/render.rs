@@ -29,21 +29,41 @@ impl Helm<'_> {
         let render = async {
             match self.try_upgrade(chart, release).await {
                 Err(error) if lacks_kind(&error) => {}
-                exact => return exact.map(|contents| Render { contents, is_exact: true }),
+                exact => {
+                    return exact.map(|contents| Render {
+                        contents,
+                        is_exact: true,
+                    });
+                }
             }
-            let text = self.template(server, chart, release, is_upgrade.then_some("--is-upgrade")).await?;
-            Ok(Render { contents: contents::of_text(&text, self.release).map_err(Error::Refused)?, is_exact: false })
+            let text = self
+                .template(server, chart, release, is_upgrade.then_some("--is-upgrade"))
+                .await?;
+            Ok(Render {
+                contents: contents::of_text(&text, self.release).map_err(Error::Refused)?,
+                is_exact: false,
+            })
         };
         self.redacted(render.await)
     }
 
     /// What is under `crds/`, in the chart and in those of its subcharts that the values enable.
-    pub async fn crds(&self, server: &Server, chart: &Fetched, release: &Release) -> Result<Vec<Manifest>, Error> {
+    pub async fn crds(
+        &self,
+        server: &Server,
+        chart: &Fetched,
+        release: &Release,
+    ) -> Result<Vec<Manifest>, Error> {
         let objects = async |flag| {
             let text = self.template(server, chart, release, flag).await?;
-            contents::objects(&text, self.release.namespace, &mut Vocabulary::default()).map_err(Error::Refused)
+            contents::objects(&text, self.release.namespace, &mut Vocabulary::default())
+                .map_err(Error::Refused)
         };
-        let show = self.program.run(super::SHORTEST_RUN).args(["show", "crds"]).arg(&chart.0);
+        let show = self
+            .program
+            .run(super::SHORTEST_RUN)
+            .args(["show", "crds"])
+            .arg(&chart.0);
         if show.output().await?.trim().is_empty() {
             return Ok(Vec::new());
         }
@@ -55,9 +75,17 @@ impl Helm<'_> {
     }
 
     async fn try_upgrade(&self, chart: &Fetched, release: &Release) -> Result<Contents, Error> {
-        let printed = self.upgrade(chart, release).args(["--dry-run=server", "--output=json"]).output().await?;
-        let printed = serde_json::from_str(&printed).ok().filter(|it: &serde_json::Value| it["name"].is_string());
-        let printed = printed.ok_or(Error::Interrupted("helm's dry run printed no release".into()))?;
+        let printed = self
+            .upgrade(chart, release)
+            .args(["--dry-run=server", "--output=json"])
+            .output()
+            .await?;
+        let printed = serde_json::from_str(&printed)
+            .ok()
+            .filter(|it: &serde_json::Value| it["name"].is_string());
+        let printed = printed.ok_or(Error::Interrupted(
+            "helm's dry run printed no release".into(),
+        ))?;
         contents::of_release(&printed, self.release).map_err(Error::Refused)
     }
 
@@ -69,14 +97,18 @@ impl Helm<'_> {
         flag: Option<&str>,
     ) -> Result<String, Error> {
         let capabilities = server.capabilities().await;
-        let (version, served) = capabilities.map_err(|error| Error::Interrupted(Problem::from(error).message))?;
+        let (version, served) =
+            capabilities.map_err(|error| Error::Interrupted(Problem::from(error).message))?;
         let run = |mode: &str| -> Run {
-            let mut run = with_values(self.on_release("template").arg(&chart.0), release).arg(mode).args(flag);
+            let mut run = with_values(self.on_release("template").arg(&chart.0), release)
+                .arg(mode)
+                .args(flag);
             // Helm 4 would take a listed CRD that exists for a conflict. The real install checks ownership itself.
             if self.program.version.minor().major >= 4 {
                 run = run.arg("--take-ownership");
             }
-            run.args(["--kube-version", &version]).args(served.iter().map(|api| format!("--api-versions={api}")))
+            run.args(["--kube-version", &version])
+                .args(served.iter().map(|api| format!("--api-versions={api}")))
         };
         // Only the first lets a chart `lookup`, but with it helm 4 wants every kind to be served.
         match run("--dry-run=server").output().await {

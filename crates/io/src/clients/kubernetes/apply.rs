@@ -38,13 +38,23 @@ impl Server {
     async fn api_for(&self, id: &ObjectId) -> Result<Option<(Request, bool)>, Error> {
         match ignore_not_found(self.collection(&id.api_version, &id.kind).await) {
             Err(Error::Client(kube::Error::Discovery(DiscoveryError::MissingKind(_)))) => Ok(None),
-            served => Ok(served?.map(|collection| (collection.request(Some(&id.namespace)), collection.namespaced))),
+            served => Ok(served?.map(|collection| {
+                (
+                    collection.request(Some(&id.namespace)),
+                    collection.namespaced,
+                )
+            })),
         }
     }
 
     pub async fn metadata(&self, id: &ObjectId) -> Result<Option<LiveMetadata>, Error> {
-        let Some((api, is_namespaced)) = self.api_for(id).await? else { return Ok(None) };
-        let object = ignore_not_found(self.send(api.get_metadata(&id.name, &GetParams::default())?).await)?;
+        let Some((api, is_namespaced)) = self.api_for(id).await? else {
+            return Ok(None);
+        };
+        let object = ignore_not_found(
+            self.send(api.get_metadata(&id.name, &GetParams::default())?)
+                .await,
+        )?;
         Ok(object.map(|object| LiveMetadata {
             resource_version: text(&object["metadata"]["resourceVersion"]),
             is_namespaced,
@@ -53,66 +63,123 @@ impl Server {
         }))
     }
 
-    pub(crate) async fn apply(&self, manifest: &Manifest, manager: Manager<'_>) -> Result<(), Error> {
+    pub(crate) async fn apply(
+        &self,
+        manifest: &Manifest,
+        manager: Manager<'_>,
+    ) -> Result<(), Error> {
         self.patch(manifest, manager, false).await.map(drop)
     }
 
     /// Where an object belongs, and its body with a namespace only if its kind has one.
     async fn request_and_body(&self, manifest: &Manifest) -> Result<(Request, Value), Error> {
         let Manifest { id, body, .. } = manifest;
-        let unserved = || Error::Unexpected(format!("the cluster serves no {} in {}", id.kind, id.api_version));
+        let unserved = || {
+            Error::Unexpected(format!(
+                "the cluster serves no {} in {}",
+                id.kind, id.api_version
+            ))
+        };
         let (api, is_namespaced) = self.api_for(id).await?.ok_or_else(unserved)?;
         let mut body = Value::clone(body);
-        json_patch::merge(&mut body, &json!({"metadata": {"namespace": is_namespaced.then_some(&id.namespace)}}));
+        json_patch::merge(
+            &mut body,
+            &json!({"metadata": {"namespace": is_namespaced.then_some(&id.namespace)}}),
+        );
         Ok((api, body))
     }
 
-    async fn patch(&self, manifest: &Manifest, manager: Manager<'_>, dry_run: bool) -> Result<Value, Error> {
+    async fn patch(
+        &self,
+        manifest: &Manifest,
+        manager: Manager<'_>,
+        dry_run: bool,
+    ) -> Result<Value, Error> {
         let id = &manifest.id;
         let (api, mut body) = self.request_and_body(manifest).await?;
         // A manager is recorded only if it sets a field, which a bare ServiceAccount does not.
         if let Manager::Component(name) = manager
             && !id.is_namespace()
         {
-            json_patch::merge(&mut body, &json!({"metadata": {"annotations": {"kedge/component": name}}}));
+            json_patch::merge(
+                &mut body,
+                &json!({"metadata": {"annotations": {"kedge/component": name}}}),
+            );
         }
         let manager = match manager {
             Manager::Helm => "helm".to_owned(),
             Manager::Component(name) => format!("{OWN_PREFIX}{name}"),
         };
-        let params = PatchParams { dry_run, ..PatchParams::apply(&manager).force() };
-        match self.send(api.patch(&id.name, &params, &Patch::Apply(&body))?).await {
-            Err(error) if error.is_refusal() && error.to_string().to_lowercase().contains("duplicate") => {}
+        let params = PatchParams {
+            dry_run,
+            ..PatchParams::apply(&manager).force()
+        };
+        match self
+            .send(api.patch(&id.name, &params, &Patch::Apply(&body))?)
+            .await
+        {
+            Err(error)
+                if error.is_refusal() && error.to_string().to_lowercase().contains("duplicate") => {
+            }
             applied => return applied,
         }
         // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has edited one.
-        let params = PatchParams { force: false, ..params };
+        let params = PatchParams {
+            force: false,
+            ..params
+        };
         let field_manager = Some(manager);
-        match ignore_not_found(self.send(api.patch(&id.name, &params, &Patch::Merge(&body))?).await)? {
+        match ignore_not_found(
+            self.send(api.patch(&id.name, &params, &Patch::Merge(&body))?)
+                .await,
+        )? {
             Some(merged) => Ok(merged),
-            None => self.send(api.create(&PostParams { dry_run, field_manager }, body.to_string().into())?).await,
+            None => {
+                self.send(api.create(
+                    &PostParams {
+                        dry_run,
+                        field_manager,
+                    },
+                    body.to_string().into(),
+                )?)
+                .await
+            }
         }
     }
 
     /// Leaves an object that exists as it is.
     pub(crate) async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
         let (api, body) = self.request_and_body(manifest).await?;
-        let params = PostParams { dry_run: false, field_manager: Some("helm".into()) };
-        match self.send(api.create(&params, body.to_string().into())?).await {
+        let params = PostParams {
+            dry_run: false,
+            field_manager: Some("helm".into()),
+        };
+        match self
+            .send(api.create(&params, body.to_string().into())?)
+            .await
+        {
             Err(error) if error.code() == Some(409) => Ok(()),
             created => created.map(drop),
         }
     }
 
     pub async fn is_ready(&self, id: &ObjectId) -> Result<bool, Error> {
-        let Some((api, _)) = self.api_for(id).await? else { return Ok(false) };
+        let Some((api, _)) = self.api_for(id).await? else {
+            return Ok(false);
+        };
         let live = ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)?;
         Ok(live.is_some_and(|live| readiness::unhealthy_reason(id, &live).is_none()))
     }
 
     pub(crate) async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
-        let Some((api, _)) = self.api_for(id).await? else { return Ok(()) };
-        ignore_not_found(self.send(api.delete(&id.name, &DeleteParams::background())?).await).map(drop)
+        let Some((api, _)) = self.api_for(id).await? else {
+            return Ok(());
+        };
+        ignore_not_found(
+            self.send(api.delete(&id.name, &DeleteParams::background())?)
+                .await,
+        )
+        .map(drop)
     }
 
     /// Also gives the resource version that was compared. None if the object does not exist.
@@ -123,9 +190,13 @@ impl Server {
         ignore: &[&Ignore],
     ) -> Result<Option<(LiveObject, String)>, Error> {
         let id = &declared.id;
-        let Some((api, _)) = self.api_for(id).await? else { return Ok(None) };
+        let Some((api, _)) = self.api_for(id).await? else {
+            return Ok(None);
+        };
         for _ in 0..COMPARISONS {
-            let Some(live) = ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)? else {
+            let Some(live) =
+                ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)?
+            else {
                 return Ok(None);
             };
             let wanted = ignored_fields::as_live(declared, &live, ignore);
@@ -133,20 +204,33 @@ impl Server {
             let diff = match self.patch(&wanted, manager, true).await {
                 Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
                 Ok(applied) => {
-                    match Mismatch::between(&without_server_fields(live.clone()), &without_server_fields(applied)) {
+                    match Mismatch::between(
+                        &without_server_fields(live.clone()),
+                        &without_server_fields(applied),
+                    ) {
                         mismatches if mismatches.is_empty() => DiffResult::Equal,
                         mismatches => DiffResult::Differs(mismatches),
                     }
                 }
-                Err(error) if error.is_refusal() => DiffResult::Refused(Problem::from(error).message.into()),
+                Err(error) if error.is_refusal() => {
+                    DiffResult::Refused(Problem::from(error).message.into())
+                }
                 Err(error) => return Err(error),
             };
             let unhealthy_reason = readiness::unhealthy_reason(id, &live);
             let is_foreign = !is_ours(&live);
-            let object = LiveObject { wanted, diff, unhealthy_reason, is_foreign, effects: Effects::default() };
+            let object = LiveObject {
+                wanted,
+                diff,
+                unhealthy_reason,
+                is_foreign,
+                effects: Effects::default(),
+            };
             return Ok(Some((object, text(version))));
         }
-        Err(Error::Unexpected("it changes faster than it can be compared".into()))
+        Err(Error::Unexpected(
+            "it changes faster than it can be compared".into(),
+        ))
     }
 }
 
@@ -158,9 +242,15 @@ fn is_ours(object: &Value) -> bool {
 
 /// Without what the server keeps for itself.
 fn without_server_fields(mut object: Value) -> Value {
-    if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+    if let Some(annotations) = object
+        .pointer_mut("/metadata/annotations")
+        .and_then(Value::as_object_mut)
+    {
         annotations.shift_remove("deprecated.daemonset.template.generation");
     }
-    json_patch::merge(&mut object, &json!({"metadata": {"managedFields": null, "generation": null}, "status": null}));
+    json_patch::merge(
+        &mut object,
+        &json!({"metadata": {"managedFields": null, "generation": null}, "status": null}),
+    );
     object
 }

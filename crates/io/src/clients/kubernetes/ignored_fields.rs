@@ -14,7 +14,9 @@ pub fn as_live(declared: &Manifest, live: &Value, ignore: &[&Ignore]) -> Manifes
         keep_live(&mut body, live, &path.0);
     }
     match &*declared.id.kind {
-        "ClusterRole" if live["aggregationRule"].is_object() => keep_live(&mut body, live, &["rules".into()]),
+        "ClusterRole" if live["aggregationRule"].is_object() => {
+            keep_live(&mut body, live, &["rules".into()])
+        }
         "Secret" => {
             if let Some(data) = body.get_mut("data") {
                 fill_blanks(data, &live["data"], |_| true);
@@ -22,7 +24,10 @@ pub fn as_live(declared: &Manifest, live: &Value, ignore: &[&Ignore]) -> Manifes
         }
         _ => fill_blanks(&mut body, live, |key| key == "caBundle"),
     }
-    Manifest { body: body.into(), ..declared.clone() }
+    Manifest {
+        body: body.into(),
+        ..declared.clone()
+    }
 }
 
 fn keep_live(wanted: &mut Value, live: &Value, path: &[String]) {
@@ -32,13 +37,16 @@ fn keep_live(wanted: &mut Value, live: &Value, path: &[String]) {
     }
     // A key that holds dots, such as `tls.crt`, may have been split at them.
     let below = |key: &str| {
-        let length = (1..=path.len()).find(|length| path[0] == "*" || path[..*length].join(".") == key)?;
+        let length =
+            (1..=path.len()).find(|length| path[0] == "*" || path[..*length].join(".") == key)?;
         Some(&path[length..])
     };
     match wanted {
         Value::Object(map) => map.retain(|key, child| {
             let Some(rest) = below(key) else { return true };
-            let Some(live) = live.get(key) else { return !rest.is_empty() };
+            let Some(live) = live.get(key) else {
+                return !rest.is_empty();
+            };
             keep_live(child, live, rest);
             true
         }),
@@ -59,7 +67,9 @@ fn fill_blanks(wanted: &mut Value, live: &Value, is_filled_in: fn(&str) -> bool)
             for (key, child) in map {
                 let is_blank = child.is_null() || BLANKS.iter().any(|blank| child == blank);
                 match &live[key] {
-                    filled if is_blank && is_filled_in(key) && filled.is_string() => *child = filled.clone(),
+                    filled if is_blank && is_filled_in(key) && filled.is_string() => {
+                        *child = filled.clone()
+                    }
                     live => fill_blanks(child, live, is_filled_in),
                 }
             }

@@ -26,8 +26,18 @@ fn config_maps() -> Request {
 impl Server {
     /// None before Talos 1.13.
     pub async fn inventory(&self) -> Result<Option<BTreeSet<String>>, Error> {
-        let map = ignore_not_found(self.send(config_maps().get(INVENTORY, &GetParams::default())?).await)?;
-        Ok(map.map(|map| map["data"].as_object().into_iter().flat_map(Map::keys).cloned().collect()))
+        let map = ignore_not_found(
+            self.send(config_maps().get(INVENTORY, &GetParams::default())?)
+                .await,
+        )?;
+        Ok(map.map(|map| {
+            map["data"]
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys)
+                .cloned()
+                .collect()
+        }))
     }
 
     async fn served(&self, api_version: &str, kind: &str) -> Result<Option<Collection>, Error> {
@@ -38,7 +48,8 @@ impl Server {
     }
 
     async fn collection_of(&self, body: &Value) -> Result<Option<Collection>, Error> {
-        self.served(&text(&body["apiVersion"]), &text(&body["kind"])).await
+        self.served(&text(&body["apiVersion"]), &text(&body["kind"]))
+            .await
     }
 
     pub async fn bootstrap_object(&self, body: Value) -> Result<BootstrapObject, Error> {
@@ -51,10 +62,16 @@ impl Server {
         let key = InventoryKey {
             namespace: namespace.to_owned(),
             name: text(&body["metadata"]["name"]),
-            group: text(&body["apiVersion"]).split_once('/').map(|(group, _)| group.to_owned()).unwrap_or_default(),
+            group: text(&body["apiVersion"])
+                .split_once('/')
+                .map(|(group, _)| group.to_owned())
+                .unwrap_or_default(),
             kind: text(&body["kind"]),
         };
-        Ok(BootstrapObject { key, body: Arc::new(body) })
+        Ok(BootstrapObject {
+            key,
+            body: Arc::new(body),
+        })
     }
 
     /// What applying the object would do, by a dry run. `is_listed` says whether the inventory has it.
@@ -71,35 +88,70 @@ impl Server {
         let live = ignore_not_found(self.send(api.get(name, &GetParams::default())?).await)?;
         let dry_run = PatchParams::apply(MANAGER).force().dry_run();
         // "Not found" means that its namespace is yet to be made.
-        let applied = match ignore_not_found(self.send(api.patch(name, &dry_run, &Patch::Apply(&*object.body))?).await)
-        {
+        let applied = match ignore_not_found(
+            self.send(api.patch(name, &dry_run, &Patch::Apply(&*object.body))?)
+                .await,
+        ) {
             Err(error) if error.is_refusal() => return Ok(Some(ManifestDifference::Refused)),
             applied => applied.map_err(|error| without_message(error, &object.key))?,
         };
         let (Some(live), Some(applied)) = (live, applied) else {
-            return Ok(Some(if is_listed { ManifestDifference::Deleted } else { ManifestDifference::Missing }));
+            return Ok(Some(if is_listed {
+                ManifestDifference::Deleted
+            } else {
+                ManifestDifference::Missing
+            }));
         };
         if comparable(&live) == comparable(&applied) {
             return Ok(None);
         }
         let other_manager = other_owner(&live).or_else(|| displaced_manager(&live, &applied));
-        Ok(Some(other_manager.map_or(ManifestDifference::Changed, ManifestDifference::Contested)))
+        Ok(Some(other_manager.map_or(
+            ManifestDifference::Changed,
+            ManifestDifference::Contested,
+        )))
     }
 
-    pub(crate) async fn apply_manifests(&self, objects: &[BootstrapObject], has_inventory: bool) -> Result<(), Error> {
-        let stages = ["CustomResourceDefinition", "Namespace", "ConfigMap", "Secret"];
+    pub(crate) async fn apply_manifests(
+        &self,
+        objects: &[BootstrapObject],
+        has_inventory: bool,
+    ) -> Result<(), Error> {
+        let stages = [
+            "CustomResourceDefinition",
+            "Namespace",
+            "ConfigMap",
+            "Secret",
+        ];
         let mut ordered: Vec<_> = objects.iter().collect();
-        ordered.sort_by_key(|object| stages.iter().position(|kind| object.key.kind == *kind).unwrap_or(stages.len()));
+        ordered.sort_by_key(|object| {
+            stages
+                .iter()
+                .position(|kind| object.key.kind == *kind)
+                .unwrap_or(stages.len())
+        });
         for BootstrapObject { key, body } in ordered {
             let mut body = Value::clone(body);
             if has_inventory {
-                json_patch::merge(&mut body, &json!({"metadata": {"annotations": {OWNER: INVENTORY}}}));
+                json_patch::merge(
+                    &mut body,
+                    &json!({"metadata": {"annotations": {OWNER: INVENTORY}}}),
+                );
                 // First, since nothing would list an object that is already as its manifest has it.
                 self.amend_inventory(key, json!("")).await?;
             }
-            let api = self.collection(&text(&body["apiVersion"]), &key.kind).await?.request(Some(&key.namespace));
-            let request = api.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&body))?;
-            self.send(request).await.map_err(|error| without_message(error, key))?;
+            let api = self
+                .collection(&text(&body["apiVersion"]), &key.kind)
+                .await?
+                .request(Some(&key.namespace));
+            let request = api.patch(
+                &key.name,
+                &PatchParams::apply(MANAGER).force(),
+                &Patch::Apply(&body),
+            )?;
+            self.send(request)
+                .await
+                .map_err(|error| without_message(error, key))?;
         }
         Ok(())
     }
@@ -108,13 +160,24 @@ impl Server {
     async fn still_from_manifest(&self, key: &InventoryKey) -> Result<Option<Request>, Error> {
         let api_version = match key.group.as_str() {
             "" => Some("v1".to_owned()),
-            group => (self.client.list_api_groups().await?.groups.into_iter().find(|served| served.name == group))
-                .and_then(|served| Some(served.preferred_version?.group_version)),
+            group => (self
+                .client
+                .list_api_groups()
+                .await?
+                .groups
+                .into_iter()
+                .find(|served| served.name == group))
+            .and_then(|served| Some(served.preferred_version?.group_version)),
         };
-        let Some(api_version) = api_version else { return Ok(None) };
-        let Some(collection) = self.served(&api_version, &key.kind).await? else { return Ok(None) };
+        let Some(api_version) = api_version else {
+            return Ok(None);
+        };
+        let Some(collection) = self.served(&api_version, &key.kind).await? else {
+            return Ok(None);
+        };
         let api = collection.request(Some(&key.namespace));
-        let live = ignore_not_found(self.send(api.get(&key.name, &GetParams::default())?).await)?.unwrap_or_default();
+        let live = ignore_not_found(self.send(api.get(&key.name, &GetParams::default())?).await)?
+            .unwrap_or_default();
         let metadata = &live["metadata"];
         let is_own = metadata["annotations"][OWNER] == INVENTORY && other_owner(&live).is_none();
         Ok((is_own && metadata["deletionTimestamp"].is_null()).then_some(api))
@@ -127,7 +190,10 @@ impl Server {
     pub(crate) async fn prune_manifests(&self, keys: &[InventoryKey]) -> Result<(), Error> {
         for key in keys {
             if let Some(api) = self.still_from_manifest(key).await? {
-                ignore_not_found(self.send(api.delete(&key.name, &DeleteParams::background())?).await)?;
+                ignore_not_found(
+                    self.send(api.delete(&key.name, &DeleteParams::background())?)
+                        .await,
+                )?;
             }
             self.amend_inventory(key, Value::Null).await?;
         }
@@ -136,26 +202,39 @@ impl Server {
 
     async fn amend_inventory(&self, key: &InventoryKey, entry: Value) -> Result<(), Error> {
         let patch = Patch::Merge(json!({"data": {key.text(): entry}}));
-        self.send(config_maps().patch(INVENTORY, &PatchParams::default(), &patch)?).await.map(drop)
+        self.send(config_maps().patch(INVENTORY, &PatchParams::default(), &patch)?)
+            .await
+            .map(drop)
     }
 }
 
 /// The server's message may quote the manifest, which may come from an encrypted patch.
 fn without_message(error: Error, key: &InventoryKey) -> Error {
     match error.status() {
-        Some(status) => Error::Unexpected(format!("{key} is answered with {} (HTTP {})", status.reason, status.code)),
+        Some(status) => Error::Unexpected(format!(
+            "{key} is answered with {} (HTTP {})",
+            status.reason, status.code
+        )),
         None => error,
     }
 }
 
 /// Without what the server, a controller or the inventory adds.
 fn comparable(object: &Value) -> Value {
-    let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
-    for key in [OWNER, "deprecated.daemonset.template.generation", "deployment.kubernetes.io/revision"] {
+    let mut annotations = object["metadata"]["annotations"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    for key in [
+        OWNER,
+        "deprecated.daemonset.template.generation",
+        "deployment.kubernetes.io/revision",
+    ] {
         annotations.shift_remove(key);
     }
     let mut comparable = object.clone();
-    comparable["metadata"] = json!({"labels": object["metadata"]["labels"], "annotations": annotations});
+    comparable["metadata"] =
+        json!({"labels": object["metadata"]["labels"], "annotations": annotations});
     comparable["status"] = Value::Null;
     comparable
 }
@@ -169,8 +248,12 @@ fn other_owner(live: &Value) -> Option<String> {
     if let Some(name) = annotations["kedge/component"].as_str() {
         return Some(format!("the component {name}"));
     }
-    let managers: Vec<_> = items(&live["metadata"]["managedFields"]).map(|entry| text(&entry["manager"])).collect();
-    let has_own = managers.iter().any(|manager| OWN_MANAGERS.contains(&manager.as_str()));
+    let managers: Vec<_> = items(&live["metadata"]["managedFields"])
+        .map(|entry| text(&entry["manager"]))
+        .collect();
+    let has_own = managers
+        .iter()
+        .any(|manager| OWN_MANAGERS.contains(&manager.as_str()));
     if has_own || annotations[OWNER] == INVENTORY {
         return None;
     }
@@ -181,9 +264,16 @@ fn other_owner(live: &Value) -> Option<String> {
 fn displaced_manager(live: &Value, applied: &Value) -> Option<String> {
     let is_kept = |before: &Value| {
         let mut after = items(&applied["metadata"]["managedFields"]);
-        after.any(|after| after["manager"] == before["manager"] && after["fieldsV1"] == before["fieldsV1"])
+        after.any(|after| {
+            after["manager"] == before["manager"] && after["fieldsV1"] == before["fieldsV1"]
+        })
     };
-    let others = items(&live["metadata"]["managedFields"]).filter(|entry| entry["subresource"] != "status");
-    let mut displaced = others.filter(|entry| !is_kept(entry)).map(|entry| text(&entry["manager"]));
-    displaced.find(|manager| !OWN_MANAGERS.contains(&manager.as_str()) && manager != "kube-controller-manager")
+    let others =
+        items(&live["metadata"]["managedFields"]).filter(|entry| entry["subresource"] != "status");
+    let mut displaced = others
+        .filter(|entry| !is_kept(entry))
+        .map(|entry| text(&entry["manager"]));
+    displaced.find(|manager| {
+        !OWN_MANAGERS.contains(&manager.as_str()) && manager != "kube-controller-manager"
+    })
 }

@@ -68,19 +68,24 @@ impl Error {
 
     /// The object is invalid, and will be so next time too. A field that the schema lacks is answered with 500.
     pub fn is_refusal(&self) -> bool {
-        self.status().is_some_and(|status| [400, 422].contains(&status.code) || status.message.contains("typed patch"))
+        self.status().is_some_and(|status| {
+            [400, 422].contains(&status.code) || status.message.contains("typed patch")
+        })
     }
 
     /// What the object needs, such as its kind or a webhook, may be on its way.
     pub fn is_early(&self) -> bool {
-        self.code().is_none_or(|code| [404, 409].contains(&code) || code >= 500)
+        self.code()
+            .is_none_or(|code| [404, 409].contains(&code) || code >= 500)
     }
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         Problem::new(match &error {
-            Error::Client(kube::Error::Api(status)) => format!("Kubernetes: {} (HTTP {})", status.message, status.code),
+            Error::Client(kube::Error::Api(status)) => {
+                format!("Kubernetes: {} (HTTP {})", status.message, status.code)
+            }
             Error::Client(kube::Error::Service(fault)) => format!("Kubernetes: {fault}"),
             other => format!("Kubernetes: {other}"),
         })
@@ -101,13 +106,19 @@ impl KubernetesClient {
             Protocol::Http,
             Box::new(move |now, life| bundle.kubernetes_admin(now, life)),
         ));
-        Self { admin, collections: Collections::default() }
+        Self {
+            admin,
+            collections: Collections::default(),
+        }
     }
 
     pub fn at(&self, address: Ipv4Addr) -> Server {
         let admin = self.admin.clone();
         let service = tower::service_fn(move |request| send(admin.clone(), address, request));
-        Server { client: kube::Client::new(service, "default"), collections: self.collections.clone() }
+        Server {
+            client: kube::Client::new(service, "default"),
+            collections: self.collections.clone(),
+        }
     }
 }
 
@@ -118,10 +129,18 @@ async fn send(
 ) -> Result<Response<Full<bytes::Bytes>>, Fault> {
     let unsent = |error: &dyn std::error::Error| Fault::Unreachable(error.to_string());
     let (mut head, body) = request.into_parts();
-    head.uri = format!("https://{address}:{PORT}{}", head.uri).parse().map_err(|error| unsent(&error))?;
+    head.uri = format!("https://{address}:{PORT}{}", head.uri)
+        .parse()
+        .map_err(|error| unsent(&error))?;
     let body = body.collect_bytes().await.map_err(|error| unsent(&error))?;
-    let response = admin.transport(address)?.0.exchange(Request::from_parts(head, body), TIMEOUT).await;
-    Ok(response.inspect_err(|_| admin.forget(address))?.map(Full::new))
+    let response = admin
+        .transport(address)?
+        .0
+        .exchange(Request::from_parts(head, body), TIMEOUT)
+        .await;
+    Ok(response
+        .inspect_err(|_| admin.forget(address))?
+        .map(Full::new))
 }
 
 /// Deleting what is gone already is success.

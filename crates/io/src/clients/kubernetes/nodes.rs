@@ -35,9 +35,14 @@ fn is_version_annotation(key: &str) -> bool {
 
 /// Of a static pod as Talos's own resource describes it.
 pub fn pod_versions(pod: &Value) -> PodVersions {
-    let annotations = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+    let annotations = pod["metadata"]["annotations"]
+        .as_object()
+        .into_iter()
+        .flatten();
     let versions = annotations.filter(|(key, _)| is_version_annotation(key));
-    versions.map(|(key, value)| (key.clone(), text(value))).collect()
+    versions
+        .map(|(key, value)| (key.clone(), text(value)))
+        .collect()
 }
 
 fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
@@ -49,20 +54,33 @@ fn to_node(node: core::Node) -> KubeNode {
     let status = node.status.unwrap_or_default();
     let info = status.node_info.unwrap_or_default();
     let conditions = status.conditions.unwrap_or_default();
-    let has_condition = |kind: &str, status: &str| conditions.iter().any(|it| it.type_ == kind && it.status == status);
+    let has_condition = |kind: &str, status: &str| {
+        conditions
+            .iter()
+            .any(|it| it.type_ == kind && it.status == status)
+    };
     let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
     KubeNode {
         name: metadata.name.clone().unwrap_or_default(),
         resource_version: metadata.resource_version.clone().unwrap_or_default(),
-        addresses: status.addresses.iter().flatten().filter_map(|entry| entry.address.parse().ok()).collect(),
+        addresses: status
+            .addresses
+            .iter()
+            .flatten()
+            .filter_map(|entry| entry.address.parse().ok())
+            .collect(),
         ready: has_condition("Ready", "True"),
         is_unreachable: !has_condition("Ready", "True") && !has_condition("Ready", "False"),
         registered: created.and_then(|time| Time::from_timestamp_micros(time.as_microsecond())),
         has_had_cni: has_condition("NetworkUnavailable", "False"),
         boot_id: info.boot_id,
         kubelet: info.kubelet_version.parse().ok(),
-        cordoned: node.spec.and_then(|spec| spec.unschedulable).unwrap_or(false),
-        cordon_annotation: annotation(&metadata, CORDON).and_then(|json| serde_json::from_str(json).ok()),
+        cordoned: node
+            .spec
+            .and_then(|spec| spec.unschedulable)
+            .unwrap_or(false),
+        cordon_annotation: annotation(&metadata, CORDON)
+            .and_then(|json| serde_json::from_str(json).ok()),
         mark: annotation(&metadata, MARK).and_then(|mark| Notes(mark.to_owned()).mark()),
         pods: None,
     }
@@ -95,18 +113,32 @@ fn pod_owner(metadata: &ObjectMeta) -> PodOwner {
 /// None for a pod that runs none of the Kubernetes binaries.
 fn to_static_pod(pod: core::Pod) -> Option<StaticPod> {
     let app = pod.metadata.labels.as_ref()?.get("k8s-app")?;
-    let component = KubeComponent::ALL.into_iter().find(|binary| binary.to_string() == *app)?;
+    let component = KubeComponent::ALL
+        .into_iter()
+        .find(|binary| binary.to_string() == *app)?;
     let spec = pod.spec.unwrap_or_default();
-    let image = spec.containers.first().and_then(|container| container.image.as_deref()).unwrap_or_default();
+    let image = spec
+        .containers
+        .first()
+        .and_then(|container| container.image.as_deref())
+        .unwrap_or_default();
     let tag = image.split('@').next()?.rsplit(':').next()?;
     let annotations = pod.metadata.annotations.unwrap_or_default();
-    let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+    let conditions = pod
+        .status
+        .and_then(|status| status.conditions)
+        .unwrap_or_default();
     Some(StaticPod {
         node: spec.node_name.unwrap_or_default(),
         component,
         version: tag.parse().ok(),
-        versions: annotations.into_iter().filter(|(key, _)| is_version_annotation(key)).collect(),
-        ready: conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True"),
+        versions: annotations
+            .into_iter()
+            .filter(|(key, _)| is_version_annotation(key))
+            .collect(),
+        ready: conditions
+            .iter()
+            .any(|it| it.type_ == "Ready" && it.status == "True"),
     })
 }
 
@@ -121,7 +153,12 @@ impl Server {
             let name = text(&object["metadata"]["name"]);
             match serde_json::from_value(object) {
                 Ok(object) => objects.push(object),
-                Err(error) => return Err(Error::Unexpected(format!("cannot read the {} {name}: {error}", T::KIND))),
+                Err(error) => {
+                    return Err(Error::Unexpected(format!(
+                        "cannot read the {} {name}: {error}",
+                        T::KIND
+                    )));
+                }
             }
         }
         Ok(objects)
@@ -134,13 +171,17 @@ impl Server {
 
     pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
         let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = self.list_typed(Request::new("/api/v1/pods"), selector).await?;
+        let pods = self
+            .list_typed(Request::new("/api/v1/pods"), selector)
+            .await?;
         Ok(pods.into_iter().map(to_pod).collect())
     }
 
     pub async fn static_pods(&self) -> Result<Vec<StaticPod>, Error> {
         let request = Request::new("/api/v1/namespaces/kube-system/pods");
-        let pods = self.list_typed(request, ListParams::default().labels("tier=control-plane")).await?;
+        let pods = self
+            .list_typed(request, ListParams::default().labels("tier=control-plane"))
+            .await?;
         Ok(pods.into_iter().filter_map(to_static_pod).collect())
     }
 
@@ -162,12 +203,18 @@ impl Server {
 
     pub(crate) async fn mark_node(&self, node: &str, mark: Option<&Mark>) -> Result<(), Error> {
         let mark = mark.map(|mark| Notes::default().with_mark(mark).0);
-        self.patch_node(node, json!({"metadata": {"annotations": {MARK: mark}}})).await
+        self.patch_node(node, json!({"metadata": {"annotations": {MARK: mark}}}))
+            .await
     }
 
     async fn patch_node(&self, node: &str, patch: Value) -> Result<(), Error> {
-        let params = PatchParams { field_manager: Some("kedge".into()), ..Default::default() };
-        self.send(nodes().patch(node, &params, &Patch::Merge(patch))?).await.map(drop)
+        let params = PatchParams {
+            field_manager: Some("kedge".into()),
+            ..Default::default()
+        };
+        self.send(nodes().patch(node, &params, &Patch::Merge(patch))?)
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn evict(&self, pod: &Pod) -> Result<Eviction, Error> {
@@ -176,24 +223,45 @@ impl Server {
             namespace: Some(pod.namespace.clone()),
             ..ObjectMeta::default()
         };
-        let eviction = policy::Eviction { metadata, delete_options: None };
+        let eviction = policy::Eviction {
+            metadata,
+            delete_options: None,
+        };
         let body = serde_json::to_vec(&eviction).expect("an Eviction has a JSON form");
         let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace));
-        let request = pods.create_subresource("eviction", &pod.name, &PostParams::default(), body)?;
-        let Err(error) = ignore_not_found(self.send(request).await) else { return Ok(Eviction::Accepted) };
-        let Some(status) = error.status() else { return Err(error) };
-        match status.details.iter().flat_map(|details| &details.causes).next() {
+        let request =
+            pods.create_subresource("eviction", &pod.name, &PostParams::default(), body)?;
+        let Err(error) = ignore_not_found(self.send(request).await) else {
+            return Ok(Eviction::Accepted);
+        };
+        let Some(status) = error.status() else {
+            return Err(error);
+        };
+        match status
+            .details
+            .iter()
+            .flat_map(|details| &details.causes)
+            .next()
+        {
             // A namespace that is being deleted takes no evictions, and ends its pods itself.
             Some(cause) if cause.reason == "NamespaceTerminating" => Ok(Eviction::Accepted),
             // A pod under two budgets is refused with 500.
             cause if status.code == 429 || status.message.contains("PodDisruptionBudget") => {
-                Ok(Eviction::Refused(cause.map_or(&status.message, |cause| &cause.message).clone()))
+                Ok(Eviction::Refused(
+                    cause
+                        .map_or(&status.message, |cause| &cause.message)
+                        .clone(),
+                ))
             }
             _ => Err(error),
         }
     }
 
     pub(crate) async fn delete_node(&self, node: &str) -> Result<(), Error> {
-        ignore_not_found(self.send(nodes().delete(node, &DeleteParams::default())?).await).map(drop)
+        ignore_not_found(
+            self.send(nodes().delete(node, &DeleteParams::default())?)
+                .await,
+        )
+        .map(drop)
     }
 }

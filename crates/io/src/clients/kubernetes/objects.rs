@@ -36,7 +36,11 @@ impl Server {
         Ok(self.client.request(request).await?)
     }
 
-    pub(super) async fn list(&self, request: Request, params: ListParams) -> Result<Vec<Value>, Error> {
+    pub(super) async fn list(
+        &self,
+        request: Request,
+        params: ListParams,
+    ) -> Result<Vec<Value>, Error> {
         self.items(request.list(&params)?).await
     }
 
@@ -48,22 +52,33 @@ impl Server {
         }
     }
 
-    pub(super) async fn collection(&self, api_version: &str, kind: &str) -> Result<Collection, Error> {
+    pub(super) async fn collection(
+        &self,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<Collection, Error> {
         let key = (api_version.to_owned(), kind.to_owned());
         let known = || self.collections.lock().expect("no holder panics");
         if let Some(collection) = known().get(&key) {
             return Ok(collection.clone());
         }
-        let version: GroupVersion =
-            api_version.parse().map_err(|_| Error::Unexpected(format!("`{api_version}` is not an apiVersion")))?;
-        let (resource, capabilities) = discovery::pinned_kind(&self.client, &version.with_kind(kind)).await?;
-        let collection = Collection { resource, namespaced: capabilities.scope == Scope::Namespaced };
+        let version: GroupVersion = api_version
+            .parse()
+            .map_err(|_| Error::Unexpected(format!("`{api_version}` is not an apiVersion")))?;
+        let (resource, capabilities) =
+            discovery::pinned_kind(&self.client, &version.with_kind(kind)).await?;
+        let collection = Collection {
+            resource,
+            namespaced: capabilities.scope == Scope::Namespaced,
+        };
         Ok(known().entry(key).or_insert(collection).clone())
     }
 
     /// `api` is `resource.version.group`.
     pub async fn has_objects_of(&self, api: &str) -> Result<bool, Error> {
-        let [resource, version, group] = api.splitn(3, '.').collect::<Vec<_>>()[..] else { return Ok(false) };
+        let [resource, version, group] = api.splitn(3, '.').collect::<Vec<_>>()[..] else {
+            return Ok(false);
+        };
         let request = Request::new(format!("/apis/{group}/{version}/{resource}"));
         let objects = ignore_not_found(self.list(request, ListParams::default().limit(1)).await)?;
         Ok(objects.is_some_and(|objects| !objects.is_empty()))
@@ -79,12 +94,12 @@ impl Server {
         objects.iter().find_map(|object| {
             let name = text(&object["metadata"]["name"]);
             match &check.test {
-                Test::Condition(condition) => {
-                    (!condition_holds(object, condition)).then(|| format!("{name} is not {condition}"))
-                }
+                Test::Condition(condition) => (!condition_holds(object, condition))
+                    .then(|| format!("{name} is not {condition}")),
                 Test::Field { path, equals } => {
                     let found = text(path.split('.').fold(object, |value, key| &value[key]));
-                    (found != *equals).then(|| format!("{path} of {name} is `{found}`, not `{equals}`"))
+                    (found != *equals)
+                        .then(|| format!("{path} of {name} is `{found}`, not `{equals}`"))
                 }
             }
         })
@@ -95,9 +110,17 @@ impl Server {
         match &check.name {
             Some(name) => {
                 let request = collection.request(check.namespace.as_deref().or(Some("default")));
-                Ok(Vec::from_iter(ignore_not_found(self.send(request.get(name, &GetParams::default())?).await)?))
+                Ok(Vec::from_iter(ignore_not_found(
+                    self.send(request.get(name, &GetParams::default())?).await,
+                )?))
             }
-            None => self.list(collection.request(check.namespace.as_deref()), ListParams::default()).await,
+            None => {
+                self.list(
+                    collection.request(check.namespace.as_deref()),
+                    ListParams::default(),
+                )
+                .await
+            }
         }
     }
 }
@@ -115,5 +138,6 @@ pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 pub(super) fn condition_holds(object: &Value, condition: &str) -> bool {
-    items(&object["status"]["conditions"]).any(|entry| entry["type"] == condition && entry["status"] == "True")
+    items(&object["status"]["conditions"])
+        .any(|entry| entry["type"] == condition && entry["status"] == "True")
 }

@@ -53,7 +53,9 @@ impl Server {
                 resource_version,
             })
         };
-        let listed = self.items(secrets(namespace).list_metadata(&selector)?).await?;
+        let listed = self
+            .items(secrets(namespace).list_metadata(&selector)?)
+            .await?;
         let mut revisions: Vec<_> = listed.iter().filter_map(revision).collect();
         revisions.sort_by_key(|revision| revision.number);
         Ok(revisions)
@@ -66,13 +68,18 @@ impl Server {
         name: &str,
         revisions: &[Revision],
     ) -> Result<Option<LiveRelease>, Error> {
-        let Some(latest) = revisions.last() else { return Ok(None) };
-        let secret =
-            self.send(secrets(namespace).get(&secret_name(name, latest.number), &GetParams::default())?).await?;
+        let Some(latest) = revisions.last() else {
+            return Ok(None);
+        };
+        let secret = self
+            .send(secrets(namespace).get(&secret_name(name, latest.number), &GetParams::default())?)
+            .await?;
         let mut release = decode(&secret)?;
         let labels: BTreeMap<String, String> =
             serde_json::from_value(secret["metadata"]["labels"].clone()).unwrap_or_default();
-        let values = Some(release["config"].take()).filter(Value::is_object).unwrap_or(json!({}));
+        let values = Some(release["config"].take())
+            .filter(Value::is_object)
+            .unwrap_or(json!({}));
         Ok(Some(LiveRelease {
             revision: latest.number,
             status: text(&release["info"]["status"]).as_str().into(),
@@ -81,26 +88,47 @@ impl Server {
             chart: text(&release["chart"]["metadata"]["name"]),
             version: text(&release["chart"]["metadata"]["version"]),
             values: values.into(),
-            contents: contents::of_release(&release, ReleaseName { namespace, name }).map_err(Error::Unexpected)?,
-            history: revisions.iter().map(|revision| (revision.number, revision.status.clone())).collect(),
+            contents: contents::of_release(&release, ReleaseName { namespace, name })
+                .map_err(Error::Unexpected)?,
+            history: revisions
+                .iter()
+                .map(|revision| (revision.number, revision.status.clone()))
+                .collect(),
         }))
     }
 
     async fn contents(&self, release: ReleaseName<'_>, revision: u32) -> Result<Contents, Error> {
-        let request = secrets(release.namespace).get(&secret_name(release.name, revision), &GetParams::default())?;
-        contents::of_release(&decode(&self.send(request).await?)?, release).map_err(Error::Unexpected)
+        let request = secrets(release.namespace)
+            .get(&secret_name(release.name, revision), &GetParams::default())?;
+        contents::of_release(&decode(&self.send(request).await?)?, release)
+            .map_err(Error::Unexpected)
     }
 
     /// Marks a revision as failed, if it is still pending.
-    pub(crate) async fn unlock(&self, namespace: &str, name: &str, revision: u32) -> Result<(), Error> {
+    pub(crate) async fn unlock(
+        &self,
+        namespace: &str,
+        name: &str,
+        revision: u32,
+    ) -> Result<(), Error> {
         let name = secret_name(name, revision);
-        let mut secret = self.send(secrets(namespace).get(&name, &GetParams::default())?).await?;
+        let mut secret = self
+            .send(secrets(namespace).get(&name, &GetParams::default())?)
+            .await?;
         let mut release = decode(&secret)?;
         if text(&release["info"]["status"]).starts_with("pending-") {
-            json_patch::merge(&mut release, &json!({"info": {"status": "failed", "description": INTERRUPTED}}));
+            json_patch::merge(
+                &mut release,
+                &json!({"info": {"status": "failed", "description": INTERRUPTED}}),
+            );
             let patch = json!({"metadata": {"labels": {"status": "failed"}}, "data": {"release": encode(&release)}});
             json_patch::merge(&mut secret, &patch);
-            self.send(secrets(namespace).replace(&name, &PostParams::default(), secret.to_string().into())?).await?;
+            self.send(secrets(namespace).replace(
+                &name,
+                &PostParams::default(),
+                secret.to_string().into(),
+            )?)
+            .await?;
         }
         Ok(())
     }
@@ -109,16 +137,30 @@ impl Server {
 /// Kubernetes' base64, around helm's own, around gzipped JSON.
 fn decode(secret: &Value) -> Result<Value, Error> {
     let decode = || {
-        let zipped = BASE64_STANDARD.decode(BASE64_STANDARD.decode(secret["data"]["release"].as_str()?).ok()?).ok()?;
-        let plain = std::io::BufReader::new(flate2::read::GzDecoder::new(&zipped[..]).take(LARGEST_RELEASE));
+        let zipped = BASE64_STANDARD
+            .decode(
+                BASE64_STANDARD
+                    .decode(secret["data"]["release"].as_str()?)
+                    .ok()?,
+            )
+            .ok()?;
+        let plain = std::io::BufReader::new(
+            flate2::read::GzDecoder::new(&zipped[..]).take(LARGEST_RELEASE),
+        );
         serde_json::from_reader(plain).ok().filter(Value::is_object)
     };
-    decode()
-        .ok_or_else(|| Error::Unexpected(format!("the Secret {} holds no release", text(&secret["metadata"]["name"]))))
+    decode().ok_or_else(|| {
+        Error::Unexpected(format!(
+            "the Secret {} holds no release",
+            text(&secret["metadata"]["name"])
+        ))
+    })
 }
 
 fn encode(release: &Value) -> String {
     let mut zipper = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    let zipped = zipper.write_all(release.to_string().as_bytes()).and_then(|()| zipper.finish());
+    let zipped = zipper
+        .write_all(release.to_string().as_bytes())
+        .and_then(|()| zipper.finish());
     BASE64_STANDARD.encode(BASE64_STANDARD.encode(zipped.expect("memory takes any write")))
 }

@@ -26,7 +26,12 @@ impl ProxmoxClient {
                 },
             ))
         };
-        Ok(self.rows("cluster/ha/resources", &[]).await?.iter().filter_map(resource).collect())
+        Ok(self
+            .rows("cluster/ha/resources", &[])
+            .await?
+            .iter()
+            .filter_map(resource)
+            .collect())
     }
 
     /// None on Proxmox VE 8.
@@ -34,12 +39,21 @@ impl ProxmoxClient {
         let rule = |row: &Value| HaRule {
             name: text(&row["rule"]),
             affinity: affinity(row),
-            resources: text(&row["resources"]).split(',').filter(|sid| !sid.is_empty()).map(String::from).collect(),
+            resources: text(&row["resources"])
+                .split(',')
+                .filter(|sid| !sid.is_empty())
+                .map(String::from)
+                .collect(),
             disabled: is_set(&row["disable"]),
             notes: Notes(text(&row["comment"])),
-            errors: row["errors"]
-                .as_object()
-                .map(|errors| errors.values().map(text).collect::<String>().trim().to_owned()),
+            errors: row["errors"].as_object().map(|errors| {
+                errors
+                    .values()
+                    .map(text)
+                    .collect::<String>()
+                    .trim()
+                    .to_owned()
+            }),
             digest: row["digest"].as_str().map(String::from),
         };
         match self.rows("cluster/ha/rules", &[]).await {
@@ -55,42 +69,82 @@ impl ProxmoxClient {
         let entries = |key: &str| status[key].as_object().into_iter().flatten();
         let is_moving = |service: &Value| {
             ["migrate", "relocate"].contains(&&*text(&service["state"]))
-                || service["maintenance_node"].as_str().is_some_and(|home| status["node_status"][home] == "online")
+                || service["maintenance_node"]
+                    .as_str()
+                    .is_some_and(|home| status["node_status"][home] == "online")
         };
         let in_maintenance = entries("node_status").filter(|(_, state)| *state == "maintenance");
         let moving = entries("service_status").filter(|(_, service)| is_moving(service));
         Ok(HaManager {
             hosts: entries("node_status").count(),
             in_maintenance: in_maintenance.map(|(host, _)| host.clone()).collect(),
-            moving: moving.filter_map(|(sid, _)| sid.strip_prefix("vm:")?.parse().ok()).collect(),
+            moving: moving
+                .filter_map(|(sid, _)| sid.strip_prefix("vm:")?.parse().ok())
+                .collect(),
         })
     }
 
     pub(crate) async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
-        let params = [("sid", format!("vm:{vmid}")), ("state", "started".into()), ("comment", notes.0.clone())];
-        self.perform(Method::POST, "cluster/ha/resources", &params).await
+        let params = [
+            ("sid", format!("vm:{vmid}")),
+            ("state", "started".into()),
+            ("comment", notes.0.clone()),
+        ];
+        self.perform(Method::POST, "cluster/ha/resources", &params)
+            .await
     }
 
-    pub(crate) async fn comment_on_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {
-        self.perform(Method::PUT, &format!("cluster/ha/resources/vm:{vmid}"), &[comment(notes)]).await
+    pub(crate) async fn comment_on_ha_resource(
+        &self,
+        vmid: VmId,
+        notes: &Notes,
+    ) -> Result<(), Error> {
+        self.perform(
+            Method::PUT,
+            &format!("cluster/ha/resources/vm:{vmid}"),
+            &[comment(notes)],
+        )
+        .await
     }
 
-    pub(crate) async fn comment_on_ha_rule(&self, rule: &HaRule, notes: &Notes) -> Result<(), Error> {
+    pub(crate) async fn comment_on_ha_rule(
+        &self,
+        rule: &HaRule,
+        notes: &Notes,
+    ) -> Result<(), Error> {
         let mut params = [fields(rule), vec![comment(notes)]].concat();
         params.retain(|(key, value)| (*key, value.as_str()) != ("strict", "0"));
         if let Some(digest) = &rule.digest {
             params.push(("digest", digest.clone()));
         }
-        self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
+        self.perform(
+            Method::PUT,
+            &format!("cluster/ha/rules/{}", rule.name),
+            &params,
+        )
+        .await
     }
 
     pub(crate) async fn remove_ha_resource(&self, vmid: VmId) -> Result<(), Error> {
-        self.perform(Method::DELETE, &format!("cluster/ha/resources/vm:{vmid}"), &[]).await
+        self.perform(
+            Method::DELETE,
+            &format!("cluster/ha/resources/vm:{vmid}"),
+            &[],
+        )
+        .await
     }
 
     pub(crate) async fn create_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
-        let params = [fields(rule), vec![("rule", rule.name.clone()), ("comment", rule.notes.0.clone())]].concat();
-        self.perform(Method::POST, "cluster/ha/rules", &params).await
+        let params = [
+            fields(rule),
+            vec![
+                ("rule", rule.name.clone()),
+                ("comment", rule.notes.0.clone()),
+            ],
+        ]
+        .concat();
+        self.perform(Method::POST, "cluster/ha/rules", &params)
+            .await
     }
 
     pub(crate) async fn update_ha_rule(&self, rule: &HaRule) -> Result<(), Error> {
@@ -99,16 +153,26 @@ impl ProxmoxClient {
         if let Some(digest) = &rule.digest {
             params.push(("digest", digest.clone()));
         }
-        self.perform(Method::PUT, &format!("cluster/ha/rules/{}", rule.name), &params).await
+        self.perform(
+            Method::PUT,
+            &format!("cluster/ha/rules/{}", rule.name),
+            &params,
+        )
+        .await
     }
 
     pub(crate) async fn delete_ha_rule(&self, name: &str) -> Result<(), Error> {
-        self.perform(Method::DELETE, &format!("cluster/ha/rules/{name}"), &[]).await
+        self.perform(Method::DELETE, &format!("cluster/ha/rules/{name}"), &[])
+            .await
     }
 }
 
 fn comment(notes: &Notes) -> (&'static str, String) {
-    if notes.0.is_empty() { ("delete", "comment".into()) } else { ("comment", notes.0.clone()) }
+    if notes.0.is_empty() {
+        ("delete", "comment".into())
+    } else {
+        ("comment", notes.0.clone())
+    }
 }
 
 fn fields(rule: &HaRule) -> Vec<(&'static str, String)> {
@@ -119,7 +183,10 @@ fn fields(rule: &HaRule) -> Vec<(&'static str, String)> {
             ("nodes", rule.affinity.host_list()),
             ("strict", u8::from(*is_strict).to_string()),
         ],
-        other => vec![("type", "resource-affinity".into()), ("affinity", other.to_string())],
+        other => vec![
+            ("type", "resource-affinity".into()),
+            ("affinity", other.to_string()),
+        ],
     };
     [own, vec![("resources", resources)]].concat()
 }
@@ -133,8 +200,15 @@ fn affinity(row: &Value) -> Affinity {
         (Some("resource-affinity"), Some("negative")) => Affinity::Apart,
         (Some("resource-affinity"), Some("positive")) => Affinity::Together,
         (Some("node-affinity"), None | Some("positive")) => {
-            let ranks = text(&row["nodes"]).split(',').filter(|entry| !entry.is_empty()).map(ranked).collect();
-            Affinity::Hosts { ranks, is_strict: is_set(&row["strict"]) }
+            let ranks = text(&row["nodes"])
+                .split(',')
+                .filter(|entry| !entry.is_empty())
+                .map(ranked)
+                .collect();
+            Affinity::Hosts {
+                ranks,
+                is_strict: is_set(&row["strict"]),
+            }
         }
         _ => Affinity::Other(text(&row["type"])),
     }

@@ -12,7 +12,9 @@ const ENTRIES: u32 = 500;
 
 impl ProxmoxClient {
     pub async fn audit_log(&self) -> Result<AuditLog, Error> {
-        let mut rows = self.rows("cluster/log", &[("max", ENTRIES.to_string())]).await?;
+        let mut rows = self
+            .rows("cluster/log", &[("max", ENTRIES.to_string())])
+            .await?;
         rows.sort_by_key(|row| std::cmp::Reverse(text(&row["time"]).parse::<i64>().ok()));
         let own = self.settings.token.expose_secret().split('=').next();
         let entry = |row: &Value| {
@@ -21,7 +23,10 @@ impl ProxmoxClient {
             Some(AuditEntry {
                 vmid,
                 kind,
-                user: row["user"].as_str().filter(|user| Some(*user) != own).map(String::from),
+                user: row["user"]
+                    .as_str()
+                    .filter(|user| Some(*user) != own)
+                    .map(String::from),
             })
         };
         Ok(AuditLog(rows.iter().filter_map(entry).collect()))
@@ -32,15 +37,25 @@ impl ProxmoxClient {
 fn edit(message: &str) -> Option<(VmId, AuditAction)> {
     let (vmid, arguments) = message.strip_prefix("update VM ")?.split_once(':')?;
     let mut options = BTreeSet::new();
-    for (key, value) in arguments.split(" -").filter_map(|argument| argument.split_once(' ')) {
-        let named = if ["delete", "revert"].contains(&key) { value } else { key };
+    for (key, value) in arguments
+        .split(" -")
+        .filter_map(|argument| argument.split_once(' '))
+    {
+        let named = if ["delete", "revert"].contains(&key) {
+            value
+        } else {
+            key
+        };
         options.extend(named.split([',', ';', ' ']).map(String::from));
     }
     Some((vmid.parse().ok()?, AuditAction::Edit(options)))
 }
 
 fn task(message: &str) -> Option<(VmId, AuditAction)> {
-    let mut parts = message.strip_prefix("starting task UPID:")?.split(':').skip(4);
+    let mut parts = message
+        .strip_prefix("starting task UPID:")?
+        .split(':')
+        .skip(4);
     let kind = match parts.next()? {
         "qmcreate" | "qmrestore" => AuditAction::Create,
         "qmstart" | "hastart" => AuditAction::Start,

@@ -47,7 +47,11 @@ pub enum Error {
     #[error("{url}: {fault}")]
     Transport { url: Url, fault: Fault },
     #[error("{message} (HTTP {status} for {call})")]
-    Api { call: String, status: u16, message: String },
+    Api {
+        call: String,
+        status: u16,
+        message: String,
+    },
     #[error("the task failed: {status} ({upid})")]
     Task { upid: String, status: String },
 }
@@ -74,20 +78,32 @@ impl Error {
 
     /// The write may have happened, so only reading it again can tell.
     pub fn is_uncertain(&self) -> bool {
-        matches!(self, Self::Transport { fault: Fault::NoReply(_), .. }) || self.status() == Some(596)
+        matches!(
+            self,
+            Self::Transport {
+                fault: Fault::NoReply(_),
+                ..
+            }
+        ) || self.status() == Some(596)
     }
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match &error {
-            Error::Api { status: 401, .. } => Problem::new("Proxmox refused the API token (HTTP 401)")
-                .hint("check the token's secret, and that the token exists and has not expired"),
-            Error::Api { status: 403, .. } => Problem::new(format!("Proxmox: {error}")).hint(GRANT_IT),
-            Error::Transport { fault: Fault::Untrusted(_), .. } => {
-                Problem::new(format!("cannot trust Proxmox at {error}"))
-                    .hint("set `ca` to a copy of /etc/pve/pve-root-ca.pem, or list the hosts' `fingerprints`")
+            Error::Api { status: 401, .. } => {
+                Problem::new("Proxmox refused the API token (HTTP 401)")
+                    .hint("check the token's secret, and that the token exists and has not expired")
             }
+            Error::Api { status: 403, .. } => {
+                Problem::new(format!("Proxmox: {error}")).hint(GRANT_IT)
+            }
+            Error::Transport {
+                fault: Fault::Untrusted(_),
+                ..
+            } => Problem::new(format!("cannot trust Proxmox at {error}")).hint(
+                "set `ca` to a copy of /etc/pve/pve-root-ca.pem, or list the hosts' `fingerprints`",
+            ),
             Error::Transport { .. } => Problem::new(format!("cannot reach Proxmox at {error}"))
                 .hint("check that the host is up, and the address and port in `endpoints`"),
             _ => Problem::new(format!("Proxmox: {error}")),
@@ -97,7 +113,10 @@ impl From<Error> for Problem {
 
 impl ProxmoxClient {
     pub fn new(connector: &dyn Connector, settings: &ApiAccess) -> Self {
-        let tls = Tls { trust: settings.trust.clone(), identity: None };
+        let tls = Tls {
+            trust: settings.trust.clone(),
+            identity: None,
+        };
         Self {
             transport: match &settings.tunnels[..] {
                 [] => connector.open(Protocol::Http, &tls),
@@ -112,7 +131,13 @@ impl ProxmoxClient {
     }
 
     pub fn serves(&self, settings: &ApiAccess) -> bool {
-        let ApiAccess { endpoints, token, trust, tunnels, requests } = &self.settings;
+        let ApiAccess {
+            endpoints,
+            token,
+            trust,
+            tunnels,
+            requests,
+        } = &self.settings;
         *endpoints == settings.endpoints
             && token.expose_secret() == settings.token.expose_secret()
             && *trust == settings.trust
@@ -127,9 +152,11 @@ impl ProxmoxClient {
     async fn rows(&self, path: &str, params: Params<'_>) -> Result<Vec<Value>, Error> {
         match self.get(path, params).await? {
             Value::Array(rows) => Ok(rows),
-            _ => {
-                Err(Error::Api { call: format!("GET /{path}"), status: 200, message: "the reply is not a list".into() })
-            }
+            _ => Err(Error::Api {
+                call: format!("GET /{path}"),
+                status: 200,
+                message: "the reply is not a list".into(),
+            }),
         }
     }
 
@@ -138,19 +165,34 @@ impl ProxmoxClient {
     }
 
     /// Tries each endpoint in turn. A write goes to the next only if it cannot have reached the last.
-    async fn envelope(&self, method: Method, path: &str, params: Params<'_>) -> Result<Value, Error> {
-        let _slot = self.slots.acquire().await.expect("the semaphore is never closed");
+    async fn envelope(
+        &self,
+        method: Method,
+        path: &str,
+        params: Params<'_>,
+    ) -> Result<Value, Error> {
+        let _slot = self
+            .slots
+            .acquire()
+            .await
+            .expect("the semaphore is never closed");
         let endpoints = &self.settings.endpoints;
         let first = self.preferred.load(Ordering::Relaxed);
         let mut first_failure = None;
         for index in (first..first + endpoints.len()).map(|index| index % endpoints.len()) {
-            match self.exchange(&endpoints[index], &method, path, params).await {
+            match self
+                .exchange(&endpoints[index], &method, path, params)
+                .await
+            {
                 Ok(response) => {
                     self.preferred.store(index, Ordering::Relaxed);
                     return parse_response(response, format!("{method} /{path}"));
                 }
                 Err(fault) => {
-                    let error = Error::Transport { url: endpoints[index].clone(), fault };
+                    let error = Error::Transport {
+                        url: endpoints[index].clone(),
+                        fault,
+                    };
                     if method != Method::GET && error.is_uncertain() {
                         return Err(error);
                     }
@@ -173,17 +215,30 @@ impl ProxmoxClient {
         path: &str,
         params: Params<'_>,
     ) -> Result<Response<Bytes>, Fault> {
-        let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(params).finish();
-        let mut token = HeaderValue::try_from(format!("PVEAPIToken={}", self.settings.token.expose_secret()))
-            .map_err(|error| Fault::Unreachable(error.to_string()))?;
+        let form = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(params)
+            .finish();
+        let mut token = HeaderValue::try_from(format!(
+            "PVEAPIToken={}",
+            self.settings.token.expose_secret()
+        ))
+        .map_err(|error| Fault::Unreachable(error.to_string()))?;
         token.set_sensitive(true);
-        let request = Request::builder().method(method).header(AUTHORIZATION, token);
+        let request = Request::builder()
+            .method(method)
+            .header(AUTHORIZATION, token);
         let url = format!("{base}api2/json/{path}");
         let request = match *method {
             Method::POST | Method::PUT => (request.uri(url).header(CONTENT_LENGTH, form.len()))
                 .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
                 .body(form.into()),
-            _ => request.uri(if form.is_empty() { url } else { format!("{url}?{form}") }).body(Bytes::new()),
+            _ => request
+                .uri(if form.is_empty() {
+                    url
+                } else {
+                    format!("{url}?{form}")
+                })
+                .body(Bytes::new()),
         };
         let request = request.map_err(|error| Fault::Unreachable(error.to_string()))?;
         self.transport.clone()?.exchange(request, TIMEOUT).await
@@ -201,11 +256,27 @@ fn parse_response(response: Response<Bytes>, call: String) -> Result<Value, Erro
         .extensions()
         .get::<hyper::ext::ReasonPhrase>()
         .map(|phrase| String::from_utf8_lossy(phrase.as_bytes()));
-    let standard = if status.is_success() { Some("the reply is not Proxmox's") } else { status.canonical_reason() };
-    let cause = reply["message"].as_str().or(phrase.as_deref()).or(standard).unwrap_or_default().trim();
-    let fields =
-        reply["errors"].as_object().into_iter().flatten().map(|(field, why)| format!(" {field}: {}", text(why).trim()));
-    Err(Error::Api { call, status: status.as_u16(), message: cause.to_owned() + &fields.collect::<String>() })
+    let standard = if status.is_success() {
+        Some("the reply is not Proxmox's")
+    } else {
+        status.canonical_reason()
+    };
+    let cause = reply["message"]
+        .as_str()
+        .or(phrase.as_deref())
+        .or(standard)
+        .unwrap_or_default()
+        .trim();
+    let fields = reply["errors"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(field, why)| format!(" {field}: {}", text(why).trim()));
+    Err(Error::Api {
+        call,
+        status: status.as_u16(),
+        message: cause.to_owned() + &fields.collect::<String>(),
+    })
 }
 
 /// Proxmox sends the same field now as a number and now as a string.

@@ -26,9 +26,15 @@ impl ProxmoxClient {
     /// Lists leave out what the token may not see.
     pub async fn sdn(&self, hosts: &[String]) -> Result<LiveSdn, Error> {
         let mut objects = BTreeMap::new();
-        let kinds = [("controller", SdnId::Controller as fn(_) -> _), ("zone", SdnId::Zone), ("vnet", SdnId::Vnet)];
+        let kinds = [
+            ("controller", SdnId::Controller as fn(_) -> _),
+            ("zone", SdnId::Zone),
+            ("vnet", SdnId::Vnet),
+        ];
         for (kind, id) in kinds {
-            let rows = self.rows(&format!("cluster/sdn/{kind}s"), &[("pending", "1".into())]).await?;
+            let rows = self
+                .rows(&format!("cluster/sdn/{kind}s"), &[("pending", "1".into())])
+                .await?;
             objects.extend(rows.iter().map(|row| (id(text(&row[kind])), object(row))));
         }
         // Proxmox lists no subnets of a VNet that is being deleted.
@@ -39,14 +45,26 @@ impl ProxmoxClient {
         let subnets = try_join_all(vnets).await?;
         objects.extend(subnets.into_iter().flatten());
         let edits = try_join_all(hosts.iter().map(|host| self.has_staged_interfaces(host))).await?;
-        let edited_hosts = hosts.iter().zip(edits).filter(|(_, is_edited)| *is_edited).map(|(host, _)| host.clone());
+        let edited_hosts = hosts
+            .iter()
+            .zip(edits)
+            .filter(|(_, is_edited)| *is_edited)
+            .map(|(host, _)| host.clone());
         let has_staged_fabrics = self.has_staged_fabrics().await?;
-        Ok(LiveSdn { objects, has_staged_fabrics, edited_hosts: edited_hosts.collect(), has_token: false })
+        Ok(LiveSdn {
+            objects,
+            has_staged_fabrics,
+            edited_hosts: edited_hosts.collect(),
+            has_token: false,
+        })
     }
 
     /// The lock overlooks them, but an apply or a rollback takes them along. Proxmox VE 8 has none.
     pub async fn has_staged_fabrics(&self) -> Result<bool, Error> {
-        let all = match self.get("cluster/sdn/fabrics/all", &[("pending", "1".into())]).await {
+        let all = match self
+            .get("cluster/sdn/fabrics/all", &[("pending", "1".into())])
+            .await
+        {
             Err(error) if error.status() == Some(501) => return Ok(false),
             all => all?,
         };
@@ -67,42 +85,87 @@ impl ProxmoxClient {
     }
 
     async fn subnets(&self, vnet: String) -> Result<Vec<(SdnId, SdnObject)>, Error> {
-        let rows = self.rows(&format!("cluster/sdn/vnets/{vnet}/subnets"), &[("pending", "1".into())]).await?;
-        let id = |row: &Value| Some(SdnId::Subnet { vnet: vnet.clone(), cidr: text(&row["cidr"]).parse().ok()? });
-        Ok(rows.iter().filter_map(|row| Some((id(row)?, object(row)))).collect())
+        let rows = self
+            .rows(
+                &format!("cluster/sdn/vnets/{vnet}/subnets"),
+                &[("pending", "1".into())],
+            )
+            .await?;
+        let id = |row: &Value| {
+            Some(SdnId::Subnet {
+                vnet: vnet.clone(),
+                cidr: text(&row["cidr"]).parse().ok()?,
+            })
+        };
+        Ok(rows
+            .iter()
+            .filter_map(|row| Some((id(row)?, object(row))))
+            .collect())
     }
 
     async fn has_staged_interfaces(&self, host: &str) -> Result<bool, Error> {
-        let reply = self.envelope(Method::GET, &format!("nodes/{host}/network"), &[]).await?;
+        let reply = self
+            .envelope(Method::GET, &format!("nodes/{host}/network"), &[])
+            .await?;
         Ok(!text(&reply["changes"]).is_empty())
     }
 
     /// Why each of a zone's VNets is not up on a host, or None if it is.
-    pub async fn vnet_states(&self, host: &str, zone: &str) -> Result<BTreeMap<String, Option<String>>, Error> {
+    pub async fn vnet_states(
+        &self,
+        host: &str,
+        zone: &str,
+    ) -> Result<BTreeMap<String, Option<String>>, Error> {
         let state = |row: &Value| {
-            let why = row["statusmsg"].as_str().or(row["status"].as_str()).unwrap_or("it has no status");
-            (text(&row["vnet"]), (row["status"] != "available").then(|| why.to_owned()))
+            let why = row["statusmsg"]
+                .as_str()
+                .or(row["status"].as_str())
+                .unwrap_or("it has no status");
+            (
+                text(&row["vnet"]),
+                (row["status"] != "available").then(|| why.to_owned()),
+            )
         };
-        Ok(self.rows(&format!("nodes/{host}/sdn/zones/{zone}/content"), &[]).await?.iter().map(state).collect())
+        Ok(self
+            .rows(&format!("nodes/{host}/sdn/zones/{zone}/content"), &[])
+            .await?
+            .iter()
+            .map(state)
+            .collect())
     }
 
     /// Gives the lock's token.
     pub(crate) async fn lock_sdn(&self, despite_staged: bool) -> Result<String, Error> {
-        Ok(text(&self.call(Method::POST, LOCK, &[("allow-pending", u8::from(despite_staged).to_string())]).await?))
+        Ok(text(
+            &self
+                .call(
+                    Method::POST,
+                    LOCK,
+                    &[("allow-pending", u8::from(despite_staged).to_string())],
+                )
+                .await?,
+        ))
     }
 
     pub(crate) async fn unlock_sdn(&self, token: &str) -> Result<(), Error> {
-        self.perform(Method::DELETE, LOCK, &[("lock-token", token.to_owned())]).await
+        self.perform(Method::DELETE, LOCK, &[("lock-token", token.to_owned())])
+            .await
     }
 
     /// Drops everything that is staged, and the lock.
     pub(crate) async fn roll_back_sdn(&self, token: &str) -> Result<(), Error> {
-        self.perform(Method::POST, "cluster/sdn/rollback", &release_lock_params(Some(token))).await
+        self.perform(
+            Method::POST,
+            "cluster/sdn/rollback",
+            &release_lock_params(Some(token)),
+        )
+        .await
     }
 
     /// Its task ends before the hosts have reloaded, and whether or not they can.
     pub(crate) async fn apply_sdn(&self, token: Option<&str>) -> Result<(), Error> {
-        self.perform(Method::PUT, "cluster/sdn", &release_lock_params(token)).await
+        self.perform(Method::PUT, "cluster/sdn", &release_lock_params(token))
+            .await
     }
 
     /// `staged` is what is staged under this id now.
@@ -117,9 +180,14 @@ impl ProxmoxClient {
             SdnId::Controller(name) => ("controllers".to_owned(), "controller", name.clone()),
             SdnId::Zone(name) => ("zones".to_owned(), "zone", name.clone()),
             SdnId::Vnet(name) => ("vnets".to_owned(), "vnet", name.clone()),
-            SdnId::Subnet { vnet, cidr } => (format!("vnets/{vnet}/subnets"), "subnet", cidr.to_string()),
+            SdnId::Subnet { vnet, cidr } => {
+                (format!("vnets/{vnet}/subnets"), "subnet", cidr.to_string())
+            }
         };
-        let mut params: Vec<_> = fields.iter().map(|(key, value)| (key.as_str(), value.clone())).collect();
+        let mut params: Vec<_> = fields
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.clone()))
+            .collect();
         if let Some(token) = token {
             params.push(("lock-token", token.to_owned()));
         }
@@ -128,19 +196,29 @@ impl ProxmoxClient {
             if key == "subnet" {
                 params.push(("type", "subnet".into()));
             }
-            return self.perform(Method::POST, &format!("cluster/sdn/{folder}"), &params).await;
+            return self
+                .perform(Method::POST, &format!("cluster/sdn/{folder}"), &params)
+                .await;
         };
         params.retain(|(key, _)| *key != "type");
         // A subnet is made by its CIDR, and then goes by an id with its zone in it.
         let name = staged.get("subnet").unwrap_or(&name);
-        self.perform(Method::PUT, &format!("cluster/sdn/{folder}/{name}"), &params).await
+        self.perform(
+            Method::PUT,
+            &format!("cluster/sdn/{folder}/{name}"),
+            &params,
+        )
+        .await
     }
 }
 
 /// The handlers ignore the default that is documented for `release-lock`.
 fn release_lock_params(token: Option<&str>) -> Vec<(&'static str, String)> {
     match token {
-        Some(token) => vec![("lock-token", token.to_owned()), ("release-lock", "1".into())],
+        Some(token) => vec![
+            ("lock-token", token.to_owned()),
+            ("release-lock", "1".into()),
+        ],
         None => Vec::new(),
     }
 }
@@ -149,11 +227,19 @@ fn release_lock_params(token: Option<&str>) -> Vec<(&'static str, String)> {
 fn object(row: &Value) -> SdnObject {
     let fields = |map: &Value| -> SdnFields {
         let entries = map.as_object().into_iter().flatten();
-        let entries =
-            entries.filter(|(key, value)| !["state", "pending", "digest"].contains(&key.as_str()) && !value.is_null());
-        let normalized =
-            |key: &str, value| if ["peers", "nodes"].contains(&key) { sorted_list(&text(value)) } else { text(value) };
-        entries.map(|(key, value)| (key.clone(), normalized(key, value))).collect()
+        let entries = entries.filter(|(key, value)| {
+            !["state", "pending", "digest"].contains(&key.as_str()) && !value.is_null()
+        });
+        let normalized = |key: &str, value| {
+            if ["peers", "nodes"].contains(&key) {
+                sorted_list(&text(value))
+            } else {
+                text(value)
+            }
+        };
+        entries
+            .map(|(key, value)| (key.clone(), normalized(key, value)))
+            .collect()
     };
     let state = row["state"].as_str();
     let applied = fields(row);

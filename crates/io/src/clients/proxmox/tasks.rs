@@ -14,8 +14,18 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 impl ProxmoxClient {
     /// Makes a call and, if it starts a task, waits for that to succeed.
-    pub(super) async fn perform(&self, method: Method, path: &str, params: Params<'_>) -> Result<(), Error> {
-        match self.call(method, path, params).await?.as_str().filter(|reply| reply.starts_with("UPID:")) {
+    pub(super) async fn perform(
+        &self,
+        method: Method,
+        path: &str,
+        params: Params<'_>,
+    ) -> Result<(), Error> {
+        match self
+            .call(method, path, params)
+            .await?
+            .as_str()
+            .filter(|reply| reply.starts_with("UPID:"))
+        {
             Some(upid) => self.wait_for_task(upid).await,
             None => Ok(()),
         }
@@ -23,10 +33,21 @@ impl ProxmoxClient {
 
     pub(super) async fn wait_for_task(&self, upid: &str) -> Result<(), Error> {
         let host = upid.split(':').nth(1).unwrap_or_default();
-        let path = format!("nodes/{host}/tasks/{}/status", utf8_percent_encode(upid, NON_ALPHANUMERIC));
+        let path = format!(
+            "nodes/{host}/tasks/{}/status",
+            utf8_percent_encode(upid, NON_ALPHANUMERIC)
+        );
         // The next clone waits for this one, so the time by which a poll is late adds up.
-        let factor = if upid.split(':').nth(5) == Some("qmclone") { 1.2 } else { 1.5 };
-        let backoff = Backoff { first: Duration::from_millis(50), factor, longest: Duration::from_secs(3) };
+        let factor = if upid.split(':').nth(5) == Some("qmclone") {
+            1.2
+        } else {
+            1.5
+        };
+        let backoff = Backoff {
+            first: Duration::from_millis(50),
+            factor,
+            longest: Duration::from_secs(3),
+        };
         let mut polls = 0;
         let mut last_reply = Instant::now();
         loop {
@@ -36,7 +57,14 @@ impl ProxmoxClient {
                 Ok(task) if task["status"] == "stopped" => {
                     let status = text(&task["exitstatus"]);
                     let succeeded = status == "OK" || status.starts_with("WARNINGS:");
-                    return if succeeded { Ok(()) } else { Err(Error::Task { upid: upid.to_owned(), status }) };
+                    return if succeeded {
+                        Ok(())
+                    } else {
+                        Err(Error::Task {
+                            upid: upid.to_owned(),
+                            status,
+                        })
+                    };
                 }
                 Ok(_) => last_reply = Instant::now(),
                 Err(error) if last_reply.elapsed() > LONGEST_OUTAGE => return Err(error),
@@ -49,7 +77,11 @@ impl ProxmoxClient {
     pub async fn active_tasks(&self, host: &str, kind: &str) -> Result<Vec<String>, Error> {
         let filter = [("source", "active".into()), ("typefilter", kind.into())];
         let tasks = self.rows(&format!("nodes/{host}/tasks"), &filter).await?;
-        Ok(tasks.iter().filter(|task| task["endtime"].is_null()).map(|task| text(&task["upid"])).collect())
+        Ok(tasks
+            .iter()
+            .filter(|task| task["endtime"].is_null())
+            .map(|task| text(&task["upid"]))
+            .collect())
     }
 
     /// Waits for those tasks to end, however they do.

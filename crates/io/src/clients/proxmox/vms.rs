@@ -8,7 +8,9 @@ use http::Method;
 use tokio::sync::OwnedMutexGuard;
 
 use super::{Error, ProxmoxClient, is_set, text};
-use kedge_model::{LiveVm, Mark, NewVm, Notes, PlainMark, Properties, Settings, VmAt, VmId, is_drive};
+use kedge_model::{
+    LiveVm, Mark, NewVm, Notes, PlainMark, Properties, Settings, VmAt, VmId, is_drive,
+};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Power {
@@ -22,7 +24,10 @@ impl ProxmoxClient {
     /// None if the VM is not on that host. It counts as stopped until `is_running` is asked.
     pub async fn vm(&self, host: &str, vmid: VmId) -> Result<Option<LiveVm>, Error> {
         let _permit = self.vm_reads.acquire().await;
-        let rows = match self.rows(&format!("nodes/{host}/qemu/{vmid}/pending"), &[]).await {
+        let rows = match self
+            .rows(&format!("nodes/{host}/qemu/{vmid}/pending"), &[])
+            .await
+        {
             Err(error) if error.says("does not exist") => return Ok(None),
             rows => rows?,
         };
@@ -30,7 +35,10 @@ impl ProxmoxClient {
         let mut pending = BTreeMap::new();
         for row in rows {
             let key = text(&row["key"]);
-            let read = |field| row.get(field).map(|value| Properties::parse(&key, &text(value)));
+            let read = |field| {
+                row.get(field)
+                    .map(|value| Properties::parse(&key, &text(value)))
+            };
             if let Some(value) = read("value") {
                 active.insert(key.clone(), value);
             }
@@ -38,7 +46,12 @@ impl ProxmoxClient {
                 pending.insert(key.clone(), read("pending"));
             }
         }
-        let mut take = |key| active.remove(key).map(|value| value.to_string()).unwrap_or_default();
+        let mut take = |key| {
+            active
+                .remove(key)
+                .map(|value| value.to_string())
+                .unwrap_or_default()
+        };
         let digest = take("digest");
         let notes = Notes(take("description"));
         let mark = notes.mark::<Mark>().filter(|mark| mark.vmid == Some(vmid));
@@ -62,7 +75,10 @@ impl ProxmoxClient {
     }
 
     pub async fn is_running(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
-        Ok(self.get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[]).await?["status"] == "running")
+        Ok(self
+            .get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[])
+            .await?["status"]
+            == "running")
     }
 
     /// For asking of many VMs at once. A step must not wait like this between its recheck and its write.
@@ -75,30 +91,61 @@ impl ProxmoxClient {
     pub async fn uptimes(&self, host: &str) -> Result<BTreeMap<VmId, Option<Duration>>, Error> {
         let vm = |row: &serde_json::Value| {
             let uptime = Duration::from_secs(text(&row["uptime"]).parse().unwrap_or(0));
-            Some((text(&row["vmid"]).parse().ok()?, (row["status"] == "running").then_some(uptime)))
+            Some((
+                text(&row["vmid"]).parse().ok()?,
+                (row["status"] == "running").then_some(uptime),
+            ))
         };
-        Ok(self.rows(&format!("nodes/{host}/qemu"), &[]).await?.iter().filter_map(vm).collect())
+        Ok(self
+            .rows(&format!("nodes/{host}/qemu"), &[])
+            .await?
+            .iter()
+            .filter_map(vm)
+            .collect())
     }
 
     /// What the guest agent says of the NIC with `net0`'s MAC. The guest's other links belong to its pods.
     pub async fn guest_addresses(&self, vm: &LiveVm) -> Result<Vec<Ipv4Addr>, Error> {
-        let reply = self.get(&path(&vm.into(), "/agent/network-get-interfaces"), &[]).await?;
+        let reply = self
+            .get(&path(&vm.into(), "/agent/network-get-interfaces"), &[])
+            .await?;
         let is_first = |link: &&serde_json::Value| {
-            vm.mac().is_some_and(|mac| mac.eq_ignore_ascii_case(&text(&link["hardware-address"])))
+            vm.mac()
+                .is_some_and(|mac| mac.eq_ignore_ascii_case(&text(&link["hardware-address"])))
         };
-        let links = reply["result"].as_array().into_iter().flatten().filter(is_first);
-        let addresses = links.flat_map(|link| link["ip-addresses"].as_array()).flatten();
-        let addresses = addresses.filter_map(|entry| entry["ip-address"].as_str()?.parse::<Ipv4Addr>().ok());
-        Ok(addresses.filter(|address| !address.is_link_local()).collect())
+        let links = reply["result"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(is_first);
+        let addresses = links
+            .flat_map(|link| link["ip-addresses"].as_array())
+            .flatten();
+        let addresses =
+            addresses.filter_map(|entry| entry["ip-address"].as_str()?.parse::<Ipv4Addr>().ok());
+        Ok(addresses
+            .filter(|address| !address.is_link_local())
+            .collect())
     }
 
     async fn lock_storage(&self, storage: &str) -> OwnedMutexGuard<()> {
-        let lock = self.allocating.lock().expect("no holder panics").entry(storage.to_owned()).or_default().clone();
+        let lock = self
+            .allocating
+            .lock()
+            .expect("no holder panics")
+            .entry(storage.to_owned())
+            .or_default()
+            .clone();
         lock.lock_owned().await
     }
 
     /// A full clone, marked from the start. False if the id is taken by the time the storage is free.
-    pub(crate) async fn clone_vm(&self, vm: &NewVm, template: VmId, template_host: &str) -> Result<bool, Error> {
+    pub(crate) async fn clone_vm(
+        &self,
+        vm: &NewVm,
+        template: VmId,
+        template_host: &str,
+    ) -> Result<bool, Error> {
         let _permit = self.lock_storage(&vm.storage).await;
         // One of these may be an earlier process's clone of this very VM, whose stub is not written yet.
         self.wait_for_tasks(template_host, "qmclone").await?;
@@ -115,7 +162,12 @@ impl ProxmoxClient {
         if vm.host != template_host {
             params.push(("target", vm.host.clone()));
         }
-        self.perform(Method::POST, &format!("nodes/{template_host}/qemu/{template}/clone"), &params).await?;
+        self.perform(
+            Method::POST,
+            &format!("nodes/{template_host}/qemu/{template}/clone"),
+            &params,
+        )
+        .await?;
         Ok(true)
     }
 
@@ -126,19 +178,29 @@ impl ProxmoxClient {
             return Ok(false);
         }
         let mut params = to_params(settings);
-        params.extend([("vmid", vm.vmid.to_string()), ("name", vm.name.clone()), ("description", vm.notes.0.clone())]);
-        self.perform(Method::POST, &format!("nodes/{}/qemu", vm.host), &params).await?;
+        params.extend([
+            ("vmid", vm.vmid.to_string()),
+            ("name", vm.name.clone()),
+            ("description", vm.notes.0.clone()),
+        ]);
+        self.perform(Method::POST, &format!("nodes/{}/qemu", vm.host), &params)
+            .await?;
         Ok(true)
     }
 
     pub(crate) async fn make_template(&self, vm: &VmAt) -> Result<(), Error> {
-        self.perform(Method::POST, &path(vm, "/template"), &[]).await
+        self.perform(Method::POST, &path(vm, "/template"), &[])
+            .await
     }
 
     /// Under HA, success means only that the request is queued.
     pub(crate) async fn migrate(&self, vm: &VmAt, target: &str) -> Result<(), Error> {
-        self.perform(Method::POST, &path(vm, "/migrate"), &[("target", target.to_owned()), ("online", "1".into())])
-            .await
+        self.perform(
+            Method::POST,
+            &path(vm, "/migrate"),
+            &[("target", target.to_owned()), ("online", "1".into())],
+        )
+        .await
     }
 
     /// Fails if the config no longer has `vm`'s digest.
@@ -159,19 +221,29 @@ impl ProxmoxClient {
             params.push(("revert", revert.join(",")));
         }
         params.push(("digest", vm.digest.clone()));
-        let mut new_volumes = set.iter().filter(|(key, value)| is_drive(key) && value.allocates());
+        let mut new_volumes = set
+            .iter()
+            .filter(|(key, value)| is_drive(key) && value.allocates());
         let Some(storage) = new_volumes.find_map(|(_, volume)| volume.storage()) else {
-            return self.perform(Method::PUT, &path(vm, "/config"), &params).await;
+            return self
+                .perform(Method::PUT, &path(vm, "/config"), &params)
+                .await;
         };
         // POST makes it a task, which no timeout of the proxy cuts off.
         let _permit = self.lock_storage(storage).await;
         self.wait_for_tasks(&vm.host, "qmconfig").await?;
-        self.perform(Method::POST, &path(vm, "/config"), &params).await
+        self.perform(Method::POST, &path(vm, "/config"), &params)
+            .await
     }
 
     pub(crate) async fn resize(&self, vm: &VmAt, disk: &str, gib: u64) -> Result<(), Error> {
-        let params = [("disk", disk.to_owned()), ("size", format!("{gib}G")), ("digest", vm.digest.clone())];
-        self.perform(Method::PUT, &path(vm, "/resize"), &params).await
+        let params = [
+            ("disk", disk.to_owned()),
+            ("size", format!("{gib}G")),
+            ("digest", vm.digest.clone()),
+        ];
+        self.perform(Method::PUT, &path(vm, "/resize"), &params)
+            .await
     }
 
     /// Under HA, success means only that the request is queued.
@@ -181,11 +253,13 @@ impl ProxmoxClient {
             Power::Stop => ("/status/stop", None),
             Power::Reboot => ("/status/reboot", Some(("timeout", "300".to_owned()))),
         };
-        self.perform(Method::POST, &path(vm, verb), params.as_slice()).await
+        self.perform(Method::POST, &path(vm, verb), params.as_slice())
+            .await
     }
 
     pub(crate) async fn destroy(&self, vm: &VmAt) -> Result<(), Error> {
-        self.perform(Method::DELETE, &path(vm, ""), &[("purge", "1".into())]).await
+        self.perform(Method::DELETE, &path(vm, ""), &[("purge", "1".into())])
+            .await
     }
 }
 
@@ -194,5 +268,8 @@ fn path(vm: &VmAt, rest: &str) -> String {
 }
 
 fn to_params(settings: &Settings) -> Vec<(&str, String)> {
-    settings.iter().map(|(key, value)| (key.as_str(), value.to_string())).collect()
+    settings
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.to_string()))
+        .collect()
 }

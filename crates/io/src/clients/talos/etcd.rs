@@ -16,7 +16,11 @@ impl NodeClient<'_> {
     /// Absent only if the node is past early boot, and its data directory is empty.
     pub async fn etcd(&self, running: bool) -> Seen<LocalEtcd> {
         // Asking a member that has not started means waiting for a timeout.
-        let early = if running { Some(self.member_status().await) } else { None };
+        let early = if running {
+            Some(self.member_status().await)
+        } else {
+            None
+        };
         if let Some(Ok(member)) = early {
             return Seen::Known(member);
         }
@@ -34,8 +38,12 @@ impl NodeClient<'_> {
     }
 
     async fn member_status(&self) -> Result<LocalEtcd, Error> {
-        let reply: wire::EtcdStatusResponse = self.unary(Kind::Read, "/machine.MachineService/EtcdStatus", ()).await?;
-        let status = only(reply.messages, "EtcdStatus")?.member_status.unwrap_or_default();
+        let reply: wire::EtcdStatusResponse = self
+            .unary(Kind::Read, "/machine.MachineService/EtcdStatus", ())
+            .await?;
+        let status = only(reply.messages, "EtcdStatus")?
+            .member_status
+            .unwrap_or_default();
         Ok(match status.errors.first() {
             Some(error) => LocalEtcd::Unhealthy(error.clone()),
             None if status.leader == 0 => LocalEtcd::Unhealthy("it has no leader".into()),
@@ -49,17 +57,23 @@ impl NodeClient<'_> {
 
     /// None until the etcd service is preparing, before which the directory may not be mounted.
     async fn has_etcd_data(&self) -> Result<Option<bool>, Error> {
-        let reply: wire::ServiceListResponse =
-            self.unary(Kind::Read, "/machine.MachineService/ServiceList", ()).await?;
+        let reply: wire::ServiceListResponse = self
+            .unary(Kind::Read, "/machine.MachineService/ServiceList", ())
+            .await?;
         let services = only(reply.messages, "ServiceList")?.services;
-        if !services
-            .iter()
-            .any(|service| service.id == "etcd" && !["Initialized", "Starting", "Waiting"].contains(&&*service.state))
-        {
+        if !services.iter().any(|service| {
+            service.id == "etcd"
+                && !["Initialized", "Starting", "Waiting"].contains(&&*service.state)
+        }) {
             return Ok(None);
         }
-        let request = wire::ListRequest { root: "/var/lib/etcd".into(), ..Default::default() };
-        let entries: Vec<wire::FileInfo> = self.call(Kind::Read, "/machine.MachineService/List", vec![request]).await?;
+        let request = wire::ListRequest {
+            root: "/var/lib/etcd".into(),
+            ..Default::default()
+        };
+        let entries: Vec<wire::FileInfo> = self
+            .call(Kind::Read, "/machine.MachineService/List", vec![request])
+            .await?;
         match entries.iter().find(|entry| !entry.error.is_empty()) {
             Some(entry) => Err(Error::Unexpected(entry.error.clone())),
             None => Ok(Some(entries.iter().any(|entry| entry.relative_name != "."))),
@@ -68,47 +82,98 @@ impl NodeClient<'_> {
 
     pub async fn etcd_cluster(&self) -> Result<Etcd, Error> {
         let request = wire::EtcdMemberListRequest { query_local: true };
-        let reply: wire::EtcdMemberListResponse =
-            self.unary(Kind::Read, "/machine.MachineService/EtcdMemberList", request).await?;
+        let reply: wire::EtcdMemberListResponse = self
+            .unary(
+                Kind::Read,
+                "/machine.MachineService/EtcdMemberList",
+                request,
+            )
+            .await?;
         let member = |member: wire::EtcdMember| {
             let host = |url: &String| url::Url::parse(url).ok()?.host_str()?.parse().ok();
             let addresses = member.peer_urls.iter().filter_map(host).collect();
-            EtcdMember { id: member.id, name: member.hostname, addresses, learner: member.is_learner }
+            EtcdMember {
+                id: member.id,
+                name: member.hostname,
+                addresses,
+                learner: member.is_learner,
+            }
         };
-        let members = only(reply.messages, "EtcdMemberList")?.members.into_iter().map(member).collect();
-        let reply: wire::EtcdAlarmListResponse =
-            self.unary(Kind::Read, "/machine.MachineService/EtcdAlarmList", ()).await?;
-        let alarms = reply.messages.iter().flat_map(|message| &message.member_alarms).map(|alarm| alarm.alarm());
-        let alarms = alarms.filter(|alarm| *alarm != AlarmType::None).map(|alarm| alarm.as_str_name().to_owned());
-        Ok(Etcd { members, alarms: alarms.collect() })
+        let members = only(reply.messages, "EtcdMemberList")?
+            .members
+            .into_iter()
+            .map(member)
+            .collect();
+        let reply: wire::EtcdAlarmListResponse = self
+            .unary(Kind::Read, "/machine.MachineService/EtcdAlarmList", ())
+            .await?;
+        let alarms = reply
+            .messages
+            .iter()
+            .flat_map(|message| &message.member_alarms)
+            .map(|alarm| alarm.alarm());
+        let alarms = alarms
+            .filter(|alarm| *alarm != AlarmType::None)
+            .map(|alarm| alarm.as_str_name().to_owned());
+        Ok(Etcd {
+            members,
+            alarms: alarms.collect(),
+        })
     }
 
     /// A node that has data already has been bootstrapped, which is what was asked.
     pub(crate) async fn bootstrap(&self, recover: bool) -> Result<(), Error> {
-        let request = wire::BootstrapRequest { recover_etcd: recover, recover_skip_hash_check: false };
-        match self.unary::<_, wire::BootstrapResponse>(Kind::Write, "/machine.MachineService/Bootstrap", request).await
+        let request = wire::BootstrapRequest {
+            recover_etcd: recover,
+            recover_skip_hash_check: false,
+        };
+        match self
+            .unary::<_, wire::BootstrapResponse>(
+                Kind::Write,
+                "/machine.MachineService/Bootstrap",
+                request,
+            )
+            .await
         {
-            Err(Error::Refused { message, .. }) if message.contains("etcd data directory is not empty") => Ok(()),
+            Err(Error::Refused { message, .. })
+                if message.contains("etcd data directory is not empty") =>
+            {
+                Ok(())
+            }
             reply => reply.map(drop),
         }
     }
 
     pub(crate) async fn forfeit_leadership(&self) -> Result<(), Error> {
         let request = wire::EtcdForfeitLeadershipRequest {};
-        let reply = self.unary(Kind::Write, "/machine.MachineService/EtcdForfeitLeadership", request).await;
+        let reply = self
+            .unary(
+                Kind::Write,
+                "/machine.MachineService/EtcdForfeitLeadership",
+                request,
+            )
+            .await;
         reply.map(|_: wire::EtcdForfeitLeadershipResponse| ())
     }
 
     pub(crate) async fn leave_etcd(&self) -> Result<(), Error> {
-        let reply =
-            self.unary(Kind::Write, "/machine.MachineService/EtcdLeaveCluster", wire::EtcdLeaveClusterRequest {}).await;
+        let reply = self
+            .unary(
+                Kind::Write,
+                "/machine.MachineService/EtcdLeaveCluster",
+                wire::EtcdLeaveClusterRequest {},
+            )
+            .await;
         reply.map(|_: wire::EtcdLeaveClusterResponse| ())
     }
 
     pub(crate) async fn remove_member(&self, member_id: u64) -> Result<(), Error> {
         let request = wire::EtcdRemoveMemberByIdRequest { member_id };
         let method = "/machine.MachineService/EtcdRemoveMemberByID";
-        match self.unary::<_, wire::EtcdRemoveMemberByIdResponse>(Kind::Write, method, request).await {
+        match self
+            .unary::<_, wire::EtcdRemoveMemberByIdResponse>(Kind::Write, method, request)
+            .await
+        {
             Err(error) if error.code() == Some(Code::NotFound) => Ok(()),
             reply => reply.map(drop),
         }
@@ -116,8 +181,16 @@ impl NodeClient<'_> {
 
     pub async fn snapshot(&self) -> Result<Zeroizing<Vec<u8>>, Error> {
         let request = vec![wire::EtcdSnapshotRequest {}];
-        let chunks: Vec<Data> = self.call(Kind::Transfer, "/machine.MachineService/EtcdSnapshot", request).await?;
-        let mut snapshot = Zeroizing::new(Vec::with_capacity(chunks.iter().map(|chunk| chunk.bytes.len()).sum()));
+        let chunks: Vec<Data> = self
+            .call(
+                Kind::Transfer,
+                "/machine.MachineService/EtcdSnapshot",
+                request,
+            )
+            .await?;
+        let mut snapshot = Zeroizing::new(Vec::with_capacity(
+            chunks.iter().map(|chunk| chunk.bytes.len()).sum(),
+        ));
         for chunk in chunks {
             snapshot.extend_from_slice(&Zeroizing::new(chunk.bytes));
         }
@@ -125,8 +198,20 @@ impl NodeClient<'_> {
     }
 
     pub(crate) async fn upload_snapshot(&self, snapshot: &[u8]) -> Result<(), Error> {
-        let chunks = snapshot.chunks(CHUNK).map(|chunk| Data { metadata: None, bytes: chunk.to_vec() }).collect();
-        let reply = self.call(Kind::Transfer, "/machine.MachineService/EtcdRecover", chunks).await;
+        let chunks = snapshot
+            .chunks(CHUNK)
+            .map(|chunk| Data {
+                metadata: None,
+                bytes: chunk.to_vec(),
+            })
+            .collect();
+        let reply = self
+            .call(
+                Kind::Transfer,
+                "/machine.MachineService/EtcdRecover",
+                chunks,
+            )
+            .await;
         reply.map(|_: Vec<wire::EtcdRecoverResponse>| ())
     }
 }

@@ -29,16 +29,25 @@ pub enum Apply {
 
 impl NodeClient<'_> {
     pub async fn boot_id(&self) -> Result<String, Error> {
-        let request = wire::ReadRequest { path: "/proc/sys/kernel/random/boot_id".into() };
-        let chunks: Vec<Data> = self.call(Kind::Read, "/machine.MachineService/Read", vec![request]).await?;
+        let request = wire::ReadRequest {
+            path: "/proc/sys/kernel/random/boot_id".into(),
+        };
+        let chunks: Vec<Data> = self
+            .call(Kind::Read, "/machine.MachineService/Read", vec![request])
+            .await?;
         let bytes: Vec<u8> = chunks.into_iter().flat_map(|chunk| chunk.bytes).collect();
         let id = String::from_utf8_lossy(&bytes).trim().to_owned();
-        if id.is_empty() { Err(empty_reply("the request for its boot id")) } else { Ok(id) }
+        if id.is_empty() {
+            Err(empty_reply("the request for its boot id"))
+        } else {
+            Ok(id)
+        }
     }
 
     pub async fn version(&self) -> Result<Version, Error> {
         let tag = self.version_info().await?.version.unwrap_or_default().tag;
-        tag.parse().map_err(|_| Error::Unexpected(format!("`{tag}` is not a version")))
+        tag.parse()
+            .map_err(|_| Error::Unexpected(format!("`{tag}` is not a version")))
     }
 
     /// Such as `nocloud` or `metal`.
@@ -47,35 +56,63 @@ impl NodeClient<'_> {
     }
 
     async fn version_info(&self) -> Result<wire::Version, Error> {
-        let reply: wire::VersionResponse = self.unary(Kind::Read, "/machine.MachineService/Version", ()).await?;
+        let reply: wire::VersionResponse = self
+            .unary(Kind::Read, "/machine.MachineService/Version", ())
+            .await?;
         only(reply.messages, "Version")
     }
 
     /// When a service last reported that it runs.
     pub(super) async fn started(&self, service: &str) -> Result<Option<Time>, Error> {
-        let reply: wire::ServiceListResponse =
-            self.unary(Kind::Read, "/machine.MachineService/ServiceList", ()).await?;
-        let services = only(reply.messages, "ServiceList")?.services.into_iter().filter(|info| info.id == service);
-        let events = services.filter_map(|info| info.events).flat_map(|list| list.events);
-        Ok(events.filter(|event| event.state == "Running").filter_map(|event| super::resources::time(event.ts?)).max())
+        let reply: wire::ServiceListResponse = self
+            .unary(Kind::Read, "/machine.MachineService/ServiceList", ())
+            .await?;
+        let services = only(reply.messages, "ServiceList")?
+            .services
+            .into_iter()
+            .filter(|info| info.id == service);
+        let events = services
+            .filter_map(|info| info.events)
+            .flat_map(|list| list.events);
+        Ok(events
+            .filter(|event| event.state == "Running")
+            .filter_map(|event| super::resources::time(event.ts?))
+            .max())
     }
 
     /// Talos 1.13 and later: whether the last install of this boot ended with this version on disk. Only the
     /// installer's output in machined's log tells. None if the log no longer reaches back that far.
     pub async fn has_installed(&self, version: &Version) -> Result<Option<bool>, Error> {
-        let request =
-            wire::LogsRequest { namespace: "system".into(), id: "machined".into(), follow: false, tail_lines: -1 };
-        let chunks: Vec<Data> = self.call(Kind::Transfer, "/machine.MachineService/Logs", vec![request]).await?;
+        let request = wire::LogsRequest {
+            namespace: "system".into(),
+            id: "machined".into(),
+            follow: false,
+            tail_lines: -1,
+        };
+        let chunks: Vec<Data> = self
+            .call(
+                Kind::Transfer,
+                "/machine.MachineService/Logs",
+                vec![request],
+            )
+            .await?;
         let bytes: Vec<u8> = chunks.into_iter().flat_map(|chunk| chunk.bytes).collect();
         let log = String::from_utf8_lossy(&bytes);
-        Ok(match log.lines().rfind(|line| line.contains("upgrade progress")) {
-            Some(last) => Some(last.contains(&format!("installation of {version} complete"))),
-            None => (bytes.len() < WHOLE_LOG).then_some(false),
-        })
+        Ok(
+            match log.lines().rfind(|line| line.contains("upgrade progress")) {
+                Some(last) => Some(last.contains(&format!("installation of {version} complete"))),
+                None => (bytes.len() < WHOLE_LOG).then_some(false),
+            },
+        )
     }
 
     /// The reply holds an unredacted diff, so it goes no further.
-    pub(crate) async fn apply(&self, config: &Config, how: Apply, dry_run: bool) -> Result<(), Error> {
+    pub(crate) async fn apply(
+        &self,
+        config: &Config,
+        how: Apply,
+        dry_run: bool,
+    ) -> Result<(), Error> {
         let (mode, timeout) = match how {
             Apply::First => (Mode::Auto, None),
             Apply::NoReboot => (Mode::NoReboot, None),
@@ -83,35 +120,78 @@ impl NodeClient<'_> {
             Apply::Try(timeout) => (Mode::Try, timeout.try_into().ok()),
         };
         let data = config.text().expose_secret().as_bytes().to_vec();
-        let request = wire::ApplyConfigurationRequest { data, mode: mode.into(), dry_run, try_mode_timeout: timeout };
-        let reply = self.unary(Kind::Write, "/machine.MachineService/ApplyConfiguration", request).await;
-        reply.map(|_: wire::ApplyConfigurationResponse| ()).map_err(|error| match error {
-            Error::Refused { code, message } => Error::Refused { code, message: without_values(&message) },
-            other => other,
-        })
+        let request = wire::ApplyConfigurationRequest {
+            data,
+            mode: mode.into(),
+            dry_run,
+            try_mode_timeout: timeout,
+        };
+        let reply = self
+            .unary(
+                Kind::Write,
+                "/machine.MachineService/ApplyConfiguration",
+                request,
+            )
+            .await;
+        reply
+            .map(|_: wire::ApplyConfigurationResponse| ())
+            .map_err(|error| match error {
+                Error::Refused { code, message } => Error::Refused {
+                    code,
+                    message: without_values(&message),
+                },
+                other => other,
+            })
     }
 
     pub(crate) async fn reboot(&self) -> Result<(), Error> {
-        let reply = self.unary(Kind::Write, "/machine.MachineService/Reboot", wire::RebootRequest::default()).await;
+        let reply = self
+            .unary(
+                Kind::Write,
+                "/machine.MachineService/Reboot",
+                wire::RebootRequest::default(),
+            )
+            .await;
         reply.map(|_: wire::RebootResponse| ())
     }
 
     /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays installed.
     pub(crate) async fn reset(&self) -> Result<(), Error> {
-        let has_separate_volumes = Feature::SeparateSystemVolumes.is_in(self.version().await?.minor());
-        let own: &[_] = if has_separate_volumes { &["ETCD", "CRI", "KUBELET", "LOG"] } else { &[] };
+        let has_separate_volumes =
+            Feature::SeparateSystemVolumes.is_in(self.version().await?.minor());
+        let own: &[_] = if has_separate_volumes {
+            &["ETCD", "CRI", "KUBELET", "LOG"]
+        } else {
+            &[]
+        };
         let labels = ["STATE", "EPHEMERAL"].iter().chain(own).copied();
-        let wiped = labels.map(|label| wire::ResetPartitionSpec { label: label.into(), wipe: true });
+        let wiped = labels.map(|label| wire::ResetPartitionSpec {
+            label: label.into(),
+            wipe: true,
+        });
         let mode = wire::reset_request::WipeMode::SystemDisk.into();
-        let request =
-            wire::ResetRequest { graceful: false, reboot: true, system_partitions_to_wipe: wiped.collect(), mode };
-        self.unary(Kind::Write, "/machine.MachineService/Reset", request).await.map(|_: wire::ResetResponse| ())
+        let request = wire::ResetRequest {
+            graceful: false,
+            reboot: true,
+            system_partitions_to_wipe: wiped.collect(),
+            mode,
+        };
+        self.unary(Kind::Write, "/machine.MachineService/Reset", request)
+            .await
+            .map(|_: wire::ResetResponse| ())
     }
 
     /// Into the system's image store, or else Kubernetes's.
     pub(crate) async fn pull(&self, reference: &str, system: bool) -> Result<(), Error> {
-        let namespace = if system { ContainerdNamespace::NsSystem } else { ContainerdNamespace::NsCri };
-        let request = wire::ImagePullRequest { namespace: namespace.into(), reference: reference.into() };
+        let namespace = if system {
+            ContainerdNamespace::NsSystem
+        } else {
+            ContainerdNamespace::NsCri
+        };
+        let request = wire::ImagePullRequest {
+            namespace: namespace.into(),
+            reference: reference.into(),
+        };
         self.unary(Kind::Transfer, "/machine.MachineService/ImagePull", request)
             .await
             .map(|_: wire::ImagePullResponse| ())
@@ -119,15 +199,25 @@ impl NodeClient<'_> {
 
     /// Installs and reboots.
     pub(crate) async fn upgrade(&self, image: &str, force: bool) -> Result<(), Error> {
-        let request = wire::UpgradeRequest { image: image.into(), force, ..Default::default() };
-        self.unary(Kind::Transfer, "/machine.MachineService/Upgrade", request).await.map(|_: wire::UpgradeResponse| ())
+        let request = wire::UpgradeRequest {
+            image: image.into(),
+            force,
+            ..Default::default()
+        };
+        self.unary(Kind::Transfer, "/machine.MachineService/Upgrade", request)
+            .await
+            .map(|_: wire::UpgradeResponse| ())
     }
 
     /// Talos 1.13 and later. Gives the name under which the image is stored.
     pub(crate) async fn pull_installer(&self, image: &str) -> Result<String, Error> {
-        let request = wire::ImageServicePullRequest { containerd: Some(system_images()), image_ref: image.into() };
-        let replies: Vec<wire::ImageServicePullResponse> =
-            self.call(Kind::Transfer, "/machine.ImageService/Pull", vec![request]).await?;
+        let request = wire::ImageServicePullRequest {
+            containerd: Some(system_images()),
+            image_ref: image.into(),
+        };
+        let replies: Vec<wire::ImageServicePullResponse> = self
+            .call(Kind::Transfer, "/machine.ImageService/Pull", vec![request])
+            .await?;
         let name = replies.into_iter().find_map(|reply| match reply.response? {
             wire::image_service_pull_response::Response::Name(name) => Some(name),
             wire::image_service_pull_response::Response::PullProgress(_) => None,
@@ -138,33 +228,58 @@ impl NodeClient<'_> {
     /// Talos 1.13 and later: writes a pulled image to disk, and does not reboot.
     pub(crate) async fn install(&self, name: String) -> Result<(), Error> {
         let source = Some(wire::InstallArtifactsSource { image_name: name });
-        let request = wire::LifecycleServiceUpgradeRequest { containerd: Some(system_images()), source };
-        let replies: Vec<wire::LifecycleServiceUpgradeResponse> =
-            self.call(Kind::Transfer, "/machine.LifecycleService/Upgrade", vec![request]).await?;
+        let request = wire::LifecycleServiceUpgradeRequest {
+            containerd: Some(system_images()),
+            source,
+        };
+        let replies: Vec<wire::LifecycleServiceUpgradeResponse> = self
+            .call(
+                Kind::Transfer,
+                "/machine.LifecycleService/Upgrade",
+                vec![request],
+            )
+            .await?;
         let mut last_line = String::new();
-        for progress in replies.into_iter().filter_map(|reply| reply.progress?.response) {
+        for progress in replies
+            .into_iter()
+            .filter_map(|reply| reply.progress?.response)
+        {
             match progress {
                 Progress::Message(line) => last_line = line,
                 Progress::ExitCode(0) => return Ok(()),
                 // The stream itself ends with OK.
                 Progress::ExitCode(code) => {
-                    return Err(Error::Unexpected(format!("the installer exited with {code}: {}", last_line.trim())));
+                    return Err(Error::Unexpected(format!(
+                        "the installer exited with {code}: {}",
+                        last_line.trim()
+                    )));
                 }
             }
         }
-        Err(Error::Unexpected("the installer ended without an exit code".into()))
+        Err(Error::Unexpected(
+            "the installer ended without an exit code".into(),
+        ))
     }
 }
 
 fn system_images() -> ContainerdInstance {
-    ContainerdInstance { driver: ContainerDriver::Cri.into(), namespace: ContainerdNamespace::NsSystem.into() }
+    ContainerdInstance {
+        driver: ContainerDriver::Cri.into(),
+        namespace: ContainerdNamespace::NsSystem.into(),
+    }
 }
 
 /// A refusal may quote values, dump unknown keys as YAML or end in a diff. Only its unquoted sentences are kept.
 pub fn without_values(message: &str) -> String {
-    static QUOTED: std::sync::LazyLock<regex::Regex> =
-        std::sync::LazyLock::new(|| regex::Regex::new(r#""(?:[^"\\]|\\.)*"?|`[^`]*`?"#).expect("a valid pattern"));
-    let sentences = message.lines().enumerate().filter(|(index, line)| *index == 0 || line.starts_with("\t* "));
-    let sentences: Vec<_> = sentences.map(|(_, line)| QUOTED.replace_all(line.trim(), "\"…\"")).collect();
+    static QUOTED: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(r#""(?:[^"\\]|\\.)*"?|`[^`]*`?"#).expect("a valid pattern")
+    });
+    let sentences = message
+        .lines()
+        .enumerate()
+        .filter(|(index, line)| *index == 0 || line.starts_with("\t* "));
+    let sentences: Vec<_> = sentences
+        .map(|(_, line)| QUOTED.replace_all(line.trim(), "\"…\""))
+        .collect();
     sentences.join(" ")
 }

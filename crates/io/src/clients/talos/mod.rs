@@ -77,7 +77,10 @@ impl From<Status> for Error {
     fn from(status: Status) -> Self {
         match causes(&status).find_map(|cause| cause.downcast_ref::<Fault>()) {
             Some(fault) => fault.clone().into(),
-            None => Self::Refused { code: status.code(), message: status.message().to_owned() },
+            None => Self::Refused {
+                code: status.code(),
+                message: status.message().to_owned(),
+            },
         }
     }
 }
@@ -90,16 +93,34 @@ impl From<Error> for Problem {
 
 impl TalosClient {
     pub fn new(connector: Arc<dyn Connector>, clock: Clock, bundle: Bundle) -> Self {
-        Self(Admin::new(connector, clock, Protocol::Grpc, Box::new(move |now, life| bundle.talos_admin(now, life))))
+        Self(Admin::new(
+            connector,
+            clock,
+            Protocol::Grpc,
+            Box::new(move |now, life| bundle.talos_admin(now, life)),
+        ))
     }
 
     /// With a person's own certificate.
-    pub fn with_credentials(connector: Arc<dyn Connector>, clock: Clock, credentials: Credentials) -> Self {
-        Self(Admin::new(connector, clock, Protocol::Grpc, Box::new(move |_, _| Ok(credentials.clone()))))
+    pub fn with_credentials(
+        connector: Arc<dyn Connector>,
+        clock: Clock,
+        credentials: Credentials,
+    ) -> Self {
+        Self(Admin::new(
+            connector,
+            clock,
+            Protocol::Grpc,
+            Box::new(move |_, _| Ok(credentials.clone())),
+        ))
     }
 
     pub fn node(&self, address: Ipv4Addr) -> NodeClient<'_> {
-        NodeClient { admin: &self.0, address, anonymous: None }
+        NodeClient {
+            admin: &self.0,
+            address,
+            anonymous: None,
+        }
     }
 
     /// Makes the next call connect afresh, which an established connection does not prove possible.
@@ -109,16 +130,31 @@ impl TalosClient {
 
     /// All its calls share one connection, so the node that is identified is the node that is configured.
     pub fn in_maintenance(&self, address: Ipv4Addr) -> Result<NodeClient<'_>, Error> {
-        let transport = self.0.connector.open(Protocol::Grpc, &Tls { trust: Trust::Anyone, identity: None })?;
-        Ok(NodeClient { anonymous: Some(transport), ..self.node(address) })
+        let transport = self.0.connector.open(
+            Protocol::Grpc,
+            &Tls {
+                trust: Trust::Anyone,
+                identity: None,
+            },
+        )?;
+        Ok(NodeClient {
+            anonymous: Some(transport),
+            ..self.node(address)
+        })
     }
 }
 
 impl NodeClient<'_> {
     /// The one that the next call will try.
     pub fn connection(&self) -> Option<Connection> {
-        let transport = self.anonymous.clone().or_else(|| self.admin.cached(self.address))?;
-        Some(Connection(Arc::downgrade(&transport), transport.connections()?))
+        let transport = self
+            .anonymous
+            .clone()
+            .or_else(|| self.admin.cached(self.address))?;
+        Some(Connection(
+            Arc::downgrade(&transport),
+            transport.connections()?,
+        ))
     }
 
     async fn unary<Q, R>(&self, kind: Kind, method: &'static str, request: Q) -> Result<R, Error>
@@ -126,11 +162,19 @@ impl NodeClient<'_> {
         Q: Message + Clone + 'static,
         R: Message + Default + 'static,
     {
-        self.call(kind, method, vec![request]).await?.pop().ok_or_else(|| empty_reply(method))
+        self.call(kind, method, vec![request])
+            .await?
+            .pop()
+            .ok_or_else(|| empty_reply(method))
     }
 
     /// Sends a stream of messages and gathers the stream that answers it.
-    async fn call<Q, R>(&self, kind: Kind, method: &'static str, requests: Vec<Q>) -> Result<Vec<R>, Error>
+    async fn call<Q, R>(
+        &self,
+        kind: Kind,
+        method: &'static str,
+        requests: Vec<Q>,
+    ) -> Result<Vec<R>, Error>
     where
         Q: Message + Clone + 'static,
         R: Message + Default + 'static,
@@ -145,7 +189,9 @@ impl NodeClient<'_> {
                 Some(transport) => (transport.clone(), false),
                 None => self.admin.transport(self.address)?,
             };
-            let reply = tokio::time::timeout(limit, self.exchange(transport, method, requests.clone())).await;
+            let reply =
+                tokio::time::timeout(limit, self.exchange(transport, method, requests.clone()))
+                    .await;
             let reply = reply.unwrap_or_else(|_| Err(Fault::timed_out(limit).into()));
             if let Err(Error::Transport(fault)) = &reply {
                 self.admin.forget(self.address);
@@ -172,17 +218,30 @@ impl NodeClient<'_> {
             let transport = transport.clone();
             async move {
                 let (head, body) = request.into_parts();
-                let body = body.collect().await.map_err(|status| Fault::Unreachable(status.to_string()))?;
-                transport.send(http::Request::from_parts(head, body.to_bytes())).await
+                let body = body
+                    .collect()
+                    .await
+                    .map_err(|status| Fault::Unreachable(status.to_string()))?;
+                transport
+                    .send(http::Request::from_parts(head, body.to_bytes()))
+                    .await
             }
             .boxed()
         });
-        let origin = format!("https://{}:{PORT}", self.address).parse().expect("an address and a port make a URL");
-        let mut grpc = tonic::client::Grpc::with_origin(service, origin).max_decoding_message_size(MAX_MESSAGE);
+        let origin = format!("https://{}:{PORT}", self.address)
+            .parse()
+            .expect("an address and a port make a URL");
+        let mut grpc = tonic::client::Grpc::with_origin(service, origin)
+            .max_decoding_message_size(MAX_MESSAGE);
         async move {
             let request = tonic::Request::new(futures::stream::iter(requests));
-            let replies =
-                grpc.streaming(request, PathAndQuery::from_static(method), ProstCodec::<Q, R>::default()).await?;
+            let replies = grpc
+                .streaming(
+                    request,
+                    PathAndQuery::from_static(method),
+                    ProstCodec::<Q, R>::default(),
+                )
+                .await?;
             Ok(replies.into_inner().try_collect().await?)
         }
         .boxed()

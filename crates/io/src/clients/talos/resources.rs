@@ -24,10 +24,20 @@ pub struct StoredConfig {
 impl NodeClient<'_> {
     /// The stage, and the readiness conditions that do not hold.
     pub async fn status(&self) -> Result<(Stage, Vec<Condition>), Error> {
-        let status = self.get("runtime", "MachineStatuses.runtime", "machine").await?;
+        let status = self
+            .get("runtime", "MachineStatuses.runtime", "machine")
+            .await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let unmet = status["status"]["unmetConditions"].as_array().into_iter().flatten();
-        let unmet = unmet.map(|it| Condition { name: text(&it["name"]), reason: text(&it["reason"]) }).collect();
+        let unmet = status["status"]["unmetConditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let unmet = unmet
+            .map(|it| Condition {
+                name: text(&it["name"]),
+                reason: text(&it["reason"]),
+            })
+            .collect();
         Ok((status["stage"].as_str().unwrap_or("unknown").into(), unmet))
     }
 
@@ -39,40 +49,65 @@ impl NodeClient<'_> {
             self.started("kubelet"),
         )?;
         let came_with_config = |changed: &Time| {
-            configured.is_some_and(|time| (TimeDelta::zero()..TimeDelta::minutes(1)).contains(&(*changed - time)))
+            configured.is_some_and(|time| {
+                (TimeDelta::zero()..TimeDelta::minutes(1)).contains(&(*changed - time))
+            })
         };
         let changed = specs.first().and_then(updated).filter(came_with_config);
         let mut static_pods = std::collections::BTreeMap::<_, PodVersions>::new();
         for pod in &pods {
-            let is_named =
-                |component: &KubeComponent| pod.metadata.as_ref().is_some_and(|it| it.id == component.to_string());
+            let is_named = |component: &KubeComponent| {
+                pod.metadata
+                    .as_ref()
+                    .is_some_and(|it| it.id == component.to_string())
+            };
             if let Some(component) = KubeComponent::ALL.into_iter().find(is_named) {
                 static_pods.insert(component, pod_versions(&spec(pod)?));
             }
         }
-        Ok(Restarts { is_kubelet_outdated: started < changed, static_pods })
+        Ok(Restarts {
+            is_kubelet_outdated: started < changed,
+            static_pods,
+        })
     }
 
     pub async fn uuid(&self) -> Result<String, Error> {
-        let system = self.get("hardware", "SystemInformations.hardware", "systeminformation").await?;
+        let system = self
+            .get(
+                "hardware",
+                "SystemInformations.hardware",
+                "systeminformation",
+            )
+            .await?;
         Ok(system["uuid"].as_str().unwrap_or_default().to_lowercase())
     }
 
     pub async fn hardware_ids(&self) -> Result<HardwareIds, Error> {
         let links = self.list("network", "LinkStatuses.net").await?;
         let links = links.iter().map(spec).collect::<Result<Vec<_>, _>>()?;
-        let macs = links.iter().filter_map(|link| link["hardwareAddr"].as_str().map(String::from)).collect();
-        Ok(HardwareIds { uuid: self.uuid().await?, macs })
+        let macs = links
+            .iter()
+            .filter_map(|link| link["hardwareAddr"].as_str().map(String::from))
+            .collect();
+        Ok(HardwareIds {
+            uuid: self.uuid().await?,
+            macs,
+        })
     }
 
     pub async fn has_secure_boot(&self) -> Result<bool, Error> {
-        Ok(self.get("runtime", "SecurityStates", "securitystate").await?["secureBoot"] == true)
+        Ok(self
+            .get("runtime", "SecurityStates", "securitystate")
+            .await?["secureBoot"]
+            == true)
     }
 
     /// Works in maintenance mode too, where the Version call may not. Talos 1.9 has no such resource.
     pub async fn version_resource(&self) -> Result<Option<Version>, Error> {
         match self.get("runtime", "Versions.runtime", "version").await {
-            Ok(spec) => Ok(spec["version"].as_str().and_then(|version| version.parse().ok())),
+            Ok(spec) => Ok(spec["version"]
+                .as_str()
+                .and_then(|version| version.parse().ok())),
             Err(error) if error.code() == Some(Code::PermissionDenied) => Ok(None),
             Err(error) => Err(error),
         }
@@ -81,57 +116,108 @@ impl NodeClient<'_> {
     pub async fn schematic(&self) -> Result<Option<String>, Error> {
         let extensions = self.list("runtime", "ExtensionStatuses.runtime").await?;
         let extensions = extensions.iter().map(spec).collect::<Result<Vec<_>, _>>()?;
-        let schematic = extensions.iter().find(|extension| extension["metadata"]["name"] == "schematic");
-        Ok(schematic.and_then(|extension| extension["metadata"]["version"].as_str()).map(String::from))
+        let schematic = extensions
+            .iter()
+            .find(|extension| extension["metadata"]["name"] == "schematic");
+        Ok(schematic
+            .and_then(|extension| extension["metadata"]["version"].as_str())
+            .map(String::from))
     }
 
     /// The active config and, from Talos 1.10, the one on disk.
     pub async fn configs(&self) -> Result<(StoredConfig, Option<StoredConfig>), Error> {
         let resources = self.list("config", "MachineConfigs.config").await?;
         let stored = |id: &str| {
-            let resource =
-                resources.iter().find(|resource| resource.metadata.as_ref().is_some_and(|meta| meta.id == id))?;
+            let resource = resources
+                .iter()
+                .find(|resource| resource.metadata.as_ref().is_some_and(|meta| meta.id == id))?;
             let spec = MachineConfigSpec::decode(&resource.spec.as_ref()?.proto_spec[..]).ok()?;
-            Some(StoredConfig { bytes: Zeroizing::new(spec.yaml_marshalled), updated: updated(resource) })
+            Some(StoredConfig {
+                bytes: Zeroizing::new(spec.yaml_marshalled),
+                updated: updated(resource),
+            })
         };
-        Ok((stored("v1alpha1").ok_or_else(|| empty_reply("the request for its config"))?, stored("persistent")))
+        Ok((
+            stored("v1alpha1").ok_or_else(|| empty_reply("the request for its config"))?,
+            stored("persistent"),
+        ))
     }
 
     /// The Kubernetes objects that a control plane renders from its config.
     pub async fn manifests(&self) -> Result<Vec<Value>, Error> {
         let manifests = self.list("controlplane", "Manifests.kubernetes").await?;
         let manifests = manifests.iter().map(spec).collect::<Result<Vec<_>, _>>()?;
-        Ok(manifests.iter().filter_map(Value::as_array).flatten().cloned().collect())
+        Ok(manifests
+            .iter()
+            .filter_map(Value::as_array)
+            .flatten()
+            .cloned()
+            .collect())
     }
 
     /// False while a manifest that its config names has not been downloaded or read. Talos then lists only the rest.
     pub async fn has_all_manifests(&self) -> Result<bool, Error> {
-        let wanted = self.get("controlplane", "ExtraManifestsConfigs.kubernetes", "extra-manifests").await?;
+        let wanted = self
+            .get(
+                "controlplane",
+                "ExtraManifestsConfigs.kubernetes",
+                "extra-manifests",
+            )
+            .await?;
         let listed = self.list("controlplane", "Manifests.kubernetes").await?;
         let is_listed = |entry: &Value| {
-            let id = ["priority", "name"].map(|key| entry[key].as_str().unwrap_or_default()).join("-");
-            listed.iter().any(|resource| resource.metadata.as_ref().is_some_and(|metadata| metadata.id == id))
+            let id = ["priority", "name"]
+                .map(|key| entry[key].as_str().unwrap_or_default())
+                .join("-");
+            listed.iter().any(|resource| {
+                resource
+                    .metadata
+                    .as_ref()
+                    .is_some_and(|metadata| metadata.id == id)
+            })
         };
-        Ok(wanted["extraManifests"].as_array().into_iter().flatten().all(is_listed))
+        Ok(wanted["extraManifests"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .all(is_listed))
     }
 
     async fn get(&self, namespace: &str, kind: &str, id: &str) -> Result<Value, Error> {
-        let request = GetRequest { namespace: namespace.into(), r#type: format!("{kind}.talos.dev"), id: id.into() };
-        let reply: GetResponse = self.unary(Kind::Read, "/cosi.resource.State/Get", request).await?;
+        let request = GetRequest {
+            namespace: namespace.into(),
+            r#type: format!("{kind}.talos.dev"),
+            id: id.into(),
+        };
+        let reply: GetResponse = self
+            .unary(Kind::Read, "/cosi.resource.State/Get", request)
+            .await?;
         spec(&reply.resource.ok_or_else(|| empty_reply(kind))?)
     }
 
     async fn list(&self, namespace: &str, kind: &str) -> Result<Vec<Resource>, Error> {
-        let request = ListRequest { namespace: namespace.into(), r#type: format!("{kind}.talos.dev") };
-        let replies: Vec<ListResponse> = self.call(Kind::Read, "/cosi.resource.State/List", vec![request]).await?;
-        Ok(replies.into_iter().filter_map(|reply| reply.resource).collect())
+        let request = ListRequest {
+            namespace: namespace.into(),
+            r#type: format!("{kind}.talos.dev"),
+        };
+        let replies: Vec<ListResponse> = self
+            .call(Kind::Read, "/cosi.resource.State/List", vec![request])
+            .await?;
+        Ok(replies
+            .into_iter()
+            .filter_map(|reply| reply.resource)
+            .collect())
     }
 }
 
 fn spec(resource: &Resource) -> Result<Value, Error> {
     let documents = yaml::documents(resource.spec.as_ref().map_or("", |spec| &spec.yaml_spec));
-    let documents = documents.map_err(|problem| Error::Unexpected(format!("a resource is not YAML: {problem}")))?;
-    Ok(documents.first().map(yaml::Node::expose_json).unwrap_or_default())
+    let documents = documents
+        .map_err(|problem| Error::Unexpected(format!("a resource is not YAML: {problem}")))?;
+    Ok(documents
+        .first()
+        .map(yaml::Node::expose_json)
+        .unwrap_or_default())
 }
 
 fn updated(resource: &Resource) -> Option<Time> {

@@ -44,14 +44,32 @@ pub struct Renders {
 impl Renders {
     /// None while the first try lasts.
     pub async fn get(&mut self, request: Request<'_>) -> Option<&Outcome> {
-        let lacked_something =
-            matches!(self.outcome, Some(Ok(Render { is_exact: false, .. }) | Err(helm::Error::Refused(_))));
-        if self.inputs != request.inputs || (lacked_something && self.cluster_state != request.cluster_state) {
+        let lacked_something = matches!(
+            self.outcome,
+            Some(
+                Ok(Render {
+                    is_exact: false,
+                    ..
+                }) | Err(helm::Error::Refused(_))
+            )
+        );
+        if self.inputs != request.inputs
+            || (lacked_something && self.cluster_state != request.cluster_state)
+        {
             let inputs = request.inputs.clone();
             let cluster_state = request.cluster_state.clone();
-            *self = Self { inputs, cluster_state, running: Some(start(&request)), ..Self::default() };
+            *self = Self {
+                inputs,
+                cluster_state,
+                running: Some(start(&request)),
+                ..Self::default()
+            };
             self.collect(FIRST_RENDER_TIMEOUT).await;
-        } else if self.retry_at.take_if(|time| *time <= Instant::now()).is_some() {
+        } else if self
+            .retry_at
+            .take_if(|time| *time <= Instant::now())
+            .is_some()
+        {
             self.running = Some(start(&request));
         } else {
             self.collect(Duration::ZERO).await;
@@ -60,8 +78,12 @@ impl Renders {
     }
 
     async fn collect(&mut self, timeout: Duration) {
-        let Some(running) = &mut self.running else { return };
-        let Ok(ended) = tokio::time::timeout(timeout, running).await else { return };
+        let Some(running) = &mut self.running else {
+            return;
+        };
+        let Ok(ended) = tokio::time::timeout(timeout, running).await else {
+            return;
+        };
         let outcome = ended.expect("a render does not panic");
         if outcome.is_err() {
             let backoff = Duration::from_secs(1) * 2u32.pow(self.failures.min(10));
@@ -80,15 +102,37 @@ fn start(request: &Request) -> AbortOnDropHandle<Outcome> {
     let component = request.component.clone();
     let release = request.release.clone();
     let redactor = request.redactor.clone();
-    let declared: Vec<_> = request.cluster.control_planes().filter_map(|node| node.ip).collect();
+    let declared: Vec<_> = request
+        .cluster
+        .control_planes()
+        .filter_map(|node| node.ip)
+        .collect();
     AbortOnDropHandle::new(tokio::spawn(async move {
         let unavailable = |problem: Problem| helm::Error::Interrupted(problem.to_string());
         // A node with several networks may advertise an address that kedge cannot reach.
-        let advertised = server.advertised_address().await.map_err(|error| unavailable(error.into()))?;
-        let address = advertised.filter(|it| declared.contains(it)).or(declared.first().copied()).or(advertised);
-        let address = address.ok_or_else(|| unavailable(Problem::new("the API server's address is not known")))?;
-        let name = ReleaseName { namespace: &component.namespace, name: &component.name };
-        let helm = Helm::open(&bundle, address, Clock::System.now(), name, component.timeout, &redactor).await;
+        let advertised = server
+            .advertised_address()
+            .await
+            .map_err(|error| unavailable(error.into()))?;
+        let address = advertised
+            .filter(|it| declared.contains(it))
+            .or(declared.first().copied())
+            .or(advertised);
+        let address = address
+            .ok_or_else(|| unavailable(Problem::new("the API server's address is not known")))?;
+        let name = ReleaseName {
+            namespace: &component.namespace,
+            name: &component.name,
+        };
+        let helm = Helm::open(
+            &bundle,
+            address,
+            Clock::System.now(),
+            name,
+            component.timeout,
+            &redactor,
+        )
+        .await;
         let helm = helm.map_err(unavailable)?;
         let chart = helm.fetch(&release).await.map_err(unavailable)?;
         helm.render(&server, &chart, &release, is_upgrade).await

@@ -56,21 +56,31 @@ impl Redactor {
         let wanted = component.and_then(|component| component.release.as_ref());
         // Only the mark could have told where the values of kedge's earlier revision came from.
         let is_unaccounted = |live: &LiveRelease| {
-            let is_as_in_git = wanted.is_some_and(|wanted| Mismatch::between(&live.values, &wanted.values).is_empty());
+            let is_as_in_git = wanted
+                .is_some_and(|wanted| Mismatch::between(&live.values, &wanted.values).is_empty());
             live.mark.is_some() && !is_as_in_git
         };
-        let had_secrets = mark.map_or_else(|| release.is_some_and(is_unaccounted), ComponentMark::tells_of_secrets);
+        let had_secrets = mark.map_or_else(
+            || release.is_some_and(is_unaccounted),
+            ComponentMark::tells_of_secrets,
+        );
         if !had_secrets && !component.is_some_and(|component| component.has_secrets) {
             return Self::default();
         }
-        let mut redactor = Self { has_secrets: true, public: vec![Vocabulary::of(name, component, mark).into()] };
+        let mut redactor = Self {
+            has_secrets: true,
+            public: vec![Vocabulary::of(name, component, mark).into()],
+        };
         release.inspect(|release| redactor.allow(&release.contents.vocabulary));
         redactor
     }
 
     /// For a text of which nothing is known to be public.
     pub fn strict() -> Self {
-        Self { has_secrets: true, public: Vec::new() }
+        Self {
+            has_secrets: true,
+            public: Vec::new(),
+        }
     }
 
     pub fn allow(&mut self, vocabulary: &Private<Vocabulary>) {
@@ -95,7 +105,11 @@ impl Redactor {
         if self.may_show(&id.name) {
             return id.to_string();
         }
-        match self.public.iter().find_map(|vocabulary| vocabulary.template_of(id)) {
+        match self
+            .public
+            .iter()
+            .find_map(|vocabulary| vocabulary.template_of(id))
+        {
             Some(template) => format!("{}/{REDACTED} from {template}", id.kind),
             None => format!("{}/{REDACTED}", id.kind),
         }
@@ -107,6 +121,10 @@ impl Redactor {
 
     /// An error in the words of helm or Kubernetes.
     pub fn error(&self, text: &str) -> String {
-        if self.has_secrets { errors::summary(text, |place| self.may_show(place)) } else { text.to_owned() }
+        if self.has_secrets {
+            errors::summary(text, |place| self.may_show(place))
+        } else {
+            text.to_owned()
+        }
     }
 }

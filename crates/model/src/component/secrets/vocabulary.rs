@@ -31,7 +31,11 @@ pub struct Vocabulary {
 
 impl Vocabulary {
     /// What Git and the mark say of a component in plain text.
-    pub(super) fn of(name: &str, component: Option<&Component>, mark: Option<&ComponentMark>) -> Self {
+    pub(super) fn of(
+        name: &str,
+        component: Option<&Component>,
+        mark: Option<&ComponentMark>,
+    ) -> Self {
         let mut vocabulary = Self::default();
         vocabulary.add(name);
         if let Some(mark) = mark {
@@ -40,15 +44,20 @@ impl Vocabulary {
                 vocabulary.add(&entry.id.name);
             }
         }
-        let Some(component) = component else { return vocabulary };
+        let Some(component) = component else {
+            return vocabulary;
+        };
         vocabulary.add(&component.namespace);
         for manifest in component.manifests() {
             vocabulary.add(&manifest.id.name);
-            vocabulary.add_values(&manifest.body, FieldPath::default(), &|_| manifest.is_secret);
+            vocabulary.add_values(&manifest.body, FieldPath::default(), &|_| {
+                manifest.is_secret
+            });
         }
         if let Some(release) = &component.release {
             vocabulary.add(&release.chart.name);
-            let is_hidden = |path: &FieldPath| release.hidden.iter().any(|hidden| hidden.overlaps(path));
+            let is_hidden =
+                |path: &FieldPath| release.hidden.iter().any(|hidden| hidden.overlaps(path));
             vocabulary.add_values(&release.values, FieldPath::default(), &is_hidden);
         }
         vocabulary
@@ -59,7 +68,12 @@ impl Vocabulary {
     }
 
     /// SOPS leaves keys in plain text.
-    fn add_values(&mut self, value: &Value, path: FieldPath, is_hidden: &dyn Fn(&FieldPath) -> bool) {
+    fn add_values(
+        &mut self,
+        value: &Value,
+        path: FieldPath,
+        is_hidden: &dyn Fn(&FieldPath) -> bool,
+    ) {
         match value {
             Value::Object(map) => {
                 for (key, child) in map {
@@ -79,28 +93,39 @@ impl Vocabulary {
 
     pub fn add_template(&mut self, template: &str, id: &ObjectId) {
         self.add(template);
-        self.templates.insert((id.kind.clone(), id.name.clone()), template.to_owned());
+        self.templates
+            .insert((id.kind.clone(), id.name.clone()), template.to_owned());
     }
 
     pub(super) fn template_of(&self, id: &ObjectId) -> Option<&str> {
-        self.templates.get(&(id.kind.clone(), id.name.clone())).map(String::as_str)
+        self.templates
+            .get(&(id.kind.clone(), id.name.clone()))
+            .map(String::as_str)
     }
 }
 
 /// Whether a name or a path consists of public words alone.
 pub(super) fn spells(vocabularies: &[Private<Vocabulary>], text: &str) -> bool {
     let is_public = |word: &str| {
-        let is_ordinal = word.len() <= LONGEST_ORDINAL && word.bytes().all(|byte| byte.is_ascii_digit());
+        let is_ordinal =
+            word.len() <= LONGEST_ORDINAL && word.bytes().all(|byte| byte.is_ascii_digit());
         is_ordinal
             || words(KUBERNETES).any(|known| known.eq_ignore_ascii_case(word))
-            || vocabularies.iter().any(|vocabulary| vocabulary.words.contains(&word.to_lowercase()))
+            || vocabularies
+                .iter()
+                .any(|vocabulary| vocabulary.words.contains(&word.to_lowercase()))
     };
     // A value such as an IP address is all ordinals.
-    text.chars().all(|letter| letter.is_alphanumeric() || "-_./:[]".contains(letter))
-        && words(text).filter(|word| word.parse::<u32>().is_ok()).count() <= MOST_ORDINALS
+    text.chars()
+        .all(|letter| letter.is_alphanumeric() || "-_./:[]".contains(letter))
+        && words(text)
+            .filter(|word| word.parse::<u32>().is_ok())
+            .count()
+            <= MOST_ORDINALS
         && words(text).all(is_public)
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
+    text.split(|letter: char| !letter.is_alphanumeric())
+        .filter(|word| !word.is_empty())
 }

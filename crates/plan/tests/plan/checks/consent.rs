@@ -75,7 +75,9 @@ pub(super) const ROWS: &[Row] = &[
         checks: "consent::window_is_open",
         given: World::upgrade_talos,
         change: ROLL,
-        trouble: |world| world.commit(json!({"policy": {"window": {"start": "0 2 * * sun", "duration": "4h"}}})),
+        trouble: |world| {
+            world.commit(json!({"policy": {"window": {"start": "0 2 * * sun", "duration": "4h"}}}))
+        },
         says: "the window opens",
         guard: Refuses("the window is closed"),
     },

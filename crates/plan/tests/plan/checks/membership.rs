@@ -66,7 +66,10 @@ pub(super) const ROWS: &[Row] = &[
         given: |world| world.make_new("w2"),
         change: "configure node w2",
         trouble: |world| {
-            *world.machine("w2") = Machine::Maintenance { uuid: "uuid-w2".into(), version: "v1.11.0".parse().ok() };
+            *world.machine("w2") = Machine::Maintenance {
+                uuid: "uuid-w2".into(),
+                version: "v1.11.0".parse().ok(),
+            };
         },
         says: "is older than the contract",
         guard: Permits("the node holds nothing yet"),

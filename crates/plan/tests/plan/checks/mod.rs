@@ -34,22 +34,40 @@ enum Guard {
     Permits(&'static str),
 }
 
-const TABLES: [&[Row]; 7] =
-    [components::ROWS, consent::ROWS, membership::ROWS, ownership::ROWS, proxmox::ROWS, rollout::ROWS, versions::ROWS];
+const TABLES: [&[Row]; 7] = [
+    components::ROWS,
+    consent::ROWS,
+    membership::ROWS,
+    ownership::ROWS,
+    proxmox::ROWS,
+    rollout::ROWS,
+    versions::ROWS,
+];
 
 fn run(rows: &[Row]) {
-    let failures: Vec<_> =
-        rows.iter().filter_map(|row| Some(format!("{}: {}", row.checks, judge(row).err()?))).collect();
+    let failures: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some(format!("{}: {}", row.checks, judge(row).err()?)))
+        .collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
 fn judge(row: &Row) -> Result<(), String> {
     let mut world = World::healthy();
     (row.given)(&mut world);
-    let Some(before) = world.planned(row.change).filter(|planned| planned.change.next.is_ok()) else {
-        return Err(format!("`{}` has no step to begin with:\n{}", row.change, world.describe()));
+    let Some(before) = world
+        .planned(row.change)
+        .filter(|planned| planned.change.next.is_ok())
+    else {
+        return Err(format!(
+            "`{}` has no step to begin with:\n{}",
+            row.change,
+            world.describe()
+        ));
     };
-    world.ask_guard(&before).map_err(|refusal| format!("the guard refuses a sound step: {refusal}"))?;
+    world
+        .ask_guard(&before)
+        .map_err(|refusal| format!("the guard refuses a sound step: {refusal}"))?;
 
     (row.trouble)(&mut world);
     let said = match world.planned(row.change).map(|planned| planned.change.next) {
@@ -63,7 +81,9 @@ fn judge(row: &Row) -> Result<(), String> {
     match (&row.guard, world.ask_guard(&before)) {
         (Guard::Refuses(reason), Err(refusal)) if refusal.to_string().contains(reason) => Ok(()),
         (Guard::Permits(_), Ok(())) => Ok(()),
-        (Guard::Permits(why), Err(refusal)) => Err(format!("the guard says `{refusal}`, although {why}")),
+        (Guard::Permits(why), Err(refusal)) => {
+            Err(format!("the guard says `{refusal}`, although {why}"))
+        }
         (Guard::Refuses(_), verdict) => Err(format!("the guard says {verdict:?}")),
     }
 }
@@ -71,11 +91,27 @@ fn judge(row: &Row) -> Result<(), String> {
 #[test]
 fn every_check_has_a_row() {
     let mut checks = Vec::new();
-    collect_checks(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut checks);
-    let tested: Vec<_> = TABLES.into_iter().flatten().flat_map(|row| row.checks.split(' ')).collect();
-    let untested: Vec<_> = checks.iter().filter(|check| !tested.contains(&check.as_str())).collect();
-    assert!(untested.is_empty(), "these checks have no row: {untested:?}");
-    let unknown: Vec<_> = tested.iter().filter(|name| !checks.iter().any(|check| check == *name)).collect();
+    collect_checks(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("src"),
+        &mut checks,
+    );
+    let tested: Vec<_> = TABLES
+        .into_iter()
+        .flatten()
+        .flat_map(|row| row.checks.split(' '))
+        .collect();
+    let untested: Vec<_> = checks
+        .iter()
+        .filter(|check| !tested.contains(&check.as_str()))
+        .collect();
+    assert!(
+        untested.is_empty(),
+        "these checks have no row: {untested:?}"
+    );
+    let unknown: Vec<_> = tested
+        .iter()
+        .filter(|name| !checks.iter().any(|check| check == *name))
+        .collect();
     assert!(unknown.is_empty(), "these rows name no check: {unknown:?}");
 }
 
@@ -87,8 +123,15 @@ fn collect_checks(folder: &Path, checks: &mut Vec<String>) {
             continue;
         }
         let file = path.file_stem().unwrap().to_str().unwrap();
-        for rest in fs::read_to_string(&path).unwrap().split("fn check_").skip(1) {
-            checks.push(format!("{file}::{}", rest.split(['(', '<']).next().unwrap()));
+        for rest in fs::read_to_string(&path)
+            .unwrap()
+            .split("fn check_")
+            .skip(1)
+        {
+            checks.push(format!(
+                "{file}::{}",
+                rest.split(['(', '<']).next().unwrap()
+            ));
         }
     }
 }

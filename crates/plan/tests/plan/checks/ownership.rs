@@ -23,7 +23,14 @@ const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
 fn unmarked(world: &mut World) {
     for name in NODES {
         let mark = world.vm(name).mark.take().unwrap();
-        world.observed.unmarked.insert(world.vmid(name), Mark { joined: false, bootstrap: None, ..mark });
+        world.observed.unmarked.insert(
+            world.vmid(name),
+            Mark {
+                joined: false,
+                bootstrap: None,
+                ..mark
+            },
+        );
     }
     world.reread();
     world.options.adopt = true;
@@ -71,7 +78,9 @@ pub(super) const ROWS: &[Row] = &[
         given: |world| world.add_node("w3", Role::Worker, 23),
         change: "create vm w3 (123)",
         trouble: |world| {
-            copy_for_another_site(world, "w2", |vm| vm.mark.as_mut().unwrap().ip = "192.0.2.23".parse().ok())
+            copy_for_another_site(world, "w2", |vm| {
+                vm.mark.as_mut().unwrap().ip = "192.0.2.23".parse().ok()
+            })
         },
         says: "its address 192.0.2.23 is held by VM 500",
         guard: Permits(ONLY_MAKES),
@@ -92,7 +101,10 @@ pub(super) const ROWS: &[Row] = &[
         },
         change: "create vm dns1 (201)",
         trouble: |world| {
-            let unread = VmSummary { unread: true, ..live::summary("pve2") };
+            let unread = VmSummary {
+                unread: true,
+                ..live::summary("pve2")
+            };
             Arc::make_mut(&mut world.observed.proxmox_state.listed).insert(500, unread);
         },
         says: "VM 500 cannot be read",
@@ -107,8 +119,7 @@ pub(super) const ROWS: &[Row] = &[
         change: "remove vm dns2 (202)",
         trouble: |world| {
             let vm = json!({"vmid": 202, "template": 9000, "storage": "ceph", "host": "pve1"});
-            let other =
-                json!({"endpoints": ["pve2.lab.example"], "token": {"secret": "proxmox.token"}, "vms": {"dns2": vm}});
+            let other = json!({"endpoints": ["pve2.lab.example"], "token": {"secret": "proxmox.token"}, "vms": {"dns2": vm}});
             world.commit_files(
                 json!({"kedge.yaml": {"proxmox": {"other": other}}, "clusters/demo.yaml": {"proxmox": "lab"}}),
             );

@@ -17,17 +17,28 @@ fn rows() {
 const PROXMOX_REFUSES: &str = "Proxmox refuses it, and nothing is lost";
 
 fn declare_vnet(world: &mut World) {
-    world.commit_proxmox(json!({"sdn": {"zones": {"lan": {"type": "simple"}}, "vnets": {"pods": {"zone": "lan"}}}}));
+    world.commit_proxmox(
+        json!({"sdn": {"zones": {"lan": {"type": "simple"}}, "vnets": {"pods": {"zone": "lan"}}}}),
+    );
 }
 
 /// The VNet is declared, applied and up on pve1.
 fn with_vnet(world: &mut World) {
     declare_vnet(world);
     for (id, fields) in &world.desired.proxmox["lab"].sdn.0 {
-        let object = SdnObject { applied: Some(fields.clone()), staged: None, is_pending: false };
+        let object = SdnObject {
+            applied: Some(fields.clone()),
+            staged: None,
+            is_pending: false,
+        };
         world.sdn.objects.insert(id.clone(), object);
     }
-    world.observed.proxmox_state.inventory.vnets.insert("pve1".into(), [("pods".into(), None)].into());
+    world
+        .observed
+        .proxmox_state
+        .inventory
+        .vnets
+        .insert("pve1".into(), [("pods".into(), None)].into());
 }
 
 fn with_ha(world: &mut World) {
@@ -42,15 +53,24 @@ fn colocated(world: &mut World) {
     with_ha(world);
     world.vm("cp3").host = "pve1".into();
     world.reread();
-    world.observed.proxmox_state.inventory.memory_mib =
-        ["pve1", "pve2", "pve3"].map(|host| (host.into(), 65_536)).into();
+    world.observed.proxmox_state.inventory.memory_mib = ["pve1", "pve2", "pve3"]
+        .map(|host| (host.into(), 65_536))
+        .into();
 }
 
 fn with_ceph_pool(world: &mut World) {
     world.commit_proxmox(json!({"cephPools": {"ceph": {}}}));
-    let storage =
-        kedge_model::Storage { is_shared: true, content: ["images".into()].into(), hosts: ["pve3".into()].into() };
-    world.observed.proxmox_state.inventory.storages.insert("ceph".into(), storage);
+    let storage = kedge_model::Storage {
+        is_shared: true,
+        content: ["images".into()].into(),
+        hosts: ["pve3".into()].into(),
+    };
+    world
+        .observed
+        .proxmox_state
+        .inventory
+        .storages
+        .insert("ceph".into(), storage);
 }
 
 pub(super) const ROWS: &[Row] = &[
@@ -69,11 +89,21 @@ pub(super) const ROWS: &[Row] = &[
         checks: "provisioner::kept_disks_are_free",
         given: |world| {
             world.add_node("w3", Role::Worker, 23);
-            world.commit(json!({"nodes": {"w3": {"vm": {"disks": {"scsi1": {"size": 8, "keep": true}}}}}}));
+            world.commit(
+                json!({"nodes": {"w3": {"vm": {"disks": {"scsi1": {"size": 8, "keep": true}}}}}}),
+            );
         },
         change: "create vm w3 (123)",
         trouble: |world| {
-            let holder = world.desired.nodes().last().unwrap().vm.as_ref().unwrap().disk_holder;
+            let holder = world
+                .desired
+                .nodes()
+                .last()
+                .unwrap()
+                .vm
+                .as_ref()
+                .unwrap()
+                .disk_holder;
             world.set("w2", "scsi1", &format!("ceph:vm-{holder}-disk-0,size=8G"));
             world.remove_node("w2");
         },
@@ -90,11 +120,16 @@ pub(super) const ROWS: &[Row] = &[
     },
     Row {
         checks: "restart::no_other_vm_restarts",
-        given: |world| world.commit_proxmox(json!({"vms": {"dns1": {"memory": 2048}, "dns2": {"memory": 2048}}})),
+        given: |world| {
+            world.commit_proxmox(
+                json!({"vms": {"dns1": {"memory": 2048}, "dns2": {"memory": 2048}}}),
+            )
+        },
         change: "roll vm dns1 (201)",
         trouble: |world| {
             let attempt = json!({"target": "", "count": 1, "at": world.now, "cloudInit": ""});
-            world.vm("dns2").plain_mark.as_mut().unwrap().restart = serde_json::from_value(attempt).unwrap();
+            world.vm("dns2").plain_mark.as_mut().unwrap().restart =
+                serde_json::from_value(attempt).unwrap();
             world.stop_vm("dns2");
         },
         says: "dns2 goes first",
@@ -126,7 +161,13 @@ pub(super) const ROWS: &[Row] = &[
         change: "update sdn",
         trouble: |world| {
             let applied = Some([("type".into(), "vlan".into())].into());
-            world.sdn.objects.insert(SdnId::Zone("lan".into()), SdnObject { applied, ..SdnObject::default() });
+            world.sdn.objects.insert(
+                SdnId::Zone("lan".into()),
+                SdnObject {
+                    applied,
+                    ..SdnObject::default()
+                },
+            );
         },
         says: "a zone's type cannot change",
         guard: Permits(PROXMOX_REFUSES),
@@ -137,7 +178,13 @@ pub(super) const ROWS: &[Row] = &[
         given: colocated,
         change: "separate ha-rule kedge-home-demo-controlplane",
         trouble: |world| {
-            world.observed.proxmox_state.inventory.manager.in_maintenance.insert("pve2".into());
+            world
+                .observed
+                .proxmox_state
+                .inventory
+                .manager
+                .in_maintenance
+                .insert("pve2".into());
         },
         says: "pve2 is in maintenance",
         guard: Permits("a live migration interrupts nothing"),

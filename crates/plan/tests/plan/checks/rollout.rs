@@ -158,12 +158,18 @@ pub(super) const ROWS: &[Row] = &[
     Row {
         checks: "checks::policy_checks_pass",
         given: |world| {
-            let check = json!({"apiVersion": "v1", "kind": "Pod", "name": "db", "condition": "Ready"});
+            let check =
+                json!({"apiVersion": "v1", "kind": "Pod", "name": "db", "condition": "Ready"});
             world.commit(json!({"policy": {"checks": [check]}}));
             world.upgrade_talos();
         },
         change: ROLL,
-        trouble: |world| world.kubernetes().failing_checks.push((0, "it is not Ready".into())),
+        trouble: |world| {
+            world
+                .kubernetes()
+                .failing_checks
+                .push((0, "it is not Ready".into()))
+        },
         says: "the check of Pod db fails",
         guard: Refuses("one of `policy.checks` fails"),
     },

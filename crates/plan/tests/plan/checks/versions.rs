@@ -40,9 +40,14 @@ pub(super) const ROWS: &[Row] = &[
         change: "upgrade kubernetes",
         trouble: |world| {
             let config = &mut world.talos("w2").config;
-            let parsed =
-                config.parsed.with_component_version(kedge_machineconfig::KubeComponent::Kubelet, &version("1.33.0"));
-            *config = LiveConfig { digest: parsed.digest(), parsed };
+            let parsed = config.parsed.with_component_version(
+                kedge_machineconfig::KubeComponent::Kubelet,
+                &version("1.33.0"),
+            );
+            *config = LiveConfig {
+                digest: parsed.digest(),
+                parsed,
+            };
         },
         says: "Git's versions are refused",
         guard: Permits(ONE_NODE),
@@ -79,7 +84,9 @@ pub(super) const ROWS: &[Row] = &[
         change: "roll node cp1",
         trouble: |world| {
             built_on(world, "v1.11.0", "1.29.0");
-            world.commit(json!({"talos": {"version": "v1.12.5"}, "kubernetes": {"version": "1.30.0"}}));
+            world.commit(
+                json!({"talos": {"version": "v1.12.5"}, "kubernetes": {"version": "1.30.0"}}),
+            );
         },
         says: "Kubernetes is upgraded first",
         guard: Permits(ONE_NODE),

@@ -8,7 +8,10 @@ use crate::kubernetes::store::Store;
 use crate::talos::machine::Machine;
 
 pub fn version(machine: &Machine) -> Value {
-    let server = machine.boot.as_ref().and_then(|boot| boot.static_pods[0].running.as_ref());
+    let server = machine
+        .boot
+        .as_ref()
+        .and_then(|boot| boot.static_pods[0].running.as_ref());
     let version = server.and_then(|server| server.component.version.as_ref());
     json!({
         "major": "1",
@@ -26,11 +29,15 @@ pub fn version(machine: &Machine) -> Value {
 /// The answer to a discovery path, in the form that is not aggregated.
 pub fn describe(store: &Store, path: &[String]) -> Option<Value> {
     match path {
-        [root] if root == "api" => {
-            Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}))
+        [root] if root == "api" => Some(
+            json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
+        ),
+        [root] if root == "apis" => {
+            Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups(store)}))
         }
-        [root] if root == "apis" => Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups(store)})),
-        [root, group] if root == "apis" => groups(store).into_iter().find(|known| known["name"] == *group),
+        [root, group] if root == "apis" => groups(store)
+            .into_iter()
+            .find(|known| known["name"] == *group),
         [root, version] if root == "api" => resources(store, version),
         [root, group, version] if root == "apis" => resources(store, &format!("{group}/{version}")),
         _ => None,
@@ -39,11 +46,15 @@ pub fn describe(store: &Store, path: &[String]) -> Option<Value> {
 
 fn groups(store: &Store) -> Vec<Value> {
     let mut groups: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for (group, version) in store.types().filter_map(|kind| kind.api_version.split_once('/')) {
+    for (group, version) in store
+        .types()
+        .filter_map(|kind| kind.api_version.split_once('/'))
+    {
         groups.entry(group).or_default().insert(version);
     }
     let describe = |(group, versions): (&str, BTreeSet<&str>)| {
-        let entry = |version| json!({"groupVersion": format!("{group}/{version}"), "version": version});
+        let entry =
+            |version| json!({"groupVersion": format!("{group}/{version}"), "version": version});
         let versions: Vec<_> = versions.into_iter().map(entry).collect();
         json!({"name": group, "preferredVersion": versions[0], "versions": versions})
     };

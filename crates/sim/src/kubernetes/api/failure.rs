@@ -12,7 +12,12 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(code: u16, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { code, reason, message: message.into(), details: json!({}) }
+        Self {
+            code,
+            reason,
+            message: message.into(),
+            details: json!({}),
+        }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -25,11 +30,19 @@ impl Failure {
     }
 
     pub fn no_such_path() -> Self {
-        Self::new(404, "NotFound", "the server could not find the requested resource")
+        Self::new(
+            404,
+            "NotFound",
+            "the server could not find the requested resource",
+        )
     }
 
     pub fn not_allowed() -> Self {
-        Self::new(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+        Self::new(
+            405,
+            "MethodNotAllowed",
+            "the server does not allow this method on the requested resource",
+        )
     }
 
     pub fn with(self, details: Value) -> Self {
@@ -37,7 +50,12 @@ impl Failure {
     }
 
     pub fn into_answer(self) -> (StatusCode, String) {
-        let Self { code, reason, message, details } = self;
+        let Self {
+            code,
+            reason,
+            message,
+            details,
+        } = self;
         let status = json!({
             "kind": "Status",
             "apiVersion": "v1",
@@ -48,6 +66,9 @@ impl Failure {
             "details": details,
             "code": code,
         });
-        (StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), status.to_string())
+        (
+            StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            status.to_string(),
+        )
     }
 }

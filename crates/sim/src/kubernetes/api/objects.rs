@@ -35,12 +35,30 @@ impl<'a> Target<'a> {
             ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
             _ => ("", rest),
         };
-        let [plural, name, subresource] = [0, 1, 2].map(|index| rest.get(index).copied().unwrap_or_default());
-        let kind = store.types().find(|kind| kind.plural == plural && kind.api_version == api_version).filter(|kind| {
-            let placed = if namespace.is_empty() { !kind.namespaced || name.is_empty() } else { kind.namespaced };
-            placed && rest.len() <= 3 && matches!((plural, subresource), (_, "" | "status") | ("pods", "eviction"))
-        });
-        Ok(Self { kind: kind.ok_or_else(Failure::no_such_path)?.clone(), namespace, name, subresource })
+        let [plural, name, subresource] =
+            [0, 1, 2].map(|index| rest.get(index).copied().unwrap_or_default());
+        let kind = store
+            .types()
+            .find(|kind| kind.plural == plural && kind.api_version == api_version)
+            .filter(|kind| {
+                let placed = if namespace.is_empty() {
+                    !kind.namespaced || name.is_empty()
+                } else {
+                    kind.namespaced
+                };
+                placed
+                    && rest.len() <= 3
+                    && matches!(
+                        (plural, subresource),
+                        (_, "" | "status") | ("pods", "eviction")
+                    )
+            });
+        Ok(Self {
+            kind: kind.ok_or_else(Failure::no_such_path)?.clone(),
+            namespace,
+            name,
+            subresource,
+        })
     }
 
     pub fn read(&self, store: &Store, request: &Request) -> Answer {
@@ -50,13 +68,19 @@ impl<'a> Target<'a> {
         if !self.name.is_empty() {
             return Ok((StatusCode::OK, self.find(store)?.text().to_owned()));
         }
-        let selector =
-            Selector::parse(request.option("labelSelector"), request.option("fieldSelector"), &self.kind.kind);
+        let selector = Selector::parse(
+            request.option("labelSelector"),
+            request.option("fieldSelector"),
+            &self.kind.kind,
+        );
         let selector = selector.map_err(Failure::bad_request)?;
         let objects = store.all(&self.kind.resource());
-        let objects = objects.filter(|object| self.namespace.is_empty() || object.namespace == self.namespace);
-        let items: Vec<_> =
-            objects.filter(|object| selector.matches(&object.json)).map(|object| object.text()).collect();
+        let objects = objects
+            .filter(|object| self.namespace.is_empty() || object.namespace == self.namespace);
+        let items: Vec<_> = objects
+            .filter(|object| selector.matches(&object.json))
+            .map(|object| object.text())
+            .collect();
         let kind = json!(format!("{}List", self.kind.kind));
         let api_version = json!(self.kind.api_version);
         let revision = store.revision;
@@ -64,7 +88,9 @@ impl<'a> Target<'a> {
         let metadata = format!(r#"{{"resourceVersion":"{revision}"}}"#);
         Ok((
             StatusCode::OK,
-            format!(r#"{{"kind":{kind},"apiVersion":{api_version},"metadata":{metadata},"items":[{items}]}}"#),
+            format!(
+                r#"{{"kind":{kind},"apiVersion":{api_version},"metadata":{metadata},"items":[{items}]}}"#
+            ),
         ))
     }
 
@@ -73,7 +99,9 @@ impl<'a> Target<'a> {
             (&Method::POST, true, _) => self.create(store, request),
             (&Method::POST, false, "eviction") => self.evict(store, request),
             (&Method::DELETE, false, "") => self.delete(store, request),
-            (&Method::PATCH, false, "") if request.content_type == "application/apply-patch+yaml" => {
+            (&Method::PATCH, false, "")
+                if request.content_type == "application/apply-patch+yaml" =>
+            {
                 self.apply(store, request)
             }
             (&Method::PATCH | &Method::PUT, false, "" | "status") => self.update(store, request),
@@ -83,15 +111,26 @@ impl<'a> Target<'a> {
 
     fn find(&self, store: &Store) -> Result<Arc<Object>, Failure> {
         let resource = self.kind.resource();
-        store.get(&resource, self.namespace, self.name).cloned().ok_or_else(|| Failure::not_found(&resource, self.name))
+        store
+            .get(&resource, self.namespace, self.name)
+            .cloned()
+            .ok_or_else(|| Failure::not_found(&resource, self.name))
     }
 
     fn create(&self, store: &mut Store, request: &Request) -> Answer {
         let object = body(request)?;
         let name = self.kind.place_of(&object).1.to_owned();
-        let target = Target { kind: self.kind.clone(), name: &name, ..*self };
+        let target = Target {
+            kind: self.kind.clone(),
+            name: &name,
+            ..*self
+        };
         if name.is_empty() {
-            return Err(Failure::new(422, "Invalid", "metadata.name: Required value"));
+            return Err(Failure::new(
+                422,
+                "Invalid",
+                "metadata.name: Required value",
+            ));
         } else if target.find(store).is_ok() {
             return Err(Failure::new(
                 409,
@@ -100,7 +139,12 @@ impl<'a> Target<'a> {
             ));
         }
         let mut owners = Owners::new();
-        fields::update(&Value::Null, &object, &mut owners, &Manager::updating(request.option("fieldManager")));
+        fields::update(
+            &Value::Null,
+            &object,
+            &mut owners,
+            &Manager::updating(request.option("fieldManager")),
+        );
         target.save(store, object, owners, request)
     }
 
@@ -114,14 +158,20 @@ impl<'a> Target<'a> {
                 json_patch::merge(&mut object, &body(request)?);
             }
             "application/json-patch+json" => {
-                let patch: json_patch::Patch = serde_json::from_slice(request.body).map_err(Failure::bad_request)?;
+                let patch: json_patch::Patch =
+                    serde_json::from_slice(request.body).map_err(Failure::bad_request)?;
                 json_patch::patch(&mut object, &patch)
                     .map_err(|error| Failure::new(422, "Invalid", error.to_string()))?;
             }
             other => return Err(unsupported(other)),
         }
         let mut owners = old.owners.clone();
-        fields::update(&old.json, &object, &mut owners, &Manager::updating(request.option("fieldManager")));
+        fields::update(
+            &old.json,
+            &object,
+            &mut owners,
+            &Manager::updating(request.option("fieldManager")),
+        );
         self.save(store, object, owners, request)
     }
 
@@ -129,12 +179,20 @@ impl<'a> Target<'a> {
         let intent = body(request)?;
         let manager = request.option("fieldManager");
         if manager.is_empty() {
-            return Err(Failure::new(422, "Invalid", "fieldManager: Required value: is required for apply patch"));
+            return Err(Failure::new(
+                422,
+                "Invalid",
+                "fieldManager: Required value: is required for apply patch",
+            ));
         } else if !intent["apiVersion"].is_string() || !intent["kind"].is_string() {
-            return Err(Failure::bad_request("invalid object type: an applied object needs apiVersion and kind"));
+            return Err(Failure::bad_request(
+                "invalid object type: an applied object needs apiVersion and kind",
+            ));
         }
-        let (mut object, mut owners) =
-            self.find(store).map(|old| (old.json.clone(), old.owners.clone())).unwrap_or_default();
+        let (mut object, mut owners) = self
+            .find(store)
+            .map(|old| (old.json.clone(), old.owners.clone()))
+            .unwrap_or_default();
         let force = request.option("force") == "true";
         fields::apply(&mut object, &mut owners, Manager::applying(manager), intent, force).map_err(|conflict| {
             let Conflict { manager, field } = conflict;
@@ -145,15 +203,31 @@ impl<'a> Target<'a> {
         self.save(store, object, owners, request)
     }
 
-    fn save(&self, store: &mut Store, mut object: Value, owners: Owners, request: &Request) -> Answer {
+    fn save(
+        &self,
+        store: &mut Store,
+        mut object: Value,
+        owners: Owners,
+        request: &Request,
+    ) -> Answer {
         let differs = |given: &Value, wanted: &str| !given.is_null() && given != wanted;
         let metadata = &object["metadata"];
-        if metadata["name"] != self.name || self.kind.namespaced && differs(&metadata["namespace"], self.namespace) {
-            return Err(Failure::bad_request("the name or namespace of the object does not match that on the URL"));
+        if metadata["name"] != self.name
+            || self.kind.namespaced && differs(&metadata["namespace"], self.namespace)
+        {
+            return Err(Failure::bad_request(
+                "the name or namespace of the object does not match that on the URL",
+            ));
         } else if differs(&object["kind"], &self.kind.kind) {
-            return Err(Failure::bad_request("the kind of the object does not match that on the URL"));
+            return Err(Failure::bad_request(
+                "the kind of the object does not match that on the URL",
+            ));
         } else if let Some(why) = invalid_metadata(metadata) {
-            return Err(Failure::new(422, "Invalid", format!("{} {:?} is invalid: {why}", self.kind.kind, self.name)));
+            return Err(Failure::new(
+                422,
+                "Invalid",
+                format!("{} {:?} is invalid: {why}", self.kind.kind, self.name),
+            ));
         } else if self.kind.namespaced && store.get("namespaces", "", self.namespace).is_none() {
             return Err(Failure::not_found("namespaces", self.namespace));
         }
@@ -162,7 +236,9 @@ impl<'a> Target<'a> {
             self.check_preconditions(old, metadata)?;
         }
         // The status is written only through its subresource, which writes nothing else.
-        let given = object.as_object_mut().and_then(|object| object.shift_remove("status"));
+        let given = object
+            .as_object_mut()
+            .and_then(|object| object.shift_remove("status"));
         let status = match &old {
             Some(old) if self.subresource == "status" => {
                 object = old.json.clone();
@@ -182,17 +258,32 @@ impl<'a> Target<'a> {
         let mut saved = store.put_owned(&self.kind, object, owners, request.now);
         // Only etcd gives out resource versions, and a dry-run never reaches it.
         if !request.writes() {
-            let version = old.as_ref().map(|old| &old.json["metadata"]["resourceVersion"]);
+            let version = old
+                .as_ref()
+                .map(|old| &old.json["metadata"]["resourceVersion"]);
             let mut unsaved = saved.json.clone();
-            json_patch::merge(&mut unsaved, &json!({"metadata": {"resourceVersion": version}}));
+            json_patch::merge(
+                &mut unsaved,
+                &json!({"metadata": {"resourceVersion": version}}),
+            );
             saved = Arc::new(Object::new(unsaved, saved.owners.clone()));
         }
-        Ok((if old.is_some() { StatusCode::OK } else { StatusCode::CREATED }, saved.text().to_owned()))
+        Ok((
+            if old.is_some() {
+                StatusCode::OK
+            } else {
+                StatusCode::CREATED
+            },
+            saved.text().to_owned(),
+        ))
     }
 
     fn check_preconditions(&self, object: &Object, given: &Value) -> Result<(), Failure> {
-        let fails =
-            |key| given[key].as_str().is_some_and(|given| !given.is_empty() && object.json["metadata"][key] != given);
+        let fails = |key| {
+            given[key]
+                .as_str()
+                .is_some_and(|given| !given.is_empty() && object.json["metadata"][key] != given)
+        };
         let why = if fails("uid") {
             "Precondition failed: the UID in the precondition is not the UID in the object"
         } else if fails("resourceVersion") {
@@ -200,18 +291,30 @@ impl<'a> Target<'a> {
         } else {
             return Ok(());
         };
-        let message = format!("Operation cannot be fulfilled on {} {:?}: {why}", self.kind.resource(), self.name);
+        let message = format!(
+            "Operation cannot be fulfilled on {} {:?}: {why}",
+            self.kind.resource(),
+            self.name
+        );
         Err(Failure::new(409, "Conflict", message))
     }
 
     fn delete(&self, store: &mut Store, request: &Request) -> Answer {
         let object = self.find(store)?;
-        let options = if request.body.is_empty() { Value::Null } else { body(request)? };
+        let options = if request.body.is_empty() {
+            Value::Null
+        } else {
+            body(request)?
+        };
         self.check_preconditions(&object, &options["preconditions"])?;
-        let at_once = options["gracePeriodSeconds"] == 0 || request.option("gracePeriodSeconds") == "0";
+        let at_once =
+            options["gracePeriodSeconds"] == 0 || request.option("gracePeriodSeconds") == "0";
         if self.kind.kind == "Pod" && !at_once {
             store.terminate(&object, request.now);
-            return Ok((StatusCode::OK, self.find(store).unwrap_or(object).text().to_owned()));
+            return Ok((
+                StatusCode::OK,
+                self.find(store).unwrap_or(object).text().to_owned(),
+            ));
         }
         store.remove(&self.kind.resource(), self.namespace, self.name);
         Ok(success(StatusCode::OK))
@@ -220,7 +323,9 @@ impl<'a> Target<'a> {
     fn evict(&self, store: &mut Store, request: &Request) -> Answer {
         let eviction = body(request)?;
         if eviction["metadata"]["name"] != self.name {
-            return Err(Failure::bad_request("name in URL does not match name in Eviction object"));
+            return Err(Failure::bad_request(
+                "name in URL does not match name in Eviction object",
+            ));
         }
         let pod = self.find(store)?;
         budget::allows_eviction(store, &pod).map_err(|refusal| match refusal {
@@ -257,16 +362,24 @@ fn body(request: &Request) -> Result<Value, Failure> {
                 .map(yaml::Node::expose_json)
                 .unwrap_or_default()
         }
-        Err(error) if request.content_type.ends_with("json") => return Err(Failure::bad_request(error)),
+        Err(error) if request.content_type.ends_with("json") => {
+            return Err(Failure::bad_request(error));
+        }
         Err(_) => return Err(unsupported(request.content_type)),
     };
-    if object.is_object() { Ok(object) } else { Err(Failure::bad_request("the body is not an object")) }
+    if object.is_object() {
+        Ok(object)
+    } else {
+        Err(Failure::bad_request("the body is not an object"))
+    }
 }
 
 fn invalid_metadata(metadata: &Value) -> Option<String> {
     let is_word = |text: &str| {
         text.len() <= 63
-            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+            && text
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
             && text.trim_matches(['-', '_', '.']) == text
     };
     ["labels", "annotations"].into_iter().find_map(|field| {
@@ -274,7 +387,9 @@ fn invalid_metadata(metadata: &Value) -> Option<String> {
             let name = key.split_once('/').map_or(key.as_str(), |(_, name)| name);
             name.is_empty()
                 || !is_word(name)
-                || !value.as_str().is_some_and(|value| field != "labels" || is_word(value))
+                || !value
+                    .as_str()
+                    .is_some_and(|value| field != "labels" || is_word(value))
         })?;
         Some(format!("metadata.{field}: Invalid value at {key:?}"))
     })

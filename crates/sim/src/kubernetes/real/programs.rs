@@ -30,18 +30,28 @@ pub struct Programs {
 
 pub async fn check() -> Result<(), Problem> {
     for name in Kube::REAL_PROGRAMS {
-        Command::new(name).arg("--version").output().await.map_err(|error| {
-            Problem::new(format!("cannot run {name}: {error}")).hint("put it on PATH, or use `--kube embedded`")
-        })?;
+        Command::new(name)
+            .arg("--version")
+            .output()
+            .await
+            .map_err(|error| {
+                Problem::new(format!("cannot run {name}: {error}"))
+                    .hint("put it on PATH, or use `--kube embedded`")
+            })?;
     }
     Ok(())
 }
 
 impl Programs {
     pub async fn start(address: Ipv4Addr, etcd_cluster: u64) -> Result<(Self, Upstream), Failure> {
-        let directory =
-            tempfile::Builder::new().prefix("kedge-sim-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
-        let mut programs = Self { children: Vec::new(), directory };
+        let directory = tempfile::Builder::new()
+            .prefix("kedge-sim-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir()?;
+        let mut programs = Self {
+            children: Vec::new(),
+            directory,
+        };
         let [clients, peers, api] = free_ports(address)?;
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let mut params = CertificateParams::new([address.to_string()])?;
@@ -100,7 +110,11 @@ impl Programs {
     fn spawn(&mut self, name: &'static str, arguments: &str) -> Result<(), Failure> {
         let log = File::create(self.directory.path().join(format!("{name}.log")))?;
         let mut command = supervised(name);
-        command.args(arguments.split_whitespace()).current_dir(self.directory.path()).stdout(Stdio::null()).stderr(log);
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.directory.path())
+            .stdout(Stdio::null())
+            .stderr(log);
         self.children.push((name, command.spawn()?));
         Ok(())
     }
@@ -109,10 +123,13 @@ impl Programs {
         while !upstream.is_ready().await {
             for (name, child) in &mut self.children {
                 if let Some(status) = child.try_wait()? {
-                    let log = fs::read_to_string(self.directory.path().join(format!("{name}.log")))?;
-                    return Err(
-                        format!("{name} ended with {status}: {}", log.lines().last().unwrap_or_default()).into()
-                    );
+                    let log =
+                        fs::read_to_string(self.directory.path().join(format!("{name}.log")))?;
+                    return Err(format!(
+                        "{name} ended with {status}: {}",
+                        log.lines().last().unwrap_or_default()
+                    )
+                    .into());
                 }
             }
             sleep(POLL).await;
@@ -124,5 +141,9 @@ impl Programs {
 fn free_ports(address: Ipv4Addr) -> std::io::Result<[SocketAddr; 3]> {
     let [a, b, c] = [(); 3].map(|()| TcpListener::bind((address, 0)));
     let held = [a?, b?, c?];
-    Ok([held[0].local_addr()?, held[1].local_addr()?, held[2].local_addr()?])
+    Ok([
+        held[0].local_addr()?,
+        held[1].local_addr()?,
+        held[2].local_addr()?,
+    ])
 }

@@ -45,26 +45,51 @@ impl Upstream {
         let tls = rustls::ClientConfig::builder_with_provider(kedge_sys::crypto::provider())
             .with_safe_default_protocol_versions()?;
         let tls = tls.with_root_certificates(roots).with_no_client_auth();
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build()?;
-        Ok(Self { etcd_cluster, address, token, client, progress: Mutex::default() })
+        let client = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .no_proxy()
+            .build()?;
+        Ok(Self {
+            etcd_cluster,
+            address,
+            token,
+            client,
+            progress: Mutex::default(),
+        })
     }
 
     fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
-        self.client.request(method, format!("https://{}{path}", self.address)).bearer_auth(&self.token)
+        self.client
+            .request(method, format!("https://{}{path}", self.address))
+            .bearer_auth(&self.token)
     }
 
     pub(super) async fn is_ready(&self) -> bool {
-        self.request(Method::GET, "/readyz").send().await.is_ok_and(|response| response.status().is_success())
+        self.request(Method::GET, "/readyz")
+            .send()
+            .await
+            .is_ok_and(|response| response.status().is_success())
     }
 
-    pub(super) async fn forward(&self, request: http::Request<Bytes>) -> reqwest::Result<http::Response<Body>> {
+    pub(super) async fn forward(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> reqwest::Result<http::Response<Body>> {
         let query = request.uri().query().unwrap_or_default();
         // A reply is passed on whole, so a watch ends after a second and its client resumes it. The first value counts.
-        let watches = query.split('&').any(|option| option == "watch=true" || option == "watch=1");
-        let path = format!("{}?{}{query}", request.uri().path(), if watches { "timeoutSeconds=1&" } else { "" });
+        let watches = query
+            .split('&')
+            .any(|option| option == "watch=true" || option == "watch=1");
+        let path = format!(
+            "{}?{}{query}",
+            request.uri().path(),
+            if watches { "timeoutSeconds=1&" } else { "" }
+        );
         let mut onward = self.request(request.method().clone(), &path);
-        for (name, value) in
-            request.headers().iter().filter(|(name, _)| [ACCEPT, CONTENT_TYPE, USER_AGENT].contains(name))
+        for (name, value) in request
+            .headers()
+            .iter()
+            .filter(|(name, _)| [ACCEPT, CONTENT_TYPE, USER_AGENT].contains(name))
         {
             onward = onward.header(name, value);
         }
@@ -73,8 +98,9 @@ impl Upstream {
         let headers = reply.headers().clone();
         let mut response = http::Response::new(Body::from(reply.bytes().await?));
         *response.status_mut() = status;
-        let kept =
-            [CONTENT_TYPE, RETRY_AFTER].into_iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone())));
+        let kept = [CONTENT_TYPE, RETRY_AFTER]
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())));
         response.headers_mut().extend(kept);
         Ok(response)
     }
@@ -89,12 +115,17 @@ impl Upstream {
                 progress.unsent.pop_front();
                 progress.mirrored = Value::Null;
             }
-            let revision = self.get("/api/v1/namespaces?limit=1").await?["metadata"]["resourceVersion"].take();
+            let revision =
+                self.get("/api/v1/namespaces?limit=1").await?["metadata"]["resourceVersion"].take();
             if revision == progress.mirrored {
                 break;
             }
-            let lists = futures::future::try_join_all(mirror::LISTS.map(|path| self.get(path))).await?;
-            if with_store(simulator, self.etcd_cluster, |store| mirror::fill(store, lists)) == Some(true) {
+            let lists =
+                futures::future::try_join_all(mirror::LISTS.map(|path| self.get(path))).await?;
+            if with_store(simulator, self.etcd_cluster, |store| {
+                mirror::fill(store, lists)
+            }) == Some(true)
+            {
                 progress.mirrored = revision;
                 break;
             }
@@ -103,10 +134,26 @@ impl Upstream {
     }
 
     async fn get(&self, path: &str) -> Result<Value, Failure> {
-        Ok(serde_json::from_slice(&self.request(Method::GET, path).send().await?.error_for_status()?.bytes().await?)?)
+        Ok(serde_json::from_slice(
+            &self
+                .request(Method::GET, path)
+                .send()
+                .await?
+                .error_for_status()?
+                .bytes()
+                .await?,
+        )?)
     }
 
-    async fn send(&self, Write { method, path, content_type, body }: &Write) -> reqwest::Result<()> {
+    async fn send(
+        &self,
+        Write {
+            method,
+            path,
+            content_type,
+            body,
+        }: &Write,
+    ) -> reqwest::Result<()> {
         let reply = self
             .request(method.clone(), path)
             .header(CONTENT_TYPE, *content_type)
@@ -115,7 +162,8 @@ impl Upstream {
             .await?;
         // Those two mean that somebody else came first, which the mirror is about to learn.
         let status = reply.status();
-        if !status.is_success() && status != StatusCode::NOT_FOUND && status != StatusCode::CONFLICT {
+        if !status.is_success() && status != StatusCode::NOT_FOUND && status != StatusCode::CONFLICT
+        {
             tracing::warn!("simulator: the real Kubernetes refused {method} {path} with {status}");
         }
         Ok(())

@@ -53,13 +53,21 @@ impl Call {
     }
 
     pub fn check_digest(&self, digest: &str, error: &str) -> Result<(), String> {
-        if self.get("digest").is_none_or(|given| given == digest) { Ok(()) } else { Err(error.to_owned()) }
+        if self.get("digest").is_none_or(|given| given == digest) {
+            Ok(())
+        } else {
+            Err(error.to_owned())
+        }
     }
 }
 
 impl Error {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), fields: Section::new() }
+        Self {
+            status,
+            message: message.into(),
+            fields: Section::new(),
+        }
     }
 
     pub fn field(name: &str, error: impl Into<String>) -> Self {
@@ -67,7 +75,10 @@ impl Error {
     }
 
     pub fn fields(fields: Section) -> Self {
-        Self { fields, ..Self::new(400, "Parameter verification failed.") }
+        Self {
+            fields,
+            ..Self::new(400, "Parameter verification failed.")
+        }
     }
 }
 
@@ -87,7 +98,9 @@ impl From<&str> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.status, self.message)?;
-        self.fields.iter().try_for_each(|(name, error)| write!(f, " {name}: {}", error.trim_end()))
+        self.fields
+            .iter()
+            .try_for_each(|(name, error)| write!(f, " {name}: {}", error.trim_end()))
     }
 }
 

@@ -29,7 +29,9 @@ impl Proxmox {
         let response = match reply {
             Ok(envelope) => {
                 let body = serde_json::to_vec(&envelope).expect("a JSON value has a JSON form");
-                Response::builder().header(CONTENT_TYPE, JSON).body(Bytes::from(body).into())
+                Response::builder()
+                    .header(CONTENT_TYPE, JSON)
+                    .body(Bytes::from(body).into())
             }
             Err(error) => self.refuse(&error),
         };
@@ -42,15 +44,27 @@ impl Proxmox {
         if ![Method::GET, Method::POST, Method::PUT, Method::DELETE].contains(method) {
             return Err(Error::new(501, format!("method '{method}' not available")));
         }
-        let path = path.strip_prefix("/api2/json").ok_or_else(|| format!("no such file '{path}'"))?;
-        let token = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = token.and_then(|value| value.strip_prefix("PVEAPIToken")?.strip_prefix(['=', ' ']));
+        let path = path
+            .strip_prefix("/api2/json")
+            .ok_or_else(|| format!("no such file '{path}'"))?;
+        let token = request
+            .headers()
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok());
+        let token =
+            token.and_then(|value| value.strip_prefix("PVEAPIToken")?.strip_prefix(['=', ' ']));
         match token.map(|token| percent_decode_str(token).decode_utf8_lossy()) {
             None => return Err(Error::new(401, "No ticket")),
-            Some(token) if token != self.token() => return Err(Error::new(401, "Authentication failed!")),
+            Some(token) if token != self.token() => {
+                return Err(Error::new(401, "Authentication failed!"));
+            }
             Some(_) => {}
         }
-        let request = Request { method: method.to_string(), path: path.to_owned(), parameters: parameters(request)? };
+        let request = Request {
+            method: method.to_string(),
+            path: path.to_owned(),
+            parameters: parameters(request)?,
+        };
         let reply = self.dispatch(host, Caller::Token, &request);
         self.requests.insert(Arc::new(request));
         reply
@@ -71,35 +85,57 @@ impl Proxmox {
             501 if !error.message.starts_with("Method") => (error.message.clone(), 0),
             _ => (envelope.to_string(), 0),
         };
-        let mut response = Response::builder().status(error.status).header(CONNECTION, "close");
+        let mut response = Response::builder()
+            .status(error.status)
+            .header(CONNECTION, "close");
         if text.starts_with('{') {
             response = response.header(CONTENT_TYPE, JSON);
         }
-        let first_line = error.message.lines().next().unwrap_or_default().replace(char::is_control, " ");
+        let first_line = error
+            .message
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .replace(char::is_control, " ");
         if let Ok(reason) = ReasonPhrase::try_from(first_line) {
             response = response.extension(reason);
         }
         let delay = self.pace.scale(seconds).to_std().unwrap_or_default();
-        response.body(Body { data: text.into(), trailers: None, delay })
+        response.body(Body {
+            data: text.into(),
+            trailers: None,
+            delay,
+        })
     }
 }
 
 fn parameters(request: &http::Request<Bytes>) -> Result<Section, Error> {
     let method = request.method();
     let body = request.body();
-    let kind = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let kind = request
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok());
     let mut parameters = match kind.and_then(|kind| kind.split(';').next()).map(str::trim) {
         _ if request.headers().contains_key(TRANSFER_ENCODING) => {
             return Err(Error::new(501, "chunked transfer encoding not supported"));
         }
         _ if body.is_empty() => Section::new(),
         _ if method == Method::GET || method == Method::DELETE => {
-            return Err(Error::new(501, format!("Unexpected content for method '{method}'")));
+            return Err(Error::new(
+                501,
+                format!("Unexpected content for method '{method}'"),
+            ));
         }
         _ if body.len() > LARGEST_BODY => return Err(Error::new(501, "for data too large")),
         None | Some("application/x-www-form-urlencoded") => form(&String::from_utf8_lossy(body)),
         Some("application/json") => object(body)?,
-        Some(other) => return Err(Error::new(506, format!("upload 'Content-Type '{other}' not implemented"))),
+        Some(other) => {
+            return Err(Error::new(
+                506,
+                format!("upload 'Content-Type '{other}' not implemented"),
+            ));
+        }
     };
     parameters.extend(form(request.uri().query().unwrap_or_default()));
     Ok(parameters)
@@ -107,13 +143,20 @@ fn parameters(request: &http::Request<Bytes>) -> Result<Section, Error> {
 
 /// A bare `;` ends a pair and a second `=` ends its value. Repeats of a key are joined by NUL.
 fn form(text: &str) -> Section {
-    let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
+    let decode = |text: &str| {
+        percent_decode_str(&text.replace('+', " "))
+            .decode_utf8_lossy()
+            .into_owned()
+    };
     let mut parameters = Section::new();
     for pair in text.split(['&', ';']).filter(|pair| !pair.is_empty()) {
         let mut parts = pair.split('=').map(decode);
         let key = parts.next().unwrap_or_default();
         let value = parts.next().unwrap_or_default();
-        parameters.entry(key).and_modify(|earlier| *earlier += &format!("\0{value}")).or_insert(value);
+        parameters
+            .entry(key)
+            .and_modify(|earlier| *earlier += &format!("\0{value}"))
+            .or_insert(value);
     }
     parameters
 }

@@ -33,18 +33,36 @@ pub struct Request {
 }
 
 impl Proxmox {
-    pub fn serve_root(&mut self, method: &str, path: &str, parameters: &[(&str, &str)]) -> Result<Value, String> {
-        let parameters = parameters.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        let request = Request { method: method.to_owned(), path: path.to_owned(), parameters };
+    pub fn serve_root(
+        &mut self,
+        method: &str,
+        path: &str,
+        parameters: &[(&str, &str)],
+    ) -> Result<Value, String> {
+        let parameters = parameters
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect();
+        let request = Request {
+            method: method.to_owned(),
+            path: path.to_owned(),
+            parameters,
+        };
         let entry = self.hosts_up().next().ok_or("every host is down")?.clone();
-        let mut envelope = self.dispatch(&entry, Caller::Root, &request).map_err(|error| error.to_string())?;
+        let mut envelope = self
+            .dispatch(&entry, Caller::Root, &request)
+            .map_err(|error| error.to_string())?;
         Ok(envelope["data"].take())
     }
 
     /// Gives the whole reply, with the result under `data`.
     fn dispatch(&mut self, entry: &str, caller: Caller, request: &Request) -> Reply {
         let (route, parameters) = self.route(request)?;
-        let call = Call { caller, entry: entry.to_owned(), parameters };
+        let call = Call {
+            caller,
+            entry: entry.to_owned(),
+            parameters,
+        };
         if caller == Caller::Token && matches!(route.handler, Handler::Write(_)) {
             self.judge_write(request, route, &call);
         }
@@ -52,7 +70,9 @@ impl Proxmox {
             Need::Login => {}
             Need::OnRoot(privilege) => self.require(caller, "/", privilege)?,
             Need::OnSdn(privilege) => self.require(caller, "/sdn", privilege)?,
-            Need::OnVm(privilege) => self.require(caller, &format!("/vms/{}", call.text("vmid")), privilege)?,
+            Need::OnVm(privilege) => {
+                self.require(caller, &format!("/vms/{}", call.text("vmid")), privilege)?
+            }
         }
         if route.path.starts_with("/nodes/") {
             self.forward(call.host())?;
@@ -69,10 +89,18 @@ impl Proxmox {
             return Ok(enveloped(reply));
         }
         // A host knows its own tasks first hand.
-        let may_be_stale = caller == Caller::Token && !route.path.starts_with("/nodes/{node}/tasks");
-        let stale = if may_be_stale { self.faults.stale_view() } else { None };
+        let may_be_stale =
+            caller == Caller::Token && !route.path.starts_with("/nodes/{node}/tasks");
+        let stale = if may_be_stale {
+            self.faults.stale_view()
+        } else {
+            None
+        };
         let shuffle_seed = self.seed ^ self.calls.reads;
-        stale.as_deref().unwrap_or(self).read(route.handler, &call, shuffle_seed)
+        stale
+            .as_deref()
+            .unwrap_or(self)
+            .read(route.handler, &call, shuffle_seed)
     }
 
     fn read(&self, handler: Handler, call: &Call, shuffle_seed: u64) -> Reply {
@@ -98,22 +126,38 @@ impl Proxmox {
     }
 
     fn route(&self, request: &Request) -> Result<(&'static Route, Section), Error> {
-        let Request { method, path, parameters } = request;
+        let Request {
+            method,
+            path,
+            parameters,
+        } = request;
         let segments = path.split('/').filter(|segment| !segment.is_empty());
-        let segments: Vec<_> = segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+        let segments: Vec<_> = segments
+            .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
+            .collect();
         let fits = |route: &&Route| {
             let pattern = || route.path[1..].split('/');
             route.method == method
                 && route.since <= self.version
                 && pattern().count() == segments.len()
-                && pattern().zip(&segments).all(|(part, segment)| part.starts_with('{') || part == segment)
+                && pattern()
+                    .zip(&segments)
+                    .all(|(part, segment)| part.starts_with('{') || part == segment)
         };
         let route = ROUTES.iter().flat_map(|routes| *routes).find(fits);
-        let route = route.ok_or_else(|| Error::new(501, format!("Method '{method} {path}' not implemented")))?;
+        let route = route
+            .ok_or_else(|| Error::new(501, format!("Method '{method} {path}' not implemented")))?;
         let mut parameters = parameters.clone();
-        for (part, segment) in route.path[1..].split('/').zip(&segments).filter(|(part, _)| part.starts_with('{')) {
+        for (part, segment) in route.path[1..]
+            .split('/')
+            .zip(&segments)
+            .filter(|(part, _)| part.starts_with('{'))
+        {
             let name = part.trim_matches(['{', '}']);
-            if parameters.insert(name.to_owned(), segment.to_string()).is_some_and(|other| other != *segment) {
+            if parameters
+                .insert(name.to_owned(), segment.to_string())
+                .is_some_and(|other| other != *segment)
+            {
                 return Err(Error::field(
                     name,
                     "duplicate parameter (already defined in URI) with conflicting values!",
@@ -125,10 +169,15 @@ impl Proxmox {
 
     fn forward(&self, host: &str) -> Result<(), Error> {
         if !self.hosts.contains_key(host) {
-            let reason = format!("failed to get address info for: {host}: Name or service not known");
+            let reason =
+                format!("failed to get address info for: {host}: Name or service not known");
             return Err(format!("hostname lookup '{host}' failed - {reason}").into());
         }
-        if self.is_up(host) { Ok(()) } else { Err(Error::new(595, "No route to host")) }
+        if self.is_up(host) {
+            Ok(())
+        } else {
+            Err(Error::new(595, "No route to host"))
+        }
     }
 
     fn require_quorum(&self, route: &Route, call: &Call) -> Result<(), String> {
@@ -136,7 +185,11 @@ impl Proxmox {
             _ if self.is_quorate() => Ok(()),
             Some("stop" | "shutdown") if !self.ha.manages(call.vmid()) => Ok(()),
             Some("config") => {
-                let file = format!("/etc/pve/nodes/{}/qemu-server/{}.conf.tmp.1", call.host(), call.vmid());
+                let file = format!(
+                    "/etc/pve/nodes/{}/qemu-server/{}.conf.tmp.1",
+                    call.host(),
+                    call.vmid()
+                );
                 Err(format!("unable to open file '{file}' - Permission denied"))
             }
             _ => Err("cluster not ready - no quorum?".to_owned()),

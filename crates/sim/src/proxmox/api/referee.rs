@@ -30,22 +30,49 @@ impl Proxmox {
     /// The attempt counts, whether or not it succeeds. A clone only reads its source.
     pub(super) fn judge_write(&mut self, request: &Request, route: &Route, call: &Call) {
         let vmid = call.number("newid").or(call.number("vmid"));
-        let members = ["sid", "resources", "vms"].into_iter().flat_map(|key| property::list(call.text(key)));
-        let vms = vmid.into_iter().chain(members.filter_map(ha::vmid_of)).map(Foreign::Vm);
-        let aims: Vec<_> = vms.chain(call.get("rule").map(|rule| Foreign::Rule(rule.to_owned()))).collect();
-        let detail = |object| format!("{} {} aims at {object}, which is someone else's", request.method, request.path);
+        let members = ["sid", "resources", "vms"]
+            .into_iter()
+            .flat_map(|key| property::list(call.text(key)));
+        let vms = vmid
+            .into_iter()
+            .chain(members.filter_map(ha::vmid_of))
+            .map(Foreign::Vm);
+        let aims: Vec<_> = vms
+            .chain(call.get("rule").map(|rule| Foreign::Rule(rule.to_owned())))
+            .collect();
+        let detail = |object| {
+            format!(
+                "{} {} aims at {object}, which is someone else's",
+                request.method, request.path
+            )
+        };
         if let Some(object) = aims.iter().find(|object| self.foreign.contains(object)) {
             self.notices.push(Notice::ForeignWrite(detail(object)));
-        } else if let Some(object) = aims.iter().find(|object| self.made_by_root.contains(object)) {
-            self.notices.push(Notice::WriteToPersonsObject(detail(object)));
+        } else if let Some(object) = aims
+            .iter()
+            .find(|object| self.made_by_root.contains(object))
+        {
+            self.notices
+                .push(Notice::WriteToPersonsObject(detail(object)));
         }
-        let deleted = if (route.method, route.path) == ("DELETE", VM) { vmid } else { None };
+        let deleted = if (route.method, route.path) == ("DELETE", VM) {
+            vmid
+        } else {
+            None
+        };
         // A template can be made again.
         if let Some((vmid, vm)) = deleted.and_then(|vmid| self.vms.get_key_value(&vmid))
             && !vm.config.contains_key("template")
         {
-            let generation = vm.config.get("vmgenid").cloned().unwrap_or_else(|| vmid.to_string());
-            self.notices.push(Notice::Destroying { vmid: *vmid, generation });
+            let generation = vm
+                .config
+                .get("vmgenid")
+                .cloned()
+                .unwrap_or_else(|| vmid.to_string());
+            self.notices.push(Notice::Destroying {
+                vmid: *vmid,
+                generation,
+            });
         }
     }
 
@@ -56,16 +83,28 @@ impl Proxmox {
             let described = vm.zip(call.get("description"));
             return self
                 .notices
-                .extend(described.map(|(vmid, notes)| Notice::Described { vmid, notes: notes.to_owned() }));
+                .extend(described.map(|(vmid, notes)| Notice::Described {
+                    vmid,
+                    notes: notes.to_owned(),
+                }));
         }
-        let Some(object) = call.get("rule").map(|rule| Foreign::Rule(rule.to_owned())).or(vm.map(Foreign::Vm)) else {
+        let Some(object) = call
+            .get("rule")
+            .map(|rule| Foreign::Rule(rule.to_owned()))
+            .or(vm.map(Foreign::Vm))
+        else {
             return;
         };
         // What comes back from a backup with kedge's mark is kedge's again.
-        let is_marked = ["description", "comment"].iter().any(|key| call.text(key).contains("kedge {"));
+        let is_marked = ["description", "comment"]
+            .iter()
+            .any(|key| call.text(key).contains("kedge {"));
         match (route.method, route.path) {
             _ if is_marked => drop(self.made_by_root.remove(&object)),
-            ("POST", "/nodes/{node}/qemu" | "/nodes/{node}/qemu/{vmid}/clone" | "/cluster/ha/rules") => {
+            (
+                "POST",
+                "/nodes/{node}/qemu" | "/nodes/{node}/qemu/{vmid}/clone" | "/cluster/ha/rules",
+            ) => {
                 self.made_by_root.insert(object);
             }
             ("DELETE", VM | "/cluster/ha/rules/{rule}") => drop(self.made_by_root.remove(&object)),

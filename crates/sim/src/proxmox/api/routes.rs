@@ -1,8 +1,8 @@
 //! Every route, with its parameters and the privilege that it needs. Handlers check further privileges.
 
 use super::formats::{
-    BRIDGE_ID, CONFIG_ID, DNS_NAME, HA_NODE, HA_RESOURCE, HA_RESOURCE_OR_VMID, IP, NEW_SIZE, NODE, SDN_ID, STORAGE_ID,
-    VMID,
+    BRIDGE_ID, CONFIG_ID, DNS_NAME, HA_NODE, HA_RESOURCE, HA_RESOURCE_OR_VMID, IP, NEW_SIZE, NODE,
+    SDN_ID, STORAGE_ID, VMID,
 };
 use super::schema::Kind::{Boolean, Format, Integer, ListOf, OneOf, Text};
 use super::schema::{ANY_TEXT, NATURAL, POSITIVE, Parameter, new_in_9, optional, required};
@@ -61,7 +61,10 @@ const fn route(line: &'static str, need: Need, handler: Handler, parameters: Tab
 }
 
 const fn route_in_9(line: &'static str, need: Need, handler: Handler, parameters: Table) -> Route {
-    Route { since: Pve::V9, ..route(line, need, handler, parameters) }
+    Route {
+        since: Pve::V9,
+        ..route(line, need, handler, parameters)
+    }
 }
 
 pub static ROUTES: [&[Route]; 6] = [CLUSTER, HOSTS, VMS, HA, POOLS, SDN];
@@ -72,7 +75,10 @@ const VM_AUDIT: Need = OnVm("VM.Audit");
 const POWER: Need = OnVm("VM.PowerMgmt");
 
 const HOST: Group = &[required("node", Format(NODE))];
-const VM: Group = &[required("node", Format(NODE)), required("vmid", Format(VMID))];
+const VM: Group = &[
+    required("node", Format(NODE)),
+    required("vmid", Format(VMID)),
+];
 const ANY_VM: Group = &[optional("vmid", Format(VMID))];
 const STORAGE: Group = &[required("storage", Format(STORAGE_ID))];
 const TASK: Group = &[required("upid", ANY_TEXT)];
@@ -128,10 +134,16 @@ const HOSTS: &[Route] = &[
     route("GET /nodes/{node}/tasks/{upid}/log", Login, Page(P::list_task_log), &[HOST, TASK, PAGED]),
 ];
 
-const EDIT: Group =
-    &[optional("delete revert", ListOf(CONFIG_ID)), optional("digest", Text(40)), optional("force skiplock", Boolean)];
-const PLACE: Group =
-    &[optional("pool", ANY_TEXT), optional("storage", Format(STORAGE_ID)), optional("bwlimit", NATURAL)];
+const EDIT: Group = &[
+    optional("delete revert", ListOf(CONFIG_ID)),
+    optional("digest", Text(40)),
+    optional("force skiplock", Boolean),
+];
+const PLACE: Group = &[
+    optional("pool", ANY_TEXT),
+    optional("storage", Format(STORAGE_ID)),
+    optional("bwlimit", NATURAL),
+];
 
 #[rustfmt::skip]
 const VMS: &[Route] = &[
@@ -184,7 +196,10 @@ const VMS: &[Route] = &[
     route("POST /nodes/{node}/qemu/{vmid}/status/reboot", POWER, Write(P::reboot_vm), &[VM, TIMEOUT]),
 ];
 
-const SECTION_EDIT: Group = &[optional("delete", ListOf(CONFIG_ID)), optional("digest", Text(64))];
+const SECTION_EDIT: Group = &[
+    optional("delete", ListOf(CONFIG_ID)),
+    optional("digest", Text(64)),
+];
 const SID: Group = &[required("sid", Format(HA_RESOURCE_OR_VMID))];
 const RESOURCE_TYPE: Group = &[optional("type", OneOf("vm ct"))];
 const RESOURCE: Group = &[
@@ -204,7 +219,10 @@ const RULE: Group = &[
     optional("comment", Text(4096)),
 ];
 const GROUP_ID: Group = &[required("group", Format(CONFIG_ID))];
-const GROUP: Group = &[optional("restricted nofailback", Boolean), optional("comment", Text(4096))];
+const GROUP: Group = &[
+    optional("restricted nofailback", Boolean),
+    optional("comment", Text(4096)),
+];
 
 #[rustfmt::skip]
 const HA: &[Route] = &[
@@ -240,7 +258,10 @@ const HA: &[Route] = &[
     route("DELETE /cluster/ha/groups/{group}", CONSOLE, Write(P::remove_group), &[GROUP_ID]),
 ];
 
-const POOL: Group = &[required("poolid", Format(BRIDGE_ID)), optional("comment", ANY_TEXT)];
+const POOL: Group = &[
+    required("poolid", Format(BRIDGE_ID)),
+    optional("comment", ANY_TEXT),
+];
 
 #[rustfmt::skip]
 const POOLS: &[Route] = &[
@@ -271,9 +292,16 @@ const ZONE: Group = &[
     optional("mtu", POSITIVE),
 ];
 const VNET_ID: Group = &[required("vnet", Format(SDN_ID))];
-const VNET: Group =
-    &[optional("tag", Integer(1, 16_777_215)), optional("alias", Text(256)), optional("vlanaware", Boolean)];
-const SUBNET: Group = &[required("subnet", ANY_TEXT), optional("gateway", Format(IP)), optional("snat", Boolean)];
+const VNET: Group = &[
+    optional("tag", Integer(1, 16_777_215)),
+    optional("alias", Text(256)),
+    optional("vlanaware", Boolean),
+];
+const SUBNET: Group = &[
+    required("subnet", ANY_TEXT),
+    optional("gateway", Format(IP)),
+    optional("snat", Boolean),
+];
 
 #[rustfmt::skip]
 const SDN: &[Route] = &[

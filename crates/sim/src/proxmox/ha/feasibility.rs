@@ -14,14 +14,36 @@ struct Rule<'a> {
 }
 
 /// The reasons against each rule that has any. Disabled rules take no part.
-pub fn violations<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> BTreeMap<&'a str, Vec<&'static str>> {
-    let enabled = rules.iter().filter(|(_, rule)| !property::is_on(rule, "disable"));
-    let rules: Vec<_> = enabled.map(|(name, section)| Rule { name, members: members(section), section }).collect();
-    let with = |affinity| rules.iter().filter(|rule| text(rule.section, "affinity") == affinity).collect::<Vec<_>>();
+pub fn violations<'a>(
+    rules: &'a IndexMap<String, Section>,
+    hosts: &[&str],
+) -> BTreeMap<&'a str, Vec<&'static str>> {
+    let enabled = rules
+        .iter()
+        .filter(|(_, rule)| !property::is_on(rule, "disable"));
+    let rules: Vec<_> = enabled
+        .map(|(name, section)| Rule {
+            name,
+            members: members(section),
+            section,
+        })
+        .collect();
+    let with = |affinity| {
+        rules
+            .iter()
+            .filter(|rule| text(rule.section, "affinity") == affinity)
+            .collect::<Vec<_>>()
+    };
     let together = with("positive");
     let apart = with("negative");
     let pinned = with("");
-    let pins_of = |rule: &Rule| pinned.iter().copied().filter(|pin| !pin.members.is_disjoint(&rule.members)).collect();
+    let pins_of = |rule: &Rule| {
+        pinned
+            .iter()
+            .copied()
+            .filter(|pin| !pin.members.is_disjoint(&rule.members))
+            .collect()
+    };
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let mut reject = |rule: &Rule<'a>, others: &[&Rule<'a>], reason| {
         for rule in others.iter().copied().chain([rule]) {
@@ -33,26 +55,56 @@ pub fn violations<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> B
     };
     for rule in together.iter().chain(&apart) {
         if rule.members.len() < 2 {
-            reject(rule, &[], "rule is ineffective as there are less than two resources");
+            reject(
+                rule,
+                &[],
+                "rule is ineffective as there are less than two resources",
+            );
         }
         let mut ranked: Vec<&Rule> = pins_of(rule);
         ranked.retain(|pin| BTreeSet::from_iter(priorities(pin.section).into_values()).len() > 1);
         if !ranked.is_empty() {
-            reject(rule, &ranked, "resources are in node affinity rules with multiple priorities");
+            reject(
+                rule,
+                &ranked,
+                "resources are in node affinity rules with multiple priorities",
+            );
         }
     }
     for rule in &apart {
         if rule.members.len() > hosts.len() {
-            reject(rule, &[], "rule defines more resources than available nodes");
+            reject(
+                rule,
+                &[],
+                "rule defines more resources than available nodes",
+            );
         }
-        for other in together.iter().filter(|other| other.members.intersection(&rule.members).count() > 1) {
-            reject(rule, &[other], "rule shares two or more resources with a rule of the opposite affinity");
+        for other in together
+            .iter()
+            .filter(|other| other.members.intersection(&rule.members).count() > 1)
+        {
+            reject(
+                rule,
+                &[other],
+                "rule shares two or more resources with a rule of the opposite affinity",
+            );
         }
         let pins: Vec<&Rule> = pins_of(rule);
-        let confined = rule.members.iter().filter(|vmid| pins.iter().any(|pin| pin.members.contains(vmid))).count();
-        let room: BTreeSet<_> = pins.iter().flat_map(|pin| priorities(pin.section).into_keys()).collect();
+        let confined = rule
+            .members
+            .iter()
+            .filter(|vmid| pins.iter().any(|pin| pin.members.contains(vmid)))
+            .count();
+        let room: BTreeSet<_> = pins
+            .iter()
+            .flat_map(|pin| priorities(pin.section).into_keys())
+            .collect();
         if room.len() < confined {
-            reject(rule, &pins, "two or more resources are restricted to less nodes than available to the resources");
+            reject(
+                rule,
+                &pins,
+                "two or more resources are restricted to less nodes than available to the resources",
+            );
         }
     }
     for rule in &together {
@@ -62,7 +114,11 @@ pub fn violations<'a>(rules: &'a IndexMap<String, Section>, hosts: &[&str]) -> B
         }
     }
     for rule in pinned.iter().filter(|rule| Vec::len(&pins_of(rule)) > 1) {
-        reject(rule, &[], "a resource is already used in another node affinity rule");
+        reject(
+            rule,
+            &[],
+            "a resource is already used in another node affinity rule",
+        );
     }
     found
 }

@@ -12,7 +12,12 @@ const KEYS: [&str; 4] = ["nodes", "restricted", "nofailback", "comment"];
 impl Proxmox {
     pub fn list_groups(&self, _: &Call) -> Rows {
         self.check_groups_exist("index groups")?;
-        Ok(self.ha.groups.iter().map(|(name, group)| self.group_row(name, group)).collect())
+        Ok(self
+            .ha
+            .groups
+            .iter()
+            .map(|(name, group)| self.group_row(name, group))
+            .collect())
     }
 
     pub fn read_group(&self, call: &Call) -> Reply {
@@ -23,7 +28,11 @@ impl Proxmox {
     pub fn add_group(&mut self, call: &Call) -> Reply {
         self.check_groups_exist("create group")?;
         if self.group(call).is_ok() {
-            return Err(format!("create group failed: ha group ID '{}' already defined", call.text("group")).into());
+            return Err(format!(
+                "create group failed: ha group ID '{}' already defined",
+                call.text("group")
+            )
+            .into());
         }
         self.store_group(call, Section::new())
     }
@@ -37,8 +46,15 @@ impl Proxmox {
     pub fn remove_group(&mut self, call: &Call) -> Reply {
         self.check_groups_exist("delete group")?;
         let name = call.text("group");
-        if let Some((vmid, _)) = self.ha.resources.iter().find(|(_, resource)| super::text(resource, "group") == name) {
-            return Err(format!("delete group failed: ha group is used by service 'vm:{vmid}'").into());
+        if let Some((vmid, _)) = self
+            .ha
+            .resources
+            .iter()
+            .find(|(_, resource)| super::text(resource, "group") == name)
+        {
+            return Err(
+                format!("delete group failed: ha group is used by service 'vm:{vmid}'").into(),
+            );
         }
         self.ha.groups.remove(name);
         Ok(Value::Null)
@@ -46,11 +62,18 @@ impl Proxmox {
 
     fn check_groups_exist(&self, action: &str) -> Result<(), String> {
         let gone = || format!("cannot {action}: ha groups have been migrated to rules");
-        if self.version == Pve::V8 { Ok(()) } else { Err(gone()) }
+        if self.version == Pve::V8 {
+            Ok(())
+        } else {
+            Err(gone())
+        }
     }
 
     fn group(&self, call: &Call) -> Result<&Section, String> {
-        self.ha.groups.get(call.text("group")).ok_or_else(|| format!("no such ha group '{}'", call.text("group")))
+        self.ha
+            .groups
+            .get(call.text("group"))
+            .ok_or_else(|| format!("no such ha group '{}'", call.text("group")))
     }
 
     fn store_group(&mut self, call: &Call, mut group: Section) -> Reply {
@@ -60,6 +83,9 @@ impl Proxmox {
     }
 
     fn group_row(&self, name: &str, group: &Section) -> Value {
-        merged(section_row(group), json!({"group": name, "type": "group", "digest": digest(&self.ha.groups)}))
+        merged(
+            section_row(group),
+            json!({"group": name, "type": "group", "digest": digest(&self.ha.groups)}),
+        )
     }
 }

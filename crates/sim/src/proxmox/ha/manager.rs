@@ -48,42 +48,74 @@ impl State {
 
 impl Service {
     fn new(state: State) -> Self {
-        Self { state, target: None, task: None, failed_starts: 0, relocations: 0 }
+        Self {
+            state,
+            target: None,
+            task: None,
+            failed_starts: 0,
+            relocations: 0,
+        }
     }
 }
 
 impl Proxmox {
     /// The hosts whose watchdog is armed.
     pub fn ha_hosts(&self) -> BTreeSet<String> {
-        let active = self.ha.services.iter().filter(|(_, service)| service.state != State::Stopped);
+        let active = self
+            .ha
+            .services
+            .iter()
+            .filter(|(_, service)| service.state != State::Stopped);
         let hosts = active.filter_map(|(vmid, _)| Some(self.vms.get(vmid)?.host.clone()));
-        hosts.chain(self.ha.master.clone()).filter(|host| self.is_up(host)).collect()
+        hosts
+            .chain(self.ha.master.clone())
+            .filter(|host| self.is_up(host))
+            .collect()
     }
 
     pub fn run_ha_round(&mut self) {
         if !self.is_quorate() || (self.ha.master.is_none() && self.ha.resources.is_empty()) {
             return;
         }
-        if !self.ha.master.as_ref().is_some_and(|master| self.is_up(master)) {
+        if !self
+            .ha
+            .master
+            .as_ref()
+            .is_some_and(|master| self.is_up(master))
+        {
             let first = self.hosts_up().next().cloned();
             self.ha.master = first;
         }
-        let managed = self.vms.keys().copied().filter(|vmid| self.ha.manages(*vmid)).collect::<BTreeSet<_>>();
+        let managed = self
+            .vms
+            .keys()
+            .copied()
+            .filter(|vmid| self.ha.manages(*vmid))
+            .collect::<BTreeSet<_>>();
         self.ha.services.retain(|vmid, _| managed.contains(vmid));
         let before = self.ha.services.clone();
         let rules = self.enforced_rules();
         for vmid in managed {
             let service = match self.ha.services.get(&vmid).cloned() {
                 Some(service) => self.work(vmid, service),
-                None if self.ha.requested(vmid) == Some("started") && self.vms[&vmid].running.is_none() => {
+                None if self.ha.requested(vmid) == Some("started")
+                    && self.vms[&vmid].running.is_none() =>
+                {
                     Service::new(State::Stopped)
                 }
                 None => Service::new(State::Started),
             };
-            let service = if service.task.is_some() { service } else { self.decide(vmid, service, &rules) };
+            let service = if service.task.is_some() {
+                service
+            } else {
+                self.decide(vmid, service, &rules)
+            };
             self.ha.services.insert(vmid, service);
         }
-        let awaits_fence = self.hosts.keys().any(|host| !self.is_up(host) && !self.is_down_for(host, FENCED));
+        let awaits_fence = self
+            .hosts
+            .keys()
+            .any(|host| !self.is_up(host) && !self.is_down_for(host, FENCED));
         if awaits_fence || self.ha.services != before {
             self.schedule_rounds();
         }
@@ -106,17 +138,25 @@ impl Proxmox {
                 (_, true) if running => service.state = State::Error,
                 _ => {}
             }
-            return Service { task: None, ..service };
+            return Service {
+                task: None,
+                ..service
+            };
         }
         let cause = self.ha.asked_by.get(&vmid).copied().unwrap_or(Cause::Fault);
         let job = match (service.state, &service.target) {
             _ if !self.is_up(&host) => return service,
             (State::Started, _) if !running => Job::start(&host, vmid, false),
-            (State::RequestStop, _) if running => Job::stop(TaskKind::Shutdown, &host, vmid, cause, false),
+            (State::RequestStop, _) if running => {
+                Job::stop(TaskKind::Shutdown, &host, vmid, cause, false)
+            }
             (State::Migrate, Some(target)) => Job::migrate(&host, vmid, target, true),
             _ => return service,
         };
-        Service { task: Some(self.spawn(&host, Caller::Root, job)), ..service }
+        Service {
+            task: Some(self.spawn(&host, Caller::Root, job)),
+            ..service
+        }
     }
 
     fn decide(&mut self, vmid: u32, service: Service, rules: &[Section]) -> Service {
@@ -129,13 +169,21 @@ impl Proxmox {
         let max_restart = limit("max_restart");
         let max_relocate = limit("max_relocate");
         let queued = self.ha.queued.remove(&vmid);
-        let queued = queued.filter(|to| *to != host && self.is_up(to) && self.separated_peer_on(vmid, to).is_none());
+        let queued = queued.filter(|to| {
+            *to != host && self.is_up(to) && self.separated_peer_on(vmid, to).is_none()
+        });
         if self.faults.in_maintenance.contains(&host) {
-            self.ha.displaced.entry(vmid).or_insert_with(|| host.clone());
+            self.ha
+                .displaced
+                .entry(vmid)
+                .or_insert_with(|| host.clone());
         } else if queued.is_some() || self.ha.displaced.get(&vmid) == Some(&host) {
             self.ha.displaced.remove(&vmid);
         }
-        let migrate = |target| Service { target, ..Service::new(State::Migrate) };
+        let migrate = |target| Service {
+            target,
+            ..Service::new(State::Migrate)
+        };
         match service.state {
             State::Error | State::Recovery if disabled => Service::new(State::Stopped),
             State::Error => service,
@@ -145,14 +193,24 @@ impl Proxmox {
             _ if !self.is_up(&host) => service,
             State::Migrate => service,
             State::Started | State::Stopped if queued.is_some() => migrate(queued),
-            _ if !wanted => Service::new(if running { State::RequestStop } else { State::Stopped }),
+            _ if !wanted => Service::new(if running {
+                State::RequestStop
+            } else {
+                State::Stopped
+            }),
             State::Started if running => match self.best_host(vmid, rules, None) {
                 Some(best) if best != host => migrate(Some(best)),
                 _ => service,
             },
             State::Started if service.failed_starts <= max_restart => service,
-            State::Started if service.relocations < max_relocate && self.move_config(vmid, rules, Some(&host)) => {
-                Service { relocations: service.relocations + 1, ..Service::new(State::Started) }
+            State::Started
+                if service.relocations < max_relocate
+                    && self.move_config(vmid, rules, Some(&host)) =>
+            {
+                Service {
+                    relocations: service.relocations + 1,
+                    ..Service::new(State::Started)
+                }
             }
             State::Started => Service::new(State::Error),
             _ => {
@@ -169,13 +227,21 @@ impl Proxmox {
         if !self.move_config(vmid, rules, None) {
             return State::Recovery;
         }
-        self.vms.entry(vmid).and_modify(|vm| _ = vm.config.remove("lock"));
-        if wanted { State::Started } else { State::Stopped }
+        self.vms
+            .entry(vmid)
+            .and_modify(|vm| _ = vm.config.remove("lock"));
+        if wanted {
+            State::Started
+        } else {
+            State::Stopped
+        }
     }
 
     /// Puts a stopped VM on its best host, if it has a legal one. Local disks stay behind.
     fn move_config(&mut self, vmid: u32, rules: &[Section], avoid: Option<&str>) -> bool {
         let best = self.best_host(vmid, rules, avoid);
-        best.zip(self.vms.get_mut(&vmid)).map(|(best, vm)| vm.host = best).is_some()
+        best.zip(self.vms.get_mut(&vmid))
+            .map(|(best, vm)| vm.host = best)
+            .is_some()
     }
 }

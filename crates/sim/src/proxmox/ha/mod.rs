@@ -43,7 +43,11 @@ pub struct Ha {
 /// Takes `vm:100` and `100`.
 pub fn vmid_of(sid: &str) -> Option<u32> {
     let digits = sid.strip_prefix("vm:").unwrap_or(sid);
-    if !digits.starts_with('+') { digits.parse().ok() } else { None }
+    if !digits.starts_with('+') {
+        digits.parse().ok()
+    } else {
+        None
+    }
 }
 
 impl Ha {
@@ -73,13 +77,18 @@ fn text<'a>(section: &'a Section, key: &str) -> &'a str {
 }
 
 fn members(rule: &Section) -> BTreeSet<u32> {
-    property::list(text(rule, "resources")).filter_map(vmid_of).collect()
+    property::list(text(rule, "resources"))
+        .filter_map(vmid_of)
+        .collect()
 }
 
 /// The hosts of a node rule or a group.
 fn priorities(section: &Section) -> BTreeMap<&str, u32> {
-    let pairs = property::list(text(section, "nodes")).map(|node| node.split_once(':').unwrap_or((node, "0")));
-    pairs.map(|(host, priority)| (host, priority.parse().unwrap_or(0))).collect()
+    let pairs = property::list(text(section, "nodes"))
+        .map(|node| node.split_once(':').unwrap_or((node, "0")));
+    pairs
+        .map(|(host, priority)| (host, priority.parse().unwrap_or(0)))
+        .collect()
 }
 
 /// Sorted as text, so `vm:1000` comes before `vm:200`.
@@ -93,24 +102,41 @@ fn digest(file: &impl std::fmt::Debug) -> String {
 }
 
 fn check_digest(call: &Call, file: &impl std::fmt::Debug) -> Result<(), String> {
-    call.check_digest(&digest(file), "detected modified configuration - file changed by other user? Try again.")
+    call.check_digest(
+        &digest(file),
+        "detected modified configuration - file changed by other user? Try again.",
+    )
 }
 
 /// Applies a call's `delete` list, and its values for `keys`.
-fn edit(section: &mut Section, call: &Call, keys: &[&str], required: &[&str]) -> Result<(), String> {
+fn edit(
+    section: &mut Section,
+    call: &Call,
+    keys: &[&str],
+    required: &[&str],
+) -> Result<(), String> {
     for key in property::list(call.text("delete")) {
         match key {
             _ if !keys.contains(&key) => return Err(format!("no such option '{key}'")),
-            _ if required.contains(&key) => return Err(format!("unable to delete required option '{key}'")),
+            _ if required.contains(&key) => {
+                return Err(format!("unable to delete required option '{key}'"));
+            }
             _ if call.get(key).is_some() => {
-                return Err(format!("cannot set and delete property '{key}' at the same time!"));
+                return Err(format!(
+                    "cannot set and delete property '{key}' at the same time!"
+                ));
             }
             _ => section.remove(key),
         };
     }
-    section.extend(keys.iter().filter_map(|key| Some((key.to_string(), call.get(key)?.to_owned()))));
+    section.extend(
+        keys.iter()
+            .filter_map(|key| Some((key.to_string(), call.get(key)?.to_owned()))),
+    );
     let missing = required.iter().find(|key| !section.contains_key(**key));
-    missing.map_or(Ok(()), |key| Err(format!("missing value for required option '{key}'")))
+    missing.map_or(Ok(()), |key| {
+        Err(format!("missing value for required option '{key}'"))
+    })
 }
 
 fn section_row(section: &Section) -> Value {

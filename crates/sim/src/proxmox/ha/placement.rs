@@ -8,17 +8,36 @@ use crate::proxmox::{Proxmox, Section, property};
 impl Proxmox {
     pub(super) fn enforced_rules(&self) -> Vec<Section> {
         let violations = violations(&self.ha.rules, &self.known_to_manager());
-        let sound = self.ha.rules.iter().filter(|(name, _)| !violations.contains_key(name.as_str()));
-        sound.map(|(_, rule)| rule).filter(|rule| !property::is_on(rule, "disable")).cloned().collect()
+        let sound = self
+            .ha
+            .rules
+            .iter()
+            .filter(|(name, _)| !violations.contains_key(name.as_str()));
+        sound
+            .map(|(_, rule)| rule)
+            .filter(|rule| !property::is_on(rule, "disable"))
+            .cloned()
+            .collect()
     }
 
     /// The best legal host, which is the present one whenever that will do. `avoid` is where it failed to start.
-    pub(super) fn best_host(&self, vmid: u32, rules: &[Section], avoid: Option<&str>) -> Option<String> {
+    pub(super) fn best_host(
+        &self,
+        vmid: u32,
+        rules: &[Section],
+        avoid: Option<&str>,
+    ) -> Option<String> {
         let resource = &self.ha.resources[&vmid];
         let here = self.vms[&vmid].host.as_str();
-        let mut hosts: Vec<_> = self.hosts_up().map(String::as_str).filter(|host| Some(*host) != avoid).collect();
+        let mut hosts: Vec<_> = self
+            .hosts_up()
+            .map(String::as_str)
+            .filter(|host| Some(*host) != avoid)
+            .collect();
         hosts.retain(|host| !self.faults.in_maintenance.contains(*host));
-        let pin = rules.iter().find(|rule| rule.contains_key("nodes") && members(rule).contains(&vmid));
+        let pin = rules
+            .iter()
+            .find(|rule| rule.contains_key("nodes") && members(rule).contains(&vmid));
         let pin = pin.or_else(|| self.ha.groups.get(text(resource, "group")));
         let ranks = pin.map(priorities).unwrap_or_default();
         let is_set = |key| pin.is_some_and(|pin| property::is_on(pin, key));
@@ -28,11 +47,20 @@ impl Proxmox {
         let taken = self.peers(vmid, rules, "negative");
         hosts.retain(|host| !taken.iter().any(|(_, theirs)| theirs == host));
         // Services that belong together gather on the host of the first.
-        let leader = self.peers(vmid, rules, "positive").into_iter().filter(|(peer, _)| *peer < vmid).min();
+        let leader = self
+            .peers(vmid, rules, "positive")
+            .into_iter()
+            .filter(|(peer, _)| *peer < vmid)
+            .min();
         if let Some((_, theirs)) = leader.filter(|(_, theirs)| hosts.contains(theirs)) {
             hosts = vec![theirs];
         }
-        if let Some(home) = self.ha.displaced.get(&vmid).filter(|home| hosts.contains(&home.as_str())) {
+        if let Some(home) = self
+            .ha
+            .displaced
+            .get(&vmid)
+            .filter(|home| hosts.contains(&home.as_str()))
+        {
             return Some(home.clone());
         }
         let stays = is_set("nofailback") || text(resource, "failback") == "0";
@@ -41,28 +69,52 @@ impl Proxmox {
             return Some(here.to_owned());
         }
         hosts.retain(|host| ranks.get(host) == best_rank);
-        let load =
-            |host: &&str| self.ha.services.keys().filter(|vmid| self.occupied_host(**vmid) == Some(host)).count();
+        let load = |host: &&str| {
+            self.ha
+                .services
+                .keys()
+                .filter(|vmid| self.occupied_host(**vmid) == Some(host))
+                .count()
+        };
         hosts.into_iter().min_by_key(load).map(str::to_owned)
     }
 
     pub(super) fn separated_peer_on(&self, vmid: u32, host: &str) -> Option<u32> {
         let peers = self.peers(vmid, &self.enforced_rules(), "negative");
-        peers.into_iter().find(|(_, theirs)| *theirs == host).map(|(peer, _)| peer)
+        peers
+            .into_iter()
+            .find(|(_, theirs)| *theirs == host)
+            .map(|(peer, _)| peer)
     }
 
     fn peers(&self, vmid: u32, rules: &[Section], affinity: &str) -> Vec<(u32, &str)> {
-        let sets = rules.iter().filter(|rule| text(rule, "affinity") == affinity).map(members);
-        let peers = sets.filter(|set| set.contains(&vmid)).flatten().filter(|peer| *peer != vmid);
-        peers.filter_map(|peer| Some((peer, self.occupied_host(peer)?))).collect()
+        let sets = rules
+            .iter()
+            .filter(|rule| text(rule, "affinity") == affinity)
+            .map(members);
+        let peers = sets
+            .filter(|set| set.contains(&vmid))
+            .flatten()
+            .filter(|peer| *peer != vmid);
+        peers
+            .filter_map(|peer| Some((peer, self.occupied_host(peer)?)))
+            .collect()
     }
 
     /// A stopped service occupies no host, and one on the move counts at its target.
     fn occupied_host(&self, vmid: u32) -> Option<&str> {
         let service = self.ha.services.get(&vmid)?;
-        if matches!(service.state, State::Stopped | State::Error | State::Recovery) {
+        if matches!(
+            service.state,
+            State::Stopped | State::Error | State::Recovery
+        ) {
             return None;
         }
-        Some(service.target.as_deref().unwrap_or(&self.vms.get(&vmid)?.host))
+        Some(
+            service
+                .target
+                .as_deref()
+                .unwrap_or(&self.vms.get(&vmid)?.host),
+        )
     }
 }

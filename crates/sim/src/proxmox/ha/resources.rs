@@ -10,7 +10,14 @@ use crate::proxmox::api::{Call, Reply, Rows, merged};
 use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Proxmox, Section};
 
-const KEYS: [&str; 6] = ["state", "max_restart", "max_relocate", "failback", "group", "comment"];
+const KEYS: [&str; 6] = [
+    "state",
+    "max_restart",
+    "max_relocate",
+    "failback",
+    "group",
+    "comment",
+];
 
 fn sid(call: &Call) -> u32 {
     vmid_of(call.text("sid")).unwrap_or_default()
@@ -22,7 +29,11 @@ impl Proxmox {
             return Ok(Vec::new());
         }
         let digest = digest(&self.ha.resources);
-        self.ha.resources.keys().map(|vmid| self.ha_resource_row(*vmid, &digest)).collect()
+        self.ha
+            .resources
+            .keys()
+            .map(|vmid| self.ha_resource_row(*vmid, &digest))
+            .collect()
     }
 
     pub fn read_ha_resource(&self, call: &Call) -> Reply {
@@ -36,10 +47,14 @@ impl Proxmox {
             return Err("types does not match".into());
         }
         if !self.vms.contains_key(&vmid) {
-            return Err(format!("unable to find configuration file for VM {vmid} on any node").into());
+            return Err(
+                format!("unable to find configuration file for VM {vmid} on any node").into(),
+            );
         }
         if self.ha.resources.contains_key(&vmid) {
-            return Err(format!("create resource failed: resource ID 'vm:{vmid}' already defined").into());
+            return Err(
+                format!("create resource failed: resource ID 'vm:{vmid}' already defined").into(),
+            );
         }
         self.store_ha_resource(call, Section::new())
     }
@@ -51,7 +66,11 @@ impl Proxmox {
         }
         let failed = |reason| format!("update resource failed: {reason}");
         check_digest(call, &self.ha.resources).map_err(failed)?;
-        let resource = self.ha.resources.get(&vmid).ok_or_else(|| failed(format!("no such resource 'vm:{vmid}'")))?;
+        let resource = self
+            .ha
+            .resources
+            .get(&vmid)
+            .ok_or_else(|| failed(format!("no such resource 'vm:{vmid}'")))?;
         self.store_ha_resource(call, resource.clone())
     }
 
@@ -73,16 +92,24 @@ impl Proxmox {
         self.ha.queued.insert(vmid, target.to_owned());
         let mut result = json!({"sid": format!("vm:{vmid}"), "requested-node": target});
         if let Some(peer) = self.separated_peer_on(vmid, target) {
-            result["blocking-resources"] = json!([{"sid": format!("vm:{peer}"), "cause": "resource-affinity"}]);
+            result["blocking-resources"] =
+                json!([{"sid": format!("vm:{peer}"), "cause": "resource-affinity"}]);
         }
-        Ok(if self.version == Pve::V9 { result } else { Value::Null })
+        Ok(if self.version == Pve::V9 {
+            result
+        } else {
+            Value::Null
+        })
     }
 
     pub fn queue_migration(&mut self, vmid: u32, target: &str) -> Result<(), String> {
         self.check_not_in_error(vmid)?;
         if let Some(peer) = self.separated_peer_on(vmid, target) {
-            let reason = format!("resource 'vm:{peer}' on target node '{target}' in negative affinity");
-            return Err(format!("cannot migrate resource 'vm:{vmid}' to node '{target}': {reason}"));
+            let reason =
+                format!("resource 'vm:{peer}' on target node '{target}' in negative affinity");
+            return Err(format!(
+                "cannot migrate resource 'vm:{vmid}' to node '{target}': {reason}"
+            ));
         }
         self.ha.queued.insert(vmid, target.to_owned());
         Ok(())
@@ -91,7 +118,9 @@ impl Proxmox {
     fn store_ha_resource(&mut self, call: &Call, mut resource: Section) -> Reply {
         match call.get("group") {
             Some(_) if self.version == Pve::V9 => {
-                return Err("invalid parameter 'group': ha groups have been migrated to rules".into());
+                return Err(
+                    "invalid parameter 'group': ha groups have been migrated to rules".into(),
+                );
             }
             Some(group) if !self.ha.groups.contains_key(group) => {
                 return Err(format!("HA group '{group}' does not exist").into());
@@ -110,13 +139,19 @@ impl Proxmox {
 
     fn check_not_in_error(&self, vmid: u32) -> Result<(), String> {
         match self.ha.services.get(&vmid).map(|service| service.state) {
-            Some(State::Error) => Err(format!("service 'vm:{vmid}' in error state, must be disabled and fixed first")),
+            Some(State::Error) => Err(format!(
+                "service 'vm:{vmid}' in error state, must be disabled and fixed first"
+            )),
             _ => Ok(()),
         }
     }
 
     fn ha_resource_row(&self, vmid: u32, digest: &str) -> Reply {
-        let resource = self.ha.resources.get(&vmid).ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
+        let resource = self
+            .ha
+            .resources
+            .get(&vmid)
+            .ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
         let identity = json!({"sid": format!("vm:{vmid}"), "type": "vm", "digest": digest});
         Ok(merged(section_row(resource), identity))
     }
@@ -127,10 +162,20 @@ impl Job {
     pub fn ha_request(kind: TaskKind, vmid: u32, caller: Caller) -> Self {
         Self::new(kind, vmid).then(1, move |proxmox| {
             proxmox.check_not_in_error(vmid)?;
-            let resource =
-                proxmox.ha.resources.get_mut(&vmid).ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
-            resource
-                .insert("state".to_owned(), if kind == TaskKind::HaStart { "started" } else { "stopped" }.to_owned());
+            let resource = proxmox
+                .ha
+                .resources
+                .get_mut(&vmid)
+                .ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
+            resource.insert(
+                "state".to_owned(),
+                if kind == TaskKind::HaStart {
+                    "started"
+                } else {
+                    "stopped"
+                }
+                .to_owned(),
+            );
             proxmox.ha.asked_by.insert(vmid, caller.cause());
             Ok(())
         })

@@ -11,7 +11,11 @@ impl Ha {
     /// The manager's state for a service, or the requested one until it has any.
     pub fn shown_state(&self, vmid: u32) -> Option<&str> {
         let requested = self.requested(vmid)?;
-        Some(self.services.get(&vmid).map_or(requested, |service| service.state.name()))
+        Some(
+            self.services
+                .get(&vmid)
+                .map_or(requested, |service| service.state.name()),
+        )
     }
 }
 
@@ -19,8 +23,13 @@ impl Proxmox {
     pub fn read_ha_status(&self, call: &Call) -> Reply {
         let now = self.now.timestamp();
         let quorate = self.is_quorate();
-        let status = if quorate { "OK".to_owned() } else { format!("No quorum on node '{}'!", call.entry) };
-        let quorum = json!({"id": "quorum", "type": "quorum", "node": call.entry, "status": status});
+        let status = if quorate {
+            "OK".to_owned()
+        } else {
+            format!("No quorum on node '{}'!", call.entry)
+        };
+        let quorum =
+            json!({"id": "quorum", "type": "quorum", "node": call.entry, "status": status});
         let mut rows = vec![merged(quorum, json!({"quorate": u8::from(quorate)}))];
         let daemon = |id: String, kind: &str, host: &str| {
             let (state, time) = match self.hosts[host].down_since {
@@ -29,9 +38,23 @@ impl Proxmox {
             };
             json!({"id": id, "type": kind, "node": host, "status": format!("{host} ({state})"), "timestamp": time})
         };
-        rows.extend(self.ha.master.iter().map(|master| daemon("master".to_owned(), "master", master)));
-        rows.extend(self.known_to_manager().into_iter().map(|host| daemon(format!("lrm:{host}"), "lrm", host)));
-        rows.extend(self.ha.resources.keys().filter_map(|vmid| self.service_row(*vmid)));
+        rows.extend(
+            self.ha
+                .master
+                .iter()
+                .map(|master| daemon("master".to_owned(), "master", master)),
+        );
+        rows.extend(
+            self.known_to_manager()
+                .into_iter()
+                .map(|host| daemon(format!("lrm:{host}"), "lrm", host)),
+        );
+        rows.extend(
+            self.ha
+                .resources
+                .keys()
+                .filter_map(|vmid| self.service_row(*vmid)),
+        );
         Ok(rows.into())
     }
 
@@ -42,7 +65,11 @@ impl Proxmox {
             _ if self.is_down_for(host, FENCE) && self.has_service_to_fence(host) => "fence",
             _ => "unknown",
         };
-        let hosts: Value = self.known_to_manager().into_iter().map(|host| (host, host_state(host))).collect();
+        let hosts: Value = self
+            .known_to_manager()
+            .into_iter()
+            .map(|host| (host, host_state(host)))
+            .collect();
         let services = self.ha.services.iter().filter_map(|(vmid, service)| {
             let vm = self.vms.get(vmid)?;
             let running = vm.running.as_ref().map(|_| 1);
@@ -63,7 +90,10 @@ impl Proxmox {
 
     fn has_service_to_fence(&self, host: &str) -> bool {
         let is_here = |vmid| self.vms.get(vmid).is_some_and(|vm| vm.host == host);
-        self.ha.services.iter().any(|(vmid, service)| service.state == State::Fence && is_here(vmid))
+        self.ha
+            .services
+            .iter()
+            .any(|(vmid, service)| service.state == State::Fence && is_here(vmid))
     }
 
     fn service_row(&self, vmid: u32) -> Option<Value> {
@@ -73,7 +103,9 @@ impl Proxmox {
         let state = match (known, requested) {
             (_, "ignored") | (Some(State::Stopped), "disabled") => requested,
             (None, _) => "queued",
-            (Some(State::Started | State::Stopped), "started") if vm.running.is_none() && self.is_up(&vm.host) => {
+            (Some(State::Started | State::Stopped), "started")
+                if vm.running.is_none() && self.is_up(&vm.host) =>
+            {
                 "starting"
             }
             (Some(State::Started | State::RequestStop), "stopped" | "disabled") => "stopping",
@@ -85,6 +117,9 @@ impl Proxmox {
             "state": state, "request_state": requested, "crm_state": known.map(State::name),
             "status": format!("vm:{vmid} ({}, {state})", vm.host),
         });
-        Some(merged(merged(defaults, section_row(&self.ha.resources[&vmid])), row))
+        Some(merged(
+            merged(defaults, section_row(&self.ha.resources[&vmid])),
+            row,
+        ))
     }
 }

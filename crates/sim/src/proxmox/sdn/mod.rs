@@ -46,10 +46,16 @@ pub struct SdnState {
     pub is_locked: bool,
 }
 
-fn vnets_on<'a>(config: &'a Config, host: &'a str) -> impl Iterator<Item = (&'a String, &'a Section)> {
+fn vnets_on<'a>(
+    config: &'a Config,
+    host: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a Section)> {
     let reaches = move |vnet: &Section| {
         let zone = config.get(&(Kind::Zone, vnet["zone"].clone()));
-        zone.is_some_and(|zone| zone.get("nodes").is_none_or(|hosts| property::list(hosts).any(|own| own == host)))
+        zone.is_some_and(|zone| {
+            zone.get("nodes")
+                .is_none_or(|hosts| property::list(hosts).any(|own| own == host))
+        })
     };
     config
         .iter()
@@ -59,8 +65,16 @@ fn vnets_on<'a>(config: &'a Config, host: &'a str) -> impl Iterator<Item = (&'a 
 
 impl Sdn {
     pub fn state(&self) -> SdnState {
-        let applied = self.running.iter().map(|((_, id), section)| (id.clone(), section.clone())).collect();
-        SdnState { applied, has_staged: self.staged != self.running, is_locked: self.lock.is_some() }
+        let applied = self
+            .running
+            .iter()
+            .map(|((_, id), section)| (id.clone(), section.clone()))
+            .collect();
+        SdnState {
+            applied,
+            has_staged: self.staged != self.running,
+            is_locked: self.lock.is_some(),
+        }
     }
 
     /// Where there is no lock, any token passes.
@@ -75,25 +89,39 @@ impl Sdn {
 
     /// The documented default of `release-lock` is never filled in.
     fn release_if_asked(&mut self, call: &Call) {
-        self.lock.take_if(|_| call.get("lock-token").is_some() && call.flag("release-lock"));
+        self.lock
+            .take_if(|_| call.get("lock-token").is_some() && call.flag("release-lock"));
     }
 }
 
 impl Proxmox {
     /// The hosts' own bridges, and the VNets that are up on this one.
     pub(super) fn bridges(&self, host: &str) -> Vec<String> {
-        let own = ["vmbr0"].into_iter().chain((!self.is_bare).then_some(BRIDGE)).map(String::from);
-        let loaded = self.sdn.loaded.get(host).into_iter().flat_map(|config| vnets_on(config, host));
+        let own = ["vmbr0"]
+            .into_iter()
+            .chain((!self.is_bare).then_some(BRIDGE))
+            .map(String::from);
+        let loaded = self
+            .sdn
+            .loaded
+            .get(host)
+            .into_iter()
+            .flat_map(|config| vnets_on(config, host));
         own.chain(loaded.map(|(name, _)| name.clone())).collect()
     }
 
     pub(super) fn zone_of(&self, bridge: &str) -> &str {
-        self.sdn.running.get(&(Kind::Vnet, bridge.to_owned())).map_or("localnetwork", |vnet| &vnet["zone"])
+        self.sdn
+            .running
+            .get(&(Kind::Vnet, bridge.to_owned()))
+            .map_or("localnetwork", |vnet| &vnet["zone"])
     }
 
     pub(super) fn reload_network(&mut self, host: &str) {
         if self.is_up(host) && !self.faults.failing_reloads.contains(host) {
-            self.sdn.loaded.insert(host.to_owned(), self.sdn.running.clone());
+            self.sdn
+                .loaded
+                .insert(host.to_owned(), self.sdn.running.clone());
         }
     }
 
@@ -118,7 +146,8 @@ impl Proxmox {
     }
 
     pub(super) fn roll_back_sdn(&mut self, call: &Call) -> Reply {
-        self.sdn.check_lock(call, "could not rollback SDN configuration")?;
+        self.sdn
+            .check_lock(call, "could not rollback SDN configuration")?;
         let is_persons = std::mem::take(&mut self.sdn.has_staged_fabric) || self.sdn.is_persons;
         self.judge_sdn(call, is_persons, "dropped a person's staged SDN edits");
         self.sdn.staged = self.sdn.running.clone();
@@ -149,14 +178,16 @@ impl Proxmox {
     }
 
     pub(super) fn read_fabrics(&self, call: &Call) -> Reply {
-        let staged = json!({"id": "core", "state": "new", "pending": {"protocol": "ospf", "area": "0"}});
+        let staged =
+            json!({"id": "core", "state": "new", "pending": {"protocol": "ospf", "area": "0"}});
         let shown = self.sdn.has_staged_fabric && call.flag("pending");
         Ok(json!({"fabrics": Vec::from_iter(shown.then_some(staged)), "nodes": []}))
     }
 
     fn judge_sdn(&mut self, call: &Call, is_foreign_write: bool, action: &str) {
         if is_foreign_write && call.caller == Caller::Token {
-            self.notices.push(Notice::ForeignWrite(format!("the token {action}")));
+            self.notices
+                .push(Notice::ForeignWrite(format!("the token {action}")));
         }
     }
 
@@ -166,13 +197,22 @@ impl Proxmox {
         self.require(call.caller, &format!("/sdn/zones/{zone}"), "SDN.Audit")?;
         let (status, why) = match self.sdn.loaded.get(host) {
             Some(loaded) if *loaded == self.sdn.running => ("available", None),
-            _ if self.faults.failing_reloads.contains(host) => {
-                ("error", Some("vnet is not generated. Have you already reloaded?"))
-            }
-            Some(_) => ("pending", Some("local sdn network configuration is too old, please reload")),
-            None => ("pending", Some("local sdn network configuration is not yet generated, please reload")),
+            _ if self.faults.failing_reloads.contains(host) => (
+                "error",
+                Some("vnet is not generated. Have you already reloaded?"),
+            ),
+            Some(_) => (
+                "pending",
+                Some("local sdn network configuration is too old, please reload"),
+            ),
+            None => (
+                "pending",
+                Some("local sdn network configuration is not yet generated, please reload"),
+            ),
         };
         let vnets = vnets_on(&self.sdn.running, host).filter(|(_, vnet)| vnet["zone"] == zone);
-        Ok(vnets.map(|(name, _)| json!({"vnet": name, "status": status, "statusmsg": why})).collect())
+        Ok(vnets
+            .map(|(name, _)| json!({"vnet": name, "status": status, "statusmsg": why}))
+            .collect())
     }
 }

@@ -34,7 +34,11 @@ fn shown(section: &Section) -> Value {
         Ok(number) if key != "alias" => (key.clone(), json!(number)),
         _ => (key.clone(), json!(value)),
     };
-    section.iter().map(value).collect::<serde_json::Map<_, _>>().into()
+    section
+        .iter()
+        .map(value)
+        .collect::<serde_json::Map<_, _>>()
+        .into()
 }
 
 /// The applied values, and under `pending` those that differ. `type` and `vnet` always stand at the top.
@@ -45,11 +49,20 @@ fn with_pending(running: Option<&Section>, staged: Option<&Section>) -> Value {
         (Some(old), Some(new)) => ("changed", old.clone(), new.clone()),
         (None, new) => ("new", Section::new(), new.cloned().unwrap_or_default()),
     };
-    let (top, mut pending): (Section, Section) =
-        new.clone().into_iter().partition(|(key, _)| key == "type" || key == "vnet");
+    let (top, mut pending): (Section, Section) = new
+        .clone()
+        .into_iter()
+        .partition(|(key, _)| key == "type" || key == "vnet");
     pending.retain(|key, value| old.get(key) != Some(value));
-    pending.extend(old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), "deleted".to_owned())));
-    merged(merged(shown(&old), shown(&top)), json!({"state": state, "pending": shown(&pending)}))
+    pending.extend(
+        old.keys()
+            .filter(|key| !new.contains_key(*key))
+            .map(|key| (key.clone(), "deleted".to_owned())),
+    );
+    merged(
+        merged(shown(&old), shown(&top)),
+        json!({"state": state, "pending": shown(&pending)}),
+    )
 }
 
 impl Proxmox {
@@ -72,7 +85,8 @@ impl Proxmox {
             .or_else(|_| self.require(call.caller, "/sdn", "SDN.Allocate"))?;
         let derived = |row: Value| {
             let id = row["subnet"].as_str().unwrap_or_default().to_owned();
-            let [zone, network, mask] = <[_; 3]>::try_from(Vec::from_iter(id.split('-'))).unwrap_or_default();
+            let [zone, network, mask] =
+                <[_; 3]>::try_from(Vec::from_iter(id.split('-'))).unwrap_or_default();
             merged(
                 row,
                 json!({"id": id, "zone": zone, "network": network, "mask": mask, "cidr": format!("{network}/{mask}"), "dhcp-range": []}),
@@ -88,9 +102,16 @@ impl Proxmox {
 
     /// A plain list shows what is staged, as if it were applied.
     fn sdn_rows(&self, kind: Kind, call: &Call) -> Vec<Value> {
-        let may_see = ["SDN.Audit", "SDN.Allocate"].iter().any(|privilege| self.may(call.caller, "/sdn", privilege));
-        let keys: BTreeSet<_> =
-            self.sdn.staged.keys().chain(self.sdn.running.keys()).filter(|key| key.0 == kind && may_see).collect();
+        let may_see = ["SDN.Audit", "SDN.Allocate"]
+            .iter()
+            .any(|privilege| self.may(call.caller, "/sdn", privilege));
+        let keys: BTreeSet<_> = self
+            .sdn
+            .staged
+            .keys()
+            .chain(self.sdn.running.keys())
+            .filter(|key| key.0 == kind && may_see)
+            .collect();
         let row = |key: &(Kind, String)| {
             let running = self.sdn.running.get(key);
             let staged = self.sdn.staged.get(key);
@@ -107,7 +128,10 @@ impl Proxmox {
     }
 
     fn staged(&self, kind: Kind, id: &str) -> Result<&Section, String> {
-        self.sdn.staged.get(&(kind, id.to_owned())).ok_or_else(|| format!("sdn {} '{id}' does not exist", kind.name()))
+        self.sdn
+            .staged
+            .get(&(kind, id.to_owned()))
+            .ok_or_else(|| format!("sdn {} '{id}' does not exist", kind.name()))
     }
 
     pub fn add_zone(&mut self, call: &Call) -> Reply {
@@ -131,7 +155,12 @@ impl Proxmox {
         let vnet = call.text("vnet");
         self.sdn.check_lock(call, "delete sdn vnet object failed")?;
         self.staged(Kind::Vnet, vnet)?;
-        if self.sdn.staged.iter().any(|((kind, _), subnet)| *kind == Kind::Subnet && subnet["vnet"] == vnet) {
+        if self
+            .sdn
+            .staged
+            .iter()
+            .any(|((kind, _), subnet)| *kind == Kind::Subnet && subnet["vnet"] == vnet)
+        {
             return Err(refusal("vnet", "Can't delete vnet if subnets exists"));
         }
         self.sdn.staged.remove(&(Kind::Vnet, vnet.to_owned()));
@@ -145,14 +174,21 @@ impl Proxmox {
             .text("subnet")
             .parse()
             .map_err(|_| Error::field("subnet", "value does not look like a valid CIDR network"))?;
-        let id =
-            format!("{}-{}-{}", self.staged(Kind::Vnet, call.text("vnet"))?["zone"], cidr.network(), cidr.prefix_len());
+        let id = format!(
+            "{}-{}-{}",
+            self.staged(Kind::Vnet, call.text("vnet"))?["zone"],
+            cidr.network(),
+            cidr.prefix_len()
+        );
         if call
             .get("gateway")
             .and_then(|gateway| gateway.parse::<IpAddr>().ok())
             .is_some_and(|gateway| !cidr.contains(&gateway))
         {
-            return Err(refusal("gateway", format!("{} is not in subnet {cidr}", call.text("gateway"))));
+            return Err(refusal(
+                "gateway",
+                format!("{} is not in subnet {cidr}", call.text("gateway")),
+            ));
         }
         self.stage(Kind::Subnet, &id, true, call)
     }
@@ -162,11 +198,19 @@ impl Proxmox {
     }
 
     fn stage(&mut self, kind: Kind, id: &str, is_new: bool, call: &Call) -> Reply {
-        let doing = format!("{} sdn {} object failed", if is_new { "create" } else { "update" }, kind.name());
+        let doing = format!(
+            "{} sdn {} object failed",
+            if is_new { "create" } else { "update" },
+            kind.name()
+        );
         self.sdn.check_lock(call, &doing)?;
         let mut section = match (self.staged(kind, id), is_new) {
             (Ok(_), true) => {
-                return Err(format!("{doing}: sdn {} object ID '{id}' already defined", kind.name()).into());
+                return Err(format!(
+                    "{doing}: sdn {} object ID '{id}' already defined",
+                    kind.name()
+                )
+                .into());
             }
             (Err(_), true) => Section::from([("type".to_owned(), kind.name().to_owned())]),
             (staged, false) => staged?.clone(),
@@ -174,7 +218,11 @@ impl Proxmox {
         for key in property::list(call.text("delete")) {
             section.remove(key);
         }
-        section.extend(kind.keys().iter().filter_map(|key| Some((key.to_string(), call.get(key)?.to_owned()))));
+        section.extend(
+            kind.keys()
+                .iter()
+                .filter_map(|key| Some((key.to_string(), call.get(key)?.to_owned()))),
+        );
         match kind {
             Kind::Zone => check_zone(&section).map_err(|why| format!("{doing}: {why}"))?,
             Kind::Vnet => self.check_vnet(id, &section)?,
@@ -186,18 +234,29 @@ impl Proxmox {
     }
 
     fn check_vnet(&self, id: &str, vnet: &Section) -> Result<(), Error> {
-        let kind_of = |vnet: &Section| self.staged(Kind::Zone, &vnet["zone"]).map(|zone| zone["type"].as_str());
+        let kind_of = |vnet: &Section| {
+            self.staged(Kind::Zone, &vnet["zone"])
+                .map(|zone| zone["type"].as_str())
+        };
         let kind = kind_of(vnet)?;
         let tag = vnet.get("tag");
-        let shares_tags =
-            |other: &Section| other["zone"] == vnet["zone"] || (kind == "vxlan" && kind_of(other) == Ok("vxlan"));
-        let mut others = self.sdn.staged.iter().filter(|((kind, other), _)| *kind == Kind::Vnet && other != id);
+        let shares_tags = |other: &Section| {
+            other["zone"] == vnet["zone"] || (kind == "vxlan" && kind_of(other) == Ok("vxlan"))
+        };
+        let mut others = self
+            .sdn
+            .staged
+            .iter()
+            .filter(|((kind, other), _)| *kind == Kind::Vnet && other != id);
         match (kind, tag) {
             ("simple", Some(_)) => Err(refusal("tag", "vlan tag is not allowed on simple zone")),
             ("simple", None) => Ok(()),
             (_, None) => Err(refusal("tag", format!("missing {kind} tag"))),
             _ => match others.find(|(_, other)| other.get("tag") == tag && shares_tags(other)) {
-                Some(((_, other), _)) => Err(refusal("tag", format!("tag already exists in vnet {other}"))),
+                Some(((_, other), _)) => Err(refusal(
+                    "tag",
+                    format!("tag already exists in vnet {other}"),
+                )),
                 None => Ok(()),
             },
         }

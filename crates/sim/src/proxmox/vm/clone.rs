@@ -30,15 +30,25 @@ impl Proxmox {
         let mut config = self.inherited_config(call, newid)?;
         config.retain(|key, _| !copies.iter().any(|copy| copy.key == *key));
         let here = host.clone();
-        let mut job = Job::new(TaskKind::Clone, call.vmid()).then(1, move |proxmox| proxmox.write_stub(&here, newid));
+        let mut job = Job::new(TaskKind::Clone, call.vmid())
+            .then(1, move |proxmox| proxmox.write_stub(&here, newid));
         for copy in copies {
-            let seconds = if copy.linked || copy.drive.is_cloud_init() { 0 } else { COPY };
+            let seconds = if copy.linked || copy.drive.is_cloud_init() {
+                0
+            } else {
+                COPY
+            };
             let here = host.clone();
             let there = host.clone();
             let config = config.clone();
-            job = job
-                .then_locking(Some(copy.storage.clone()), 1, move |proxmox| proxmox.allocate_copy(&here, newid, &copy));
-            job = job.then(seconds, move |proxmox| proxmox.vm_mut(&there, newid).map(|vm| vm.write_draft(&config)));
+            job = job.then_locking(Some(copy.storage.clone()), 1, move |proxmox| {
+                proxmox.allocate_copy(&here, newid, &copy)
+            });
+            job = job.then(seconds, move |proxmox| {
+                proxmox
+                    .vm_mut(&there, newid)
+                    .map(|vm| vm.write_draft(&config))
+            });
         }
         let target = call.get("target").unwrap_or(&host).to_owned();
         let pool = call.get("pool").map(String::from);
@@ -54,7 +64,9 @@ impl Proxmox {
 
     /// Removes a VM that was being built, with what its worker had allocated.
     pub(super) fn abandon(&mut self, vmid: u32) {
-        let Some(mut vm) = self.vms.remove(&vmid) else { return };
+        let Some(mut vm) = self.vms.remove(&vmid) else {
+            return;
+        };
         vm.config = vm.draft.clone();
         let made = vm.volumes();
         for id in self.volumes_of(vmid).iter().filter(|id| made.contains(id)) {
@@ -70,31 +82,55 @@ impl Proxmox {
         }
         self.check_pool(call.get("pool"))?;
         source.check_lock()?;
-        let linked = call.get("full").map_or(source.is_template(), |full| full == "0");
-        if let Some(name) = ["storage", "format"].into_iter().find(|name| linked && call.get(name).is_some()) {
+        let linked = call
+            .get("full")
+            .map_or(source.is_template(), |full| full == "0");
+        if let Some(name) = ["storage", "format"]
+            .into_iter()
+            .find(|name| linked && call.get(name).is_some())
+        {
             return Err(format!("parameter '{name}' not allowed for linked clones").into());
         }
-        let destination = call.get("storage").map(|name| self.storage_for_images(name)).transpose()?;
-        if let Some(storage) = destination.as_ref().filter(|storage| target.is_some() && !storage.shared) {
+        let destination = call
+            .get("storage")
+            .map(|name| self.storage_for_images(name))
+            .transpose()?;
+        if let Some(storage) = destination
+            .as_ref()
+            .filter(|storage| target.is_some() && !storage.shared)
+        {
             return Err(format!("can't clone to non-shared storage '{}'", storage.name).into());
         }
         let mut copies = Vec::new();
         for (key, value) in &source.config {
             self.require_use(call.caller, None, key, value)?;
-            let Some(drive) = Drive::of(key, value) else { continue };
-            let Some(own) = drive.storage().map(|name| self.storage(name)).transpose()? else { continue };
+            let Some(drive) = Drive::of(key, value) else {
+                continue;
+            };
+            let Some(own) = drive.storage().map(|name| self.storage(name)).transpose()? else {
+                continue;
+            };
             if let Some(target) = target
                 && !own.shared
             {
-                return Err(format!("can't clone VM to node '{target}' (VM uses local storage)").into());
+                return Err(
+                    format!("can't clone VM to node '{target}' (VM uses local storage)").into(),
+                );
             }
             if linked && drive.is_disk() && !source.is_template() {
-                return Err(format!("Linked clone feature is not supported for drive '{key}'").into());
+                return Err(
+                    format!("Linked clone feature is not supported for drive '{key}'").into(),
+                );
             }
             if drive.is_disk() || drive.is_cloud_init() {
                 let storage = destination.clone().unwrap_or(own);
                 self.require_use(call.caller, Some(&storage.name), "", "")?;
-                copies.push(Copy { key: key.clone(), drive, storage, linked });
+                copies.push(Copy {
+                    key: key.clone(),
+                    drive,
+                    storage,
+                    linked,
+                });
             }
         }
         Ok(copies)
@@ -105,7 +141,13 @@ impl Proxmox {
         let source = self.vm(call.host(), call.vmid())?;
         let mut config = source.config.clone();
         let mut smbios = property::parse(config.get("smbios1").map_or("", String::as_str), "");
-        let copy_of = format!("Copy-of-VM-{}", config.get("name").cloned().unwrap_or(call.vmid().to_string()));
+        let copy_of = format!(
+            "Copy-of-VM-{}",
+            config
+                .get("name")
+                .cloned()
+                .unwrap_or(call.vmid().to_string())
+        );
         config.retain(|key, _| !matches!(property::family(key), "template" | "unused"));
         for (key, value) in &mut config {
             if let Some(nic) = Nic::of(key, value) {
@@ -115,36 +157,75 @@ impl Proxmox {
             }
         }
         smbios.remove("uuid");
-        config.insert("smbios1".to_owned(), property::print(format!("uuid={}", self.new_uuid(newid)), &smbios));
-        config.insert("name".to_owned(), call.get("name").map_or(copy_of, str::to_owned));
-        let description = call.get("description").map(str::trim_end).filter(|text| !text.is_empty());
+        config.insert(
+            "smbios1".to_owned(),
+            property::print(format!("uuid={}", self.new_uuid(newid)), &smbios),
+        );
+        config.insert(
+            "name".to_owned(),
+            call.get("name").map_or(copy_of, str::to_owned),
+        );
+        let description = call
+            .get("description")
+            .map(str::trim_end)
+            .filter(|text| !text.is_empty());
         config.extend(description.map(|text| ("description".to_owned(), text.to_owned())));
         Ok(config)
     }
 
     fn write_stub(&mut self, host: &str, vmid: u32) -> Result<(), String> {
         if self.vms.contains_key(&vmid) {
-            return Err(format!("unable to create VM {vmid}: config file already exists"));
+            return Err(format!(
+                "unable to create VM {vmid}: config file already exists"
+            ));
         }
         // The stub's comment line reads back as a description.
-        let config = [("lock", "clone"), ("description", " qmclone temporary file")];
-        let config = config.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        self.vms.insert(vmid, Vm { host: host.to_owned(), config, ..Vm::default() });
+        let config = [
+            ("lock", "clone"),
+            ("description", " qmclone temporary file"),
+        ];
+        let config = config
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect();
+        self.vms.insert(
+            vmid,
+            Vm {
+                host: host.to_owned(),
+                config,
+                ..Vm::default()
+            },
+        );
         Ok(())
     }
 
     fn allocate_copy(&mut self, host: &str, vmid: u32, copy: &Copy) -> Result<(), String> {
         self.vm(host, vmid)?;
         let id = &copy.drive.volume;
-        let source = self.volumes.get(id).ok_or_else(|| format!("volume {id} does not exist"))?;
+        let source = self
+            .volumes
+            .get(id)
+            .ok_or_else(|| format!("volume {id} does not exist"))?;
         let content = if copy.drive.is_cloud_init() {
             Content::CloudInit
         } else {
-            Content::Disk { size: source.size, image: source.image.clone(), base: copy.linked.then(|| id.clone()) }
+            Content::Disk {
+                size: source.size,
+                image: source.image.clone(),
+                base: copy.linked.then(|| id.clone()),
+            }
         };
-        let mut drive = Drive { volume: self.allocate(&copy.storage, host, vmid, content)?, ..copy.drive.clone() };
-        drive.options.insert("size".to_owned(), property::print_size(self.volumes[&drive.volume].size));
-        self.vm_mut(host, vmid)?.draft.insert(copy.key.clone(), drive.print());
+        let mut drive = Drive {
+            volume: self.allocate(&copy.storage, host, vmid, content)?,
+            ..copy.drive.clone()
+        };
+        drive.options.insert(
+            "size".to_owned(),
+            property::print_size(self.volumes[&drive.volume].size),
+        );
+        self.vm_mut(host, vmid)?
+            .draft
+            .insert(copy.key.clone(), drive.print());
         Ok(())
     }
 }
@@ -153,7 +234,8 @@ impl Vm {
     /// Writes `config` and the drives so far, and keeps the lock.
     fn write_draft(&mut self, config: &Section) {
         self.config.retain(|key, _| key == "lock");
-        self.config.extend(config.clone().into_iter().chain(self.draft.clone()));
+        self.config
+            .extend(config.clone().into_iter().chain(self.draft.clone()));
     }
 
     pub(super) fn finish_building(&mut self, config: &Section) {

@@ -11,24 +11,34 @@ const STALE: &str = "checksum mismatch (file change by other user?)";
 
 /// The options among a call's parameters.
 pub fn options(call: &Call) -> impl Iterator<Item = (&str, &str)> {
-    call.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())).filter(|(key, _)| is_option(key))
+    call.parameters
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.as_str()))
+        .filter(|(key, _)| is_option(key))
 }
 
 /// None for an option that only root may set.
 fn privilege_for(key: &str, value: &str) -> Option<&'static str> {
     Some(match property::family(key) {
-        "lock" | "args" | "hookscript" | "affinity" | "parallel" | "ivshmem" | "hugepages" | "arch" => return None,
+        "lock" | "args" | "hookscript" | "affinity" | "parallel" | "ivshmem" | "hugepages"
+        | "arch" => return None,
         "keephugepages" | "amd-sev" | "intel-tdx" | "spice_enhancements" => return None,
         "serial" if value.starts_with('/') => return None,
-        "hostpci" | "usb" if property::parse(value, "host").get("host").is_some_and(|host| host != "spice") => {
+        "hostpci" | "usb"
+            if property::parse(value, "host")
+                .get("host")
+                .is_some_and(|host| host != "spice") =>
+        {
             return None;
         }
-        "cores" | "sockets" | "cpu" | "cpulimit" | "cpuunits" | "numa" | "smp" | "vcpus" => "VM.Config.CPU",
+        "cores" | "sockets" | "cpu" | "cpulimit" | "cpuunits" | "numa" | "smp" | "vcpus" => {
+            "VM.Config.CPU"
+        }
         "memory" | "balloon" | "shares" => "VM.Config.Memory",
         "net" => "VM.Config.Network",
         "boot" | "bootdisk" | "unused" | "vmstatestorage" => "VM.Config.Disk",
-        "acpi" | "hotplug" | "kvm" | "machine" | "scsihw" | "smbios" | "tablet" | "vga" | "watchdog" | "audio"
-        | "hostpci" | "usb" | "serial" | "rng" => "VM.Config.HWType",
+        "acpi" | "hotplug" | "kvm" | "machine" | "scsihw" | "smbios" | "tablet" | "vga"
+        | "watchdog" | "audio" | "hostpci" | "usb" | "serial" | "rng" => "VM.Config.HWType",
         _ if key != "name" && is_cloud_init_key(key) => "VM.Config.Cloudinit",
         _ => match Drive::of(key, value) {
             Some(drive) if drive.is_disk() => "VM.Config.Disk",
@@ -48,11 +58,15 @@ impl Proxmox {
     pub fn post_config(&mut self, call: &Call) -> Reply {
         self.check_edit(call)?;
         self.log_edit(call);
-        let storage = options(call).find_map(|(key, value)| self.allocates_on(&Drive::of(key, value)?));
+        let storage =
+            options(call).find_map(|(key, value)| self.allocates_on(&Drive::of(key, value)?));
         let edit = call.clone();
-        let job = Job::new(TaskKind::Config, call.vmid()).then_locking(storage, 1, move |proxmox| {
-            proxmox.edit_config(&edit).map_err(|error| error.to_string().trim_start_matches("500 ").to_owned())
-        });
+        let job =
+            Job::new(TaskKind::Config, call.vmid()).then_locking(storage, 1, move |proxmox| {
+                proxmox
+                    .edit_config(&edit)
+                    .map_err(|error| error.to_string().trim_start_matches("500 ").to_owned())
+            });
         self.reply_with_task(call, job)
     }
 
@@ -66,31 +80,52 @@ impl Proxmox {
     /// Everything that can go wrong with the disk goes wrong in the task.
     pub fn resize_disk(&mut self, call: &Call) -> Reply {
         if Drive::of(call.text("disk"), "").is_none() || !is_option(call.text("disk")) {
-            return Err(Error::field("disk", "value does not have a value in the enumeration"));
+            return Err(Error::field(
+                "disk",
+                "value does not have a value in the enumeration",
+            ));
         }
         let vm = self.vm(call.host(), call.vmid())?;
         let drive = vm.drives().find(|(key, _)| *key == call.text("disk"));
         let storage = drive.and_then(|(_, drive)| self.storage(drive.storage()?).ok());
-        self.require_use(call.caller, storage.as_ref().map(|storage| storage.name.as_str()), "", "")?;
+        self.require_use(
+            call.caller,
+            storage.as_ref().map(|storage| storage.name.as_str()),
+            "",
+            "",
+        )?;
         let resize = call.clone();
-        let job = Job::new(TaskKind::Resize, call.vmid()).then(1, move |proxmox| proxmox.resize(&resize));
+        let job =
+            Job::new(TaskKind::Resize, call.vmid()).then(1, move |proxmox| proxmox.resize(&resize));
         self.reply_with_task(call, job)
     }
 
     pub(super) fn require_option(&self, call: &Call, key: &str, value: &str) -> Result<(), Error> {
         match privilege_for(key, value) {
-            Some(privilege) => self.require(call.caller, &format!("/vms/{}", call.vmid()), privilege)?,
+            Some(privilege) => {
+                self.require(call.caller, &format!("/vms/{}", call.vmid()), privilege)?
+            }
             None if call.caller == Caller::Root => {}
             None if matches!(property::family(key), "hostpci" | "usb") => {
-                return Err(format!("only root can set '{key}' config for non-mapped devices").into());
+                return Err(
+                    format!("only root can set '{key}' config for non-mapped devices").into(),
+                );
             }
             None => return Err(format!("only root can set '{key}' config").into()),
         }
-        if key == "startup" { self.require(call.caller, "/", "Sys.Modify") } else { Ok(()) }
+        if key == "startup" {
+            self.require(call.caller, "/", "Sys.Modify")
+        } else {
+            Ok(())
+        }
     }
 
     fn check_edit(&self, call: &Call) -> Result<(), Error> {
-        let old = self.vms.get(&call.vmid()).map(|vm| vm.config_with_pending()).unwrap_or_default();
+        let old = self
+            .vms
+            .get(&call.vmid())
+            .map(|vm| vm.config_with_pending())
+            .unwrap_or_default();
         for list in ["delete", "revert"] {
             for key in property::list(call.text(list)) {
                 if !is_option(key) {
@@ -109,7 +144,10 @@ impl Proxmox {
             self.require_option(call, key, value)?;
             self.check_value(call.caller, key, value)?;
         }
-        if options(call).next().is_none() && call.text("delete").is_empty() && call.text("revert").is_empty() {
+        if options(call).next().is_none()
+            && call.text("delete").is_empty()
+            && call.text("revert").is_empty()
+        {
             return Err("no options specified".into());
         }
         Ok(self.check_writable(call)?)
@@ -118,7 +156,11 @@ impl Proxmox {
     fn check_writable(&self, call: &Call) -> Result<(), String> {
         let vm = self.vm(call.host(), call.vmid())?;
         call.check_digest(&vm.digest(), STALE)?;
-        if call.flag("skiplock") { Ok(()) } else { vm.check_lock() }
+        if call.flag("skiplock") {
+            Ok(())
+        } else {
+            vm.check_lock()
+        }
     }
 
     /// Not a transaction: what was written before a failure stays.
@@ -136,8 +178,9 @@ impl Proxmox {
             let value = self.materialize(host, vmid, key, value)?;
             self.vm_mut(host, vmid)?.set_pending(vmid, key, value);
         }
-        let touched =
-            |key: &str| call.get(key).is_some() || property::list(call.text("delete")).any(|gone| gone == key);
+        let touched = |key: &str| {
+            call.get(key).is_some() || property::list(call.text("delete")).any(|gone| gone == key)
+        };
         let old = &self.vm(host, vmid)?.config;
         let mut forced = Vec::new();
         if call.flag("force") {
@@ -149,10 +192,20 @@ impl Proxmox {
         }
         let failures = self.apply_pending(vmid, touched);
         for volume in forced {
-            let unused = self.vm(host, vmid)?.config.iter().find(|(_, value)| **value == volume);
-            unused.map(|(key, _)| key.clone()).map_or(Ok(()), |key| self.delete_option(host, vmid, &key))?;
+            let unused = self
+                .vm(host, vmid)?
+                .config
+                .iter()
+                .find(|(_, value)| **value == volume);
+            unused
+                .map(|(key, _)| key.clone())
+                .map_or(Ok(()), |key| self.delete_option(host, vmid, &key))?;
         }
-        if failures.is_empty() { Ok(()) } else { Err(Error::fields(failures)) }
+        if failures.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::fields(failures))
+        }
     }
 
     fn delete_option(&mut self, host: &str, vmid: u32, key: &str) -> Result<(), String> {
@@ -164,7 +217,11 @@ impl Proxmox {
         if property::family(key) == "unused" {
             vm.check_protection(format!("can't remove unused disk '{value}'"))?;
             vm.config.remove(key);
-            if self.volumes.get(&value).is_some_and(|volume| volume.owner == vmid) {
+            if self
+                .volumes
+                .get(&value)
+                .is_some_and(|volume| volume.owner == vmid)
+            {
                 self.free(&value);
             }
             return Ok(());
@@ -181,14 +238,24 @@ impl Proxmox {
         self.check_writable(call)?;
         let key = call.text("disk");
         let size = call.text("size");
-        let drive = self.vm(call.host(), call.vmid())?.drives().find(|(known, _)| *known == key);
+        let drive = self
+            .vm(call.host(), call.vmid())?
+            .drives()
+            .find(|(known, _)| *known == key);
         let (_, mut drive) = drive.ok_or_else(|| format!("disk '{key}' does not exist"))?;
         if !drive.is_disk() {
             return Err("you can't resize a cdrom".to_owned());
         }
-        let volume = self.volumes.get_mut(&drive.volume).ok_or("Could not determine current size of volume")?;
+        let volume = self
+            .volumes
+            .get_mut(&drive.volume)
+            .ok_or("Could not determine current size of volume")?;
         let bytes = property::parse_size(size.trim_start_matches('+')).unwrap_or_default();
-        let bytes = if size.starts_with('+') { bytes.saturating_add(volume.size) } else { bytes };
+        let bytes = if size.starts_with('+') {
+            bytes.saturating_add(volume.size)
+        } else {
+            bytes
+        };
         if bytes < volume.size {
             return Err("shrinking disks is not supported".to_owned());
         }
@@ -196,8 +263,12 @@ impl Proxmox {
             return Ok(());
         }
         volume.size = bytes;
-        drive.options.insert("size".to_owned(), property::print_size(bytes));
-        self.vm_mut(call.host(), call.vmid())?.config.insert(key.to_owned(), drive.print());
+        drive
+            .options
+            .insert("size".to_owned(), property::print_size(bytes));
+        self.vm_mut(call.host(), call.vmid())?
+            .config
+            .insert(key.to_owned(), drive.print());
         Ok(())
     }
 }

@@ -20,7 +20,11 @@ impl Proxmox {
         self.check_free(vmid)?;
         let host = self.hosts.keys().next().ok_or("there is no host")?.clone();
         let name = format!("talos-{}", image.version);
-        let content = Content::Disk { size: TALOS_IMAGE_SIZE, image: Some(image), base: None };
+        let content = Content::Disk {
+            size: TALOS_IMAGE_SIZE,
+            image: Some(image),
+            base: None,
+        };
         let disk = self.allocate(&*self.storage(SHARED_STORAGE)?, &host, vmid, content)?;
         let values = [
             ("name", name.as_str()),
@@ -37,9 +41,17 @@ impl Proxmox {
         for (key, value) in values {
             config.insert(key.to_owned(), self.materialize(&host, vmid, key, value)?);
         }
-        self.vms.insert(vmid, Vm { host: host.clone(), config, ..Vm::default() });
+        self.vms.insert(
+            vmid,
+            Vm {
+                host: host.clone(),
+                config,
+                ..Vm::default()
+            },
+        );
         self.convert(&host, vmid)?;
-        self.statistics.insert(vmid, self.sample(vmid, &self.vms[&vmid]));
+        self.statistics
+            .insert(vmid, self.sample(vmid, &self.vms[&vmid]));
         Ok(())
     }
 
@@ -53,13 +65,24 @@ impl Proxmox {
         }
         self.check_free(vmid)?;
         let stub = Section::from([("lock".to_owned(), "create".to_owned())]);
-        self.vms.insert(vmid, Vm { host: host.to_owned(), config: stub, ..Vm::default() });
+        self.vms.insert(
+            vmid,
+            Vm {
+                host: host.to_owned(),
+                config: stub,
+                ..Vm::default()
+            },
+        );
         let mut job = Job::new(TaskKind::Create, vmid).then(0, |_| Ok(()));
-        for (key, drive) in options(call).filter_map(|(key, value)| Some((key.to_owned(), Drive::of(key, value)?))) {
+        for (key, drive) in
+            options(call).filter_map(|(key, value)| Some((key.to_owned(), Drive::of(key, value)?)))
+        {
             let host = host.to_owned();
             job = job.then_locking(self.allocates_on(&drive), 1, move |proxmox| {
                 let value = proxmox.materialize(&host, vmid, &key, &drive.print())?;
-                proxmox.vm_mut(&host, vmid).map(|vm| _ = vm.draft.insert(key.clone(), value))
+                proxmox
+                    .vm_mut(&host, vmid)
+                    .map(|vm| _ = vm.draft.insert(key.clone(), value))
             });
         }
         let create = call.clone();
@@ -87,20 +110,36 @@ impl Proxmox {
     pub fn destroy_vm(&mut self, call: &Call) -> Reply {
         self.check_destroyable(call)?;
         let destroy = call.clone();
-        let job = Job::new(TaskKind::Destroy, call.vmid()).then(3, move |proxmox| proxmox.destroy(&destroy));
+        let job = Job::new(TaskKind::Destroy, call.vmid())
+            .then(3, move |proxmox| proxmox.destroy(&destroy));
         self.reply_with_task(call, job)
     }
 
     fn check_free(&self, vmid: u32) -> Result<(), String> {
-        let taken = |vm: &Vm| format!("unable to create VM {vmid} - VM {vmid} already exists on node '{}'", vm.host);
+        let taken = |vm: &Vm| {
+            format!(
+                "unable to create VM {vmid} - VM {vmid} already exists on node '{}'",
+                vm.host
+            )
+        };
         self.vms.get(&vmid).map(taken).map_or(Ok(()), Err)
     }
 
     fn generated_options(&mut self, vmid: u32) -> Section {
-        let qemu = if self.version == Pve::V9 { "10.1.2" } else { "9.2.0" };
+        let qemu = if self.version == Pve::V9 {
+            "10.1.2"
+        } else {
+            "9.2.0"
+        };
         Section::from([
-            ("meta".to_owned(), format!("creation-qemu={qemu},ctime={}", self.now.timestamp())),
-            ("smbios1".to_owned(), format!("uuid={}", self.new_uuid(vmid))),
+            (
+                "meta".to_owned(),
+                format!("creation-qemu={qemu},ctime={}", self.now.timestamp()),
+            ),
+            (
+                "smbios1".to_owned(),
+                format!("uuid={}", self.new_uuid(vmid)),
+            ),
             ("vmgenid".to_owned(), self.new_uuid(vmid)),
         ])
     }
@@ -114,23 +153,42 @@ impl Proxmox {
             let as_sent = key == "tags" && self.version == Pve::V8;
             config.insert(
                 key.to_owned(),
-                if as_sent { value.to_owned() } else { self.materialize(host, vmid, key, value)? },
+                if as_sent {
+                    value.to_owned()
+                } else {
+                    self.materialize(host, vmid, key, value)?
+                },
             );
         }
         let vm = self.vm_mut(host, vmid)?;
         vm.finish_building(&config);
         let first = |wanted: fn(&Drive) -> bool| {
-            let bootable = vm.drives().filter(|(key, _)| !matches!(property::family(key), "efidisk" | "tpmstate"));
-            bootable.into_iter().find(|(_, drive)| wanted(drive)).map(|(key, _)| key)
+            let bootable = vm
+                .drives()
+                .filter(|(key, _)| !matches!(property::family(key), "efidisk" | "tpmstate"));
+            bootable
+                .into_iter()
+                .find(|(_, drive)| wanted(drive))
+                .map(|(key, _)| key)
         };
-        let nic = vm.config.keys().map(String::as_str).find(|key| property::family(key) == "net");
-        let order = [first(Drive::is_disk), first(|drive| !drive.is_disk() && !drive.is_cloud_init()), nic];
+        let nic = vm
+            .config
+            .keys()
+            .map(String::as_str)
+            .find(|key| property::family(key) == "net");
+        let order = [
+            first(Drive::is_disk),
+            first(|drive| !drive.is_disk() && !drive.is_cloud_init()),
+            nic,
+        ];
         let order = order.into_iter().flatten().collect::<Vec<_>>().join(";");
-        vm.config.entry("boot".to_owned()).or_insert(if order.is_empty() {
-            " ".into()
-        } else {
-            format!("order={order}")
-        });
+        vm.config
+            .entry("boot".to_owned())
+            .or_insert(if order.is_empty() {
+                " ".into()
+            } else {
+                format!("order={order}")
+            });
         self.put_in_pool(vmid, call.get("pool"));
         if call.flag("template") {
             self.convert(host, vmid)?;
@@ -142,14 +200,26 @@ impl Proxmox {
 
     /// A template's disks are renamed from `vm-` to `base-`.
     fn convert(&mut self, host: &str, vmid: u32) -> Result<(), String> {
-        let disks = self.vm(host, vmid)?.drives().filter(|(_, drive)| drive.is_disk());
-        for (key, mut drive) in disks.map(|(key, drive)| (key.to_owned(), drive)).collect::<Vec<_>>() {
-            let Some(volume) = self.volumes.remove(&drive.volume) else { continue };
-            drive.volume = drive.volume.replace(&format!("vm-{vmid}-"), &format!("base-{vmid}-"));
+        let disks = self
+            .vm(host, vmid)?
+            .drives()
+            .filter(|(_, drive)| drive.is_disk());
+        for (key, mut drive) in disks
+            .map(|(key, drive)| (key.to_owned(), drive))
+            .collect::<Vec<_>>()
+        {
+            let Some(volume) = self.volumes.remove(&drive.volume) else {
+                continue;
+            };
+            drive.volume = drive
+                .volume
+                .replace(&format!("vm-{vmid}-"), &format!("base-{vmid}-"));
             self.volumes.insert(drive.volume.clone(), volume);
             self.vm_mut(host, vmid)?.config.insert(key, drive.print());
         }
-        self.vm_mut(host, vmid)?.config.insert("template".to_owned(), "1".to_owned());
+        self.vm_mut(host, vmid)?
+            .config
+            .insert("template".to_owned(), "1".to_owned());
         Ok(())
     }
 
@@ -158,9 +228,15 @@ impl Proxmox {
         let vm = self.vm(call.host(), vmid)?;
         vm.check_protection(format!("can't remove VM {vmid}"))?;
         if self.ha.resources.contains_key(&vmid) && !call.flag("purge") {
-            return Err(format!("unable to remove VM {vmid} - used in HA resources and purge parameter not set."));
+            return Err(format!(
+                "unable to remove VM {vmid} - used in HA resources and purge parameter not set."
+            ));
         }
-        if vm.running.is_some() { Err(format!("VM {vmid} is running - destroy failed")) } else { Ok(vm) }
+        if vm.running.is_some() {
+            Err(format!("VM {vmid} is running - destroy failed"))
+        } else {
+            Ok(vm)
+        }
     }
 
     fn destroy(&mut self, call: &Call) -> Result<(), String> {
@@ -173,8 +249,13 @@ impl Proxmox {
         owned.retain(|id| named.contains(id) || call.flag("destroy-unreferenced-disks"));
         // A thin LVM snapshot outlives its origin; an RBD clone does not.
         let shared = self.volumes.values().filter(|volume| volume.host.is_none());
-        if let Some(base) = shared.filter_map(|volume| volume.base.as_ref()).find(|base| owned.contains(base)) {
-            return Err(format!("base volume '{base}' is still in use by linked cloned"));
+        if let Some(base) = shared
+            .filter_map(|volume| volume.base.as_ref())
+            .find(|base| owned.contains(base))
+        {
+            return Err(format!(
+                "base volume '{base}' is still in use by linked cloned"
+            ));
         }
         for id in owned.iter() {
             self.free(id);

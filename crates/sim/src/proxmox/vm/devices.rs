@@ -25,11 +25,20 @@ pub struct Nic {
 impl Drive {
     /// None if `key` names no drive.
     pub fn of(key: &str, value: &str) -> Option<Self> {
-        if !matches!(property::family(key), "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate") {
+        if !matches!(
+            property::family(key),
+            "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate"
+        ) {
             return None;
         }
         let mut options = property::parse(value, "file");
-        Some(Self { volume: options.remove("file").or_else(|| options.remove("volume")).unwrap_or_default(), options })
+        Some(Self {
+            volume: options
+                .remove("file")
+                .or_else(|| options.remove("volume"))
+                .unwrap_or_default(),
+            options,
+        })
     }
 
     pub fn is_cloud_init(&self) -> bool {
@@ -37,7 +46,11 @@ impl Drive {
     }
 
     pub fn is_disk(&self) -> bool {
-        !self.is_cloud_init() && self.options.get("media").is_none_or(|media| media != "cdrom")
+        !self.is_cloud_init()
+            && self
+                .options
+                .get("media")
+                .is_none_or(|media| media != "cdrom")
     }
 
     pub fn is_iso(&self) -> bool {
@@ -64,17 +77,29 @@ impl Drive {
 
 impl Nic {
     pub fn of(key: &str, value: &str) -> Option<Self> {
-        let mut options = (property::family(key) == "net").then(|| property::parse(value, "model"))?;
-        let short = NIC_MODELS.split(' ').find_map(|model| Some((model.to_owned(), options.remove(model)?)));
+        let mut options =
+            (property::family(key) == "net").then(|| property::parse(value, "model"))?;
+        let short = NIC_MODELS
+            .split(' ')
+            .find_map(|model| Some((model.to_owned(), options.remove(model)?)));
         let (model, mac) = short.unzip();
         let model = model.or(options.remove("model"));
         let mac = mac.or(options.remove("macaddr"));
-        Some(Self { model: model.unwrap_or_default(), mac, options })
+        Some(Self {
+            model: model.unwrap_or_default(),
+            mac,
+            options,
+        })
     }
 
     pub fn check_bridge(&self, bridges: &[String]) -> Result<(), String> {
-        let missing = self.options.get("bridge").filter(|bridge| !bridges.contains(bridge));
-        missing.map_or(Ok(()), |bridge| Err(format!("bridge '{bridge}' does not exist")))
+        let missing = self
+            .options
+            .get("bridge")
+            .filter(|bridge| !bridges.contains(bridge));
+        missing.map_or(Ok(()), |bridge| {
+            Err(format!("bridge '{bridge}' does not exist"))
+        })
     }
 }
 
@@ -93,7 +118,9 @@ impl Proxmox {
         let drive = Drive::of(key, value);
         if let Some(drive) = &drive {
             match drive.storage() {
-                None if drive.volume.is_empty() => return Err(Error::field(key, "unable to parse drive options")),
+                None if drive.volume.is_empty() => {
+                    return Err(Error::field(key, "unable to parse drive options"));
+                }
                 None if drive.volume != "none" && caller != Caller::Root => {
                     return Err("Only root can pass arbitrary filesystem paths.".into());
                 }
@@ -106,9 +133,16 @@ impl Proxmox {
                 }
             }
             if drive.options.contains_key("import-from") && drive.new_size() != Some(0) {
-                return Err(Error::field(key, "'import-from' requires special syntax - use <storage ID>:0"));
+                return Err(Error::field(
+                    key,
+                    "'import-from' requires special syntax - use <storage ID>:0",
+                ));
             }
-            if let Some(source) = drive.options.get("import-from").filter(|source| source.contains(":iso/")) {
+            if let Some(source) = drive
+                .options
+                .get("import-from")
+                .filter(|source| source.contains(":iso/"))
+            {
                 return Err(Error::field(
                     key,
                     format!("{source} has wrong type 'iso' - needs to be 'images' or 'import'"),
@@ -116,15 +150,24 @@ impl Proxmox {
             }
         }
         if Nic::of(key, value).is_some_and(|nic| nic.model.is_empty()) {
-            return Err(Error::field(key, "invalid format - model: property is missing and it is not optional"));
+            return Err(Error::field(
+                key,
+                "invalid format - model: property is missing and it is not optional",
+            ));
         }
         if property::family(key) == "ipconfig" {
             let fields = property::parse(value, "");
             if fields.contains_key("gw") && fields.get("ip").is_none_or(|ip| ip == "dhcp") {
-                return Err(Error::field(key, "gateway specified without specifying an IP address"));
+                return Err(Error::field(
+                    key,
+                    "gateway specified without specifying an IP address",
+                ));
             }
             if fields.contains_key("gw6") && fields.get("ip6").is_none_or(|ip| !ip.contains('/')) {
-                return Err(Error::field(key, "IPv6 gateway specified without specifying an IPv6 address"));
+                return Err(Error::field(
+                    key,
+                    "IPv6 gateway specified without specifying an IPv6 address",
+                ));
             }
         }
         if let Some(mapping) = property::parse(value, "host").get("mapping")
@@ -144,16 +187,30 @@ impl Proxmox {
         value: &str,
     ) -> Result<(), Error> {
         if let Some(storage) = storage {
-            self.require(caller, &format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
+            self.require(
+                caller,
+                &format!("/storage/{storage}"),
+                "Datastore.AllocateSpace",
+            )?;
         }
         let bridge = Nic::of(key, value).and_then(|mut nic| nic.options.remove("bridge"));
         bridge.map_or(Ok(()), |bridge| {
-            self.require(caller, &format!("/sdn/zones/{}/{bridge}", self.zone_of(&bridge)), "SDN.Use")
+            self.require(
+                caller,
+                &format!("/sdn/zones/{}/{bridge}", self.zone_of(&bridge)),
+                "SDN.Use",
+            )
         })
     }
 
     /// The value as it is stored. This is where volumes are allocated and MACs drawn.
-    pub(super) fn materialize(&mut self, host: &str, vmid: u32, key: &str, value: &str) -> Result<String, String> {
+    pub(super) fn materialize(
+        &mut self,
+        host: &str,
+        vmid: u32,
+        key: &str,
+        value: &str,
+    ) -> Result<String, String> {
         if let Some(drive) = Drive::of(key, value) {
             return self.materialize_drive(host, vmid, key, drive);
         }
@@ -163,9 +220,16 @@ impl Proxmox {
         Ok(match key {
             "description" => value.trim_end().to_owned(),
             // cgroup v2 takes no more.
-            "cpuunits" => value.parse::<u32>().map_or_else(|_| value.to_owned(), |units| units.min(10_000).to_string()),
-            "tags" => Vec::from_iter(BTreeSet::from_iter(property::list(&value.to_lowercase()))).join(";"),
-            "cipassword" => format!("$5${}", hex::encode(Sha256::digest(format!("{}{value}", self.draw(vmid))))),
+            "cpuunits" => value
+                .parse::<u32>()
+                .map_or_else(|_| value.to_owned(), |units| units.min(10_000).to_string()),
+            "tags" => {
+                Vec::from_iter(BTreeSet::from_iter(property::list(&value.to_lowercase()))).join(";")
+            }
+            "cipassword" => format!(
+                "$5${}",
+                hex::encode(Sha256::digest(format!("{}{value}", self.draw(vmid))))
+            ),
             "vmgenid" if value == "1" => self.new_uuid(vmid),
             _ => value.to_owned(),
         })
@@ -187,22 +251,49 @@ impl Proxmox {
         property::print(format!("{}={mac}", nic.model), &nic.options)
     }
 
-    fn materialize_drive(&mut self, host: &str, vmid: u32, key: &str, mut drive: Drive) -> Result<String, String> {
+    fn materialize_drive(
+        &mut self,
+        host: &str,
+        vmid: u32,
+        key: &str,
+        mut drive: Drive,
+    ) -> Result<String, String> {
         let existing = |proxmox: &Self, id: &str| {
-            let volume = proxmox.volumes.get(id).filter(|volume| volume.is_visible_from(host));
-            volume.cloned().ok_or_else(|| format!("volume {id} does not exist"))
+            let volume = proxmox
+                .volumes
+                .get(id)
+                .filter(|volume| volume.is_visible_from(host));
+            volume
+                .cloned()
+                .ok_or_else(|| format!("volume {id} does not exist"))
         };
         if let Some(storage) = &self.allocates_on(&drive) {
             let content_of = |id: String| match self.file(host, &id) {
                 Some(file) => Ok((file.size, file.image.clone())),
                 None => existing(self, &id).map(|volume| (volume.size, volume.image)),
             };
-            let source = drive.options.remove("import-from").map(content_of).transpose()?;
+            let source = drive
+                .options
+                .remove("import-from")
+                .map(content_of)
+                .transpose()?;
             let content = match (source, drive.new_size(), property::family(key)) {
-                (Some((size, image)), ..) => Content::Disk { size, image, base: None },
+                (Some((size, image)), ..) => Content::Disk {
+                    size,
+                    image,
+                    base: None,
+                },
                 (_, None, _) => Content::CloudInit,
-                (.., "efidisk" | "tpmstate") => Content::Disk { size: 4 << 20, image: None, base: None },
-                (_, Some(size), _) => Content::Disk { size, image: None, base: None },
+                (.., "efidisk" | "tpmstate") => Content::Disk {
+                    size: 4 << 20,
+                    image: None,
+                    base: None,
+                },
+                (_, Some(size), _) => Content::Disk {
+                    size,
+                    image: None,
+                    base: None,
+                },
             };
             drive.volume = self.allocate(storage, host, vmid, content)?;
             drive.options.remove("format");
@@ -211,7 +302,8 @@ impl Proxmox {
             drive.options.insert("media".to_owned(), "cdrom".to_owned());
         }
         if drive.is_iso() {
-            self.file(host, &drive.volume).ok_or_else(|| format!("volume {} does not exist", drive.volume))?;
+            self.file(host, &drive.volume)
+                .ok_or_else(|| format!("volume {} does not exist", drive.volume))?;
         } else if drive.storage().is_some() {
             // Whatever `size=` said, the volume's own size is written.
             let size = property::print_size(existing(self, &drive.volume)?.size);

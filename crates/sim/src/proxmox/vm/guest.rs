@@ -19,19 +19,31 @@ impl Proxmox {
     /// None if QEMU runs but no Talos comes up. Talos needs x86-64-v2, which the default CPU type lacks.
     pub(super) fn talos_guest(&mut self, vmid: u32) -> Option<(String, Hardware)> {
         let vm = &self.vms[&vmid];
-        vm.field("cpu", "cputype").filter(|cpu| !matches!(cpu.as_str(), "kvm64" | "qemu64"))?;
+        vm.field("cpu", "cputype")
+            .filter(|cpu| !matches!(cpu.as_str(), "kvm64" | "qemu64"))?;
         let (volume, disk, image, is_installed) = self.boot_medium(vm)?;
         // Talos is signed with keys of its own, which firmware takes only while it has none.
-        let has_foreign_keys = vm.field("efidisk0", "pre-enrolled-keys").is_some_and(|keys| keys == "1");
+        let has_foreign_keys = vm
+            .field("efidisk0", "pre-enrolled-keys")
+            .is_some_and(|keys| keys == "1");
         let is_uefi = vm.config.get("bios").is_some_and(|bios| bios == "ovmf");
         if (is_uefi && has_foreign_keys) || (image.has_secure_boot && !is_uefi) {
             return None;
         }
-        let name = vm.config.get("name").and_then(|name| name.split('.').next());
+        let name = vm
+            .config
+            .get("name")
+            .and_then(|name| name.split('.').next());
         let hardware = Hardware {
             vmid,
-            uuid: vm.field("smbios1", "uuid").unwrap_or_else(|| "00000000-0000-0000-0000-000000000000".to_owned()),
-            mac: vm.config.get("net0").and_then(|nic| Nic::of("net0", nic)?.mac).map(|mac| mac.to_lowercase()),
+            uuid: vm
+                .field("smbios1", "uuid")
+                .unwrap_or_else(|| "00000000-0000-0000-0000-000000000000".to_owned()),
+            mac: vm
+                .config
+                .get("net0")
+                .and_then(|nic| Nic::of("net0", nic)?.mac)
+                .map(|mac| mac.to_lowercase()),
             disk,
             image,
             is_installed,
@@ -39,7 +51,11 @@ impl Proxmox {
             cores: vm.cpus(),
             memory_mib: vm.memory_mib(),
             address: self.link(vm).and_then(|(mac, ip)| {
-                if ip == "dhcp" { self.lease(mac) } else { Some(ip.parse::<Ipv4Net>().ok()?.addr()) }
+                if ip == "dhcp" {
+                    self.lease(mac)
+                } else {
+                    Some(ip.parse::<Ipv4Net>().ok()?.addr())
+                }
             }),
         };
         Some((volume, hardware))
@@ -47,11 +63,20 @@ impl Proxmox {
 
     /// The first disk that holds Talos, or else an empty one and a Talos ISO to install it from.
     fn boot_medium(&self, vm: &Vm) -> Option<(String, DiskId, Image, bool)> {
-        let disks: Vec<_> = vm.boot_volumes().into_iter().filter_map(|id| Some((self.volumes.get(&id)?, id))).collect();
-        let installed =
-            disks.iter().find_map(|(volume, id)| Some((id.clone(), volume.disk, volume.image.clone()?, true)));
+        let disks: Vec<_> = vm
+            .boot_volumes()
+            .into_iter()
+            .filter_map(|id| Some((self.volumes.get(&id)?, id)))
+            .collect();
+        let installed = disks
+            .iter()
+            .find_map(|(volume, id)| Some((id.clone(), volume.disk, volume.image.clone()?, true)));
         installed.or_else(|| {
-            let iso = |key: &str| self.file(&vm.host, &Drive::of(key, vm.config.get(key)?)?.volume)?.image.clone();
+            let iso = |key: &str| {
+                self.file(&vm.host, &Drive::of(key, vm.config.get(key)?)?.volume)?
+                    .image
+                    .clone()
+            };
             let image = property::list(&vm.field("boot", "order")?).find_map(iso)?;
             let (volume, id) = disks.first()?;
             Some((id.clone(), volume.disk, image, false))
@@ -66,9 +91,9 @@ impl Proxmox {
         }
         vm.config.iter().find_map(|(key, value)| {
             let nic = Nic::of(key, value)?;
-            nic.options
-                .get("bridge")
-                .filter(|bridge| (self.is_bare || *bridge != "vmbr0") && !property::is_on(&nic.options, "link_down"))?;
+            nic.options.get("bridge").filter(|bridge| {
+                (self.is_bare || *bridge != "vmbr0") && !property::is_on(&nic.options, "link_down")
+            })?;
             Some((nic.mac?, vm.field(&key.replace("net", "ipconfig"), "ip")?))
         })
     }
@@ -76,14 +101,19 @@ impl Proxmox {
     fn lease(&mut self, mac: String) -> Option<Ipv4Addr> {
         let [_, network, ..] = self.hosts.values().next()?.address.octets();
         if !self.leases.contains_key(&mac) {
-            self.leases.insert(mac.clone(), LEASES.clone().nth(self.leased)?);
+            self.leases
+                .insert(mac.clone(), LEASES.clone().nth(self.leased)?);
             self.leased += 1;
         }
         Some(Ipv4Addr::new(127, network, 0, self.leases[&mac]))
     }
 
     pub fn guest_installed(&mut self, disk: DiskId, image: &Image) {
-        for volume in self.volumes.values_mut().filter(|volume| volume.disk == disk) {
+        for volume in self
+            .volumes
+            .values_mut()
+            .filter(|volume| volume.disk == disk)
+        {
             volume.image = Some(image.clone());
         }
     }
@@ -93,12 +123,24 @@ impl Proxmox {
         let vmid = call.vmid();
         let vm = self.vm(call.host(), call.vmid())?;
         self.require(call.caller, &format!("/vms/{vmid}"), self.agent_privilege())?;
-        if vm.field("agent", "enabled").and_then(|enabled| property::boolean(&enabled)) != Some(true) {
+        if vm
+            .field("agent", "enabled")
+            .and_then(|enabled| property::boolean(&enabled))
+            != Some(true)
+        {
             return Err("No QEMU guest agent configured".into());
         }
-        let run = vm.running.as_ref().ok_or_else(|| format!("VM {vmid} is not running"))?;
+        let run = vm
+            .running
+            .as_ref()
+            .ok_or_else(|| format!("VM {vmid} is not running"))?;
         let has_agent = |guest: &&Hardware| {
-            guest.image.schematic.as_ref().and_then(|id| self.web.schematics.get(id)) == Some(&true)
+            guest
+                .image
+                .schematic
+                .as_ref()
+                .and_then(|id| self.web.schematics.get(id))
+                == Some(&true)
         };
         let guest = if self.now - run.since >= self.pace.scale(AGENT_START) {
             run.guest.as_ref().filter(has_agent)
@@ -110,8 +152,9 @@ impl Proxmox {
             let entry = |(kind, address): &(&str, String)| json!({"ip-address-type": kind, "ip-address": address, "prefix": 24});
             json!({"name": name, "hardware-address": mac.to_lowercase(), "ip-addresses": Vec::from_iter(addresses.iter().map(entry))})
         };
-        let own =
-            [("ipv6", "fe80::1".to_owned())].into_iter().chain(address.map(|address| ("ipv4", address.to_string())));
+        let own = [("ipv6", "fe80::1".to_owned())]
+            .into_iter()
+            .chain(address.map(|address| ("ipv4", address.to_string())));
         Ok(json!({"result": [
             link("lo", "00:00:00:00:00:00", &[("ipv4", "127.0.0.1".to_owned())]),
             {"name": "bond0", "hardware-address": "5e:11:22:33:44:55"},

@@ -58,17 +58,31 @@ impl Vm {
     }
 
     pub fn cpus(&self) -> u32 {
-        let count = |key| self.config.get(key).and_then(|count| count.parse::<u32>().ok());
-        count("vcpus").unwrap_or(count("cores").unwrap_or(1).saturating_mul(count("sockets").unwrap_or(1)))
+        let count = |key| {
+            self.config
+                .get(key)
+                .and_then(|count| count.parse::<u32>().ok())
+        };
+        count("vcpus").unwrap_or(
+            count("cores")
+                .unwrap_or(1)
+                .saturating_mul(count("sockets").unwrap_or(1)),
+        )
     }
 
     pub fn memory_mib(&self) -> u64 {
-        self.field("memory", "current").and_then(|mib| mib.parse().ok()).unwrap_or(512)
+        self.field("memory", "current")
+            .and_then(|mib| mib.parse().ok())
+            .unwrap_or(512)
     }
 
     /// The disks that the firmware tries, in order.
     pub fn boot_volumes(&self) -> Vec<String> {
-        let disk = |key: &str| Drive::of(key, self.config.get(key)?).filter(Drive::is_disk).map(|drive| drive.volume);
+        let disk = |key: &str| {
+            Drive::of(key, self.config.get(key)?)
+                .filter(Drive::is_disk)
+                .map(|drive| drive.volume)
+        };
         match self.field("boot", "order") {
             Some(order) => property::list(&order).filter_map(disk).collect(),
             None => self.config.keys().filter_map(|key| disk(key)).collect(),
@@ -81,17 +95,26 @@ impl Vm {
     }
 
     fn drives(&self) -> impl Iterator<Item = (&str, Drive)> {
-        self.config.iter().filter_map(|(key, value)| Some((key.as_str(), Drive::of(key, value)?)))
+        self.config
+            .iter()
+            .filter_map(|(key, value)| Some((key.as_str(), Drive::of(key, value)?)))
     }
 
     /// Every volume that the config names: attached, unused or pending.
     fn volumes(&self) -> Vec<String> {
-        let pending = self.pending.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let pending = self
+            .pending
+            .iter()
+            .filter_map(|(key, value)| Some((key, value.as_ref()?)));
         let volume = |(key, value): (&String, &String)| match property::family(key) {
             "unused" => Some(value.clone()),
             _ => Drive::of(key, value).map(|drive| drive.volume),
         };
-        self.config.iter().chain(pending).filter_map(volume).collect()
+        self.config
+            .iter()
+            .chain(pending)
+            .filter_map(volume)
+            .collect()
     }
 
     /// The config as it will be once nothing is pending.
@@ -111,11 +134,17 @@ impl Vm {
     }
 
     fn check_lock(&self) -> Result<(), String> {
-        self.config.get("lock").map_or(Ok(()), |lock| Err(format!("VM is locked ({lock})")))
+        self.config
+            .get("lock")
+            .map_or(Ok(()), |lock| Err(format!("VM is locked ({lock})")))
     }
 
     fn check_protection(&self, what: String) -> Result<(), String> {
-        if property::is_on(&self.config, "protection") { Err(what + " - protection mode enabled") } else { Ok(()) }
+        if property::is_on(&self.config, "protection") {
+            Err(what + " - protection mode enabled")
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -127,20 +156,33 @@ impl Proxmox {
             config: vm.config.clone(),
             pending: vm.pending.clone(),
         };
-        self.vms.iter().map(|(vmid, vm)| (*vmid, state(vm))).collect()
+        self.vms
+            .iter()
+            .map(|(vmid, vm)| (*vmid, state(vm)))
+            .collect()
     }
 
     pub(super) fn vmids_on(&self, host: &str) -> Vec<u32> {
-        self.vms.iter().filter(|(_, vm)| vm.host == host).map(|(vmid, _)| *vmid).collect()
+        self.vms
+            .iter()
+            .filter(|(_, vm)| vm.host == host)
+            .map(|(vmid, _)| *vmid)
+            .collect()
     }
 
     /// A VM on another host looks the same as none at all.
     fn vm(&self, host: &str, vmid: u32) -> Result<&Vm, String> {
-        self.vms.get(&vmid).filter(|vm| vm.host == host).ok_or_else(|| no_config(host, vmid))
+        self.vms
+            .get(&vmid)
+            .filter(|vm| vm.host == host)
+            .ok_or_else(|| no_config(host, vmid))
     }
 
     fn vm_mut(&mut self, host: &str, vmid: u32) -> Result<&mut Vm, String> {
-        self.vms.get_mut(&vmid).filter(|vm| vm.host == host).ok_or_else(|| no_config(host, vmid))
+        self.vms
+            .get_mut(&vmid)
+            .filter(|vm| vm.host == host)
+            .ok_or_else(|| no_config(host, vmid))
     }
 }
 
@@ -150,6 +192,7 @@ fn no_config(host: &str, vmid: u32) -> String {
 
 /// The VM's name is the guest's host name, so it counts too.
 fn is_cloud_init_key(key: &str) -> bool {
-    let keys = "name ipconfig nameserver searchdomain sshkeys cicustom cipassword citype ciuser ciupgrade";
+    let keys =
+        "name ipconfig nameserver searchdomain sshkeys cicustom cipassword citype ciuser ciupgrade";
     keys.split(' ').any(|known| known == property::family(key))
 }

@@ -11,12 +11,15 @@ const COLD_DISK_OPTIONS: [&str; 7] = ["aio", "cache", "discard", "iothread", "qu
 
 impl Vm {
     pub(super) fn set_pending(&mut self, vmid: u32, key: &str, value: String) {
-        let is_new_cdrom = Drive::of(key, &value).is_some_and(|drive| !drive.is_disk() && !drive.is_cloud_init());
+        let is_new_cdrom =
+            Drive::of(key, &value).is_some_and(|drive| !drive.is_disk() && !drive.is_cloud_init());
         if is_new_cdrom && !self.config.contains_key(key) {
             self.edit_boot_order(|order| order.push(key.to_owned()));
         }
         let is_blank = value.is_empty() && matches!(key, "description" | "tags");
-        let replaced = self.pending.insert(key.to_owned(), (!is_blank).then_some(value));
+        let replaced = self
+            .pending
+            .insert(key.to_owned(), (!is_blank).then_some(value));
         if let Some(drive) = replaced.flatten().and_then(|value| Drive::of(key, &value)) {
             self.keep_as_unused(vmid, drive);
         }
@@ -24,26 +27,45 @@ impl Vm {
 
     pub(super) fn edit_boot_order(&mut self, edit: impl FnOnce(&mut Vec<String>)) {
         let config_with_pending = self.config_with_pending();
-        let Some(old) = config_with_pending.get("boot").and_then(|boot| boot.strip_prefix("order=")) else { return };
+        let Some(old) = config_with_pending
+            .get("boot")
+            .and_then(|boot| boot.strip_prefix("order="))
+        else {
+            return;
+        };
         let mut order = property::list(old).map(str::to_owned).collect();
         edit(&mut order);
         if order.join(";") != old {
-            let boot = if order.is_empty() { " ".to_owned() } else { format!("order={}", order.join(";")) };
+            let boot = if order.is_empty() {
+                " ".to_owned()
+            } else {
+                format!("order={}", order.join(";"))
+            };
             self.pending.insert("boot".to_owned(), Some(boot));
         }
     }
 
     /// Only a disk that the VM owns is remembered.
     fn keep_as_unused(&mut self, vmid: u32, drive: Drive) {
-        let is_own = drive.volume.rsplit([':', '/']).next().is_some_and(|name| name.contains(&format!("-{vmid}-")));
+        let is_own = drive
+            .volume
+            .rsplit([':', '/'])
+            .next()
+            .is_some_and(|name| name.contains(&format!("-{vmid}-")));
         if is_own && drive.is_disk() && !self.volumes().contains(&drive.volume) {
-            let free = (0..u32::MAX).map(|slot| format!("unused{slot}")).find(|key| !self.config.contains_key(key));
+            let free = (0..u32::MAX)
+                .map(|slot| format!("unused{slot}"))
+                .find(|key| !self.config.contains_key(key));
             self.config.extend(free.map(|key| (key, drive.volume)));
         }
     }
 
     fn hotplugs(&self, feature: &str) -> bool {
-        let features = self.config.get("hotplug").map(String::as_str).filter(|features| *features != "1");
+        let features = self
+            .config
+            .get("hotplug")
+            .map(String::as_str)
+            .filter(|features| *features != "1");
         property::list(features.unwrap_or("network,disk,usb")).any(|known| known == feature)
     }
 
@@ -57,22 +79,31 @@ impl Vm {
         let drive = |value: Option<&str>| Drive::of(key, value?);
         Ok(match (family, drive(old), drive(new)) {
             ("net", ..) if !self.hotplugs("network") => false,
-            ("net", ..) => {
-                new.and_then(|new| Nic::of(key, new)).map_or(Ok(()), |nic| nic.check_bridge(bridges)).map(|()| true)?
-            }
-            ("hotplug", ..) => ![old, new].iter().flatten().any(|it| it.contains("cpu") || it.contains("memory")),
+            ("net", ..) => new
+                .and_then(|new| Nic::of(key, new))
+                .map_or(Ok(()), |nic| nic.check_bridge(bridges))
+                .map(|()| true)?,
+            ("hotplug", ..) => ![old, new]
+                .iter()
+                .flatten()
+                .any(|it| it.contains("cpu") || it.contains("memory")),
             ("memory", ..) => self.hotplugs("memory"),
             ("vcpus", ..) => self.hotplugs("cpu"),
             ("tablet", ..) => self.hotplugs("usb"),
             ("balloon", ..) => (old == Some("0")) == (new == Some("0")),
-            (_, Some(old), Some(new)) if old.volume == new.volume => {
-                COLD_DISK_OPTIONS.iter().all(|option| old.options.get(*option) == new.options.get(*option))
-            }
+            (_, Some(old), Some(new)) if old.volume == new.volume => COLD_DISK_OPTIONS
+                .iter()
+                .all(|option| old.options.get(*option) == new.options.get(*option)),
             (_, Some(old), Some(new)) if !old.is_disk() && !new.is_disk() => true,
             ("scsi" | "virtio", old, _) if self.hotplugs("disk") => {
-                let in_use = self.running.as_ref().and_then(|run| run.boot_volume.as_ref());
+                let in_use = self
+                    .running
+                    .as_ref()
+                    .and_then(|run| run.boot_volume.as_ref());
                 if old.is_some_and(|old| Some(&old.volume) == in_use) {
-                    return Err(format!("error on hot-unplugging device '{key}' - still busy in guest?"));
+                    return Err(format!(
+                        "error on hot-unplugging device '{key}' - still busy in guest?"
+                    ));
                 }
                 true
             }
@@ -86,15 +117,24 @@ impl Proxmox {
     pub(super) fn apply_pending(&mut self, vmid: u32, touched: impl Fn(&str) -> bool) -> Section {
         let mut failures = Section::new();
         let mut erased = Vec::new();
-        let bridges = self.vms.get(&vmid).map(|vm| self.bridges(&vm.host)).unwrap_or_default();
-        let Some(vm) = self.vms.get_mut(&vmid) else { return failures };
-        vm.pending.retain(|key, value| vm.config.get(key) != value.as_ref());
+        let bridges = self
+            .vms
+            .get(&vmid)
+            .map(|vm| self.bridges(&vm.host))
+            .unwrap_or_default();
+        let Some(vm) = self.vms.get_mut(&vmid) else {
+            return failures;
+        };
+        vm.pending
+            .retain(|key, value| vm.config.get(key) != value.as_ref());
         for (key, value) in vm.pending.clone() {
-            match vm
-                .running
-                .as_ref()
-                .map(|_| if touched(&key) { vm.takes_live(&key, value.as_deref(), &bridges) } else { Ok(false) })
-            {
+            match vm.running.as_ref().map(|_| {
+                if touched(&key) {
+                    vm.takes_live(&key, value.as_deref(), &bridges)
+                } else {
+                    Ok(false)
+                }
+            }) {
                 None | Some(Ok(true)) => {}
                 Some(Ok(false)) => continue,
                 Some(Err(reason)) => {
@@ -103,13 +143,21 @@ impl Proxmox {
                 }
             }
             vm.pending.remove(&key);
-            let new = value.as_ref().and_then(|value| Drive::of(&key, value)).map(|drive| drive.volume);
-            vm.config.retain(|key, volume| property::family(key) != "unused" || Some(&*volume) != new.as_ref());
+            let new = value
+                .as_ref()
+                .and_then(|value| Drive::of(&key, value))
+                .map(|drive| drive.volume);
+            vm.config.retain(|key, volume| {
+                property::family(key) != "unused" || Some(&*volume) != new.as_ref()
+            });
             let old = match value {
                 Some(value) => vm.config.insert(key.clone(), value),
                 None => vm.config.remove(&key),
             };
-            match old.and_then(|old| Drive::of(&key, &old)).filter(|old| Some(&old.volume) != new.as_ref()) {
+            match old
+                .and_then(|old| Drive::of(&key, &old))
+                .filter(|old| Some(&old.volume) != new.as_ref())
+            {
                 Some(old) if old.is_cloud_init() => erased.push(old.volume),
                 Some(old) => vm.keep_as_unused(vmid, old),
                 None => {}

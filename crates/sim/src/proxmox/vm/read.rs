@@ -28,18 +28,28 @@ fn differences(old: &Section, new: &Section) -> Vec<Value> {
             "delete": new.is_none().then_some(1),
         })
     };
-    BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter().map(row).collect()
+    BTreeSet::from_iter(old.keys().chain(new.keys()))
+        .into_iter()
+        .map(row)
+        .collect()
 }
 
 impl Vm {
     pub(super) fn cloud_init_values(&self) -> Section {
-        self.config.iter().filter(|(key, _)| is_cloud_init_key(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
+        self.config
+            .iter()
+            .filter(|(key, _)| is_cloud_init_key(key))
+            .map(|(k, v)| (k.clone(), v.clone()))
+            .collect()
     }
 }
 
 impl Proxmox {
     pub fn list_vms(&self, call: &Call) -> Rows {
-        let visible = self.vmids_on(call.host()).into_iter().filter(|vmid| self.may_see(call.caller, *vmid));
+        let visible = self
+            .vmids_on(call.host())
+            .into_iter()
+            .filter(|vmid| self.may_see(call.caller, *vmid));
         Ok(visible.map(|vmid| self.status_row(vmid)).collect())
     }
 
@@ -54,8 +64,15 @@ impl Proxmox {
     /// Without `current`, a change that is only pending looks done.
     pub fn read_config(&self, call: &Call) -> Reply {
         let vm = self.vm(call.host(), call.vmid())?;
-        let config = if call.flag("current") { vm.config.clone() } else { vm.config_with_pending() };
-        let values = config.iter().map(|(key, value)| (key, shown(key, value))).collect();
+        let config = if call.flag("current") {
+            vm.config.clone()
+        } else {
+            vm.config_with_pending()
+        };
+        let values = config
+            .iter()
+            .map(|(key, value)| (key, shown(key, value)))
+            .collect();
         Ok(merged(values, json!({"digest": vm.digest()})))
     }
 

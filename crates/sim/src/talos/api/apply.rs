@@ -17,7 +17,9 @@ use kedge_sys::wire::machine::{ApplyConfiguration, ApplyConfigurationRequest};
 const TRIAL: Duration = Duration::from_secs(60);
 
 pub fn configuration(guests: &mut Guests, call: &Call) -> Answer {
-    guests.apply_configuration(call.disk, &call.request()?, Cause::Api).map(Reply::unary)
+    guests
+        .apply_configuration(call.disk, &call.request()?, Cause::Api)
+        .map(Reply::unary)
 }
 
 impl Guests {
@@ -27,17 +29,23 @@ impl Guests {
         request: &ApplyConfigurationRequest,
         cause: Cause,
     ) -> Result<ApplyConfiguration, Status> {
-        let asked = Mode::try_from(request.mode).map_err(|_| Status::invalid_argument("incorrect mode"))?;
+        let asked =
+            Mode::try_from(request.mode).map_err(|_| Status::invalid_argument("incorrect mode"))?;
         let boot = self.boot_mut(disk);
         if boot.phase == Phase::Maintenance && !boot.since(13) {
             return self.apply_in_old_maintenance(disk, request, cause);
         }
         if boot.sealed && boot.since(12) {
-            return Err(Status::failed_precondition("configuration was already applied and node is rebooting"));
+            return Err(Status::failed_precondition(
+                "configuration was already applied and node is rebooting",
+            ));
         }
         boot.trial.take_if(|_| asked != Mode::Try);
         let boot = self.boot(disk);
-        let config = self.parser.parse(&request.data, boot.minor()).map_err(Status::invalid_argument)?;
+        let config = self
+            .parser
+            .parse(&request.data, boot.minor())
+            .map_err(Status::invalid_argument)?;
         let mode = resolve(asked, boot, &config)?;
         let mut details = match mode {
             Mode::Reboot => "Applied configuration with a reboot",
@@ -46,20 +54,35 @@ impl Guests {
         }
         .to_owned();
         if request.dry_run {
-            let diff = diff::between(boot.config.as_deref(), &config).unwrap_or_else(|| "No changes.".to_owned());
-            details = format!("Dry run summary:\n{details} (skipped in dry-run).\nConfig diff:\n\n{diff}");
+            let diff = diff::between(boot.config.as_deref(), &config)
+                .unwrap_or_else(|| "No changes.".to_owned());
+            details = format!(
+                "Dry run summary:\n{details} (skipped in dry-run).\nConfig diff:\n\n{diff}"
+            );
         } else {
             if mode == Mode::Try {
-                let timeout = request.try_mode_timeout.map_or(TRIAL, |given| given.try_into().unwrap_or_default());
-                details += &format!("\nThe config is applied in 'try' mode and will be reverted in {timeout:?}");
+                let timeout = request
+                    .try_mode_timeout
+                    .map_or(TRIAL, |given| given.try_into().unwrap_or_default());
+                details += &format!(
+                    "\nThe config is applied in 'try' mode and will be reverted in {timeout:?}"
+                );
                 // A second trial falls back to the first, not to what is on the disk.
                 let previous = boot.config.clone();
                 let serial = self.timeline.random();
-                self.boot_mut(disk).trial = previous.map(|previous| Trial { serial, timeout, previous });
+                self.boot_mut(disk).trial = previous.map(|previous| Trial {
+                    serial,
+                    timeout,
+                    previous,
+                });
             }
             self.take_config(disk, config, mode, cause);
         }
-        Ok(ApplyConfiguration { mode: mode.into(), mode_details: details, ..Default::default() })
+        Ok(ApplyConfiguration {
+            mode: mode.into(),
+            mode_details: details,
+            ..Default::default()
+        })
     }
 
     /// Up to 1.12, maintenance mode is a server of its own.
@@ -70,8 +93,13 @@ impl Guests {
         cause: Cause,
     ) -> Result<ApplyConfiguration, Status> {
         if matches!(request.mode(), Mode::NoReboot | Mode::Staged) {
-            let mode = request.mode().as_str_name().to_lowercase().replace('_', "-");
-            let why = format!("apply configuration --mode='{mode}' is not supported in maintenance mode");
+            let mode = request
+                .mode()
+                .as_str_name()
+                .to_lowercase()
+                .replace('_', "-");
+            let why =
+                format!("apply configuration --mode='{mode}' is not supported in maintenance mode");
             return Err(Status::unimplemented(why));
         }
         let config = self.parser.parse(&request.data, self.boot(disk).minor());
@@ -84,7 +112,9 @@ impl Guests {
         })?;
         let mut reply = ApplyConfiguration::default();
         if request.dry_run {
-            reply.mode_details = "Dry run summary:\nNode is running in maintenance mode and has no config yet.".into();
+            reply.mode_details =
+                "Dry run summary:\nNode is running in maintenance mode and has no config yet."
+                    .into();
         } else {
             self.take_config(disk, config, Mode::NoReboot, cause);
         }
@@ -124,8 +154,13 @@ impl Guests {
             }
         }
         changed.apply_faults(&self.faults);
-        let loses_etcd = changed.online().is_none_or(|boot| boot.is_control_plane() && boot.failures.etcd);
-        if cause == Cause::Api && self.machines[&disk].is_serving() && (loses_etcd || !changed.is_serving()) {
+        let loses_etcd = changed
+            .online()
+            .is_none_or(|boot| boot.is_control_plane() && boot.failures.etcd);
+        if cause == Cause::Api
+            && self.machines[&disk].is_serving()
+            && (loses_etcd || !changed.is_serving())
+        {
             if loses_etcd {
                 self.judge_quorum(disk);
             }
@@ -137,13 +172,18 @@ impl Guests {
 
 fn resolve(asked: Mode, boot: &Boot, new: &Config) -> Result<Mode, Status> {
     let active = boot.config.as_deref();
-    let demands_reboot = !boot.since(14) && active.is_some_and(|old| old.demands_reboot != new.demands_reboot);
+    let demands_reboot =
+        !boot.since(14) && active.is_some_and(|old| old.demands_reboot != new.demands_reboot);
     match asked {
         Mode::Reboot if active.is_none() => Ok(Mode::NoReboot),
-        Mode::Reboot if boot.since(14) => {
-            Err(Status::unimplemented("the REBOOT mode is not supported, please use AUTO or NO_REBOOT modes instead"))
-        }
-        Mode::Auto => Ok(if demands_reboot { Mode::Reboot } else { Mode::NoReboot }),
+        Mode::Reboot if boot.since(14) => Err(Status::unimplemented(
+            "the REBOOT mode is not supported, please use AUTO or NO_REBOOT modes instead",
+        )),
+        Mode::Auto => Ok(if demands_reboot {
+            Mode::Reboot
+        } else {
+            Mode::NoReboot
+        }),
         // As upstream's does, this error can hold secrets.
         Mode::NoReboot | Mode::Try if demands_reboot => Err(Status::invalid_argument(format!(
             "this config change can't be applied in immediate mode\ndiff:\n{}",

@@ -11,8 +11,8 @@ use crate::talos::snapshot;
 use kedge_sys::wire::common::Data;
 use kedge_sys::wire::machine::etcd_member_alarm::AlarmType;
 use kedge_sys::wire::machine::{
-    BootstrapRequest, EtcdAlarm, EtcdForfeitLeadership, EtcdMember, EtcdMemberAlarm, EtcdMemberListRequest,
-    EtcdMemberStatus, EtcdMembers, EtcdRemoveMemberByIdRequest, EtcdStatus,
+    BootstrapRequest, EtcdAlarm, EtcdForfeitLeadership, EtcdMember, EtcdMemberAlarm,
+    EtcdMemberListRequest, EtcdMemberStatus, EtcdMembers, EtcdRemoveMemberByIdRequest, EtcdStatus,
 };
 
 const NO_LEADER: &str = "etcdserver: no leader";
@@ -23,18 +23,24 @@ pub fn bootstrap(guests: &mut Guests, call: &Call) -> Answer {
     let request: BootstrapRequest = call.request()?;
     let boot = guests.boot(call.disk);
     if !boot.runs_services() {
-        return Err(Status::failed_precondition("bootstrap is not available yet"));
+        return Err(Status::failed_precondition(
+            "bootstrap is not available yet",
+        ));
     }
     if !boot.is_control_plane() && !boot.since(13) {
-        return Err(Status::failed_precondition("bootstrap can only be performed on a control plane node"));
+        return Err(Status::failed_precondition(
+            "bootstrap can only be performed on a control plane node",
+        ));
     }
     guests.require_control_plane(call.disk, "bootstrap")?;
     // This is the only guard: the node does not ask whether the cluster exists already.
     if guests.machines[&call.disk].disk.etcd.is_some() {
         return Err(Status::already_exists("etcd data directory is not empty"));
     }
-    guests.boot_mut(call.disk).etcd =
-        EtcdService::Bootstrapping { recover: request.recover_etcd, check_hash: !request.recover_skip_hash_check };
+    guests.boot_mut(call.disk).etcd = EtcdService::Bootstrapping {
+        recover: request.recover_etcd,
+        check_hash: !request.recover_skip_hash_check,
+    };
     Ok(Reply::unary(()))
 }
 
@@ -53,8 +59,15 @@ pub fn members(guests: &mut Guests, call: &Call) -> Answer {
     };
     let mut members: Vec<_> = etcd_cluster.members.iter().map(describe).collect();
     members.sort_by_key(|member| member.id);
-    let legacy_members = members.iter().map(|member| member.hostname.clone()).collect();
-    Ok(Reply::unary(EtcdMembers { metadata: None, legacy_members, members }))
+    let legacy_members = members
+        .iter()
+        .map(|member| member.hostname.clone())
+        .collect();
+    Ok(Reply::unary(EtcdMembers {
+        metadata: None,
+        legacy_members,
+        members,
+    }))
 }
 
 pub fn status(guests: &mut Guests, call: &Call) -> Answer {
@@ -64,42 +77,71 @@ pub fn status(guests: &mut Guests, call: &Call) -> Answer {
     let alarms = alarmed.map(|member| format!("memberID:{} alarm:NOSPACE ", member.id));
     let size = 20_480 + 2048 * etcd_cluster.store.everything().count() as i64;
     let status = EtcdMemberStatus {
-        protocol_version: if guests.boot(call.disk).since(11) { "3.6.4" } else { "3.5.21" }.to_owned(),
+        protocol_version: if guests.boot(call.disk).since(11) {
+            "3.6.4"
+        } else {
+            "3.5.21"
+        }
+        .to_owned(),
         db_size: size,
         db_size_in_use: size,
         leader: etcd_cluster.leader.unwrap_or_default(),
         raft_index: etcd_cluster.store.revision,
         raft_term: etcd_cluster.term,
         raft_applied_index: etcd_cluster.store.revision,
-        errors: (!etcd_cluster.has_quorum()).then(|| NO_LEADER.to_owned()).into_iter().chain(alarms).collect(),
+        errors: (!etcd_cluster.has_quorum())
+            .then(|| NO_LEADER.to_owned())
+            .into_iter()
+            .chain(alarms)
+            .collect(),
         is_learner: member.learner,
         member_id: member.id,
     };
-    Ok(Reply::unary(EtcdStatus { metadata: None, member_status: Some(status) }))
+    Ok(Reply::unary(EtcdStatus {
+        metadata: None,
+        member_status: Some(status),
+    }))
 }
 
 pub fn alarms(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd alarm list")?;
     guests.local_member(call.disk)?;
-    let alarmed = guests.working_etcd_cluster(call.disk)?.members.iter().filter(|member| member.alarm);
-    let alarms = alarmed.map(|member| EtcdMemberAlarm { member_id: member.id, alarm: AlarmType::Nospace.into() });
-    Ok(Reply::unary(EtcdAlarm { metadata: None, member_alarms: alarms.collect() }))
+    let alarmed = guests
+        .working_etcd_cluster(call.disk)?
+        .members
+        .iter()
+        .filter(|member| member.alarm);
+    let alarms = alarmed.map(|member| EtcdMemberAlarm {
+        member_id: member.id,
+        alarm: AlarmType::Nospace.into(),
+    });
+    Ok(Reply::unary(EtcdAlarm {
+        metadata: None,
+        member_alarms: alarms.collect(),
+    }))
 }
 
 pub fn take_snapshot(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd snapshot")?;
     match guests.local_member(call.disk)? {
-        (_, member) if member.learner => Err(Status::unknown("etcdserver: rpc not supported for learner")),
+        (_, member) if member.learner => {
+            Err(Status::unknown("etcdserver: rpc not supported for learner"))
+        }
         (etcd_cluster, _) => Ok(Reply::data(&snapshot::take(etcd_cluster))),
     }
 }
 
 pub fn upload_snapshot(guests: &mut Guests, call: &Call) -> Answer {
     if !guests.boot(call.disk).runs_services() {
-        return Err(Status::failed_precondition("etcd service is not ready for recovery yet"));
+        return Err(Status::failed_precondition(
+            "etcd service is not ready for recovery yet",
+        ));
     }
     guests.require_control_plane(call.disk, "etcd recover")?;
-    let chunks = call.messages.iter().map(|message| Ok(decode::<Data>(message)?.bytes));
+    let chunks = call
+        .messages
+        .iter()
+        .map(|message| Ok(decode::<Data>(message)?.bytes));
     let file = chunks.collect::<Result<Vec<_>, Status>>()?.concat();
     guests.machine_mut(call.disk).disk.uploaded_snapshot = Some(file.into());
     Ok(Reply::unary(()))
@@ -110,12 +152,15 @@ pub fn forfeit_leadership(guests: &mut Guests, call: &Call) -> Answer {
     let own = guests.local_member(call.disk)?.1.id;
     let etcd_cluster = guests.working_etcd_cluster_mut(call.disk)?;
     if etcd_cluster.members.len() == 1 {
-        return Err(Status::unknown("failed to forfeit leadership: cannot forfeit leadership, only one member"));
+        return Err(Status::unknown(
+            "failed to forfeit leadership: cannot forfeit leadership, only one member",
+        ));
     }
     let mut reply = EtcdForfeitLeadership::default();
     if etcd_cluster.leader == Some(own) {
-        let next =
-            etcd_cluster.forfeit_leadership().ok_or_else(|| Status::unknown("etcdserver: bad leader transferee"))?;
+        let next = etcd_cluster
+            .forfeit_leadership()
+            .ok_or_else(|| Status::unknown("etcdserver: bad leader transferee"))?;
         reply.member = next.name.clone();
     }
     Ok(Reply::unary(reply))
@@ -124,7 +169,11 @@ pub fn forfeit_leadership(guests: &mut Guests, call: &Call) -> Answer {
 pub fn leave(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd leave")?;
     let own = guests.local_member(call.disk)?.1.id;
-    if guests.working_etcd_cluster(call.disk)?.can_remove(own).is_ok() {
+    if guests
+        .working_etcd_cluster(call.disk)?
+        .can_remove(own)
+        .is_ok()
+    {
         guests.judge_outage(call.disk);
     }
     guests.leave_etcd(call.disk).map(Reply::unary)
@@ -133,18 +182,30 @@ pub fn leave(guests: &mut Guests, call: &Call) -> Answer {
 pub fn remove_member(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd remove member")?;
     let id = call.request::<EtcdRemoveMemberByIdRequest>()?.member_id;
-    let holder = guests.machines.values().find(|machine| machine.member_id() == Some(id));
+    let holder = guests
+        .machines
+        .values()
+        .find(|machine| machine.member_id() == Some(id));
     if let Some(disk) = holder.map(|machine| machine.hardware.disk)
-        && guests.working_etcd_cluster(call.disk)?.can_remove(id).is_ok()
+        && guests
+            .working_etcd_cluster(call.disk)?
+            .can_remove(id)
+            .is_ok()
     {
         guests.judge_outage(disk);
     }
-    guests.working_etcd_cluster_mut(call.disk)?.remove(id).map(Reply::unary).map_err(|why| match why {
-        Unremovable::NotFound => {
-            Status::not_found(format!("failed to remove member {id}: etcdserver: member not found"))
-        }
-        Unremovable::WouldLoseQuorum => Status::unknown(format!("failed to remove member {id}: {UNHEALTHY}")),
-    })
+    guests
+        .working_etcd_cluster_mut(call.disk)?
+        .remove(id)
+        .map(Reply::unary)
+        .map_err(|why| match why {
+            Unremovable::NotFound => Status::not_found(format!(
+                "failed to remove member {id}: etcdserver: member not found"
+            )),
+            Unremovable::WouldLoseQuorum => {
+                Status::unknown(format!("failed to remove member {id}: {UNHEALTHY}"))
+            }
+        })
 }
 
 impl Guests {
@@ -161,12 +222,22 @@ impl Guests {
     /// What the legacy Upgrade asks of etcd.
     pub(super) fn check_etcd_for_upgrade(&self, disk: DiskId) -> Result<(), Status> {
         let members = &self.working_etcd_cluster(disk)?.members;
-        let why = match members.iter().find(|member| !member.active || member.learner) {
-            _ if members.len() == 2 => "etcd member count(2) is insufficient to maintain quorum".to_owned(),
-            Some(member) => format!("etcd member {:016x} is not healthy; all members must be healthy", member.id),
+        let why = match members
+            .iter()
+            .find(|member| !member.active || member.learner)
+        {
+            _ if members.len() == 2 => {
+                "etcd member count(2) is insufficient to maintain quorum".to_owned()
+            }
+            Some(member) => format!(
+                "etcd member {:016x} is not healthy; all members must be healthy",
+                member.id
+            ),
             None => return Ok(()),
         };
-        Err(Status::unknown(format!("error validating etcd for upgrade: {why}")))
+        Err(Status::unknown(format!(
+            "error validating etcd for upgrade: {why}"
+        )))
     }
 
     fn local_member(&self, disk: DiskId) -> Result<(&EtcdCluster, &Member), Status> {
@@ -178,7 +249,10 @@ impl Guests {
     /// The node's own etcd, or else the one that it finds on the other control planes.
     fn working_etcd_cluster(&self, disk: DiskId) -> Result<&EtcdCluster, Status> {
         let machine = &self.machines[&disk];
-        match self.etcd_cluster_of(machine).or_else(|| self.cluster_of(machine)?.etcd_cluster()) {
+        match self
+            .etcd_cluster_of(machine)
+            .or_else(|| self.cluster_of(machine)?.etcd_cluster())
+        {
             Some(etcd_cluster) if etcd_cluster.has_quorum() => Ok(etcd_cluster),
             Some(etcd_cluster) if etcd_cluster.members.iter().any(|member| member.active) => {
                 Err(Status::unknown(NO_LEADER))

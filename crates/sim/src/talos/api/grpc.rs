@@ -32,28 +32,54 @@ pub struct Reply {
 
 impl Call<'_> {
     pub fn request<M: Message + Default>(&self) -> Result<M, Status> {
-        decode(self.messages.first().ok_or_else(|| Status::internal("grpc: the request holds no message"))?)
+        decode(
+            self.messages
+                .first()
+                .ok_or_else(|| Status::internal("grpc: the request holds no message"))?,
+        )
     }
 
     pub fn require(&self, one_of: &[&str]) -> Result<(), Status> {
-        let held = |role: &&str| self.roles.map_or(*role == "os:reader", |roles| roles.iter().any(|own| own == role));
-        if one_of.iter().any(held) { Ok(()) } else { Err(Status::permission_denied("not authorized")) }
+        let held = |role: &&str| {
+            self.roles.map_or(*role == "os:reader", |roles| {
+                roles.iter().any(|own| own == role)
+            })
+        };
+        if one_of.iter().any(held) {
+            Ok(())
+        } else {
+            Err(Status::permission_denied("not authorized"))
+        }
     }
 }
 
 impl Reply {
     pub fn unary(message: impl Message) -> Self {
-        Self { messages: vec![message.encode_to_vec()], streamed: false, delay: Duration::ZERO }
+        Self {
+            messages: vec![message.encode_to_vec()],
+            streamed: false,
+            delay: Duration::ZERO,
+        }
     }
 
     pub fn stream<M: Message>(messages: impl IntoIterator<Item = M>) -> Self {
-        let messages = messages.into_iter().map(|message| message.encode_to_vec()).collect();
-        Self { messages, streamed: true, delay: Duration::ZERO }
+        let messages = messages
+            .into_iter()
+            .map(|message| message.encode_to_vec())
+            .collect();
+        Self {
+            messages,
+            streamed: true,
+            delay: Duration::ZERO,
+        }
     }
 
     /// Small chunks, so that a client which reads only the first is found out.
     pub fn data(bytes: &[u8]) -> Self {
-        Self::stream(bytes.chunks(1024).map(|chunk| common::Data { metadata: None, bytes: chunk.to_vec() }))
+        Self::stream(bytes.chunks(1024).map(|chunk| common::Data {
+            metadata: None,
+            bytes: chunk.to_vec(),
+        }))
     }
 
     pub fn after(self, delay: Duration) -> Self {
@@ -62,17 +88,39 @@ impl Reply {
 
     /// Joins several nodes' answers into one that is OK, whatever they were.
     pub fn gather<'a>(answers: impl Iterator<Item = (&'a str, Answer)>, streamed: bool) -> Self {
-        let mut all = Self { messages: Vec::new(), streamed, delay: Duration::ZERO };
+        let mut all = Self {
+            messages: Vec::new(),
+            streamed,
+            delay: Duration::ZERO,
+        };
         for (node, answer) in answers {
-            let mut metadata = common::Metadata { hostname: node.to_owned(), ..Default::default() };
+            let mut metadata = common::Metadata {
+                hostname: node.to_owned(),
+                ..Default::default()
+            };
             let reply = answer.unwrap_or_else(|failure| {
-                metadata.error = format!("rpc error: code = {:?} desc = {}", failure.code(), failure.message());
-                metadata.status = Some(rpc::Status { code: failure.code().into(), message: failure.message().into() });
+                metadata.error = format!(
+                    "rpc error: code = {:?} desc = {}",
+                    failure.code(),
+                    failure.message()
+                );
+                metadata.status = Some(rpc::Status {
+                    code: failure.code().into(),
+                    message: failure.message().into(),
+                });
                 Self::unary(())
             });
             // Metadata is field 1 of every message, and protobuf takes fields in any order.
-            let metadata = common::Empty { metadata: Some(metadata) }.encode_to_vec();
-            all.messages.extend(reply.messages.iter().map(|message| [&message[..], &metadata].concat()));
+            let metadata = common::Empty {
+                metadata: Some(metadata),
+            }
+            .encode_to_vec();
+            all.messages.extend(
+                reply
+                    .messages
+                    .iter()
+                    .map(|message| [&message[..], &metadata].concat()),
+            );
             all.delay = all.delay.max(reply.delay);
         }
         all
@@ -80,7 +128,8 @@ impl Reply {
 }
 
 pub fn decode<M: Message + Default>(message: &Bytes) -> Result<M, Status> {
-    M::decode(message.clone()).map_err(|error| Status::internal(format!("grpc: error unmarshalling request: {error}")))
+    M::decode(message.clone())
+        .map_err(|error| Status::internal(format!("grpc: error unmarshalling request: {error}")))
 }
 
 pub fn messages(body: &Bytes) -> Result<Vec<Bytes>, Status> {
@@ -92,7 +141,9 @@ pub fn messages(body: &Bytes) -> Result<Vec<Bytes>, Status> {
         if compressed != 0 {
             return Err(Status::unimplemented("grpc: no decompressor is installed"));
         } else if length > LARGEST_MESSAGE {
-            return Err(Status::resource_exhausted("grpc: received message larger than max"));
+            return Err(Status::resource_exhausted(
+                "grpc: received message larger than max",
+            ));
         } else if length > body.len() {
             return Err(cut_short());
         }
@@ -102,7 +153,11 @@ pub fn messages(body: &Bytes) -> Result<Vec<Bytes>, Status> {
 }
 
 pub fn respond(answer: Answer) -> http::Response<Body> {
-    let Reply { mut messages, streamed, delay } = match answer {
+    let Reply {
+        mut messages,
+        streamed,
+        delay,
+    } = match answer {
         Ok(reply) => reply,
         Err(failure) => return failure.into_http(),
     };
@@ -119,7 +174,13 @@ pub fn respond(answer: Answer) -> http::Response<Body> {
     }
     let mut trailers = HeaderMap::new();
     trailers.insert("grpc-status", HeaderValue::from_static("0"));
-    let mut response = http::Response::new(Body { data: data.into(), trailers: Some(trailers), delay });
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    let mut response = http::Response::new(Body {
+        data: data.into(),
+        trailers: Some(trailers),
+        delay,
+    });
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     response
 }

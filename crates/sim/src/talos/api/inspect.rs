@@ -12,8 +12,8 @@ use crate::talos::machine::{Boot, EtcdService};
 use kedge_base::Time;
 use kedge_base::yaml::{self, Node};
 use kedge_sys::wire::machine::{
-    FeaturesInfo, FileInfo, ListRequest, LogsRequest, PlatformInfo, ReadRequest, ServiceEvent, ServiceEvents,
-    ServiceHealth, ServiceInfo, ServiceList, Version, VersionInfo,
+    FeaturesInfo, FileInfo, ListRequest, LogsRequest, PlatformInfo, ReadRequest, ServiceEvent,
+    ServiceEvents, ServiceHealth, ServiceInfo, ServiceList, Version, VersionInfo,
 };
 
 const ETCD_DIRECTORY: &str = "/var/lib/etcd";
@@ -23,8 +23,16 @@ pub fn version(guests: &mut Guests, call: &Call) -> Answer {
     let tag = guests.boot(call.disk).image.version.to_string();
     Ok(Reply::unary(Version {
         metadata: None,
-        version: Some(VersionInfo { tag, os: "linux".into(), arch: "amd64".into(), ..Default::default() }),
-        platform: Some(PlatformInfo { name: "nocloud".into(), mode: "cloud".into() }),
+        version: Some(VersionInfo {
+            tag,
+            os: "linux".into(),
+            arch: "amd64".into(),
+            ..Default::default()
+        }),
+        platform: Some(PlatformInfo {
+            name: "nocloud".into(),
+            mode: "cloud".into(),
+        }),
         features: Some(FeaturesInfo { rbac: true }),
     }))
 }
@@ -33,8 +41,14 @@ pub fn version(guests: &mut Guests, call: &Call) -> Answer {
 pub fn list(guests: &mut Guests, call: &Call) -> Answer {
     let root = format!("/{}", call.request::<ListRequest>()?.root.trim_matches('/'));
     let boot = guests.boot(call.disk);
-    if root != ETCD_DIRECTORY || !boot.runs_services() || !boot.is_control_plane() || boot.etcd == EtcdService::Left {
-        return Err(Status::unknown(format!("stat {root}: no such file or directory")));
+    if root != ETCD_DIRECTORY
+        || !boot.runs_services()
+        || !boot.is_control_plane()
+        || boot.etcd == EtcdService::Left
+    {
+        return Err(Status::unknown(format!(
+            "stat {root}: no such file or directory"
+        )));
     }
     let entry = |name, relative_name: &str| FileInfo {
         name,
@@ -44,14 +58,21 @@ pub fn list(guests: &mut Guests, call: &Call) -> Answer {
         modified: boot.started.timestamp(),
         ..Default::default()
     };
-    let data = guests.machines[&call.disk].disk.etcd.map(|_| entry(format!("{root}/member"), "member"));
+    let data = guests.machines[&call.disk]
+        .disk
+        .etcd
+        .map(|_| entry(format!("{root}/member"), "member"));
     Ok(Reply::stream([entry(root, ".")].into_iter().chain(data)))
 }
 
 pub fn read(guests: &mut Guests, call: &Call) -> Answer {
     match call.request::<ReadRequest>()?.path.as_str() {
-        BOOT_ID => Ok(Reply::data(format!("{}\n", guests.boot(call.disk).id).as_bytes())),
-        path => Err(Status::not_found(format!("stat {path}: no such file or directory"))),
+        BOOT_ID => Ok(Reply::data(
+            format!("{}\n", guests.boot(call.disk).id).as_bytes(),
+        )),
+        path => Err(Status::not_found(format!(
+            "stat {path}: no such file or directory"
+        ))),
     }
 }
 
@@ -65,12 +86,18 @@ pub fn logs(guests: &mut Guests, call: &Call) -> Answer {
 }
 
 pub fn timestamp(time: Time) -> prost_types::Timestamp {
-    prost_types::Timestamp { seconds: time.timestamp(), nanos: time.timestamp_subsec_nanos().cast_signed() }
+    prost_types::Timestamp {
+        seconds: time.timestamp(),
+        nanos: time.timestamp_subsec_nanos().cast_signed(),
+    }
 }
 
 /// Each service's name and state, with its health once it runs.
 pub fn service_states(boot: &Boot) -> Vec<(&'static str, &'static str, Option<bool>)> {
-    let mut services = vec![("apid", "Running", Some(true)), ("machined", "Running", Some(true))];
+    let mut services = vec![
+        ("apid", "Running", Some(true)),
+        ("machined", "Running", Some(true)),
+    ];
     if boot.runs_services() {
         services.push(match boot.kubelet {
             Some(_) => ("kubelet", "Running", Some(boot.kubelet_is_healthy())),
@@ -93,23 +120,52 @@ pub fn service_states(boot: &Boot) -> Vec<(&'static str, &'static str, Option<bo
 pub fn services(guests: &mut Guests, call: &Call) -> Answer {
     let boot = guests.boot(call.disk);
     let describe = |(id, state, healthy): (&str, &str, Option<bool>)| {
-        let health = ServiceHealth { unknown: healthy.is_none(), healthy: healthy == Some(true), ..Default::default() };
-        let kubelet = if id == "kubelet" { boot.kubelet.as_ref() } else { None };
-        let ts = Some(timestamp(kubelet.map_or(boot.started, |kubelet| kubelet.started)));
-        let event = ServiceEvent { msg: format!("Service is {state}"), state: state.to_owned(), ts };
-        let events = Some(ServiceEvents { events: vec![event] });
-        ServiceInfo { id: id.to_owned(), state: state.to_owned(), events, health: Some(health) }
+        let health = ServiceHealth {
+            unknown: healthy.is_none(),
+            healthy: healthy == Some(true),
+            ..Default::default()
+        };
+        let kubelet = if id == "kubelet" {
+            boot.kubelet.as_ref()
+        } else {
+            None
+        };
+        let ts = Some(timestamp(
+            kubelet.map_or(boot.started, |kubelet| kubelet.started),
+        ));
+        let event = ServiceEvent {
+            msg: format!("Service is {state}"),
+            state: state.to_owned(),
+            ts,
+        };
+        let events = Some(ServiceEvents {
+            events: vec![event],
+        });
+        ServiceInfo {
+            id: id.to_owned(),
+            state: state.to_owned(),
+            events,
+            health: Some(health),
+        }
     };
-    let services = service_states(guests.boot(call.disk)).into_iter().map(describe).collect();
-    Ok(Reply::unary(ServiceList { metadata: None, services }))
+    let services = service_states(guests.boot(call.disk))
+        .into_iter()
+        .map(describe)
+        .collect();
+    Ok(Reply::unary(ServiceList {
+        metadata: None,
+        services,
+    }))
 }
 
 pub fn kubeconfig(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "kubeconfig")?;
-    let config = guests.machines[&call.disk].config().ok_or_else(|| Status::failed_precondition("no config"))?;
+    let config = guests.machines[&call.disk]
+        .config()
+        .ok_or_else(|| Status::failed_precondition("no config"))?;
     let minted = config.kubernetes_ca.mint_admin(guests.timeline.now());
-    let (certificate, key) =
-        minted.map_err(|error| Status::unknown(format!("error generating admin certificate: {error}")))?;
+    let (certificate, key) = minted
+        .map_err(|error| Status::unknown(format!("error generating admin certificate: {error}")))?;
     let [ca, certificate, key] =
         [&*config.kubernetes_ca.pem, &certificate, &key].map(|pem| BASE64_STANDARD.encode(pem));
     let cluster = &config.cluster_name;

@@ -36,38 +36,154 @@ pub struct Item {
     pub spec: Spec,
 }
 
-const fn open(namespace: &'static str, name: &'static str, aliases: &'static str, items: Items) -> Type {
-    Type { namespace, name, since: 0, sensitive: false, aliases, items }
+const fn open(
+    namespace: &'static str,
+    name: &'static str,
+    aliases: &'static str,
+    items: Items,
+) -> Type {
+    Type {
+        namespace,
+        name,
+        since: 0,
+        sensitive: false,
+        aliases,
+        items,
+    }
 }
 
-const fn sensitive(namespace: &'static str, name: &'static str, aliases: &'static str, items: Items) -> Type {
-    Type { sensitive: true, ..open(namespace, name, aliases, items) }
+const fn sensitive(
+    namespace: &'static str,
+    name: &'static str,
+    aliases: &'static str,
+    items: Items,
+) -> Type {
+    Type {
+        sensitive: true,
+        ..open(namespace, name, aliases, items)
+    }
 }
 
 pub static TYPES: [Type; 20] = [
-    open("meta", "ResourceDefinitions.meta.cosi.dev", "resourcedefinition rd", definitions),
-    sensitive("config", "MachineConfigs.config.talos.dev", "machineconfig mc", machine_configs),
-    open("runtime", "MachineStatuses.runtime.talos.dev", "machinestatus ms", machine_status),
-    open("runtime", "ExtensionStatuses.runtime.talos.dev", "extensionstatus extensions", extensions),
-    open("runtime", "Services.v1alpha1.talos.dev", "service svc", services),
-    Type { since: 10, ..open("runtime", "Versions.runtime.talos.dev", "version", version) },
-    Type { since: 14, ..open("runtime", "BootIDs.runtime.talos.dev", "bootid", boot_id) },
+    open(
+        "meta",
+        "ResourceDefinitions.meta.cosi.dev",
+        "resourcedefinition rd",
+        definitions,
+    ),
+    sensitive(
+        "config",
+        "MachineConfigs.config.talos.dev",
+        "machineconfig mc",
+        machine_configs,
+    ),
+    open(
+        "runtime",
+        "MachineStatuses.runtime.talos.dev",
+        "machinestatus ms",
+        machine_status,
+    ),
+    open(
+        "runtime",
+        "ExtensionStatuses.runtime.talos.dev",
+        "extensionstatus extensions",
+        extensions,
+    ),
+    open(
+        "runtime",
+        "Services.v1alpha1.talos.dev",
+        "service svc",
+        services,
+    ),
+    Type {
+        since: 10,
+        ..open("runtime", "Versions.runtime.talos.dev", "version", version)
+    },
     Type {
         since: 14,
-        ..open("runtime", "ImageFactorySchematics.runtime.talos.dev", "imagefactoryschematic", schematic)
+        ..open("runtime", "BootIDs.runtime.talos.dev", "bootid", boot_id)
     },
-    open("hardware", "SystemInformations.hardware.talos.dev", "systeminformation", system_information),
-    open("runtime", "SecurityStates.talos.dev", "securitystate", security_state),
-    open("network", "LinkStatuses.net.talos.dev", "linkstatus link links", links),
-    open("etcd", "EtcdMembers.etcd.talos.dev", "etcdmember", etcd_member),
-    open("k8s", "Nodenames.kubernetes.talos.dev", "nodename", node_name),
-    sensitive("k8s", "KubeletSpecs.kubernetes.talos.dev", "kubeletspec", kubelet_spec),
-    open("k8s", "StaticPods.kubernetes.talos.dev", "staticpod", static_pods),
-    open("controlplane", "Manifests.kubernetes.talos.dev", "manifest", bootstrap_manifests),
-    open("controlplane", "ExtraManifestsConfigs.kubernetes.talos.dev", "extramanifestsconfig", extra_manifests),
-    sensitive("controlplane", "APIServerConfigs.kubernetes.talos.dev", "apiserverconfig", static_pod::<0>),
-    open("controlplane", "ControllerManagerConfigs.kubernetes.talos.dev", "controllermanagerconfig", static_pod::<1>),
-    open("controlplane", "SchedulerConfigs.kubernetes.talos.dev", "schedulerconfig", static_pod::<2>),
+    Type {
+        since: 14,
+        ..open(
+            "runtime",
+            "ImageFactorySchematics.runtime.talos.dev",
+            "imagefactoryschematic",
+            schematic,
+        )
+    },
+    open(
+        "hardware",
+        "SystemInformations.hardware.talos.dev",
+        "systeminformation",
+        system_information,
+    ),
+    open(
+        "runtime",
+        "SecurityStates.talos.dev",
+        "securitystate",
+        security_state,
+    ),
+    open(
+        "network",
+        "LinkStatuses.net.talos.dev",
+        "linkstatus link links",
+        links,
+    ),
+    open(
+        "etcd",
+        "EtcdMembers.etcd.talos.dev",
+        "etcdmember",
+        etcd_member,
+    ),
+    open(
+        "k8s",
+        "Nodenames.kubernetes.talos.dev",
+        "nodename",
+        node_name,
+    ),
+    sensitive(
+        "k8s",
+        "KubeletSpecs.kubernetes.talos.dev",
+        "kubeletspec",
+        kubelet_spec,
+    ),
+    open(
+        "k8s",
+        "StaticPods.kubernetes.talos.dev",
+        "staticpod",
+        static_pods,
+    ),
+    open(
+        "controlplane",
+        "Manifests.kubernetes.talos.dev",
+        "manifest",
+        bootstrap_manifests,
+    ),
+    open(
+        "controlplane",
+        "ExtraManifestsConfigs.kubernetes.talos.dev",
+        "extramanifestsconfig",
+        extra_manifests,
+    ),
+    sensitive(
+        "controlplane",
+        "APIServerConfigs.kubernetes.talos.dev",
+        "apiserverconfig",
+        static_pod::<0>,
+    ),
+    open(
+        "controlplane",
+        "ControllerManagerConfigs.kubernetes.talos.dev",
+        "controllermanagerconfig",
+        static_pod::<1>,
+    ),
+    open(
+        "controlplane",
+        "SchedulerConfigs.kubernetes.talos.dev",
+        "schedulerconfig",
+        static_pod::<2>,
+    ),
 ];
 
 impl Item {
@@ -81,7 +197,10 @@ impl Item {
             version: 1,
             updated: None,
             annotations: BTreeMap::new(),
-            spec: Spec { proto_spec: Vec::new(), yaml_spec },
+            spec: Spec {
+                proto_spec: Vec::new(),
+                yaml_spec,
+            },
         }
     }
 }
@@ -98,29 +217,56 @@ fn definitions(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
             resource_type: kind.name.to_owned(),
             display_type: plural
                 .strip_suffix("uses")
-                .map_or(plural.trim_end_matches('s').into(), |stem| format!("{stem}us")),
+                .map_or(plural.trim_end_matches('s').into(), |stem| {
+                    format!("{stem}us")
+                }),
             default_namespace: kind.namespace.to_owned(),
             all_aliases: [vec![plural.to_lowercase()], aliases.clone()].concat(),
             aliases,
             sensitivity: kind.sensitive.into(),
         };
-        let shown = json!({"type": kind.name, "defaultNamespace": kind.namespace, "aliases": spec.aliases});
+        let shown =
+            json!({"type": kind.name, "defaultNamespace": kind.namespace, "aliases": spec.aliases});
         let mut item = Item::new(&kind.name.to_lowercase(), shown);
         item.spec.proto_spec = spec.encode_to_vec();
         item
     };
-    TYPES.iter().filter(|kind| boot.since(kind.since)).map(define).collect()
+    TYPES
+        .iter()
+        .filter(|kind| boot.since(kind.since))
+        .map(define)
+        .collect()
 }
 
 fn machine_configs(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
     let describe = |id, config: &Config| {
-        let quoted = || config.quoted.get_or_init(|| to_yaml(json!(*config.text))).clone();
-        let mut item = Item::encoded(id, if boot.since(12) { quoted() } else { config.text.to_string() });
+        let quoted = || {
+            config
+                .quoted
+                .get_or_init(|| to_yaml(json!(*config.text)))
+                .clone()
+        };
+        let mut item = Item::encoded(
+            id,
+            if boot.since(12) {
+                quoted()
+            } else {
+                config.text.to_string()
+            },
+        );
         if boot.since(12) {
-            item.annotations.insert("talos.dev/yaml-spec".to_owned(), "1".to_owned());
+            item.annotations
+                .insert("talos.dev/yaml-spec".to_owned(), "1".to_owned());
         }
-        item.spec.proto_spec = MachineConfigSpec { yaml_marshalled: config.text.as_bytes().to_vec() }.encode_to_vec();
-        Item { version: boot.config_version, updated: Some(boot.configured), ..item }
+        item.spec.proto_spec = MachineConfigSpec {
+            yaml_marshalled: config.text.as_bytes().to_vec(),
+        }
+        .encode_to_vec();
+        Item {
+            version: boot.config_version,
+            updated: Some(boot.configured),
+            ..item
+        }
     };
     let mut items = Vec::new();
     if let Some(config) = machine.disk.config.as_ref()
@@ -136,37 +282,60 @@ fn machine_configs(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
 
 /// Only a node that boots or runs has conditions, so any other is "ready".
 fn machine_status(guests: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
-    let stage = boot.sequence.as_ref().and_then(|sequence| sequence.stage()).unwrap_or(match boot.phase {
-        Phase::Maintenance => "maintenance",
-        Phase::Running => "running",
-        _ => "booting",
-    });
+    let stage = boot
+        .sequence
+        .as_ref()
+        .and_then(|sequence| sequence.stage())
+        .unwrap_or(match boot.phase {
+            Phase::Maintenance => "maintenance",
+            Phase::Running => "running",
+            _ => "booting",
+        });
     let mut unmet = Vec::new();
     if matches!(stage, "booting" | "running") {
         let states = service_states(boot);
-        let needed = ["kubelet"].into_iter().chain(boot.is_control_plane().then_some("etcd"));
-        let services =
-            needed.filter_map(|name| match states.iter().find(|state| state.0 == name).and_then(|state| state.2) {
+        let needed = ["kubelet"]
+            .into_iter()
+            .chain(boot.is_control_plane().then_some("etcd"));
+        let services = needed.filter_map(|name| {
+            match states
+                .iter()
+                .find(|state| state.0 == name)
+                .and_then(|state| state.2)
+            {
                 None => Some(format!("{name} not running")),
                 Some(healthy) => (!healthy).then(|| format!("{name} not healthy")),
-            });
+            }
+        });
         let name = &*boot.hostname;
         let pods = COMPONENTS.iter().zip(&boot.static_pods);
         let pods = pods.filter(|(_, pod)| pod.running.as_ref().is_some_and(|pod| !pod.ready));
         let pods = pods.map(|(component, _)| format!("kube-system/{component}-{name} not ready"));
-        let node = guests.cluster_of(machine).and_then(|cluster| cluster.etcd_cluster()?.store.node(name));
+        let node = guests
+            .cluster_of(machine)
+            .and_then(|cluster| cluster.etcd_cluster()?.store.node(name));
         let node = match node {
             Some(node) if boot.runs_services() => {
                 (node.parsed.ready != Some(true)).then(|| format!("node {name:?} is not ready"))
             }
             _ => Some(format!("node {name:?} status is not available yet")),
         };
-        let checks =
-            [("services", services.collect()), ("staticPods", pods.collect()), ("nodeReady", Vec::from_iter(node))];
-        let failed = checks.into_iter().filter(|(_, problems)| !problems.is_empty());
-        unmet.extend(failed.map(|(name, problems)| json!({"name": name, "reason": problems.join(", ")})));
+        let checks = [
+            ("services", services.collect()),
+            ("staticPods", pods.collect()),
+            ("nodeReady", Vec::from_iter(node)),
+        ];
+        let failed = checks
+            .into_iter()
+            .filter(|(_, problems)| !problems.is_empty());
+        unmet.extend(
+            failed.map(|(name, problems)| json!({"name": name, "reason": problems.join(", ")})),
+        );
     }
-    vec![Item::new("machine", json!({"stage": stage, "status": {"ready": unmet.is_empty(), "unmetConditions": unmet}}))]
+    vec![Item::new(
+        "machine",
+        json!({"stage": stage, "status": {"ready": unmet.is_empty(), "unmetConditions": unmet}}),
+    )]
 }
 
 fn extensions(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
@@ -185,13 +354,22 @@ fn extensions(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
 
 fn services(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
     let describe = |(id, _, healthy): (_, _, Option<bool>)| {
-        Some(Item::new(id, json!({"running": true, "healthy": healthy?, "unknown": false})))
+        Some(Item::new(
+            id,
+            json!({"running": true, "healthy": healthy?, "unknown": false}),
+        ))
     };
-    service_states(boot).into_iter().filter_map(describe).collect()
+    service_states(boot)
+        .into_iter()
+        .filter_map(describe)
+        .collect()
 }
 
 fn version(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    vec![Item::new("version", json!({"name": "Talos", "version": boot.image.version}))]
+    vec![Item::new(
+        "version",
+        json!({"name": "Talos", "version": boot.image.version}),
+    )]
 }
 
 fn boot_id(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
@@ -200,41 +378,64 @@ fn boot_id(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
 
 fn schematic(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
     let spec = |id| json!({"schematicId": id, "flavor": "Image Factory", "apiUrl": "https://factory.talos.dev/"});
-    boot.image.schematic.iter().map(|id| Item::new("image-factory-schematic", spec(id))).collect()
+    boot.image
+        .schematic
+        .iter()
+        .map(|id| Item::new("image-factory-schematic", spec(id)))
+        .collect()
 }
 
 fn system_information(_: &Guests, machine: &Machine, _: &Boot) -> Vec<Item> {
     let product = "Standard PC (Q35 + ICH9, 2009)";
-    let spec = json!({"manufacturer": "QEMU", "productName": product, "uuid": machine.hardware.uuid});
+    let spec =
+        json!({"manufacturer": "QEMU", "productName": product, "uuid": machine.hardware.uuid});
     vec![Item::new("systeminformation", spec)]
 }
 
 fn security_state(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    vec![Item::new("securitystate", json!({"secureBoot": boot.image.has_secure_boot}))]
+    vec![Item::new(
+        "securitystate",
+        json!({"secureBoot": boot.image.has_secure_boot}),
+    )]
 }
 
 fn links(_: &Guests, machine: &Machine, _: &Boot) -> Vec<Item> {
     let link = |name, kind, mac: &str| Item::new(name, json!({"type": kind, "hardwareAddr": mac}));
-    let first = machine.hardware.mac.iter().map(|mac| link("eth0", "ether", mac));
-    first.chain([link("lo", "loopback", "00:00:00:00:00:00")]).collect()
+    let first = machine
+        .hardware
+        .mac
+        .iter()
+        .map(|mac| link("eth0", "ether", mac));
+    first
+        .chain([link("lo", "loopback", "00:00:00:00:00:00")])
+        .collect()
 }
 
 fn etcd_member(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
-    let id = if boot.etcd_is_healthy() { machine.member_id() } else { None };
-    id.into_iter().map(|id| Item::new("local", json!({"memberID": format!("{id:016x}")}))).collect()
+    let id = if boot.etcd_is_healthy() {
+        machine.member_id()
+    } else {
+        None
+    };
+    id.into_iter()
+        .map(|id| Item::new("local", json!({"memberID": format!("{id:016x}")})))
+        .collect()
 }
 
 fn node_name(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    let spec = json!({"nodename": *boot.hostname, "hostnameVersion": "1", "skipNodeRegistration": false});
+    let spec =
+        json!({"nodename": *boot.hostname, "hostnameVersion": "1", "skipNodeRegistration": false});
     Vec::from_iter(boot.config.is_some().then(|| Item::new("nodename", spec)))
 }
 
 fn kubelet_spec(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    let spec =
-        |config: &Config| json!({"image": *config.kubelet.image, "expectedNodename": *boot.hostname, "config": {}});
+    let spec = |config: &Config| json!({"image": *config.kubelet.image, "expectedNodename": *boot.hostname, "config": {}});
     boot.config
         .iter()
-        .map(|config| Item { updated: Some(boot.kubelet_configured), ..Item::new("kubelet", spec(config)) })
+        .map(|config| Item {
+            updated: Some(boot.kubelet_configured),
+            ..Item::new("kubelet", spec(config))
+        })
         .collect()
 }
 
@@ -244,12 +445,19 @@ fn static_pods(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
         return Vec::new();
     }
     let components = boot.config.iter().flat_map(|config| &config.control_plane);
-    let pods = components.zip(COMPONENTS).zip(&boot.static_pods).filter_map(|((component, name), pod)| {
-        let annotations = json!({"talos.dev/config-version": pod.config_version.to_string()});
-        let metadata = json!({"name": name, "namespace": "kube-system", "annotations": annotations});
-        let spec = json!({"containers": [{"name": name, "image": *component.as_ref()?.image}]});
-        Some(Item::new(name, json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})))
-    });
+    let pods = components
+        .zip(COMPONENTS)
+        .zip(&boot.static_pods)
+        .filter_map(|((component, name), pod)| {
+            let annotations = json!({"talos.dev/config-version": pod.config_version.to_string()});
+            let metadata =
+                json!({"name": name, "namespace": "kube-system", "annotations": annotations});
+            let spec = json!({"containers": [{"name": name, "image": *component.as_ref()?.image}]});
+            Some(Item::new(
+                name,
+                json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+            ))
+        });
     pods.collect()
 }
 
@@ -257,8 +465,13 @@ fn bootstrap_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
     if !boot.is_control_plane() || !boot.runs_services() {
         return Vec::new();
     }
-    let manifests = boot.config.iter().flat_map(|config| manifests::of(config, boot.minor()).iter());
-    manifests.map(|manifest| Item::encoded(&manifest.id, manifest.yaml.clone())).collect()
+    let manifests = boot
+        .config
+        .iter()
+        .flat_map(|config| manifests::of(config, boot.minor()).iter());
+    manifests
+        .map(|manifest| Item::encoded(&manifest.id, manifest.yaml.clone()))
+        .collect()
 }
 
 fn extra_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
@@ -267,13 +480,27 @@ fn extra_manifests(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
     }
     boot.config
         .iter()
-        .map(|config| Item::new("extra-manifests", json!({"extraManifests": manifests::extra(config)})))
+        .map(|config| {
+            Item::new(
+                "extra-manifests",
+                json!({"extraManifests": manifests::extra(config)}),
+            )
+        })
         .collect()
 }
 
 /// Its version is what the pod's `talos.dev/config-version` annotation comes to show.
 fn static_pod<const INDEX: usize>(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    let component = boot.config.iter().filter_map(|config| config.control_plane[INDEX].as_ref());
-    let items = component.map(|component| Item::new(COMPONENTS[INDEX], json!({"image": *component.image})));
-    items.map(|item| Item { version: boot.static_pods[INDEX].config_version, ..item }).collect()
+    let component = boot
+        .config
+        .iter()
+        .filter_map(|config| config.control_plane[INDEX].as_ref());
+    let items =
+        component.map(|component| Item::new(COMPONENTS[INDEX], json!({"image": *component.image})));
+    items
+        .map(|item| Item {
+            version: boot.static_pods[INDEX].config_version,
+            ..item
+        })
+        .collect()
 }

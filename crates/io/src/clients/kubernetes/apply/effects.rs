@@ -29,7 +29,11 @@ pub struct EffectsCollector<'a> {
 }
 
 impl Server {
-    pub async fn effects_of_apply(&self, name: ReleaseName<'_>, manifests: &[Manifest]) -> Result<Effects, Error> {
+    pub async fn effects_of_apply(
+        &self,
+        name: ReleaseName<'_>,
+        manifests: &[Manifest],
+    ) -> Result<Effects, Error> {
         let mut collector = EffectsCollector::new(self, name);
         for manifest in manifests {
             if let Some(live) = collector.find(&manifest.id).await? {
@@ -39,7 +43,11 @@ impl Server {
         collector.finish().await
     }
 
-    pub async fn effects_of_delete(&self, name: ReleaseName<'_>, objects: &[ObjectId]) -> Result<Effects, Error> {
+    pub async fn effects_of_delete(
+        &self,
+        name: ReleaseName<'_>,
+        objects: &[ObjectId],
+    ) -> Result<Effects, Error> {
         let mut collector = EffectsCollector::new(self, name);
         for id in objects {
             if let Some(live) = collector.find(id).await? {
@@ -61,12 +69,16 @@ impl ExistingObject {
 
     pub fn release(&self) -> Option<ReleaseName<'_>> {
         let name = self.annotation("meta.helm.sh/release-name")?;
-        Some(ReleaseName { name, namespace: self.annotation("meta.helm.sh/release-namespace")? })
+        Some(ReleaseName {
+            name,
+            namespace: self.annotation("meta.helm.sh/release-namespace")?,
+        })
     }
 
     /// The ordinal of a claim that this StatefulSet made.
     fn ordinal_of(&self, claim: &ExistingObject) -> Option<u64> {
-        let prefix = |template: &Value| format!("{}-{}-", text(&template["metadata"]["name"]), self.id.name);
+        let prefix =
+            |template: &Value| format!("{}-{}-", text(&template["metadata"]["name"]), self.id.name);
         let mut templates = items(&self.body["spec"]["volumeClaimTemplates"]);
         templates.find_map(|template| claim.id.name.strip_prefix(&prefix(template))?.parse().ok())
     }
@@ -74,18 +86,37 @@ impl ExistingObject {
 
 impl<'a> EffectsCollector<'a> {
     pub fn new(server: &'a Server, release: ReleaseName<'a>) -> Self {
-        Self { server, release, deleted: Vec::new(), effects: Effects::default() }
+        Self {
+            server,
+            release,
+            deleted: Vec::new(),
+            effects: Effects::default(),
+        }
     }
 
     pub async fn find(&self, id: &ObjectId) -> Result<Option<ExistingObject>, Error> {
-        let Some((api, is_namespaced)) = self.server.api_for(id).await? else { return Ok(None) };
+        let Some((api, is_namespaced)) = self.server.api_for(id).await? else {
+            return Ok(None);
+        };
         let request = match &*id.kind {
-            "StatefulSet" | "PersistentVolume" | CLAIM => api.get(&id.name, &GetParams::default())?,
+            "StatefulSet" | "PersistentVolume" | CLAIM => {
+                api.get(&id.name, &GetParams::default())?
+            }
             _ => api.get_metadata(&id.name, &GetParams::default())?,
         };
-        let namespace = if is_namespaced { id.namespace.clone() } else { String::new() };
+        let namespace = if is_namespaced {
+            id.namespace.clone()
+        } else {
+            String::new()
+        };
         let body = ignore_not_found(self.server.send(request).await)?;
-        Ok(body.map(|body| ExistingObject { id: ObjectId { namespace, ..id.clone() }, body }))
+        Ok(body.map(|body| ExistingObject {
+            id: ObjectId {
+                namespace,
+                ..id.clone()
+            },
+            body,
+        }))
     }
 
     /// Notes that the step changes this object, which is someone else's.
@@ -94,29 +125,47 @@ impl<'a> EffectsCollector<'a> {
     }
 
     /// `earlier` is what helm last applied, if it did.
-    pub async fn write(&mut self, live: &ExistingObject, wanted: &Manifest, earlier: &Value) -> Result<(), Error> {
+    pub async fn write(
+        &mut self,
+        live: &ExistingObject,
+        wanted: &Manifest,
+        earlier: &Value,
+    ) -> Result<(), Error> {
         self.check_release(live).await?;
         let spec = &live.body["spec"];
         let new = &wanted.body["spec"];
         if is_stateful_set(&live.id) {
-            let policy = |spec: &Value| spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"].clone();
-            let when_scaled = if policy(new).is_null() { policy(spec) } else { policy(new) };
+            let policy =
+                |spec: &Value| spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"].clone();
+            let when_scaled = if policy(new).is_null() {
+                policy(spec)
+            } else {
+                policy(new)
+            };
             let deletes_claims = when_scaled == "Delete";
             let was_set = !earlier["spec"]["replicas"].is_null() || sets_replicas(&live.body);
-            let default_replicas = if was_set { None } else { spec["replicas"].as_u64() };
+            let default_replicas = if was_set {
+                None
+            } else {
+                spec["replicas"].as_u64()
+            };
             let replicas = new["replicas"].as_u64().or(default_replicas);
             let now = ordinals(spec, spec["replicas"].as_u64());
             let then = ordinals(new, replicas);
             if deletes_claims && (now.start < then.start || now.end > then.end) {
                 for claim in self.claims(&live.id.namespace).await? {
-                    if live.ordinal_of(&claim).is_some_and(|it| now.contains(&it) && !then.contains(&it)) {
+                    if live
+                        .ordinal_of(&claim)
+                        .is_some_and(|it| now.contains(&it) && !then.contains(&it))
+                    {
                         self.note_lost(&claim).await?;
                     }
                 }
             }
         }
         // A volume that has lost its claim is there only because of its policy.
-        let is_released = live.id.kind == "PersistentVolume" && live.body["status"]["phase"] == "Released";
+        let is_released =
+            live.id.kind == "PersistentVolume" && live.body["status"]["phase"] == "Released";
         if is_released && new["persistentVolumeReclaimPolicy"] == "Delete" {
             self.note_lost(live).await?;
         }
@@ -147,7 +196,12 @@ impl<'a> EffectsCollector<'a> {
         }
         for namespace in namespaces {
             for claim in self.claims(&namespace).await? {
-                if self.deleted.iter().any(|object| cascades_to(object, &claim)) || self.loses_owner(&claim).await? {
+                if self
+                    .deleted
+                    .iter()
+                    .any(|object| cascades_to(object, &claim))
+                    || self.loses_owner(&claim).await?
+                {
                     self.note_lost(&claim).await?;
                 }
             }
@@ -158,7 +212,12 @@ impl<'a> EffectsCollector<'a> {
     /// An annotation outlives its release, so the release is looked for too.
     async fn check_release(&mut self, live: &ExistingObject) -> Result<(), Error> {
         if let Some(other) = live.release().filter(|release| *release != self.release)
-            && self.server.revisions(other.namespace, other.name).await?.pop().is_some_and(|it| it.is_installed())
+            && self
+                .server
+                .revisions(other.namespace, other.name)
+                .await?
+                .pop()
+                .is_some_and(|it| it.is_installed())
         {
             self.note_foreign(live);
         }
@@ -170,7 +229,9 @@ impl<'a> EffectsCollector<'a> {
             return Ok(());
         }
         self.effects.lost.insert(live.id.clone());
-        if let Some(name) = live.body["spec"]["volumeName"].as_str().filter(|name| !name.is_empty())
+        if let Some(name) = live.body["spec"]["volumeName"]
+            .as_str()
+            .filter(|name| !name.is_empty())
             && let Some(volume) = self.find(&core("PersistentVolume", "", name)).await?
             && volume.body["spec"]["persistentVolumeReclaimPolicy"] != "Retain"
         {
@@ -180,20 +241,46 @@ impl<'a> EffectsCollector<'a> {
     }
 
     async fn claims(&self, namespace: &str) -> Result<Vec<ExistingObject>, Error> {
-        let api = self.server.collection("v1", CLAIM).await?.request(Some(namespace));
-        let object =
-            |body: Value| ExistingObject { id: core(CLAIM, namespace, &text(&body["metadata"]["name"])), body };
-        Ok(self.server.list(api, ListParams::default()).await?.into_iter().map(object).collect())
+        let api = self
+            .server
+            .collection("v1", CLAIM)
+            .await?
+            .request(Some(namespace));
+        let object = |body: Value| ExistingObject {
+            id: core(CLAIM, namespace, &text(&body["metadata"]["name"])),
+            body,
+        };
+        Ok(self
+            .server
+            .list(api, ListParams::default())
+            .await?
+            .into_iter()
+            .map(object)
+            .collect())
     }
 
     /// Whether the garbage collector would get to a claim, as from an operator's object through its StatefulSet.
     async fn loses_owner(&self, claim: &ExistingObject) -> Result<bool, Error> {
-        let mut owners: Vec<_> = items(&claim.body["metadata"]["ownerReferences"]).cloned().collect();
+        let mut owners: Vec<_> = items(&claim.body["metadata"]["ownerReferences"])
+            .cloned()
+            .collect();
         for _ in 0..MOST_OWNERS {
-            let Some(owner) = owners.pop() else { return Ok(false) };
-            let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|key| text(&owner[key]));
-            let id = ObjectId { api_version, kind, name, namespace: claim.id.namespace.clone() };
-            if self.deleted.iter().any(|object| object.id.is(&id, object.is_namespaced())) {
+            let Some(owner) = owners.pop() else {
+                return Ok(false);
+            };
+            let [api_version, kind, name] =
+                ["apiVersion", "kind", "name"].map(|key| text(&owner[key]));
+            let id = ObjectId {
+                api_version,
+                kind,
+                name,
+                namespace: claim.id.namespace.clone(),
+            };
+            if self
+                .deleted
+                .iter()
+                .any(|object| object.id.is(&id, object.is_namespaced()))
+            {
                 return Ok(true);
             }
             // A pod's own claim is ephemeral: any restart deletes it.
@@ -229,10 +316,16 @@ fn ordinals(spec: &Value, replicas: Option<u64>) -> std::ops::Range<u64> {
 /// Whether kedge has set the replicas, so that an apply without them goes back to one.
 fn sets_replicas(object: &Value) -> bool {
     items(&object["metadata"]["managedFields"]).any(|entry| {
-        text(&entry["manager"]).starts_with(OWN_PREFIX) && entry["fieldsV1"]["f:spec"]["f:replicas"].is_object()
+        text(&entry["manager"]).starts_with(OWN_PREFIX)
+            && entry["fieldsV1"]["f:spec"]["f:replicas"].is_object()
     })
 }
 
 fn core(kind: &str, namespace: &str, name: &str) -> ObjectId {
-    ObjectId { api_version: "v1".into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    ObjectId {
+        api_version: "v1".into(),
+        kind: kind.into(),
+        namespace: namespace.into(),
+        name: name.into(),
+    }
 }

@@ -24,7 +24,8 @@ impl Server {
             Some(number) if number != latest.revision => self.contents(name, number).await?,
             _ => latest.contents.clone(),
         };
-        self.effects_of_change(name, Some(&old), new, "upgrade").await
+        self.effects_of_change(name, Some(&old), new, "upgrade")
+            .await
     }
 
     pub async fn effects_of_rollback(
@@ -37,21 +38,44 @@ impl Server {
         if latest.history.iter().all(|(number, _)| *number != to) {
             return Ok(Effects::default());
         }
-        self.effects_of_change(name, Some(&latest.contents), &self.contents(name, to).await?, "rollback").await
+        self.effects_of_change(
+            name,
+            Some(&latest.contents),
+            &self.contents(name, to).await?,
+            "rollback",
+        )
+        .await
     }
 
-    pub async fn effects_of_uninstall(&self, name: ReleaseName<'_>, latest: &LiveRelease) -> Result<Effects, Error> {
+    pub async fn effects_of_uninstall(
+        &self,
+        name: ReleaseName<'_>,
+        latest: &LiveRelease,
+    ) -> Result<Effects, Error> {
         let mut collector = EffectsCollector::new(self, name);
         // Here helm goes by the chart's annotation, and not by the live one.
         let is_kept = |manifest: &Manifest| {
-            manifest.annotation(RESOURCE_POLICY).is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+            manifest
+                .annotation(RESOURCE_POLICY)
+                .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
         };
-        for manifest in latest.contents.manifests.iter().filter(|manifest| !is_kept(manifest)) {
+        for manifest in latest
+            .contents
+            .manifests
+            .iter()
+            .filter(|manifest| !is_kept(manifest))
+        {
             if let Some(live) = collector.find(&manifest.id).await? {
                 collector.delete(live).await?;
             }
         }
-        run_hooks(&mut collector, Some(&latest.contents), &latest.contents, "delete").await?;
+        run_hooks(
+            &mut collector,
+            Some(&latest.contents),
+            &latest.contents,
+            "delete",
+        )
+        .await?;
         collector.finish().await
     }
 
@@ -65,7 +89,11 @@ impl Server {
         let mut collector = EffectsCollector::new(self, name);
         let before = old.map_or(&[][..], |old| &old.manifests);
         for manifest in before {
-            let stays = |is_namespaced| new.manifests.iter().any(|new| new.id.is(&manifest.id, is_namespaced));
+            let stays = |is_namespaced| {
+                new.manifests
+                    .iter()
+                    .any(|new| new.id.is(&manifest.id, is_namespaced))
+            };
             // Here helm goes by the live annotation, and not by the chart's.
             if !stays(true)
                 && let Some(live) = collector.find(&manifest.id).await?
@@ -76,12 +104,22 @@ impl Server {
             }
         }
         for manifest in &new.manifests {
-            let Some(live) = collector.find(&manifest.id).await? else { continue };
-            let earlier = before.iter().find(|earlier| earlier.id.is(&manifest.id, live.is_namespaced()));
+            let Some(live) = collector.find(&manifest.id).await? else {
+                continue;
+            };
+            let earlier = before
+                .iter()
+                .find(|earlier| earlier.id.is(&manifest.id, live.is_namespaced()));
             if earlier.is_none() && live.release() != Some(name) {
                 collector.note_foreign(&live);
             }
-            collector.write(&live, manifest, earlier.map_or(&Value::Null, |earlier| &earlier.body)).await?;
+            collector
+                .write(
+                    &live,
+                    manifest,
+                    earlier.map_or(&Value::Null, |earlier| &earlier.body),
+                )
+                .await?;
         }
         run_hooks(&mut collector, old, new, event).await?;
         collector.finish().await
@@ -95,13 +133,21 @@ async fn run_hooks(
     new: &Contents,
     event: &str,
 ) -> Result<(), Error> {
-    let hooks = new.hooks.as_ref().ok_or(Error::Unexpected("the release's manifest has an unreadable hook".into()))?;
+    let hooks = new.hooks.as_ref().ok_or(Error::Unexpected(
+        "the release's manifest has an unreadable hook".into(),
+    ))?;
     let is_due = |hook: &&Manifest| {
         let events = hook.annotation(HOOK).unwrap_or_default().to_lowercase();
-        events.split(',').any(|due| due.trim().split_once('-').is_some_and(|(_, due)| due == event))
+        events.split(',').any(|due| {
+            due.trim()
+                .split_once('-')
+                .is_some_and(|(_, due)| due == event)
+        })
     };
     for hook in hooks.iter().filter(is_due) {
-        let Some(live) = collector.find(&hook.id).await? else { continue };
+        let Some(live) = collector.find(&hook.id).await? else {
+            continue;
+        };
         // A hook names no release. One that an uninstall left behind is no loss, but a CRD may be another chart's.
         let mut earlier = old.iter().flat_map(|old| old.hooks.iter().flatten());
         let is_own_hook = live.annotation(HOOK).is_some()
