@@ -107,7 +107,7 @@ async fn no_outage_of_a_peer_lets_it_through() {
         lab.inject(GuestFault::NodeUnreachable {
             node: "demo-cp2".into(),
         });
-        lab.brief();
+        lab.push();
         lab.wait(outage).await;
         lab.inject(GuestFault::NodeReachable {
             node: "demo-cp2".into(),

@@ -37,7 +37,7 @@ async fn finish(lab: &mut Lab) {
             lab.root("DELETE", "/cluster/sdn/lock", &[("force", "1")]);
             lab.until(|lab| !is_locked_out(lab)).await;
         }
-        for id in unapproved(lab) {
+        if let Some(id) = unapproved(lab) {
             lab.approve(&id);
         }
     }

@@ -77,9 +77,9 @@ async fn each_ailment_is_named_with_its_cure() {
             )
         }),
         ("privileges", &|lab| {
-            ["VM.Clone", "VM.PowerMgmt", "Sys.Console"]
-                .into_iter()
-                .for_each(|it| revoke(lab, it))
+            for privilege in ["VM.Clone", "VM.PowerMgmt", "Sys.Console"] {
+                revoke(lab, privilege);
+            }
         }),
         ("a host", &|lab| {
             lab.change(CLUSTER, "host: pve1", "host: pve11")

@@ -110,7 +110,7 @@ async fn apply_exits_1_with_nothing_to_change_and_2_while_changes_remain() {
 async fn a_blip_a_first_build_and_a_rollout_raise_nothing() {
     let mut lab = Lab::empty().watched().await;
     make_unhealthy(&lab, Service::Kubelet, Some("demo-w1"));
-    lab.brief();
+    lab.push();
     assert!(!lab.wait(Duration::from_secs(30)).await.in_sync);
     lab.inject(GuestFault::ClearGuests);
     lab.settle().await;

@@ -237,7 +237,7 @@ impl Lab {
     pub fn write(&mut self, path: &str, text: &str) {
         self.files.insert(path.to_owned(), text.to_owned());
         self.witness().declare(|declared| declared.halted_at = None);
-        self.brief();
+        self.push();
     }
 
     /// Writes a file as sops would encrypt it. The referee looks out for its words that start with `marker-`.
@@ -352,7 +352,7 @@ impl Lab {
     /// Sets kedge's clock wrong, or with 0 right again.
     pub fn skew_clock(&mut self, seconds: i64) {
         self.skew.store(seconds, Ordering::Relaxed);
-        self.brief();
+        self.push();
     }
 
     pub fn witness(&self) -> Witness {

@@ -16,6 +16,7 @@ mod doctor;
 mod drift;
 pub mod examples;
 mod flapping;
+mod guard;
 mod halts;
 mod health;
 mod hosts;

@@ -164,7 +164,7 @@ async fn with_one_or_two_control_planes_downtime_needs_consent_in_git() {
         ("1.12.6", 4, Some("demo-cp3")),
     ] {
         let mut lab = Lab::empty_with(on_talos(talos), Shape { clusters: 1, nodes });
-        for node in removed {
+        if let Some(node) = removed {
             lab.remove_node(node);
         }
         let mut lab = lab.build().await;

@@ -356,3 +356,45 @@ async fn a_persons_cordon_outlasts_the_rollout() {
         [false, false, false, true, false]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn status_and_the_page_name_each_phase() {
+    let mut lab = Lab::built().await.watched().await;
+    lab.write(
+        "talos/version",
+        &lab.sim.settings().talos.next_patch().to_string(),
+    );
+    lab.push();
+    let mut phases = Vec::new();
+    for _ in 0..3000 {
+        let status = lab.full_status();
+        let mut nodes = status
+            .report
+            .clusters
+            .iter()
+            .flat_map(|cluster| &cluster.nodes);
+        let phase = nodes
+            .find(|node| node.name == "demo-cp2")
+            .and_then(|node| node.phase.clone());
+        if let Some(phase) = phase
+            && phases.last() != Some(&phase)
+        {
+            assert!(
+                kedge::report::text::clusters(&status.report).contains(&format!("({phase})")),
+                "{phase}"
+            );
+            assert!(
+                kedge::report::page::render(&status, &[], lab.clock.now())
+                    .contains(&format!("({phase})")),
+                "{phase}"
+            );
+            phases.push(phase);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    // The last two are over before the clock moves.
+    assert_eq!(
+        phases[..5],
+        ["queued", "draining", "drained", "rebooting", "verifying"]
+    );
+}

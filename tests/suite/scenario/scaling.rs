@@ -237,9 +237,9 @@ async fn a_deleted_cluster_file_leaves_orphans_until_they_are_destroyed() {
         ViolationKind::MemberErased,
     ];
     lab.sim.with_guests(|guests, _| {
-        consented
-            .into_iter()
-            .for_each(|offence| guests.referee_mut().allow(offence))
+        for kind in consented {
+            guests.referee_mut().allow(kind);
+        }
     });
     lab.converge_with(RunOptions {
         destroy: Some("demo".into()),

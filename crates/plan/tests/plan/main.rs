@@ -5,4 +5,5 @@ mod components;
 mod edits;
 mod live;
 mod phases;
+mod preview;
 mod world;

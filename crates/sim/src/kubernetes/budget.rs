@@ -92,7 +92,7 @@ fn budget_status(store: &Store, budget: &Object) -> BudgetStatus {
         has += u64::from(pod.parsed.ready == Some(true) && !pod.parsed.terminating);
         match workloads::deployment_of(store, pod) {
             Some(deployment) => {
-                drop(scales.insert(&deployment.name, workloads::replicas(deployment)))
+                scales.insert(&deployment.name, workloads::replicas(deployment));
             }
             None => loose += 1,
         }

@@ -52,7 +52,9 @@ pub fn write(out: &mut String, document: &[Entry]) -> Result<(), Problem> {
                 Zeroizing::new(scalar.text().replace('\n', "\\n"))
             }
             Item::Bytes(_) => {
-                return Err(Problem::new("holds a value that is not UTF-8 text").at_line(entry.line));
+                return Err(
+                    Problem::new("holds a value that is not UTF-8 text").at_line(entry.line)
+                );
             }
             Item::List(_) | Item::Map(_) => {
                 return Err(Problem::new(format!(

@@ -19,7 +19,7 @@ impl Lab {
             self.mode,
             self.witness(),
         ));
-        self.brief();
+        self.push();
     }
 
     pub fn kill(&mut self) {
@@ -40,7 +40,7 @@ impl Lab {
         self.witness().lose_state();
     }
 
-    pub fn brief(&mut self) {
+    pub fn push(&mut self) {
         if self.daemon.is_some() {
             let input = self.input(RunOptions::default());
             self.daemon().push(
@@ -95,6 +95,10 @@ impl Lab {
         }
     }
 
+    pub fn full_status(&self) -> kedge::report::Status {
+        self.daemon().status()
+    }
+
     pub async fn wait(&self, time: Duration) -> Report {
         sleep(time).await;
         self.status()
@@ -119,7 +123,7 @@ impl Lab {
 
     /// Until the daemon, looking afresh, is in sync.
     pub async fn settle(&mut self) {
-        self.brief();
+        self.push();
         self.until(|lab| lab.status().in_sync).await;
     }
 
