@@ -35,6 +35,8 @@ async fn a_planner_bug_writes_nothing_and_is_reported() {
     });
     assert_eq!(
         errors.collect::<Vec<_>>(),
-        ["the guard refused this step, which is a bug in kedge: demo-cp1 is not being removed"]
+        [
+            "cannot stop the VM: the guard refused this step, which is a bug in kedge: demo-cp1 is not being removed"
+        ]
     );
 }
