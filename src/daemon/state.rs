@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Workers;
 use super::approvals::{self, Confirmed};
+use super::git_tracker::GitState;
 use super::site_lock::SiteLocks;
-use super::tracker::GitState;
 use crate::reconcile::{Context, Input};
 use crate::report::{Report, Status};
 use kedge_base::problem::Problem;

@@ -26,12 +26,12 @@ pub struct Context {
     pub journal: Arc<dyn Journal>,
     pub snapshots: SnapshotFolder,
     pub listener: Arc<dyn Listener>,
-    proxmox: Mutex<BTreeMap<String, Shared>>,
+    proxmox: Mutex<BTreeMap<String, ProxmoxHandles>>,
 }
 
 /// One for each Proxmox, so that its limits hold across clusters and an undeclared VM is read only once.
 #[derive(Clone)]
-struct Shared {
+struct ProxmoxHandles {
     client: Arc<ProxmoxClient>,
     unmanaged_vms: Arc<UnmanagedVmCache>,
 }
@@ -99,7 +99,7 @@ impl Context {
     }
 
     pub(super) fn proxmox(&self, settings: &kedge_model::ProxmoxSpec) -> Arc<ProxmoxClient> {
-        self.shared(settings).client
+        self.handles(settings).client
     }
 
     pub(super) fn cached_proxmox(
@@ -107,20 +107,20 @@ impl Context {
         settings: &kedge_model::ProxmoxSpec,
         read_cache: &ReadCache,
     ) -> CachedProxmox {
-        let Shared {
+        let ProxmoxHandles {
             client,
             unmanaged_vms,
-        } = self.shared(settings);
+        } = self.handles(settings);
         read_cache.for_proxmox(&settings.name, client, unmanaged_vms)
     }
 
-    fn shared(&self, settings: &kedge_model::ProxmoxSpec) -> Shared {
+    fn handles(&self, settings: &kedge_model::ProxmoxSpec) -> ProxmoxHandles {
         let mut all = self.proxmox.lock().expect("no holder panics");
         let kept = all
             .get(&settings.name)
             .filter(|shared| shared.client.serves(&settings.access))
             .cloned();
-        let shared = kept.unwrap_or_else(|| Shared {
+        let shared = kept.unwrap_or_else(|| ProxmoxHandles {
             client: Arc::new(ProxmoxClient::new(&*self.connector, &settings.access)),
             unmanaged_vms: Arc::default(),
         });

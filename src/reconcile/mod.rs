@@ -16,7 +16,7 @@ use tracker::ChangeTracker;
 use zeroize::Zeroizing;
 
 use kedge_base::{Backoff, Time};
-use kedge_guard::{Observation, Permit, Situation};
+use kedge_guard::{GuardInput, Observation, Permit};
 use kedge_io::clients::ClusterClients;
 pub use kedge_io::observe::ReadCache;
 use kedge_io::observe::{self, CachedProxmox, Observer, Stored};
@@ -25,7 +25,7 @@ use kedge_model::{
     RunOptions, Scope, Step, StepError, StepErrorKind,
 };
 
-/// Between passes while nothing is done. A cluster can be unhealthy for days, and is not helped by being asked.
+/// Between passes while nothing is done. It slows down, because a cluster can be unhealthy for days.
 const POLL: Backoff = Backoff {
     first: Duration::from_millis(200),
     factor: 1.5,
@@ -125,14 +125,14 @@ impl Reconciler {
 
     /// Observes and plans, and reports what is new.
     pub async fn observe_and_plan(&mut self, input: &Input) -> Plan {
-        // Only here: a step that ends during the observation keeps its lane until it has been observed.
+        // Before observing, so that the next step of a change is always planned from what the last one did.
         while let Some(ended) = self.steps.reap() {
             self.tracker.step_ended(ended);
             self.idle_passes = 0;
             // Its reads may be older than what the step did.
             self.read_cache = None;
         }
-        self.tracker.follow(input);
+        self.tracker.on_input(input);
         let (plan, basis) = self.plan(input).await;
         self.basis = plan
             .changes
@@ -155,14 +155,14 @@ impl Reconciler {
         let has_news = plan
             .changes
             .iter()
-            .any(|change| self.tracker.is_news(change) && vmid(change).is_some());
+            .any(|change| self.tracker.has_unreported_drift(change) && vmid(change).is_some());
         let audit_log = match self.scope.proxmox(&input.desired) {
             Some(settings) if has_news && !input.options.interactive => {
                 observe::audit_log(&self.context.proxmox(settings)).await
             }
             _ => AuditLog::default(),
         };
-        self.tracker.note(&plan, input, |change, field| {
+        self.tracker.record_plan(&plan, input, |change, field| {
             audit_log.author(vmid(change)?, change.action, field)
         });
         self.context.listener.planned(&self.scope, &plan);
@@ -277,7 +277,8 @@ impl Reconciler {
         }
     }
 
-    /// Starts each ready step of the last plan whose lane is free, that is not backing off, and that the guard permits.
+    /// Starts each ready step of the last plan that no running step is in the way of, that is not backing
+    /// off, and that the guard permits.
     pub fn start_ready_steps(&mut self, plan: &Plan, input: &Input) {
         let Some(basis) = self.basis.take() else {
             return;
@@ -310,7 +311,7 @@ impl Reconciler {
         change: &Change,
         step: &Step,
     ) -> Result<Permit, StepError> {
-        let situation = Situation {
+        let situation = GuardInput {
             desired: &input.desired,
             scope: &self.scope,
             observation: &basis.observation,

@@ -72,7 +72,7 @@ async fn converge(
     input: &Input,
     awaits_shared: impl Fn() -> bool,
 ) -> Plan {
-    let mut moved = reconciler.tracker.steady();
+    let mut last_progress = reconciler.tracker.monotonic_now();
     loop {
         let is_shared_at_work = awaits_shared();
         let mut plan = reconciler.observe_and_plan(input).await;
@@ -86,8 +86,10 @@ async fn converge(
                 .is_none_or(|blocker| is_shared_at_work && blocker == Blocker::Dependency)
         };
         if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
-            moved = reconciler.tracker.steady();
-        } else if reconciler.tracker.steady() >= deadline(&reconciler, &plan, input, moved) {
+            last_progress = reconciler.tracker.monotonic_now();
+        } else if reconciler.tracker.monotonic_now()
+            >= deadline(&reconciler, &plan, input, last_progress)
+        {
             return plan;
         }
         let interval = if plan.has_errors() {
@@ -100,10 +102,10 @@ async fn converge(
 }
 
 /// Until when it is worth waiting, when there is nothing to do.
-fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) -> Time {
+fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, last_progress: Time) -> Time {
     let cluster = reconciler.scope.cluster(&input.desired);
     let policy = reconciler.scope.policy(&input.desired);
-    let short = policy.map_or(Duration::ZERO, Policy::blip);
+    let short = policy.map_or(Duration::ZERO, Policy::alert_delay);
     let has_acted = reconciler.tracker.progressed.is_some();
     // Past every timeout, so that a rollout gets to record its halt.
     let components = cluster
@@ -125,13 +127,17 @@ fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, moved: Time) ->
     let may_recover =
         waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
     if plan.proxmox_unreachable {
-        return if has_acted { moved + short } else { moved };
+        return if has_acted {
+            last_progress + short
+        } else {
+            last_progress
+        };
     }
     if waits_for(Blocker::Progress) {
-        return moved + long;
+        return last_progress + long;
     }
     if plan.has(FindingKind::Halted) || !may_recover {
-        return moved;
+        return last_progress;
     }
-    moved + if has_acted { long } else { short }
+    last_progress + if has_acted { long } else { short }
 }

@@ -16,7 +16,7 @@ pub struct Steps {
     running: JoinSet<Ended>,
     unreaped: VecDeque<Ended>,
     /// The change that each step is for, and whether it is in the queue.
-    lanes: Vec<(ChangeKey, bool)>,
+    in_flight: Vec<(ChangeKey, bool)>,
 }
 
 pub struct Ended {
@@ -27,14 +27,14 @@ pub struct Ended {
 
 impl Steps {
     pub fn is_idle(&self) -> bool {
-        self.lanes.is_empty()
+        self.in_flight.is_empty()
     }
 
     pub fn is_free(&self, change: &Change) -> bool {
         !self
-            .lanes
+            .in_flight
             .iter()
-            .any(|((object, _), queued)| *object == change.object || (*queued && change.queued))
+            .any(|((object, _), queued)| *object == change.object || (*queued && change.uses_queue))
     }
 
     pub fn start(
@@ -46,7 +46,7 @@ impl Steps {
         clients: Option<Arc<ClusterClients>>,
         input: &Input,
     ) {
-        self.lanes.push((change.key(), change.queued));
+        self.in_flight.push((change.key(), change.uses_queue));
         let key = change.key();
         let scope = scope.clone();
         let context = context.clone();
@@ -96,7 +96,7 @@ impl Steps {
         }
     }
 
-    /// A step that has ended, whose lane is thereby freed.
+    /// Takes out a step that has ended, if there is one.
     pub fn reap(&mut self) -> Option<Ended> {
         let ended = self.unreaped.pop_front().or_else(|| {
             Some(
@@ -105,7 +105,7 @@ impl Steps {
                     .expect("a step does not panic"),
             )
         })?;
-        self.lanes.retain(|(key, _)| *key != ended.key);
+        self.in_flight.retain(|(key, _)| *key != ended.key);
         Some(ended)
     }
 

@@ -4,17 +4,17 @@ use kedge_model::{Impact, Layer};
 
 use crate::nodes::Node;
 use crate::write::Effect;
-use crate::{Case, Refusal};
+use crate::{Refusal, StepCheck};
 
-impl Case<'_> {
-    pub(crate) fn is_writing_allowed(&self) -> Result<(), Refusal> {
-        let options = self.situation.options;
-        let observed = &self.policy.observed_layers;
-        let is_observed = observed.contains(&self.write.layer)
+impl StepCheck<'_> {
+    pub(crate) fn check_writing_is_allowed(&self) -> Result<(), Refusal> {
+        let options = self.input.options;
+        let observed = &self.policy.observe_only_layers;
+        let is_observe_only = observed.contains(&self.write.layer)
             || (!self.write.vms.is_empty() && observed.contains(&Layer::Proxmox));
-        // Marks go on and come off by a person's order, also while Git says to observe.
+        // A person asks for these by name, so they go through while Git says to observe.
         let is_handover = matches!(self.write.effect, Effect::Adopts(_) | Effect::Unmarks);
-        if options.observe_only || (is_observed && !is_handover) {
+        if options.observe_only || (is_observe_only && !is_handover) {
             return Err(Refusal::Observing);
         }
         if options.paused {
@@ -27,7 +27,7 @@ impl Case<'_> {
             .policy
             .window
             .as_ref()
-            .is_some_and(|window| !window.is_open(self.situation.now));
+            .is_some_and(|window| !window.is_open(self.input.now));
         if is_closed && !options.ignore_window && self.needs_the_window() {
             return Err(Refusal::WindowClosed);
         }
@@ -41,7 +41,7 @@ impl Case<'_> {
             self.write.effect,
             Effect::AppliesManifests(_) | Effect::PrunesManifests(_)
         );
-        if is_manifests || self.begins_on_another_node() {
+        if is_manifests || self.spreads_to_new_node() {
             return self.nodes.all.iter().copied().find(is_halted);
         }
         match self.write.effect {
@@ -56,7 +56,7 @@ impl Case<'_> {
     }
 
     /// It spreads a change to a node that has had no part in it yet. Fixing or removing one that is down does not.
-    pub(crate) fn begins_on_another_node(&self) -> bool {
+    pub(crate) fn spreads_to_new_node(&self) -> bool {
         let Some(node) = self.node().filter(|node| node.mark.claim.is_none()) else {
             return false;
         };
@@ -74,14 +74,31 @@ impl Case<'_> {
     pub(crate) fn begins_a_disruption(&self) -> bool {
         match self.write.effect {
             Effect::Claims { .. } | Effect::PowerCyclesPlainVm | Effect::PrunesManifests(_) => true,
-            Effect::Drains(..) | Effect::Restarts(_) => {
-                self.node().is_some_and(|node| node.live_claim().is_none())
-            }
+            Effect::Drains(..) | Effect::Restarts(_) => self
+                .node()
+                .is_some_and(|node| node.current_claim().is_none()),
             Effect::Reconfigures { upgrades, .. } => {
-                self.begins_on_another_node()
+                self.spreads_to_new_node()
                     && (upgrades.is_some() || self.change.impact() > Impact::Safe)
             }
-            _ => false,
+            Effect::Harmless
+            | Effect::UnlocksSdn
+            | Effect::AppliesSdn(_)
+            | Effect::CreatesVm(_)
+            | Effect::StartsVm
+            | Effect::RemovesVm(_)
+            | Effect::ChangesHaRule(_)
+            | Effect::Adopts(_)
+            | Effect::Unmarks
+            | Effect::GivesFirstConfig { .. }
+            | Effect::Uncordons(_)
+            | Effect::Erases(_)
+            | Effect::Bootstraps { .. }
+            | Effect::LeavesEtcd(_)
+            | Effect::RemovesEtcdMember(_)
+            | Effect::DeletesKubeNode(_)
+            | Effect::AppliesManifests(_)
+            | Effect::ChangesComponent(_) => false,
         }
     }
 

@@ -4,17 +4,17 @@ use kedge_model::{HaState, KubeNode, LiveVm, Pod, PodOwner, Role, Seen};
 
 use crate::nodes::Node;
 use crate::write::Effect;
-use crate::{Case, Refusal};
+use crate::{Refusal, StepCheck};
 
-impl Case<'_> {
-    pub(crate) fn does_the_cluster_stay_up(&self) -> Result<(), Refusal> {
+impl StepCheck<'_> {
+    pub(crate) fn check_cluster_stays_up(&self) -> Result<(), Refusal> {
         match (self.write.effect, self.node()) {
             (Effect::Claims { for_removal, .. }, Some(node)) => {
-                self.is_the_only_one_changed(&node)?;
-                self.is_the_only_one_down(&node)?;
-                self.own_checks_pass(&node)?;
+                self.check_no_peer_is_changed(&node)?;
+                self.check_no_peer_is_down(&node)?;
+                self.check_policy_checks_pass(&node)?;
                 if for_removal
-                    || node.vote().is_none()
+                    || node.healthy_voter_id().is_none()
                     || self.voters() >= 3
                     || self.policy.allow_downtime
                 {
@@ -25,50 +25,78 @@ impl Case<'_> {
             // One that is leaving is as good as gone.
             (Effect::Drains(..), Some(node)) if node.mark.leaving => Ok(()),
             (Effect::Drains(..), Some(node)) => {
-                is_claimed(&node)?;
-                self.is_the_only_one_down(&node)
+                check_is_claimed(&node)?;
+                self.check_no_peer_is_down(&node)
             }
             (Effect::Restarts(_), Some(node)) => {
-                is_claimed(&node)?;
-                is_drained(&node)?;
-                self.is_the_only_one_down(&node)?;
-                self.quorum_survives_restart(&node)
+                check_is_claimed(&node)?;
+                check_is_drained(&node)?;
+                self.check_no_peer_is_down(&node)?;
+                self.check_quorum_survives_restart(&node)
             }
-            (Effect::Reconfigures { .. }, Some(node)) if self.begins_on_another_node() => {
-                self.is_the_only_one_changed(&node)?;
-                self.peers_are_up(&node)
+            (Effect::Reconfigures { .. }, Some(node)) if self.spreads_to_new_node() => {
+                self.check_no_peer_is_changed(&node)?;
+                self.check_peers_are_up(&node)
             }
-            (Effect::LeavesEtcd(_), Some(node)) => self.quorum_survives_without(node.vote()),
-            (Effect::RemovesEtcdMember(id), _) => self.quorum_survives_without(Some(id)),
-            (Effect::Erases(_), Some(node)) => self.has_left_etcd(&node),
+            (Effect::LeavesEtcd(_), Some(node)) => {
+                self.check_quorum_survives_without(node.healthy_voter_id())
+            }
+            (Effect::RemovesEtcdMember(id), _) => self.check_quorum_survives_without(Some(id)),
+            (Effect::Erases(_), Some(node)) => self.check_has_left_etcd(&node),
             (Effect::RemovesVm(vmid), _) => self
                 .nodes
                 .in_vm(vmid)
-                .map_or(Ok(()), |node| self.has_left_etcd(&node)),
-            (Effect::PowerCyclesPlainVm, _) => self.no_other_plain_vm_is_off(),
-            _ => Ok(()),
+                .map_or(Ok(()), |node| self.check_has_left_etcd(&node)),
+            (Effect::PowerCyclesPlainVm, _) => self.check_no_other_plain_vm_is_off(),
+            (
+                Effect::Claims { .. }
+                | Effect::Drains(..)
+                | Effect::Restarts(_)
+                | Effect::LeavesEtcd(_)
+                | Effect::Erases(_),
+                None,
+            ) => Err(Refusal::NotObserved),
+            (
+                Effect::Harmless
+                | Effect::UnlocksSdn
+                | Effect::AppliesSdn(_)
+                | Effect::CreatesVm(_)
+                | Effect::StartsVm
+                | Effect::ChangesHaRule(_)
+                | Effect::Adopts(_)
+                | Effect::Unmarks
+                | Effect::GivesFirstConfig { .. }
+                | Effect::Reconfigures { .. }
+                | Effect::Uncordons(_)
+                | Effect::Bootstraps { .. }
+                | Effect::DeletesKubeNode(_)
+                | Effect::AppliesManifests(_)
+                | Effect::PrunesManifests(_)
+                | Effect::ChangesComponent(_),
+                _,
+            ) => Ok(()),
         }
     }
 
-    fn is_the_only_one_changed(&self, node: &Node) -> Result<(), Refusal> {
+    fn check_no_peer_is_changed(&self, node: &Node) -> Result<(), Refusal> {
         let changed = self
             .nodes
             .others(node)
             .find(|other| other.mark.claim.is_some() || other.mark.unverified.is_some());
         match changed {
-            Some(other) if self.begins_on_another_node() => {
-                Err(Refusal::SecondNodeDown(other.name()))
+            Some(other) if self.spreads_to_new_node() => {
+                Err(Refusal::PeerUnavailable(other.name()))
             }
             _ => Ok(()),
         }
     }
 
     /// For a step that takes the node out of service.
-    fn is_the_only_one_down(&self, node: &Node) -> Result<(), Refusal> {
+    fn check_no_peer_is_down(&self, node: &Node) -> Result<(), Refusal> {
         if !node.is_in_service() {
             return Ok(());
         }
-        self.peers_are_up(node)?;
+        self.check_peers_are_up(node)?;
         let is_stopped_in_ha = |vm: &LiveVm| {
             self.proxmox_state
                 .ha_resources
@@ -80,7 +108,7 @@ impl Case<'_> {
             .others(node)
             .find(|other| other.mark.joined && other.vm.is_some_and(is_stopped_in_ha))
         {
-            return Err(Refusal::SecondNodeDown(other.name()));
+            return Err(Refusal::PeerUnavailable(other.name()));
         }
         // Such as a Node whose VM is gone.
         let is_marked = |kube: &KubeNode| {
@@ -95,39 +123,39 @@ impl Case<'_> {
             .iter()
             .find(|kube| !kube.ready && !is_marked(kube))
         {
-            Some(kube) => Err(Refusal::SecondNodeDown(kube.name.clone())),
+            Some(kube) => Err(Refusal::PeerUnavailable(kube.name.clone())),
             None => Ok(()),
         }
     }
 
     /// One whose VM cannot be read, or that has yet to be seen healthy on a new config, may be down.
-    fn peers_are_up(&self, node: &Node) -> Result<(), Refusal> {
+    fn check_peers_are_up(&self, node: &Node) -> Result<(), Refusal> {
         if let Some(spec) = self.unreadable_node() {
-            return Err(Refusal::SecondNodeDown(spec.name.clone()));
+            return Err(Refusal::PeerUnavailable(spec.name.clone()));
         }
         for other in self.nodes.others(node).filter(|other| other.mark.joined) {
             if !other.is_up() || other.mark.unverified.is_some() {
-                return Err(Refusal::SecondNodeDown(other.name()));
+                return Err(Refusal::PeerUnavailable(other.name()));
             }
         }
         // etcd also lists the members whose VMs are gone.
         let members = self.nodes.etcd().into_iter().flat_map(|etcd| &etcd.members);
         for member in members.filter(|member| !member.learner) {
-            if node.vote().is_some()
+            if node.healthy_voter_id().is_some()
                 && !self
                     .nodes
                     .all
                     .iter()
-                    .any(|any| any.vote() == Some(member.id))
+                    .any(|any| any.healthy_voter_id() == Some(member.id))
             {
-                return Err(Refusal::SecondNodeDown(member.name.clone()));
+                return Err(Refusal::PeerUnavailable(member.name.clone()));
             }
         }
         Ok(())
     }
 
     /// The user's own idea of what can be spared.
-    fn own_checks_pass(&self, node: &Node) -> Result<(), Refusal> {
+    fn check_policy_checks_pass(&self, node: &Node) -> Result<(), Refusal> {
         let kubernetes = self
             .nodes
             .observed
@@ -157,21 +185,23 @@ impl Case<'_> {
         self.nodes
             .all
             .iter()
-            .filter(|node| node.vote().is_some() && node.vote() != id)
+            .filter(|node| node.healthy_voter_id().is_some() && node.healthy_voter_id() != id)
             .count()
     }
 
     /// One or two members cannot keep a quorum through a reboot, which the claim has had to allow for.
-    fn quorum_survives_restart(&self, node: &Node) -> Result<(), Refusal> {
+    fn check_quorum_survives_restart(&self, node: &Node) -> Result<(), Refusal> {
         let voters = self.voters();
         let needed = (voters / 2 + 1).min(voters.saturating_sub(1));
-        if node.vote().is_some() && self.healthy_voters_but(node.vote()) < needed {
+        if node.healthy_voter_id().is_some()
+            && self.healthy_voters_but(node.healthy_voter_id()) < needed
+        {
             return Err(Refusal::QuorumLost);
         }
         Ok(())
     }
 
-    fn quorum_survives_without(&self, id: Option<u64>) -> Result<(), Refusal> {
+    fn check_quorum_survives_without(&self, id: Option<u64>) -> Result<(), Refusal> {
         let etcd = self.nodes.etcd().ok_or(Refusal::QuorumLost)?;
         let staying = etcd
             .members
@@ -185,7 +215,7 @@ impl Case<'_> {
         }
     }
 
-    fn has_left_etcd(&self, node: &Node) -> Result<(), Refusal> {
+    fn check_has_left_etcd(&self, node: &Node) -> Result<(), Refusal> {
         let mut members = self.nodes.etcd().into_iter().flat_map(|etcd| &etcd.members);
         if members.any(|member| {
             node.mark
@@ -197,7 +227,7 @@ impl Case<'_> {
         Ok(())
     }
 
-    fn no_other_plain_vm_is_off(&self) -> Result<(), Refusal> {
+    fn check_no_other_plain_vm_is_off(&self) -> Result<(), Refusal> {
         for vm in self
             .vms
             .values()
@@ -205,17 +235,17 @@ impl Case<'_> {
             .filter(|vm| !vm.running)
         {
             if let Some(mark) = &vm.plain_mark
-                && mark.site == self.situation.desired.site
+                && mark.site == self.input.desired.site
                 && mark.restart.is_some()
             {
-                return Err(Refusal::SecondNodeDown(mark.name.clone()));
+                return Err(Refusal::PeerUnavailable(mark.name.clone()));
             }
         }
         Ok(())
     }
 }
 
-fn is_claimed(node: &Node) -> Result<(), Refusal> {
+fn check_is_claimed(node: &Node) -> Result<(), Refusal> {
     if node.mark.claim.is_some() {
         Ok(())
     } else {
@@ -224,7 +254,7 @@ fn is_claimed(node: &Node) -> Result<(), Refusal> {
 }
 
 /// A node that is not Ready cannot be drained.
-fn is_drained(node: &Node) -> Result<(), Refusal> {
+fn check_is_drained(node: &Node) -> Result<(), Refusal> {
     let Some(kube) = node.ready_on_this_boot() else {
         return Ok(());
     };

@@ -4,10 +4,10 @@ use kedge_model::{Bootstrap, Role, Seen};
 
 use crate::nodes::Node;
 use crate::write::Effect;
-use crate::{Case, Refusal};
+use crate::{Refusal, StepCheck};
 
-impl Case<'_> {
-    pub(crate) fn is_it_the_first_bootstrap(&self) -> Result<(), Refusal> {
+impl StepCheck<'_> {
+    pub(crate) fn check_is_first_bootstrap(&self) -> Result<(), Refusal> {
         let Effect::Bootstraps { recovers } = self.write.effect else {
             return Ok(());
         };
@@ -36,7 +36,7 @@ impl Case<'_> {
                     Some(Bootstrap::Bootstrapped | Bootstrap::Restoring { .. })
                 )
         };
-        let has_run = self.situation.was_bootstrapped || nodes.iter().any(is_recorded);
+        let has_run = self.input.was_bootstrapped || nodes.iter().any(is_recorded);
         // A restore is for a cluster that has run, and has no data left.
         if may_have_data || (has_run && !recovers) {
             return Err(Refusal::SecondBootstrap);

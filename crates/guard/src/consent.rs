@@ -6,8 +6,8 @@ use kedge_model::{
 };
 
 use crate::nodes::Node;
-use crate::write::{Effect, Target};
-use crate::{Case, Refusal};
+use crate::write::{Effect, NodeRef};
+use crate::{Refusal, StepCheck};
 
 /// The least that a person must have given. An approval of the change's id is enough for each.
 enum Consent {
@@ -18,21 +18,21 @@ enum Consent {
     Destruction,
     /// It touches what is someone else's, so no flag will do.
     ById,
-    /// The command that does this, or `--adopt`.
-    Order {
+    /// A person must have run the command that does this, such as `kedge restore`.
+    ExplicitCommand {
         is_given: bool,
     },
 }
 
-impl Case<'_> {
-    pub(crate) fn is_there_consent(&self) -> Result<(), Refusal> {
-        let options = self.situation.options;
+impl StepCheck<'_> {
+    pub(crate) fn check_consent(&self) -> Result<(), Refusal> {
+        let options = self.input.options;
         let has_consent = match self.needed_consent()? {
             Consent::Nothing => true,
             Consent::Disruption => !self.policy.approve_disruptive || options.allow_disruptive,
             Consent::Destruction => options.allow_destructive,
             Consent::ById => false,
-            Consent::Order { is_given } => is_given,
+            Consent::ExplicitCommand { is_given } => is_given,
         };
         let mut ids = self
             .change
@@ -48,19 +48,19 @@ impl Case<'_> {
     }
 
     fn needed_consent(&self) -> Result<Consent, Refusal> {
-        let options = self.situation.options;
+        let options = self.input.options;
         let node = self.node();
         let is_removal = node
             .and_then(|node| node.mark.claim.as_ref())
             .is_some_and(|claim| claim.target == REMOVAL_TARGET);
         Ok(match (self.write.effect, node) {
-            (Effect::Adopts(_), _) => Consent::Order {
+            (Effect::Adopts(_), _) => Consent::ExplicitCommand {
                 is_given: options.adopt,
             },
-            (Effect::Unmarks, _) => Consent::Order {
+            (Effect::Unmarks, _) => Consent::ExplicitCommand {
                 is_given: options.release.is_some(),
             },
-            (Effect::Bootstraps { recovers: true }, _) => Consent::Order {
+            (Effect::Bootstraps { recovers: true }, _) => Consent::ExplicitCommand {
                 is_given: options.restore,
             },
             // Without a VM, no mark could have told of an earlier bootstrap.
@@ -70,7 +70,7 @@ impl Case<'_> {
                 Consent::ById
             }
             (Effect::AppliesSdn(update), _) if !update.existing.is_empty() => Consent::ById,
-            // It erases a machine that only its address speaks for.
+            // It erases a machine that Git identifies only by its address.
             (Effect::GivesFirstConfig { .. }, Some(node))
                 if node.vm.is_none() && self.declared_uuid(&node.mark.node).is_none() =>
             {
@@ -103,7 +103,7 @@ impl Case<'_> {
             (Effect::DeletesKubeNode(name), _) => {
                 match self
                     .nodes
-                    .find(Target::KubeNode(name), self.change.object.node())
+                    .find(NodeRef::KubeNode(name), self.change.object.node())
                 {
                     Some(node) if node.mark.leaving => consent_to_removal(&node),
                     _ => Consent::ById,
@@ -128,7 +128,24 @@ impl Case<'_> {
                 }
             }
             (Effect::ChangesComponent(step), _) => consent_to_component(step),
-            _ => self.consent_to_disruption(),
+            (
+                Effect::Harmless
+                | Effect::UnlocksSdn
+                | Effect::AppliesSdn(_)
+                | Effect::CreatesVm(_)
+                | Effect::StartsVm
+                | Effect::PowerCyclesPlainVm
+                | Effect::ChangesHaRule(_)
+                | Effect::GivesFirstConfig { .. }
+                | Effect::Reconfigures { .. }
+                | Effect::Claims { .. }
+                | Effect::Restarts(_)
+                | Effect::Uncordons(_)
+                | Effect::Bootstraps { .. }
+                | Effect::AppliesManifests(_),
+                _,
+            ) => self.consent_to_disruption(),
+            (Effect::LeavesEtcd(_) | Effect::Erases(_), None) => return Err(Refusal::NotObserved),
         })
     }
 
@@ -169,8 +186,8 @@ impl Case<'_> {
             .iter()
             .any(|vm| vm.vmid == vmid);
         match (&vm.mark, &vm.plain_mark) {
-            (Some(mark), _) if is_undeclared => Ok(Consent::Order {
-                is_given: self.situation.options.destroy.as_ref() == Some(&mark.cluster),
+            (Some(mark), _) if is_undeclared => Ok(Consent::ExplicitCommand {
+                is_given: self.input.options.destroy.as_ref() == Some(&mark.cluster),
             }),
             (None, Some(mark))
                 if is_undeclared && mark.kind == PlainKind::Vm && !self.is_still_in_git(mark) =>
@@ -181,10 +198,10 @@ impl Case<'_> {
         }
     }
 
-    /// Under any Proxmox, since two names may stand for one.
+    /// Under any Proxmox, since two entries of kedge.yaml may be the same Proxmox cluster.
     fn is_still_in_git(&self, mark: &PlainMark) -> bool {
         let mut declared = self
-            .situation
+            .input
             .desired
             .proxmox
             .values()
@@ -245,7 +262,7 @@ impl Case<'_> {
 /// A claim for the removal is the record that a person agreed to it.
 fn consent_to_removal(node: &Node) -> Consent {
     let is_agreed = node
-        .live_claim()
+        .current_claim()
         .is_some_and(|claim| claim.target == REMOVAL_TARGET);
     if is_agreed {
         Consent::Nothing

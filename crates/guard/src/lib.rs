@@ -39,7 +39,7 @@ pub enum Observation {
 }
 
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
+pub struct GuardInput<'a> {
     pub desired: &'a Desired,
     pub scope: &'a Scope,
     pub observation: &'a Observation,
@@ -77,7 +77,7 @@ pub enum Refusal {
     #[error("etcd would lose its quorum")]
     QuorumLost,
     #[error("{0} is down or being changed, and one node at a time may be")]
-    SecondNodeDown(String),
+    PeerUnavailable(String),
     #[error("{0} has not been claimed and drained")]
     NotDrained(String),
     #[error("one of `policy.checks` fails")]
@@ -88,26 +88,24 @@ pub enum Refusal {
 }
 
 /// One step, with all that the questions below go by.
-struct Case<'a> {
-    situation: Situation<'a>,
+struct StepCheck<'a> {
+    input: GuardInput<'a>,
     change: &'a Change,
     write: Write<'a>,
     policy: &'a Policy,
     proxmox_state: &'a ProxmoxState,
     vms: &'a std::collections::BTreeMap<VmId, Seen<LiveVm>>,
-    /// None of them for what a Proxmox shares.
+    /// Empty when the scope is a Proxmox, and not a cluster.
     nodes: Nodes<'a>,
 }
 
 /// `step` is the next of `change`.
-pub fn check(situation: Situation, change: &Change, step: &Step) -> Result<Permit, Refusal> {
+pub fn check(input: GuardInput, change: &Change, step: &Step) -> Result<Permit, Refusal> {
     let Some(write) = Write::of(step) else {
         return Ok(Permit(step.clone()));
     };
-    let (proxmox_state, vms, nodes) = match (
-        situation.observation,
-        situation.scope.cluster(situation.desired),
-    ) {
+    let (proxmox_state, vms, nodes) = match (input.observation, input.scope.cluster(input.desired))
+    {
         (Observation::Cluster(observed), Some(cluster)) => (
             &observed.proxmox_state,
             &observed.vms,
@@ -118,12 +116,12 @@ pub fn check(situation: Situation, change: &Change, step: &Step) -> Result<Permi
         }
         _ => return Err(Refusal::NotObserved),
     };
-    let policy = situation
+    let policy = input
         .scope
-        .policy(situation.desired)
+        .policy(input.desired)
         .ok_or(Refusal::NotObserved)?;
-    let case = Case {
-        situation,
+    let check = StepCheck {
+        input,
         change,
         write,
         policy,
@@ -132,10 +130,10 @@ pub fn check(situation: Situation, change: &Change, step: &Step) -> Result<Permi
         nodes,
     };
 
-    case.is_it_ours()?;
-    case.is_writing_allowed()?;
-    case.is_there_consent()?;
-    case.does_the_cluster_stay_up()?;
-    case.is_it_the_first_bootstrap()?;
+    check.check_is_ours()?;
+    check.check_writing_is_allowed()?;
+    check.check_consent()?;
+    check.check_cluster_stays_up()?;
+    check.check_is_first_bootstrap()?;
     Ok(Permit(step.clone()))
 }

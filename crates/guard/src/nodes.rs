@@ -8,8 +8,8 @@ use kedge_model::{
     Observed, Role, Seen, Stage, TalosState, VmId, VmSpec,
 };
 
-use crate::Case;
-use crate::write::Target;
+use crate::StepCheck;
+use crate::write::NodeRef;
 
 #[derive(Default)]
 pub struct Nodes<'a> {
@@ -77,12 +77,12 @@ impl<'a> Nodes<'a> {
     }
 
     /// `name` decides between nodes that have one address, as two that DHCP has yet to serve.
-    pub fn find(&self, target: Target, name: Option<&str>) -> Option<Node<'a>> {
+    pub fn find(&self, target: NodeRef, name: Option<&str>) -> Option<Node<'a>> {
         let is_it = |node: &&Node| match target {
-            Target::Address(address) => node.mark.ip.unwrap_or(Ipv4Addr::UNSPECIFIED) == address,
-            Target::Name(name) => node.mark.node == name,
-            Target::KubeNode(name) => node.kube_nodes().any(|kube| kube.name == name),
-            Target::HostOf(pod) => node
+            NodeRef::Address(address) => node.mark.ip.unwrap_or(Ipv4Addr::UNSPECIFIED) == address,
+            NodeRef::Name(name) => node.mark.node == name,
+            NodeRef::KubeNode(name) => node.kube_nodes().any(|kube| kube.name == name),
+            NodeRef::HostOf(pod) => node
                 .kube_nodes()
                 .any(|kube| kube.pods.iter().flatten().any(|own| own == pod)),
         };
@@ -94,11 +94,11 @@ impl<'a> Nodes<'a> {
     }
 }
 
-impl<'a> Case<'a> {
+impl<'a> StepCheck<'a> {
     /// The node that the step acts on, if there is one and it is this cluster's.
     pub(crate) fn node(&self) -> Option<Node<'a>> {
         self.nodes
-            .find(self.write.target()?, self.change.object.node())
+            .find(self.write.node_ref()?, self.change.object.node())
     }
 
     /// The first node in Git whose VM cannot be read.
@@ -140,7 +140,7 @@ impl<'a> Node<'a> {
     }
 
     /// Its etcd member's id, if that is a healthy voter.
-    pub fn vote(&self) -> Option<u64> {
+    pub fn healthy_voter_id(&self) -> Option<u64> {
         match self.talos()?.etcd {
             Seen::Known(LocalEtcd::Healthy {
                 id, learner: false, ..
@@ -153,11 +153,11 @@ impl<'a> Node<'a> {
     pub fn is_up(&self) -> bool {
         self.talos()
             .is_some_and(|talos| talos.stage == Stage::Running && talos.unmet.is_empty())
-            && (self.mark.role == Role::Worker || self.vote().is_some())
+            && (self.mark.role == Role::Worker || self.healthy_voter_id().is_some())
             && (self.kubernetes.is_none() || self.kube_nodes().any(|kube| kube.ready))
     }
 
-    /// It has joined and is up, on the boot that Kubernetes knows. Taking any other node down costs nothing more.
+    /// It has joined and is up, on the boot that Kubernetes knows. Only such a node is missed when it is taken down.
     pub fn is_in_service(&self) -> bool {
         self.mark.joined
             && self.is_up()
@@ -190,7 +190,7 @@ impl<'a> Node<'a> {
     }
 
     /// Its claim, unless that may have come back with a backup.
-    pub fn live_claim(&self) -> Option<&'a Claim> {
+    pub fn current_claim(&self) -> Option<&'a Claim> {
         let claim = self.mark.claim.as_ref()?;
         let is_same_vm = claim.generation.is_some()
             && claim.generation.as_deref() == self.vm.and_then(|vm| vm.value("vmgenid"));

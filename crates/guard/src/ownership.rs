@@ -3,10 +3,10 @@
 use kedge_model::{HaState, LiveVm, Machine, Owner, SdnUpdate, Seen, VmId};
 
 use crate::write::Effect;
-use crate::{Case, Observation, Refusal};
+use crate::{Observation, Refusal, StepCheck};
 
-impl<'a> Case<'a> {
-    pub(crate) fn is_it_ours(&self) -> Result<(), Refusal> {
+impl<'a> StepCheck<'a> {
+    pub(crate) fn check_is_ours(&self) -> Result<(), Refusal> {
         let not_ours = |what: String| Err(Refusal::NotOurs(what));
         for vmid in &self.write.vms {
             if !self.vm(*vmid).is_some_and(|vm| self.has_our_mark(vm)) {
@@ -14,11 +14,11 @@ impl<'a> Case<'a> {
             }
         }
         let node = self.node();
-        if self.write.target().is_some() && node.is_none() {
+        if self.write.node_ref().is_some() && node.is_none() {
             return not_ours("the node".into());
         }
         if let Some(vm) = node.and_then(|node| node.vm) {
-            self.has_no_hold(vm)?;
+            self.check_not_held(vm)?;
         }
         match self.write.effect {
             Effect::CreatesVm(vmid) if !matches!(self.seen(vmid), Some(Seen::Absent)) => {
@@ -29,7 +29,7 @@ impl<'a> Case<'a> {
                 .vms
                 .iter()
                 .filter_map(|vmid| self.vm(*vmid))
-                .try_for_each(|vm| self.has_no_hold(vm)),
+                .try_for_each(|vm| self.check_not_held(vm)),
             Effect::ChangesHaRule(name) if !self.is_our_rule(name) => {
                 not_ours(format!("the HA rule {name}"))
             }
@@ -73,13 +73,29 @@ impl<'a> Case<'a> {
                     not_ours(format!("the cordon of {name}"))
                 }
             }
-            _ => Ok(()),
+            Effect::Harmless
+            | Effect::UnlocksSdn
+            | Effect::CreatesVm(_)
+            | Effect::ChangesHaRule(_)
+            | Effect::Unmarks
+            | Effect::Reconfigures { .. }
+            | Effect::Claims { .. }
+            | Effect::Drains(..)
+            | Effect::Restarts(_)
+            | Effect::Erases(_)
+            | Effect::Bootstraps { .. }
+            | Effect::LeavesEtcd(_)
+            | Effect::RemovesEtcdMember(_)
+            | Effect::DeletesKubeNode(_)
+            | Effect::AppliesManifests(_)
+            | Effect::PrunesManifests(_)
+            | Effect::ChangesComponent(_) => Ok(()),
         }
     }
 
     /// Applying the SDN brings in all that is staged.
     fn staged_by_others(&self, update: &SdnUpdate) -> Option<String> {
-        let Observation::Shared(shared) = self.situation.observation else {
+        let Observation::Shared(shared) = self.input.observation else {
             return None;
         };
         let live = shared.sdn.as_ref()?.as_ref().ok()?;
@@ -121,18 +137,18 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// A cluster's worker may write to its own nodes. A Proxmox's may write to a cluster's only on a person's order.
+    /// A node's VM must be of the cluster that is being reconciled, destroyed or released.
     fn has_our_mark(&self, vm: &LiveVm) -> bool {
-        let site = &self.situation.desired.site;
+        let site = &self.input.desired.site;
         match (&vm.mark, &vm.plain_mark) {
-            (Some(mark), _) => mark.site == *site && self.cluster_in_hand() == Some(&mark.cluster),
+            (Some(mark), _) => mark.site == *site && self.current_cluster() == Some(&mark.cluster),
             (None, Some(mark)) => mark.site == *site,
             (None, None) => false,
         }
     }
 
-    fn cluster_in_hand(&self) -> Option<&'a String> {
-        let options = self.situation.options;
+    fn current_cluster(&self) -> Option<&'a String> {
+        let options = self.input.options;
         self.nodes
             .cluster
             .map(|cluster| &cluster.name)
@@ -149,12 +165,12 @@ impl<'a> Case<'a> {
             .find(|rule| rule.name == name);
         let owner = rule.and_then(|rule| rule.notes.mark::<Owner>());
         owner.is_some_and(|owner| {
-            owner.site == self.situation.desired.site
-                && owner.cluster.as_ref() == self.cluster_in_hand()
+            owner.site == self.input.desired.site
+                && owner.cluster.as_ref() == self.current_cluster()
         })
     }
 
-    fn has_no_hold(&self, vm: &LiveVm) -> Result<(), Refusal> {
+    fn check_not_held(&self, vm: &LiveVm) -> Result<(), Refusal> {
         let is_tagged = vm.value("tags").is_some_and(|tags| {
             tags.split([';', ',', ' '])
                 .any(|tag| tag.eq_ignore_ascii_case("kedge-hold"))

@@ -9,7 +9,7 @@ use kedge_model::{
 };
 
 pub struct Write<'a> {
-    /// Beside Proxmox, if `vms` has any.
+    /// The layer that it writes to. It also writes to Proxmox if `vms` is not empty.
     pub layer: Layer,
     /// The VMs whose configs or marks it writes, or that it starts, stops or moves.
     pub vms: Vec<VmId>,
@@ -18,13 +18,14 @@ pub struct Write<'a> {
 
 /// How a step names a node.
 #[derive(Clone, Copy)]
-pub enum Target<'a> {
+pub enum NodeRef<'a> {
     Address(Ipv4Addr),
     KubeNode(&'a str),
     HostOf(&'a Pod),
     Name(&'a str),
 }
 
+/// Each of the guard's checks matches on it exhaustively, so a new one must be judged by each.
 #[derive(Clone, Copy)]
 pub enum Effect<'a> {
     /// It interrupts nothing and loses nothing.
@@ -55,11 +56,11 @@ pub enum Effect<'a> {
         for_removal: bool,
     },
     /// A cordon, or the eviction of these pods.
-    Drains(Target<'a>, &'a [Pod]),
+    Drains(NodeRef<'a>, &'a [Pod]),
     Restarts(Ipv4Addr),
     Uncordons(&'a str),
     /// Bare metal's config and data, or its mark.
-    Erases(Target<'a>),
+    Erases(NodeRef<'a>),
 
     Bootstraps {
         recovers: bool,
@@ -130,7 +131,7 @@ impl<'a> Write<'a> {
         let (vms, effect) = match step {
             MarkStep::Edit { edit, .. } => (edited([&**edit]), Effect::Harmless),
             MarkStep::Record { edits, .. } => (edited(edits), Effect::Harmless),
-            MarkStep::Forget { name, .. } => (vec![], Effect::Erases(Target::Name(name))),
+            MarkStep::Forget { name, .. } => (vec![], Effect::Erases(NodeRef::Name(name))),
             MarkStep::Adopt { vms, .. } => (vec![], Effect::Adopts(vms)),
             MarkStep::UnmarkInKubernetes { .. } => (vec![], Effect::Unmarks),
         };
@@ -174,7 +175,7 @@ impl<'a> Write<'a> {
                 preconditions,
                 ..
             } => (edited([&**edit]), Effect::Restarts(preconditions.node)),
-            NodeStep::Reset { node, .. } => (vec![], Effect::Erases(Target::Address(*node))),
+            NodeStep::Reset { node, .. } => (vec![], Effect::Erases(NodeRef::Address(*node))),
         };
         Self {
             layer: Layer::Talos,
@@ -202,10 +203,10 @@ impl<'a> Write<'a> {
     fn on_kubernetes(step: &'a KubernetesStep) -> Self {
         let effect = match step {
             KubernetesStep::Cordon { node, .. } => {
-                Effect::Drains(Target::KubeNode(&node.name), &[])
+                Effect::Drains(NodeRef::KubeNode(&node.name), &[])
             }
             KubernetesStep::Evict { pods, .. } => match pods.first() {
-                Some(pod) => Effect::Drains(Target::HostOf(pod), pods),
+                Some(pod) => Effect::Drains(NodeRef::HostOf(pod), pods),
                 None => Effect::Harmless,
             },
             KubernetesStep::Uncordon { node, .. } => Effect::Uncordons(&node.name),
@@ -221,15 +222,31 @@ impl<'a> Write<'a> {
     }
 
     /// The node that it acts on, which must be this cluster's.
-    pub fn target(&self) -> Option<Target<'a>> {
+    pub fn node_ref(&self) -> Option<NodeRef<'a>> {
         match self.effect {
             Effect::GivesFirstConfig { node, .. }
             | Effect::Reconfigures { node, .. }
             | Effect::Claims { node, .. }
             | Effect::Restarts(node)
-            | Effect::LeavesEtcd(node) => Some(Target::Address(node)),
+            | Effect::LeavesEtcd(node) => Some(NodeRef::Address(node)),
             Effect::Drains(target, _) | Effect::Erases(target) => Some(target),
-            _ => None,
+            Effect::Harmless
+            | Effect::UnlocksSdn
+            | Effect::AppliesSdn(_)
+            | Effect::CreatesVm(_)
+            | Effect::StartsVm
+            | Effect::PowerCyclesPlainVm
+            | Effect::RemovesVm(_)
+            | Effect::ChangesHaRule(_)
+            | Effect::Adopts(_)
+            | Effect::Unmarks
+            | Effect::Uncordons(_)
+            | Effect::Bootstraps { .. }
+            | Effect::RemovesEtcdMember(_)
+            | Effect::DeletesKubeNode(_)
+            | Effect::AppliesManifests(_)
+            | Effect::PrunesManifests(_)
+            | Effect::ChangesComponent(_) => None,
         }
     }
 }

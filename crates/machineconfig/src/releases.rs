@@ -11,7 +11,10 @@
 //!    `validate/values.rs`.
 //! 7. Extend `CONTRACTS` in `tests/suite/support/configs.rs`. The snapshots of older contracts must not change, or a
 //!    new kedge would rewrite running nodes.
-//! 8. Teach `crates/sim` the same changes. It does not read this table, so that it can catch a mistake here.
+//! 8. Teach `crates/sim/src/talos` the same changes, starting with `VERSIONS` in `manifests.rs`. The simulator does
+//!    not read this table, so that it can catch a mistake here.
+//! 9. Search the repository for the last release's number and the new one's. That finds the defaults of `kedge init`,
+//!    the manual, and the tests that used the new number as an unknown release.
 
 use std::ops::RangeInclusive;
 

@@ -65,7 +65,7 @@ pub struct Change {
     /// The id of the approval that it has had, or will need. That approval lasts while the change does.
     pub covered_by: Option<String>,
     /// Goes through the cluster's one queue, rather than beside other changes.
-    pub queued: bool,
+    pub uses_queue: bool,
     /// For a node in a rollout.
     pub phase: Option<&'static str>,
     pub next: Next,
@@ -106,7 +106,7 @@ impl Change {
             cause: Cause::Unknown,
             approval: None,
             covered_by: None,
-            queued: false,
+            uses_queue: false,
             phase: None,
             next,
         }
@@ -152,7 +152,7 @@ impl Change {
 
     pub fn queued(self) -> Self {
         Self {
-            queued: true,
+            uses_queue: true,
             ..self
         }
     }

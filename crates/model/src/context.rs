@@ -218,7 +218,7 @@ impl PlanContext<'_> {
     }
 
     /// How long this countdown has run, without a break.
-    pub fn counted(&self, key: &ChangeKey, countdown: Countdown) -> Duration {
+    pub fn countdown_elapsed(&self, key: &ChangeKey, countdown: Countdown) -> Duration {
         let running = self
             .progress
             .get(key)

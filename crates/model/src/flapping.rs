@@ -19,7 +19,7 @@ pub struct Flapping {
 
 impl Flapping {
     /// Whether a change is one more round, of enough that they are no accident.
-    pub fn goes_on_in(&self, change: &Change) -> bool {
+    pub fn recurs_in(&self, change: &Change) -> bool {
         self.rounds >= ROUNDS_BEFORE_BACKOFF
             && change.cause == Cause::Drift
             && change

@@ -9,7 +9,7 @@ use super::{Schedule, Window};
 
 #[derive(Debug, Clone)]
 pub struct Policy {
-    pub observed_layers: Vec<Layer>,
+    pub observe_only_layers: Vec<Layer>,
     pub window: Option<Window>,
     /// How long the daemon leaves a stopped or missing VM to whoever is working on it.
     pub grace: Duration,
@@ -27,7 +27,7 @@ pub struct Policy {
 
 impl Policy {
     /// How long something may be unhealthy or unreadable before that is news.
-    pub fn blip(&self) -> Duration {
+    pub fn alert_delay(&self) -> Duration {
         self.settle * 6
     }
 }

@@ -29,8 +29,9 @@ pub enum TakesEffect {
 /// How a site declares it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum InGit {
+    /// Under `options`, even if kedge also has a key of its own for it.
     UnderOptions,
-    /// Under these keys of kedge's own.
+    /// Only under these keys of kedge's own.
     Under(&'static str),
     /// Proxmox lets no token set it.
     RootOnly,
@@ -76,7 +77,7 @@ const KEYS: &[VmKey] = &[
         .under(SAME_NAME)
         .fields("type")
         .default("pc"),
-    cold("pool").under(SAME_NAME),
+    at_once("pool").under(SAME_NAME),
     cold("bios").under("`uefi`").default("seabios"),
     cold("efidisk").under("`uefi`").fields("file"),
     cold("tpmstate").under("`tpm`").fields("file"),

@@ -19,7 +19,7 @@ pub fn plan(view: &ClusterView) -> Option<Plan> {
     let cluster = view.cluster;
     // kedge builds nothing while it observes, so bare metal that then runs without a mark is someone else's work.
     let is_unmarked_metal = |(_, node): &Found| {
-        cluster.policy.observed_layers.contains(&Layer::Talos)
+        cluster.policy.observe_only_layers.contains(&Layer::Talos)
             && node.vm.is_none()
             && node.mark.serial.is_none()
             && node.talos().is_some()

@@ -1,7 +1,8 @@
 //! The safety checks that the planners share. Each passes with `Ok(())`, and one that cannot tell fails.
 //!
 //! Two of them keep a second node from going down: `check_queue_is_open` lets no rollout begin while another node is
-//! claimed, and `check_can_spare` is asked again before each step that follows. The guard asks the same in its own way.
+//! claimed, and `check_can_spare` is asked again before each step that takes a healthy node down.
+//! The guard asks the same in its own way.
 
 use kedge_model::{
     HaState, Health, LocalEtcd, Operator, Preconditions, Progress, Queued, Role, Unhealthy, Wait,
@@ -63,13 +64,13 @@ impl<'a> ClusterView<'a> {
             .find(|peer| peer.mark.unverified.is_some() && except.is_none_or(|own| !own.is(peer)))
     }
 
-    /// The cluster can do without this node now. Asked before every step, since a peer can fail during a long drain.
+    /// The cluster can do without this node now. Asked again at each step of a drain, since a peer can fail meanwhile.
     pub fn check_can_spare(&self, node: &ManagedNode) -> Result<(), Wait> {
         self.check_vms_are_readable()?;
         if let Some(peer) = self.unverified_node(Some(node)) {
             return Err(Health::PeerUnverified(peer.name().to_owned()).into());
         }
-        self.check_other_control_planes_vote(node)?;
+        self.check_other_control_planes_are_voters(node)?;
         self.check_etcd_is_healthy(node)?;
         self.check_peers_are_healthy(node)?;
         self.check_other_kube_nodes_are_ready(node)?;
@@ -84,7 +85,7 @@ impl<'a> ClusterView<'a> {
     }
 
     /// Every other control plane must be a healthy voter. One that is about to join would move the quorum.
-    pub fn check_other_control_planes_vote(&self, node: &ManagedNode) -> Result<(), Wait> {
+    pub fn check_other_control_planes_are_voters(&self, node: &ManagedNode) -> Result<(), Wait> {
         for (spec, status) in &self.nodes {
             if spec.role == Role::ControlPlane && matches!(status, VmStatus::Unreadable) {
                 return Err(Health::VmUnreadable(spec.name.clone()).into());
@@ -105,11 +106,11 @@ impl<'a> ClusterView<'a> {
         if let Some(alarm) = etcd.alarms.first() {
             return Err(Health::EtcdAlarm(alarm.clone()).into());
         }
-        self.check_other_etcd_members_vote(node)
+        self.check_other_etcd_members_are_voters(node)
     }
 
     /// By etcd's own list, which also has the members whose VMs are gone.
-    pub fn check_other_etcd_members_vote(&self, node: &ManagedNode) -> Result<(), Wait> {
+    pub fn check_other_etcd_members_are_voters(&self, node: &ManagedNode) -> Result<(), Wait> {
         for member in self
             .observed
             .etcd
@@ -176,7 +177,7 @@ impl<'a> ClusterView<'a> {
         Ok(())
     }
 
-    /// A list that lags may not show yet the mark of a node that took a config a moment ago.
+    /// Proxmox and Kubernetes may not show yet that another node took a config a moment ago.
     pub fn check_last_config_has_settled(&self) -> Result<(), Wait> {
         if self
             .context

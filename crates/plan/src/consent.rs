@@ -46,10 +46,10 @@ fn check_mode_is_enforce(
     options: &RunOptions,
 ) -> Result<(), Wait> {
     let writes_proxmox = change.next.as_ref().is_ok_and(Step::writes_proxmox);
-    let is_observed = policy.observed_layers.contains(&change.object.layer())
-        || (writes_proxmox && policy.observed_layers.contains(&Layer::Proxmox));
-    // A cluster is drafted in observe mode, and is to be marked in it.
-    if options.observe_only || (is_observed && change.action != Action::Adopt) {
+    let is_observe_only = policy.observe_only_layers.contains(&change.object.layer())
+        || (writes_proxmox && policy.observe_only_layers.contains(&Layer::Proxmox));
+    // `kedge adopt` drafts a cluster with `mode: observe`, so its adoption must go through in that mode.
+    if options.observe_only || (is_observe_only && change.action != Action::Adopt) {
         return Err(Wait::Observing);
     }
     Ok(())

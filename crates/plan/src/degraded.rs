@@ -32,7 +32,7 @@ pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState
     let had_cni = carried.had_cni.as_ref() == Some(&cluster.bundle_fingerprint);
     let has_lasted = context
         .unhealthy_since
-        .is_some_and(|since| context.since(since) >= cluster.policy.blip());
+        .is_some_and(|since| context.since(since) >= cluster.policy.alert_delay());
     // A rollout starts no alert. One that is repairing a node does not end the alert before it has succeeded.
     let reasons = unhealthy_reasons(view, had_cni, |node| {
         !has_lasted && is_in_rollout(view, node, changes)

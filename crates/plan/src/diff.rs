@@ -16,10 +16,10 @@ pub struct NodeDiff<'a> {
     /// What it should run, whether or not it does. None if it does not answer.
     pub wanted_image: Option<Image>,
     /// The same, if it runs another.
-    pub image: Option<Image>,
+    pub pending_image: Option<Image>,
     pub config: Option<ConfigDiff>,
     /// Of a config that needs a reboot, the part that does not, if that could cut the node off. It is tried first.
-    pub before_reboot: Option<ConfigDiff>,
+    pub network_trial: Option<ConfigDiff>,
     /// None for bare metal.
     pub vm_diff: Option<VmDiff<'a>>,
     /// What takes a power cycle.
@@ -99,9 +99,9 @@ impl<'a> NodeDiff<'a> {
             spec,
             node,
             wanted_image: None,
-            image: None,
+            pending_image: None,
             config: None,
-            before_reboot: None,
+            network_trial: None,
             vm_diff: view.vm_diff(spec, &node),
             hardware: Vec::new(),
             cloud_init: node.mark.cloud_init.clone(),
@@ -112,7 +112,7 @@ impl<'a> NodeDiff<'a> {
             diff.compare_image(view.cluster, talos);
             if node.mark.contract == view.cluster.contract {
                 diff.config = diff.compare_config(view, talos);
-                diff.before_reboot = diff
+                diff.network_trial = diff
                     .config
                     .as_ref()
                     .and_then(|config| config.network_part(talos));
@@ -150,7 +150,7 @@ impl<'a> NodeDiff<'a> {
             _ => talos.image.satisfies(&wanted),
         };
         if !runs_it {
-            self.image = Some(wanted.clone());
+            self.pending_image = Some(wanted.clone());
         }
         self.wanted_image = Some(wanted);
     }
@@ -203,7 +203,7 @@ impl<'a> NodeDiff<'a> {
     /// The installer of the image that the node runs, if its config is to be made to name that.
     fn running_installer(&self, view: &ClusterView, talos: &TalosState) -> Option<String> {
         let named = talos.config.parsed.installer_image();
-        let is_upgraded = self.image.is_none() && view.upgrade_order.is_some();
+        let is_upgraded = self.pending_image.is_none() && view.upgrade_order.is_some();
         let is_as_adopted = self.node.mark.adopted.as_ref().is_some_and(|adopted| {
             adopted.image.version == talos.image.version
                 && talos
@@ -248,18 +248,20 @@ impl<'a> NodeDiff<'a> {
         self.config
             .as_ref()
             .filter(|config| config.effect != Effect::Reboot)
-            .or(self.before_reboot.as_ref())
+            .or(self.network_trial.as_ref())
     }
 
     pub fn needs_reboot(&self) -> bool {
-        self.image.is_some() || self.needs_power_cycle() || self.config_for_reboot().is_some()
+        self.pending_image.is_some()
+            || self.needs_power_cycle()
+            || self.config_for_reboot().is_some()
     }
 
     /// What the node's turn in the rollout changes.
     pub fn roll_fields(&self) -> Vec<Field> {
         let mut fields = Vec::new();
         if let (Some(TalosState { image: running, .. }), Some(wanted)) =
-            (self.node.talos(), &self.image)
+            (self.node.talos(), &self.pending_image)
         {
             if running.version != wanted.version {
                 fields.push(Field::new("talos", Some(&running.version), &wanted.version));

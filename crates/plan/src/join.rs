@@ -93,7 +93,7 @@ fn change(view: &ClusterView, spec: &NodeSpec, status: &NodeStatus, next: Next) 
         }
         _ => Change::safe(object, Action::Configure, fields, next),
     };
-    change.queued = moves_quorum;
+    change.uses_queue = moves_quorum;
     change
 }
 

@@ -214,7 +214,7 @@ impl<'a> Upgrade<'a> {
             .any(|program| program.version == *self.wanted);
         if is_pod_next
             && is_one_switched
-            && view.context.counted(&KEY, Countdown::Settle) < view.cluster.policy.settle
+            && view.context.countdown_elapsed(&KEY, Countdown::Settle) < view.cluster.policy.settle
         {
             return Err(Progress::LastPodSettling.into());
         }

@@ -69,13 +69,13 @@ pub fn cluster(
     plan.bootstrapped = view.etcd_state == EtcdState::Available
         && view.managed_nodes().any(|node| node.has_joined());
     let is_endpoint_unknown = leased.is_none() && is_endpoint_unknown(&view);
-    let freeze = if is_endpoint_unknown {
+    let blocker = if is_endpoint_unknown {
         Some(Plan::default())
     } else {
         identity::refuse(&view).or_else(|| adoption::plan(&view))
     };
-    let is_frozen = freeze.is_some();
-    match freeze {
+    let is_blocked = blocker.is_some();
+    match blocker {
         Some(part) => {
             plan.append(part);
             plan.unread.extend(plan.targets.keys().cloned());
@@ -86,10 +86,10 @@ pub fn cluster(
 
     consent::enforce(&mut plan, &cluster.policy, &context);
     plan.append(degraded::report(&view, &plan.changes, &mut carried));
-    if !is_frozen {
-        queue::conclude(&mut plan, &context);
+    if !is_blocked {
+        queue::finalize(&mut plan, &context);
     }
-    status::name_phases(&mut plan);
+    status::set_phases(&mut plan);
     plan.requeue_at = queue::requeue_at(&plan, &cluster.policy, &context);
     Plan { carried, ..plan }
 }
@@ -105,7 +105,7 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
         .declared()
         .map(|(spec, node)| NodeDiff::of(view, spec, node))
         .collect();
-    let (remembered, halts) = rollout::broken_node::follow(view, &diffs);
+    let (remembered, halts) = rollout::broken_node::track(view, &diffs);
     carried.broken_node = remembered;
     if let Some(broken) = view.context.record.carried.broken_node.as_ref()
         && halts

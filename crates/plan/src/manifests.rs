@@ -19,7 +19,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
     // What the control planes render now is about to be replaced.
     let is_changing = versions::is_upgrade_under_way(view)
         || diffs.iter().any(|diff| {
-            diff.node.is_control_plane() && (diff.config.is_some() || diff.image.is_some())
+            diff.node.is_control_plane() && (diff.config.is_some() || diff.pending_image.is_some())
         });
     let (manifests, server) = match (&view.observed.manifests, view.kubernetes()) {
         (Seen::Known(manifests), Some(kubernetes)) if !is_changing => {

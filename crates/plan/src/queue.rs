@@ -6,14 +6,14 @@ use kedge_model::{
     Cause, ChangeKey, Finding, FindingKind, Operator, Plan, PlanContext, Policy, Queued, Wait,
 };
 
-pub fn conclude(plan: &mut Plan, context: &PlanContext) {
-    name_causes(plan, context);
+pub fn finalize(plan: &mut Plan, context: &PlanContext) {
+    assign_causes(plan, context);
     delay_flapping(plan, context);
-    let_one_go(plan);
+    admit_first_ready(plan);
 }
 
 /// A difference is drift if the object once equalled what Git still wants of it. An open change keeps its cause.
-fn name_causes(plan: &mut Plan, context: &PlanContext) {
+fn assign_causes(plan: &mut Plan, context: &PlanContext) {
     let last_synced = &context.record.last_synced;
     for change in &mut plan.changes {
         if let Some(progress) = context.progress.get(&change.key()) {
@@ -34,7 +34,7 @@ fn delay_flapping(plan: &mut Plan, context: &PlanContext) {
     for change in &mut plan.changes {
         if change.next.is_ok()
             && let Some(flapping) = context.flapping.get(&change.key())
-            && flapping.goes_on_in(change)
+            && flapping.recurs_in(change)
             && context.now < flapping.next_try()
         {
             change.next = Err(Wait::Flapping(flapping.next_try()));
@@ -43,11 +43,11 @@ fn delay_flapping(plan: &mut Plan, context: &PlanContext) {
 }
 
 /// Each change in the queue has passed its checks on the assumption that it goes alone.
-fn let_one_go(plan: &mut Plan) {
+fn admit_first_ready(plan: &mut Plan) {
     let mut ready = plan
         .changes
         .iter_mut()
-        .filter(|change| change.queued && change.next.is_ok());
+        .filter(|change| change.uses_queue && change.next.is_ok());
     let Some(first) = ready.next() else { return };
     for change in ready {
         change.next = Err(Queued::Behind(first.object.to_string()).into());

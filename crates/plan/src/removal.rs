@@ -103,7 +103,7 @@ impl Removal<'_> {
             }
             Phase::Draining => {
                 self.check_kubernetes_answers()?;
-                drain.check_node_may_go_down()?;
+                drain.check_peers_allow_it()?;
                 if !drain.is_done() {
                     return drain.cordon_or_evict();
                 }
@@ -266,7 +266,7 @@ impl Removal<'_> {
         // One that is only booting will soon have pods again, and is then drained.
         if node.is_powered()
             && node.has_joined()
-            && view.context.counted(key, Countdown::Repair) < view.ack_timeout()
+            && view.context.countdown_elapsed(key, Countdown::Repair) < view.repair_delay()
         {
             return Err(Health::MayComeUp(node.name().to_owned()).into());
         }
@@ -307,7 +307,7 @@ impl Removal<'_> {
                 return stale_members::remove_member(view, member, node.address());
             }
             stale_members::check_quorum_holds_without(view, node.address())?;
-            view.check_other_control_planes_vote(node)?;
+            view.check_other_control_planes_are_voters(node)?;
             return Ok(EtcdStep::LeaveEtcd(view.preconditions(node)).into());
         }
         let Some(vm) = node.vm else {

@@ -49,7 +49,7 @@ pub fn report(view: &ClusterView) -> Plan {
 }
 
 /// Of a node that is due both a config and a reboot, the one that is under way gives the phase.
-pub fn name_phases(plan: &mut Plan) {
+pub fn set_phases(plan: &mut Plan) {
     let mut phases = BTreeMap::new();
     for change in &plan.changes {
         if let (Some(node), Some(phase)) = (change.object.node(), change.phase) {

@@ -214,6 +214,11 @@ impl<'a> ClusterView<'a> {
         ])
     }
 
+    /// How long a node must stay unhealthy before a change is tried as its fix.
+    pub fn repair_delay(&self) -> Duration {
+        self.ack_timeout()
+    }
+
     /// How long a call may take to show, after which it is taken to have been lost.
     pub fn ack_timeout(&self) -> Duration {
         (self.cluster.policy.settle * 3).max(Duration::from_secs(3))

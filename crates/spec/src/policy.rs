@@ -29,7 +29,7 @@ pub fn read(
         })
     });
     let window = diagnostics.take(window.transpose());
-    let observed_layers = diagnostics.take(observed_layers(source));
+    let observe_only_layers = diagnostics.take(observe_only_layers(source));
     let checks = diagnostics.take(
         policy
             .checks
@@ -39,7 +39,7 @@ pub fn read(
     );
     let snapshots = diagnostics.take(snapshots(&policy.snapshots, source));
     Some(Policy {
-        observed_layers: observed_layers?,
+        observe_only_layers: observe_only_layers?,
         window: window?,
         grace: or_seconds(policy.grace, 600),
         settle: or_seconds(policy.settle, 10),
@@ -57,7 +57,7 @@ fn or_seconds(duration: Option<HumanDuration>, default: u64) -> Duration {
     duration.map_or(Duration::from_secs(default), |duration| duration.0)
 }
 
-fn observed_layers(source: &Source) -> Result<Vec<Layer>, Problem> {
+fn observe_only_layers(source: &Source) -> Result<Vec<Layer>, Problem> {
     let key = ["policy", "mode"];
     let Some(node) = source.at(&key) else {
         return Ok(Vec::new());

@@ -22,7 +22,7 @@ struct Alert {
 
 impl Alerts {
     /// Gives what is to be reported. `now` is by the steady clock.
-    pub fn follow(
+    pub fn update(
         &mut self,
         plan: &Plan,
         input: &Input,
@@ -32,7 +32,7 @@ impl Alerts {
         let mut events = Vec::new();
         let delay = scope
             .cluster(&input.desired)
-            .map_or(ALERT_DELAY, |cluster| cluster.policy.blip());
+            .map_or(ALERT_DELAY, |cluster| cluster.policy.alert_delay());
         for Finding {
             object,
             kind,
@@ -50,15 +50,15 @@ impl Alerts {
                 since: now,
                 reported: Vec::new(),
             });
-            let may_pass = *kind == FindingKind::Unreadable && !plan.proxmox_unreachable;
-            let is_one_alert = may_pass || *kind == FindingKind::Degraded;
+            let may_be_transient = *kind == FindingKind::Unreadable && !plan.proxmox_unreachable;
+            let is_one_alert = may_be_transient || *kind == FindingKind::Degraded;
             let is_reported = alert
                 .reported
                 .iter()
                 .any(|reported| is_one_alert || reported.message == problem.message);
             // The daemon's plans leave a blip out, whereas those for a person show whatever is seen.
             let may_be_blip = *kind == FindingKind::Degraded && input.options.interactive;
-            let is_delayed = (may_pass || may_be_blip) && now < alert.since + delay;
+            let is_delayed = (may_be_transient || may_be_blip) && now < alert.since + delay;
             if !is_reported && !is_delayed {
                 alert.reported.push(problem.clone());
                 events.push((

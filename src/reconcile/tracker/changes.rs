@@ -25,7 +25,7 @@ pub struct OpenChange {
 
 impl ChangeTracker {
     /// Whether this change has drift that is yet to be reported.
-    pub fn is_news(&self, change: &Change) -> bool {
+    pub fn has_unreported_drift(&self, change: &Change) -> bool {
         if change.cause != Cause::Drift {
             return false;
         }
@@ -45,7 +45,7 @@ impl ChangeTracker {
         target: Option<&String>,
         author: impl Fn(&Change, &str) -> Option<String>,
     ) {
-        let now = self.steady();
+        let now = self.monotonic_now();
         let action = change.action;
         let is_new = !self.open.contains_key(&change.key());
         let open = self.open.entry(change.key()).or_default();
@@ -114,13 +114,16 @@ impl ChangeTracker {
             });
         }
         if let (Some(wait), Some(Waiting { on, since, .. })) = (change.wait(), progress.waiting) {
-            let is_news = match on {
+            let has_unreported_drift = match on {
                 Blocker::Progress | Blocker::Queued | Blocker::Dependency => false,
                 // A check that fails for a moment is no news.
                 Blocker::Health => now >= since + ALERT_DELAY,
                 _ => true,
             };
-            if is_news && !open.is_flapping && open.reported_wait.replace(on) != Some(on) {
+            if has_unreported_drift
+                && !open.is_flapping
+                && open.reported_wait.replace(on) != Some(on)
+            {
                 events.push(EventKind::Waiting {
                     action,
                     on,

@@ -43,7 +43,7 @@ impl FlapTracker {
     pub fn has(&self, change: &Change) -> bool {
         self.all
             .get(&change.key())
-            .is_some_and(|flapping| flapping.goes_on_in(change))
+            .is_some_and(|flapping| flapping.recurs_in(change))
     }
 
     pub fn is_reported(&self, key: &ChangeKey) -> bool {

@@ -80,7 +80,7 @@ impl ChangeTracker {
         });
         PlanContext {
             now,
-            steady: self.steady(),
+            steady: self.monotonic_now(),
             commit: self.commit.as_deref(),
             options: &input.options,
             record: &self.record,
@@ -100,7 +100,7 @@ impl ChangeTracker {
     }
 
     /// A time for timers, which setting the machine's clock does not move.
-    pub fn steady(&self) -> Time {
+    pub fn monotonic_now(&self) -> Time {
         self.started.0 + self.started.1.elapsed()
     }
 
@@ -121,7 +121,7 @@ impl ChangeTracker {
     }
 
     /// A new commit, or a person's `resume`, earns whatever failed a fresh try.
-    pub fn follow(&mut self, input: &Input) {
+    pub fn on_input(&mut self, input: &Input) {
         let is_resumed = self.resumed != input.options.resumed;
         if is_resumed {
             self.flapping.all.clear();
@@ -134,24 +134,27 @@ impl ChangeTracker {
     }
 
     /// Takes in a new plan. `author` tells who made a field of a change differ.
-    pub fn note(
+    pub fn record_plan(
         &mut self,
         plan: &Plan,
         input: &Input,
         author: impl Fn(&Change, &str) -> Option<String>,
     ) {
-        for (object, what) in self.alerts.follow(plan, input, &self.scope, self.steady()) {
+        for (object, what) in self
+            .alerts
+            .update(plan, input, &self.scope, self.monotonic_now())
+        {
             self.emit(&object, what);
         }
         if plan.proxmox_unreachable {
-            // What could not be watched was not seen to fail.
+            // Time in which nothing could be read does not count towards a timeout.
             for progress in self.progress.values_mut() {
                 progress.waiting = None;
             }
         } else {
             self.unhealthy_since = plan
                 .is_unhealthy
-                .then(|| self.unhealthy_since.unwrap_or(self.steady()));
+                .then(|| self.unhealthy_since.unwrap_or(self.monotonic_now()));
         }
         for change in &plan.changes {
             self.note_change(change, plan.targets.get(&change.object), &author);

@@ -117,7 +117,7 @@ impl ChangeTracker {
             mut outcome,
         }: Ended,
     ) {
-        let now = self.steady();
+        let now = self.monotonic_now();
         let time_of_day = self.now();
         let (Some(progress), Some(open)) = (self.progress.get_mut(&key), self.open.get_mut(&key))
         else {
@@ -125,7 +125,7 @@ impl ChangeTracker {
         };
         if outcome.is_ok() {
             match open.retries.count_write(&step) {
-                // Proxmox has kept this value before, so someone undoes it between two passes.
+                // The same write again. Proxmox has accepted this value before, so someone is undoing it.
                 2.. if progress.cause == Cause::Drift => {
                     self.flapping
                         .corrected(&key, &open.reported_fields, time_of_day)
@@ -180,7 +180,7 @@ impl ChangeTracker {
         self.open
             .get(key)
             .and_then(|open| open.retries.retry_at)
-            .is_some_and(|time| self.steady() < time)
+            .is_some_and(|time| self.monotonic_now() < time)
     }
 
     /// The last error of a change that has failed at least this often in a row.

@@ -73,7 +73,7 @@ impl OnCluster<'_> {
                 preconditions,
                 stage,
                 installer,
-                done,
+                mark_after,
             } => {
                 self.restart(
                     edit,
@@ -81,7 +81,7 @@ impl OnCluster<'_> {
                     preconditions,
                     stage.as_ref(),
                     installer.as_ref(),
-                    done.as_deref(),
+                    mark_after.as_deref(),
                 )
                 .await
             }
@@ -215,19 +215,19 @@ impl OnCluster<'_> {
         preconditions: &Preconditions,
         stage: Option<&Config>,
         installer: Option<&Installer>,
-        done: Option<&Mark>,
+        mark_after: Option<&Mark>,
     ) -> StepResult {
         let node = self.clients.talos.node(preconditions.node);
         // A second install would overwrite the image that the node runs, and could fall back to. Where the node
         // cannot tell, the reboot shows what is on its disk.
-        if let Some((version, done)) = installer
+        if let Some((version, mark_after)) = installer
             .and_then(|installer| installer.may_have_installed.as_ref())
-            .zip(done)
+            .zip(mark_after)
             && node.has_installed(version).await? != Some(false)
         {
             return self
                 .edit(&Edit {
-                    mark: Some(done.clone().into()),
+                    mark: Some(mark_after.clone().into()),
                     ..edit.clone()
                 })
                 .await;
@@ -267,8 +267,10 @@ impl OnCluster<'_> {
                 self.proxmox()?.client.power(vm, power).await?;
             }
         }
-        let Some(done) = done else { return Ok(()) };
-        self.edit(&edit.then(done.clone())).await
+        let Some(mark_after) = mark_after else {
+            return Ok(());
+        };
+        self.edit(&edit.then(mark_after.clone())).await
     }
 
     /// The health checks once more, from the nodes themselves.

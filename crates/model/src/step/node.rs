@@ -34,14 +34,14 @@ pub enum NodeStep {
         config: Option<Config>,
         snapshot_from: Option<Ipv4Addr>,
     },
-    /// Records the attempt, then acts. `done` is the mark to write after an install.
+    /// Records the attempt, then acts. `mark_after` is the mark to write after an install.
     Restart {
         edit: Box<Edit>,
         kind: RestartKind,
         preconditions: Preconditions,
         stage: Option<Config>,
         installer: Option<Installer>,
-        done: Option<Box<Mark>>,
+        mark_after: Option<Box<Mark>>,
     },
     /// Erases bare metal's config and data, which returns it to maintenance mode.
     Reset { node: Ipv4Addr, boot_id: String },

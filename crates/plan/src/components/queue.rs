@@ -87,7 +87,7 @@ impl ComponentRollout<'_> {
             .filter(|node| cluster_view.standing_halt(node).is_none());
         let moving = earlier
             .iter()
-            .filter(|change| change.queued && change.blocker() == Some(Blocker::Progress));
+            .filter(|change| change.uses_queue && change.blocker() == Some(Blocker::Progress));
         let ahead = claimed
             .iter()
             .map(|node| node.object())

@@ -45,7 +45,7 @@ pub fn change(view: &ComponentView, all: &[ComponentView], changes: &[Change]) -
         release,
     };
     let next = removal
-        .check_nothing_comes_first(all, update)
+        .check_prerequisites(all, update)
         .and_then(|()| removal.next_step());
     let mut change = Change::new(
         view.object(),
@@ -116,7 +116,7 @@ impl Removal<'_> {
         fields
     }
 
-    fn check_nothing_comes_first(
+    fn check_prerequisites(
         &self,
         all: &[ComponentView],
         update: Option<&Change>,

@@ -9,7 +9,7 @@ use crate::node::ManagedNode;
 use crate::view::ClusterView;
 
 /// Gives the broken node that the next pass is to know of, and whether the one known now halts the rollout.
-pub fn follow(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bool) {
+pub fn track(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bool) {
     let known = view.context.record.carried.broken_node.as_ref();
     if let Some((_, node)) = view.declared().find(|(_, node)| is_broken(view, node)) {
         let targets = view
@@ -23,7 +23,7 @@ pub fn follow(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bo
         return (
             Some(BrokenNode {
                 node: node.name().to_owned(),
-                machine: machine(&node),
+                machine: vm_fingerprint(&node),
                 targets,
                 at,
             }),
@@ -125,10 +125,10 @@ fn is_broken<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> bool {
 }
 
 fn is_same(broken: &BrokenNode, node: &ManagedNode) -> bool {
-    broken.node == node.name() && broken.machine == machine(node)
+    broken.node == node.name() && broken.machine == vm_fingerprint(node)
 }
 
-fn machine(node: &ManagedNode) -> String {
+fn vm_fingerprint(node: &ManagedNode) -> String {
     digest(
         node.vm
             .iter()

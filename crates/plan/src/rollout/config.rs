@@ -137,7 +137,7 @@ impl<'a> NodeConfigRollout<'a> {
         if let Some(first) = first
             && !first.is(node)
             && node.mark.unverified.is_none()
-            && !self.is_repair()
+            && !self.reverts_drift()
         {
             return Phase::Queued(first.name());
         }
@@ -197,7 +197,7 @@ impl<'a> NodeConfigRollout<'a> {
         let writes_only_the_mark = matches!(next, Ok(Step::Mark(_)));
         let is_broken = node.mark.unverified.is_some() && view.is_known_unhealthy(node);
         let approval = Approval {
-            skips_window: is_broken || self.is_repair(),
+            skips_window: is_broken || self.reverts_drift(),
             ..approval.clone()
         };
         let approval = (!writes_only_the_mark).then_some(approval);
@@ -233,21 +233,22 @@ impl<'a> NodeConfigRollout<'a> {
     /// The config may be what fixes it, so its peers' health is not asked.
     fn check_may_configure_unhealthy_node(&self, unhealthy: Unhealthy) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
-        let is_repair = self.is_repair();
-        if !is_repair {
+        let reverts_drift = self.reverts_drift();
+        if !reverts_drift {
             view.check_not_halted()?;
         }
-        // It has been given a config already, and may be waiting for this one.
+        // Its last config may have broken it, and this one may be the fix, so it does not wait.
         if node.mark.unverified.is_some() {
             return Ok(());
         }
-        if !is_repair {
+        if !reverts_drift {
             view.check_no_config_is_unverified(Some(node))?;
             // The VM that cannot be read may be the one that this config has broken.
             view.check_vms_are_readable()?;
         }
         // A node also seems unhealthy while it boots, or while its peers are down for a moment.
-        let has_lasted = view.context.counted(&self.key, Countdown::Repair) >= view.ack_timeout();
+        let has_lasted =
+            view.context.countdown_elapsed(&self.key, Countdown::Repair) >= view.repair_delay();
         if !has_lasted || view.check_last_config_has_settled().is_err() {
             return Err(Health::MayRecover(unhealthy).into());
         }
@@ -255,7 +256,7 @@ impl<'a> NodeConfigRollout<'a> {
     }
 
     /// It takes an unhealthy node back to what Git wanted of it when it was last in sync, which spreads no bad commit.
-    fn is_repair(&self) -> bool {
+    fn reverts_drift(&self) -> bool {
         let last_synced = self
             .view
             .context
@@ -292,7 +293,7 @@ pub fn pending<'d>(view: &ClusterView, diff: &'d NodeDiff) -> Option<&'d ConfigD
 
 /// The running Talos refused a config that may be meant for the next one.
 fn awaits_upgrade(view: &ClusterView, diff: &NodeDiff) -> bool {
-    diff.image.is_some()
+    diff.pending_image.is_some()
         && view
             .context
             .rejection(&(diff.node.object(), Action::Update))
@@ -361,7 +362,7 @@ pub fn verify(view: &ClusterView, node: &ManagedNode, key: &ChangeKey, target: &
 }
 
 fn record_once_settled(view: &ClusterView, node: &ManagedNode, key: &ChangeKey) -> Next {
-    if view.context.counted(key, Countdown::Settle)
+    if view.context.countdown_elapsed(key, Countdown::Settle)
         < view.cluster.policy.settle.max(SHORTEST_SETTLE)
     {
         return Err(Progress::Settling(node.name().to_owned()).into());
@@ -379,15 +380,15 @@ fn halt(view: &ClusterView, node: &ManagedNode, target: &str, reason: String) ->
 
 /// Writes to the journal in place of a VM that kedge may only observe.
 fn edit(view: &ClusterView, node: &ManagedNode, change: impl FnOnce(&mut Mark)) -> Edit {
-    let is_observed = node.vm.is_some()
+    let is_observe_only = node.vm.is_some()
         && view
             .cluster
             .policy
-            .observed_layers
+            .observe_only_layers
             .contains(&Layer::Proxmox);
     let begins = node.mark.unverified.is_none() && node.mark.halt.is_none();
     let edit = node.edit(change);
-    if view.observed.journaled.contains(node.name()) || (is_observed && begins) {
+    if view.observed.journaled.contains(node.name()) || (is_observe_only && begins) {
         return Edit {
             location: MarkLocation::Journal,
             ..edit

@@ -22,19 +22,19 @@ impl Drain<'_> {
     }
 
     /// Asked before each step of the drain, and before the node goes down.
-    pub fn check_node_may_go_down(&self) -> Result<(), Wait> {
+    pub fn check_peers_allow_it(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         if !view.is_down(node) {
             view.confirmed_health(node)?;
             return view.check_can_spare(node);
         }
-        // One that does not answer may still vote. A removal checks the quorum itself, and must get past such a
-        // member, since that keeps any new one from joining.
+        // A control plane that does not answer may still be a voter. Its removal goes on all the same, because
+        // no new member can join until it is gone. The removal checks the quorum itself.
         let may_vote = node.is_etcd_voter() || (node.talos().is_none() && !self.is_for_removal());
         if node.is_control_plane() && may_vote {
-            view.check_other_control_planes_vote(node)?;
+            view.check_other_control_planes_are_voters(node)?;
             if !self.is_for_removal() {
-                view.check_other_etcd_members_vote(node)?;
+                view.check_other_etcd_members_are_voters(node)?;
             }
         }
         Ok(())

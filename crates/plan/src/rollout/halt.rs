@@ -50,7 +50,9 @@ impl<'a> ClusterView<'a> {
                 Ok(self.halt(node, target, format!("after {timeout}, {why}")))
             }
             Wait::Health(Health::CheckFails { position, .. })
-                if self.context.counted(key, Countdown::Check(position))
+                if self
+                    .context
+                    .countdown_elapsed(key, Countdown::Check(position))
                     > policy.checks[position].timeout =>
             {
                 Ok(self.halt(node, target, wait.to_string()))

@@ -19,7 +19,7 @@ use kedge_model::{
     Progress, ProxmoxStep, Step,
 };
 use phase::Phase;
-use start::Queue;
+use start::QueueHead;
 
 use crate::diff::NodeDiff;
 use crate::node::ManagedNode;
@@ -40,7 +40,7 @@ struct NodeRollout<'a> {
 
 impl NodeRollout<'_> {
     /// A node's whole rollout, in the order in which it usually goes.
-    fn next_step(&self, phase: &Phase, queue: &Queue) -> Next {
+    fn next_step(&self, phase: &Phase, queue: &QueueHead) -> Next {
         match phase {
             Phase::Queued => {
                 self.check_may_start(queue)?;
@@ -52,7 +52,7 @@ impl NodeRollout<'_> {
             }
             Phase::Drained(claim, kind) => {
                 self.check_may_go_down(claim)?;
-                Ok(self.restart(claim, *kind))
+                Ok(self.install_or_reboot(claim, *kind))
             }
             Phase::Rebooting(progress) => Err(progress.clone().into()),
             Phase::PoweredOff(vm) => Ok(ProxmoxStep::StartVm((*vm).into()).into()),
@@ -76,7 +76,7 @@ impl NodeRollout<'_> {
         }
     }
 
-    fn change(&self, queue: &Queue, approval: &Approval) -> Change {
+    fn change(&self, queue: &QueueHead, approval: &Approval) -> Change {
         let Self {
             view,
             node,
@@ -138,7 +138,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
     let Some(first) = due.first() else {
         return plan;
     };
-    let queue = Queue {
+    let queue = QueueHead {
         first: first.node,
         open: view.check_queue_is_open(None),
     };
@@ -146,7 +146,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
     for diff in due {
         let node = diff.node;
         if diff.needs_reboot() {
-            name_bare_pods(&node, &mut plan);
+            warn_of_bare_pods(&node, &mut plan);
         }
         let key = (node.object(), Action::Roll);
         let change = NodeRollout {
@@ -183,7 +183,7 @@ pub fn approval(view: &ClusterView) -> Approval {
     approval
 }
 
-/// It has a claim, a cordon or a halt of this rollout. A halt beside an unverified config is that config's.
+/// It has a claim, a cordon or a halt of this rollout. If it has an unverified config, its halt belongs to the config rollout.
 fn is_under_way(node: &ManagedNode) -> bool {
     let mark = node.mark;
     mark.claim.is_some()
@@ -191,16 +191,19 @@ fn is_under_way(node: &ManagedNode) -> bool {
         || node.cordon_annotation().is_some()
 }
 
+/// Any step but those known to be harmless.
 fn is_disruptive(step: &Step) -> bool {
-    matches!(
+    !matches!(
         step,
-        Step::Kubernetes(KubernetesStep::Cordon { .. } | KubernetesStep::Evict { .. })
-            | Step::Node(NodeStep::Restart { .. } | NodeStep::Reconfigure { .. })
+        Step::Kubernetes(KubernetesStep::Uncordon { .. })
+            | Step::Node(NodeStep::Claim { .. })
+            | Step::Proxmox(ProxmoxStep::StartVm(_))
+            | Step::Mark(_)
     )
 }
 
 /// A drain leaves them where they are, since nothing would make them again.
-fn name_bare_pods(node: &ManagedNode, plan: &mut Plan) {
+fn warn_of_bare_pods(node: &ManagedNode, plan: &mut Plan) {
     let Some(kube) = node.kube else { return };
     let Some(pods) = drain::bare_pods(kube) else {
         plan.unread_pods.insert(kube.name.clone());

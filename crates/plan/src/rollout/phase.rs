@@ -1,15 +1,18 @@
 //! Where a node is in its rollout, from its mark and its live state alone.
 
+use std::time::Duration;
+
 use kedge_model::{
     Attempt, Claim, HaState, Installed, LiveVm, Progress, RestartKind, StepErrorKind, Unhealthy,
     Wait,
 };
 
-use super::start::DOWN_FOR_GOOD;
 use super::{NodeRollout, QUEUED, is_under_way};
 use crate::diff::ConfigDiff;
 
 const MAX_ATTEMPTS: u32 = 3;
+/// How long a node may take to come up before a new commit reboots it again.
+const LONGEST_BOOT: Duration = Duration::from_secs(300);
 
 pub enum Phase<'a> {
     /// It is due, and has not been claimed.
@@ -130,7 +133,7 @@ impl<'a> NodeRollout<'a> {
         if view.confirmed_health(node).is_ok() && self.installed(claim).is_none() {
             return Phase::Healthy;
         }
-        let time_to_boot = DOWN_FOR_GOOD.min(view.cluster.policy.health_timeout);
+        let time_to_boot = LONGEST_BOOT.min(view.cluster.policy.health_timeout);
         let is_recent = claim
             .attempt
             .as_ref()
@@ -145,30 +148,32 @@ impl<'a> NodeRollout<'a> {
     fn phase_of_claim(&self, claim: &'a Claim) -> Phase<'a> {
         let diff = self.diff;
         if diff.rebooted {
-            if let Some(reason) = self.fallback(claim) {
+            if let Some(reason) = self.fallback_reason(claim) {
                 return Phase::Failed(claim, reason);
             }
             if let Err(unhealthy) = self.health() {
                 return Phase::Verifying(unhealthy);
             }
         }
-        let is_config_refused = self.is_config_refused();
+        let has_config_failed = self.has_config_failed();
         if let Some(error) = self.view.context.step_error(&self.key) {
             // A config that the running Talos refuses may be meant for the new one.
-            if error.kind == StepErrorKind::Invalid || (is_config_refused && diff.image.is_none()) {
+            if error.kind == StepErrorKind::Invalid
+                || (has_config_failed && diff.pending_image.is_none())
+            {
                 return Phase::Failed(claim, error.reason.clone());
             }
         }
         if let Some(kind) = self.restart_kind(claim) {
-            return match &diff.before_reboot {
+            return match &diff.network_trial {
                 Some(network)
                     if matches!(kind, RestartKind::Reboot | RestartKind::PowerCycle)
-                        && !is_config_refused =>
+                        && !has_config_failed =>
                 {
                     Phase::Configuring(network)
                 }
                 _ if attempts(claim, kind) >= MAX_ATTEMPTS => {
-                    Phase::Failed(claim, self.exhausted(claim, kind))
+                    Phase::Failed(claim, self.exhausted_reason(claim, kind))
                 }
                 _ if self.drain().is_done() => Phase::Drained(claim, kind),
                 _ => Phase::Draining(claim),
@@ -195,8 +200,8 @@ impl<'a> NodeRollout<'a> {
     }
 
     /// What to say of a node that has rebooted into another image than the one it was given.
-    fn fallback(&self, claim: &Claim) -> Option<String> {
-        self.diff.image.as_ref()?;
+    fn fallback_reason(&self, claim: &Claim) -> Option<String> {
+        self.diff.pending_image.as_ref()?;
         let expected = claim.attempt.as_ref()?.image.as_ref()?;
         Some(format!(
             "{} came back on Talos {}, not {expected}",
@@ -205,7 +210,7 @@ impl<'a> NodeRollout<'a> {
         ))
     }
 
-    fn exhausted(&self, claim: &Claim, kind: RestartKind) -> String {
+    fn exhausted_reason(&self, claim: &Claim, kind: RestartKind) -> String {
         let outcome = match kind {
             RestartKind::Install => "the new image was not installed on",
             _ if self.diff.rebooted => "rebooting did not change",
@@ -225,7 +230,7 @@ impl<'a> NodeRollout<'a> {
     }
 
     /// The node has rejected its config, or stopped answering under it.
-    pub(super) fn is_config_refused(&self) -> bool {
+    pub(super) fn has_config_failed(&self) -> bool {
         let error = self.view.context.step_error(&self.key);
         error.is_some_and(|error| {
             matches!(
@@ -253,7 +258,7 @@ impl<'a> NodeRollout<'a> {
                 .is_some_and(|wanted| match self.installed(claim) {
                     Some(Installed::Image(installed)) => !installed.satisfies(wanted),
                     Some(Installed::Uncertain) => true,
-                    None => diff.image.is_some(),
+                    None => diff.pending_image.is_some(),
                 });
         if needs_install {
             Some(if self.has_lifecycle_service() {

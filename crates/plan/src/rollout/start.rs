@@ -10,21 +10,21 @@ use crate::node::ManagedNode;
 use crate::versions::UpgradeOrder;
 
 /// How long an unclaimed node must have been down before it is rebooted without a drain.
-pub const DOWN_FOR_GOOD: Duration = Duration::from_secs(300);
+const DOWN_BEFORE_REPAIR: Duration = Duration::from_secs(300);
 
 /// What is the same for every node that is due, and so is worked out once.
-pub struct Queue<'a> {
+pub struct QueueHead<'a> {
     pub first: ManagedNode<'a>,
     pub open: Result<(), Wait>,
 }
 
 impl NodeRollout<'_> {
-    pub(super) fn check_may_start(&self, queue: &Queue) -> Result<(), Wait> {
+    pub(super) fn check_may_start(&self, queue: &QueueHead) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         view.check_versions_are_supported()?;
         self.check_is_next(queue)?;
         self.check_config_is_accepted()?;
-        self.check_nothing_comes_first()?;
+        self.check_prerequisites()?;
         view.check_downtime_is_allowed(node)?;
         if node.has_joined()
             && let Err(wait) = view.check_can_spare(node)
@@ -33,7 +33,7 @@ impl NodeRollout<'_> {
             view.confirmed_health(node)?;
             return Err(wait);
         }
-        self.check_healthy_or_down_for_good()?;
+        self.check_healthy_or_long_down()?;
         if !view.is_down(node) {
             view.check_policy_checks_pass()?;
         }
@@ -45,12 +45,12 @@ impl NodeRollout<'_> {
         // A node that was healthy when claimed may only seem down, as when a peer has cost etcd its quorum.
         if !claim.repairing && node.has_joined() && view.is_down(node) {
             view.check_can_spare(node)?;
-            self.check_healthy_or_down_for_good()?;
+            self.check_healthy_or_long_down()?;
         }
-        self.drain().check_node_may_go_down()
+        self.drain().check_peers_allow_it()
     }
 
-    fn check_is_next(&self, queue: &Queue) -> Result<(), Wait> {
+    fn check_is_next(&self, queue: &QueueHead) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         // A node that its new config has broken may need a reboot to be fixed.
         if node.mark.unverified.is_some() && view.is_down(node) {
@@ -67,16 +67,17 @@ impl NodeRollout<'_> {
     /// With an upgrade, a config that the running Talos rejects is left to the new one.
     fn check_config_is_accepted(&self) -> Result<(), Wait> {
         match self.view.context.rejection(&self.key) {
-            Some(reason) if self.diff.image.is_none() => {
+            Some(reason) if self.diff.pending_image.is_none() => {
                 Err(Problem::new(reason).hint("fix the patches").into())
             }
             _ => Ok(()),
         }
     }
 
-    fn check_nothing_comes_first(&self) -> Result<(), Wait> {
+    fn check_prerequisites(&self) -> Result<(), Wait> {
         let Self { view, diff, .. } = self;
-        if diff.image.is_some() && view.upgrade_order == Some(UpgradeOrder::KubernetesFirst) {
+        if diff.pending_image.is_some() && view.upgrade_order == Some(UpgradeOrder::KubernetesFirst)
+        {
             return Err(Queued::KubernetesUpgrade.into());
         }
         if let Some(vm_diff) = diff.vm_diff
@@ -84,7 +85,7 @@ impl NodeRollout<'_> {
         {
             vm_diff.check_vnets_are_up()?;
         }
-        if diff.before_reboot.is_some() && config::pending(view, diff).is_some() {
+        if diff.network_trial.is_some() && config::pending(view, diff).is_some() {
             return Err(Queued::NetworkTrial.into());
         }
         Ok(())
@@ -92,7 +93,7 @@ impl NodeRollout<'_> {
 
     /// A node that stays down while the rest of its cluster is healthy passes in the end, since what is due may be
     /// what would fix it.
-    fn check_healthy_or_down_for_good(&self) -> Result<(), Wait> {
+    fn check_healthy_or_long_down(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         let Err(unhealthy) = view.confirmed_health(node) else {
             return Ok(());
@@ -104,11 +105,11 @@ impl NodeRollout<'_> {
             return Err(unhealthy.into());
         }
         let limit = if view.context.options.interactive && node.mark.joined {
-            view.ack_timeout()
+            view.repair_delay()
         } else {
-            DOWN_FOR_GOOD
+            DOWN_BEFORE_REPAIR
         };
-        if view.context.counted(&self.key, Countdown::Repair) < limit {
+        if view.context.countdown_elapsed(&self.key, Countdown::Repair) < limit {
             return Err(Health::MayRecover(unhealthy).into());
         }
         Ok(())

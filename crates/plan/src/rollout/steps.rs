@@ -26,7 +26,10 @@ impl<'a> NodeRollout<'a> {
         NodeStep::Claim {
             edit: Box::new(node.edit(|mark| mark.claim = Some(claim))),
             node: node.address(),
-            installer: diff.image.as_ref().map(|image| self.installer(image)),
+            installer: diff
+                .pending_image
+                .as_ref()
+                .map(|image| self.installer(image)),
             config: if is_rejected {
                 None
             } else {
@@ -38,7 +41,7 @@ impl<'a> NodeRollout<'a> {
     }
 
     /// The attempt is written into the mark before it is made.
-    pub(super) fn restart(&self, claim: &'a Claim, kind: RestartKind) -> Step {
+    pub(super) fn install_or_reboot(&self, claim: &'a Claim, kind: RestartKind) -> Step {
         let Self {
             view, diff, node, ..
         } = self;
@@ -47,7 +50,7 @@ impl<'a> NodeRollout<'a> {
             count: attempts(claim, kind) + 1,
             at: view.context.now,
             boot_id: node.talos().map(|talos| talos.boot_id.clone()),
-            image: diff.image.clone(),
+            image: diff.pending_image.clone(),
             cloud_init: None,
         };
         let mut set = Settings::new();
@@ -67,7 +70,7 @@ impl<'a> NodeRollout<'a> {
 
         let mut installed = self.installed(claim).cloned();
         let mut installer = None;
-        let mut done = None;
+        let mut mark_after = None;
         if let (RestartKind::Install | RestartKind::Upgrade, Some(image)) =
             (kind, &diff.wanted_image)
         {
@@ -79,13 +82,13 @@ impl<'a> NodeRollout<'a> {
             });
             if kind == RestartKind::Install {
                 installed = Some(Installed::Uncertain);
-                done = Some(Box::new(mark_with(
+                mark_after = Some(Box::new(mark_with(
                     Some(Installed::Image(image.clone())),
                     None,
                 )));
             }
         }
-        let stages_config = kind != RestartKind::Install && !self.is_config_refused();
+        let stages_config = kind != RestartKind::Install && !self.has_config_failed();
         NodeStep::Restart {
             edit: Box::new(Edit {
                 set,
@@ -99,7 +102,7 @@ impl<'a> NodeRollout<'a> {
                 None
             },
             installer,
-            done,
+            mark_after,
         }
         .into()
     }

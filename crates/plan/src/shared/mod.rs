@@ -36,7 +36,7 @@ pub fn plan(
     // Nothing is made for a cluster that kedge only watches.
     let guests = desired
         .guests_on(settings)
-        .filter(|(_, policy)| !policy.observed_layers.contains(&Layer::Proxmox));
+        .filter(|(_, policy)| !policy.observe_only_layers.contains(&Layer::Proxmox));
     let refused = refused_duplicates(desired, settings, proxmox_state);
     let guests: Vec<_> = guests
         .map(|(guest, _)| guest)
@@ -70,7 +70,7 @@ pub fn plan(
 
     consent::enforce(&mut plan, &settings.policy, &context);
     sdn::unlock_while_waiting(shared, &mut plan);
-    queue::conclude(&mut plan, &context);
+    queue::finalize(&mut plan, &context);
     plan.requeue_at = queue::requeue_at(&plan, &settings.policy, &context);
     plan.layout = Some(layout::of(desired, settings, proxmox_state));
     plan

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kedge_base::Time;
-use kedge_guard::{Observation, Refusal, Situation};
+use kedge_guard::{GuardInput, Observation, Refusal};
 use kedge_model::{
     Cause, Change, ChangeKey, ChangeProgress, Desired, LiveSdn, Observed, Plan, PlanContext,
     RunOptions, Scope, SharedState, SnapshotHistory, Step, StepError, StepErrorKind, SyncRecord,
@@ -221,7 +221,7 @@ impl World {
             Scope::Cluster(_) => Observation::Cluster(Box::new(self.observed.clone())),
             Scope::Proxmox(_) => Observation::Shared(Box::new(self.shared_state())),
         };
-        let situation = Situation {
+        let situation = GuardInput {
             desired: &self.desired,
             scope: &planned.scope,
             observation: &observation,

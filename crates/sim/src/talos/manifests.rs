@@ -45,7 +45,8 @@ pub fn of(config: &Config, talos: Minor) -> &Arc<[Manifest]> {
 
 fn render(config: &Config, talos: Minor) -> Vec<(String, Vec<Value>)> {
     let documents = &config.documents;
-    let (flannel, core_dns) = VERSIONS[(talos.minor.clamp(9, 14) - 9) as usize];
+    let (flannel, core_dns) =
+        VERSIONS[(talos.minor.saturating_sub(9) as usize).min(VERSIONS.len() - 1)];
     let binding = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRoleBinding",

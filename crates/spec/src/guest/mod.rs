@@ -89,7 +89,7 @@ pub fn read(
         "name".into(),
         Properties::plain(vm.name.as_ref().map_or(name, |own| &own.0)),
     );
-    settings.extend(plain_keys(vm, layers)?);
+    settings.extend(single_value_keys(vm, layers)?);
     settings.extend(devices::pci(vm, layers)?);
     devices::add_nics(&mut settings, vm, sdn, layers)?;
     options::add(&mut settings, &vm.options, layers)?;
@@ -165,7 +165,7 @@ fn firmware(vm: &format::Vm, storage: &str, is_talos: bool) -> Settings {
     settings
 }
 
-fn plain_keys(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
+fn single_value_keys(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
     if vm.secure_boot == Some(true) && vm.uefi == Some(false) {
         return Err(layers.problem(&["secureBoot"], "Secure Boot needs UEFI"));
     }

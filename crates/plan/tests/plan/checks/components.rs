@@ -19,7 +19,7 @@ pub(super) const ROWS: &[Row] = &[
         guard: Permits("a component takes no node down"),
     },
     Row {
-        checks: "removal::nothing_comes_first",
+        checks: "removal::prerequisites",
         given: |world| {
             world.leave_component("database", &[]);
             world.options.allow_destructive = true;

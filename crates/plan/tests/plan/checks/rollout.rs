@@ -182,7 +182,7 @@ pub(super) const ROWS: &[Row] = &[
         guard: Permits("the node refuses the config again in the claim's dry run"),
     },
     Row {
-        checks: "start::healthy_or_down_for_good",
+        checks: "start::healthy_or_long_down",
         given: World::upgrade_talos,
         change: ROLL,
         trouble: |world| world.kube("cp1").ready = false,
@@ -199,7 +199,7 @@ pub(super) const ROWS: &[Row] = &[
     },
     // Between the claim and the reboot
     Row {
-        checks: "start::may_go_down drain::node_may_go_down",
+        checks: "start::may_go_down drain::peers_allow_it",
         given: drained,
         change: ROLL,
         trouble: |world| world.break_etcd("cp2"),
@@ -207,7 +207,7 @@ pub(super) const ROWS: &[Row] = &[
         guard: Refuses("cp2 is down or being changed"),
     },
     Row {
-        checks: "checks::other_control_planes_vote",
+        checks: "checks::other_control_planes_are_voters",
         given: claimed_for_repair,
         change: ROLL,
         trouble: |world| world.break_etcd("cp2"),
@@ -215,7 +215,7 @@ pub(super) const ROWS: &[Row] = &[
         guard: Refuses("etcd would lose its quorum"),
     },
     Row {
-        checks: "checks::other_etcd_members_vote",
+        checks: "checks::other_etcd_members_are_voters",
         given: claimed_for_repair,
         change: ROLL,
         trouble: |world| world.delete_vm("cp3"),

@@ -76,7 +76,7 @@ pub(super) const ROWS: &[Row] = &[
         guard: Permits(ONE_NODE),
     },
     Row {
-        checks: "start::nothing_comes_first",
+        checks: "start::prerequisites",
         given: |world| {
             built_on(world, "v1.11.0", "1.30.0");
             world.commit(json!({"talos": {"version": "v1.12.5"}}));
