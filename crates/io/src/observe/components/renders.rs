@@ -8,13 +8,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::clients::helm::{self, Helm, Render};
 use crate::clients::kubernetes::Server;
+use kedge_base::Backoff;
 use kedge_base::problem::Problem;
 use kedge_model::{Cluster, Component, Redactor, Release, ReleaseName};
 use kedge_sys::clock::Clock;
 
 /// `plan` makes only one pass, so the first try is waited for.
 const FIRST_RENDER_TIMEOUT: Duration = Duration::from_secs(60);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+const RETRIES: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(300));
 
 type Outcome = Result<Render, helm::Error>;
 
@@ -86,8 +87,7 @@ impl Renders {
         };
         let outcome = ended.expect("a render does not panic");
         if outcome.is_err() {
-            let backoff = Duration::from_secs(1) * 2u32.pow(self.failures.min(10));
-            self.retry_at = Some(Instant::now() + backoff.min(LONGEST_BACKOFF));
+            self.retry_at = Some(Instant::now() + RETRIES.delay(self.failures, &self.inputs));
             self.failures += 1;
         }
         self.running = None;
