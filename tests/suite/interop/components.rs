@@ -240,11 +240,21 @@ fn a_failed_upgrade_rolls_back_alerts_once_and_holds_its_dependants() {
         "{reason}"
     );
     await_status(&site, "changes", "/waits/reason", "hello is held up");
-    let runs = helm_runs(&site);
-    (0..3).for_each(|_| drop(site.control("sync").succeed()));
+    // The chart may be rendered again, which writes nothing.
+    let writing_runs = || {
+        let is_write = |run: &&str| {
+            (run.starts_with("upgrade") || run.starts_with("rollback"))
+                && !run.contains("--dry-run")
+        };
+        helm_runs(&site).lines().filter(is_write).count()
+    };
+    let runs = writing_runs();
+    for _ in 0..3 {
+        site.control("sync").succeed();
+    }
     assert_eq!(
         (
-            helm_runs(&site),
+            writing_runs(),
             daemon.lines("level", "ERROR").len(),
             get(&site, "secret/sign")
         ),
