@@ -41,7 +41,18 @@ impl StepCheck<'_> {
             (Effect::LeavesEtcd(_), Some(node)) => {
                 self.check_quorum_survives_without(node.healthy_voter_id())
             }
-            (Effect::RemovesEtcdMember(id), _) => self.check_quorum_survives_without(Some(id)),
+            (Effect::RemovesEtcdMember(id), _) => {
+                // A healthy member leaves by itself, so this would be a case of mistaken identity.
+                if let Some(node) = self
+                    .nodes
+                    .all
+                    .iter()
+                    .find(|node| node.healthy_voter_id() == Some(id))
+                {
+                    return Err(Refusal::NotBeingRemoved(node.name()));
+                }
+                self.check_quorum_survives_without(Some(id))
+            }
             (Effect::Erases(_), Some(node)) => self.check_has_left_etcd(&node),
             (Effect::RemovesVm(vmid), _) => self
                 .nodes
@@ -217,11 +228,7 @@ impl StepCheck<'_> {
 
     fn check_has_left_etcd(&self, node: &Node) -> Result<(), Refusal> {
         let mut members = self.nodes.etcd().into_iter().flat_map(|etcd| &etcd.members);
-        if members.any(|member| {
-            node.mark
-                .ip
-                .is_some_and(|ip| member.addresses.contains(&ip))
-        }) {
+        if members.any(|member| self.nodes.is_member_of(member, node)) {
             return Err(Refusal::QuorumLost);
         }
         Ok(())

@@ -219,12 +219,12 @@ impl StepCheck<'_> {
                 member.name == name || ip.is_some_and(|ip| member.addresses.contains(&ip))
             })
         };
-        if let Some(node) = self
-            .nodes
-            .all
-            .iter()
-            .find(|node| node.mark.leaving && is_its(&node.mark.node, node.mark.ip))
-        {
+        if let Some(node) = self.nodes.all.iter().find(|node| {
+            node.mark.leaving
+                && member.is_some_and(|member| {
+                    member.name == node.mark.node || self.nodes.is_member_of(member, node)
+                })
+        }) {
             return consent_to_removal(node);
         }
         let is_declared = self

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{
-    Claim, Cluster, Etcd, KubeNode, KubernetesState, LiveVm, LocalEtcd, Machine, Mark, NodeSpec,
-    Observed, Role, Seen, Stage, TalosState, VmId, VmSpec,
+    Claim, Cluster, Etcd, EtcdMember, KubeNode, KubernetesState, LiveVm, LocalEtcd, Machine, Mark,
+    NodeSpec, Observed, Role, Seen, Stage, TalosState, VmId, VmSpec,
 };
 
 use crate::StepCheck;
@@ -67,6 +67,19 @@ impl<'a> Nodes<'a> {
         self.all
             .iter()
             .filter(move |other| !std::ptr::eq(other.mark, node.mark))
+    }
+
+    /// By its address, unless that is a lease which has passed to another node.
+    pub fn is_member_of(&self, member: &EtcdMember, node: &Node) -> bool {
+        let is_anothers = self.others(node).any(|other| {
+            other.mark.node == member.name || other.healthy_voter_id() == Some(member.id)
+        });
+        node.mark.role == Role::ControlPlane
+            && node
+                .mark
+                .ip
+                .is_some_and(|ip| member.addresses.contains(&ip))
+            && !is_anothers
     }
 
     pub fn in_vm(&self, vmid: VmId) -> Option<Node<'a>> {

@@ -78,10 +78,21 @@ impl<'a> ClusterView<'a> {
     }
 
     pub fn check_vms_are_readable(&self) -> Result<(), Wait> {
-        match self.unreadable_vm() {
-            Some(spec) => Err(Health::VmUnreadable(spec.name.clone()).into()),
-            None => Ok(()),
+        if let Some(spec) = self.unreadable_vm() {
+            return Err(Health::VmUnreadable(spec.name.clone()).into());
         }
+        // A VM keeps its mark while a backup is restored over it, and is no managed node meanwhile.
+        for (spec, guest, _) in self.guests() {
+            if let Some(vm) = self.observed.vms[&guest.vmid].known()
+                && let Some(mark) = &vm.mark
+                && vm.is_half_made()
+                && mark.joined
+                && mark.is_of(self.cluster)
+            {
+                return Err(Unhealthy::VmStopped(spec.name.clone()).into());
+            }
+        }
+        Ok(())
     }
 
     /// Every other control plane must be a healthy voter. One that is about to join would move the quorum.

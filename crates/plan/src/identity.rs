@@ -67,7 +67,8 @@ pub fn refuse(view: &ClusterView) -> Option<Plan> {
 
 fn check_not_renamed_or_moved(view: &ClusterView) -> Result<(), Problem> {
     let proxmox_state = &view.observed.proxmox_state;
-    let mut marks = Vec::new();
+    // The journal keeps bare metal's marks under the secrets bundle, whatever the names are.
+    let mut marks: Vec<_> = view.observed.metal.values().collect();
     for (_, status) in &view.nodes {
         if let VmStatus::Foreign(vm) = status {
             marks.extend(&vm.mark);

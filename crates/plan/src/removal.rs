@@ -1,8 +1,8 @@
 //! Removing the nodes that have left Git.
 
 use kedge_model::{
-    Action, Approval, Cause, Change, ChangeKey, Claim, Countdown, EtcdStep, Field, Health,
-    KubeNode, KubernetesStep, LiveVm, Machine, MarkStep, Next, NodeStep, Plan, Progress,
+    Action, Approval, Cause, Change, ChangeKey, Claim, Countdown, EtcdMember, EtcdStep, Field,
+    Health, KubeNode, KubernetesStep, LiveVm, Machine, MarkStep, Next, NodeStep, Plan, Progress,
     ProxmoxStep, Queued, REMOVAL_TARGET, Wait,
 };
 
@@ -195,7 +195,7 @@ impl Removal<'_> {
                 format!("on {}", node.address()),
             )],
         };
-        if let Some(member) = self.view.etcd_member(node.address()) {
+        if let Some(member) = self.etcd_member() {
             fields.push(Field::removed("etcd member", format!("{:x}", member.id)));
         }
         if let Some(kube) = node.kube {
@@ -206,6 +206,16 @@ impl Removal<'_> {
         }
         fields.extend(pod_fields(pods));
         fields
+    }
+
+    /// Its last lease may have passed to another control plane.
+    fn etcd_member(&self) -> Option<&EtcdMember> {
+        let Self { view, node, .. } = self;
+        let member = view.etcd_member(node.address())?;
+        let is_a_peers = view
+            .peers_of(node)
+            .any(|peer| peer.name() == member.name || peer.etcd_voter_id() == Some(member.id));
+        (node.is_control_plane() && !is_a_peers).then_some(member)
     }
 
     fn check_destroyable(&self) -> Result<(), Wait> {
@@ -302,7 +312,7 @@ impl Removal<'_> {
             return Err(Health::EtcdUnavailable.into());
         }
         // Asked at every step, since a node that reboots with its config joins again.
-        if let Some(member) = view.etcd_member(node.address()) {
+        if let Some(member) = self.etcd_member() {
             if !node.is_etcd_voter() {
                 return stale_members::remove_member(view, member, node.address());
             }

@@ -251,8 +251,10 @@ impl<'a> Matcher<'a> {
                 .iter()
                 .map(|kube| (kube.name.as_str(), kube))
                 .collect(),
+            // A host name that changes without a reboot leaves two Nodes with one boot id. The Ready one wins.
             by_boot_id: kube_nodes
                 .iter()
+                .chain(kube_nodes.iter().filter(|kube| kube.ready))
                 .map(|kube| (kube.boot_id.as_str(), kube))
                 .collect(),
         }

@@ -34,6 +34,9 @@ impl Drain<'_> {
         if node.is_control_plane() && may_vote {
             view.check_other_control_planes_are_voters(node)?;
             if !self.is_for_removal() {
+                if node.is_etcd_voter() && view.observed.etcd.known().is_none() {
+                    return Err(Health::EtcdUnavailable.into());
+                }
                 view.check_other_etcd_members_are_voters(node)?;
             }
         }

@@ -34,11 +34,11 @@ pub fn plan(
             LiveVm::plain_mark_of(vm, provisioner.site, PlainKind::Vm)?,
         ))
     };
-    let mut ours = shared.vms.values().filter_map(|vm| marked(vm.known()?));
+    let ours = || shared.vms.values().filter_map(|vm| marked(vm.known()?));
     // One that has not come back keeps its turn, or a bad change would take them all down.
-    let restarting = ours.find(|(vm, mark)| {
-        restart::is_under_way(mark, &context) || (mark.restart.is_some() && !vm.running)
-    });
+    let restarting = ours()
+        .find(|(vm, mark)| mark.restart.is_some() && !vm.running)
+        .or_else(|| ours().find(|(_, mark)| restart::is_under_way(mark, &context)));
     let planner = PlainVmPlanner {
         provisioner,
         context,
