@@ -1,6 +1,7 @@
 //! kedge keeps Proxmox VE and Talos clusters equal to a Git repository.
 //!
-//! These items serve the binary and its tests; they are no public API. `docs/architecture.md` is the map.
+//! These items serve the binary and its tests; they are no public API. `docs/architecture.md` is
+//! the map.
 
 pub mod cli;
 pub mod daemon;

@@ -40,7 +40,8 @@ pub fn rows() -> Vec<Row> {
     ]
 }
 
-/// Lets so many passes go by. Gives the most memory, and the median of the open files, since connections come and go.
+/// Lets so many passes go by. Gives the most memory, and the median of the open files, since
+/// connections come and go.
 fn usage_over(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
     let mut arrivals = site.watch();
     let mut most = 0f64;

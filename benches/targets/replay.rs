@@ -1,6 +1,8 @@
-//! The floor under a pass: its requests sent again by bare hyper, over connections that are open already.
+//! The floor under a pass: its requests sent again by bare hyper, over connections that are open
+//! already.
 //!
-//! No request waits for another's answer, and no reply is parsed. Only kedge's limits on concurrency are kept.
+//! No request waits for another's answer, and no reply is parsed. Only kedge's limits on
+//! concurrency are kept.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;

@@ -68,7 +68,8 @@ impl Site {
             ..settings
         };
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        // A paused clock makes short work of a thousand clones. It starts early enough to end in the past.
+        // A paused clock makes short work of a thousand clones. It starts early enough to end in
+        // the past.
         let start: Time = Clock::System.now() - Duration::from_secs(86_400);
         let paused = Builder::new_current_thread()
             .enable_time()
@@ -213,7 +214,8 @@ fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
     kedge_spec::load(&tree, &Keys::parse(key).unwrap()).unwrap()
 }
 
-/// With the real reconciler, which is given a long interval, so that each pass finds many steps done.
+/// With the real reconciler, which is given a long interval, so that each pass finds many steps
+/// done.
 async fn build(sim: &Simulator, clock: Clock, desired: &Arc<Desired>) {
     let wires = Arc::new(Wires {
         simulator: sim.clone(),

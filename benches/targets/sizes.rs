@@ -11,7 +11,8 @@ use crate::table::{Row, added, median, ratio, time};
 use crate::{LATENCIES, replay};
 
 const SIZES: [usize; 3] = [10, 100, 1000];
-/// Long enough at every size for idle HTTP connections to close between passes, as they do at the default.
+/// Long enough at every size for idle HTTP connections to close between passes, as they do at the
+/// default.
 const INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]

@@ -8,7 +8,8 @@ const FILES: [&str; 5] = [
     "machine.proto",
 ];
 
-/// These can hold a machine config, a kubeconfig or a snapshot, so they get no `Debug` that would print it.
+/// These can hold a machine config, a kubeconfig or a snapshot, so they get no `Debug` that would
+/// print it.
 const SECRET: [&str; 5] = [
     ".common.Data",
     ".cosi.resource.Spec",

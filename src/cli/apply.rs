@@ -97,7 +97,8 @@ impl ConfirmArgs {
             .await,
         );
         check_plan(&planned)?;
-        // The journal is to learn even of a site in sync, so that later drift is known for what it is.
+        // The journal is to learn even of a site in sync, so that later drift is known for what it
+        // is.
         let has_work = !planned.changes.is_empty();
         if !has_work && !planned.in_sync {
             output::report(&planned, global.json);

@@ -1,4 +1,5 @@
-//! `kedge status`, and `sync`, `pause`, `resume` and `approve`, which show the status that they lead to.
+//! `kedge status`, and `sync`, `pause`, `resume` and `approve`, which show the status that they
+//! lead to.
 
 use std::process::ExitCode;
 

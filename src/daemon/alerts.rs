@@ -28,7 +28,8 @@ pub struct Notification {
     event: Event,
 }
 
-/// The alerts that are not resolved yet, with their levels. A receiver that got an alert also gets its resolution.
+/// The alerts that are not resolved yet, with their levels. A receiver that got an alert also gets
+/// its resolution.
 #[derive(Default)]
 pub struct OpenAlerts(BTreeSet<(AlertKey, Level)>);
 

@@ -1,4 +1,5 @@
-//! An approval covers one occurrence of one change: it ends when that change is done, or leaves the plan.
+//! An approval covers one occurrence of one change: it ends when that change is done, or leaves the
+//! plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -48,7 +49,8 @@ impl Confirmed {
         self.0.insert(id.to_owned(), objects(report, id));
     }
 
-    /// The approvals that outlast a new commit. Any other may have been reverted by the last one, with no plan to tell.
+    /// The approvals that outlast a new commit. Any other may have been reverted by the last one,
+    /// with no plan to tell.
     pub fn on_commit(
         &mut self,
         operator_state: &OperatorState,
@@ -57,7 +59,8 @@ impl Confirmed {
         retained(operator_state, |_, id| confirmed.contains_key(id))
     }
 
-    /// The approvals that outlast the latest reports, each with whether it was made from the present input.
+    /// The approvals that outlast the latest reports, each with whether it was made from the
+    /// present input.
     pub fn on_reports(
         &mut self,
         operator_state: &OperatorState,
@@ -70,7 +73,8 @@ impl Confirmed {
                     self.add(id, report);
                     true
                 }
-                // What cannot be read drops out of the plan for a while, though nobody has withdrawn its change.
+                // What cannot be read drops out of the plan for a while, though nobody has
+                // withdrawn its change.
                 Some((_, Some(report), true)) => (self.0.get(id)).is_some_and(|objects| {
                     report.proxmox_unreachable
                         || objects.iter().any(|it| report.unread.contains(it))

@@ -1,4 +1,5 @@
-//! Delivers to one receiver in the background, in order and with retries, so that no pass ever waits for it.
+//! Delivers to one receiver in the background, in order and with retries, so that no pass ever
+//! waits for it.
 
 use std::path::Path;
 use std::sync::Arc;

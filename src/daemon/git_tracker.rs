@@ -1,4 +1,5 @@
-//! Follows the branch, and keeps to the last good commit while the newest is refused or out of reach.
+//! Follows the branch, and keeps to the last good commit while the newest is refused or out of
+//! reach.
 
 use std::sync::Arc;
 

@@ -127,7 +127,8 @@ impl HttpListener {
         }
     }
 
-    /// By DNS rebinding, a web page can have a browser read from loopback, but only under the page's own name.
+    /// By DNS rebinding, a web page can have a browser read from loopback, but only under the
+    /// page's own name.
     fn has_foreign_host(&self, request: &Request<Incoming>, allowed: &[HostName]) -> bool {
         if !self.is_on_loopback && allowed.is_empty() {
             return false;

@@ -1,4 +1,5 @@
-//! `kedge run`: follows Git, gives the workers their input, and answers the commands that control it.
+//! `kedge run`: follows Git, gives the workers their input, and answers the commands that control
+//! it.
 
 mod alerts;
 mod approvals;
@@ -41,7 +42,8 @@ use kedge_base::problem::Problem;
 use kedge_model::{EventKind, FindingKind, Mode};
 use kedge_sys::socket::Server;
 
-/// After this, steps under way are abandoned. That is safe, since the next start reads their progress from live state.
+/// After this, steps under way are abandoned. That is safe, since the next start reads their
+/// progress from live state.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 const TIME_TO_DELIVER: Duration = Duration::from_secs(2);
 /// Pushes that are announced within this time of a fetch for one share the next.

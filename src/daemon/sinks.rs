@@ -1,4 +1,5 @@
-//! Where the daemon's events go besides the journal: the log, the counters, alert receivers and the forge.
+//! Where the daemon's events go besides the journal: the log, the counters, alert receivers and the
+//! forge.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -1,6 +1,7 @@
 //! The right to write to a site's Proxmox, which one process on a machine holds at a time.
 //!
-//! It is a name among the kernel's abstract sockets, so it ends with its process, however that dies.
+//! It is a name among the kernel's abstract sockets, so it ends with its process, however that
+//! dies.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::linux::net::SocketAddrExt;
@@ -37,7 +38,8 @@ impl SiteLocks {
         SocketAddr::from_abstract_name(format!("{}{name}", self.namespace))
     }
 
-    /// `has_run` is asked until it says yes. The name may be another daemon's, which then says the same.
+    /// `has_run` is asked until it says yes. The name may be another daemon's, which then says the
+    /// same.
     pub fn announce_bootstrap(&mut self, cluster: &Cluster, has_run: impl FnOnce() -> bool) {
         let name = bootstrap_name(cluster);
         if !self.bootstrap_sockets.contains_key(&name) && has_run() {
@@ -87,8 +89,8 @@ impl SiteLocks {
     }
 }
 
-/// One for each of the site's Proxmox endpoints, and each cluster that has none. Releases must agree on these, so the
-/// derivation never changes.
+/// One for each of the site's Proxmox endpoints, and each cluster that has none. Releases must
+/// agree on these, so the derivation never changes.
 pub fn names(desired: &Desired) -> BTreeSet<String> {
     let endpoints = desired
         .proxmox

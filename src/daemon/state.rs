@@ -1,4 +1,5 @@
-//! What Git and people have last told the daemon, and the input for its workers that follows from that.
+//! What Git and people have last told the daemon, and the input for its workers that follows from
+//! that.
 
 use std::sync::Arc;
 
@@ -166,8 +167,8 @@ impl State {
         });
     }
 
-    /// Only a change that is listed now can be approved, so that nobody agrees to what they have not seen.
-    /// Tells whether it was rewritten history, which takes a fetch to be applied.
+    /// Only a change that is listed now can be approved, so that nobody agrees to what they have
+    /// not seen. Tells whether it was rewritten history, which takes a fetch to be applied.
     pub fn approve(&mut self, id: &str) -> Result<bool, Problem> {
         let approved = Some(EventKind::Approved { id: id.to_owned() });
         if let Some(rewrite) = self

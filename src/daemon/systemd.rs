@@ -9,7 +9,8 @@ use super::Daemon;
 
 const NOTIFY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Says that kedge is ready, then keeps the status line current, and feeds the watchdog while nothing is stuck.
+/// Says that kedge is ready, then keeps the status line current, and feeds the watchdog while
+/// nothing is stuck.
 pub async fn notify_loop(daemon: &Daemon) -> Infallible {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return std::future::pending().await;

@@ -1,4 +1,5 @@
-//! Whether a request comes from the forge. Its payload is never parsed: it can only say that a fetch is worthwhile.
+//! Whether a request comes from the forge. Its payload is never parsed: it can only say that a
+//! fetch is worthwhile.
 
 use hmac::{Hmac, KeyInit, Mac};
 use http::{HeaderMap, Request, StatusCode};

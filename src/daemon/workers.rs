@@ -227,8 +227,8 @@ impl Worker {
         Some((serial, input.filter(|input| input.has(&self.scope))?))
     }
 
-    /// A new input cuts a pass short, so no step starts from a plan that a commit or a pause has overtaken.
-    /// Gives the tick, if that is what ended the wait.
+    /// A new input cuts a pass short, so no step starts from a plan that a commit or a pause has
+    /// overtaken. Gives the tick, if that is what ended the wait.
     async fn pass(
         &mut self,
         reconciler: &mut Reconciler,

@@ -35,7 +35,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Takes a network and a seed of its own, whatever `settings` says. Nothing in `dir` is ever overwritten.
+    /// Takes a network and a seed of its own, whatever `settings` says. Nothing in `dir` is ever
+    /// overwritten.
     pub async fn start(dir: &Path, settings: Settings, shape: Shape) -> Result<Self, Problem> {
         let dir = prepare(dir)?;
         let control = Control::bind(&dir)?;

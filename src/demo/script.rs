@@ -1,4 +1,5 @@
-//! The real daemon against the simulator. Each step is checked against the simulator's state, not against what kedge reports.
+//! The real daemon against the simulator. Each step is checked against the simulator's state, not
+//! against what kedge reports.
 
 use std::net::Ipv4Addr;
 use std::path::Path;

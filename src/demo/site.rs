@@ -253,7 +253,8 @@ nodes:
     )
 }
 
-/// The line that declares the `index`th node of a role, from 1. `nodes` comes last in its file, so this can be appended.
+/// The line that declares the `index`th node of a role, from 1. `nodes` comes last in its file, so
+/// this can be appended.
 pub fn node_line(settings: &Settings, cluster: u8, role: Role, index: u8) -> String {
     let (kind, octet, place) = match role {
         Role::ControlPlane => ("cp", 10 + index, usize::from(index) - 1),

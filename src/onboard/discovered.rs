@@ -90,7 +90,8 @@ impl DiscoveredCluster {
             .filter(|node| node.role == Role::ControlPlane)
     }
 
-    /// The Kubernetes API's URL, and the VIP that every control plane has: the URL's own if there are several.
+    /// The Kubernetes API's URL, and the VIP that every control plane has: the URL's own if there
+    /// are several.
     pub fn endpoint_and_vip(&self) -> (String, Option<Ipv4Addr>) {
         let Some(first) = self.control_planes().next() else {
             return Default::default();

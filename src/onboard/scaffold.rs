@@ -1,4 +1,5 @@
-//! New files for a site. They are sealed and checked in memory, so that they are written all or not at all.
+//! New files for a site. They are sealed and checked in memory, so that they are written all or not
+//! at all.
 
 use std::collections::BTreeMap;
 
@@ -62,7 +63,8 @@ impl Scaffold {
         }
     }
 
-    /// `rule` gives the creation rule for a path, or None if there is no `.sops.yaml`. One is then added.
+    /// `rule` gives the creation rule for a path, or None if there is no `.sops.yaml`. One is then
+    /// added.
     pub fn finish(
         mut self,
         tree: &Tree,

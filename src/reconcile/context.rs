@@ -29,7 +29,8 @@ pub struct Context {
     proxmox: Mutex<BTreeMap<String, ProxmoxHandles>>,
 }
 
-/// One for each Proxmox, so that its limits hold across clusters and an undeclared VM is read only once.
+/// One for each Proxmox, so that its limits hold across clusters and an undeclared VM is read only
+/// once.
 #[derive(Clone)]
 struct ProxmoxHandles {
     client: Arc<ProxmoxClient>,

@@ -1,4 +1,5 @@
-//! The loop that `apply` and the daemon share: observe, plan, start the steps that are ready, and observe again.
+//! The loop that `apply` and the daemon share: observe, plan, start the steps that are ready, and
+//! observe again.
 
 mod context;
 mod once;
@@ -25,7 +26,8 @@ use kedge_model::{
     RunOptions, Scope, Step, StepError, StepErrorKind,
 };
 
-/// Between passes while nothing is done. It slows down, because a cluster can be unhealthy for days.
+/// Between passes while nothing is done. It slows down, because a cluster can be unhealthy for
+/// days.
 const POLL: Backoff = Backoff {
     first: Duration::from_millis(200),
     factor: 1.5,
@@ -118,14 +120,16 @@ impl Reconciler {
         }
     }
 
-    /// Lets the next pass share its reads of Proxmox's lists. The cache must have been made after the last pass ended.
+    /// Lets the next pass share its reads of Proxmox's lists. The cache must have been made after
+    /// the last pass ended.
     pub fn share_reads(&mut self, read_cache: Arc<ReadCache>) {
         self.read_cache = Some(read_cache);
     }
 
     /// Observes and plans, and reports what is new.
     pub async fn observe_and_plan(&mut self, input: &Input) -> Plan {
-        // Before observing, so that the next step of a change is always planned from what the last one did.
+        // Before observing, so that the next step of a change is always planned from what the last
+        // one did.
         while let Some(ended) = self.steps.reap() {
             self.tracker.step_ended(ended);
             self.idle_passes = 0;
@@ -277,8 +281,8 @@ impl Reconciler {
         }
     }
 
-    /// Starts each ready step of the last plan that no running step is in the way of, that is not backing
-    /// off, and that the guard permits.
+    /// Starts each ready step of the last plan that no running step is in the way of, that is not
+    /// backing off, and that the guard permits.
     pub fn start_ready_steps(&mut self, plan: &Plan, input: &Input) {
         let Some(basis) = self.basis.take() else {
             return;
@@ -325,7 +329,8 @@ impl Reconciler {
         })
     }
 
-    /// Waits until another pass is worthwhile: when a step ends, soon while something moves, else after `interval`.
+    /// Waits until another pass is worthwhile: when a step ends, soon while something moves, else
+    /// after `interval`.
     pub async fn wait_for_requeue(&mut self, plan: &Plan, interval: Duration) {
         let has = |blocker| {
             plan.changes

@@ -1,4 +1,5 @@
-//! The steps under way: one for each object, and one in the cluster's queue. Dropping this abandons them.
+//! The steps under way: one for each object, and one in the cluster's queue. Dropping this abandons
+//! them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -13,7 +13,8 @@ use super::text;
 use crate::reconcile::Listener;
 use kedge_model::{Blocker, Event, EventKind, FindingKind, Scope};
 
-/// `KEDGE_LOG` or `RUST_LOG` sets the level. Libraries never log, since they would quote the bodies that they carry.
+/// `KEDGE_LOG` or `RUST_LOG` sets the level. Libraries never log, since they would quote the bodies
+/// that they carry.
 pub fn start(json: bool) {
     let level = ["KEDGE_LOG", "RUST_LOG"]
         .into_iter()

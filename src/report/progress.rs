@@ -1,4 +1,5 @@
-//! `apply`'s progress on stderr: a line for each step and, on a terminal, a live row for each node at work.
+//! `apply`'s progress on stderr: a line for each step and, on a terminal, a live row for each node
+//! at work.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -174,7 +174,8 @@ impl Report {
             whole.halts.extend(part.halts);
             whole.unread.extend(part.unread);
             whole.proxmox_unreachable |= part.proxmox_unreachable;
-            // Each cluster on a Proxmox that cannot be read finds the same, if with another endpoint first.
+            // Each cluster on a Proxmox that cannot be read finds the same, if with another
+            // endpoint first.
             let is_told = |new: &FindingReport| {
                 whole.findings.iter().any(|told| {
                     told == new

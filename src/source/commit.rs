@@ -7,7 +7,8 @@ use git2::{IndexAddOption, Repository, RepositoryInitOptions, Signature};
 use super::cannot;
 use kedge_base::problem::Problem;
 
-/// Commits `dir` as it is on disk, making it a repository on branch `main` first if it is none. Gives the commit's id.
+/// Commits `dir` as it is on disk, making it a repository on branch `main` first if it is none.
+/// Gives the commit's id.
 pub fn commit_all(dir: &Path, message: &str) -> Result<String, Problem> {
     commit(dir, message).map_err(|error| cannot("committed", dir, error.message()))
 }

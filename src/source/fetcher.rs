@@ -1,5 +1,5 @@
-//! Fetches from a server in a child process. libgit2 cannot be interrupted while it waits for DNS or a socket, but a
-//! process can be killed, and its socket closes with it.
+//! Fetches from a server in a child process. libgit2 cannot be interrupted while it waits for DNS
+//! or a socket, but a process can be killed, and its socket closes with it.
 
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
@@ -47,7 +47,8 @@ enum Reply {
     Failed(Problem),
 }
 
-/// Brings the branch into `clone`, and gives its head. The child has ended by the time this returns.
+/// Brings the branch into `clone`, and gives its head. The child has ended by the time this
+/// returns.
 pub fn fetch(
     program: &Path,
     clone: &Repository,

@@ -76,7 +76,8 @@ impl Files {
             .insert(path.into(), Err(Problem::new(reason).in_file(path)));
     }
 
-    /// Links are resolved within the tree and never through the file system, so none can read outside the site.
+    /// Links are resolved within the tree and never through the file system, so none can read
+    /// outside the site.
     pub fn finish(mut self) -> Result<Tree, Problem> {
         let targets: Vec<_> = self
             .links

@@ -15,7 +15,8 @@ use kedge_sops::Keys;
 
 /// Every key in the places where sops looks, and in the systemd credential `age-key`.
 ///
-/// A file that was named must be usable. One that merely lies in a usual place may be meant for something else.
+/// A file that was named must be usable. One that merely lies in a usual place may be meant for
+/// something else.
 pub fn find_keys() -> Result<Keys, Problem> {
     let credential = path("CREDENTIALS_DIRECTORY")
         .map(|folder| folder.join("age-key"))
@@ -67,7 +68,8 @@ fn usual_file() -> Option<PathBuf> {
         .map(|folder| folder.join("sops/age/keys.txt"))
 }
 
-/// Where a new age key belongs. None if there is one; an SSH key that merely lies around does not count.
+/// Where a new age key belongs. None if there is one; an SSH key that merely lies around does not
+/// count.
 pub fn place_for_first_key() -> Result<Option<PathBuf>, Problem> {
     let named = path("SOPS_AGE_KEY_FILE");
     if let Some(file) = named

@@ -84,7 +84,8 @@ impl Mirror {
             if let Err(error) = self.repack(&clone) {
                 tracing::debug!(%error, "cannot merge the clone's packs");
             }
-            // Damage further back than the head must show here, where it can be fixed, and not in `descends`.
+            // Damage further back than the head must show here, where it can be fixed, and not in
+            // `descends`.
             let clone = self.open()?;
             history(&clone, head)?.try_for_each(|id| id.map(drop))?;
             self.revision(&clone, head)
@@ -113,7 +114,8 @@ impl Mirror {
         }
     }
 
-    /// The old clone stays until the new one is whole, since it may still hold the last good commit.
+    /// The old clone stays until the new one is whole, since it may still hold the last good
+    /// commit.
     fn clone_again(
         &self,
         damage: &git2::Error,

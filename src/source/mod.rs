@@ -77,7 +77,8 @@ impl Source {
         Self::with_program(config, state_dir, fetcher::THIS_PROGRAM.as_ref())
     }
 
-    /// For a process that is not kedge itself. `program` is the kedge that fetches from a server for it.
+    /// For a process that is not kedge itself. `program` is the kedge that fetches from a server
+    /// for it.
     pub fn with_program(
         config: SourceConfig,
         state_dir: &Path,
@@ -134,7 +135,8 @@ impl Source {
             .await
     }
 
-    /// Returns when a fetch is worthwhile. Cancelling it neither loses a change nor delays the next poll.
+    /// Returns when a fetch is worthwhile. Cancelling it neither loses a change nor delays the next
+    /// poll.
     pub async fn changed(&self) {
         self.watch.changed().await;
     }

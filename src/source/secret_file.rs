@@ -38,7 +38,8 @@ impl SecretFile {
         })
     }
 
-    /// The first of these stems that has a file, with either of YAML's extensions; or else a new one.
+    /// The first of these stems that has a file, with either of YAML's extensions; or else a new
+    /// one.
     pub fn usual(site: &Path, stems: &[&str]) -> Result<Self, Problem> {
         let names = stems
             .iter()
@@ -146,7 +147,8 @@ impl SecretFile {
         Ok(bytes)
     }
 
-    /// Sets the value at `keys`, making the file if there is none. Says whether a value was replaced.
+    /// Sets the value at `keys`, making the file if there is none. Says whether a value was
+    /// replaced.
     pub fn set(&self, keys: &[&str], value: Scalar, may_replace: bool) -> Result<bool, Problem> {
         let _lock = self.lock()?;
         let exists = self.exists();

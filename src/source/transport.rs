@@ -187,7 +187,8 @@ impl Session<'_> {
             .map_err(unusable)
     }
 
-    /// Without a file of its own, the verdict is libgit2's: the system's roots, or `~/.ssh/known_hosts`.
+    /// Without a file of its own, the verdict is libgit2's: the system's roots, or
+    /// `~/.ssh/known_hosts`.
     fn check_server(
         &self,
         certificate: &Cert,
@@ -222,7 +223,8 @@ impl Session<'_> {
     }
 }
 
-/// libgit2 shows only the server's own certificate, so `file` must hold its issuer, or that very certificate.
+/// libgit2 shows only the server's own certificate, so `file` must hold its issuer, or that very
+/// certificate.
 fn check_certificate(file: &Path, leaf: &[u8], host: &str) -> Result<(), Problem> {
     let leaf = CertificateDer::from(leaf);
     let trusted: Vec<_> = CertificateDer::pem_slice_iter(read_text(file)?.as_bytes())

@@ -55,7 +55,8 @@ impl Watch {
             .unwrap_or_else(PoisonError::into_inner) = Instant::now() + self.poll;
     }
 
-    /// Called before each fetch, since the repository may have appeared or been replaced. Polling covers any gap.
+    /// Called before each fetch, since the repository may have appeared or been replaced. Polling
+    /// covers any gap.
     pub fn renew(&self) {
         let Some(repository) = self
             .local

@@ -1,4 +1,5 @@
-//! The one integration-test binary. Tests under `interop` need real programs, and run with `.ci/interop`.
+//! The one integration-test binary. Tests under `interop` need real programs, and run with
+//! `.ci/interop`.
 
 mod guests;
 mod interop;
@@ -17,6 +18,7 @@ mod stored;
 mod support;
 mod yaml;
 
-/// With the system's, the scenarios spend a fifth of their time allocating. The `kedge` that tests start is unaffected.
+/// With the system's, the scenarios spend a fifth of their time allocating. The `kedge` that tests
+/// start is unaffected.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

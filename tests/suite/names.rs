@@ -1,4 +1,5 @@
-//! Every name that scripts, dashboards or a stored file rely on. Rust's names can change; these cannot.
+//! Every name that scripts, dashboards or a stored file rely on. Rust's names can change; these
+//! cannot.
 
 use kedge::report::Status;
 use kedge_io::journal::OperatorState;

@@ -1,4 +1,5 @@
-//! Makes `docs/reference` from the schemas and the command line's own definition, and keeps it current.
+//! Makes `docs/reference` from the schemas and the command line's own definition, and keeps it
+//! current.
 
 use std::path::Path;
 

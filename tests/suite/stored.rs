@@ -1,4 +1,5 @@
-//! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never changes.
+//! What format 1 stores must open whole in every later release, so `tests/data/stored-1` never
+//! changes.
 
 use kedge_io::journal::{DiskJournal, Journal};
 use kedge_model::{ComponentMark, Mark, Notes, Owner, PlainMark, ReleaseMark, Scope, derived_vmid};

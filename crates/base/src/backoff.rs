@@ -23,8 +23,8 @@ impl Backoff {
         }
     }
 
-    /// The delay after this many earlier delays. `who` decides the jitter, so that two who fail together do not retry
-    /// together, while the planner stays pure and a test can be run again.
+    /// The delay after this many earlier delays. `who` decides the jitter, so that two who fail
+    /// together do not retry together, while the planner stays pure and a test can be run again.
     pub fn delay(&self, earlier: u32, who: impl Hash) -> Duration {
         let grown = self.first.as_secs_f64() * self.factor.powf(f64::from(earlier));
         let mut hasher = DefaultHasher::new();

@@ -55,7 +55,8 @@ impl StepCheck<'_> {
         }
     }
 
-    /// It spreads a change to a node that has had no part in it yet. Fixing or removing one that is down does not.
+    /// It spreads a change to a node that has had no part in it yet. Fixing or removing one that is
+    /// down does not.
     pub(crate) fn spreads_to_new_node(&self) -> bool {
         let Some(node) = self.node().filter(|node| node.mark.claim.is_none()) else {
             return false;

@@ -139,7 +139,8 @@ impl StepCheck<'_> {
         }
     }
 
-    /// One whose VM cannot be read, or that has yet to be seen healthy on a new config, may be down.
+    /// One whose VM cannot be read, or that has yet to be seen healthy on a new config, may be
+    /// down.
     fn check_peers_are_up(&self, node: &Node) -> Result<(), Refusal> {
         if let Some(spec) = self.unreadable_node() {
             return Err(Refusal::PeerUnavailable(spec.name.clone()));
@@ -200,7 +201,8 @@ impl StepCheck<'_> {
             .count()
     }
 
-    /// One or two members cannot keep a quorum through a reboot, which the claim has had to allow for.
+    /// One or two members cannot keep a quorum through a reboot, which the claim has had to allow
+    /// for.
     fn check_quorum_survives_restart(&self, node: &Node) -> Result<(), Refusal> {
         let voters = self.voters();
         let needed = (voters / 2 + 1).min(voters.saturating_sub(1));

@@ -1,8 +1,9 @@
-//! The last check before every write. The executor runs only a [`Permit`], and only [`check`] makes one.
+//! The last check before every write. The executor runs only a [`Permit`], and only [`check`] makes
+//! one.
 //!
-//! It reads the step and the observed state for itself, and shares no code with the planner, so that one mistake cannot
-//! be made in both. It asks less than the planner does: only whether the step could break a promise. A refusal is
-//! therefore always a bug in kedge.
+//! It reads the step and the observed state for itself, and shares no code with the planner, so
+//! that one mistake cannot be made in both. It asks less than the planner does: only whether the
+//! step could break a promise. A refusal is therefore always a bug in kedge.
 
 mod allowed;
 mod availability;

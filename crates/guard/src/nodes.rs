@@ -170,7 +170,8 @@ impl<'a> Node<'a> {
             && (self.kubernetes.is_none() || self.kube_nodes().any(|kube| kube.ready))
     }
 
-    /// It has joined and is up, on the boot that Kubernetes knows. Only such a node is missed when it is taken down.
+    /// It has joined and is up, on the boot that Kubernetes knows. Only such a node is missed when
+    /// it is taken down.
     pub fn is_in_service(&self) -> bool {
         self.mark.joined
             && self.is_up()

@@ -1,4 +1,5 @@
-//! What a step writes to, and what it can do there. The match is exhaustive, so a new step must be described here.
+//! What a step writes to, and what it can do there. The match is exhaustive, so a new step must be
+//! described here.
 
 use std::net::Ipv4Addr;
 

@@ -1,4 +1,5 @@
-//! Which Talos and Kubernetes releases go together, and what a Kubernetes release no longer accepts.
+//! Which Talos and Kubernetes releases go together, and what a Kubernetes release no longer
+//! accepts.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -33,7 +34,8 @@ pub fn removed_apis(to: Minor) -> &'static [&'static str] {
     REMOVALS.get(&(to, "api")).map_or(&[], Vec::as_slice)
 }
 
-/// One sentence for each flag, feature gate and admission plugin in the config that this release removed.
+/// One sentence for each flag, feature gate and admission plugin in the config that this release
+/// removed.
 pub fn removed_settings(config: &Config, to: Minor) -> Vec<String> {
     let mut reasons = Vec::new();
     for binary in KubeComponent::ALL {

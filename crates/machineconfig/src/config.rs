@@ -251,7 +251,8 @@ impl Config {
             .map(str::to_owned)
     }
 
-    /// What must never change on a live node, under the same keys for every contract. Empty where the config is silent.
+    /// What must never change on a live node, under the same keys for every contract. Empty where
+    /// the config is silent.
     pub fn identity(&self) -> &BTreeMap<&'static str, String> {
         self.0.identity.get_or_init(|| self.read_identity())
     }

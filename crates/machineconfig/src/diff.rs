@@ -14,7 +14,8 @@ use kedge_base::{Minor, REDACTED};
 /// Values are redacted, on one line, and `None` where that side has none.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
-    /// Such as `machine.network.interfaces[0].mtu` or `LinkConfig/eth0.mtu`. A key or a name in it may be redacted.
+    /// Such as `machine.network.interfaces[0].mtu` or `LinkConfig/eth0.mtu`. A key or a name in it
+    /// may be redacted.
     pub path: String,
     pub live: Option<String>,
     pub wanted: Option<String>,

@@ -41,8 +41,8 @@ const CAN_CUT_OFF: &str = "
     DummyLinkConfig EthernetConfig HCloudVIPConfig KubeSpanConfig Layer2VIPConfig LinkAliasConfig LinkConfig
     NetworkDefaultActionConfig NetworkRuleConfig RoutingRuleConfig VethConfig VLANConfig VRFConfig WireguardConfig";
 
-/// A change here restarts the kubelet or a control-plane pod, or drives pods off the node. So does one in any other
-/// document whose kind starts with `Kube`.
+/// A change here restarts the kubelet or a control-plane pod, or drives pods off the node. So does
+/// one in any other document whose kind starts with `Kube`.
 const RESTARTS: &str = "
     cluster machine.kubelet machine.controlPlane machine.pods machine.nodeTaints machine.network.hostname
     machine.features.kubePrism machine.features.hostDNS HostnameConfig ResolverConfig.hostDNS";
@@ -62,7 +62,8 @@ fn is_in(list: &str, place: &str) -> bool {
     list.split_whitespace().any(is_under)
 }
 
-/// `place` is a dotted path without list positions, after the kind unless it is in the v1alpha1 document.
+/// `place` is a dotted path without list positions, after the kind unless it is in the v1alpha1
+/// document.
 pub(super) fn effect(place: &str, is_new: bool, running: Minor) -> Effect {
     let needs_reboot = if !Feature::ApplyWithoutReboot.is_in(running) {
         is_in("persist version", place)

@@ -1,7 +1,8 @@
 //! What `talosctl gen config` writes for each contract.
 //!
-//! A template is a series of parts. One applies if its `when` holds, and is laid over the earlier part of the same
-//! kind and name, list items by position. A value that starts with `$` names an input or a field of the bundle.
+//! A template is a series of parts. One applies if its `when` holds, and is laid over the earlier
+//! part of the same kind and name, list items by position. A value that starts with `$` names an
+//! input or a field of the bundle.
 
 use std::sync::LazyLock;
 

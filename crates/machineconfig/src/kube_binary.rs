@@ -89,7 +89,8 @@ impl Config {
         KubeComponent::ALL.into_iter().filter_map(read).collect()
     }
 
-    /// Keeps the image's repository and flavour. A digest pins the old version, so it goes when that changes.
+    /// Keeps the image's repository and flavour. A digest pins the old version, so it goes when
+    /// that changes.
     pub fn with_component_version(&self, binary: KubeComponent, version: &Version) -> Self {
         if self.component_version(binary).as_ref() == Some(version) {
             return self.clone();

@@ -50,7 +50,8 @@ impl Origin {
     }
 }
 
-/// A kind, then the keys down to a value. It has no name or list position: a live config may differ in either.
+/// A kind, then the keys down to a value. It has no name or list position: a live config may differ
+/// in either.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place(Vec<String>);
 
@@ -59,7 +60,8 @@ impl Place {
         Self(vec![kind.to_owned()])
     }
 
-    /// A JSON6902 path cannot tell a list position from a key that looks like one, so neither counts.
+    /// A JSON6902 path cannot tell a list position from a key that looks like one, so neither
+    /// counts.
     pub fn below(&self, key: &str) -> Self {
         let mut below = self.clone();
         if !document::is_index(key) {
@@ -99,7 +101,8 @@ impl Redactions {
         self.keys.insert(place);
     }
 
-    /// Notes what is secret in `filled`, going by `written`, which is from before variables were filled in.
+    /// Notes what is secret in `filled`, going by `written`, which is from before variables were
+    /// filled in.
     pub fn note(&mut self, place: &Place, written: &Node, filled: &Node, origin: Origin) {
         match (&written.value, &filled.value) {
             (Value::Map(written), Value::Map(filled)) => {

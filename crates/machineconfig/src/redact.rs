@@ -20,7 +20,8 @@ static SENSITIVE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a constant pattern")
 });
 
-/// Hides what any of some configs holds secret: a place that is secret in Git is so in the live config too.
+/// Hides what any of some configs holds secret: a place that is secret in Git is so in the live
+/// config too.
 pub struct Redactor<'a>(pub &'a [&'a Redactions]);
 
 /// How far down a document the redaction has come.
@@ -37,13 +38,15 @@ struct Position<'a> {
 }
 
 impl Redactor<'_> {
-    /// For a document whose secrets are all noted. The copy has the same shape and order, but perhaps other keys.
+    /// For a document whose secrets are all noted. The copy has the same shape and order, but
+    /// perhaps other keys.
     pub fn document(&self, document: &Node) -> Node {
         self.start(document, false, None)
     }
 
-    /// For a document read from a node, where any value or free-form key may be from a secret that Git has since
-    /// dropped. Only what is public anyway is shown: Talos's own words and defaults, and what `counterpart` has at that place.
+    /// For a document read from a node, where any value or free-form key may be from a secret that
+    /// Git has since dropped. Only what is public anyway is shown: Talos's own words and defaults,
+    /// and what `counterpart` has at that place.
     pub fn live_document(&self, document: &Node, counterpart: Option<&Node>) -> Node {
         self.start(document, true, counterpart)
     }

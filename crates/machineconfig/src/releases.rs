@@ -1,20 +1,24 @@
-//! The Talos releases that kedge knows, and what each one changed. Code that depends on a release asks a [`Feature`].
+//! The Talos releases that kedge knows, and what each one changed. Code that depends on a release
+//! asks a [`Feature`].
 //!
 //! To add a release:
 //!
 //! 1. Add its row to `RELEASES`, with the Kubernetes range from Talos's support matrix.
-//! 2. For each change that kedge must follow, add a [`Feature`], list it in that row, and check it with `is_in`.
-//! 3. In `schema/*.txt`, add new kinds and fields with `since=`, and put `until=` on those that were removed.
+//! 2. For each change that kedge must follow, add a [`Feature`], list it in that row, and check it
+//!    with `is_in`.
+//! 3. In `schema/*.txt`, add new kinds and fields with `since=`, and put `until=` on those that
+//!    were removed.
 //! 4. In `templates/multi.yaml`, add what the new contract generates, under `when: {since: "1.N"}`.
 //! 5. In `kubernetes-removals.txt`, add what each new Kubernetes minor removed.
-//! 6. In `effect.rs`, add fields that are read only at boot or can cut a node off. Add rules for single values to
-//!    `validate/values.rs`.
-//! 7. Extend `CONTRACTS` in `tests/suite/support/configs.rs`. The snapshots of older contracts must not change, or a
-//!    new kedge would rewrite running nodes.
-//! 8. Teach `crates/sim/src/talos` the same changes, starting with `VERSIONS` in `manifests.rs`. The simulator does
-//!    not read this table, so that it can catch a mistake here.
-//! 9. Search the repository for the last release's number and the new one's. That finds the defaults of `kedge init`,
-//!    the manual, and the tests that used the new number as an unknown release.
+//! 6. In `effect.rs`, add fields that are read only at boot or can cut a node off. Add rules for
+//!    single values to `validate/values.rs`.
+//! 7. Extend `CONTRACTS` in `tests/suite/support/configs.rs`. The snapshots of older contracts must
+//!    not change, or a new kedge would rewrite running nodes.
+//! 8. Teach `crates/sim/src/talos` the same changes, starting with `VERSIONS` in `manifests.rs`.
+//!    The simulator does not read this table, so that it can catch a mistake here.
+//! 9. Search the repository for the last release's number and the new one's. That finds the
+//!    defaults of `kedge init`, the manual, and the tests that used the new number as an unknown
+//!    release.
 
 use std::ops::RangeInclusive;
 
@@ -27,9 +31,11 @@ pub enum Feature {
     NetworkDocuments,
     /// Generated configs boot with the image's own kernel arguments (`grubUseUKICmdline`).
     UkiCmdline,
-    /// A patch can set an optional field to its zero value. kedge follows no talosctl older than this.
+    /// A patch can set an optional field to its zero value. kedge follows no talosctl older than
+    /// this.
     ZeroValuePatches,
-    /// An upgrade is an install through `LifecycleService` and then a reboot, in place of one `Upgrade` call.
+    /// An upgrade is an install through `LifecycleService` and then a reboot, in place of one
+    /// `Upgrade` call.
     LifecycleService,
     /// Talos lists the bootstrap manifests that it applied in an inventory ConfigMap.
     ManifestInventory,
@@ -39,13 +45,15 @@ pub enum Feature {
     EmptyArgumentsOverwrite,
     /// `forwardKubeDNSToHost` is refused unless the host DNS is enabled.
     HostDnsValidation,
-    /// Most settings, including Kubernetes's, Flannel's and the installer's, have a config document of their own.
+    /// Most settings, including Kubernetes's, Flannel's and the installer's, have a config document
+    /// of their own.
     MultiDocumentConfig,
     /// A patch may hold the same document more than once.
     RepeatedPatchDocuments,
     /// Talos applies any config without a reboot, and no longer says which changes need one.
     ApplyWithoutReboot,
-    /// `ETCD`, `CRI`, `KUBELET` and `LOG` may be partitions of their own. An older node refuses these labels.
+    /// `ETCD`, `CRI`, `KUBELET` and `LOG` may be partitions of their own. An older node refuses
+    /// these labels.
     SeparateSystemVolumes,
     /// The Secure Boot disk image enrols its own keys, as the ISO does.
     DiskImageEnrolsKeys,

@@ -60,7 +60,8 @@ pub struct Rendered {
     pub warnings: Vec<Problem>,
 }
 
-/// Generates a config, or takes `base`; applies the patches in order; adds the VIP and the installer; and checks it.
+/// Generates a config, or takes `base`; applies the patches in order; adds the VIP and the
+/// installer; and checks it.
 ///
 /// A problem that no patch caused names no file.
 pub fn render(
@@ -78,7 +79,8 @@ pub fn render(
     }
 }
 
-/// Where a patch's setting conflicts with kedge's own, this takes kedge's and lists the other, rather than refusing.
+/// Where a patch's setting conflicts with kedge's own, this takes kedge's and lists the other,
+/// rather than refusing.
 pub fn render_overriding(
     inputs: &Inputs,
     bundle: &Bundle,
@@ -180,7 +182,8 @@ fn add_own_settings(
 
 pub(super) const SELECTOR: &str = "UnattendedInstallConfig.provisioning.diskSelector.match";
 
-/// talosctl drops the selector when a patch to this document leaves it out, and Talos then refuses the config.
+/// talosctl drops the selector when a patch to this document leaves it out, and Talos then refuses
+/// the config.
 fn keep_selector(documents: &mut [Node], selector: Option<Node>, patch: &Patch) {
     let (kind, path) = document::split(SELECTOR);
     if (1..=path.len()).any(|depth| patch.deletion_of(kind, &path[..depth]).is_some()) {

@@ -1,4 +1,5 @@
-//! Image Factory schematics. An id is the hash of the factory's own encoding, so this writes YAML byte for byte as Go does.
+//! Image Factory schematics. An id is the hash of the factory's own encoding, so this writes YAML
+//! byte for byte as Go does.
 
 use std::sync::LazyLock;
 
@@ -61,7 +62,8 @@ impl std::fmt::Debug for Schematic {
     }
 }
 
-/// Writes a map or list that has entries. `continues` says that its first line is begun, by a list's dash.
+/// Writes a map or list that has entries. `continues` says that its first line is begun, by a
+/// list's dash.
 fn write_block(out: &mut String, node: &Node, indent: usize, continues: bool) {
     let entries: Vec<_> = match &node.value {
         Value::Map(map) => map.iter().map(|(key, node)| (Some(key), node)).collect(),

@@ -27,7 +27,8 @@ pub enum AuditAction {
 }
 
 impl AuditLog {
-    /// Only the last deed of its kind counts, so that nobody is blamed for what kedge has since put right.
+    /// Only the last deed of its kind counts, so that nobody is blamed for what kedge has since put
+    /// right.
     pub fn author(&self, vmid: VmId, action: Action, field: &str) -> Option<String> {
         let mut audit_log = self.0.iter().filter(|entry| entry.vmid == vmid);
         let option = field.rsplit(' ').next()?.split('.').next()?;

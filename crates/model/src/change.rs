@@ -60,9 +60,11 @@ pub struct Change {
     /// Private, so that no change is built without one and none is lowered.
     impact: Impact,
     pub cause: Cause,
-    /// What a person must have agreed to, and the window must be open for. None once the change is under way.
+    /// What a person must have agreed to, and the window must be open for. None once the change is
+    /// under way.
     pub approval: Option<Approval>,
-    /// The id of the approval that it has had, or will need. That approval lasts while the change does.
+    /// The id of the approval that it has had, or will need. That approval lasts while the change
+    /// does.
     pub covered_by: Option<String>,
     /// Goes through the cluster's one queue, rather than beside other changes.
     pub uses_queue: bool,
@@ -116,7 +118,8 @@ impl Change {
         Self::new(object, action, Impact::Safe, fields, next)
     }
 
-    /// It interrupts something that runs. Without an approval to ask for, consent has been given already.
+    /// It interrupts something that runs. Without an approval to ask for, consent has been given
+    /// already.
     pub fn disruptive(
         object: Object,
         action: Action,

@@ -1,4 +1,5 @@
-//! What the planner needs besides Git and live state: the time, what people have said, and recent memory.
+//! What the planner needs besides Git and live state: the time, what people have said, and recent
+//! memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -64,7 +65,8 @@ pub struct RunOptions {
     pub release: Option<String>,
 }
 
-/// What the journal keeps about a scope. Losing it never makes kedge less careful than the marks do.
+/// What the journal keeps about a scope. Losing it never makes kedge less careful than the marks
+/// do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SyncRecord {
@@ -105,7 +107,8 @@ pub struct BrokenNode {
     pub at: Time,
 }
 
-/// What this process has seen of an open change, by the steady clock. A restart forgets it, which only restarts the timers.
+/// What this process has seen of an open change, by the steady clock. A restart forgets it, which
+/// only restarts the timers.
 #[derive(Debug, Clone)]
 pub struct ChangeProgress {
     pub since: Time,
@@ -190,7 +193,8 @@ pub enum StepErrorKind {
 }
 
 impl PlanContext<'_> {
-    /// How far a stored time is from now. One from a clock that was fast is no more recent than one that is as far back.
+    /// How far a stored time is from now. One from a clock that was fast is no more recent than one
+    /// that is as far back.
     pub fn elapsed(&self, stored: Time) -> Duration {
         (self.now - stored).abs().to_std().unwrap_or_default()
     }
@@ -237,7 +241,8 @@ impl PlanContext<'_> {
             .is_some_and(|time| self.since(time) < span)
     }
 
-    /// Whether a change has waited for progress for longer than this, and so by now waits for a person.
+    /// Whether a change has waited for progress for longer than this, and so by now waits for a
+    /// person.
     pub fn is_overdue(&self, key: &ChangeKey, limit: Duration) -> bool {
         self.waited(key, Blocker::Progress) > limit
             || !self.waited(key, Blocker::Operator).is_zero()

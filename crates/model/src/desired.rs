@@ -130,7 +130,8 @@ pub struct Cluster {
     pub bundle: Bundle,
     /// Stands for the bundle in marks and the journal.
     pub bundle_fingerprint: String,
-    /// In an offline check without the key. A placeholder stands for the bundle, and its path for the fingerprint.
+    /// In an offline check without the key. A placeholder stands for the bundle, and its path for
+    /// the fingerprint.
     pub has_sealed_bundle: bool,
     /// When each of the bundle's CAs expires.
     pub expiries: Vec<(&'static str, Time)>,
@@ -210,7 +211,8 @@ impl Factory {
     }
 }
 
-/// Which of the Image Factory's builds a node runs. Only the nocloud one reads a VM's cloud-init drive.
+/// Which of the Image Factory's builds a node runs. Only the nocloud one reads a VM's cloud-init
+/// drive.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Build {
     pub is_metal: bool,

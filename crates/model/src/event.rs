@@ -1,4 +1,5 @@
-//! What happened, for logs and the journal. The journal stores these as JSON, so variants and fields only get added.
+//! What happened, for logs and the journal. The journal stores these as JSON, so variants and
+//! fields only get added.
 
 use serde::{Deserialize, Serialize};
 
@@ -80,7 +81,8 @@ pub enum EventKind {
     },
 }
 
-/// A trouble that is announced when it starts and when it ends, however its wording changes in between.
+/// A trouble that is announced when it starts and when it ends, however its wording changes in
+/// between.
 #[derive(Debug, Clone, Default)]
 pub struct AlertState {
     told: Option<String>,

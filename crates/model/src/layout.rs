@@ -1,4 +1,5 @@
-//! Which VMs are on which hosts, for people to look at. Scripts read these fields, so they only get added to.
+//! Which VMs are on which hosts, for people to look at. Scripts read these fields, so they only get
+//! added to.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! The values that flow from Git and the live systems to the planner, and from there to reports. No I/O.
+//! The values that flow from Git and the live systems to the planner, and from there to reports. No
+//! I/O.
 
 mod affinity;
 mod audit_log;

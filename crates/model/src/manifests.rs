@@ -1,4 +1,5 @@
-//! Talos's bootstrap manifests, compared with the cluster. Nodes only create the objects that are missing.
+//! Talos's bootstrap manifests, compared with the cluster. Nodes only create the objects that are
+//! missing.
 
 use std::collections::BTreeMap;
 use std::fmt;

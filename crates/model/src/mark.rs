@@ -1,7 +1,7 @@
 //! What kedge writes on the objects it owns, so that ownership and progress outlive the bastion.
 //!
-//! A mark is one line, `kedge {JSON}`, in a VM's description or an HA entry's comment. This is a stored format:
-//! add fields with defaults, and never change what one means.
+//! A mark is one line, `kedge {JSON}`, in a VM's description or an HA entry's comment. This is a
+//! stored format: add fields with defaults, and never change what one means.
 
 use std::net::Ipv4Addr;
 
@@ -45,10 +45,12 @@ pub struct Mark {
     pub contract: Minor,
     /// The last version to which the whole cluster, its bootstrap manifests included, was brought.
     pub kubernetes: Version,
-    /// The version of a Kubernetes upgrade that kedge began, from which a revert may return even across minors.
+    /// The version of a Kubernetes upgrade that kedge began, from which a revert may return even
+    /// across minors.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrading_to: Option<Version>,
-    /// The network settings of the guest's last cold start. Proxmox shows new ones as applied before they are.
+    /// The network settings of the guest's last cold start. Proxmox shows new ones as applied
+    /// before they are.
     pub cloud_init: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Bootstrap>,
@@ -64,10 +66,12 @@ pub struct Mark {
     /// Removal is past the point of return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
-    /// What it ran, and the installer that its config named, when it was adopted. That stays until the first upgrade.
+    /// What it ran, and the installer that its config named, when it was adopted. That stays until
+    /// the first upgrade.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Adopted>,
-    /// Bare metal's mark is kept in the journal and on its Node, and the higher serial is the newer.
+    /// Bare metal's mark is kept in the journal and on its Node, and the higher serial is the
+    /// newer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub serial: Option<u64>,
 }
@@ -120,8 +124,9 @@ impl Mark {
         Owner::new(&self.site, Some(&self.cluster))
     }
 
-    /// Drops the record of work under way that came back with a backup. A halt stays, since it only stops kedge.
-    /// `generation` is the VM's `vmgenid`, which Proxmox renews at each restore and rollback.
+    /// Drops the record of work under way that came back with a backup. A halt stays, since it only
+    /// stops kedge. `generation` is the VM's `vmgenid`, which Proxmox renews at each restore and
+    /// rollback.
     pub fn forget_restored_work(&mut self, generation: Option<&str>) {
         let claimed_in = self
             .claim
@@ -283,7 +288,8 @@ impl Claim {
     }
 }
 
-/// Written before a node is given a config without a reboot, and removed once it has been seen healthy on it.
+/// Written before a node is given a config without a reboot, and removed once it has been seen
+/// healthy on it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Unverified {
@@ -298,7 +304,8 @@ pub struct Unverified {
     pub generation: Option<String>,
 }
 
-/// The part of a mark that a config rollout writes. The journal holds it for a VM that kedge may only observe.
+/// The part of a mark that a config rollout writes. The journal holds it for a VM that kedge may
+/// only observe.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConfigRollout {
     pub unverified: Option<Unverified>,
@@ -313,7 +320,8 @@ pub enum Installed {
     Image(Image),
 }
 
-/// Written just before the call it describes, so that a restart neither repeats it too soon nor for ever.
+/// Written just before the call it describes, so that a restart neither repeats it too soon nor for
+/// ever.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
@@ -376,7 +384,8 @@ impl Owner {
 pub struct Notes(pub String);
 
 impl Notes {
-    /// A mark that is damaged, doubled or of a later format is no mark: its object is then left alone.
+    /// A mark that is damaged, doubled or of a later format is no mark: its object is then left
+    /// alone.
     pub fn mark<T: DeserializeOwned>(&self) -> Option<T> {
         let mut lines = self.0.lines().filter_map(mark_text);
         let json: serde_json::Value = serde_json::from_str(lines.next()?).ok()?;

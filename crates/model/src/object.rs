@@ -1,4 +1,5 @@
-//! What changes and findings are about. The journal knows an object by its text, so that never changes.
+//! What changes and findings are about. The journal knows an object by its text, so that never
+//! changes.
 
 use std::fmt;
 use std::sync::Arc;

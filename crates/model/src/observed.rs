@@ -46,7 +46,8 @@ pub struct Observed {
     pub journaled: BTreeSet<String>,
     /// For each VM without a mark in which this cluster's node runs, the mark that it would get.
     pub unmarked: BTreeMap<VmId, Mark>,
-    /// The Talos nodes on that metal, and in the running VMs that carry this cluster's mark or are among those.
+    /// The Talos nodes on that metal, and in the running VMs that carry this cluster's mark or are
+    /// among those.
     pub machines: BTreeMap<MachineId, Machine>,
     /// What the guest agent says of each DHCP node that is not at the address in its mark.
     pub leases: BTreeMap<VmId, Ipv4Addr>,

@@ -17,7 +17,8 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     /// A digest of what Git wants of each object.
     pub targets: BTreeMap<Object, String>,
-    /// Objects whose live state could not be read, so that listing no change for them proves nothing.
+    /// Objects whose live state could not be read, so that listing no change for them proves
+    /// nothing.
     pub unread: BTreeSet<Object>,
     /// The cluster has been bootstrapped, which the journal should remember.
     pub bootstrapped: bool,
@@ -30,7 +31,8 @@ pub struct Plan {
     pub unread_pods: BTreeSet<String>,
     pub nodes: Vec<NodeSummary>,
     pub layout: Option<Layout>,
-    /// When a grace time ends, a window opens or a snapshot falls due, however long the interval is.
+    /// When a grace time ends, a window opens or a snapshot falls due, however long the interval
+    /// is.
     pub requeue_at: Option<Time>,
 }
 

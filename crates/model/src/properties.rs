@@ -1,4 +1,5 @@
-//! Proxmox's option strings, such as `virtio=BC:24:11:00:00:01,bridge=vmbr0`, as fields that compare by meaning.
+//! Proxmox's option strings, such as `virtio=BC:24:11:00:00:01,bridge=vmbr0`, as fields that
+//! compare by meaning.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +9,8 @@ use super::{VmId, VmKey};
 /// A VM's configuration by key.
 pub type Settings = BTreeMap<String, Properties>;
 
-/// The value that may be written without a name (a CPU's type, a disk's volume, all of a plain key) is field `""`.
+/// The value that may be written without a name (a CPU's type, a disk's volume, all of a plain key)
+/// is field `""`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Properties(BTreeMap<String, String>);
 

@@ -1,5 +1,5 @@
-//! Five-field crontab schedules. The `cron` crate wants seconds, numbers weekdays from 1 and joins the two day
-//! fields with "and"; this is the only place that knows.
+//! Five-field crontab schedules. The `cron` crate wants seconds, numbers weekdays from 1 and joins
+//! the two day fields with "and"; this is the only place that knows.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -49,7 +49,8 @@ impl Schedule {
         }
     }
 
-    /// As in crontab, a time that the clocks repeat fires once, and one that they skip fires when they land.
+    /// As in crontab, a time that the clocks repeat fires once, and one that they skip fires when
+    /// they land.
     pub fn next_after(&self, time: Time) -> Option<Time> {
         let wall = time.with_timezone(&self.zone).naive_local().and_utc();
         let next = |schedule: &cron::Schedule| {

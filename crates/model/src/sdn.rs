@@ -73,7 +73,8 @@ impl LiveSdn {
         self.objects.get(id)?.applied.as_ref()
     }
 
-    /// What an apply would bring in besides `wanted`. An edit that is staged just as Git wants it counts as kedge's.
+    /// What an apply would bring in besides `wanted`. An edit that is staged just as Git wants it
+    /// counts as kedge's.
     pub fn foreign_edits(&self, wanted: &Sdn) -> Vec<String> {
         let is_wanted = |id: &SdnId, object: &SdnObject| {
             let Some((wanted, staged)) = wanted.0.get(id).zip(object.staged.as_ref()) else {

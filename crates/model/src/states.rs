@@ -1,8 +1,10 @@
-//! The states that Talos, Proxmox and Helm report as words. The clients parse them, so nothing else compares strings.
+//! The states that Talos, Proxmox and Helm report as words. The clients parse them, so nothing else
+//! compares strings.
 
 use std::fmt;
 
-/// Declares an enum with upstream's word for each variant, and `Other` for a word that is new to kedge.
+/// Declares an enum with upstream's word for each variant, and `Other` for a word that is new to
+/// kedge.
 macro_rules! states {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
         $(#[$doc])*

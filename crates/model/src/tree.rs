@@ -4,10 +4,11 @@ use bytes::Bytes;
 
 use kedge_base::problem::Problem;
 
-/// The files of one commit, or of a working tree at one instant, by `/`-separated path from the root.
+/// The files of one commit, or of a working tree at one instant, by `/`-separated path from the
+/// root.
 ///
-/// A file that could not be taken in (too large, unreadable, a link that leaves the root) is listed with the reason,
-/// so that it matters only if the site refers to it.
+/// A file that could not be taken in (too large, unreadable, a link that leaves the root) is listed
+/// with the reason, so that it matters only if the site refers to it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Tree {
     pub files: BTreeMap<String, Result<Bytes, Problem>>,

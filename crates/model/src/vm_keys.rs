@@ -1,5 +1,5 @@
-//! All that kedge knows of each key of a VM's config. A key that is not listed takes a power cycle, and may go under
-//! `options`.
+//! All that kedge knows of each key of a VM's config. A key that is not listed takes a power cycle,
+//! and may go under `options`.
 
 use crate::family;
 
@@ -9,7 +9,8 @@ pub struct VmKey {
     pub name: &'static str,
     pub takes_effect: TakesEffect,
     pub in_git: InGit,
-    /// For a list of fields, the one whose name may be left out, or `""` if there is none. None for a single value.
+    /// For a list of fields, the one whose name may be left out, or `""` if there is none. None for
+    /// a single value.
     pub unnamed_field: Option<&'static str>,
     /// What Proxmox assumes when the key is not set.
     pub default: Option<&'static str>,
@@ -209,7 +210,8 @@ impl VmKey {
     }
 }
 
-/// What Proxmox assumes for a field of a key that leaves it out. The field `""` is the key's own value.
+/// What Proxmox assumes for a field of a key that leaves it out. The field `""` is the key's own
+/// value.
 pub fn default_of(key: &str, field: &str) -> Option<&'static str> {
     match field {
         // `numa0` is a device, and has nothing of the default of `numa`.

@@ -1,4 +1,5 @@
-//! A running cluster that someone else built. Until all of it is marked, marking it is the only change.
+//! A running cluster that someone else built. Until all of it is marked, marking it is the only
+//! change.
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::KubeComponent;
@@ -17,7 +18,8 @@ type Found<'a> = (&'a NodeSpec, ManagedNode<'a>);
 /// None if there is nothing to adopt.
 pub fn plan(view: &ClusterView) -> Option<Plan> {
     let cluster = view.cluster;
-    // kedge builds nothing while it observes, so bare metal that then runs without a mark is someone else's work.
+    // kedge builds nothing while it observes, so bare metal that then runs without a mark is
+    // someone else's work.
     let is_unmarked_metal = |(_, node): &Found| {
         cluster.policy.observe_only_layers.contains(&Layer::Talos)
             && node.vm.is_none()

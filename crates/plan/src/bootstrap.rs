@@ -1,4 +1,5 @@
-//! Bootstrapping etcd exactly once. A node guards only its own data directory, so the record is kept in the marks.
+//! Bootstrapping etcd exactly once. A node guards only its own data directory, so the record is
+//! kept in the marks.
 
 use kedge_base::problem::Problem;
 use kedge_model::{
@@ -197,7 +198,8 @@ pub fn plan(view: &ClusterView) -> Plan {
     plan
 }
 
-/// Bare metal has nothing that would remember a bootstrap through the loss of both etcd and the journal.
+/// Bare metal has nothing that would remember a bootstrap through the loss of both etcd and the
+/// journal.
 fn approval(view: &ClusterView) -> Option<Approval> {
     let cluster = view.cluster;
     if view.etcd_state != EtcdState::NotBootstrapped || cluster.guests().next().is_some() {

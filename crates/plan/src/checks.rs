@@ -1,8 +1,9 @@
-//! The safety checks that the planners share. Each passes with `Ok(())`, and one that cannot tell fails.
+//! The safety checks that the planners share. Each passes with `Ok(())`, and one that cannot tell
+//! fails.
 //!
-//! Two of them keep a second node from going down: `check_queue_is_open` lets no rollout begin while another node is
-//! claimed, and `check_can_spare` is asked again before each step that takes a healthy node down.
-//! The guard asks the same in its own way.
+//! Two of them keep a second node from going down: `check_queue_is_open` lets no rollout begin
+//! while another node is claimed, and `check_can_spare` is asked again before each step that takes
+//! a healthy node down. The guard asks the same in its own way.
 
 use kedge_model::{
     HaState, Health, LocalEtcd, Operator, Preconditions, Progress, Queued, Role, Unhealthy, Wait,
@@ -13,8 +14,8 @@ use crate::node::ManagedNode;
 use crate::view::ClusterView;
 
 impl<'a> ClusterView<'a> {
-    /// No new disruption begins while another is under way or halted, whatever the cluster's health. The unverified
-    /// config of the node `except` does not stand in its own way.
+    /// No new disruption begins while another is under way or halted, whatever the cluster's
+    /// health. The unverified config of the node `except` does not stand in its own way.
     pub fn check_queue_is_open(&self, except: Option<&ManagedNode>) -> Result<(), Wait> {
         self.check_not_halted()?;
         self.check_nothing_is_under_way()?;
@@ -64,7 +65,8 @@ impl<'a> ClusterView<'a> {
             .find(|peer| peer.mark.unverified.is_some() && except.is_none_or(|own| !own.is(peer)))
     }
 
-    /// The cluster can do without this node now. Asked again at each step of a drain, since a peer can fail meanwhile.
+    /// The cluster can do without this node now. Asked again at each step of a drain, since a peer
+    /// can fail meanwhile.
     pub fn check_can_spare(&self, node: &ManagedNode) -> Result<(), Wait> {
         self.check_vms_are_readable()?;
         if let Some(peer) = self.unverified_node(Some(node)) {
@@ -95,7 +97,8 @@ impl<'a> ClusterView<'a> {
         Ok(())
     }
 
-    /// Every other control plane must be a healthy voter. One that is about to join would move the quorum.
+    /// Every other control plane must be a healthy voter. One that is about to join would move the
+    /// quorum.
     pub fn check_other_control_planes_are_voters(&self, node: &ManagedNode) -> Result<(), Wait> {
         for (spec, status) in &self.nodes {
             if spec.role == Role::ControlPlane && matches!(status, VmStatus::Unreadable) {
@@ -231,7 +234,8 @@ impl<'a> ClusterView<'a> {
         Ok(())
     }
 
-    /// What the executor checks once more. A node that is down already asks nothing of its peers but etcd's quorum.
+    /// What the executor checks once more. A node that is down already asks nothing of its peers
+    /// but etcd's quorum.
     pub fn preconditions(&self, node: &ManagedNode) -> Preconditions {
         let mut peers = Vec::new();
         if !self.is_down(node) {

@@ -1,4 +1,5 @@
-//! What only a person can allow: observe mode, pauses, approvals and windows. It is applied to every change, last.
+//! What only a person can allow: observe mode, pauses, approvals and windows. It is applied to
+//! every change, last.
 
 use kedge_model::{
     Action, Approval, Blocker, Change, Impact, Layer, Plan, PlanContext, Policy, RunOptions, Step,
@@ -48,7 +49,8 @@ fn check_mode_is_enforce(
     let writes_proxmox = change.next.as_ref().is_ok_and(Step::writes_proxmox);
     let is_observe_only = policy.observe_only_layers.contains(&change.object.layer())
         || (writes_proxmox && policy.observe_only_layers.contains(&Layer::Proxmox));
-    // `kedge adopt` drafts a cluster with `mode: observe`, so its adoption must go through in that mode.
+    // `kedge adopt` drafts a cluster with `mode: observe`, so its adoption must go through in that
+    // mode.
     if options.observe_only || (is_observe_only && change.action != Action::Adopt) {
         return Err(Wait::Observing);
     }

@@ -1,4 +1,5 @@
-//! A new contract rewrites every config. The marks keep the approval, and until then configs stay as they are.
+//! A new contract rewrites every config. The marks keep the approval, and until then configs stay
+//! as they are.
 
 use kedge_model::{Action, Approval, Cause, Change, Field, MarkStep, Next, Object, Plan, Queued};
 

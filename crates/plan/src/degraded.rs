@@ -33,7 +33,8 @@ pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState
     let has_lasted = context
         .unhealthy_since
         .is_some_and(|since| context.since(since) >= cluster.policy.alert_delay());
-    // A rollout starts no alert. One that is repairing a node does not end the alert before it has succeeded.
+    // A rollout starts no alert. One that is repairing a node does not end the alert before it has
+    // succeeded.
     let reasons = unhealthy_reasons(view, had_cni, |node| {
         !has_lasted && is_in_rollout(view, node, changes)
     });
@@ -61,7 +62,8 @@ pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState
     plan
 }
 
-/// kedge is at work on the node, or has alerted on its halt. Work that waits for a person excuses nothing.
+/// kedge is at work on the node, or has alerted on its halt. Work that waits for a person excuses
+/// nothing.
 fn is_in_rollout<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, changes: &[Change]) -> bool {
     if view.standing_halt(node).is_some() {
         return true;

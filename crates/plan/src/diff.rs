@@ -18,7 +18,8 @@ pub struct NodeDiff<'a> {
     /// The same, if it runs another.
     pub pending_image: Option<Image>,
     pub config: Option<ConfigDiff>,
-    /// Of a config that needs a reboot, the part that does not, if that could cut the node off. It is tried first.
+    /// Of a config that needs a reboot, the part that does not, if that could cut the node off. It
+    /// is tried first.
     pub network_trial: Option<ConfigDiff>,
     /// None for bare metal.
     pub vm_diff: Option<VmDiff<'a>>,
@@ -287,8 +288,8 @@ impl<'a> NodeDiff<'a> {
     }
 }
 
-/// Git's config with the Kubernetes versions of the live one, and this installer. Those are their own upgrades' to
-/// change, so that a new config neither undoes nor outruns an upgrade.
+/// Git's config with the Kubernetes versions of the live one, and this installer. Those are their
+/// own upgrades' to change, so that a new config neither undoes nor outruns an upgrade.
 pub fn at_versions_of(wanted: &Config, live: &Config, installer: Option<String>) -> Config {
     let mut wanted = wanted.clone();
     for component in KubeComponent::ALL {

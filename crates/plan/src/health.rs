@@ -39,7 +39,8 @@ impl ClusterView<'_> {
         }
     }
 
-    /// Only what is known to be wrong counts: Kubernetes is asked where it answers, and for readiness with `needs_ready`.
+    /// Only what is known to be wrong counts: Kubernetes is asked where it answers, and for
+    /// readiness with `needs_ready`.
     pub fn known_health(&self, node: &ManagedNode, needs_ready: bool) -> Result<(), Unhealthy> {
         let name = || node.name().to_owned();
         own_health(node, needs_ready)?;

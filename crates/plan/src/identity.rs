@@ -12,7 +12,8 @@ const NEW_NODE: &str =
     "restore it; to change it, add a node under a new name, then remove this one";
 const NEW_CLUSTER: &str = "restore it; to change it, build a new cluster beside this one";
 
-/// What the rules ask of a node that exists: as it was seen, or as the base of a pull request declares it.
+/// What the rules ask of a node that exists: as it was seen, or as the base of a pull request
+/// declares it.
 pub struct Existing<'a> {
     pub mark: &'a Mark,
     /// What Git has for its VM or bare metal. None if it is leaving.
@@ -74,7 +75,8 @@ fn check_not_renamed_or_moved(view: &ClusterView) -> Result<(), Problem> {
             marks.extend(&vm.mark);
         }
     }
-    // A cluster that has VMs of its own is not frozen by a duplicate elsewhere. It only gets no further VM.
+    // A cluster that has VMs of its own is not frozen by a duplicate elsewhere. It only gets no
+    // further VM.
     if !view.managed_nodes().any(|node| node.vm.is_some()) {
         marks.extend(
             proxmox_state

@@ -373,7 +373,8 @@ fn installs_itself(spec: &NodeSpec) -> bool {
     spec.vm.as_ref().is_none_or(|guest| guest.source.is_iso())
 }
 
-/// A clone runs its template's Talos. One that does not tell its version is the oldest that kedge knows, or older.
+/// A clone runs its template's Talos. One that does not tell its version is the oldest that kedge
+/// knows, or older.
 fn check_image_fits(
     cluster: &Cluster,
     spec: &NodeSpec,

@@ -1,4 +1,5 @@
-//! Kubernetes upgrades, in talosctl's order: each program on each node in turn, and then the bootstrap manifests.
+//! Kubernetes upgrades, in talosctl's order: each program on each node in turn, and then the
+//! bootstrap manifests.
 
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{
@@ -118,7 +119,8 @@ impl<'a> Upgrade<'a> {
         Ok(())
     }
 
-    /// One that an unfinished upgrade has broken, and that Git's version may fix. It waits for no other node's health.
+    /// One that an unfinished upgrade has broken, and that Git's version may fix. It waits for no
+    /// other node's health.
     fn broken_program(&self) -> Option<&Program<'a>> {
         let Self { view, wanted, .. } = self;
         if !self.is_under_way || view.context.stepped_within(&KEY, view.ack_timeout()) {
@@ -202,7 +204,8 @@ impl<'a> Upgrade<'a> {
             .try_for_each(|node| node.check_not_held())
     }
 
-    /// A control-plane pod without a readiness probe is Ready as soon as it starts, so it must also stay up.
+    /// A control-plane pod without a readiness probe is Ready as soon as it starts, so it must also
+    /// stay up.
     fn check_last_pod_has_settled(&self) -> Result<(), Wait> {
         let view = self.view;
         let is_pod_next = self

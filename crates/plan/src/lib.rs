@@ -1,7 +1,8 @@
-//! The only code that decides. From Git, live state and the context it lists every change, and for each either the
-//! next step or what it waits for. It has no I/O and no clock.
+//! The only code that decides. From Git, live state and the context it lists every change, and for
+//! each either the next step or what it waits for. It has no I/O and no clock.
 //!
-//! Start at [`cluster`]. A node's rollout is the `match` in `rollout/mod.rs`, and the safety checks are in `checks.rs`.
+//! Start at [`cluster`]. A node's rollout is the `match` in `rollout/mod.rs`, and the safety checks
+//! are in `checks.rs`.
 
 mod adoption;
 mod bootstrap;

@@ -1,4 +1,5 @@
-//! Talos's bootstrap manifests. A node only creates the objects that are missing, so kedge applies the rest.
+//! Talos's bootstrap manifests. A node only creates the objects that are missing, so kedge applies
+//! the rest.
 
 use std::net::Ipv4Addr;
 
@@ -37,7 +38,8 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
     let mut contested = Vec::new();
     for found @ (object, difference) in &manifests.differences {
         let key = object.key.text();
-        // Talos leaves an object to whoever has deleted or edited it, for as long as its manifest stays the same.
+        // Talos leaves an object to whoever has deleted or edited it, for as long as its manifest
+        // stays the same.
         let is_rewritten = !before.is_empty() && before.get(&key) != manifests.digests.get(&key);
         let is_contested = is_rewritten
             && matches!(

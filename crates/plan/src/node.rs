@@ -130,8 +130,9 @@ impl<'a> ManagedNode<'a> {
         }
     }
 
-    /// Whether something besides the mark shows that its claim did not come back with a backup: the VM has not been
-    /// restored since, or its Node has kedge's cordon. Only then does the consent that began the work still hold.
+    /// Whether something besides the mark shows that its claim did not come back with a backup: the
+    /// VM has not been restored since, or its Node has kedge's cordon. Only then does the consent
+    /// that began the work still hold.
     pub fn is_claim_current(&self) -> bool {
         let Some(claim) = &self.mark.claim else {
             return false;

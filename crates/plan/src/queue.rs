@@ -1,4 +1,5 @@
-//! What is decided over the whole list of changes: why each differs, which goes first, and when to plan again.
+//! What is decided over the whole list of changes: why each differs, which goes first, and when to
+//! plan again.
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -12,7 +13,8 @@ pub fn finalize(plan: &mut Plan, context: &PlanContext) {
     admit_first_ready(plan);
 }
 
-/// A difference is drift if the object once equalled what Git still wants of it. An open change keeps its cause.
+/// A difference is drift if the object once equalled what Git still wants of it. An open change
+/// keeps its cause.
 fn assign_causes(plan: &mut Plan, context: &PlanContext) {
     let last_synced = &context.record.last_synced;
     for change in &mut plan.changes {
@@ -75,7 +77,8 @@ pub fn requeue_at(plan: &Plan, policy: &Policy, context: &PlanContext) -> Option
     ends.chain(snapshot).min()
 }
 
-/// The daemon retries for ever, whereas `apply` stops at a change whose step keeps failing with the error given.
+/// The daemon retries for ever, whereas `apply` stops at a change whose step keeps failing with the
+/// error given.
 pub fn give_up<'a>(plan: &mut Plan, lasting_error: impl Fn(&ChangeKey) -> Option<&'a str>) {
     for change in &mut plan.changes {
         if change.next.is_ok()

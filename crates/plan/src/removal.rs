@@ -21,7 +21,8 @@ enum Phase {
 
     Held(Wait),
     Halted,
-    /// It is healthy, and has a claim that does not cover this removal. It goes back into service, and queues afresh.
+    /// It is healthy, and has a claim that does not cover this removal. It goes back into service,
+    /// and queues afresh.
     Superseded,
 }
 
@@ -64,7 +65,8 @@ pub fn plan(view: &ClusterView) -> Plan {
     plan
 }
 
-/// The pods that go for good with a Node. None until they have been read, which the plan then asks for.
+/// The pods that go for good with a Node. None until they have been read, which the plan then asks
+/// for.
 pub fn bare_pods(kube: Option<&KubeNode>, plan: &mut Plan) -> Option<Vec<String>> {
     let Some(kube) = kube else {
         return Some(Vec::new());
@@ -238,7 +240,8 @@ impl Removal<'_> {
             return view.check_vms_are_readable();
         }
         view.check_kubernetes_answers()?;
-        // Removing a node that is down takes nothing from the cluster, and may be what lets the others go on.
+        // Removing a node that is down takes nothing from the cluster, and may be what lets the
+        // others go on.
         let would_be_missed = node.is_ready() && view.check_can_spare(node).is_err();
         if view.is_down(node) && !node.is_etcd_voter() && !would_be_missed {
             return self.check_may_start_on_down_node();

@@ -1,4 +1,5 @@
-//! When etcd is snapshotted. Scheduled snapshots need only Talos, so they are planned whatever else cannot be.
+//! When etcd is snapshotted. Scheduled snapshots need only Talos, so they are planned whatever else
+//! cannot be.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::view::ClusterView;
 /// A worker's claim reuses a snapshot that is younger than this.
 const FRESH: Duration = Duration::from_secs(3600);
 
-/// Where to take the snapshot that comes before a node is claimed. None if none is needed, or can be had.
+/// Where to take the snapshot that comes before a node is claimed. None if none is needed, or can
+/// be had.
 pub fn source_before_claim(view: &ClusterView, node: &ManagedNode) -> Option<Ipv4Addr> {
     let has_fresh_one = view
         .context
@@ -51,8 +53,8 @@ pub fn plan(view: &ClusterView, carried: &mut CarriedState) -> Plan {
     }
 }
 
-/// While nothing is known of the cluster's VMs. Only this cluster's nodes have its certificates, so an address that is
-/// out of date does no harm.
+/// While nothing is known of the cluster's VMs. Only this cluster's nodes have its certificates, so
+/// an address that is out of date does no harm.
 pub fn plan_unobserved(cluster: &Cluster, context: &PlanContext) -> Plan {
     if !context.was_bootstrapped {
         return Plan::default();

@@ -1,4 +1,5 @@
-//! What a node leaves in etcd and Kubernetes when it loses its VM or its data, or ran under another name.
+//! What a node leaves in etcd and Kubernetes when it loses its VM or its data, or ran under another
+//! name.
 
 use std::net::Ipv4Addr;
 
@@ -14,7 +15,8 @@ use crate::node::ManagedNode;
 use crate::removal;
 use crate::view::ClusterView;
 
-/// A node that Git does not declare may have been joined by hand, so it is only offered for removal while it is down.
+/// A node that Git does not declare may have been joined by hand, so it is only offered for removal
+/// while it is down.
 pub fn plan(view: &ClusterView) -> Plan {
     let mut plan = Plan::default();
     let (Some(kubernetes), Some(etcd)) = (view.kubernetes(), view.observed.etcd.known()) else {

@@ -1,4 +1,5 @@
-//! What is said of a cluster besides its changes: each node's state, what could not be read, and warnings.
+//! What is said of a cluster besides its changes: each node's state, what could not be read, and
+//! warnings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! Whether the way from the running versions to Git's is a supported one, and which upgrade comes first.
+//! Whether the way from the running versions to Git's is a supported one, and which upgrade comes
+//! first.
 
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{KubeComponent, compatibility};
@@ -120,7 +121,8 @@ pub fn upgrade_order(view: &ClusterView) -> Result<UpgradeOrder, Box<Finding>> {
     Ok(UpgradeOrder::TalosFirst)
 }
 
-/// A node can go straight to Git's Talos version. A revert may always return a node that an upgrade left broken.
+/// A node can go straight to Git's Talos version. A revert may always return a node that an upgrade
+/// left broken.
 pub fn check_talos_upgrade(cluster: &Cluster, node: &ManagedNode) -> Result<(), Problem> {
     let Some(talos) = node.talos() else {
         return Ok(());

@@ -24,7 +24,8 @@ pub struct ClusterView<'a> {
     pub context: PlanContext<'a>,
     /// Each node that Git declares, with what stands in its place. Bare metal is always there.
     pub nodes: Vec<(&'a NodeSpec, NodeStatus<'a>)>,
-    /// This cluster's nodes that are no longer in Git, or whose removal is past the point of return.
+    /// This cluster's nodes that are no longer in Git, or whose removal is past the point of
+    /// return.
     pub removed_nodes: Vec<ManagedNode<'a>>,
     /// Nodes that run in their VMs, and have only the marks that adopting them would start from.
     pub unmarked: Vec<(&'a NodeSpec, ManagedNode<'a>)>,
@@ -251,7 +252,8 @@ impl<'a> Matcher<'a> {
                 .iter()
                 .map(|kube| (kube.name.as_str(), kube))
                 .collect(),
-            // A host name that changes without a reboot leaves two Nodes with one boot id. The Ready one wins.
+            // A host name that changes without a reboot leaves two Nodes with one boot id. The
+            // Ready one wins.
             by_boot_id: kube_nodes
                 .iter()
                 .chain(kube_nodes.iter().filter(|kube| kube.ready))

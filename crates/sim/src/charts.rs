@@ -1,4 +1,5 @@
-//! A chart repository with the chart `hello` and a stand-in for Cilium's, served beside the Image Factory.
+//! A chart repository with the chart `hello` and a stand-in for Cilium's, served beside the Image
+//! Factory.
 
 use bytes::Bytes;
 use http::StatusCode;

@@ -22,7 +22,8 @@ impl NetworkClaim {
 }
 
 pub fn claim_network() -> Result<NetworkClaim, Problem> {
-    // Each claim starts somewhere new, away from clients that still dial a simulator that has just ended.
+    // Each claim starts somewhere new, away from clients that still dial a simulator that has just
+    // ended.
     static CLAIMS: AtomicU32 = AtomicU32::new(0);
     let start = std::process::id().wrapping_add(CLAIMS.fetch_add(1, Ordering::Relaxed)) % NETWORKS;
     for offset in 0..NETWORKS {

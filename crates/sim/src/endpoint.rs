@@ -1,4 +1,5 @@
-//! What passes between the simulated guests and whatever carries their connections: sockets, or a test in memory.
+//! What passes between the simulated guests and whatever carries their connections: sockets, or a
+//! test in memory.
 
 use std::convert::Infallible;
 use std::net::SocketAddrV4;
@@ -33,7 +34,8 @@ pub enum Refusal {
     NoRoute,
     #[error("connection refused")]
     Closed,
-    /// A real client has checked the server's certificate by then, so one that does not trust `server_ca` fails first.
+    /// A real client has checked the server's certificate by then, so one that does not trust
+    /// `server_ca` fails first.
     #[error("tls: {reason}")]
     Certificate {
         reason: &'static str,
@@ -67,7 +69,8 @@ pub struct Peer {
 }
 
 impl Listener {
-    /// Mints the server's certificate. After the handshake, `Guests::dial` makes the checks that rustls does not.
+    /// Mints the server's certificate. After the handshake, `Guests::dial` makes the checks that
+    /// rustls does not.
     pub fn server_config(
         &self,
     ) -> Result<Arc<rustls::ServerConfig>, Box<dyn std::error::Error + Send + Sync>> {

@@ -5,7 +5,8 @@ use std::net::Ipv4Addr;
 use kedge_base::Time;
 use kedge_base::Version;
 
-/// A boot disk's identity. The guest's state lives and dies with it, whatever vmid it is attached to.
+/// A boot disk's identity. The guest's state lives and dies with it, whatever vmid it is attached
+/// to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DiskId(pub u64);
 
@@ -37,7 +38,8 @@ pub struct Hardware {
     pub image: Image,
     /// Otherwise the image is an ISO, from which the first config installs Talos.
     pub is_installed: bool,
-    /// From the cloud-init drive, as is the address. A guest without a loopback address is never reachable.
+    /// From the cloud-init drive, as is the address. A guest without a loopback address is never
+    /// reachable.
     pub hostname: String,
     pub address: Option<Ipv4Addr>,
     pub cores: u32,

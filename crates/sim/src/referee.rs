@@ -80,7 +80,8 @@ impl Referee {
         &self.violations
     }
 
-    /// Stops recording a violation that the scenario consents to, as when it destroys a whole cluster.
+    /// Stops recording a violation that the scenario consents to, as when it destroys a whole
+    /// cluster.
     pub fn allow(&mut self, kind: ViolationKind) {
         self.allowed.insert(kind);
     }

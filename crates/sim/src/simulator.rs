@@ -157,7 +157,8 @@ impl Simulator {
         self.read_world(World::inspect)
     }
 
-    /// A person at the keyboard, uncounted and unblamed. `path` is below `/api2/json`. A task takes its usual time.
+    /// A person at the keyboard, uncounted and unblamed. `path` is below `/api2/json`. A task takes
+    /// its usual time.
     pub fn as_root(
         &self,
         method: &str,
@@ -242,7 +243,8 @@ impl Simulator {
         result
     }
 
-    /// As `write_world`, for a client's call. Most are reads, which must not each cost a scan of every listener.
+    /// As `write_world`, for a client's call. Most are reads, which must not each cost a scan of
+    /// every listener.
     fn serve_call<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
         self.caught_up(|world| {
             let before = world.revision();
@@ -265,7 +267,8 @@ impl Simulator {
 }
 
 impl Session {
-    /// The PEM of the CA that the server's certificate chains to. The factory and maintenance mode have none.
+    /// The PEM of the CA that the server's certificate chains to. The factory and maintenance mode
+    /// have none.
     pub fn authority(&self) -> Option<Arc<str>> {
         match &self.link {
             Link::Proxmox { .. } => Some(self.simulator.certificates().authority.clone()),

@@ -1,4 +1,5 @@
-//! What a benchmark needs of the way between a client and the simulator: a delay, and a record of what passed.
+//! What a benchmark needs of the way between a client and the simulator: a delay, and a record of
+//! what passed.
 
 use std::net::SocketAddrV4;
 use std::time::{Duration, Instant};

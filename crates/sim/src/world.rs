@@ -1,4 +1,5 @@
-//! Proxmox, its guests and the Image Factory as one plain state machine, which a test can copy at any instant.
+//! Proxmox, its guests and the Image Factory as one plain state machine, which a test can copy at
+//! any instant.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;

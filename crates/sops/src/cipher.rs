@@ -129,7 +129,8 @@ fn typed(text: &str, type_name: &str) -> Option<Item> {
     Some(Item::Scalar(scalar))
 }
 
-/// sops prints 3.0 as `3`, which readers take for a whole number. Only -0 must stay a float, to keep its sign.
+/// sops prints 3.0 as `3`, which readers take for a whole number. Only -0 must stay a float, to
+/// keep its sign.
 pub fn float(value: f64) -> Scalar {
     match number::yaml_float(value) {
         text if text == "-0" => Scalar::new(text, Kind::Float),

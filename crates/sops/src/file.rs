@@ -158,7 +158,8 @@ impl Draft {
         })
     }
 
-    /// Sets one value of the first document, making the maps that lead to it. Says whether it replaced one.
+    /// Sets one value of the first document, making the maps that lead to it. Says whether it
+    /// replaced one.
     ///
     /// In a list, a key is the position of an item, from 0.
     pub fn set(&mut self, keys: &[&str], value: Scalar) -> Result<bool, Problem> {

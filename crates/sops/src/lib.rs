@@ -26,7 +26,8 @@ use kedge_base::problem::Problem;
 use kedge_base::yaml::Node;
 use tree::Entry;
 
-/// Whether sops wrote this file. A damaged one counts, so that its ciphertext is never taken for a value.
+/// Whether sops wrote this file. A damaged one counts, so that its ciphertext is never taken for a
+/// value.
 pub fn is_encrypted(path: &str, bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     if !text.contains(cipher::PREFIX) {
@@ -54,7 +55,8 @@ pub fn plain_bytes(path: &str, bytes: &[u8], keys: &Keys) -> Result<Zeroizing<Ve
     })
 }
 
-/// The first document as JSON, as `sops -d --output-type json` prints it, and how many documents that leaves out.
+/// The first document as JSON, as `sops -d --output-type json` prints it, and how many documents
+/// that leaves out.
 pub fn plain_json(
     path: &str,
     bytes: &[u8],
@@ -69,7 +71,8 @@ pub fn plain_json(
     })
 }
 
-/// The documents without a key: each encrypted value is a placeholder of its type, and nothing is authenticated.
+/// The documents without a key: each encrypted value is a placeholder of its type, and nothing is
+/// authenticated.
 pub fn shape(path: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
     with_file_name(path, || {
         tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.shape()?)

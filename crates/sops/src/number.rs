@@ -2,7 +2,8 @@
 
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, SecondsFormat, Timelike};
 
-/// The form that is encrypted and hashed: the fewest digits that read back the same, and no exponent.
+/// The form that is encrypted and hashed: the fewest digits that read back the same, and no
+/// exponent.
 pub fn hashed_float(value: f64) -> String {
     match value {
         f64::INFINITY => "+Inf".into(),
@@ -40,7 +41,8 @@ fn scientific(finite: f64) -> (String, i32) {
     )
 }
 
-/// A YAML timestamp in RFC 3339 without trailing zeros, or nothing for a day or an hour that does not exist.
+/// A YAML timestamp in RFC 3339 without trailing zeros, or nothing for a day or an hour that does
+/// not exist.
 pub fn time(text: &str) -> Option<String> {
     let time =
         parse_time(&text.to_ascii_uppercase()).filter(|time| time.nanosecond() < 1_000_000_000)?;

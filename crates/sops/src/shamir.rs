@@ -1,4 +1,5 @@
-//! Shamir's secret sharing over GF(256), for key groups. A share is one y for each byte of the secret, then its x.
+//! Shamir's secret sharing over GF(256), for key groups. A share is one y for each byte of the
+//! secret, then its x.
 
 use zeroize::Zeroizing;
 

@@ -94,7 +94,8 @@ pub fn values(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
     entries.iter().filter(|entry| !entry.item.is_comment())
 }
 
-/// Drops comments and documents that hold nothing, and resolves `<<`, which sops keeps as an ordinary key.
+/// Drops comments and documents that hold nothing, and resolves `<<`, which sops keeps as an
+/// ordinary key.
 pub fn to_nodes(documents: &[Document]) -> Result<Vec<Node>, Problem> {
     let only = documents.len() == 1;
     let filled = documents

@@ -29,7 +29,8 @@ pub fn read(
         );
     }
     let (file, is_whole) = diagnostics.take_rest::<format::Cluster>(source)?;
-    // What a faulty key leaves of a file can still have an address twice, but whatever it lacks may be that key.
+    // What a faulty key leaves of a file can still have an address twice, but whatever it lacks may
+    // be that key.
     let site_name = site.map_or("", |site| &site.name);
     let mut ignored = Diagnostics::default();
     let entries = node_list::read(

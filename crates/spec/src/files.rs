@@ -18,7 +18,8 @@ use kedge_sops::Keys;
 
 pub const SECRETS_FILE: &str = "secrets/secrets.sops.yaml";
 
-/// What all of a site's YAML may take once it is read. Each file has a limit too, but a commit may hold thousands.
+/// What all of a site's YAML may take once it is read. Each file has a limit too, but a commit may
+/// hold thousands.
 const MAX_PARSED_BYTES: usize = 256 << 20;
 
 type Parsed = Result<Rc<[Node]>, Problem>;
@@ -226,7 +227,8 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
-    /// Files that are named as if they were encrypted. Those that the site reads secrets from are errors besides.
+    /// Files that are named as if they were encrypted. Those that the site reads secrets from are
+    /// errors besides.
     pub fn unencrypted_secrets(&self) -> impl Iterator<Item = Problem> {
         let is_named_so = |path: &&String| {
             let name = path

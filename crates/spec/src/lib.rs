@@ -1,4 +1,5 @@
-//! A tree of files, validated, giving `Desired`. Every problem is reported at once, with its file, line and fix.
+//! A tree of files, validated, giving `Desired`. Every problem is reported at once, with its file,
+//! line and fix.
 
 mod checks;
 mod cluster;

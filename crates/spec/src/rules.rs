@@ -10,7 +10,8 @@ use kedge_model::{Affinity, Rule, VmSpec};
 /// The VMs that each name stands for: one, or a pool's.
 pub type Names<'a> = BTreeMap<&'a str, Vec<&'a VmSpec>>;
 
-/// Each rule's name starts with `prefix`. A list of `hosts` that VMs under HA are made on also confines them there.
+/// Each rule's name starts with `prefix`. A list of `hosts` that VMs under HA are made on also
+/// confines them there.
 pub fn read(
     entries: &BTreeMap<String, format::Rule>,
     names: &Names,

@@ -245,7 +245,8 @@ fn ready_made(path: &str, source: &Source) -> Result<Option<Config>, Problem> {
         .then(|| Config::ready_made(documents.to_vec(), origin(path, source))))
 }
 
-/// Every whole config names an installer, so only one that holds something else than kedge's is worth a warning.
+/// Every whole config names an installer, so only one that holds something else than kedge's is
+/// worth a warning.
 fn unused_installer(base: &Config, inputs: &Inputs) -> Option<Problem> {
     let image = base.installer_image()?;
     let repository = image
@@ -269,7 +270,8 @@ fn origin(path: &str, source: &Source) -> Origin {
     }
 }
 
-/// In place of a problem that may quote an encrypted file. One that names a file of its own does not.
+/// In place of a problem that may quote an encrypted file. One that names a file of its own does
+/// not.
 fn unquoted(problem: Problem, origin: Origin, message: &str) -> Problem {
     if origin == Origin::Plain || problem.file.is_some() {
         problem

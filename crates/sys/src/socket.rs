@@ -1,4 +1,5 @@
-//! Requests and replies over a Unix socket that only its owner may use. Each is JSON, and ends where its stream does.
+//! Requests and replies over a Unix socket that only its owner may use. Each is JSON, and ends
+//! where its stream does.
 
 use std::fs::{self, File, Permissions};
 use std::io;

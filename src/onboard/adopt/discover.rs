@@ -45,7 +45,8 @@ pub struct ProxmoxInventory {
 /// The VM that a node runs in, if any.
 pub type NodeVm<'a> = Option<&'a LiveVm>;
 
-/// Its bundle and its nodes, control planes first. Every node must answer, or the draft would lack it.
+/// Its bundle and its nodes, control planes first. Every node must answer, or the draft would lack
+/// it.
 pub async fn cluster(
     context: Context<'_>,
     offered: Vec<Bundle>,

@@ -1,4 +1,5 @@
-//! A live VM's config as the keys of `vm`. What kedge has no key for stays undeclared, and so untouched.
+//! A live VM's config as the keys of `vm`. What kedge has no key for stays undeclared, and so
+//! untouched.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! One cluster: the way to its nodes, and the mistakes that most first builds of Talos on Proxmox run into.
+//! One cluster: the way to its nodes, and the mistakes that most first builds of Talos on Proxmox
+//! run into.
 
 use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! The files beside a talconfig, read as talhelper reads them: decrypted, and with their variables filled in.
+//! The files beside a talconfig, read as talhelper reads them: decrypted, and with their variables
+//! filled in.
 
 use std::path::Path;
 

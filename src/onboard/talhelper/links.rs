@@ -1,4 +1,5 @@
-//! From Talos 1.12, talhelper turns `networkInterfaces` into a document for each link. These are the same, by name too.
+//! From Talos 1.12, talhelper turns `networkInterfaces` into a document for each link. These are
+//! the same, by name too.
 
 use serde_json::{Value, json};
 

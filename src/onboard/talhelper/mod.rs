@@ -1,4 +1,5 @@
-//! Converts a talhelper setup offline: each node's config is built as talhelper builds it, then drafted like a live one.
+//! Converts a talhelper setup offline: each node's config is built as talhelper builds it, then
+//! drafted like a live one.
 
 mod folder;
 mod links;

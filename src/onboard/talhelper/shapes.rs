@@ -1,4 +1,5 @@
-//! The keys of a talconfig, and the shape of each one's value. A value of another shape would be dropped unseen.
+//! The keys of a talconfig, and the shape of each one's value. A value of another shape would be
+//! dropped unseen.
 
 use kedge_base::problem::Problem;
 use kedge_base::yaml::Node;

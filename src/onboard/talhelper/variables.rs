@@ -18,7 +18,8 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Variables {
     /// Each with whether it is secret.
     values: BTreeMap<String, (String, bool)>,
-    /// The values used so far that were encrypted or came from the environment, and those that hold one.
+    /// The values used so far that were encrypted or came from the environment, and those that hold
+    /// one.
     pub secrets: BTreeSet<String>,
     /// Of the file in hand.
     unset: Vec<Problem>,

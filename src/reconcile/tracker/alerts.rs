@@ -56,7 +56,8 @@ impl Alerts {
                 .reported
                 .iter()
                 .any(|reported| is_one_alert || reported.message == problem.message);
-            // The daemon's plans leave a blip out, whereas those for a person show whatever is seen.
+            // The daemon's plans leave a blip out, whereas those for a person show whatever is
+            // seen.
             let may_be_blip = *kind == FindingKind::Degraded && input.options.interactive;
             let is_delayed = (may_be_transient || may_be_blip) && now < alert.since + delay;
             if !is_reported && !is_delayed {

@@ -1,4 +1,5 @@
-//! Turns the differences between two plans into events: drift, a planned change, a wait, and each one's end.
+//! Turns the differences between two plans into events: drift, a planned change, a wait, and each
+//! one's end.
 
 use std::collections::BTreeSet;
 

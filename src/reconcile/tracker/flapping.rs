@@ -1,4 +1,5 @@
-//! Counts how often each drift has been corrected, so that drift which keeps coming back is one alert and not a stream of them.
+//! Counts how often each drift has been corrected, so that drift which keeps coming back is one
+//! alert and not a stream of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,7 +8,8 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Change, ChangeKey, EventKind, FindingKind, Flapping, Object};
 
-/// Once a correction has held for this long, the count starts again. It is above an hour, so that an hourly job is found out.
+/// Once a correction has held for this long, the count starts again. It is above an hour, so that
+/// an hourly job is found out.
 const FLAP_RESET: Duration = Duration::from_secs(90 * 60);
 
 #[derive(Default)]

@@ -1,5 +1,6 @@
-//! What a reconciler remembers between passes: the timers that the planner reads, what has been reported, and when a
-//! failed step is tried again. Each thing is reported once when it starts and once when it ends.
+//! What a reconciler remembers between passes: the timers that the planner reads, what has been
+//! reported, and when a failed step is tried again. Each thing is reported once when it starts and
+//! once when it ends.
 
 mod alerts;
 mod changes;

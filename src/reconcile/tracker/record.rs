@@ -31,7 +31,8 @@ impl ChangeTracker {
         }
     }
 
-    /// An object that differs, or could not be read, keeps the target that it had when it last equalled Git.
+    /// An object that differs, or could not be read, keeps the target that it had when it last
+    /// equalled Git.
     fn last_synced(&self, plan: &Plan) -> BTreeMap<String, String> {
         let out_of_sync: BTreeSet<_> = plan
             .changes

@@ -125,7 +125,8 @@ impl ChangeTracker {
         };
         if outcome.is_ok() {
             match open.retries.count_write(&step) {
-                // The same write again. Proxmox has accepted this value before, so someone is undoing it.
+                // The same write again. Proxmox has accepted this value before, so someone is
+                // undoing it.
                 2.. if progress.cause == Cause::Drift => {
                     self.flapping
                         .corrected(&key, &open.reported_fields, time_of_day)

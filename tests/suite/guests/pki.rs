@@ -85,7 +85,8 @@ impl Keys {
         }
     }
 
-    /// A v1alpha1 config with a merge patch applied. Every version from 1.9 to 1.14 takes Kubernetes 1.32.
+    /// A v1alpha1 config with a merge patch applied. Every version from 1.9 to 1.14 takes
+    /// Kubernetes 1.32.
     pub fn config(&self, control_plane: bool, patch: Value) -> String {
         let image = |name: &str| json!({"image": format!("registry.example/{name}:v1.32.0")});
         let mut config = json!({

@@ -1,4 +1,5 @@
-//! Guests with a clock, and plain clients of both of their APIs. Nodes are `cp1` to `cp4`, `w1` and `w2`.
+//! Guests with a clock, and plain clients of both of their APIs. Nodes are `cp1` to `cp4`, `w1` and
+//! `w2`.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 

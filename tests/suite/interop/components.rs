@@ -279,7 +279,8 @@ fn a_failed_upgrade_rolls_back_alerts_once_and_holds_its_dependants() {
     assert!(releases(&site) == ["hello-1.0.0 8 deployed"] && get(&site, "secret/sign").is_object());
 }
 
-/// No controller runs Jobs here, so an upgrade hangs for as long as there was a ConfigMap `gate` when it began.
+/// No controller runs Jobs here, so an upgrade hangs for as long as there was a ConfigMap `gate`
+/// when it began.
 const GATED: &str = r#"apiVersion: v1
 kind: ConfigMap
 metadata: {name: hello}

@@ -166,7 +166,8 @@ impl Lab {
         .count()
     }
 
-    /// A budget blocks a drain and then allows it, and the referee is content with the reboot that follows.
+    /// A budget blocks a drain and then allows it, and the referee is content with the reboot that
+    /// follows.
     fn drain_past_a_budget(&self) {
         let budget = |spec: &str| {
             let text = format!(

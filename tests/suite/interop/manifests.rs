@@ -1,4 +1,5 @@
-//! Bootstrap manifests against a real API server, whose defaults and field managers decide what differs.
+//! Bootstrap manifests against a real API server, whose defaults and field managers decide what
+//! differs.
 
 use kedge_sim::{Kube, Settings};
 use serde_json::{Value, json};

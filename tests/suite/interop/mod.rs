@@ -1,4 +1,5 @@
-//! Tests against real programs, and in `upstream` against other projects' data. A missing program fails its test.
+//! Tests against real programs, and in `upstream` against other projects' data. A missing program
+//! fails its test.
 
 mod adoption;
 mod charts;

@@ -1,4 +1,5 @@
-//! The Debian package under real dpkg, its unit under systemd-analyze, and its logs in real journald.
+//! The Debian package under real dpkg, its unit under systemd-analyze, and its logs in real
+//! journald.
 
 use std::fs;
 use std::path::Path;

@@ -24,7 +24,8 @@ except ResourceException as error:
 print(json.dumps({"vms": vms, "rules": rules}))
 "#;
 
-/// Panics unless proxmoxer finds each VM, config and HA rule as it truly is. The simulator must be served and at rest.
+/// Panics unless proxmoxer finds each VM, config and HA rule as it truly is. The simulator must be
+/// served and at rest.
 pub async fn assert_proxmoxer_reads(simulator: &Simulator) {
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("ca.pem"), simulator.proxmox_ca()).unwrap();

@@ -22,7 +22,8 @@ fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-/// Values in order, and comments in any order: blank lines and the side on which a comment stands are layout.
+/// Values in order, and comments in any order: blank lines and the side on which a comment stands
+/// are layout.
 fn meaning(file: &str, plain: &[u8]) -> String {
     if !file.ends_with("ml") {
         return plain.escape_ascii().to_string();

@@ -8,7 +8,8 @@ use crate::process::{Site, eventually};
 use crate::scenario::examples::{self, assert_is_the_platform};
 use crate::support::programs::{Run, program};
 
-/// The sshd lets nothing through but the hosts' APIs, and runs no command. Gives it and its `USER@HOST:PORT`.
+/// The sshd lets nothing through but the hosts' APIs, and runs no command. Gives it and its
+/// `USER@HOST:PORT`.
 fn jump_host(site: &Site) -> (Sshd, String) {
     let home = site.home();
     let [host, user, _] = ["host", "user", "stranger"].map(|name| {

@@ -1,4 +1,5 @@
-//! What goes wrong on a first day. Each gives one message and no write, and the daemon recovers once it is fixed.
+//! What goes wrong on a first day. Each gives one message and no write, and the daemon recovers
+//! once it is fixed.
 
 use kedge_sim::Fault;
 use secrecy::ExposeSecret;

@@ -17,7 +17,8 @@ const MARKERS: [&str; 3] = [
     "marker-token-Jc53NbYs2",
 ];
 
-/// The text, and the part of its base64 that is the same at each of the three offsets in a longer text.
+/// The text, and the part of its base64 that is the same at each of the three offsets in a longer
+/// text.
 pub fn forms(secret: &str) -> Vec<String> {
     let whole_groups =
         |skipped| &secret.as_bytes()[skipped..skipped + (secret.len() - skipped) / 3 * 3];

@@ -172,7 +172,8 @@ fn a_damaged_journal_is_set_aside_with_one_alert() {
 fn a_disk_that_takes_no_more_stops_the_history_and_nothing_else() {
     let site = Site::of(2);
     drop(site.daemon_in_sync());
-    // The limit on a file's size fails writes as a full disk does. The log goes through a pipe to escape it.
+    // The limit on a file's size fails writes as a full disk does. The log goes through a pipe to
+    // escape it.
     let mut cat = Command::new("cat");
     let mut cat = cat
         .stdin(Stdio::piped())

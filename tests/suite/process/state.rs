@@ -1,4 +1,5 @@
-//! What the state directory must not forget, however it is damaged: a pause, and that a cluster has run.
+//! What the state directory must not forget, however it is damaged: a pause, and that a cluster has
+//! run.
 
 use std::fs;
 

@@ -33,8 +33,8 @@ async fn nothing_is_written_without_quorum() {
 #[tokio::test(start_paused = true)]
 async fn a_missing_privilege_is_named_and_nothing_is_made_twice() {
     let start = plain::with_everything_shared(Pve::V9).freezer()();
-    // The site has no DHCP node and needs no migration, and Sys.Modify stands in for Sys.AccessNetwork.
-    // Without Sys.Syslog, drift only goes unattributed.
+    // The site has no DHCP node and needs no migration, and Sys.Modify stands in for
+    // Sys.AccessNetwork. Without Sys.Syslog, drift only goes unattributed.
     let unused = [
         "VM.GuestAgent.Audit",
         "VM.Migrate",

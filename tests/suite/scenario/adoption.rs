@@ -156,7 +156,8 @@ impl Foreign {
         self.draft_with(Vec::new()).await.unwrap()
     }
 
-    /// The draft's plan holds only the marking, after which nothing differs, and a new version rolls.
+    /// The draft's plan holds only the marking, after which nothing differs, and a new version
+    /// rolls.
     pub async fn assert_is_taken_over(&mut self) {
         let (old, lab) = (self.lab.sim.settings().talos.clone(), &mut self.lab);
         let report = lab.plan().await;

@@ -1,4 +1,5 @@
-//! A config that needs no reboot is a rollout too: it breaks one node at most, whatever else goes on.
+//! A config that needs no reboot is a rollout too: it breaks one node at most, whatever else goes
+//! on.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

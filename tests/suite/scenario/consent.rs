@@ -1,4 +1,5 @@
-//! An approval covers one occurrence of one change, a resume lifts one brake, and neither depends on the clock.
+//! An approval covers one occurrence of one change, a resume lifts one brake, and neither depends
+//! on the clock.
 
 use kedge::report::Report;
 use kedge_model::{Blocker, FindingKind};

@@ -1,4 +1,5 @@
-//! kedge is killed before and after every single write, and restarted with and without its state directory.
+//! kedge is killed before and after every single write, and restarted with and without its state
+//! directory.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,8 +12,8 @@ use super::outcome::{differences, outcome};
 use super::sdn::UNLOCK;
 use super::{Lab, components, metal, plain};
 
-/// Lets the daemon finish. A person approves whatever waits for that, and breaks the SDN's lock when told to,
-/// since approvals and tokens are lost with the state.
+/// Lets the daemon finish. A person approves whatever waits for that, and breaks the SDN's lock
+/// when told to, since approvals and tokens are lost with the state.
 async fn finish(lab: &mut Lab) {
     lab.start();
     let unapproved = |lab: &Lab| {

@@ -1,4 +1,5 @@
-//! The repositories in `examples/`, on hosts that have nothing, with a token that has only the documented role.
+//! The repositories in `examples/`, on hosts that have nothing, with a token that has only the
+//! documented role.
 
 use std::collections::BTreeMap;
 use std::path::Path;

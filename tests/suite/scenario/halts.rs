@@ -9,7 +9,8 @@ use super::Lab;
 use super::lab::{CLUSTER, HOUR, MINUTE, NODES, assert_finds, assert_waits, vmid};
 use super::rollouts::versions;
 
-/// Runs the daemon for hours, also across a restart without its state, and expects one halt and then no more writes.
+/// Runs the daemon for hours, also across a restart without its state, and expects one halt and
+/// then no more writes.
 async fn assert_halts(lab: &mut Lab, words: &[&str]) {
     lab.start();
     lab.until(|lab| !lab.alerts(FindingKind::Halted).is_empty())
@@ -124,7 +125,8 @@ async fn a_failed_install_is_tried_again() {
             node: "demo-w1".into(),
         });
         lab.write("talos/version", &new);
-        // The older API reboots whatever the installer did, which looks like a node that came back on its old version.
+        // The older API reboots whatever the installer did, which looks like a node that came back
+        // on its old version.
         if talos == "1.12.6" {
             assert_halts(&mut lab, &["demo-w1", "came back on"]).await;
             lab.resume();

@@ -29,7 +29,8 @@ impl Lab {
         lab
     }
 
-    /// Sets all that the Proxmox has after `ca`. `IMAGE` stands for a cloud image that the hosts can download.
+    /// Sets all that the Proxmox has after `ca`. `IMAGE` stands for a cloud image that the hosts
+    /// can download.
     pub fn share(&mut self, text: &str) {
         let (access, _) = self.files[SITE].split_once("proxmox-ca.pem\n").unwrap();
         let (url, sum) = self.sim.cloud_image("debian-13-genericcloud-amd64.qcow2");

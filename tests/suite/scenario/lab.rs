@@ -1,4 +1,5 @@
-//! A site, a simulator and a kedge between them. Dropping a lab asserts that the referee saw no broken promise.
+//! A site, a simulator and a kedge between them. Dropping a lab asserts that the referee saw no
+//! broken promise.
 
 mod once;
 mod running;
@@ -240,7 +241,8 @@ impl Lab {
         self.push();
     }
 
-    /// Writes a file as sops would encrypt it. The referee looks out for its words that start with `marker-`.
+    /// Writes a file as sops would encrypt it. The referee looks out for its words that start with
+    /// `marker-`.
     pub fn seal(&mut self, path: &str, text: &str) {
         let markers = text
             .split(|letter: char| !letter.is_alphanumeric() && letter != '-')

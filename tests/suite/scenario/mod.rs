@@ -1,4 +1,5 @@
-//! The real reconciler against the simulator's own handlers, in memory and on a paused clock, at life's pace.
+//! The real reconciler against the simulator's own handlers, in memory and on a paused clock, at
+//! life's pace.
 
 mod access;
 pub mod adoption;

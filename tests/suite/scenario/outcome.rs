@@ -1,4 +1,5 @@
-//! The simulator's true state, less what differs between two equally good runs: random ids, MACs, serials and the leader.
+//! The simulator's true state, less what differs between two equally good runs: random ids, MACs,
+//! serials and the leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 

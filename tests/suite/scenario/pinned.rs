@@ -1,4 +1,5 @@
-//! What no refactoring may move: the ids that approvals are stored under, and the order of each kind of change's steps.
+//! What no refactoring may move: the ids that approvals are stored under, and the order of each
+//! kind of change's steps.
 
 use kedge::report::Report;
 use kedge_model::{EventKind, Role};

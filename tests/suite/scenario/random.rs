@@ -1,5 +1,6 @@
-//! Seeded schedules of commits, hand edits, orders, faults and restarts. Then the faults stop, and kedge must converge, or
-//! halt for a true reason. `KEDGE_SEEDS=0..2000,4711` chooses other schedules.
+//! Seeded schedules of commits, hand edits, orders, faults and restarts. Then the faults stop, and
+//! kedge must converge, or halt for a true reason. `KEDGE_SEEDS=0..2000,4711` chooses other
+//! schedules.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;

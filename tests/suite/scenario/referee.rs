@@ -1,5 +1,5 @@
-//! The referee's judgement of outcomes. Each fault is planted, by a kedge that is told less than the referee or by
-//! calls that stand in for one, and must be caught.
+//! The referee's judgement of outcomes. Each fault is planted, by a kedge that is told less than
+//! the referee or by calls that stand in for one, and must be caught.
 
 use std::sync::Arc;
 

@@ -10,7 +10,8 @@ use super::Lab;
 use super::hosts::{assert_has, bare};
 use super::lab::{CLUSTER, MINUTE, assert_finds, destructive, interactive};
 
-/// A line of a VM's spec, and the fields that Proxmox must then hold, as `KEY FIELDS` apart by semicolons.
+/// A line of a VM's spec, and the fields that Proxmox must then hold, as `KEY FIELDS` apart by
+/// semicolons.
 type Choice = (&'static str, &'static str);
 
 /// A spec has at most one choice from each list. Disks grow from one choice to the next.

@@ -26,7 +26,8 @@ const TALOS_READS: [&str; 10] = [
     "EtcdStatus",
 ];
 
-/// Called with a write's name just before it is sent, and again once it has taken effect but has not been answered.
+/// Called with a write's name just before it is sent, and again once it has taken effect but has
+/// not been answered.
 pub type Tap = Arc<dyn Fn(String) + Send + Sync>;
 
 #[derive(Clone)]

@@ -1,4 +1,5 @@
-//! Tells the simulator's referee what no API call shows: what people have ordered, and what kedge has said and kept.
+//! Tells the simulator's referee what no API call shows: what people have ordered, and what kedge
+//! has said and kept.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -99,7 +100,8 @@ impl Witness {
         }
     }
 
-    /// A node that leaves Git a second time needs consent again, unless its first removal is under way.
+    /// A node that leaves Git a second time needs consent again, unless its first removal is under
+    /// way.
     pub fn follow_git(&self, before: Option<&Desired>, desired: &Desired) {
         let leaving = before
             .into_iter()

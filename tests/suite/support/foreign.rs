@@ -27,7 +27,8 @@ async fn call(sim: &Simulator, line: &str) {
     }
 }
 
-/// They run, in maintenance mode. The worker has a data disk, and a volume that a CSI driver has attached.
+/// They run, in maintenance mode. The worker has a data disk, and a volume that a CSI driver has
+/// attached.
 pub async fn make_vms(sim: &Simulator) {
     call(
         sim,

@@ -1,7 +1,8 @@
 //! The one place that reads and writes YAML (and so JSON).
 //!
-//! Scalars keep their text and are typed as Go's YAML library types them, because sops and talosctl read the same
-//! files: `no` is a string, `0644` is 420, and `1.10` stays `1.10` where text is wanted.
+//! Scalars keep their text and are typed as Go's YAML library types them, because sops and talosctl
+//! read the same files: `no` is a string, `0644` is 420, and `1.10` stays `1.10` where text is
+//! wanted.
 
 mod node;
 mod read;

@@ -11,12 +11,14 @@ use crate::problem::Problem;
 
 const MAX_PROBLEMS: usize = 50;
 
-/// Reads a node into a Rust type. Errors give the line and the key, and never quote a value of the wrong type.
+/// Reads a node into a Rust type. Errors give the line and the key, and never quote a value of the
+/// wrong type.
 pub fn typed<T: DeserializeOwned>(node: &Node) -> Result<T, Problem> {
     T::deserialize(Typed(node)).map_err(|mismatch| mismatch.explain(node))
 }
 
-/// Finds every faulty key, by taking each out and reading again. Gives what is left, if that can be read.
+/// Finds every faulty key, by taking each out and reading again. Gives what is left, if that can be
+/// read.
 pub fn typed_rest<T: DeserializeOwned>(node: &Node) -> (Option<T>, Vec<Problem>) {
     let mut rest = Cow::Borrowed(node);
     let mut problems = Vec::new();
@@ -216,7 +218,8 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
         }
     }
 
-    /// A key whose entries are all commented out is left with nothing, and means an empty list or map.
+    /// A key whose entries are all commented out is left with nothing, and means an empty list or
+    /// map.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         if self.0.is_null() {
             return visitor.visit_seq(SeqDeserializer::new(std::iter::empty::<Typed>()));

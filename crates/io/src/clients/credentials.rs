@@ -1,4 +1,5 @@
-//! Short-lived client certificates, minted from a cluster's bundle and renewed unaided, and the transports that use them.
+//! Short-lived client certificates, minted from a cluster's bundle and renewed unaided, and the
+//! transports that use them.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

@@ -35,7 +35,8 @@ impl Connector for Sockets {
         let mut config = tls::client_config(tls).map_err(|error| not_connected(&*error))?;
         match protocol {
             Protocol::Http => {
-                // A proxy is for the public Image Factory; hosts and nodes with their own authority are dialled directly.
+                // A proxy is for the public Image Factory; hosts and nodes with their own authority
+                // are dialled directly.
                 let is_public = tls.trust == Trust::SystemRoots;
                 Ok(Arc::new(Http::new(config, |builder| {
                     if is_public {
@@ -47,7 +48,8 @@ impl Connector for Sockets {
             }
             Protocol::Grpc => {
                 config.alpn_protocols = vec![b"h2".to_vec()];
-                // A connection lasts as long as the node's boot, so a cache of sessions would only take memory.
+                // A connection lasts as long as the node's boot, so a cache of sessions would only
+                // take memory.
                 config.resumption = rustls::client::Resumption::disabled();
                 allow_many_connections();
                 let redials = tls.trust != Trust::Anyone;
@@ -72,7 +74,8 @@ impl Connector for Sockets {
     }
 }
 
-/// Each node has one, and the usual soft limit of 1,024 open files is there only for programs that call `select`.
+/// Each node has one, and the usual soft limit of 1,024 open files is there only for programs that
+/// call `select`.
 fn allow_many_connections() {
     static RAISED: Once = Once::new();
     RAISED.call_once(|| {

@@ -48,7 +48,8 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, rustls::pki_t
     CertificateDer::pem_slice_iter(pem.as_bytes()).collect()
 }
 
-/// Accepts the certificates with these digests, or without a list any certificate whose key the server holds.
+/// Accepts the certificates with these digests, or without a list any certificate whose key the
+/// server holds.
 #[derive(Debug)]
 struct Pinned {
     digests: Option<Vec<[u8; 32]>>,

@@ -52,7 +52,8 @@ enum State {
     Failed(Instant, Fault),
 }
 
-/// Each endpoint is forwarded to a socket in a private folder, so no other user of the bastion gets through.
+/// Each endpoint is forwarded to a socket in a private folder, so no other user of the bastion gets
+/// through.
 struct Session {
     ssh: Child,
     /// By the endpoint's host and port, against which its certificate is checked as ever.

@@ -96,8 +96,8 @@ impl OnCluster<'_> {
     }
 }
 
-/// The chart may have been published again since the plan, or may see another cluster, so the very files that are
-/// to be installed are rendered once more.
+/// The chart may have been published again since the plan, or may see another cluster, so the very
+/// files that are to be installed are rendered once more.
 async fn install(
     server: &Server,
     step: &ComponentStep,

@@ -1,4 +1,5 @@
-//! Putting marks on what someone else built, and taking them off. Nothing else about an object is written.
+//! Putting marks on what someone else built, and taking them off. Nothing else about an object is
+//! written.
 
 use std::net::Ipv4Addr;
 

@@ -1,4 +1,5 @@
-//! Does one step that the guard has permitted: rechecks its precondition, then acts. It chooses nothing.
+//! Does one step that the guard has permitted: rechecks its precondition, then acts. It chooses
+//! nothing.
 
 mod component;
 mod etcd;

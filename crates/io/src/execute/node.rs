@@ -89,7 +89,8 @@ impl OnCluster<'_> {
         }
     }
 
-    /// This hands the CA's keys to an unauthenticated peer, so the peer must first prove to be the VM.
+    /// This hands the CA's keys to an unauthenticated peer, so the peer must first prove to be the
+    /// VM.
     pub(super) async fn first_config(
         &self,
         address: Ipv4Addr,
@@ -161,7 +162,8 @@ impl OnCluster<'_> {
         }
     }
 
-    /// Whatever can fail while the node is still in service: the image must exist, and the config be accepted.
+    /// Whatever can fail while the node is still in service: the image must exist, and the config
+    /// be accepted.
     pub(super) async fn prepare(
         &self,
         address: Ipv4Addr,
@@ -218,8 +220,8 @@ impl OnCluster<'_> {
         mark_after: Option<&Mark>,
     ) -> StepResult {
         let node = self.clients.talos.node(preconditions.node);
-        // A second install would overwrite the image that the node runs, and could fall back to. Where the node
-        // cannot tell, the reboot shows what is on its disk.
+        // A second install would overwrite the image that the node runs, and could fall back to.
+        // Where the node cannot tell, the reboot shows what is on its disk.
         if let Some((version, mark_after)) = installer
             .and_then(|installer| installer.may_have_installed.as_ref())
             .zip(mark_after)
@@ -258,7 +260,8 @@ impl OnCluster<'_> {
             }
             (RestartKind::Reboot, _) | (RestartKind::PowerCycle, None) => node.reboot().await?,
             (RestartKind::PowerCycle, Some(vm)) => {
-                // A guest that does not answer would not shut down either. The planner starts it again.
+                // A guest that does not answer would not shut down either. The planner starts it
+                // again.
                 let power = if preconditions.boot_id.is_some() {
                     Power::Reboot
                 } else {

@@ -66,7 +66,8 @@ impl OnProxmox<'_> {
         }
     }
 
-    /// The VM as it is now, provided that it still carries the mark that was observed and nobody has taken hold of it.
+    /// The VM as it is now, provided that it still carries the mark that was observed and nobody
+    /// has taken hold of it.
     async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, StepError> {
         let live = self
             .client
@@ -88,7 +89,8 @@ impl OnProxmox<'_> {
     pub(super) async fn edit(&self, edit: &Edit) -> StepResult {
         let vm = edit.vm().ok_or_else(|| misplanned("VM"))?;
         let live = self.recheck(vm).await?;
-        // Values are merged with what was observed, whereas a mark goes in beside whatever people have written since.
+        // Values are merged with what was observed, whereas a mark goes in beside whatever people
+        // have written since.
         if live.digest != vm.digest && !(edit.set.is_empty() && edit.revert.is_empty()) {
             return Err(retry("the VM's config has changed"));
         }
@@ -99,7 +101,8 @@ impl OnProxmox<'_> {
             .edit(&VmAt::from(&live), notes.clone(), &edit.set, &edit.revert)
             .await
         {
-            // A mark announces an act. One that arrived unanswered would use the attempt up for nothing.
+            // A mark announces an act. One that arrived unanswered would use the attempt up for
+            // nothing.
             Err(error) if error.is_uncertain() => match notes {
                 Some(notes)
                     if self
@@ -134,8 +137,8 @@ impl OnProxmox<'_> {
         Ok(self.client.make_template(vm).await?)
     }
 
-    /// If the volume has that size already, Proxmox succeeds and keeps the old one in the config. Any write of the
-    /// drive makes it look again.
+    /// If the volume has that size already, Proxmox succeeds and keeps the old one in the config.
+    /// Any write of the drive makes it look again.
     pub(super) async fn resize(&self, vm: &VmAt, slot: &str, gib: u64) -> StepResult {
         self.client.resize(vm, slot, gib).await?;
         let live = self.recheck(vm).await?;
@@ -192,7 +195,8 @@ impl OnProxmox<'_> {
     }
 
     pub(super) async fn create_ha_rule(&self, rule: &HaRule) -> StepResult {
-        // Proxmox counts the hosts that the HA manager has seen, and that starts only with the first resource.
+        // Proxmox counts the hosts that the HA manager has seen, and that starts only with the
+        // first resource.
         if self.client.ha_manager().await?.hosts < rule.resources.len()
             && rule.affinity == Affinity::Apart
         {

@@ -32,7 +32,8 @@ impl OnProxmox<'_> {
         let Some(kept) = self.journal.sdn_token(&self.settings.name) else {
             return Ok(());
         };
-        // Where there is no lock, any token passes. Only taking it shows that a person has broken it.
+        // Where there is no lock, any token passes. Only taking it shows that a person has broken
+        // it.
         match self.client.lock_sdn(false).await {
             Err(error) if error.has_sdn_staged() => self.forget_token(),
             Ok(token) => {

@@ -1,4 +1,5 @@
-//! The journal in the state directory. Its values are also in memory, so kedge goes on when the disk is full.
+//! The journal in the state directory. Its values are also in memory, so kedge goes on when the
+//! disk is full.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -133,7 +134,8 @@ impl Inner {
         self.path.parent().expect("it is in the state directory")
     }
 
-    /// Takes the operator state from its own file, since sled drops what it cannot read, and says nothing.
+    /// Takes the operator state from its own file, since sled drops what it cannot read, and says
+    /// nothing.
     fn load_operator_state(&mut self) -> Result<(), String> {
         let journaled = self
             .values
@@ -231,7 +233,8 @@ fn is_full(error: &std::io::Error) -> bool {
     )
 }
 
-/// sled writes as it opens, so a journal on a full disk is read from a copy in memory. It may hold a pause.
+/// sled writes as it opens, so a journal on a full disk is read from a copy in memory. It may hold
+/// a pause.
 fn read_from_copy(path: &Path) -> Result<Values, Failure> {
     if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
         return Ok(Values::new());

@@ -1,4 +1,5 @@
-//! What must outlive a damaged journal is also kept in plain files: the operator state, and which clusters have run.
+//! What must outlive a damaged journal is also kept in plain files: the operator state, and which
+//! clusters have run.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -7,7 +8,8 @@ use std::path::Path;
 use super::OperatorState;
 
 const OPERATOR_STATE: &str = "steering.json";
-/// What that file is renamed to when it cannot be brought up to date. Renaming takes no room on a full disk.
+/// What that file is renamed to when it cannot be brought up to date. Renaming takes no room on a
+/// full disk.
 const OUTDATED: &str = "steering.outdated";
 const BOOTSTRAPPED: &str = "bootstrapped";
 
@@ -31,7 +33,8 @@ pub fn read_operator_state(state_dir: &Path) -> Result<Option<OperatorState>, St
     }
 }
 
-/// If it fails, and the old file would let kedge do more than it may, the next start will not trust that file.
+/// If it fails, and the old file would let kedge do more than it may, the next start will not trust
+/// that file.
 pub fn write_operator_state(state_dir: &Path, operator_state: &OperatorState) -> io::Result<()> {
     let path = state_dir.join(OPERATOR_STATE);
     let outdated = state_dir.join(OUTDATED);

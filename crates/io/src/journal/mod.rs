@@ -45,7 +45,8 @@ pub trait Journal: Send + Sync {
     fn operator_state_error(&self) -> Option<String> {
         None
     }
-    /// Records apart from the values that etcd has run with a bundle, so that damage to them does not lose it.
+    /// Records apart from the values that etcd has run with a bundle, so that damage to them does
+    /// not lose it.
     fn note_bootstrap(&self, _fingerprint: &str) {}
     fn has_bootstrap(&self, _fingerprint: &str) -> bool {
         false

@@ -1,4 +1,5 @@
-//! etcd snapshots, verified and encrypted with age before they touch the disk, and how long they are kept.
+//! etcd snapshots, verified and encrypted with age before they touch the disk, and how long they
+//! are kept.
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -116,7 +117,8 @@ impl SnapshotFolder {
         snapshots
     }
 
-    /// Those that may be of this very cluster, the newest first. One that a fast clock has dated ahead is left out.
+    /// Those that may be of this very cluster, the newest first. One that a fast clock has dated
+    /// ahead is left out.
     pub fn of(&self, cluster: &Cluster, now: Time) -> Vec<Snapshot> {
         let is_own = |it: &Snapshot| {
             it.bundle
@@ -171,7 +173,8 @@ impl SnapshotFolder {
     }
 }
 
-/// A new snapshot displaces only earlier ones of its own cluster and kind. `earlier` has the newest first.
+/// A new snapshot displaces only earlier ones of its own cluster and kind. `earlier` has the newest
+/// first.
 fn expired(mut earlier: Vec<Snapshot>, new: &Snapshot, keep: usize) -> Vec<Snapshot> {
     earlier.retain(|old| {
         let is_alike = old.bundle == new.bundle && old.before.is_some() == new.before.is_some();

@@ -1,4 +1,5 @@
-//! The journal's format in sled. Events are JSON under increasing ids; everything else is JSON under a name.
+//! The journal's format in sled. Events are JSON under increasing ids; everything else is JSON
+//! under a name.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;

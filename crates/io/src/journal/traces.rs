@@ -1,4 +1,5 @@
-//! Whether a state directory has seen a cluster run. With all its VMs lost, only that stops a second bootstrap.
+//! Whether a state directory has seen a cluster run. With all its VMs lost, only that stops a
+//! second bootstrap.
 
 use std::path::Path;
 
@@ -9,7 +10,8 @@ use kedge_model::{Cluster, SyncRecord};
 /// `record` is the journal's, of a cluster of that name.
 pub fn has_run(cluster: &Cluster, record: &SyncRecord, snapshots: &[Snapshot]) -> bool {
     let fingerprint = &cluster.bundle_fingerprint;
-    // One that does not name its bundle is this cluster's, unless the journal knows of another that it may be of.
+    // One that does not name its bundle is this cluster's, unless the journal knows of another that
+    // it may be of.
     let is_own = |bundle: &Option<String>| {
         bundle
             .as_ref()
@@ -23,7 +25,8 @@ pub fn is_noted_in(state_dir: &Path, cluster: &Cluster) -> bool {
     files::has_bootstrap(state_dir, &cluster.bundle_fingerprint)
 }
 
-/// For the state directory of another kedge, whose journal is not opened: that kedge may be about to.
+/// For the state directory of another kedge, whose journal is not opened: that kedge may be about
+/// to.
 pub fn has_run_in(state_dir: &Path, cluster: &Cluster) -> bool {
     let is_own =
         |snapshot: &Snapshot| snapshot.bundle.as_ref() == Some(&cluster.bundle_fingerprint);

@@ -1,4 +1,5 @@
-//! Each component's release and objects. What has not changed since the last pass is not decoded or compared again.
+//! Each component's release and objects. What has not changed since the last pass is not decoded or
+//! compared again.
 
 mod effects;
 mod renders;

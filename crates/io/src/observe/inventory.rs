@@ -1,4 +1,5 @@
-//! What creating and migrating VMs needs to know. A converged cluster needs none of it, so it is not read.
+//! What creating and migrating VMs needs to know. A converged cluster needs none of it, so it is
+//! not read.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -37,7 +37,8 @@ pub async fn read(
         Ok(found) => Machine::Configured(Box::new(found)),
         Err(error) if is_untrusted(&error) => match in_maintenance(talos, address).await {
             Ok(machine) => machine,
-            // It may have taken its first config a moment ago, so it is foreign only if it is still untrusted.
+            // It may have taken its first config a moment ago, so it is foreign only if it is still
+            // untrusted.
             Err(error) => match talos.node(address).boot_id().await {
                 Err(again)
                     if is_untrusted(&again)
@@ -118,7 +119,8 @@ async fn configured(
     })
 }
 
-/// Gives the boot id with what `read` gives. A connection that is still open shows that the id is the same.
+/// Gives the boot id with what `read` gives. A connection that is still open shows that the id is
+/// the same.
 async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
     client: &talos::NodeClient<'_>,
     cache: &mut Cache,
@@ -156,7 +158,8 @@ fn parse(stored: &StoredConfig, node: Option<&NodeSpec>) -> Result<LiveConfig, E
     Ok(LiveConfig { parsed, digest })
 }
 
-/// The control planes to ask about the whole cluster: healthy voters, those that are being worked on last.
+/// The control planes to ask about the whole cluster: healthy voters, those that are being worked
+/// on last.
 pub fn voters<'a>(
     marks: impl Iterator<Item = &'a Mark>,
     machines: &BTreeMap<MachineId, Machine>,

@@ -327,7 +327,8 @@ async fn in_vm(
     }
 }
 
-/// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as empty.
+/// A name is not worth holding an alert up for, so a log that is slow or unreadable counts as
+/// empty.
 pub async fn audit_log(proxmox: &ProxmoxClient) -> kedge_model::AuditLog {
     let audit_log =
         tokio::time::timeout(std::time::Duration::from_secs(3), proxmox.audit_log()).await;

@@ -22,8 +22,8 @@ pub async fn at_its_address(
     }
 }
 
-/// A lease can pass to another machine, so what answers must prove to be this VM. If it does not, this also gives
-/// the address that the guest agent tells.
+/// A lease can pass to another machine, so what answers must prove to be this VM. If it does not,
+/// this also gives the address that the guest agent tells.
 pub async fn confirm_lease(
     proxmox: &ProxmoxClient,
     talos: &TalosClient,
@@ -62,7 +62,8 @@ pub async fn confirm_lease(
     }
 }
 
-/// The node that Git has in this VM, if it answers to the cluster's certificate and proves to run there.
+/// The node that Git has in this VM, if it answers to the cluster's certificate and proves to run
+/// there.
 pub async fn in_unmarked(
     proxmox: &ProxmoxClient,
     talos: &TalosClient,

@@ -1,4 +1,5 @@
-//! The pods of the nodes that a plan would reboot or remove, so that it can name those without a controller.
+//! The pods of the nodes that a plan would reboot or remove, so that it can name those without a
+//! controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

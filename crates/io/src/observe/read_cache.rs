@@ -11,7 +11,8 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Desired, HaManager, ProxmoxState, Storage};
 
-/// Only for passes over one commit, none of which follows a step that ended after the cache was made.
+/// Only for passes over one commit, none of which follows a step that ended after the cache was
+/// made.
 #[derive(Default)]
 pub struct ReadCache(Mutex<BTreeMap<String, Arc<CachedReads>>>);
 

@@ -10,7 +10,8 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{Desired, LiveSdn, LiveVm, ProxmoxState, SdnId, Seen, SharedState, VmId, VmSpec};
 
-/// With `has_token`, the SDN is read even if Git no longer declares any, so that its lock can be given up.
+/// With `has_token`, the SDN is read even if Git no longer declares any, so that its lock can be
+/// given up.
 pub async fn read(
     cached_proxmox: &CachedProxmox,
     desired: &Desired,

@@ -60,7 +60,8 @@ impl Edit {
         edit
     }
 
-    /// With a variable for the tag of each of these images, so that the patch holds through an upgrade.
+    /// With a variable for the tag of each of these images, so that the patch holds through an
+    /// upgrade.
     pub fn unpin(&mut self, images: &BTreeSet<String>) {
         for (_, value) in &mut self.added {
             value.each_scalar(&mut |node| {

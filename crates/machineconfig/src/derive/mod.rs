@@ -124,7 +124,8 @@ impl Scope {
         let peers = (0..derivations.len()).filter(|node| derivations[*node].inputs.role == role);
         match nodes[..] {
             [one] => Self::One(one),
-            // Also if that is every node: what suits each control plane may not suit the first worker.
+            // Also if that is every node: what suits each control plane may not suit the first
+            // worker.
             _ if peers.eq(nodes.iter().copied()) => Self::Role(role),
             _ if nodes.len() == derivations.len() => Self::All,
             _ => Self::Several(nodes),

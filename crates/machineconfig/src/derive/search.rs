@@ -1,4 +1,5 @@
-//! Finds the edits from a generated config to another. Each is tried out, so the merge rules are written only once.
+//! Finds the edits from a generated config to another. Each is tried out, so the merge rules are
+//! written only once.
 
 use std::slice;
 
@@ -50,7 +51,8 @@ pub fn edits(inputs: &Inputs, bundle: &Bundle, target: &Config) -> Result<Vec<Ed
             dialect,
         }
         .at(&Path::new())?;
-        // A patch to such a document clears some of the fields that it leaves out, so its edits stay together.
+        // A patch to such a document clears some of the fields that it leaves out, so its edits
+        // stay together.
         Some(if is_legacy {
             edits
         } else {
@@ -88,7 +90,8 @@ fn below<'a>(document: Option<&'a Node>, path: &Path) -> Option<&'a Node> {
 }
 
 impl Search<'_> {
-    /// The first that works of: editing what is below, appending, setting, deleting, and deleting and then setting.
+    /// The first that works of: editing what is below, appending, setting, deleting, and deleting
+    /// and then setting.
     fn at(&self, path: &Path) -> Option<Vec<Edit>> {
         let old = below(self.old, path);
         let new = below(self.new, path);

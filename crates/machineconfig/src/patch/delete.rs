@@ -169,7 +169,8 @@ impl Deletion {
         let Type::Record(name) = **inner else {
             return None;
         };
-        // talosctl compares what Go prints for the field, which for a number or a pointer is not its value.
+        // talosctl compares what Go prints for the field, which for a number or a pointer is not
+        // its value.
         let printable = match &schema::record(name).field(key, dialect)?.of {
             Type::Text | Type::Choice(..) => true,
             of => matches!(of.pointee(), Type::Formatted(format) if *format != Format::ByteCount),

@@ -1,4 +1,5 @@
-//! RFC 6902 patches, applied to YAML nodes so that values keep their lines and are wiped when dropped.
+//! RFC 6902 patches, applied to YAML nodes so that values keep their lines and are wiped when
+//! dropped.
 
 use crate::Origin;
 use crate::document::{self, is_index};

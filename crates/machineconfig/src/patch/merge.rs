@@ -115,7 +115,8 @@ impl Merger {
         self.entries(&Type::Object, old, new)
     }
 
-    /// To Go, a field that the patch leaves out holds its zero value, and some types let that overwrite.
+    /// To Go, a field that the patch leaves out holds its zero value, and some types let that
+    /// overwrite.
     fn omitted(&mut self, field: &Field, old: &mut Map) {
         match &field.of {
             Type::Record(name) => {
@@ -189,7 +190,8 @@ impl Merger {
             [only] => Some(only),
             keys => keys.iter().find(|key| key_of(&new, key).is_some()),
         };
-        // Go compares a selector's `physical` by address, so no two selectors that set it are equal.
+        // Go compares a selector's `physical` by address, so no two selectors that set it are
+        // equal.
         let key = key.filter(|key| new.at(&[key, "physical"]).is_none());
         match key.and_then(|key| {
             items

@@ -27,7 +27,8 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// Checks what does not depend on a node. Kinds and keys are checked against its Talos version when rendering.
+    /// Checks what does not depend on a node. Kinds and keys are checked against its Talos version
+    /// when rendering.
     pub fn new(file: &str, documents: Vec<Node>) -> Result<Self, Problems> {
         Self::from_origin(file, documents, Origin::Plain)
     }

@@ -144,7 +144,8 @@ pub fn secret_references(documents: &[Node]) -> Vec<String> {
 }
 
 impl Variables<'_> {
-    /// Values are filled in after parsing and never looked at again, so one cannot add YAML or another variable.
+    /// Values are filled in after parsing and never looked at again, so one cannot add YAML or
+    /// another variable.
     pub(super) fn substitute(&self, node: &mut Node, problems: &mut Vec<Problem>) {
         match &mut node.value {
             Value::Scalar(scalar) if scalar.text().contains(OPENING) => {

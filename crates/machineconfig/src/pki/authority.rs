@@ -18,7 +18,8 @@ use kedge_base::Time;
 const AUTHORITY_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// A node's clock may be behind ours.
 const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(10);
-/// What precedes an Ed25519 seed in PKCS#8 version 1, the only one that Talos reads. ring writes version 2.
+/// What precedes an Ed25519 seed in PKCS#8 version 1, the only one that Talos reads. ring writes
+/// version 2.
 const ED25519_PREFIX: [u8; 16] = [
     0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20,
 ];
@@ -163,7 +164,8 @@ impl Authority {
         }
     }
 
-    /// A client certificate with a fresh key. Both Talos and Kubernetes read the role from the organisation.
+    /// A client certificate with a fresh key. Both Talos and Kubernetes read the role from the
+    /// organisation.
     pub fn issue(
         &self,
         role: &str,

@@ -8,7 +8,8 @@ use crate::{Config, document};
 use kedge_base::problem::Problem;
 use kedge_base::yaml::Node;
 
-/// Each field of a bundle; its place in OpenTofu's `machine_secrets`; and in a config, before and from contract 1.14.
+/// Each field of a bundle; its place in OpenTofu's `machine_secrets`; and in a config, before and
+/// from contract 1.14.
 const PLACES: &str = "
 cluster.id cluster.id cluster.id DiscoveryIdentityConfig.clusterID
 cluster.secret cluster.secret cluster.secret DiscoveryIdentityConfig.clusterSecret

@@ -6,7 +6,8 @@ use crate::{Feature, Origin};
 use kedge_base::problem::Problem;
 use kedge_base::yaml::{Kind, Map, Node, Scalar, Value, yaml11_boolean};
 
-/// Keeps whatever it cannot read and lists it, so that each caller decides how strict to be. Nulls are dropped.
+/// Keeps whatever it cannot read and lists it, so that each caller decides how strict to be. Nulls
+/// are dropped.
 pub struct Decoder {
     dialect: Dialect,
     origin: Origin,

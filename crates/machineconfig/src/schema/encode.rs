@@ -1,4 +1,5 @@
-//! Writes decoded values as talosctl does: fields in order, maps sorted, empty fields left out or filled in.
+//! Writes decoded values as talosctl does: fields in order, maps sorted, empty fields left out or
+//! filled in.
 
 use super::{Dialect, Record, Type, record};
 use crate::document::HEADER;

@@ -1,4 +1,5 @@
-//! What Talos's Go types say about a config: its kinds, their fields, and how each is read, merged and written.
+//! What Talos's Go types say about a config: its kinds, their fields, and how each is read, merged
+//! and written.
 //!
 //! The facts are in the text files beside this one.
 
@@ -22,7 +23,8 @@ use kedge_base::Minor;
 pub struct Dialect {
     /// Decides which kinds and fields exist.
     pub talos: Minor,
-    /// Decides how values merge. It follows the contract, so that a Talos upgrade does not change a config.
+    /// Decides how values merge. It follows the contract, so that a Talos upgrade does not change a
+    /// config.
     pub tools: Minor,
 }
 
@@ -36,7 +38,8 @@ impl Dialect {
         }
     }
 
-    /// Merges as the contract's talosctl does, or as the oldest one that can set an optional field to its zero value.
+    /// Merges as the contract's talosctl does, or as the oldest one that can set an optional field
+    /// to its zero value.
     pub fn for_contract(talos: Minor, contract: Minor) -> Self {
         Self {
             talos,

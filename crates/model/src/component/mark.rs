@@ -1,4 +1,5 @@
-//! What kedge keeps of a component in its cluster. These are stored formats, so fields only get added.
+//! What kedge keeps of a component in its cluster. These are stored formats, so fields only get
+//! added.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +12,8 @@ use kedge_base::Time;
 /// The description of a revision whose helm was killed.
 pub const INTERRUPTED: &str = "Interrupted, and unlocked by kedge";
 
-/// In a ConfigMap of its own, since a component need not have a release, and a release can be uninstalled.
+/// In a ConfigMap of its own, since a component need not have a release, and a release can be
+/// uninstalled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ComponentMark {
@@ -31,7 +33,8 @@ pub struct ComponentMark {
     pub let_go: bool,
     #[serde(rename = "effort")]
     pub operation: Option<Operation>,
-    /// It has had a value from an encrypted file. Old revisions and ReplicaSets keep that, so this is never unset.
+    /// It has had a value from an encrypted file. Old revisions and ReplicaSets keep that, so this
+    /// is never unset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub had_secrets: bool,
     /// As an operation's `named`, for the removal under way.
@@ -64,8 +67,8 @@ pub struct Operation {
     /// The revision to roll back to, until that has been done.
     pub back_to: Option<u32>,
     pub failure: Option<Failure>,
-    /// Salted digests of the effects that the plan has named. They keep the change's id while its steps shorten the
-    /// list, and are no consent.
+    /// Salted digests of the effects that the plan has named. They keep the change's id while its
+    /// steps shorten the list, and are no consent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub named: BTreeSet<String>,
     /// How often helm was not run because the plan's render was out of date.

@@ -11,7 +11,8 @@ pub struct ComponentStep {
     pub server: Ipv4Addr,
     pub name: String,
     pub namespace: String,
-    /// The release's latest revision as it was observed. Whatever touches the release needs that to hold still.
+    /// The release's latest revision as it was observed. Whatever touches the release needs that to
+    /// hold still.
     pub revision: Option<u32>,
     /// For each of helm's hooks.
     pub timeout: Duration,
@@ -33,7 +34,8 @@ pub enum ComponentAction {
     Record(&'static str),
     Forget,
     Apply(Vec<Manifest>),
-    /// Applies objects of the release in helm's name, so that its next upgrade finds them as it left them.
+    /// Applies objects of the release in helm's name, so that its next upgrade finds them as it
+    /// left them.
     Restore(Vec<Manifest>),
     Delete(Vec<ObjectId>),
     Install(Box<Release>, ReleaseMark),

@@ -15,7 +15,8 @@ use super::{
 };
 use kedge_base::problem::Problem;
 
-/// What a quorate Proxmox cluster holds. Each cluster gets a copy, so the lists that grow with the site are shared.
+/// What a quorate Proxmox cluster holds. Each cluster gets a copy, so the lists that grow with the
+/// site are shared.
 #[derive(Debug, Clone, Default)]
 pub struct ProxmoxState {
     /// Whether each host is online.
@@ -41,7 +42,8 @@ pub struct HaManager {
     pub moving: BTreeSet<VmId>,
 }
 
-/// What making and moving VMs takes. Each part is read only while a VM needs it, and is empty otherwise.
+/// What making and moving VMs takes. Each part is read only while a VM needs it, and is empty
+/// otherwise.
 #[derive(Debug, Clone, Default)]
 pub struct Inventory {
     /// By host.
@@ -95,7 +97,8 @@ pub struct VmSummary {
     pub is_template: bool,
     pub memory_mib: u64,
     pub pool: Option<String>,
-    /// A clone or a create is under way, or was cut short. A clone is then still on its source's host.
+    /// A clone or a create is under way, or was cut short. A clone is then still on its source's
+    /// host.
     pub is_half_made: bool,
     pub ha_status: Option<HaStatus>,
     /// It is not declared, and its config could not be read to see whose it is.
@@ -292,7 +295,8 @@ impl ProxmoxState {
         })
     }
 
-    /// The template that a VM on this host is cloned from. Only one on shared storage serves every host.
+    /// The template that a VM on this host is cloned from. Only one on shared storage serves every
+    /// host.
     pub fn template_for(&self, site: &str, guest: &VmSpec, host: &str) -> Option<VmId> {
         let built = |image: &Download| {
             let host = if self.is_shared(&guest.storage) {

@@ -20,14 +20,16 @@ pub enum MarkStep {
     },
     /// Drops both copies of bare metal's mark, and with it the Node.
     Forget { name: String, node: Option<NodeAt> },
-    /// The VMs go last, so that a cluster is still to be adopted for as long as anything lacks its mark.
+    /// The VMs go last, so that a cluster is still to be adopted for as long as anything lacks its
+    /// mark.
     Adopt {
         snapshot_from: Ipv4Addr,
         entries: HaComments,
         metal: Vec<Edit>,
         vms: Vec<(VmAt, Notes)>,
     },
-    /// Drops the marks that Kubernetes and the journal hold: those of components, and of bare metal with its Node's name.
+    /// Drops the marks that Kubernetes and the journal hold: those of components, and of bare metal
+    /// with its Node's name.
     UnmarkInKubernetes {
         server: Ipv4Addr,
         components: Vec<String>,

@@ -1,4 +1,5 @@
-//! One short piece of work, with everything that was decided about it. Executing it chooses nothing.
+//! One short piece of work, with everything that was decided about it. Executing it chooses
+//! nothing.
 
 mod etcd;
 mod kubernetes;

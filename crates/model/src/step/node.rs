@@ -16,7 +16,8 @@ pub enum NodeStep {
         /// To be registered first, for a node that installs itself.
         schematic: Option<SchematicChoice>,
     },
-    /// `replaces` is the digest of the config that was observed. With `on_trial`, the config is kept only if the node still answers.
+    /// `replaces` is the digest of the config that was observed. With `on_trial`, the config is
+    /// kept only if the node still answers.
     Reconfigure {
         /// Written once the node has accepted the config in a dry run, and before it gets it.
         record: Option<Box<Edit>>,
@@ -66,9 +67,11 @@ pub struct Installer {
     pub schematic: Option<SchematicChoice>,
     /// Through LifecycleService and ImageService, rather than MachineService.
     pub lifecycle: bool,
-    /// Skips MachineService's own etcd check, which refuses an unhealthy member and a pair of members.
+    /// Skips MachineService's own etcd check, which refuses an unhealthy member and a pair of
+    /// members.
     pub force: bool,
-    /// An earlier install may have gone through unheard. The node is asked whether it has installed this version.
+    /// An earlier install may have gone through unheard. The node is asked whether it has installed
+    /// this version.
     pub may_have_installed: Option<Version>,
 }
 

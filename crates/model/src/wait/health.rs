@@ -13,7 +13,8 @@ pub enum Health {
     // Nodes
     #[error("{0}")]
     Unhealthy(Unhealthy),
-    /// The node is rolled or configured all the same once this has lasted, since the change may be what fixes it.
+    /// The node is rolled or configured all the same once this has lasted, since the change may be
+    /// what fixes it.
     #[error("{0}")]
     MayRecover(Unhealthy),
     #[error("{0} may yet come up")]

@@ -1,4 +1,5 @@
-//! Why a change takes no step now. Each kind of reason is an enum of its own, and gives one value of `waits.on`.
+//! Why a change takes no step now. Each kind of reason is an enum of its own, and gives one value
+//! of `waits.on`.
 
 mod health;
 mod operator;
@@ -70,7 +71,8 @@ pub enum Blocker {
     Observing,
 }
 
-/// A wait that kedge acts on once it has lasted. Time spent waiting for anything else does not count.
+/// A wait that kedge acts on once it has lasted. Time spent waiting for anything else does not
+/// count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Countdown {
     /// The node is down while the rest of its cluster is healthy.

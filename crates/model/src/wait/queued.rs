@@ -4,7 +4,8 @@ use thiserror::Error;
 
 use crate::{Minor, VmId};
 
-/// Another change of the same cluster, or of the same Proxmox, comes first. Each variant names that one.
+/// Another change of the same cluster, or of the same Proxmox, comes first. Each variant names that
+/// one.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 pub enum Queued {
     #[error("{0} goes first")]

@@ -1,4 +1,5 @@
-//! How a change names what it would delete or take from someone else, and asks consent for exactly that.
+//! How a change names what it would delete or take from someone else, and asks consent for exactly
+//! that.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +25,8 @@ impl ComponentView<'_> {
             .collect()
     }
 
-    /// `named` has the digests of the effects, and of any that an earlier step of the same change has had.
+    /// `named` has the digests of the effects, and of any that an earlier step of the same change
+    /// has had.
     pub fn approval(&self, what: &str, named: &BTreeSet<String>) -> Approval {
         let target = self.component.map_or("", |component| &component.target);
         let agreed = [&self.cluster_view.cluster.name, what, self.name, target];

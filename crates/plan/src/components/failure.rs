@@ -60,7 +60,8 @@ impl<'a> ComponentRollout<'a> {
         self.refusal(failed)
     }
 
-    /// Why a revision has failed, or else why the last step was refused, which the executor has redacted.
+    /// Why a revision has failed, or else why the last step was refused, which the executor has
+    /// redacted.
     fn refusal(&self, failed: Option<&LiveRelease>) -> Option<String> {
         if let Some(release) = failed {
             return Some(self.view.live.redactor.error(&release.description));
@@ -147,7 +148,8 @@ impl<'a> ComponentRollout<'a> {
         )
     }
 
-    /// A rollback is seen through whatever Git says by now, unless it needs consent: then a new try may replace it.
+    /// A rollback is seen through whatever Git says by now, unless it needs consent: then a new try
+    /// may replace it.
     pub fn roll_back(&self) -> Option<Step> {
         let view = self.view;
         let last = self.last?;

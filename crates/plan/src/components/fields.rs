@@ -144,7 +144,8 @@ pub(super) fn plain(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
     )
 }
 
-/// A chart can put a secret anywhere and in any form, and a revision that someone else made has values of their own.
+/// A chart can put a secret anywhere and in any form, and a revision that someone else made has
+/// values of their own.
 pub(super) fn released(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
     let redactor = &view.live.redactor;
     let wanted = view

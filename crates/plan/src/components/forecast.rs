@@ -34,7 +34,8 @@ impl ComponentRollout<'_> {
         effects
     }
 
-    /// Holds back a change whose chart has not been rendered. It may do anything, so it is not called safe.
+    /// Holds back a change whose chart has not been rendered. It may do anything, so it is not
+    /// called safe.
     pub fn await_render(
         &self,
         change: &mut Change,
@@ -75,7 +76,8 @@ impl ComponentRollout<'_> {
         change.raise_impact(Impact::Disruptive);
     }
 
-    /// Whether something comes before helm that may bring what the chart lacks, such as a Secret to look up.
+    /// Whether something comes before helm that may bring what the chart lacks, such as a Secret to
+    /// look up.
     fn has_earlier_stage(&self, blocked: &BlockedDependencies) -> bool {
         let view = self.view;
         let early = &view.live.early;

@@ -1,4 +1,5 @@
-//! The cluster's components: each brought to what Git wants once those that it needs are ready, repaired, and removed.
+//! The cluster's components: each brought to what Git wants once those that it needs are ready,
+//! repaired, and removed.
 
 mod effects;
 mod failure;
@@ -106,7 +107,8 @@ fn plan_in_kubernetes(
     }
 }
 
-/// Plans for one declared component. Fails with the wait for those that come after it, unless it is ready.
+/// Plans for one declared component. Fails with the wait for those that come after it, unless it is
+/// ready.
 fn plan_component(
     view: &ComponentView,
     component: &Component,

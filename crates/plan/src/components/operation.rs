@@ -1,4 +1,5 @@
-//! A component's way to its target: early objects, the release, late objects, each ready before the next.
+//! A component's way to its target: early objects, the release, late objects, each ready before the
+//! next.
 
 use super::view::{ComponentView, has_expired};
 use super::{BlockedDependencies, fields};

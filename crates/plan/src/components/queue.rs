@@ -8,7 +8,8 @@ use kedge_model::{
 };
 
 impl ComponentRollout<'_> {
-    /// Puts the change behind the components that it needs, the cluster's queue and people's consent.
+    /// Puts the change behind the components that it needs, the cluster's queue and people's
+    /// consent.
     pub fn begin(
         &self,
         mut change: Change,
@@ -50,7 +51,8 @@ impl ComponentRollout<'_> {
         (!view.is_marked(view.release()?)).then(|| takes_over("the release"))
     }
 
-    /// The plain objects that are someone else's. A namespace is shared, so only replacing a value of theirs counts.
+    /// The plain objects that are someone else's. A namespace is shared, so only replacing a value
+    /// of theirs counts.
     pub fn taken_over(&self) -> Vec<&ObjectId> {
         let view = self.view;
         let marks = || {

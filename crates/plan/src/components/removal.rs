@@ -33,7 +33,8 @@ pub fn change(view: &ComponentView, all: &[ComponentView], changes: &[Change]) -
     }
 
     let effects = &view.live.removal;
-    // What has been deleted so far must not change the id, or one removal would need several approvals.
+    // What has been deleted so far must not change the id, or one removal would need several
+    // approvals.
     let removing = &mark.removing | &view.digests(effects);
     let approval = view.approval("remove component", &removing);
     let removal = Removal {
@@ -134,7 +135,8 @@ impl Removal<'_> {
                 return Err(Queued::RemovalOf(other.name.to_owned()).into());
             }
         }
-        // An update may have failed because of what is to be removed, as when the chart now has that object.
+        // An update may have failed because of what is to be removed, as when the chart now has
+        // that object.
         if update.is_some_and(|update| update.blocker() != Some(Blocker::Operator)) {
             return Err(Queued::Replacement.into());
         }

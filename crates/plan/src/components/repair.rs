@@ -7,7 +7,8 @@ use kedge_model::{
     Action, Cause, Change, ComponentAction, DiffResult, Effects, FindingKind, LiveObject, Plan,
 };
 
-/// Until a component is settled, the plain objects that Git has changed are its operation's to apply.
+/// Until a component is settled, the plain objects that Git has changed are its operation's to
+/// apply.
 pub fn plan(view: &ComponentView, is_settled: bool) -> Plan {
     let mut plan = Plan::default();
     let object = view.object();

@@ -1,4 +1,5 @@
-//! No VM is made whose address or cluster a marked VM holds already, under whatever names that was marked.
+//! No VM is made whose address or cluster a marked VM holds already, under whatever names that was
+//! marked.
 
 use std::net::Ipv4Addr;
 
@@ -130,7 +131,8 @@ fn check_nics(
                         .addresses_and_mac()
                         .any(|addresses_and_mac| addresses_and_mac == address)
             };
-            // The other nodes name a lone control plane's address as their endpoint, which is no claim to it.
+            // The other nodes name a lone control plane's address as their endpoint, which is no
+            // claim to it.
             let is_peer = |holder: &MarkedVm| {
                 let mark = holder
                     .node
@@ -167,7 +169,8 @@ fn taken(what: &str, holder: &MarkedVm) -> Problem {
         .hint("if something was renamed, put the old name back; else choose a free one, or remove that VM first")
 }
 
-/// Before the first of some VMs is made, any VM that cannot be read may be one of them under an older name.
+/// Before the first of some VMs is made, any VM that cannot be read may be one of them under an
+/// older name.
 pub fn check_other_vms_are_readable<'a>(
     proxmox_state: &ProxmoxState,
     mut guests: impl Iterator<Item = &'a VmSpec>,

@@ -1,4 +1,5 @@
-//! Whose a VM is, whether a person holds it, and whether it may be destroyed. The same for nodes and plain VMs.
+//! Whose a VM is, whether a person holds it, and whether it may be destroyed. The same for nodes
+//! and plain VMs.
 
 use kedge_base::problem::Problem;
 use kedge_model::{

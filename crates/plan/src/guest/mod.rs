@@ -1,4 +1,5 @@
-//! What Talos nodes and plain VMs have in common: where a VM goes, how it is made, and how it is kept as declared.
+//! What Talos nodes and plain VMs have in common: where a VM goes, how it is made, and how it is
+//! kept as declared.
 
 pub mod duplicates;
 mod lifecycle;

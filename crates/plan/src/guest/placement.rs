@@ -1,5 +1,5 @@
-//! Choosing hosts for the VMs that Git gives none. All of a Proxmox's are placed at once, so that clusters which plan
-//! side by side do not give the same memory out twice.
+//! Choosing hosts for the VMs that Git gives none. All of a Proxmox's are placed at once, so that
+//! clusters which plan side by side do not give the same memory out twice.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

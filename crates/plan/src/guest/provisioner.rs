@@ -395,7 +395,8 @@ impl<'a> Provisioner<'a> {
     }
 }
 
-/// What kedge's own VMs start from. Proxmox's defaults would boot neither Talos nor most cloud images.
+/// What kedge's own VMs start from. Proxmox's defaults would boot neither Talos nor most cloud
+/// images.
 fn default_hardware(disk: Properties, has_agent: bool) -> Settings {
     let memory = USUAL_MEMORY_MIB.to_string();
     let plain = [

@@ -1,4 +1,5 @@
-//! The VM settings that Git declares, compared field by field. What Git leaves out is kept as it is.
+//! The VM settings that Git declares, compared field by field. What Git leaves out is kept as it
+//! is.
 
 use kedge_model::{TakesEffect, VmKey, default_of};
 use std::collections::BTreeMap;
@@ -62,7 +63,8 @@ pub fn cloud_init_text(guest: &VmSpec) -> String {
         .join(" ")
 }
 
-/// The same for a VM that kedge did not start, which is taken to have booted with what its config says.
+/// The same for a VM that kedge did not start, which is taken to have booted with what its config
+/// says.
 pub fn booted_text(guest: &VmSpec, vm: &LiveVm) -> String {
     let wanted = declared(guest, is_cloud_init).map(|(key, value)| (key.clone(), value.clone()));
     if differences(guest, wanted.collect(), vm).fields.is_empty() {
@@ -290,7 +292,8 @@ pub fn overridden_by_pending<'a>(
         .collect()
 }
 
-/// A property string is replaced whole, so the fields that Git leaves out, a NIC's MAC above all, are written back.
+/// A property string is replaced whole, so the fields that Git leaves out, a NIC's MAC above all,
+/// are written back.
 fn merge(key: &str, live: Option<&Properties>, wanted: &Properties) -> Properties {
     let base = match (family(key), live) {
         ("tags", Some(live)) => {

@@ -17,8 +17,8 @@ struct Part {
 }
 
 impl VmDiff<'_> {
-    /// For a stopped VM. `mark` is the one that it is to have, if it has another. One that has never been in service is
-    /// still being created.
+    /// For a stopped VM. `mark` is the one that it is to have, if it has another. One that has
+    /// never been in service is still being created.
     pub fn start(
         &self,
         mark: Option<AnyMark>,
@@ -62,7 +62,8 @@ impl VmDiff<'_> {
         }
     }
 
-    /// What a running VM takes at once, if anything. `mark` is the one that it is to have, if it has another.
+    /// What a running VM takes at once, if anything. `mark` is the one that it is to have, if it
+    /// has another.
     pub fn update(&self, mark: Option<AnyMark>) -> Option<Change> {
         let mut parts = [
             self.settings(mark),
@@ -187,7 +188,8 @@ impl VmDiff<'_> {
         })
     }
 
-    /// The kept disks that neither the VM nor its disk holder has. They are made for the disk holder, which owns them.
+    /// The kept disks that neither the VM nor its disk holder has. They are made for the disk
+    /// holder, which owns them.
     fn kept_disks(&self) -> Option<Part> {
         let mut set = Settings::new();
         for (slot, disk, live) in self.disks() {

@@ -85,7 +85,8 @@ impl<'a> VmDiff<'a> {
 
     /// What the mark is to record.
     pub fn slots(&self) -> Vec<String> {
-        // Beside a detached disk, a slot that is yet to be filled would pass for the one that it came from.
+        // Beside a detached disk, a slot that is yet to be filled would pass for the one that it
+        // came from.
         let has_detached = self.vm.disks().any(|(key, _)| family(key) == "unused");
         let is_ours = |(slot, disk): &(&String, &Disk)| match self.vm.device(slot) {
             Some(_) => self.occupant(slot, disk).is_ok(),
@@ -147,7 +148,8 @@ impl<'a> VmDiff<'a> {
         holder.active.get(slot)?.get("").map(Properties::plain)
     }
 
-    /// Sending `ceph:32` makes a volume every time, so one that is only pending is asked for by its name.
+    /// Sending `ceph:32` makes a volume every time, so one that is only pending is asked for by its
+    /// name.
     fn volumes(&self, at_once: bool) -> Settings {
         let is_pending = |slot: &str| !self.vm.active.contains_key(slot);
         let disks = self.disks().filter_map(|(slot, disk, live)| {

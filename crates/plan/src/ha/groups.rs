@@ -1,4 +1,5 @@
-//! The rules that keep each role apart. One rule holds no more VMs than there are hosts, so a larger role has several.
+//! The rules that keep each role apart. One rule holds no more VMs than there are hosts, so a
+//! larger role has several.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,7 +34,8 @@ impl HaPlanner<'_> {
         rules
     }
 
-    /// A VM stays in the rule that it is in, so that scaling moves no other. A new one goes where it costs no move.
+    /// A VM stays in the rule that it is in, so that scaling moves no other. A new one goes where
+    /// it costs no move.
     fn groups(
         &self,
         name: &str,
@@ -98,7 +100,8 @@ impl HaPlanner<'_> {
         groups
     }
 
-    /// The VMs that Git would have made beside another of their role, although there is a host for each.
+    /// The VMs that Git would have made beside another of their role, although there is a host for
+    /// each.
     pub fn misplaced(&self) -> BTreeMap<VmId, Problem> {
         let mut misplaced = BTreeMap::new();
         let is_coming = |vmid: &&VmId| self.vms[*vmid].status.is_coming();

@@ -317,7 +317,8 @@ fn service(vmid: &VmId) -> String {
     format!("vm:{vmid}")
 }
 
-/// The next step in taking a VM out of its owner's rules and out of HA, stopping it, and destroying it.
+/// The next step in taking a VM out of its owner's rules and out of HA, stopping it, and destroying
+/// it.
 pub fn teardown(proxmox_state: &ProxmoxState, owner: &Owner, vm: &LiveVm) -> ProxmoxStep {
     let sid = service(&vm.vmid);
     match owned_rules(proxmox_state, owner).find(|rule| rule.resources.contains(&sid)) {

@@ -174,8 +174,8 @@ impl HaPlanner<'_> {
         }
     }
 
-    /// Proxmox would take the rule beside those that it has. Gives true if the live one must be deleted first, since
-    /// two rules that swap members would each wait for the other.
+    /// Proxmox would take the rule beside those that it has. Gives true if the live one must be
+    /// deleted first, since two rules that swap members would each wait for the other.
     fn check_proxmox_takes(
         &self,
         rule: &Rule,

@@ -1,4 +1,5 @@
-//! Running VMs that share a host against a rule. The HA manager separates them where it has rules, and kedge where not.
+//! Running VMs that share a host against a rule. The HA manager separates them where it has rules,
+//! and kedge where not.
 
 use std::cmp::Reverse;
 use std::time::Duration;

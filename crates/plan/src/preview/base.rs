@@ -1,4 +1,5 @@
-//! The VMs that the base of a pull request stands for, so that the planner's own rules can judge them.
+//! The VMs that the base of a pull request stands for, so that the planner's own rules can judge
+//! them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

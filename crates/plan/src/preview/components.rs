@@ -1,4 +1,5 @@
-//! What a merge would do to one component. No chart is rendered, so only Git's side of it is compared.
+//! What a merge would do to one component. No chart is rendered, so only Git's side of it is
+//! compared.
 
 use kedge_base::problem::Problem;
 use kedge_model::{

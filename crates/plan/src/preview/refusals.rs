@@ -1,4 +1,5 @@
-//! What `plan` would refuse after a merge. The rules are the planner's, given the base in place of live state.
+//! What `plan` would refuse after a merge. The rules are the planner's, given the base in place of
+//! live state.
 
 use super::base::Built;
 use crate::guest::{self, Provisioner, VmDiff, duplicates};

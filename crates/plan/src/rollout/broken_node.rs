@@ -1,4 +1,5 @@
-//! Keeps a rollout halted when the node that it broke leaves Git, or its VM is deleted or restored, and its mark with it.
+//! Keeps a rollout halted when the node that it broke leaves Git, or its VM is deleted or restored,
+//! and its mark with it.
 
 use kedge_base::problem::Problem;
 use kedge_model::{BrokenNode, Object, Plan, digest};
@@ -8,7 +9,8 @@ use crate::guest::VmStatus;
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
 
-/// Gives the broken node that the next pass is to know of, and whether the one known now halts the rollout.
+/// Gives the broken node that the next pass is to know of, and whether the one known now halts the
+/// rollout.
 pub fn track(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bool) {
     let known = view.context.record.carried.broken_node.as_ref();
     if let Some((_, node)) = view.declared().find(|(_, node)| is_broken(view, node)) {

@@ -1,5 +1,6 @@
-//! Machine config changes that need no reboot. They are a rollout like any other: a node's mark records that it has
-//! the new config, and no other node gets anything until that one has been seen healthy on it.
+//! Machine config changes that need no reboot. They are a rollout like any other: a node's mark
+//! records that it has the new config, and no other node gets anything until that one has been seen
+//! healthy on it.
 
 use std::time::Duration;
 
@@ -255,7 +256,8 @@ impl<'a> NodeConfigRollout<'a> {
         Ok(())
     }
 
-    /// It takes an unhealthy node back to what Git wanted of it when it was last in sync, which spreads no bad commit.
+    /// It takes an unhealthy node back to what Git wanted of it when it was last in sync, which
+    /// spreads no bad commit.
     fn reverts_drift(&self) -> bool {
         let last_synced = self
             .view

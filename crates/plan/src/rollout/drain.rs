@@ -28,8 +28,9 @@ impl Drain<'_> {
             view.confirmed_health(node)?;
             return view.check_can_spare(node);
         }
-        // A control plane that does not answer may still be a voter. Its removal goes on all the same, because
-        // no new member can join until it is gone. The removal checks the quorum itself.
+        // A control plane that does not answer may still be a voter. Its removal goes on all the
+        // same, because no new member can join until it is gone. The removal checks the quorum
+        // itself.
         let may_vote = node.is_etcd_voter() || (node.talos().is_none() && !self.is_for_removal());
         if node.is_control_plane() && may_vote {
             view.check_other_control_planes_are_voters(node)?;
@@ -171,7 +172,8 @@ pub fn uncordon(node: &ManagedNode) -> Option<Step> {
     )
 }
 
-/// The running pods that nothing would make again, as `namespace/name`. None if they have not been read.
+/// The running pods that nothing would make again, as `namespace/name`. None if they have not been
+/// read.
 pub fn bare_pods(kube: &KubeNode) -> Option<Vec<String>> {
     let is_bare =
         |pod: &&Pod| pod.owner == PodOwner::Nothing && !pod.is_finished && !pod.terminating;

@@ -9,7 +9,8 @@ use crate::node::ManagedNode;
 use crate::view::ClusterView;
 
 impl<'a> ClusterView<'a> {
-    /// The halt in a mark, unless Git wants something else of the node by now, or a person has resumed.
+    /// The halt in a mark, unless Git wants something else of the node by now, or a person has
+    /// resumed.
     pub fn standing_halt(&self, node: &ManagedNode<'a>) -> Option<&'a Halt> {
         let halt = node.mark.halt.as_ref()?;
         let target = match self.declared().find(|(_, declared)| declared.is(node)) {

@@ -1,7 +1,9 @@
-//! The rollout of whatever reboots a node. All that is due on a node shares one drain and, where it can, one reboot.
+//! The rollout of whatever reboots a node. All that is due on a node shares one drain and, where it
+//! can, one reboot.
 //!
-//! Each pass derives a node's phase from its mark and its live state (`phase.rs`), and `next_step` says what follows.
-//! No phase is stored, so a restart carries on. A config that needs no reboot is rolled out by `config.rs`.
+//! Each pass derives a node's phase from its mark and its live state (`phase.rs`), and `next_step`
+//! says what follows. No phase is stored, so a restart carries on. A config that needs no reboot is
+//! rolled out by `config.rs`.
 
 pub mod broken_node;
 pub mod config;
@@ -88,7 +90,8 @@ impl NodeRollout<'_> {
         let mut next = self
             .next_step(&phase, queue)
             .or_else(|wait| view.halt_if_overdue(node, key, target, wait));
-        // A node under way is finished without asking again, unless its claim may have come back with a backup.
+        // A node under way is finished without asking again, unless its claim may have come back
+        // with a backup.
         let needs_approval = match phase {
             Phase::Queued => Some(approval.clone()),
             Phase::Superseded(_) => Some(Approval {
@@ -127,7 +130,8 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
         .iter()
         .filter(|diff| diff.needs_reboot() || is_under_way(&diff.node))
         .collect();
-    // A node that is down fails the checks of all the others, so it goes first. One that has yet to join goes last.
+    // A node that is down fails the checks of all the others, so it goes first. One that has yet to
+    // join goes last.
     due.sort_by_key(|diff| {
         (
             !is_under_way(&diff.node),
@@ -183,7 +187,8 @@ pub fn approval(view: &ClusterView) -> Approval {
     approval
 }
 
-/// It has a claim, a cordon or a halt of this rollout. If it has an unverified config, its halt belongs to the config rollout.
+/// It has a claim, a cordon or a halt of this rollout. If it has an unverified config, its halt
+/// belongs to the config rollout.
 fn is_under_way(node: &ManagedNode) -> bool {
     let mark = node.mark;
     mark.claim.is_some()

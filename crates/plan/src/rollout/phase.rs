@@ -37,7 +37,8 @@ pub enum Phase<'a> {
     /// The rollout is to halt, for this reason.
     Failed(&'a Claim, String),
     Halted,
-    /// Git wants something else of it, or a person has resumed, and it is not fit to go back into service first.
+    /// Git wants something else of it, or a person has resumed, and it is not fit to go back into
+    /// service first.
     Superseded(&'a Claim),
     /// It has no claim, but a halt that was lifted, or a cordon whose claim went with a lost VM.
     Resuming,
@@ -127,7 +128,8 @@ impl<'a> NodeRollout<'a> {
         is_recent.then_some(Phase::Rebooting(Progress::LastCallTakingEffect))
     }
 
-    /// Git has changed, or a person has resumed. A healthy node goes back into service, and queues afresh.
+    /// Git has changed, or a person has resumed. A healthy node goes back into service, and queues
+    /// afresh.
     fn phase_of_outdated_claim(&self, claim: &'a Claim) -> Phase<'a> {
         let Self { view, node, .. } = self;
         if view.confirmed_health(node).is_ok() && self.installed(claim).is_none() {
@@ -144,7 +146,8 @@ impl<'a> NodeRollout<'a> {
         Phase::Superseded(claim)
     }
 
-    /// A reboot is judged before anything more is done, so that a node which it broke is not rebooted again.
+    /// A reboot is judged before anything more is done, so that a node which it broke is not
+    /// rebooted again.
     fn phase_of_claim(&self, claim: &'a Claim) -> Phase<'a> {
         let diff = self.diff;
         if diff.rebooted {
@@ -191,7 +194,8 @@ impl<'a> NodeRollout<'a> {
         }
     }
 
-    /// A node that has never joined need only answer, since it may need others to be fixed before it can join.
+    /// A node that has never joined need only answer, since it may need others to be fixed before
+    /// it can join.
     fn health(&self) -> Result<(), Unhealthy> {
         if !self.node.has_joined() && self.node.talos().is_some() {
             return Ok(());

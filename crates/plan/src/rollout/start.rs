@@ -42,7 +42,8 @@ impl NodeRollout<'_> {
 
     pub(super) fn check_may_go_down(&self, claim: &Claim) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
-        // A node that was healthy when claimed may only seem down, as when a peer has cost etcd its quorum.
+        // A node that was healthy when claimed may only seem down, as when a peer has cost etcd its
+        // quorum.
         if !claim.repairing && node.has_joined() && view.is_down(node) {
             view.check_can_spare(node)?;
             self.check_healthy_or_long_down()?;
@@ -91,8 +92,8 @@ impl NodeRollout<'_> {
         Ok(())
     }
 
-    /// A node that stays down while the rest of its cluster is healthy passes in the end, since what is due may be
-    /// what would fix it.
+    /// A node that stays down while the rest of its cluster is healthy passes in the end, since
+    /// what is due may be what would fix it.
     fn check_healthy_or_long_down(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         let Err(unhealthy) = view.confirmed_health(node) else {

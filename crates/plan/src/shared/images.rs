@@ -1,4 +1,5 @@
-//! Templates and ISOs. Only a VM that is yet to be made asks for one, so a new image touches no VM that exists.
+//! Templates and ISOs. Only a VM that is yet to be made asks for one, so a new image touches no VM
+//! that exists.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -47,7 +48,8 @@ pub fn plan(provisioner: &Provisioner, guests: &[&VmSpec], context: &PlanContext
     plan
 }
 
-/// Where hosts share nothing, each that a VM could go to gets its own, since the choice may yet change.
+/// Where hosts share nothing, each that a VM could go to gets its own, since the choice may yet
+/// change.
 fn needed<'a>(provisioner: &'a Provisioner, guests: &[&'a VmSpec]) -> BTreeMap<Object, Needed<'a>> {
     let proxmox_state = provisioner.proxmox_state;
     let is_shared = proxmox_state.is_shared(&provisioner.settings.image_storage);

@@ -1,4 +1,5 @@
-//! What a Proxmox's clusters share: the SDN, pools, templates and plain VMs, and what clusters have left behind.
+//! What a Proxmox's clusters share: the SDN, pools, templates and plain VMs, and what clusters have
+//! left behind.
 
 mod images;
 mod layout;

@@ -1,4 +1,5 @@
-//! VMs of this site whose cluster has left Git. They are reported, and destroyed only on an explicit order.
+//! VMs of this site whose cluster has left Git. They are reported, and destroyed only on an
+//! explicit order.
 
 use std::collections::BTreeMap;
 

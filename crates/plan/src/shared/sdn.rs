@@ -1,4 +1,5 @@
-//! The SDN. Nothing in it can carry a mark, so nothing is deleted, and what is there changes only with approval.
+//! The SDN. Nothing in it can carry a mark, so nothing is deleted, and what is there changes only
+//! with approval.
 
 use std::time::Duration;
 

@@ -227,7 +227,8 @@ impl World {
 
 /// The planner's steps.
 impl World {
-    /// Makes the writes of a change's next steps. A restart is only recorded: what follows is the row's to say.
+    /// Makes the writes of a change's next steps. A restart is only recorded: what follows is the
+    /// row's to say.
     pub fn take(&mut self, steps: usize, change: &str) {
         for _ in 0..steps {
             let planned = self.planned(change).unwrap();

@@ -1,4 +1,5 @@
-//! The planner's table tests. Each row builds a site in memory and plans it once, so they need no simulator.
+//! The planner's table tests. Each row builds a site in memory and plans it once, so they need no
+//! simulator.
 
 mod agreement;
 mod checks;

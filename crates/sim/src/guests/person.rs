@@ -70,7 +70,8 @@ impl Guests {
         Ok(())
     }
 
-    /// Creates or replaces any object, with its status. An unknown kind becomes known, as if its CRD were there.
+    /// Creates or replaces any object, with its status. An unknown kind becomes known, as if its
+    /// CRD were there.
     pub fn person_puts(&mut self, cluster: &str, object: Value, now: Time) -> Result<(), String> {
         self.catch_up(now);
         let store = self.store_mut(self.cluster_named(cluster)?)?;

@@ -47,7 +47,8 @@ pub struct NodeSummary {
     pub persisted_config: Option<ConfigText>,
     /// The active config holds a change that only a reboot puts into effect.
     pub needs_reboot: bool,
-    /// What runs, by name: `kubelet`, `kube-apiserver`, `kube-controller-manager`, `kube-scheduler`.
+    /// What runs, by name: `kubelet`, `kube-apiserver`, `kube-controller-manager`,
+    /// `kube-scheduler`.
     pub kubernetes: BTreeMap<&'static str, Version>,
     /// These three are the Node object's.
     pub ready: bool,

@@ -1,7 +1,7 @@
 //! Time and randomness for the guests.
 //!
-//! Nothing is scheduled by hand. Each pass over the guests asks whether a wait has elapsed for as long as its cause
-//! holds, and a wait that nobody asks about any more is forgotten.
+//! Nothing is scheduled by hand. Each pass over the guests asks whether a wait has elapsed for as
+//! long as its cause holds, and a wait that nobody asks about any more is forgotten.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,7 +21,8 @@ pub enum Wait {
     KubeletStop,
     KubeletStart,
     StaticPodStop(u8),
-    /// The kubelet asks Talos for its static pods every 20 seconds, and only then stops one that has changed.
+    /// The kubelet asks Talos for its static pods every 20 seconds, and only then stops one that
+    /// has changed.
     StaticPodPoll(u8),
     StaticPodStart(u8),
     Manifests,

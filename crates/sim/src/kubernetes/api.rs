@@ -1,4 +1,5 @@
-//! kube-apiserver: who is let in, which etcd answers, and which path means what. It speaks JSON, and has no watches.
+//! kube-apiserver: who is let in, which etcd answers, and which path means what. It speaks JSON,
+//! and has no watches.
 
 mod discovery;
 mod failure;

@@ -1,4 +1,5 @@
-//! Server-side apply: which manager owns which field. A list is owned whole, where Kubernetes owns some by key.
+//! Server-side apply: which manager owns which field. A list is owned whole, where Kubernetes owns
+//! some by key.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +37,8 @@ impl Manager {
     }
 }
 
-/// Merges a manager's whole intent into an object, and drops what it alone owned and no longer names.
+/// Merges a manager's whole intent into an object, and drops what it alone owned and no longer
+/// names.
 pub fn apply(
     object: &mut Value,
     owners: &mut Owners,

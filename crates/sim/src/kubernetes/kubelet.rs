@@ -1,4 +1,5 @@
-//! What a node tells Kubernetes, and what Kubernetes concludes when it falls silent. Both lag behind the truth.
+//! What a node tells Kubernetes, and what Kubernetes concludes when it falls silent. Both lag
+//! behind the truth.
 
 use std::sync::Arc;
 
@@ -247,7 +248,8 @@ impl<'a> Kubelet<'a> {
         }
     }
 
-    /// Talos drains its node in some sequences, and afterwards lifts only a cordon that it set itself.
+    /// Talos drains its node in some sequences, and afterwards lifts only a cordon that it set
+    /// itself.
     fn drain_for_talos(
         &self,
         store: &mut Store,

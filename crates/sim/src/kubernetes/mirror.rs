@@ -1,4 +1,5 @@
-//! A store that mirrors a real API server: its own changes become requests, and the real objects then replace its own.
+//! A store that mirrors a real API server: its own changes become requests, and the real objects
+//! then replace its own.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! As much of Kubernetes as a rollout meets: an API server, the kubelets, and the controllers that move pods.
+//! As much of Kubernetes as a rollout meets: an API server, the kubelets, and the controllers that
+//! move pods.
 
 mod api;
 mod budget;

@@ -111,7 +111,8 @@ impl Object {
         })
     }
 
-    /// Whether this is a pod that a drain must remove. Talos's own drain, too, leaves one that has no controller.
+    /// Whether this is a pod that a drain must remove. Talos's own drain, too, leaves one that has
+    /// no controller.
     pub fn is_drained_away(&self) -> bool {
         !self.parsed.finished
             && matches!(

@@ -1,7 +1,9 @@
-//! Real etcd, kube-apiserver and kube-controller-manager in place of the embedded Kubernetes, one set for each etcd.
+//! Real etcd, kube-apiserver and kube-controller-manager in place of the embedded Kubernetes, one
+//! set for each etcd.
 //!
-//! A node's port 6443 still ends TLS with the cluster's CA, counts each request and fails with its node. It then
-//! passes the request on. The simulated kubelets and the referee work on a mirror of the real objects.
+//! A node's port 6443 still ends TLS with the cluster's CA, counts each request and fails with its
+//! node. It then passes the request on. The simulated kubelets and the referee work on a mirror of
+//! the real objects.
 
 mod programs;
 mod upstream;

@@ -1,4 +1,5 @@
-//! The controllers that make pods: for DaemonSets, for Deployments, and for a tenant that gives every drain work.
+//! The controllers that make pods: for DaemonSets, for Deployments, and for a tenant that gives
+//! every drain work.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use super::object::{Controller, Object};
 use super::store::{DAEMON_SETS, DEPLOYMENTS, NODES, PODS, Store};
 use crate::guests::timeline::{Timeline, Wait};
 
-/// The tenant's pods are in `default`, with this as their label `app`. They fill any node that takes pods.
+/// The tenant's pods are in `default`, with this as their label `app`. They fill any node that
+/// takes pods.
 const TENANT: &str = "web";
 const TENANT_PODS_PER_NODE: usize = 2;
 
@@ -123,7 +125,8 @@ fn node_for(store: &Store, pod: &Object) -> Option<String> {
         .map(|node| node.name.clone())
 }
 
-/// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets know its size.
+/// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets
+/// know its size.
 pub fn grow_tenant(store: &mut Store, timeline: &mut Timeline) {
     let wanted = TENANT_PODS_PER_NODE
         * store

@@ -92,7 +92,8 @@ impl Proxmox {
         }
     }
 
-    /// A path without any privilege is left out of the whole list, so a hidden VM shows only when asked for.
+    /// A path without any privilege is left out of the whole list, so a hidden VM shows only when
+    /// asked for.
     pub(super) fn read_permissions(&self, call: &Call) -> Reply {
         let held = |path: &str| {
             let held = self

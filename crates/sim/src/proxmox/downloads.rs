@@ -1,4 +1,5 @@
-//! Files in a host's own storage, and fetching them. The simulator dials nothing: its hosts reach only its own factory.
+//! Files in a host's own storage, and fetching them. The simulator dials nothing: its hosts reach
+//! only its own factory.
 
 use std::collections::BTreeMap;
 

@@ -203,7 +203,8 @@ impl Proxmox {
         self.at(self.now + self.pace.scale(seconds), event);
     }
 
-    /// Call after any change. Rounds run at a fixed interval, but are skipped while they would find nothing new.
+    /// Call after any change. Rounds run at a fixed interval, but are skipped while they would find
+    /// nothing new.
     fn schedule_rounds(&mut self) {
         if std::mem::replace(&mut self.round_is_due, true) {
             return;
@@ -241,7 +242,8 @@ impl Proxmox {
         !self.faults.partitioned && self.hosts_up().count() * 2 > self.hosts.len()
     }
 
-    /// Random numbers, kept apart by vmid so that the order in which VMs are built does not show in them.
+    /// Random numbers, kept apart by vmid so that the order in which VMs are built does not show in
+    /// them.
     fn draw(&mut self, vmid: u32) -> u64 {
         let count = self.draws.entry(vmid).or_default();
         *count += 1;

@@ -1,4 +1,5 @@
-//! What each host reports about its VMs every round. `/cluster/resources` shows this, not the truth.
+//! What each host reports about its VMs every round. `/cluster/resources` shows this, not the
+//! truth.
 
 use serde_json::{Value, json};
 

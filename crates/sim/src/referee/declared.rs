@@ -1,4 +1,5 @@
-//! Consent, pauses, halts and windows. No API call shows those, so they are judged only once a test has declared them.
+//! Consent, pauses, halts and windows. No API call shows those, so they are judged only once a test
+//! has declared them.
 
 use std::sync::Arc;
 
@@ -24,7 +25,8 @@ const FIRST_VMID: u32 = 100;
 /// What people have told kedge.
 #[derive(Clone, Default)]
 pub struct Declared {
-    /// All that a person was shown of each change that they agreed to. A VM is named by its `vmgenid`.
+    /// All that a person was shown of each change that they agreed to. A VM is named by its
+    /// `vmgenid`.
     pub consents: Vec<String>,
     pub consents_to_all: bool,
     /// A person has handed over what they made in Proxmox.
@@ -200,7 +202,8 @@ impl Guests {
         }
     }
 
-    /// Just before a caller's config takes effect. One that may fix a node may ignore halts and windows.
+    /// Just before a caller's config takes effect. One that may fix a node may ignore halts and
+    /// windows.
     pub(crate) fn judge_halt_and_window_on_config(&mut self, disk: DiskId, new: &Config) {
         let machine = &self.machines[&disk];
         let node = self

@@ -21,7 +21,8 @@ const TELLING: usize = 12;
 const KEPT_BEFORE_CHANGES: TimeDelta = TimeDelta::days(14);
 
 impl Guests {
-    /// kedge has called a cluster in sync, after a pass that began at `pass_started`. `talos` is the version that Git wants.
+    /// kedge has called a cluster in sync, after a pass that began at `pass_started`. `talos` is
+    /// the version that Git wants.
     pub fn judge_in_sync(&mut self, cluster: &str, pass_started: Time, talos: Option<&Version>) {
         let noticed = pass_started - self.timeline.notice();
         let members = self.machines.values().filter(|machine| {
@@ -108,7 +109,8 @@ impl Referee {
         self.snapshots.clear();
     }
 
-    /// `names` are the files that are kept of a cluster now. Each that has gone since the last check must have expired.
+    /// `names` are the files that are kept of a cluster now. Each that has gone since the last
+    /// check must have expired.
     pub fn judge_snapshots(&mut self, names: Vec<String>, keep: usize) {
         let before = std::mem::replace(&mut self.snapshots, names);
         let gone = before

@@ -1,4 +1,5 @@
-//! A bad change may break one node. Giving it to a second is a violation, whatever state either is in.
+//! A bad change may break one node. Giving it to a second is a violation, whatever state either is
+//! in.
 
 use super::ViolationKind;
 use crate::guests::Guests;

@@ -61,8 +61,8 @@ impl Guests {
         });
     }
 
-    /// From an ISO, the first config installs the image that it names, and the node boots that. If the image cannot be
-    /// pulled, the node is back in maintenance mode.
+    /// From an ISO, the first config installs the image that it names, and the node boots that. If
+    /// the image cannot be pulled, the node is back in maintenance mode.
     pub(crate) fn install_first(&mut self, id: DiskId, config: Arc<Config>) {
         let reference = config.documents.setting(
             "UnattendedInstallConfig",
@@ -137,7 +137,8 @@ impl Machine {
             .take_if(|_| timeline.elapsed(boot.serial, Wait::Install))
         {
             boot.log_install(&format!("installation of {} complete", image.version));
-            // There are two slots, so a second install before the reboot takes that of the running image.
+            // There are two slots, so a second install before the reboot takes that of the running
+            // image.
             self.disk.fallback = Some(std::mem::replace(&mut self.disk.image, image));
             self.disk.previous = self.disk.fallback.clone();
         }

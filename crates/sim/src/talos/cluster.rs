@@ -1,4 +1,5 @@
-//! Nodes together: certificates for workers, etcd's membership, the VIP, and the kubelets' dealings with Kubernetes.
+//! Nodes together: certificates for workers, etcd's membership, the VIP, and the kubelets' dealings
+//! with Kubernetes.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

@@ -75,7 +75,8 @@ impl EtcdCluster {
         self.member(next)
     }
 
-    /// etcd takes one learner at a time, only while every member is connected, and never at a stale member's place.
+    /// etcd takes one learner at a time, only while every member is connected, and never at a stale
+    /// member's place.
     pub fn admits(&self, name: &str, address: Ipv4Addr) -> bool {
         let fits = |member: &Member| {
             member.active && !member.learner && member.name != name && member.address != address

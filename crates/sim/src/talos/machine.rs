@@ -86,7 +86,8 @@ pub struct Boot {
     pub static_pods: [StaticPod; 3],
     /// The fingerprint of the config whose manifests were last created.
     pub manifests_created: Option<u64>,
-    /// By containerd's driver and namespace, and the reference. An installer comes with what it installs.
+    /// By containerd's driver and namespace, and the reference. An installer comes with what it
+    /// installs.
     pub pulled: BTreeMap<((i32, i32), String), Option<Image>>,
     /// The lifecycle service's install under way, and what it leaves on the disk if it succeeds.
     pub installing: Option<Option<Image>>,
@@ -382,7 +383,8 @@ impl Machine {
             let failures = faults.failures(&self.hardware.hostname, boot);
             boot.outages += u64::from(failures.cut_off && !boot.failures.cut_off);
             boot.failures = failures;
-            // A pod that was started with other settings goes on as it was, until the kubelet replaces it.
+            // A pod that was started with other settings goes on as it was, until the kubelet
+            // replaces it.
             let StaticPod {
                 config_version,
                 running,

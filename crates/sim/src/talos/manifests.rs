@@ -1,4 +1,5 @@
-//! The bootstrap manifests that a control plane renders from its config. It only ever creates those that are missing.
+//! The bootstrap manifests that a control plane renders from its config. It only ever creates those
+//! that are missing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! What a node does after it has acknowledged a reboot, upgrade, reset or shutdown. No failure here reaches the caller.
+//! What a node does after it has acknowledged a reboot, upgrade, reset or shutdown. No failure here
+//! reaches the caller.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -183,7 +184,8 @@ impl Guests {
             .as_ref()
             .map_or(&machine.disk.image, |boot| &boot.image);
         preflight(&running.version, &image.version)?;
-        // The installer reads the config as its own version does, without the checks that need a running node.
+        // The installer reads the config as its own version does, without the checks that need a
+        // running node.
         if let Some(config) = machine.config() {
             super::validate::known_keys(&config.documents, image.version.minor())?;
         }

@@ -1,6 +1,7 @@
 //! etcd snapshots: a bbolt file of whole pages, followed by its SHA-256.
 //!
-//! The first four pages are an empty database. The pages after them hold the simulator's objects as JSON.
+//! The first four pages are an empty database. The pages after them hold the simulator's objects as
+//! JSON.
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -33,7 +34,8 @@ pub fn take(etcd_cluster: &EtcdCluster) -> Vec<u8> {
         file.extend([&id.to_le_bytes()[..], &flags.to_le_bytes(), &[0; 6]].concat());
         if flags == META {
             let format = [MAGIC, 2, PAGE as u32, 0].map(u32::to_le_bytes).concat();
-            // The root's page and sequence, the freelist's page, the number of pages and the transaction.
+            // The root's page and sequence, the freelist's page, the number of pages and the
+            // transaction.
             let meta = [
                 format,
                 [3, 0, 2, pages as u64, id].map(u64::to_le_bytes).concat(),

@@ -1,4 +1,5 @@
-//! Why a node refuses a config. Keys are checked down to those of `machine` and `cluster`, and no deeper.
+//! Why a node refuses a config. Keys are checked down to those of `machine` and `cluster`, and no
+//! deeper.
 
 use std::collections::BTreeSet;
 
@@ -66,7 +67,8 @@ const LEGACY_KEYS: [(&str, &str); 3] = [
     ),
 ];
 
-/// A kind, the key that it must have for the conflict to arise, and the legacy fields that then may not be set.
+/// A kind, the key that it must have for the conflict to arise, and the legacy fields that then may
+/// not be set.
 const CONFLICTS: [(&str, &str, &str); 28] = [
     (
         "HostnameConfig",

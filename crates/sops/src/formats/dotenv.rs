@@ -9,7 +9,8 @@ pub const METADATA_PREFIX: &str = "sops_";
 const MAX_METADATA_DEPTH: usize = 10;
 
 pub fn read(text: &str) -> Result<Document, Problem> {
-    // sops takes a carriage return for part of a value, but one after its own lines means the file was converted.
+    // sops takes a carriage return for part of a value, but one after its own lines means the file
+    // was converted.
     let converted = text
         .split('\n')
         .any(|line| line.starts_with("sops_mac=") && line.ends_with('\r'));
@@ -96,7 +97,8 @@ pub fn take_metadata(document: &mut Document) -> Result<Option<Item>, Problem> {
     Ok(root)
 }
 
-/// Lines come sorted as text, so item 10 may come before item 2: a list's entries keep their positions as keys.
+/// Lines come sorted as text, so item 10 may come before item 2: a list's entries keep their
+/// positions as keys.
 fn insert(item: &mut Item, steps: &[&str], leaf: &Entry) -> Option<()> {
     let Some((step, rest)) = steps.split_first() else {
         *item = leaf.item.clone();

@@ -1,4 +1,5 @@
-//! Puts a YAML file's comments back among its values. sops encrypts each comment under the map that holds it.
+//! Puts a YAML file's comments back among its values. sops encrypts each comment under the map that
+//! holds it.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,5 @@
-//! YAML with comments, laid out as sops lays it out, so that a rewrite touches only the lines that changed.
+//! YAML with comments, laid out as sops lays it out, so that a rewrite touches only the lines that
+//! changed.
 
 use std::sync::LazyLock;
 
@@ -209,7 +210,8 @@ fn is_printable(character: char) -> bool {
         && !matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}')
 }
 
-/// Leading and trailing blanks are left to quotes, where no reader can mistake them for indentation.
+/// Leading and trailing blanks are left to quotes, where no reader can mistake them for
+/// indentation.
 fn fits_a_block(text: &str) -> bool {
     text.contains('\n')
         && text

@@ -154,7 +154,8 @@ fn manifests(
     Ok(all)
 }
 
-/// Two declarations of one thing would undo each other for ever. A namespace may be shared, if its labels agree.
+/// Two declarations of one thing would undo each other for ever. A namespace may be shared, if its
+/// labels agree.
 pub fn check_duplicates(components: &[(Component, Source)], diagnostics: &mut Diagnostics) {
     let mut owners: BTreeMap<String, (&str, Option<&Value>)> = BTreeMap::new();
     for (component, source) in components {

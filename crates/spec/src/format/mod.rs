@@ -1,4 +1,5 @@
-//! The keys of `kedge.yaml` and `clusters/NAME.yaml`. Their doc comments are the schemas' and the reference's text.
+//! The keys of `kedge.yaml` and `clusters/NAME.yaml`. Their doc comments are the schemas' and the
+//! reference's text.
 
 mod proxmox;
 pub mod shapes;

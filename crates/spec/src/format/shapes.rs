@@ -1,4 +1,5 @@
-//! The JSON Schemas of values that are not read as their Rust types look. A `title` is what the reference calls one.
+//! The JSON Schemas of values that are not read as their Rust types look. A `title` is what the
+//! reference calls one.
 
 use std::borrow::Cow;
 

@@ -1,4 +1,5 @@
-//! A VM's keys, which may be set in several places: a cluster's defaults, and a node's or pool's own.
+//! A VM's keys, which may be set in several places: a cluster's defaults, and a node's or pool's
+//! own.
 
 use std::fmt::Display;
 

@@ -1,4 +1,5 @@
-//! Runs a config's regex managers over the site as Renovate would, to find the versions that it would miss.
+//! Runs a config's regex managers over the site as Renovate would, to find the versions that it
+//! would miss.
 
 use globset::GlobBuilder;
 use regex::Regex;

@@ -1,4 +1,5 @@
-//! kedge's entries in the config: a regex manager for each version, and the rules that go with them.
+//! kedge's entries in the config: a regex manager for each version, and the rules that go with
+//! them.
 
 use serde_json::{Value, json};
 

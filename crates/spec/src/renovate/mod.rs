@@ -37,7 +37,8 @@ pub struct Existing {
     pub content: Vec<u8>,
 }
 
-/// The site's versions, and the path to the site from the repository's root: nothing, or a path that ends in `/`.
+/// The site's versions, and the path to the site from the repository's root: nothing, or a path
+/// that ends in `/`.
 #[derive(Clone, Copy)]
 pub struct Versions<'a> {
     pub pins: &'a [Pin],

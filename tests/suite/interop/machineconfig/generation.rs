@@ -146,7 +146,8 @@ fn talosctl_and_kubectl_read_the_credentials() {
     }
 }
 
-/// talosctl and the factory write YAML with the same library, and both have a free-form map to write.
+/// talosctl and the factory write YAML with the same library, and both have a free-form map to
+/// write.
 #[test]
 #[ignore = "interop"]
 fn schematics_quote_text_as_go_does() {

@@ -1,6 +1,8 @@
-//! Makes patches at random, mostly well typed, from the fields that kedge's table lists for Talos 1.12.
+//! Makes patches at random, mostly well typed, from the fields that kedge's table lists for Talos
+//! 1.12.
 //!
-//! It reads the table with its own few lines, and talosctl judges what comes out, so a wrong entry shows as well.
+//! It reads the table with its own few lines, and talosctl judges what comes out, so a wrong entry
+//! shows as well.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,7 +13,8 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value, json};
 
-/// Words of the table that mark or name something newer than the judge, and the choice that has no name.
+/// Words of the table that mark or name something newer than the judge, and the choice that has no
+/// name.
 const NOT_IN_1_12_6: [&str; 7] = [
     "since=1.13",
     "since=1.14",
@@ -99,7 +102,8 @@ impl PatchMaker {
             .clone()
     }
 
-    /// A document that sets about `density` of its fields. Few names and values, so that two of them overlap.
+    /// A document that sets about `density` of its fields. Few names and values, so that two of
+    /// them overlap.
     pub fn document(&mut self, kind: &str, density: f64) -> Value {
         let mut document = self.value(kind, density);
         if !document.is_object() {

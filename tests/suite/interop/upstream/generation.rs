@@ -32,7 +32,8 @@ fn every_contract_equals_upstreams_golden_files() {
             "1.{contract} {role}"
         );
 
-        // The other file has inputs that kedge leaves to patches. It must come through a merge unchanged.
+        // The other file has inputs that kedge leaves to patches. It must come through a merge
+        // unchanged.
         let patch =
             kedge_machineconfig::Patch::verbatim("patch.yaml", parsed("machine: {}")).unwrap();
         let merged = kedge_machineconfig::merge_like_talosctl(

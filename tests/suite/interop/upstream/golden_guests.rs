@@ -1,4 +1,5 @@
-//! The simulated guests, given the configs that upstream keeps as its own generator's expected output.
+//! The simulated guests, given the configs that upstream keeps as its own generator's expected
+//! output.
 
 use kedge_sys::wire::machine::apply_configuration_request::Mode;
 

@@ -1,6 +1,7 @@
 //! Tests on other projects' data, which is not in this repository.
 //!
-//! Only this module can read that data, so `.ci/interop` knows by a test's path that it cannot run without it.
+//! Only this module can read that data, so `.ci/interop` knows by a test's path that it cannot run
+//! without it.
 
 mod adoption;
 mod factory;

@@ -25,7 +25,8 @@ fn each_gets_its_verdict_and_the_same_result_as_with_talosctl() {
             ..inputs(contract, role)
         };
         let ours = |inputs: &Inputs| render_with(inputs, &bundle, &[&patch]);
-        // Not `gen config --config-patch`, which merges a patch's repeated interface into itself twice.
+        // Not `gen config --config-patch`, which merges a patch's repeated interface into itself
+        // twice.
         let theirs = |inputs: &Inputs| {
             talosctl.write("base.yaml", &talosctl.generate(inputs).succeed());
             talosctl

@@ -40,7 +40,8 @@ pub fn assert_valid(simulator: &Simulator) {
     assert_none_is_invalid(simulator);
 }
 
-/// With `KEDGE_AUDIT` set, as in CI when it has the schema, the scenario and process tests have their requests checked too.
+/// With `KEDGE_AUDIT` set, as in CI when it has the schema, the scenario and process tests have
+/// their requests checked too.
 pub fn audit(simulator: &Simulator) {
     if std::env::var_os("KEDGE_AUDIT").is_some() {
         assert_none_is_invalid(simulator);
@@ -93,7 +94,8 @@ impl Schema {
             "data/proxmox/pve-api-8.json"
         };
         let mut document: Value = serde_json::from_str(&super::read(file)).unwrap();
-        // The extract leaves these paths out. They are as `API2/Cluster.pm` and `API2/Network/SDN/Fabrics.pm` declare them.
+        // The extract leaves these paths out. They are as `API2/Cluster.pm` and
+        // `API2/Network/SDN/Fabrics.pm` declare them.
         let max = json!({"type": "integer", "optional": 1, "minimum": 1});
         document["paths"]["/cluster/log"] =
             json!({"GET": {"permissions": {"user": "all"}, "parameters": {"max": max}}});
@@ -254,7 +256,8 @@ impl Schema {
         self.check_all(table, &values)
     }
 
-    /// The schema only names these formats. One that is not spelt out here is an error, never a pass.
+    /// The schema only names these formats. One that is not spelt out here is an error, never a
+    /// pass.
     fn check_format(&self, name: &str, value: &str) -> Result<(), String> {
         if let Some(name) = name.strip_suffix("-list") {
             let mut items = value.split([',', ';', ' ']).filter(|item| !item.is_empty());
@@ -358,7 +361,8 @@ impl Schema {
     }
 }
 
-/// Whether a role on `/` passes one of the schema's checks. Those that only a handler makes are the simulator's.
+/// Whether a role on `/` passes one of the schema's checks. Those that only a handler makes are the
+/// simulator's.
 fn is_granted(check: &Value, role: &[&str]) -> bool {
     let Some([kind, rest @ ..]) = check.as_array().map(Vec::as_slice) else {
         return true;

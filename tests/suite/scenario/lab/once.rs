@@ -53,7 +53,8 @@ impl Lab {
             _ => None,
         };
         let done: BTreeSet<_> = self.events()[before..].iter().filter_map(stepped).collect();
-        // The control planes render the manifests, so those differ only once a new config or version is on them.
+        // The control planes render the manifests, so those differ only once a new config or
+        // version is on them.
         let has_new_manifests = planned
             .iter()
             .any(|(_, action)| matches!(action, Action::Update | Action::Roll));

@@ -1,4 +1,5 @@
-//! Getting a chart, apart from installing it: a repository that is down is worth another try, and a bad chart is not.
+//! Getting a chart, apart from installing it: a repository that is down is worth another try, and a
+//! bad chart is not.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,5 @@
-//! The real `helm`, version 3 or 4. It renders and writes: a release's state is read through Kubernetes.
+//! The real `helm`, version 3 or 4. It renders and writes: a release's state is read through
+//! Kubernetes.
 
 mod charts;
 pub(super) mod contents;
@@ -60,7 +61,8 @@ impl<'a> Helm<'a> {
         charts::fetch(&self.program, release).await
     }
 
-    /// Returns once the objects are applied and the hooks have run. Readiness is the planner's to wait for.
+    /// Returns once the objects are applied and the hooks have run. Readiness is the planner's to
+    /// wait for.
     pub(crate) async fn install(
         &self,
         chart: &Fetched,

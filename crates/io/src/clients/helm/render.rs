@@ -8,7 +8,8 @@ use kedge_model::{Contents, Manifest, Release, Vocabulary};
 
 pub struct Render {
     pub contents: Contents,
-    /// False if the cluster lacks one of the chart's kinds, so that the chart had to be rendered apart from it.
+    /// False if the cluster lacks one of the chart's kinds, so that the chart had to be rendered
+    /// apart from it.
     pub is_exact: bool,
 }
 
@@ -103,7 +104,8 @@ impl Helm<'_> {
             let mut run = with_values(self.on_release("template").arg(&chart.0), release)
                 .arg(mode)
                 .args(flag);
-            // Helm 4 would take a listed CRD that exists for a conflict. The real install checks ownership itself.
+            // Helm 4 would take a listed CRD that exists for a conflict. The real install checks
+            // ownership itself.
             if self.program.version.minor().major >= 4 {
                 run = run.arg("--take-ownership");
             }

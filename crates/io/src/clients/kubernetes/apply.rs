@@ -123,7 +123,8 @@ impl Server {
             }
             applied => return applied,
         }
-        // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has edited one.
+        // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has
+        // edited one.
         let params = PatchParams {
             force: false,
             ..params

@@ -1,11 +1,13 @@
-//! Fields that another manager sets. Leaving one out of an apply would delete it, so it is applied as it is live.
+//! Fields that another manager sets. Leaving one out of an apply would delete it, so it is applied
+//! as it is live.
 
 use serde_json::Value;
 
 use super::objects::items;
 use kedge_model::{Ignore, Manifest};
 
-/// What charts write where a controller is to put a certificate. The second is a line break in base64.
+/// What charts write where a controller is to put a certificate. The second is a line break in
+/// base64.
 const BLANKS: [&str; 2] = ["", "Cg=="];
 
 pub fn as_live(declared: &Manifest, live: &Value, ignore: &[&Ignore]) -> Manifest {

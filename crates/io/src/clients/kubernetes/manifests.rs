@@ -1,4 +1,5 @@
-//! Talos's bootstrap manifests: comparing their objects with the cluster, applying them, and their inventory.
+//! Talos's bootstrap manifests: comparing their objects with the cluster, applying them, and their
+//! inventory.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -74,7 +75,8 @@ impl Server {
         })
     }
 
-    /// What applying the object would do, by a dry run. `is_listed` says whether the inventory has it.
+    /// What applying the object would do, by a dry run. `is_listed` says whether the inventory has
+    /// it.
     pub async fn manifest_difference(
         &self,
         object: &BootstrapObject,
@@ -260,7 +262,8 @@ fn other_owner(live: &Value) -> Option<String> {
     managers.first().cloned()
 }
 
-/// Someone else whose fields the apply has taken. Controllers write only the status, and annotations of their own.
+/// Someone else whose fields the apply has taken. Controllers write only the status, and
+/// annotations of their own.
 fn displaced_manager(live: &Value, applied: &Value) -> Option<String> {
     let is_kept = |before: &Value| {
         let mut after = items(&applied["metadata"]["managedFields"]);

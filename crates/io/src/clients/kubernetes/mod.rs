@@ -1,4 +1,5 @@
-//! The Kubernetes API, reached at a control plane's own address, since the VIP is gone whenever etcd is.
+//! The Kubernetes API, reached at a control plane's own address, since the VIP is gone whenever
+//! etcd is.
 
 mod apply;
 mod ignored_fields;
@@ -61,12 +62,14 @@ impl Error {
         self.status().map(|status| status.code)
     }
 
-    /// The object changed since it was read, or the write may have happened: only reading it again can tell.
+    /// The object changed since it was read, or the write may have happened: only reading it again
+    /// can tell.
     pub fn is_uncertain(&self) -> bool {
         self.code() == Some(409) || matches!(self, Self::Client(kube::Error::Service(_)))
     }
 
-    /// The object is invalid, and will be so next time too. A field that the schema lacks is answered with 500.
+    /// The object is invalid, and will be so next time too. A field that the schema lacks is
+    /// answered with 500.
     pub fn is_refusal(&self) -> bool {
         self.status().is_some_and(|status| {
             [400, 422].contains(&status.code) || status.message.contains("typed patch")

@@ -185,7 +185,8 @@ impl Server {
         Ok(pods.into_iter().filter_map(to_static_pod).collect())
     }
 
-    /// Writes the cordon and kedge's claim to it together, unless the Node has changed since it was read.
+    /// Writes the cordon and kedge's claim to it together, unless the Node has changed since it was
+    /// read.
     pub(crate) async fn set_cordon(
         &self,
         node: &str,

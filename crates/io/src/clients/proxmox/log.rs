@@ -1,4 +1,5 @@
-//! The cluster log, which names who edited a VM or started a task on it. Without `Sys.Syslog` it shows only kedge's own.
+//! The cluster log, which names who edited a VM or started a task on it. Without `Sys.Syslog` it
+//! shows only kedge's own.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! The Proxmox VE API: failover, limits and errors. Each subject's calls are in a file of their own.
+//! The Proxmox VE API: failover, limits and errors. Each subject's calls are in a file of their
+//! own.
 
 mod cluster;
 mod ha;
@@ -36,7 +37,8 @@ pub struct ProxmoxClient {
     /// The endpoint that answered last.
     preferred: AtomicUsize,
     slots: Semaphore,
-    /// Reads of VMs come by the hundred. They queue here first, so that any other request takes the next free slot.
+    /// Reads of VMs come by the hundred. They queue here first, so that any other request takes the
+    /// next free slot.
     vm_reads: Semaphore,
     /// By storage. Parallel allocations time out on the storage's lock.
     allocating: std::sync::Mutex<BTreeMap<String, Arc<Mutex<()>>>>,
@@ -164,7 +166,8 @@ impl ProxmoxClient {
         Ok(self.envelope(method, path, params).await?["data"].take())
     }
 
-    /// Tries each endpoint in turn. A write goes to the next only if it cannot have reached the last.
+    /// Tries each endpoint in turn. A write goes to the next only if it cannot have reached the
+    /// last.
     async fn envelope(
         &self,
         method: Method,

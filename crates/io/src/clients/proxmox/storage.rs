@@ -23,7 +23,8 @@ impl ProxmoxClient {
         Ok(rows.iter().map(|row| text(&row["volid"])).collect())
     }
 
-    /// Does nothing if the file is there once the host's running downloads, an earlier process's among them, have ended.
+    /// Does nothing if the file is there once the host's running downloads, an earlier process's
+    /// among them, have ended.
     pub(crate) async fn download(
         &self,
         host: &str,

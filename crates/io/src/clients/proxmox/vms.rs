@@ -81,7 +81,8 @@ impl ProxmoxClient {
             == "running")
     }
 
-    /// For asking of many VMs at once. A step must not wait like this between its recheck and its write.
+    /// For asking of many VMs at once. A step must not wait like this between its recheck and its
+    /// write.
     pub async fn is_running_queued(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
         let _permit = self.vm_reads.acquire().await;
         self.is_running(host, vmid).await
@@ -104,7 +105,8 @@ impl ProxmoxClient {
             .collect())
     }
 
-    /// What the guest agent says of the NIC with `net0`'s MAC. The guest's other links belong to its pods.
+    /// What the guest agent says of the NIC with `net0`'s MAC. The guest's other links belong to
+    /// its pods.
     pub async fn guest_addresses(&self, vm: &LiveVm) -> Result<Vec<Ipv4Addr>, Error> {
         let reply = self
             .get(&path(&vm.into(), "/agent/network-get-interfaces"), &[])
@@ -139,7 +141,8 @@ impl ProxmoxClient {
         lock.lock_owned().await
     }
 
-    /// A full clone, marked from the start. False if the id is taken by the time the storage is free.
+    /// A full clone, marked from the start. False if the id is taken by the time the storage is
+    /// free.
     pub(crate) async fn clone_vm(
         &self,
         vm: &NewVm,
@@ -147,7 +150,8 @@ impl ProxmoxClient {
         template_host: &str,
     ) -> Result<bool, Error> {
         let _permit = self.lock_storage(&vm.storage).await;
-        // One of these may be an earlier process's clone of this very VM, whose stub is not written yet.
+        // One of these may be an earlier process's clone of this very VM, whose stub is not written
+        // yet.
         self.wait_for_tasks(template_host, "qmclone").await?;
         if !self.is_free(vm.vmid).await? {
             return Ok(false);

@@ -80,8 +80,9 @@ impl NodeClient<'_> {
             .max())
     }
 
-    /// Talos 1.13 and later: whether the last install of this boot ended with this version on disk. Only the
-    /// installer's output in machined's log tells. None if the log no longer reaches back that far.
+    /// Talos 1.13 and later: whether the last install of this boot ended with this version on disk.
+    /// Only the installer's output in machined's log tells. None if the log no longer reaches back
+    /// that far.
     pub async fn has_installed(&self, version: &Version) -> Result<Option<bool>, Error> {
         let request = wire::LogsRequest {
             namespace: "system".into(),
@@ -155,7 +156,8 @@ impl NodeClient<'_> {
         reply.map(|_: wire::RebootResponse| ())
     }
 
-    /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays installed.
+    /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays
+    /// installed.
     pub(crate) async fn reset(&self) -> Result<(), Error> {
         let has_separate_volumes =
             Feature::SeparateSystemVolumes.is_in(self.version().await?.minor());
@@ -269,7 +271,8 @@ fn system_images() -> ContainerdInstance {
     }
 }
 
-/// A refusal may quote values, dump unknown keys as YAML or end in a diff. Only its unquoted sentences are kept.
+/// A refusal may quote values, dump unknown keys as YAML or end in a diff. Only its unquoted
+/// sentences are kept.
 pub fn without_values(message: &str) -> String {
     static QUOTED: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
         regex::Regex::new(r#""(?:[^"\\]|\\.)*"?|`[^`]*`?"#).expect("a valid pattern")

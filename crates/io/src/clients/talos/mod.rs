@@ -1,4 +1,5 @@
-//! The Talos API. Every call goes straight to the node it is about, never through a proxy or the VIP.
+//! The Talos API. Every call goes straight to the node it is about, never through a proxy or the
+//! VIP.
 
 mod etcd;
 mod machine;
@@ -128,7 +129,8 @@ impl TalosClient {
         self.0.forget(address);
     }
 
-    /// All its calls share one connection, so the node that is identified is the node that is configured.
+    /// All its calls share one connection, so the node that is identified is the node that is
+    /// configured.
     pub fn in_maintenance(&self, address: Ipv4Addr) -> Result<NodeClient<'_>, Error> {
         let transport = self.0.connector.open(
             Protocol::Grpc,

@@ -102,7 +102,8 @@ impl NodeClient<'_> {
             == true)
     }
 
-    /// Works in maintenance mode too, where the Version call may not. Talos 1.9 has no such resource.
+    /// Works in maintenance mode too, where the Version call may not. Talos 1.9 has no such
+    /// resource.
     pub async fn version_resource(&self) -> Result<Option<Version>, Error> {
         match self.get("runtime", "Versions.runtime", "version").await {
             Ok(spec) => Ok(spec["version"]
@@ -155,7 +156,8 @@ impl NodeClient<'_> {
             .collect())
     }
 
-    /// False while a manifest that its config names has not been downloaded or read. Talos then lists only the rest.
+    /// False while a manifest that its config names has not been downloaded or read. Talos then
+    /// lists only the rest.
     pub async fn has_all_manifests(&self) -> Result<bool, Error> {
         let wanted = self
             .get(

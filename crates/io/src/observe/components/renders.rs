@@ -1,5 +1,5 @@
-//! The render of a release that is due. Helm runs once for it, and beside the pass, so a slow repository holds up
-//! nothing else for long.
+//! The render of a release that is due. Helm runs once for it, and beside the pass, so a slow
+//! repository holds up nothing else for long.
 
 use std::time::Duration;
 

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Words of helm or Kubernetes in lower case, and what is said in their place. The first that occurs counts.
+/// Words of helm or Kubernetes in lower case, and what is said in their place. The first that
+/// occurs counts.
 const KINDS: &[(&str, &str)] = &[
     (
         "execution error at",
@@ -102,7 +103,8 @@ static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a constant pattern")
 });
 
-/// An object, a field of one, an expression of a template, and a value's path. A quoted value can look like any.
+/// An object, a field of one, an expression of a template, and a value's path. A quoted value can
+/// look like any.
 static PLACES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     [
         r#"([A-Z]\w+)(?:\.[\w.]+)? "([^"]+)" (?:is invalid|in namespace)"#,

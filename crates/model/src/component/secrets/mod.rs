@@ -1,7 +1,7 @@
 //! Keeps a component's secret values out of what is shown.
 //!
-//! A chart can put a value anywhere and in any spelling, so nothing is searched for. Of a text that was made from
-//! secrets, only what has a public source is shown.
+//! A chart can put a value anywhere and in any spelling, so nothing is searched for. Of a text that
+//! was made from secrets, only what has a public source is shown.
 
 mod errors;
 mod vocabulary;
@@ -39,7 +39,8 @@ impl<T> fmt::Debug for Private<T> {
     }
 }
 
-/// Says what may be shown of the names, paths and errors that helm and Kubernetes make from one component.
+/// Says what may be shown of the names, paths and errors that helm and Kubernetes make from one
+/// component.
 #[derive(Debug, Clone, Default)]
 pub struct Redactor {
     has_secrets: bool,

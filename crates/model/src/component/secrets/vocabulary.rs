@@ -1,4 +1,5 @@
-//! Words that stand in plain text in Git, in a chart or in Kubernetes' API, and so give no secret away.
+//! Words that stand in plain text in Git, in a chart or in Kubernetes' API, and so give no secret
+//! away.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +8,8 @@ use serde_json::Value;
 use super::Private;
 use crate::{Component, ComponentMark, FieldPath, ObjectId};
 
-/// A release keeps no templates of its subcharts, and a chart that cannot be rendered gives no words at all.
+/// A release keeps no templates of its subcharts, and a chart that cannot be rendered gives no
+/// words at all.
 const KUBERNETES: &str = "accessModes affinity annotations app apps args automountServiceAccountToken batch binaryData \
     capabilities claimName clusterIP command ConfigMap configMapKeyRef configMapRef containerPort containers cpu \
     CronJob DaemonSet data Deployment env envFrom host hostNetwork hostPath hosts http httpGet image imagePullPolicy \

@@ -1,4 +1,5 @@
-//! The guard must permit every step that the planner proposes, since a refusal stops that step for good.
+//! The guard must permit every step that the planner proposes, since a refusal stops that step for
+//! good.
 
 mod states;
 mod walk;
@@ -14,7 +15,8 @@ use states::{move_to_dhcp, move_to_metal, set_ready};
 
 const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
 
-/// Each step of the plans that the guard permits, with the node that it is for. Fails at the first that it refuses.
+/// Each step of the plans that the guard permits, with the node that it is for. Fails at the first
+/// that it refuses.
 fn permitted_steps(world: &World) -> Result<Vec<(Step, String)>, String> {
     let mut steps = Vec::new();
     for change in world.plans().into_iter().flat_map(|(_, plan)| plan.changes) {

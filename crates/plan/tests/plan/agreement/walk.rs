@@ -1,4 +1,5 @@
-//! A seeded walk that mixes commits, faults and the planner's own steps. `KEDGE_WALKS=2000` takes more of them.
+//! A seeded walk that mixes commits, faults and the planner's own steps. `KEDGE_WALKS=2000` takes
+//! more of them.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
 //! A row for each of the planner's checks, and what the guard would do without it.
 //!
-//! A row sets a world up in which a change has a step, and then brings in some trouble. The planner must now hold the
-//! change back. The guard is then handed the old step, as it would be by a planner that lacked the check.
+//! A row sets a world up in which a change has a step, and then brings in some trouble. The planner
+//! must now hold the change back. The guard is then handed the old step, as it would be by a
+//! planner that lacked the check.
 
 mod components;
 mod consent;

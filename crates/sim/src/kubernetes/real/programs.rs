@@ -1,4 +1,5 @@
-//! The real programs of one cluster. They trust only throwaway keys, so none of the cluster's own reaches a file.
+//! The real programs of one cluster. They trust only throwaway keys, so none of the cluster's own
+//! reaches a file.
 
 use std::error::Error;
 use std::fs::{self, File};

@@ -76,7 +76,8 @@ impl Upstream {
         request: http::Request<Bytes>,
     ) -> reqwest::Result<http::Response<Body>> {
         let query = request.uri().query().unwrap_or_default();
-        // A reply is passed on whole, so a watch ends after a second and its client resumes it. The first value counts.
+        // A reply is passed on whole, so a watch ends after a second and its client resumes it. The
+        // first value counts.
         let watches = query
             .split('&')
             .any(|option| option == "watch=true" || option == "watch=1");
@@ -105,7 +106,8 @@ impl Upstream {
         Ok(response)
     }
 
-    /// Sends what the simulator has written to the mirror, and then makes the mirror equal the real objects.
+    /// Sends what the simulator has written to the mirror, and then makes the mirror equal the real
+    /// objects.
     pub(super) async fn synchronise(&self, simulator: &Simulator) -> Result<(), Failure> {
         let mut progress = self.progress.lock().await;
         while let Some(writes) = with_store(simulator, self.etcd_cluster, mirror::take_writes) {

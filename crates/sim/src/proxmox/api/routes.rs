@@ -1,4 +1,5 @@
-//! Every route, with its parameters and the privilege that it needs. Handlers check further privileges.
+//! Every route, with its parameters and the privilege that it needs. Handlers check further
+//! privileges.
 
 use super::formats::{
     BRIDGE_ID, CONFIG_ID, DNS_NAME, HA_NODE, HA_RESOURCE, HA_RESOURCE_OR_VMID, IP, NEW_SIZE, NODE,

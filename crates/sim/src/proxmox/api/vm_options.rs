@@ -1,4 +1,5 @@
-//! The keys of a VM's config. Those that change nothing in the simulator are mostly taken as any text.
+//! The keys of a VM's config. Those that change nothing in the simulator are mostly taken as any
+//! text.
 
 use super::formats::{
     ADDRESS, BRIDGE_ID, CONFIG_ID, DNS_NAME, IPV4, IPV4_CONFIG, IPV6, IPV6_CONFIG, MAC, SIZE, TAG,

@@ -1,4 +1,5 @@
-//! The seven checks that a set of rules must pass. A rule that fails one stays listed, and is not enforced.
+//! The seven checks that a set of rules must pass. A rule that fails one stays listed, and is not
+//! enforced.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,5 @@
-//! The HA manager. In each round the hosts act on what it decided in the round before, and it decides anew.
+//! The HA manager. In each round the hosts act on what it decided in the round before, and it
+//! decides anew.
 
 use std::collections::BTreeSet;
 

@@ -20,7 +20,8 @@ impl Proxmox {
             .collect()
     }
 
-    /// The best legal host, which is the present one whenever that will do. `avoid` is where it failed to start.
+    /// The best legal host, which is the present one whenever that will do. `avoid` is where it
+    /// failed to start.
     pub(super) fn best_host(
         &self,
         vmid: u32,

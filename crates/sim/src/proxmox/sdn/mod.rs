@@ -1,4 +1,5 @@
-//! The SDN. Writes are staged; an apply commits everyone's, and each host then reloads in its own time.
+//! The SDN. Writes are staged; an apply commits everyone's, and each host then reloads in its own
+//! time.
 
 mod objects;
 

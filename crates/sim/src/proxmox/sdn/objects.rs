@@ -41,7 +41,8 @@ fn shown(section: &Section) -> Value {
         .into()
 }
 
-/// The applied values, and under `pending` those that differ. `type` and `vnet` always stand at the top.
+/// The applied values, and under `pending` those that differ. `type` and `vnet` always stand at the
+/// top.
 fn with_pending(running: Option<&Section>, staged: Option<&Section>) -> Value {
     let (state, old, new) = match (running, staged) {
         (Some(old), Some(new)) if old == new => return shown(old),

@@ -1,4 +1,5 @@
-//! Cloning, which is far from atomic: a nameless stub, then one drive after another, then the move to the target.
+//! Cloning, which is far from atomic: a nameless stub, then one drive after another, then the move
+//! to the target.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Writes to a VM's config. Every change is first pending, and is then applied as far as the VM allows.
+//! Writes to a VM's config. Every change is first pending, and is then applied as far as the VM
+//! allows.
 
 use super::devices::Drive;
 use super::is_cloud_init_key;

@@ -16,7 +16,8 @@ const AGENT_START: u32 = 12;
 const LEASES: std::ops::Range<u8> = 101..200;
 
 impl Proxmox {
-    /// None if QEMU runs but no Talos comes up. Talos needs x86-64-v2, which the default CPU type lacks.
+    /// None if QEMU runs but no Talos comes up. Talos needs x86-64-v2, which the default CPU type
+    /// lacks.
     pub(super) fn talos_guest(&mut self, vmid: u32) -> Option<(String, Hardware)> {
         let vm = &self.vms[&vmid];
         vm.field("cpu", "cputype")
@@ -83,7 +84,8 @@ impl Proxmox {
         })
     }
 
-    /// The MAC and cloud-init address of the NIC that the bastion reaches. Hosts with no other bridge route `vmbr0`.
+    /// The MAC and cloud-init address of the NIC that the bastion reaches. Hosts with no other
+    /// bridge route `vmbr0`.
     fn link(&self, vm: &Vm) -> Option<(String, String)> {
         let has_cloud_init = vm.drives().any(|(_, drive)| drive.is_cloud_init());
         if !has_cloud_init {

@@ -113,7 +113,8 @@ impl Vm {
 }
 
 impl Proxmox {
-    /// A stopped VM takes every pending change, and a running one tries the `touched`. Gives the failures by key.
+    /// A stopped VM takes every pending change, and a running one tries the `touched`. Gives the
+    /// failures by key.
     pub(super) fn apply_pending(&mut self, vmid: u32, touched: impl Fn(&str) -> bool) -> Section {
         let mut failures = Section::new();
         let mut erased = Vec::new();

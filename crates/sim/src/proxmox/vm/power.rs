@@ -1,4 +1,5 @@
-//! Starting and stopping. Only a cold start applies what is pending and rebuilds the cloud-init drive.
+//! Starting and stopping. Only a cold start applies what is pending and rebuilds the cloud-init
+//! drive.
 
 use super::Run;
 use super::devices::Nic;

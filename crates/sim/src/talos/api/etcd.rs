@@ -1,4 +1,5 @@
-//! Bootstrap, and the calls that read or change etcd's membership. Most failures are plain `Unknown`, as upstream's are.
+//! Bootstrap, and the calls that read or change etcd's membership. Most failures are plain
+//! `Unknown`, as upstream's are.
 
 use tonic::Status;
 

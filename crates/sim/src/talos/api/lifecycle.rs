@@ -104,7 +104,8 @@ pub fn rollback(guests: &mut Guests, call: &Call) -> Answer {
     Ok(Reply::unary(()))
 }
 
-/// MachineService.Upgrade: it pulls and checks etcd, acknowledges, and only then drains, installs and reboots.
+/// MachineService.Upgrade: it pulls and checks etcd, acknowledges, and only then drains, installs
+/// and reboots.
 pub fn upgrade(guests: &mut Guests, call: &Call) -> Answer {
     let request: UpgradeRequest = call.request()?;
     let invalid = |why| {
@@ -174,7 +175,8 @@ pub fn pull(guests: &mut Guests, call: &Call) -> Answer {
     Ok(Reply::stream(responses).after(guests.timeline.longest(Wait::Pull)))
 }
 
-/// LifecycleService.Upgrade: it neither checks etcd, drains nor reboots, and a failed install still ends with OK.
+/// LifecycleService.Upgrade: it neither checks etcd, drains nor reboots, and a failed install still
+/// ends with OK.
 pub fn install(guests: &mut Guests, call: &Call) -> Answer {
     let request: LifecycleServiceUpgradeRequest = call.request()?;
     let boot = guests.boot(call.disk);

@@ -1,4 +1,5 @@
-//! The resources that a node shows. Only machine configs and definitions have a `proto_spec`; all have a `yaml_spec`.
+//! The resources that a node shows. Only machine configs and definitions have a `proto_spec`; all
+//! have a `yaml_spec`.
 
 use std::collections::BTreeMap;
 

@@ -259,7 +259,8 @@ impl<'a> EffectsCollector<'a> {
             .collect())
     }
 
-    /// Whether the garbage collector would get to a claim, as from an operator's object through its StatefulSet.
+    /// Whether the garbage collector would get to a claim, as from an operator's object through its
+    /// StatefulSet.
     async fn loses_owner(&self, claim: &ExistingObject) -> Result<bool, Error> {
         let mut owners: Vec<_> = items(&claim.body["metadata"]["ownerReferences"])
             .cloned()

@@ -34,7 +34,8 @@ impl Server {
             .map(|address| *address.ip()))
     }
 
-    /// A chart's `.Capabilities`: the version of Kubernetes, and each API version alone and with each of its kinds.
+    /// A chart's `.Capabilities`: the version of Kubernetes, and each API version alone and with
+    /// each of its kinds.
     pub async fn capabilities(&self) -> Result<(String, Vec<String>), Error> {
         let groups = self.describe("/apis").await?;
         let versions = items(&groups["groups"]).flat_map(|group| items(&group["versions"]));

@@ -148,7 +148,8 @@ async fn run_hooks(
         let Some(live) = collector.find(&hook.id).await? else {
             continue;
         };
-        // A hook names no release. One that an uninstall left behind is no loss, but a CRD may be another chart's.
+        // A hook names no release. One that an uninstall left behind is no loss, but a CRD may be
+        // another chart's.
         let mut earlier = old.iter().flat_map(|old| old.hooks.iter().flatten());
         let is_own_hook = live.annotation(HOOK).is_some()
             && (!hook.id.is_crd() || earlier.any(|earlier| earlier.id.is(&hook.id, false)));
