@@ -1,5 +1,6 @@
 //! Backing a node's VM up, and restoring it in place.
 
+use super::hardware::DiskId;
 use super::talos::machine::Disk;
 use super::world::World;
 
@@ -12,6 +13,31 @@ pub struct Backup {
 }
 
 impl World {
+    pub(super) fn copy_disk(&mut self, from: DiskId, to: DiskId) {
+        let source = self.guests.machines.get(&from).or(self.copies.get(&from));
+        let Some(mut copy) = source.cloned() else {
+            // It had never booted.
+            self.guests.machines.remove(&to);
+            self.copies.remove(&to);
+            return;
+        };
+        if let Some(machine) = self.guests.machines.get_mut(&to) {
+            machine.disk = copy.disk;
+            let vmid = machine.hardware.vmid;
+            self.guests.referee_mut().note_work(vmid, false, self.now);
+        } else {
+            copy.boot = None;
+            self.copies.insert(to, copy);
+        }
+    }
+
+    /// Just before a disk boots. Until then a restored one is no node.
+    pub(super) fn attach_copy(&mut self, disk: DiskId) {
+        if let Some(copy) = self.copies.remove(&disk) {
+            self.guests.machines.insert(disk, copy);
+        }
+    }
+
     pub fn back_up(&self, vmid: u32) -> Option<Backup> {
         let notes = self
             .proxmox

@@ -4,8 +4,9 @@ use clap::Subcommand;
 use serde::{Deserialize, Serialize};
 
 use super::guests::GuestFault;
-use super::proxmox::TaskKind;
+use super::proxmox::{DisarmMode, TaskKind};
 
+// `seconds` are those of real life, and pass at the simulator's pace.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, Subcommand)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fault {
@@ -19,6 +20,10 @@ pub enum Fault {
     HostNetworkEdited { host: String },
     /// A person has staged an SDN fabric, which the next SDN apply activates
     FabricStaged,
+    /// A person has staged an SDN prefix list, which the next SDN apply activates
+    PrefixListStaged,
+    /// A person has staged an SDN route map, which the next SDN apply activates
+    RouteMapStaged,
     /// A host's network reloads fail, while the SDN's apply task succeeds
     NetworkReloadFails { host: String },
     /// The DHCP server forgets its leases, so each VM gets a new one at its next cold start
@@ -49,6 +54,110 @@ pub enum Fault {
     },
     /// The Proxmox API answers again on every host that is up
     ApiReachable,
+    /// A host answers every call that is sent to it with this status, such as 401, 502 or 595
+    EndpointFails {
+        host: String,
+        #[arg(value_parser = clap::value_parser!(u16).range(400..600))]
+        status: u16,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A host stays in the cluster, but each call to it or for it hangs for 30 s and then fails
+    HostHangs {
+        host: String,
+        #[arg(long, default_value_t = 596, value_parser = clap::value_parser!(u16).range(595..=596))]
+        status: u16,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A host has fewer CPUs and less memory than the others
+    SmallHost {
+        host: String,
+        cpus: u32,
+        memory_gib: u32,
+    },
+    /// A host lacks the Ceph packages, though it can use Ceph storage
+    CephMissing {
+        host: String,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A storage is defined on a host, but does not work there
+    StorageInactive {
+        host: String,
+        storage: String,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// New tasks of a type stop short of their last step
+    TasksHang {
+        kind: TaskKind,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A backup locks a VM, and starts a paused QEMU if the VM is off and has a disk to back up
+    BackupRuns {
+        vmid: u32,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A snapshot is being taken of a VM, which locks it
+    SnapshotRuns {
+        vmid: u32,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A person stops a VM, restores its present state over it, and starts it again
+    RestoreRuns {
+        vmid: u32,
+        /// The config stays under the lock `create`, and is not cut down to `memory: 128`
+        #[arg(long)]
+        locked: bool,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A VM is being migrated, with its local disks
+    MigrationRuns {
+        vmid: u32,
+        target: String,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A person migrates all of a host's stopped VMs and templates, with their local disks
+    BulkMigration { host: String, target: String },
+    /// A person has disarmed HA, which needs version 9
+    HaDisarmed {
+        mode: DisarmMode,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A running VM is paused, and its guest is silent
+    VmPaused {
+        vmid: u32,
+        /// By an I/O error, as when its storage is full
+        #[arg(long)]
+        io_error: bool,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
+    /// A guest ignores requests to eject a device, so that each hot-unplug fails
+    EjectsIgnored {
+        vmid: u32,
+        /// End after so long, and not only at `clear`
+        #[arg(long)]
+        seconds: Option<u32>,
+    },
     /// The Image Factory refuses connections
     FactoryUnreachable,
     /// Ends every fault and boots every host; locked stubs and lost data stay

@@ -29,8 +29,8 @@ pub use fault::Fault;
 pub use guests::{GuestFault, Guests};
 pub use kubernetes::real::Kube;
 pub use proxmox::{
-    BRIDGE, Foreign, Request, SHARED_STORAGE, SdnState, Section, TEMPLATE, TaskKind, VmState,
-    VolumeState,
+    BRIDGE, DisarmMode, Foreign, Request, SHARED_STORAGE, SdnState, Section, TEMPLATE, TaskKind,
+    VmState, VolumeState,
 };
 pub use settings::{MAX_HOSTS, MAX_METAL, Pace, Pve, Settings};
 pub use simulator::{Session, Simulator};

@@ -67,6 +67,7 @@ pub(super) enum Disruption {
     Upgrade,
     Reset,
     PowerOff,
+    NicUnplug,
 }
 
 impl fmt::Display for Violation {
@@ -155,6 +156,13 @@ impl Guests {
         self.judge_halt_and_window_on_disruption(disk, disruption);
         self.judge_quorum(disk);
         self.judge_outage(disk);
+    }
+
+    /// Just before a NIC is taken from a running node.
+    pub(super) fn judge_unplug(&mut self, disk: DiskId, cause: Cause) {
+        if self.machines.contains_key(&disk) {
+            self.judge_disruption(disk, Disruption::NicUnplug, cause);
+        }
     }
 
     /// Just before a caller stops a node's etcd. With one or two voters, any stop costs the quorum.

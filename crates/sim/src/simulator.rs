@@ -14,7 +14,7 @@ use super::endpoint::{Body, Dropped, Refusal};
 use super::guests::Guests;
 use super::hardware::Image;
 use super::kubernetes::real::Forward;
-use super::proxmox::{CLOUD_PATH, Certificates, Foreign, Request};
+use super::proxmox::{Again, CLOUD_PATH, Certificates, Foreign, Request};
 use super::traffic::{Arrival, Traffic};
 use super::world::{Inspection, Link, Stats, World};
 use super::{Backup, Fault, Settings};
@@ -122,7 +122,7 @@ impl Simulator {
         self.read_world(|world| world.proxmox.privileges().collect())
     }
 
-    /// Fails only for a host or privilege that does not exist.
+    /// Fails if the fault names something that does not exist, or could not happen to it now.
     pub fn inject(&self, fault: impl Into<Fault>) -> Result<(), Problem> {
         self.write_world(|world| world.inject(fault.into()))
     }
@@ -291,6 +291,12 @@ impl Session {
         let mut response = self
             .simulator
             .serve_call(|world| world.serve(&self.link, request))?;
+        while let Some(Again(request)) = response.extensions_mut().remove() {
+            tokio::time::sleep(response.body().delay).await;
+            response = self
+                .simulator
+                .serve_call(|world| world.serve(&self.link, request))?;
+        }
         if let Some(forward) = response.extensions_mut().remove::<Forward>() {
             return forward.send(&self.simulator).await;
         }

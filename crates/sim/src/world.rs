@@ -12,6 +12,7 @@ use super::guests::{Calls, GuestFault, Guests, Summary};
 use super::hardware::{DiskId, FromGuest, Hardware, Image, ToGuest};
 use super::proxmox::{Notice, Proxmox, SdnState, Section, VmState, VolumeState};
 use super::referee::{Violation, ViolationKind};
+use super::talos::machine::Machine;
 use super::{Fault, Settings, charts, factory};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -23,6 +24,8 @@ pub struct World {
     pub now: Time,
     /// Where the Image Factory answers, unless it is down.
     pub factory: Option<SocketAddrV4>,
+    /// What backups and snapshots hold, and restored disks that have yet to boot.
+    pub(super) copies: BTreeMap<DiskId, Machine>,
     settings: Settings,
 }
 
@@ -80,6 +83,7 @@ impl World {
             guests,
             now,
             factory: None,
+            copies: BTreeMap::new(),
             settings: settings.clone(),
         };
         world.open_factory(true);
@@ -124,7 +128,26 @@ impl World {
     pub fn deliver_notices(&mut self) {
         for notice in self.proxmox.take_notices() {
             match notice {
-                Notice::Guest(message) => self.guests.handle(message, self.now),
+                Notice::Guest(message) => {
+                    if let ToGuest::PowerOn(hardware) = &message {
+                        self.attach_copy(hardware.disk);
+                    }
+                    self.guests.handle(message, self.now)
+                }
+                Notice::Silence {
+                    node,
+                    is_silent: true,
+                } => self
+                    .guests
+                    .inject(GuestFault::NodeUnreachable { node }, self.now),
+                Notice::Silence {
+                    node,
+                    is_silent: false,
+                } => self
+                    .guests
+                    .inject(GuestFault::NodeReachable { node }, self.now),
+                Notice::NicUnplugged { disk, cause } => self.guests.judge_unplug(disk, cause),
+                Notice::DiskCopied { from, to } => self.copy_disk(from, to),
                 Notice::ForeignWrite(detail) => self
                     .guests
                     .referee_mut()

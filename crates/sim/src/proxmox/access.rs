@@ -1,18 +1,15 @@
-//! The token, and what it may do. It starts with every privilege on `/`, and faults take some away.
+//! The token, and the checks of what it may do.
 
 use serde_json::{Map, Value, json};
 
 use super::api::{Call, Error, Reply};
-use super::{Proxmox, uuid};
-use crate::Pve;
+use super::{Proxmox, acl, uuid};
+
 use crate::guests::timeline::mix;
 use crate::hardware::Cause;
 
-const TOKEN_ID: &str = "kedge@pve!sim";
-const PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit \
-    Mapping.Audit Mapping.Use Pool.Allocate Pool.Audit SDN.Allocate SDN.Audit SDN.Use Sys.AccessNetwork Sys.Audit \
-    Sys.Console Sys.Modify Sys.Syslog VM.Allocate VM.Audit VM.Clone VM.Config.CDROM VM.Config.CPU VM.Config.Cloudinit \
-    VM.Config.Disk VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options VM.Migrate VM.PowerMgmt";
+pub const USER: &str = "kedge@pve";
+pub const TOKEN_ID: &str = "kedge@pve!sim";
 const TOP_PATHS: [&str; 8] = [
     "/",
     "/access",
@@ -54,24 +51,59 @@ impl Proxmox {
         )
     }
 
+    /// Those that the token starts with.
     pub fn privileges(&self) -> impl Iterator<Item = &'static str> + use<> {
-        PRIVILEGES.split(' ').chain([self.agent_privilege()])
-    }
-
-    pub(super) fn agent_privilege(&self) -> &'static str {
-        if self.version == Pve::V9 {
-            "VM.GuestAgent.Audit"
-        } else {
-            "VM.Monitor"
-        }
+        acl::first_privileges(self.version)
     }
 
     pub(super) fn may(&self, caller: Caller, path: &str, privilege: &str) -> bool {
-        let vmid = path
+        caller == Caller::Root
+            || self
+                .roles_on(path)
+                .iter()
+                .any(|(role, _)| self.acl.has(role, privilege))
+    }
+
+    pub(super) fn may_any(&self, caller: Caller, path: &str, privileges: &[&str]) -> bool {
+        privileges
+            .iter()
+            .any(|privilege| self.may(caller, path, privilege))
+    }
+
+    pub(super) fn require_any(
+        &self,
+        caller: Caller,
+        path: &str,
+        privileges: &[&str],
+    ) -> Result<(), Error> {
+        if self.may_any(caller, path, privileges) {
+            return Ok(());
+        }
+        Err(Error::new(
+            403,
+            format!("Permission check failed ({path}, {})", privileges.join("|")),
+        ))
+    }
+
+    /// Each with whether it propagates. A VM also has the roles on its pool.
+    fn roles_on(&self, path: &str) -> Vec<(&str, bool)> {
+        let mut roles = self.acl.roles_on(path);
+        if let Some(vmid) = path
             .strip_prefix("/vms/")
-            .and_then(|vmid| vmid.parse().ok());
-        let hidden = vmid.is_some_and(|vmid| self.faults.hidden.contains(&vmid));
-        caller == Caller::Root || !(hidden || self.faults.revoked.contains(privilege))
+            .and_then(|vmid| vmid.parse().ok())
+        {
+            if self.faults.hidden.contains(&vmid) {
+                return Vec::new();
+            }
+            if let Some(pool) = self.pool_of(vmid) {
+                let of_pool = self.acl.roles_on(&format!("/pool/{pool}"));
+                roles.extend(of_pool.into_iter().map(|(role, _)| (role, false)));
+            }
+        }
+        if roles.iter().any(|(role, _)| *role == "NoAccess") {
+            roles.clear();
+        }
+        roles
     }
 
     pub(super) fn may_see(&self, caller: Caller, vmid: u32) -> bool {
@@ -79,39 +111,44 @@ impl Proxmox {
     }
 
     pub(super) fn require(&self, caller: Caller, path: &str, privilege: &str) -> Result<(), Error> {
-        let refusal = || {
-            Error::new(
-                403,
-                format!("Permission check failed ({path}, {privilege})"),
-            )
-        };
-        if self.may(caller, path, privilege) {
-            Ok(())
-        } else {
-            Err(refusal())
-        }
+        self.require_any(caller, path, &[privilege])
     }
 
     /// A path without any privilege is left out of the whole list, so a hidden VM shows only when
     /// asked for.
     pub(super) fn read_permissions(&self, call: &Call) -> Reply {
+        let user = call.get("userid").unwrap_or(call.caller.name());
+        if user != call.caller.name() {
+            self.require(call.caller, "/access", "Sys.Audit")?;
+        }
         let held = |path: &str| {
-            let held = self
-                .privileges()
-                .filter(|privilege| self.may(call.caller, path, privilege));
-            (
-                path.to_owned(),
-                held.map(|privilege| (privilege.to_owned(), json!(1)))
-                    .collect::<Map<_, _>>(),
-            )
+            let roles = match user {
+                "root@pam" => vec![("Administrator", true)],
+                USER | TOKEN_ID => self.roles_on(path),
+                _ => Vec::new(),
+            };
+            let mut held = Map::new();
+            for (role, propagates) in roles {
+                for privilege in self.acl.privileges_of(role) {
+                    if propagates || !held.contains_key(privilege) {
+                        held.insert(privilege.clone(), json!(u8::from(propagates)));
+                    }
+                }
+            }
+            (path.to_owned(), held)
         };
-        Ok(match call.get("path") {
-            Some(path) => Value::from_iter([held(path)]),
-            None => TOP_PATHS
-                .into_iter()
-                .map(held)
-                .filter(|(_, held)| !held.is_empty())
-                .collect(),
-        })
+        if let Some(path) = call.get("path").filter(|path| !path.is_empty()) {
+            return Ok(Value::from_iter([held(path)]));
+        }
+        let members = self.pools.values().flatten();
+        let members: Vec<_> = members.map(|vmid| format!("/vms/{vmid}")).collect();
+        let paths = TOP_PATHS
+            .into_iter()
+            .chain(self.acl.paths())
+            .chain(members.iter().map(String::as_str));
+        Ok(paths
+            .map(held)
+            .filter(|(_, held)| !held.is_empty())
+            .collect())
     }
 }

@@ -10,14 +10,17 @@ const HOST_CPUS: u32 = 64;
 
 impl Proxmox {
     pub(super) fn read_version(&self, _: &Call) -> Reply {
-        let release = if self.version == Pve::V9 {
-            "9.1"
-        } else {
-            "8.4"
+        let (release, version) = match self.version {
+            Pve::V8 => ("8.4", "8.4.21"),
+            Pve::V9 => ("9.2", "9.2.11"),
         };
-        Ok(
-            json!({"release": release, "version": format!("{release}.1"), "repoid": "51a0c0de51a0c0de"}),
-        )
+        Ok(json!({"release": release, "version": version, "repoid": "51a0c0de51a0c0de"}))
+    }
+
+    /// Its CPUs and its bytes of memory.
+    pub(super) fn host_size(&self, host: &str) -> (u32, u64) {
+        let small = self.faults.small_hosts.get(host).copied();
+        small.unwrap_or((HOST_CPUS, self.host_memory))
     }
 
     /// A lone host has no cluster row.
@@ -62,17 +65,24 @@ impl Proxmox {
         for host in self.hosts.keys() {
             let online = self.is_member(call, host);
             if wanted("node") {
-                rows.push(self.host_row(call, host));
+                rows.push(merged(self.host_row(call, host), json!({"cgroup-mode": online.then_some(2), "hastate": self.ha_host_state(host)})));
             }
-            if wanted("storage") && self.may(call.caller, "/storage", "Datastore.Audit") {
-                rows.extend(self.storages.iter().map(|storage| {
-                    json!({
-                        "type": "storage", "id": format!("storage/{host}/{}", storage.name), "node": host,
-                        "storage": storage.name, "plugintype": storage.plugin, "content": storage.content,
-                        "shared": u8::from(storage.shared), "status": if online { "available" } else { "unknown" },
-                        "maxdisk": storage.capacity, "disk": self.space_used(storage, host),
-                    })
-                }));
+            for storage in self.storages.iter().filter(|_| wanted("storage")) {
+                if !self.may(
+                    call.caller,
+                    &format!("/storage/{}", storage.name),
+                    "Datastore.Audit",
+                ) {
+                    continue;
+                }
+                let row = json!({
+                    "type": "storage", "id": format!("storage/{host}/{}", storage.name), "node": host,
+                    "storage": storage.name, "plugintype": storage.plugin, "content": storage.content,
+                    "shared": u8::from(storage.shared), "status": "unknown",
+                });
+                let works = online && self.check_active(storage, host).is_ok();
+                let report = works.then(|| json!({"status": "available", "maxdisk": storage.capacity, "disk": self.space_used(storage, host)}));
+                rows.push(merged(row, report.unwrap_or_default()));
             }
             if self.version == Pve::V8
                 && wanted("sdn")
@@ -148,14 +158,16 @@ impl Proxmox {
         let status = if online { "online" } else { "offline" };
         let row =
             json!({"type": "node", "id": format!("node/{name}"), "node": name, "status": status});
-        if !online || !self.may(call.caller, "/nodes", "Sys.Audit") {
+        if !online || !self.may(call.caller, &format!("/nodes/{name}"), "Sys.Audit") {
             return row;
         }
         let uptime = (self.now - self.hosts[name].booted).num_seconds();
-        merged(
-            row,
-            json!({"level": "", "maxcpu": HOST_CPUS, "maxmem": self.host_memory, "uptime": uptime}),
-        )
+        let (cpus, memory) = self.host_size(name);
+        let report = json!({
+            "level": "", "maxcpu": cpus, "cpu": 0.03125, "maxmem": memory, "mem": memory / 16,
+            "maxdisk": 96_u64 << 30, "disk": 8_u64 << 30, "uptime": uptime,
+        });
+        merged(row, report)
     }
 
     fn resource_row(&self, call: &Call, vmid: u32) -> Value {

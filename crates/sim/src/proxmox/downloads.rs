@@ -4,14 +4,16 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256, Sha512};
+use sha1::Sha1;
+use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 
 use super::Proxmox;
 use super::api::{Call, Error, Reply};
 use super::worker::{Job, TaskKind};
 use crate::hardware::Image;
 
-/// Any file below this path is a cloud image, whose bytes are its name.
+/// Any file below this path is a cloud image, whose bytes are its name. It is qcow2, as Ubuntu's
+/// `.img` files are, unless its name has `raw` or `vmdk` in it or ends in `.iso`.
 pub const CLOUD_PATH: &str = "/cloud/";
 pub const TALOS_IMAGE_SIZE: u64 = 4248 << 20;
 const CLOUD_IMAGE_SIZE: u64 = 3 << 30;
@@ -23,6 +25,8 @@ pub struct File {
     /// None for anything but Talos.
     pub image: Option<Image>,
     bytes: String,
+    /// What it really is, whatever it is called.
+    pub format: &'static str,
 }
 
 /// What the hosts can reach.
@@ -34,6 +38,64 @@ pub struct Web {
     pub schematics: BTreeMap<String, bool>,
 }
 
+fn format_of(name: &str) -> &'static str {
+    let mut words = name.split(|letter: char| !letter.is_ascii_alphanumeric());
+    match words.find(|word| ["raw", "vmdk"].contains(word)) {
+        Some("vmdk") => "vmdk",
+        Some(_) => "raw",
+        None if name.ends_with(".iso") => "raw",
+        None => "qcow2",
+    }
+}
+
+/// The name that a file is stored under, if its storage takes it.
+pub fn stored_name(call: &Call) -> Result<String, Error> {
+    let name = call
+        .text("filename")
+        .rsplit(['/', '\\'])
+        .next()
+        .unwrap_or_default();
+    let is_safe = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.-".contains(byte);
+    let name: String = name
+        .bytes()
+        .map(|byte| if is_safe(&byte) { byte.into() } else { '_' })
+        .collect();
+    let (shown, extensions, refusal) = match call.text("content") {
+        "iso" => (name.to_lowercase(), ".iso .img", "wrong file extension"),
+        "vztmpl" => (
+            name.to_lowercase(),
+            ".tar .tar.gz .tar.xz .tar.zst .tar.bz2",
+            "wrong file extension",
+        ),
+        _ => (
+            name.clone(),
+            ".ova .qcow2 .raw .vmdk",
+            "invalid filename or wrong extension",
+        ),
+    };
+    let fits = |extension| {
+        shown
+            .strip_suffix(extension)
+            .is_some_and(|stem| !stem.is_empty())
+    };
+    if extensions.split(' ').any(fits) {
+        Ok(name)
+    } else {
+        Err(Error::field("filename", refusal))
+    }
+}
+
+/// Where a file of the storage `local` is on its host.
+pub fn path_of(volume: &str) -> String {
+    let name = volume.split_once(':').unwrap_or_default().1;
+    match name.split_once('/').unwrap_or_default() {
+        ("iso", name) => format!("/var/lib/vz/template/iso/{name}"),
+        ("vztmpl", name) => format!("/var/lib/vz/template/cache/{name}"),
+        ("backup", name) => format!("/var/lib/vz/dump/{name}"),
+        _ => format!("/var/lib/vz/{name}"),
+    }
+}
+
 impl Web {
     fn get(&self, url: &str) -> Option<File> {
         let path = url.strip_prefix(self.factory.as_deref()?)?;
@@ -42,6 +104,7 @@ impl Web {
                 size: CLOUD_IMAGE_SIZE,
                 image: None,
                 bytes: name.to_owned(),
+                format: format_of(name),
             });
         }
         let [id, version, name] =
@@ -65,17 +128,46 @@ impl Web {
             size: TALOS_IMAGE_SIZE,
             image: Some(image),
             bytes: path.to_owned(),
+            format: format_of(name),
         })
     }
 }
 
 impl File {
-    fn has_sum(&self, call: &Call) -> bool {
-        let sum = match call.text("checksum-algorithm") {
-            "sha512" => hex::encode(Sha512::digest(&self.bytes)),
-            _ => hex::encode(Sha256::digest(&self.bytes)),
+    fn check_sum(&self, call: &Call) -> Result<(), String> {
+        let Some(expected) = call.get("checksum") else {
+            return Ok(());
         };
-        call.text("checksum").eq_ignore_ascii_case(&sum)
+        let sum = match call.text("checksum-algorithm") {
+            "sha1" => hex::encode(Sha1::digest(&self.bytes)),
+            "sha224" => hex::encode(Sha224::digest(&self.bytes)),
+            "sha256" => hex::encode(Sha256::digest(&self.bytes)),
+            "sha384" => hex::encode(Sha384::digest(&self.bytes)),
+            "sha512" => hex::encode(Sha512::digest(&self.bytes)),
+            other => return Err(format!("the simulator computes no {other} sums")),
+        };
+        if expected.eq_ignore_ascii_case(&sum) {
+            Ok(())
+        } else {
+            Err(format!(
+                "checksum mismatch: got '{sum}' != expect '{expected}'"
+            ))
+        }
+    }
+
+    /// `qemu-img` opens an image as what its name says. Anything at all opens as raw.
+    fn check_format(&self, volume: &str) -> Result<(), String> {
+        let named = volume.rsplit('.').next().unwrap_or_default();
+        let why = match named {
+            _ if named == self.format || !volume.contains(":import/") => return Ok(()),
+            "qcow2" => "Image is not in qcow2 format",
+            "vmdk" => "invalid VMDK image descriptor",
+            _ => return Ok(()),
+        };
+        Err(format!(
+            "failed to verify file: qemu-img: Could not open '{}.tmp_dwnl.4242': {why}",
+            path_of(volume)
+        ))
     }
 }
 
@@ -83,7 +175,6 @@ impl Proxmox {
     pub(super) fn download(&mut self, call: &Call) -> Reply {
         let storage = self.storage(call.text("storage"))?;
         let content = call.text("content");
-        let name = call.text("filename");
         self.require(
             call.caller,
             &format!("/storage/{}", storage.name),
@@ -105,59 +196,38 @@ impl Proxmox {
             )
             .into());
         }
-        let extensions: &[_] = if content == "iso" {
-            &["iso", "img"]
-        } else {
-            &["qcow2", "raw", "vmdk", "ova"]
-        };
-        if !name
-            .rsplit_once('.')
-            .is_some_and(|(_, extension)| extensions.contains(&extension))
-        {
-            return Err(Error::field("filename", "wrong file extension"));
-        }
-        if call.get("checksum").is_some() != call.get("checksum-algorithm").is_some() {
-            return Err(Error::field(
-                "checksum",
-                "missing property - 'checksum-algorithm' requires this property",
-            ));
-        }
+        let name = stored_name(call)?;
+        self.check_active(&storage, call.host())?;
         let place = (
             call.host().to_owned(),
             format!("{}:{content}/{name}", storage.name),
         );
         let asked = call.clone();
+        let job = Job::new(TaskKind::Download, 0).with_id(name);
         self.reply_with_task(
             call,
-            Job::new(TaskKind::Download, 0).then(15, move |proxmox| proxmox.fetch(&place, &asked)),
+            job.then(15, move |proxmox| proxmox.fetch(&place, &asked)),
         )
     }
 
     fn fetch(&mut self, place: &(String, String), call: &Call) -> Result<(), String> {
-        let has_sum = call.get("checksum").is_some();
-        match self.files.get(place) {
-            Some(file) if has_sum && file.has_sum(call) => return Ok(()),
-            Some(_) => {
-                return Err(format!(
-                    "refusing to override existing file '{}'",
-                    call.text("filename")
-                ));
-            }
-            None if call.get("compression").is_some() && call.text("content") == "import" => {
-                return Err("decompression not supported for content type 'import'".to_owned());
-            }
-            None => {}
+        let url = call.text("url");
+        let content = call.text("content");
+        let path = path_of(&place.1);
+        if !call.text("compression").is_empty() && content != "iso" {
+            return Err(format!("decompression not supported for {content}"));
         }
-        let file = self
-            .web
-            .get(call.text("url"))
-            .ok_or("download failed: exit code 8")?;
-        if has_sum && !file.has_sum(call) {
-            return Err(format!(
-                "checksum mismatch: got another sum than '{}'",
-                call.text("checksum")
-            ));
+        self.log(format!("downloading {url} to {path}"));
+        if let Some(file) = self.files.get(place) {
+            if call.get("checksum").is_none() {
+                return Err(format!("refusing to override existing file '{path}'"));
+            }
+            return file.check_sum(call).map_err(|why| why + ", aborting");
         }
+        let file = self.web.get(url).ok_or("download failed: exit code 8")?;
+        file.check_sum(call)?;
+        file.check_format(&place.1)?;
+        self.log(format!("download of '{url}' to '{path}' finished"));
         self.files.insert(place.clone(), file);
         Ok(())
     }
@@ -167,11 +237,14 @@ impl Proxmox {
     }
 
     pub(super) fn file_rows(&self, call: &Call) -> impl Iterator<Item = Value> {
-        self.files.iter().filter(|((host, _), _)| host == call.host()).filter_map(|((_, id), file)| {
-            let (content, name) = id.strip_prefix(call.text("storage"))?.strip_prefix(':')?.split_once('/')?;
-            let row =
-                json!({"volid": id, "content": content, "size": file.size / 40, "format": name.rsplit('.').next()});
-            call.get("content").is_none_or(|wanted| wanted == content).then_some(row)
+        let here = self
+            .files
+            .iter()
+            .filter(|((host, _), _)| host == call.host());
+        here.filter_map(|((_, id), file)| {
+            let path = id.strip_prefix(call.text("storage"))?.strip_prefix(':')?;
+            let (content, name) = path.split_once('/')?;
+            Some(json!({"volid": id, "content": content, "size": file.size / 40, "format": name.rsplit('.').next()}))
         })
     }
 }

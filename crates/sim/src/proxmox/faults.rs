@@ -1,21 +1,44 @@
-//! Faults in Proxmox, and what follows from a host's or the quorum's loss.
+//! Faults in Proxmox.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::Proxmox;
+use super::sdn::Unlisted;
 use super::worker::{InjectedOutcome, TaskKind};
-use super::{Proxmox, property, statistics};
-use crate::hardware::Cause;
-use crate::{Fault, Refusal};
+use crate::Fault;
+use kedge_base::Time;
 use kedge_base::problem::Problem;
 
-const WATCHDOG: u32 = 60;
-const HOST_BOOT: u32 = 60;
+/// How long a fault lasts, unless it is cleared first.
+#[derive(Debug, Clone, Copy)]
+pub enum Lasting {
+    Until(Time),
+    Indefinitely,
+}
+
+/// A fault that changes nothing but how Proxmox answers while it lasts.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Condition {
+    EndpointFails(String),
+    HostHangs(String),
+    CephMissing(String),
+    StorageInactive { host: String, storage: String },
+    TasksHang(TaskKind),
+    EjectsIgnored(u32),
+}
 
 #[derive(Clone, Default)]
 pub struct Faults {
     pub partitioned: bool,
-    pub revoked: BTreeSet<String>,
+    revoked: BTreeSet<String>,
+    conditions: BTreeMap<Condition, Lasting>,
+    /// What each condition that fails calls answers with.
+    statuses: BTreeMap<Condition, u16>,
+    /// The CPUs and bytes of memory of each host that is smaller than the rest.
+    pub small_hosts: BTreeMap<String, (u32, u64)>,
+    /// What ends each fault that has changed the state, by a number of its own.
+    endings: BTreeMap<u64, super::Event>,
     pub hidden: BTreeSet<u32>,
     pub failing_reloads: BTreeSet<String>,
     pub in_maintenance: BTreeSet<String>,
@@ -23,11 +46,20 @@ pub struct Faults {
     injected_outcomes: BTreeMap<(TaskKind, InjectedOutcome), u32>,
     stale_reads: u32,
     stale_state: Option<Arc<Proxmox>>,
-    unreachable: BTreeSet<String>,
+    pub unreachable: BTreeSet<String>,
 }
 
 fn consume_one(left: &mut u32) -> bool {
     left.checked_sub(1).map(|fewer| *left = fewer).is_some()
+}
+
+impl Lasting {
+    pub fn is_on(self, now: Time) -> bool {
+        match self {
+            Self::Until(end) => now < end,
+            Self::Indefinitely => true,
+        }
+    }
 }
 
 impl Faults {
@@ -105,6 +137,7 @@ impl Proxmox {
                     let problem = Problem::new(format!("the token has no privilege {privilege:?}"));
                     return Err(problem.suggest(privilege, self.privileges()));
                 }
+                self.revoke(privilege);
                 self.faults.revoked.insert(privilege.clone());
             }
             Fault::HideVm { vmid } => {
@@ -124,15 +157,108 @@ impl Proxmox {
                     self.faults.unreachable.insert(name.clone());
                 }
             }
-            Fault::FabricStaged => self.sdn.has_staged_fabric = true,
+            Fault::FabricStaged => _ = self.sdn.unlisted.insert(Unlisted::Fabric),
+            Fault::PrefixListStaged => _ = self.sdn.unlisted.insert(Unlisted::PrefixList),
+            Fault::RouteMapStaged => _ = self.sdn.unlisted.insert(Unlisted::RouteMap),
+            Fault::EndpointFails {
+                host,
+                status,
+                seconds,
+            } => {
+                let condition = Condition::EndpointFails(self.known_host(host)?.into());
+                self.faults.statuses.insert(condition.clone(), *status);
+                self.impose(condition, *seconds);
+            }
+            Fault::HostHangs {
+                host,
+                status,
+                seconds,
+            } => {
+                let condition = Condition::HostHangs(self.known_host(host)?.into());
+                self.faults.statuses.insert(condition.clone(), *status);
+                self.impose(condition, *seconds);
+            }
+            Fault::SmallHost {
+                host,
+                cpus,
+                memory_gib,
+            } => {
+                let size = (*cpus, u64::from(*memory_gib) << 30);
+                self.faults
+                    .small_hosts
+                    .insert(self.known_host(host)?.into(), size);
+            }
+            Fault::CephMissing { host, seconds } => self.impose(
+                Condition::CephMissing(self.known_host(host)?.into()),
+                *seconds,
+            ),
+            Fault::StorageInactive {
+                host,
+                storage,
+                seconds,
+            } => {
+                let host = self.known_host(host)?.into();
+                let storage = self.storage(storage).map_err(Problem::new)?.name.clone();
+                self.impose(Condition::StorageInactive { host, storage }, *seconds);
+            }
+            Fault::TasksHang { kind, seconds } => {
+                self.impose(Condition::TasksHang(*kind), *seconds)
+            }
+            Fault::EjectsIgnored { vmid, seconds } => {
+                self.impose(Condition::EjectsIgnored(*vmid), *seconds)
+            }
+            Fault::BackupRuns { vmid, seconds } => {
+                self.run_backup(*vmid, *seconds).map_err(Problem::new)?
+            }
+            Fault::SnapshotRuns { vmid, seconds } => {
+                self.run_snapshot(*vmid, *seconds).map_err(Problem::new)?
+            }
+            Fault::RestoreRuns {
+                vmid,
+                locked,
+                seconds,
+            } => self
+                .run_restore(*vmid, *locked, *seconds)
+                .map_err(Problem::new)?,
+            Fault::MigrationRuns {
+                vmid,
+                target,
+                seconds,
+            } => self
+                .run_migration(*vmid, self.known_host(target)?, *seconds)
+                .map_err(Problem::new)?,
+            Fault::BulkMigration { host, target } => self
+                .migrate_stopped(self.known_host(host)?, self.known_host(target)?)
+                .map_err(Problem::new)?,
+            Fault::HaDisarmed { mode, seconds } => {
+                self.disarm_at_once(*mode).map_err(Problem::new)?;
+                self.end_later(*seconds, Self::arm_at_once);
+            }
+            Fault::VmPaused {
+                vmid,
+                io_error,
+                seconds,
+            } => {
+                let vmid = *vmid;
+                self.pause(vmid, *io_error).map_err(Problem::new)?;
+                self.end_later(*seconds, move |proxmox| proxmox.resume(vmid));
+            }
             Fault::ApiReachable => self.faults.unreachable.clear(),
             Fault::Clear => {
-                let unloaded = std::mem::take(&mut self.faults).failing_reloads;
-                for host in unloaded.iter() {
+                let ended = std::mem::take(&mut self.faults);
+                for privilege in &ended.revoked {
+                    self.grant_again(privilege);
+                }
+                for ending in ended.endings.values() {
+                    ending(self);
+                }
+                self.release_tasks();
+                self.repeat_silences();
+                for host in &ended.failing_reloads {
                     self.reload_network(host);
                 }
                 self.sdn.edited_hosts.clear();
-                self.sdn.has_staged_fabric = false;
+                self.sdn.unlisted.clear();
                 for host in self.hosts.clone().keys() {
                     self.boot_host(host);
                 }
@@ -143,14 +269,47 @@ impl Proxmox {
         Ok(())
     }
 
-    /// Whether a host's API answers. Connections made under another epoch are broken.
-    pub fn api_epoch(&self, host: &str) -> Result<u64, Refusal> {
-        if !self.is_up(host) {
-            Err(Refusal::NoRoute)
-        } else if self.faults.unreachable.contains(host) {
-            Err(Refusal::Closed)
-        } else {
-            Ok(self.hosts[host].epoch)
+    pub(super) fn lasting(&self, seconds: Option<u32>) -> Lasting {
+        match seconds {
+            Some(seconds) => Lasting::Until(self.now + self.pace.scale(seconds)),
+            None => Lasting::Indefinitely,
+        }
+    }
+
+    /// None unless the condition holds now.
+    pub(super) fn condition(&self, condition: &Condition) -> Option<Lasting> {
+        let lasting = *self.faults.conditions.get(condition)?;
+        lasting.is_on(self.now).then_some(lasting)
+    }
+
+    /// None unless the condition holds now.
+    pub(super) fn failing_status(&self, condition: &Condition) -> Option<u16> {
+        self.condition(condition)?;
+        self.faults.statuses.get(condition).copied()
+    }
+
+    fn impose(&mut self, condition: Condition, seconds: Option<u32>) {
+        self.faults
+            .conditions
+            .insert(condition, self.lasting(seconds));
+    }
+
+    /// `ending` happens once: after so long, or when the faults are cleared.
+    fn end_later(
+        &mut self,
+        seconds: Option<u32>,
+        ending: impl Fn(&mut Self) + Send + Sync + 'static,
+    ) {
+        self.scheduled += 1;
+        let number = self.scheduled;
+        self.faults.endings.insert(number, Arc::new(ending));
+        if let Some(seconds) = seconds {
+            self.after(seconds, move |proxmox| {
+                if let Some(ending) = proxmox.faults.endings.remove(&number) {
+                    ending(proxmox);
+                    proxmox.schedule_rounds();
+                }
+            });
         }
     }
 
@@ -162,85 +321,5 @@ impl Proxmox {
                 Problem::new(format!("there is no host {host:?}"))
                     .hint(format!("use pve1 to pve{}", self.hosts.len()))
             })
-    }
-
-    fn cut_power(&mut self, name: &str) {
-        let Some(host) = self
-            .hosts
-            .get_mut(name)
-            .filter(|host| host.down_since.is_none())
-        else {
-            return;
-        };
-        host.down_since = Some(self.now);
-        host.epoch += 1;
-        self.kill_tasks_on(name);
-        for vmid in self.vmids_on(name) {
-            self.power_off(vmid, Cause::Fault);
-        }
-        self.after(statistics::LIFETIME, Self::schedule_rounds);
-    }
-
-    fn boot_host(&mut self, name: &str) {
-        self.faults.in_maintenance.remove(name);
-        let Some(host) = self
-            .hosts
-            .get_mut(name)
-            .filter(|host| host.down_since.is_some())
-        else {
-            return;
-        };
-        host.down_since = None;
-        host.booted = self.now;
-        self.reload_network(name);
-        self.start_on_boot(name.to_owned());
-    }
-
-    /// A host starts its `onboot` VMs once it has quorum, and leaves those of HA to the manager.
-    fn start_on_boot(&mut self, host: String) {
-        if !self.is_up(&host) {
-            return;
-        }
-        if !self.is_quorate() {
-            self.ha.awaiting_quorum.insert(host);
-            return;
-        }
-        for vmid in self.vmids_on(&host) {
-            if property::is_on(&self.vms[&vmid].config, "onboot") && !self.ha.manages(vmid) {
-                self.start_as_root(vmid);
-            }
-        }
-    }
-
-    fn follow_quorum(&mut self, was_quorate: bool) {
-        self.schedule_rounds();
-        if self.is_quorate() {
-            self.ha.quorum_lost_at = None;
-            for host in std::mem::take(&mut self.ha.awaiting_quorum) {
-                self.start_on_boot(host);
-            }
-        } else if was_quorate {
-            let lost = Some(self.now);
-            self.ha.quorum_lost_at = lost;
-            self.after(WATCHDOG, move |proxmox| {
-                if proxmox.ha.quorum_lost_at == lost {
-                    for host in proxmox.ha_hosts() {
-                        proxmox.reset_host(host);
-                    }
-                }
-            });
-        }
-    }
-
-    fn reset_host(&mut self, host: String) {
-        self.cut_power(&host);
-        self.after(HOST_BOOT, move |proxmox| {
-            // Unless it has since been booted and cut off again.
-            if proxmox.is_down_for(&host, HOST_BOOT) {
-                let was_quorate = proxmox.is_quorate();
-                proxmox.boot_host(&host);
-                proxmox.follow_quorum(was_quorate);
-            }
-        });
     }
 }

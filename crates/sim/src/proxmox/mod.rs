@@ -3,6 +3,7 @@
 //! Every duration is given in seconds of real life, and scaled by the pace.
 
 mod access;
+mod acl;
 mod api;
 mod certificates;
 mod cluster;
@@ -10,6 +11,8 @@ mod downloads;
 mod faults;
 mod ha;
 mod log;
+mod mappings;
+mod outages;
 mod pools;
 mod property;
 mod sdn;
@@ -17,15 +20,17 @@ mod statistics;
 mod storage;
 mod tasks;
 mod vm;
+mod volumes;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-pub use api::{Foreign, Request};
+pub use api::{Again, Foreign, Request};
 pub use certificates::Certificates;
 pub use downloads::CLOUD_PATH;
+pub use ha::DisarmMode;
 pub use sdn::SdnState;
 pub use storage::{SHARED_STORAGE, VolumeState};
 pub use vm::{TEMPLATE, VmState};
@@ -33,7 +38,7 @@ pub use worker::TaskKind;
 
 use super::guests::Calls;
 use super::guests::timeline::mix;
-use super::hardware::{Image, ToGuest};
+use super::hardware::{Cause, DiskId, Image, ToGuest};
 use super::{EMPTY_SCHEMATIC, Pace, Pve, Settings};
 use kedge_base::Time;
 
@@ -75,7 +80,13 @@ pub struct Proxmox {
     /// When each storage's lock is next free.
     storage_locks: BTreeMap<String, Time>,
     statistics: BTreeMap<u32, statistics::Sample>,
+    /// By host and volume id.
+    backups: BTreeMap<(String, String), Arc<vm::Archive>>,
+    usb_mappings: BTreeMap<String, Section>,
+    acl: Arc<acl::Acl>,
     tasks: Vec<Arc<worker::Task>>,
+    /// The task whose step is running, and so has what is logged.
+    current_task: Option<worker::TaskId>,
     edits: VecDeque<Arc<log::Entry>>,
     faults: faults::Faults,
     notices: Vec<Notice>,
@@ -103,6 +114,21 @@ struct Host {
 #[derive(Clone)]
 pub enum Notice {
     Guest(ToGuest),
+    /// A running guest is paused or has lost its link, or that is over.
+    Silence {
+        node: String,
+        is_silent: bool,
+    },
+    /// A NIC is taken from a running guest, if only for a moment.
+    NicUnplugged {
+        disk: DiskId,
+        cause: Cause,
+    },
+    /// What one disk holds is written over another, which may be a backup's or a snapshot's.
+    DiskCopied {
+        from: DiskId,
+        to: DiskId,
+    },
     ForeignWrite(String),
     /// A write aims at something that root has made.
     WriteToPersonsObject(String),
@@ -147,7 +173,11 @@ impl Proxmox {
             volumes: BTreeMap::new(),
             storage_locks: BTreeMap::new(),
             statistics: BTreeMap::new(),
+            backups: BTreeMap::new(),
+            usb_mappings: BTreeMap::new(),
+            acl: Arc::new(acl::Acl::new(settings.pve)),
             tasks: Vec::new(),
+            current_task: None,
             edits: VecDeque::new(),
             faults: faults::Faults::default(),
             notices: Vec::new(),

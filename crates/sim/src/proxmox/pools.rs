@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::api::{Call, Reply, Rows};
+use super::faults::Condition;
 use super::storage::Storage;
 use super::worker::{Job, TaskKind};
 use super::{Proxmox, property};
@@ -91,12 +92,21 @@ impl Proxmox {
     pub(super) fn list_ceph_pools(&self, call: &Call) -> Rows {
         self.require(call.caller, "/", "Sys.Audit")
             .or_else(|_| self.require(call.caller, "/", "Datastore.Audit"))?;
+        self.check_ceph_installed(call.host())?;
         let row = |((name, (size, least)), number): ((&String, &(u8, u8)), u32)| json!({"pool": number, "pool_name": name, "size": size, "min_size": least, "pg_num": 128, "type": "replicated"});
         Ok(self.ceph_pools.iter().zip(1..).map(row).collect())
     }
 
+    fn check_ceph_installed(&self, host: &str) -> Result<(), String> {
+        match self.condition(&Condition::CephMissing(host.to_owned())) {
+            Some(_) => Err("binary not installed: /usr/bin/ceph-mon".to_owned()),
+            None => Ok(()),
+        }
+    }
+
     /// A pool becomes a storage only with `add_storages`.
     pub(super) fn add_ceph_pool(&mut self, call: &Call) -> Reply {
+        self.check_ceph_installed(call.host())?;
         let name = call.text("name").to_owned();
         let is_storage = call.flag("add_storages");
         if is_storage {
@@ -106,7 +116,7 @@ impl Proxmox {
             call.number("size").unwrap_or(3),
             call.number("min_size").unwrap_or(2),
         );
-        let job = Job::new(TaskKind::CephPool, 0).then(6, move |proxmox| {
+        let job = Job::new(TaskKind::CephPool, 0).with_id(&name).then(6, move |proxmox| {
             proxmox.ceph_pools.insert(name.clone(), replicas);
             if is_storage && proxmox.storage(&name).is_ok() {
                 return Err(format!(

@@ -19,6 +19,8 @@ pub struct Sample {
     memory: u64,
     disk: u64,
     running_since: Option<Time>,
+    /// As QEMU tells it, so also `paused` or `io-error`.
+    status: &'static str,
 }
 
 impl Sample {
@@ -26,7 +28,7 @@ impl Sample {
         let running = self.running_since.is_some();
         json!({
             "name": self.name,
-            "status": if running { "running" } else { "stopped" },
+            "status": self.status,
             "template": u8::from(self.template),
             "maxcpu": self.cpus,
             "maxmem": self.memory,
@@ -49,6 +51,7 @@ impl Proxmox {
                 .cloned()
                 .unwrap_or_else(|| format!("VM {vmid}")),
             template: vm.is_template(),
+            status: vm.qmp_status(),
             cpus: vm.cpus(),
             memory: vm.memory_mib().saturating_mul(1 << 20),
             disk: vm

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::access::Caller;
 use super::api::{Call, Error, Reply, Rows, merged};
+use super::faults::Condition;
 use super::{Notice, Proxmox, property};
 use crate::hardware::{DiskId, Image, ToGuest};
 
@@ -30,6 +32,8 @@ pub struct Volume {
     pub image: Option<Image>,
     /// The template's volume that a linked clone rests on.
     pub base: Option<String>,
+    /// It was imported as raw from a file of another format, so nothing boots from it.
+    pub is_garbled: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +42,8 @@ pub struct VolumeState {
     pub bytes: u64,
     /// None on shared storage.
     pub host: Option<String>,
+    /// It was imported as raw from a file of another format, so nothing boots from it.
+    pub is_garbled: bool,
 }
 
 /// What a new volume holds.
@@ -78,9 +84,24 @@ impl Storage {
         }
     }
 
-    fn holds(&self, content: &str) -> bool {
+    pub fn holds(&self, content: &str) -> bool {
         property::list(self.content).any(|held| held == content)
     }
+}
+
+/// The vmid in the name of a disk or a backup. Other files have no owner.
+pub fn owner_in(name: &str) -> Option<u32> {
+    if ["iso/", "import/", "vztmpl/", "snippets/"]
+        .iter()
+        .any(|folder| name.starts_with(folder))
+    {
+        return None;
+    }
+    let name = name.rsplit('/').next()?;
+    let rest = ["vm-", "base-", "vzdump-qemu-"]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))?;
+    rest.split_once('-')?.0.parse().ok()
 }
 
 impl Volume {
@@ -97,12 +118,63 @@ impl Proxmox {
             .ok_or_else(|| format!("storage '{name}' does not exist"))
     }
 
-    pub(super) fn storage_for_images(&self, name: &str) -> Result<Arc<Storage>, String> {
+    pub(super) fn storage_for_images(&self, name: &str) -> Result<Arc<Storage>, Error> {
         let storage = self.storage(name)?;
         if !storage.holds("images") {
-            return Err(format!("storage '{name}' does not support vm images"));
+            return Err(Error::field(
+                "storage",
+                format!("storage '{name}' does not support vm images"),
+            ));
         }
         Ok(storage)
+    }
+
+    pub(super) fn check_active(&self, storage: &Storage, host: &str) -> Result<(), String> {
+        let name = &storage.name;
+        let inactive = Condition::StorageInactive {
+            host: host.to_owned(),
+            storage: name.clone(),
+        };
+        if self.condition(&inactive).is_none() {
+            return Ok(());
+        }
+        Err(match storage.plugin {
+            "lvmthin" => "no such logical volume pve/data".to_owned(),
+            "rbd" => "rbd error: rbd: couldn't connect to the cluster!".to_owned(),
+            _ => format!(
+                "unable to activate storage '{name}' - directory '/var/lib/vz' does not exist or is unreachable"
+            ),
+        })
+    }
+
+    /// The right to attach or read a volume or file. `vmid` is the VM that it is for.
+    pub(super) fn require_volume(
+        &self,
+        caller: Caller,
+        id: &str,
+        vmid: Option<u32>,
+    ) -> Result<(), Error> {
+        let (storage, name) = id.split_once(':').unwrap_or_default();
+        let path = format!("/storage/{storage}");
+        if self.may(caller, &path, "Datastore.Allocate") {
+            return Ok(());
+        }
+        match owner_in(name) {
+            None => self.require_any(
+                caller,
+                &path,
+                &["Datastore.AllocateSpace", "Datastore.Audit"],
+            ),
+            owner if owner == vmid => Ok(()),
+            Some(owner) if name.starts_with("backup/") => {
+                self.require(caller, &path, "Datastore.AllocateSpace")?;
+                self.require(caller, &format!("/vms/{owner}"), "VM.Backup")
+            }
+            Some(owner) => {
+                self.require(caller, &path, "Datastore.Audit")?;
+                self.require(caller, &format!("/vms/{owner}"), "VM.Config.Disk")
+            }
+        }
     }
 
     pub fn volume_states(&self) -> BTreeMap<String, VolumeState> {
@@ -110,6 +182,7 @@ impl Proxmox {
             owner: volume.owner,
             bytes: volume.size,
             host: volume.host.clone(),
+            is_garbled: volume.is_garbled,
         };
         self.volumes
             .iter()
@@ -124,6 +197,7 @@ impl Proxmox {
         owner: u32,
         content: Content,
     ) -> Result<String, String> {
+        self.check_active(storage, host)?;
         let prefix = format!("{}:", storage.name);
         let taken = |name: &str| {
             self.volumes
@@ -165,6 +239,7 @@ impl Proxmox {
                 disk,
                 image,
                 base,
+                is_garbled: false,
             },
         );
         Ok(format!("{prefix}{name}"))
@@ -221,20 +296,24 @@ impl Proxmox {
     pub(super) fn list_volumes(&self, call: &Call) -> Rows {
         let storage = &self.storage(call.text("storage"))?;
         self.require_storage_audit(call, storage)?;
-        let wanted = self.volumes_on(storage, call.host()).filter(|(_, volume)| {
+        self.check_active(storage, call.host())?;
+        let row = |(id, volume): (&String, &Volume)| json!({"volid": id, "vmid": volume.owner, "size": volume.size, "format": "raw", "content": "images"});
+        let rows = self
+            .volumes_on(storage, call.host())
+            .map(row)
+            .chain(self.file_rows(call))
+            .chain(self.backup_rows(call));
+        let is_wanted = |row: &Value| {
             call.get("content")
-                .is_none_or(|content| content == "images")
+                .is_none_or(|content| row["content"] == content)
                 && call
                     .number("vmid")
-                    .is_none_or(|vmid: u32| vmid == volume.owner)
-                && self.may(
-                    call.caller,
-                    &format!("/vms/{}", volume.owner),
-                    "VM.Config.Disk",
-                )
-        });
-        let row = |(id, volume): (&String, &Volume)| json!({"volid": id, "vmid": volume.owner, "size": volume.size, "format": "raw", "content": "images"});
-        Ok(wanted.map(row).chain(self.file_rows(call)).collect())
+                    .is_none_or(|vmid: u32| row["vmid"] == vmid)
+                && self
+                    .require_volume(call.caller, row["volid"].as_str().unwrap_or_default(), None)
+                    .is_ok()
+        };
+        Ok(rows.filter(is_wanted).collect())
     }
 
     fn volumes_on(
@@ -260,10 +339,15 @@ impl Proxmox {
     }
 
     fn storage_row(&self, storage: &Storage, call: &Call) -> Value {
-        let used = self.space_used(storage, call.host());
+        let is_active = self.check_active(storage, call.host()).is_ok();
+        let (total, used) = if is_active {
+            (storage.capacity, self.space_used(storage, call.host()))
+        } else {
+            (0, 0)
+        };
         json!({
-            "type": storage.plugin, "content": storage.content, "shared": u8::from(storage.shared), "active": 1,
-            "enabled": 1, "total": storage.capacity, "used": used, "avail": storage.capacity.saturating_sub(used),
+            "type": storage.plugin, "content": storage.content, "shared": u8::from(storage.shared),
+            "active": u8::from(is_active), "enabled": 1, "total": total, "used": used, "avail": total.saturating_sub(used),
         })
     }
 }

@@ -1,9 +1,9 @@
-//! Reads about tasks.
+//! The API of tasks.
 
 use serde_json::{Value, json};
 
 use super::api::{Call, Error, Reply, Rows, merged};
-use super::worker::Task;
+use super::worker::{Task, TaskId};
 use super::{Proxmox, property};
 
 const RECENT: usize = 25;
@@ -12,22 +12,21 @@ impl Task {
     fn fields(&self) -> Value {
         let (user, token) = self.caller.name().split_once('!').unzip();
         json!({
-            "upid": self.upid, "node": self.host, "type": self.kind.name(), "id": self.vmid.to_string(),
+            "upid": self.upid, "node": self.host, "type": self.kind.name(), "id": self.id,
             "user": user.unwrap_or(self.caller.name()), "tokenid": token, "starttime": self.started.timestamp(),
             "pid": self.pid, "pstart": self.process_start,
         })
     }
 
-    /// In a list, `status` is the exit status.
+    /// In a list, `status` is the exit status. While a task runs, its user has the token's name on.
     fn row(&self, running: Option<&str>) -> Value {
-        let end = self
-            .end
-            .as_ref()
-            .map(|(time, status)| json!({"endtime": time.timestamp(), "status": status}));
-        merged(
-            self.fields(),
-            end.unwrap_or_else(|| json!({"status": running})),
-        )
+        let state = match &self.end {
+            Some((time, status)) => json!({"endtime": time.timestamp(), "status": status}),
+            None => {
+                json!({"status": running, "saved": 0, "user": self.caller.name(), "tokenid": null})
+            }
+        };
+        merged(self.fields(), state)
     }
 
     fn class(&self) -> &'static str {
@@ -58,9 +57,7 @@ impl Proxmox {
             };
             in_source
                 && task.host == call.host()
-                && call
-                    .number("vmid")
-                    .is_none_or(|vmid: u32| vmid == task.vmid)
+                && call.get("vmid").is_none_or(|vmid| vmid == task.id)
                 && call
                     .get("typefilter")
                     .is_none_or(|kind| kind == task.kind.name())
@@ -82,7 +79,7 @@ impl Proxmox {
     }
 
     pub(super) fn read_task_status(&self, call: &Call) -> Reply {
-        let task = self.task(call)?;
+        let task = &self.tasks[self.task(call, "Sys.Audit")?.0];
         let end = task
             .end
             .as_ref()
@@ -94,7 +91,7 @@ impl Proxmox {
     }
 
     pub(super) fn list_task_log(&self, call: &Call) -> Rows {
-        let log = &self.task(call)?.log;
+        let log = &self.tasks[self.task(call, "Sys.Audit")?.0].log;
         let lines = log
             .iter()
             .map(String::as_str)
@@ -116,20 +113,25 @@ impl Proxmox {
             .filter(move |task| sees_all || task.caller == caller)
     }
 
-    fn task(&self, call: &Call) -> Result<&Task, Error> {
+    pub(super) fn stop_task(&mut self, call: &Call) -> Reply {
+        self.interrupt_task(self.task(call, "Sys.Modify")?);
+        Ok(Value::Null)
+    }
+
+    /// `privilege` is needed for someone else's.
+    fn task(&self, call: &Call, privilege: &str) -> Result<TaskId, Error> {
         let upid = call.text("upid");
         if !upid.starts_with("UPID:") || upid.split(':').count() != 9 {
             return Err(Error::field("upid", "unable to parse worker upid"));
         }
-        let task = self
+        let index = self
             .tasks
             .iter()
-            .rev()
-            .find(|task| task.upid == upid && task.host == call.host());
-        let task = task.ok_or_else(|| Error::field("upid", "no such task"))?;
-        if task.caller != call.caller {
-            self.require(call.caller, &format!("/nodes/{}", task.host), "Sys.Audit")?;
+            .rposition(|task| task.upid == upid && task.host == call.host());
+        let index = index.ok_or_else(|| Error::field("upid", "no such task"))?;
+        if self.tasks[index].caller != call.caller {
+            self.require(call.caller, &format!("/nodes/{}", call.host()), privilege)?;
         }
-        Ok(task)
+        Ok(TaskId(index))
     }
 }

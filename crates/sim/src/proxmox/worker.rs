@@ -6,11 +6,12 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::access::Caller;
+use super::faults::{Condition, Lasting};
 use super::storage::Storage;
 use super::{Event, Proxmox};
 use kedge_base::Time;
 
-const LOCK_WAIT: u32 = 10;
+pub const LOCK_WAIT: u32 = 10;
 
 /// On the command line, each goes by Proxmox's name for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
@@ -36,6 +37,28 @@ pub enum TaskKind {
     Reboot,
     #[value(name = "qmigrate")]
     Migrate,
+    #[value(name = "migrateall")]
+    MigrateAll,
+    #[value(name = "qmmove")]
+    MoveDisk,
+    #[value(name = "qmpause")]
+    Pause,
+    #[value(name = "qmresume")]
+    Resume,
+    #[value(name = "vzdump")]
+    Backup,
+    #[value(name = "qmrestore")]
+    Restore,
+    #[value(name = "qmsnapshot")]
+    Snapshot,
+    #[value(name = "qmrollback")]
+    Rollback,
+    #[value(name = "qmdelsnapshot")]
+    DeleteSnapshot,
+    #[value(name = "imgcopy")]
+    Upload,
+    #[value(name = "imgdel")]
+    DeleteVolume,
     #[value(name = "hastart")]
     HaStart,
     #[value(name = "hastop")]
@@ -65,7 +88,8 @@ pub struct Task {
     pub upid: String,
     pub host: String,
     pub kind: TaskKind,
-    pub vmid: u32,
+    /// What it works on: mostly a vmid, or a file's name, or nothing.
+    pub id: String,
     pub caller: Caller,
     pub pid: usize,
     pub process_start: i64,
@@ -75,7 +99,14 @@ pub struct Task {
     pub log: Vec<String>,
     /// How many steps have succeeded.
     done: usize,
+    warnings: u32,
     injected: Option<InjectedOutcome>,
+    /// For how long a fault keeps it from its last step.
+    stall: Option<Lasting>,
+    /// Its last step is due, and waits for that.
+    is_stalled: bool,
+    /// None once it has ended.
+    job: Option<Arc<Job>>,
 }
 
 type Action = Box<dyn Fn(&mut Proxmox) -> Result<(), String> + Send + Sync>;
@@ -90,11 +121,16 @@ struct Step {
 pub struct Job {
     kind: TaskKind,
     vmid: u32,
+    id: String,
     steps: Vec<Step>,
     undo: Option<Event>,
 }
 
 impl TaskKind {
+    fn takes_config_lock(self) -> bool {
+        !matches!(self, Self::HaStart | Self::HaStop | Self::HaMigrate)
+    }
+
     pub fn name(self) -> String {
         self.to_possible_value()
             .map(|value| value.get_name().to_owned())
@@ -116,8 +152,20 @@ impl Job {
         Self {
             kind,
             vmid,
+            id: if vmid == 0 {
+                String::new()
+            } else {
+                vmid.to_string()
+            },
             steps: Vec::new(),
             undo: None,
+        }
+    }
+
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        Self {
+            id: id.into(),
+            ..self
         }
     }
 
@@ -156,7 +204,10 @@ impl Job {
 impl Proxmox {
     pub(super) fn spawn(&mut self, host: &str, caller: Caller, job: Job) -> TaskId {
         let id = TaskId(self.tasks.len());
-        let Job { kind, vmid, .. } = &job;
+        let job = Arc::new(job);
+        let Job {
+            kind, id: object, ..
+        } = &*job;
         let pid = 0x1000 + id.0;
         let process_start = (self.now - self.hosts[host].booted).num_milliseconds() / 10 + 0x2000;
         let time = self.now.timestamp();
@@ -164,11 +215,11 @@ impl Proxmox {
         let user = caller.name();
         self.tasks.push(Arc::new(Task {
             upid: format!(
-                "UPID:{host}:{pid:08X}:{process_start:08X}:{time:08X}:{name}:{vmid}:{user}:"
+                "UPID:{host}:{pid:08X}:{process_start:08X}:{time:08X}:{name}:{object}:{user}:"
             ),
             host: host.to_owned(),
             kind: *kind,
-            vmid: *vmid,
+            id: object.clone(),
             caller,
             pid,
             process_start,
@@ -176,10 +227,66 @@ impl Proxmox {
             end: None,
             log: Vec::new(),
             done: 0,
+            warnings: 0,
             injected: self.faults.next_injected_outcome(*kind),
+            stall: self.condition(&Condition::TasksHang(*kind)),
+            is_stalled: false,
+            job: Some(job.clone()),
         }));
-        self.schedule_step(id, Arc::new(job));
+        self.schedule_step(id, job);
         id
+    }
+
+    /// Root's job, which waits before its last step until so long has passed or faults are cleared.
+    pub(super) fn spawn_stalled(&mut self, host: &str, job: Job, seconds: Option<u32>) {
+        let id = self.spawn(host, Caller::Root, job);
+        Arc::make_mut(&mut self.tasks[id.0]).stall = Some(self.lasting(seconds));
+    }
+
+    pub(super) fn release_tasks(&mut self) {
+        for index in 0..self.tasks.len() {
+            if self.tasks[index].stall.is_some() {
+                self.release_task(TaskId(index));
+            }
+        }
+    }
+
+    fn release_task(&mut self, id: TaskId) {
+        let task = Arc::make_mut(&mut self.tasks[id.0]);
+        task.stall = None;
+        if std::mem::take(&mut task.is_stalled)
+            && let Some(job) = task.job.clone()
+        {
+            self.run_step(id, &job, 0);
+        }
+    }
+
+    /// Adds a line to the log of the task whose step is running, if there is one.
+    pub(super) fn log(&mut self, line: impl Into<String>) {
+        if let Some(id) = self.current_task {
+            Arc::make_mut(&mut self.tasks[id.0]).log.push(line.into());
+        }
+    }
+
+    /// The task will end with `WARNINGS`, unless it fails.
+    pub(super) fn warn(&mut self, line: &str) {
+        self.log(format!("WARN: {line}"));
+        if let Some(id) = self.current_task {
+            Arc::make_mut(&mut self.tasks[id.0]).warnings += 1;
+        }
+    }
+
+    /// A signal, after which the worker still cleans up.
+    pub(super) fn interrupt_task(&mut self, id: TaskId) {
+        let Some(job) = self.tasks[id.0].job.clone() else {
+            return;
+        };
+        if job.kind == TaskKind::Backup {
+            self.undo(id, &job);
+            self.end_task(id, "unexpected status".to_owned(), None);
+        } else {
+            self.fail_task(id, &job, "received interrupt");
+        }
     }
 
     /// Spawns a task, and gives its UPID as the API's reply.
@@ -228,16 +335,34 @@ impl Proxmox {
             due += wait;
             *free = due;
         }
-        self.at(due, move |proxmox| proxmox.run_step(id, &job));
+        self.at(due, move |proxmox| proxmox.run_step(id, &job, 0));
     }
 
-    fn run_step(&mut self, id: TaskId, job: &Arc<Job>) {
+    /// `waited` counts the seconds spent on the lock of the VM's config file.
+    fn run_step(&mut self, id: TaskId, job: &Arc<Job>, waited: u32) {
         let task = &self.tasks[id.0];
         if task.end.is_some() {
             return;
         }
         let step = &job.steps[task.done];
         let is_last = task.done + 1 == job.steps.len();
+        if is_last && let Some(stall) = task.stall.filter(|stall| stall.is_on(self.now)) {
+            Arc::make_mut(&mut self.tasks[id.0]).is_stalled = true;
+            if let Lasting::Until(end) = stall {
+                self.at(end, move |proxmox| proxmox.release_task(id));
+            }
+            return;
+        }
+        if task.done == 0
+            && job.kind.takes_config_lock()
+            && let Err(timeout) = self.check_config_free(job.vmid)
+        {
+            if waited == LOCK_WAIT {
+                return self.fail_task(id, job, &timeout);
+            }
+            let job = job.clone();
+            return self.after(1, move |proxmox| proxmox.run_step(id, &job, waited + 1));
+        }
         // A clone is killed between its first allocation and the config that would name it.
         let injected = task
             .injected
@@ -254,22 +379,26 @@ impl Proxmox {
             _ if needs_quorum && !self.is_quorate() => {
                 Err("cluster not ready - no quorum?".to_owned())
             }
-            _ => (step.action)(self),
+            _ => {
+                self.current_task = Some(id);
+                let outcome = (step.action)(self);
+                if injected == Some(InjectedOutcome::Warns) {
+                    self.warn("the storage answered slowly");
+                }
+                self.current_task = None;
+                outcome
+            }
         };
         self.schedule_rounds();
         match outcome {
             Err(reason) => self.fail_task(id, job, &reason),
-            Ok(()) if injected == Some(InjectedOutcome::Warns) => {
-                Arc::make_mut(&mut self.tasks[id.0])
-                    .log
-                    .push("WARN: the storage answered slowly".to_owned());
-                self.end_task(
-                    id,
-                    "WARNINGS: 1".to_owned(),
-                    Some("TASK WARNINGS: 1".to_owned()),
-                );
+            Ok(()) if is_last => {
+                let status = match self.tasks[id.0].warnings {
+                    0 => "OK".to_owned(),
+                    count => format!("WARNINGS: {count}"),
+                };
+                self.end_task(id, status.clone(), Some(format!("TASK {status}")));
             }
-            Ok(()) if is_last => self.end_task(id, "OK".to_owned(), Some("TASK OK".to_owned())),
             Ok(()) => {
                 Arc::make_mut(&mut self.tasks[id.0]).done += 1;
                 self.schedule_step(id, job.clone());
@@ -278,29 +407,35 @@ impl Proxmox {
     }
 
     fn fail_task(&mut self, id: TaskId, job: &Job, reason: &str) {
-        let task = &self.tasks[id.0];
-        if task.end.is_some() {
+        if self.tasks[id.0].end.is_some() {
             return;
         }
-        // Without quorum the config cannot be written, so a lock stays.
-        if let Some(undo) = job.undo.as_ref()
-            && task.done > 0
-            && self.is_quorate()
-        {
-            undo(self);
-        }
-        let status = if job.kind == TaskKind::Clone {
-            format!("clone failed: {reason}")
-        } else {
-            reason.to_owned()
+        self.undo(id, job);
+        let status = match job.kind {
+            TaskKind::Clone => format!("clone failed: {reason}"),
+            TaskKind::Create => format!("unable to create VM {} - {reason}", job.vmid),
+            _ => reason.to_owned(),
         };
         let last_line = format!("TASK ERROR: {status}");
         self.end_task(id, status, Some(last_line));
     }
 
+    /// Without quorum the config cannot be written, so a lock stays.
+    fn undo(&mut self, id: TaskId, job: &Job) {
+        if let Some(undo) = &job.undo
+            && self.tasks[id.0].done > 0
+            && self.is_quorate()
+        {
+            self.current_task = Some(id);
+            undo(self);
+            self.current_task = None;
+        }
+    }
+
     fn end_task(&mut self, id: TaskId, status: String, last_line: Option<String>) {
         let task = Arc::make_mut(&mut self.tasks[id.0]);
         task.log.extend(last_line);
+        task.job = None;
         task.end = Some((self.now, status));
         self.schedule_rounds();
     }

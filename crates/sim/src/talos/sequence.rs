@@ -45,6 +45,7 @@ impl Sequence {
             Disruption::Upgrade => "upgrading",
             Disruption::Reset => "resetting",
             Disruption::PowerOff => "shutting down",
+            Disruption::NicUnplug => "running",
         };
         (!matches!(self.steps.front(), Some(Step::Pull))).then_some(stage)
     }

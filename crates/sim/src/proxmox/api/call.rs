@@ -25,6 +25,8 @@ pub struct Error {
     pub status: u16,
     pub message: String,
     pub fields: Section,
+    /// How many seconds pass before it is sent.
+    pub delay: u32,
 }
 
 impl Call {
@@ -53,7 +55,8 @@ impl Call {
     }
 
     pub fn check_digest(&self, digest: &str, error: &str) -> Result<(), String> {
-        if self.get("digest").is_none_or(|given| given == digest) {
+        // Perl takes both an empty digest and `0` for none.
+        if ["", "0", digest].contains(&self.text("digest")) {
             Ok(())
         } else {
             Err(error.to_owned())
@@ -67,7 +70,16 @@ impl Error {
             status,
             message: message.into(),
             fields: Section::new(),
+            delay: match status {
+                401 | 595 => 3,
+                596 => 30,
+                _ => 0,
+            },
         }
+    }
+
+    pub fn after(self, delay: u32) -> Self {
+        Self { delay, ..self }
     }
 
     pub fn field(name: &str, error: impl Into<String>) -> Self {

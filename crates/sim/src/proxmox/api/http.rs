@@ -13,14 +13,27 @@ use super::{Error, Reply, Request};
 use crate::Pve;
 use crate::endpoint::Body;
 use crate::proxmox::access::Caller;
+use crate::proxmox::faults::Condition;
+use crate::proxmox::worker::LOCK_WAIT;
 use crate::proxmox::{Proxmox, Section};
 
 const LARGEST_BODY: usize = 512 << 10;
 const JSON: &str = "application/json;charset=UTF-8";
 
+/// On a response that is none yet: the carrier is to wait its delay, and bring this request again.
+#[derive(Clone)]
+pub struct Again(pub http::Request<Bytes>);
+
+/// For how many seconds a request has waited on a lock.
+#[derive(Clone, Copy)]
+struct Waited(u32);
+
 impl Proxmox {
     pub fn serve(&mut self, host: &str, request: &http::Request<Bytes>) -> Response<Body> {
         let is_write = request.method() != Method::GET;
+        if let Some(again) = self.wait_for_config(request) {
+            return again;
+        }
         self.calls.count(is_write);
         let mut reply = self.admit(host, request);
         if is_write && reply.is_ok() && self.faults.loses_reply() {
@@ -38,7 +51,36 @@ impl Proxmox {
         response.expect("statuses and headers are constants")
     }
 
+    /// An edit waits for a worker that has the config file, unless a `lock` in it says no at once.
+    fn wait_for_config(&self, request: &http::Request<Bytes>) -> Option<Response<Body>> {
+        let vm_path = request.uri().path().strip_suffix("/config")?;
+        let vmid = vm_path.rsplit('/').next()?.parse().ok()?;
+        let waited = request
+            .extensions()
+            .get()
+            .map_or(0, |Waited(waited)| *waited);
+        if request.method() != Method::PUT
+            || waited == LOCK_WAIT
+            || self.check_config_free(vmid).is_ok()
+            || self.vms[&vmid].config.contains_key("lock")
+        {
+            return None;
+        }
+        let mut request = request.clone();
+        request.extensions_mut().insert(Waited(waited + 1));
+        let mut response = Response::new(Body {
+            delay: self.pace.scale(1).to_std().unwrap_or_default(),
+            ..Body::default()
+        });
+        response.extensions_mut().insert(Again(request));
+        Some(response)
+    }
+
     fn admit(&mut self, host: &str, request: &http::Request<Bytes>) -> Reply {
+        if let Some(status) = self.failing_status(&Condition::EndpointFails(host.to_owned())) {
+            return Err(failure(status));
+        }
+        self.check_responsive(host)?;
         let method = request.method();
         let path = request.uri().path();
         if ![Method::GET, Method::POST, Method::PUT, Method::DELETE].contains(method) {
@@ -79,11 +121,14 @@ impl Proxmox {
         if self.version == Pve::V9 {
             envelope["message"] = json!(format!("{}\n", error.message));
         }
-        let (text, seconds) = match error.status {
-            401 | 595 => (String::new(), 3),
-            596 => (String::new(), 30),
-            501 if !error.message.starts_with("Method") => (error.message.clone(), 0),
-            _ => (envelope.to_string(), 0),
+        let text = match error.status {
+            401 | 595..=599 => String::new(),
+            501 if !error.message.starts_with("Method") => error.message.clone(),
+            502..=504 => format!(
+                "<html><body><h1>{} {}</h1></body></html>",
+                error.status, error.message
+            ),
+            _ => envelope.to_string(),
         };
         let mut response = Response::builder()
             .status(error.status)
@@ -100,13 +145,29 @@ impl Proxmox {
         if let Ok(reason) = ReasonPhrase::try_from(first_line) {
             response = response.extension(reason);
         }
-        let delay = self.pace.scale(seconds).to_std().unwrap_or_default();
+        let delay = self.pace.scale(error.delay).to_std().unwrap_or_default();
         response.body(Body {
             data: text.into(),
             trailers: None,
             delay,
         })
     }
+}
+
+/// What a host says when something behind its proxy is down, or a reverse proxy when the host is.
+fn failure(status: u16) -> Error {
+    let reason = match status {
+        401 => "Authentication failed!",
+        500 => "ipcc_send_rec[1] failed: Connection refused",
+        595 => "Connection refused",
+        596 => "Connection timed out",
+        597 => "Broken pipe",
+        _ => http::StatusCode::from_u16(status)
+            .ok()
+            .and_then(|status| status.canonical_reason())
+            .unwrap_or("Unknown"),
+    };
+    Error::new(status, reason)
 }
 
 fn parameters(request: &http::Request<Bytes>) -> Result<Section, Error> {

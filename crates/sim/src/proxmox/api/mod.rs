@@ -16,9 +16,11 @@ use routes::{Handler, Need, ROUTES, Route};
 pub use vm_options::{NIC_MODELS, is_numeric_option, is_option};
 
 use super::access::Caller;
+use super::faults::Condition;
 use super::{Proxmox, Section};
 use crate::guests::timeline::mix;
 
+pub use self::http::Again;
 pub use referee::Foreign;
 
 const PAGE: usize = 50;
@@ -173,26 +175,54 @@ impl Proxmox {
                 format!("failed to get address info for: {host}: Name or service not known");
             return Err(format!("hostname lookup '{host}' failed - {reason}").into());
         }
-        if self.is_up(host) {
-            Ok(())
-        } else {
-            Err(Error::new(595, "No route to host"))
+        if !self.is_up(host) {
+            return Err(Error::new(595, "No route to host"));
+        }
+        self.check_responsive(host)
+    }
+
+    fn check_responsive(&self, host: &str) -> Result<(), Error> {
+        match self.failing_status(&Condition::HostHangs(host.to_owned())) {
+            Some(status) => Err(Error::new(status, "Connection timed out").after(30)),
+            None => Ok(()),
         }
     }
 
-    fn require_quorum(&self, route: &Route, call: &Call) -> Result<(), String> {
+    fn require_quorum(&self, route: &Route, call: &Call) -> Result<(), Error> {
+        if self.is_quorate() {
+            return Ok(());
+        }
+        let timeout = |doing: &str, lock: &str| {
+            Err(Error::from(format!(
+                "{doing} failed: cfs-lock '{lock}' error: no quorum!"
+            ))
+            .after(10))
+        };
+        let verb = match route.method {
+            "POST" => "create",
+            "PUT" => "update",
+            _ => "delete",
+        };
         match route.path.rsplit('/').next() {
-            _ if self.is_quorate() => Ok(()),
             Some("stop" | "shutdown") if !self.ha.manages(call.vmid()) => Ok(()),
+            Some("{upid}") => Ok(()),
             Some("config") => {
                 let file = format!(
                     "/etc/pve/nodes/{}/qemu-server/{}.conf.tmp.1",
                     call.host(),
                     call.vmid()
                 );
-                Err(format!("unable to open file '{file}' - Permission denied"))
+                Err(format!("unable to open file '{file}' - Permission denied").into())
             }
-            _ => Err("cluster not ready - no quorum?".to_owned()),
+            Some("{sid}") if route.method == "PUT" => {
+                timeout("update resources config", "domain-ha")
+            }
+            Some("resources" | "{sid}") => timeout(&format!("{verb} resource"), "domain-ha"),
+            Some("rules" | "{rule}") => timeout(&format!("{verb} ha rule"), "domain-ha"),
+            Some("usb" | "{id}") => {
+                timeout(&format!("{verb} hardware mapping"), "file-mapping_usb_cfg")
+            }
+            _ => Err("cluster not ready - no quorum?".into()),
         }
     }
 }

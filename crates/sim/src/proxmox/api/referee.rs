@@ -76,6 +76,28 @@ impl Proxmox {
         }
     }
 
+    /// Before a disk is deleted by itself, which loses its data as destroying its VM would.
+    pub fn judge_volume_loss(&mut self, call: &Call, id: &str) {
+        let Some(volume) = self
+            .volumes
+            .get(id)
+            .filter(|_| call.caller == Caller::Token)
+        else {
+            return;
+        };
+        let vmid = volume.owner;
+        if self.foreign.contains(&Foreign::Vm(vmid)) {
+            self.notices.push(Notice::ForeignWrite(format!(
+                "the token deletes {id}, which is someone else's"
+            )));
+        }
+        if !id.ends_with("cloudinit") && !id.contains(":base-") {
+            let generation = self.vms.get(&vmid).and_then(|vm| vm.config.get("vmgenid"));
+            let generation = generation.cloned().unwrap_or_else(|| vmid.to_string());
+            self.notices.push(Notice::Destroying { vmid, generation });
+        }
+    }
+
     /// After a write that was accepted.
     pub(super) fn note_write(&mut self, route: &Route, call: &Call) {
         let vm = call.number("newid").or(call.number("vmid"));

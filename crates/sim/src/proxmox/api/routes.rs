@@ -68,7 +68,7 @@ const fn route_in_9(line: &'static str, need: Need, handler: Handler, parameters
     }
 }
 
-pub static ROUTES: [&[Route]; 6] = [CLUSTER, HOSTS, VMS, HA, POOLS, SDN];
+pub static ROUTES: [&[Route]; 7] = [CLUSTER, ACCESS, HOSTS, VMS, HA, POOLS, SDN];
 
 const AUDIT: Need = OnRoot("Sys.Audit");
 const CONSOLE: Need = OnRoot("Sys.Console");
@@ -135,6 +135,47 @@ const HOSTS: &[Route] = &[
     route("GET /nodes/{node}/tasks/{upid}/log", Login, Page(P::list_task_log), &[HOST, TASK, PAGED]),
 ];
 
+const ROLE: Group = &[required("roleid", Format(BRIDGE_ID))];
+const USB_ID: Group = &[required("id", Format(CONFIG_ID))];
+const USB: Group = &[
+    required("map", ANY_TEXT),
+    optional("description", Text(4096)),
+];
+
+#[rustfmt::skip]
+const ACCESS: &[Route] = &[
+    route("GET /access/roles", Login, List(P::list_roles), &[]),
+    route("POST /access/roles", OnRoot("Sys.Modify"), Write(P::add_role), &[ROLE, &[optional("privs", ANY_TEXT)]]),
+    route("PUT /access/roles/{roleid}", OnRoot("Sys.Modify"), Write(P::edit_role), &[ROLE, &[optional("privs", ANY_TEXT), optional("append", Boolean)]]),
+    route("DELETE /access/roles/{roleid}", OnRoot("Sys.Modify"), Write(P::remove_role), &[ROLE]),
+    route("GET /access/acl", Login, List(P::list_grants), &[]),
+    route("PUT /access/acl", Login, Write(P::edit_grants), &[&[required("path", ANY_TEXT), required("roles", ANY_TEXT), optional("users groups tokens", ANY_TEXT), optional("propagate delete", Boolean)]]),
+    route("GET /cluster/mapping/pci", Login, List(P::list_pci_mappings), &[]),
+    route("GET /cluster/mapping/usb", Login, List(P::list_usb_mappings), &[]),
+    route("POST /cluster/mapping/usb", OnRoot("Mapping.Modify"), Write(P::add_usb_mapping), &[USB_ID, USB]),
+    route("GET /cluster/mapping/usb/{id}", Login, Read(P::read_usb_mapping), &[USB_ID]),
+    route("PUT /cluster/mapping/usb/{id}", OnRoot("Mapping.Modify"), Write(P::edit_usb_mapping), &[USB_ID, USB, SECTION_EDIT]),
+    route("DELETE /cluster/mapping/usb/{id}", OnRoot("Mapping.Modify"), Write(P::remove_usb_mapping), &[USB_ID]),
+    route_in_9("POST /cluster/ha/status/disarm-ha", CONSOLE, Write(P::disarm_ha), &[&[required("resource-mode", OneOf("freeze ignore"))]]),
+    route_in_9("POST /cluster/ha/status/arm-ha", CONSOLE, Write(P::arm_ha), &[]),
+    route_in_9("GET /cluster/sdn/prefix-lists", Login, List(P::list_prefix_lists), &[VIEW, &[optional("verbose", Boolean)]]),
+    route_in_9("GET /cluster/sdn/route-maps/entries", Login, List(P::list_route_map_entries), &[VIEW]),
+    route("DELETE /nodes/{node}/tasks/{upid}", Login, Write(P::stop_task), &[HOST, TASK]),
+    route("POST /nodes/{node}/vzdump", Login, Write(P::back_up_vms), &[HOST, &[optional("vmid exclude", ListOf(VMID)), optional("storage pool mode", ANY_TEXT), optional("all", Boolean)]]),
+    route("POST /nodes/{node}/storage/{storage}/content", OnRoot("Datastore.AllocateSpace"), Write(P::add_volume), &[VM, STORAGE, &[required("filename", ANY_TEXT), required("size", ANY_TEXT), optional("format", ANY_TEXT)]]),
+    route("GET /nodes/{node}/storage/{storage}/content/{volume}", Login, Read(P::read_volume), &[HOST, STORAGE, &[required("volume", ANY_TEXT)]]),
+    route("DELETE /nodes/{node}/storage/{storage}/content/{volume}", Login, Write(P::remove_volume), &[HOST, STORAGE, &[required("volume", ANY_TEXT), optional("delay", Integer(1, 30))]]),
+    route("GET /nodes/{node}/qemu/{vmid}/migrate", OnVm("VM.Migrate"), Read(P::read_migration_preconditions), &[VM, &[optional("target", Format(NODE))]]),
+    route("POST /nodes/{node}/qemu/{vmid}/move_disk", OnVm("VM.Config.Disk"), Write(P::move_disk), &[VM, &[required("disk", ANY_TEXT), optional("storage digest target-digest target-disk target-vmid", ANY_TEXT), optional("delete", Boolean)]]),
+    route("POST /nodes/{node}/qemu/{vmid}/status/suspend", POWER, Write(P::suspend_vm), &[VM, SKIP_LOCK]),
+    route("POST /nodes/{node}/qemu/{vmid}/status/resume", POWER, Write(P::resume_vm), &[VM, SKIP_LOCK]),
+    route("GET /nodes/{node}/qemu/{vmid}/snapshot", VM_AUDIT, List(P::list_snapshots), &[VM]),
+    route("POST /nodes/{node}/qemu/{vmid}/snapshot", OnVm("VM.Snapshot"), Write(P::take_snapshot), &[VM, SNAPSHOT, &[optional("description", ANY_TEXT), optional("vmstate", Boolean)]]),
+    route("DELETE /nodes/{node}/qemu/{vmid}/snapshot/{snapname}", OnVm("VM.Snapshot"), Write(P::remove_snapshot), &[VM, SNAPSHOT]),
+    route("POST /nodes/{node}/qemu/{vmid}/snapshot/{snapname}/rollback", OnVm("VM.Snapshot"), Write(P::roll_back_vm), &[VM, SNAPSHOT, &[optional("start", Boolean)]]),
+];
+
+const SNAPSHOT: Group = &[required("snapname", Format(CONFIG_ID))];
 const EDIT: Group = &[
     optional("delete revert", ListOf(CONFIG_ID)),
     optional("digest", Text(40)),
@@ -150,13 +191,13 @@ const PLACE: Group = &[
 const VMS: &[Route] = &[
     route("GET /nodes/{node}/qemu", Login, List(P::list_vms), &[HOST, &[optional("full", Boolean)]]),
     route("POST /nodes/{node}/qemu", OnVm("VM.Allocate"), Write(P::create_vm), &[
-        VM, OPTIONS, PLACE, &[optional("start", Boolean)],
+        VM, OPTIONS, PLACE, &[optional("start force unique", Boolean), optional("archive", Text(255))],
     ]),
     route("DELETE /nodes/{node}/qemu/{vmid}", OnVm("VM.Allocate"), Write(P::destroy_vm), &[
         VM, &[optional("purge destroy-unreferenced-disks skiplock", Boolean)],
     ]),
     route("GET /nodes/{node}/qemu/{vmid}/config", VM_AUDIT, Read(P::read_config), &[
-        VM, &[optional("current", Boolean)],
+        VM, &[optional("current", Boolean), optional("snapshot", Format(CONFIG_ID))],
     ]),
     route("PUT /nodes/{node}/qemu/{vmid}/config", Login, Write(P::put_config), &[VM, OPTIONS, EDIT]),
     route("POST /nodes/{node}/qemu/{vmid}/config", Login, Write(P::post_config), &[

@@ -154,7 +154,19 @@ pub const OPTIONS: &[Parameter] = &[
     ),
     optional(
         "startup",
-        Properties(&[&[optional("order up down", NATURAL)]], "order"),
+        Format(schema::Format("startup order", |text| {
+            let is_part = |part: &str| {
+                let number = ["order=", "up=", "down="]
+                    .iter()
+                    .find_map(|key| part.strip_prefix(key));
+                number.unwrap_or(part).parse::<u64>().is_ok()
+            };
+            !["", "0"].contains(&text)
+                && text
+                    .split(',')
+                    .filter(|part| !part.trim().is_empty())
+                    .all(is_part)
+        })),
     ),
     optional("arch", OneOf("x86_64 aarch64")),
     optional("bios", OneOf("seabios ovmf")),

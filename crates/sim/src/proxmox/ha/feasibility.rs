@@ -14,6 +14,18 @@ struct Rule<'a> {
     section: &'a Section,
 }
 
+pub fn merge_overlapping(sets: impl Iterator<Item = BTreeSet<u32>>) -> Vec<BTreeSet<u32>> {
+    let mut merged: Vec<BTreeSet<u32>> = Vec::new();
+    for mut set in sets {
+        let touched: Vec<_> = merged
+            .extract_if(.., |other| !other.is_disjoint(&set))
+            .collect();
+        set.extend(touched.into_iter().flatten());
+        merged.push(set);
+    }
+    merged
+}
+
 /// The reasons against each rule that has any. Disabled rules take no part.
 pub fn violations<'a>(
     rules: &'a IndexMap<String, Section>,
@@ -38,12 +50,20 @@ pub fn violations<'a>(
     let together = with("positive");
     let apart = with("negative");
     let pinned = with("");
-    let pins_of = |rule: &Rule| {
+    let pins_on = |members: &BTreeSet<u32>| -> Vec<&Rule> {
         pinned
             .iter()
             .copied()
-            .filter(|pin| !pin.members.is_disjoint(&rule.members))
+            .filter(|pin| !pin.members.is_disjoint(members))
             .collect()
+    };
+    let pins_of = |rule: &Rule| pins_on(&rule.members);
+    // Rules that keep a common member together are judged as one.
+    let groups = merge_overlapping(together.iter().map(|rule| rule.members.clone()));
+    let group_of = |rule: &Rule| {
+        groups
+            .iter()
+            .find(|group| !group.is_disjoint(&rule.members))
     };
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let mut reject = |rule: &Rule<'a>, others: &[&Rule<'a>], reason| {
@@ -80,15 +100,19 @@ pub fn violations<'a>(
                 "rule defines more resources than available nodes",
             );
         }
-        for other in together
-            .iter()
-            .filter(|other| other.members.intersection(&rule.members).count() > 1)
-        {
-            reject(
-                rule,
-                &[other],
-                "rule shares two or more resources with a rule of the opposite affinity",
-            );
+        for other in &together {
+            if group_of(other).is_some_and(|group| group.intersection(&rule.members).count() > 1) {
+                reject(
+                    rule,
+                    &[],
+                    "rule shares two or more resources with a positive resource affinity rule",
+                );
+                reject(
+                    other,
+                    &[],
+                    "rule shares two or more resources with a negative resource affinity rule",
+                );
+            }
         }
         let pins: Vec<&Rule> = pins_of(rule);
         let confined = rule
@@ -109,7 +133,7 @@ pub fn violations<'a>(
         }
     }
     for rule in &together {
-        let pins: Vec<&Rule> = pins_of(rule);
+        let pins = group_of(rule).map(pins_on).unwrap_or_default();
         if pins.len() > 1 {
             reject(rule, &pins, "resources are in multiple node affinity rules");
         }

@@ -22,6 +22,7 @@ pub enum State {
     Fence,
     Recovery,
     Error,
+    Freeze,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -30,7 +31,8 @@ pub struct Service {
     pub target: Option<String>,
     task: Option<TaskId>,
     failed_starts: u32,
-    relocations: u32,
+    /// The hosts that have used up their tries since it last started.
+    failed_on: Vec<String>,
 }
 
 impl State {
@@ -43,18 +45,19 @@ impl State {
             Self::Fence => "fence",
             Self::Recovery => "recovery",
             Self::Error => "error",
+            Self::Freeze => "freeze",
         }
     }
 }
 
 impl Service {
-    fn new(state: State) -> Self {
+    pub fn new(state: State) -> Self {
         Self {
             state,
             target: None,
             task: None,
             failed_starts: 0,
-            relocations: 0,
+            failed_on: Vec::new(),
         }
     }
 }
@@ -62,6 +65,9 @@ impl Service {
 impl Proxmox {
     /// The hosts whose watchdog is armed.
     pub fn ha_hosts(&self) -> BTreeSet<String> {
+        if self.ha.disarm.is_some() {
+            return BTreeSet::new();
+        }
         let active = self
             .ha
             .services
@@ -87,11 +93,18 @@ impl Proxmox {
             let first = self.hosts_up().next().cloned();
             self.ha.master = first;
         }
+        if self.follow_arming() {
+            return;
+        }
         let managed = self
             .vms
             .keys()
             .copied()
-            .filter(|vmid| self.ha.manages(*vmid))
+            .filter(|vmid| {
+                self.ha
+                    .requested(*vmid)
+                    .is_some_and(|state| state != "ignored")
+            })
             .collect::<BTreeSet<_>>();
         self.ha.services.retain(|vmid, _| managed.contains(vmid));
         let before = self.ha.services.clone();
@@ -132,7 +145,11 @@ impl Proxmox {
                 (TaskKind::Start, true) if !running => service.failed_starts += 1,
                 (TaskKind::Start, _) => {
                     service.failed_starts = 0;
-                    service.relocations = 0;
+                    service.failed_on.clear();
+                }
+                (TaskKind::Migrate, _) if !service.failed_on.is_empty() => {
+                    service.state = State::Started;
+                    service.target = None;
                 }
                 (TaskKind::Migrate, _) if running => service = Service::new(State::Started),
                 (TaskKind::Migrate, _) => service = Service::new(State::Stopped),
@@ -149,7 +166,7 @@ impl Proxmox {
             _ if !self.is_up(&host) => return service,
             (State::Started, _) if !running => Job::start(&host, vmid, false),
             (State::RequestStop, _) if running => {
-                Job::stop(TaskKind::Shutdown, &host, vmid, cause, false)
+                Job::stop(TaskKind::Shutdown, &host, vmid, cause, false, true)
             }
             (State::Migrate, Some(target)) => Job::migrate(&host, vmid, target, true),
             _ => return service,
@@ -167,8 +184,8 @@ impl Proxmox {
         let wanted = text(resource, "state") == "started";
         let disabled = text(resource, "state") == "disabled";
         let limit = |key| text(resource, key).parse().unwrap_or(1);
-        let max_restart = limit("max_restart");
-        let max_relocate = limit("max_relocate");
+        let max_restart: u32 = limit("max_restart");
+        let max_relocate = limit("max_relocate") as usize;
         let queued = self.ha.queued.remove(&vmid);
         let queued = queued.filter(|to| {
             *to != host && self.is_up(to) && self.separated_peer_on(vmid, to).is_none()
@@ -188,6 +205,7 @@ impl Proxmox {
         match service.state {
             State::Error | State::Recovery if disabled => Service::new(State::Stopped),
             State::Error => service,
+            State::Freeze if wanted => Service::new(State::Started),
             State::Stopped if disabled && !running => service,
             _ if self.is_down_for(&host, FENCED) => Service::new(self.recover(vmid, rules, wanted)),
             _ if self.is_down_for(&host, FENCE) => Service::new(State::Fence),
@@ -199,24 +217,25 @@ impl Proxmox {
             } else {
                 State::Stopped
             }),
-            State::Started if running => match self.best_host(vmid, rules, None) {
+            State::Started if running => match self.best_host(vmid, rules, &[]) {
                 Some(best) if best != host => migrate(Some(best)),
                 _ => service,
             },
             State::Started if service.failed_starts <= max_restart => service,
-            State::Started
-                if service.relocations < max_relocate
-                    && self.move_config(vmid, rules, Some(&host)) =>
-            {
-                Service {
-                    relocations: service.relocations + 1,
-                    ..Service::new(State::Started)
-                }
+            State::Started if service.failed_on.len() < max_relocate => {
+                let mut failed_on = service.failed_on;
+                failed_on.push(host);
+                // With no host left to try, it tries again where it is.
+                let next = match self.best_host(vmid, rules, &failed_on) {
+                    Some(other) => migrate(Some(other)),
+                    None => Service::new(State::Started),
+                };
+                Service { failed_on, ..next }
             }
             State::Started => Service::new(State::Error),
             _ => {
                 if !running {
-                    self.move_config(vmid, rules, None);
+                    self.move_config(vmid, rules);
                 }
                 Service::new(State::Started)
             }
@@ -225,7 +244,7 @@ impl Proxmox {
 
     /// Takes a service from a fenced host, with any lock that a task left on it there.
     fn recover(&mut self, vmid: u32, rules: &[Section], wanted: bool) -> State {
-        if !self.move_config(vmid, rules, None) {
+        if !self.move_config(vmid, rules) {
             return State::Recovery;
         }
         self.vms
@@ -239,8 +258,8 @@ impl Proxmox {
     }
 
     /// Puts a stopped VM on its best host, if it has a legal one. Local disks stay behind.
-    fn move_config(&mut self, vmid: u32, rules: &[Section], avoid: Option<&str>) -> bool {
-        let best = self.best_host(vmid, rules, avoid);
+    fn move_config(&mut self, vmid: u32, rules: &[Section]) -> bool {
+        let best = self.best_host(vmid, rules, &[]);
         best.zip(self.vms.get_mut(&vmid))
             .map(|(best, vm)| vm.host = best)
             .is_some()

@@ -1,5 +1,6 @@
 //! High availability: what is configured, and what the manager makes of it.
 
+mod disarm;
 mod feasibility;
 mod groups;
 mod manager;
@@ -20,6 +21,8 @@ use crate::hardware::Cause;
 use kedge_base::Time;
 use manager::Service;
 
+pub use disarm::DisarmMode;
+
 #[derive(Clone, Default)]
 pub struct Ha {
     pub resources: BTreeMap<u32, Section>,
@@ -38,6 +41,9 @@ pub struct Ha {
     displaced: BTreeMap<u32, String>,
     /// Who last set each resource's state, and so answers for a stop.
     asked_by: BTreeMap<u32, Cause>,
+    disarm: Option<disarm::Disarm>,
+    /// A request that the manager has yet to see.
+    queued_arming: Option<disarm::Request>,
 }
 
 /// Takes `vm:100` and `100`.
@@ -51,8 +57,17 @@ pub fn vmid_of(sid: &str) -> Option<u32> {
 }
 
 impl Ha {
+    /// Whether calls about the VM's power go through the manager.
     pub fn manages(&self, vmid: u32) -> bool {
         self.requested(vmid).is_some_and(|state| state != "ignored")
+            && !self.is_disarmed(DisarmMode::Ignore)
+    }
+
+    /// Gives the state that was requested before.
+    pub fn request(&mut self, vmid: u32, state: &str) -> Option<String> {
+        self.resources
+            .get_mut(&vmid)?
+            .insert("state".to_owned(), state.to_owned())
     }
 
     /// Purging also takes it out of rules, and deletes those that this empties.
@@ -97,11 +112,11 @@ fn sorted_list(items: impl Iterator<Item = String>) -> String {
 }
 
 /// One digest covers a whole file of sections.
-fn digest(file: &impl std::fmt::Debug) -> String {
+pub(super) fn digest(file: &impl std::fmt::Debug) -> String {
     hex::encode(Sha1::digest(format!("{file:?}")))
 }
 
-fn check_digest(call: &Call, file: &impl std::fmt::Debug) -> Result<(), String> {
+pub(super) fn check_digest(call: &Call, file: &impl std::fmt::Debug) -> Result<(), String> {
     call.check_digest(
         &digest(file),
         "detected modified configuration - file changed by other user? Try again.",
@@ -109,7 +124,7 @@ fn check_digest(call: &Call, file: &impl std::fmt::Debug) -> Result<(), String> 
 }
 
 /// Applies a call's `delete` list, and its values for `keys`.
-fn edit(
+pub(super) fn edit(
     section: &mut Section,
     call: &Call,
     keys: &[&str],

@@ -1,6 +1,8 @@
 //! Where the manager wants a service, given the rules that it enforces.
 
-use super::feasibility::violations;
+use std::collections::BTreeSet;
+
+use super::feasibility::{merge_overlapping, violations};
 use super::manager::State;
 use super::{members, priorities, text};
 use crate::proxmox::{Proxmox, Section, property};
@@ -26,14 +28,14 @@ impl Proxmox {
         &self,
         vmid: u32,
         rules: &[Section],
-        avoid: Option<&str>,
+        avoid: &[String],
     ) -> Option<String> {
         let resource = &self.ha.resources[&vmid];
         let here = self.vms[&vmid].host.as_str();
         let mut hosts: Vec<_> = self
             .hosts_up()
+            .filter(|host| !avoid.contains(host))
             .map(String::as_str)
-            .filter(|host| Some(*host) != avoid)
             .collect();
         hosts.retain(|host| !self.faults.in_maintenance.contains(*host));
         let pin = rules
@@ -88,16 +90,33 @@ impl Proxmox {
             .map(|(peer, _)| peer)
     }
 
+    /// Those that belong together count as one, however many rules chain them.
     fn peers(&self, vmid: u32, rules: &[Section], affinity: &str) -> Vec<(u32, &str)> {
-        let sets = rules
-            .iter()
-            .filter(|rule| text(rule, "affinity") == affinity)
-            .map(members);
-        let peers = sets
-            .filter(|set| set.contains(&vmid))
-            .flatten()
-            .filter(|peer| *peer != vmid);
+        let sets = |affinity| {
+            rules
+                .iter()
+                .filter(move |rule| text(rule, "affinity") == affinity)
+                .map(members)
+        };
+        let groups = merge_overlapping(sets("positive"));
+        let group_of = |vmid| {
+            groups
+                .iter()
+                .find(|group| group.contains(&vmid))
+                .cloned()
+                .unwrap_or([vmid].into())
+        };
+        let own = group_of(vmid);
+        let mut peers = BTreeSet::new();
+        if affinity == "positive" {
+            peers.extend(own.iter().filter(|peer| **peer != vmid));
+        } else {
+            for apart in sets("negative").filter(|apart| !apart.is_disjoint(&own)) {
+                peers.extend(apart.difference(&own).flat_map(|peer| group_of(*peer)));
+            }
+        }
         peers
+            .into_iter()
             .filter_map(|peer| Some((peer, self.occupied_host(peer)?)))
             .collect()
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::manager::State;
-use super::{check_digest, digest, edit, section_row, vmid_of};
+use super::{DisarmMode, check_digest, digest, edit, section_row, vmid_of};
 use crate::Pve;
 use crate::proxmox::access::Caller;
 use crate::proxmox::api::{Call, Reply, Rows, merged};
@@ -47,9 +47,7 @@ impl Proxmox {
             return Err("types does not match".into());
         }
         if !self.vms.contains_key(&vmid) {
-            return Err(
-                format!("unable to find configuration file for VM {vmid} on any node").into(),
-            );
+            return Err(format!("resource 'vm:{vmid}' does not exist in cluster").into());
         }
         if self.ha.resources.contains_key(&vmid) {
             return Err(
@@ -64,7 +62,7 @@ impl Proxmox {
         if call.get("state") != Some("disabled") {
             self.check_not_in_error(vmid)?;
         }
-        let failed = |reason| format!("update resource failed: {reason}");
+        let failed = |reason| format!("update resources config failed: {reason}");
         check_digest(call, &self.ha.resources).map_err(failed)?;
         let resource = self
             .ha
@@ -103,16 +101,36 @@ impl Proxmox {
     }
 
     pub fn queue_migration(&mut self, vmid: u32, target: &str) -> Result<(), String> {
-        self.check_not_in_error(vmid)?;
+        self.log(format!(
+            "Requesting HA migration for VM {vmid} to node {target}"
+        ));
+        let command = format!("migrate vm:{vmid} {target}");
+        self.try_command(vmid, &command)?;
         if let Some(peer) = self.separated_peer_on(vmid, target) {
-            let reason =
-                format!("resource 'vm:{peer}' on target node '{target}' in negative affinity");
+            self.log(format!(
+                "cannot migrate resource 'vm:{vmid}' to node '{target}':"
+            ));
+            self.log("");
+            self.log(format!("- resource 'vm:{peer}' on target node '{target}' in negative affinity with resource 'vm:{vmid}'"));
             return Err(format!(
-                "cannot migrate resource 'vm:{vmid}' to node '{target}': {reason}"
+                "command 'ha-manager {command}' failed: exit code 2"
             ));
         }
         self.ha.queued.insert(vmid, target.to_owned());
         Ok(())
+    }
+
+    /// A task runs `ha-manager`, whose reason for a refusal is only in the log.
+    fn try_command(&mut self, vmid: u32, command: &str) -> Result<(), String> {
+        let why = match self.check_not_in_error(vmid) {
+            Err(why) => why,
+            Ok(()) if self.ha.resources.contains_key(&vmid) => return Ok(()),
+            Ok(()) => format!("no such resource 'vm:{vmid}'"),
+        };
+        self.log(why);
+        Err(format!(
+            "command 'ha-manager {command}' failed: exit code 255"
+        ))
     }
 
     fn store_ha_resource(&mut self, call: &Call, mut resource: Section) -> Reply {
@@ -159,24 +177,25 @@ impl Proxmox {
 
 impl Job {
     /// Rewrites the resource's state and succeeds, long before the manager acts on it.
-    pub fn ha_request(kind: TaskKind, vmid: u32, caller: Caller) -> Self {
-        Self::new(kind, vmid).then(1, move |proxmox| {
-            proxmox.check_not_in_error(vmid)?;
-            let resource = proxmox
-                .ha
-                .resources
-                .get_mut(&vmid)
-                .ok_or_else(|| format!("no such resource 'vm:{vmid}'"))?;
-            resource.insert(
-                "state".to_owned(),
-                if kind == TaskKind::HaStart {
-                    "started"
-                } else {
-                    "stopped"
-                }
-                .to_owned(),
-            );
+    pub fn ha_start(vmid: u32, caller: Caller) -> Self {
+        Self::new(TaskKind::HaStart, vmid).then(1, move |proxmox| {
+            proxmox.log(format!("Requesting HA start for VM {vmid}"));
+            proxmox.try_command(vmid, &format!("set vm:{vmid} --state started"))?;
+            proxmox.ha.request(vmid, "started");
             proxmox.ha.asked_by.insert(vmid, caller.cause());
+            Ok(())
+        })
+    }
+
+    /// A stop is a command to the manager, which a frozen one drops.
+    pub fn ha_stop(vmid: u32, caller: Caller, timeout: u32) -> Self {
+        Self::new(TaskKind::HaStop, vmid).then(1, move |proxmox| {
+            proxmox.log(format!("Requesting HA stop for VM {vmid}"));
+            proxmox.try_command(vmid, &format!("crm-command stop vm:{vmid} {timeout}"))?;
+            if !proxmox.ha.is_disarmed(DisarmMode::Freeze) {
+                proxmox.ha.request(vmid, "stopped");
+                proxmox.ha.asked_by.insert(vmid, caller.cause());
+            }
             Ok(())
         })
     }

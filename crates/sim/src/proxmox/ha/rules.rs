@@ -125,7 +125,7 @@ impl Proxmox {
         if let Some(reasons) = violations(&rules, &self.known_to_manager()).get(name) {
             // Inside the config's lock, an exception is flattened into text.
             return Err(format!(
-                "ha rule failed: 400 Rule '{name}' is invalid. resources: {}",
+                "400 Rule '{name}' is invalid.\nresources: {}",
                 reasons.join(", ")
             )
             .into());

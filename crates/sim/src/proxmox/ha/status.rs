@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::manager::{FENCE, State};
-use super::{Ha, section_row};
+use super::{DisarmMode, Ha, section_row};
+use crate::Pve;
 use crate::proxmox::Proxmox;
 use crate::proxmox::api::{Call, Reply, merged};
 
@@ -44,6 +45,17 @@ impl Proxmox {
                 .iter()
                 .map(|master| daemon("master".to_owned(), "master", master)),
         );
+        if self.version == Pve::V9 {
+            let state = match self.ha.disarm {
+                Some(disarm) => disarm.state(),
+                None if self.ha.master.is_some() => "armed",
+                None => "standby",
+            };
+            rows.push(json!({
+                "id": "fencing", "type": "fencing", "node": self.ha.master.as_ref().unwrap_or(&call.entry),
+                "status": state, "armed-state": state, "resource_mode": self.ha.disarm.map(|disarm| disarm.mode),
+            }));
+        }
         rows.extend(
             self.known_to_manager()
                 .into_iter()
@@ -59,16 +71,10 @@ impl Proxmox {
     }
 
     pub fn read_manager_status(&self, call: &Call) -> Reply {
-        let host_state = |host: &str| match host {
-            _ if self.faults.in_maintenance.contains(host) => "maintenance",
-            _ if self.is_up(host) => "online",
-            _ if self.is_down_for(host, FENCE) && self.has_service_to_fence(host) => "fence",
-            _ => "unknown",
-        };
         let hosts: Value = self
             .known_to_manager()
             .into_iter()
-            .map(|host| (host, host_state(host)))
+            .map(|host| (host, self.ha_host_state(host)))
             .collect();
         let services = self.ha.services.iter().filter_map(|(vmid, service)| {
             let vm = self.vms.get(vmid)?;
@@ -80,12 +86,26 @@ impl Proxmox {
             Some((format!("vm:{vmid}"), row))
         });
         let manager = self.ha.master.as_ref().map(|master| {
-            json!({"master_node": master, "timestamp": self.now.timestamp(), "service_status": services.collect::<Value>()})
+            json!({
+                "master_node": master, "timestamp": self.now.timestamp(), "service_status": services.collect::<Value>(),
+                "disarm": self.ha.disarm.map(|disarm| json!({"mode": disarm.mode, "state": disarm.state()})),
+            })
         });
         Ok(json!({
             "manager_status": merged(json!({"node_status": hosts}), manager.unwrap_or_default()),
             "quorum": {"node": call.entry, "quorate": u8::from(self.is_quorate()).to_string()},
         }))
+    }
+
+    /// None until the manager has run.
+    pub fn ha_host_state(&self, host: &str) -> Option<&'static str> {
+        self.ha.master.as_ref()?;
+        Some(match host {
+            _ if self.faults.in_maintenance.contains(host) => "maintenance",
+            _ if self.is_up(host) => "online",
+            _ if self.is_down_for(host, FENCE) && self.has_service_to_fence(host) => "fence",
+            _ => "unknown",
+        })
     }
 
     fn has_service_to_fence(&self, host: &str) -> bool {
@@ -101,6 +121,7 @@ impl Proxmox {
         let requested = self.ha.requested(vmid)?;
         let known = self.ha.services.get(&vmid).map(|service| service.state);
         let state = match (known, requested) {
+            _ if self.ha.is_disarmed(DisarmMode::Ignore) => "ignore",
             (_, "ignored") | (Some(State::Stopped), "disabled") => requested,
             (None, _) => "queued",
             (Some(State::Started | State::Stopped), "started")
@@ -111,7 +132,7 @@ impl Proxmox {
             (Some(State::Started | State::RequestStop), "stopped" | "disabled") => "stopping",
             (Some(state), _) => state.name(),
         };
-        let defaults = json!({"max_restart": 1, "max_relocate": 1});
+        let defaults = json!({"max_restart": 1, "max_relocate": 1, "failback": (self.version == Pve::V9).then_some(1)});
         let row = json!({
             "id": format!("service:vm:{vmid}"), "type": "service", "sid": format!("vm:{vmid}"), "node": vm.host,
             "state": state, "request_state": requested, "crm_state": known.map(State::name),

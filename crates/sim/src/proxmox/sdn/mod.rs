@@ -21,6 +21,13 @@ pub enum Kind {
     Subnet,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unlisted {
+    Fabric,
+    PrefixList,
+    RouteMap,
+}
+
 type Config = BTreeMap<(Kind, String), Section>;
 
 #[derive(Clone, Default)]
@@ -32,8 +39,8 @@ pub struct Sdn {
     lock: Option<String>,
     /// A person has staged something, which only a person may apply or drop.
     is_persons: bool,
-    /// The lock does not ask about this.
-    pub has_staged_fabric: bool,
+    /// What a person has staged of the kinds that the lock does not ask about.
+    pub unlisted: BTreeSet<Unlisted>,
     /// Hosts with staged edits of their own interfaces.
     pub edited_hosts: BTreeSet<String>,
 }
@@ -111,6 +118,20 @@ impl Proxmox {
         own.chain(loaded.map(|(name, _)| name.clone())).collect()
     }
 
+    /// None if the host lacks it. A VNet has its zone's, as of the host's last reload.
+    pub(super) fn bridge_mtu(&self, host: &str, bridge: &str) -> Option<u32> {
+        if !self.bridges(host).iter().any(|known| known == bridge) {
+            return None;
+        }
+        let zone = self.sdn.loaded.get(host).and_then(|config| {
+            let vnet = config.get(&(Kind::Vnet, bridge.to_owned()))?;
+            config.get(&(Kind::Zone, vnet["zone"].clone()))
+        });
+        let set = zone.and_then(|zone| zone.get("mtu")?.parse().ok());
+        let is_vxlan = zone.is_some_and(|zone| zone["type"] == "vxlan");
+        Some(set.unwrap_or(if is_vxlan { 1450 } else { 1500 }))
+    }
+
     pub(super) fn zone_of(&self, bridge: &str) -> &str {
         self.sdn
             .running
@@ -149,7 +170,7 @@ impl Proxmox {
     pub(super) fn roll_back_sdn(&mut self, call: &Call) -> Reply {
         self.sdn
             .check_lock(call, "could not rollback SDN configuration")?;
-        let is_persons = std::mem::take(&mut self.sdn.has_staged_fabric) || self.sdn.is_persons;
+        let is_persons = !std::mem::take(&mut self.sdn.unlisted).is_empty() || self.sdn.is_persons;
         self.judge_sdn(call, is_persons, "dropped a person's staged SDN edits");
         self.sdn.staged = self.sdn.running.clone();
         self.sdn.is_persons = false;
@@ -160,7 +181,7 @@ impl Proxmox {
     /// The task only sets the reloads off, and succeeds whatever becomes of them.
     pub(super) fn apply_sdn(&mut self, call: &Call) -> Reply {
         self.sdn.check_lock(call, "could not commit SDN config")?;
-        let is_persons = std::mem::take(&mut self.sdn.has_staged_fabric)
+        let is_persons = !std::mem::take(&mut self.sdn.unlisted).is_empty()
             || self.sdn.is_persons
             || self.sdn.edited_hosts.iter().any(|host| self.is_up(host));
         self.judge_sdn(call, is_persons, "applied a person's staged network edits");
@@ -181,8 +202,29 @@ impl Proxmox {
     pub(super) fn read_fabrics(&self, call: &Call) -> Reply {
         let staged =
             json!({"id": "core", "state": "new", "pending": {"protocol": "ospf", "area": "0"}});
-        let shown = self.sdn.has_staged_fabric && call.flag("pending");
-        Ok(json!({"fabrics": Vec::from_iter(shown.then_some(staged)), "nodes": []}))
+        Ok(
+            json!({"fabrics": self.unlisted_rows(Unlisted::Fabric, "fabrics", staged, call), "nodes": []}),
+        )
+    }
+
+    pub(super) fn list_prefix_lists(&self, call: &Call) -> Rows {
+        let staged = json!({"id": "uplinks", "state": "new"});
+        Ok(self.unlisted_rows(Unlisted::PrefixList, "prefix-lists", staged, call))
+    }
+
+    pub(super) fn list_route_map_entries(&self, call: &Call) -> Rows {
+        let staged = json!({"state": "new", "pending": {"route-map-id": "export", "order": 10, "action": "permit"}});
+        Ok(self.unlisted_rows(Unlisted::RouteMap, "route-maps", staged, call))
+    }
+
+    fn unlisted_rows(&self, kind: Unlisted, tree: &str, staged: Value, call: &Call) -> Vec<Value> {
+        let may_see = self.may_any(
+            call.caller,
+            &format!("/sdn/{tree}"),
+            &["SDN.Audit", "SDN.Allocate"],
+        );
+        let is_shown = may_see && self.sdn.unlisted.contains(&kind) && call.flag("pending");
+        Vec::from_iter(is_shown.then_some(staged))
     }
 
     fn judge_sdn(&mut self, call: &Call, is_foreign_write: bool, action: &str) {

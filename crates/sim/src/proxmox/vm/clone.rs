@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::Vm;
-use super::devices::{Drive, Nic};
+use super::devices::Drive;
+use super::nic::Nic;
 use crate::proxmox::api::{Call, Error, Reply};
 use crate::proxmox::storage::{Content, Storage};
 use crate::proxmox::worker::{Job, TaskKind};
@@ -149,7 +150,7 @@ impl Proxmox {
                 .cloned()
                 .unwrap_or(call.vmid().to_string())
         );
-        config.retain(|key, _| !matches!(property::family(key), "template" | "unused"));
+        config.retain(|key, _| !matches!(property::family(key), "template" | "unused" | "parent"));
         for (key, value) in &mut config {
             if let Some(nic) = Nic::of(key, value) {
                 *value = self.with_new_mac(newid, nic);
@@ -207,6 +208,7 @@ impl Proxmox {
             .volumes
             .get(id)
             .ok_or_else(|| format!("volume {id} does not exist"))?;
+        let is_garbled = source.is_garbled;
         let content = if copy.drive.is_cloud_init() {
             Content::CloudInit
         } else {
@@ -220,6 +222,9 @@ impl Proxmox {
             volume: self.allocate(&copy.storage, host, vmid, content)?,
             ..copy.drive.clone()
         };
+        self.volumes
+            .entry(drive.volume.clone())
+            .and_modify(|volume| volume.is_garbled = is_garbled);
         drive.options.insert(
             "size".to_owned(),
             property::print_size(self.volumes[&drive.volume].size),

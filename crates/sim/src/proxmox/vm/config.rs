@@ -52,6 +52,7 @@ fn privilege_for(key: &str, value: &str) -> Option<&'static str> {
 impl Proxmox {
     pub fn put_config(&mut self, call: &Call) -> Reply {
         self.check_edit(call)?;
+        self.check_config_free(call.vmid())?;
         self.log_edit(call);
         self.edit_config(call).map(|()| serde_json::Value::Null)
     }
@@ -191,7 +192,7 @@ impl Proxmox {
                 }
             }
         }
-        let failures = self.apply_pending(vmid, touched);
+        let failures = self.apply_pending(vmid, call.caller.cause(), touched);
         for volume in forced {
             let unused = self
                 .vm(host, vmid)?

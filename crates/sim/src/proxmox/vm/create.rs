@@ -63,6 +63,9 @@ impl Proxmox {
             self.require_option(call, key, value)?;
             self.check_value(call.caller, key, value)?;
         }
+        if call.get("archive").is_some() {
+            return self.restore_vm(call);
+        }
         self.check_free(vmid)?;
         let stub = Section::from([("lock".to_owned(), "create".to_owned())]);
         self.vms.insert(
@@ -95,6 +98,9 @@ impl Proxmox {
         let vmid = call.vmid();
         let vm = self.vm(&host, vmid)?;
         vm.check_lock()?;
+        if !vm.snapshots.is_empty() {
+            return Err("unable to create template, because VM contains snapshots".into());
+        }
         if vm.is_template() {
             return Err("you can't convert a template to a template".into());
         }
@@ -199,7 +205,7 @@ impl Proxmox {
     }
 
     /// A template's disks are renamed from `vm-` to `base-`.
-    fn convert(&mut self, host: &str, vmid: u32) -> Result<(), String> {
+    pub(super) fn convert(&mut self, host: &str, vmid: u32) -> Result<(), String> {
         let disks = self
             .vm(host, vmid)?
             .drives()
@@ -263,6 +269,7 @@ impl Proxmox {
         self.vms.remove(&call.vmid());
         self.put_in_pool(call.vmid(), None);
         self.ha.forget(call.vmid(), true);
+        self.forget_grants_on(&format!("/vms/{}", call.vmid()));
         Ok(())
     }
 }

@@ -1,24 +1,20 @@
-//! Drives and NICs, and how a value changes on its way into the config.
+//! Drives, and how a value changes on its way into the config.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::nic::Nic;
 use crate::proxmox::access::Caller;
-use crate::proxmox::api::{Error, NIC_MODELS};
+use crate::proxmox::api::Error;
+use crate::proxmox::downloads::path_of;
 use crate::proxmox::storage::{Content, Storage};
 use crate::proxmox::{Proxmox, Section, property, uuid};
 
 #[derive(Clone)]
 pub struct Drive {
     pub volume: String,
-    pub options: Section,
-}
-
-pub struct Nic {
-    model: String,
-    pub mac: Option<String>,
     pub options: Section,
 }
 
@@ -72,34 +68,6 @@ impl Drive {
 
     pub fn print(&self) -> String {
         property::print(self.volume.clone(), &self.options)
-    }
-}
-
-impl Nic {
-    pub fn of(key: &str, value: &str) -> Option<Self> {
-        let mut options =
-            (property::family(key) == "net").then(|| property::parse(value, "model"))?;
-        let short = NIC_MODELS
-            .split(' ')
-            .find_map(|model| Some((model.to_owned(), options.remove(model)?)));
-        let (model, mac) = short.unzip();
-        let model = model.or(options.remove("model"));
-        let mac = mac.or(options.remove("macaddr"));
-        Some(Self {
-            model: model.unwrap_or_default(),
-            mac,
-            options,
-        })
-    }
-
-    pub fn check_bridge(&self, bridges: &[String]) -> Result<(), String> {
-        let missing = self
-            .options
-            .get("bridge")
-            .filter(|bridge| !bridges.contains(bridge));
-        missing.map_or(Ok(()), |bridge| {
-            Err(format!("bridge '{bridge}' does not exist"))
-        })
     }
 }
 
@@ -265,11 +233,18 @@ impl Proxmox {
                 .filter(|volume| volume.is_visible_from(host));
             volume
                 .cloned()
-                .ok_or_else(|| format!("volume {id} does not exist"))
+                .ok_or_else(|| format!("volume '{id}' does not exist"))
         };
         if let Some(storage) = &self.allocates_on(&drive) {
+            let mut is_garbled = false;
             let content_of = |id: String| match self.file(host, &id) {
-                Some(file) => Ok((file.size, file.image.clone())),
+                Some(file) => {
+                    is_garbled = id.ends_with(".raw") && file.format != "raw";
+                    Ok((file.size, file.image.clone().filter(|_| !is_garbled)))
+                }
+                None if id.contains(":import/") => {
+                    Err(format!("failed to stat '{}'", path_of(&id)))
+                }
                 None => existing(self, &id).map(|volume| (volume.size, volume.image)),
             };
             let source = drive
@@ -297,13 +272,16 @@ impl Proxmox {
             };
             drive.volume = self.allocate(storage, host, vmid, content)?;
             drive.options.remove("format");
+            self.volumes
+                .entry(drive.volume.clone())
+                .and_modify(|volume| volume.is_garbled = is_garbled);
         }
         if drive.is_cloud_init() {
             drive.options.insert("media".to_owned(), "cdrom".to_owned());
         }
         if drive.is_iso() {
             self.file(host, &drive.volume)
-                .ok_or_else(|| format!("volume {} does not exist", drive.volume))?;
+                .ok_or_else(|| format!("volume '{}' does not exist", drive.volume))?;
         } else if drive.storage().is_some() {
             // Whatever `size=` said, the volume's own size is written.
             let size = property::print_size(existing(self, &drive.volume)?.size);

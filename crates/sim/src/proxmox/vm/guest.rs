@@ -6,10 +6,11 @@ use ipnet::Ipv4Net;
 use serde_json::json;
 
 use super::Vm;
-use super::devices::{Drive, Nic};
+use super::devices::Drive;
+use super::nic::Nic;
 use crate::hardware::{DiskId, Hardware, Image};
 use crate::proxmox::api::{Call, Reply};
-use crate::proxmox::{Proxmox, property};
+use crate::proxmox::{Proxmox, acl, property};
 
 /// The agent starts some way into the boot.
 const AGENT_START: u32 = 12;
@@ -86,7 +87,7 @@ impl Proxmox {
 
     /// The MAC and cloud-init address of the NIC that the bastion reaches. Hosts with no other
     /// bridge route `vmbr0`.
-    fn link(&self, vm: &Vm) -> Option<(String, String)> {
+    pub(super) fn link(&self, vm: &Vm) -> Option<(String, String)> {
         let has_cloud_init = vm.drives().any(|(_, drive)| drive.is_cloud_init());
         if !has_cloud_init {
             return None;
@@ -124,7 +125,11 @@ impl Proxmox {
     pub fn read_guest_interfaces(&self, call: &Call) -> Reply {
         let vmid = call.vmid();
         let vm = self.vm(call.host(), call.vmid())?;
-        self.require(call.caller, &format!("/vms/{vmid}"), self.agent_privilege())?;
+        self.require(
+            call.caller,
+            &format!("/vms/{vmid}"),
+            acl::agent_privilege(self.version),
+        )?;
         if vm
             .field("agent", "enabled")
             .and_then(|enabled| property::boolean(&enabled))
@@ -145,7 +150,10 @@ impl Proxmox {
                 == Some(&true)
         };
         let guest = if self.now - run.since >= self.pace.scale(AGENT_START) {
-            run.guest.as_ref().filter(has_agent)
+            run.guest
+                .as_ref()
+                .filter(has_agent)
+                .filter(|_| run.pause.is_none())
         } else {
             None
         };

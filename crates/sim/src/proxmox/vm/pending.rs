@@ -1,13 +1,19 @@
 //! Which pending changes a running VM takes at once, and which wait for a cold start.
 
-use super::devices::{Drive, Nic};
+use super::devices::Drive;
 use super::{Vm, is_cloud_init_key};
+use crate::hardware::Cause;
+use crate::proxmox::faults::Condition;
 use crate::proxmox::{Proxmox, Section, property};
 
 const AT_ONCE: &str = "description tags onboot protection startup lock hookscript shares cpulimit cpuunits \
     vmstatestorage migrate_downtime migrate_speed unused";
 /// Options of an attached disk that QEMU reads only at its start.
 const COLD_DISK_OPTIONS: [&str; 7] = ["aio", "cache", "discard", "iothread", "queues", "ro", "ssd"];
+
+fn still_busy(key: &str) -> String {
+    format!("error on hot-unplugging device '{key}' - still busy in guest?")
+}
 
 impl Vm {
     pub(super) fn set_pending(&mut self, vmid: u32, key: &str, value: String) {
@@ -46,7 +52,7 @@ impl Vm {
     }
 
     /// Only a disk that the VM owns is remembered.
-    fn keep_as_unused(&mut self, vmid: u32, drive: Drive) {
+    pub(super) fn keep_as_unused(&mut self, vmid: u32, drive: Drive) {
         let is_own = drive
             .volume
             .rsplit([':', '/'])
@@ -60,7 +66,7 @@ impl Vm {
         }
     }
 
-    fn hotplugs(&self, feature: &str) -> bool {
+    pub(super) fn hotplugs(&self, feature: &str) -> bool {
         let features = self
             .config
             .get("hotplug")
@@ -70,7 +76,7 @@ impl Vm {
     }
 
     /// Whether a running VM takes the change. An error leaves it pending too.
-    fn takes_live(&self, key: &str, new: Option<&str>, bridges: &[String]) -> Result<bool, String> {
+    fn takes_live(&self, key: &str, new: Option<&str>) -> Result<bool, String> {
         let family = property::family(key);
         let old = self.config.get(key).map(String::as_str);
         if is_cloud_init_key(key) || AT_ONCE.split(' ').any(|known| known == family) {
@@ -78,11 +84,6 @@ impl Vm {
         }
         let drive = |value: Option<&str>| Drive::of(key, value?);
         Ok(match (family, drive(old), drive(new)) {
-            ("net", ..) if !self.hotplugs("network") => false,
-            ("net", ..) => new
-                .and_then(|new| Nic::of(key, new))
-                .map_or(Ok(()), |nic| nic.check_bridge(bridges))
-                .map(|()| true)?,
             ("hotplug", ..) => ![old, new]
                 .iter()
                 .flatten()
@@ -96,14 +97,18 @@ impl Vm {
                 .all(|option| old.options.get(*option) == new.options.get(*option)),
             (_, Some(old), Some(new)) if !old.is_disk() && !new.is_disk() => true,
             ("scsi" | "virtio", old, _) if self.hotplugs("disk") => {
+                let order = self.field("boot", "order").unwrap_or_default();
+                if old.as_ref().is_some_and(Drive::is_disk)
+                    && property::list(&order).any(|device| device == key)
+                {
+                    return Err(format!("can't unplug bootdisk '{key}'"));
+                }
                 let in_use = self
                     .running
                     .as_ref()
                     .and_then(|run| run.boot_volume.as_ref());
                 if old.is_some_and(|old| Some(&old.volume) == in_use) {
-                    return Err(format!(
-                        "error on hot-unplugging device '{key}' - still busy in guest?"
-                    ));
+                    return Err(still_busy(key));
                 }
                 true
             }
@@ -115,34 +120,35 @@ impl Vm {
 impl Proxmox {
     /// A stopped VM takes every pending change, and a running one tries the `touched`. Gives the
     /// failures by key.
-    pub(super) fn apply_pending(&mut self, vmid: u32, touched: impl Fn(&str) -> bool) -> Section {
+    pub(super) fn apply_pending(
+        &mut self,
+        vmid: u32,
+        cause: Cause,
+        touched: impl Fn(&str) -> bool,
+    ) -> Section {
         let mut failures = Section::new();
         let mut erased = Vec::new();
-        let bridges = self
-            .vms
-            .get(&vmid)
-            .map(|vm| self.bridges(&vm.host))
-            .unwrap_or_default();
         let Some(vm) = self.vms.get_mut(&vmid) else {
             return failures;
         };
         vm.pending
             .retain(|key, value| vm.config.get(key) != value.as_ref());
+        let is_running = vm.running.is_some();
         for (key, value) in vm.pending.clone() {
-            match vm.running.as_ref().map(|_| {
-                if touched(&key) {
-                    vm.takes_live(&key, value.as_deref(), &bridges)
-                } else {
-                    Ok(false)
-                }
-            }) {
-                None | Some(Ok(true)) => {}
-                Some(Ok(false)) => continue,
-                Some(Err(reason)) => {
-                    failures.insert(key, format!("hotplug problem - {reason}"));
+            if is_running {
+                if !touched(&key) {
                     continue;
                 }
+                match self.hotplug(vmid, &key, value.as_deref(), cause) {
+                    Ok(true) => {}
+                    Ok(false) => continue,
+                    Err(reason) => {
+                        failures.insert(key, format!("hotplug problem - {reason}\n"));
+                        continue;
+                    }
+                }
             }
+            let vm = self.vms.get_mut(&vmid).expect("no hotplug removes a VM");
             vm.pending.remove(&key);
             let new = value
                 .as_ref()
@@ -167,6 +173,39 @@ impl Proxmox {
         for volume in erased.iter() {
             self.free(volume);
         }
+        self.follow_silence(vmid);
         failures
+    }
+
+    /// A PCI device goes only once the guest has let go of it.
+    pub(super) fn check_ejects(&self, vmid: u32, key: &str) -> Result<(), String> {
+        let is_paused = self.vms[&vmid].qmp_status() != "running";
+        if is_paused || self.condition(&Condition::EjectsIgnored(vmid)).is_some() {
+            return Err(still_busy(key));
+        }
+        Ok(())
+    }
+
+    fn hotplug(
+        &mut self,
+        vmid: u32,
+        key: &str,
+        new: Option<&str>,
+        cause: Cause,
+    ) -> Result<bool, String> {
+        let family = property::family(key);
+        if family == "net" {
+            return self.hotplug_nic(vmid, key, new, cause);
+        }
+        let vm = &self.vms[&vmid];
+        if !vm.takes_live(key, new)? {
+            return Ok(false);
+        }
+        let volume = |value: Option<&str>| Some(Drive::of(key, value?)?.volume);
+        let old = volume(vm.config.get(key).map(String::as_str));
+        if family == "virtio" && old.is_some() && old != volume(new) {
+            self.check_ejects(vmid, key)?;
+        }
+        Ok(true)
     }
 }

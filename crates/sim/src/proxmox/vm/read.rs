@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::nic::{Loss, tap_name};
 use super::{Vm, is_cloud_init_key};
 use crate::proxmox::api::{Call, Reply, Rows, is_numeric_option, merged};
-use crate::proxmox::{Proxmox, Section};
+use crate::proxmox::{DisarmMode, Proxmox, Section};
 
 fn shown(key: &str, value: &str) -> Value {
     match value.parse::<i64>() {
@@ -50,21 +51,28 @@ impl Proxmox {
             .vmids_on(call.host())
             .into_iter()
             .filter(|vmid| self.may_see(call.caller, *vmid));
-        Ok(visible.map(|vmid| self.status_row(vmid)).collect())
+        Ok(visible
+            .map(|vmid| self.status_row(vmid, call.flag("full")))
+            .collect())
     }
 
     pub fn read_vm_status(&self, call: &Call) -> Reply {
         self.vm(call.host(), call.vmid())?;
-        let row = self.status_row(call.vmid());
-        let state = self.ha.shown_state(call.vmid());
-        let more = json!({"qmpstatus": row["status"], "ha": {"managed": u8::from(state.is_some()), "state": state}});
+        let row = self.status_row(call.vmid(), true);
+        let state = self
+            .ha
+            .shown_state(call.vmid())
+            .filter(|_| !self.ha.is_disarmed(DisarmMode::Ignore));
+        let more = json!({"ha": {"managed": u8::from(state.is_some()), "state": state}});
         Ok(merged(row, more))
     }
 
     /// Without `current`, a change that is only pending looks done.
     pub fn read_config(&self, call: &Call) -> Reply {
         let vm = self.vm(call.host(), call.vmid())?;
-        let config = if call.flag("current") {
+        let config = if let Some(name) = call.get("snapshot") {
+            vm.snapshot(name)?.shown_config()
+        } else if call.flag("current") {
             vm.config.clone()
         } else {
             vm.config_with_pending()
@@ -88,12 +96,25 @@ impl Proxmox {
         Ok(differences(&vm.seeded, &vm.cloud_init_values()))
     }
 
-    fn status_row(&self, vmid: u32) -> Value {
+    /// `status` tells only whether there is a QEMU. In full, that is asked for more.
+    fn status_row(&self, vmid: u32, in_full: bool) -> Value {
         let vm = &self.vms[&vmid];
-        let own = json!({
+        let mut own = json!({
             "vmid": vmid, "cpus": vm.cpus(), "maxcpu": null, "template": vm.is_template().then_some(1),
-            "tags": vm.config.get("tags"), "lock": vm.config.get("lock"),
+            "tags": vm.config.get("tags"), "lock": vm.config.get("lock"), "diskread": null, "diskwrite": null,
+            "status": if vm.running.is_some() { "running" } else { "stopped" },
+            "pid": vm.running.as_ref().map(|_| 2000 + vmid % 30_000),
+            "serial": vm.config.keys().any(|key| key.starts_with("serial")).then_some(1),
+            "qmpstatus": in_full.then(|| vm.qmp_status()),
         });
+        if let Some(run) = vm.running.as_ref().filter(|_| in_full) {
+            let plugged = vm
+                .nics()
+                .filter(|(key, _)| run.lost_nics.get(*key) != Some(&Loss::Unplugged));
+            own["nics"] = plugged
+                .map(|(key, _)| (tap_name(vmid, key), json!({"netin": 0, "netout": 0})))
+                .collect();
+        }
         merged(self.sample(vmid, vm).fields(self.now), own)
     }
 }
