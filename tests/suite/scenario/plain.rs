@@ -9,8 +9,7 @@ use super::lab::{
     CLUSTER, HOUR, MINUTE, assert_finds, assert_waits, destructive, id_in, interactive,
 };
 
-const KEY: &str =
-    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGV4YW1wbGUrZXhhbXBsZS9leGFtcGxlZXhhbXBs ops@example.org";
+const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGV4YW1wbGUrZXhhbXBsZS9leGFtcGxlZXhhbXBsZTEy ops@example.org";
 
 /// One VM that needs a zone, a Ceph pool, a resource pool, a template and a disk holder.
 pub fn with_everything_shared(pve: Pve) -> Lab {

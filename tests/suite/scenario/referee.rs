@@ -18,6 +18,7 @@ use super::bad_configs::{KUBELET_FLAG, poison};
 use super::lab::{HOUR, Intervention, MINUTE, destructive, interactive};
 use super::manifests::kubectl;
 use super::pods::bare_pod;
+use crate::sim_proxmox::rig::Rig;
 
 /// Also spares the lab its own check.
 #[track_caller]
@@ -76,6 +77,28 @@ async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
         ViolationKind::TwoNodesBroken,
         "0.252 reached demo-cp2 after it had broken demo-cp1",
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nic_that_is_replugged_under_an_undrained_node() {
+    let lab = Lab::built().await;
+    let rig = Rig {
+        sim: lab.sim.clone(),
+        clock: lab.clock,
+    };
+    let mut vms = rig.sim.inspect().vms.into_iter();
+    let (vmid, vm) = vms.find(|(_, vm)| vm.config["name"] == "demo-cp1").unwrap();
+    rig.set(vmid, &[("net1", "virtio,bridge=vmbr0")])
+        .await
+        .data();
+    assert!(rig.sim.stats().violations.is_empty());
+    rig.set(
+        vmid,
+        &[("net0", &format!("{},queues=2", vm.config["net0"]))],
+    )
+    .await
+    .data();
+    assert_caught(lab, ViolationKind::NotDrained, "NicUnplug of demo-cp1");
 }
 
 #[tokio::test(start_paused = true)]

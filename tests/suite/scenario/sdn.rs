@@ -197,7 +197,7 @@ async fn a_value_that_proxmox_refuses_leaves_nothing_staged_or_locked() {
     assert_finds(
         &lab.apply(interactive()).await,
         FindingKind::Failed,
-        &["tag already exists in vnet taken"],
+        &["tag 70000 already exist in vnet taken"],
     );
     let sdn = lab.world().sdn;
     assert!(sdn.applied.len() == 2 && !sdn.is_locked && !sdn.has_staged);

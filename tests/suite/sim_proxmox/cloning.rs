@@ -109,7 +109,7 @@ async fn a_target_needs_shared_storage_on_both_sides() {
         .fails(500, "non-shared storage");
     rig.begin_clone(101, &full_on("local"))
         .await
-        .fails(500, "does not support vm images");
+        .fails(400, "does not support vm images");
     rig.begin_clone(101, &full_on("nas"))
         .await
         .fails(500, "storage 'nas' does not exist");

@@ -4,6 +4,9 @@ use serde_json::json;
 
 use super::rig::{Rig, pass};
 
+const KEY: &str =
+    "ssh-ed25519%20AAAAC3NzaC1lZDI1NTE5AAAAIGV4YW1wbGVleGFtcGxlZXhhbXBsZWV4YW1wbGUxMjM0";
+
 #[tokio::test(start_paused = true)]
 async fn values_read_back_as_proxmox_stores_them() {
     let rig = Rig::new();
@@ -23,7 +26,7 @@ async fn values_read_back_as_proxmox_stores_them() {
         ("agent", "enabled=1", "enabled=1"),
         ("cpu", "cputype=host", "cputype=host"),
         ("memory", "current=4096", "current=4096"),
-        ("sshkeys", "ssh-ed25519%20AAAA", "ssh-ed25519%20AAAA"),
+        ("sshkeys", KEY, KEY),
         ("cipassword", "hunter2", "**********"),
     ] {
         rig.set(9100, &[(key, sent)]).await.data();
@@ -188,7 +191,7 @@ async fn a_failed_hotplug_is_a_400_that_wrote_the_rest() {
     );
     rig.set(101, &[("scsi0", "ceph:32")])
         .await
-        .fails(400, "still busy in guest");
+        .fails(400, "can't unplug bootdisk");
 }
 
 #[tokio::test(start_paused = true)]
@@ -198,9 +201,9 @@ async fn the_guest_sees_new_cloud_init_values_only_after_a_cold_start() {
     rig.set(101, &[("ipconfig0", "ip=127.1.1.9/24")])
         .await
         .data();
+    rig.set(101, &[("nameserver", "192.0.2.1")]).await.data();
     let rows = rig.get("/nodes/pve1/qemu/101/cloudinit").await;
-    let row =
-        json!({"key": "ipconfig0", "value": "ip=127.1.1.101/24", "pending": "ip=127.1.1.9/24"});
+    let row = json!({"key": "nameserver", "pending": "192.0.2.1"});
     assert!(
         rig.vm(101).pending.is_empty() && rows.as_array().unwrap().contains(&row),
         "{rows}"

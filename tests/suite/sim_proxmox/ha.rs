@@ -11,7 +11,7 @@ async fn adding_a_resource_boots_the_vm() {
     let rig = Rig::new();
     rig.call("POST", "/cluster/ha/resources", &[("sid", "vm:101")])
         .await
-        .fails(500, "unable to find");
+        .fails(500, "does not exist in cluster");
     rig.manage(&["pve2"]).await;
     assert!(rig.vm(101).running);
     assert_eq!(rig.listed(101).await["hastate"], "started");
@@ -106,7 +106,7 @@ async fn failing_starts_end_in_an_error_that_only_disabling_clears() {
         .await
         .fails(500, "error state");
     assert!(
-        rig.run("POST", 101, "status/start", &[])
+        rig.log_of("POST", 101, "status/start", &[])
             .await
             .contains("error state")
     );
@@ -125,7 +125,7 @@ async fn a_migration_is_only_queued_and_never_onto_a_separated_peer() {
         .await
         .data();
     assert!(
-        rig.run(
+        rig.log_of(
             "POST",
             101,
             "migrate",

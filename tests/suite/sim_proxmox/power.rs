@@ -148,7 +148,7 @@ async fn a_live_migration_needs_consent_and_keeps_the_guest_running() {
         .await
         .fails(500, "without --online");
     assert!(
-        rig.run("POST", 101, "migrate", &form[..2])
+        rig.log_of("POST", 101, "migrate", &form[..2])
             .await
             .contains("local disks")
     );

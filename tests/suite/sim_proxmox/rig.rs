@@ -39,12 +39,16 @@ impl Answer {
         self.body["data"].take()
     }
 
-    /// The fragment may be in the status line, or among the `errors` by field.
+    /// The fragment may be in the status line, in the `message`, or among the `errors` by field.
     #[track_caller]
     pub fn fails(&self, status: u16, fragment: &str) {
         assert_eq!(self.status, status, "{self:?}");
         assert!(
-            format!("{} {}", self.reason, self.body["errors"]).contains(fragment),
+            format!(
+                "{} {} {}",
+                self.reason, self.body["message"], self.body["errors"]
+            )
+            .contains(fragment),
             "no {fragment:?} in {self:?}"
         );
     }
@@ -137,8 +141,41 @@ impl Rig {
             .await
     }
 
-    pub async fn exit_status(&self, upid: Value) -> String {
+    /// Like `run`, but gives the task's whole log.
+    pub async fn log_of(&self, method: &str, vmid: u32, tail: &str, form: Form<'_>) -> String {
+        let upid = self.on_vm(method, vmid, tail, form).await.data();
+        self.exit_status(upid.clone()).await;
         let upid = upid.as_str().unwrap();
+        let host = upid.split(':').nth(1).unwrap();
+        let lines = self.get(&format!("/nodes/{host}/tasks/{upid}/log")).await;
+        let lines = lines.as_array().unwrap().iter();
+        Vec::from_iter(lines.map(|line| line["t"].as_str().unwrap())).join("\n")
+    }
+
+    /// Root's call, and its task if it has one, must succeed.
+    pub async fn as_root(&self, method: &str, path: &str, form: Form<'_>) {
+        let reply = self.sim.as_root(method, path, form).unwrap();
+        if reply
+            .as_str()
+            .is_some_and(|reply| reply.starts_with("UPID:"))
+        {
+            assert_eq!(self.exit_status(reply).await, "OK", "{method} {path}");
+        }
+    }
+
+    /// The type of each task that runs on a host.
+    pub async fn active_tasks(&self, host: &str) -> Vec<String> {
+        let tasks = self
+            .get(&format!("/nodes/{host}/tasks?source=active"))
+            .await;
+        let tasks = tasks.as_array().unwrap().iter();
+        tasks
+            .map(|task| task["type"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    pub async fn exit_status(&self, upid: Value) -> String {
+        let upid = upid.as_str().unwrap().replace('>', "%3E");
         let path = format!(
             "/nodes/{}/tasks/{upid}/status",
             upid.split(':').nth(1).unwrap()

@@ -46,7 +46,7 @@ async fn a_first_rule_fails_until_the_manager_has_run() {
             .data();
     }
     assert_eq!(
-        rig.get("/cluster/ha/status/current").await[1]["state"],
+        rig.get("/cluster/ha/status/current").await[2]["state"],
         "queued"
     );
     assert_eq!(
@@ -193,4 +193,25 @@ async fn removing_resources_leaves_a_rule_with_errors_and_then_none() {
         .await
         .data();
     assert_eq!(rig.get("/cluster/ha/rules").await, json!([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_that_chain_vms_together_count_as_one() {
+    let rig = Rig::new();
+    rig.manage(&["pve1", "pve2", "pve3"]).await;
+    rig.add_rule("first", "positive", "vm:101,vm:103")
+        .await
+        .data();
+    rig.add_rule("second", "positive", "vm:103,vm:102")
+        .await
+        .data();
+    rig.add_rule("apart", "negative", "vm:101,vm:102")
+        .await
+        .fails(500, "shares two or more resources with a positive");
+    pin(&rig, "one", "pve1", "vm:101").await.data();
+    pin(&rig, "two", "pve2", "vm:102")
+        .await
+        .fails(500, "multiple node affinity rules");
+    pass(120).await;
+    assert_eq!([101, 102, 103].map(|vmid| rig.vm(vmid).host), ["pve1"; 3]);
 }

@@ -73,13 +73,17 @@ async fn parameters_are_checked_and_nothing_is_written() {
         ("onboot", "true", "type check ('boolean')"),
         ("cores", "0", "minimum value of 1"),
         ("name", "under_score", "DNS name"),
-        ("tags", "a;b:c", "valid tag"),
+        ("tags", "a;b:c", "invalid characters in tag"),
         ("net0", "virtio,bridge=vmbr0,vlan=5", "vlan"),
         ("net0", "bridge=vmbr0", "model"),
         ("net0", "virtio=01:00:00:00:00:00", "unicast"),
         ("ide0", "ceph:1,iothread=1", "iothread"),
         ("ipconfig0", "ip=127.1.1.1", "ip"),
-        ("ipconfig0", "gw=127.1.1.1", "without specifying an IP"),
+        (
+            "ipconfig0",
+            "gw=127.1.1.1",
+            "ipconfig0.ip: missing property",
+        ),
         ("sshkeys", "ssh-ed25519 AAAA", "urlencoded"),
         ("memory", "4G", "integer"),
         ("delete", "colour", "unknown option"),
@@ -170,6 +174,11 @@ async fn a_hidden_vm_drops_out_of_lists_but_keeps_its_id() {
     rig.inject(Fault::HideVm { vmid: 9100 });
     assert_eq!(rig.get("/cluster/resources?type=vm").await, json!([]));
     assert_eq!(rig.get("/nodes/pve1/qemu").await, json!([]));
+    // Who may allocate on a storage sees all that is on it.
+    assert_ne!(rig.get("/nodes/pve1/storage/ceph/content").await, json!([]));
+    rig.inject(Fault::RevokePrivilege {
+        privilege: "Datastore.Allocate".into(),
+    });
     assert_eq!(rig.get("/nodes/pve1/storage/ceph/content").await, json!([]));
     assert_eq!(rig.get("/access/permissions").await["/vms"]["VM.Audit"], 1);
     assert_eq!(

@@ -121,22 +121,25 @@ impl Proxmox {
 
     /// Staged edits show only as a diff beside the data.
     pub(super) fn read_interfaces(&self, call: &Call) -> Reply {
-        let usable =
-            self.may(call.caller, "/sdn", "SDN.Use") || self.may(call.caller, "/sdn", "SDN.Audit");
         let row = |name: &str, kind: &str| json!({"iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual", "families": ["inet"]});
         let wanted = |kinds: &[&str]| call.get("type").is_none_or(|kind| kinds.contains(&kind));
         let mut rows = Vec::new();
-        if usable {
-            let (bridges, vnets): (Vec<_>, Vec<_>) = self
-                .bridges(call.host())
-                .into_iter()
-                .partition(|name| self.zone_of(name) == "localnetwork");
-            if wanted(&["bridge", "any_bridge", "any_local_bridge", "include_sdn"]) {
-                rows.extend(bridges.iter().map(|name| row(name, "bridge")));
-            }
-            if matches!(call.get("type"), Some("any_bridge" | "include_sdn")) {
-                rows.extend(vnets.iter().map(|name| row(name, "vnet")));
-            }
+        let is_usable = |name: &String| {
+            let path = format!("/sdn/zones/{}/{name}", self.zone_of(name));
+            self.may_any(call.caller, &path, &["SDN.Audit", "SDN.Use"])
+        };
+        let usable = self.bridges(call.host()).into_iter().filter(is_usable);
+        let (bridges, vnets): (Vec<_>, Vec<_>) =
+            usable.partition(|name| self.zone_of(name) == "localnetwork");
+        if wanted(&["bridge", "any_bridge", "any_local_bridge", "include_sdn"]) {
+            rows.extend(bridges.iter().map(|name| row(name, "bridge")));
+        }
+        if matches!(call.get("type"), Some("any_bridge" | "include_sdn")) {
+            rows.extend(
+                vnets
+                    .iter()
+                    .map(|name| merged(row(name, "vnet"), json!({"active": "1"}))),
+            );
         }
         if wanted(&["eth", "include_sdn"]) {
             rows.push(row("eno1", "eth"));
@@ -170,7 +173,7 @@ impl Proxmox {
         merged(row, report)
     }
 
-    fn resource_row(&self, call: &Call, vmid: u32) -> Value {
+    pub(super) fn resource_row(&self, call: &Call, vmid: u32) -> Value {
         let vm = &self.vms[&vmid];
         let current = json!({
             "type": "qemu", "id": format!("qemu/{vmid}"), "vmid": vmid, "node": vm.host, "status": "unknown",

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use sha1::Sha1;
 use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
@@ -24,7 +25,10 @@ pub struct File {
     pub size: u64,
     /// None for anything but Talos.
     pub image: Option<Image>,
-    bytes: String,
+    bytes: Bytes,
+    /// On its storage.
+    length: u64,
+    created: i64,
     /// What it really is, whatever it is called.
     pub format: &'static str,
 }
@@ -49,7 +53,7 @@ fn format_of(name: &str) -> &'static str {
 }
 
 /// The name that a file is stored under, if its storage takes it.
-pub fn stored_name(call: &Call) -> Result<String, Error> {
+fn stored_name(call: &Call) -> Result<String, Error> {
     let name = call
         .text("filename")
         .rsplit(['/', '\\'])
@@ -97,13 +101,15 @@ pub fn path_of(volume: &str) -> String {
 }
 
 impl Web {
-    fn get(&self, url: &str) -> Option<File> {
+    fn get(&self, url: &str, created: i64) -> Option<File> {
         let path = url.strip_prefix(self.factory.as_deref()?)?;
         if let Some(name) = path.strip_prefix(CLOUD_PATH) {
             return Some(File {
                 size: CLOUD_IMAGE_SIZE,
                 image: None,
-                bytes: name.to_owned(),
+                bytes: name.to_owned().into(),
+                length: CLOUD_IMAGE_SIZE / 40,
+                created,
                 format: format_of(name),
             });
         }
@@ -127,7 +133,9 @@ impl Web {
         Some(File {
             size: TALOS_IMAGE_SIZE,
             image: Some(image),
-            bytes: path.to_owned(),
+            bytes: path.to_owned().into(),
+            length: TALOS_IMAGE_SIZE / 40,
+            created,
             format: format_of(name),
         })
     }
@@ -173,22 +181,55 @@ impl File {
 
 impl Proxmox {
     pub(super) fn download(&mut self, call: &Call) -> Reply {
-        let storage = self.storage(call.text("storage"))?;
-        let content = call.text("content");
-        self.require(
-            call.caller,
-            &format!("/storage/{}", storage.name),
-            "Datastore.AllocateTemplate",
-        )?;
-        self.require(
-            call.caller,
-            &format!("/nodes/{}", call.host()),
-            "Sys.AccessNetwork",
+        if !(self.may(call.caller, "/", "Sys.Audit") && self.may(call.caller, "/", "Sys.Modify")) {
+            self.require(
+                call.caller,
+                &format!("/nodes/{}", call.host()),
+                "Sys.AccessNetwork",
+            )?;
+        }
+        let (name, place) = self.place_for_file(call)?;
+        let asked = call.clone();
+        let job = Job::new(TaskKind::Download, 0).with_id(name);
+        self.reply_with_task(
+            call,
+            job.then(15, move |proxmox| proxmox.fetch(&place, &asked)),
         )
-        .or_else(|refusal| {
-            self.require(call.caller, "/", "Sys.Modify")
-                .map_err(|_| refusal)
-        })?;
+    }
+
+    /// Unlike a download, this overwrites a file of the same name.
+    pub(super) fn upload(&mut self, call: &Call) -> Reply {
+        let (_, place) = self.place_for_file(call)?;
+        let bytes = self.uploaded.take().ok_or("missing temporary file name")?;
+        let length = bytes.len() as u64;
+        let format = if bytes.starts_with(b"QFI\xfb") {
+            "qcow2"
+        } else {
+            "raw"
+        };
+        let file = File {
+            size: length,
+            image: None,
+            bytes,
+            length,
+            created: self.now.timestamp(),
+            format,
+        };
+        let asked = call.clone();
+        let job = Job::new(TaskKind::Upload, 0).then(1, move |proxmox| {
+            file.check_sum(&asked)?;
+            file.check_format(&place.1)?;
+            proxmox.files.insert(place.clone(), file.clone());
+            Ok(())
+        });
+        // The host that took the file runs the task, whichever host it is for.
+        let task = self.spawn(&call.entry, call.caller, job);
+        Ok(self.tasks[task.0].upid.as_str().into())
+    }
+
+    /// The file's name, and its host and volume id.
+    fn place_for_file(&self, call: &Call) -> Result<(String, (String, String)), Error> {
+        let storage = self.storage(call.text("storage"))?;
         if storage.plugin != "dir" {
             return Err(format!(
                 "can't upload to storage type '{}', not a file based storage!",
@@ -198,16 +239,8 @@ impl Proxmox {
         }
         let name = stored_name(call)?;
         self.check_active(&storage, call.host())?;
-        let place = (
-            call.host().to_owned(),
-            format!("{}:{content}/{name}", storage.name),
-        );
-        let asked = call.clone();
-        let job = Job::new(TaskKind::Download, 0).with_id(name);
-        self.reply_with_task(
-            call,
-            job.then(15, move |proxmox| proxmox.fetch(&place, &asked)),
-        )
+        let id = format!("{}:{}/{name}", storage.name, call.text("content"));
+        Ok((name, (call.host().to_owned(), id)))
     }
 
     fn fetch(&mut self, place: &(String, String), call: &Call) -> Result<(), String> {
@@ -224,7 +257,10 @@ impl Proxmox {
             }
             return file.check_sum(call).map_err(|why| why + ", aborting");
         }
-        let file = self.web.get(url).ok_or("download failed: exit code 8")?;
+        let file = self
+            .web
+            .get(url, self.now.timestamp())
+            .ok_or("download failed: exit code 8")?;
         file.check_sum(call)?;
         file.check_format(&place.1)?;
         self.log(format!("download of '{url}' to '{path}' finished"));
@@ -244,7 +280,7 @@ impl Proxmox {
         here.filter_map(|((_, id), file)| {
             let path = id.strip_prefix(call.text("storage"))?.strip_prefix(':')?;
             let (content, name) = path.split_once('/')?;
-            Some(json!({"volid": id, "content": content, "size": file.size / 40, "format": name.rsplit('.').next()}))
+            Some(json!({"volid": id, "content": content, "size": file.length, "ctime": file.created, "format": name.rsplit('.').next()}))
         })
     }
 }

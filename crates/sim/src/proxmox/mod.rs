@@ -82,7 +82,10 @@ pub struct Proxmox {
     statistics: BTreeMap<u32, statistics::Sample>,
     /// By host and volume id.
     backups: BTreeMap<(String, String), Arc<vm::Archive>>,
+    /// The file that came with the request that is being served.
+    uploaded: Option<bytes::Bytes>,
     usb_mappings: BTreeMap<String, Section>,
+    pool_details: BTreeMap<String, pools::Details>,
     acl: Arc<acl::Acl>,
     tasks: Vec<Arc<worker::Task>>,
     /// The task whose step is running, and so has what is logged.
@@ -174,7 +177,9 @@ impl Proxmox {
             storage_locks: BTreeMap::new(),
             statistics: BTreeMap::new(),
             backups: BTreeMap::new(),
+            uploaded: None,
             usb_mappings: BTreeMap::new(),
+            pool_details: BTreeMap::new(),
             acl: Arc::new(acl::Acl::new(settings.pve)),
             tasks: Vec::new(),
             current_task: None,

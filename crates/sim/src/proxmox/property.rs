@@ -43,6 +43,10 @@ pub fn is_on(section: &Section, key: &str) -> bool {
 }
 
 pub fn parse_size(text: &str) -> Option<u64> {
+    let text = match text.strip_suffix("iB") {
+        Some(short) if short.ends_with(['K', 'M', 'G', 'T']) => short,
+        _ => text,
+    };
     let with_unit = UNITS
         .iter()
         .find_map(|(letter, unit)| Some((text.strip_suffix(*letter)?, *unit)));

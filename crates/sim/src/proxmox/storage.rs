@@ -268,8 +268,11 @@ impl Proxmox {
 
     pub(super) fn list_storages(&self, call: &Call) -> Rows {
         let wanted = self.storages.iter().filter(|storage| {
-            self.require_storage_audit(call, storage).is_ok()
-                && call.get("storage").is_none_or(|name| name == storage.name)
+            self.may_any(
+                call.caller,
+                &format!("/storage/{}", storage.name),
+                &["Datastore.Audit", "Datastore.AllocateSpace"],
+            ) && call.get("storage").is_none_or(|name| name == storage.name)
                 && call
                     .get("content")
                     .is_none_or(|kinds| property::list(kinds).any(|kind| storage.holds(kind)))
@@ -289,13 +292,11 @@ impl Proxmox {
 
     pub(super) fn read_storage_status(&self, call: &Call) -> Reply {
         let storage = &self.storage(call.text("storage"))?;
-        self.require_storage_audit(call, storage)?;
         Ok(self.storage_row(storage, call))
     }
 
     pub(super) fn list_volumes(&self, call: &Call) -> Rows {
         let storage = &self.storage(call.text("storage"))?;
-        self.require_storage_audit(call, storage)?;
         self.check_active(storage, call.host())?;
         let row = |(id, volume): (&String, &Volume)| json!({"volid": id, "vmid": volume.owner, "size": volume.size, "format": "raw", "content": "images"});
         let rows = self
@@ -325,17 +326,6 @@ impl Proxmox {
         self.volumes
             .iter()
             .filter(move |(id, volume)| here(id) && volume.is_visible_from(host))
-    }
-
-    fn require_storage_audit(&self, call: &Call, storage: &Storage) -> Result<(), Error> {
-        let require = |privilege| {
-            self.require(
-                call.caller,
-                &format!("/storage/{}", storage.name),
-                privilege,
-            )
-        };
-        require("Datastore.AllocateSpace").or_else(|_| require("Datastore.Audit"))
     }
 
     fn storage_row(&self, storage: &Storage, call: &Call) -> Value {

@@ -18,10 +18,11 @@ impl Task {
         })
     }
 
-    /// In a list, `status` is the exit status. While a task runs, its user has the token's name on.
+    /// In a list, `status` is the exit status. A host lists a running task under the token's name.
     fn row(&self, running: Option<&str>) -> Value {
         let state = match &self.end {
             Some((time, status)) => json!({"endtime": time.timestamp(), "status": status}),
+            None if running.is_none() => json!({"saved": 0}),
             None => {
                 json!({"status": running, "saved": 0, "user": self.caller.name(), "tokenid": null})
             }
@@ -64,9 +65,9 @@ impl Proxmox {
                 && call
                     .get("userfilter")
                     .is_none_or(|user| task.caller.name().contains(user))
-                && call
-                    .get("statusfilter")
-                    .is_none_or(|list| property::list(list).any(|class| class == task.class()))
+                && call.get("statusfilter").is_none_or(|list| {
+                    property::list(list).any(|class| class.eq_ignore_ascii_case(task.class()))
+                })
                 && call
                     .number("since")
                     .is_none_or(|since: i64| task.started.timestamp() >= since)

@@ -32,7 +32,7 @@ impl Proxmox {
         }
         if let Some(format) = extension
             .or(call.get("format"))
-            .filter(|format| *format != "raw")
+            .filter(|format| *format != "raw" && storage.plugin == "lvmthin")
         {
             return Err(format!("unsupported format '{format}'").into());
         }

@@ -1,5 +1,7 @@
 //! Checks requests against Proxmox's published API schema, with none of the simulator's own tables.
 
+mod tables;
+
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -48,7 +50,11 @@ pub fn audit(simulator: &Simulator) {
     }
 }
 
-const FABRICS: &str = "/cluster/sdn/fabrics/all";
+const STAGED_IN_9: [&str; 3] = [
+    "/cluster/sdn/fabrics/all",
+    "/cluster/sdn/prefix-lists",
+    "/cluster/sdn/route-maps/entries",
+];
 
 #[track_caller]
 fn assert_none_is_invalid(simulator: &Simulator) {
@@ -60,7 +66,7 @@ fn assert_none_is_invalid(simulator: &Simulator) {
     requests.retain(|sent| {
         !(pve == Pve::V8
             && sent.method == "GET"
-            && ["/cluster/ha/rules", FABRICS].contains(&&*sent.path))
+            && (sent.path == "/cluster/ha/rules" || STAGED_IN_9.contains(&&*sent.path)))
     });
     let check =
         |sent: &Request| SCHEMAS.with(|schemas| schemas[usize::from(pve == Pve::V9)].check(sent));
@@ -94,14 +100,21 @@ impl Schema {
             "data/proxmox/pve-api-8.json"
         };
         let mut document: Value = serde_json::from_str(&super::read(file)).unwrap();
-        // The extract leaves these paths out. They are as `API2/Cluster.pm` and
-        // `API2/Network/SDN/Fabrics.pm` declare them.
-        let max = json!({"type": "integer", "optional": 1, "minimum": 1});
-        document["paths"]["/cluster/log"] =
-            json!({"GET": {"permissions": {"user": "all"}, "parameters": {"max": max}}});
+        // These are from 9.2. But for disarming HA, version 8 has them too.
+        let more: Value =
+            serde_json::from_str(&super::read("data/proxmox/pve-api-more.json")).unwrap();
+        for part in ["paths", "formats"] {
+            for (name, entry) in more[part].as_object().unwrap() {
+                if pve == Pve::V9 || !name.ends_with("arm-ha") {
+                    document[part][name] = entry.clone();
+                }
+            }
+        }
+        // No extract has these. They are as the web interface calls them.
         let pending = json!({"type": "boolean", "optional": 1});
-        document["paths"][FABRICS] =
-            json!({"GET": {"permissions": {"user": "all"}, "parameters": {"pending": pending}}});
+        for path in STAGED_IN_9.into_iter().filter(|_| pve == Pve::V9) {
+            document["paths"][path] = json!({"GET": {"permissions": {"user": "all"}, "parameters": {"pending": pending}}});
+        }
         Self {
             document,
             role: documented_role(pve),
@@ -289,6 +302,9 @@ impl Schema {
             "pve-hotplug-features" => {
                 "[01]|((network|disk|cpu|memory|usb|cloudinit),?)+".to_owned()
             }
+            "pve-startup-order" if value == "0" => {
+                return Err("Perl takes 0 for no value".to_owned());
+            }
             "pve-startup-order" => r"(((order|up|down)=)?\d+,?)+".to_owned(),
             "pve-sdn-zone-id" | "pve-sdn-vnet-id" => "[a-zA-Z][a-zA-Z0-9]{1,7}".to_owned(),
             "pve-sdn-subnet-id" => r"[0-9a-fA-F.:]+/\d+|[a-zA-Z0-9]+-[0-9a-fA-F.:]+-\d+".to_owned(),
@@ -459,49 +475,5 @@ fn the_schema_check_finds_each_kind_of_mistake() {
                 .is_err_and(|why| why.contains(complaint)),
             "{wrong:?}"
         );
-    }
-}
-
-#[tokio::test(start_paused = true)]
-#[ignore = "interop"]
-async fn the_simulator_and_the_schema_agree_on_every_scalar_option_of_a_vm() {
-    for pve in [Pve::V8, Pve::V9] {
-        let (schema, rig) = (
-            Schema::of(pve),
-            Rig::with(Settings {
-                pve,
-                ..Settings::default()
-            }),
-        );
-        let all = Schema::of(Pve::V9).document["paths"]["/nodes/{node}/qemu/{vmid}/config"]["PUT"]
-            ["parameters"]
-            .take();
-        let scalars = all
-            .as_object()
-            .unwrap()
-            .iter()
-            .filter(|(_, rule)| rule["type"] != "string" || rule["enum"].is_array());
-        let mut disagreements = Vec::new();
-        for (key, rule) in scalars.filter(|(key, _)| *key != "vmid") {
-            let words = rule["enum"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_str);
-            for value in words.chain(["-1", "0", "1", "2", "1.5", "129", "50001", "262145", "word"])
-            {
-                // There is no such VM, so a request that passes validation is a 500.
-                let sent = request("PUT", "/nodes/pve1/qemu/101/config", key, value);
-                let refused = rig
-                    .sim
-                    .as_root("PUT", &sent.path, &[(key, value)])
-                    .unwrap_err()
-                    .starts_with("400");
-                if refused != schema.check(&sent).is_err() {
-                    disagreements.push(format!("{key}={value}"));
-                }
-            }
-        }
-        assert_eq!(disagreements, [""; 0], "{pve:?}");
     }
 }

@@ -2,65 +2,22 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{Ipv4Net, Ipv6Net};
+use super::schema::is_among;
+use super::validation::matches;
+use crate::proxmox::property;
 
-use super::schema::Format;
-use crate::proxmox::{ha, property};
+type Verdict = Result<(), String>;
 
-pub const VMID: Format = Format("VM ID", is_vmid);
-pub const NODE: Format = Format("node name", is_label);
-pub const DNS_NAME: Format = Format("DNS name", |name| name.split('.').all(is_label));
-pub const CONFIG_ID: Format = Format("configuration ID", |id| is_identifier(id, "_-"));
-pub const STORAGE_ID: Format = Format("storage ID", |id| is_identifier(id, "_-."));
-pub const BRIDGE_ID: Format = Format("bridge name", |name| is_made_of(name, "_-."));
-pub const TAG: Format = Format("tag", |tag| {
-    is_made_of(tag, "_-+.") && !tag.starts_with(['-', '+', '.'])
-});
-pub const SIZE: Format = Format("disk size", |size| property::parse_size(size).is_some());
-pub const NEW_SIZE: Format = Format("disk size", |size| {
-    SIZE.1(size.strip_prefix('+').unwrap_or(size))
-});
-pub const URL_ENCODED: Format = Format("urlencoded string", |text| {
-    text.is_empty() || is_made_of(text, "-%_.!~*'()")
-});
-pub const ADDRESS: Format = Format("address", |text| {
-    text.parse::<IpAddr>().is_ok() || DNS_NAME.1(text)
-});
-pub const SDN_ID: Format = Format("SDN ID", |id| id.len() <= 8 && is_identifier(id, ""));
-pub const IP: Format = Format("IP address", |text| text.parse::<IpAddr>().is_ok());
-pub const IPV4: Format = Format("IPv4 address", |text| text.parse::<Ipv4Addr>().is_ok());
-pub const IPV6: Format = Format("IPv6 address", |text| text.parse::<Ipv6Addr>().is_ok());
-pub const IPV4_CONFIG: Format = Format("IPv4 network configuration", |ip| {
-    ip == "dhcp" || ip.parse::<Ipv4Net>().is_ok()
-});
-pub const IPV6_CONFIG: Format = Format("IPv6 network configuration", |ip| {
-    matches!(ip, "dhcp" | "auto") || ip.parse::<Ipv6Net>().is_ok()
-});
-pub const MAC: Format = Format("unicast MAC address", is_unicast_mac);
-pub const UUID: Format = Format("UUID", |text| {
-    text.split('-')
-        .map(hex_digits)
-        .eq([8, 4, 4, 4, 12].map(Some))
-});
-pub const VOLUME: Format = Format("volume ID", |id| {
-    let named = id
-        .split_once(':')
-        .is_some_and(|(storage, name)| STORAGE_ID.1(storage) && !name.is_empty());
-    named || matches!(id, "none" | "cdrom") || id.starts_with('/')
-});
-pub const HA_RESOURCE: Format = Format("HA resource ID", |sid| {
-    sid.starts_with("vm:") && ha::vmid_of(sid).is_some()
-});
-pub const HA_RESOURCE_OR_VMID: Format = Format("HA resource ID", |sid| ha::vmid_of(sid).is_some());
-pub const HA_NODE: Format = Format("HA node", |text| match text.split_once(':') {
-    Some((node, priority)) => is_label(node) && priority.parse::<u32>().is_ok(),
-    None => is_label(text),
-});
+pub const DRIVES: &str = "ide[4] scsi[31] virtio[16] sata[6] efidisk0 tpmstate0";
+pub const DRIVES_AND_UNUSED: &str =
+    "ide[4] scsi[31] virtio[16] sata[6] efidisk0 tpmstate0 unused[256]";
 
-fn is_vmid(text: &str) -> bool {
-    (3..=9).contains(&text.len())
-        && !text.starts_with('0')
-        && text.bytes().all(|byte| byte.is_ascii_digit())
+fn unless(fits: bool, why: impl FnOnce() -> String) -> Verdict {
+    if fits { Ok(()) } else { Err(why()) }
+}
+
+fn looks_like(fits: bool, what: &str) -> Verdict {
+    unless(fits, || format!("value does not look like a valid {what}"))
 }
 
 fn is_made_of(text: &str, extra: &str) -> bool {
@@ -68,6 +25,10 @@ fn is_made_of(text: &str, extra: &str) -> bool {
         && text
             .chars()
             .all(|letter| letter.is_ascii_alphanumeric() || extra.contains(letter))
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn is_label(text: &str) -> bool {
@@ -80,13 +41,303 @@ fn is_identifier(text: &str, extra: &str) -> bool {
         && is_made_of(text, extra)
 }
 
-fn hex_digits(text: &str) -> Option<usize> {
-    text.bytes()
-        .all(|byte| byte.is_ascii_hexdigit())
-        .then_some(text.len())
+/// No network is wider than /8.
+fn is_network<Address: std::str::FromStr>(text: &str, bits: u8) -> bool {
+    text.split_once('/').is_some_and(|(address, length)| {
+        address.parse::<Address>().is_ok()
+            && is_digits(length)
+            && length
+                .parse()
+                .is_ok_and(|length| (8..=bits).contains(&length))
+    })
 }
 
-fn is_unicast_mac(text: &str) -> bool {
-    text.split(':').map(hex_digits).eq([Some(2); 6])
-        && u8::from_str_radix(&text[..2], 16).is_ok_and(|n| n & 1 == 0)
+pub fn vmid(text: &str) -> Verdict {
+    looks_like(
+        (3..=9).contains(&text.len()) && !text.starts_with('0') && is_digits(text),
+        "VM ID",
+    )
+}
+
+pub fn node(text: &str) -> Verdict {
+    looks_like(is_label(text), "node name")
+}
+
+pub fn dns_name(text: &str) -> Verdict {
+    looks_like(text.split('.').all(is_label), "DNS name")
+}
+
+pub fn config_id(id: &str) -> Verdict {
+    unless(is_identifier(id, "_-"), || {
+        format!("invalid configuration ID '{id}'")
+    })
+}
+
+pub fn storage_id(id: &str) -> Verdict {
+    unless(id.len() >= 2, || {
+        format!("storage ID '{id}' cannot be shorter than 2 characters")
+    })?;
+    unless(
+        is_identifier(id, "_-.") && !id.ends_with(['_', '-', '.']),
+        || format!("storage ID '{id}' contains illegal characters"),
+    )
+}
+
+/// `1`, a storage, or `source:target`.
+pub fn storage_pair(pair: &str) -> Verdict {
+    if pair == "1" {
+        return Ok(());
+    }
+    pair.splitn(2, ':')
+        .try_for_each(storage_id)
+        .map_err(|why| format!("entry '{pair}' contains invalid ID - {why}"))
+}
+
+pub fn content(kind: &str) -> Verdict {
+    unless(
+        is_among(
+            "images rootdir vztmpl iso backup snippets import none",
+            kind,
+        ),
+        || format!("invalid content type '{kind}'"),
+    )
+}
+
+pub fn volume_id(id: &str) -> Verdict {
+    let fits = id
+        .split_once(':')
+        .is_some_and(|(storage, name)| storage_id(storage).is_ok() && !name.is_empty());
+    unless(fits, || format!("unable to parse volume ID '{id}'"))
+}
+
+pub fn volume_or_path(text: &str) -> Verdict {
+    if text.starts_with('/') {
+        Ok(())
+    } else {
+        volume_id(text)
+    }
+}
+
+pub fn drive_file(text: &str) -> Verdict {
+    if matches!(text, "none" | "cdrom") {
+        Ok(())
+    } else {
+        volume_or_path(text)
+    }
+}
+
+pub fn disk_size(size: &str) -> Verdict {
+    unless(property::parse_size(size).is_some(), || {
+        format!("value does not look like a valid disk size: {size}")
+    })
+}
+
+pub fn bridge_id(id: &str) -> Verdict {
+    unless(is_made_of(id, "_-."), || {
+        format!("invalid bridge ID '{id}'")
+    })
+}
+
+pub fn pool_id(id: &str) -> Verdict {
+    unless(id.split('/').count() <= 3, || {
+        format!("pool name '{id}' nested too deeply (max levels = 3)")
+    })?;
+    unless(id.split('/').all(|part| is_made_of(part, "_-.")), || {
+        format!("pool name '{id}' contains invalid characters")
+    })
+}
+
+pub fn role_id(id: &str) -> Verdict {
+    unless(is_made_of(id, "_-."), || {
+        format!("role name '{id}' contains invalid characters")
+    })
+}
+
+pub fn tag(tag: &str) -> Verdict {
+    unless(
+        is_made_of(tag, "_-+.") && !tag.starts_with(['-', '+', '.']),
+        || "invalid characters in tag".to_owned(),
+    )
+}
+
+pub fn url_encoded(text: &str) -> Verdict {
+    unless(text.is_empty() || is_made_of(text, "-%_.!~*'()"), || {
+        format!("invalid urlencoded string: {text}")
+    })
+}
+
+pub fn task_status(status: &str) -> Verdict {
+    unless(
+        is_among("ok error warning unknown", &status.to_lowercase()),
+        || format!("invalid status '{status}'"),
+    )
+}
+
+pub fn mail_address(text: &str) -> Verdict {
+    looks_like(
+        matches(
+            r"[\w+~-]+(\.[\w+~-]+)*(@[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)*)?",
+            text,
+        ),
+        "email address or user name",
+    )
+}
+
+pub fn ip(text: &str) -> Verdict {
+    looks_like(text.parse::<IpAddr>().is_ok(), "IP address")
+}
+
+pub fn ipv4(text: &str) -> Verdict {
+    looks_like(text.parse::<Ipv4Addr>().is_ok(), "IPv4 address")
+}
+
+pub fn ipv6(text: &str) -> Verdict {
+    looks_like(text.parse::<Ipv6Addr>().is_ok(), "IPv6 address")
+}
+
+pub fn address(text: &str) -> Verdict {
+    unless(ip(text).is_ok() || dns_name(text).is_ok(), || {
+        format!("value does not look like a valid address: {text}")
+    })
+}
+
+pub fn cidr(text: &str) -> Verdict {
+    looks_like(
+        is_network::<Ipv4Addr>(text, 32) || is_network::<Ipv6Addr>(text, 128),
+        "CIDR network",
+    )
+}
+
+pub fn ipv4_config(text: &str) -> Verdict {
+    looks_like(
+        matches!(text, "dhcp" | "manual") || is_network::<Ipv4Addr>(text, 32),
+        "ipv4 network configuration",
+    )
+}
+
+pub fn ipv6_config(text: &str) -> Verdict {
+    looks_like(
+        matches!(text, "auto" | "dhcp" | "manual") || is_network::<Ipv6Addr>(text, 128),
+        "ipv6 network configuration",
+    )
+}
+
+pub fn mac(text: &str) -> Verdict {
+    looks_like(
+        matches("(?i)[0-9a-f][02468ace](:[0-9a-f]{2}){5}", text),
+        "unicast MAC address",
+    )
+}
+
+pub fn ha_resource(sid: &str) -> Verdict {
+    looks_like(matches(r"[a-z]+:\S+", sid), "ha resource id")
+}
+
+pub fn ha_resource_or_vmid(sid: &str) -> Verdict {
+    if is_digits(sid) {
+        Ok(())
+    } else {
+        ha_resource(sid)
+    }
+}
+
+pub fn ha_node(text: &str) -> Verdict {
+    let (node, priority) = text.split_once(':').unwrap_or((text, "0"));
+    looks_like(is_label(node) && is_digits(priority), "ha node")
+}
+
+fn sdn_id(kind: &str, id: &str) -> Verdict {
+    unless(is_identifier(id, ""), || {
+        format!("{kind} ID '{id}' contains illegal characters")
+    })?;
+    unless(id.len() <= 8, || {
+        format!("{kind} ID '{id}' can't be more length than 8 characters")
+    })
+}
+
+pub fn zone_id(id: &str) -> Verdict {
+    sdn_id("zone", id)
+}
+
+pub fn vnet_id(id: &str) -> Verdict {
+    sdn_id("vnet", id)
+}
+
+/// A network, or `zone-address-length`.
+pub fn subnet_id(id: &str) -> Verdict {
+    match id.split_once('-') {
+        Some((_, network)) if !id.contains('/') => cidr(&network.replacen('-', "/", 1)),
+        _ => cidr(id),
+    }
+}
+
+pub fn route_target(text: &str) -> Verdict {
+    let is_half = |half: &str| is_digits(half) && half.parse::<u32>().is_ok();
+    looks_like(
+        text.split_once(':')
+            .is_some_and(|(asn, id)| is_half(asn) && is_half(id)),
+        "bgp route-target",
+    )
+}
+
+/// Perl takes `0` for no value at all, though `order=0` will do.
+pub fn startup(text: &str) -> Verdict {
+    let is_part = |part: &str| {
+        let number = ["order=", "up=", "down="]
+            .iter()
+            .find_map(|key| part.strip_prefix(key));
+        part.trim().is_empty() || is_digits(number.unwrap_or(part))
+    };
+    unless(
+        !matches!(text, "" | "0") && text.split(',').all(is_part),
+        || "unable to parse startup options".to_owned(),
+    )
+}
+
+pub fn hotplug(text: &str) -> Verdict {
+    if matches!(text, "0" | "1") {
+        return Ok(());
+    }
+    property::list(text).try_for_each(|feature| {
+        unless(
+            is_among("network disk cpu memory usb cloudinit", feature),
+            || format!("invalid hotplug feature '{feature}'"),
+        )
+    })
+}
+
+pub fn boot_device(key: &str) -> Verdict {
+    let bootable = "ide[4] scsi[31] virtio[16] sata[6] net[32] usb[14] hostpci[16]";
+    unless(is_among(bootable, key), || {
+        format!("invalid boot device '{key}'")
+    })
+}
+
+pub fn boot_disk(key: &str) -> Verdict {
+    unless(is_among(DRIVES, key), || {
+        format!("invalid boot disk '{key}'")
+    })
+}
+
+pub fn cpu_set(text: &str) -> Verdict {
+    let is_range = |part: &str| {
+        let (first, last) = part
+            .trim()
+            .split_once('-')
+            .unwrap_or((part.trim(), part.trim()));
+        is_digits(first) && is_digits(last) && first.parse::<u64>().ok() <= last.parse().ok()
+    };
+    unless(text.split_terminator(',').all(is_range), || {
+        "unable to parse cpuset option".to_owned()
+    })
+}
+
+pub fn address_bits(text: &str) -> Verdict {
+    let fits = text == "host"
+        || is_digits(text)
+            && text.len() <= 2
+            && text.parse().is_ok_and(|bits: u8| (8..=64).contains(&bits));
+    unless(fits, || {
+        "value must be an integer between 8 and 64 or 'host'".to_owned()
+    })
 }

@@ -9,7 +9,7 @@ use hyper::ext::ReasonPhrase;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
-use super::{Error, Reply, Request};
+use super::{Error, Reply, Request, multipart};
 use crate::Pve;
 use crate::endpoint::Body;
 use crate::proxmox::access::Caller;
@@ -102,12 +102,25 @@ impl Proxmox {
             }
             Some(_) => {}
         }
+        let kind = request
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok());
+        let parameters = match kind {
+            Some(kind) if kind.starts_with("multipart/form-data") && path.ends_with("/upload") => {
+                let (fields, file) = multipart::parse(kind, request.body())?;
+                self.uploaded = Some(file);
+                fields
+            }
+            _ => parameters(request)?,
+        };
         let request = Request {
             method: method.to_string(),
             path: path.to_owned(),
-            parameters: parameters(request)?,
+            parameters,
         };
         let reply = self.dispatch(host, Caller::Token, &request);
+        self.uploaded = None;
         self.requests.insert(Arc::new(request));
         reply
     }
@@ -229,6 +242,10 @@ fn object(body: &[u8]) -> Result<Section, Error> {
         Value::String(text) => Ok((key, text)),
         Value::Number(number) => Ok((key, number.to_string())),
         Value::Bool(flag) => Ok((key, u8::from(flag).to_string())),
+        Value::Array(items) if items.iter().all(Value::is_string) => Ok((
+            key,
+            Vec::from_iter(items.iter().filter_map(Value::as_str)).join("\0"),
+        )),
         _ => Err(Error::field(&key, "type check failed - got no scalar")),
     };
     object.into_iter().map(scalar).collect()

@@ -1,11 +1,14 @@
 //! The way from a request to its handler: routing, validation, privileges, forwarding and quorum.
 
 mod call;
+mod cpu;
 mod formats;
 mod http;
+mod multipart;
 mod referee;
 mod routes;
 mod schema;
+mod validation;
 mod vm_options;
 
 use percent_encoding::percent_decode_str;
@@ -68,21 +71,11 @@ impl Proxmox {
         if caller == Caller::Token && matches!(route.handler, Handler::Write(_)) {
             self.judge_write(request, route, &call);
         }
-        match route.need {
-            Need::Login => {}
-            Need::OnRoot(privilege) => self.require(caller, "/", privilege)?,
-            Need::OnSdn(privilege) => self.require(caller, "/sdn", privilege)?,
-            Need::OnVm(privilege) => {
-                self.require(caller, &format!("/vms/{}", call.text("vmid")), privilege)?
-            }
-        }
+        self.check_need(route.need, &call)?;
         if route.path.starts_with("/nodes/") {
             self.forward(call.host())?;
         }
-        schema::validate(route, &call.parameters, self.version)?;
-        if call.flag("skiplock") && caller != Caller::Root {
-            return Err(Error::field("skiplock", "Only root may use this option."));
-        }
+        self.validate(route, &call)?;
         if let Handler::Write(write) = route.handler {
             self.require_quorum(route, &call)?;
             self.schedule_rounds();
@@ -103,6 +96,47 @@ impl Proxmox {
             .as_deref()
             .unwrap_or(self)
             .read(route.handler, &call, shuffle_seed)
+    }
+
+    /// This comes before validation, so a malformed id in the path gives 403.
+    fn check_need(&self, need: Need, call: &Call) -> Result<(), Error> {
+        let Need::On(template, privileges) = need else {
+            return Ok(());
+        };
+        let path = match template.split_once('{') {
+            Some((start, name)) => format!("{start}{}", call.text(name.trim_end_matches('}'))),
+            None => template.to_owned(),
+        };
+        if call.caller == Caller::Token
+            && !path
+                .chars()
+                .all(|letter| letter.is_alphanumeric() || "/._-".contains(letter))
+        {
+            return Err(Error::new(
+                403,
+                format!("Permission check failed (, {})", privileges.join("|")),
+            ));
+        }
+        self.require_any(call.caller, &path, privileges)
+    }
+
+    fn validate(&self, route: &Route, call: &Call) -> Result<(), Error> {
+        let errors = validation::errors(route.parameters, &call.parameters, "", self.version);
+        if !errors.is_empty() {
+            return Err(Error::fields(errors));
+        }
+        if call.caller == Caller::Root {
+            return Ok(());
+        }
+        let for_root =
+            schema::parameters(route.parameters, self.version).filter(|known| known.is_for_root);
+        match for_root
+            .flat_map(|known| known.names.split(' '))
+            .find(|name| !["", "0"].contains(&call.text(name)))
+        {
+            Some(name) => Err(Error::field(name, "Only root may use this option.")),
+            None => Ok(()),
+        }
     }
 
     fn read(&self, handler: Handler, call: &Call, shuffle_seed: u64) -> Reply {
@@ -133,7 +167,16 @@ impl Proxmox {
             path,
             parameters,
         } = request;
-        let segments = path.split('/').filter(|segment| !segment.is_empty());
+        // A volume's id takes the rest of the path, slashes and all.
+        let most = if path.contains("/content/") {
+            6
+        } else {
+            usize::MAX
+        };
+        let segments = path
+            .trim_matches('/')
+            .splitn(most, '/')
+            .filter(|segment| !segment.is_empty());
         let segments: Vec<_> = segments
             .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
             .collect();

@@ -1,197 +1,257 @@
-//! Checks parameters before a handler runs. Nothing is coerced and no default is filled in.
+//! How a route declares its parameters.
 
-use super::Error;
-use super::routes::Route;
 use crate::Pve;
-use crate::proxmox::{Section, property};
+use crate::proxmox::Section;
 
-pub const ANY_TEXT: Kind = Kind::Text(usize::MAX);
-pub const NATURAL: Kind = Kind::Integer(0, i64::MAX);
-pub const POSITIVE: Kind = Kind::Integer(1, i64::MAX);
+pub type Group = &'static [Parameter];
+pub type Table = &'static [Group];
+/// Tells what is wrong with a value.
+pub type Check = fn(&str) -> Result<(), String>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Boolean,
-    Integer(i64, i64),
-    /// From zero up to so much.
-    Number(f64),
-    /// Up to so many characters.
-    Text(usize),
-    /// Words apart by spaces.
-    OneOf(&'static str),
-    Format(Format),
-    ListOf(Format),
-    /// A property string, and the key of a value that comes without one.
-    Properties(&'static [&'static [Parameter]], &'static str),
+    Integer,
+    Number,
+    Text,
 }
 
-/// What such a value is called, and how to tell one.
 #[derive(Clone, Copy)]
-pub struct Format(pub &'static str, pub fn(&str) -> bool);
+pub enum Format {
+    One(Check),
+    List(Check),
+    /// Fields apart by commas, and a check of them all together.
+    Properties(Table, fn(&Section, Pve) -> Result<(), String>),
+}
 
 #[derive(Clone, Copy)]
 pub struct Parameter {
-    /// Several, apart by spaces, if they are alike.
-    names: &'static str,
+    /// Several, apart by spaces, if they are alike. `net[32]` stands for `net0` to `net31`.
+    pub names: &'static str,
     pub kind: Kind,
-    required: bool,
-    since: Pve,
-    /// For `net0` to `net31`, 32.
-    slots: Option<u8>,
+    pub is_required: bool,
+    pub only_in: Option<Pve>,
+    pub least: Option<i64>,
+    pub most: Option<i64>,
+
+    pub longest: usize,
+    /// Written as `names` are.
+    pub choices: Option<&'static str>,
+    pub pattern: Option<&'static str>,
+    pub format: Option<Format>,
+    pub needs: Option<&'static str>,
+    pub is_repeatable: bool,
+    pub is_for_root: bool,
+    /// In a property string, a value without a key is this one's.
+    pub is_default_key: bool,
+    /// In a property string: the key that this one stands for, and one that gets this one's name.
+    pub alias: Option<(&'static str, Option<&'static str>)>,
 }
 
-pub const fn optional(names: &'static str, kind: Kind) -> Parameter {
+pub const fn text(names: &'static str) -> Parameter {
     Parameter {
         names,
-        kind,
-        required: false,
-        since: Pve::V8,
-        slots: None,
+        kind: Kind::Text,
+        is_required: false,
+        only_in: None,
+        least: None,
+        most: None,
+        longest: usize::MAX,
+        choices: None,
+        pattern: None,
+        format: None,
+        needs: None,
+        is_repeatable: false,
+        is_for_root: false,
+        is_default_key: false,
+        alias: None,
     }
 }
 
-pub const fn required(name: &'static str, kind: Kind) -> Parameter {
+pub const fn flag(names: &'static str) -> Parameter {
     Parameter {
-        required: true,
-        ..optional(name, kind)
+        kind: Kind::Boolean,
+        ..text(names)
     }
 }
 
-pub const fn numbered(name: &'static str, slots: u8, kind: Kind) -> Parameter {
+pub const fn integer(names: &'static str) -> Parameter {
     Parameter {
-        slots: Some(slots),
-        ..optional(name, kind)
+        kind: Kind::Integer,
+        ..text(names)
     }
 }
 
-pub const fn new_in_9(names: &'static str, kind: Kind) -> Parameter {
+pub const fn number(names: &'static str) -> Parameter {
     Parameter {
-        since: Pve::V9,
-        ..optional(names, kind)
+        kind: Kind::Number,
+        ..text(names)
     }
 }
 
-pub fn find(table: &[&'static [Parameter]], key: &str, version: Pve) -> Option<&'static Parameter> {
-    table
-        .iter()
-        .copied()
-        .flatten()
-        .filter(|known| known.since <= version)
-        .find(|known| match known.slots {
-            None => known.names.split(' ').any(|name| name == key),
-            Some(slots) => key
-                .strip_prefix(known.names)
-                .is_some_and(|slot| (0..slots).any(|n| n.to_string() == slot)),
-        })
-}
-
-pub fn validate(route: &Route, parameters: &Section, version: Pve) -> Result<(), Error> {
-    let mut parameter_errors = parameter_errors(route.parameters, parameters, version);
-    if route.path.ends_with("/config")
-        && parameters.contains_key("force")
-        && !parameters.contains_key("delete")
-    {
-        parameter_errors.insert(
-            "force".to_owned(),
-            "missing property - 'force' requires this property".to_owned(),
-        );
-    }
-    if parameter_errors.is_empty() {
-        Ok(())
-    } else {
-        Err(Error::fields(parameter_errors))
+pub const fn alias(names: &'static str, target: &'static str) -> Parameter {
+    Parameter {
+        alias: Some((target, None)),
+        ..text(names)
     }
 }
 
-fn parameter_errors(table: &[&'static [Parameter]], values: &Section, version: Pve) -> Section {
-    let missing = table
-        .iter()
-        .copied()
-        .flatten()
-        .filter(|known| known.required && !values.contains_key(known.names));
-    let missing = missing.map(|known| {
-        (
-            known.names.to_owned(),
-            "property is missing and it is not optional".to_owned(),
-        )
-    });
-    let wrong = values.iter().filter_map(|(key, value)| {
-        let unknown =
-            "property is not defined in schema and the schema does not allow additional properties";
-        let known = find(table, key, version).ok_or_else(|| unknown.to_owned());
-        Some((
-            key.clone(),
-            known
-                .and_then(|known| check(known.kind, value, version))
-                .err()?,
-        ))
-    });
-    missing.chain(wrong).collect()
+impl Parameter {
+    pub const fn required(self) -> Self {
+        Self {
+            is_required: true,
+            ..self
+        }
+    }
+
+    pub const fn in_8(self) -> Self {
+        Self {
+            only_in: Some(Pve::V8),
+            ..self
+        }
+    }
+
+    pub const fn in_9(self) -> Self {
+        Self {
+            only_in: Some(Pve::V9),
+            ..self
+        }
+    }
+
+    pub const fn at_least(self, least: i64) -> Self {
+        Self {
+            least: Some(least),
+            ..self
+        }
+    }
+
+    pub const fn at_most(self, most: i64) -> Self {
+        Self {
+            most: Some(most),
+            ..self
+        }
+    }
+
+    pub const fn between(self, least: i64, most: i64) -> Self {
+        self.at_least(least).at_most(most)
+    }
+
+    pub const fn longest(self, longest: usize) -> Self {
+        Self { longest, ..self }
+    }
+
+    pub const fn one_of(self, choices: &'static str) -> Self {
+        Self {
+            choices: Some(choices),
+            ..self
+        }
+    }
+
+    pub const fn like(self, pattern: &'static str) -> Self {
+        Self {
+            pattern: Some(pattern),
+            ..self
+        }
+    }
+
+    pub const fn is(self, check: Check) -> Self {
+        Self {
+            format: Some(Format::One(check)),
+            ..self
+        }
+    }
+
+    pub const fn list_of(self, check: Check) -> Self {
+        Self {
+            format: Some(Format::List(check)),
+            ..self
+        }
+    }
+
+    pub const fn fields(self, table: Table) -> Self {
+        self.checked_fields(table, |_, _| Ok(()))
+    }
+
+    pub const fn checked_fields(
+        self,
+        table: Table,
+        check: fn(&Section, Pve) -> Result<(), String>,
+    ) -> Self {
+        Self {
+            format: Some(Format::Properties(table, check)),
+            ..self
+        }
+    }
+
+    pub const fn needs(self, other: &'static str) -> Self {
+        Self {
+            needs: Some(other),
+            ..self
+        }
+    }
+
+    pub const fn repeatable(self) -> Self {
+        Self {
+            is_repeatable: true,
+            ..self
+        }
+    }
+
+    pub const fn for_root(self) -> Self {
+        Self {
+            is_for_root: true,
+            ..self
+        }
+    }
+
+    pub const fn default_key(self) -> Self {
+        Self {
+            is_default_key: true,
+            ..self
+        }
+    }
+
+    /// As in `virtio=MAC`, where the key is itself the value of `key`.
+    pub const fn naming(self, key: &'static str, target: &'static str) -> Self {
+        Self {
+            alias: Some((target, Some(key))),
+            ..self
+        }
+    }
 }
 
-fn check(kind: Kind, value: &str, version: Pve) -> Result<(), String> {
-    let mistyped = |name| format!("type check ('{name}') failed - got '{value}'");
-    let unlike = |name| format!("invalid format - value does not look like a valid {name}\n");
-    match kind {
-        Kind::Boolean if !matches!(value, "0" | "1") => Err(mistyped("boolean")),
-        Kind::Number(most) => match value.parse::<f64>().map_err(|_| mistyped("number"))? {
-            number if (0.0..=most).contains(&number) => Ok(()),
-            _ => Err("value is out of range".to_owned()),
-        },
-        Kind::Integer(least, most) => {
-            match value.parse::<i64>().map_err(|_| mistyped("integer"))? {
-                number if number < least => {
-                    Err(format!("value must have a minimum value of {least}"))
-                }
-                number if number > most => {
-                    Err(format!("value must have a maximum value of {most}"))
-                }
-                _ => Ok(()),
-            }
-        }
-        Kind::Text(most) if value.chars().count() > most => {
-            Err(format!("value may only be {most} characters long"))
-        }
-        Kind::OneOf(words) if !words.split(' ').any(|word| word == value) => Err(format!(
-            "value '{value}' does not have a value in the enumeration '{}'",
-            words.replace(' ', ", ")
-        )),
-        Kind::Format(Format(name, fits)) if !fits(value) => Err(unlike(name)),
-        Kind::ListOf(Format(name, fits)) if !property::list(value).all(fits) => Err(unlike(name)),
-        Kind::Properties(table, default_key) => {
-            check_properties(table, default_key, value, version)
-                .map_err(|why| format!("invalid format - {why}\n"))
-        }
-        _ => Ok(()),
-    }
+/// The stem and the count of a word such as `net[32]`.
+fn slots(word: &str) -> Option<(&str, u16)> {
+    let (stem, count) = word.strip_suffix(']')?.split_once('[')?;
+    Some((stem, count.parse().ok()?))
 }
 
-fn check_properties(
-    table: &[&'static [Parameter]],
-    default_key: &str,
-    text: &str,
-    version: Pve,
-) -> Result<(), String> {
-    let mut fields = Section::new();
-    for part in text.split(',').filter(|part| !part.trim().is_empty()) {
-        let (key, mut value) = part.split_once('=').unwrap_or((default_key, part));
-        if key.is_empty() {
-            return Err("value without key, but schema does not define a default key".to_owned());
-        }
-        if value.is_empty() || value.contains(['\n', '\0']) {
-            return Err("missing key in comma-separated list property".to_owned());
-        }
-        if find(table, key, version).is_some_and(|known| matches!(known.kind, Kind::Boolean)) {
-            value = property::boolean(value).map_or(value, |flag| if flag { "1" } else { "0" });
-        }
-        if fields.insert(key.to_owned(), value.to_owned()).is_some() {
-            return Err(format!(
-                "duplicate key in comma-separated list property: {key}"
-            ));
+pub fn is_among(words: &str, wanted: &str) -> bool {
+    words.split(' ').any(|word| match slots(word) {
+        None => word == wanted,
+        Some((stem, count)) => wanted.strip_prefix(stem).is_some_and(|slot| {
+            slot.parse::<u16>()
+                .is_ok_and(|number| number < count && number.to_string() == slot)
+        }),
+    })
+}
+
+pub fn spelt_out(words: &str) -> Vec<String> {
+    let mut all = Vec::new();
+    for word in words.split(' ') {
+        match slots(word) {
+            Some((stem, count)) => all.extend((0..count).map(|slot| format!("{stem}{slot}"))),
+            None => all.push(word.to_owned()),
         }
     }
-    match parameter_errors(table, &fields, version).pop_first() {
-        Some((key, error)) => Err(format!("format error\n{key}: {}", error.trim_end())),
-        None => Ok(()),
-    }
+    all
+}
+
+pub fn parameters(table: Table, version: Pve) -> impl Iterator<Item = &'static Parameter> {
+    let all = table.iter().copied().flatten();
+    all.filter(move |known| known.only_in.is_none_or(|only| only == version))
+}
+
+pub fn find(table: Table, key: &str, version: Pve) -> Option<&'static Parameter> {
+    parameters(table, version).find(|known| is_among(known.names, key))
 }

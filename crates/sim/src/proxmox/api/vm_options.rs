@@ -1,254 +1,271 @@
-//! The keys of a VM's config. Those that change nothing in the simulator are mostly taken as any
-//! text.
+//! The keys of a VM's config, and the fields of those that are property strings.
 
-use super::formats::{
-    ADDRESS, BRIDGE_ID, CONFIG_ID, DNS_NAME, IPV4, IPV4_CONFIG, IPV6, IPV6_CONFIG, MAC, SIZE, TAG,
-    URL_ENCODED, UUID, VOLUME,
-};
-use super::schema::Kind::{Boolean, Format, Integer, ListOf, Number, OneOf, Properties, Text};
-use super::schema::{
-    self, ANY_TEXT, NATURAL, POSITIVE, Parameter, find, new_in_9, numbered, optional, required,
-};
+use super::schema::{Group, Kind, Table, alias, find, flag, integer, number, text};
+use super::{cpu, formats};
 use crate::Pve;
 
-pub const NIC_MODELS: &str = "virtio e1000 e1000e e1000-82540em e1000-82544gc e1000-82545em i82551 i82557b i82559er \
-    ne2k_isa ne2k_pci pcnet rtl8139 vmxnet3";
+pub const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er \
+    ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
+const RANGES: &str = r"\d+(-\d+)?(;\d+(-\d+)?)*";
+const IMAGE_FORMATS: &str = "raw qcow qed qcow2 vmdk cloop";
 
-const NIC: &[Parameter] = &[
-    optional("model", OneOf(NIC_MODELS)),
-    optional(NIC_MODELS, Format(MAC)),
-    optional("macaddr", Format(MAC)),
-    optional("bridge", Format(BRIDGE_ID)),
-    optional("firewall link_down", Boolean),
-    optional("mtu", Integer(1, 65520)),
-    optional("queues", Integer(0, 64)),
-    optional("rate", Number(f64::MAX)),
-    optional("tag", Integer(1, 4094)),
-    optional("trunks", ANY_TEXT),
+const NIC: Group = &[
+    text("model").one_of(NIC_MODELS).default_key().required(),
+    text(NIC_MODELS).naming("model", "macaddr"),
+    text("macaddr").is(formats::mac),
+    text("bridge").is(formats::bridge_id),
+    flag("firewall link_down"),
+    flag("host-tunnel").in_9(),
+    integer("mtu").between(1, 65520),
+    integer("queues").between(0, 64),
+    number("rate").at_least(0),
+    integer("tag").between(1, 4094),
+    text("trunks").like(RANGES),
 ];
 
-const VOLUME_FIELDS: &[Parameter] = &[
-    optional("file volume import-from", Format(VOLUME)),
-    optional("format", OneOf("raw qcow qed qcow2 vmdk cloop")),
-    optional("size", Format(SIZE)),
+const VOLUME: Group = &[
+    text("file")
+        .is(formats::drive_file)
+        .default_key()
+        .required(),
+    alias("volume", "file"),
+    text("size").is(formats::disk_size),
+];
+const IMPORT: Group = &[text("import-from").is(formats::volume_or_path)];
+
+const DRIVE: Group = &[
+    text("format").one_of(IMAGE_FORMATS),
+    text("aio").one_of("native threads io_uring"),
+    flag("backup detect_zeroes replicate shared snapshot"),
+    integer("bps bps_rd bps_wr iops iops_rd iops_wr iops_max iops_rd_max iops_wr_max"),
+    number("mbps mbps_rd mbps_wr mbps_max mbps_rd_max mbps_wr_max"),
+    integer("bps_max_length bps_rd_max_length bps_wr_max_length").at_least(1),
+    integer("iops_max_length iops_rd_max_length iops_wr_max_length").at_least(1),
+    alias("bps_rd_length", "bps_rd_max_length"),
+    alias("bps_wr_length", "bps_wr_max_length"),
+    alias("iops_rd_length", "iops_rd_max_length"),
+    alias("iops_wr_length", "iops_wr_max_length"),
+    text("cache").one_of("none writethrough writeback unsafe directsync"),
+    text("discard").one_of("ignore on"),
+    text("media").one_of("cdrom disk"),
+    text("rerror").one_of("ignore report stop"),
+    text("werror").one_of("enospc ignore report stop"),
+    text("serial").is(formats::url_encoded).longest(60),
+    integer("cyls heads secs").in_8(),
+    text("trans").one_of("none lba auto").in_8(),
+];
+const EMULATED: Group = &[flag("ssd"), text("wwn").like("0x[[:xdigit:]]{16}")];
+const PARAVIRTUAL: Group = &[flag("iothread ro")];
+const IDE: Group = &[text("model").is(formats::url_encoded).longest(120)];
+const SCSI: Group = &[
+    integer("queues").at_least(2),
+    flag("scsiblock"),
+    text("product").like(r"[\w\s-]{0,16}"),
+    text("vendor").like(r"[\w\s-]{0,8}"),
+];
+const EFI: Group = &[
+    text("format").one_of(IMAGE_FORMATS),
+    text("efitype").one_of("2m 4m"),
+    text("ms-cert").one_of("2011 2023 2023w 2023k"),
+    flag("pre-enrolled-keys"),
+];
+const TPM: Group = &[
+    text("version").one_of("v1.2 v2.0"),
+    text("format").one_of("raw qcow2 vmdk").in_9(),
+];
+const UNUSED: Group = &[
+    text("file").is(formats::volume_id).default_key().required(),
+    alias("volume", "file"),
 ];
 
-const DRIVE: &[Parameter] = &[
-    optional("aio", OneOf("native threads io_uring")),
-    optional("backup detect_zeroes replicate shared snapshot", Boolean),
-    optional(
-        "bps bps_rd bps_wr iops iops_rd iops_wr iops_max iops_rd_max iops_wr_max",
-        NATURAL,
-    ),
-    optional(
-        "mbps mbps_rd mbps_wr mbps_max mbps_rd_max mbps_wr_max",
-        Number(f64::MAX),
-    ),
-    optional(
-        "cache",
-        OneOf("none writethrough writeback unsafe directsync"),
-    ),
-    optional("discard", OneOf("ignore on")),
-    optional("media", OneOf("cdrom disk")),
-    optional("rerror", OneOf("ignore report stop")),
-    optional("werror", OneOf("enospc ignore report stop")),
-    optional("serial", Format(URL_ENCODED)),
+const AGENT: Group = &[
+    flag("enabled").default_key().required(),
+    flag("fstrim_cloned_disks"),
+    flag("freeze-fs-on-backup").in_8(),
+    flag("freeze-fs").in_9(),
+    alias("freeze-fs-on-backup guest-fsfreeze", "freeze-fs").in_9(),
+    text("type").one_of("virtio isa"),
 ];
 
-const EMULATED: &[Parameter] = &[optional("ssd", Boolean), optional("wwn", Text(18))];
-const PARAVIRTUAL: &[Parameter] = &[optional("iothread ro", Boolean)];
-const SCSI: &[Parameter] = &[
-    optional("queues", Integer(2, i64::MAX)),
-    optional("scsiblock", Boolean),
-    optional("product vendor", Text(16)),
-];
-const EFI: &[Parameter] = &[
-    optional("efitype", OneOf("2m 4m")),
-    optional("pre-enrolled-keys", Boolean),
-];
-const TPM: &[Parameter] = &[optional("version", OneOf("v1.2 v2.0"))];
-
-const AGENT: &[Parameter] = &[
-    required("enabled", Boolean),
-    optional("fstrim_cloned_disks freeze-fs-on-backup", Boolean),
-    new_in_9("freeze-fs guest-fsfreeze", Boolean),
-    optional("type", OneOf("virtio isa")),
+const CPU: Group = &[
+    text("cputype").default_key(),
+    text("flags").like(r"[+-][\w.-]+(;[+-][\w.-]+)*"),
+    flag("hidden"),
+    text("hv-vendor-id").like("[[:alnum:]]{1,12}"),
+    text("phys-bits").is(formats::address_bits),
+    integer("guest-phys-bits").between(32, 64).in_9(),
+    integer("level").between(0, 4_294_967_295).in_9(),
+    text("reported-model"),
 ];
 
-const CPU: &[Parameter] = &[
-    optional(
-        "cputype flags hv-vendor-id phys-bits guest-phys-bits reported-model",
-        ANY_TEXT,
-    ),
-    optional("hidden", Boolean),
+const IP_CONFIG: Group = &[
+    text("ip").is(formats::ipv4_config),
+    text("gw").is(formats::ipv4).needs("ip"),
+    text("ip6").is(formats::ipv6_config),
+    text("gw6").is(formats::ipv6).needs("ip6"),
 ];
 
-const IP_CONFIG: &[Parameter] = &[
-    optional("ip", Format(IPV4_CONFIG)),
-    optional("gw", Format(IPV4)),
-    optional("ip6", Format(IPV6_CONFIG)),
-    optional("gw6", Format(IPV6)),
+const SMBIOS: Group = &[
+    text("uuid").like("[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}"),
+    flag("base64"),
+    text("family manufacturer product serial sku version").like("[[:alnum:]+/]+={0,2}"),
 ];
 
-const SMBIOS: &[Parameter] = &[
-    optional("uuid", Format(UUID)),
-    optional("base64", Boolean),
-    optional("family manufacturer product serial sku version", ANY_TEXT),
+const PCI: Group = &[
+    text("host").like(r"([0-9a-f]{4,}:)?[0-9a-f]{2}:[0-9a-f]{2}(\.[0-9a-f])?(;([0-9a-f]{4,}:)?[0-9a-f]{2}:[0-9a-f]{2}(\.[0-9a-f])?)*").default_key(),
+    text("mapping").is(formats::config_id),
+    flag("pcie rombar x-vga legacy-igd"),
+    text("romfile").like("[^,;]+"),
+    text("mdev").like("[^/.:]+"),
+    text("device-id vendor-id sub-device-id sub-vendor-id").like("0x[[:xdigit:]]{4}"),
+    text("driver").one_of("vfio keep").in_9(),
 ];
 
-const PCI: &[Parameter] = &[
-    optional(
-        "host mdev romfile device-id vendor-id sub-device-id sub-vendor-id",
-        ANY_TEXT,
-    ),
-    optional("mapping", Format(CONFIG_ID)),
-    optional("pcie rombar x-vga legacy-igd", Boolean),
+const USB: Group = &[
+    text("host")
+        .like(r"((0x)?[[:xdigit:]]{4}:(0x)?[[:xdigit:]]{4}|\d+-\d+(\.\d+)*|(?i:spice))")
+        .default_key(),
+    text("mapping").is(formats::config_id),
+    flag("usb3"),
 ];
 
-const MACHINE: &[Parameter] = &[
-    optional(
-        "type",
-        Format(schema::Format("machine type", |name| {
-            ["pc", "q35", "virt"]
-                .iter()
-                .any(|known| name.starts_with(known))
-        })),
-    ),
-    optional("viommu", OneOf("intel virtio")),
-    optional("enable-s3 enable-s4", Boolean),
-];
+pub const MACHINE: Table = &[&[
+    text("type").like(r"(pc|q35|pc(-i440fx|-q35)?-\d+(\.\d+)+(\+pve\d+)?(\.pxe)?|virt(-\d+(\.\d+)+)?(\+pve\d+)?)").longest(40).default_key(),
+    text("viommu").one_of("intel virtio"),
+    number("aw-bits").between(32, 64).in_9(),
+    flag("enable-s3 enable-s4"),
+]];
 
-pub const OPTIONS: &[Parameter] = &[
-    optional("name", Format(DNS_NAME)),
-    optional("description", Text(8192)),
-    optional("tags", ListOf(TAG)),
-    optional(
-        "acpi autostart ciupgrade freeze keephugepages kvm localtime numa onboot",
-        Boolean,
-    ),
-    optional("protection reboot tablet tdf template", Boolean),
-    new_in_9("allow-ksm", Boolean),
-    optional("cores sockets smp vcpus", POSITIVE),
-    optional("balloon migrate_speed", NATURAL),
-    optional("cpuunits", Integer(1, 262_144)),
-    optional("shares", Integer(0, 50_000)),
-    optional("cpulimit", Number(128.0)),
-    optional("migrate_downtime", Number(f64::MAX)),
-    optional(
-        "memory",
-        Properties(&[&[required("current", Integer(16, i64::MAX))]], "current"),
-    ),
-    optional("cpu", Properties(&[CPU], "cputype")),
-    optional("agent", Properties(&[AGENT], "enabled")),
-    optional("machine", Properties(&[MACHINE], "type")),
-    optional("smbios1", Properties(&[SMBIOS], "")),
-    optional(
-        "boot",
-        Properties(
-            &[&[
-                optional("order", ListOf(CONFIG_ID)),
-                optional("legacy", Text(4)),
-            ]],
-            "legacy",
-        ),
-    ),
-    optional(
-        "startup",
-        Format(schema::Format("startup order", |text| {
-            let is_part = |part: &str| {
-                let number = ["order=", "up=", "down="]
-                    .iter()
-                    .find_map(|key| part.strip_prefix(key));
-                number.unwrap_or(part).parse::<u64>().is_ok()
-            };
-            !["", "0"].contains(&text)
-                && text
-                    .split(',')
-                    .filter(|part| !part.trim().is_empty())
-                    .all(is_part)
-        })),
-    ),
-    optional("arch", OneOf("x86_64 aarch64")),
-    optional("bios", OneOf("seabios ovmf")),
-    optional("hugepages", OneOf("any 2 1024")),
-    optional(
-        "lock",
-        OneOf("backup clone create migrate rollback snapshot snapshot-delete suspending suspended"),
-    ),
-    optional(
-        "ostype",
-        OneOf("l24 l26 other solaris wxp w2k w2k3 w2k8 wvista win7 win8 win10 win11"),
-    ),
-    optional(
-        "scsihw",
-        OneOf("lsi lsi53c810 megasas pvscsi virtio-scsi-pci virtio-scsi-single"),
-    ),
-    optional("citype", OneOf("nocloud configdrive2 opennebula")),
-    optional("nameserver", ListOf(ADDRESS)),
-    optional("sshkeys", Format(URL_ENCODED)),
-    optional("cicustom cipassword ciuser searchdomain", ANY_TEXT),
-    optional(
-        "affinity amd-sev args audio0 bootdisk hookscript hotplug ivshmem rng0",
-        ANY_TEXT,
-    ),
-    new_in_9("intel-tdx", ANY_TEXT),
-    optional(
-        "keyboard",
-        OneOf(
-            "da de de-ch en-gb en-us es fi fr fr-be fr-ca fr-ch hu is it ja lt mk nl no pl pt pt-br sl sv tr",
-        ),
-    ),
-    optional(
-        "spice_enhancements startdate vga vmgenid vmstatestorage watchdog",
-        ANY_TEXT,
-    ),
-    optional("efidisk0", Properties(&[VOLUME_FIELDS, EFI], "file")),
-    optional("tpmstate0", Properties(&[VOLUME_FIELDS, TPM], "file")),
-    numbered(
-        "ide",
-        4,
-        Properties(&[VOLUME_FIELDS, DRIVE, EMULATED], "file"),
-    ),
-    numbered(
-        "sata",
-        6,
-        Properties(&[VOLUME_FIELDS, DRIVE, EMULATED], "file"),
-    ),
-    numbered(
-        "scsi",
-        31,
-        Properties(&[VOLUME_FIELDS, DRIVE, EMULATED, PARAVIRTUAL, SCSI], "file"),
-    ),
-    numbered(
-        "virtio",
-        16,
-        Properties(&[VOLUME_FIELDS, DRIVE, PARAVIRTUAL], "file"),
-    ),
-    numbered("unused", 255, Format(VOLUME)),
-    numbered("net", 32, Properties(&[NIC], "model")),
-    numbered("ipconfig", 32, Properties(&[IP_CONFIG], "")),
-    numbered("hostpci", 16, Properties(&[PCI], "host")),
-    numbered(
-        "usb",
-        14,
-        Properties(
-            &[&[
-                optional("host mapping", ANY_TEXT),
-                optional("usb3", Boolean),
-            ]],
-            "host",
-        ),
-    ),
-    numbered(
-        "serial",
-        4,
-        Format(schema::Format("serial port", |port| {
-            port == "socket" || port.starts_with("/dev/")
-        })),
-    ),
-    numbered("numa", 8, ANY_TEXT),
-    numbered("parallel", 3, ANY_TEXT),
-    numbered("virtiofs", 10, ANY_TEXT),
+const BOOT: Group = &[
+    text("legacy").like("[acdn]{1,4}").default_key(),
+    text("order").list_of(formats::boot_device),
+];
+const MEMORY: Group = &[integer("current").at_least(16).default_key().required()];
+const NUMA: Group = &[
+    text("cpus").like(RANGES).required(),
+    text("hostnodes").like(RANGES),
+    number("memory"),
+    text("policy").one_of("preferred bind interleave"),
+];
+const SEV: Group = &[
+    text("type")
+        .one_of("std es snp")
+        .longest(3)
+        .default_key()
+        .required(),
+    flag("no-debug no-key-sharing allow-smt kernel-hashes"),
+];
+const TDX: Group = &[
+    text("type").one_of("tdx").default_key().required(),
+    flag("attestation").required(),
+    integer("vsock-cid").at_least(2),
+    integer("vsock-port").at_least(0),
+];
+const AUDIO: Group = &[
+    text("device")
+        .one_of("ich9-intel-hda intel-hda AC97")
+        .required(),
+    text("driver").one_of("spice none"),
+];
+const SHARED_MEMORY: Group = &[
+    integer("size").at_least(1).required(),
+    text("name").like("[[:alnum:]-]+"),
+];
+const RNG: Group = &[
+    text("source")
+        .one_of("/dev/urandom /dev/random /dev/hwrng")
+        .default_key()
+        .required(),
+    integer("max_bytes period"),
+];
+const SPICE: Group = &[
+    flag("foldersharing"),
+    text("videostreaming").one_of("off all filter"),
+];
+const VGA: Group = &[
+    text("type")
+        .one_of("cirrus qxl qxl2 qxl3 qxl4 none serial[4] std virtio virtio-gl vmware")
+        .default_key(),
+    integer("memory").between(4, 512),
+    text("clipboard").one_of("vnc"),
+];
+const SHARED_FOLDER: Group = &[
+    text("dirid")
+        .is(formats::config_id)
+        .default_key()
+        .required(),
+    text("cache").one_of("auto always metadata never"),
+    flag("direct-io expose-acl expose-xattr"),
+];
+const WATCHDOG: Group = &[
+    text("model").one_of("i6300esb ib700").default_key(),
+    text("action").one_of("reset shutdown poweroff pause debug none"),
+];
+const SNIPPETS: Group = &[text("meta network user vendor").is(formats::volume_id)];
+
+pub const OPTIONS: Group = &[
+    text("name").is(formats::dns_name),
+    text("description").longest(8192),
+    text("tags").list_of(formats::tag),
+    flag("acpi autostart ciupgrade freeze keephugepages kvm localtime numa onboot"),
+    flag("protection reboot tablet tdf template"),
+    flag("allow-ksm").in_9(),
+    integer("cores sockets smp vcpus").at_least(1),
+    integer("balloon migrate_speed").at_least(0),
+    integer("cpuunits").between(1, 262_144),
+    integer("shares").between(0, 50_000),
+    number("cpulimit").between(0, 128),
+    number("migrate_downtime").at_least(0),
+    text("memory").fields(&[MEMORY]),
+    text("cpu").checked_fields(&[CPU], cpu::check),
+    text("agent").fields(&[AGENT]),
+    text("machine").fields(MACHINE),
+    text("smbios1").fields(&[SMBIOS]).longest(512),
+    text("boot").fields(&[BOOT]),
+    text("bootdisk").is(formats::boot_disk).like(r"(ide|sata|scsi|virtio)\d+"),
+    text("startup").is(formats::startup),
+    text("hotplug").is(formats::hotplug),
+    text("arch").one_of("x86_64 aarch64"),
+    text("bios").one_of("seabios ovmf"),
+    text("hugepages").one_of("any 2 1024"),
+    text("lock").one_of("backup clone create migrate rollback snapshot snapshot-delete suspending suspended"),
+    text("ostype").one_of("other wxp w2k w2k3 w2k8 wvista win7 win8 win10 win11 l24 l26 solaris"),
+    text("scsihw").one_of("lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi"),
+    text("citype").one_of("configdrive2 nocloud opennebula"),
+    text("nameserver").list_of(formats::address),
+    text("sshkeys").is(formats::url_encoded),
+    text("cicustom").fields(&[SNIPPETS]),
+    text("args cipassword ciuser searchdomain"),
+    text("net[32]").fields(&[NIC]),
+    text("ipconfig[32]").fields(&[IP_CONFIG]),
+    text("scsi[31]").fields(&[VOLUME, IMPORT, DRIVE, EMULATED, PARAVIRTUAL, SCSI]),
+    text("ide[4]").fields(&[VOLUME, IMPORT, DRIVE, EMULATED, IDE]),
+    text("cdrom").fields(&[VOLUME, DRIVE, EMULATED, IDE]),
+    text("sata[6]").fields(&[VOLUME, IMPORT, DRIVE, EMULATED]),
+    text("virtio[16]").fields(&[VOLUME, IMPORT, DRIVE, PARAVIRTUAL]),
+    text("efidisk0").fields(&[VOLUME, IMPORT, EFI]),
+    text("tpmstate0").fields(&[VOLUME, IMPORT, TPM]),
+    text("unused[256]").fields(&[UNUSED]),
+    text("hostpci[16]").fields(&[PCI]),
+    text("usb[14]").fields(&[USB]),
+    text("serial[4]").like("(/dev/.+|socket)"),
+    text("parallel[3]").like(r"/dev/parport\d+|/dev/usb/lp\d+"),
+    text("numa[8]").fields(&[NUMA]),
+    text("virtiofs[10]").fields(&[SHARED_FOLDER]),
+    text("affinity").is(formats::cpu_set),
+    text("amd-sev").fields(&[SEV]),
+    text("intel-tdx").fields(&[TDX]).in_9(),
+    text("audio0").fields(&[AUDIO]),
+    text("ivshmem").fields(&[SHARED_MEMORY]),
+    text("rng0").fields(&[RNG]),
+    text("spice_enhancements").fields(&[SPICE]),
+    text("vga").fields(&[VGA]),
+    text("watchdog").fields(&[WATCHDOG]),
+    text("hookscript").is(formats::volume_id),
+    text("keyboard").one_of("de de-ch da en-gb en-us es fi fr fr-be fr-ca fr-ch hu is it ja lt mk nl no pl pt pt-br sv sl tr"),
+    text("startdate").like(r"(now|\d{4}(-\d\d?){2}(T\d\d?(:\d\d?){2})?)"),
+    text("vmgenid").like("([[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[01])"),
+    text("vmstatestorage").is(formats::storage_id),
 ];
 
 pub fn is_option(key: &str) -> bool {
@@ -258,5 +275,5 @@ pub fn is_option(key: &str) -> bool {
 /// These read back as JSON numbers, and all others as strings.
 pub fn is_numeric_option(key: &str) -> bool {
     find(&[OPTIONS], key, Pve::V9)
-        .is_some_and(|option| matches!(option.kind, Boolean | Integer(..)))
+        .is_some_and(|option| matches!(option.kind, Kind::Boolean | Kind::Integer))
 }

@@ -83,7 +83,12 @@ impl Proxmox {
     /// The manager's first work in a round. Tells whether it is to do no more.
     pub(super) fn follow_arming(&mut self) -> bool {
         match (self.ha.queued_arming.take(), &mut self.ha.disarm) {
-            (Some(Request::Arm), _) => self.arm_at_once(),
+            // Nothing thaws until the hosts have taken their watchdogs again.
+            (Some(Request::Arm), _) => {
+                self.arm_at_once();
+                self.schedule_rounds();
+                return true;
+            }
             (Some(Request::Disarm(mode)), None) => {
                 self.ha.disarm = Some(Disarm {
                     mode,

@@ -23,6 +23,8 @@ use manager::Service;
 
 pub use disarm::DisarmMode;
 
+pub const STALE: &str = "detected modified configuration - file changed by other user? Try again.";
+
 #[derive(Clone, Default)]
 pub struct Ha {
     pub resources: BTreeMap<u32, Section>,
@@ -117,10 +119,7 @@ pub(super) fn digest(file: &impl std::fmt::Debug) -> String {
 }
 
 pub(super) fn check_digest(call: &Call, file: &impl std::fmt::Debug) -> Result<(), String> {
-    call.check_digest(
-        &digest(file),
-        "detected modified configuration - file changed by other user? Try again.",
-    )
+    call.check_digest(&digest(file), STALE)
 }
 
 /// Applies a call's `delete` list, and its values for `keys`.

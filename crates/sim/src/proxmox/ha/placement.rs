@@ -82,7 +82,7 @@ impl Proxmox {
         hosts.into_iter().min_by_key(load).map(str::to_owned)
     }
 
-    pub(super) fn separated_peer_on(&self, vmid: u32, host: &str) -> Option<u32> {
+    pub fn separated_peer_on(&self, vmid: u32, host: &str) -> Option<u32> {
         let peers = self.peers(vmid, &self.enforced_rules(), "negative");
         peers
             .into_iter()

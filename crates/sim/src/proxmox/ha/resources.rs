@@ -19,10 +19,6 @@ const KEYS: [&str; 6] = [
     "comment",
 ];
 
-fn sid(call: &Call) -> u32 {
-    vmid_of(call.text("sid")).unwrap_or_default()
-}
-
 impl Proxmox {
     pub fn list_ha_resources(&self, call: &Call) -> Rows {
         if call.get("type") == Some("ct") {
@@ -37,12 +33,12 @@ impl Proxmox {
     }
 
     pub fn read_ha_resource(&self, call: &Call) -> Reply {
-        self.ha_resource_row(sid(call), &digest(&self.ha.resources))
+        self.ha_resource_row(self.sid(call)?, &digest(&self.ha.resources))
     }
 
     /// The state is `started` unless given, so this boots the VM.
     pub fn add_ha_resource(&mut self, call: &Call) -> Reply {
-        let vmid = sid(call);
+        let vmid = self.sid(call)?;
         if call.get("type") == Some("ct") {
             return Err("types does not match".into());
         }
@@ -58,7 +54,7 @@ impl Proxmox {
     }
 
     pub fn edit_ha_resource(&mut self, call: &Call) -> Reply {
-        let vmid = sid(call);
+        let vmid = self.sid(call)?;
         if call.get("state") != Some("disabled") {
             self.check_not_in_error(vmid)?;
         }
@@ -73,7 +69,7 @@ impl Proxmox {
     }
 
     pub fn remove_ha_resource(&mut self, call: &Call) -> Reply {
-        let vmid = sid(call);
+        let vmid = self.sid(call)?;
         if !self.ha.resources.contains_key(&vmid) {
             return Err(format!("cannot delete service 'vm:{vmid}', not HA managed!").into());
         }
@@ -83,7 +79,7 @@ impl Proxmox {
 
     /// A refusal by a rule is no error here: it shows in the result.
     pub fn migrate_ha_resource(&mut self, call: &Call) -> Reply {
-        let vmid = sid(call);
+        let vmid = self.sid(call)?;
         let target = call.host();
         self.ha_resource_row(vmid, "")?;
         self.check_not_in_error(vmid)?;
@@ -133,7 +129,20 @@ impl Proxmox {
         ))
     }
 
+    /// There are no containers, and a bare number has to be a VM's.
+    fn sid(&self, call: &Call) -> Result<u32, String> {
+        let sid = call.text("sid");
+        match vmid_of(sid) {
+            Some(vmid) if sid.contains(':') || self.vms.contains_key(&vmid) => Ok(vmid),
+            _ if !sid.contains(':') => Err(format!(
+                "unable to detect SID from VMID - VM/CT {sid} does not exist"
+            )),
+            _ => Err(format!("resource '{sid}' does not exist in cluster")),
+        }
+    }
+
     fn store_ha_resource(&mut self, call: &Call, mut resource: Section) -> Reply {
+        let vmid = self.sid(call)?;
         match call.get("group") {
             Some(_) if self.version == Pve::V9 => {
                 return Err(
@@ -143,15 +152,16 @@ impl Proxmox {
             Some(group) if !self.ha.groups.contains_key(group) => {
                 return Err(format!("HA group '{group}' does not exist").into());
             }
-            _ => edit(&mut resource, call, &KEYS, &[])?,
+            _ => edit(&mut resource, call, &KEYS, &[])
+                .map_err(|why| format!("update resources config failed: {why}"))?,
         }
         if resource.get("state").is_none_or(|state| state == "enabled") {
             resource.insert("state".to_owned(), "started".to_owned());
         }
         if call.get("state").is_some() {
-            self.ha.asked_by.insert(sid(call), call.caller.cause());
+            self.ha.asked_by.insert(vmid, call.caller.cause());
         }
-        self.ha.resources.insert(sid(call), resource);
+        self.ha.resources.insert(vmid, resource);
         Ok(Value::Null)
     }
 

@@ -104,10 +104,11 @@ impl Proxmox {
                 return Err(format!("no {key} were specified").into());
             }
         }
-        let unmanaged = members(&rule)
-            .into_iter()
-            .filter(|vmid| !self.ha.resources.contains_key(vmid));
-        let unmanaged: Vec<_> = unmanaged.map(|vmid| format!("vm:{vmid}")).collect();
+        let is_managed =
+            |sid: &&str| vmid_of(sid).is_some_and(|vmid| self.ha.resources.contains_key(&vmid));
+        let unmanaged: Vec<_> = property::list(text(&rule, "resources"))
+            .filter(|sid| !is_managed(sid))
+            .collect();
         if call.get("resources").is_some() && !unmanaged.is_empty() {
             return Err(
                 format!("cannot use unmanaged resource(s) {}.", unmanaged.join(", ")).into(),

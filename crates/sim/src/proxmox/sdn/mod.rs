@@ -2,6 +2,7 @@
 //! time.
 
 mod objects;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -237,7 +238,7 @@ impl Proxmox {
     pub(super) fn list_zone_content(&self, call: &Call) -> Rows {
         let host = call.host();
         let zone = call.text("zone");
-        self.require(call.caller, &format!("/sdn/zones/{zone}"), "SDN.Audit")?;
+
         let (status, why) = match self.sdn.loaded.get(host) {
             Some(loaded) if *loaded == self.sdn.running => ("available", None),
             _ if self.faults.failing_reloads.contains(host) => (

@@ -1,18 +1,22 @@
-//! Listing and staging zones, VNets and subnets.
+//! Staging zones, VNets and subnets.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Kind;
+use super::{Kind, Sdn};
+use crate::Pve;
 use crate::proxmox::access::Caller;
-use crate::proxmox::api::{Call, Error, Reply, Rows, merged};
-use crate::proxmox::{Proxmox, Section, property};
+use crate::proxmox::api::{Call, Error, Reply};
+use crate::proxmox::{Proxmox, Section, ha, property};
+
+const ANY_ZONE: &str = "nodes dns reversedns dnszone ipam";
+/// A call's parameters that are no part of the object.
+const FRAMING: [&str; 4] = ["type", "digest", "delete", "lock-token"];
 
 impl Kind {
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Zone => "zone",
             Self::Vnet => "vnet",
@@ -20,262 +24,364 @@ impl Kind {
         }
     }
 
-    fn keys(self) -> &'static [&'static str] {
+    pub(super) fn missing(self, id: &str) -> String {
         match self {
-            Self::Zone => &["type", "bridge", "peers", "mtu", "nodes", "ipam"],
-            Self::Vnet => &["zone", "tag", "alias", "vlanaware"],
-            Self::Subnet => &["type", "vnet", "gateway", "snat"],
+            Self::Zone => format!("sdn '{id}' does not exist"),
+            _ => format!("sdn {} '{id}' does not exist", self.name()),
         }
     }
 }
 
-fn shown(section: &Section) -> Value {
-    let value = |(key, value): (&String, &String)| match value.parse::<u64>() {
-        Ok(number) if key != "alias" => (key.clone(), json!(number)),
-        _ => (key.clone(), json!(value)),
+/// The keys that a section of this type must have, and those that it may.
+fn keys_of(section_type: &str, version: Pve) -> (Vec<&'static str>, Vec<&'static str>) {
+    let (required, optional) = match section_type {
+        "vnet" => ("zone", "tag alias vlanaware isolate-ports"),
+        "subnet" => (
+            "vnet",
+            "gateway snat dnszoneprefix dhcp-range dhcp-dns-server",
+        ),
+        "simple" => ("", "mtu dhcp"),
+        "vlan" => ("bridge", "mtu bridge-disable-mac-learning"),
+        "qinq" => (
+            "bridge tag",
+            "mtu bridge-disable-mac-learning vlan-protocol",
+        ),
+        "vxlan" if version == Pve::V8 => ("peers", "mtu vxlan-port"),
+        "vxlan" => ("", "peers fabric mtu vxlan-port"),
+        "faucet" => ("dp-id controller", ""),
+        _ => (
+            "vrf-vxlan controller",
+            "mtu mac vxlan-port rt-import exitnodes exitnodes-primary exitnodes-local-routing advertise-subnets \
+             disable-arp-nd-suppression bridge-disable-mac-learning",
+        ),
     };
-    section
-        .iter()
-        .map(value)
-        .collect::<serde_json::Map<_, _>>()
-        .into()
+    let shared = if matches!(section_type, "vnet" | "subnet") {
+        ""
+    } else {
+        ANY_ZONE
+    };
+    let all = [required, optional, shared]
+        .into_iter()
+        .flat_map(str::split_whitespace);
+    (required.split_whitespace().collect(), all.collect())
 }
 
-/// The applied values, and under `pending` those that differ. `type` and `vnet` always stand at the
-/// top.
-fn with_pending(running: Option<&Section>, staged: Option<&Section>) -> Value {
-    let (state, old, new) = match (running, staged) {
-        (Some(old), Some(new)) if old == new => return shown(old),
-        (Some(old), None) => return merged(shown(old), json!({"state": "deleted", "pending": {}})),
-        (Some(old), Some(new)) => ("changed", old.clone(), new.clone()),
-        (None, new) => ("new", Section::new(), new.cloned().unwrap_or_default()),
-    };
-    let (top, mut pending): (Section, Section) = new
-        .clone()
-        .into_iter()
-        .partition(|(key, _)| key == "type" || key == "vnet");
-    pending.retain(|key, value| old.get(key) != Some(value));
-    pending.extend(
-        old.keys()
-            .filter(|key| !new.contains_key(*key))
-            .map(|key| (key.clone(), "deleted".to_owned())),
-    );
-    merged(
-        merged(shown(&old), shown(&top)),
-        json!({"state": state, "pending": shown(&pending)}),
-    )
+/// Inside the SDN's lock, a parameter's exception is flattened into text, and so comes as a 500.
+fn refusal(field: &str, why: impl std::fmt::Display) -> String {
+    format!("400 Parameter verification failed.\n{field}: {why}")
+}
+
+impl Sdn {
+    /// Each kind has a file of its own.
+    pub(super) fn digest(&self, kind: Kind) -> String {
+        ha::digest(&Vec::from_iter(self.all(kind)))
+    }
+
+    fn all(&self, kind: Kind) -> impl Iterator<Item = (&str, &Section)> {
+        let of_kind = self.staged.iter().filter(move |((own, _), _)| *own == kind);
+        of_kind.map(|((_, id), section)| (id.as_str(), section))
+    }
+
+    fn get(&self, kind: Kind, id: &str) -> Result<&Section, String> {
+        self.staged
+            .get(&(kind, id.to_owned()))
+            .ok_or_else(|| kind.missing(id))
+    }
+
+    fn has_subnets(&self, vnet: &str) -> bool {
+        self.all(Kind::Subnet)
+            .any(|(_, subnet)| subnet["vnet"] == vnet)
+    }
+
+    /// The cluster has no DNS server or controller, and no IPAM but the built-in one.
+    fn check_zone(&self, id: &str, zone: &Section) -> Result<(), String> {
+        if let Some((key, server)) = ["dns", "reversedns"]
+            .iter()
+            .find_map(|key| zone.get_key_value(*key))
+        {
+            return Err(refusal(key, format!("{server} don't exist")));
+        }
+        if zone.contains_key("dnszone") {
+            return Err(refusal("dnszone", "missing dns server"));
+        }
+        if let Some(ipam) = zone.get("ipam").filter(|ipam| *ipam != "pve") {
+            return Err(refusal("ipam", format!("{ipam} not existing")));
+        }
+        let changes_ipam = self
+            .get(Kind::Zone, id)
+            .is_ok_and(|old| old.get("ipam") != zone.get("ipam"));
+        if changes_ipam
+            && self
+                .all(Kind::Subnet)
+                .any(|(subnet, _)| subnet.starts_with(&format!("{id}-")))
+        {
+            return Err(refusal(
+                "ipam",
+                "can't change ipam if a subnet is already defined in this zone",
+            ));
+        }
+        match zone["type"].as_str() {
+            "evpn" => Err(format!("controller {} don't exist", zone["controller"])),
+            "vxlan" if zone.contains_key("peers") == zone.contains_key("fabric") => Err(refusal(
+                "peers",
+                "must have exactly one of peers / fabric defined",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_vnet(&self, id: &str, vnet: &Section) -> Result<(), String> {
+        let zone = &vnet["zone"];
+        if self.has_subnets(id) && self.get(Kind::Vnet, id)?["zone"] != *zone {
+            return Err(refusal("zone", "can't change zone if subnets exist"));
+        }
+        let type_of = |zone: &str| {
+            self.get(Kind::Zone, zone)
+                .ok()
+                .map(|zone| zone["type"].as_str())
+        };
+        let kind = type_of(zone).ok_or("cannot lookup undefined type!")?;
+        let tag = vnet.get("tag");
+        let most = if kind == "vxlan" { 16_777_216 } else { 4096 };
+        let rival = self.all(Kind::Vnet).find(|(other_id, other)| {
+            let shares_tags =
+                other["zone"] == *zone || kind == "vxlan" && type_of(&other["zone"]) == Some(kind);
+            *other_id != id && other.get("tag") == tag && shares_tags
+        });
+        let why = match (kind, tag, rival) {
+            ("simple", Some(_), _) => Some("vlan tag is not allowed on simple zone".to_owned()),
+            ("simple" | "faucet", ..) => None,
+            ("vlan" | "vxlan", None, _) => Some(format!("missing {kind} tag")),
+            (_, Some(tag), _) if !tag.parse().is_ok_and(|tag: i64| tag <= most) => {
+                Some(format!("{kind} tag max value is {most}"))
+            }
+            ("vxlan", Some(tag), Some((other, vnet))) => Some(format!(
+                "vxlan tag {tag} already exist in vnet {other} in zone {} ",
+                vnet["zone"]
+            )),
+            (_, Some(tag), Some((other, _))) => {
+                Some(format!("tag {tag} already exist in vnet {other}"))
+            }
+            (_, None, Some((other, _))) => Some(format!(
+                "tag-less vnet already exists in zone {zone} vnet {other}"
+            )),
+            _ => None,
+        };
+        if let Some(why) = why {
+            return Err(refusal("tag", why));
+        }
+        if property::is_on(vnet, "vlanaware") && self.has_subnets(id) {
+            return Err(refusal(
+                "vlanaware",
+                "vlanaware vnet is not compatible with subnets",
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_subnet(&self, id: &str, subnet: &Section) -> Result<(), String> {
+        if property::is_on(self.get(Kind::Vnet, &subnet["vnet"])?, "vlanaware") {
+            return Err(refusal(
+                "vnet",
+                "you can't add a subnet on a vlanaware vnet",
+            ));
+        }
+        let cidr = id.split_once('-').unwrap_or_default().1.replace('-', "/");
+        let network: IpNet = cidr.parse().map_err(|_| format!("invalid subnet {cidr}"))?;
+        let inside = |address: &str| {
+            address
+                .parse::<IpAddr>()
+                .ok()
+                .filter(|address| network.contains(address))
+        };
+        let is_point_to_point = matches!(network, IpNet::V4(_)) && network.prefix_len() == 32;
+        if let Some(gateway) = subnet.get("gateway")
+            && inside(gateway).is_none()
+            && !is_point_to_point
+        {
+            return Err(refusal(
+                "gateway",
+                format!("{gateway} is not in subnet {cidr}"),
+            ));
+        }
+        let mut taken = Vec::new();
+        for range in subnet
+            .get("dhcp-range")
+            .into_iter()
+            .flat_map(|ranges| ranges.split('\0'))
+        {
+            let range = property::parse(range, "");
+            let end = |key: &str| {
+                inside(&range[key]).ok_or_else(|| {
+                    refusal(
+                        "dhcp-range",
+                        format!("{key} {} is not in subnet {cidr}", range[key]),
+                    )
+                })
+            };
+            let (first, last) = (end("start-address")?, end("end-address")?);
+            if first > last {
+                return Err(refusal(
+                    "dhcp-range",
+                    format!("start-address {first} must be smaller than end-address {last}"),
+                ));
+            }
+            if taken
+                .iter()
+                .any(|(start, end)| first <= *end && *start <= last)
+            {
+                return Err(refusal("dhcp-range", "dhcp ranges must not overlap"));
+            }
+            taken.push((first, last));
+        }
+        Ok(())
+    }
 }
 
 impl Proxmox {
-    pub fn list_zones(&self, call: &Call) -> Rows {
-        Ok(self.sdn_rows(Kind::Zone, call))
-    }
-
-    pub fn list_vnets(&self, call: &Call) -> Rows {
-        Ok(self.sdn_rows(Kind::Vnet, call))
-    }
-
-    /// No zone type here has a controller.
-    pub fn list_controllers(&self, _: &Call) -> Rows {
-        Ok(Vec::new())
-    }
-
-    pub fn list_subnets(&self, call: &Call) -> Rows {
-        self.staged(Kind::Vnet, call.text("vnet"))?;
-        self.require(call.caller, "/sdn", "SDN.Audit")
-            .or_else(|_| self.require(call.caller, "/sdn", "SDN.Allocate"))?;
-        let derived = |row: Value| {
-            let id = row["subnet"].as_str().unwrap_or_default().to_owned();
-            let [zone, network, mask] =
-                <[_; 3]>::try_from(Vec::from_iter(id.split('-'))).unwrap_or_default();
-            merged(
-                row,
-                json!({"id": id, "zone": zone, "network": network, "mask": mask, "cidr": format!("{network}/{mask}"), "dhcp-range": []}),
-            )
-        };
-        Ok(self
-            .sdn_rows(Kind::Subnet, call)
-            .into_iter()
-            .filter(|row| row["vnet"] == call.text("vnet"))
-            .map(derived)
-            .collect())
-    }
-
-    /// A plain list shows what is staged, as if it were applied.
-    fn sdn_rows(&self, kind: Kind, call: &Call) -> Vec<Value> {
-        let may_see = ["SDN.Audit", "SDN.Allocate"]
-            .iter()
-            .any(|privilege| self.may(call.caller, "/sdn", privilege));
-        let keys: BTreeSet<_> = self
-            .sdn
-            .staged
-            .keys()
-            .chain(self.sdn.running.keys())
-            .filter(|key| key.0 == kind && may_see)
-            .collect();
-        let row = |key: &(Kind, String)| {
-            let running = self.sdn.running.get(key);
-            let staged = self.sdn.staged.get(key);
-            let fields = if call.flag("pending") {
-                with_pending(running, staged)
-            } else if call.flag("running") {
-                shown(running?)
-            } else {
-                shown(staged?)
-            };
-            Some(merged(fields, json!({kind.name(): key.1})))
-        };
-        keys.into_iter().filter_map(row).collect()
-    }
-
-    fn staged(&self, kind: Kind, id: &str) -> Result<&Section, String> {
-        self.sdn
-            .staged
-            .get(&(kind, id.to_owned()))
-            .ok_or_else(|| format!("sdn {} '{id}' does not exist", kind.name()))
-    }
-
+    /// Its keys are checked before the lock is.
     pub fn add_zone(&mut self, call: &Call) -> Reply {
-        self.stage(Kind::Zone, call.text("zone"), true, call)
+        self.edited(
+            Kind::Zone,
+            Section::from([("type".to_owned(), call.text("type").to_owned())]),
+            call,
+        )?;
+        self.add_object(Kind::Zone, call.text("zone"), call)
     }
 
     pub fn edit_zone(&mut self, call: &Call) -> Reply {
-        self.stage(Kind::Zone, call.text("zone"), false, call)
+        self.edit_object(Kind::Zone, call)
+    }
+
+    pub fn remove_zone(&mut self, call: &Call) -> Reply {
+        let zone = call.text("zone");
+        let user = self
+            .sdn
+            .all(Kind::Vnet)
+            .find(|(_, vnet)| vnet["zone"] == zone);
+        self.remove_object(
+            Kind::Zone,
+            call,
+            user.map(|(vnet, _)| format!("zone {zone} is used by vnet {vnet}")),
+        )
     }
 
     pub fn add_vnet(&mut self, call: &Call) -> Reply {
-        self.stage(Kind::Vnet, call.text("vnet"), true, call)
+        self.add_object(Kind::Vnet, call.text("vnet"), call)
     }
 
     pub fn edit_vnet(&mut self, call: &Call) -> Reply {
-        self.stage(Kind::Vnet, call.text("vnet"), false, call)
+        self.require_on_vnet(call, &["SDN.Allocate"])?;
+        self.edit_object(Kind::Vnet, call)
     }
 
     /// Checks no VM's config.
     pub fn remove_vnet(&mut self, call: &Call) -> Reply {
-        let vnet = call.text("vnet");
-        self.sdn.check_lock(call, "delete sdn vnet object failed")?;
-        self.staged(Kind::Vnet, vnet)?;
-        if self
-            .sdn
-            .staged
-            .iter()
-            .any(|((kind, _), subnet)| *kind == Kind::Subnet && subnet["vnet"] == vnet)
-        {
-            return Err(refusal("vnet", "Can't delete vnet if subnets exists"));
-        }
-        self.sdn.staged.remove(&(Kind::Vnet, vnet.to_owned()));
-        self.sdn.is_persons |= call.caller == Caller::Root;
-        Ok(Value::Null)
+        self.require_on_vnet(call, &["SDN.Allocate"])?;
+        let is_used = self.sdn.has_subnets(call.text("vnet"));
+        self.remove_object(
+            Kind::Vnet,
+            call,
+            is_used.then(|| refusal("vnet", "Can't delete vnet if subnets exists")),
+        )
     }
 
     /// It is made by its CIDR, and goes by another id from then on.
     pub fn add_subnet(&mut self, call: &Call) -> Reply {
-        let cidr: IpNet = call
-            .text("subnet")
-            .parse()
-            .map_err(|_| Error::field("subnet", "value does not look like a valid CIDR network"))?;
-        let id = format!(
-            "{}-{}-{}",
-            self.staged(Kind::Vnet, call.text("vnet"))?["zone"],
-            cidr.network(),
-            cidr.prefix_len()
-        );
-        if call
-            .get("gateway")
-            .and_then(|gateway| gateway.parse::<IpAddr>().ok())
-            .is_some_and(|gateway| !cidr.contains(&gateway))
-        {
-            return Err(refusal(
-                "gateway",
-                format!("{} is not in subnet {cidr}", call.text("gateway")),
-            ));
-        }
-        self.stage(Kind::Subnet, &id, true, call)
+        self.require_on_vnet(call, &["SDN.Allocate"])?;
+        let zone = &self.sdn.get(Kind::Vnet, call.text("vnet"))?["zone"];
+        let id = format!("{zone}-{}", call.text("subnet").replace('/', "-"));
+        self.add_object(Kind::Subnet, &id, call)
     }
 
     pub fn edit_subnet(&mut self, call: &Call) -> Reply {
-        self.stage(Kind::Subnet, call.text("subnet"), false, call)
+        self.require_on_vnet(call, &["SDN.Allocate"])?;
+        self.edit_object(Kind::Subnet, call)
     }
 
-    fn stage(&mut self, kind: Kind, id: &str, is_new: bool, call: &Call) -> Reply {
-        let doing = format!(
-            "{} sdn {} object failed",
-            if is_new { "create" } else { "update" },
-            kind.name()
-        );
-        self.sdn.check_lock(call, &doing)?;
-        let mut section = match (self.staged(kind, id), is_new) {
-            (Ok(_), true) => {
+    pub fn remove_subnet(&mut self, call: &Call) -> Reply {
+        self.require_on_vnet(call, &["SDN.Allocate"])?;
+        self.remove_object(Kind::Subnet, call, None)
+    }
+
+    pub(super) fn require_on_vnet(&self, call: &Call, privileges: &[&str]) -> Result<(), Error> {
+        let vnet = call.text("vnet");
+        let zone = &self.sdn.get(Kind::Vnet, vnet)?["zone"];
+        self.require_any(
+            call.caller,
+            &format!("/sdn/zones/{zone}/{vnet}"),
+            privileges,
+        )
+    }
+
+    fn add_object(&mut self, kind: Kind, id: &str, call: &Call) -> Reply {
+        self.stage("create", kind, id, call, |proxmox| {
+            if proxmox.sdn.get(kind, id).is_ok() {
                 return Err(format!(
-                    "{doing}: sdn {} object ID '{id}' already defined",
+                    "sdn {} object ID '{id}' already defined",
                     kind.name()
-                )
-                .into());
+                ));
             }
-            (Err(_), true) => Section::from([("type".to_owned(), kind.name().to_owned())]),
-            (staged, false) => staged?.clone(),
-        };
-        for key in property::list(call.text("delete")) {
-            section.remove(key);
+            let section_type = call.get("type").unwrap_or(kind.name());
+            let blank = Section::from([("type".to_owned(), section_type.to_owned())]);
+            proxmox.edited(kind, blank, call).map(Some)
+        })
+    }
+
+    fn edit_object(&mut self, kind: Kind, call: &Call) -> Reply {
+        let id = call.text(kind.name());
+        self.stage("update", kind, id, call, |proxmox| {
+            call.check_digest(&proxmox.sdn.digest(kind), ha::STALE)?;
+            proxmox
+                .edited(kind, proxmox.sdn.get(kind, id)?.clone(), call)
+                .map(Some)
+        })
+    }
+
+    fn remove_object(&mut self, kind: Kind, call: &Call, obstacle: Option<String>) -> Reply {
+        let id = call.text(kind.name());
+        self.stage("delete", kind, id, call, |proxmox| {
+            proxmox.sdn.get(kind, id)?;
+            obstacle.map_or(Ok(None), Err)
+        })
+    }
+
+    fn edited(&self, kind: Kind, mut section: Section, call: &Call) -> Result<Section, String> {
+        let (required, known) = keys_of(&section["type"], self.version);
+        let is_foreign =
+            |key: &&str| !known.contains(key) && !FRAMING.contains(key) && *key != kind.name();
+        if let Some(key) = call.parameters.keys().map(String::as_str).find(is_foreign) {
+            return Err(format!("unexpected property '{key}'"));
         }
-        section.extend(
-            kind.keys()
-                .iter()
-                .filter_map(|key| Some((key.to_string(), call.get(key)?.to_owned()))),
-        );
-        match kind {
-            Kind::Zone => check_zone(&section).map_err(|why| format!("{doing}: {why}"))?,
-            Kind::Vnet => self.check_vnet(id, &section)?,
-            Kind::Subnet => {}
+        ha::edit(&mut section, call, &known, &required)?;
+        Ok(section)
+    }
+
+    /// Under the lock, `change` gives the new section, or none to remove it.
+    fn stage(
+        &mut self,
+        verb: &str,
+        kind: Kind,
+        id: &str,
+        call: &Call,
+        change: impl FnOnce(&Self) -> Result<Option<Section>, String>,
+    ) -> Reply {
+        let doing = format!("{verb} sdn {} object failed", kind.name());
+        self.sdn.check_lock(call, &doing)?;
+        let failed = |why| format!("{doing}: {why}");
+        let key = (kind, id.to_owned());
+        if let Some(section) = change(self).map_err(failed)? {
+            let verdict = match kind {
+                Kind::Zone => self.sdn.check_zone(id, &section),
+                Kind::Vnet => self.sdn.check_vnet(id, &section),
+                Kind::Subnet => self.sdn.check_subnet(id, &section),
+            };
+            verdict.map_err(failed)?;
+            self.sdn.staged.insert(key, section);
+        } else {
+            self.sdn.staged.remove(&key);
         }
-        self.sdn.staged.insert((kind, id.to_owned()), section);
         self.sdn.is_persons |= call.caller == Caller::Root;
         Ok(Value::Null)
     }
-
-    fn check_vnet(&self, id: &str, vnet: &Section) -> Result<(), Error> {
-        let kind_of = |vnet: &Section| {
-            self.staged(Kind::Zone, &vnet["zone"])
-                .map(|zone| zone["type"].as_str())
-        };
-        let kind = kind_of(vnet)?;
-        let tag = vnet.get("tag");
-        let shares_tags = |other: &Section| {
-            other["zone"] == vnet["zone"] || (kind == "vxlan" && kind_of(other) == Ok("vxlan"))
-        };
-        let mut others = self
-            .sdn
-            .staged
-            .iter()
-            .filter(|((kind, other), _)| *kind == Kind::Vnet && other != id);
-        match (kind, tag) {
-            ("simple", Some(_)) => Err(refusal("tag", "vlan tag is not allowed on simple zone")),
-            ("simple", None) => Ok(()),
-            (_, None) => Err(refusal("tag", format!("missing {kind} tag"))),
-            _ => match others.find(|(_, other)| other.get("tag") == tag && shares_tags(other)) {
-                Some(((_, other), _)) => Err(refusal(
-                    "tag",
-                    format!("tag already exists in vnet {other}"),
-                )),
-                None => Ok(()),
-            },
-        }
-    }
-}
-
-fn check_zone(zone: &Section) -> Result<(), String> {
-    for (key, kind) in [("bridge", "vlan"), ("peers", "vxlan")] {
-        match (zone.contains_key(key), zone["type"] == kind) {
-            (true, false) => return Err(format!("unexpected property '{key}'")),
-            (false, true) => return Err(format!("missing value for required option '{key}'")),
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-/// Inside the SDN's lock, a parameter's exception is flattened into text, and so comes as a 500.
-fn refusal(field: &str, why: impl std::fmt::Display) -> Error {
-    format!("sdn object failed: 400 Parameter verification failed. {field}: {why}").into()
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::Vm;
 use super::pause::PRELAUNCH;
 use crate::hardware::{Cause, DiskId};
 use crate::proxmox::api::{Call, Error, Reply};
+use crate::proxmox::downloads::path_of;
 use crate::proxmox::storage::Volume;
 use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Notice, Proxmox, Section, property};
@@ -16,6 +18,7 @@ use kedge_base::Time;
 
 const STORAGE: &str = "local";
 const DURATION: u32 = 14;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b':').add(b'%');
 
 pub struct Archive {
     pub vmid: u32,
@@ -98,6 +101,28 @@ impl Proxmox {
         let host = self.host_of_idle(vmid)?;
         self.spawn_stalled(&host, Job::backup(&host, vec![vmid], |_| Ok(())), seconds);
         Ok(())
+    }
+
+    /// As the text of a config file, in which the description is comments.
+    pub fn read_backed_up_config(&self, call: &Call) -> Reply {
+        let id = call.text("volume");
+        self.require_volume(call.caller, id, None)?;
+        let mut config = self.archive(call.host(), id)?.config.clone();
+        let mut text = String::new();
+        for line in config.remove("description").unwrap_or_default().lines() {
+            text += &format!("#{}\n", utf8_percent_encode(line, ESCAPED));
+        }
+        for (key, value) in config {
+            text += &format!("{key}: {value}\n");
+        }
+        Ok(json!(text))
+    }
+
+    pub(super) fn archive(&self, host: &str, id: &str) -> Result<Arc<Archive>, String> {
+        let archive = self.backups.get(&(host.to_owned(), id.to_owned()));
+        archive
+            .cloned()
+            .ok_or_else(|| format!("can't find file '{}'", path_of(id)))
     }
 
     pub fn backup_rows(&self, call: &Call) -> impl Iterator<Item = Value> {

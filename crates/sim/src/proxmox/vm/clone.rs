@@ -24,7 +24,11 @@ impl Proxmox {
     pub fn clone_vm(&mut self, call: &Call) -> Reply {
         let host = call.host().to_owned();
         let newid = call.number::<u32>("newid").unwrap_or_default();
-        self.require(call.caller, &format!("/vms/{newid}"), "VM.Allocate")?;
+        self.require_on_vm(call, newid, &["VM.Allocate"])?;
+        if let Some(name) = call.get("snapname") {
+            self.vm(&host, call.vmid())?.snapshot(name)?;
+            return Err("the simulator does not clone snapshots".into());
+        }
         let copies = self.plan_copies(call)?;
         if self.vms.contains_key(&newid) {
             return Err(format!("unable to create VM {newid}: config file already exists").into());

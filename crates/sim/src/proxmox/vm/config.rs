@@ -2,8 +2,7 @@
 //! allows.
 
 use super::devices::Drive;
-use super::is_cloud_init_key;
-use crate::proxmox::access::Caller;
+use super::{Vm, checks};
 use crate::proxmox::api::{Call, Error, Reply, is_option};
 use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Proxmox, property};
@@ -18,39 +17,45 @@ pub fn options(call: &Call) -> impl Iterator<Item = (&str, &str)> {
         .filter(|(key, _)| is_option(key))
 }
 
-/// None for an option that only root may set.
-fn privilege_for(key: &str, value: &str) -> Option<&'static str> {
-    Some(match property::family(key) {
-        "lock" | "args" | "hookscript" | "affinity" | "parallel" | "ivshmem" | "hugepages"
-        | "arch" => return None,
-        "keephugepages" | "amd-sev" | "intel-tdx" | "spice_enhancements" => return None,
-        "serial" if value.starts_with('/') => return None,
-        "hostpci" | "usb"
-            if property::parse(value, "host")
-                .get("host")
-                .is_some_and(|host| host != "spice") =>
-        {
-            return None;
+/// `cdrom` is another name for `ide2`.
+pub fn with_cdrom_as_drive(call: &Call) -> Call {
+    let mut call = call.clone();
+    if let Some(mut value) = call.parameters.remove("cdrom") {
+        if !value.contains("media=") {
+            value += ",media=cdrom";
         }
-        "cores" | "sockets" | "cpu" | "cpulimit" | "cpuunits" | "numa" | "smp" | "vcpus" => {
-            "VM.Config.CPU"
-        }
-        "memory" | "balloon" | "shares" => "VM.Config.Memory",
-        "net" => "VM.Config.Network",
-        "boot" | "bootdisk" | "unused" | "vmstatestorage" => "VM.Config.Disk",
-        "acpi" | "hotplug" | "kvm" | "machine" | "scsihw" | "smbios" | "tablet" | "vga"
-        | "watchdog" | "audio" | "hostpci" | "usb" | "serial" | "rng" => "VM.Config.HWType",
-        _ if key != "name" && is_cloud_init_key(key) => "VM.Config.Cloudinit",
-        _ => match Drive::of(key, value) {
-            Some(drive) if drive.is_disk() => "VM.Config.Disk",
-            Some(_) => "VM.Config.CDROM",
-            None => "VM.Config.Options",
-        },
-    })
+        call.parameters.insert("ide2".to_owned(), value);
+    }
+    if let Some(keys) = call.parameters.get_mut("delete")
+        && keys.contains("cdrom")
+    {
+        *keys = keys.replace("cdrom", "ide2");
+    }
+    call
+}
+
+fn check_balloon(vm: &Vm, call: &Call) -> Result<(), String> {
+    if call.get("memory").is_none() && call.get("balloon").is_none() {
+        return Ok(());
+    }
+    let mut config = vm.config_with_pending();
+    config.extend(options(call).map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let changed = Vm {
+        config,
+        ..Vm::default()
+    };
+    if changed
+        .count("balloon")
+        .is_some_and(|balloon| u64::from(balloon) > changed.memory_mib())
+    {
+        return Err("balloon value too large (must be smaller than assigned memory)".to_owned());
+    }
+    Ok(())
 }
 
 impl Proxmox {
     pub fn put_config(&mut self, call: &Call) -> Reply {
+        let call = &with_cdrom_as_drive(call);
         self.check_edit(call)?;
         self.check_config_free(call.vmid())?;
         self.log_edit(call);
@@ -58,6 +63,7 @@ impl Proxmox {
     }
 
     pub fn post_config(&mut self, call: &Call) -> Reply {
+        let call = &with_cdrom_as_drive(call);
         self.check_edit(call)?;
         self.log_edit(call);
         let storage =
@@ -81,12 +87,6 @@ impl Proxmox {
 
     /// Everything that can go wrong with the disk goes wrong in the task.
     pub fn resize_disk(&mut self, call: &Call) -> Reply {
-        if Drive::of(call.text("disk"), "").is_none() || !is_option(call.text("disk")) {
-            return Err(Error::field(
-                "disk",
-                "value does not have a value in the enumeration",
-            ));
-        }
         let vm = self.vm(call.host(), call.vmid())?;
         let drive = vm.drives().find(|(key, _)| *key == call.text("disk"));
         let storage = drive.and_then(|(_, drive)| self.storage(drive.storage()?).ok());
@@ -102,57 +102,52 @@ impl Proxmox {
         self.reply_with_task(call, job)
     }
 
-    pub(super) fn require_option(&self, call: &Call, key: &str, value: &str) -> Result<(), Error> {
-        match privilege_for(key, value) {
-            Some(privilege) => {
-                self.require(call.caller, &format!("/vms/{}", call.vmid()), privilege)?
-            }
-            None if call.caller == Caller::Root => {}
-            None if matches!(property::family(key), "hostpci" | "usb") => {
-                return Err(
-                    format!("only root can set '{key}' config for non-mapped devices").into(),
-                );
-            }
-            None => return Err(format!("only root can set '{key}' config").into()),
-        }
-        if key == "startup" {
-            self.require(call.caller, "/", "Sys.Modify")
-        } else {
-            Ok(())
-        }
-    }
-
     fn check_edit(&self, call: &Call) -> Result<(), Error> {
-        let old = self
-            .vms
-            .get(&call.vmid())
-            .map(|vm| vm.config_with_pending())
-            .unwrap_or_default();
-        for list in ["delete", "revert"] {
-            for key in property::list(call.text(list)) {
-                if !is_option(key) {
-                    return Err(Error::field(list, format!("unknown option '{key}'")));
-                }
-                if call.get(key).is_some() {
-                    return Err(Error::field(
-                        list,
-                        format!("you can't use '-{key}' and -{list} {key}' at the same time"),
-                    ));
-                }
-                self.require_option(call, key, old.get(key).map_or("", String::as_str))?;
-            }
-        }
-        for (key, value) in options(call) {
-            self.require_option(call, key, value)?;
-            self.check_value(call.caller, key, value)?;
-        }
+        let listed = |name| Vec::from_iter(property::list(call.text(name)));
         if options(call).next().is_none()
             && call.text("delete").is_empty()
             && call.text("revert").is_empty()
         {
             return Err("no options specified".into());
         }
-        Ok(self.check_writable(call)?)
+        for list in ["revert", "delete"] {
+            for key in listed(list) {
+                if call.get(key).is_some() && is_option(key) {
+                    return Err(Error::field(
+                        "delete",
+                        format!("you can't use '-{key}' and -{list} {key}' at the same time"),
+                    ));
+                }
+                if list == "delete" && listed("revert").contains(&key) {
+                    return Err(Error::field(
+                        "revert",
+                        format!(
+                            "you can't use '-delete {key}' and -revert {key}' at the same time"
+                        ),
+                    ));
+                }
+                if !is_option(key) {
+                    return Err(Error::field(list, format!("unknown option '{key}'")));
+                }
+            }
+        }
+        for (key, value) in options(call) {
+            checks::check_form(key, value)?;
+        }
+        let old = self
+            .vms
+            .get(&call.vmid())
+            .map(|vm| vm.config_with_pending())
+            .unwrap_or_default();
+        for key in listed("delete") {
+            self.require_option(call, key, old.get(key).map_or("", String::as_str))?;
+        }
+        for (key, value) in options(call) {
+            self.require_option(call, key, value)?;
+            self.require_resources(call, key, value)?;
+        }
+        self.check_writable(call)?;
+        Ok(check_balloon(self.vm(call.host(), call.vmid())?, call)?)
     }
 
     fn check_writable(&self, call: &Call) -> Result<(), String> {
@@ -177,6 +172,12 @@ impl Proxmox {
             self.delete_option(host, vmid, key)?;
         }
         for (key, value) in options(call) {
+            checks::check_in_config(
+                &self.vm(host, vmid)?.config_with_pending(),
+                call,
+                key,
+                value,
+            )?;
             let value = self.materialize(host, vmid, key, value)?;
             self.vm_mut(host, vmid)?.set_pending(vmid, key, value);
         }

@@ -1,11 +1,11 @@
 //! Creating a VM, turning it into a template, and destroying it.
 
-use super::Vm;
-use super::config::options;
+use super::config::{options, with_cdrom_as_drive};
 use super::devices::Drive;
+use super::{Vm, checks};
 use crate::Pve;
 use crate::hardware::Image;
-use crate::proxmox::api::{Call, Reply};
+use crate::proxmox::api::{Call, Error, Reply};
 use crate::proxmox::downloads::TALOS_IMAGE_SIZE;
 use crate::proxmox::storage::{Content, SHARED_STORAGE};
 use crate::proxmox::worker::{Job, TaskKind};
@@ -56,13 +56,10 @@ impl Proxmox {
     }
 
     pub fn create_vm(&mut self, call: &Call) -> Reply {
+        let call = &with_cdrom_as_drive(call);
         let host = call.host();
         let vmid = call.vmid();
-        self.check_pool(call.get("pool"))?;
-        for (key, value) in options(call) {
-            self.require_option(call, key, value)?;
-            self.check_value(call.caller, key, value)?;
-        }
+        self.check_creation(call)?;
         if call.get("archive").is_some() {
             return self.restore_vm(call);
         }
@@ -81,7 +78,14 @@ impl Proxmox {
             options(call).filter_map(|(key, value)| Some((key.to_owned(), Drive::of(key, value)?)))
         {
             let host = host.to_owned();
+            let asked = call.clone();
             job = job.then_locking(self.allocates_on(&drive), 1, move |proxmox| {
+                checks::check_in_config(
+                    &proxmox.vm(&host, vmid)?.draft,
+                    &asked,
+                    &key,
+                    &drive.print(),
+                )?;
                 let value = proxmox.materialize(&host, vmid, &key, &drive.print())?;
                 proxmox
                     .vm_mut(&host, vmid)
@@ -101,7 +105,7 @@ impl Proxmox {
         if !vm.snapshots.is_empty() {
             return Err("unable to create template, because VM contains snapshots".into());
         }
-        if vm.is_template() {
+        if vm.is_template() && call.get("disk").is_none() {
             return Err("you can't convert a template to a template".into());
         }
         if vm.running.is_some() {
@@ -119,6 +123,32 @@ impl Proxmox {
         let job = Job::new(TaskKind::Destroy, call.vmid())
             .then(3, move |proxmox| proxmox.destroy(&destroy));
         self.reply_with_task(call, job)
+    }
+
+    fn check_creation(&self, call: &Call) -> Result<(), Error> {
+        let vmid = call.vmid();
+        self.check_pool(call.get("pool"))?;
+        self.require_use(call.caller, call.get("storage"), "", "")?;
+        if call.flag("ha-managed") {
+            self.require(call.caller, "/", "Sys.Console")?;
+        }
+        if call.flag("start") && self.version == Pve::V9 {
+            self.require_on_vm(call, vmid, &["VM.PowerMgmt"])?;
+        }
+        let overwrites = call.flag("force") && self.vms.contains_key(&vmid);
+        let privileges: &[_] = if overwrites {
+            &["VM.Allocate", "VM.Backup"]
+        } else {
+            &["VM.Allocate"]
+        };
+        self.require_on_vm(call, vmid, privileges)
+            .map_err(|_| Error::new(403, "Permission check failed"))?;
+        for (key, value) in options(call) {
+            self.require_resources(call, key, value)?;
+            self.require_option(call, key, value)?;
+            checks::check_form(key, value)?;
+        }
+        Ok(())
     }
 
     fn check_free(&self, vmid: u32) -> Result<(), String> {
@@ -155,6 +185,7 @@ impl Proxmox {
         let vmid = call.vmid();
         let mut config = self.generated_options(vmid);
         for (key, value) in options(call).filter(|(key, value)| Drive::of(key, value).is_none()) {
+            checks::check_hardware(key, value)?;
             // Only recent releases normalize the tags of a new VM.
             let as_sent = key == "tags" && self.version == Pve::V8;
             config.insert(
@@ -196,6 +227,17 @@ impl Proxmox {
                 format!("order={order}")
             });
         self.put_in_pool(vmid, call.get("pool"));
+        if call.flag("ha-managed") {
+            let state = if call.flag("start") {
+                "started"
+            } else {
+                "stopped"
+            };
+            self.ha.resources.insert(
+                vmid,
+                Section::from([("state".to_owned(), state.to_owned())]),
+            );
+        }
         if call.flag("template") {
             self.convert(host, vmid)?;
         } else if call.flag("start") {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::nic::Nic;
-use crate::proxmox::access::Caller;
-use crate::proxmox::api::Error;
+
 use crate::proxmox::downloads::path_of;
 use crate::proxmox::storage::{Content, Storage};
 use crate::proxmox::{Proxmox, Section, property, uuid};
@@ -62,7 +61,7 @@ impl Drive {
     }
 
     /// In `store:32`, the bytes to allocate.
-    fn new_size(&self) -> Option<u64> {
+    pub fn new_size(&self) -> Option<u64> {
         property::parse_size(&format!("{}G", self.volume.split_once(':')?.1))
     }
 
@@ -79,96 +78,6 @@ impl Proxmox {
             return None;
         }
         self.storage(drive.storage()?).ok()
-    }
-
-    /// What is checked of a new value before any task starts.
-    pub(super) fn check_value(&self, caller: Caller, key: &str, value: &str) -> Result<(), Error> {
-        let drive = Drive::of(key, value);
-        if let Some(drive) = &drive {
-            match drive.storage() {
-                None if drive.volume.is_empty() => {
-                    return Err(Error::field(key, "unable to parse drive options"));
-                }
-                None if drive.volume != "none" && caller != Caller::Root => {
-                    return Err("Only root can pass arbitrary filesystem paths.".into());
-                }
-                None => {}
-                Some(name) if drive.is_disk() || drive.is_cloud_init() => {
-                    self.storage_for_images(name)?;
-                }
-                Some(name) => {
-                    self.storage(name)?;
-                }
-            }
-            if drive.options.contains_key("import-from") && drive.new_size() != Some(0) {
-                return Err(Error::field(
-                    key,
-                    "'import-from' requires special syntax - use <storage ID>:0",
-                ));
-            }
-            if let Some(source) = drive
-                .options
-                .get("import-from")
-                .filter(|source| source.contains(":iso/"))
-            {
-                return Err(Error::field(
-                    key,
-                    format!("{source} has wrong type 'iso' - needs to be 'images' or 'import'"),
-                ));
-            }
-        }
-        if Nic::of(key, value).is_some_and(|nic| nic.model.is_empty()) {
-            return Err(Error::field(
-                key,
-                "invalid format - model: property is missing and it is not optional",
-            ));
-        }
-        if property::family(key) == "ipconfig" {
-            let fields = property::parse(value, "");
-            if fields.contains_key("gw") && fields.get("ip").is_none_or(|ip| ip == "dhcp") {
-                return Err(Error::field(
-                    key,
-                    "gateway specified without specifying an IP address",
-                ));
-            }
-            if fields.contains_key("gw6") && fields.get("ip6").is_none_or(|ip| !ip.contains('/')) {
-                return Err(Error::field(
-                    key,
-                    "IPv6 gateway specified without specifying an IPv6 address",
-                ));
-            }
-        }
-        if let Some(mapping) = property::parse(value, "host").get("mapping")
-            && property::family(key) == "hostpci"
-        {
-            self.require(caller, &format!("/mapping/pci/{mapping}"), "Mapping.Use")?;
-        }
-        self.require_use(caller, drive.as_ref().and_then(Drive::storage), key, value)
-    }
-
-    /// The right to a storage, and to a NIC's bridge.
-    pub(super) fn require_use(
-        &self,
-        caller: Caller,
-        storage: Option<&str>,
-        key: &str,
-        value: &str,
-    ) -> Result<(), Error> {
-        if let Some(storage) = storage {
-            self.require(
-                caller,
-                &format!("/storage/{storage}"),
-                "Datastore.AllocateSpace",
-            )?;
-        }
-        let bridge = Nic::of(key, value).and_then(|mut nic| nic.options.remove("bridge"));
-        bridge.map_or(Ok(()), |bridge| {
-            self.require(
-                caller,
-                &format!("/sdn/zones/{}/{bridge}", self.zone_of(&bridge)),
-                "SDN.Use",
-            )
-        })
     }
 
     /// The value as it is stored. This is where volumes are allocated and MACs drawn.
@@ -198,6 +107,10 @@ impl Proxmox {
                 "$5${}",
                 hex::encode(Sha256::digest(format!("{}{value}", self.draw(vmid))))
             ),
+            "boot" => match property::parse(value, "legacy").get("order") {
+                Some(order) => format!("order={}", Vec::from_iter(property::list(order)).join(";")),
+                None => value.to_owned(),
+            },
             "vmgenid" if value == "1" => self.new_uuid(vmid),
             _ => value.to_owned(),
         })
@@ -236,6 +149,13 @@ impl Proxmox {
                 .ok_or_else(|| format!("volume '{id}' does not exist"))
         };
         if let Some(storage) = &self.allocates_on(&drive) {
+            if let Some(format) = drive.options.get("format")
+                && format != "raw"
+                && storage.plugin == "lvmthin"
+                && !drive.options.contains_key("import-from")
+            {
+                return Err(format!("unsupported format '{format}'"));
+            }
             let mut is_garbled = false;
             let content_of = |id: String| match self.file(host, &id) {
                 Some(file) => {

@@ -17,6 +17,12 @@ impl Proxmox {
         let vmid = call.vmid();
         let target = call.text("target").to_owned();
         self.check_target(host, &target)?;
+        if call
+            .get("targetstorage")
+            .is_some_and(|storage| !["1", "local-lvm"].contains(&storage))
+        {
+            return Err("the simulator does not migrate to another storage".into());
+        }
         let vm = self.vm(host, vmid)?;
         vm.check_lock()?;
         if vm.running.is_some() && !call.flag("online") {
@@ -50,13 +56,23 @@ impl Proxmox {
                 "is_cloudinit": u8::from(drive.is_cloud_init()), "is_tpmstate": u8::from(key == "tpmstate0"), "is_vmstate": 0,
             })
         };
+        let peer_on = |host: &str| self.separated_peer_on(call.vmid(), host);
+        let hindrance = |host: &str| {
+            let blocking = peer_on(host)
+                .map(|peer| json!([{"sid": format!("vm:{peer}"), "cause": "resource-affinity"}]));
+            json!({"blocking-ha-resources": blocking})
+        };
+        let allowed: Vec<_> = others
+            .iter()
+            .filter(|host| peer_on(host).is_none())
+            .collect();
         let local = vm
             .drives()
             .filter(|(_, drive)| self.is_local(&drive.volume));
         Ok(json!({
             "running": u8::from(vm.running.is_some()), "local_disks": local.map(disk).collect::<Value>(),
             "local_resources": vm.devices(false), "mapped-resources": vm.devices(true), "mapped-resource-info": {},
-            "not_allowed_nodes": others.iter().map(|host| (*host, json!({}))).collect::<Value>(), "allowed_nodes": others,
+            "not_allowed_nodes": others.iter().map(|host| (*host, hindrance(host))).collect::<Value>(), "allowed_nodes": allowed,
         }))
     }
 

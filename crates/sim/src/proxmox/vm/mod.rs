@@ -1,6 +1,7 @@
 //! A QEMU VM: its config file, and whether it runs.
 
 mod backup;
+mod checks;
 mod clone;
 mod config;
 mod create;
@@ -12,6 +13,7 @@ mod nic;
 mod pause;
 mod pending;
 mod power;
+mod privileges;
 mod read;
 mod restore;
 mod snapshots;

@@ -3,12 +3,12 @@
 use super::devices::Drive;
 use crate::hardware::DiskId;
 use crate::proxmox::api::{Call, Error, Reply};
+use crate::proxmox::ha::STALE;
 use crate::proxmox::storage::Content;
 use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Proxmox, Section, property};
 
 const COPY: u32 = 6;
-const STALE: &str = "detected modified configuration - file changed by other user? Try again.";
 
 impl Proxmox {
     pub fn move_disk(&mut self, call: &Call) -> Reply {

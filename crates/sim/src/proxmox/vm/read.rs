@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::nic::{Loss, tap_name};
 use super::{Vm, is_cloud_init_key};
-use crate::proxmox::api::{Call, Reply, Rows, is_numeric_option, merged};
+use crate::proxmox::api::{Call, Error, Reply, Rows, is_numeric_option, merged};
 use crate::proxmox::{DisarmMode, Proxmox, Section};
 
 fn shown(key: &str, value: &str) -> Value {
@@ -69,6 +69,12 @@ impl Proxmox {
 
     /// Without `current`, a change that is only pending looks done.
     pub fn read_config(&self, call: &Call) -> Reply {
+        if call.flag("current") && call.get("snapshot").is_some() {
+            return Err(Error::field(
+                "snapshot",
+                "cannot use 'snapshot' parameter with 'current'",
+            ));
+        }
         let vm = self.vm(call.host(), call.vmid())?;
         let config = if let Some(name) = call.get("snapshot") {
             vm.snapshot(name)?.shown_config()
@@ -93,7 +99,14 @@ impl Proxmox {
 
     pub fn list_cloud_init(&self, call: &Call) -> Rows {
         let vm = self.vm(call.host(), call.vmid())?;
-        Ok(differences(&vm.seeded, &vm.cloud_init_values()))
+        let mut rows = differences(&vm.seeded, &vm.cloud_init_values());
+        // Of the name and the addresses, upstream lists only that one is new or gone.
+        rows.retain(|row| {
+            let key = row["key"].as_str().unwrap_or_default();
+            let is_addition = row["value"].is_null() && vm.running.is_some();
+            !(key == "name" || key.starts_with("ipconfig")) || is_addition || row["delete"] == 1
+        });
+        Ok(rows)
     }
 
     /// `status` tells only whether there is a QEMU. In full, that is asked for more.

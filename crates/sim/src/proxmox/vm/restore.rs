@@ -1,15 +1,13 @@
 //! Restoring a backup. While the disks are written, the config is a stub that tells nothing.
 
-use std::sync::Arc;
-
 use super::Vm;
-use super::backup::Archive;
+
 use super::config::options;
 use super::devices::Drive;
 use super::nic::Nic;
 use crate::hardware::Cause;
 use crate::proxmox::api::{Call, Error, Reply};
-use crate::proxmox::downloads::path_of;
+
 use crate::proxmox::storage::{Content, Volume};
 use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Notice, Proxmox, Section, property};
@@ -106,14 +104,6 @@ impl Proxmox {
         Ok(())
     }
 
-    fn archive(&self, call: &Call) -> Result<Arc<Archive>, String> {
-        let id = call.text("archive");
-        let archive = self.backups.get(&(call.host().to_owned(), id.to_owned()));
-        archive
-            .cloned()
-            .ok_or_else(|| format!("can't find file '{}'", path_of(id)))
-    }
-
     /// Frees the VM's own disks in the slots that the backup fills. Its others will be unused.
     fn begin_restore(&mut self, call: &Call) -> Result<(), String> {
         let host = call.host();
@@ -123,7 +113,7 @@ impl Proxmox {
         if vm.running.is_some() {
             return Err(format!("unable to restore VM {vmid} - vm is running"));
         }
-        let archive = self.archive(call)?;
+        let archive = self.archive(host, call.text("archive"))?;
         for (key, value) in &archive.config {
             let drive = Drive::of(key, value).filter(|_| archive.disks.contains_key(key));
             let storage = drive
@@ -151,7 +141,7 @@ impl Proxmox {
     fn finish_restore(&mut self, call: &Call) -> Result<(), String> {
         let host = call.host();
         let vmid = call.vmid();
-        let archive = self.archive(call)?;
+        let archive = self.archive(host, call.text("archive"))?;
         let mut config = Section::new();
         for (key, value) in &archive.config {
             let value = match (Drive::of(key, value), Nic::of(key, value)) {
