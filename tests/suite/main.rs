@@ -1,6 +1,7 @@
 //! The one integration-test binary. Tests under `interop` need real programs, and run with
 //! `.ci/interop`.
 
+mod certificates;
 mod guests;
 mod interop;
 mod journal;

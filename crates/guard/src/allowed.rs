@@ -92,6 +92,7 @@ impl StepCheck<'_> {
             | Effect::Adopts(_)
             | Effect::Unmarks
             | Effect::GivesFirstConfig { .. }
+            | Effect::RetriesJoin(_)
             | Effect::Uncordons(_)
             | Effect::Erases(_)
             | Effect::Bootstraps { .. }

@@ -38,6 +38,15 @@ impl StepCheck<'_> {
                 self.check_no_peer_is_changed(&node)?;
                 self.check_peers_are_up(&node)
             }
+            (Effect::RetriesJoin(_), Some(node)) => {
+                let is_empty = node
+                    .talos()
+                    .is_some_and(|talos| matches!(talos.etcd, Seen::Absent));
+                if node.mark.joined || !is_empty || node.mark.role != Role::ControlPlane {
+                    return Err(Refusal::NotDrained(node.name()));
+                }
+                Ok(())
+            }
             (Effect::LeavesEtcd(_), Some(node)) => {
                 self.check_quorum_survives_without(node.healthy_voter_id())
             }
@@ -63,6 +72,7 @@ impl StepCheck<'_> {
                 Effect::Claims { .. }
                 | Effect::Drains(..)
                 | Effect::Restarts(_)
+                | Effect::RetriesJoin(_)
                 | Effect::LeavesEtcd(_)
                 | Effect::Erases(_),
                 None,
@@ -108,6 +118,13 @@ impl StepCheck<'_> {
             return Ok(());
         }
         self.check_peers_are_up(node)?;
+        if self
+            .nodes
+            .etcd()
+            .is_some_and(|etcd| !etcd.alarms.is_empty())
+        {
+            return Err(Refusal::EtcdAlarm);
+        }
         let is_stopped_in_ha = |vm: &LiveVm| {
             self.proxmox_state
                 .ha_resources
@@ -230,8 +247,15 @@ impl StepCheck<'_> {
 
     fn check_has_left_etcd(&self, node: &Node) -> Result<(), Refusal> {
         let mut members = self.nodes.etcd().into_iter().flat_map(|etcd| &etcd.members);
-        if members.any(|member| self.nodes.is_member_of(member, node)) {
+        if node.healthy_voter_id().is_some()
+            || members.any(|member| self.nodes.is_member_of(member, node))
+        {
             return Err(Refusal::QuorumLost);
+        }
+        // One that does not answer may still vote, under a name and an address that nothing shows.
+        let may_vote = node.mark.role == Role::ControlPlane && node.vm.is_none_or(|vm| vm.running);
+        if may_vote && self.nodes.etcd().is_some() {
+            return self.check_quorum_survives_without(None);
         }
         Ok(())
     }
@@ -267,7 +291,16 @@ fn check_is_drained(node: &Node) -> Result<(), Refusal> {
     let Some(kube) = node.ready_on_this_boot() else {
         return Ok(());
     };
-    let is_movable = |pod: &Pod| pod.owner == PodOwner::Controller && !pod.is_finished;
+    let came_despite_cordon = |pod: &Pod| {
+        pod.ignores_cordon
+            && kube
+                .cordon_annotation
+                .as_ref()
+                .is_some_and(|cordon| !cordon.pods.contains(&pod.uid))
+    };
+    let is_movable = |pod: &Pod| {
+        pod.owner == PodOwner::Controller && !pod.is_finished && !came_despite_cordon(pod)
+    };
     if kube.cordoned
         && kube
             .pods

@@ -1,11 +1,11 @@
 //! Is there consent for what would be lost?
 
 use kedge_model::{
-    BootstrapObject, ComponentAction, ComponentStep, ManifestDifference, PlainKind, PlainMark,
-    PodOwner, REMOVAL_TARGET, VmId,
+    BootstrapObject, ComponentAction, ComponentStep, ManifestDifference, NodeSpec, PlainKind,
+    PlainMark, PodOwner, REMOVAL_TARGET, VmId,
 };
 
-use crate::nodes::Node;
+use crate::nodes::{Node, names_host};
 use crate::write::{Effect, NodeRef};
 use crate::{Refusal, StepCheck};
 
@@ -140,6 +140,7 @@ impl StepCheck<'_> {
                 | Effect::Reconfigures { .. }
                 | Effect::Claims { .. }
                 | Effect::Restarts(_)
+                | Effect::RetriesJoin(_)
                 | Effect::Uncordons(_)
                 | Effect::Bootstraps { .. }
                 | Effect::AppliesManifests(_),
@@ -214,16 +215,29 @@ impl StepCheck<'_> {
             .nodes
             .etcd()
             .and_then(|etcd| etcd.members.iter().find(|member| member.id == id));
-        let is_its = |name: &str, ip: Option<_>| {
+        let is_its = |spec: &NodeSpec| {
+            let of_vm = spec
+                .vm
+                .as_ref()
+                .and_then(|guest| guest.settings.get("name"));
+            let names = [
+                Some(spec.name.clone()),
+                of_vm.map(ToString::to_string),
+                spec.config.static_hostname(),
+            ];
             member.is_some_and(|member| {
-                member.name == name || ip.is_some_and(|ip| member.addresses.contains(&ip))
+                names
+                    .iter()
+                    .flatten()
+                    .any(|name| names_host(name, &member.name))
+                    || spec.ip.is_some_and(|ip| member.addresses.contains(&ip))
+                    || self.nodes.all.iter().any(|node| {
+                        node.mark.node == spec.name && self.nodes.is_member_of(member, node)
+                    })
             })
         };
         if let Some(node) = self.nodes.all.iter().find(|node| {
-            node.mark.leaving
-                && member.is_some_and(|member| {
-                    member.name == node.mark.node || self.nodes.is_member_of(member, node)
-                })
+            node.mark.leaving && member.is_some_and(|member| self.nodes.is_member_of(member, node))
         }) {
             return consent_to_removal(node);
         }
@@ -232,7 +246,7 @@ impl StepCheck<'_> {
             .cluster
             .iter()
             .flat_map(|cluster| &cluster.nodes)
-            .any(|spec| is_its(&spec.name, spec.ip));
+            .any(is_its);
         if is_declared {
             Consent::Destruction
         } else {

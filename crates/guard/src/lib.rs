@@ -77,6 +77,8 @@ pub enum Refusal {
 
     #[error("etcd would lose its quorum")]
     QuorumLost,
+    #[error("etcd has an alarm")]
+    EtcdAlarm,
     #[error("{0} is down or being changed, and one node at a time may be")]
     PeerUnavailable(String),
     #[error("{0} has not been claimed and drained")]

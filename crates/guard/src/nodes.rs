@@ -69,17 +69,28 @@ impl<'a> Nodes<'a> {
             .filter(move |other| !std::ptr::eq(other.mark, node.mark))
     }
 
-    /// By its address, unless that is a lease which has passed to another node.
+    /// By the id that it reports. Otherwise by a name of its own, or by its address unless that is a
+    /// lease which has passed to another node.
     pub fn is_member_of(&self, member: &EtcdMember, node: &Node) -> bool {
-        let is_anothers = self.others(node).any(|other| {
-            other.mark.node == member.name || other.healthy_voter_id() == Some(member.id)
-        });
-        node.mark.role == Role::ControlPlane
-            && node
-                .mark
-                .ip
-                .is_some_and(|ip| member.addresses.contains(&ip))
-            && !is_anothers
+        if let Some(id) = node.member_id() {
+            return id == member.id;
+        }
+        if node.mark.role != Role::ControlPlane
+            || self
+                .others(node)
+                .any(|other| other.member_id() == Some(member.id))
+        {
+            return false;
+        }
+        let has_its_address = node
+            .mark
+            .ip
+            .is_some_and(|ip| member.addresses.contains(&ip));
+        node.goes_by(&member.name)
+            || (has_its_address
+                && !self.others(node).any(|other| {
+                    other.mark.role == Role::ControlPlane && other.goes_by(&member.name)
+                }))
     }
 
     pub fn in_vm(&self, vmid: VmId) -> Option<Node<'a>> {
@@ -149,7 +160,34 @@ impl<'a> Node<'a> {
                     || self
                         .talos()
                         .is_some_and(|talos| talos.boot_id == kube.boot_id)
+                    || (self.mark.joined
+                        && self
+                            .vm
+                            .and_then(LiveVm::uuid)
+                            .is_some_and(|uuid| uuid.eq_ignore_ascii_case(&kube.system_uuid)))
             })
+    }
+
+    fn goes_by(&self, host: &str) -> bool {
+        let in_config = self
+            .talos()
+            .and_then(|talos| talos.config.parsed.static_hostname());
+        [
+            Some(self.mark.node.as_str()),
+            self.vm.and_then(|vm| vm.value("name")),
+            in_config.as_deref(),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(self.kube_nodes().map(|kube| kube.name.as_str()))
+        .any(|name| names_host(name, host))
+    }
+
+    fn member_id(&self) -> Option<u64> {
+        match self.talos()?.etcd {
+            Seen::Known(LocalEtcd::Healthy { id, .. }) => Some(id),
+            _ => None,
+        }
     }
 
     /// Its etcd member's id, if that is a healthy voter.
@@ -213,4 +251,11 @@ impl<'a> Node<'a> {
             .filter_map(|kube| kube.cordon_annotation.as_ref());
         (is_same_vm || cordons.any(|cordon| cordon.target == claim.target)).then_some(claim)
     }
+}
+
+/// Whatever its domain and its case.
+pub fn names_host(name: &str, host: &str) -> bool {
+    name.split('.')
+        .next()
+        .is_some_and(|own| own.eq_ignore_ascii_case(host))
 }

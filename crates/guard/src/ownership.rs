@@ -82,6 +82,7 @@ impl<'a> StepCheck<'a> {
             | Effect::Claims { .. }
             | Effect::Drains(..)
             | Effect::Restarts(_)
+            | Effect::RetriesJoin(_)
             | Effect::Erases(_)
             | Effect::Bootstraps { .. }
             | Effect::LeavesEtcd(_)

@@ -59,6 +59,8 @@ pub enum Effect<'a> {
     /// A cordon, or the eviction of these pods.
     Drains(NodeRef<'a>, &'a [Pod]),
     Restarts(Ipv4Addr),
+    /// Reboots a control plane that holds nothing yet, without a claim.
+    RetriesJoin(Ipv4Addr),
     Uncordons(&'a str),
     /// Bare metal's config and data, or its mark.
     Erases(NodeRef<'a>),
@@ -176,6 +178,7 @@ impl<'a> Write<'a> {
                 preconditions,
                 ..
             } => (edited([&**edit]), Effect::Restarts(preconditions.node)),
+            NodeStep::RetryJoin { node, .. } => (vec![], Effect::RetriesJoin(*node)),
             NodeStep::Reset { node, .. } => (vec![], Effect::Erases(NodeRef::Address(*node))),
         };
         Self {
@@ -229,6 +232,7 @@ impl<'a> Write<'a> {
             | Effect::Reconfigures { node, .. }
             | Effect::Claims { node, .. }
             | Effect::Restarts(node)
+            | Effect::RetriesJoin(node)
             | Effect::LeavesEtcd(node) => Some(NodeRef::Address(node)),
             Effect::Drains(target, _) | Effect::Erases(target) => Some(target),
             Effect::Harmless

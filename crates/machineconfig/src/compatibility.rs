@@ -8,7 +8,7 @@ use super::{Config, KubeComponent, document};
 use kedge_base::Minor;
 use kedge_base::yaml::Node;
 
-pub use super::releases::{NEWEST_KNOWN, OLDEST_KNOWN, kubernetes_range, supports};
+pub use super::releases::{NEWEST_KNOWN, OLDEST_KNOWN, etcd_of, kubernetes_range, supports};
 
 static REMOVALS: LazyLock<BTreeMap<(Minor, &str), Vec<&str>>> = LazyLock::new(|| {
     let mut removals = BTreeMap::<_, Vec<_>>::new();

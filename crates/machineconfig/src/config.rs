@@ -245,6 +245,14 @@ impl Config {
             .cloned()
     }
 
+    pub fn names_etcd_image(&self) -> bool {
+        self.first(&["cluster.etcd.image"]).is_some()
+    }
+
+    pub fn has_user_volumes(&self) -> bool {
+        document::find(self.documents(), "UserVolumeConfig").is_some()
+    }
+
     pub fn static_hostname(&self) -> Option<String> {
         self.first(&["HostnameConfig.hostname", "machine.network.hostname"])?
             .as_text()

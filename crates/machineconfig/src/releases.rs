@@ -3,7 +3,8 @@
 //!
 //! To add a release:
 //!
-//! 1. Add its row to `RELEASES`, with the Kubernetes range from Talos's support matrix.
+//! 1. Add its row to `RELEASES`, with the Kubernetes range from Talos's support matrix. Add its
+//!    `DefaultEtcdVersion` to `etcd_of`.
 //! 2. For each change that kedge must follow, add a [`Feature`], list it in that row, and check it
 //!    with `is_in`.
 //! 3. In `schema/*.txt`, add new kinds and fields with `since=`, and put `until=` on those that
@@ -147,4 +148,14 @@ pub fn kubernetes_range(talos: Minor) -> Option<RangeInclusive<Minor>> {
 /// `None` for a Talos release that kedge does not know.
 pub fn supports(talos: Minor, kubernetes: Minor) -> Option<bool> {
     kubernetes_range(talos).map(|range| range.contains(&kubernetes))
+}
+
+/// The etcd that a Talos release runs, unless its config names an image.
+pub fn etcd_of(talos: Minor) -> Minor {
+    let minor = match talos.minor {
+        ..=10 => 5,
+        11..=13 => 6,
+        14.. => 7,
+    };
+    Minor { major: 3, minor }
 }

@@ -270,6 +270,15 @@ pub struct SchematicChoice {
     pub text: Option<String>,
 }
 
+impl SchematicChoice {
+    /// None if Git gives only the id.
+    pub fn has_agent(&self) -> Option<bool> {
+        self.text
+            .as_ref()
+            .map(|text| text.contains(AGENT_EXTENSION))
+    }
+}
+
 /// The Talos that a node runs. An image that did not come from a factory has no schematic.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {

@@ -87,6 +87,17 @@ impl VmSpec {
         self.settings.get("memory")?.get("")?.parse().ok()
     }
 
+    /// None if Git does not say.
+    pub fn is_uefi(&self) -> Option<bool> {
+        Some(self.settings.get("bios")?.get("") == Some("ovmf"))
+    }
+
+    pub fn turns_agent_off(&self) -> bool {
+        self.settings
+            .get("agent")
+            .is_some_and(|agent| agent.get("") == Some("0"))
+    }
+
     pub fn bridges(&self) -> impl Iterator<Item = (&str, &str)> {
         self.settings
             .iter()

@@ -36,6 +36,7 @@ pub use component::{
     Contents, DiffResult, Effects, Failure, FieldPath, Forecast, INTERRUPTED, Ignore,
     InventoryEntry, LiveComponent, LiveObject, LiveRelease, Manage, Manifest, Mismatch, ObjectId,
     Operation, Origin, Private, Prunable, Redactor, Release, ReleaseMark, ReleaseName, Vocabulary,
+    is_passing_error,
 };
 pub use context::{
     BrokenNode, CarriedState, ChangeProgress, PlanContext, RunOptions, SnapshotHistory, StepError,
@@ -57,8 +58,8 @@ pub use mark::{
 pub use object::{Object, Scope};
 pub use observed::{
     Condition, CordonAnnotation, Etcd, EtcdMember, HardwareIds, KubeNode, KubernetesState,
-    LiveConfig, LocalEtcd, Machine, MachineId, Observed, Pod, PodOwner, PodVersions, Restarts,
-    Seen, StaticPod, TalosState,
+    LiveConfig, LocalEtcd, Machine, MachineId, Observed, PendingService, Pod, PodOwner,
+    PodVersions, Restarts, Seen, ServiceState, StaticPod, TalosState,
 };
 pub use pin::{Pin, Upstream};
 pub use plan::{Finding, FindingKind, NodeSummary, Plan};

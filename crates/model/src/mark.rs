@@ -63,6 +63,9 @@ pub struct Mark {
     pub unverified: Option<Unverified>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
+    /// The boot in which kedge grew a disk. Talos uses the room only after the next one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grown_in: Option<String>,
     /// Removal is past the point of return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
@@ -106,6 +109,7 @@ impl Mark {
             claim: None,
             unverified: None,
             halt: None,
+            grown_in: None,
             leaving: false,
             adopted: None,
             serial: None,
@@ -244,12 +248,18 @@ pub enum Bootstrap {
         node: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         asked: Option<Time>,
+        /// The boot in which it was asked.
+        #[serde(default, rename = "bootId", skip_serializing_if = "Option::is_none")]
+        boot_id: Option<String>,
     },
     /// A person is recovering etcd on `node` from a snapshot.
     Restoring {
         node: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         asked: Option<Time>,
+        /// The boot in which it was asked.
+        #[serde(default, rename = "bootId", skip_serializing_if = "Option::is_none")]
+        boot_id: Option<String>,
     },
     Bootstrapped,
 }

@@ -2,10 +2,12 @@
 
 use crate::Stage;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::net::Ipv4Addr;
 
 use super::{
-    ComponentMark, Image, LiveComponent, LiveVm, Manifests, Mark, ProxmoxState, Version, VmId,
+    ComponentMark, Image, LiveComponent, LiveVm, Manifests, Mark, Minor, ProxmoxState, Version,
+    VmId,
 };
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -95,6 +97,11 @@ pub struct TalosState {
     pub stage: Stage,
     /// The readiness conditions that do not hold.
     pub unmet: Vec<Condition>,
+    /// The services that its boot waits for. Read only while it is booting.
+    pub pending_services: Vec<PendingService>,
+    /// Its boot waits for nothing but the guest agent's port, which kedge can give its VM. It serves
+    /// meanwhile, so `stage` says that it runs.
+    pub lacks_agent_port: bool,
     pub config: LiveConfig,
     /// What the node would boot with, where that differs from the active config.
     pub staged: Option<LiveConfig>,
@@ -114,6 +121,42 @@ impl Condition {
     /// The one that cannot hold without a CNI.
     pub fn is_node_ready(&self) -> bool {
         self.name == "nodeReady"
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PendingService {
+    pub name: String,
+    pub state: ServiceState,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ServiceState {
+    /// For a file, another service or the like.
+    Waiting,
+    Starting,
+    Unhealthy,
+    Failed(String),
+    /// etcd has found no cluster to join in half an hour, and does not try again in this boot.
+    JoinTimedOut,
+}
+
+impl PendingService {
+    pub fn waits_for_agent_port(&self) -> bool {
+        self.name == "ext-qemu-guest-agent" && self.state == ServiceState::Waiting
+    }
+}
+
+impl fmt::Display for PendingService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        match &self.state {
+            ServiceState::Waiting => write!(f, "{name} cannot start yet"),
+            ServiceState::Starting => write!(f, "{name} is starting"),
+            ServiceState::Unhealthy => write!(f, "{name} is not healthy"),
+            ServiceState::Failed(why) => write!(f, "{name} has failed ({why})"),
+            ServiceState::JoinTimedOut => write!(f, "{name} has given up joining"),
+        }
     }
 }
 
@@ -166,6 +209,8 @@ pub enum LocalEtcd {
         id: u64,
         leader: bool,
         learner: bool,
+        /// Of etcd itself.
+        version: Option<Minor>,
     },
     Unhealthy(String),
 }
@@ -209,6 +254,8 @@ pub struct KubeNode {
     /// A CNI has left its condition on it.
     pub has_had_cni: bool,
     pub boot_id: String,
+    /// In lower case.
+    pub system_uuid: String,
     pub kubelet: Option<Version>,
     pub cordoned: bool,
     pub cordon_annotation: Option<CordonAnnotation>,
@@ -227,12 +274,19 @@ pub struct CordonAnnotation {
     /// Someone else had cordoned the node first, so the cordon stays.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep_cordon: bool,
+    /// The uids of the pods that were on the node then, of those that a cordon does not keep away.
+    /// The drain evicts these, and not the ones that replace them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pod {
     pub namespace: String,
     pub name: String,
+    pub uid: String,
+    /// It tolerates a cordon, or its controller has named its node.
+    pub ignores_cordon: bool,
     pub terminating: bool,
     pub is_finished: bool,
     pub owner: PodOwner,

@@ -5,7 +5,7 @@ use kedge_base::problem::Problem;
 use kedge_model::{
     Action, Approval, Bootstrap, Cause, Change, EtcdStep, Field, FindingKind, Health, MarkStep,
     Next, NodeSpec, Object, Observed, Operator, Plan, PlanContext, Progress, Queued, Role, Seen,
-    Wait,
+    ServiceState, Wait,
 };
 
 use crate::guest::VmStatus;
@@ -111,6 +111,7 @@ pub fn record_for_new(view: &ClusterView, spec: &NodeSpec) -> Option<Bootstrap> 
         (EtcdState::DataLost, Role::ControlPlane) => Some(Bootstrap::Restoring {
             node: bootstrap_node(view).to_owned(),
             asked: None,
+            boot_id: None,
         }),
         (EtcdState::DataLost | EtcdState::Unavailable, _) => {
             let is_recorded = view
@@ -164,6 +165,7 @@ pub fn plan(view: &ClusterView) -> Plan {
             Ok(MarkStep::Record {
                 edits,
                 purpose: "record the bootstrap on every VM",
+                pulls: Vec::new(),
                 snapshot_from: None,
             }
             .into())
@@ -220,28 +222,40 @@ fn bootstrap(view: &ClusterView, recover: bool) -> Next {
     let Some((_, chosen)) = view.declared().find(|(spec, _)| spec.name == name) else {
         return Err(Queued::BootstrapNodeRemoval(name.to_owned()).into());
     };
-    let record = |asked| {
+    let record = |asked, boot_id| {
         let node = name.to_owned();
         Some(if recover {
-            Bootstrap::Restoring { node, asked }
+            Bootstrap::Restoring {
+                node,
+                asked,
+                boot_id,
+            }
         } else {
-            Bootstrap::Bootstrapping { node, asked }
+            Bootstrap::Bootstrapping {
+                node,
+                asked,
+                boot_id,
+            }
         })
     };
-    let asked = match &chosen.mark.bootstrap {
-        Some(Bootstrap::Bootstrapping { asked, .. } | Bootstrap::Restoring { asked, .. }) => *asked,
-        _ => None,
+    let (asked, asked_in) = match &chosen.mark.bootstrap {
+        Some(
+            Bootstrap::Bootstrapping { asked, boot_id, .. }
+            | Bootstrap::Restoring { asked, boot_id, .. },
+        ) => (*asked, boot_id.clone()),
+        _ => (None, None),
     };
-    let uninformed = view
-        .control_planes()
-        .filter(|node| ![record(None), record(asked)].contains(&node.mark.bootstrap));
+    let uninformed = view.control_planes().filter(|node| {
+        ![record(None, None), record(asked, asked_in.clone())].contains(&node.mark.bootstrap)
+    });
     let edits: Vec<_> = uninformed
-        .map(|node| node.edit(|mark| mark.bootstrap = record(None)))
+        .map(|node| node.edit(|mark| mark.bootstrap = record(None, None)))
         .collect();
     if !edits.is_empty() {
         return Ok(MarkStep::Record {
             edits,
             purpose: "record which node bootstraps etcd",
+            pulls: Vec::new(),
             snapshot_from: None,
         }
         .into());
@@ -255,13 +269,23 @@ fn bootstrap(view: &ClusterView, recover: bool) -> Next {
             Action::Bootstrap
         },
     );
+    let boot_id = chosen.talos().map(|talos| talos.boot_id.clone());
+    // A second call would stop the etcd that the first is starting, which may be pulling its image.
+    let is_at_work =
+        view.context.step_error(&key).is_none() && asked_in == boot_id && !has_etcd_failed(&chosen);
+    let patience = if is_at_work {
+        view.cluster.policy.health_timeout
+    } else {
+        view.ack_timeout()
+    };
     if let Some(time) = asked
         && (view.context.elapsed(time) < view.ack_timeout()
-            || view.context.stepped_within(&key, view.ack_timeout()))
+            || view.context.stepped_within(&key, patience))
     {
         return Err(Progress::BootstrapRequested(name.to_owned()).into());
     }
-    let edit = Box::new(chosen.edit(|mark| mark.bootstrap = record(Some(view.context.now))));
+    let edit =
+        Box::new(chosen.edit(|mark| mark.bootstrap = record(Some(view.context.now), boot_id)));
     let others = view
         .control_planes()
         .filter(|node| !node.is(&chosen))
@@ -274,6 +298,20 @@ fn bootstrap(view: &ClusterView, recover: bool) -> Next {
         recover,
     }
     .into())
+}
+
+fn has_etcd_failed(node: &ManagedNode) -> bool {
+    let mut services = node
+        .talos()
+        .into_iter()
+        .flat_map(|talos| &talos.pending_services);
+    services.any(|service| {
+        service.name == "etcd"
+            && matches!(
+                service.state,
+                ServiceState::Failed(_) | ServiceState::JoinTimedOut
+            )
+    })
 }
 
 /// Every control plane must answer, be past early boot and have an empty data directory.

@@ -116,24 +116,28 @@ impl<'a> ClusterView<'a> {
     }
 
     pub fn check_etcd_is_healthy(&self, node: &ManagedNode) -> Result<(), Wait> {
-        let etcd = self.observed.etcd.known().ok_or(Health::EtcdUnavailable)?;
-        if let Some(alarm) = etcd.alarms.first() {
-            return Err(Health::EtcdAlarm(alarm.clone()).into());
-        }
+        self.observed.etcd.known().ok_or(Health::EtcdUnavailable)?;
+        self.check_etcd_has_no_alarm()?;
         self.check_other_etcd_members_are_voters(node)
+    }
+
+    pub fn check_etcd_has_no_alarm(&self) -> Result<(), Wait> {
+        match self
+            .observed
+            .etcd
+            .known()
+            .and_then(|etcd| etcd.alarms.first())
+        {
+            Some(alarm) => Err(Health::EtcdAlarm(alarm.clone()).into()),
+            None => Ok(()),
+        }
     }
 
     /// By etcd's own list, which also has the members whose VMs are gone.
     pub fn check_other_etcd_members_are_voters(&self, node: &ManagedNode) -> Result<(), Wait> {
-        for member in self
-            .observed
-            .etcd
-            .known()
-            .into_iter()
-            .flat_map(|etcd| &etcd.members)
-        {
-            let is_own = member.addresses.contains(&node.address());
-            if !is_own
+        let own = self.etcd_member(node).map(|member| member.id);
+        for member in self.etcd_members() {
+            if Some(member.id) != own
                 && !self
                     .control_planes()
                     .any(|peer| peer.etcd_voter_id() == Some(member.id))

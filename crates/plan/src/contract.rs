@@ -58,6 +58,7 @@ fn record(view: &ClusterView, behind: &[ManagedNode]) -> Next {
         .map(|node| node.edit(|mark| mark.contract = wanted))
         .collect();
     Ok(MarkStep::Record {
+        pulls: Vec::new(),
         edits,
         purpose: "record the new contract",
         snapshot_from: view.any_voter(),

@@ -48,10 +48,22 @@ pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState
         if reasons.len() > NAMED {
             named += &format!("; and {} more", reasons.len() - NAMED);
         }
-        let hint = format!(
-            "`kedge talosconfig {0}` and `kedge kubeconfig {0}` let you look closer",
-            cluster.name
-        );
+        let is_full = view
+            .observed
+            .etcd
+            .known()
+            .is_some_and(|etcd| etcd.alarms.iter().any(|alarm| alarm == "NOSPACE"));
+        let hint = if is_full {
+            format!(
+                "etcd is out of space, and takes no writes: with `kedge talosconfig {}`, run `talosctl etcd defrag` on one control plane after another, then `talosctl etcd alarm disarm`",
+                cluster.name
+            )
+        } else {
+            format!(
+                "`kedge talosconfig {0}` and `kedge kubeconfig {0}` let you look closer",
+                cluster.name
+            )
+        };
         let problem = Problem::new(format!("it is degraded: {named}")).hint(hint);
         plan.find(
             FindingKind::Degraded,

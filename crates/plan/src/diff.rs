@@ -7,8 +7,8 @@ use kedge_model::{
 
 use crate::guest::VmDiff;
 use crate::node::ManagedNode;
-use crate::versions;
 use crate::view::ClusterView;
+use crate::{disk_growth, versions};
 
 pub struct NodeDiff<'a> {
     pub spec: &'a NodeSpec,
@@ -25,6 +25,8 @@ pub struct NodeDiff<'a> {
     pub vm_diff: Option<VmDiff<'a>>,
     /// What takes a power cycle.
     pub hardware: Vec<Field>,
+    /// A grown disk, which takes any reboot.
+    pub disk_growth: Option<Field>,
     /// The cloud-init settings that the guest has booted with.
     pub cloud_init: String,
     /// It has booted since the last attempt to make it.
@@ -105,6 +107,7 @@ impl<'a> NodeDiff<'a> {
             network_trial: None,
             vm_diff: view.vm_diff(spec, &node),
             hardware: Vec::new(),
+            disk_growth: None,
             cloud_init: node.mark.cloud_init.clone(),
             rebooted: false,
         };
@@ -141,7 +144,7 @@ impl<'a> NodeDiff<'a> {
     }
 
     fn compare_image(&mut self, cluster: &Cluster, talos: &TalosState) {
-        let wanted = match versions::check_talos_upgrade(cluster, &self.node) {
+        let wanted = match versions::check_talos_upgrade(cluster, self.spec, &self.node) {
             Ok(()) => versions::wanted_image(cluster, self.spec, &talos.image),
             Err(_) => talos.image.clone(),
         };
@@ -161,6 +164,7 @@ impl<'a> NodeDiff<'a> {
             return;
         };
         self.hardware = vm_diff.hardware(&self.cloud_init).fields;
+        self.disk_growth = disk_growth::reboot_reason(&vm_diff, &self.node);
         if let Some(kube) = self.node.kube
             && self.node.is_misnamed
             && self.spec.config.static_hostname().is_none()
@@ -255,6 +259,7 @@ impl<'a> NodeDiff<'a> {
     pub fn needs_reboot(&self) -> bool {
         self.pending_image.is_some()
             || self.needs_power_cycle()
+            || self.disk_growth.is_some()
             || self.config_for_reboot().is_some()
     }
 
@@ -279,6 +284,7 @@ impl<'a> NodeDiff<'a> {
             }
         }
         fields.extend(self.hardware.iter().cloned());
+        fields.extend(self.disk_growth.clone());
         if let Some(config) = &self.config
             && (config.effect == Effect::Reboot || self.node.mark.claim.is_some())
         {

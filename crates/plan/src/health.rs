@@ -1,10 +1,14 @@
 //! Whether one node is healthy, and if not, why.
 
+use std::time::Duration;
+
 use kedge_machineconfig::KubeComponent;
-use kedge_model::{LocalEtcd, Machine, Seen, Stage, Unhealthy};
+use kedge_model::{Action, LocalEtcd, Machine, Seen, Stage, TalosState, Unhealthy};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
+
+const CERTIFICATE_CHANGE: Duration = Duration::from_secs(60);
 
 impl ClusterView<'_> {
     /// As far as the node itself can tell, which needs no Kubernetes.
@@ -132,10 +136,31 @@ impl ClusterView<'_> {
         }
     }
 
+    /// It has just been given its first config, and may still show the certificate of maintenance mode.
+    pub fn is_changing_certificate(&self, node: &ManagedNode) -> bool {
+        let key = (node.object(), Action::Configure);
+        let is_under_way = self
+            .context
+            .progress
+            .get(&key)
+            .is_some_and(|progress| progress.under_way);
+        is_under_way || self.context.stepped_within(&key, CERTIFICATE_CHANGE)
+    }
+
     /// Known to be out of service, as opposed to merely unconfirmed.
     pub fn is_down(&self, node: &ManagedNode) -> bool {
         self.talos_health(node).is_err() || node.kube.is_some_and(|kube| !kube.ready)
     }
+}
+
+/// What its boot waits for, if it has got as far as its services.
+pub fn pending_services(talos: &TalosState) -> Option<String> {
+    let services: Vec<_> = talos
+        .pending_services
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    (!services.is_empty()).then(|| services.join(", "))
 }
 
 fn own_health(node: &ManagedNode, needs_ready: bool) -> Result<(), Unhealthy> {
@@ -163,6 +188,12 @@ fn own_health(node: &ManagedNode, needs_ready: bool) -> Result<(), Unhealthy> {
             return Err(Unhealthy::EtcdLearner(name()));
         }
         _ => {}
+    }
+    if let Some(services) = pending_services(talos) {
+        return Err(Unhealthy::ServicesPending {
+            node: name(),
+            services,
+        });
     }
     if talos.stage != Stage::Running {
         return Err(Unhealthy::NotRunning {

@@ -23,10 +23,12 @@ pub struct Existing<'a> {
     /// None if that cannot be read, or equals Git's.
     pub config: Option<&'a Config>,
     pub host_name: Option<&'a str>,
+    /// Whether it has booted under UEFI. None if it has not booted, or that cannot be told.
+    pub is_uefi: Option<bool>,
 }
 
 impl<'a> Existing<'a> {
-    fn of(node: ManagedNode<'a>, spec: Option<&'a NodeSpec>) -> Self {
+    fn of(view: &ClusterView, node: ManagedNode<'a>, spec: Option<&'a NodeSpec>) -> Self {
         let config = node.talos().map(|talos| &talos.config);
         let config =
             config.filter(|config| spec.is_some_and(|spec| spec.config_digest != config.digest));
@@ -36,20 +38,35 @@ impl<'a> Existing<'a> {
             storage: node.vm.and_then(|vm| vm.boot_disk()?.1.storage()),
             config: config.map(|config| &config.parsed),
             host_name: node.kube.map(|kube| kube.name.as_str()),
+            is_uefi: spec.and_then(|spec| booted_under_uefi(view, spec, &node)),
         }
     }
+}
+
+/// A node that does not answer may be down because its VM has the wrong firmware. Then Git's is the fix,
+/// if it is a revert or has not changed.
+fn booted_under_uefi(view: &ClusterView, spec: &NodeSpec, node: &ManagedNode) -> Option<bool> {
+    let answers = node.talos().is_some() || node.is_in_maintenance_mode();
+    let last_synced = view
+        .context
+        .record
+        .last_synced
+        .get(&node.object().to_string());
+    let may_be_the_fix = node.mark.claim.is_some() || last_synced == Some(&view.target(spec));
+    let is_known = answers || (node.mark.joined && !may_be_the_fix);
+    is_known.then_some(node.vm?.value("bios") == Some("ovmf"))
 }
 
 /// The findings, if Git has such an edit.
 pub fn refuse(view: &ClusterView) -> Option<Plan> {
     let declared = view
         .declared()
-        .map(|(spec, node)| Existing::of(node, Some(spec)));
+        .map(|(spec, node)| Existing::of(view, node, Some(spec)));
     let existing: Vec<_> = declared
         .chain(
             view.removed_nodes
                 .iter()
-                .map(|node| Existing::of(*node, None)),
+                .map(|node| Existing::of(view, *node, None)),
         )
         .collect();
     let mut plan = Plan::default();
@@ -108,6 +125,16 @@ pub fn refusals(cluster: &Cluster, existing: &[Existing]) -> Vec<(Object, Proble
     for live in existing {
         match live.spec {
             Some(spec) => {
+                if let Some(is_uefi) = replaced_firmware(spec, live) {
+                    let hint = format!(
+                        "Talos keeps only the boot loader that it first used, so put `uefi: {is_uefi}` back, or undo a switch made in Proxmox; to change it, add a node under a new name, then remove this one"
+                    );
+                    refuse(
+                        Object::Node(spec.name.clone()),
+                        "the firmware of a node that has booted".into(),
+                        &hint,
+                    );
+                }
                 for what in node_changes(cluster, spec, live) {
                     refuse(Object::Node(spec.name.clone()), what, NEW_NODE);
                 }
@@ -177,6 +204,13 @@ fn cluster_changes(cluster: &Cluster, live: &Existing) -> Vec<String> {
 
 fn cannot_change(what: &str, hint: &str) -> Problem {
     Problem::new(format!("{what} cannot change")).hint(hint)
+}
+
+/// The `uefi` that it has booted with, if Git has the other. A change of Secure Boot is refused by itself.
+fn replaced_firmware(spec: &NodeSpec, live: &Existing) -> Option<bool> {
+    let wanted = spec.vm.as_ref()?.is_uefi()?;
+    live.is_uefi
+        .filter(|is_uefi| *is_uefi != wanted && live.mark.secure_boot == spec.build.has_secure_boot)
 }
 
 fn node_changes(cluster: &Cluster, spec: &NodeSpec, live: &Existing) -> Vec<String> {

@@ -7,14 +7,14 @@ use kedge_machineconfig::{KubeComponent, compatibility};
 use kedge_model::{
     Action, Approval, Cause, Change, ChangeKey, Cluster, Field, FindingKind, Health, LiveVm,
     Machine, Next, NodeSpec, NodeStep, Object, Operator, Plan, Progress, Properties, Queued, Role,
-    Seen, Stage, Step, Version, VmSource, Wait,
+    Seen, ServiceState, Stage, Step, TalosState, Version, VmSource, Wait,
 };
 
 use crate::bootstrap::{self, EtcdState};
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;
 use crate::view::{ClusterView, NodeStatus};
-use crate::{node_vms, versions};
+use crate::{health, node_vms, versions};
 
 struct Join<'a> {
     view: &'a ClusterView<'a>,
@@ -147,8 +147,40 @@ impl Join<'_> {
             Some(Machine::Maintenance { uuid, version }) => {
                 self.first_config(uuid, version.as_ref())
             }
+            Some(Machine::Configured(talos)) if self.has_given_up_joining(talos) => {
+                self.retry_join(talos)
+            }
             _ => self.record_once_joined(),
         }
+    }
+
+    /// As after a late bootstrap. Talos itself would try again only at the end of the boot's 70 minutes.
+    fn has_given_up_joining(&self, talos: &TalosState) -> bool {
+        let Self { view, node, .. } = self;
+        self.is_bootstrap_recorded
+            && !node.mark.joined
+            && matches!(talos.etcd, Seen::Absent)
+            && talos
+                .pending_services
+                .iter()
+                .any(|service| service.state == ServiceState::JoinTimedOut)
+            && view.etcd_member(node).is_none()
+            && view.check_other_etcd_members_are_voters(node).is_ok()
+    }
+
+    fn retry_join(&self, talos: &TalosState) -> Next {
+        if self
+            .view
+            .context
+            .stepped_within(&self.key, self.view.ack_timeout())
+        {
+            return Err(Progress::LastCallTakingEffect.into());
+        }
+        Ok(NodeStep::RetryJoin {
+            node: self.node.address(),
+            boot_id: talos.boot_id.clone(),
+        }
+        .into())
     }
 
     fn first_config(&self, uuid: &str, runs: Option<&Version>) -> Next {
@@ -325,6 +357,9 @@ impl Join<'_> {
             .is_none_or(|progress| progress.stepped.is_none());
         let talos = match node.machine {
             None => return Err(Queued::VmStart.into()),
+            Some(Machine::Foreign) if view.is_changing_certificate(node) => {
+                return Err(Progress::TakingConfig.into());
+            }
             Some(Machine::Foreign) => return Err(Operator::AddressTaken.into()),
             Some(Machine::Configured(talos)) if !matches!(talos.etcd, Seen::Unknown(_)) => talos,
             Some(Machine::Unreachable(_)) if node.vm.is_none() && is_untouched => {
@@ -341,6 +376,9 @@ impl Join<'_> {
         if node.is_control_plane() && !node.is_etcd_voter() {
             return Err(Progress::JoiningEtcd.into());
         }
+        if let Some(services) = health::pending_services(talos) {
+            return Err(Progress::StartingServices(services).into());
+        }
         if talos.stage != Stage::Running {
             return Err(Progress::InStage(talos.stage.clone()).into());
         }
@@ -353,6 +391,27 @@ impl Join<'_> {
     fn overdue(&self, progress: &Progress) -> Problem {
         let timeout = humantime::format_duration(self.view.cluster.policy.health_timeout);
         let mut message = format!("it has not joined in {timeout}: {progress}");
+        if *progress == Progress::JoiningEtcd
+            && let Err(Wait::Health(Health::EtcdMemberUnhealthy(member))) =
+                self.view.check_other_etcd_members_are_voters(self.node)
+            && !self
+                .view
+                .etcd_members()
+                .iter()
+                .any(|listed| listed.learner && listed.name == member)
+        {
+            let problem = Problem::new(format!(
+                "it has not joined in {timeout}: etcd takes no new member while its member {member} is down"
+            ));
+            return problem.hint(format!(
+                "bring {member} back; or take it out of Git, and approve its removal"
+            ));
+        }
+        if let Some(Machine::Unreachable(why)) = self.node.machine
+            && self.node.mark.ip.is_some()
+        {
+            message += &format!("; {}", why.message);
+        }
         let Some(talos) = self.node.talos() else {
             let hint = "look at its console; the template must be a nocloud image, and the bastion needs a route to it";
             return Problem::new(message).hint(hint);

@@ -1,7 +1,10 @@
 //! Kubernetes upgrades, in talosctl's order: each program on each node in turn, and then the
 //! bootstrap manifests.
 
-use kedge_machineconfig::KubeComponent;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use kedge_machineconfig::{Config, KubeComponent};
 use kedge_model::{
     Action, Approval, Change, ChangeKey, Countdown, Field, Health, Mark, MarkStep, Next, NodeStep,
     Object, Plan, Progress, Pull, Queued, Step, Version, Wait,
@@ -185,6 +188,7 @@ impl<'a> Upgrade<'a> {
             return Ok(MarkStep::Record {
                 edits,
                 purpose,
+                pulls: self.pulls(),
                 snapshot_from: Some(voter),
             }
             .into());
@@ -224,8 +228,21 @@ impl<'a> Upgrade<'a> {
         Ok(())
     }
 
+    /// Every image, by node. One that is missing must show before the first program is switched, or
+    /// the cluster is left between two versions.
+    fn pulls(&self) -> Vec<(Ipv4Addr, Vec<Pull>)> {
+        let mut pulls = BTreeMap::<_, Vec<_>>::new();
+        for program in &self.due {
+            pulls
+                .entry(program.node.address())
+                .or_default()
+                .extend(self.switched(program).1);
+        }
+        pulls.into_iter().collect()
+    }
+
     /// Changes the live config rather than Git's, so that nothing else rides along.
-    fn switch(&self, program: &Program) -> Step {
+    fn switched(&self, program: &Program) -> (Config, Option<Pull>) {
         let component = program.component;
         let config = program
             .config
@@ -236,6 +253,11 @@ impl<'a> Upgrade<'a> {
             version: self.wanted.clone(),
             reference,
         });
+        (config, pull)
+    }
+
+    fn switch(&self, program: &Program) -> Step {
+        let (config, pull) = self.switched(program);
         let replaces = program.config.digest.clone();
         NodeStep::Reconfigure {
             record: None,
@@ -269,6 +291,7 @@ impl<'a> Upgrade<'a> {
         Ok(MarkStep::Record {
             edits,
             purpose: "record the upgrade as done",
+            pulls: Vec::new(),
             snapshot_from: None,
         }
         .into())

@@ -11,8 +11,8 @@ use kedge_model::{
 use crate::bootstrap::{self, EtcdState};
 use crate::guest::{Provisioner, VmDiff, VmStatus, duplicates, settings};
 use crate::node::ManagedNode;
-use crate::versions;
 use crate::view::ClusterView;
+use crate::{disk_growth, members, versions};
 
 /// `misplaced` are the VMs that may not be made on the host that Git gives them.
 pub fn plan(
@@ -65,8 +65,8 @@ pub fn was_lost(view: &ClusterView, spec: &NodeSpec) -> bool {
         .as_ref()
         .is_some_and(|guest| last_synced.contains_key(&guest.object().to_string()));
     let is_its = |kube: &KubeNode| {
-        spec.ip
-            .map_or(kube.name == spec.name, |ip| kube.addresses.contains(&ip))
+        members::is_host_name_of(spec, &kube.name)
+            || spec.ip.is_some_and(|ip| kube.addresses.contains(&ip))
     };
     let may_be_registered = match view.kubernetes() {
         Some(kubernetes) => kubernetes.nodes.iter().any(is_its),
@@ -141,7 +141,9 @@ fn plan_existing(view: &ClusterView, vm_diff: VmDiff, node: &ManagedNode, plan: 
         .as_ref()
         .and_then(|claim| claim.attempt.as_ref());
     let change = if vm_diff.vm.running {
-        vm_diff.update(new_mark)
+        vm_diff
+            .update(new_mark)
+            .map(|change| disk_growth::record_first(change, &vm_diff, node))
     } else if attempt.is_some_and(|attempt| attempt.kind == RestartKind::PowerCycle)
         && node.mark.halt.is_none()
     {

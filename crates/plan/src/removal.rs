@@ -93,7 +93,9 @@ impl Removal<'_> {
         };
         if matches!(phase, Phase::Queued | Phase::Draining) {
             self.check_destroyable()?;
-            stale_members::check_quorum_holds_without(view, node.address())?;
+            if let Some(member) = view.etcd_member(node) {
+                stale_members::check_quorum_holds_without(view, member)?;
+            }
         }
         match phase {
             Phase::Queued | Phase::Draining if node.mark.halt.is_some() => {
@@ -197,7 +199,7 @@ impl Removal<'_> {
                 format!("on {}", node.address()),
             )],
         };
-        if let Some(member) = self.etcd_member() {
+        if let Some(member) = self.view.etcd_member(node) {
             fields.push(Field::removed("etcd member", format!("{:x}", member.id)));
         }
         if let Some(kube) = node.kube {
@@ -210,14 +212,27 @@ impl Removal<'_> {
         fields
     }
 
-    /// Its last lease may have passed to another control plane.
-    fn etcd_member(&self) -> Option<&EtcdMember> {
+    /// No listed member is known to be its own. A control plane that runs may have one all the same,
+    /// so the others must make a quorum by themselves.
+    fn check_holds_no_vote(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
-        let member = view.etcd_member(node.address())?;
-        let is_a_peers = view
-            .peers_of(node)
-            .any(|peer| peer.name() == member.name || peer.etcd_voter_id() == Some(member.id));
-        (node.is_control_plane() && !is_a_peers).then_some(member)
+        if !node.is_control_plane() || !node.is_powered() {
+            return Ok(());
+        }
+        if node.is_etcd_voter() {
+            return Err(Health::StillVotes.into());
+        }
+        let voters = || view.etcd_members().iter().filter(|member| !member.learner);
+        let is_healthy = |member: &&EtcdMember| {
+            view.control_planes()
+                .any(|peer| peer.etcd_voter_id() == Some(member.id))
+        };
+        match voters().find(|member| !is_healthy(member)) {
+            Some(other) if voters().filter(is_healthy).count() * 2 <= voters().count() => {
+                Err(Health::EtcdMemberUnhealthy(other.name.clone()).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_destroyable(&self) -> Result<(), Wait> {
@@ -315,14 +330,15 @@ impl Removal<'_> {
             return Err(Health::EtcdUnavailable.into());
         }
         // Asked at every step, since a node that reboots with its config joins again.
-        if let Some(member) = self.etcd_member() {
+        if let Some(member) = view.etcd_member(node) {
             if !node.is_etcd_voter() {
-                return stale_members::remove_member(view, member, node.address());
+                return stale_members::remove_member(view, member);
             }
-            stale_members::check_quorum_holds_without(view, node.address())?;
+            stale_members::check_quorum_holds_without(view, member)?;
             view.check_other_control_planes_are_voters(node)?;
             return Ok(EtcdStep::LeaveEtcd(view.preconditions(node)).into());
         }
+        self.check_holds_no_vote()?;
         let Some(vm) = node.vm else {
             return self.erase_metal();
         };

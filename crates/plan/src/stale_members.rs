@@ -12,8 +12,8 @@ use kedge_model::{
 
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;
-use crate::removal;
 use crate::view::ClusterView;
+use crate::{members, removal};
 
 /// A node that Git does not declare may have been joined by hand, so it is only offered for removal
 /// while it is down.
@@ -35,10 +35,24 @@ pub fn plan(view: &ClusterView) -> Plan {
             .iter()
             .any(|(own, ip)| *own == name || ip.is_some_and(|ip| addresses.contains(&ip)))
     };
+    let matched: Vec<_> = view
+        .cluster
+        .control_planes()
+        .filter_map(|spec| view.etcd_member_of(spec))
+        .chain(
+            view.control_planes()
+                .filter_map(|node| view.etcd_member(&node)),
+        )
+        .map(|member| member.id)
+        .collect();
     let members: Vec<_> = etcd
         .members
         .iter()
-        .filter(|member| !member.learner && !is_known(&member.name, &member.addresses))
+        .filter(|member| {
+            !member.learner
+                && !matched.contains(&member.id)
+                && !is_known(&member.name, &member.addresses)
+        })
         .collect();
 
     for kube in kubernetes.nodes.iter().filter(|kube| !kube.ready) {
@@ -47,7 +61,7 @@ pub fn plan(view: &ClusterView) -> Plan {
         } else {
             &kube.addresses[..]
         };
-        if !is_known(&kube.name, addresses) {
+        if !is_known(&kube.name, addresses) && !is_of_a_declared_node(view, kube) {
             let member = members
                 .iter()
                 .copied()
@@ -76,6 +90,18 @@ pub fn plan(view: &ClusterView) -> Plan {
     plan
 }
 
+/// Under a host name of its own, and with a second NIC, a Node shows neither the name nor the address
+/// that Git gives it.
+fn is_of_a_declared_node(view: &ClusterView, kube: &KubeNode) -> bool {
+    view.managed_nodes()
+        .any(|node| node.kube.is_some_and(|own| own.name == kube.name))
+        || view
+            .cluster
+            .nodes
+            .iter()
+            .any(|spec| members::is_host_name_of(spec, &kube.name))
+}
+
 /// The etcd member goes first, then the Node object.
 fn plan_undeclared(
     view: &ClusterView,
@@ -85,11 +111,8 @@ fn plan_undeclared(
     plan: &mut Plan,
 ) {
     let pods = removal::bare_pods(kube.map(|(_, kube)| kube), plan);
-    let next = match (
-        member.and_then(|member| Some((member, *member.addresses.first()?))),
-        kube,
-    ) {
-        (Some((member, address)), _) => remove_member(view, member, address),
+    let next = match (member, kube) {
+        (Some(member), _) => remove_member(view, member),
         (None, Some(_)) if pods.is_none() => Err(Health::PodsUnreadable.into()),
         (None, Some((kubernetes, kube))) => {
             Ok(KubernetesStep::DeleteNode(NodeAt::of(kubernetes, kube)).into())
@@ -139,11 +162,7 @@ pub fn of_lost_control_planes(view: &ClusterView) -> Plan {
         if !is_lost {
             continue;
         }
-        let address = spec
-            .ip
-            .or(member.addresses.first().copied())
-            .unwrap_or(Ipv4Addr::UNSPECIFIED);
-        let next = remove_member(view, member, address);
+        let next = remove_member(view, member);
         let object = Object::Node(spec.name.clone());
         plan.note_refusal(&object, &next);
         let id = format!("{:x}", member.id);
@@ -167,9 +186,9 @@ fn has_lost_its_data(node: &ManagedNode, member: &EtcdMember) -> bool {
 }
 
 /// For a member that cannot leave by itself.
-pub fn remove_member(view: &ClusterView, member: &EtcdMember, address: Ipv4Addr) -> Next {
-    check_quorum_holds_without(view, address)?;
-    let voters = view.other_voters(address);
+pub fn remove_member(view: &ClusterView, member: &EtcdMember) -> Next {
+    check_quorum_holds_without(view, member)?;
+    let voters = voters_besides(view, member);
     let through = *voters.first().ok_or(Health::EtcdUnavailable)?;
     Ok(EtcdStep::RemoveEtcdMember {
         through,
@@ -179,16 +198,20 @@ pub fn remove_member(view: &ClusterView, member: &EtcdMember, address: Ipv4Addr)
     .into())
 }
 
-pub fn check_quorum_holds_without(view: &ClusterView, address: Ipv4Addr) -> Result<(), Wait> {
-    let Some((etcd, leaving)) = view.observed.etcd.known().zip(view.etcd_member(address)) else {
-        return Ok(());
-    };
-    let staying = etcd
-        .members
+fn voters_besides(view: &ClusterView, member: &EtcdMember) -> Vec<Ipv4Addr> {
+    view.control_planes()
+        .filter(|node| node.etcd_voter_id().is_some_and(|id| id != member.id))
+        .map(|node| node.address())
+        .collect()
+}
+
+pub fn check_quorum_holds_without(view: &ClusterView, leaving: &EtcdMember) -> Result<(), Wait> {
+    let staying = view
+        .etcd_members()
         .iter()
         .filter(|member| !member.learner && member.id != leaving.id)
         .count();
-    let healthy = view.other_voters(address).len();
+    let healthy = voters_besides(view, leaving).len();
     if healthy > staying / 2 {
         return Ok(());
     }

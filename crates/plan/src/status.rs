@@ -10,6 +10,7 @@ use kedge_model::{FindingKind, Machine, NodeSpec, NodeSummary, Object, Plan, Rol
 use crate::bootstrap::EtcdState;
 use crate::guest::{self, VmStatus, settings};
 use crate::node::ManagedNode;
+use crate::versions;
 use crate::view::{ClusterView, NodeStatus};
 
 const EXPIRY_WARNING: Duration = Duration::from_secs(90 * 86_400);
@@ -116,9 +117,9 @@ fn state<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> &'static str {
         Some(Machine::Configured(_)) if node.mark.unverified.is_some() => "rolling",
         None => "stopped",
         Some(Machine::Maintenance { .. }) => "in maintenance mode",
-        Some(Machine::Foreign) => "in conflict",
+        Some(Machine::Foreign) if !view.is_changing_certificate(node) => "in conflict",
         Some(_) if !node.mark.joined => "joining",
-        Some(Machine::Unreachable(_)) => "unreachable",
+        Some(Machine::Unreachable(_) | Machine::Foreign) => "unreachable",
         Some(Machine::Configured(_)) if view.confirmed_health(node).is_err() => "not ready",
         Some(Machine::Configured(_)) => "ready",
     }
@@ -158,7 +159,13 @@ fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Pl
         }
     }
     if let Some(halt) = view.standing_halt(node) {
-        let hint = "revert the commit; or fix the cause, then run `kedge resume` or `kedge apply --resume`";
+        let resume = "fix the cause, then run `kedge resume` or `kedge apply --resume`";
+        let hint = match versions::release_left_for_good(view, node) {
+            Some(earlier) => format!(
+                "{resume}; a revert would be refused, since the cluster cannot go back to Talos {earlier}"
+            ),
+            None => format!("revert the commit; or {resume}"),
+        };
         plan.halt(
             node.object(),
             halt.at,
@@ -177,6 +184,7 @@ fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Pl
             "if its VM had that name when it started, drain it and reboot it through Proxmox";
         plan.find(FindingKind::Notice, node.object(), problem.hint(hint));
     }
+    report_agent_port(node, plan);
     let is_expected_up =
         mark.joined && mark.claim.is_none() && mark.unverified.is_none() && !mark.leaving;
     match node.machine {
@@ -185,7 +193,7 @@ fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Pl
                 Problem::new(format!("{} does not answer", node.address())).hint(&why.message);
             plan.find(FindingKind::Unreadable, node.object(), problem);
         }
-        Some(Machine::Foreign) => {
+        Some(Machine::Foreign) if !view.is_changing_certificate(node) => {
             let problem = Problem::new(format!(
                 "the node at {} is not of this cluster, and is left alone",
                 node.address()
@@ -198,6 +206,23 @@ fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Pl
         }
         _ => {}
     }
+}
+
+fn report_agent_port(node: &ManagedNode, plan: &mut Plan) {
+    let Some(talos) = node.talos() else { return };
+    let hint = if talos.lacks_agent_port {
+        "its next power cycle turns `agent` on"
+    } else if !matches!(&talos.pending_services[..], [only] if only.waits_for_agent_port()) {
+        return;
+    } else if node.vm.is_some() {
+        "take `agent: false` out of Git, or the extension out of its schematic"
+    } else {
+        "take the extension out of its schematic"
+    };
+    let problem = Problem::new(
+        "its image has the QEMU guest agent, without whose port its boot never ends, and Talos reboots it every 70 minutes",
+    );
+    plan.find(FindingKind::Notice, node.object(), problem.hint(hint));
 }
 
 fn report_services(view: &ClusterView, plan: &mut Plan) {

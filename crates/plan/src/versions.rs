@@ -4,7 +4,8 @@
 use kedge_base::problem::Problem;
 use kedge_machineconfig::{KubeComponent, compatibility};
 use kedge_model::{
-    Cluster, Finding, FindingKind, Image, LiveConfig, Minor, NodeSpec, Object, TalosState, Version,
+    Cluster, Finding, FindingKind, Image, LiveConfig, LocalEtcd, Machine, Minor, NodeSpec, Object,
+    Seen, TalosState, Version,
 };
 
 use crate::bootstrap::EtcdState;
@@ -100,8 +101,8 @@ pub fn upgrade_order(view: &ClusterView) -> Result<UpgradeOrder, Box<Finding>> {
         kind: FindingKind::Refused,
         problem,
     };
-    for (_, node) in view.declared() {
-        check_talos_upgrade(cluster, &node)
+    for (spec, node) in view.declared() {
+        check_talos_upgrade(cluster, spec, &node)
             .map_err(|problem| refusal(Object::Cluster(cluster.name.clone()), problem))?;
     }
     let live: Vec<_> = programs(view)
@@ -121,23 +122,73 @@ pub fn upgrade_order(view: &ClusterView) -> Result<UpgradeOrder, Box<Finding>> {
     Ok(UpgradeOrder::TalosFirst)
 }
 
-/// A node can go straight to Git's Talos version. A revert may always return a node that an upgrade
-/// left broken.
-pub fn check_talos_upgrade(cluster: &Cluster, node: &ManagedNode) -> Result<(), Problem> {
+/// A node can go straight to Git's Talos version.
+pub fn check_talos_upgrade(
+    cluster: &Cluster,
+    spec: &NodeSpec,
+    node: &ManagedNode,
+) -> Result<(), Problem> {
+    if cluster.policy.external_upgrades {
+        return Ok(());
+    }
+    check_can_run(spec, node, cluster.talos.minor())
+}
+
+/// A revert may return a node that an upgrade left broken, unless etcd has moved on.
+fn check_can_run(spec: &NodeSpec, node: &ManagedNode, wanted: Minor) -> Result<(), Problem> {
     let Some(talos) = node.talos() else {
         return Ok(());
     };
-    let wanted = cluster.talos.minor();
-    let came_from = node
-        .mark
-        .claim
-        .as_ref()
-        .and_then(|claim| claim.from.as_ref())
-        .map(Version::minor);
-    if cluster.policy.external_upgrades || came_from == Some(wanted) {
+    let running = &talos.image.version;
+    let wanted_etcd = compatibility::etcd_of(wanted);
+    if wanted < running.minor()
+        && !spec.config.names_etcd_image()
+        && let Some(etcd) = etcd_data_version(node).filter(|etcd| *etcd > wanted_etcd)
+    {
+        let problem = Problem::new(format!(
+            "Talos cannot go back from {} to {wanted}, since its etcd {wanted_etcd} cannot read the data of {etcd}",
+            running.minor()
+        ));
+        return Err(problem.hint(format!(
+            "set `talos.version` to {running} again, and fix the cause of any halt there"
+        )));
+    }
+    if came_from(node) == Some(wanted) {
         return Ok(());
     }
-    check_talos_step([talos.image.version.minor(), wanted])
+    check_talos_step([running.minor(), wanted])
+}
+
+fn came_from(node: &ManagedNode) -> Option<Minor> {
+    node.mark.claim.as_ref()?.from.as_ref().map(Version::minor)
+}
+
+/// etcd raises its data to the version of its oldest member, as soon as that runs. None if this
+/// node's member does not run, since a revert then takes nothing away.
+fn etcd_data_version(node: &ManagedNode) -> Option<Minor> {
+    let version = |talos: &TalosState| match talos.etcd {
+        Seen::Known(LocalEtcd::Healthy { version, .. }) => version,
+        _ => None,
+    };
+    version(node.talos()?)?;
+    let members = node
+        .observed
+        .machines
+        .values()
+        .filter_map(|machine| match machine {
+            Machine::Configured(talos) => version(talos),
+            _ => None,
+        });
+    members.min()
+}
+
+/// The release that a halted node came from, if the cluster can no longer return to it.
+pub fn release_left_for_good(view: &ClusterView, halted: &ManagedNode) -> Option<Minor> {
+    let earlier = came_from(halted).filter(|earlier| *earlier < view.cluster.talos.minor())?;
+    let is_refused = view
+        .declared()
+        .any(|(spec, node)| check_can_run(spec, &node, earlier).is_err());
+    is_refused.then_some(earlier)
 }
 
 /// `unfinished` is the release that an upgrade under way is leaving.

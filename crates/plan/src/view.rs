@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use kedge_model::{
-    BrokenNode, Cluster, Condition, EtcdMember, KubeNode, KubernetesState, LiveVm, Machine, Mark,
-    NodeSpec, Object, Observed, PlanContext, Stage, VmSpec, digest,
+    BrokenNode, Cluster, Condition, KubeNode, KubernetesState, LiveVm, Machine, Mark, NodeSpec,
+    Object, Observed, PlanContext, Stage, VmSpec, digest,
 };
 
 use crate::bootstrap::EtcdState;
@@ -129,7 +129,30 @@ impl<'a> ClusterView<'a> {
             guest: spec.vm.as_ref()?,
             vm: node.vm?,
             recorded: &node.mark.disks,
+            needs_agent: self.needs_agent(spec, node),
         })
+    }
+
+    /// Whether its VM must be given the guest agent's port. One that runs well on Git's image is left
+    /// as it is.
+    fn needs_agent(&self, spec: &NodeSpec, node: &ManagedNode) -> bool {
+        let talos = node.talos();
+        if talos.is_some_and(|talos| talos.lacks_agent_port) {
+            return true;
+        }
+        let Some(schematic) = spec
+            .schematic
+            .as_ref()
+            .filter(|schematic| schematic.has_agent() == Some(true))
+        else {
+            return false;
+        };
+        let is_to_get_it = talos.is_some_and(|talos| {
+            !self.cluster.policy.external_upgrades
+                && talos.stage == Stage::Running
+                && talos.image.schematic.as_ref() != Some(&schematic.id)
+        });
+        is_to_get_it || !node.is_powered()
     }
 
     /// Whether a Node object is left over from when a node ran under another host name.
@@ -138,29 +161,6 @@ impl<'a> ClusterView<'a> {
             kube.addresses.contains(&node.address())
                 && node.kube.is_some_and(|own| own.name != kube.name)
         })
-    }
-
-    pub fn etcd_member(&self, address: Ipv4Addr) -> Option<&'a EtcdMember> {
-        self.observed
-            .etcd
-            .known()?
-            .members
-            .iter()
-            .find(|member| member.addresses.contains(&address))
-    }
-
-    pub fn etcd_member_of(&self, spec: &NodeSpec) -> Option<&'a EtcdMember> {
-        match spec.ip {
-            Some(address) => self.etcd_member(address),
-            // A DHCP node's member goes by its name, since a new VM gets another lease.
-            None => self
-                .observed
-                .etcd
-                .known()?
-                .members
-                .iter()
-                .find(|member| member.name == spec.name),
-        }
     }
 
     /// The address of a healthy etcd voter.
@@ -233,6 +233,7 @@ struct Matcher<'a> {
     by_address: BTreeMap<Ipv4Addr, &'a KubeNode>,
     by_name: BTreeMap<&'a str, &'a KubeNode>,
     by_boot_id: BTreeMap<&'a str, &'a KubeNode>,
+    by_uuid: BTreeMap<&'a str, &'a KubeNode>,
 }
 
 impl<'a> Matcher<'a> {
@@ -251,6 +252,10 @@ impl<'a> Matcher<'a> {
             by_name: kube_nodes
                 .iter()
                 .map(|kube| (kube.name.as_str(), kube))
+                .collect(),
+            by_uuid: kube_nodes
+                .iter()
+                .map(|kube| (kube.system_uuid.as_str(), kube))
                 .collect(),
             // A host name that changes without a reboot leaves two Nodes with one boot id. The
             // Ready one wins.
@@ -275,6 +280,12 @@ impl<'a> Matcher<'a> {
             Some(ip) if !mark.dhcp => self.by_address.get(&ip),
             _ => None,
         };
+        // With a host name of its own and a second NIC, nothing else tells a silent node's Node.
+        let of_this_vm = || {
+            self.by_uuid
+                .get(vm?.uuid()?.to_lowercase().as_str())
+                .filter(|_| mark.joined)
+        };
         ManagedNode {
             vm,
             mark,
@@ -283,6 +294,7 @@ impl<'a> Matcher<'a> {
                 .or(expected)
                 .or(at_its_address)
                 .or(named)
+                .or_else(of_this_vm)
                 .copied(),
             is_misnamed: of_this_boot
                 .zip(expected)

@@ -121,8 +121,8 @@ impl Guests {
     }
 
     /// Lets nodes pull the Image Factory's installers for this schematic.
-    pub fn register_schematic(&mut self, id: &str) {
-        self.registry.register(id);
+    pub fn register_schematic(&mut self, id: &str, has_agent: bool) {
+        self.registry.register(id, has_agent);
     }
 
     pub fn stats(&self) -> Stats {

@@ -42,8 +42,23 @@ pub struct Hardware {
     /// reachable.
     pub hostname: String,
     pub address: Option<Ipv4Addr>,
+    /// Those of its other NICs, which the bastion does not reach.
+    pub other_addresses: Vec<Ipv4Addr>,
+    pub is_uefi: bool,
+    /// The virtio port that QEMU's guest agent talks through.
+    pub has_agent_port: bool,
     pub cores: u32,
     pub memory_mib: u64,
+}
+
+impl Hardware {
+    /// In Talos's order. etcd and the kubelet go by the first, unless they are told otherwise.
+    pub fn sorted_addresses(&self) -> Vec<Ipv4Addr> {
+        let mut addresses = self.other_addresses.clone();
+        addresses.extend(self.address);
+        addresses.sort();
+        addresses
+    }
 }
 
 /// Who took a guest's power away. The referee holds only API callers to the promises.

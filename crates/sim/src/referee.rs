@@ -133,7 +133,7 @@ impl Guests {
         let etcd_cluster = self
             .cluster_of(machine)
             .and_then(|cluster| cluster.etcd_cluster());
-        let name = machine.node_name();
+        let name = &machine.node_name();
         // Without a working Kubernetes, or on a node that is not Ready, no drain is to be had.
         let drainable = |store: &&Store| {
             store
@@ -299,7 +299,7 @@ impl Guests {
             self.cluster_of(machine)?
                 .etcd_cluster()?
                 .store
-                .node(machine.node_name())
+                .node(&machine.node_name())
         };
         machine.disk.has_served && (node().is_some() || self.membership(machine).is_some())
     }

@@ -235,7 +235,7 @@ impl World {
             Link::Factory => Ok(match request.uri().path().strip_prefix(charts::PATH) {
                 Some(file) => charts::serve(file),
                 None => factory::serve(&request, |id, has_agent| {
-                    self.guests.register_schematic(id);
+                    self.guests.register_schematic(id, has_agent);
                     self.proxmox.web.schematics.insert(id.to_owned(), has_agent);
                 }),
             }),
@@ -300,6 +300,9 @@ fn metal(settings: &Settings, number: u8) -> Hardware {
         is_installed: false,
         hostname: format!("metal{number}"),
         address: Some(address),
+        other_addresses: Vec::new(),
+        is_uefi: false,
+        has_agent_port: false,
         cores: 8,
         memory_mib: 16_384,
     }

@@ -16,6 +16,7 @@ mod rules;
 mod sdn;
 mod site;
 mod source;
+mod subnets;
 mod talos;
 
 use std::collections::{BTreeMap, BTreeSet};

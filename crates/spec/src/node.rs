@@ -108,10 +108,7 @@ impl NodeVm<'_> {
     /// None if Git does not tell.
     fn has_agent(&self) -> Option<bool> {
         match self.schematic {
-            Some(schematic) => schematic
-                .text
-                .as_ref()
-                .map(|text| text.contains(AGENT_EXTENSION)),
+            Some(schematic) => schematic.has_agent(),
             None => (self.vm.template.is_none() && !self.names_an_iso()).then_some(false),
         }
     }
@@ -138,6 +135,10 @@ impl NodeVm<'_> {
         if let Some(model @ ("kvm64" | "qemu64")) = cpu.as_ref().and_then(|cpu| cpu.get("")) {
             let problem = layers.problem(&["cpu"], format!("Talos cannot boot on {model}"));
             return Err(problem.hint("use x86-64-v2-AES or newer, or host"));
+        }
+        if vm.agent == Some(false) && self.has_agent() == Some(true) {
+            let problem = layers.problem(&["agent"], format!("with {AGENT_EXTENSION} in its schematic, a node never finishes booting without the agent"));
+            return Err(problem.hint("take this out, or the extension"));
         }
         if self.entry.ip.is_none() && (self.has_agent() == Some(false) || vm.agent == Some(false)) {
             let problem = self.context.source.problem(

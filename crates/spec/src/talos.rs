@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use super::files::{SECRETS_FILE, normalize};
 use super::node::ClusterContext;
 use super::node_list::Entry;
-use super::{Diagnostics, Source, format};
+use super::{Diagnostics, Source, format, subnets};
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::{self, Node, Value};
 use kedge_machineconfig::{Bundle, Config, Inputs, Origin, Patch, Schematic, compatibility};
@@ -26,7 +26,7 @@ pub struct Talos<'a> {
     pub fingerprint: String,
     install_disk: String,
     schematic: Option<SchematicChoice>,
-    by_role: BTreeMap<Role, Vec<Rc<Patch>>>,
+    by_role: BTreeMap<Role, Vec<Option<Rc<Patch>>>>,
     /// The values that the patches so far refer to.
     secrets: BTreeMap<String, SecretString>,
 }
@@ -155,11 +155,10 @@ impl<'a> Talos<'a> {
                 .warnings
                 .insert(source.place(&node.key("config"), problem));
         }
-        let patches: Vec<&Patch> = self.by_role[&node.role]
-            .iter()
-            .chain(&own)
-            .map(|patch| &**patch)
-            .collect();
+        let listed = self.by_role[&node.role].iter().chain(&own);
+        let has_sealed_part = listed.clone().any(Option::is_none)
+            || (base.is_none() && node.own.is_some_and(|own| own.config.is_some()));
+        let patches: Vec<&Patch> = listed.flatten().map(|patch| &**patch).collect();
         let rendered = kedge_machineconfig::render(
             &inputs,
             &self.bundle,
@@ -184,6 +183,10 @@ impl<'a> Talos<'a> {
             diagnostics.add(problem.hint(
                 "make the config from this cluster's bundle, or kedge would lock itself out",
             ));
+        }
+        // What cannot be read may move the subnets.
+        if !has_sealed_part {
+            subnets::check(node, &rendered.config, self.contract, context, diagnostics);
         }
         Some((rendered.config, schematic))
     }
@@ -308,12 +311,13 @@ fn schematic(key: &[&str], source: &Source) -> Result<Option<SchematicChoice>, P
     }
 }
 
+/// Each is None if it is sealed.
 fn patches(
     key: &[&str],
     source: &Source,
     secrets: &mut BTreeMap<String, SecretString>,
     diagnostics: &mut Diagnostics,
-) -> Option<Vec<Rc<Patch>>> {
+) -> Option<Vec<Option<Rc<Patch>>>> {
     let entries = match source.at(key) {
         None => &[][..],
         Some(Node {
@@ -351,10 +355,7 @@ fn patches(
         .iter()
         .map(|entry| diagnostics.take(read(entry)))
         .collect();
-    patches
-        .into_iter()
-        .collect::<Option<Vec<_>>>()
-        .map(|patches| patches.into_iter().flatten().collect())
+    patches.into_iter().collect()
 }
 
 /// A path, a patch written in place, or a block of text holding one. None if its file is sealed.

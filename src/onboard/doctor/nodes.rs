@@ -145,7 +145,9 @@ async fn reach(
         Expected::Silence
             if matches!(
                 ask().await,
-                Err(talos::Error::Transport(Fault::Untrusted(_)))
+                Err(talos::Error::Transport(
+                    Fault::Untrusted(_) | Fault::InvalidCertificate(_)
+                ))
             ) =>
         {
             let problem = Problem::new(format!(
@@ -195,6 +197,10 @@ async fn reach(
         Err(talos::Error::Transport(Fault::Untrusted(_))) => {
             unconfigured(&clients.talos, node, address).await.map(Some)
         }
+        Err(talos::Error::Transport(Fault::InvalidCertificate(why))) => Err(Problem::new(format!(
+            "{} cannot be trusted at {address}: {why}",
+            node.name
+        ))),
         Err(error) => Err(silent(error)),
     }
 }
@@ -313,7 +319,7 @@ fn missing_agent(node: &NodeSpec, guest: &VmSpec) -> Option<Problem> {
     let problem = Problem::new(
         "its image has no guest agent, so Proxmox shows no addresses, and with `agent` on cannot shut it down",
     );
-    (!schematic?.text.as_ref()?.contains(AGENT_EXTENSION))
+    (!schematic?.has_agent()?)
         .then(|| problem.hint(format!("add {AGENT_EXTENSION} to the schematic")))
 }
 

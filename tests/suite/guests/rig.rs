@@ -102,6 +102,9 @@ impl Rig {
             is_installed: true,
             hostname: node.to_owned(),
             address: Some(address(node)),
+            other_addresses: Vec::new(),
+            is_uefi: false,
+            has_agent_port: false,
             cores: 2,
             memory_mib: 2048,
         };

@@ -21,7 +21,7 @@ const SYSTEM: Option<ContainerdInstance> = Some(ContainerdInstance {
 });
 
 fn installer(rig: &mut Rig, version: &str) -> String {
-    rig.guests.register_schematic("abc123");
+    rig.guests.register_schematic("abc123", false);
     format!("factory.talos.dev/nocloud-installer/abc123:{version}")
 }
 

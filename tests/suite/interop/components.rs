@@ -279,7 +279,7 @@ fn a_failed_upgrade_rolls_back_alerts_once_and_holds_its_dependants() {
     assert!(releases(&site) == ["hello-1.0.0 8 deployed"] && get(&site, "secret/sign").is_object());
 }
 
-/// No controller runs Jobs here, so an upgrade hangs for as long as there was a ConfigMap `gate`
+/// Its hook is suspended, so an upgrade hangs for as long as there was a ConfigMap `gate`
 /// when it began.
 const GATED: &str = r#"apiVersion: v1
 kind: ConfigMap
@@ -290,7 +290,7 @@ data: {message: {{ .Values.message | quote }}}
 apiVersion: batch/v1
 kind: Job
 metadata: {name: wait, annotations: {helm.sh/hook: pre-upgrade}}
-spec: {template: {spec: {restartPolicy: Never, containers: [{name: wait, image: registry.example/wait}]}}}
+spec: {suspend: true, template: {spec: {restartPolicy: Never, containers: [{name: wait, image: registry.example/wait}]}}}
 {{- end }}
 "#;
 

@@ -99,7 +99,12 @@ async fn any_vm_is_converged_after_one_apply_and_again_after_any_change() {
             &plain[version]
         }
         .thaw();
-        for spec in generated(seed) {
+        let mut specs = generated(seed);
+        if is_node {
+            // A node keeps the firmware that it first booted with.
+            specs[1].retain(|(line, _)| !line.starts_with("uefi"));
+        }
+        for spec in specs {
             let keys: String = spec.iter().map(|(line, _)| format!("{line}, ")).collect();
             println!("seed {seed}: {keys}");
             if is_node {

@@ -11,8 +11,8 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use reqwest::ClientBuilder;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use rustls::{CertificateError, ClientConfig};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
@@ -180,7 +180,7 @@ impl Grpc {
         endpoint
             .connect_with_connector(dial)
             .await
-            .map_err(|error| not_connected(&error))
+            .map_err(|error| invalid_certificate(&error).unwrap_or_else(|| not_connected(&error)))
     }
 }
 
@@ -191,6 +191,27 @@ fn not_connected(error: &(dyn std::error::Error + 'static)) -> Fault {
         }
         _ => Fault::Unreachable(root_cause(error)),
     }
+}
+
+fn invalid_certificate(error: &(dyn std::error::Error + 'static)) -> Option<Fault> {
+    let rustls::Error::InvalidCertificate(error) =
+        causes(error).find_map(|cause| cause.downcast_ref())?
+    else {
+        return None;
+    };
+    let why = match error {
+        CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => {
+            "its certificate is not valid yet, so its clock is ahead of this machine's"
+        }
+        CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
+            "its certificate has expired, so its clock is behind this machine's, or its CA has ended"
+        }
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            "its certificate is of this cluster, and lacks this address; Talos leaves out one that is not the node's own, or lies in the pod or service subnet"
+        }
+        _ => return None,
+    };
+    Some(Fault::InvalidCertificate(why.into()))
 }
 
 fn no_reply(error: &(dyn std::error::Error + 'static)) -> Fault {

@@ -23,6 +23,10 @@ pub enum Fault {
     /// Nothing was sent, because the server is not who it should be.
     #[error("{0}")]
     Untrusted(String),
+    /// Nothing was sent, because a node's certificate is not for this time or address. That does not
+    /// tell whose it is.
+    #[error("{0}")]
+    InvalidCertificate(String),
     /// The request may have taken effect.
     #[error("no reply: {0}")]
     NoReply(String),

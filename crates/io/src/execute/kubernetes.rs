@@ -3,7 +3,9 @@
 use std::net::Ipv4Addr;
 
 use futures::future::try_join_all;
-use kedge_model::{KubernetesStep, NodeAt, Pod, StepError, StepErrorKind};
+use kedge_model::{
+    CordonAnnotation, KubernetesStep, NodeAt, Pod, PodOwner, StepError, StepErrorKind,
+};
 
 use super::{OnCluster, StepResult};
 use crate::clients::kubernetes::Eviction;
@@ -20,10 +22,20 @@ impl OnCluster<'_> {
                         resource_version,
                     },
                 annotation,
-            } => Ok(kubernetes
-                .at(*server)
-                .set_cordon(name, resource_version, Some(annotation), true)
-                .await?),
+            } => {
+                let server = kubernetes.at(*server);
+                let pods = server.pods_on(name).await?.into_iter();
+                let annotation = CordonAnnotation {
+                    pods: pods
+                        .filter(|pod| pod.ignores_cordon && pod.owner == PodOwner::Controller)
+                        .map(|pod| pod.uid)
+                        .collect(),
+                    ..annotation.clone()
+                };
+                Ok(server
+                    .set_cordon(name, resource_version, Some(&annotation), true)
+                    .await?)
+            }
             KubernetesStep::Uncordon {
                 node:
                     NodeAt {

@@ -11,8 +11,10 @@ impl OnCluster<'_> {
             MarkStep::Record {
                 edits,
                 purpose,
+                pulls,
                 snapshot_from,
             } => {
+                self.pull_all(pulls).await?;
                 let versions = format!("{} {}", self.cluster.kubernetes, self.cluster.contract);
                 self.snapshot_before(*snapshot_from, &[purpose, &versions])
                     .await?;

@@ -4,6 +4,7 @@
 mod component;
 mod etcd;
 mod handover;
+mod images;
 mod kubernetes;
 mod marks;
 mod node;

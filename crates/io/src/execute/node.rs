@@ -1,7 +1,7 @@
 //! Configuring a node, and taking it down.
 
 use kedge_model::NodeStep;
-use kedge_model::Stage;
+
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::{OnCluster, StepResult, retry};
 use crate::clients::factory;
 use crate::clients::proxmox::Power;
 use crate::clients::talos::Apply;
-use kedge_machineconfig::{Config, KubeComponent};
+use kedge_machineconfig::Config;
 use kedge_model::{
     Edit, Installer, Mark, Preconditions, Pull, RestartKind, SchematicChoice, StepError,
     StepErrorKind,
@@ -85,6 +85,10 @@ impl OnCluster<'_> {
                 )
                 .await
             }
+            NodeStep::RetryJoin { node, boot_id } => {
+                self.is_on_boot(*node, boot_id, false).await?;
+                Ok(self.clients.talos.node(*node).reboot().await?)
+            }
             NodeStep::Reset { node, boot_id } => self.reset(*node, boot_id).await,
         }
     }
@@ -117,8 +121,7 @@ impl OnCluster<'_> {
     ) -> StepResult {
         let node = self.clients.talos.node(address);
         if let Some(pull) = pull {
-            node.pull(&pull.reference, pull.component == KubeComponent::Kubelet)
-                .await?;
+            self.pull(address, pull).await?;
         }
         if Config::parse(&node.configs().await?.0.bytes)?.digest() != replaces {
             return Err(retry("the node's config has changed"));
@@ -295,8 +298,7 @@ impl OnCluster<'_> {
 
     async fn is_on_boot(&self, address: Ipv4Addr, boot_id: &str, running: bool) -> StepResult {
         let node = self.clients.talos.node(address);
-        let holds = node.boot_id().await? == boot_id
-            && (!running || node.status().await?.0 == Stage::Running);
+        let holds = node.boot_id().await? == boot_id && (!running || node.is_up().await?);
         holds
             .then_some(())
             .ok_or_else(|| retry(format!("{address} is rebooting, or has rebooted")))

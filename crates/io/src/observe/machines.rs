@@ -49,6 +49,12 @@ pub async fn read(
                 _ => Machine::Unreachable(error.into()),
             },
         },
+        // A node in maintenance mode may not have set its clock yet.
+        Err(error @ Error::Transport(Fault::InvalidCertificate(_))) => {
+            in_maintenance(talos, address)
+                .await
+                .unwrap_or_else(|_| Machine::Unreachable(error.into()))
+        }
         Err(error) => Machine::Unreachable(error.into()),
     }
 }
@@ -77,6 +83,11 @@ async fn configured(
     let (stage, unmet) = status;
     let (active, persistent) = configs;
     let running = stage == Stage::Running;
+    let pending_services = if stage == Stage::Booting {
+        client.pending_services().await?
+    } else {
+        Vec::new()
+    };
     let image = match cache.image.as_ref().filter(|(boot, _)| *boot == boot_id) {
         Some((_, image)) => image.clone(),
         None => Image {
@@ -112,6 +123,8 @@ async fn configured(
         image,
         stage,
         unmet,
+        pending_services,
+        lacks_agent_port: false,
         config,
         staged,
         restarts,

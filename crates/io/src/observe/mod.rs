@@ -300,6 +300,7 @@ async fn in_vm(
         if mark.dhcp {
             (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, live, mark, found).await;
         }
+        nodes::note_missing_agent_port(cluster, live, &mut found);
         // The list's status lags, so no answer may mean that the VM has just stopped.
         if matches!(found, Machine::Unreachable(_)) {
             live.running = proxmox

@@ -7,7 +7,7 @@ use super::machines::{self, Cache};
 use crate::clients::proxmox::ProxmoxClient;
 use crate::clients::talos::TalosClient;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark};
+use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark, Stage};
 
 pub async fn at_its_address(
     talos: &TalosClient,
@@ -19,6 +19,25 @@ pub async fn at_its_address(
     match mark.ip {
         Some(address) => machines::read(talos, address, mark, node, cache).await,
         None => Machine::Unreachable(Problem::new("its guest agent has told no address")),
+    }
+}
+
+/// Without the guest agent's port, its service keeps a boot from ending, although all else runs. Such
+/// a node is drained and missed like any that runs, so that a rollout can give each its port in turn.
+pub fn note_missing_agent_port(cluster: &Cluster, vm: &LiveVm, machine: &mut Machine) {
+    let Machine::Configured(talos) = machine else {
+        return;
+    };
+    let declared = cluster.guests().find(|guest| guest.vmid == vm.vmid);
+    let is_off_in_git = declared.is_some_and(|guest| guest.turns_agent_off());
+    let has_port = matches!(vm.value("agent"), Some("1" | "on" | "yes" | "true"));
+    if !has_port
+        && !is_off_in_git
+        && matches!(&talos.pending_services[..], [only] if only.waits_for_agent_port())
+    {
+        talos.stage = Stage::Running;
+        talos.pending_services.clear();
+        talos.lacks_agent_port = true;
     }
 }
 

@@ -49,6 +49,36 @@ pub struct Contents {
     pub vocabulary: Private<Vocabulary>,
 }
 
+/// Whether one of helm's errors is about the API server or etcd being away for a moment, as when a
+/// control plane joins, and so says nothing against the chart.
+pub fn is_passing_error(error: &str) -> bool {
+    let of_server = [
+        "context canceled",
+        "ubernetes cluster unreachable",
+        "etcdserver: leader changed",
+        "etcdserver: no leader",
+        "etcdserver: request timed out",
+        "etcdserver: too many requests",
+        "etcdserver: rpc not supported for learner",
+        "apiserver is shutting down",
+        "the server is currently unable to handle the request",
+        "the server was unable to return a response in the time allotted",
+    ];
+    let of_connection = [
+        "connection refused",
+        "connection reset by peer",
+        "no route to host",
+        "i/o timeout",
+        "TLS handshake timeout",
+        "http2: client connection lost",
+        "http2: server sent GOAWAY",
+        "EOF",
+    ];
+    let says_any = |phrases: &[&str]| phrases.iter().any(|phrase| error.contains(phrase));
+    // A chart's repository or a webhook may be unreachable for good.
+    says_any(&of_server) || (error.contains(":6443/") && says_any(&of_connection))
+}
+
 impl LiveRelease {
     pub fn is_of(&self, site: &str) -> bool {
         self.mark.as_ref().is_some_and(|mark| mark.site == site)
@@ -78,7 +108,7 @@ impl LiveRelease {
     pub fn has_failed(&self) -> bool {
         self.status == ReleaseStatus::Failed
             && self.description != INTERRUPTED
-            && !self.description.ends_with("context canceled")
+            && !is_passing_error(&self.description)
     }
 
     pub fn is_rollback(&self) -> bool {

@@ -14,7 +14,10 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 pub use effects::{Effects, Forecast};
-pub use live::{Contents, DiffResult, LiveComponent, LiveObject, LiveRelease, Mismatch, Prunable};
+pub use live::{
+    Contents, DiffResult, LiveComponent, LiveObject, LiveRelease, Mismatch, Prunable,
+    is_passing_error,
+};
 pub use mark::{ComponentMark, Failure, INTERRUPTED, InventoryEntry, Operation, ReleaseMark};
 use secrecy::SecretString;
 pub use secrets::{Private, Redactor, Vocabulary};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use crate::{AnyMark, HaComments, LiveVm, Mark, NodeAt, Notes, Settings, Step, VmAt};
+use crate::{AnyMark, HaComments, LiveVm, Mark, NodeAt, Notes, Pull, Settings, Step, VmAt};
 
 #[derive(Debug, Clone)]
 pub enum MarkStep {
@@ -16,6 +16,8 @@ pub enum MarkStep {
     Record {
         edits: Vec<Edit>,
         purpose: &'static str,
+        /// What each of these nodes must have pulled before anything is written.
+        pulls: Vec<(Ipv4Addr, Vec<Pull>)>,
         snapshot_from: Option<Ipv4Addr>,
     },
     /// Drops both copies of bare metal's mark, and with it the Node.

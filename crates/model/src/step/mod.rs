@@ -43,7 +43,9 @@ impl Step {
                 record.as_ref().is_some_and(|edit| edit.vm().is_some())
             }
             Self::Mark(MarkStep::Forget { .. } | MarkStep::UnmarkInKubernetes { .. })
-            | Self::Node(NodeStep::FirstConfig { .. } | NodeStep::Reset { .. })
+            | Self::Node(
+                NodeStep::FirstConfig { .. } | NodeStep::RetryJoin { .. } | NodeStep::Reset { .. },
+            )
             | Self::Etcd(
                 EtcdStep::Snapshot { .. }
                 | EtcdStep::LeaveEtcd(_)

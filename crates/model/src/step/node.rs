@@ -44,6 +44,8 @@ pub enum NodeStep {
         installer: Option<Installer>,
         mark_after: Option<Box<Mark>>,
     },
+    /// Reboots a control plane that has never joined, and whose etcd has given up trying.
+    RetryJoin { node: Ipv4Addr, boot_id: String },
     /// Erases bare metal's config and data, which returns it to maintenance mode.
     Reset { node: Ipv4Addr, boot_id: String },
 }
@@ -115,6 +117,7 @@ impl fmt::Display for NodeStep {
                 kind: RestartKind::PowerCycle,
                 ..
             } => write!(f, "power-cycle through Proxmox"),
+            Self::RetryJoin { .. } => write!(f, "reboot, so that it tries to join etcd again"),
             Self::Reset { .. } => write!(f, "erase the node's config and data"),
         }
     }

@@ -39,6 +39,11 @@ pub enum Health {
     EtcdAlarm(String),
     #[error("the etcd member {0} is not a healthy voter")]
     EtcdMemberUnhealthy(String),
+    /// For a moment after it has left, or for good if it has an etcd of its own.
+    #[error(
+        "it still votes, though etcd does not list it; if this lasts, compare `talosctl etcd members` on the control planes"
+    )]
+    StillVotes,
     #[error("Kubernetes does not answer")]
     KubernetesUnavailable,
     #[error("its pods cannot be read")]
@@ -96,6 +101,8 @@ pub enum Unhealthy {
     OfAnotherCluster(Ipv4Addr),
     #[error("{node} is {stage}")]
     NotRunning { node: String, stage: Stage },
+    #[error("the boot of {node} waits for its services: {services}")]
+    ServicesPending { node: String, services: String },
     #[error("{node} is not ready ({conditions})")]
     ConditionsUnmet { node: String, conditions: String },
     #[error("etcd on {node} is unhealthy: {why}")]

@@ -32,6 +32,8 @@ pub enum Progress {
     AddressUnknown(String),
     #[error("it is {0}")]
     InStage(Stage),
+    #[error("its boot waits for its services: {0}")]
+    StartingServices(String),
     #[error("it is joining etcd")]
     JoiningEtcd,
     #[error("it is registering with Kubernetes")]

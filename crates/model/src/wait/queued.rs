@@ -30,6 +30,8 @@ pub enum Queued {
     NewNodes,
     #[error("its network settings are tried first")]
     NetworkTrial,
+    #[error("its disk grows first")]
+    DiskGrowth,
 
     // etcd and versions
     #[error("etcd is bootstrapped first")]

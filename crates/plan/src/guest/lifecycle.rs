@@ -112,7 +112,8 @@ pub fn conflict(vm: &LiveVm) -> Problem {
             mark.name, mark.site
         ))
         .hint("sites and VMs cannot be renamed: put the old name back, or choose a free `vmid`"),
-        _ => Problem::new(format!(
+        _ if vm.notes.has_any_mark() => Problem::new("this VM's mark is damaged, or from a later kedge, so it is left alone").hint("restore the line that starts with `kedge {` in its notes, as from a backup; or, on a node that runs, delete that line and approve the plan to adopt it"),
+_ => Problem::new(format!(
             "the VM at this id ({}) lacks this node's mark, and is left alone",
             vm.value("name").unwrap_or("unnamed")
         ))

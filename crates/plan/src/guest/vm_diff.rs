@@ -15,6 +15,8 @@ pub struct VmDiff<'a> {
     pub vm: &'a LiveVm,
     /// The data disks' slots, as its mark has them.
     pub recorded: &'a [String],
+    /// Its image has the guest agent, and would not finish booting without the port.
+    pub needs_agent: bool,
 }
 
 impl<'a> VmDiff<'a> {
@@ -70,9 +72,7 @@ impl<'a> VmDiff<'a> {
     }
 
     /// Each declared disk that may be touched, the boot disk first, with what is in its slot.
-    pub(super) fn disks(
-        &self,
-    ) -> impl Iterator<Item = (&'a str, &'a Disk, Option<&'a Properties>)> {
+    pub fn disks(&self) -> impl Iterator<Item = (&'a str, &'a Disk, Option<&'a Properties>)> {
         let boot = self
             .vm
             .boot_disk()
@@ -185,6 +185,11 @@ impl<'a> VmDiff<'a> {
             settings::hardware(self.guest)
         };
         wanted.extend(self.volumes(at_once));
+        if self.needs_agent && !at_once {
+            wanted
+                .entry("agent".into())
+                .or_insert_with(|| Properties::plain(1));
+        }
         wanted
     }
 

@@ -42,6 +42,7 @@ pub fn of_proxmox(head: &Desired, settings: &ProxmoxSpec, built: &Built, plan: &
                         guest,
                         vm,
                         recorded: &mark.disks,
+                        needs_agent: false,
                     }
                     .report_refusals(plan);
                 }
@@ -174,6 +175,12 @@ fn of_identity(old: &Cluster, new: &Cluster, plan: &mut Plan) {
             storage: Some(&mark.storage),
             config: (old.has_sealed_bundle == new.has_sealed_bundle).then_some(&before.config),
             host_name: Some(host_name),
+            // Unless Git says, a person's template decides, and any other VM has SeaBIOS.
+            is_uefi: before.vm.as_ref().and_then(|guest| {
+                guest.is_uefi().or(
+                    (!matches!(guest.source, kedge_model::VmSource::Template(_))).then_some(false),
+                )
+            }),
         });
     }
     for (object, problem) in identity::refusals(new, &existing) {
@@ -222,6 +229,7 @@ fn of_vms(provisioner: &Provisioner, cluster: &Cluster, built: &Built, plan: &mu
                 guest,
                 vm,
                 recorded: &mark.disks,
+                needs_agent: false,
             }
             .report_refusals(plan),
             None => plan.find(FindingKind::Refused, guest.object(), guest::conflict(vm)),

@@ -225,6 +225,7 @@ impl<'a> NodeConfigRollout<'a> {
         for peer in view.peers_of(node) {
             view.known_health(&peer, view.has_cni)?;
         }
+        view.check_etcd_has_no_alarm()?;
         if node.is_control_plane() && view.observed.etcd.known().is_some() {
             view.check_etcd_is_healthy(node)?;
         }

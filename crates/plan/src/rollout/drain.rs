@@ -140,11 +140,16 @@ impl Drain<'_> {
             target: self.target.to_owned(),
             boot_id: kube.boot_id.clone(),
             keep_cordon,
+            // The executor lists them, just before it cordons.
+            pods: Vec::new(),
         }
     }
 
     fn is_cordoned(&self, kube: &KubeNode) -> bool {
-        kube.cordoned && kube.cordon_annotation == Some(self.annotation(kube))
+        kube.cordoned
+            && kube.cordon_annotation.as_ref().is_some_and(|cordon| {
+                cordon.target == self.target && cordon.boot_id == kube.boot_id
+            })
     }
 
     fn evicts(&self, pod: &Pod) -> bool {
@@ -153,7 +158,14 @@ impl Drain<'_> {
         }
         match pod.owner {
             PodOwner::DaemonSet | PodOwner::Kubelet => false,
-            PodOwner::Controller => true,
+            // One that has come in spite of the cordon would only come back again.
+            PodOwner::Controller => {
+                !pod.ignores_cordon
+                    || self
+                        .node
+                        .cordon_annotation()
+                        .is_none_or(|cordon| cordon.pods.contains(&pod.uid))
+            }
             // Nothing would make it again, so only a removal evicts it, whose plan has named it.
             PodOwner::Nothing => self.is_for_removal(),
         }

@@ -6,6 +6,7 @@ use kedge_base::problem::Problem;
 use kedge_model::{Claim, Countdown, Health, Queued, Wait};
 
 use super::{NodeRollout, config};
+use crate::disk_growth;
 use crate::node::ManagedNode;
 use crate::versions::UpgradeOrder;
 
@@ -85,6 +86,13 @@ impl NodeRollout<'_> {
             && diff.needs_power_cycle()
         {
             vm_diff.check_vnets_are_up()?;
+        }
+        if diff.disk_growth.is_some()
+            && diff
+                .vm_diff
+                .is_some_and(|vm_diff| disk_growth::is_pending(&vm_diff, &self.node))
+        {
+            return Err(Queued::DiskGrowth.into());
         }
         if diff.network_trial.is_some() && config::pending(view, diff).is_some() {
             return Err(Queued::NetworkTrial.into());

@@ -9,7 +9,7 @@ use kedge_model::{
 use super::phase::attempts;
 use super::{NodeRollout, drain};
 use crate::guest::settings;
-use crate::snapshots;
+use crate::{disk_growth, snapshots};
 
 impl<'a> NodeRollout<'a> {
     pub(super) fn claim(&self) -> Step {
@@ -114,6 +114,8 @@ impl<'a> NodeRollout<'a> {
         }
         self.node.update_mark("remove the claim", |mark| {
             mark.claim = None;
+            mark.grown_in
+                .take_if(|_| !disk_growth::is_recorded(&self.node));
             mark.halt = None;
             mark.cloud_init = self.diff.cloud_init.clone();
         })

@@ -152,6 +152,7 @@ impl<'a> PlainVmPlanner<'a> {
                         guest,
                         vm,
                         recorded: &mark.disks,
+                        needs_agent: false,
                     },
                     mark,
                     plan,

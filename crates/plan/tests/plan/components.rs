@@ -100,3 +100,36 @@ impl World {
         });
     }
 }
+
+#[test]
+fn a_revision_that_a_passing_error_of_the_api_has_failed_is_tried_again() {
+    for (description, is_retried) in [
+        ("Upgrade \"web\" failed: etcdserver: leader changed", true),
+        (
+            "Patch \"https://192.0.2.11:6443/apis/apps/v1\": unexpected EOF",
+            true,
+        ),
+        ("etcdserver: request is too large", false),
+        (
+            "Post \"https://hook.web.svc:443/check\": connect: connection refused",
+            false,
+        ),
+    ] {
+        let mut world = World::healthy();
+        world.upgrade_chart();
+        let helm = world.step_of("upgrade component web").to_string();
+        world.take(1, "upgrade component web");
+        world.set_revision(2, ReleaseStatus::Failed);
+        world.component("web").release.as_mut().unwrap().description = description.into();
+        let expected = if is_retried {
+            &helm
+        } else {
+            "record the failure"
+        };
+        assert_eq!(
+            world.step_of("upgrade component web").to_string(),
+            expected,
+            "{description}"
+        );
+    }
+}

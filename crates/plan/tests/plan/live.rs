@@ -181,6 +181,7 @@ fn machine(cluster: &Cluster, spec: &NodeSpec) -> Machine {
             id: etcd_member(spec).id,
             leader: false,
             learner: false,
+            version: None,
         }),
         Role::Worker => Seen::Absent,
     };
@@ -192,6 +193,8 @@ fn machine(cluster: &Cluster, spec: &NodeSpec) -> Machine {
         },
         stage: Stage::Running,
         unmet: Vec::new(),
+        pending_services: Vec::new(),
+        lacks_agent_port: false,
         config: LiveConfig {
             parsed: spec.config.clone(),
             digest: spec.config_digest.clone(),
@@ -248,6 +251,8 @@ fn kube_node(cluster: &Cluster, spec: &NodeSpec) -> KubeNode {
     let pod = Pod {
         namespace: "default".into(),
         name: format!("web-{}", spec.name),
+        uid: format!("uid-{}", spec.name),
+        ignores_cordon: false,
         terminating: false,
         is_finished: false,
         owner: PodOwner::Controller,
@@ -261,6 +266,7 @@ fn kube_node(cluster: &Cluster, spec: &NodeSpec) -> KubeNode {
         registered: None,
         has_had_cni: true,
         boot_id: format!("boot-{}", spec.name),
+        system_uuid: format!("uuid-{}", spec.name),
         kubelet: Some(cluster.kubernetes.clone()),
         cordoned: false,
         cordon_annotation: None,

@@ -1,6 +1,6 @@
 //! A row for each phase: how a node gets into it, and what the planner does there.
 
-use kedge_model::{ReleaseStatus, Stage, StepErrorKind};
+use kedge_model::{ReleaseStatus, Seen, Stage, StepErrorKind};
 use serde_json::json;
 
 use crate::edits::MINUTE;
@@ -366,7 +366,10 @@ fn a_removal() {
             ),
             (|world| world.take(1, REMOVE), "leaving", "leave etcd"),
             (
-                |world| world.etcd().members.truncate(2),
+                |world| {
+                    world.etcd().members.truncate(2);
+                    world.talos("cp3").etcd = Seen::Absent;
+                },
                 "leaving",
                 "stop the VM",
             ),

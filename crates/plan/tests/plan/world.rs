@@ -122,6 +122,12 @@ impl World {
         });
     }
 
+    /// A step of a change has just ended.
+    pub fn end_step(&mut self, change: &str) {
+        let change = self.planned(change).unwrap().change;
+        self.progress_of(&change).stepped = Some(self.now);
+    }
+
     /// Whether a step of a change is running.
     pub fn set_under_way(&mut self, change: &str, under_way: bool) {
         let change = self.planned(change).unwrap().change;

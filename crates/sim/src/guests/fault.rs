@@ -68,6 +68,10 @@ pub enum GuestFault {
     EtcdAlarm { node: String },
     /// A node loses its etcd data directory
     EtcdDataLost { node: String },
+    /// No image whose reference contains this text can be pulled
+    ImageMissing { text: String },
+    /// A node takes five minutes to pull etcd's image when it is bootstrapped
+    SlowEtcdPull { node: String },
     /// Ends every fault of the guests; lost data stays lost
     ClearGuests,
 }
@@ -114,6 +118,12 @@ impl Faults {
         })
     }
 
+    pub fn is_image_missing(&self, reference: &str) -> bool {
+        self.active.iter().any(
+            |fault| matches!(fault, GuestFault::ImageMissing { text } if reference.contains(text)),
+        )
+    }
+
     /// Whether any node of a role is unhealthy on this version.
     pub fn is_harmful(&self, wanted: &Version, role: Role) -> bool {
         self.active.iter().any(|fault| {
@@ -128,6 +138,7 @@ impl Faults {
             match fault {
                 GuestFault::NodeUnreachable { node } if node == name => failures.cut_off = true,
                 GuestFault::EtcdAlarm { node } if node == name => failures.etcd_alarm = true,
+                GuestFault::SlowEtcdPull { node } if node == name => failures.slow_etcd_pull = true,
                 GuestFault::ConfigCutsNetwork { text } if boot.acts_on(text) => {
                     failures.cut_off = true
                 }

@@ -47,8 +47,7 @@ impl Guests {
             .machines
             .values()
             .find(|machine| machine.hardware.hostname == node);
-        let found =
-            machine.and_then(|machine| Some((machine.cluster()?, machine.node_name().to_owned())));
+        let found = machine.and_then(|machine| Some((machine.cluster()?, machine.node_name())));
         let (cluster, name) = found.ok_or_else(|| format!("{node} is in no cluster"))?;
         let store = self.store_mut(cluster)?;
         let was_cordoned = store

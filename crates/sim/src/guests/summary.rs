@@ -121,7 +121,7 @@ impl Guests {
         let image = boot.map_or(&machine.disk.image, |boot| &boot.image);
         let cluster = self.cluster_of(machine);
         let node =
-            cluster.and_then(|cluster| cluster.etcd_cluster()?.store.node(machine.node_name()));
+            cluster.and_then(|cluster| cluster.etcd_cluster()?.store.node(&machine.node_name()));
         let annotations = node.and_then(|node| node.json["metadata"]["annotations"].as_object());
         let pods = boot
             .into_iter()

@@ -38,6 +38,9 @@ pub enum Wait {
     PodStop,
     Deadline,
     DrainDeadline,
+    BootDeadline,
+    JoinDeadline,
+    SlowPull,
 }
 
 /// A wait is up to this many ticks longer than its own length, by jitter and rounding.
@@ -62,7 +65,11 @@ impl Wait {
             Self::Kernel => 10,
             Self::StaticPodPoll(_) => 42,
             Self::NodeLost => 80,
-            Self::Deadline | Self::DrainDeadline => 0,
+            Self::Deadline
+            | Self::DrainDeadline
+            | Self::BootDeadline
+            | Self::JoinDeadline
+            | Self::SlowPull => 0,
         }
     }
 }

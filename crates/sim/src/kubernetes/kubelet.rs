@@ -15,7 +15,7 @@ use kedge_base::Time;
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const NO_NETWORK: &str = "NetworkUnavailable";
-const CORDONED: &str = "node.kubernetes.io/unschedulable";
+pub(super) const CORDONED: &str = "node.kubernetes.io/unschedulable";
 
 /// A DaemonSet with one of these in its name gives its node a pod network.
 const NETWORKS: [&str; 3] = ["flannel", "cilium", "calico"];
@@ -46,7 +46,7 @@ impl<'a> Kubelet<'a> {
     }
 
     pub fn name(&self) -> &str {
-        &self.boot.hostname
+        &self.boot.node_name
     }
 
     pub(super) fn run(&self, store: &mut Store, pods: &[Arc<Object>], timeline: &mut Timeline) {
@@ -72,6 +72,14 @@ impl<'a> Kubelet<'a> {
                 && timeline.elapsed(pod.parsed.serial, Wait::PodStart)
             {
                 let status = self.pod_status(&pod.json["spec"], true, timeline.now());
+                store.amend(PODS, &pod.namespace, &pod.name, &json!({"status": status}));
+            } else if !idle
+                && pod.parsed.controller == Controller::Job
+                && timeline.elapsed(pod.parsed.serial, Wait::PodStop)
+            {
+                let mut status = self.pod_status(&pod.json["spec"], false, timeline.now());
+                status["phase"] = json!("Succeeded");
+                status["containerStatuses"][0]["state"] = json!({"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": timestamp(timeline.now())}});
                 store.amend(PODS, &pod.namespace, &pod.name, &json!({"status": status}));
             }
         }
@@ -164,7 +172,7 @@ impl<'a> Kubelet<'a> {
                 condition("DiskPressure", "False", "KubeletHasNoDiskPressure", now),
                 ready,
             ],
-            "addresses": [{"type": "InternalIP", "address": hardware.address}, {"type": "Hostname", "address": self.name()}],
+            "addresses": [{"type": "InternalIP", "address": hardware.sorted_addresses().first()}, {"type": "Hostname", "address": self.name()}],
             "nodeInfo": {
                 "machineID": format!("{:032x}", hardware.disk.0),
                 "systemUUID": hardware.uuid,

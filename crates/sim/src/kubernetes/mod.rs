@@ -4,6 +4,7 @@
 mod api;
 mod budget;
 pub mod fields;
+mod jobs;
 mod kubelet;
 pub mod mirror;
 mod object;
@@ -20,6 +21,7 @@ use super::guests::timeline::Timeline;
 
 /// One pass of everything that acts on a cluster's objects by itself.
 pub fn run(store: &mut Store, kubelets: &[Kubelet], timeline: &mut Timeline) {
+    store.note_cordons();
     let pods = store.pods_by_node();
     for kubelet in kubelets {
         kubelet.run(
@@ -34,6 +36,7 @@ pub fn run(store: &mut Store, kubelets: &[Kubelet], timeline: &mut Timeline) {
         workloads::grow_tenant(store, timeline);
     } else {
         workloads::run(store, timeline);
+        jobs::run(store, timeline);
         budget::publish(store);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use super::fields::{self, Owners};
+use super::kubelet::CORDONED;
 use crate::guests::timeline::fingerprint;
 use crate::talos::config::items;
 
@@ -44,6 +45,7 @@ pub enum Controller {
     Node,
     DaemonSet,
     ReplicaSet,
+    Job,
     Other,
 }
 
@@ -77,6 +79,7 @@ impl Object {
                 Some("Node") => Controller::Node,
                 Some("DaemonSet") => Controller::DaemonSet,
                 Some("ReplicaSet") => Controller::ReplicaSet,
+                Some("Job") => Controller::Job,
                 Some(_) => Controller::Other,
             },
             controller_name: text(&owner["name"]),
@@ -117,8 +120,18 @@ impl Object {
         !self.parsed.finished
             && matches!(
                 self.parsed.controller,
-                Controller::ReplicaSet | Controller::Other
+                Controller::ReplicaSet | Controller::Job | Controller::Other
             )
+    }
+
+    /// Whether the scheduler may put this pod on a cordoned node.
+    pub fn tolerates_cordon(&self) -> bool {
+        items(&self.json["spec"]["tolerations"]).any(|toleration| {
+            let field = |name: &str| toleration[name].as_str().unwrap_or_default();
+            ["", "NoSchedule"].contains(&field("effect"))
+                && ["", CORDONED].contains(&field("key"))
+                && (field("operator") == "Exists" || field("value").is_empty())
+        })
     }
 
     /// Whether this is a running pod that nothing would make again.

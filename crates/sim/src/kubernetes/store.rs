@@ -1,6 +1,6 @@
 //! A cluster's objects. A copy shares every object that has not changed since.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chrono::SecondsFormat;
@@ -12,6 +12,7 @@ use super::mirror::Edit;
 use super::object::Object;
 use super::real::Upstream;
 use super::types::{self, ResourceType};
+use super::workloads::deployment_of;
 use crate::guests::timeline::mix;
 use kedge_base::Time;
 
@@ -19,6 +20,7 @@ pub const NODES: &str = "nodes";
 pub const PODS: &str = "pods";
 pub const DAEMON_SETS: &str = "daemonsets.apps";
 pub const DEPLOYMENTS: &str = "deployments.apps";
+pub const JOBS: &str = "jobs.batch";
 pub const BUDGETS: &str = "poddisruptionbudgets.policy";
 
 /// By namespace, then by name.
@@ -32,6 +34,8 @@ pub struct Store {
     objects: BTreeMap<Arc<str>, ObjectMap>,
     /// What each node's kubelet last said.
     pub(super) reports: BTreeMap<String, Report>,
+    /// For each cordoned node, the serials of the pods that it had when it was cordoned.
+    pods_at_cordon: BTreeMap<String, BTreeSet<u64>>,
     /// In a mirror, the changes that the real API server has yet to be told.
     pub(super) journal: Option<Vec<Edit>>,
     /// That server, once it has caught up.
@@ -60,6 +64,7 @@ impl Store {
             types: types::built_in(),
             objects: BTreeMap::new(),
             reports: BTreeMap::new(),
+            pods_at_cordon: BTreeMap::new(),
             journal: None,
             upstream: None,
         };
@@ -134,14 +139,37 @@ impl Store {
         pods
     }
 
+    pub(super) fn note_cordons(&mut self) {
+        let mut earlier = std::mem::take(&mut self.pods_at_cordon);
+        let mut noted = BTreeMap::new();
+        for node in self.all(NODES).filter(|node| node.parsed.unschedulable) {
+            let pods = earlier.remove(&node.name).unwrap_or_else(|| {
+                let own = self.all(PODS).filter(|pod| pod.parsed.node == node.name);
+                own.map(|pod| pod.parsed.serial).collect()
+            });
+            noted.insert(node.name.clone(), pods);
+        }
+        self.pods_at_cordon = noted;
+    }
+
     /// What keeps a node from counting as drained, worded to follow "which".
     pub fn undrained(&self, node: &str) -> Option<String> {
         if !self.node(node)?.parsed.unschedulable {
             return Some("was not cordoned".to_owned());
         }
+        // No drain can keep these away, so none waits for them.
+        let has_come_back = |pod: &Object| {
+            let is_pinned = deployment_of(self, pod)
+                .is_some_and(|owner| owner.json["spec"]["template"]["spec"]["nodeName"] == node);
+            (pod.tolerates_cordon() || is_pinned)
+                && self
+                    .pods_at_cordon
+                    .get(node)
+                    .is_some_and(|earlier| !earlier.contains(&pod.parsed.serial))
+        };
         let pod = self
             .all(PODS)
-            .find(|pod| pod.parsed.node == node && pod.is_drained_away())?;
+            .find(|pod| pod.parsed.node == node && pod.is_drained_away() && !has_come_back(pod))?;
         Some(format!("still ran the pod {}/{}", pod.namespace, pod.name))
     }
 

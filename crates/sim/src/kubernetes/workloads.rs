@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::fields::{Manager, Owners};
 use super::object::{Controller, Object};
 use super::store::{DAEMON_SETS, DEPLOYMENTS, NODES, PODS, Store};
 use crate::guests::timeline::{Timeline, Wait};
@@ -110,18 +111,36 @@ pub fn schedule(store: &mut Store, timeline: &mut Timeline) {
     }
 }
 
-/// Spreads each controller's pods, as if they tolerated every taint but a cordon.
+/// Spreads each controller's pods, as if they tolerated every taint but a cordon. One that
+/// tolerates that too prefers the cordoned node, which is the emptiest.
 fn node_for(store: &Store, pod: &Object) -> Option<String> {
     let required = &pod.json["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     if let Some(pinned) = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str() {
-        return store.node(pinned).map(|node| node.name.clone());
+        let admits = |node: &&Arc<Object>| {
+            !node.parsed.unschedulable
+                || pod.tolerates_cordon()
+                || pod.parsed.controller == Controller::DaemonSet
+        };
+        return store
+            .node(pinned)
+            .filter(admits)
+            .map(|node| node.name.clone());
     }
     let selector = &pod.json["spec"]["nodeSelector"];
+    let admits = |node: &Object| {
+        takes_pods(node) || (node.parsed.ready == Some(true) && pod.tolerates_cordon())
+    };
     let nodes = store
         .all(NODES)
-        .filter(|node| takes_pods(node) && is_selected(node, selector));
+        .filter(|node| admits(node) && is_selected(node, selector));
     nodes
-        .min_by_key(|node| (siblings_on(store, pod, node), node.parsed.taints.len()))
+        .min_by_key(|node| {
+            (
+                !node.parsed.unschedulable,
+                siblings_on(store, pod, node),
+                node.parsed.taints.len(),
+            )
+        })
         .map(|node| node.name.clone())
 }
 
@@ -260,7 +279,7 @@ fn run_tenant(store: &mut Store, pods: &[&Object], nodes: &[Arc<Object>], timeli
     }
 }
 
-fn create_pod(
+pub(super) fn create_pod(
     store: &mut Store,
     namespace: &str,
     mut owner: Value,
@@ -273,15 +292,30 @@ fn create_pod(
         owner["name"].as_str().unwrap_or_default(),
         store.fresh_suffix()
     );
+    let group = if owner["kind"] == "Job" {
+        "batch"
+    } else {
+        "apps"
+    };
     json_patch::merge(
         &mut owner,
-        &json!({"apiVersion": "apps/v1", "controller": true}),
+        &json!({"apiVersion": format!("{group}/v1"), "controller": true}),
     );
+    let pinned = template["spec"]["nodeName"].as_str();
     let mut pod = template.clone();
     let metadata = json!({"name": name, "namespace": namespace, "ownerReferences": [owner]});
-    let own = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Pending"}});
+    let own = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node.or(pinned)}, "status": {"phase": "Pending"}});
     json_patch::merge(&mut pod, &own);
-    store.put_builtin(pod, timeline.now());
+    // A node that the template names is the creator's field. One that the scheduler picks is nobody's.
+    let mut owners = Owners::new();
+    if pinned.is_some() {
+        owners.insert(
+            Manager::updating("kube-controller-manager"),
+            json!({"spec": {"nodeName": pinned}}),
+        );
+    }
+    let kind = store.type_of(&pod).expect("a pod is built in").clone();
+    store.put_owned(&kind, pod, owners, timeline.now());
 }
 
 /// How many pods have the workload's image, and how many are ready.

@@ -192,7 +192,7 @@ impl Guests {
         disruption: Disruption,
     ) {
         let machine = &self.machines[&disk];
-        let name = machine.node_name().to_owned();
+        let name = machine.node_name();
         if machine.is_serving() && self.has_joined(machine) {
             self.judge_halt_and_window(disk, &format!("{disruption:?} of {name}"), true);
         }
@@ -208,7 +208,7 @@ impl Guests {
         let machine = &self.machines[&disk];
         let node = self
             .etcd_cluster_of(machine)
-            .and_then(|etcd_cluster| etcd_cluster.store.node(machine.node_name()));
+            .and_then(|etcd_cluster| etcd_cluster.store.node(&machine.node_name()));
         let is_well =
             machine.is_settled() && node.is_some_and(|node| node.parsed.ready == Some(true));
         if let Some(old) = machine.config()
@@ -230,7 +230,7 @@ impl Guests {
             .declared
             .as_ref()
             .and_then(|declared| declared.halted_at.clone());
-        if let Some(node) = halted_at.filter(|node| node != machine.node_name()) {
+        if let Some(node) = halted_at.filter(|node| *node != machine.node_name()) {
             referee.record(
                 ViolationKind::PastHalt,
                 format!("{act} came while the rollout was halted at {node}"),

@@ -1,12 +1,16 @@
 //! A node on its own: from power to running services.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::config::Config;
 use super::machine::{Boot, EtcdService, InjectedFailures, Machine, Phase, Process};
 use crate::guests::timeline::{Timeline, Wait};
 use crate::guests::{Faults, GuestFault, Guests};
-use crate::hardware::{DiskId, FromGuest};
+use crate::hardware::{Cause, DiskId, FromGuest};
+
+/// A boot that still waits for a service which will never start fails by then, and the node reboots.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(70 * 60);
 
 impl Guests {
     pub(crate) fn start_boot(&mut self, id: DiskId) {
@@ -39,6 +43,9 @@ impl Guests {
             started: self.timeline.now(),
             image: disk.image.clone(),
             hostname: name.as_str().into(),
+            node_name: name.as_str().into(),
+            lacks_agent_port: self.registry.has_agent(&disk.image)
+                && !machine.hardware.has_agent_port,
             phase: Phase::Kernel,
             config: None,
             config_version: 0,
@@ -81,6 +88,7 @@ impl Guests {
             machine.disk.image = image;
             machine.disk.config = Some(config);
             machine.disk.is_uninstalled = false;
+            machine.disk.is_for_uefi = Some(machine.hardware.is_uefi);
             machine.has_booted = false;
         }
         self.start_boot(id);
@@ -88,11 +96,17 @@ impl Guests {
 
     pub(crate) fn run_machines(&mut self) {
         let mut leaving = Vec::new();
+        let mut timed_out = Vec::new();
         for (disk, machine) in &mut self.machines {
             machine.run(&mut self.timeline, &self.faults);
             if machine.is_leaving() {
                 leaving.push(*disk);
+            } else if machine.has_boot_timed_out(&mut self.timeline) {
+                timed_out.push(*disk);
             }
+        }
+        for disk in timed_out {
+            self.reboot(disk, Cause::Fault);
         }
         for disk in leaving {
             self.run_sequence(disk);
@@ -101,6 +115,14 @@ impl Guests {
 }
 
 impl Machine {
+    fn has_boot_timed_out(&self, timeline: &mut Timeline) -> bool {
+        self.boot.as_ref().is_some_and(|boot| {
+            let is_stuck = boot.etcd == EtcdService::JoinTimedOut
+                || (boot.runs_services() && boot.lacks_agent_port);
+            is_stuck && timeline.timed_out(boot.serial, Wait::BootDeadline, BOOT_TIMEOUT)
+        })
+    }
+
     fn run(&mut self, timeline: &mut Timeline, faults: &Faults) {
         let Some(boot) = &mut self.boot else { return };
         let mut changed = false;
@@ -108,7 +130,12 @@ impl Machine {
             // Firmware that has taken Talos's keys boots nothing unsigned.
             Phase::Kernel
                 if self.hardware.image.has_secure_boot && !self.disk.image.has_secure_boot => {}
+            Phase::Kernel if self.disk.is_for_uefi == Some(!self.hardware.is_uefi) => {}
             Phase::Kernel if !self.disk.blank && timeline.elapsed(boot.serial, Wait::Kernel) => {
+                // The disk image has a boot loader for each firmware, and its first boot deletes the other.
+                if boot.since(10) && !self.disk.is_uninstalled {
+                    self.disk.is_for_uefi = Some(self.hardware.is_uefi);
+                }
                 boot.phase = Phase::Maintenance;
                 if let Some(config) = &self.disk.config {
                     boot.activate(config.clone(), &self.hardware, timeline.now());

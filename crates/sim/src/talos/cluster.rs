@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use super::etcd::{EtcdCluster, Member};
-use super::machine::{EtcdData, EtcdService, Machine};
+use super::machine::{EtcdData, EtcdService, Machine, Phase};
 use super::{manifests, snapshot};
 use crate::guests::Guests;
 use crate::guests::timeline::{Timeline, Wait};
@@ -14,6 +15,9 @@ use crate::kubernetes::real::Kube;
 use crate::kubernetes::store::Store;
 use crate::kubernetes::{self, mirror};
 use crate::referee::{Referee, ViolationKind};
+
+const JOIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const SLOW_PULL: Duration = Duration::from_secs(5 * 60);
 
 /// Nodes are of one cluster when they trust one Talos CA.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -128,14 +132,18 @@ impl Cluster {
                 member.active = boot.is_some_and(|boot| {
                     matches!(boot.etcd, EtcdService::Running { .. }) && !boot.failures.etcd
                 });
+                if let Some(boot) = boot.filter(|_| member.active) {
+                    member.version = boot.etcd_version().minor();
+                }
                 member.alarm = boot.map_or(member.alarm, |boot| boot.failures.etcd_alarm);
             }
             etcd_cluster.elect();
+            etcd_cluster.raise_version();
         }
     }
 
     fn run_etcd(&mut self, node: &mut Machine, timeline: &mut Timeline, referee: &mut Referee) {
-        let address = node.address();
+        let address = node.etcd_address();
         let Some(boot) = node
             .boot
             .as_mut()
@@ -145,6 +153,7 @@ impl Cluster {
         };
         let serial = boot.serial;
         let name = &*boot.hostname;
+        let version = boot.etcd_version().minor();
         let member = |timeline: &mut Timeline, address, learner| Member {
             id: timeline.random(),
             name: name.to_owned(),
@@ -152,11 +161,19 @@ impl Cluster {
             learner,
             active: false,
             alarm: false,
+            version,
         };
         let started = EtcdService::Running { healthy: false };
         match (boot.etcd, node.disk.etcd, address) {
-            (EtcdService::Waiting, Some(_), _) if timeline.elapsed(serial, Wait::EtcdStart) => {
-                boot.etcd = started
+            (EtcdService::Waiting, Some(data), _) if timeline.elapsed(serial, Wait::EtcdStart) => {
+                let is_downgrade = self
+                    .etcd_cluster_by_id(data.etcd_cluster)
+                    .is_some_and(|etcd_cluster| version < etcd_cluster.version);
+                boot.etcd = if is_downgrade {
+                    EtcdService::Failed
+                } else {
+                    started
+                };
             }
             (EtcdService::Waiting, None, _)
                 if boot
@@ -168,6 +185,7 @@ impl Cluster {
                 boot.etcd = EtcdService::Bootstrapping {
                     recover: false,
                     check_hash: false,
+                    serial,
                 };
             }
             (EtcdService::Waiting, None, Some(address)) => {
@@ -183,16 +201,29 @@ impl Cluster {
                     });
                     etcd_cluster.members.push(member);
                     boot.etcd = started;
+                } else if boot.phase == Phase::Services
+                    && timeline.timed_out(serial, Wait::JoinDeadline, JOIN_TIMEOUT)
+                {
+                    boot.etcd = EtcdService::JoinTimedOut;
                 }
             }
             (
                 EtcdService::Bootstrapping {
                     recover,
                     check_hash,
+                    serial: call,
                 },
                 None,
                 Some(address),
-            ) if timeline.elapsed(serial, Wait::EtcdStart) => {
+            ) => {
+                let has_started = if boot.failures.slow_etcd_pull {
+                    timeline.timed_out(call, Wait::SlowPull, SLOW_PULL)
+                } else {
+                    timeline.elapsed(serial, Wait::EtcdStart)
+                };
+                if !has_started {
+                    return;
+                }
                 let data = if recover {
                     node.disk
                         .uploaded_snapshot
@@ -226,6 +257,7 @@ impl Cluster {
                     members: vec![member],
                     leader: None,
                     term: 1,
+                    version,
                     store,
                 });
                 self.was_bootstrapped = true;

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::cluster::ClusterId;
@@ -68,7 +69,12 @@ pub struct Config {
     pub os_ca: Arc<Authority>,
     pub kubernetes_ca: Arc<Authority>,
     pub hostname: Option<Arc<str>>,
+    registers_with_domain: bool,
     pub vip: Option<Ipv4Addr>,
+    /// etcd's `advertisedSubnets`.
+    pub etcd_subnets: Vec<Ipv4Net>,
+    /// If the config names etcd's image.
+    pub etcd_version: Option<Version>,
     pub kubelet: Component,
     pub control_plane: [Option<Component>; 3],
     pub labels: BTreeMap<String, String>,
@@ -245,6 +251,17 @@ impl Documents {
 }
 
 impl Config {
+    /// The Node's name, made fit for Kubernetes. `given` is the host name from cloud-init.
+    pub fn node_name(&self, given: &str) -> String {
+        let mut name = self.hostname.as_deref().unwrap_or(given);
+        if !self.registers_with_domain {
+            name = without_domain(name);
+        }
+        let mut name = name.to_ascii_lowercase().replace('_', "-");
+        name.retain(|letter| letter.is_ascii_alphanumeric() || "-.".contains(letter));
+        name.trim_matches(['-', '.']).to_owned()
+    }
+
     fn read(bytes: &[u8], talos: Minor) -> Result<Self, String> {
         let text = std::str::from_utf8(bytes).map_err(|_| "decode error: yaml: invalid UTF-8")?;
         let documents = Documents::read(text)?;
@@ -332,6 +349,17 @@ impl Config {
             os_ca: Arc::new(os_ca),
             kubernetes_ca: Arc::new(kubernetes_ca),
             hostname: (!hostname.is_empty()).then(|| hostname.into()),
+            registers_with_domain: *documents.setting(
+                "KubeNodeConfig",
+                "/registerWithFQDN",
+                "/machine/kubelet/registerWithFQDN",
+            ) == true,
+            etcd_subnets: items(&documents.legacy["cluster"]["etcd"]["advertisedSubnets"])
+                .filter_map(|subnet| subnet.as_str()?.parse().ok())
+                .collect(),
+            etcd_version: documents.legacy["cluster"]["etcd"]["image"]
+                .as_str()
+                .and_then(version_of),
             vip,
             kubelet: (documents.component(
                 "KubeletConfig",
@@ -361,6 +389,10 @@ impl Config {
         validate::rules(&config, talos)?;
         Ok(config)
     }
+}
+
+pub fn without_domain(hostname: &str) -> &str {
+    hostname.split_once('.').map_or(hostname, |(host, _)| host)
 }
 
 pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {

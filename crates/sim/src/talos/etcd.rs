@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use crate::kubernetes::store::Store;
+use kedge_base::Minor;
 
 #[derive(Clone)]
 pub struct EtcdCluster {
@@ -11,6 +12,8 @@ pub struct EtcdCluster {
     pub members: Vec<Member>,
     pub leader: Option<u64>,
     pub term: u64,
+    /// That of its oldest member. It never falls, and an older etcd refuses the data.
+    pub version: Minor,
     pub store: Store,
 }
 
@@ -23,6 +26,7 @@ pub struct Member {
     /// Running, with its data, and on the network.
     pub active: bool,
     pub alarm: bool,
+    pub version: Minor,
 }
 
 pub enum Unremovable {
@@ -50,6 +54,14 @@ impl EtcdCluster {
     fn has_majority_without(&self, removed: Option<u64>) -> bool {
         let voters = || self.voters().filter(|voter| Some(voter.id) != removed);
         voters().filter(|voter| voter.active).count() * 2 > voters().count()
+    }
+
+    pub fn raise_version(&mut self) {
+        if self.members.iter().all(|member| member.active)
+            && let Some(oldest) = self.members.iter().map(|member| member.version).min()
+        {
+            self.version = self.version.max(oldest);
+        }
     }
 
     pub fn elect(&mut self) {

@@ -1,6 +1,6 @@
 //! The images that a node can pull.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::EMPTY_SCHEMATIC;
 use crate::hardware::Image;
@@ -8,19 +8,25 @@ use kedge_base::{Minor, Version};
 
 #[derive(Clone, Default)]
 pub struct Registry {
-    schematics: BTreeSet<String>,
+    /// Whether each has the guest agent.
+    schematics: BTreeMap<String, bool>,
 }
 
 impl Registry {
-    pub fn register(&mut self, schematic: &str) {
-        self.schematics.insert(schematic.to_owned());
+    pub fn register(&mut self, schematic: &str, has_agent: bool) {
+        self.schematics.insert(schematic.to_owned(), has_agent);
+    }
+
+    pub fn has_agent(&self, image: &Image) -> bool {
+        image
+            .schematic
+            .as_ref()
+            .is_some_and(|id| self.schematics.get(id) == Some(&true))
     }
 
     /// Pulls any image. An installer gives the Talos that it installs.
     pub fn pull(&self, reference: &str) -> Result<Option<Image>, String> {
-        let missing = || {
-            format!("failed to pull image {reference:?}: failed to resolve reference: not found")
-        };
+        let missing = || not_found(reference);
         let name = reference
             .split('@')
             .next()
@@ -35,7 +41,7 @@ impl Registry {
         };
         let version = version_of(reference).ok_or_else(missing)?;
         let published = match schematic {
-            Some(id) => id == EMPTY_SCHEMATIC || self.schematics.contains(id),
+            Some(id) => id == EMPTY_SCHEMATIC || self.schematics.contains_key(id),
             None => version.minor() < Minor::v1(14) || name != "ghcr.io/siderolabs/installer",
         };
         let image = Image {
@@ -51,13 +57,20 @@ impl Registry {
     }
 }
 
-/// The version in an image's tag, which must start with `v`.
+pub fn not_found(reference: &str) -> String {
+    format!("failed to pull image {reference:?}: failed to resolve reference: not found")
+}
+
+/// The version in an image's tag, which must start with `v`. The kubelet's `-fat` and `-slim`
+/// name an image's variant, and no other version.
 pub fn version_of(reference: &str) -> Option<Version> {
     reference
         .split('@')
         .next()?
         .rsplit_once(":v")?
         .1
+        .trim_end_matches("-fat")
+        .trim_end_matches("-slim")
         .parse()
         .ok()
 }

@@ -8,14 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::cluster::ClusterId;
-use super::config::{Component, Config};
+use super::config::{Component, Config, without_domain};
 use super::pki::{Authority, Tls};
 use super::sequence::Sequence;
 use crate::guests::timeline::mix;
 use crate::guests::{Faults, Service};
 use crate::hardware::{Cause, Hardware, Image};
 use kedge_base::Time;
-use kedge_base::{Minor, Role};
+use kedge_base::{Minor, Role, Version};
 
 #[derive(Clone)]
 pub struct Machine {
@@ -44,6 +44,8 @@ pub struct Disk {
     pub is_uninstalled: bool,
     /// A reset wiped the whole disk.
     pub blank: bool,
+    /// The firmware whose boot loader is the only one on it, once that is so.
+    pub is_for_uefi: Option<bool>,
     pub config: Option<Arc<Config>>,
     pub etcd: Option<EtcdData>,
     pub uploaded_snapshot: Option<Bytes>,
@@ -63,7 +65,13 @@ pub struct Boot {
     pub id: String,
     pub started: Time,
     pub image: Image,
+    /// Without its domain.
     pub hostname: Arc<str>,
+    /// Of its Node in Kubernetes.
+    pub node_name: Arc<str>,
+    /// The guest agent's service waits for a port that the VM lacks. All else runs, but the boot
+    /// never ends.
+    pub lacks_agent_port: bool,
     pub phase: Phase,
     pub config: Option<Arc<Config>>,
     pub config_version: u64,
@@ -122,6 +130,7 @@ pub struct InjectedFailures {
     pub kubelet: bool,
     pub api_server: bool,
     pub etcd_alarm: bool,
+    pub slow_etcd_pull: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -130,12 +139,16 @@ pub enum EtcdService {
     Bootstrapping {
         recover: bool,
         check_hash: bool,
+        /// New with each call, which starts the service afresh.
+        serial: u64,
     },
     Running {
         healthy: bool,
     },
-    /// Its member was removed, or its snapshot was bad.
+    /// Its member was removed, its snapshot was bad, or its data is from a newer etcd.
     Failed,
+    /// It has found no cluster to join, and does not try again in this boot.
+    JoinTimedOut,
     Left,
 }
 
@@ -176,6 +189,18 @@ impl Boot {
 
     pub fn since(&self, minor: u64) -> bool {
         self.minor() >= Minor::v1(minor)
+    }
+
+    pub fn etcd_version(&self) -> Version {
+        let pinned = self
+            .first_config
+            .as_ref()
+            .and_then(|config| config.etcd_version.clone());
+        pinned.unwrap_or(match self.minor().minor {
+            ..=10 => Version::new(3, 5, 21),
+            11..=13 => Version::new(3, 6, 12),
+            14.. => Version::new(3, 7, 1),
+        })
     }
 
     pub fn runs_services(&self) -> bool {
@@ -241,10 +266,9 @@ impl Boot {
         {
             self.signer = config.os_ca.can_sign().then(|| config.os_ca.clone());
         }
-        self.hostname = config
-            .hostname
-            .clone()
-            .unwrap_or_else(|| hardware.hostname.as_str().into());
+        let full_name = config.hostname.as_deref().unwrap_or(&hardware.hostname);
+        self.hostname = without_domain(full_name).into();
+        self.node_name = config.node_name(&hardware.hostname).into();
         self.first_config.get_or_insert_with(|| config.clone());
         self.config = Some(config);
         self.config_version += 1;
@@ -259,6 +283,7 @@ impl Machine {
             previous: None,
             is_uninstalled: !hardware.is_installed,
             blank: false,
+            is_for_uefi: None,
             config: None,
             etcd: None,
             uploaded_snapshot: None,
@@ -291,10 +316,22 @@ impl Machine {
         self.config().map(|config| config.cluster)
     }
 
-    pub fn node_name(&self) -> &str {
+    pub fn node_name(&self) -> String {
+        let given = &self.hardware.hostname;
         self.config()
-            .and_then(|config| config.hostname.as_deref())
-            .unwrap_or(&self.hardware.hostname)
+            .map_or_else(|| given.clone(), |config| config.node_name(given))
+    }
+
+    /// Where its etcd member tells its peers to find it.
+    pub fn etcd_address(&self) -> Option<Ipv4Addr> {
+        let subnets = &self.online()?.first_config.as_ref()?.etcd_subnets;
+        let is_advertised = |address: &Ipv4Addr| {
+            subnets.is_empty() || subnets.iter().any(|subnet| subnet.contains(address))
+        };
+        self.hardware
+            .sorted_addresses()
+            .into_iter()
+            .find(is_advertised)
     }
 
     pub fn member_id(&self) -> Option<u64> {

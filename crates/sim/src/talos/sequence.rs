@@ -105,7 +105,7 @@ impl Guests {
             Step::Pull => self.timeline.elapsed(boot.serial, Wait::Pull),
             Step::Install(_) => self.timeline.elapsed(!boot.serial, Wait::Install),
             Step::Drain
-                if store.is_some_and(|store| store.undrained(machine.node_name()).is_some()) =>
+                if store.is_some_and(|store| store.undrained(&machine.node_name()).is_some()) =>
             {
                 self.timeline
                     .timed_out(boot.serial, Wait::DrainDeadline, DRAIN_TIMEOUT)

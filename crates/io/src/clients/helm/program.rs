@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use kedge_base::problem::Problem;
-use kedge_model::Version;
+use kedge_model::{Version, is_passing_error};
 use kedge_sys::child_process::supervised;
 
 /// The first that keeps `--labels` through a rollback.
@@ -199,11 +199,6 @@ fn ownership_error(error: &str) -> String {
 }
 
 fn is_transient(error: &str) -> bool {
-    [
-        "ubernetes cluster unreachable",
-        "another operation (install/upgrade/rollback) is in progress",
-        "context canceled",
-    ]
-    .iter()
-    .any(|message| error.contains(message))
+    is_passing_error(error)
+        || error.contains("another operation (install/upgrade/rollback) is in progress")
 }

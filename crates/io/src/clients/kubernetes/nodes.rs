@@ -74,6 +74,7 @@ fn to_node(node: core::Node) -> KubeNode {
         registered: created.and_then(|time| Time::from_timestamp_micros(time.as_microsecond())),
         has_had_cni: has_condition("NetworkUnavailable", "False"),
         boot_id: info.boot_id,
+        system_uuid: info.system_uuid.to_lowercase(),
         kubelet: info.kubelet_version.parse().ok(),
         cordoned: node
             .spec
@@ -87,14 +88,42 @@ fn to_node(node: core::Node) -> KubeNode {
 }
 
 fn to_pod(pod: core::Pod) -> Pod {
+    let ignores_cordon = tolerates_cordon(&pod) || is_pinned(&pod.metadata);
     let phase = pod.status.and_then(|status| status.phase);
     Pod {
         owner: pod_owner(&pod.metadata),
         namespace: pod.metadata.namespace.unwrap_or_default(),
         name: pod.metadata.name.unwrap_or_default(),
+        uid: pod.metadata.uid.unwrap_or_default(),
+        ignores_cordon,
         terminating: pod.metadata.deletion_timestamp.is_some(),
         is_finished: matches!(phase.as_deref(), Some("Succeeded" | "Failed")),
     }
+}
+
+fn tolerates_cordon(pod: &core::Pod) -> bool {
+    let is_unset_or = |field: &Option<String>, value: &str| {
+        field
+            .as_deref()
+            .is_none_or(|field| field.is_empty() || field == value)
+    };
+    let mut tolerations = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.tolerations.iter().flatten());
+    tolerations.any(|toleration| {
+        is_unset_or(&toleration.key, "node.kubernetes.io/unschedulable")
+            && is_unset_or(&toleration.effect, "NoSchedule")
+            && is_unset_or(&toleration.value, "")
+    })
+}
+
+/// Whoever made it has named its node. A node that the scheduler has chosen is no manager's field.
+fn is_pinned(metadata: &ObjectMeta) -> bool {
+    let managers = metadata.managed_fields.iter().flatten();
+    managers
+        .filter_map(|manager| manager.fields_v1.as_ref())
+        .any(|fields| fields.0["f:spec"]["f:nodeName"].is_object())
 }
 
 fn pod_owner(metadata: &ObjectMeta) -> PodOwner {

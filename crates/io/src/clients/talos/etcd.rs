@@ -1,11 +1,13 @@
 //! The etcd member on a control plane.
 
+use std::collections::BTreeSet;
+
 use tonic::Code;
 use zeroize::Zeroizing;
 
 use super::{Error, Kind, NodeClient, only};
 use kedge_base::problem::Problem;
-use kedge_model::{Etcd, EtcdMember, LocalEtcd, Seen};
+use kedge_model::{Etcd, EtcdMember, LocalEtcd, Seen, Version};
 use kedge_sys::wire::common::Data;
 use kedge_sys::wire::machine as wire;
 use kedge_sys::wire::machine::etcd_member_alarm::AlarmType;
@@ -44,23 +46,31 @@ impl NodeClient<'_> {
         let status = only(reply.messages, "EtcdStatus")?
             .member_status
             .unwrap_or_default();
-        Ok(match status.errors.first() {
+        // A full etcd still votes, and can be read and backed up. Its list of alarms says the rest.
+        let mut errors = status
+            .errors
+            .iter()
+            .filter(|error| !error.contains("alarm:NOSPACE"));
+        Ok(match errors.next() {
             Some(error) => LocalEtcd::Unhealthy(error.clone()),
             None if status.leader == 0 => LocalEtcd::Unhealthy("it has no leader".into()),
             None => LocalEtcd::Healthy {
                 id: status.member_id,
                 leader: status.leader == status.member_id,
                 learner: status.is_learner,
+                version: status
+                    .protocol_version
+                    .parse()
+                    .ok()
+                    .as_ref()
+                    .map(Version::minor),
             },
         })
     }
 
     /// None until the etcd service is preparing, before which the directory may not be mounted.
     async fn has_etcd_data(&self) -> Result<Option<bool>, Error> {
-        let reply: wire::ServiceListResponse = self
-            .unary(Kind::Read, "/machine.MachineService/ServiceList", ())
-            .await?;
-        let services = only(reply.messages, "ServiceList")?.services;
+        let services = self.services().await?;
         if !services.iter().any(|service| {
             service.id == "etcd"
                 && !["Initialized", "Starting", "Waiting"].contains(&&*service.state)
@@ -115,10 +125,9 @@ impl NodeClient<'_> {
         let alarms = alarms
             .filter(|alarm| *alarm != AlarmType::None)
             .map(|alarm| alarm.as_str_name().to_owned());
-        Ok(Etcd {
-            members,
-            alarms: alarms.collect(),
-        })
+        // Each member may raise the same one.
+        let alarms = Vec::from_iter(BTreeSet::from_iter(alarms));
+        Ok(Etcd { members, alarms })
     }
 
     /// A node that has data already has been bootstrapped, which is what was asked.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use secrecy::ExposeSecret;
 
 use super::{Error, Kind, NodeClient, empty_reply, only};
-use kedge_base::Time;
+
 use kedge_machineconfig::{Config, Feature};
 use kedge_model::Version;
 use kedge_sys::wire::common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data};
@@ -60,24 +60,6 @@ impl NodeClient<'_> {
             .unary(Kind::Read, "/machine.MachineService/Version", ())
             .await?;
         only(reply.messages, "Version")
-    }
-
-    /// When a service last reported that it runs.
-    pub(super) async fn started(&self, service: &str) -> Result<Option<Time>, Error> {
-        let reply: wire::ServiceListResponse = self
-            .unary(Kind::Read, "/machine.MachineService/ServiceList", ())
-            .await?;
-        let services = only(reply.messages, "ServiceList")?
-            .services
-            .into_iter()
-            .filter(|info| info.id == service);
-        let events = services
-            .filter_map(|info| info.events)
-            .flat_map(|list| list.events);
-        Ok(events
-            .filter(|event| event.state == "Running")
-            .filter_map(|event| super::resources::time(event.ts?))
-            .max())
     }
 
     /// Talos 1.13 and later: whether the last install of this boot ended with this version on disk.

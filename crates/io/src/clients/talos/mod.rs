@@ -4,6 +4,7 @@
 mod etcd;
 mod machine;
 mod resources;
+mod services;
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Weak};
@@ -66,6 +67,17 @@ enum Kind {
 }
 
 impl Error {
+    /// kedge's certificate is always fresh by its own clock. TLS has one alert for a certificate that
+    /// is too old or too new.
+    fn with_cause(self) -> Self {
+        match self {
+            Self::Transport(Fault::NoReply(why)) if why.to_lowercase().contains("expired") => {
+                Fault::NoReply(format!("it takes kedge's new certificate for out of date, so its clock or this machine's is wrong ({why})")).into()
+            }
+            other => other,
+        }
+    }
+
     pub fn code(&self) -> Option<Code> {
         match self {
             Self::Refused { code, .. } => Some(*code),
@@ -194,7 +206,9 @@ impl NodeClient<'_> {
             let reply =
                 tokio::time::timeout(limit, self.exchange(transport, method, requests.clone()))
                     .await;
-            let reply = reply.unwrap_or_else(|_| Err(Fault::timed_out(limit).into()));
+            let reply = reply
+                .unwrap_or_else(|_| Err(Fault::timed_out(limit).into()))
+                .map_err(Error::with_cause);
             if let Err(Error::Transport(fault)) = &reply {
                 self.admin.forget(self.address);
                 // A kept connection is found dead only by using it.

@@ -63,6 +63,7 @@ pub fn set_learner(world: &mut World, mark: &Mark, learner: bool) {
         id: member.id,
         leader: false,
         learner,
+        version: None,
     };
     talos(world, &mark.node).unwrap().etcd = Seen::Known(etcd);
 }

@@ -212,6 +212,8 @@ impl Walk {
             "bare pod" => {
                 if let Some(kube) = kube(world, name) {
                     kube.pods.get_or_insert_default().push(Pod {
+                        uid: String::new(),
+                        ignores_cordon: false,
                         namespace: "default".into(),
                         name: format!("debug-{name}"),
                         terminating: false,

@@ -1,6 +1,6 @@
 //! Bootstrapping, joining and leaving.
 
-use kedge_model::{Machine, Role, Seen};
+use kedge_model::{EtcdMember, LocalEtcd, Machine, Role, Seen};
 use serde_json::json;
 
 use super::Guard::{Permits, Refuses};
@@ -33,6 +33,28 @@ fn two_new_control_planes(world: &mut World) {
     world.add_node("cp4", Role::ControlPlane, 14);
     world.add_node("cp5", Role::ControlPlane, 15);
     world.converge();
+}
+
+/// cp3 is leaving, does not answer, and has no member that anything shows to be its own.
+fn has_left_etcd(world: &mut World) {
+    world.remove_node("cp3");
+    world.take(4, "remove node cp3");
+    world.silence("cp3");
+    world.etcd().members.pop();
+}
+
+#[test]
+fn a_node_that_still_shows_its_old_certificate_is_waited_for() {
+    let mut world = World::healthy();
+    world.make_new("w2");
+    world.end_step("configure node w2");
+    *world.machine("w2") = Machine::Foreign;
+    assert_eq!(
+        world.describe(),
+        "configure node w2: waits: it is taking its config"
+    );
+    world.wait(MINUTE * 2);
+    assert!(world.describe().contains("is not of this cluster"));
 }
 
 pub(super) const ROWS: &[Row] = &[
@@ -114,6 +136,39 @@ pub(super) const ROWS: &[Row] = &[
         guard: Permits("a node that counts as joined only makes kedge more careful"),
     },
     // Leaving
+    Row {
+        checks: "removal::holds_no_vote",
+        given: has_left_etcd,
+        change: "remove node cp3",
+        trouble: |world| {
+            world.break_etcd("cp2");
+            world.etcd().members.push(EtcdMember {
+                id: 99,
+                name: "store3".into(),
+                addresses: vec![[10, 0, 0, 3].into()],
+                learner: false,
+            });
+        },
+        says: "the etcd member cp2 is not a healthy voter",
+        guard: Refuses("etcd would lose its quorum"),
+    },
+    Row {
+        checks: "removal::holds_no_vote",
+        given: has_left_etcd,
+        change: "remove node cp3",
+        trouble: |world| {
+            *world.machine("cp3") = world.machine("cp1").clone();
+            world.talos("cp3").boot_id = "boot-cp3".into();
+            world.talos("cp3").etcd = Seen::Known(LocalEtcd::Healthy {
+                id: 99,
+                leader: true,
+                learner: false,
+                version: None,
+            });
+        },
+        says: "it still votes",
+        guard: Refuses("etcd would lose its quorum"),
+    },
     Row {
         checks: "removal::may_start",
         given: |world| world.remove_node("w1"),

@@ -132,12 +132,12 @@ pub(super) const ROWS: &[Row] = &[
         guard: Refuses("cp3 is down or being changed"),
     },
     Row {
-        checks: "checks::etcd_is_healthy",
+        checks: "checks::etcd_is_healthy checks::etcd_has_no_alarm",
         given: World::upgrade_talos,
         change: ROLL,
         trouble: |world| world.etcd().alarms.push("NOSPACE".into()),
         says: "etcd has the alarm NOSPACE",
-        guard: Permits("an alarm costs no vote"),
+        guard: Refuses("etcd has an alarm"),
     },
     Row {
         checks: "checks::ha_is_stopping_no_node",

@@ -27,7 +27,7 @@ fn built_on(world: &mut World, talos: &str, kubernetes: &str) {
 
 pub(super) const ROWS: &[Row] = &[
     Row {
-        checks: "checks::versions_are_supported versions::talos_upgrade versions::talos_step versions::step",
+        checks: "checks::versions_are_supported versions::talos_upgrade versions::can_run versions::talos_step versions::step",
         given: World::upgrade_talos,
         change: "roll node cp1",
         trouble: |world| world.talos("w2").image.version = version("v1.10.0"),

@@ -103,7 +103,7 @@ impl Programs {
         programs.spawn(
             "kube-controller-manager",
             "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=200 \
-            --controllers=disruption,deployment,replicaset,daemonset,statefulset,garbagecollector,namespace",
+            --controllers=disruption,deployment,replicaset,daemonset,statefulset,job,garbagecollector,namespace",
         )?;
         Ok((programs, upstream))
     }

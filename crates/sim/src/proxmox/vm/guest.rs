@@ -52,6 +52,9 @@ impl Proxmox {
             hostname: name.map_or_else(|| format!("VM{vmid}"), str::to_owned),
             cores: vm.cpus(),
             memory_mib: vm.memory_mib(),
+            other_addresses: self.other_addresses(vm),
+            is_uefi,
+            has_agent_port: has_agent_port(vm),
             address: self.link(vm).and_then(|(mac, ip)| {
                 if ip == "dhcp" {
                     self.lease(mac)
@@ -101,6 +104,15 @@ impl Proxmox {
         })
     }
 
+    fn other_addresses(&self, vm: &Vm) -> Vec<Ipv4Addr> {
+        let reached = self.link(vm).map(|(_, ip)| ip);
+        let keys = vm.config.keys().filter(|key| key.starts_with("ipconfig"));
+        keys.filter_map(|key| vm.field(key, "ip"))
+            .filter(|ip| Some(ip) != reached.as_ref())
+            .filter_map(|ip| Some(ip.parse::<Ipv4Net>().ok()?.addr()))
+            .collect()
+    }
+
     fn lease(&mut self, mac: String) -> Option<Ipv4Addr> {
         let [_, network, ..] = self.hosts.values().next()?.address.octets();
         if !self.leases.contains_key(&mac) {
@@ -130,11 +142,7 @@ impl Proxmox {
             &format!("/vms/{vmid}"),
             acl::agent_privilege(self.version),
         )?;
-        if vm
-            .field("agent", "enabled")
-            .and_then(|enabled| property::boolean(&enabled))
-            != Some(true)
-        {
+        if !has_agent_port(vm) {
             return Err("No QEMU guest agent configured".into());
         }
         let run = vm
@@ -172,4 +180,10 @@ impl Proxmox {
             link("eth0", &self.link(vm).unwrap_or_default().0, &Vec::from_iter(own)),
         ]}))
     }
+}
+
+fn has_agent_port(vm: &Vm) -> bool {
+    vm.field("agent", "enabled")
+        .and_then(|enabled| property::boolean(&enabled))
+        == Some(true)
 }

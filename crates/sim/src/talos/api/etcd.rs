@@ -5,6 +5,7 @@ use tonic::Status;
 
 use super::grpc::{Answer, Call, Reply, decode};
 use crate::guests::Guests;
+use crate::guests::timeline::mix;
 use crate::hardware::DiskId;
 use crate::talos::etcd::{EtcdCluster, Member, Unremovable};
 use crate::talos::machine::EtcdService;
@@ -38,7 +39,10 @@ pub fn bootstrap(guests: &mut Guests, call: &Call) -> Answer {
     if guests.machines[&call.disk].disk.etcd.is_some() {
         return Err(Status::already_exists("etcd data directory is not empty"));
     }
+    // It stops the service, and with it any pull of etcd's image.
+    let serial = mix(guests.stats.talos.writes);
     guests.boot_mut(call.disk).etcd = EtcdService::Bootstrapping {
+        serial,
         recover: request.recover_etcd,
         check_hash: !request.recover_skip_hash_check,
     };
@@ -78,12 +82,11 @@ pub fn status(guests: &mut Guests, call: &Call) -> Answer {
     let alarms = alarmed.map(|member| format!("memberID:{} alarm:NOSPACE ", member.id));
     let size = 20_480 + 2048 * etcd_cluster.store.everything().count() as i64;
     let status = EtcdMemberStatus {
-        protocol_version: if guests.boot(call.disk).since(11) {
-            "3.6.4"
-        } else {
-            "3.5.21"
-        }
-        .to_owned(),
+        protocol_version: guests
+            .boot(call.disk)
+            .etcd_version()
+            .to_string()
+            .replacen('v', "", 1),
         db_size: size,
         db_size_in_use: size,
         leader: etcd_cluster.leader.unwrap_or_default(),

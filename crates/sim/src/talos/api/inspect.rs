@@ -17,6 +17,7 @@ use kedge_sys::wire::machine::{
 };
 
 const ETCD_DIRECTORY: &str = "/var/lib/etcd";
+const AGENT: &str = "ext-qemu-guest-agent";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 pub fn version(guests: &mut Guests, call: &Call) -> Answer {
@@ -109,9 +110,12 @@ pub fn service_states(boot: &Boot) -> Vec<(&'static str, &'static str, Option<bo
         services.push(match boot.etcd {
             EtcdService::Running { healthy } => ("etcd", "Running", Some(healthy)),
             EtcdService::Waiting | EtcdService::Bootstrapping { .. } => ("etcd", "Preparing", None),
-            EtcdService::Failed => ("etcd", "Failed", None),
+            EtcdService::Failed | EtcdService::JoinTimedOut => ("etcd", "Failed", None),
             EtcdService::Left => ("etcd", "Finished", None),
         });
+    }
+    if boot.runs_services() && boot.lacks_agent_port {
+        services.push((AGENT, "Waiting", None));
     }
     services.sort();
     services
@@ -133,8 +137,17 @@ pub fn services(guests: &mut Guests, call: &Call) -> Answer {
         let ts = Some(timestamp(
             kubelet.map_or(boot.started, |kubelet| kubelet.started),
         ));
+        let msg = match id {
+            AGENT => {
+                r#"Waiting for file "/dev/virtio-ports/org.qemu.guest_agent.0" to exist"#.to_owned()
+            }
+            "etcd" if boot.etcd == EtcdService::JoinTimedOut => {
+                "Failed to run pre stage: failed to build initial etcd cluster: timeout".to_owned()
+            }
+            _ => format!("Service is {state}"),
+        };
         let event = ServiceEvent {
-            msg: format!("Service is {state}"),
+            msg,
             state: state.to_owned(),
             ts,
         };

@@ -8,6 +8,7 @@ use crate::guests::Guests;
 use crate::guests::timeline::Wait;
 use crate::hardware::Cause;
 use crate::referee::Disruption;
+use crate::talos::images;
 use crate::talos::sequence::Step;
 use kedge_sys::wire::common::{ContainerdInstance, ContainerdNamespace};
 use kedge_sys::wire::machine::image_service_pull_response::Response as Pulled;
@@ -141,6 +142,9 @@ pub fn pull_legacy(guests: &mut Guests, call: &Call) -> Answer {
         namespace: request.namespace,
         ..Default::default()
     }))?;
+    if guests.faults.is_image_missing(&request.reference) {
+        return Err(not_pulled(images::not_found(&request.reference)));
+    }
     guests
         .registry
         .pull(&request.reference)

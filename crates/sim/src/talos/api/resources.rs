@@ -289,7 +289,7 @@ fn machine_status(guests: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> 
         .and_then(|sequence| sequence.stage())
         .unwrap_or(match boot.phase {
             Phase::Maintenance => "maintenance",
-            Phase::Running => "running",
+            Phase::Running if !boot.lacks_agent_port => "running",
             _ => "booting",
         });
     let mut unmet = Vec::new();
@@ -308,7 +308,7 @@ fn machine_status(guests: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> 
                 Some(healthy) => (!healthy).then(|| format!("{name} not healthy")),
             }
         });
-        let name = &*boot.hostname;
+        let name = &*boot.node_name;
         let pods = COMPONENTS.iter().zip(&boot.static_pods);
         let pods = pods.filter(|(_, pod)| pod.running.as_ref().is_some_and(|pod| !pod.ready));
         let pods = pods.map(|(component, _)| format!("kube-system/{component}-{name} not ready"));
@@ -425,12 +425,12 @@ fn etcd_member(_: &Guests, machine: &Machine, boot: &Boot) -> Vec<Item> {
 
 fn node_name(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
     let spec =
-        json!({"nodename": *boot.hostname, "hostnameVersion": "1", "skipNodeRegistration": false});
+        json!({"nodename": *boot.node_name, "hostnameVersion": "1", "skipNodeRegistration": false});
     Vec::from_iter(boot.config.is_some().then(|| Item::new("nodename", spec)))
 }
 
 fn kubelet_spec(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    let spec = |config: &Config| json!({"image": *config.kubelet.image, "expectedNodename": *boot.hostname, "config": {}});
+    let spec = |config: &Config| json!({"image": *config.kubelet.image, "expectedNodename": *boot.node_name, "config": {}});
     boot.config
         .iter()
         .map(|config| Item {
