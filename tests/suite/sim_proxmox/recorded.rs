@@ -170,15 +170,13 @@ ours: BTreeMap::new(),
             }
             let answer = self.send(row).await;
             let ours = &answer.body["data"];
-            let mut expected =
-                json!({"status": row.status, "reason": row.reason, "errors": row.body["errors"]});
+            let mut expected = json!({"status": row.status, "reason": row.reason, "message": row.body["message"], "errors": row.body["errors"]});
             let reason = if answer.status == 200 {
                 "OK"
             } else {
                 &answer.reason
             };
-            let mut got =
-                json!({"status": answer.status, "reason": reason, "errors": answer.body["errors"]});
+            let mut got = json!({"status": answer.status, "reason": reason, "message": answer.body["message"], "errors": answer.body["errors"]});
             if let Some(task) = &row.task
                 && ours.is_string()
             {

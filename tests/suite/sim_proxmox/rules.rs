@@ -211,7 +211,7 @@ async fn rules_that_chain_vms_together_count_as_one() {
     pin(&rig, "one", "pve1", "vm:101").await.data();
     pin(&rig, "two", "pve2", "vm:102")
         .await
-        .fails(500, "multiple node affinity rules");
+        .fails(500, "one other node affinity rule already");
     pass(120).await;
     assert_eq!([101, 102, 103].map(|vmid| rig.vm(vmid).host), ["pve1"; 3]);
 }

@@ -24,7 +24,7 @@ async fn a_bad_token_is_answered_late() {
 
 #[tokio::test(start_paused = true)]
 async fn absence_is_a_500_and_means_absent_from_that_host() {
-    for (pve, has_message) in [(Pve::V8, false), (Pve::V9, true)] {
+    for pve in [Pve::V8, Pve::V9] {
         let answer = Rig::with(Settings {
             pve,
             ..Settings::default()
@@ -35,7 +35,7 @@ async fn absence_is_a_500_and_means_absent_from_that_host() {
             500,
             "Configuration file 'nodes/pve2/qemu-server/9100.conf' does not exist",
         );
-        assert_eq!(answer.body["message"].is_string(), has_message);
+        assert_eq!(answer.body["message"], format!("{}\n", answer.reason));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use kedge_sim::{Pve, Settings};
 
-use super::rig::Rig;
+use super::rig::{Rig, pass};
 
 #[tokio::test(start_paused = true)]
 async fn an_option_is_refused_as_upstreams_source_says() {
@@ -55,4 +55,36 @@ async fn a_malformed_id_fails_the_permission_check_before_it_is_validated() {
     rig.call("POST", "/pools", &[("poolid", "a/b/c/d")])
         .await
         .fails(400, "nested too deeply");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_is_waited_for_gives_its_outcome_and_no_task() {
+    let rig = Rig::new();
+    let wait = ("background_delay", "5");
+    let done = rig
+        .on_vm("POST", 9100, "config", &[("cores", "2"), wait])
+        .await;
+    assert!(done.data().is_null() && rig.vm(9100).config["cores"] == "2");
+    rig.on_vm("POST", 9100, "config", &[("ide3", "ceph:cloudinit"), wait])
+        .await
+        .fails(500, "failed to update VM 9100: ide3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_vm_with_a_tpm_is_not_cloned_and_no_drive_changes_its_medium() {
+    let rig = Rig::new();
+    let form = [
+        ("vmid", "101"),
+        ("tpmstate0", "ceph:1"),
+        ("scsi1", "ceph:1"),
+        ("start", "1"),
+    ];
+    rig.as_root("POST", "/nodes/pve1/qemu", &form).await;
+    pass(10).await;
+    rig.on_vm("POST", 101, "clone", &[("newid", "102")])
+        .await
+        .fails(500, "cannot clone TPM state");
+    rig.set(101, &[("scsi1", "none,media=cdrom")])
+        .await
+        .fails(400, "unable to change media type");
 }

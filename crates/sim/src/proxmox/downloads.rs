@@ -10,7 +10,7 @@ use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 
 use super::Proxmox;
 use super::api::{Call, Error, Reply};
-use super::worker::{Job, TaskKind};
+use super::job::{Job, TaskKind};
 use crate::hardware::Image;
 
 /// Any file below this path is a cloud image, whose bytes are its name. It is qcow2, as Ubuntu's

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Proxmox;
+use super::job::TaskKind;
 use super::sdn::Unlisted;
-use super::worker::{InjectedOutcome, TaskKind};
+use super::worker::InjectedOutcome;
 use crate::Fault;
 use kedge_base::Time;
 use kedge_base::problem::Problem;

@@ -65,7 +65,7 @@ impl Proxmox {
         entries.sort_by_key(|entry| entry.time);
         let rows = entries.into_iter().enumerate().rev().map(|(uid, entry)| {
             json!({
-                "id": format!("{uid}:{}", entry.host), "uid": uid, "time": entry.time.timestamp(), "pri": entry.priority,
+                "id": format!("{uid}:{}", entry.host), "uid": uid.to_string(), "time": entry.time.timestamp(), "pri": entry.priority,
                 "tag": "pvedaemon", "pid": 1200, "node": entry.host, "user": entry.caller.name(), "msg": entry.message,
             })
         });

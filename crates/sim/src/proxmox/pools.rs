@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::api::{Call, Reply, Rows};
 use super::faults::Condition;
+use super::job::{Job, TaskKind};
 use super::storage::Storage;
-use super::worker::{Job, TaskKind};
 use super::{Proxmox, property};
 use crate::Pve;
 

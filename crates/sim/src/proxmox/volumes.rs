@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::api::{Call, Error, Reply};
 use super::downloads::path_of;
+use super::job::{Job, TaskKind};
 use super::storage::{Storage, Volume, owner_in};
-use super::worker::{Job, TaskKind};
 use super::{Proxmox, property};
 use crate::hardware::DiskId;
 
@@ -116,8 +116,10 @@ impl Proxmox {
                 Ok(())
             },
         );
-        let upid = self.reply_with_task(call, job)?;
-        Ok(if waits { json!(null) } else { upid })
+        if waits {
+            return Ok(self.reply_with_outcome(call, job)?);
+        }
+        self.reply_with_task(call, job)
     }
 
     /// The path may give it with or without its storage.

@@ -1,76 +1,17 @@
-//! Runs tasks: a job is a series of timed steps, any of which may fail long after the API said 200.
+//! Runs jobs as tasks.
 
 use std::sync::Arc;
 
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::Proxmox;
 use super::access::Caller;
+use super::api::{Call, Reply};
 use super::faults::{Condition, Lasting};
-use super::storage::Storage;
-use super::{Event, Proxmox};
+use super::job::{Job, TaskKind};
 use kedge_base::Time;
 
 pub const LOCK_WAIT: u32 = 10;
-
-/// On the command line, each goes by Proxmox's name for it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
-pub enum TaskKind {
-    #[value(name = "qmclone")]
-    Clone,
-    #[value(name = "qmcreate")]
-    Create,
-    #[value(name = "qmconfig")]
-    Config,
-    Resize,
-    #[value(name = "qmtemplate")]
-    Template,
-    #[value(name = "qmdestroy")]
-    Destroy,
-    #[value(name = "qmstart")]
-    Start,
-    #[value(name = "qmstop")]
-    Stop,
-    #[value(name = "qmshutdown")]
-    Shutdown,
-    #[value(name = "qmreboot")]
-    Reboot,
-    #[value(name = "qmigrate")]
-    Migrate,
-    #[value(name = "migrateall")]
-    MigrateAll,
-    #[value(name = "qmmove")]
-    MoveDisk,
-    #[value(name = "qmpause")]
-    Pause,
-    #[value(name = "qmresume")]
-    Resume,
-    #[value(name = "vzdump")]
-    Backup,
-    #[value(name = "qmrestore")]
-    Restore,
-    #[value(name = "qmsnapshot")]
-    Snapshot,
-    #[value(name = "qmrollback")]
-    Rollback,
-    #[value(name = "qmdelsnapshot")]
-    DeleteSnapshot,
-    #[value(name = "imgcopy")]
-    Upload,
-    #[value(name = "imgdel")]
-    DeleteVolume,
-    #[value(name = "hastart")]
-    HaStart,
-    #[value(name = "hastop")]
-    HaStop,
-    #[value(name = "hamigrate")]
-    HaMigrate,
-    Download,
-    #[value(name = "cephcreatepool")]
-    CephPool,
-    #[value(name = "reloadnetworkall")]
-    ReloadAll,
-}
 
 /// How an injected fault makes a task end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,95 +50,11 @@ pub struct Task {
     job: Option<Arc<Job>>,
 }
 
-type Action = Box<dyn Fn(&mut Proxmox) -> Result<(), String> + Send + Sync>;
-
-struct Step {
-    seconds: u32,
-    /// Held for as long as the step takes.
-    lock: Option<Arc<Storage>>,
-    action: Action,
-}
-
-pub struct Job {
-    kind: TaskKind,
-    vmid: u32,
-    id: String,
-    steps: Vec<Step>,
-    undo: Option<Event>,
-}
-
-impl TaskKind {
-    fn takes_config_lock(self) -> bool {
-        !matches!(self, Self::HaStart | Self::HaStop | Self::HaMigrate)
-    }
-
-    pub fn name(self) -> String {
-        self.to_possible_value()
-            .map(|value| value.get_name().to_owned())
-            .unwrap_or_default()
-    }
-}
-
 impl Task {
     pub fn has_failed(&self) -> bool {
         self.end
             .as_ref()
             .is_some_and(|(_, status)| status != "OK" && !status.starts_with("WARNINGS: "))
-    }
-}
-
-impl Job {
-    /// `vmid` is 0 for a job on no VM.
-    pub fn new(kind: TaskKind, vmid: u32) -> Self {
-        Self {
-            kind,
-            vmid,
-            id: if vmid == 0 {
-                String::new()
-            } else {
-                vmid.to_string()
-            },
-            steps: Vec::new(),
-            undo: None,
-        }
-    }
-
-    pub fn with_id(self, id: impl Into<String>) -> Self {
-        Self {
-            id: id.into(),
-            ..self
-        }
-    }
-
-    /// `action` happens once `seconds` have passed.
-    pub fn then(
-        self,
-        seconds: u32,
-        action: impl Fn(&mut Proxmox) -> Result<(), String> + Send + Sync + 'static,
-    ) -> Self {
-        self.then_locking(None, seconds, action)
-    }
-
-    pub fn then_locking(
-        mut self,
-        lock: Option<Arc<Storage>>,
-        seconds: u32,
-        action: impl Fn(&mut Proxmox) -> Result<(), String> + Send + Sync + 'static,
-    ) -> Self {
-        self.steps.push(Step {
-            seconds,
-            lock,
-            action: Box::new(action),
-        });
-        self
-    }
-
-    /// Cleans up after an ordinary failure in any step but the first. A killed worker never gets to it.
-    pub fn or_undo(self, undo: impl Fn(&mut Proxmox) + Send + Sync + 'static) -> Self {
-        Self {
-            undo: Some(Arc::new(undo)),
-            ..self
-        }
     }
 }
 
@@ -290,13 +147,21 @@ impl Proxmox {
     }
 
     /// Spawns a task, and gives its UPID as the API's reply.
-    pub(super) fn reply_with_task(
-        &mut self,
-        call: &super::api::Call,
-        job: Job,
-    ) -> super::api::Reply {
+    pub(super) fn reply_with_task(&mut self, call: &Call, job: Job) -> Reply {
         let id = self.spawn(call.host(), call.caller, job);
         Ok(self.tasks[id.0].upid.as_str().into())
+    }
+
+    /// For a caller that waits: nothing if the job is done at once, and otherwise its UPID.
+    pub(super) fn reply_with_outcome(&mut self, call: &Call, job: Job) -> Result<Value, String> {
+        let id = self.spawn(call.host(), call.caller, job);
+        self.advance(self.now);
+        let task = &self.tasks[id.0];
+        match &task.end {
+            Some((_, status)) if task.has_failed() => Err(status.clone()),
+            Some(_) => Ok(Value::Null),
+            None => Ok(task.upid.as_str().into()),
+        }
     }
 
     pub(super) fn kill_tasks_on(&mut self, host: &str) {

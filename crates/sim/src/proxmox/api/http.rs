@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::{Error, Reply, Request, multipart};
-use crate::Pve;
+
 use crate::endpoint::Body;
 use crate::proxmox::access::Caller;
 use crate::proxmox::faults::Condition;
@@ -130,10 +130,8 @@ impl Proxmox {
         if !error.fields.is_empty() {
             envelope["errors"] = json!(error.fields);
         }
-        // Early releases of version 8 give the reason in the status line alone.
-        if self.version == Pve::V9 {
-            envelope["message"] = json!(format!("{}\n", error.message));
-        }
+        let end = if error.status == 501 { "" } else { "\n" };
+        envelope["message"] = json!(format!("{}{end}", error.message));
         let text = match error.status {
             401 | 595..=599 => String::new(),
             501 if !error.message.starts_with("Method") => error.message.clone(),

@@ -66,8 +66,8 @@ pub fn violations<'a>(
             .find(|group| !group.is_disjoint(&rule.members))
     };
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let mut reject = |rule: &Rule<'a>, others: &[&Rule<'a>], reason| {
-        for rule in others.iter().copied().chain([rule]) {
+    let mut reject = |rules: &[&Rule<'a>], reason| {
+        for rule in rules {
             let reasons = found.entry(rule.name).or_default();
             if !reasons.contains(&reason) {
                 reasons.push(reason);
@@ -77,8 +77,7 @@ pub fn violations<'a>(
     for rule in together.iter().chain(&apart) {
         if rule.members.len() < 2 {
             reject(
-                rule,
-                &[],
+                &[rule],
                 "rule is ineffective as there are less than two resources",
             );
         }
@@ -86,30 +85,28 @@ pub fn violations<'a>(
         ranked.retain(|pin| BTreeSet::from_iter(priorities(pin.section).into_values()).len() > 1);
         if !ranked.is_empty() {
             reject(
-                rule,
-                &ranked,
+                &[rule],
                 "resources are in node affinity rules with multiple priorities",
+            );
+            reject(
+                &ranked,
+                "resources are in a resource affinity rule and cannot be in a node affinity rule with \
+                 multiple priorities",
             );
         }
     }
     for rule in &apart {
         if rule.members.len() > hosts.len() {
-            reject(
-                rule,
-                &[],
-                "rule defines more resources than available nodes",
-            );
+            reject(&[rule], "rule defines more resources than available nodes");
         }
         for other in &together {
             if group_of(other).is_some_and(|group| group.intersection(&rule.members).count() > 1) {
                 reject(
-                    rule,
-                    &[],
+                    &[rule],
                     "rule shares two or more resources with a positive resource affinity rule",
                 );
                 reject(
-                    other,
-                    &[],
+                    &[other],
                     "rule shares two or more resources with a negative resource affinity rule",
                 );
             }
@@ -126,22 +123,30 @@ pub fn violations<'a>(
             .collect();
         if room.len() < confined {
             reject(
-                rule,
-                &pins,
+                &[rule],
                 "two or more resources are restricted to less nodes than available to the resources",
+            );
+            reject(
+                &pins,
+                "at least one resource is in a negative resource affinity rule and this rule would \
+                 restrict these to less nodes than available to the resources",
             );
         }
     }
     for rule in &together {
         let pins = group_of(rule).map(pins_on).unwrap_or_default();
         if pins.len() > 1 {
-            reject(rule, &pins, "resources are in multiple node affinity rules");
+            reject(&[rule], "resources are in multiple node affinity rules");
+            reject(
+                &pins,
+                "at least one resource is in a positive resource affinity rule and there are other \
+                 resources in at least one other node affinity rule already",
+            );
         }
     }
     for rule in pinned.iter().filter(|rule| Vec::len(&pins_of(rule)) > 1) {
         reject(
-            rule,
-            &[],
+            &[rule],
             "a resource is already used in another node affinity rule",
         );
     }

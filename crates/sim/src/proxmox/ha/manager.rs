@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use super::text;
 use crate::hardware::Cause;
 use crate::proxmox::access::Caller;
-use crate::proxmox::worker::{Job, TaskId, TaskKind};
+use crate::proxmox::job::{Job, TaskKind};
+use crate::proxmox::worker::TaskId;
 use crate::proxmox::{Proxmox, Section};
 
 /// After so long down a host is to be fenced, and after `FENCED` its lock has run out.

@@ -7,7 +7,7 @@ use super::{DisarmMode, check_digest, digest, edit, section_row, vmid_of};
 use crate::Pve;
 use crate::proxmox::access::Caller;
 use crate::proxmox::api::{Call, Reply, Rows, merged};
-use crate::proxmox::worker::{Job, TaskKind};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::{Proxmox, Section};
 
 const KEYS: [&str; 6] = [
@@ -81,7 +81,9 @@ impl Proxmox {
     pub fn migrate_ha_resource(&mut self, call: &Call) -> Reply {
         let vmid = self.sid(call)?;
         let target = call.host();
-        self.ha_resource_row(vmid, "")?;
+        if !self.ha.resources.contains_key(&vmid) {
+            return Err(format!("resource 'vm:{vmid}' is not HA managed").into());
+        }
         self.check_not_in_error(vmid)?;
         self.ha.queued.insert(vmid, target.to_owned());
         let mut result = json!({"sid": format!("vm:{vmid}"), "requested-node": target});

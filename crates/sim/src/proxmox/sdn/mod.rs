@@ -1,6 +1,7 @@
 //! The SDN. Writes are staged; an apply commits everyone's, and each host then reloads in its own
 //! time.
 
+mod checks;
 mod objects;
 mod views;
 
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::access::Caller;
 use super::api::{Call, Reply, Rows};
-use super::worker::{Job, TaskKind};
+use super::job::{Job, TaskKind};
 use super::{BRIDGE, Notice, Proxmox, Section, property, uuid};
 
 const RELOAD: u32 = 8;

@@ -11,8 +11,8 @@ use super::pause::PRELAUNCH;
 use crate::hardware::{Cause, DiskId};
 use crate::proxmox::api::{Call, Error, Reply};
 use crate::proxmox::downloads::path_of;
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::storage::Volume;
-use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Notice, Proxmox, Section, property};
 use kedge_base::Time;
 

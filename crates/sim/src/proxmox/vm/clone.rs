@@ -7,8 +7,8 @@ use super::Vm;
 use super::devices::Drive;
 use super::nic::Nic;
 use crate::proxmox::api::{Call, Error, Reply};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::storage::{Content, Storage};
-use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Proxmox, Section, property};
 
 const COPY: u32 = 6;
@@ -18,6 +18,11 @@ struct Copy {
     drive: Drive,
     storage: Arc<Storage>,
     linked: bool,
+}
+
+fn other_host(call: &Call) -> Option<&str> {
+    call.get("target")
+        .filter(|target| ![call.host(), "localhost"].contains(target))
 }
 
 impl Proxmox {
@@ -56,7 +61,7 @@ impl Proxmox {
                     .map(|vm| vm.write_draft(&config))
             });
         }
-        let target = call.get("target").unwrap_or(&host).to_owned();
+        let target = other_host(call).unwrap_or(&host).to_owned();
         let pool = call.get("pool").map(String::from);
         let job = job.then(1, move |proxmox| {
             let vm = proxmox.vm_mut(&host, newid)?;
@@ -82,7 +87,7 @@ impl Proxmox {
 
     fn plan_copies(&self, call: &Call) -> Result<Vec<Copy>, Error> {
         let source = self.vm(call.host(), call.vmid())?;
-        let target = call.get("target").filter(|target| *target != call.host());
+        let target = other_host(call);
         if let Some(target) = target.filter(|target| !self.hosts.contains_key(*target)) {
             return Err(format!("no such cluster node '{target}'").into());
         }
@@ -110,6 +115,12 @@ impl Proxmox {
         let mut copies = Vec::new();
         for (key, value) in &source.config {
             self.require_use(call.caller, None, key, value)?;
+            if matches!(property::family(key), "hostpci" | "usb") {
+                self.require_device(call.caller, key, value)?;
+            }
+            if key == "tpmstate0" && !linked && source.running.is_some() {
+                return Err("cannot clone TPM state while VM is running".into());
+            }
             let Some(drive) = Drive::of(key, value) else {
                 continue;
             };
@@ -124,9 +135,11 @@ impl Proxmox {
                 );
             }
             if linked && drive.is_disk() && !source.is_template() {
-                return Err(
-                    format!("Linked clone feature is not supported for drive '{key}'").into(),
-                );
+                return Err(format!(
+                    "Linked clone feature is not supported for '{}' ({key})",
+                    drive.volume
+                )
+                .into());
             }
             if drive.is_disk() || drive.is_cloud_init() {
                 let storage = destination.clone().unwrap_or(own);
@@ -135,7 +148,7 @@ impl Proxmox {
                     key: key.clone(),
                     drive,
                     storage,
-                    linked,
+                    linked: linked && key != "tpmstate0",
                 });
             }
         }

@@ -4,7 +4,7 @@
 use super::devices::Drive;
 use super::{Vm, checks};
 use crate::proxmox::api::{Call, Error, Reply, is_option};
-use crate::proxmox::worker::{Job, TaskKind};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::{Proxmox, property};
 
 const STALE: &str = "checksum mismatch (file change by other user?)";
@@ -69,12 +69,21 @@ impl Proxmox {
         let storage =
             options(call).find_map(|(key, value)| self.allocates_on(&Drive::of(key, value)?));
         let edit = call.clone();
-        let job =
-            Job::new(TaskKind::Config, call.vmid()).then_locking(storage, 1, move |proxmox| {
+        let waits = call.get("background_delay").is_some();
+        let job = Job::new(TaskKind::Config, call.vmid()).then_locking(
+            storage,
+            u32::from(!waits),
+            move |proxmox| {
                 proxmox
                     .edit_config(&edit)
                     .map_err(|error| error.to_string().trim_start_matches("500 ").to_owned())
-            });
+            },
+        );
+        if waits {
+            return self
+                .reply_with_outcome(call, job)
+                .map_err(|why| format!("failed to update VM {}: {why}", call.vmid()).into());
+        }
         self.reply_with_task(call, job)
     }
 
@@ -85,17 +94,8 @@ impl Proxmox {
         self.schedule_rounds();
     }
 
-    /// Everything that can go wrong with the disk goes wrong in the task.
+    /// Everything that can go wrong goes wrong in the task.
     pub fn resize_disk(&mut self, call: &Call) -> Reply {
-        let vm = self.vm(call.host(), call.vmid())?;
-        let drive = vm.drives().find(|(key, _)| *key == call.text("disk"));
-        let storage = drive.and_then(|(_, drive)| self.storage(drive.storage()?).ok());
-        self.require_use(
-            call.caller,
-            storage.as_ref().map(|storage| storage.name.as_str()),
-            "",
-            "",
-        )?;
         let resize = call.clone();
         let job =
             Job::new(TaskKind::Resize, call.vmid()).then(1, move |proxmox| proxmox.resize(&resize));
@@ -249,6 +249,8 @@ impl Proxmox {
         if !drive.is_disk() {
             return Err("you can't resize a cdrom".to_owned());
         }
+        self.require_use(call.caller, drive.storage(), "", "")
+            .map_err(|error| error.to_string())?;
         let volume = self
             .volumes
             .get_mut(&drive.volume)

@@ -7,8 +7,8 @@ use crate::Pve;
 use crate::hardware::Image;
 use crate::proxmox::api::{Call, Error, Reply};
 use crate::proxmox::downloads::TALOS_IMAGE_SIZE;
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::storage::{Content, SHARED_STORAGE};
-use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{BRIDGE, Proxmox, Section, property};
 
 /// The vmid of the Talos template that is there from the start.

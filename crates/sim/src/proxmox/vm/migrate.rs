@@ -6,7 +6,7 @@ use super::Vm;
 use super::devices::Drive;
 use crate::proxmox::access::Caller;
 use crate::proxmox::api::{Call, Error, Reply};
-use crate::proxmox::worker::{Job, TaskKind};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::{Proxmox, property};
 
 const ABORTED: &str = "migration aborted";

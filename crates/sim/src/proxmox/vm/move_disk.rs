@@ -4,8 +4,8 @@ use super::devices::Drive;
 use crate::hardware::DiskId;
 use crate::proxmox::api::{Call, Error, Reply};
 use crate::proxmox::ha::STALE;
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::storage::Content;
-use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Proxmox, Section, property};
 
 const COPY: u32 = 6;

@@ -3,7 +3,7 @@
 use super::Run;
 use super::nic::Nic;
 use crate::proxmox::api::{Call, Reply};
-use crate::proxmox::worker::{Job, TaskKind};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::{Notice, Proxmox, property};
 
 /// QEMU has started, and its CPUs have never run.

@@ -9,7 +9,9 @@ use crate::proxmox::{Proxmox, Section, property};
 const AT_ONCE: &str = "description tags onboot protection startup lock hookscript shares cpulimit cpuunits \
     vmstatestorage migrate_downtime migrate_speed unused";
 /// Options of an attached disk that QEMU reads only at its start.
-const COLD_DISK_OPTIONS: [&str; 7] = ["aio", "cache", "discard", "iothread", "queues", "ro", "ssd"];
+const COLD_DISK_OPTIONS: [&str; 9] = [
+    "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor",
+];
 
 fn still_busy(key: &str) -> String {
     format!("error on hot-unplugging device '{key}' - still busy in guest?")
@@ -92,6 +94,18 @@ impl Vm {
             ("vcpus", ..) => self.hotplugs("cpu"),
             ("tablet", ..) => self.hotplugs("usb"),
             ("balloon", ..) => (old == Some("0")) == (new == Some("0")),
+            ("agent", ..) => {
+                let cold = |value: Option<&str>| {
+                    let mut fields = property::parse(value?, "enabled");
+                    fields.remove("fstrim_cloned_disks");
+                    Some(fields)
+                };
+                cold(old) == cold(new)
+            }
+            ("efidisk" | "tpmstate", ..) => false,
+            (_, Some(old), Some(new)) if old.is_disk() != new.is_disk() => {
+                return Err("unable to change media type".to_owned());
+            }
             (_, Some(old), Some(new)) if old.volume == new.volume => COLD_DISK_OPTIONS
                 .iter()
                 .all(|option| old.options.get(*option) == new.options.get(*option)),
@@ -111,6 +125,9 @@ impl Vm {
                     return Err(still_busy(key));
                 }
                 true
+            }
+            ("ide" | "sata", Some(_), Some(_)) if self.hotplugs("disk") => {
+                return Err(format!("can't unplug device '{key}'"));
             }
             _ => false,
         })

@@ -4,8 +4,8 @@
 use super::pause::PRELAUNCH;
 use crate::hardware::{Cause, ToGuest};
 use crate::proxmox::access::Caller;
-use crate::proxmox::api::{Call, Reply};
-use crate::proxmox::worker::{Job, TaskKind};
+use crate::proxmox::api::{Call, Error, Reply};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::{Notice, Proxmox};
 
 const SHUTDOWN: u32 = 5;
@@ -21,6 +21,12 @@ impl Proxmox {
     }
 
     pub fn stop_vm(&mut self, call: &Call) -> Reply {
+        if call.flag("overrule-shutdown") && self.ha.manages(call.vmid()) {
+            return Err(Error::field(
+                "overrule-shutdown",
+                "Not applicable for HA resources.",
+            ));
+        }
         self.stop_as(TaskKind::Stop, call)
     }
 

@@ -56,39 +56,49 @@ impl Proxmox {
         let privileges = privileges_for(key, value)
             .ok_or_else(|| format!("only root can set '{key}' config"))?;
         self.require_on_vm(call, call.vmid(), privileges)?;
-        let device = property::parse(value, "host");
-        let mapping =
-            |path: String| self.require(call.caller, &format!("/mapping/{path}"), "Mapping.Use");
-        match (
-            property::family(key),
-            device.get("host"),
-            device.get("mapping"),
-        ) {
-            ("startup", ..) => self.require(call.caller, "/", "Sys.Modify"),
+        match property::family(key) {
+            "startup" => self.require(call.caller, "/", "Sys.Modify"),
             _ if value.is_empty() => Ok(()),
-            ("serial", ..) if value != "socket" => {
+            "serial" if value != "socket" => {
                 Err(format!("only root can modify '{key}' config for real devices").into())
             }
-            ("usb", Some(host), _) if host.eq_ignore_ascii_case("spice") => Ok(()),
-            ("usb", Some(_), _) => {
-                Err(format!("only root can set '{key}' config for real devices").into())
+            "hostpci" | "usb" => self.require_device(call.caller, key, value),
+            "rng" if value.contains("/dev/hwrng") => {
+                self.require(call.caller, "/mapping/hwrng", "Mapping.Use")
             }
-            ("hostpci", Some(_), _) => {
-                Err(format!("only root can set '{key}' config for non-mapped devices").into())
-            }
-            ("hostpci" | "usb", None, None) => {
-                Err("either 'host' or 'mapping' must be set.".into())
-            }
-            ("hostpci", ..) if device.contains_key("romfile") => {
-                Err(Error::field(key, "only root@pam can set 'romfile' option"))
-            }
-            ("hostpci", _, Some(name)) => mapping(format!("pci/{name}")),
-            ("usb", _, Some(name)) => mapping(format!("usb/{name}")),
-            ("rng", ..) if value.contains("/dev/hwrng") => mapping("hwrng".to_owned()),
             _ if Drive::of(key, value).is_some_and(|drive| drive.is_cloud_init()) => {
                 self.require_on_vm(call, call.vmid(), &["VM.Config.Cloudinit"])
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Anyone but root gets a host's PCI or USB device only by a mapping.
+    pub(super) fn require_device(
+        &self,
+        caller: Caller,
+        key: &str,
+        value: &str,
+    ) -> Result<(), Error> {
+        let device = property::parse(value, "host");
+        let (bus, unmapped) = if key.starts_with("usb") {
+            ("usb", "real")
+        } else {
+            ("pci", "non-mapped")
+        };
+        match (device.get("host"), device.get("mapping")) {
+            _ if caller == Caller::Root => Ok(()),
+            (Some(host), _) if host.eq_ignore_ascii_case("spice") => Ok(()),
+            (Some(_), _) => {
+                Err(format!("only root can set '{key}' config for {unmapped} devices").into())
+            }
+            (None, None) => Err("either 'host' or 'mapping' must be set.".into()),
+            _ if device.contains_key("romfile") => {
+                Err(Error::field(key, "only root@pam can set 'romfile' option"))
+            }
+            (None, Some(name)) => {
+                self.require(caller, &format!("/mapping/{bus}/{name}"), "Mapping.Use")
+            }
         }
     }
 

@@ -8,8 +8,8 @@ use super::nic::Nic;
 use crate::hardware::Cause;
 use crate::proxmox::api::{Call, Error, Reply};
 
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::storage::{Content, Volume};
-use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Notice, Proxmox, Section, property};
 
 const DURATION: u32 = 8;

@@ -9,8 +9,8 @@ use super::Vm;
 use super::devices::Drive;
 
 use crate::proxmox::api::{Call, Reply, Rows};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::storage::Volume;
-use crate::proxmox::worker::{Job, TaskKind};
 use crate::proxmox::{Notice, Proxmox, Section, property};
 use kedge_base::Time;
 

@@ -6,7 +6,7 @@ use super::nic::{Nic, SCRIPTS, ScriptFailure, tap_name};
 use super::pause::PRELAUNCH;
 use super::{Run, Vm};
 use crate::hardware::{Cause, ToGuest};
-use crate::proxmox::worker::{Job, TaskKind};
+use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::{MAPPING, Notice, Proxmox, property};
 
 impl Job {
