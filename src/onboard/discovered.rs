@@ -84,6 +84,14 @@ pub fn keys(object: Value) -> Keys {
 }
 
 impl DiscoveredCluster {
+    pub fn has_cloud_init(&self, node: &NodeDraft) -> bool {
+        let turns_it_off = |keys: &Keys| {
+            keys.get("vm")
+                .is_some_and(|vm| vm.get("cloudInit").is_some())
+        };
+        node.is_nocloud && !turns_it_off(&node.keys) && !turns_it_off(&self.keys)
+    }
+
     fn control_planes(&self) -> impl Iterator<Item = &NodeDraft> + Clone {
         self.nodes
             .iter()
@@ -141,6 +149,7 @@ impl DiscoveredCluster {
                 node_address: Some(node.address.into()),
                 is_metal: node.is_metal,
                 is_nocloud: node.is_nocloud,
+                has_boot_address: self.has_cloud_init(node),
                 workloads_on_control_planes: has_workloads,
             },
         };

@@ -4,7 +4,9 @@
 //! To add a release:
 //!
 //! 1. Add its row to `RELEASES`, with the Kubernetes range from Talos's support matrix. Add its
-//!    `DefaultEtcdVersion` to `etcd_of`.
+//!    `DefaultEtcdVersion` to `etcd_of`. Once it is released, raise `NEWEST_KNOWN`, and give it a
+//!    judge: copy `tests/judge/go.mod` to `older/`, require the new library, and extend `MINORS`.
+//!    `.ci/interop judge` then lists most of the rest.
 //! 2. For each change that kedge must follow, add a [`Feature`], list it in that row, and check it
 //!    with `is_in`.
 //! 3. In `schema/*.txt`, add new kinds and fields with `since=`, and put `until=` on those that
@@ -35,6 +37,10 @@ pub enum Feature {
     /// A patch can set an optional field to its zero value. kedge follows no talosctl older than
     /// this.
     ZeroValuePatches,
+    /// A volume's `maxSize` may be a percentage.
+    RelativeSizes,
+    /// A size may be negative, to leave that much free.
+    NegativeSizes,
     /// An upgrade is an install through `LifecycleService` and then a reboot, in place of one
     /// `Upgrade` call.
     LifecycleService,
@@ -90,6 +96,7 @@ const RELEASES: &[Release] = &[
             Feature::NetworkDocuments,
             Feature::UkiCmdline,
             Feature::ZeroValuePatches,
+            Feature::RelativeSizes,
         ],
     },
     Release {
@@ -101,6 +108,7 @@ const RELEASES: &[Release] = &[
             Feature::ArgumentLists,
             Feature::EmptyArgumentsOverwrite,
             Feature::HostDnsValidation,
+            Feature::NegativeSizes,
         ],
     },
     Release {
@@ -114,10 +122,20 @@ const RELEASES: &[Release] = &[
             Feature::DiskImageEnrolsKeys,
         ],
     },
+    Release {
+        talos: Minor::v1(15),
+        kubernetes: Minor::v1(33)..=Minor::v1(38),
+        introduced: &[],
+    },
 ];
 
 pub const OLDEST_KNOWN: Minor = RELEASES[0].talos;
-pub const NEWEST_KNOWN: Minor = RELEASES[RELEASES.len() - 1].talos;
+/// The newest whose released library kedge is checked against. Of a later row, only the source of a
+/// pre-release was read. It has no contract, which could never be corrected; its unknown keys are
+/// left to the node; and an upgrade to it waits for approval.
+pub const NEWEST_KNOWN: Minor = Minor::v1(14);
+/// The last that the tables say anything about.
+pub const NEWEST_LISTED: Minor = RELEASES[RELEASES.len() - 1].talos;
 
 impl Feature {
     /// The release that introduced it.
@@ -136,7 +154,8 @@ impl Feature {
 
 /// Every known release, oldest first.
 pub fn known() -> impl DoubleEndedIterator<Item = Minor> {
-    RELEASES.iter().map(|release| release.talos)
+    let listed = RELEASES.iter().map(|release| release.talos);
+    listed.filter(|talos| *talos <= NEWEST_KNOWN)
 }
 
 /// `None` for a Talos release that kedge does not know.

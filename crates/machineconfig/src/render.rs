@@ -12,7 +12,7 @@ use super::document::{self, LEGACY};
 use super::generate;
 use super::patch::{Draft, Variables};
 use super::releases::Feature;
-use super::schema::Dialect;
+use super::schema::{self, Dialect};
 use super::{Bundle, Config, Patch, overrides, validate};
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::Node;
@@ -45,6 +45,8 @@ pub struct Inputs {
     pub is_metal: bool,
     /// Any other image names its links by where they are plugged in.
     pub is_nocloud: bool,
+    /// Cloud-init or a kernel argument sets up its first link, whatever its config says.
+    pub has_boot_address: bool,
     pub workloads_on_control_planes: bool,
 }
 
@@ -153,7 +155,8 @@ fn add_own_settings(
                 .hint("declare `${kedge:cluster.vip}` on that link in a patch")
                 .into());
         }
-        add(draft, vip_patch(vip, inputs.contract))?;
+        let needs_dhcp = relies_on_default_dhcp(&draft.documents, inputs);
+        add(draft, vip_patch(vip, inputs.contract, needs_dhcp))?;
     }
     if inputs.is_metal
         && !has_any(
@@ -253,13 +256,49 @@ pub(super) fn vips(documents: &[Node]) -> impl Iterator<Item = IpAddr> {
         .filter_map(|address| address?.as_text()?.parse().ok())
 }
 
-/// Neither form gives the link an address or DHCP, so the address from cloud-init stays as it is.
-fn vip_patch(vip: IpAddr, contract: Minor) -> serde_json::Value {
-    if !Feature::NetworkDocuments.is_in(contract) {
-        json!({"machine": {"network": {"interfaces": [{"interface": LINK, "vip": {"ip": vip}}]}}})
-    } else {
-        json!({"apiVersion": "v1alpha1", "kind": "Layer2VIPConfig", "name": vip, "link": LINK})
+/// Whether the node's address can only come from the DHCP that Talos runs on a link that nothing
+/// configures.
+fn relies_on_default_dhcp(documents: &[Node], inputs: &Inputs) -> bool {
+    if inputs.has_boot_address {
+        return false;
     }
+    // Any of these turns the default off, with or without a VIP.
+    let configures_links = |document: &Node| {
+        let kind = document::kind_of(document);
+        kind.starts_with("DHCP")
+            || schema::kind(kind).is_some_and(|it| it.name_group == Some("link"))
+    };
+    if documents.iter().any(configures_links) {
+        return false;
+    }
+    let links = document::lookup(documents, "machine.network.interfaces").and_then(Node::as_list);
+    !links.unwrap_or_default().iter().any(|link| {
+        let name = document::text_at(link, &["interface"]);
+        let mut addresses = document::items_at(link, &["addresses"])
+            .iter()
+            .chain(link.get("cidr"));
+        let is_the_nodes = |address: &Node| {
+            let address = address
+                .as_text()
+                .and_then(|text| text.split('/').next()?.parse().ok());
+            address.is_some() && address == inputs.node_address
+        };
+        let decides_dhcp = name.is_none_or(|name| name == LINK) && link.get("dhcp").is_some();
+        decides_dhcp || addresses.any(is_the_nodes)
+    })
+}
+
+/// The link keeps the address that it has. An entry under `interfaces` ends Talos's default DHCP on
+/// that link, so there it must be asked for.
+fn vip_patch(vip: IpAddr, contract: Minor, needs_dhcp: bool) -> serde_json::Value {
+    if Feature::NetworkDocuments.is_in(contract) {
+        return json!({"apiVersion": "v1alpha1", "kind": "Layer2VIPConfig", "name": vip, "link": LINK});
+    }
+    let mut link = json!({"interface": LINK, "vip": {"ip": vip}});
+    if needs_dhcp {
+        link["dhcp"] = json!(true);
+    }
+    json!({"machine": {"network": {"interfaces": [link]}}})
 }
 
 fn install_patch(inputs: &Inputs) -> serde_json::Value {

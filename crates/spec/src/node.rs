@@ -45,7 +45,8 @@ pub fn read(
         is_metal,
         has_secure_boot,
     };
-    let (config, schematic) = talos.render(entry, build, context, diagnostics)?;
+    let has_cloud_init = !is_metal && vm.as_ref().is_some_and(|vm| vm.cloud_init != Some(false));
+    let (config, schematic) = talos.render(entry, build, has_cloud_init, context, diagnostics)?;
     let node_vm = |(vmid, vm): (VmId, format::Vm)| {
         let node_vm = NodeVm {
             entry,

@@ -114,6 +114,7 @@ impl<'a> Talos<'a> {
         &mut self,
         node: &Entry,
         build: Build,
+        has_cloud_init: bool,
         context: &ClusterContext,
         diagnostics: &mut Diagnostics,
     ) -> Option<(Config, Option<SchematicChoice>)> {
@@ -145,6 +146,7 @@ impl<'a> Talos<'a> {
             node_address: node.ip.map(Into::into),
             is_metal: node.vmid.is_none(),
             is_nocloud: !build.is_metal,
+            has_boot_address: has_cloud_init || schematic.as_ref().is_some_and(sets_an_address),
             workloads_on_control_planes: context.workloads_on_control_planes,
         };
         if let Some(problem) = base
@@ -190,6 +192,15 @@ impl<'a> Talos<'a> {
         }
         Some((rendered.config, schematic))
     }
+}
+
+/// With the kernel argument `ip=`.
+fn sets_an_address(schematic: &SchematicChoice) -> bool {
+    let mut words = schematic
+        .text
+        .iter()
+        .flat_map(|text| text.split_whitespace());
+    words.any(|word| word.trim_start_matches(['"', '\'']).starts_with("ip="))
 }
 
 fn check_versions(

@@ -213,12 +213,7 @@ fn draft_node(
 /// The nodes whose address neither cloud-init nor their config gives.
 fn dhcp_note(discovered: &DiscoveredCluster) -> Option<Problem> {
     let is_leased = |node: &&NodeDraft| {
-        let own = node.keys.get("vm").and_then(|vm| vm.get("cloudInit"));
-        let has_cloud_init = node.is_nocloud
-            && own
-                .or(discovered.keys.get("vm").and_then(|vm| vm.get("cloudInit")))
-                .is_none();
-        !has_cloud_init
+        !discovered.has_cloud_init(node)
             && !node
                 .config
                 .text()

@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use super::settings::{document, items};
+use kedge_machineconfig::compatibility::NEWEST_KNOWN;
 use kedge_machineconfig::schema::{self, Dialect};
 
 const KNOWN: &str = "interface deviceSelector addresses routes mtu dhcp dhcpOptions vip vlans bond bridge wireguard";
@@ -117,7 +118,7 @@ fn bond(
             .iter()
             .find(|(old, _)| old == key)
             .map_or(key.as_str(), |(_, new)| new);
-        let mut fields = schema::record("BondConfig").fields(Dialect::NEWEST);
+        let mut fields = schema::record("BondConfig").fields(Dialect::of(NEWEST_KNOWN));
         match fields.find(|field| field.name.eq_ignore_ascii_case(renamed)) {
             Some(field) => own[field.name] = value.clone(),
             None => lose(&format!("bond.{key}")),

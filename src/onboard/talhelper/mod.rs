@@ -62,6 +62,7 @@ pub fn draft(
         node_address: None,
         is_metal: false,
         is_nocloud: false,
+        has_boot_address: false,
         workloads_on_control_planes: false,
     };
     let mut conversion = Conversion {

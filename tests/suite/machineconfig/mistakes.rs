@@ -98,7 +98,10 @@ fn versions_that_do_not_go_together_are_refused() {
         "Talos v1.13 cannot read configs of contract v1.14"
     );
     assert_eq!(
-        refusal(inputs(15, Worker)),
+        refusal(Inputs {
+            kubernetes: Version::new(1, 37, 0),
+            ..inputs(15, Worker)
+        }),
         "kedge cannot generate configs of contract v1.15"
     );
     assert_eq!(refusal(inputs(8, Worker)), "Talos v1.8 is too old");
@@ -119,6 +122,7 @@ fn what_kedge_does_not_know_only_warns_on_a_newer_talos() {
     let rendered = render(
         &Inputs {
             talos: Version::new(1, 15, 0),
+            kubernetes: Version::new(1, 37, 0),
             ..inputs(14, Worker)
         },
         &patches,

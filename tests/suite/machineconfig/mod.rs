@@ -5,3 +5,4 @@ mod pki;
 mod render;
 mod schema;
 mod schematic;
+mod site;

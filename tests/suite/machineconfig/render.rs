@@ -28,7 +28,8 @@ fn r13_a_talos_upgrade_changes_nothing_in_the_config() {
     ];
     for contract in 9..=13 {
         let before = config(contract, Role::ControlPlane, &patches);
-        for talos in contract..=15 {
+        // 1.15 no longer runs this Kubernetes, and nothing is known of 1.16.
+        for talos in (contract..=14).chain([16]) {
             let upgraded = Inputs {
                 talos: Version::new(1, talos, 0),
                 ..inputs(contract, Role::ControlPlane)
@@ -99,6 +100,92 @@ fn the_vip_is_added_once_and_only_to_control_planes() {
     assert_eq!(
         document(&tuned, "")["machine"]["network"]["interfaces"],
         expected
+    );
+}
+
+#[test]
+fn the_vip_keeps_dhcp_on_where_nothing_else_gives_the_address() {
+    let link = |contract, has_boot_address, patches: &[&str]| {
+        let inputs = Inputs {
+            has_boot_address,
+            talos: Version::new(1, 12, 0),
+            ..inputs(contract, Role::ControlPlane)
+        };
+        let legacy = document(&render(&inputs, patches).unwrap().config, "");
+        let links = legacy["machine"]["network"]["interfaces"].as_array();
+        links?
+            .iter()
+            .find(|link| link["interface"] == "eth0")
+            .cloned()
+    };
+    let dhcp = |has_boot_address, links: &str| {
+        let patch = format!("machine: {{network: {{interfaces: [{links}]}}}}");
+        link(11, has_boot_address, &[&patch]).unwrap()["dhcp"].as_bool()
+    };
+    assert_eq!(dhcp(true, ""), None);
+    for (links, expected) in [
+        ("", Some(true)),
+        ("{interface: eth1, dhcp: true}", Some(true)),
+        ("{interface: eth1, addresses: [10.0.0.11/24]}", Some(true)),
+        ("{interface: eth0, addresses: [198.51.100.11/24]}", None),
+        (
+            "{deviceSelector: {physical: true}, addresses: [198.51.100.11/24]}",
+            None,
+        ),
+        ("{deviceSelector: {physical: true}, dhcp: true}", None),
+        ("{interface: eth0, dhcp: false}", Some(false)),
+    ] {
+        assert_eq!(dhcp(false, links), expected, "{links}");
+    }
+    let own = "{apiVersion: v1alpha1, kind: LinkConfig, name: eth0, addresses: [{address: 198.51.100.11/24}]}";
+    assert!(link(11, false, &[own]).unwrap()["dhcp"].is_null());
+    assert_eq!(link(12, false, &[]), None);
+}
+
+#[test]
+fn from_contract_1_14_a_patch_replaces_or_clears_the_search_domains() {
+    let domains = |contract, last: &str| {
+        let patch = |list| {
+            format!(
+                "{{apiVersion: v1alpha1, kind: ResolverConfig, searchDomains: {{domains: {list}}}}}"
+            )
+        };
+        let inputs = Inputs {
+            talos: Version::new(1, 14, 3),
+            ..inputs(contract, Role::Worker)
+        };
+        let config = render(&inputs, &[&patch("[a]"), &patch(last)])
+            .unwrap()
+            .config;
+        document(&config, "ResolverConfig")["searchDomains"]["domains"].take()
+    };
+    assert_eq!(domains(14, "[b]"), json!(["b"]));
+    assert_eq!(domains(14, "[]"), json!([]));
+    assert_eq!(domains(13, "[b]"), json!(["a", "b"]));
+}
+
+#[test]
+fn talos_1_15_takes_contract_1_14_and_judges_for_itself_what_kedge_does_not_know() {
+    let on = |talos, kubernetes| Inputs {
+        talos: Version::new(1, talos, 0),
+        kubernetes: Version::new(1, kubernetes, 0),
+        ..inputs(14, Role::ControlPlane)
+    };
+    let plain = |inputs| text(&render(&inputs, &[]).unwrap().config);
+    assert_eq!(plain(on(15, 37)), plain(on(14, 37)));
+    assert!(render(&on(15, 38), &[]).is_ok());
+    assert!(render(&on(14, 38), &[]).is_err() && render(&on(15, 32), &[]).is_err());
+
+    let bond =
+        "{apiVersion: v1alpha1, kind: BondConfig, name: bond0, links: [eth1], primary: eth1}";
+    assert_eq!(render(&on(15, 37), &[bond]).unwrap().warnings, []);
+    assert!(render(&on(14, 37), &[bond]).is_err());
+    let unknown = "{apiVersion: v1alpha1, kind: DiskSMARTConfig, interval: 30m0s}";
+    let rendered = render(&on(15, 37), &[unknown]).unwrap();
+    assert_eq!(rendered.warnings.len(), 1);
+    assert_eq!(
+        document(&rendered.config, "DiskSMARTConfig")["interval"],
+        "30m0s"
     );
 }
 
@@ -486,5 +573,9 @@ fn what_a_kubernetes_release_removed_is_found_in_either_shape() {
         [31, 32].map(|minor| compatibility::supports(Minor::v1(14), Minor::v1(minor))),
         [Some(false), Some(true)]
     );
-    assert_eq!(compatibility::supports(Minor::v1(15), Minor::v1(37)), None);
+    assert_eq!(
+        compatibility::kubernetes_range(Minor::v1(15)),
+        Some(Minor::v1(33)..=Minor::v1(38))
+    );
+    assert_eq!(compatibility::supports(Minor::v1(16), Minor::v1(37)), None);
 }

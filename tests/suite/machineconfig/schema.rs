@@ -35,7 +35,7 @@ fn every_conflict_names_a_legacy_field() {
 
 #[test]
 fn every_flag_is_known() {
-    let known = "always replace by secret since until controlplane names needs only with";
+    let known = "always replace by secret since until contract controlplane names needs only with";
     for line in FILES
         .iter()
         .flat_map(|file| file.lines())

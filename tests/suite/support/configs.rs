@@ -27,6 +27,7 @@ pub fn inputs(contract: u64, role: Role) -> Inputs {
         node_address: Some([198, 51, 100, 11].into()),
         is_metal: false,
         is_nocloud: true,
+        has_boot_address: true,
         workloads_on_control_planes: false,
     }
 }

@@ -143,8 +143,15 @@ impl<'a> Operation<'a> {
                     .ok_or_else(|| missing(&self.path));
             }
             Verb::Test => {
-                let holds = reach(document, &self.path)
-                    .map_or(in_map && given().is_null(), |node| *node == given());
+                // To talosctl, null also equals an empty list or map.
+                let is_empty = |node: &Node| {
+                    node.as_list().is_some_and(<[Node]>::is_empty)
+                        || node.as_map().is_some_and(|map| map.is_empty())
+                };
+                let holds = match reach(document, &self.path) {
+                    Some(node) => *node == given() || (given().is_null() && is_empty(node)),
+                    None => in_map && given().is_null(),
+                };
                 if holds {
                     return Ok(());
                 }

@@ -93,6 +93,8 @@ impl Merger {
             {
                 self.warn_ignored("a percentage after a size", new.line);
             }
+            // To Go, empty bytes differ from none.
+            Type::Formatted(Format::Base64) => *old = new,
             _ if is_zero(of, &new, self.dialect) && !is_overwritten_by_zero(of) => {
                 if !is_zero(of, old, self.dialect) {
                     self.warn_ignored("an empty or zero one", new.line);
@@ -155,8 +157,9 @@ impl Merger {
                 .entry(field.name.to_owned())
                 .or_insert_with(|| Value::List(Vec::new()).into());
             if let (Value::List(old), Value::List(new)) = (&mut list.value, new.value) {
+                let earlier = old.len();
                 for item in new {
-                    self.item(field, inner, old, item)?;
+                    self.item(field, inner, old, earlier, item)?;
                 }
             }
             return Ok(());
@@ -172,11 +175,13 @@ impl Merger {
         Ok(())
     }
 
+    /// The first `earlier` items were there before this patch.
     fn item(
         &mut self,
         field: &Field,
         of: &Type,
         items: &mut Vec<Node>,
+        earlier: usize,
         new: Node,
     ) -> Result<(), Problem> {
         let key_of = |item: &Node, key: &str| {
@@ -193,11 +198,16 @@ impl Merger {
         // Go compares a selector's `physical` by address, so no two selectors that set it are
         // equal.
         let key = key.filter(|key| new.at(&[key, "physical"]).is_none());
-        match key.and_then(|key| {
-            items
-                .iter()
-                .position(|item| key_of(item, key) == key_of(&new, key))
-        }) {
+        let index = key.and_then(|key| {
+            let is_same = |item: &Node| key_of(item, key) == key_of(&new, key);
+            if field.replace {
+                // Such items never replace others of the same patch.
+                items[..earlier].iter().rposition(is_same)
+            } else {
+                items.iter().position(is_same)
+            }
+        });
+        match index {
             Some(index) if field.replace => items[index] = new,
             Some(index) => return self.value(of, &mut items[index], new),
             None => items.push(new),

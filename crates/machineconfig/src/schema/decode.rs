@@ -95,6 +95,16 @@ impl Decoder {
                     .map(|item| self.value(inner, item))
                     .collect(),
             )),
+            (Type::Formatted(format), Value::Scalar(scalar))
+                if let Some(feature) = format.needs(scalar.text())
+                    && !feature.is_in(self.dialect.talos) =>
+            {
+                let place = self.origin.path(&self.path, ".");
+                let problem = Problem::new(format!("`{place}` must be a plain size such as 10GiB"));
+                let hint = format!("this form needs Talos {} or newer", feature.since());
+                self.invalid.push(problem.at_line(node.line).hint(hint));
+                return node.clone();
+            }
             (_, Value::Scalar(scalar)) => typed(of, scalar).map(|node| node.value),
             _ => None,
         };

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use regex::Regex;
 use zeroize::Zeroizing;
 
+use crate::Feature;
 use kedge_base::yaml::{Node, Scalar};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,6 +94,15 @@ impl Format {
             .iter()
             .find(|entry| entry.1 == self)
             .map_or("text", |entry| entry.2)
+    }
+
+    /// For a way of writing a value that older releases cannot read.
+    pub fn needs(self, text: &str) -> Option<Feature> {
+        match self {
+            Self::Share | Self::Size if text.starts_with('-') => Some(Feature::NegativeSizes),
+            Self::Share if text.ends_with('%') => Some(Feature::RelativeSizes),
+            _ => None,
+        }
     }
 
     pub fn zero(self) -> Node {

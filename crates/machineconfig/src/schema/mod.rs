@@ -15,7 +15,7 @@ pub use encode::{encode, is_zero};
 pub use format::Format;
 pub use table::{FILES, RECORDS, kind, kinds, record};
 
-use super::releases::{Feature, NEWEST_KNOWN};
+use super::releases::{Feature, NEWEST_LISTED};
 use kedge_base::Minor;
 
 /// Which release's rules apply.
@@ -29,7 +29,7 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    pub const NEWEST: Self = Self::of(NEWEST_KNOWN);
+    pub const NEWEST: Self = Self::of(NEWEST_LISTED);
 
     pub const fn of(release: Minor) -> Self {
         Self {
@@ -88,6 +88,8 @@ pub struct Field {
     pub name: &'static str,
     pub of: Type,
     pub releases: RangeInclusive<Minor>,
+    /// `releases` are those of the rules of merging, and not of the node.
+    pub follows_contract: bool,
     /// Written even when empty.
     pub always: bool,
     /// A patch's value takes the place of the old one. With `keys`, that holds for each item.
@@ -109,15 +111,24 @@ pub struct Conflict {
 
 impl Record {
     pub fn fields(&self, dialect: Dialect) -> impl Iterator<Item = &Field> {
-        self.fields
-            .iter()
-            .filter(move |field| field.releases.contains(&dialect.talos))
+        self.fields.iter().filter(move |field| field.is_in(dialect))
     }
 
     pub fn field(&self, name: &str, dialect: Dialect) -> Option<&Field> {
         self.fields
             .iter()
-            .find(|field| field.name == name && field.releases.contains(&dialect.talos))
+            .find(|field| field.name == name && field.is_in(dialect))
+    }
+}
+
+impl Field {
+    fn is_in(&self, dialect: Dialect) -> bool {
+        let release = if self.follows_contract {
+            dialect.tools
+        } else {
+            dialect.talos
+        };
+        self.releases.contains(&release)
     }
 }
 

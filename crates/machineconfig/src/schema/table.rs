@@ -76,6 +76,7 @@ fn read() -> BTreeMap<&'static str, Record> {
                     major: u64::MAX,
                     minor: 0,
                 }),
+                follows_contract: flags.has("contract"),
                 always: flags.has("always"),
                 replace: flags.has("replace"),
                 keys: flags.list("by"),

@@ -1,5 +1,6 @@
 //! The mistakes that a node would refuse and that can be found without one.
 
+mod required;
 mod values;
 
 use super::compatibility::{OLDEST_KNOWN, kubernetes_range};
@@ -52,6 +53,9 @@ pub fn config(documents: &[Node], inputs: &Inputs, patches: &[Patch]) -> Result<
     if inputs.role == Role::Worker {
         check.worker(documents);
     }
+    check
+        .problems
+        .extend(required::missing(documents, inputs.role, patches));
     for document in documents {
         check.conflicts(document);
         check.own_rules(document);

@@ -33,7 +33,8 @@ const RULES: &[Rule] = &[
         requirement: "hold IP addresses, such as 192.0.2.5/24",
     },
     Rule {
-        places: "machine.kubelet.nodeIP.validSubnets cluster.etcd.advertisedSubnets cluster.etcd.listenSubnets",
+        places: "machine.kubelet.nodeIP.validSubnets KubeNodeConfig.nodeIP.validSubnets \
+                 cluster.etcd.advertisedSubnets cluster.etcd.listenSubnets",
         holds: |list| {
             texts(list).all(|text| is_address_or_subnet(text.strip_prefix('!').unwrap_or(text)))
         },
@@ -75,12 +76,54 @@ const RULES: &[Rule] = &[
         requirement: "have values that end in NoSchedule, PreferNoSchedule or NoExecute",
     },
     Rule {
-        places: "machine.kubelet.extraConfig",
+        places: "machine.kubelet.extraConfig KubeletConfig.config",
         holds: |map| {
             entries(map)
                 .all(|(key, _)| !KUBELET_RESERVED.split(' ').any(|reserved| reserved == key))
         },
         requirement: "leave alone the fields that Talos sets itself, such as `port` and `authentication`",
+    },
+    Rule {
+        places: "KubeAPIServerConfig.extraArgs",
+        holds: |flags| {
+            has_no_key_from(flags, &["anonymous-auth", "authentication-config", "oidc-"])
+        },
+        requirement: "leave `oidc-*`, `anonymous-auth` and `authentication-config` to a `KubeAuthenticationConfig`",
+    },
+    Rule {
+        places: "KubeAPIServerConfig.extraArgs",
+        holds: |flags| {
+            has_no_key_from(
+                flags,
+                &[
+                    "authorization-config",
+                    "authorization-mode",
+                    "authorization-webhook-",
+                ],
+            )
+        },
+        requirement: "leave the `authorization-*` flags to `KubeAuthorizerConfig` documents",
+    },
+    Rule {
+        places: "KubeInlineManifestConfig.name KubeExternalManifestConfig.name KubeStaticPodConfig.name",
+        holds: |name| texts(name).all(|name| name.is_empty() || SUBDOMAIN.is_match(name)),
+        requirement: "be lower-case letters, digits, `-` and `.`",
+    },
+    Rule {
+        places: "ResolverConfig.hostDNS",
+        holds: |dns| {
+            let is_on = |key| text_at(dns, &[key]) == Some("true");
+            is_on("enabled") || !(is_on("forwardKubeDNSToHost") || is_on("resolveMemberNames"))
+        },
+        requirement: "be enabled, or have `forwardKubeDNSToHost` and `resolveMemberNames` off too",
+    },
+    Rule {
+        places: "ResolverConfig.nameservers",
+        holds: |servers| {
+            items(servers)
+                .all(|it| it.get("protocol").is_some() == it.get("tlsServerName").is_some())
+        },
+        requirement: "have a `tlsServerName` for each DoT or DoH server, and for no other",
     },
     Rule {
         places: "cluster.network.cni",
@@ -147,11 +190,15 @@ const RULES: &[Rule] = &[
 
 const TAINT_EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 const KUBELET_RESERVED: &str = "apiVersion authentication authorization cgroupRoot kind kubeletCgroups port \
-                                protectKernelDefaults rotateCertificates seccompDefault staticPodPath systemCgroups";
+                                protectKernelDefaults resolvConf rotateCertificates seccompDefault staticPodPath systemCgroups";
 
 const WORD: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 static LABEL_KEY: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{WORD}$")).expect("a constant pattern")
+});
+static SUBDOMAIN: LazyLock<Regex> = LazyLock::new(|| {
+    let label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+    Regex::new(&format!(r"^{label}(\.{label})*$")).expect("a constant pattern")
 });
 static LABEL_VALUE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!("^({WORD})?$")).expect("a constant pattern"));
@@ -201,6 +248,10 @@ fn entries(map: &Node) -> impl Iterator<Item = (&str, &str)> {
         .into_iter()
         .flatten()
         .map(|(key, node)| (key.as_str(), node.as_text().unwrap_or_default()))
+}
+
+fn has_no_key_from(map: &Node, prefixes: &[&str]) -> bool {
+    entries(map).all(|(key, _)| !prefixes.iter().any(|prefix| key.starts_with(prefix)))
 }
 
 fn are_distinct(list: &Node, key: &str) -> bool {

@@ -16,13 +16,14 @@ use kedge_base::yaml::{self, Node};
 const INVENTORY: &str = "talos-bootstrap-manifests-inventory";
 
 /// Flannel's and CoreDNS's versions from Talos 1.9 on.
-const VERSIONS: [(&str, &str); 6] = [
+const VERSIONS: [(&str, &str); 7] = [
     ("v0.26.5", "v1.12.0"),
     ("v0.26.7", "v1.12.1"),
     ("v0.27.4", "v1.12.4"),
     ("v0.27.4", "v1.14.2"),
     ("0.28.8", "v1.14.6"),
-    ("0.28.9", "v1.14.6"),
+    ("0.28.9", "v1.14.7"),
+    ("0.28.9", "v1.14.7"),
 ];
 
 pub struct Manifest {

@@ -367,10 +367,11 @@ fn services(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
 }
 
 fn version(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
-    vec![Item::new(
-        "version",
-        json!({"name": "Talos", "version": boot.image.version}),
-    )]
+    let mut spec = json!({"version": boot.image.version});
+    if boot.since(13) {
+        spec["name"] = json!("Talos");
+    }
+    vec![Item::new("version", spec)]
 }
 
 fn boot_id(_: &Guests, _: &Machine, boot: &Boot) -> Vec<Item> {
