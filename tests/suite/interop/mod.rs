@@ -10,6 +10,7 @@ mod git_remotes;
 mod git_signatures;
 mod git_site;
 mod guests;
+mod judge;
 mod machineconfig;
 mod manifests;
 mod package;

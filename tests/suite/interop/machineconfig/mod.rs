@@ -1,9 +1,9 @@
 //! Machine configs, judged by talosctl 1.12.6.
 
-mod differential;
+pub mod differential;
 mod generation;
-mod patch_maker;
-mod verdicts;
+pub mod patch_maker;
+pub mod verdicts;
 
 use std::fs;
 use std::process::Command;

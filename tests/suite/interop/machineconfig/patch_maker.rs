@@ -1,7 +1,7 @@
-//! Makes patches at random, mostly well typed, from the fields that kedge's table lists for Talos
-//! 1.12.
+//! Makes patches at random, mostly well typed, from the fields that kedge's table lists for a Talos
+//! release.
 //!
-//! It reads the table with its own few lines, and talosctl judges what comes out, so a wrong entry
+//! It reads the table with its own few lines, and Talos judges what comes out, so a wrong entry
 //! shows as well.
 
 use std::collections::BTreeMap;
@@ -13,33 +13,42 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value, json};
 
-/// Words of the table that mark or name something newer than the judge, and the choice that has no
-/// name.
-const NOT_IN_1_12_6: [&str; 7] = [
-    "since=1.13",
-    "since=1.14",
-    "strictCgroupClassOrdering",
-    "external",
-    "virtiofs",
-    "btrfs",
-    "-",
+/// What the table has for a whole minor, although the judges' patch releases lack it, and the first
+/// minor whose judge has it.
+const CAME_LATER: [(&str, u64); 4] = [
+    ("strictCgroupClassOrdering", 13),
+    ("external", 13),
+    ("virtiofs", 13),
+    ("btrfs", 14),
 ];
+
+/// Whether a word of the table marks or names something that the judge of this minor lacks.
+pub fn is_lacking(word: &str, talos: u64) -> bool {
+    let minor = |flag| word.strip_prefix(flag)?.parse::<u64>().ok();
+    minor("since=1.").is_some_and(|since| talos < since)
+        || minor("until=1.").is_some_and(|until| talos > until)
+        || CAME_LATER
+            .iter()
+            .any(|(name, since)| word == *name && talos < *since)
+}
 
 pub struct PatchMaker {
     random: Xoshiro256PlusPlus,
     /// Each kind's and type's fields, with their types.
     records: BTreeMap<String, Vec<(String, String)>>,
     choices: BTreeMap<String, Vec<String>>,
+    has_argument_lists: bool,
     pub kinds: Vec<String>,
 }
 
 impl PatchMaker {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, talos: u64) -> Self {
         let random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let mut maker = Self {
             random,
             records: BTreeMap::new(),
             choices: BTreeMap::new(),
+            has_argument_lists: talos >= 13,
             kinds: Vec::new(),
         };
         let files = fs::read_dir(
@@ -52,8 +61,8 @@ impl PatchMaker {
         {
             let mut record = String::new();
             for line in fs::read_to_string(file).unwrap().lines() {
-                let is_newer = line.starts_with([' ', 'k'])
-                    && line.split(' ').any(|word| NOT_IN_1_12_6.contains(&word));
+                let is_absent = line.starts_with([' ', 'k'])
+                    && line.split(' ').any(|word| is_lacking(word, talos));
                 match (
                     line.starts_with(' '),
                     &line
@@ -66,7 +75,7 @@ impl PatchMaker {
                             name.clone(),
                             words
                                 .iter()
-                                .filter(|word| !NOT_IN_1_12_6.contains(&word.as_str()))
+                                .filter(|word| *word != "-" && !is_lacking(word, talos))
                                 .cloned()
                                 .collect(),
                         );
@@ -76,9 +85,9 @@ impl PatchMaker {
                         maker.records.insert(name.clone(), Vec::new());
                         maker
                             .kinds
-                            .extend((word == "kind" && !is_newer).then(|| name.clone()));
+                            .extend((word == "kind" && !is_absent).then(|| name.clone()));
                     }
-                    (true, [name, of, ..]) if name != "!" && !is_newer => {
+                    (true, [name, of, ..]) if name != "!" && !is_absent => {
                         maker
                             .records
                             .get_mut(&record)
@@ -128,6 +137,9 @@ impl PatchMaker {
             return (0..self.random.random_range(0..3))
                 .map(|_| self.value(inner, density))
                 .collect();
+        }
+        if of == "args" && self.has_argument_lists && self.random.random_bool(0.3) {
+            return json!({"a": self.value("[]text", density)});
         }
         if let Some(inner) = of.strip_prefix("{}").or((of == "args").then_some("text")) {
             return ["a", "b/c"]

@@ -1,6 +1,6 @@
 //! What `render` refuses, `talosctl validate` refuses too.
 
-use kedge_model::Role::{ControlPlane, Worker};
+use kedge_model::Role::{self, ControlPlane, Worker};
 
 use super::Talosctl;
 use crate::support::configs::{inputs, render_with, text};
@@ -14,6 +14,7 @@ const PAIRS: &[&str] = &[
     "machine: {network: {interfaces: [{interface: eth1, routes: [{network: <0.0.0.0/0|default>}]}]}}",
     "machine: {kubelet: {nodeIP: {validSubnets: [<'!192.0.2.1'|eth0>]}}}",
     "machine: {kubelet: {extraConfig: {<maxPods|port>: 200}}}",
+    "machine: {kubelet: {extraConfig: {<cpuManagerPolicy|resolvConf>: a}}}",
     "machine: {nodeLabels: {<a.example/B_c|a/b/c>: d}}",
     "machine: {nodeLabels: {a: <b-c|b c>}}",
     "machine: {nodeTaints: {a: 'b:<NoSchedule|Never>'}}",
@@ -42,29 +43,36 @@ const FOR_CONTROL_PLANES: [&str; 3] = [
     "cluster: {etcd: {advertisedSubnets: [192.0.2.0/24]}}",
 ];
 
+/// A role, a patch, and whether the result is valid.
+pub type Verdict = (Role, String, bool);
+
+pub fn verdicts(pairs: &[&str], for_control_planes: &[&str]) -> Vec<Verdict> {
+    let choice = regex::Regex::new("<(.*)\\|(.*)>").unwrap();
+    let mut verdicts = Vec::new();
+    for pair in pairs {
+        verdicts.push((ControlPlane, choice.replace(pair, "$1").into_owned(), true));
+        verdicts.push((ControlPlane, choice.replace(pair, "$2").into_owned(), false));
+    }
+    for patch in for_control_planes {
+        verdicts.push((ControlPlane, patch.to_string(), true));
+        verdicts.push((Worker, patch.to_string(), false));
+    }
+    for (_, patch, _) in &mut verdicts {
+        *patch = patch.replace("{kind:", "{apiVersion: v1alpha1, kind:");
+    }
+    verdicts
+}
+
+pub fn for_contract_1_12() -> Vec<Verdict> {
+    verdicts(PAIRS, &FOR_CONTROL_PLANES)
+}
+
 #[test]
 #[ignore = "interop"]
 fn kedge_and_talosctl_refuse_the_same_results() {
     let talosctl = Talosctl::with_new_secrets();
     let bundle = talosctl.bundle();
-    let choice = regex::Regex::new("<(.*)\\|(.*)>").unwrap();
-    let pairs = PAIRS.iter().flat_map(|pair| {
-        [("$1", true), ("$2", false)].map(|(side, is_valid)| {
-            (
-                ControlPlane,
-                choice.replace(pair, side).into_owned(),
-                is_valid,
-            )
-        })
-    });
-    let by_role = FOR_CONTROL_PLANES.iter().flat_map(|patch| {
-        [
-            (ControlPlane, patch.to_string(), true),
-            (Worker, patch.to_string(), false),
-        ]
-    });
-    for (role, patch, is_valid) in pairs.chain(by_role) {
-        let patch = patch.replace("{kind:", "{apiVersion: v1alpha1, kind:");
+    for (role, patch, is_valid) in for_contract_1_12() {
         let render = |patches: &[&str]| render_with(&inputs(12, role), &bundle, patches);
         talosctl.write("base.yaml", &text(&render(&[]).unwrap().config));
         talosctl.write("patch.yaml", &patch);

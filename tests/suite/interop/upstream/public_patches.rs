@@ -5,6 +5,7 @@ use kedge_model::Role;
 use serde_json::json;
 
 use super::{read, talos_data, talosctl_with_golden_secrets};
+use crate::interop::judge::assert_renders_are_valid;
 use crate::support::configs::{config, document, inputs, parsed, render, render_with, shown, text};
 use crate::support::programs::Run;
 
@@ -67,6 +68,23 @@ fn each_gets_its_verdict_and_the_same_result_as_with_talosctl() {
             "{file}"
         );
     }
+}
+
+#[test]
+#[ignore = "interop"]
+fn what_kedge_renders_from_them_is_valid_on_every_release() {
+    let index = talos_data("public-patches/index.tsv");
+    let files = index
+        .lines()
+        .skip(1)
+        .filter_map(|row| row.split('\t').next());
+    let patch = |file: &str| {
+        (
+            file.to_owned(),
+            talos_data(&format!("public-patches/{file}")),
+        )
+    };
+    assert_renders_are_valid(&Vec::from_iter(files.map(patch)));
 }
 
 #[test]
