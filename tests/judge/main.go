@@ -30,6 +30,7 @@ var questions = map[string]func(json.RawMessage) (any, error){
 	"schema":      handle(describeKinds),
 	"supports":    handle(supports),
 	"upgrades":    handle(upgrades),
+	"etcd":        handle(etcdVersion),
 	"messages":    handle(compareMessages),
 	"method":      handle(describeMethod),
 	"serve":       handle(serveResources),

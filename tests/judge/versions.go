@@ -3,7 +3,12 @@ package main
 import (
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/compatibility"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 )
+
+func etcdVersion(struct{}) (string, error) {
+	return constants.DefaultEtcdVersion, nil
+}
 
 func supports(in struct{ Talos, Kubernetes string }) (bool, error) {
 	talos, err := compatibility.ParseTalosVersion(&machine.VersionInfo{Tag: in.Talos})

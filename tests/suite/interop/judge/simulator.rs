@@ -78,6 +78,9 @@ impl Lab {
             is_installed: true,
             hostname: format!("cp{node}"),
             address: self.address(node).parse().ok(),
+            other_addresses: Vec::new(),
+            is_uefi: false,
+            has_agent_port: false,
             cores: 2,
             memory_mib: 2048,
         };

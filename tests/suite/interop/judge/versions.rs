@@ -1,7 +1,7 @@
 //! Which versions go together.
 
-use kedge_machineconfig::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN, supports};
-use kedge_model::Minor;
+use kedge_machineconfig::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN, etcd_of, supports};
+use kedge_model::{Minor, Version};
 use serde_json::json;
 
 use super::{Judge, MINORS, NEWEST};
@@ -20,6 +20,15 @@ fn each_talos_supports_the_kubernetes_that_it_says() {
                 }
             }
         }
+    }
+}
+
+#[test]
+#[ignore = "interop"]
+fn each_talos_runs_the_etcd_that_kedge_expects() {
+    for talos in MINORS {
+        let etcd: Version = Judge::of(talos).ask("etcd", json!({})).unwrap();
+        assert_eq!(etcd_of(Minor::v1(talos)), etcd.minor(), "1.{talos}");
     }
 }
 
