@@ -43,13 +43,13 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
         let problem = Problem::new("has comments or other JSON5, which rewriting it would lose")
             .in_file(path);
         return Err(problem
-            .hint("copy the entries described as `kedge: …` from `kedge renovate --print`")
+            .hint("copy the entries described as `kedge: …`, and any `regex`, from `kedge renovate --print`")
             .into());
     }
     if is_changed {
         replace_file(&checkout.root.join(path), &text)?;
     }
-    let unseen = renovate::missed_versions(
+    let mut warnings = renovate::missed_versions(
         Some(&Existing {
             path,
             content: text.into(),
@@ -57,13 +57,16 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
         versions,
         &tree,
     );
-    let seen = pins.len().saturating_sub(unseen.len());
+    let seen = pins.len().saturating_sub(warnings.len());
+    if let Some(old) = &old {
+        warnings.extend(renovate::changed_lookups(old, &new));
+    }
     if global.json {
         output::json(
-            &json!({"file": path, "changed": is_changed, "versions": seen, "warnings": unseen}),
+            &json!({"file": path, "changed": is_changed, "versions": seen, "warnings": warnings}),
         );
     } else {
-        for warning in unseen.iter() {
+        for warning in warnings.iter() {
             output::warning(warning);
         }
         let state = if is_changed {

@@ -132,6 +132,39 @@ fn renovate_adds_what_it_would_not_see_and_keeps_the_users_settings() {
 }
 
 #[test]
+fn a_renovate_config_of_the_first_release_stands_and_its_renewal_names_what_rules_may_miss() {
+    let site = Site::of(1);
+    let mut config: Value =
+        serde_json::from_str(include_str!("../../data/renovate-0.1.0.json")).unwrap();
+    let hold = json!({"matchPackageNames": ["kubernetes/kubernetes"], "enabled": false});
+    config["packageRules"].as_array_mut().unwrap().push(hold);
+    site.write("renovate.json", &config.to_string());
+    assert_eq!(site.kedge("validate").run().stderr, "");
+
+    let ran = site.kedge("renovate").run();
+    let warning = "the docker package siderolabs/kubelet in place of the github-releases package \
+        kubernetes/kubernetes";
+    assert!(
+        ran.stdout.ends_with("sees 2 versions.\n") && ran.stderr.contains(warning),
+        "{ran:?}"
+    );
+    assert_eq!(site.kedge("renovate").run().stderr, "");
+}
+
+#[test]
+fn renovate_obeys_the_users_own_paths_and_says_what_they_hide() {
+    let site = Site::of(1);
+    for (key, pattern) in [("ignorePaths", "talos/**"), ("includePaths", "clusters/**")] {
+        site.write("renovate.json", &json!({key: [pattern]}).to_string());
+        let ran = site.kedge("renovate").run();
+        assert!(
+            ran.stdout.ends_with("sees 1 version.\n") && ran.stderr.contains(key),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
 fn renovate_never_hides_a_config_that_has_another_name() {
     let site = with_component();
     std::fs::remove_file(site.path("renovate.json")).unwrap();

@@ -64,7 +64,12 @@ impl Post {
         let (headers, mut body): (BTreeMap<_, _>, _) =
             (lines.filter_map(header).collect(), String::new());
         reader
-            .take(headers.get("content-length")?.parse().ok()?)
+            .take(
+                headers
+                    .get("content-length")
+                    .map_or(Ok(0), |it| it.parse())
+                    .ok()?,
+            )
             .read_to_string(&mut body)
             .ok()?;
         Some(Self {
@@ -78,6 +83,11 @@ impl Post {
 
 impl Receiver {
     pub fn start() -> Self {
+        Self::replying(|_| None)
+    }
+
+    /// `reply` may give a status and a JSON body, in place of the usual answer.
+    pub fn replying(mut reply: impl FnMut(&Post) -> Option<(u16, Value)> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let receiver = Self {
@@ -88,12 +98,19 @@ impl Receiver {
         let (answer, posts) = (receiver.answer.clone(), receiver.posts.clone());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().map_while(Result::ok) {
-                let answer = answer.load(Relaxed);
-                let post = Post::read(&stream, answer);
-                posts.lock().unwrap().extend(post);
+                let Some(mut post) = Post::read(&stream, answer.load(Relaxed)) else {
+                    continue;
+                };
+                let (status, body) = match reply(&post) {
+                    Some((status, body)) => (status, body.to_string()),
+                    None => (post.answer, String::new()),
+                };
+                post.answer = status;
+                posts.lock().unwrap().push(post);
                 let _ = write!(
                     stream,
-                    "HTTP/1.1 {answer} -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+                    "HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+                    body.len()
                 );
             }
         });

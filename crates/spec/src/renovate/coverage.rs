@@ -1,11 +1,10 @@
 //! Runs a config's regex managers over the site as Renovate would, to find the versions that it
 //! would miss.
 
-use globset::GlobBuilder;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Existing, Versions, entries, runs_regex_managers};
+use super::{Existing, Versions, entries, list, paths, runs_regex_managers, texts};
 use kedge_base::problem::Problem;
 use kedge_model::{Pin, Tree};
 
@@ -31,12 +30,15 @@ pub fn missed_versions(
         let path = format!("{}{}", versions.folder, pin.path);
         let own = entries::manager(pin, versions.folder);
         let content = String::from_utf8_lossy(tree.files.get(&pin.path)?.as_ref().ok()?);
-        let mut managers = list(&config["customManagers"])
-            .filter(|manager| !entries::is_own(manager) || **manager == own);
-        let hint = if texts(&config["ignorePaths"])
-            .any(|ignored| path.contains(ignored) || matches(ignored, &path))
-        {
+        let mut managers = list(&config["customManagers"]).filter(|manager| {
+            !entries::is_own(manager) || entries::is_for(manager, pin, versions.folder)
+        });
+        let hint = if paths::is_ignored_by_user(&config, &path) {
             "take it out of Renovate's `ignorePaths`"
+        } else if !paths::is_included(&config, &path) {
+            "add it to Renovate's `includePaths`"
+        } else if paths::is_ignored_by_preset(&config, &path) {
+            FIX_HINT
         } else if runs_regex_managers(
             config["enabledManagers"]
                 .as_array()
@@ -89,18 +91,6 @@ fn matches(pattern: &str, path: &str) -> bool {
         Some((expression, _)) => {
             Regex::new(expression).is_ok_and(|expression| expression.is_match(path))
         }
-        None => (GlobBuilder::new(pattern).literal_separator(true).build())
-            .is_ok_and(|glob| glob.compile_matcher().is_match(path)),
+        None => paths::matches_glob(pattern, path),
     }
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value
-        .as_array()
-        .map_or(std::slice::from_ref(value), Vec::as_slice)
-        .iter()
-}
-
-fn texts(value: &Value) -> impl Iterator<Item = &str> {
-    list(value).filter_map(Value::as_str)
 }

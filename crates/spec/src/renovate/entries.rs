@@ -11,6 +11,10 @@ pub const KEYS: [&str; 2] = ["customManagers", "packageRules"];
 const SIGNATURE: &str = "kedge: ";
 const TALOS: &str = "siderolabs/talos";
 const KUBERNETES: &str = "kubernetes/kubernetes";
+/// Talos runs only a Kubernetes that has this image, which appears some time after the release.
+const KUBELET: &str = "siderolabs/kubelet";
+/// Unlike GitHub's list of releases, it answers without a token.
+const TALOS_REGISTRY: &str = "https://ghcr.io";
 const VERSION: &str = r"(?<currentValue>v?\d+\.\d+\.\d+[\w.+-]*)";
 
 pub fn is_own(entry: &Value) -> bool {
@@ -23,11 +27,14 @@ pub fn is_own(entry: &Value) -> bool {
 pub fn all(Versions { pins, folder }: Versions) -> [Vec<Value>; 2] {
     let minors = json!({
         "description": format!("{SIGNATURE}Talos and Kubernetes go a minor at a time"),
-        "matchDatasources": ["github-releases"],
-        "matchPackageNames": [TALOS, KUBERNETES],
+        "matchManagers": [super::MANAGER],
+        "matchDepNames": [TALOS, KUBERNETES],
         "allowedVersions": "<{{major}}.{{add minor 2}}.0",
         "separateMinorPatch": true,
         "separateMultipleMinor": true,
+        "pinDigests": false,
+        "commitMessageTopic": "{{depName}}",
+        "sourceUrl": "https://github.com/{{depName}}",
     });
     let mut rules = vec![minors];
     for pin in pins {
@@ -48,8 +55,8 @@ pub fn all(Versions { pins, folder }: Versions) -> [Vec<Value>; 2] {
 
 pub fn manager(pin: &Pin, folder: &str) -> Value {
     let (datasource, name, registry) = match &pin.upstream {
-        Upstream::Talos => ("github-releases", TALOS, None),
-        Upstream::Kubernetes => ("github-releases", KUBERNETES, None),
+        Upstream::Talos => ("docker", TALOS, Some(TALOS_REGISTRY.into())),
+        Upstream::Kubernetes => ("docker", KUBERNETES, Some(TALOS_REGISTRY.into())),
         Upstream::Repository { url, chart } => ("helm", &**chart, Some(url.clone())),
         Upstream::Registry {
             reference,
@@ -90,5 +97,20 @@ pub fn manager(pin: &Pin, folder: &str) -> Value {
     if let Some(registry) = registry {
         manager["registryUrlTemplate"] = registry.into();
     }
+    if pin.upstream == Upstream::Kubernetes {
+        manager["packageNameTemplate"] = KUBELET.into();
+    }
     manager
+}
+
+/// Whether one of kedge's managers is for this version still. A chart may have moved since.
+pub fn is_for(manager: &Value, pin: &Pin, folder: &str) -> bool {
+    let own = self::manager(pin, folder);
+    let is_same = |key| manager[key] == own[key];
+    match pin.upstream {
+        Upstream::Talos | Upstream::Kubernetes => is_same("depNameTemplate"),
+        Upstream::Repository { .. } | Upstream::Registry { .. } => {
+            is_same("depNameTemplate") && is_same("registryUrlTemplate")
+        }
+    }
 }

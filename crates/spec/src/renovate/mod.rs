@@ -2,6 +2,9 @@
 
 mod coverage;
 mod entries;
+mod paths;
+
+use std::collections::BTreeSet;
 
 pub use coverage::missed_versions;
 use serde_json::{Value, json};
@@ -30,6 +33,7 @@ pub const FILES: [&str; 14] = [
 /// It is a config only if it has the key `renovate`.
 const PACKAGE: &str = "package.json";
 const MANAGER: &str = "custom.regex";
+const DEPEND_ON_LOOKUP: [&str; 3] = ["matchDatasources", "matchPackageNames", "minimumReleaseAge"];
 
 /// A repository's config, as Renovate would find it.
 pub struct Existing {
@@ -102,7 +106,48 @@ pub fn updated(config: Option<Value>, versions: Versions) -> Value {
     {
         enabled.push(MANAGER.into());
     }
+    paths::lift_preset(&mut config, versions);
     config
+}
+
+/// The versions that are now looked up elsewhere, if the user has settings that depend on where. A
+/// rule that held a version back may no longer match, and one that merges by itself may begin to.
+pub fn changed_lookups(old: &Value, new: &Value) -> Vec<Problem> {
+    let mut settings = list(&new["packageRules"])
+        .filter(|rule| !entries::is_own(rule))
+        .chain([new]);
+    if !settings.any(|it| DEPEND_ON_LOOKUP.iter().any(|key| !it[key].is_null())) {
+        return Vec::new();
+    }
+    let mut changes = BTreeSet::new();
+    for manager in list(&new["customManagers"]).filter(|manager| entries::is_own(manager)) {
+        let before = list(&old["customManagers"])
+            .find(|before| before["description"] == manager["description"]);
+        if let Some(before) = before
+            && lookup(before) != lookup(manager)
+        {
+            changes.insert(format!(
+                "Renovate now looks up {} in place of {}",
+                lookup(manager),
+                lookup(before)
+            ));
+        }
+    }
+    let hint = format!("check your own {}", DEPEND_ON_LOOKUP.join(", "));
+    changes
+        .into_iter()
+        .map(|change| Problem::new(change).hint(hint.clone()))
+        .collect()
+}
+
+fn lookup(manager: &Value) -> String {
+    let text = |key: &str| manager[key].as_str();
+    let package = text("packageNameTemplate").or(text("depNameTemplate"));
+    format!(
+        "the {} package {}",
+        text("datasourceTemplate").unwrap_or_default(),
+        package.unwrap_or_default()
+    )
 }
 
 pub fn text(config: &Value) -> String {
@@ -114,4 +159,15 @@ fn runs_regex_managers(enabled: &[Value]) -> bool {
         || enabled
             .iter()
             .any(|name| name == MANAGER || name == "regex")
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+        .iter()
+}
+
+fn texts(value: &Value) -> impl Iterator<Item = &str> {
+    list(value).filter_map(Value::as_str)
 }
