@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
@@ -106,12 +107,14 @@ impl Mirror {
     }
 
     fn download(&self, clone: &Repository, cancelled: &CancellationToken) -> Result<Oid, Failure> {
-        match self.location {
+        let head = match self.location {
             Location::Local(_) => transport::fetch(clone, &self.config, &self.location, cancelled),
             Location::Web | Location::Ssh { .. } => {
                 fetcher::fetch(&self.program, clone, &self.config, cancelled)
             }
-        }
+        }?;
+        sync_packs(clone).map_err(|error| git2::Error::from_str(&error.to_string()))?;
+        Ok(head)
     }
 
     /// The old clone stays until the new one is whole, since it may still hold the last good
@@ -153,7 +156,11 @@ impl Mirror {
             );
             fs::rename(&path, scratch.path().join("old")).map_err(unwritable)?;
         }
-        fs::rename(new, path).map_err(unwritable)?;
+        fs::rename(new, &path).map_err(unwritable)?;
+        // Without these, the clone cannot be opened.
+        for part in ["HEAD", "config", "objects", ".", ".."] {
+            sync(&path.join(part)).map_err(unwritable)?;
+        }
         drop(replacing);
         self.revision(&self.open()?, head)
     }
@@ -184,6 +191,7 @@ impl Mirror {
             .into_iter()
             .try_for_each(|id| pack.insert_object(id, None))?;
         pack.write(&folder, 0)?;
+        sync_packs(clone)?;
         let name = String::from_utf8_lossy(pack.name_bytes().ok_or("the new pack has no name")?)
             .into_owned();
         Ok(old
@@ -262,6 +270,20 @@ impl Mirror {
             tree: files(clone, site)?.into(),
         })
     }
+}
+
+/// The last good commit must outlast a power cut, since Git may be down after one. libgit2 does not
+/// sync what it fetches, even with `core.fsyncObjectFiles`.
+fn sync_packs(clone: &Repository) -> io::Result<()> {
+    let folder = clone.path().join("objects/pack");
+    for entry in fs::read_dir(&folder)? {
+        sync(&entry?.path())?;
+    }
+    sync(&folder)
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    fs::File::open(path)?.sync_all()
 }
 
 fn commit_id(text: &str) -> Result<Oid, Problem> {

@@ -41,6 +41,7 @@ pub fn replace_file(path: &Path, text: &str) -> Result<(), Problem> {
     let path = path.canonicalize().unwrap_or(path.to_owned());
     make_folder_of(&scratch)
         .and_then(|()| fs::write(&scratch, text))
+        .and_then(|()| File::open(&scratch)?.sync_all())
         .and_then(|()| fs::rename(&scratch, &path))
         .map_err(|error| cannot("written", &path, error))
 }

@@ -4,6 +4,7 @@
 mod adoption;
 mod charts;
 mod components;
+mod durability;
 mod end_to_end;
 mod first_steps;
 mod git_remotes;

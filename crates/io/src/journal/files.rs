@@ -46,7 +46,7 @@ pub fn write_operator_state(state_dir: &Path, operator_state: &OperatorState) ->
         if outdated.exists() {
             fs::remove_file(&outdated)?;
         }
-        File::open(state_dir)?.sync_all()
+        sync(state_dir)
     };
     write().inspect_err(|_| {
         let had_approvals = read_operator_state(state_dir)
@@ -55,6 +55,7 @@ pub fn write_operator_state(state_dir: &Path, operator_state: &OperatorState) ->
             .is_some_and(|old| !old.approved.is_empty());
         if operator_state.paused || had_approvals {
             let _ = fs::rename(&path, &outdated).or_else(|_| File::create(&outdated).map(drop));
+            let _ = sync(state_dir);
         }
     })
 }
@@ -66,5 +67,17 @@ pub fn has_bootstrap(state_dir: &Path, fingerprint: &str) -> bool {
 pub fn note_bootstrap(state_dir: &Path, fingerprint: &str) -> io::Result<()> {
     let folder = state_dir.join(BOOTSTRAPPED);
     fs::create_dir_all(&folder)?;
-    File::create(folder.join(fingerprint)).map(drop)
+    File::create(folder.join(fingerprint))?.sync_all()?;
+    sync_with_parent(&folder)
+}
+
+/// Makes a file's contents, or a folder's entries, outlast a power cut.
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// For a folder that may be new.
+pub fn sync_with_parent(folder: &Path) -> io::Result<()> {
+    sync(folder)?;
+    sync(&folder.join(".."))
 }

@@ -160,7 +160,8 @@ impl SnapshotFolder {
             file.as_file().sync_all()?;
             file.persist(folder.join(snapshot.file_name()))?;
             // The new one must outlast a power cut before an old one goes.
-            std::fs::File::open(&folder)?.sync_all()?;
+            super::files::sync(&folder)?;
+            super::files::sync_with_parent(&folder.join(".."))?;
             for old in expired(earlier, snapshot, keep) {
                 std::fs::remove_file(folder.join(old.file_name()))?;
             }

@@ -2,12 +2,13 @@
 //! under a name.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
 
-use super::Bounds;
+use super::{Bounds, files};
 use kedge_base::Time;
 use kedge_model::Event;
 
@@ -16,6 +17,7 @@ const FORMAT: (&str, &[u8]) = ("format", b"1");
 pub type Values = BTreeMap<String, Vec<u8>>;
 
 pub struct Store {
+    path: PathBuf,
     db: sled::Db,
     events: sled::Tree,
     last_id: u64,
@@ -31,7 +33,7 @@ pub enum Failure {
     #[error("the journal is damaged: {0}")]
     Damaged(String),
     #[error("the journal cannot be written: {0}")]
-    Unwritable(std::io::Error),
+    Unwritable(io::Error),
 }
 
 impl From<sled::Error> for Failure {
@@ -70,6 +72,9 @@ impl Store {
             None if is_new => {
                 db.insert(FORMAT.0, FORMAT.1)?;
                 db.flush()?;
+                sync_contents(path)
+                    .and_then(|()| files::sync_with_parent(path))
+                    .map_err(Failure::Unwritable)?;
             }
             // sled drops what it cannot read, and says nothing.
             None => return Err(Failure::Damaged("its contents are gone".into())),
@@ -82,6 +87,7 @@ impl Store {
             values.insert(String::from_utf8_lossy(&key).into_owned(), value.to_vec());
         }
         let mut store = Self {
+            path: path.to_owned(),
             events: db.open_tree("events")?,
             db,
             last_id: 0,
@@ -140,7 +146,29 @@ impl Store {
         self.flush()
     }
 
+    /// sled's own flush does not outlast a power cut: it calls `sync_file_range` on its log, and
+    /// nothing on the blobs that hold its large pages.
     pub fn flush(&self) -> Result<(), Failure> {
-        Ok(self.db.flush().map(drop)?)
+        self.db.flush()?;
+        sync_contents(&self.path.join("blobs"))
+            .and_then(|()| files::sync(&self.path.join("db")))
+            .map_err(Failure::Unwritable)
+    }
+}
+
+fn sync_contents(folder: &Path) -> io::Result<()> {
+    let mut is_empty = true;
+    for entry in fs::read_dir(folder)? {
+        is_empty = false;
+        match files::sync(&entry?.path()) {
+            // sled has removed it meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            outcome => outcome?,
+        }
+    }
+    if is_empty {
+        Ok(())
+    } else {
+        files::sync(folder)
     }
 }
