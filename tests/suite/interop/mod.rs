@@ -25,5 +25,6 @@ mod sops_documents;
 mod sshd;
 mod tunnel;
 mod upstream;
+mod workflow;
 
 pub use upstream::pve_schema;
