@@ -85,6 +85,8 @@ enum Command {
     History(history::Arguments),
     /// Make the daemon fetch, and look for drift, now
     Sync(ConfigFile),
+    /// Make the daemon read its config again; exits 1 if it keeps the old one
+    Reload(ConfigFile),
     /// Stop the daemon's writes; it goes on watching
     Pause(ConfigFile),
     /// End a pause; or, if there is none, let halted rollouts and failed components try again
@@ -192,6 +194,7 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
         Command::Status(config) => status::after(Request::Status, config, global).await,
         Command::History(arguments) => history::run(arguments, global).await,
         Command::Sync(config) => status::after(Request::Sync, config, global).await,
+        Command::Reload(config) => status::after(Request::Reload, config, global).await,
         Command::Pause(config) => status::after(Request::Pause, config, global).await,
         Command::Resume(config) => status::after(Request::Resume, config, global).await,
         Command::Approve { id, config } => {

@@ -24,7 +24,8 @@ pub async fn run(config: ConfigFile) -> Outcome {
     let reload = async {
         loop {
             hangups.recv().await;
-            systemd::reloading(|| daemon.reload(config.read()));
+            // The daemon alerts on a failure itself.
+            systemd::reloading(|| drop(daemon.reload()));
         }
     };
     tokio::select! {

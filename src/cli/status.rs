@@ -1,4 +1,4 @@
-//! `kedge status`, and `sync`, `pause`, `resume` and `approve`, which show the status that they
+//! `kedge status`, and `sync`, `reload`, `pause`, `resume` and `approve`, which show the status that they
 //! lead to.
 
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use crate::daemon::control::{self, Request};
 use crate::report::{Status, text};
 
 pub async fn after(request: Request, config: ConfigFile, global: &Global) -> Outcome {
-    let status: Status = control::ask(&config.read()?, &request).await??;
+    let status: Status = control::ask_by_file(&config.path, &request).await??;
     if global.json {
         output::json(&status)
     } else {

@@ -9,6 +9,8 @@ use kedge_io::clients::hooks::CommitState;
 
 pub struct CommitStatusReporter {
     pub queue: DeliveryQueue<StatusUpdate>,
+    /// The API, the repository and the check's name.
+    check: [String; 3],
     applied: Option<(String, CommitState)>,
     rejected: Option<String>,
 }
@@ -22,11 +24,11 @@ pub struct StatusUpdate {
 impl CommitStatusReporter {
     pub fn new(config: &CommitStatus, source: &SourceConfig) -> Result<Self, Problem> {
         let forge = config.forge;
-        let (origin, path) = source.on_forge().unzip();
-        let api = config
-            .api
-            .clone()
-            .or(origin.map(|origin| forge.api(&origin)));
+        let (api, path) = source
+            .on_forge()
+            .map(|(origin, path)| forge.locate(&origin, &path))
+            .unzip();
+        let api = config.api.clone().or(api);
         let (api, repository) = (api.zip(config.repository.clone().or(path))).ok_or_else(|| {
             Problem::new("with a local repository, `api` and `repository` are needed")
         })?;
@@ -37,6 +39,7 @@ impl CommitStatusReporter {
             ca_file,
         )?;
         let name = config.name.clone().unwrap_or("kedge".into());
+        let check = [api, repository.clone(), name.clone()];
         let compose = move |queue: &[StatusUpdate]| {
             let StatusUpdate {
                 commit,
@@ -50,9 +53,18 @@ impl CommitStatusReporter {
         };
         Ok(Self {
             queue: DeliveryQueue::spawn("forge".into(), hook, compose),
+            check,
             applied: None,
             rejected: None,
         })
+    }
+
+    /// A reload repeats nothing that the forge has accepted.
+    pub fn take_over(&mut self, old: Self) {
+        if old.check == self.check && old.queue.is_all_delivered() {
+            self.applied = old.applied;
+            self.rejected = old.rejected;
+        }
     }
 
     /// A commit that has once succeeded is not blamed for later drift.

@@ -51,6 +51,9 @@ pub struct Config {
     /// How much history is kept.
     #[serde(default)]
     pub journal: JournalBounds,
+    /// Where it was read from.
+    #[serde(skip)]
+    pub file: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
@@ -205,9 +208,24 @@ impl Config {
             let mut config = Self::parse(&std::fs::read(path).map_err(unreadable)?)?;
             let path = std::path::absolute(path).map_err(unreadable)?;
             config.resolve_paths(path.parent().expect("a file is in a directory"));
+            config.file = path;
             Ok(config)
         };
         read().map_err(|problem: Problem| problem.in_file(path.display()))
+    }
+
+    /// Where the daemon of a config that is no longer valid may be running. Only the service's own
+    /// config is taken to mean the default, so that a mistake never leads to another daemon.
+    pub(super) fn guess_state_dir(path: &Path) -> Option<PathBuf> {
+        let path = std::path::absolute(path).ok()?;
+        let named = || {
+            let bytes = std::fs::read(&path).ok()?;
+            let documents = yaml::documents(yaml::text(&bytes).ok()?).ok()?;
+            let config: serde_json::Value =
+                yaml::typed(&yaml::single_document(documents).ok()?).ok()?;
+            Some(path.parent()?.join(config["stateDir"].as_str()?))
+        };
+        named().or_else(|| (path == Path::new(DEFAULT_PATH)).then(default_state_dir))
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, Problem> {

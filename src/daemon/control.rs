@@ -24,6 +24,7 @@ pub enum Request {
     Status,
     History(Selection),
     Sync,
+    Reload,
     Pause,
     Resume,
     Approve { id: String },
@@ -90,6 +91,22 @@ pub async fn ask<A: DeserializeOwned>(
     let limit = config.source.timeout * 2 + LONGEST_WAIT * 2;
     let answer = socket::ask(&config.state_dir, SOCKET, request, limit).await;
     answer.map_err(|error| unanswered(&config.state_dir, &error))
+}
+
+/// As `ask`, but a mistake in the config keeps nobody from the daemon that still runs without it.
+pub async fn ask_by_file<A: DeserializeOwned>(
+    config_file: &Path,
+    request: &Request,
+) -> Result<Result<A, Problem>, Problem> {
+    let problem = match Config::read(config_file) {
+        Ok(config) => return ask(&config, request).await,
+        Err(problem) => problem,
+    };
+    let Some(state_dir) = Config::guess_state_dir(config_file) else {
+        return Err(problem);
+    };
+    let answer = socket::ask(&state_dir, SOCKET, request, LONGEST_WAIT * 2).await;
+    answer.map_err(|_| problem)
 }
 
 fn unanswered(state_dir: &Path, error: &std::io::Error) -> Problem {

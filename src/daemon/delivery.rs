@@ -31,6 +31,8 @@ pub struct DeliveryQueue<T> {
     pub name: String,
     queue: mpsc::Sender<T>,
     lost: Arc<AtomicU64>,
+    /// Given, and not accepted by the receiver, whether lost or still waiting.
+    outstanding: Arc<AtomicU64>,
     task: JoinHandle<()>,
 }
 
@@ -76,10 +78,12 @@ impl<T: Send + Sync + 'static> DeliveryQueue<T> {
     ) -> Self {
         let (queue, mut incoming) = mpsc::channel(QUEUE);
         let lost = Arc::<AtomicU64>::default();
+        let outstanding = Arc::<AtomicU64>::default();
         let mut destination = Destination {
             name: name.clone(),
             hook,
             lost: lost.clone(),
+            outstanding: outstanding.clone(),
             is_down: false,
         };
         let task = tokio::spawn(async move {
@@ -99,11 +103,13 @@ impl<T: Send + Sync + 'static> DeliveryQueue<T> {
             name,
             queue,
             lost,
+            outstanding,
             task,
         }
     }
 
     pub fn send(&self, item: T) {
+        self.outstanding.fetch_add(1, Relaxed);
         if self.queue.try_send(item).is_err() {
             self.lost.fetch_add(1, Relaxed);
         }
@@ -111,6 +117,10 @@ impl<T: Send + Sync + 'static> DeliveryQueue<T> {
 
     pub fn undelivered(&self) -> u64 {
         self.lost.load(Relaxed)
+    }
+
+    pub fn is_all_delivered(&self) -> bool {
+        self.outstanding.load(Relaxed) == 0
     }
 
     /// Ends when all is delivered.
@@ -123,6 +133,7 @@ struct Destination {
     name: String,
     hook: Hook,
     lost: Arc<AtomicU64>,
+    outstanding: Arc<AtomicU64>,
     is_down: bool,
 }
 
@@ -147,7 +158,10 @@ impl Destination {
                 _ => {}
             }
             match outcome {
-                Ok(()) => return,
+                Ok(()) => {
+                    self.outstanding.fetch_sub(items as u64, Relaxed);
+                    return;
+                }
                 Err(why) if why.is_final => break,
                 Err(_) => sleep(RETRIES.delay(attempt, name)).await,
             }

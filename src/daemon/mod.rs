@@ -161,13 +161,15 @@ impl Daemon {
     }
 
     /// A config that cannot be used whole changes nothing.
-    pub fn reload(&self, config: Result<Config, Problem>) {
+    pub fn reload(&self) -> Result<(), Problem> {
+        let config = Config::read(&self.setup().config.file);
         let outcome = config.and_then(|config| self.replace_config(config));
         let outcome = outcome.map_err(|it| Problem {
             message: format!("{}; the old config stays applied", it.message),
             ..it
         });
-        self.state().reloaded(outcome);
+        self.state().reloaded(outcome.clone());
+        outcome.map(drop)
     }
 
     fn replace_config(&self, config: Config) -> Result<Mode, Problem> {
@@ -310,6 +312,7 @@ impl Daemon {
             Request::Sync => {
                 self.refresh(true).await;
             }
+            Request::Reload => self.reload()?,
             Request::Pause => self.state().pause(),
             Request::Resume => self.state().resume(),
             Request::Approve { id } => {

@@ -71,8 +71,14 @@ impl EventSinks {
         }
     }
 
-    pub fn set_receivers(&self, receivers: Receivers) {
-        self.inner().receivers = receivers;
+    pub fn set_receivers(&self, mut receivers: Receivers) {
+        let mut inner = self.inner();
+        if let Some(new) = &mut receivers.commit_status
+            && let Some(old) = inner.receivers.commit_status.take()
+        {
+            new.take_over(old);
+        }
+        inner.receivers = receivers;
     }
 
     pub fn set_site(&self, site: Option<&str>) {

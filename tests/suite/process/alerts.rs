@@ -185,6 +185,45 @@ fn the_forge_hears_how_each_commit_fares() {
     }
 }
 
+/// As `Ci::CreateCommitStatusService` does. It is also busy at first.
+fn gitlab() -> Receiver {
+    let mut state = None;
+    Receiver::replying(move |post| {
+        let new = post.json()["state"].as_str().unwrap().to_owned();
+        let Some(state) = &mut state else {
+            state = Some(String::new());
+            return Some((409, json!({})));
+        };
+        if std::mem::replace(state, new) == "pending" && state == "pending" {
+            let message = "Cannot transition status via :enqueue from :pending (Reason(s): Status \
+                cannot transition via \"enqueue\")";
+            return Some((400, json!({"message": message})));
+        }
+        None
+    })
+}
+
+#[test]
+fn gitlab_refusing_a_second_pending_is_no_loss() {
+    let (site, gitlab) = (Site::of(1), gitlab());
+    site.write("../token", "t0ken");
+    site.configure(&format!(
+        "mode: observe\ncommitStatus: {{forge: gitlab, tokenFile: token, api: '{}', repository: ops/site}}",
+        gitlab.url
+    ));
+    let daemon = site.daemon();
+    eventually("pending", || gitlab.posts("/", 200).len() == 1);
+    assert_eq!(daemon.stop(), Some(0));
+
+    let daemon = site.daemon();
+    let complaints = daemon.lines("event", "undelivered").len();
+    eventually("a second pending", || gitlab.posts("/", 400).len() == 1);
+    site.reconfigure("mode: observe\n", "");
+    site.control("reload").succeed();
+    eventually("the success", || gitlab.posts("/", 200).len() == 2);
+    assert_eq!(daemon.lines("event", "undelivered").len(), complaints);
+}
+
 #[test]
 fn the_forge_is_found_from_each_form_of_url() {
     let found = |url| {

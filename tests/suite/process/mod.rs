@@ -1,6 +1,7 @@
 //! The kedge binary as users run it, against a simulator on loopback sockets.
 
 mod alerts;
+mod certificates;
 mod commands;
 mod daemon;
 mod doctor;
@@ -9,7 +10,9 @@ mod health;
 mod http;
 mod init;
 mod leaks;
+mod proxies;
 mod pull_requests;
+mod reload;
 mod service;
 mod site;
 mod state;

@@ -100,7 +100,7 @@ impl Wire {
 
     fn is_write(&self, request: &Request<Bytes>) -> bool {
         match self.protocol {
-            Protocol::Http => {
+            Protocol::Http | Protocol::ProxiedHttp => {
                 let is_dry = request
                     .uri()
                     .query()

@@ -29,7 +29,7 @@ pub(crate) async fn register(
         .body(Bytes::from(text.clone()))
         .map_err(|error| failed(&error))?;
     let transport = connector.open(
-        Protocol::Http,
+        Protocol::for_public_url(&factory.url("")),
         &Tls {
             trust: Trust::SystemRoots,
             identity: None,

@@ -17,6 +17,8 @@ use kedge_model::Trust;
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// GitHub refuses a longer one.
 const LONGEST_DESCRIPTION: usize = 140;
+/// How GitLab refuses `pending` for a commit that is pending.
+const ALREADY_PENDING: &str = "Cannot transition status via :enqueue from :pending";
 
 /// A chat's URL is its password, so no error quotes it.
 pub struct Hook {
@@ -30,6 +32,7 @@ pub struct Payload {
     path: String,
     headers: Vec<(&'static str, String)>,
     body: Bytes,
+    forge: Option<Forge>,
 }
 
 pub struct Undelivered {
@@ -61,9 +64,14 @@ impl Hook {
         token: Option<SecretString>,
         trust: Trust,
     ) -> Result<Self, Fault> {
+        // A server with a private CA is the site's own.
+        let protocol = match trust {
+            Trust::SystemRoots => Protocol::for_public_url(url.expose_secret()),
+            _ => Protocol::Http,
+        };
         Ok(Self {
             transport: connector.open(
-                Protocol::Http,
+                protocol,
                 &Tls {
                     trust,
                     identity: None,
@@ -80,6 +88,7 @@ impl Hook {
             path,
             headers,
             body,
+            forge,
         }: &Payload,
     ) -> Result<(), Undelivered> {
         let request = Request::post(format!("{}{path}", self.url.expose_secret()));
@@ -95,21 +104,46 @@ impl Hook {
             is_final: true,
         })?;
         let response = self.transport.exchange(request, TIMEOUT).await;
-        let status = response
-            .map_err(|fault| Undelivered {
-                reason: fault.to_string(),
-                is_final: false,
-            })?
-            .status();
-        let is_transient = status.is_server_error()
-            || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
-        if !status.is_success() {
-            return Err(Undelivered {
-                reason: format!("HTTP {status}"),
-                is_final: !is_transient,
-            });
+        let response = response.map_err(|fault| Undelivered {
+            reason: fault.to_string(),
+            is_final: false,
+        })?;
+        let status = response.status();
+        let is_gitlab = *forge == Some(Forge::GitLab);
+        if status.is_success()
+            || is_gitlab && String::from_utf8_lossy(response.body()).contains(ALREADY_PENDING)
+        {
+            return Ok(());
         }
-        Ok(())
+        let is_transient = match status {
+            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => true,
+            // Another status of that commit is being written.
+            StatusCode::CONFLICT => is_gitlab,
+            _ => status.is_server_error(),
+        };
+        // The reply's own text may quote the URL or the token.
+        let reason = match likely_cause(status, forge.is_some()) {
+            Some(cause) => format!("HTTP {status}; {cause}"),
+            None => format!("HTTP {status}"),
+        };
+        Err(Undelivered {
+            reason,
+            is_final: !is_transient,
+        })
+    }
+}
+
+fn likely_cause(status: StatusCode, is_forge: bool) -> Option<&'static str> {
+    match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            Some("check that `tokenFile` holds a valid token that may write there")
+        }
+        StatusCode::NOT_FOUND if is_forge => {
+            Some("check `api` and `repository`, and that the token's user may see the repository")
+        }
+        StatusCode::NOT_FOUND => Some("check the URL"),
+        _ if status.is_redirection() => Some("kedge follows no redirect, so give the final URL"),
+        _ => None,
     }
 }
 
@@ -151,8 +185,20 @@ impl Payload {
 }
 
 impl Forge {
-    /// `origin` is where its web pages are.
-    pub fn api(self, origin: &str) -> String {
+    /// The API's URL and the repository's name, from the origin and the path of its web page.
+    pub fn locate(self, origin: &str, path: &str) -> (String, String) {
+        // Only GitLab has groups within groups. Elsewhere, what comes before the owner is the
+        // folder that the forge is served under.
+        match path.rmatch_indices('/').nth(1) {
+            Some((slash, _)) if self != Self::GitLab => (
+                self.api(&format!("{origin}/{}", &path[..slash])),
+                path[slash + 1..].to_owned(),
+            ),
+            _ => (self.api(origin), path.to_owned()),
+        }
+    }
+
+    fn api(self, origin: &str) -> String {
         match self {
             Self::GitHub if origin == "https://github.com" => "https://api.github.com".into(),
             Self::GitHub => format!("{origin}/api/v3"),
@@ -187,6 +233,7 @@ impl Forge {
             Payload::json(&json!({"state": state, "context": name, "description": description}));
         Payload {
             path: format!("/{project}/statuses/{commit}"),
+            forge: Some(self),
             ..payload
         }
     }

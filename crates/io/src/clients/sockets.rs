@@ -34,18 +34,8 @@ impl Connector for Sockets {
     fn open(&self, protocol: Protocol, tls: &Tls) -> Result<Arc<dyn Transport>, Fault> {
         let mut config = tls::client_config(tls).map_err(|error| not_connected(&*error))?;
         match protocol {
-            Protocol::Http => {
-                // A proxy is for the public Image Factory; hosts and nodes with their own authority
-                // are dialled directly.
-                let is_public = tls.trust == Trust::SystemRoots;
-                Ok(Arc::new(Http::new(config, |builder| {
-                    if is_public {
-                        builder
-                    } else {
-                        builder.no_proxy()
-                    }
-                })?))
-            }
+            Protocol::Http => Ok(Arc::new(Http::new(config, ClientBuilder::no_proxy)?)),
+            Protocol::ProxiedHttp => Ok(Arc::new(Http::new(config, |builder| builder)?)),
             Protocol::Grpc => {
                 config.alpn_protocols = vec![b"h2".to_vec()];
                 // A connection lasts as long as the node's boot, so a cache of sessions would only
@@ -186,8 +176,8 @@ impl Grpc {
 
 fn not_connected(error: &(dyn std::error::Error + 'static)) -> Fault {
     match causes(error).find_map(|cause| cause.downcast_ref()) {
-        Some(untrusted @ rustls::Error::InvalidCertificate(_)) => {
-            Fault::Untrusted(untrusted.to_string())
+        Some(untrusted @ rustls::Error::InvalidCertificate(cause)) => {
+            tls::fault_in(cause).unwrap_or_else(|| Fault::Untrusted(untrusted.to_string()))
         }
         _ => Fault::Unreachable(root_cause(error)),
     }

@@ -7,12 +7,13 @@ use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore,
+    SignatureScheme,
 };
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 
-use super::Tls;
+use super::{Fault, Tls};
 use kedge_model::Trust;
 
 pub fn client_config(tls: &Tls) -> Result<ClientConfig, Box<dyn std::error::Error>> {
@@ -44,6 +45,14 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig, Box<dyn std::error::Erro
     Ok(builder.with_client_auth_cert(certificates(&identity.certificate)?, key)?)
 }
 
+/// The reason that `Pinned` gave for refusing a certificate.
+pub(super) fn fault_in(error: &CertificateError) -> Option<Fault> {
+    match error {
+        CertificateError::Other(OtherError(cause)) => cause.downcast_ref().cloned(),
+        _ => None,
+    }
+}
+
 fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, rustls::pki_types::pem::Error> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).collect()
 }
@@ -65,9 +74,13 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        let digest: [u8; 32] = Sha256::digest(certificate).into();
         match &self.digests {
-            Some(digests) if !digests.contains(&Sha256::digest(certificate).into()) => {
-                Err(CertificateError::UnknownIssuer.into())
+            Some(digests) if !digests.contains(&digest) => {
+                // As Proxmox shows it.
+                let fingerprint = digest.map(|byte| format!("{byte:02X}")).join(":");
+                let fault = Arc::new(Fault::UnlistedCertificate(fingerprint));
+                Err(CertificateError::Other(OtherError(fault)).into())
             }
             _ => Ok(ServerCertVerified::assertion()),
         }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
-use url::Url;
+use url::{Host, Url};
 
 use kedge_machineconfig::Credentials;
 use kedge_model::Trust;
@@ -27,6 +27,9 @@ pub enum Fault {
     /// tell whose it is.
     #[error("{0}")]
     InvalidCertificate(String),
+    /// Nothing was sent, because the server's certificate has this fingerprint.
+    #[error("its certificate has the fingerprint {0}, which is not in `fingerprints`")]
+    UnlistedCertificate(String),
     /// The request may have taken effect.
     #[error("no reply: {0}")]
     NoReply(String),
@@ -40,9 +43,29 @@ pub struct Tls {
 
 #[derive(Debug, Clone, Copy)]
 pub enum Protocol {
+    /// Straight to the server, whatever proxy the environment names.
     Http,
+    /// Obeys `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+    ProxiedHttp,
     /// All requests of one transport go to the same server.
     Grpc,
+}
+
+impl Protocol {
+    /// For a server that may be on the internet. No proxy can reach this machine's loopback.
+    pub(super) fn for_public_url(url: &str) -> Self {
+        let is_loopback = Url::parse(url).is_ok_and(|url| match url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        });
+        if is_loopback {
+            Self::Http
+        } else {
+            Self::ProxiedHttp
+        }
+    }
 }
 
 pub trait Connector: Send + Sync {

@@ -104,7 +104,16 @@ impl From<Error> for Problem {
                 fault: Fault::Untrusted(_),
                 ..
             } => Problem::new(format!("cannot trust Proxmox at {error}")).hint(
-                "set `ca` to a copy of /etc/pve/pve-root-ca.pem, or list the hosts' `fingerprints`",
+                "set `ca` to a copy of /etc/pve/pve-root-ca.pem, or leave it out if the hosts have \
+                 public certificates; each endpoint must be a name or address in its certificate",
+            ),
+            Error::Transport {
+                fault: Fault::UnlistedCertificate(_),
+                ..
+            } => Problem::new(format!("cannot trust Proxmox at {error}")).hint(
+                "Proxmox may have renewed it: if `pvenode cert info` on that host shows this \
+                 fingerprint, list it. To outlast renewals, replace `fingerprints` with `ca`, a copy \
+                 of /etc/pve/pve-root-ca.pem, or with nothing for public certificates",
             ),
             Error::Transport { .. } => Problem::new(format!("cannot reach Proxmox at {error}"))
                 .hint("check that the host is up, and the address and port in `endpoints`"),
