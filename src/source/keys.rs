@@ -24,7 +24,6 @@ pub fn find_keys() -> Result<Keys, Problem> {
     let mut keys = Keys::default();
     for file in [
         path("SOPS_AGE_KEY_FILE"),
-        credential,
         path("SOPS_AGE_SSH_PRIVATE_KEY_FILE"),
     ]
     .iter()
@@ -34,6 +33,15 @@ pub fn find_keys() -> Result<Keys, Problem> {
     }
     if let Ok(text) = env::var("SOPS_AGE_KEY").map(Zeroizing::new) {
         keys.extend(Keys::parse(&text).map_err(|problem| problem.in_file("SOPS_AGE_KEY"))?);
+    }
+    // The unit hands over an empty one if the file is missing.
+    match credential.map(|file| keys_from(&file)) {
+        Some(Ok(found)) => keys.extend(found),
+        Some(Err(problem)) if keys.is_empty() => {
+            return Err(problem
+                .hint("put the age key in /etc/kedge/age.key, and run `systemctl restart kedge`"));
+        }
+        _ => {}
     }
     match usual_file()
         .filter(|file| file.exists())

@@ -137,6 +137,12 @@ impl Session<'_> {
             (ErrorClass::Ssl, _) if error.message().contains("certificate") => {
                 problem.hint("if the server has a private CA, name it in `source.caFile`")
             }
+            (ErrorClass::Config, _) if error.message().contains("is not owned by") => {
+                problem.hint(format!(
+                    "if you trust its owner, run `git config --system --add safe.directory {}`",
+                    self.config.url.trim_start_matches("file://")
+                ))
+            }
             _ => problem,
         }
     }

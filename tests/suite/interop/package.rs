@@ -19,6 +19,18 @@ fn as_root(home: &Path, arguments: &[&str]) -> std::process::Command {
     command
 }
 
+/// Packs the test build into `folder`, and gives the package's path.
+pub fn build(folder: &Path, revision: &str) -> String {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/build-deb");
+    let path = program(script, folder)
+        .env("KEDGE_BINARY", env!("CARGO_BIN_EXE_kedge"))
+        .env("DEB_FOLDER", folder)
+        .env("DEB_COMPRESSION", "1")
+        .env("DEB_REVISION", revision)
+        .succeed();
+    path.trim().to_owned()
+}
+
 #[test]
 #[ignore = "interop"]
 fn the_package_installs_runs_the_demo_and_keeps_config_and_state_through_an_upgrade() {
@@ -43,20 +55,7 @@ fn the_package_installs_runs_the_demo_and_keeps_config_and_state_through_an_upgr
         .args(arguments)
         .succeed()
     };
-    let install = |revision: &str| {
-        let mut build = program(
-            concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/build-deb"),
-            home,
-        );
-        build
-            .env("KEDGE_BINARY", env!("CARGO_BIN_EXE_kedge"))
-            .env("DEB_FOLDER", home)
-            .env("DEB_COMPRESSION", "1");
-        dpkg(&[
-            "--install",
-            build.env("DEB_REVISION", revision).succeed().trim(),
-        ]);
-    };
+    let install = |revision: &str| dpkg(&["--install", &build(home, revision)]);
     let read = |path: &str| fs::read_to_string(root.join(path)).unwrap();
 
     install("1");

@@ -108,6 +108,18 @@ fn systemd_hears_of_the_start_each_reload_and_the_stop() {
 }
 
 #[test]
+fn the_units_empty_credential_is_an_error_only_if_no_key_is_named() {
+    let site = Site::of(1);
+    site.write("../credentials/age-key", "\n");
+    let mut validate = site.kedge("validate");
+    validate
+        .env("CREDENTIALS_DIRECTORY", site.home().join("credentials"))
+        .succeed();
+    let ran = validate.env_remove("SOPS_AGE_KEY_FILE").run();
+    assert!(ran.stderr.contains("/etc/kedge/age.key"), "{ran:?}");
+}
+
+#[test]
 fn the_watchdog_goes_hungry_while_the_daemon_is_stuck() {
     let site = Site::of(1);
     site.reconfigure("  branch: main", "  timeout: 2s");
