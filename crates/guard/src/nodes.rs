@@ -69,8 +69,8 @@ impl<'a> Nodes<'a> {
             .filter(move |other| !std::ptr::eq(other.mark, node.mark))
     }
 
-    /// By the id that it reports. Otherwise by a name of its own, or by its address unless that is a
-    /// lease which has passed to another node.
+    /// By the id that it reports. Otherwise by a name of its own, or by its address unless that is
+    /// a lease which has passed to another node.
     pub fn is_member_of(&self, member: &EtcdMember, node: &Node) -> bool {
         if let Some(id) = node.member_id() {
             return id == member.id;

@@ -99,8 +99,8 @@ pub struct TalosState {
     pub unmet: Vec<Condition>,
     /// The services that its boot waits for. Read only while it is booting.
     pub pending_services: Vec<PendingService>,
-    /// Its boot waits for nothing but the guest agent's port, which kedge can give its VM. It serves
-    /// meanwhile, so `stage` says that it runs.
+    /// Its boot waits for nothing but the guest agent's port, which kedge can give its VM. It
+    /// serves meanwhile, so `stage` says that it runs.
     pub lacks_agent_port: bool,
     pub config: LiveConfig,
     /// What the node would boot with, where that differs from the active config.

@@ -136,7 +136,8 @@ impl ClusterView<'_> {
         }
     }
 
-    /// It has just been given its first config, and may still show the certificate of maintenance mode.
+    /// It has just been given its first config, and may still show the certificate of maintenance
+    /// mode.
     pub fn is_changing_certificate(&self, node: &ManagedNode) -> bool {
         let key = (node.object(), Action::Configure);
         let is_under_way = self

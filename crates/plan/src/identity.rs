@@ -43,8 +43,8 @@ impl<'a> Existing<'a> {
     }
 }
 
-/// A node that does not answer may be down because its VM has the wrong firmware. Then Git's is the fix,
-/// if it is a revert or has not changed.
+/// A node that does not answer may be down because its VM has the wrong firmware. Then Git's is the
+/// fix, if it is a revert or has not changed.
 fn booted_under_uefi(view: &ClusterView, spec: &NodeSpec, node: &ManagedNode) -> Option<bool> {
     let answers = node.talos().is_some() || node.is_in_maintenance_mode();
     let last_synced = view
@@ -206,7 +206,8 @@ fn cannot_change(what: &str, hint: &str) -> Problem {
     Problem::new(format!("{what} cannot change")).hint(hint)
 }
 
-/// The `uefi` that it has booted with, if Git has the other. A change of Secure Boot is refused by itself.
+/// The `uefi` that it has booted with, if Git has the other. A change of Secure Boot is refused by
+/// itself.
 fn replaced_firmware(spec: &NodeSpec, live: &Existing) -> Option<bool> {
     let wanted = spec.vm.as_ref()?.is_uefi()?;
     live.is_uefi

@@ -154,7 +154,8 @@ impl Join<'_> {
         }
     }
 
-    /// As after a late bootstrap. Talos itself would try again only at the end of the boot's 70 minutes.
+    /// As after a late bootstrap. Talos itself would try again only at the end of the boot's 70
+    /// minutes.
     fn has_given_up_joining(&self, talos: &TalosState) -> bool {
         let Self { view, node, .. } = self;
         self.is_bootstrap_recorded

@@ -212,8 +212,8 @@ impl Removal<'_> {
         fields
     }
 
-    /// No listed member is known to be its own. A control plane that runs may have one all the same,
-    /// so the others must make a quorum by themselves.
+    /// No listed member is known to be its own. A control plane that runs may have one all the
+    /// same, so the others must make a quorum by themselves.
     fn check_holds_no_vote(&self) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         if !node.is_control_plane() || !node.is_powered() {

@@ -90,8 +90,8 @@ pub fn plan(view: &ClusterView) -> Plan {
     plan
 }
 
-/// Under a host name of its own, and with a second NIC, a Node shows neither the name nor the address
-/// that Git gives it.
+/// Under a host name of its own, and with a second NIC, a Node shows neither the name nor the
+/// address that Git gives it.
 fn is_of_a_declared_node(view: &ClusterView, kube: &KubeNode) -> bool {
     view.managed_nodes()
         .any(|node| node.kube.is_some_and(|own| own.name == kube.name))

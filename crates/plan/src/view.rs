@@ -133,8 +133,8 @@ impl<'a> ClusterView<'a> {
         })
     }
 
-    /// Whether its VM must be given the guest agent's port. One that runs well on Git's image is left
-    /// as it is.
+    /// Whether its VM must be given the guest agent's port. One that runs well on Git's image is
+    /// left as it is.
     fn needs_agent(&self, spec: &NodeSpec, node: &ManagedNode) -> bool {
         let talos = node.talos();
         if talos.is_some_and(|talos| talos.lacks_agent_port) {

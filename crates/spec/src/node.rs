@@ -138,7 +138,9 @@ impl NodeVm<'_> {
             return Err(problem.hint("use x86-64-v2-AES or newer, or host"));
         }
         if vm.agent == Some(false) && self.has_agent() == Some(true) {
-            let problem = layers.problem(&["agent"], format!("with {AGENT_EXTENSION} in its schematic, a node never finishes booting without the agent"));
+            let message =
+                format!("a node with {AGENT_EXTENSION} never finishes booting without the agent");
+            let problem = layers.problem(&["agent"], message);
             return Err(problem.hint("take this out, or the extension"));
         }
         if self.entry.ip.is_none() && (self.has_agent() == Some(false) || vm.agent == Some(false)) {

@@ -1,5 +1,6 @@
-//! The nodes' network must lie outside Kubernetes's own. Talos leaves an address in the pod or service
-//! subnet out of its certificate, so after its first config such a node could not be reached.
+//! The nodes' network must lie outside Kubernetes's own. Talos leaves an address in the pod or
+//! service subnet out of its certificate, so after its first config such a node could not be
+//! reached.
 
 use std::net::Ipv4Addr;
 

@@ -23,8 +23,8 @@ pub enum Fault {
     /// Nothing was sent, because the server is not who it should be.
     #[error("{0}")]
     Untrusted(String),
-    /// Nothing was sent, because a node's certificate is not for this time or address. That does not
-    /// tell whose it is.
+    /// Nothing was sent, because a node's certificate is not for this time or address. That does
+    /// not tell whose it is.
     #[error("{0}")]
     InvalidCertificate(String),
     /// Nothing was sent, because the server's certificate has this fingerprint.

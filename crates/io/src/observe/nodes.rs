@@ -22,8 +22,9 @@ pub async fn at_its_address(
     }
 }
 
-/// Without the guest agent's port, its service keeps a boot from ending, although all else runs. Such
-/// a node is drained and missed like any that runs, so that a rollout can give each its port in turn.
+/// Without the guest agent's port, its service keeps a boot from ending, although all else runs.
+/// Such a node is drained and missed like any that runs, so that a rollout can give each its port
+/// in turn.
 pub fn note_missing_agent_port(cluster: &Cluster, vm: &LiveVm, machine: &mut Machine) {
     let Machine::Configured(talos) = machine else {
         return;

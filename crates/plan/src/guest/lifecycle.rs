@@ -3,8 +3,8 @@
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Field, FindingKind, LiveVm, Object, Operator, OperatorHold, Plan, Progress, Properties,
-    ProxmoxState, Seen, VmLock, VmSpec, Wait,
+    Field, FindingKind, LiveVm, Mark, Object, Operator, OperatorHold, PlainMark, Plan, Progress,
+    Properties, ProxmoxState, Seen, VmLock, VmSpec, Wait,
 };
 
 /// What stands at a declared vmid. `T` is what the caller knows of a VM that is its own.
@@ -112,13 +112,25 @@ pub fn conflict(vm: &LiveVm) -> Problem {
             mark.name, mark.site
         ))
         .hint("sites and VMs cannot be renamed: put the old name back, or choose a free `vmid`"),
-        _ if vm.notes.has_any_mark() => Problem::new("this VM's mark is damaged, or from a later kedge, so it is left alone").hint("restore the line that starts with `kedge {` in its notes, as from a backup; or, on a node that runs, delete that line and approve the plan to adopt it"),
-_ => Problem::new(format!(
+        _ if has_damaged_mark(vm) => damaged_mark(),
+        _ => Problem::new(format!(
             "the VM at this id ({}) lacks this node's mark, and is left alone",
             vm.value("name").unwrap_or("unnamed")
         ))
         .hint("choose a free `vmid`"),
     }
+}
+
+/// The sound mark of another id, as on a copy, is not damaged.
+fn has_damaged_mark(vm: &LiveVm) -> bool {
+    let notes = &vm.notes;
+    notes.has_any_mark() && notes.mark::<Mark>().is_none() && notes.mark::<PlainMark>().is_none()
+}
+
+fn damaged_mark() -> Problem {
+    let hint = "restore the line that starts with `kedge {` in its notes, as from a backup; \
+        or, on a node that runs, delete that line and approve the plan to adopt it";
+    Problem::new("this VM's mark is damaged, or from a later kedge, so it is left alone").hint(hint)
 }
 
 /// Destroying a VM erases every volume that it owns, also those that kedge never declared.

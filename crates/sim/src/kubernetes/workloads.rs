@@ -306,7 +306,8 @@ pub(super) fn create_pod(
     let metadata = json!({"name": name, "namespace": namespace, "ownerReferences": [owner]});
     let own = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node.or(pinned)}, "status": {"phase": "Pending"}});
     json_patch::merge(&mut pod, &own);
-    // A node that the template names is the creator's field. One that the scheduler picks is nobody's.
+    // A node that the template names is the creator's field. One that the scheduler picks is
+    // nobody's.
     let mut owners = Owners::new();
     if pinned.is_some() {
         owners.insert(

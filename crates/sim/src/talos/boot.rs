@@ -9,7 +9,8 @@ use crate::guests::timeline::{Timeline, Wait};
 use crate::guests::{Faults, GuestFault, Guests};
 use crate::hardware::{Cause, DiskId, FromGuest};
 
-/// A boot that still waits for a service which will never start fails by then, and the node reboots.
+/// A boot that still waits for a service which will never start fails by then, and the node
+/// reboots.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(70 * 60);
 
 impl Guests {
@@ -132,7 +133,8 @@ impl Machine {
                 if self.hardware.image.has_secure_boot && !self.disk.image.has_secure_boot => {}
             Phase::Kernel if self.disk.is_for_uefi == Some(!self.hardware.is_uefi) => {}
             Phase::Kernel if !self.disk.blank && timeline.elapsed(boot.serial, Wait::Kernel) => {
-                // The disk image has a boot loader for each firmware, and its first boot deletes the other.
+                // The disk image has a boot loader for each firmware, and its first boot deletes
+                // the other.
                 if boot.since(10) && !self.disk.is_uninstalled {
                     self.disk.is_for_uefi = Some(self.hardware.is_uefi);
                 }

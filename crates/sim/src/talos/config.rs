@@ -34,7 +34,8 @@ const READ_AT_BOOT: [&str; 6] = [
     "/machine/systemDiskEncryption",
 ];
 
-/// What Talos, up to 1.13, changes without demanding a reboot, besides `debug`, `cluster` and other documents.
+/// What Talos, up to 1.13, changes without demanding a reboot, besides `debug`, `cluster` and other
+/// documents.
 const LIVE_MACHINE_KEYS: &str = "ca acceptedCAs certSANs time install network sysfs sysctls logging controlPlane \
     kubelet kernel registries pods seccompProfiles nodeLabels nodeAnnotations nodeTaints";
 const LIVE_FEATURES: &str =
@@ -399,7 +400,8 @@ pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {
     list.as_array().map_or(&[][..], Vec::as_slice).iter()
 }
 
-/// A value as it is after a trip through Go's types: keys in one order, and no nulls or empty lists.
+/// A value as it is after a trip through Go's types: keys in one order, and no nulls or empty
+/// lists.
 pub fn sorted(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(sorted).collect(),

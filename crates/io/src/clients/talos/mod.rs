@@ -67,12 +67,13 @@ enum Kind {
 }
 
 impl Error {
-    /// kedge's certificate is always fresh by its own clock. TLS has one alert for a certificate that
-    /// is too old or too new.
+    /// kedge's certificate is always fresh by its own clock. TLS has one alert for a certificate
+    /// that is too old or too new.
     fn with_cause(self) -> Self {
         match self {
             Self::Transport(Fault::NoReply(why)) if why.to_lowercase().contains("expired") => {
-                Fault::NoReply(format!("it takes kedge's new certificate for out of date, so its clock or this machine's is wrong ({why})")).into()
+                let cause = "it finds kedge's new certificate out of date, so its clock or this machine's is wrong";
+                Fault::NoReply(format!("{cause} ({why})")).into()
             }
             other => other,
         }
