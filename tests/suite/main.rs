@@ -8,6 +8,7 @@ mod journal;
 mod machineconfig;
 mod names;
 mod process;
+mod proxmox_replies;
 mod reference;
 mod scenario;
 mod schedule;

@@ -87,6 +87,7 @@ impl StepCheck<'_> {
             | Effect::AppliesSdn(_)
             | Effect::CreatesVm(_)
             | Effect::StartsVm
+            | Effect::SetsHaState(_)
             | Effect::RemovesVm(_)
             | Effect::ChangesHaRule(_)
             | Effect::Adopts(_)

@@ -83,6 +83,7 @@ impl StepCheck<'_> {
                 | Effect::AppliesSdn(_)
                 | Effect::CreatesVm(_)
                 | Effect::StartsVm
+                | Effect::SetsHaState(_)
                 | Effect::ChangesHaRule(_)
                 | Effect::Adopts(_)
                 | Effect::Unmarks

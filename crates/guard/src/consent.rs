@@ -134,6 +134,7 @@ impl StepCheck<'_> {
                 | Effect::AppliesSdn(_)
                 | Effect::CreatesVm(_)
                 | Effect::StartsVm
+                | Effect::SetsHaState(_)
                 | Effect::PowerCyclesPlainVm
                 | Effect::ChangesHaRule(_)
                 | Effect::GivesFirstConfig { .. }

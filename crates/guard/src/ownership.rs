@@ -30,6 +30,14 @@ impl<'a> StepCheck<'a> {
                 .iter()
                 .filter_map(|vmid| self.vm(*vmid))
                 .try_for_each(|vm| self.check_not_held(vm)),
+            Effect::SetsHaState(vmid) => {
+                let is_ours =
+                    |vm: &LiveVm| !vm.running && vm.power_cycle().is_some_and(|own| own.resets_ha);
+                if self.vm(vmid).is_some_and(is_ours) {
+                    return Ok(());
+                }
+                not_ours(format!("the HA state of VM {vmid}"))
+            }
             Effect::ChangesHaRule(name) if !self.is_our_rule(name) => {
                 not_ours(format!("the HA rule {name}"))
             }
@@ -103,8 +111,8 @@ impl<'a> StepCheck<'a> {
         if let Some(host) = live.edited_hosts.first() {
             return Some(format!("the network of {host}"));
         }
-        if live.has_staged_fabrics {
-            return Some("a fabric".into());
+        if let Some(kind) = live.staged_routing.first() {
+            return Some((*kind).to_owned());
         }
         let (id, _) = live
             .objects

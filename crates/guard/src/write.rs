@@ -36,6 +36,8 @@ pub enum Effect<'a> {
     AppliesSdn(&'a SdnUpdate),
     CreatesVm(VmId),
     StartsVm,
+    /// Sets it aside in HA, or back, which stops it if it runs.
+    SetsHaState(VmId),
     PowerCyclesPlainVm,
     /// Stops or destroys it.
     RemovesVm(VmId),
@@ -111,6 +113,7 @@ impl<'a> Write<'a> {
             | ProxmoxStep::ResizeDisk { vm, .. }
             | ProxmoxStep::AddHaResource { vm, .. } => (vec![vm.vmid], Effect::Harmless),
             ProxmoxStep::RemoveHaResource(vmid) => (vec![*vmid], Effect::Harmless),
+            ProxmoxStep::SetHaState { vm, .. } => (vec![vm.vmid], Effect::SetsHaState(vm.vmid)),
             ProxmoxStep::StartVm(vm) => (vec![vm.vmid], Effect::StartsVm),
             ProxmoxStep::PowerCyclePlainVm(edit) => (edited([&**edit]), Effect::PowerCyclesPlainVm),
             ProxmoxStep::StopVm(vm) | ProxmoxStep::DestroyVm(vm) => {
@@ -240,6 +243,7 @@ impl<'a> Write<'a> {
             | Effect::AppliesSdn(_)
             | Effect::CreatesVm(_)
             | Effect::StartsVm
+            | Effect::SetsHaState(_)
             | Effect::PowerCyclesPlainVm
             | Effect::RemovesVm(_)
             | Effect::ChangesHaRule(_)

@@ -89,12 +89,29 @@ impl Rule {
         self.members.intersection(&other.members).count()
     }
 
+    /// Proxmox merges the rules that keep VMs together wherever they share one.
+    pub fn merged_with<'a>(&self, others: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let mut merged = self.clone();
+        let mut has_grown = self.affinity == Affinity::Together;
+        while has_grown {
+            let before = merged.members.len();
+            for other in others.clone() {
+                if other.affinity == Affinity::Together && other.shared(&merged) > 0 {
+                    merged.members.extend(&other.members);
+                }
+            }
+            has_grown = merged.members.len() > before;
+        }
+        merged
+    }
+
     /// A rule that this one cannot stand beside, and why.
     pub fn clash<'a>(
         &self,
         others: impl Iterator<Item = &'a Self> + Clone,
     ) -> Option<(&'a Self, &'static str)> {
         let others = others.filter(|other| other.name != self.name);
+        let own = self.merged_with(others.clone());
         let pins_of = |rule: &Self| -> Vec<&Self> {
             let all = others.clone().map(|other| -> &Self { other }).chain([self]);
             all.filter(|pin| pin.affinity.ranks().is_some() && pin.shared(rule) > 0)
@@ -102,17 +119,18 @@ impl Rule {
         };
         others
             .clone()
-            .filter(|other| self.shared(other) > 0)
+            .filter(|other| own.shared(other) > 0)
             .find_map(|other| {
-                let why = match (&self.affinity, &other.affinity) {
+                let theirs = other.merged_with(others.clone());
+                let why = match (&own.affinity, &theirs.affinity) {
                     (Affinity::Apart, Affinity::Together)
-                    | (Affinity::Together, Affinity::Apart) => (self.shared(other) > 1)
+                    | (Affinity::Together, Affinity::Apart) => (own.shared(&theirs) > 1)
                         .then_some("two VMs are to be both together and apart"),
                     (Affinity::Hosts { .. }, Affinity::Hosts { .. }) => {
                         Some("a VM is in two rules that name hosts")
                     }
-                    (Affinity::Hosts { .. }, _) => other.conflict_with_pins(&pins_of(other)),
-                    (_, Affinity::Hosts { .. }) => self.conflict_with_pins(&pins_of(self)),
+                    (Affinity::Hosts { .. }, _) => theirs.conflict_with_pins(&pins_of(&theirs)),
+                    (_, Affinity::Hosts { .. }) => own.conflict_with_pins(&pins_of(&own)),
                     _ => None,
                 };
                 why.map(|why| (other, why))

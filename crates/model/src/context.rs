@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, ChangeKey, Countdown, Flapping, Policy, Wait};
+use super::{Blocker, Cause, ChangeKey, Countdown, Flapping, Object, Policy, Wait};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 
@@ -26,6 +26,8 @@ pub struct PlanContext<'a> {
     pub reconfigured: Option<Time>,
     /// Since when the cluster has been unhealthy without a break, by the steady clock.
     pub unhealthy_since: Option<Time>,
+    /// Since when a task of Proxmox's has had each of these without a break, by the steady clock.
+    pub busy_since: &'a BTreeMap<Object, Time>,
     pub snapshots: SnapshotHistory,
     /// Something on this machine says that etcd has run with the cluster's secrets bundle.
     pub was_bootstrapped: bool,
@@ -189,6 +191,8 @@ pub enum StepErrorKind {
     Invalid,
     /// The node stopped answering under a config on trial.
     LostContact,
+    /// A VM was asked to start, and did not.
+    NotStarted,
     Failed,
 }
 

@@ -1,9 +1,9 @@
 //! A VM as Git declares it, whether it is to be a Talos node or a plain one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{LiveVm, Object, Properties, SchematicChoice, Settings, VmId, digest};
+use super::{LiveVm, Object, Properties, SchematicChoice, Settings, VmId, digest, family};
 
 /// What is left out stays as the template, or a person, set it.
 #[derive(Debug, Clone)]
@@ -64,9 +64,21 @@ pub struct Download {
     /// Fit to be a VM's name.
     pub title: String,
     pub extension: &'static str,
+    /// The URL ends in `.img`, which some use for a qcow2 and others for a raw image.
+    pub may_be_raw: bool,
     /// What the Image Factory must have been sent first.
     pub schematic: Option<SchematicChoice>,
     pub has_agent: bool,
+}
+
+/// What a VM would ask of its host at its next start, and does not ask now.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct HostNeeds<'a> {
+    pub vcpus: Option<u32>,
+    pub memory_mib: Option<u64>,
+    /// Each NIC's bridge, and its MTU if Git sets one.
+    pub nics: Vec<(&'a str, Option<u32>)>,
+    pub pci_mappings: Vec<&'a str>,
 }
 
 /// The id of a VM that Git gives none. A VM is found again by it, so the recipe never changes.
@@ -104,12 +116,44 @@ impl VmSpec {
             .filter_map(|(key, nic)| Some((key.as_str(), nic.get("bridge")?)))
     }
 
-    /// Those that its VM is not running on yet.
+    /// Those that its VM is not running on yet, or not with the MTU that Git declares.
     pub fn new_bridges<'a>(&'a self, vm: Option<&'a LiveVm>) -> impl Iterator<Item = &'a str> {
-        let live = move |slot: &str| vm.filter(|vm| vm.running)?.active.get(slot)?.get("bridge");
-        self.bridges()
-            .filter(move |(slot, bridge)| live(slot) != Some(*bridge))
-            .map(|(_, bridge)| bridge)
+        self.new_nics(vm.filter(|vm| vm.running))
+            .map(|(bridge, _)| bridge)
+    }
+
+    fn new_nics<'a>(
+        &'a self,
+        vm: Option<&'a LiveVm>,
+    ) -> impl Iterator<Item = (&'a str, Option<u32>)> {
+        self.bridges().filter_map(move |(slot, bridge)| {
+            let live = |field| vm?.active.get(slot)?.get(field);
+            let mtu = self.settings[slot].get("mtu");
+            let is_new = live("bridge") != Some(bridge) || (mtu.is_some() && live("mtu") != mtu);
+            is_new.then(|| (bridge, mtu.and_then(|mtu| mtu.parse().ok())))
+        })
+    }
+
+    /// `vm` fills in what Git leaves out.
+    pub fn vcpus(&self, vm: Option<&LiveVm>) -> u32 {
+        vcpus(|key| self.settings.get(key).or_else(|| vm?.active.get(key)))
+    }
+
+    pub fn new_needs<'a>(&'a self, vm: &'a LiveVm) -> HostNeeds<'a> {
+        let live_mib = vm.value("memory").and_then(|mib| mib.parse().ok());
+        let mut pci_mappings = Vec::new();
+        for (slot, device) in &self.settings {
+            let live = vm.active.get(slot).and_then(|live| live.get("mapping"));
+            if family(slot) == "hostpci" && device.get("mapping") != live {
+                pci_mappings.extend(device.get("mapping"));
+            }
+        }
+        HostNeeds {
+            vcpus: Some(self.vcpus(Some(vm))).filter(|new| *new > vcpus(|key| vm.active.get(key))),
+            memory_mib: self.memory_mib().filter(|new| Some(*new) > live_mib),
+            nics: self.new_nics(Some(vm)).collect(),
+            pci_mappings,
+        }
     }
 
     pub fn kept_disks(&self) -> impl Iterator<Item = (&String, &Disk)> {
@@ -121,6 +165,13 @@ impl VmSpec {
         std::iter::once(self.storage.as_str())
             .chain(self.disks.values().map(|disk| disk.storage.as_str()))
     }
+}
+
+fn vcpus<'a>(setting: impl Fn(&str) -> Option<&'a Properties>) -> u32 {
+    let count = |key| setting(key)?.get("")?.parse::<u32>().ok();
+    count("cores")
+        .unwrap_or(1)
+        .saturating_mul(count("sockets").unwrap_or(1))
 }
 
 impl VmSource {
@@ -163,5 +214,22 @@ impl Download {
 
     pub fn volume(&self, storage: &str) -> String {
         format!("{storage}:{}/{}", self.content(), self.file())
+    }
+
+    /// The same file as a raw image, if it may be one. Proxmox goes by the extension.
+    pub fn as_raw(&self) -> Option<Self> {
+        self.may_be_raw.then(|| Self {
+            extension: "raw",
+            may_be_raw: false,
+            ..self.clone()
+        })
+    }
+
+    /// Its volume, if that is among these.
+    pub fn volume_among(&self, files: &BTreeSet<String>, storage: &str) -> Option<String> {
+        let raw = self.as_raw().map(|raw| raw.volume(storage));
+        std::iter::once(self.volume(storage))
+            .chain(raw)
+            .find(|volume| files.contains(volume))
     }
 }

@@ -48,12 +48,13 @@ pub use desired::{
 };
 pub use event::{AlertState, Event, EventKind};
 pub use flapping::Flapping;
-pub use guest::{Disk, Download, VmSource, VmSpec, derived_vmid};
+pub use guest::{Disk, Download, HostNeeds, VmSource, VmSpec, derived_vmid};
 pub use layout::{BrokenRule, HostLayout, Layout, VmLayout};
 pub use manifests::{BootstrapObject, InventoryKey, ManifestDifference, Manifests};
 pub use mark::{
-    Adopted, AnyMark, Attempt, Bootstrap, Claim, ConfigRollout, Halt, Installed, MARK_FORMAT, Mark,
-    Notes, Owner, PlainKind, PlainMark, PowerCycleAttempt, REMOVAL_TARGET, RestartKind, Unverified,
+    Adopted, AnyMark, Attempt, Bootstrap, Claim, ColdStart, ConfigRollout, Halt, Installed,
+    MARK_FORMAT, Mark, Notes, Owner, PlainKind, PlainMark, PowerCycleAttempt, REMOVAL_TARGET,
+    RestartKind, Unverified,
 };
 pub use object::{Object, Scope};
 pub use observed::{
@@ -66,12 +67,12 @@ pub use plan::{Finding, FindingKind, NodeSummary, Plan};
 pub use policy::{Check, Layer, Mode, Policy, SnapshotPolicy, Test};
 pub use properties::{Properties, Settings, family, is_drive, sorted_list};
 pub use proxmox_state::{
-    HaManager, HaResource, HaRule, Inventory, LiveVm, MarkedVm, MarkedVms, Nic, ProxmoxState,
-    Replicas, SharedState, Storage, VmSummary, endpoint_address,
+    Capacity, CephPools, HaManager, HaResource, HaRule, Inventory, LiveVm, MarkedVm, MarkedVms,
+    Nic, ProxmoxState, Replicas, SharedState, Storage, VmSummary, VmTask, endpoint_address,
 };
 pub use schedule::{Schedule, Window};
 pub use sdn::{LiveSdn, Sdn, SdnFields, SdnId, SdnObject, VnetStates, unmet};
-pub use states::{HaState, HaStatus, ReleaseStatus, Stage, VmLock};
+pub use states::{Disarmed, HaState, HaStatus, ReleaseStatus, Stage, VmLock};
 pub use step::{
     Edit, EtcdStep, HaComments, Installer, KubernetesStep, MarkLocation, MarkStep, NewVm, NodeAt,
     NodeStep, Preconditions, ProxmoxStep, Pull, SdnUpdate, Step, VmAt,

@@ -3,6 +3,7 @@
 //! A mark is one line, `kedge {JSON}`, in a VM's description or an HA entry's comment. This is a
 //! stored format: add fields with defaults, and never change what one means.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use serde::de::DeserializeOwned;
@@ -154,6 +155,15 @@ impl LiveVm {
     pub fn generation(&self) -> Option<&str> {
         self.value("vmgenid").filter(|id| *id != "0")
     }
+
+    /// The power cycle that kedge has begun on it, and not seen to its end.
+    pub fn power_cycle(&self) -> Option<&ColdStart> {
+        if let Some(mark) = &self.plain_mark {
+            return Some(&mark.restart.as_ref()?.cold_start);
+        }
+        let attempt = self.mark.as_ref()?.claim.as_ref()?.attempt.as_ref()?;
+        (attempt.kind == RestartKind::PowerCycle).then_some(&attempt.cold_start)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -173,6 +183,7 @@ pub struct PlainMark {
     pub name: String,
     pub vmid: VmId,
     pub storage: String,
+    /// The slots of its data disks. For a disk holder, those that have been made inert.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<String>,
     /// As in a node's mark.
@@ -183,6 +194,9 @@ pub struct PlainMark {
     pub has_run: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<PowerCycleAttempt>,
+    /// The VM's own `hotplug`, while kedge has taken NICs out of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hotplug: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,6 +216,29 @@ pub struct PowerCycleAttempt {
     pub count: u32,
     pub at: Time,
     pub cloud_init: String,
+    #[serde(default, skip_serializing_if = "ColdStart::is_empty")]
+    pub cold_start: ColdStart,
+}
+
+/// What it takes to get a VM running again if it does not start with its new hardware.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ColdStart {
+    /// A digest of the hardware that Git declared.
+    pub hardware: String,
+    /// What the VM last ran with, for each key that has been written since. None if it lacked the
+    /// key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub replaced: BTreeMap<String, Option<String>>,
+    /// kedge is taking the VM out of HA's error state, so `disabled` is no person's hold.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resets_ha: bool,
+}
+
+impl ColdStart {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl PlainMark {
@@ -217,6 +254,7 @@ impl PlainMark {
             cloud_init: String::new(),
             has_run: false,
             restart: None,
+            hotplug: None,
         }
     }
 }
@@ -347,6 +385,8 @@ pub struct Attempt {
     /// The cloud-init settings that a power cycle brings in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud_init: Option<String>,
+    #[serde(default, skip_serializing_if = "ColdStart::is_empty")]
+    pub cold_start: ColdStart,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,6 +20,8 @@ pub struct Plan {
     /// Objects whose live state could not be read, so that listing no change for them proves
     /// nothing.
     pub unread: BTreeSet<Object>,
+    /// The VMs that a task of Proxmox's is at work on.
+    pub busy: BTreeSet<Object>,
     /// The cluster has been bootstrapped, which the journal should remember.
     pub bootstrapped: bool,
     pub carried: CarriedState,
@@ -109,6 +111,7 @@ impl Plan {
         self.findings.extend(part.findings);
         self.targets.extend(part.targets);
         self.unread.extend(part.unread);
+        self.busy.extend(part.busy);
         self.halts.extend(part.halts);
         self.unread_pods.extend(part.unread_pods);
         self.nodes.extend(part.nodes);

@@ -25,7 +25,8 @@ pub struct LiveSdn {
     pub objects: BTreeMap<SdnId, SdnObject>,
     /// Hosts with staged edits of their own interfaces, which applying the SDN would activate too.
     pub edited_hosts: Vec<String>,
-    pub has_staged_fabrics: bool,
+    /// Each kind of routing object that has staged edits, such as "a fabric". kedge makes none.
+    pub staged_routing: Vec<&'static str>,
     /// The journal has a token of the lock.
     pub has_token: bool,
 }
@@ -95,7 +96,7 @@ impl LiveSdn {
             .edited_hosts
             .iter()
             .map(|host| format!("the network of {host}"));
-        let hosts = hosts.chain(self.has_staged_fabrics.then(|| "a fabric".into()));
+        let hosts = hosts.chain(self.staged_routing.iter().map(ToString::to_string));
         objects.map(|(id, _)| id.to_string()).chain(hosts).collect()
     }
 }

@@ -76,6 +76,17 @@ states! {
         Clone = "clone",
         Create = "create",
         Migrate = "migrate",
+        Backup = "backup",
+        Snapshot = "snapshot",
+        SnapshotDelete = "snapshot-delete",
+    }
+}
+
+states! {
+    /// What becomes of HA's resources while a person has disarmed it.
+    Disarmed {
+        Freeze = "freeze",
+        Ignore = "ignore",
     }
 }
 
@@ -104,6 +115,14 @@ impl VmLock {
     /// The VM's disks are still being written, or were when the task died.
     pub fn is_being_made(&self) -> bool {
         matches!(self, Self::Clone | Self::Create)
+    }
+
+    /// Proxmox takes it for routine work, and gives it up by itself.
+    pub fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::Migrate | Self::Backup | Self::Snapshot | Self::SnapshotDelete
+        )
     }
 }
 

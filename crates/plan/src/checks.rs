@@ -52,7 +52,7 @@ impl<'a> ClusterView<'a> {
     pub fn check_no_config_is_unverified(&self, except: Option<&ManagedNode>) -> Result<(), Wait> {
         match self.unverified_node(except) {
             // Nothing moves by itself while that node is held.
-            Some(peer) if peer.is_held() => {
+            Some(peer) if matches!(peer.check_not_held(), Err(Wait::Operator(_))) => {
                 Err(Operator::HeldPeerUnverified(peer.name().to_owned()).into())
             }
             Some(peer) => Err(Queued::PeerUnverified(peer.name().to_owned()).into()),

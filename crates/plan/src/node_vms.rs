@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Cause, KubeNode, Mark, Next, NodeSpec, Notes, Plan, Progress, Queued, RestartKind,
-    Role, VmId, VmSpec, Wait,
+    Action, Cause, KubeNode, Mark, Next, NodeSpec, Notes, Plan, Progress, Queued, Role, VmId,
+    VmSpec, Wait,
 };
 
 use crate::bootstrap::{self, EtcdState};
@@ -135,18 +135,11 @@ fn plan_existing(view: &ClusterView, vm_diff: VmDiff, node: &ManagedNode, plan: 
         mark.cloud_init = settings::cloud_init_text(vm_diff.guest);
     }
     let new_mark = (mark != *node.mark).then(|| mark.into());
-    let attempt = node
-        .mark
-        .claim
-        .as_ref()
-        .and_then(|claim| claim.attempt.as_ref());
     let change = if vm_diff.vm.running {
         vm_diff
             .update(new_mark)
             .map(|change| disk_growth::record_first(change, &vm_diff, node))
-    } else if attempt.is_some_and(|attempt| attempt.kind == RestartKind::PowerCycle)
-        && node.mark.halt.is_none()
-    {
+    } else if vm_diff.vm.power_cycle().is_some() && view.standing_halt(node).is_none() {
         // Its rollout starts it.
         None
     } else {

@@ -85,6 +85,7 @@ fn report_declared<'a>(
     if let Some(guest) = &spec.vm {
         plan.targets
             .insert(guest.object(), settings::immediate_digest(guest));
+        guest::report_busy(guest, &view.observed.vms[&guest.vmid], &view.context, plan);
         if unmarked.is_none() {
             guest::report_unusable(guest, &view.observed.vms[&guest.vmid], status, plan);
         }
@@ -152,10 +153,10 @@ fn report_node<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, plan: &mut Pl
             node: node.name().to_owned(),
             vmid: vm.vmid,
         };
-        if vm.is_half_made() && !vm.cloning {
+        if vm.is_half_made() && vm.task.is_none() {
             plan.find(FindingKind::Notice, object, guest::conflict(vm));
         } else {
-            guest::report_hold(&node.check_not_held(), object, plan);
+            guest::report_hold(&node.check_not_held(), vm, object, plan);
         }
     }
     if let Some(halt) = view.standing_halt(node) {

@@ -93,17 +93,19 @@ pub fn read(
     let ha = file.ha.as_ref().and_then(Shorthand::full);
     let prefix = format!("kedge-{}-{name}", site.name);
     let no_rules = BTreeMap::new();
+    let keeps_roles_apart = context.ha && ha.and_then(|ha| ha.roles_apart).unwrap_or(true);
     let rules = rules::read(
         ha.map_or(&no_rules, |ha| &ha.rules),
         &names(&file, &entries, &nodes),
         &prefix,
+        keeps_roles_apart,
         source,
         diagnostics,
     );
     let cluster = Cluster {
         site: site.name.clone(),
         name: name.to_owned(),
-        keeps_roles_apart: context.ha && ha.and_then(|ha| ha.roles_apart).unwrap_or(true),
+        keeps_roles_apart,
         proxmox: proxmox?,
         factory: site.factory.clone(),
         talos: talos.version,

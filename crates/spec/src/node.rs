@@ -172,6 +172,7 @@ impl NodeVm<'_> {
                 checksum: None,
                 title: format!("talos-{version}"),
                 extension,
+                may_be_raw: false,
                 schematic: Some(schematic),
                 has_agent: self.has_agent() == Some(true),
             })

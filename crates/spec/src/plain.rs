@@ -99,8 +99,8 @@ fn download(image: &CloudImage, layers: &Layers) -> Result<Download, Problem> {
         .next()
         .and_then(|file| file.rsplit_once('.'))
         .unwrap_or_default();
+    let may_be_raw = extension == "img";
     let extension = match extension {
-        // Ubuntu's `.img` is a qcow2.
         "qcow2" | "img" => "qcow2",
         "raw" => "raw",
         "vmdk" => "vmdk",
@@ -145,6 +145,7 @@ fn download(image: &CloudImage, layers: &Layers) -> Result<Download, Problem> {
         checksum: Some((algorithm, sum.to_lowercase())),
         title,
         extension,
+        may_be_raw,
         schematic: None,
         has_agent: false,
     })

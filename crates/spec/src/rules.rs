@@ -16,12 +16,18 @@ pub fn read(
     entries: &BTreeMap<String, format::Rule>,
     names: &Names,
     prefix: &str,
+    keeps_roles_apart: bool,
     source: &Source,
     diagnostics: &mut Diagnostics,
 ) -> Vec<Rule> {
     let mut rules = host_affinity_rules(names, prefix);
     for (name, entry) in entries {
-        match rule(name, entry, names, prefix).and_then(|rule| check_against(rule, &rules)) {
+        let checked = rule(name, entry, names, prefix).and_then(|rule| {
+            check_against(&rule, &rules)?;
+            check_chain(&rule, &rules, names, keeps_roles_apart)?;
+            Ok(rule)
+        });
+        match checked {
             Ok(rule) => rules.push(rule),
             Err(problem) => diagnostics.add(Problem {
                 hint: problem.hint,
@@ -33,7 +39,7 @@ pub fn read(
     rules
 }
 
-fn check_against(rule: Rule, earlier: &[Rule]) -> Result<Rule, Problem> {
+fn check_against(rule: &Rule, earlier: &[Rule]) -> Result<(), Problem> {
     if earlier.iter().any(|other| other.name == rule.name) {
         return Err(Problem::new("kedge makes a rule of this name"));
     }
@@ -43,7 +49,46 @@ fn check_against(rule: Rule, earlier: &[Rule]) -> Result<Rule, Problem> {
             other.name
         )));
     }
-    Ok(rule)
+    Ok(())
+}
+
+/// Rules that share a VM keep all their VMs together, also those that no one rule names side by
+/// side.
+fn check_chain(
+    rule: &Rule,
+    earlier: &[Rule],
+    names: &Names,
+    keeps_roles_apart: bool,
+) -> Result<(), Problem> {
+    let chain = rule.merged_with(earlier.iter()).members;
+    if chain == rule.members {
+        return Ok(());
+    }
+    let guests: BTreeMap<_, _> = names
+        .values()
+        .flatten()
+        .filter(|guest| chain.contains(&guest.vmid))
+        .map(|guest| (guest.vmid, *guest))
+        .collect();
+    let guests: Vec<_> = guests.into_values().collect();
+    let is_named_together = |one: &VmSpec, other: &VmSpec| {
+        earlier.iter().chain([rule]).any(|rule| {
+            rule.affinity == Affinity::Together
+                && rule.members.contains(&one.vmid)
+                && rule.members.contains(&other.vmid)
+        })
+    };
+    for (index, one) in guests.iter().enumerate().filter(|_| keeps_roles_apart) {
+        let is_peer = |other: &&&VmSpec| other.group == one.group && !is_named_together(one, other);
+        if let Some(other) = guests[..index].iter().find(is_peer) {
+            let problem = Problem::new(format!(
+                "together with the rules that share its VMs, it puts {} and {} on one host, though their role keeps them apart",
+                other.name, one.name
+            ));
+            return Err(problem.hint("if that is meant, name both in one `together` rule"));
+        }
+    }
+    contradiction(&Affinity::Together, &guests).map_or(Ok(()), Err)
 }
 
 fn host_affinity_rules(names: &Names, prefix: &str) -> Vec<Rule> {

@@ -119,6 +119,7 @@ fn proxmox(
         entries,
         &names,
         &format!("kedge-{}", site.name),
+        false,
         source,
         diagnostics,
     );

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
-use secrecy::ExposeSecret;
 
 use kedge_base::problem::Problem;
 use kedge_io::clients::proxmox::{Error, ProxmoxClient};
@@ -121,32 +120,21 @@ pub async fn missing(
             lacking.entry(*it).or_default().push(path);
         }
     }
-    let token = settings
-        .access
-        .token
-        .expose_secret()
-        .split('=')
-        .next()
-        .unwrap_or_default();
     Ok(lacking
         .into_iter()
-        .map(|(privilege, paths)| grant(token, privilege, &paths))
+        .map(|(privilege, paths)| grant(privilege, &paths))
         .collect())
 }
 
-/// A token with separated privileges has only what both it and its user are granted.
-fn grant(token: &str, privilege: &str, paths: &[&String]) -> Problem {
+/// The hint widens a role, because a new grant would replace all that is inherited on its path.
+fn grant(privilege: &str, paths: &[&String]) -> Problem {
     let top = |path: &str| format!("/{}", path.split('/').nth(1).unwrap_or_default());
     let path = match paths {
         [only] => only.to_string(),
         _ if paths.iter().all(|path| top(path) == top(paths[0])) => top(paths[0]),
         _ => "/".into(),
     };
-    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-    let role = format!("Kedge-{privilege}");
-    let user = quoted(token.split('!').next().unwrap_or_default());
     Problem::new(format!("the token lacks {privilege} on {path}")).hint(format!(
-        "pveum role add {role} --privs {privilege}; pveum acl modify {path} --roles {role} --users {user} --tokens {}",
-        quoted(token)
+        "run `pveum role modify Kedge --append 1 --privs {privilege}`; if `pveum acl list` shows another role for the token or its user on that path or above, add it to that one"
     ))
 }

@@ -51,9 +51,9 @@ pub async fn check(
     );
 
     let reads = futures::try_join!(client.guests(), client.capacities());
-    let (listed, (memory_mib, storages)) = checks.ok_or_report(&subject("hosts"), reads)?;
+    let (listed, (capacities, storages)) = checks.ok_or_report(&subject("hosts"), reads)?;
     let inventory = Inventory {
-        memory_mib,
+        capacities,
         storages,
         ..Inventory::default()
     };
@@ -267,14 +267,14 @@ async fn missing_bridges(
         let present = client.bridges(host).await?;
         let choices = format!(
             "the token may use: {}",
-            Vec::from_iter(present.iter().map(String::as_str)).join(", ")
+            Vec::from_iter(present.keys().map(String::as_str)).join(", ")
         );
         let lacks =
             |bridge| Problem::new(format!("{host} has no bridge or VNet {bridge}")).hint(&choices);
         problems.extend(
             needed
                 .into_iter()
-                .filter(|bridge| !present.contains(*bridge))
+                .filter(|bridge| !present.contains_key(*bridge))
                 .map(lacks),
         );
     }

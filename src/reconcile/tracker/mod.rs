@@ -37,6 +37,7 @@ pub struct ChangeTracker {
     flapping: FlapTracker,
     reconfigured: Option<Time>,
     unhealthy_since: Option<Time>,
+    busy_since: BTreeMap<Object, Time>,
     /// Where the steady clock begins.
     started: (Time, Instant),
     /// When a step last went through.
@@ -58,6 +59,7 @@ impl ChangeTracker {
             flapping: FlapTracker::default(),
             reconfigured: None,
             unhealthy_since: None,
+            busy_since: BTreeMap::new(),
             progressed: None,
         }
     }
@@ -89,6 +91,7 @@ impl ChangeTracker {
             flapping: &self.flapping.all,
             reconfigured: self.reconfigured,
             unhealthy_since: self.unhealthy_since,
+            busy_since: &self.busy_since,
             snapshots: SnapshotHistory {
                 newest: snapshots.first().map(|snapshot| snapshot.taken),
                 newest_scheduled: snapshots
@@ -156,6 +159,12 @@ impl ChangeTracker {
             self.unhealthy_since = plan
                 .is_unhealthy
                 .then(|| self.unhealthy_since.unwrap_or(self.monotonic_now()));
+            let now = self.monotonic_now();
+            self.busy_since
+                .retain(|object, _| plan.busy.contains(object));
+            for object in &plan.busy {
+                self.busy_since.entry(object.clone()).or_insert(now);
+            }
         }
         for change in &plan.changes {
             self.note_change(change, plan.targets.get(&change.object), &author);

@@ -43,6 +43,7 @@ impl Retries {
     /// How often in a row a step has now written the same settings.
     fn count_write(&mut self, step: &Step) -> u32 {
         let Step::Mark(MarkStep::Edit { edit, .. }) = step else {
+            self.written = Default::default();
             return 0;
         };
         let times = if self.written.0 == edit.set {
@@ -74,8 +75,10 @@ impl Retries {
     /// Tells whether the error counts as a failure.
     fn back_off(&mut self, key: &ChangeKey, kind: StepErrorKind, now: Time) -> bool {
         self.errors += 1;
-        let has_failed = matches!(kind, StepErrorKind::Failed | StepErrorKind::Invalid)
-            || (kind == StepErrorKind::Retry && self.errors > MAX_POSTPONEMENTS);
+        let has_failed = matches!(
+            kind,
+            StepErrorKind::Failed | StepErrorKind::Invalid | StepErrorKind::NotStarted
+        ) || (kind == StepErrorKind::Retry && self.errors > MAX_POSTPONEMENTS);
         self.failures += u32::from(has_failed);
         let delay = if has_failed {
             AFTER_FAILURE.delay(self.failures - 1, key)

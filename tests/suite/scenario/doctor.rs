@@ -50,6 +50,35 @@ async fn a_sound_site_has_no_complaint_before_or_after_it_is_built() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn following_the_hint_for_a_privilege_takes_no_other_away() {
+    let lab = with_agent(Lab::with_nodes(Settings::default(), 2));
+    lab.inject(Fault::RevokePrivilege {
+        privilege: "VM.Config.HWType".into(),
+    });
+    let said = complaints(&lab, None).await;
+    let command: Vec<_> = said.split('`').nth(1).unwrap().split(' ').collect();
+    let [
+        "pveum",
+        "role",
+        "modify",
+        role,
+        "--append",
+        append,
+        "--privs",
+        privileges,
+    ] = command[..]
+    else {
+        panic!("{said}");
+    };
+    lab.root(
+        "PUT",
+        &format!("/access/roles/{role}"),
+        &[("append", append), ("privs", privileges)],
+    );
+    assert_eq!(complaints(&lab, None).await, "");
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_ailment_is_named_with_its_cure() {
     let frozen = with_agent(Lab::with_nodes(Settings::default(), 1)).freezer()();
     let revoke = |lab: &mut Lab, privilege: &str| {

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use kedge::demo::Shape;
 use kedge::report::Report;
 use kedge_model::{Blocker, FindingKind, Role};
-use kedge_sim::{Fault, GuestFault, Settings};
+use kedge_sim::{Fault, GuestFault, Settings, TaskKind};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
@@ -53,6 +53,10 @@ fn explains(moves: &[Move], reason: &str) -> bool {
         Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost) => {
             is_outage || reason.contains("came back on")
         }
+        Move::Fail(Fault::FailTasks {
+            kind: TaskKind::Start,
+            ..
+        }) => reason.contains("does not start"),
         // A restart forgets why the attempts failed.
         Move::Fail(Fault::RevokePrivilege { privilege }) => {
             reason.contains(privilege)

@@ -11,7 +11,7 @@ impl OnProxmox<'_> {
     pub(super) async fn describe(&self, vms: &[(VmAt, Notes)]) -> StepResult {
         for (vm, notes) in vms {
             self.client
-                .edit(vm, Some(notes.clone()), &Settings::new(), &[])
+                .edit(vm, Some(notes.clone()), &Settings::new(), &[], &[])
                 .await?;
         }
         Ok(())

@@ -16,7 +16,7 @@ use crate::clients::talos::Apply;
 use kedge_machineconfig::Config;
 use kedge_model::{
     Edit, Installer, Mark, Preconditions, Pull, RestartKind, SchematicChoice, StepError,
-    StepErrorKind,
+    StepErrorKind, family,
 };
 
 /// How much longer than the settle time a config stays on trial.
@@ -251,9 +251,18 @@ impl OnCluster<'_> {
         }
         self.recheck(preconditions).await?;
         let checked = Instant::now();
-        self.edit(edit).await?;
+        let mut still_asked = preconditions.clone();
+        if kind == RestartKind::PowerCycle && edit.vm().is_some() {
+            self.proxmox()?.edit_for_power_cycle(edit).await?;
+            // Proxmox may have unplugged its NIC, which only the power cycle brings back.
+            still_asked
+                .boot_id
+                .take_if(|_| edit.set.keys().any(|key| family(key) == "net"));
+        } else {
+            self.edit(edit).await?;
+        }
         if checked.elapsed() > FRESH {
-            self.recheck(preconditions).await?;
+            self.recheck(&still_asked).await?;
         }
         match (kind, edit.vm()) {
             (RestartKind::Install, _) => node.install(image).await?,

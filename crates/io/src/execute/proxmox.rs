@@ -4,7 +4,7 @@ use super::{OnProxmox, StepResult, misplanned, retry, step_error};
 use crate::clients::factory;
 use crate::clients::proxmox::Power;
 use kedge_model::ProxmoxStep;
-use kedge_model::{Affinity, Edit, HaRule, LiveVm, Notes, StepError, VmAt};
+use kedge_model::{Affinity, Disarmed, Edit, HaRule, HaState, LiveVm, Notes, StepError, VmAt};
 
 impl OnProxmox<'_> {
     pub(super) async fn run(&self, step: &ProxmoxStep) -> StepResult {
@@ -47,11 +47,15 @@ impl OnProxmox<'_> {
             ProxmoxStep::Migrate { vm, target } => self.migrate(vm, target).await,
             ProxmoxStep::PowerCyclePlainVm(edit) => self.restart(edit).await,
             ProxmoxStep::ResizeDisk { vm, disk, gib } => self.resize(vm, disk, *gib).await,
-            ProxmoxStep::StartVm(vm) => self.power(vm, Power::Start).await,
+            ProxmoxStep::StartVm(vm) => self
+                .power(vm, Power::Start)
+                .await
+                .map_err(step_error::of_start),
             ProxmoxStep::StopVm(vm) => self.power(vm, Power::Stop).await,
             ProxmoxStep::DestroyVm(vm) => self.destroy(vm).await,
             ProxmoxStep::AddHaResource { vm, notes } => self.add_ha_resource(vm, notes).await,
             ProxmoxStep::RemoveHaResource(vmid) => Ok(proxmox.remove_ha_resource(*vmid).await?),
+            ProxmoxStep::SetHaState { vm, state } => self.set_ha_state(vm, state).await,
             ProxmoxStep::CreateHaRule(rule) => self.create_ha_rule(rule).await,
             ProxmoxStep::UpdateHaRule(rule) => Ok(proxmox.update_ha_rule(rule).await?),
             ProxmoxStep::ReplaceHaRule(rule) => {
@@ -87,20 +91,48 @@ impl OnProxmox<'_> {
     }
 
     pub(super) async fn edit(&self, edit: &Edit) -> StepResult {
+        self.write(edit, false).await
+    }
+
+    /// Writes what a power cycle is about to bring in.
+    pub(super) async fn edit_for_power_cycle(&self, edit: &Edit) -> StepResult {
+        let vm = edit.vm().ok_or_else(|| misplanned("VM"))?;
+        let disarmed = self.client.ha_manager().await?.disarmed;
+        if disarmed.is_some_and(|mode| mode != Disarmed::Ignore)
+            && self.client.ha_resources().await?.contains_key(&vm.vmid)
+        {
+            return Err(retry(
+                "HA has been disarmed, and would not start the VM again",
+            ));
+        }
+        self.write(edit, true).await
+    }
+
+    async fn write(&self, edit: &Edit, may_stay_pending: bool) -> StepResult {
         let vm = edit.vm().ok_or_else(|| misplanned("VM"))?;
         let live = self.recheck(vm).await?;
         // Values are merged with what was observed, whereas a mark goes in beside whatever people
         // have written since.
-        if live.digest != vm.digest && !(edit.set.is_empty() && edit.revert.is_empty()) {
+        let is_only_a_mark =
+            edit.set.is_empty() && edit.revert.is_empty() && edit.delete.is_empty();
+        if live.digest != vm.digest && !is_only_a_mark {
             return Err(retry("the VM's config has changed"));
         }
         let notes = edit.mark.as_ref().map(|mark| live.notes.with_mark(mark));
         let notes = notes.filter(|new| new.mark::<serde_json::Value>() != live.notes.mark());
         match self
             .client
-            .edit(&VmAt::from(&live), notes.clone(), &edit.set, &edit.revert)
+            .edit(
+                &VmAt::from(&live),
+                notes.clone(),
+                &edit.set,
+                &edit.revert,
+                &edit.delete,
+            )
             .await
         {
+            // Proxmox has stored all of it, and keeps pending what it could not hot-plug.
+            Err(error) if may_stay_pending && error.says("hotplug problem") => Ok(()),
             // A mark announces an act. One that arrived unanswered would use the attempt up for
             // nothing.
             Err(error) if error.is_uncertain() => match notes {
@@ -122,7 +154,7 @@ impl OnProxmox<'_> {
     }
 
     pub(super) async fn restart(&self, edit: &Edit) -> StepResult {
-        self.edit(edit).await?;
+        self.edit_for_power_cycle(edit).await?;
         Ok(self
             .client
             .power(edit.vm().ok_or_else(|| misplanned("VM"))?, Power::Reboot)
@@ -154,7 +186,10 @@ impl OnProxmox<'_> {
             stale.clone().with("size", format!("{gib}G")),
         )]
         .into();
-        Ok(self.client.edit(&(&live).into(), None, &set, &[]).await?)
+        Ok(self
+            .client
+            .edit(&(&live).into(), None, &set, &[], &[])
+            .await?)
     }
 
     pub(super) async fn join_pool(&self, vm: &VmAt, pool: &str) -> StepResult {
@@ -192,6 +227,14 @@ impl OnProxmox<'_> {
             return Err(retry("the VM has stopped, and HA would start it"));
         }
         Ok(self.client.add_ha_resource(vm.vmid, notes).await?)
+    }
+
+    async fn set_ha_state(&self, vm: &VmAt, state: &HaState) -> StepResult {
+        self.recheck(vm).await?;
+        if self.client.is_running(&vm.host, vm.vmid).await? {
+            return Err(retry("the VM has started, and HA would stop it"));
+        }
+        Ok(self.client.set_ha_state(vm.vmid, state).await?)
     }
 
     pub(super) async fn create_ha_rule(&self, rule: &HaRule) -> StepResult {

@@ -27,7 +27,7 @@ impl OnProxmox<'_> {
         }
     }
 
-    /// While kedge holds the lock, whatever is staged is its own, but for fabrics.
+    /// While kedge holds the lock, whatever is staged is its own, but for routing objects.
     pub(super) async fn abandon_sdn(&self) -> StepResult {
         let Some(kept) = self.journal.sdn_token(&self.settings.name) else {
             return Ok(());
@@ -40,7 +40,9 @@ impl OnProxmox<'_> {
                 self.keep_token(&token);
                 self.unlock_sdn(Some(&token)).await
             }
-            Err(error) if error.is_sdn_locked() && self.client.has_staged_fabrics().await? => {
+            Err(error)
+                if error.is_sdn_locked() && !self.client.staged_routing().await?.is_empty() =>
+            {
                 self.unlock_sdn(Some(&kept)).await
             }
             Err(error) if error.is_sdn_locked() => match self.client.roll_back_sdn(&kept).await {

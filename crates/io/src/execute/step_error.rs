@@ -112,12 +112,22 @@ pub fn of_apply(error: talos::Error) -> StepError {
 
 /// Here the words are about the file, and fetching it again would bring the same bytes.
 pub fn of_download(error: proxmox::Error) -> StepError {
-    if error.says("checksum mismatch") {
+    if error.says("checksum mismatch") || error.says("failed to verify file") {
         StepError {
             kind: StepErrorKind::Rejected,
             reason: Problem::from(error).to_string(),
         }
     } else {
         error.into()
+    }
+}
+
+pub fn of_start(error: StepError) -> StepError {
+    match error.kind {
+        StepErrorKind::Failed => StepError {
+            kind: StepErrorKind::NotStarted,
+            ..error
+        },
+        _ => error,
     }
 }

@@ -1,4 +1,4 @@
-//! What creating and migrating VMs needs to know. A converged cluster needs none of it, so it is
+//! What creating, starting and migrating VMs needs to know. A converged cluster needs none of it, so it is
 //! not read.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,7 +8,7 @@ use futures::future::join_all;
 use super::{CachedProxmox, proxmox_state};
 use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::problem::Problem;
-use kedge_model::{LiveVm, ProxmoxState, Seen, VmId, VmSource, VmSpec, VnetStates};
+use kedge_model::{Inventory, LiveVm, ProxmoxState, Seen, VmId, VmSource, VmSpec, VnetStates};
 
 /// The VMs for which the inventory is read.
 pub struct Request<'a> {
@@ -38,9 +38,24 @@ pub async fn read(
         .copied()
         .filter(is_uncreated)
         .collect();
-    if !uncreated.is_empty() || request.has_rules || request.has_group_on_one_host(proxmox_state) {
-        let ((memory_mib, storages), manager) = cached_proxmox.capacity().await?;
-        proxmox_state.inventory.memory_mib = memory_mib;
+    let mut needs_capacity = !uncreated.is_empty()
+        || request.has_rules
+        || request.has_group_on_one_host(proxmox_state)
+        || request.concerns_ha(proxmox_state);
+    needs_capacity |= read_for_new_hardware(proxmox, request, &mut proxmox_state.inventory).await;
+    let mut support_vms = read_support_vms(proxmox, proxmox_state, request.disk_holders()).await;
+    if support_vms
+        .values()
+        .filter_map(Seen::known)
+        .any(LiveVm::has_exposed_disks)
+    {
+        needs_capacity = true;
+        proxmox_state.inventory.may_use_host_drive =
+            proxmox.privileges("/").await?.contains("Sys.Console");
+    }
+    if needs_capacity {
+        let ((capacities, storages), manager) = cached_proxmox.capacity().await?;
+        proxmox_state.inventory.capacities = capacities;
         proxmox_state.inventory.storages = storages;
         proxmox_state.inventory.manager = manager;
     }
@@ -64,7 +79,7 @@ pub async fn read(
     {
         proxmox_state.inventory.pools = proxmox.pools().await?;
     }
-    let mut support_vms = request.disk_holders();
+    let mut templates = BTreeSet::new();
     let mut files = BTreeSet::new();
     for (guest, download) in uncreated
         .iter()
@@ -72,7 +87,7 @@ pub async fn read(
     {
         for host in proxmox_state.hosts_for(guest) {
             let template = proxmox_state.template_for(request.site, guest, host);
-            support_vms.extend(template);
+            templates.extend(template);
             if matches!(guest.source, VmSource::Iso(_))
                 || template.is_some_and(|id| !proxmox_state.listed.contains_key(&id))
             {
@@ -80,13 +95,8 @@ pub async fn read(
             }
         }
     }
-    let vms = join_all(
-        support_vms
-            .iter()
-            .map(|vmid| proxmox_state::vm(proxmox, proxmox_state, *vmid)),
-    )
-    .await;
-    proxmox_state.inventory.support_vms = support_vms.into_iter().zip(vms).collect();
+    support_vms.extend(read_support_vms(proxmox, proxmox_state, templates).await);
+    proxmox_state.inventory.support_vms = support_vms;
     let lists = files
         .iter()
         .map(|(host, content)| proxmox.files(host, &request.settings.image_storage, content));
@@ -103,6 +113,50 @@ pub async fn read(
     )
     .await;
     Ok(())
+}
+
+async fn read_support_vms(
+    proxmox: &ProxmoxClient,
+    proxmox_state: &ProxmoxState,
+    vmids: BTreeSet<VmId>,
+) -> BTreeMap<VmId, Seen<LiveVm>> {
+    let reads = vmids
+        .iter()
+        .map(|vmid| proxmox_state::as_listed(proxmox, proxmox_state, *vmid));
+    let vms = join_all(reads).await;
+    vmids.into_iter().zip(vms).collect()
+}
+
+/// Reads what tells whether each VM could start with what Git declares. Gives true if that also
+/// takes the hosts' capacities.
+async fn read_for_new_hardware(
+    proxmox: &ProxmoxClient,
+    request: &Request<'_>,
+    inventory: &mut Inventory,
+) -> bool {
+    let mut needs_capacity = false;
+    for (guest, vm) in request.own() {
+        let Some(vm) = vm else { continue };
+        let needs = guest.new_needs(vm);
+        needs_capacity |= needs.vcpus.is_some() || needs.memory_mib.is_some();
+        if !needs.pci_mappings.is_empty() && inventory.pci_mappings.is_none() {
+            inventory.pci_mappings = Some(proxmox.pci_mappings().await.map_err(Problem::from));
+        }
+        for (bridge, _) in needs.nics {
+            let sdn = &request.settings.sdn;
+            if sdn.zone_field(bridge, "mtu").is_some() && inventory.zone_mtus.is_none() {
+                inventory.zone_mtus = Some(proxmox.zone_mtus().await.map_err(Problem::from));
+            }
+            if sdn.zone_of(bridge).is_none()
+                && vm.running
+                && !inventory.bridges.contains_key(&vm.host)
+            {
+                let bridges = proxmox.bridges(&vm.host).await.map_err(Problem::from);
+                inventory.bridges.insert(vm.host.clone(), bridges);
+            }
+        }
+    }
+    needs_capacity
 }
 
 /// A zone that cannot be read counts as down, with the reason.
@@ -166,15 +220,20 @@ impl Request<'_> {
         })
     }
 
-    fn disk_holders(&self) -> BTreeSet<VmId> {
-        let lacks_a_disk = |(guest, vm): &(&VmSpec, Option<&LiveVm>)| {
-            guest
-                .kept_disks()
-                .any(|(slot, _)| vm.is_none_or(|vm| vm.device(slot).is_none()))
-        };
+    /// A VM is to become an HA resource, or is one and is stopped.
+    fn concerns_ha(&self, proxmox_state: &ProxmoxState) -> bool {
         self.own()
-            .filter(lacks_a_disk)
-            .map(|(guest, _)| guest.disk_holder)
+            .any(|(guest, vm)| match proxmox_state.ha_state(guest.vmid) {
+                Some(_) => vm.is_some_and(|vm| !vm.running),
+                None => guest.ha,
+            })
+    }
+
+    fn disk_holders(&self) -> BTreeSet<VmId> {
+        let guests = self.own().map(|(guest, _)| guest);
+        guests
+            .filter(|guest| guest.kept_disks().next().is_some())
+            .map(|guest| guest.disk_holder)
             .collect()
     }
 

@@ -155,6 +155,7 @@ impl Observer {
             None
         };
         if let Some((cached_proxmox, settings)) = hypervisor {
+            proxmox_state::add_start_failures(&cached_proxmox.client, &mut vms).await;
             let guests = cluster.guests().collect();
             let has_rules = !cluster.rules.is_empty();
             let request = inventory::Request {

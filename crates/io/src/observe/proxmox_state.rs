@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use crate::clients::proxmox::{Error, ProxmoxClient};
+use crate::clients::proxmox::{Error, ProxmoxClient, RunState};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Desired, LiveVm, MarkedVm, PlainKind, ProxmoxState, Seen, VmId, VmSummary};
+use kedge_model::{
+    Desired, LiveVm, MarkedVm, PlainKind, ProxmoxState, Seen, VmId, VmLock, VmSummary, VmTask,
+};
 
 const RECHECK_UNMANAGED: Duration = Duration::from_secs(3600);
 /// While a VM is yet to be created, since another VM may carry its mark.
@@ -117,6 +119,7 @@ pub async fn read(
     };
     for vm in &mut undeclared_vms {
         vm.running = proxmox.is_running(&vm.host, vm.vmid).await.unwrap_or(true);
+        vm.task = writing_task(proxmox, vm).await.unwrap_or_default();
     }
     let listed = listed.into();
     let ha_resources = ha_resources.into();
@@ -150,7 +153,7 @@ pub async fn vm(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmI
         .iter()
         .any(|vm| vm.vmid == vmid);
     match as_listed(proxmox, proxmox_state, vmid).await {
-        Seen::Known(vm) if !vm.running && !vm.cloning && !is_undeclared => proxmox
+        Seen::Known(vm) if !vm.running && vm.task.is_none() && !is_undeclared => proxmox
             .is_running_queued(&vm.host, vmid)
             .await
             .map(|running| LiveVm { running, ..vm })
@@ -177,24 +180,54 @@ pub async fn as_listed(
             return Ok(None);
         };
         let mut vm = config(proxmox, &proxmox_state.hosts, &listed, vmid).await?;
-        if let Some(lock) = vm.lock()
-            && vm.is_half_made()
-        {
-            // The task may have ended between the two reads.
-            let cloning = !proxmox
-                .active_tasks(&listed.host, &format!("qm{lock}"))
-                .await?
-                .is_empty();
-            vm = if cloning {
-                LiveVm { cloning, ..vm }
-            } else {
-                config(proxmox, &proxmox_state.hosts, &listed, vmid).await?
-            };
+        if may_be_unfinished(&vm) {
+            vm.task = writing_task(proxmox, &vm).await?;
+            if vm.task.is_none() {
+                // The task may have ended between the two reads.
+                vm = config(proxmox, &proxmox_state.hosts, &listed, vmid).await?;
+            }
         }
         vm.running = listed.running;
+        if listed.paused
+            && let RunState::Paused(why) = proxmox.run_state(&vm.host, vmid).await?
+        {
+            vm.paused = Some(why);
+        }
         Ok::<_, Problem>(Some(vm))
     };
     read.await.transpose().map_or(Seen::Absent, Seen::from)
+}
+
+/// A restore may leave nothing of the config until it ends, not even a lock.
+fn may_be_unfinished(vm: &LiveVm) -> bool {
+    vm.is_half_made() || (!vm.notes.has_any_mark() && vm.boot_disk().is_none())
+}
+
+async fn writing_task(proxmox: &ProxmoxClient, vm: &LiveVm) -> Result<Option<VmTask>, Error> {
+    // A clone's task is listed under its source's id.
+    if vm.lock() == Some(VmLock::Clone) {
+        let clones = proxmox.active_tasks(&vm.host, "qmclone").await?;
+        return Ok((!clones.is_empty()).then_some(VmTask::Make));
+    }
+    if !may_be_unfinished(vm) {
+        return Ok(None);
+    }
+    proxmox.writing_task(&vm.host, vm.vmid).await
+}
+
+/// Finds out why each VM that a power cycle has left off did not start. The planner can do without.
+pub async fn add_start_failures(proxmox: &ProxmoxClient, vms: &mut BTreeMap<VmId, Seen<LiveVm>>) {
+    for seen in vms.values_mut() {
+        if let Seen::Known(vm) = seen
+            && !vm.running
+            && vm.power_cycle().is_some()
+        {
+            vm.start_failure = proxmox
+                .start_failure(&vm.host, vm.vmid)
+                .await
+                .unwrap_or_default();
+        }
+    }
 }
 
 async fn find(

@@ -9,7 +9,7 @@ use super::proxmox_state::{self, UnmanagedVmCache};
 use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Desired, HaManager, ProxmoxState, Storage};
+use kedge_model::{Capacity, Desired, HaManager, ProxmoxState, Storage};
 
 /// Only for passes over one commit, none of which follows a step that ended after the cache was
 /// made.
@@ -19,12 +19,12 @@ pub struct ReadCache(Mutex<BTreeMap<String, Arc<CachedReads>>>);
 #[derive(Default)]
 struct CachedReads {
     proxmox_state: OnceCell<Result<ProxmoxState, Problem>>,
-    capacity: OnceCell<Result<Capacity, Problem>>,
+    capacity: OnceCell<Result<Resources, Problem>>,
 }
 
-/// Each host's memory in MiB, the storages, and the HA manager's status.
-type Capacity = (
-    (BTreeMap<String, u64>, BTreeMap<String, Storage>),
+/// What each host has, the storages, and the HA manager's status.
+type Resources = (
+    (BTreeMap<String, Capacity>, BTreeMap<String, Storage>),
     HaManager,
 );
 
@@ -69,7 +69,7 @@ impl CachedProxmox {
         self.reads.proxmox_state.get_or_init(read).await.clone()
     }
 
-    pub(super) async fn capacity(&self) -> Result<Capacity, Problem> {
+    pub(super) async fn capacity(&self) -> Result<Resources, Problem> {
         let read = async || {
             Ok(futures::try_join!(
                 self.client.capacities(),

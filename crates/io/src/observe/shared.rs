@@ -8,7 +8,9 @@ use super::{CachedProxmox, inventory, proxmox_state};
 use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Desired, LiveSdn, LiveVm, ProxmoxState, SdnId, Seen, SharedState, VmId, VmSpec};
+use kedge_model::{
+    CephPools, Desired, LiveSdn, LiveVm, ProxmoxState, SdnId, Seen, SharedState, VmId, VmSpec,
+};
 
 /// With `has_token`, the SDN is read even if Git no longer declares any, so that its lock can be
 /// given up.
@@ -21,7 +23,8 @@ pub async fn read(
 ) -> Result<SharedState, Problem> {
     let proxmox = &*cached_proxmox.client;
     let mut proxmox_state = cached_proxmox.proxmox_state(desired, settings, now).await?;
-    let vms = plain_vms(proxmox, &proxmox_state, &settings.vms).await;
+    let mut vms = plain_vms(proxmox, &proxmox_state, &settings.vms).await;
+    proxmox_state::add_start_failures(proxmox, &mut vms).await;
     let guests: Vec<_> = desired
         .guests_on(settings)
         .map(|(guest, _)| guest)
@@ -69,10 +72,8 @@ pub async fn read(
             inventory::vnets(proxmox, settings, &proxmox_state, &vnets.collect()).await;
     }
     let mut ceph_pools = None;
-    if !settings.ceph_pools.is_empty()
-        && let Some(host) = proxmox_state.online_hosts().next()
-    {
-        ceph_pools = Some(proxmox.ceph_pools(host).await.map_err(Problem::from));
+    if !settings.ceph_pools.is_empty() {
+        ceph_pools = live_ceph_pools(proxmox, &proxmox_state).await;
     }
     Ok(SharedState {
         proxmox_state,
@@ -80,7 +81,31 @@ pub async fn read(
         sdn,
         ceph_pools,
         hidden_pools,
+        slow_tasks: proxmox.slow_tasks(),
     })
+}
+
+/// From the first host that can tell, since one that only computes need not have Ceph installed.
+async fn live_ceph_pools(
+    proxmox: &ProxmoxClient,
+    proxmox_state: &ProxmoxState,
+) -> Option<Result<CephPools, Problem>> {
+    let mut failure = None;
+    for host in proxmox_state.online_hosts() {
+        match proxmox.ceph_pools(host).await {
+            Ok(pools) => {
+                return Some(Ok(CephPools {
+                    host: host.clone(),
+                    pools,
+                }));
+            }
+            Err(error) if failure.is_none() || !error.says("not installed") => {
+                failure = Some(error)
+            }
+            Err(_) => {}
+        }
+    }
+    failure.map(|error| Err(error.into()))
 }
 
 async fn live_sdn(
@@ -127,7 +152,7 @@ async fn plain_vms(
         })
     };
     let vms = vms.into_iter().map(|vm| match vm {
-        Seen::Known(vm) if !vm.is_half_made() => with_uptime(vm).into(),
+        Seen::Known(vm) if !vm.is_half_made() && vm.task.is_none() => with_uptime(vm).into(),
         other => other,
     });
     guests.iter().map(|guest| guest.vmid).zip(vms).collect()

@@ -1,19 +1,19 @@
 //! What was seen of a Proxmox cluster.
 
+mod live_vm;
 mod marked_vms;
 
-use crate::{HaState, HaStatus, OperatorHold, VmLock};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
+use kedge_base::problem::Problem;
+pub use live_vm::{LiveVm, VmTask};
 pub use marked_vms::{MarkedVm, MarkedVms, Nic, endpoint_address};
 
-use super::{
-    Affinity, Download, LiveSdn, Mark, Notes, PlainKind, PlainMark, Properties, Rule, Seen,
-    Settings, VmId, VmSource, VmSpec, VnetStates, derived_vmid, family,
+use crate::{
+    Affinity, Disarmed, Download, HaState, HaStatus, LiveSdn, Notes, OperatorHold, Rule, Seen,
+    VmId, VmSource, VmSpec, VnetStates, derived_vmid,
 };
-use kedge_base::problem::Problem;
 
 /// What a quorate Proxmox cluster holds. Each cluster gets a copy, so the lists that grow with the
 /// site are shared.
@@ -40,6 +40,7 @@ pub struct HaManager {
     pub in_maintenance: BTreeSet<String>,
     /// The VMs that it is moving, or will move back to a host that has left maintenance.
     pub moving: BTreeSet<VmId>,
+    pub disarmed: Option<Disarmed>,
 }
 
 /// What making and moving VMs takes. Each part is read only while a VM needs it, and is empty
@@ -47,7 +48,7 @@ pub struct HaManager {
 #[derive(Debug, Clone, Default)]
 pub struct Inventory {
     /// By host.
-    pub memory_mib: BTreeMap<String, u64>,
+    pub capacities: BTreeMap<String, Capacity>,
     pub manager: HaManager,
     pub storages: BTreeMap<String, Storage>,
     /// Git's, which every host will share once they are made.
@@ -58,13 +59,37 @@ pub struct Inventory {
     pub files: BTreeMap<(String, &'static str), Result<BTreeSet<String>, Problem>>,
     pub pools: BTreeSet<String>,
     pub vnets: VnetStates,
+    /// What is applied, by zone.
+    pub zone_mtus: Option<Result<BTreeMap<String, u32>, Problem>>,
+    /// By host, each with its MTU if the host's config sets one.
+    pub bridges: BTreeMap<String, Result<BTreeMap<String, Option<u32>>, Problem>>,
+    /// The hosts on which each has a device.
+    pub pci_mappings: Option<Result<BTreeMap<String, BTreeSet<String>>, Problem>>,
+    /// The token may give a VM the host's CD drive.
+    pub may_use_host_drive: bool,
+}
+
+/// What a host has. Zero while it does not say.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Capacity {
+    pub memory_mib: u64,
+    pub cpus: u32,
+}
+
+impl Capacity {
+    pub fn has_too_few_cpus(&self, vcpus: u32) -> bool {
+        self.cpus > 0 && self.cpus < vcpus
+    }
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Storage {
     pub is_shared: bool,
     pub content: BTreeSet<String>,
+    /// Those on which it works.
     pub hosts: BTreeSet<String>,
+    /// Those on which it is configured, and does not work.
+    pub inactive_on: BTreeSet<String>,
 }
 
 /// What no single cluster owns.
@@ -75,9 +100,18 @@ pub struct SharedState {
     pub vms: BTreeMap<VmId, Seen<LiveVm>>,
     /// None while Git declares nothing of the kind.
     pub sdn: Option<Result<LiveSdn, Problem>>,
-    pub ceph_pools: Option<Result<BTreeMap<String, Replicas>, Problem>>,
+    pub ceph_pools: Option<Result<CephPools, Problem>>,
     /// The resource pools that are wanted, but that the token may not see.
     pub hidden_pools: BTreeMap<String, Problem>,
+    /// The ids of the tasks that a step of any worker has been waiting on for long.
+    pub slow_tasks: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct CephPools {
+    /// One that has Ceph installed.
+    pub host: String,
+    pub pools: BTreeMap<String, Replicas>,
 }
 
 /// How many copies a Ceph pool keeps, and with how few it still takes writes.
@@ -93,6 +127,8 @@ pub struct VmSummary {
     pub host: String,
     pub name: Option<String>,
     pub running: bool,
+    /// It runs, but its guest stands still.
+    pub paused: bool,
     pub container: bool,
     pub is_template: bool,
     pub memory_mib: u64,
@@ -103,26 +139,6 @@ pub struct VmSummary {
     pub ha_status: Option<HaStatus>,
     /// It is not declared, and its config could not be read to see whose it is.
     pub unread: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct LiveVm {
-    pub vmid: VmId,
-    pub host: String,
-    pub digest: String,
-    pub notes: Notes,
-    /// Only a mark made for this vmid: a copy of a VM is foreign.
-    pub mark: Option<Mark>,
-    /// Likewise, for a VM that is no Talos node.
-    pub plain_mark: Option<PlainMark>,
-    pub active: Settings,
-    /// What the next cold start changes. None deletes the key.
-    pub pending: BTreeMap<String, Option<Properties>>,
-    pub running: bool,
-    /// Read only for a plain VM.
-    pub uptime: Option<Duration>,
-    /// A clone or create task is still writing it.
-    pub cloning: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -178,7 +194,7 @@ impl ProxmoxState {
 
     /// False while the storages have not been read.
     pub fn lacks_storage(&self, storage: &str) -> bool {
-        !self.inventory.memory_mib.is_empty() && !self.inventory.storages.contains_key(storage)
+        !self.inventory.capacities.is_empty() && !self.inventory.storages.contains_key(storage)
     }
 
     pub fn is_shared(&self, storage: &str) -> bool {
@@ -226,12 +242,12 @@ impl ProxmoxState {
     }
 
     pub fn check_storage(&self, name: &str, host: &str, content: &str) -> Result<(), Problem> {
-        match self
-            .inventory
-            .storages
-            .get(name)
-            .filter(|storage| storage.hosts.contains(host))
-        {
+        let storage = self.inventory.storages.get(name);
+        if storage.is_some_and(|storage| storage.inactive_on.contains(host)) {
+            let problem = Problem::new(format!("the storage {name} is not active on {host}"));
+            return Err(problem.hint(format!("`pvesm status` on {host} says why")));
+        }
+        match storage.filter(|storage| storage.hosts.contains(host)) {
             Some(storage) if storage.content.contains(content) => Ok(()),
             Some(storage) => {
                 let all = storage
@@ -263,25 +279,47 @@ impl ProxmoxState {
         }
     }
 
-    /// Why a VM is to be left alone.
+    /// Why a VM is to be left alone. What kedge's own power cycle has caused is no such reason.
     pub fn hold_on(&self, vm: &LiveVm) -> Option<OperatorHold> {
         if let Some(hold) = vm.hold() {
             return Some(hold);
         }
-        if let Some(resource) = self.ha_resources.get(&vm.vmid)
-            && matches!(resource.state, HaState::Disabled | HaState::Ignored)
-        {
-            return Some(OperatorHold::SetAsideInHa(resource.state.clone()));
+        let own = vm.power_cycle().filter(|_| !vm.running);
+        match self.ha_state(vm.vmid) {
+            Some(HaState::Disabled) if own.is_some_and(|own| own.resets_ha) => None,
+            Some(state @ (HaState::Disabled | HaState::Ignored)) => {
+                Some(OperatorHold::SetAsideInHa(state.clone()))
+            }
+            _ => (own.is_none() && self.is_in_ha_error(vm.vmid)).then_some(OperatorHold::HaError),
         }
-        (self.listed.get(&vm.vmid)?.ha_status == Some(HaStatus::Error))
-            .then_some(OperatorHold::HaError)
+    }
+
+    pub fn ha_state(&self, vmid: VmId) -> Option<&HaState> {
+        Some(&self.ha_resources.get(&vmid)?.state)
+    }
+
+    fn ha_status(&self, vmid: VmId) -> Option<&HaStatus> {
+        self.listed.get(&vmid)?.ha_status.as_ref()
+    }
+
+    /// The HA manager has given up on starting it.
+    pub fn is_in_ha_error(&self, vmid: VmId) -> bool {
+        self.ha_status(vmid) == Some(&HaStatus::Error)
+    }
+
+    /// The HA manager would record a request to start it, and do nothing.
+    pub fn is_frozen_in_ha(&self, vmid: VmId) -> bool {
+        match &self.inventory.manager.disarmed {
+            Some(Disarmed::Ignore) => false,
+            Some(_) => self.ha_resources.contains_key(&vmid),
+            None => self.ha_status(vmid) == Some(&HaStatus::Freeze),
+        }
     }
 
     /// The HA manager starts such a VM whenever it is stopped.
     pub fn is_left_to_ha(&self, vmid: VmId) -> bool {
-        self.ha_resources
-            .get(&vmid)
-            .is_some_and(|ha| ha.state == HaState::Started)
+        self.ha_state(vmid) == Some(&HaState::Started)
+            && self.inventory.manager.disarmed != Some(Disarmed::Ignore)
     }
 
     /// The online hosts on which a VM that is yet to be made could be.
@@ -311,88 +349,6 @@ impl ProxmoxState {
             VmSource::Image(image) => Some(built(image)),
             VmSource::Iso(_) | VmSource::Volume(_) => None,
         }
-    }
-}
-
-impl LiveVm {
-    pub fn value(&self, key: &str) -> Option<&str> {
-        self.active.get(key)?.get("")
-    }
-
-    pub fn plain_mark_of(&self, site: &str, kind: PlainKind) -> Option<&PlainMark> {
-        self.plain_mark
-            .as_ref()
-            .filter(|mark| mark.site == site && mark.kind == kind)
-    }
-
-    pub fn uuid(&self) -> Option<&str> {
-        self.active.get("smbios1")?.get("uuid")
-    }
-
-    pub fn mac(&self) -> Option<&str> {
-        self.active.get("net0")?.get("macaddr")
-    }
-
-    /// The hold that its own config shows. `ProxmoxState::hold_on` also asks HA.
-    pub fn hold(&self) -> Option<OperatorHold> {
-        if let Some(lock) = self.lock() {
-            return Some(OperatorHold::Locked(lock));
-        }
-        let tags = self.active.get("tags")?.words();
-        tags.iter()
-            .any(|tag| tag == "kedge-hold")
-            .then_some(OperatorHold::Tagged)
-    }
-
-    pub fn is_half_made(&self) -> bool {
-        self.lock().is_some_and(|lock| lock.is_being_made())
-    }
-
-    pub fn lock(&self) -> Option<VmLock> {
-        self.value("lock").map(VmLock::from)
-    }
-
-    pub fn is_template(&self) -> bool {
-        self.value("template") == Some("1")
-    }
-
-    pub fn is_protected(&self) -> bool {
-        self.value("protection") == Some("1")
-    }
-
-    /// What is in a slot, or will be after the next cold start.
-    pub fn device(&self, key: &str) -> Option<&Properties> {
-        self.active
-            .get(key)
-            .or_else(|| self.pending.get(key)?.as_ref())
-    }
-
-    /// The volumes that hold data: not CD-ROMs, the cloud-init drive or firmware state.
-    pub fn disks(&self) -> impl Iterator<Item = (&str, &Properties)> {
-        let is_disk =
-            |key: &str| ["scsi", "virtio", "sata", "ide", "unused"].contains(&family(key));
-        let pending = self
-            .pending
-            .iter()
-            .filter_map(|(key, value)| Some((key, value.as_ref()?)));
-        let all = self
-            .active
-            .iter()
-            .chain(pending.filter(|(key, _)| !self.active.contains_key(*key)));
-        all.map(|(key, disk)| (key.as_str(), disk))
-            .filter(move |(key, disk)| is_disk(key) && disk.get("media") != Some("cdrom"))
-    }
-
-    pub fn boot_disk(&self) -> Option<(&str, &Properties)> {
-        let order = self
-            .active
-            .get("boot")
-            .and_then(|boot| boot.get("order"))
-            .unwrap_or_default();
-        let mut candidates = order
-            .split(';')
-            .chain(["scsi0", "virtio0", "sata0", "ide0"]);
-        candidates.find_map(|wanted| self.disks().find(|(key, _)| *key == wanted))
     }
 }
 

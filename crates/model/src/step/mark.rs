@@ -57,6 +57,7 @@ pub struct Edit {
     pub set: Settings,
     /// Keys whose pending values are dropped.
     pub revert: Vec<String>,
+    pub delete: Vec<String>,
 }
 
 impl Edit {
@@ -66,6 +67,7 @@ impl Edit {
             mark,
             set: Settings::new(),
             revert: Vec::new(),
+            delete: Vec::new(),
         }
     }
 

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{CephPool, Download, Edit, HaRule, LiveVm, Notes, Object, Sdn, SdnId, Settings, VmId};
+use crate::{
+    CephPool, Download, Edit, HaRule, HaState, LiveVm, Notes, Object, Sdn, SdnId, Settings, VmId,
+};
 
 #[derive(Debug, Clone)]
 pub enum ProxmoxStep {
@@ -55,6 +57,11 @@ pub enum ProxmoxStep {
         notes: Notes,
     },
     RemoveHaResource(VmId),
+    /// Only for a stopped VM, on its way out of HA's error state.
+    SetHaState {
+        vm: VmAt,
+        state: HaState,
+    },
     CreateHaRule(HaRule),
     UpdateHaRule(HaRule),
     /// Proxmox cannot change a rule's type.
@@ -154,6 +161,7 @@ impl fmt::Display for ProxmoxStep {
             Self::DestroyVm(_) => write!(f, "destroy the VM"),
             Self::AddHaResource { .. } => write!(f, "add the HA resource"),
             Self::RemoveHaResource(_) => write!(f, "remove the HA resource"),
+            Self::SetHaState { state, .. } => write!(f, "set the HA resource to `{state}`"),
             Self::CreateHaRule(_) => write!(f, "create the rule"),
             Self::UpdateHaRule(_) => write!(f, "update the rule"),
             Self::ReplaceHaRule(_) => write!(f, "replace the rule"),

@@ -33,6 +33,8 @@ pub enum Operator {
     // Proxmox
     #[error("its restarts are halted")]
     RestartsHalted,
+    #[error("HA is frozen, and would not start the VM of {0}; if it is disarmed, arm it")]
+    HaFrozen(String),
     #[error(
         "applying would also bring in what someone has staged for {0}; apply or revert that first"
     )]
@@ -68,4 +70,7 @@ pub enum OperatorHold {
     SetAsideInHa(HaState),
     #[error("is in HA's error state")]
     HaError,
+    /// With QEMU's word for it, such as `io-error`.
+    #[error("is paused ({0})")]
+    Paused(String),
 }

@@ -2,7 +2,7 @@
 
 use thiserror::Error;
 
-use crate::{Stage, Unhealthy, VmId};
+use crate::{Stage, Unhealthy, VmId, VmLock};
 
 /// Something is under way that ends by itself: a boot, a task, evicted pods.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
@@ -60,6 +60,10 @@ pub enum Progress {
     Restarting,
     #[error("the VM of {0} is migrating")]
     Migrating(String),
+    #[error("the VM of {name} is locked for a {lock}")]
+    Locked { name: String, lock: VmLock },
+    #[error("it is being restored from a backup")]
+    Restoring,
     #[error("the migration is queued")]
     MigrationQueued,
     #[error("{0} is reloading its network")]

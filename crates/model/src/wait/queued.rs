@@ -89,6 +89,10 @@ pub enum Dependency {
         host: String,
         why: String,
     },
+    #[error("the zone {zone} gets the MTU {mtu} first")]
+    ZoneMtu { zone: String, mtu: u32 },
+    #[error("{0} cannot be read: {1}")]
+    Unreadable(String, String),
     #[error("{0} has its address, and goes first")]
     AddressInUseBy(String),
     #[error("VM {0} has its kept disks, and goes first")]

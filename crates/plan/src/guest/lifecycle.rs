@@ -1,15 +1,22 @@
 //! Whose a VM is, whether a person holds it, and whether it may be destroyed. The same for nodes
 //! and plain VMs.
 
+use std::time::Duration;
+
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Field, FindingKind, LiveVm, Mark, Object, Operator, OperatorHold, PlainMark, Plan, Progress,
-    Properties, ProxmoxState, Seen, VmLock, VmSpec, Wait,
+    Action, Cause, Change, Field, FindingKind, LiveVm, Mark, Object, Operator, OperatorHold,
+    PlainMark, Plan, PlanContext, Progress, Properties, ProxmoxState, Seen, VmLock, VmSpec, VmTask,
+    Wait,
 };
+
+/// Longer than a backup, a restore or a clone usually takes.
+const LONGEST_TASK: Duration = Duration::from_secs(6 * 3600);
 
 /// What stands at a declared vmid. `T` is what the caller knows of a VM that is its own.
 #[derive(Clone, Copy)]
 pub enum VmStatus<'a, T> {
+    /// Also while a backup is restored over it, since what it will be cannot be told.
     Unreadable,
     Missing,
     Cloning,
@@ -26,7 +33,8 @@ impl<'a, T> VmStatus<'a, T> {
         match seen {
             Seen::Unknown(_) => Self::Unreadable,
             Seen::Absent => Self::Missing,
-            Seen::Known(vm) if vm.cloning => Self::Cloning,
+            Seen::Known(vm) if vm.task == Some(VmTask::Restore) => Self::Unreadable,
+            Seen::Known(vm) if vm.task.is_some() => Self::Cloning,
             Seen::Known(vm) if vm.is_half_made() => Self::Foreign(vm),
             Seen::Known(vm) => if_ours(vm).map_or(Self::Foreign(vm), Self::Ours),
         }
@@ -54,6 +62,12 @@ pub fn report_unusable<T>(
 ) {
     match (seen, status) {
         (Seen::Unknown(why), _) => plan.find(FindingKind::Unreadable, guest.object(), why.clone()),
+        (Seen::Known(vm), _) if vm.task == Some(VmTask::Restore) => {
+            let fields = vec![Field::new("status", Some("being restored"), "running")];
+            let next = Err(Progress::Restoring.into());
+            let change = Change::safe(guest.object(), Action::Update, fields, next);
+            plan.changes.push(change.caused_by(Cause::Drift));
+        }
         (_, VmStatus::Foreign(vm)) => plan.find(FindingKind::Refused, guest.object(), conflict(vm)),
         _ => return,
     }
@@ -70,6 +84,11 @@ pub fn check_vm_not_held(
         Some(OperatorHold::Locked(VmLock::Migrate)) => {
             Err(Progress::Migrating(name.to_owned()).into())
         }
+        Some(OperatorHold::Locked(lock)) if lock.is_routine() => Err(Progress::Locked {
+            name: name.to_owned(),
+            lock,
+        }
+        .into()),
         Some(hold) => Err(Operator::Held {
             name: name.to_owned(),
             hold,
@@ -78,28 +97,67 @@ pub fn check_vm_not_held(
     }
 }
 
-/// A migration ends by itself, so that is no news.
-pub fn report_hold(check: &Result<(), Wait>, object: Object, plan: &mut Plan) {
-    if let Err(Wait::Operator(hold)) = check {
-        plan.find(
-            FindingKind::Notice,
-            object,
-            Problem::new(format!("{hold}, and is left alone")),
+/// Proxmox's routine work ends by itself, so that is no news.
+pub fn report_hold(check: &Result<(), Wait>, vm: &LiveVm, object: Object, plan: &mut Plan) {
+    let Err(Wait::Operator(wait @ Operator::Held { hold, .. })) = check else {
+        return;
+    };
+    let LiveVm { vmid, host, .. } = vm;
+    let mut problem = Problem::new(format!("{wait}, and is left alone"));
+    problem.hint = match hold {
+        OperatorHold::HaError => Some(format!(
+            "its last start task says why; fix that, run `ha-manager set vm:{vmid} --state disabled`, and once `ha-manager status` shows that, `ha-manager set vm:{vmid} --state started`"
+        )),
+        OperatorHold::Paused(_) => Some(format!(
+            "if its storage is full or gone, fix that; then run `qm resume {vmid}` on {host}"
+        )),
+        OperatorHold::Locked(_) | OperatorHold::Tagged | OperatorHold::SetAsideInHa(_) => None,
+    };
+    plan.find(FindingKind::Notice, object, problem);
+}
+
+/// Says nothing of a task on a VM until it has lasted for hours.
+pub fn report_busy(guest: &VmSpec, seen: &Seen<LiveVm>, context: &PlanContext, plan: &mut Plan) {
+    let is_busy =
+        |vm: &&LiveVm| vm.task.is_some() || vm.lock().is_some_and(|lock| lock.is_routine());
+    let Some(LiveVm { vmid, host, .. }) = seen.known().filter(is_busy) else {
+        return;
+    };
+    let object = guest.object();
+    let since = context.busy_since.get(&object);
+    if since.is_some_and(|since| context.since(*since) > LONGEST_TASK) {
+        let problem = Problem::new(format!(
+            "a task of Proxmox's has had it for over {}",
+            humantime::format_duration(LONGEST_TASK)
+        ));
+        let hint = format!(
+            "see the tasks of {host}; if none is at work on it, run `qm unlock {vmid}` there"
         );
+        plan.find(FindingKind::Notice, object.clone(), problem.hint(hint));
     }
+    plan.busy.insert(object);
+}
+
+/// A VM that is locked as if it were being made, although no task is at work on it.
+fn interrupted(vm: &LiveVm, lock: &VmLock) -> Problem {
+    let LiveVm { vmid, host, .. } = vm;
+    let has_served = vm.mark.as_ref().is_some_and(|mark| mark.joined)
+        || vm.plain_mark.as_ref().is_some_and(|mark| mark.has_run);
+    // A create writes the mark last, so one that is there came from the VM that was restored over.
+    if has_served || (*lock == VmLock::Create && vm.notes.has_any_mark()) {
+        return Problem::new("a restore was interrupted, and left this VM locked").hint(format!(
+            "as root on {host}, run `qm unlock {vmid}`, and restore it again"
+        ));
+    }
+    Problem::new(format!("a {lock} was interrupted, and left this VM locked")).hint(format!(
+        "as root on {host}, run `qm unlock {vmid} && qm destroy {vmid}`"
+    ))
 }
 
 /// What to say of a VM that stands at an id which kedge needs.
 pub fn conflict(vm: &LiveVm) -> Problem {
-    let vmid = vm.vmid;
     match (vm.lock(), &vm.mark, &vm.plain_mark) {
-        (Some(task @ (VmLock::Clone | VmLock::Create)), ..) => Problem::new(format!(
-            "a {task} was interrupted, and left this VM locked"
-        ))
-        .hint(format!(
-            "as root on {}, run `qm unlock {vmid} && qm destroy {vmid}`",
-            vm.host
-        )),
+        (Some(lock), ..) if lock.is_being_made() => interrupted(vm, &lock),
         (_, Some(mark), _) => Problem::new(format!(
             "the VM at this id has the mark of cluster `{}` of site `{}`, and is left alone",
             mark.cluster, mark.site
@@ -113,6 +171,10 @@ pub fn conflict(vm: &LiveVm) -> Problem {
         ))
         .hint("sites and VMs cannot be renamed: put the old name back, or choose a free `vmid`"),
         _ if has_damaged_mark(vm) => damaged_mark(),
+        _ if vm.value("name").is_none() && vm.disks().next().is_none() => Problem::new(
+            "the VM at this id is empty and lacks this node's mark, as a failed restore leaves it",
+        )
+        .hint("restore it again; or, if it is someone else's, choose a free `vmid`"),
         _ => Problem::new(format!(
             "the VM at this id ({}) lacks this node's mark, and is left alone",
             vm.value("name").unwrap_or("unnamed")

@@ -1,7 +1,10 @@
 //! What Talos nodes and plain VMs have in common: where a VM goes, how it is made, and how it is
 //! kept as declared.
 
+pub mod cold_start;
+mod disk_holder;
 pub mod duplicates;
+mod host_fit;
 mod lifecycle;
 mod placement;
 mod provisioner;
@@ -10,8 +13,8 @@ mod update;
 mod vm_diff;
 
 pub use lifecycle::{
-    VmStatus, check_vm_is_destroyable, check_vm_not_held, conflict, removal_fields, report_hold,
-    report_unusable,
+    VmStatus, check_vm_is_destroyable, check_vm_not_held, conflict, removal_fields, report_busy,
+    report_hold, report_unusable,
 };
 pub use provisioner::Provisioner;
 pub use vm_diff::VmDiff;

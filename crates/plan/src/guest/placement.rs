@@ -30,7 +30,7 @@ struct Placer<'a> {
 }
 
 pub fn place(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> Placement {
-    if proxmox_state.inventory.memory_mib.is_empty() {
+    if proxmox_state.inventory.capacities.is_empty() {
         return Placement::default();
     }
     let rules = desired
@@ -40,9 +40,14 @@ pub fn place(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxS
         .collect();
     let free_mib = proxmox_state
         .inventory
-        .memory_mib
+        .capacities
         .iter()
-        .map(|(host, mib)| (host.clone(), (*mib as f64 * settings.overcommit) as i64));
+        .map(|(host, has)| {
+            (
+                host.clone(),
+                (has.memory_mib as f64 * settings.overcommit) as i64,
+            )
+        });
     let mut placer = Placer {
         settings,
         proxmox_state,
@@ -174,7 +179,10 @@ impl<'a> Placer<'a> {
         });
         let open: Vec<_> = open
             .filter(|host| {
-                self.can_reach_its_volumes(guest, host) && self.keeps_the_rules(guest, host)
+                let has = proxmox_state.inventory.capacities.get(*host);
+                !has.is_some_and(|has| has.has_too_few_cpus(guest.vcpus(None)))
+                    && self.can_reach_its_volumes(guest, host)
+                    && self.keeps_the_rules(guest, host)
             })
             .collect();
         let free = |host: &String| self.free_mib.get(host).copied().unwrap_or_default();
@@ -195,7 +203,7 @@ impl<'a> Placer<'a> {
                 most.max(0)
             ))
             .hint("give it less, raise `overcommit` in kedge.yaml, or name its `host`"),
-            None => Problem::new("no host has its storages and networks, and fits its rules"),
+            None => Problem::new("no host has its CPUs, storages and networks, and fits its rules"),
         };
         let is_away = |host: &&String| {
             !proxmox_state.is_online(host)

@@ -147,10 +147,9 @@ impl<'a> Provisioner<'a> {
         };
         let iso = match &guest.source {
             VmSource::Template(_) | VmSource::Image(_) => return self.clone_of_template(guest, vm),
-            VmSource::Iso(iso) if self.has_file(host, iso)? => {
-                iso.volume(&self.settings.image_storage)
-            }
-            VmSource::Iso(iso) => return Err(Dependency::Download(iso.file()).into()),
+            VmSource::Iso(iso) => self
+                .downloaded(host, iso)?
+                .ok_or(Dependency::Download(iso.file()))?,
             VmSource::Volume(volume) => volume.clone(),
         };
         let disk = Properties::plain(format!(
@@ -205,7 +204,7 @@ impl<'a> Provisioner<'a> {
                 ));
                 Err(problem
                     .hint(format!(
-                        "make it on {theirs}, or migrate VM {} to {host}",
+                        "make it on {theirs}; or remove the CD drive of VM {}, and migrate that to {host}",
                         guest.disk_holder
                     ))
                     .into())
@@ -252,6 +251,20 @@ impl<'a> Provisioner<'a> {
         if !self.proxmox_state.is_online(template_host) {
             return Err(Health::HostOffline(template_host.clone()).into());
         }
+        if *template_host != vm.host && self.proxmox_state.is_local(&guest.storage) {
+            let host = &vm.host;
+            let problem = Problem::new(format!(
+                "template {template} is on {template_host}, and cannot be cloned into {} on {host}, which is not shared",
+                guest.storage
+            ));
+            let other_way = match guest.source {
+                VmSource::Image(_) => "delete it, and kedge builds another",
+                _ => "use shared storage",
+            };
+            return Err(problem
+                .hint(format!("migrate the template to {host}; or {other_way}"))
+                .into());
+        }
         Ok(ProxmoxStep::CloneVm {
             vm,
             template,
@@ -265,7 +278,7 @@ impl<'a> Provisioner<'a> {
         let is_ours = |vm: &LiveVm| vm.plain_mark_of(self.site, kind).is_some();
         match self.proxmox_state.inventory.support_vms.get(&vmid) {
             Some(Seen::Absent) => Ok(None),
-            Some(Seen::Known(vm)) if vm.cloning => Err(Progress::VmBeingMade(vmid).into()),
+            Some(Seen::Known(vm)) if vm.task.is_some() => Err(Progress::VmBeingMade(vmid).into()),
             Some(Seen::Known(vm)) if vm.is_half_made() => Err(conflict(vm).into()),
             Some(Seen::Known(vm)) if is_ours(vm) => Ok(Some(vm)),
             Some(Seen::Known(_)) => {
@@ -305,7 +318,8 @@ impl<'a> Provisioner<'a> {
         Ok(self.proxmox_state.check_storage(name, host, content)?)
     }
 
-    pub fn has_file(&self, host: &str, download: &Download) -> Result<bool, Wait> {
+    /// Its volume, if the host has it.
+    pub fn downloaded(&self, host: &str, download: &Download) -> Result<Option<String>, Wait> {
         let storage = &self.settings.image_storage;
         self.check_storage(storage, host, download.content())?;
         match self
@@ -314,7 +328,7 @@ impl<'a> Provisioner<'a> {
             .files
             .get(&(host.to_owned(), download.content()))
         {
-            Some(Ok(files)) => Ok(files.contains(&download.volume(storage))),
+            Some(Ok(files)) => Ok(download.volume_among(files, storage)),
             Some(Err(problem)) => Err(problem.clone().into()),
             None => Err(Progress::StorageNotReadYet {
                 storage: storage.clone(),
@@ -364,8 +378,14 @@ impl<'a> Provisioner<'a> {
     }
 
     /// The step that makes a VM from an image, to become a template.
-    pub fn import(&self, image: &Download, vmid: VmId, host: &str, storage: &str) -> Step {
-        let source = image.volume(&self.settings.image_storage);
+    pub fn import(
+        &self,
+        image: &Download,
+        source: String,
+        vmid: VmId,
+        host: &str,
+        storage: &str,
+    ) -> Step {
         let mut settings = default_hardware(
             Properties::plain(format!("{storage}:0")).with("import-from", source),
             image.has_agent,

@@ -1,19 +1,18 @@
 //! Starting a VM, and what it takes without a reboot. The same for nodes and plain VMs.
 
 use kedge_model::{
-    Action, AnyMark, Cause, Change, Dependency, Edit, Field, MarkLocation, NewVm, Next, Notes,
-    PlainKind, PlainMark, Plan, PlanContext, Policy, Progress, Properties, ProxmoxStep, Settings,
-    VmSpec,
+    Action, AnyMark, Cause, Change, Dependency, Edit, Field, MarkLocation, Next, Operator,
+    OperatorHold, Plan, PlanContext, Policy, Progress, Properties, ProxmoxStep, Settings,
+    TakesEffect, VmKey,
 };
 
 use super::settings::{self, SettingsDiff};
-use super::vm_diff::allocation;
 use super::{VmDiff, check_vm_not_held};
 
 /// Something that differs, and the step for it.
-struct Part {
-    fields: Vec<Field>,
-    next: Next,
+pub(super) struct Part {
+    pub fields: Vec<Field>,
+    pub next: Next,
 }
 
 impl VmDiff<'_> {
@@ -27,7 +26,11 @@ impl VmDiff<'_> {
         policy: &Policy,
     ) -> Change {
         if !was_in_service {
-            return self.provisioner.creation(self.guest, self.start_step(mark));
+            let next = self
+                .check_vnets_are_up()
+                .and(self.check_host_fits())
+                .and_then(|()| self.start_step(mark));
+            return self.provisioner.creation(self.guest, next);
         }
         let key = (self.guest.object(), Action::Start);
         let mut next = self.start_step(mark);
@@ -41,14 +44,29 @@ impl VmDiff<'_> {
 
     /// A stopped VM takes all its settings before it starts, since nothing is disrupted by that.
     fn start_step(&self, mark: Option<AnyMark>) -> Next {
-        if self.provisioner.proxmox_state.is_left_to_ha(self.vm.vmid) {
+        let proxmox_state = self.provisioner.proxmox_state;
+        let name = self.guest.name.clone();
+        if proxmox_state.is_in_ha_error(self.vm.vmid) {
+            return Err(Operator::Held {
+                name,
+                hold: OperatorHold::HaError,
+            }
+            .into());
+        }
+        if proxmox_state.is_frozen_in_ha(self.vm.vmid) {
+            return Err(Operator::HaFrozen(name).into());
+        }
+        if proxmox_state.is_left_to_ha(self.vm.vmid) {
             return Err(Progress::HaIsStarting.into());
         }
         self.check_vnets_are_up()?;
         if let Some(part) = self.kept_disks() {
             return part.next;
         }
-        let set = self.everything().set;
+        if let Some(Part { next: Ok(step), .. }) = self.inert_disk_holder() {
+            return Ok(step);
+        }
+        let set = self.startable_settings();
         if !set.is_empty() || mark.is_some() {
             let edit = Edit {
                 set,
@@ -62,6 +80,16 @@ impl VmDiff<'_> {
         }
     }
 
+    /// All that differs on a stopped VM. If its host cannot give it Git's hardware, it starts with
+    /// what it has.
+    pub(super) fn startable_settings(&self) -> Settings {
+        let mut set = self.everything().set;
+        if self.check_host_fits().is_err() {
+            set.retain(|key, _| VmKey::of(key).takes_effect != TakesEffect::OnColdStart);
+        }
+        set
+    }
+
     /// What a running VM takes at once, if anything. `mark` is the one that it is to have, if it
     /// has another.
     pub fn update(&self, mark: Option<AnyMark>) -> Option<Change> {
@@ -70,6 +98,7 @@ impl VmDiff<'_> {
             self.kept_disks(),
             self.growth(),
             self.pool(),
+            self.inert_disk_holder(),
         ]
         .into_iter()
         .flatten();
@@ -186,68 +215,5 @@ impl VmDiff<'_> {
             fields: vec![Field::new("pool", live, pool)],
             next,
         })
-    }
-
-    /// The kept disks that neither the VM nor its disk holder has. They are made for the disk
-    /// holder, which owns them.
-    fn kept_disks(&self) -> Option<Part> {
-        let mut set = Settings::new();
-        for (slot, disk, live) in self.disks() {
-            if disk.retain && live.is_none() && self.new_volume(slot, disk).is_none() {
-                set.insert(
-                    slot.to_owned(),
-                    allocation(disk).overlaid(&settings::disk_options(&disk.options, true)),
-                );
-            }
-        }
-        let storage = set.values().next()?.storage()?.to_owned();
-        let field = Field::added(
-            "kept disks",
-            set.keys().cloned().collect::<Vec<_>>().join(","),
-        );
-        Some(Part {
-            fields: vec![field],
-            next: self.give_disk_holder(set, storage),
-        })
-    }
-
-    fn give_disk_holder(&self, mut set: Settings, storage: String) -> Next {
-        let VmSpec {
-            name,
-            disk_holder: vmid,
-            ..
-        } = self.guest;
-        if let Some(holder) = self.provisioner.support_vm(*vmid, PlainKind::DiskHolder)? {
-            let edit = Edit {
-                set,
-                ..Edit::of(MarkLocation::Vm(holder.into()), None)
-            };
-            return Ok(edit.step("add the kept disks to the VM that holds them"));
-        }
-        let mark = PlainMark::new(
-            self.provisioner.site,
-            PlainKind::DiskHolder,
-            name,
-            *vmid,
-            &storage,
-        );
-        let notes = Notes(format!(
-            "Owns the kept disks of {name}. Never start it. Destroying it erases them."
-        ))
-        .with_mark(&mark);
-        let vm = NewVm {
-            vmid: *vmid,
-            name: format!("{name}-disks"),
-            host: self.vm.host.clone(),
-            storage,
-            notes,
-        };
-        set.insert("protection".to_owned(), Properties::plain(1));
-        Ok(ProxmoxStep::CreateVm {
-            vm,
-            settings: set,
-            purpose: "create the VM that holds its kept disks",
-        }
-        .into())
     }
 }

@@ -101,6 +101,7 @@ impl<'a> VmDiff<'a> {
     }
 
     pub fn report_refusals(&self, plan: &mut Plan) {
+        self.report_unpinned_disk_holder(plan);
         let mut refuse = |problem| plan.find(FindingKind::Refused, self.guest.object(), problem);
         for (slot, disk) in &self.guest.disks {
             if let Err(problem) = self.occupant(slot, disk) {

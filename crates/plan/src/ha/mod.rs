@@ -190,6 +190,7 @@ impl<'a> HaPlanner<'a> {
                     ));
                 }
                 (_, None) if guest.ha => {
+                    self.warn_of_local_storage(guest, &object, plan);
                     let fields = vec![Field::added("state", HaState::Started)];
                     let change = Change::safe(
                         object,
@@ -236,6 +237,24 @@ impl<'a> HaPlanner<'a> {
             return Err(Queued::HaRules.into());
         }
         Ok(ProxmoxStep::RemoveHaResource(vm.vmid).into())
+    }
+
+    /// Said only as the resource is added, since the storage may well be replicated.
+    fn warn_of_local_storage(&self, guest: &VmSpec, object: &Object, plan: &mut Plan) {
+        let proxmox_state = self.proxmox_state();
+        let local = guest
+            .storages()
+            .find(|storage| proxmox_state.is_local(storage));
+        if let Some(storage) = local.filter(|_| proxmox_state.hosts.len() > 1) {
+            let problem = Problem::new(format!(
+                "{storage} is not shared, so HA cannot start it on another host"
+            ));
+            plan.find(
+                FindingKind::Notice,
+                object.clone(),
+                problem.hint("share or replicate the storage, or set `ha: false`"),
+            );
+        }
     }
 
     /// Where HA cannot do what it seems to promise.

@@ -196,7 +196,7 @@ impl HaPlanner<'_> {
         let mut ours = Vec::new();
         let mut theirs = Vec::new();
         for live in proxmox_state.ha_rules.iter().flatten() {
-            if !live.disabled && !live.resources.is_disjoint(&written.resources) {
+            if !live.disabled {
                 let rules = if live.notes.mark().as_ref() == Some(&self.owner) {
                     &mut ours
                 } else {
@@ -205,7 +205,9 @@ impl HaPlanner<'_> {
                 rules.push(live.rule());
             }
         }
-        if let Some((other, why)) = rule.clash(theirs.iter()) {
+        // One of ours may chain it to more VMs of theirs.
+        let chained = rule.merged_with(ours.iter().filter(|live| live.name != rule.name));
+        if let Some((other, why)) = chained.clash(theirs.iter()) {
             let problem = Problem::new(format!(
                 "for {names}, it contradicts the rule {}: {why}",
                 other.name

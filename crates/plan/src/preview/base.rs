@@ -120,6 +120,8 @@ fn vm(guest: &VmSpec) -> LiveVm {
         pending: BTreeMap::new(),
         running: true,
         uptime: None,
-        cloning: false,
+        paused: None,
+        task: None,
+        start_failure: None,
     }
 }

@@ -57,7 +57,7 @@ impl NodeRollout<'_> {
                 Ok(self.install_or_reboot(claim, *kind))
             }
             Phase::Rebooting(progress) => Err(progress.clone().into()),
-            Phase::PoweredOff(vm) => Ok(ProxmoxStep::StartVm((*vm).into()).into()),
+            Phase::PoweredOff(vm_diff, record) => self.bring_up(*vm_diff, record),
             Phase::Verifying(unhealthy) => Err(Progress::Recovering(unhealthy.clone()).into()),
             Phase::Configuring(config) => {
                 if !config.is_inert && !self.view.is_down(&self.node) {
@@ -202,7 +202,7 @@ fn is_disruptive(step: &Step) -> bool {
         step,
         Step::Kubernetes(KubernetesStep::Uncordon { .. })
             | Step::Node(NodeStep::Claim { .. })
-            | Step::Proxmox(ProxmoxStep::StartVm(_))
+            | Step::Proxmox(ProxmoxStep::StartVm(_) | ProxmoxStep::SetHaState { .. })
             | Step::Mark(_)
     )
 }

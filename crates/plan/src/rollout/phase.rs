@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use kedge_model::{
-    Attempt, Claim, HaState, Installed, LiveVm, Progress, RestartKind, StepErrorKind, Unhealthy,
-    Wait,
+    Attempt, Claim, ColdStart, Installed, Progress, RestartKind, StepErrorKind, Unhealthy, Wait,
 };
 
 use super::{NodeRollout, QUEUED, is_under_way};
 use crate::diff::ConfigDiff;
+use crate::guest::VmDiff;
 
 const MAX_ATTEMPTS: u32 = 3;
 /// How long a node may take to come up before a new commit reboots it again.
@@ -22,8 +22,8 @@ pub enum Phase<'a> {
     Drained(&'a Claim, RestartKind),
     /// The last call may still be taking effect.
     Rebooting(Progress),
-    /// A power cycle has stopped its VM, and nothing else will start that.
-    PoweredOff(&'a LiveVm),
+    /// A power cycle has stopped its VM, and Proxmox has not started that again.
+    PoweredOff(VmDiff<'a>, &'a ColdStart),
     /// It is up, and not healthy yet.
     Verifying(Unhealthy),
     /// It is due a config that needs no reboot, before the reboot or after it.
@@ -52,7 +52,7 @@ impl Phase<'_> {
             Self::Draining(_) => "draining",
             Self::Drained(..) => "drained",
             Self::Rebooting(_) => "rebooting",
-            Self::PoweredOff(_) => "powered off",
+            Self::PoweredOff(..) => "powered off",
             Self::Verifying(_) | Self::VerifyingConfig => "verifying",
             Self::Configuring(_) => "configuring",
             Self::Healthy => "healthy",
@@ -82,6 +82,13 @@ impl<'a> NodeRollout<'a> {
             };
         };
         let was_halted = node.mark.halt.is_some();
+        if let Some((vm_diff, attempt)) = self.diff.vm_diff.zip(claim.attempt.as_ref())
+            && attempt.kind == RestartKind::PowerCycle
+            && !vm_diff.vm.running
+            && (was_halted || vm_diff.vm.start_failure.is_some() || !self.is_recent(attempt))
+        {
+            return Phase::PoweredOff(vm_diff, &attempt.cold_start);
+        }
         if let Some(attempt) = &claim.attempt
             && !was_halted
             && let Some(phase) = self.phase_of_attempt(attempt)
@@ -94,26 +101,19 @@ impl<'a> NodeRollout<'a> {
         self.phase_of_claim(claim)
     }
 
+    /// The call may still be taking effect.
+    fn is_recent(&self, attempt: &Attempt) -> bool {
+        let view = self.view;
+        view.context.elapsed(attempt.at) < view.ack_timeout()
+            || view.context.stepped_within(&self.key, view.ack_timeout())
+    }
+
     /// None once the attempt is over: the node is on a new boot, or the call has had its time.
     fn phase_of_attempt(&self, attempt: &Attempt) -> Option<Phase<'a>> {
-        let Self { view, node, .. } = self;
-        let is_recent = view.context.elapsed(attempt.at) < view.ack_timeout()
-            || view.context.stepped_within(&self.key, view.ack_timeout());
+        let node = &self.node;
         let Some(talos) = node.talos() else {
-            let is_left_to_ha = node.ha.is_some_and(|ha| ha.state == HaState::Started);
-            return Some(match node.vm {
-                Some(vm)
-                    if !vm.running
-                        && attempt.kind == RestartKind::PowerCycle
-                        && !is_left_to_ha
-                        && !is_recent =>
-                {
-                    Phase::PoweredOff(vm)
-                }
-                _ => Phase::Rebooting(Progress::Recovering(Unhealthy::NotBack(
-                    node.name().to_owned(),
-                ))),
-            });
+            let not_back = Unhealthy::NotBack(node.name().to_owned());
+            return Some(Phase::Rebooting(Progress::Recovering(not_back)));
         };
         if self.diff.rebooted {
             return None;
@@ -125,7 +125,8 @@ impl<'a> NodeRollout<'a> {
             };
             return Some(Phase::Rebooting(Progress::Recovering(going_down)));
         }
-        is_recent.then_some(Phase::Rebooting(Progress::LastCallTakingEffect))
+        self.is_recent(attempt)
+            .then_some(Phase::Rebooting(Progress::LastCallTakingEffect))
     }
 
     /// Git has changed, or a person has resumed. A healthy node goes back into service, and queues

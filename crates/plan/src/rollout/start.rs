@@ -43,6 +43,7 @@ impl NodeRollout<'_> {
 
     pub(super) fn check_may_go_down(&self, claim: &Claim) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
+        self.check_vm_would_start()?;
         // A node that was healthy when claimed may only seem down, as when a peer has cost etcd its
         // quorum.
         if !claim.repairing && node.has_joined() && view.is_down(node) {
@@ -82,11 +83,7 @@ impl NodeRollout<'_> {
         {
             return Err(Queued::KubernetesUpgrade.into());
         }
-        if let Some(vm_diff) = diff.vm_diff
-            && diff.needs_power_cycle()
-        {
-            vm_diff.check_vnets_are_up()?;
-        }
+        self.check_vm_would_start()?;
         if diff.disk_growth.is_some()
             && diff
                 .vm_diff
@@ -98,6 +95,13 @@ impl NodeRollout<'_> {
             return Err(Queued::NetworkTrial.into());
         }
         Ok(())
+    }
+
+    fn check_vm_would_start(&self) -> Result<(), Wait> {
+        match self.diff.vm_diff {
+            Some(vm_diff) if self.diff.needs_power_cycle() => vm_diff.check_would_start_again(),
+            _ => Ok(()),
+        }
     }
 
     /// A node that stays down while the rest of its cluster is healthy passes in the end, since

@@ -2,13 +2,14 @@
 
 use kedge_machineconfig::{Feature, Schematic};
 use kedge_model::{
-    Attempt, Claim, Edit, Health, Image, Installed, Installer, Mark, Next, NodeStep, RestartKind,
-    SchematicChoice, Settings, Step,
+    Attempt, Claim, ColdStart, Edit, Health, Image, Installed, Installer, Mark, Next, NodeStep,
+    Progress, RestartKind, SchematicChoice, Settings, Step, Unhealthy,
 };
 
 use super::phase::attempts;
 use super::{NodeRollout, drain};
-use crate::guest::settings;
+use crate::guest::cold_start::{LeftOff, Outcome};
+use crate::guest::{VmDiff, settings};
 use crate::{disk_growth, snapshots};
 
 impl<'a> NodeRollout<'a> {
@@ -52,11 +53,13 @@ impl<'a> NodeRollout<'a> {
             boot_id: node.talos().map(|talos| talos.boot_id.clone()),
             image: diff.pending_image.clone(),
             cloud_init: None,
+            cold_start: ColdStart::default(),
         };
         let mut set = Settings::new();
         if let (RestartKind::PowerCycle, Some(vm_diff)) = (kind, diff.vm_diff) {
             attempt.cloud_init = Some(settings::cloud_init_text(vm_diff.guest));
             set = vm_diff.everything().set;
+            attempt.cold_start = vm_diff.cold_start(&set);
         }
         let mark_with = |installed, attempt| Mark {
             claim: Some(Claim {
@@ -105,6 +108,39 @@ impl<'a> NodeRollout<'a> {
             mark_after,
         }
         .into()
+    }
+
+    /// The claim keeps its target, so a node that a new commit has brought up queues afresh.
+    pub(super) fn bring_up(&self, vm_diff: VmDiff, record: &ColdStart) -> Next {
+        let Self { view, node, .. } = self;
+        let mark_with = |cold_start| {
+            let mut mark = Mark {
+                halt: None,
+                ..node.mark.clone()
+            };
+            if let Some(attempt) = mark.claim.as_mut().and_then(|claim| claim.attempt.as_mut()) {
+                attempt.at = view.context.now;
+                attempt.cloud_init = Some(settings::cloud_init_text(vm_diff.guest));
+                attempt.cold_start = cold_start;
+            }
+            mark.into()
+        };
+        let left_off = LeftOff {
+            record,
+            is_resumed: node.mark.halt.is_some(),
+            last_error: view.context.step_error(&self.key),
+            mark_with: &mark_with,
+        };
+        let name = node.name().to_owned();
+        match vm_diff.bring_up(&left_off) {
+            Outcome::Next(next) => next,
+            Outcome::LeftToHa => Err(Progress::Recovering(Unhealthy::NotBack(name)).into()),
+            Outcome::Failed(why) => Ok(view.halt(
+                node,
+                &self.target,
+                format!("the VM of {name} does not start: {why}"),
+            )),
+        }
     }
 
     /// The claim goes last, since it is the record that the cordon is kedge's to lift.

@@ -31,9 +31,9 @@ pub fn plan(provisioner: &Provisioner, guests: &[&VmSpec], context: &PlanContext
                 fields.push(Field::added("storage", needed.storage));
                 needed.build(vmid)
             }
-            _ => match provisioner.has_file(needed.hosts[0], needed.download) {
-                Ok(true) => continue,
-                has_file => has_file.map(|_| needed.download_to(needed.hosts[0])),
+            _ => match provisioner.downloaded(needed.hosts[0], needed.download) {
+                Ok(Some(_)) => continue,
+                lacking => lacking.map(|_| needed.download_to(needed.hosts[0])),
             },
         };
         if let Some(reason) = context.rejection(&(object.clone(), Action::Create)) {
@@ -109,13 +109,13 @@ impl Needed<'_> {
         }
         let host = hosts
             .iter()
-            .find(|host| provisioner.has_file(host, download) == Ok(true))
+            .find(|host| matches!(provisioner.downloaded(host, download), Ok(Some(_))))
             .unwrap_or(&hosts[0]);
         provisioner.check_storage(storage, host, "images")?;
-        if !provisioner.has_file(host, download)? {
-            return Ok(self.download_to(host));
-        }
-        Ok(provisioner.import(download, vmid, host, storage))
+        Ok(match provisioner.downloaded(host, download)? {
+            Some(volume) => provisioner.import(download, volume, vmid, host, storage),
+            None => self.download_to(host),
+        })
     }
 
     fn download_to(&self, host: &str) -> Step {

@@ -14,9 +14,10 @@ use std::collections::BTreeSet;
 pub use pools::ceph_fields;
 pub use sdn::{check_type as check_sdn_type, fields as sdn_fields};
 
+use kedge_base::problem::Problem;
 use kedge_model::{
-    Cause, Desired, Layer, Plan, PlanContext, ProxmoxSpec, ProxmoxState, SharedState, VmId, VmSpec,
-    Wait,
+    Cause, Desired, FindingKind, Layer, Object, Plan, PlanContext, ProxmoxSpec, ProxmoxState,
+    SharedState, VmId, VmSpec, Wait,
 };
 
 use crate::guest::{Provisioner, duplicates};
@@ -68,6 +69,15 @@ pub fn plan(
         proxmox_state,
         &context,
     ));
+    for upid in &shared.slow_tasks {
+        let problem = Problem::new(format!("kedge has been waiting long for the task {upid}"));
+        let hint = "see its log under its host's Task History; if it hangs, stop it there, and kedge tries again";
+        plan.find(
+            FindingKind::Notice,
+            Object::Proxmox(settings.name.clone()),
+            problem.hint(hint),
+        );
+    }
 
     consent::enforce(&mut plan, &settings.policy, &context);
     sdn::unlock_while_waiting(shared, &mut plan);

@@ -105,7 +105,7 @@ fn check_can_go(proxmox_state: &ProxmoxState, vm: &LiveVm, mark: &Mark) -> Resul
         .is_some_and(|hold| hold != OperatorHold::HaError)
     {
         return Err(Problem::new(format!(
-            "VM {} is locked, tagged kedge-hold, or set aside in HA",
+            "VM {} is locked, paused, tagged kedge-hold, or set aside in HA",
             vm.vmid
         )));
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Cause, Change, Desired, Edit, FindingKind, LiveVm, Next, Notes, Object,
-    Owner, PlainKind, PlainMark, Plan, PlanContext, Progress, Seen, SharedState, VmSpec, digest,
+    Action, Approval, Cause, Change, Desired, Edit, Field, FindingKind, LiveVm, Next, Notes,
+    Object, Owner, PlainKind, PlainMark, Plan, PlanContext, Progress, Seen, SharedState, VmSpec,
+    digest,
 };
 
 use super::restart;
@@ -139,6 +140,7 @@ impl<'a> PlainVmPlanner<'a> {
         let mark = mark.filter(|mark| mark.name == guest.name);
         let mut status = VmStatus::of(seen, |vm| mark.and(Some(vm)));
         guest::report_unusable(guest, seen, &status, plan);
+        guest::report_busy(guest, seen, &self.context, plan);
         match (status, mark) {
             (VmStatus::Missing, _) => self.plan_create(guest, plan),
             (VmStatus::Cloning, _) => plan.changes.push(
@@ -218,14 +220,21 @@ impl<'a> PlainVmPlanner<'a> {
     fn plan_update(&self, vm_diff: VmDiff, mark: &PlainMark, plan: &mut Plan) {
         let VmDiff { guest, vm, .. } = vm_diff;
         let hold = guest::check_vm_not_held(&guest.name, vm, self.provisioner.proxmox_state);
-        guest::report_hold(&hold, guest.object(), plan);
+        guest::report_hold(&hold, vm, guest.object(), plan);
         vm_diff.report_refusals(plan);
         let if_changed = |new: PlainMark| (new != *mark).then(|| new.into());
         let mut new_mark = PlainMark {
             disks: vm_diff.slots(),
             ..mark.clone()
         };
-        if vm.running && !mark.has_run {
+        if let Some(paused) = &vm.paused
+            && vm.lock().is_none()
+            && let Err(hold) = hold
+        {
+            let fields = vec![Field::new("status", Some(paused), "running")];
+            let change = Change::safe(guest.object(), Action::Start, fields, Err(hold));
+            plan.changes.push(change.caused_by(Cause::Drift));
+        } else if vm.running && !mark.has_run {
             let step = Edit::mark(
                 vm,
                 PlainMark {
@@ -244,8 +253,8 @@ impl<'a> PlainVmPlanner<'a> {
             {
                 vm_diff.push_unless_held(change, plan);
             }
-        } else if restart::is_under_way(mark, &self.context) {
-            vm_diff.push_unless_held(restart::stopped(vm_diff, mark, &self.context), plan);
+        } else if let Some(change) = restart::stopped(vm_diff, mark, &self.context, plan) {
+            vm_diff.push_unless_held(change, plan);
         } else {
             new_mark.cloud_init = settings::cloud_init_text(guest);
             if let Some(restart) = &mut new_mark.restart {

@@ -31,22 +31,18 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec])
             ));
         }
     }
-    let Some((live, host)) = shared
-        .ceph_pools
-        .as_ref()
-        .zip(provisioner.proxmox_state.online_hosts().next())
-    else {
+    let Some(live) = &shared.ceph_pools else {
         return plan;
     };
     for (name, pool) in &provisioner.settings.ceph_pools {
         let object = Object::CephPool(name.clone());
         plan.targets.insert(object.clone(), String::new());
-        match live.as_ref().map(|live| live.get(name)) {
+        match live.as_ref().map(|live| (&live.host, live.pools.get(name))) {
             Err(problem) => {
                 plan.unread.insert(object.clone());
                 plan.find(FindingKind::Unreadable, object, problem.clone());
             }
-            Ok(None) => {
+            Ok((host, None)) => {
                 let step = ProxmoxStep::CreateCephPool {
                     host: host.clone(),
                     name: name.clone(),
@@ -59,7 +55,7 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec])
                     Ok(step.into()),
                 ));
             }
-            Ok(Some(live)) if *live != pool.replicas => {
+            Ok((_, Some(live))) if *live != pool.replicas => {
                 let problem = Problem::new(format!(
                     "its size is {} and its least size {}, unlike in Git",
                     live.size, live.min_size
@@ -70,7 +66,9 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec])
                     problem.hint("changing them moves data, so kedge leaves that to you"),
                 );
             }
-            Ok(Some(_)) if pool.is_storage && provisioner.proxmox_state.lacks_storage(name) => {
+            Ok((_, Some(_)))
+                if pool.is_storage && provisioner.proxmox_state.lacks_storage(name) =>
+            {
                 let problem = Problem::new(format!(
                     "it is not configured as a storage, or the token lacks Datastore.Audit on /storage/{name}"
                 ));
@@ -80,7 +78,7 @@ pub fn plan(provisioner: &Provisioner, shared: &SharedState, guests: &[&VmSpec])
                     problem.hint(format!("run `pvesm add rbd {name} --pool {name}`")),
                 );
             }
-            Ok(Some(_)) => {}
+            Ok((_, Some(_))) => {}
         }
     }
     plan

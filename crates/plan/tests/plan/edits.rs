@@ -293,6 +293,11 @@ impl World {
 
     fn write_mark(&mut self, edit: Edit) {
         let vm = known(self.observed.vms.get_mut(&edit.vm().unwrap().vmid).unwrap());
+        // A running VM would keep them pending.
+        if !vm.running {
+            vm.active.extend(edit.set);
+            vm.active.retain(|key, _| !edit.delete.contains(key));
+        }
         match edit.mark.unwrap() {
             AnyMark::Node(mark) => vm.mark = Some(*mark),
             AnyMark::Plain(mark) => vm.plain_mark = Some(*mark),

@@ -128,6 +128,7 @@ pub fn summary(host: &str) -> VmSummary {
         host: host.to_owned(),
         name: None,
         running: true,
+        paused: false,
         container: false,
         is_template: false,
         memory_mib: 4096,
@@ -160,7 +161,9 @@ fn vm(guest: &VmSpec) -> LiveVm {
         pending: BTreeMap::new(),
         running: true,
         uptime: Some(Duration::from_secs(86_400)),
-        cloning: false,
+        paused: None,
+        task: None,
+        start_failure: None,
     }
 }
 

@@ -186,7 +186,32 @@ fn a_power_cycle_that_leaves_the_vm_off() {
             (
                 |world| world.wait(MINUTE * 2),
                 "powered off",
+                "set the hardware and address",
+            ),
+            (
+                |world| world.take(1, ROLL),
+                "rebooting",
+                "waits: cp1 has not come back",
+            ),
+            (
+                |world| world.wait(MINUTE * 2),
+                "powered off",
                 "start the VM",
+            ),
+            (
+                |world| world.fail(ROLL, StepErrorKind::NotStarted, "no such CPU"),
+                "powered off",
+                "halt the rollout",
+            ),
+            (
+                |world| world.take(1, ROLL),
+                "halted",
+                "waits: the rollout is halted here",
+            ),
+            (
+                |world| world.commit(json!({"nodes": {"cp1": {"vm": null}}})),
+                "powered off",
+                "put back the hardware that it last ran with",
             ),
             (
                 |world| world.hold("cp1"),

@@ -152,6 +152,7 @@ impl World {
             flapping: &flapping,
             reconfigured: self.reconfigured,
             unhealthy_since: None,
+            busy_since: &BTreeMap::new(),
             snapshots: SnapshotHistory::default(),
             was_bootstrapped: false,
         };
@@ -182,6 +183,7 @@ impl World {
             sdn: (!proxmox.sdn.0.is_empty()).then(|| Ok(self.sdn.clone())),
             ceph_pools: None,
             hidden_pools: BTreeMap::new(),
+            slow_tasks: Vec::new(),
         }
     }
 

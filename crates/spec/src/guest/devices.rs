@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::Layers;
 use crate::format::{self, Addressing, Options, Shorthand, Size};
 use kedge_base::problem::Problem;
-use kedge_model::{Disk, Properties, Sdn, Settings, family};
+use kedge_model::{Disk, Properties, Sdn, Settings, VmId, family};
 
 /// Whether a key is one of a kind's slots, as `net0` to `net31` are.
 fn is_slot(key: &str, kinds: &[(&str, u8)]) -> bool {
@@ -217,6 +217,26 @@ pub fn add_nics(
             .get("bridge")
             .and_then(|bridge| sdn.zone_field(bridge, "mtu"));
         *nic = nic.clone().with_any("mtu", mtu);
+    }
+    Ok(())
+}
+
+/// Proxmox puts a firewalled NIC on a bridge of its own, whose name must fit Linux's limit.
+pub fn check_firewalls(settings: &Settings, vmid: VmId, layers: &Layers) -> Result<(), Problem> {
+    const LONGEST_NAME: usize = 15;
+    for (slot, nic) in settings {
+        let Some(number) = slot.strip_prefix("net") else {
+            continue;
+        };
+        let bridge = format!("fwbr{vmid}i{number}");
+        if nic.get("firewall") == Some("1") && bridge.len() > LONGEST_NAME {
+            let message = format!(
+                "the VM could not start, since the name of its firewall's bridge, {bridge}, is too long for Linux"
+            );
+            return Err(layers.problem(&["nics", slot], message).hint(
+                "use one of net0 to net9, or give a new VM a `vmid` of at most eight digits",
+            ));
+        }
     }
     Ok(())
 }

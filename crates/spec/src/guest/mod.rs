@@ -92,6 +92,7 @@ pub fn read(
     settings.extend(single_value_keys(vm, layers)?);
     settings.extend(devices::pci(vm, layers)?);
     devices::add_nics(&mut settings, vm, sdn, layers)?;
+    devices::check_firewalls(&settings, vmid, layers)?;
     options::add(&mut settings, &vm.options, layers)?;
     Ok(VmSpec {
         name: name.to_owned(),

@@ -1,32 +1,57 @@
 //! What a Proxmox cluster says of itself.
 
-use kedge_model::HaStatus;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::{Error, ProxmoxClient, is_set, text};
+use http::Method;
 use kedge_base::problem::Problem;
-use kedge_model::{Storage, VmId, VmSummary};
+use kedge_model::{Capacity, HaStatus, Storage, VmId, VmSummary};
+
+use super::{Error, ProxmoxClient, TIMEOUT, as_rows, is_set, text};
+
+/// How long an endpoint gets for the cluster's status while there is another to ask.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 impl ProxmoxClient {
     /// Whether each host is online. None without quorum, when every answer may be stale.
+    ///
+    /// Every pass begins with this, so it also picks the endpoint. A host's web server still
+    /// answers when what is behind it is down, and then even with 401.
     pub async fn hosts(&self) -> Result<Option<BTreeMap<String, bool>>, Error> {
-        for _ in &self.settings.endpoints {
-            let rows = self.rows("cluster/status", &[]).await?;
+        const PATH: &str = "cluster/status";
+        let mut outcome = None;
+        let mut endpoints = self.endpoints();
+        while let Some(endpoint) = endpoints.next() {
+            let timeout = if endpoints.len() > 0 {
+                PATIENCE
+            } else {
+                TIMEOUT
+            };
+            let reply = self.ask(endpoint, &Method::GET, PATH, &[], timeout).await;
+            let rows = match reply.and_then(|mut reply| as_rows(reply["data"].take(), PATH)) {
+                Ok(rows) => rows,
+                Err(error) => {
+                    outcome.get_or_insert(Err(error));
+                    continue;
+                }
+            };
             // A standalone host has no cluster row.
             if rows
                 .iter()
-                .all(|row| row["type"] != "cluster" || is_set(&row["quorate"]))
+                .any(|row| row["type"] == "cluster" && !is_set(&row["quorate"]))
             {
-                let hosts = rows.iter().filter(|row| row["type"] == "node");
-                return Ok(Some(
-                    hosts
-                        .map(|row| (text(&row["name"]), is_set(&row["online"])))
-                        .collect(),
-                ));
+                outcome = Some(Ok(None));
+                continue;
             }
-            self.prefer_next();
+            self.prefer(endpoint);
+            let hosts = rows.iter().filter(|row| row["type"] == "node");
+            return Ok(Some(
+                hosts
+                    .map(|row| (text(&row["name"]), is_set(&row["online"])))
+                    .collect(),
+            ));
         }
-        Ok(None)
+        outcome.expect("there is at least one endpoint")
     }
 
     /// Only the guests that the token may see.
@@ -35,10 +60,14 @@ impl ProxmoxClient {
             .rows("cluster/resources", &[("type", "vm".into())])
             .await?;
         let guest = |row: &serde_json::Value| {
+            // Unlike its host, this list gives QEMU's own word for the state of a running VM.
+            let status = text(&row["status"]);
+            let running = !["stopped", "unknown", ""].contains(&status.as_str());
             let listed = VmSummary {
                 host: text(&row["node"]),
                 name: row["name"].as_str().map(String::from),
-                running: row["status"] == "running",
+                running,
+                paused: running && status != "running",
                 container: row["type"] != "qemu",
                 is_template: is_set(&row["template"]),
                 memory_mib: mib(&row["maxmem"]),
@@ -52,10 +81,10 @@ impl ProxmoxClient {
         Ok(rows.iter().filter_map(guest).collect())
     }
 
-    /// Each host's memory in MiB, and the storages that the token may see.
+    /// What each host has, and the storages that the token may see.
     pub async fn capacities(
         &self,
-    ) -> Result<(BTreeMap<String, u64>, BTreeMap<String, Storage>), Error> {
+    ) -> Result<(BTreeMap<String, Capacity>, BTreeMap<String, Storage>), Error> {
         let of_type = async |kind: &str| {
             self.rows("cluster/resources", &[("type", kind.into())])
                 .await
@@ -68,15 +97,34 @@ impl ProxmoxClient {
             storage
                 .content
                 .extend(text(&row["content"]).split(',').map(String::from));
-            storage.hosts.insert(text(&row["node"]));
+            if row["status"] == "available" {
+                storage.hosts.insert(text(&row["node"]));
+            } else {
+                storage.inactive_on.insert(text(&row["node"]));
+            }
         }
-        Ok((
-            hosts
-                .iter()
-                .map(|row| (text(&row["node"]), mib(&row["maxmem"])))
-                .collect(),
-            storages,
-        ))
+        let capacity = |row: &serde_json::Value| {
+            let capacity = Capacity {
+                memory_mib: mib(&row["maxmem"]),
+                cpus: text(&row["maxcpu"]).parse().unwrap_or_default(),
+            };
+            (text(&row["node"]), capacity)
+        };
+        Ok((hosts.iter().map(capacity).collect(), storages))
+    }
+
+    /// The hosts on which each has a device. Only those that the token may use.
+    pub async fn pci_mappings(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
+        let mut mappings = BTreeMap::new();
+        for row in self.rows("cluster/mapping/pci", &[]).await? {
+            let devices = row["map"].as_array().into_iter().flatten();
+            let fields = devices
+                .filter_map(|device| device.as_str())
+                .flat_map(|device| device.split(','));
+            let hosts = fields.filter_map(|field| field.strip_prefix("node="));
+            mappings.insert(text(&row["id"]), hosts.map(String::from).collect());
+        }
+        Ok(mappings)
     }
 
     /// What the token may do on a path.
@@ -102,15 +150,18 @@ impl ProxmoxClient {
         Ok(())
     }
 
-    /// The bridges and VNets that the token may use on a host.
-    pub async fn bridges(&self, host: &str) -> Result<BTreeSet<String>, Error> {
+    /// The bridges and VNets that the token may use on a host, each with its MTU if that is set.
+    pub async fn bridges(&self, host: &str) -> Result<BTreeMap<String, Option<u32>>, Error> {
         let rows = self
             .rows(
                 &format!("nodes/{host}/network"),
                 &[("type", "any_bridge".into())],
             )
             .await?;
-        Ok(rows.iter().map(|row| text(&row["iface"])).collect())
+        Ok(rows
+            .iter()
+            .map(|row| (text(&row["iface"]), text(&row["mtu"]).parse().ok()))
+            .collect())
     }
 
     /// Unlike the lists, this also counts guests that the token may not see.

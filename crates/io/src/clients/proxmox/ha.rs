@@ -7,7 +7,7 @@ use http::Method;
 use serde_json::Value;
 
 use super::{Error, ProxmoxClient, is_set, text};
-use kedge_model::{Affinity, HaManager, HaResource, HaRule, Notes, VmId};
+use kedge_model::{Affinity, Disarmed, HaManager, HaResource, HaRule, Notes, VmId};
 
 impl ProxmoxClient {
     pub async fn ha_resources(&self) -> Result<BTreeMap<VmId, HaResource>, Error> {
@@ -81,7 +81,14 @@ impl ProxmoxClient {
             moving: moving
                 .filter_map(|(sid, _)| sid.strip_prefix("vm:")?.parse().ok())
                 .collect(),
+            disarmed: status["disarm"]["mode"].as_str().map(Disarmed::from),
         })
+    }
+
+    pub(crate) async fn set_ha_state(&self, vmid: VmId, state: &HaState) -> Result<(), Error> {
+        let path = format!("cluster/ha/resources/vm:{vmid}");
+        self.perform(Method::PUT, &path, &[("state", state.to_string())])
+            .await
     }
 
     pub(crate) async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {

@@ -5,6 +5,7 @@ mod cluster;
 mod ha;
 mod log;
 mod sdn;
+mod silent_hosts;
 mod storage;
 mod tasks;
 mod vms;
@@ -19,9 +20,12 @@ use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response};
 use secrecy::ExposeSecret;
 use serde_json::Value;
+use silent_hosts::SilentHosts;
+use tasks::AwaitedTasks;
 use tokio::sync::{Mutex, Semaphore};
+use tokio::time::Instant;
 use url::Url;
-pub use vms::Power;
+pub use vms::{Power, RunState};
 
 use super::{Connector, Fault, Protocol, Tls, Transport};
 use kedge_base::problem::Problem;
@@ -29,7 +33,7 @@ use kedge_model::ApiAccess;
 
 /// Longer than the 30 s after which a host gives up forwarding.
 const TIMEOUT: Duration = Duration::from_secs(40);
-const GRANT_IT: &str = "grant that privilege to the token itself, as well as to its user";
+const GRANT_IT: &str = "add that privilege to the token's role; `kedge doctor` gives the command";
 
 pub struct ProxmoxClient {
     settings: ApiAccess,
@@ -42,9 +46,11 @@ pub struct ProxmoxClient {
     vm_reads: Semaphore,
     /// By storage. Parallel allocations time out on the storage's lock.
     allocating: std::sync::Mutex<BTreeMap<String, Arc<Mutex<()>>>>,
+    silent_hosts: SilentHosts,
+    awaited_tasks: AwaitedTasks,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     #[error("{url}: {fault}")]
     Transport { url: Url, fault: Fault },
@@ -86,7 +92,7 @@ impl Error {
                 fault: Fault::NoReply(_),
                 ..
             }
-        ) || self.status() == Some(596)
+        ) || matches!(self.status(), Some(502 | 504 | 596 | 597))
     }
 }
 
@@ -138,6 +144,8 @@ impl ProxmoxClient {
             slots: Semaphore::new(settings.requests),
             vm_reads: Semaphore::new(settings.requests),
             allocating: Default::default(),
+            silent_hosts: SilentHosts::default(),
+            awaited_tasks: AwaitedTasks::default(),
         }
     }
 
@@ -161,14 +169,7 @@ impl ProxmoxClient {
     }
 
     async fn rows(&self, path: &str, params: Params<'_>) -> Result<Vec<Value>, Error> {
-        match self.get(path, params).await? {
-            Value::Array(rows) => Ok(rows),
-            _ => Err(Error::Api {
-                call: format!("GET /{path}"),
-                status: 200,
-                message: "the reply is not a list".into(),
-            }),
-        }
+        as_rows(self.get(path, params).await?, path)
     }
 
     async fn call(&self, method: Method, path: &str, params: Params<'_>) -> Result<Value, Error> {
@@ -183,41 +184,68 @@ impl ProxmoxClient {
         path: &str,
         params: Params<'_>,
     ) -> Result<Value, Error> {
-        let _slot = self
-            .slots
-            .acquire()
-            .await
-            .expect("the semaphore is never closed");
-        let endpoints = &self.settings.endpoints;
-        let first = self.preferred.load(Ordering::Relaxed);
         let mut first_failure = None;
-        for index in (first..first + endpoints.len()).map(|index| index % endpoints.len()) {
-            match self
-                .exchange(&endpoints[index], &method, path, params)
-                .await
-            {
-                Ok(response) => {
-                    self.preferred.store(index, Ordering::Relaxed);
-                    return parse_response(response, format!("{method} /{path}"));
-                }
-                Err(fault) => {
-                    let error = Error::Transport {
-                        url: endpoints[index].clone(),
-                        fault,
-                    };
+        for endpoint in self.endpoints() {
+            match self.ask(endpoint, &method, path, params, TIMEOUT).await {
+                Err(error @ Error::Transport { .. }) => {
                     if method != Method::GET && error.is_uncertain() {
                         return Err(error);
                     }
                     first_failure.get_or_insert(error);
+                }
+                answer => {
+                    if first_failure.is_some() {
+                        self.prefer(endpoint);
+                    }
+                    return answer;
                 }
             }
         }
         Err(first_failure.expect("there is at least one endpoint"))
     }
 
-    /// Moves on from an endpoint that answers, but for a minority of the hosts.
-    fn prefer_next(&self) {
-        self.preferred.fetch_add(1, Ordering::Relaxed);
+    /// Their positions in the settings, the preferred one first.
+    fn endpoints(&self) -> impl ExactSizeIterator<Item = usize> + use<> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let count = self.settings.endpoints.len();
+        (first..first + count).map(move |position| position % count)
+    }
+
+    fn prefer(&self, endpoint: usize) {
+        self.preferred.store(endpoint, Ordering::Relaxed);
+    }
+
+    /// One call to one endpoint.
+    async fn ask(
+        &self,
+        endpoint: usize,
+        method: &Method,
+        path: &str,
+        params: Params<'_>,
+        timeout: Duration,
+    ) -> Result<Value, Error> {
+        let _slot = self
+            .slots
+            .acquire()
+            .await
+            .expect("the semaphore is never closed");
+        let is_read = method == Method::GET;
+        if is_read && let Some(error) = self.silent_hosts.error_of(endpoint, path) {
+            return Err(error);
+        }
+        let url = &self.settings.endpoints[endpoint];
+        let asked = Instant::now();
+        let response = self.exchange(url, method, path, params, timeout).await;
+        let response = response.map_err(|fault| Error::Transport {
+            url: url.clone(),
+            fault,
+        })?;
+        let answer = parse_response(response, format!("{method} /{path}"));
+        if is_read && let Err(error) = &answer {
+            self.silent_hosts
+                .note(endpoint, path, error, asked.elapsed());
+        }
+        answer
     }
 
     async fn exchange(
@@ -226,6 +254,7 @@ impl ProxmoxClient {
         method: &Method,
         path: &str,
         params: Params<'_>,
+        timeout: Duration,
     ) -> Result<Response<Bytes>, Fault> {
         let form = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(params)
@@ -253,7 +282,7 @@ impl ProxmoxClient {
                 .body(Bytes::new()),
         };
         let request = request.map_err(|error| Fault::Unreachable(error.to_string()))?;
-        self.transport.clone()?.exchange(request, TIMEOUT).await
+        self.transport.clone()?.exchange(request, timeout).await
     }
 }
 
@@ -289,6 +318,17 @@ fn parse_response(response: Response<Bytes>, call: String) -> Result<Value, Erro
         status: status.as_u16(),
         message: cause.to_owned() + &fields.collect::<String>(),
     })
+}
+
+fn as_rows(data: Value, path: &str) -> Result<Vec<Value>, Error> {
+    match data {
+        Value::Array(rows) => Ok(rows),
+        _ => Err(Error::Api {
+            call: format!("GET /{path}"),
+            status: 200,
+            message: "the reply is not a list".into(),
+        }),
+    }
 }
 
 /// Proxmox sends the same field now as a number and now as a string.

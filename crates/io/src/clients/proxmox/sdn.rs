@@ -50,29 +50,49 @@ impl ProxmoxClient {
             .zip(edits)
             .filter(|(_, is_edited)| *is_edited)
             .map(|(host, _)| host.clone());
-        let has_staged_fabrics = self.has_staged_fabrics().await?;
         Ok(LiveSdn {
             objects,
-            has_staged_fabrics,
+            staged_routing: self.staged_routing().await?,
             edited_hosts: edited_hosts.collect(),
             has_token: false,
         })
     }
 
-    /// The lock overlooks them, but an apply or a rollback takes them along. Proxmox VE 8 has none.
-    pub async fn has_staged_fabrics(&self) -> Result<bool, Error> {
-        let all = match self
-            .get("cluster/sdn/fabrics/all", &[("pending", "1".into())])
-            .await
-        {
-            Err(error) if error.status() == Some(501) => return Ok(false),
-            all => all?,
+    /// The kinds of routing object that have staged edits. The lock may overlook them, but an apply
+    /// or a rollback takes them along. Fabrics came with Proxmox VE 9, and the others with 9.2.
+    pub async fn staged_routing(&self) -> Result<Vec<&'static str>, Error> {
+        let kinds = [
+            ("a fabric", "cluster/sdn/fabrics/all"),
+            ("a prefix list", "cluster/sdn/prefix-lists"),
+            ("a route map", "cluster/sdn/route-maps/entries"),
+        ];
+        let mut staged = Vec::new();
+        for (kind, path) in kinds {
+            let all = match self.get(path, &[("pending", "1".into())]).await {
+                Err(error) if error.status() == Some(501) => break,
+                all => all?,
+            };
+            let lists = [&all, &all["fabrics"], &all["nodes"]];
+            let mut rows = lists.into_iter().filter_map(Value::as_array).flatten();
+            if rows.any(|row| row["state"].is_string()) {
+                staged.push(kind);
+            }
+        }
+        Ok(staged)
+    }
+
+    /// Of the zones that have been applied with one.
+    pub async fn zone_mtus(&self) -> Result<BTreeMap<String, u32>, Error> {
+        let rows = self
+            .rows("cluster/sdn/zones", &[("pending", "1".into())])
+            .await?;
+        let mtu = |row: &Value| {
+            Some((
+                text(&row["zone"]),
+                object(row).applied?.get("mtu")?.parse().ok()?,
+            ))
         };
-        Ok(["fabrics", "nodes"]
-            .iter()
-            .filter_map(|key| all[key].as_array())
-            .flatten()
-            .any(|row| row["state"].is_string()))
+        Ok(rows.iter().filter_map(mtu).collect())
     }
 
     pub async fn zones_of_vnets(&self) -> Result<BTreeMap<String, String>, Error> {

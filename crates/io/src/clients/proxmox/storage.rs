@@ -32,13 +32,20 @@ impl ProxmoxClient {
         download: &Download,
     ) -> Result<(), Error> {
         self.wait_for_tasks(host, "download").await?;
-        if self
-            .files(host, storage, download.content())
-            .await?
-            .contains(&download.volume(storage))
-        {
+        let files = self.files(host, storage, download.content()).await?;
+        if download.volume_among(&files, storage).is_some() {
             return Ok(());
         }
+        // Any bytes pass for a raw image, so that is tried last.
+        match (self.fetch(host, storage, download).await, download.as_raw()) {
+            (Err(error), Some(raw)) if error.says("not in qcow2 format") => {
+                self.fetch(host, storage, &raw).await
+            }
+            (fetched, _) => fetched,
+        }
+    }
+
+    async fn fetch(&self, host: &str, storage: &str, download: &Download) -> Result<(), Error> {
         let mut params = vec![
             ("content", download.content().into()),
             ("filename", download.file()),

@@ -20,6 +20,14 @@ pub enum Power {
     Reboot,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RunState {
+    Stopped,
+    Running,
+    /// With QEMU's word for it.
+    Paused(String),
+}
+
 impl ProxmoxClient {
     /// None if the VM is not on that host. It counts as stopped until `is_running` is asked.
     pub async fn vm(&self, host: &str, vmid: VmId) -> Result<Option<LiveVm>, Error> {
@@ -70,15 +78,25 @@ impl ProxmoxClient {
             active,
             pending,
             running: false,
-            cloning: false,
+            paused: None,
+            task: None,
+            start_failure: None,
         }))
     }
 
     pub async fn is_running(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
-        Ok(self
+        Ok(self.run_state(host, vmid).await? != RunState::Stopped)
+    }
+
+    pub async fn run_state(&self, host: &str, vmid: VmId) -> Result<RunState, Error> {
+        let current = self
             .get(&format!("nodes/{host}/qemu/{vmid}/status/current"), &[])
-            .await?["status"]
-            == "running")
+            .await?;
+        Ok(match current["qmpstatus"].as_str() {
+            _ if current["status"] != "running" => RunState::Stopped,
+            None | Some("running" | "stopped" | "shutdown") => RunState::Running,
+            Some(other) => RunState::Paused(other.to_owned()),
+        })
     }
 
     /// For asking of many VMs at once. A step must not wait like this between its recheck and its
@@ -214,12 +232,17 @@ impl ProxmoxClient {
         notes: Option<Notes>,
         set: &Settings,
         revert: &[String],
+        delete: &[String],
     ) -> Result<(), Error> {
         let mut params = to_params(set);
+        let mut delete = delete.to_vec();
         match notes {
-            Some(notes) if notes.0.is_empty() => params.push(("delete", "description".into())),
+            Some(notes) if notes.0.is_empty() => delete.push("description".into()),
             Some(notes) => params.push(("description", notes.0)),
             None => {}
+        }
+        if !delete.is_empty() {
+            params.push(("delete", delete.join(",")));
         }
         if !revert.is_empty() {
             params.push(("revert", revert.join(",")));
@@ -272,8 +295,15 @@ fn path(vm: &VmAt, rest: &str) -> String {
 }
 
 fn to_params(settings: &Settings) -> Vec<(&str, String)> {
-    settings
-        .iter()
-        .map(|(key, value)| (key.as_str(), value.to_string()))
-        .collect()
+    let mut params = Vec::new();
+    for (key, value) in settings {
+        // Perl takes a bare `0` for no value at all.
+        let name = if key == "startup" && value.get("").is_some() {
+            "order="
+        } else {
+            ""
+        };
+        params.push((key.as_str(), format!("{name}{value}")));
+    }
+    params
 }

@@ -45,7 +45,7 @@ fn assert_agreement(world: &World) {
 fn begin_restore(world: &mut World, name: &str) {
     world.stop_vm(name);
     set_ready(world, name, false);
-    world.vm(name).cloning = true;
+    world.vm(name).task = Some(kedge_model::VmTask::Make);
     world.set(name, "lock", "create");
 }
 
@@ -56,7 +56,7 @@ fn a_config_waits_while_a_peer_is_restored() {
     begin_restore(&mut world, "w2");
     assert_agreement(&world);
     // The restore has died, and left its lock.
-    world.vm("w2").cloning = false;
+    world.vm("w2").task = None;
     assert_agreement(&world);
 }
 

@@ -1,8 +1,11 @@
 //! What Proxmox must have, and what else is going on there.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kedge_model::{HaRule, HaState, Notes, Owner, Role, SdnId, SdnObject};
+use kedge_model::{
+    Capacity, Disarmed, HaRule, HaState, Inventory, Notes, Owner, Role, SdnId, SdnObject,
+};
 use serde_json::json;
 
 use super::Guard::{Permits, Refuses};
@@ -15,6 +18,7 @@ fn rows() {
 }
 
 const PROXMOX_REFUSES: &str = "Proxmox refuses it, and nothing is lost";
+const HALTS: &str = "a VM that does not start is one node down, and halts the rollout";
 
 fn declare_vnet(world: &mut World) {
     world.commit_proxmox(
@@ -53,9 +57,21 @@ fn colocated(world: &mut World) {
     with_ha(world);
     world.vm("cp3").host = "pve1".into();
     world.reread();
-    world.observed.proxmox_state.inventory.memory_mib = ["pve1", "pve2", "pve3"]
-        .map(|host| (host.into(), 65_536))
-        .into();
+    world.observed.proxmox_state.inventory.capacities = capacities();
+}
+
+fn capacities() -> BTreeMap<String, Capacity> {
+    let has = Capacity {
+        memory_mib: 65_536,
+        cpus: 16,
+    };
+    ["pve1", "pve2", "pve3"]
+        .map(|host| (host.into(), has))
+        .into()
+}
+
+fn inventory(world: &mut World) -> &mut Inventory {
+    &mut world.observed.proxmox_state.inventory
 }
 
 fn with_ceph_pool(world: &mut World) {
@@ -64,6 +80,7 @@ fn with_ceph_pool(world: &mut World) {
         is_shared: true,
         content: ["images".into()].into(),
         hosts: ["pve3".into()].into(),
+        inactive_on: [].into(),
     };
     world
         .observed
@@ -135,6 +152,80 @@ pub(super) const ROWS: &[Row] = &[
         says: "dns2 goes first",
         guard: Refuses("dns2 is down or being changed"),
     },
+    // What Proxmox refuses only at the start
+    Row {
+        checks: "host_fit::host_fits host_fit::capacity",
+        given: |world| world.commit(json!({"vm": {"cores": 12, "sockets": 2}})),
+        change: "roll node cp1",
+        trouble: |world| inventory(world).capacities = capacities(),
+        says: "it could not start with 24 vCPUs, since pve1 has 16",
+        guard: Permits(HALTS),
+    },
+    Row {
+        checks: "host_fit::capacity",
+        given: |world| world.commit_proxmox(json!({"vms": {"dns1": {"memory": "128GiB"}}})),
+        change: "roll vm dns1 (201)",
+        trouble: |world| inventory(world).capacities = capacities(),
+        says: "it could not start with 131072 MiB of memory",
+        guard: Permits(HALTS),
+    },
+    Row {
+        checks: "host_fit::settings_agree",
+        given: |world| world.commit(json!({"vm": {"pci": {"hostpci0": {"mapping": "gpu"}}}})),
+        change: "roll node cp1",
+        trouble: |world| world.commit(json!({"vm": {"pci": {"hostpci0": {"pcie": true}}}})),
+        says: "hostpci0 is PCI Express, and its machine has none",
+        guard: Permits(HALTS),
+    },
+    Row {
+        checks: "host_fit::pci_mapping",
+        given: |world| world.commit(json!({"vm": {"pci": {"hostpci0": {"mapping": "gpu"}}}})),
+        change: "roll node cp1",
+        trouble: |world| {
+            inventory(world).pci_mappings =
+                Some(Ok([("gpu".into(), ["pve2".into()].into())].into()))
+        },
+        says: "the PCI mapping gpu has no device on pve1",
+        guard: Permits(HALTS),
+    },
+    Row {
+        checks: "host_fit::bridge",
+        given: |world| {
+            world.commit(json!({"vm": {"nics": {"net1": {"bridge": "vmbr1", "mtu": 9000}}}}))
+        },
+        change: "roll node cp1",
+        trouble: |world| {
+            inventory(world)
+                .bridges
+                .insert("pve1".into(), Ok([("vmbr1".into(), Some(1500))].into()));
+        },
+        says: "a NIC of MTU 9000, since vmbr1 has 1500",
+        guard: Permits(HALTS),
+    },
+    Row {
+        checks: "host_fit::zone_mtu",
+        given: |world| {
+            with_vnet(world);
+            world.commit_proxmox(json!({"sdn": {"zones": {"lan": {"mtu": 9000}}}}));
+            world.commit(json!({"vm": {"nics": {"net1": {"bridge": "pods"}}}}));
+        },
+        change: "roll node cp1",
+        trouble: |world| inventory(world).zone_mtus = Some(Ok([("lan".into(), 1450)].into())),
+        says: "the zone lan gets the MTU 9000 first",
+        guard: Permits(HALTS),
+    },
+    Row {
+        checks: "host_fit::would_start_again start::vm_would_start",
+        given: |world| {
+            with_ha(world);
+            world.commit(json!({"vm": {"memory": 8192}}));
+            world.take(1, "roll node cp1");
+        },
+        change: "roll node cp1",
+        trouble: |world| inventory(world).manager.disarmed = Some(Disarmed::Freeze),
+        says: "HA is frozen",
+        guard: Permits("the executor asks the HA manager just before the power cycle"),
+    },
     // The SDN
     Row {
         checks: "provisioner::vnets_are_up vm_diff::vnets_are_up",
@@ -145,7 +236,7 @@ pub(super) const ROWS: &[Row] = &[
         change: "roll node w1",
         trouble: |world| world.observed.proxmox_state.inventory.vnets.clear(),
         says: "the VNet pods comes to pve1 first",
-        guard: Permits("a VM that does not start is one node down, and halts the rollout"),
+        guard: Permits(HALTS),
     },
     Row {
         checks: "sdn::may_apply",

@@ -151,7 +151,10 @@ impl Proxmox {
         vm.pending
             .retain(|key, value| vm.config.get(key) != value.as_ref());
         let is_running = vm.running.is_some();
-        for (key, value) in vm.pending.clone() {
+        let mut changes = Vec::from_iter(vm.pending.clone());
+        // One call goes by the `hotplug` that the VM had before it.
+        changes.sort_by_key(|(key, _)| key == "hotplug");
+        for (key, value) in changes {
             if is_running {
                 if !touched(&key) {
                     continue;
