@@ -316,7 +316,7 @@ fn parse_response(response: Response<Bytes>, call: String) -> Result<Value, Erro
     Err(Error::Api {
         call,
         status: status.as_u16(),
-        message: cause.to_owned() + &fields.collect::<String>(),
+        message: (cause.to_owned() + &fields.collect::<String>()).replace('\n', " "),
     })
 }
 

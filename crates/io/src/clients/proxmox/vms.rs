@@ -205,9 +205,20 @@ impl ProxmoxClient {
             ("name", vm.name.clone()),
             ("description", vm.notes.0.clone()),
         ]);
-        self.perform(Method::POST, &format!("nodes/{}/qemu", vm.host), &params)
-            .await?;
-        Ok(true)
+        let mut created = self
+            .perform(Method::POST, &format!("nodes/{}/qemu", vm.host), &params)
+            .await;
+        // Here alone, Proxmox does not say which privilege it missed.
+        if let Err(Error::Api {
+            status: 403,
+            message,
+            ..
+        }) = &mut created
+            && !message.contains('(')
+        {
+            *message += &format!(" (/vms/{}, VM.Allocate)", vm.vmid);
+        }
+        created.map(|()| true)
     }
 
     pub(crate) async fn make_template(&self, vm: &VmAt) -> Result<(), Error> {
