@@ -104,7 +104,11 @@ fn a_tunnel_needs_a_known_host_and_is_opened_again_when_it_breaks() {
     std::fs::write(&file, known).unwrap();
     let (commit, daemon) = (site.commit(), site.daemon());
     site.await_sync(&commit);
-    site.change("clusters/demo.yaml", "disk: 20", "disk: 30");
+    site.change(
+        "clusters/demo.yaml",
+        "disk: 20",
+        "disk: 20\n  tags: [tunnelled]",
+    );
     let (logins, stalled) = (sshd.logins(), sshd.stall());
     sshd.cut();
     eventually("a new login", || sshd.logins() > logins);

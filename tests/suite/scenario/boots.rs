@@ -75,7 +75,14 @@ async fn a_node_reboots_once_after_its_disk_has_grown() {
     lab.change(CLUSTER, "disk: 20", "disk: 30");
     lab.policy("approve: disruptive");
     lab.start();
-    assert_waits(&lab.wait(MINUTE * 5).await, "kedge approve");
+    let report = lab.wait(MINUTE * 5).await;
+    assert_waits(&report, "kedge approve");
+    assert!(
+        report
+            .changes
+            .iter()
+            .all(|change| change.cause == kedge_model::Cause::Commit)
+    );
     assert!(lab.vm("demo-cp3").config["scsi0"].contains("size=30G"));
     assert_eq!(lab.reboots(), [0, 0, 0]);
 

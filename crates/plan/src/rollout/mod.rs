@@ -17,7 +17,7 @@ use drain::Drain;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::compatibility;
 use kedge_model::{
-    Action, Approval, Change, ChangeKey, FindingKind, KubernetesStep, Next, NodeStep, Plan,
+    Action, Approval, Cause, Change, ChangeKey, FindingKind, KubernetesStep, Next, NodeStep, Plan,
     Progress, ProxmoxStep, Step,
 };
 use phase::Phase;
@@ -104,13 +104,17 @@ impl NodeRollout<'_> {
             }
             _ => None,
         };
-        let change = Change::disruptive(
+        let mut change = Change::disruptive(
             node.object(),
             Action::Roll,
             self.diff.roll_fields(),
             next,
             needs_approval,
         );
+        // A disk's size is no part of the node's target, and only a commit makes kedge grow one.
+        if self.diff.disk_growth.is_some() {
+            change.cause = Cause::Commit;
+        }
         change.covered_by(approval).in_phase(phase.name())
     }
 

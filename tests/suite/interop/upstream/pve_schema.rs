@@ -110,6 +110,9 @@ impl Schema {
                 }
             }
         }
+        // By pve-manager's source, anyone may list these.
+        document["paths"]["/cluster/mapping/pci"] =
+            json!({"GET": {"permissions": {"user": "all"}, "parameters": {}}});
         // No extract has these. They are as the web interface calls them.
         let pending = json!({"type": "boolean", "optional": 1});
         for path in STAGED_IN_9.into_iter().filter(|_| pve == Pve::V9) {
