@@ -68,7 +68,8 @@ pub use policy::{Check, Layer, Mode, Policy, SnapshotPolicy, Test};
 pub use properties::{Properties, Settings, family, is_drive, sorted_list};
 pub use proxmox_state::{
     Capacity, CephPools, HaManager, HaResource, HaRule, Inventory, LiveVm, MarkedVm, MarkedVms,
-    Nic, ProxmoxState, Replicas, SharedState, Storage, VmSummary, VmTask, endpoint_address,
+    Nic, PIN_SLOT, ProxmoxState, Replicas, SharedState, Storage, VmSummary, VmTask,
+    endpoint_address,
 };
 pub use schedule::{Schedule, Window};
 pub use sdn::{LiveSdn, Sdn, SdnFields, SdnId, SdnObject, VnetStates, unmet};

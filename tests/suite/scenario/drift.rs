@@ -237,8 +237,8 @@ async fn a_vm_that_someone_holds_is_alerted_on_and_left_alone() {
         )
     };
     let holds: [(&str, Intervention); 4] = [
-        ("locked (backup)", &|lab| {
-            lab.root_on("demo-w1", "PUT", "/config", &[("lock", "backup")])
+        ("locked (rollback)", &|lab| {
+            lab.root_on("demo-w1", "PUT", "/config", &[("lock", "rollback")])
         }),
         ("kedge-hold", &|lab| {
             lab.root_on("demo-w1", "PUT", "/config", &[("tags", "kedge-hold")])

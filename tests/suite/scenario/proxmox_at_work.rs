@@ -225,7 +225,13 @@ async fn a_disk_holder_is_neither_started_by_a_backup_nor_migrated() {
     let mut lab =
         with_vm("storage: ceph, disks: {scsi1: {size: 4, keep: true, storage: local-lvm}}").await;
     let (holder, vm) = lab.named("a-disks");
+    assert_has(&vm, "ide2", "cdrom");
+    lab.root_on_vm("a-disks", "PUT", "/config", &[("ide2", "none,media=cdrom")]);
+    lab.converge().await;
+    assert_has(&lab.named("a-disks").1, "ide2", "cdrom");
+
     // As an earlier kedge made it.
+    lab.root_on_vm("a-disks", "PUT", "/config", &[("protection", "0")]);
     let exposed = vm.config["scsi1"].replace(",backup=0", "");
     let notes = vm.config["description"].replace(r#","disks":["scsi1"]"#, "");
     assert!(exposed != vm.config["scsi1"] && notes != vm.config["description"]);
@@ -239,6 +245,7 @@ async fn a_disk_holder_is_neither_started_by_a_backup_nor_migrated() {
             ("delete", "ide2"),
         ],
     );
+    lab.root_on_vm("a-disks", "PUT", "/config", &[("protection", "1")]);
     lab.converge().await;
 
     lab.inject(Fault::BackupRuns {

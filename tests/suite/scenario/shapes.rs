@@ -36,7 +36,7 @@ const CHOICES: &[&[Choice]] = &[
       ("nics: {net1: {bridge: vmbr0, ip: dhcp, ip6: '2001:DB8:0::9/64', gateway6: '2001:db8::1'}, net2: {bridge: vmbr0, model: e1000, firewall: true, options: {rate: 12.5}}}",
        "ipconfig1 ip=dhcp,ip6=2001:db8::9/64,gw6=2001:db8::1;net2 firewall=1,rate=12.5")],
     &[("tags: [Zone-B, app]", ""), ("tags: [zone-b, db, app]", "")],
-    &[("startup: 3, onboot: true", "startup 3;onboot 1"), ("startup: {order: 1, up: 15}, onboot: false", "startup 1,up=15")],
+    &[("startup: 3, onboot: true", "startup order=3;onboot 1"), ("startup: {order: 1, up: 15}, onboot: false", "startup order=1,up=15")],
     &[("protection: true", "protection 1"), ("protection: false", "")],
     &[("pool: one", ""), ("pool: two", "")],
     &[("options: {tablet: false, vga: 'type=virtio,memory=32', keyboard: fr, hotplug: 'usb,disk,network'}", "tablet 0;vga virtio,memory=32;keyboard fr"),

@@ -7,6 +7,9 @@ use crate::{
     Mark, Notes, OperatorHold, PlainKind, PlainMark, Properties, Settings, VmId, VmLock, family,
 };
 
+/// Where a disk holder gets the host's own CD drive. Proxmox migrates no VM that has that.
+pub const PIN_SLOT: &str = "ide2";
+
 #[derive(Debug, Clone)]
 pub struct LiveVm {
     pub vmid: VmId,
@@ -114,9 +117,12 @@ impl LiveVm {
             .plain_mark
             .as_ref()
             .filter(|mark| mark.kind == PlainKind::DiskHolder);
+        let is_ejected = self.value(PIN_SLOT) == Some("none");
         holder.is_some_and(|mark| {
-            self.disks()
-                .any(|(slot, _)| !mark.disks.iter().any(|inert| inert == slot))
+            is_ejected
+                || self
+                    .disks()
+                    .any(|(slot, _)| !mark.disks.iter().any(|inert| inert == slot))
         })
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kedge_base::problem::Problem;
-pub use live_vm::{LiveVm, VmTask};
+pub use live_vm::{LiveVm, PIN_SLOT, VmTask};
 pub use marked_vms::{MarkedVm, MarkedVms, Nic, endpoint_address};
 
 use crate::{

@@ -10,6 +10,10 @@ use kedge_model::{
 
 use super::{VmDiff, settings};
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and never stored"
+)]
 pub enum Outcome {
     Next(Next),
     /// The HA manager is at work on it.

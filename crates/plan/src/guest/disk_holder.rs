@@ -2,16 +2,13 @@
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Edit, Field, FindingKind, LiveVm, MarkLocation, NewVm, Next, Notes, PlainKind, PlainMark, Plan,
-    Properties, ProxmoxStep, Settings, VmSpec, family,
+    Edit, Field, FindingKind, LiveVm, MarkLocation, NewVm, Next, Notes, PIN_SLOT, PlainKind,
+    PlainMark, Plan, Properties, ProxmoxStep, Settings, VmSpec, family,
 };
 
 use super::update::Part;
 use super::vm_diff::allocation;
 use super::{VmDiff, check_vm_not_held, settings};
-
-/// The slot for the host's own CD drive. Proxmox migrates no VM that has that.
-const PIN: &str = "ide2";
 
 impl VmDiff<'_> {
     /// The kept disks that neither the VM nor its disk holder has. They are made for the disk
@@ -69,10 +66,13 @@ impl VmDiff<'_> {
             ));
             if needs_pin {
                 set.insert(
-                    PIN.to_owned(),
+                    PIN_SLOT.to_owned(),
                     Properties::plain("cdrom").with("media", "cdrom"),
                 );
             }
+        }
+        if set.is_empty() && holder.plain_mark.as_ref() == Some(&mark) {
+            return None;
         }
         let edit = Edit {
             set,
@@ -99,7 +99,7 @@ impl VmDiff<'_> {
                 "migrating VM {vmid} would take its kept disks away, and the token lacks Sys.Console to prevent that"
             ));
             let hint = format!(
-                "as root on {}, run `qm set {vmid} --{PIN} cdrom,media=cdrom`",
+                "as root on {}, run `qm set {vmid} --{PIN_SLOT} cdrom,media=cdrom`",
                 holder.host
             );
             plan.find(FindingKind::Notice, self.guest.object(), problem.hint(hint));
@@ -116,7 +116,7 @@ impl VmDiff<'_> {
     /// A storage that the token cannot see counts as local.
     fn can_lose_its_disks(&self, holder: &LiveVm) -> bool {
         let mut storages = holder.disks().filter_map(|(_, disk)| disk.storage());
-        holder.device(PIN).is_none()
+        holder.value(PIN_SLOT) != Some("cdrom")
             && storages.any(|storage| !self.provisioner.proxmox_state.is_shared(storage))
     }
 

@@ -204,7 +204,7 @@ impl<'a> Provisioner<'a> {
                 ));
                 Err(problem
                     .hint(format!(
-                        "make it on {theirs}; or remove the CD drive of VM {}, and migrate that to {host}",
+                        "make it on {theirs}; or set the CD drive of VM {} to no media, and migrate that to {host}",
                         guest.disk_holder
                     ))
                     .into())
