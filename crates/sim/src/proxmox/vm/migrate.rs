@@ -141,6 +141,12 @@ impl Proxmox {
                 .any(|(key, drive)| drive.volume == id && drive.is_disk() && key != "tpmstate0")
         };
         let mut obstacles = Vec::new();
+        let is_host_drive = |(key, value): (&String, &String)| {
+            Drive::of(key, value).is_some_and(|drive| drive.volume == "cdrom")
+        };
+        if vm.config_with_pending().iter().any(is_host_drive) {
+            obstacles.push("can't migrate local cdrom drive".to_owned());
+        }
         for id in vm
             .volumes()
             .iter()
