@@ -29,7 +29,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
-    let input = Input::new(site::load(global)?, RunOptions::default());
+    let input = Input::new(site::load_for_login(global)?, RunOptions::default());
     let cluster = input.desired.cluster(&cluster)?;
     let mut endpoint = cluster.network.endpoint.clone();
     if cluster.awaits_lease() {
@@ -45,7 +45,7 @@ pub async fn kubeconfig(Arguments { cluster, ttl }: Arguments, global: &Global) 
 
 /// Names the control planes rather than the VIP, which is gone whenever etcd is.
 pub async fn talosconfig(Arguments { cluster, ttl }: Arguments, global: &Global) -> Outcome {
-    let input = Input::new(site::load(global)?, RunOptions::default());
+    let input = Input::new(site::load_for_login(global)?, RunOptions::default());
     let cluster = input.desired.cluster(&cluster)?;
     let endpoints = control_planes(cluster, &input).await?;
     let text = cluster

@@ -35,6 +35,18 @@ pub fn load(global: &Global) -> Result<Desired, Problems> {
     Ok(desired)
 }
 
+/// A faulty patch must not keep a person from logging in to the cluster that still runs.
+pub fn load_for_login(global: &Global) -> Result<Desired, Problems> {
+    load(global).or_else(|problems| {
+        let tree = source::working_tree(&global.directory)?;
+        let Ok(desired) = kedge_spec::load_unpatched(&tree, &source::find_keys()?) else {
+            return Err(problems);
+        };
+        problems.0.iter().for_each(output::warning);
+        Ok(desired)
+    })
+}
+
 fn home() -> Option<PathBuf> {
     let named = std::env::var_os("XDG_STATE_HOME")
         .map(PathBuf::from)

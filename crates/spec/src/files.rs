@@ -32,6 +32,7 @@ pub struct Files<'a> {
     parsed_bytes: Cell<usize>,
     skipped: RefCell<BTreeSet<String>>,
     pub used: RefCell<BTreeSet<String>>,
+    pub skips_patches: bool,
 }
 
 /// A path from the root, as the tree spells it.
@@ -61,6 +62,7 @@ impl<'a> Files<'a> {
             keys,
             parsed: RefCell::default(),
             parsed_bytes: Cell::new(0),
+            skips_patches: false,
             skipped: RefCell::default(),
             used: RefCell::default(),
         }

@@ -38,6 +38,13 @@ pub fn load(tree: &Tree, keys: &Keys) -> Result<Desired, Problems> {
     read(&Files::new(tree, Some(keys)))
 }
 
+/// The site as if it had no Talos patches, so this must never be applied.
+pub fn load_unpatched(tree: &Tree, keys: &Keys) -> Result<Desired, Problems> {
+    let mut files = Files::new(tree, Some(keys));
+    files.skips_patches = true;
+    read(&files)
+}
+
 /// What an offline check covered.
 #[derive(Default)]
 pub struct Validated {

@@ -329,7 +329,7 @@ fn patches(
     secrets: &mut BTreeMap<String, SecretString>,
     diagnostics: &mut Diagnostics,
 ) -> Option<Vec<Option<Rc<Patch>>>> {
-    let entries = match source.at(key) {
+    let entries = match source.at(key).filter(|_| !source.files.skips_patches) {
         None => &[][..],
         Some(Node {
             value: Value::List(entries),

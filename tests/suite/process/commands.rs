@@ -178,3 +178,18 @@ fn restore_rebuilds_from_the_snapshot_that_a_rollout_took() {
     );
     site.kedge("plan").succeed();
 }
+
+#[test]
+fn a_faulty_patch_keeps_nobody_from_logging_in() {
+    let site = Site::of(1);
+    site.write(
+        "talos/resolver.yaml",
+        "machine: {kubelet: {imgae: mirror.example/kubelet}}",
+    );
+    assert!(!site.kedge("validate").output().unwrap().status.success());
+    for command in ["talosconfig demo", "kubeconfig demo"] {
+        let output = site.kedge(command).output().unwrap();
+        assert!(output.status.success() && !output.stdout.is_empty());
+        assert!(String::from_utf8_lossy(&output.stderr).contains("imgae"));
+    }
+}
