@@ -168,6 +168,7 @@ async fn a_plain_vm_that_does_not_start_halts_and_a_revert_mends_it() {
         );
         lab.settle().await;
         assert!(!lab.named("a").1.config.contains_key("net1"));
+        assert_has(&lab.named("a").1, "hotplug", "network");
     }
 }
 

@@ -221,6 +221,19 @@ async fn a_paused_vm_is_not_in_sync_until_its_hint_is_followed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_vm_that_has_just_been_paused_is_power_cycled_as_soon_as_it_runs() {
+    let mut lab = with_vm("storage: ceph").await.watched().await;
+    lab.inject(Fault::VmPaused {
+        vmid: 301,
+        io_error: false,
+        seconds: Some(60),
+    });
+    lab.change(SITE, "memory: 1024", "memory: 2048");
+    let has_it = |lab: &Lab| lab.named("a").1.config["memory"] == "2048";
+    assert!(lab.within(MINUTE * 4, has_it).await, "{}", lab.transcript());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_disk_holder_is_neither_started_by_a_backup_nor_migrated() {
     let mut lab =
         with_vm("storage: ceph, disks: {scsi1: {size: 4, keep: true, storage: local-lvm}}").await;

@@ -2,7 +2,7 @@
 
 use super::{OnProxmox, StepResult, misplanned, retry, step_error};
 use crate::clients::factory;
-use crate::clients::proxmox::Power;
+use crate::clients::proxmox::{Power, RunState};
 use kedge_model::ProxmoxStep;
 use kedge_model::{Affinity, Disarmed, Edit, HaRule, HaState, LiveVm, Notes, StepError, VmAt};
 
@@ -104,6 +104,10 @@ impl OnProxmox<'_> {
             return Err(retry(
                 "HA has been disarmed, and would not start the VM again",
             ));
+        }
+        // The cluster's list shows that only after some seconds.
+        if let RunState::Paused(_) = self.client.run_state(&vm.host, vm.vmid).await? {
+            return Err(retry("the VM has been paused"));
         }
         self.write(edit, true).await
     }

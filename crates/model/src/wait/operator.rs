@@ -71,6 +71,6 @@ pub enum OperatorHold {
     #[error("is in HA's error state")]
     HaError,
     /// With QEMU's word for it, such as `io-error`.
-    #[error("is paused ({0})")]
+    #[error("is paused{}", if .0 == "paused" { String::new() } else { format!(" ({})", .0) })]
     Paused(String),
 }

@@ -34,7 +34,9 @@ impl VmDiff<'_> {
         }
         let key = (self.guest.object(), Action::Start);
         let mut next = self.start_step(mark);
-        if !self.provisioner.proxmox_state.is_left_to_ha(self.vm.vmid) {
+        if !self.provisioner.proxmox_state.is_left_to_ha(self.vm.vmid)
+            && self.vm.start_failure.is_none()
+        {
             next = context.check_grace_is_over(&key, policy).and(next);
         }
         let mut fields = vec![Field::new("status", Some("stopped"), "running")];

@@ -234,6 +234,8 @@ impl<'a> PlainVmPlanner<'a> {
             let fields = vec![Field::new("status", Some(paused), "running")];
             let change = Change::safe(guest.object(), Action::Start, fields, Err(hold));
             plan.changes.push(change.caused_by(Cause::Drift));
+            // Its other changes are not listed, and are not done either.
+            plan.unread.insert(guest.object());
         } else if vm.running && !mark.has_run {
             let step = Edit::mark(
                 vm,

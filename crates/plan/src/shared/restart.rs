@@ -157,6 +157,7 @@ pub fn running(
     let count = last.map_or(0, |last| last.count) + 1;
     let mut set = own_hotplug(vm_diff, mark);
     set.extend(vm_diff.everything().set);
+    let own_kinds = mark.hotplug.clone();
     let mut mark = PlainMark {
         cloud_init,
         disks: vm_diff.slots(),
@@ -164,12 +165,18 @@ pub fn running(
         ..mark.clone()
     };
     let mut attempt = |set: &Settings| {
+        let mut cold_start = vm_diff.cold_start(set);
+        if own_kinds.is_some() {
+            cold_start
+                .replaced
+                .insert("hotplug".into(), own_kinds.clone());
+        }
         mark.restart = Some(PowerCycleAttempt {
             target: target.clone(),
             count,
             at: context.now,
             cloud_init: settings::cloud_init_text(guest),
-            cold_start: vm_diff.cold_start(set),
+            cold_start,
         });
     };
     let step = match nic_hotplug(vm_diff, &set) {
