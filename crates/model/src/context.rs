@@ -107,6 +107,9 @@ pub struct BrokenNode {
     /// What Git wanted of each node.
     pub targets: BTreeMap<String, String>,
     pub at: Time,
+    /// The rollout had halted at it, which its recovery alone does not undo.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub halted: bool,
 }
 
 /// What this process has seen of an open change, by the steady clock. A restart forgets it, which

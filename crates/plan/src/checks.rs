@@ -29,7 +29,7 @@ impl<'a> ClusterView<'a> {
         {
             return Err(Operator::HaltedAt(halted.name().to_owned()).into());
         }
-        if let Some(broken) = self.broken_node {
+        if let Some(broken) = &self.broken_node {
             return Err(Operator::HaltedAt(broken.node.clone()).into());
         }
         Ok(())

@@ -297,6 +297,7 @@ impl Join<'_> {
         let Self { view, node, .. } = self;
         if view
             .broken_node
+            .as_ref()
             .is_some_and(|broken| broken.node != node.name())
         {
             return view.check_not_halted();

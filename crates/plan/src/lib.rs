@@ -109,13 +109,11 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
         .map(|(spec, node)| NodeDiff::of(view, spec, node))
         .collect();
     let (remembered, halts) = rollout::broken_node::track(view, &diffs);
-    carried.broken_node = remembered;
-    if let Some(broken) = view.context.record.carried.broken_node.as_ref()
-        && halts
-    {
-        view.broken_node = Some(broken);
+    if let Some(broken) = remembered.as_ref().filter(|_| halts) {
+        view.broken_node = Some(broken.clone());
         plan.append(rollout::broken_node::report(broken));
     }
+    carried.broken_node = remembered;
     let view = &*view;
 
     if let Some(provisioner) = view.provisioner {

@@ -265,6 +265,7 @@ impl Removal<'_> {
             // The node that a rollout broke may go past the halt that it caused.
             if view
                 .broken_node
+                .as_ref()
                 .is_some_and(|broken| broken.node == node.name())
             {
                 view.check_nothing_is_under_way()?;

@@ -35,7 +35,7 @@ pub struct ClusterView<'a> {
     /// Some node is Ready. Until a CNI is in, none is, and none is unhealthy for that.
     pub has_cni: bool,
     /// A node that a rollout broke and that is gone, while others are still due the same change.
-    pub broken_node: Option<&'a BrokenNode>,
+    pub broken_node: Option<BrokenNode>,
 }
 
 impl<'a> ClusterView<'a> {

@@ -192,6 +192,31 @@ async fn the_halt_outlasts_the_broken_nodes_removal() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_halt_also_outlasts_the_loss_of_the_state_directory_with_that_removal() {
+    let mut lab = with_a_broken_node(Service::Kubelet).await;
+    lab.lose_state();
+    lab.remove_node("demo-cp1");
+    lab.start();
+    let report = lab.wait(MINUTE).await;
+    lab.approve(
+        report
+            .changes
+            .iter()
+            .find(|change| change.action == Action::Remove)
+            .unwrap()
+            .id
+            .as_ref()
+            .unwrap(),
+    );
+    assert_finds(
+        &lab.wait(MINUTE * 20).await,
+        FindingKind::Halted,
+        &["demo-cp1", "taken away"],
+    );
+    assert_eq!(holders_among_the_living(&lab).len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn so_does_that_of_an_upgrade() {
     let mut lab = Lab::built().await.watched().await;
     lab.policy("allowDowntime: true");

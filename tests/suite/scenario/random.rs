@@ -20,7 +20,7 @@ use super::lab::{CLUSTER, Frozen, HOUR, MINUTE, on_talos};
 use super::moves::{Author, Move};
 
 fn seeds() -> Vec<u64> {
-    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200".into());
+    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200,1067,1968".into());
     let part = |part: &str| match part.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
         None => part.parse().unwrap()..part.parse::<u64>().unwrap() + 1,

@@ -23,6 +23,8 @@ use kedge_model::{
 const TRIAL_MARGIN: Duration = Duration::from_secs(50);
 /// For how long the preconditions count as just checked.
 const FRESH: Duration = Duration::from_millis(500);
+/// After how long the planner must look at the peers again before a config goes out.
+const STALE: Duration = Duration::from_secs(5);
 
 impl OnCluster<'_> {
     pub(super) async fn run_on_node(&self, step: &NodeStep) -> StepResult {
@@ -130,7 +132,13 @@ impl OnCluster<'_> {
             .await
             .map_err(of_apply)?;
         if let Some(record) = record {
+            let began = Instant::now();
             self.edit(record).await?;
+            if began.elapsed() > STALE {
+                return Err(retry(
+                    "Proxmox was slow, and a peer may have failed meanwhile",
+                ));
+            }
         }
         if on_trial {
             self.try_config(address, config).await?;

@@ -1,8 +1,10 @@
 //! Keeps a rollout halted when the node that it broke leaves Git, or its VM is deleted or restored,
 //! and its mark with it.
 
+use std::collections::BTreeMap;
+
 use kedge_base::problem::Problem;
-use kedge_model::{BrokenNode, Object, Plan, digest};
+use kedge_model::{BrokenNode, Object, Plan, REMOVAL_TARGET, digest};
 
 use crate::diff::NodeDiff;
 use crate::guest::VmStatus;
@@ -14,12 +16,7 @@ use crate::view::ClusterView;
 pub fn track(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bool) {
     let known = view.context.record.carried.broken_node.as_ref();
     if let Some((_, node)) = view.declared().find(|(_, node)| is_broken(view, node)) {
-        let targets = view
-            .cluster
-            .nodes
-            .iter()
-            .map(|spec| (spec.name.clone(), view.target(spec)))
-            .collect();
+        let targets = targets(view);
         let same = known.filter(|known| is_same(known, &node) && known.targets == targets);
         let at = same.map_or(view.context.now, |known| known.at);
         return (
@@ -28,18 +25,52 @@ pub fn track(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, boo
                 machine: vm_fingerprint(&node),
                 targets,
                 at,
+                halted: view.standing_halt(&node).is_some(),
             }),
             false,
         );
     }
-    let Some(known) = known else {
+    let Some(known) = known.cloned().or_else(|| removed_while_broken(view)) else {
         return (None, false);
     };
-    match judge(view, diffs, known) {
+    match judge(view, diffs, &known) {
         Outcome::Forgotten => (None, false),
-        Outcome::Remembered => (Some(known.clone()), false),
-        Outcome::Halts => (Some(known.clone()), true),
+        Outcome::Remembered => (Some(known), false),
+        Outcome::Halts => (Some(known), true),
     }
+}
+
+/// Without a journal, only its mark tells of a broken node that has left Git. What Git wanted then
+/// is unknown, and is taken to be what it wants now.
+fn removed_while_broken(view: &ClusterView) -> Option<BrokenNode> {
+    if !view.context.record.last_synced.is_empty() {
+        return None;
+    }
+    let halt_of = |node: &ManagedNode| {
+        let halt = node.mark.halt.as_ref()?;
+        (halt.target != REMOVAL_TARGET).then_some(halt.at)
+    };
+    let node = view.removed_nodes.iter().find(|node| {
+        node.mark
+            .claim
+            .as_ref()
+            .is_none_or(|claim| !claim.is_for_removal())
+            && (is_broken(view, node) || (halt_of(node).is_some() && view.is_known_unhealthy(node)))
+    })?;
+    Some(BrokenNode {
+        node: node.name().to_owned(),
+        machine: vm_fingerprint(node),
+        targets: targets(view),
+        at: halt_of(node).unwrap_or(view.context.now),
+        halted: halt_of(node).is_some(),
+    })
+}
+
+fn targets(view: &ClusterView) -> BTreeMap<String, String> {
+    let nodes = view.cluster.nodes.iter();
+    nodes
+        .map(|spec| (spec.name.clone(), view.target(spec)))
+        .collect()
 }
 
 pub fn report(broken: &BrokenNode) -> Plan {
@@ -72,11 +103,13 @@ fn judge(view: &ClusterView, diffs: &[NodeDiff], broken: &BrokenNode) -> Outcome
         return Outcome::Remembered;
     }
     if let Some(node) = view.managed_nodes().find(|node| is_same(broken, node)) {
-        if !node.mark.leaving && !view.is_known_unhealthy(&node) {
+        let is_in_git = view.declared().any(|(_, declared)| declared.is(&node));
+        let has_recovered = !node.mark.leaving && !view.is_known_unhealthy(&node);
+        if has_recovered && (is_in_git || !broken.halted) {
             return Outcome::Forgotten;
         }
         // While it is in Git, its own mark keeps the others waiting.
-        if view.declared().any(|(_, declared)| declared.is(&node)) {
+        if is_in_git {
             let is_in_rollout = node.mark.claim.is_some() || node.mark.unverified.is_some();
             return if is_in_rollout {
                 Outcome::Remembered
