@@ -32,6 +32,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A scheduled etcd snapshot of the cluster {{ $labels.cluster }} has not been taken."
+      - alert: KedgeSnapshotsFailing
+        expr: kedge_snapshots_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Snapshots of the cluster {{ $labels.cluster }} are not copied to S3, or one fails its check."
+      - alert: KedgeSnapshotOldInS3
+        expr: kedge_last_snapshot_timestamp_seconds - kedge_last_s3_snapshot_timestamp_seconds > 2 * 86400
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: "The newest good snapshot of the cluster {{ $labels.cluster }} in S3 is over two days behind."
       - alert: KedgeUnreadable
         expr: kedge_findings{kind="unreadable"} > 0
         for: 10m
@@ -74,11 +86,11 @@ groups:
         annotations:
           summary: "An HA rule does not hold."
       - alert: KedgePaused
-        expr: kedge_paused == 1
+        expr: kedge_paused == 1 or kedge_cluster_paused == 1
         for: 1d
         labels: {severity: warning}
         annotations:
-          summary: "kedge has been paused for a day."
+          summary: "kedge has been paused for a day{{ with $labels.cluster }} in {{ . }}{{ end }}."
       - alert: KedgeJournalUnwritable
         expr: kedge_journal_writable == 0
         for: 5m

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kedge_sim::Settings;
+use kedge_sim::{Lengths, Settings};
 
 use crate::LATENCIES;
 use crate::process::{output, timed};
@@ -17,7 +17,10 @@ pub fn rows() -> Vec<Row> {
             let site = Site::unbuilt(
                 shape(nodes),
                 Settings {
-                    boot: Some(BOOT),
+                    lengths: Lengths {
+                        boot: Some(BOOT),
+                        ..Lengths::default()
+                    },
                     ..Settings::default()
                 },
             );

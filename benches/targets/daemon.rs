@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use crate::site::Site;
 
 pub struct Daemon<'a> {
     site: &'a Site,
+    config: String,
     process: Running,
     /// Each line, and when it was written.
     pub log: Receiver<(Instant, Value)>,
@@ -36,10 +37,16 @@ impl<'a> Daemon<'a> {
 
     /// Returns once it is in sync.
     pub fn with_config(site: &'a Site, config: &str) -> Self {
-        site.write("config.yaml", &format!("stateDir: state\n{config}"));
+        Self::named(site, "state", config)
+    }
+
+    /// For one of several, each with a state directory of its name.
+    pub fn named(site: &'a Site, name: &str, config: &str) -> Self {
+        let file = format!("{name}.yaml");
+        site.write(&file, &format!("stateDir: {name}\n{config}"));
         let mut command = site.kedge(&["run", "--json", "--config"]);
         let mut child = command
-            .arg(site.path("config.yaml"))
+            .arg(site.path(&file))
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
@@ -55,6 +62,7 @@ impl<'a> Daemon<'a> {
         });
         let mut daemon = Self {
             site,
+            config: file,
             process: Running(child),
             log,
         };
@@ -71,15 +79,18 @@ impl<'a> Daemon<'a> {
     }
 
     pub fn status(&self) -> Option<Status> {
-        let mut command = self.site.kedge(&["status", "--json", "--config"]);
-        serde_json::from_slice(
-            &command
-                .arg(self.site.path("config.yaml"))
-                .output()
-                .ok()?
-                .stdout,
-        )
-        .ok()
+        serde_json::from_slice(&self.ask(&["status", "--json"]).stdout).ok()
+    }
+
+    pub fn ask(&self, arguments: &[&str]) -> Output {
+        let mut command = self.site.kedge(arguments);
+        command.arg("--config").arg(self.site.path(&self.config));
+        command.output().unwrap()
+    }
+
+    /// With no chance to give up the lease.
+    pub fn kill(mut self) {
+        self.process.0.kill().unwrap();
     }
 
     pub fn is_in_sync(&self) -> bool {

@@ -3,15 +3,24 @@
 
 mod building;
 mod daemon;
+mod growth;
+#[path = "../../tests/cost/in_memory.rs"]
+mod in_memory;
+#[path = "../../tests/cost/inputs.rs"]
+mod inputs;
 mod memory;
 mod passes;
 mod peers;
 mod process;
 mod reaction;
 mod replay;
+mod rollout;
 mod site;
 mod sizes;
+mod snapshot;
 mod table;
+mod takeover;
+mod upgrade;
 #[path = "../../tests/suite/scenario/wires.rs"]
 mod wires;
 
@@ -27,7 +36,7 @@ const LATENCIES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(10)];
 
 type Measure = fn(&mut Sizes) -> Vec<Row>;
 
-const ROWS: [(&str, Measure); 10] = [
+const ROWS: [(&str, Measure); 17] = [
     ("proxmox-reads", Sizes::proxmox_reads),
     ("talos-reads", Sizes::talos_reads),
     ("replay", Sizes::replay),
@@ -36,8 +45,15 @@ const ROWS: [(&str, Measure); 10] = [
     ("commit", |_| reaction::commit()),
     ("drift", |_| reaction::drift()),
     ("build", |_| building::rows()),
+    ("takeover", |_| takeover::rows()),
     ("memory", |_| memory::rows()),
+    ("snapshot", |_| snapshot::rows()),
     ("scale", Sizes::scale),
+    ("plan", Sizes::plan),
+    ("growth", |_| growth::rows()),
+    ("shared-patch", |_| growth::shared_patch()),
+    ("rollout", |_| rollout::rows()),
+    ("upgrade", |_| upgrade::rows()),
 ];
 
 fn main() -> ExitCode {

@@ -15,13 +15,14 @@ const FLAT_MIB: f64 = 2.0;
 
 pub fn rows() -> Vec<Row> {
     let site = Site::built(shape(100));
+    let release = peak_of_release(&site, Duration::from_millis(10), SAMPLE_PASSES / 5);
     let daemon = Daemon::start(&site, Duration::from_millis(10));
     let samples: Vec<_> = (0..PASSES / SAMPLE_PASSES)
         .map(|_| usage_over(&site, &daemon, SAMPLE_PASSES))
         .collect();
     let (early_mib, early_files) = samples[1];
     let (late_mib, late_files) = samples[samples.len() - 1];
-    let small = peak(&daemon, "100 nodes, over 5,000 passes", 64.0);
+    let small = peak(&daemon, "100 nodes, over 5,000 passes", release);
     let flat = Row::new(
         "Daemon memory and open files, from pass 1,000 to pass 5,000",
         format!("{early_mib:.1} to {late_mib:.1} MiB; {early_files} to {late_files} files"),
@@ -31,11 +32,12 @@ pub fn rows() -> Vec<Row> {
     drop(daemon);
 
     let site = Site::built(shape(1000));
+    let release = peak_of_release(&site, Duration::from_millis(500), 15);
     let daemon = Daemon::start(&site, Duration::from_millis(500));
     usage_over(&site, &daemon, 50);
     vec![
         small,
-        peak(&daemon, "1,000 nodes, over 50 passes", 256.0),
+        peak(&daemon, "1,000 nodes, over 50 passes", release),
         flat,
     ]
 }
@@ -55,12 +57,25 @@ fn usage_over(site: &Site, daemon: &Daemon, passes: usize) -> (f64, usize) {
     (most, files[files.len() / 2])
 }
 
-fn peak(daemon: &Daemon, what: &str, limit: f64) -> Row {
+/// Over fewer passes than this build gets, which can only favour the release.
+fn peak_of_release(site: &Site, interval: Duration, passes: usize) -> f64 {
+    let config = format!(
+        "source: {{url: site}}\nlisten: 'off'\ninterval: {}ms\n",
+        interval.as_millis()
+    );
+    site.as_release(|| {
+        let daemon = Daemon::named(site, "release", &config);
+        usage_over(site, &daemon, passes);
+        daemon.mib("VmHWM")
+    })
+}
+
+fn peak(daemon: &Daemon, what: &str, release: f64) -> Row {
     let mib = daemon.mib("VmHWM");
     Row::new(
         format!("Peak daemon memory, {what}"),
-        format!("{mib:.0} MiB"),
-        format!("at most {limit} MiB"),
-        mib <= limit,
+        format!("{:.2} × ({mib:.0} MiB against {release:.0})", mib / release),
+        "at most half the release's",
+        mib <= release / 2.0,
     )
 }

@@ -151,5 +151,5 @@ pub fn render() -> Vec<Row> {
         }),
     );
     let what = "`sops -d` and `talosctl gen config` against kedge, to decrypt and render 100 nodes";
-    vec![Row::new(what, figure, "at least 20 ×", ratio >= 20.0)]
+    vec![Row::new(what, figure, "at least 500 ×", ratio >= 500.0)]
 }

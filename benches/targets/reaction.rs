@@ -12,7 +12,7 @@ use crate::LATENCIES;
 use crate::daemon::Daemon;
 use crate::passes::{self, is_proxmox};
 use crate::process::{Running, until};
-use crate::site::{Site, TIMEOUT, shape};
+use crate::site::{Site, TIMEOUT, is_lease, shape};
 use crate::table::{Row, added, percentile, time};
 
 const COMMITS: usize = 20;
@@ -63,8 +63,9 @@ pub fn commit() -> Vec<Row> {
                     start = Instant::now();
                     announce(host);
                 }
-                let write =
-                    arrivals.first(|it| is_proxmox(it) && it.request.method() != Method::GET);
+                let write = arrivals.first(|it| {
+                    is_proxmox(it) && it.request.method() != Method::GET && !is_lease(it)
+                });
                 // Long enough that the next push is not made to share this one's fetch.
                 arrivals.burst(Duration::from_millis(250));
                 until("the commit is applied", || daemon.is_in_sync());

@@ -1,25 +1,21 @@
 //! A simulator on sockets, and a Git repository with the sample site for it.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kedge::demo::{Sample, Shape};
-use kedge::reconcile::{Context, Input, Reconciler};
-use kedge_base::Time;
-use kedge_io::journal::{MemoryJournal, SnapshotFolder};
-use kedge_model::{Desired, RunOptions, Tree};
+use kedge::demo::Shape;
+use kedge_model::Desired;
 use kedge_sim::{Arrival, NetworkClaim, Serving, Settings, Simulator};
-use kedge_sops::Keys;
 use kedge_sys::clock::Clock;
 use secrecy::ExposeSecret;
 use tempfile::TempDir;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::wires::Wires;
+use crate::in_memory::{InMemory, on_paused_clock};
 
 /// For anything that should take seconds.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
@@ -29,6 +25,8 @@ const LARGEST_CLUSTER: usize = 100;
 pub struct Site {
     pub sim: Simulator,
     pub desired: Arc<Desired>,
+    /// The last release runs, in place of this build.
+    is_release: Cell<bool>,
     _serving: Serving,
     runtime: Runtime,
     dir: TempDir,
@@ -37,6 +35,10 @@ pub struct Site {
 
 /// The requests that reach the simulator.
 pub struct Arrivals<'a>(UnboundedReceiver<Arrival>, &'a Runtime);
+
+pub fn is_lease(arrival: &Arrival) -> bool {
+    arrival.request.uri().path().contains("/mapping/usb")
+}
 
 pub fn shape(nodes: usize) -> Shape {
     Shape {
@@ -47,58 +49,56 @@ pub fn shape(nodes: usize) -> Shape {
 
 impl Site {
     pub fn unbuilt(shape: Shape, settings: Settings) -> Self {
-        Self::start(shape, settings, false)
+        Self::start(shape, settings, false, |_| ())
     }
 
     pub fn built(shape: Shape) -> Self {
-        Self::start(
-            shape,
-            Settings {
-                host_memory_gib: 2048,
-                ..Settings::default()
-            },
-            true,
-        )
+        Self::built_with(shape, |_| ())
     }
 
-    fn start(shape: Shape, settings: Settings, is_built: bool) -> Self {
+    pub fn built_with(shape: Shape, edit: impl FnOnce(&mut InMemory)) -> Self {
+        let settings = Settings {
+            host_memory_gib: 2048,
+            ..Settings::default()
+        };
+        Self::start(shape, settings, true, edit)
+    }
+
+    pub fn start(
+        shape: Shape,
+        settings: Settings,
+        is_built: bool,
+        edit: impl FnOnce(&mut InMemory),
+    ) -> Self {
         let claim = kedge_sim::claim_network().unwrap();
         let settings = Settings {
             network: claim.number(),
             ..settings
         };
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        // A paused clock makes short work of a thousand clones. It starts early enough to end in
-        // the past.
-        let start: Time = Clock::System.now() - Duration::from_secs(86_400);
-        let paused = Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .unwrap();
-        let (sim, desired) = paused.block_on(async {
-            let clock = Clock::starting_at(start);
-            let sim = Simulator::new(settings, clock);
-            let Sample { mut files, key } = Sample::new(&sim, shape, start).unwrap();
+        // A paused clock makes short work of a thousand clones.
+        let (sim, desired) = on_paused_clock(async {
+            let mut site = InMemory::new(shape, settings);
             // Something that can drift, and be put right without a reboot.
-            for text in files.values_mut() {
-                *text = text.replace("  disk: 20\n", "  disk: 20\n  onboot: true\n");
-            }
-            let desired = Arc::new(load(&files, key.expose_secret()));
-            for (path, text) in &files {
+            site.replace("  disk: 20\n", "  disk: 20\n  onboot: true\n");
+            edit(&mut site);
+            for (path, text) in &site.files {
                 write(dir.path().join("site").join(path), text);
             }
-            write(dir.path().join("age.key"), key.expose_secret());
-            if is_built {
-                build(&sim, clock, &desired).await;
-            }
-            (sim.fork(Clock::System), desired)
+            write(dir.path().join("age.key"), site.key.expose_secret());
+            let desired = if is_built {
+                site.build().await
+            } else {
+                site.input().desired
+            };
+            (site.sim.fork(Clock::System), desired)
         });
         let runtime = Runtime::new().unwrap();
         let serving = runtime.block_on(kedge_sim::serve(sim.clone())).unwrap();
         let site = Self {
             sim,
             desired,
+            is_release: Cell::new(false),
             _serving: serving,
             runtime,
             dir,
@@ -144,10 +144,51 @@ impl Site {
         command
     }
 
+    fn binary(&self) -> String {
+        if self.is_release.get() {
+            std::env::var("KEDGE_RELEASE").expect("benches/run sets this")
+        } else {
+            env!("CARGO_BIN_EXE_kedge").into()
+        }
+    }
+
     pub fn kedge(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_kedge"));
+        let mut command = self.program(&self.binary());
         command.args(["-C", "site"]).args(arguments);
         command
+    }
+
+    /// The CPU time and the peak MiB of one run, with helm's. `code` is what it must exit with.
+    pub fn usage(&self, arguments: &[&str], code: i32) -> (Duration, f64) {
+        let mut time = self.program("time");
+        time.args([
+            "--quiet",
+            "--output",
+            "usage",
+            "--format",
+            "%M",
+            &self.binary(),
+            "-C",
+            "site",
+        ]);
+        let before = crate::process::children_cpu();
+        let ran = time.args(arguments).output().unwrap();
+        let cpu = crate::process::children_cpu() - before;
+        assert_eq!(
+            ran.status.code(),
+            Some(code),
+            "{}",
+            String::from_utf8_lossy(&ran.stderr)
+        );
+        let kib = std::fs::read_to_string(self.path("usage")).unwrap();
+        (cpu, kib.trim().parse::<f64>().unwrap() / 1024.0)
+    }
+
+    pub fn as_release<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.is_release.set(true);
+        let result = work();
+        self.is_release.set(false);
+        result
     }
 
     pub fn watch(&self) -> Arrivals<'_> {
@@ -204,51 +245,4 @@ impl Arrivals<'_> {
 fn write(path: PathBuf, text: &str) {
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
     std::fs::write(path, text).unwrap();
-}
-
-fn load(files: &BTreeMap<String, String>, key: &str) -> Desired {
-    let mut tree = Tree::default();
-    for (path, text) in files.iter() {
-        tree.insert(path, text.clone());
-    }
-    kedge_spec::load(&tree, &Keys::parse(key).unwrap()).unwrap()
-}
-
-/// With the real reconciler, which is given a long interval, so that each pass finds many steps
-/// done.
-async fn build(sim: &Simulator, clock: Clock, desired: &Arc<Desired>) {
-    let wires = Arc::new(Wires {
-        simulator: sim.clone(),
-        tap: None,
-    });
-    let journal = Arc::new(MemoryJournal::default());
-    let context = Context::new(
-        wires,
-        clock,
-        journal,
-        SnapshotFolder::default(),
-        Arc::new(()),
-    );
-    let options = RunOptions {
-        interactive: true,
-        allow_disruptive: true,
-        ..RunOptions::default()
-    };
-    let input = Input {
-        desired: desired.clone(),
-        ..Input::new(Desired::default(), options)
-    };
-    let build = async |scope| {
-        let mut reconciler = Reconciler::new(scope, context.clone());
-        for _ in 0..200 {
-            let plan = reconciler.observe_and_plan(&input).await;
-            if plan.changes.is_empty() && !plan.has_errors() {
-                return;
-            }
-            reconciler.start_ready_steps(&plan, &input);
-            tokio::time::sleep(Duration::from_secs(40)).await;
-        }
-        panic!("the site does not get built");
-    };
-    futures::future::join_all(input.scopes().into_iter().map(build)).await;
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::daemon::Daemon;
 use crate::passes::{self, Passes};
 use crate::process::{children_cpu, output, timed};
-use crate::site::{Site, shape};
+use crate::site::{Site, is_lease, shape};
 use crate::table::{Row, added, median, ratio, time};
 use crate::{LATENCIES, replay};
 
@@ -24,6 +24,8 @@ struct Figures {
     replay: Duration,
     plan: Duration,
     plan_cpu: Duration,
+    plan_mib: f64,
+    release_plan_cpu: Duration,
 }
 
 impl Figures {
@@ -34,15 +36,24 @@ impl Figures {
         let cpu = children_cpu();
         let plan = median((0..runs).map(|_| timed(|| output(&mut site.kedge(&["plan"])))));
         let plan_cpu = (children_cpu() - cpu) / runs;
+        let (_, plan_mib) = site.usage(&["plan"], 0);
+        let release_plan_cpu =
+            site.as_release(|| median((0..3).map(|_| site.usage(&["plan"], 0).0)));
         let daemon = Daemon::start(site, INTERVAL.max(plan * 3 / 2));
-        let passes = passes::sample(site, &daemon, if nodes > 100 { 5 } else { 9 });
+        let mut passes = passes::sample(site, &daemon, if nodes > 100 { 5 } else { 9 });
         drop(daemon);
+        // A renewal of the lease cannot be sent twice.
+        passes
+            .requests
+            .retain(|it| !is_lease(it) || it.request.method() == http::Method::GET);
         Self {
             latency,
             replay: replay::time(site, &passes.requests),
             passes,
             plan,
             plan_cpu,
+            plan_mib,
+            release_plan_cpu,
         }
     }
 }
@@ -111,8 +122,8 @@ impl Sizes {
         vec![Row::new(
             "Converged pass against a bare replay, 100 nodes, 10 ms",
             figure,
-            "at most 1.5 ×",
-            ratio <= 1.5,
+            "at most 1.15 ×",
+            ratio <= 1.15,
         )]
     }
 
@@ -137,7 +148,24 @@ impl Sizes {
                 ));
             }
         }
+        let [large, small] = [1000, 100].map(|nodes| self.at(nodes)[0].plan_mib);
+        rows.push(Row::new(
+            "Peak memory of `plan`, 1,000 nodes against 100",
+            format!("{:.1} × ({large:.0} MiB against {small:.0})", large / small),
+            "at most 12 ×",
+            large <= small * 12.0,
+        ));
         rows
+    }
+
+    pub fn plan(&mut self) -> Vec<Row> {
+        let row = |nodes| {
+            let [figures, _] = self.at(nodes);
+            let (ratio, figure) = ratio(figures.plan_cpu, figures.release_plan_cpu);
+            let what = format!("CPU of `plan` against the release's, {nodes} nodes");
+            Row::new(what, figure, "at most a third", ratio <= 1.0 / 3.0)
+        };
+        [300, 1000].map(row).into()
     }
 
     pub fn table(&self) -> String {
@@ -154,6 +182,7 @@ impl Sizes {
                 replay,
                 plan,
                 plan_cpu,
+                ..
             } in all
             {
                 let times = [passes.time, passes.cpu, *replay, *plan, *plan_cpu]

@@ -16,7 +16,7 @@ proxmox:
       k8s: {size: 3, minSize: 2}
     vms:
       router:
-        image:
+        image: &debian
           url: https://images.example/debian-13-genericcloud-amd64.qcow2
           checksum: sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
         storage: k8s
@@ -24,7 +24,10 @@ proxmox:
         memory: 2GiB
         disk: 16
         user: admin
-        sshKeys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIP47jvX06lPMudNPQ0tM3+D0zJCqSC3ywWxV8+l6ePy6 admin@lab.example]
+        sshKeys: &keys [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIP47jvX06lPMudNPQ0tM3+D0zJCqSC3ywWxV8+l6ePy6 admin@lab.example]
+        dns: [203.0.113.1]
+        userData: vms/router.yaml
+        agent: true
         nics:
           net0: {bridge: vmbr0, ip: 203.0.113.254/24, gateway: 203.0.113.1}
           net1: {bridge: mgmt, ip: 192.0.2.1/24}
@@ -32,3 +35,18 @@ proxmox:
         startup: 1
         protection: true
         ha: true
+      # A real one belongs on other hardware: this one is lost together with the clusters that it backs up.
+      backup:
+        image: *debian
+        host: pve4
+        storage: local-lvm
+        memory: 2GiB
+        disk: 16
+        disks: {virtio0: {size: 200, keep: true}}
+        user: admin
+        sshKeys: *keys
+        dns: [203.0.113.1]
+        userData: vms/backup.yaml
+        agent: true
+        nics: {net0: {bridge: vmbr0, ip: 203.0.113.253/24, gateway: 203.0.113.1}}
+        onboot: true

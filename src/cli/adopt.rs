@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Take the secrets from this bundle or OpenTofu state [default: from a control plane, or talsecret]
     #[arg(long, value_name = "FILE")]
     secrets: Option<PathBuf>,
+    /// Draft a component for this Helm release, whose chart is in this repository, registry or folder
+    #[arg(long, value_name = "RELEASE=SOURCE", requires = "talosconfig")]
+    component: Vec<adopt::WantedComponent>,
     /// Convert this talconfig.yaml offline, in place of reading a running cluster
     #[arg(long, value_name = "FILE", conflicts_with = "talosconfig")]
     from_talhelper: Option<PathBuf>,
@@ -84,6 +87,7 @@ pub async fn run(arguments: Arguments, global: &Global) -> Outcome {
                 talosconfig,
                 context,
                 bundles,
+                components: &arguments.component,
             };
             adopt::draft(request, (&tree, &keys), Arc::new(Sockets), Clock::System).await?
         }

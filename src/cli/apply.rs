@@ -1,4 +1,4 @@
-//! `kedge apply`, and the asking and showing that `restore`, `release` and `destroy` share with it.
+//! `kedge apply`, and the asking and showing that the other commands which write share with it.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -8,12 +8,14 @@ use clap::Args;
 
 use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
+use crate::backups::Backups;
 use crate::daemon::site_lock::SiteLocks;
+use crate::orders::Batch;
 use crate::reconcile::{self, Context, Input};
 use crate::report::{Progress, Report, text};
-use kedge_base::problem::Problem;
+use kedge_base::problem::{Problem, Problems};
 use kedge_io::journal::Bounds;
-use kedge_model::{RunOptions, Scope};
+use kedge_model::{Desired, RunOptions, Scope};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -75,34 +77,56 @@ pub async fn run(
 }
 
 impl ConfirmArgs {
-    /// Shows the plan, unless `vet` refuses it; asks; applies; and shows what remains.
+    /// Shows the plan, unless `check_plan` refuses it; asks; applies; and shows what remains.
     pub async fn plan_and_apply(
         &self,
         scopes: Vec<Scope>,
-        mut input: Input,
+        input: Input,
         check_plan: impl FnOnce(&Report) -> Result<(), Problem>,
         global: &Global,
     ) -> Outcome {
+        let remaining = self
+            .carry_out((scopes, input), check_plan, None, global)
+            .await?;
+        Ok(ExitCode::from(remaining.exit_code()))
+    }
+
+    /// Gives what remains. A `batch` is on record from the first write until nothing of it remains.
+    pub async fn carry_out(
+        &self,
+        (scopes, mut input): (Vec<Scope>, Input),
+        check_plan: impl FnOnce(&Report) -> Result<(), Problem>,
+        batch: Option<&Batch>,
+        global: &Global,
+    ) -> Result<Report, Problems> {
+        let instead = if input.options.orders_only {
+            "ask the daemon, with `--config FILE` on its machine; or run `kedge pause` there first"
+        } else {
+            "push the change instead, or run `kedge pause` first"
+        };
         let site_lock = SiteLocks::default().take(&input.desired);
-        let _site_lock = site_lock.map_err(|problem| {
-            problem.hint("push the change instead, or run `kedge pause` first")
-        })?;
+        let _site_lock = site_lock.map_err(|problem| problem.hint(instead))?;
         input.options.bootstrapped = self.state_dir.bootstrapped(&input.desired);
-        let planned = Report::of_all(
-            &reconcile::plan(
-                &self.state_dir.preview(&input.desired),
-                &input,
-                scopes.clone(),
-            )
-            .await,
-        );
+        let preview = self.state_dir.preview(&input.desired);
+        let survey = site::survey(&preview, &mut input, global).await;
+        match survey.check_nobody_writes() {
+            Err(problem) if input.options.orders_only => return Err(problem.hint(instead).into()),
+            outcome => outcome?,
+        }
+        let plans = reconcile::plan(&preview, &input, scopes.clone()).await;
+        drop(preview);
+        let planned = Report::of_ordered(&plans);
+        match survey.check_is_current() {
+            Err(problem) if planned.changes.is_empty() => output::warning(&problem),
+            outcome => outcome?,
+        }
         check_plan(&planned)?;
         // The journal is to learn even of a site in sync, so that later drift is known for what it
         // is.
         let has_work = !planned.changes.is_empty();
-        if !has_work && !planned.in_sync {
+        if !has_work && !planned.in_sync && batch.is_none() {
             output::report(&planned, global.json);
-            return Ok(ExitCode::from(planned.exit_code()));
+            return Ok(planned);
         }
         if has_work && !global.json {
             output::print(text::plan(&planned));
@@ -113,7 +137,7 @@ impl ConfirmArgs {
             } else {
                 output::findings(&planned)
             }
-            return Ok(ExitCode::from(planned.exit_code()));
+            return Ok(planned);
         }
         let progress = Arc::new(Progress::default());
         let context = Context::on_disk(
@@ -121,10 +145,23 @@ impl ConfirmArgs {
             Bounds::default(),
             progress.clone(),
         )?;
-        let remaining = Report::of_all(&reconcile::apply(&context, &input, scopes).await);
+        if let Some(batch) = batch {
+            batch.begin(&context);
+        }
+        let desired = input.desired.clone();
+        let work = (input, scopes);
+        let remaining = survey.apply(&context, site::identity(), work, &plans, output::warning);
+        let remaining = remaining.await.map(|plans| Report::of_ordered(&plans));
+        if batch.is_some_and(|batch| remaining.as_ref().is_ok_and(|it| batch.is_spent(it))) {
+            context.journal.set_unfinished_orders(None);
+        }
+        if has_work {
+            copy_snapshots(&context, &desired).await;
+        }
         context.journal.flush();
         context.maintain_journal();
         progress.clear();
+        let remaining = remaining?;
         if has_work && !global.json {
             output::print(if remaining.changes.is_empty() {
                 "\n"
@@ -133,7 +170,19 @@ impl ConfirmArgs {
             });
         }
         output::report(&remaining, global.json);
-        Ok(ExitCode::from(remaining.exit_code()))
+        Ok(remaining)
+    }
+}
+
+/// Those that were taken before its changes. The next command catches up with what fails.
+async fn copy_snapshots(context: &Context, desired: &Desired) {
+    for cluster in desired.clusters.values() {
+        let backups = Backups::of(context, cluster);
+        if !backups.worth_copying().is_empty()
+            && let Err(problem) = backups.copy_to_s3(&Default::default()).await
+        {
+            output::warning(&problem);
+        }
     }
 }
 

@@ -43,8 +43,14 @@ pub fn finish(
     Ok(finished)
 }
 
-pub fn write(Finished { files, notes, .. }: Finished, next: &str, global: &Global) -> Outcome {
-    source::create_files(&global.directory, &files)?;
+pub fn write(finished: Finished, next: &str, global: &Global) -> Outcome {
+    let Finished { files, notes, .. } = finished;
+    let mut new = files.clone();
+    // Values that nothing names yet do no harm if the rest then fails.
+    if let Some((path, text)) = finished.amended.and_then(|path| new.remove_entry(&path)) {
+        source::replace_file(&global.directory.join(path), &text)?;
+    }
+    source::create_files(&global.directory, &new)?;
     if global.json {
         output::json(&json!({"files": Vec::from_iter(files.keys()), "notes": notes}));
     } else {

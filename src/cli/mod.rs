@@ -2,6 +2,7 @@
 
 mod adopt;
 mod apply;
+mod chores;
 mod credentials;
 mod demo;
 mod destroy;
@@ -23,6 +24,7 @@ mod schema;
 mod secret;
 mod sim;
 mod site;
+mod snapshot;
 mod status;
 mod validate;
 
@@ -80,7 +82,13 @@ enum Command {
     /// Write the Renovate config that bumps the site's versions, keeping your own settings
     Renovate(renovate::Arguments),
     /// Show the daemon's commit, clusters and waiting changes
-    Status(ConfigFile),
+    Status {
+        /// Exit as `plan` does: 0 in sync, 2 if changes remain, 1 on an error
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
     /// Show what the daemon has seen and done
     History(history::Arguments),
     /// Make the daemon fetch, and look for drift, now
@@ -88,21 +96,44 @@ enum Command {
     /// Make the daemon read its config again; exits 1 if it keeps the old one
     Reload(ConfigFile),
     /// Stop the daemon's writes; it goes on watching
-    Pause(ConfigFile),
+    Pause {
+        /// Pause only this cluster
+        cluster: Option<String>,
+        /// Why, for whoever finds it paused
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
     /// End a pause; or, if there is none, let halted rollouts and failed components try again
-    Resume(ConfigFile),
+    Resume {
+        /// Resume only this cluster
+        cluster: Option<String>,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
     /// Agree to one change that the daemon holds back
     Approve {
         /// As `kedge status` shows it
         id: String,
+        /// Do not wait for the maintenance window
+        #[arg(long)]
+        now: bool,
         #[command(flatten)]
         config: ConfigFile,
     },
+    /// Drain and reboot nodes, one at a time and once each
+    Reboot(chores::Reboot),
+    /// Destroy a node's VM, and make a fresh one under the same name and address
+    Replace(chores::Replace),
     /// Print a kubeconfig with fresh, short-lived credentials
-    Kubeconfig(credentials::Arguments),
+    Kubeconfig(credentials::Kubeconfig),
     /// Print a talosconfig with fresh, short-lived credentials
-    Talosconfig(credentials::Arguments),
-    /// Rebuild a cluster that lost all its control planes, from an etcd snapshot
+    Talosconfig(credentials::Talosconfig),
+    /// Take, list and verify etcd's snapshots, here and in S3
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Rebuild a cluster that has lost its control planes or its quorum, from an etcd snapshot
     Restore(restore::Arguments),
     /// Take kedge's marks off a cluster, and leave everything running
     Release(release::Arguments),
@@ -191,17 +222,33 @@ async fn dispatch(command: Command, global: &Global) -> Outcome {
         Command::Apply(arguments) => apply::run(arguments, global).await,
         Command::Render(arguments) => render::run(arguments, global),
         Command::Renovate(arguments) => renovate::run(arguments, global),
-        Command::Status(config) => status::after(Request::Status, config, global).await,
+        Command::Status { check, config } => {
+            let request = if check {
+                Request::Check
+            } else {
+                Request::Status
+            };
+            status::after(request, config, global).await
+        }
         Command::History(arguments) => history::run(arguments, global).await,
         Command::Sync(config) => status::after(Request::Sync, config, global).await,
         Command::Reload(config) => status::after(Request::Reload, config, global).await,
-        Command::Pause(config) => status::after(Request::Pause, config, global).await,
-        Command::Resume(config) => status::after(Request::Resume, config, global).await,
-        Command::Approve { id, config } => {
-            status::after(Request::Approve { id }, config, global).await
+        Command::Pause {
+            cluster,
+            reason,
+            config,
+        } => status::after(Request::Pause { cluster, reason }, config, global).await,
+        Command::Resume { cluster, config } => {
+            status::after(Request::Resume { cluster }, config, global).await
         }
+        Command::Approve { id, now, config } => {
+            status::after(Request::Approve { id, now }, config, global).await
+        }
+        Command::Reboot(arguments) => chores::reboot(arguments, global).await,
+        Command::Replace(arguments) => chores::replace(arguments, global).await,
         Command::Kubeconfig(arguments) => credentials::kubeconfig(arguments, global).await,
         Command::Talosconfig(arguments) => credentials::talosconfig(arguments, global).await,
+        Command::Snapshot(command) => snapshot::run(command, global).await,
         Command::Restore(arguments) => restore::run(arguments, global).await,
         Command::Release(arguments) => release::run(arguments, global).await,
         Command::Destroy(arguments) => destroy::run(arguments, global).await,

@@ -76,7 +76,7 @@ fn explain(label: console::StyledObject<&str>, problem: &Problem) {
     eprintln!(
         "{}: {}",
         label.bold().for_stderr(),
-        escape_control(&problem.headline())
+        escape_control(&problem.headline()).replace(kedge_model::NEXT_CAUSE, "\n  also: ")
     );
     if let Some(hint) = &problem.hint {
         eprintln!(

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::{Global, Outcome, output};
 use kedge_base::problem::Problem;
-use kedge_base::yaml::{self, Node};
+use kedge_base::yaml::{self, Flavor, Node};
 use kedge_machineconfig::{Patch, merge_like_talosctl};
 use kedge_model::Minor;
 
@@ -48,5 +48,5 @@ pub fn run(arguments: Arguments, global: &Global) -> Outcome {
 fn documents(path: &Path) -> Result<Vec<Node>, Problem> {
     let bytes =
         std::fs::read(path).map_err(|error| Problem::new(format!("cannot be read: {error}")))?;
-    yaml::documents(yaml::text(&bytes)?)
+    yaml::documents_with(yaml::text(&bytes)?, Flavor::Talos)
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use super::site::{self, StateDir};
 use super::{Global, Outcome, output};
 use crate::reconcile::{self, Input};
-use crate::report::{Report, markdown};
+use crate::report::{Report, hosts, markdown};
 use kedge_model::RunOptions;
 
 #[derive(Args)]
@@ -32,14 +32,22 @@ pub async fn run(
         bootstrapped: state_dir.bootstrapped(&desired),
         ..RunOptions::default()
     };
-    let input = Input::new(desired, options);
-    let report = Report::of_all(
-        &reconcile::plan(&state_dir.preview(&input.desired), &input, input.scopes()).await,
-    );
+    let mut input = Input::new(desired, options);
+    let context = state_dir.preview(&input.desired);
+    if let Err(problem) = site::survey(&context, &mut input, global)
+        .await
+        .check_is_current()
+    {
+        output::warning(&problem);
+    }
+    let report = Report::of_all(&reconcile::plan(&context, &input, input.scopes()).await);
     if markdown {
         output::print(markdown::plan(&report));
         output::findings(&report);
     } else {
+        if !global.json {
+            output::print(hosts::text(&report));
+        }
         output::report(&report, global.json);
     }
     Ok(ExitCode::from(report.exit_code()))

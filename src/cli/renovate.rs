@@ -43,27 +43,26 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
         let problem = Problem::new("has comments or other JSON5, which rewriting it would lose")
             .in_file(path);
         return Err(problem
-            .hint("copy the entries described as `kedge: …`, and any `regex`, from `kedge renovate --print`")
+            .hint("copy `customManagers`, the rules described as `kedge: …` and any `regex` from `kedge renovate --print`, and remove any `regexManagers`")
             .into());
     }
     if is_changed {
         replace_file(&checkout.root.join(path), &text)?;
     }
-    let mut warnings = renovate::missed_versions(
-        Some(&Existing {
-            path,
-            content: text.into(),
-        }),
-        versions,
-        &tree,
-    );
+    let written = Existing {
+        path,
+        content: text.into(),
+    };
+    let mut warnings = renovate::missed_versions(Some(&written), versions, &tree);
     let seen = pins.len().saturating_sub(warnings.len());
+    warnings.extend(renovate::unused_managers(&written));
+    let unread = renovate::unread_presets(&new);
     if let Some(old) = &old {
         warnings.extend(renovate::changed_lookups(old, &new));
     }
     if global.json {
         output::json(
-            &json!({"file": path, "changed": is_changed, "versions": seen, "warnings": warnings}),
+            &json!({"file": path, "changed": is_changed, "versions": seen, "unreadPresets": unread, "warnings": warnings}),
         );
     } else {
         for warning in warnings.iter() {
@@ -74,8 +73,16 @@ pub fn run(Arguments { print }: Arguments, global: &Global) -> Outcome {
         } else {
             "is up to date"
         };
+        let doubt = if unread.is_empty() {
+            String::new()
+        } else {
+            format!(
+                ", unless a preset that kedge cannot read hides some: {}",
+                unread.join(", ")
+            )
+        };
         output::print(format!(
-            "{path} {state}: Renovate sees {}.\n",
+            "{path} {state}: Renovate sees {}{doubt}.\n",
             counted(seen, "version")
         ));
     }

@@ -9,11 +9,14 @@ use clap::Args;
 use super::{Global, output};
 use crate::daemon::site_lock::{self, SiteLocks};
 use crate::daemon::{Config, config};
-use crate::reconcile::Context;
-use crate::source;
+use crate::lease::Identity;
+use crate::lease::command::Survey;
+use crate::reconcile::{Context, Input};
+use crate::source::{self, CheckoutHistory};
 use kedge_base::problem::{Problem, Problems};
 use kedge_io::clients::Sockets;
-use kedge_io::journal::{DiskJournal, MemoryJournal, SnapshotFolder, traces};
+use kedge_io::journal::{DiskJournal, MemoryJournal, traces};
+use kedge_io::snapshots::SnapshotFolder;
 use kedge_model::{Cluster, Desired, digest};
 use kedge_sys::clock::Clock;
 
@@ -115,6 +118,22 @@ impl StateDir {
             .map(|cluster| cluster.bundle_fingerprint.clone())
             .collect()
     }
+}
+
+/// Reads the site's leases, and tells `input` of the clusters that are paused, but for one that the
+/// command names.
+pub async fn survey(context: &Arc<Context>, input: &mut Input, global: &Global) -> Survey {
+    let history = Arc::new(CheckoutHistory::of(&global.directory));
+    let survey = Survey::take(context, identity(), input, history).await;
+    let options = &input.options;
+    if !options.restore && options.release.is_none() {
+        input.paused_clusters = survey.paused_clusters().cloned().collect();
+    }
+    survey
+}
+
+pub fn identity() -> Identity {
+    Identity::of_this_process("a command")
 }
 
 pub fn stateless() -> Arc<Context> {

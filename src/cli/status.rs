@@ -1,4 +1,4 @@
-//! `kedge status`, and `sync`, `reload`, `pause`, `resume` and `approve`, which show the status that they
+//! `kedge status`, and `sync`, `reload`, `pause`, `resume`, `approve` and the orders, which show the status that they
 //! lead to.
 
 use std::process::ExitCode;
@@ -7,7 +7,8 @@ use console::style;
 
 use super::{ConfigFile, Global, Outcome, output};
 use crate::daemon::control::{self, Request};
-use crate::report::{Status, text};
+use crate::report::{Status, hosts, text};
+use kedge_sys::clock::Clock;
 
 pub async fn after(request: Request, config: ConfigFile, global: &Global) -> Outcome {
     let status: Status = control::ask_by_file(&config.path, &request).await??;
@@ -15,6 +16,9 @@ pub async fn after(request: Request, config: ConfigFile, global: &Global) -> Out
         output::json(&status)
     } else {
         show(&status)
+    }
+    if matches!(request, Request::Check) {
+        return Ok(ExitCode::from(status.exit_code()));
     }
     let sync_failed = matches!(request, Request::Sync)
         && (status.rejected.is_some() || !status.errors.is_empty());
@@ -27,7 +31,7 @@ pub async fn after(request: Request, config: ConfigFile, global: &Global) -> Out
 
 fn show(status: &Status) {
     let verdict = style(status.verdict());
-    let verdict = if status.report.in_sync && !status.paused {
+    let verdict = if status.report.in_sync && status.pauses.is_empty() {
         verdict.green()
     } else {
         verdict.yellow()
@@ -37,8 +41,13 @@ fn show(status: &Status) {
         output::print(format!("{}\n", style(note).yellow()));
     }
     output::print(format!("\n{}", text::clusters(&status.report)));
+    output::print(hosts::text(&status.report));
+    for snapshots in &status.snapshots {
+        output::print(snapshots.summary(Clock::System.now()) + "\n");
+    }
     output::report(&status.report, false);
-    for warning in status.warnings.iter() {
+    let of_snapshots = status.snapshots.iter().flat_map(|it| &it.errors);
+    for warning in status.warnings.iter().chain(of_snapshots) {
         output::warning(warning);
     }
     output::errors(&status.problems(), false);

@@ -42,11 +42,9 @@ pub fn run(Arguments { base }: Arguments, global: &Global) -> Outcome {
         folder: &checkout.folder,
     };
     let mut warnings = outline.warnings.clone();
-    warnings.extend(renovate::missed_versions(
-        checkout.renovate_config()?.as_ref(),
-        versions,
-        &tree,
-    ));
+    let config = checkout.renovate_config()?;
+    warnings.extend(renovate::missed_versions(config.as_ref(), versions, &tree));
+    warnings.extend(config.as_ref().and_then(renovate::unused_managers));
     warnings.extend(checkout.ignored(&outline.files));
     let base = base
         .map(|revision| checkout.site_at(&revision))

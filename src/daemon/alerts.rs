@@ -1,6 +1,6 @@
 //! Which events a person is told of, and how they are bundled for each kind of receiver.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use console::truncate_str;
 use serde_json::json;
@@ -29,24 +29,24 @@ pub struct Notification {
 }
 
 /// The alerts that are not resolved yet, with their levels. A receiver that got an alert also gets
-/// its resolution.
+/// its resolution. The event is kept while it is withheld.
 #[derive(Default)]
-pub struct OpenAlerts(BTreeSet<(AlertKey, Level)>);
+pub struct OpenAlerts(BTreeMap<(AlertKey, Level), Option<Event>>);
 
 /// An alert is known by its message, and anything else by its object alone.
 type AlertKey = (Option<Scope>, Option<String>, Option<String>);
 
 impl OpenAlerts {
     /// The level at which an event is sent.
-    pub fn level_of(&mut self, event: &Event) -> Level {
+    pub fn level_of(&mut self, event: &Event, is_withheld: bool) -> Level {
         let key = |message: Option<&String>| {
             (event.scope.clone(), event.object.clone(), message.cloned())
         };
         let mut end = |message| {
             let ended = key(message);
             self.0
-                .extract_if(.., |(known, _)| *known == ended)
-                .map(|(_, level)| level)
+                .extract_if(.., |(known, _), _| *known == ended)
+                .map(|((_, level), _)| level)
                 .min()
         };
         let (level, started) = match &event.what {
@@ -62,9 +62,21 @@ impl OpenAlerts {
             what => (log::level(what), key(None)),
         };
         if level < Level::INFO {
-            self.0.insert((started, level));
+            self.0
+                .insert((started, level), is_withheld.then(|| event.clone()));
         }
         level
+    }
+
+    /// The oldest first.
+    pub fn take_withheld(&mut self) -> Vec<(Event, Level)> {
+        let withheld = self
+            .0
+            .iter_mut()
+            .filter_map(|((_, level), event)| Some((event.take()?, *level)));
+        let mut withheld: Vec<_> = withheld.collect();
+        withheld.sort_by_key(|(event, _)| event.time);
+        withheld
     }
 }
 

@@ -90,12 +90,19 @@ impl CommitStatusReporter {
                 description,
             });
         }
-        if status.checking {
-            return;
-        }
         let Some(commit) = status.commit.clone() else {
             return;
         };
+        if let Some((older, CommitState::Pending)) = self.applied.take_if(|it| it.0 != commit) {
+            self.queue.send(StatusUpdate {
+                commit: older,
+                state: CommitState::Overtaken,
+                description: format!("overtaken by {commit:.7} before it was in sync"),
+            });
+        }
+        if status.checking {
+            return;
+        }
         let (state, description) = match status.report.unsettled() {
             rest if rest.is_empty() => (CommitState::Success, "in sync".into()),
             rest if status.report.clusters.iter().any(ScopeReport::is_stuck) => {

@@ -33,6 +33,9 @@ pub struct Config {
     /// `observe` overrides every cluster's `policy.mode`.
     #[serde(default)]
     pub mode: Mode,
+    /// How long this daemon's lease must go without a renewal before a standby takes over. Default: `90s`.
+    #[serde(default = "default_takeover_after")]
+    pub takeover_after: HumanDuration,
     /// Where the page, the metrics and the webhook are served, or `off`. Default: `127.0.0.1:9753`.
     #[schemars(with = "Option<Scalar>")]
     pub listen: Option<Listen>,
@@ -142,6 +145,10 @@ fn default_state_dir() -> PathBuf {
     "/var/lib/kedge".into()
 }
 
+fn default_takeover_after() -> HumanDuration {
+    HumanDuration(crate::lease::DEFAULT_DURATION)
+}
+
 fn default_interval() -> HumanDuration {
     HumanDuration(Duration::from_secs(60))
 }
@@ -236,6 +243,10 @@ impl Config {
                 Problem::new("interval: needs a time above zero, such as 30s")
                     .at_line(document.line_of(&["interval"])),
             );
+        }
+        if !(6..=3600).contains(&config.takeover_after.0.as_secs()) {
+            return Err(Problem::new("takeoverAfter: needs a time from 6s to 1h")
+                .at_line(document.line_of(&["takeoverAfter"])));
         }
         Ok(config)
     }

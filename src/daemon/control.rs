@@ -16,18 +16,31 @@ use kedge_sys::socket;
 pub(super) const SOCKET: &str = "control.sock";
 /// How long the daemon lets a command wait for a pass, or for steps to end.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_TRANSFER: Duration = Duration::from_secs(6 * 3600);
 
-/// `History` is answered with events, and the others with the status after them.
+/// `History` and `Snapshot` have answers of their own. The others are answered with the status after them.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Request {
     Status,
+    /// The status, once the last commit and command have been looked at.
+    Check,
     History(Selection),
     Sync,
     Reload,
-    Pause,
-    Resume,
-    Approve { id: String },
+    Pause {
+        cluster: Option<String>,
+        reason: Option<String>,
+    },
+    Resume {
+        cluster: Option<String>,
+    },
+    Approve {
+        id: String,
+        now: bool,
+    },
+    Order(crate::orders::Request),
+    Snapshot(crate::backups::Request),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -88,7 +101,10 @@ pub async fn ask<A: DeserializeOwned>(
     config: &Config,
     request: &Request,
 ) -> Result<Result<A, Problem>, Problem> {
-    let limit = config.source.timeout * 2 + LONGEST_WAIT * 2;
+    let limit = match request {
+        Request::Snapshot(_) => LONGEST_TRANSFER,
+        _ => config.source.timeout * 2 + LONGEST_WAIT * 2,
+    };
     let answer = socket::ask(&config.state_dir, SOCKET, request, limit).await;
     answer.map_err(|error| unanswered(&config.state_dir, &error))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
+use crate::lease::History;
 use crate::reconcile::Context;
 use crate::report::Rejected;
 use crate::source::{FetchError, Revision, Source};
@@ -29,6 +30,7 @@ pub struct AppliedRevision {
     pub parent: Option<String>,
     pub summary: String,
     pub desired: Arc<Desired>,
+    pub history: Arc<dyn History>,
 }
 
 pub struct GitTracker {
@@ -102,7 +104,7 @@ impl GitTracker {
         if let Some(commit) = operator_state.last_good_commit
             && git_state.applied.is_none()
             && let Ok(revision) = source.at(&commit).await
-            && let Ok(applied) = self.load(revision).await
+            && let Ok(applied) = self.load(source, revision).await
         {
             self.mark_applied(&mut git_state, applied);
         }
@@ -145,7 +147,7 @@ impl GitTracker {
                 ..rejected(problem.into())
             });
         }
-        self.load(head).await.map_err(rejected)
+        self.load(source, head).await.map_err(rejected)
     }
 
     fn note_rejection(&self, git_state: &mut GitState, rejected: Option<&Rejected>) {
@@ -173,6 +175,7 @@ impl GitTracker {
 
     async fn load(
         &self,
+        source: &Source,
         Revision {
             commit,
             parent,
@@ -186,6 +189,7 @@ impl GitTracker {
         let desired =
             desired.map_err(|_| Problem::new("reading this commit ran into a bug in kedge"))??;
         Ok(AppliedRevision {
+            history: source.history(&commit),
             commit,
             parent,
             summary,

@@ -3,12 +3,14 @@
 
 mod alerts;
 mod approvals;
+mod backups;
 mod commit_status;
 pub mod config;
 pub mod control;
 mod delivery;
 mod git_tracker;
 mod http;
+mod leadership;
 mod sinks;
 pub mod site_lock;
 mod state;
@@ -18,12 +20,14 @@ mod webhook;
 mod workers;
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 pub use config::Config;
 use config::{DEFAULT_ADDRESS, Listen};
 use control::{LONGEST_WAIT, Request};
+use futures::future::select;
 use git_tracker::GitTracker;
 pub use git_tracker::{AppliedRevision, FindKeys, GitState};
 use http::HttpListener;
@@ -35,11 +39,13 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 pub use workers::Workers;
 
+use crate::backups::Backups;
+use crate::lease::{Identity, Leases};
 use crate::reconcile::{Context, Listener};
 use crate::report::{Status, metrics, page};
 use crate::source::{Source, read_secret};
 use kedge_base::problem::Problem;
-use kedge_model::{EventKind, FindingKind, Mode};
+use kedge_model::{EventKind, FindingKind, Mode, Scope};
 use kedge_sys::socket::Server;
 
 /// After this, steps under way are abandoned. That is safe, since the next start reads their
@@ -53,7 +59,9 @@ pub struct Daemon {
     context: Arc<Context>,
     sinks: Arc<EventSinks>,
     tracker: GitTracker,
+    find_keys: FindKeys,
     workers: Arc<Workers>,
+    leases: Arc<Leases>,
     state: Mutex<State>,
     setup: watch::Sender<Arc<Setup>>,
     pushed: Notify,
@@ -120,16 +128,23 @@ impl Daemon {
                     None
                 }),
         };
-        let workers = Arc::new(Workers::new(context.clone(), config.interval.0));
+        let workers = Arc::new(Workers::new(
+            context.clone(),
+            config.interval.0,
+            find_keys.clone(),
+        ));
+        let leases = Leases::of_daemon(context.clone(), Identity::of_this_process("the daemon"));
+        sinks.follow(&leases);
         Ok(Self {
             webhook_listener: open(webhook_listen.unwrap_or(Listen(None)), true)?,
             server: Server::bind(state_dir, control::SOCKET)?,
-            tracker: GitTracker::new(find_keys, context.clone()),
+            tracker: GitTracker::new(find_keys.clone(), context.clone()),
+            find_keys,
             state: Mutex::new(State::new(
                 context.clone(),
                 workers.clone(),
-                config.mode,
-                site_lock::SiteLocks::default(),
+                (config.mode, config.takeover_after.0),
+                (site_lock::SiteLocks::default(), leases.clone()),
             )),
             setup: watch::Sender::new(setup.clone()),
             pushed: Notify::new(),
@@ -137,6 +152,7 @@ impl Daemon {
             context,
             sinks,
             workers,
+            leases,
             listener,
         })
     }
@@ -155,6 +171,7 @@ impl Daemon {
             never = self.housekeeping() => match never {},
         };
         let _ = timeout(TIME_TO_STOP, self.workers.shutdown()).await;
+        let _ = timeout(TIME_TO_DELIVER, self.leases.release()).await;
         self.context.journal.flush();
         let _ = timeout(TIME_TO_DELIVER, self.sinks.close()).await;
         outcome
@@ -172,7 +189,7 @@ impl Daemon {
         outcome.map(drop)
     }
 
-    fn replace_config(&self, config: Config) -> Result<Mode, Problem> {
+    fn replace_config(&self, config: Config) -> Result<(Mode, Duration), Problem> {
         if config.restart_only_settings() != self.setup().config.restart_only_settings() {
             return Err(Problem::new(
                 "`stateDir` and `listen` change only with a restart",
@@ -186,7 +203,7 @@ impl Daemon {
             .journal
             .set_bounds(setup.config.journal.bounds());
         self.setup.send_replace(setup.clone());
-        Ok(setup.config.mode)
+        Ok((setup.config.mode, setup.config.takeover_after.0))
     }
 
     pub fn status(&self) -> Status {
@@ -227,14 +244,10 @@ impl Daemon {
 
     fn metrics(&self) -> String {
         let status = self.status();
-        let names = status.report.clusters.iter().map(|cluster| &cluster.name);
         let is_git_reachable = self.state().is_git_reachable();
         let readings = metrics::Readings {
             is_git_reachable,
             is_journal_writable: self.context.journal.write_error().is_none(),
-            snapshots: names
-                .filter_map(|name| Some((name.clone(), self.context.snapshots.newest(name)?)))
-                .collect(),
             events: self.sinks.counts(),
             undelivered: self.sinks.undelivered(),
         };
@@ -291,12 +304,23 @@ impl Daemon {
     }
 
     async fn housekeeping(&self) -> Infallible {
+        let mut missing_commit = None;
         loop {
-            let _ = timeout(self.workers.interval(), self.workers.next_pass()).await;
+            let (pass, look) = (
+                pin!(self.workers.next_pass()),
+                pin!(self.leases.next_look()),
+            );
             self.workers.propagate_panic();
             self.state().after_pass();
+            let missing = self.state().missing_commit();
+            if missing.is_some() && missing != missing_commit {
+                self.pushed.notify_one();
+            }
+            missing_commit = missing;
             self.context.maintain_journal();
+            self.sinks.catch_up();
             self.sinks.report_commit_status(|| self.status());
+            let _ = timeout(self.workers.interval(), select(pass, look)).await;
         }
     }
 
@@ -309,14 +333,30 @@ impl Daemon {
                     .write_error()
                     .map_or_else(|| Ok(json!(selection.from(journal))), Err);
             }
+            Request::Snapshot(request) => {
+                let desired = self.state().desired()?;
+                let backups = Backups::of(&self.context, desired.cluster(&request.cluster)?);
+                let known = journal
+                    .record(&Scope::Cluster(request.cluster.clone()))
+                    .carried
+                    .control_planes;
+                return request
+                    .answer(&backups, &known, &*self.find_keys)
+                    .await
+                    .map(|it| json!(it));
+            }
+            Request::Check => {}
             Request::Sync => {
                 self.refresh(true).await;
             }
             Request::Reload => self.reload()?,
-            Request::Pause => self.state().pause(),
-            Request::Resume => self.state().resume(),
-            Request::Approve { id } => {
-                let is_rewrite = self.state().approve(&id)?;
+            Request::Pause { cluster, reason } => {
+                self.state().pause(cluster.as_deref(), reason.as_deref())?;
+            }
+            Request::Resume { cluster } => self.state().resume(cluster.as_deref())?,
+            Request::Order(request) => self.state().order(&request)?,
+            Request::Approve { id, now } => {
+                let is_rewrite = self.state().approve(&id, now)?;
                 if is_rewrite {
                     self.refresh(false).await;
                 }

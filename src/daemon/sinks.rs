@@ -2,13 +2,14 @@
 //! forge.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use futures::future::join_all;
 
 use super::Config;
 use super::alerts::{OpenAlerts, Receiver};
 use super::commit_status::CommitStatusReporter;
+use crate::lease::Leases;
 use crate::reconcile::Listener;
 use crate::report::Status;
 use kedge_base::problem::Problem;
@@ -17,6 +18,7 @@ use kedge_model::Event;
 pub struct EventSinks {
     log: Arc<dyn Listener>,
     inner: Mutex<Inner>,
+    leases: OnceLock<Weak<Leases>>,
 }
 
 #[derive(Default)]
@@ -68,6 +70,31 @@ impl EventSinks {
                 receivers,
                 ..Inner::default()
             }),
+            leases: OnceLock::new(),
+        }
+    }
+
+    /// While another daemon leads, what concerns the site is left to that one to tell.
+    pub fn follow(&self, leases: &Arc<Leases>) {
+        let _ = self.leases.set(Arc::downgrade(leases));
+    }
+
+    fn is_standby(&self) -> bool {
+        let leases = self.leases.get().and_then(Weak::upgrade);
+        leases.is_some_and(|leases| leases.other_leader().is_some())
+    }
+
+    /// After a takeover, sends the alerts that are still open. The last leader may have died
+    /// before it could.
+    pub fn catch_up(&self) {
+        if self.is_standby() {
+            return;
+        }
+        let inner = &mut *self.inner();
+        for (event, level) in inner.open_alerts.take_withheld() {
+            for receiver in &inner.receivers.alerts {
+                receiver.offer(inner.site.as_ref(), &event, level);
+            }
         }
     }
 
@@ -86,7 +113,7 @@ impl EventSinks {
     }
 
     pub fn report_commit_status(&self, status: impl FnOnce() -> Status) {
-        if self.inner().receivers.commit_status.is_some() {
+        if !self.is_standby() && self.inner().receivers.commit_status.is_some() {
             // Not under the lock, which whoever holds the daemon's state may be waiting for.
             let status = status();
             if let Some(commit_status) = &mut self.inner().receivers.commit_status {
@@ -139,6 +166,8 @@ impl EventSinks {
 impl Listener for EventSinks {
     fn happened(&self, event: &Event) {
         self.log.happened(event);
+        let is_about_this_daemon = event.scope.is_none() && event.object.is_some();
+        let is_withheld = !is_about_this_daemon && self.is_standby();
         let Inner {
             site,
             counts,
@@ -150,7 +179,10 @@ impl Listener for EventSinks {
             .unwrap_or_default()
             .to_owned();
         *counts.entry(name).or_default() += 1;
-        let level = open_alerts.level_of(event);
+        let level = open_alerts.level_of(event, is_withheld);
+        if is_withheld {
+            return;
+        }
         for receiver in receivers.alerts.iter() {
             receiver.offer(site.as_ref(), event, level);
         }

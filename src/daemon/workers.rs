@@ -8,9 +8,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::FindKeys;
+use super::backups::BackupWorker;
 use super::ticker::Ticker;
 use crate::reconcile::{Context, Input, Reconciler};
-use crate::report::{PassReport, Report};
+use crate::report::{BackupReport, PassReport, Report};
 use kedge_model::Scope;
 
 const LONGEST_OBSERVATION: Duration = Duration::from_secs(600);
@@ -23,6 +25,9 @@ pub struct Workers {
     observing_since: Observing,
     passes: watch::Sender<BTreeMap<Scope, Pass>>,
     spawned: Mutex<(BTreeSet<Scope>, JoinSet<()>)>,
+    backups: watch::Sender<BTreeMap<String, BackupReport>>,
+    /// Abandoned at shutdown, since it writes to no cluster.
+    backup_worker: Mutex<JoinSet<()>>,
 }
 
 /// Since when each worker has been reading live state, while it does.
@@ -40,21 +45,34 @@ struct Pass {
     serial: u64,
     report: Report,
     timing: PassReport,
+    /// No step was under way.
+    is_idle: bool,
 }
 
 impl Workers {
-    pub fn new(context: Arc<Context>, interval: Duration) -> Self {
+    pub fn new(context: Arc<Context>, interval: Duration, find_keys: FindKeys) -> Self {
+        let inputs = watch::Sender::new(WorkerInput {
+            interval,
+            ..WorkerInput::default()
+        });
+        let backups = watch::Sender::default();
+        let worker = BackupWorker::new(context.clone(), find_keys, backups.clone());
+        let mut backup_worker = JoinSet::new();
+        backup_worker.spawn(keep_backups(worker, inputs.subscribe()));
         Self {
             context,
-            inputs: watch::Sender::new(WorkerInput {
-                interval,
-                ..WorkerInput::default()
-            }),
+            inputs,
             ticker: Arc::new(Ticker::start()),
             observing_since: Observing::default(),
             passes: watch::Sender::default(),
             spawned: Mutex::default(),
+            backups,
+            backup_worker: Mutex::new(backup_worker),
         }
+    }
+
+    pub fn backups(&self) -> Vec<BackupReport> {
+        self.backups.borrow().values().cloned().collect()
     }
 
     /// Makes every worker start a new pass at once. Steps under way run to their end.
@@ -102,6 +120,12 @@ impl Workers {
             .values()
             .map(|pass| pass.timing.clone())
             .collect()
+    }
+
+    /// Whether a step was under way at the scope's last pass.
+    pub fn is_at_work(&self, scope: &Scope) -> bool {
+        let passes = self.passes.borrow();
+        passes.get(scope).is_some_and(|pass| !pass.is_idle)
     }
 
     /// Whether every worker has read live state at least once.
@@ -162,7 +186,13 @@ impl Workers {
             .expect("no holder panics")
             .1
             .try_join_next();
-        if let Some(ended) = ended {
+        let of_backups = || {
+            self.backup_worker
+                .lock()
+                .expect("no holder panics")
+                .try_join_next()
+        };
+        if let Some(ended) = ended.or_else(of_backups) {
             ended.expect("a worker does not panic");
         }
     }
@@ -175,6 +205,22 @@ impl Workers {
         });
         let tasks = std::mem::take(&mut self.spawned.lock().expect("no holder panics").1);
         tasks.join_all().await;
+    }
+}
+
+async fn keep_backups(mut worker: BackupWorker, mut inputs: watch::Receiver<WorkerInput>) {
+    loop {
+        let WorkerInput {
+            input, interval, ..
+        } = inputs.borrow_and_update().clone();
+        if let Some(mut input) = input {
+            // A pause must not wait for an upload to give up the right to write.
+            input.site_lock = None;
+            worker.round(&input).await;
+        }
+        if let Ok(Err(_)) = tokio::time::timeout(interval, inputs.changed()).await {
+            return;
+        }
     }
 }
 
@@ -255,6 +301,7 @@ impl Worker {
                 serial,
                 report: Report::of(&self.scope, &plan),
                 timing,
+                is_idle: reconciler.is_idle(),
             };
             self.passes.send_modify(|passes| {
                 passes.insert(self.scope.clone(), pass);

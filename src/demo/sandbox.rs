@@ -49,6 +49,7 @@ impl Sandbox {
             },
             Clock::System,
         );
+        simulator.with_guests(|guests, _| guests.referee_mut().follow_site(dir.join("site")));
         let serving = kedge_sim::serve(simulator.clone()).await?;
         let sandbox = Self {
             dir,

@@ -107,8 +107,9 @@ fn renovate_config(simulator: &Simulator, shape: Shape) -> String {
         upstream,
         only_for: None,
     };
-    let cluster = |number| {
-        pin(
+    let cluster = |number| Pin {
+        only_for: (shape.clusters > 1).then(|| cluster_name(number)),
+        ..pin(
             &format!("clusters/{}.yaml", cluster_name(number)),
             Some("kubernetes"),
             Upstream::Kubernetes,

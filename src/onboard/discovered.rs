@@ -23,7 +23,7 @@ pub struct DiscoveredCluster {
     pub kubernetes: Version,
     /// Control planes first.
     pub nodes: Vec<NodeDraft>,
-    /// Of the cluster's file, as far as they are about Proxmox.
+    /// Of the cluster's file, as far as they are about Proxmox or components.
     pub keys: Keys,
     /// Values that must not stand in a file as plain text.
     pub secrets: Vec<String>,
@@ -114,7 +114,8 @@ impl DiscoveredCluster {
         (endpoint, vip)
     }
 
-    /// Adds the cluster's file and its patches, but not its bundle.
+    /// Adds the cluster's file and its patches, but not its bundle. If the scaffold takes secret
+    /// values, the configs must be live ones.
     pub fn draft(&self, tree: &Tree, scaffold: &mut Scaffold) -> Result<(), Problems> {
         let first = self
             .control_planes()
@@ -153,10 +154,15 @@ impl DiscoveredCluster {
                 workloads_on_control_planes: has_workloads,
             },
         };
-        let derived = kedge_machineconfig::derive(
+        let mut derived = kedge_machineconfig::derive(
             &Vec::from_iter(self.nodes.iter().map(target_config)),
             &self.bundle,
         )?;
+
+        if let Some(values) = &mut scaffold.secret_values {
+            let store = &mut |key: &str, value: &str| values.add(key, value);
+            kedge_machineconfig::make_readable(&mut derived.patches, store);
+        }
 
         let mut patches = json!({});
         let mut own_patches = vec![Vec::new(); self.nodes.len()];
@@ -215,13 +221,13 @@ impl DiscoveredCluster {
         let usual_endpoint = format!("https://{}:6443", vip.unwrap_or(first.address));
         let is_usual =
             endpoint == usual_endpoint && (vip.is_some() || self.control_planes().count() == 1);
-        let of_proxmox = |key: &str| self.keys.get(key).cloned().unwrap_or_default();
-        let mut network = keys(of_proxmox("network"));
+        let given = |key: &str| self.keys.get(key).cloned().unwrap_or_default();
+        let mut network = keys(given("network"));
         network.extend(keys(
             json!({"vip": vip, "endpoint": (!is_usual).then_some(&endpoint)}),
         ));
         let file = keys(json!({
-            "proxmox": of_proxmox("proxmox"),
+            "proxmox": given("proxmox"),
             "talos": keys(json!({
                 "version": self.talos,
                 "contract": derived.contract,
@@ -234,8 +240,9 @@ impl DiscoveredCluster {
                 "workloadsOnControlPlanes": (has_workloads != (self.nodes.len() == 1)).then_some(has_workloads),
             })),
             "network": network,
-            "vm": of_proxmox("vm"),
-            "ha": of_proxmox("ha"),
+            "vm": given("vm"),
+            "ha": given("ha"),
+            "components": given("components"),
             "policy": self.policy(scaffold),
             "nodes": entries,
         }));
@@ -282,7 +289,12 @@ impl DiscoveredCluster {
 
     /// Gives their paths.
     fn add_patches(&self, scope: &str, patches: &Patches, scaffold: &mut Scaffold) -> Vec<String> {
-        let plain = [(".removals", &patches.removals), ("", &patches.plain)].into_iter();
+        let plain = [
+            (".removals", &patches.removals),
+            ("", &patches.plain),
+            (".with-secrets", &patches.with_variables),
+        ]
+        .into_iter();
         let mut paths = Vec::new();
         for (suffix, documents) in plain.filter(|(_, documents)| !documents.is_empty()) {
             let path = format!("talos/{}/{scope}{suffix}.yaml", self.name);

@@ -168,7 +168,6 @@ impl Cluster {
             "vm": {"storage": self.storage, "cpu": "x86-64-v2-AES", "cores": 2, "memory": 4096, "disk": 40, "onboot": true},
             "ha": self.has_ha,
             "components": ["cilium"],
-            "policy": {"snapshots": {"schedule": "0 3 * * *"}},
             "nodes": nodes,
         }));
         let path = format!("clusters/{}.yaml", self.name);

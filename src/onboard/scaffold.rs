@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::secret_values::SecretValues;
 use kedge_base::Time;
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::Node;
@@ -17,6 +18,7 @@ const SCHEMA_FOLDER: &str = ".kedge/schemas";
 pub struct Scaffold {
     plain: BTreeMap<String, String>,
     secret: BTreeMap<String, Vec<Node>>,
+    pub(super) secret_values: Option<SecretValues>,
     /// A secret file that the check needs, but that is not written.
     pub(super) placeholder: Option<String>,
     /// What a person should know of the files.
@@ -26,6 +28,8 @@ pub struct Scaffold {
 pub struct Finished {
     /// By path from the site's root.
     pub files: BTreeMap<String, String>,
+    /// The one of them that exists, and gains values.
+    pub amended: Option<String>,
     pub notes: Vec<Problem>,
     /// The site with these files.
     pub desired: Desired,
@@ -86,9 +90,11 @@ impl Scaffold {
             );
         }
         let mut files = self.plain;
+        let creation = |path: &str| {
+            rule(path).map(|rule| rule.unwrap_or_else(|| Creation::for_recipients(own)))
+        };
         for (path, documents) in self.secret {
-            let creation = rule(&path)?.unwrap_or_else(|| Creation::for_recipients(own));
-            let text = kedge_sops::create(&path, &documents, &creation)?
+            let text = kedge_sops::create(&path, &documents, &creation(&path)?)?
                 .seal_all_but(Bundle::is_public, now);
             files.insert(
                 path.clone(),
@@ -106,6 +112,18 @@ impl Scaffold {
         if !taken.is_empty() {
             return Err(Problems(taken));
         }
+        let mut amended = None;
+        if let Some(values) = self.secret_values.filter(|values| !values.is_empty()) {
+            let path = values.path.clone();
+            let mut file = match tree.files.get(&path) {
+                Some(Ok(bytes)) => kedge_sops::edit(amended.insert(path.clone()), bytes, keys)?,
+                _ => kedge_sops::create(&path, &[], &creation(&path)?)?,
+            };
+            let text = values
+                .set_in(&mut file)
+                .and_then(|()| file.seal_all_but(|_| false, now));
+            files.insert(path.clone(), text.map_err(|it| it.in_file(&path))?);
+        }
         let mut whole = tree.clone();
         for (path, text) in files.iter() {
             whole.insert(path, text.clone());
@@ -119,6 +137,7 @@ impl Scaffold {
         files.retain(|path, _| Some(path) != self.placeholder.as_ref());
         Ok(Finished {
             files,
+            amended,
             notes: self.notes,
             desired,
         })

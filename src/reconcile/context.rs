@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use kedge_base::problem::Problem;
 use kedge_io::clients::proxmox::ProxmoxClient;
 use kedge_io::clients::{Connector, Sockets};
-use kedge_io::journal::{Bounds, DiskJournal, Journal, SnapshotFolder};
+use kedge_io::journal::{Bounds, DiskJournal, Journal};
 use kedge_io::observe::{CachedProxmox, ReadCache, UnmanagedVmCache};
+use kedge_io::snapshots::SnapshotFolder;
 use kedge_model::{Event, EventKind, Plan, Scope};
 use kedge_sys::clock::Clock;
 
@@ -26,6 +27,7 @@ pub struct Context {
     pub journal: Arc<dyn Journal>,
     pub snapshots: SnapshotFolder,
     pub listener: Arc<dyn Listener>,
+    pub(super) board: super::fleet::Board,
     proxmox: Mutex<BTreeMap<String, ProxmoxHandles>>,
 }
 
@@ -51,6 +53,7 @@ impl Context {
             journal,
             snapshots,
             listener,
+            board: Default::default(),
             proxmox: Mutex::default(),
         })
     }
@@ -99,7 +102,7 @@ impl Context {
         self.listener.happened(event);
     }
 
-    pub(super) fn proxmox(&self, settings: &kedge_model::ProxmoxSpec) -> Arc<ProxmoxClient> {
+    pub(crate) fn proxmox(&self, settings: &kedge_model::ProxmoxSpec) -> Arc<ProxmoxClient> {
         self.handles(settings).client
     }
 

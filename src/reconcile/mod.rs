@@ -2,37 +2,40 @@
 //! observe again.
 
 mod context;
+mod fleet;
+mod follow_up;
 mod once;
+mod planning;
+mod pulls;
 mod steps;
 mod tracker;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use context::{Context, Listener};
-use futures::future::BoxFuture;
 pub use once::{apply, plan, resume};
-use steps::{Ended, Steps};
+use steps::{Ended, Job, Steps};
+use tokio::time::Instant;
 use tracker::ChangeTracker;
-use zeroize::Zeroizing;
 
+use crate::lease::{Fence, Leases};
 use kedge_base::{Backoff, Time};
 use kedge_guard::{GuardInput, Observation, Permit};
 use kedge_io::clients::ClusterClients;
+use kedge_io::journal::Resumes;
 pub use kedge_io::observe::ReadCache;
-use kedge_io::observe::{self, CachedProxmox, Observer, Stored};
+use kedge_io::observe::{self, Bystanders, Observer};
+use kedge_io::snapshots::Recovery;
 use kedge_model::{
-    AuditLog, Blocker, Change, Cluster, Desired, Object, Plan, PlanContext, ProxmoxSpec,
-    RunOptions, Scope, Step, StepError, StepErrorKind,
+    AuditLog, Blocker, Change, Desired, Object, Plan, PlanContext, RunOptions, Scope, Step,
+    StepError, StepErrorKind,
 };
 
 /// Between passes while nothing is done. It slows down, because a cluster can be unhealthy for
 /// days.
-const POLL: Backoff = Backoff {
-    first: Duration::from_millis(200),
-    factor: 1.5,
-    longest: Duration::from_secs(30),
-};
+const POLL: Backoff = Backoff::doubling(Duration::from_millis(200), Duration::from_secs(30));
 /// The longest between passes while something is under way.
 const SLOWEST_WHILE_BUSY: Duration = Duration::from_secs(5);
 
@@ -43,9 +46,14 @@ pub struct Input {
     pub commit: Option<String>,
     pub options: RunOptions,
     /// The snapshot that a person chose to restore from.
-    pub recovery: Option<Arc<Zeroizing<Vec<u8>>>>,
+    pub recovery: Option<Arc<Recovery>>,
     /// Each step holds on to this, so the right to write is given up only once the last has ended.
     pub site_lock: Option<Arc<dyn Send + Sync>>,
+    /// None for a plan, which shows what the holder of the lease would do.
+    pub leases: Option<Arc<Leases>>,
+    pub paused_clusters: BTreeSet<String>,
+    /// Those that named a cluster.
+    pub resumes: BTreeMap<String, Resumes>,
 }
 
 impl Input {
@@ -56,7 +64,23 @@ impl Input {
             options,
             recovery: None,
             site_lock: None,
+            leases: None,
+            paused_clusters: BTreeSet::new(),
+            resumes: BTreeMap::new(),
         }
+    }
+
+    /// The options of one scope's pass.
+    fn options_for(&self, scope: &Scope) -> RunOptions {
+        let mut options = self.options.clone();
+        if let Scope::Cluster(name) = scope {
+            options.paused_cluster = self.paused_clusters.get(name).cloned();
+            if let Some(resumes) = self.resumes.get(name) {
+                options.resumed = resumes.resumed.or(options.resumed);
+                options.lifted.extend(&resumes.lifted);
+            }
+        }
+        options
     }
 
     pub fn has(&self, scope: &Scope) -> bool {
@@ -83,8 +107,18 @@ pub struct Reconciler {
     steps: Steps,
     /// How many passes there have been since a step last ended.
     idle_passes: u32,
+    /// Of the board, as the last plan knew it.
+    known_revision: u64,
+    premise: fleet::Premise,
     /// Kept from a plan until its steps have been started.
     basis: Option<PlanBasis>,
+    pulls: pulls::Pulls,
+    /// For the next pass, if that may be a follow-up.
+    bystanders: Option<Bystanders>,
+    /// The last wait ran to its end, so no commit or command is behind the next pass.
+    has_waited: bool,
+    /// When the last pass began that read every node.
+    last_full_pass: Instant,
 }
 
 /// What a plan was made from, for the guard to judge its steps by.
@@ -92,6 +126,9 @@ struct PlanBasis {
     observation: Observation,
     now: Time,
     was_bootstrapped: bool,
+    options: RunOptions,
+    /// Under which it was observed.
+    fence: Option<Fence>,
 }
 
 impl PlanBasis {
@@ -100,12 +137,15 @@ impl PlanBasis {
             observation,
             now: context.now,
             was_bootstrapped: context.was_bootstrapped,
+            options: context.options.clone(),
+            fence: None,
         }
     }
 }
 
 impl Reconciler {
     pub fn new(scope: Scope, context: Arc<Context>) -> Self {
+        context.board.forget(&scope);
         let tracker = ChangeTracker::new(scope.clone(), context.clone());
         Self {
             scope,
@@ -116,18 +156,36 @@ impl Reconciler {
             tracker,
             steps: Steps::default(),
             idle_passes: 0,
+            known_revision: 0,
+            premise: fleet::Premise::default(),
             basis: None,
+            pulls: Default::default(),
+            bystanders: None,
+            has_waited: false,
+            last_full_pass: Instant::now(),
         }
     }
 
     /// Lets the next pass share its reads of Proxmox's lists. The cache must have been made after
-    /// the last pass ended.
+    /// the last pass ended. That pass reads every node.
     pub fn share_reads(&mut self, read_cache: Arc<ReadCache>) {
         self.read_cache = Some(read_cache);
+        self.bystanders = None;
     }
 
     /// Observes and plans, and reports what is new.
     pub async fn observe_and_plan(&mut self, input: &Input) -> Plan {
+        self.premise = fleet::Premise::of(input);
+        let mut input = Input {
+            options: input.options_for(&self.scope),
+            ..input.clone()
+        };
+        let fence = match &input.leases {
+            Some(leases) => leases.fence(&self.scope).await,
+            None => Ok(Fence::open()),
+        };
+        input.options.no_lease = fence.as_ref().err().cloned();
+        let input = &input;
         // Before observing, so that the next step of a change is always planned from what the last
         // one did.
         while let Some(ended) = self.steps.reap() {
@@ -137,12 +195,17 @@ impl Reconciler {
             self.read_cache = None;
         }
         self.tracker.on_input(input);
-        let (plan, basis) = self.plan(input).await;
-        self.basis = plan
-            .changes
-            .iter()
-            .any(|change| change.next.is_ok())
-            .then_some(basis);
+        let (plan, mut basis) = match self.follow_up(input).await {
+            Some(planned) => planned,
+            None => {
+                self.last_full_pass = Instant::now();
+                self.plan(input, &mut Bystanders::default()).await
+            }
+        };
+        basis.fence = fence.ok();
+        let is_rolling = matches!(&basis.observation, Observation::Cluster(observed) if follow_up::has_node_at_work(observed));
+        let has_step = plan.changes.iter().any(|change| change.next.is_ok());
+        self.basis = (has_step || is_rolling).then_some(basis);
         let vmid = |change: &Change| match &change.object {
             Object::Vm { vmid, .. } => Some(*vmid),
             Object::Node(name) => Some(
@@ -173,131 +236,31 @@ impl Reconciler {
         plan
     }
 
-    /// Boxed, since an unboxed future is compiled again in each crate that awaits it.
-    fn plan<'a>(&'a mut self, input: &'a Input) -> BoxFuture<'a, (Plan, PlanBasis)> {
-        Box::pin(async {
-            let read_cache = self.read_cache.take().unwrap_or_default();
-            let settings = self.scope.proxmox(&input.desired);
-            let proxmox =
-                settings.map(|settings| self.context.cached_proxmox(settings, &read_cache));
-            match (
-                self.scope.cluster(&input.desired),
-                settings.zip(proxmox.as_ref()),
-            ) {
-                (Some(cluster), _) => self.plan_cluster(input, cluster, proxmox.as_ref()).await,
-                (None, Some((settings, proxmox))) => {
-                    self.plan_shared(input, settings, proxmox).await
-                }
-                (None, None) => (
-                    Plan::default(),
-                    PlanBasis::new(Observation::Nothing, &self.tracker.plan_context(input)),
-                ),
-            }
-        })
+    /// Its next, unless a running step is in the way or it is backing off.
+    fn step_to_start<'a>(&self, change: &'a Change) -> Option<&'a Step> {
+        let step = change.next.as_ref().ok()?;
+        (self.steps.is_free(change) && !self.tracker.is_backing_off(&change.key())).then_some(step)
     }
 
-    async fn plan_cluster(
-        &mut self,
-        input: &Input,
-        cluster: &Cluster,
-        proxmox: Option<&CachedProxmox>,
-    ) -> (Plan, PlanBasis) {
-        let Context {
-            clock,
-            journal,
-            connector,
-            ..
-        } = &*self.context;
-        let desired = &*input.desired;
-        self.clients
-            .take_if(|(fingerprint, _)| *fingerprint != cluster.bundle_fingerprint);
-        let (_, clients) = self.clients.get_or_insert_with(|| {
-            (
-                cluster.bundle_fingerprint.clone(),
-                Arc::new(ClusterClients::new(connector, *clock, &cluster.bundle)),
-            )
-        });
-        let stored = Stored {
-            metal: journal.metal(cluster),
-            rollouts: journal.config_rollouts(cluster),
-        };
-        let observed = self
-            .observer
-            .cluster(proxmox, clients, (desired, cluster), stored, clock.now())
-            .await;
-        let mut context = self.tracker.plan_context(input);
-        let mut observed = match observed {
-            Ok(observed) => observed,
-            Err(problem) => {
-                return (
-                    kedge_plan::without_proxmox(cluster, problem, context),
-                    PlanBasis::new(Observation::Nothing, &context),
-                );
-            }
-        };
-        let mut plan = kedge_plan::cluster(desired, cluster, &observed, context);
-        // Pods are read only for the nodes that a plan would reboot or remove.
-        if !plan.unread_pods.is_empty() {
-            self.observer
-                .pods(clients, &mut observed, &plan.unread_pods)
-                .await;
-            context = self.tracker.plan_context(input);
-            plan = kedge_plan::cluster(desired, cluster, &observed, context);
-        }
-        (
-            plan,
-            PlanBasis::new(Observation::Cluster(Box::new(observed)), &context),
-        )
-    }
-
-    async fn plan_shared(
-        &self,
-        input: &Input,
-        settings: &ProxmoxSpec,
-        proxmox: &CachedProxmox,
-    ) -> (Plan, PlanBasis) {
-        let has_token = self.context.journal.sdn_token(&settings.name).is_some();
-        let observed = observe::shared(
-            proxmox,
-            &input.desired,
-            settings,
-            has_token,
-            self.context.clock.now(),
-        )
-        .await;
-        let context = self.tracker.plan_context(input);
-        match observed {
-            Ok(shared) => {
-                let plan = kedge_plan::shared(&input.desired, settings, &shared, context);
-                (
-                    plan,
-                    PlanBasis::new(Observation::Shared(Box::new(shared)), &context),
-                )
-            }
-            Err(problem) => (
-                Plan::without_proxmox(&settings.name, problem),
-                PlanBasis::new(Observation::Nothing, &context),
-            ),
-        }
-    }
-
-    /// Starts each ready step of the last plan that no running step is in the way of, that is not
-    /// backing off, and that the guard permits.
+    /// Starts each step of the last plan that can start, and that the guard permits.
     pub fn start_ready_steps(&mut self, plan: &Plan, input: &Input) {
+        self.pulls.keep_only(&plan.pulls);
         let Some(basis) = self.basis.take() else {
             return;
         };
         for change in &plan.changes {
-            let Ok(step) = &change.next else { continue };
-            if !self.steps.is_free(change) || self.tracker.is_backing_off(&change.key()) {
+            let Some(step) = self.step_to_start(change) else {
                 continue;
-            }
+            };
             match self.ask_guard(&basis, input, change, step) {
                 Ok(permit) => {
+                    let fence = match &basis.fence {
+                        _ if !permit.writes() => Fence::open(),
+                        Some(fence) if fence.holds() => fence.clone(),
+                        _ => continue,
+                    };
                     self.tracker.step_started(change, step);
-                    let clients = self.clients.as_ref().map(|(_, clients)| clients.clone());
-                    self.steps
-                        .start(change, permit, &self.scope, &self.context, clients, input);
+                    self.steps.start(change, self.job(permit, fence, input));
                 }
                 Err(error) => self.tracker.step_ended(Ended {
                     key: change.key(),
@@ -305,6 +268,29 @@ impl Reconciler {
                     outcome: Err(error),
                 }),
             }
+        }
+        for change in &plan.pulls {
+            if let Ok(step) = &change.next
+                && !self.pulls.has(change)
+                && let Some(fence) = basis.fence.clone().filter(Fence::holds)
+                && let Ok(permit) = self.ask_guard(&basis, input, change, step)
+            {
+                self.pulls.start(change, self.job(permit, fence, input));
+            }
+        }
+        if let Observation::Cluster(observed) = basis.observation {
+            self.bystanders = follow_up::bystanders(*observed, self.steps.objects());
+        }
+    }
+
+    fn job(&self, permit: Permit, fence: Fence, input: &Input) -> Job {
+        Job {
+            permit,
+            fence,
+            scope: self.scope.clone(),
+            context: self.context.clone(),
+            clients: self.clients.as_ref().map(|(_, clients)| clients.clone()),
+            input: input.clone(),
         }
     }
 
@@ -319,7 +305,7 @@ impl Reconciler {
             desired: &input.desired,
             scope: &self.scope,
             observation: &basis.observation,
-            options: &input.options,
+            options: &basis.options,
             now: basis.now,
             was_bootstrapped: basis.was_bootstrapped,
         };
@@ -340,7 +326,10 @@ impl Reconciler {
         let mut delay = interval;
         if has(None) || has(Some(Blocker::Progress)) || self.tracker.has_pending_alert() {
             delay = delay.min(self.poll_delay()).min(SLOWEST_WHILE_BUSY);
-        } else if plan.is_unhealthy || has(Some(Blocker::Health)) || has(Some(Blocker::Dependency))
+        } else if plan.is_unhealthy
+            || [Blocker::Health, Blocker::Dependency, Blocker::Lease]
+                .into_iter()
+                .any(|blocker| has(Some(blocker)))
         {
             delay = delay.min(self.poll_delay());
         }
@@ -353,11 +342,22 @@ impl Reconciler {
             );
         }
         self.idle_passes = self.idle_passes.saturating_add(1);
-        let _ = tokio::time::timeout(delay, self.steps.one_ends()).await;
+        let news = self.context.board.news_since(self.known_revision);
+        let is_waiting = plan.waits_on_clusters().next().is_some();
+        tokio::select! {
+            biased;
+            _ = tokio::time::timeout(delay, self.steps.one_ends()) => {}
+            () = news, if is_waiting => {}
+        }
+        self.has_waited = true;
     }
 
     fn poll_delay(&self) -> Duration {
         POLL.delay(self.idle_passes, &self.scope)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.steps.is_idle()
     }
 
     /// Lets the steps under way end.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::fleet::Idlers;
 use super::{Context, Input, ReadCache, Reconciler, SLOWEST_WHILE_BUSY};
 use kedge_base::Time;
 use kedge_model::{Blocker, Change, FindingKind, Plan, Policy, Scope};
@@ -15,13 +16,19 @@ use kedge_model::{Blocker, Change, FindingKind, Plan, Policy, Scope};
 const MAX_FAILURES: u32 = 4;
 
 pub async fn plan(context: &Arc<Context>, input: &Input, scopes: Vec<Scope>) -> Vec<(Scope, Plan)> {
-    let plan = |mut reconciler: Reconciler| async move {
-        (
-            reconciler.scope.clone(),
-            reconciler.observe_and_plan(input).await,
-        )
+    let first = |mut reconciler: Reconciler| async move {
+        let plan = reconciler.observe_and_plan(input).await;
+        (reconciler, plan)
     };
-    join_all(reconcilers(context, scopes).map(plan)).await
+    // By then every cluster has been read.
+    let second = |(mut reconciler, mut plan): (Reconciler, Plan)| async move {
+        if plan.waits_on_clusters().next().is_some() {
+            plan = reconciler.observe_and_plan(input).await;
+        }
+        (reconciler.scope, plan)
+    };
+    let plans = join_all(reconcilers(context, scopes).map(first)).await;
+    join_all(plans.into_iter().map(second)).await
 }
 
 /// Lifts the halts that stand now, and none that comes later.
@@ -45,11 +52,13 @@ pub async fn apply(
             .filter(|scope| matches!(scope, Scope::Proxmox(_)))
             .count(),
     );
+    let idlers = Idlers::of(&scopes);
     let apply = |reconciler: Reconciler| async {
         let scope = reconciler.scope.clone();
         let is_shared = matches!(scope, Scope::Proxmox(_));
         let awaits_shared = || !is_shared && shared_workers.load(Relaxed) > 0;
-        let plan = converge(reconciler, input, awaits_shared).await;
+        let plan = converge(reconciler, input, &idlers, awaits_shared).await;
+        idlers.leave(&scope);
         shared_workers.fetch_sub(is_shared.into(), Relaxed);
         (scope, plan)
     };
@@ -70,9 +79,11 @@ fn reconcilers(context: &Arc<Context>, scopes: Vec<Scope>) -> impl Iterator<Item
 async fn converge(
     mut reconciler: Reconciler,
     input: &Input,
+    idlers: &Idlers,
     awaits_shared: impl Fn() -> bool,
 ) -> Plan {
     let mut last_progress = reconciler.tracker.monotonic_now();
+    let mut was_held = false;
     loop {
         let is_shared_at_work = awaits_shared();
         let mut plan = reconciler.observe_and_plan(input).await;
@@ -80,17 +91,25 @@ async fn converge(
             reconciler.tracker.lasting_error(key, MAX_FAILURES)
         });
         reconciler.start_ready_steps(&plan, input);
+        idlers.set_idle_at(&reconciler.scope, None);
         let is_ready = |change: &Change| {
             change
                 .blocker()
                 .is_none_or(|blocker| is_shared_at_work && blocker == Blocker::Dependency)
         };
-        if !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
+        // The time that it has waited for another cluster counts against none of its own timeouts.
+        let is_held = plan.waits_on_clusters().next().is_some();
+        let is_released = was_held && !is_held;
+        was_held = is_held;
+        if is_released || !reconciler.steps.is_idle() || plan.changes.iter().any(is_ready) {
             last_progress = reconciler.tracker.monotonic_now();
         } else if reconciler.tracker.monotonic_now()
             >= deadline(&reconciler, &plan, input, last_progress)
         {
-            return plan;
+            idlers.set_idle_at(&reconciler.scope, Some(reconciler.known_revision));
+            if !is_held || idlers.is_idle(&reconciler.context.board) {
+                return plan;
+            }
         }
         let interval = if plan.has_errors() {
             reconciler.poll_delay().min(SLOWEST_WHILE_BUSY)
@@ -124,8 +143,12 @@ fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, last_progress: 
             .iter()
             .any(|change| change.blocker() == Some(blocker))
     };
-    let may_recover =
-        waits_for(Blocker::Health) || plan.has(FindingKind::Unreadable) || plan.is_unhealthy;
+    let awaits_lease = waits_for(Blocker::Lease)
+        && (input.leases.as_ref()).is_some_and(|leases| leases.wants_to_write());
+    let may_recover = awaits_lease
+        || waits_for(Blocker::Health)
+        || plan.has(FindingKind::Unreadable)
+        || plan.is_unhealthy;
     if plan.proxmox_unreachable {
         return if has_acted {
             last_progress + short

@@ -22,7 +22,7 @@ pub fn plan(report: &Report) -> String {
         let title = group[0]
             .cluster
             .as_ref()
-            .map_or("Orphans".into(), |name| format!("Cluster {}", code(name)));
+            .map_or("Proxmox".into(), |name| format!("Cluster {}", code(name)));
         let _ = writeln!(
             out,
             "### {title}\n\n{}\n\n| Object | Action | Impact | Details |\n|---|---|---|---|",

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
-use super::Status;
 use super::summary::STATES;
+use super::{BackupReport, Status};
 use kedge_base::Time;
 
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
@@ -16,7 +16,6 @@ const ALARMING_EVENTS: [&str; 4] = ["alert", "drift", "failed", "rejected"];
 pub struct Readings {
     pub is_git_reachable: bool,
     pub is_journal_writable: bool,
-    pub snapshots: BTreeMap<String, Time>,
     pub events: BTreeMap<String, u64>,
     pub undelivered: BTreeMap<String, u64>,
 }
@@ -65,7 +64,8 @@ impl Metrics {
 pub fn text(status: &Status, readings: &Readings) -> String {
     let registry = Metrics(Registry::new());
     daemon(&registry, status, readings);
-    site(&registry, status, readings);
+    site(&registry, status);
+    snapshots(&registry, &status.snapshots);
     TextEncoder::new()
         .encode_to_string(&registry.0.gather())
         .expect("every family has a name and a row")
@@ -93,6 +93,17 @@ fn daemon(registry: &Metrics, status: &Status, readings: &Readings) {
         status.report.in_sync,
     );
     registry.flag("paused", "A person has paused the daemon.", status.paused);
+    let paused = status.report.clusters.iter().map(|cluster| {
+        let mut paused = status.pauses.iter().flat_map(|pause| &pause.cluster);
+        let is_paused = paused.any(|name| *name == cluster.name);
+        ([cluster.name.clone()], f64::from(is_paused))
+    });
+    registry.gauge(
+        ("cluster_paused", "The cluster has a pause of its own."),
+        ["cluster"],
+        paused,
+    );
+    registry.flag("standby", "Another daemon leads.", status.standby);
     registry.flag(
         "commit_rejected",
         "The head of the branch is not applied.",
@@ -149,7 +160,7 @@ fn daemon(registry: &Metrics, status: &Status, readings: &Readings) {
     );
 }
 
-fn site(registry: &Metrics, Status { report, .. }: &Status, readings: &Readings) {
+fn site(registry: &Metrics, Status { report, .. }: &Status) {
     let states = report.clusters.iter().flat_map(|cluster| {
         STATES.map(|state| {
             (
@@ -228,16 +239,38 @@ fn site(registry: &Metrics, Status { report, .. }: &Status, readings: &Readings)
         [],
         [([], report.broken_rules().len() as f64)],
     );
-    let snapshots = readings
-        .snapshots
-        .iter()
-        .map(|(cluster, time)| ([cluster.clone()], time.timestamp() as f64));
-    registry.gauge(
+}
+
+fn snapshots(registry: &Metrics, reports: &[BackupReport]) {
+    let gauge = |name_and_help, value: fn(&BackupReport) -> Option<f64>| {
+        let rows = reports
+            .iter()
+            .filter_map(|it| Some(([it.cluster.clone()], value(it)?)));
+        registry.gauge(name_and_help, ["cluster"], rows);
+    };
+    gauge(
         (
             "last_snapshot_timestamp_seconds",
             "When etcd was last saved.",
         ),
-        ["cluster"],
-        snapshots,
+        |it| it.newest.map(seconds),
     );
+    gauge(
+        (
+            "last_s3_snapshot_timestamp_seconds",
+            "When the newest good snapshot in S3 was taken; 0 if there is none.",
+        ),
+        |it| it.has_s3.then(|| it.newest_in_s3.map_or(0.0, seconds)),
+    );
+    gauge(
+        (
+            "snapshots_failing",
+            "Snapshots are not copied to S3, or one fails its check.",
+        ),
+        |it| Some(f64::from(!it.errors.is_empty())),
+    );
+}
+
+fn seconds(time: Time) -> f64 {
+    time.timestamp() as f64
 }

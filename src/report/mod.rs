@@ -1,5 +1,7 @@
 //! Saying it to people and to scripts: plans, status, progress, logs, metrics and the page.
 
+pub mod backups;
+pub mod hosts;
 pub mod log;
 pub mod markdown;
 pub mod metrics;
@@ -8,10 +10,12 @@ mod progress;
 mod status;
 mod summary;
 pub mod text;
+mod versions;
 
+pub use backups::BackupReport;
 pub use progress::Progress;
-pub use status::{PassReport, Rejected, Status};
-pub use summary::{ChangeReport, FindingReport, Report, ScopeReport};
+pub use status::{PassReport, PauseReport, Rejected, Status};
+pub use summary::{ChangeReport, FindingReport, Report, ScopeReport, WaitReport};
 
 /// Text from Git or a live system, made unable to forge a line or drive the terminal.
 pub fn escape_control(text: &str) -> String {

@@ -1,16 +1,16 @@
 //! The status page: one document, with no script and nothing to fetch. maud escapes every value.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tracing::Level;
 
 use super::summary::IN_SYNC;
-use super::{ChangeReport, Report, ScopeReport, Status, escape_control, log, text};
+use super::{ChangeReport, Report, ScopeReport, Status, escape_control, hosts, log, text};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, BrokenRule, Event, FindingKind, Impact, Layout, Version, VmId, VmLayout,
+    BrokenRule, Event, FindingKind, Impact, Layout, NodeSummary, Version, VmId, VmLayout,
 };
 
 pub const POLICY: &str =
@@ -29,7 +29,7 @@ pub fn render(status: &Status, events: &[Event], now: Time) -> String {
     let is_bad = report.has_errors() || !status.problems().0.is_empty();
     let mood = if is_bad {
         "bad"
-    } else if report.in_sync && !status.paused {
+    } else if report.in_sync && status.pauses.is_empty() {
         "good"
     } else {
         "busy"
@@ -52,8 +52,10 @@ pub fn render(status: &Status, events: &[Event], now: Time) -> String {
                     p #commit { (status.title()) }
                 }
                 (troubles(status, &rules))
+                (super::versions::table(report))
                 @for layout in &report.proxmox { (hosts(layout, report, &flagged)) }
-                @for each in &report.clusters { (cluster(each, report)) }
+                @for each in &report.clusters { (cluster(each)) }
+                (snapshots(&status.snapshots, now))
                 (changes(&report.changes))
                 (history(events))
                 footer { "Read-only. As of " (now.format("%Y-%m-%d %H:%M:%S UTC")) "." }
@@ -70,6 +72,7 @@ fn troubles(status: &Status, rules: &[BrokenRule]) -> Markup {
     html! {
         ul #troubles {
             @for problem in &status.problems().0 { (row("bad", problem)) }
+            @for problem in status.snapshots.iter().flat_map(|it| &it.errors) { (row("bad", problem)) }
             @for rule in rules { li .bad .rule { "Broken rule " (escape_control(&rule.name)) ": " (escape_control(&rule.reason)) } }
             @for finding in &status.report.findings {
                 (row(if finding.kind == FindingKind::Notice { "busy" } else { "bad" }, &text::finding(finding)))
@@ -78,6 +81,10 @@ fn troubles(status: &Status, rules: &[BrokenRule]) -> Markup {
             @for note in status.notes() { li .busy { (note) } }
         }
     }
+}
+
+fn is_sick(node: &NodeSummary) -> bool {
+    ["not ready", "unreachable", "halted"].contains(&node.state.as_str())
 }
 
 fn hue(cluster: Option<&str>, report: &Report) -> Option<String> {
@@ -89,16 +96,23 @@ fn hue(cluster: Option<&str>, report: &Report) -> Option<String> {
 }
 
 fn hosts(layout: &Layout, report: &Report, flagged: &BTreeSet<VmId>) -> Markup {
+    let nodes = report.clusters.iter().flat_map(|cluster| &cluster.nodes);
+    let unready = nodes.filter(|node| node.state != "ready");
+    let unready = BTreeMap::from_iter(unready.filter_map(|node| Some((node.vmid?, node))));
     let chip = |vm: &VmLayout| {
+        let node = unready
+            .get(&vm.vmid)
+            .filter(|_| vm.cluster.is_some() && vm.running);
         let kind = vm.role.map_or(
             if vm.declared { "plain" } else { "foreign" }.into(),
             |role| role.to_string(),
         );
         html! {
             li .vm .(kind) .stopped[!vm.running] .flagged[flagged.contains(&vm.vmid)]
+                .sick[node.is_some_and(|node| is_sick(node))]
                 style=[hue(vm.cluster.as_deref(), report)] {
                 span { (escape_control(vm.name.as_deref().unwrap_or("(no name)"))) }
-                small { (vm.vmid) @if !vm.running { " stopped" } }
+                small { (vm.vmid) @if !vm.running { " stopped" } @if let Some(node) = node { " " (node.state) } }
             }
         }
     };
@@ -109,6 +123,12 @@ fn hosts(layout: &Layout, report: &Report, flagged: &BTreeSet<VmId>) -> Markup {
                 @for host in &layout.hosts {
                     div .host {
                         h3 { (escape_control(&host.name)) @if !host.online { " " span .badge .bad { "offline" } } }
+                        @if let Some(maintenance) = &host.maintenance {
+                            p .maintenance {
+                                span .badge .(if maintenance.safe_to_reboot { "good" } else { "busy" }) { (hosts::verdict(host, maintenance)) }
+                                @for line in hosts::details(maintenance) { br; small { (line) } }
+                            }
+                        }
                         ul { @for vm in &host.vms { (chip(vm)) } }
                     }
                 }
@@ -126,7 +146,7 @@ fn hosts(layout: &Layout, report: &Report, flagged: &BTreeSet<VmId>) -> Markup {
     }
 }
 
-fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
+fn cluster(cluster: &ScopeReport) -> Markup {
     let mood = if cluster.is_stuck() || cluster.degraded {
         "bad"
     } else if cluster.state == IN_SYNC {
@@ -134,26 +154,12 @@ fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
     } else {
         "busy"
     };
-    let own = report
-        .changes
-        .iter()
-        .filter(|change| change.cluster.as_ref() == Some(&cluster.name));
-    let due: BTreeSet<_> = own
-        .filter(|change| change.action == Action::Roll)
-        .flat_map(|change| &change.node)
-        .collect();
-    let all = cluster.nodes.len();
-    let done = cluster
-        .nodes
-        .iter()
-        .filter(|node| !due.contains(&node.name))
-        .count();
     let shown = |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
     html! {
         section {
             h2 { "Cluster " (cluster.name) " " span .badge .(mood) { (cluster.condition()) } }
-            @if !due.is_empty() {
-                p .rollout { progress max=(all) value=(done) {} " Rollout: " (done) " of " (all) " nodes are as Git has them" }
+            @if let Some(rollout) = &cluster.rollout {
+                p .rollout { progress max=(rollout.total) value=(rollout.done) {} " Rollout: " (rollout) }
             }
             div .wide {
                 table {
@@ -165,10 +171,21 @@ fn cluster(cluster: &ScopeReport, report: &Report) -> Markup {
                             td { (escape_control(node.host.as_deref().unwrap_or("-"))) }
                             td { (shown(&node.talos)) }
                             td { (shown(&node.kubelet)) }
-                            td .odd[node.state != "ready"] { (node.state_and_phase()) }
+                            td .odd[node.state != "ready"] .wrong[is_sick(node)] { (node.state_and_phase()) }
                         }
                     }
                 }
+            }
+        }
+    }
+}
+
+fn snapshots(reports: &[super::BackupReport], now: Time) -> Markup {
+    html! {
+        @if !reports.is_empty() {
+            section #snapshots {
+                h2 { "Snapshots" }
+                @for report in reports { p { (report.summary(now)) } }
             }
         }
     }

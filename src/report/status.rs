@@ -1,11 +1,13 @@
 //! What the daemon says of itself. Scripts read these fields, so they only get added to.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Report, counted, escape_control};
 use kedge_base::Time;
 use kedge_base::problem::{Problem, Problems};
-use kedge_model::Mode;
+use kedge_model::{Chore, Mode, Pause};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,9 +17,19 @@ pub struct Status {
     pub commit: Option<String>,
     pub summary: Option<String>,
     pub mode: Mode,
+    /// The whole site is.
     pub paused: bool,
-    /// A step that began before the pause has yet to end.
+    #[serde(default)]
+    pub pauses: Vec<PauseReport>,
+    /// The reboots and replacements that people have asked for, by node.
+    #[serde(default)]
+    pub orders: BTreeMap<String, Chore>,
+    /// A step that began before a pause has yet to end.
     pub finishing: bool,
+    /// Another daemon leads.
+    #[serde(default)]
+    pub standby: bool,
+    pub leader: Option<String>,
     /// Some cluster has had no pass since the last commit or command.
     pub checking: bool,
     pub rejected: Option<Rejected>,
@@ -28,6 +40,8 @@ pub struct Status {
     pub warnings: Vec<Problem>,
     #[serde(default)]
     pub passes: Vec<PassReport>,
+    #[serde(default)]
+    pub snapshots: Vec<super::BackupReport>,
     #[serde(flatten)]
     pub report: Report,
 }
@@ -39,6 +53,33 @@ pub struct Rejected {
     /// What `approve` takes, if all that is wrong is rewritten history.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PauseReport {
+    /// None for the whole site.
+    pub cluster: Option<String>,
+    #[serde(flatten)]
+    pub pause: Pause,
+}
+
+impl PauseReport {
+    fn note(&self) -> String {
+        let Pause { since, reason } = &self.pause;
+        let since = since.format("%Y-%m-%d %H:%MZ");
+        let reason = reason
+            .as_ref()
+            .map(|text| format!(" ({})", escape_control(text)));
+        let reason = reason.unwrap_or_default();
+        match &self.cluster {
+            None => format!(
+                "Paused since {since}{reason}: drift is reported, and not corrected. `kedge resume` ends the pause, and lifts no halt."
+            ),
+            Some(name) => format!(
+                "{name} is paused since {since}{reason}. `kedge resume {name}` ends that, and lifts no halt."
+            ),
+        }
+    }
 }
 
 /// A worker's last pass.
@@ -76,6 +117,8 @@ impl Status {
         if self.paused {
             parts.push("paused".into());
         }
+        let clusters = self.pauses.iter().flat_map(|pause| &pause.cluster);
+        parts.extend(clusters.map(|name| format!("{name} paused")));
         parts.extend(self.report.unsettled());
         match self.report.clusters.len() {
             _ if !parts.is_empty() => parts.join("; "),
@@ -85,13 +128,11 @@ impl Status {
     }
 
     /// What holds the daemon back, and how to go on.
-    pub fn notes(&self) -> impl Iterator<Item = &'static str> + use<> {
+    pub fn notes(&self) -> Vec<String> {
+        let leader = self.leader.as_ref().filter(|_| self.standby);
+        let standby = leader.map(|name| format!("Standing by: {} leads.", escape_control(name)));
         let observes = self.mode == Mode::Observe;
         let notes = [
-            (
-                self.paused,
-                "Paused: drift is reported, and not corrected. `kedge resume` ends the pause, and lifts no halt.",
-            ),
             (
                 self.finishing,
                 "A step that began before the pause has yet to end.",
@@ -102,9 +143,33 @@ impl Status {
             ),
             (self.checking, "Checking: what follows may be out of date."),
         ];
-        notes
+        let notes = notes.into_iter().filter(|(holds, _)| *holds);
+        standby
             .into_iter()
-            .filter_map(|(holds, note)| holds.then_some(note))
+            .chain(self.pauses.iter().map(PauseReport::note))
+            .chain(
+                [Chore::Reboot, Chore::Replace]
+                    .into_iter()
+                    .filter_map(|it| self.note_on(it)),
+            )
+            .chain(notes.map(|(_, note)| note.to_owned()))
+            .collect()
+    }
+
+    fn note_on(&self, chore: Chore) -> Option<String> {
+        let ordered = self.orders.iter().filter(|(_, own)| **own == chore);
+        let nodes = Vec::from_iter(ordered.map(|(node, _)| node.as_str())).join(", ");
+        (!nodes.is_empty()).then(|| {
+            format!("Asked to {chore} {nodes}. `kedge {chore} --cancel NODE` takes that back.")
+        })
+    }
+
+    /// As `plan` would exit. What keeps the daemon from its work is an error.
+    pub fn exit_code(&self) -> u8 {
+        if self.commit.is_none() || self.rejected.is_some() || !self.errors.is_empty() {
+            return 1;
+        }
+        self.report.exit_code()
     }
 
     /// The rejected commit's problems, and then the daemon's own.

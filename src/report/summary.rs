@@ -1,6 +1,6 @@
 //! A plan as it is printed with `--json`. Scripts read these fields, so they only get added to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,8 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{
     Action, Blocker, BrokenRule, Cause, Change, Field, Finding, FindingKind, Impact, Layout,
-    NodeSummary, Object, Plan, Scope, Step,
+    NodeSummary, Object, Operator, OrderNews, OtherCluster, Plan, RolloutProgress, Scope, Step,
+    VersionSummary,
 };
 
 pub(super) const IN_SYNC: &str = "in sync";
@@ -40,6 +41,8 @@ pub struct Report {
     /// The objects that were not compared with Git, so that a change to one may be missing here.
     #[serde(skip)]
     pub unread: BTreeSet<String>,
+    #[serde(skip)]
+    pub orders: BTreeMap<String, OrderNews>,
     /// Proxmox could not be read, so none was.
     #[serde(skip)]
     pub proxmox_unreachable: bool,
@@ -67,6 +70,11 @@ pub struct ChangeReport {
 pub struct WaitReport {
     pub on: Blocker,
     pub reason: String,
+    /// The one that it waits for, and when a soak there ends if that stays healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -86,6 +94,17 @@ pub struct ScopeReport {
     #[serde(default)]
     pub degraded: bool,
     pub nodes: Vec<NodeSummary>,
+    /// How many clusters it comes after, directly or not.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub stage: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub versions: Vec<VersionSummary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutProgress>,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 impl ScopeReport {
@@ -124,6 +143,11 @@ impl Report {
             waits: change.wait().map(|wait| WaitReport {
                 on: wait.blocker(),
                 reason: wait.to_string(),
+                cluster: wait
+                    .on_cluster()
+                    .and_then(OtherCluster::cluster)
+                    .map(String::from),
+                until: wait.on_cluster().and_then(OtherCluster::until),
             }),
         };
         let finding = |Finding {
@@ -141,7 +165,7 @@ impl Report {
             problem: problem.clone(),
         };
         Self {
-            in_sync: plan.changes.is_empty() && !plan.has_errors() && !plan.is_unhealthy,
+            in_sync: differences(plan).next().is_none() && !plan.has_errors() && !plan.is_unhealthy,
             changes: plan.changes.iter().map(change).collect(),
             findings: plan.findings.iter().map(finding).collect(),
             clusters: Vec::from_iter(cluster.clone().map(|name| ScopeReport {
@@ -149,9 +173,13 @@ impl Report {
                 state: state(plan).into(),
                 degraded: plan.has(FindingKind::Degraded),
                 nodes: plan.nodes.clone(),
+                stage: plan.stage,
+                versions: plan.versions.clone(),
+                rollout: plan.rollout.clone(),
             })),
             proxmox: Vec::from_iter(plan.layout.clone()),
             halts: plan.halts.clone(),
+            orders: plan.orders.clone(),
             unread: plan.unread.iter().map(Object::to_string).collect(),
             proxmox_unreachable: plan.proxmox_unreachable,
         }
@@ -159,6 +187,19 @@ impl Report {
 
     pub fn of_all(plans: &[(Scope, Plan)]) -> Self {
         Self::joined(plans.iter().map(|(scope, plan)| Self::of(scope, plan)))
+    }
+
+    /// Without the changes that a `reboot` or `replace` leaves alone.
+    pub fn of_ordered(plans: &[(Scope, Plan)]) -> Self {
+        let mut report = Self::of_all(plans);
+        let left_alone = Operator::NotOrdered.to_string();
+        (report.changes).retain(|change| {
+            change
+                .waits
+                .as_ref()
+                .is_none_or(|it| it.reason != left_alone)
+        });
+        report
     }
 
     pub fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
@@ -172,6 +213,7 @@ impl Report {
             whole.clusters.extend(part.clusters);
             whole.proxmox.extend(part.proxmox);
             whole.halts.extend(part.halts);
+            whole.orders.extend(part.orders);
             whole.unread.extend(part.unread);
             whole.proxmox_unreachable |= part.proxmox_unreachable;
             // Each cluster on a Proxmox that cannot be read finds the same, if with another
@@ -258,10 +300,10 @@ impl Report {
     }
 
     pub fn exit_code(&self) -> u8 {
-        // The changes that remain may be what fixes a degraded cluster.
+        // Its own changes may be what fixes a degraded cluster.
         let is_error = |finding: &FindingReport| match finding.kind {
             FindingKind::Notice => false,
-            FindingKind::Degraded => self.changes.is_empty(),
+            FindingKind::Degraded => self.changes.iter().all(|it| it.cluster != finding.cluster),
             _ => true,
         };
         match (self.findings.iter().any(is_error), self.in_sync) {
@@ -270,6 +312,14 @@ impl Report {
             (_, false) => 2,
         }
     }
+}
+
+/// A snapshot that is being taken is no difference from Git.
+fn differences(plan: &Plan) -> impl Iterator<Item = &Change> {
+    let is_snapshot = |change: &&Change| change.action == Action::Snapshot && change.next.is_ok();
+    plan.changes
+        .iter()
+        .filter(move |change| !is_snapshot(change))
 }
 
 fn state(plan: &Plan) -> &'static str {
@@ -282,10 +332,9 @@ fn state(plan: &Plan) -> &'static str {
         in_sync,
         waiting,
     ] = STATES;
-    let moves = plan
-        .changes
-        .iter()
-        .any(|change| matches!(change.blocker(), None | Some(Blocker::Progress)));
+    let is_equal = differences(plan).next().is_none();
+    let moves =
+        differences(plan).any(|change| matches!(change.blocker(), None | Some(Blocker::Progress)));
     if plan.has(FindingKind::Halted) {
         halted
     } else if plan.has(FindingKind::Refused) || plan.has(FindingKind::Failed) {
@@ -294,9 +343,9 @@ fn state(plan: &Plan) -> &'static str {
         converging
     } else if plan.has(FindingKind::Unreadable) {
         unreadable
-    } else if plan.changes.is_empty() && plan.has(FindingKind::Degraded) {
+    } else if is_equal && plan.has(FindingKind::Degraded) {
         degraded
-    } else if plan.changes.is_empty() && !plan.is_unhealthy {
+    } else if is_equal && !plan.is_unhealthy {
         in_sync
     } else {
         waiting

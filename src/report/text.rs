@@ -37,13 +37,19 @@ fn change(change: &ChangeReport, out: &mut String) {
         | Action::Restore
         | Action::Snapshot
         | Action::Adopt => style("+").green(),
-        Action::Remove | Action::Replace | Action::Release => style("-").red(),
+        Action::Remove | Action::Prune | Action::Replace | Action::Release => style("-").red(),
         Action::Update
         | Action::Start
         | Action::Upgrade
         | Action::Roll
+        | Action::Reboot
+        | Action::Defragment
         | Action::Repair
-        | Action::Separate => style("~").yellow(),
+        | Action::Label
+        | Action::Separate
+        | Action::Migrate
+        | Action::Stop
+        | Action::Move => style("~").yellow(),
     };
     let drift = if change.cause == Cause::Drift {
         ", drift"
@@ -170,6 +176,9 @@ pub fn clusters(report: &Report) -> String {
             "{}: {state}",
             style(format!("cluster {}", cluster.name)).bold()
         );
+        if let Some(rollout) = &cluster.rollout {
+            let _ = writeln!(out, "  Rollout: {rollout}");
+        }
         let shown =
             |version: &Option<Version>| version.as_ref().map_or("-".into(), Version::to_string);
         let row = |node: &NodeSummary| {
@@ -256,17 +265,35 @@ pub fn describe_event(what: &EventKind) -> String {
         EventKind::Applied { action } => format!("done ({action})"),
         EventKind::Resolved { what } => format!("resolved: {what}"),
         EventKind::Alert { problem, .. } => problem.to_string(),
-        EventKind::Paused => "paused".into(),
+        EventKind::Paused { reason: None } => "paused".into(),
+        EventKind::Paused {
+            reason: Some(reason),
+        } => format!("paused: {reason}"),
+        EventKind::Leading => "this daemon leads".into(),
+        EventKind::Standby { leader } => format!("this daemon stands by, and {leader} leads"),
         EventKind::Resumed => "resumed".into(),
         EventKind::Reloaded => "the config was read again".into(),
         EventKind::Approved { id } => format!("approved {id}"),
+        EventKind::Ordered {
+            chore,
+            nodes,
+            cancelled,
+        } => {
+            let verb = if *cancelled {
+                "no longer asked"
+            } else {
+                "asked"
+            };
+            format!("{verb} to {chore} {}", nodes.join(", "))
+        }
     })
 }
 
 /// One line, without the time.
 pub fn event(event: &Event) -> String {
+    let is_object = |name| event.object == Some(format!("cluster {name}"));
     let cluster = match &event.scope {
-        Some(Scope::Cluster(name)) => format!("{name}: "),
+        Some(Scope::Cluster(name)) if !is_object(name) => format!("{name}: "),
         _ => String::new(),
     };
     let object = event

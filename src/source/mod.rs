@@ -5,6 +5,7 @@ mod commit;
 mod config;
 mod fetcher;
 mod files;
+mod history;
 mod keys;
 mod known_hosts;
 mod mirror;
@@ -19,6 +20,7 @@ pub use checkout::Checkout;
 pub use commit::{commit_all, ensure_repository, is_in_repository};
 pub use config::{AllowedSigners, SourceConfig};
 pub use fetcher::{ARGUMENT as FETCH_ARGUMENT, serve_parent};
+pub use history::CheckoutHistory;
 pub use keys::{find_keys, keys_from, place_for_first_key, store_key};
 pub use secret_file::SecretFile;
 pub use working_tree::working_tree;
@@ -30,6 +32,7 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::lease::History;
 use kedge_base::problem::Problem;
 use kedge_model::Tree;
 use mirror::Mirror;
@@ -64,6 +67,7 @@ impl From<Problem> for FetchError {
 }
 
 /// One branch of one repository, and its clone in the state directory.
+#[derive(Clone)]
 pub struct Source {
     mirror: Arc<Mirror>,
     watch: Arc<Watch>,
@@ -133,6 +137,13 @@ impl Source {
         let older = older.to_owned();
         self.blocking(move |mirror| mirror.descends(&newer, &older))
             .await
+    }
+
+    pub fn history(&self, commit: &str) -> Arc<dyn History> {
+        Arc::new(history::CloneHistory {
+            source: self.clone(),
+            commit: commit.to_owned(),
+        })
     }
 
     /// Returns when a fetch is worthwhile. Cancelling it neither loses a change nor delays the next

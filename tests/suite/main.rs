@@ -2,6 +2,7 @@
 //! `.ci/interop`.
 
 mod certificates;
+mod fuzz;
 mod guests;
 mod interop;
 mod journal;

@@ -34,10 +34,10 @@ fn assert_words<T: Serialize + DeserializeOwned + ToString>(words: &str) {
 #[test]
 fn the_words_of_json_and_of_metric_labels() {
     assert_words::<Action>(
-        "create update start configure bootstrap restore upgrade roll replace remove snapshot repair separate adopt release",
+        "create update start configure bootstrap restore upgrade roll reboot replace remove prune snapshot defragment repair label separate migrate stop move defragment adopt release",
     );
     assert_words::<Blocker>(
-        "progress turn supply health grace fight window approval person paused observing",
+        "progress turn supply health grace fight window approval person paused observing lease cluster",
     );
     assert_words::<FindingKind>(
         "unreadable refused halted failed fighting degraded overdue notice",
@@ -113,7 +113,6 @@ fn the_metrics_and_their_labels() {
     let readings = kedge::report::metrics::Readings {
         is_git_reachable: true,
         is_journal_writable: true,
-        snapshots: [("demo".into(), "2026-12-25T12:00:00Z".parse().unwrap())].into(),
         events: [("drift".into(), 1)].into(),
         undelivered: [("webhook-1".into(), 1)].into(),
     };

@@ -50,5 +50,8 @@ fn impossible_schedules_are_refused() {
     assert!(refusal("0 0 2 * * 6").contains("five fields"));
     assert!(refusal("0 2 30 2 *").contains("never comes"));
     assert!(refusal("0 2 * * 8").contains("not a weekday"));
+    for typo in ["-00 2 * 7* 6", "0 2 1jan /2 *", "0 ,2 ** * *"] {
+        assert!(refusal(typo).contains("malformed"));
+    }
     assert!(refusal("61 2 * * *").contains("out of range"));
 }

@@ -1,4 +1,4 @@
-//! Is writing allowed? That is up to the mode, the pause, halts and the window.
+//! Is writing allowed? That is up to the mode, pauses, the lease, halts and the window.
 
 use kedge_model::{Impact, Layer};
 
@@ -17,8 +17,11 @@ impl StepCheck<'_> {
         if options.observe_only || (is_observe_only && !is_handover) {
             return Err(Refusal::Observing);
         }
-        if options.paused {
+        if options.paused || options.paused_cluster.is_some() {
             return Err(Refusal::Paused);
+        }
+        if options.no_lease.is_some() {
+            return Err(Refusal::NoLease);
         }
         if let Some(halted) = self.halt_in_the_way() {
             return Err(Refusal::Halted(halted.name()));
@@ -28,7 +31,8 @@ impl StepCheck<'_> {
             .window
             .as_ref()
             .is_some_and(|window| !window.is_open(self.input.now));
-        if is_closed && !options.ignore_window && self.needs_the_window() {
+        let is_urgent = options.ignore_window || self.is_among(&options.urgent);
+        if is_closed && !is_urgent && self.needs_the_window() {
             return Err(Refusal::WindowClosed);
         }
         Ok(())
@@ -41,10 +45,15 @@ impl StepCheck<'_> {
             self.write.effect,
             Effect::AppliesManifests(_) | Effect::PrunesManifests(_)
         );
-        if is_manifests || self.spreads_to_new_node() {
+        let moves_disk = matches!(self.write.effect, Effect::MovesDisk(..));
+        if is_manifests || moves_disk || self.spreads_to_new_node() {
             return self.nodes.all.iter().copied().find(is_halted);
         }
         match self.write.effect {
+            // The same write ends the node's own halt, so that no other node can go in between.
+            Effect::Claims {
+                for_removal: true, ..
+            } if self.node().is_some_and(|node| node.mark.claim.is_some()) => None,
             Effect::Claims { .. }
             | Effect::Drains(..)
             | Effect::Restarts(_)
@@ -74,7 +83,9 @@ impl StepCheck<'_> {
     /// It begins a disruption, rather than finishing one or fixing what is broken.
     pub(crate) fn begins_a_disruption(&self) -> bool {
         match self.write.effect {
-            Effect::Claims { .. } | Effect::PowerCyclesPlainVm | Effect::PrunesManifests(_) => true,
+            Effect::Claims { .. } => !self.is_allowed_repair(),
+            Effect::Defragments(_) => self.nodes.etcd().is_none_or(|etcd| etcd.alarms.is_empty()),
+            Effect::PowerCyclesPlainVm | Effect::MovesDisk(..) | Effect::PrunesManifests(_) => true,
             Effect::Drains(..) | Effect::Restarts(_) => self
                 .node()
                 .is_some_and(|node| node.current_claim().is_none()),
@@ -87,7 +98,10 @@ impl StepCheck<'_> {
             | Effect::AppliesSdn(_)
             | Effect::CreatesVm(_)
             | Effect::StartsVm
-            | Effect::SetsHaState(_)
+            | Effect::SetsHaState(..)
+            | Effect::Migrates(..)
+            | Effect::RemovesTemplate(..)
+            | Effect::DeletesSeed(_)
             | Effect::RemovesVm(_)
             | Effect::ChangesHaRule(_)
             | Effect::Adopts(_)
@@ -100,6 +114,8 @@ impl StepCheck<'_> {
             | Effect::LeavesEtcd(_)
             | Effect::RemovesEtcdMember(_)
             | Effect::DeletesKubeNode(_)
+            | Effect::LabelsKubeNode(_)
+            | Effect::PullsImage(_)
             | Effect::AppliesManifests(_)
             | Effect::ChangesComponent(_) => false,
         }

@@ -1,6 +1,6 @@
 //! Do etcd's quorum and the limit on nodes down hold afterwards?
 
-use kedge_model::{HaState, KubeNode, LiveVm, Pod, PodOwner, Role, Seen};
+use kedge_model::{Action, HaState, KubeNode, LiveVm, Pod, PodOwner, Role, Seen};
 
 use crate::nodes::Node;
 use crate::write::Effect;
@@ -9,6 +9,14 @@ use crate::{Refusal, StepCheck};
 impl StepCheck<'_> {
     pub(crate) fn check_cluster_stays_up(&self) -> Result<(), Refusal> {
         match (self.write.effect, self.node()) {
+            _ if self.is_agreed_discard() => Ok(()),
+            (Effect::Defragments(_), Some(node)) => {
+                self.check_quorum_survives_restart(&node)?;
+                if self.begins_a_disruption() {
+                    self.check_peers_are_up(&node)?;
+                }
+                Ok(())
+            }
             (Effect::Claims { for_removal, .. }, Some(node)) => {
                 self.check_no_peer_is_changed(&node)?;
                 self.check_no_peer_is_down(&node)?;
@@ -73,6 +81,7 @@ impl StepCheck<'_> {
                 | Effect::Drains(..)
                 | Effect::Restarts(_)
                 | Effect::RetriesJoin(_)
+                | Effect::Defragments(_)
                 | Effect::LeavesEtcd(_)
                 | Effect::Erases(_),
                 None,
@@ -83,7 +92,11 @@ impl StepCheck<'_> {
                 | Effect::AppliesSdn(_)
                 | Effect::CreatesVm(_)
                 | Effect::StartsVm
-                | Effect::SetsHaState(_)
+                | Effect::SetsHaState(..)
+                | Effect::Migrates(..)
+                | Effect::MovesDisk(..)
+                | Effect::RemovesTemplate(..)
+                | Effect::DeletesSeed(_)
                 | Effect::ChangesHaRule(_)
                 | Effect::Adopts(_)
                 | Effect::Unmarks
@@ -92,6 +105,8 @@ impl StepCheck<'_> {
                 | Effect::Uncordons(_)
                 | Effect::Bootstraps { .. }
                 | Effect::DeletesKubeNode(_)
+                | Effect::LabelsKubeNode(_)
+                | Effect::PullsImage(_)
                 | Effect::AppliesManifests(_)
                 | Effect::PrunesManifests(_)
                 | Effect::ChangesComponent(_),
@@ -101,10 +116,12 @@ impl StepCheck<'_> {
     }
 
     fn check_no_peer_is_changed(&self, node: &Node) -> Result<(), Refusal> {
-        let changed = self
-            .nodes
-            .others(node)
-            .find(|other| other.mark.claim.is_some() || other.mark.unverified.is_some());
+        let may_be_claimed =
+            |other: &Node| self.shares_the_limit(node) && other.mark.role == Role::Worker;
+        let changed = self.nodes.others(node).find(|other| {
+            (other.mark.claim.is_some() && !may_be_claimed(other))
+                || other.mark.unverified.is_some()
+        });
         match changed {
             Some(other) if self.spreads_to_new_node() => {
                 Err(Refusal::PeerUnavailable(other.name()))
@@ -118,7 +135,10 @@ impl StepCheck<'_> {
         if !node.is_in_service() {
             return Ok(());
         }
-        self.check_peers_are_up(node)?;
+        let shares_the_limit = self.shares_the_limit(node);
+        if !shares_the_limit {
+            self.check_peers_are_up(node)?;
+        }
         if self
             .nodes
             .etcd()
@@ -132,11 +152,13 @@ impl StepCheck<'_> {
                 .get(&vm.vmid)
                 .is_some_and(|ha| ha.state == HaState::Stopped)
         };
-        if let Some(other) = self
-            .nodes
-            .others(node)
-            .find(|other| other.mark.joined && other.vm.is_some_and(is_stopped_in_ha))
-        {
+        // One that has gone down already is counted against the limit.
+        let is_stopping = |other: &&Node| {
+            other.mark.joined
+                && other.vm.is_some_and(is_stopped_in_ha)
+                && (!shares_the_limit || other.is_up())
+        };
+        if let Some(other) = self.nodes.others(node).find(is_stopping) {
             return Err(Refusal::PeerUnavailable(other.name()));
         }
         // Such as a Node whose VM is gone.
@@ -146,20 +168,56 @@ impl StepCheck<'_> {
                 .iter()
                 .any(|node| node.kube_nodes().any(|own| own.name == kube.name))
         };
-        match self
-            .nodes
-            .kube_nodes()
-            .iter()
-            .find(|kube| !kube.ready && !is_marked(kube))
-        {
-            Some(kube) => Err(Refusal::PeerUnavailable(kube.name.clone())),
-            None => Ok(()),
+        let unmarked = self.nodes.kube_nodes().iter();
+        let mut down = unmarked.filter(|kube| !kube.ready && !is_marked(kube));
+        if shares_the_limit {
+            return self.check_limit_holds(node, down.count());
         }
+        down.next().map_or(Ok(()), |kube| {
+            Err(Refusal::PeerUnavailable(kube.name.clone()))
+        })
+    }
+
+    fn workers_at_once(&self) -> usize {
+        let cluster = self.input.scope.cluster(self.input.desired);
+        cluster.map_or(1, |cluster| cluster.workers_at_once())
+    }
+
+    /// A worker's rollout, where Git lets several go.
+    fn shares_the_limit(&self, node: &Node) -> bool {
+        self.change.action == Action::Roll
+            && matches!(
+                self.write.effect,
+                Effect::Claims { .. } | Effect::Drains(..) | Effect::Restarts(_)
+            )
+            && node.mark.role == Role::Worker
+            && self.workers_at_once() > 1
+    }
+
+    /// `away` counts the Nodes that are down, and have no mark.
+    fn check_limit_holds(&self, node: &Node, mut away: usize) -> Result<(), Refusal> {
+        if let Some(spec) = self.unreadable_node() {
+            return Err(Refusal::PeerUnavailable(spec.name.clone()));
+        }
+        for other in self.nodes.others(node).filter(|other| other.mark.joined) {
+            let is_away =
+                !other.is_up() || (node.mark.claim.is_none() && other.mark.claim.is_some());
+            away += usize::from(is_away);
+            if is_away && other.mark.role == Role::ControlPlane {
+                return Err(Refusal::PeerUnavailable(other.name()));
+            }
+        }
+        if away >= self.workers_at_once() {
+            return Err(Refusal::PeerUnavailable(
+                "as many workers as are allowed".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// One whose VM cannot be read, or that has yet to be seen healthy on a new config, may be
     /// down.
-    fn check_peers_are_up(&self, node: &Node) -> Result<(), Refusal> {
+    pub(crate) fn check_peers_are_up(&self, node: &Node) -> Result<(), Refusal> {
         if let Some(spec) = self.unreadable_node() {
             return Err(Refusal::PeerUnavailable(spec.name.clone()));
         }
@@ -221,7 +279,7 @@ impl StepCheck<'_> {
 
     /// One or two members cannot keep a quorum through a reboot, which the claim has had to allow
     /// for.
-    fn check_quorum_survives_restart(&self, node: &Node) -> Result<(), Refusal> {
+    pub(crate) fn check_quorum_survives_restart(&self, node: &Node) -> Result<(), Refusal> {
         let voters = self.voters();
         let needed = (voters / 2 + 1).min(voters.saturating_sub(1));
         if node.healthy_voter_id().is_some()

@@ -1,8 +1,8 @@
 //! Is there consent for what would be lost?
 
 use kedge_model::{
-    BootstrapObject, ComponentAction, ComponentStep, ManifestDifference, NodeSpec, PlainKind,
-    PlainMark, PodOwner, REMOVAL_TARGET, VmId,
+    BootstrapObject, Chore, ComponentAction, ComponentStep, ManifestDifference, NodeSpec,
+    PlainKind, PlainMark, PodOwner, REMOVAL_TARGET, VmId,
 };
 
 use crate::nodes::{Node, names_host};
@@ -34,17 +34,19 @@ impl StepCheck<'_> {
             Consent::ById => false,
             Consent::ExplicitCommand { is_given } => is_given,
         };
-        let mut ids = self
-            .change
-            .approval
-            .iter()
-            .map(|approval| &approval.id)
-            .chain(&self.change.covered_by);
-        if has_consent || ids.any(|id| options.approved.contains(id)) {
+        if has_consent || self.is_among(&options.approved) {
             Ok(())
         } else {
             Err(Refusal::NoConsent)
         }
+    }
+
+    /// Whether the change goes by one of these approvals' ids.
+    pub(crate) fn is_among(&self, ids: &std::collections::BTreeSet<String>) -> bool {
+        let asked = self.change.approval.iter().map(|approval| &approval.id);
+        asked
+            .chain(&self.change.covered_by)
+            .any(|id| ids.contains(id))
     }
 
     fn needed_consent(&self) -> Result<Consent, Refusal> {
@@ -54,6 +56,7 @@ impl StepCheck<'_> {
             .and_then(|node| node.mark.claim.as_ref())
             .is_some_and(|claim| claim.target == REMOVAL_TARGET);
         Ok(match (self.write.effect, node) {
+            _ if self.is_allowed_repair() || self.is_agreed_discard() => Consent::Nothing,
             (Effect::Adopts(_), _) => Consent::ExplicitCommand {
                 is_given: options.adopt,
             },
@@ -69,6 +72,7 @@ impl StepCheck<'_> {
             {
                 Consent::ById
             }
+            (Effect::Bootstraps { .. }, _) if self.is_s3_unread() => Consent::ById,
             (Effect::AppliesSdn(update), _) if !update.existing.is_empty() => Consent::ById,
             // It erases a machine that Git identifies only by its address.
             (Effect::GivesFirstConfig { .. }, Some(node))
@@ -134,7 +138,11 @@ impl StepCheck<'_> {
                 | Effect::AppliesSdn(_)
                 | Effect::CreatesVm(_)
                 | Effect::StartsVm
-                | Effect::SetsHaState(_)
+                | Effect::SetsHaState(..)
+                | Effect::Migrates(..)
+                | Effect::MovesDisk(..)
+                | Effect::RemovesTemplate(..)
+                | Effect::DeletesSeed(_)
                 | Effect::PowerCyclesPlainVm
                 | Effect::ChangesHaRule(_)
                 | Effect::GivesFirstConfig { .. }
@@ -142,7 +150,10 @@ impl StepCheck<'_> {
                 | Effect::Claims { .. }
                 | Effect::Restarts(_)
                 | Effect::RetriesJoin(_)
+                | Effect::Defragments(_)
                 | Effect::Uncordons(_)
+                | Effect::LabelsKubeNode(_)
+                | Effect::PullsImage(_)
                 | Effect::Bootstraps { .. }
                 | Effect::AppliesManifests(_),
                 _,
@@ -193,6 +204,16 @@ impl StepCheck<'_> {
             }),
             (None, Some(mark))
                 if is_undeclared && mark.kind == PlainKind::Vm && !self.is_still_in_git(mark) =>
+            {
+                Ok(Consent::Destruction)
+            }
+            (None, Some(mark))
+                if self
+                    .input
+                    .options
+                    .orders
+                    .instance(&mark.name, Chore::Replace)
+                    == Some(&vm.fingerprint()) =>
             {
                 Ok(Consent::Destruction)
             }

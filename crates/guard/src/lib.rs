@@ -9,8 +9,10 @@ mod allowed;
 mod availability;
 mod bootstrap;
 mod consent;
+mod moves;
 mod nodes;
 mod ownership;
+mod repair;
 mod write;
 
 use kedge_base::Time;
@@ -28,6 +30,11 @@ pub struct Permit(Step);
 impl Permit {
     pub fn step(&self) -> &Step {
         &self.0
+    }
+
+    /// False for a snapshot, which only reads.
+    pub fn writes(&self) -> bool {
+        Write::of(&self.0).is_some()
     }
 }
 
@@ -63,6 +70,8 @@ pub enum Refusal {
     Observing,
     #[error("kedge is paused")]
     Paused,
+    #[error("kedge does not hold the lease")]
+    NoLease,
     #[error("the rollout is halted at {0}")]
     Halted(String),
     #[error("the window is closed")]
@@ -86,6 +95,8 @@ pub enum Refusal {
     #[error("one of `policy.checks` fails")]
     PolicyCheckFails,
 
+    #[error("{0} is listed under `maintenance`")]
+    HostInMaintenance(String),
     #[error("etcd may have been bootstrapped before")]
     SecondBootstrap,
 }
@@ -137,6 +148,7 @@ pub fn check(input: GuardInput, change: &Change, step: &Step) -> Result<Permit, 
     check.check_writing_is_allowed()?;
     check.check_consent()?;
     check.check_cluster_stays_up()?;
+    check.check_move()?;
     check.check_is_first_bootstrap()?;
     Ok(Permit(step.clone()))
 }

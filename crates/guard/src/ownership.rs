@@ -1,6 +1,6 @@
 //! Is this ours?
 
-use kedge_model::{HaState, LiveVm, Machine, Owner, SdnUpdate, Seen, VmId};
+use kedge_model::{Action, HaState, LiveVm, Machine, Owner, SdnUpdate, Seed, Seen, VmId};
 
 use crate::write::Effect;
 use crate::{Observation, Refusal, StepCheck};
@@ -24,15 +24,38 @@ impl<'a> StepCheck<'a> {
             Effect::CreatesVm(vmid) if !matches!(self.seen(vmid), Some(Seen::Absent)) => {
                 not_ours(format!("the id {vmid}"))
             }
-            Effect::StartsVm | Effect::RemovesVm(_) | Effect::PowerCyclesPlainVm => self
+            Effect::StartsVm
+            | Effect::RemovesVm(_)
+            | Effect::PowerCyclesPlainVm
+            | Effect::Migrates(..)
+            | Effect::MovesDisk(..)
+            | Effect::RemovesTemplate(..) => self
                 .write
                 .vms
                 .iter()
                 .filter_map(|vmid| self.vm(*vmid))
                 .try_for_each(|vm| self.check_not_held(vm)),
-            Effect::SetsHaState(vmid) => {
-                let is_ours =
-                    |vm: &LiveVm| !vm.running && vm.power_cycle().is_some_and(|own| own.resets_ha);
+            Effect::DeletesSeed(volume) => {
+                let Some(vmid) = Seed::owner(volume, &self.input.desired.site) else {
+                    return not_ours(volume.to_owned());
+                };
+                let is_going = matches!(self.change.action, Action::Remove | Action::Replace);
+                let needs_it =
+                    |vm: &LiveVm| vm.attached_seed() == Some(volume) && (vm.running || !is_going);
+                if self.vm(vmid).is_some_and(needs_it) {
+                    return Err(Refusal::NotBeingRemoved(volume.to_owned()));
+                }
+                Ok(())
+            }
+            Effect::SetsHaState(vmid, state) => {
+                let is_ours = |vm: &LiveVm| {
+                    if *state == HaState::Started {
+                        return vm.bypasses_ha();
+                    }
+                    !vm.running
+                        && (vm.is_stopped_for_maintenance()
+                            || vm.power_cycle().is_some_and(|own| own.resets_ha))
+                };
                 if self.vm(vmid).is_some_and(is_ours) {
                     return Ok(());
                 }
@@ -93,9 +116,12 @@ impl<'a> StepCheck<'a> {
             | Effect::RetriesJoin(_)
             | Effect::Erases(_)
             | Effect::Bootstraps { .. }
+            | Effect::Defragments(_)
             | Effect::LeavesEtcd(_)
             | Effect::RemovesEtcdMember(_)
             | Effect::DeletesKubeNode(_)
+            | Effect::LabelsKubeNode(_)
+            | Effect::PullsImage(_)
             | Effect::AppliesManifests(_)
             | Effect::PrunesManifests(_)
             | Effect::ChangesComponent(_) => Ok(()),
@@ -185,8 +211,10 @@ impl<'a> StepCheck<'a> {
                 .any(|tag| tag.eq_ignore_ascii_case("kedge-hold"))
         });
         let ha = self.proxmox_state.ha_resources.get(&vm.vmid);
-        let is_set_aside =
-            ha.is_some_and(|ha| matches!(ha.state, HaState::Disabled | HaState::Ignored));
+        let is_set_aside = ha.is_some_and(|ha| match ha.state {
+            HaState::Disabled => vm.running || !vm.is_stopped_for_maintenance(),
+            _ => ha.state == HaState::Ignored && !vm.bypasses_ha(),
+        });
         if is_tagged || is_set_aside || vm.value("lock").is_some() {
             return Err(Refusal::Held(
                 vm.value("name")

@@ -5,8 +5,9 @@ use std::net::Ipv4Addr;
 
 use kedge_machineconfig::KubeComponent;
 use kedge_model::{
-    BootstrapObject, ComponentStep, Edit, EtcdStep, HaRule, InventoryKey, KubernetesStep, Layer,
-    MarkStep, NodeStep, Notes, Pod, ProxmoxStep, REMOVAL_TARGET, SdnUpdate, Step, VmAt, VmId,
+    BootstrapObject, ComponentStep, Edit, EtcdStep, HaRule, HaState, InventoryKey, KubernetesStep,
+    Layer, MarkStep, Migration, NodeStep, Notes, Pod, ProxmoxStep, REMOVAL_TARGET, SdnUpdate, Step,
+    VmAt, VmId,
 };
 
 pub struct Write<'a> {
@@ -36,9 +37,16 @@ pub enum Effect<'a> {
     AppliesSdn(&'a SdnUpdate),
     CreatesVm(VmId),
     StartsVm,
-    /// Sets it aside in HA, or back, which stops it if it runs.
-    SetsHaState(VmId),
+    /// Any state but `started` stops it if it runs.
+    SetsHaState(VmId, &'a HaState),
     PowerCyclesPlainVm,
+    /// Live, to this host.
+    Migrates(VmId, &'a str),
+    /// The disk in this slot. Its source is deleted.
+    MovesDisk(VmId, &'a str),
+    /// Destroys it, or deletes this image of it.
+    RemovesTemplate(VmId, Option<&'a str>),
+    DeletesSeed(&'a str),
     /// Stops or destroys it.
     RemovesVm(VmId),
     ChangesHaRule(&'a str),
@@ -70,9 +78,13 @@ pub enum Effect<'a> {
     Bootstraps {
         recovers: bool,
     },
+    /// The member there answers nothing meanwhile.
+    Defragments(Ipv4Addr),
     LeavesEtcd(Ipv4Addr),
     RemovesEtcdMember(u64),
     DeletesKubeNode(&'a str),
+    LabelsKubeNode(&'a str),
+    PullsImage(Ipv4Addr),
 
     AppliesManifests(&'a [BootstrapObject]),
     PrunesManifests(&'a [InventoryKey]),
@@ -109,13 +121,36 @@ impl<'a> Write<'a> {
             ProxmoxStep::UnlockSdn => (vec![], Effect::UnlocksSdn),
             ProxmoxStep::MakeTemplate(vm)
             | ProxmoxStep::JoinPool { vm, .. }
+            | ProxmoxStep::LeavePool { vm, .. }
             | ProxmoxStep::Migrate { vm, .. }
             | ProxmoxStep::ResizeDisk { vm, .. }
+            | ProxmoxStep::SetHaFailback { vm, .. }
             | ProxmoxStep::AddHaResource { vm, .. } => (vec![vm.vmid], Effect::Harmless),
             ProxmoxStep::RemoveHaResource(vmid) => (vec![*vmid], Effect::Harmless),
-            ProxmoxStep::SetHaState { vm, .. } => (vec![vm.vmid], Effect::SetsHaState(vm.vmid)),
+            ProxmoxStep::SetHaState { vm, state } => {
+                (vec![vm.vmid], Effect::SetsHaState(vm.vmid, state))
+            }
             ProxmoxStep::StartVm(vm) => (vec![vm.vmid], Effect::StartsVm),
-            ProxmoxStep::PowerCyclePlainVm(edit) => (edited([&**edit]), Effect::PowerCyclesPlainVm),
+            ProxmoxStep::Relocate(Migration { vm, target, .. }) => {
+                (vec![vm.vmid], Effect::Migrates(vm.vmid, target))
+            }
+            ProxmoxStep::MoveDisk { vm, slot, .. } => {
+                (vec![vm.vmid], Effect::MovesDisk(vm.vmid, slot))
+            }
+            ProxmoxStep::DeleteImage {
+                template: vm,
+                volume,
+            } => (
+                vec![vm.vmid],
+                Effect::RemovesTemplate(vm.vmid, Some(volume)),
+            ),
+            ProxmoxStep::DeleteSeed { volume, .. } => (vec![], Effect::DeletesSeed(volume)),
+            ProxmoxStep::DestroyTemplate(vm) => {
+                (vec![vm.vmid], Effect::RemovesTemplate(vm.vmid, None))
+            }
+            ProxmoxStep::PowerCyclePlainVm(edit) | ProxmoxStep::ShutDownPlainVm(edit) => {
+                (edited([&**edit]), Effect::PowerCyclesPlainVm)
+            }
             ProxmoxStep::StopVm(vm) | ProxmoxStep::DestroyVm(vm) => {
                 (vec![vm.vmid], Effect::RemovesVm(vm.vmid))
             }
@@ -180,7 +215,13 @@ impl<'a> Write<'a> {
                 edit,
                 preconditions,
                 ..
+            }
+            | NodeStep::ShutDown {
+                edit,
+                preconditions,
+                ..
             } => (edited([&**edit]), Effect::Restarts(preconditions.node)),
+            NodeStep::PullInstaller { node, .. } => (vec![], Effect::PullsImage(*node)),
             NodeStep::RetryJoin { node, .. } => (vec![], Effect::RetriesJoin(*node)),
             NodeStep::Reset { node, .. } => (vec![], Effect::Erases(NodeRef::Address(*node))),
         };
@@ -197,6 +238,10 @@ impl<'a> Write<'a> {
             EtcdStep::Bootstrap { edit, recover, .. } => {
                 (edited([&**edit]), Effect::Bootstraps { recovers: *recover })
             }
+            EtcdStep::Defragment(preconditions) => {
+                (vec![], Effect::Defragments(preconditions.node))
+            }
+            EtcdStep::DisarmAlarm { .. } => (vec![], Effect::Harmless),
             EtcdStep::LeaveEtcd(preconditions) => (vec![], Effect::LeavesEtcd(preconditions.node)),
             EtcdStep::RemoveEtcdMember { id, .. } => (vec![], Effect::RemovesEtcdMember(*id)),
         };
@@ -218,8 +263,12 @@ impl<'a> Write<'a> {
             },
             KubernetesStep::Uncordon { node, .. } => Effect::Uncordons(&node.name),
             KubernetesStep::DeleteNode(node) => Effect::DeletesKubeNode(&node.name),
+            KubernetesStep::LabelNode(node, _) => Effect::LabelsKubeNode(&node.name),
             KubernetesStep::ApplyManifests { objects, .. } => Effect::AppliesManifests(objects),
             KubernetesStep::PruneManifests { keys, .. } => Effect::PrunesManifests(keys),
+            KubernetesStep::UnlistManifests { .. } | KubernetesStep::Untaint { .. } => {
+                Effect::Harmless
+            }
         };
         Self {
             layer: Layer::Talos,
@@ -236,14 +285,21 @@ impl<'a> Write<'a> {
             | Effect::Claims { node, .. }
             | Effect::Restarts(node)
             | Effect::RetriesJoin(node)
+            | Effect::PullsImage(node)
+            | Effect::Defragments(node)
             | Effect::LeavesEtcd(node) => Some(NodeRef::Address(node)),
+            Effect::LabelsKubeNode(name) => Some(NodeRef::KubeNode(name)),
             Effect::Drains(target, _) | Effect::Erases(target) => Some(target),
             Effect::Harmless
             | Effect::UnlocksSdn
             | Effect::AppliesSdn(_)
             | Effect::CreatesVm(_)
             | Effect::StartsVm
-            | Effect::SetsHaState(_)
+            | Effect::SetsHaState(..)
+            | Effect::Migrates(..)
+            | Effect::MovesDisk(..)
+            | Effect::RemovesTemplate(..)
+            | Effect::DeletesSeed(_)
             | Effect::PowerCyclesPlainVm
             | Effect::RemovesVm(_)
             | Effect::ChangesHaRule(_)

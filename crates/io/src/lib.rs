@@ -4,3 +4,4 @@ pub mod clients;
 pub mod execute;
 pub mod journal;
 pub mod observe;
+pub mod snapshots;

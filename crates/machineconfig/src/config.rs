@@ -8,16 +8,15 @@ use std::sync::{Arc, OnceLock};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::SecretString;
 use sha2::{Digest, Sha256};
-use zeroize::Zeroizing;
 
 use super::document::{self, Id, LEGACY};
 use super::provenance::{Origin, Place, Redactions};
 use super::redact::Redactor;
 use super::schema::{Decoder, Dialect};
-use super::{Bundle, KubeComponent};
+use super::{Bundle, KubeComponent, digest, former};
 use kedge_base::Version;
 use kedge_base::problem::Problem;
-use kedge_base::yaml::{self, Node, Value};
+use kedge_base::yaml::{self, Flavor, Node};
 
 pub(super) const INSTALL_KIND: &str = "UnattendedInstallConfig";
 pub(super) const INSTALLER_PLACES: [&str; 2] = [
@@ -35,8 +34,12 @@ struct Inner {
     redactions: Arc<Redactions>,
     /// It was read from a node, so nothing tells which of its values came from secrets.
     is_live: bool,
+    /// See `former.rs`.
+    former: Option<Config>,
     // Every pass asks for these.
     normalized: OnceLock<Vec<Node>>,
+    digest: OnceLock<String>,
+    size: OnceLock<usize>,
     identity: OnceLock<BTreeMap<&'static str, String>>,
     versions: OnceLock<BTreeMap<KubeComponent, Version>>,
 }
@@ -48,18 +51,27 @@ impl Config {
             line: problem.line,
             ..Problem::new("is not valid YAML")
         };
-        let documents = yaml::documents(yaml::text(bytes)?).map_err(unquoted)?;
+        let text = yaml::text(bytes)?;
+        // A node holds what kedge refuses in a file, such as bytes that are not text.
+        let documents = yaml::documents_with(text, Flavor::Talos)
+            .or_else(|_| yaml::documents(text))
+            .map_err(unquoted)?;
         for document in &documents {
             document::check_header(document)?;
         }
         if documents.is_empty() {
             return Err(Problem::new("is empty"));
         }
-        Ok(Self(Arc::new(Inner {
-            documents,
-            is_live: true,
-            ..Inner::default()
-        })))
+        let live = |documents, former| {
+            Self(Arc::new(Inner {
+                documents,
+                is_live: true,
+                former,
+                ..Inner::default()
+            }))
+        };
+        let former = former::reading(text, &documents).map(|former| live(former, None));
+        Ok(live(documents, former))
     }
 
     /// A whole config from Git.
@@ -71,6 +83,24 @@ impl Config {
             }
         }
         Self::new(documents, Arc::new(redactions))
+    }
+
+    /// This config as kedge 0.1.0 read its files, if that differs.
+    pub fn former(&self) -> Option<&Self> {
+        self.0.former.as_ref()
+    }
+
+    pub fn with_former(self, former: Option<Self>) -> Self {
+        if former.as_ref().is_none_or(|former| *former == self) {
+            return self;
+        }
+        Self(Arc::new(Inner {
+            documents: self.documents().to_vec(),
+            redactions: self.0.redactions.clone(),
+            is_live: self.0.is_live,
+            former,
+            ..Inner::default()
+        }))
     }
 
     /// How far messages may quote it.
@@ -113,16 +143,44 @@ impl Config {
     /// The documents as Talos would write them back, sorted.
     pub(super) fn normalized(&self) -> &[Node] {
         self.0.normalized.get_or_init(|| {
-            let mut decoder = Decoder::new(Dialect::NEWEST);
-            let decoded: Vec<_> = self
-                .documents()
-                .iter()
-                .map(|document| decoder.document(document))
-                .collect();
-            let mut documents = document::encode_all(&decoded, Dialect::NEWEST);
-            documents.sort_by_cached_key(Id::of);
-            documents
+            let mut normalized = self.normalize();
+            share(&mut normalized, self.documents());
+            normalized
         })
+    }
+
+    fn normalize(&self) -> Vec<Node> {
+        let mut decoder = Decoder::new(Dialect::NEWEST);
+        let decoded: Vec<_> = self
+            .documents()
+            .iter()
+            .map(|document| decoder.document(document))
+            .collect();
+        let mut documents = document::encode_all(&decoded, Dialect::NEWEST);
+        documents.sort_by_cached_key(Id::of);
+        documents
+    }
+
+    /// The same config, with no copy of its own of what `other` has too.
+    pub fn sharing_with(&self, other: &Self) -> Self {
+        let mut documents = self.documents().to_vec();
+        share(&mut documents, other.documents());
+        let former = self
+            .former()
+            .map(|it| it.sharing_with(other.former().unwrap_or(other)));
+        Self(Arc::new(Inner {
+            documents,
+            redactions: self.0.redactions.clone(),
+            is_live: self.0.is_live,
+            former,
+            digest: self.0.digest.clone(),
+            ..Inner::default()
+        }))
+    }
+
+    /// Roughly the bytes of memory that a copy of its own takes.
+    pub fn size(&self) -> usize {
+        *self.0.size.get_or_init(|| yaml::weight(self.documents()))
     }
 
     pub(super) fn edited(&self, edit: impl FnOnce(&mut [Node])) -> Self {
@@ -163,11 +221,9 @@ impl Config {
 
     /// SHA-256 of the normalized documents, so equal for configs that have no differences.
     pub fn digest(&self) -> String {
-        let mut hash = Sha256::new();
-        for document in self.normalized() {
-            feed(&mut hash, document);
-        }
-        hex::encode(hash.finalize())
+        // The normalized documents are not kept for this, since a node that is in sync needs none.
+        let digest = self.0.digest.get_or_init(|| digest::of(&self.normalize()));
+        digest.clone()
     }
 
     pub fn installer_image(&self) -> Option<String> {
@@ -185,11 +241,12 @@ impl Config {
                 *node = Node::string(text.replace(old, new));
             }
         };
-        self.edited(|documents| {
+        let replaced = self.edited(|documents| {
             for document in documents {
                 document.each_scalar(&mut replace);
             }
-        })
+        });
+        replaced.with_former(self.former().map(|former| former.with_replaced(old, new)))
     }
 
     /// None if a selector chooses it.
@@ -247,6 +304,12 @@ impl Config {
 
     pub fn names_etcd_image(&self) -> bool {
         self.first(&["cluster.etcd.image"]).is_some()
+    }
+
+    /// In bytes, unless it is etcd's default.
+    pub fn etcd_quota(&self) -> Option<u64> {
+        let quota = self.first(&["cluster.etcd.extraArgs.quota-backend-bytes"])?;
+        texts(quota).last()?.parse().ok().filter(|bytes| *bytes > 0)
     }
 
     pub fn has_user_volumes(&self) -> bool {
@@ -377,47 +440,12 @@ fn pem_digest(text: &str) -> String {
     format!("sha256:{}", hex::encode(&Sha256::digest(der)[..8]))
 }
 
-fn feed(hash: &mut Sha256, node: &Node) {
-    let sized =
-        |hash: &mut Sha256, tag: &str, length: usize| hash.update(format!("{tag}{length}:"));
-    match &node.value {
-        Value::List(items) => {
-            sized(hash, "list", items.len());
-            for item in items {
-                feed(hash, item);
-            }
+fn share(documents: &mut [Node], others: &[Node]) {
+    let others = BTreeMap::from_iter(others.iter().map(|other| (Id::of(other), other)));
+    for document in documents {
+        if let Some(other) = others.get(&Id::of(document)) {
+            document.share_with(other);
         }
-        Value::Map(map) => {
-            sized(hash, "map", map.len());
-            for (key, node) in map.iter().collect::<BTreeMap<_, _>>() {
-                sized(hash, "key", key.len());
-                hash.update(key);
-                feed(hash, node);
-            }
-        }
-        Value::Scalar(scalar) => {
-            let text = Zeroizing::new(
-                match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
-                    (Some(flag), ..) => flag.to_string(),
-                    (_, Some(int), _) => int.to_string(),
-                    (.., Some(float)) => float.to_string(),
-                    _ => node.as_text().unwrap_or_default().to_owned(),
-                },
-            );
-            sized(hash, &format!("{:?}", scalar.kind()), text.len());
-            hash.update(text.as_bytes());
-        }
-    }
-}
-
-/// Stricter than equality of nodes: `1.0` and `1.00` differ in a field that holds text.
-fn is_verbatim((one, other): (&Node, &Node)) -> bool {
-    match (&one.value, &other.value) {
-        (Value::List(a), Value::List(b)) => a.len() == b.len() && a.iter().zip(b).all(is_verbatim),
-        (Value::Map(a), Value::Map(b)) => {
-            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(is_verbatim)
-        }
-        _ => one == other && one.as_text() == other.as_text(),
     }
 }
 
@@ -426,7 +454,7 @@ impl PartialEq for Config {
         let own = self.documents();
         let others = other.documents();
         Arc::ptr_eq(&self.0, &other.0)
-            || (own.len() == others.len() && own.iter().zip(others).all(is_verbatim))
+            || (own.len() == others.len() && own.iter().zip(others).all(|(a, b)| a.is_verbatim(b)))
             || self.normalized() == other.normalized()
     }
 }

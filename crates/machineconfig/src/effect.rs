@@ -89,22 +89,16 @@ pub(super) fn is_disruptive(place: &str, effect: Effect) -> bool {
 impl Config {
     /// This config, with whatever takes a reboot left as `live` has it.
     pub fn without_reboot(&self, live: &Config, running: Minor) -> Config {
-        let find = |config: &'_ Config, id: &Id| {
-            config
-                .documents()
-                .iter()
-                .find(|it| Id::of(it) == *id)
-                .cloned()
-        };
-        let ids: indexmap::IndexSet<_> = self
-            .documents()
-            .iter()
-            .chain(live.documents())
-            .map(Id::of)
-            .collect();
-        let document = |id: &Id| {
+        let mut pairs = indexmap::IndexMap::<Id, [Option<Node>; 2]>::new();
+        for (side, config) in [self, live].into_iter().enumerate() {
+            for document in config.documents() {
+                pairs.entry(Id::of(document)).or_default()[side]
+                    .get_or_insert_with(|| document.clone());
+            }
+        }
+        let document = |(id, [wanted, live]): (Id, [Option<Node>; 2])| {
             let place = if id.kind() == LEGACY { "" } else { id.kind() };
-            match (find(live, id), find(self, id)) {
+            match (live, wanted) {
                 (Some(live), Some(wanted)) => live_part(place, Some(&live), Some(&wanted), running),
                 // Half of a document would not be valid.
                 (live, wanted) => {
@@ -112,7 +106,7 @@ impl Config {
                         .iter()
                         .chain(&wanted)
                         .filter_map(Node::as_map)
-                        .flat_map(Map::keys);
+                        .flat_map(|map| map.keys());
                     let mut effects =
                         keys.map(|key| effect(&format!("{place}.{key}"), live.is_none(), running));
                     if effects.any(|effect| effect == Effect::Reboot) {
@@ -123,7 +117,7 @@ impl Config {
                 }
             }
         };
-        let documents: Vec<_> = ids.iter().filter_map(document).collect();
+        let documents: Vec<_> = pairs.into_iter().filter_map(document).collect();
         Config::from_documents(documents)
     }
 }
@@ -147,7 +141,7 @@ fn live_part(
         };
     }
     let mut merged = Map::new();
-    for key in sides().filter_map(Node::as_map).flat_map(Map::keys) {
+    for key in sides().filter_map(Node::as_map).flat_map(|map| map.keys()) {
         let inner = if place.is_empty() {
             key.clone()
         } else {
@@ -165,7 +159,7 @@ fn live_part(
             wanted
         };
         return side
-            .filter(|side| side.as_map().is_some_and(Map::is_empty))
+            .filter(|side| side.as_map().is_some_and(|map| map.is_empty()))
             .cloned();
     }
     Some(Node {

@@ -133,7 +133,8 @@ impl Values<'_> {
                 }
             }
             (Value::List(under), Value::List(items)) => {
-                under.resize(under.len().max(items.len()), Node::null());
+                let length = under.len().max(items.len());
+                under.resize(length, Node::null());
                 for (under, item) in under.iter_mut().zip(items) {
                     self.overlay(under, item);
                 }
@@ -148,7 +149,7 @@ impl Values<'_> {
                 under.value = if let Value::Map(_) = shape {
                     Value::Map(yaml::Map::new())
                 } else {
-                    Value::List(Vec::new())
+                    Value::List(Default::default())
                 };
                 self.overlay(under, part);
             }

@@ -54,12 +54,28 @@ impl Inputs {
     pub(super) fn dialect(&self) -> Dialect {
         Dialect::for_contract(self.talos.minor(), self.contract)
     }
+
+    /// Without the node's name and address, if they cannot show in its config. Nodes that are left
+    /// with the same inputs and patches can then share one.
+    pub fn anonymous(&self, patches: &[&Patch]) -> Option<Self> {
+        let vip_depends_on_address = self.role == Role::ControlPlane && !self.has_boot_address;
+        if self.is_metal || vip_depends_on_address || patches.iter().any(|it| it.names_its_node()) {
+            return None;
+        }
+        Some(Self {
+            node_name: String::new(),
+            node_address: None,
+            ..self.clone()
+        })
+    }
 }
 
 #[derive(Debug, Clone)]
 pub struct Rendered {
     pub config: Config,
     pub warnings: Vec<Problem>,
+    /// The installer as the patches left it, before kedge set its own.
+    pub patched_installer: Option<String>,
 }
 
 /// Generates a config, or takes `base`; applies the patches in order; adds the VIP and the
@@ -73,12 +89,18 @@ pub fn render(
     patches: &[&Patch],
     secrets: &BTreeMap<String, SecretString>,
 ) -> Result<Rendered, Problems> {
-    let (rendered, overridden) = render_overriding(inputs, bundle, base, patches, secrets)?;
-    if overridden.is_empty() {
-        Ok(rendered)
-    } else {
-        Err(Problems(overridden))
+    let (mut rendered, overridden) = render_overriding(inputs, bundle, base, patches, secrets)?;
+    if !overridden.is_empty() {
+        return Err(Problems(overridden));
     }
+    let former_base = base.and_then(Config::former);
+    if former_base.is_some() || patches.iter().any(|patch| patch.former().is_some()) {
+        let patches = Vec::from_iter(patches.iter().map(|it| it.former().unwrap_or(it)));
+        let former = render_overriding(inputs, bundle, former_base.or(base), &patches, secrets);
+        let former = former.ok().map(|(former, _)| former.config);
+        rendered.config = rendered.config.with_former(former);
+    }
+    Ok(rendered)
 }
 
 /// Where a patch's setting conflicts with kedge's own, this takes kedge's and lists the other,
@@ -129,10 +151,13 @@ pub fn render_overriding(
 
     let documents = draft.encoded();
     validate::config(&documents, inputs, &applied)?;
+    let refused = validate::refused_by_kubernetes(&documents, inputs, &applied);
+    draft.warnings.extend(refused);
     Ok((
         Rendered {
             config: Config::new(documents, Arc::new(redactions)),
             warnings: draft.warnings,
+            patched_installer: Config::from_documents(patched).installer_image(),
         },
         overridden,
     ))

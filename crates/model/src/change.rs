@@ -21,13 +21,27 @@ pub enum Action {
     Upgrade,
     /// One drain and reboot for everything that is due on a node.
     Roll,
+    /// One that a person has asked for.
+    Reboot,
     Replace,
     Remove,
+    /// Deletes some of the objects of a component that stays.
+    Prune,
     Snapshot,
-    /// Puts back a component's objects that were edited or deleted.
+    /// Gives back the free space in etcd's database.
+    Defragment,
+    /// Puts back a component's objects that were edited or deleted, or power-cycles a sick worker.
     Repair,
     /// Separates VMs that share a host against a rule.
     Separate,
+    /// Says in a Node's labels where its VM runs.
+    Label,
+    /// Takes a VM off a host that is in maintenance, or back to it.
+    Migrate,
+    /// Shuts down a VM that cannot leave such a host.
+    Stop,
+    /// Moves a VM's disks to another storage.
+    Move,
     /// Marks what someone else built as kedge's, or takes the marks off.
     Adopt,
     Release,

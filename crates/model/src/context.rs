@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, ChangeKey, Countdown, Flapping, Object, Policy, Wait};
+use super::{Blocker, Cause, ChangeKey, Countdown, Flapping, NoLease, Object, Policy, VmId, Wait};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 
@@ -29,6 +29,7 @@ pub struct PlanContext<'a> {
     /// Since when a task of Proxmox's has had each of these without a break, by the steady clock.
     pub busy_since: &'a BTreeMap<Object, Time>,
     pub snapshots: SnapshotHistory,
+    pub fleet: &'a crate::Fleet,
     /// Something on this machine says that etcd has run with the cluster's secrets bundle.
     pub was_bootstrapped: bool,
 }
@@ -49,7 +50,16 @@ pub struct RunOptions {
     pub allow_destructive: bool,
     pub approved: BTreeSet<String>,
     pub ignore_window: bool,
+    /// The approvals that pass the window.
+    pub urgent: BTreeSet<String>,
+    pub orders: crate::Orders,
+    /// A command carries out its orders, and leaves the other changes alone.
+    pub orders_only: bool,
     pub paused: bool,
+    /// The cluster that is being planned, if it has a pause of its own.
+    pub paused_cluster: Option<String>,
+    /// Why this process is not the one writer.
+    pub no_lease: Option<NoLease>,
     pub observe_only: bool,
     /// Changes with each resume, which earns whatever has failed a fresh try.
     pub resumed: Option<Time>,
@@ -59,6 +69,8 @@ pub struct RunOptions {
     pub bootstrapped: BTreeSet<String>,
     /// Rebuild lost control planes and recover etcd from a snapshot.
     pub restore: bool,
+    /// The control planes whose etcd data a restore may erase, each by its change's id.
+    pub discards: Option<BTreeSet<String>>,
     /// The cluster whose orphans are to be destroyed.
     pub destroy: Option<String>,
     /// Mark running clusters that someone else built.
@@ -96,9 +108,59 @@ pub struct CarriedState {
     /// The digest of each bootstrap object when nothing was last to be done about it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub manifests: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "crate::FleetRecord::is_empty")]
+    pub fleet: crate::FleetRecord,
+    /// The VMs that kedge has stopped for maintenance. No mark can be read while their host is down.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub stopped_vms: BTreeSet<VmId>,
+    /// The hosts in maintenance that have been seen empty, so that a VM which comes there is drift.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub emptied_hosts: BTreeSet<String>,
+    /// The worker that is the first to get a change, and a digest of that change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_worker: Option<(String, String)>,
+    /// The digests of the changes on which a worker has come back healthy.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub proven: BTreeSet<String>,
+    /// The nodes of the present rollout that have been claimed, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub turns: BTreeMap<String, Turn>,
+    /// The image storage may hold a seed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_seeds: bool,
+    /// The nodes whose replacement has begun, until their fresh VMs have joined. The mark that says
+    /// so goes with the old VM.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub replacing: BTreeMap<String, crate::Chore>,
 }
 
-/// A node that a rollout has left unhealthy. Its mark says so too, but goes when its VM does.
+/// One node's time in a rollout, from which the time left is estimated.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Turn {
+    /// None if it was not seen from its start, or has stood still.
+    Since(Option<Time>),
+    /// In seconds.
+    Took(Option<u64>),
+}
+
+impl CarriedState {
+    /// The median of the turns that were timed.
+    pub fn typical_turn(&self) -> Option<Duration> {
+        let mut lengths = Vec::from_iter(self.turns.values().filter_map(|turn| match turn {
+            Turn::Took(seconds) => *seconds,
+            Turn::Since(_) => None,
+        }));
+        lengths.sort();
+        lengths
+            .get(lengths.len() / 2)
+            .copied()
+            .map(Duration::from_secs)
+    }
+}
+
+/// A node that a rollout has left unhealthy, or has halted at. Its mark says so too, but goes when
+/// its VM does.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BrokenNode {
     pub node: String,

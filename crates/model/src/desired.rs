@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
-    Component, MachineId, Minor, Pin, Policy, Replicas, Role, Rule, Scope, Sdn, Version, VmSpec,
+    Component, InputFile, MachineId, Minor, Pin, Policy, Replicas, Role, Rule, Scope, Sdn, Version,
+    VmSpec,
 };
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -80,6 +81,8 @@ pub struct ProxmoxSpec {
     pub image_storage: String,
     /// How much memory its VMs may be given, as a multiple of what a host has.
     pub overcommit: f64,
+    /// The hosts to empty, and to keep empty.
+    pub maintenance: BTreeSet<String>,
     pub sdn: Sdn,
     pub ceph_pools: BTreeMap<String, CephPool>,
     /// The plain VMs, and the rules among them.
@@ -136,6 +139,8 @@ pub struct Cluster {
     /// When each of the bundle's CAs expires.
     pub expiries: Vec<(&'static str, Time)>,
     pub kubernetes: Version,
+    /// With it, each VM's Node gets the topology labels.
+    pub topology_region: Option<String>,
     pub network: Network,
     /// HA keeps the VMs of each role on different hosts.
     pub keeps_roles_apart: bool,
@@ -144,6 +149,8 @@ pub struct Cluster {
     pub nodes: Vec<NodeSpec>,
     /// Each after those that it needs.
     pub components: Vec<Component>,
+    /// By path. Empty in a site of one cluster, which shares nothing.
+    pub files: BTreeMap<String, InputFile>,
     pub policy: Policy,
 }
 

@@ -73,11 +73,25 @@ pub enum EventKind {
         kind: FindingKind,
         problem: Problem,
     },
-    Paused,
+    Paused {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
     Resumed,
+    /// This daemon has become the one that writes.
+    Leading,
+    Standby {
+        leader: String,
+    },
     Reloaded,
     Approved {
         id: String,
+    },
+    Ordered {
+        chore: crate::Chore,
+        nodes: Vec<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        cancelled: bool,
     },
 }
 

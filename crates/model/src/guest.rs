@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{LiveVm, Object, Properties, SchematicChoice, Settings, VmId, digest, family};
 
-/// What is left out stays as the template, or a person, set it.
+/// What Git has never declared stays as the template, or a person, set it.
 #[derive(Debug, Clone)]
 pub struct VmSpec {
     pub name: String,
@@ -31,6 +31,11 @@ pub struct VmSpec {
     pub ha: bool,
     /// It is declared in an encrypted file, so the values of its settings are not shown.
     pub is_secret: bool,
+    pub is_talos: bool,
+    /// It is a node whose image has the guest agent, or of which Git does not tell.
+    pub may_need_agent: bool,
+    pub user_data: Option<Arc<crate::UserData>>,
+    pub needs: Vec<crate::NeededVm>,
 }
 
 /// What a new VM starts from.
@@ -76,7 +81,7 @@ pub struct Download {
 pub struct HostNeeds<'a> {
     pub vcpus: Option<u32>,
     pub memory_mib: Option<u64>,
-    /// Each NIC's bridge, and its MTU if Git sets one.
+    /// Each NIC's bridge, and its MTU if it has one that Proxmox heeds.
     pub nics: Vec<(&'a str, Option<u32>)>,
     pub pci_mappings: Vec<&'a str>,
 }
@@ -130,6 +135,8 @@ impl VmSpec {
             let live = |field| vm?.active.get(slot)?.get(field);
             let mtu = self.settings[slot].get("mtu");
             let is_new = live("bridge") != Some(bridge) || (mtu.is_some() && live("mtu") != mtu);
+            let model = self.settings[slot].get("model").or(live("model"));
+            let mtu = mtu.filter(|_| model.is_none_or(|model| model == "virtio"));
             is_new.then(|| (bridge, mtu.and_then(|mtu| mtu.parse().ok())))
         })
     }
@@ -158,6 +165,35 @@ impl VmSpec {
 
     pub fn kept_disks(&self) -> impl Iterator<Item = (&String, &Disk)> {
         self.disks.iter().filter(|(_, disk)| disk.retain)
+    }
+
+    /// Its `storage` has changed in Git, or a move that kedge began is not over.
+    pub fn is_changing_storage(&self, vm: &LiveVm) -> bool {
+        let (storage, is_begun) = match (&vm.mark, &vm.plain_mark) {
+            (Some(mark), _) => (&mark.storage, mark.moving_disks),
+            (None, Some(mark)) => (&mark.storage, mark.moving_disks),
+            (None, None) => return false,
+        };
+        is_begun || *storage != self.storage
+    }
+
+    /// The data disks that the VM owns, and that are not on the storage which Git gives them.
+    pub fn misplaced_disks<'a>(
+        &'a self,
+        vm: &'a LiveVm,
+    ) -> impl Iterator<Item = (&'a String, &'a Disk)> {
+        self.disks.iter().filter(|(slot, disk)| {
+            vm.active.get(*slot).is_some_and(|live| {
+                !disk.retain
+                    && live.owner() == Some(vm.vmid)
+                    && live.get("media") != Some("cdrom")
+                    && live.storage() != Some(&disk.storage)
+            })
+        })
+    }
+
+    pub fn has_disks_to_move(&self, vm: &LiveVm) -> bool {
+        self.is_changing_storage(vm) || self.misplaced_disks(vm).next().is_some()
     }
 
     /// The boot disk's first.

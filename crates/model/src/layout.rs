@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Role, VmId};
+use super::{HostMaintenance, Role, VmId};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +20,9 @@ pub struct HostLayout {
     pub name: String,
     pub online: bool,
     pub vms: Vec<VmLayout>,
+    /// Only while Git lists it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<HostMaintenance>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::ObjectId;
+
 #[derive(Debug, Clone, Default)]
 pub struct Manifests {
     /// From Talos 1.13, a ConfigMap lists the objects that came from manifests.
@@ -16,6 +18,8 @@ pub struct Manifests {
     pub differences: Vec<(BootstrapObject, ManifestDifference)>,
     /// What the inventory lists, no manifest holds any more, and nobody else has taken over.
     pub unrendered: Vec<InventoryKey>,
+    /// The same, for what a component or a Helm release has taken over.
+    pub taken_over: Vec<InventoryKey>,
 }
 
 /// `NAMESPACE_NAME_GROUP_KIND`, as Talos lists an object in its inventory.
@@ -62,6 +66,11 @@ impl InventoryKey {
             group: group.into(),
             kind: kind.into(),
         })
+    }
+
+    pub fn is(&self, id: &ObjectId) -> bool {
+        (&*self.group, &self.kind, &self.name) == (id.group(), &id.kind, &id.name)
+            && (self.namespace.is_empty() || self.namespace == id.namespace)
     }
 
     /// Deleting it loses what no manifest can bring back.

@@ -3,13 +3,15 @@
 //! A mark is one line, `kedge {JSON}`, in a VM's description or an HA entry's comment. This is a
 //! stored format: add fields with defaults, and never change what one means.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Image, LiveVm, MachineId, Minor, NodeSpec, Role, Version, VmId};
+use super::{
+    Chore, Cluster, Evacuation, Image, LiveVm, MachineId, Minor, NodeSpec, PAUSED_BY_CALL,
+    RepairRecord, Role, SettingNames, TrialMark, Version, VmId,
+};
 use kedge_base::Time;
 
 pub const MARK_FORMAT: u32 = 1;
@@ -40,6 +42,9 @@ pub struct Mark {
     /// The slots of the data disks that Git declares.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<String>,
+    /// The VM's settings that Git has set. One that Git drops stays here until it is undone.
+    #[serde(default, skip_serializing_if = "SettingNames::is_empty")]
+    pub declared: SettingNames,
     pub endpoint: String,
     /// The secrets bundle's fingerprint.
     pub secrets: String,
@@ -67,6 +72,13 @@ pub struct Mark {
     /// The boot in which kedge grew a disk. Talos uses the room only after the next one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grown_in: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evacuation: Option<Evacuation>,
+    /// Some of its disks may have left `storage`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moving_disks: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<RepairRecord>,
     /// Removal is past the point of return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
@@ -99,6 +111,7 @@ impl Mark {
                 .map(|guest| guest.storage.clone())
                 .unwrap_or_default(),
             disks: Vec::new(),
+            declared: SettingNames::new(),
             endpoint: cluster.network.endpoint.clone(),
             secrets: cluster.bundle_fingerprint.clone(),
             contract: cluster.contract,
@@ -111,6 +124,9 @@ impl Mark {
             unverified: None,
             halt: None,
             grown_in: None,
+            evacuation: None,
+            moving_disks: false,
+            repair: None,
             leaving: false,
             adopted: None,
             serial: None,
@@ -164,6 +180,15 @@ impl LiveVm {
         let attempt = self.mark.as_ref()?.claim.as_ref()?.attempt.as_ref()?;
         (attempt.kind == RestartKind::PowerCycle).then_some(&attempt.cold_start)
     }
+
+    /// kedge pauses a node that does not answer, before it cuts its power.
+    pub fn is_paused_for_stop(&self) -> bool {
+        let mark = self.mark.as_ref().filter(|mark| mark.halt.is_none());
+        self.paused.as_deref() == Some(PAUSED_BY_CALL)
+            && mark
+                .and_then(|mark| mark.claim.as_ref())
+                .is_some_and(Claim::cuts_power)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,16 +212,27 @@ pub struct PlainMark {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<String>,
     /// As in a node's mark.
+    #[serde(default, skip_serializing_if = "SettingNames::is_empty")]
+    pub declared: SettingNames,
+    /// As in a node's mark.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub cloud_init: String,
     /// It has been seen to run, so someone may have stopped it on purpose.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_run: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evacuation: Option<Evacuation>,
+    /// Some of its disks may have left `storage`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moving_disks: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<PowerCycleAttempt>,
     /// The VM's own `hotplug`, while kedge has taken NICs out of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hotplug: Option<String>,
+    /// Only if it was made with user data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<crate::SeedRecord>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -226,10 +262,6 @@ pub struct PowerCycleAttempt {
 pub struct ColdStart {
     /// A digest of the hardware that Git declared.
     pub hardware: String,
-    /// What the VM last ran with, for each key that has been written since. None if it lacked the
-    /// key.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub replaced: BTreeMap<String, Option<String>>,
     /// kedge is taking the VM out of HA's error state, so `disabled` is no person's hold.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub resets_ha: bool,
@@ -251,8 +283,12 @@ impl PlainMark {
             vmid,
             storage: storage.to_owned(),
             disks: Vec::new(),
+            declared: SettingNames::new(),
             cloud_init: String::new(),
             has_run: false,
+            seed: None,
+            evacuation: None,
+            moving_disks: false,
             restart: None,
             hotplug: None,
         }
@@ -328,11 +364,26 @@ pub struct Claim {
     /// The pods without a controller that a removal's consent named.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
+    #[serde(default, skip_serializing_if = "TrialMark::is_empty")]
+    pub trial: TrialMark,
+    /// What it is for, if not for a change in Git.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chore: Option<Chore>,
 }
 
 impl Claim {
     pub fn is_for_removal(&self) -> bool {
         self.target == REMOVAL_TARGET
+    }
+
+    /// A chore meant to stop a node that did not answer, and nothing shows that it has.
+    pub fn is_stop_unseen(&self) -> bool {
+        self.chore.is_some() && self.cuts_power()
+    }
+
+    fn cuts_power(&self) -> bool {
+        let is_blind = |it: &Attempt| it.kind == RestartKind::PowerCycle && it.boot_id.is_none();
+        (self.attempt.as_ref()).is_some_and(|it| is_blind(it) && !it.was_off)
     }
 }
 
@@ -347,6 +398,8 @@ pub struct Unverified {
     pub needs_ready: bool,
     /// It was unhealthy already, so its staying so says nothing against the config.
     pub was_unhealthy: bool,
+    #[serde(default, skip_serializing_if = "TrialMark::is_empty")]
+    pub trial: TrialMark,
     /// As in a claim.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generation: Option<String>,
@@ -385,6 +438,9 @@ pub struct Attempt {
     /// The cloud-init settings that a power cycle brings in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud_init: Option<String>,
+    /// A chore has seen the VM stopped. No boot id tells that of a node that does not answer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_off: bool,
     #[serde(default, skip_serializing_if = "ColdStart::is_empty")]
     pub cold_start: ColdStart,
 }

@@ -6,8 +6,8 @@ use std::fmt;
 use std::net::Ipv4Addr;
 
 use super::{
-    ComponentMark, Image, LiveComponent, LiveVm, Manifests, Mark, Minor, ProxmoxState, Version,
-    VmId,
+    AttachedVolume, ComponentMark, Image, LiveComponent, LiveVm, Manifests, Mark, Minor,
+    ProxmoxState, Topology, Version, VmId,
 };
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -55,6 +55,9 @@ pub struct Observed {
     pub leases: BTreeMap<VmId, Ipv4Addr>,
     /// Where a control plane of this cluster answers, although none of its VMs exists.
     pub runs_elsewhere: Option<Ipv4Addr>,
+    /// Whether S3 has a snapshot of it. Absent also if something else tells that it has run, since
+    /// S3 is not asked then.
+    pub snapshot_in_s3: Seen<()>,
     pub etcd: Seen<Etcd>,
     pub kubernetes: Seen<KubernetesState>,
     /// Absent while a control plane is down or being changed, since they are not read then.
@@ -211,8 +214,16 @@ pub enum LocalEtcd {
         learner: bool,
         /// Of etcd itself.
         version: Option<Minor>,
+        size: EtcdSize,
     },
     Unhealthy(String),
+}
+
+/// Of one member's database, in bytes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct EtcdSize {
+    pub file: u64,
+    pub in_use: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -237,6 +248,8 @@ pub struct KubernetesState {
     pub static_pods: Vec<StaticPod>,
     /// The user's checks that fail, by position, with what was found.
     pub failing_checks: Vec<(usize, String)>,
+    /// Those that pass only because they match no object.
+    pub empty_checks: Vec<usize>,
     /// The APIs that hold objects, and that Git's version no longer serves.
     pub removed_apis_in_use: Vec<&'static str>,
     pub marks: BTreeMap<String, Result<ComponentMark, Problem>>,
@@ -251,6 +264,9 @@ pub struct KubeNode {
     /// Its kubelet has stopped reporting.
     pub is_unreachable: bool,
     pub registered: Option<Time>,
+    /// When its `Ready` condition last changed, and was last reported, by its own clock.
+    pub ready_since: Option<Time>,
+    pub heartbeat: Option<Time>,
     /// A CNI has left its condition on it.
     pub has_had_cni: bool,
     pub boot_id: String,
@@ -258,11 +274,16 @@ pub struct KubeNode {
     pub system_uuid: String,
     pub kubelet: Option<Version>,
     pub cordoned: bool,
+    /// It has kedge's taint for nodes that are yet to roll.
+    pub has_soft_taint: bool,
     pub cordon_annotation: Option<CordonAnnotation>,
     /// Bare metal has no VM to carry it.
     pub mark: Option<Box<Mark>>,
     /// Read only for a node that kedge has cordoned, or that a plan asks about.
     pub pods: Option<Vec<Pod>>,
+    /// Read only for a node that kedge has cordoned.
+    pub volumes: Vec<AttachedVolume>,
+    pub topology: Topology,
 }
 
 /// The annotation that is written together with kedge's cordon. A stored format, like the marks.
@@ -290,6 +311,8 @@ pub struct Pod {
     pub terminating: bool,
     pub is_finished: bool,
     pub owner: PodOwner,
+    /// The volume claims that it uses, as `namespace/name`.
+    pub claims: Vec<String>,
 }
 
 /// What would make a pod again.

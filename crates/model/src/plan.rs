@@ -7,13 +7,16 @@ use kedge_base::Time;
 use kedge_base::problem::Problem;
 use serde::{Deserialize, Serialize};
 
-use crate::{CarriedState, Change, Layout, Next, Object, Role, Version, VmId, Wait};
+use crate::{CarriedState, Change, Layout, Next, Object, Role, Standing, Version, VmId, Wait};
 
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
     /// Proxmox could not be read, so nothing else is known.
     pub proxmox_unreachable: bool,
     pub changes: Vec<Change>,
+    /// Images to fetch ahead. They only save time, and are not listed.
+    pub pulls: Vec<Change>,
+    pub rollout: Option<RolloutProgress>,
     pub findings: Vec<Finding>,
     /// A digest of what Git wants of each object.
     pub targets: BTreeMap<Object, String>,
@@ -31,7 +34,13 @@ pub struct Plan {
     pub is_unhealthy: bool,
     /// The Nodes whose pods this plan would name, had they been read.
     pub unread_pods: BTreeSet<String>,
+    /// By node.
+    pub orders: BTreeMap<String, crate::OrderNews>,
     pub nodes: Vec<NodeSummary>,
+    pub versions: Vec<VersionSummary>,
+    /// How many clusters come before this one.
+    pub stage: usize,
+    pub standing: Standing,
     pub layout: Option<Layout>,
     /// When a grace time ends, a window opens or a snapshot falls due, however long the interval
     /// is.
@@ -81,6 +90,37 @@ pub struct NodeSummary {
     pub kubelet: Option<Version>,
 }
 
+/// How far the reboots of a cluster's nodes have got.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutProgress {
+    pub done: usize,
+    pub total: usize,
+    /// None until a node has been timed, and while the rollout stands still.
+    pub seconds_left: Option<u64>,
+}
+
+impl std::fmt::Display for RolloutProgress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let nodes = if self.total == 1 { "node" } else { "nodes" };
+        write!(f, "{} of {} {nodes} done", self.done, self.total)?;
+        let Some(seconds) = self.seconds_left else {
+            return Ok(());
+        };
+        let left = std::time::Duration::from_mins(seconds.div_ceil(60).max(1));
+        write!(f, ", about {} left", humantime::format_duration(left))
+    }
+}
+
+/// Of Talos, Kubernetes or a chart.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VersionSummary {
+    pub name: String,
+    pub wanted: String,
+    /// Several during an upgrade, and none if it is not installed or cannot be read.
+    pub running: Vec<String>,
+}
+
 impl NodeSummary {
     /// Such as `rolling (draining)`.
     pub fn state_and_phase(&self) -> String {
@@ -108,12 +148,14 @@ impl Plan {
     /// Adds what one planner has returned. Its changes queue behind those that are listed already.
     pub fn append(&mut self, part: Self) {
         self.changes.extend(part.changes);
+        self.pulls.extend(part.pulls);
         self.findings.extend(part.findings);
         self.targets.extend(part.targets);
         self.unread.extend(part.unread);
         self.busy.extend(part.busy);
         self.halts.extend(part.halts);
         self.unread_pods.extend(part.unread_pods);
+        self.orders.extend(part.orders);
         self.nodes.extend(part.nodes);
         self.is_unhealthy |= part.is_unhealthy;
     }
@@ -141,6 +183,12 @@ impl Plan {
 
     pub fn has(&self, kind: FindingKind) -> bool {
         self.findings.iter().any(|finding| finding.kind == kind)
+    }
+
+    pub fn waits_on_clusters(&self) -> impl Iterator<Item = &crate::OtherCluster> {
+        self.changes
+            .iter()
+            .filter_map(|change| change.wait()?.on_cluster())
     }
 
     pub fn has_errors(&self) -> bool {

@@ -30,6 +30,10 @@ impl Schedule {
                 "expected five fields: minute, hour, day of month, month and weekday".into(),
             );
         };
+        let malformed = || format!("`{text}` has a field that is malformed or out of range");
+        if ![minute, hour, day, month].into_iter().all(is_one_field) {
+            return Err(malformed());
+        }
         let weekdays =
             weekdays(weekday).ok_or_else(|| format!("`{weekday}` is not a weekday from 0 to 7"))?;
         let day_fields = if day.starts_with('*') || weekday.starts_with('*') {
@@ -41,7 +45,7 @@ impl Schedule {
             .into_iter()
             .map(|(day, weekdays)| format!("0 {minute} {hour} {day} {month} {weekdays}").parse())
             .collect::<Result<_, _>>()
-            .map_err(|_| format!("`{text}` has a field that is malformed or out of range"))?;
+            .map_err(|_| malformed())?;
         let schedule = Self { alternatives, zone };
         match schedule.next_after(Time::UNIX_EPOCH) {
             Some(_) => Ok(schedule),
@@ -81,6 +85,22 @@ impl Window {
         let opening = self.start.next_after(now)?.with_timezone(&self.start.zone);
         Some(opening.format("%a %Y-%m-%d %H:%M %Z").to_string())
     }
+}
+
+/// The crate needs no space between two fields and allows one within a field, so it would read
+/// `7*` as two, and `0 -5` as one.
+fn is_one_field(field: &str) -> bool {
+    let is_all = |text: &str, is_wanted: fn(&u8) -> bool| {
+        !text.is_empty() && text.as_bytes().iter().all(is_wanted)
+    };
+    let is_number = |text: &str| is_all(text, u8::is_ascii_digit);
+    field.split(',').all(|part| {
+        let (range, step) = part.split_once('/').unwrap_or((part, "1"));
+        let mut ends = range.splitn(2, '-');
+        is_number(step)
+            && (["*", "?"].contains(&range)
+                || ends.all(|end| is_number(end) || is_all(end, u8::is_ascii_alphabetic)))
+    })
 }
 
 /// Spells crontab's weekdays out by name, on which both conventions agree.

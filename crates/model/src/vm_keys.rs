@@ -98,6 +98,7 @@ const KEYS: &[VmKey] = &[
     cold("kvm").default("1"),
     cold("numa").fields("").default("0"),
     cold("rng").fields("source"),
+    cold("scsihw").default("lsi"),
     cold("smbios").fields("").free_text(),
     cold("tablet").default("1"),
     cold("usb").fields("host"),

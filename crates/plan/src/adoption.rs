@@ -166,6 +166,7 @@ fn step(view: &ClusterView, nodes: &[Found], entries: HaComments) -> Next {
                 let cloud_init = settings::booted_text(vm_diff.guest, vm_diff.vm);
                 let mark = Mark {
                     disks: vm_diff.slots(),
+                    declared: vm_diff.declared(),
                     cloud_init,
                     ..mark
                 };

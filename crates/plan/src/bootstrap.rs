@@ -38,8 +38,10 @@ impl EtcdState {
             .filter_map(|(_, status)| status.ours())
             .chain(removed)
             .collect();
-        // With every VM gone, only a state directory knows, or the person who holds a snapshot.
-        let is_remembered = context.options.restore || context.was_bootstrapped;
+        // With every VM gone, only a state directory or S3 knows, or the person who holds a snapshot.
+        let is_remembered = context.options.restore
+            || context.was_bootstrapped
+            || observed.snapshot_in_s3.known().is_some();
         if !is_remembered && !nodes.iter().any(|node| proves_bootstrap(node)) {
             return Self::NotBootstrapped;
         }
@@ -65,6 +67,12 @@ fn proves_bootstrap(node: &ManagedNode) -> bool {
         Some(Bootstrap::Bootstrapped | Bootstrap::Restoring { .. })
     );
     is_recorded || node.has_joined() || (!node.is_control_plane() && node.talos().is_some())
+}
+
+/// Other than what a restore under way has given it.
+pub fn has_old_data(node: &ManagedNode) -> bool {
+    let is_restored = matches!(node.mark.bootstrap, Some(Bootstrap::Restoring { .. }));
+    may_have_data(node) && !is_restored
 }
 
 fn may_have_data(node: &ManagedNode) -> bool {
@@ -176,9 +184,14 @@ pub fn plan(view: &ClusterView) -> Plan {
         EtcdState::Unavailable => return plan,
         EtcdState::DataLost if view.context.options.restore => bootstrap(view, true),
         EtcdState::DataLost => {
-            let problem = Problem::new(
-                "this cluster was bootstrapped before, and no control plane has its data any more",
-            );
+            let problem = Problem::new(match view.observed.snapshot_in_s3 {
+                Seen::Known(()) => {
+                    "S3 has snapshots of this cluster, and no control plane has its data any more"
+                }
+                _ => {
+                    "this cluster was bootstrapped before, and no control plane has its data any more"
+                }
+            });
             let hint = format!(
                 "pause any daemon and run `kedge restore {}`, or give a new cluster a new secrets bundle",
                 cluster.name
@@ -200,19 +213,24 @@ pub fn plan(view: &ClusterView) -> Plan {
     plan
 }
 
-/// Bare metal has nothing that would remember a bootstrap through the loss of both etcd and the
-/// journal.
+/// A bootstrap needs a person wherever the record of an earlier one could be missed.
 fn approval(view: &ClusterView) -> Option<Approval> {
     let cluster = view.cluster;
-    if view.etcd_state != EtcdState::NotBootstrapped || cluster.guests().next().is_some() {
+    if view.etcd_state != EtcdState::NotBootstrapped {
         return None;
     }
+    let why = match &view.observed.snapshot_in_s3 {
+        Seen::Unknown(why) => format!(
+            "this cluster may have run before, since its snapshots cannot be listed ({})",
+            why.message
+        ),
+        _ if cluster.guests().next().is_none() => {
+            "no VM's mark can tell that this cluster has never been bootstrapped".into()
+        }
+        _ => return None,
+    };
     let approval = Approval::new([&cluster.name, "bootstrap", &cluster.bundle_fingerprint]);
-    Some(
-        approval
-            .required_because("no VM's mark can tell that this cluster has never been bootstrapped")
-            .skipping_window(),
-    )
+    Some(approval.required_because(why).skipping_window())
 }
 
 /// With `recover`, from a snapshot.

@@ -5,8 +5,10 @@
 //! while another node is claimed, and `check_can_spare` is asked again before each step that takes
 //! a healthy node down. The guard asks the same in its own way.
 
+use kedge_base::problem::Problem;
 use kedge_model::{
-    HaState, Health, LocalEtcd, Operator, Preconditions, Progress, Queued, Role, Unhealthy, Wait,
+    FindingKind, HaState, Health, KubeNode, LocalEtcd, Object, Operator, Plan, Preconditions,
+    Progress, Queued, Role, Unhealthy, VmSummary, Wait,
 };
 
 use crate::guest::VmStatus;
@@ -68,6 +70,9 @@ impl<'a> ClusterView<'a> {
     /// The cluster can do without this node now. Asked again at each step of a drain, since a peer
     /// can fail meanwhile.
     pub fn check_can_spare(&self, node: &ManagedNode) -> Result<(), Wait> {
+        if self.is_rolled_beside_others(node) {
+            return self.check_room_for_worker(Some(node));
+        }
         self.check_vms_are_readable()?;
         if let Some(peer) = self.unverified_node(Some(node)) {
             return Err(Health::PeerUnverified(peer.name().to_owned()).into());
@@ -75,6 +80,7 @@ impl<'a> ClusterView<'a> {
         self.check_other_control_planes_are_voters(node)?;
         self.check_etcd_is_healthy(node)?;
         self.check_peers_are_healthy(node)?;
+        self.check_no_peer_is_being_replaced(node)?;
         self.check_other_kube_nodes_are_ready(node)?;
         self.check_ha_is_stopping_no_node()
     }
@@ -82,6 +88,9 @@ impl<'a> ClusterView<'a> {
     pub fn check_vms_are_readable(&self) -> Result<(), Wait> {
         if let Some(spec) = self.unreadable_vm() {
             return Err(Health::VmUnreadable(spec.name.clone()).into());
+        }
+        if let Some(kube) = self.unread_node_outside_git() {
+            return Err(Health::VmUnreadable(kube.name.clone()).into());
         }
         // A VM keeps its mark while a backup is restored over it, and is no managed node meanwhile.
         for (spec, guest, _) in self.guests() {
@@ -95,6 +104,19 @@ impl<'a> ClusterView<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A node that has left Git is known by its VM's mark, which cannot be read while its host is
+    /// down. Its Node stays Ready for a while then, and the list keeps the VM's name for longer.
+    pub fn unread_node_outside_git(&self) -> Option<&'a KubeNode> {
+        let listed = self.observed.proxmox_state.listed.values();
+        let unread = Vec::from_iter(listed.filter(|vm| vm.unread));
+        self.kubernetes()?.nodes.iter().find(|kube| {
+            let may_be_its = |vm: &&VmSummary| vm.name.as_ref() == Some(&kube.name);
+            let is_its = |node: ManagedNode| node.kube.is_some_and(|own| own.name == kube.name);
+            let is_declared = self.nodes.iter().any(|(spec, _)| spec.name == kube.name);
+            unread.iter().any(may_be_its) && !is_declared && !self.managed_nodes().any(is_its)
+        })
     }
 
     /// Every other control plane must be a healthy voter. One that is about to join would move the
@@ -156,7 +178,7 @@ impl<'a> ClusterView<'a> {
     }
 
     /// Also those that Git does not declare, and those whose VMs are gone.
-    fn check_other_kube_nodes_are_ready(&self, node: &ManagedNode) -> Result<(), Wait> {
+    pub fn check_other_kube_nodes_are_ready(&self, node: &ManagedNode) -> Result<(), Wait> {
         for kube in self
             .kubernetes()
             .into_iter()
@@ -171,7 +193,7 @@ impl<'a> ClusterView<'a> {
     }
 
     /// HA takes some rounds to carry out a person's stop.
-    fn check_ha_is_stopping_no_node(&self) -> Result<(), Wait> {
+    pub fn check_ha_is_stopping_no_node(&self) -> Result<(), Wait> {
         for node in self.managed_nodes() {
             if node.is_powered()
                 && node.has_joined()
@@ -224,6 +246,23 @@ impl<'a> ClusterView<'a> {
         .into())
     }
 
+    pub fn report_empty_checks(&self) -> Plan {
+        let mut plan = Plan::default();
+        for position in self.kubernetes().iter().flat_map(|it| &it.empty_checks) {
+            let check = &self.cluster.policy.checks[*position];
+            let message = format!(
+                "the check of {check} in {} matches no object, and so passes",
+                check.api_version
+            );
+            plan.find(
+                FindingKind::Notice,
+                Object::Kubernetes,
+                Problem::new(message),
+            );
+        }
+        plan
+    }
+
     pub fn check_versions_are_supported(&self) -> Result<(), Wait> {
         if self.upgrade_order.is_none() {
             return Err(Operator::VersionsRefused.into());
@@ -243,8 +282,10 @@ impl<'a> ClusterView<'a> {
     pub fn preconditions(&self, node: &ManagedNode) -> Preconditions {
         let mut peers = Vec::new();
         if !self.is_down(node) {
+            let is_alone = !self.is_rolled_beside_others(node);
             peers.extend(
                 self.peers_of(node)
+                    .filter(|peer| is_alone || peer.is_control_plane())
                     .filter_map(|peer| Some((peer.address(), peer.talos()?.boot_id.clone()))),
             );
         }
@@ -257,6 +298,7 @@ impl<'a> ClusterView<'a> {
             node: node.address(),
             boot_id: node.talos().map(|talos| talos.boot_id.clone()),
             peers,
+            undrained: node.node_at().filter(|_| !node.is_ready()),
             forfeit_leadership: is_leader && !voters.is_empty(),
             voters,
         }

@@ -2,15 +2,27 @@
 //! every change, last.
 
 use kedge_model::{
-    Action, Approval, Blocker, Change, Impact, Layer, Plan, PlanContext, Policy, RunOptions, Step,
-    Wait,
+    Action, Approval, Blocker, Change, Chore, Impact, Layer, Plan, PlanContext, Policy, RunOptions,
+    Step, Wait,
 };
 
 pub fn enforce(plan: &mut Plan, policy: &Policy, context: &PlanContext) {
     let window = check_window_is_open(policy, context);
-    for change in &mut plan.changes {
+    for change in plan.changes.iter_mut().chain(&mut plan.pulls) {
         if let Err(wait) = check_consent(change, policy, context.options, &window) {
             change.next = Err(wait);
+        }
+    }
+}
+
+/// Only steps that are ready are held, so that a standby still shows what its leader waits for.
+pub fn hold_without_lease(plan: &mut Plan, options: &RunOptions) {
+    let Some(reason) = &options.no_lease else {
+        return;
+    };
+    for change in plan.changes.iter_mut().chain(&mut plan.pulls) {
+        if change.next.is_ok() && change.action != Action::Snapshot {
+            change.next = Err(reason.clone().into());
         }
     }
 }
@@ -35,7 +47,7 @@ fn check_consent(
         return Ok(());
     }
     check_approved(change, approval, policy, options)?;
-    if approval.skips_window {
+    if approval.skips_window || options.urgent.contains(&approval.id) {
         return Ok(());
     }
     window.clone()
@@ -60,6 +72,9 @@ fn check_mode_is_enforce(
 fn check_not_paused(options: &RunOptions) -> Result<(), Wait> {
     if options.paused {
         return Err(Wait::Paused);
+    }
+    if let Some(name) = &options.paused_cluster {
+        return Err(Wait::ClusterPaused(name.clone()));
     }
     Ok(())
 }
@@ -90,10 +105,18 @@ fn check_approved(
     if is_allowed || options.approved.contains(id) {
         return Ok(());
     }
+    // `apply` knows of no order.
+    let ordered = (change.object.node())
+        .filter(|node| options.orders.instance(node, Chore::Replace).is_some())
+        .filter(|_| change.action == Action::Replace && approval.required_because.is_none());
+    let command = match ordered {
+        Some(node) => format!("replace {node} {flag}"),
+        None => format!("apply {flag}"),
+    };
     Err(Wait::Approval {
         why: why.to_owned(),
         id: id.clone(),
-        flag,
+        command,
     })
 }
 

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use kedge_base::problem::Problem;
-use kedge_model::{Action, Blocker, CarriedState, Change, FindingKind, Health, Object, Plan};
+use kedge_model::{
+    Action, Blocker, CarriedState, Change, FindingKind, Health, LocalEtcd, Object, Plan,
+};
 
 use crate::bootstrap::EtcdState;
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;
 use crate::node_vms;
+use crate::rollout::LONGEST_BOOT;
 use crate::view::ClusterView;
 
 /// How long a new Node may take to pull and start its CNI.
@@ -36,7 +39,7 @@ pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState
     // A rollout starts no alert. One that is repairing a node does not end the alert before it has
     // succeeded.
     let reasons = unhealthy_reasons(view, had_cni, |node| {
-        !has_lasted && is_in_rollout(view, node, changes)
+        view.is_stopped_for_maintenance(node) || (!has_lasted && is_in_rollout(view, node, changes))
     });
     let mut plan = Plan {
         is_unhealthy: !reasons.is_empty(),
@@ -53,15 +56,28 @@ pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState
             .etcd
             .known()
             .is_some_and(|etcd| etcd.alarms.iter().any(|alarm| alarm == "NOSPACE"));
-        let hint = if is_full {
+        let hint = if view.is_etcd_only_full() && view.can_make_room_in_etcd() {
+            "etcd is out of space, and takes no writes until kedge has defragmented it and cleared the alarm".to_owned()
+        } else if is_full {
             format!(
-                "etcd is out of space, and takes no writes: with `kedge talosconfig {}`, run `talosctl etcd defrag` on one control plane after another, then `talosctl etcd alarm disarm`",
+                "etcd is out of space, and no defrag would make room: raise `cluster.etcd.extraArgs.quota-backend-bytes` in Git; then, with `kedge talosconfig {}`, apply that with `talosctl patch machineconfig` and reboot, one control plane after another; kedge then clears the alarm",
                 cluster.name
             )
         } else {
+            let is_left_out = |node: &ManagedNode| {
+                matches!(node.local_etcd(), Some(LocalEtcd::Unhealthy(_)))
+                    && view.etcd_state == EtcdState::Available
+            };
+            let replace = view.control_planes().find(is_left_out).map(|node| {
+                format!(
+                    "; if {0} came back from a backup that is older than its place in etcd, run `kedge replace {0}`",
+                    node.name()
+                )
+            });
             format!(
-                "`kedge talosconfig {0}` and `kedge kubeconfig {0}` let you look closer",
-                cluster.name
+                "`kedge talosconfig {0}` and `kedge kubeconfig {0}` let you look closer{1}",
+                cluster.name,
+                replace.unwrap_or_default()
             )
         };
         let problem = Problem::new(format!("it is degraded: {named}")).hint(hint);
@@ -87,12 +103,26 @@ fn is_in_rollout<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, changes: &[
         .iter()
         .filter(|change| change.object == node.object())
         .collect();
+    // A pause does not stop a reboot that is under way.
+    let attempt = node
+        .mark
+        .claim
+        .as_ref()
+        .and_then(|claim| claim.attempt.as_ref());
+    if own
+        .iter()
+        .any(|change| change.blocker() == Some(Blocker::Paused))
+        && attempt.is_some_and(|attempt| view.context.elapsed(attempt.at) < LONGEST_BOOT)
+    {
+        return true;
+    }
     let stalled = [
         Blocker::Approval,
         Blocker::Window,
         Blocker::Operator,
         Blocker::Paused,
         Blocker::Observing,
+        Blocker::Cluster,
     ];
     !own.is_empty()
         && own.iter().all(|change| {
@@ -122,7 +152,12 @@ fn unhealthy_reasons<'a>(
         .control_planes()
         .filter(ManagedNode::has_joined)
         .collect();
-    if control_planes.len() < 3 && control_planes.iter().any(&is_excused) {
+    let unread = view
+        .cluster
+        .control_planes()
+        .filter(|spec| view.is_down_with_its_host(spec))
+        .count();
+    if control_planes.len() + unread < 3 && (unread > 0 || control_planes.iter().any(&is_excused)) {
         return reasons;
     }
     // A Kubernetes upgrade restarts something on every node, and has its own timeout.
@@ -144,6 +179,9 @@ fn unhealthy_reasons<'a>(
         if matches!(status, VmStatus::Missing) && node_vms::was_lost(view, spec) {
             reasons.push(format!("the VM of {} is gone", spec.name));
         }
+    }
+    if let Some(kube) = view.unread_node_outside_git() {
+        reasons.push(Health::VmUnreadable(kube.name.clone()).to_string());
     }
     match view.observed.etcd.known() {
         Some(etcd) => {

@@ -31,6 +31,8 @@ pub struct NodeDiff<'a> {
     pub cloud_init: String,
     /// It has booted since the last attempt to make it.
     pub rebooted: bool,
+    /// What a chore has yet to do to it.
+    pub chore_restart: Option<RestartKind>,
 }
 
 pub struct ConfigDiff {
@@ -60,9 +62,9 @@ impl ConfigDiff {
         } else {
             Impact::Safe
         };
-        let is_inert = live
-            .installer_image()
-            .is_some_and(|installer| wanted.with_installer_image(&installer) == *live);
+        let is_inert = live.installer_image().is_some_and(|installer| {
+            differences.is_empty() || wanted.with_installer_image(&installer) == *live
+        });
         let fields = differences.into_iter().map(|found| Field {
             name: found.path,
             old: found.live,
@@ -99,6 +101,7 @@ impl ConfigDiff {
 impl<'a> NodeDiff<'a> {
     pub fn of(view: &ClusterView<'a>, spec: &'a NodeSpec, node: ManagedNode<'a>) -> Self {
         let mut diff = Self {
+            chore_restart: None,
             spec,
             node,
             wanted_image: None,
@@ -124,6 +127,21 @@ impl<'a> NodeDiff<'a> {
         }
         diff.compare_hardware();
         diff
+    }
+
+    /// With nothing of what Git wants.
+    pub fn for_chore(&self, restart: Option<RestartKind>) -> Self {
+        Self {
+            wanted_image: None,
+            pending_image: None,
+            config: None,
+            network_trial: None,
+            hardware: Vec::new(),
+            disk_growth: None,
+            cloud_init: self.cloud_init.clone(),
+            chore_restart: restart,
+            ..*self
+        }
     }
 
     fn note_reboot(&mut self, talos: &TalosState) {
@@ -183,11 +201,13 @@ impl<'a> NodeDiff<'a> {
         let installer = self
             .running_installer(view, talos)
             .or_else(|| live.installer_image());
-        let mut config = ConfigDiff::between(
-            at_versions_of(&self.spec.config, live, installer),
-            live,
-            minor,
-        );
+        let between = |wanted: &Config, live: &Config| {
+            ConfigDiff::between(at_versions_of(wanted, live, installer.clone()), live, minor)
+        };
+        let mut config = between(&self.spec.config, live);
+        if config.effect == Effect::Reboot {
+            config = as_formerly_read(&self.spec.config, live, minor, between).unwrap_or(config);
+        }
         if let Some(staged) = &talos.staged
             && config.fields.is_empty()
         {
@@ -238,7 +258,7 @@ impl<'a> NodeDiff<'a> {
     }
 
     pub fn needs_power_cycle(&self) -> bool {
-        !self.hardware.is_empty()
+        !self.hardware.is_empty() || self.chore_restart == Some(RestartKind::PowerCycle)
     }
 
     pub fn config_for_reboot(&self) -> Option<&Config> {
@@ -292,6 +312,22 @@ impl<'a> NodeDiff<'a> {
         }
         fields
     }
+}
+
+/// The difference without the reboot, if only kedge's corrected reading of a file asks for one.
+fn as_formerly_read(
+    wanted: &Config,
+    live: &Config,
+    talos: Minor,
+    between: impl Fn(&Config, &Config) -> ConfigDiff,
+) -> Option<ConfigDiff> {
+    if let Some(former) = live.former() {
+        // No config can be written without changing what the node's own was misread as.
+        let unchanged = between(wanted.former().unwrap_or(wanted), former);
+        return unchanged.fields.is_empty().then_some(unchanged);
+    }
+    let config = between(&wanted.with_former_boot_settings(talos)?, live);
+    (config.effect != Effect::Reboot).then_some(config)
 }
 
 /// Git's config with the Kubernetes versions of the live one, and this installer. Those are their

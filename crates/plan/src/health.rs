@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kedge_machineconfig::KubeComponent;
-use kedge_model::{Action, LocalEtcd, Machine, Seen, Stage, TalosState, Unhealthy};
+use kedge_model::{Action, HaState, LocalEtcd, Machine, Seen, Stage, TalosState, Unhealthy};
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
@@ -22,6 +22,10 @@ impl ClusterView<'_> {
         self.talos_health(node)?;
         if let Seen::Unknown(why) = &self.observed.kubernetes {
             return Err(Unhealthy::KubernetesUnreadable(why.message.clone()));
+        }
+        // HA takes some seconds over a stop, in which the node's claim must not end.
+        if node.mark.claim.is_some() && node.ha.is_some_and(|ha| ha.state == HaState::Stopped) {
+            return Err(Unhealthy::AboutToStop(name()));
         }
         let kube = node.kube.ok_or_else(|| Unhealthy::NotRegistered(name()))?;
         if !kube.ready

@@ -18,8 +18,7 @@ pub struct Existing<'a> {
     pub mark: &'a Mark,
     /// What Git has for its VM or bare metal. None if it is leaving.
     pub spec: Option<&'a NodeSpec>,
-    /// Where its boot disk is.
-    pub storage: Option<&'a str>,
+
     /// None if that cannot be read, or equals Git's.
     pub config: Option<&'a Config>,
     pub host_name: Option<&'a str>,
@@ -35,7 +34,7 @@ impl<'a> Existing<'a> {
         Self {
             mark: node.mark,
             spec,
-            storage: node.vm.and_then(|vm| vm.boot_disk()?.1.storage()),
+
             config: config.map(|config| &config.parsed),
             host_name: node.kube.map(|kube| kube.name.as_str()),
             is_uefi: spec.and_then(|spec| booted_under_uefi(view, spec, &node)),
@@ -217,13 +216,6 @@ fn replaced_firmware(spec: &NodeSpec, live: &Existing) -> Option<bool> {
 fn node_changes(cluster: &Cluster, spec: &NodeSpec, live: &Existing) -> Vec<String> {
     let wanted = Mark::new(cluster, spec);
     let mut changed: Vec<_> = changes(live.mark, &wanted).collect();
-    // A person may move the disk, and then say so in Git.
-    if live.mark.storage != wanted.storage && live.storage != Some(&wanted.storage) {
-        changed.push(format!(
-            "the storage ({}) of a live node",
-            live.mark.storage
-        ));
-    }
     if let Some(name) = live.host_name
         && live.config.is_some()
         && spec

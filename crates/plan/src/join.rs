@@ -285,7 +285,9 @@ impl Join<'_> {
         let configured = joining().find(|peer| peer.talos().is_some());
         let claimed = view
             .claimed_node()
-            .filter(|claimed| claimed.mark.halt.is_none() && !view.is_down(claimed));
+            .filter(|claimed| claimed.mark.halt.is_none() && !view.is_down(claimed))
+            // It does not go down before the new VM has joined.
+            .filter(|claimed| view.check_no_peer_is_being_replaced(claimed).is_ok());
         match earlier.or(configured).or(claimed) {
             Some(first) => Err(Queued::Behind(first.name().to_owned()).into()),
             None => Ok(()),

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use kedge_machineconfig::{Config, KubeComponent};
+use kedge_machineconfig::{Config, KubeComponent, compatibility};
 use kedge_model::{
     Action, Approval, Change, ChangeKey, Countdown, Field, Health, Mark, MarkStep, Next, NodeStep,
-    Object, Plan, Progress, Pull, Queued, Step, Version, Wait,
+    Object, Plan, Progress, Pull, Queued, Step, TalosState, Version, Wait,
 };
 
 use crate::bootstrap::EtcdState;
@@ -115,11 +115,25 @@ impl<'a> Upgrade<'a> {
         self.view.check_queue_is_open(None)?;
         if self.view.upgrade_order == Some(UpgradeOrder::TalosFirst)
             && !self.is_under_way
-            && let Some(roll) = earlier.iter().find(|change| change.action == Action::Roll)
+            && let Some(roll) = earlier
+                .iter()
+                .find(|change| change.action == Action::Roll && !self.may_overtake(change))
         {
             return Err(Queued::Behind(roll.object.to_string()).into());
         }
         Ok(())
+    }
+
+    /// A reboot that waits for another cluster holds up no version that the running Talos supports.
+    fn may_overtake(&self, roll: &Change) -> bool {
+        let view = self.view;
+        let supports = |talos: &TalosState| {
+            compatibility::supports(talos.image.version.minor(), self.wanted.minor()) == Some(true)
+        };
+        view.staging.holds_for_long(&roll.object, Action::Roll)
+            && view
+                .declared()
+                .all(|(_, node)| node.talos().is_some_and(supports))
     }
 
     /// One that an unfinished upgrade has broken, and that Git's version may fix. It waits for no
@@ -265,6 +279,7 @@ impl<'a> Upgrade<'a> {
             replaces,
             config,
             on_trial: false,
+            is_inert: false,
             pull,
         }
         .into()
@@ -276,7 +291,7 @@ impl<'a> Upgrade<'a> {
         else {
             return Err(Health::ManifestsUnreadable.into());
         };
-        if let Some(step) = manifests::apply_own(manifests, kubernetes.server) {
+        if let Some(step) = manifests::apply_own(self.view, manifests, kubernetes.server) {
             return Ok(step);
         }
         let record = |mark: &mut Mark| {

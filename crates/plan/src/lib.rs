@@ -7,43 +7,57 @@
 mod adoption;
 mod bootstrap;
 mod checks;
+mod chores;
 mod components;
 mod consent;
 mod contract;
+mod defragment;
 mod degraded;
 mod diff;
 mod disk_growth;
+mod disk_moves;
 mod guest;
 mod ha;
 mod health;
 mod identity;
 mod join;
 mod kubernetes;
+mod lost_quorum;
+mod maintenance;
 mod manifests;
 mod members;
 mod node;
 mod node_vms;
+mod own_vms;
 mod preview;
 mod queue;
 mod release;
 mod removal;
 mod rollout;
+mod running_versions;
 mod shared;
 mod snapshots;
+mod staging;
 mod stale_members;
 mod status;
+mod topology;
 mod versions;
 mod view;
 
 use bootstrap::EtcdState;
+pub use consent::hold_without_lease;
 use diff::NodeDiff;
 use guest::Provisioner;
 use ha::HaPlanner;
 use kedge_base::problem::Problem;
-use kedge_model::{CarriedState, Cluster, Desired, Machine, Observed, Plan, PlanContext, Role};
+use kedge_model::{
+    CarriedState, Change, Cluster, Desired, Machine, Observed, Plan, PlanContext, Role,
+};
+use own_vms::OwnVms;
 pub use preview::preview;
 pub use queue::give_up;
 pub use shared::plan as shared;
+use staging::Staging;
 use view::ClusterView;
 
 /// Plans one cluster.
@@ -75,36 +89,52 @@ pub fn cluster(
     let blocker = if is_endpoint_unknown {
         Some(Plan::default())
     } else {
-        identity::refuse(&view).or_else(|| adoption::plan(&view))
+        identity::refuse(&view)
+            .or_else(|| adoption::plan(&view))
+            .or_else(|| lost_quorum::plan(&view))
     };
     let is_blocked = blocker.is_some();
     match blocker {
         Some(part) => {
             plan.append(part);
             plan.unread.extend(plan.targets.keys().cloned());
+            view.staging = Staging::of(desired, &view, None);
         }
-        None => plan.append(changes(&mut view, &mut carried)),
+        None => plan.append(changes(desired, &mut view, &mut carried)),
     }
     plan.append(snapshots::plan(&view, &mut carried));
+    plan.append(chores::report_orders(&view));
 
     consent::enforce(&mut plan, &cluster.policy, &context);
+    view.staging.enforce(&mut plan);
+    chores::hold_what_is_not_ordered(&view, &mut plan);
     plan.append(degraded::report(&view, &plan.changes, &mut carried));
     if !is_blocked {
+        plan.rollout = rollout::progress::follow(&view, &plan, &mut carried);
+        let mut stale_taints = Plan::default();
+        stale_taints
+            .changes
+            .extend(rollout::soft_taint::steer(&view, &mut plan));
+        consent::enforce(&mut stale_taints, &cluster.policy, &context);
+        plan.append(stale_taints);
         queue::finalize(&mut plan, &context);
     }
     status::set_phases(&mut plan);
     plan.requeue_at = queue::requeue_at(&plan, &cluster.policy, &context);
+    staging::standing::publish(desired, &view, &mut plan, &mut carried);
+    plan.versions = running_versions::of(&view);
+    plan.stage = desired.stage_order(cluster).0;
     Plan { carried, ..plan }
 }
 
 /// Of the changes that go through the queue and are ready, the first in this order goes first.
-fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
+fn changes(desired: &Desired, view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
     let mut plan = Plan::default();
     match versions::upgrade_order(view) {
         Ok(order) => view.upgrade_order = Some(order),
         Err(refusal) => plan.findings.push(*refusal),
     }
-    let diffs: Vec<_> = view
+    let mut diffs: Vec<_> = view
         .declared()
         .map(|(spec, node)| NodeDiff::of(view, spec, node))
         .collect();
@@ -114,23 +144,45 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
         plan.append(rollout::broken_node::report(broken));
     }
     carried.broken_node = remembered;
+    view.staging = Staging::of(desired, view, Some(&mut diffs));
     let view = &*view;
+    let mut last = Plan::default();
 
     if let Some(provisioner) = view.provisioner {
         let ha = HaPlanner::of_cluster(view, provisioner);
         plan.append(node_vms::plan(view, provisioner, &ha.misplaced()));
         plan.append(ha.plan(&plan.changes));
+        let vms = OwnVms::of_cluster(view, provisioner);
+        let mut moves = maintenance::plan(&vms, &ha, carried);
+        last = disk_moves::plan(&vms);
+        // A migration that keeps failing must not keep the queue from everything else.
+        let has_failed = |change: &mut Change| view.context.step_error(&change.key()).is_some();
+        last.changes
+            .extend(moves.changes.extract_if(.., has_failed));
+        plan.append(moves);
     }
     plan.append(join::plan(view));
     plan.append(bootstrap::plan(view));
+    plan.append(topology::plan(view));
+    plan.append(view.report_empty_checks());
     plan.append(removal::plan(view));
     plan.append(stale_members::plan(view));
     plan.append(contract::plan(view));
     plan.append(rollout::config::plan(view, &diffs));
-    plan.append(rollout::plan(view, &diffs));
+    plan.append(rollout::plan(view, &diffs, carried));
+    plan.append(rollout::chores::plan(view, &diffs));
+    plan.append(chores::repair::plan(view));
     plan.append(kubernetes::plan(view, &plan.changes));
     plan.append(manifests::plan(view, &diffs, carried));
     plan.append(components::plan(view, &plan.changes));
+    plan.append(last);
+    let mut etcd = defragment::plan(view);
+    // Whatever is ahead in the queue may need a write to Kubernetes, which a full etcd refuses.
+    if view.is_etcd_only_full() {
+        plan.changes.splice(..0, etcd.changes.drain(..));
+    }
+    plan.append(etcd);
+    chores::replace::follow(view, &mut plan, carried);
     plan
 }
 
@@ -138,6 +190,7 @@ fn changes(view: &mut ClusterView, carried: &mut CarriedState) -> Plan {
 pub fn without_proxmox(cluster: &Cluster, problem: Problem, context: PlanContext) -> Plan {
     let proxmox = cluster.proxmox.as_ref().map_or("", |proxmox| &proxmox.name);
     let mut plan = Plan {
+        standing: staging::standing::unread(cluster, &context),
         carried: context.record.carried.clone(),
         ..Plan::without_proxmox(proxmox, problem)
     };

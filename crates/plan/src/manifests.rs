@@ -6,9 +6,10 @@ use std::net::Ipv4Addr;
 use kedge_base::problem::Problem;
 use kedge_model::{
     Action, Approval, BootstrapObject, CarriedState, Cause, Change, Field, FindingKind, Impact,
-    KubernetesStep, ManifestDifference, Manifests, Object, Plan, Seen, Step,
+    KubernetesStep, ManifestDifference, Manifests, Next, Object, Plan, Seen, Step,
 };
 
+use crate::components::rivals;
 use crate::diff::NodeDiff;
 use crate::versions;
 use crate::view::ClusterView;
@@ -36,7 +37,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
     };
     let before = std::mem::replace(&mut carried.manifests, manifests.digests.clone());
     let mut contested = Vec::new();
-    for found @ (object, difference) in &manifests.differences {
+    for found @ (object, difference) in differences(view, manifests) {
         let key = object.key.text();
         // Talos leaves an object to whoever has deleted or edited it, for as long as its manifest
         // stays the same.
@@ -59,7 +60,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
     }
 
     let mut push =
-        |action, impact, fields: Vec<Field>, required_because: Option<&str>, step: Step| {
+        |action, impact, fields: Vec<Field>, required_because: Option<&str>, next: Next| {
             let names = fields.iter().map(|field| field.name.as_str());
             let digests = manifests.digests.values().map(String::as_str);
             let mut approval = Approval::new(
@@ -69,18 +70,18 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
                     .chain(digests),
             );
             approval.required_because = required_because.map(String::from);
-            let next = view.check_queue_is_open(None).and(Ok(step));
+            let next = view.check_queue_is_open(None).and(next);
             let change = Change::new(Object::Manifests, action, impact, fields, next)
                 .with_approval(Some(approval));
             plan.changes.push(change.queued().caused_by(Cause::Commit));
         };
-    if let Some(step) = apply_own(manifests, server) {
+    if let Some(step) = apply_own(view, manifests, server) {
         push(
             Action::Update,
             Impact::Disruptive,
-            own(manifests).map(field).collect(),
+            own(view, manifests).map(field).collect(),
             None,
-            step,
+            Ok(step),
         );
     }
     if !contested.is_empty() {
@@ -96,13 +97,13 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
             Impact::Disruptive,
             fields,
             Some("this undoes what someone else has done"),
-            step.into(),
+            Ok(step.into()),
         );
     }
     let keys: Vec<_> = manifests
         .unrendered
         .iter()
-        .filter(|key| !key.holds_data())
+        .filter(|key| !key.holds_data() && !rivals::is_wanted(view, key))
         .cloned()
         .collect();
     if !keys.is_empty() {
@@ -115,10 +116,38 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
             Impact::Destructive,
             fields,
             None,
-            KubernetesStep::PruneManifests { server, keys }.into(),
+            rivals::check_charts_are_known(view)
+                .map(|()| KubernetesStep::PruneManifests { server, keys }.into()),
         );
     }
+    plan.changes.extend(unlist(manifests, server));
     plan
+}
+
+/// talosctl would prune such an object, or stop at it. While a manifest still holds the
+/// object its key stays, since that keeps the nodes from creating it.
+fn unlist(manifests: &Manifests, server: Ipv4Addr) -> Option<Change> {
+    let keys = manifests.taken_over.clone();
+    let field = |key| {
+        Field::new(
+            ToString::to_string(key),
+            Some("in Talos's inventory"),
+            "not listed",
+        )
+    };
+    let fields: Vec<_> = keys.iter().map(field).collect();
+    let step = KubernetesStep::UnlistManifests { server, keys };
+    (!fields.is_empty()).then(|| {
+        Change::safe(Object::Manifests, Action::Release, fields, Ok(step.into()))
+            .caused_by(Cause::Commit)
+    })
+}
+
+/// What a component has is the component's to put right.
+fn differences<'a>(view: &ClusterView, manifests: &'a Manifests) -> Vec<&'a Difference> {
+    let all = manifests.differences.iter();
+    all.filter(|(object, _)| !rivals::is_held(view, &object.key))
+        .collect()
 }
 
 /// Says why an object that differs is left as it is.
@@ -164,8 +193,11 @@ fn report((object, difference): &Difference, plan: &mut Plan) {
 }
 
 /// The objects that differ, and that nobody else has touched.
-fn own(manifests: &Manifests) -> impl Iterator<Item = &Difference> {
-    let differences = manifests.differences.iter();
+pub fn own<'a>(
+    view: &ClusterView,
+    manifests: &'a Manifests,
+) -> impl Iterator<Item = &'a Difference> + use<'a> {
+    let differences = differences(view, manifests).into_iter();
     differences.filter(|(_, difference)| {
         matches!(
             difference,
@@ -175,8 +207,10 @@ fn own(manifests: &Manifests) -> impl Iterator<Item = &Difference> {
 }
 
 /// The step that applies those, if there are any.
-pub fn apply_own(manifests: &Manifests, server: Ipv4Addr) -> Option<Step> {
-    let objects: Vec<_> = own(manifests).map(|(object, _)| object.clone()).collect();
+pub fn apply_own(view: &ClusterView, manifests: &Manifests, server: Ipv4Addr) -> Option<Step> {
+    let objects: Vec<_> = own(view, manifests)
+        .map(|(object, _)| object.clone())
+        .collect();
     if objects.is_empty() {
         return None;
     }

@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 
 use kedge_model::{
     Claim, CordonAnnotation, Edit, HaResource, KubeNode, LiveVm, LocalEtcd, Machine, Mark,
-    MarkLocation, NodeAt, Object, Observed, Role, Step, TalosState, Wait,
+    MarkLocation, Next, NodeAt, NodeStep, Object, Observed, Progress, Role, Step, TalosState,
+    TrialMark, Wait,
 };
 
 use crate::guest;
@@ -90,6 +91,15 @@ impl<'a> ManagedNode<'a> {
         Object::Node(self.name().to_owned())
     }
 
+    /// Erases its disk through Talos. That waits unless it is booting or running.
+    pub fn reset(&self, talos: &TalosState) -> Next {
+        if !talos.stage.is_running_or_booting() {
+            return Err(Progress::InStage(talos.stage.clone()).into());
+        }
+        let (node, boot_id) = (self.address(), talos.boot_id.clone());
+        Ok(NodeStep::Reset { node, boot_id }.into())
+    }
+
     /// A person who works on its VM is left to it.
     pub fn check_not_held(&self) -> Result<(), Wait> {
         match self.vm {
@@ -116,6 +126,12 @@ impl<'a> ManagedNode<'a> {
         self.vm?.generation()
     }
 
+    /// Tells its VM from a fresh one, and from one that a backup has brought back.
+    pub fn vm_fingerprint(&self) -> String {
+        let of_metal = || kedge_model::digest([""; 0]);
+        self.vm.map_or_else(of_metal, LiveVm::fingerprint)
+    }
+
     /// A claim on it as it is now.
     pub fn new_claim(&self, target: String) -> Claim {
         let generation = self.generation().map(String::from);
@@ -127,6 +143,8 @@ impl<'a> ManagedNode<'a> {
             attempt: None,
             generation,
             pods: Vec::new(),
+            trial: TrialMark::default(),
+            chore: None,
         }
     }
 

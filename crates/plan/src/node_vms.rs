@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Cause, KubeNode, Mark, Next, NodeSpec, Notes, Plan, Progress, Queued, Role, VmId,
-    VmSpec, Wait,
+    Action, Cause, KubeNode, Mark, Next, NodeSpec, Notes, Operator, Plan, Progress, Queued, Role,
+    VmId, VmSpec, Wait,
 };
 
 use crate::bootstrap::{self, EtcdState};
+use crate::chores::repair;
 use crate::guest::{Provisioner, VmDiff, VmStatus, duplicates, settings};
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
@@ -56,7 +57,7 @@ pub fn plan(
 
 /// Whether a missing VM was there once, as far as can be told.
 pub fn was_lost(view: &ClusterView, spec: &NodeSpec) -> bool {
-    if view.etcd_state == EtcdState::NotBootstrapped {
+    if view.etcd_state == EtcdState::NotBootstrapped || view.is_being_replaced(spec) {
         return false;
     }
     let last_synced = &view.context.record.last_synced;
@@ -107,6 +108,7 @@ fn creation_step(
             .find_map(|node| node.mark.upgrading_to.clone()),
         cloud_init: settings::cloud_init_text(guest),
         bootstrap: bootstrap::record_for_new(view, spec),
+        repair: repair::record_for_new(view, spec),
         ..Mark::new(view.cluster, spec)
     };
     let step = provisioner.create(guest, Notes::default().with_mark(&mark))?;
@@ -118,6 +120,9 @@ fn check_may_create(view: &ClusterView, spec: &NodeSpec, guest: &VmSpec) -> Resu
     view.check_versions_are_supported()?;
     match spec.role {
         Role::ControlPlane => bootstrap::check_control_plane_may_join(view, spec),
+        Role::Worker if view.etcd_state == EtcdState::DataLost && !view.context.options.restore => {
+            Err(Operator::EtcdDataLost.into())
+        }
         Role::Worker if was_lost(view, spec) => view
             .context
             .check_grace_is_over(&(guest.object(), Action::Create), &view.cluster.policy),
@@ -138,6 +143,7 @@ fn plan_existing(view: &ClusterView, vm_diff: VmDiff, node: &ManagedNode, plan: 
     let change = if vm_diff.vm.running {
         vm_diff
             .update(new_mark)
+            .or_else(|| vm_diff.record_change(&view.context, &view.cluster.policy))
             .map(|change| disk_growth::record_first(change, &vm_diff, node))
     } else if vm_diff.vm.power_cycle().is_some() && view.standing_halt(node).is_none() {
         // Its rollout starts it.

@@ -1,6 +1,8 @@
 //! What is decided over the whole list of changes: why each differs, which goes first, and when to
 //! plan again.
 
+use std::time::Duration;
+
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{
@@ -66,6 +68,8 @@ pub fn requeue_at(plan: &Plan, policy: &Policy, context: &PlanContext) -> Option
                 Some(context.now + grace.saturating_sub(context.age(&change.key())))
             }
             Wait::Flapping(next_try) => Some(*next_try),
+            // The earlier stage looks at that moment too, and may be slower.
+            Wait::Cluster(wait) => Some(wait.until()?.max(context.now + Duration::from_secs(1))),
             Wait::Window(_) => policy.window.as_ref()?.start.next_after(context.now),
             _ => None,
         });

@@ -8,6 +8,7 @@ use kedge_model::{
 
 use crate::guest;
 use crate::node::ManagedNode;
+use crate::rollout::soft_taint;
 use crate::view::ClusterView;
 
 pub fn of_cluster(view: &ClusterView) -> Plan {
@@ -70,6 +71,10 @@ pub fn of_cluster(view: &ClusterView) -> Plan {
             metal,
         };
         change.next = change.next.and(Ok(first.into()));
+    }
+    if let Some(untaint) = soft_taint::untaint(view, &Default::default()) {
+        change.fields.extend(untaint.fields);
+        change.next = change.next.and(untaint.next);
     }
     plan_of(change)
 }
@@ -166,6 +171,19 @@ fn unmark(proxmox_state: &ProxmoxState, vms: &[(&LiveVm, &Mark)], entries: HaCom
 /// Only the mark says that a cordon is kedge's to lift, or that a node is half removed.
 fn check_no_work_is_unfinished(mark: &Mark) -> Result<(), Problem> {
     let is_rolling = (mark.claim.is_some() || mark.unverified.is_some()) && mark.halt.is_none();
+    if let Some(record) = mark
+        .evacuation
+        .as_ref()
+        .filter(|it| it.stopped || it.failback)
+    {
+        let problem = Problem::new(format!(
+            "{} is set up for the maintenance of {}",
+            mark.node, record.from
+        ));
+        return Err(
+            problem.hint("take that host off `maintenance`, and let `kedge apply` finish first")
+        );
+    }
     if is_rolling || mark.leaving {
         return Err(Problem::new(format!("kedge is at work on {}", mark.node))
             .hint("let `kedge apply` finish first"));

@@ -1,12 +1,13 @@
-//! Removing the nodes that have left Git.
+//! Removing the nodes that have left Git, or are to be replaced.
 
 use kedge_model::{
-    Action, Approval, Cause, Change, ChangeKey, Claim, Countdown, EtcdMember, EtcdStep, Field,
-    Health, KubeNode, KubernetesStep, LiveVm, Machine, MarkStep, Next, NodeStep, Plan, Progress,
-    ProxmoxStep, Queued, REMOVAL_TARGET, Wait,
+    Action, Approval, Cause, Change, ChangeKey, Chore, Claim, Countdown, EtcdMember, EtcdStep,
+    Field, Health, KubeNode, KubernetesStep, LiveVm, Machine, MarkStep, Next, NodeSpec, NodeStep,
+    Plan, Progress, ProxmoxStep, Queued, REMOVAL_TARGET, RestartKind, Wait,
 };
 
 use crate::bootstrap::EtcdState;
+use crate::chores::replace;
 use crate::node::ManagedNode;
 use crate::rollout::drain::{self, Drain};
 use crate::view::ClusterView;
@@ -46,19 +47,40 @@ struct Removal<'a> {
     key: ChangeKey,
     /// The pods without a controller that go with it. None until they have been read.
     pods: Option<Vec<String>>,
+    /// For a node that is made again afterwards.
+    replacement: Option<(&'a NodeSpec, Chore)>,
 }
 
 pub fn plan(view: &ClusterView) -> Plan {
     let mut plan = stale_members::of_lost_control_planes(view);
-    for node in &view.removed_nodes {
-        let pods = bare_pods(node.kube, &mut plan);
-        let change = Removal {
+    let begun = view.removed_nodes.iter().map(|node| {
+        let claim = node.mark.claim.as_ref().filter(|it| it.is_for_removal());
+        let chore = claim.and_then(|claim| claim.chore);
+        let spec = |_| {
+            view.cluster
+                .nodes
+                .iter()
+                .find(|spec| spec.name == node.name())
+        };
+        (*node, chore.and_then(spec).zip(chore))
+    });
+    let due = view.due_replacements().into_iter();
+    let due = due.map(|(spec, node, chore)| (node, Some((spec, chore))));
+    for (node, replacement) in begun.chain(due) {
+        let action = replacement.map_or(Action::Remove, |_| Action::Replace);
+        let removal = Removal {
             view,
-            node: *node,
-            key: (node.object(), Action::Remove),
-            pods,
+            node,
+            key: (node.object(), action),
+            pods: bare_pods(node.kube, &mut plan),
+            replacement,
+        };
+        let mut change = removal.change();
+        if let Some((spec, _)) = replacement {
+            change
+                .fields
+                .extend(replace::describe(spec, &node, &mut plan));
         }
-        .change();
         plan.note_refusal(&change.object, &change.next);
         plan.changes.push(change);
     }
@@ -92,14 +114,21 @@ impl Removal<'_> {
             target: REMOVAL_TARGET,
         };
         if matches!(phase, Phase::Queued | Phase::Draining) {
-            self.check_destroyable()?;
+            if let Some((spec, _)) = self.replacement {
+                view.check_can_be_replaced(spec, node)?;
+            }
+            self.check_destroyable(true)?;
             if let Some(member) = view.etcd_member(node) {
                 stale_members::check_quorum_holds_without(view, member)?;
             }
         }
         match phase {
-            Phase::Queued | Phase::Draining if node.mark.halt.is_some() => {
+            Phase::Queued | Phase::Draining if node.mark.halt.is_some() && !self.ends_a_halt() => {
                 Ok(node.update_mark("lift the halt", |mark| mark.halt = None))
+            }
+            Phase::Queued if self.is_repair() => {
+                view.check_may_repair(node, &self.key)?;
+                self.claim()
             }
             Phase::Queued => {
                 self.check_may_start()?;
@@ -119,6 +148,7 @@ impl Removal<'_> {
 
             Phase::Held(wait) => Err(wait),
             Phase::Halted => view.while_halted(node),
+            Phase::Superseded if self.follows_other_work() => Err(Queued::OwnRollout.into()),
             Phase::Superseded => Ok(drain::uncordon(node).unwrap_or_else(|| {
                 node.update_mark("remove the claim", |mark| {
                     mark.claim = None;
@@ -132,17 +162,38 @@ impl Removal<'_> {
         let Self { view, node, .. } = self;
         if let Err(hold) = node.check_not_held() {
             Phase::Held(hold)
-        } else if view.standing_halt(node).is_some() {
+        } else if view
+            .standing_halt(node)
+            .is_some_and(|halt| halt.target == REMOVAL_TARGET)
+        {
             Phase::Halted
         } else if node.mark.leaving {
             Phase::Leaving
         } else if self.is_claimed() {
             Phase::Draining
-        } else if node.mark.claim.is_some() && view.confirmed_health(node).is_ok() {
+        } else if node.mark.claim.is_some()
+            && view.confirmed_health(node).is_ok()
+            && !self.ends_a_halt()
+        {
             Phase::Superseded
         } else {
             Phase::Queued
         }
+    }
+
+    fn is_repair(&self) -> bool {
+        matches!(self.replacement, Some((_, Chore::Repair)))
+    }
+
+    /// A rollout or maintenance goes on with a node that Git declares.
+    fn follows_other_work(&self) -> bool {
+        let claim = self.node.mark.claim.as_ref();
+        self.replacement.is_some() && claim.is_some_and(|claim| !claim.is_for_removal())
+    }
+
+    /// The halt stands until the replacement takes the node's claim over.
+    fn ends_a_halt(&self) -> bool {
+        self.follows_other_work() && self.view.standing_halt(&self.node).is_some()
     }
 
     /// Its claim is for a removal, and names every pod that would be lost.
@@ -150,7 +201,11 @@ impl Removal<'_> {
         let Some(claim) = &self.node.mark.claim else {
             return false;
         };
+        // A replacement does not take up the claim of a removal that Git has taken back.
         claim.is_for_removal()
+            && self
+                .replacement
+                .is_none_or(|(_, chore)| claim.chore == Some(chore))
             && self
                 .pods
                 .iter()
@@ -174,19 +229,27 @@ impl Removal<'_> {
             node.name(),
             node.vm.and_then(LiveVm::uuid).unwrap_or_default(),
         ];
-        let approval = Approval::new(agreed.into_iter().chain(pods.iter().map(String::as_str)));
-        let has_consent = self.is_claimed() && node.is_claim_current();
+        let approval = match self.replacement {
+            Some((_, chore)) => chore.approval(node.name(), &node.vm_fingerprint(), pods),
+            None => Approval::new(agreed.into_iter().chain(pods.iter().map(String::as_str))),
+        };
+        let is_by_policy = self.is_repair() && node.mark.claim.is_none();
+        let has_consent = is_by_policy || (self.is_claimed() && node.is_claim_current());
         let needs_approval = (!has_consent).then(|| approval.clone());
         let change = Change::destructive(
             node.object(),
-            Action::Remove,
+            key.1,
             self.fields(pods),
             next,
             needs_approval,
         );
         change
             .covered_by(&approval)
-            .caused_by(Cause::Commit)
+            .caused_by(if self.is_repair() {
+                Cause::Drift
+            } else {
+                Cause::Commit
+            })
             .in_phase(phase_name)
     }
 
@@ -235,11 +298,16 @@ impl Removal<'_> {
         }
     }
 
-    fn check_destroyable(&self) -> Result<(), Wait> {
-        match self.node.vm {
-            Some(vm) => Ok(guest::check_vm_is_destroyable(vm, &self.node.mark.disks)?),
-            None => Ok(()),
+    /// Pods' volumes are no obstacle while they may yet be detached.
+    fn check_destroyable(&self, may_detach: bool) -> Result<(), Wait> {
+        let Some(vm) = self.node.vm else {
+            return Ok(());
+        };
+        let mut slots = self.node.mark.disks.clone();
+        if may_detach {
+            slots.extend(vm.pod_volumes().map(|(slot, _)| slot.to_owned()));
         }
+        Ok(guest::check_vm_is_destroyable(vm, &slots)?)
     }
 
     fn check_kubernetes_answers(&self) -> Result<(), Wait> {
@@ -269,17 +337,37 @@ impl Removal<'_> {
                 .is_some_and(|broken| broken.node == node.name())
             {
                 view.check_nothing_is_under_way()?;
+            } else if self.holds_up_other_work() {
+                view.check_not_halted()?;
+                self.check_may_start_on_down_node()?;
             } else {
                 view.check_queue_is_open(Some(node))?;
             }
         }
         for (spec, status) in &view.nodes {
-            if status.ours().is_none_or(|new| !new.mark.joined) {
+            if spec.name != node.name() && status.ours().is_none_or(|new| !new.mark.joined) {
                 return Err(Queued::JoinOf(spec.name.clone()).into());
             }
         }
         view.check_can_spare(node)?;
         view.check_policy_checks_pass()
+    }
+
+    /// Work that has claimed another node waits for this one's health, and so cannot go first.
+    fn holds_up_other_work(&self) -> bool {
+        let is_going_down = |node: &ManagedNode, claim: &Claim| {
+            claim.is_for_removal()
+                || (claim.attempt.as_ref()).is_some_and(|it| it.kind != RestartKind::Install)
+                || node.vm.is_some_and(LiveVm::is_stopped_for_maintenance)
+        };
+        let nodes = self.view.managed_nodes();
+        let claimed = nodes.filter_map(|node| Some((node, node.mark.claim.as_ref()?)));
+        let claimed = Vec::from_iter(claimed);
+        self.view.is_down(&self.node)
+            && !claimed.is_empty()
+            && !claimed
+                .iter()
+                .any(|(node, claim)| is_going_down(node, claim))
     }
 
     fn check_may_start_on_down_node(&self) -> Result<(), Wait> {
@@ -307,9 +395,13 @@ impl Removal<'_> {
         let pods = self.pods.clone().ok_or(Health::PodsUnreadable)?;
         let claim = Claim {
             pods,
+            chore: self.replacement.map(|(_, chore)| chore),
             ..node.new_claim(REMOVAL_TARGET.into())
         };
-        let edit = Box::new(node.edit(|mark| mark.claim = Some(claim)));
+        let edit = Box::new(node.edit(|mark| {
+            mark.claim = Some(claim);
+            mark.halt = None;
+        }));
         let snapshot_from = snapshots::source_before_claim(view, node);
         Ok(NodeStep::Claim {
             edit,
@@ -349,7 +441,12 @@ impl Removal<'_> {
             if let Some(kube) = node.node_at() {
                 return Ok(KubernetesStep::DeleteNode(kube).into());
             }
-            self.check_destroyable()?;
+            // Kubernetes detaches what no drain could move some minutes after the Node has gone.
+            let timeout = view.cluster.policy.drain_timeout;
+            self.check_destroyable(view.context.stepped_within(&self.key, timeout))?;
+            if let Some((_, disk)) = vm.pod_volumes().next() {
+                return Err(Progress::Detaching(disk.get("").unwrap_or_default().into()).into());
+            }
         }
         Ok(step.into())
     }
@@ -358,14 +455,7 @@ impl Removal<'_> {
     fn erase_metal(&self) -> Next {
         let node = &self.node;
         match node.machine {
-            Some(Machine::Configured(talos)) if talos.stage.is_running_or_booting() => {
-                Ok(NodeStep::Reset {
-                    node: node.address(),
-                    boot_id: talos.boot_id.clone(),
-                }
-                .into())
-            }
-            Some(Machine::Configured(talos)) => Err(Progress::InStage(talos.stage.clone()).into()),
+            Some(Machine::Configured(talos)) => node.reset(talos),
             Some(Machine::Unreachable(_)) if node.is_ready() => {
                 Err(Progress::UnreachableButReady.into())
             }

@@ -5,11 +5,12 @@ use std::net::Ipv4Addr;
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Cause, Change, EtcdMember, EtcdStep, Field, Health, KubeNode,
+    Action, Approval, Cause, Change, Chore, EtcdMember, EtcdStep, Field, Health, KubeNode,
     KubernetesState, KubernetesStep, Machine, Next, NodeAt, Object, Plan, REMOVAL_TARGET, Role,
     Seen, Wait,
 };
 
+use crate::chores::is_ordered;
 use crate::guest::VmStatus;
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
@@ -156,6 +157,8 @@ pub fn of_lost_control_planes(view: &ClusterView) -> Plan {
         };
         let is_lost = match status {
             VmStatus::Missing => true,
+            // Its replacement takes the member out.
+            VmStatus::Ours(node) if is_ordered(view.context.options, node, Chore::Replace) => false,
             VmStatus::Ours(node) => has_lost_its_data(node, member),
             _ => false,
         };

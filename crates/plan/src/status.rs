@@ -21,12 +21,17 @@ pub fn report(view: &ClusterView) -> Plan {
         report_declared(view, spec, status, &mut plan);
     }
     for node in &view.removed_nodes {
+        let is_replaced = node
+            .mark
+            .claim
+            .as_ref()
+            .is_some_and(|it| it.chore.is_some() && it.is_for_removal());
         plan.nodes.push(summary(
             node.name(),
             node.mark.role,
             node.mark.vmid,
             Some(node),
-            "not in Git",
+            if is_replaced { "rolling" } else { "not in Git" },
         ));
     }
     for node in view.managed_nodes() {
@@ -86,11 +91,12 @@ fn report_declared<'a>(
         plan.targets
             .insert(guest.object(), settings::immediate_digest(guest));
         guest::report_busy(guest, &view.observed.vms[&guest.vmid], &view.context, plan);
-        if unmarked.is_none() {
+        if unmarked.is_none() && !view.is_down_with_its_host(spec) {
             guest::report_unusable(guest, &view.observed.vms[&guest.vmid], status, plan);
         }
     }
     let state = match status {
+        VmStatus::Unreadable if view.is_down_with_its_host(spec) => "stopped",
         VmStatus::Unreadable => "unknown",
         VmStatus::Foreign(_) if unmarked.is_some() => "not adopted",
         VmStatus::Foreign(_) => "in conflict",
@@ -114,6 +120,7 @@ fn report_declared<'a>(
 fn state<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> &'static str {
     match node.machine {
         _ if view.standing_halt(node).is_some() => "halted",
+        None if view.is_stopped_for_maintenance(node) => "stopped",
         _ if node.mark.claim.is_some() => "rolling",
         Some(Machine::Configured(_)) if node.mark.unverified.is_some() => "rolling",
         None => "stopped",

@@ -10,8 +10,10 @@ use kedge_model::{
 };
 
 use crate::bootstrap::EtcdState;
+use crate::chores::replace;
 use crate::guest::{Provisioner, VmDiff, VmStatus, settings};
 use crate::node::ManagedNode;
+use crate::staging::Staging;
 use crate::versions::UpgradeOrder;
 
 pub type NodeStatus<'a> = VmStatus<'a, ManagedNode<'a>>;
@@ -24,8 +26,8 @@ pub struct ClusterView<'a> {
     pub context: PlanContext<'a>,
     /// Each node that Git declares, with what stands in its place. Bare metal is always there.
     pub nodes: Vec<(&'a NodeSpec, NodeStatus<'a>)>,
-    /// This cluster's nodes that are no longer in Git, or whose removal is past the point of
-    /// return.
+    /// This cluster's nodes that are no longer in Git, are being replaced, or whose removal is past
+    /// the point of return.
     pub removed_nodes: Vec<ManagedNode<'a>>,
     /// Nodes that run in their VMs, and have only the marks that adopting them would start from.
     pub unmarked: Vec<(&'a NodeSpec, ManagedNode<'a>)>,
@@ -36,6 +38,8 @@ pub struct ClusterView<'a> {
     pub has_cni: bool,
     /// A node that a rollout broke and that is gone, while others are still due the same change.
     pub broken_node: Option<BrokenNode>,
+    /// What waits for another cluster.
+    pub staging: Staging,
 }
 
 impl<'a> ClusterView<'a> {
@@ -45,7 +49,7 @@ impl<'a> ClusterView<'a> {
         provisioner: Option<&'a Provisioner<'a>>,
         context: PlanContext<'a>,
     ) -> Self {
-        let matcher = Matcher::new(cluster, observed);
+        let matcher = Matcher::new(cluster, observed, context);
         let nodes: Vec<_> = cluster
             .nodes
             .iter()
@@ -74,6 +78,7 @@ impl<'a> ClusterView<'a> {
             upgrade_order: None,
             has_cni: observed.machines.values().any(is_ready),
             broken_node: None,
+            staging: Staging::default(),
         }
     }
 
@@ -198,6 +203,17 @@ impl<'a> ClusterView<'a> {
 
     /// A digest of all that Git wants of a node and that can take it down.
     pub fn target(&self, spec: &NodeSpec) -> String {
+        self.target_with(spec, &spec.config_digest)
+    }
+
+    /// Whether Git wants what it did at `target`, even if kedge then read a patch differently.
+    pub fn is_target(&self, spec: &NodeSpec, target: &str) -> bool {
+        let former = spec.config.former();
+        self.target(spec) == target
+            || former.is_some_and(|former| self.target_with(spec, &former.digest()) == target)
+    }
+
+    fn target_with(&self, spec: &NodeSpec, config_digest: &str) -> String {
         let schematic = spec
             .schematic
             .as_ref()
@@ -210,7 +226,7 @@ impl<'a> ClusterView<'a> {
         digest([
             &self.cluster.talos.to_string(),
             schematic,
-            &spec.config_digest,
+            config_digest,
             &hardware,
         ])
     }
@@ -230,6 +246,7 @@ impl<'a> ClusterView<'a> {
 struct Matcher<'a> {
     cluster: &'a Cluster,
     observed: &'a Observed,
+    context: PlanContext<'a>,
     by_address: BTreeMap<Ipv4Addr, &'a KubeNode>,
     by_name: BTreeMap<&'a str, &'a KubeNode>,
     by_boot_id: BTreeMap<&'a str, &'a KubeNode>,
@@ -237,7 +254,7 @@ struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    fn new(cluster: &'a Cluster, observed: &'a Observed) -> Self {
+    fn new(cluster: &'a Cluster, observed: &'a Observed, context: PlanContext<'a>) -> Self {
         let kube_nodes = observed
             .kubernetes
             .known()
@@ -245,6 +262,7 @@ impl<'a> Matcher<'a> {
         Self {
             cluster,
             observed,
+            context,
             by_address: kube_nodes
                 .iter()
                 .flat_map(|kube| kube.addresses.iter().map(move |ip| (*ip, kube)))
@@ -317,9 +335,14 @@ impl<'a> Matcher<'a> {
             None => VmStatus::Ours(self.node(None, &self.observed.metal[&spec.name])),
         };
         match status {
-            VmStatus::Ours(node) if node.mark.leaving => VmStatus::BeingRemoved,
+            VmStatus::Ours(node) if self.is_going(&node) => VmStatus::BeingRemoved,
             status => status,
         }
+    }
+
+    /// Whatever Git says of it.
+    fn is_going(&self, node: &ManagedNode) -> bool {
+        node.mark.leaving || replace::is_under_way(self.cluster, &self.context, node)
     }
 
     /// A claimed one first, then workers, then control planes.
@@ -349,7 +372,7 @@ impl<'a> Matcher<'a> {
             .map(|mark| self.node(None, mark));
         let mut removed: Vec<_> = in_vms
             .chain(on_metal)
-            .filter(|node| node.mark.leaving || is_undeclared(node.mark))
+            .filter(|node| self.is_going(node) || is_undeclared(node.mark))
             .collect();
         removed.sort_by_key(|node| {
             (

@@ -66,6 +66,8 @@ pub struct Peer {
     pub server_ca: Option<Arc<str>>,
     /// The organisations of the verified client certificate: Talos's roles, or Kubernetes's groups.
     pub(super) roles: Option<Arc<[String]>>,
+    /// Its common name, for Kubernetes.
+    pub(super) user: Option<Arc<str>>,
 }
 
 impl Listener {
@@ -95,7 +97,9 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let data = std::mem::take(&mut self.data);
+        // HTTP/2 resets a stream that is handed 2 GiB at once.
+        let length = self.data.len().min(16 << 20);
+        let data = self.data.split_to(length);
         let frame = if data.is_empty() {
             self.trailers.take().map(Frame::trailers)
         } else {

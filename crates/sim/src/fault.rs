@@ -160,6 +160,10 @@ pub enum Fault {
     },
     /// The Image Factory refuses connections
     FactoryUnreachable,
+    /// S3 answers every request with 503
+    S3Down,
+    /// The key for S3 may not delete
+    S3ForbidsDeleting,
     /// Ends every fault and boots every host; locked stubs and lost data stay
     Clear,
     #[command(flatten)]

@@ -14,6 +14,7 @@ pub mod hardware;
 mod kubernetes;
 mod proxmox;
 pub mod referee;
+pub mod s3;
 mod settings;
 mod simulator;
 mod sockets;
@@ -32,7 +33,7 @@ pub use proxmox::{
     BRIDGE, DisarmMode, Foreign, Request, SHARED_STORAGE, SdnState, Section, TEMPLATE, TaskKind,
     VmState, VolumeState,
 };
-pub use settings::{MAX_HOSTS, MAX_METAL, Pace, Pve, Settings};
+pub use settings::{Lengths, MAX_HOSTS, MAX_METAL, Pace, Pve, Settings};
 pub use simulator::{Session, Simulator};
 pub use sockets::{Serving, serve};
 pub use traffic::Arrival;

@@ -1,8 +1,10 @@
 //! Watches for broken promises. It judges by the true state, and blames only callers of an API.
 
 mod declared;
+mod limit;
 mod reports;
 mod spread;
+mod writers;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -15,7 +17,7 @@ use super::hardware::{Cause, DiskId};
 use super::kubernetes::store::Store;
 use super::talos::cluster::ClusterId;
 use super::talos::config::{COMPONENTS, Component, Config};
-use super::talos::etcd::Member;
+use super::talos::etcd::{EtcdCluster, Member};
 use super::talos::machine::Machine;
 use kedge_base::{Minor, Version};
 
@@ -38,6 +40,8 @@ pub enum ViolationKind {
     OutsideWindow,
     FalselyInSync,
     SecretShown,
+    TwoWriters,
+    OlderCommit,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +63,8 @@ pub struct Referee {
     /// The snapshots' file names at the last check.
     snapshots: Vec<String>,
     declared: Option<Declared>,
+    site: Option<std::path::PathBuf>,
+    writers: writers::Writers,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -194,14 +200,30 @@ impl Guests {
     /// Just before a caller makes a node stop serving, by whatever means.
     pub(super) fn judge_outage(&mut self, disk: DiskId) {
         let machine = &self.machines[&disk];
-        let mut peers = self
+        let is_worker = |machine: &Machine| {
+            machine
+                .config()
+                .is_some_and(|it| it.role == kedge_base::Role::Worker)
+        };
+        let peers = self
             .machines
             .values()
             .filter(|other| other.cluster() == machine.cluster());
+        let workers = peers.clone().filter(|other| is_worker(other)).count();
+        let mut down =
+            peers.filter(|other| self.is_known_down(other, machine) && self.has_joined(other));
+        let allowed = match machine.config().filter(|_| is_worker(machine)) {
+            Some(config) => self
+                .referee
+                .other_workers_down(&config.cluster_name, workers),
+            None => 0,
+        };
         if machine.is_serving()
             && self.has_joined(machine)
-            && let Some(other) =
-                peers.find(|other| self.is_known_down(other, machine) && self.has_joined(other))
+            && let Some(other) = down
+                .clone()
+                .find(|other| !is_worker(other))
+                .or_else(|| down.nth(allowed))
         {
             let detail = format!(
                 "{} went down while {} was down",
@@ -229,7 +251,11 @@ impl Guests {
     /// Just before a node's etcd data is erased.
     pub(super) fn judge_erasure(&mut self, disk: DiskId, cause: Cause) {
         let machine = &self.machines[&disk];
-        if cause == Cause::Api && self.membership(machine).is_some() {
+        // Talos recovers a lost quorum only onto empty members, which is a person's to order.
+        let may_restore = (self.referee.declared.as_ref()).is_none_or(|declared| declared.restores);
+        let is_missed =
+            |(etcd_cluster, _): (&EtcdCluster, _)| etcd_cluster.has_quorum() || !may_restore;
+        if cause == Cause::Api && self.membership(machine).is_some_and(is_missed) {
             let detail = format!(
                 "the disk of {} was erased while it was an etcd member",
                 machine.node_name()

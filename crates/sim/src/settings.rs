@@ -29,9 +29,19 @@ pub struct Settings {
     pub network: u8,
     pub seed: u64,
     pub pace: Pace,
-    /// From power to Talos's API, in place of what the pace says.
-    pub boot: Option<Duration>,
+    pub lengths: Lengths,
     pub kube: Kube,
+}
+
+/// How long things take, in place of what the pace says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Lengths {
+    /// From power to Talos's API.
+    pub boot: Option<Duration>,
+    pub pull: Option<Duration>,
+    pub install: Option<Duration>,
+    /// From a pod's eviction to its end.
+    pub pod_stop: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -62,7 +72,7 @@ impl Default for Settings {
             network: 1,
             seed: 0,
             pace: Pace::Quick,
-            boot: None,
+            lengths: Lengths::default(),
             kube: Kube::Embedded,
         }
     }

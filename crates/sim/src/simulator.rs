@@ -15,6 +15,8 @@ use super::guests::Guests;
 use super::hardware::Image;
 use super::kubernetes::real::Forward;
 use super::proxmox::{Again, CLOUD_PATH, Certificates, Foreign, Request};
+use super::s3::S3;
+use super::talos::api::RealSnapshot;
 use super::traffic::{Arrival, Traffic};
 use super::world::{Inspection, Link, Stats, World};
 use super::{Backup, Fault, Settings};
@@ -107,6 +109,11 @@ impl Simulator {
 
     pub fn charts_url(&self) -> String {
         self.factory_url() + super::charts::PATH
+    }
+
+    /// For a person's own look at the bucket, or edit of it.
+    pub fn with_s3<R>(&self, act: impl FnOnce(&mut S3) -> R) -> R {
+        self.write_world(|world| act(&mut world.s3))
     }
 
     /// The URL and SHA-512 of a cloud image that the hosts can download.
@@ -299,6 +306,9 @@ impl Session {
         }
         if let Some(forward) = response.extensions_mut().remove::<Forward>() {
             return forward.send(&self.simulator).await;
+        }
+        if let Some(snapshot) = response.extensions_mut().remove::<RealSnapshot>() {
+            return Ok(snapshot.fetch().await);
         }
         let delay = std::mem::take(&mut response.body_mut().delay);
         if !delay.is_zero() {

@@ -12,6 +12,7 @@ use super::guests::{Calls, GuestFault, Guests, Summary};
 use super::hardware::{DiskId, FromGuest, Hardware, Image, ToGuest};
 use super::proxmox::{Notice, Proxmox, SdnState, Section, VmState, VolumeState};
 use super::referee::{Violation, ViolationKind};
+use super::s3::S3;
 use super::talos::machine::Machine;
 use super::{Fault, Settings, charts, factory};
 use kedge_base::Time;
@@ -24,6 +25,7 @@ pub struct World {
     pub now: Time,
     /// Where the Image Factory answers, unless it is down.
     pub factory: Option<SocketAddrV4>,
+    pub s3: S3,
     /// What backups and snapshots hold, and restored disks that have yet to boot.
     pub(super) copies: BTreeMap<DiskId, Machine>,
     settings: Settings,
@@ -40,6 +42,8 @@ pub enum Link {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stats {
     pub proxmox: Calls,
+    /// The calls to USB mappings, which `proxmox` leaves out.
+    pub lease: Calls,
     pub talos: Calls,
     pub kubernetes: Calls,
     /// By node name. A first boot does not count.
@@ -57,6 +61,8 @@ pub struct Inspection {
     pub ha_groups: BTreeMap<String, Section>,
     /// By volume id.
     pub volumes: BTreeMap<String, VolumeState>,
+    /// ISOs and images, by host and volume id.
+    pub files: BTreeMap<(String, String), bytes::Bytes>,
     pub pools: BTreeMap<String, BTreeSet<u32>>,
     /// Each one's size and least size.
     pub ceph_pools: BTreeMap<String, (u8, u8)>,
@@ -74,7 +80,7 @@ impl World {
     pub fn new(settings: &Settings, now: Time) -> Self {
         let mut guests =
             Guests::new(settings.seed, settings.pace.slowdown()).with_kube(settings.kube);
-        guests.timeline.boot = settings.boot;
+        guests.timeline.lengths = settings.lengths;
         for number in 1..=settings.metal {
             guests.handle(ToGuest::PowerOn(metal(settings, number)), now);
         }
@@ -83,6 +89,7 @@ impl World {
             guests,
             now,
             factory: None,
+            s3: S3::default(),
             copies: BTreeMap::new(),
             settings: settings.clone(),
         };
@@ -232,6 +239,7 @@ impl World {
             Link::Guest(peer) => self.guests.serve(peer, request, self.now),
             _ if !self.is_open(link) => Err(Dropped),
             Link::Proxmox { host, .. } => Ok(self.proxmox.serve(host, &request)),
+            Link::Factory if let Some(response) = self.s3.serve(&request) => Ok(response),
             Link::Factory => Ok(match request.uri().path().strip_prefix(charts::PATH) {
                 Some(file) => charts::serve(file),
                 None => factory::serve(&request, |id, has_agent| {
@@ -247,7 +255,11 @@ impl World {
         match fault {
             Fault::Guest(fault) => self.guests.inject(fault, self.now),
             Fault::FactoryUnreachable => self.open_factory(false),
+            Fault::S3Down => self.s3.is_down = true,
+            Fault::S3ForbidsDeleting => self.s3.forbids_deleting = true,
             Fault::Clear => {
+                self.s3.is_down = false;
+                self.s3.forbids_deleting = false;
                 self.open_factory(true);
                 self.guests.inject(GuestFault::ClearGuests, self.now);
             }
@@ -265,6 +277,7 @@ impl World {
         let guests = self.guests.stats();
         Stats {
             proxmox: self.proxmox.calls,
+            lease: self.proxmox.lease_calls,
             talos: guests.talos,
             kubernetes: guests.kubernetes,
             reboots: guests.reboots,
@@ -280,6 +293,7 @@ impl World {
             ha_rules: ha.rules.clone().into_iter().collect(),
             ha_groups: ha.groups.clone(),
             volumes: self.proxmox.volume_states(),
+            files: self.proxmox.file_contents(),
             pools: self.proxmox.pools.clone(),
             ceph_pools: self.proxmox.ceph_pools.clone(),
             sdn: self.proxmox.sdn.state(),

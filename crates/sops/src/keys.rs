@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use age::armor::{ArmoredReader, ArmoredWriter, Format};
 use age::secrecy::ExposeSecret;
+pub use age::stream::StreamWriter as Encrypting;
 use age::{DecryptError, Decryptor, Encryptor, pq, ssh, x25519};
 use secrecy::SecretString;
 use zeroize::Zeroizing;
@@ -167,19 +168,23 @@ pub fn generate_key() -> (SecretString, String) {
     )
 }
 
-/// Writes a plain age file that each of the recipients can open.
-pub fn encrypt_stream(
-    recipients: &[String],
-    mut plain: impl Read,
-    out: impl Write,
-) -> Result<(), Problem> {
+/// Writes a plain age file that each of the recipients can open. It is whole only after `finish`.
+pub fn encrypting<W: Write>(recipients: &[String], out: W) -> Result<Encrypting<W>, Problem> {
     let recipients = recipients
         .iter()
         .map(|text| recipient(text))
         .collect::<Result<Vec<_>, _>>()?;
     let encryptor = Encryptor::with_recipients(recipients.iter().map(|recipient| &**recipient))
         .map_err(cannot_encrypt)?;
-    let mut writer = encryptor.wrap_output(out).map_err(cannot_encrypt)?;
+    encryptor.wrap_output(out).map_err(cannot_encrypt)
+}
+
+pub fn encrypt_stream(
+    recipients: &[String],
+    mut plain: impl Read,
+    out: impl Write,
+) -> Result<(), Problem> {
+    let mut writer = encrypting(recipients, out)?;
     io::copy(&mut plain, &mut writer).map_err(cannot_encrypt)?;
     writer
         .finish()

@@ -15,7 +15,7 @@ mod tree;
 
 pub use creation::Creation;
 pub use file::{Draft, MAX_FILE_BYTES};
-pub use keys::{Keys, encrypt_stream, generate_key};
+pub use keys::{Encrypting, Keys, encrypt_stream, encrypting, generate_key};
 
 use zeroize::Zeroizing;
 
@@ -23,7 +23,7 @@ use file::Sealed;
 use formats::Format;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_base::yaml::Node;
+use kedge_base::yaml::{Flavor, Node};
 use tree::Entry;
 
 /// Whether sops wrote this file. A damaged one counts, so that its ciphertext is never taken for a
@@ -42,8 +42,18 @@ pub fn is_encrypted(path: &str, bytes: &[u8]) -> bool {
 
 /// The decrypted documents, as a YAML reader would see them in the output of `sops -d`.
 pub fn documents(path: &str, bytes: &[u8], keys: &Keys) -> Result<Vec<Node>, Problem> {
+    documents_as(path, bytes, keys, Flavor::Usual)
+}
+
+/// The flavor decides only what `<<` does. The values have the types that sops gave them.
+pub fn documents_as(
+    path: &str,
+    bytes: &[u8],
+    keys: &Keys,
+    flavor: Flavor,
+) -> Result<Vec<Node>, Problem> {
     with_file_name(path, || {
-        tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.open(keys)?)
+        tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.open(keys)?, flavor)
     })
 }
 
@@ -75,7 +85,10 @@ pub fn plain_json(
 /// authenticated.
 pub fn shape(path: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
     with_file_name(path, || {
-        tree::to_nodes(&Sealed::read(Format::of(path), bytes)?.shape()?)
+        tree::to_nodes(
+            &Sealed::read(Format::of(path), bytes)?.shape()?,
+            Flavor::Usual,
+        )
     })
 }
 

@@ -10,7 +10,7 @@ use super::tree::{self, Entry, Item};
 use super::{Creation, shamir};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_base::yaml::Node;
+use kedge_base::yaml::{Flavor, Node};
 
 /// The release of sops whose format is written.
 const VERSION: &str = "3.13.1";
@@ -27,7 +27,8 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn read(entries: Vec<Entry>) -> Result<Self, Problem> {
-        let settings = tree::map_node(&entries, entries.first().map_or(0, |first| first.line))?;
+        let line = entries.first().map_or(0, |first| first.line);
+        let settings = tree::map_node(&entries, line, Flavor::Usual)?;
         let flag = settings.get("mac_only_encrypted").and_then(Node::as_text);
         let mac_only_encrypted = matches!(flag, Some("true" | "True" | "TRUE" | "t" | "T" | "1"));
         let metadata = Self {

@@ -4,7 +4,7 @@ use zeroize::Zeroizing;
 
 use super::cipher;
 use kedge_base::problem::Problem;
-use kedge_base::yaml::{self, Kind, Map, Node, Scalar, Value};
+use kedge_base::yaml::{self, Flavor, Kind, Map, Node, Scalar, Value};
 
 /// A document is always a map.
 pub type Document = Vec<Entry>;
@@ -96,7 +96,7 @@ pub fn values(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
 
 /// Drops comments and documents that hold nothing, and resolves `<<`, which sops keeps as an
 /// ordinary key.
-pub fn to_nodes(documents: &[Document]) -> Result<Vec<Node>, Problem> {
+pub fn to_nodes(documents: &[Document], flavor: Flavor) -> Result<Vec<Node>, Problem> {
     let only = documents.len() == 1;
     let filled = documents
         .iter()
@@ -106,28 +106,32 @@ pub fn to_nodes(documents: &[Document]) -> Result<Vec<Node>, Problem> {
             map_node(
                 document,
                 values(document).next().map_or(1, |first| first.line),
+                flavor,
             )
         })
         .collect()
 }
 
-pub fn map_node(entries: &[Entry], line: u32) -> Result<Node, Problem> {
+pub fn map_node(entries: &[Entry], line: u32, flavor: Flavor) -> Result<Node, Problem> {
     let keyed = entries
         .iter()
         .filter_map(|entry| Some((entry.key.clone()?, entry)));
     let map = keyed
-        .map(|(key, entry)| Ok((key, node(entry)?)))
+        .map(|(key, entry)| Ok((key, node(entry, flavor)?)))
         .collect::<Result<Map, Problem>>()?;
     Ok(Node {
-        value: Value::Map(yaml::merged(map)?),
+        value: Value::Map(yaml::merged(map, flavor)?),
         line,
     })
 }
 
-fn node(entry: &Entry) -> Result<Node, Problem> {
+fn node(entry: &Entry, flavor: Flavor) -> Result<Node, Problem> {
     let value = match &entry.item {
-        Item::Map(entries) => return map_node(entries, entry.line),
-        Item::List(entries) => Value::List(values(entries).map(node).collect::<Result<_, _>>()?),
+        Item::Map(entries) => return map_node(entries, entry.line, flavor),
+        Item::List(entries) => {
+            let items = values(entries).map(|item| node(item, flavor));
+            Value::List(items.collect::<Result<_, _>>()?)
+        }
         Item::Scalar(scalar) | Item::Added(scalar) => Value::Scalar(scalar.clone()),
         Item::Bytes(_) | Item::Comment { .. } => {
             return Err(Problem::new("holds a value that is not UTF-8 text").at_line(entry.line));

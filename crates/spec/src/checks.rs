@@ -206,7 +206,9 @@ impl UniqueIds {
             self.add_devices(guest, proxmox),
         ];
         for message in reserved.into_iter().filter_map(Result::err) {
-            diagnostics.add(taken(source.problem(&["vms", &guest.name], message)));
+            diagnostics.add(taken(
+                source.problem(&["vms", crate::plain::key_of(guest)], message),
+            ));
         }
     }
 

@@ -9,7 +9,7 @@ use super::node::{self, ClusterContext};
 use super::node_list::{self, Entry};
 use super::site::Site;
 use super::talos::Talos;
-use super::{Diagnostics, Source, checks, component, policy, rules};
+use super::{Diagnostics, Source, checks, component, input_files, policy, rules};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Bundle;
 use kedge_model::{Cluster, Network, NodeSpec, ProxmoxSpec, Role, Sdn, UNLEASED};
@@ -89,7 +89,13 @@ pub fn read(
         .iter()
         .map(|entry| node::read(entry, &context, &mut talos, diagnostics))
         .collect();
-    let nodes: Vec<NodeSpec> = nodes.into_iter().collect::<Option<_>>()?;
+    let mut nodes: Vec<NodeSpec> = nodes.into_iter().collect::<Option<_>>()?;
+    let plain_vms = proxmox.iter().flatten().flat_map(|proxmox| &proxmox.vms);
+    let needs = crate::plain::needs::resolve(&file.needs, plain_vms, source, &["needs"]);
+    let needs = diagnostics.take(needs)?;
+    for guest in nodes.iter_mut().flat_map(|node| &mut node.vm) {
+        guest.needs.clone_from(&needs);
+    }
     let ha = file.ha.as_ref().and_then(Shorthand::full);
     let prefix = format!("kedge-{}-{name}", site.name);
     let no_rules = BTreeMap::new();
@@ -102,7 +108,7 @@ pub fn read(
         source,
         diagnostics,
     );
-    let cluster = Cluster {
+    let mut cluster = Cluster {
         site: site.name.clone(),
         name: name.to_owned(),
         keeps_roles_apart,
@@ -115,12 +121,17 @@ pub fn read(
         expiries: talos.bundle.expiries(),
         bundle: talos.bundle,
         kubernetes: talos.kubernetes,
+        topology_region: diagnostics.take(topology_region(&file, source))?,
         network,
         rules,
         nodes,
         components: components?,
+        files: BTreeMap::new(),
         policy: policy?,
     };
+    if source.files.cluster_files().nth(1).is_some() {
+        cluster.files = input_files::of(&cluster, &entries, source);
+    }
     unique_ids.add_cluster(&cluster, &entries, source, diagnostics);
     Some(cluster)
 }
@@ -198,4 +209,15 @@ fn network(file: &format::Network, entries: &[Entry]) -> Option<Network> {
         vip: file.vip,
         endpoint,
     })
+}
+
+fn topology_region(file: &format::Cluster, source: &Source) -> Result<Option<String>, Problem> {
+    let region = file.kubernetes.topology_region.as_ref().map(|it| &it.0);
+    let is_end = |letter: char| letter.is_ascii_alphanumeric();
+    if region.is_some_and(|it| it.len() > 63 || !it.starts_with(is_end) || !it.ends_with(is_end)) {
+        let message =
+            "a label has up to 63 characters, and starts and ends with a letter or a digit";
+        return Err(source.problem(&["kubernetes", "topologyRegion"], message));
+    }
+    Ok(region.cloned())
 }

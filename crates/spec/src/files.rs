@@ -30,7 +30,11 @@ pub struct Files<'a> {
     keys: Option<&'a Keys>,
     parsed: RefCell<BTreeMap<(String, Flavor), Parsed>>,
     parsed_bytes: Cell<usize>,
+    /// Finding out takes a look at the whole file, and is asked for each of its documents.
+    encrypted: RefCell<BTreeMap<String, bool>>,
     skipped: RefCell<BTreeSet<String>>,
+    /// The files, and the keys in them, below which `${kedge:secret:…}` is filled in.
+    filled: RefCell<BTreeMap<String, BTreeSet<Vec<String>>>>,
     pub used: RefCell<BTreeSet<String>>,
     pub skips_patches: bool,
 }
@@ -63,13 +67,35 @@ impl<'a> Files<'a> {
             parsed: RefCell::default(),
             parsed_bytes: Cell::new(0),
             skips_patches: false,
+            encrypted: RefCell::default(),
             skipped: RefCell::default(),
+            filled: RefCell::default(),
             used: RefCell::default(),
         }
     }
 
     pub fn into_skipped(self) -> Vec<String> {
         Vec::from_iter(self.skipped.into_inner())
+    }
+
+    pub fn note_filled(&self, path: &str, key: &[&str]) {
+        let key = key.iter().map(ToString::to_string).collect();
+        let mut filled = self.filled.borrow_mut();
+        filled.entry(path.to_owned()).or_default().insert(key);
+    }
+
+    pub fn is_filled(&self, path: &str, key: &[&str]) -> bool {
+        let filled = self.filled.borrow();
+        let mut known = filled.get(path).into_iter().flatten();
+        known.any(|known| key.get(..known.len()).is_some_and(|start| known == start))
+    }
+
+    /// Each file that has been read as YAML so far.
+    pub fn parsed_files(&self) -> Vec<(String, Rc<[Node]>)> {
+        let parsed = self.parsed.borrow();
+        let file =
+            |((path, _), it): (&(String, _), &Parsed)| Some((path.clone(), it.clone().ok()?));
+        parsed.iter().filter_map(file).collect()
     }
 
     pub fn recipients(&self) -> Vec<String> {
@@ -135,8 +161,11 @@ impl<'a> Files<'a> {
     }
 
     pub fn is_encrypted(&self, path: &str) -> bool {
-        self.bytes(path)
-            .is_ok_and(|bytes| kedge_sops::is_encrypted(path, bytes))
+        let mut known = self.encrypted.borrow_mut();
+        *known.entry(path.to_owned()).or_insert_with(|| {
+            self.bytes(path)
+                .is_ok_and(|bytes| kedge_sops::is_encrypted(path, bytes))
+        })
     }
 
     /// Whether a file is encrypted and there is no key, which is then noted as skipped.
@@ -171,7 +200,7 @@ impl<'a> Files<'a> {
             _ if !kedge_sops::is_encrypted(path, bytes) => {
                 yaml::text(bytes).and_then(|text| yaml::documents_with(text, flavor))
             }
-            Some(keys) => kedge_sops::documents(path, bytes, keys),
+            Some(keys) => kedge_sops::documents_as(path, bytes, keys, flavor),
             None => kedge_sops::shape(path, bytes),
         };
         let parse = || {
@@ -184,6 +213,12 @@ impl<'a> Files<'a> {
             .entry((path.to_owned(), flavor))
             .or_insert_with(parse)
             .clone()
+    }
+
+    /// The text of a file that is not encrypted.
+    pub fn plain_text(&self, path: &str) -> Option<&str> {
+        let bytes = self.bytes(path).ok().filter(|_| !self.is_encrypted(path))?;
+        yaml::text(bytes).ok()
     }
 
     /// Parses, unless that takes the site's YAML past its limit.

@@ -7,6 +7,8 @@ mod component;
 mod files;
 mod format;
 mod guest;
+mod health_checks;
+mod input_files;
 mod node;
 mod node_list;
 mod plain;
@@ -15,7 +17,10 @@ pub mod renovate;
 mod rules;
 mod sdn;
 mod site;
+mod snapshots;
 mod source;
+mod stages;
+mod stray_secrets;
 mod subnets;
 mod talos;
 
@@ -24,7 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use files::Files;
 pub use files::{SECRETS_FILE, check_authority};
 pub use format::shapes::Scalar;
-pub use format::{HumanDuration, Label, Size};
+pub use format::{HumanDuration, Identifier, Label, Size};
 pub use site::{PUBLIC_FACTORY, TOKEN_FORM, bare_token, endpoint};
 use source::Source;
 
@@ -144,9 +149,17 @@ fn read(files: &Files) -> Result<Desired, Problems> {
             paths.insert(name, path);
         }
     }
+    stages::refuse_cycles(&clusters, &paths, files, &mut diagnostics);
     let used = files.used.take();
+    // A faulty file may not have been read as far as its variables.
+    if diagnostics.problems.is_empty() {
+        diagnostics
+            .problems
+            .extend(stray_secrets::find(files, &used));
+    }
     diagnostics.warnings.extend(files.unencrypted_secrets());
-    let pins = Vec::from_iter(std::mem::take(&mut diagnostics.pins));
+    let mut pins = Vec::from_iter(std::mem::take(&mut diagnostics.pins));
+    renovate::stages::assign(&mut pins, &clusters);
     let warnings = diagnostics.finish()?;
     let site = site.expect("a site that cannot be read leaves a problem");
     Ok(Desired {

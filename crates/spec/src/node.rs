@@ -102,6 +102,7 @@ impl NodeVm<'_> {
             settings: self.network(build)?,
             ha: vm.ha.map_or(context.ha, |ha| ha.0),
             is_talos: true,
+            may_need_agent: self.has_agent() != Some(false),
         };
         guest::read(inputs, vm, layers, context.sdn)
     }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use super::format::{self, Approve, HumanDuration, Upgrades};
-use super::{Diagnostics, Source};
+use super::format::{self, Approve, Boolean, HumanDuration, Shorthand, Upgrades};
+use super::{Diagnostics, Source, health_checks, snapshots};
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
-use kedge_model::{Check, Layer, Mode, Policy, Schedule, SnapshotPolicy, Test, Window};
+use kedge_model::{Layer, MaxUnavailable, Mode, Policy, RepairPolicy, Schedule, Window};
 
 pub fn read(
     policy: &format::Policy,
@@ -34,11 +34,16 @@ pub fn read(
         policy
             .checks
             .iter()
-            .map(|entry| check(entry, source))
+            .map(|entry| health_checks::read(entry, source))
             .collect::<Result<_, _>>(),
     );
-    let snapshots = diagnostics.take(snapshots(&policy.snapshots, source));
+    let snapshots = diagnostics.take(snapshots::read(&policy.snapshots, source));
+    let after = super::stages::read(&policy.after, source, diagnostics);
+    let max_unavailable = diagnostics.take(max_unavailable(policy, source));
     Some(Policy {
+        max_unavailable: max_unavailable?,
+        after,
+        soak: or_seconds(policy.soak, 0),
         observe_only_layers: observe_only_layers?,
         window: window?,
         grace: or_seconds(policy.grace, 600),
@@ -50,6 +55,33 @@ pub fn read(
         external_upgrades: policy.upgrades == Some(Upgrades::External),
         checks: checks?,
         snapshots: snapshots?,
+        repair: policy.repair.as_ref().and_then(repair),
+    })
+}
+
+fn max_unavailable(policy: &format::Policy, source: &Source) -> Result<MaxUnavailable, Problem> {
+    let text = policy.max_unavailable.as_deref().unwrap_or("1").trim();
+    let number = text.strip_suffix('%').unwrap_or(text).trim_end();
+    match (number.parse(), text.ends_with('%')) {
+        (Ok(count @ 1..), false) => Ok(MaxUnavailable::Count(count)),
+        (Ok(percent @ 1..=100), true) => Ok(MaxUnavailable::Percent(percent)),
+        _ => Err(source.problem(
+            &["policy", "maxUnavailable"],
+            "expected a whole number from 1, or a share from 1% to 100%",
+        )),
+    }
+}
+
+fn repair(entry: &Shorthand<Boolean, format::Repair>) -> Option<RepairPolicy> {
+    let entry = match entry {
+        Shorthand::Short(Boolean(false)) => return None,
+        Shorthand::Short(Boolean(true)) => &format::Repair::default(),
+        Shorthand::Full(entry) => entry,
+    };
+    Some(RepairPolicy {
+        after: or_seconds(entry.after, 600),
+        power_cycles: entry.attempts.as_ref().map_or(2, |attempts| attempts.0),
+        rebuilds: entry.rebuild,
     })
 }
 
@@ -80,7 +112,7 @@ fn observe_only_layers(source: &Source) -> Result<Vec<Layer>, Problem> {
         .collect())
 }
 
-fn schedule(
+pub(super) fn schedule(
     text: &str,
     zone: &Option<String>,
     source: &Source,
@@ -96,46 +128,4 @@ fn schedule(
         problem.suggest(name, TZ_VARIANTS.iter().map(|zone| zone.name()))
     })?;
     Schedule::parse(text, zone).map_err(|why| source.problem(&["policy", section, key], why))
-}
-
-fn check(entry: &format::Check, source: &Source) -> Result<Check, Problem> {
-    let test = match (&entry.condition, &entry.field, &entry.equals) {
-        (Some(condition), None, None) => Test::Condition(condition.clone()),
-        (None, Some(path), Some(equals)) => Test::Field {
-            path: path.trim_start_matches('.').into(),
-            equals: equals.clone(),
-        },
-        _ => {
-            let message = format!(
-                "the check of {} needs either `condition`, or `field` and `equals`",
-                entry.kind
-            );
-            return Err(source.problem(&["policy", "checks"], message));
-        }
-    };
-    Ok(Check {
-        api_version: entry.api_version.clone(),
-        kind: entry.kind.clone(),
-        namespace: entry.namespace.clone(),
-        name: entry.name.clone(),
-        test,
-        timeout: or_seconds(entry.timeout, 1800),
-    })
-}
-
-fn snapshots(entry: &format::Snapshots, source: &Source) -> Result<SnapshotPolicy, Problem> {
-    if let Err(problem) = kedge_sops::encrypt_stream(&entry.recipients, &[][..], std::io::sink())
-        && !entry.recipients.is_empty()
-    {
-        return Err(source.problem(&["policy", "snapshots", "recipients"], problem.message));
-    }
-    let schedule = entry
-        .schedule
-        .as_ref()
-        .map(|text| schedule(text, &entry.timezone, source, "snapshots", "schedule"));
-    Ok(SnapshotPolicy {
-        schedule: schedule.transpose()?,
-        keep: entry.keep.map_or(14, |keep| keep.get().into()),
-        recipients: [source.files.recipients(), entry.recipients.clone()].concat(),
-    })
 }

@@ -1,5 +1,6 @@
 //! `kedge.yaml`: the Proxmox clusters and what they share.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use super::checks::UniqueIds;
 use super::{Diagnostics, Source, format, plain, policy, rules, sdn};
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
+use kedge_machineconfig::Config;
 use kedge_model::{ApiAccess, CephPool, Factory, ProxmoxSpec, Replicas, Trust};
 
 const FORMAT: &str = "1";
@@ -22,6 +24,8 @@ pub struct Site {
     pub name: String,
     pub proxmox: BTreeMap<String, Arc<ProxmoxSpec>>,
     pub factory: Factory,
+    /// The last that was rendered, with which the next shares what it can.
+    pub last_config: RefCell<Option<Config>>,
 }
 
 pub fn read(
@@ -50,6 +54,7 @@ pub fn read(
         factory.ok_or_else(|| source.problem(&["imageFactory"], "expected an HTTP or HTTPS URL")),
     );
     let mut whole = Site {
+        last_config: RefCell::default(),
         name: site.site.0,
         proxmox: BTreeMap::new(),
         factory: Factory(factory?),
@@ -101,18 +106,14 @@ fn proxmox(
             Err(why) => diagnostics.add(source.problem(&["cephPools", name], why)),
         }
     }
-    let vms = entry
-        .vms
-        .iter()
-        .map(|(name, vm)| diagnostics.take(plain::read(&site.name, name, vm, &sdn, source)));
-    let vms: Vec<_> = vms.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
+    let vms = plain::read_all(&site.name, &entry.vms, &sdn, source, diagnostics)?;
     for guest in &vms {
         unique_ids.add_plain_vm(guest, name, source, diagnostics);
     }
-    let names = vms
-        .iter()
-        .map(|guest| (guest.name.as_str(), vec![guest]))
-        .collect();
+    let mut names = BTreeMap::from_iter(vms.iter().map(|guest| (guest.name.as_str(), vec![guest])));
+    for replica in vms.iter().filter(|guest| !guest.group.is_empty()) {
+        names.entry(&replica.group).or_default().push(replica);
+    }
     let no_rules = BTreeMap::new();
     let entries = entry.ha.as_ref().map_or(&no_rules, |ha| &ha.rules);
     let rules = rules::read(
@@ -136,6 +137,11 @@ fn proxmox(
             .clone()
             .map_or("local".into(), |storage| storage.0),
         overcommit: overcommit?,
+        maintenance: entry
+            .maintenance
+            .iter()
+            .map(|host| host.0.clone())
+            .collect(),
         sdn,
         ceph_pools,
         vms,

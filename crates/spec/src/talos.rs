@@ -10,8 +10,10 @@ use super::node::ClusterContext;
 use super::node_list::Entry;
 use super::{Diagnostics, Source, format, subnets};
 use kedge_base::problem::{Problem, Problems};
-use kedge_base::yaml::{self, Node, Value};
-use kedge_machineconfig::{Bundle, Config, Inputs, Origin, Patch, Schematic, compatibility};
+use kedge_base::yaml::{self, Flavor, Node, Value};
+use kedge_machineconfig::{
+    Bundle, Config, Inputs, Origin, Patch, Rendered, Schematic, compatibility, former_reading,
+};
 use kedge_model::{Build, Minor, Role, SchematicChoice, Upstream, Version};
 
 pub struct Talos<'a> {
@@ -29,7 +31,15 @@ pub struct Talos<'a> {
     by_role: BTreeMap<Role, Vec<Option<Rc<Patch>>>>,
     /// The values that the patches so far refer to.
     secrets: BTreeMap<String, SecretString>,
+    /// Most nodes of a role get the very same config.
+    rendered: Vec<(Recipe, Outcome)>,
 }
+
+/// With the name of a CA in the config that is not the bundle's.
+type Outcome = Result<(Rendered, Option<&'static str>), Problems>;
+
+/// All that a config follows from within one cluster: anonymous inputs, and the node's own patches.
+type Recipe = (Inputs, Option<Node>);
 
 impl<'a> Talos<'a> {
     pub fn read(
@@ -107,6 +117,7 @@ impl<'a> Talos<'a> {
                 .map(|(role, own)| (role, [all.clone(), own].concat()))
                 .into(),
             secrets,
+            rendered: Vec::new(),
         })
     }
 
@@ -161,21 +172,46 @@ impl<'a> Talos<'a> {
         let has_sealed_part = listed.clone().any(Option::is_none)
             || (base.is_none() && node.own.is_some_and(|own| own.config.is_some()));
         let patches: Vec<&Patch> = listed.flatten().map(|patch| &**patch).collect();
-        let rendered = kedge_machineconfig::render(
-            &inputs,
-            &self.bundle,
-            base.as_ref(),
-            &patches,
-            &self.secrets,
-        );
+        let render = |inputs: &Inputs| {
+            let mut rendered = kedge_machineconfig::render(
+                inputs,
+                &self.bundle,
+                base.as_ref(),
+                &patches,
+                &self.secrets,
+            )?;
+            let mut last = context.site.last_config.borrow_mut();
+            if let Some(last) = &*last {
+                rendered.config = rendered.config.sharing_with(last);
+            }
+            *last = Some(rendered.config.clone());
+            let foreign_authority = rendered.config.authority_foreign_to(&self.bundle);
+            Ok((rendered, foreign_authority))
+        };
+        let own_patches = source.at(&node.key("patches"));
+        let is_sharable = base.is_none() && own_patches.is_none_or(names_only_files);
+        let rendered = match inputs.anonymous(&patches).filter(|_| is_sharable) {
+            Some(inputs) => {
+                let recipe = (inputs, own_patches.cloned());
+                match self.rendered.iter().find(|(known, _)| *known == recipe) {
+                    Some((_, rendered)) => rendered.clone(),
+                    None => {
+                        let rendered = render(&recipe.0);
+                        self.rendered.push((recipe, rendered.clone()));
+                        rendered
+                    }
+                }
+            }
+            None => render(&inputs),
+        };
         let place = |problem| source.place(&node.key, problem);
-        let rendered = diagnostics.take(
+        let (rendered, foreign_authority) = diagnostics.take(
             rendered.map_err(|problems| Problems(problems.0.into_iter().map(place).collect())),
         )?;
         diagnostics
             .warnings
             .extend(rendered.warnings.into_iter().map(place));
-        if let Some(authority) = rendered.config.authority_foreign_to(&self.bundle)
+        if let Some(authority) = foreign_authority
             && !self.is_sealed
         {
             let problem = source.problem(
@@ -192,6 +228,14 @@ impl<'a> Talos<'a> {
         }
         Some((rendered.config, schematic))
     }
+}
+
+/// What is wrong with a patch that is written in place is told with its own lines.
+fn names_only_files(patches: &Node) -> bool {
+    let entries = patches.as_list().unwrap_or(std::slice::from_ref(patches));
+    entries
+        .iter()
+        .all(|entry| entry.as_text().is_some_and(|text| !text.contains('\n')))
 }
 
 /// With the kernel argument `ip=`.
@@ -254,9 +298,17 @@ fn bundle(cluster: &str, path: &str, source: &Source) -> Result<(Bundle, String)
 }
 
 fn ready_made(path: &str, source: &Source) -> Result<Option<Config>, Problem> {
-    let documents = source.files.documents(path)?;
-    Ok((!source.files.is_sealed(path))
-        .then(|| Config::ready_made(documents.to_vec(), origin(path, source))))
+    let (documents, former) = talos_file(path, source)?;
+    let config = |documents| Config::ready_made(documents, origin(path, source));
+    Ok((!source.files.is_sealed(path)).then(|| config(documents).with_former(former.map(config))))
+}
+
+/// What Talos reads in a file, and what kedge 0.1.0 did if that differs.
+fn talos_file(path: &str, source: &Source) -> Result<(Vec<Node>, Option<Vec<Node>>), Problem> {
+    let documents = source.files.documents_as(path, Flavor::Talos)?;
+    let text = source.files.plain_text(path);
+    let former = text.and_then(|text| former_reading(text, &documents));
+    Ok((documents.to_vec(), former))
 }
 
 /// Every whole config names an installer, so only one that holds something else than kedge's is
@@ -372,33 +424,36 @@ fn patches(
 /// A path, a patch written in place, or a block of text holding one. None if its file is sealed.
 fn patch(entry: &Node, source: &Source) -> Result<Option<Patch>, Problems> {
     let unquoted = |problem, message| unquoted(problem, origin(&source.path, source), message);
-    let (path, documents) = match entry.as_text() {
-        None => (source.path.clone(), vec![entry.clone()]),
+    let (path, documents, former) = match entry.as_text() {
+        None => (source.path.clone(), vec![entry.clone()], None),
         Some(text) if text.contains('\n') => {
             let parse = || {
-                yaml::documents(text)
+                yaml::documents_with(text, Flavor::Talos)
                     .map_err(|problem| unquoted(problem, "this patch is not valid YAML"))
             };
             let mut documents = source
                 .files
                 .within_limit(parse)
                 .map_err(|it| Problem { line: None, ..it })?;
+            let former = former_reading(text, &documents);
             for document in &mut documents {
                 document.each_line(&|line| line + entry.line.saturating_sub(1));
             }
-            (source.path.clone(), documents)
+            (source.path.clone(), documents, former)
         }
         Some(path) => {
             // What is taken for a path may be a patch of one line.
             let no_file =
                 |problem| unquoted(problem, "this entry is not the path of a file in the site");
             let path = normalize(path.trim_start_matches('@')).map_err(no_file)?;
-            let documents = source.files.documents(&path).map_err(no_file)?.to_vec();
+            let (documents, former) = talos_file(&path, source).map_err(no_file)?;
+            source.files.note_filled(&path, &[]);
             if source.files.is_sealed(&path) {
                 return Ok(None);
             }
-            (path, documents)
+            (path, documents, former)
         }
     };
-    Patch::from_origin(&path, documents, origin(&path, source)).map(Some)
+    let patch = Patch::from_origin(&path, documents, origin(&path, source))?;
+    Ok(Some(patch.with_former(former)))
 }

@@ -17,3 +17,11 @@ pub fn provider() -> Arc<CryptoProvider> {
         ..default_provider()
     })
 }
+
+/// For the simulator. Talos's, Kubernetes's and Proxmox's servers all take a client's X25519 share,
+/// whereas rustls would ask for P-384 in a second round trip.
+pub fn provider_with_x25519_only() -> Arc<CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(provider());
+    provider.kx_groups.truncate(1);
+    Arc::new(provider)
+}

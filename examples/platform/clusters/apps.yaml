@@ -9,6 +9,15 @@ kubernetes:
 network: {bridge: apps, subnet: 198.51.100.0/24, gateway: 198.51.100.1, vip: 198.51.100.10, dns: [198.51.100.1]}
 vm: {storage: k8s, pool: kubernetes, cpu: x86-64-v3, cores: 2, memory: 4GiB, disk: 40}
 ha: true
+needs: [router, backup]
+policy:
+  snapshots:
+    s3:
+      endpoint: http://203.0.113.253:3900
+      region: garage
+      bucket: backups
+      accessKey: {secret: s3.id}
+      secretKey: {secret: s3.key}
 components: [cilium]
 nodes:
   apps-cp1: {role: controlplane, host: pve1, ip: 198.51.100.11}

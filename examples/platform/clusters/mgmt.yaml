@@ -10,6 +10,15 @@ kubernetes:
 network: {bridge: mgmt, subnet: 192.0.2.0/24, gateway: 192.0.2.1, vip: 192.0.2.10, dns: [192.0.2.1]}
 vm: {storage: k8s, pool: kubernetes, cpu: x86-64-v3, cores: 4, memory: 8GiB, disk: 40}
 ha: true
+needs: [router, backup]
+policy:
+  snapshots:
+    s3:
+      endpoint: http://203.0.113.253:3900
+      region: garage
+      bucket: backups
+      accessKey: {secret: s3.id}
+      secretKey: {secret: s3.key}
 components: [cilium]
 pools:
   cp: {role: controlplane, replicas: 3, addresses: 192.0.2.11-192.0.2.15}

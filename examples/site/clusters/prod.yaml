@@ -11,6 +11,8 @@ vm: {template: 9100, storage: ceph, cpu: x86-64-v3, cores: 2, memory: 4GiB, disk
 ha: true
 components: [cilium, cert-manager, argocd]
 policy:
+  after: [staging]
+  soak: 24h
   window: {start: "30 1 * * sun", duration: 4h, timezone: Europe/Lisbon}
   snapshots: {schedule: "0 */6 * * *"}
 nodes:

@@ -1,5 +1,6 @@
 //! Reads a cluster that Git does not know yet, and the Proxmox under it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::onboard::talosconfig::Context;
 use kedge_base::problem::Problem;
+use kedge_io::clients::kubernetes::ReleaseSummary;
 use kedge_io::clients::proxmox::ProxmoxClient;
 use kedge_io::clients::talos::{self, TalosClient};
 use kedge_io::clients::{ClusterClients, Connector};
@@ -30,6 +32,16 @@ pub struct DiscoveredNode {
     pub has_secure_boot: bool,
     pub hardware_ids: HardwareIds,
     pub config: Config,
+    boot_id: String,
+}
+
+pub struct LiveCluster {
+    pub bundle: Bundle,
+    /// Control planes first.
+    pub nodes: Vec<DiscoveredNode>,
+    /// Each Node that a machine has left behind, with the one that now answers at its address.
+    pub stale_nodes: Vec<(String, String)>,
+    pub releases: Vec<ReleaseSummary>,
 }
 
 /// One Proxmox.
@@ -45,14 +57,13 @@ pub struct ProxmoxInventory {
 /// The VM that a node runs in, if any.
 pub type NodeVm<'a> = Option<&'a LiveVm>;
 
-/// Its bundle and its nodes, control planes first. Every node must answer, or the draft would lack
-/// it.
+/// Every node must answer, or the draft would lack it.
 pub async fn cluster(
     context: Context<'_>,
     offered: Vec<Bundle>,
     connector: &Arc<dyn Connector>,
     clock: Clock,
-) -> Result<(Bundle, Vec<DiscoveredNode>), Problem> {
+) -> Result<LiveCluster, Problem> {
     let (server, config) = control_plane(
         context,
         &TalosClient::with_credentials(connector.clone(), clock, context.credentials()?),
@@ -84,7 +95,8 @@ pub async fn cluster(
             .map(|node| read_node(&clients.talos, node, &vips))
             .collect::<Vec<_>>(),
     );
-    let mut live_nodes: Vec<_> = reads.buffered(NODES_AT_ONCE).try_collect().await?;
+    let read: Vec<_> = reads.buffered(NODES_AT_ONCE).try_collect().await?;
+    let (mut live_nodes, stale_nodes) = one_for_each_machine(read, &nodes);
     live_nodes.sort_by_key(|it| (it.config.identity()["role"].clone(), it.name.clone()));
     // A control plane that Kubernetes has lost still counts towards quorum.
     let members = clients.talos.node(server).etcd_cluster().await?.members;
@@ -103,8 +115,35 @@ pub async fn cluster(
             member.name
         ))
         .hint("bring it back, or remove it with `talosctl etcd remove-member`")),
-        None => Ok((bundle, live_nodes)),
+        None => Ok(LiveCluster {
+            releases: clients.kubernetes.at(server).all_releases().await?,
+            bundle,
+            nodes: live_nodes,
+            stale_nodes,
+        }),
     }
+}
+
+/// A Node stays when its machine takes another name, or leaves its address to another machine. Also
+/// gives the names of such Nodes, each with that of the current one.
+fn one_for_each_machine(
+    read: Vec<DiscoveredNode>,
+    nodes: &[KubeNode],
+) -> (Vec<DiscoveredNode>, Vec<(String, String)>) {
+    let mut read = Vec::from_iter(read.into_iter().zip(nodes));
+    read.sort_by_key(|(live, kube)| {
+        let is_of_this_boot = kube.boot_id == live.boot_id;
+        Reverse((is_of_this_boot, !kube.is_unreachable, kube.registered))
+    });
+    let mut current: Vec<DiscoveredNode> = Vec::new();
+    let mut stale = Vec::new();
+    for (live, _) in read {
+        match current.iter().find(|other| other.boot_id == live.boot_id) {
+            Some(other) => stale.push((live.name, other.name.clone())),
+            None => current.push(live),
+        }
+    }
+    (current, stale)
 }
 
 async fn control_plane(
@@ -174,6 +213,7 @@ async fn read_node(
                 platform: client.platform().await?,
                 has_secure_boot: client.has_secure_boot().await?,
                 hardware_ids: client.hardware_ids().await?,
+                boot_id: client.boot_id().await?,
             })
         };
         match read.await {

@@ -1,17 +1,22 @@
 //! Drafts the files of a running cluster, by reading it.
 
+mod components;
 mod discover;
 mod hardware;
+mod network;
 mod rules;
+mod sharing;
 mod vms;
 
 use std::sync::Arc;
 
-use discover::{DiscoveredNode, NodeVm};
+pub use components::WantedComponent;
+use discover::{DiscoveredNode, LiveCluster, NodeVm};
 use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::discovered::{DiscoveredCluster, Keys, NodeDraft, bundle_path, keys, label};
+use super::secret_values::SecretValues;
 use super::{Scaffold, Talosconfig};
 use kedge_base::problem::{Problem, Problems};
 use kedge_io::clients::Connector;
@@ -26,6 +31,7 @@ pub struct Request<'a> {
     pub context: Option<&'a str>,
     /// The cluster's is among these. Without any, it is recovered from a control plane.
     pub bundles: Vec<Bundle>,
+    pub components: &'a [WantedComponent],
 }
 
 pub async fn draft(
@@ -44,6 +50,11 @@ pub async fn draft(
             .into());
     }
     let mut scaffold = Scaffold::default();
+    scaffold.secret_values = Some(SecretValues::under(
+        &format!("talos-{name}"),
+        tree,
+        age_keys,
+    )?);
     let paths = [
         bundle_path(name),
         bundle_path(name).replace(".yaml", ".yml"),
@@ -56,7 +67,13 @@ pub async fn draft(
         .transpose()?;
     let offered = [Vec::from_iter(stored.clone()), request.bundles].concat();
     let context = request.talosconfig.context(request.context, name)?;
-    let (bundle, live_nodes) = discover::cluster(context, offered, &connector, clock).await?;
+    let LiveCluster {
+        bundle,
+        nodes: live_nodes,
+        stale_nodes,
+        releases,
+    } = discover::cluster(context, offered, &connector, clock).await?;
+    scaffold.notes.extend(stale_nodes.iter().map(stale_note));
     if let Some(same) = site
         .clusters
         .values()
@@ -71,6 +88,15 @@ pub async fn draft(
         scaffold.add_secret(bundle_path(name), vec![bundle.to_node()]);
     }
     let inventory = discover::proxmox(&site, &live_nodes, &*connector).await?;
+    if site.proxmox.is_empty() {
+        let note =
+            Problem::new("kedge.yaml names no Proxmox, so every node is drafted as bare metal");
+        scaffold.notes.push(
+            note.hint(
+                "if they are VMs, begin again with `kedge init --no-cluster --endpoint HOST`",
+            ),
+        );
+    }
     let node_vms = inventory.as_ref().map_or_else(
         || vec![None; live_nodes.len()],
         |inventory| inventory.node_vms(&live_nodes),
@@ -80,6 +106,7 @@ pub async fn draft(
         .zip(&node_vms)
         .map(|(live, node_vm)| draft_node(live, *node_vm, &site, &mut scaffold.notes));
     let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
+    check_names_differ(&nodes, &live_nodes)?;
     node_vms
         .iter()
         .flatten()
@@ -126,6 +153,10 @@ pub async fn draft(
         }
     }
     scaffold.notes.extend(dhcp_note(&discovered));
+    let components = components::draft(name, request.components, &releases, tree, &mut scaffold)?;
+    discovered
+        .keys
+        .insert("components".into(), json!(components));
     discovered.draft(tree, &mut scaffold)?;
     Ok(scaffold)
 }
@@ -135,6 +166,27 @@ fn stored_bundle(path: &str, bytes: &[u8], keys: &kedge_sops::Keys) -> Result<Bu
     document
         .and_then(|document| Bundle::parse(&document))
         .map_err(|problem| problem.in_file(path))
+}
+
+fn stale_note((stale, current): &(String, String)) -> Problem {
+    Problem::new(format!(
+        "the Node {stale} is left out, since {current} now has its address"
+    ))
+    .hint(format!("delete it with `kubectl delete node {stale}`"))
+}
+
+/// A node is named by the first label of its Node's name.
+fn check_names_differ(nodes: &[NodeDraft], live_nodes: &[DiscoveredNode]) -> Result<(), Problem> {
+    for (index, node) in nodes.iter().enumerate() {
+        if let Some(other) = nodes[..index].iter().position(|it| it.name == node.name) {
+            let problem = Problem::new(format!(
+                "the Nodes {} and {} would both be the node `{}`",
+                live_nodes[other].name, live_nodes[index].name, node.name
+            ));
+            return Err(problem.hint("give one a host name that differs before its first dot"));
+        }
+    }
+    Ok(())
 }
 
 /// An older one would ask for a downgrade.
@@ -213,7 +265,12 @@ fn draft_node(
 /// The nodes whose address neither cloud-init nor their config gives.
 fn dhcp_note(discovered: &DiscoveredCluster) -> Option<Problem> {
     let is_leased = |node: &&NodeDraft| {
+        let own = node
+            .keys
+            .get("vm")
+            .and_then(|vm| vm.pointer("/nics/net0/ip"));
         !discovered.has_cloud_init(node)
+            && own.is_none_or(|ip| ip == "dhcp")
             && !node
                 .config
                 .text()

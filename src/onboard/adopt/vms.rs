@@ -1,13 +1,12 @@
 //! The keys for a cluster's VMs: what they share, and each node's own.
 
-use std::net::{IpAddr, Ipv4Addr};
-
-use ipnet::Ipv4Net;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::discover::{DiscoveredNode, NodeVm, ProxmoxInventory};
+use super::network::{self, SharedNetwork};
+use super::sharing::factor_out;
 use super::{hardware, rules};
-use crate::onboard::discovered::{DiscoveredCluster, Keys, NodeDraft, commonest, keys};
+use crate::onboard::discovered::{DiscoveredCluster, keys};
 use kedge_base::problem::Problem;
 use kedge_model::LiveVm;
 
@@ -52,19 +51,8 @@ pub fn describe(
         &Vec::from_iter(in_vms.iter().map(|(it, _, vm)| (it.name.as_str(), *vm))),
         notes,
     );
-    let addressings: Vec<_> = in_vms
-        .iter()
-        .map(|(node, _, vm)| addressing(node, vm))
-        .collect();
-    let holds_all = |(subnet, _): &(Ipv4Net, Ipv4Addr)| {
-        in_vms
-            .iter()
-            .map(|(node, ..)| node.address)
-            .chain(vip)
-            .all(|address| subnet.contains(&address))
-    };
-    let addressing =
-        commonest(&Vec::from_iter(addressings.iter().flatten().copied())).filter(holds_all);
+    let nodes = Vec::from_iter(in_vms.iter().map(|(node, _, vm)| (&**node, *vm)));
+    let shared_network = SharedNetwork::of(&nodes, vip);
     let mut first_nics: Vec<_> = in_vms
         .iter()
         .map(|(.., vm)| vm.active.get("net0").map(hardware::nic).unwrap_or_default())
@@ -79,33 +67,25 @@ pub fn describe(
         ));
         return Err(problem.hint("kedge needs a node's first NIC there"));
     }
-    let mut network = factor_out(&mut first_nics, |key| {
+    let mut network = factor_out(&mut first_nics, &|key| {
         ["bridge", "vlan", "mtu"].contains(&key)
     });
-    if let Some((subnet, gateway)) = addressing {
-        let unanimous = |key| {
-            commonest(&Vec::from_iter(in_vms.iter().map(|it| it.2.value(key))))
-                .flatten()
-                .filter(|value| in_vms.iter().all(|it| it.2.value(key) == Some(value)))
-        };
-        let dns: Vec<IpAddr> = unanimous("nameserver")
-            .iter()
-            .flat_map(|list| list.split([' ', ',', ';']))
-            .flat_map(str::parse)
-            .collect();
-        let domain = unanimous("searchdomain").filter(|domain| !domain.contains([' ', ',']));
-        network.extend(keys(
-            json!({"subnet": subnet, "gateway": gateway, "dns": dns, "domain": domain}),
-        ));
-    }
+    network.extend(shared_network.iter().flat_map(SharedNetwork::keys));
 
     let mut own = Vec::new();
-    for (((node, live, vm), mut nic), its_addressing) in
-        in_vms.iter_mut().zip(first_nics).zip(addressings)
-    {
+    for ((node, live, vm), mut nic) in in_vms.iter_mut().zip(first_nics) {
+        let its_network = shared_network.as_ref().filter(|it| it.suits(node, vm));
+        let mut left_out = hardware::left_out(vm);
+        if node.is_nocloud {
+            left_out.extend(network::left_out(its_network, vm));
+        }
+        if node.is_nocloud && its_network.is_none() {
+            nic.extend(hardware::addresses(vm, "net0"));
+        }
+        let ip6 = its_network.and(network::first_nic(vm, "ip6"));
         let host = (!misplaced.contains(&vm.vmid)).then_some(&vm.host);
         node.keys.extend(keys(
-            json!({"host": host, "vmid": vm.vmid, "mac": nic.shift_remove("mac")}),
+            json!({"ip6": ip6, "host": host, "vmid": vm.vmid, "mac": nic.shift_remove("mac")}),
         ));
         let mut vm_keys = hardware::of(vm);
         if !nic.is_empty() {
@@ -113,20 +93,19 @@ pub fn describe(
         }
         let has_secure_boot =
             (live.has_secure_boot && vm_keys.contains_key("uefi")).then_some(true);
-        let has_cloud_init = addressing.is_some() && its_addressing == addressing;
         vm_keys.extend(keys(json!({
             "pool": inventory.listed[&vm.vmid].pool,
             "secureBoot": has_secure_boot,
             "iso": has_secure_boot,
             "platform": (!node.is_nocloud).then_some("metal"),
-            "cloudInit": (node.is_nocloud && !has_cloud_init).then_some(false),
+            "cloudInit": (node.is_nocloud && its_network.is_none()).then_some(false),
             "name": vm.value("name").filter(|name| *name != node.name),
             "ha": (!ha.is_null() && !inventory.ha_resources.contains_key(&vm.vmid)).then_some(false),
         })));
         own.push(vm_keys);
-        notes.extend(notes_on(&node.name, vm));
+        notes.extend(notes_on(&node.name, vm, &left_out));
     }
-    let shared = factor_out(&mut own, |key| key != "name");
+    let shared = factor_out(&mut own, &|_| true);
     for ((node, ..), own) in in_vms.iter_mut().zip(own) {
         node.keys.extend(keys(json!({"vm": own})));
     }
@@ -136,54 +115,15 @@ pub fn describe(
     Ok(())
 }
 
-/// The subnet and gateway, if cloud-init gives the node the address that it has.
-fn addressing(node: &NodeDraft, vm: &LiveVm) -> Option<(Ipv4Net, Ipv4Addr)> {
-    if !node.is_nocloud {
-        return None;
-    }
-    let config = vm.active.get("ipconfig0")?;
-    let ip: Ipv4Net = config.get("ip")?.parse().ok()?;
-    let gateway: Ipv4Addr = config.get("gw")?.parse().ok()?;
-    (ip.addr() == node.address && ip.contains(&gateway)).then_some((ip.trunc(), gateway))
-}
-
-/// Moves the commonest value of each key that all have into the defaults.
-fn factor_out(all: &mut [Keys], may_share: impl Fn(&str) -> bool) -> Keys {
-    let mut shared = Keys::new();
-    let names = Vec::from_iter(
-        all.first()
-            .into_iter()
-            .flat_map(Keys::keys)
-            .filter(|key| may_share(key))
-            .cloned(),
-    );
-    for key in names {
-        let Some(values) = all
-            .iter()
-            .map(|own| own.get(&key).cloned())
-            .collect::<Option<Vec<_>>>()
-        else {
-            continue;
-        };
-        // Maps and tags add up with their defaults, and so cannot take any of them back.
-        let is_replaced = |value: &Value| !value.is_object() && !value.is_array();
-        let can_share = |usual: &Value| {
-            values
-                .iter()
-                .all(|value| value == usual || (is_replaced(value) && is_replaced(usual)))
-        };
-        if let Some(usual) = commonest(&values).filter(can_share) {
-            for own in all.iter_mut() {
-                own.retain(|name, value| *name != key || *value != usual);
-            }
-            shared.insert(key, usual);
-        }
-    }
-    shared
-}
-
-fn notes_on(node: &str, vm: &LiveVm) -> Vec<Problem> {
+fn notes_on(node: &str, vm: &LiveVm, left_out: &[String]) -> Vec<Problem> {
     let mut notes = Vec::new();
+    if !left_out.is_empty() {
+        let note = Problem::new(format!(
+            "the draft cannot say this of the VM of {node}: {}",
+            left_out.join("; ")
+        ));
+        notes.push(note.hint("it stays as it is, but a rebuilt VM would differ there"));
+    }
     let disks = hardware::undeclared_disks(vm);
     if !disks.is_empty() {
         notes.push(Problem::new(format!(

@@ -62,7 +62,8 @@ impl Needs {
         let own = format!("/vms/{}", guest.vmid);
         let has_image = guest.source.download().is_some();
         self.add(true, &own, OF_A_VM);
-        self.add(guest.ha && !has_rules, &own, "VM.Migrate");
+        let may_migrate = (guest.ha && !has_rules) || !settings.maintenance.is_empty();
+        self.add(may_migrate, &own, "VM.Migrate");
         self.add(guest.ha, "/", "Sys.Console");
         self.add(guest.settings.contains_key("startup"), "/", "Sys.Modify");
         match guest.source {

@@ -50,6 +50,12 @@ pub async fn check(
         "has every privilege that the site needs",
     );
 
+    let on_mappings = client.privileges("/mapping/usb").await;
+    if on_mappings.is_ok_and(|held| !held.contains("Mapping.Modify")) {
+        let problem = crate::lease::command::lacking_privilege(&settings.name);
+        checks.add(subject("lease"), Verdict::Warning, problem);
+    }
+
     let reads = futures::try_join!(client.guests(), client.capacities());
     let (listed, (capacities, storages)) = checks.ok_or_report(&subject("hosts"), reads)?;
     let inventory = Inventory {

@@ -3,10 +3,13 @@
 
 use std::path::Path;
 
+use zeroize::Zeroizing;
+
+use super::talenv;
 use super::variables::Variables;
 use crate::source::SecretFile;
 use kedge_base::problem::{Problem, Problems};
-use kedge_base::yaml::{self, Node};
+use kedge_base::yaml::{self, Flavor, Node};
 use kedge_machineconfig::{Bundle, Origin, Patch};
 use kedge_sops::Keys;
 
@@ -26,7 +29,8 @@ pub fn is_template(text: &str) -> bool {
 /// Braces in a comment make none.
 fn is_patch_template(text: &str) -> bool {
     is_template(text)
-        && yaml::documents(text).map_or(true, |documents| is_template(&yaml::to_text(&documents)))
+        && yaml::documents_with(text, Flavor::Talos)
+            .map_or(true, |documents| is_template(&yaml::to_text(&documents)))
 }
 
 fn is_encrypted(file: &SecretFile) -> Result<bool, Problem> {
@@ -45,14 +49,13 @@ impl<'a> Folder<'a> {
             variables: Variables::default(),
         };
         for file in folder.named("talenv")? {
-            for document in file.documents(keys)? {
-                folder
-                    .variables
-                    .learn(&document, is_encrypted(&file)?)
-                    .map_err(|it| it.in_file(&file.name))?;
-            }
+            let values = talenv::read(&file.plain_text(keys)?);
+            let values = values.map_err(|problem| problem.in_file(&file.name))?;
+            folder.variables.learn(values, is_encrypted(&file)?);
         }
         let mut document = folder.single(&own)?;
+        // talhelper writes it out again before it reads its settings.
+        document.each_scalar(&mut yaml::respell);
         folder
             .variables
             .taint(&mut document, is_talconfig_encrypted);
@@ -94,16 +97,31 @@ impl<'a> Folder<'a> {
             .map_err(|problem| problem.in_file(&file.name))?)
     }
 
+    /// talhelper fills in the text, so a value may hold YAML of its own.
     fn filled(&mut self, file: &SecretFile) -> Result<Vec<Node>, Problems> {
-        let mut documents = file.documents(self.keys)?;
-        let was_encrypted = is_encrypted(file)?;
-        for document in documents.iter_mut() {
-            self.variables.fill(document, was_encrypted);
-        }
-        self.variables.all_were_set(&file.name).map(|()| documents)
+        let in_file = |problem: Problem| problem.in_file(&file.name);
+        let text = yaml::without_comments(&file.plain_text(self.keys)?).map_err(in_file)?;
+        let fill = |(number, line)| self.variables.substituted(line, number);
+        let filled: String = (1..).zip(text.split_inclusive('\n')).map(fill).collect();
+        self.variables.all_were_filled(&file.name)?;
+        Ok(yaml::documents_with(&Zeroizing::new(filled), Flavor::Talos).map_err(in_file)?)
     }
 
-    /// Text, or `@` and a path. None for a Go template.
+    /// Talos's own loader takes a single word for a path, from wherever talhelper is run.
+    fn bare_path(&self, entry: &str) -> Result<Option<SecretFile>, Problem> {
+        if entry.contains(['\n', ' ']) || entry.starts_with(['@', '[', '{']) {
+            return Ok(None);
+        }
+        let beside = self.file(entry)?;
+        let from_here = SecretFile::new(".".as_ref(), entry.as_ref())?;
+        Ok(Some(if from_here.exists() {
+            from_here
+        } else {
+            beside
+        }))
+    }
+
+    /// Text or a path. None for a Go template.
     pub fn patch(
         &mut self,
         entry: &Node,
@@ -121,7 +139,10 @@ impl<'a> Folder<'a> {
         let text = entry
             .as_text()
             .ok_or_else(|| here(Problem::new("a patch is text, or `@` and a path")))?;
-        let file = text.starts_with('@').then(|| self.file(text)).transpose()?;
+        let bare = self.bare_path(text)?;
+        // Such a file is neither a template nor filled in.
+        let is_verbatim = bare.is_some();
+        let file = bare.or(text.starts_with('@').then(|| self.file(text)).transpose()?);
         if let Some(file) = file.as_ref().filter(|file| !file.exists()) {
             return Err(here(Problem::new(format!("there is no file {}", file.name))).into());
         }
@@ -129,7 +150,7 @@ impl<'a> Folder<'a> {
             .as_ref()
             .map(|file| file.plain_text(self.keys))
             .transpose()?;
-        if is_patch_template(stored.as_ref().map_or(text, |stored| stored)) {
+        if !is_verbatim && is_patch_template(stored.as_ref().map_or(text, |stored| stored)) {
             let name = file.map_or(String::new(), |file| format!(" {}", file.name));
             let problem = Problem::new(format!("the patch{name}, which is a Go template"));
             lost.push(here(
@@ -137,10 +158,15 @@ impl<'a> Folder<'a> {
             ));
             return Ok(None);
         }
-        let (name, mut documents, is_secret) = match &file {
-            Some(file) => (&*file.name, self.filled(file)?, is_encrypted(file)?),
+        let (name, mut documents, is_secret) = match file.as_ref().zip(stored) {
+            Some((file, stored)) if is_verbatim => {
+                let documents = yaml::documents_with(&stored, Flavor::Talos);
+                let documents = documents.map_err(|problem| problem.in_file(&file.name))?;
+                (&*file.name, documents, is_encrypted(file)?)
+            }
+            Some((file, _)) => (&*file.name, self.filled(file)?, is_encrypted(file)?),
             None => {
-                let mut documents = yaml::documents(text).map_err(here)?;
+                let mut documents = yaml::documents_with(text, Flavor::Talos).map_err(here)?;
                 for document in documents.iter_mut() {
                     document.each_line(&|_| entry.line);
                 }
@@ -170,6 +196,6 @@ impl<'a> Folder<'a> {
             }
         };
         let filled = (1..).zip(text.split_inclusive('\n')).map(fill).collect();
-        self.variables.all_were_set(&file.name).map(|()| filled)
+        self.variables.all_were_filled(&file.name).map(|()| filled)
     }
 }

@@ -2,9 +2,11 @@
 //! drafted like a live one.
 
 mod folder;
+mod image;
 mod links;
 mod settings;
 mod shapes;
+mod talenv;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +14,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use folder::Folder;
-use serde_json::{Value, json};
+use image::Image;
 use settings::Settings;
 
 use super::Scaffold;
@@ -21,8 +23,8 @@ use kedge_base::Time;
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::Node;
 use kedge_machineconfig::compatibility::{NEWEST_KNOWN, OLDEST_KNOWN};
-use kedge_machineconfig::{Bundle, Inputs, Patch, Schematic, ServiceAccountKey};
-use kedge_model::{Build, Factory, Role, Tree, Version};
+use kedge_machineconfig::{Bundle, Inputs, Patch, ServiceAccountKey};
+use kedge_model::{Role, Tree, Version};
 
 /// `name` is the cluster's in kedge, and `bundle` one from elsewhere than beside the talconfig.
 pub fn draft(
@@ -197,11 +199,9 @@ impl Conversion<'_> {
                 .next()
                 .map(|_| others.hint("if they are other machines, add a node for each")),
         );
-        let Image {
-            schematic,
-            installer,
-            unsupported,
-        } = self.image(&settings)?;
+        let has_own_factory = self.file.get("imageFactory").is_some();
+        let mut image = Image::of(&settings, has_own_factory, &self.common.talos)
+            .map_err(|problem| problem.in_file(self.place))?;
 
         let mut patches = Vec::new();
         for document in settings.documents(&mut self.folder, &mut self.lost)? {
@@ -210,11 +210,11 @@ impl Conversion<'_> {
         for entry in settings.patches() {
             patches.extend(self.folder.patch(entry, self.place, &mut self.lost)?);
         }
-        let inputs = Inputs {
+        let mut inputs = Inputs {
             role: settings.role(),
             node_name: name.clone(),
             install_disk: settings.text("installDisk").unwrap_or_default().into(),
-            installer_image: installer,
+            installer_image: image.installer.clone(),
             workloads_on_control_planes: settings.admits_workloads(),
             ..self.common.clone()
         };
@@ -226,16 +226,20 @@ impl Conversion<'_> {
                 .enumerate()
                 .map(|(at, it)| (at.to_string(), it.as_str().into())),
         );
-        let rendered = kedge_machineconfig::render_overriding(
-            &inputs,
-            self.bundle,
-            None,
-            &Vec::from_iter(&patches),
-            &secrets,
-        );
         let located = |problem: Problem| problem.in_file(self.place).at_line(node.line);
-        let (rendered, overridden) =
-            rendered.map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))?;
+        let render = |inputs: &Inputs| {
+            let patches = Vec::from_iter(&patches);
+            kedge_machineconfig::render_overriding(inputs, self.bundle, None, &patches, &secrets)
+                .map_err(|problems| Problems(problems.0.into_iter().map(located).collect()))
+        };
+        let (mut rendered, mut overridden) = render(&inputs)?;
+        if let Some(patched) = rendered.patched_installer.clone()
+            && patched != image.installer
+        {
+            image = Image::patched(&patched, &inputs.talos);
+            inputs.installer_image = image.installer.clone();
+            (rendered, overridden) = render(&inputs)?;
+        }
         self.lost.extend(overridden);
         Ok(NodeDraft {
             name,
@@ -243,66 +247,11 @@ impl Conversion<'_> {
             address,
             config: rendered.config,
             talos: inputs.talos,
-            schematic,
+            schematic: image.schematic,
             is_metal: true,
             is_nocloud: false,
-            unsupported_image: unsupported,
+            unsupported_image: image.unsupported,
             keys: Keys::new(),
         })
     }
-
-    fn image(&self, settings: &Settings) -> Result<Image, Problem> {
-        let spec = settings.json("machineSpec");
-        let url = settings.text("talosImageURL");
-        let named = url
-            .and_then(|url| url.rsplit('/').next())
-            .filter(|id| id.len() == 64 && hex::decode(id).is_ok());
-        let declared = if url.is_none() {
-            settings.get("schematic")
-        } else {
-            None
-        };
-        let parsed = declared
-            .map(Schematic::parse)
-            .transpose()
-            .map_err(|problem| problem.in_file(self.place))?;
-        let id = named.map_or_else(|| parsed.unwrap_or_default().id(), String::from);
-        let factory = Factory(kedge_spec::PUBLIC_FACTORY.parse().expect("a constant URL"));
-        let is_metal = url.map_or(
-            spec["mode"].as_str().is_none_or(|mode| mode == "metal"),
-            |url| {
-                url.split('/')
-                    .any(|part| ["installer", "metal-installer"].contains(&part))
-            },
-        );
-        let unsupported = if url.is_some() && named.is_none() {
-            Some("`talosImageURL` is none of an Image Factory's")
-        } else if spec["secureboot"] == true || !is_metal {
-            Some("kedge knows only the plain metal image for bare metal")
-        } else if self.file.get("imageFactory").is_some() {
-            Some("kedge takes its `imageFactory` from kedge.yaml")
-        } else {
-            None
-        };
-        Ok(Image {
-            schematic: named
-                .map(|id| json!(id))
-                .or_else(|| declared.map(Node::expose_json)),
-            installer: factory.installer(
-                Build {
-                    is_metal: true,
-                    has_secure_boot: false,
-                },
-                &id,
-                &self.common.talos,
-            ),
-            unsupported: unsupported.map(String::from),
-        })
-    }
-}
-
-struct Image {
-    schematic: Option<Value>,
-    installer: String,
-    unsupported: Option<String>,
 }

@@ -86,10 +86,15 @@ impl<'a> Settings<'a> {
 
     /// The node's own value takes the place of its group's whole.
     pub fn get(&self, key: &str) -> Option<&'a Node> {
-        let is_given = |value: &&Node| {
+        let is_set = |value: &Node| {
             value
                 .as_text()
                 .map_or(!value.is_null(), |text| !["", "false"].contains(&text))
+        };
+        // This one alone is no pointer to talhelper, so it is unset if all of its fields are.
+        let is_given = |value: &&Node| match value.as_map() {
+            Some(fields) if key == "machineSpec" => fields.values().any(is_set),
+            _ => is_set(value),
         };
         [Some(self.node), self.group()]
             .into_iter()
@@ -114,7 +119,9 @@ impl<'a> Settings<'a> {
 
     /// The node's and its group's, for the keys that add up unless `overriding` is on.
     fn both(&self, key: &str, overriding: &str) -> [&'a [Node]; 2] {
-        let group = if !Self::is_on(self.node, overriding) || self.node.get(key).is_none() {
+        let group = if !Self::is_on(self.node, overriding)
+            || self.node.get(key).is_none_or(Node::is_null)
+        {
             self.group()
         } else {
             None

@@ -13,6 +13,8 @@ enum Shape {
     Map,
     Interfaces,
     Nodes,
+    /// What the nodes of a role share.
+    Group,
     /// A map with these keys.
     Of(Table),
 }
@@ -42,7 +44,7 @@ const CLUSTER: Table = &[
         ]),
         "cniConfig",
     ),
-    (Shape::Of(NODE), "controlPlane worker"),
+    (Shape::Group, "controlPlane worker"),
     (Shape::Nodes, "nodes"),
 ];
 const NODE: Table = &[
@@ -74,6 +76,9 @@ const NODE: Table = &[
     (Shape::Of(MACHINE), "machineSpec"),
     (Shape::Interfaces, "networkInterfaces"),
 ];
+/// talhelper skips these in a group.
+const NODE_ONLY: &str = "hostname ipAddress controlPlane installDisk installDiskSelector \
+    ignoreHostname overridePatches overrideExtraManifests overrideMachineCertSANs";
 const MACHINE: Table = &[
     (Shape::Text, "mode arch bootMethod imageSuffix"),
     (Shape::Flag, "secureboot useUKI"),
@@ -100,7 +105,7 @@ impl Findings {
             _ if node.is_null() => return,
             Shape::Text if node.as_text().is_none() => "text",
             Shape::List | Shape::Nodes | Shape::Interfaces if node.as_list().is_none() => "a list",
-            Shape::Map | Shape::Of(_) if node.as_map().is_none() => "a map",
+            Shape::Map | Shape::Group | Shape::Of(_) if node.as_map().is_none() => "a map",
             Shape::Text | Shape::List | Shape::Map => return,
             Shape::Flag => return self.decode(key, &Type::Bool, node),
             Shape::Interfaces => {
@@ -116,14 +121,25 @@ impl Findings {
                 }
                 return;
             }
+            Shape::Group => return self.group(key, node),
             Shape::Of(table) => return self.entries(table, node),
         };
         self.invalid
             .push(Problem::new(format!("{key}: expected {expected}, found {found}")).at_line(line));
     }
 
+    fn group(&mut self, name: &str, group: &mut Node) {
+        for key in NODE_ONLY.split_whitespace() {
+            if let Some(value) = group.as_map_mut().and_then(|keys| keys.shift_remove(key)) {
+                let problem = Problem::new(format!("`{name}.{key}`, which talhelper skips too"));
+                self.unknown.push(problem.at_line(value.line));
+            }
+        }
+        self.entries(NODE, group);
+    }
+
     fn entries(&mut self, table: Table, node: &mut Node) {
-        for (key, value) in node.as_map_mut().into_iter().flatten() {
+        for (key, value) in node.as_map_mut().into_iter().flat_map(|map| map.iter_mut()) {
             match table
                 .iter()
                 .find(|(_, keys)| keys.split(' ').any(|known| known == key))

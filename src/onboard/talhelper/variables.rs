@@ -6,12 +6,16 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use kedge_base::problem::{Problem, Problems};
-use kedge_base::yaml::{Kind, Node, Scalar, Value};
+use kedge_base::yaml::{self, Flavor, Kind, Node, Scalar};
 use kedge_model::Version;
 
-/// `$$`, `$NAME`, or `${NAME}` with any default.
+/// `$$`, `$NAME`, or `${NAME}` with any operator and the word after it.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)\$(?:\$|(\w+)|\{(\w+)(?::?[-=]((?u:[^}])*))?\})").expect("a constant pattern")
+    let name = r"[\pL\p{Nd}_]+";
+    Regex::new(&format!(
+        r"\$(?:\$|(?<bare>{name})|\{{(?<name>{name})(?<operator>:?[-=+])?(?<word>[^}}\n]*)(?<end>\}})?)"
+    ))
+    .expect("a constant pattern")
 });
 
 #[derive(Default)]
@@ -22,95 +26,98 @@ pub struct Variables {
     /// one.
     pub secrets: BTreeSet<String>,
     /// Of the file in hand.
-    unset: Vec<Problem>,
-}
-
-fn name_in<'a>(found: &Captures<'a>) -> Option<&'a str> {
-    found.get(1).or(found.get(2)).map(|name| name.as_str())
+    problems: Vec<Problem>,
 }
 
 impl Variables {
-    /// A value may name those above it in the same file.
-    pub fn learn(&mut self, talenv: &Node, is_secret: bool) -> Result<(), Problem> {
-        let expected = || Problem::new("expected names and their values").at_line(talenv.line);
-        let mut own = BTreeMap::<String, String>::new();
-        for (name, value) in talenv
-            .as_map()
-            .ok_or_else(|| expected().hint("write each as `NAME: value`"))?
-        {
-            let earlier = |found: &Captures| {
-                name_in(found)
-                    .and_then(|name| own.get(name))
-                    .map_or(&found[0], String::as_str)
-                    .to_owned()
-            };
-            let value = value
-                .as_text()
-                .map(|text| VARIABLE.replace_all(text, earlier).into_owned());
-            own.extend(value.map(|value| (name.clone(), value)));
-        }
-        self.values.extend(
-            own.into_iter()
-                .map(|(name, value)| (name, (value, is_secret))),
-        );
-        Ok(())
-    }
-
-    /// talhelper fills in the file's text, so quotes keep a value text. sops does not keep quotes.
-    pub fn fill(&mut self, node: &mut Node, was_encrypted: bool) {
-        let line = node.line;
-        match &mut node.value {
-            Value::List(items) => {
-                for item in items.iter_mut() {
-                    self.fill(item, was_encrypted);
-                }
-            }
-            Value::Map(map) => {
-                for (key, mut value) in std::mem::take(map) {
-                    self.fill(&mut value, was_encrypted);
-                    map.insert(self.substituted(&key, value.line), value);
-                }
-            }
-            Value::Scalar(scalar) if scalar.text().contains('$') => {
-                let text = self.substituted(scalar.text(), line);
-                *scalar = if scalar.is_plain() || was_encrypted {
-                    Scalar::plain(text)
-                } else {
-                    Scalar::new(text, Kind::Str)
-                };
-            }
-            Value::Scalar(_) => {}
+    pub fn learn(&mut self, values: BTreeMap<String, String>, is_secret: bool) {
+        for (name, value) in values {
+            self.values.insert(name, (value, is_secret));
         }
     }
 
+    /// One line of a file's text, before it is read as YAML.
     pub fn substituted(&mut self, text: &str, line: u32) -> String {
         let filled = VARIABLE.replace_all(text, |found: &Captures| {
-            let Some(name) = name_in(found) else {
-                return "$".into();
-            };
-            let known = self
-                .values
-                .get(name)
-                .cloned()
-                .or_else(|| Some((std::env::var(name).ok()?, true)));
-            match (known.filter(|(value, _)| !value.is_empty()), found.get(3)) {
-                (Some((value, is_secret)), _) => {
-                    if is_secret {
-                        self.keep_secret(Some(&value));
-                    }
-                    value
-                }
-                (None, Some(default)) => default.as_str().into(),
-                (None, None) => {
-                    let problem =
-                        Problem::new(format!("the variable {name} is not set")).at_line(line);
-                    self.unset
-                        .push(problem.hint("put it into talenv.yaml, or export it"));
-                    String::new()
-                }
-            }
+            self.evaluate(found).unwrap_or_else(|problem| {
+                self.problems.push(problem.at_line(line));
+                String::new()
+            })
         });
         filled.into_owned()
+    }
+
+    /// By the rules of a8m/envsubst, where they differ from a shell's.
+    fn evaluate(&mut self, found: &Captures) -> Result<String, Problem> {
+        let part = |name| found.name(name).map(|part| part.as_str());
+        let name = match (part("bare"), part("name")) {
+            (Some("_"), _) => return Ok("$_".into()),
+            (Some(name), _) => return self.value(name),
+            (None, Some(name)) => name,
+            (None, None) => return Ok("$".into()),
+        };
+        if part("end").is_none() {
+            return Err(Problem::new(format!("`${{{name}` has no closing brace")));
+        }
+        let word = part("word").unwrap_or_default();
+        let Some(operator) = part("operator").filter(|_| !word.is_empty()) else {
+            // It ignores what it does not know, such as `%suffix`.
+            return self.value(name);
+        };
+        let set = self.lookup(name).map(|(value, _)| value);
+        match (operator, set.as_deref()) {
+            ("+" | ":+", None) => Ok(String::new()),
+            ("+" | ":+", Some(_)) | (":-" | ":=", Some("")) | (_, None) => self.word(name, word),
+            _ => self.value(name),
+        }
+    }
+
+    /// A variable only if it is nothing else.
+    fn word(&mut self, of: &str, word: &str) -> Result<String, Problem> {
+        match word.strip_prefix('$') {
+            None => Ok(word.to_owned()),
+            Some(name)
+                if !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_') =>
+            {
+                self.value(name)
+            }
+            Some(_) => {
+                let problem = Problem::new(format!("talhelper garbles what stands in for {of}"));
+                Err(problem.hint("write plain text, or one `$NAME` without braces"))
+            }
+        }
+    }
+
+    fn lookup(&self, name: &str) -> Option<(String, bool)> {
+        let from_environment = || Some((std::env::var(name).ok()?, true));
+        self.values.get(name).cloned().or_else(from_environment)
+    }
+
+    fn value(&mut self, name: &str) -> Result<String, Problem> {
+        let Some((value, is_secret)) = self.lookup(name).filter(|(value, _)| !value.is_empty())
+        else {
+            let problem = Problem::new(format!("the variable {name} is not set"));
+            return Err(problem.hint("put it into talenv.yaml, or export it"));
+        };
+        if is_secret {
+            self.keep_readings(&value);
+        }
+        Ok(value)
+    }
+
+    /// YAML may split a value or unescape it, depending on the quotes around it.
+    fn keep_readings(&mut self, secret: &str) {
+        self.keep_secret(Some(secret));
+        for quote in ["", "'", "\""] {
+            let read = yaml::documents_with(&format!("{quote}{secret}{quote}"), Flavor::Talos);
+            for mut document in read.unwrap_or_default() {
+                document.each_scalar(&mut |node| {
+                    self.keep_secret(node.as_text());
+                    yaml::respell(node);
+                    self.keep_secret(node.as_text());
+                });
+            }
+        }
     }
 
     /// Marks the values that hold a secret, however short that is; or with `is_secret`, all text.
@@ -132,13 +139,13 @@ impl Variables {
         );
     }
 
-    /// Fails for each variable that was missed since the last call.
-    pub fn all_were_set(&mut self, file: &str) -> Result<(), Problems> {
-        let unset = Vec::from_iter(self.unset.drain(..).map(|problem| problem.in_file(file)));
-        if unset.is_empty() {
+    /// Fails for each variable that could not be filled in since the last call.
+    pub fn all_were_filled(&mut self, file: &str) -> Result<(), Problems> {
+        let problems = Vec::from_iter(self.problems.drain(..).map(|it| it.in_file(file)));
+        if problems.is_empty() {
             Ok(())
         } else {
-            Err(Problems(unset))
+            Err(Problems(problems))
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{EventKind, Finding, FindingKind, Object, Plan, Scope};
+use kedge_model::{Action, Blocker, Change, EventKind, Finding, FindingKind, Object, Plan, Scope};
 
 use crate::reconcile::Input;
 
@@ -18,6 +18,8 @@ pub struct Alerts(BTreeMap<(Object, FindingKind), Alert>);
 struct Alert {
     since: Time,
     reported: Vec<Problem>,
+    /// Its halt has been lifted for another try, whose failure would be news.
+    is_retried: bool,
 }
 
 impl Alerts {
@@ -49,6 +51,7 @@ impl Alerts {
             let alert = self.0.entry((object.clone(), *kind)).or_insert(Alert {
                 since: now,
                 reported: Vec::new(),
+                is_retried: false,
             });
             let may_be_transient = *kind == FindingKind::Unreadable && !plan.proxmox_unreachable;
             let is_one_alert = may_be_transient || *kind == FindingKind::Degraded;
@@ -60,8 +63,10 @@ impl Alerts {
             // seen.
             let may_be_blip = *kind == FindingKind::Degraded && input.options.interactive;
             let is_delayed = (may_be_transient || may_be_blip) && now < alert.since + delay;
-            if !is_reported && !is_delayed {
-                alert.reported.push(problem.clone());
+            if std::mem::take(&mut alert.is_retried) || (!is_reported && !is_delayed) {
+                if !is_reported {
+                    alert.reported.push(problem.clone());
+                }
                 events.push((
                     object.clone(),
                     EventKind::Alert {
@@ -71,10 +76,12 @@ impl Alerts {
                 ));
             }
         }
-        for ((object, _), alert) in self
-            .0
-            .extract_if(.., |(object, kind), _| is_over(plan, object, *kind))
-        {
+        for ((object, _), alert) in self.0.extract_if(.., |(object, kind), alert| {
+            // One that was never reported needs no end.
+            let is_unreported = alert.reported.is_empty() && !is_found(plan, object, *kind);
+            is_over(plan, object, *kind)
+                || (is_unreported && matches!(object, Object::Component(_)))
+        }) {
             for problem in alert.reported {
                 events.push((
                     object.clone(),
@@ -83,6 +90,13 @@ impl Alerts {
                     },
                 ));
             }
+        }
+        for ((object, kind), alert) in &mut self.0 {
+            let is_tried = |change: &Change| change.object == *object && is_moving(change);
+            alert.is_retried |= *kind == FindingKind::Halted
+                && matches!(object, Object::Component(_))
+                && !is_found(plan, object, *kind)
+                && plan.changes.iter().any(is_tried);
         }
         events
     }
@@ -103,9 +117,33 @@ fn is_over(plan: &Plan, object: &Object, kind: FindingKind) -> bool {
         FindingKind::Halted => !plan.proxmox_unreachable && !plan.unread.contains(object),
         _ => !plan.proxmox_unreachable,
     };
-    is_read
-        && !plan
-            .findings
-            .iter()
-            .any(|finding| finding.object == *object && finding.kind == kind)
+    is_read && !is_found(plan, object, kind) && !may_still_fail(plan, object, kind)
+}
+
+fn is_found(plan: &Plan, object: &Object, kind: FindingKind) -> bool {
+    let mut findings = plan.findings.iter();
+    findings.any(|finding| finding.object == *object && finding.kind == kind)
+}
+
+/// A component's error is not over because it is being tried again, or has turned into another.
+fn may_still_fail(plan: &Plan, object: &Object, kind: FindingKind) -> bool {
+    if !matches!(object, Object::Component(_)) || kind == FindingKind::Notice {
+        return false;
+    }
+    let is_pending = |change: &Change| {
+        let is_rollout = matches!(
+            change.action,
+            Action::Create | Action::Upgrade | Action::Update
+        );
+        is_moving(change) || (kind == FindingKind::Halted && is_rollout)
+    };
+    let mut findings = plan.findings.iter().filter(|it| it.object == *object);
+    let mut changes = plan.changes.iter().filter(|it| it.object == *object);
+    plan.unread.contains(object)
+        || findings.any(|finding| finding.kind != FindingKind::Notice)
+        || changes.any(is_pending)
+}
+
+fn is_moving(change: &Change) -> bool {
+    change.blocker().is_none_or(|on| on == Blocker::Progress)
 }

@@ -49,7 +49,10 @@ impl ChangeTracker {
         let now = self.monotonic_now();
         let action = change.action;
         let is_new = !self.open.contains_key(&change.key());
-        let open = self.open.entry(change.key()).or_default();
+        let open = self.open.entry(change.key()).or_insert_with(|| OpenChange {
+            retries: self.lapsed.remove(&change.key()).unwrap_or_default(),
+            ..OpenChange::default()
+        });
         let progress = self
             .progress
             .entry(change.key())
@@ -117,6 +120,7 @@ impl ChangeTracker {
         if let (Some(wait), Some(Waiting { on, since, .. })) = (change.wait(), progress.waiting) {
             let has_unreported_drift = match on {
                 Blocker::Progress | Blocker::Queued | Blocker::Dependency => false,
+                Blocker::Cluster => wait.on_cluster().is_some_and(|wait| wait.is_lasting()),
                 // A check that fails for a moment is no news.
                 Blocker::Health => now >= since + ALERT_DELAY,
                 _ => true,
@@ -168,7 +172,12 @@ impl ChangeTracker {
             if !open.is_flapping {
                 self.emit(&key.0, what);
             }
+            if open.retries.failures > 0 {
+                self.lapsed.insert(key, open.retries.lapsed());
+            }
         }
+        let now = self.monotonic_now();
+        self.lapsed.retain(|_, retries| retries.is_backing_off(now));
         for (object, what) in self
             .flapping
             .expire(self.now(), |key| self.open.contains_key(key))

@@ -20,6 +20,7 @@ use kedge_model::{
     Change, ChangeKey, ChangeProgress, Event, EventKind, FindingKind, Object, Plan, PlanContext,
     Scope, SnapshotHistory, SyncRecord,
 };
+use retries::Retries;
 use tokio::time::Instant;
 
 use super::{Context, Input};
@@ -33,6 +34,8 @@ pub struct ChangeTracker {
     /// Both have an entry for each change that is listed, or whose step is still running.
     progress: BTreeMap<ChangeKey, ChangeProgress>,
     open: BTreeMap<ChangeKey, OpenChange>,
+    /// Of the changes that left the plan while they were backing off, and may come back.
+    lapsed: BTreeMap<ChangeKey, Retries>,
     alerts: Alerts,
     flapping: FlapTracker,
     reconfigured: Option<Time>,
@@ -55,6 +58,7 @@ impl ChangeTracker {
             resumed: None,
             progress: BTreeMap::new(),
             open: BTreeMap::new(),
+            lapsed: BTreeMap::new(),
             alerts: Alerts::default(),
             flapping: FlapTracker::default(),
             reconfigured: None,
@@ -89,6 +93,7 @@ impl ChangeTracker {
             record: &self.record,
             progress: &self.progress,
             flapping: &self.flapping.all,
+            fleet: &kedge_model::UNREAD_FLEET,
             reconfigured: self.reconfigured,
             unhealthy_since: self.unhealthy_since,
             busy_since: &self.busy_since,

@@ -19,6 +19,8 @@ const AFTER_POSTPONEMENT: Backoff =
 const MAX_POSTPONEMENTS: u32 = 15;
 /// A setting that is taken this often in a row, and still differs, is one that Proxmox rewrites.
 const MAX_REWRITES: u32 = 3;
+/// A step that goes through this often in a row is not getting anywhere.
+const MAX_REPEATS: u32 = 10;
 
 #[derive(Default)]
 pub struct Retries {
@@ -31,6 +33,8 @@ pub struct Retries {
     reported: Option<String>,
     /// The settings last written, and how often in a row.
     written: (Settings, u32),
+    /// The step that last went through, and how often in a row.
+    repeated: (String, u32),
 }
 
 impl Retries {
@@ -38,6 +42,20 @@ impl Retries {
         self.errors = 0;
         self.failures = 0;
         self.retry_at = None;
+    }
+
+    /// What is left of it once its change has been reported as over.
+    pub fn lapsed(self) -> Self {
+        Self {
+            errors: self.errors,
+            failures: self.failures,
+            retry_at: self.retry_at,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_backing_off(&self, now: Time) -> bool {
+        self.retry_at.is_some_and(|time| now < time)
     }
 
     /// How often in a row a step has now written the same settings.
@@ -53,6 +71,14 @@ impl Retries {
         };
         self.written = (edit.set.clone(), times);
         if edit.set.is_empty() { 0 } else { times }
+    }
+
+    /// An eviction is repeated for as long as pods are left, and has a timeout of its own.
+    fn is_in_vain(&mut self, step: &Step) -> bool {
+        let (last, times) = &mut self.repeated;
+        let is_same = std::mem::replace(last, step.to_string()) == *last;
+        *times = if is_same { *times + 1 } else { 1 };
+        *times > MAX_REPEATS && !matches!(step, Step::Kubernetes(KubernetesStep::Evict { .. }))
     }
 
     fn rewritten(&self) -> StepError {
@@ -135,6 +161,12 @@ impl ChangeTracker {
                         .corrected(&key, &open.reported_fields, time_of_day)
                 }
                 MAX_REWRITES.. => outcome = Err(open.retries.rewritten()),
+                _ if open.retries.is_in_vain(&step) => {
+                    outcome = Err(StepError {
+                        kind: StepErrorKind::Retry,
+                        reason: "it goes through, and changes nothing".into(),
+                    })
+                }
                 _ => {}
             }
         }
@@ -145,7 +177,14 @@ impl ChangeTracker {
         progress.step_error = outcome.clone().err();
         let is_eviction = matches!(step, Step::Kubernetes(KubernetesStep::Evict { .. }));
         progress.draining_since = is_eviction.then(|| progress.draining_since.unwrap_or(now));
-        if matches!(step, Step::Node(NodeStep::Reconfigure { pull: None, .. })) {
+        if matches!(
+            step,
+            Step::Node(NodeStep::Reconfigure {
+                pull: None,
+                is_inert: false,
+                ..
+            })
+        ) {
             self.reconfigured = Some(now);
         }
         let retries = &mut open.retries;
@@ -178,13 +217,13 @@ impl ChangeTracker {
         for open in self.open.values_mut() {
             open.retries.reset();
         }
+        self.lapsed.clear();
     }
 
     pub fn is_backing_off(&self, key: &ChangeKey) -> bool {
         self.open
             .get(key)
-            .and_then(|open| open.retries.retry_at)
-            .is_some_and(|time| self.monotonic_now() < time)
+            .is_some_and(|open| open.retries.is_backing_off(self.monotonic_now()))
     }
 
     /// The last error of a change that has failed at least this often in a row.

@@ -1,7 +1,9 @@
 //! A component's life, with real helm and a real API server.
 
 mod consent;
+mod crds;
 mod secrets;
+mod takeover;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
@@ -18,12 +20,16 @@ const SECRET: &str = "marker-value-Hw62KdRm8";
 
 /// kedge's helm is the program of this name, behind a script that notes each argument list.
 pub fn site_with(helm: &str) -> Site {
+    site_of(2, helm)
+}
+
+fn site_of(nodes: u8, helm: &str) -> Site {
     let site = Site::with(
         Settings {
             kube: Kube::Real,
             ..Settings::default()
         },
-        2,
+        nodes,
     );
     let (script, real) = (site.bin().join("helm"), which::which(helm).unwrap());
     std::fs::create_dir(site.bin()).unwrap();
@@ -463,16 +469,15 @@ fn an_awkward_chart_is_repaired_and_can_take_in_a_plain_object() {
 
     site.write("charts/odd/templates/sign.yaml", SIGN);
     site.write(COMPONENT, "chart: charts/odd\n");
-    assert!(
-        site.kedge("apply --yes")
-            .run()
-            .stderr
-            .contains("in the chart's way")
-    );
-    site.kedge("apply --yes --allow-destroy").succeed();
+    let uid = get(&site, "configmap/sign")["metadata"]["uid"].take();
+    site.kedge("apply --yes").succeed();
+    let sign = get(&site, "configmap/sign")["metadata"].take();
     assert_eq!(
-        get(&site, "configmap/sign")["metadata"]["annotations"]["meta.helm.sh/release-name"],
-        "hello"
+        (
+            &sign["annotations"]["meta.helm.sh/release-name"],
+            &sign["uid"]
+        ),
+        (&json!("hello"), &uid)
     );
 
     site.write(

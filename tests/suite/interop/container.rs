@@ -23,7 +23,7 @@ pub struct Container {
     shared: TempDir,
 }
 
-fn as_root(home: &Path) -> Command {
+pub fn as_root(home: &Path) -> Command {
     if rustix::process::geteuid().is_root() {
         return program("env", home);
     }
@@ -32,11 +32,15 @@ fn as_root(home: &Path) -> Command {
     sudo
 }
 
+pub fn tools() -> PathBuf {
+    let etcd = which::which("etcd").expect("the tools are on PATH");
+    etcd.ancestors().nth(2).unwrap().to_owned()
+}
+
 impl Container {
     pub fn boot() -> Self {
         let shared = TempDir::new().unwrap();
-        let etcd = which::which("etcd").expect("the tools are on PATH");
-        let tools = etcd.ancestors().nth(2).unwrap().to_owned();
+        let tools = tools();
         let log = shared.path().join("boot.log");
         let mut boot = as_root(shared.path())
             .args(["unshare", "--mount", BOOT])

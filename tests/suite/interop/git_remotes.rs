@@ -8,23 +8,14 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::git_site::GitSite;
+use super::private_tls::{PrivateTls, authority};
 use super::sshd::Sshd;
 use crate::support::programs::Run;
 use crate::support::secrets::input;
-
-fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params
-        .distinguished_name
-        .push(rcgen::DnType::CommonName, name);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-}
 
 /// Runs `git http-backend` as a CGI program, for the user `deploy` with the token `hunter2`.
 async fn answer(
@@ -90,22 +81,9 @@ async fn answer(
 
 /// Serves with a certificate for `names`, whose CA goes to `ca.pem`. Gives the port.
 async fn serve_https(site: &Arc<GitSite>, names: &[&str]) -> u16 {
-    let (ca, key) = (authority("site CA"), KeyPair::generate().unwrap());
-    let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
-    let leaf = CertificateParams::new(names)
-        .unwrap()
-        .signed_by(&key, &ca)
-        .unwrap();
-    site.write("ca.pem", ca.pem());
-    site.write("leaf.pem", leaf.pem());
-    let provider = kedge_sys::crypto::provider();
-    let tls = rustls::ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .unwrap();
-    let tls = tls
-        .with_no_client_auth()
-        .with_single_cert(vec![leaf.into()], key.into());
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));
+    let PrivateTls { acceptor, ca, leaf } = PrivateTls::new(names);
+    site.write("ca.pem", ca);
+    site.write("leaf.pem", leaf);
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (site, port) = (site.clone(), listener.local_addr().unwrap().port());
     tokio::spawn(async move {

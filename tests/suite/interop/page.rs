@@ -64,7 +64,7 @@ fn the_page_shows_hosts_rules_and_a_rollout_and_keeps_markup_as_text() {
         r#"<h3>pve4</h3><ul><li class="vm worker" style="--hue: 212"><span>demo-w1</span>"#,
         r#"<li class="vm controlplane" style="--hue: 212"><span>demo-cp2</span>"#,
         "Broken rule kedge-home-demo-worker: it is missing",
-        r#"<progress max="5" value="4">"#,
+        r#"<progress max="1" value="0">"#,
         r#"<meta http-equiv="refresh""#,
     ];
     for part in shown.iter() {

@@ -18,14 +18,17 @@ const DASHBOARD: &str = include_str!("../../../deploy/grafana-dashboard.json");
 #[ignore = "interop"]
 fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
     let site = Site::of(2);
-    site.change(
-        CLUSTER,
-        "policy:\n",
-        "policy:\n  snapshots: {schedule: '0 3 * * *'}\n",
+    let policy = format!(
+        "policy:\n  snapshots: {{s3: {{endpoint: '{}', bucket: backups, accessKey: &key {{secret: proxmox.token}}, secretKey: *key}}}}\n",
+        site.sim().factory_url()
     );
+    site.change(CLUSTER, "policy:\n", &policy);
     site.commit();
     site.configure("alerts: [{type: webhook, url: 'http://127.0.0.1:1'}]");
     let daemon = site.daemon_in_sync();
+    eventually("a copy in S3", || {
+        site.status()["snapshots"][0]["newestInS3"].is_string()
+    });
     let calm = daemon.get("/metrics").1;
     site.control("pause").succeed();
     site.sim()
@@ -42,11 +45,8 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
         node: None,
     };
     site.sim().inject(fault).unwrap();
-    site.change(
-        CLUSTER,
-        "snapshots: {schedule: '0 3 * * *'}",
-        "snapshots: {schedule: '0 3 * * *'}\n  healthTimeout: 2s",
-    );
+    site.sim().inject(kedge_sim::Fault::S3Down).unwrap();
+    site.change(CLUSTER, "policy:\n", "policy:\n  healthTimeout: 2s\n");
     site.commit();
     std::fs::remove_dir_all(site.home().join("state/snapshots")).unwrap();
     eventually("a degraded cluster, and no snapshot", || {
@@ -56,6 +56,9 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
                 .1
                 .contains(&format!("kind=\"{kind}\""))
         })
+    });
+    eventually("S3's outage", || {
+        site.status()["snapshots"][0]["errors"][0].is_object()
     });
     site.change(CLUSTER, "cores:", "croes:");
     site.commit();
@@ -69,7 +72,7 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
         .succeed();
     let names = |text| {
         BTreeSet::from_iter(
-            Regex::new("kedge_[a-z_]+")
+            Regex::new("kedge_[a-z0-9_]+")
                 .unwrap()
                 .find_iter(text)
                 .map(|it| it.as_str()),
@@ -125,6 +128,7 @@ fn rules_fire_on_a_troubled_daemons_own_metrics_and_not_on_a_calm_ones() {
         "KedgeCommitRejected",
         "KedgeDriftRemains",
         "KedgeSnapshotOverdue",
+        "KedgeSnapshotsFailing",
     ];
     let tests = [case(&calm, &[]), case(&troubled, &firing)];
     site.write(

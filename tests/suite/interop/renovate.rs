@@ -21,7 +21,7 @@ const VERSIONS: [&str; 7] = [
 ];
 
 /// A repository `site`, with that example in `folder`.
-fn repository(example: &str, folder: &str) -> TempDir {
+pub fn repository(example: &str, folder: &str) -> TempDir {
     let home = TempDir::new().unwrap();
     let target = home.path().join("site").join(folder);
     std::fs::create_dir_all(&target).unwrap();
@@ -35,7 +35,7 @@ fn repository(example: &str, folder: &str) -> TempDir {
 }
 
 /// What the regex managers found, by the end of that stage.
-fn package_files(home: &Path, stage: &str) -> Value {
+pub fn package_files(home: &Path, stage: &str) -> Value {
     let log = program("renovate", home)
         .current_dir(home.join("site"))
         .args(["--platform=local", &format!("--dry-run={stage}")])

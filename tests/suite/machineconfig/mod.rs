@@ -1,5 +1,6 @@
 mod diff;
 mod mistakes;
+mod node_restriction;
 mod patch;
 mod pki;
 mod render;

@@ -185,6 +185,28 @@ fn the_forge_hears_how_each_commit_fares() {
     }
 }
 
+#[test]
+fn a_commit_that_a_newer_one_overtakes_does_not_stay_pending() {
+    let (site, receiver) = (Site::of(1), Receiver::start());
+    site.write("../token", "t0ken");
+    site.configure(&format!(
+        "mode: observe\ncommitStatus: {{forge: github, tokenFile: token, api: '{}', repository: ops/site}}",
+        receiver.url
+    ));
+    site.write("README.md", "First\n");
+    let (older, _daemon) = (site.commit(), site.daemon());
+    let posts = || receiver.posts(&format!("/repos/ops/site/statuses/{older}"), 200);
+    eventually("pending", || posts().len() == 1);
+    site.write("README.md", "Second\n");
+    let newer = site.commit();
+    eventually("a final status", || posts().len() == 2);
+    let last = posts()[1].json();
+    assert!(
+        last["state"] == "error" && last["description"].as_str().unwrap().contains(&newer[..7]),
+        "{last}"
+    );
+}
+
 /// As `Ci::CreateCommitStatusService` does. It is also busy at first.
 fn gitlab() -> Receiver {
     let mut state = None;

@@ -193,3 +193,32 @@ fn a_faulty_patch_keeps_nobody_from_logging_in() {
         assert!(String::from_utf8_lossy(&output.stderr).contains("imgae"));
     }
 }
+
+#[test]
+fn the_simulator_s_referee_allows_as_many_workers_down_as_the_site_does() {
+    let lengths = kedge_sim::Lengths {
+        boot: Some(std::time::Duration::from_secs(1)),
+        ..Default::default()
+    };
+    let site = Site::with(
+        kedge_sim::Settings {
+            lengths,
+            ..Default::default()
+        },
+        7,
+    );
+    site.change(
+        "clusters/demo.yaml",
+        "policy:\n",
+        "policy:\n  maxUnavailable: 50%\n",
+    );
+    let site = site.built();
+    site.change("talos/version", "v1.14.3", "v1.14.4");
+    let steps = site.kedge("apply --yes").run().stderr;
+    let place = |step: &str| steps.find(step).expect(&steps);
+    assert!(
+        place("demo-w3: claim the node") < place("demo-w2: uncordon"),
+        "{steps}"
+    );
+    assert_eq!(site.sim().stats().violations, []);
+}

@@ -1,7 +1,10 @@
 //! The kedge binary as users run it, against a simulator on loopback sockets.
 
 mod alerts;
+mod backups;
 mod certificates;
+mod checkouts;
+mod chores;
 mod commands;
 mod daemon;
 mod doctor;
@@ -13,8 +16,10 @@ mod leaks;
 mod proxies;
 mod pull_requests;
 mod reload;
+mod renovate;
 mod service;
 mod site;
+mod standby;
 mod state;
 mod talhelper;
 mod trust;

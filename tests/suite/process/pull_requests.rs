@@ -139,7 +139,8 @@ fn a_renovate_config_of_the_first_release_stands_and_its_renewal_names_what_rule
     let hold = json!({"matchPackageNames": ["kubernetes/kubernetes"], "enabled": false});
     config["packageRules"].as_array_mut().unwrap().push(hold);
     site.write("renovate.json", &config.to_string());
-    assert_eq!(site.kedge("validate").run().stderr, "");
+    let held = site.kedge("validate").run().stderr;
+    assert!(held.matches("would not see").count() == 1 && held.contains("enabled: false"));
 
     let ran = site.kedge("renovate").run();
     let warning = "the docker package siderolabs/kubelet in place of the github-releases package \
@@ -244,7 +245,7 @@ fn each_example_is_valid_as_it_is_without_a_key() {
         .unwrap()
         .map(|entry| entry.unwrap().path());
     let examples: Vec<_> = examples.filter(|path| path.is_dir()).collect();
-    assert_eq!(examples.len(), 5);
+    assert_eq!(examples.len(), 6);
     for example in examples {
         let home = tempfile::tempdir().unwrap();
         crate::support::programs::program("cp", home.path())

@@ -1,5 +1,7 @@
 //! `kedge adopt --from-talhelper`, which works offline.
 
+mod rules;
+
 use kedge_machineconfig::{Bundle, ServiceAccountKey};
 use kedge_sys::clock::Clock;
 use serde_json::{Value, json};

@@ -34,8 +34,10 @@ async fn nothing_is_written_without_quorum() {
 async fn a_missing_privilege_is_named_and_nothing_is_made_twice() {
     let start = plain::with_everything_shared(Pve::V9).freezer()();
     // The site has no DHCP node and needs no migration, and Sys.Modify stands in for
-    // Sys.AccessNetwork. Without Sys.Syslog, drift only goes unattributed.
+    // Sys.AccessNetwork. Without Sys.Syslog, drift only goes unattributed, and without
+    // Mapping.Modify there is only no lease.
     let unused = [
+        "Mapping.Modify",
         "VM.GuestAgent.Audit",
         "VM.Migrate",
         "Sys.AccessNetwork",

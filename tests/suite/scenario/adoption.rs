@@ -27,7 +27,7 @@ pub struct Foreign {
     pub bundle: Bundle,
 }
 
-fn adopting() -> RunOptions {
+pub fn adopting() -> RunOptions {
     RunOptions {
         adopt: true,
         ..interactive()
@@ -117,6 +117,14 @@ impl Foreign {
         &mut self,
         bundles: Vec<Bundle>,
     ) -> Result<(BTreeMap<String, String>, String), Problems> {
+        self.draft_all(bundles, &[]).await
+    }
+
+    pub async fn draft_all(
+        &mut self,
+        bundles: Vec<Bundle>,
+        components: &[adopt::WantedComponent],
+    ) -> Result<(BTreeMap<String, String>, String), Problems> {
         let (now, lab) = (self.lab.clock.now(), &mut self.lab);
         let endpoints = [14, 12].map(|last| address(&lab.sim, last).to_string());
         let talosconfig =
@@ -131,6 +139,7 @@ impl Foreign {
                 talosconfig,
                 context: None,
                 bundles,
+                components,
             },
             lab.tree(),
             lab.writes(),

@@ -7,7 +7,7 @@ use super::Lab;
 use super::lab::{CLUSTER, HOUR, assert_finds, interactive, on_talos};
 
 const FILE: &str = "talos/schematic.yaml";
-const AGENT: &str =
+pub const AGENT: &str =
     "customization: {systemExtensions: {officialExtensions: [siderolabs/qemu-guest-agent]}}";
 const ID: &str = "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515";
 

@@ -149,6 +149,18 @@ async fn nor_does_holding_hiding_or_dropping_the_broken_node() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_does_its_recovery_once_dropping_it_has_halted_the_rollout() {
+    let mut lab = with_a_broken_node(Service::Etcd).await;
+    lab.remove_node("demo-cp1");
+    lab.push();
+    lab.until_halted().await;
+    lab.inject(Fault::Clear);
+    let report = lab.wait(MINUTE * 10).await;
+    assert_finds(&report, FindingKind::Halted, &["taken away"]);
+    assert_eq!(holders(&lab, BAD), ["demo-cp1"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn nor_does_a_peer_that_comes_back_from_a_backup_taken_in_its_own_turn() {
     let mut lab = Lab::built().await.watched().await;
     lab.patch_all(KUBELET_FLAG);
@@ -164,17 +176,17 @@ async fn nor_does_a_peer_that_comes_back_from_a_backup_taken_in_its_own_turn() {
     assert_eq!(holders(&lab, BAD), ["demo-cp1"]);
 }
 
+async fn approve_removal(lab: &mut Lab) {
+    let mut changes = lab.wait(MINUTE).await.changes.into_iter();
+    let removal = changes.find(|change| change.action == Action::Remove);
+    lab.approve(&removal.unwrap().id.unwrap());
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_halt_outlasts_the_broken_nodes_removal() {
     let mut lab = with_a_broken_node(Service::Etcd).await;
     lab.remove_node("demo-cp1");
-    let report = lab.wait(MINUTE).await;
-    let removal = report
-        .changes
-        .iter()
-        .find(|change| change.action == Action::Remove)
-        .unwrap();
-    lab.approve(removal.id.as_ref().unwrap());
+    approve_removal(&mut lab).await;
     assert_finds(
         &lab.wait(HOUR).await,
         FindingKind::Halted,
@@ -197,17 +209,7 @@ async fn the_halt_also_outlasts_the_loss_of_the_state_directory_with_that_remova
     lab.lose_state();
     lab.remove_node("demo-cp1");
     lab.start();
-    let report = lab.wait(MINUTE).await;
-    lab.approve(
-        report
-            .changes
-            .iter()
-            .find(|change| change.action == Action::Remove)
-            .unwrap()
-            .id
-            .as_ref()
-            .unwrap(),
-    );
+    approve_removal(&mut lab).await;
     assert_finds(
         &lab.wait(MINUTE * 20).await,
         FindingKind::Halted,
@@ -228,17 +230,7 @@ async fn so_does_that_of_an_upgrade() {
     lab.write("talos/version", "v1.14.4");
     lab.until_halted().await;
     lab.remove_node("demo-cp1");
-    let report = lab.wait(MINUTE).await;
-    lab.approve(
-        report
-            .changes
-            .iter()
-            .find(|change| change.action == Action::Remove)
-            .unwrap()
-            .id
-            .as_ref()
-            .unwrap(),
-    );
+    approve_removal(&mut lab).await;
     assert_finds(
         &lab.wait(HOUR).await,
         FindingKind::Halted,
@@ -451,4 +443,20 @@ async fn a_broken_node_whose_fix_waits_for_a_person_is_degraded() {
     let status = lab.wait(HOUR).await;
     assert_waits(&status, "kedge approve");
     assert_finds(&status, FindingKind::Degraded, &["demo-cp1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_revert_mends_a_node_that_a_version_and_then_a_patch_have_broken() {
+    let mut lab = Lab::built().await.watched().await;
+    lab.spoil("v1.14.4");
+    lab.write("talos/version", "v1.14.4");
+    lab.until_halted().await;
+    poison(&lab, Service::Kubelet, BAD);
+    lab.patch_all(SWAPPINESS);
+    lab.until(|lab| !holders(lab, BAD).is_empty()).await;
+    lab.until_halted().await;
+    lab.files.insert("talos/version".into(), "v1.14.3".into());
+    lab.patch_all("");
+    lab.settle().await;
+    assert_eq!(lab.reboots(), [2, 0, 0, 0, 0]);
 }

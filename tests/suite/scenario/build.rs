@@ -333,7 +333,7 @@ async fn a_change_of_identity_is_refused_before_any_write() {
             .unwrap();
     let subnets = "apiVersion: v1alpha1\nkind: KubeNetworkConfig\npodSubnets: [10.200.0.0/16]";
     type Commit<'a> = &'a dyn Fn(&mut Lab);
-    let edits: [(&str, Commit); 9] = [
+    let edits: [(&str, Commit); 8] = [
         ("name (demo-w1)", &|lab| {
             lab.change(CLUSTER, "demo-w1:", "demo-w9:")
         }),
@@ -349,9 +349,6 @@ async fn a_change_of_identity_is_refused_before_any_write() {
                 "demo-w1: {role: worker",
                 "demo-w1: {role: controlplane",
             )
-        }),
-        ("storage (ceph)", &|lab| {
-            lab.change(CLUSTER, "storage: ceph", "storage: local-lvm")
         }),
         ("VIP", &|lab| lab.change(CLUSTER, "127.1.1.10", "127.1.1.9")),
         ("secrets bundle", &|lab| {

@@ -7,8 +7,8 @@ use super::Lab;
 use super::hosts::{SITE, assert_has, bare};
 use super::lab::{CLUSTER, MINUTE, assert_finds, assert_waits, id_in, interactive};
 
-/// No host lists its bridges' MTU, so this shows only at the start.
-const JUMBO_NIC: &str = "nics: {net1: {bridge: vmbr0, mtu: 9000}}";
+/// More vCPUs are plugged in than the VM has, which shows only at the start. The NIC is new too.
+const CANNOT_START: &str = "options: {vcpus: 60}, nics: {net1: {bridge: vmbr0}}";
 
 async fn cluster(ha: bool) -> Lab {
     let mut lab = Lab::empty();
@@ -38,6 +38,10 @@ async fn hardware_that_the_host_lacks_is_refused_before_the_drain() {
             "nics: {net1: {bridge: vmbr9}}",
             "pve4 has no bridge or VNet vmbr9",
         ),
+        (
+            "nics: {net1: {bridge: vmbr0, mtu: 9000}}",
+            "a NIC of MTU 9000, since vmbr0 has 1500",
+        ),
     ] {
         let mut lab = start.thaw();
         lab.change(
@@ -60,12 +64,13 @@ async fn a_node_that_does_not_start_halts_with_the_reason_and_a_revert_mends_it(
     for ha in [false, true] {
         let mut lab = cluster(ha).await;
         let good = lab.files[CLUSTER].clone();
-        lab.change(CLUSTER, "\nvm:\n", &format!("\nvm:\n  {JUMBO_NIC}\n"));
+        let lines = CANNOT_START.replace("}, ", "}\n  ");
+        lab.change(CLUSTER, "\nvm:\n", &format!("\nvm:\n  {lines}\n"));
         let halted = lab.until_halted().await;
         assert_finds(
             &halted,
             FindingKind::Halted,
-            &["demo-cp1 does not start", "bigger than the bridge MTU"],
+            &["demo-cp1 does not start", "Invalid CPU topology"],
         );
         lab.wait(MINUTE * 20).await;
         assert!(!lab.vm("demo-cp1").running);
@@ -90,10 +95,10 @@ async fn a_corrected_commit_mends_it_through_a_kill_at_any_step() {
     lab.change(
         CLUSTER,
         "memory: 8192",
-        &format!("memory: 8192, {JUMBO_NIC}"),
+        &format!("memory: 8192, {CANNOT_START}"),
     );
     lab.until_halted().await;
-    lab.change(CLUSTER, "mtu: 9000", "mtu: 1400");
+    lab.change(CLUSTER, "vcpus: 60", "vcpus: 1");
     for _ in 0..200 {
         let steps = lab.writes();
         lab.start();
@@ -103,7 +108,7 @@ async fn a_corrected_commit_mends_it_through_a_kill_at_any_step() {
         }
     }
     lab.settle().await;
-    assert_has(&lab.vm("demo-w1"), "net1", "mtu=1400");
+    assert_has(&lab.vm("demo-w1"), "vcpus", "1");
     assert_eq!(lab.reboots(), [0, 0, 0, 1, 0]);
 }
 
@@ -147,12 +152,16 @@ async fn a_plain_vm_that_does_not_start_halts_and_a_revert_mends_it() {
     for ha in [false, true] {
         let mut lab = plain(&format!("ha: {ha}")).await.watched().await;
         let good = lab.files[SITE].clone();
-        lab.change(SITE, "memory: 1024", &format!("memory: 1024, {JUMBO_NIC}"));
+        lab.change(
+            SITE,
+            "memory: 1024",
+            &format!("memory: 1024, {CANNOT_START}"),
+        );
         let halted = lab.until_halted().await;
         assert_finds(
             &halted,
             FindingKind::Halted,
-            &["does not start", "bigger than the bridge MTU"],
+            &["does not start", "Invalid CPU topology"],
         );
         lab.wait(MINUTE * 20).await;
         assert_eq!(
@@ -229,22 +238,20 @@ async fn a_plain_vms_nic_is_never_unplugged_under_its_guest() {
         lab.root_on_vm("a", "PUT", "/config", &[("hotplug", hotplug)]);
         lab.root_on_vm("a", "POST", "/status/reboot", &[]);
         tokio::time::sleep(MINUTE * 2).await;
-        // A replug would lose the NIC, and a reboot that fails would leave it lost.
+        // While no reboot succeeds, only a replug could change the NIC.
         lab.inject(Fault::FailTasks {
             kind: TaskKind::Reboot,
             count: 3,
         });
-        lab.change(SITE, "bridge: vmbr0", "bridge: vmbr0, mtu: 9000");
+        lab.change(SITE, "bridge: vmbr0", "bridge: vmbr0, mtu: 1300");
         lab.start();
         lab.until_halted().await;
-        assert!(
-            ["a", "b"]
-                .iter()
-                .all(|name| lab.named(name).1.lost_nics.is_empty())
-        );
+        for name in ["a", "b"] {
+            assert!(!lab.named(name).1.config["net0"].contains("mtu"));
+        }
 
         lab.inject(Fault::Clear);
-        lab.change(SITE, "mtu: 9000", "mtu: 1400");
+        lab.change(SITE, "mtu: 1300", "mtu: 1400");
         lab.settle().await;
         let (_, vm) = lab.named("a");
         assert_has(&vm, "net0", "mtu=1400");

@@ -1,7 +1,9 @@
 //! Components without a chart. Those with one need real helm, and are under `interop`.
 
 mod consent;
+mod output;
 mod secrets;
+mod variables;
 
 use kedge_model::{Action, Blocker, EventKind, FindingKind, Impact};
 use serde_json::{Value, json};
@@ -20,7 +22,7 @@ manifests:
 ";
 const PASSWORD: &str = "marker-Zt41QpLx";
 
-fn workload(kind: &str, name: &str) -> String {
+pub fn workload(kind: &str, name: &str) -> String {
     let replicas = if kind == "Deployment" {
         "  replicas: 2\n"
     } else {
@@ -51,8 +53,8 @@ pub fn declare(lab: &mut Lab) {
     );
     lab.change(
         CLUSTER,
-        "ha: true\n",
-        "ha: true\ncomponents: [shop, store]\n",
+        "\npolicy:\n",
+        "\ncomponents: [shop, store]\npolicy:\n",
     );
 }
 

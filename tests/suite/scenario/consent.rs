@@ -103,7 +103,7 @@ async fn a_clock_that_jumps_ends_no_grace_time_and_no_timeout() {
 #[tokio::test(start_paused = true)]
 async fn an_approval_dies_when_its_change_is_reverted() {
     let mut built = Lab::built().await;
-    built.policy("window: {start: '0 2 * * 6', duration: 1h}");
+    built.policy("window: {start: '0 13 * * 5', duration: 1h}");
     // It keeps the cluster from ever being in sync.
     built.write("talos/version", "v1.14.4");
     let frozen = built.freezer()();
@@ -139,7 +139,7 @@ async fn an_approval_dies_when_its_change_is_reverted() {
         lab.remove_node("demo-w2");
         lab.inject(Fault::Clear);
         assert!(
-            awaits_approval(&lab.wait(HOUR * 20).await)
+            awaits_approval(&lab.wait(HOUR * 2).await)
                 && lab.world().vms.contains_key(&vmid("demo-w2"))
         );
     }
@@ -164,7 +164,7 @@ async fn an_approval_outlasts_a_restart_an_outage_and_another_commit() {
 #[tokio::test(start_paused = true)]
 async fn an_approval_dies_when_a_revert_may_have_been_fetched_along() {
     let mut lab = Lab::built().await;
-    lab.policy("window: {start: '0 2 * * 6', duration: 1h}");
+    lab.policy("window: {start: '0 13 * * 5', duration: 1h}");
     lab.remove_node("demo-w2");
     lab.start();
     lab.approve(&id_in(&lab.wait(MINUTE).await));
@@ -172,7 +172,7 @@ async fn an_approval_dies_when_a_revert_may_have_been_fetched_along() {
     lab.files.insert("README.md".into(), "notes".into());
     lab.push_after_another_commit();
     assert!(
-        awaits_approval(&lab.wait(HOUR * 20).await)
+        awaits_approval(&lab.wait(HOUR * 2).await)
             && lab.world().vms.contains_key(&vmid("demo-w2"))
     );
 }

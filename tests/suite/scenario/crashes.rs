@@ -4,10 +4,11 @@
 use std::sync::{Arc, Mutex};
 
 use kedge::demo::Shape;
-use kedge_model::Blocker;
+use kedge_model::{Blocker, Role};
 use kedge_sim::Pve;
 
 use super::lab::{CLUSTER, MINUTE, on_talos};
+use super::maintenance::is_at_rest;
 use super::outcome::{differences, outcome};
 use super::sdn::UNLOCK;
 use super::{Lab, components, metal, plain};
@@ -31,9 +32,11 @@ async fn finish(lab: &mut Lab) {
             .iter()
             .any(|finding| finding.problem.message.contains(UNLOCK))
     };
-    while !lab.status().in_sync {
-        lab.until(|lab| lab.status().in_sync || unapproved(lab).is_some() || is_locked_out(lab))
-            .await;
+    while !is_at_rest(&lab.status()) {
+        lab.until(|lab| {
+            is_at_rest(&lab.status()) || unapproved(lab).is_some() || is_locked_out(lab)
+        })
+        .await;
         if is_locked_out(lab) {
             lab.root("DELETE", "/cluster/sdn/lock", &[("force", "1")]);
             lab.until(|lab| !is_locked_out(lab)).await;
@@ -59,7 +62,17 @@ async fn with_one_worker(talos: &str) -> Lab {
     .await
 }
 
-async fn survives_every_kill(mut lab: Lab) {
+/// Whether the state directory is kept, for the kill of this number. The world after one write is
+/// the world before the next, so by default each is tried once with it and once without.
+/// `KEDGE_KILLS=all` tries both at every kill.
+pub fn states_to_try(kill: usize) -> Vec<bool> {
+    if std::env::var("KEDGE_KILLS").is_ok_and(|it| it == "all") {
+        return vec![true, false];
+    }
+    vec![kill % 2 == 1]
+}
+
+pub async fn survives_every_kill(mut lab: Lab) {
     let (kills, freeze, writes) = (
         Arc::new(Mutex::new(Vec::new())),
         lab.freezer(),
@@ -85,7 +98,7 @@ async fn survives_every_kill(mut lab: Lab) {
     );
     println!("{} writes", kills.len() / 2);
     for (number, (write, frozen)) in kills.iter().enumerate() {
-        for keeps_state in [true, false] {
+        for keeps_state in states_to_try(number) {
             println!(
                 "kill {number}, {write}, {} state",
                 if keeps_state { "with" } else { "without" }
@@ -103,7 +116,7 @@ async fn survives_every_kill(mut lab: Lab) {
             );
             let writes = run.writes();
             let input = run.input(super::lab::interactive());
-            assert!(run.apply_unforeseen(input).await.in_sync && run.writes() == writes);
+            assert!(is_at_rest(&run.apply_unforeseen(input).await) && run.writes() == writes);
         }
     }
 }
@@ -129,7 +142,11 @@ async fn a_talos_upgrade_through_the_machine_service() {
 
 #[tokio::test(start_paused = true)]
 async fn a_kubernetes_upgrade() {
-    let mut lab = with_one_worker("1.14.3").await;
+    // It reboots nothing, so a third control plane would only repeat the second.
+    let mut lab = Lab::with_nodes(on_talos("1.14.3"), 2);
+    lab.add_node(Role::ControlPlane, 2);
+    lab.policy("allowDowntime: true");
+    let mut lab = lab.build().await;
     lab.change(CLUSTER, "1.36.5", "1.37.1");
     survives_every_kill(lab).await;
 }

@@ -4,30 +4,59 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use kedge::daemon::site_lock::SiteLocks;
 use kedge::daemon::{AppliedRevision, GitState, State, Workers};
+use kedge::lease::{self, History, Identity, Leases};
 use kedge::reconcile::{Context, Input};
 use kedge::report::Status;
+use kedge_base::problem::Problem;
 use kedge_model::{Desired, Mode};
+use kedge_sops::Keys;
 use tokio::task::JoinSet;
 
 use super::witness::Witness;
 
+/// A commit. Without a list of its ancestors, it follows from every other.
+#[derive(Clone)]
+pub struct Commit {
+    pub id: String,
+    pub ancestors: Option<Vec<String>>,
+}
+
+impl History for Commit {
+    fn commit(&self) -> Option<&str> {
+        Some(&self.id)
+    }
+
+    fn includes<'a>(&'a self, commit: &'a str) -> BoxFuture<'a, Result<bool, Problem>> {
+        let ancestors = self.ancestors.as_ref();
+        let includes = ancestors.is_none_or(|all| all.iter().any(|it| it == commit));
+        Box::pin(std::future::ready(Ok(includes)))
+    }
+}
+
 /// Dropping it is a kill.
-pub struct Daemon {
+pub struct Process {
     shared: Arc<Shared>,
     _tending: JoinSet<()>,
 }
 
 struct Shared {
-    crew: Arc<Workers>,
+    workers: Arc<Workers>,
+    leases: Arc<Leases>,
     state: Mutex<State>,
-    desired: Mutex<Option<Arc<Desired>>>,
-    witness: Witness,
 }
 
-impl Daemon {
-    pub fn start(context: Arc<Context>, interval: Duration, mode: Mode, witness: Witness) -> Self {
+impl Process {
+    /// `watch` hears what the daemon would say after each pass.
+    pub fn start(
+        context: Arc<Context>,
+        identity: Identity,
+        (interval, mode): (Duration, Mode),
+        keys: Arc<Keys>,
+        watch: impl Fn(&Status) + Send + 'static,
+    ) -> Self {
         // Labs run side by side, and all have the same addresses.
         static STARTS: AtomicU64 = AtomicU64::new(0);
         let realm = format!(
@@ -35,44 +64,41 @@ impl Daemon {
             std::process::id(),
             STARTS.fetch_add(1, Ordering::Relaxed)
         );
-        let crew = Arc::new(Workers::new(context.clone(), interval));
-        let state = State::new(context, crew.clone(), mode, SiteLocks::in_namespace(realm));
-        witness.declare(|declared| declared.stopped = None);
-        if mode == Mode::Observe || state.status().paused {
-            witness.stop_writes(Duration::ZERO);
-        }
+        // A test that lets years pass would otherwise spend its time on renewals.
+        let lease_duration = lease::DEFAULT_DURATION.max(interval / 2);
+        let find_keys = Arc::new(move || Ok(Keys::clone(&keys)));
+        let workers = Arc::new(Workers::new(context.clone(), interval, find_keys));
+        let leases = Leases::of_daemon(context.clone(), identity);
+        let state = State::new(
+            context,
+            workers.clone(),
+            (mode, lease_duration),
+            (SiteLocks::in_namespace(realm), leases.clone()),
+        );
         let shared = Arc::new(Shared {
-            crew,
+            workers,
+            leases,
             state: Mutex::new(state),
-            desired: Mutex::default(),
-            witness,
         });
         let mut tending = JoinSet::new();
-        tending.spawn(tend(Arc::downgrade(&shared)));
+        tending.spawn(tend(Arc::downgrade(&shared), watch));
         Self {
             shared,
             _tending: tending,
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, State> {
         self.shared.state.lock().unwrap()
     }
 
-    pub fn push(
-        &self,
-        Input {
-            desired, commit, ..
-        }: Input,
-        parent: Option<String>,
-    ) {
-        let before = self.shared.desired.lock().unwrap().replace(desired.clone());
-        self.shared.witness.follow_git(before.as_deref(), &desired);
+    pub fn fetch(&self, desired: Arc<Desired>, commit: Commit, parent: Option<String>) {
         let applied = AppliedRevision {
-            commit: commit.unwrap(),
+            commit: commit.id.clone(),
             parent,
             summary: String::new(),
             desired,
+            history: Arc::new(commit),
         };
         self.state().set_git_state(
             GitState {
@@ -84,14 +110,93 @@ impl Daemon {
     }
 
     pub fn status(&self) -> Status {
-        self.shared.crew.propagate_panic();
+        self.shared.workers.propagate_panic();
         self.state().status()
+    }
+
+    /// As at SIGTERM.
+    pub async fn stop(self) {
+        let Self { shared, _tending } = self;
+        drop(_tending);
+        let _ = tokio::time::timeout(Duration::from_secs(5), shared.workers.shutdown()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(2), shared.leases.release()).await;
+    }
+}
+
+/// What the daemon does after each pass, and each look at a lease.
+async fn tend(shared: Weak<Shared>, watch: impl Fn(&Status)) {
+    let news = |shared: Arc<Shared>| (shared.workers.next_pass(), shared.leases.next_look());
+    while let Some((pass, look)) = shared.upgrade().map(news) {
+        tokio::select! {
+            biased;
+            () = pass => {}
+            () = look => {}
+        }
+        let Some(shared) = shared.upgrade() else {
+            return;
+        };
+        let mut state = shared.state.lock().unwrap();
+        state.after_pass();
+        watch(&state.status());
+    }
+}
+
+/// A lab's one daemon. The referee hears what it is told, and what it says.
+pub struct Daemon {
+    pub process: Process,
+    desired: Arc<Mutex<Option<Arc<Desired>>>>,
+    witness: Witness,
+}
+
+impl Daemon {
+    pub fn start(
+        context: Arc<Context>,
+        (interval, mode): (Duration, Mode),
+        keys: Arc<Keys>,
+        witness: Witness,
+    ) -> Self {
+        let desired = Arc::<Mutex<Option<Arc<Desired>>>>::default();
+        let (watcher, watched) = (witness.clone(), desired.clone());
+        let watch = move |status: &Status| {
+            watcher.watch(status, watched.lock().unwrap().as_ref().unwrap());
+        };
+        let identity = Identity::new("the daemon".into(), Some("bastion".into()));
+        let process = Process::start(context, identity, (interval, mode), keys, watch);
+        witness.declare(|declared| declared.stopped = None);
+        if mode == Mode::Observe || process.status().paused {
+            witness.stop_writes(Duration::ZERO);
+        }
+        Self {
+            process,
+            desired,
+            witness,
+        }
+    }
+
+    pub fn push(
+        &self,
+        Input {
+            desired, commit, ..
+        }: Input,
+        parent: Option<String>,
+    ) {
+        let before = self.desired.lock().unwrap().replace(desired.clone());
+        self.witness.follow_git(before.as_deref(), &desired);
+        let commit = Commit {
+            id: commit.unwrap(),
+            ancestors: None,
+        };
+        self.process.fetch(desired, commit, parent);
+    }
+
+    pub fn status(&self) -> Status {
+        self.process.status()
     }
 
     pub fn approve(&self, id: &str) -> bool {
         let shown = self.status().report;
-        let is_approved = self.state().approve(id).is_ok();
-        self.shared.witness.consent(
+        let is_approved = self.process.state().approve(id, false).is_ok();
+        self.witness.consent(
             shown
                 .changes
                 .iter()
@@ -101,9 +206,9 @@ impl Daemon {
     }
 
     pub fn pause(&self) {
-        self.state().pause();
+        self.process.state().pause(None, None).unwrap();
         // A step under way ends first, and the daemon says when it has.
-        self.shared.witness.stop_writes(Duration::from_secs(600));
+        self.witness.stop_writes(Duration::from_secs(600));
     }
 
     pub fn resume(&self) {
@@ -113,31 +218,9 @@ impl Daemon {
                 mode: Mode::Observe,
                 ..
             } => {}
-            Status { paused: true, .. } => self
-                .shared
-                .witness
-                .declare(|declared| declared.stopped = None),
-            _ => self
-                .shared
-                .witness
-                .declare(|declared| declared.halted_at = None),
+            Status { paused: true, .. } => self.witness.declare(|declared| declared.stopped = None),
+            _ => self.witness.declare(|declared| declared.halted_at = None),
         }
-        self.state().resume();
-    }
-}
-
-/// What the daemon does after each pass. The referee hears what it would say then.
-async fn tend(shared: Weak<Shared>) {
-    while let Some(next_pass) = shared.upgrade().map(|shared| shared.crew.next_pass()) {
-        next_pass.await;
-        let Some(shared) = shared.upgrade() else {
-            return;
-        };
-        let mut state = shared.state.lock().unwrap();
-        state.after_pass();
-        shared.witness.watch(
-            &state.status(),
-            shared.desired.lock().unwrap().as_ref().unwrap(),
-        );
+        self.process.state().resume(None).unwrap();
     }
 }

@@ -18,7 +18,10 @@ async fn a_full_etcd_is_named_and_holds_every_rollout_but_no_snapshot() {
     assert_finds(
         &report,
         FindingKind::Degraded,
-        &["degraded: etcd has the alarm NOSPACE", "etcd alarm disarm"],
+        &[
+            "degraded: etcd has the alarm NOSPACE",
+            "quota-backend-bytes",
+        ],
     );
     assert!(!text::plan(&report).contains("healthy member"));
 

@@ -17,6 +17,10 @@ use crate::support::secrets::sealed;
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
+const OTHER_SECRETS: &str = "s3: {id: GK1, key: 5ec2e7, rpc: 5ec2e7}
+kubeadm: {token: abcdef.0123456789abcdef, caCertificate: \"a\\nb\", caKey: \"c\\nd\"}
+";
+
 pub fn documented_role(pve: Pve) -> Vec<&'static str> {
     let (_, command) = include_str!("../../../deploy/proxmox-role.sh")
         .split_once("pveum role add Kedge --privs \"")
@@ -79,6 +83,10 @@ pub fn on_loopback(example: &str, sim: &Simulator, keys: &Keys) -> BTreeMap<Stri
         ),
         (r"url: https://images.*", format!("url: {url}")),
         (r"checksum: .*", format!("checksum: {sum}")),
+        (
+            r"endpoint: http://.*",
+            format!("endpoint: {}", sim.factory_url()),
+        ),
         (r"(?m)^components: .*", String::new()),
     ];
     let changes = changes.map(|(pattern, new)| (Regex::new(pattern).unwrap(), new));
@@ -86,9 +94,10 @@ pub fn on_loopback(example: &str, sim: &Simulator, keys: &Keys) -> BTreeMap<Stri
         let text =
             String::from_utf8(Vec::from(AsRef::<[u8]>::as_ref(bytes.as_ref().unwrap()))).unwrap();
         let text = match path.strip_prefix("secrets/") {
-            Some("secrets.sops.yaml") => {
-                sealed(&format!("proxmox:\n  token: {}\n", sim.token()), keys)
-            }
+            Some("secrets.sops.yaml") => sealed(
+                &format!("proxmox:\n  token: {}\n{OTHER_SECRETS}", sim.token()),
+                keys,
+            ),
             Some(_) => {
                 let bundle = Bundle::generate(
                     "2026-01-01T00:00:00Z".parse().unwrap(),
@@ -109,10 +118,37 @@ pub fn on_loopback(example: &str, sim: &Simulator, keys: &Keys) -> BTreeMap<Stri
         .collect()
 }
 
-async fn converged(example: &str, settings: Settings) -> Lab {
+fn unbuilt(example: &str, settings: Settings) -> Lab {
     let mut lab = Lab::with_nodes(settings, 1);
     lab.files = on_loopback(example, &lab.sim, &lab.keys);
     grant_only_the_role(&lab.sim);
+    lab
+}
+
+/// With each ISO that was on a host meanwhile.
+pub async fn converged_with_isos(example: &str) -> (Lab, BTreeMap<String, bytes::Bytes>) {
+    let mut lab = unbuilt(example, bare(Pve::V9));
+    let isos = lab.collect_isos();
+    lab.converge().await;
+    (lab, isos.lock().unwrap().clone())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_kubeadm_cluster_s_vms_each_get_an_iso_and_keep_none() {
+    let (lab, isos) = converged_with_isos("kubeadm").await;
+    assert!(
+        ["control", "worker-1", "worker-2"]
+            .iter()
+            .all(|it| lab.named(it).1.running)
+    );
+    assert_eq!(
+        (isos.len(), lab.seeds(), lab.load().unwrap().warnings),
+        (3, vec![], vec![])
+    );
+}
+
+async fn converged(example: &str, settings: Settings) -> Lab {
+    let mut lab = unbuilt(example, settings);
     lab.converge().await;
     assert_eq!(lab.alerts(FindingKind::Refused), [""; 0]);
     assert!(
@@ -140,13 +176,20 @@ pub fn assert_is_the_platform(world: &Inspection) {
             templates(world).len(),
             world.pools["kubernetes"].len()
         ),
-        ((3, 2), 2, 8)
+        ((3, 2), 3, 8)
     );
     assert_eq!((world.ha_resources.len(), world.ha_rules.len()), (9, 3));
     let (_, router) = named(world, "router");
     assert!(router.running && router.config["scsi0"].starts_with("k8s:"));
     assert_has(&router, "net2", "bridge=apps,mtu=8950");
-    assert_has(&router, "ciuser", "admin");
+    assert_has(&router, "scsi30", "media=cdrom");
+    assert!(named(world, "backup").1.running);
+    assert!(
+        world
+            .files
+            .keys()
+            .all(|(_, volume)| !volume.contains("kedge-seed"))
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -157,3 +157,18 @@ async fn a_cluster_that_has_lost_its_cni_is_degraded_to_a_kedge_that_never_saw_i
         &["demo-cp1", "not ready"],
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_cluster_s_change_does_not_hide_a_degraded_one_from_the_exit_code() {
+    let mut lab = Lab::fleet(2).build().await;
+    lab.inject(GuestFault::KubeletHangs {
+        node: "demo2-w1".into(),
+    });
+    tokio::time::sleep(MINUTE * 10).await;
+    lab.write(
+        &super::fleet::own_patch("demo"),
+        &super::fleet::sysctl("vm.own", 7),
+    );
+    let report = lab.plan().await;
+    assert_eq!((report.changes.is_empty(), report.exit_code()), (false, 1));
+}

@@ -65,6 +65,13 @@ impl Lab {
         );
     }
 
+    /// Those that kedge has asked for.
+    pub fn power_cycles(&self) -> usize {
+        self.transcript()
+            .matches("power-cycle through Proxmox")
+            .count()
+    }
+
     /// The distinct writes that kedge has sent to paths that end so.
     pub fn sent(&self, end: &str) -> usize {
         self.sim

@@ -16,7 +16,8 @@ use kedge::report::{Report, text};
 use kedge_base::Time;
 use kedge_base::problem::Problems;
 use kedge_io::clients::Connector;
-use kedge_io::journal::{Journal, MemoryJournal, SnapshotFolder};
+use kedge_io::journal::{Journal, MemoryJournal};
+use kedge_io::snapshots::SnapshotFolder;
 use kedge_model::{Action, Desired, Event, EventKind, FindingKind, Mode, Role, RunOptions, Tree};
 use kedge_sim::guests::NodeSummary;
 use kedge_sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
@@ -310,9 +311,7 @@ impl Lab {
         Input {
             desired: desired.clone(),
             commit,
-            options,
-            recovery: None,
-            site_lock: None,
+            ..Input::new(Desired::default(), options)
         }
     }
 

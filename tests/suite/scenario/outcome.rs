@@ -24,6 +24,9 @@ pub fn outcome(lab: &Lab) -> BTreeMap<String, String> {
             format!("{:?}", (&vm.host, vm.running, &vm.pending)),
         );
     }
+    for (host, volume) in world.files.keys() {
+        facts.insert(format!("{volume} on {host}"), String::new());
+    }
     for (name, node) in &world.guests.nodes {
         let talos = (
             node.mode,

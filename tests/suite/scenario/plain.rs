@@ -224,7 +224,7 @@ async fn a_vm_that_does_not_come_back_keeps_the_others_from_their_turn() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cloud_init_key_that_leaves_git_reboots_nothing_and_a_shorter_list_does() {
+async fn a_cloud_init_key_that_leaves_git_takes_a_power_cycle_as_a_shorter_list_does() {
     let mut lab = two();
     lab.change(
         SITE,
@@ -233,9 +233,11 @@ async fn a_cloud_init_key_that_leaves_git_reboots_nothing_and_a_shorter_list_doe
     );
     let mut lab = lab.build().await;
     lab.change(SITE, " user: ops,", "");
-    assert!(lab.plan().await.in_sync);
+    lab.converge().await;
+    assert!(!lab.named("dns1").1.config.contains_key("ciuser"));
     lab.change(SITE, ", 192.0.2.54", "");
     lab.converge().await;
+    assert_eq!(lab.power_cycles(), 2);
     assert_eq!(lab.order_of(Action::Roll), ["vm dns1 (301)"]);
 }
 

@@ -376,3 +376,28 @@ async fn the_plan_warns_of_ha_on_local_storage_and_of_new_host_keys() {
     lab.converge().await;
     assert_has(&lab.named("a").1, "ciuser", "ops");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_that_a_migration_has_left_locked_is_alerted_on_at_once() {
+    use kedge_sim::Fault;
+    let built = Lab::on_hosts(4, 4, super::maintenance::KINDS[1]).build();
+    let start = built.await.freezer()();
+    let host = "pve4".into();
+    for fault in [
+        None,
+        Some(Fault::HostDown { host }),
+        Some(Fault::QuorumLost),
+    ] {
+        let lab = start.thaw().watched().await;
+        let to = [("target", "pve1"), ("online", "1")];
+        lab.root_on("demo-w1", "POST", "/migrate", &to);
+        lab.until(|lab| lab.vm("demo-w1").config.contains_key("lock"))
+            .await;
+        let is_cut_short = fault.map(|fault| lab.inject(fault)).is_some();
+        lab.wait(MINUTE).await;
+        lab.inject(Fault::Clear);
+        lab.wait(MINUTE * 3).await;
+        let said = lab.transcript();
+        assert_eq!(said.contains("qm unlock 5001021"), is_cut_short, "{said}");
+    }
+}

@@ -2,31 +2,34 @@
 //! kedge must converge, or halt for a true reason. `KEDGE_SEEDS=0..2000,4711` chooses other
 //! schedules.
 
-use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use futures::FutureExt;
 use kedge::demo::Shape;
 use kedge::report::Report;
-use kedge_model::{Blocker, FindingKind, Role};
-use kedge_sim::{Fault, GuestFault, Settings, TaskKind};
+use kedge_model::{Blocker, Chore, FindingKind, Role, Version};
+use kedge_sim::{Fault, GuestFault, Pve, Settings, TaskKind};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
-use super::Lab;
+use super::author::{APP_VMID, Author};
 use super::hosts::SITE;
-use super::lab::{CLUSTER, Frozen, HOUR, MINUTE, on_talos};
-use super::moves::{Author, Move};
+use super::lab::{CLUSTER, Frozen, HOUR, MINUTE, on_talos, vmid};
+use super::maintenance::KINDS;
+use super::moves::Move;
+use super::{Lab, seeds};
 
-fn seeds() -> Vec<u64> {
-    let text = std::env::var("KEDGE_SEEDS").unwrap_or("0..200,1067,1968".into());
-    let part = |part: &str| match part.split_once("..") {
-        Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
-        None => part.parse().unwrap()..part.parse::<u64>().unwrap() + 1,
-    };
-    text.split(',').flat_map(part).collect()
-}
+/// From this seed on, a schedule also has chores, and runs on each kind of Proxmox. Those below
+/// draw nothing for that, so they stay what they were.
+const WITH_CHORES: u64 = 100_000;
+/// From this one on, it also has S3, defragmentation, user data and workers side by side.
+const WITH_EVERYTHING: u64 = 200_000;
+const FOUND_A_FAULT: &str = "546,1067,1968,\
+    100045,100062,100195,100210,100221,100232,100245,100265,100329,100344,100352,100431,100633,100813,\
+    100903,101383,101593,101607,101703,101743,101831,101900,102890,\
+    200123,200128,200181,200232,200248,200258,200261,200315,200321,200409,200901,201160,201241,201339,\
+    201446,201454,201482,201536,201539,202109,202446";
+const SNAPSHOTS: &str = "schedule: '*/5 * * * *', keep: 2";
 
 /// Stands in for a person who agrees to everything.
 fn approve_all(lab: &mut Lab) {
@@ -47,9 +50,10 @@ fn explains(moves: &[Move], reason: &str) -> bool {
     // An outage that outlasts a timeout, or during which its node is taken away.
     let is_outage = reason.contains("after 3m") || reason.contains("taken away");
     moves.iter().any(|made| match made {
-        Move::BadPatch(_) | Move::Fail(Fault::Guest(GuestFault::NodeUnreachable { .. })) => {
-            is_outage
-        }
+        Move::BadPatch(_)
+        | Move::Hang(_)
+        | Move::Skew(7200 | -7200)
+        | Move::Fail(Fault::Guest(GuestFault::NodeUnreachable { .. })) => is_outage,
         Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost) => {
             is_outage || reason.contains("came back on")
         }
@@ -65,8 +69,12 @@ fn explains(moves: &[Move], reason: &str) -> bool {
         Move::Fail(Fault::Guest(GuestFault::UpgradeReverts { node })) | Move::Reboot(node) => {
             reason.contains(&format!("{node} came back on"))
         }
+        Move::Budget(0) => reason.contains("was not drained"),
         Move::Stop(node) => is_outage || reason.contains(&format!("{node} came back on")),
-        Move::RemoveNode(node) | Move::Restore(node) => {
+        Move::Restore(node) if reason.contains(&format!("etcd on {node} is unhealthy")) => {
+            has_old_member(moves, node)
+        }
+        Move::RemoveNode(node) | Move::Restore(node) | Move::Order(_, node) => {
             reason.contains(node) && reason.contains("taken away")
         }
         _ => false,
@@ -92,12 +100,86 @@ fn is_left_with_a_stub(lab: &Lab, moves: &[Move], report: &Report) -> bool {
             .any(|(vmid, vm)| vm.config.contains_key("lock") && is_named(vmid))
 }
 
+/// Stands in for a person who does what kedge asks after a restore or a dead host.
+fn follow_advice(lab: &mut Lab, author: &mut Author, moves: &[Move], report: &Report) {
+    let asks = |words: String| {
+        let mut problems = report.findings.iter().map(|finding| &finding.problem);
+        problems.any(|it| {
+            it.message.contains(&words) || it.hint.as_ref().is_some_and(|it| it.contains(&words))
+        })
+    };
+    let set_ha_state = |lab: &Lab, vmid: u32, advice: &str, state: &str| {
+        if asks(format!(
+            "{advice}, run `ha-manager set vm:{vmid} --state {state}`"
+        )) {
+            let path = format!("/cluster/ha/resources/vm:{vmid}");
+            // As in life, that fails if it has gone meanwhile.
+            let _ = lab.sim.as_root("PUT", &path, &[("state", state)]);
+        }
+    };
+    for made in moves {
+        match made {
+            Move::Restore(node) => {
+                set_ha_state(lab, vmid(node), "any more", "started");
+                if has_old_member(moves, node)
+                    && asks(format!("in etcd, run `kedge replace {node}`"))
+                    && lab.full_status().orders.get(node) != Some(&Chore::Replace)
+                {
+                    author.make(lab, &Move::Order(Chore::Replace, node.clone()));
+                }
+            }
+            Move::Fail(Fault::HostDown { .. } | Fault::QuorumLost) => {
+                for (vmid, vm) in lab.world().vms {
+                    let unlock = format!("`qm unlock {vmid}` on");
+                    if vm.config.get("lock").is_some_and(|lock| lock == "migrate") {
+                        if asks(unlock) {
+                            let path = format!("/nodes/{}/qemu/{vmid}/config", vm.host);
+                            lab.root("PUT", &path, &[("delete", "lock"), ("skiplock", "1")]);
+                        }
+                    } else if lab.transcript().contains(&unlock) {
+                        // HA has failed to start it while it was locked.
+                        set_ha_state(lab, vmid, "fix that", "disabled");
+                        set_ha_state(lab, vmid, "any more", "started");
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// It was restored after it may have left etcd.
+fn has_old_member(moves: &[Move], node: &str) -> bool {
+    let mut later = moves.iter().skip_while(|made| {
+        !matches!(made, Move::Order(Chore::Replace, it) | Move::RemoveNode(it) if it == node)
+    });
+    later.any(|made| matches!(made, Move::Restore(it) if it == node))
+}
+
+fn pick(seed: u64, random: &mut Xoshiro256PlusPlus, nodes: &[String]) -> Move {
+    if seed >= WITH_EVERYTHING && random.random_bool(0.4) {
+        return Move::pick_for_larger_site(random);
+    }
+    if seed >= WITH_CHORES && random.random_bool(0.4) {
+        return Move::pick_chore(random, nodes);
+    }
+    match Move::pick(random, nodes) {
+        // Both write the Proxmox's `vms`.
+        Move::PlainVm if seed >= WITH_EVERYTHING => Move::App,
+        other => other,
+    }
+}
+
 /// Gives the number of halts.
 async fn run(start: &Frozen, seed: u64) -> usize {
     let (mut lab, mut random) = (start.thaw(), Xoshiro256PlusPlus::seed_from_u64(seed));
     let (mut author, mut moves) = (Author::new(&lab), Vec::new());
     lab.remark(format!("seed {seed}"));
-    lab.policy("snapshots: {schedule: '*/5 * * * *', keep: 2}");
+    if seed >= WITH_EVERYTHING {
+        lab.back_up_to_s3(SNAPSHOTS);
+    } else {
+        lab.policy(&format!("snapshots: {{{SNAPSHOTS}}}"));
+    }
     // So that a bad patch gets as far as its halt.
     lab.policy("healthTimeout: 3m");
     lab.start();
@@ -108,7 +190,7 @@ async fn run(start: &Frozen, seed: u64) -> usize {
             .iter()
             .map(|node| node.name.clone())
             .collect();
-        moves.push(Move::pick(&mut random, &nodes));
+        moves.push(pick(seed, &mut random, &nodes));
         author.make(&mut lab, moves.last().unwrap());
         let longest = match moves.last() {
             _ if random.random_bool(0.5) => 5_000,
@@ -147,6 +229,24 @@ async fn run(start: &Frozen, seed: u64) -> usize {
         } else if report.in_sync {
             break;
         }
+        // Nothing else ends a replacement that would lose etcd's data.
+        for finding in report
+            .findings
+            .iter()
+            .filter(|it| it.problem.message.contains("only copy"))
+        {
+            let node = finding.object.trim_start_matches("node ").to_owned();
+            author.make(&mut lab, &Move::Cancel(Chore::Replace, node));
+        }
+        // The lease brings a pause back to a kedge that has lost its state.
+        if lab.is_paused() {
+            lab.resume();
+        }
+        follow_advice(&mut lab, &mut author, &moves, &report);
+        let mut waits = report.changes.iter().filter_map(|it| it.waits.as_ref());
+        if waits.any(|wait| wait.reason.contains("run `kedge replace app`")) {
+            author.make(&mut lab, &Move::ReplaceApp);
+        }
         if lab.clock.now() > began + MINUTE * 15 && is_left_with_a_stub(&lab, &moves, &report) {
             return halts + 1;
         }
@@ -169,6 +269,19 @@ async fn run(start: &Frozen, seed: u64) -> usize {
             halts += 1;
             lab.resume();
         }
+    }
+    if seed >= WITH_EVERYTHING {
+        // One from a clock that was fast is not the newest.
+        let has_newest = |lab: &Lab| {
+            let mut here = lab.snapshots().list("demo").into_iter();
+            here.find(|it| it.taken <= lab.clock.now())
+                .is_some_and(|it| lab.in_s3().contains(&it))
+        };
+        assert!(
+            lab.within(MINUTE * 20, has_newest).await,
+            "S3 is behind\n{}",
+            lab.transcript()
+        );
     }
     lab.kill();
     sleep(MINUTE * 2).await;
@@ -204,7 +317,7 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
         .values()
         .filter(|vm| !vm.config.contains_key("lock"));
     let whole = whole.filter(|vm| !vm.config.contains_key("template"));
-    let plain_vms = usize::from(lab.files[SITE].contains("dns:"));
+    let plain_vms = usize::from(lab.files[SITE].contains("vms:"));
     expect(
         whole.count() == wanted.nodes.len() + plain_vms,
         format!("VMs {:?}", world.vms.keys()),
@@ -216,10 +329,30 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
             format!("dns: {vm:?}"),
         );
     }
+    if let Some(vm) = world
+        .vms
+        .get(&APP_VMID)
+        .filter(|vm| !vm.config.contains_key("lock"))
+    {
+        let address = vm.config["ipconfig0"].trim_start_matches("ip=");
+        expect(
+            vm.running && lab.files[SITE].contains(address),
+            format!("app: {vm:?}"),
+        );
+    }
+    expect(
+        lab.seeds().is_empty(),
+        format!("secrets in {:?}", lab.seeds()),
+    );
+    expect(
+        lab.tainted().is_empty(),
+        format!("taints on {:?}", lab.tainted()),
+    );
     let control_planes: Vec<_> = wanted
         .control_planes()
         .filter_map(|node| Some(format!("vm:{}", node.vm.as_ref()?.vmid)))
         .collect();
+    let has_ha = wanted.keeps_roles_apart;
     let rule = world.ha_rules.get("kedge-home-demo-controlplane");
     let is_kept_apart = rule.is_some_and(|rule| {
         control_planes
@@ -227,7 +360,7 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
             .all(|id| rule["resources"].contains(id))
     });
     expect(
-        is_kept_apart || control_planes.len() < 2,
+        is_kept_apart || control_planes.len() < 2 || !has_ha || lab.sim.settings().pve == Pve::V8,
         format!("{rule:?}"),
     );
     let (store, shop) = (
@@ -245,7 +378,7 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
         format!("shop: {shop}"),
     );
     expect(
-        world.ha_resources.len() == wanted.nodes.len(),
+        world.ha_resources.len() == if has_ha { wanted.nodes.len() } else { 0 },
         format!("{:?}", world.ha_resources),
     );
     for (node, guest) in wanted.nodes.iter().zip(wanted.guests()) {
@@ -285,8 +418,57 @@ fn assert_equals_git(lab: &Lab, moves: &[Move]) {
             vm.pending.is_empty() && vm.config["name"] == node.name,
             format!("{}: {vm:?}", node.name),
         );
+        let is_as_before_maintenance = !vm.config["description"].contains("evacuation")
+            && vm.config.get("onboot").is_none_or(|it| it == "1");
+        let has_moved = vm.config["scsi0"].starts_with(&guest.storage)
+            && vm.config["ide2"].starts_with(&guest.storage);
+        // A backup from the middle of a move has the new disk and the old record, as after a
+        // person's move.
+        let was_restored = |made: &Move| matches!(made, Move::Restore(it) if *it == node.name);
+        let notice = format!("({}): someone has put its boot disk", guest.vmid);
+        let is_left = moves.iter().any(was_restored) && lab.transcript().contains(&notice);
+        expect(
+            is_as_before_maintenance && (has_moved || is_left),
+            format!("{}: {vm:?}", node.name),
+        );
+    }
+    for name in lab.template_names() {
+        let version = name
+            .split('-')
+            .nth(1)
+            .and_then(|it| it.parse::<Version>().ok());
+        let is_old = version.is_some_and(|it| it.next_patch() < wanted.talos)
+            && name.matches('-').count() == 2;
+        expect(!is_old, format!("the template {name}"));
     }
     assert_eq!(failures, [""; 0], "{}", lab.transcript());
+}
+
+/// kedge builds the template. On three hosts a control plane has to stop, and on four it moves.
+async fn starts_for_chores() -> Vec<Frozen> {
+    let mut starts = Vec::new();
+    for (kind, hosts) in KINDS.into_iter().flat_map(|kind| [(kind, 3), (kind, 4)]) {
+        let mut lab = Lab::on_hosts(hosts, 5, kind);
+        lab.change(CLUSTER, "  template: 9100\n", "");
+        lab.policy("allowDowntime: true");
+        lab.add_storage();
+        starts.push(lab.build().await.freezer()());
+    }
+    starts
+}
+
+/// Three workers, under three control planes or one.
+async fn starts_for_everything() -> Vec<Frozen> {
+    let mut starts = Vec::new();
+    for (nodes, limit, talos) in [(4, 2, "1.14.3"), (2, 3, "1.14.3"), (2, 2, "1.12.6")] {
+        let mut lab = Lab::with_nodes(on_talos(talos), nodes);
+        (2..=3).for_each(|index| lab.add_node(Role::Worker, index));
+        lab.policy(&format!("maxUnavailable: {limit}"));
+        lab.policy("allowDowntime: true");
+        lab.add_storage();
+        starts.push(lab.build().await.freezer()());
+    }
+    starts
 }
 
 /// One of `parts` equal shares of the seeds, so that they run side by side.
@@ -307,18 +489,22 @@ async fn run_share(part: u64, parts: u64) {
         let built = empty().build().await.freezer()();
         starts.extend([empty().freezer()(), built.clone(), built.clone(), built]);
     }
-    let (mut schedules, mut halted, mut failed) = (0, 0, Vec::new());
-    for seed in seeds().into_iter().filter(|seed| seed % parts == part) {
-        match AssertUnwindSafe(run(&starts[(seed / parts) as usize % starts.len()], seed))
-            .catch_unwind()
-            .await
-        {
-            Ok(halts) => (schedules, halted) = (schedules + 1, halted + usize::from(halts > 0)),
-            Err(_) => failed.push(seed),
-        }
-    }
-    println!("{schedules} schedules passed, {halted} of them with a halt for a true reason");
-    assert_eq!(failed, [0u64; 0], "these seeds failed");
+    let for_chores = starts_for_chores().await;
+    let for_everything = starts_for_everything().await;
+    let default = format!("0..16,100000..100008,200000..200008,{FOUND_A_FAULT}");
+    let seeds = seeds::chosen(&default).into_iter();
+    let start = |seed| {
+        let starts = match seed {
+            WITH_EVERYTHING.. => &for_everything,
+            WITH_CHORES.. => &for_chores,
+            _ => &starts,
+        };
+        &starts[(seed / parts) as usize % starts.len()]
+    };
+    seeds::run_each(seeds.filter(|seed| seed % parts == part), async |seed| {
+        run(start(seed), seed).await
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,8 +9,6 @@ use kedge_model::{Event, EventKind};
 use kedge_sim::GuestFault;
 use kedge_sim::guests::Service;
 use kedge_sim::referee::ViolationKind;
-use kedge_sys::wire::machine::ApplyConfigurationRequest;
-use kedge_sys::wire::machine::apply_configuration_request::Mode;
 use serde_json::json;
 
 use super::Lab;
@@ -45,37 +43,32 @@ async fn apply_unheard(lab: &mut Lab, options: kedge_model::RunOptions) {
 async fn a_bad_config_on_a_second_node_even_one_that_is_down() {
     let lab = Lab::built().await;
     poison(&lab, Service::Etcd, "0.252");
-    let desired = lab.load().unwrap();
-    let cluster = &desired.clusters["demo"];
     lab.inject(GuestFault::UnhealthyOnVersion {
         service: Service::Etcd,
-        version: cluster.talos.clone(),
+        version: lab.node("demo-cp2").version,
         node: Some("demo-cp2".into()),
     });
-    for node in &cluster.nodes[..2] {
-        let text = lab
-            .node(&node.name)
-            .active_config
-            .unwrap()
-            .to_string()
-            .replace("0.253", "0.252");
-        let request = ApplyConfigurationRequest {
-            data: text.into(),
-            mode: Mode::NoReboot.into(),
-            ..Default::default()
-        };
-        lab.talosctl(
-            &cluster.bundle,
-            node.ip.unwrap(),
-            "ApplyConfiguration",
-            request,
-        )
-        .await;
+    for node in ["demo-cp1", "demo-cp2"] {
+        lab.edit_config(node, "0.253", "0.252").await;
     }
     assert_caught(
         lab,
         ViolationKind::TwoNodesBroken,
         "0.252 reached demo-cp2 after it had broken demo-cp1",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_config_on_a_node_of_a_second_cluster() {
+    let lab = Lab::fleet(2).build().await;
+    poison(&lab, Service::Kubelet, "0.252");
+    for node in ["demo-w1", "demo2-w1"] {
+        lab.edit_config(node, "0.253", "0.252").await;
+    }
+    assert_caught(
+        lab,
+        ViolationKind::TwoNodesBroken,
+        "0.252 reached demo2-w1 after it had broken demo-w1",
     );
 }
 

@@ -256,3 +256,17 @@ async fn a_deleted_cluster_file_leaves_orphans_until_they_are_destroyed() {
         (vec![9100], 0, 0)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_has_left_git_counts_as_down_with_its_host() {
+    let mut lab = Lab::empty();
+    lab.change(CLUSTER, "ha: true", "ha: false");
+    let mut lab = lab.build().await.watched().await;
+    let host = lab.vm("demo-w1").host;
+    let configs = lab.world().guests.nodes["demo-cp1"].active_config.clone();
+    lab.inject(Fault::HostDown { host });
+    lab.remove_node("demo-w1");
+    lab.patch_all(super::bad_configs::KUBELET_FLAG);
+    assert_waits(&lab.wait(MINUTE * 5).await, "demo-w1");
+    assert_eq!(lab.world().guests.nodes["demo-cp1"].active_config, configs);
+}

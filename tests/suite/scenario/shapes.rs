@@ -172,7 +172,7 @@ async fn a_declared_slot_never_costs_a_disk() {
             &[("vmid", "9999"), ("scsi0", "ceph:1")],
         );
     };
-    let cases: [(&[(&str, &str)], _, _); 5] = [
+    let cases: [(&[(&str, &str)], _, _); 4] = [
         (
             &[("scsi2", "ceph:vm-9999-disk-0")],
             "scsi1: 10, scsi2: {size: 50, ssd: true}",
@@ -185,11 +185,6 @@ async fn a_declared_slot_never_costs_a_disk() {
         ),
         (&[], "scsi1: 9", "cannot shrink"),
         (&[], "scsi1: {size: 10, keep: true}", "cannot be kept"),
-        (
-            &[],
-            "scsi1: {size: 10, storage: local-lvm}",
-            "moves no disk",
-        ),
     ];
     for (edit, disks, words) in cases {
         let mut lab = start.thaw();

@@ -105,7 +105,9 @@ impl Wire {
                     .uri()
                     .query()
                     .is_some_and(|query| query.contains("dryRun"));
-                request.method() != Method::GET && request.uri().path() != "/schematics" && !is_dry
+                let path = request.uri().path();
+                let is_lease = path.contains("/mapping/usb");
+                request.method() != Method::GET && path != "/schematics" && !is_dry && !is_lease
             }
             Protocol::Grpc => {
                 !TALOS_READS.contains(&request.uri().path().rsplit('/').next().unwrap())

@@ -84,8 +84,8 @@ impl Witness {
         let vms = self.sim.inspect().vms;
         for change in changes {
             let shown = json!(change).to_string();
-            let is_named =
-                |vmid: &u32| change.action == Action::Remove && shown.contains(&vmid.to_string());
+            let destroys = matches!(change.action, Action::Remove | Action::Replace);
+            let is_named = |vmid: &u32| destroys && shown.contains(&vmid.to_string());
             let doomed = vms
                 .iter()
                 .filter(|(vmid, _)| is_named(vmid))
@@ -98,6 +98,13 @@ impl Witness {
                 declared.has_adopted |= change.action == Action::Adopt;
             });
         }
+    }
+
+    /// A person, or `policy.repair.rebuild`, has agreed to the loss of the VM as it is now.
+    pub fn consent_to_replace(&self, vmid: u32) {
+        let vm = self.sim.inspect().vms.remove(&vmid);
+        let generation = vm.and_then(|mut vm| vm.config.remove("vmgenid"));
+        self.declare(|declared| declared.consents.extend(generation));
     }
 
     /// A node that leaves Git a second time needs consent again, unless its first removal is under
@@ -137,7 +144,14 @@ impl Witness {
                 now < from || window.is_open(now + skew) || window.is_open(now + skew - STEP)
             }) as _
         });
-        self.declare(|declared| declared.window = is_open);
+        let at_once = desired
+            .clusters
+            .get("demo")
+            .map_or(1, |it| it.workers_at_once());
+        self.declare(|declared| {
+            declared.window = is_open;
+            declared.other_workers_down = at_once - 1;
+        });
     }
 
     pub fn before_apply(
@@ -158,6 +172,7 @@ impl Witness {
         self.declare(|declared| {
             declared.consents_to_all =
                 *allow_destructive || *restore || destroy.is_some() || !approved.is_empty();
+            declared.restores = options.discards.as_ref().is_some_and(|ids| !ids.is_empty());
             declared.has_adopted |= *adopt;
             declared.stopped = None;
             declared.window.take_if(|_| options.ignore_window);
@@ -240,7 +255,7 @@ impl Witness {
             }
             guests
                 .referee_mut()
-                .judge_snapshots(files, cluster.policy.snapshots.keep);
+                .judge_snapshots(files, cluster.policy.snapshots.retention.keep);
         });
     }
 

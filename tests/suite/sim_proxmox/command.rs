@@ -71,7 +71,7 @@ async fn a_running_simulator_counts_calls_and_takes_faults() {
     let idle = json!({"reads": 0, "writes": 0});
     assert_eq!(
         serde_json::from_str::<Value>(&sim("stats lab").stdout).unwrap(),
-        json!({"proxmox": {"reads": 2, "writes": 0}, "talos": idle, "kubernetes": idle, "reboots": {}, "violations": []})
+        json!({"proxmox": {"reads": 2, "writes": 0}, "lease": idle, "talos": idle, "kubernetes": idle, "reboots": {}, "violations": []})
     );
 
     for (line, complaint) in [

@@ -158,6 +158,8 @@ ours: BTreeMap::new(),
             .sim
             .privileges()
             .into_iter()
+            // The recordings' role lacked it.
+            .filter(|privilege| *privilege != "Mapping.Modify")
             .map(String::from)
             .collect();
         for line in lines {

@@ -34,7 +34,7 @@ pub fn inputs(contract: u64, role: Role) -> Inputs {
 
 #[track_caller]
 pub fn parsed(text: &str) -> Vec<Node> {
-    yaml::documents(text).unwrap()
+    yaml::documents_with(text, yaml::Flavor::Talos).unwrap()
 }
 
 /// Parsed documents in a form that a failed assertion can show.

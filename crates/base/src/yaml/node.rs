@@ -1,10 +1,12 @@
 use indexmap::IndexMap;
 
+use super::shared::Shared;
 use super::{Kind, Scalar};
 
-pub type Map = IndexMap<String, Node>;
+pub type Map = Shared<IndexMap<String, Node>>;
+pub type List = Shared<Vec<Node>>;
 
-/// A value and its line: its key's line inside a map, and 0 when it was generated.
+/// Cheap to clone. A value and its line: its key's line inside a map, and 0 when it was generated.
 #[derive(Debug, Clone)]
 pub struct Node {
     pub value: Value,
@@ -15,7 +17,7 @@ pub struct Node {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     Scalar(Scalar),
-    List(Vec<Node>),
+    List(List),
     Map(Map),
 }
 
@@ -129,6 +131,46 @@ impl Node {
                 }
             }
             Value::Scalar(_) => {}
+        }
+    }
+
+    /// Stricter than equality: `1.0` and `1.00` differ in a field that holds text, and the order of
+    /// keys counts.
+    pub fn is_verbatim(&self, other: &Self) -> bool {
+        let pair = |(one, other): (&Self, &Self)| one.is_verbatim(other);
+        match (&self.value, &other.value) {
+            (Value::List(a), Value::List(b)) => {
+                a.is(b) || (a.len() == b.len() && a.iter().zip(b).all(pair))
+            }
+            (Value::Map(a), Value::Map(b)) => {
+                a.is(b) || (a.keys().eq(b.keys()) && a.values().zip(b.values()).all(pair))
+            }
+            (Value::Scalar(a), Value::Scalar(b)) => a == b && self.as_text() == other.as_text(),
+            _ => false,
+        }
+    }
+
+    /// Gives up its own copy of each part that `other` has verbatim in the same place. Those parts
+    /// take `other`'s lines.
+    pub fn share_with(&mut self, other: &Self) {
+        if self.is_verbatim(other) {
+            self.value = other.value.clone();
+            return;
+        }
+        match (&mut self.value, &other.value) {
+            (Value::List(own), Value::List(others)) => {
+                for (own, other) in own.iter_mut().zip(others) {
+                    own.share_with(other);
+                }
+            }
+            (Value::Map(own), Value::Map(others)) => {
+                for (key, own) in own.iter_mut() {
+                    if let Some(other) = others.get(key) {
+                        own.share_with(other);
+                    }
+                }
+            }
+            _ => {}
         }
     }
 

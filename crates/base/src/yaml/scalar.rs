@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 use zeroize::Zeroizing;
@@ -14,10 +14,10 @@ pub enum Kind {
     Str,
 }
 
-/// Any scalar may be a decrypted secret, so none prints its text and all are wiped when dropped.
+/// Any scalar may be a decrypted secret, so none prints its text and all are wiped with their last copy.
 #[derive(Clone)]
 pub struct Scalar {
-    text: Zeroizing<String>,
+    text: Arc<Zeroizing<String>>,
     kind: Kind,
     is_plain: bool,
 }
@@ -35,7 +35,7 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
 impl Scalar {
     pub fn new(text: impl Into<String>, kind: Kind) -> Self {
         Self {
-            text: Zeroizing::new(text.into()),
+            text: Arc::new(Zeroizing::new(text.into())),
             kind,
             is_plain: false,
         }
@@ -140,7 +140,8 @@ fn float(text: &str) -> Option<f64> {
 impl PartialEq for Scalar {
     fn eq(&self, other: &Self) -> bool {
         self.kind == other.kind
-            && (self.text == other.text
+            && (Arc::ptr_eq(&self.text, &other.text)
+                || self.text == other.text
                 || match self.kind {
                     Kind::Null => true,
                     Kind::Bool => self.as_bool() == other.as_bool(),

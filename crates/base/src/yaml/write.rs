@@ -73,7 +73,9 @@ impl Serialize for Exposed<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match &self.0.value {
             Value::List(items) => out.collect_seq(items.iter().map(Exposed)),
-            Value::Map(map) => out.collect_map(map.iter().map(|(key, node)| (key, Exposed(node)))),
+            Value::Map(map) => {
+                out.collect_map(map.iter().map(|(key, node)| (Text(key), Exposed(node))))
+            }
             Value::Scalar(scalar) => match (scalar.as_bool(), scalar.as_int(), scalar.as_float()) {
                 (Some(flag), ..) => out.serialize_bool(flag),
                 (_, Some(int), _) => out.serialize_i128(int),

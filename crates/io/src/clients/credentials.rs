@@ -19,7 +19,7 @@ type Mint = dyn Fn(Time, Duration) -> Result<Credentials, Problem> + Send + Sync
 
 pub struct Admin {
     pub connector: Arc<dyn Connector>,
-    clock: Clock,
+    pub clock: Clock,
     protocol: Protocol,
     mint: Box<Mint>,
     current: Mutex<Option<Current>>,
@@ -73,7 +73,15 @@ impl Admin {
         if let Some(transport) = current.transports.get(&node) {
             return Ok((transport.clone(), true));
         }
-        let transport = self.connector.open(self.protocol, &current.tls)?;
+        let transport = match current
+            .transports
+            .values()
+            .next()
+            .and_then(|it| it.another())
+        {
+            Some(transport) => transport,
+            None => self.connector.open(self.protocol, &current.tls)?,
+        };
         current.transports.insert(node, transport.clone());
         Ok((transport, false))
     }

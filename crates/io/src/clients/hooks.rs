@@ -55,6 +55,8 @@ pub enum CommitState {
     Pending,
     Success,
     Failure,
+    /// A newer commit came before this one had a result.
+    Overtaken,
 }
 
 impl Hook {
@@ -220,6 +222,8 @@ impl Forge {
             CommitState::Success => "success",
             CommitState::Failure if self == Self::GitLab => "failed",
             CommitState::Failure => "failure",
+            CommitState::Overtaken if self == Self::GitLab => "canceled",
+            CommitState::Overtaken => "error",
         };
         let project = match self {
             Self::GitLab => format!(

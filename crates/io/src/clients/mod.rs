@@ -6,6 +6,7 @@ pub mod helm;
 pub mod hooks;
 pub mod kubernetes;
 pub mod proxmox;
+pub(crate) mod s3;
 mod sockets;
 pub mod talos;
 mod tls;

@@ -1,4 +1,4 @@
-//! The real network: reqwest for HTTP, tonic for gRPC.
+//! The real network: reqwest for HTTP, and bare HTTP/2 for gRPC.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Once};
@@ -8,16 +8,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use reqwest::ClientBuilder;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig};
 use tokio::net::TcpStream;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
-use tonic::transport::{Channel, Endpoint};
-use tower::ServiceExt;
 use url::Url;
 
 use super::transport::causes;
@@ -42,13 +41,10 @@ impl Connector for Sockets {
                 // take memory.
                 config.resumption = rustls::client::Resumption::disabled();
                 allow_many_connections();
-                let redials = tls.trust != Trust::Anyone;
-                Ok(Arc::new(Grpc {
-                    tls: Arc::new(config).into(),
-                    redials,
-                    dials: Arc::default(),
-                    channel: OnceCell::new(),
-                }))
+                Ok(Grpc::open(
+                    Arc::new(config).into(),
+                    tls.trust != Trust::Anyone,
+                ))
             }
         }
     }
@@ -114,24 +110,32 @@ impl Transport for Http {
     }
 }
 
+type Sender = http2::SendRequest<tonic::body::Body>;
+
+/// One connection, without tonic's channel, whose queue would take a quarter of each node's memory.
 struct Grpc {
     tls: TlsConnector,
     /// Without a certificate to go by, a second connection may reach another machine.
     redials: bool,
-    dials: Arc<AtomicU64>,
-    channel: OnceCell<Channel>,
+    dials: AtomicU64,
+    sender: Mutex<Option<Sender>>,
 }
 
 #[async_trait]
 impl Transport for Grpc {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault> {
-        let channel = self
-            .channel
-            .get_or_try_init(|| self.connect(request.uri().clone()))
+        self.send_stream(request.map(|body| tonic::body::Body::new(Full::new(body))))
+            .await
+    }
+
+    async fn send_stream(
+        &self,
+        request: Request<tonic::body::Body>,
+    ) -> Result<Response<Body>, Fault> {
+        let response = self
+            .sender(request.uri())
             .await?
-            .clone();
-        let response = channel
-            .oneshot(request.map(|body| tonic::body::Body::new(Full::new(body))))
+            .send_request(request)
             .await;
         let response = response.map_err(|error| no_reply(&error))?;
         Ok(response.map(|body| body.map_err(|error| no_reply(&error)).boxed_unsync()))
@@ -140,37 +144,49 @@ impl Transport for Grpc {
     fn connections(&self) -> Option<u64> {
         Some(self.dials.load(Ordering::SeqCst))
     }
+
+    fn another(&self) -> Option<Arc<dyn Transport>> {
+        Some(Self::open(self.tls.clone(), self.redials))
+    }
 }
 
 impl Grpc {
-    async fn connect(&self, uri: Uri) -> Result<Channel, Fault> {
-        let mut kept = Some(self.tls.clone());
-        let redials = self.redials;
-        let dials = self.dials.clone();
-        let dial = tower::service_fn(move |uri: Uri| {
-            dials.fetch_add(1, Ordering::SeqCst);
-            let tls = if redials { kept.clone() } else { kept.take() };
-            async move {
-                let tls = tls.ok_or(std::io::ErrorKind::ConnectionReset)?;
-                let host = uri.host().unwrap_or_default().to_owned();
-                let stream =
-                    TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(443))).await?;
-                stream.set_nodelay(true)?;
-                let name = ServerName::try_from(host).map_err(std::io::Error::other)?;
-                tls.connect(name, stream).await.map(TokioIo::new)
-            }
-        });
-        // The connector brings the TLS, so tonic must not add its own.
-        let plain = format!(
-            "http://{}",
-            uri.authority().map_or("", |authority| authority.as_str())
-        );
-        let endpoint = Endpoint::from_shared(plain).map_err(|error| not_connected(&error))?;
-        let endpoint = endpoint.origin(uri).connect_timeout(CONNECT_TIMEOUT);
-        endpoint
-            .connect_with_connector(dial)
-            .await
-            .map_err(|error| invalid_certificate(&error).unwrap_or_else(|| not_connected(&error)))
+    fn open(tls: TlsConnector, redials: bool) -> Arc<dyn Transport> {
+        Arc::new(Self {
+            tls,
+            redials,
+            dials: AtomicU64::new(0),
+            sender: Mutex::default(),
+        })
+    }
+
+    async fn sender(&self, uri: &Uri) -> Result<Sender, Fault> {
+        let mut kept = self.sender.lock().await;
+        match &*kept {
+            Some(sender) if !sender.is_closed() => return Ok(sender.clone()),
+            Some(_) if !self.redials => return Err(Fault::NoReply("connection reset".into())),
+            _ => {}
+        }
+        self.dials.fetch_add(1, Ordering::SeqCst);
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(self.connect(uri))).await;
+        let sender = connected
+            .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
+            .map_err(|error| {
+                invalid_certificate(&error).unwrap_or_else(|| not_connected(&error))
+            })?;
+        Ok(kept.insert(sender).clone())
+    }
+
+    async fn connect(&self, uri: &Uri) -> std::io::Result<Sender> {
+        let host = uri.host().unwrap_or_default().to_owned();
+        let stream = TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(443))).await?;
+        stream.set_nodelay(true)?;
+        let name = ServerName::try_from(host).map_err(std::io::Error::other)?;
+        let stream = TokioIo::new(self.tls.connect(name, stream).await?);
+        let handshake = http2::handshake(TokioExecutor::new(), stream).await;
+        let (sender, connection) = handshake.map_err(std::io::Error::other)?;
+        tokio::spawn(connection);
+        Ok(sender)
     }
 }
 

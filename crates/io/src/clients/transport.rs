@@ -85,8 +85,24 @@ pub trait Connector: Send + Sync {
 pub trait Transport: Send + Sync {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Fault>;
 
+    /// For a body that may be too large for memory. Only a socket has a need to stream it.
+    async fn send_stream(
+        &self,
+        request: Request<tonic::body::Body>,
+    ) -> Result<Response<Body>, Fault> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await;
+        let body = body.map_err(|status| Fault::Unreachable(status.to_string()))?;
+        self.send(Request::from_parts(head, body.to_bytes())).await
+    }
+
     /// How often it has connected, if all its requests share one connection at a time.
     fn connections(&self) -> Option<u64> {
+        None
+    }
+
+    /// One for another server with the same TLS settings, if that is cheaper than opening one.
+    fn another(&self) -> Option<Arc<dyn Transport>> {
         None
     }
 }

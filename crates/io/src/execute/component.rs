@@ -1,19 +1,14 @@
 //! Steps on a component.
 
 use kedge_model::ReleaseStatus;
-use std::time::Duration;
 
 use super::{OnCluster, StepResult, retry};
-use crate::clients::helm::{Fetched, Helm};
-use crate::clients::kubernetes::{Error, Manager, Server};
+use crate::clients::helm::{Helm, Manner, Purpose};
+use crate::clients::kubernetes::{Error, Heir, Manager, Server};
 use kedge_model::{
-    ComponentAction, ComponentStep, Effects, LiveRelease, Manifest, Release, ReleaseMark,
-    ReleaseName, StepError, StepErrorKind,
+    ComponentAction, ComponentStep, Effects, LiveRelease, Manifest, ObjectId, Release, ReleaseMark,
+    ReleaseName, StepError, StepErrorKind, Takeover,
 };
-
-/// As long as helm waits for the CRDs that it installs.
-const CRD_TIMEOUT: Duration = Duration::from_secs(60);
-const CRD_POLL: Duration = Duration::from_millis(100);
 
 impl OnCluster<'_> {
     pub(super) async fn run_on_component(&self, step: &ComponentStep) -> StepResult {
@@ -47,6 +42,9 @@ impl OnCluster<'_> {
                     None => Ok(()),
                 }
             }
+            ComponentAction::ApplyCrds(manifests) => {
+                apply(&server, step, manifests, Manager::Crds(name)).await
+            }
             ComponentAction::Restore(manifests) => {
                 apply(&server, step, manifests, Manager::Helm).await
             }
@@ -72,8 +70,9 @@ impl OnCluster<'_> {
                         server.effects_of_rollback(release, &latest, *to).await,
                     )?;
                 }
+                let is_server_side = server.is_server_side(release, *to).await?;
                 begin(&server, step).await?;
-                Ok(helm.roll_back(*to).await?)
+                Ok(helm.roll_back(*to, is_server_side).await?)
             }
             ComponentAction::Uninstall => {
                 let helm = helm().await?;
@@ -110,49 +109,71 @@ async fn install(
         .await?
         .filter(LiveRelease::is_installed);
     begin(server, step).await?;
-    if latest.is_none() {
-        create_crds(server, step, helm, &chart, release).await?;
-    }
-    let contents = helm.dry_run(&chart, release).await?;
-    if let Err(step_error) = check(
-        step,
-        server
-            .effects_of_install(release_name(step), latest.as_ref(), &contents)
-            .await,
-    ) {
+    let name = release_name(step);
+    let purpose = match latest {
+        Some(_) => Purpose::Upgrade,
+        None => Purpose::Install,
+    };
+    let contents = helm.dry_run(server, &chart, release, purpose).await?;
+    let takeover = server.takeover(name, latest.as_ref(), &contents).await;
+    let takeover = takeover.map_err(|error| redacted(step, error))?;
+    let effects = server
+        .effects_of_install(name, latest.as_ref(), &contents, &takeover)
+        .await;
+    if let Err(step_error) = check(step, effects) {
         if let Some(mark) = &step.if_stale {
             server.set_mark(&step.name, mark).await?;
         }
         return Err(step_error);
     }
-    Ok(helm.install(&chart, release, mark).await?)
+    let is_server_side = is_server_side(server, name, latest.as_ref(), &takeover).await;
+    let manner = Manner {
+        is_server_side: is_server_side.map_err(|error| redacted(step, error))?,
+        skips_hooks: takeover.skips_hooks,
+    };
+    for object in &takeover.objects {
+        let id = &object.wanted.id;
+        let handed_over = server.hand_over(id, Heir::Release(name)).await;
+        handed_over.map_err(|error| not_applied(step, id, error))?;
+    }
+    helm.install(&chart, release, mark, manner).await?;
+    finish_takeover(server, step, &takeover).await
 }
 
-/// Those under `crds/` that are missing. One that exists may be someone else's, and stays as it is.
-async fn create_crds(
+/// A release goes on as it began, since some charts work in only one way. A new one is applied
+/// server-side, unless an object that it takes over shows that it cannot be.
+async fn is_server_side(
     server: &Server,
-    step: &ComponentStep,
-    helm: &Helm<'_>,
-    chart: &Fetched,
-    release: &Release,
-) -> StepResult {
-    let manifests = helm.crds(server, chart, release).await?;
-    for manifest in &manifests {
-        server
-            .create(manifest)
-            .await
-            .map_err(|error| not_applied(step, manifest, error))?;
+    name: ReleaseName<'_>,
+    latest: Option<&LiveRelease>,
+    takeover: &Takeover,
+) -> Result<bool, Error> {
+    if let Some(latest) = latest {
+        let revision = latest.last_deployed().unwrap_or(latest.revision);
+        return server.is_server_side(name, revision).await;
     }
-    let deadline = tokio::time::Instant::now() + CRD_TIMEOUT;
-    for Manifest { id, .. } in manifests.iter().filter(|manifest| manifest.id.is_crd()) {
-        while !server.is_ready(id).await? {
-            if tokio::time::Instant::now() >= deadline {
-                return Err(StepError {
-                    kind: StepErrorKind::Rejected,
-                    reason: format!("{id} is not Established"),
-                });
-            }
-            tokio::time::sleep(CRD_POLL).await;
+    for object in &takeover.objects {
+        if !server.takes_server_side(&object.wanted).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Client-side, helm leaves a custom resource that it adopts as it is. If kedge is killed before
+/// this, a repair does the same.
+async fn finish_takeover(server: &Server, step: &ComponentStep, takeover: &Takeover) -> StepResult {
+    let differing = || takeover.objects.iter().filter(|object| object.differs());
+    if differing().next().is_none() {
+        return Ok(());
+    }
+    let Some(release) = latest(server, step).await? else {
+        return Ok(());
+    };
+    for manifest in &release.contents.manifests {
+        if differing().any(|object| object.wanted.id == manifest.id) {
+            let applied = server.apply(manifest, Manager::Helm).await;
+            applied.map_err(|error| not_applied(step, &manifest.id, error))?;
         }
     }
     Ok(())
@@ -193,7 +214,7 @@ fn redacted(step: &ComponentStep, error: Error) -> StepError {
     }
 }
 
-fn not_applied(step: &ComponentStep, manifest: &Manifest, error: Error) -> StepError {
+fn not_applied(step: &ComponentStep, id: &ObjectId, error: Error) -> StepError {
     let kind = match () {
         _ if error.is_refusal() => StepErrorKind::Rejected,
         _ if error.is_early() => StepErrorKind::Retry,
@@ -203,7 +224,7 @@ fn not_applied(step: &ComponentStep, manifest: &Manifest, error: Error) -> StepE
         kind,
         reason: format!(
             "{}: {}",
-            step.redactor.object(&manifest.id),
+            step.redactor.object(id),
             redacted(step, error).reason
         ),
     }
@@ -242,11 +263,15 @@ async fn apply(
     begin(server, step).await?;
     let mut outcome = Ok(());
     for manifest in manifests {
-        let applied = server
-            .apply(manifest, manager)
-            .await
-            .map_err(|error| not_applied(step, manifest, error));
-        outcome = outcome.and(applied);
+        let id = &manifest.id;
+        let applied = async {
+            // A namespace is shared.
+            if !matches!(manager, Manager::Helm) && !id.is_namespace() {
+                server.hand_over(id, Heir::Component(&step.name)).await?;
+            }
+            server.apply(manifest, manager).await
+        };
+        outcome = outcome.and(applied.await.map_err(|error| not_applied(step, id, error)));
     }
     outcome
 }

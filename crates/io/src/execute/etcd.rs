@@ -1,4 +1,4 @@
-//! Bootstrapping etcd, and taking members out of it.
+//! Bootstrapping and defragmenting etcd, and taking members out of it.
 
 use kedge_model::EtcdStep;
 use std::net::Ipv4Addr;
@@ -20,6 +20,10 @@ impl OnCluster<'_> {
                 recover,
             } => self.bootstrap(edit, *node, others, *recover).await,
             EtcdStep::Snapshot { from } => self.scheduled_snapshot(from).await,
+            EtcdStep::Defragment(preconditions) => self.defragment(preconditions).await,
+            EtcdStep::DisarmAlarm { through } => {
+                Ok(self.clients.talos.node(*through).disarm_alarms().await?)
+            }
             EtcdStep::LeaveEtcd(preconditions) => self.leave_etcd(preconditions).await,
             EtcdStep::RemoveEtcdMember {
                 through,
@@ -49,11 +53,10 @@ impl OnCluster<'_> {
         }
         let node = self.clients.talos.node(address);
         if recover {
-            node.upload_snapshot(
-                self.recovery
-                    .ok_or_else(|| Problem::new("no snapshot was chosen"))?,
-            )
-            .await?;
+            let recovery = self
+                .recovery
+                .ok_or_else(|| Problem::new("no snapshot was chosen"))?;
+            node.upload_snapshot(recovery.stream()?).await?;
         }
         self.edit(edit).await?;
         node.bootstrap(recover).await?;
@@ -77,6 +80,17 @@ impl OnCluster<'_> {
         try_join_all(voters.iter().copied().map(votes))
             .await
             .map(drop)
+    }
+
+    async fn defragment(&self, preconditions: &Preconditions) -> StepResult {
+        let node = self.clients.talos.node(preconditions.node);
+        self.snapshot_before(Some(preconditions.node), &["defragment"])
+            .await?;
+        if preconditions.forfeit_leadership {
+            node.forfeit_leadership().await?;
+        }
+        self.recheck_voters(&preconditions.voters).await?;
+        Ok(node.defragment().await?)
     }
 
     pub(super) async fn leave_etcd(&self, preconditions: &Preconditions) -> StepResult {

@@ -22,8 +22,11 @@ impl OnCluster<'_> {
                         resource_version,
                     },
                 annotation,
+                to_taint,
             } => {
                 let server = kubernetes.at(*server);
+                // The taint only spares pods a second move, so no drain waits for one that fails.
+                let _ = server.set_soft_taints(to_taint, true).await;
                 let pods = server.pods_on(name).await?.into_iter();
                 let annotation = CordonAnnotation {
                     pods: pods
@@ -48,10 +51,17 @@ impl OnCluster<'_> {
                 .at(*server)
                 .set_cordon(name, resource_version, None, *keep_cordon)
                 .await?),
+            KubernetesStep::Untaint { server, nodes } => {
+                Ok(kubernetes.at(*server).set_soft_taints(nodes, false).await?)
+            }
             KubernetesStep::Evict { server, pods } => self.evict(*server, pods).await,
             KubernetesStep::DeleteNode(node) => {
                 Ok(kubernetes.at(node.server).delete_node(&node.name).await?)
             }
+            KubernetesStep::LabelNode(node, topology) => Ok(kubernetes
+                .at(node.server)
+                .label_node(&node.name, topology)
+                .await?),
             KubernetesStep::ApplyManifests {
                 server,
                 objects,
@@ -60,6 +70,9 @@ impl OnCluster<'_> {
                 .at(*server)
                 .apply_manifests(objects, *has_inventory)
                 .await?),
+            KubernetesStep::UnlistManifests { server, keys } => {
+                Ok(kubernetes.at(*server).unlist_manifests(keys).await?)
+            }
             KubernetesStep::PruneManifests { server, keys } => {
                 Ok(kubernetes.at(*server).prune_manifests(keys).await?)
             }

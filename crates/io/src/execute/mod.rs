@@ -7,9 +7,11 @@ mod handover;
 mod images;
 mod kubernetes;
 mod marks;
+mod moves;
 mod node;
 mod proxmox;
 mod sdn;
+mod seeds;
 mod snapshots;
 mod step_error;
 
@@ -20,7 +22,8 @@ use step_error::{misplanned, retry};
 
 use crate::clients::proxmox::ProxmoxClient;
 use crate::clients::{ClusterClients, Connector};
-use crate::journal::{Journal, SnapshotFolder};
+use crate::journal::Journal;
+use crate::snapshots::{Recovery, SnapshotFolder};
 
 type StepResult = Result<(), StepError>;
 
@@ -48,7 +51,7 @@ pub struct OnCluster<'a> {
     pub connector: &'a dyn Connector,
     pub snapshots: &'a SnapshotFolder,
     /// What a person chose to restore from.
-    pub recovery: Option<&'a [u8]>,
+    pub recovery: Option<&'a Recovery>,
     pub clock: Clock,
 }
 

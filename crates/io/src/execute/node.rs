@@ -6,23 +6,25 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::step_error::of_apply;
-use super::{OnCluster, StepResult, retry};
+use super::{OnCluster, StepResult, misplanned, retry};
 use crate::clients::factory;
 use crate::clients::proxmox::Power;
 use crate::clients::talos::Apply;
 use kedge_machineconfig::Config;
 use kedge_model::{
-    Edit, Installer, Mark, Preconditions, Pull, RestartKind, SchematicChoice, StepError,
-    StepErrorKind, family,
+    Edit, HaState, Installer, Mark, NodeAt, Preconditions, Pull, RestartKind, SchematicChoice,
+    StepError, StepErrorKind, VmAt,
 };
 
 /// How much longer than the settle time a config stays on trial.
 const TRIAL_MARGIN: Duration = Duration::from_secs(50);
 /// For how long the preconditions count as just checked.
 const FRESH: Duration = Duration::from_millis(500);
+/// A kubelet reports every 10 s, and backs off for up to 7 s after a failure.
+const TIME_TO_REPORT: Duration = Duration::from_secs(20);
 /// After how long the planner must look at the peers again before a config goes out.
 const STALE: Duration = Duration::from_secs(5);
 
@@ -44,6 +46,7 @@ impl OnCluster<'_> {
                 replaces,
                 config,
                 on_trial,
+                is_inert: _,
                 pull,
             } => {
                 self.reconfigure(
@@ -55,6 +58,9 @@ impl OnCluster<'_> {
                     pull.as_ref(),
                 )
                 .await
+            }
+            NodeStep::PullInstaller { node, installer } => {
+                self.fetch_installer(*node, installer).await.map(drop)
             }
             NodeStep::Claim {
                 edit,
@@ -87,6 +93,11 @@ impl OnCluster<'_> {
                 )
                 .await
             }
+            NodeStep::ShutDown {
+                edit,
+                bypasses_ha,
+                preconditions,
+            } => self.shut_down(edit, *bypasses_ha, preconditions).await,
             NodeStep::RetryJoin { node, boot_id } => {
                 self.is_on_boot(*node, boot_id, false).await?;
                 Ok(self.clients.talos.node(*node).reboot().await?)
@@ -257,15 +268,23 @@ impl OnCluster<'_> {
         if preconditions.forfeit_leadership && kind != RestartKind::Install {
             node.forfeit_leadership().await?;
         }
+        if kind != RestartKind::Install {
+            let_kubelet_report(preconditions).await;
+        }
+        // It is about to lose its power without a drain, on the word of an earlier pass.
+        if preconditions.boot_id.is_none() && node.is_up().await.unwrap_or(false) {
+            return Err(retry(format!("{} answers again", preconditions.node)));
+        }
         self.recheck(preconditions).await?;
         let checked = Instant::now();
         let mut still_asked = preconditions.clone();
         if kind == RestartKind::PowerCycle && edit.vm().is_some() {
-            self.proxmox()?.edit_for_power_cycle(edit).await?;
+            let cuts_power = preconditions.boot_id.is_none();
+            self.proxmox()?
+                .edit_for_power_cycle(edit, cuts_power)
+                .await?;
             // Proxmox may have unplugged its NIC, which only the power cycle brings back.
-            still_asked
-                .boot_id
-                .take_if(|_| edit.set.keys().any(|key| family(key) == "net"));
+            still_asked.boot_id.take_if(|_| edit.changes_a_nic());
         } else {
             self.edit(edit).await?;
         }
@@ -279,15 +298,12 @@ impl OnCluster<'_> {
                     .await?
             }
             (RestartKind::Reboot, _) | (RestartKind::PowerCycle, None) => node.reboot().await?,
+            // A guest that does not answer would not shut down either. The planner starts it again.
+            (RestartKind::PowerCycle, Some(vm)) if preconditions.boot_id.is_none() => {
+                self.cut_power(vm, preconditions).await?
+            }
             (RestartKind::PowerCycle, Some(vm)) => {
-                // A guest that does not answer would not shut down either. The planner starts it
-                // again.
-                let power = if preconditions.boot_id.is_some() {
-                    Power::Reboot
-                } else {
-                    Power::Stop
-                };
-                self.proxmox()?.client.power(vm, power).await?;
+                self.proxmox()?.client.power(vm, Power::Reboot).await?
             }
         }
         let Some(mark_after) = mark_after else {
@@ -296,8 +312,66 @@ impl OnCluster<'_> {
         self.edit(&edit.then(mark_after.clone())).await
     }
 
+    /// The guest stands still from before the last check, so that it cannot wake and take pods.
+    /// HA carries a stop out only some rounds later.
+    async fn cut_power(&self, vm: &VmAt, preconditions: &Preconditions) -> StepResult {
+        let proxmox = self.proxmox()?.client;
+        // It has lost its power already. HA may be starting it, and would stop it again later.
+        if !proxmox.is_running(&vm.host, vm.vmid).await? {
+            return Ok(());
+        }
+        // A QEMU that hangs refuses, and is stopped all the same.
+        let _ = proxmox.power(vm, Power::Pause).await;
+        let error = match self.recheck_needs_no_drain(preconditions).await {
+            Ok(()) => match proxmox.power(vm, Power::Stop).await {
+                Err(error) if !error.is_uncertain() => error.into(),
+                stopped => return Ok(stopped?),
+            },
+            Err(error) => error,
+        };
+        proxmox.power(vm, Power::Resume).await?;
+        Err(error)
+    }
+
+    async fn shut_down(
+        &self,
+        edit: &Edit,
+        bypasses_ha: bool,
+        preconditions: &Preconditions,
+    ) -> StepResult {
+        let (proxmox, node) = (self.proxmox()?, self.clients.talos.node(preconditions.node));
+        let vm = edit.vm().ok_or_else(|| misplanned("VM"))?;
+        let_kubelet_report(preconditions).await;
+        self.edit(edit).await?;
+        let prepared = async {
+            if bypasses_ha {
+                proxmox.bypass_ha(vm).await?;
+            }
+            if preconditions.forfeit_leadership {
+                node.forfeit_leadership().await?;
+            }
+            self.recheck(preconditions).await
+        };
+        if let Err(error) = prepared.await {
+            if bypasses_ha {
+                // It may have to wait long for its turn now.
+                let _ = proxmox
+                    .client
+                    .set_ha_state(vm.vmid, &HaState::Started)
+                    .await;
+            }
+            return Err(error);
+        }
+        if preconditions.boot_id.is_some() {
+            // At the power button, Talos would first evict the pods that the drain has spared.
+            let _ = node.shut_down().await;
+        }
+        proxmox.shut_down(edit).await
+    }
+
     /// The health checks once more, from the nodes themselves.
     pub(super) async fn recheck(&self, preconditions: &Preconditions) -> StepResult {
+        self.recheck_needs_no_drain(preconditions).await?;
         let own = preconditions
             .boot_id
             .iter()
@@ -313,11 +387,28 @@ impl OnCluster<'_> {
         .map(drop)
     }
 
+    async fn recheck_needs_no_drain(&self, preconditions: &Preconditions) -> StepResult {
+        // Where Kubernetes does not answer, no drain is to be had either.
+        if let Some(NodeAt { server, name, .. }) = &preconditions.undrained
+            && let Ok(true) = self.clients.kubernetes.at(*server).is_ready(name).await
+        {
+            return Err(retry(format!("{name} is Ready again, and needs a drain")));
+        }
+        Ok(())
+    }
+
     async fn is_on_boot(&self, address: Ipv4Addr, boot_id: &str, running: bool) -> StepResult {
         let node = self.clients.talos.node(address);
         let holds = node.boot_id().await? == boot_id && (!running || node.is_up().await?);
         holds
             .then_some(())
             .ok_or_else(|| retry(format!("{address} is rebooting, or has rebooted")))
+    }
+}
+
+/// A node that answers and is not Ready may have come back only just now, and then needs a drain.
+async fn let_kubelet_report(preconditions: &Preconditions) {
+    if preconditions.undrained.is_some() && preconditions.boot_id.is_some() {
+        sleep(TIME_TO_REPORT).await;
     }
 }

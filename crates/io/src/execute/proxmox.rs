@@ -1,10 +1,19 @@
 //! Writes to VMs and HA, each after a fresh read of what it is about to change.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
 use super::{OnProxmox, StepResult, misplanned, retry, step_error};
 use crate::clients::factory;
 use crate::clients::proxmox::{Power, RunState};
 use kedge_model::ProxmoxStep;
-use kedge_model::{Affinity, Disarmed, Edit, HaRule, HaState, LiveVm, Notes, StepError, VmAt};
+use kedge_model::{
+    Affinity, Disarmed, Edit, HaRule, HaState, LiveVm, Notes, PAUSED_BY_CALL, StepError, VmAt,
+};
+
+/// The manager's rounds are 10 s apart.
+const LONGEST_HA_ROUND: Duration = Duration::from_secs(30);
 
 impl OnProxmox<'_> {
     pub(super) async fn run(&self, step: &ProxmoxStep) -> StepResult {
@@ -39,12 +48,32 @@ impl OnProxmox<'_> {
             }
             ProxmoxStep::CreatePool(pool) => Ok(proxmox.create_pool(pool).await?),
             ProxmoxStep::JoinPool { vm, pool } => self.join_pool(vm, pool).await,
+            ProxmoxStep::LeavePool { vm, pool } => self.leave_pool(vm, pool).await,
             ProxmoxStep::CreateCephPool { host, name, pool } => {
                 Ok(proxmox.create_ceph_pool(host, name, *pool).await?)
             }
             ProxmoxStep::ApplySdn(update) => self.apply_sdn(update).await,
             ProxmoxStep::UnlockSdn => self.abandon_sdn().await,
             ProxmoxStep::Migrate { vm, target } => self.migrate(vm, target).await,
+            ProxmoxStep::Relocate(migration) => self.relocate(migration).await,
+            ProxmoxStep::SetHaFailback { vm, is_on } => {
+                self.recheck(vm).await?;
+                Ok(proxmox.set_ha_failback(vm.vmid, *is_on).await?)
+            }
+            ProxmoxStep::ShutDownPlainVm(edit) => {
+                self.edit(edit).await?;
+                self.shut_down(edit).await
+            }
+            ProxmoxStep::MoveDisk { vm, slot, storage } => self.move_disk(vm, slot, storage).await,
+            ProxmoxStep::DeleteImage { template, volume } => {
+                self.delete_image(template, volume).await
+            }
+            ProxmoxStep::DeleteSeed {
+                host,
+                volume,
+                owner,
+            } => self.delete_seed(host, volume, owner.as_ref()).await,
+            ProxmoxStep::DestroyTemplate(template) => self.destroy_template(template).await,
             ProxmoxStep::PowerCyclePlainVm(edit) => self.restart(edit).await,
             ProxmoxStep::ResizeDisk { vm, disk, gib } => self.resize(vm, disk, *gib).await,
             ProxmoxStep::StartVm(vm) => self
@@ -72,7 +101,7 @@ impl OnProxmox<'_> {
 
     /// The VM as it is now, provided that it still carries the mark that was observed and nobody
     /// has taken hold of it.
-    async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, StepError> {
+    pub(super) async fn recheck(&self, vm: &VmAt) -> Result<LiveVm, StepError> {
         let live = self
             .client
             .vm(&vm.host, vm.vmid)
@@ -94,8 +123,9 @@ impl OnProxmox<'_> {
         self.write(edit, false).await
     }
 
-    /// Writes what a power cycle is about to bring in.
-    pub(super) async fn edit_for_power_cycle(&self, edit: &Edit) -> StepResult {
+    /// Writes what a power cycle is about to bring in. One that `cuts_power` may find the VM paused
+    /// by its own last attempt.
+    pub(super) async fn edit_for_power_cycle(&self, edit: &Edit, cuts_power: bool) -> StepResult {
         let vm = edit.vm().ok_or_else(|| misplanned("VM"))?;
         let disarmed = self.client.ha_manager().await?.disarmed;
         if disarmed.is_some_and(|mode| mode != Disarmed::Ignore)
@@ -106,7 +136,9 @@ impl OnProxmox<'_> {
             ));
         }
         // The cluster's list shows that only after some seconds.
-        if let RunState::Paused(_) = self.client.run_state(&vm.host, vm.vmid).await? {
+        if let RunState::Paused(why) = self.client.run_state(&vm.host, vm.vmid).await?
+            && !(cuts_power && why == PAUSED_BY_CALL)
+        {
             return Err(retry("the VM has been paused"));
         }
         self.write(edit, true).await
@@ -121,6 +153,9 @@ impl OnProxmox<'_> {
             edit.set.is_empty() && edit.revert.is_empty() && edit.delete.is_empty();
         if live.digest != vm.digest && !is_only_a_mark {
             return Err(retry("the VM's config has changed"));
+        }
+        if let Some(seed) = &edit.seed {
+            self.upload_seed(&live.host, seed).await?;
         }
         let notes = edit.mark.as_ref().map(|mark| live.notes.with_mark(mark));
         let notes = notes.filter(|new| new.mark::<serde_json::Value>() != live.notes.mark());
@@ -158,7 +193,7 @@ impl OnProxmox<'_> {
     }
 
     pub(super) async fn restart(&self, edit: &Edit) -> StepResult {
-        self.edit_for_power_cycle(edit).await?;
+        self.edit_for_power_cycle(edit, false).await?;
         Ok(self
             .client
             .power(edit.vm().ok_or_else(|| misplanned("VM"))?, Power::Reboot)
@@ -201,6 +236,13 @@ impl OnProxmox<'_> {
         Ok(self.client.join_pool(vm.vmid, pool).await?)
     }
 
+    async fn leave_pool(&self, vm: &VmAt, pool: &str) -> StepResult {
+        self.recheck(vm).await?;
+        // A token that has its rights through the pool would lose the VM for good.
+        self.client.require("/vms", "VM.Audit").await?;
+        Ok(self.client.leave_pool(vm.vmid, pool).await?)
+    }
+
     pub(super) async fn migrate(&self, vm: &VmAt, target: &str) -> StepResult {
         self.recheck(vm).await?;
         if !self.client.ha_manager().await?.in_maintenance.is_empty() {
@@ -217,12 +259,51 @@ impl OnProxmox<'_> {
         Ok(self.client.power(vm, power).await?)
     }
 
+    /// Until the manager has let go of the VM, it would start it again.
+    pub(super) async fn bypass_ha(&self, vm: &VmAt) -> StepResult {
+        self.client.set_ha_state(vm.vmid, &HaState::Ignored).await?;
+        let began = Instant::now();
+        while self.client.ha_manager().await?.services.contains(&vm.vmid) {
+            if began.elapsed() > LONGEST_HA_ROUND {
+                return Err(retry("the HA manager does not let go of the VM"));
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn shut_down(&self, edit: &Edit) -> StepResult {
+        let vm = edit.vm().ok_or_else(|| misplanned("VM"))?;
+        Ok(self.client.power(vm, Power::Shutdown).await?)
+    }
+
+    async fn delete_image(&self, template: &VmAt, volume: &str) -> StepResult {
+        self.recheck_config(template).await?;
+        Ok(self.client.delete_file(&template.host, volume).await?)
+    }
+
+    async fn destroy_template(&self, template: &VmAt) -> StepResult {
+        // A full clone takes no lock that would stop this.
+        self.client
+            .wait_for_tasks(&template.host, "qmclone")
+            .await?;
+        self.client
+            .wait_for_tasks(&template.host, "qmdestroy")
+            .await?;
+        self.destroy(template).await
+    }
+
     /// The digest covers the list of disks, which the planner has checked.
     pub(super) async fn destroy(&self, vm: &VmAt) -> StepResult {
+        self.recheck_config(vm).await?;
+        Ok(self.client.destroy(vm).await?)
+    }
+
+    pub(super) async fn recheck_config(&self, vm: &VmAt) -> StepResult {
         if self.recheck(vm).await?.digest != vm.digest {
             return Err(retry("the VM's config has changed"));
         }
-        Ok(self.client.destroy(vm).await?)
+        Ok(())
     }
 
     pub(super) async fn add_ha_resource(&self, vm: &VmAt, notes: &Notes) -> StepResult {
@@ -235,7 +316,7 @@ impl OnProxmox<'_> {
 
     async fn set_ha_state(&self, vm: &VmAt, state: &HaState) -> StepResult {
         self.recheck(vm).await?;
-        if self.client.is_running(&vm.host, vm.vmid).await? {
+        if *state != HaState::Started && self.client.is_running(&vm.host, vm.vmid).await? {
             return Err(retry("the VM has started, and HA would stop it"));
         }
         Ok(self.client.set_ha_state(vm.vmid, state).await?)

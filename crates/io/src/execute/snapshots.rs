@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use chrono::TimeDelta;
 
 use super::{OnCluster, StepResult, retry};
-use crate::journal::snapshots::{self, Snapshot};
+use crate::snapshots::{self, Snapshot};
 use kedge_model::digest;
 
 /// A step that is tried again within this time makes do with the snapshot of its last try.
@@ -40,25 +40,8 @@ impl OnCluster<'_> {
     }
 
     async fn snapshot(&self, from: Ipv4Addr, before: Option<String>) -> StepResult {
-        let plain = self.clients.talos.node(from).snapshot().await?;
-        let store = self.snapshots.clone();
-        let policy = self.cluster.policy.snapshots.clone();
-        let snapshot = Snapshot {
-            taken: self.clock.now(),
-            bundle: Some(self.cluster.bundle_fingerprint.clone()),
-            before,
-        };
-        let cluster = self.cluster.name.clone();
-        let save = move || {
-            store.save(
-                &cluster,
-                &snapshot,
-                &snapshots::seal(&plain, &policy.recipients)?,
-                policy.keep,
-            )
-        };
-        Ok(tokio::task::spawn_blocking(save)
-            .await
-            .expect("saving does not panic")?)
+        let snapshot = Snapshot::new(self.cluster, self.clock.now(), before);
+        let source = (&self.clients.talos, from);
+        snapshots::take(source, (self.snapshots, self.cluster), &snapshot, &drop).await
     }
 }

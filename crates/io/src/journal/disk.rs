@@ -154,7 +154,10 @@ impl Inner {
             serde_json::to_vec(&operator_state).expect("the operator state has a JSON form"),
         );
         match journaled {
-            Some(Ok(journaled)) if journaled.paused && !operator_state.paused => {
+            Some(Ok(journaled))
+                if (journaled.paused && !operator_state.paused)
+                    || (journaled.has_pause() && !operator_state.has_pause()) =>
+            {
                 Err("the journal holds a pause".into())
             }
             _ => Ok(()),

@@ -52,8 +52,8 @@ pub fn write_operator_state(state_dir: &Path, operator_state: &OperatorState) ->
         let had_approvals = read_operator_state(state_dir)
             .ok()
             .flatten()
-            .is_some_and(|old| !old.approved.is_empty());
-        if operator_state.paused || had_approvals {
+            .is_some_and(|old| !old.approved.is_empty() || !old.orders.is_empty());
+        if operator_state.has_pause() || had_approvals {
             let _ = fs::rename(&path, &outdated).or_else(|_| File::create(&outdated).map(drop));
             let _ = sync(state_dir);
         }

@@ -1,9 +1,8 @@
-//! What the state directory keeps: history, approvals, pauses and snapshots.
+//! What the state directory keeps: history, approvals and pauses.
 
 mod disk;
-mod files;
+pub(crate) mod files;
 mod memory;
-pub mod snapshots;
 mod store;
 pub mod traces;
 
@@ -15,11 +14,13 @@ pub use disk::DiskJournal;
 pub use memory::MemoryJournal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use snapshots::SnapshotFolder;
 
 use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, ConfigRollout, Desired, Event, EventKind, Mark, Scope, SyncRecord};
+use kedge_model::{
+    Cluster, ConfigRollout, Desired, Event, EventKind, Mark, Orders, Scope, SharedPauses,
+    SyncRecord,
+};
 
 const OPERATOR_STATE: &str = "steering";
 
@@ -70,21 +71,60 @@ impl Default for Bounds {
     }
 }
 
-/// What operators have set: pause, approvals and resumes.
+/// What operators have set: pauses, approvals, resumes and orders.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OperatorState {
+    /// The whole site is.
     pub paused: bool,
-    pub resumed: Option<Time>,
-    /// The halts that the last resumes have lifted, the oldest first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub lifted: Vec<Time>,
+    #[serde(skip_serializing_if = "SharedPauses::is_empty")]
+    pub pauses: SharedPauses,
+    /// Those that named no cluster.
+    #[serde(flatten)]
+    pub resumes: Resumes,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cluster_resumes: BTreeMap<String, Resumes>,
     /// By cluster, and by `proxmox NAME` for what a Proxmox shares.
     pub approved: BTreeMap<String, BTreeSet<String>>,
+    /// The approvals that pass the window.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub urgent: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Orders::is_empty")]
+    pub orders: Orders,
     pub last_good_commit: Option<String>,
     /// A commit that does not follow from the last good one, and that a person has agreed to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted_rewrite: Option<String>,
+    /// An applied commit that a person has agreed to leave behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overruled: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resumes {
+    /// When the last one was.
+    pub resumed: Option<Time>,
+    /// The halts that they have lifted, the oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lifted: Vec<Time>,
+}
+
+/// What has come of reading a cluster's snapshots back.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SnapshotChecks {
+    /// When a copy was last found whole.
+    pub here: Option<Time>,
+    pub in_s3: Option<Time>,
+    /// By name. They count for nothing, since the key may be unable to delete them.
+    pub damaged_in_s3: BTreeSet<String>,
+}
+
+impl OperatorState {
+    fn has_pause(&self) -> bool {
+        self.paused || !self.pauses.own.is_empty()
+    }
 }
 
 impl dyn Journal {
@@ -124,6 +164,12 @@ impl dyn Journal {
         );
     }
 
+    /// Whether the cluster has a halt that is in no VM's mark, so that no other machine sees it.
+    pub fn holds_halt(&self, cluster: &Cluster) -> bool {
+        self.metal(cluster).values().any(|mark| mark.halt.is_some())
+            || (self.config_rollouts(cluster).values()).any(|rollout| rollout.halt.is_some())
+    }
+
     /// Proxmox's SDN lock never expires, and only its token or force opens it.
     pub fn sdn_token(&self, proxmox: &str) -> Option<String> {
         self.load(&format!("sdn-lock/{proxmox}"))
@@ -133,8 +179,26 @@ impl dyn Journal {
         self.store(&format!("sdn-lock/{proxmox}"), &token);
     }
 
+    pub fn snapshot_checks(&self, cluster: &str) -> SnapshotChecks {
+        self.load(&format!("snapshots/{cluster}"))
+    }
+
+    pub fn set_snapshot_checks(&self, cluster: &str, checks: &SnapshotChecks) {
+        self.store(&format!("snapshots/{cluster}"), checks);
+    }
+
+    /// Those of a command that ran on its own and did not end, and when it began.
+    pub fn unfinished_orders(&self) -> Option<(Time, Orders)> {
+        self.load("orders")
+    }
+
+    pub fn set_unfinished_orders(&self, orders: Option<&(Time, Orders)>) {
+        self.store("orders", &orders);
+    }
+
     /// Copies what planning reads.
     pub fn copy_from(&self, other: &(dyn Journal + 'static), desired: &Desired) {
+        self.set_unfinished_orders(other.unfinished_orders().as_ref());
         for scope in &desired.scopes() {
             self.set_record(scope, &other.record(scope));
         }

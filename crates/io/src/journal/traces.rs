@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use super::snapshots::Snapshot;
-use super::{SnapshotFolder, files};
+use super::files;
+use crate::snapshots::{Snapshot, SnapshotFolder};
 use kedge_model::{Cluster, SyncRecord};
 
 /// `record` is the journal's, of a cluster of that name.

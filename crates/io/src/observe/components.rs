@@ -1,6 +1,7 @@
 //! Each component's release and objects. What has not changed since the last pass is not decoded or
 //! compared again.
 
+mod crds;
 mod effects;
 mod renders;
 
@@ -12,7 +13,7 @@ use renders::Renders;
 use crate::clients::kubernetes::{Error, Manager, Revision, Server};
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Cluster, Component, ComponentMark, DiffResult, Effects, Ignore, InventoryEntry, LiveComponent,
+    Cluster, Component, ComponentMark, DiffResult, Ignore, InventoryEntry, LiveComponent,
     LiveObject, LiveRelease, Manifest, ObjectId, Prunable, Redactor,
 };
 
@@ -22,13 +23,16 @@ const READS: usize = 3;
 /// An object, if it exists, and the resource version that was compared.
 type Comparison = Result<Option<(LiveObject, String)>, Error>;
 
+/// The objects that were equal to these manifests, at these resource versions.
+type Equal = BTreeMap<ObjectId, (Manifest, String, LiveObject)>;
+
 #[derive(Default)]
 pub struct Cache {
     release: (Vec<Revision>, Option<LiveRelease>),
     ignore: Vec<Ignore>,
-    /// The objects that were equal to these manifests, at these resource versions.
-    equal: BTreeMap<ObjectId, (Manifest, String, LiveObject)>,
+    equal: Equal,
     renders: Renders,
+    crds: crds::Cache,
 }
 
 pub async fn read(
@@ -135,11 +139,10 @@ impl Reader<'_> {
         if cache.ignore != component.ignore {
             cache.ignore = component.ignore.clone();
             cache.equal = BTreeMap::new();
+            cache.crds = crds::Cache::default();
         }
-        let earlier = Cache {
-            equal: std::mem::take(&mut cache.equal),
-            ..Cache::default()
-        };
+        let earlier = std::mem::take(&mut cache.equal);
+        let equal = &mut cache.equal;
         let deployed = live
             .release
             .iter()
@@ -149,27 +152,46 @@ impl Reader<'_> {
             .collect::<Vec<_>>();
         let own = Manager::Component(self.name);
         live.released = self
-            .compare_all(&released, Manager::Helm, &earlier, cache)
+            .compare_all(&released, Manager::Helm, &earlier, equal)
             .await;
         live.early = self
-            .compare_all(&component.early, own, &earlier, cache)
+            .compare_all(&component.early, own, &earlier, equal)
             .await;
         live.late = self
-            .compare_all(&component.late, own, &earlier, cache)
+            .compare_all(&component.late, own, &earlier, equal)
             .await;
+        if !self.needs_namespace(component).await? {
+            live.early.retain(|object| {
+                !(object.wanted.id.is_namespace() && object.wanted.id.name == component.namespace)
+            });
+        }
         Ok(live)
+    }
+
+    /// Only the cluster knows which kinds have a namespace.
+    async fn needs_namespace(&self, component: &Component) -> Result<bool, Error> {
+        if component.needs_namespace {
+            return Ok(true);
+        }
+        for Manifest { id, .. } in component.manifests() {
+            if id.namespace == component.namespace && self.server.is_namespaced(id).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn compare_all(
         &self,
         manifests: &[Manifest],
         manager: Manager<'_>,
-        earlier: &Cache,
-        cache: &mut Cache,
+        earlier: &Equal,
+        equal: &mut Equal,
     ) -> Vec<LiveObject> {
+        let ignore = self.component.map_or(&[][..], |it| &it.ignore);
         let comparisons: Vec<_> = manifests
             .iter()
-            .map(|manifest| self.compare(manifest, manager, &cache.ignore, earlier))
+            .map(|manifest| self.compare(manifest, manager, ignore, earlier))
             .collect();
         let results: Vec<_> = futures::stream::iter(comparisons)
             .buffered(OBJECTS_AT_ONCE)
@@ -180,15 +202,15 @@ impl Reader<'_> {
             let object = match result {
                 Ok(Some((object, version))) => {
                     if matches!(object.diff, DiffResult::Equal) {
-                        cache.equal.insert(
+                        equal.insert(
                             manifest.id.clone(),
                             (manifest.clone(), version, object.clone()),
                         );
                     }
                     object
                 }
-                Ok(None) => not_compared(manifest, DiffResult::Missing),
-                Err(error) => not_compared(
+                Ok(None) => LiveObject::new(manifest, DiffResult::Missing),
+                Err(error) => LiveObject::new(
                     manifest,
                     DiffResult::Unknown(Problem::from(error).message.into()),
                 ),
@@ -203,10 +225,9 @@ impl Reader<'_> {
         manifest: &Manifest,
         manager: Manager<'_>,
         ignore: &[Ignore],
-        earlier: &Cache,
+        earlier: &Equal,
     ) -> Comparison {
         if let Some((_, version, object)) = earlier
-            .equal
             .get(&manifest.id)
             .filter(|(compared, ..)| compared == manifest)
             && self
@@ -248,15 +269,5 @@ impl Reader<'_> {
             }
         }
         Ok(prunables)
-    }
-}
-
-fn not_compared(manifest: &Manifest, diff: DiffResult) -> LiveObject {
-    LiveObject {
-        wanted: manifest.clone(),
-        diff,
-        unhealthy_reason: None,
-        is_foreign: false,
-        effects: Effects::default(),
     }
 }

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use super::{CachedProxmox, proxmox_state};
+use super::{CachedProxmox, moves, proxmox_state};
 use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::problem::Problem;
-use kedge_model::{Inventory, LiveVm, ProxmoxState, Seen, VmId, VmSource, VmSpec, VnetStates};
+use kedge_model::{
+    Inventory, LiveVm, ProxmoxState, Seen, VmId, VmSource, VmSpec, VnetStates, family,
+};
 
 /// The VMs for which the inventory is read.
 pub struct Request<'a> {
@@ -38,11 +40,24 @@ pub async fn read(
         .copied()
         .filter(is_uncreated)
         .collect();
+    let needed = uncreated.iter().flat_map(|guest| &guest.needs);
+    for vmid in BTreeSet::from_iter(needed.map(|it| it.vmid)) {
+        if let Some(listed) = proxmox_state.listed.get(&vmid).filter(|it| !it.running)
+            && proxmox
+                .is_running(&listed.host, vmid)
+                .await
+                .unwrap_or(false)
+        {
+            proxmox_state.inventory.running_needed.insert(vmid);
+        }
+    }
     let mut needs_capacity = !uncreated.is_empty()
         || request.has_rules
+        || request.own().any(|(guest, _)| guest.user_data.is_some())
         || request.has_group_on_one_host(proxmox_state)
         || request.concerns_ha(proxmox_state);
     needs_capacity |= read_for_new_hardware(proxmox, request, &mut proxmox_state.inventory).await;
+    needs_capacity |= moves::read(proxmox, request, proxmox_state).await;
     let mut support_vms = read_support_vms(proxmox, proxmox_state, request.disk_holders()).await;
     if support_vms
         .values()
@@ -79,7 +94,7 @@ pub async fn read(
     {
         proxmox_state.inventory.pools = proxmox.pools().await?;
     }
-    let mut templates = BTreeSet::new();
+    let mut templates = request.templates_to_return_to();
     let mut files = BTreeSet::new();
     for (guest, download) in uncreated
         .iter()
@@ -115,7 +130,7 @@ pub async fn read(
     Ok(())
 }
 
-async fn read_support_vms(
+pub async fn read_support_vms(
     proxmox: &ProxmoxClient,
     proxmox_state: &ProxmoxState,
     vmids: BTreeSet<VmId>,
@@ -137,9 +152,18 @@ async fn read_for_new_hardware(
     let mut needs_capacity = false;
     for (guest, vm) in request.own() {
         let Some(vm) = vm else { continue };
-        let needs = guest.new_needs(vm);
-        needs_capacity |= needs.vcpus.is_some() || needs.memory_mib.is_some();
-        if !needs.pci_mappings.is_empty() && inventory.pci_mappings.is_none() {
+        let mut needs = guest.new_needs(vm);
+        // What a dropped setting returns to is for the planner to say.
+        let dropped = guest.dropped_from(vm);
+        let has_dropped = |keys: &[&str]| dropped.iter().any(|it| keys.contains(&family(&it.key)));
+        if has_dropped(&["net"]) {
+            needs.nics = guest.bridges().map(|(_, bridge)| (bridge, None)).collect();
+        }
+        needs_capacity |= needs.vcpus.is_some()
+            || needs.memory_mib.is_some()
+            || has_dropped(&["cores", "sockets", "memory"]);
+        let needs_mappings = !needs.pci_mappings.is_empty() || has_dropped(&["hostpci"]);
+        if needs_mappings && inventory.pci_mappings.is_none() {
             inventory.pci_mappings = Some(proxmox.pci_mappings().await.map_err(Problem::from));
         }
         for (bridge, _) in needs.nics {
@@ -229,6 +253,15 @@ impl Request<'_> {
             })
     }
 
+    /// The templates of the VMs from which Git has dropped a setting.
+    fn templates_to_return_to(&self) -> BTreeSet<VmId> {
+        let template = |(guest, vm): (&VmSpec, Option<&LiveVm>)| match guest.source {
+            VmSource::Template(vmid) if !guest.dropped_from(vm?).is_empty() => Some(vmid),
+            _ => None,
+        };
+        self.own().filter_map(template).collect()
+    }
+
     fn disk_holders(&self) -> BTreeSet<VmId> {
         let guests = self.own().map(|(guest, _)| guest);
         guests
@@ -237,10 +270,11 @@ impl Request<'_> {
             .collect()
     }
 
-    /// The bridges that a VM is yet to run on.
+    /// The bridges that a VM is yet to run on, on its own host or another.
     fn awaited_vnets(&self) -> BTreeSet<&str> {
         self.own()
             .flat_map(|(guest, vm)| guest.new_bridges(vm))
+            .chain(moves::may_migrate(self).flat_map(LiveVm::bridges))
             .collect()
     }
 }

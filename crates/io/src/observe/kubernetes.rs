@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use crate::clients::kubernetes::{self, Error};
+use crate::clients::kubernetes::{self, CheckResult, Error};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::compatibility;
 use kedge_model::{Cluster, KubernetesState, Seen};
@@ -35,11 +35,15 @@ async fn read_from(
         .filter(|node| node.cordon_annotation.is_some())
     {
         node.pods = Some(server.pods_on(&node.name).await?);
+        node.volumes = server.volumes_on(&node.name).await?;
     }
     let mut failing_checks = Vec::new();
+    let mut empty_checks = Vec::new();
     for (position, check) in cluster.policy.checks.iter().enumerate() {
-        if let Some(reason) = server.check_failure(check).await {
-            failing_checks.push((position, reason));
+        match server.run_check(check).await {
+            CheckResult::Passes => {}
+            CheckResult::MatchesNothing => empty_checks.push(position),
+            CheckResult::Fails(reason) => failing_checks.push((position, reason)),
         }
     }
     let wanted = cluster.kubernetes.minor();
@@ -60,6 +64,7 @@ async fn read_from(
         nodes,
         static_pods,
         failing_checks,
+        empty_checks,
         removed_apis_in_use,
         marks,
     })

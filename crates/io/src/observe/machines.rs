@@ -3,8 +3,11 @@
 use kedge_model::Stage;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use tokio::time::{Instant, timeout};
 
 use crate::clients::Fault;
 use crate::clients::talos::{self, Connection, Error, StoredConfig};
@@ -13,6 +16,8 @@ use kedge_machineconfig::Config;
 use kedge_model::{
     Etcd, Image, LiveConfig, LocalEtcd, Machine, MachineId, Mark, NodeSpec, Role, Seen, TalosState,
 };
+
+const SHORTEST_PROBE: Duration = Duration::from_millis(300);
 
 /// What need not be read from a node, or parsed, again.
 #[derive(Default)]
@@ -23,6 +28,33 @@ pub struct Cache {
     image: Option<(String, Image)>,
     /// By the hash of its bytes.
     config: Option<([u8; 32], LiveConfig)>,
+    /// How long it last took to read.
+    took: Duration,
+    /// Lent for one pass.
+    pub parsed: Option<Arc<ParsedConfigs>>,
+}
+
+/// The configs that one pass has parsed, by the hash of their bytes. Many nodes have the same.
+#[derive(Default)]
+pub struct ParsedConfigs(Mutex<BTreeMap<[u8; 32], Config>>);
+
+impl ParsedConfigs {
+    fn parse(&self, stored: &StoredConfig, node: Option<&NodeSpec>) -> Result<LiveConfig, Error> {
+        let hash = Sha256::digest(&*stored.bytes).into();
+        let mut known = self.0.lock().expect("no holder panics");
+        if !known.contains_key(&hash) {
+            let mut parsed = Config::parse(&stored.bytes)
+                .map_err(|problem| Error::Unexpected(format!("its config: {problem}")))?;
+            for other in known.values().take(1).chain(node.map(|node| &node.config)) {
+                parsed = parsed.sharing_with(other);
+            }
+            known.insert(hash, parsed);
+        }
+        let digest = known[&hash].digest();
+        let in_git = node.filter(|node| node.config_digest == digest);
+        let parsed = in_git.map_or(&known[&hash], |node| &node.config).clone();
+        Ok(LiveConfig { parsed, digest })
+    }
 }
 
 pub async fn read(
@@ -33,8 +65,12 @@ pub async fn read(
     cache: &mut Cache,
 ) -> Machine {
     let is_untrusted = |error: &Error| matches!(error, Error::Transport(Fault::Untrusted(_)));
+    let began = Instant::now();
     match configured(&talos.node(address), mark, node, cache).await {
-        Ok(found) => Machine::Configured(Box::new(found)),
+        Ok(found) => {
+            cache.took = began.elapsed();
+            Machine::Configured(Box::new(found))
+        }
         Err(error) if is_untrusted(&error) => match in_maintenance(talos, address).await {
             Ok(machine) => machine,
             // It may have taken its first config a moment ago, so it is foreign only if it is still
@@ -57,6 +93,17 @@ pub async fn read(
         }
         Err(error) => Machine::Unreachable(error.into()),
     }
+}
+
+/// A node that is away takes seconds to show that it does not answer. This waits only about as long
+/// as a new connection to it should take.
+pub async fn is_silent(talos: &talos::TalosClient, address: Ipv4Addr, cache: &Cache) -> bool {
+    let limit = SHORTEST_PROBE + cache.took * 6;
+    let is_silent = timeout(limit, talos.node(address).boot_id()).await.is_err();
+    if is_silent {
+        talos.disconnect(address);
+    }
+    is_silent
 }
 
 async fn in_maintenance(talos: &talos::TalosClient, address: Ipv4Addr) -> Result<Machine, Error> {
@@ -97,15 +144,16 @@ async fn configured(
     };
     // Extensions are listed only some way into the boot.
     cache.image = running.then(|| (boot_id.clone(), image.clone()));
+    let parsed = cache.parsed.clone().unwrap_or_default();
     let hash = Sha256::digest(&*active.bytes).into();
     let config = match cache.config.as_ref().filter(|(known, _)| *known == hash) {
         Some((_, config)) => config.clone(),
-        None => parse(&active, node)?,
+        None => parsed.parse(&active, node)?,
     };
     cache.config = Some((hash, config.clone()));
     let staged = persistent
         .filter(|stored| stored.bytes != active.bytes)
-        .map(|stored| parse(&stored, node))
+        .map(|stored| parsed.parse(&stored, node))
         .transpose()?;
     let staged = staged.filter(|staged| staged.digest != config.digest);
     let etcd = if mark.role == Role::ControlPlane {
@@ -158,17 +206,6 @@ async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
         .filter(is_current)
         .map(|connection| (connection, boot_id.clone()));
     Ok((boot_id, read().await?))
-}
-
-fn parse(stored: &StoredConfig, node: Option<&NodeSpec>) -> Result<LiveConfig, Error> {
-    let parsed = Config::parse(&stored.bytes)
-        .map_err(|problem| Error::Unexpected(format!("its config: {problem}")))?;
-    let digest = parsed.digest();
-    // Sharing Git's copy halves the memory that a converged node takes.
-    let parsed = node
-        .filter(|node| node.config_digest == digest)
-        .map_or(parsed, |node| node.config.clone());
-    Ok(LiveConfig { parsed, digest })
 }
 
 /// The control planes to ask about the whole cluster: healthy voters, those that are being worked

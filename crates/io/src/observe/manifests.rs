@@ -6,7 +6,10 @@ use std::net::Ipv4Addr;
 
 use chrono::TimeDelta;
 
+use futures::StreamExt;
+
 use crate::clients::ClusterClients;
+use crate::clients::kubernetes::Listed;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Feature;
@@ -16,6 +19,7 @@ use kedge_model::{
 
 /// The manifests follow from the configs, but for those that Talos downloads.
 const BETWEEN_COMPARISONS: TimeDelta = TimeDelta::hours(1);
+const OBJECTS_AT_ONCE: usize = 8;
 
 /// The last comparison, so that an object that was equal is not compared on every pass.
 pub struct Cache {
@@ -67,6 +71,7 @@ pub async fn read(
     let is_settled = |last: &Cache| {
         last.is_whole
             && last.manifests.differences.is_empty()
+            && last.manifests.taken_over.is_empty()
             && last
                 .manifests
                 .unrendered
@@ -139,20 +144,25 @@ async fn compare(
         ..Manifests::default()
     };
     let inventory = inventory.unwrap_or_default();
+    let mut comparisons = Vec::new();
     for (key, object) in objects {
         let digest = cluster
             .bundle
             .salted_digest([object.body.to_string().as_str()]);
         let was_equal = last.digests.get(&key) == Some(&digest)
             && last.differences.iter().all(|(it, _)| it.key != object.key);
-        if !was_equal
-            && let Some(difference) = server
-                .manifest_difference(&object, inventory.contains(&key))
-                .await?
-        {
-            manifests.differences.push((object, difference));
+        if !was_equal {
+            let (server, is_listed) = (&server, inventory.contains(&key));
+            comparisons.push(async move {
+                let difference = server.manifest_difference(&object, is_listed).await;
+                difference.map(|found| found.map(|difference| (object, difference)))
+            });
         }
         manifests.digests.insert(key, digest);
+    }
+    let mut comparisons = futures::stream::iter(comparisons).buffered(OBJECTS_AT_ONCE);
+    while let Some(difference) = comparisons.next().await {
+        manifests.differences.extend(difference?);
     }
     if !is_whole {
         return Ok((manifests, false));
@@ -164,8 +174,10 @@ async fn compare(
         .filter_map(|key| InventoryKey::parse(key))
         .collect::<Vec<_>>()
     {
-        if server.is_still_from_manifest(&key).await? {
-            manifests.unrendered.push(key);
+        match server.listed(&key).await? {
+            Listed::FromManifest(_) => manifests.unrendered.push(key),
+            Listed::TakenOver => manifests.taken_over.push(key),
+            Listed::Neither => {}
         }
     }
     Ok((manifests, is_whole))

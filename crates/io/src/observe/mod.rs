@@ -1,24 +1,33 @@
 //! Reads live state. It writes nothing, and never takes a failure to read for absence.
 
+mod bystanders;
 mod components;
 mod inventory;
 mod kubernetes;
 mod machines;
 mod manifests;
+mod moves;
 mod nodes;
 mod pods;
 mod proxmox_state;
 mod read_cache;
+mod s3;
+mod seeds;
 mod shared;
+mod templates;
+mod uptimes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
+pub use bystanders::Bystanders;
 use futures::StreamExt;
-use machines::Cache;
+use machines::{Cache, ParsedConfigs};
 pub use proxmox_state::UnmanagedVmCache;
 pub use read_cache::{CachedProxmox, ReadCache};
 pub use shared::read as shared;
+pub use uptimes::add_uptimes;
 
 use crate::clients::proxmox::ProxmoxClient;
 use crate::clients::talos::TalosClient;
@@ -31,6 +40,8 @@ use kedge_model::{
 };
 
 pub const NODES_AT_ONCE: usize = 64;
+/// Fewer are read at once if their configs would together be larger than this.
+const CONFIG_BYTES_AT_ONCE: usize = 4 << 20;
 
 /// What is worth keeping from one pass to the next.
 #[derive(Default)]
@@ -39,6 +50,7 @@ pub struct Observer {
     components: BTreeMap<String, components::Cache>,
     manifests: Option<manifests::Cache>,
     pods: pods::Cache,
+    s3: Option<s3::Answer>,
 }
 
 /// What the journal holds of a cluster's marks, by node.
@@ -63,6 +75,7 @@ impl Observer {
         clients: &ClusterClients,
         (desired, cluster): (&Desired, &Cluster),
         stored: Stored,
+        bystanders: &mut Bystanders,
         now: Time,
     ) -> Result<Observed, Problem> {
         let talos = &clients.talos;
@@ -86,17 +99,30 @@ impl Observer {
             .chain(undeclared_vms.map(|vm| vm.vmid));
         let mut caches = std::mem::take(&mut self.caches);
         let mut reads = Vec::new();
+        let parsed = Arc::<ParsedConfigs>::default();
         for machine_id in vmids
             .map(MachineId::Vm)
             .chain(metal.values().map(Mark::machine_id))
         {
-            let cache = caches.remove(&machine_id).unwrap_or_default();
+            let mut cache = caches.remove(&machine_id).unwrap_or_default();
+            cache.parsed = Some(parsed.clone());
+            let known = bystanders.take(&machine_id, &proxmox_state);
             let proxmox_state = &proxmox_state;
             let metal = &metal;
+            // Each is boxed once it starts, so that a thousand which wait take no room.
             reads.push(async move {
+                if let Some((vm, machine)) = known {
+                    let observation = NodeObservation {
+                        vm,
+                        machine: Some(machine),
+                        cache,
+                        ..NodeObservation::default()
+                    };
+                    return (machine_id, observation);
+                }
                 let observation = match (&machine_id, proxmox) {
                     (MachineId::Vm(vmid), Some(proxmox)) => {
-                        in_vm(
+                        Box::pin(in_vm(
                             proxmox,
                             talos,
                             proxmox_state,
@@ -104,11 +130,11 @@ impl Observer {
                             rollouts,
                             *vmid,
                             cache,
-                        )
+                        ))
                         .await
                     }
                     (MachineId::Metal(name), _) => {
-                        on_metal(talos, cluster, &metal[name], cache).await
+                        Box::pin(on_metal(talos, cluster, &metal[name], cache)).await
                     }
                     (MachineId::Vm(_), None) => unreachable!("a cluster with VMs has a Proxmox"),
                 };
@@ -119,7 +145,7 @@ impl Observer {
         let mut machines = BTreeMap::new();
         let mut leases = BTreeMap::new();
         let mut unmarked = BTreeMap::new();
-        let mut reads = futures::stream::iter(reads).buffer_unordered(NODES_AT_ONCE);
+        let mut reads = futures::stream::iter(reads).buffer_unordered(nodes_at_once(cluster));
         while let Some((
             machine_id,
             NodeObservation {
@@ -127,7 +153,7 @@ impl Observer {
                 machine,
                 lease,
                 unmarked: mark,
-                cache,
+                mut cache,
             },
         )) = reads.next().await
         {
@@ -145,6 +171,7 @@ impl Observer {
             if let Some(machine) = machine {
                 machines.insert(machine_id.clone(), machine);
             }
+            cache.parsed = None;
             self.caches.insert(machine_id, cache);
         }
         drop(reads);
@@ -234,6 +261,7 @@ impl Observer {
             machines,
             leases,
             runs_elsewhere,
+            snapshot_in_s3: Seen::Absent,
             etcd,
             kubernetes,
             manifests,
@@ -253,6 +281,11 @@ impl Observer {
             self.pods.read(&clients.kubernetes, kubernetes, nodes).await;
         }
     }
+}
+
+fn nodes_at_once(cluster: &Cluster) -> usize {
+    let largest = cluster.nodes.iter().map(|node| node.config.size()).max();
+    (CONFIG_BYTES_AT_ONCE / largest.unwrap_or(1).max(1)).clamp(2, NODES_AT_ONCE)
 }
 
 async fn on_metal(

@@ -6,8 +6,13 @@ use std::net::Ipv4Addr;
 use super::machines::{self, Cache};
 use crate::clients::proxmox::ProxmoxClient;
 use crate::clients::talos::TalosClient;
+use chrono::TimeDelta;
+use kedge_base::Time;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark, Stage};
+use kedge_model::{Cluster, KubeNode, LiveVm, Machine, MachineId, Mark, RestartKind, Role, Stage};
+
+/// After this long a rebooting node is waited for like any other.
+const USUAL_REBOOT: TimeDelta = TimeDelta::minutes(3);
 
 pub async fn at_its_address(
     talos: &TalosClient,
@@ -17,9 +22,24 @@ pub async fn at_its_address(
 ) -> Machine {
     let node = cluster.nodes.iter().find(|node| node.name == mark.node);
     match mark.ip {
+        Some(address)
+            if is_rebooting_beside_others(cluster, mark, talos.now())
+                && machines::is_silent(talos, address, cache).await =>
+        {
+            Machine::Unreachable(Problem::new("it is rebooting"))
+        }
         Some(address) => machines::read(talos, address, mark, node, cache).await,
         None => Machine::Unreachable(Problem::new("its guest agent has told no address")),
     }
+}
+
+/// Waiting out its silence in each pass would hold up the steps of the other workers.
+fn is_rebooting_beside_others(cluster: &Cluster, mark: &Mark, now: Time) -> bool {
+    let attempt = mark.claim.as_ref().and_then(|claim| claim.attempt.as_ref());
+    cluster.workers_at_once() > 1
+        && mark.role == Role::Worker
+        && attempt
+            .is_some_and(|it| it.kind != RestartKind::Install && (now - it.at).abs() < USUAL_REBOOT)
 }
 
 /// Without the guest agent's port, its service keeps a boot from ending, although all else runs.

@@ -135,7 +135,7 @@ pub async fn read(
     })
 }
 
-/// A template that no VM needs any more is simply left.
+/// A template is never one of the undeclared VMs.
 fn site_of(vm: &LiveVm) -> Option<&String> {
     let plain = vm
         .plain_mark
@@ -152,8 +152,10 @@ pub async fn vm(proxmox: &ProxmoxClient, proxmox_state: &ProxmoxState, vmid: VmI
         .undeclared_vms
         .iter()
         .any(|vm| vm.vmid == vmid);
+    // The list is some seconds behind a start or a stop.
+    let may_lag = |vm: &LiveVm| !vm.running || vm.is_stopped_for_maintenance();
     match as_listed(proxmox, proxmox_state, vmid).await {
-        Seen::Known(vm) if !vm.running && vm.task.is_none() && !is_undeclared => proxmox
+        Seen::Known(vm) if may_lag(&vm) && vm.task.is_none() && !is_undeclared => proxmox
             .is_running_queued(&vm.host, vmid)
             .await
             .map(|running| LiveVm { running, ..vm })

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use super::{CachedProxmox, inventory, proxmox_state};
+use super::{CachedProxmox, inventory, moves, proxmox_state, templates};
 use crate::clients::proxmox::ProxmoxClient;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
@@ -13,12 +13,12 @@ use kedge_model::{
 };
 
 /// With `has_token`, the SDN is read even if Git no longer declares any, so that its lock can be
-/// given up.
+/// given up. `has_seeds` does the same for seeds.
 pub async fn read(
     cached_proxmox: &CachedProxmox,
     desired: &Desired,
     settings: &kedge_model::ProxmoxSpec,
-    has_token: bool,
+    (has_token, has_seeds): (bool, bool),
     now: Time,
 ) -> Result<SharedState, Problem> {
     let proxmox = &*cached_proxmox.client;
@@ -41,6 +41,8 @@ pub async fn read(
         has_rules: !settings.rules.is_empty(),
     };
     inventory::read(cached_proxmox, &request, &mut proxmox_state).await?;
+    moves::ask_ceph(proxmox, &request, &mut proxmox_state).await;
+    templates::read(proxmox, desired, settings, &mut proxmox_state).await;
 
     let mut hidden_pools = BTreeMap::new();
     for pool in pools
@@ -75,14 +77,16 @@ pub async fn read(
     if !settings.ceph_pools.is_empty() {
         ceph_pools = live_ceph_pools(proxmox, &proxmox_state).await;
     }
-    Ok(SharedState {
+    let mut shared = SharedState {
         proxmox_state,
         vms,
         sdn,
         ceph_pools,
         hidden_pools,
         slow_tasks: proxmox.slow_tasks(),
-    })
+    };
+    super::seeds::read(proxmox, (&desired.site, settings), has_seeds, &mut shared).await;
+    Ok(shared)
 }
 
 /// From the first host that can tell, since one that only computes need not have Ceph installed.

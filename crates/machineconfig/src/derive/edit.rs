@@ -21,13 +21,17 @@ pub struct Edit {
     pub is_secret: bool,
 }
 
-/// The documents of up to three patches, which apply in this order.
+/// The documents of up to four patches, which apply in this order.
 #[derive(Default)]
 pub struct Patches {
     /// One patch cannot both delete a value and set it anew.
     pub removals: Vec<Node>,
     pub plain: Vec<Node>,
+    /// It names secrets by `${kedge:secret:…}`, and so cannot be checked without the key.
+    pub with_variables: Vec<Node>,
     pub secret: Vec<Node>,
+    /// The parts of the secret v1alpha1 document. Each can go into another patch, but only whole.
+    pub(super) secret_parts: Vec<Path>,
 }
 
 impl Edit {
@@ -97,6 +101,10 @@ impl Patches {
             for path in removed {
                 put(removals, header, path, json!({"$patch": "delete"}).into());
             }
+            if *is_secret && document::kind_of(header) == document::LEGACY {
+                let paths = added.iter().map(|(path, _)| path.clone());
+                patches.secret_parts.extend(paths);
+            }
             let additions = if *is_secret {
                 &mut patches.secret
             } else {
@@ -110,13 +118,13 @@ impl Patches {
     }
 
     pub(super) fn in_order(self) -> impl Iterator<Item = Vec<Node>> {
-        [self.removals, self.plain, self.secret]
+        [self.removals, self.plain, self.with_variables, self.secret]
             .into_iter()
             .filter(|documents| !documents.is_empty())
     }
 }
 
-fn put(documents: &mut Vec<Node>, header: &Node, path: &Path, value: Node) {
+pub(super) fn put(documents: &mut Vec<Node>, header: &Node, path: &Path, value: Node) {
     let id = document::Id::of(header);
     let place = documents
         .iter()

@@ -1,12 +1,15 @@
 //! Patching in reverse: from finished configs to the smallest patches that render them.
 
 mod edit;
+mod readable;
 mod search;
+pub mod secret_text;
 
 use std::collections::BTreeMap;
 
 use edit::Edit;
 pub use edit::Patches;
+pub use readable::make_readable;
 
 use super::releases::{self, NEWEST_KNOWN, OLDEST_KNOWN};
 use super::{Bundle, Config, Inputs, KubeComponent, Patch, render};

@@ -13,7 +13,7 @@ use crate::redact::Redactor;
 use crate::schema::Dialect;
 use crate::{Bundle, Config, Inputs, Patch, generate};
 use kedge_base::problem::Problems;
-use kedge_base::yaml::{Map, Node, Value};
+use kedge_base::yaml::{Node, Value};
 
 /// Leaves out a document that no patch can give.
 pub fn edits(inputs: &Inputs, bundle: &Bundle, target: &Config) -> Result<Vec<Edit>, Problems> {
@@ -113,7 +113,7 @@ impl Search<'_> {
         let lists = old.and_then(Node::as_list).zip(new.and_then(Node::as_list));
         let tail = lists
             .and_then(|(old, new)| new.strip_prefix(old))
-            .map(|tail| Value::List(tail.to_vec()).into());
+            .map(|tail| Value::List(tail.to_vec().into()).into());
         let candidates = [
             self.piecewise(path),
             tail.map(|tail| edit(false, Some(tail))),
@@ -133,7 +133,7 @@ impl Search<'_> {
         let new = below(self.new, path)?.as_map()?;
         let keys: IndexSet<_> = new
             .keys()
-            .chain(old.into_iter().flat_map(Map::keys))
+            .chain(old.into_iter().flat_map(|map| map.keys()))
             .collect();
         let parts = keys
             .into_iter()

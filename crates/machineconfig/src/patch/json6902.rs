@@ -207,7 +207,10 @@ fn put(document: &mut Node, path: &[String], value: Node) -> Option<()> {
             map.insert(key.clone(), value);
         }
         Value::List(items) if key == "-" => items.push(value),
-        Value::List(items) => items.insert(index(key, items.len() + 1)?, value),
+        Value::List(items) => {
+            let position = index(key, items.len() + 1)?;
+            items.insert(position, value);
+        }
         Value::Scalar(_) => return None,
     }
     Some(())

@@ -155,7 +155,7 @@ impl Merger {
         {
             let list = old
                 .entry(field.name.to_owned())
-                .or_insert_with(|| Value::List(Vec::new()).into());
+                .or_insert_with(|| Value::List(Default::default()).into());
             if let (Value::List(old), Value::List(new)) = (&mut list.value, new.value) {
                 let earlier = old.len();
                 for item in new {

@@ -6,6 +6,8 @@ mod merge;
 mod strategic;
 mod variables;
 
+use std::collections::BTreeSet;
+
 pub(super) use variables::{Variables, uses_secret};
 
 use super::compatibility::NEWEST_KNOWN;
@@ -18,12 +20,23 @@ use kedge_base::Minor;
 use kedge_base::problem::{Problem, Problems};
 use kedge_base::yaml::{Node, Value};
 
-/// One file of strategic-merge documents or of JSON6902 operations. Its `Debug` shows no value.
-#[derive(Debug, Clone)]
+/// One file of strategic-merge documents or of JSON6902 operations.
+#[derive(Clone)]
 pub struct Patch {
     file: String,
     documents: Vec<Node>,
     origin: Origin,
+    /// See `former.rs`.
+    former: Option<Box<Patch>>,
+    /// The name of each `${kedge:…}` in it.
+    variables: BTreeSet<String>,
+}
+
+/// It shows no value.
+impl std::fmt::Debug for Patch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Patch({})", self.file)
+    }
 }
 
 impl Patch {
@@ -55,8 +68,10 @@ impl Patch {
     ) -> Result<Self, Problems> {
         let patch = Self {
             file: file.to_owned(),
+            variables: variables::used_in(&documents),
             documents,
             origin,
+            former: None,
         };
         let mut problems = Vec::new();
         match operations(&patch.documents) {
@@ -72,13 +87,37 @@ impl Patch {
         patch.outcome(problems).map(|()| patch)
     }
 
+    /// With what kedge 0.1.0 read, if it read something else and accepted that.
+    pub fn with_former(self, documents: Option<Vec<Node>>) -> Self {
+        let former = documents.and_then(|it| Self::from_origin(&self.file, it, self.origin).ok());
+        Self {
+            former: former.map(Box::new),
+            ..self
+        }
+    }
+
+    pub(super) fn former(&self) -> Option<&Self> {
+        self.former.as_deref()
+    }
+
     pub fn origin(&self) -> Origin {
         self.origin
     }
 
     /// The `a.b` of each `${kedge:secret:a.b}`, sorted.
     pub fn secret_references(&self) -> Vec<String> {
-        variables::secret_references(&self.documents)
+        let paths = self
+            .variables
+            .iter()
+            .filter_map(|name| name.strip_prefix(variables::SECRET));
+        paths.map(String::from).collect()
+    }
+
+    pub(super) fn names_its_node(&self) -> bool {
+        ["node.name", "node.address"]
+            .into_iter()
+            .any(|name| self.variables.contains(name))
+            || self.former().is_some_and(Self::names_its_node)
     }
 
     fn outcome(&self, problems: Vec<Problem>) -> Result<(), Problems> {
@@ -105,6 +144,12 @@ impl Patch {
         redactions: &mut Redactions,
     ) -> Result<Self, Problems> {
         let mut resolved = self.clone();
+        if self.variables.is_empty()
+            && self.origin == Origin::Plain
+            && operations(&self.documents).is_none()
+        {
+            return Ok(resolved);
+        }
         let mut problems = Vec::new();
         for document in &mut resolved.documents {
             variables.substitute(document, &mut problems);
@@ -193,7 +238,7 @@ impl Patch {
     }
 }
 
-fn operations(documents: &[Node]) -> Option<&[Node]> {
+pub(super) fn operations(documents: &[Node]) -> Option<&[Node]> {
     match documents {
         [
             Node {

@@ -73,35 +73,80 @@ pub fn apply(draft: &mut Draft, documents: &[Node], origin: Origin) -> Result<()
     if !problems.is_empty() {
         return Err(problems);
     }
-    for (id, deletions, decoded) in steps {
+    let mut indexed = Indexed::new(std::mem::take(&mut draft.documents));
+    let outcome = steps.into_iter().try_for_each(|(id, deletions, decoded)| {
         for deletion in &deletions {
-            remove(draft, &id, deletion, origin).map_err(|problem| vec![problem])?;
+            remove(draft, &mut indexed, &id, deletion, origin)?;
         }
-        for document in decoded {
-            add(draft, &id, document, origin).map_err(|problem| vec![problem])?;
-        }
-    }
-    Ok(())
+        let mut decoded = decoded.into_iter();
+        decoded.try_for_each(|document| add(draft, &mut indexed, &id, document, origin))
+    });
+    draft.documents = indexed.into_documents();
+    outcome.map_err(|problem| vec![problem])
 }
 
-fn position(draft: &Draft, id: &Id) -> Option<usize> {
-    draft
-        .documents
-        .iter()
-        .position(|document| document::kind_of(document) == id.kind() && Id::of(document) == *id)
+/// A config's documents, which are found without a search, since a patch may hold thousands.
+#[derive(Default)]
+struct Indexed {
+    /// A deleted one leaves a gap.
+    documents: Vec<Option<Node>>,
+    positions: BTreeMap<Id, usize>,
+    /// Who has each name, among kinds that may not share one.
+    names: BTreeMap<(&'static str, String), Id>,
+}
+
+fn name_in_group(id: &Id) -> Option<(&'static str, String)> {
+    Some((schema::kind(id.kind())?.name_group?, id.name.clone()))
+}
+
+impl Indexed {
+    fn new(documents: Vec<Node>) -> Self {
+        let mut indexed = Self::default();
+        for document in documents {
+            indexed.push(document);
+        }
+        indexed
+    }
+
+    fn push(&mut self, document: Node) {
+        let id = Id::of(&document);
+        if let Some(name) = name_in_group(&id) {
+            self.names.entry(name).or_insert_with(|| id.clone());
+        }
+        self.positions.entry(id).or_insert(self.documents.len());
+        self.documents.push(Some(document));
+    }
+
+    fn get_mut(&mut self, id: &Id) -> Option<&mut Node> {
+        self.documents[*self.positions.get(id)?].as_mut()
+    }
+
+    fn remove(&mut self, id: &Id) {
+        if let Some(position) = self.positions.remove(id) {
+            self.documents[position] = None;
+        }
+        if let Some(name) = name_in_group(id) {
+            self.names.remove(&name);
+        }
+    }
+
+    fn into_documents(self) -> Vec<Node> {
+        let mut documents = Vec::from_iter(self.documents.into_iter().flatten());
+        documents.sort_by_key(|document| document::kind_of(document) != LEGACY);
+        documents
+    }
 }
 
 fn remove(
     draft: &mut Draft,
+    indexed: &mut Indexed,
     id: &Id,
     deletion: &delete::Deletion,
     origin: Origin,
 ) -> Result<(), Problem> {
-    match position(draft, id) {
-        Some(index) if deletion.is_whole_document() => {
-            draft.documents.remove(index);
-        }
-        Some(index) => deletion.apply(&mut draft.documents[index], draft.dialect)?,
+    match indexed.get_mut(id) {
+        Some(_) if deletion.is_whole_document() => indexed.remove(id),
+        Some(document) => deletion.apply(document, draft.dialect)?,
         None => {
             let problem = Problem::new(format!(
                 "there is no such `{}` document to delete",
@@ -117,20 +162,19 @@ fn remove(
     Ok(())
 }
 
-fn add(draft: &mut Draft, id: &Id, document: Node, origin: Origin) -> Result<(), Problem> {
-    if let Some(index) = position(draft, id) {
-        let warnings =
-            merge::document(&mut draft.documents[index], document, draft.dialect, origin)?;
+fn add(
+    draft: &mut Draft,
+    indexed: &mut Indexed,
+    id: &Id,
+    document: Node,
+    origin: Origin,
+) -> Result<(), Problem> {
+    if let Some(earlier) = indexed.get_mut(id) {
+        let warnings = merge::document(earlier, document, draft.dialect, origin)?;
         draft.warnings.extend(warnings);
         return Ok(());
     }
-    let group = |kind: &str| schema::kind(kind).and_then(|kind| kind.name_group);
-    let clashes = |other: &Id| {
-        other.name == id.name
-            && group(id.kind()).is_some()
-            && group(other.kind()) == group(id.kind())
-    };
-    if let Some(other) = draft.documents.iter().map(Id::of).find(clashes) {
+    if let Some(other) = name_in_group(id).and_then(|name| indexed.names.get(&name)) {
         let problem = Problem::new(format!(
             "this `{}` has the name of a `{}`",
             id.kind(),
@@ -140,12 +184,7 @@ fn add(draft: &mut Draft, id: &Id, document: Node, origin: Origin) -> Result<(),
             .at_line(document.line)
             .hint("keep one of the two documents"));
     }
-    let index = if id.kind() == LEGACY {
-        0
-    } else {
-        draft.documents.len()
-    };
-    draft.documents.insert(index, document);
+    indexed.push(document);
     Ok(())
 }
 

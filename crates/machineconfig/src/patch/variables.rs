@@ -7,10 +7,10 @@ use zeroize::Zeroizing;
 
 use crate::Inputs;
 use kedge_base::problem::Problem;
-use kedge_base::yaml::{Map, Node, Value};
+use kedge_base::yaml::{self, Flavor, Map, Node, Value};
 
 const OPENING: &str = "${kedge:";
-const SECRET: &str = "secret:";
+pub const SECRET: &str = "secret:";
 const NAMES: [&str; 6] = [
     "node.name",
     "node.address",
@@ -120,7 +120,7 @@ fn names_an_object_by_a_secret(text: &str) -> bool {
         };
         plain = plain.replace(&format!("{OPENING}{name}}}"), word);
     }
-    let objects = kedge_base::yaml::documents(&plain).unwrap_or_default();
+    let objects = yaml::documents_with(&plain, Flavor::Rendered).unwrap_or_default();
     let metadata = objects.iter().filter_map(|object| object.get("metadata"));
     let mut shown = metadata
         .flat_map(|metadata| [metadata.get("name"), metadata.get("namespace")])
@@ -133,14 +133,14 @@ pub fn uses_secret(node: &Node) -> bool {
         .is_some_and(|text| secrets_in(text).next().is_some())
 }
 
-pub fn secret_references(documents: &[Node]) -> Vec<String> {
-    let mut paths = BTreeSet::new();
+pub fn used_in(documents: &[Node]) -> BTreeSet<String> {
+    let mut used = BTreeSet::new();
     for document in documents {
         each_text(document, &mut |text, _, _| {
-            paths.extend(secrets_in(text).map(str::to_owned))
+            used.extend(names(text).flatten().map(str::to_owned))
         });
     }
-    paths.into_iter().collect()
+    used
 }
 
 impl Variables<'_> {

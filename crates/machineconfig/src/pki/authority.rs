@@ -168,7 +168,7 @@ impl Authority {
     /// organisation.
     pub fn issue(
         &self,
-        role: &str,
+        role: Option<&str>,
         name: &str,
         now: Time,
         lifetime: Duration,
@@ -181,11 +181,9 @@ impl Authority {
         };
         let key = read_key(&generate_key(algorithm))?;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, signer).ok()?;
-        let mut parameters = parameters(
-            &[(DnType::OrganizationName, role), (DnType::CommonName, name)],
-            now,
-            lifetime,
-        )?;
+        let role = role.map(|role| (DnType::OrganizationName, role));
+        let subject = Vec::from_iter(role.into_iter().chain([(DnType::CommonName, name)]));
+        let mut parameters = parameters(&subject, now, lifetime)?;
         parameters.use_authority_key_identifier_extension = true;
         let certificate = parameters.signed_by(&key, &issuer).ok()?;
         Some(Credentials {

@@ -170,17 +170,41 @@ impl Bundle {
     }
 
     pub fn talos_admin(&self, now: Time, lifetime: Duration) -> Result<Credentials, Problem> {
-        self.issue("os", "os:admin", now, lifetime)
+        self.talos_role("os:admin", now, lifetime)
+    }
+
+    pub fn talos_role(
+        &self,
+        role: &str,
+        now: Time,
+        lifetime: Duration,
+    ) -> Result<Credentials, Problem> {
+        self.issue("os", ("kedge", Some(role)), now, lifetime)
     }
 
     pub fn kubernetes_admin(&self, now: Time, lifetime: Duration) -> Result<Credentials, Problem> {
-        self.issue("k8s", "system:masters", now, lifetime)
+        self.kubernetes_user("kedge", Some("system:masters"), now, lifetime)
+    }
+
+    pub fn kubernetes_user(
+        &self,
+        user: &str,
+        group: Option<&str>,
+        now: Time,
+        lifetime: Duration,
+    ) -> Result<Credentials, Problem> {
+        self.issue("k8s", (user, group), now, lifetime)
+    }
+
+    /// As PEM.
+    pub fn kubernetes_ca(&self) -> String {
+        self.authority("k8s").certificate.to_string()
     }
 
     fn issue(
         &self,
         key: &str,
-        role: &str,
+        (name, role): (&str, Option<&str>),
         now: Time,
         lifetime: Duration,
     ) -> Result<Credentials, Problem> {
@@ -199,7 +223,7 @@ impl Bundle {
             ))
         };
         authority
-            .issue(role, "kedge", now, lifetime)
+            .issue(role, name, now, lifetime)
             .ok_or_else(failure)
     }
 

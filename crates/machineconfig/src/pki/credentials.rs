@@ -32,8 +32,12 @@ impl Credentials {
     }
 
     pub fn kubeconfig(&self, cluster: &str, server: &str) -> SecretString {
+        self.kubeconfig_of("admin", cluster, server)
+    }
+
+    pub fn kubeconfig_of(&self, user: &str, cluster: &str, server: &str) -> SecretString {
         let [ca, certificate, key] = self.encoded();
-        let user = format!("admin@{cluster}");
+        let user = format!("{user}@{cluster}");
         text(json!({
             "apiVersion": "v1",
             "kind": "Config",

@@ -114,9 +114,11 @@ impl Decoder {
             } else {
                 format!("`{}`", self.origin.path(&self.path, "."))
             };
-            self.invalid.push(
-                Problem::new(format!("{subject} must be {}", expected(of))).at_line(node.line),
-            );
+            let mut problem = Problem::new(format!("{subject} must be {}", expected(of)));
+            if node.as_text().is_some_and(|text| text.contains(":\u{a0}")) {
+                problem = problem.hint("a colon here has a no-break space after it: type it again");
+            }
+            self.invalid.push(problem.at_line(node.line));
             node.value.clone()
         });
         Node {

@@ -110,7 +110,7 @@ fn zero(of: &Type, dialect: Dialect) -> Node {
             Some(word) => Node::string(*word),
         },
         Type::Optional(_) => Node::null(),
-        Type::List(_) => Value::List(Vec::new()).into(),
+        Type::List(_) => Value::List(Default::default()).into(),
         Type::Object | Type::Args | Type::Map(_) => Value::Map(Map::new()).into(),
         Type::Record(name) => Value::Map(fields(record(name), &Map::new(), dialect)).into(),
     }

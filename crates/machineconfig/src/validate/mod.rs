@@ -1,7 +1,10 @@
 //! The mistakes that a node would refuse and that can be found without one.
 
+mod node_restriction;
 mod required;
 mod values;
+
+pub use node_restriction::refused_by_kubernetes;
 
 use super::compatibility::{OLDEST_KNOWN, kubernetes_range};
 use super::document::{self, Id, LEGACY, text_at};

@@ -7,7 +7,8 @@ use super::ObjectId;
 /// An object of a kind that has no namespace has an empty one here.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Effects {
-    /// The volume claims, volumes, namespaces and CRDs that would be deleted.
+    /// The volume claims, volumes, namespaces and CRDs that would be deleted, and whatever a
+    /// rollback would delete of what was taken over.
     pub lost: BTreeSet<ObjectId>,
     /// Someone else's objects that would be changed or deleted.
     pub foreign: BTreeSet<ObjectId>,

@@ -1,11 +1,13 @@
 //! What was seen of a component.
 
+use std::collections::BTreeSet;
+
 use crate::ReleaseStatus;
 use serde_json::Value;
 
 use super::{
-    Effects, FieldPath, Forecast, INTERRUPTED, InventoryEntry, Manifest, Private, Redactor,
-    ReleaseMark, Vocabulary,
+    Effects, FieldPath, Forecast, INTERRUPTED, InventoryEntry, LiveCrds, ManagedBy, Manifest,
+    Private, Redactor, ReleaseMark, Takeover, Vocabulary,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -17,12 +19,32 @@ pub struct LiveComponent {
     pub late: Vec<LiveObject>,
     /// Objects that kedge made, that still exist, and that Git no longer declares.
     pub prunables: Vec<Prunable>,
+    pub crds: LiveCrds,
     pub forecast: Forecast,
+    /// Of the install that the forecast is about.
+    pub takeover: Takeover,
+    /// The other tools that manage some of its objects, unless they are seen to have stopped.
+    pub rivals: BTreeSet<ManagedBy>,
     /// Of the rollback that the mark asks for.
     pub rollback: Effects,
     /// Of deleting the prunables, and a release that Git no longer declares.
     pub removal: Effects,
     pub redactor: Redactor,
+}
+
+impl LiveComponent {
+    /// Every object that has been compared, whether it is the component's yet or not.
+    pub fn compared(&self) -> impl Iterator<Item = &LiveObject> {
+        [
+            &self.early,
+            &self.crds.objects,
+            &self.takeover.objects,
+            &self.released,
+            &self.late,
+        ]
+        .into_iter()
+        .flatten()
+    }
 }
 
 /// A release's latest revision.
@@ -36,6 +58,8 @@ pub struct LiveRelease {
     pub version: String,
     pub values: Private<Value>,
     pub contents: Contents,
+    /// Its chart has a `crds/` folder, or subcharts, whose files helm does not keep.
+    pub may_have_crds: bool,
     /// Every revision that helm still keeps, with its status.
     pub history: Vec<(u32, ReleaseStatus)>,
 }
@@ -132,8 +156,34 @@ pub struct LiveObject {
     pub unhealthy_reason: Option<String>,
     /// It exists, and kedge has not applied it.
     pub is_foreign: bool,
+    pub managed_by: ManagedBy,
+    /// True unless it is seen to have no namespace.
+    pub is_namespaced: bool,
+    /// What someone else has set and Git does not, which an apply leaves as it is.
+    pub leftovers: Vec<FieldPath>,
     /// Of applying it.
     pub effects: Effects,
+}
+
+impl LiveObject {
+    /// With nothing known of it but how it differs.
+    pub fn new(wanted: &Manifest, diff: DiffResult) -> Self {
+        Self {
+            wanted: wanted.clone(),
+            diff,
+            unhealthy_reason: None,
+            is_foreign: false,
+            managed_by: ManagedBy::Unknown,
+            is_namespaced: true,
+            leftovers: Vec::new(),
+            effects: Effects::default(),
+        }
+    }
+
+    /// It exists, and is not as it is wanted.
+    pub fn differs(&self) -> bool {
+        matches!(self.diff, DiffResult::Differs(_) | DiffResult::Refused(_))
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Component, FieldPath, Manage, ObjectId};
+use super::{Component, CrdRecord, FieldPath, Manage, ObjectId};
 use crate::{Action, Impact};
 use kedge_base::Time;
 
@@ -40,6 +40,8 @@ pub struct ComponentMark {
     /// As an operation's `named`, for the removal under way.
     #[serde(default, skip_serializing_if = "is_default")]
     pub removing: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crds: Option<CrdRecord>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +86,9 @@ pub struct Failure {
     /// The reason has passed a `Redactor`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub redacted: bool,
+    /// A salted digest of what else in Git may have been the cause. A change of it earns a new try.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub surroundings: Option<String>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,10 +1,13 @@
 //! A cluster's base components: a Helm release each, and plain objects before and after it.
 
+mod crds;
 mod effects;
 mod live;
 mod mark;
+mod reason;
 mod secrets;
 mod step;
+mod takeover;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -13,17 +16,20 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+pub use crds::{CrdPolicy, CrdRecord, LiveCrds, RecordedCrd, crd_covers, crd_versions};
 pub use effects::{Effects, Forecast};
 pub use live::{
     Contents, DiffResult, LiveComponent, LiveObject, LiveRelease, Mismatch, Prunable,
     is_passing_error,
 };
 pub use mark::{ComponentMark, Failure, INTERRUPTED, InventoryEntry, Operation, ReleaseMark};
+pub use reason::{NEXT_CAUSE, list_causes};
 use secrecy::SecretString;
 pub use secrets::{Private, Redactor, Vocabulary};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 pub use step::{ComponentAction, ComponentStep};
+pub use takeover::{FluxKind, ManagedBy, Takeover};
 use url::Url;
 
 #[derive(Debug, Clone)]
@@ -31,7 +37,10 @@ pub struct Component {
     /// Also the release's name.
     pub name: String,
     pub namespace: String,
+    /// False if Git does not ask for the namespace, which is then made only for an object in it.
+    pub needs_namespace: bool,
     pub release: Option<Release>,
+    pub crds: CrdPolicy,
     /// Its namespace, its Secrets, and the manifests that the chart needs.
     pub early: Vec<Manifest>,
     /// The manifests that need the chart.
@@ -344,6 +353,14 @@ pub struct FieldPath(pub Vec<String>);
 impl FieldPath {
     pub fn join(&self, key: impl ToString) -> Self {
         Self(self.0.iter().cloned().chain([key.to_string()]).collect())
+    }
+
+    /// What is left of a rule's path below a key, if it leads there. A key that holds dots, such as
+    /// `tls.crt`, may have been split at them.
+    pub fn below<'a>(path: &'a [String], key: &str) -> Option<&'a [String]> {
+        let length =
+            (1..=path.len()).find(|length| path[0] == "*" || path[..*length].join(".") == key)?;
+        Some(&path[length..])
     }
 
     /// One of the two holds the other.

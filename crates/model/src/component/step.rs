@@ -34,6 +34,8 @@ pub enum ComponentAction {
     Record(&'static str),
     Forget,
     Apply(Vec<Manifest>),
+    /// Those of the chart's `crds/`.
+    ApplyCrds(Vec<Manifest>),
     /// Applies objects of the release in helm's name, so that its next upgrade finds them as it
     /// left them.
     Restore(Vec<Manifest>),
@@ -60,6 +62,7 @@ impl fmt::Display for ComponentAction {
             Self::Record(purpose) => purpose,
             Self::Forget => "remove the mark",
             Self::Apply(_) => "apply the manifests",
+            Self::ApplyCrds(_) => "apply the chart's CRDs",
             Self::Restore(_) => "restore the release's objects",
             Self::Delete(_) => "delete the objects",
             Self::Install(release, _) => {

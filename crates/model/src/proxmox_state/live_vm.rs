@@ -9,6 +9,8 @@ use crate::{
 
 /// Where a disk holder gets the host's own CD drive. Proxmox migrates no VM that has that.
 pub const PIN_SLOT: &str = "ide2";
+/// QEMU's word for a VM that was told to pause, as opposed to one that an error has halted.
+pub const PAUSED_BY_CALL: &str = "paused";
 
 #[derive(Debug, Clone)]
 pub struct LiveVm {
@@ -69,7 +71,8 @@ impl LiveVm {
         if tags.is_some_and(|tags| tags.iter().any(|tag| tag == "kedge-hold")) {
             return Some(OperatorHold::Tagged);
         }
-        self.paused.clone().map(OperatorHold::Paused)
+        let paused = self.paused.clone().filter(|_| !self.is_paused_for_stop());
+        paused.map(OperatorHold::Paused)
     }
 
     pub fn is_half_made(&self) -> bool {
@@ -86,6 +89,11 @@ impl LiveVm {
 
     pub fn is_protected(&self) -> bool {
         self.value("protection") == Some("1")
+    }
+
+    /// Tells it from the VM that replaces it, and from a restored backup of it.
+    pub fn fingerprint(&self) -> String {
+        crate::digest([self.uuid(), self.generation()].into_iter().flatten())
     }
 
     /// What is in a slot, or will be after the next cold start.
@@ -109,6 +117,12 @@ impl LiveVm {
             .chain(pending.filter(|(key, _)| !self.active.contains_key(*key)));
         all.map(|(key, disk)| (key.as_str(), disk))
             .filter(move |(key, disk)| is_disk(key) && disk.get("media") != Some("cdrom"))
+    }
+
+    /// Those that its NICs are on now.
+    pub fn bridges(&self) -> impl Iterator<Item = &str> {
+        let nics = self.active.iter().filter(|(key, _)| family(key) == "net");
+        nics.filter_map(|(_, nic)| nic.get("bridge"))
     }
 
     /// It is a disk holder with disks that a backup or a migration could get at.

@@ -15,6 +15,8 @@ pub struct MarkedVm {
     /// None for a plain VM.
     pub node: Option<Mark>,
     pub nics: Vec<Nic>,
+    /// The ids that own the pods' volumes that it has.
+    pub volume_owners: BTreeSet<VmId>,
 }
 
 #[derive(Debug, Clone)]
@@ -33,6 +35,7 @@ pub struct MarkedVms {
     plain_by_name: BTreeMap<String, Vec<Arc<MarkedVm>>>,
     /// One node for each site, cluster, bundle and endpoint.
     clusters: BTreeMap<[String; 4], Arc<MarkedVm>>,
+    volume_owners: BTreeSet<VmId>,
 }
 
 impl Nic {
@@ -106,6 +109,10 @@ impl MarkedVm {
             name: name.clone(),
             node: vm.mark.clone(),
             nics,
+            volume_owners: vm
+                .pod_volumes()
+                .filter_map(|(_, disk)| disk.owner())
+                .collect(),
         })
     }
 }
@@ -127,6 +134,10 @@ impl MarkedVms {
             .map(Arc::as_ref)
     }
 
+    pub fn has_pod_volume_of(&self, owner: VmId) -> bool {
+        self.volume_owners.contains(&owner)
+    }
+
     pub fn clusters(&self) -> impl Iterator<Item = &Mark> {
         self.clusters
             .values()
@@ -138,6 +149,7 @@ impl FromIterator<Arc<MarkedVm>> for MarkedVms {
     fn from_iter<I: IntoIterator<Item = Arc<MarkedVm>>>(all: I) -> Self {
         let mut marked_vms = Self::default();
         for holder in all {
+            marked_vms.volume_owners.extend(&holder.volume_owners);
             let mut addresses: BTreeSet<_> = holder
                 .nics
                 .iter()

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kedge_base::problem::Problem;
-pub use live_vm::{LiveVm, PIN_SLOT, VmTask};
+pub use live_vm::{LiveVm, PAUSED_BY_CALL, PIN_SLOT, VmTask};
 pub use marked_vms::{MarkedVm, MarkedVms, Nic, endpoint_address};
 
 use crate::{
-    Affinity, Disarmed, Download, HaState, HaStatus, LiveSdn, Notes, OperatorHold, Rule, Seen,
-    VmId, VmSource, VmSpec, VnetStates, derived_vmid,
+    Affinity, CephAnswer, Disarmed, Download, HaState, HaStatus, LiveSdn, Notes, OperatorHold,
+    Rule, Seen, VmId, VmSource, VmSpec, VnetStates, derived_vmid,
 };
 
 /// What a quorate Proxmox cluster holds. Each cluster gets a copy, so the lists that grow with the
@@ -38,6 +38,10 @@ pub struct HaManager {
     /// How many it knows.
     pub hosts: usize,
     pub in_maintenance: BTreeSet<String>,
+    /// The VMs that it looks after.
+    pub services: BTreeSet<VmId>,
+    /// Those that it has seen stopped, or has frozen.
+    pub at_rest: BTreeSet<VmId>,
     /// The VMs that it is moving, or will move back to a host that has left maintenance.
     pub moving: BTreeSet<VmId>,
     pub disarmed: Option<Disarmed>,
@@ -53,7 +57,8 @@ pub struct Inventory {
     pub storages: BTreeMap<String, Storage>,
     /// Git's, which every host will share once they are made.
     pub ceph_storages: BTreeSet<String>,
-    /// The templates that kedge builds, and the disk holders of disks.
+    /// The templates that kedge builds, those of VMs from which Git has dropped a setting, and the
+    /// disk holders of disks.
     pub support_vms: BTreeMap<VmId, Seen<LiveVm>>,
     /// The volumes in the image storage, by host and kind of content.
     pub files: BTreeMap<(String, &'static str), Result<BTreeSet<String>, Problem>>,
@@ -61,12 +66,28 @@ pub struct Inventory {
     pub vnets: VnetStates,
     /// What is applied, by zone.
     pub zone_mtus: Option<Result<BTreeMap<String, u32>, Problem>>,
-    /// By host, each with its MTU if the host's config sets one.
+    /// By host, each with its MTU if that is known.
     pub bridges: BTreeMap<String, Result<BTreeMap<String, Option<u32>>, Problem>>,
     /// The hosts on which each has a device.
     pub pci_mappings: Option<Result<BTreeMap<String, BTreeSet<String>>, Problem>>,
     /// The token may give a VM the host's CD drive.
     pub may_use_host_drive: bool,
+    /// The VMs on which a shutdown, a migration or a disk's move is running, or may be.
+    pub in_task: BTreeSet<VmId>,
+    /// The VMs that are locked for a migration which no host is running.
+    pub stale_locks: BTreeSet<VmId>,
+    /// By host, for those in maintenance that are empty.
+    pub ceph_answers: BTreeMap<String, Result<Vec<CephAnswer>, Problem>>,
+    /// For each old template, whether a linked clone rests on it.
+    pub has_linked_clone: BTreeMap<VmId, Result<bool, Problem>>,
+    /// The token may delete files in the image storage.
+    pub may_delete_images: bool,
+    /// Those that run, of the VMs that one which is yet to be made needs. The cluster's list lags.
+    pub running_needed: BTreeSet<VmId>,
+    /// The site's seeds in the image storage, by host.
+    pub seeds: BTreeMap<String, Result<BTreeSet<String>, Problem>>,
+    /// Whether the guest agent answers, for each VM whose seed waits for that.
+    pub agents: BTreeMap<VmId, Result<(), Problem>>,
 }
 
 /// What a host has. Zero while it does not say.
@@ -90,6 +111,8 @@ pub struct Storage {
     pub hosts: BTreeSet<String>,
     /// Those on which it is configured, and does not work.
     pub inactive_on: BTreeSet<String>,
+    /// By host.
+    pub free_bytes: BTreeMap<String, u64>,
 }
 
 /// What no single cluster owns.
@@ -122,7 +145,7 @@ pub struct Replicas {
 }
 
 /// A row of the cluster-wide list. Its name, status and memory lag by some seconds.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct VmSummary {
     pub host: String,
     pub name: Option<String>,
@@ -147,6 +170,8 @@ pub struct HaResource {
     pub notes: Notes,
     /// On Proxmox VE 8, a person's list of hosts for it.
     pub group: Option<String>,
+    /// The manager moves it to a host that its rule prefers, whenever it can.
+    pub fails_back: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -287,6 +312,8 @@ impl ProxmoxState {
         let own = vm.power_cycle().filter(|_| !vm.running);
         match self.ha_state(vm.vmid) {
             Some(HaState::Disabled) if own.is_some_and(|own| own.resets_ha) => None,
+            Some(HaState::Disabled) if vm.is_stopped_for_maintenance() && !vm.running => None,
+            Some(HaState::Ignored) if vm.bypasses_ha() => None,
             Some(state @ (HaState::Disabled | HaState::Ignored)) => {
                 Some(OperatorHold::SetAsideInHa(state.clone()))
             }
@@ -298,8 +325,25 @@ impl ProxmoxState {
         Some(&self.ha_resources.get(&vmid)?.state)
     }
 
+    /// Until the manager has seen a `disabled` VM stopped, it would recover it if its host went down.
+    pub fn is_ha_yet_to_disable(&self, vmid: VmId) -> bool {
+        let manager = &self.inventory.manager;
+        self.ha_state(vmid) == Some(&HaState::Disabled)
+            && manager.disarmed.is_none()
+            && !manager.at_rest.contains(&vmid)
+    }
+
     fn ha_status(&self, vmid: VmId) -> Option<&HaStatus> {
         self.listed.get(&vmid)?.ha_status.as_ref()
+    }
+
+    /// The HA manager has something in mind for it besides keeping it running.
+    pub fn is_ha_at_work_on(&self, vmid: VmId) -> bool {
+        self.ha_state(vmid)
+            .is_some_and(|it| *it != HaState::Started)
+            || self
+                .ha_status(vmid)
+                .is_some_and(|it| *it != HaStatus::Started)
     }
 
     /// The HA manager has given up on starting it.

@@ -18,6 +18,11 @@ pub enum EtcdStep {
     Snapshot {
         from: Vec<Ipv4Addr>,
     },
+    /// After a snapshot. The member answers nothing meanwhile.
+    Defragment(Preconditions),
+    DisarmAlarm {
+        through: Ipv4Addr,
+    },
     LeaveEtcd(Preconditions),
     RemoveEtcdMember {
         through: Ipv4Addr,
@@ -32,6 +37,10 @@ impl fmt::Display for EtcdStep {
             Self::Bootstrap { recover: true, .. } => write!(f, "recover etcd from the snapshot"),
             Self::Bootstrap { .. } => write!(f, "bootstrap etcd"),
             Self::Snapshot { .. } => write!(f, "snapshot etcd"),
+            Self::Defragment(Preconditions { node, .. }) => {
+                write!(f, "defragment the member on {node}")
+            }
+            Self::DisarmAlarm { .. } => write!(f, "clear the alarm"),
             Self::LeaveEtcd(_) => write!(f, "leave etcd"),
             Self::RemoveEtcdMember { .. } => write!(f, "remove the etcd member"),
         }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
-use crate::{AnyMark, HaComments, LiveVm, Mark, NodeAt, Notes, Pull, Settings, Step, VmAt};
+use crate::{AnyMark, HaComments, LiveVm, Mark, NodeAt, Notes, Pull, Settings, Step, VmAt, family};
 
 #[derive(Debug, Clone)]
 pub enum MarkStep {
@@ -58,6 +59,8 @@ pub struct Edit {
     /// Keys whose pending values are dropped.
     pub revert: Vec<String>,
     pub delete: Vec<String>,
+    /// It is uploaded first.
+    pub seed: Option<Arc<crate::Seed>>,
 }
 
 impl Edit {
@@ -68,6 +71,7 @@ impl Edit {
             set: Settings::new(),
             revert: Vec::new(),
             delete: Vec::new(),
+            seed: None,
         }
     }
 
@@ -101,6 +105,11 @@ impl Edit {
             MarkLocation::Vm(vm) => Some(vm),
             MarkLocation::Metal(_) | MarkLocation::Journal => None,
         }
+    }
+
+    pub fn changes_a_nic(&self) -> bool {
+        let mut keys = self.set.keys().chain(&self.delete);
+        keys.any(|key| family(key) == "net")
     }
 
     /// Empty unless it writes a claim.

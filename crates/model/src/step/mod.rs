@@ -10,10 +10,10 @@ mod proxmox;
 use std::fmt;
 
 pub use etcd::EtcdStep;
-pub use kubernetes::{KubernetesStep, NodeAt};
+pub use kubernetes::{KubernetesStep, NodeAt, SOFT_TAINT};
 pub use mark::{Edit, MarkLocation, MarkStep};
 pub use node::{Installer, NodeStep, Preconditions, Pull};
-pub use proxmox::{HaComments, NewVm, ProxmoxStep, SdnUpdate, VmAt};
+pub use proxmox::{HaComments, Migration, NewVm, ProxmoxStep, SdnUpdate, VmAt};
 
 use crate::ComponentStep;
 
@@ -37,18 +37,27 @@ impl Step {
                 edits.iter().any(|edit| edit.vm().is_some())
             }
             Self::Mark(MarkStep::Edit { edit, .. })
-            | Self::Node(NodeStep::Claim { edit, .. } | NodeStep::Restart { edit, .. })
+            | Self::Node(
+                NodeStep::Claim { edit, .. }
+                | NodeStep::Restart { edit, .. }
+                | NodeStep::ShutDown { edit, .. },
+            )
             | Self::Etcd(EtcdStep::Bootstrap { edit, .. }) => edit.vm().is_some(),
             Self::Node(NodeStep::Reconfigure { record, .. }) => {
                 record.as_ref().is_some_and(|edit| edit.vm().is_some())
             }
             Self::Mark(MarkStep::Forget { .. } | MarkStep::UnmarkInKubernetes { .. })
             | Self::Node(
-                NodeStep::FirstConfig { .. } | NodeStep::RetryJoin { .. } | NodeStep::Reset { .. },
+                NodeStep::FirstConfig { .. }
+                | NodeStep::PullInstaller { .. }
+                | NodeStep::RetryJoin { .. }
+                | NodeStep::Reset { .. },
             )
             | Self::Etcd(
                 EtcdStep::Snapshot { .. }
                 | EtcdStep::LeaveEtcd(_)
+                | EtcdStep::Defragment(_)
+                | EtcdStep::DisarmAlarm { .. }
                 | EtcdStep::RemoveEtcdMember { .. },
             )
             | Self::Kubernetes(_)

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use kedge_machineconfig::{Config, KubeComponent};
 
-use crate::{Edit, Mark, RestartKind, SchematicChoice, Version};
+use crate::{Edit, Mark, NodeAt, RestartKind, SchematicChoice, Version};
 
 #[derive(Debug, Clone)]
 pub enum NodeStep {
@@ -25,7 +25,13 @@ pub enum NodeStep {
         replaces: String,
         config: Config,
         on_trial: bool,
+        /// Only the installer's name changes, so nothing has to settle.
+        is_inert: bool,
         pull: Option<Pull>,
+    },
+    PullInstaller {
+        node: Ipv4Addr,
+        installer: Installer,
     },
     /// Does everything that can fail harmlessly, then writes the claim.
     Claim {
@@ -44,6 +50,14 @@ pub enum NodeStep {
         installer: Option<Installer>,
         mark_after: Option<Box<Mark>>,
     },
+    /// Writes its mark, and shuts it down.
+    ShutDown {
+        edit: Box<Edit>,
+        /// HA is told to ignore the VM first. It would carry a stop out only some rounds after the
+        /// checks, and cannot be told to take one back.
+        bypasses_ha: bool,
+        preconditions: Preconditions,
+    },
     /// Reboots a control plane that has never joined, and whose etcd has given up trying.
     RetryJoin { node: Ipv4Addr, boot_id: String },
     /// Erases bare metal's config and data, which returns it to maintenance mode.
@@ -59,6 +73,8 @@ pub struct Preconditions {
     pub peers: Vec<(Ipv4Addr, String)>,
     /// Must be healthy etcd voters.
     pub voters: Vec<Ipv4Addr>,
+    /// Its Node, if it goes without a drain for not being Ready. That must still be so.
+    pub undrained: Option<NodeAt>,
     /// The node leads etcd, and hands that over first.
     pub forfeit_leadership: bool,
 }
@@ -100,6 +116,7 @@ impl fmt::Display for NodeStep {
                 snapshot_from: Some(_),
                 ..
             } => write!(f, "snapshot etcd and claim the node"),
+            Self::PullInstaller { .. } => write!(f, "pull the installer"),
             Self::Claim { .. } => write!(f, "claim the node"),
             Self::Restart {
                 kind: RestartKind::Install,
@@ -117,6 +134,7 @@ impl fmt::Display for NodeStep {
                 kind: RestartKind::PowerCycle,
                 ..
             } => write!(f, "power-cycle through Proxmox"),
+            Self::ShutDown { .. } => write!(f, "shut the VM down"),
             Self::RetryJoin { .. } => write!(f, "reboot, so that it tries to join etcd again"),
             Self::Reset { .. } => write!(f, "erase the node's config and data"),
         }

@@ -1,5 +1,6 @@
 //! Steps that write to Proxmox alone.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -30,6 +31,10 @@ pub enum ProxmoxStep {
         vm: VmAt,
         pool: String,
     },
+    LeavePool {
+        vm: VmAt,
+        pool: String,
+    },
     CreateCephPool {
         host: String,
         name: String,
@@ -41,6 +46,33 @@ pub enum ProxmoxStep {
     Migrate {
         vm: VmAt,
         target: String,
+    },
+    /// Off a host in maintenance, or back to it. Unlike `Migrate`, it ends once the VM is there.
+    Relocate(Migration),
+    SetHaFailback {
+        vm: VmAt,
+        is_on: bool,
+    },
+    /// Writes a plain VM's mark, and shuts it down.
+    ShutDownPlainVm(Box<Edit>),
+    /// The source is deleted once the copy has taken over.
+    MoveDisk {
+        vm: VmAt,
+        slot: String,
+        storage: String,
+    },
+    /// The download that an old template was built from.
+    DeleteImage {
+        template: VmAt,
+        volume: String,
+    },
+    DestroyTemplate(VmAt),
+    /// Unless the VM that it was made for is found to need it.
+    DeleteSeed {
+        host: String,
+        volume: String,
+        /// None once that VM is gone, or about to be.
+        owner: Option<VmAt>,
     },
     /// Writes a plain VM's settings, and power-cycles it.
     PowerCyclePlainVm(Box<Edit>),
@@ -57,7 +89,7 @@ pub enum ProxmoxStep {
         notes: Notes,
     },
     RemoveHaResource(VmId),
-    /// Only for a stopped VM, on its way out of HA's error state.
+    /// Only for a stopped VM: on its way out of HA's error state, or to keep it on its host.
     SetHaState {
         vm: VmAt,
         state: HaState,
@@ -92,6 +124,15 @@ impl From<&LiveVm> for VmAt {
             notes: vm.notes.clone(),
         }
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct Migration {
+    pub vm: VmAt,
+    pub target: String,
+    /// The guests that were counted on the target, and the memory that they and the VM leave.
+    pub counted: BTreeSet<VmId>,
+    pub spare_mib: u64,
 }
 
 /// A VM that is about to be made.
@@ -151,9 +192,20 @@ impl fmt::Display for ProxmoxStep {
             }
             Self::CreatePool(_) | Self::CreateCephPool { .. } => write!(f, "create the pool"),
             Self::JoinPool { pool, .. } => write!(f, "put the VM in the pool {pool}"),
+            Self::LeavePool { pool, .. } => write!(f, "take the VM out of the pool {pool}"),
             Self::ApplySdn(_) => write!(f, "stage and apply the SDN"),
             Self::UnlockSdn => write!(f, "give up the SDN's lock"),
-            Self::Migrate { vm, target } => write!(f, "migrate VM {} to {target}", vm.vmid),
+            Self::Migrate { vm, target } | Self::Relocate(Migration { vm, target, .. }) => {
+                write!(f, "migrate VM {} to {target}", vm.vmid)
+            }
+            Self::SetHaFailback { is_on: true, .. } => write!(f, "turn HA's failback on again"),
+            Self::SetHaFailback { .. } => write!(f, "turn HA's failback off"),
+            Self::ShutDownPlainVm(_) => write!(f, "shut the VM down"),
+            Self::MoveDisk { slot, storage, .. } => write!(f, "move {slot} to {storage}"),
+            Self::DeleteImage { volume, .. } | Self::DeleteSeed { volume, .. } => {
+                write!(f, "delete {volume}")
+            }
+            Self::DestroyTemplate(_) => write!(f, "destroy the template"),
             Self::PowerCyclePlainVm(_) => write!(f, "power-cycle through Proxmox"),
             Self::ResizeDisk { disk, gib, .. } => write!(f, "grow {disk} to {gib} GiB"),
             Self::StartVm(_) => write!(f, "start the VM"),

@@ -21,6 +21,10 @@ pub enum Health {
     MayComeUp(String),
     #[error("{0} has a new config, and has not been seen healthy on it")]
     PeerUnverified(String),
+    #[error("{sick} of {all} workers are sick, so the cause is likely not in this one")]
+    ManyAreSick { sick: usize, all: usize },
+    #[error("HA is at work on {0}")]
+    HaIsAtWork(String),
     #[error("HA is about to stop {0}")]
     HaIsStopping(String),
     #[error("the VM of {0} cannot be read")]
@@ -69,6 +73,10 @@ pub enum Health {
     NoHostToMoveTo,
     #[error("{0} is in maintenance, and HA will move its VMs back")]
     HaWillMoveVmsBack(String),
+    #[error("after its move, {0}")]
+    UnhealthySinceMove(Unhealthy),
+    #[error("{host} cannot take it yet: {why}")]
+    HostNotReady { host: String, why: String },
     #[error("VM {0} has this name, and cannot be read")]
     UnreadVmHasName(VmId),
     #[error("VM {0} cannot be read, and may hold its address")]
@@ -95,6 +103,8 @@ pub enum Unhealthy {
     Unreachable { node: String, why: String },
     #[error("{0} has not come back")]
     NotBack(String),
+    #[error("HA is about to stop {0}")]
+    AboutToStop(String),
     #[error("{0} is in maintenance mode")]
     InMaintenanceMode(String),
     #[error("{0} answers for another cluster")]

@@ -1,16 +1,20 @@
 //! Why a change takes no step now. Each kind of reason is an enum of its own, and gives one value
 //! of `waits.on`.
 
+mod cluster;
 mod health;
+mod lease;
 mod operator;
 mod progress;
 mod queued;
 
 use std::time::Duration;
 
+pub use cluster::OtherCluster;
 pub use health::{Health, Unhealthy};
 use kedge_base::Time;
 use kedge_base::problem::Problem;
+pub use lease::NoLease;
 pub use operator::{Operator, OperatorHold};
 pub use progress::Progress;
 pub use queued::{Dependency, Queued};
@@ -29,6 +33,8 @@ pub enum Wait {
     Health(#[from] Health),
     #[error(transparent)]
     Operator(#[from] Operator),
+    #[error(transparent)]
+    Cluster(#[from] OtherCluster),
     /// Git asks for something that kedge will not do. The plan also lists this as a finding.
     #[error("{}", .0.message)]
     Refused(Problem),
@@ -38,16 +44,20 @@ pub enum Wait {
     Flapping(Time),
     #[error("the window opens {0}")]
     Window(String),
-    #[error("{why}: run `kedge approve {id}`, or without a daemon `kedge apply {flag}`")]
+    #[error("{why}: run `kedge approve {id}`, or without a daemon `kedge {command}`")]
     Approval {
         why: String,
         id: String,
-        flag: String,
+        command: String,
     },
     #[error("kedge is paused; `kedge resume` goes on")]
     Paused,
+    #[error("{0} is paused; `kedge resume {0}` goes on")]
+    ClusterPaused(String),
     #[error("the mode is `observe`")]
     Observing,
+    #[error(transparent)]
+    Lease(#[from] NoLease),
 }
 
 /// The kind of a wait, as `waits.on` and the metrics name it.
@@ -69,6 +79,8 @@ pub enum Blocker {
     Operator,
     Paused,
     Observing,
+    Lease,
+    Cluster,
 }
 
 /// A wait that kedge acts on once it has lasted. Time spent waiting for anything else does not
@@ -81,6 +93,8 @@ pub enum Countdown {
     Check(usize),
     /// The node is healthy on its new config.
     Settle,
+    /// The node's pods have left, and their volumes have not.
+    Detach,
 }
 
 impl Wait {
@@ -91,12 +105,21 @@ impl Wait {
             Self::Dependency(_) => Blocker::Dependency,
             Self::Health(_) => Blocker::Health,
             Self::Operator(_) | Self::Refused(_) => Blocker::Operator,
+            Self::Cluster(_) => Blocker::Cluster,
             Self::Grace(_) => Blocker::Grace,
             Self::Flapping(_) => Blocker::Flapping,
             Self::Window(_) => Blocker::Window,
             Self::Approval { .. } => Blocker::Approval,
-            Self::Paused => Blocker::Paused,
+            Self::Paused | Self::ClusterPaused(_) => Blocker::Paused,
+            Self::Lease(_) => Blocker::Lease,
             Self::Observing => Blocker::Observing,
+        }
+    }
+
+    pub fn on_cluster(&self) -> Option<&OtherCluster> {
+        match self {
+            Self::Cluster(wait) => Some(wait),
+            _ => None,
         }
     }
 
@@ -107,6 +130,7 @@ impl Wait {
             Self::Progress(Progress::Settling(_) | Progress::LastPodSettling) => {
                 Some(Countdown::Settle)
             }
+            Self::Progress(Progress::Detaching(_)) => Some(Countdown::Detach),
             _ => None,
         }
     }

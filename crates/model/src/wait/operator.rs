@@ -2,15 +2,23 @@
 
 use thiserror::Error;
 
-use crate::{HaState, VmId, VmLock};
+use crate::{HaState, VmId, VmLock, ha_maintenance_command};
 
 /// A person must act: lift a hold, fix Git, resume.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 pub enum Operator {
     #[error("the VM of {name} {hold}")]
     Held { name: String, hold: OperatorHold },
+    #[error("its guest agent does not answer")]
+    AgentSilent,
+    #[error(
+        "cloud-init runs this only at a VM's first boot, and a restart applies only `bootcmd` and the network; run `kedge replace {0}` for a fresh VM, or revert"
+    )]
+    NeedsFreshVm(String),
     #[error("it keeps failing")]
     KeepsFailing,
+    #[error("it is no part of this command; `kedge apply` makes it")]
+    NotOrdered,
 
     // Nodes
     #[error("the rollout is halted at {0}")]
@@ -27,6 +35,8 @@ pub enum Operator {
     Downtime,
     #[error("etcd's data is lost")]
     EtcdDataLost,
+    #[error("it erases what is left of etcd's data; give `--allow-destroy`")]
+    DiscardsEtcd,
     #[error("another cluster's node has its address")]
     AddressTaken,
 
@@ -45,6 +55,24 @@ pub enum Operator {
     HaHasNotSeparated,
     #[error("VM {vmid} has not moved to {host}; see its migration tasks")]
     NotMigrated { vmid: VmId, host: String },
+
+    // Hosts in maintenance
+    #[error("{0} is listed under `maintenance` in kedge.yaml")]
+    HostIsListed(String),
+    #[error("`maintenance` lists {0}, which is no host, and may be meant for this one")]
+    UnknownHostIsListed(String),
+    #[error("HA still has {} in maintenance; run `{}`", .0, ha_maintenance_command("disable", .0))]
+    HaKeepsHostEmpty(String),
+    #[error("it is in the HA group {group}, so the HA manager must move it; run `{}`", ha_maintenance_command("enable", .host))]
+    InHaGroup { group: String, host: String },
+    #[error("a migration has left it locked; if none is running, run `qm unlock {vmid}` on {host}")]
+    StaleMigrationLock { vmid: VmId, host: String },
+    #[error("stopping it as well as {peer} would {cost}; {help}")]
+    CannotAlsoStop {
+        peer: String,
+        cost: &'static str,
+        help: String,
+    },
 
     // Components
     #[error("helm is not on PATH")]

@@ -11,12 +11,16 @@ pub enum Progress {
     /// The rollout halts if this lasts for `policy.healthTimeout`.
     #[error("{0}")]
     Recovering(Unhealthy),
-    #[error("the last call is taking effect")]
+    #[error("its guest agent has yet to answer")]
+    AgentStarting,
+    #[error("its last step has yet to take effect")]
     LastCallTakingEffect,
     #[error("{0} may yet come up")]
     MayComeUp(String),
     #[error("pod {namespace}/{name} is ending")]
     PodEnding { namespace: String, name: String },
+    #[error("the volume {0} is being detached")]
+    Detaching(String),
     #[error("{0} is settling")]
     Settling(String),
     #[error("the last node is settling")]
@@ -58,6 +62,8 @@ pub enum Progress {
     StorageNotReadYet { storage: String, host: String },
     #[error("it is restarting")]
     Restarting,
+    #[error("it is shutting down")]
+    ShuttingDown,
     #[error("the VM of {0} is migrating")]
     Migrating(String),
     #[error("the VM of {name} is locked for a {lock}")]

@@ -8,6 +8,8 @@ use crate::{Minor, VmId};
 /// one.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 pub enum Queued {
+    #[error("`policy.maxUnavailable` is {limit}, and these are out of service: {away}")]
+    AtTheLimit { limit: usize, away: String },
     #[error("{0} goes first")]
     Behind(String),
     #[error("it is not merged")]
@@ -22,6 +24,10 @@ pub enum Queued {
     VmStart,
     #[error("its removal ends first")]
     OwnRemoval,
+    #[error("its {0} ends first")]
+    OwnChore(crate::Chore),
+    #[error("its turn in the rollout ends first")]
+    OwnRollout,
     #[error("{0} is configured first")]
     FirstConfigOf(String),
     #[error("{0} joins first")]
@@ -32,6 +38,8 @@ pub enum Queued {
     NetworkTrial,
     #[error("its disk grows first")]
     DiskGrowth,
+    #[error("its disks move first")]
+    DiskMove,
 
     // etcd and versions
     #[error("etcd is bootstrapped first")]
@@ -64,6 +72,8 @@ pub enum Queued {
     Kubernetes,
     #[error("its chart is rendered first")]
     Render,
+    #[error("{0} may take these objects over, so its chart is read first")]
+    ChartOf(String),
     #[error("{0} is removed first")]
     RemovalOf(String),
     #[error("what replaces it comes first")]
@@ -73,6 +83,8 @@ pub enum Queued {
 /// A VM needs something that the Proxmox's own worker provides.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 pub enum Dependency {
+    #[error("the VM {0} must run first")]
+    Vm(String),
     #[error("the pool {0} is made first")]
     Pool(String),
     #[error("the Ceph pool {0} is made first")]

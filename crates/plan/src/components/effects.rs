@@ -3,9 +3,11 @@
 
 use std::collections::BTreeSet;
 
+use super::crds;
 use super::view::ComponentView;
 use kedge_model::{
-    Approval, Change, ComponentAction, Effects, Field, Forecast, Impact, LiveObject, ObjectId,
+    Approval, Change, ComponentAction, Effects, Field, Forecast, Impact, LiveObject, ManagedBy,
+    ObjectId,
 };
 
 impl ComponentView<'_> {
@@ -42,11 +44,15 @@ impl ComponentView<'_> {
             change.raise_impact(Impact::Destructive);
         }
         for id in &effects.foreign {
-            change.fields.push(Field::new(
-                self.place(id),
-                Some("someone else's"),
-                "taken over",
-            ));
+            let mut objects = self.live.compared();
+            let object = objects.find(|it| it.wanted.id.is(id, !id.namespace.is_empty()));
+            let outcome = match object.map(|object| &object.managed_by) {
+                None | Some(ManagedBy::Unknown) => "taken over".into(),
+                Some(manager) => format!("taken over from {manager}"),
+            };
+            change
+                .fields
+                .push(Field::new(self.place(id), Some("someone else's"), outcome));
             change.raise_impact(Impact::Disruptive);
         }
     }
@@ -59,7 +65,14 @@ impl ComponentView<'_> {
         mut approval: Approval,
     ) -> Change {
         if let (None, Some(first)) = (&approval.required_because, effects.foreign.first()) {
-            approval.required_because = Some(takes_over(&self.place(first)));
+            let mut why = takes_over(&self.place(first));
+            if crds::effects(&self.live.crds.objects)
+                .foreign
+                .is_superset(&effects.foreign)
+            {
+                why += " (`crds: install` would leave it alone)";
+            }
+            approval.required_because = Some(why);
         }
         change.raise_impact(Impact::Disruptive);
         change.with_approval(Some(approval)).queued()
@@ -94,6 +107,10 @@ impl ComponentView<'_> {
                         .filter(is_applied)
                         .map(|it| &it.effects),
                 )
+            }
+            (ComponentAction::ApplyCrds(manifests), _) => {
+                let crds = self.live.crds.objects.iter();
+                crds::effects(crds.filter(|crd| manifests.iter().any(|it| it.id == crd.wanted.id)))
             }
             _ => Effects::default(),
         }

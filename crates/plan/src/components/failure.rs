@@ -7,10 +7,9 @@ use kedge_model::{
     Operation, Progress, Step,
 };
 
-const LONGEST_REASON: usize = 2000;
-
 impl<'a> ComponentRollout<'a> {
-    /// The last failure, unless there has been a commit since, or a person has resumed.
+    /// The last failure, unless Git has changed something that bears on it, or a person has
+    /// resumed.
     pub fn standing_failure(&self) -> Option<&'a Failure> {
         let context = &self.view.cluster_view.context;
         let failure = self
@@ -18,17 +17,28 @@ impl<'a> ComponentRollout<'a> {
             .filter(|last| last.target == self.component.target)?
             .failure
             .as_ref()?;
-        let is_new_commit = failure
-            .commit
-            .as_deref()
-            .zip(context.commit)
-            .is_some_and(|(then, now)| then != now);
-        (!is_new_commit && !context.options.lifted.contains(&failure.at)).then_some(failure)
+        let has_changed = (failure.surroundings.iter()).any(|then| *then != self.surroundings());
+        (!has_changed && !context.options.lifted.contains(&failure.at)).then_some(failure)
+    }
+
+    /// What bears on the component besides its target: its rules, and the components that it needs.
+    fn surroundings(&self) -> String {
+        let cluster = self.view.cluster_view.cluster;
+        let mut parts = Vec::new();
+        for name in &self.component.after {
+            parts.extend(cluster.component(name).map(|needed| needed.target.clone()));
+        }
+        for rule in &self.component.ignore {
+            parts.extend(rule.kind.iter().chain(&rule.name).cloned());
+            parts.extend(rule.fields.iter().map(ToString::to_string));
+        }
+        cluster
+            .bundle
+            .salted_digest(parts.iter().map(String::as_str))
     }
 
     pub fn problem(&self, failure: &Failure) -> Problem {
-        let fix =
-            "fix the cause; then push a commit, or run `kedge resume` or `kedge apply --resume`";
+        let fix = "fix the component in Git; or fix the cause, and run `kedge resume` or `kedge apply --resume`";
         let hint = self
             .view
             .whole_error()
@@ -109,12 +119,13 @@ impl<'a> ComponentRollout<'a> {
         let undoing = back_to
             .map(|number| format!(", and is rolled back to revision {number}"))
             .unwrap_or_default();
-        let reason = format!("the {what} failed{undoing}: {why:.LONGEST_REASON$}");
+        let reason = format!("the {what} failed{undoing}: {why}");
         let failure = Failure {
             reason,
             at: context.now,
             commit: context.commit.map(String::from),
             redacted: true,
+            surroundings: Some(self.surroundings()),
         };
         let mark = self.marked(Operation {
             back_to,
@@ -171,7 +182,7 @@ impl<'a> ComponentRollout<'a> {
             if let Some(why) =
                 self.refusal((is_rollback && release.has_failed()).then_some(release))
             {
-                failure.reason += &format!("; the rollback failed too: {why:.LONGEST_REASON$}");
+                failure.reason += &format!("; the rollback failed too: {why}");
             } else if !(is_rollback && release.is_deployed()) {
                 if !view.live.rollback.is_empty() && self.standing_failure().is_none() {
                     return None;

@@ -1,15 +1,20 @@
 //! A component's differences as they may be shown.
 
+mod schema;
+
+use schema::SchemaDiff;
 use serde_json::Value;
 
+use super::rivals::rendered_by_talos;
 use super::view::ComponentView;
 use kedge_model::{
-    Component, DiffResult, Field, FieldPath, LiveObject, Manifest, Mismatch, ObjectId, REDACTED,
-    Redactor, Release,
+    Component, DiffResult, Field, FieldPath, LiveObject, ManagedBy, Manifest, Mismatch, ObjectId,
+    REDACTED, Redactor, Release,
 };
 
-/// Of one object, or of a release's values.
-const MOST_FIELDS: usize = 50;
+const MOST_VALUES: usize = 50;
+/// Of one object, unless it is being taken over: then consent is asked for each.
+const MOST_FIELDS: usize = 10;
 
 /// For a component that does not exist yet.
 pub fn first(component: &Component) -> Vec<Field> {
@@ -23,10 +28,10 @@ pub fn first(component: &Component) -> Vec<Field> {
         .manifests()
         .filter(|manifest| !manifest.id.is_namespace());
     let objects = objects.map(|manifest| Field::added(manifest.id.to_string(), "present"));
-    chart
-        .chain([Field::added("namespace", &component.namespace)])
-        .chain(objects)
-        .collect()
+    let namespace = component
+        .needs_namespace
+        .then(|| Field::added("namespace", &component.namespace));
+    chart.chain(namespace).chain(objects).collect()
 }
 
 pub(super) fn due(
@@ -76,6 +81,24 @@ pub(super) fn due(
             .filter(|live| view.is_changed(live) && !is_told(live))
             .flat_map(|live| plain(view, live)),
     );
+    fields.extend(view.changed_crds().into_iter().flat_map(crd));
+    for live in &view.live.takeover.objects {
+        fields.extend(adopted(view, live));
+    }
+    if view.live.takeover.skips_hooks {
+        fields.push(Field::new(
+            "chart's hooks",
+            Some("applied already"),
+            "not run again",
+        ));
+    }
+    if fields.is_empty() && view.crd_record_is_outdated() {
+        fields.push(Field::new(
+            "record of its CRDs",
+            Some("outdated"),
+            "renewed",
+        ));
+    }
     if fields.is_empty() && view.mark.is_none_or(|mark| mark.operation.is_none()) {
         fields.push(Field::new(
             "mark",
@@ -122,7 +145,11 @@ pub fn values(
     };
     capped(
         "values",
-        Mismatch::between(live, &wanted.values).iter().map(field),
+        Mismatch::between(live, &wanted.values)
+            .iter()
+            .map(field)
+            .collect(),
+        MOST_VALUES,
     )
 }
 
@@ -134,14 +161,62 @@ pub(super) fn plain(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
         Some(None) => view.was_applied(live),
         None => !view.live.redactor.has_secrets() && (live.is_foreign || id.is_namespace()),
     };
-    object(
-        live,
-        &Redactor::default(),
-        Sides {
-            live: was_plain && !is_secret,
-            wanted: !is_secret,
-        },
-    )
+    let sides = Sides {
+        live: was_plain && !is_secret && !is_from_talos(view, live),
+        wanted: !is_secret,
+    };
+    if live.is_foreign && !id.is_namespace() {
+        return taken_over(live, &Redactor::default(), sides);
+    }
+    object(live, &Redactor::default(), sides, MOST_FIELDS)
+}
+
+/// Nothing is filled in under `crds/`, so no secret is there.
+pub(super) fn crd(live: &LiveObject) -> Vec<Field> {
+    let sides = Sides {
+        live: true,
+        wanted: true,
+    };
+    object(live, &Redactor::default(), sides, MOST_FIELDS)
+}
+
+/// One of the chart's objects that is there already. Talos may have had it from an encrypted patch,
+/// which no longer shows once it has been handed over.
+fn adopted(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
+    let redactor = &view.live.redactor;
+    let may_show = !redactor.has_secrets() && !live.wanted.is_secret;
+    let may_be_encrypted = is_from_talos(view, live)
+        || matches!(
+            live.managed_by,
+            ManagedBy::Release { .. } | ManagedBy::Component(_)
+        );
+    let sides = Sides {
+        live: may_show && !may_be_encrypted,
+        wanted: may_show,
+    };
+    taken_over(live, redactor, sides)
+}
+
+/// Another tool may have put its own marks on it since.
+fn is_from_talos(view: &ComponentView, live: &LiveObject) -> bool {
+    live.managed_by == ManagedBy::Talos
+        || (live.is_foreign && rendered_by_talos(view).any(|key| key.is(&live.wanted.id)))
+}
+
+fn taken_over(live: &LiveObject, redactor: &Redactor, sides: Sides) -> Vec<Field> {
+    let name = redactor.object(&live.wanted.id);
+    let leftover = |path| {
+        let name = format!("{name} {}", redactor.path(path));
+        Field::new(name, Some("not in Git"), "left as it is")
+    };
+    let mut fields = object(live, redactor, sides, usize::MAX);
+    let leftovers = live.leftovers.iter().map(leftover).collect();
+    fields.extend(capped(
+        &format!("{name} not in Git"),
+        leftovers,
+        MOST_FIELDS,
+    ));
+    fields
 }
 
 /// A chart can put a secret anywhere and in any form, and a revision that someone else made has
@@ -163,6 +238,7 @@ pub(super) fn released(view: &ComponentView, live: &LiveObject) -> Vec<Field> {
             live: may_show,
             wanted: may_show,
         },
+        MOST_FIELDS,
     )
 }
 
@@ -173,35 +249,58 @@ struct Sides {
     wanted: bool,
 }
 
-fn object(live: &LiveObject, redactor: &Redactor, sides: Sides) -> Vec<Field> {
+fn object(live: &LiveObject, redactor: &Redactor, sides: Sides, most: usize) -> Vec<Field> {
     let name = redactor.object(&live.wanted.id);
     match &live.diff {
         DiffResult::Equal | DiffResult::Unknown(_) => Vec::new(),
         DiffResult::Missing => vec![Field::added(name, "present")],
         DiffResult::Refused(_) => vec![Field::new(name, Some("different"), "as in Git")],
-        DiffResult::Differs(mismatches) => by_path(&name, mismatches, redactor, sides),
+        DiffResult::Differs(mismatches) => {
+            by_path(&live.wanted.id, mismatches, redactor, sides, most)
+        }
     }
 }
 
 pub fn differences(id: &ObjectId, mismatches: &[Mismatch], is_secret: bool) -> Vec<Field> {
     by_path(
-        &id.to_string(),
+        id,
         mismatches,
         &Redactor::default(),
         Sides {
             live: !is_secret,
             wanted: !is_secret,
         },
+        MOST_FIELDS,
     )
 }
 
-fn by_path(name: &str, mismatches: &[Mismatch], redactor: &Redactor, sides: Sides) -> Vec<Field> {
+fn by_path(
+    id: &ObjectId,
+    mismatches: &[Mismatch],
+    redactor: &Redactor,
+    sides: Sides,
+    most: usize,
+) -> Vec<Field> {
+    let name = redactor.object(id);
     let field = |Mismatch { path, live, wanted }: &Mismatch| Field {
         name: format!("{name} {}", redactor.path(path)),
         old: live.as_ref().map(|value| shown(value, sides.live)),
         new: wanted.as_ref().map(|value| shown(value, sides.wanted)),
     };
-    capped(name, mismatches.iter().map(field))
+    if !id.is_crd() {
+        return capped(&name, mismatches.iter().map(field).collect(), most);
+    }
+    let schema = SchemaDiff::of(mismatches);
+    let mut fields = schema.fields(&name, |path| match &path.0[..] {
+        [] => "the top".into(),
+        _ => redactor.path(path).to_string(),
+    });
+    fields.extend(capped(
+        &name,
+        schema.others.iter().map(field).collect(),
+        most,
+    ));
+    fields
 }
 
 fn shown(value: &Value, may_show: bool) -> String {
@@ -212,10 +311,9 @@ fn shown(value: &Value, may_show: bool) -> String {
     }
 }
 
-fn capped(name: &str, fields: impl ExactSizeIterator<Item = Field>) -> Vec<Field> {
-    let more = fields.len().saturating_sub(MOST_FIELDS);
+fn capped(name: &str, mut fields: Vec<Field>, most: usize) -> Vec<Field> {
+    let more = fields.len().saturating_sub(most);
+    fields.truncate(most);
+    fields.extend((more > 0).then(|| Field::added(format!("{name} …"), format!("{more} more"))));
     fields
-        .take(MOST_FIELDS)
-        .chain((more > 0).then(|| Field::added(format!("{name} …"), format!("{more} more"))))
-        .collect()
 }

@@ -1,7 +1,7 @@
 //! Helm runs only once a render has shown what it would do.
 
-use super::BlockedDependencies;
 use super::operation::ComponentRollout;
+use super::{BlockedDependencies, crds};
 use kedge_base::problem::Problem;
 use kedge_model::{
     Change, Effects, Field, FindingKind, Forecast, Health, Impact, Operator, Plan, Progress,
@@ -22,6 +22,7 @@ impl ComponentRollout<'_> {
         if let (Some(_), Forecast::Known(install)) = (self.due, &view.live.forecast) {
             effects.add(install);
         }
+        effects.add(&crds::effects(view.changed_crds()));
         for id in self.taken_over() {
             if !effects
                 .foreign
@@ -67,7 +68,7 @@ impl ComponentRollout<'_> {
                 ));
             }
             Forecast::Refused(why) => {
-                let mut problem = Problem::new(format!("helm refuses the chart: {why:.2000}"));
+                let mut problem = Problem::new(format!("helm refuses the chart: {why}"));
                 problem.hint = view.whole_error();
                 change.next = Err(problem.into());
             }

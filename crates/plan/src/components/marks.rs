@@ -65,6 +65,7 @@ impl ComponentRollout<'_> {
             operation: Some(operation),
             had_secrets: self.view.live.redactor.has_secrets(),
             removing: old.map(|old| old.removing.clone()).unwrap_or_default(),
+            crds: old.and_then(|old| old.crds.clone()),
         }
     }
 
@@ -125,6 +126,10 @@ impl ComponentRollout<'_> {
                 .iter()
                 .flat_map(|release| release.hidden.iter().cloned()),
         );
+        let crds = &self.view.live.crds;
+        if crds.unread.is_none() {
+            mark.crds = crds.record.clone();
+        }
         ComponentMark {
             objects: kept.chain(prunables).collect(),
             settled: Some(self.component.target.clone()),

@@ -1,15 +1,20 @@
 //! The cluster's components: each brought to what Git wants once those that it needs are ready,
 //! repaired, and removed.
 
+mod crds;
 mod effects;
 mod failure;
 pub(super) mod fields;
 mod forecast;
+mod ignore_rules;
 mod marks;
 mod operation;
 mod queue;
+mod refusals;
 mod removal;
 mod repair;
+pub(super) mod rivals;
+pub(super) mod staging;
 mod view;
 
 use std::collections::BTreeMap;
@@ -148,10 +153,15 @@ fn plan_component(
         plan.unread.insert(view.object());
         return Err(Operator::ComponentRefused(name).into());
     }
-    let change = operation::ComponentRollout::of(view, component)
-        .map(|rollout| rollout.plan(blocked, earlier, plan));
+    let change = operation::ComponentRollout::of(view, component).map(|rollout| {
+        rollout
+            .plan(blocked, earlier, plan)
+            .caused_by(rollout.cause())
+    });
+    rivals::report(view, plan);
     plan.append(repair::plan(view, change.is_none()));
     let Some(change) = change else {
+        ignore_rules::report_unused(view, component, plan);
         return match view.unhealthy_reason(view.objects()) {
             Some(why) => Err(Health::ComponentNotReady { name, why }.into()),
             None => Ok(()),

@@ -1,13 +1,13 @@
-//! A component's way to its target: early objects, the release, late objects, each ready before the
+//! A component's way to its target: early objects, the chart's CRDs, the release, late objects, each ready before the
 //! next.
 
 use super::view::{ComponentView, has_expired};
 use super::{BlockedDependencies, fields};
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Action, Approval, Change, ChangeKey, Component, ComponentAction, ComponentStep, DiffResult,
-    FindingKind, Forecast, Impact, LiveComponent, LiveObject, LiveRelease, Next, Operation,
-    Operator, Plan, Progress, Queued, Release, ReleaseMark, ReleaseStatus, Step,
+    Action, Approval, Cause, Change, ChangeKey, Component, ComponentAction, ComponentStep,
+    CrdRecord, DiffResult, FindingKind, Forecast, Impact, LiveComponent, LiveObject, LiveRelease,
+    Next, Operation, Operator, Plan, Progress, Queued, Release, ReleaseMark, ReleaseStatus, Step,
 };
 
 /// Helm is started again after an interruption, but not without end.
@@ -50,7 +50,9 @@ impl<'a> ComponentRollout<'a> {
         let is_settled = view
             .mark
             .is_some_and(|mark| mark.settled.as_ref() == Some(&component.target) && !mark.let_go);
-        if due.is_none() && last.is_none() && is_settled {
+        let crds = view.changed_crds();
+        let has_crd_work = !crds.is_empty() || view.crd_record_is_outdated();
+        if due.is_none() && last.is_none() && is_settled && !has_crd_work {
             return None;
         }
         let exists = |object: &LiveObject| {
@@ -63,11 +65,19 @@ impl<'a> ComponentRollout<'a> {
         let restarts_pods = |object: &LiveObject| {
             object.wanted.id.is_workload() && exists(object) && view.is_changed(object)
         };
+        let changes_crds = crds.iter().any(|crd| crd.differs());
+        let changes_adopted =
+            (view.live.takeover.objects.iter()).any(|object| exists(object) && object.differs());
         let (action, impact) = match last {
+            _ if is_new && (changes_crds || changes_adopted) => {
+                (Action::Create, Impact::Disruptive)
+            }
             _ if is_new => (Action::Create, Impact::Safe),
             Some(last) if last.action != Action::Update => (last.action, last.impact),
             _ if due.is_some() => (Action::Upgrade, Impact::Disruptive),
-            _ if view.plain().any(restarts_pods) => (Action::Update, Impact::Disruptive),
+            _ if changes_crds || view.plain().any(restarts_pods) => {
+                (Action::Update, Impact::Disruptive)
+            }
             _ => (
                 Action::Update,
                 last.map_or(Impact::Safe, |last| last.impact),
@@ -85,6 +95,30 @@ impl<'a> ComponentRollout<'a> {
 
     pub fn key(&self) -> ChangeKey {
         (self.view.object(), self.action)
+    }
+
+    /// The mark tells, so a daemon needs no history for it.
+    pub fn cause(&self) -> Cause {
+        let target = &self.component.target;
+        let Some(mark) = self.view.mark else {
+            // Only a deleted mark leaves a release of kedge's without one.
+            let is_marked = self
+                .view
+                .release()
+                .is_some_and(|it| self.view.is_marked(it));
+            return if is_marked {
+                Cause::Unknown
+            } else {
+                Cause::Commit
+            };
+        };
+        let was_reached = mark.settled.as_ref() == Some(target)
+            && !mark.let_go
+            && self.last.is_none_or(|last| last.target == *target);
+        match self.action {
+            Action::Create | Action::Upgrade if was_reached => Cause::Drift,
+            _ => Cause::Commit,
+        }
     }
 
     /// The operation at the present target, unless it has failed.
@@ -172,7 +206,8 @@ impl<'a> ComponentRollout<'a> {
         let is_under_way = self.present().is_some_and(|operation| {
             let has_run =
                 operation.runs > 1 || (operation.runs > 0 && operation.revision == view.revision());
-            (self.due.is_none() || has_run) && operation.named.is_superset(&view.digests(&effects))
+            ((self.due.is_none() && view.changed_crds().is_empty()) || has_run)
+                && operation.named.is_superset(&view.digests(&effects))
         });
         let mut change = self.change(self.next_stage());
         view.show(&effects, &mut change);
@@ -183,6 +218,10 @@ impl<'a> ComponentRollout<'a> {
             change = view.require_approval(change, &effects, self.approval().skipping_window());
         }
         self.await_render(&mut change, blocked, plan);
+        if let Some(problem) = self.refused_in_advance() {
+            change.next = Err(problem.into());
+            plan.note_refusal(&change.object, &change.next);
+        }
         change
     }
 
@@ -223,6 +262,7 @@ impl<'a> ComponentRollout<'a> {
     fn is_ready(&self) -> bool {
         let view = self.view;
         self.due.is_none()
+            && view.changed_crds().is_empty()
             && !view.plain().any(|object| view.is_due(object))
             && view.unhealthy_reason(view.objects()).is_none()
     }
@@ -234,6 +274,13 @@ impl<'a> ComponentRollout<'a> {
             return Ok(self.apply(early));
         }
         if let Some(why) = view.unhealthy_reason(early.iter()) {
+            return self.wait_or_fail(why);
+        }
+        let crds = view.changed_crds();
+        if !crds.is_empty() {
+            return Ok(self.apply_crds(&crds));
+        }
+        if let Some(why) = view.unhealthy_reason(view.live.crds.objects.iter()) {
             return self.wait_or_fail(why);
         }
         if let Some(release) = self.due {
@@ -277,6 +324,15 @@ impl<'a> ComponentRollout<'a> {
             ..view.component_step(Some(mark), action)
         }
         .into()
+    }
+
+    /// From here on, a CRD that differs from the chart of the old record is no drift.
+    fn apply_crds(&self, crds: &[&LiveObject]) -> Step {
+        let mut mark = self.marked(self.operation());
+        mark.crds = Some(CrdRecord::default());
+        let manifests = crds.iter().map(|crd| crd.wanted.clone()).collect();
+        self.view
+            .step(Some(mark), ComponentAction::ApplyCrds(manifests))
     }
 
     fn install(&self, release: &Release) -> Next {

@@ -50,13 +50,20 @@ pub fn change(view: &ComponentView, all: &[ComponentView], changes: &[Change]) -
         .and_then(|()| removal.next_step());
     let mut change = Change::new(
         view.object(),
-        Action::Remove,
+        action(view),
         Impact::Destructive,
         removal.fields(),
         next,
     );
     view.show(effects, &mut change);
     Some(view.require_approval(change, effects, approval))
+}
+
+fn action(view: &ComponentView) -> Action {
+    match view.component {
+        Some(_) => Action::Prune,
+        None => Action::Remove,
+    }
 }
 
 /// Once everything is gone, the mark is deleted too, or stops listing what has gone.
@@ -87,7 +94,7 @@ fn record_removal(
     };
     Some(Change::safe(
         view.object(),
-        Action::Remove,
+        action(view),
         vec![Field::removed("mark", "present")],
         Ok(step),
     ))

@@ -21,7 +21,16 @@ pub fn plan(view: &ComponentView, is_settled: bool) -> Plan {
         Vec::new()
     };
     let released = || released.iter().copied();
-    for live in view.plain().chain(released()) {
+    if let Some(why) = &view.live.crds.unread {
+        let problem = Problem::new(format!("its CRDs cannot be checked: {why}"));
+        plan.find(FindingKind::Unreadable, object.clone(), problem);
+        plan.unread.insert(object.clone());
+    }
+    for live in view
+        .plain()
+        .chain(&view.live.crds.objects)
+        .chain(released())
+    {
         if let DiffResult::Unknown(why) = &live.diff {
             let problem = Problem::new(format!(
                 "{} cannot be read",
@@ -56,7 +65,8 @@ pub fn plan(view: &ComponentView, is_settled: bool) -> Plan {
     let released: Vec<_> = released()
         .filter(|live| matches!(live.diff, DiffResult::Missing | DiffResult::Differs(_)))
         .collect();
-    let drifted = || plain.iter().chain(&released);
+    let crds = view.drifted_crds();
+    let drifted = || plain.iter().chain(&crds).chain(&released);
     let effects = Effects::sum(drifted().map(|live| &live.effects));
     // A repair that needs consent does not hold up the others.
     let needs_consent = drifted().all(|live| !live.effects.is_empty());
@@ -67,9 +77,10 @@ pub fn plan(view: &ComponentView, is_settled: bool) -> Plan {
             .map(|live| live.wanted.clone())
             .collect()
     };
-    let action = match (wanted(&plain), wanted(&released)) {
-        (plain, _) if !plain.is_empty() => ComponentAction::Apply(plain),
-        (_, released) if !released.is_empty() => ComponentAction::Restore(released),
+    let action = match (wanted(&crds), wanted(&plain), wanted(&released)) {
+        (crds, ..) if !crds.is_empty() => ComponentAction::ApplyCrds(crds),
+        (_, plain, _) if !plain.is_empty() => ComponentAction::Apply(plain),
+        (.., released) if !released.is_empty() => ComponentAction::Restore(released),
         _ => return plan,
     };
     let next = match view.cluster_view.context.rejection(&key) {
@@ -86,6 +97,7 @@ pub fn plan(view: &ComponentView, is_settled: bool) -> Plan {
         .iter()
         .flat_map(|live| fields::plain(view, live))
         .collect();
+    fields.extend(crds.iter().flat_map(|live| fields::crd(live)));
     fields.extend(
         released
             .iter()

@@ -65,7 +65,9 @@ impl<'a> ComponentView<'a> {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &'a LiveObject> + use<'a> {
-        self.plain().chain(self.awaited())
+        self.plain()
+            .chain(&self.live.crds.objects)
+            .chain(self.awaited())
     }
 
     /// The release's objects that have to exist. A Job may delete itself when it is done.

@@ -1,11 +1,7 @@
 //! Bringing up a VM that a power cycle of kedge's has left off. The same for nodes and plain VMs.
-//!
-//! Git manages only the keys that it declares, so a revert alone would leave a key that the bad
-//! commit added. The mark therefore holds what was replaced, and that goes back first.
 
 use kedge_model::{
-    AnyMark, ColdStart, Edit, HaState, Next, Operator, Properties, ProxmoxStep, Settings,
-    StepError, StepErrorKind, TakesEffect, VmKey, is_drive,
+    AnyMark, ColdStart, Edit, HaState, Next, Operator, ProxmoxStep, StepError, StepErrorKind, Wait,
 };
 
 use super::{VmDiff, settings};
@@ -33,25 +29,12 @@ pub struct LeftOff<'a> {
 }
 
 impl VmDiff<'_> {
-    /// The record of a power cycle that writes `set`.
-    pub fn cold_start(&self, set: &Settings) -> ColdStart {
-        self.noting(ColdStart::default(), set)
-    }
-
-    fn noting(&self, mut record: ColdStart, set: &Settings) -> ColdStart {
-        record.hardware = settings::hardware_digest(self.guest);
-        for key in set.keys() {
-            let known = VmKey::of(key);
-            // Taking a drive back could lose a volume, and free text may be secret.
-            if known.takes_effect == TakesEffect::OnColdStart
-                && !is_drive(key)
-                && !known.is_free_text
-            {
-                let live = self.vm.active.get(key).map(ToString::to_string);
-                record.replaced.entry(key.clone()).or_insert(live);
-            }
+    /// The record of a power cycle that is about to begin.
+    pub fn cold_start(&self) -> ColdStart {
+        ColdStart {
+            hardware: settings::hardware_digest(self.guest),
+            resets_ha: false,
         }
-        record
     }
 
     pub fn bring_up(&self, left_off: &LeftOff) -> Outcome {
@@ -91,16 +74,15 @@ impl VmDiff<'_> {
         {
             return Outcome::Failed(error.reason.clone());
         }
-        let set = self.startable_settings();
-        if !set.is_empty() || record.resets_ha {
-            let record = ColdStart {
-                resets_ha: false,
-                ..self.noting(record.clone(), &set)
-            };
-            let edit = Edit {
-                set,
-                ..Edit::mark(self.vm, (left_off.mark_with)(record))
-            };
+        // It has failed to start with what it has, and what Git wants may soon be possible.
+        if self.vm.start_failure.is_some()
+            && let Err(wait @ Wait::Dependency(_)) = self.check_host_fits()
+        {
+            return Outcome::Next(Err(wait));
+        }
+        let diff = self.startable_settings();
+        if !diff.writes_nothing() || record.resets_ha {
+            let edit = self.edit(Some((left_off.mark_with)(self.cold_start())), diff);
             return Outcome::Next(Ok(edit.step("set the hardware and address")));
         }
         if proxmox_state.is_left_to_ha(vmid) {
@@ -109,29 +91,18 @@ impl VmDiff<'_> {
         Outcome::Next(Ok(ProxmoxStep::StartVm(self.vm.into()).into()))
     }
 
-    /// After a resume, what a person has set on the VM stays.
     fn begin_again(&self, left_off: &LeftOff) -> Next {
         let old = left_off.record;
         let record = ColdStart {
-            hardware: settings::hardware_digest(self.guest),
             resets_ha: old.resets_ha || self.provisioner.proxmox_state.is_in_ha_error(self.vm.vmid),
-            ..old.clone()
+            ..self.cold_start()
         };
-        let is_new = record.hardware != old.hardware;
-        let mut edit = Edit::mark(self.vm, (left_off.mark_with)(record));
-        if !is_new {
-            return Ok(edit.step("lift the halt"));
-        }
-        for (key, value) in &old.replaced {
-            match value {
-                Some(value) => {
-                    edit.set.insert(key.clone(), Properties::parse(key, value));
-                }
-                None if self.vm.device(key).is_some() => edit.delete.push(key.clone()),
-                None => {}
-            }
-        }
-        Ok(edit.step("put back the hardware that it last ran with"))
+        let purpose = if record.hardware == old.hardware {
+            "lift the halt"
+        } else {
+            "retry with the new hardware"
+        };
+        Ok(Edit::mark(self.vm, (left_off.mark_with)(record)).step(purpose))
     }
 
     fn set_ha_state(&self, state: HaState) -> Outcome {

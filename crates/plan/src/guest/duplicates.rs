@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use kedge_base::problem::Problem;
 use kedge_model::{
     Cluster, Dependency, Health, Mark, MarkedVm, MarkedVms, Nic, NodeSpec, ProxmoxState, UNLEASED,
-    VmSpec, Wait, endpoint_address,
+    USUAL_VOLUME_OWNER, VmSpec, Wait, endpoint_address,
 };
 
 /// The cluster is not one that runs already under another name.
@@ -55,6 +55,7 @@ pub fn check_node(
     guest: &VmSpec,
 ) -> Result<(), Wait> {
     check_cluster(cluster, marked_vms.clusters())?;
+    check_id_owns_no_volume(marked_vms, guest)?;
     // One bastion reaches every node, so their addresses cannot repeat even on separate networks.
     let holder_of = |address: Ipv4Addr, has_joined: &dyn Fn(&Mark) -> bool| {
         let holds = |mark: &Mark| {
@@ -87,7 +88,18 @@ pub fn check_node(
     check_nics(marked_vms, &cluster.site, guest, node.ip)
 }
 
+/// The volumes of an id count as those of the VM that has it, and can be destroyed with it.
+fn check_id_owns_no_volume(marked_vms: &MarkedVms, guest: &VmSpec) -> Result<(), Problem> {
+    let vmid = guest.vmid;
+    if vmid == USUAL_VOLUME_OWNER || marked_vms.has_pod_volume_of(vmid) {
+        let message = format!("the Proxmox CSI driver keeps pods' volumes under the id {vmid}");
+        return Err(Problem::new(message).hint("choose another `vmid`"));
+    }
+    Ok(())
+}
+
 pub fn check_plain(marked_vms: &MarkedVms, site: &str, guest: &VmSpec) -> Result<(), Wait> {
+    check_id_owns_no_volume(marked_vms, guest)?;
     check_nics(marked_vms, site, guest, None)?;
     // With DHCP, only the name and the network tell that it is the same VM under a renamed site.
     let nics = Nic::all_in(&guest.settings);

@@ -2,7 +2,10 @@
 //! refuses it only at the start, when the VM is off already.
 
 use kedge_base::problem::Problem;
-use kedge_model::{Dependency, HostNeeds, Inventory, Operator, Wait, family};
+use kedge_model::{
+    Dependency, HostNeeds, Inventory, Operator, Properties, Settings, TakesEffect, VmSpec, Wait,
+    default_of, family,
+};
 
 use super::VmDiff;
 
@@ -17,8 +20,15 @@ impl VmDiff<'_> {
     }
 
     pub(super) fn check_host_fits(&self) -> Result<(), Wait> {
-        let needs = self.guest.new_needs(self.vm);
-        self.check_settings_agree()?;
+        if !self.dropped(|it| it == TakesEffect::OnColdStart).is_empty() {
+            self.baseline()?;
+        }
+        let next = VmSpec {
+            settings: self.next_settings(),
+            ..self.guest.clone()
+        };
+        let needs = next.new_needs(self.vm);
+        Self::check_settings_agree(&next.settings)?;
         self.check_capacity(&needs)?;
         for mapping in &needs.pci_mappings {
             self.check_pci_mapping(mapping)?;
@@ -36,19 +46,33 @@ impl VmDiff<'_> {
         &self.provisioner.proxmox_state.inventory
     }
 
+    /// The whole config that it would start with.
+    fn next_settings(&self) -> Settings {
+        let diff = self.everything();
+        let mut next = self.vm.active.clone();
+        for (key, value) in &self.vm.pending {
+            // On a running VM, those that Git is against are reverted.
+            if !self.vm.running || !self.guest.settings.contains_key(key) {
+                next.extend(value.clone().map(|value| (key.clone(), value)));
+            }
+        }
+        next.extend(diff.set);
+        for key in diff.delete {
+            match default_of(&key, "") {
+                Some(usual) => next.insert(key, Properties::plain(usual)),
+                None => next.remove(&key),
+            };
+        }
+        next
+    }
+
     /// Git may declare one of two settings that depend on each other, and the VM have the other.
-    fn check_settings_agree(&self) -> Result<(), Problem> {
-        let declared = &self.guest.settings;
+    fn check_settings_agree(settings: &Settings) -> Result<(), Problem> {
         let next = |key: &str, field: &str| {
-            let live = || self.vm.device(key)?.get(field);
-            declared
-                .get(key)
-                .and_then(|value| value.get(field))
-                .or_else(live)
-                .unwrap_or_default()
+            let value = settings.get(key).and_then(|value| value.get(field));
+            value.unwrap_or_default()
         };
-        let slots = declared.keys().chain(self.vm.active.keys());
-        let mut devices = slots.filter(|slot| family(slot) == "hostpci");
+        let mut devices = settings.keys().filter(|slot| family(slot) == "hostpci");
         if !next("machine", "").contains("q35")
             && let Some(slot) = devices.find(|slot| next(slot, "pcie") == "1")
         {
@@ -62,6 +86,15 @@ impl VmDiff<'_> {
                 Problem::new("it could not start, since it hot-plugs memory without NUMA")
                     .hint("set `numa: true`"),
             );
+        }
+        let mib = |key| next(key, "").parse::<u64>().ok();
+        if let Some((balloon, memory)) = mib("balloon").zip(mib("memory"))
+            && balloon > memory
+        {
+            return Err(Problem::new(format!(
+                "its balloon cannot leave {balloon} MiB of the {memory} MiB that it would have"
+            ))
+            .hint("set `memory`, or lower `balloon`"));
         }
         Ok(())
     }
@@ -165,7 +198,7 @@ fn mtu_too_large(mtu: u32, bridge: &str, most: u32) -> Problem {
     Problem::new(format!(
         "it could not start with a NIC of MTU {mtu}, since {bridge} has {most}"
     ))
-    .hint("lower the NIC's `mtu`, or raise its network's first")
+    .hint("lower the NIC's `mtu`, or first set a larger one on its network")
 }
 
 fn unreadable(what: &str, why: &Problem) -> Dependency {

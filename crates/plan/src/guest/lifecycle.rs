@@ -81,6 +81,12 @@ pub fn check_vm_not_held(
 ) -> Result<(), Wait> {
     match proxmox_state.hold_on(vm) {
         None => Ok(()),
+        Some(OperatorHold::Locked(VmLock::Migrate))
+            if proxmox_state.inventory.stale_locks.contains(&vm.vmid) =>
+        {
+            let (vmid, host) = (vm.vmid, vm.host.clone());
+            Err(Operator::StaleMigrationLock { vmid, host }.into())
+        }
         Some(OperatorHold::Locked(VmLock::Migrate)) => {
             Err(Progress::Migrating(name.to_owned()).into())
         }
@@ -99,6 +105,9 @@ pub fn check_vm_not_held(
 
 /// Proxmox's routine work ends by itself, so that is no news.
 pub fn report_hold(check: &Result<(), Wait>, vm: &LiveVm, object: Object, plan: &mut Plan) {
+    if let Err(Wait::Operator(wait @ Operator::StaleMigrationLock { .. })) = check {
+        return plan.find(FindingKind::Notice, object, Problem::new(wait.to_string()));
+    }
     let Err(Wait::Operator(wait @ Operator::Held { hold, .. })) = check else {
         return;
     };
@@ -111,7 +120,10 @@ pub fn report_hold(check: &Result<(), Wait>, vm: &LiveVm, object: Object, plan: 
         OperatorHold::Paused(_) => Some(format!(
             "if its storage is full or gone, fix that; then run `qm resume {vmid}` on {host}"
         )),
-        OperatorHold::Locked(_) | OperatorHold::Tagged | OperatorHold::SetAsideInHa(_) => None,
+        OperatorHold::SetAsideInHa(_) => Some(format!(
+            "if nobody needs that any more, run `ha-manager set vm:{vmid} --state started`"
+        )),
+        OperatorHold::Locked(_) | OperatorHold::Tagged => None,
     };
     plan.find(FindingKind::Notice, object, problem);
 }
@@ -205,9 +217,8 @@ pub fn check_vm_is_destroyable(vm: &LiveVm, declared: &[String]) -> Result<(), P
             "VM {} holds the undeclared disk {volume} ({slot})",
             vm.vmid
         ));
-        return Err(
-            problem.hint("if it is a pod's volume, drain the node by hand; else move it to another VM, or delete it")
-        );
+        return Err(problem
+            .hint("detach it if it is a pod's volume; else move it to another VM, or delete it"));
     }
     if vm.is_protected() {
         return Err(
@@ -220,7 +231,9 @@ pub fn check_vm_is_destroyable(vm: &LiveVm, declared: &[String]) -> Result<(), P
 /// What a plan shows of a VM's removal: the VM, and the data disks that go with it.
 pub fn removal_fields(vm: &LiveVm) -> Vec<Field> {
     let mut fields = vec![Field::removed("vm", format!("{} on {}", vm.vmid, vm.host))];
-    for (slot, disk) in data_disks(vm).filter(|(_, disk)| disk.owner() == Some(vm.vmid)) {
+    for (slot, disk) in
+        data_disks(vm).filter(|(_, disk)| disk.owner() == Some(vm.vmid) && !disk.is_pod_volume())
+    {
         fields.push(Field::removed(slot, disk.get("").unwrap_or_default()));
     }
     fields

@@ -170,13 +170,17 @@ impl<'a> Placer<'a> {
             .allowed_hosts
             .iter()
             .try_for_each(|host| proxmox_state.check_host(host))?;
-        let open = proxmox_state.hosts_for(guest).filter(|host| {
-            !proxmox_state
-                .inventory
-                .manager
-                .in_maintenance
-                .contains(*host)
-        });
+        let is_in_maintenance = |host: &String| {
+            self.settings.maintenance.contains(host)
+                || proxmox_state
+                    .inventory
+                    .manager
+                    .in_maintenance
+                    .contains(host)
+        };
+        let open = proxmox_state
+            .hosts_for(guest)
+            .filter(|host| !is_in_maintenance(host));
         let open: Vec<_> = open
             .filter(|host| {
                 let has = proxmox_state.inventory.capacities.get(*host);
@@ -205,14 +209,7 @@ impl<'a> Placer<'a> {
             .hint("give it less, raise `overcommit` in kedge.yaml, or name its `host`"),
             None => Problem::new("no host has its CPUs, storages and networks, and fits its rules"),
         };
-        let is_away = |host: &&String| {
-            !proxmox_state.is_online(host)
-                || proxmox_state
-                    .inventory
-                    .manager
-                    .in_maintenance
-                    .contains(*host)
-        };
+        let is_away = |host: &&String| !proxmox_state.is_online(host) || is_in_maintenance(host);
         match proxmox_state.hosts.keys().find(is_away) {
             Some(host) => Err(Health::NoHostWhileOneIsAway {
                 why: problem.message,

@@ -2,13 +2,14 @@
 
 use std::cell::OnceCell;
 
-use super::placement::{self, Placement, USUAL_MEMORY_MIB};
+use super::baseline::{default_hardware, template_hardware};
+use super::placement::{self, Placement};
 use super::{conflict, settings};
 use kedge_base::problem::Problem;
 use kedge_model::{
     Action, Cause, Change, Dependency, Desired, Download, Field, Health, LiveVm, NewVm, Next,
-    Notes, PlainKind, PlainMark, Progress, Properties, ProxmoxSpec, ProxmoxState, ProxmoxStep,
-    Seen, Settings, Step, VmId, VmSource, VmSpec, Wait,
+    Notes, Operator, PlainKind, PlainMark, Progress, Properties, ProxmoxSpec, ProxmoxState,
+    ProxmoxStep, Seen, Step, VmId, VmSource, VmSpec, Wait,
 };
 
 /// One Proxmox, as a place for VMs.
@@ -53,6 +54,11 @@ impl<'a> Provisioner<'a> {
             .or_else(|| self.placement().chosen.get(&guest.vmid)?.as_ref().ok())
     }
 
+    /// Git lists the host under `maintenance`.
+    pub fn is_listed(&self, host: &str) -> bool {
+        self.settings.maintenance.contains(host)
+    }
+
     pub fn free_mib(&self, host: &str) -> i64 {
         self.placement()
             .free_mib
@@ -89,6 +95,7 @@ impl<'a> Provisioner<'a> {
                 .map(|gib| Field::added("disk", format!("{gib} GiB"))),
         );
         fields.extend(guest.pool.iter().map(|pool| Field::added("pool", pool)));
+        fields.extend((guest.user_data.iter()).map(|data| Field::added("user data", &data.once)));
         let volumes = settings::volumes(guest, true)
             .into_iter()
             .chain(settings::volumes(guest, false));
@@ -105,20 +112,7 @@ impl<'a> Provisioner<'a> {
 
     /// The step that makes a VM, with its mark in `notes`.
     pub fn create(&self, guest: &VmSpec, notes: Notes) -> Next {
-        if let VmSource::Template(template) = guest.source
-            && self
-                .proxmox_state
-                .listed
-                .get(&template)
-                .is_none_or(|template| template.container)
-        {
-            let problem = Problem::new(format!(
-                "there is no template {template}, or the token cannot see it"
-            ));
-            return Err(problem
-                .hint("correct `template`, or leave it out and have kedge build one")
-                .into());
-        }
+        self.check_template_exists(guest)?;
         let host = self.usable_host(guest)?;
         self.check_kept_disks_are_free(guest, host)?;
         if let Some((vmid, _)) = self
@@ -137,7 +131,9 @@ impl<'a> Provisioner<'a> {
             .storages()
             .filter(is_checked)
             .try_for_each(|storage| self.check_storage(storage, host, "images"))?;
+        self.check_can_be_seeded(guest, host)?;
         self.check_vnets_are_up(guest, None, host)?;
+        self.check_needed_vms_run(guest)?;
         let vm = NewVm {
             vmid: guest.vmid,
             name: guest.name.clone(),
@@ -172,6 +168,49 @@ impl<'a> Provisioner<'a> {
             purpose: "create the VM",
         }
         .into())
+    }
+
+    /// As far as can be told while its present VM is still there.
+    pub fn check_could_be_made(&self, guest: &VmSpec) -> Result<(), Wait> {
+        self.check_template_exists(guest)?;
+        self.check_needed_vms_run(guest)?;
+        if guest.host.is_some() {
+            self.check_kept_disks_are_free(guest, self.usable_host(guest)?)?;
+        }
+        Ok(())
+    }
+
+    fn check_needed_vms_run(&self, guest: &VmSpec) -> Result<(), Wait> {
+        for needed in &guest.needs {
+            let listed = self.proxmox_state.listed.get(&needed.vmid);
+            let has_just_started = self
+                .proxmox_state
+                .inventory
+                .running_needed
+                .contains(&needed.vmid);
+            let runs = listed.is_some_and(|it| {
+                let is_it = it.name.as_ref().is_none_or(|name| *name == needed.name);
+                is_it && !it.paused && (it.running || has_just_started)
+            });
+            if !runs {
+                return Err(Dependency::Vm(needed.name.clone()).into());
+            }
+        }
+        Ok(())
+    }
+
+    fn check_template_exists(&self, guest: &VmSpec) -> Result<(), Problem> {
+        let VmSource::Template(template) = guest.source else {
+            return Ok(());
+        };
+        let listed = self.proxmox_state.listed.get(&template);
+        if listed.is_some_and(|listed| !listed.container) {
+            return Ok(());
+        }
+        let problem = Problem::new(format!(
+            "there is no template {template}, or the token cannot see it"
+        ));
+        Err(problem.hint("correct `template`, or leave it out and have kedge build one"))
     }
 
     /// A VM of the same name that has left Git, and still has them attached.
@@ -220,6 +259,9 @@ impl<'a> Provisioner<'a> {
             (None, None) => return Err(Progress::ChoosingHost.into()),
         };
         self.proxmox_state.check_host(host)?;
+        if self.is_listed(host) {
+            return Err(Operator::HostIsListed(host.clone()).into());
+        }
         if !self.proxmox_state.is_online(host) {
             return Err(Health::HostOffline(host.clone()).into());
         }
@@ -386,11 +428,8 @@ impl<'a> Provisioner<'a> {
         host: &str,
         storage: &str,
     ) -> Step {
-        let mut settings = default_hardware(
-            Properties::plain(format!("{storage}:0")).with("import-from", source),
-            image.has_agent,
-        );
-        settings.insert("boot".into(), Properties::default().with("order", "scsi0"));
+        let disk = Properties::plain(format!("{storage}:0")).with("import-from", source);
+        let settings = template_hardware(disk, image.has_agent);
         let notes = Notes(format!("Built from {}", image.url));
         let notes = notes.with_mark(&PlainMark::new(
             self.site,
@@ -413,23 +452,4 @@ impl<'a> Provisioner<'a> {
         }
         .into()
     }
-}
-
-/// What kedge's own VMs start from. Proxmox's defaults would boot neither Talos nor most cloud
-/// images.
-fn default_hardware(disk: Properties, has_agent: bool) -> Settings {
-    let memory = USUAL_MEMORY_MIB.to_string();
-    let plain = [
-        ("ostype", "l26"),
-        ("cpu", "x86-64-v2-AES"),
-        ("cores", "2"),
-        ("memory", &memory),
-        ("scsihw", "virtio-scsi-single"),
-        ("serial0", "socket"),
-    ];
-    let plain = plain.into_iter().chain(has_agent.then_some(("agent", "1")));
-    let plain = plain.map(|(key, value)| (key.to_owned(), Properties::plain(value)));
-    plain
-        .chain([("scsi0".to_owned(), disk.with("discard", "on"))])
-        .collect()
 }

@@ -1,5 +1,5 @@
 //! The VM settings that Git declares, compared field by field. What Git leaves out is kept as it
-//! is.
+//! is, unless `dropped.rs` undoes it.
 
 use kedge_model::{TakesEffect, VmKey, default_of};
 use std::collections::BTreeMap;
@@ -44,21 +44,24 @@ pub fn hardware(guest: &VmSpec) -> Settings {
 
 /// The options of a disk that a running VM takes at once, or else those that it does not.
 pub fn disk_options(options: &Properties, at_once: bool) -> Properties {
-    let is_hot = |field: &str| {
-        ["backup", "replicate", "bps", "mbps", "iops"]
-            .iter()
-            .any(|hot| field.starts_with(hot))
-    };
     options
         .clone()
-        .filtered(|field, _| is_hot(field) == at_once)
+        .filtered(|field, _| is_hot_disk_option(field) == at_once)
+}
+
+pub fn is_hot_disk_option(field: &str) -> bool {
+    ["backup", "replicate", "bps", "mbps", "iops"]
+        .iter()
+        .any(|hot| field.starts_with(hot))
 }
 
 /// Marks store this, so its form never changes.
 pub fn cloud_init_text(guest: &VmSpec) -> String {
     let values = declared(guest, is_cloud_init);
+    let commands = guest.user_data.iter().flat_map(|data| &data.each_boot);
     values
         .map(|(key, value)| shown(key, &value.to_string()))
+        .chain(commands.map(|digest| format!("bootcmd:{digest}")))
         .collect::<Vec<_>>()
         .join(" ")
 }
@@ -178,7 +181,7 @@ pub fn shown_live(key: &str, field: &str, value: &str) -> String {
 /// The text that a guest has booted with, without the words that may have been secret.
 pub fn shown_cloud_init(booted: &str, wanted: &str) -> String {
     let is_public = |word: &&str| {
-        ["ip=", "ip6=", "gw=", "gw6=", "keys:"]
+        ["ip=", "ip6=", "gw=", "gw6=", "keys:", "bootcmd:"]
             .iter()
             .any(|prefix| word.starts_with(prefix))
             || word.parse::<std::net::IpAddr>().is_ok()
@@ -215,22 +218,39 @@ pub fn redacted_if(is_secret: bool, field: Field) -> Field {
 #[derive(Default)]
 pub struct SettingsDiff {
     pub set: Settings,
+    pub delete: Vec<String>,
     pub fields: Vec<Field>,
 }
 
-/// Against what the guest has now or, if the VM is stopped, what it would start with.
+impl SettingsDiff {
+    pub fn writes_nothing(&self) -> bool {
+        self.set.is_empty() && self.delete.is_empty()
+    }
+}
+
+/// What the guest has now or, if the VM is stopped, what it would start with.
+pub fn live<'a>(vm: &'a LiveVm, key: &str) -> Option<&'a Properties> {
+    match vm.pending.get(key) {
+        Some(next) if !vm.running => next.as_ref(),
+        _ => vm.active.get(key),
+    }
+}
+
+/// Whether a field of `live` means this value.
+pub fn has(
+    key: &str,
+    live: Option<&Properties>,
+    (field, value): (&str, &str),
+    vm: &LiveVm,
+) -> bool {
+    let wanted = as_pinned(key, Properties::default().with(field, value), live, vm);
+    unmet(key, live, &wanted).next().is_none()
+}
+
 pub fn differences(guest: &VmSpec, wanted: Settings, vm: &LiveVm) -> SettingsDiff {
     let mut found = SettingsDiff::default();
     for (key, wanted) in wanted {
-        let next = vm
-            .pending
-            .get(&key)
-            .map_or(vm.active.get(&key), Option::as_ref);
-        let live = if vm.running {
-            vm.active.get(&key)
-        } else {
-            next
-        };
+        let live = live(vm, &key);
         let wanted = as_pinned(&key, wanted, live, vm);
         if unmet(&key, live, &wanted).next().is_none() {
             continue;

@@ -1,13 +1,15 @@
 //! Starting a VM, and what it takes without a reboot. The same for nodes and plain VMs.
 
+use std::collections::BTreeMap;
+
 use kedge_model::{
-    Action, AnyMark, Cause, Change, Dependency, Edit, Field, MarkLocation, Next, Operator,
-    OperatorHold, Plan, PlanContext, Policy, Progress, Properties, ProxmoxStep, Settings,
-    TakesEffect, VmKey,
+    Action, AnyMark, Cause, Change, Dependency, Edit, Field, Next, Operator, OperatorHold, Plan,
+    PlanContext, Policy, Progress, Properties, ProxmoxStep, SettingName, TakesEffect, VmKey,
 };
 
 use super::settings::{self, SettingsDiff};
 use super::{VmDiff, check_vm_not_held};
+use crate::maintenance;
 
 /// Something that differs, and the step for it.
 pub(super) struct Part {
@@ -36,18 +38,25 @@ impl VmDiff<'_> {
         let mut next = self.start_step(mark);
         if !self.provisioner.proxmox_state.is_left_to_ha(self.vm.vmid)
             && self.vm.start_failure.is_none()
+            && !self.vm.is_stopped_for_maintenance()
         {
             next = context.check_grace_is_over(&key, policy).and(next);
         }
         let mut fields = vec![Field::new("status", Some("stopped"), "running")];
         fields.extend(self.everything().fields);
-        Change::safe(key.0, Action::Start, fields, next).caused_by(Cause::Drift)
+        let cause = if self.vm.is_stopped_for_maintenance() {
+            Cause::Commit
+        } else {
+            Cause::Drift
+        };
+        Change::safe(key.0, Action::Start, fields, next).caused_by(cause)
     }
 
-    /// A stopped VM takes all its settings before it starts, since nothing is disrupted by that.
-    fn start_step(&self, mark: Option<AnyMark>) -> Next {
+    /// Starts it as it is, unless that is for HA to do or is barred.
+    pub fn bare_start(&self) -> Next {
         let proxmox_state = self.provisioner.proxmox_state;
         let name = self.guest.name.clone();
+        maintenance::check_may_run_there(self.provisioner, &name, self.vm)?;
         if proxmox_state.is_in_ha_error(self.vm.vmid) {
             return Err(Operator::Held {
                 name,
@@ -62,34 +71,38 @@ impl VmDiff<'_> {
             return Err(Progress::HaIsStarting.into());
         }
         self.check_vnets_are_up()?;
+        Ok(ProxmoxStep::StartVm(self.vm.into()).into())
+    }
+
+    /// A stopped VM takes all its settings before it starts, since nothing is disrupted by that.
+    fn start_step(&self, mark: Option<AnyMark>) -> Next {
+        let start = self.bare_start()?;
         if let Some(part) = self.kept_disks() {
             return part.next;
         }
         if let Some(Part { next: Ok(step), .. }) = self.inert_disk_holder() {
             return Ok(step);
         }
-        let set = self.startable_settings();
-        if !set.is_empty() || mark.is_some() {
-            let edit = Edit {
-                set,
-                ..Edit::of(MarkLocation::Vm(self.vm.into()), mark)
-            };
-            return Ok(edit.step("set the hardware and address"));
+        let diff = self.startable_settings();
+        if !diff.writes_nothing() || mark.is_some() || self.declared() != *self.vm.declared() {
+            return Ok(self.edit(mark, diff).step("set the hardware and address"));
         }
         match self.growth().or_else(|| self.pool()) {
             Some(part) => part.next,
-            None => Ok(ProxmoxStep::StartVm(self.vm.into()).into()),
+            None => Ok(start),
         }
     }
 
     /// All that differs on a stopped VM. If its host cannot give it Git's hardware, it starts with
     /// what it has.
-    pub(super) fn startable_settings(&self) -> Settings {
-        let mut set = self.everything().set;
+    pub(super) fn startable_settings(&self) -> SettingsDiff {
+        let mut diff = self.everything();
         if self.check_host_fits().is_err() {
-            set.retain(|key, _| VmKey::of(key).takes_effect != TakesEffect::OnColdStart);
+            let is_hot = |key: &String| VmKey::of(key).takes_effect != TakesEffect::OnColdStart;
+            diff.set.retain(|key, _| is_hot(key));
+            diff.delete.retain(is_hot);
         }
-        set
+        diff
     }
 
     /// What a running VM takes at once, if anything. `mark` is the one that it is to have, if it
@@ -123,11 +136,14 @@ impl VmDiff<'_> {
     }
 
     fn settings(&self, mark: Option<AnyMark>) -> Option<Part> {
-        let SettingsDiff { set, mut fields } =
-            settings::differences(self.guest, self.wanted(true), self.vm);
+        let mut diff = settings::differences(self.guest, self.wanted(true), self.vm);
+        self.undo(&mut diff, |it| it != TakesEffect::OnColdStart);
+        let mut fields = std::mem::take(&mut diff.fields);
         let mut revert = Vec::new();
         if !self.vm.pending.is_empty() {
-            for (key, value) in settings::overridden_by_pending(&self.wanted(false), self.vm) {
+            let overridden = settings::overridden_by_pending(&self.wanted(false), self.vm);
+            let overridden = overridden.into_iter().chain(self.dropped_while_pending());
+            for (key, value) in BTreeMap::from_iter(overridden) {
                 let value = value.map_or("deletion".into(), |value| {
                     settings::shown_live(key, "", &value.to_string())
                 });
@@ -136,10 +152,21 @@ impl VmDiff<'_> {
                     Field::removed(format!("pending {key}"), value),
                 ));
                 // Proxmox does not set and revert one key in the same call.
-                if !set.contains_key(key) {
+                if !diff.set.contains_key(key) && !diff.delete.contains(key) {
                     revert.push(key.clone());
                 }
             }
+        }
+        if !fields.is_empty()
+            && diff.writes_nothing()
+            && revert.is_empty()
+            && mark.is_none()
+            && let Err(wait) = self.baseline()
+        {
+            return Some(Part {
+                fields,
+                next: Err(wait),
+            });
         }
         if fields.is_empty() {
             mark.as_ref()?;
@@ -150,9 +177,8 @@ impl VmDiff<'_> {
             ));
         }
         let edit = Edit {
-            set,
             revert,
-            ..Edit::of(MarkLocation::Vm(self.vm.into()), mark)
+            ..self.edit(mark, diff)
         };
         Some(Part {
             fields,
@@ -194,13 +220,32 @@ impl VmDiff<'_> {
         None
     }
 
+    pub(super) fn live_pool(&self) -> Option<&String> {
+        let listed = self.provisioner.proxmox_state.listed.get(&self.vm.vmid)?;
+        listed.pool.as_ref()
+    }
+
+    /// The pool that it is in, if Git had one and has none now.
+    pub(super) fn dropped_pool(&self) -> Option<&String> {
+        let name = SettingName::new(SettingName::POOL, "");
+        self.live_pool()
+            .filter(|_| self.guest.pool.is_none() && self.vm.declared().contains(&name))
+    }
+
     fn pool(&self) -> Option<Part> {
+        if let Some(pool) = self.dropped_pool() {
+            let step = ProxmoxStep::LeavePool {
+                vm: self.vm.into(),
+                pool: pool.clone(),
+            };
+            return Some(Part {
+                fields: vec![Field::removed("pool", pool)],
+                next: Ok(step.into()),
+            });
+        }
         let proxmox_state = self.provisioner.proxmox_state;
         let pool = self.guest.pool.as_ref()?;
-        let live = proxmox_state
-            .listed
-            .get(&self.vm.vmid)
-            .and_then(|listed| listed.pool.as_ref());
+        let live = self.live_pool();
         if live == Some(pool) {
             return None;
         }

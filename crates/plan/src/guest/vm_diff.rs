@@ -4,8 +4,8 @@ use super::Provisioner;
 use super::settings::{self, SettingsDiff};
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Disk, Field, FindingKind, LiveVm, PlainKind, Plan, Properties, Settings, VmSpec, Wait, family,
-    is_drive,
+    Disk, Field, FindingKind, LiveVm, PlainKind, Plan, Properties, Settings, TakesEffect, VmSpec,
+    Wait, family, is_drive,
 };
 
 #[derive(Clone, Copy)]
@@ -49,6 +49,10 @@ impl<'a> VmDiff<'a> {
             _ if vm.boot_disk().is_some_and(|(boot, _)| boot == slot) => {
                 ("is the boot disk".into(), "choose a free slot")
             }
+            _ if live.is_pod_volume() => (
+                format!("holds {volume}, which is a pod's"),
+                "choose a virtio slot or scsi30, which the CSI driver never takes",
+            ),
             Some(owner) if owner == vm.vmid && disk.retain => (
                 "belongs to the VM itself, and so cannot be kept".into(),
                 "declare a kept disk in a free slot, and copy the data",
@@ -62,9 +66,10 @@ impl<'a> VmDiff<'a> {
                     "choose a free slot",
                 )
             }
-            _ if live.storage() != Some(&disk.storage) => (
-                format!("holds {volume}, and kedge moves no disk"),
-                "put `storage` back, or move the disk first",
+            // Proxmox would give the copy to the VM, and leave the disk holder without it.
+            owner if owner != Some(vm.vmid) && live.storage() != Some(&disk.storage) => (
+                format!("holds {volume}, and a kept disk cannot move"),
+                "give this disk the `storage` that it is on",
             ),
             _ => return Ok(Some(live)),
         };
@@ -102,6 +107,7 @@ impl<'a> VmDiff<'a> {
 
     pub fn report_refusals(&self, plan: &mut Plan) {
         self.report_unpinned_disk_holder(plan);
+        self.report_left_behind(plan);
         let mut refuse = |problem| plan.find(FindingKind::Refused, self.guest.object(), problem);
         for (slot, disk) in &self.guest.disks {
             if let Err(problem) = self.occupant(slot, disk) {
@@ -186,6 +192,12 @@ impl<'a> VmDiff<'a> {
             settings::hardware(self.guest)
         };
         wanted.extend(self.volumes(at_once));
+        self.add_macs(&mut wanted);
+        if self.vm.is_stopped_for_maintenance()
+            && let Some(onboot) = wanted.get_mut("onboot")
+        {
+            *onboot = Properties::plain(0);
+        }
         if self.needs_agent && !at_once {
             wanted
                 .entry("agent".into())
@@ -197,9 +209,14 @@ impl<'a> VmDiff<'a> {
     /// What takes a cold start. `cloud_init` is what the guest has booted with.
     pub fn hardware(&self, cloud_init: &str) -> SettingsDiff {
         let mut found = settings::differences(self.guest, self.wanted(false), self.vm);
+        self.undo(&mut found, |it| it == TakesEffect::OnColdStart);
         let wanted = settings::cloud_init_text(self.guest);
-        let is_due =
-            cloud_init != wanted && !settings::has_only_lost_keys(self.guest, self.vm, cloud_init);
+        let mut undone = SettingsDiff::default();
+        self.undo(&mut undone, |it| it == TakesEffect::ThroughCloudInit);
+        let is_due = cloud_init != wanted
+            && (!undone.writes_nothing()
+                || self.guest.user_data.is_some()
+                || !settings::has_only_lost_keys(self.guest, self.vm, cloud_init));
         if is_due {
             let field = Field::new(
                 "cloud-init",
@@ -221,6 +238,7 @@ impl<'a> VmDiff<'a> {
             wanted.insert(key, hot.overlaid(&cold));
         }
         let mut found = settings::differences(self.guest, wanted, self.vm);
+        self.undo(&mut found, |_| true);
         let has_drive = self
             .vm
             .active
@@ -233,7 +251,11 @@ impl<'a> VmDiff<'a> {
                     .and_then(|drive| drive.get(""))
                     .is_some_and(|volume| volume.contains("cloudinit"))
             });
-        if !has_drive && !settings::cloud_init_text(self.guest).is_empty() {
+        self.add_seed(&mut found);
+        if !has_drive
+            && self.guest.user_data.is_none()
+            && !settings::cloud_init_text(self.guest).is_empty()
+        {
             let free = ["ide2", "ide0", "ide3", "ide1"]
                 .into_iter()
                 .find(|slot| self.vm.device(slot).is_none());

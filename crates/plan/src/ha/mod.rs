@@ -93,12 +93,7 @@ impl<'a> HaPlanner<'a> {
     /// `vm_changes` tell which VMs will not be running soon.
     pub fn plan(&self, vm_changes: &[Change]) -> Plan {
         let mut plan = Plan::default();
-        let wanted: Vec<_> = self
-            .rules
-            .iter()
-            .cloned()
-            .chain(self.role_rules(&mut plan))
-            .collect();
+        let wanted = self.wanted_rules(&mut plan);
         for rule in &wanted {
             let affinity = (rule.affinity != Affinity::Apart).then(|| rule.affinity.to_string());
             let target = digest(rule.members.iter().map(service).chain(affinity));
@@ -131,6 +126,12 @@ impl<'a> HaPlanner<'a> {
             plan.changes.push(*change);
         }
         plan
+    }
+
+    /// Git's own, and those that keep each role apart.
+    pub fn wanted_rules(&self, plan: &mut Plan) -> Vec<Rule> {
+        let declared = self.rules.iter().cloned();
+        declared.chain(self.role_rules(plan)).collect()
     }
 
     fn proxmox_state(&self) -> &'a ProxmoxState {

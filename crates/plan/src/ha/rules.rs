@@ -71,7 +71,8 @@ impl HaPlanner<'_> {
                 .filter(|vmid| !matches!(self.vms[vmid].status, VmStatus::Foreign(_)))
         };
         let wanted: Services = members().map(service).collect();
-        let found = live.map(|live| &live.resources - &self.removed_services());
+        let gone = &self.removed_services() - &wanted;
+        let found = live.map(|live| &live.resources - &gone);
         let mut fields = Vec::new();
         if found.as_ref() != Some(&wanted) {
             fields.push(Field::new(
@@ -103,7 +104,9 @@ impl HaPlanner<'_> {
         let written = self.to_write(rule, live, &present);
         let lacks_only_resources =
             fields.len() == 1 && present != wanted && found.as_ref() == Some(&present);
-        let is_early = rule.members.iter().any(|vmid| coming.contains(vmid))
+        // A member's removal takes it out of the rule, and must not find it put back.
+        let is_going = |vmid| matches!(self.vms[vmid].status, VmStatus::BeingRemoved);
+        let is_early = (rule.members.iter()).any(|vmid| coming.contains(vmid) || is_going(vmid))
             || written.resources.len() < rule.affinity.fewest_members();
         let next = self
             .check_proxmox_takes(rule, &written, all)

@@ -171,6 +171,7 @@ impl<'a> HaPlanner<'a> {
             all.iter()
                 .filter(|rule| rule.members.contains(&guest.vmid))
                 .all(|rule| allows(rule, host))
+                && !self.provisioner.is_listed(host)
                 && proxmox_state.has_storages(guest, host)
                 && has_memory(host)
         });

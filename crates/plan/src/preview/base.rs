@@ -42,6 +42,7 @@ impl<'a> Built<'a> {
                 );
                 let mark = PlainMark {
                     disks: guest.disks.keys().cloned().collect(),
+                    declared: guest.setting_names(),
                     ..mark
                 };
                 vms.insert(
@@ -60,6 +61,7 @@ impl<'a> Built<'a> {
                 {
                     let mark = Mark {
                         disks: guest.disks.keys().cloned().collect(),
+                        declared: guest.setting_names(),
                         ..Mark::new(cluster, node)
                     };
                     vms.insert(

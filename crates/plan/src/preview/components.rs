@@ -53,7 +53,7 @@ impl Preview {
         self.component_update(&object, old, new);
         self.change(
             object,
-            Action::Remove,
+            Action::Prune,
             Impact::Destructive,
             removed(old, new),
         );
@@ -85,6 +85,7 @@ impl Preview {
             )),
             _ => {}
         }
+        shown.extend(changed("crds", old.crds, new.crds));
         for manifest in new.manifests() {
             let Some(before) = old
                 .manifests()

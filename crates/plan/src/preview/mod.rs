@@ -2,6 +2,7 @@
 
 mod base;
 mod components;
+mod moves;
 mod refusals;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base::Built;
 
 use super::diff::{self, ConfigDiff};
-use super::guest::settings;
+use super::guest::{dropped, settings};
 use super::shared;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Effect;
@@ -29,6 +30,7 @@ pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
         let mut preview = Preview::default();
         refusals::of_proxmox(head, new, &built[name], &mut preview.0);
         preview.shared(built[name].proxmox, new);
+        preview.maintenance(head, built[name].proxmox, new, None);
         plans.push((Scope::Proxmox(name.clone()), preview.0));
     }
     let names: BTreeSet<_> = base.clusters.keys().chain(head.clusters.keys()).collect();
@@ -41,6 +43,11 @@ pub fn preview(base: &Desired, head: &Desired) -> Vec<(Scope, Plan)> {
             // A renamed cluster is refused, and not made anew.
             if old.is_some() || !preview.0.has_errors() {
                 preview.cluster(old, new);
+            }
+            if let Some((settings, built)) =
+                new.proxmox.as_ref().zip(built).filter(|_| old.is_some())
+            {
+                preview.maintenance(head, built.proxmox, settings, Some(new));
             }
         } else {
             let problem = Problem::new(
@@ -105,6 +112,11 @@ impl Preview {
                 Some(before) => {
                     let cycle = self.guest(before, guest);
                     self.change(guest.object(), Action::Roll, Impact::Disruptive, cycle);
+                    let [old, new] = [before, guest]
+                        .map(|it| it.user_data.as_ref().map(|data| data.once.clone()));
+                    let name = "user data, once someone runs `kedge replace`".into();
+                    let fields = Vec::from_iter((old != new).then_some(Field { name, old, new }));
+                    self.change(guest.object(), Action::Replace, Impact::Destructive, fields);
                 }
                 None => self.change(
                     guest.object(),
@@ -162,6 +174,8 @@ impl Preview {
 
     /// Lists what applies at once, and gives what takes a power cycle.
     fn guest(&mut self, old: &VmSpec, new: &VmSpec) -> Vec<Field> {
+        // A storage is no setting that takes a power cycle.
+        let old = &self.disk_moves(old, new);
         let is_secret = old.is_secret || new.is_secret;
         let shown = |fields: Vec<Field>| {
             fields
@@ -179,17 +193,21 @@ impl Preview {
             .gib
             .filter(|gib| Some(*gib) > old.boot_disk.gib);
         immediate.extend(grown.map(|gib| Field::new("disk", old.boot_disk.gib, gib)));
-        if let Some(pool) = &new.pool
-            && new.pool != old.pool
-        {
-            immediate.push(Field::new("pool", old.pool.as_ref(), pool));
+        if new.pool != old.pool {
+            immediate.push(Field {
+                name: "pool".into(),
+                old: old.pool.clone(),
+                new: new.pool.clone(),
+            });
         }
+        immediate.extend(dropped::foreseen(old, new, true));
         self.change(new.object(), Action::Update, Impact::Safe, shown(immediate));
         let mut cycle = settings_changed(settings::hardware(old), settings::hardware(new));
         cycle.extend(settings_changed(
             settings::volumes(old, false),
             settings::volumes(new, false),
         ));
+        cycle.extend(dropped::foreseen(old, new, false));
         cycle.extend(changed(
             "cloud-init",
             settings::cloud_init_text(old),
@@ -338,7 +356,7 @@ fn changed<T: PartialEq + ToString>(name: &str, old: T, new: T) -> Vec<Field> {
     Vec::from_iter((old != new).then(|| Field::new(name, Some(old), new)))
 }
 
-/// A key that Git stops declaring stays as it is.
+/// The keys that `new` declares otherwise.
 fn settings_changed(old: Settings, new: Settings) -> Vec<Field> {
     let shown = |key, value: &Properties| settings::shown(key, &value.to_string());
     let differing = new

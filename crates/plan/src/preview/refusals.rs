@@ -35,18 +35,15 @@ pub fn of_proxmox(head: &Desired, settings: &ProxmoxSpec, built: &Built, plan: &
             built.vms.get(&guest.vmid),
         ) {
             (Some((vm, mark)), _) if vm.vmid == guest.vmid => {
-                let moved = plain::check_storage(guest, vm, mark).err();
-                if moved.is_none() {
-                    VmDiff {
-                        provisioner: &provisioner,
-                        guest,
-                        vm,
-                        recorded: &mark.disks,
-                        needs_agent: false,
-                    }
-                    .report_refusals(plan);
+                VmDiff {
+                    provisioner: &provisioner,
+                    guest,
+                    vm,
+                    recorded: &mark.disks,
+                    needs_agent: false,
                 }
-                moved
+                .report_refusals(plan);
+                None
             }
             (_, Some(other)) => Some(guest::conflict(other)),
             (Some((_, mark)), None) => Some(plain::renumbered(mark)),
@@ -172,7 +169,7 @@ fn of_identity(old: &Cluster, new: &Cluster, plan: &mut Plan) {
                 .nodes
                 .iter()
                 .find(|node| node.machine_id() == before.machine_id()),
-            storage: Some(&mark.storage),
+
             config: (old.has_sealed_bundle == new.has_sealed_bundle).then_some(&before.config),
             host_name: Some(host_name),
             // Unless Git says, a person's template decides, and any other VM has SeaBIOS.

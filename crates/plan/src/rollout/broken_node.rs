@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use kedge_base::problem::Problem;
-use kedge_model::{BrokenNode, Object, Plan, REMOVAL_TARGET, digest};
+use kedge_model::{BrokenNode, MAINTENANCE_TARGET, Object, Plan, REMOVAL_TARGET};
 
 use crate::diff::NodeDiff;
 use crate::guest::VmStatus;
@@ -15,14 +15,19 @@ use crate::view::ClusterView;
 /// rollout.
 pub fn track(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, bool) {
     let known = view.context.record.carried.broken_node.as_ref();
-    if let Some((_, node)) = view.declared().find(|(_, node)| is_broken(view, node)) {
+    let is_halted = |node: &ManagedNode| {
+        let halt = view.standing_halt(node);
+        halt.is_some_and(|halt| halt.target != MAINTENANCE_TARGET)
+    };
+    let broken = view.declared().find(|(_, node)| is_broken(view, node));
+    if let Some((_, node)) = broken.or_else(|| view.declared().find(|(_, node)| is_halted(node))) {
         let targets = targets(view);
         let same = known.filter(|known| is_same(known, &node) && known.targets == targets);
         let at = same.map_or(view.context.now, |known| known.at);
         return (
             Some(BrokenNode {
                 node: node.name().to_owned(),
-                machine: vm_fingerprint(&node),
+                machine: node.vm_fingerprint(),
                 targets,
                 at,
                 halted: view.standing_halt(&node).is_some(),
@@ -36,7 +41,10 @@ pub fn track(view: &ClusterView, diffs: &[NodeDiff]) -> (Option<BrokenNode>, boo
     match judge(view, diffs, &known) {
         Outcome::Forgotten => (None, false),
         Outcome::Remembered => (Some(known), false),
-        Outcome::Halts => (Some(known), true),
+        Outcome::Halts => {
+            let halted = true;
+            (Some(BrokenNode { halted, ..known }), true)
+        }
     }
 }
 
@@ -59,7 +67,7 @@ fn removed_while_broken(view: &ClusterView) -> Option<BrokenNode> {
     })?;
     Some(BrokenNode {
         node: node.name().to_owned(),
-        machine: vm_fingerprint(node),
+        machine: node.vm_fingerprint(),
         targets: targets(view),
         at: halt_of(node).unwrap_or(view.context.now),
         halted: halt_of(node).is_some(),
@@ -76,7 +84,7 @@ fn targets(view: &ClusterView) -> BTreeMap<String, String> {
 pub fn report(broken: &BrokenNode) -> Plan {
     let mut plan = Plan::default();
     let message = format!(
-        "the rollout halted: {} was unhealthy after its turn, and has since been taken away",
+        "the rollout halted: {} did not get through its turn, and has since been taken away",
         broken.node
     );
     let hint = "revert the commit; or, if that was not to blame, run `kedge resume` or `kedge apply --resume`";
@@ -160,14 +168,5 @@ fn is_broken<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>) -> bool {
 }
 
 fn is_same(broken: &BrokenNode, node: &ManagedNode) -> bool {
-    broken.node == node.name() && broken.machine == vm_fingerprint(node)
-}
-
-fn vm_fingerprint(node: &ManagedNode) -> String {
-    digest(
-        node.vm
-            .iter()
-            .flat_map(|vm| [vm.uuid(), vm.generation()])
-            .flatten(),
-    )
+    broken.node == node.name() && broken.machine == node.vm_fingerprint()
 }

@@ -56,6 +56,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
     due.sort_by_key(|diff| {
         (
             diff.node.mark.unverified.is_none(),
+            view.staging.holds(&diff.node, Action::Update),
             !view.is_known_unhealthy(&diff.node),
         )
     });
@@ -225,6 +226,9 @@ impl<'a> NodeConfigRollout<'a> {
         for peer in view.peers_of(node) {
             view.known_health(&peer, view.has_cni)?;
         }
+        if view.has_cni {
+            view.check_other_kube_nodes_are_ready(node)?;
+        }
         view.check_etcd_has_no_alarm()?;
         if node.is_control_plane() && view.observed.etcd.known().is_some() {
             view.check_etcd_is_healthy(node)?;
@@ -287,7 +291,12 @@ impl<'a> NodeConfigRollout<'a> {
 
 /// What the node is to be given now.
 pub fn pending<'d>(view: &ClusterView, diff: &'d NodeDiff) -> Option<&'d ConfigDiff> {
-    if awaits_upgrade(view, diff) {
+    // The config that it has is judged first, if the next one waits for another cluster.
+    let is_deferred = diff.node.mark.unverified.is_some()
+        && view
+            .staging
+            .holds_for_long(&diff.node.object(), Action::Update);
+    if is_deferred || awaits_upgrade(view, diff) {
         None
     } else {
         diff.config_without_reboot()
@@ -305,13 +314,16 @@ fn awaits_upgrade(view: &ClusterView, diff: &NodeDiff) -> bool {
 
 pub fn reconfigure(view: &ClusterView, node: &ManagedNode, config: &ConfigDiff) -> Step {
     let commit = view.context.commit.map(String::from);
+    let trial = view.staging.mark(node, Action::Update);
     let unverified = match &node.mark.unverified {
         Some(earlier) => Unverified {
             commit,
+            trial,
             ..earlier.clone()
         },
         None => Unverified {
             commit,
+            trial,
             needs_ready: view.has_cni,
             was_unhealthy: view.is_known_unhealthy(node),
             generation: node.generation().map(String::from),
@@ -330,6 +342,7 @@ pub fn reconfigure(view: &ClusterView, node: &ManagedNode, config: &ConfigDiff) 
             .unwrap_or_default(),
         config: config.wanted.clone(),
         on_trial: config.effect == Effect::Network,
+        is_inert: config.is_inert,
         pull: None,
     }
     .into()

@@ -1,12 +1,17 @@
 //! Cordoning, draining and uncordoning a claimed node, for a reboot or for its removal.
 
+use std::time::Duration;
+
 use kedge_model::{
-    Action, ChangeKey, CordonAnnotation, Health, KubeNode, KubernetesStep, Next, Pod, PodOwner,
-    Progress, Step, StepError, StepErrorKind, Wait,
+    ChangeKey, CordonAnnotation, Countdown, Health, KubeNode, KubernetesStep, Next, Pod, PodOwner,
+    Progress, REMOVAL_TARGET, Step, StepError, StepErrorKind, Wait,
 };
 
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
+
+/// A reboot loses no volume, and what would detach it may have been evicted with nowhere to go.
+const LONGEST_DETACH_BEFORE_REBOOT: Duration = Duration::from_secs(120);
 
 pub struct Drain<'a> {
     pub view: &'a ClusterView<'a>,
@@ -18,7 +23,7 @@ pub struct Drain<'a> {
 
 impl Drain<'_> {
     fn is_for_removal(&self) -> bool {
-        self.key.1 == Action::Remove
+        self.target == REMOVAL_TARGET
     }
 
     /// Asked before each step of the drain, and before the node goes down.
@@ -54,15 +59,60 @@ impl Drain<'_> {
                 .pods
                 .as_ref()
                 .is_some_and(|pods| !pods.iter().any(|pod| self.evicts(pod)))
+            && (self.attached_volume(kube).is_none() || self.has_waited_enough_for_reboot())
+    }
+
+    /// One that no pod on the node uses any more. Its pod cannot start elsewhere until it has gone.
+    fn attached_volume(&self, kube: &KubeNode) -> Option<String> {
+        let pods = kube.pods.iter().flatten().filter(|pod| !pod.is_finished);
+        let claims = Vec::from_iter(pods.flat_map(|pod| &pod.claims));
+        let mut volumes = kube.volumes.iter();
+        if let Some(left) =
+            volumes.find(|it| it.claim.as_ref().is_none_or(|it| !claims.contains(&it)))
+        {
+            return Some(left.name.clone());
+        }
+        // Kubernetes may have forgotten one that the VM still holds.
+        let vm = self
+            .node
+            .vm
+            .filter(|_| self.is_for_removal() && kube.volumes.is_empty())?;
+        let (slot, disk) = vm.pod_volumes().next()?;
+        Some(format!("{} ({slot})", disk.get("").unwrap_or_default()))
+    }
+
+    fn detaching_for(&self) -> Duration {
+        self.view
+            .context
+            .countdown_elapsed(self.key, Countdown::Detach)
+    }
+
+    fn has_waited_enough_for_reboot(&self) -> bool {
+        let claim = self.node.mark.claim.as_ref();
+        let has_gone_on = claim.is_some_and(|it| it.attempt.is_some() || it.installed.is_some());
+        !self.is_for_removal()
+            && (has_gone_on || self.detaching_for() > LONGEST_DETACH_BEFORE_REBOOT)
+    }
+
+    fn wait_for_volume(&self, volume: String) -> Next {
+        let timeout = self.view.cluster.policy.drain_timeout;
+        if self.is_for_removal() && self.detaching_for() > timeout {
+            return Ok(self.halt(&format!("the volume {volume} stays attached")));
+        }
+        Err(Progress::Detaching(volume).into())
+    }
+
+    fn halt(&self, why: &str) -> Step {
+        let timeout = humantime::format_duration(self.view.cluster.policy.drain_timeout);
+        let name = self.node.name();
+        let reason = format!("{name} was not drained in {timeout}, and was not taken down: {why}");
+        self.view.halt(&self.node, self.target, reason)
     }
 
     /// For a drain that is not done.
     pub fn cordon_or_evict(&self) -> Next {
         let Self {
-            view,
-            node,
-            key,
-            target,
+            view, node, key, ..
         } = self;
         let (kube, at) = node
             .kube
@@ -75,6 +125,8 @@ impl Drain<'_> {
             return Ok(KubernetesStep::Cordon {
                 node: at,
                 annotation: self.annotation(kube),
+                // See `soft_taint.rs`.
+                to_taint: Vec::new(),
             }
             .into());
         }
@@ -88,7 +140,10 @@ impl Drain<'_> {
             namespace, name, ..
         }) = left.first()
         else {
-            return Err(Health::PodsUnreadable.into());
+            return match self.attached_volume(kube).filter(|_| kube.pods.is_some()) {
+                Some(volume) => self.wait_for_volume(volume),
+                None => Err(Health::PodsUnreadable.into()),
+            };
         };
         let timeout = view.cluster.policy.drain_timeout;
         let started = view
@@ -104,12 +159,7 @@ impl Drain<'_> {
                 }) => reason.clone(),
                 _ => format!("pod {namespace}/{name} does not end"),
             };
-            let timeout = humantime::format_duration(timeout);
-            let reason = format!(
-                "{} was not drained in {timeout}, and was not taken down: {why}",
-                node.name()
-            );
-            return Ok(view.halt(node, target, reason));
+            return Ok(self.halt(&why));
         }
         let pods: Vec<Pod> = left
             .iter()

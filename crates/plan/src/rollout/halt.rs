@@ -1,8 +1,8 @@
 //! When a rollout halts, and for how long that holds.
 
 use kedge_model::{
-    Blocker, ChangeKey, Countdown, Halt, Health, Next, Operator, Progress, REMOVAL_TARGET, Step,
-    Wait,
+    Blocker, ChangeKey, Countdown, Halt, Health, MAINTENANCE_TARGET, Next, Operator, Progress,
+    REMOVAL_TARGET, Step, Wait,
 };
 
 use crate::node::ManagedNode;
@@ -13,11 +13,12 @@ impl<'a> ClusterView<'a> {
     /// resumed.
     pub fn standing_halt(&self, node: &ManagedNode<'a>) -> Option<&'a Halt> {
         let halt = node.mark.halt.as_ref()?;
-        let target = match self.declared().find(|(_, declared)| declared.is(node)) {
-            Some((spec, _)) => self.target(spec),
-            None => REMOVAL_TARGET.to_owned(),
+        let is_unchanged = match self.declared().find(|(_, declared)| declared.is(node)) {
+            Some(_) if halt.target == MAINTENANCE_TARGET => self.is_on_listed_host(node),
+            Some((spec, _)) => self.is_target(spec, &halt.target),
+            None => halt.target == REMOVAL_TARGET,
         };
-        (halt.target == target && !self.context.options.lifted.contains(&halt.at)).then_some(halt)
+        (is_unchanged && !self.context.options.lifted.contains(&halt.at)).then_some(halt)
     }
 
     pub fn new_halt(&self, target: &str, reason: String) -> Halt {

@@ -6,10 +6,14 @@
 //! rolled out by `config.rs`.
 
 pub mod broken_node;
+pub mod chores;
 pub mod config;
 pub mod drain;
 mod halt;
 mod phase;
+pub mod progress;
+mod side_by_side;
+pub mod soft_taint;
 mod start;
 mod steps;
 
@@ -17,18 +21,23 @@ use drain::Drain;
 use kedge_base::problem::Problem;
 use kedge_machineconfig::compatibility;
 use kedge_model::{
-    Action, Approval, Cause, Change, ChangeKey, FindingKind, KubernetesStep, Next, NodeStep, Plan,
-    Progress, ProxmoxStep, Step,
+    Action, Approval, CarriedState, Cause, Change, ChangeKey, Chore, FindingKind, KubernetesStep,
+    Next, NodeStep, Plan, Progress, ProxmoxStep, Queued, Step,
 };
 use phase::Phase;
-use start::QueueHead;
+pub use start::check_healthy_or_long_down;
+use start::{ForWorkers, QueueHead};
 
 use crate::diff::NodeDiff;
+use crate::maintenance;
 use crate::node::ManagedNode;
 use crate::view::ClusterView;
 
 /// The name of the phase in which a node waits for its turn.
 pub const QUEUED: &str = "queued";
+
+/// How long a node is given to come up, where nothing better is known.
+pub const LONGEST_BOOT: std::time::Duration = std::time::Duration::from_secs(300);
 
 /// One node's part in the rollout.
 struct NodeRollout<'a> {
@@ -38,6 +47,8 @@ struct NodeRollout<'a> {
     key: ChangeKey,
     /// A digest of what Git wants of the node now.
     target: String,
+    /// None for what Git asks for.
+    chore: Option<Chore>,
 }
 
 impl NodeRollout<'_> {
@@ -45,7 +56,10 @@ impl NodeRollout<'_> {
     fn next_step(&self, phase: &Phase, queue: &QueueHead) -> Next {
         match phase {
             Phase::Queued => {
-                self.check_may_start(queue)?;
+                match self.chore {
+                    Some(chore) => self.check_chore_may_start(chore, queue)?,
+                    None => self.check_may_start(queue)?,
+                }
                 Ok(self.claim())
             }
             Phase::Draining(claim) => {
@@ -57,7 +71,9 @@ impl NodeRollout<'_> {
                 Ok(self.install_or_reboot(claim, *kind))
             }
             Phase::Rebooting(progress) => Err(progress.clone().into()),
-            Phase::PoweredOff(vm_diff, record) => self.bring_up(*vm_diff, record),
+            Phase::PoweredOff(vm_diff, record) => self
+                .record_stop()
+                .unwrap_or_else(|| self.bring_up(*vm_diff, record)),
             Phase::Verifying(unhealthy) => Err(Progress::Recovering(unhealthy.clone()).into()),
             Phase::Configuring(config) => {
                 if !config.is_inert && !self.view.is_down(&self.node) {
@@ -70,7 +86,8 @@ impl NodeRollout<'_> {
             }
             Phase::Healthy => Ok(self.uncordon_or_unclaim()),
 
-            Phase::Held(wait) => Err(wait.clone()),
+            Phase::Held(wait) | Phase::Yielding(wait) => Err(wait.clone()),
+            Phase::GivingWay => Ok(self.node.update_mark("give way", |mark| mark.claim = None)),
             Phase::Failed(claim, reason) => Ok(self.halt(claim, reason.clone())),
             Phase::Halted => self.view.while_halted(&self.node),
             Phase::Superseded(claim) => Ok(self.retarget(claim)),
@@ -89,6 +106,7 @@ impl NodeRollout<'_> {
         let phase = self.phase();
         let mut next = self
             .next_step(&phase, queue)
+            .or_else(|wait| self.end_repair_if_overdue(&wait).ok_or(wait))
             .or_else(|wait| view.halt_if_overdue(node, key, target, wait));
         // A node under way is finished without asking again, unless its claim may have come back
         // with a backup.
@@ -106,7 +124,7 @@ impl NodeRollout<'_> {
         };
         let mut change = Change::disruptive(
             node.object(),
-            Action::Roll,
+            key.1,
             self.diff.roll_fields(),
             next,
             needs_approval,
@@ -114,6 +132,9 @@ impl NodeRollout<'_> {
         // A disk's size is no part of the node's target, and only a commit makes kedge grow one.
         if self.diff.disk_growth.is_some() {
             change.cause = Cause::Commit;
+        }
+        if view.is_rolled_beside_others(node) {
+            change.uses_queue = change.next.as_ref().is_ok_and(side_by_side::takes_turns);
         }
         change.covered_by(approval).in_phase(phase.name())
     }
@@ -128,44 +149,72 @@ impl NodeRollout<'_> {
     }
 }
 
-pub fn plan(view: &ClusterView, diffs: &[NodeDiff]) -> Plan {
+pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) -> Plan {
     let mut plan = Plan::default();
     let mut due: Vec<_> = diffs
         .iter()
-        .filter(|diff| diff.needs_reboot() || is_under_way(&diff.node))
+        .filter(|diff| {
+            diff.needs_reboot()
+                || (is_under_way(&diff.node) && chores::under_way(view, diff).is_none())
+        })
+        .filter(|diff| !maintenance::has_claimed(&diff.node))
         .collect();
     // A node that is down fails the checks of all the others, so it goes first. One that has yet to
-    // join goes last.
+    // join, or that waits for another cluster, goes last.
     due.sort_by_key(|diff| {
         (
             !is_under_way(&diff.node),
+            view.staging.holds(&diff.node, Action::Roll),
             !diff.node.mark.joined,
             !view.is_down(&diff.node),
         )
     });
     let Some(first) = due.first() else {
+        carried.first_worker = None;
+        carried.proven.clear();
         return plan;
     };
+    let approval = approval(view);
+    let for_workers = (view.cluster.workers_at_once() > 1).then(|| ForWorkers {
+        approval: &approval,
+        open: match due.iter().find(|diff| diff.node.is_control_plane()) {
+            Some(diff) => Err(Queued::Behind(diff.node.name().to_owned()).into()),
+            None => view.check_worker_may_join_others(),
+        },
+        room: view.check_room_for_worker(None),
+    });
     let queue = QueueHead {
         first: first.node,
         open: view.check_queue_is_open(None),
+        for_workers,
     };
-    let approval = approval(view);
+    let has_begun = due.iter().any(|diff| diff.node.mark.claim.is_some());
+    let mut pulls_left = if has_begun && view.check_not_halted().is_ok() {
+        view.cluster.workers_at_once()
+    } else {
+        0
+    };
     for diff in due {
         let node = diff.node;
         if diff.needs_reboot() {
             warn_of_bare_pods(&node, &mut plan);
         }
         let key = (node.object(), Action::Roll);
-        let change = NodeRollout {
+        let rollout = NodeRollout {
             view,
             diff,
             node,
             key,
             target: view.target(diff.spec),
-        }
-        .change(&queue, &approval);
+            chore: None,
+        };
+        rollout.follow_first_worker(&approval, carried);
+        let change = rollout.change(&queue, &approval);
         plan.note_refusal(&change.object, &change.next);
+        if pulls_left > 0 && change.phase == Some(QUEUED) {
+            pulls_left -= 1;
+            plan.pulls.extend(rollout.pull_ahead(&approval));
+        }
         plan.changes.push(change);
     }
     plan

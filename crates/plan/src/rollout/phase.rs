@@ -1,18 +1,14 @@
 //! Where a node is in its rollout, from its mark and its live state alone.
 
-use std::time::Duration;
-
 use kedge_model::{
     Attempt, Claim, ColdStart, Installed, Progress, RestartKind, StepErrorKind, Unhealthy, Wait,
 };
 
-use super::{NodeRollout, QUEUED, is_under_way};
+use super::{LONGEST_BOOT, NodeRollout, QUEUED, is_under_way};
 use crate::diff::ConfigDiff;
 use crate::guest::VmDiff;
 
 const MAX_ATTEMPTS: u32 = 3;
-/// How long a node may take to come up before a new commit reboots it again.
-const LONGEST_BOOT: Duration = Duration::from_secs(300);
 
 pub enum Phase<'a> {
     /// It is due, and has not been claimed.
@@ -34,6 +30,10 @@ pub enum Phase<'a> {
 
     /// A person is working on its VM.
     Held(Wait),
+    /// Other work has claimed it.
+    Yielding(Wait),
+    /// It goes back into the queue, for the sake of another worker.
+    GivingWay,
     /// The rollout is to halt, for this reason.
     Failed(&'a Claim, String),
     Halted,
@@ -48,7 +48,7 @@ impl Phase<'_> {
     /// As `status` shows it.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Queued => QUEUED,
+            Self::Queued | Self::Yielding(_) | Self::GivingWay => QUEUED,
             Self::Draining(_) => "draining",
             Self::Drained(..) => "drained",
             Self::Rebooting(_) => "rebooting",
@@ -71,11 +71,14 @@ impl<'a> NodeRollout<'a> {
         if let Err(hold) = node.check_not_held() {
             return Phase::Held(hold);
         }
+        if let Some(wait) = self.wait_for_other_claim() {
+            return Phase::Yielding(wait);
+        }
         if self.view.standing_halt(node).is_some() {
             return Phase::Halted;
         }
         let Some(claim) = &node.mark.claim else {
-            return if is_under_way(node) {
+            return if is_under_way(node) && self.chore.is_none() {
                 Phase::Resuming
             } else {
                 Phase::Queued
@@ -91,12 +94,16 @@ impl<'a> NodeRollout<'a> {
         }
         if let Some(attempt) = &claim.attempt
             && !was_halted
+            && !(claim.is_stop_unseen() && node.talos().is_none() && !self.is_recent(attempt))
             && let Some(phase) = self.phase_of_attempt(attempt)
         {
             return phase;
         }
         if was_halted || claim.target != self.target {
             return self.phase_of_outdated_claim(claim);
+        }
+        if self.gives_way(claim) {
+            return Phase::GivingWay;
         }
         self.phase_of_claim(claim)
     }
@@ -112,8 +119,12 @@ impl<'a> NodeRollout<'a> {
     fn phase_of_attempt(&self, attempt: &Attempt) -> Option<Phase<'a>> {
         let node = &self.node;
         let Some(talos) = node.talos() else {
-            let not_back = Unhealthy::NotBack(node.name().to_owned());
-            return Some(Phase::Rebooting(Progress::Recovering(not_back)));
+            let why = match self.view.talos_health(node) {
+                // An install takes no node down.
+                Err(why) if attempt.kind == RestartKind::Install => why,
+                _ => Unhealthy::NotBack(node.name().to_owned()),
+            };
+            return Some(Phase::Rebooting(Progress::Recovering(why)));
         };
         if self.diff.rebooted {
             return None;
@@ -156,7 +167,12 @@ impl<'a> NodeRollout<'a> {
                 return Phase::Failed(claim, reason);
             }
             if let Err(unhealthy) = self.health() {
-                return Phase::Verifying(unhealthy);
+                // One that was down before may need both the reboot and the config.
+                let may_mend = |config: &&ConfigDiff| {
+                    claim.repairing && !config.is_inert && !self.has_config_failed()
+                };
+                let config = diff.config_without_reboot().filter(may_mend);
+                return config.map_or(Phase::Verifying(unhealthy), Phase::Configuring);
             }
         }
         let has_config_failed = self.has_config_failed();
@@ -257,6 +273,9 @@ impl<'a> NodeRollout<'a> {
     /// None if nothing that is due takes an install or a reboot.
     fn restart_kind(&self, claim: &'a Claim) -> Option<RestartKind> {
         let diff = self.diff;
+        if self.chore.is_some() {
+            return diff.chore_restart;
+        }
         let needs_install =
             diff.wanted_image
                 .as_ref()

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use kedge_base::problem::Problem;
-use kedge_model::{Claim, Countdown, Health, Queued, Wait};
+use kedge_model::{Action, Approval, ChangeKey, Claim, Countdown, Health, Queued, Wait};
 
-use super::{NodeRollout, config};
+use super::{NodeRollout, config, side_by_side};
 use crate::disk_growth;
 use crate::node::ManagedNode;
 use crate::versions::UpgradeOrder;
+use crate::view::ClusterView;
 
 /// How long an unclaimed node must have been down before it is rebooted without a drain.
 const DOWN_BEFORE_REPAIR: Duration = Duration::from_secs(300);
@@ -17,24 +18,45 @@ const DOWN_BEFORE_REPAIR: Duration = Duration::from_secs(300);
 pub struct QueueHead<'a> {
     pub first: ManagedNode<'a>,
     pub open: Result<(), Wait>,
+    /// None unless several workers may go at once.
+    pub for_workers: Option<ForWorkers<'a>>,
+}
+
+pub struct ForWorkers<'a> {
+    pub approval: &'a Approval,
+    /// To one whose change a worker has shown to be good.
+    pub open: Result<(), Wait>,
+    pub room: Result<(), Wait>,
 }
 
 impl NodeRollout<'_> {
     pub(super) fn check_may_start(&self, queue: &QueueHead) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         view.check_versions_are_supported()?;
-        self.check_is_next(queue)?;
+        let for_workers = queue
+            .for_workers
+            .as_ref()
+            .filter(|_| self.shares_the_limit());
+        let proven = &view.context.record.carried.proven;
+        match for_workers {
+            Some(it) if proven.contains(&side_by_side::change_of(self.diff, it.approval)) => {
+                it.open.clone()?
+            }
+            _ => self.check_is_next(queue)?,
+        }
         self.check_config_is_accepted()?;
         self.check_prerequisites()?;
         view.check_downtime_is_allowed(node)?;
-        if node.has_joined()
+        if let Some(for_workers) = for_workers {
+            for_workers.room.clone()?;
+        } else if node.has_joined()
             && let Err(wait) = view.check_can_spare(node)
         {
             // The node's own trouble is the more useful thing to say.
             view.confirmed_health(node)?;
             return Err(wait);
         }
-        self.check_healthy_or_long_down()?;
+        check_healthy_or_long_down(view, node, &self.key)?;
         if !view.is_down(node) {
             view.check_policy_checks_pass()?;
         }
@@ -48,12 +70,22 @@ impl NodeRollout<'_> {
         // quorum.
         if !claim.repairing && node.has_joined() && view.is_down(node) {
             view.check_can_spare(node)?;
-            self.check_healthy_or_long_down()?;
+            check_healthy_or_long_down(view, node, &self.key)?;
         }
+        // No worker is Ready while the control planes are away, and no reboot would mend that.
+        if !node.is_control_plane()
+            && node.has_joined()
+            && view.is_down(node)
+            && view.kubernetes().is_none()
+            && view.known_health(node, false).is_ok()
+        {
+            return Err(Health::KubernetesUnavailable.into());
+        }
+        self.check_may_go_down_beside_others()?;
         self.drain().check_peers_allow_it()
     }
 
-    fn check_is_next(&self, queue: &QueueHead) -> Result<(), Wait> {
+    pub(super) fn check_is_next(&self, queue: &QueueHead) -> Result<(), Wait> {
         let Self { view, node, .. } = self;
         // A node that its new config has broken may need a reboot to be fixed.
         if node.mark.unverified.is_some() && view.is_down(node) {
@@ -103,28 +135,32 @@ impl NodeRollout<'_> {
             _ => Ok(()),
         }
     }
+}
 
-    /// A node that stays down while the rest of its cluster is healthy passes in the end, since
-    /// what is due may be what would fix it.
-    fn check_healthy_or_long_down(&self) -> Result<(), Wait> {
-        let Self { view, node, .. } = self;
-        let Err(unhealthy) = view.confirmed_health(node) else {
-            return Ok(());
-        };
-        // One that does not answer may only be out of the bastion's reach.
-        let is_surely_down = view.is_down(node)
-            && (node.talos().is_some() || node.kube.is_some_and(|kube| !kube.ready));
-        if !is_surely_down {
-            return Err(unhealthy.into());
-        }
-        let limit = if view.context.options.interactive && node.mark.joined {
-            view.repair_delay()
-        } else {
-            DOWN_BEFORE_REPAIR
-        };
-        if view.context.countdown_elapsed(&self.key, Countdown::Repair) < limit {
-            return Err(Health::MayRecover(unhealthy).into());
-        }
-        Ok(())
+/// A node that stays down while the rest of its cluster is healthy passes in the end, since
+/// what is due may be what would fix it.
+pub fn check_healthy_or_long_down(
+    view: &ClusterView,
+    node: &ManagedNode,
+    key: &ChangeKey,
+) -> Result<(), Wait> {
+    let Err(unhealthy) = view.confirmed_health(node) else {
+        return Ok(());
+    };
+    // One that does not answer may only be out of the bastion's reach.
+    let is_surely_down =
+        view.is_down(node) && (node.talos().is_some() || node.kube.is_some_and(|kube| !kube.ready));
+    if !is_surely_down {
+        return Err(unhealthy.into());
     }
+    let is_asked_for = view.context.options.interactive || key.1 == Action::Reboot;
+    let limit = if is_asked_for && node.mark.joined {
+        view.repair_delay()
+    } else {
+        DOWN_BEFORE_REPAIR
+    };
+    if view.context.countdown_elapsed(key, Countdown::Repair) < limit {
+        return Err(Health::MayRecover(unhealthy).into());
+    }
+    Ok(())
 }

@@ -2,12 +2,13 @@
 
 use kedge_machineconfig::{Feature, Schematic};
 use kedge_model::{
-    Attempt, Claim, ColdStart, Edit, Health, Image, Installed, Installer, Mark, Next, NodeStep,
-    Progress, RestartKind, SchematicChoice, Settings, Step, Unhealthy,
+    Approval, Attempt, Change, Chore, Claim, ColdStart, Health, Image, Installed, Installer, Mark,
+    Next, NodeStep, Progress, RestartKind, SchematicChoice, Step, Unhealthy,
 };
 
 use super::phase::attempts;
 use super::{NodeRollout, drain};
+use crate::chores::repair;
 use crate::guest::cold_start::{LeftOff, Outcome};
 use crate::guest::{VmDiff, settings};
 use crate::{disk_growth, snapshots};
@@ -21,11 +22,18 @@ impl<'a> NodeRollout<'a> {
         let claim = Claim {
             from,
             repairing: view.is_down(node),
+            trial: view.staging.mark(node, self.key.1),
+            chore: self.chore,
             ..node.new_claim(self.target.clone())
         };
         let is_rejected = view.context.rejection(&self.key).is_some();
         NodeStep::Claim {
-            edit: Box::new(node.edit(|mark| mark.claim = Some(claim))),
+            edit: Box::new(node.edit(|mark| {
+                mark.claim = Some(claim);
+                if self.chore == Some(Chore::Repair) {
+                    mark.repair = Some(repair::counted(view, node));
+                }
+            })),
             node: node.address(),
             installer: diff
                 .pending_image
@@ -41,6 +49,26 @@ impl<'a> NodeRollout<'a> {
         .into()
     }
 
+    /// For a node whose turn is near. Before the lifecycle service, an upgrade pulls into a store of
+    /// its own, so nothing would be gained.
+    pub(super) fn pull_ahead(&self, approval: &Approval) -> Option<Change> {
+        let Self { view, node, .. } = self;
+        let image = self.diff.pending_image.as_ref()?;
+        if !self.has_lifecycle_service()
+            || view.is_down(node)
+            || view.staging.holds(node, self.key.1)
+            || view.context.options.orders_only
+        {
+            return None;
+        }
+        let step = NodeStep::PullInstaller {
+            node: node.address(),
+            installer: self.installer(image),
+        };
+        let change = Change::safe(node.object(), self.key.1, Vec::new(), Ok(step.into()));
+        Some(change.with_approval(Some(approval.clone())))
+    }
+
     /// The attempt is written into the mark before it is made.
     pub(super) fn install_or_reboot(&self, claim: &'a Claim, kind: RestartKind) -> Step {
         let Self {
@@ -53,13 +81,13 @@ impl<'a> NodeRollout<'a> {
             boot_id: node.talos().map(|talos| talos.boot_id.clone()),
             image: diff.pending_image.clone(),
             cloud_init: None,
+            was_off: false,
             cold_start: ColdStart::default(),
         };
-        let mut set = Settings::new();
-        if let (RestartKind::PowerCycle, Some(vm_diff)) = (kind, diff.vm_diff) {
+        let power_cycled = diff.vm_diff.filter(|_| kind == RestartKind::PowerCycle);
+        if let Some(vm_diff) = power_cycled {
             attempt.cloud_init = Some(settings::cloud_init_text(vm_diff.guest));
-            set = vm_diff.everything().set;
-            attempt.cold_start = vm_diff.cold_start(&set);
+            attempt.cold_start = vm_diff.cold_start();
         }
         let mark_with = |installed, attempt| Mark {
             claim: Some(Claim {
@@ -92,13 +120,22 @@ impl<'a> NodeRollout<'a> {
             }
         }
         let stages_config = kind != RestartKind::Install && !self.has_config_failed();
+        let mark = mark_with(installed, Some(attempt));
+        let edit = match power_cycled {
+            Some(vm_diff) => vm_diff.edit(Some(mark.into()), vm_diff.everything()),
+            None => node.edit(|own| *own = mark),
+        };
+        let mut preconditions = view.preconditions(node);
+        // An install takes nothing down, so it asks only etcd's members.
+        if kind == RestartKind::Install {
+            preconditions
+                .peers
+                .retain(|(peer, _)| preconditions.voters.contains(peer));
+        }
         NodeStep::Restart {
-            edit: Box::new(Edit {
-                set,
-                ..node.edit(|mark| *mark = mark_with(installed, Some(attempt)))
-            }),
+            edit: Box::new(edit),
             kind,
-            preconditions: view.preconditions(node),
+            preconditions,
             stage: if stages_config {
                 diff.config_for_reboot().cloned()
             } else {
@@ -154,6 +191,10 @@ impl<'a> NodeRollout<'a> {
                 .take_if(|_| !disk_growth::is_recorded(&self.node));
             mark.halt = None;
             mark.cloud_init = self.diff.cloud_init.clone();
+            // A chore has undone none of the settings that Git has dropped.
+            if let (Some(vm_diff), None) = (self.diff.vm_diff, self.chore) {
+                mark.declared = vm_diff.declared();
+            }
         })
     }
 
@@ -173,6 +214,8 @@ impl<'a> NodeRollout<'a> {
         let never_came_back = node.talos().is_none() && old.attempt.is_some();
         let claim = Claim {
             from: old.from.clone(),
+            trial: self.view.staging.mark(node, self.key.1),
+            chore: self.chore,
             repairing: old.repairing
                 || self.diff.rebooted
                 || node.mark.halt.is_some()

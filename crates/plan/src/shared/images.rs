@@ -45,6 +45,27 @@ pub fn plan(provisioner: &Provisioner, guests: &[&VmSpec], context: &PlanContext
         plan.changes
             .push(Change::safe(object, Action::Create, fields, next).caused_by(Cause::Commit));
     }
+    // One that no VM needs any more is finished too, since only templates are ever cleared away.
+    for vmid in provisioner.proxmox_state.unfinished_templates() {
+        let is_it = |change: &Change| matches!(change.object, Object::Template { vmid: its, .. } if its == vmid);
+        if let Ok(Some(vm)) = provisioner.support_vm(vmid, PlainKind::Template)
+            && let Some(mark) = &vm.plain_mark
+            && !vm.is_template()
+            && vm.hold().is_none()
+            && !plan.changes.iter().any(is_it)
+        {
+            let name = mark.name.clone();
+            let fields = vec![Field::added("template", 1)];
+            let next = Ok(ProxmoxStep::MakeTemplate(vm.into()).into());
+            let change = Change::safe(
+                Object::Template { name, vmid },
+                Action::Create,
+                fields,
+                next,
+            );
+            plan.changes.push(change.caused_by(Cause::Commit));
+        }
+    }
     plan
 }
 
@@ -54,7 +75,9 @@ fn needed<'a>(provisioner: &'a Provisioner, guests: &[&'a VmSpec]) -> BTreeMap<O
     let proxmox_state = provisioner.proxmox_state;
     let is_shared = proxmox_state.is_shared(&provisioner.settings.image_storage);
     let host_for_all = if is_shared {
-        proxmox_state.online_hosts().next()
+        proxmox_state
+            .online_hosts()
+            .find(|host| !provisioner.is_listed(host))
     } else {
         None
     };
@@ -66,7 +89,10 @@ fn needed<'a>(provisioner: &'a Provisioner, guests: &[&'a VmSpec]) -> BTreeMap<O
         let Some(download) = guest.source.download() else {
             continue;
         };
-        for host in proxmox_state.hosts_for(guest) {
+        for host in proxmox_state
+            .hosts_for(guest)
+            .filter(|host| !provisioner.is_listed(host))
+        {
             let object = match proxmox_state.template_for(provisioner.site, guest, host) {
                 Some(vmid) => Object::Template {
                     name: download.name(),

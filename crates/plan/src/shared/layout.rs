@@ -7,6 +7,8 @@ use kedge_model::{
     VmId, VmLayout, VmSummary,
 };
 
+use crate::maintenance;
+
 pub fn of(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxState) -> Layout {
     let mut declared: BTreeMap<_, _> = settings
         .vms
@@ -38,6 +40,10 @@ pub fn of(desired: &Desired, settings: &ProxmoxSpec, proxmox_state: &ProxmoxStat
             name: name.clone(),
             online: *online,
             vms: here.map(vm).collect(),
+            maintenance: settings
+                .maintenance
+                .contains(name)
+                .then(|| maintenance::readiness(desired, settings, proxmox_state, name)),
         }
     };
     let rules = proxmox_state

@@ -1,13 +1,17 @@
 //! What a Proxmox's clusters share: the SDN, pools, templates and plain VMs, and what clusters have
 //! left behind.
 
+mod hotplug;
 mod images;
 mod layout;
+mod old_templates;
 mod orphans;
 pub mod plain;
 mod pools;
+mod replace;
 mod restart;
 mod sdn;
+mod seeds;
 
 use std::collections::BTreeSet;
 
@@ -16,12 +20,12 @@ pub use sdn::{check_type as check_sdn_type, fields as sdn_fields};
 
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Cause, Desired, FindingKind, Layer, Object, Plan, PlanContext, ProxmoxSpec, ProxmoxState,
-    SharedState, VmId, VmSpec, Wait,
+    Action, Cause, Change, Desired, FindingKind, Impact, Layer, Object, Plan, PlanContext,
+    ProxmoxSpec, ProxmoxState, SharedState, VmId, VmSpec, Wait,
 };
 
 use crate::guest::{Provisioner, duplicates};
-use crate::{consent, queue, release};
+use crate::{consent, maintenance, queue, release};
 
 /// Plans what one Proxmox's clusters share.
 pub fn plan(
@@ -46,9 +50,7 @@ pub fn plan(
         .collect();
 
     let mut plan = Plan::default();
-    if context.options.restore {
-        plan.append(images::plan(&provisioner, &guests, &context));
-    } else if context.options.destroy.is_none() {
+    if context.options.destroy.is_none() {
         plan.append(sdn::plan(&provisioner, shared, &context));
         plan.append(pools::plan(&provisioner, shared, &guests));
         // Before the first VM, nothing that is missing can have been lost.
@@ -61,7 +63,14 @@ pub fn plan(
             }
         }
         plan.append(images::plan(&provisioner, &guests, &context));
-        plan.append(plain::plan(desired, &provisioner, shared, context));
+        let plain = plain::plan(desired, &provisioner, shared, context);
+        plan.carried = plain.carried.clone();
+        plan.append(plain);
+        plan.append(old_templates::plan(desired, &provisioner));
+        maintenance::refuse_unknown_hosts(&provisioner, &mut plan);
+    }
+    if context.options.restore {
+        keep_only_what_is_missing(&mut plan);
     }
     plan.append(orphans::plan(
         desired,
@@ -80,11 +89,32 @@ pub fn plan(
     }
 
     consent::enforce(&mut plan, &settings.policy, &context);
+    if context.options.destroy.is_none() {
+        let mut sweep = seeds::sweep(&provisioner, shared, &context, &plan);
+        consent::enforce(&mut sweep, &settings.policy, &context);
+        plan.append(sweep);
+        plan.carried.has_seeds = seeds::may_remain(&provisioner, &context);
+    }
+    let making = plain::being_replaced(&provisioner, shared, &context, &plan);
+    replace::follow(context.options, &making, &mut plan);
     sdn::unlock_while_waiting(shared, &mut plan);
     queue::finalize(&mut plan, &context);
     plan.requeue_at = queue::requeue_at(&plan, &settings.policy, &context);
+    plan.standing.trials = crate::staging::trials::abandoned(desired, proxmox_state);
     plan.layout = Some(layout::of(desired, settings, proxmox_state));
     plan
+}
+
+/// A restore builds what a new Proxmox lacks, and changes nothing that stands.
+fn keep_only_what_is_missing(plan: &mut Plan) {
+    let is_new = |change: &Change| {
+        change.impact() == Impact::Safe
+            && (change.action == Action::Create || change.object == Object::Sdn)
+    };
+    plan.changes.retain(is_new);
+    let changes = &plan.changes;
+    (plan.findings).retain(|finding| changes.iter().any(|it| it.object == finding.object));
+    plan.unread.extend(plan.targets.keys().cloned());
 }
 
 /// The VMs that will not be made, and so need no template or pool.

@@ -38,10 +38,16 @@ pub fn plan(
             .iter()
             .map(|(vm, mark)| format!("{} ({})", mark.node, vm.vmid))
             .collect();
-        let problem = Problem::new(format!(
+        let mut message = format!(
             "it is not in Git, and its VMs are left as they are: {}",
             names.join(", ")
-        ));
+        );
+        let claimed = vms.iter().filter(|(_, mark)| mark.claim.is_some());
+        let claimed = Vec::from_iter(claimed.map(|(_, mark)| mark.node.as_str())).join(", ");
+        if !claimed.is_empty() {
+            message += &format!("; work on {claimed} is unfinished, so cordons and taints stay");
+        }
+        let problem = Problem::new(message);
         let hint = format!(
             "restore clusters/{cluster}.yaml, or run `kedge release {cluster}` or `kedge destroy {cluster}`"
         );

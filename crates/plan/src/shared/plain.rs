@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use kedge_base::problem::Problem;
 use kedge_model::{
     Action, Approval, Cause, Change, Desired, Edit, Field, FindingKind, LiveVm, Next, Notes,
-    Object, Owner, PlainKind, PlainMark, Plan, PlanContext, Progress, Seen, SharedState, VmSpec,
-    digest,
+    Object, Owner, PlainKind, PlainMark, Plan, PlanContext, Progress, SeedRecord, Seen,
+    SharedState, VmSpec, digest,
 };
 
-use super::restart;
+use super::{replace, restart, seeds};
 use crate::guest::{self, Provisioner, VmDiff, VmStatus, duplicates, settings};
-use crate::ha::{self, HaPlanner, HaVm};
+use crate::ha::{HaPlanner, HaVm};
+use crate::own_vms::OwnVms;
+use crate::{consent, disk_moves, maintenance};
 
 struct PlainVmPlanner<'a> {
     provisioner: &'a Provisioner<'a>,
@@ -20,6 +22,7 @@ struct PlainVmPlanner<'a> {
     removed: Vec<(&'a LiveVm, &'a PlainMark)>,
     /// The one that is being power-cycled.
     restarting: Option<&'a str>,
+    unproven: Option<&'a str>,
 }
 
 pub fn plan(
@@ -40,6 +43,16 @@ pub fn plan(
     let restarting = ours()
         .find(|(vm, mark)| mark.restart.is_some() && !vm.running)
         .or_else(|| ours().find(|(_, mark)| restart::is_under_way(mark, &context)));
+    // So does one that has yet to show that it is well on new user data.
+    let is_unproven = |guest: &&VmSpec| {
+        let vm = shared.vms[&guest.vmid].known();
+        replace::is_being_made(context.options, guest, vm)
+            || vm.is_some_and(|vm| {
+                (!vm.running && replace::is_ordered(context.options, guest, vm))
+                    || (guest.expects_agent() && guest.awaits_agent(vm, provisioner.proxmox_state))
+            })
+    };
+    let unproven = || provisioner.settings.vms.iter().find(is_unproven);
     let planner = PlainVmPlanner {
         provisioner,
         context,
@@ -50,6 +63,7 @@ pub fn plan(
             .filter_map(marked)
             .collect(),
         restarting: restarting.map(|(_, mark)| mark.name.as_str()),
+        unproven: unproven().map(|guest| guest.name.as_str()),
     };
     let mut vms = BTreeMap::new();
     for guest in &provisioner.settings.vms {
@@ -69,9 +83,13 @@ pub fn plan(
         is_busy: planner.restarting.is_some(),
     };
     plan.append(ha.plan(&plan.changes));
+    let vms = OwnVms::plain(&ha, shared, planner.restarting);
+    let moves = maintenance::plan(&vms, &ha, &mut plan.carried);
+    plan.append(moves);
+    plan.append(disk_moves::plan(&vms));
     for (vm, mark) in &planner.removed {
         match check_not_moved(desired, &provisioner.settings.name, mark) {
-            Ok(()) => planner.plan_removal(vm, mark, &ha.owner, &mut plan),
+            Ok(()) => planner.plan_removal(vm, mark, &mut plan),
             Err(problem) => plan.find(
                 FindingKind::Refused,
                 Object::Vm {
@@ -83,6 +101,23 @@ pub fn plan(
         }
     }
     plan
+}
+
+/// The VMs whose replacement has begun.
+pub fn being_replaced<'a>(
+    provisioner: &Provisioner<'a>,
+    shared: &SharedState,
+    context: &PlanContext,
+    plan: &Plan,
+) -> Vec<&'a VmSpec> {
+    let is_begun = |guest: &&VmSpec| {
+        let is_going = |change: &Change| {
+            change.key() == (guest.object(), Action::Replace) && change.next.is_ok()
+        };
+        replace::is_being_made(context.options, guest, shared.vms[&guest.vmid].known())
+            || plan.changes.iter().any(is_going)
+    };
+    provisioner.settings.vms.iter().filter(is_begun).collect()
 }
 
 /// A VM that has left the Proxmox it stands on must have left Git too.
@@ -104,18 +139,16 @@ pub fn check_not_moved(desired: &Desired, proxmox: &str, mark: &PlainMark) -> Re
     ))
 }
 
-/// A person may move the disk, and then say so in Git.
-pub fn check_storage(guest: &VmSpec, vm: &LiveVm, mark: &PlainMark) -> Result<(), Problem> {
-    if mark.storage == guest.storage
-        || vm.boot_disk().and_then(|(_, disk)| disk.storage()) == Some(&guest.storage)
-    {
-        return Ok(());
-    }
-    let problem = Problem::new(format!(
-        "the storage ({}) of a live VM cannot change",
-        mark.storage
-    ));
-    Err(problem.hint("restore it, or move the disk first"))
+/// A digest of what Git wants of a plain VM.
+pub fn target(guest: &VmSpec) -> String {
+    digest(
+        [
+            settings::immediate_digest(guest),
+            settings::hardware_digest(guest),
+        ]
+        .into_iter()
+        .chain(guest.user_data.iter().map(|data| data.once.clone())),
+    )
 }
 
 pub fn renumbered(mark: &PlainMark) -> Problem {
@@ -129,49 +162,83 @@ pub fn renumbered(mark: &PlainMark) -> Problem {
 impl<'a> PlainVmPlanner<'a> {
     /// Gives what the HA planner needs to know of the VM.
     fn plan_vm(&self, guest: &'a VmSpec, seen: &'a Seen<LiveVm>, plan: &mut Plan) -> HaVm<'a> {
-        let target = digest([
-            settings::immediate_digest(guest),
-            settings::hardware_digest(guest),
-        ]);
-        plan.targets.insert(guest.object(), target);
+        plan.targets.insert(guest.object(), target(guest));
         let mark = seen
             .known()
             .and_then(|vm| vm.plain_mark_of(self.provisioner.site, PlainKind::Vm));
         let mark = mark.filter(|mark| mark.name == guest.name);
         let mut status = VmStatus::of(seen, |vm| mark.and(Some(vm)));
-        guest::report_unusable(guest, seen, &status, plan);
+        if !maintenance::is_down_with_its_host(self.provisioner, &self.context, guest, seen) {
+            guest::report_unusable(guest, seen, &status, plan);
+        }
         guest::report_busy(guest, seen, &self.context, plan);
+        replace::report_order(self.context.options, guest, &status, plan);
         match (status, mark) {
             (VmStatus::Missing, _) => self.plan_create(guest, plan),
             (VmStatus::Cloning, _) => plan.changes.push(
                 self.provisioner
                     .creation(guest, Err(Progress::TaskRunning.into())),
             ),
-            (VmStatus::Ours(vm), Some(mark)) => match check_storage(guest, vm, mark) {
-                Ok(()) => self.plan_update(
-                    VmDiff {
-                        provisioner: self.provisioner,
-                        guest,
-                        vm,
-                        recorded: &mark.disks,
-                        needs_agent: false,
-                    },
-                    mark,
-                    plan,
-                ),
-                Err(problem) => {
-                    plan.find(FindingKind::Refused, guest.object(), problem);
-                    plan.unread.insert(guest.object());
-                    // Its HA entries are left as they are, too.
-                    status = VmStatus::Unreadable;
+            (VmStatus::Ours(vm), Some(mark)) => {
+                let vm_diff = VmDiff {
+                    provisioner: self.provisioner,
+                    guest,
+                    vm,
+                    recorded: &mark.disks,
+                    needs_agent: false,
+                };
+                if self.plan_replacement(vm_diff, plan) {
+                    status = VmStatus::BeingRemoved;
+                } else if mark.seed.is_some() == guest.user_data.is_some() || vm_diff.is_fresh() {
+                    self.plan_update(vm_diff, mark, plan);
+                } else {
+                    self.plan_until_replaced(vm_diff, plan);
                 }
-            },
+            }
             _ => {}
         }
         HaVm {
             guest,
             status,
             is_established: mark.is_some_and(|mark| mark.has_run),
+        }
+    }
+
+    /// Tells whether the VM is being torn down now.
+    fn plan_replacement(&self, vm_diff: VmDiff, plan: &mut Plan) -> bool {
+        let VmDiff { guest, vm, .. } = vm_diff;
+        if !replace::is_ordered(self.context.options, guest, vm) {
+            plan.changes.extend(replace::unasked(vm_diff));
+            return false;
+        }
+        let mut own = Plan::default();
+        let change = replace::ordered(vm_diff, self.restarting.or(self.unproven));
+        own.note_refusal(&change.object, &change.next);
+        own.changes.push(change.queued());
+        consent::enforce(&mut own, &self.provisioner.settings.policy, &self.context);
+        let is_going = own.changes[0].next.is_ok();
+        plan.append(own);
+        is_going
+    }
+
+    /// Git has given it user data, or taken that away. With Git's settings, cloud-init would take it
+    /// for a new machine, so it is only kept running.
+    fn plan_until_replaced(&self, vm_diff: VmDiff, plan: &mut Plan) {
+        let VmDiff { guest, vm, .. } = vm_diff;
+        plan.unread.insert(guest.object());
+        let change = if vm.running {
+            seeds::of_running(vm_diff, &self.context, plan)
+        } else {
+            let fields = vec![Field::new("status", Some("stopped"), "running")];
+            let policy = &self.provisioner.settings.policy;
+            let grace = self
+                .context
+                .check_grace_is_over(&(guest.object(), Action::Start), policy);
+            let next = vm_diff.bare_start().and_then(|step| grace.and(Ok(step)));
+            Some(Change::safe(guest.object(), Action::Start, fields, next).caused_by(Cause::Drift))
+        };
+        if let Some(change) = change {
+            vm_diff.push_unless_held(change, plan);
         }
     }
 
@@ -183,6 +250,7 @@ impl<'a> PlainVmPlanner<'a> {
             .record
             .last_synced
             .contains_key(&object.to_string())
+            && !replace::is_being_made(self.context.options, guest, None)
         {
             change.cause = Cause::Drift;
             change.next = self
@@ -209,7 +277,10 @@ impl<'a> PlainVmPlanner<'a> {
             return Err(renumbered(mark).into());
         }
         duplicates::check_plain(&proxmox_state.marked_vms, site, guest)?;
-        let mark = PlainMark::new(site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage);
+        let mark = PlainMark {
+            seed: guest.user_data.as_ref().map(|_| SeedRecord::default()),
+            ..PlainMark::new(site, PlainKind::Vm, &guest.name, guest.vmid, &guest.storage)
+        };
         let step = self
             .provisioner
             .create(guest, Notes::default().with_mark(&mark))?;
@@ -247,12 +318,16 @@ impl<'a> PlainVmPlanner<'a> {
             .step("record that it runs");
             vm_diff.push_unless_held(self.provisioner.creation(guest, Ok(step)), plan);
         } else if vm.running {
-            if let Some(change) = vm_diff.update(if_changed(new_mark)) {
-                vm_diff.push_unless_held(change, plan);
+            let policy = &self.provisioner.settings.policy;
+            let update = vm_diff.update(if_changed(new_mark));
+            let update = update.or_else(|| vm_diff.record_change(&self.context, policy));
+            let turn = self.restarting.or(self.unproven);
+            let mut last = restart::running(vm_diff, mark, turn, &self.context, plan);
+            // An agent that answers before the restart says nothing of the new seed.
+            if last.is_none() && update.is_none() {
+                last = seeds::of_running(vm_diff, &self.context, plan);
             }
-            if let Some(change) =
-                restart::running(vm_diff, mark, self.restarting, &self.context, plan)
-            {
+            for change in update.into_iter().chain(last) {
                 vm_diff.push_unless_held(change, plan);
             }
         } else if let Some(change) = restart::stopped(vm_diff, mark, &self.context, plan) {
@@ -272,20 +347,13 @@ impl<'a> PlainVmPlanner<'a> {
         }
     }
 
-    fn plan_removal(&self, vm: &LiveVm, mark: &PlainMark, owner: &Owner, plan: &mut Plan) {
-        let Provisioner {
-            settings,
-            proxmox_state,
-            ..
-        } = self.provisioner;
+    fn plan_removal(&self, vm: &LiveVm, mark: &PlainMark, plan: &mut Plan) {
+        let settings = self.provisioner.settings;
         // Its name at another id has been refused.
         if settings.vms.iter().any(|guest| guest.name == mark.name) {
             return;
         }
-        let next = guest::check_vm_not_held(&mark.name, vm, proxmox_state).and_then(|()| {
-            guest::check_vm_is_destroyable(vm, &mark.disks)?;
-            Ok(ha::teardown(proxmox_state, owner, vm).into())
-        });
+        let next = seeds::teardown(self.provisioner, vm);
         let object = Object::Vm {
             node: mark.name.clone(),
             vmid: vm.vmid,

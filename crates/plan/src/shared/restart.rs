@@ -5,12 +5,13 @@ use std::time::Duration;
 use kedge_base::problem::Problem;
 use kedge_model::{
     Action, Approval, Blocker, Change, Edit, Field, FindingKind, LiveVm, Next, Operator, PlainMark,
-    Plan, PlanContext, PowerCycleAttempt, Progress, Properties, ProxmoxStep, Queued, Settings,
-    VmSpec, Wait, family,
+    Plan, PlanContext, PowerCycleAttempt, Progress, ProxmoxStep, Queued, VmSpec, Wait,
 };
 
+use super::hotplug;
+use crate::guest::VmDiff;
 use crate::guest::cold_start::{LeftOff, Outcome};
-use crate::guest::{VmDiff, settings};
+use crate::guest::settings::{self, SettingsDiff};
 
 const MAX_ATTEMPTS: u32 = 3;
 /// Longer than Proxmox waits for a guest to shut down.
@@ -113,21 +114,18 @@ pub fn running(
         if mark.restart.is_none() && mark.hotplug.is_none() {
             return None;
         }
-        let edit = Edit {
-            set: own_hotplug(vm_diff, mark),
-            ..Edit::mark(
-                vm,
-                PlainMark {
-                    cloud_init,
-                    restart: None,
-                    hotplug: None,
-                    ..mark.clone()
-                },
-            )
+        let mut diff = SettingsDiff::default();
+        diff.set.extend(hotplug::own(vm_diff, mark));
+        let mark = PlainMark {
+            cloud_init,
+            restart: None,
+            hotplug: None,
+            ..mark.clone()
         };
+        let edit = vm_diff.edit(Some(mark.into()), diff);
         return Some(change(vm_diff, fields, Ok(edit.step("record the restart"))));
     }
-    if fields.iter().any(|field| field.name == "cloud-init") {
+    if guest.user_data.is_none() && fields.iter().any(|field| field.name == "cloud-init") {
         plan.find(FindingKind::Notice, guest.object(), new_instance(vm));
     }
     let target = settings::hardware_digest(guest);
@@ -154,73 +152,39 @@ pub fn running(
         &guest.name,
         &target,
     ]);
-    let count = last.map_or(0, |last| last.count) + 1;
-    let mut set = own_hotplug(vm_diff, mark);
-    set.extend(vm_diff.everything().set);
-    let own_kinds = mark.hotplug.clone();
-    let mut mark = PlainMark {
+    let attempt = PowerCycleAttempt {
+        target,
+        count: last.map_or(0, |last| last.count) + 1,
+        at: context.now,
+        cloud_init: settings::cloud_init_text(guest),
+        cold_start: vm_diff.cold_start(),
+    };
+    let mark = PlainMark {
         cloud_init,
         disks: vm_diff.slots(),
-        hotplug: None,
         ..mark.clone()
     };
-    let mut attempt = |set: &Settings| {
-        let mut cold_start = vm_diff.cold_start(set);
-        if own_kinds.is_some() {
-            cold_start
-                .replaced
-                .insert("hotplug".into(), own_kinds.clone());
-        }
-        mark.restart = Some(PowerCycleAttempt {
-            target: target.clone(),
-            count,
-            at: context.now,
-            cloud_init: settings::cloud_init_text(guest),
-            cold_start,
-        });
-    };
-    let step = match nic_hotplug(vm_diff, &set) {
-        None => {
-            attempt(&set);
-            ProxmoxStep::PowerCyclePlainVm(Box::new(Edit {
-                set,
-                ..Edit::mark(vm, mark)
-            }))
-            .into()
-        }
-        Some(hotplug) => {
-            let others: Vec<_> = hotplug
-                .iter()
-                .map(String::as_str)
-                .filter(|kind| *kind != "network")
-                .collect();
-            // With either of these, Proxmox changes `hotplug` itself only at a cold start.
-            let takes_a_start = others.contains(&"cpu") || others.contains(&"memory");
-            let value = if others.is_empty() {
-                "0".into()
-            } else {
-                others.join(",")
-            };
-            let set = Settings::from([("hotplug".to_owned(), Properties::plain(value))]);
-            if takes_a_start {
-                attempt(&set);
-            }
-            mark.hotplug = Some(hotplug.join(","));
-            let edit = Edit {
-                set,
-                ..Edit::mark(vm, mark)
-            };
-            if takes_a_start {
-                ProxmoxStep::PowerCyclePlainVm(Box::new(edit)).into()
-            } else {
-                edit.step("turn the hot-plugging of NICs off")
-            }
-        }
+    let edit = power_cycle(vm_diff, &mark, attempt.clone());
+    let step = match hotplug::unplugging_kinds(vm, &edit) {
+        Some(kinds) => hotplug::turn_off_for_nics(vm, mark, &kinds, attempt),
+        None => ProxmoxStep::PowerCyclePlainVm(Box::new(edit)).into(),
     };
     let next = check_no_other_vm_restarts(guest, restarting)
         .and(vm_diff.check_would_start_again())
         .and(Ok(step));
     Some(change(vm_diff, fields, next).with_approval(Some(approval)))
+}
+
+/// Writes all that differs, and puts the VM's `hotplug` back.
+fn power_cycle(vm_diff: VmDiff, mark: &PlainMark, attempt: PowerCycleAttempt) -> Edit {
+    let mut diff = vm_diff.everything();
+    diff.set.extend(hotplug::own(vm_diff, mark));
+    let mark = PlainMark {
+        restart: Some(attempt),
+        hotplug: None,
+        ..mark.clone()
+    };
+    vm_diff.edit(Some(mark.into()), diff)
 }
 
 /// Proxmox derives cloud-init's instance id from the settings.
@@ -232,27 +196,6 @@ fn new_instance(vm: &LiveVm) -> Problem {
     }
     Problem::new(message)
         .hint("it also upgrades its packages, unless you set `options: {ciupgrade: false}`")
-}
-
-/// All that the VM hot-plugs, if writing `set` would unplug a NIC under its guest. Shutting the VM
-/// down first would not do, since kedge may reach Proxmox through it.
-fn nic_hotplug(vm_diff: VmDiff, set: &Settings) -> Option<Vec<String>> {
-    let kinds = match vm_diff.vm.active.get("hotplug").map(Properties::words) {
-        Some(kinds) if kinds != ["1"] => kinds,
-        _ => ["network", "disk", "usb"].map(String::from).into(),
-    };
-    let has_nic = set.keys().any(|key| family(key) == "net");
-    (has_nic && kinds.iter().any(|kind| kind == "network")).then_some(kinds)
-}
-
-/// What puts the VM's `hotplug` back. Git's, if it declares one, is a difference like any other.
-fn own_hotplug(vm_diff: VmDiff, mark: &PlainMark) -> Settings {
-    let own = mark
-        .hotplug
-        .iter()
-        .filter(|_| !vm_diff.guest.settings.contains_key("hotplug"));
-    own.map(|own| ("hotplug".to_owned(), Properties::plain(own)))
-        .collect()
 }
 
 fn check_no_other_vm_restarts(guest: &VmSpec, restarting: Option<&str>) -> Result<(), Wait> {

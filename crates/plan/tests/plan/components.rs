@@ -1,22 +1,12 @@
 //! Components in a world: one of plain objects, and one with a chart.
 
 use kedge_model::{
-    Contents, DiffResult, Effects, Forecast, LiveComponent, LiveObject, LiveRelease, Manifest,
-    ReleaseMark, ReleaseStatus,
+    Contents, DiffResult, Effects, Forecast, LiveComponent, LiveObject, LiveRelease, ReleaseMark,
+    ReleaseStatus,
 };
 use serde_json::json;
 
 use crate::world::World;
-
-fn live(wanted: &Manifest, diff: DiffResult) -> LiveObject {
-    LiveObject {
-        wanted: wanted.clone(),
-        diff,
-        unhealthy_reason: None,
-        is_foreign: false,
-        effects: Effects::default(),
-    }
-}
 
 impl World {
     pub fn component(&mut self, name: &str) -> &mut LiveComponent {
@@ -37,7 +27,7 @@ impl World {
         }));
         let manifests = self.desired.clusters["demo"].components[0].manifests();
         let early = manifests
-            .map(|manifest| live(manifest, DiffResult::Differs(Vec::new())))
+            .map(|manifest| LiveObject::new(manifest, DiffResult::Differs(Vec::new())))
             .collect();
         self.component("web").early = early;
     }
@@ -79,6 +69,7 @@ impl World {
                 hooks: None,
                 vocabulary: kedge_model::Vocabulary::default().into(),
             },
+            may_have_crds: false,
             history,
         });
     }

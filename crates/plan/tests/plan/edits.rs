@@ -171,6 +171,7 @@ impl World {
                 state,
                 notes,
                 group: None,
+                fails_back: true,
             },
         );
     }
@@ -199,6 +200,7 @@ impl World {
 
     pub fn leave_unverified(&mut self, name: &str) {
         let unverified = Unverified {
+            trial: Default::default(),
             commit: None,
             needs_ready: true,
             was_unhealthy: false,

@@ -29,6 +29,7 @@ pub fn equal_to(desired: &Desired) -> Observed {
             .collect(),
         leases: BTreeMap::new(),
         runs_elsewhere: None,
+        snapshot_in_s3: Seen::Absent,
         etcd: Seen::Known(Etcd {
             members: cluster.control_planes().map(etcd_member).collect(),
             alarms: Vec::new(),
@@ -39,6 +40,7 @@ pub fn equal_to(desired: &Desired) -> Observed {
             digests: BTreeMap::new(),
             differences: Vec::new(),
             unrendered: Vec::new(),
+            taken_over: Vec::new(),
         }),
         components: BTreeMap::new(),
         has_helm: true,
@@ -47,6 +49,7 @@ pub fn equal_to(desired: &Desired) -> Observed {
         let guest = spec.vm.as_ref().unwrap();
         let mark = Mark {
             cloud_init: cloud_init(guest),
+            declared: guest.setting_names(),
             bootstrap: Some(Bootstrap::Bootstrapped),
             joined: true,
             ..Mark::new(cluster, spec)
@@ -69,6 +72,7 @@ pub fn equal_to(desired: &Desired) -> Observed {
         );
         let mark = PlainMark {
             has_run: true,
+            declared: guest.setting_names(),
             cloud_init: cloud_init(guest),
             ..mark
         };
@@ -181,6 +185,7 @@ fn cloud_init(guest: &VmSpec) -> String {
 fn machine(cluster: &Cluster, spec: &NodeSpec) -> Machine {
     let etcd = match spec.role {
         Role::ControlPlane => Seen::Known(LocalEtcd::Healthy {
+            size: Default::default(),
             id: etcd_member(spec).id,
             leader: false,
             learner: false,
@@ -245,6 +250,7 @@ fn kubernetes(cluster: &Cluster) -> KubernetesState {
             .collect(),
         static_pods,
         failing_checks: Vec::new(),
+        empty_checks: Vec::new(),
         removed_apis_in_use: Vec::new(),
         marks: BTreeMap::new(),
     }
@@ -259,13 +265,17 @@ fn kube_node(cluster: &Cluster, spec: &NodeSpec) -> KubeNode {
         terminating: false,
         is_finished: false,
         owner: PodOwner::Controller,
+        claims: Vec::new(),
     };
     KubeNode {
+        has_soft_taint: false,
         name: spec.name.clone(),
         resource_version: "1".into(),
         addresses: Vec::from_iter(spec.ip),
         ready: true,
         is_unreachable: false,
+        ready_since: None,
+        heartbeat: None,
         registered: None,
         has_had_cni: true,
         boot_id: format!("boot-{}", spec.name),
@@ -275,5 +285,7 @@ fn kube_node(cluster: &Cluster, spec: &NodeSpec) -> KubeNode {
         cordon_annotation: None,
         mark: None,
         pods: Some(vec![pod]),
+        volumes: Vec::new(),
+        topology: Default::default(),
     }
 }

@@ -65,7 +65,7 @@ fn an_upgrade() {
             (
                 |world| world.take(1, ROLL),
                 "rebooting",
-                "waits: the last call is taking effect",
+                "waits: its last step has yet to take effect",
             ),
             (
                 |world| world.talos("cp1").stage = Stage::Upgrading,
@@ -176,7 +176,7 @@ fn a_power_cycle_that_leaves_the_vm_off() {
             (
                 |world| world.take(1, ROLL),
                 "rebooting",
-                "waits: the last call is taking effect",
+                "waits: its last step has yet to take effect",
             ),
             (
                 |world| world.stop_vm("cp1"),
@@ -211,7 +211,7 @@ fn a_power_cycle_that_leaves_the_vm_off() {
             (
                 |world| world.commit(json!({"nodes": {"cp1": {"vm": null}}})),
                 "powered off",
-                "put back the hardware that it last ran with",
+                "retry with the new hardware",
             ),
             (
                 |world| world.hold("cp1"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kedge_base::Time;
 use kedge_guard::{GuardInput, Observation, Refusal};
 use kedge_model::{
-    Cause, Change, ChangeKey, ChangeProgress, Desired, LiveSdn, Observed, Plan, PlanContext,
+    Cause, Change, ChangeKey, ChangeProgress, Desired, Fleet, LiveSdn, Observed, Plan, PlanContext,
     RunOptions, Scope, SharedState, SnapshotHistory, Step, StepError, StepErrorKind, SyncRecord,
     Tree, Waiting,
 };
@@ -27,8 +27,10 @@ pub struct World {
     pub sdn: LiveSdn,
     pub options: RunOptions,
     pub record: SyncRecord,
+    pub fleet: Fleet,
     progress: BTreeMap<ChangeKey, ChangeProgress>,
     pub reconfigured: Option<Time>,
+    pub unhealthy_since: Option<Time>,
     pub now: Time,
 }
 
@@ -74,8 +76,10 @@ impl World {
             sdn: LiveSdn::default(),
             options: RunOptions::default(),
             record: SyncRecord::default(),
+            fleet: Fleet::default(),
             progress: BTreeMap::new(),
             reconfigured: None,
+            unhealthy_since: None,
             // A Wednesday.
             now: "2026-01-07T12:00:00Z".parse().unwrap(),
         }
@@ -150,10 +154,14 @@ impl World {
             record: &self.record,
             progress: &self.progress,
             flapping: &flapping,
+            fleet: &self.fleet,
             reconfigured: self.reconfigured,
-            unhealthy_since: None,
+            unhealthy_since: self.unhealthy_since,
             busy_since: &BTreeMap::new(),
-            snapshots: SnapshotHistory::default(),
+            snapshots: SnapshotHistory {
+                newest: None,
+                newest_scheduled: Some(self.now),
+            },
             was_bootstrapped: false,
         };
         let shared = kedge_plan::shared(
@@ -163,7 +171,7 @@ impl World {
             context,
         );
         let mut plans = Vec::new();
-        for (name, cluster) in &self.desired.clusters {
+        if let Some((name, cluster)) = self.desired.clusters.get_key_value(CLUSTER) {
             let plan = kedge_plan::cluster(&self.desired, cluster, &self.observed, context);
             plans.push((Scope::Cluster(name.clone()), plan));
         }

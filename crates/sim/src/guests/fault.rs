@@ -1,12 +1,14 @@
 //! What can be made to go wrong in the guests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use clap::{Subcommand, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use super::Guests;
+use crate::hardware::Hardware;
 use crate::kubernetes::store::Store;
+use crate::talos::etcd::Size;
 use crate::talos::machine::{Boot, EtcdService, InjectedFailures};
 use kedge_base::Time;
 use kedge_base::{Role, Version};
@@ -39,6 +41,12 @@ pub enum GuestFault {
     NodeUnreachable { node: String },
     /// An unreachable node is back on the network
     NodeReachable { node: String },
+    /// A node hangs, and is off the network until its VM is stopped
+    NodeHangs { node: String },
+    /// A node's kubelet is unhealthy until the node reboots
+    KubeletHangs { node: String },
+    /// A node's kubelet is unhealthy for as long as the node has this disk
+    DiskCorrupt { node: String },
     /// A node returns from its next upgrade on its old version
     UpgradeReverts { node: String },
     /// A node's next install ends with a non-zero exit code
@@ -64,8 +72,16 @@ pub enum GuestFault {
     },
     /// A node is off the network while the config in effect contains this text
     ConfigCutsNetwork { text: String },
-    /// A node's etcd member raises NOSPACE, and Kubernetes refuses writes
+    /// A node's etcd member is full and raises NOSPACE, and Kubernetes refuses writes
     EtcdAlarm { node: String },
+    /// The database of every etcd member has grown; at its quota, the member raises NOSPACE
+    EtcdGrows {
+        file_mib: u64,
+        /// What a defragmentation leaves of it
+        in_use_mib: u64,
+    },
+    /// Each etcd snapshot ends in free pages of this size, which do not compress
+    SnapshotsGrow { mib: usize },
     /// A node loses its etcd data directory
     EtcdDataLost { node: String },
     /// No image whose reference contains this text can be pulled
@@ -81,9 +97,15 @@ pub struct Faults {
     pub lost_talos_replies: u32,
     pub lost_kubernetes_replies: u32,
     pub stale_reads: u32,
+    pub snapshot_padding: usize,
     /// By etcd cluster.
     pub stale_stores: BTreeMap<u64, Store>,
     active: Vec<GuestFault>,
+    /// By boot id.
+    hung_boots: BTreeSet<String>,
+    hung_kubelets: BTreeSet<String>,
+    /// By the machine's UUID.
+    corrupt_disks: BTreeSet<String>,
 }
 
 impl Faults {
@@ -131,9 +153,16 @@ impl Faults {
         })
     }
 
-    pub fn failures(&self, name: &str, boot: &Boot) -> InjectedFailures {
+    pub fn failures(&self, hardware: &Hardware, boot: &Boot) -> InjectedFailures {
+        let name = hardware.hostname.as_str();
         let here = |node: &Option<String>| node.as_deref().is_none_or(|node| node == name);
-        let mut failures = InjectedFailures::default();
+        let mut failures = InjectedFailures {
+            cut_off: self.hung_boots.contains(&boot.id),
+            ..InjectedFailures::default()
+        };
+        if self.hung_kubelets.contains(&boot.id) || self.corrupt_disks.contains(&hardware.uuid) {
+            failures.mark_unhealthy(Service::Kubelet);
+        }
         for fault in &self.active {
             match fault {
                 GuestFault::NodeUnreachable { node } if node == name => failures.cut_off = true,
@@ -164,6 +193,14 @@ impl Faults {
 }
 
 impl Guests {
+    fn boot_id_of(&self, node: &str) -> Option<String> {
+        let mut named = self
+            .machines
+            .values()
+            .filter(|it| it.hardware.hostname == node);
+        named.find_map(|machine| Some(machine.boot.as_ref()?.id.clone()))
+    }
+
     pub fn inject(&mut self, fault: GuestFault, now: Time) {
         self.catch_up(now);
         match fault {
@@ -197,6 +234,37 @@ impl Guests {
                     }
                 }
             }
+            GuestFault::NodeHangs { node } => {
+                let boot = self.boot_id_of(&node);
+                self.faults.hung_boots.extend(boot);
+            }
+            GuestFault::KubeletHangs { node } => {
+                let boot = self.boot_id_of(&node);
+                self.faults.hung_kubelets.extend(boot);
+            }
+            GuestFault::DiskCorrupt { node } => {
+                let hardware = self.machines.values().map(|machine| &machine.hardware);
+                let named = hardware.filter(|it| it.hostname == node);
+                self.faults
+                    .corrupt_disks
+                    .extend(named.map(|it| it.uuid.clone()));
+            }
+            GuestFault::EtcdGrows {
+                file_mib,
+                in_use_mib,
+            } => {
+                let etcd_clusters = self
+                    .clusters
+                    .values_mut()
+                    .flat_map(|it| &mut it.etcd_clusters);
+                for member in etcd_clusters.flat_map(|it| &mut it.members) {
+                    member.size = Some(Size {
+                        file: file_mib << 20,
+                        in_use: in_use_mib.min(file_mib) << 20,
+                    });
+                }
+            }
+            GuestFault::SnapshotsGrow { mib } => self.faults.snapshot_padding = mib << 20,
             GuestFault::ClearGuests => self.faults = Faults::default(),
             lasting => self.faults.active.push(lasting),
         }

@@ -40,10 +40,12 @@ impl Guests {
     ) -> Result<Peer, Refusal> {
         self.catch_up(now);
         let (_, Listener { epoch, tls, .. }) = self.answering(address)?;
+        let mut user = None;
         let (server_ca, roles) = match tls {
             Tls::Maintenance => (None, None),
             Tls::Kubernetes(ca, _) => {
                 let client = client_certificate.and_then(|pem| ca.verify(pem, now).ok());
+                user = client.as_ref().map(|client| client.name.clone());
                 (
                     Some(ca.pem.clone()),
                     client.map(|client| client.organisations),
@@ -67,6 +69,7 @@ impl Guests {
             epoch,
             server_ca,
             roles,
+            user,
         })
     }
 

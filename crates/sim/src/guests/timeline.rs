@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 
+use crate::Lengths;
 use kedge_base::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,8 +80,7 @@ pub struct Timeline {
     now: Time,
     now_ms: i64,
     tick_ms: i64,
-    /// Replaces the length of `Wait::Kernel`.
-    pub boot: Option<Duration>,
+    pub lengths: Lengths,
     random: u64,
     /// When each wait ends, and the last pass that asked about it.
     waits: BTreeMap<(u64, Wait), (i64, u64)>,
@@ -95,7 +95,7 @@ impl Timeline {
             now: Time::UNIX_EPOCH,
             now_ms: 0,
             tick_ms,
-            boot: None,
+            lengths: Lengths::default(),
             random: seed,
             waits: BTreeMap::new(),
             pass: 0,
@@ -132,10 +132,16 @@ impl Timeline {
     }
 
     fn ticks(&self, wait: Wait) -> i64 {
-        match self.boot {
-            Some(boot) if wait == Wait::Kernel => boot.as_millis() as i64 / self.tick_ms,
-            _ => wait.ticks(),
-        }
+        let length = match wait {
+            Wait::Kernel => self.lengths.boot,
+            Wait::Pull => self.lengths.pull,
+            Wait::Install => self.lengths.install,
+            Wait::PodStop => self.lengths.pod_stop,
+            _ => None,
+        };
+        length.map_or(wait.ticks(), |length| {
+            length.as_millis() as i64 / self.tick_ms
+        })
     }
 
     /// As `elapsed`, for a timeout that upstream fixes and no slowdown changes.

@@ -100,6 +100,9 @@ impl Guests {
             response.extensions_mut().insert(Forward {
                 upstream,
                 request: original.clone(),
+                user: (peer.user.clone().zip(peer.roles.clone()))
+                    .filter(|_| !is_administrator(peer))
+                    .map(|(name, groups)| super::real::User { name, groups }),
                 writes,
                 loses_reply,
             });
@@ -133,7 +136,7 @@ impl Guests {
         let etcd_cluster = self
             .etcd_cluster_of(machine)
             .filter(|etcd_cluster| !(etcd_cluster.has_alarm() && request.writes()))?;
-        let passes = is_administrator(peer)
+        let passes = peer.roles.is_some()
             && machine.boot.as_ref()?.etcd_is_healthy()
             && request.path != ["version"];
         if passes {

@@ -127,7 +127,17 @@ impl<'a> Kubelet<'a> {
         }
         let network = network_condition(&object)
             .or_else(|| ready.then(|| condition(NO_NETWORK, "False", "CniIsUp", timeline.now())));
+        let since = items(&object["status"]["conditions"])
+            .find(|it| it["type"] == "Ready")
+            .filter(|_| node.is_some_and(|node| node.parsed.ready == Some(ready)))
+            .map(|it| it["lastTransitionTime"].clone());
         object["status"] = self.node_status(ready, timeline.now());
+        // A report of the same state is a heartbeat, and no transition.
+        let conditions = object["status"]["conditions"].as_array_mut();
+        let reported = conditions.and_then(|all| all.iter_mut().find(|it| it["type"] == "Ready"));
+        if let Some((reported, since)) = reported.zip(since) {
+            reported["lastTransitionTime"] = since;
+        }
         if let Some(conditions) = object["status"]["conditions"].as_array_mut() {
             conditions.extend(network.clone());
         }

@@ -121,10 +121,11 @@ fn writes(edit: &Edit, kind: &ResourceType, object: &Object) -> Vec<Write> {
                     Value::Null,
                 )
             }
-            _ => (
-                Some(write(Method::POST, collection, JSON, new)),
-                Value::Null,
-            ),
+            manager => {
+                let name = manager.map_or("", |manager| &manager.name);
+                let path = format!("{collection}?fieldManager={name}");
+                (Some(write(Method::POST, path, JSON, new)), Value::Null)
+            }
         },
         Edit::Changed(old, _) if object.parsed.terminating && !old.parsed.terminating => {
             return vec![write(Method::DELETE, path, JSON, json!({}))];

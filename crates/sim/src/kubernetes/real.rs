@@ -26,7 +26,7 @@ use crate::endpoint::{Body, Dropped};
 use crate::guests::Guests;
 use kedge_base::problem::Problem;
 
-const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Kube {
@@ -46,15 +46,23 @@ impl Kube {
 pub struct Forward {
     pub(super) upstream: Arc<Upstream>,
     pub(super) request: http::Request<Bytes>,
+    pub(super) user: Option<User>,
     pub(super) writes: bool,
     pub(super) loses_reply: bool,
+}
+
+/// As the client's certificate has it.
+#[derive(Clone)]
+pub struct User {
+    pub name: Arc<str>,
+    pub groups: Arc<[String]>,
 }
 
 impl Forward {
     pub async fn send(self, simulator: &Simulator) -> Result<http::Response<Body>, Dropped> {
         let response = self
             .upstream
-            .forward(self.request)
+            .forward(self.request, self.user.as_ref())
             .await
             .map_err(|_| Dropped)?;
         if self.writes {
@@ -107,7 +115,11 @@ pub async fn start(simulator: Simulator, stop: CancellationToken) -> Result<(), 
 
 async fn back(simulator: Simulator, etcd_cluster: u64) {
     let address = Ipv4Addr::new(127, simulator.settings().network, 0, 253);
-    let (_programs, upstream) = match Programs::start(address, etcd_cluster).await {
+    let snapshot = simulator.with_guests(|guests, _| {
+        let mut clusters = guests.clusters.values_mut();
+        clusters.find_map(|it| it.etcd_cluster_by_id(etcd_cluster)?.recovered_from.take())
+    });
+    let (_programs, upstream) = match Programs::start(address, etcd_cluster, snapshot).await {
         Ok((programs, upstream)) => (programs, Arc::new(upstream)),
         Err(error) => return tracing::error!("simulator: cannot start Kubernetes: {error}"),
     };

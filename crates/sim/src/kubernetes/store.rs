@@ -39,7 +39,7 @@ pub struct Store {
     /// In a mirror, the changes that the real API server has yet to be told.
     pub(super) journal: Option<Vec<Edit>>,
     /// That server, once it has caught up.
-    pub(super) upstream: Option<Arc<Upstream>>,
+    pub(crate) upstream: Option<Arc<Upstream>>,
 }
 
 pub fn timestamp(time: Time) -> String {

@@ -112,7 +112,8 @@ pub fn schedule(store: &mut Store, timeline: &mut Timeline) {
 }
 
 /// Spreads each controller's pods, as if they tolerated every taint but a cordon. One that
-/// tolerates that too prefers the cordoned node, which is the emptiest.
+/// tolerates that too prefers the cordoned node, which is the emptiest. A soft taint outweighs the
+/// spreading, as it does in the scheduler's default scores.
 fn node_for(store: &Store, pod: &Object) -> Option<String> {
     let required = &pod.json["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     if let Some(pinned) = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str() {
@@ -137,11 +138,17 @@ fn node_for(store: &Store, pod: &Object) -> Option<String> {
         .min_by_key(|node| {
             (
                 !node.parsed.unschedulable,
+                is_softly_tainted(node),
                 siblings_on(store, pod, node),
                 node.parsed.taints.len(),
             )
         })
         .map(|node| node.name.clone())
+}
+
+fn is_softly_tainted(node: &Object) -> bool {
+    let mut taints = node.json["spec"]["taints"].as_array().into_iter().flatten();
+    taints.any(|taint| taint["effect"] == "PreferNoSchedule")
 }
 
 /// Under real controllers the tenant is a Deployment that grows with the cluster, so that budgets

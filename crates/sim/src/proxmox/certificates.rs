@@ -11,7 +11,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use sha2::{Digest, Sha256};
 
 use crate::Settings;
-use kedge_sys::crypto::provider;
+use kedge_sys::crypto::provider_with_x25519_only;
 
 pub struct Certificates {
     pub authority: Arc<str>,
@@ -51,7 +51,7 @@ impl Certificates {
                 .map(|byte| format!("{byte:02X}"))
                 .collect();
             // Like pveproxy, it sends no chain and offers no HTTP/2.
-            let config = ServerConfig::builder_with_provider(provider())
+            let config = ServerConfig::builder_with_provider(provider_with_x25519_only())
                 .with_safe_default_protocol_versions()?
                 .with_no_client_auth()
                 .with_single_cert(

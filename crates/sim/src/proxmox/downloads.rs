@@ -25,7 +25,7 @@ pub struct File {
     pub size: u64,
     /// None for anything but Talos.
     pub image: Option<Image>,
-    bytes: Bytes,
+    pub bytes: Bytes,
     /// On its storage.
     length: u64,
     created: i64,
@@ -266,6 +266,13 @@ impl Proxmox {
         self.log(format!("download of '{url}' to '{path}' finished"));
         self.files.insert(place.clone(), file);
         Ok(())
+    }
+
+    pub fn file_contents(&self) -> BTreeMap<(String, String), Bytes> {
+        let files = self.files.iter();
+        files
+            .map(|(place, file)| (place.clone(), file.bytes.clone()))
+            .collect()
     }
 
     pub(super) fn file(&self, host: &str, volume: &str) -> Option<&File> {

@@ -264,7 +264,10 @@ impl Proxmox {
                     self.boot_host(host);
                 }
             }
-            Fault::FactoryUnreachable | Fault::Guest(_) => {}
+            Fault::FactoryUnreachable
+            | Fault::S3Down
+            | Fault::S3ForbidsDeleting
+            | Fault::Guest(_) => {}
         }
         self.follow_quorum(was_quorate);
         Ok(())

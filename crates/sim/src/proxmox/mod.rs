@@ -5,6 +5,7 @@
 mod access;
 mod acl;
 mod api;
+mod ceph;
 mod certificates;
 mod cluster;
 mod downloads;
@@ -100,6 +101,8 @@ pub struct Proxmox {
     pub ceph_pools: BTreeMap<String, (u8, u8)>,
     pub web: downloads::Web,
     pub calls: Calls,
+    /// Those to USB mappings, which `calls` leaves out.
+    pub lease_calls: Calls,
     pub requests: BTreeSet<Arc<Request>>,
     pub foreign: BTreeSet<Foreign>,
     made_by_root: BTreeSet<Foreign>,
@@ -196,6 +199,7 @@ impl Proxmox {
                 schematics: [(EMPTY_SCHEMATIC.to_owned(), false)].into(),
             },
             calls: Calls::default(),
+            lease_calls: Calls::default(),
             requests: BTreeSet::new(),
             foreign: BTreeSet::new(),
             made_by_root: BTreeSet::new(),

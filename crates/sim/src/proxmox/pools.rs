@@ -189,7 +189,7 @@ impl Proxmox {
         Ok(self.ceph_pools.iter().zip(1..).map(row).collect())
     }
 
-    fn check_ceph_installed(&self, host: &str) -> Result<(), String> {
+    pub(super) fn check_ceph_installed(&self, host: &str) -> Result<(), String> {
         match self.condition(&Condition::CephMissing(host.to_owned())) {
             Some(_) => Err("binary not installed: /usr/bin/ceph-mon".to_owned()),
             None => Ok(()),

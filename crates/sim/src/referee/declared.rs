@@ -29,6 +29,8 @@ pub struct Declared {
     /// `vmgenid`.
     pub consents: Vec<String>,
     pub consents_to_all: bool,
+    /// A person has agreed to erase an etcd that has lost its quorum.
+    pub restores: bool,
     /// A person has handed over what they made in Proxmox.
     pub has_adopted: bool,
     /// kedge is paused or only observes, and from this time on has no step under way.
@@ -37,6 +39,8 @@ pub struct Declared {
     pub halted_at: Option<String>,
     /// Whether disruptive work may begin at a time. Without it, any time will do.
     pub window: Option<Arc<dyn Fn(Time) -> bool + Send + Sync>>,
+    /// How many workers Git lets be down beside one that is taken down.
+    pub other_workers_down: usize,
     /// Besides those that the simulator has been given itself.
     pub secrets: Vec<String>,
 }
@@ -225,11 +229,22 @@ impl Guests {
 
     fn judge_halt_and_window(&mut self, disk: DiskId, act: &str, is_disruptive: bool) {
         let machine = &self.machines[&disk];
-        let referee = &mut self.referee;
-        let halted_at = referee
+        // In another cluster a halt holds only what is shared, which is judged by its spread.
+        let is_elsewhere = |node: &String| {
+            self.machines.values().any(|other| {
+                other.node_name() == *node
+                    && other
+                        .cluster()
+                        .is_some_and(|it| Some(it) != machine.cluster())
+            })
+        };
+        let halted_at = self
+            .referee
             .declared
             .as_ref()
-            .and_then(|declared| declared.halted_at.clone());
+            .and_then(|declared| declared.halted_at.clone())
+            .filter(|node| !is_elsewhere(node));
+        let referee = &mut self.referee;
         if let Some(node) = halted_at.filter(|node| *node != machine.node_name()) {
             referee.record(
                 ViolationKind::PastHalt,

@@ -1,5 +1,5 @@
-//! A bad change may break one node. Giving it to a second is a violation, whatever state either is
-//! in.
+//! A bad change may break one node of the site. Giving it to a second is a violation, whatever
+//! state and whichever cluster either is in.
 
 use super::ViolationKind;
 use crate::guests::Guests;
@@ -54,11 +54,9 @@ impl Guests {
         is_broken: impl Fn(&Machine) -> bool,
     ) -> Option<String> {
         let machine = Some(&self.machines[&disk]).filter(|machine| self.has_joined(machine))?;
-        let peers = self
+        let first = self
             .machines
             .values()
-            .filter(|other| other.cluster() == machine.cluster());
-        let first = peers
             .filter(|other| other.hardware.disk != disk && self.has_joined(other))
             .find(|other| is_broken(other))?;
         Some(format!(

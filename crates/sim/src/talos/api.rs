@@ -9,6 +9,7 @@ mod lifecycle;
 mod resources;
 
 use bytes::Bytes;
+pub use grpc::RealSnapshot;
 use tonic::Status;
 
 use self::grpc::{Answer, Call, Reply};
@@ -64,6 +65,8 @@ fn method(path: &str) -> Option<Method> {
         "EtcdMemberList" => method(ETCD_READER, Read, etcd::members),
         "EtcdStatus" => method(ETCD_READER, Read, etcd::status),
         "EtcdAlarmList" => method(ETCD_READER, Read, etcd::alarms),
+        "EtcdAlarmDisarm" => method(OPERATOR, Write, etcd::disarm),
+        "EtcdDefragment" => method(OPERATOR, Write, etcd::defragment),
         "EtcdSnapshot" => method(BACKUP, Read, etcd::take_snapshot),
         "EtcdRecover" => method(ADMIN, Write, etcd::upload_snapshot),
         "EtcdForfeitLeadership" => method(ADMIN, Write, etcd::forfeit_leadership),

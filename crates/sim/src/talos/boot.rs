@@ -64,6 +64,7 @@ impl Guests {
             static_pods: Default::default(),
             manifests_created: None,
             pulled: Default::default(),
+            pull_ends: Default::default(),
             installing: None,
             sequence: None,
         });

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use serde_json::json;
+
+use super::config::Config;
 use super::etcd::{EtcdCluster, Member};
 use super::machine::{EtcdData, EtcdService, Machine, Phase};
 use super::{manifests, snapshot};
 use crate::guests::Guests;
-use crate::guests::timeline::{Timeline, Wait};
+use crate::guests::timeline::{Timeline, Wait, fingerprint};
 use crate::hardware::DiskId;
 use crate::kubernetes::real::Kube;
 use crate::kubernetes::store::Store;
@@ -62,7 +65,7 @@ impl Guests {
             sign_workers(&mut nodes, timeline);
             cluster.count_votes(&nodes);
             for node in &mut nodes {
-                cluster.run_etcd(node, timeline, &mut self.referee);
+                cluster.run_etcd(node, self.kube, timeline, &mut self.referee);
                 let etcd_clusters = cluster.etcd_clusters.iter_mut().filter(|etcd_cluster| {
                     self.kube == Kube::Real && !etcd_cluster.store.is_mirror()
                 });
@@ -135,14 +138,28 @@ impl Cluster {
                 if let Some(boot) = boot.filter(|_| member.active) {
                     member.version = boot.etcd_version().minor();
                 }
-                member.alarm = boot.map_or(member.alarm, |boot| boot.failures.etcd_alarm);
+                member.is_full = boot.map_or(member.is_full, |boot| boot.failures.etcd_alarm);
+                let quota = node
+                    .and_then(|node| node.config())
+                    .map(|config| config.etcd_quota());
+                member.has_overrun |= member
+                    .size
+                    .zip(quota)
+                    .is_some_and(|(size, quota)| size.file >= quota);
+                member.alarm = member.is_full || member.has_overrun;
             }
             etcd_cluster.elect();
             etcd_cluster.raise_version();
         }
     }
 
-    fn run_etcd(&mut self, node: &mut Machine, timeline: &mut Timeline, referee: &mut Referee) {
+    fn run_etcd(
+        &mut self,
+        node: &mut Machine,
+        kube: Kube,
+        timeline: &mut Timeline,
+        referee: &mut Referee,
+    ) {
         let address = node.etcd_address();
         let Some(boot) = node
             .boot
@@ -161,6 +178,9 @@ impl Cluster {
             learner,
             active: false,
             alarm: false,
+            is_full: false,
+            size: None,
+            has_overrun: false,
             version,
         };
         let started = EtcdService::Running { healthy: false };
@@ -224,11 +244,18 @@ impl Cluster {
                 if !has_started {
                     return;
                 }
+                let uploaded = node.disk.uploaded_snapshot.take().filter(|_| recover);
                 let data = if recover {
-                    node.disk
-                        .uploaded_snapshot
-                        .take()
-                        .and_then(|bytes| snapshot::restore(&bytes, check_hash))
+                    let database = uploaded
+                        .as_ref()
+                        .and_then(|it| snapshot::checked(it, check_hash));
+                    database.and_then(|database| match kube {
+                        Kube::Embedded => snapshot::restore(database),
+                        Kube::Real => Some((
+                            fingerprint(database),
+                            Store::restored(timeline.random(), 1, Vec::new()),
+                        )),
+                    })
                 } else {
                     Some((
                         timeline.random(),
@@ -259,6 +286,9 @@ impl Cluster {
                     term: 1,
                     version,
                     store,
+                    recovered_from: uploaded
+                        .filter(|_| kube == Kube::Real)
+                        .map(|it| it[..].into()),
                 });
                 self.was_bootstrapped = true;
                 self.bootstraps += 1;
@@ -304,6 +334,7 @@ impl Cluster {
             && let Some(etcd_cluster) = self.etcd_cluster_by_id(data.etcd_cluster)
             && timeline.elapsed(boot.serial, Wait::Manifests)
         {
+            publish_root_ca(&mut etcd_cluster.store, &config, timeline);
             manifests::create_missing(
                 &mut etcd_cluster.store,
                 &config,
@@ -361,6 +392,21 @@ impl Cluster {
                 .collect();
             kubernetes::run(&mut etcd_cluster.store, &kubelets, timeline);
         }
+    }
+}
+
+/// As kube-controller-manager does, in every namespace.
+fn publish_root_ca(store: &mut Store, config: &Config, timeline: &Timeline) {
+    let (namespace, name) = ("kube-system", "kube-root-ca.crt");
+    if store.get("configmaps", namespace, name).is_none() {
+        let (metadata, data) = (
+            json!({"name": name, "namespace": namespace}),
+            json!({"ca.crt": *config.kubernetes_ca.pem}),
+        );
+        store.put_builtin(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}),
+            timeline.now(),
+        );
     }
 }
 

@@ -14,7 +14,7 @@ use super::manifests::Manifest;
 use super::pki::Authority;
 use super::validate;
 use crate::guests::timeline::fingerprint;
-use kedge_base::yaml::{self, Node};
+use kedge_base::yaml::{self, Flavor, Node};
 use kedge_base::{Minor, Role, Version};
 
 /// The static pods of a control plane, in the order of `Config::control_plane`.
@@ -115,7 +115,7 @@ impl Parser {
 
 impl Documents {
     fn read(text: &str) -> Result<Self, String> {
-        let nodes = yaml::documents(text.trim_start_matches('\u{feff}'))
+        let nodes = yaml::documents_with(text.trim_start_matches('\u{feff}'), Flavor::Talos)
             .map_err(|problem| format!("decode error: {problem}"))?;
         let (others, mut legacy): (Vec<_>, Vec<_>) = nodes
             .iter()
@@ -252,6 +252,15 @@ impl Documents {
 }
 
 impl Config {
+    /// In bytes.
+    pub fn etcd_quota(&self) -> u64 {
+        let quota = &self.documents.legacy["cluster"]["etcd"]["extraArgs"]["quota-backend-bytes"];
+        quota
+            .as_u64()
+            .or_else(|| quota.as_str()?.parse().ok())
+            .unwrap_or(2 << 30)
+    }
+
     /// The Node's name, made fit for Kubernetes. `given` is the host name from cloud-init.
     pub fn node_name(&self, given: &str) -> String {
         let mut name = self.hostname.as_deref().unwrap_or(given);

@@ -1,6 +1,7 @@
 //! One etcd cluster. A second bootstrap gives a Talos cluster two of them.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use crate::kubernetes::store::Store;
 use kedge_base::Minor;
@@ -15,6 +16,15 @@ pub struct EtcdCluster {
     /// That of its oldest member. It never falls, and an older etcd refuses the data.
     pub version: Minor,
     pub store: Store,
+    /// The snapshot of a real etcd, from which the real programs are to start.
+    pub recovered_from: Option<Arc<[u8]>>,
+}
+
+/// Of a member's database, in bytes.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub file: u64,
+    pub in_use: u64,
 }
 
 #[derive(Clone)]
@@ -25,7 +35,14 @@ pub struct Member {
     pub learner: bool,
     /// Running, with its data, and on the network.
     pub active: bool,
+    /// It stays until it is disarmed, or its fault ends.
     pub alarm: bool,
+    /// A fault keeps its database full.
+    pub is_full: bool,
+    /// None while it holds only the store's objects.
+    pub size: Option<Size>,
+    /// It has reached its quota since the alarm was last disarmed.
+    pub has_overrun: bool,
     pub version: Minor,
 }
 

@@ -97,6 +97,8 @@ pub struct Boot {
     /// By containerd's driver and namespace, and the reference. An installer comes with what it
     /// installs.
     pub pulled: BTreeMap<((i32, i32), String), Option<Image>>,
+    /// When the first pull of each ends.
+    pub pull_ends: BTreeMap<((i32, i32), String), kedge_base::Time>,
     /// The lifecycle service's install under way, and what it leaves on the disk if it succeeds.
     pub installing: Option<Option<Image>>,
     pub sequence: Option<Sequence>,
@@ -417,7 +419,7 @@ impl Machine {
     /// Needed whenever the faults, the config or the version change.
     pub fn apply_faults(&mut self, faults: &Faults) {
         if let Some(boot) = &mut self.boot {
-            let failures = faults.failures(&self.hardware.hostname, boot);
+            let failures = faults.failures(&self.hardware, boot);
             boot.outages += u64::from(failures.cut_off && !boot.failures.cut_off);
             boot.failures = failures;
             // A pod that was started with other settings goes on as it was, until the kubelet

@@ -11,7 +11,7 @@ use crate::kubernetes::fields::Manager;
 use crate::kubernetes::store::Store;
 use kedge_base::Minor;
 use kedge_base::Time;
-use kedge_base::yaml::{self, Node};
+use kedge_base::yaml::{self, Flavor, Node};
 
 const INVENTORY: &str = "talos-bootstrap-manifests-inventory";
 
@@ -94,7 +94,9 @@ fn render(config: &Config, talos: Minor) -> Vec<(String, Vec<Value>)> {
     for extra in extra(config) {
         if let (Some(name), Some(Ok(objects))) = (
             extra["name"].as_str(),
-            extra["inlineManifest"].as_str().map(yaml::documents),
+            extra["inlineManifest"]
+                .as_str()
+                .map(|text| yaml::documents_with(text, Flavor::Rendered)),
         ) {
             manifests.push((
                 format!("99-{name}"),

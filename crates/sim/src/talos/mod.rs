@@ -1,6 +1,6 @@
 //! Talos nodes and their etcd, from 1.9 to 1.14. A later version behaves as 1.14 does.
 
-mod api;
+pub(crate) mod api;
 mod boot;
 pub mod cluster;
 pub mod config;

@@ -1,6 +1,6 @@
 //! A cluster's certificate authorities, as its nodes use them.
 
-use kedge_sys::crypto::provider;
+use kedge_sys::crypto::{provider, provider_with_x25519_only};
 use std::collections::HashMap;
 use std::error::Error;
 use std::net::Ipv4Addr;
@@ -28,6 +28,7 @@ pub struct Authority {
 
 #[derive(Clone)]
 pub struct Client {
+    pub name: Arc<str>,
     pub organisations: Arc<[String]>,
     pub only_client_auth: bool,
     /// In seconds since 1970.
@@ -106,7 +107,12 @@ impl Authority {
             .subject()
             .iter_organization()
             .filter_map(|name| name.as_str().ok());
+        let mut names = parsed.subject().iter_common_name();
         Ok(Client {
+            name: names
+                .find_map(|name| name.as_str().ok())
+                .unwrap_or_default()
+                .into(),
             organisations: organisations.map(str::to_owned).collect(),
             only_client_auth,
             valid: from..=parsed
@@ -164,7 +170,7 @@ impl Authority {
 
 impl Tls {
     pub fn server_config(&self, address: Ipv4Addr) -> Result<ServerConfig, Failure> {
-        let builder = ServerConfig::builder_with_provider(provider())
+        let builder = ServerConfig::builder_with_provider(provider_with_x25519_only())
             .with_safe_default_protocol_versions()?;
         let key = match self {
             Self::Kubernetes(..) => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::{Folder, format};
+use super::{Folder, format, variables};
 use crate::files::{Files, normalize};
 use crate::format::Identifier;
 use crate::{Diagnostics, Source};
@@ -206,7 +206,7 @@ fn access(file: &format::Component, source: &Source) -> Result<Access, Problem> 
     };
     if file.credentials.is_some() {
         let [username, password] =
-            ["username", "password"].map(|key| source.text_or_secret(&["credentials", key]));
+            ["username", "password"].map(|key| variables::text(source, &["credentials", key]));
         let (username, _) = username?;
         let (password, is_secret) = password?;
         if !is_secret {
@@ -242,7 +242,7 @@ fn in_git(files: &Files, path: &str) -> Result<(Chart, ChartVersion), Problem> {
     })?;
     let in_description = |problem: Problem| problem.in_file(format!("{path}/Chart.yaml"));
     let description = yaml::text(description)
-        .and_then(yaml::documents)
+        .and_then(|text| yaml::documents_with(text, yaml::Flavor::Rendered))
         .and_then(yaml::single_document)
         .map_err(in_description)?;
     let text = |key| {

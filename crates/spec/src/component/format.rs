@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::format::{HumanDuration, Label, Shaped, keys, shapes};
-use kedge_model::Manage;
+use kedge_model::{CrdPolicy, Manage};
 
 keys! {
     pub struct Component {
@@ -31,6 +31,9 @@ keys! {
         /// With `once`, kedge lets go when it is first ready. Default: `always`.
         #[serde(default)]
         pub manage: Manage,
+        /// What becomes of the chart's `crds/`: `install` only creates those that are missing. Default: `upgrade`.
+        #[serde(default)]
+        pub crds: CrdPolicy,
         /// The longest wait for readiness, and for each of helm's hooks. Default: `10m`.
         pub timeout: Option<HumanDuration>,
         /// What is not drift.

@@ -5,6 +5,7 @@ pub(super) mod format;
 mod objects;
 mod order;
 mod values;
+mod variables;
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::format::Label;
 use super::{Diagnostics, Source};
 use kedge_base::problem::Problem;
 use kedge_machineconfig::Bundle;
-use kedge_model::{Component, FieldPath, Ignore, Release};
+use kedge_model::{Component, CrdPolicy, FieldPath, Ignore, Release};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// Helm's limit.
@@ -95,7 +96,8 @@ impl Folder<'_> {
         let mut has_secrets = self.source.files.is_encrypted(&self.source.path);
         self.check_file_names(file.chart.is_some(), diagnostics);
         let chart = chart::read(self, &file, diagnostics);
-        let values = values::read(self, diagnostics);
+        let values = values::read(self, diagnostics)
+            .and_then(|values| diagnostics.take(variables::fill_values(self, values)));
         let objects = objects::read(self, &file, namespace, &mut has_secrets, diagnostics);
         let ignore = diagnostics.take(
             file.ignore
@@ -104,8 +106,15 @@ impl Folder<'_> {
                 .collect::<Result<_, _>>(),
         );
         let chart = chart?;
+        if let Some((chart, _)) = &chart {
+            diagnostics.take(variables::check_chart(chart, &self.source))?;
+        }
         let (values, hidden) = values?;
-        let [early, late] = objects?;
+        let objects::Objects {
+            early,
+            late,
+            needs_namespace,
+        } = objects?;
         has_secrets |= !hidden.is_empty();
         let release = chart.map(|(chart, version)| {
             let number = version.to_string();
@@ -135,11 +144,14 @@ impl Folder<'_> {
         let parts: Vec<_> = bodies
             .chain(inputs)
             .chain([timeout.as_secs().to_string()])
+            .chain((file.crds != CrdPolicy::default()).then(|| file.crds.to_string()))
             .collect();
         Some(Component {
             name: name.to_owned(),
             namespace: namespace.to_owned(),
             target: self.bundle.salted_digest(parts.iter().map(String::as_str)),
+            needs_namespace,
+            crds: file.crds,
             release,
             early,
             late,

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
 use serde_json::{Map, Value, json};
 
-use super::{Folder, format};
+use super::{Folder, format, variables};
 use crate::files::Files;
 use crate::{Diagnostics, Source};
 use kedge_base::problem::Problem;
@@ -16,14 +16,21 @@ use kedge_model::{Component, Manifest};
 /// What other objects need in order to be accepted.
 const FIRST: [&str; 2] = ["Namespace", "CustomResourceDefinition"];
 
-/// Those before the chart, and those after it.
+pub struct Objects {
+    /// Those before the chart, and those after it.
+    pub early: Vec<Manifest>,
+    pub late: Vec<Manifest>,
+    /// Git wants the namespace for its own sake, or for what is sure to be in it.
+    pub needs_namespace: bool,
+}
+
 pub fn read(
     folder: &Folder,
     file: &format::Component,
     namespace: &str,
     has_secrets: &mut bool,
     diagnostics: &mut Diagnostics,
-) -> Option<[Vec<Manifest>; 2]> {
+) -> Option<Objects> {
     let source = &folder.source;
     let declared: Vec<_> = (file.secrets.iter())
         .map(|(name, entry)| diagnostics.take(secret(name, entry, namespace, source, has_secrets)))
@@ -61,12 +68,17 @@ pub fn read(
     let mut namespace_object =
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
     let mut is_secret = false;
+    let mut needs_namespace = file.chart.is_some()
+        || file.namespace.is_some()
+        || source.at(&["namespaceLabels"]).is_some()
+        || file.secrets.values().any(|it| it.namespace.is_none());
     for declared in early
         .extract_if(.., is_own_namespace)
         .chain(late.extract_if(.., is_own_namespace))
     {
         json_patch::merge(&mut namespace_object, &declared.body);
         is_secret |= declared.is_secret;
+        needs_namespace = true;
     }
     for (key, value) in &file.namespace_labels {
         json_patch::merge(
@@ -93,7 +105,11 @@ pub fn read(
                 .unwrap_or(FIRST.len())
         });
     }
-    Some([early, late])
+    Some(Objects {
+        early,
+        late,
+        needs_namespace,
+    })
 }
 
 fn secret(
@@ -105,7 +121,7 @@ fn secret(
 ) -> Result<Vec<Manifest>, Problem> {
     let mut data = Map::new();
     for key in entry.data.keys() {
-        let (value, is_secret) = source.text_or_secret(&["secrets", name, "data", key])?;
+        let (value, is_secret) = variables::text(source, &["secrets", name, "data", key])?;
         *has_secrets |= is_secret;
         data.insert(
             key.clone(),
@@ -142,8 +158,16 @@ fn manifests(
         if files.is_sealed(path) {
             break;
         }
-        let objects = Manifest::all_in(document.expose_json(), namespace);
-        all.extend(objects.map_err(|why| Problem::new(why).in_file(path).at_line(document.line))?);
+        let here = |problem: Problem| problem.in_file(path).at_line(document.line);
+        let mut body = document.expose_json();
+        let is_secret = variables::fill_object(files, path, &mut body).map_err(here)?;
+        *has_secrets |= is_secret;
+        for mut manifest in
+            Manifest::all_in(body, namespace).map_err(|why| here(Problem::new(why)))?
+        {
+            manifest.is_secret |= is_secret;
+            all.push(manifest);
+        }
     }
     if files.is_encrypted(path) {
         for manifest in &mut all {

@@ -8,7 +8,7 @@ use super::Folder;
 use crate::Diagnostics;
 use crate::files::Files;
 use kedge_base::problem::Problem;
-use kedge_base::yaml::Flavor;
+use kedge_base::yaml::{self, Flavor};
 use kedge_model::{FieldPath, Mismatch};
 
 /// Also gives the paths of those from encrypted files.
@@ -19,10 +19,9 @@ pub fn read(
     let files = folder.source.files;
     let own = format!("-{}", folder.cluster);
     let layers = [("", ""), (&own, ""), ("", ".sops"), (&own, ".sops")].map(|(cluster, sops)| {
-        diagnostics.take(layer(
-            files,
-            &format!("{}/values{cluster}{sops}", folder.path),
-        ))
+        let stem = format!("{}/values{cluster}{sops}", folder.path);
+        diagnostics.warnings.extend(helm3_difference(files, &stem));
+        diagnostics.take(layer(files, &stem))
     });
     let mut values = json!({});
     let mut hidden = BTreeSet::new();
@@ -68,6 +67,32 @@ fn layer(files: &Files, stem: &str) -> Result<Vec<(Value, bool)>, Problem> {
         .iter()
         .map(|document| (document.expose_json(), is_secret))
         .collect())
+}
+
+/// Where helm 3 and 4 disagree, kedge follows 4 with either, so that a new helm changes no release.
+fn helm3_difference(files: &Files, stem: &str) -> Option<Problem> {
+    let path = files.yaml_file(stem).ok()??;
+    if let Some(second) = files.documents_as(&path, Flavor::Kubernetes).ok()?.get(1) {
+        let problem = Problem::new(
+            "has several documents: helm 4 and kedge merge them, but helm 3 reads only the first",
+        );
+        return Some(
+            problem
+                .in_file(path)
+                .at_line(second.line)
+                .hint("make them one"),
+        );
+    }
+    let text = files
+        .plain_text(&path)
+        .filter(|text| !text.ends_with('\n'))?;
+    // Talos shares helm 3's rule for the last line.
+    let read = |text: &str| yaml::documents_with(text, Flavor::Talos).ok();
+    (read(text) != read(&format!("{text}\n"))).then(|| {
+        Problem::new("ends in a block of text with no line break: helm 4 and kedge add one, but helm 3 does not")
+            .in_file(&path)
+            .hint("end the file with a line break, and write `|-` if the text is to have none")
+    })
 }
 
 /// A null stays, since it tells helm to drop the chart's default.

@@ -58,6 +58,9 @@ keys! {
     pub struct Cluster {
         /// A name under `proxmox` in kedge.yaml. Default: the only one.
         pub proxmox: Option<String>,
+        /// Plain VMs that must run before its nodes are made.
+        #[serde(default)]
+        pub needs: Vec<String>,
         /// What the nodes run.
         pub talos: Talos,
         /// What runs on that.
@@ -127,6 +130,8 @@ keys! {
         pub _version: Shaped,
         /// Whether pods may run on the control planes. Default: only with a single node.
         pub workloads_on_control_planes: Option<bool>,
+        /// Label each VM's Node with this region, and with its host as the zone, as the Proxmox CSI driver needs.
+        pub topology_region: Option<Identifier>,
     }
 
     #[derive(Default)]
@@ -243,6 +248,11 @@ keys! {
         pub _mode: Shaped,
         /// When disruption may begin. Default: at any time.
         pub window: Option<Window>,
+        /// Clusters that must have run a change, healthy, before this one takes it from a file that they use too.
+        #[serde(default)]
+        pub after: Vec<String>,
+        /// With `after`: for how long they must have run it. Default: `0s`.
+        pub soak: Option<HumanDuration>,
         /// How long the daemon leaves a stopped VM or a missing worker alone. Default: `10m`.
         pub grace: Option<HumanDuration>,
         /// How long a node must be healthy on a new config before the next gets it, and the length of a trial in try
@@ -252,6 +262,9 @@ keys! {
         pub drain_timeout: Option<HumanDuration>,
         /// The longest wait for a node to join, or to come back healthy. Default: `15m`.
         pub health_timeout: Option<HumanDuration>,
+        /// How many workers a rollout may have out of service: a number, or a share of them such as `20%`. Default: `1`.
+        #[schemars(with = "Option<shapes::Scalar>")]
+        pub max_unavailable: Option<String>,
         /// The least impact that waits for approval. Default: `destructive`.
         pub approve: Option<Approve>,
         /// Consent to rebooting a control plane when there are fewer than three. Default: `false`.
@@ -259,12 +272,25 @@ keys! {
         pub allow_downtime: bool,
         /// With `external`, running nodes keep their Talos, schematic and Kubernetes versions. Default: `kedge`.
         pub upgrades: Option<Upgrades>,
-        /// Your own health checks, which must pass before a node is taken down.
+        /// Health checks that must pass before a node is taken down: `longhorn`, `rook`, `cloudnative-pg`, or your own.
         #[serde(default)]
-        pub checks: Vec<Check>,
+        pub checks: Vec<Shorthand<Identifier, Check>>,
         /// Of etcd.
         #[serde(default)]
         pub snapshots: Snapshots,
+        /// Has the daemon repair a worker that stays NotReady. Default: `false`.
+        pub repair: Option<Shorthand<Boolean, Repair>>,
+    }
+
+    #[derive(Default)]
+    pub struct Repair {
+        /// How long it must stay NotReady before each try. Default: `10m`.
+        pub after: Option<HumanDuration>,
+        /// How often it is power-cycled. Default: 2.
+        pub attempts: Option<Within<1, 10>>,
+        /// Then replace its VM, once, without asking. Default: `false`.
+        #[serde(default)]
+        pub rebuild: bool,
     }
 
     pub struct Modes {
@@ -292,8 +318,19 @@ keys! {
         pub kind: String,
         /// Default: `default` with a `name`, and all without.
         pub namespace: Option<String>,
-        /// One object. Without it there must be at least one, and all must pass.
+        /// One object. Without it, all that match must pass.
         pub name: Option<String>,
+        /// Only the objects that have these values, by dotted path.
+        #[serde(default)]
+        #[schemars(with = "BTreeMap<String, shapes::Scalar>")]
+        pub r#where: BTreeMap<String, String>,
+        /// Only the objects that have these labels.
+        #[serde(default)]
+        #[schemars(with = "BTreeMap<String, shapes::Scalar>")]
+        pub labels: BTreeMap<String, String>,
+        /// Pass, with a notice, if no object matches. Default: `false`.
+        #[serde(default)]
+        pub optional: bool,
         /// A type in `status.conditions` that must be `True`.
         pub condition: Option<String>,
         /// In place of `condition`: a dotted path, without list positions.
@@ -307,15 +344,53 @@ keys! {
 
     #[derive(Default)]
     pub struct Snapshots {
-        /// When the daemon takes them, as in a crontab. Default: only before a rollout.
+        /// When the daemon takes them, as in a crontab; or `off`. Default: `0 3 * * *`.
         pub schedule: Option<String>,
         /// An IANA name. Default: `UTC`.
         pub timezone: Option<String>,
         /// How many scheduled ones to keep, and at least as many of those taken before changes. Default: 14.
         pub keep: Option<std::num::NonZeroU16>,
+        /// Older scheduled ones to keep too. Default: `{daily: 14, weekly: 8}` without `keep`, and none with it.
+        pub retain: Option<Retain>,
         /// Public age keys that can open them, besides kedge's own.
         #[serde(default)]
         pub recipients: Vec<String>,
+        /// Where they are copied.
+        pub s3: Option<S3>,
+    }
+
+    pub struct Retain {
+        /// The last snapshot of each of so many hours.
+        #[serde(default)]
+        pub hourly: u16,
+        /// Of days, in UTC.
+        #[serde(default)]
+        pub daily: u16,
+        /// Of weeks.
+        #[serde(default)]
+        pub weekly: u16,
+        /// Of months.
+        #[serde(default)]
+        pub monthly: u16,
+    }
+
+    pub struct S3 {
+        /// The server's URL, without the bucket, such as `https://s3.eu-west-1.amazonaws.com`.
+        pub endpoint: String,
+        /// It must exist.
+        pub bucket: String,
+        /// Default: `us-east-1`.
+        pub region: Option<Identifier>,
+        /// A folder in the bucket. Below it, snapshots go under `SITE/CLUSTER/`.
+        pub prefix: Option<String>,
+        /// The key's id.
+        pub access_key: Secret,
+        /// The key itself.
+        pub secret_key: Secret,
+        /// The path of the server's CA, as PEM. Default: the system's roots.
+        pub ca: Option<String>,
+        /// With `false`, the bucket's name goes before the host's. Default: `true`.
+        pub path_style: Option<bool>,
     }
 }
 

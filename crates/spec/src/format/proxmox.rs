@@ -28,6 +28,9 @@ keys! {
         pub image_storage: Option<Identifier>,
         /// How many times its memory a host may give out when kedge chooses hosts. Default: 1.
         pub overcommit: Option<f64>,
+        /// Hosts to empty of kedge's VMs, and to keep empty.
+        #[serde(default)]
+        pub maintenance: Vec<Identifier>,
         /// Zones, VNets and subnets.
         #[serde(default)]
         pub sdn: Sdn,

@@ -14,8 +14,9 @@ pub type Mtu = Within<1, 65520>;
 pub type Options = BTreeMap<String, String>;
 
 /// The keys of `Vm` that a Talos node has elsewhere, or has no use for.
-pub const PLAIN_ONLY: [&str; 8] = [
-    "host", "hosts", "vmid", "image", "user", "sshKeys", "dns", "domain",
+pub const PLAIN_ONLY: [&str; 12] = [
+    "host", "hosts", "vmid", "image", "user", "sshKeys", "dns", "domain", "userData", "keepIso",
+    "replicas", "needs",
 ];
 /// And those that a plain VM has no use for.
 pub const NODE_ONLY: [&str; 3] = ["name", "cloudInit", "platform"];
@@ -72,7 +73,7 @@ keys! {
         pub startup: Option<Shorthand<Within<0, 99_999>, Startup>>,
         /// While it is on, the VM cannot be removed.
         pub protection: Option<bool>,
-        /// Tags that it must have. None is ever removed.
+        /// Tags that it must have. Those that a person adds stay.
         pub tags: Option<Vec<Identifier>>,
         /// Any other key of Proxmox's, as in `{vga: serial0}`.
         #[serde(default)]
@@ -108,6 +109,15 @@ keys! {
         pub dns: Vec<IpAddr>,
         /// For a plain VM: the search domain.
         pub domain: Option<Identifier>,
+        /// For a plain VM: the path of its cloud-config or script.
+        pub user_data: Option<String>,
+        /// For a plain VM: let the ISO with its user data stay on the host, although that holds a secret.
+        pub keep_iso: Option<bool>,
+        /// For a plain VM: make this many, named `NAME-1` and so on. Its `vmid` and addresses count up.
+        pub replicas: Option<Within<0, 250>>,
+        /// For a plain VM: other plain VMs that must run before it is made.
+        #[serde(default)]
+        pub needs: Vec<String>,
     }
 
     #[derive(Default)]
@@ -183,6 +193,10 @@ keys! {
         pub primary_gpu: Option<bool>,
         /// The type of a mediated device.
         pub mdev: Option<Identifier>,
+        /// Any other of Proxmox's fields.
+        #[serde(default)]
+        #[schemars(with = "BTreeMap<String, shapes::Scalar>")]
+        pub options: Options,
     }
 
     pub struct Startup {

@@ -276,6 +276,9 @@ pub fn pci(vm: &format::Vm, layers: &Layers) -> Result<Settings, Problem> {
             .with_any("rombar", bit(device.rombar))
             .with_any("x-vga", bit(device.primary_gpu))
             .with_any("mdev", device.mdev.as_ref().map(|word| &word.0));
+        let taken = "host romfile mapping pcie rombar x-vga mdev";
+        let fields = with_options(fields, &device.options, taken)
+            .map_err(|why| layers.problem(&["pci", slot], why))?;
         devices.insert(slot.clone(), fields);
     }
     Ok(devices)

@@ -62,7 +62,7 @@ fn overlay(key: &str, below: Node, above: &Node) -> Node {
         _ if below.is_null() => return above.clone(),
         (Value::List(tags), Value::List(more)) if key == "tags" => {
             return Node {
-                value: Value::List([tags, more.clone()].concat()),
+                value: Value::List(tags.into_iter().chain(more.clone()).collect()),
                 line: above.line,
             };
         }

@@ -26,6 +26,7 @@ pub struct VmInputs<'a> {
     pub ha: bool,
     /// Talos brings Secure Boot keys of its own, and an image that is too small to run in.
     pub is_talos: bool,
+    pub may_need_agent: bool,
 }
 
 const LEAST_TALOS_DISK_GIB: u64 = 20;
@@ -113,6 +114,10 @@ pub fn read(
         pool: vm.pool.clone().map(|pool| pool.0),
         ha: inputs.ha,
         is_secret: layers.is_encrypted(),
+        is_talos,
+        may_need_agent: inputs.may_need_agent,
+        user_data: None,
+        needs: Vec::new(),
         storage,
     })
 }

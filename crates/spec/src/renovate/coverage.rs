@@ -4,7 +4,10 @@
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Existing, Versions, entries, list, paths, runs_regex_managers, texts};
+use super::disabled::Dependency;
+use super::{
+    Existing, Versions, entries, list, older, paths, patterns, presets, runs_regex_managers, texts,
+};
 use kedge_base::problem::Problem;
 use kedge_model::{Pin, Tree};
 
@@ -26,6 +29,8 @@ pub fn missed_versions(
             ];
         }
     };
+    let has_own_ignore_paths = paths::has_own_ignore_paths(&config);
+    let config = presets::resolved(&config);
     let missed = |pin: &Pin| {
         let path = format!("{}{}", versions.folder, pin.path);
         let own = entries::manager(pin, versions.folder);
@@ -33,17 +38,29 @@ pub fn missed_versions(
         let mut managers = list(&config["customManagers"]).filter(|manager| {
             !entries::is_own(manager) || entries::is_for(manager, pin, versions.folder)
         });
-        let hint = if paths::is_ignored_by_user(&config, &path) {
+        let seeing = managers.find(|manager| sees(manager, &path, &content, pin));
+        let dependency = Dependency {
+            path: &path,
+            manager: seeing.filter(|it| entries::is_own(it)).unwrap_or(&own),
+            version: &pin.version,
+        };
+        let hint = if config["enabled"] == false {
+            "Renovate or its regex managers are turned off, by `enabled` or a preset"
+        } else if paths::is_ignored(&config, &path) && has_own_ignore_paths {
             "take it out of Renovate's `ignorePaths`"
         } else if !paths::is_included(&config, &path) {
             "add it to Renovate's `includePaths`"
-        } else if paths::is_ignored_by_preset(&config, &path) {
+        } else if paths::is_ignored(&config, &path) {
             FIX_HINT
+        } else if dependency.is_ignored(&config) {
+            "take it out of Renovate's `ignoreDeps`"
+        } else if dependency.is_disabled(&config) {
+            "one of Renovate's `packageRules`, or of a preset's, has `enabled: false` for it"
         } else if runs_regex_managers(
             config["enabledManagers"]
                 .as_array()
                 .map_or(&[], Vec::as_slice),
-        ) && managers.any(|manager| sees(manager, &path, &content, pin))
+        ) && seeing.is_some()
         {
             return None;
         } else if sees(&own, &path, &content, pin) {
@@ -63,9 +80,15 @@ pub fn missed_versions(
     versions.pins.iter().filter_map(missed).collect()
 }
 
+/// The user's own managers that Renovate no longer runs.
+pub fn unused_managers(existing: &Existing) -> Option<Problem> {
+    let problem = older::unused_managers(&existing.parse().ok()?)?;
+    Some(problem.in_file(existing.path))
+}
+
 fn sees(manager: &Value, path: &str, content: &str, pin: &Pin) -> bool {
     let older = texts(&manager["fileMatch"]).map(|expression| format!("/{expression}/"));
-    let mut patterns = texts(&manager["managerFilePatterns"])
+    let mut files = texts(&manager["managerFilePatterns"])
         .map(String::from)
         .chain(older);
     let finds = |expression: Regex| {
@@ -76,21 +99,8 @@ fn sees(manager: &Value, path: &str, content: &str, pin: &Pin) -> bool {
             value.as_str().trim_start_matches('v') == pin.version.trim_start_matches('v')
         })
     };
-    patterns.any(|pattern| matches(&pattern, path))
+    files.any(|pattern| patterns::matches(&pattern, path))
         && texts(&manager["matchStrings"])
             .flat_map(Regex::new)
             .any(finds)
-}
-
-/// A pattern is a regular expression between slashes, or else a glob.
-fn matches(pattern: &str, path: &str) -> bool {
-    match pattern
-        .strip_prefix('/')
-        .and_then(|rest| rest.rsplit_once('/'))
-    {
-        Some((expression, _)) => {
-            Regex::new(expression).is_ok_and(|expression| expression.is_match(path))
-        }
-        None => paths::matches_glob(pattern, path),
-    }
 }

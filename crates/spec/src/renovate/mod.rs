@@ -1,20 +1,26 @@
 //! Renovate's config: the entries that make it see each version, and whether a config does. No I/O.
 
 mod coverage;
+mod disabled;
 mod entries;
+mod older;
 mod paths;
+mod patterns;
+mod presets;
+pub(crate) mod stages;
 
 use std::collections::BTreeSet;
 
-pub use coverage::missed_versions;
+pub use coverage::{missed_versions, unused_managers};
+pub use presets::unread as unread_presets;
 use serde_json::{Value, json};
 
 use kedge_base::problem::Problem;
 use kedge_base::yaml;
 use kedge_model::Pin;
 
-/// Where Renovate looks, in its order.
-pub const FILES: [&str; 14] = [
+/// Where Renovate looks on one forge or another, in its order.
+pub const FILES: [&str; 20] = [
     "renovate.json",
     "renovate.jsonc",
     "renovate.json5",
@@ -29,6 +35,12 @@ pub const FILES: [&str; 14] = [
     ".renovaterc.jsonc",
     ".renovaterc.json5",
     PACKAGE,
+    ".gitea/renovate.json",
+    ".gitea/renovate.jsonc",
+    ".gitea/renovate.json5",
+    ".forgejo/renovate.json",
+    ".forgejo/renovate.jsonc",
+    ".forgejo/renovate.json5",
 ];
 /// It is a config only if it has the key `renovate`.
 const PACKAGE: &str = "package.json";
@@ -68,6 +80,13 @@ impl Existing {
                 .unwrap_or("{}");
             let config: Value = json5::from_str(text)
                 .map_err(|error| Problem::new(format!("is not valid JSON: {error}")))?;
+            // Renovate refuses that, and rewriting the file would drop one of the two.
+            if self.is_plain_json()
+                && let Err(problem) = yaml::documents(text)
+                && problem.message.ends_with("twice")
+            {
+                return Err(problem);
+            }
             let is_list = |key| config[key].is_array() || config[key].is_null();
             if !config.is_object() || !entries::KEYS.into_iter().all(is_list) {
                 return Err(Problem::new(
@@ -90,6 +109,7 @@ impl Existing {
 pub fn updated(config: Option<Value>, versions: Versions) -> Value {
     let fresh = || json!({"$schema": "https://docs.renovatebot.com/renovate-schema.json", "extends": ["config:recommended"]});
     let mut config = config.unwrap_or_else(fresh);
+    older::move_managers(&mut config);
     for (key, own) in entries::KEYS.into_iter().zip(entries::all(versions)) {
         let theirs = config[key]
             .as_array()

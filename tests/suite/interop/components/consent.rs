@@ -15,7 +15,7 @@ pub fn claim(metadata: &str) -> String {
     )
 }
 
-fn crd(kind: &str, fields: &[&str]) -> String {
+pub fn crd(kind: &str, fields: &[&str]) -> String {
     let properties: serde_json::Map<_, _> = fields
         .iter()
         .map(|it| (it.to_string(), json!({"type": "string"})))
@@ -67,7 +67,7 @@ pub fn chart(site: &Site, template: &str) {
     site.write(COMPONENT, "chart: charts/db\n");
 }
 
-fn by_hand(site: &Site, objects: &str) {
+pub fn by_hand(site: &Site, objects: &str) {
     site.write("../objects.yaml", objects);
     site.real("kubectl -n hello apply --server-side --field-manager person -f objects.yaml")
         .succeed();
@@ -94,7 +94,7 @@ pub fn lost(change: &Value) -> Vec<&str> {
         .collect()
 }
 
-fn approve(site: &Site, change: &Value) {
+pub fn approve(site: &Site, change: &Value) {
     site.kedge(&format!(
         "apply --yes --approve {}",
         change["id"].as_str().unwrap()
@@ -102,7 +102,7 @@ fn approve(site: &Site, change: &Value) {
     .succeed();
 }
 
-fn stands(site: &Site, object: &str) -> bool {
+pub fn stands(site: &Site, object: &str) -> bool {
     let object = get(site, object);
     object.is_object() && object["metadata"]["deletionTimestamp"].is_null()
 }
@@ -202,6 +202,16 @@ fn an_install_adds_missing_crds_and_leaves_others_alone(helm: &str) {
     site.write("k8s/shop/component.yaml", "chart: charts/shop\n");
     site.change(CLUSTER, "components: []", "components: [hello, shop]");
     let writes = site.writes();
+    let planned = site.kedge("plan").run();
+    let asks =
+        "widgets.example.com exists and is not kedge's, so this takes it over (`crds: install`";
+    assert!(
+        planned.stdout.contains(asks) && planned.stdout.contains("fields to drop: allowFrom"),
+        "{planned:?}"
+    );
+    for component in [COMPONENT, "k8s/shop/component.yaml"] {
+        site.change(component, "chart:", "crds: install\nchart:");
+    }
     let planned = site.kedge("plan").run();
     assert!(
         planned.code == Some(2) && planned.stdout.contains("[safe") && site.writes() == writes,

@@ -2,9 +2,9 @@
 
 mod tables;
 
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::{LazyLock, Mutex};
 
 use kedge_sim::{Pve, Request, Settings, Simulator};
 use percent_encoding::percent_decode_str;
@@ -58,18 +58,17 @@ const STAGED_IN_9: [&str; 3] = [
 
 #[track_caller]
 fn assert_none_is_invalid(simulator: &Simulator) {
-    thread_local! {
-        static SCHEMAS: [LazyCell<Schema>; 2] =
-            const { [LazyCell::new(|| Schema::of(Pve::V8)), LazyCell::new(|| Schema::of(Pve::V9))] };
-    }
+    static SCHEMAS: [LazyLock<Schema>; 2] = [
+        LazyLock::new(|| Schema::of(Pve::V8)),
+        LazyLock::new(|| Schema::of(Pve::V9)),
+    ];
     let (pve, mut requests) = (simulator.settings().pve, simulator.proxmox_requests());
     requests.retain(|sent| {
         !(pve == Pve::V8
             && sent.method == "GET"
             && (sent.path == "/cluster/ha/rules" || STAGED_IN_9.contains(&&*sent.path)))
     });
-    let check =
-        |sent: &Request| SCHEMAS.with(|schemas| schemas[usize::from(pve == Pve::V9)].check(sent));
+    let check = |sent: &Request| SCHEMAS[usize::from(pve == Pve::V9)].check(sent);
     let wrong = |sent: &Request| {
         Some(format!(
             "{} {}: {}",
@@ -89,7 +88,7 @@ fn assert_none_is_invalid(simulator: &Simulator) {
 struct Schema {
     document: Value,
     role: Vec<&'static str>,
-    patterns: std::cell::RefCell<BTreeMap<String, Regex>>,
+    patterns: Mutex<BTreeMap<String, Regex>>,
 }
 
 impl Schema {
@@ -113,6 +112,17 @@ impl Schema {
         // By pve-manager's source, anyone may list these.
         document["paths"]["/cluster/mapping/pci"] =
             json!({"GET": {"permissions": {"user": "all"}, "parameters": {}}});
+        // By pve-manager's source too.
+        let text = json!({"type": "string"});
+        let of_ceph = |parameters| json!({"GET": {"permissions": {"check": ["perm", "/", ["Sys.Audit"]]}, "parameters": parameters}});
+        for daemons in ["osd", "mon", "mds"] {
+            document["paths"][format!("/nodes/{{node}}/ceph/{daemons}")] =
+                of_ceph(json!({"node": text}));
+        }
+        let one_of = |words: &[&str]| json!({"type": "string", "enum": words});
+        document["paths"]["/nodes/{node}/ceph/cmd-safety"] = of_ceph(json!({
+        "node": text, "id": text, "service": one_of(&["osd", "mon", "mds"]), "action": one_of(&["stop", "destroy"]),
+        }));
         // No extract has these. They are as the web interface calls them.
         let pending = json!({"type": "boolean", "optional": 1});
         for path in STAGED_IN_9.into_iter().filter(|_| pve == Pve::V9) {
@@ -373,7 +383,8 @@ impl Schema {
                 .unwrap()
         };
         self.patterns
-            .borrow_mut()
+            .lock()
+            .unwrap()
             .entry(perl.to_owned())
             .or_insert_with(compile)
             .is_match(value.as_bytes())

@@ -15,8 +15,8 @@ impl Lab {
         self.kill();
         self.daemon = Some(Daemon::start(
             self.context(&self.journal),
-            self.interval,
-            self.mode,
+            (self.interval, self.mode),
+            self.keys.clone(),
             self.witness(),
         ));
         self.push();
@@ -56,7 +56,7 @@ impl Lab {
         self.daemon().push(input, Some("unseen".into()));
     }
 
-    fn daemon(&self) -> &Daemon {
+    pub fn daemon(&self) -> &Daemon {
         self.daemon.as_ref().expect("the daemon runs")
     }
 

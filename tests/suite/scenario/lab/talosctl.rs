@@ -6,10 +6,37 @@ use bytes::{BufMut, BytesMut};
 use kedge_io::clients::{Protocol, Tls};
 use kedge_machineconfig::Bundle;
 use kedge_model::Trust;
+use kedge_sys::wire::machine::ApplyConfigurationRequest;
+use kedge_sys::wire::machine::apply_configuration_request::Mode;
 
 use super::{HOUR, Lab};
 
 impl Lab {
+    /// Replaces a text in a node's running config, as a person might.
+    pub async fn edit_config(&self, name: &str, old: &str, new: &str) {
+        let desired = self.load().unwrap();
+        let live = self.node(name);
+        let cluster = &desired.clusters[&live.cluster.unwrap()];
+        let node = cluster.nodes.iter().find(|node| node.name == name).unwrap();
+        let request = ApplyConfigurationRequest {
+            data: live
+                .active_config
+                .unwrap()
+                .to_string()
+                .replace(old, new)
+                .into(),
+            mode: Mode::NoReboot.into(),
+            ..Default::default()
+        };
+        self.talosctl(
+            &cluster.bundle,
+            node.ip.unwrap(),
+            "ApplyConfiguration",
+            request,
+        )
+        .await;
+    }
+
     /// Calls one method of `MachineService`. The referee judges it like any other call.
     pub async fn talosctl(
         &self,

@@ -84,7 +84,6 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
     let refused: &[Edit] = &[
         &|lab| lab.change(SITE, "site: home", "site: lab"),
         &rename_cluster,
-        &|lab| lab.change(CLUSTER, "storage: ceph", "storage: local-lvm"),
         &|lab| lab.change(CLUSTER, "demo-w1:", "demo-w9:"),
         &|lab| lab.change(CLUSTER, "5001021", "5001029"),
         &|lab| lab.change(CLUSTER, "127.1.1.21", "127.1.1.29"),
@@ -102,13 +101,11 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
         &|lab| lab.change(CLUSTER, "disk: 20", "disk: 19"),
         &|lab| lab.change(CLUSTER, "size: 4", "size: 3"),
         &|lab| lab.change(CLUSTER, "size: 4", "size: 4, keep: true"),
-        &|lab| lab.change(CLUSTER, "size: 4", "size: 4, storage: local-lvm"),
         &|lab| lab.change(CLUSTER, "1.36.5", "1.34.1"),
         &|lab| move_worker(lab, "demo-w1", "demo2-w9"),
         &|lab| move_worker(lab, "5001021", "5002029"),
         &|lab| lab.change(SITE, "vmid: 301", "vmid: 309"),
         &|lab| lab.change(SITE, " dns:", " resolver:"),
-        &|lab| lab.change(SITE, "storage: ceph, uefi", "storage: local-lvm, uefi"),
         &|lab| lab.change(SITE, "uefi: true", "secureBoot: true"),
         &|lab| lab.change(SITE, "disk: 8", "disk: 6"),
         &|lab| lab.change(SITE, "type: simple", "type: vlan, bridge: vmbr0"),
@@ -117,6 +114,9 @@ async fn a_pull_request_is_refused_just_where_plan_would_refuse_it() {
     let allowed: &[Edit] = &[
         &|lab| lab.change(CLUSTER, "cores: 2", "cores: 4"),
         &|lab| lab.change(CLUSTER, "size: 4", "size: 5"),
+        &|lab| lab.change(CLUSTER, "storage: ceph", "storage: local-lvm"),
+        &|lab| lab.change(CLUSTER, "size: 4", "size: 4, storage: local-lvm"),
+        &|lab| lab.change(SITE, "storage: ceph, uefi", "storage: local-lvm, uefi"),
         &|lab| lab.remove_node("demo-w1"),
         &|lab| lab.add_node(kedge_model::Role::Worker, 3),
         &|lab| {

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use charts::Fetched;
 pub use program::{Error, is_installed};
 use program::{Program, Run};
-pub use render::Render;
+pub use render::{Purpose, Render};
 use secrecy::ExposeSecret;
 
 use super::kubernetes;
@@ -25,6 +25,14 @@ use kedge_model::{Redactor, Release, ReleaseMark, ReleaseName, Version};
 /// Helm's timeout holds for each hook on its own, so a run may take several.
 const TIMEOUTS_IN_A_RUN: u32 = 4;
 const SHORTEST_RUN: Duration = Duration::from_secs(300);
+
+/// How an install or upgrade goes about it.
+#[derive(Clone, Copy)]
+pub(crate) struct Manner {
+    /// Only helm 4 can.
+    pub is_server_side: bool,
+    pub skips_hooks: bool,
+}
 
 /// Helm, aimed at one release.
 pub struct Helm<'a> {
@@ -68,22 +76,24 @@ impl<'a> Helm<'a> {
         chart: &Fetched,
         release: &Release,
         mark: &ReleaseMark,
+        manner: Manner,
     ) -> Result<(), Error> {
         let labels: Vec<_> = mark
             .labels()
             .map(|(key, value)| format!("{key}={value}"))
             .collect();
         self.redacted(
-            self.upgrade(chart, release)
+            self.applying(self.upgrade(chart, release), manner.is_server_side)
+                .args(manner.skips_hooks.then_some("--no-hooks"))
                 .args(["--labels", &labels.join(",")])
                 .finish()
                 .await,
         )
     }
 
-    pub(crate) async fn roll_back(&self, revision: u32) -> Result<(), Error> {
+    pub(crate) async fn roll_back(&self, revision: u32, is_server_side: bool) -> Result<(), Error> {
         self.redacted(
-            self.with_force(self.on_release("rollback"))
+            self.applying(self.on_release("rollback"), is_server_side)
                 .arg(revision.to_string())
                 .finish()
                 .await,
@@ -99,9 +109,7 @@ impl<'a> Helm<'a> {
         // Without --skip-crds, helm 4 would overwrite a CRD that exists, whoever manages it.
         let flags = ["--install", "--reset-values", "--skip-crds"];
         with_values(
-            self.with_force(self.on_release("upgrade"))
-                .arg(&chart.0)
-                .args(flags),
+            self.on_release("upgrade").arg(&chart.0).args(flags),
             release,
         )
     }
@@ -126,12 +134,14 @@ impl<'a> Helm<'a> {
             .private("--kubeconfig", self.kubeconfig.expose_secret())
     }
 
-    /// Helm 3 overwrites a field that was edited by hand, and helm 4 has to be told to.
-    fn with_force(&self, run: Run) -> Run {
-        if self.program.version.minor().major >= 4 {
+    /// Client-side, helm overwrites a field that was edited by hand. Server-side it has to be told to.
+    fn applying(&self, run: Run, is_server_side: bool) -> Run {
+        if self.program.version.minor().major < 4 {
+            run
+        } else if is_server_side {
             run.args(["--server-side=true", "--force-conflicts"])
         } else {
-            run
+            run.arg("--server-side=false")
         }
     }
 }

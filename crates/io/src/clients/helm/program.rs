@@ -173,8 +173,9 @@ impl Run {
         match error {
             _ if output.status.success() => Ok(stdout.into_owned()),
             Some(error) if is_transient(error) => Err(Error::Interrupted(error.to_owned())),
+            // It has appeared since the plan, and the next one will name it.
             Some(error) if error.contains("cannot be imported") => {
-                Err(Error::Refused(ownership_error(error)))
+                Err(Error::Interrupted(error.to_owned()))
             }
             Some(error) => {
                 Err(Error::Refused(cause.map_or(error.to_owned(), |cause| {
@@ -186,15 +187,6 @@ impl Run {
                 output.status
             ))),
         }
-    }
-}
-
-/// Helm's own message is long, and does not say how to fix it.
-fn ownership_error(error: &str) -> String {
-    if error.contains("Namespace \"") {
-        format!("the chart must leave its namespace to kedge: {error}")
-    } else {
-        format!("an object is in the chart's way, and must go: {error}")
     }
 }
 

@@ -4,10 +4,24 @@ use super::program::{Error, Run};
 use super::{Fetched, Helm, contents, with_values};
 use crate::clients::kubernetes::Server;
 use kedge_base::problem::Problem;
-use kedge_model::{Contents, Manifest, Release, Vocabulary};
+use kedge_model::{Contents, Manifest, Release, Version, Vocabulary};
+
+/// The first with `--take-ownership`.
+const TAKES_OWNERSHIP: Version = Version::new(3, 17, 0);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Install,
+    Upgrade,
+    /// The release is as Git has it, so only `crds/` is wanted.
+    Crds,
+}
 
 pub struct Render {
-    pub contents: Contents,
+    /// None if only the CRDs were wanted.
+    pub contents: Option<Contents>,
+    /// Empty until `crds` has been asked.
+    pub crds: Vec<Manifest>,
     /// False if the cluster lacks one of the chart's kinds, so that the chart had to be rendered
     /// apart from it.
     pub is_exact: bool,
@@ -15,8 +29,19 @@ pub struct Render {
 
 impl Helm<'_> {
     /// What `install` would apply now.
-    pub async fn dry_run(&self, chart: &Fetched, release: &Release) -> Result<Contents, Error> {
-        self.redacted(self.try_upgrade(chart, release).await)
+    pub async fn dry_run(
+        &self,
+        server: &Server,
+        chart: &Fetched,
+        release: &Release,
+        purpose: Purpose,
+    ) -> Result<Contents, Error> {
+        self.redacted(match self.try_upgrade(chart, release).await {
+            Err(error) if finds_others_object(&error) => {
+                self.apart(server, chart, release, purpose).await
+            }
+            contents => contents,
+        })
     }
 
     /// As `dry_run`, but also before the CRDs that the chart needs are there.
@@ -25,27 +50,37 @@ impl Helm<'_> {
         server: &Server,
         chart: &Fetched,
         release: &Release,
-        is_upgrade: bool,
+        purpose: Purpose,
     ) -> Result<Render, Error> {
-        let render = async {
-            match self.try_upgrade(chart, release).await {
-                Err(error) if lacks_kind(&error) => {}
-                exact => {
-                    return exact.map(|contents| Render {
-                        contents,
-                        is_exact: true,
-                    });
-                }
-            }
-            let text = self
-                .template(server, chart, release, is_upgrade.then_some("--is-upgrade"))
-                .await?;
-            Ok(Render {
-                contents: contents::of_text(&text, self.release).map_err(Error::Refused)?,
-                is_exact: false,
-            })
+        let mut render = Render {
+            contents: None,
+            crds: Vec::new(),
+            is_exact: true,
         };
-        self.redacted(render.await)
+        if purpose != Purpose::Crds {
+            let contents = match self.try_upgrade(chart, release).await {
+                Err(error) if lacks_kind(&error) || finds_others_object(&error) => {
+                    render.is_exact = false;
+                    self.apart(server, chart, release, purpose).await
+                }
+                contents => contents,
+            };
+            render.contents = Some(self.redacted(contents)?);
+        }
+        Ok(render)
+    }
+
+    /// Without helm's checks against the cluster.
+    async fn apart(
+        &self,
+        server: &Server,
+        chart: &Fetched,
+        release: &Release,
+        purpose: Purpose,
+    ) -> Result<Contents, Error> {
+        let flag = (purpose == Purpose::Upgrade).then_some("--is-upgrade");
+        let text = self.template(server, chart, release, flag).await?;
+        contents::of_text(&text, self.release).map_err(Error::Refused)
     }
 
     /// What is under `crds/`, in the chart and in those of its subcharts that the values enable.
@@ -72,12 +107,18 @@ impl Helm<'_> {
         let mut all = self.redacted(objects(Some("--include-crds")).await)?;
         let others = self.redacted(objects(None).await)?;
         all.truncate(all.len().saturating_sub(others.len()));
+        // Of two copies, helm creates the first.
+        let mut seen = std::collections::BTreeSet::new();
+        all.retain(|manifest| seen.insert(manifest.id.clone()));
         Ok(all)
     }
 
     async fn try_upgrade(&self, chart: &Fetched, release: &Release) -> Result<Contents, Error> {
+        // Only a dry run gets this. The real one takes no more than kedge has handed over.
+        let takes_ownership = self.program.version >= TAKES_OWNERSHIP;
         let printed = self
             .upgrade(chart, release)
+            .args(takes_ownership.then_some("--take-ownership"))
             .args(["--dry-run=server", "--output=json"])
             .output()
             .await?;
@@ -122,4 +163,8 @@ impl Helm<'_> {
 
 fn lacks_kind(error: &Error) -> bool {
     matches!(error, Error::Refused(message) if message.contains("no matches for kind"))
+}
+
+fn finds_others_object(error: &Error) -> bool {
+    error.to_string().contains("cannot be imported")
 }

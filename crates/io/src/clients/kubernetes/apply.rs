@@ -8,11 +8,10 @@ use kube::error::DiscoveryError;
 use serde_json::{Value, json};
 
 use super::objects::{items, text};
-use super::{Error, Server, ignore_not_found, ignored_fields, readiness};
-use kedge_base::problem::Problem;
-use kedge_model::{DiffResult, Effects, Ignore, LiveObject, Manifest, Mismatch, ObjectId};
+use super::{Error, Server, ignore_not_found, ignored_fields, ownership, readiness, refusals};
+use kedge_model::{DiffResult, Ignore, LiveObject, Manifest, Mismatch, ObjectId};
 
-const OWN_PREFIX: &str = "kedge-";
+pub(super) const OWN_PREFIX: &str = "kedge-";
 /// A controller may write an object between the read and the dry-run.
 const COMPARISONS: usize = 5;
 
@@ -22,6 +21,18 @@ pub enum Manager<'a> {
     Helm,
     /// One name each, so that components can share a namespace.
     Component(&'a str),
+    /// The same name, for a chart's CRDs. They get no annotation, so that one which helm has
+    /// created is equal as it is.
+    Crds(&'a str),
+}
+
+impl Manager<'_> {
+    fn name(self) -> String {
+        match self {
+            Self::Helm => "helm".to_owned(),
+            Self::Component(name) | Self::Crds(name) => format!("{OWN_PREFIX}{name}"),
+        }
+    }
 }
 
 /// What kedge needs of an object's metadata.
@@ -35,7 +46,7 @@ pub struct LiveMetadata {
 
 impl Server {
     /// None if the cluster does not serve its kind.
-    async fn api_for(&self, id: &ObjectId) -> Result<Option<(Request, bool)>, Error> {
+    pub(super) async fn api_for(&self, id: &ObjectId) -> Result<Option<(Request, bool)>, Error> {
         match ignore_not_found(self.collection(&id.api_version, &id.kind).await) {
             Err(Error::Client(kube::Error::Discovery(DiscoveryError::MissingKind(_)))) => Ok(None),
             served => Ok(served?.map(|collection| {
@@ -47,14 +58,30 @@ impl Server {
         }
     }
 
-    pub async fn metadata(&self, id: &ObjectId) -> Result<Option<LiveMetadata>, Error> {
-        let Some((api, is_namespaced)) = self.api_for(id).await? else {
+    /// False too if the cluster does not serve its kind.
+    pub async fn is_namespaced(&self, id: &ObjectId) -> Result<bool, Error> {
+        let api = self.api_for(id).await?;
+        Ok(api.is_some_and(|(_, is_namespaced)| is_namespaced))
+    }
+
+    pub(super) async fn get(&self, id: &ObjectId) -> Result<Option<Value>, Error> {
+        let Some((api, _)) = self.api_for(id).await? else {
             return Ok(None);
         };
-        let object = ignore_not_found(
-            self.send(api.get_metadata(&id.name, &GetParams::default())?)
-                .await,
-        )?;
+        ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)
+    }
+
+    pub(super) async fn get_metadata(&self, id: &ObjectId) -> Result<Option<Value>, Error> {
+        let Some((api, _)) = self.api_for(id).await? else {
+            return Ok(None);
+        };
+        let request = api.get_metadata(&id.name, &GetParams::default())?;
+        ignore_not_found(self.send(request).await)
+    }
+
+    pub async fn metadata(&self, id: &ObjectId) -> Result<Option<LiveMetadata>, Error> {
+        let is_namespaced = self.is_namespaced(id).await?;
+        let object = self.get_metadata(id).await?;
         Ok(object.map(|object| LiveMetadata {
             resource_version: text(&object["metadata"]["resourceVersion"]),
             is_namespaced,
@@ -106,22 +133,28 @@ impl Server {
                 &json!({"metadata": {"annotations": {"kedge/component": name}}}),
             );
         }
-        let manager = match manager {
-            Manager::Helm => "helm".to_owned(),
-            Manager::Component(name) => format!("{OWN_PREFIX}{name}"),
-        };
+        let manager = manager.name();
         let params = PatchParams {
             dry_run,
             ..PatchParams::apply(&manager).force()
         };
-        match self
-            .send(api.patch(&id.name, &params, &Patch::Apply(&body))?)
-            .await
-        {
-            Err(error)
-                if error.is_refusal() && error.to_string().to_lowercase().contains("duplicate") => {
-            }
-            applied => return applied,
+        let apply = async |body: &Value| {
+            let request = api.patch(&id.name, &params, &Patch::Apply(body))?;
+            self.send(request).await
+        };
+        let is_refused_for = |applied: &Result<Value, Error>, word| {
+            applied.as_ref().is_err_and(|error| {
+                error.is_refusal() && error.to_string().to_lowercase().contains(word)
+            })
+        };
+        let mut applied = apply(&body).await;
+        // A client-side apply takes a null for a field that is not set, and charts count on that.
+        if is_refused_for(&applied, "null") {
+            drop_nulls(&mut body);
+            applied = apply(&body).await;
+        }
+        if !is_refused_for(&applied, "duplicate") {
+            return applied;
         }
         // An apply merges a list by key. That fails where helm 3 let a key repeat, or a person has
         // edited one.
@@ -148,28 +181,15 @@ impl Server {
         }
     }
 
-    /// Leaves an object that exists as it is.
-    pub(crate) async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
+    /// Whether Kubernetes takes an object by server-side apply just as it is written.
+    pub(crate) async fn takes_server_side(&self, manifest: &Manifest) -> Result<bool, Error> {
         let (api, body) = self.request_and_body(manifest).await?;
-        let params = PostParams {
-            dry_run: false,
-            field_manager: Some("helm".into()),
-        };
-        match self
-            .send(api.create(&params, body.to_string().into())?)
-            .await
-        {
-            Err(error) if error.code() == Some(409) => Ok(()),
-            created => created.map(drop),
+        let params = PatchParams::apply(&Manager::Helm.name()).force().dry_run();
+        let request = api.patch(&manifest.id.name, &params, &Patch::Apply(&body))?;
+        match self.send(request).await {
+            Err(error) if error.is_refusal() => Ok(false),
+            applied => applied.map(|_| true),
         }
-    }
-
-    pub async fn is_ready(&self, id: &ObjectId) -> Result<bool, Error> {
-        let Some((api, _)) = self.api_for(id).await? else {
-            return Ok(false);
-        };
-        let live = ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)?;
-        Ok(live.is_some_and(|live| readiness::unhealthy_reason(id, &live).is_none()))
     }
 
     pub(crate) async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
@@ -190,21 +210,28 @@ impl Server {
         manager: Manager<'_>,
         ignore: &[&Ignore],
     ) -> Result<Option<(LiveObject, String)>, Error> {
-        let id = &declared.id;
-        let Some((api, _)) = self.api_for(id).await? else {
-            return Ok(None);
-        };
+        let wanted = |live: &Value| ignored_fields::as_live(declared, live, ignore);
+        self.compare_with(&declared.id, manager, wanted).await
+    }
+
+    /// `wanted` is given the live object.
+    pub(super) async fn compare_with(
+        &self,
+        id: &ObjectId,
+        manager: Manager<'_>,
+        wanted: impl Fn(&Value) -> Manifest,
+    ) -> Result<Option<(LiveObject, String)>, Error> {
         for _ in 0..COMPARISONS {
-            let Some(live) =
-                ignore_not_found(self.send(api.get(&id.name, &GetParams::default())?).await)?
-            else {
+            let Some(live) = self.get(id).await? else {
                 return Ok(None);
             };
-            let wanted = ignored_fields::as_live(declared, &live, ignore);
+            let wanted = wanted(&live);
+            let mut leftovers = Vec::new();
             let version = &live["metadata"]["resourceVersion"];
             let diff = match self.patch(&wanted, manager, true).await {
                 Ok(applied) if applied["metadata"]["resourceVersion"] != *version => continue,
                 Ok(applied) => {
+                    leftovers = ownership::leftovers(&applied, &manager.name());
                     match Mismatch::between(
                         &without_server_fields(live.clone()),
                         &without_server_fields(applied),
@@ -214,18 +241,17 @@ impl Server {
                     }
                 }
                 Err(error) if error.is_refusal() => {
-                    DiffResult::Refused(Problem::from(error).message.into())
+                    DiffResult::Refused(refusals::reason(error, &wanted, &live).into())
                 }
                 Err(error) => return Err(error),
             };
-            let unhealthy_reason = readiness::unhealthy_reason(id, &live);
-            let is_foreign = !is_ours(&live);
             let object = LiveObject {
-                wanted,
-                diff,
-                unhealthy_reason,
-                is_foreign,
-                effects: Effects::default(),
+                unhealthy_reason: readiness::unhealthy_reason(id, &live),
+                is_foreign: !is_ours(&live),
+                managed_by: ownership::managed_by(&live),
+                is_namespaced: live["metadata"]["namespace"].is_string(),
+                leftovers,
+                ..LiveObject::new(&wanted, diff)
             };
             return Ok(Some((object, text(version))));
         }
@@ -239,6 +265,17 @@ fn is_ours(object: &Value) -> bool {
     let metadata = &object["metadata"];
     items(&metadata["managedFields"]).any(|entry| text(&entry["manager"]).starts_with(OWN_PREFIX))
         && metadata["annotations"]["meta.helm.sh/release-name"].is_null()
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, child| !child.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(children) => children.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
 }
 
 /// Without what the server keeps for itself.

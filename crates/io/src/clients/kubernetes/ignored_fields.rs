@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::objects::items;
-use kedge_model::{Ignore, Manifest};
+use kedge_model::{FieldPath, Ignore, Manifest};
 
 /// What charts write where a controller is to put a certificate. The second is a line break in
 /// base64.
@@ -37,12 +37,7 @@ fn keep_live(wanted: &mut Value, live: &Value, path: &[String]) {
         *wanted = live.clone();
         return;
     }
-    // A key that holds dots, such as `tls.crt`, may have been split at them.
-    let below = |key: &str| {
-        let length =
-            (1..=path.len()).find(|length| path[0] == "*" || path[..*length].join(".") == key)?;
-        Some(&path[length..])
-    };
+    let below = |key: &str| FieldPath::below(path, key);
     match wanted {
         Value::Object(map) => map.retain(|key, child| {
             let Some(rest) = below(key) else { return true };

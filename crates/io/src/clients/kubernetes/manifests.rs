@@ -10,15 +10,25 @@ use kube::error::DiscoveryError;
 use serde_json::{Map, Value, json};
 
 use super::objects::{Collection, items, text};
-use super::{Error, Server, ignore_not_found};
-use kedge_model::{BootstrapObject, InventoryKey, ManifestDifference};
+use super::{Error, Server, ignore_not_found, ownership};
+use kedge_model::{BootstrapObject, InventoryKey, ManagedBy, ManifestDifference};
 
 /// The names that Talos and talosctl use, so that either can carry on from kedge.
 const MANAGER: &str = "talos";
-const INVENTORY: &str = "talos-bootstrap-manifests-inventory";
-const OWNER: &str = "config.k8s.io/owning-inventory";
+pub(super) const INVENTORY: &str = "talos-bootstrap-manifests-inventory";
+pub(super) const OWNER: &str = "config.k8s.io/owning-inventory";
 /// Before 1.13, nodes and talosctl wrote under their own names.
-const OWN_MANAGERS: [&str; 3] = [MANAGER, "machined", "talosctl"];
+pub(super) const OWN_MANAGERS: [&str; 3] = [MANAGER, "machined", "talosctl"];
+
+/// What has become of an object that the inventory lists.
+pub enum Listed {
+    /// It is still Talos's, and is served here.
+    FromManifest(Request),
+    /// A component or a Helm release has taken it over.
+    TakenOver,
+    /// It is gone, or is another tool's.
+    Neither,
+}
 
 fn config_maps() -> Request {
     Request::new("/api/v1/namespaces/kube-system/configmaps")
@@ -45,6 +55,23 @@ impl Server {
         match ignore_not_found(self.collection(api_version, kind).await) {
             Err(Error::Client(kube::Error::Discovery(DiscoveryError::MissingKind(_)))) => Ok(None),
             served => served,
+        }
+    }
+
+    /// In the version that its group prefers.
+    pub(super) async fn served_in_group(
+        &self,
+        group: &str,
+        kind: &str,
+    ) -> Result<Option<Collection>, Error> {
+        if group.is_empty() {
+            return self.served("v1", kind).await;
+        }
+        let groups = self.client.list_api_groups().await?.groups;
+        let served = groups.into_iter().find(|served| served.name == group);
+        match served.and_then(|served| served.preferred_version) {
+            Some(version) => self.served(&version.group_version, kind).await,
+            None => Ok(None),
         }
     }
 
@@ -88,6 +115,9 @@ impl Server {
         let api = collection.request(Some(&object.key.namespace));
         let name = &object.key.name;
         let live = ignore_not_found(self.send(api.get(name, &GetParams::default())?).await)?;
+        if live.as_ref().is_some_and(ownership::was_taken_over) {
+            return Ok(None);
+        }
         let dry_run = PatchParams::apply(MANAGER).force().dry_run();
         // "Not found" means that its namespace is yet to be made.
         let applied = match ignore_not_found(
@@ -158,45 +188,45 @@ impl Server {
         Ok(())
     }
 
-    /// Where the object of an inventory key is, unless it is gone or has been taken over.
-    async fn still_from_manifest(&self, key: &InventoryKey) -> Result<Option<Request>, Error> {
-        let api_version = match key.group.as_str() {
-            "" => Some("v1".to_owned()),
-            group => (self
-                .client
-                .list_api_groups()
-                .await?
-                .groups
-                .into_iter()
-                .find(|served| served.name == group))
-            .and_then(|served| Some(served.preferred_version?.group_version)),
-        };
-        let Some(api_version) = api_version else {
-            return Ok(None);
-        };
-        let Some(collection) = self.served(&api_version, &key.kind).await? else {
-            return Ok(None);
+    pub async fn listed(&self, key: &InventoryKey) -> Result<Listed, Error> {
+        let Some(collection) = self.served_in_group(&key.group, &key.kind).await? else {
+            return Ok(Listed::Neither);
         };
         let api = collection.request(Some(&key.namespace));
         let live = ignore_not_found(self.send(api.get(&key.name, &GetParams::default())?).await)?
             .unwrap_or_default();
         let metadata = &live["metadata"];
         let is_own = metadata["annotations"][OWNER] == INVENTORY && other_owner(&live).is_none();
-        Ok((is_own && metadata["deletionTimestamp"].is_null()).then_some(api))
-    }
-
-    pub async fn is_still_from_manifest(&self, key: &InventoryKey) -> Result<bool, Error> {
-        Ok(self.still_from_manifest(key).await?.is_some())
+        // One that a repair has made again lacks the mark of the takeover.
+        let is_taken_over = ownership::was_taken_over(&live)
+            || matches!(
+                ownership::managed_by(&live),
+                ManagedBy::Component(_) | ManagedBy::Release { .. }
+            );
+        Ok(if is_own && metadata["deletionTimestamp"].is_null() {
+            Listed::FromManifest(api)
+        } else if is_taken_over {
+            Listed::TakenOver
+        } else {
+            Listed::Neither
+        })
     }
 
     pub(crate) async fn prune_manifests(&self, keys: &[InventoryKey]) -> Result<(), Error> {
         for key in keys {
-            if let Some(api) = self.still_from_manifest(key).await? {
+            if let Listed::FromManifest(api) = self.listed(key).await? {
                 ignore_not_found(
                     self.send(api.delete(&key.name, &DeleteParams::background())?)
                         .await,
                 )?;
             }
+            self.amend_inventory(key, Value::Null).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn unlist_manifests(&self, keys: &[InventoryKey]) -> Result<(), Error> {
+        for key in keys {
             self.amend_inventory(key, Value::Null).await?;
         }
         Ok(())

@@ -2,25 +2,35 @@
 //! etcd is.
 
 mod apply;
+mod checks;
+mod crds;
 mod ignored_fields;
 mod manifests;
 mod marks;
 mod nodes;
 mod objects;
+mod ownership;
 mod readiness;
+mod refusals;
 mod releases;
+mod rivals;
+mod taints;
+mod volumes;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use apply::Manager;
+pub use checks::CheckResult;
 use http::{Request, Response};
 use http_body_util::Full;
 use kube::client::Body;
+pub use manifests::Listed;
 pub use nodes::{Eviction, pod_versions};
 use objects::Collections;
-pub use releases::Revision;
+pub use ownership::Heir;
+pub use releases::{ReleaseSummary, Revision};
 
 use super::credentials::Admin;
 use super::{Connector, Fault, Protocol};

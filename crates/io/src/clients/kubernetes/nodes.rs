@@ -3,17 +3,22 @@
 use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1 as policy;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::objects::text;
+use super::taints::taints_with;
+use super::volumes::claims_of;
 use super::{Error, Server, ignore_not_found};
 use kedge_base::Time;
 use kedge_machineconfig::KubeComponent;
-use kedge_model::{CordonAnnotation, KubeNode, Mark, Notes, Pod, PodOwner, PodVersions, StaticPod};
+use kedge_model::{
+    CordonAnnotation, KubeNode, Mark, Notes, Pod, PodOwner, PodVersions, SOFT_TAINT, StaticPod,
+    Topology,
+};
 
 const CORDON: &str = "kedge/claim";
 const MARK: &str = "kedge/mark";
@@ -24,7 +29,7 @@ pub enum Eviction {
     Refused(String),
 }
 
-fn nodes() -> Request {
+pub(super) fn nodes() -> Request {
     Request::new("/api/v1/nodes")
 }
 
@@ -59,7 +64,9 @@ fn to_node(node: core::Node) -> KubeNode {
             .iter()
             .any(|it| it.type_ == kind && it.status == status)
     };
-    let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
+    let ready = conditions.iter().find(|it| it.type_ == "Ready");
+    let time = |time: Option<&meta::Time>| Time::from_timestamp_micros(time?.0.as_microsecond());
+    let label = |key| metadata.labels.as_ref()?.get(key).cloned();
     KubeNode {
         name: metadata.name.clone().unwrap_or_default(),
         resource_version: metadata.resource_version.clone().unwrap_or_default(),
@@ -71,11 +78,18 @@ fn to_node(node: core::Node) -> KubeNode {
             .collect(),
         ready: has_condition("Ready", "True"),
         is_unreachable: !has_condition("Ready", "True") && !has_condition("Ready", "False"),
-        registered: created.and_then(|time| Time::from_timestamp_micros(time.as_microsecond())),
+        registered: time(metadata.creation_timestamp.as_ref()),
+        ready_since: ready.and_then(|it| time(it.last_transition_time.as_ref())),
+        heartbeat: ready.and_then(|it| time(it.last_heartbeat_time.as_ref())),
         has_had_cni: has_condition("NetworkUnavailable", "False"),
         boot_id: info.boot_id,
         system_uuid: info.system_uuid.to_lowercase(),
         kubelet: info.kubelet_version.parse().ok(),
+        has_soft_taint: node
+            .spec
+            .iter()
+            .flat_map(|spec| spec.taints.iter().flatten())
+            .any(|taint| taint.key == SOFT_TAINT),
         cordoned: node
             .spec
             .and_then(|spec| spec.unschedulable)
@@ -84,11 +98,17 @@ fn to_node(node: core::Node) -> KubeNode {
             .and_then(|json| serde_json::from_str(json).ok()),
         mark: annotation(&metadata, MARK).and_then(|mark| Notes(mark.to_owned()).mark()),
         pods: None,
+        volumes: Vec::new(),
+        topology: Topology {
+            region: label(Topology::REGION),
+            zone: label(Topology::ZONE),
+        },
     }
 }
 
 fn to_pod(pod: core::Pod) -> Pod {
     let ignores_cordon = tolerates_cordon(&pod) || is_pinned(&pod.metadata);
+    let claims = claims_of(&pod);
     let phase = pod.status.and_then(|status| status.phase);
     Pod {
         owner: pod_owner(&pod.metadata),
@@ -96,6 +116,7 @@ fn to_pod(pod: core::Pod) -> Pod {
         name: pod.metadata.name.unwrap_or_default(),
         uid: pod.metadata.uid.unwrap_or_default(),
         ignores_cordon,
+        claims,
         terminating: pod.metadata.deletion_timestamp.is_some(),
         is_finished: matches!(phase.as_deref(), Some("Succeeded" | "Failed")),
     }
@@ -198,6 +219,11 @@ impl Server {
         Ok(nodes.into_iter().map(to_node).collect())
     }
 
+    pub(crate) async fn is_ready(&self, node: &str) -> Result<bool, Error> {
+        let node = serde_json::from_value(self.node(node).await?);
+        Ok(node.is_ok_and(|node| to_node(node).ready))
+    }
+
     pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
         let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let pods = self
@@ -224,10 +250,14 @@ impl Server {
         cordon: bool,
     ) -> Result<(), Error> {
         let annotation = annotation.map(|annotation| json!(annotation).to_string());
-        let patch = json!({
+        let is_claimed = annotation.is_some();
+        let mut patch = json!({
             "metadata": {"resourceVersion": resource_version, "annotations": {CORDON: annotation}},
             "spec": {"unschedulable": cordon.then_some(true)},
         });
+        if is_claimed && let Some(taints) = taints_with(&self.node(node).await?, false) {
+            patch["spec"]["taints"] = taints;
+        }
         self.patch_node(node, patch).await
     }
 
@@ -237,7 +267,13 @@ impl Server {
             .await
     }
 
-    async fn patch_node(&self, node: &str, patch: Value) -> Result<(), Error> {
+    pub(crate) async fn label_node(&self, node: &str, topology: &Topology) -> Result<(), Error> {
+        let labels = json!({Topology::REGION: topology.region, Topology::ZONE: topology.zone});
+        self.patch_node(node, json!({"metadata": {"labels": labels}}))
+            .await
+    }
+
+    pub(super) async fn patch_node(&self, node: &str, patch: Value) -> Result<(), Error> {
         let params = PatchParams {
             field_manager: Some("kedge".into()),
             ..Default::default()

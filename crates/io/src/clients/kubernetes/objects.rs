@@ -1,18 +1,16 @@
-//! Objects of any kind, and the user's checks on them.
+//! Objects of any kind.
 
 mod capabilities;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use kube::api::{GetParams, ListParams};
+use kube::api::ListParams;
 use kube::core::{ApiResource, DynamicObject, GroupVersion, Request, Resource};
 use kube::discovery::{self, Scope};
 use serde_json::Value;
 
 use super::{Error, Server, ignore_not_found};
-use kedge_base::problem::Problem;
-use kedge_model::{Check, Test};
 
 /// The kinds that have been looked up, by API version and name.
 pub(super) type Collections = Arc<Mutex<BTreeMap<(String, String), Collection>>>;
@@ -82,46 +80,6 @@ impl Server {
         let request = Request::new(format!("/apis/{group}/{version}/{resource}"));
         let objects = ignore_not_found(self.list(request, ListParams::default().limit(1)).await)?;
         Ok(objects.is_some_and(|objects| !objects.is_empty()))
-    }
-
-    /// Why a check fails, if it does. What cannot be read does not pass.
-    pub async fn check_failure(&self, check: &Check) -> Option<String> {
-        let objects = match self.checked_objects(check).await {
-            Ok(objects) if objects.is_empty() => return Some("there is no such object".into()),
-            Ok(objects) => objects,
-            Err(error) => return Some(Problem::from(error).message),
-        };
-        objects.iter().find_map(|object| {
-            let name = text(&object["metadata"]["name"]);
-            match &check.test {
-                Test::Condition(condition) => (!condition_holds(object, condition))
-                    .then(|| format!("{name} is not {condition}")),
-                Test::Field { path, equals } => {
-                    let found = text(path.split('.').fold(object, |value, key| &value[key]));
-                    (found != *equals)
-                        .then(|| format!("{path} of {name} is `{found}`, not `{equals}`"))
-                }
-            }
-        })
-    }
-
-    async fn checked_objects(&self, check: &Check) -> Result<Vec<Value>, Error> {
-        let collection = self.collection(&check.api_version, &check.kind).await?;
-        match &check.name {
-            Some(name) => {
-                let request = collection.request(check.namespace.as_deref().or(Some("default")));
-                Ok(Vec::from_iter(ignore_not_found(
-                    self.send(request.get(name, &GetParams::default())?).await,
-                )?))
-            }
-            None => {
-                self.list(
-                    collection.request(check.namespace.as_deref()),
-                    ListParams::default(),
-                )
-                .await
-            }
-        }
     }
 }
 

@@ -1,6 +1,10 @@
 //! Helm's record of a release: a Secret for each revision.
 
+mod listing;
 mod operations;
+mod takeover;
+
+pub use listing::ReleaseSummary;
 
 use kedge_model::ReleaseStatus;
 use std::collections::BTreeMap;
@@ -11,10 +15,12 @@ use kube::api::{GetParams, ListParams, PostParams};
 use kube::core::Request;
 use serde_json::{Value, json};
 
-use super::objects::text;
+use super::objects::{items, text};
 use super::{Error, Server};
 use crate::clients::helm::contents;
-use kedge_model::{Contents, INTERRUPTED, LiveRelease, ReleaseMark, ReleaseName};
+use kedge_model::{
+    Contents, INTERRUPTED, LiveRelease, Manifest, ReleaseMark, ReleaseName, Vocabulary,
+};
 
 const LARGEST_RELEASE: u64 = 256 << 20;
 
@@ -90,6 +96,8 @@ impl Server {
             values: values.into(),
             contents: contents::of_release(&release, ReleaseName { namespace, name })
                 .map_err(Error::Unexpected)?,
+            may_have_crds: crd_files(&release).next().is_some()
+                || release["chart"]["metadata"]["dependencies"][0].is_object(),
             history: revisions
                 .iter()
                 .map(|revision| (revision.number, revision.status.clone()))
@@ -97,11 +105,40 @@ impl Server {
         }))
     }
 
-    async fn contents(&self, release: ReleaseName<'_>, revision: u32) -> Result<Contents, Error> {
+    async fn stored(&self, release: ReleaseName<'_>, revision: u32) -> Result<Value, Error> {
         let request = secrets(release.namespace)
             .get(&secret_name(release.name, revision), &GetParams::default())?;
-        contents::of_release(&decode(&self.send(request).await?)?, release)
+        decode(&self.send(request).await?)
+    }
+
+    async fn contents(&self, release: ReleaseName<'_>, revision: u32) -> Result<Contents, Error> {
+        contents::of_release(&self.stored(release, revision).await?, release)
             .map_err(Error::Unexpected)
+    }
+
+    /// Whether a revision was applied server-side. Helm 3 never does that, and notes nothing.
+    pub(crate) async fn is_server_side(
+        &self,
+        release: ReleaseName<'_>,
+        revision: u32,
+    ) -> Result<bool, Error> {
+        let stored = super::ignore_not_found(self.stored(release, revision).await)?;
+        Ok(stored.is_some_and(|stored| stored["apply_method"] == "ssa"))
+    }
+
+    /// What can be read of a revision's own `crds/`.
+    pub(super) async fn stored_crds(
+        &self,
+        release: ReleaseName<'_>,
+        revision: u32,
+    ) -> Result<Vec<Manifest>, Error> {
+        let objects = |file: &Value| {
+            let bytes = BASE64_STANDARD.decode(file["data"].as_str()?).ok()?;
+            let text = String::from_utf8_lossy(&bytes);
+            contents::objects(&text, release.namespace, &mut Vocabulary::default()).ok()
+        };
+        let stored = self.stored(release, revision).await?;
+        Ok(crd_files(&stored).filter_map(objects).flatten().collect())
     }
 
     /// Marks a revision as failed, if it is still pending.
@@ -132,6 +169,10 @@ impl Server {
         }
         Ok(())
     }
+}
+
+fn crd_files(release: &Value) -> impl Iterator<Item = &Value> {
+    items(&release["chart"]["files"]).filter(|file| text(&file["name"]).starts_with("crds/"))
 }
 
 /// Kubernetes' base64, around helm's own, around gzipped JSON.

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use http::Method;
 use kedge_base::problem::Problem;
 use kedge_model::{Capacity, HaStatus, Storage, VmId, VmSummary};
 
-use super::{Error, ProxmoxClient, TIMEOUT, as_rows, is_set, text};
+use super::{Error, ProxmoxClient, TIMEOUT, is_set, text};
 
 /// How long an endpoint gets for the cluster's status while there is another to ask.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,8 +26,7 @@ impl ProxmoxClient {
             } else {
                 TIMEOUT
             };
-            let reply = self.ask(endpoint, &Method::GET, PATH, &[], timeout).await;
-            let rows = match reply.and_then(|mut reply| as_rows(reply["data"].take(), PATH)) {
+            let rows = match self.rows_from(endpoint, PATH, timeout).await {
                 Ok(rows) => rows,
                 Err(error) => {
                     outcome.get_or_insert(Err(error));
@@ -99,6 +97,12 @@ impl ProxmoxClient {
                 .extend(text(&row["content"]).split(',').map(String::from));
             if row["status"] == "available" {
                 storage.hosts.insert(text(&row["node"]));
+                let bytes = |field| text(&row[field]).parse::<u64>().ok();
+                if let Some((all, used)) = bytes("maxdisk").zip(bytes("disk")) {
+                    storage
+                        .free_bytes
+                        .insert(text(&row["node"]), all.saturating_sub(used));
+                }
             } else {
                 storage.inactive_on.insert(text(&row["node"]));
             }
@@ -150,7 +154,7 @@ impl ProxmoxClient {
         Ok(())
     }
 
-    /// The bridges and VNets that the token may use on a host, each with its MTU if that is set.
+    /// The bridges and VNets that the token may use on a host, each with its MTU if that is known.
     pub async fn bridges(&self, host: &str) -> Result<BTreeMap<String, Option<u32>>, Error> {
         let rows = self
             .rows(
@@ -158,10 +162,16 @@ impl ProxmoxClient {
                 &[("type", "any_bridge".into())],
             )
             .await?;
-        Ok(rows
-            .iter()
-            .map(|row| (text(&row["iface"]), text(&row["mtu"]).parse().ok()))
-            .collect())
+        let bridge = |row: &serde_json::Value| {
+            // ifupdown2 gives a Linux bridge 1500 unless it is told otherwise, whatever its ports
+            // have. Open vSwitch goes by the ports.
+            let usual = (row["type"] == "bridge").then_some(1500);
+            (
+                text(&row["iface"]),
+                text(&row["mtu"]).parse().ok().or(usual),
+            )
+        };
+        Ok(rows.iter().map(bridge).collect())
     }
 
     /// Unlike the lists, this also counts guests that the token may not see.

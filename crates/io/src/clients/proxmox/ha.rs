@@ -23,6 +23,7 @@ impl ProxmoxClient {
                     state,
                     notes: Notes(text(&row["comment"])),
                     group: row["group"].as_str().map(String::from),
+                    fails_back: row.get("failback").is_none_or(is_set),
                 },
             ))
         };
@@ -75,12 +76,16 @@ impl ProxmoxClient {
         };
         let in_maintenance = entries("node_status").filter(|(_, state)| *state == "maintenance");
         let moving = entries("service_status").filter(|(_, service)| is_moving(service));
+        let is_at_rest =
+            |service: &Value| ["stopped", "freeze"].contains(&&*text(&service["state"]));
+        let at_rest = entries("service_status").filter(|(_, service)| is_at_rest(service));
+        let vmid = |(sid, _): (&String, _)| sid.strip_prefix("vm:")?.parse().ok();
         Ok(HaManager {
             hosts: entries("node_status").count(),
             in_maintenance: in_maintenance.map(|(host, _)| host.clone()).collect(),
-            moving: moving
-                .filter_map(|(sid, _)| sid.strip_prefix("vm:")?.parse().ok())
-                .collect(),
+            services: entries("service_status").filter_map(vmid).collect(),
+            at_rest: at_rest.filter_map(vmid).collect(),
+            moving: moving.filter_map(vmid).collect(),
             disarmed: status["disarm"]["mode"].as_str().map(Disarmed::from),
         })
     }
@@ -89,6 +94,16 @@ impl ProxmoxClient {
         let path = format!("cluster/ha/resources/vm:{vmid}");
         self.perform(Method::PUT, &path, &[("state", state.to_string())])
             .await
+    }
+
+    pub(crate) async fn set_ha_failback(&self, vmid: VmId, is_on: bool) -> Result<(), Error> {
+        let path = format!("cluster/ha/resources/vm:{vmid}");
+        self.perform(
+            Method::PUT,
+            &path,
+            &[("failback", u8::from(is_on).to_string())],
+        )
+        .await
     }
 
     pub(crate) async fn add_ha_resource(&self, vmid: VmId, notes: &Notes) -> Result<(), Error> {

@@ -1,8 +1,11 @@
 //! The Proxmox VE API: failover, limits and errors. Each subject's calls are in a file of their
 //! own.
 
+mod arrivals;
+mod ceph;
 mod cluster;
 mod ha;
+mod lease;
 mod log;
 mod sdn;
 mod silent_hosts;
@@ -18,6 +21,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response};
+pub use lease::{StoredLease, Swap};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use silent_hosts::SilentHosts;
@@ -46,6 +50,7 @@ pub struct ProxmoxClient {
     vm_reads: Semaphore,
     /// By storage. Parallel allocations time out on the storage's lock.
     allocating: std::sync::Mutex<BTreeMap<String, Arc<Mutex<()>>>>,
+    pub(crate) arrivals: arrivals::Arrivals,
     silent_hosts: SilentHosts,
     awaited_tasks: AwaitedTasks,
 }
@@ -65,6 +70,13 @@ pub enum Error {
 }
 
 type Params<'a> = &'a [(&'a str, String)];
+
+/// What a call sends.
+#[derive(Clone, Copy)]
+enum Payload<'a> {
+    Form(Params<'a>),
+    Multipart { boundary: &'a str, body: &'a Bytes },
+}
 
 impl Error {
     fn status(&self) -> Option<u16> {
@@ -144,6 +156,7 @@ impl ProxmoxClient {
             slots: Semaphore::new(settings.requests),
             vm_reads: Semaphore::new(settings.requests),
             allocating: Default::default(),
+            arrivals: Default::default(),
             silent_hosts: SilentHosts::default(),
             awaited_tasks: AwaitedTasks::default(),
         }
@@ -173,7 +186,7 @@ impl ProxmoxClient {
     }
 
     async fn call(&self, method: Method, path: &str, params: Params<'_>) -> Result<Value, Error> {
-        Ok(self.envelope(method, path, params).await?["data"].take())
+        Ok(self.envelope(method, path, Payload::Form(params)).await?["data"].take())
     }
 
     /// Tries each endpoint in turn. A write goes to the next only if it cannot have reached the
@@ -182,11 +195,11 @@ impl ProxmoxClient {
         &self,
         method: Method,
         path: &str,
-        params: Params<'_>,
+        payload: Payload<'_>,
     ) -> Result<Value, Error> {
         let mut first_failure = None;
         for endpoint in self.endpoints() {
-            match self.ask(endpoint, &method, path, params, TIMEOUT).await {
+            match self.ask(endpoint, &method, path, payload, TIMEOUT).await {
                 Err(error @ Error::Transport { .. }) => {
                     if method != Method::GET && error.is_uncertain() {
                         return Err(error);
@@ -215,13 +228,24 @@ impl ProxmoxClient {
         self.preferred.store(endpoint, Ordering::Relaxed);
     }
 
+    /// A list, from this endpoint and no other.
+    async fn rows_from(
+        &self,
+        endpoint: usize,
+        path: &str,
+        timeout: Duration,
+    ) -> Result<Vec<Value>, Error> {
+        let reply = self.ask(endpoint, &Method::GET, path, Payload::Form(&[]), timeout);
+        as_rows(reply.await?["data"].take(), path)
+    }
+
     /// One call to one endpoint.
     async fn ask(
         &self,
         endpoint: usize,
         method: &Method,
         path: &str,
-        params: Params<'_>,
+        payload: Payload<'_>,
         timeout: Duration,
     ) -> Result<Value, Error> {
         let _slot = self
@@ -235,7 +259,7 @@ impl ProxmoxClient {
         }
         let url = &self.settings.endpoints[endpoint];
         let asked = Instant::now();
-        let response = self.exchange(url, method, path, params, timeout).await;
+        let response = self.exchange(url, method, path, payload, timeout).await;
         let response = response.map_err(|fault| Error::Transport {
             url: url.clone(),
             fault,
@@ -253,12 +277,15 @@ impl ProxmoxClient {
         base: &Url,
         method: &Method,
         path: &str,
-        params: Params<'_>,
+        payload: Payload<'_>,
         timeout: Duration,
     ) -> Result<Response<Bytes>, Fault> {
-        let form = url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(params)
-            .finish();
+        let form = match payload {
+            Payload::Form(params) => url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(params)
+                .finish(),
+            Payload::Multipart { .. } => String::new(),
+        };
         let mut token = HeaderValue::try_from(format!(
             "PVEAPIToken={}",
             self.settings.token.expose_secret()
@@ -269,10 +296,20 @@ impl ProxmoxClient {
             .method(method)
             .header(AUTHORIZATION, token);
         let url = format!("{base}api2/json/{path}");
-        let request = match *method {
-            Method::POST | Method::PUT => (request.uri(url).header(CONTENT_LENGTH, form.len()))
-                .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-                .body(form.into()),
+        let request = match (payload, method) {
+            (Payload::Multipart { boundary, body }, _) => {
+                (request.uri(url).header(CONTENT_LENGTH, body.len()))
+                    .header(
+                        CONTENT_TYPE,
+                        format!("multipart/form-data; boundary={boundary}"),
+                    )
+                    .body(body.clone())
+            }
+            (_, &Method::POST | &Method::PUT) => {
+                (request.uri(url).header(CONTENT_LENGTH, form.len()))
+                    .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                    .body(form.into())
+            }
             _ => request
                 .uri(if form.is_empty() {
                     url

@@ -125,7 +125,11 @@ impl ProxmoxClient {
 
     async fn has_staged_interfaces(&self, host: &str) -> Result<bool, Error> {
         let reply = self
-            .envelope(Method::GET, &format!("nodes/{host}/network"), &[])
+            .envelope(
+                Method::GET,
+                &format!("nodes/{host}/network"),
+                super::Payload::Form(&[]),
+            )
             .await?;
         Ok(!text(&reply["changes"]).is_empty())
     }

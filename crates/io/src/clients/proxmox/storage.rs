@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Error, ProxmoxClient, text};
+use sha2::{Digest, Sha256};
+
+use super::{Error, Payload, ProxmoxClient, text};
 use kedge_model::{CephPool, Download, Replicas, VmId};
 
 impl ProxmoxClient {
@@ -65,6 +68,45 @@ impl ProxmoxClient {
         .await
     }
 
+    /// Overwrites a file of that name.
+    pub(crate) async fn upload_iso(
+        &self,
+        host: &str,
+        storage: &str,
+        file: &str,
+        iso: &[u8],
+    ) -> Result<(), Error> {
+        let sum = hex::encode(Sha256::digest(iso));
+        // No file holds its own sum. pveproxy reads fields only up to the file, and in this order.
+        let boundary = &sum[..40];
+        let head = |rest: String| {
+            format!("--{boundary}\r\nContent-Disposition: form-data; name={rest}\r\n")
+        };
+        let fields = [
+            ("content", "iso"),
+            ("checksum-algorithm", "sha256"),
+            ("checksum", &sum),
+        ];
+        let fields = fields.map(|(name, value)| head(format!("\"{name}\"\r\n\r\n{value}")));
+        let own = head(format!(
+            "\"filename\"; filename=\"{file}\"\r\nContent-Type: application/octet-stream\r\n"
+        ));
+        let (start, end) = (fields.concat() + &own, format!("\r\n--{boundary}--\r\n"));
+        let body = &[start.as_bytes(), iso, end.as_bytes()].concat().into();
+        let path = format!("nodes/{host}/storage/{storage}/upload");
+        let reply = self
+            .envelope(Method::POST, &path, Payload::Multipart { boundary, body })
+            .await?;
+        self.wait_for_task(&text(&reply["data"])).await
+    }
+
+    pub(crate) async fn delete_file(&self, host: &str, volume: &str) -> Result<(), Error> {
+        let storage = volume.split(':').next().unwrap_or_default();
+        let volume = utf8_percent_encode(volume, NON_ALPHANUMERIC);
+        let path = format!("nodes/{host}/storage/{storage}/content/{volume}");
+        self.perform(Method::DELETE, &path, &[]).await
+    }
+
     /// Only those that the token may see.
     pub async fn pools(&self) -> Result<BTreeSet<String>, Error> {
         Ok(self
@@ -85,6 +127,15 @@ impl ProxmoxClient {
             ("poolid", pool.to_owned()),
             ("vms", vmid.to_string()),
             ("allow-move", "1".into()),
+        ];
+        self.perform(Method::PUT, "pools", &params).await
+    }
+
+    pub(crate) async fn leave_pool(&self, vmid: VmId, pool: &str) -> Result<(), Error> {
+        let params = [
+            ("poolid", pool.to_owned()),
+            ("vms", vmid.to_string()),
+            ("delete", "1".into()),
         ];
         self.perform(Method::PUT, "pools", &params).await
     }

@@ -131,11 +131,15 @@ impl ProxmoxClient {
 
     async fn end_of_log(&self, upid: &str) -> Result<Vec<String>, Error> {
         let path = task_path(upid, "log");
-        let mut page = self.envelope(Method::GET, &path, &[]).await?;
+        let mut page = self
+            .envelope(Method::GET, &path, super::Payload::Form(&[]))
+            .await?;
         let total: u64 = text(&page["total"]).parse().unwrap_or_default();
         if total > LOG_PAGE {
             let start = [("start", (total - LOG_PAGE).to_string())];
-            page = self.envelope(Method::GET, &path, &start).await?;
+            page = self
+                .envelope(Method::GET, &path, super::Payload::Form(&start))
+                .await?;
         }
         let rows = page["data"].as_array().into_iter().flatten();
         Ok(rows.map(|row| text(&row["t"])).collect())
@@ -180,6 +184,17 @@ impl ProxmoxClient {
             "qmrestore" => Some(VmTask::Restore),
             _ => None,
         }))
+    }
+
+    /// Whether a task is shutting a VM down, migrating it or moving a disk of it. Only a migration
+    /// locks its config, and not from the start.
+    pub async fn is_being_stopped_or_moved(&self, host: &str, vmid: VmId) -> Result<bool, Error> {
+        const KINDS: [&str; 5] = ["qmshutdown", "hastop", "qmigrate", "hamigrate", "qmmove"];
+        let filter = [("source", "active".into()), ("vmid", vmid.to_string())];
+        let tasks = self.rows(&format!("nodes/{host}/tasks"), &filter).await?;
+        Ok(tasks
+            .iter()
+            .any(|task| task["endtime"].is_null() && KINDS.contains(&&*text(&task["type"]))))
     }
 
     /// The tasks of a type that run on a host. A clone runs on its source's.

@@ -16,8 +16,13 @@ use kedge_model::{
 pub enum Power {
     Start,
     Stop,
+    /// Asks the guest, and stops it if it does not obey.
+    Shutdown,
     /// Shuts the guest down and starts it cold, which applies pending values.
     Reboot,
+    /// Halts its CPUs.
+    Pause,
+    Resume,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -258,6 +263,10 @@ impl ProxmoxClient {
         if !revert.is_empty() {
             params.push(("revert", revert.join(",")));
         }
+        // An earlier try has written it all, and Proxmox refuses an empty edit.
+        if params.is_empty() {
+            return Ok(());
+        }
         params.push(("digest", vm.digest.clone()));
         let mut new_volumes = set
             .iter()
@@ -286,12 +295,32 @@ impl ProxmoxClient {
 
     /// Under HA, success means only that the request is queued.
     pub(crate) async fn power(&self, vm: &VmAt, power: Power) -> Result<(), Error> {
+        let timeout = ("timeout", "300".to_owned());
         let (verb, params) = match power {
-            Power::Start => ("/status/start", None),
-            Power::Stop => ("/status/stop", None),
-            Power::Reboot => ("/status/reboot", Some(("timeout", "300".to_owned()))),
+            Power::Start => ("/status/start", vec![]),
+            Power::Stop => ("/status/stop", vec![]),
+            Power::Shutdown => ("/status/shutdown", vec![timeout, ("forceStop", "1".into())]),
+            Power::Reboot => ("/status/reboot", vec![timeout]),
+            Power::Pause => ("/status/suspend", vec![]),
+            Power::Resume => ("/status/resume", vec![]),
         };
-        self.perform(Method::POST, &path(vm, verb), params.as_slice())
+        self.perform(Method::POST, &path(vm, verb), &params).await
+    }
+
+    /// Proxmox frees the source only after the copy has taken over, and the copy if that fails.
+    pub(crate) async fn move_disk(
+        &self,
+        vm: &VmAt,
+        slot: &str,
+        storage: &str,
+    ) -> Result<(), Error> {
+        let params = [
+            ("disk", slot.to_owned()),
+            ("storage", storage.to_owned()),
+            ("delete", "1".into()),
+            ("digest", vm.digest.clone()),
+        ];
+        self.perform(Method::POST, &path(vm, "/move_disk"), &params)
             .await
     }
 

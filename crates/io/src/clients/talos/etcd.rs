@@ -3,16 +3,12 @@
 use std::collections::BTreeSet;
 
 use tonic::Code;
-use zeroize::Zeroizing;
 
 use super::{Error, Kind, NodeClient, only};
 use kedge_base::problem::Problem;
-use kedge_model::{Etcd, EtcdMember, LocalEtcd, Seen, Version};
-use kedge_sys::wire::common::Data;
+use kedge_model::{Etcd, EtcdMember, EtcdSize, LocalEtcd, Seen, Version};
 use kedge_sys::wire::machine as wire;
 use kedge_sys::wire::machine::etcd_member_alarm::AlarmType;
-
-const CHUNK: usize = 1 << 20;
 
 impl NodeClient<'_> {
     /// Absent only if the node is past early boot, and its data directory is empty.
@@ -64,6 +60,10 @@ impl NodeClient<'_> {
                     .ok()
                     .as_ref()
                     .map(Version::minor),
+                size: EtcdSize {
+                    file: status.db_size.unsigned_abs(),
+                    in_use: status.db_size_in_use.unsigned_abs(),
+                },
             },
         })
     }
@@ -188,39 +188,13 @@ impl NodeClient<'_> {
         }
     }
 
-    pub async fn snapshot(&self) -> Result<Zeroizing<Vec<u8>>, Error> {
-        let request = vec![wire::EtcdSnapshotRequest {}];
-        let chunks: Vec<Data> = self
-            .call(
-                Kind::Transfer,
-                "/machine.MachineService/EtcdSnapshot",
-                request,
-            )
-            .await?;
-        let mut snapshot = Zeroizing::new(Vec::with_capacity(
-            chunks.iter().map(|chunk| chunk.bytes.len()).sum(),
-        ));
-        for chunk in chunks {
-            snapshot.extend_from_slice(&Zeroizing::new(chunk.bytes));
-        }
-        Ok(snapshot)
+    pub(crate) async fn defragment(&self) -> Result<(), Error> {
+        let reply = self.unary(Kind::Transfer, "/machine.MachineService/EtcdDefragment", ());
+        reply.await.map(|_: wire::EtcdDefragmentResponse| ())
     }
 
-    pub(crate) async fn upload_snapshot(&self, snapshot: &[u8]) -> Result<(), Error> {
-        let chunks = snapshot
-            .chunks(CHUNK)
-            .map(|chunk| Data {
-                metadata: None,
-                bytes: chunk.to_vec(),
-            })
-            .collect();
-        let reply = self
-            .call(
-                Kind::Transfer,
-                "/machine.MachineService/EtcdRecover",
-                chunks,
-            )
-            .await;
-        reply.map(|_: Vec<wire::EtcdRecoverResponse>| ())
+    pub(crate) async fn disarm_alarms(&self) -> Result<(), Error> {
+        let reply = self.unary(Kind::Write, "/machine.MachineService/EtcdAlarmDisarm", ());
+        reply.await.map(|_: wire::EtcdAlarmDisarmResponse| ())
     }
 }

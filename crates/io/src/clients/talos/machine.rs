@@ -138,6 +138,13 @@ impl NodeClient<'_> {
         reply.map(|_: wire::RebootResponse| ())
     }
 
+    /// Without Talos's own drain.
+    pub(crate) async fn shut_down(&self) -> Result<(), Error> {
+        let request = wire::ShutdownRequest { force: true };
+        let reply = self.unary(Kind::Write, "/machine.MachineService/Shutdown", request);
+        reply.await.map(|_: wire::ShutdownResponse| ())
+    }
+
     /// Erases the config and the data, and reboots into maintenance mode. Talos itself stays
     /// installed.
     pub(crate) async fn reset(&self) -> Result<(), Error> {

@@ -5,6 +5,7 @@ mod etcd;
 mod machine;
 mod resources;
 mod services;
+mod snapshots;
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Weak};
@@ -12,7 +13,6 @@ use std::time::Duration;
 
 use futures::{FutureExt, TryStreamExt};
 use http::uri::PathAndQuery;
-use http_body_util::BodyExt;
 pub use machine::{Apply, without_values};
 use prost::Message;
 pub use resources::StoredConfig;
@@ -62,7 +62,7 @@ pub enum Error {
 enum Kind {
     Read,
     Write,
-    /// Moves an image or a snapshot.
+    /// Moves an image, or rewrites a database.
     Transfer,
 }
 
@@ -137,6 +137,10 @@ impl TalosClient {
         }
     }
 
+    pub fn now(&self) -> kedge_base::Time {
+        self.0.clock.now()
+    }
+
     /// Makes the next call connect afresh, which an established connection does not prove possible.
     pub fn disconnect(&self, address: Ipv4Addr) {
         self.0.forget(address);
@@ -204,9 +208,9 @@ impl NodeClient<'_> {
                 Some(transport) => (transport.clone(), false),
                 None => self.admin.transport(self.address)?,
             };
-            let reply =
-                tokio::time::timeout(limit, self.exchange(transport, method, requests.clone()))
-                    .await;
+            let replies = self.open(transport, method, futures::stream::iter(requests.clone()));
+            let reply = async { Ok(replies.await?.try_collect().await?) };
+            let reply = tokio::time::timeout(limit, reply).await;
             let reply = reply
                 .unwrap_or_else(|_| Err(Fault::timed_out(limit).into()))
                 .map_err(Error::with_cause);
@@ -221,29 +225,20 @@ impl NodeClient<'_> {
         }
     }
 
-    fn exchange<Q, R>(
+    /// Gives the replies as they come.
+    fn open<Q, R>(
         &self,
         transport: Arc<dyn Transport>,
         method: &'static str,
-        requests: Vec<Q>,
-    ) -> futures::future::BoxFuture<'static, Result<Vec<R>, Error>>
+        requests: impl futures::Stream<Item = Q> + Send + 'static,
+    ) -> futures::future::BoxFuture<'static, Result<tonic::Streaming<R>, Error>>
     where
         Q: Message + 'static,
         R: Message + Default + 'static,
     {
-        let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+        let service = tower::service_fn(move |request| {
             let transport = transport.clone();
-            async move {
-                let (head, body) = request.into_parts();
-                let body = body
-                    .collect()
-                    .await
-                    .map_err(|status| Fault::Unreachable(status.to_string()))?;
-                transport
-                    .send(http::Request::from_parts(head, body.to_bytes()))
-                    .await
-            }
-            .boxed()
+            async move { transport.send_stream(request).await }.boxed()
         });
         let origin = format!("https://{}:{PORT}", self.address)
             .parse()
@@ -251,7 +246,7 @@ impl NodeClient<'_> {
         let mut grpc = tonic::client::Grpc::with_origin(service, origin)
             .max_decoding_message_size(MAX_MESSAGE);
         async move {
-            let request = tonic::Request::new(futures::stream::iter(requests));
+            let request = tonic::Request::new(requests);
             let replies = grpc
                 .streaming(
                     request,
@@ -259,7 +254,7 @@ impl NodeClient<'_> {
                     ProstCodec::<Q, R>::default(),
                 )
                 .await?;
-            Ok(replies.into_inner().try_collect().await?)
+            Ok(replies.into_inner())
         }
         .boxed()
     }

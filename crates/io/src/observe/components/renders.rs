@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::clients::helm::{self, Helm, Render};
+use crate::clients::helm::{self, Helm, Purpose, Render};
 use crate::clients::kubernetes::Server;
 use kedge_base::Backoff;
 use kedge_base::problem::Problem;
-use kedge_model::{Cluster, Component, Redactor, Release, ReleaseName};
+use kedge_model::{Cluster, Component, CrdPolicy, Redactor, Release, ReleaseName};
 use kedge_sys::clock::Clock;
 
 /// `plan` makes only one pass, so the first try is waited for.
@@ -24,10 +24,12 @@ pub struct Request<'a> {
     pub cluster: &'a Cluster,
     pub component: &'a Component,
     pub release: &'a Release,
-    pub is_upgrade: bool,
+    pub purpose: Purpose,
     pub redactor: &'a Redactor,
     /// Changes with what is rendered.
     pub inputs: String,
+    /// Changes with the revision that helm would start from. The CRDs do not depend on it.
+    pub release_state: String,
     /// Changes with what the chart may have been missing in the cluster.
     pub cluster_state: String,
 }
@@ -35,6 +37,8 @@ pub struct Request<'a> {
 #[derive(Default)]
 pub struct Renders {
     inputs: String,
+    /// None for a render of only the CRDs.
+    release_state: Option<String>,
     cluster_state: String,
     running: Option<AbortOnDropHandle<Outcome>>,
     outcome: Option<Outcome>,
@@ -54,13 +58,17 @@ impl Renders {
                 }) | Err(helm::Error::Refused(_))
             )
         );
-        if self.inputs != request.inputs
-            || (lacked_something && self.cluster_state != request.cluster_state)
-        {
+        let release_state =
+            (request.purpose != Purpose::Crds).then(|| request.release_state.clone());
+        let is_outdated = self.release_state != release_state
+            || (lacked_something && self.cluster_state != request.cluster_state);
+        let has_crds = request.purpose == Purpose::Crds && matches!(self.outcome, Some(Ok(_)));
+        if self.inputs != request.inputs || (is_outdated && !has_crds) {
             let inputs = request.inputs.clone();
             let cluster_state = request.cluster_state.clone();
             *self = Self {
                 inputs,
+                release_state,
                 cluster_state,
                 running: Some(start(&request)),
                 ..Self::default()
@@ -98,7 +106,7 @@ impl Renders {
 fn start(request: &Request) -> AbortOnDropHandle<Outcome> {
     let server = request.server.share();
     let bundle = request.cluster.bundle.clone();
-    let is_upgrade = request.is_upgrade;
+    let purpose = request.purpose;
     let component = request.component.clone();
     let release = request.release.clone();
     let redactor = request.redactor.clone();
@@ -135,6 +143,10 @@ fn start(request: &Request) -> AbortOnDropHandle<Outcome> {
         .await;
         let helm = helm.map_err(unavailable)?;
         let chart = helm.fetch(&release).await.map_err(unavailable)?;
-        helm.render(&server, &chart, &release, is_upgrade).await
+        let mut render = helm.render(&server, &chart, &release, purpose).await?;
+        if component.crds != CrdPolicy::Skip {
+            render.crds = helm.crds(&server, &chart, &release).await?;
+        }
+        Ok(render)
     }))
 }

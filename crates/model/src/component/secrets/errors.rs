@@ -35,14 +35,8 @@ const KINDS: &[(&str, &str)] = &[
         "missing in charts/",
         "a dependency is missing from the chart's charts/ folder",
     ),
-    (
-        "must leave its namespace to kedge",
-        "the chart must leave its namespace to kedge",
-    ),
-    (
-        "cannot be imported",
-        "an object is in the chart's way, and must go",
-    ),
+    ("drops the version", "a CRD drops a version that is stored"),
+    ("cannot be imported", "an object is someone else's"),
     (
         "no matches for kind",
         "the cluster does not serve an object's kind",
@@ -60,6 +54,7 @@ const KINDS: &[(&str, &str)] = &[
         "an admission webhook does not answer",
     ),
     ("immutable", "a field cannot be changed"),
+    ("cannot change", "a field cannot be changed"),
     ("required value", "a required field is missing"),
     ("is invalid", "an object is invalid"),
     ("not declared in schema", "an object has an unknown field"),

@@ -125,7 +125,7 @@ impl Redactor {
         if self.has_secrets {
             errors::summary(text, |place| self.may_show(place))
         } else {
-            text.to_owned()
+            super::reason::concise(text)
         }
     }
 }

@@ -60,6 +60,7 @@ pub fn set_learner(world: &mut World, mark: &Mark, learner: bool) {
     };
     member.learner = learner;
     let etcd = LocalEtcd::Healthy {
+        size: Default::default(),
         id: member.id,
         leader: false,
         learner,

@@ -212,6 +212,7 @@ impl Walk {
             "bare pod" => {
                 if let Some(kube) = kube(world, name) {
                     kube.pods.get_or_insert_default().push(Pod {
+                        claims: Vec::new(),
                         uid: String::new(),
                         ignores_cordon: false,
                         namespace: "default".into(),

@@ -11,6 +11,19 @@ fn rows() {
     run(ROWS);
 }
 
+#[test]
+fn the_guard_permits_no_write_without_the_lease() {
+    let mut world = World::healthy();
+    world.upgrade_talos();
+    let planned = world.planned(ROLL).unwrap();
+    assert_eq!(world.ask_guard(&planned), Ok(()));
+    world.options.no_lease = Some(kedge_model::NoLease::NotTaken);
+    assert_eq!(
+        world.ask_guard(&planned),
+        Err(kedge_guard::Refusal::NoLease)
+    );
+}
+
 const ROLL: &str = "roll node cp1";
 
 pub(super) const ROWS: &[Row] = &[
@@ -37,6 +50,14 @@ pub(super) const ROWS: &[Row] = &[
         change: ROLL,
         trouble: |world| world.options.paused = true,
         says: "kedge is paused",
+        guard: Refuses("kedge is paused"),
+    },
+    Row {
+        checks: "consent::not_paused",
+        given: World::upgrade_talos,
+        change: ROLL,
+        trouble: |world| world.options.paused_cluster = Some("demo".into()),
+        says: "demo is paused",
         guard: Refuses("kedge is paused"),
     },
     Row {

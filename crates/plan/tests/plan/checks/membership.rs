@@ -160,6 +160,7 @@ pub(super) const ROWS: &[Row] = &[
             *world.machine("cp3") = world.machine("cp1").clone();
             world.talos("cp3").boot_id = "boot-cp3".into();
             world.talos("cp3").etcd = Seen::Known(LocalEtcd::Healthy {
+                size: Default::default(),
                 id: 99,
                 leader: true,
                 learner: false,
@@ -213,9 +214,17 @@ pub(super) const ROWS: &[Row] = &[
             world.kubernetes().nodes.retain(|kube| kube.name != "w1");
         },
         change: "remove node w1",
-        trouble: |world| world.set("w1", "scsi5", "ceph:vm-9999-pvc-1,size=8G"),
+        trouble: |world| world.set("w1", "scsi5", "ceph:vm-121-disk-5,size=8G"),
         says: "holds the undeclared disk",
         guard: Refuses("the disk scsi5 of VM 121"),
+    },
+    Row {
+        checks: "duplicates::id_owns_no_volume",
+        given: |world| world.add_node("w3", Role::Worker, 23),
+        change: "create vm w3 (123)",
+        trouble: |world| world.set("w1", "scsi5", "ceph:vm-123-pvc-1,size=8G"),
+        says: "keeps pods' volumes under the id 123",
+        guard: Permits("the id is free, and making a VM loses nothing"),
     },
     Row {
         checks: "stale_members::quorum_holds_without",

@@ -4,12 +4,18 @@
 //! must now hold the change back. The guard is then handed the old step, as it would be by a
 //! planner that lacked the check.
 
+mod chores;
 mod components;
 mod consent;
+mod etcd;
+mod fleet;
 mod membership;
+mod moves;
 mod ownership;
 mod proxmox;
 mod rollout;
+mod side_by_side;
+mod user_data;
 mod versions;
 
 use std::fs;
@@ -35,13 +41,19 @@ enum Guard {
     Permits(&'static str),
 }
 
-const TABLES: [&[Row]; 7] = [
+const TABLES: &[&[Row]] = &[
+    chores::ROWS,
     components::ROWS,
     consent::ROWS,
+    etcd::ROWS,
+    fleet::ROWS,
     membership::ROWS,
+    moves::ROWS,
     ownership::ROWS,
     proxmox::ROWS,
     rollout::ROWS,
+    side_by_side::ROWS,
+    user_data::ROWS,
     versions::ROWS,
 ];
 
@@ -97,7 +109,8 @@ fn every_check_has_a_row() {
         &mut checks,
     );
     let tested: Vec<_> = TABLES
-        .into_iter()
+        .iter()
+        .copied()
         .flatten()
         .flat_map(|row| row.checks.split(' '))
         .collect();

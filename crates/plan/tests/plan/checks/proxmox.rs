@@ -80,7 +80,7 @@ fn with_ceph_pool(world: &mut World) {
         is_shared: true,
         content: ["images".into()].into(),
         hosts: ["pve3".into()].into(),
-        inactive_on: [].into(),
+        ..Default::default()
     };
     world
         .observed
@@ -126,14 +126,6 @@ pub(super) const ROWS: &[Row] = &[
         },
         says: "VM 122 has its kept disks",
         guard: Permits("the new VM is made without them"),
-    },
-    Row {
-        checks: "plain::storage",
-        given: |world| world.commit_proxmox(json!({"vms": {"dns1": {"memory": 2048}}})),
-        change: "roll vm dns1 (201)",
-        trouble: |world| world.commit_proxmox(json!({"vms": {"dns1": {"storage": "local-lvm"}}})),
-        says: "the storage (ceph) of a live VM cannot change",
-        guard: Permits("no step moves a disk"),
     },
     Row {
         checks: "restart::no_other_vm_restarts",

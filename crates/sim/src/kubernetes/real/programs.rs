@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rcgen::{CertificateParams, KeyPair};
@@ -44,7 +45,11 @@ pub async fn check() -> Result<(), Problem> {
 }
 
 impl Programs {
-    pub async fn start(address: Ipv4Addr, etcd_cluster: u64) -> Result<(Self, Upstream), Failure> {
+    pub async fn start(
+        address: Ipv4Addr,
+        etcd_cluster: u64,
+        snapshot: Option<Arc<[u8]>>,
+    ) -> Result<(Self, Upstream), Failure> {
         let directory = tempfile::Builder::new()
             .prefix("kedge-sim-")
             .permissions(PermissionsExt::from_mode(0o700))
@@ -75,6 +80,9 @@ impl Programs {
         ] {
             fs::write(programs.directory.path().join(name), text)?;
         }
+        if let Some(snapshot) = snapshot {
+            programs.restore(&snapshot, peers).await?;
+        }
         programs.spawn(
             "etcd",
             &format!(
@@ -96,7 +104,12 @@ impl Programs {
                 port = api.port()
             ),
         )?;
-        let upstream = Upstream::new(etcd_cluster, api, certificate.der().clone(), token)?;
+        let upstream = Upstream::new(
+            etcd_cluster,
+            (api, clients),
+            certificate.der().clone(),
+            token,
+        )?;
         timeout(STARTUP, programs.until_ready(&upstream))
             .await
             .map_err(|_| "kube-apiserver did not become ready")??;
@@ -106,6 +119,31 @@ impl Programs {
             --controllers=disruption,deployment,replicaset,daemonset,statefulset,job,garbagecollector,namespace",
         )?;
         Ok((programs, upstream))
+    }
+
+    /// etcd 3.5 moved that command to etcdutl.
+    async fn restore(&self, snapshot: &[u8], peers: SocketAddr) -> Result<(), Failure> {
+        fs::write(self.directory.path().join("snapshot.db"), snapshot)?;
+        let arguments = format!(
+            "snapshot restore snapshot.db --data-dir=etcd --initial-cluster=default=http://{peers} \
+            --initial-advertise-peer-urls=http://{peers}"
+        );
+        let run = async |name| {
+            Command::new(name)
+                .kill_on_drop(true)
+                .args(arguments.split_whitespace())
+                .current_dir(self.directory.path())
+                .output()
+                .await
+        };
+        let output = match run("etcdutl").await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => run("etcdctl").await?,
+            output => output?,
+        };
+        if output.status.success() {
+            return Ok(());
+        }
+        Err(String::from_utf8_lossy(&output.stderr).into())
     }
 
     fn spawn(&mut self, name: &'static str, arguments: &str) -> Result<(), Failure> {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::net::SocketAddr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{Method, StatusCode};
@@ -11,7 +12,7 @@ use rustls::pki_types::CertificateDer;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::with_store;
+use super::{User, with_store};
 use crate::Simulator;
 use crate::endpoint::Body;
 use crate::kubernetes::mirror::{self, Write};
@@ -21,6 +22,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 pub struct Upstream {
     etcd_cluster: u64,
     address: SocketAddr,
+    etcd: SocketAddr,
     token: String,
     client: reqwest::Client,
     progress: Mutex<Progress>,
@@ -36,7 +38,7 @@ struct Progress {
 impl Upstream {
     pub(super) fn new(
         etcd_cluster: u64,
-        address: SocketAddr,
+        (address, etcd): (SocketAddr, SocketAddr),
         certificate: CertificateDer<'static>,
         token: String,
     ) -> Result<Self, Failure> {
@@ -52,6 +54,7 @@ impl Upstream {
         Ok(Self {
             etcd_cluster,
             address,
+            etcd,
             token,
             client,
             progress: Mutex::default(),
@@ -71,9 +74,33 @@ impl Upstream {
             .is_ok_and(|response| response.status().is_success())
     }
 
+    /// Through etcd's JSON gateway, which sends one line for each chunk.
+    pub async fn snapshot(&self) -> Result<Vec<u8>, Failure> {
+        let url = format!("http://{}/v3/maintenance/snapshot", self.etcd);
+        let reply = self
+            .client
+            .post(url)
+            .body("{}")
+            .send()
+            .await?
+            .error_for_status()?;
+        let mut file = Vec::new();
+        for line in serde_json::Deserializer::from_slice(&reply.bytes().await?).into_iter::<Value>()
+        {
+            let line = line?;
+            BASE64_STANDARD.decode_vec(
+                line["result"]["blob"].as_str().ok_or("etcd broke off")?,
+                &mut file,
+            )?;
+        }
+        Ok(file)
+    }
+
+    /// The real server judges anyone but an administrator by its own RBAC.
     pub(super) async fn forward(
         &self,
         request: http::Request<Bytes>,
+        user: Option<&User>,
     ) -> reqwest::Result<http::Response<Body>> {
         let query = request.uri().query().unwrap_or_default();
         // A reply is passed on whole, so a watch ends after a second and its client resumes it. The
@@ -93,6 +120,12 @@ impl Upstream {
             .filter(|(name, _)| [ACCEPT, CONTENT_TYPE, USER_AGENT].contains(name))
         {
             onward = onward.header(name, value);
+        }
+        if let Some(User { name, groups }) = user {
+            onward = onward.header("Impersonate-User", &**name);
+            onward = groups.iter().fold(onward, |onward, group| {
+                onward.header("Impersonate-Group", group)
+            });
         }
         let reply = onward.body(request.into_body()).send().await?;
         let status = reply.status();

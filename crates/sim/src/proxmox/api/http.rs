@@ -34,7 +34,11 @@ impl Proxmox {
         if let Some(again) = self.wait_for_config(request) {
             return again;
         }
-        self.calls.count(is_write);
+        if request.uri().path().contains("/cluster/mapping/usb") {
+            self.lease_calls.count(is_write);
+        } else {
+            self.calls.count(is_write);
+        }
         let mut reply = self.admit(host, request);
         if is_write && reply.is_ok() && self.faults.loses_reply() {
             reply = Err(Error::new(596, "Connection timed out"));

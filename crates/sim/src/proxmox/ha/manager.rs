@@ -207,7 +207,7 @@ impl Proxmox {
             State::Error | State::Recovery if disabled => Service::new(State::Stopped),
             State::Error => service,
             State::Freeze if wanted => Service::new(State::Started),
-            State::Stopped if disabled && !running => service,
+            State::Stopped if disabled && !running && queued.is_none() => service,
             _ if self.is_down_for(&host, FENCED) => Service::new(self.recover(vmid, rules, wanted)),
             _ if self.is_down_for(&host, FENCE) => Service::new(State::Fence),
             _ if !self.is_up(&host) => service,

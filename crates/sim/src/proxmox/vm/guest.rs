@@ -133,6 +133,17 @@ impl Proxmox {
         }
     }
 
+    /// Whether an ISO in one of its drives holds these bytes.
+    pub(super) fn boots_with(&self, vmid: u32, wanted: &[u8]) -> bool {
+        let vm = &self.vms[&vmid];
+        let drives = vm
+            .config
+            .iter()
+            .filter_map(|(key, value)| Drive::of(key, value));
+        let mut files = drives.filter_map(|drive| self.file(&vm.host, &drive.volume));
+        files.any(|file| file.bytes.windows(wanted.len()).any(|it| it == wanted))
+    }
+
     /// The guest's other links come first, and one of them has an address that looks as good.
     pub fn read_guest_interfaces(&self, call: &Call) -> Reply {
         let vmid = call.vmid();
@@ -157,15 +168,12 @@ impl Proxmox {
                 .and_then(|id| self.web.schematics.get(id))
                 == Some(&true)
         };
-        let guest = if self.now - run.since >= self.pace.scale(AGENT_START) {
-            run.guest
-                .as_ref()
-                .filter(has_agent)
-                .filter(|_| run.pause.is_none())
-        } else {
-            None
-        };
-        let address = guest.ok_or("QEMU guest agent is not running")?.address;
+        let is_up = self.now - run.since >= self.pace.scale(AGENT_START) && run.pause.is_none();
+        let talos = run.guest.as_ref().filter(has_agent);
+        if !is_up || (talos.is_none() && !vm.has_agent) {
+            return Err("QEMU guest agent is not running".into());
+        }
+        let address = talos.and_then(|guest| guest.address);
         let link = |name: &str, mac: &str, addresses: &[(&str, String)]| {
             let entry = |(kind, address): &(&str, String)| json!({"ip-address-type": kind, "ip-address": address, "prefix": 24});
             json!({"name": name, "hardware-address": mac.to_lowercase(), "ip-addresses": Vec::from_iter(addresses.iter().map(entry))})

@@ -47,6 +47,8 @@ pub struct Vm {
     /// The last worker that took the lock on the config's file, which no read shows.
     held_by: Option<TaskId>,
     backed_up_by: Option<TaskId>,
+    /// It is no Talos, and has booted with user data that installs the guest agent.
+    has_agent: bool,
 }
 
 #[derive(Clone)]

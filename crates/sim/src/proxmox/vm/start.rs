@@ -57,7 +57,9 @@ impl Proxmox {
             return Err("start failed: QEMU exited with code 1".to_owned());
         }
         let since = self.now;
+        let installs_agent = self.boots_with(vmid, b"qemu-guest-agent");
         let vm = self.vm_mut(host, vmid)?;
+        vm.has_agent |= installs_agent;
         vm.seeded = vm.cloud_init_values();
         vm.running = Some(Run {
             since,

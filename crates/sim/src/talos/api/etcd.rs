@@ -5,9 +5,9 @@ use tonic::Status;
 
 use super::grpc::{Answer, Call, Reply, decode};
 use crate::guests::Guests;
-use crate::guests::timeline::mix;
+use crate::guests::timeline::{Wait, mix};
 use crate::hardware::DiskId;
-use crate::talos::etcd::{EtcdCluster, Member, Unremovable};
+use crate::talos::etcd::{EtcdCluster, Member, Size, Unremovable};
 use crate::talos::machine::EtcdService;
 use crate::talos::snapshot;
 use kedge_sys::wire::common::Data;
@@ -80,15 +80,25 @@ pub fn status(guests: &mut Guests, call: &Call) -> Answer {
     let (etcd_cluster, member) = guests.local_member(call.disk)?;
     let alarmed = etcd_cluster.members.iter().filter(|member| member.alarm);
     let alarms = alarmed.map(|member| format!("memberID:{} alarm:NOSPACE ", member.id));
-    let size = 20_480 + 2048 * etcd_cluster.store.everything().count() as i64;
+    let quota = guests.machines[&call.disk]
+        .config()
+        .map_or(0, |config| config.etcd_quota());
+    let of_objects = 20_480 + 2048 * etcd_cluster.store.everything().count() as u64;
+    let all_in_use = |file| Size { file, in_use: file };
+    let size = member.size.unwrap_or(all_in_use(of_objects));
+    let size = if member.is_full {
+        all_in_use(quota)
+    } else {
+        size
+    };
     let status = EtcdMemberStatus {
         protocol_version: guests
             .boot(call.disk)
             .etcd_version()
             .to_string()
             .replacen('v', "", 1),
-        db_size: size,
-        db_size_in_use: size,
+        db_size: size.file as i64,
+        db_size_in_use: size.in_use as i64,
         leader: etcd_cluster.leader.unwrap_or_default(),
         raft_index: etcd_cluster.store.revision,
         raft_term: etcd_cluster.term,
@@ -127,12 +137,42 @@ pub fn alarms(guests: &mut Guests, call: &Call) -> Answer {
 
 pub fn take_snapshot(guests: &mut Guests, call: &Call) -> Answer {
     guests.require_control_plane(call.disk, "etcd snapshot")?;
+    let padding = guests.faults.snapshot_padding;
     match guests.local_member(call.disk)? {
         (_, member) if member.learner => {
             Err(Status::unknown("etcdserver: rpc not supported for learner"))
         }
-        (etcd_cluster, _) => Ok(Reply::data(&snapshot::take(etcd_cluster))),
+        (etcd_cluster, _) => match &etcd_cluster.store.upstream {
+            Some(upstream) => Ok(Reply::real_snapshot(upstream.clone())),
+            None if etcd_cluster.store.is_mirror() => Err(Status::unavailable("etcd is starting")),
+            None => Ok(Reply::data(&snapshot::take(etcd_cluster, padding))),
+        },
     }
+}
+
+/// The member answers nothing while it rewrites its file.
+pub fn defragment(guests: &mut Guests, call: &Call) -> Answer {
+    guests.require_control_plane(call.disk, "etcd defragment")?;
+    let own = guests.local_member(call.disk)?.1.id;
+    guests.judge_quorum(call.disk);
+    let members = &mut guests.working_etcd_cluster_mut(call.disk)?.members;
+    for size in members
+        .iter_mut()
+        .filter(|it| it.id == own)
+        .flat_map(|it| &mut it.size)
+    {
+        size.file = size.in_use;
+    }
+    Ok(Reply::unary(()).after(guests.timeline.longest(Wait::EtcdStart)))
+}
+
+/// One that is still over its quota raises the alarm again.
+pub fn disarm(guests: &mut Guests, call: &Call) -> Answer {
+    let disarmed = alarms(guests, call)?;
+    for member in &mut guests.working_etcd_cluster_mut(call.disk)?.members {
+        member.has_overrun = false;
+    }
+    Ok(disarmed)
 }
 
 pub fn upload_snapshot(guests: &mut Guests, call: &Call) -> Answer {

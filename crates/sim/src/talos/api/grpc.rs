@@ -1,5 +1,6 @@
 //! gRPC's framing, and the envelopes that Talos puts around its replies.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -10,6 +11,7 @@ use tonic::Status;
 
 use crate::endpoint::Body;
 use crate::hardware::DiskId;
+use crate::kubernetes::real::Upstream;
 use kedge_sys::wire::{common, rpc};
 
 const LARGEST_MESSAGE: usize = 32 << 20;
@@ -28,6 +30,21 @@ pub struct Reply {
     /// Otherwise they are the items of one response's `messages`.
     streamed: bool,
     delay: Duration,
+    real_snapshot: Option<RealSnapshot>,
+}
+
+/// Stands in a response's extensions for the snapshot that only the real etcd can give.
+#[derive(Clone)]
+pub struct RealSnapshot(Arc<Upstream>);
+
+impl RealSnapshot {
+    pub async fn fetch(self) -> http::Response<Body> {
+        let file = self.0.snapshot().await;
+        respond(
+            file.map(|file| Reply::chunked(&file, 32 << 10))
+                .map_err(|error| Status::unknown(error.to_string())),
+        )
+    }
 }
 
 impl Call<'_> {
@@ -59,6 +76,7 @@ impl Reply {
             messages: vec![message.encode_to_vec()],
             streamed: false,
             delay: Duration::ZERO,
+            real_snapshot: None,
         }
     }
 
@@ -71,12 +89,24 @@ impl Reply {
             messages,
             streamed: true,
             delay: Duration::ZERO,
+            real_snapshot: None,
         }
     }
 
     /// Small chunks, so that a client which reads only the first is found out.
     pub fn data(bytes: &[u8]) -> Self {
-        Self::stream(bytes.chunks(1024).map(|chunk| common::Data {
+        Self::chunked(bytes, 1024)
+    }
+
+    pub fn real_snapshot(upstream: Arc<Upstream>) -> Self {
+        Self {
+            real_snapshot: Some(RealSnapshot(upstream)),
+            ..Self::data(&[])
+        }
+    }
+
+    fn chunked(bytes: &[u8], size: usize) -> Self {
+        Self::stream(bytes.chunks(size).map(|chunk| common::Data {
             metadata: None,
             bytes: chunk.to_vec(),
         }))
@@ -92,6 +122,7 @@ impl Reply {
             messages: Vec::new(),
             streamed,
             delay: Duration::ZERO,
+            real_snapshot: None,
         };
         for (node, answer) in answers {
             let mut metadata = common::Metadata {
@@ -122,6 +153,7 @@ impl Reply {
                     .map(|message| [&message[..], &metadata].concat()),
             );
             all.delay = all.delay.max(reply.delay);
+            all.real_snapshot = reply.real_snapshot;
         }
         all
     }
@@ -157,6 +189,7 @@ pub fn respond(answer: Answer) -> http::Response<Body> {
         mut messages,
         streamed,
         delay,
+        real_snapshot,
     } = match answer {
         Ok(reply) => reply,
         Err(failure) => return failure.into_http(),
@@ -182,5 +215,8 @@ pub fn respond(answer: Answer) -> http::Response<Body> {
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    if let Some(snapshot) = real_snapshot {
+        response.extensions_mut().insert(snapshot);
+    }
     response
 }

@@ -152,7 +152,7 @@ pub fn pull_legacy(guests: &mut Guests, call: &Call) -> Answer {
     Ok(Reply::unary(()).after(guests.timeline.longest(Wait::Pull)))
 }
 
-/// ImageService.Pull, which ends by naming the image by its digest.
+/// ImageService.Pull, which ends by naming the image by its digest. It skips one that is there.
 pub fn pull(guests: &mut Guests, call: &Call) -> Answer {
     let ImageServicePullRequest {
         containerd,
@@ -165,6 +165,10 @@ pub fn pull(guests: &mut Guests, call: &Call) -> Answer {
         Some((repository, _)) if !image_ref.contains('@') => format!("{repository}@{layer_id}"),
         _ => image_ref.clone(),
     };
+    let now = guests.timeline.now();
+    let end = now + guests.timeline.longest(Wait::Pull);
+    let ends = &mut guests.boot_mut(call.disk).pull_ends;
+    let left = *ends.entry((place, image_ref.clone())).or_insert(end) - now;
     guests
         .boot_mut(call.disk)
         .pulled
@@ -176,7 +180,7 @@ pub fn pull(guests: &mut Guests, call: &Call) -> Answer {
     let responses = responses.map(|response| ImageServicePullResponse {
         response: Some(response),
     });
-    Ok(Reply::stream(responses).after(guests.timeline.longest(Wait::Pull)))
+    Ok(Reply::stream(responses).after(left.to_std().unwrap_or_default()))
 }
 
 /// LifecycleService.Upgrade: it neither checks etcd, drains nor reboots, and a failed install still

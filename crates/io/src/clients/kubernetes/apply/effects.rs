@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::OWN_PREFIX;
 use crate::clients::kubernetes::objects::{items, text};
-use crate::clients::kubernetes::{Error, Server, ignore_not_found};
-use kedge_model::{Effects, Manifest, ObjectId, ReleaseName};
+use crate::clients::kubernetes::{Error, Server, ignore_not_found, ownership};
+use kedge_model::{Effects, ManagedBy, Manifest, ObjectId, ReleaseName};
 
 const CLAIM: &str = "PersistentVolumeClaim";
 /// Owners can form a cycle.
@@ -73,6 +73,20 @@ impl ExistingObject {
             name,
             namespace: self.annotation("meta.helm.sh/release-namespace")?,
         })
+    }
+
+    pub fn was_taken_over(&self) -> bool {
+        ownership::was_taken_over(&self.body)
+    }
+
+    /// Whether a release may have it unasked: it is the release's or its component's already, or is
+    /// the bare namespace that kedge has made for it.
+    pub fn is_free_for(&self, release: ReleaseName) -> bool {
+        let managed_by = ownership::managed_by(&self.body);
+        let is_own_namespace = self.id.is_namespace() && self.id.name == release.namespace;
+        self.release() == Some(release)
+            || managed_by.is_component(release.name)
+            || (is_own_namespace && managed_by == ManagedBy::Unknown)
     }
 
     /// The ordinal of a claim that this StatefulSet made.
@@ -224,7 +238,7 @@ impl<'a> EffectsCollector<'a> {
         Ok(())
     }
 
-    async fn note_lost(&mut self, live: &ExistingObject) -> Result<(), Error> {
+    pub async fn note_lost(&mut self, live: &ExistingObject) -> Result<(), Error> {
         if live.body["metadata"]["deletionTimestamp"].is_string() {
             return Ok(());
         }

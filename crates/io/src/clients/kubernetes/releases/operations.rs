@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::clients::kubernetes::apply::effects::EffectsCollector;
 use crate::clients::kubernetes::{Error, Server};
-use kedge_model::{Contents, Effects, LiveRelease, Manifest, ReleaseName};
+use kedge_model::{Contents, Effects, LiveRelease, Manifest, ReleaseName, Takeover};
 
 const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 const HOOK: &str = "helm.sh/hook";
@@ -15,17 +15,31 @@ impl Server {
         name: ReleaseName<'_>,
         latest: Option<&LiveRelease>,
         new: &Contents,
+        takeover: &Takeover,
     ) -> Result<Effects, Error> {
+        let old = self.starting_point(name, latest).await?;
+        let mut new = new.clone();
+        if takeover.skips_hooks {
+            new.hooks = Some(Vec::new());
+        }
+        let event = if old.is_some() { "upgrade" } else { "install" };
+        self.effects_of_change(name, old.as_ref(), &new, event)
+            .await
+    }
+
+    /// Helm starts from the last revision that was deployed, if there is one.
+    pub(super) async fn starting_point(
+        &self,
+        name: ReleaseName<'_>,
+        latest: Option<&LiveRelease>,
+    ) -> Result<Option<Contents>, Error> {
         let Some(latest) = latest.filter(|latest| latest.is_installed()) else {
-            return self.effects_of_change(name, None, new, "install").await;
+            return Ok(None);
         };
-        // Helm starts from the last revision that was deployed, if there is one.
-        let old = match latest.last_deployed() {
+        Ok(Some(match latest.last_deployed() {
             Some(number) if number != latest.revision => self.contents(name, number).await?,
             _ => latest.contents.clone(),
-        };
-        self.effects_of_change(name, Some(&old), new, "upgrade")
-            .await
+        }))
     }
 
     pub async fn effects_of_rollback(
@@ -100,6 +114,10 @@ impl Server {
                 && !stays(live.is_namespaced())
                 && live.annotation(RESOURCE_POLICY) != Some("keep")
             {
+                // It ran before the upgrade, so deleting it would undo more than the upgrade did.
+                if event == "rollback" && live.was_taken_over() {
+                    collector.note_lost(&live).await?;
+                }
                 collector.delete(live).await?;
             }
         }
@@ -110,7 +128,7 @@ impl Server {
             let earlier = before
                 .iter()
                 .find(|earlier| earlier.id.is(&manifest.id, live.is_namespaced()));
-            if earlier.is_none() && live.release() != Some(name) {
+            if earlier.is_none() && !live.is_free_for(name) {
                 collector.note_foreign(&live);
             }
             collector
@@ -136,15 +154,7 @@ async fn run_hooks(
     let hooks = new.hooks.as_ref().ok_or(Error::Unexpected(
         "the release's manifest has an unreadable hook".into(),
     ))?;
-    let is_due = |hook: &&Manifest| {
-        let events = hook.annotation(HOOK).unwrap_or_default().to_lowercase();
-        events.split(',').any(|due| {
-            due.trim()
-                .split_once('-')
-                .is_some_and(|(_, due)| due == event)
-        })
-    };
-    for hook in hooks.iter().filter(is_due) {
+    for hook in hooks.iter().filter(|hook| is_due(hook, event)) {
         let Some(live) = collector.find(&hook.id).await? else {
             continue;
         };
@@ -162,4 +172,14 @@ async fn run_hooks(
         }
     }
     Ok(())
+}
+
+/// `event` is without its `pre-` or `post-`.
+pub(super) fn is_due(hook: &Manifest, event: &str) -> bool {
+    let events = hook.annotation(HOOK).unwrap_or_default().to_lowercase();
+    events.split(',').any(|due| {
+        due.trim()
+            .split_once('-')
+            .is_some_and(|(_, due)| due == event)
+    })
 }

@@ -17,6 +17,7 @@ const SEE_STORAGE: Need = On(
     "/storage/{storage}",
     &["Datastore.Audit", "Datastore.AllocateSpace"],
 );
+const SEE_CEPH: Need = On("/", &["Sys.Audit", "Datastore.Audit"]);
 const ADD_FILE: Need = On("/storage/{storage}", &["Datastore.AllocateTemplate"]);
 const ADD_VOLUME: Need = On("/storage/{storage}", &["Datastore.AllocateSpace"]);
 const STORAGE: Group = &[text("storage").is(formats::storage_id).required()];
@@ -140,6 +141,14 @@ pub const ROUTES: &[Route] = &[
     route("POST /nodes/{node}/vzdump", Login, Write(P::back_up_vms), &[BACKUP]),
     route("GET /nodes/{node}/vzdump/extractconfig", Login, Read(P::read_backed_up_config), &[HOST, VOLUME]),
 
-    route("GET /nodes/{node}/ceph/pool", On("/", &["Sys.Audit", "Datastore.Audit"]), List(P::list_ceph_pools), &[HOST]),
+    route("GET /nodes/{node}/ceph/osd", SEE_CEPH, Read(P::read_osd_tree), &[HOST]),
+    route("GET /nodes/{node}/ceph/mon", SEE_CEPH, List(P::list_monitors), &[HOST]),
+    route("GET /nodes/{node}/ceph/mds", SEE_CEPH, List(P::list_metadata_servers), &[HOST]),
+    route("GET /nodes/{node}/ceph/cmd-safety", On("/", &["Sys.Audit"]), Read(P::read_ceph_safety), &[HOST, &[
+        text("service").one_of("osd mon mds").required(),
+        text("action").one_of("stop destroy").required(),
+        text("id").required(),
+    ]]),
+    route("GET /nodes/{node}/ceph/pool", SEE_CEPH, List(P::list_ceph_pools), &[HOST]),
     route("POST /nodes/{node}/ceph/pool", On("/", &["Sys.Modify"]), Write(P::add_ceph_pool), &[HOST, CEPH_POOL]),
 ];
