@@ -93,8 +93,8 @@ pub use policy::{
 pub use properties::{Properties, Settings, family, is_drive, sorted_list};
 pub use proxmox_state::{
     Capacity, CephPools, HaManager, HaResource, HaRule, Inventory, LiveVm, MarkedVm, MarkedVms,
-    Nic, PAUSED_BY_CALL, PIN_SLOT, ProxmoxState, Replicas, SharedState, Storage, VmSummary, VmTask,
-    endpoint_address,
+    Nic, PAUSED_ON_REQUEST, PIN_SLOT, ProxmoxState, Replicas, SharedState, Storage, VmSummary,
+    VmTask, endpoint_address,
 };
 pub use schedule::{Schedule, Window};
 pub use sdn::{LiveSdn, Sdn, SdnFields, SdnId, SdnObject, VnetStates, unmet};
