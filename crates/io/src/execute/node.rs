@@ -265,11 +265,11 @@ impl OnCluster<'_> {
                 .await
                 .map_err(of_apply)?;
         }
-        if preconditions.forfeit_leadership && kind != RestartKind::Install {
-            node.forfeit_leadership().await?;
-        }
         if kind != RestartKind::Install {
             let_kubelet_report(preconditions).await;
+            if preconditions.forfeit_leadership {
+                node.forfeit_leadership().await?;
+            }
         }
         // It is about to lose its power without a drain, on the word of an earlier pass.
         if preconditions.boot_id.is_none() && node.is_up().await.unwrap_or(false) {
@@ -364,7 +364,7 @@ impl OnCluster<'_> {
         }
         if preconditions.boot_id.is_some() {
             // At the power button, Talos would first evict the pods that the drain has spared.
-            let _ = node.shut_down().await;
+            node.shut_down().await?;
         }
         proxmox.shut_down(edit).await
     }

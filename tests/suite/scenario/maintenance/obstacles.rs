@@ -1,8 +1,10 @@
 //! The VMs that cannot simply move.
 
+use std::sync::{Arc, Mutex};
+
 use kedge::demo::Shape;
 use kedge_model::FindingKind;
-use kedge_sim::{Fault, Pve, Settings};
+use kedge_sim::{Fault, GuestFault, Pve, Settings};
 
 use super::{KINDS, is_at_rest, listed};
 use crate::scenario::Lab;
@@ -74,6 +76,37 @@ async fn a_node_with_a_device_a_local_volume_or_no_room_is_stopped_and_stays_on_
         lab.maintain("");
         lab.converge().await;
     }
+}
+
+/// At the power button, Talos would evict the pods that the drain has spared.
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_that_does_not_reach_talos_is_sent_again_before_the_power_button() {
+    let mut lab = Lab::on_hosts(3, 5, KINDS[0]).build().await;
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let (seen, sim) = (calls.clone(), lab.sim.clone());
+    let node = || "demo-cp1".to_owned();
+    lab.tap = Some(Arc::new(move |write| {
+        let call = write.rsplit('/').next().unwrap();
+        if write.starts_with("before") && call.eq_ignore_ascii_case("shutdown") {
+            let mut seen = seen.lock().unwrap();
+            if seen.is_empty() {
+                sim.inject(GuestFault::NodeUnreachable { node: node() })
+                    .unwrap();
+            }
+            seen.push(if call == "Shutdown" {
+                "Talos"
+            } else {
+                "power button"
+            });
+        } else if call == "Shutdown" {
+            sim.inject(GuestFault::NodeReachable { node: node() })
+                .unwrap();
+        }
+    }));
+    lab.maintain(&lab.vm("demo-cp1").host);
+    lab.start();
+    lab.until(|lab| !lab.vm("demo-cp1").running).await;
+    assert_eq!(*calls.lock().unwrap(), ["Talos", "Talos", "power button"]);
 }
 
 #[tokio::test(start_paused = true)]
