@@ -283,11 +283,16 @@ impl Join<'_> {
             .take_while(|peer| !peer.is(node))
             .find(|peer| !peer.is_held());
         let configured = joining().find(|peer| peer.talos().is_some());
+        let may_go_down = |peer: &ManagedNode| {
+            let attempt = peer.mark.claim.as_ref().and_then(|it| it.attempt.as_ref());
+            // Unless its reboot has just been sent, it waits for a replaced peer to join.
+            attempt.is_some_and(|it| view.context.elapsed(it.at) < view.ack_timeout())
+                || view.check_no_peer_is_being_replaced(peer).is_ok()
+        };
         let claimed = view
             .claimed_node()
             .filter(|claimed| claimed.mark.halt.is_none() && !view.is_down(claimed))
-            // It does not go down before the new VM has joined.
-            .filter(|claimed| view.check_no_peer_is_being_replaced(claimed).is_ok());
+            .filter(may_go_down);
         match earlier.or(configured).or(claimed) {
             Some(first) => Err(Queued::Behind(first.name().to_owned()).into()),
             None => Ok(()),
