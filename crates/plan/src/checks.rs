@@ -111,11 +111,15 @@ impl<'a> ClusterView<'a> {
     pub fn unread_node_outside_git(&self) -> Option<&'a KubeNode> {
         let listed = self.observed.proxmox_state.listed.values();
         let unread = Vec::from_iter(listed.filter(|vm| vm.unread));
+        if unread.is_empty() {
+            return None;
+        }
         self.kubernetes()?.nodes.iter().find(|kube| {
             let may_be_its = |vm: &&VmSummary| vm.name.as_ref() == Some(&kube.name);
             let is_its = |node: ManagedNode| node.kube.is_some_and(|own| own.name == kube.name);
-            let is_declared = self.nodes.iter().any(|(spec, _)| spec.name == kube.name);
-            unread.iter().any(may_be_its) && !is_declared && !self.managed_nodes().any(is_its)
+            unread.iter().any(may_be_its)
+                && !self.nodes.iter().any(|(spec, _)| spec.name == kube.name)
+                && !self.managed_nodes().any(is_its)
         })
     }
 

@@ -70,7 +70,7 @@ pub fn report(view: &ClusterView, changes: &[Change], carried: &mut CarriedState
             };
             let replace = view.control_planes().find(is_left_out).map(|node| {
                 format!(
-                    "; if {0} came back from a backup that is older than its place in etcd, run `kedge replace {0}`",
+                    "; if {0} came back from a backup made before it last joined etcd, run `kedge replace {0}`",
                     node.name()
                 )
             });

@@ -50,7 +50,7 @@ impl ChangeTracker {
         let action = change.action;
         let is_new = !self.open.contains_key(&change.key());
         let open = self.open.entry(change.key()).or_insert_with(|| OpenChange {
-            retries: self.lapsed.remove(&change.key()).unwrap_or_default(),
+            retries: self.kept_backoffs.remove(&change.key()).unwrap_or_default(),
             ..OpenChange::default()
         });
         let progress = self
@@ -173,11 +173,12 @@ impl ChangeTracker {
                 self.emit(&key.0, what);
             }
             if open.retries.failures > 0 {
-                self.lapsed.insert(key, open.retries.lapsed());
+                self.kept_backoffs.insert(key, open.retries.backoff_only());
             }
         }
         let now = self.monotonic_now();
-        self.lapsed.retain(|_, retries| retries.is_backing_off(now));
+        self.kept_backoffs
+            .retain(|_, retries| retries.is_backing_off(now));
         for (object, what) in self
             .flapping
             .expire(self.now(), |key| self.open.contains_key(key))

@@ -35,7 +35,7 @@ pub struct ChangeTracker {
     progress: BTreeMap<ChangeKey, ChangeProgress>,
     open: BTreeMap<ChangeKey, OpenChange>,
     /// Of the changes that left the plan while they were backing off, and may come back.
-    lapsed: BTreeMap<ChangeKey, Retries>,
+    kept_backoffs: BTreeMap<ChangeKey, Retries>,
     alerts: Alerts,
     flapping: FlapTracker,
     reconfigured: Option<Time>,
@@ -58,7 +58,7 @@ impl ChangeTracker {
             resumed: None,
             progress: BTreeMap::new(),
             open: BTreeMap::new(),
-            lapsed: BTreeMap::new(),
+            kept_backoffs: BTreeMap::new(),
             alerts: Alerts::default(),
             flapping: FlapTracker::default(),
             reconfigured: None,

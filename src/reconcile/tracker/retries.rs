@@ -45,7 +45,7 @@ impl Retries {
     }
 
     /// What is left of it once its change has been reported as over.
-    pub fn lapsed(self) -> Self {
+    pub fn backoff_only(self) -> Self {
         Self {
             errors: self.errors,
             failures: self.failures,
@@ -217,7 +217,7 @@ impl ChangeTracker {
         for open in self.open.values_mut() {
             open.retries.reset();
         }
-        self.lapsed.clear();
+        self.kept_backoffs.clear();
     }
 
     pub fn is_backing_off(&self, key: &ChangeKey) -> bool {

@@ -9,7 +9,7 @@ use crate::clients::factory;
 use crate::clients::proxmox::{Power, RunState};
 use kedge_model::ProxmoxStep;
 use kedge_model::{
-    Affinity, Disarmed, Edit, HaRule, HaState, LiveVm, Notes, PAUSED_BY_CALL, StepError, VmAt,
+    Affinity, Disarmed, Edit, HaRule, HaState, LiveVm, Notes, PAUSED_ON_REQUEST, StepError, VmAt,
 };
 
 /// The manager's rounds are 10 s apart.
@@ -137,7 +137,7 @@ impl OnProxmox<'_> {
         }
         // The cluster's list shows that only after some seconds.
         if let RunState::Paused(why) = self.client.run_state(&vm.host, vm.vmid).await?
-            && !(cuts_power && why == PAUSED_BY_CALL)
+            && !(cuts_power && why == PAUSED_ON_REQUEST)
         {
             return Err(retry("the VM has been paused"));
         }

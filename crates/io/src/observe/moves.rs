@@ -48,12 +48,16 @@ async fn has_stale_lock(proxmox: &ProxmoxClient, state: &ProxmoxState, vm: &Live
     if !is_locked(vm) {
         return false;
     }
+    let ask = |host| proxmox.is_being_stopped_or_moved(host, vm.vmid);
+    let is_no = |answer: &Result<bool, _>| matches!(answer, Ok(false));
+    if !is_no(&ask(&vm.host).await) {
+        return false;
+    }
     // The task runs on the old host, and ends only after the VM has come to the new one.
-    let hosts = state.online_hosts();
-    let in_task =
-        join_all(hosts.map(|host| proxmox.is_being_stopped_or_moved(host, vm.vmid))).await;
+    let others = state.online_hosts().filter(|host| **host != vm.host);
+    let in_task = join_all(others.map(|host| ask(host))).await;
     // It may also have ended between the two reads.
-    in_task.iter().all(|answer| matches!(answer, Ok(false)))
+    in_task.iter().all(is_no)
         && (as_listed(proxmox, state, vm.vmid).await.known()).is_some_and(is_locked)
 }
 

@@ -10,7 +10,7 @@ use crate::{
 /// Where a disk holder gets the host's own CD drive. Proxmox migrates no VM that has that.
 pub const PIN_SLOT: &str = "ide2";
 /// QEMU's word for a VM that was told to pause, as opposed to one that an error has halted.
-pub const PAUSED_BY_CALL: &str = "paused";
+pub const PAUSED_ON_REQUEST: &str = "paused";
 
 #[derive(Debug, Clone)]
 pub struct LiveVm {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kedge_base::problem::Problem;
-pub use live_vm::{LiveVm, PAUSED_BY_CALL, PIN_SLOT, VmTask};
+pub use live_vm::{LiveVm, PAUSED_ON_REQUEST, PIN_SLOT, VmTask};
 pub use marked_vms::{MarkedVm, MarkedVms, Nic, endpoint_address};
 
 use crate::{
@@ -40,8 +40,7 @@ pub struct HaManager {
     pub in_maintenance: BTreeSet<String>,
     /// The VMs that it looks after.
     pub services: BTreeSet<VmId>,
-    /// Those that it has seen stopped, or has frozen.
-    pub at_rest: BTreeSet<VmId>,
+    pub stopped_or_frozen: BTreeSet<VmId>,
     /// The VMs that it is moving, or will move back to a host that has left maintenance.
     pub moving: BTreeSet<VmId>,
     pub disarmed: Option<Disarmed>,
@@ -330,7 +329,7 @@ impl ProxmoxState {
         let manager = &self.inventory.manager;
         self.ha_state(vmid) == Some(&HaState::Disabled)
             && manager.disarmed.is_none()
-            && !manager.at_rest.contains(&vmid)
+            && !manager.stopped_or_frozen.contains(&vmid)
     }
 
     fn ha_status(&self, vmid: VmId) -> Option<&HaStatus> {

@@ -81,13 +81,8 @@ pub fn check_vm_not_held(
 ) -> Result<(), Wait> {
     match proxmox_state.hold_on(vm) {
         None => Ok(()),
-        Some(OperatorHold::Locked(VmLock::Migrate))
-            if proxmox_state.inventory.stale_locks.contains(&vm.vmid) =>
-        {
-            let (vmid, host) = (vm.vmid, vm.host.clone());
-            Err(Operator::StaleMigrationLock { vmid, host }.into())
-        }
         Some(OperatorHold::Locked(VmLock::Migrate)) => {
+            check_lock_is_not_stale(vm, proxmox_state)?;
             Err(Progress::Migrating(name.to_owned()).into())
         }
         Some(OperatorHold::Locked(lock)) if lock.is_routine() => Err(Progress::Locked {
@@ -101,6 +96,14 @@ pub fn check_vm_not_held(
         }
         .into()),
     }
+}
+
+pub fn check_lock_is_not_stale(vm: &LiveVm, proxmox_state: &ProxmoxState) -> Result<(), Wait> {
+    if proxmox_state.inventory.stale_locks.contains(&vm.vmid) {
+        let (vmid, host) = (vm.vmid, vm.host.clone());
+        return Err(Operator::StaleMigrationLock { vmid, host }.into());
+    }
+    Ok(())
 }
 
 /// Proxmox's routine work ends by itself, so that is no news.

@@ -18,8 +18,8 @@ mod vm_diff;
 
 pub use baseline::template_hardware;
 pub use lifecycle::{
-    VmStatus, check_vm_is_destroyable, check_vm_not_held, conflict, removal_fields, report_busy,
-    report_hold, report_unusable,
+    VmStatus, check_lock_is_not_stale, check_vm_is_destroyable, check_vm_not_held, conflict,
+    removal_fields, report_busy, report_hold, report_unusable,
 };
 pub use provisioner::Provisioner;
 pub use vm_diff::VmDiff;

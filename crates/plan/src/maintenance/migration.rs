@@ -2,12 +2,13 @@
 
 use kedge_base::Time;
 use kedge_model::{
-    Action, Cause, Change, Evacuation, Field, HaStatus, Health, LiveVm, Migration, Next, Operator,
-    Plan, Progress, ProxmoxStep, Queued, VmLock, Wait,
+    Action, Cause, Change, Evacuation, Field, HaStatus, Health, Migration, Next, Operator, Plan,
+    Progress, ProxmoxStep, Queued, VmLock, Wait,
 };
 
 use super::destination::{Obstacle, Planned, Reason};
 use super::{Maintenance, has_claimed, power, write};
+use crate::guest::check_lock_is_not_stale;
 use crate::own_vms::OwnVm;
 
 /// A running VM that cannot leave its host.
@@ -33,18 +34,8 @@ impl<'a> Maintenance<'a> {
         }
         for own in due {
             planned.remove(&own.vm.vmid);
-            if self
-                .proxmox_state
-                .inventory
-                .stale_locks
-                .contains(&own.vm.vmid)
-            {
-                let LiveVm { vmid, host, .. } = own.vm;
-                let wait = Operator::StaleMigrationLock {
-                    vmid: *vmid,
-                    host: host.clone(),
-                };
-                plan.changes.push(self.change(own, None, Err(wait.into())));
+            if let Err(wait) = check_lock_is_not_stale(own.vm, self.proxmox_state) {
+                plan.changes.push(self.change(own, None, Err(wait)));
                 continue;
             }
             if self.is_migrating(own) {
@@ -287,11 +278,7 @@ impl<'a> Maintenance<'a> {
         };
         let next = self.vms.check_is_free(own).and(may_forget).and(Ok(step));
         // At the end of a correction, the record would be reported as more drift.
-        let open = self
-            .vms
-            .context
-            .progress
-            .get(&(own.object(), Action::Migrate));
+        let open = self.vms.context.progress.get(&own.key(Action::Migrate));
         let fields = open
             .is_none_or(|it| it.cause == Cause::Commit)
             .then_some(field);

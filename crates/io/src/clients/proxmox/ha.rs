@@ -76,15 +76,16 @@ impl ProxmoxClient {
         };
         let in_maintenance = entries("node_status").filter(|(_, state)| *state == "maintenance");
         let moving = entries("service_status").filter(|(_, service)| is_moving(service));
-        let is_at_rest =
+        let is_stopped_or_frozen =
             |service: &Value| ["stopped", "freeze"].contains(&&*text(&service["state"]));
-        let at_rest = entries("service_status").filter(|(_, service)| is_at_rest(service));
+        let stopped_or_frozen =
+            entries("service_status").filter(|(_, service)| is_stopped_or_frozen(service));
         let vmid = |(sid, _): (&String, _)| sid.strip_prefix("vm:")?.parse().ok();
         Ok(HaManager {
             hosts: entries("node_status").count(),
             in_maintenance: in_maintenance.map(|(host, _)| host.clone()).collect(),
             services: entries("service_status").filter_map(vmid).collect(),
-            at_rest: at_rest.filter_map(vmid).collect(),
+            stopped_or_frozen: stopped_or_frozen.filter_map(vmid).collect(),
             moving: moving.filter_map(vmid).collect(),
             disarmed: status["disarm"]["mode"].as_str().map(Disarmed::from),
         })
