@@ -2,30 +2,33 @@
 
 use std::fs;
 
-use kedge_sim::Settings;
-use serde_json::json;
+use kedge_sim::{Kube, Settings};
+use serde_json::{Value, json};
 
 use crate::process::{Site, eventually};
 use crate::support::foreign::{CSI_VOLUME, NODES, address, make_vms};
 use crate::support::programs::Run;
 
-#[test]
-#[ignore = "interop"]
-fn a_cluster_that_talosctl_built_is_adopted_without_a_write_and_then_rolls() {
+fn without_a_cluster(kube: Kube) -> Site {
     let site = Site::with(
         Settings {
             talos: "1.12.6".parse().unwrap(),
+            kube,
             ..Settings::default()
         },
         1,
     );
     fs::remove_file(site.path("clusters/demo.yaml")).unwrap();
+    site
+}
+
+fn build_with_talosctl(site: &Site, patch: &Value) {
     site.runtime.block_on(make_vms(site.sim()));
     let [vip, first] = [10, 11].map(|last| address(site.sim(), last));
-    let all = json!({"machine": {"registries": {"config": {"r.example": {"auth": {"username": "u", "password": "hunter2-2"}}}}}});
+    site.write("../patch.json", &patch.to_string());
     let floating = json!({"machine": {"network": {"interfaces": [{"interface": "eth0", "vip": {"ip": vip}}]}}});
     site.real(&format!(
-        "talosctl gen config mine https://{vip}:6443 --config-patch {all} --config-patch-control-plane {floating}"
+        "talosctl gen config mine https://{vip}:6443 --config-patch @patch.json --config-patch-control-plane {floating}"
     ))
     .succeed();
     site.real(&format!("talosctl config endpoint {first}"))
@@ -54,6 +57,27 @@ fn a_cluster_that_talosctl_built_is_adopted_without_a_write_and_then_rolls() {
             .iter()
             .all(|node| site.node(node).ready && site.node(node).healthy)
     });
+}
+
+fn planned_changes(site: &Site) -> Vec<Value> {
+    let mut plan: Value = serde_json::from_str(&site.kedge("plan --json").run().stdout).unwrap();
+    serde_json::from_value(plan["changes"].take()).unwrap()
+}
+
+fn assert_only_adoption_is_planned(site: &Site) {
+    let changes = planned_changes(site);
+    assert_eq!(
+        Vec::from_iter(changes.iter().map(|it| &it["action"])),
+        ["adopt"]
+    );
+}
+
+#[test]
+#[ignore = "interop"]
+fn a_cluster_that_talosctl_built_is_adopted_without_a_write_and_then_rolls() {
+    let site = without_a_cluster(Kube::Embedded);
+    let registry = json!({"machine": {"registries": {"config": {"r.example": {"auth": {"username": "u", "password": "hunter2-2"}}}}}});
+    build_with_talosctl(&site, &registry);
     let edit = json!({"machine": {"sysctls": {"vm.swappiness": "10"}}});
     site.real(&format!(
         "talosctl patch machineconfig -n {} --patch {edit}",
@@ -63,18 +87,7 @@ fn a_cluster_that_talosctl_built_is_adopted_without_a_write_and_then_rolls() {
 
     let writes = site.writes();
     site.kedge("adopt kube --talosconfig talosconfig").succeed();
-    let plan: serde_json::Value =
-        serde_json::from_str(&site.kedge("plan --json").run().stdout).unwrap();
-    assert_eq!(
-        Vec::from_iter(
-            plan["changes"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|it| &it["action"])
-        ),
-        ["adopt"]
-    );
+    assert_only_adoption_is_planned(&site);
     assert_eq!(
         (site.kedge("apply --yes").run().code, site.writes()),
         (Some(2), writes)
@@ -109,4 +122,75 @@ fn a_cluster_that_talosctl_built_is_adopted_without_a_write_and_then_rolls() {
         Vec::from_iter(world.ha_rules.keys()),
         ["Keep_Apart", "big-hosts"]
     );
+}
+
+#[test]
+#[ignore = "interop"]
+fn the_adoption_page_brings_a_cluster_and_its_cni_under_enforcement() {
+    let site = without_a_cluster(Kube::Real);
+    let charts = site.sim().charts_url();
+    let cilium = site
+        .real(&format!(
+            "helm template cilium cilium --repo {charts} --namespace kube-system"
+        ))
+        .succeed()
+        .replace("{name: cilium}", "{name: cilium, namespace: kube-system}");
+    let inline = json!({"name": "cilium", "contents": cilium});
+    build_with_talosctl(
+        &site,
+        &json!({"cluster": {"network": {"cni": {"name": "none"}}, "inlineManifests": [inline]}}),
+    );
+    let first = address(site.sim(), 11);
+    site.real(&format!("talosctl kubeconfig -n {first} kubeconfig"))
+        .succeed();
+    let uids = || {
+        site.real("kubectl get nodes,daemonsets,pods -A -o jsonpath={..metadata.uid}")
+            .succeed()
+    };
+    let before = uids();
+    fs::remove_dir_all(site.path("")).unwrap();
+
+    let (endpoint, factory) = (&site.sim().proxmox_urls()[0], site.sim().factory_url());
+    site.kedge(&format!(
+        "init --no-cluster --endpoint {endpoint} --ca proxmox-ca.pem --token-file token --image-factory {factory}"
+    ))
+    .succeed();
+    site.kedge("adopt prod --talosconfig talosconfig").succeed();
+    site.kedge("renovate").succeed();
+    site.commit();
+    assert_only_adoption_is_planned(&site);
+    site.kedge("apply --yes --adopt").succeed();
+    site.kedge("plan").succeed();
+    site.change("clusters/prod.yaml", "mode: observe", "mode: enforce");
+
+    site.change(
+        "clusters/prod.yaml",
+        "\nnodes:",
+        "\ncomponents: [cilium]\nnodes:",
+    );
+    site.write(
+        "k8s/cilium/component.yaml",
+        &format!("chart: cilium\nrepository: {charts}\nnamespace: kube-system\n"),
+    );
+    site.write("k8s/cilium/version", "1.19.0\n");
+    let mut patch = kedge_base::yaml::documents(&site.read("talos/prod/all.yaml")).unwrap()[0]
+        .expose_json()
+        .clone();
+    let cluster = patch["cluster"].as_object_mut().unwrap();
+    assert!(cluster.remove("inlineManifests").is_some(), "{cluster:?}");
+    site.write("talos/prod/all.yaml", &patch.to_string());
+    let changes = planned_changes(&site);
+    let takeover = changes.iter().find(|it| it["waits"]["on"] == "approval");
+    let id = takeover.unwrap()["id"].as_str().unwrap();
+    site.kedge(&format!("apply --yes --approve {id}")).succeed();
+
+    site.kedge("plan").succeed();
+    assert_eq!(
+        super::components::releases(&site),
+        ["cilium-1.19.0 1 deployed"]
+    );
+    // The simulator's own workload may have gained pods since.
+    let after = uids();
+    assert!(before.split(' ').all(|uid| after.contains(uid)));
+    assert_eq!(site.reboots(), [0; 4]);
 }
