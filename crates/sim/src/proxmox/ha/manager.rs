@@ -162,7 +162,12 @@ impl Proxmox {
                 ..service
             };
         }
-        let cause = self.ha.asked_by.get(&vmid).copied().unwrap_or(Cause::Fault);
+        let cause = self
+            .ha
+            .stop_asked_by
+            .get(&vmid)
+            .copied()
+            .unwrap_or(Cause::Fault);
         let job = match (service.state, &service.target) {
             _ if !self.is_up(&host) => return service,
             (State::Started, _) if !running => Job::start(&host, vmid, false),

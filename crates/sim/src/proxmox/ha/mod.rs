@@ -41,8 +41,8 @@ pub struct Ha {
     queued: BTreeMap<u32, String>,
     /// The host in maintenance that each service was moved off, and returns to.
     displaced: BTreeMap<u32, String>,
-    /// Who last set each resource's state, and so answers for a stop.
-    asked_by: BTreeMap<u32, Cause>,
+    /// Who last asked for each resource to stop. A later start does not call off a stop under way.
+    stop_asked_by: BTreeMap<u32, Cause>,
     disarm: Option<disarm::Disarm>,
     /// A request that the manager has yet to see.
     queued_arming: Option<disarm::Request>,

@@ -160,8 +160,8 @@ impl Proxmox {
         if resource.get("state").is_none_or(|state| state == "enabled") {
             resource.insert("state".to_owned(), "started".to_owned());
         }
-        if call.get("state").is_some() {
-            self.ha.asked_by.insert(vmid, call.caller.cause());
+        if matches!(call.get("state"), Some("stopped" | "disabled")) {
+            self.ha.stop_asked_by.insert(vmid, call.caller.cause());
         }
         self.ha.resources.insert(vmid, resource);
         Ok(Value::Null)
@@ -189,12 +189,11 @@ impl Proxmox {
 
 impl Job {
     /// Rewrites the resource's state and succeeds, long before the manager acts on it.
-    pub fn ha_start(vmid: u32, caller: Caller) -> Self {
+    pub fn ha_start(vmid: u32) -> Self {
         Self::new(TaskKind::HaStart, vmid).then(1, move |proxmox| {
             proxmox.log(format!("Requesting HA start for VM {vmid}"));
             proxmox.try_command(vmid, &format!("set vm:{vmid} --state started"))?;
             proxmox.ha.request(vmid, "started");
-            proxmox.ha.asked_by.insert(vmid, caller.cause());
             Ok(())
         })
     }
@@ -206,7 +205,7 @@ impl Job {
             proxmox.try_command(vmid, &format!("crm-command stop vm:{vmid} {timeout}"))?;
             if !proxmox.ha.is_disarmed(DisarmMode::Freeze) {
                 proxmox.ha.request(vmid, "stopped");
-                proxmox.ha.asked_by.insert(vmid, caller.cause());
+                proxmox.ha.stop_asked_by.insert(vmid, caller.cause());
             }
             Ok(())
         })

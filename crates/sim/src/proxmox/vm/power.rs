@@ -13,7 +13,7 @@ const SHUTDOWN: u32 = 5;
 impl Proxmox {
     pub fn start_vm(&mut self, call: &Call) -> Reply {
         let job = if self.ha.manages(call.vmid()) {
-            Job::ha_start(call.vmid(), call.caller)
+            Job::ha_start(call.vmid())
         } else {
             Job::start(call.host(), call.vmid(), call.flag("skiplock"))
         };
@@ -110,7 +110,7 @@ impl Proxmox {
             return;
         };
         let job = if self.ha.manages(vmid) {
-            Job::ha_start(vmid, Caller::Root)
+            Job::ha_start(vmid)
         } else {
             Job::start(&host, vmid, false)
         };
