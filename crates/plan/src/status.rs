@@ -37,6 +37,7 @@ pub fn report(view: &ClusterView) -> Plan {
     for node in view.managed_nodes() {
         report_node(view, &node, &mut plan);
     }
+    report_shared_host_name(view, &mut plan);
     report_services(view, &mut plan);
     for (name, expiry) in &view.cluster.expiries {
         if *expiry < view.context.now + EXPIRY_WARNING {
@@ -53,6 +54,46 @@ pub fn report(view: &ClusterView) -> Plan {
         }
     }
     plan
+}
+
+/// Nodes with one host name take turns at one Node object, so that all but one look silent. Each
+/// then keeps the others from being rolled.
+fn report_shared_host_name(view: &ClusterView, plan: &mut Plan) {
+    let has_no_node_of_this_boot = |node: &ManagedNode| {
+        let both = node.talos().zip(node.kube);
+        node.mark.claim.is_none()
+            && both
+                .is_some_and(|(talos, kube)| kube.is_unreachable && kube.boot_id != talos.boot_id)
+    };
+    let misnamed = view.managed_nodes().find(|node| node.is_misnamed);
+    let Some(kube) = misnamed.and_then(|node| node.kube) else {
+        return;
+    };
+    if !view
+        .managed_nodes()
+        .any(|node| has_no_node_of_this_boot(&node))
+    {
+        return;
+    }
+    let names: Vec<_> = view
+        .managed_nodes()
+        .filter(|node| {
+            has_no_node_of_this_boot(node) || node.kube.is_some_and(|own| own.name == kube.name)
+        })
+        .map(|node| node.name())
+        .collect();
+    let problem = Problem::new(format!(
+        "{} may share the host name `{}`",
+        names.join(" and "),
+        kube.name
+    ));
+    let hint = "if their VMs had that name when they started, reboot all but one through Proxmox, \
+        one at a time; kedge rolls the last";
+    plan.find(
+        FindingKind::Notice,
+        Object::Cluster(view.cluster.name.clone()),
+        problem.hint(hint),
+    );
 }
 
 /// Of a node that is due both a config and a reboot, the one that is under way gives the phase.

@@ -213,6 +213,12 @@ impl Daemon {
 
     pub fn resume(&self) {
         match self.status() {
+            // Only the leader lifts a halt.
+            Status {
+                paused: false,
+                standby: true,
+                ..
+            } => return assert!(self.process.state().resume(None).is_err()),
             Status {
                 paused: true,
                 mode: Mode::Observe,

@@ -105,6 +105,31 @@ async fn a_node_that_booted_under_another_name_gets_its_own_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_nodes_that_booted_under_one_name_are_named_and_neither_is_rolled() {
+    let mut lab = Lab::built().await;
+    for node in ["demo-cp2", "demo-cp3"] {
+        lab.root_on(node, "PUT", "/config", &[("name", "renamed")]);
+        lab.root_on(node, "POST", "/status/reboot", &[]);
+        tokio::time::sleep(MINUTE * 3).await;
+    }
+    let reboots = lab.sim.stats().reboots;
+    lab.start();
+    let report = lab.wait(MINUTE * 10).await;
+    assert_finds(
+        &report,
+        FindingKind::Notice,
+        &["demo-cp2 and demo-cp3 may share the host name `renamed`"],
+    );
+    assert_eq!(lab.sim.stats().reboots, reboots);
+
+    lab.root_on("demo-cp2", "POST", "/status/reboot", &[]);
+    let report = lab.wait(MINUTE * 10).await;
+    lab.approve(&id_in(&report));
+    lab.settle().await;
+    assert_eq!(lab.world().guests.clusters["demo"].nodes, NODES);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_vm_that_ha_has_moved_stays_where_it_is() {
     let mut lab = Lab::built().await;
     lab.start();

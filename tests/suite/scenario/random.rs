@@ -20,16 +20,16 @@ use super::maintenance::KINDS;
 use super::moves::Move;
 use super::{Lab, seeds};
 use end_state::assert_equals_git;
-use operator::{approve_all, explains, follow_advice, is_left_with_a_stub};
+use operator::{approve_all, explains, follow_advice, is_left_with_a_stub, reboot_a_namesake};
 
 /// From this seed on, a schedule also has chores, and runs on each kind of Proxmox. Those below
 /// draw nothing for that, so they stay what they were.
 const WITH_CHORES: u64 = 100_000;
 /// From this one on, it also has S3, defragmentation, user data and workers side by side.
 const WITH_EVERYTHING: u64 = 200_000;
-const FOUND_A_FAULT: &str = "546,1067,1968,\
+const FOUND_A_FAULT: &str = "546,1067,1177,1968,2263,\
     100045,100062,100195,100210,100221,100232,100245,100265,100329,100344,100352,100431,100633,100813,\
-    100903,101383,101593,101607,101703,101743,101831,101900,102890,\
+    100903,101383,101593,101607,101703,101743,101831,101900,102369,102890,\
     200123,200128,200181,200232,200248,200258,200261,200315,200321,200409,200901,201160,201241,201339,\
     201446,201454,201482,201536,201539,202109,202446";
 const SNAPSHOTS: &str = "schedule: '*/5 * * * *', keep: 2";
@@ -106,6 +106,9 @@ async fn run(start: &Frozen, seed: u64) -> usize {
             sleep(MINUTE * 3).await;
         } else if report.in_sync {
             break;
+        }
+        if lab.clock.now() > began + MINUTE * 10 {
+            reboot_a_namesake(&lab, &report).await;
         }
         // Nothing else ends a replacement that would lose etcd's data.
         for finding in report

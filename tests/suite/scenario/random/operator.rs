@@ -6,7 +6,7 @@ use kedge_sim::{Fault, GuestFault, TaskKind};
 
 use crate::scenario::Lab;
 use crate::scenario::author::Author;
-use crate::scenario::lab::vmid;
+use crate::scenario::lab::{MINUTE, vmid};
 use crate::scenario::moves::Move;
 
 /// Stands in for a person who agrees to everything.
@@ -123,6 +123,16 @@ pub fn follow_advice(lab: &mut Lab, author: &mut Author, moves: &[Move], report:
             }
             _ => {}
         }
+    }
+}
+
+/// Does what kedge asks when nodes have booted under one host name.
+pub async fn reboot_a_namesake(lab: &Lab, report: &Report) {
+    let mut messages = report.findings.iter().map(|it| &it.problem.message);
+    if let Some(message) = messages.find(|it| it.contains("may share the host name")) {
+        let first = message.split(' ').next().unwrap();
+        lab.root_on(first, "POST", "/status/reboot", &[]);
+        tokio::time::sleep(MINUTE * 3).await;
     }
 }
 
