@@ -88,7 +88,8 @@ impl Listener for Progress {
                     row.enable_steady_tick(Duration::from_millis(120));
                     row
                 });
-            row.set_message(escape_control(&doing));
+            let doing = doing.strip_prefix(&format!("{name} ")).unwrap_or(&doing);
+            row.set_message(escape_control(doing));
         }
     }
 }

@@ -162,6 +162,7 @@ fn the_adoption_page_brings_a_cluster_and_its_cni_under_enforcement() {
     site.kedge("apply --yes --adopt").succeed();
     site.kedge("plan").succeed();
     site.change("clusters/prod.yaml", "mode: observe", "mode: enforce");
+    site.commit();
 
     site.change(
         "clusters/prod.yaml",
@@ -179,6 +180,8 @@ fn the_adoption_page_brings_a_cluster_and_its_cni_under_enforcement() {
     let cluster = patch["cluster"].as_object_mut().unwrap();
     assert!(cluster.remove("inlineManifests").is_some(), "{cluster:?}");
     site.write("talos/prod/all.yaml", &patch.to_string());
+    site.kedge("renovate").succeed();
+    site.commit();
     let changes = planned_changes(&site);
     let takeover = changes.iter().find(|it| it["waits"]["on"] == "approval");
     let id = takeover.unwrap()["id"].as_str().unwrap();

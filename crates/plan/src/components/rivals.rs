@@ -57,8 +57,8 @@ pub fn report(view: &ComponentView, plan: &mut Plan) {
         let problem = Problem::new(format!(
             "Talos's manifests still hold its objects, such as {key}"
         ));
-        let hint = "take them out of the machine config, which deletes nothing that has been \
-            taken over; until then `talosctl upgrade-k8s` stops at them";
+        let hint = "if the machine config in Git still has them, take them out, which deletes nothing \
+            that has been taken over; until then `talosctl upgrade-k8s` stops at them";
         plan.find(FindingKind::Notice, view.object(), problem.hint(hint));
     }
 }
