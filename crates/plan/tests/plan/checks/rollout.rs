@@ -197,6 +197,19 @@ pub(super) const ROWS: &[Row] = &[
         says: "is tagged kedge-hold",
         guard: Refuses("a person holds the VM of cp1"),
     },
+    Row {
+        checks: "lifecycle::lock_is_not_stale",
+        given: World::upgrade_talos,
+        change: ROLL,
+        trouble: |world| {
+            world.set("cp1", "lock", "migrate");
+            let vmid = world.vm("cp1").vmid;
+            let inventory = &mut world.observed.proxmox_state.inventory;
+            inventory.stale_locks.insert(vmid);
+        },
+        says: "a migration has left it locked",
+        guard: Refuses("a person holds the VM of cp1"),
+    },
     // Between the claim and the reboot
     Row {
         checks: "start::may_go_down drain::peers_allow_it",
