@@ -7,7 +7,7 @@ use kedge::demo::Shape;
 use kedge_model::{Blocker, Role};
 use kedge_sim::Pve;
 
-use super::lab::{CLUSTER, MINUTE, on_talos};
+use super::lab::{CLUSTER, Frozen, MINUTE, on_talos};
 use super::maintenance::is_at_rest;
 use super::outcome::{differences, outcome};
 use super::sdn::UNLOCK;
@@ -65,11 +65,28 @@ async fn with_one_worker(talos: &str) -> Lab {
 /// Whether the state directory is kept, for the kill of this number. The world after one write is
 /// the world before the next, so by default each is tried once with it and once without.
 /// `KEDGE_KILLS=all` tries both at every kill.
-pub fn states_to_try(kill: usize) -> Vec<bool> {
+fn states_to_try(kill: usize) -> Vec<bool> {
     if std::env::var("KEDGE_KILLS").is_ok_and(|it| it == "all") {
         return vec![true, false];
     }
     vec![kill % 2 == 1]
+}
+
+/// The lab as each kill leaves it, and whether it has kept its state directory.
+pub fn after_each(kills: &[(String, Frozen)]) -> impl Iterator<Item = (Lab, bool)> {
+    kills
+        .iter()
+        .enumerate()
+        .flat_map(|(number, (write, frozen))| {
+            states_to_try(number).into_iter().map(move |keeps_state| {
+                println!("kill {number}, {write}, state kept: {keeps_state}");
+                let mut run = frozen.thaw();
+                if !keeps_state {
+                    run.lose_state();
+                }
+                (run, keeps_state)
+            })
+        })
 }
 
 pub async fn survives_every_kill(mut lab: Lab) {
@@ -97,27 +114,17 @@ pub async fn survives_every_kill(mut lab: Lab) {
             .all(|cluster| cluster.bootstraps == 1)
     );
     println!("{} writes", kills.len() / 2);
-    for (number, (write, frozen)) in kills.iter().enumerate() {
-        for keeps_state in states_to_try(number) {
-            println!(
-                "kill {number}, {write}, {} state",
-                if keeps_state { "with" } else { "without" }
-            );
-            let mut run = frozen.thaw();
-            if !keeps_state {
-                run.lose_state();
-            }
-            finish(&mut run).await;
-            assert_eq!(
-                differences(&calm, &outcome(&run)),
-                [""; 0],
-                "{}",
-                run.transcript()
-            );
-            let writes = run.writes();
-            let input = run.input(super::lab::interactive());
-            assert!(is_at_rest(&run.apply_unforeseen(input).await) && run.writes() == writes);
-        }
+    for (mut run, _) in after_each(&kills) {
+        finish(&mut run).await;
+        assert_eq!(
+            differences(&calm, &outcome(&run)),
+            [""; 0],
+            "{}",
+            run.transcript()
+        );
+        let writes = run.writes();
+        let input = run.input(super::lab::interactive());
+        assert!(is_at_rest(&run.apply_unforeseen(input).await) && run.writes() == writes);
     }
 }
 

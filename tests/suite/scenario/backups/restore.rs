@@ -10,7 +10,7 @@ use kedge_sim::{Fault, GuestFault};
 
 use super::{backed_up, flip_a_bit, plain, with_snapshots};
 use crate::scenario::Lab;
-use crate::scenario::crashes::states_to_try;
+use crate::scenario::crashes::after_each;
 use crate::scenario::lab::{
     HOUR, MINUTE, NODES, assert_finds, assert_waits, destructive, id_in, interactive,
 };
@@ -283,16 +283,9 @@ async fn a_restore_survives_every_kill() {
     }));
     lab.restore(None).await;
     let kills = std::mem::take(&mut *kills.lock().unwrap());
-    for (number, (write, frozen)) in kills.into_iter().enumerate() {
-        for keeps_state in states_to_try(number) {
-            println!("killed {write}, state kept: {keeps_state}");
-            let mut run = frozen.thaw();
-            if !keeps_state {
-                run.lose_state();
-            }
-            run.restore(None).await;
-            assert_eq!((run.data(), run.members().len()), (lab.data(), 3));
-        }
+    for (mut run, _) in after_each(&kills) {
+        run.restore(None).await;
+        assert_eq!((run.data(), run.members().len()), (lab.data(), 3));
     }
     assert_eq!(lab.data(), before);
 }

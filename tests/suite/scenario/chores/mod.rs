@@ -11,7 +11,7 @@ use kedge_base::problem::Problem;
 use kedge_model::Chore;
 
 use super::Lab;
-use super::crashes::states_to_try;
+use super::crashes::after_each;
 use super::lab::{MINUTE, vmid};
 
 pub fn request(chore: Chore, nodes: &[&str]) -> Request {
@@ -84,20 +84,13 @@ pub async fn after_every_kill(mut lab: Lab, begin: impl Fn(&Lab), check: impl Fn
     lab.kill();
     let kills = std::mem::take(&mut *kills.lock().unwrap());
     assert!(kills.len() > 4);
-    for (number, (write, frozen)) in kills.into_iter().enumerate() {
-        for keeps_state in states_to_try(number) {
-            println!("killed {write}, state kept: {keeps_state}");
-            let mut run = frozen.thaw();
-            if !keeps_state {
-                run.lose_state();
-            }
-            run.start();
-            run.wait(MINUTE).await;
-            run.finish_orders().await;
-            run.kill();
-            tokio::time::sleep(MINUTE).await;
-            run.assert_all_in_service();
-            check(&run, keeps_state);
-        }
+    for (mut run, keeps_state) in after_each(&kills) {
+        run.start();
+        run.wait(MINUTE).await;
+        run.finish_orders().await;
+        run.kill();
+        tokio::time::sleep(MINUTE).await;
+        run.assert_all_in_service();
+        check(&run, keeps_state);
     }
 }
