@@ -101,7 +101,7 @@ impl Guests {
                     machine.shutdown = Some(now..=ends);
                 }
             }
-            ToGuest::DiskErased(disk) => self.erase(disk),
+            ToGuest::DiskErased { disk, cause } => self.erase(disk, cause),
         }
         self.settle();
     }
@@ -179,15 +179,13 @@ impl Guests {
         let machine = self.machine_mut(disk);
         machine.boot = None;
         machine.shutdown = None;
-        machine.powered_off_by = Some(cause);
     }
 
-    fn erase(&mut self, disk: DiskId) {
-        let Some(machine) = self.machines.get(&disk) else {
-            return;
-        };
-        self.judge_erasure(disk, machine.powered_off_by.unwrap_or(Cause::Api));
-        self.machines.remove(&disk);
+    fn erase(&mut self, disk: DiskId, cause: Cause) {
+        if self.machines.contains_key(&disk) {
+            self.judge_erasure(disk, cause);
+            self.machines.remove(&disk);
+        }
     }
 
     pub(super) fn machine_mut(&mut self, disk: DiskId) -> &mut Machine {

@@ -61,7 +61,7 @@ impl Hardware {
     }
 }
 
-/// Who took a guest's power away. The referee holds only API callers to the promises.
+/// Who took a guest's power or disk away. The referee holds only API callers to the promises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     Api,
@@ -80,7 +80,10 @@ pub enum ToGuest {
         vmid: u32,
         ends: Time,
     },
-    DiskErased(DiskId),
+    DiskErased {
+        disk: DiskId,
+        cause: Cause,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

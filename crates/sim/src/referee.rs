@@ -252,7 +252,8 @@ impl Guests {
     pub(super) fn judge_erasure(&mut self, disk: DiskId, cause: Cause) {
         let machine = &self.machines[&disk];
         // Talos recovers a lost quorum only onto empty members, which is a person's to order.
-        let may_restore = (self.referee.declared.as_ref()).is_none_or(|declared| declared.restores);
+        let may_restore =
+            (self.referee.declared.as_ref()).is_some_and(|declared| declared.restores);
         let is_missed =
             |(etcd_cluster, _): (&EtcdCluster, _)| etcd_cluster.has_quorum() || !may_restore;
         if cause == Cause::Api && self.membership(machine).is_some_and(is_missed) {

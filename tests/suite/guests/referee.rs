@@ -182,6 +182,24 @@ fn every_broken_promise_is_caught() {
             &[MemberErased],
         ),
         (
+            "the disk of a member that has crashed erased",
+            |rig| {
+                fail(rig, "cp3");
+                rig.destroy("cp3", Cause::Api);
+            },
+            &[MemberErased],
+        ),
+        (
+            "the last member's disk erased, and no restore ordered",
+            |rig| {
+                fail(rig, "cp1");
+                fail(rig, "cp2");
+                fail(rig, "cp3");
+                rig.destroy("cp3", Cause::Api);
+            },
+            &[MemberErased],
+        ),
+        (
             "a member reset without leaving",
             |rig| {
                 rig.drain("cp3");

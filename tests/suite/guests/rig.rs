@@ -123,8 +123,9 @@ impl Rig {
 
     pub fn destroy(&mut self, node: &str, cause: Cause) {
         self.power_off(node, cause);
+        let disk = DiskId(number(node).into());
         self.guests
-            .handle(ToGuest::DiskErased(DiskId(number(node).into())), self.now);
+            .handle(ToGuest::DiskErased { disk, cause }, self.now);
     }
 
     pub fn inject(&mut self, fault: GuestFault) {

@@ -9,7 +9,7 @@ use super::access::Caller;
 use super::api::{Call, Error, Reply, Rows, merged};
 use super::faults::Condition;
 use super::{Notice, Proxmox, property};
-use crate::hardware::{DiskId, Image, ToGuest};
+use crate::hardware::{Cause, DiskId, Image, ToGuest};
 
 pub const SHARED_STORAGE: &str = "ceph";
 const CLOUD_INIT_SIZE: u64 = 4 << 20;
@@ -246,10 +246,10 @@ impl Proxmox {
     }
 
     /// Checks no VM's config: a borrower of the volume just loses it.
-    pub(super) fn free(&mut self, id: &str) {
-        if let Some(volume) = self.volumes.remove(id) {
+    pub(super) fn free(&mut self, id: &str, cause: Cause) {
+        if let Some(Volume { disk, .. }) = self.volumes.remove(id) {
             self.notices
-                .push(Notice::Guest(ToGuest::DiskErased(volume.disk)));
+                .push(Notice::Guest(ToGuest::DiskErased { disk, cause }));
         }
     }
 

@@ -90,6 +90,7 @@ impl Proxmox {
         let place = (call.host().to_owned(), id);
         self.judge_volume_loss(call, &place.1);
         let waits = call.get("delay").is_some();
+        let cause = call.caller.cause();
         let job = Job::new(TaskKind::DeleteVolume, 0).with_id(task_id).then(
             u32::from(!waits),
             move |proxmox| {
@@ -108,7 +109,7 @@ impl Proxmox {
                     .get(id)
                     .is_some_and(|volume| volume.is_visible_from(host))
                 {
-                    proxmox.free(id);
+                    proxmox.free(id, cause);
                 }
                 proxmox.files.remove(&place);
                 proxmox.backups.remove(&place);

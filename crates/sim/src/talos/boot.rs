@@ -22,7 +22,6 @@ impl Guests {
         let disk = &mut machine.disk;
         *self.stats.reboots.entry(name.clone()).or_default() += u64::from(machine.has_booted);
         machine.has_booted = true;
-        machine.powered_off_by = None;
         if let Some(previous) = disk.fallback.take()
             && self
                 .faults

@@ -13,7 +13,7 @@ use super::pki::{Authority, Tls};
 use super::sequence::Sequence;
 use crate::guests::timeline::mix;
 use crate::guests::{Faults, Service};
-use crate::hardware::{Cause, Hardware, Image};
+use crate::hardware::{Hardware, Image};
 use kedge_base::Time;
 use kedge_base::{Minor, Role, Version};
 
@@ -24,7 +24,6 @@ pub struct Machine {
     /// Nothing while the power is off.
     pub boot: Option<Boot>,
     pub has_booted: bool,
-    pub powered_off_by: Option<Cause>,
     pub down_since: Option<Time>,
     /// A caller is the reason that it does not serve.
     pub taken_down: bool,
@@ -296,7 +295,6 @@ impl Machine {
             disk,
             boot: None,
             has_booted: false,
-            powered_off_by: None,
             down_since: None,
             taken_down: false,
             shutdown: None,

@@ -169,7 +169,6 @@ impl Guests {
             Step::PowerOff => {
                 let machine = self.machine_mut(disk);
                 machine.boot = None;
-                machine.powered_off_by = Some(cause);
                 let vmid = machine.hardware.vmid;
                 self.outbox.push(FromGuest::PoweredOff { vmid });
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Vm;
 use super::devices::Drive;
 use super::nic::Nic;
+use crate::hardware::Cause;
 use crate::proxmox::api::{Call, Error, Reply};
 use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::storage::{Content, Storage};
@@ -81,7 +82,7 @@ impl Proxmox {
         vm.config = vm.draft.clone();
         let made = vm.volumes();
         for id in self.volumes_of(vmid).iter().filter(|id| made.contains(id)) {
-            self.free(id);
+            self.free(id, Cause::Fault);
         }
     }
 

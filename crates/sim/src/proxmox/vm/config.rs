@@ -3,6 +3,7 @@
 
 use super::devices::Drive;
 use super::{Vm, checks};
+use crate::hardware::Cause;
 use crate::proxmox::api::{Call, Error, Reply, is_option};
 use crate::proxmox::job::{Job, TaskKind};
 use crate::proxmox::{Proxmox, property};
@@ -169,7 +170,7 @@ impl Proxmox {
             self.vm_mut(host, vmid)?.pending.remove(key);
         }
         for key in property::list(call.text("delete")) {
-            self.delete_option(host, vmid, key)?;
+            self.delete_option(host, vmid, key, call.caller.cause())?;
         }
         for (key, value) in options(call) {
             checks::check_in_config(
@@ -200,9 +201,9 @@ impl Proxmox {
                 .config
                 .iter()
                 .find(|(_, value)| **value == volume);
-            unused
-                .map(|(key, _)| key.clone())
-                .map_or(Ok(()), |key| self.delete_option(host, vmid, &key))?;
+            unused.map(|(key, _)| key.clone()).map_or(Ok(()), |key| {
+                self.delete_option(host, vmid, &key, call.caller.cause())
+            })?;
         }
         if failures.is_empty() {
             Ok(())
@@ -211,7 +212,13 @@ impl Proxmox {
         }
     }
 
-    fn delete_option(&mut self, host: &str, vmid: u32, key: &str) -> Result<(), String> {
+    fn delete_option(
+        &mut self,
+        host: &str,
+        vmid: u32,
+        key: &str,
+        cause: Cause,
+    ) -> Result<(), String> {
         let vm = self.vm_mut(host, vmid)?;
         let Some(value) = vm.config.get(key).cloned() else {
             vm.pending.remove(key);
@@ -225,7 +232,7 @@ impl Proxmox {
                 .get(&value)
                 .is_some_and(|volume| volume.owner == vmid)
             {
-                self.free(&value);
+                self.free(&value, cause);
             }
             return Ok(());
         }

@@ -306,7 +306,7 @@ impl Proxmox {
             ));
         }
         for id in owned.iter() {
-            self.free(id);
+            self.free(id, call.caller.cause());
         }
         self.vms.remove(&call.vmid());
         self.put_in_pool(call.vmid(), None);

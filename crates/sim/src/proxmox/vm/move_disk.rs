@@ -127,7 +127,7 @@ impl Proxmox {
             property::print(volume, &old.options),
         );
         if call.flag("delete") {
-            self.free(&old.volume);
+            self.free(&old.volume, call.caller.cause());
         } else {
             vm.keep_as_unused(vmid, old);
         }

@@ -191,7 +191,7 @@ impl Proxmox {
             }
         }
         for volume in erased.iter() {
-            self.free(volume);
+            self.free(volume, cause);
         }
         self.follow_silence(vmid);
         failures

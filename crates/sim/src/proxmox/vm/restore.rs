@@ -129,7 +129,7 @@ impl Proxmox {
             })
         });
         for id in replaced {
-            self.free(&id);
+            self.free(&id, call.caller.cause());
         }
         let vm = self.vm_mut(host, vmid)?;
         vm.config = stub();
