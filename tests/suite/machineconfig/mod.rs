@@ -3,6 +3,7 @@ mod mistakes;
 mod node_restriction;
 mod patch;
 mod pki;
+mod redaction;
 mod render;
 mod schema;
 mod schematic;

@@ -1,8 +1,11 @@
 //! A site, a simulator and a kedge between them. Dropping a lab asserts that the referee saw no
 //! broken promise.
 
+mod frozen;
+mod history;
 mod once;
 mod running;
+mod site;
 mod talosctl;
 
 use std::collections::BTreeMap;
@@ -10,15 +13,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use kedge::demo::{Sample, Shape, node_line};
-use kedge::reconcile::{Context, Input};
+use kedge::demo::{Sample, Shape};
+use kedge::reconcile::Context;
 use kedge::report::{Report, text};
 use kedge_base::Time;
-use kedge_base::problem::Problems;
 use kedge_io::clients::Connector;
-use kedge_io::journal::{Journal, MemoryJournal};
+use kedge_io::journal::MemoryJournal;
 use kedge_io::snapshots::SnapshotFolder;
-use kedge_model::{Action, Desired, Event, EventKind, FindingKind, Mode, Role, RunOptions, Tree};
+use kedge_model::{Desired, FindingKind, Mode, RunOptions};
 use kedge_sim::guests::NodeSummary;
 use kedge_sim::{Fault, Guests, Inspection, Pace, Settings, Simulator, VmState};
 use kedge_sops::Keys;
@@ -29,7 +31,8 @@ use tokio::time::{Instant, sleep};
 
 use super::daemon::Daemon;
 use super::wires::{Tap, Wires};
-use super::witness::{self, Witness};
+use super::witness::Witness;
+pub use frozen::Frozen;
 
 pub const CLUSTER: &str = "clusters/demo.yaml";
 pub const NODES: [&str; 5] = ["demo-cp1", "demo-cp2", "demo-cp3", "demo-w1", "demo-w2"];
@@ -61,19 +64,6 @@ pub struct Lab {
 /// Something that a person or a fault does to a lab.
 pub type Intervention<'a> = &'a dyn Fn(&Lab);
 
-/// A lab at one instant, with no kedge running.
-#[derive(Clone)]
-pub struct Frozen {
-    sim: Simulator,
-    time: Time,
-    files: BTreeMap<String, String>,
-    keys: Arc<Keys>,
-    journal: MemoryJournal,
-    /// By their paths in the state directory.
-    snapshots: BTreeMap<std::path::PathBuf, Vec<u8>>,
-    loaded: Option<(BTreeMap<String, String>, Arc<Desired>)>,
-}
-
 pub fn vmid(node: &str) -> u32 {
     let (base, index) = node.strip_prefix("demo-cp").map_or_else(
         || (5_001_020, &node["demo-w".len()..]),
@@ -101,46 +91,6 @@ pub fn destructive() -> RunOptions {
     RunOptions {
         allow_destructive: true,
         ..interactive()
-    }
-}
-
-impl Frozen {
-    pub fn thaw(&self) -> Lab {
-        let (
-            Self {
-                sim,
-                time,
-                files,
-                keys,
-                journal,
-                snapshots,
-                loaded,
-            },
-            interval,
-        ) = (self.clone(), MINUTE);
-        let state_dir = Arc::new(tempfile::tempdir().unwrap());
-        for (path, bytes) in snapshots {
-            let path = state_dir.path().join(path);
-            std::fs::create_dir_all(path.parent().unwrap())
-                .and_then(|()| std::fs::write(path, bytes))
-                .unwrap();
-        }
-        let clock = Clock::starting_at(time);
-        Lab {
-            sim: sim.fork(clock),
-            clock,
-            files,
-            keys,
-            journal: Arc::new(journal),
-            state_dir,
-            mode: Mode::Enforce,
-            skew: Box::leak(Box::default()),
-            interval,
-            tap: None,
-            remarks: Vec::new(),
-            daemon: None,
-            loaded,
-        }
     }
 }
 
@@ -201,120 +151,6 @@ impl Lab {
         self
     }
 
-    /// Gives a function that copies this lab as it then is.
-    pub fn freezer(&mut self) -> impl Fn() -> Frozen + Send + Sync + use<> {
-        self.input(RunOptions::default());
-        let (sim, clock, journal) = (self.sim.clone(), self.clock, self.journal.clone());
-        let (files, keys, state_dir, loaded) = (
-            self.files.clone(),
-            self.keys.clone(),
-            self.state_dir.clone(),
-            self.loaded.clone(),
-        );
-        move || Frozen {
-            sim: sim.fork(Clock::starting_at(Time::UNIX_EPOCH)),
-            time: clock.now(),
-            files: files.clone(),
-            keys: keys.clone(),
-            journal: (*journal).clone(),
-            snapshots: witness::snapshot_files(state_dir.path())
-                .map(|path| {
-                    (
-                        path.strip_prefix(state_dir.path()).unwrap().to_owned(),
-                        std::fs::read(&path).unwrap(),
-                    )
-                })
-                .collect(),
-            loaded: loaded.clone(),
-        }
-    }
-
-    #[track_caller]
-    pub fn change(&mut self, path: &str, old: &str, new: &str) {
-        assert!(self.files[path].contains(old), "{path} lacks {old:?}");
-        self.write(path, &self.files[path].replace(old, new));
-    }
-
-    /// Also pushes, if the daemon runs.
-    pub fn write(&mut self, path: &str, text: &str) {
-        self.files.insert(path.to_owned(), text.to_owned());
-        self.witness().declare(|declared| declared.halted_at = None);
-        self.push();
-    }
-
-    /// Writes a file as sops would encrypt it. The referee looks out for its words that start with
-    /// `marker-`.
-    pub fn seal(&mut self, path: &str, text: &str) {
-        let markers = text
-            .split(|letter: char| !letter.is_alphanumeric() && letter != '-')
-            .filter(|word| word.starts_with("marker-"));
-        self.witness()
-            .declare(|declared| declared.secrets.extend(markers.map(String::from)));
-        self.write(path, &crate::support::secrets::sealed(text, &self.keys));
-    }
-
-    pub fn policy(&mut self, line: &str) {
-        self.change(CLUSTER, "policy:\n", &format!("policy:\n  {line}\n"));
-    }
-
-    /// Adds a patch for every node, or replaces the one that an earlier call added.
-    pub fn patch_all(&mut self, text: &str) {
-        self.files.insert("talos/own.yaml".into(), text.into());
-        self.write(
-            CLUSTER,
-            &self.files[CLUSTER].replace(
-                "[talos/resolver.yaml]",
-                "[talos/resolver.yaml, talos/own.yaml]",
-            ),
-        );
-    }
-
-    /// kedge chooses its host.
-    pub fn add_node(&mut self, role: Role, index: u8) {
-        let line = node_line(self.sim.settings(), 1, role, index);
-        let line = line
-            .split(' ')
-            .filter(|word| *word != "host:" && !word.starts_with("pve"))
-            .collect::<Vec<_>>()
-            .join(" ");
-        self.write(CLUSTER, &(self.files[CLUSTER].clone() + &line));
-    }
-
-    pub fn remove_node(&mut self, node: &str) {
-        let line = self.files[CLUSTER]
-            .lines()
-            .find(|line| line.starts_with(&format!("  {node}:")))
-            .unwrap();
-        self.change(CLUSTER, &format!("{line}\n"), "");
-    }
-
-    pub fn tree(&self) -> Tree {
-        Tree {
-            files: self
-                .files
-                .iter()
-                .map(|(path, text)| (path.clone(), Ok(text.clone().into())))
-                .collect(),
-        }
-    }
-
-    pub fn load(&self) -> Result<Desired, Problems> {
-        kedge_spec::load(&self.tree(), &self.keys)
-    }
-
-    pub fn input(&mut self, options: RunOptions) -> Input {
-        let kept = self.loaded.take().filter(|(files, _)| *files == self.files);
-        let (_, desired) = self
-            .loaded
-            .insert(kept.unwrap_or_else(|| (self.files.clone(), Arc::new(self.load().unwrap()))));
-        let commit = Some(kedge_model::digest(self.files.values()));
-        Input {
-            desired: desired.clone(),
-            commit,
-            ..Input::new(Desired::default(), options)
-        }
-    }
-
     pub fn connector(&self) -> Arc<dyn Connector> {
         Arc::new(Wires {
             simulator: self.sim.clone(),
@@ -362,85 +198,6 @@ impl Lab {
             state_dir: self.state_dir.clone(),
             skew: self.skew,
         }
-    }
-
-    /// The oldest first.
-    pub fn events(&self) -> Vec<Event> {
-        self.journal
-            .events()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-            .collect()
-    }
-
-    pub fn remark(&mut self, text: String) {
-        self.remarks.push((self.clock.now(), format!("## {text}")));
-    }
-
-    pub fn transcript(&self) -> String {
-        let mut lines = self.remarks.clone();
-        lines.extend(
-            self.events()
-                .iter()
-                .map(|event| (event.time, text::event(event))),
-        );
-        lines.sort_by_key(|(time, _)| *time);
-        lines
-            .iter()
-            .map(|(time, line)| format!("{} {line}\n", time.format("%a %H:%M:%S")))
-            .collect()
-    }
-
-    /// The guard never refuses what the planner has decided, unless one of the two has a bug.
-    fn judge_history(&self) {
-        let events = self.events();
-        self.witness().read_history(&events);
-        let is_refusal = |event: &Event| matches!(&event.what, EventKind::Failed { error, .. } if error.contains("the guard refused"));
-        assert!(
-            !events.iter().any(is_refusal),
-            "the guard refused a step\n{}",
-            self.transcript()
-        );
-    }
-
-    /// With `KEDGE_TRANSCRIPTS=DIR`, so that what two commits do can be compared.
-    fn save_transcript(&self) {
-        let Some(dir) = std::env::var_os("KEDGE_TRANSCRIPTS") else {
-            return;
-        };
-        let path = std::path::Path::new(&dir).join(std::thread::current().name().unwrap());
-        let mut file = std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open(path)
-            .unwrap();
-        std::io::Write::write_all(&mut file, format!("{}----\n", self.transcript()).as_bytes())
-            .unwrap();
-    }
-
-    /// The alerts of one kind that were raised so far.
-    pub fn alerts(&self, wanted: FindingKind) -> Vec<String> {
-        let is_wanted =
-            |event: &Event| matches!(event.what, EventKind::Alert { kind, .. } if kind == wanted);
-        self.events()
-            .into_iter()
-            .filter(is_wanted)
-            .map(|event| text::event(&event))
-            .collect()
-    }
-
-    /// The objects for which the first step of this action was taken, in order.
-    pub fn order_of(&self, wanted: Action) -> Vec<String> {
-        let is_wanted = |event: &Event| matches!(event.what, EventKind::Step { action, .. } if action == wanted);
-        let mut objects: Vec<_> = self
-            .events()
-            .into_iter()
-            .filter(is_wanted)
-            .filter_map(|event| event.object)
-            .collect();
-        objects.dedup();
-        objects
     }
 
     pub fn world(&self) -> Inspection {
