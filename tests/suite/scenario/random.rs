@@ -20,7 +20,7 @@ use super::maintenance::KINDS;
 use super::moves::Move;
 use super::{Lab, seeds};
 use end_state::assert_equals_git;
-use operator::{approve_all, explains, follow_advice, is_left_with_a_stub, reboot_a_namesake};
+use operator::{approve_all, explains, follow_advice, is_left_with_a_stub, misnamed_node};
 
 /// From this seed on, a schedule also has chores, and runs on each kind of Proxmox. Those below
 /// draw nothing for that, so they stay what they were.
@@ -92,23 +92,12 @@ async fn run(start: &Frozen, seed: u64) -> usize {
     let (mut halts, began) = (0, lab.clock.now());
     loop {
         let report = lab.wait(Duration::from_secs(20)).await;
-        let misnamed = report
-            .findings
-            .iter()
-            .find(|finding| finding.problem.message.contains("under the host name"));
-        if let Some(finding) = misnamed.filter(|_| report.in_sync) {
-            lab.root_on(
-                finding.object.trim_start_matches("node "),
-                "POST",
-                "/status/reboot",
-                &[],
-            );
+        let has_waited = lab.clock.now() > began + MINUTE * 10;
+        if let Some(node) = misnamed_node(&report, has_waited) {
+            lab.root_on(node, "POST", "/status/reboot", &[]);
             sleep(MINUTE * 3).await;
         } else if report.in_sync {
             break;
-        }
-        if lab.clock.now() > began + MINUTE * 10 {
-            reboot_a_namesake(&lab, &report).await;
         }
         // Nothing else ends a replacement that would lose etcd's data.
         for finding in report

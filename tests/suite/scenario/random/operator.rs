@@ -6,7 +6,7 @@ use kedge_sim::{Fault, GuestFault, TaskKind};
 
 use crate::scenario::Lab;
 use crate::scenario::author::Author;
-use crate::scenario::lab::{MINUTE, vmid};
+use crate::scenario::lab::vmid;
 use crate::scenario::moves::Move;
 
 /// Stands in for a person who agrees to everything.
@@ -126,14 +126,18 @@ pub fn follow_advice(lab: &mut Lab, author: &mut Author, moves: &[Move], report:
     }
 }
 
-/// Does what kedge asks when nodes have booted under one host name.
-pub async fn reboot_a_namesake(lab: &Lab, report: &Report) {
-    let mut messages = report.findings.iter().map(|it| &it.problem.message);
-    if let Some(message) = messages.find(|it| it.contains("may share the host name")) {
-        let first = message.split(' ').next().unwrap();
-        lab.root_on(first, "POST", "/status/reboot", &[]);
-        tokio::time::sleep(MINUTE * 3).await;
-    }
+/// The one that kedge asks to have rebooted, since it runs under another host name than its own.
+pub fn misnamed_node(report: &Report, has_waited: bool) -> Option<&str> {
+    report.findings.iter().find_map(|finding| {
+        let message = &finding.problem.message;
+        if report.in_sync && message.contains("under the host name") {
+            finding.object.strip_prefix("node ")
+        } else if has_waited && message.contains("may share the host name") {
+            message.split(' ').next()
+        } else {
+            None
+        }
+    })
 }
 
 /// It was restored after it may have left etcd.
