@@ -13,7 +13,8 @@ use crate::report::counted;
 use crate::source::{Revision, Source, SourceConfig};
 use kedge_base::problem::{Problem, Problems};
 use kedge_io::clients::{Connector, helm};
-use kedge_model::{Desired, Tree};
+use kedge_io::snapshots::SnapshotBucket;
+use kedge_model::{Cluster, Desired, Tree};
 use kedge_sops::Keys;
 use kedge_sys::clock::Clock;
 
@@ -137,6 +138,7 @@ impl Checks {
             if let Some(talosconfig) = &talosconfig {
                 nodes::check_talosconfig(self, cluster, talosconfig);
             }
+            self.bucket(cluster, &**connector).await;
         }
         let mut components = desired
             .clusters
@@ -152,6 +154,18 @@ impl Checks {
                 );
             }
             Err(_) => self.pass("helm", "is not needed"),
+        }
+    }
+
+    async fn bucket(&mut self, cluster: &Cluster, connector: &dyn Connector) {
+        let Some(bucket) = SnapshotBucket::of(connector, cluster) else {
+            return;
+        };
+        let subject = format!("S3 of cluster {}", cluster.name);
+        let listed = async { bucket?.list().await }.await;
+        if let Some(snapshots) = self.ok_or_report(&subject, listed) {
+            let snapshots = counted(snapshots.len(), "snapshot");
+            self.pass(subject, format!("takes the key, and holds {snapshots}"));
         }
     }
 }

@@ -50,6 +50,17 @@ async fn a_sound_site_has_no_complaint_before_or_after_it_is_built() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bucket_that_cannot_be_listed_is_an_error() {
+    let mut lab = with_agent(Lab::with_nodes(Settings::default(), 2));
+    lab.back_up_to_s3("keep: 3");
+    assert_eq!(complaints(&lab, None).await, "");
+    lab.inject(Fault::S3Down);
+    let said = complaints(&lab, None).await;
+    assert!(said.starts_with("    Error S3 of cluster demo: "), "{said}");
+    assert_eq!(said.matches("Error").count(), 1, "{said}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn following_the_hint_for_a_privilege_takes_no_other_away() {
     let lab = with_agent(Lab::with_nodes(Settings::default(), 2));
     lab.inject(Fault::RevokePrivilege {
