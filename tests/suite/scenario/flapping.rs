@@ -1,5 +1,8 @@
 //! Who caused drift, and drift that keeps coming back.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use kedge_model::{EventKind, FindingKind};
 use kedge_sim::Fault;
 
@@ -144,4 +147,34 @@ async fn a_person_who_edits_one_thing_after_another_is_not_flapping() {
         (authors(&lab).len(), lab.alerts(FindingKind::Flapping).len()),
         (5, 0)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_change_that_leaves_the_plan_and_comes_back_keeps_its_backoff() {
+    let mut lab = Lab::built().await;
+    let tries = Arc::new(AtomicUsize::new(0));
+    let counted = tries.clone();
+    lab.tap = Some(Arc::new(move |write| {
+        let is_try = write.contains(&vmid("demo-w1").to_string());
+        counted.fetch_add(usize::from(is_try), Ordering::Relaxed);
+    }));
+    let tries = || tries.load(Ordering::Relaxed);
+    lab.interval = MINUTE / 6;
+    let lab = lab.watched().await;
+    lab.inject(Fault::RevokePrivilege {
+        privilege: "VM.Config.Options".into(),
+    });
+    rename(&lab);
+    lab.wait(MINUTE * 20).await;
+    let before = tries();
+    lab.until(|_| tries() > before).await;
+    lab.wait(MINUTE / 12).await;
+
+    let before = tries();
+    lab.root_on("demo-w1", "PUT", "/config", &[("name", "demo-w1")]);
+    assert!(lab.wait(MINUTE / 2).await.changes.is_empty());
+    rename(&lab);
+    assert_eq!(lab.wait(MINUTE / 2).await.changes.len(), 1);
+    assert_eq!(tries(), before, "{}", lab.transcript());
+    assert!(lab.within(MINUTE * 6, |_| tries() > before).await);
 }

@@ -57,6 +57,26 @@ pub(super) const ROWS: &[Row] = &[
         guard: Permits("a node that has yet to join runs nothing"),
     },
     Row {
+        checks: "join::quorum_is_steady",
+        // The claimed node waits for this join, so the join must not wait for it.
+        given: |world| {
+            world.upgrade_talos();
+            world.take(3, "roll node cp1");
+            let replacing = &mut world.record.carried.replacing;
+            replacing.insert("cp3".into(), Chore::Replace);
+            world.make_new("cp3");
+        },
+        change: "configure node cp3",
+        trouble: |world| {
+            let mut rebooting = World::healthy();
+            rebooting.upgrade_talos();
+            rebooting.take(4, "roll node cp1");
+            *world.mark("cp1") = rebooting.mark("cp1").clone();
+        },
+        says: "cp1 goes first",
+        guard: Permits("it joins as a learner, which does not count towards the quorum"),
+    },
+    Row {
         checks: "replace::can_be_replaced replace::etcd_can_do_without",
         given: |world| order(world, Chore::Replace, "cp1"),
         change: "replace node cp1",
