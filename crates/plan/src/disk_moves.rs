@@ -71,7 +71,7 @@ fn warn_of_what_stays(own: &OwnVm, guest: &VmSpec, plan: &mut Plan) {
         && !guest.is_changing_storage(vm)
     {
         let problem = Problem::new(format!(
-            "someone has put its boot disk on {storage}, where it is left"
+            "its boot disk was moved or restored to {storage}, where it is left"
         ));
         let hint =
             format!("give it `storage: {storage}` in Git, or move the disk back to {wanted}");

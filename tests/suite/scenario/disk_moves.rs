@@ -153,7 +153,11 @@ async fn a_disk_that_a_person_has_moved_is_not_moved_back_unasked() {
     let writes = lab.writes();
     let report = lab.apply(interactive()).await;
     assert_waits(&report, "someone has moved the disk by hand");
-    assert_finds(&report, FindingKind::Notice, &["its boot disk on fast"]);
+    assert_finds(
+        &report,
+        FindingKind::Notice,
+        &["its boot disk was moved or restored to fast"],
+    );
     assert_eq!(lab.writes(), writes);
 
     lab.change(CLUSTER, "disks:", "storage: fast, disks:");

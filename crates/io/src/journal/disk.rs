@@ -116,10 +116,10 @@ impl DiskJournal {
         };
         open().map_err(|failure| {
             let problem = Problem::new(failure.to_string()).in_file(path.display());
-            if matches!(failure, Failure::Newer) {
-                problem.hint("upgrade kedge")
-            } else {
-                problem
+            match failure {
+                Failure::Newer => problem.hint("upgrade kedge"),
+                Failure::InUse => problem.hint("try again once it has ended"),
+                _ => problem,
             }
         })
     }

@@ -24,7 +24,7 @@ pub fn missed_versions(
         None if versions.pins.is_empty() => return Vec::new(),
         None => {
             return vec![
-                Problem::new("there is no renovate.json, so Renovate would see no version")
+                Problem::new("there is no renovate.json at the repository's root, so Renovate would see no version")
                     .hint(FIX_HINT),
             ];
         }

@@ -145,7 +145,7 @@ pub fn assert_equals_git(lab: &Lab, moves: &[Move]) {
         // A backup from the middle of a move has the new disk and the old record, as after a
         // person's move.
         let was_restored = |made: &Move| matches!(made, Move::Restore(it) if *it == node.name);
-        let notice = format!("({}): someone has put its boot disk", guest.vmid);
+        let notice = format!("({}): its boot disk was moved or restored", guest.vmid);
         let is_left = moves.iter().any(was_restored) && lab.transcript().contains(&notice);
         expect(
             is_as_before_maintenance && (has_moved || is_left),
