@@ -10,7 +10,7 @@ use futures::future::join_all;
 use super::fleet::Idlers;
 use super::{Context, Input, ReadCache, Reconciler, SLOWEST_WHILE_BUSY};
 use kedge_base::Time;
-use kedge_model::{Blocker, Change, FindingKind, Plan, Policy, Scope};
+use kedge_model::{Blocker, Change, Countdown, FindingKind, Plan, Policy, Scope, Wait};
 
 /// One more than a rollout's own attempts, so that it gets to record its halt.
 const MAX_FAILURES: u32 = 4;
@@ -156,7 +156,10 @@ fn deadline(reconciler: &Reconciler, plan: &Plan, input: &Input, last_progress: 
             last_progress
         };
     }
-    if waits_for(Blocker::Progress) {
+    // A node that is down is given some time to come up, and then its change begins.
+    let is_counting_down =
+        |change: &Change| change.wait().and_then(Wait::countdown) == Some(Countdown::Repair);
+    if waits_for(Blocker::Progress) || plan.changes.iter().any(is_counting_down) {
         return last_progress + long;
     }
     if plan.has(FindingKind::Halted) || !may_recover {

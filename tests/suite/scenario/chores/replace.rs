@@ -1,10 +1,12 @@
-use kedge::orders::Request;
-use kedge_model::{Chore, FindingKind};
+use kedge::orders::{Batch, Request};
+use kedge_model::{Chore, FindingKind, RunOptions};
 use kedge_sim::{GuestFault, Pve};
 
 use super::{after_every_kill, request};
 use crate::scenario::Lab;
-use crate::scenario::lab::{CLUSTER, HOUR, MINUTE, assert_finds, assert_waits, id_in, vmid};
+use crate::scenario::lab::{
+    CLUSTER, HOUR, MINUTE, assert_finds, assert_waits, destructive, id_in, vmid,
+};
 use crate::scenario::maintenance::KINDS;
 use crate::scenario::pods::bare_pod;
 
@@ -95,6 +97,28 @@ async fn a_dead_control_plane_is_replaced_and_a_healthy_one_waits_for_that() {
     lab.finish_orders().await;
     assert!(lab.uuid("demo-cp1") != old[0] && lab.uuid("demo-cp2") != old[1]);
     assert_eq!(lab.members().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_command_waits_long_enough_to_replace_a_worker_that_has_just_died() {
+    let node = || "demo-w1".into();
+    for fault in [
+        GuestFault::NodeHangs { node: node() },
+        GuestFault::NodeUnreachable { node: node() },
+    ] {
+        let mut lab = Lab::built().await;
+        let old = lab.uuid("demo-w1");
+        lab.inject(fault);
+        let mut input = lab.input(RunOptions {
+            orders_only: true,
+            ..destructive()
+        });
+        let request = request(Chore::Replace, &["demo-w1"]);
+        let batch = Batch::of(&request, &lab.context(&lab.journal), &input).await;
+        input.options = input.options.with_orders(&batch.unwrap().orders);
+        lab.apply_unforeseen(input).await;
+        assert_ne!(lab.uuid("demo-w1"), old, "{}", lab.transcript());
+    }
 }
 
 #[tokio::test(start_paused = true)]
