@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kedge::reconcile;
-use kedge_model::{FindingKind, RunOptions, SOFT_TAINT};
+use kedge_model::{Action, FindingKind, RunOptions, SOFT_TAINT};
 use kedge_sim::{GuestFault, Settings};
 use serde_json::{Value, json};
 
@@ -105,6 +105,17 @@ async fn it_goes_at_a_halt_a_revert_or_the_end_of_the_window_and_without_the_sta
             lab.transcript()
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_plans_no_removal_of_it() {
+    let mut lab = in_mid_rollout().await.thaw();
+    lab.start();
+    lab.pause();
+    let report = lab.wait(MINUTE * 5).await;
+    assert_eq!(lab.tainted(), ["demo-w2", "demo-w3"]);
+    let actions = Vec::from_iter(report.changes.iter().map(|it| it.action));
+    assert_eq!(actions, [Action::Roll; 3]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use kedge_model::{Action, Cause, Change, Field, KubernetesStep, Object, Plan, SOFT_TAINT, Step};
+use kedge_model::{
+    Action, Blocker, Cause, Change, Field, KubernetesStep, Object, Plan, SOFT_TAINT, Step,
+};
 
 use super::{QUEUED, progress};
 use crate::node::ManagedNode;
@@ -18,7 +20,8 @@ pub fn steer(view: &ClusterView, plan: &mut Plan) -> Option<Change> {
         !is_stuck
             && change.phase == Some(QUEUED)
             && progress::is_reboot(change)
-            && progress::is_moving(change)
+            // Nothing is written under a pause, and afterwards the rollout goes on.
+            && (progress::is_moving(change) || change.blocker() == Some(Blocker::Paused))
     });
     let queued = BTreeSet::from_iter(queued.filter_map(|change| change.object.node()));
     let mut pending = Vec::new();
