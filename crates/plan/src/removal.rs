@@ -149,6 +149,9 @@ impl Removal<'_> {
             Phase::Held(wait) => Err(wait),
             Phase::Halted => view.while_halted(node),
             Phase::Superseded if self.follows_other_work() => Err(Queued::OwnRollout.into()),
+            Phase::Superseded if self.was_just_told_to_reboot() => {
+                Err(Progress::LastCallTakingEffect.into())
+            }
             Phase::Superseded => Ok(drain::uncordon(node).unwrap_or_else(|| {
                 node.update_mark("remove the claim", |mark| {
                     mark.claim = None;
@@ -179,6 +182,25 @@ impl Removal<'_> {
         } else {
             Phase::Queued
         }
+    }
+
+    /// It may look healthy for some seconds more.
+    fn was_just_told_to_reboot(&self) -> bool {
+        let Self { view, node, .. } = self;
+        let attempt = node.mark.claim.as_ref().and_then(|it| it.attempt.as_ref());
+        rollout::is_going_down(node)
+            && attempt.is_some_and(|it| view.context.elapsed(it.at) < view.ack_timeout())
+    }
+
+    /// That loses nothing, and its claim would close the queue until a person approves. A halt is
+    /// meant to.
+    fn only_returns_to_service(&self, phase: &Phase) -> bool {
+        let node = &self.node;
+        matches!(phase, Phase::Superseded)
+            && !self.follows_other_work()
+            && node.mark.halt.is_none()
+            && node.mark.unverified.is_none()
+            && !rollout::is_going_down(node)
     }
 
     fn is_repair(&self) -> bool {
@@ -219,6 +241,7 @@ impl Removal<'_> {
         } = self;
         let phase = self.phase();
         let phase_name = phase.name();
+        let is_harmless = self.only_returns_to_service(&phase);
         let next = self
             .next_step(phase)
             .or_else(|wait| view.halt_if_overdue(node, key, REMOVAL_TARGET, wait));
@@ -235,7 +258,7 @@ impl Removal<'_> {
         };
         let is_by_policy = self.is_repair() && node.mark.claim.is_none();
         let has_consent = is_by_policy || (self.is_claimed() && node.is_claim_current());
-        let needs_approval = (!has_consent).then(|| approval.clone());
+        let needs_approval = (!has_consent && !is_harmless).then(|| approval.clone());
         let change = Change::destructive(
             node.object(),
             key.1,

@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use kedge_model::{
-    Action, Blocker, Cause, Change, ChangeKey, ChangeProgress, EventKind, Field, Plan, Waiting,
+    Action, Blocker, Cause, Change, ChangeKey, ChangeProgress, EventKind, Field, Object, Plan,
+    Waiting,
 };
 
 use super::ChangeTracker;
@@ -155,7 +156,9 @@ impl ChangeTracker {
         for (key, open) in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
             let action = key.1;
             let cause = self.progress.remove(&key).map(|progress| progress.cause);
-            let was_withdrawn = open.retries.failures > 0 && !plan.targets.contains_key(&key.0);
+            let is_node_s_roll = matches!(key, (Object::Node(_), Action::Roll));
+            let was_withdrawn =
+                (open.retries.failures > 0 || is_node_s_roll) && !plan.targets.contains_key(&key.0);
             let what = if !open.has_stepped || was_withdrawn {
                 EventKind::Resolved {
                     what: format!("no need to {action} any more"),

@@ -25,6 +25,7 @@ use kedge_model::{
     Next, NodeStep, Plan, Progress, ProxmoxStep, Queued, Step,
 };
 use phase::Phase;
+pub use side_by_side::is_going_down;
 pub use start::check_healthy_or_long_down;
 use start::{ForWorkers, QueueHead};
 
@@ -87,7 +88,9 @@ impl NodeRollout<'_> {
             Phase::Healthy => Ok(self.uncordon_or_unclaim()),
 
             Phase::Held(wait) | Phase::Yielding(wait) => Err(wait.clone()),
-            Phase::GivingWay => Ok(self.node.update_mark("give way", |mark| mark.claim = None)),
+            Phase::GivingWay => Ok(self
+                .node
+                .update_mark("go back into the queue", |mark| mark.claim = None)),
             Phase::Failed(claim, reason) => Ok(self.halt(claim, reason.clone())),
             Phase::Halted => self.view.while_halted(&self.node),
             Phase::Superseded(claim) => Ok(self.retarget(claim)),
@@ -181,7 +184,7 @@ pub fn plan(view: &ClusterView, diffs: &[NodeDiff], carried: &mut CarriedState) 
             Some(diff) => Err(Queued::Behind(diff.node.name().to_owned()).into()),
             None => view.check_worker_may_join_others(),
         },
-        room: view.check_room_for_worker(None),
+        room: (view.check_rolled_workers_stay_up()).and_then(|()| view.check_room_for_worker(None)),
     });
     let queue = QueueHead {
         first: first.node,

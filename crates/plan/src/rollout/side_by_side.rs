@@ -28,7 +28,7 @@ fn is_rolled_worker(node: &ManagedNode) -> bool {
 }
 
 /// It has been told to reboot, which may not show yet.
-fn is_going_down(node: &ManagedNode) -> bool {
+pub fn is_going_down(node: &ManagedNode) -> bool {
     let attempt = node.mark.claim.as_ref().and_then(|it| it.attempt.as_ref());
     attempt.is_some_and(|attempt| {
         let is_same_boot = |boot| attempt.boot_id.as_ref() == Some(boot);
@@ -96,6 +96,17 @@ impl<'a> ClusterView<'a> {
         Ok(())
     }
 
+    /// A change may break a worker only after its turn, and would then break the others too.
+    pub(super) fn check_rolled_workers_stay_up(&self) -> Result<(), Wait> {
+        let turns = &self.context.record.carried.turns;
+        for (_, node) in self.declared() {
+            if turns.contains_key(node.name()) && node.mark.claim.is_none() && self.is_down(&node) {
+                self.confirmed_health(&node)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Nothing is under way but other workers' rollouts, and those get on.
     pub(super) fn check_worker_may_join_others(&self) -> Result<(), Wait> {
         self.check_not_halted()?;
@@ -148,8 +159,8 @@ impl NodeRollout<'_> {
             && view.confirmed_health(node).is_ok()
     }
 
-    /// One that has not been touched yet goes back into service at a halt. So does the later of two
-    /// blocked drains, since each cordon may be what the other's budget waits for.
+    /// One that has not been touched yet goes back into service when no further one may start. So does
+    /// the later of two blocked drains, since each cordon may be what the other's budget waits for.
     pub(super) fn gives_way(&self, claim: &Claim) -> bool {
         let Self { view, node, .. } = self;
         let is_untouched =
@@ -162,6 +173,7 @@ impl NodeRollout<'_> {
         }
         let mut earlier = view.managed_nodes().take_while(|peer| !peer.is(node));
         view.check_not_halted().is_err()
+            || view.check_rolled_workers_stay_up().is_err()
             || (view.blocked_for(node) > Some(LONGEST_STANDOFF)
                 && earlier.any(|it| view.blocked_for(&it).is_some()))
     }

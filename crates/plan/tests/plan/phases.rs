@@ -423,7 +423,12 @@ fn a_removal_of_a_node_that_was_being_upgraded_or_has_halted() {
         upgrading(),
         "remove node cp1",
         &[
-            (|world| world.remove_node("cp1"), "superseded", "uncordon"),
+            (
+                |world| world.remove_node("cp1"),
+                "superseded",
+                "waits: its last step has yet to take effect",
+            ),
+            (|world| world.wait(MINUTE), "superseded", "uncordon"),
             (
                 |world| world.take(1, "remove node cp1"),
                 "superseded",

@@ -1,6 +1,6 @@
 //! Several workers at once.
 
-use kedge_model::Role;
+use kedge_model::{Role, Turn};
 use serde_json::json;
 
 use super::Guard::{Permits, Refuses};
@@ -46,6 +46,19 @@ pub(super) const ROWS: &[Row] = &[
         trouble: |world| world.crash("cp3"),
         says: "cp3",
         guard: Refuses("cp3 is down"),
+    },
+    Row {
+        checks: "side_by_side::rolled_workers_stay_up",
+        given: |world| {
+            beside_the_first(world);
+            world.commit(json!({"policy": {"maxUnavailable": 3}}));
+            let turns = &mut world.record.carried.turns;
+            turns.insert("w3".into(), Turn::Took(Some(60)));
+        },
+        change: "roll node w2",
+        trouble: |world| world.crash("w3"),
+        says: "w3 does not answer",
+        guard: Permits("the limit holds"),
     },
     Row {
         checks: "side_by_side::worker_may_join_others",
