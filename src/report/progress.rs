@@ -46,7 +46,7 @@ impl Listener for Progress {
 
     fn planned(&self, scope: &Scope, plan: &Plan) {
         let doing = |change: &Change| match &change.next {
-            Ok(step) => Some(step.to_string()),
+            Ok(step) => Some((change.held_by_budget.clone()).unwrap_or_else(|| step.to_string())),
             Err(wait) => matches!(wait.blocker(), Blocker::Progress | Blocker::Health)
                 .then(|| wait.to_string()),
         };

@@ -10,7 +10,7 @@ use kedge_base::problem::Problem;
 use kedge_model::{
     Action, Blocker, BrokenRule, Cause, Change, Field, Finding, FindingKind, Impact, Layout,
     NodeSummary, Object, Operator, OrderNews, OtherCluster, Plan, RolloutProgress, Scope, Step,
-    VersionSummary,
+    VersionSummary, Wait,
 };
 
 pub(super) const IN_SYNC: &str = "in sync";
@@ -107,6 +107,22 @@ fn is_zero(number: &usize) -> bool {
     *number == 0
 }
 
+impl WaitReport {
+    fn of(change: &Change) -> Option<Self> {
+        let (on, reason) = match change.wait() {
+            Some(wait) => (wait.blocker(), wait.to_string()),
+            None => (Blocker::Progress, change.held_by_budget.clone()?),
+        };
+        let other = change.wait().and_then(Wait::on_cluster);
+        Some(Self {
+            on,
+            reason,
+            cluster: other.and_then(OtherCluster::cluster).map(String::from),
+            until: other.and_then(OtherCluster::until),
+        })
+    }
+}
+
 impl ScopeReport {
     /// Its state, and its health where the state does not say it.
     pub fn condition(&self) -> String {
@@ -139,16 +155,10 @@ impl Report {
             fields: change.fields.clone(),
             id: change.approval.as_ref().map(|approval| approval.id.clone()),
             covered_by: change.covered_by.clone(),
-            next_step: change.next.as_ref().ok().map(Step::to_string),
-            waits: change.wait().map(|wait| WaitReport {
-                on: wait.blocker(),
-                reason: wait.to_string(),
-                cluster: wait
-                    .on_cluster()
-                    .and_then(OtherCluster::cluster)
-                    .map(String::from),
-                until: wait.on_cluster().and_then(OtherCluster::until),
-            }),
+            next_step: (change.next.as_ref().ok())
+                .filter(|_| change.held_by_budget.is_none())
+                .map(Step::to_string),
+            waits: WaitReport::of(change),
         };
         let finding = |Finding {
                            object,

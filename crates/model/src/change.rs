@@ -85,6 +85,8 @@ pub struct Change {
     /// For a node in a rollout.
     pub phase: Option<&'static str>,
     pub next: Next,
+    /// Why a disruption budget refused its last step, which is tried again all the same.
+    pub held_by_budget: Option<String>,
 }
 
 /// Secret values are redacted before they get here.
@@ -123,6 +125,7 @@ impl Change {
             approval: None,
             covered_by: None,
             uses_queue: false,
+            held_by_budget: None,
             phase: None,
             next,
         }

@@ -6,13 +6,25 @@ use std::time::Duration;
 use kedge_base::Time;
 use kedge_base::problem::Problem;
 use kedge_model::{
-    Cause, ChangeKey, Finding, FindingKind, Operator, Plan, PlanContext, Policy, Queued, Wait,
+    Cause, ChangeKey, Finding, FindingKind, KubernetesStep, Operator, Plan, PlanContext, Policy,
+    Queued, Step, StepErrorKind, Wait,
 };
 
 pub fn finalize(plan: &mut Plan, context: &PlanContext) {
     assign_causes(plan, context);
     delay_flapping(plan, context);
     admit_first_ready(plan);
+    note_budgets(plan, context);
+}
+
+fn note_budgets(plan: &mut Plan, context: &PlanContext) {
+    for change in &mut plan.changes {
+        if let Ok(Step::Kubernetes(KubernetesStep::Evict { .. })) = change.next {
+            let error = context.step_error(&change.key());
+            let refusal = error.filter(|error| error.kind == StepErrorKind::Budget);
+            change.held_by_budget = refusal.map(|error| error.reason.clone());
+        }
+    }
 }
 
 /// A difference is drift if the object once equalled what Git still wants of it. An open change

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kedge_base::{Backoff, Time};
 use kedge_model::{
-    Cause, Change, ChangeKey, EventKind, KubernetesStep, MarkStep, NodeStep, Settings, Step,
-    StepError, StepErrorKind,
+    Blocker, Cause, Change, ChangeKey, EventKind, KubernetesStep, MarkStep, NodeStep, Settings,
+    Step, StepError, StepErrorKind,
 };
 
 use super::ChangeTracker;
@@ -29,8 +29,8 @@ pub struct Retries {
     /// Those of them that were more than a postponement.
     pub failures: u32,
     retry_at: Option<Time>,
-    /// The step whose failure has been reported.
-    reported: Option<String>,
+    /// The step whose error has been reported, and whether that was a budget's refusal.
+    reported: Option<(String, bool)>,
     /// The settings last written, and how often in a row.
     written: (Settings, u32),
     /// The step that last went through, and how often in a row.
@@ -195,16 +195,19 @@ impl ChangeTracker {
             return;
         };
         tracing::debug!(object = %key.0, %step, ?kind, reason, "a step did not go through");
-        if retries.back_off(&key, kind, now)
-            && retries.reported.replace(step.to_string()) != retries.reported
-        {
-            self.emit(
-                &key.0,
-                EventKind::Failed {
-                    action: key.1,
-                    error: format!("cannot {step}: {reason}"),
-                },
-            );
+        let action = key.1;
+        let what = if retries.back_off(&key, kind, now) {
+            let error = format!("cannot {step}: {reason}");
+            EventKind::Failed { action, error }
+        } else if kind == StepErrorKind::Budget {
+            let on = Blocker::Progress;
+            EventKind::Waiting { action, on, reason }
+        } else {
+            return;
+        };
+        let report = Some((step.to_string(), kind == StepErrorKind::Budget));
+        if std::mem::replace(&mut retries.reported, report) != retries.reported {
+            self.emit(&key.0, what);
         }
     }
 

@@ -10,7 +10,7 @@ use kedge_sim::{GuestFault, Settings};
 use super::Lab;
 use super::crashes::survives_every_kill;
 use super::halts::budget;
-use super::lab::{CLUSTER, HOUR, MINUTE};
+use super::lab::{CLUSTER, HOUR, MINUTE, assert_waits, id_in};
 
 const NEW: &str = "v1.14.4";
 
@@ -134,6 +134,49 @@ async fn a_worker_that_is_overdue_holds_the_rest_before_it_halts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_worker_that_dies_after_its_turn_holds_the_rest_until_it_is_back() {
+    let mut lab = with_workers(11, "3").await.watched().await;
+    add_cores(&mut lab);
+    lab.until(|lab| lab.transcript().contains("demo-w1: done (roll)"))
+        .await;
+    lab.inject(GuestFault::NodeHangs {
+        node: "demo-w1".into(),
+    });
+    let report = lab.wait(HOUR).await;
+    assert_waits(&report, "demo-w1 does not answer");
+    assert_eq!(lab.reboots()[6..], [0; 5], "{}", lab.transcript());
+    assert_eq!(cordoned(&lab), [""; 0]);
+    assert_eq!(
+        report.clusters[0].rollout.as_ref().unwrap().seconds_left,
+        None
+    );
+
+    lab.inject(GuestFault::ClearGuests);
+    lab.root_on("demo-w1", "POST", "/status/stop", &[]);
+    lab.settle().await;
+    assert_eq!(lab.reboots()[4..], [1; 7]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_leaves_git_in_mid_drain_holds_nothing_up_while_it_awaits_approval() {
+    for limit in ["1", "3"] {
+        let mut lab = with_workers(7, limit).await.watched().await;
+        budget(&lab, 0);
+        add_cores(&mut lab);
+        lab.until(|lab| cordoned(lab) == ["demo-w1"]).await;
+        lab.remove_node("demo-w1");
+        lab.wait(MINUTE).await;
+        budget(&lab, 1);
+        let report = lab.wait(HOUR).await;
+        assert_eq!(lab.reboots()[3..], [0, 1, 1, 1], "{}", lab.transcript());
+        assert_eq!((cordoned(&lab), report.changes.len()), (vec![], 1));
+        assert!(!lab.transcript().contains("demo-w1: done (roll)"));
+        lab.approve(&id_in(&report));
+        lab.settle().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_halt_starts_no_further_worker() {
     let mut lab = with_workers(8, "2").await.watched().await;
     lab.inject(GuestFault::UpgradeReverts {
@@ -159,8 +202,18 @@ async fn of_two_blocked_drains_the_later_gives_way() {
     lab.write("talos/version", NEW);
     lab.until(|lab| lab.reboots()[3] == 1).await;
     budget(&lab, 0);
-    lab.wait(MINUTE * 5).await;
+    let report = lab.wait(MINUTE * 8).await;
     assert_eq!(cordoned(&lab), ["demo-w2"], "{}", lab.transcript());
+    assert_waits(&report, "keep-web");
+    assert_eq!(
+        report.clusters[0].rollout.as_ref().unwrap().seconds_left,
+        None
+    );
+    let told = lab.transcript();
+    let told = told
+        .lines()
+        .filter(|line| line.contains("demo-w2: roll waits") && line.contains("keep-web"));
+    assert_eq!(told.count(), 1, "{}", lab.transcript());
     budget(&lab, 1);
     lab.settle().await;
     assert_eq!(

@@ -1,6 +1,7 @@
 //! How many nodes have had their reboot, and how long the rest will take.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use kedge_model::{
     Action, Blocker, CarriedState, Change, Chore, Object, Plan, RolloutProgress, Turn,
@@ -61,7 +62,14 @@ pub fn follow(
     let is_under_way = !is_stuck(plan)
         && reboots().all(is_moving)
         && reboots().any(|change| matches!(change.blocker(), None | Some(Blocker::Progress)));
-    let typical = carried.typical_turn().filter(|_| is_under_way);
+    // Nothing says how long a turn will take once it has taken twice the usual time.
+    let is_late = |typical: Duration| {
+        let mut turns = carried.turns.values();
+        turns.any(|turn| matches!(turn, Turn::Since(Some(time)) if view.context.elapsed(*time) > typical * 2))
+    };
+    let typical = carried.typical_turn();
+    let typical =
+        typical.filter(|it| is_under_way && view.unreadable_vm().is_none() && !is_late(*it));
     let done = carried
         .turns
         .values()
