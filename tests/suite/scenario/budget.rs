@@ -9,7 +9,7 @@ use kedge_sim::{Pve, Settings};
 
 use super::Lab;
 use super::hosts::bare;
-use super::lab::{MINUTE, vmid};
+use super::lab::{HOUR, MINUTE, vmid};
 
 /// The Proxmox reads and the Talos reads of one pass of a daemon that has come to rest.
 async fn reads_in_a_pass(lab: &mut Lab) -> (u64, u64) {
@@ -23,6 +23,34 @@ async fn reads_in_a_pass(lab: &mut Lab) -> (u64, u64) {
         after.proxmox.reads - before.proxmox.reads,
         after.talos.reads - before.talos.reads,
     )
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pass_that_is_cut_short_makes_the_next_one_no_dearer() {
+    let mut lab = Lab::empty();
+    super::components::declare(&mut lab);
+    lab.interval = HOUR * 24;
+    let mut lab = lab.build().await.watched().await;
+    lab.sim.set_latency(Duration::from_millis(10));
+    let mut reads_of_two_passes = async |apart: Duration| {
+        let before = lab.sim.stats();
+        lab.push();
+        lab.wait(apart).await;
+        lab.settle().await;
+        let after = lab.sim.stats();
+        [
+            after.talos.reads - before.talos.reads,
+            after.kubernetes.reads - before.kubernetes.reads,
+        ]
+    };
+    let whole = reads_of_two_passes(MINUTE).await;
+    for millis in (5..300).step_by(10) {
+        let cut = reads_of_two_passes(Duration::from_millis(millis)).await;
+        assert!(
+            cut[0] <= whole[0] && cut[1] <= whole[1],
+            "{cut:?} against {whole:?}, after {millis} ms"
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]

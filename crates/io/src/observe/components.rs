@@ -5,7 +5,7 @@ mod crds;
 mod effects;
 mod renders;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
 use renders::Renders;
@@ -42,11 +42,12 @@ pub async fn read(
     caches: &mut BTreeMap<String, Cache>,
 ) -> BTreeMap<String, Result<LiveComponent, Problem>> {
     let declared = cluster.components.iter().map(|component| &component.name);
-    let mut earlier = std::mem::take(caches);
+    let names = BTreeSet::from_iter(declared.chain(marks.keys()));
+    caches.retain(|name, _| names.contains(name));
     let mut seen = BTreeMap::new();
-    for name in std::collections::BTreeSet::from_iter(declared.chain(marks.keys())) {
+    for name in names {
         let component = cluster.component(name);
-        let mut cache = earlier.remove(name).unwrap_or_default();
+        let cache = caches.entry(name.clone()).or_default();
         let live = match marks.get(name).map(Result::as_ref).transpose() {
             Err(problem) => Err(problem.clone()),
             Ok(Some(mark)) if mark.is_let_go(component) => Ok(LiveComponent::default()),
@@ -59,14 +60,13 @@ pub async fn read(
                     component,
                     mark,
                 }
-                .read(&mut cache)
+                .read(cache)
                 .await;
                 let redactor = || Redactor::new(name, component, mark, cache.release.1.as_ref());
                 live.map_err(|error| Problem::new(redactor().error(&Problem::from(error).message)))
             }
         };
         seen.insert(name.clone(), live);
-        caches.insert(name.clone(), cache);
     }
     seen
 }
@@ -141,8 +141,8 @@ impl Reader<'_> {
             cache.equal = BTreeMap::new();
             cache.crds = crds::Cache::default();
         }
-        let earlier = std::mem::take(&mut cache.equal);
-        let equal = &mut cache.equal;
+        let earlier = &cache.equal;
+        let mut equal = Equal::new();
         let deployed = live
             .release
             .iter()
@@ -152,14 +152,15 @@ impl Reader<'_> {
             .collect::<Vec<_>>();
         let own = Manager::Component(self.name);
         live.released = self
-            .compare_all(&released, Manager::Helm, &earlier, equal)
+            .compare_all(&released, Manager::Helm, earlier, &mut equal)
             .await;
         live.early = self
-            .compare_all(&component.early, own, &earlier, equal)
+            .compare_all(&component.early, own, earlier, &mut equal)
             .await;
         live.late = self
-            .compare_all(&component.late, own, &earlier, equal)
+            .compare_all(&component.late, own, earlier, &mut equal)
             .await;
+        cache.equal = equal;
         if !self.needs_namespace(component).await? {
             live.early.retain(|object| {
                 !(object.wanted.id.is_namespace() && object.wanted.id.name == component.namespace)

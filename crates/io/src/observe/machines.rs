@@ -3,7 +3,7 @@
 use kedge_model::Stage;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Mutex, Weak};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
@@ -31,7 +31,7 @@ pub struct Cache {
     /// How long it last took to read.
     took: Duration,
     /// Lent for one pass.
-    pub parsed: Option<Arc<ParsedConfigs>>,
+    pub parsed: Weak<ParsedConfigs>,
 }
 
 /// The configs that one pass has parsed, by the hash of their bytes. Many nodes have the same.
@@ -144,7 +144,7 @@ async fn configured(
     };
     // Extensions are listed only some way into the boot.
     cache.image = running.then(|| (boot_id.clone(), image.clone()));
-    let parsed = cache.parsed.clone().unwrap_or_default();
+    let parsed = cache.parsed.upgrade().unwrap_or_default();
     let hash = Sha256::digest(&*active.bytes).into();
     let config = match cache.config.as_ref().filter(|(known, _)| *known == hash) {
         Some((_, config)) => config.clone(),
@@ -190,13 +190,12 @@ async fn in_one_boot<T, F: Future<Output = Result<T, Error>>>(
     let is_current = |connection: &Connection| client.connection().as_ref() == Some(connection);
     if let Some((connection, boot_id)) = cache
         .boot_id
-        .take()
+        .as_ref()
         .filter(|(connection, _)| is_current(connection))
     {
         let found = read().await?;
-        if is_current(&connection) {
-            cache.boot_id = Some((connection, boot_id.clone()));
-            return Ok((boot_id, found));
+        if is_current(connection) {
+            return Ok((boot_id.clone(), found));
         }
     }
     // First, so that nothing read before a reboot is taken for the state after it.

@@ -65,9 +65,8 @@ pub async fn read(
             .iter()
             .map(|(_, talos)| format!("{} {}", talos.config.digest, talos.image.version)),
     );
-    let last = cache
-        .take()
-        .filter(|last| last.inputs == inputs && (now - last.at).abs() < BETWEEN_COMPARISONS);
+    cache.take_if(|last| last.inputs != inputs || (now - last.at).abs() >= BETWEEN_COMPARISONS);
+    let last = cache.as_ref();
     let is_settled = |last: &Cache| {
         last.is_whole
             && last.manifests.differences.is_empty()
@@ -78,21 +77,12 @@ pub async fn read(
                 .iter()
                 .all(InventoryKey::holds_data)
     };
-    let at = last.as_ref().map_or(now, |last| last.at);
-    let compared = match last {
-        Some(last) if is_settled(&last) => Ok((last.manifests, true)),
-        last => {
-            compare(
-                clients,
-                cluster,
-                server,
-                sources,
-                last.map(|last| last.manifests).unwrap_or_default(),
-            )
-            .await
-        }
-    };
-    match compared {
+    let at = last.map_or(now, |last| last.at);
+    let known = last.map(|last| last.manifests.clone()).unwrap_or_default();
+    if last.is_some_and(is_settled) {
+        return Seen::Known(known);
+    }
+    match compare(clients, cluster, server, sources, known).await {
         Ok((manifests, is_whole)) => {
             *cache = Some(Cache {
                 inputs,
@@ -102,7 +92,10 @@ pub async fn read(
             });
             Seen::Known(manifests)
         }
-        Err(problem) => Seen::Unknown(problem),
+        Err(problem) => {
+            *cache = None;
+            Seen::Unknown(problem)
+        }
     }
 }
 

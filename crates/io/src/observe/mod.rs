@@ -43,7 +43,8 @@ pub const NODES_AT_ONCE: usize = 64;
 /// Fewer are read at once if their configs would together be larger than this.
 const CONFIG_BYTES_AT_ONCE: usize = 4 << 20;
 
-/// What is worth keeping from one pass to the next.
+/// What is worth keeping from one pass to the next. A commit or a command cuts a pass short at any
+/// await, so each part is changed where it is and never taken out for the pass.
 #[derive(Default)]
 pub struct Observer {
     caches: BTreeMap<MachineId, Cache>,
@@ -65,7 +66,6 @@ struct NodeObservation {
     machine: Option<Machine>,
     lease: Option<Ipv4Addr>,
     unmarked: Option<Mark>,
-    cache: Cache,
 }
 
 impl Observer {
@@ -97,15 +97,19 @@ impl Observer {
             .guests()
             .map(|guest| guest.vmid)
             .chain(undeclared_vms.map(|vm| vm.vmid));
-        let mut caches = std::mem::take(&mut self.caches);
-        let mut reads = Vec::new();
-        let parsed = Arc::<ParsedConfigs>::default();
-        for machine_id in vmids
+        let machine_ids: BTreeSet<_> = vmids
             .map(MachineId::Vm)
             .chain(metal.values().map(Mark::machine_id))
-        {
-            let mut cache = caches.remove(&machine_id).unwrap_or_default();
-            cache.parsed = Some(parsed.clone());
+            .collect();
+        self.caches.retain(|id, _| machine_ids.contains(id));
+        for machine_id in machine_ids {
+            self.caches.entry(machine_id).or_default();
+        }
+        let mut reads = Vec::new();
+        let parsed = Arc::<ParsedConfigs>::default();
+        for (machine_id, cache) in &mut self.caches {
+            let machine_id = machine_id.clone();
+            cache.parsed = Arc::downgrade(&parsed);
             let known = bystanders.take(&machine_id, &proxmox_state);
             let proxmox_state = &proxmox_state;
             let metal = &metal;
@@ -115,7 +119,6 @@ impl Observer {
                     let observation = NodeObservation {
                         vm,
                         machine: Some(machine),
-                        cache,
                         ..NodeObservation::default()
                     };
                     return (machine_id, observation);
@@ -153,7 +156,6 @@ impl Observer {
                 machine,
                 lease,
                 unmarked: mark,
-                mut cache,
             },
         )) = reads.next().await
         {
@@ -169,12 +171,10 @@ impl Observer {
                 }
             }
             if let Some(machine) = machine {
-                machines.insert(machine_id.clone(), machine);
+                machines.insert(machine_id, machine);
             }
-            cache.parsed = None;
-            self.caches.insert(machine_id, cache);
         }
-        drop(reads);
+        drop((reads, parsed));
         let has_no_vm = !vms.is_empty() && vms.values().all(|vm| matches!(vm, Seen::Absent));
         let runs_elsewhere = if has_no_vm {
             nodes::answering_control_plane(talos, cluster).await
@@ -292,12 +292,11 @@ async fn on_metal(
     talos: &TalosClient,
     cluster: &Cluster,
     mark: &Mark,
-    mut cache: Cache,
+    cache: &mut Cache,
 ) -> NodeObservation {
-    let machine = Some(nodes::at_its_address(talos, cluster, mark, &mut cache).await);
+    let machine = Some(nodes::at_its_address(talos, cluster, mark, cache).await);
     NodeObservation {
         machine,
-        cache,
         ..NodeObservation::default()
     }
 }
@@ -309,7 +308,7 @@ async fn in_vm(
     cluster: &Cluster,
     rollouts: &BTreeMap<String, ConfigRollout>,
     vmid: VmId,
-    mut cache: Cache,
+    cache: &mut Cache,
 ) -> NodeObservation {
     let mut vm = proxmox_state::vm(proxmox, proxmox_state, vmid).await;
     let mut machine = None;
@@ -330,7 +329,7 @@ async fn in_vm(
             .as_ref()
             .filter(|mark| live.running && mark.is_of(cluster))
     {
-        let mut found = nodes::at_its_address(talos, cluster, mark, &mut cache).await;
+        let mut found = nodes::at_its_address(talos, cluster, mark, cache).await;
         if mark.dhcp {
             (found, lease) = nodes::confirm_lease(proxmox, talos, cluster, live, mark, found).await;
         }
@@ -349,7 +348,7 @@ async fn in_vm(
         .known()
         .filter(|live| live.running && !live.notes.has_any_mark())
     {
-        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, &mut cache)
+        (unmarked, machine) = nodes::in_unmarked(proxmox, talos, cluster, live, cache)
             .await
             .unzip();
     }
@@ -358,7 +357,6 @@ async fn in_vm(
         machine,
         lease,
         unmarked,
-        cache,
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a chart would delete or take over is named, and waits for consent.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{COMPONENT, VALUES, get, helm_runs, releases, site_with};
@@ -390,6 +391,31 @@ fn a_chart_that_is_published_again_after_the_plan_does_no_more_than_was_approved
     );
     site.control(&format!("approve {second}")).succeed();
     eventually("the upgrade", || releases(&site) == ["db-1.1.0 2 deployed"]);
+}
+
+#[test]
+#[ignore = "interop"]
+fn a_slow_render_outlasts_a_pass_that_is_cut_short() {
+    let site = site_with("helm");
+    chart(&site, &[SIGN, &claim("name: data")].concat());
+    site.commit();
+    let daemon = site.daemon_in_sync();
+    let gate = site.home().join("gate");
+    let wait = format!("until [ -e {} ]; do sleep 0.1; done\nexec", gate.display());
+    site.change("../bin/helm", "exec", &wait);
+    let started = || helm_runs(&site).matches("version --template").count();
+    let before = started();
+
+    chart(&site, SIGN);
+    site.commit();
+    eventually("a render", || started() > before);
+    daemon.signal(Signal::HUP);
+    eventually("a reload", || !daemon.lines("event", "reloaded").is_empty());
+    std::fs::write(gate, "").unwrap();
+    eventually("a wait for approval", || {
+        site.status()["changes"][0]["waits"]["on"] == "approval"
+    });
+    assert_eq!(started(), before + 1);
 }
 
 #[test]

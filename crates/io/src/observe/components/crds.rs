@@ -74,15 +74,16 @@ impl Reader<'_> {
             // First, so that an edit during the comparison cannot be recorded as right.
             digests.push(self.crd_digest(&manifest.id, cache).await?);
         }
-        let earlier = std::mem::take(&mut cache.equal);
+        let mut equal = Equal::new();
         let mut objects = self
             .compare_all(
                 &manifests,
                 Manager::Crds(self.name),
-                &earlier,
-                &mut cache.equal,
+                &cache.equal,
+                &mut equal,
             )
             .await;
+        cache.equal = equal;
 
         let mut record = CrdRecord {
             inputs: self.crd_inputs(component, release),

@@ -41,6 +41,8 @@ pub struct Renders {
     release_state: Option<String>,
     cluster_state: String,
     running: Option<AbortOnDropHandle<Outcome>>,
+    /// Until when the first try is waited for, also by the pass after one that was cut short.
+    awaited_until: Option<Instant>,
     outcome: Option<Outcome>,
     pub failures: u32,
     retry_at: Option<Instant>,
@@ -71,26 +73,26 @@ impl Renders {
                 release_state,
                 cluster_state,
                 running: Some(start(&request)),
+                awaited_until: Some(Instant::now() + FIRST_RENDER_TIMEOUT),
                 ..Self::default()
             };
-            self.collect(FIRST_RENDER_TIMEOUT).await;
         } else if self
             .retry_at
             .take_if(|time| *time <= Instant::now())
             .is_some()
         {
             self.running = Some(start(&request));
-        } else {
-            self.collect(Duration::ZERO).await;
         }
+        self.collect().await;
         self.outcome.as_ref()
     }
 
-    async fn collect(&mut self, timeout: Duration) {
+    async fn collect(&mut self) {
         let Some(running) = &mut self.running else {
             return;
         };
-        let Ok(ended) = tokio::time::timeout(timeout, running).await else {
+        let deadline = self.awaited_until.unwrap_or_else(Instant::now);
+        let Ok(ended) = tokio::time::timeout_at(deadline, running).await else {
             return;
         };
         let outcome = ended.expect("a render does not panic");
@@ -99,6 +101,7 @@ impl Renders {
             self.failures += 1;
         }
         self.running = None;
+        self.awaited_until = None;
         self.outcome = Some(outcome);
     }
 }
