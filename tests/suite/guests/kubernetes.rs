@@ -279,6 +279,30 @@ fn a_deployments_evicted_pods_start_elsewhere_and_a_dead_nodes_never_stop() {
 }
 
 #[test]
+fn a_mirror_pod_is_replaced_for_a_new_manifest_and_not_for_turning_ready() {
+    let mut rig = Rig::cluster("1.14.0");
+    let uid_and_readiness = |rig: &mut Rig| {
+        let request = "GET /api/v1/namespaces/kube-system/pods/kube-apiserver-cp2";
+        let (_, pod) = rig.kubernetes_at("cp1", request, Value::Null).unwrap();
+        let is_ready = pod["status"]["conditions"][0]["status"] == "True";
+        (pod["metadata"]["uid"].as_str().map(String::from), is_ready)
+    };
+    let (old, _) = uid_and_readiness(&mut rig);
+    let patch = json!({"cluster": {"apiServer": {"extraArgs": {"v": "2"}}}});
+    rig.patch("cp2", patch, Mode::NoReboot).unwrap();
+    rig.until(|rig| {
+        let (uid, _) = uid_and_readiness(rig);
+        uid.is_some() && uid != old
+    });
+    let (new, was_ready) = uid_and_readiness(&mut rig);
+    rig.rest();
+    assert_eq!(
+        (was_ready, uid_and_readiness(&mut rig)),
+        (false, (new, true))
+    );
+}
+
+#[test]
 fn a_static_pod_follows_its_config_after_a_while() {
     let mut rig = Rig::cluster("1.14.0");
     let image = "registry.example/kube-apiserver:v1.33.0";

@@ -1,5 +1,6 @@
 //! Adopting clusters whose configs real talosctl made.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use kedge_sim::{Kube, Settings};
@@ -143,11 +144,17 @@ fn the_adoption_page_brings_a_cluster_and_its_cni_under_enforcement() {
     let first = address(site.sim(), 11);
     site.real(&format!("talosctl kubeconfig -n {first} kubeconfig"))
         .succeed();
-    let uids = || {
-        site.real("kubectl get nodes,daemonsets,pods -A -o jsonpath={..metadata.uid}")
-            .succeed()
+    let objects = || {
+        let columns = "custom-columns=:kind,:metadata.name,:metadata.uid";
+        let listed = site
+            .real(&format!(
+                "kubectl get nodes,daemonsets,pods -A -o {columns}"
+            ))
+            .succeed();
+        let unpadded = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+        BTreeSet::from_iter(listed.lines().map(unpadded))
     };
-    let before = uids();
+    let before = objects();
     fs::remove_dir_all(site.path("")).unwrap();
 
     let (endpoint, factory) = (&site.sim().proxmox_urls()[0], site.sim().factory_url());
@@ -193,7 +200,8 @@ fn the_adoption_page_brings_a_cluster_and_its_cni_under_enforcement() {
         ["cilium-1.19.0 1 deployed"]
     );
     // The simulator's own workload may have gained pods since.
-    let after = uids();
-    assert!(before.split(' ').all(|uid| after.contains(uid)));
+    let after = objects();
+    let lost = Vec::from_iter(before.difference(&after));
+    assert!(lost.is_empty(), "{lost:?}");
     assert_eq!(site.reboots(), [0; 4]);
 }

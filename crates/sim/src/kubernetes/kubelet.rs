@@ -244,11 +244,21 @@ impl<'a> Kubelet<'a> {
             if shown == truth || !timeline.elapsed(self.boot.serial, Wait::MirrorPod(index)) {
                 continue;
             }
-            store.remove(PODS, "kube-system", &name);
             let Some(process) = &pod.running else {
+                store.remove(PODS, "kube-system", &name);
                 continue;
             };
             let spec = json!({"nodeName": self.name(), "containers": [{"name": component, "image": *process.component.image}]});
+            let status = self.pod_status(&spec, process.ready, timeline.now());
+            // A kubelet replaces a mirror pod only when its manifest has changed.
+            if mirror.is_some_and(|mirror| {
+                mirror.image == *process.component.image
+                    && mirror.config_version == Some(process.config_version)
+            }) {
+                store.amend(PODS, "kube-system", &name, &json!({"status": status}));
+                continue;
+            }
+            store.remove(PODS, "kube-system", &name);
             let uid = &node.json["metadata"]["uid"];
             let metadata = json!({
                 "name": name,
@@ -260,7 +270,6 @@ impl<'a> Kubelet<'a> {
                 },
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": uid, "controller": true}],
             });
-            let status = self.pod_status(&spec, process.ready, timeline.now());
             let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status});
             store.put_builtin(pod, timeline.now());
         }
