@@ -125,6 +125,9 @@ pub struct CarriedState {
     /// The nodes of the present rollout that have been claimed, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub turns: BTreeMap<String, Turn>,
+    /// The nodes that were due a reboot when they were last read.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub due: BTreeSet<String>,
     /// The image storage may hold a seed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_seeds: bool,

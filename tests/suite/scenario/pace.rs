@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use kedge::report::text;
 use kedge_model::{FindingKind, RolloutProgress};
-use kedge_sim::{GuestFault, Lengths, Settings};
+use kedge_sim::{Fault, GuestFault, Lengths, Settings};
 
 use super::Lab;
-use super::lab::MINUTE;
+use super::lab::{MINUTE, assert_finds};
 
 const NEW: &str = "v1.14.4";
 
@@ -114,6 +114,25 @@ async fn the_time_left_is_near_the_truth_outlasts_a_restart_and_is_not_told_in_a
             "{told} s were told, and it took {took}"
         );
         assert_eq!(progress(&lab), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_total_counts_a_node_that_cannot_be_read() {
+    for (at_work, done) in [("demo-cp2", 1), ("demo-w2", 4)] {
+        let mut lab = built(5, boots_in(100)).await.watched().await;
+        lab.write("talos/version", NEW);
+        lab.until(|lab| lab.node(at_work).cordoned).await;
+        lab.pause();
+        lab.inject(Fault::HostHangs {
+            host: lab.vm("demo-w2").host,
+            status: 596,
+            seconds: None,
+        });
+        let report = lab.wait(MINUTE * 10).await;
+        assert_finds(&report, FindingKind::Unreadable, &[]);
+        let shown = progress(&lab).unwrap();
+        assert_eq!((shown.done, shown.total), (done, 5), "{report:#?}");
     }
 }
 

@@ -44,13 +44,21 @@ pub fn follow(
 ) -> Option<RolloutProgress> {
     let reboots = || plan.changes.iter().filter(|change| is_reboot(change));
     let due = BTreeSet::from_iter(reboots().filter_map(|change| change.object.node()));
-    if due.is_empty() {
-        if view.unreadable_vm().is_none() {
-            carried.turns.clear();
-        }
+    if due.is_empty() && view.unreadable_vm().is_none() {
+        carried.turns.clear();
+        carried.due.clear();
         return None;
     }
     note_turns(view, &due, &mut carried.turns);
+    // A node that cannot be read is not in the plan, but its turn is still to come.
+    carried.due.retain(|name| {
+        plan.unread.contains(&Object::Node(name.clone()))
+            && !matches!(carried.turns.get(name), Some(Turn::Took(_)))
+    });
+    carried.due.extend(due.iter().map(ToString::to_string));
+    if carried.due.is_empty() {
+        return None;
+    }
     for node in reboots()
         .filter(|change| !is_moving(change))
         .filter_map(|change| change.object.node())
@@ -77,7 +85,7 @@ pub fn follow(
         .count();
     Some(RolloutProgress {
         done,
-        total: done + due.len(),
+        total: done + carried.due.len(),
         seconds_left: typical
             .map(|typical| seconds_left(view, &due, &carried.turns, typical.as_secs())),
     })
