@@ -104,11 +104,7 @@ fn is_in_rollout<'a>(view: &ClusterView<'a>, node: &ManagedNode<'a>, changes: &[
         .filter(|change| change.object == node.object())
         .collect();
     // A pause does not stop a reboot that is under way.
-    let attempt = node
-        .mark
-        .claim
-        .as_ref()
-        .and_then(|claim| claim.attempt.as_ref());
+    let attempt = node.attempt();
     if own
         .iter()
         .any(|change| change.blocker() == Some(Blocker::Paused))

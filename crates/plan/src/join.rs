@@ -284,9 +284,8 @@ impl Join<'_> {
             .find(|peer| !peer.is_held());
         let configured = joining().find(|peer| peer.talos().is_some());
         let may_go_down = |peer: &ManagedNode| {
-            let attempt = peer.mark.claim.as_ref().and_then(|it| it.attempt.as_ref());
             // Unless its reboot has just been sent, it waits for a replaced peer to join.
-            attempt.is_some_and(|it| view.context.elapsed(it.at) < view.ack_timeout())
+            peer.attempt().is_some_and(|it| view.is_pending(it))
                 || view.check_no_peer_is_being_replaced(peer).is_ok()
         };
         let claimed = view

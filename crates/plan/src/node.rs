@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 
 use kedge_model::{
-    Claim, CordonAnnotation, Edit, HaResource, KubeNode, LiveVm, LocalEtcd, Machine, Mark,
-    MarkLocation, Next, NodeAt, NodeStep, Object, Observed, Progress, Role, Step, TalosState,
-    TrialMark, Wait,
+    Attempt, Claim, CordonAnnotation, Edit, HaResource, KubeNode, LiveVm, LocalEtcd, Machine, Mark,
+    MarkLocation, Next, NodeAt, NodeStep, Object, Observed, Progress, RestartKind, Role, Step,
+    TalosState, TrialMark, Wait,
 };
 
 use crate::guest;
@@ -85,6 +85,20 @@ impl<'a> ManagedNode<'a> {
 
     pub fn is_ready(&self) -> bool {
         self.kube.is_some_and(|kube| kube.ready)
+    }
+
+    /// The last call that was made under its claim to restart it.
+    pub fn attempt(&self) -> Option<&'a Attempt> {
+        self.mark.claim.as_ref()?.attempt.as_ref()
+    }
+
+    /// It has been told to reboot, which may not show yet.
+    pub fn is_going_down(&self) -> bool {
+        self.attempt().is_some_and(|attempt| {
+            let is_same_boot = |boot| attempt.boot_id.as_ref() == Some(boot);
+            attempt.kind != RestartKind::Install
+                && self.talos().is_none_or(|it| is_same_boot(&it.boot_id))
+        })
     }
 
     pub fn object(&self) -> Object {

@@ -187,9 +187,7 @@ impl Removal<'_> {
     /// It may look healthy for some seconds more.
     fn was_just_told_to_reboot(&self) -> bool {
         let Self { view, node, .. } = self;
-        let attempt = node.mark.claim.as_ref().and_then(|it| it.attempt.as_ref());
-        rollout::is_going_down(node)
-            && attempt.is_some_and(|it| view.context.elapsed(it.at) < view.ack_timeout())
+        node.is_going_down() && node.attempt().is_some_and(|it| view.is_pending(it))
     }
 
     /// That loses nothing, and its claim would close the queue until a person approves. A halt is
@@ -200,7 +198,7 @@ impl Removal<'_> {
             && !self.follows_other_work()
             && node.mark.halt.is_none()
             && node.mark.unverified.is_none()
-            && !rollout::is_going_down(node)
+            && !node.is_going_down()
     }
 
     fn is_repair(&self) -> bool {

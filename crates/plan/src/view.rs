@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use kedge_model::{
-    BrokenNode, Cluster, Condition, KubeNode, KubernetesState, LiveVm, Machine, Mark, NodeSpec,
-    Object, Observed, PlanContext, Stage, VmSpec, digest,
+    Attempt, BrokenNode, Cluster, Condition, KubeNode, KubernetesState, LiveVm, Machine, Mark,
+    NodeSpec, Object, Observed, PlanContext, Stage, VmSpec, digest,
 };
 
 use crate::bootstrap::EtcdState;
@@ -239,6 +239,11 @@ impl<'a> ClusterView<'a> {
     /// How long a call may take to show, after which it is taken to have been lost.
     pub fn ack_timeout(&self) -> Duration {
         (self.cluster.policy.settle * 3).max(Duration::from_secs(3))
+    }
+
+    /// The call has not had its time to show.
+    pub fn is_pending(&self, attempt: &Attempt) -> bool {
+        self.context.elapsed(attempt.at) < self.ack_timeout()
     }
 }
 

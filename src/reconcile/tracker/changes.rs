@@ -156,9 +156,9 @@ impl ChangeTracker {
         for (key, open) in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
             let action = key.1;
             let cause = self.progress.remove(&key).map(|progress| progress.cause);
-            let is_node_s_roll = matches!(key, (Object::Node(_), Action::Roll));
+            let is_roll = matches!(key, (Object::Node(_), Action::Roll));
             let was_withdrawn =
-                (open.retries.failures > 0 || is_node_s_roll) && !plan.targets.contains_key(&key.0);
+                (open.retries.failures > 0 || is_roll) && !plan.targets.contains_key(&key.0);
             let what = if !open.has_stepped || was_withdrawn {
                 EventKind::Resolved {
                     what: format!("no need to {action} any more"),

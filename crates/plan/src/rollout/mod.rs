@@ -25,7 +25,6 @@ use kedge_model::{
     Next, NodeStep, Plan, Progress, ProxmoxStep, Queued, Step,
 };
 use phase::Phase;
-pub use side_by_side::is_going_down;
 pub use start::check_healthy_or_long_down;
 use start::{ForWorkers, QueueHead};
 

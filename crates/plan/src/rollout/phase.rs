@@ -111,8 +111,7 @@ impl<'a> NodeRollout<'a> {
     /// The call may still be taking effect.
     fn is_recent(&self, attempt: &Attempt) -> bool {
         let view = self.view;
-        view.context.elapsed(attempt.at) < view.ack_timeout()
-            || view.context.stepped_within(&self.key, view.ack_timeout())
+        view.is_pending(attempt) || view.context.stepped_within(&self.key, view.ack_timeout())
     }
 
     /// None once the attempt is over: the node is on a new boot, or the call has had its time.

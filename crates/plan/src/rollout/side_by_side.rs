@@ -27,16 +27,6 @@ fn is_rolled_worker(node: &ManagedNode) -> bool {
     !node.is_control_plane() && node.mark.claim.as_ref().is_some_and(is_rollout)
 }
 
-/// It has been told to reboot, which may not show yet.
-pub fn is_going_down(node: &ManagedNode) -> bool {
-    let attempt = node.mark.claim.as_ref().and_then(|it| it.attempt.as_ref());
-    attempt.is_some_and(|attempt| {
-        let is_same_boot = |boot| attempt.boot_id.as_ref() == Some(boot);
-        attempt.kind != RestartKind::Install
-            && node.talos().is_none_or(|it| is_same_boot(&it.boot_id))
-    })
-}
-
 /// Whether a step must have the queue to itself.
 pub fn takes_turns(step: &Step) -> bool {
     match step {
@@ -66,7 +56,7 @@ impl<'a> ClusterView<'a> {
             let is_claimed = node.is_none() && peer.mark.claim.is_some();
             peer.has_joined()
                 && node.is_none_or(|node| !node.is(peer))
-                && (is_claimed || is_going_down(peer) || self.confirmed_health(peer).is_err())
+                && (is_claimed || peer.is_going_down() || self.confirmed_health(peer).is_err())
         };
         let mut away = Vec::from_iter(self.managed_nodes().filter(is_away).map(|it| it.name()));
         for (spec, status) in &self.nodes {
@@ -186,7 +176,7 @@ impl NodeRollout<'_> {
         }
         view.check_not_halted()?;
         let is_out = |peer: &ManagedNode| {
-            is_rolled_worker(peer) && (is_going_down(peer) || view.confirmed_health(peer).is_err())
+            is_rolled_worker(peer) && (peer.is_going_down() || view.confirmed_health(peer).is_err())
         };
         for peer in view
             .peers_of(node)
@@ -215,7 +205,7 @@ impl NodeRollout<'_> {
         }
         if !diff.rebooted && diff.needs_reboot() && node.talos().is_some() {
             let change = change_of(diff, approval);
-            if !carried.proven.contains(&change) && !is_going_down(node) {
+            if !carried.proven.contains(&change) && !node.is_going_down() {
                 carried.first_worker = Some((node.name().to_owned(), change));
             }
         } else if diff.rebooted && matches!(self.phase(), Phase::Healthy) {
