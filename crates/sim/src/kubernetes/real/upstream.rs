@@ -180,6 +180,20 @@ impl Upstream {
         )?)
     }
 
+    /// Until the mirror has read a new Node back, it knows it by a uid of its own making. The
+    /// garbage collector would delete a pod that names that uid as its owner.
+    async fn with_real_owner(&self, object: &Value) -> Value {
+        let mut object = object.clone();
+        if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0")
+            && owner["kind"] == "Node"
+            && let Some(name) = owner["name"].as_str()
+            && let Ok(mut node) = self.get(&format!("/api/v1/nodes/{name}")).await
+        {
+            owner["uid"] = node["metadata"]["uid"].take();
+        }
+        object
+    }
+
     async fn send(
         &self,
         Write {
@@ -192,7 +206,7 @@ impl Upstream {
         let reply = self
             .request(method.clone(), path)
             .header(CONTENT_TYPE, *content_type)
-            .body(body.to_string())
+            .body(self.with_real_owner(body).await.to_string())
             .send()
             .await?;
         // Those two mean that somebody else came first, which the mirror is about to learn.
